@@ -26,9 +26,9 @@ func (l *Layout) product(w *rowBlock, chunks []byte) float32 {
 			sum := dot(w.levels[c*Chunk+at:][:length], x[at:])
 			scaled += float32(sum) * w.scales[(c*Chunk+at)/l.Group] * l.scale(x, r)
 		}
-	}
-	for g := 0; g < l.Groups() && l.HasMin; g++ {
-		minimums += w.mins[g] * float(chunks[l.SumAt(g):])
+		for i := range l.Sums {
+			minimums += w.mins[c*l.Sums+i] * float(x[l.SumAt(i):])
+		}
 	}
 	return w.d*scaled - w.dMin*minimums
 }

@@ -29,13 +29,11 @@ func (in *Input) ScaleAt(run int) int {
 	return Chunk + 4*run
 }
 
-// SumAt returns the offset of a token's i'th sum from its first chunk.
-func (in *Input) SumAt(i int) int {
-	return i/in.Sums*in.GroupChunkBytes() + in.ScaleAt(in.Runs()) + i%in.Sums*4
-}
+// SumAt returns the offset of the i'th sum in a token's chunk.
+func (in *Input) SumAt(i int) int { return in.ScaleAt(in.Runs()) + 4*i }
 
 // BiasAt returns the offset of a run's bias in a token's chunk.
-func (in *Input) BiasAt(run int) int { return in.ScaleAt(in.Runs()) + 4*(in.Sums+run) }
+func (in *Input) BiasAt(run int) int { return in.SumAt(in.Sums) + 4*run }
 
 // TokenBytes returns the size of a token's chunk.
 func (in *Input) TokenBytes() int {

@@ -84,8 +84,6 @@ TEXT ·multiplyQ8_0NEON(SB), $32-48
 	MOVD $header-32(SP), R7
 	WORD $0x4f07e7e6 // movi v6.16b, #255
 	WORD $0x4f04e407 // movi v7.16b, #128
-	CMP $1, R5
-	BHI over1
 
 block2:
 	ADD $0, R7, R8
@@ -94,6 +92,8 @@ block2:
 	WORD $0x4e217883 // fcvtl2 v3.4s, v4.8h
 	FSTPQ.P (F2, F3), 32(R8)
 	ADD $16, R1, R1
+	CMP $1, R5
+	BHI over1
 	ADD $32, R7, R8
 	ADD $0, R3, R9
 	WORD $0x4f00e418 // movi v24.16b, #0
@@ -217,21 +217,11 @@ block2:
 	WORD $0x4e20cf10 // fmla v16.4s, v24.4s, v0.4s
 	WORD $0x4e21cf31 // fmla v17.4s, v25.4s, v1.4s
 	FSTPQ (F16, F17), 0(R0)
-	SUB $1, R4
-	CBNZ R4, block2
-	RET
+	B done
 
 over1:
 	CMP $2, R5
 	BHI over2
-
-block3:
-	ADD $0, R7, R8
-	FMOVQ 0(R1), F4
-	WORD $0x0e217882 // fcvtl v2.4s, v4.4h
-	WORD $0x4e217883 // fcvtl2 v3.4s, v4.8h
-	FSTPQ.P (F2, F3), 32(R8)
-	ADD $16, R1, R1
 	ADD $32, R7, R8
 	ADD $0, R3, R9
 	WORD $0x4f00e418 // movi v24.16b, #0
@@ -449,19 +439,9 @@ block3:
 	WORD $0x4e21cf73 // fmla v19.4s, v27.4s, v1.4s
 	FSTPQ (F16, F17), 0(R0)
 	FSTPQ (F18, F19), 256(R0)
-	SUB $1, R4
-	CBNZ R4, block3
-	RET
+	B done
 
 over2:
-
-block4:
-	ADD $0, R7, R8
-	FMOVQ 0(R1), F4
-	WORD $0x0e217882 // fcvtl v2.4s, v4.4h
-	WORD $0x4e217883 // fcvtl2 v3.4s, v4.8h
-	FSTPQ.P (F2, F3), 32(R8)
-	ADD $16, R1, R1
 	ADD $32, R7, R8
 	ADD $0, R3, R9
 	WORD $0x4f00e418 // movi v24.16b, #0
@@ -867,8 +847,10 @@ block4:
 	FSTPQ (F18, F19), 256(R0)
 	FSTPQ (F20, F21), 512(R0)
 	FSTPQ (F22, F23), 768(R0)
+
+done:
 	SUB $1, R4
-	CBNZ R4, block4
+	CBNZ R4, block2
 	RET
 
 TEXT ·expandQ8_0NEON(SB), $0-32
@@ -879,7 +861,7 @@ TEXT ·expandQ8_0NEON(SB), $0-32
 	WORD $0x4f07e7e6 // movi v6.16b, #255
 	WORD $0x4f04e407 // movi v7.16b, #128
 
-block5:
+block3:
 	FMOVQ 0(R1), F4
 	WORD $0x0e217882 // fcvtl v2.4s, v4.4h
 	WORD $0x4e217883 // fcvtl2 v3.4s, v4.8h
@@ -919,7 +901,7 @@ block5:
 	FSTPQ.P (F2, F3), 32(R0)
 	ADD $256, R1, R1
 	SUB $1, R3
-	CBNZ R3, block5
+	CBNZ R3, block3
 	RET
 
 TEXT ·multiplyExpandedQ8_0NEON(SB), $0-32
@@ -930,7 +912,7 @@ TEXT ·multiplyExpandedQ8_0NEON(SB), $0-32
 	ADD $0, R3, R4
 	ADD $0, R2, R3
 
-block6:
+block4:
 	ADD $0, R1, R7
 	ADD $32, R1, R1
 	ADD $32, R7, R8
@@ -1322,7 +1304,7 @@ block6:
 	FSTPQ (F20, F21), 512(R0)
 	FSTPQ (F22, F23), 768(R0)
 	SUB $1, R4
-	CBNZ R4, block6
+	CBNZ R4, block4
 	RET
 
 TEXT ·multiplyQ4_0NEON(SB), $32-48
@@ -1335,16 +1317,16 @@ TEXT ·multiplyQ4_0NEON(SB), $32-48
 	MOVD $header-32(SP), R7
 	WORD $0x4f00e5e6 // movi v6.16b, #15
 	WORD $0x4f00e507 // movi v7.16b, #8
-	CMP $1, R5
-	BHI over1
 
-block7:
+block5:
 	ADD $0, R7, R8
 	FMOVQ 0(R1), F4
 	WORD $0x0e217882 // fcvtl v2.4s, v4.4h
 	WORD $0x4e217883 // fcvtl2 v3.4s, v4.8h
 	FSTPQ.P (F2, F3), 32(R8)
 	ADD $16, R1, R1
+	CMP $1, R5
+	BHI over1
 	ADD $32, R7, R8
 	ADD $0, R3, R9
 	WORD $0x4f00e418 // movi v24.16b, #0
@@ -1484,21 +1466,11 @@ block7:
 	WORD $0x4e20cf10 // fmla v16.4s, v24.4s, v0.4s
 	WORD $0x4e21cf31 // fmla v17.4s, v25.4s, v1.4s
 	FSTPQ (F16, F17), 0(R0)
-	SUB $1, R4
-	CBNZ R4, block7
-	RET
+	B done
 
 over1:
 	CMP $2, R5
 	BHI over2
-
-block8:
-	ADD $0, R7, R8
-	FMOVQ 0(R1), F4
-	WORD $0x0e217882 // fcvtl v2.4s, v4.4h
-	WORD $0x4e217883 // fcvtl2 v3.4s, v4.8h
-	FSTPQ.P (F2, F3), 32(R8)
-	ADD $16, R1, R1
 	ADD $32, R7, R8
 	ADD $0, R3, R9
 	WORD $0x4f00e418 // movi v24.16b, #0
@@ -1732,19 +1704,9 @@ block8:
 	WORD $0x4e21cf73 // fmla v19.4s, v27.4s, v1.4s
 	FSTPQ (F16, F17), 0(R0)
 	FSTPQ (F18, F19), 256(R0)
-	SUB $1, R4
-	CBNZ R4, block8
-	RET
+	B done
 
 over2:
-
-block9:
-	ADD $0, R7, R8
-	FMOVQ 0(R1), F4
-	WORD $0x0e217882 // fcvtl v2.4s, v4.4h
-	WORD $0x4e217883 // fcvtl2 v3.4s, v4.8h
-	FSTPQ.P (F2, F3), 32(R8)
-	ADD $16, R1, R1
 	ADD $32, R7, R8
 	ADD $0, R3, R9
 	WORD $0x4f00e418 // movi v24.16b, #0
@@ -2166,8 +2128,10 @@ block9:
 	FSTPQ (F18, F19), 256(R0)
 	FSTPQ (F20, F21), 512(R0)
 	FSTPQ (F22, F23), 768(R0)
+
+done:
 	SUB $1, R4
-	CBNZ R4, block9
+	CBNZ R4, block5
 	RET
 
 TEXT ·expandQ4_0NEON(SB), $0-32
@@ -2178,7 +2142,7 @@ TEXT ·expandQ4_0NEON(SB), $0-32
 	WORD $0x4f00e5e6 // movi v6.16b, #15
 	WORD $0x4f00e507 // movi v7.16b, #8
 
-block10:
+block6:
 	FMOVQ 0(R1), F4
 	WORD $0x0e217882 // fcvtl v2.4s, v4.4h
 	WORD $0x4e217883 // fcvtl2 v3.4s, v4.8h
@@ -2234,7 +2198,7 @@ block10:
 	FSTPQ.P (F2, F3), 32(R0)
 	ADD $128, R1, R1
 	SUB $1, R3
-	CBNZ R3, block10
+	CBNZ R3, block6
 	RET
 
 TEXT ·quantizeQ4_1NEON(SB), $0-24
@@ -2246,7 +2210,7 @@ TEXT ·quantizeQ4_1NEON(SB), $0-24
 	MOVD $0x3aa2425, R3
 	VDUP R3, V21.S4
 
-chunk11:
+chunk7:
 	WORD $0x4f00e413 // movi v19.16b, #0
 	WORD $0x4f00e410 // movi v16.16b, #0
 	FLDPQ.P 32(R1), (F8, F9)
@@ -2319,7 +2283,7 @@ chunk11:
 	FMOVS F19, 40(R0)
 	ADD $176, R0, R0
 	SUB $1, R2
-	CBNZ R2, chunk11
+	CBNZ R2, chunk7
 	RET
 
 TEXT ·multiplyQ4_1NEON(SB), $64-48
@@ -2332,10 +2296,8 @@ TEXT ·multiplyQ4_1NEON(SB), $64-48
 	MOVD $header-64(SP), R7
 	WORD $0x4f00e5e6 // movi v6.16b, #15
 	WORD $0x4f00e407 // movi v7.16b, #0
-	CMP $1, R5
-	BHI over1
 
-block12:
+block8:
 	ADD $0, R7, R8
 	FMOVQ 0(R1), F4
 	WORD $0x0e217882 // fcvtl v2.4s, v4.4h
@@ -2346,6 +2308,8 @@ block12:
 	WORD $0x4e217889 // fcvtl2 v9.4s, v4.8h
 	FSTPQ.P (F8, F9), 32(R8)
 	ADD $32, R1, R1
+	CMP $1, R5
+	BHI over1
 	ADD $32, R7, R8
 	ADD $0, R3, R9
 	WORD $0x4f00e418 // movi v24.16b, #0
@@ -2468,30 +2432,17 @@ block12:
 	FLDPQ 0(R0), (F16, F17)
 	WORD $0x4e20cf10 // fmla v16.4s, v24.4s, v0.4s
 	WORD $0x4e21cf31 // fmla v17.4s, v25.4s, v1.4s
-	FLDPQ 32(R7), (F0, F1)
+	FLDPQ.P 32(R8), (F0, F1)
 	FMOVS 40(R9), F4
 	WORD $0x4f841010 // fmla v16.4s, v0.4s, v4.s[0]
 	WORD $0x4f841031 // fmla v17.4s, v1.4s, v4.s[0]
+	ADD $176, R9, R9
 	FSTPQ (F16, F17), 0(R0)
-	SUB $1, R4
-	CBNZ R4, block12
-	RET
+	B done
 
 over1:
 	CMP $2, R5
 	BHI over2
-
-block13:
-	ADD $0, R7, R8
-	FMOVQ 0(R1), F4
-	WORD $0x0e217882 // fcvtl v2.4s, v4.4h
-	WORD $0x4e217883 // fcvtl2 v3.4s, v4.8h
-	FSTPQ.P (F2, F3), 32(R8)
-	FMOVQ 16(R1), F4
-	WORD $0x0e217888 // fcvtl v8.4s, v4.4h
-	WORD $0x4e217889 // fcvtl2 v9.4s, v4.8h
-	FSTPQ.P (F8, F9), 32(R8)
-	ADD $32, R1, R1
 	ADD $32, R7, R8
 	ADD $0, R3, R9
 	WORD $0x4f00e418 // movi v24.16b, #0
@@ -2707,32 +2658,19 @@ block13:
 	FLDPQ 256(R0), (F18, F19)
 	WORD $0x4e20cf52 // fmla v18.4s, v26.4s, v0.4s
 	WORD $0x4e21cf73 // fmla v19.4s, v27.4s, v1.4s
-	FLDPQ 32(R7), (F0, F1)
+	FLDPQ.P 32(R8), (F0, F1)
 	FMOVS 40(R9), F4
 	WORD $0x4f841010 // fmla v16.4s, v0.4s, v4.s[0]
 	WORD $0x4f841031 // fmla v17.4s, v1.4s, v4.s[0]
 	FMOVS 84(R9), F4
 	WORD $0x4f841012 // fmla v18.4s, v0.4s, v4.s[0]
 	WORD $0x4f841033 // fmla v19.4s, v1.4s, v4.s[0]
+	ADD $176, R9, R9
 	FSTPQ (F16, F17), 0(R0)
 	FSTPQ (F18, F19), 256(R0)
-	SUB $1, R4
-	CBNZ R4, block13
-	RET
+	B done
 
 over2:
-
-block14:
-	ADD $0, R7, R8
-	FMOVQ 0(R1), F4
-	WORD $0x0e217882 // fcvtl v2.4s, v4.4h
-	WORD $0x4e217883 // fcvtl2 v3.4s, v4.8h
-	FSTPQ.P (F2, F3), 32(R8)
-	FMOVQ 16(R1), F4
-	WORD $0x0e217888 // fcvtl v8.4s, v4.4h
-	WORD $0x4e217889 // fcvtl2 v9.4s, v4.8h
-	FSTPQ.P (F8, F9), 32(R8)
-	ADD $32, R1, R1
 	ADD $32, R7, R8
 	ADD $0, R3, R9
 	WORD $0x4f00e418 // movi v24.16b, #0
@@ -3134,7 +3072,7 @@ block14:
 	FLDPQ 768(R0), (F22, F23)
 	WORD $0x4e20cfd6 // fmla v22.4s, v30.4s, v0.4s
 	WORD $0x4e21cff7 // fmla v23.4s, v31.4s, v1.4s
-	FLDPQ 32(R7), (F0, F1)
+	FLDPQ.P 32(R8), (F0, F1)
 	FMOVS 40(R9), F4
 	WORD $0x4f841010 // fmla v16.4s, v0.4s, v4.s[0]
 	WORD $0x4f841031 // fmla v17.4s, v1.4s, v4.s[0]
@@ -3147,12 +3085,15 @@ block14:
 	FMOVS 172(R9), F4
 	WORD $0x4f841016 // fmla v22.4s, v0.4s, v4.s[0]
 	WORD $0x4f841037 // fmla v23.4s, v1.4s, v4.s[0]
+	ADD $176, R9, R9
 	FSTPQ (F16, F17), 0(R0)
 	FSTPQ (F18, F19), 256(R0)
 	FSTPQ (F20, F21), 512(R0)
 	FSTPQ (F22, F23), 768(R0)
+
+done:
 	SUB $1, R4
-	CBNZ R4, block14
+	CBNZ R4, block8
 	RET
 
 TEXT ·expandQ4_1NEON(SB), $0-32
@@ -3163,7 +3104,7 @@ TEXT ·expandQ4_1NEON(SB), $0-32
 	WORD $0x4f00e5e6 // movi v6.16b, #15
 	WORD $0x4f00e407 // movi v7.16b, #0
 
-block15:
+block9:
 	FMOVQ 0(R1), F4
 	WORD $0x0e217882 // fcvtl v2.4s, v4.4h
 	WORD $0x4e217883 // fcvtl2 v3.4s, v4.8h
@@ -3207,7 +3148,7 @@ block15:
 	FSTPQ.P (F2, F3), 32(R0)
 	ADD $128, R1, R1
 	SUB $1, R3
-	CBNZ R3, block15
+	CBNZ R3, block9
 	RET
 
 TEXT ·multiplyExpandedQ4_1NEON(SB), $0-32
@@ -3218,7 +3159,7 @@ TEXT ·multiplyExpandedQ4_1NEON(SB), $0-32
 	ADD $0, R3, R4
 	ADD $0, R2, R3
 
-block16:
+block10:
 	ADD $0, R1, R7
 	ADD $64, R1, R1
 	ADD $32, R7, R8
@@ -3605,7 +3546,7 @@ block16:
 	FLDPQ 768(R0), (F22, F23)
 	WORD $0x4e20cfd6 // fmla v22.4s, v30.4s, v0.4s
 	WORD $0x4e21cff7 // fmla v23.4s, v31.4s, v1.4s
-	FLDPQ 32(R7), (F0, F1)
+	FLDPQ.P 32(R8), (F0, F1)
 	FMOVS 40(R9), F4
 	WORD $0x4f841010 // fmla v16.4s, v0.4s, v4.s[0]
 	WORD $0x4f841031 // fmla v17.4s, v1.4s, v4.s[0]
@@ -3618,12 +3559,13 @@ block16:
 	FMOVS 172(R9), F4
 	WORD $0x4f841016 // fmla v22.4s, v0.4s, v4.s[0]
 	WORD $0x4f841037 // fmla v23.4s, v1.4s, v4.s[0]
+	ADD $176, R9, R9
 	FSTPQ (F16, F17), 0(R0)
 	FSTPQ (F18, F19), 256(R0)
 	FSTPQ (F20, F21), 512(R0)
 	FSTPQ (F22, F23), 768(R0)
 	SUB $1, R4
-	CBNZ R4, block16
+	CBNZ R4, block10
 	RET
 
 TEXT ·multiplyQ5_0NEON(SB), $32-48
@@ -3636,16 +3578,16 @@ TEXT ·multiplyQ5_0NEON(SB), $32-48
 	MOVD $header-32(SP), R7
 	WORD $0x4f00e7e6 // movi v6.16b, #31
 	WORD $0x4f00e607 // movi v7.16b, #16
-	CMP $1, R5
-	BHI over1
 
-block17:
+block11:
 	ADD $0, R7, R8
 	FMOVQ 0(R1), F4
 	WORD $0x0e217882 // fcvtl v2.4s, v4.4h
 	WORD $0x4e217883 // fcvtl2 v3.4s, v4.8h
 	FSTPQ.P (F2, F3), 32(R8)
 	ADD $16, R1, R1
+	CMP $1, R5
+	BHI over1
 	ADD $32, R7, R8
 	ADD $0, R3, R9
 	WORD $0x4f00e418 // movi v24.16b, #0
@@ -3809,21 +3751,11 @@ block17:
 	WORD $0x4e20cf10 // fmla v16.4s, v24.4s, v0.4s
 	WORD $0x4e21cf31 // fmla v17.4s, v25.4s, v1.4s
 	FSTPQ (F16, F17), 0(R0)
-	SUB $1, R4
-	CBNZ R4, block17
-	RET
+	B done
 
 over1:
 	CMP $2, R5
 	BHI over2
-
-block18:
-	ADD $0, R7, R8
-	FMOVQ 0(R1), F4
-	WORD $0x0e217882 // fcvtl v2.4s, v4.4h
-	WORD $0x4e217883 // fcvtl2 v3.4s, v4.8h
-	FSTPQ.P (F2, F3), 32(R8)
-	ADD $16, R1, R1
 	ADD $32, R7, R8
 	ADD $0, R3, R9
 	WORD $0x4f00e418 // movi v24.16b, #0
@@ -4081,19 +4013,9 @@ block18:
 	WORD $0x4e21cf73 // fmla v19.4s, v27.4s, v1.4s
 	FSTPQ (F16, F17), 0(R0)
 	FSTPQ (F18, F19), 256(R0)
-	SUB $1, R4
-	CBNZ R4, block18
-	RET
+	B done
 
 over2:
-
-block19:
-	ADD $0, R7, R8
-	FMOVQ 0(R1), F4
-	WORD $0x0e217882 // fcvtl v2.4s, v4.4h
-	WORD $0x4e217883 // fcvtl2 v3.4s, v4.8h
-	FSTPQ.P (F2, F3), 32(R8)
-	ADD $16, R1, R1
 	ADD $32, R7, R8
 	ADD $0, R3, R9
 	WORD $0x4f00e418 // movi v24.16b, #0
@@ -4539,8 +4461,10 @@ block19:
 	FSTPQ (F18, F19), 256(R0)
 	FSTPQ (F20, F21), 512(R0)
 	FSTPQ (F22, F23), 768(R0)
+
+done:
 	SUB $1, R4
-	CBNZ R4, block19
+	CBNZ R4, block11
 	RET
 
 TEXT ·expandQ5_0NEON(SB), $0-32
@@ -4551,7 +4475,7 @@ TEXT ·expandQ5_0NEON(SB), $0-32
 	WORD $0x4f00e7e6 // movi v6.16b, #31
 	WORD $0x4f00e607 // movi v7.16b, #16
 
-block20:
+block12:
 	FMOVQ 0(R1), F4
 	WORD $0x0e217882 // fcvtl v2.4s, v4.4h
 	WORD $0x4e217883 // fcvtl2 v3.4s, v4.8h
@@ -4631,7 +4555,7 @@ block20:
 	FSTPQ.P (F2, F3), 32(R0)
 	ADD $160, R1, R1
 	SUB $1, R3
-	CBNZ R3, block20
+	CBNZ R3, block12
 	RET
 
 TEXT ·multiplyQ5_1NEON(SB), $64-48
@@ -4644,10 +4568,8 @@ TEXT ·multiplyQ5_1NEON(SB), $64-48
 	MOVD $header-64(SP), R7
 	WORD $0x4f00e7e6 // movi v6.16b, #31
 	WORD $0x4f00e407 // movi v7.16b, #0
-	CMP $1, R5
-	BHI over1
 
-block21:
+block13:
 	ADD $0, R7, R8
 	FMOVQ 0(R1), F4
 	WORD $0x0e217882 // fcvtl v2.4s, v4.4h
@@ -4658,6 +4580,8 @@ block21:
 	WORD $0x4e217889 // fcvtl2 v9.4s, v4.8h
 	FSTPQ.P (F8, F9), 32(R8)
 	ADD $32, R1, R1
+	CMP $1, R5
+	BHI over1
 	ADD $32, R7, R8
 	ADD $0, R3, R9
 	WORD $0x4f00e418 // movi v24.16b, #0
@@ -4804,30 +4728,17 @@ block21:
 	FLDPQ 0(R0), (F16, F17)
 	WORD $0x4e20cf10 // fmla v16.4s, v24.4s, v0.4s
 	WORD $0x4e21cf31 // fmla v17.4s, v25.4s, v1.4s
-	FLDPQ 32(R7), (F0, F1)
+	FLDPQ.P 32(R8), (F0, F1)
 	FMOVS 40(R9), F4
 	WORD $0x4f841010 // fmla v16.4s, v0.4s, v4.s[0]
 	WORD $0x4f841031 // fmla v17.4s, v1.4s, v4.s[0]
+	ADD $176, R9, R9
 	FSTPQ (F16, F17), 0(R0)
-	SUB $1, R4
-	CBNZ R4, block21
-	RET
+	B done
 
 over1:
 	CMP $2, R5
 	BHI over2
-
-block22:
-	ADD $0, R7, R8
-	FMOVQ 0(R1), F4
-	WORD $0x0e217882 // fcvtl v2.4s, v4.4h
-	WORD $0x4e217883 // fcvtl2 v3.4s, v4.8h
-	FSTPQ.P (F2, F3), 32(R8)
-	FMOVQ 16(R1), F4
-	WORD $0x0e217888 // fcvtl v8.4s, v4.4h
-	WORD $0x4e217889 // fcvtl2 v9.4s, v4.8h
-	FSTPQ.P (F8, F9), 32(R8)
-	ADD $32, R1, R1
 	ADD $32, R7, R8
 	ADD $0, R3, R9
 	WORD $0x4f00e418 // movi v24.16b, #0
@@ -5067,32 +4978,19 @@ block22:
 	FLDPQ 256(R0), (F18, F19)
 	WORD $0x4e20cf52 // fmla v18.4s, v26.4s, v0.4s
 	WORD $0x4e21cf73 // fmla v19.4s, v27.4s, v1.4s
-	FLDPQ 32(R7), (F0, F1)
+	FLDPQ.P 32(R8), (F0, F1)
 	FMOVS 40(R9), F4
 	WORD $0x4f841010 // fmla v16.4s, v0.4s, v4.s[0]
 	WORD $0x4f841031 // fmla v17.4s, v1.4s, v4.s[0]
 	FMOVS 84(R9), F4
 	WORD $0x4f841012 // fmla v18.4s, v0.4s, v4.s[0]
 	WORD $0x4f841033 // fmla v19.4s, v1.4s, v4.s[0]
+	ADD $176, R9, R9
 	FSTPQ (F16, F17), 0(R0)
 	FSTPQ (F18, F19), 256(R0)
-	SUB $1, R4
-	CBNZ R4, block22
-	RET
+	B done
 
 over2:
-
-block23:
-	ADD $0, R7, R8
-	FMOVQ 0(R1), F4
-	WORD $0x0e217882 // fcvtl v2.4s, v4.4h
-	WORD $0x4e217883 // fcvtl2 v3.4s, v4.8h
-	FSTPQ.P (F2, F3), 32(R8)
-	FMOVQ 16(R1), F4
-	WORD $0x0e217888 // fcvtl v8.4s, v4.4h
-	WORD $0x4e217889 // fcvtl2 v9.4s, v4.8h
-	FSTPQ.P (F8, F9), 32(R8)
-	ADD $32, R1, R1
 	ADD $32, R7, R8
 	ADD $0, R3, R9
 	WORD $0x4f00e418 // movi v24.16b, #0
@@ -5518,7 +5416,7 @@ block23:
 	FLDPQ 768(R0), (F22, F23)
 	WORD $0x4e20cfd6 // fmla v22.4s, v30.4s, v0.4s
 	WORD $0x4e21cff7 // fmla v23.4s, v31.4s, v1.4s
-	FLDPQ 32(R7), (F0, F1)
+	FLDPQ.P 32(R8), (F0, F1)
 	FMOVS 40(R9), F4
 	WORD $0x4f841010 // fmla v16.4s, v0.4s, v4.s[0]
 	WORD $0x4f841031 // fmla v17.4s, v1.4s, v4.s[0]
@@ -5531,12 +5429,15 @@ block23:
 	FMOVS 172(R9), F4
 	WORD $0x4f841016 // fmla v22.4s, v0.4s, v4.s[0]
 	WORD $0x4f841037 // fmla v23.4s, v1.4s, v4.s[0]
+	ADD $176, R9, R9
 	FSTPQ (F16, F17), 0(R0)
 	FSTPQ (F18, F19), 256(R0)
 	FSTPQ (F20, F21), 512(R0)
 	FSTPQ (F22, F23), 768(R0)
+
+done:
 	SUB $1, R4
-	CBNZ R4, block23
+	CBNZ R4, block13
 	RET
 
 TEXT ·expandQ5_1NEON(SB), $0-32
@@ -5547,7 +5448,7 @@ TEXT ·expandQ5_1NEON(SB), $0-32
 	WORD $0x4f00e7e6 // movi v6.16b, #31
 	WORD $0x4f00e407 // movi v7.16b, #0
 
-block24:
+block14:
 	FMOVQ 0(R1), F4
 	WORD $0x0e217882 // fcvtl v2.4s, v4.4h
 	WORD $0x4e217883 // fcvtl2 v3.4s, v4.8h
@@ -5615,7 +5516,7 @@ block24:
 	FSTPQ.P (F2, F3), 32(R0)
 	ADD $160, R1, R1
 	SUB $1, R3
-	CBNZ R3, block24
+	CBNZ R3, block14
 	RET
 
 TEXT ·quantizeQ4_KNEON(SB), $0-24
@@ -5627,7 +5528,7 @@ TEXT ·quantizeQ4_KNEON(SB), $0-24
 	MOVD $0x3aa2425, R3
 	VDUP R3, V21.S4
 
-chunk25:
+chunk15:
 	WORD $0x4f00e413 // movi v19.16b, #0
 	WORD $0x4f00e410 // movi v16.16b, #0
 	FLDPQ.P 32(R1), (F8, F9)
@@ -5690,7 +5591,7 @@ chunk25:
 	FMOVS F19, 36(R0)
 	ADD $160, R0, R0
 	SUB $1, R2
-	CBNZ R2, chunk25
+	CBNZ R2, chunk15
 	RET
 
 TEXT ·multiplyQ4_KNEON(SB), $544-48
@@ -5703,10 +5604,8 @@ TEXT ·multiplyQ4_KNEON(SB), $544-48
 	MOVD $header-544(SP), R7
 	WORD $0x4f00e5e6 // movi v6.16b, #15
 	WORD $0x4f00e407 // movi v7.16b, #0
-	CMP $1, R5
-	BHI over1
 
-block26:
+block16:
 	ADD $0, R7, R8
 	FMOVQ 0(R1), F4
 	WORD $0x0e217882 // fcvtl v2.4s, v4.4h
@@ -5860,13 +5759,15 @@ block26:
 	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
 	FSTPQ.P (F2, F3), 32(R8)
 	ADD $128, R1, R1
+	CMP $1, R5
+	BHI over1
 	ADD $32, R7, R8
 	ADD $0, R3, R9
 	WORD $0x4f00e418 // movi v24.16b, #0
 	WORD $0x4f00e419 // movi v25.16b, #0
 	MOVD $8, R6
 
-chunk27:
+chunk17:
 	FMOVQ 0(R3), F8
 	FMOVQ 16(R3), F9
 	WORD $0x4f00e410 // movi v16.16b, #0
@@ -5978,51 +5879,1293 @@ chunk27:
 	ADD $160, R3, R3
 	ADD $128, R1, R1
 	SUB $1, R6
-	CBNZ R6, chunk27
+	CBNZ R6, chunk17
 	FLDPQ 0(R7), (F0, F1)
 	FLDPQ 0(R0), (F16, F17)
 	WORD $0x4e20cf10 // fmla v16.4s, v24.4s, v0.4s
 	WORD $0x4e21cf31 // fmla v17.4s, v25.4s, v1.4s
-	FLDPQ 288(R7), (F0, F1)
+	MOVD $8, R6
+
+chunk18:
+	FLDPQ.P 32(R8), (F0, F1)
 	FMOVS 36(R9), F4
 	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
 	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FLDPQ 320(R7), (F0, F1)
-	FMOVS 196(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FLDPQ 352(R7), (F0, F1)
-	FMOVS 356(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FLDPQ 384(R7), (F0, F1)
-	FMOVS 516(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FLDPQ 416(R7), (F0, F1)
-	FMOVS 676(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FLDPQ 448(R7), (F0, F1)
-	FMOVS 836(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FLDPQ 480(R7), (F0, F1)
-	FMOVS 996(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FLDPQ 512(R7), (F0, F1)
-	FMOVS 1156(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
+	ADD $160, R9, R9
+	SUB $1, R6
+	CBNZ R6, chunk18
 	FSTPQ (F16, F17), 0(R0)
-	SUB $1, R4
-	CBNZ R4, block26
-	RET
+	B done
 
 over1:
 	CMP $2, R5
 	BHI over2
+	ADD $32, R7, R8
+	ADD $0, R3, R9
+	WORD $0x4f00e418 // movi v24.16b, #0
+	WORD $0x4f00e419 // movi v25.16b, #0
+	WORD $0x4f00e41a // movi v26.16b, #0
+	WORD $0x4f00e41b // movi v27.16b, #0
+	MOVD $8, R6
+
+chunk19:
+	FMOVQ 0(R3), F8
+	FMOVQ 16(R3), F9
+	FMOVQ 40(R3), F10
+	FMOVQ 56(R3), F11
+	WORD $0x4f00e410 // movi v16.16b, #0
+	WORD $0x4f00e411 // movi v17.16b, #0
+	WORD $0x4f00e412 // movi v18.16b, #0
+	WORD $0x4f00e413 // movi v19.16b, #0
+	FLDPQ 0(R1), (F0, F1)
+	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
+	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
+	WORD $0x4e040502 // dup v2.4s, v8.s[0]
+	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
+	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606890 // sadalp v16.4s, v4.8h
+	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
+	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606891 // sadalp v17.4s, v4.8h
+	WORD $0x4e040542 // dup v2.4s, v10.s[0]
+	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
+	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606892 // sadalp v18.4s, v4.8h
+	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
+	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606893 // sadalp v19.4s, v4.8h
+	FLDPQ 0(R1), (F0, F1)
+	WORD $0x6f0c0400 // ushr v0.16b, v0.16b, #4
+	WORD $0x6f0c0421 // ushr v1.16b, v1.16b, #4
+	WORD $0x4e0c0502 // dup v2.4s, v8.s[1]
+	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
+	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606890 // sadalp v16.4s, v4.8h
+	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
+	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606891 // sadalp v17.4s, v4.8h
+	WORD $0x4e0c0542 // dup v2.4s, v10.s[1]
+	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
+	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606892 // sadalp v18.4s, v4.8h
+	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
+	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606893 // sadalp v19.4s, v4.8h
+	FLDPQ 32(R1), (F0, F1)
+	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
+	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
+	WORD $0x4e140502 // dup v2.4s, v8.s[2]
+	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
+	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606890 // sadalp v16.4s, v4.8h
+	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
+	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606891 // sadalp v17.4s, v4.8h
+	WORD $0x4e140542 // dup v2.4s, v10.s[2]
+	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
+	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606892 // sadalp v18.4s, v4.8h
+	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
+	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606893 // sadalp v19.4s, v4.8h
+	FLDPQ 32(R1), (F0, F1)
+	WORD $0x6f0c0400 // ushr v0.16b, v0.16b, #4
+	WORD $0x6f0c0421 // ushr v1.16b, v1.16b, #4
+	WORD $0x4e1c0502 // dup v2.4s, v8.s[3]
+	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
+	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606890 // sadalp v16.4s, v4.8h
+	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
+	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606891 // sadalp v17.4s, v4.8h
+	WORD $0x4e1c0542 // dup v2.4s, v10.s[3]
+	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
+	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606892 // sadalp v18.4s, v4.8h
+	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
+	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606893 // sadalp v19.4s, v4.8h
+	FLDPQ 64(R1), (F0, F1)
+	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
+	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
+	WORD $0x4e040522 // dup v2.4s, v9.s[0]
+	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
+	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606890 // sadalp v16.4s, v4.8h
+	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
+	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606891 // sadalp v17.4s, v4.8h
+	WORD $0x4e040562 // dup v2.4s, v11.s[0]
+	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
+	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606892 // sadalp v18.4s, v4.8h
+	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
+	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606893 // sadalp v19.4s, v4.8h
+	FLDPQ 64(R1), (F0, F1)
+	WORD $0x6f0c0400 // ushr v0.16b, v0.16b, #4
+	WORD $0x6f0c0421 // ushr v1.16b, v1.16b, #4
+	WORD $0x4e0c0522 // dup v2.4s, v9.s[1]
+	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
+	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606890 // sadalp v16.4s, v4.8h
+	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
+	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606891 // sadalp v17.4s, v4.8h
+	WORD $0x4e0c0562 // dup v2.4s, v11.s[1]
+	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
+	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606892 // sadalp v18.4s, v4.8h
+	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
+	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606893 // sadalp v19.4s, v4.8h
+	FLDPQ 96(R1), (F0, F1)
+	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
+	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
+	WORD $0x4e140522 // dup v2.4s, v9.s[2]
+	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
+	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606890 // sadalp v16.4s, v4.8h
+	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
+	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606891 // sadalp v17.4s, v4.8h
+	WORD $0x4e140562 // dup v2.4s, v11.s[2]
+	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
+	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606892 // sadalp v18.4s, v4.8h
+	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
+	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606893 // sadalp v19.4s, v4.8h
+	FLDPQ 96(R1), (F0, F1)
+	WORD $0x6f0c0400 // ushr v0.16b, v0.16b, #4
+	WORD $0x6f0c0421 // ushr v1.16b, v1.16b, #4
+	WORD $0x4e1c0522 // dup v2.4s, v9.s[3]
+	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
+	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606890 // sadalp v16.4s, v4.8h
+	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
+	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606891 // sadalp v17.4s, v4.8h
+	WORD $0x4e1c0562 // dup v2.4s, v11.s[3]
+	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
+	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606892 // sadalp v18.4s, v4.8h
+	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
+	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606893 // sadalp v19.4s, v4.8h
+	FLDPQ.P 32(R8), (F0, F1)
+	FMOVS 32(R3), F4
+	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
+	WORD $0x6e20de10 // fmul v16.4s, v16.4s, v0.4s
+	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
+	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
+	WORD $0x6e21de31 // fmul v17.4s, v17.4s, v1.4s
+	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
+	FMOVS 72(R3), F4
+	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
+	WORD $0x6e20de52 // fmul v18.4s, v18.4s, v0.4s
+	WORD $0x4f84125a // fmla v26.4s, v18.4s, v4.s[0]
+	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
+	WORD $0x6e21de73 // fmul v19.4s, v19.4s, v1.4s
+	WORD $0x4f84127b // fmla v27.4s, v19.4s, v4.s[0]
+	ADD $160, R3, R3
+	ADD $128, R1, R1
+	SUB $1, R6
+	CBNZ R6, chunk19
+	FLDPQ 0(R7), (F0, F1)
+	FLDPQ 0(R0), (F16, F17)
+	WORD $0x4e20cf10 // fmla v16.4s, v24.4s, v0.4s
+	WORD $0x4e21cf31 // fmla v17.4s, v25.4s, v1.4s
+	FLDPQ 256(R0), (F18, F19)
+	WORD $0x4e20cf52 // fmla v18.4s, v26.4s, v0.4s
+	WORD $0x4e21cf73 // fmla v19.4s, v27.4s, v1.4s
+	MOVD $8, R6
+
+chunk20:
+	FLDPQ.P 32(R8), (F0, F1)
+	FMOVS 36(R9), F4
+	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
+	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
+	FMOVS 76(R9), F4
+	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
+	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
+	ADD $160, R9, R9
+	SUB $1, R6
+	CBNZ R6, chunk20
+	FSTPQ (F16, F17), 0(R0)
+	FSTPQ (F18, F19), 256(R0)
+	B done
+
+over2:
+	ADD $32, R7, R8
+	ADD $0, R3, R9
+	WORD $0x4f00e418 // movi v24.16b, #0
+	WORD $0x4f00e419 // movi v25.16b, #0
+	WORD $0x4f00e41a // movi v26.16b, #0
+	WORD $0x4f00e41b // movi v27.16b, #0
+	WORD $0x4f00e41c // movi v28.16b, #0
+	WORD $0x4f00e41d // movi v29.16b, #0
+	WORD $0x4f00e41e // movi v30.16b, #0
+	WORD $0x4f00e41f // movi v31.16b, #0
+	MOVD $8, R6
+
+chunk21:
+	FMOVQ 0(R3), F8
+	FMOVQ 16(R3), F9
+	FMOVQ 40(R3), F10
+	FMOVQ 56(R3), F11
+	FMOVQ 80(R3), F12
+	FMOVQ 96(R3), F13
+	FMOVQ 120(R3), F14
+	FMOVQ 136(R3), F15
+	WORD $0x4f00e410 // movi v16.16b, #0
+	WORD $0x4f00e411 // movi v17.16b, #0
+	WORD $0x4f00e412 // movi v18.16b, #0
+	WORD $0x4f00e413 // movi v19.16b, #0
+	WORD $0x4f00e414 // movi v20.16b, #0
+	WORD $0x4f00e415 // movi v21.16b, #0
+	WORD $0x4f00e416 // movi v22.16b, #0
+	WORD $0x4f00e417 // movi v23.16b, #0
+	FLDPQ 0(R1), (F0, F1)
+	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
+	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
+	WORD $0x4e040502 // dup v2.4s, v8.s[0]
+	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
+	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606890 // sadalp v16.4s, v4.8h
+	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
+	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606891 // sadalp v17.4s, v4.8h
+	WORD $0x4e040542 // dup v2.4s, v10.s[0]
+	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
+	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606892 // sadalp v18.4s, v4.8h
+	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
+	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606893 // sadalp v19.4s, v4.8h
+	WORD $0x4e040582 // dup v2.4s, v12.s[0]
+	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
+	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606894 // sadalp v20.4s, v4.8h
+	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
+	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606895 // sadalp v21.4s, v4.8h
+	WORD $0x4e0405c2 // dup v2.4s, v14.s[0]
+	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
+	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606896 // sadalp v22.4s, v4.8h
+	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
+	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606897 // sadalp v23.4s, v4.8h
+	FLDPQ 0(R1), (F0, F1)
+	WORD $0x6f0c0400 // ushr v0.16b, v0.16b, #4
+	WORD $0x6f0c0421 // ushr v1.16b, v1.16b, #4
+	WORD $0x4e0c0502 // dup v2.4s, v8.s[1]
+	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
+	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606890 // sadalp v16.4s, v4.8h
+	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
+	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606891 // sadalp v17.4s, v4.8h
+	WORD $0x4e0c0542 // dup v2.4s, v10.s[1]
+	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
+	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606892 // sadalp v18.4s, v4.8h
+	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
+	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606893 // sadalp v19.4s, v4.8h
+	WORD $0x4e0c0582 // dup v2.4s, v12.s[1]
+	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
+	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606894 // sadalp v20.4s, v4.8h
+	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
+	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606895 // sadalp v21.4s, v4.8h
+	WORD $0x4e0c05c2 // dup v2.4s, v14.s[1]
+	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
+	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606896 // sadalp v22.4s, v4.8h
+	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
+	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606897 // sadalp v23.4s, v4.8h
+	FLDPQ 32(R1), (F0, F1)
+	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
+	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
+	WORD $0x4e140502 // dup v2.4s, v8.s[2]
+	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
+	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606890 // sadalp v16.4s, v4.8h
+	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
+	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606891 // sadalp v17.4s, v4.8h
+	WORD $0x4e140542 // dup v2.4s, v10.s[2]
+	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
+	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606892 // sadalp v18.4s, v4.8h
+	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
+	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606893 // sadalp v19.4s, v4.8h
+	WORD $0x4e140582 // dup v2.4s, v12.s[2]
+	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
+	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606894 // sadalp v20.4s, v4.8h
+	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
+	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606895 // sadalp v21.4s, v4.8h
+	WORD $0x4e1405c2 // dup v2.4s, v14.s[2]
+	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
+	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606896 // sadalp v22.4s, v4.8h
+	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
+	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606897 // sadalp v23.4s, v4.8h
+	FLDPQ 32(R1), (F0, F1)
+	WORD $0x6f0c0400 // ushr v0.16b, v0.16b, #4
+	WORD $0x6f0c0421 // ushr v1.16b, v1.16b, #4
+	WORD $0x4e1c0502 // dup v2.4s, v8.s[3]
+	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
+	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606890 // sadalp v16.4s, v4.8h
+	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
+	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606891 // sadalp v17.4s, v4.8h
+	WORD $0x4e1c0542 // dup v2.4s, v10.s[3]
+	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
+	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606892 // sadalp v18.4s, v4.8h
+	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
+	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606893 // sadalp v19.4s, v4.8h
+	WORD $0x4e1c0582 // dup v2.4s, v12.s[3]
+	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
+	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606894 // sadalp v20.4s, v4.8h
+	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
+	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606895 // sadalp v21.4s, v4.8h
+	WORD $0x4e1c05c2 // dup v2.4s, v14.s[3]
+	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
+	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606896 // sadalp v22.4s, v4.8h
+	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
+	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606897 // sadalp v23.4s, v4.8h
+	FLDPQ 64(R1), (F0, F1)
+	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
+	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
+	WORD $0x4e040522 // dup v2.4s, v9.s[0]
+	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
+	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606890 // sadalp v16.4s, v4.8h
+	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
+	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606891 // sadalp v17.4s, v4.8h
+	WORD $0x4e040562 // dup v2.4s, v11.s[0]
+	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
+	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606892 // sadalp v18.4s, v4.8h
+	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
+	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606893 // sadalp v19.4s, v4.8h
+	WORD $0x4e0405a2 // dup v2.4s, v13.s[0]
+	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
+	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606894 // sadalp v20.4s, v4.8h
+	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
+	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606895 // sadalp v21.4s, v4.8h
+	WORD $0x4e0405e2 // dup v2.4s, v15.s[0]
+	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
+	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606896 // sadalp v22.4s, v4.8h
+	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
+	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606897 // sadalp v23.4s, v4.8h
+	FLDPQ 64(R1), (F0, F1)
+	WORD $0x6f0c0400 // ushr v0.16b, v0.16b, #4
+	WORD $0x6f0c0421 // ushr v1.16b, v1.16b, #4
+	WORD $0x4e0c0522 // dup v2.4s, v9.s[1]
+	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
+	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606890 // sadalp v16.4s, v4.8h
+	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
+	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606891 // sadalp v17.4s, v4.8h
+	WORD $0x4e0c0562 // dup v2.4s, v11.s[1]
+	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
+	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606892 // sadalp v18.4s, v4.8h
+	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
+	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606893 // sadalp v19.4s, v4.8h
+	WORD $0x4e0c05a2 // dup v2.4s, v13.s[1]
+	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
+	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606894 // sadalp v20.4s, v4.8h
+	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
+	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606895 // sadalp v21.4s, v4.8h
+	WORD $0x4e0c05e2 // dup v2.4s, v15.s[1]
+	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
+	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606896 // sadalp v22.4s, v4.8h
+	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
+	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606897 // sadalp v23.4s, v4.8h
+	FLDPQ 96(R1), (F0, F1)
+	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
+	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
+	WORD $0x4e140522 // dup v2.4s, v9.s[2]
+	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
+	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606890 // sadalp v16.4s, v4.8h
+	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
+	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606891 // sadalp v17.4s, v4.8h
+	WORD $0x4e140562 // dup v2.4s, v11.s[2]
+	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
+	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606892 // sadalp v18.4s, v4.8h
+	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
+	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606893 // sadalp v19.4s, v4.8h
+	WORD $0x4e1405a2 // dup v2.4s, v13.s[2]
+	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
+	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606894 // sadalp v20.4s, v4.8h
+	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
+	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606895 // sadalp v21.4s, v4.8h
+	WORD $0x4e1405e2 // dup v2.4s, v15.s[2]
+	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
+	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606896 // sadalp v22.4s, v4.8h
+	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
+	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606897 // sadalp v23.4s, v4.8h
+	FLDPQ 96(R1), (F0, F1)
+	WORD $0x6f0c0400 // ushr v0.16b, v0.16b, #4
+	WORD $0x6f0c0421 // ushr v1.16b, v1.16b, #4
+	WORD $0x4e1c0522 // dup v2.4s, v9.s[3]
+	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
+	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606890 // sadalp v16.4s, v4.8h
+	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
+	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606891 // sadalp v17.4s, v4.8h
+	WORD $0x4e1c0562 // dup v2.4s, v11.s[3]
+	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
+	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606892 // sadalp v18.4s, v4.8h
+	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
+	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606893 // sadalp v19.4s, v4.8h
+	WORD $0x4e1c05a2 // dup v2.4s, v13.s[3]
+	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
+	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606894 // sadalp v20.4s, v4.8h
+	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
+	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606895 // sadalp v21.4s, v4.8h
+	WORD $0x4e1c05e2 // dup v2.4s, v15.s[3]
+	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
+	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606896 // sadalp v22.4s, v4.8h
+	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
+	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606897 // sadalp v23.4s, v4.8h
+	FLDPQ.P 32(R8), (F0, F1)
+	FMOVS 32(R3), F4
+	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
+	WORD $0x6e20de10 // fmul v16.4s, v16.4s, v0.4s
+	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
+	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
+	WORD $0x6e21de31 // fmul v17.4s, v17.4s, v1.4s
+	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
+	FMOVS 72(R3), F4
+	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
+	WORD $0x6e20de52 // fmul v18.4s, v18.4s, v0.4s
+	WORD $0x4f84125a // fmla v26.4s, v18.4s, v4.s[0]
+	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
+	WORD $0x6e21de73 // fmul v19.4s, v19.4s, v1.4s
+	WORD $0x4f84127b // fmla v27.4s, v19.4s, v4.s[0]
+	FMOVS 112(R3), F4
+	WORD $0x4e21da94 // scvtf v20.4s, v20.4s
+	WORD $0x6e20de94 // fmul v20.4s, v20.4s, v0.4s
+	WORD $0x4f84129c // fmla v28.4s, v20.4s, v4.s[0]
+	WORD $0x4e21dab5 // scvtf v21.4s, v21.4s
+	WORD $0x6e21deb5 // fmul v21.4s, v21.4s, v1.4s
+	WORD $0x4f8412bd // fmla v29.4s, v21.4s, v4.s[0]
+	FMOVS 152(R3), F4
+	WORD $0x4e21dad6 // scvtf v22.4s, v22.4s
+	WORD $0x6e20ded6 // fmul v22.4s, v22.4s, v0.4s
+	WORD $0x4f8412de // fmla v30.4s, v22.4s, v4.s[0]
+	WORD $0x4e21daf7 // scvtf v23.4s, v23.4s
+	WORD $0x6e21def7 // fmul v23.4s, v23.4s, v1.4s
+	WORD $0x4f8412ff // fmla v31.4s, v23.4s, v4.s[0]
+	ADD $160, R3, R3
+	ADD $128, R1, R1
+	SUB $1, R6
+	CBNZ R6, chunk21
+	FLDPQ 0(R7), (F0, F1)
+	FLDPQ 0(R0), (F16, F17)
+	WORD $0x4e20cf10 // fmla v16.4s, v24.4s, v0.4s
+	WORD $0x4e21cf31 // fmla v17.4s, v25.4s, v1.4s
+	FLDPQ 256(R0), (F18, F19)
+	WORD $0x4e20cf52 // fmla v18.4s, v26.4s, v0.4s
+	WORD $0x4e21cf73 // fmla v19.4s, v27.4s, v1.4s
+	FLDPQ 512(R0), (F20, F21)
+	WORD $0x4e20cf94 // fmla v20.4s, v28.4s, v0.4s
+	WORD $0x4e21cfb5 // fmla v21.4s, v29.4s, v1.4s
+	FLDPQ 768(R0), (F22, F23)
+	WORD $0x4e20cfd6 // fmla v22.4s, v30.4s, v0.4s
+	WORD $0x4e21cff7 // fmla v23.4s, v31.4s, v1.4s
+	MOVD $8, R6
+
+chunk22:
+	FLDPQ.P 32(R8), (F0, F1)
+	FMOVS 36(R9), F4
+	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
+	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
+	FMOVS 76(R9), F4
+	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
+	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
+	FMOVS 116(R9), F4
+	WORD $0x4f845014 // fmls v20.4s, v0.4s, v4.s[0]
+	WORD $0x4f845035 // fmls v21.4s, v1.4s, v4.s[0]
+	FMOVS 156(R9), F4
+	WORD $0x4f845016 // fmls v22.4s, v0.4s, v4.s[0]
+	WORD $0x4f845037 // fmls v23.4s, v1.4s, v4.s[0]
+	ADD $160, R9, R9
+	SUB $1, R6
+	CBNZ R6, chunk22
+	FSTPQ (F16, F17), 0(R0)
+	FSTPQ (F18, F19), 256(R0)
+	FSTPQ (F20, F21), 512(R0)
+	FSTPQ (F22, F23), 768(R0)
+
+done:
+	SUB $1, R4
+	CBNZ R4, block16
+	RET
+
+TEXT ·expandQ4_KNEON(SB), $0-32
+	MOVD dst+0(FP), R0
+	MOVD panel+8(FP), R1
+	MOVD table+16(FP), R2
+	MOVD blocks+24(FP), R3
+	WORD $0x4f00e5e6 // movi v6.16b, #15
+	WORD $0x4f00e407 // movi v7.16b, #0
+
+block23:
+	FMOVQ 0(R1), F4
+	WORD $0x0e217882 // fcvtl v2.4s, v4.4h
+	WORD $0x4e217883 // fcvtl2 v3.4s, v4.8h
+	FSTPQ.P (F2, F3), 32(R0)
+	FMOVQ 16(R1), F4
+	WORD $0x0e217888 // fcvtl v8.4s, v4.4h
+	WORD $0x4e217889 // fcvtl2 v9.4s, v4.8h
+	FLDPQ 32(R1), (F0, F1)
+	WORD $0x4f3a5402 // shl v2.4s, v0.4s, #26
+	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x4f3a5423 // shl v3.4s, v1.4s, #26
+	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	FSTPQ.P (F2, F3), 32(R0)
+	WORD $0x4f325402 // shl v2.4s, v0.4s, #18
+	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x4f325423 // shl v3.4s, v1.4s, #18
+	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	FSTPQ.P (F2, F3), 32(R0)
+	WORD $0x4f2a5402 // shl v2.4s, v0.4s, #10
+	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x4f2a5423 // shl v3.4s, v1.4s, #10
+	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	FSTPQ.P (F2, F3), 32(R0)
+	WORD $0x4f225402 // shl v2.4s, v0.4s, #2
+	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x4f225423 // shl v3.4s, v1.4s, #2
+	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	FSTPQ.P (F2, F3), 32(R0)
+	FLDPQ 64(R1), (F0, F1)
+	WORD $0x4f3a5402 // shl v2.4s, v0.4s, #26
+	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x4f3a5423 // shl v3.4s, v1.4s, #26
+	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	FSTPQ.P (F2, F3), 32(R0)
+	WORD $0x4f325402 // shl v2.4s, v0.4s, #18
+	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x4f325423 // shl v3.4s, v1.4s, #18
+	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	FSTPQ.P (F2, F3), 32(R0)
+	WORD $0x4f2a5402 // shl v2.4s, v0.4s, #10
+	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x4f2a5423 // shl v3.4s, v1.4s, #10
+	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	FSTPQ.P (F2, F3), 32(R0)
+	WORD $0x4f225402 // shl v2.4s, v0.4s, #2
+	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x4f225423 // shl v3.4s, v1.4s, #2
+	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	FSTPQ.P (F2, F3), 32(R0)
+	FLDPQ 96(R1), (F0, F1)
+	WORD $0x4f3a5402 // shl v2.4s, v0.4s, #26
+	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
+	WORD $0x4f3a5423 // shl v3.4s, v1.4s, #26
+	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
+	FSTPQ.P (F2, F3), 32(R0)
+	WORD $0x4f325402 // shl v2.4s, v0.4s, #18
+	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
+	WORD $0x4f325423 // shl v3.4s, v1.4s, #18
+	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
+	FSTPQ.P (F2, F3), 32(R0)
+	WORD $0x4f2a5402 // shl v2.4s, v0.4s, #10
+	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
+	WORD $0x4f2a5423 // shl v3.4s, v1.4s, #10
+	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
+	FSTPQ.P (F2, F3), 32(R0)
+	WORD $0x4f225402 // shl v2.4s, v0.4s, #2
+	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
+	WORD $0x4f225423 // shl v3.4s, v1.4s, #2
+	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
+	FSTPQ.P (F2, F3), 32(R0)
+	FLDPQ 32(R1), (F0, F1)
+	WORD $0x6f0a0400 // ushr v0.16b, v0.16b, #6
+	WORD $0x6f0a0421 // ushr v1.16b, v1.16b, #6
+	FLDPQ 64(R1), (F4, F5)
+	WORD $0x6f0a0484 // ushr v4.16b, v4.16b, #6
+	WORD $0x6f0a5480 // sli v0.16b, v4.16b, #2
+	WORD $0x6f0a04a5 // ushr v5.16b, v5.16b, #6
+	WORD $0x6f0a54a1 // sli v1.16b, v5.16b, #2
+	FLDPQ 96(R1), (F4, F5)
+	WORD $0x6f0a0484 // ushr v4.16b, v4.16b, #6
+	WORD $0x6f0c5480 // sli v0.16b, v4.16b, #4
+	WORD $0x6f0a04a5 // ushr v5.16b, v5.16b, #6
+	WORD $0x6f0c54a1 // sli v1.16b, v5.16b, #4
+	WORD $0x4f3a5402 // shl v2.4s, v0.4s, #26
+	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
+	WORD $0x4f3a5423 // shl v3.4s, v1.4s, #26
+	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
+	FSTPQ.P (F2, F3), 32(R0)
+	WORD $0x4f325402 // shl v2.4s, v0.4s, #18
+	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
+	WORD $0x4f325423 // shl v3.4s, v1.4s, #18
+	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
+	FSTPQ.P (F2, F3), 32(R0)
+	WORD $0x4f2a5402 // shl v2.4s, v0.4s, #10
+	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
+	WORD $0x4f2a5423 // shl v3.4s, v1.4s, #10
+	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
+	FSTPQ.P (F2, F3), 32(R0)
+	WORD $0x4f225402 // shl v2.4s, v0.4s, #2
+	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
+	WORD $0x4f225423 // shl v3.4s, v1.4s, #2
+	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
+	FSTPQ.P (F2, F3), 32(R0)
+	ADD $128, R1, R1
+	MOVD $8, R6
+
+chunk24:
+	FLDPQ 0(R1), (F0, F1)
+	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
+	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
+	FLDPQ 0(R1), (F2, F3)
+	WORD $0x6f0c0442 // ushr v2.16b, v2.16b, #4
+	WORD $0x6f0c0463 // ushr v3.16b, v3.16b, #4
+	FSTPQ.P (F0, F1), 32(R0)
+	FSTPQ.P (F2, F3), 32(R0)
+	FLDPQ 32(R1), (F0, F1)
+	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
+	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
+	FLDPQ 32(R1), (F2, F3)
+	WORD $0x6f0c0442 // ushr v2.16b, v2.16b, #4
+	WORD $0x6f0c0463 // ushr v3.16b, v3.16b, #4
+	FSTPQ.P (F0, F1), 32(R0)
+	FSTPQ.P (F2, F3), 32(R0)
+	FLDPQ 64(R1), (F0, F1)
+	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
+	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
+	FLDPQ 64(R1), (F2, F3)
+	WORD $0x6f0c0442 // ushr v2.16b, v2.16b, #4
+	WORD $0x6f0c0463 // ushr v3.16b, v3.16b, #4
+	FSTPQ.P (F0, F1), 32(R0)
+	FSTPQ.P (F2, F3), 32(R0)
+	FLDPQ 96(R1), (F0, F1)
+	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
+	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
+	FLDPQ 96(R1), (F2, F3)
+	WORD $0x6f0c0442 // ushr v2.16b, v2.16b, #4
+	WORD $0x6f0c0463 // ushr v3.16b, v3.16b, #4
+	FSTPQ.P (F0, F1), 32(R0)
+	FSTPQ.P (F2, F3), 32(R0)
+	ADD $128, R1, R1
+	SUB $1, R6
+	CBNZ R6, chunk24
+	SUB $1, R3
+	CBNZ R3, block23
+	RET
+
+TEXT ·multiplyExpandedQ4_KNEON(SB), $0-32
+	MOVD out+0(FP), R0
+	MOVD panel+8(FP), R1
+	MOVD group+16(FP), R2
+	MOVD blocks+24(FP), R3
+	ADD $0, R3, R4
+	ADD $0, R2, R3
+
+block25:
+	ADD $0, R1, R7
+	ADD $544, R1, R1
+	ADD $32, R7, R8
+	ADD $0, R3, R9
+	WORD $0x4f00e418 // movi v24.16b, #0
+	WORD $0x4f00e419 // movi v25.16b, #0
+	WORD $0x4f00e41a // movi v26.16b, #0
+	WORD $0x4f00e41b // movi v27.16b, #0
+	WORD $0x4f00e41c // movi v28.16b, #0
+	WORD $0x4f00e41d // movi v29.16b, #0
+	WORD $0x4f00e41e // movi v30.16b, #0
+	WORD $0x4f00e41f // movi v31.16b, #0
+	MOVD $8, R6
+
+chunk26:
+	FMOVQ 0(R3), F8
+	FMOVQ 16(R3), F9
+	FMOVQ 40(R3), F10
+	FMOVQ 56(R3), F11
+	FMOVQ 80(R3), F12
+	FMOVQ 96(R3), F13
+	FMOVQ 120(R3), F14
+	FMOVQ 136(R3), F15
+	WORD $0x4f00e410 // movi v16.16b, #0
+	WORD $0x4f00e411 // movi v17.16b, #0
+	WORD $0x4f00e412 // movi v18.16b, #0
+	WORD $0x4f00e413 // movi v19.16b, #0
+	WORD $0x4f00e414 // movi v20.16b, #0
+	WORD $0x4f00e415 // movi v21.16b, #0
+	WORD $0x4f00e416 // movi v22.16b, #0
+	WORD $0x4f00e417 // movi v23.16b, #0
+	FLDPQ.P 32(R1), (F0, F1)
+	WORD $0x4e040502 // dup v2.4s, v8.s[0]
+	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
+	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606890 // sadalp v16.4s, v4.8h
+	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
+	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606891 // sadalp v17.4s, v4.8h
+	WORD $0x4e040542 // dup v2.4s, v10.s[0]
+	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
+	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606892 // sadalp v18.4s, v4.8h
+	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
+	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606893 // sadalp v19.4s, v4.8h
+	WORD $0x4e040582 // dup v2.4s, v12.s[0]
+	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
+	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606894 // sadalp v20.4s, v4.8h
+	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
+	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606895 // sadalp v21.4s, v4.8h
+	WORD $0x4e0405c2 // dup v2.4s, v14.s[0]
+	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
+	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606896 // sadalp v22.4s, v4.8h
+	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
+	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606897 // sadalp v23.4s, v4.8h
+	FLDPQ.P 32(R1), (F0, F1)
+	WORD $0x4e0c0502 // dup v2.4s, v8.s[1]
+	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
+	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606890 // sadalp v16.4s, v4.8h
+	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
+	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606891 // sadalp v17.4s, v4.8h
+	WORD $0x4e0c0542 // dup v2.4s, v10.s[1]
+	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
+	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606892 // sadalp v18.4s, v4.8h
+	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
+	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606893 // sadalp v19.4s, v4.8h
+	WORD $0x4e0c0582 // dup v2.4s, v12.s[1]
+	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
+	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606894 // sadalp v20.4s, v4.8h
+	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
+	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606895 // sadalp v21.4s, v4.8h
+	WORD $0x4e0c05c2 // dup v2.4s, v14.s[1]
+	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
+	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606896 // sadalp v22.4s, v4.8h
+	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
+	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606897 // sadalp v23.4s, v4.8h
+	FLDPQ.P 32(R1), (F0, F1)
+	WORD $0x4e140502 // dup v2.4s, v8.s[2]
+	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
+	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606890 // sadalp v16.4s, v4.8h
+	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
+	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606891 // sadalp v17.4s, v4.8h
+	WORD $0x4e140542 // dup v2.4s, v10.s[2]
+	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
+	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606892 // sadalp v18.4s, v4.8h
+	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
+	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606893 // sadalp v19.4s, v4.8h
+	WORD $0x4e140582 // dup v2.4s, v12.s[2]
+	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
+	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606894 // sadalp v20.4s, v4.8h
+	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
+	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606895 // sadalp v21.4s, v4.8h
+	WORD $0x4e1405c2 // dup v2.4s, v14.s[2]
+	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
+	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606896 // sadalp v22.4s, v4.8h
+	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
+	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606897 // sadalp v23.4s, v4.8h
+	FLDPQ.P 32(R1), (F0, F1)
+	WORD $0x4e1c0502 // dup v2.4s, v8.s[3]
+	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
+	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606890 // sadalp v16.4s, v4.8h
+	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
+	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606891 // sadalp v17.4s, v4.8h
+	WORD $0x4e1c0542 // dup v2.4s, v10.s[3]
+	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
+	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606892 // sadalp v18.4s, v4.8h
+	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
+	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606893 // sadalp v19.4s, v4.8h
+	WORD $0x4e1c0582 // dup v2.4s, v12.s[3]
+	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
+	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606894 // sadalp v20.4s, v4.8h
+	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
+	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606895 // sadalp v21.4s, v4.8h
+	WORD $0x4e1c05c2 // dup v2.4s, v14.s[3]
+	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
+	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606896 // sadalp v22.4s, v4.8h
+	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
+	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606897 // sadalp v23.4s, v4.8h
+	FLDPQ.P 32(R1), (F0, F1)
+	WORD $0x4e040522 // dup v2.4s, v9.s[0]
+	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
+	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606890 // sadalp v16.4s, v4.8h
+	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
+	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606891 // sadalp v17.4s, v4.8h
+	WORD $0x4e040562 // dup v2.4s, v11.s[0]
+	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
+	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606892 // sadalp v18.4s, v4.8h
+	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
+	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606893 // sadalp v19.4s, v4.8h
+	WORD $0x4e0405a2 // dup v2.4s, v13.s[0]
+	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
+	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606894 // sadalp v20.4s, v4.8h
+	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
+	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606895 // sadalp v21.4s, v4.8h
+	WORD $0x4e0405e2 // dup v2.4s, v15.s[0]
+	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
+	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606896 // sadalp v22.4s, v4.8h
+	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
+	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606897 // sadalp v23.4s, v4.8h
+	FLDPQ.P 32(R1), (F0, F1)
+	WORD $0x4e0c0522 // dup v2.4s, v9.s[1]
+	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
+	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606890 // sadalp v16.4s, v4.8h
+	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
+	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606891 // sadalp v17.4s, v4.8h
+	WORD $0x4e0c0562 // dup v2.4s, v11.s[1]
+	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
+	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606892 // sadalp v18.4s, v4.8h
+	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
+	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606893 // sadalp v19.4s, v4.8h
+	WORD $0x4e0c05a2 // dup v2.4s, v13.s[1]
+	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
+	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606894 // sadalp v20.4s, v4.8h
+	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
+	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606895 // sadalp v21.4s, v4.8h
+	WORD $0x4e0c05e2 // dup v2.4s, v15.s[1]
+	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
+	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606896 // sadalp v22.4s, v4.8h
+	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
+	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606897 // sadalp v23.4s, v4.8h
+	FLDPQ.P 32(R1), (F0, F1)
+	WORD $0x4e140522 // dup v2.4s, v9.s[2]
+	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
+	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606890 // sadalp v16.4s, v4.8h
+	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
+	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606891 // sadalp v17.4s, v4.8h
+	WORD $0x4e140562 // dup v2.4s, v11.s[2]
+	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
+	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606892 // sadalp v18.4s, v4.8h
+	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
+	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606893 // sadalp v19.4s, v4.8h
+	WORD $0x4e1405a2 // dup v2.4s, v13.s[2]
+	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
+	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606894 // sadalp v20.4s, v4.8h
+	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
+	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606895 // sadalp v21.4s, v4.8h
+	WORD $0x4e1405e2 // dup v2.4s, v15.s[2]
+	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
+	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606896 // sadalp v22.4s, v4.8h
+	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
+	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606897 // sadalp v23.4s, v4.8h
+	FLDPQ.P 32(R1), (F0, F1)
+	WORD $0x4e1c0522 // dup v2.4s, v9.s[3]
+	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
+	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606890 // sadalp v16.4s, v4.8h
+	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
+	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606891 // sadalp v17.4s, v4.8h
+	WORD $0x4e1c0562 // dup v2.4s, v11.s[3]
+	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
+	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606892 // sadalp v18.4s, v4.8h
+	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
+	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606893 // sadalp v19.4s, v4.8h
+	WORD $0x4e1c05a2 // dup v2.4s, v13.s[3]
+	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
+	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606894 // sadalp v20.4s, v4.8h
+	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
+	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606895 // sadalp v21.4s, v4.8h
+	WORD $0x4e1c05e2 // dup v2.4s, v15.s[3]
+	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
+	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606896 // sadalp v22.4s, v4.8h
+	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
+	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606897 // sadalp v23.4s, v4.8h
+	FLDPQ.P 32(R8), (F0, F1)
+	FMOVS 32(R3), F4
+	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
+	WORD $0x6e20de10 // fmul v16.4s, v16.4s, v0.4s
+	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
+	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
+	WORD $0x6e21de31 // fmul v17.4s, v17.4s, v1.4s
+	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
+	FMOVS 72(R3), F4
+	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
+	WORD $0x6e20de52 // fmul v18.4s, v18.4s, v0.4s
+	WORD $0x4f84125a // fmla v26.4s, v18.4s, v4.s[0]
+	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
+	WORD $0x6e21de73 // fmul v19.4s, v19.4s, v1.4s
+	WORD $0x4f84127b // fmla v27.4s, v19.4s, v4.s[0]
+	FMOVS 112(R3), F4
+	WORD $0x4e21da94 // scvtf v20.4s, v20.4s
+	WORD $0x6e20de94 // fmul v20.4s, v20.4s, v0.4s
+	WORD $0x4f84129c // fmla v28.4s, v20.4s, v4.s[0]
+	WORD $0x4e21dab5 // scvtf v21.4s, v21.4s
+	WORD $0x6e21deb5 // fmul v21.4s, v21.4s, v1.4s
+	WORD $0x4f8412bd // fmla v29.4s, v21.4s, v4.s[0]
+	FMOVS 152(R3), F4
+	WORD $0x4e21dad6 // scvtf v22.4s, v22.4s
+	WORD $0x6e20ded6 // fmul v22.4s, v22.4s, v0.4s
+	WORD $0x4f8412de // fmla v30.4s, v22.4s, v4.s[0]
+	WORD $0x4e21daf7 // scvtf v23.4s, v23.4s
+	WORD $0x6e21def7 // fmul v23.4s, v23.4s, v1.4s
+	WORD $0x4f8412ff // fmla v31.4s, v23.4s, v4.s[0]
+	ADD $160, R3, R3
+	SUB $1, R6
+	CBNZ R6, chunk26
+	FLDPQ 0(R7), (F0, F1)
+	FLDPQ 0(R0), (F16, F17)
+	WORD $0x4e20cf10 // fmla v16.4s, v24.4s, v0.4s
+	WORD $0x4e21cf31 // fmla v17.4s, v25.4s, v1.4s
+	FLDPQ 256(R0), (F18, F19)
+	WORD $0x4e20cf52 // fmla v18.4s, v26.4s, v0.4s
+	WORD $0x4e21cf73 // fmla v19.4s, v27.4s, v1.4s
+	FLDPQ 512(R0), (F20, F21)
+	WORD $0x4e20cf94 // fmla v20.4s, v28.4s, v0.4s
+	WORD $0x4e21cfb5 // fmla v21.4s, v29.4s, v1.4s
+	FLDPQ 768(R0), (F22, F23)
+	WORD $0x4e20cfd6 // fmla v22.4s, v30.4s, v0.4s
+	WORD $0x4e21cff7 // fmla v23.4s, v31.4s, v1.4s
+	MOVD $8, R6
+
+chunk27:
+	FLDPQ.P 32(R8), (F0, F1)
+	FMOVS 36(R9), F4
+	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
+	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
+	FMOVS 76(R9), F4
+	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
+	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
+	FMOVS 116(R9), F4
+	WORD $0x4f845014 // fmls v20.4s, v0.4s, v4.s[0]
+	WORD $0x4f845035 // fmls v21.4s, v1.4s, v4.s[0]
+	FMOVS 156(R9), F4
+	WORD $0x4f845016 // fmls v22.4s, v0.4s, v4.s[0]
+	WORD $0x4f845037 // fmls v23.4s, v1.4s, v4.s[0]
+	ADD $160, R9, R9
+	SUB $1, R6
+	CBNZ R6, chunk27
+	FSTPQ (F16, F17), 0(R0)
+	FSTPQ (F18, F19), 256(R0)
+	FSTPQ (F20, F21), 512(R0)
+	FSTPQ (F22, F23), 768(R0)
+	SUB $1, R4
+	CBNZ R4, block25
+	RET
+
+TEXT ·multiplyQ5_KNEON(SB), $544-48
+	MOVD out+0(FP), R0
+	MOVD panel+8(FP), R1
+	MOVD table+16(FP), R2
+	MOVD group+24(FP), R3
+	MOVD blocks+32(FP), R4
+	MOVD tokens+40(FP), R5
+	MOVD $header-544(SP), R7
+	WORD $0x4f00e7e6 // movi v6.16b, #31
+	WORD $0x4f00e407 // movi v7.16b, #0
 
 block28:
 	ADD $0, R7, R8
@@ -6178,23 +7321,19 @@ block28:
 	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
 	FSTPQ.P (F2, F3), 32(R8)
 	ADD $128, R1, R1
+	CMP $1, R5
+	BHI over1
 	ADD $32, R7, R8
 	ADD $0, R3, R9
 	WORD $0x4f00e418 // movi v24.16b, #0
 	WORD $0x4f00e419 // movi v25.16b, #0
-	WORD $0x4f00e41a // movi v26.16b, #0
-	WORD $0x4f00e41b // movi v27.16b, #0
 	MOVD $8, R6
 
 chunk29:
 	FMOVQ 0(R3), F8
 	FMOVQ 16(R3), F9
-	FMOVQ 40(R3), F10
-	FMOVQ 56(R3), F11
 	WORD $0x4f00e410 // movi v16.16b, #0
 	WORD $0x4f00e411 // movi v17.16b, #0
-	WORD $0x4f00e412 // movi v18.16b, #0
-	WORD $0x4f00e413 // movi v19.16b, #0
 	FLDPQ 0(R1), (F0, F1)
 	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
 	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
@@ -6207,18 +7346,9 @@ chunk29:
 	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
 	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
 	WORD $0x4e606891 // sadalp v17.4s, v4.8h
-	WORD $0x4e040542 // dup v2.4s, v10.s[0]
-	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
-	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606892 // sadalp v18.4s, v4.8h
-	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
-	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606893 // sadalp v19.4s, v4.8h
-	FLDPQ 0(R1), (F0, F1)
-	WORD $0x6f0c0400 // ushr v0.16b, v0.16b, #4
-	WORD $0x6f0c0421 // ushr v1.16b, v1.16b, #4
+	FLDPQ 32(R1), (F0, F1)
+	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
+	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
 	WORD $0x4e0c0502 // dup v2.4s, v8.s[1]
 	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
 	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
@@ -6228,16 +7358,7 @@ chunk29:
 	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
 	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
 	WORD $0x4e606891 // sadalp v17.4s, v4.8h
-	WORD $0x4e0c0542 // dup v2.4s, v10.s[1]
-	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
-	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606892 // sadalp v18.4s, v4.8h
-	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
-	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606893 // sadalp v19.4s, v4.8h
-	FLDPQ 32(R1), (F0, F1)
+	FLDPQ 64(R1), (F0, F1)
 	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
 	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
 	WORD $0x4e140502 // dup v2.4s, v8.s[2]
@@ -6249,18 +7370,9 @@ chunk29:
 	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
 	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
 	WORD $0x4e606891 // sadalp v17.4s, v4.8h
-	WORD $0x4e140542 // dup v2.4s, v10.s[2]
-	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
-	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606892 // sadalp v18.4s, v4.8h
-	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
-	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606893 // sadalp v19.4s, v4.8h
-	FLDPQ 32(R1), (F0, F1)
-	WORD $0x6f0c0400 // ushr v0.16b, v0.16b, #4
-	WORD $0x6f0c0421 // ushr v1.16b, v1.16b, #4
+	FLDPQ 96(R1), (F0, F1)
+	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
+	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
 	WORD $0x4e1c0502 // dup v2.4s, v8.s[3]
 	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
 	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
@@ -6270,16 +7382,7 @@ chunk29:
 	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
 	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
 	WORD $0x4e606891 // sadalp v17.4s, v4.8h
-	WORD $0x4e1c0542 // dup v2.4s, v10.s[3]
-	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
-	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606892 // sadalp v18.4s, v4.8h
-	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
-	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606893 // sadalp v19.4s, v4.8h
-	FLDPQ 64(R1), (F0, F1)
+	FLDPQ 128(R1), (F0, F1)
 	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
 	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
 	WORD $0x4e040522 // dup v2.4s, v9.s[0]
@@ -6291,18 +7394,16 @@ chunk29:
 	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
 	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
 	WORD $0x4e606891 // sadalp v17.4s, v4.8h
-	WORD $0x4e040562 // dup v2.4s, v11.s[0]
-	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
-	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606892 // sadalp v18.4s, v4.8h
-	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
-	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606893 // sadalp v19.4s, v4.8h
-	FLDPQ 64(R1), (F0, F1)
-	WORD $0x6f0c0400 // ushr v0.16b, v0.16b, #4
-	WORD $0x6f0c0421 // ushr v1.16b, v1.16b, #4
+	FLDPQ 0(R1), (F0, F1)
+	WORD $0x6f0b0400 // ushr v0.16b, v0.16b, #5
+	WORD $0x6f0b0421 // ushr v1.16b, v1.16b, #5
+	FLDPQ 32(R1), (F4, F5)
+	WORD $0x6f0b0484 // ushr v4.16b, v4.16b, #5
+	WORD $0x6f0b5480 // sli v0.16b, v4.16b, #3
+	WORD $0x6f0b04a5 // ushr v5.16b, v5.16b, #5
+	WORD $0x6f0b54a1 // sli v1.16b, v5.16b, #3
+	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
+	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
 	WORD $0x4e0c0522 // dup v2.4s, v9.s[1]
 	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
 	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
@@ -6312,16 +7413,19 @@ chunk29:
 	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
 	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
 	WORD $0x4e606891 // sadalp v17.4s, v4.8h
-	WORD $0x4e0c0562 // dup v2.4s, v11.s[1]
-	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
-	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606892 // sadalp v18.4s, v4.8h
-	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
-	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606893 // sadalp v19.4s, v4.8h
-	FLDPQ 96(R1), (F0, F1)
+	FLDPQ 32(R1), (F0, F1)
+	WORD $0x6f090400 // ushr v0.16b, v0.16b, #7
+	WORD $0x6f090421 // ushr v1.16b, v1.16b, #7
+	FLDPQ 64(R1), (F4, F5)
+	WORD $0x6f0b0484 // ushr v4.16b, v4.16b, #5
+	WORD $0x6f095480 // sli v0.16b, v4.16b, #1
+	WORD $0x6f0b04a5 // ushr v5.16b, v5.16b, #5
+	WORD $0x6f0954a1 // sli v1.16b, v5.16b, #1
+	FLDPQ 96(R1), (F4, F5)
+	WORD $0x6f0b0484 // ushr v4.16b, v4.16b, #5
+	WORD $0x6f0c5480 // sli v0.16b, v4.16b, #4
+	WORD $0x6f0b04a5 // ushr v5.16b, v5.16b, #5
+	WORD $0x6f0c54a1 // sli v1.16b, v5.16b, #4
 	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
 	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
 	WORD $0x4e140522 // dup v2.4s, v9.s[2]
@@ -6333,18 +7437,14 @@ chunk29:
 	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
 	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
 	WORD $0x4e606891 // sadalp v17.4s, v4.8h
-	WORD $0x4e140562 // dup v2.4s, v11.s[2]
-	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
-	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606892 // sadalp v18.4s, v4.8h
-	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
-	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606893 // sadalp v19.4s, v4.8h
 	FLDPQ 96(R1), (F0, F1)
-	WORD $0x6f0c0400 // ushr v0.16b, v0.16b, #4
-	WORD $0x6f0c0421 // ushr v1.16b, v1.16b, #4
+	WORD $0x6f0a0400 // ushr v0.16b, v0.16b, #6
+	WORD $0x6f0a0421 // ushr v1.16b, v1.16b, #6
+	FLDPQ 128(R1), (F4, F5)
+	WORD $0x6f0b0484 // ushr v4.16b, v4.16b, #5
+	WORD $0x6f0a5480 // sli v0.16b, v4.16b, #2
+	WORD $0x6f0b04a5 // ushr v5.16b, v5.16b, #5
+	WORD $0x6f0a54a1 // sli v1.16b, v5.16b, #2
 	WORD $0x4e1c0522 // dup v2.4s, v9.s[3]
 	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
 	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
@@ -6354,15 +7454,6 @@ chunk29:
 	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
 	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
 	WORD $0x4e606891 // sadalp v17.4s, v4.8h
-	WORD $0x4e1c0562 // dup v2.4s, v11.s[3]
-	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
-	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606892 // sadalp v18.4s, v4.8h
-	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
-	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606893 // sadalp v19.4s, v4.8h
 	FLDPQ.P 32(R8), (F0, F1)
 	FMOVS 32(R3), F4
 	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
@@ -6371,252 +7462,36 @@ chunk29:
 	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
 	WORD $0x6e21de31 // fmul v17.4s, v17.4s, v1.4s
 	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
-	FMOVS 72(R3), F4
-	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
-	WORD $0x6e20de52 // fmul v18.4s, v18.4s, v0.4s
-	WORD $0x4f84125a // fmla v26.4s, v18.4s, v4.s[0]
-	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
-	WORD $0x6e21de73 // fmul v19.4s, v19.4s, v1.4s
-	WORD $0x4f84127b // fmla v27.4s, v19.4s, v4.s[0]
 	ADD $160, R3, R3
-	ADD $128, R1, R1
+	ADD $160, R1, R1
 	SUB $1, R6
 	CBNZ R6, chunk29
 	FLDPQ 0(R7), (F0, F1)
 	FLDPQ 0(R0), (F16, F17)
 	WORD $0x4e20cf10 // fmla v16.4s, v24.4s, v0.4s
 	WORD $0x4e21cf31 // fmla v17.4s, v25.4s, v1.4s
-	FLDPQ 256(R0), (F18, F19)
-	WORD $0x4e20cf52 // fmla v18.4s, v26.4s, v0.4s
-	WORD $0x4e21cf73 // fmla v19.4s, v27.4s, v1.4s
-	FLDPQ 288(R7), (F0, F1)
+	MOVD $8, R6
+
+chunk30:
+	FLDPQ.P 32(R8), (F0, F1)
 	FMOVS 36(R9), F4
 	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
 	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FMOVS 76(R9), F4
-	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
-	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
-	FLDPQ 320(R7), (F0, F1)
-	FMOVS 196(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FMOVS 236(R9), F4
-	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
-	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
-	FLDPQ 352(R7), (F0, F1)
-	FMOVS 356(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FMOVS 396(R9), F4
-	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
-	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
-	FLDPQ 384(R7), (F0, F1)
-	FMOVS 516(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FMOVS 556(R9), F4
-	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
-	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
-	FLDPQ 416(R7), (F0, F1)
-	FMOVS 676(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FMOVS 716(R9), F4
-	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
-	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
-	FLDPQ 448(R7), (F0, F1)
-	FMOVS 836(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FMOVS 876(R9), F4
-	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
-	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
-	FLDPQ 480(R7), (F0, F1)
-	FMOVS 996(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FMOVS 1036(R9), F4
-	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
-	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
-	FLDPQ 512(R7), (F0, F1)
-	FMOVS 1156(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FMOVS 1196(R9), F4
-	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
-	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
+	ADD $160, R9, R9
+	SUB $1, R6
+	CBNZ R6, chunk30
 	FSTPQ (F16, F17), 0(R0)
-	FSTPQ (F18, F19), 256(R0)
-	SUB $1, R4
-	CBNZ R4, block28
-	RET
+	B done
 
-over2:
-
-block30:
-	ADD $0, R7, R8
-	FMOVQ 0(R1), F4
-	WORD $0x0e217882 // fcvtl v2.4s, v4.4h
-	WORD $0x4e217883 // fcvtl2 v3.4s, v4.8h
-	FSTPQ.P (F2, F3), 32(R8)
-	FMOVQ 16(R1), F4
-	WORD $0x0e217888 // fcvtl v8.4s, v4.4h
-	WORD $0x4e217889 // fcvtl2 v9.4s, v4.8h
-	FLDPQ 32(R1), (F0, F1)
-	WORD $0x4f3a5402 // shl v2.4s, v0.4s, #26
-	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f3a5423 // shl v3.4s, v1.4s, #26
-	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f325402 // shl v2.4s, v0.4s, #18
-	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f325423 // shl v3.4s, v1.4s, #18
-	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f2a5402 // shl v2.4s, v0.4s, #10
-	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f2a5423 // shl v3.4s, v1.4s, #10
-	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f225402 // shl v2.4s, v0.4s, #2
-	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f225423 // shl v3.4s, v1.4s, #2
-	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	FLDPQ 64(R1), (F0, F1)
-	WORD $0x4f3a5402 // shl v2.4s, v0.4s, #26
-	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f3a5423 // shl v3.4s, v1.4s, #26
-	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f325402 // shl v2.4s, v0.4s, #18
-	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f325423 // shl v3.4s, v1.4s, #18
-	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f2a5402 // shl v2.4s, v0.4s, #10
-	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f2a5423 // shl v3.4s, v1.4s, #10
-	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f225402 // shl v2.4s, v0.4s, #2
-	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f225423 // shl v3.4s, v1.4s, #2
-	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	FLDPQ 96(R1), (F0, F1)
-	WORD $0x4f3a5402 // shl v2.4s, v0.4s, #26
-	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
-	WORD $0x4f3a5423 // shl v3.4s, v1.4s, #26
-	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f325402 // shl v2.4s, v0.4s, #18
-	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
-	WORD $0x4f325423 // shl v3.4s, v1.4s, #18
-	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f2a5402 // shl v2.4s, v0.4s, #10
-	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
-	WORD $0x4f2a5423 // shl v3.4s, v1.4s, #10
-	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f225402 // shl v2.4s, v0.4s, #2
-	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
-	WORD $0x4f225423 // shl v3.4s, v1.4s, #2
-	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	FLDPQ 32(R1), (F0, F1)
-	WORD $0x6f0a0400 // ushr v0.16b, v0.16b, #6
-	WORD $0x6f0a0421 // ushr v1.16b, v1.16b, #6
-	FLDPQ 64(R1), (F4, F5)
-	WORD $0x6f0a0484 // ushr v4.16b, v4.16b, #6
-	WORD $0x6f0a5480 // sli v0.16b, v4.16b, #2
-	WORD $0x6f0a04a5 // ushr v5.16b, v5.16b, #6
-	WORD $0x6f0a54a1 // sli v1.16b, v5.16b, #2
-	FLDPQ 96(R1), (F4, F5)
-	WORD $0x6f0a0484 // ushr v4.16b, v4.16b, #6
-	WORD $0x6f0c5480 // sli v0.16b, v4.16b, #4
-	WORD $0x6f0a04a5 // ushr v5.16b, v5.16b, #6
-	WORD $0x6f0c54a1 // sli v1.16b, v5.16b, #4
-	WORD $0x4f3a5402 // shl v2.4s, v0.4s, #26
-	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
-	WORD $0x4f3a5423 // shl v3.4s, v1.4s, #26
-	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f325402 // shl v2.4s, v0.4s, #18
-	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
-	WORD $0x4f325423 // shl v3.4s, v1.4s, #18
-	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f2a5402 // shl v2.4s, v0.4s, #10
-	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
-	WORD $0x4f2a5423 // shl v3.4s, v1.4s, #10
-	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f225402 // shl v2.4s, v0.4s, #2
-	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
-	WORD $0x4f225423 // shl v3.4s, v1.4s, #2
-	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	ADD $128, R1, R1
+over1:
+	CMP $2, R5
+	BHI over2
 	ADD $32, R7, R8
 	ADD $0, R3, R9
 	WORD $0x4f00e418 // movi v24.16b, #0
 	WORD $0x4f00e419 // movi v25.16b, #0
 	WORD $0x4f00e41a // movi v26.16b, #0
 	WORD $0x4f00e41b // movi v27.16b, #0
-	WORD $0x4f00e41c // movi v28.16b, #0
-	WORD $0x4f00e41d // movi v29.16b, #0
-	WORD $0x4f00e41e // movi v30.16b, #0
-	WORD $0x4f00e41f // movi v31.16b, #0
 	MOVD $8, R6
 
 chunk31:
@@ -6624,18 +7499,10 @@ chunk31:
 	FMOVQ 16(R3), F9
 	FMOVQ 40(R3), F10
 	FMOVQ 56(R3), F11
-	FMOVQ 80(R3), F12
-	FMOVQ 96(R3), F13
-	FMOVQ 120(R3), F14
-	FMOVQ 136(R3), F15
 	WORD $0x4f00e410 // movi v16.16b, #0
 	WORD $0x4f00e411 // movi v17.16b, #0
 	WORD $0x4f00e412 // movi v18.16b, #0
 	WORD $0x4f00e413 // movi v19.16b, #0
-	WORD $0x4f00e414 // movi v20.16b, #0
-	WORD $0x4f00e415 // movi v21.16b, #0
-	WORD $0x4f00e416 // movi v22.16b, #0
-	WORD $0x4f00e417 // movi v23.16b, #0
 	FLDPQ 0(R1), (F0, F1)
 	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
 	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
@@ -6657,27 +7524,9 @@ chunk31:
 	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
 	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
 	WORD $0x4e606893 // sadalp v19.4s, v4.8h
-	WORD $0x4e040582 // dup v2.4s, v12.s[0]
-	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
-	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606894 // sadalp v20.4s, v4.8h
-	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
-	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606895 // sadalp v21.4s, v4.8h
-	WORD $0x4e0405c2 // dup v2.4s, v14.s[0]
-	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
-	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606896 // sadalp v22.4s, v4.8h
-	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
-	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606897 // sadalp v23.4s, v4.8h
-	FLDPQ 0(R1), (F0, F1)
-	WORD $0x6f0c0400 // ushr v0.16b, v0.16b, #4
-	WORD $0x6f0c0421 // ushr v1.16b, v1.16b, #4
+	FLDPQ 32(R1), (F0, F1)
+	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
+	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
 	WORD $0x4e0c0502 // dup v2.4s, v8.s[1]
 	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
 	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
@@ -6696,25 +7545,7 @@ chunk31:
 	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
 	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
 	WORD $0x4e606893 // sadalp v19.4s, v4.8h
-	WORD $0x4e0c0582 // dup v2.4s, v12.s[1]
-	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
-	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606894 // sadalp v20.4s, v4.8h
-	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
-	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606895 // sadalp v21.4s, v4.8h
-	WORD $0x4e0c05c2 // dup v2.4s, v14.s[1]
-	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
-	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606896 // sadalp v22.4s, v4.8h
-	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
-	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606897 // sadalp v23.4s, v4.8h
-	FLDPQ 32(R1), (F0, F1)
+	FLDPQ 64(R1), (F0, F1)
 	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
 	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
 	WORD $0x4e140502 // dup v2.4s, v8.s[2]
@@ -6735,27 +7566,9 @@ chunk31:
 	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
 	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
 	WORD $0x4e606893 // sadalp v19.4s, v4.8h
-	WORD $0x4e140582 // dup v2.4s, v12.s[2]
-	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
-	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606894 // sadalp v20.4s, v4.8h
-	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
-	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606895 // sadalp v21.4s, v4.8h
-	WORD $0x4e1405c2 // dup v2.4s, v14.s[2]
-	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
-	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606896 // sadalp v22.4s, v4.8h
-	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
-	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606897 // sadalp v23.4s, v4.8h
-	FLDPQ 32(R1), (F0, F1)
-	WORD $0x6f0c0400 // ushr v0.16b, v0.16b, #4
-	WORD $0x6f0c0421 // ushr v1.16b, v1.16b, #4
+	FLDPQ 96(R1), (F0, F1)
+	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
+	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
 	WORD $0x4e1c0502 // dup v2.4s, v8.s[3]
 	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
 	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
@@ -6774,25 +7587,7 @@ chunk31:
 	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
 	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
 	WORD $0x4e606893 // sadalp v19.4s, v4.8h
-	WORD $0x4e1c0582 // dup v2.4s, v12.s[3]
-	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
-	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606894 // sadalp v20.4s, v4.8h
-	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
-	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606895 // sadalp v21.4s, v4.8h
-	WORD $0x4e1c05c2 // dup v2.4s, v14.s[3]
-	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
-	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606896 // sadalp v22.4s, v4.8h
-	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
-	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606897 // sadalp v23.4s, v4.8h
-	FLDPQ 64(R1), (F0, F1)
+	FLDPQ 128(R1), (F0, F1)
 	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
 	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
 	WORD $0x4e040522 // dup v2.4s, v9.s[0]
@@ -6813,27 +7608,16 @@ chunk31:
 	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
 	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
 	WORD $0x4e606893 // sadalp v19.4s, v4.8h
-	WORD $0x4e0405a2 // dup v2.4s, v13.s[0]
-	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
-	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606894 // sadalp v20.4s, v4.8h
-	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
-	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606895 // sadalp v21.4s, v4.8h
-	WORD $0x4e0405e2 // dup v2.4s, v15.s[0]
-	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
-	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606896 // sadalp v22.4s, v4.8h
-	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
-	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606897 // sadalp v23.4s, v4.8h
-	FLDPQ 64(R1), (F0, F1)
-	WORD $0x6f0c0400 // ushr v0.16b, v0.16b, #4
-	WORD $0x6f0c0421 // ushr v1.16b, v1.16b, #4
+	FLDPQ 0(R1), (F0, F1)
+	WORD $0x6f0b0400 // ushr v0.16b, v0.16b, #5
+	WORD $0x6f0b0421 // ushr v1.16b, v1.16b, #5
+	FLDPQ 32(R1), (F4, F5)
+	WORD $0x6f0b0484 // ushr v4.16b, v4.16b, #5
+	WORD $0x6f0b5480 // sli v0.16b, v4.16b, #3
+	WORD $0x6f0b04a5 // ushr v5.16b, v5.16b, #5
+	WORD $0x6f0b54a1 // sli v1.16b, v5.16b, #3
+	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
+	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
 	WORD $0x4e0c0522 // dup v2.4s, v9.s[1]
 	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
 	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
@@ -6852,25 +7636,19 @@ chunk31:
 	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
 	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
 	WORD $0x4e606893 // sadalp v19.4s, v4.8h
-	WORD $0x4e0c05a2 // dup v2.4s, v13.s[1]
-	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
-	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606894 // sadalp v20.4s, v4.8h
-	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
-	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606895 // sadalp v21.4s, v4.8h
-	WORD $0x4e0c05e2 // dup v2.4s, v15.s[1]
-	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
-	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606896 // sadalp v22.4s, v4.8h
-	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
-	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606897 // sadalp v23.4s, v4.8h
-	FLDPQ 96(R1), (F0, F1)
+	FLDPQ 32(R1), (F0, F1)
+	WORD $0x6f090400 // ushr v0.16b, v0.16b, #7
+	WORD $0x6f090421 // ushr v1.16b, v1.16b, #7
+	FLDPQ 64(R1), (F4, F5)
+	WORD $0x6f0b0484 // ushr v4.16b, v4.16b, #5
+	WORD $0x6f095480 // sli v0.16b, v4.16b, #1
+	WORD $0x6f0b04a5 // ushr v5.16b, v5.16b, #5
+	WORD $0x6f0954a1 // sli v1.16b, v5.16b, #1
+	FLDPQ 96(R1), (F4, F5)
+	WORD $0x6f0b0484 // ushr v4.16b, v4.16b, #5
+	WORD $0x6f0c5480 // sli v0.16b, v4.16b, #4
+	WORD $0x6f0b04a5 // ushr v5.16b, v5.16b, #5
+	WORD $0x6f0c54a1 // sli v1.16b, v5.16b, #4
 	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
 	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
 	WORD $0x4e140522 // dup v2.4s, v9.s[2]
@@ -6891,27 +7669,14 @@ chunk31:
 	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
 	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
 	WORD $0x4e606893 // sadalp v19.4s, v4.8h
-	WORD $0x4e1405a2 // dup v2.4s, v13.s[2]
-	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
-	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606894 // sadalp v20.4s, v4.8h
-	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
-	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606895 // sadalp v21.4s, v4.8h
-	WORD $0x4e1405e2 // dup v2.4s, v15.s[2]
-	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
-	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606896 // sadalp v22.4s, v4.8h
-	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
-	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606897 // sadalp v23.4s, v4.8h
 	FLDPQ 96(R1), (F0, F1)
-	WORD $0x6f0c0400 // ushr v0.16b, v0.16b, #4
-	WORD $0x6f0c0421 // ushr v1.16b, v1.16b, #4
+	WORD $0x6f0a0400 // ushr v0.16b, v0.16b, #6
+	WORD $0x6f0a0421 // ushr v1.16b, v1.16b, #6
+	FLDPQ 128(R1), (F4, F5)
+	WORD $0x6f0b0484 // ushr v4.16b, v4.16b, #5
+	WORD $0x6f0a5480 // sli v0.16b, v4.16b, #2
+	WORD $0x6f0b04a5 // ushr v5.16b, v5.16b, #5
+	WORD $0x6f0a54a1 // sli v1.16b, v5.16b, #2
 	WORD $0x4e1c0522 // dup v2.4s, v9.s[3]
 	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
 	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
@@ -6930,24 +7695,6 @@ chunk31:
 	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
 	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
 	WORD $0x4e606893 // sadalp v19.4s, v4.8h
-	WORD $0x4e1c05a2 // dup v2.4s, v13.s[3]
-	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
-	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606894 // sadalp v20.4s, v4.8h
-	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
-	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606895 // sadalp v21.4s, v4.8h
-	WORD $0x4e1c05e2 // dup v2.4s, v15.s[3]
-	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
-	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606896 // sadalp v22.4s, v4.8h
-	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
-	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606897 // sadalp v23.4s, v4.8h
 	FLDPQ.P 32(R8), (F0, F1)
 	FMOVS 32(R3), F4
 	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
@@ -6963,22 +7710,8 @@ chunk31:
 	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
 	WORD $0x6e21de73 // fmul v19.4s, v19.4s, v1.4s
 	WORD $0x4f84127b // fmla v27.4s, v19.4s, v4.s[0]
-	FMOVS 112(R3), F4
-	WORD $0x4e21da94 // scvtf v20.4s, v20.4s
-	WORD $0x6e20de94 // fmul v20.4s, v20.4s, v0.4s
-	WORD $0x4f84129c // fmla v28.4s, v20.4s, v4.s[0]
-	WORD $0x4e21dab5 // scvtf v21.4s, v21.4s
-	WORD $0x6e21deb5 // fmul v21.4s, v21.4s, v1.4s
-	WORD $0x4f8412bd // fmla v29.4s, v21.4s, v4.s[0]
-	FMOVS 152(R3), F4
-	WORD $0x4e21dad6 // scvtf v22.4s, v22.4s
-	WORD $0x6e20ded6 // fmul v22.4s, v22.4s, v0.4s
-	WORD $0x4f8412de // fmla v30.4s, v22.4s, v4.s[0]
-	WORD $0x4e21daf7 // scvtf v23.4s, v23.4s
-	WORD $0x6e21def7 // fmul v23.4s, v23.4s, v1.4s
-	WORD $0x4f8412ff // fmla v31.4s, v23.4s, v4.s[0]
 	ADD $160, R3, R3
-	ADD $128, R1, R1
+	ADD $160, R1, R1
 	SUB $1, R6
 	CBNZ R6, chunk31
 	FLDPQ 0(R7), (F0, F1)
@@ -6988,695 +7721,422 @@ chunk31:
 	FLDPQ 256(R0), (F18, F19)
 	WORD $0x4e20cf52 // fmla v18.4s, v26.4s, v0.4s
 	WORD $0x4e21cf73 // fmla v19.4s, v27.4s, v1.4s
-	FLDPQ 512(R0), (F20, F21)
-	WORD $0x4e20cf94 // fmla v20.4s, v28.4s, v0.4s
-	WORD $0x4e21cfb5 // fmla v21.4s, v29.4s, v1.4s
-	FLDPQ 768(R0), (F22, F23)
-	WORD $0x4e20cfd6 // fmla v22.4s, v30.4s, v0.4s
-	WORD $0x4e21cff7 // fmla v23.4s, v31.4s, v1.4s
-	FLDPQ 288(R7), (F0, F1)
+	MOVD $8, R6
+
+chunk32:
+	FLDPQ.P 32(R8), (F0, F1)
 	FMOVS 36(R9), F4
 	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
 	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
 	FMOVS 76(R9), F4
 	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
 	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
-	FMOVS 116(R9), F4
-	WORD $0x4f845014 // fmls v20.4s, v0.4s, v4.s[0]
-	WORD $0x4f845035 // fmls v21.4s, v1.4s, v4.s[0]
-	FMOVS 156(R9), F4
-	WORD $0x4f845016 // fmls v22.4s, v0.4s, v4.s[0]
-	WORD $0x4f845037 // fmls v23.4s, v1.4s, v4.s[0]
-	FLDPQ 320(R7), (F0, F1)
-	FMOVS 196(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FMOVS 236(R9), F4
-	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
-	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
-	FMOVS 276(R9), F4
-	WORD $0x4f845014 // fmls v20.4s, v0.4s, v4.s[0]
-	WORD $0x4f845035 // fmls v21.4s, v1.4s, v4.s[0]
-	FMOVS 316(R9), F4
-	WORD $0x4f845016 // fmls v22.4s, v0.4s, v4.s[0]
-	WORD $0x4f845037 // fmls v23.4s, v1.4s, v4.s[0]
-	FLDPQ 352(R7), (F0, F1)
-	FMOVS 356(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FMOVS 396(R9), F4
-	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
-	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
-	FMOVS 436(R9), F4
-	WORD $0x4f845014 // fmls v20.4s, v0.4s, v4.s[0]
-	WORD $0x4f845035 // fmls v21.4s, v1.4s, v4.s[0]
-	FMOVS 476(R9), F4
-	WORD $0x4f845016 // fmls v22.4s, v0.4s, v4.s[0]
-	WORD $0x4f845037 // fmls v23.4s, v1.4s, v4.s[0]
-	FLDPQ 384(R7), (F0, F1)
-	FMOVS 516(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FMOVS 556(R9), F4
-	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
-	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
-	FMOVS 596(R9), F4
-	WORD $0x4f845014 // fmls v20.4s, v0.4s, v4.s[0]
-	WORD $0x4f845035 // fmls v21.4s, v1.4s, v4.s[0]
-	FMOVS 636(R9), F4
-	WORD $0x4f845016 // fmls v22.4s, v0.4s, v4.s[0]
-	WORD $0x4f845037 // fmls v23.4s, v1.4s, v4.s[0]
-	FLDPQ 416(R7), (F0, F1)
-	FMOVS 676(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FMOVS 716(R9), F4
-	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
-	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
-	FMOVS 756(R9), F4
-	WORD $0x4f845014 // fmls v20.4s, v0.4s, v4.s[0]
-	WORD $0x4f845035 // fmls v21.4s, v1.4s, v4.s[0]
-	FMOVS 796(R9), F4
-	WORD $0x4f845016 // fmls v22.4s, v0.4s, v4.s[0]
-	WORD $0x4f845037 // fmls v23.4s, v1.4s, v4.s[0]
-	FLDPQ 448(R7), (F0, F1)
-	FMOVS 836(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FMOVS 876(R9), F4
-	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
-	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
-	FMOVS 916(R9), F4
-	WORD $0x4f845014 // fmls v20.4s, v0.4s, v4.s[0]
-	WORD $0x4f845035 // fmls v21.4s, v1.4s, v4.s[0]
-	FMOVS 956(R9), F4
-	WORD $0x4f845016 // fmls v22.4s, v0.4s, v4.s[0]
-	WORD $0x4f845037 // fmls v23.4s, v1.4s, v4.s[0]
-	FLDPQ 480(R7), (F0, F1)
-	FMOVS 996(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FMOVS 1036(R9), F4
-	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
-	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
-	FMOVS 1076(R9), F4
-	WORD $0x4f845014 // fmls v20.4s, v0.4s, v4.s[0]
-	WORD $0x4f845035 // fmls v21.4s, v1.4s, v4.s[0]
-	FMOVS 1116(R9), F4
-	WORD $0x4f845016 // fmls v22.4s, v0.4s, v4.s[0]
-	WORD $0x4f845037 // fmls v23.4s, v1.4s, v4.s[0]
-	FLDPQ 512(R7), (F0, F1)
-	FMOVS 1156(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FMOVS 1196(R9), F4
-	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
-	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
-	FMOVS 1236(R9), F4
-	WORD $0x4f845014 // fmls v20.4s, v0.4s, v4.s[0]
-	WORD $0x4f845035 // fmls v21.4s, v1.4s, v4.s[0]
-	FMOVS 1276(R9), F4
-	WORD $0x4f845016 // fmls v22.4s, v0.4s, v4.s[0]
-	WORD $0x4f845037 // fmls v23.4s, v1.4s, v4.s[0]
+	ADD $160, R9, R9
+	SUB $1, R6
+	CBNZ R6, chunk32
 	FSTPQ (F16, F17), 0(R0)
 	FSTPQ (F18, F19), 256(R0)
-	FSTPQ (F20, F21), 512(R0)
-	FSTPQ (F22, F23), 768(R0)
-	SUB $1, R4
-	CBNZ R4, block30
-	RET
+	B done
 
-TEXT ·expandQ4_KNEON(SB), $0-32
-	MOVD dst+0(FP), R0
-	MOVD panel+8(FP), R1
-	MOVD table+16(FP), R2
-	MOVD blocks+24(FP), R3
-	WORD $0x4f00e5e6 // movi v6.16b, #15
-	WORD $0x4f00e407 // movi v7.16b, #0
-
-block32:
-	FMOVQ 0(R1), F4
-	WORD $0x0e217882 // fcvtl v2.4s, v4.4h
-	WORD $0x4e217883 // fcvtl2 v3.4s, v4.8h
-	FSTPQ.P (F2, F3), 32(R0)
-	FMOVQ 16(R1), F4
-	WORD $0x0e217888 // fcvtl v8.4s, v4.4h
-	WORD $0x4e217889 // fcvtl2 v9.4s, v4.8h
-	FLDPQ 32(R1), (F0, F1)
-	WORD $0x4f3a5402 // shl v2.4s, v0.4s, #26
-	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f3a5423 // shl v3.4s, v1.4s, #26
-	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R0)
-	WORD $0x4f325402 // shl v2.4s, v0.4s, #18
-	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f325423 // shl v3.4s, v1.4s, #18
-	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R0)
-	WORD $0x4f2a5402 // shl v2.4s, v0.4s, #10
-	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f2a5423 // shl v3.4s, v1.4s, #10
-	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R0)
-	WORD $0x4f225402 // shl v2.4s, v0.4s, #2
-	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f225423 // shl v3.4s, v1.4s, #2
-	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R0)
-	FLDPQ 64(R1), (F0, F1)
-	WORD $0x4f3a5402 // shl v2.4s, v0.4s, #26
-	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f3a5423 // shl v3.4s, v1.4s, #26
-	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R0)
-	WORD $0x4f325402 // shl v2.4s, v0.4s, #18
-	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f325423 // shl v3.4s, v1.4s, #18
-	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R0)
-	WORD $0x4f2a5402 // shl v2.4s, v0.4s, #10
-	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f2a5423 // shl v3.4s, v1.4s, #10
-	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R0)
-	WORD $0x4f225402 // shl v2.4s, v0.4s, #2
-	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f225423 // shl v3.4s, v1.4s, #2
-	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R0)
-	FLDPQ 96(R1), (F0, F1)
-	WORD $0x4f3a5402 // shl v2.4s, v0.4s, #26
-	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
-	WORD $0x4f3a5423 // shl v3.4s, v1.4s, #26
-	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
-	FSTPQ.P (F2, F3), 32(R0)
-	WORD $0x4f325402 // shl v2.4s, v0.4s, #18
-	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
-	WORD $0x4f325423 // shl v3.4s, v1.4s, #18
-	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
-	FSTPQ.P (F2, F3), 32(R0)
-	WORD $0x4f2a5402 // shl v2.4s, v0.4s, #10
-	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
-	WORD $0x4f2a5423 // shl v3.4s, v1.4s, #10
-	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
-	FSTPQ.P (F2, F3), 32(R0)
-	WORD $0x4f225402 // shl v2.4s, v0.4s, #2
-	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
-	WORD $0x4f225423 // shl v3.4s, v1.4s, #2
-	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
-	FSTPQ.P (F2, F3), 32(R0)
-	FLDPQ 32(R1), (F0, F1)
-	WORD $0x6f0a0400 // ushr v0.16b, v0.16b, #6
-	WORD $0x6f0a0421 // ushr v1.16b, v1.16b, #6
-	FLDPQ 64(R1), (F4, F5)
-	WORD $0x6f0a0484 // ushr v4.16b, v4.16b, #6
-	WORD $0x6f0a5480 // sli v0.16b, v4.16b, #2
-	WORD $0x6f0a04a5 // ushr v5.16b, v5.16b, #6
-	WORD $0x6f0a54a1 // sli v1.16b, v5.16b, #2
-	FLDPQ 96(R1), (F4, F5)
-	WORD $0x6f0a0484 // ushr v4.16b, v4.16b, #6
-	WORD $0x6f0c5480 // sli v0.16b, v4.16b, #4
-	WORD $0x6f0a04a5 // ushr v5.16b, v5.16b, #6
-	WORD $0x6f0c54a1 // sli v1.16b, v5.16b, #4
-	WORD $0x4f3a5402 // shl v2.4s, v0.4s, #26
-	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
-	WORD $0x4f3a5423 // shl v3.4s, v1.4s, #26
-	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
-	FSTPQ.P (F2, F3), 32(R0)
-	WORD $0x4f325402 // shl v2.4s, v0.4s, #18
-	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
-	WORD $0x4f325423 // shl v3.4s, v1.4s, #18
-	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
-	FSTPQ.P (F2, F3), 32(R0)
-	WORD $0x4f2a5402 // shl v2.4s, v0.4s, #10
-	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
-	WORD $0x4f2a5423 // shl v3.4s, v1.4s, #10
-	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
-	FSTPQ.P (F2, F3), 32(R0)
-	WORD $0x4f225402 // shl v2.4s, v0.4s, #2
-	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
-	WORD $0x4f225423 // shl v3.4s, v1.4s, #2
-	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
-	FSTPQ.P (F2, F3), 32(R0)
-	ADD $128, R1, R1
+over2:
+	ADD $32, R7, R8
+	ADD $0, R3, R9
+	WORD $0x4f00e418 // movi v24.16b, #0
+	WORD $0x4f00e419 // movi v25.16b, #0
+	WORD $0x4f00e41a // movi v26.16b, #0
+	WORD $0x4f00e41b // movi v27.16b, #0
+	WORD $0x4f00e41c // movi v28.16b, #0
+	WORD $0x4f00e41d // movi v29.16b, #0
+	WORD $0x4f00e41e // movi v30.16b, #0
+	WORD $0x4f00e41f // movi v31.16b, #0
 	MOVD $8, R6
 
 chunk33:
+	FMOVQ 0(R3), F8
+	FMOVQ 16(R3), F9
+	FMOVQ 40(R3), F10
+	FMOVQ 56(R3), F11
+	FMOVQ 80(R3), F12
+	FMOVQ 96(R3), F13
+	FMOVQ 120(R3), F14
+	FMOVQ 136(R3), F15
+	WORD $0x4f00e410 // movi v16.16b, #0
+	WORD $0x4f00e411 // movi v17.16b, #0
+	WORD $0x4f00e412 // movi v18.16b, #0
+	WORD $0x4f00e413 // movi v19.16b, #0
+	WORD $0x4f00e414 // movi v20.16b, #0
+	WORD $0x4f00e415 // movi v21.16b, #0
+	WORD $0x4f00e416 // movi v22.16b, #0
+	WORD $0x4f00e417 // movi v23.16b, #0
 	FLDPQ 0(R1), (F0, F1)
 	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
 	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
-	FLDPQ 0(R1), (F2, F3)
-	WORD $0x6f0c0442 // ushr v2.16b, v2.16b, #4
-	WORD $0x6f0c0463 // ushr v3.16b, v3.16b, #4
-	FSTPQ.P (F0, F1), 32(R0)
-	FSTPQ.P (F2, F3), 32(R0)
+	WORD $0x4e040502 // dup v2.4s, v8.s[0]
+	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
+	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606890 // sadalp v16.4s, v4.8h
+	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
+	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606891 // sadalp v17.4s, v4.8h
+	WORD $0x4e040542 // dup v2.4s, v10.s[0]
+	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
+	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606892 // sadalp v18.4s, v4.8h
+	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
+	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606893 // sadalp v19.4s, v4.8h
+	WORD $0x4e040582 // dup v2.4s, v12.s[0]
+	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
+	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606894 // sadalp v20.4s, v4.8h
+	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
+	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606895 // sadalp v21.4s, v4.8h
+	WORD $0x4e0405c2 // dup v2.4s, v14.s[0]
+	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
+	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606896 // sadalp v22.4s, v4.8h
+	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
+	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606897 // sadalp v23.4s, v4.8h
 	FLDPQ 32(R1), (F0, F1)
 	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
 	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
-	FLDPQ 32(R1), (F2, F3)
-	WORD $0x6f0c0442 // ushr v2.16b, v2.16b, #4
-	WORD $0x6f0c0463 // ushr v3.16b, v3.16b, #4
-	FSTPQ.P (F0, F1), 32(R0)
-	FSTPQ.P (F2, F3), 32(R0)
+	WORD $0x4e0c0502 // dup v2.4s, v8.s[1]
+	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
+	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606890 // sadalp v16.4s, v4.8h
+	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
+	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606891 // sadalp v17.4s, v4.8h
+	WORD $0x4e0c0542 // dup v2.4s, v10.s[1]
+	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
+	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606892 // sadalp v18.4s, v4.8h
+	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
+	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606893 // sadalp v19.4s, v4.8h
+	WORD $0x4e0c0582 // dup v2.4s, v12.s[1]
+	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
+	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606894 // sadalp v20.4s, v4.8h
+	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
+	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606895 // sadalp v21.4s, v4.8h
+	WORD $0x4e0c05c2 // dup v2.4s, v14.s[1]
+	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
+	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606896 // sadalp v22.4s, v4.8h
+	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
+	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606897 // sadalp v23.4s, v4.8h
 	FLDPQ 64(R1), (F0, F1)
 	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
 	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
-	FLDPQ 64(R1), (F2, F3)
-	WORD $0x6f0c0442 // ushr v2.16b, v2.16b, #4
-	WORD $0x6f0c0463 // ushr v3.16b, v3.16b, #4
-	FSTPQ.P (F0, F1), 32(R0)
-	FSTPQ.P (F2, F3), 32(R0)
+	WORD $0x4e140502 // dup v2.4s, v8.s[2]
+	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
+	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606890 // sadalp v16.4s, v4.8h
+	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
+	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606891 // sadalp v17.4s, v4.8h
+	WORD $0x4e140542 // dup v2.4s, v10.s[2]
+	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
+	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606892 // sadalp v18.4s, v4.8h
+	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
+	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606893 // sadalp v19.4s, v4.8h
+	WORD $0x4e140582 // dup v2.4s, v12.s[2]
+	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
+	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606894 // sadalp v20.4s, v4.8h
+	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
+	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606895 // sadalp v21.4s, v4.8h
+	WORD $0x4e1405c2 // dup v2.4s, v14.s[2]
+	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
+	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606896 // sadalp v22.4s, v4.8h
+	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
+	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606897 // sadalp v23.4s, v4.8h
 	FLDPQ 96(R1), (F0, F1)
 	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
 	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
-	FLDPQ 96(R1), (F2, F3)
-	WORD $0x6f0c0442 // ushr v2.16b, v2.16b, #4
-	WORD $0x6f0c0463 // ushr v3.16b, v3.16b, #4
-	FSTPQ.P (F0, F1), 32(R0)
-	FSTPQ.P (F2, F3), 32(R0)
-	ADD $128, R1, R1
+	WORD $0x4e1c0502 // dup v2.4s, v8.s[3]
+	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
+	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606890 // sadalp v16.4s, v4.8h
+	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
+	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606891 // sadalp v17.4s, v4.8h
+	WORD $0x4e1c0542 // dup v2.4s, v10.s[3]
+	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
+	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606892 // sadalp v18.4s, v4.8h
+	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
+	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606893 // sadalp v19.4s, v4.8h
+	WORD $0x4e1c0582 // dup v2.4s, v12.s[3]
+	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
+	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606894 // sadalp v20.4s, v4.8h
+	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
+	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606895 // sadalp v21.4s, v4.8h
+	WORD $0x4e1c05c2 // dup v2.4s, v14.s[3]
+	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
+	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606896 // sadalp v22.4s, v4.8h
+	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
+	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606897 // sadalp v23.4s, v4.8h
+	FLDPQ 128(R1), (F0, F1)
+	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
+	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
+	WORD $0x4e040522 // dup v2.4s, v9.s[0]
+	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
+	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606890 // sadalp v16.4s, v4.8h
+	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
+	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606891 // sadalp v17.4s, v4.8h
+	WORD $0x4e040562 // dup v2.4s, v11.s[0]
+	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
+	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606892 // sadalp v18.4s, v4.8h
+	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
+	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606893 // sadalp v19.4s, v4.8h
+	WORD $0x4e0405a2 // dup v2.4s, v13.s[0]
+	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
+	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606894 // sadalp v20.4s, v4.8h
+	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
+	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606895 // sadalp v21.4s, v4.8h
+	WORD $0x4e0405e2 // dup v2.4s, v15.s[0]
+	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
+	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606896 // sadalp v22.4s, v4.8h
+	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
+	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606897 // sadalp v23.4s, v4.8h
+	FLDPQ 0(R1), (F0, F1)
+	WORD $0x6f0b0400 // ushr v0.16b, v0.16b, #5
+	WORD $0x6f0b0421 // ushr v1.16b, v1.16b, #5
+	FLDPQ 32(R1), (F4, F5)
+	WORD $0x6f0b0484 // ushr v4.16b, v4.16b, #5
+	WORD $0x6f0b5480 // sli v0.16b, v4.16b, #3
+	WORD $0x6f0b04a5 // ushr v5.16b, v5.16b, #5
+	WORD $0x6f0b54a1 // sli v1.16b, v5.16b, #3
+	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
+	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
+	WORD $0x4e0c0522 // dup v2.4s, v9.s[1]
+	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
+	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606890 // sadalp v16.4s, v4.8h
+	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
+	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606891 // sadalp v17.4s, v4.8h
+	WORD $0x4e0c0562 // dup v2.4s, v11.s[1]
+	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
+	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606892 // sadalp v18.4s, v4.8h
+	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
+	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606893 // sadalp v19.4s, v4.8h
+	WORD $0x4e0c05a2 // dup v2.4s, v13.s[1]
+	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
+	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606894 // sadalp v20.4s, v4.8h
+	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
+	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606895 // sadalp v21.4s, v4.8h
+	WORD $0x4e0c05e2 // dup v2.4s, v15.s[1]
+	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
+	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606896 // sadalp v22.4s, v4.8h
+	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
+	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606897 // sadalp v23.4s, v4.8h
+	FLDPQ 32(R1), (F0, F1)
+	WORD $0x6f090400 // ushr v0.16b, v0.16b, #7
+	WORD $0x6f090421 // ushr v1.16b, v1.16b, #7
+	FLDPQ 64(R1), (F4, F5)
+	WORD $0x6f0b0484 // ushr v4.16b, v4.16b, #5
+	WORD $0x6f095480 // sli v0.16b, v4.16b, #1
+	WORD $0x6f0b04a5 // ushr v5.16b, v5.16b, #5
+	WORD $0x6f0954a1 // sli v1.16b, v5.16b, #1
+	FLDPQ 96(R1), (F4, F5)
+	WORD $0x6f0b0484 // ushr v4.16b, v4.16b, #5
+	WORD $0x6f0c5480 // sli v0.16b, v4.16b, #4
+	WORD $0x6f0b04a5 // ushr v5.16b, v5.16b, #5
+	WORD $0x6f0c54a1 // sli v1.16b, v5.16b, #4
+	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
+	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
+	WORD $0x4e140522 // dup v2.4s, v9.s[2]
+	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
+	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606890 // sadalp v16.4s, v4.8h
+	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
+	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606891 // sadalp v17.4s, v4.8h
+	WORD $0x4e140562 // dup v2.4s, v11.s[2]
+	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
+	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606892 // sadalp v18.4s, v4.8h
+	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
+	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606893 // sadalp v19.4s, v4.8h
+	WORD $0x4e1405a2 // dup v2.4s, v13.s[2]
+	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
+	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606894 // sadalp v20.4s, v4.8h
+	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
+	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606895 // sadalp v21.4s, v4.8h
+	WORD $0x4e1405e2 // dup v2.4s, v15.s[2]
+	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
+	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606896 // sadalp v22.4s, v4.8h
+	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
+	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606897 // sadalp v23.4s, v4.8h
+	FLDPQ 96(R1), (F0, F1)
+	WORD $0x6f0a0400 // ushr v0.16b, v0.16b, #6
+	WORD $0x6f0a0421 // ushr v1.16b, v1.16b, #6
+	FLDPQ 128(R1), (F4, F5)
+	WORD $0x6f0b0484 // ushr v4.16b, v4.16b, #5
+	WORD $0x6f0a5480 // sli v0.16b, v4.16b, #2
+	WORD $0x6f0b04a5 // ushr v5.16b, v5.16b, #5
+	WORD $0x6f0a54a1 // sli v1.16b, v5.16b, #2
+	WORD $0x4e1c0522 // dup v2.4s, v9.s[3]
+	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
+	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606890 // sadalp v16.4s, v4.8h
+	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
+	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606891 // sadalp v17.4s, v4.8h
+	WORD $0x4e1c0562 // dup v2.4s, v11.s[3]
+	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
+	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606892 // sadalp v18.4s, v4.8h
+	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
+	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606893 // sadalp v19.4s, v4.8h
+	WORD $0x4e1c05a2 // dup v2.4s, v13.s[3]
+	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
+	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606894 // sadalp v20.4s, v4.8h
+	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
+	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606895 // sadalp v21.4s, v4.8h
+	WORD $0x4e1c05e2 // dup v2.4s, v15.s[3]
+	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
+	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606896 // sadalp v22.4s, v4.8h
+	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
+	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
+	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
+	WORD $0x4e606897 // sadalp v23.4s, v4.8h
+	FLDPQ.P 32(R8), (F0, F1)
+	FMOVS 32(R3), F4
+	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
+	WORD $0x6e20de10 // fmul v16.4s, v16.4s, v0.4s
+	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
+	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
+	WORD $0x6e21de31 // fmul v17.4s, v17.4s, v1.4s
+	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
+	FMOVS 72(R3), F4
+	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
+	WORD $0x6e20de52 // fmul v18.4s, v18.4s, v0.4s
+	WORD $0x4f84125a // fmla v26.4s, v18.4s, v4.s[0]
+	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
+	WORD $0x6e21de73 // fmul v19.4s, v19.4s, v1.4s
+	WORD $0x4f84127b // fmla v27.4s, v19.4s, v4.s[0]
+	FMOVS 112(R3), F4
+	WORD $0x4e21da94 // scvtf v20.4s, v20.4s
+	WORD $0x6e20de94 // fmul v20.4s, v20.4s, v0.4s
+	WORD $0x4f84129c // fmla v28.4s, v20.4s, v4.s[0]
+	WORD $0x4e21dab5 // scvtf v21.4s, v21.4s
+	WORD $0x6e21deb5 // fmul v21.4s, v21.4s, v1.4s
+	WORD $0x4f8412bd // fmla v29.4s, v21.4s, v4.s[0]
+	FMOVS 152(R3), F4
+	WORD $0x4e21dad6 // scvtf v22.4s, v22.4s
+	WORD $0x6e20ded6 // fmul v22.4s, v22.4s, v0.4s
+	WORD $0x4f8412de // fmla v30.4s, v22.4s, v4.s[0]
+	WORD $0x4e21daf7 // scvtf v23.4s, v23.4s
+	WORD $0x6e21def7 // fmul v23.4s, v23.4s, v1.4s
+	WORD $0x4f8412ff // fmla v31.4s, v23.4s, v4.s[0]
+	ADD $160, R3, R3
+	ADD $160, R1, R1
 	SUB $1, R6
 	CBNZ R6, chunk33
-	SUB $1, R3
-	CBNZ R3, block32
-	RET
-
-TEXT ·multiplyExpandedQ4_KNEON(SB), $0-32
-	MOVD out+0(FP), R0
-	MOVD panel+8(FP), R1
-	MOVD group+16(FP), R2
-	MOVD blocks+24(FP), R3
-	ADD $0, R3, R4
-	ADD $0, R2, R3
-
-block34:
-	ADD $0, R1, R7
-	ADD $544, R1, R1
-	ADD $32, R7, R8
-	ADD $0, R3, R9
-	WORD $0x4f00e418 // movi v24.16b, #0
-	WORD $0x4f00e419 // movi v25.16b, #0
-	WORD $0x4f00e41a // movi v26.16b, #0
-	WORD $0x4f00e41b // movi v27.16b, #0
-	WORD $0x4f00e41c // movi v28.16b, #0
-	WORD $0x4f00e41d // movi v29.16b, #0
-	WORD $0x4f00e41e // movi v30.16b, #0
-	WORD $0x4f00e41f // movi v31.16b, #0
-	MOVD $8, R6
-
-chunk35:
-	FMOVQ 0(R3), F8
-	FMOVQ 16(R3), F9
-	FMOVQ 40(R3), F10
-	FMOVQ 56(R3), F11
-	FMOVQ 80(R3), F12
-	FMOVQ 96(R3), F13
-	FMOVQ 120(R3), F14
-	FMOVQ 136(R3), F15
-	WORD $0x4f00e410 // movi v16.16b, #0
-	WORD $0x4f00e411 // movi v17.16b, #0
-	WORD $0x4f00e412 // movi v18.16b, #0
-	WORD $0x4f00e413 // movi v19.16b, #0
-	WORD $0x4f00e414 // movi v20.16b, #0
-	WORD $0x4f00e415 // movi v21.16b, #0
-	WORD $0x4f00e416 // movi v22.16b, #0
-	WORD $0x4f00e417 // movi v23.16b, #0
-	FLDPQ.P 32(R1), (F0, F1)
-	WORD $0x4e040502 // dup v2.4s, v8.s[0]
-	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
-	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606890 // sadalp v16.4s, v4.8h
-	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
-	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606891 // sadalp v17.4s, v4.8h
-	WORD $0x4e040542 // dup v2.4s, v10.s[0]
-	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
-	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606892 // sadalp v18.4s, v4.8h
-	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
-	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606893 // sadalp v19.4s, v4.8h
-	WORD $0x4e040582 // dup v2.4s, v12.s[0]
-	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
-	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606894 // sadalp v20.4s, v4.8h
-	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
-	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606895 // sadalp v21.4s, v4.8h
-	WORD $0x4e0405c2 // dup v2.4s, v14.s[0]
-	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
-	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606896 // sadalp v22.4s, v4.8h
-	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
-	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606897 // sadalp v23.4s, v4.8h
-	FLDPQ.P 32(R1), (F0, F1)
-	WORD $0x4e0c0502 // dup v2.4s, v8.s[1]
-	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
-	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606890 // sadalp v16.4s, v4.8h
-	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
-	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606891 // sadalp v17.4s, v4.8h
-	WORD $0x4e0c0542 // dup v2.4s, v10.s[1]
-	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
-	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606892 // sadalp v18.4s, v4.8h
-	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
-	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606893 // sadalp v19.4s, v4.8h
-	WORD $0x4e0c0582 // dup v2.4s, v12.s[1]
-	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
-	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606894 // sadalp v20.4s, v4.8h
-	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
-	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606895 // sadalp v21.4s, v4.8h
-	WORD $0x4e0c05c2 // dup v2.4s, v14.s[1]
-	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
-	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606896 // sadalp v22.4s, v4.8h
-	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
-	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606897 // sadalp v23.4s, v4.8h
-	FLDPQ.P 32(R1), (F0, F1)
-	WORD $0x4e140502 // dup v2.4s, v8.s[2]
-	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
-	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606890 // sadalp v16.4s, v4.8h
-	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
-	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606891 // sadalp v17.4s, v4.8h
-	WORD $0x4e140542 // dup v2.4s, v10.s[2]
-	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
-	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606892 // sadalp v18.4s, v4.8h
-	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
-	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606893 // sadalp v19.4s, v4.8h
-	WORD $0x4e140582 // dup v2.4s, v12.s[2]
-	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
-	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606894 // sadalp v20.4s, v4.8h
-	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
-	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606895 // sadalp v21.4s, v4.8h
-	WORD $0x4e1405c2 // dup v2.4s, v14.s[2]
-	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
-	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606896 // sadalp v22.4s, v4.8h
-	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
-	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606897 // sadalp v23.4s, v4.8h
-	FLDPQ.P 32(R1), (F0, F1)
-	WORD $0x4e1c0502 // dup v2.4s, v8.s[3]
-	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
-	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606890 // sadalp v16.4s, v4.8h
-	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
-	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606891 // sadalp v17.4s, v4.8h
-	WORD $0x4e1c0542 // dup v2.4s, v10.s[3]
-	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
-	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606892 // sadalp v18.4s, v4.8h
-	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
-	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606893 // sadalp v19.4s, v4.8h
-	WORD $0x4e1c0582 // dup v2.4s, v12.s[3]
-	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
-	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606894 // sadalp v20.4s, v4.8h
-	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
-	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606895 // sadalp v21.4s, v4.8h
-	WORD $0x4e1c05c2 // dup v2.4s, v14.s[3]
-	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
-	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606896 // sadalp v22.4s, v4.8h
-	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
-	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606897 // sadalp v23.4s, v4.8h
-	FLDPQ.P 32(R1), (F0, F1)
-	WORD $0x4e040522 // dup v2.4s, v9.s[0]
-	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
-	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606890 // sadalp v16.4s, v4.8h
-	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
-	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606891 // sadalp v17.4s, v4.8h
-	WORD $0x4e040562 // dup v2.4s, v11.s[0]
-	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
-	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606892 // sadalp v18.4s, v4.8h
-	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
-	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606893 // sadalp v19.4s, v4.8h
-	WORD $0x4e0405a2 // dup v2.4s, v13.s[0]
-	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
-	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606894 // sadalp v20.4s, v4.8h
-	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
-	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606895 // sadalp v21.4s, v4.8h
-	WORD $0x4e0405e2 // dup v2.4s, v15.s[0]
-	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
-	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606896 // sadalp v22.4s, v4.8h
-	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
-	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606897 // sadalp v23.4s, v4.8h
-	FLDPQ.P 32(R1), (F0, F1)
-	WORD $0x4e0c0522 // dup v2.4s, v9.s[1]
-	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
-	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606890 // sadalp v16.4s, v4.8h
-	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
-	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606891 // sadalp v17.4s, v4.8h
-	WORD $0x4e0c0562 // dup v2.4s, v11.s[1]
-	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
-	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606892 // sadalp v18.4s, v4.8h
-	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
-	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606893 // sadalp v19.4s, v4.8h
-	WORD $0x4e0c05a2 // dup v2.4s, v13.s[1]
-	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
-	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606894 // sadalp v20.4s, v4.8h
-	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
-	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606895 // sadalp v21.4s, v4.8h
-	WORD $0x4e0c05e2 // dup v2.4s, v15.s[1]
-	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
-	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606896 // sadalp v22.4s, v4.8h
-	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
-	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606897 // sadalp v23.4s, v4.8h
-	FLDPQ.P 32(R1), (F0, F1)
-	WORD $0x4e140522 // dup v2.4s, v9.s[2]
-	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
-	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606890 // sadalp v16.4s, v4.8h
-	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
-	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606891 // sadalp v17.4s, v4.8h
-	WORD $0x4e140562 // dup v2.4s, v11.s[2]
-	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
-	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606892 // sadalp v18.4s, v4.8h
-	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
-	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606893 // sadalp v19.4s, v4.8h
-	WORD $0x4e1405a2 // dup v2.4s, v13.s[2]
-	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
-	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606894 // sadalp v20.4s, v4.8h
-	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
-	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606895 // sadalp v21.4s, v4.8h
-	WORD $0x4e1405e2 // dup v2.4s, v15.s[2]
-	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
-	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606896 // sadalp v22.4s, v4.8h
-	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
-	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606897 // sadalp v23.4s, v4.8h
-	FLDPQ.P 32(R1), (F0, F1)
-	WORD $0x4e1c0522 // dup v2.4s, v9.s[3]
-	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
-	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606890 // sadalp v16.4s, v4.8h
-	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
-	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606891 // sadalp v17.4s, v4.8h
-	WORD $0x4e1c0562 // dup v2.4s, v11.s[3]
-	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
-	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606892 // sadalp v18.4s, v4.8h
-	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
-	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606893 // sadalp v19.4s, v4.8h
-	WORD $0x4e1c05a2 // dup v2.4s, v13.s[3]
-	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
-	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606894 // sadalp v20.4s, v4.8h
-	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
-	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606895 // sadalp v21.4s, v4.8h
-	WORD $0x4e1c05e2 // dup v2.4s, v15.s[3]
-	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
-	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606896 // sadalp v22.4s, v4.8h
-	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
-	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606897 // sadalp v23.4s, v4.8h
-	FLDPQ.P 32(R8), (F0, F1)
-	FMOVS 32(R3), F4
-	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
-	WORD $0x6e20de10 // fmul v16.4s, v16.4s, v0.4s
-	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
-	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
-	WORD $0x6e21de31 // fmul v17.4s, v17.4s, v1.4s
-	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
-	FMOVS 72(R3), F4
-	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
-	WORD $0x6e20de52 // fmul v18.4s, v18.4s, v0.4s
-	WORD $0x4f84125a // fmla v26.4s, v18.4s, v4.s[0]
-	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
-	WORD $0x6e21de73 // fmul v19.4s, v19.4s, v1.4s
-	WORD $0x4f84127b // fmla v27.4s, v19.4s, v4.s[0]
-	FMOVS 112(R3), F4
-	WORD $0x4e21da94 // scvtf v20.4s, v20.4s
-	WORD $0x6e20de94 // fmul v20.4s, v20.4s, v0.4s
-	WORD $0x4f84129c // fmla v28.4s, v20.4s, v4.s[0]
-	WORD $0x4e21dab5 // scvtf v21.4s, v21.4s
-	WORD $0x6e21deb5 // fmul v21.4s, v21.4s, v1.4s
-	WORD $0x4f8412bd // fmla v29.4s, v21.4s, v4.s[0]
-	FMOVS 152(R3), F4
-	WORD $0x4e21dad6 // scvtf v22.4s, v22.4s
-	WORD $0x6e20ded6 // fmul v22.4s, v22.4s, v0.4s
-	WORD $0x4f8412de // fmla v30.4s, v22.4s, v4.s[0]
-	WORD $0x4e21daf7 // scvtf v23.4s, v23.4s
-	WORD $0x6e21def7 // fmul v23.4s, v23.4s, v1.4s
-	WORD $0x4f8412ff // fmla v31.4s, v23.4s, v4.s[0]
-	ADD $160, R3, R3
-	SUB $1, R6
-	CBNZ R6, chunk35
 	FLDPQ 0(R7), (F0, F1)
 	FLDPQ 0(R0), (F16, F17)
 	WORD $0x4e20cf10 // fmla v16.4s, v24.4s, v0.4s
@@ -7690,7 +8150,10 @@ chunk35:
 	FLDPQ 768(R0), (F22, F23)
 	WORD $0x4e20cfd6 // fmla v22.4s, v30.4s, v0.4s
 	WORD $0x4e21cff7 // fmla v23.4s, v31.4s, v1.4s
-	FLDPQ 288(R7), (F0, F1)
+	MOVD $8, R6
+
+chunk34:
+	FLDPQ.P 32(R8), (F0, F1)
 	FMOVS 36(R9), F4
 	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
 	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
@@ -7703,1588 +8166,17 @@ chunk35:
 	FMOVS 156(R9), F4
 	WORD $0x4f845016 // fmls v22.4s, v0.4s, v4.s[0]
 	WORD $0x4f845037 // fmls v23.4s, v1.4s, v4.s[0]
-	FLDPQ 320(R7), (F0, F1)
-	FMOVS 196(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FMOVS 236(R9), F4
-	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
-	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
-	FMOVS 276(R9), F4
-	WORD $0x4f845014 // fmls v20.4s, v0.4s, v4.s[0]
-	WORD $0x4f845035 // fmls v21.4s, v1.4s, v4.s[0]
-	FMOVS 316(R9), F4
-	WORD $0x4f845016 // fmls v22.4s, v0.4s, v4.s[0]
-	WORD $0x4f845037 // fmls v23.4s, v1.4s, v4.s[0]
-	FLDPQ 352(R7), (F0, F1)
-	FMOVS 356(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FMOVS 396(R9), F4
-	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
-	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
-	FMOVS 436(R9), F4
-	WORD $0x4f845014 // fmls v20.4s, v0.4s, v4.s[0]
-	WORD $0x4f845035 // fmls v21.4s, v1.4s, v4.s[0]
-	FMOVS 476(R9), F4
-	WORD $0x4f845016 // fmls v22.4s, v0.4s, v4.s[0]
-	WORD $0x4f845037 // fmls v23.4s, v1.4s, v4.s[0]
-	FLDPQ 384(R7), (F0, F1)
-	FMOVS 516(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FMOVS 556(R9), F4
-	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
-	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
-	FMOVS 596(R9), F4
-	WORD $0x4f845014 // fmls v20.4s, v0.4s, v4.s[0]
-	WORD $0x4f845035 // fmls v21.4s, v1.4s, v4.s[0]
-	FMOVS 636(R9), F4
-	WORD $0x4f845016 // fmls v22.4s, v0.4s, v4.s[0]
-	WORD $0x4f845037 // fmls v23.4s, v1.4s, v4.s[0]
-	FLDPQ 416(R7), (F0, F1)
-	FMOVS 676(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FMOVS 716(R9), F4
-	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
-	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
-	FMOVS 756(R9), F4
-	WORD $0x4f845014 // fmls v20.4s, v0.4s, v4.s[0]
-	WORD $0x4f845035 // fmls v21.4s, v1.4s, v4.s[0]
-	FMOVS 796(R9), F4
-	WORD $0x4f845016 // fmls v22.4s, v0.4s, v4.s[0]
-	WORD $0x4f845037 // fmls v23.4s, v1.4s, v4.s[0]
-	FLDPQ 448(R7), (F0, F1)
-	FMOVS 836(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FMOVS 876(R9), F4
-	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
-	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
-	FMOVS 916(R9), F4
-	WORD $0x4f845014 // fmls v20.4s, v0.4s, v4.s[0]
-	WORD $0x4f845035 // fmls v21.4s, v1.4s, v4.s[0]
-	FMOVS 956(R9), F4
-	WORD $0x4f845016 // fmls v22.4s, v0.4s, v4.s[0]
-	WORD $0x4f845037 // fmls v23.4s, v1.4s, v4.s[0]
-	FLDPQ 480(R7), (F0, F1)
-	FMOVS 996(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FMOVS 1036(R9), F4
-	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
-	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
-	FMOVS 1076(R9), F4
-	WORD $0x4f845014 // fmls v20.4s, v0.4s, v4.s[0]
-	WORD $0x4f845035 // fmls v21.4s, v1.4s, v4.s[0]
-	FMOVS 1116(R9), F4
-	WORD $0x4f845016 // fmls v22.4s, v0.4s, v4.s[0]
-	WORD $0x4f845037 // fmls v23.4s, v1.4s, v4.s[0]
-	FLDPQ 512(R7), (F0, F1)
-	FMOVS 1156(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FMOVS 1196(R9), F4
-	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
-	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
-	FMOVS 1236(R9), F4
-	WORD $0x4f845014 // fmls v20.4s, v0.4s, v4.s[0]
-	WORD $0x4f845035 // fmls v21.4s, v1.4s, v4.s[0]
-	FMOVS 1276(R9), F4
-	WORD $0x4f845016 // fmls v22.4s, v0.4s, v4.s[0]
-	WORD $0x4f845037 // fmls v23.4s, v1.4s, v4.s[0]
+	ADD $160, R9, R9
+	SUB $1, R6
+	CBNZ R6, chunk34
 	FSTPQ (F16, F17), 0(R0)
 	FSTPQ (F18, F19), 256(R0)
 	FSTPQ (F20, F21), 512(R0)
 	FSTPQ (F22, F23), 768(R0)
+
+done:
 	SUB $1, R4
-	CBNZ R4, block34
-	RET
-
-TEXT ·multiplyQ5_KNEON(SB), $544-48
-	MOVD out+0(FP), R0
-	MOVD panel+8(FP), R1
-	MOVD table+16(FP), R2
-	MOVD group+24(FP), R3
-	MOVD blocks+32(FP), R4
-	MOVD tokens+40(FP), R5
-	MOVD $header-544(SP), R7
-	WORD $0x4f00e7e6 // movi v6.16b, #31
-	WORD $0x4f00e407 // movi v7.16b, #0
-	CMP $1, R5
-	BHI over1
-
-block36:
-	ADD $0, R7, R8
-	FMOVQ 0(R1), F4
-	WORD $0x0e217882 // fcvtl v2.4s, v4.4h
-	WORD $0x4e217883 // fcvtl2 v3.4s, v4.8h
-	FSTPQ.P (F2, F3), 32(R8)
-	FMOVQ 16(R1), F4
-	WORD $0x0e217888 // fcvtl v8.4s, v4.4h
-	WORD $0x4e217889 // fcvtl2 v9.4s, v4.8h
-	FLDPQ 32(R1), (F0, F1)
-	WORD $0x4f3a5402 // shl v2.4s, v0.4s, #26
-	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f3a5423 // shl v3.4s, v1.4s, #26
-	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f325402 // shl v2.4s, v0.4s, #18
-	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f325423 // shl v3.4s, v1.4s, #18
-	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f2a5402 // shl v2.4s, v0.4s, #10
-	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f2a5423 // shl v3.4s, v1.4s, #10
-	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f225402 // shl v2.4s, v0.4s, #2
-	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f225423 // shl v3.4s, v1.4s, #2
-	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	FLDPQ 64(R1), (F0, F1)
-	WORD $0x4f3a5402 // shl v2.4s, v0.4s, #26
-	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f3a5423 // shl v3.4s, v1.4s, #26
-	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f325402 // shl v2.4s, v0.4s, #18
-	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f325423 // shl v3.4s, v1.4s, #18
-	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f2a5402 // shl v2.4s, v0.4s, #10
-	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f2a5423 // shl v3.4s, v1.4s, #10
-	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f225402 // shl v2.4s, v0.4s, #2
-	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f225423 // shl v3.4s, v1.4s, #2
-	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	FLDPQ 96(R1), (F0, F1)
-	WORD $0x4f3a5402 // shl v2.4s, v0.4s, #26
-	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
-	WORD $0x4f3a5423 // shl v3.4s, v1.4s, #26
-	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f325402 // shl v2.4s, v0.4s, #18
-	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
-	WORD $0x4f325423 // shl v3.4s, v1.4s, #18
-	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f2a5402 // shl v2.4s, v0.4s, #10
-	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
-	WORD $0x4f2a5423 // shl v3.4s, v1.4s, #10
-	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f225402 // shl v2.4s, v0.4s, #2
-	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
-	WORD $0x4f225423 // shl v3.4s, v1.4s, #2
-	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	FLDPQ 32(R1), (F0, F1)
-	WORD $0x6f0a0400 // ushr v0.16b, v0.16b, #6
-	WORD $0x6f0a0421 // ushr v1.16b, v1.16b, #6
-	FLDPQ 64(R1), (F4, F5)
-	WORD $0x6f0a0484 // ushr v4.16b, v4.16b, #6
-	WORD $0x6f0a5480 // sli v0.16b, v4.16b, #2
-	WORD $0x6f0a04a5 // ushr v5.16b, v5.16b, #6
-	WORD $0x6f0a54a1 // sli v1.16b, v5.16b, #2
-	FLDPQ 96(R1), (F4, F5)
-	WORD $0x6f0a0484 // ushr v4.16b, v4.16b, #6
-	WORD $0x6f0c5480 // sli v0.16b, v4.16b, #4
-	WORD $0x6f0a04a5 // ushr v5.16b, v5.16b, #6
-	WORD $0x6f0c54a1 // sli v1.16b, v5.16b, #4
-	WORD $0x4f3a5402 // shl v2.4s, v0.4s, #26
-	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
-	WORD $0x4f3a5423 // shl v3.4s, v1.4s, #26
-	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f325402 // shl v2.4s, v0.4s, #18
-	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
-	WORD $0x4f325423 // shl v3.4s, v1.4s, #18
-	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f2a5402 // shl v2.4s, v0.4s, #10
-	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
-	WORD $0x4f2a5423 // shl v3.4s, v1.4s, #10
-	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f225402 // shl v2.4s, v0.4s, #2
-	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
-	WORD $0x4f225423 // shl v3.4s, v1.4s, #2
-	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	ADD $128, R1, R1
-	ADD $32, R7, R8
-	ADD $0, R3, R9
-	WORD $0x4f00e418 // movi v24.16b, #0
-	WORD $0x4f00e419 // movi v25.16b, #0
-	MOVD $8, R6
-
-chunk37:
-	FMOVQ 0(R3), F8
-	FMOVQ 16(R3), F9
-	WORD $0x4f00e410 // movi v16.16b, #0
-	WORD $0x4f00e411 // movi v17.16b, #0
-	FLDPQ 0(R1), (F0, F1)
-	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
-	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
-	WORD $0x4e040502 // dup v2.4s, v8.s[0]
-	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
-	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606890 // sadalp v16.4s, v4.8h
-	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
-	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606891 // sadalp v17.4s, v4.8h
-	FLDPQ 32(R1), (F0, F1)
-	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
-	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
-	WORD $0x4e0c0502 // dup v2.4s, v8.s[1]
-	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
-	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606890 // sadalp v16.4s, v4.8h
-	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
-	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606891 // sadalp v17.4s, v4.8h
-	FLDPQ 64(R1), (F0, F1)
-	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
-	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
-	WORD $0x4e140502 // dup v2.4s, v8.s[2]
-	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
-	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606890 // sadalp v16.4s, v4.8h
-	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
-	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606891 // sadalp v17.4s, v4.8h
-	FLDPQ 96(R1), (F0, F1)
-	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
-	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
-	WORD $0x4e1c0502 // dup v2.4s, v8.s[3]
-	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
-	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606890 // sadalp v16.4s, v4.8h
-	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
-	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606891 // sadalp v17.4s, v4.8h
-	FLDPQ 128(R1), (F0, F1)
-	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
-	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
-	WORD $0x4e040522 // dup v2.4s, v9.s[0]
-	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
-	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606890 // sadalp v16.4s, v4.8h
-	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
-	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606891 // sadalp v17.4s, v4.8h
-	FLDPQ 0(R1), (F0, F1)
-	WORD $0x6f0b0400 // ushr v0.16b, v0.16b, #5
-	WORD $0x6f0b0421 // ushr v1.16b, v1.16b, #5
-	FLDPQ 32(R1), (F4, F5)
-	WORD $0x6f0b0484 // ushr v4.16b, v4.16b, #5
-	WORD $0x6f0b5480 // sli v0.16b, v4.16b, #3
-	WORD $0x6f0b04a5 // ushr v5.16b, v5.16b, #5
-	WORD $0x6f0b54a1 // sli v1.16b, v5.16b, #3
-	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
-	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
-	WORD $0x4e0c0522 // dup v2.4s, v9.s[1]
-	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
-	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606890 // sadalp v16.4s, v4.8h
-	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
-	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606891 // sadalp v17.4s, v4.8h
-	FLDPQ 32(R1), (F0, F1)
-	WORD $0x6f090400 // ushr v0.16b, v0.16b, #7
-	WORD $0x6f090421 // ushr v1.16b, v1.16b, #7
-	FLDPQ 64(R1), (F4, F5)
-	WORD $0x6f0b0484 // ushr v4.16b, v4.16b, #5
-	WORD $0x6f095480 // sli v0.16b, v4.16b, #1
-	WORD $0x6f0b04a5 // ushr v5.16b, v5.16b, #5
-	WORD $0x6f0954a1 // sli v1.16b, v5.16b, #1
-	FLDPQ 96(R1), (F4, F5)
-	WORD $0x6f0b0484 // ushr v4.16b, v4.16b, #5
-	WORD $0x6f0c5480 // sli v0.16b, v4.16b, #4
-	WORD $0x6f0b04a5 // ushr v5.16b, v5.16b, #5
-	WORD $0x6f0c54a1 // sli v1.16b, v5.16b, #4
-	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
-	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
-	WORD $0x4e140522 // dup v2.4s, v9.s[2]
-	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
-	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606890 // sadalp v16.4s, v4.8h
-	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
-	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606891 // sadalp v17.4s, v4.8h
-	FLDPQ 96(R1), (F0, F1)
-	WORD $0x6f0a0400 // ushr v0.16b, v0.16b, #6
-	WORD $0x6f0a0421 // ushr v1.16b, v1.16b, #6
-	FLDPQ 128(R1), (F4, F5)
-	WORD $0x6f0b0484 // ushr v4.16b, v4.16b, #5
-	WORD $0x6f0a5480 // sli v0.16b, v4.16b, #2
-	WORD $0x6f0b04a5 // ushr v5.16b, v5.16b, #5
-	WORD $0x6f0a54a1 // sli v1.16b, v5.16b, #2
-	WORD $0x4e1c0522 // dup v2.4s, v9.s[3]
-	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
-	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606890 // sadalp v16.4s, v4.8h
-	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
-	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606891 // sadalp v17.4s, v4.8h
-	FLDPQ.P 32(R8), (F0, F1)
-	FMOVS 32(R3), F4
-	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
-	WORD $0x6e20de10 // fmul v16.4s, v16.4s, v0.4s
-	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
-	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
-	WORD $0x6e21de31 // fmul v17.4s, v17.4s, v1.4s
-	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
-	ADD $160, R3, R3
-	ADD $160, R1, R1
-	SUB $1, R6
-	CBNZ R6, chunk37
-	FLDPQ 0(R7), (F0, F1)
-	FLDPQ 0(R0), (F16, F17)
-	WORD $0x4e20cf10 // fmla v16.4s, v24.4s, v0.4s
-	WORD $0x4e21cf31 // fmla v17.4s, v25.4s, v1.4s
-	FLDPQ 288(R7), (F0, F1)
-	FMOVS 36(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FLDPQ 320(R7), (F0, F1)
-	FMOVS 196(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FLDPQ 352(R7), (F0, F1)
-	FMOVS 356(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FLDPQ 384(R7), (F0, F1)
-	FMOVS 516(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FLDPQ 416(R7), (F0, F1)
-	FMOVS 676(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FLDPQ 448(R7), (F0, F1)
-	FMOVS 836(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FLDPQ 480(R7), (F0, F1)
-	FMOVS 996(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FLDPQ 512(R7), (F0, F1)
-	FMOVS 1156(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FSTPQ (F16, F17), 0(R0)
-	SUB $1, R4
-	CBNZ R4, block36
-	RET
-
-over1:
-	CMP $2, R5
-	BHI over2
-
-block38:
-	ADD $0, R7, R8
-	FMOVQ 0(R1), F4
-	WORD $0x0e217882 // fcvtl v2.4s, v4.4h
-	WORD $0x4e217883 // fcvtl2 v3.4s, v4.8h
-	FSTPQ.P (F2, F3), 32(R8)
-	FMOVQ 16(R1), F4
-	WORD $0x0e217888 // fcvtl v8.4s, v4.4h
-	WORD $0x4e217889 // fcvtl2 v9.4s, v4.8h
-	FLDPQ 32(R1), (F0, F1)
-	WORD $0x4f3a5402 // shl v2.4s, v0.4s, #26
-	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f3a5423 // shl v3.4s, v1.4s, #26
-	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f325402 // shl v2.4s, v0.4s, #18
-	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f325423 // shl v3.4s, v1.4s, #18
-	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f2a5402 // shl v2.4s, v0.4s, #10
-	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f2a5423 // shl v3.4s, v1.4s, #10
-	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f225402 // shl v2.4s, v0.4s, #2
-	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f225423 // shl v3.4s, v1.4s, #2
-	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	FLDPQ 64(R1), (F0, F1)
-	WORD $0x4f3a5402 // shl v2.4s, v0.4s, #26
-	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f3a5423 // shl v3.4s, v1.4s, #26
-	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f325402 // shl v2.4s, v0.4s, #18
-	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f325423 // shl v3.4s, v1.4s, #18
-	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f2a5402 // shl v2.4s, v0.4s, #10
-	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f2a5423 // shl v3.4s, v1.4s, #10
-	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f225402 // shl v2.4s, v0.4s, #2
-	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f225423 // shl v3.4s, v1.4s, #2
-	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	FLDPQ 96(R1), (F0, F1)
-	WORD $0x4f3a5402 // shl v2.4s, v0.4s, #26
-	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
-	WORD $0x4f3a5423 // shl v3.4s, v1.4s, #26
-	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f325402 // shl v2.4s, v0.4s, #18
-	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
-	WORD $0x4f325423 // shl v3.4s, v1.4s, #18
-	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f2a5402 // shl v2.4s, v0.4s, #10
-	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
-	WORD $0x4f2a5423 // shl v3.4s, v1.4s, #10
-	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f225402 // shl v2.4s, v0.4s, #2
-	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
-	WORD $0x4f225423 // shl v3.4s, v1.4s, #2
-	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	FLDPQ 32(R1), (F0, F1)
-	WORD $0x6f0a0400 // ushr v0.16b, v0.16b, #6
-	WORD $0x6f0a0421 // ushr v1.16b, v1.16b, #6
-	FLDPQ 64(R1), (F4, F5)
-	WORD $0x6f0a0484 // ushr v4.16b, v4.16b, #6
-	WORD $0x6f0a5480 // sli v0.16b, v4.16b, #2
-	WORD $0x6f0a04a5 // ushr v5.16b, v5.16b, #6
-	WORD $0x6f0a54a1 // sli v1.16b, v5.16b, #2
-	FLDPQ 96(R1), (F4, F5)
-	WORD $0x6f0a0484 // ushr v4.16b, v4.16b, #6
-	WORD $0x6f0c5480 // sli v0.16b, v4.16b, #4
-	WORD $0x6f0a04a5 // ushr v5.16b, v5.16b, #6
-	WORD $0x6f0c54a1 // sli v1.16b, v5.16b, #4
-	WORD $0x4f3a5402 // shl v2.4s, v0.4s, #26
-	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
-	WORD $0x4f3a5423 // shl v3.4s, v1.4s, #26
-	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f325402 // shl v2.4s, v0.4s, #18
-	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
-	WORD $0x4f325423 // shl v3.4s, v1.4s, #18
-	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f2a5402 // shl v2.4s, v0.4s, #10
-	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
-	WORD $0x4f2a5423 // shl v3.4s, v1.4s, #10
-	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f225402 // shl v2.4s, v0.4s, #2
-	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
-	WORD $0x4f225423 // shl v3.4s, v1.4s, #2
-	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	ADD $128, R1, R1
-	ADD $32, R7, R8
-	ADD $0, R3, R9
-	WORD $0x4f00e418 // movi v24.16b, #0
-	WORD $0x4f00e419 // movi v25.16b, #0
-	WORD $0x4f00e41a // movi v26.16b, #0
-	WORD $0x4f00e41b // movi v27.16b, #0
-	MOVD $8, R6
-
-chunk39:
-	FMOVQ 0(R3), F8
-	FMOVQ 16(R3), F9
-	FMOVQ 40(R3), F10
-	FMOVQ 56(R3), F11
-	WORD $0x4f00e410 // movi v16.16b, #0
-	WORD $0x4f00e411 // movi v17.16b, #0
-	WORD $0x4f00e412 // movi v18.16b, #0
-	WORD $0x4f00e413 // movi v19.16b, #0
-	FLDPQ 0(R1), (F0, F1)
-	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
-	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
-	WORD $0x4e040502 // dup v2.4s, v8.s[0]
-	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
-	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606890 // sadalp v16.4s, v4.8h
-	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
-	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606891 // sadalp v17.4s, v4.8h
-	WORD $0x4e040542 // dup v2.4s, v10.s[0]
-	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
-	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606892 // sadalp v18.4s, v4.8h
-	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
-	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606893 // sadalp v19.4s, v4.8h
-	FLDPQ 32(R1), (F0, F1)
-	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
-	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
-	WORD $0x4e0c0502 // dup v2.4s, v8.s[1]
-	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
-	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606890 // sadalp v16.4s, v4.8h
-	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
-	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606891 // sadalp v17.4s, v4.8h
-	WORD $0x4e0c0542 // dup v2.4s, v10.s[1]
-	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
-	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606892 // sadalp v18.4s, v4.8h
-	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
-	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606893 // sadalp v19.4s, v4.8h
-	FLDPQ 64(R1), (F0, F1)
-	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
-	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
-	WORD $0x4e140502 // dup v2.4s, v8.s[2]
-	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
-	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606890 // sadalp v16.4s, v4.8h
-	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
-	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606891 // sadalp v17.4s, v4.8h
-	WORD $0x4e140542 // dup v2.4s, v10.s[2]
-	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
-	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606892 // sadalp v18.4s, v4.8h
-	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
-	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606893 // sadalp v19.4s, v4.8h
-	FLDPQ 96(R1), (F0, F1)
-	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
-	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
-	WORD $0x4e1c0502 // dup v2.4s, v8.s[3]
-	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
-	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606890 // sadalp v16.4s, v4.8h
-	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
-	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606891 // sadalp v17.4s, v4.8h
-	WORD $0x4e1c0542 // dup v2.4s, v10.s[3]
-	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
-	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606892 // sadalp v18.4s, v4.8h
-	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
-	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606893 // sadalp v19.4s, v4.8h
-	FLDPQ 128(R1), (F0, F1)
-	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
-	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
-	WORD $0x4e040522 // dup v2.4s, v9.s[0]
-	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
-	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606890 // sadalp v16.4s, v4.8h
-	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
-	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606891 // sadalp v17.4s, v4.8h
-	WORD $0x4e040562 // dup v2.4s, v11.s[0]
-	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
-	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606892 // sadalp v18.4s, v4.8h
-	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
-	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606893 // sadalp v19.4s, v4.8h
-	FLDPQ 0(R1), (F0, F1)
-	WORD $0x6f0b0400 // ushr v0.16b, v0.16b, #5
-	WORD $0x6f0b0421 // ushr v1.16b, v1.16b, #5
-	FLDPQ 32(R1), (F4, F5)
-	WORD $0x6f0b0484 // ushr v4.16b, v4.16b, #5
-	WORD $0x6f0b5480 // sli v0.16b, v4.16b, #3
-	WORD $0x6f0b04a5 // ushr v5.16b, v5.16b, #5
-	WORD $0x6f0b54a1 // sli v1.16b, v5.16b, #3
-	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
-	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
-	WORD $0x4e0c0522 // dup v2.4s, v9.s[1]
-	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
-	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606890 // sadalp v16.4s, v4.8h
-	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
-	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606891 // sadalp v17.4s, v4.8h
-	WORD $0x4e0c0562 // dup v2.4s, v11.s[1]
-	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
-	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606892 // sadalp v18.4s, v4.8h
-	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
-	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606893 // sadalp v19.4s, v4.8h
-	FLDPQ 32(R1), (F0, F1)
-	WORD $0x6f090400 // ushr v0.16b, v0.16b, #7
-	WORD $0x6f090421 // ushr v1.16b, v1.16b, #7
-	FLDPQ 64(R1), (F4, F5)
-	WORD $0x6f0b0484 // ushr v4.16b, v4.16b, #5
-	WORD $0x6f095480 // sli v0.16b, v4.16b, #1
-	WORD $0x6f0b04a5 // ushr v5.16b, v5.16b, #5
-	WORD $0x6f0954a1 // sli v1.16b, v5.16b, #1
-	FLDPQ 96(R1), (F4, F5)
-	WORD $0x6f0b0484 // ushr v4.16b, v4.16b, #5
-	WORD $0x6f0c5480 // sli v0.16b, v4.16b, #4
-	WORD $0x6f0b04a5 // ushr v5.16b, v5.16b, #5
-	WORD $0x6f0c54a1 // sli v1.16b, v5.16b, #4
-	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
-	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
-	WORD $0x4e140522 // dup v2.4s, v9.s[2]
-	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
-	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606890 // sadalp v16.4s, v4.8h
-	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
-	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606891 // sadalp v17.4s, v4.8h
-	WORD $0x4e140562 // dup v2.4s, v11.s[2]
-	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
-	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606892 // sadalp v18.4s, v4.8h
-	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
-	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606893 // sadalp v19.4s, v4.8h
-	FLDPQ 96(R1), (F0, F1)
-	WORD $0x6f0a0400 // ushr v0.16b, v0.16b, #6
-	WORD $0x6f0a0421 // ushr v1.16b, v1.16b, #6
-	FLDPQ 128(R1), (F4, F5)
-	WORD $0x6f0b0484 // ushr v4.16b, v4.16b, #5
-	WORD $0x6f0a5480 // sli v0.16b, v4.16b, #2
-	WORD $0x6f0b04a5 // ushr v5.16b, v5.16b, #5
-	WORD $0x6f0a54a1 // sli v1.16b, v5.16b, #2
-	WORD $0x4e1c0522 // dup v2.4s, v9.s[3]
-	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
-	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606890 // sadalp v16.4s, v4.8h
-	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
-	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606891 // sadalp v17.4s, v4.8h
-	WORD $0x4e1c0562 // dup v2.4s, v11.s[3]
-	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
-	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606892 // sadalp v18.4s, v4.8h
-	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
-	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606893 // sadalp v19.4s, v4.8h
-	FLDPQ.P 32(R8), (F0, F1)
-	FMOVS 32(R3), F4
-	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
-	WORD $0x6e20de10 // fmul v16.4s, v16.4s, v0.4s
-	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
-	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
-	WORD $0x6e21de31 // fmul v17.4s, v17.4s, v1.4s
-	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
-	FMOVS 72(R3), F4
-	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
-	WORD $0x6e20de52 // fmul v18.4s, v18.4s, v0.4s
-	WORD $0x4f84125a // fmla v26.4s, v18.4s, v4.s[0]
-	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
-	WORD $0x6e21de73 // fmul v19.4s, v19.4s, v1.4s
-	WORD $0x4f84127b // fmla v27.4s, v19.4s, v4.s[0]
-	ADD $160, R3, R3
-	ADD $160, R1, R1
-	SUB $1, R6
-	CBNZ R6, chunk39
-	FLDPQ 0(R7), (F0, F1)
-	FLDPQ 0(R0), (F16, F17)
-	WORD $0x4e20cf10 // fmla v16.4s, v24.4s, v0.4s
-	WORD $0x4e21cf31 // fmla v17.4s, v25.4s, v1.4s
-	FLDPQ 256(R0), (F18, F19)
-	WORD $0x4e20cf52 // fmla v18.4s, v26.4s, v0.4s
-	WORD $0x4e21cf73 // fmla v19.4s, v27.4s, v1.4s
-	FLDPQ 288(R7), (F0, F1)
-	FMOVS 36(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FMOVS 76(R9), F4
-	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
-	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
-	FLDPQ 320(R7), (F0, F1)
-	FMOVS 196(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FMOVS 236(R9), F4
-	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
-	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
-	FLDPQ 352(R7), (F0, F1)
-	FMOVS 356(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FMOVS 396(R9), F4
-	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
-	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
-	FLDPQ 384(R7), (F0, F1)
-	FMOVS 516(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FMOVS 556(R9), F4
-	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
-	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
-	FLDPQ 416(R7), (F0, F1)
-	FMOVS 676(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FMOVS 716(R9), F4
-	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
-	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
-	FLDPQ 448(R7), (F0, F1)
-	FMOVS 836(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FMOVS 876(R9), F4
-	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
-	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
-	FLDPQ 480(R7), (F0, F1)
-	FMOVS 996(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FMOVS 1036(R9), F4
-	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
-	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
-	FLDPQ 512(R7), (F0, F1)
-	FMOVS 1156(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FMOVS 1196(R9), F4
-	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
-	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
-	FSTPQ (F16, F17), 0(R0)
-	FSTPQ (F18, F19), 256(R0)
-	SUB $1, R4
-	CBNZ R4, block38
-	RET
-
-over2:
-
-block40:
-	ADD $0, R7, R8
-	FMOVQ 0(R1), F4
-	WORD $0x0e217882 // fcvtl v2.4s, v4.4h
-	WORD $0x4e217883 // fcvtl2 v3.4s, v4.8h
-	FSTPQ.P (F2, F3), 32(R8)
-	FMOVQ 16(R1), F4
-	WORD $0x0e217888 // fcvtl v8.4s, v4.4h
-	WORD $0x4e217889 // fcvtl2 v9.4s, v4.8h
-	FLDPQ 32(R1), (F0, F1)
-	WORD $0x4f3a5402 // shl v2.4s, v0.4s, #26
-	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f3a5423 // shl v3.4s, v1.4s, #26
-	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f325402 // shl v2.4s, v0.4s, #18
-	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f325423 // shl v3.4s, v1.4s, #18
-	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f2a5402 // shl v2.4s, v0.4s, #10
-	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f2a5423 // shl v3.4s, v1.4s, #10
-	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f225402 // shl v2.4s, v0.4s, #2
-	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f225423 // shl v3.4s, v1.4s, #2
-	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	FLDPQ 64(R1), (F0, F1)
-	WORD $0x4f3a5402 // shl v2.4s, v0.4s, #26
-	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f3a5423 // shl v3.4s, v1.4s, #26
-	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f325402 // shl v2.4s, v0.4s, #18
-	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f325423 // shl v3.4s, v1.4s, #18
-	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f2a5402 // shl v2.4s, v0.4s, #10
-	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f2a5423 // shl v3.4s, v1.4s, #10
-	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f225402 // shl v2.4s, v0.4s, #2
-	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f225423 // shl v3.4s, v1.4s, #2
-	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	FLDPQ 96(R1), (F0, F1)
-	WORD $0x4f3a5402 // shl v2.4s, v0.4s, #26
-	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
-	WORD $0x4f3a5423 // shl v3.4s, v1.4s, #26
-	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f325402 // shl v2.4s, v0.4s, #18
-	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
-	WORD $0x4f325423 // shl v3.4s, v1.4s, #18
-	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f2a5402 // shl v2.4s, v0.4s, #10
-	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
-	WORD $0x4f2a5423 // shl v3.4s, v1.4s, #10
-	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f225402 // shl v2.4s, v0.4s, #2
-	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
-	WORD $0x4f225423 // shl v3.4s, v1.4s, #2
-	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	FLDPQ 32(R1), (F0, F1)
-	WORD $0x6f0a0400 // ushr v0.16b, v0.16b, #6
-	WORD $0x6f0a0421 // ushr v1.16b, v1.16b, #6
-	FLDPQ 64(R1), (F4, F5)
-	WORD $0x6f0a0484 // ushr v4.16b, v4.16b, #6
-	WORD $0x6f0a5480 // sli v0.16b, v4.16b, #2
-	WORD $0x6f0a04a5 // ushr v5.16b, v5.16b, #6
-	WORD $0x6f0a54a1 // sli v1.16b, v5.16b, #2
-	FLDPQ 96(R1), (F4, F5)
-	WORD $0x6f0a0484 // ushr v4.16b, v4.16b, #6
-	WORD $0x6f0c5480 // sli v0.16b, v4.16b, #4
-	WORD $0x6f0a04a5 // ushr v5.16b, v5.16b, #6
-	WORD $0x6f0c54a1 // sli v1.16b, v5.16b, #4
-	WORD $0x4f3a5402 // shl v2.4s, v0.4s, #26
-	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
-	WORD $0x4f3a5423 // shl v3.4s, v1.4s, #26
-	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f325402 // shl v2.4s, v0.4s, #18
-	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
-	WORD $0x4f325423 // shl v3.4s, v1.4s, #18
-	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f2a5402 // shl v2.4s, v0.4s, #10
-	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
-	WORD $0x4f2a5423 // shl v3.4s, v1.4s, #10
-	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f225402 // shl v2.4s, v0.4s, #2
-	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
-	WORD $0x4f225423 // shl v3.4s, v1.4s, #2
-	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	ADD $128, R1, R1
-	ADD $32, R7, R8
-	ADD $0, R3, R9
-	WORD $0x4f00e418 // movi v24.16b, #0
-	WORD $0x4f00e419 // movi v25.16b, #0
-	WORD $0x4f00e41a // movi v26.16b, #0
-	WORD $0x4f00e41b // movi v27.16b, #0
-	WORD $0x4f00e41c // movi v28.16b, #0
-	WORD $0x4f00e41d // movi v29.16b, #0
-	WORD $0x4f00e41e // movi v30.16b, #0
-	WORD $0x4f00e41f // movi v31.16b, #0
-	MOVD $8, R6
-
-chunk41:
-	FMOVQ 0(R3), F8
-	FMOVQ 16(R3), F9
-	FMOVQ 40(R3), F10
-	FMOVQ 56(R3), F11
-	FMOVQ 80(R3), F12
-	FMOVQ 96(R3), F13
-	FMOVQ 120(R3), F14
-	FMOVQ 136(R3), F15
-	WORD $0x4f00e410 // movi v16.16b, #0
-	WORD $0x4f00e411 // movi v17.16b, #0
-	WORD $0x4f00e412 // movi v18.16b, #0
-	WORD $0x4f00e413 // movi v19.16b, #0
-	WORD $0x4f00e414 // movi v20.16b, #0
-	WORD $0x4f00e415 // movi v21.16b, #0
-	WORD $0x4f00e416 // movi v22.16b, #0
-	WORD $0x4f00e417 // movi v23.16b, #0
-	FLDPQ 0(R1), (F0, F1)
-	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
-	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
-	WORD $0x4e040502 // dup v2.4s, v8.s[0]
-	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
-	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606890 // sadalp v16.4s, v4.8h
-	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
-	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606891 // sadalp v17.4s, v4.8h
-	WORD $0x4e040542 // dup v2.4s, v10.s[0]
-	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
-	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606892 // sadalp v18.4s, v4.8h
-	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
-	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606893 // sadalp v19.4s, v4.8h
-	WORD $0x4e040582 // dup v2.4s, v12.s[0]
-	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
-	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606894 // sadalp v20.4s, v4.8h
-	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
-	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606895 // sadalp v21.4s, v4.8h
-	WORD $0x4e0405c2 // dup v2.4s, v14.s[0]
-	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
-	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606896 // sadalp v22.4s, v4.8h
-	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
-	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606897 // sadalp v23.4s, v4.8h
-	FLDPQ 32(R1), (F0, F1)
-	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
-	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
-	WORD $0x4e0c0502 // dup v2.4s, v8.s[1]
-	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
-	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606890 // sadalp v16.4s, v4.8h
-	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
-	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606891 // sadalp v17.4s, v4.8h
-	WORD $0x4e0c0542 // dup v2.4s, v10.s[1]
-	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
-	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606892 // sadalp v18.4s, v4.8h
-	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
-	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606893 // sadalp v19.4s, v4.8h
-	WORD $0x4e0c0582 // dup v2.4s, v12.s[1]
-	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
-	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606894 // sadalp v20.4s, v4.8h
-	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
-	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606895 // sadalp v21.4s, v4.8h
-	WORD $0x4e0c05c2 // dup v2.4s, v14.s[1]
-	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
-	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606896 // sadalp v22.4s, v4.8h
-	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
-	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606897 // sadalp v23.4s, v4.8h
-	FLDPQ 64(R1), (F0, F1)
-	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
-	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
-	WORD $0x4e140502 // dup v2.4s, v8.s[2]
-	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
-	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606890 // sadalp v16.4s, v4.8h
-	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
-	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606891 // sadalp v17.4s, v4.8h
-	WORD $0x4e140542 // dup v2.4s, v10.s[2]
-	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
-	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606892 // sadalp v18.4s, v4.8h
-	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
-	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606893 // sadalp v19.4s, v4.8h
-	WORD $0x4e140582 // dup v2.4s, v12.s[2]
-	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
-	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606894 // sadalp v20.4s, v4.8h
-	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
-	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606895 // sadalp v21.4s, v4.8h
-	WORD $0x4e1405c2 // dup v2.4s, v14.s[2]
-	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
-	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606896 // sadalp v22.4s, v4.8h
-	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
-	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606897 // sadalp v23.4s, v4.8h
-	FLDPQ 96(R1), (F0, F1)
-	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
-	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
-	WORD $0x4e1c0502 // dup v2.4s, v8.s[3]
-	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
-	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606890 // sadalp v16.4s, v4.8h
-	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
-	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606891 // sadalp v17.4s, v4.8h
-	WORD $0x4e1c0542 // dup v2.4s, v10.s[3]
-	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
-	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606892 // sadalp v18.4s, v4.8h
-	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
-	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606893 // sadalp v19.4s, v4.8h
-	WORD $0x4e1c0582 // dup v2.4s, v12.s[3]
-	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
-	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606894 // sadalp v20.4s, v4.8h
-	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
-	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606895 // sadalp v21.4s, v4.8h
-	WORD $0x4e1c05c2 // dup v2.4s, v14.s[3]
-	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
-	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606896 // sadalp v22.4s, v4.8h
-	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
-	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606897 // sadalp v23.4s, v4.8h
-	FLDPQ 128(R1), (F0, F1)
-	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
-	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
-	WORD $0x4e040522 // dup v2.4s, v9.s[0]
-	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
-	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606890 // sadalp v16.4s, v4.8h
-	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
-	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606891 // sadalp v17.4s, v4.8h
-	WORD $0x4e040562 // dup v2.4s, v11.s[0]
-	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
-	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606892 // sadalp v18.4s, v4.8h
-	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
-	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606893 // sadalp v19.4s, v4.8h
-	WORD $0x4e0405a2 // dup v2.4s, v13.s[0]
-	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
-	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606894 // sadalp v20.4s, v4.8h
-	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
-	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606895 // sadalp v21.4s, v4.8h
-	WORD $0x4e0405e2 // dup v2.4s, v15.s[0]
-	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
-	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606896 // sadalp v22.4s, v4.8h
-	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
-	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606897 // sadalp v23.4s, v4.8h
-	FLDPQ 0(R1), (F0, F1)
-	WORD $0x6f0b0400 // ushr v0.16b, v0.16b, #5
-	WORD $0x6f0b0421 // ushr v1.16b, v1.16b, #5
-	FLDPQ 32(R1), (F4, F5)
-	WORD $0x6f0b0484 // ushr v4.16b, v4.16b, #5
-	WORD $0x6f0b5480 // sli v0.16b, v4.16b, #3
-	WORD $0x6f0b04a5 // ushr v5.16b, v5.16b, #5
-	WORD $0x6f0b54a1 // sli v1.16b, v5.16b, #3
-	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
-	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
-	WORD $0x4e0c0522 // dup v2.4s, v9.s[1]
-	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
-	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606890 // sadalp v16.4s, v4.8h
-	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
-	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606891 // sadalp v17.4s, v4.8h
-	WORD $0x4e0c0562 // dup v2.4s, v11.s[1]
-	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
-	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606892 // sadalp v18.4s, v4.8h
-	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
-	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606893 // sadalp v19.4s, v4.8h
-	WORD $0x4e0c05a2 // dup v2.4s, v13.s[1]
-	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
-	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606894 // sadalp v20.4s, v4.8h
-	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
-	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606895 // sadalp v21.4s, v4.8h
-	WORD $0x4e0c05e2 // dup v2.4s, v15.s[1]
-	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
-	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606896 // sadalp v22.4s, v4.8h
-	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
-	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606897 // sadalp v23.4s, v4.8h
-	FLDPQ 32(R1), (F0, F1)
-	WORD $0x6f090400 // ushr v0.16b, v0.16b, #7
-	WORD $0x6f090421 // ushr v1.16b, v1.16b, #7
-	FLDPQ 64(R1), (F4, F5)
-	WORD $0x6f0b0484 // ushr v4.16b, v4.16b, #5
-	WORD $0x6f095480 // sli v0.16b, v4.16b, #1
-	WORD $0x6f0b04a5 // ushr v5.16b, v5.16b, #5
-	WORD $0x6f0954a1 // sli v1.16b, v5.16b, #1
-	FLDPQ 96(R1), (F4, F5)
-	WORD $0x6f0b0484 // ushr v4.16b, v4.16b, #5
-	WORD $0x6f0c5480 // sli v0.16b, v4.16b, #4
-	WORD $0x6f0b04a5 // ushr v5.16b, v5.16b, #5
-	WORD $0x6f0c54a1 // sli v1.16b, v5.16b, #4
-	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
-	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
-	WORD $0x4e140522 // dup v2.4s, v9.s[2]
-	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
-	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606890 // sadalp v16.4s, v4.8h
-	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
-	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606891 // sadalp v17.4s, v4.8h
-	WORD $0x4e140562 // dup v2.4s, v11.s[2]
-	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
-	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606892 // sadalp v18.4s, v4.8h
-	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
-	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606893 // sadalp v19.4s, v4.8h
-	WORD $0x4e1405a2 // dup v2.4s, v13.s[2]
-	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
-	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606894 // sadalp v20.4s, v4.8h
-	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
-	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606895 // sadalp v21.4s, v4.8h
-	WORD $0x4e1405e2 // dup v2.4s, v15.s[2]
-	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
-	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606896 // sadalp v22.4s, v4.8h
-	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
-	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606897 // sadalp v23.4s, v4.8h
-	FLDPQ 96(R1), (F0, F1)
-	WORD $0x6f0a0400 // ushr v0.16b, v0.16b, #6
-	WORD $0x6f0a0421 // ushr v1.16b, v1.16b, #6
-	FLDPQ 128(R1), (F4, F5)
-	WORD $0x6f0b0484 // ushr v4.16b, v4.16b, #5
-	WORD $0x6f0a5480 // sli v0.16b, v4.16b, #2
-	WORD $0x6f0b04a5 // ushr v5.16b, v5.16b, #5
-	WORD $0x6f0a54a1 // sli v1.16b, v5.16b, #2
-	WORD $0x4e1c0522 // dup v2.4s, v9.s[3]
-	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
-	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606890 // sadalp v16.4s, v4.8h
-	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
-	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606891 // sadalp v17.4s, v4.8h
-	WORD $0x4e1c0562 // dup v2.4s, v11.s[3]
-	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
-	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606892 // sadalp v18.4s, v4.8h
-	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
-	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606893 // sadalp v19.4s, v4.8h
-	WORD $0x4e1c05a2 // dup v2.4s, v13.s[3]
-	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
-	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606894 // sadalp v20.4s, v4.8h
-	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
-	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606895 // sadalp v21.4s, v4.8h
-	WORD $0x4e1c05e2 // dup v2.4s, v15.s[3]
-	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
-	WORD $0x4e22c005 // smull2 v5.8h, v0.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606896 // sadalp v22.4s, v4.8h
-	WORD $0x0e22c024 // smull v4.8h, v1.8b, v2.8b
-	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
-	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
-	WORD $0x4e606897 // sadalp v23.4s, v4.8h
-	FLDPQ.P 32(R8), (F0, F1)
-	FMOVS 32(R3), F4
-	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
-	WORD $0x6e20de10 // fmul v16.4s, v16.4s, v0.4s
-	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
-	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
-	WORD $0x6e21de31 // fmul v17.4s, v17.4s, v1.4s
-	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
-	FMOVS 72(R3), F4
-	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
-	WORD $0x6e20de52 // fmul v18.4s, v18.4s, v0.4s
-	WORD $0x4f84125a // fmla v26.4s, v18.4s, v4.s[0]
-	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
-	WORD $0x6e21de73 // fmul v19.4s, v19.4s, v1.4s
-	WORD $0x4f84127b // fmla v27.4s, v19.4s, v4.s[0]
-	FMOVS 112(R3), F4
-	WORD $0x4e21da94 // scvtf v20.4s, v20.4s
-	WORD $0x6e20de94 // fmul v20.4s, v20.4s, v0.4s
-	WORD $0x4f84129c // fmla v28.4s, v20.4s, v4.s[0]
-	WORD $0x4e21dab5 // scvtf v21.4s, v21.4s
-	WORD $0x6e21deb5 // fmul v21.4s, v21.4s, v1.4s
-	WORD $0x4f8412bd // fmla v29.4s, v21.4s, v4.s[0]
-	FMOVS 152(R3), F4
-	WORD $0x4e21dad6 // scvtf v22.4s, v22.4s
-	WORD $0x6e20ded6 // fmul v22.4s, v22.4s, v0.4s
-	WORD $0x4f8412de // fmla v30.4s, v22.4s, v4.s[0]
-	WORD $0x4e21daf7 // scvtf v23.4s, v23.4s
-	WORD $0x6e21def7 // fmul v23.4s, v23.4s, v1.4s
-	WORD $0x4f8412ff // fmla v31.4s, v23.4s, v4.s[0]
-	ADD $160, R3, R3
-	ADD $160, R1, R1
-	SUB $1, R6
-	CBNZ R6, chunk41
-	FLDPQ 0(R7), (F0, F1)
-	FLDPQ 0(R0), (F16, F17)
-	WORD $0x4e20cf10 // fmla v16.4s, v24.4s, v0.4s
-	WORD $0x4e21cf31 // fmla v17.4s, v25.4s, v1.4s
-	FLDPQ 256(R0), (F18, F19)
-	WORD $0x4e20cf52 // fmla v18.4s, v26.4s, v0.4s
-	WORD $0x4e21cf73 // fmla v19.4s, v27.4s, v1.4s
-	FLDPQ 512(R0), (F20, F21)
-	WORD $0x4e20cf94 // fmla v20.4s, v28.4s, v0.4s
-	WORD $0x4e21cfb5 // fmla v21.4s, v29.4s, v1.4s
-	FLDPQ 768(R0), (F22, F23)
-	WORD $0x4e20cfd6 // fmla v22.4s, v30.4s, v0.4s
-	WORD $0x4e21cff7 // fmla v23.4s, v31.4s, v1.4s
-	FLDPQ 288(R7), (F0, F1)
-	FMOVS 36(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FMOVS 76(R9), F4
-	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
-	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
-	FMOVS 116(R9), F4
-	WORD $0x4f845014 // fmls v20.4s, v0.4s, v4.s[0]
-	WORD $0x4f845035 // fmls v21.4s, v1.4s, v4.s[0]
-	FMOVS 156(R9), F4
-	WORD $0x4f845016 // fmls v22.4s, v0.4s, v4.s[0]
-	WORD $0x4f845037 // fmls v23.4s, v1.4s, v4.s[0]
-	FLDPQ 320(R7), (F0, F1)
-	FMOVS 196(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FMOVS 236(R9), F4
-	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
-	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
-	FMOVS 276(R9), F4
-	WORD $0x4f845014 // fmls v20.4s, v0.4s, v4.s[0]
-	WORD $0x4f845035 // fmls v21.4s, v1.4s, v4.s[0]
-	FMOVS 316(R9), F4
-	WORD $0x4f845016 // fmls v22.4s, v0.4s, v4.s[0]
-	WORD $0x4f845037 // fmls v23.4s, v1.4s, v4.s[0]
-	FLDPQ 352(R7), (F0, F1)
-	FMOVS 356(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FMOVS 396(R9), F4
-	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
-	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
-	FMOVS 436(R9), F4
-	WORD $0x4f845014 // fmls v20.4s, v0.4s, v4.s[0]
-	WORD $0x4f845035 // fmls v21.4s, v1.4s, v4.s[0]
-	FMOVS 476(R9), F4
-	WORD $0x4f845016 // fmls v22.4s, v0.4s, v4.s[0]
-	WORD $0x4f845037 // fmls v23.4s, v1.4s, v4.s[0]
-	FLDPQ 384(R7), (F0, F1)
-	FMOVS 516(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FMOVS 556(R9), F4
-	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
-	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
-	FMOVS 596(R9), F4
-	WORD $0x4f845014 // fmls v20.4s, v0.4s, v4.s[0]
-	WORD $0x4f845035 // fmls v21.4s, v1.4s, v4.s[0]
-	FMOVS 636(R9), F4
-	WORD $0x4f845016 // fmls v22.4s, v0.4s, v4.s[0]
-	WORD $0x4f845037 // fmls v23.4s, v1.4s, v4.s[0]
-	FLDPQ 416(R7), (F0, F1)
-	FMOVS 676(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FMOVS 716(R9), F4
-	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
-	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
-	FMOVS 756(R9), F4
-	WORD $0x4f845014 // fmls v20.4s, v0.4s, v4.s[0]
-	WORD $0x4f845035 // fmls v21.4s, v1.4s, v4.s[0]
-	FMOVS 796(R9), F4
-	WORD $0x4f845016 // fmls v22.4s, v0.4s, v4.s[0]
-	WORD $0x4f845037 // fmls v23.4s, v1.4s, v4.s[0]
-	FLDPQ 448(R7), (F0, F1)
-	FMOVS 836(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FMOVS 876(R9), F4
-	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
-	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
-	FMOVS 916(R9), F4
-	WORD $0x4f845014 // fmls v20.4s, v0.4s, v4.s[0]
-	WORD $0x4f845035 // fmls v21.4s, v1.4s, v4.s[0]
-	FMOVS 956(R9), F4
-	WORD $0x4f845016 // fmls v22.4s, v0.4s, v4.s[0]
-	WORD $0x4f845037 // fmls v23.4s, v1.4s, v4.s[0]
-	FLDPQ 480(R7), (F0, F1)
-	FMOVS 996(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FMOVS 1036(R9), F4
-	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
-	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
-	FMOVS 1076(R9), F4
-	WORD $0x4f845014 // fmls v20.4s, v0.4s, v4.s[0]
-	WORD $0x4f845035 // fmls v21.4s, v1.4s, v4.s[0]
-	FMOVS 1116(R9), F4
-	WORD $0x4f845016 // fmls v22.4s, v0.4s, v4.s[0]
-	WORD $0x4f845037 // fmls v23.4s, v1.4s, v4.s[0]
-	FLDPQ 512(R7), (F0, F1)
-	FMOVS 1156(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FMOVS 1196(R9), F4
-	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
-	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
-	FMOVS 1236(R9), F4
-	WORD $0x4f845014 // fmls v20.4s, v0.4s, v4.s[0]
-	WORD $0x4f845035 // fmls v21.4s, v1.4s, v4.s[0]
-	FMOVS 1276(R9), F4
-	WORD $0x4f845016 // fmls v22.4s, v0.4s, v4.s[0]
-	WORD $0x4f845037 // fmls v23.4s, v1.4s, v4.s[0]
-	FSTPQ (F16, F17), 0(R0)
-	FSTPQ (F18, F19), 256(R0)
-	FSTPQ (F20, F21), 512(R0)
-	FSTPQ (F22, F23), 768(R0)
-	SUB $1, R4
-	CBNZ R4, block40
+	CBNZ R4, block28
 	RET
 
 TEXT ·expandQ5_KNEON(SB), $0-32
@@ -9295,7 +8187,7 @@ TEXT ·expandQ5_KNEON(SB), $0-32
 	WORD $0x4f00e7e6 // movi v6.16b, #31
 	WORD $0x4f00e407 // movi v7.16b, #0
 
-block42:
+block35:
 	FMOVQ 0(R1), F4
 	WORD $0x0e217882 // fcvtl v2.4s, v4.4h
 	WORD $0x4e217883 // fcvtl2 v3.4s, v4.8h
@@ -9450,7 +8342,7 @@ block42:
 	ADD $128, R1, R1
 	MOVD $8, R6
 
-chunk43:
+chunk36:
 	FLDPQ 0(R1), (F0, F1)
 	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
 	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
@@ -9509,9 +8401,9 @@ chunk43:
 	FSTPQ.P (F2, F3), 32(R0)
 	ADD $160, R1, R1
 	SUB $1, R6
-	CBNZ R6, chunk43
+	CBNZ R6, chunk36
 	SUB $1, R3
-	CBNZ R3, block42
+	CBNZ R3, block35
 	RET
 
 TEXT ·multiplyQ6_KNEON(SB), $544-48
@@ -9524,10 +8416,8 @@ TEXT ·multiplyQ6_KNEON(SB), $544-48
 	MOVD $header-544(SP), R7
 	WORD $0x4f01e7e6 // movi v6.16b, #63
 	WORD $0x4f01e407 // movi v7.16b, #32
-	CMP $1, R5
-	BHI over1
 
-block44:
+block37:
 	ADD $0, R7, R8
 	FMOVQ 0(R1), F4
 	WORD $0x0e217882 // fcvtl v2.4s, v4.4h
@@ -9650,13 +8540,15 @@ block44:
 	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R8)
 	ADD $144, R1, R1
+	CMP $1, R5
+	BHI over1
 	ADD $32, R7, R8
 	ADD $0, R3, R9
 	WORD $0x4f00e418 // movi v24.16b, #0
 	WORD $0x4f00e419 // movi v25.16b, #0
 	MOVD $8, R6
 
-chunk45:
+chunk38:
 	FMOVQ 0(R3), F8
 	FMOVQ 16(R3), F9
 	WORD $0x4f00e410 // movi v16.16b, #0
@@ -9814,143 +8706,17 @@ chunk45:
 	ADD $160, R3, R3
 	ADD $192, R1, R1
 	SUB $1, R6
-	CBNZ R6, chunk45
+	CBNZ R6, chunk38
 	FLDPQ 0(R7), (F0, F1)
 	FLDPQ 0(R0), (F16, F17)
 	WORD $0x4e20cf10 // fmla v16.4s, v24.4s, v0.4s
 	WORD $0x4e21cf31 // fmla v17.4s, v25.4s, v1.4s
 	FSTPQ (F16, F17), 0(R0)
-	SUB $1, R4
-	CBNZ R4, block44
-	RET
+	B done
 
 over1:
 	CMP $2, R5
 	BHI over2
-
-block46:
-	ADD $0, R7, R8
-	FMOVQ 0(R1), F4
-	WORD $0x0e217882 // fcvtl v2.4s, v4.4h
-	WORD $0x4e217883 // fcvtl2 v3.4s, v4.8h
-	FSTPQ.P (F2, F3), 32(R8)
-	FLDPQ 16(R1), (F0, F1)
-	WORD $0x4f385402 // shl v2.4s, v0.4s, #24
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f385423 // shl v3.4s, v1.4s, #24
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f305402 // shl v2.4s, v0.4s, #16
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f305423 // shl v3.4s, v1.4s, #16
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f285402 // shl v2.4s, v0.4s, #8
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f285423 // shl v3.4s, v1.4s, #8
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f205402 // shl v2.4s, v0.4s, #0
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f205423 // shl v3.4s, v1.4s, #0
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	FLDPQ 48(R1), (F0, F1)
-	WORD $0x4f385402 // shl v2.4s, v0.4s, #24
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f385423 // shl v3.4s, v1.4s, #24
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f305402 // shl v2.4s, v0.4s, #16
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f305423 // shl v3.4s, v1.4s, #16
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f285402 // shl v2.4s, v0.4s, #8
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f285423 // shl v3.4s, v1.4s, #8
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f205402 // shl v2.4s, v0.4s, #0
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f205423 // shl v3.4s, v1.4s, #0
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	FLDPQ 80(R1), (F0, F1)
-	WORD $0x4f385402 // shl v2.4s, v0.4s, #24
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f385423 // shl v3.4s, v1.4s, #24
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f305402 // shl v2.4s, v0.4s, #16
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f305423 // shl v3.4s, v1.4s, #16
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f285402 // shl v2.4s, v0.4s, #8
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f285423 // shl v3.4s, v1.4s, #8
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f205402 // shl v2.4s, v0.4s, #0
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f205423 // shl v3.4s, v1.4s, #0
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	FLDPQ 112(R1), (F0, F1)
-	WORD $0x4f385402 // shl v2.4s, v0.4s, #24
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f385423 // shl v3.4s, v1.4s, #24
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f305402 // shl v2.4s, v0.4s, #16
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f305423 // shl v3.4s, v1.4s, #16
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f285402 // shl v2.4s, v0.4s, #8
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f285423 // shl v3.4s, v1.4s, #8
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f205402 // shl v2.4s, v0.4s, #0
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f205423 // shl v3.4s, v1.4s, #0
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	ADD $144, R1, R1
 	ADD $32, R7, R8
 	ADD $0, R3, R9
 	WORD $0x4f00e418 // movi v24.16b, #0
@@ -9959,7 +8725,7 @@ block46:
 	WORD $0x4f00e41b // movi v27.16b, #0
 	MOVD $8, R6
 
-chunk47:
+chunk39:
 	FMOVQ 0(R3), F8
 	FMOVQ 16(R3), F9
 	FMOVQ 40(R3), F10
@@ -10209,7 +8975,7 @@ chunk47:
 	ADD $160, R3, R3
 	ADD $192, R1, R1
 	SUB $1, R6
-	CBNZ R6, chunk47
+	CBNZ R6, chunk39
 	FLDPQ 0(R7), (F0, F1)
 	FLDPQ 0(R0), (F16, F17)
 	WORD $0x4e20cf10 // fmla v16.4s, v24.4s, v0.4s
@@ -10219,135 +8985,9 @@ chunk47:
 	WORD $0x4e21cf73 // fmla v19.4s, v27.4s, v1.4s
 	FSTPQ (F16, F17), 0(R0)
 	FSTPQ (F18, F19), 256(R0)
-	SUB $1, R4
-	CBNZ R4, block46
-	RET
+	B done
 
 over2:
-
-block48:
-	ADD $0, R7, R8
-	FMOVQ 0(R1), F4
-	WORD $0x0e217882 // fcvtl v2.4s, v4.4h
-	WORD $0x4e217883 // fcvtl2 v3.4s, v4.8h
-	FSTPQ.P (F2, F3), 32(R8)
-	FLDPQ 16(R1), (F0, F1)
-	WORD $0x4f385402 // shl v2.4s, v0.4s, #24
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f385423 // shl v3.4s, v1.4s, #24
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f305402 // shl v2.4s, v0.4s, #16
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f305423 // shl v3.4s, v1.4s, #16
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f285402 // shl v2.4s, v0.4s, #8
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f285423 // shl v3.4s, v1.4s, #8
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f205402 // shl v2.4s, v0.4s, #0
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f205423 // shl v3.4s, v1.4s, #0
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	FLDPQ 48(R1), (F0, F1)
-	WORD $0x4f385402 // shl v2.4s, v0.4s, #24
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f385423 // shl v3.4s, v1.4s, #24
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f305402 // shl v2.4s, v0.4s, #16
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f305423 // shl v3.4s, v1.4s, #16
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f285402 // shl v2.4s, v0.4s, #8
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f285423 // shl v3.4s, v1.4s, #8
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f205402 // shl v2.4s, v0.4s, #0
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f205423 // shl v3.4s, v1.4s, #0
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	FLDPQ 80(R1), (F0, F1)
-	WORD $0x4f385402 // shl v2.4s, v0.4s, #24
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f385423 // shl v3.4s, v1.4s, #24
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f305402 // shl v2.4s, v0.4s, #16
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f305423 // shl v3.4s, v1.4s, #16
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f285402 // shl v2.4s, v0.4s, #8
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f285423 // shl v3.4s, v1.4s, #8
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f205402 // shl v2.4s, v0.4s, #0
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f205423 // shl v3.4s, v1.4s, #0
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	FLDPQ 112(R1), (F0, F1)
-	WORD $0x4f385402 // shl v2.4s, v0.4s, #24
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f385423 // shl v3.4s, v1.4s, #24
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f305402 // shl v2.4s, v0.4s, #16
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f305423 // shl v3.4s, v1.4s, #16
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f285402 // shl v2.4s, v0.4s, #8
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f285423 // shl v3.4s, v1.4s, #8
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f205402 // shl v2.4s, v0.4s, #0
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f205423 // shl v3.4s, v1.4s, #0
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	ADD $144, R1, R1
 	ADD $32, R7, R8
 	ADD $0, R3, R9
 	WORD $0x4f00e418 // movi v24.16b, #0
@@ -10360,7 +9000,7 @@ block48:
 	WORD $0x4f00e41f // movi v31.16b, #0
 	MOVD $8, R6
 
-chunk49:
+chunk40:
 	FMOVQ 0(R3), F8
 	FMOVQ 16(R3), F9
 	FMOVQ 40(R3), F10
@@ -10794,7 +9434,7 @@ chunk49:
 	ADD $160, R3, R3
 	ADD $192, R1, R1
 	SUB $1, R6
-	CBNZ R6, chunk49
+	CBNZ R6, chunk40
 	FLDPQ 0(R7), (F0, F1)
 	FLDPQ 0(R0), (F16, F17)
 	WORD $0x4e20cf10 // fmla v16.4s, v24.4s, v0.4s
@@ -10812,8 +9452,10 @@ chunk49:
 	FSTPQ (F18, F19), 256(R0)
 	FSTPQ (F20, F21), 512(R0)
 	FSTPQ (F22, F23), 768(R0)
+
+done:
 	SUB $1, R4
-	CBNZ R4, block48
+	CBNZ R4, block37
 	RET
 
 TEXT ·expandQ6_KNEON(SB), $0-32
@@ -10824,7 +9466,7 @@ TEXT ·expandQ6_KNEON(SB), $0-32
 	WORD $0x4f01e7e6 // movi v6.16b, #63
 	WORD $0x4f01e407 // movi v7.16b, #32
 
-block50:
+block41:
 	FMOVQ 0(R1), F4
 	WORD $0x0e217882 // fcvtl v2.4s, v4.4h
 	WORD $0x4e217883 // fcvtl2 v3.4s, v4.8h
@@ -10948,7 +9590,7 @@ block50:
 	ADD $144, R1, R1
 	MOVD $8, R6
 
-chunk51:
+chunk42:
 	FLDPQ 0(R1), (F0, F1)
 	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
 	WORD $0x6e278400 // sub v0.16b, v0.16b, v7.16b
@@ -11019,9 +9661,9 @@ chunk51:
 	FSTPQ.P (F2, F3), 32(R0)
 	ADD $192, R1, R1
 	SUB $1, R6
-	CBNZ R6, chunk51
+	CBNZ R6, chunk42
 	SUB $1, R3
-	CBNZ R3, block50
+	CBNZ R3, block41
 	RET
 
 TEXT ·multiplyExpandedQ6_KNEON(SB), $0-32
@@ -11032,7 +9674,7 @@ TEXT ·multiplyExpandedQ6_KNEON(SB), $0-32
 	ADD $0, R3, R4
 	ADD $0, R2, R3
 
-block52:
+block43:
 	ADD $0, R1, R7
 	ADD $544, R1, R1
 	ADD $32, R7, R8
@@ -11047,7 +9689,7 @@ block52:
 	WORD $0x4f00e41f // movi v31.16b, #0
 	MOVD $8, R6
 
-chunk53:
+chunk44:
 	FMOVQ 0(R3), F8
 	FMOVQ 16(R3), F9
 	FMOVQ 40(R3), F10
@@ -11428,7 +10070,7 @@ chunk53:
 	WORD $0x4f8412ff // fmla v31.4s, v23.4s, v4.s[0]
 	ADD $160, R3, R3
 	SUB $1, R6
-	CBNZ R6, chunk53
+	CBNZ R6, chunk44
 	FLDPQ 0(R7), (F0, F1)
 	FLDPQ 0(R0), (F16, F17)
 	WORD $0x4e20cf10 // fmla v16.4s, v24.4s, v0.4s
@@ -11447,7 +10089,7 @@ chunk53:
 	FSTPQ (F20, F21), 512(R0)
 	FSTPQ (F22, F23), 768(R0)
 	SUB $1, R4
-	CBNZ R4, block52
+	CBNZ R4, block43
 	RET
 
 TEXT ·quantizeQ2_KNEON(SB), $0-24
@@ -11459,7 +10101,7 @@ TEXT ·quantizeQ2_KNEON(SB), $0-24
 	MOVD $0x3aa2425, R3
 	VDUP R3, V21.S4
 
-chunk54:
+chunk45:
 	WORD $0x4f00e413 // movi v19.16b, #0
 	WORD $0x4f00e410 // movi v16.16b, #0
 	FLDPQ.P 32(R1), (F8, F9)
@@ -11534,7 +10176,7 @@ chunk54:
 	FMOVS F19, 44(R0)
 	ADD $192, R0, R0
 	SUB $1, R2
-	CBNZ R2, chunk54
+	CBNZ R2, chunk45
 	RET
 
 TEXT ·multiplyQ2_KNEON(SB), $1056-48
@@ -11547,10 +10189,8 @@ TEXT ·multiplyQ2_KNEON(SB), $1056-48
 	MOVD $header-1056(SP), R7
 	WORD $0x4f00e466 // movi v6.16b, #3
 	WORD $0x4f00e407 // movi v7.16b, #0
-	CMP $1, R5
-	BHI over1
 
-block55:
+block46:
 	ADD $0, R7, R8
 	FMOVQ 0(R1), F4
 	WORD $0x0e217882 // fcvtl v2.4s, v4.4h
@@ -11832,13 +10472,15 @@ block55:
 	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
 	FSTPQ.P (F2, F3), 32(R8)
 	ADD $160, R1, R1
+	CMP $1, R5
+	BHI over1
 	ADD $32, R7, R8
 	ADD $0, R3, R9
 	WORD $0x4f00e418 // movi v24.16b, #0
 	WORD $0x4f00e419 // movi v25.16b, #0
 	MOVD $8, R6
 
-chunk56:
+chunk47:
 	FMOVQ 0(R3), F8
 	FMOVQ 16(R3), F9
 	WORD $0x4f00e410 // movi v16.16b, #0
@@ -11968,366 +10610,31 @@ chunk56:
 	ADD $192, R3, R3
 	ADD $64, R1, R1
 	SUB $1, R6
-	CBNZ R6, chunk56
+	CBNZ R6, chunk47
 	FLDPQ 0(R7), (F0, F1)
 	FLDPQ 0(R0), (F16, F17)
 	WORD $0x4e20cf10 // fmla v16.4s, v24.4s, v0.4s
 	WORD $0x4e21cf31 // fmla v17.4s, v25.4s, v1.4s
-	FLDPQ 544(R7), (F0, F1)
+	MOVD $8, R6
+
+chunk48:
+	FLDPQ.P 32(R8), (F0, F1)
 	FMOVS 40(R9), F4
 	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
 	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FLDPQ 576(R7), (F0, F1)
+	FLDPQ.P 32(R8), (F0, F1)
 	FMOVS 44(R9), F4
 	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
 	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FLDPQ 608(R7), (F0, F1)
-	FMOVS 232(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FLDPQ 640(R7), (F0, F1)
-	FMOVS 236(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FLDPQ 672(R7), (F0, F1)
-	FMOVS 424(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FLDPQ 704(R7), (F0, F1)
-	FMOVS 428(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FLDPQ 736(R7), (F0, F1)
-	FMOVS 616(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FLDPQ 768(R7), (F0, F1)
-	FMOVS 620(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FLDPQ 800(R7), (F0, F1)
-	FMOVS 808(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FLDPQ 832(R7), (F0, F1)
-	FMOVS 812(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FLDPQ 864(R7), (F0, F1)
-	FMOVS 1000(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FLDPQ 896(R7), (F0, F1)
-	FMOVS 1004(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FLDPQ 928(R7), (F0, F1)
-	FMOVS 1192(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FLDPQ 960(R7), (F0, F1)
-	FMOVS 1196(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FLDPQ 992(R7), (F0, F1)
-	FMOVS 1384(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FLDPQ 1024(R7), (F0, F1)
-	FMOVS 1388(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
+	ADD $192, R9, R9
+	SUB $1, R6
+	CBNZ R6, chunk48
 	FSTPQ (F16, F17), 0(R0)
-	SUB $1, R4
-	CBNZ R4, block55
-	RET
+	B done
 
 over1:
 	CMP $2, R5
 	BHI over2
-
-block57:
-	ADD $0, R7, R8
-	FMOVQ 0(R1), F4
-	WORD $0x0e217882 // fcvtl v2.4s, v4.4h
-	WORD $0x4e217883 // fcvtl2 v3.4s, v4.8h
-	FSTPQ.P (F2, F3), 32(R8)
-	FMOVQ 16(R1), F4
-	WORD $0x0e217888 // fcvtl v8.4s, v4.4h
-	WORD $0x4e217889 // fcvtl2 v9.4s, v4.8h
-	FLDPQ 32(R1), (F0, F1)
-	WORD $0x4f3c5402 // shl v2.4s, v0.4s, #28
-	WORD $0x6f240442 // ushr v2.4s, v2.4s, #28
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f3c5423 // shl v3.4s, v1.4s, #28
-	WORD $0x6f240463 // ushr v3.4s, v3.4s, #28
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f345402 // shl v2.4s, v0.4s, #20
-	WORD $0x6f240442 // ushr v2.4s, v2.4s, #28
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f345423 // shl v3.4s, v1.4s, #20
-	WORD $0x6f240463 // ushr v3.4s, v3.4s, #28
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f2c5402 // shl v2.4s, v0.4s, #12
-	WORD $0x6f240442 // ushr v2.4s, v2.4s, #28
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f2c5423 // shl v3.4s, v1.4s, #12
-	WORD $0x6f240463 // ushr v3.4s, v3.4s, #28
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f245402 // shl v2.4s, v0.4s, #4
-	WORD $0x6f240442 // ushr v2.4s, v2.4s, #28
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f245423 // shl v3.4s, v1.4s, #4
-	WORD $0x6f240463 // ushr v3.4s, v3.4s, #28
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	FLDPQ 32(R1), (F0, F1)
-	WORD $0x6f0c0400 // ushr v0.16b, v0.16b, #4
-	WORD $0x6f0c0421 // ushr v1.16b, v1.16b, #4
-	WORD $0x4f3c5402 // shl v2.4s, v0.4s, #28
-	WORD $0x6f240442 // ushr v2.4s, v2.4s, #28
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f3c5423 // shl v3.4s, v1.4s, #28
-	WORD $0x6f240463 // ushr v3.4s, v3.4s, #28
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f345402 // shl v2.4s, v0.4s, #20
-	WORD $0x6f240442 // ushr v2.4s, v2.4s, #28
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f345423 // shl v3.4s, v1.4s, #20
-	WORD $0x6f240463 // ushr v3.4s, v3.4s, #28
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f2c5402 // shl v2.4s, v0.4s, #12
-	WORD $0x6f240442 // ushr v2.4s, v2.4s, #28
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f2c5423 // shl v3.4s, v1.4s, #12
-	WORD $0x6f240463 // ushr v3.4s, v3.4s, #28
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f245402 // shl v2.4s, v0.4s, #4
-	WORD $0x6f240442 // ushr v2.4s, v2.4s, #28
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f245423 // shl v3.4s, v1.4s, #4
-	WORD $0x6f240463 // ushr v3.4s, v3.4s, #28
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	FLDPQ 64(R1), (F0, F1)
-	WORD $0x4f3c5402 // shl v2.4s, v0.4s, #28
-	WORD $0x6f240442 // ushr v2.4s, v2.4s, #28
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f3c5423 // shl v3.4s, v1.4s, #28
-	WORD $0x6f240463 // ushr v3.4s, v3.4s, #28
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f345402 // shl v2.4s, v0.4s, #20
-	WORD $0x6f240442 // ushr v2.4s, v2.4s, #28
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f345423 // shl v3.4s, v1.4s, #20
-	WORD $0x6f240463 // ushr v3.4s, v3.4s, #28
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f2c5402 // shl v2.4s, v0.4s, #12
-	WORD $0x6f240442 // ushr v2.4s, v2.4s, #28
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f2c5423 // shl v3.4s, v1.4s, #12
-	WORD $0x6f240463 // ushr v3.4s, v3.4s, #28
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f245402 // shl v2.4s, v0.4s, #4
-	WORD $0x6f240442 // ushr v2.4s, v2.4s, #28
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f245423 // shl v3.4s, v1.4s, #4
-	WORD $0x6f240463 // ushr v3.4s, v3.4s, #28
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	FLDPQ 64(R1), (F0, F1)
-	WORD $0x6f0c0400 // ushr v0.16b, v0.16b, #4
-	WORD $0x6f0c0421 // ushr v1.16b, v1.16b, #4
-	WORD $0x4f3c5402 // shl v2.4s, v0.4s, #28
-	WORD $0x6f240442 // ushr v2.4s, v2.4s, #28
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f3c5423 // shl v3.4s, v1.4s, #28
-	WORD $0x6f240463 // ushr v3.4s, v3.4s, #28
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f345402 // shl v2.4s, v0.4s, #20
-	WORD $0x6f240442 // ushr v2.4s, v2.4s, #28
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f345423 // shl v3.4s, v1.4s, #20
-	WORD $0x6f240463 // ushr v3.4s, v3.4s, #28
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f2c5402 // shl v2.4s, v0.4s, #12
-	WORD $0x6f240442 // ushr v2.4s, v2.4s, #28
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f2c5423 // shl v3.4s, v1.4s, #12
-	WORD $0x6f240463 // ushr v3.4s, v3.4s, #28
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f245402 // shl v2.4s, v0.4s, #4
-	WORD $0x6f240442 // ushr v2.4s, v2.4s, #28
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f245423 // shl v3.4s, v1.4s, #4
-	WORD $0x6f240463 // ushr v3.4s, v3.4s, #28
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	FLDPQ 96(R1), (F0, F1)
-	WORD $0x4f3c5402 // shl v2.4s, v0.4s, #28
-	WORD $0x6f240442 // ushr v2.4s, v2.4s, #28
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
-	WORD $0x4f3c5423 // shl v3.4s, v1.4s, #28
-	WORD $0x6f240463 // ushr v3.4s, v3.4s, #28
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f345402 // shl v2.4s, v0.4s, #20
-	WORD $0x6f240442 // ushr v2.4s, v2.4s, #28
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
-	WORD $0x4f345423 // shl v3.4s, v1.4s, #20
-	WORD $0x6f240463 // ushr v3.4s, v3.4s, #28
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f2c5402 // shl v2.4s, v0.4s, #12
-	WORD $0x6f240442 // ushr v2.4s, v2.4s, #28
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
-	WORD $0x4f2c5423 // shl v3.4s, v1.4s, #12
-	WORD $0x6f240463 // ushr v3.4s, v3.4s, #28
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f245402 // shl v2.4s, v0.4s, #4
-	WORD $0x6f240442 // ushr v2.4s, v2.4s, #28
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
-	WORD $0x4f245423 // shl v3.4s, v1.4s, #4
-	WORD $0x6f240463 // ushr v3.4s, v3.4s, #28
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	FLDPQ 96(R1), (F0, F1)
-	WORD $0x6f0c0400 // ushr v0.16b, v0.16b, #4
-	WORD $0x6f0c0421 // ushr v1.16b, v1.16b, #4
-	WORD $0x4f3c5402 // shl v2.4s, v0.4s, #28
-	WORD $0x6f240442 // ushr v2.4s, v2.4s, #28
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
-	WORD $0x4f3c5423 // shl v3.4s, v1.4s, #28
-	WORD $0x6f240463 // ushr v3.4s, v3.4s, #28
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f345402 // shl v2.4s, v0.4s, #20
-	WORD $0x6f240442 // ushr v2.4s, v2.4s, #28
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
-	WORD $0x4f345423 // shl v3.4s, v1.4s, #20
-	WORD $0x6f240463 // ushr v3.4s, v3.4s, #28
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f2c5402 // shl v2.4s, v0.4s, #12
-	WORD $0x6f240442 // ushr v2.4s, v2.4s, #28
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
-	WORD $0x4f2c5423 // shl v3.4s, v1.4s, #12
-	WORD $0x6f240463 // ushr v3.4s, v3.4s, #28
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f245402 // shl v2.4s, v0.4s, #4
-	WORD $0x6f240442 // ushr v2.4s, v2.4s, #28
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
-	WORD $0x4f245423 // shl v3.4s, v1.4s, #4
-	WORD $0x6f240463 // ushr v3.4s, v3.4s, #28
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	FLDPQ 128(R1), (F0, F1)
-	WORD $0x4f3c5402 // shl v2.4s, v0.4s, #28
-	WORD $0x6f240442 // ushr v2.4s, v2.4s, #28
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
-	WORD $0x4f3c5423 // shl v3.4s, v1.4s, #28
-	WORD $0x6f240463 // ushr v3.4s, v3.4s, #28
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f345402 // shl v2.4s, v0.4s, #20
-	WORD $0x6f240442 // ushr v2.4s, v2.4s, #28
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
-	WORD $0x4f345423 // shl v3.4s, v1.4s, #20
-	WORD $0x6f240463 // ushr v3.4s, v3.4s, #28
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f2c5402 // shl v2.4s, v0.4s, #12
-	WORD $0x6f240442 // ushr v2.4s, v2.4s, #28
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
-	WORD $0x4f2c5423 // shl v3.4s, v1.4s, #12
-	WORD $0x6f240463 // ushr v3.4s, v3.4s, #28
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f245402 // shl v2.4s, v0.4s, #4
-	WORD $0x6f240442 // ushr v2.4s, v2.4s, #28
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
-	WORD $0x4f245423 // shl v3.4s, v1.4s, #4
-	WORD $0x6f240463 // ushr v3.4s, v3.4s, #28
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	FLDPQ 128(R1), (F0, F1)
-	WORD $0x6f0c0400 // ushr v0.16b, v0.16b, #4
-	WORD $0x6f0c0421 // ushr v1.16b, v1.16b, #4
-	WORD $0x4f3c5402 // shl v2.4s, v0.4s, #28
-	WORD $0x6f240442 // ushr v2.4s, v2.4s, #28
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
-	WORD $0x4f3c5423 // shl v3.4s, v1.4s, #28
-	WORD $0x6f240463 // ushr v3.4s, v3.4s, #28
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f345402 // shl v2.4s, v0.4s, #20
-	WORD $0x6f240442 // ushr v2.4s, v2.4s, #28
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
-	WORD $0x4f345423 // shl v3.4s, v1.4s, #20
-	WORD $0x6f240463 // ushr v3.4s, v3.4s, #28
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f2c5402 // shl v2.4s, v0.4s, #12
-	WORD $0x6f240442 // ushr v2.4s, v2.4s, #28
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
-	WORD $0x4f2c5423 // shl v3.4s, v1.4s, #12
-	WORD $0x6f240463 // ushr v3.4s, v3.4s, #28
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f245402 // shl v2.4s, v0.4s, #4
-	WORD $0x6f240442 // ushr v2.4s, v2.4s, #28
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
-	WORD $0x4f245423 // shl v3.4s, v1.4s, #4
-	WORD $0x6f240463 // ushr v3.4s, v3.4s, #28
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	ADD $160, R1, R1
 	ADD $32, R7, R8
 	ADD $0, R3, R9
 	WORD $0x4f00e418 // movi v24.16b, #0
@@ -12336,7 +10643,7 @@ block57:
 	WORD $0x4f00e41b // movi v27.16b, #0
 	MOVD $8, R6
 
-chunk58:
+chunk49:
 	FMOVQ 0(R3), F8
 	FMOVQ 16(R3), F9
 	FMOVQ 48(R3), F10
@@ -12558,7 +10865,7 @@ chunk58:
 	ADD $192, R3, R3
 	ADD $64, R1, R1
 	SUB $1, R6
-	CBNZ R6, chunk58
+	CBNZ R6, chunk49
 	FLDPQ 0(R7), (F0, F1)
 	FLDPQ 0(R0), (F16, F17)
 	WORD $0x4e20cf10 // fmla v16.4s, v24.4s, v0.4s
@@ -12566,408 +10873,31 @@ chunk58:
 	FLDPQ 256(R0), (F18, F19)
 	WORD $0x4e20cf52 // fmla v18.4s, v26.4s, v0.4s
 	WORD $0x4e21cf73 // fmla v19.4s, v27.4s, v1.4s
-	FLDPQ 544(R7), (F0, F1)
+	MOVD $8, R6
+
+chunk50:
+	FLDPQ.P 32(R8), (F0, F1)
 	FMOVS 40(R9), F4
 	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
 	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
 	FMOVS 88(R9), F4
 	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
 	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
-	FLDPQ 576(R7), (F0, F1)
+	FLDPQ.P 32(R8), (F0, F1)
 	FMOVS 44(R9), F4
 	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
 	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
 	FMOVS 92(R9), F4
 	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
 	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
-	FLDPQ 608(R7), (F0, F1)
-	FMOVS 232(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FMOVS 280(R9), F4
-	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
-	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
-	FLDPQ 640(R7), (F0, F1)
-	FMOVS 236(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FMOVS 284(R9), F4
-	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
-	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
-	FLDPQ 672(R7), (F0, F1)
-	FMOVS 424(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FMOVS 472(R9), F4
-	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
-	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
-	FLDPQ 704(R7), (F0, F1)
-	FMOVS 428(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FMOVS 476(R9), F4
-	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
-	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
-	FLDPQ 736(R7), (F0, F1)
-	FMOVS 616(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FMOVS 664(R9), F4
-	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
-	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
-	FLDPQ 768(R7), (F0, F1)
-	FMOVS 620(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FMOVS 668(R9), F4
-	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
-	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
-	FLDPQ 800(R7), (F0, F1)
-	FMOVS 808(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FMOVS 856(R9), F4
-	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
-	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
-	FLDPQ 832(R7), (F0, F1)
-	FMOVS 812(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FMOVS 860(R9), F4
-	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
-	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
-	FLDPQ 864(R7), (F0, F1)
-	FMOVS 1000(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FMOVS 1048(R9), F4
-	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
-	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
-	FLDPQ 896(R7), (F0, F1)
-	FMOVS 1004(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FMOVS 1052(R9), F4
-	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
-	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
-	FLDPQ 928(R7), (F0, F1)
-	FMOVS 1192(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FMOVS 1240(R9), F4
-	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
-	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
-	FLDPQ 960(R7), (F0, F1)
-	FMOVS 1196(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FMOVS 1244(R9), F4
-	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
-	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
-	FLDPQ 992(R7), (F0, F1)
-	FMOVS 1384(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FMOVS 1432(R9), F4
-	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
-	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
-	FLDPQ 1024(R7), (F0, F1)
-	FMOVS 1388(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FMOVS 1436(R9), F4
-	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
-	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
+	ADD $192, R9, R9
+	SUB $1, R6
+	CBNZ R6, chunk50
 	FSTPQ (F16, F17), 0(R0)
 	FSTPQ (F18, F19), 256(R0)
-	SUB $1, R4
-	CBNZ R4, block57
-	RET
+	B done
 
 over2:
-
-block59:
-	ADD $0, R7, R8
-	FMOVQ 0(R1), F4
-	WORD $0x0e217882 // fcvtl v2.4s, v4.4h
-	WORD $0x4e217883 // fcvtl2 v3.4s, v4.8h
-	FSTPQ.P (F2, F3), 32(R8)
-	FMOVQ 16(R1), F4
-	WORD $0x0e217888 // fcvtl v8.4s, v4.4h
-	WORD $0x4e217889 // fcvtl2 v9.4s, v4.8h
-	FLDPQ 32(R1), (F0, F1)
-	WORD $0x4f3c5402 // shl v2.4s, v0.4s, #28
-	WORD $0x6f240442 // ushr v2.4s, v2.4s, #28
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f3c5423 // shl v3.4s, v1.4s, #28
-	WORD $0x6f240463 // ushr v3.4s, v3.4s, #28
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f345402 // shl v2.4s, v0.4s, #20
-	WORD $0x6f240442 // ushr v2.4s, v2.4s, #28
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f345423 // shl v3.4s, v1.4s, #20
-	WORD $0x6f240463 // ushr v3.4s, v3.4s, #28
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f2c5402 // shl v2.4s, v0.4s, #12
-	WORD $0x6f240442 // ushr v2.4s, v2.4s, #28
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f2c5423 // shl v3.4s, v1.4s, #12
-	WORD $0x6f240463 // ushr v3.4s, v3.4s, #28
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f245402 // shl v2.4s, v0.4s, #4
-	WORD $0x6f240442 // ushr v2.4s, v2.4s, #28
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f245423 // shl v3.4s, v1.4s, #4
-	WORD $0x6f240463 // ushr v3.4s, v3.4s, #28
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	FLDPQ 32(R1), (F0, F1)
-	WORD $0x6f0c0400 // ushr v0.16b, v0.16b, #4
-	WORD $0x6f0c0421 // ushr v1.16b, v1.16b, #4
-	WORD $0x4f3c5402 // shl v2.4s, v0.4s, #28
-	WORD $0x6f240442 // ushr v2.4s, v2.4s, #28
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f3c5423 // shl v3.4s, v1.4s, #28
-	WORD $0x6f240463 // ushr v3.4s, v3.4s, #28
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f345402 // shl v2.4s, v0.4s, #20
-	WORD $0x6f240442 // ushr v2.4s, v2.4s, #28
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f345423 // shl v3.4s, v1.4s, #20
-	WORD $0x6f240463 // ushr v3.4s, v3.4s, #28
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f2c5402 // shl v2.4s, v0.4s, #12
-	WORD $0x6f240442 // ushr v2.4s, v2.4s, #28
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f2c5423 // shl v3.4s, v1.4s, #12
-	WORD $0x6f240463 // ushr v3.4s, v3.4s, #28
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f245402 // shl v2.4s, v0.4s, #4
-	WORD $0x6f240442 // ushr v2.4s, v2.4s, #28
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f245423 // shl v3.4s, v1.4s, #4
-	WORD $0x6f240463 // ushr v3.4s, v3.4s, #28
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	FLDPQ 64(R1), (F0, F1)
-	WORD $0x4f3c5402 // shl v2.4s, v0.4s, #28
-	WORD $0x6f240442 // ushr v2.4s, v2.4s, #28
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f3c5423 // shl v3.4s, v1.4s, #28
-	WORD $0x6f240463 // ushr v3.4s, v3.4s, #28
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f345402 // shl v2.4s, v0.4s, #20
-	WORD $0x6f240442 // ushr v2.4s, v2.4s, #28
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f345423 // shl v3.4s, v1.4s, #20
-	WORD $0x6f240463 // ushr v3.4s, v3.4s, #28
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f2c5402 // shl v2.4s, v0.4s, #12
-	WORD $0x6f240442 // ushr v2.4s, v2.4s, #28
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f2c5423 // shl v3.4s, v1.4s, #12
-	WORD $0x6f240463 // ushr v3.4s, v3.4s, #28
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f245402 // shl v2.4s, v0.4s, #4
-	WORD $0x6f240442 // ushr v2.4s, v2.4s, #28
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f245423 // shl v3.4s, v1.4s, #4
-	WORD $0x6f240463 // ushr v3.4s, v3.4s, #28
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	FLDPQ 64(R1), (F0, F1)
-	WORD $0x6f0c0400 // ushr v0.16b, v0.16b, #4
-	WORD $0x6f0c0421 // ushr v1.16b, v1.16b, #4
-	WORD $0x4f3c5402 // shl v2.4s, v0.4s, #28
-	WORD $0x6f240442 // ushr v2.4s, v2.4s, #28
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f3c5423 // shl v3.4s, v1.4s, #28
-	WORD $0x6f240463 // ushr v3.4s, v3.4s, #28
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f345402 // shl v2.4s, v0.4s, #20
-	WORD $0x6f240442 // ushr v2.4s, v2.4s, #28
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f345423 // shl v3.4s, v1.4s, #20
-	WORD $0x6f240463 // ushr v3.4s, v3.4s, #28
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f2c5402 // shl v2.4s, v0.4s, #12
-	WORD $0x6f240442 // ushr v2.4s, v2.4s, #28
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f2c5423 // shl v3.4s, v1.4s, #12
-	WORD $0x6f240463 // ushr v3.4s, v3.4s, #28
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f245402 // shl v2.4s, v0.4s, #4
-	WORD $0x6f240442 // ushr v2.4s, v2.4s, #28
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f245423 // shl v3.4s, v1.4s, #4
-	WORD $0x6f240463 // ushr v3.4s, v3.4s, #28
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	FLDPQ 96(R1), (F0, F1)
-	WORD $0x4f3c5402 // shl v2.4s, v0.4s, #28
-	WORD $0x6f240442 // ushr v2.4s, v2.4s, #28
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
-	WORD $0x4f3c5423 // shl v3.4s, v1.4s, #28
-	WORD $0x6f240463 // ushr v3.4s, v3.4s, #28
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f345402 // shl v2.4s, v0.4s, #20
-	WORD $0x6f240442 // ushr v2.4s, v2.4s, #28
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
-	WORD $0x4f345423 // shl v3.4s, v1.4s, #20
-	WORD $0x6f240463 // ushr v3.4s, v3.4s, #28
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f2c5402 // shl v2.4s, v0.4s, #12
-	WORD $0x6f240442 // ushr v2.4s, v2.4s, #28
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
-	WORD $0x4f2c5423 // shl v3.4s, v1.4s, #12
-	WORD $0x6f240463 // ushr v3.4s, v3.4s, #28
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f245402 // shl v2.4s, v0.4s, #4
-	WORD $0x6f240442 // ushr v2.4s, v2.4s, #28
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
-	WORD $0x4f245423 // shl v3.4s, v1.4s, #4
-	WORD $0x6f240463 // ushr v3.4s, v3.4s, #28
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	FLDPQ 96(R1), (F0, F1)
-	WORD $0x6f0c0400 // ushr v0.16b, v0.16b, #4
-	WORD $0x6f0c0421 // ushr v1.16b, v1.16b, #4
-	WORD $0x4f3c5402 // shl v2.4s, v0.4s, #28
-	WORD $0x6f240442 // ushr v2.4s, v2.4s, #28
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
-	WORD $0x4f3c5423 // shl v3.4s, v1.4s, #28
-	WORD $0x6f240463 // ushr v3.4s, v3.4s, #28
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f345402 // shl v2.4s, v0.4s, #20
-	WORD $0x6f240442 // ushr v2.4s, v2.4s, #28
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
-	WORD $0x4f345423 // shl v3.4s, v1.4s, #20
-	WORD $0x6f240463 // ushr v3.4s, v3.4s, #28
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f2c5402 // shl v2.4s, v0.4s, #12
-	WORD $0x6f240442 // ushr v2.4s, v2.4s, #28
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
-	WORD $0x4f2c5423 // shl v3.4s, v1.4s, #12
-	WORD $0x6f240463 // ushr v3.4s, v3.4s, #28
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f245402 // shl v2.4s, v0.4s, #4
-	WORD $0x6f240442 // ushr v2.4s, v2.4s, #28
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
-	WORD $0x4f245423 // shl v3.4s, v1.4s, #4
-	WORD $0x6f240463 // ushr v3.4s, v3.4s, #28
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	FLDPQ 128(R1), (F0, F1)
-	WORD $0x4f3c5402 // shl v2.4s, v0.4s, #28
-	WORD $0x6f240442 // ushr v2.4s, v2.4s, #28
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
-	WORD $0x4f3c5423 // shl v3.4s, v1.4s, #28
-	WORD $0x6f240463 // ushr v3.4s, v3.4s, #28
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f345402 // shl v2.4s, v0.4s, #20
-	WORD $0x6f240442 // ushr v2.4s, v2.4s, #28
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
-	WORD $0x4f345423 // shl v3.4s, v1.4s, #20
-	WORD $0x6f240463 // ushr v3.4s, v3.4s, #28
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f2c5402 // shl v2.4s, v0.4s, #12
-	WORD $0x6f240442 // ushr v2.4s, v2.4s, #28
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
-	WORD $0x4f2c5423 // shl v3.4s, v1.4s, #12
-	WORD $0x6f240463 // ushr v3.4s, v3.4s, #28
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f245402 // shl v2.4s, v0.4s, #4
-	WORD $0x6f240442 // ushr v2.4s, v2.4s, #28
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
-	WORD $0x4f245423 // shl v3.4s, v1.4s, #4
-	WORD $0x6f240463 // ushr v3.4s, v3.4s, #28
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	FLDPQ 128(R1), (F0, F1)
-	WORD $0x6f0c0400 // ushr v0.16b, v0.16b, #4
-	WORD $0x6f0c0421 // ushr v1.16b, v1.16b, #4
-	WORD $0x4f3c5402 // shl v2.4s, v0.4s, #28
-	WORD $0x6f240442 // ushr v2.4s, v2.4s, #28
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
-	WORD $0x4f3c5423 // shl v3.4s, v1.4s, #28
-	WORD $0x6f240463 // ushr v3.4s, v3.4s, #28
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f345402 // shl v2.4s, v0.4s, #20
-	WORD $0x6f240442 // ushr v2.4s, v2.4s, #28
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
-	WORD $0x4f345423 // shl v3.4s, v1.4s, #20
-	WORD $0x6f240463 // ushr v3.4s, v3.4s, #28
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f2c5402 // shl v2.4s, v0.4s, #12
-	WORD $0x6f240442 // ushr v2.4s, v2.4s, #28
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
-	WORD $0x4f2c5423 // shl v3.4s, v1.4s, #12
-	WORD $0x6f240463 // ushr v3.4s, v3.4s, #28
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f245402 // shl v2.4s, v0.4s, #4
-	WORD $0x6f240442 // ushr v2.4s, v2.4s, #28
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
-	WORD $0x4f245423 // shl v3.4s, v1.4s, #4
-	WORD $0x6f240463 // ushr v3.4s, v3.4s, #28
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	ADD $160, R1, R1
 	ADD $32, R7, R8
 	ADD $0, R3, R9
 	WORD $0x4f00e418 // movi v24.16b, #0
@@ -12980,7 +10910,7 @@ block59:
 	WORD $0x4f00e41f // movi v31.16b, #0
 	MOVD $8, R6
 
-chunk60:
+chunk51:
 	FMOVQ 0(R3), F8
 	FMOVQ 16(R3), F9
 	FMOVQ 48(R3), F10
@@ -13386,7 +11316,7 @@ chunk60:
 	ADD $192, R3, R3
 	ADD $64, R1, R1
 	SUB $1, R6
-	CBNZ R6, chunk60
+	CBNZ R6, chunk51
 	FLDPQ 0(R7), (F0, F1)
 	FLDPQ 0(R0), (F16, F17)
 	WORD $0x4e20cf10 // fmla v16.4s, v24.4s, v0.4s
@@ -13400,7 +11330,10 @@ chunk60:
 	FLDPQ 768(R0), (F22, F23)
 	WORD $0x4e20cfd6 // fmla v22.4s, v30.4s, v0.4s
 	WORD $0x4e21cff7 // fmla v23.4s, v31.4s, v1.4s
-	FLDPQ 544(R7), (F0, F1)
+	MOVD $8, R6
+
+chunk52:
+	FLDPQ.P 32(R8), (F0, F1)
 	FMOVS 40(R9), F4
 	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
 	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
@@ -13413,7 +11346,7 @@ chunk60:
 	FMOVS 184(R9), F4
 	WORD $0x4f845016 // fmls v22.4s, v0.4s, v4.s[0]
 	WORD $0x4f845037 // fmls v23.4s, v1.4s, v4.s[0]
-	FLDPQ 576(R7), (F0, F1)
+	FLDPQ.P 32(R8), (F0, F1)
 	FMOVS 44(R9), F4
 	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
 	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
@@ -13426,194 +11359,17 @@ chunk60:
 	FMOVS 188(R9), F4
 	WORD $0x4f845016 // fmls v22.4s, v0.4s, v4.s[0]
 	WORD $0x4f845037 // fmls v23.4s, v1.4s, v4.s[0]
-	FLDPQ 608(R7), (F0, F1)
-	FMOVS 232(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FMOVS 280(R9), F4
-	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
-	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
-	FMOVS 328(R9), F4
-	WORD $0x4f845014 // fmls v20.4s, v0.4s, v4.s[0]
-	WORD $0x4f845035 // fmls v21.4s, v1.4s, v4.s[0]
-	FMOVS 376(R9), F4
-	WORD $0x4f845016 // fmls v22.4s, v0.4s, v4.s[0]
-	WORD $0x4f845037 // fmls v23.4s, v1.4s, v4.s[0]
-	FLDPQ 640(R7), (F0, F1)
-	FMOVS 236(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FMOVS 284(R9), F4
-	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
-	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
-	FMOVS 332(R9), F4
-	WORD $0x4f845014 // fmls v20.4s, v0.4s, v4.s[0]
-	WORD $0x4f845035 // fmls v21.4s, v1.4s, v4.s[0]
-	FMOVS 380(R9), F4
-	WORD $0x4f845016 // fmls v22.4s, v0.4s, v4.s[0]
-	WORD $0x4f845037 // fmls v23.4s, v1.4s, v4.s[0]
-	FLDPQ 672(R7), (F0, F1)
-	FMOVS 424(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FMOVS 472(R9), F4
-	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
-	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
-	FMOVS 520(R9), F4
-	WORD $0x4f845014 // fmls v20.4s, v0.4s, v4.s[0]
-	WORD $0x4f845035 // fmls v21.4s, v1.4s, v4.s[0]
-	FMOVS 568(R9), F4
-	WORD $0x4f845016 // fmls v22.4s, v0.4s, v4.s[0]
-	WORD $0x4f845037 // fmls v23.4s, v1.4s, v4.s[0]
-	FLDPQ 704(R7), (F0, F1)
-	FMOVS 428(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FMOVS 476(R9), F4
-	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
-	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
-	FMOVS 524(R9), F4
-	WORD $0x4f845014 // fmls v20.4s, v0.4s, v4.s[0]
-	WORD $0x4f845035 // fmls v21.4s, v1.4s, v4.s[0]
-	FMOVS 572(R9), F4
-	WORD $0x4f845016 // fmls v22.4s, v0.4s, v4.s[0]
-	WORD $0x4f845037 // fmls v23.4s, v1.4s, v4.s[0]
-	FLDPQ 736(R7), (F0, F1)
-	FMOVS 616(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FMOVS 664(R9), F4
-	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
-	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
-	FMOVS 712(R9), F4
-	WORD $0x4f845014 // fmls v20.4s, v0.4s, v4.s[0]
-	WORD $0x4f845035 // fmls v21.4s, v1.4s, v4.s[0]
-	FMOVS 760(R9), F4
-	WORD $0x4f845016 // fmls v22.4s, v0.4s, v4.s[0]
-	WORD $0x4f845037 // fmls v23.4s, v1.4s, v4.s[0]
-	FLDPQ 768(R7), (F0, F1)
-	FMOVS 620(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FMOVS 668(R9), F4
-	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
-	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
-	FMOVS 716(R9), F4
-	WORD $0x4f845014 // fmls v20.4s, v0.4s, v4.s[0]
-	WORD $0x4f845035 // fmls v21.4s, v1.4s, v4.s[0]
-	FMOVS 764(R9), F4
-	WORD $0x4f845016 // fmls v22.4s, v0.4s, v4.s[0]
-	WORD $0x4f845037 // fmls v23.4s, v1.4s, v4.s[0]
-	FLDPQ 800(R7), (F0, F1)
-	FMOVS 808(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FMOVS 856(R9), F4
-	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
-	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
-	FMOVS 904(R9), F4
-	WORD $0x4f845014 // fmls v20.4s, v0.4s, v4.s[0]
-	WORD $0x4f845035 // fmls v21.4s, v1.4s, v4.s[0]
-	FMOVS 952(R9), F4
-	WORD $0x4f845016 // fmls v22.4s, v0.4s, v4.s[0]
-	WORD $0x4f845037 // fmls v23.4s, v1.4s, v4.s[0]
-	FLDPQ 832(R7), (F0, F1)
-	FMOVS 812(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FMOVS 860(R9), F4
-	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
-	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
-	FMOVS 908(R9), F4
-	WORD $0x4f845014 // fmls v20.4s, v0.4s, v4.s[0]
-	WORD $0x4f845035 // fmls v21.4s, v1.4s, v4.s[0]
-	FMOVS 956(R9), F4
-	WORD $0x4f845016 // fmls v22.4s, v0.4s, v4.s[0]
-	WORD $0x4f845037 // fmls v23.4s, v1.4s, v4.s[0]
-	FLDPQ 864(R7), (F0, F1)
-	FMOVS 1000(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FMOVS 1048(R9), F4
-	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
-	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
-	FMOVS 1096(R9), F4
-	WORD $0x4f845014 // fmls v20.4s, v0.4s, v4.s[0]
-	WORD $0x4f845035 // fmls v21.4s, v1.4s, v4.s[0]
-	FMOVS 1144(R9), F4
-	WORD $0x4f845016 // fmls v22.4s, v0.4s, v4.s[0]
-	WORD $0x4f845037 // fmls v23.4s, v1.4s, v4.s[0]
-	FLDPQ 896(R7), (F0, F1)
-	FMOVS 1004(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FMOVS 1052(R9), F4
-	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
-	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
-	FMOVS 1100(R9), F4
-	WORD $0x4f845014 // fmls v20.4s, v0.4s, v4.s[0]
-	WORD $0x4f845035 // fmls v21.4s, v1.4s, v4.s[0]
-	FMOVS 1148(R9), F4
-	WORD $0x4f845016 // fmls v22.4s, v0.4s, v4.s[0]
-	WORD $0x4f845037 // fmls v23.4s, v1.4s, v4.s[0]
-	FLDPQ 928(R7), (F0, F1)
-	FMOVS 1192(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FMOVS 1240(R9), F4
-	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
-	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
-	FMOVS 1288(R9), F4
-	WORD $0x4f845014 // fmls v20.4s, v0.4s, v4.s[0]
-	WORD $0x4f845035 // fmls v21.4s, v1.4s, v4.s[0]
-	FMOVS 1336(R9), F4
-	WORD $0x4f845016 // fmls v22.4s, v0.4s, v4.s[0]
-	WORD $0x4f845037 // fmls v23.4s, v1.4s, v4.s[0]
-	FLDPQ 960(R7), (F0, F1)
-	FMOVS 1196(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FMOVS 1244(R9), F4
-	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
-	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
-	FMOVS 1292(R9), F4
-	WORD $0x4f845014 // fmls v20.4s, v0.4s, v4.s[0]
-	WORD $0x4f845035 // fmls v21.4s, v1.4s, v4.s[0]
-	FMOVS 1340(R9), F4
-	WORD $0x4f845016 // fmls v22.4s, v0.4s, v4.s[0]
-	WORD $0x4f845037 // fmls v23.4s, v1.4s, v4.s[0]
-	FLDPQ 992(R7), (F0, F1)
-	FMOVS 1384(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FMOVS 1432(R9), F4
-	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
-	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
-	FMOVS 1480(R9), F4
-	WORD $0x4f845014 // fmls v20.4s, v0.4s, v4.s[0]
-	WORD $0x4f845035 // fmls v21.4s, v1.4s, v4.s[0]
-	FMOVS 1528(R9), F4
-	WORD $0x4f845016 // fmls v22.4s, v0.4s, v4.s[0]
-	WORD $0x4f845037 // fmls v23.4s, v1.4s, v4.s[0]
-	FLDPQ 1024(R7), (F0, F1)
-	FMOVS 1388(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FMOVS 1436(R9), F4
-	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
-	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
-	FMOVS 1484(R9), F4
-	WORD $0x4f845014 // fmls v20.4s, v0.4s, v4.s[0]
-	WORD $0x4f845035 // fmls v21.4s, v1.4s, v4.s[0]
-	FMOVS 1532(R9), F4
-	WORD $0x4f845016 // fmls v22.4s, v0.4s, v4.s[0]
-	WORD $0x4f845037 // fmls v23.4s, v1.4s, v4.s[0]
+	ADD $192, R9, R9
+	SUB $1, R6
+	CBNZ R6, chunk52
 	FSTPQ (F16, F17), 0(R0)
 	FSTPQ (F18, F19), 256(R0)
 	FSTPQ (F20, F21), 512(R0)
 	FSTPQ (F22, F23), 768(R0)
+
+done:
 	SUB $1, R4
-	CBNZ R4, block59
+	CBNZ R4, block46
 	RET
 
 TEXT ·expandQ2_KNEON(SB), $0-32
@@ -13624,7 +11380,7 @@ TEXT ·expandQ2_KNEON(SB), $0-32
 	WORD $0x4f00e466 // movi v6.16b, #3
 	WORD $0x4f00e407 // movi v7.16b, #0
 
-block61:
+block53:
 	FMOVQ 0(R1), F4
 	WORD $0x0e217882 // fcvtl v2.4s, v4.4h
 	WORD $0x4e217883 // fcvtl2 v3.4s, v4.8h
@@ -13907,7 +11663,7 @@ block61:
 	ADD $160, R1, R1
 	MOVD $8, R6
 
-chunk62:
+chunk54:
 	FLDPQ 0(R1), (F0, F1)
 	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
 	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
@@ -13950,9 +11706,9 @@ chunk62:
 	FSTPQ.P (F2, F3), 32(R0)
 	ADD $64, R1, R1
 	SUB $1, R6
-	CBNZ R6, chunk62
+	CBNZ R6, chunk54
 	SUB $1, R3
-	CBNZ R3, block61
+	CBNZ R3, block53
 	RET
 
 TEXT ·multiplyExpandedQ2_KNEON(SB), $0-32
@@ -13963,7 +11719,7 @@ TEXT ·multiplyExpandedQ2_KNEON(SB), $0-32
 	ADD $0, R3, R4
 	ADD $0, R2, R3
 
-block63:
+block55:
 	ADD $0, R1, R7
 	ADD $1056, R1, R1
 	ADD $32, R7, R8
@@ -13978,7 +11734,7 @@ block63:
 	WORD $0x4f00e41f // movi v31.16b, #0
 	MOVD $8, R6
 
-chunk64:
+chunk56:
 	FMOVQ 0(R3), F8
 	FMOVQ 16(R3), F9
 	FMOVQ 48(R3), F10
@@ -14359,7 +12115,7 @@ chunk64:
 	WORD $0x4f8412ff // fmla v31.4s, v23.4s, v4.s[0]
 	ADD $192, R3, R3
 	SUB $1, R6
-	CBNZ R6, chunk64
+	CBNZ R6, chunk56
 	FLDPQ 0(R7), (F0, F1)
 	FLDPQ 0(R0), (F16, F17)
 	WORD $0x4e20cf10 // fmla v16.4s, v24.4s, v0.4s
@@ -14373,7 +12129,10 @@ chunk64:
 	FLDPQ 768(R0), (F22, F23)
 	WORD $0x4e20cfd6 // fmla v22.4s, v30.4s, v0.4s
 	WORD $0x4e21cff7 // fmla v23.4s, v31.4s, v1.4s
-	FLDPQ 544(R7), (F0, F1)
+	MOVD $8, R6
+
+chunk57:
+	FLDPQ.P 32(R8), (F0, F1)
 	FMOVS 40(R9), F4
 	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
 	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
@@ -14386,7 +12145,7 @@ chunk64:
 	FMOVS 184(R9), F4
 	WORD $0x4f845016 // fmls v22.4s, v0.4s, v4.s[0]
 	WORD $0x4f845037 // fmls v23.4s, v1.4s, v4.s[0]
-	FLDPQ 576(R7), (F0, F1)
+	FLDPQ.P 32(R8), (F0, F1)
 	FMOVS 44(R9), F4
 	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
 	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
@@ -14399,194 +12158,15 @@ chunk64:
 	FMOVS 188(R9), F4
 	WORD $0x4f845016 // fmls v22.4s, v0.4s, v4.s[0]
 	WORD $0x4f845037 // fmls v23.4s, v1.4s, v4.s[0]
-	FLDPQ 608(R7), (F0, F1)
-	FMOVS 232(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FMOVS 280(R9), F4
-	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
-	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
-	FMOVS 328(R9), F4
-	WORD $0x4f845014 // fmls v20.4s, v0.4s, v4.s[0]
-	WORD $0x4f845035 // fmls v21.4s, v1.4s, v4.s[0]
-	FMOVS 376(R9), F4
-	WORD $0x4f845016 // fmls v22.4s, v0.4s, v4.s[0]
-	WORD $0x4f845037 // fmls v23.4s, v1.4s, v4.s[0]
-	FLDPQ 640(R7), (F0, F1)
-	FMOVS 236(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FMOVS 284(R9), F4
-	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
-	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
-	FMOVS 332(R9), F4
-	WORD $0x4f845014 // fmls v20.4s, v0.4s, v4.s[0]
-	WORD $0x4f845035 // fmls v21.4s, v1.4s, v4.s[0]
-	FMOVS 380(R9), F4
-	WORD $0x4f845016 // fmls v22.4s, v0.4s, v4.s[0]
-	WORD $0x4f845037 // fmls v23.4s, v1.4s, v4.s[0]
-	FLDPQ 672(R7), (F0, F1)
-	FMOVS 424(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FMOVS 472(R9), F4
-	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
-	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
-	FMOVS 520(R9), F4
-	WORD $0x4f845014 // fmls v20.4s, v0.4s, v4.s[0]
-	WORD $0x4f845035 // fmls v21.4s, v1.4s, v4.s[0]
-	FMOVS 568(R9), F4
-	WORD $0x4f845016 // fmls v22.4s, v0.4s, v4.s[0]
-	WORD $0x4f845037 // fmls v23.4s, v1.4s, v4.s[0]
-	FLDPQ 704(R7), (F0, F1)
-	FMOVS 428(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FMOVS 476(R9), F4
-	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
-	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
-	FMOVS 524(R9), F4
-	WORD $0x4f845014 // fmls v20.4s, v0.4s, v4.s[0]
-	WORD $0x4f845035 // fmls v21.4s, v1.4s, v4.s[0]
-	FMOVS 572(R9), F4
-	WORD $0x4f845016 // fmls v22.4s, v0.4s, v4.s[0]
-	WORD $0x4f845037 // fmls v23.4s, v1.4s, v4.s[0]
-	FLDPQ 736(R7), (F0, F1)
-	FMOVS 616(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FMOVS 664(R9), F4
-	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
-	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
-	FMOVS 712(R9), F4
-	WORD $0x4f845014 // fmls v20.4s, v0.4s, v4.s[0]
-	WORD $0x4f845035 // fmls v21.4s, v1.4s, v4.s[0]
-	FMOVS 760(R9), F4
-	WORD $0x4f845016 // fmls v22.4s, v0.4s, v4.s[0]
-	WORD $0x4f845037 // fmls v23.4s, v1.4s, v4.s[0]
-	FLDPQ 768(R7), (F0, F1)
-	FMOVS 620(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FMOVS 668(R9), F4
-	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
-	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
-	FMOVS 716(R9), F4
-	WORD $0x4f845014 // fmls v20.4s, v0.4s, v4.s[0]
-	WORD $0x4f845035 // fmls v21.4s, v1.4s, v4.s[0]
-	FMOVS 764(R9), F4
-	WORD $0x4f845016 // fmls v22.4s, v0.4s, v4.s[0]
-	WORD $0x4f845037 // fmls v23.4s, v1.4s, v4.s[0]
-	FLDPQ 800(R7), (F0, F1)
-	FMOVS 808(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FMOVS 856(R9), F4
-	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
-	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
-	FMOVS 904(R9), F4
-	WORD $0x4f845014 // fmls v20.4s, v0.4s, v4.s[0]
-	WORD $0x4f845035 // fmls v21.4s, v1.4s, v4.s[0]
-	FMOVS 952(R9), F4
-	WORD $0x4f845016 // fmls v22.4s, v0.4s, v4.s[0]
-	WORD $0x4f845037 // fmls v23.4s, v1.4s, v4.s[0]
-	FLDPQ 832(R7), (F0, F1)
-	FMOVS 812(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FMOVS 860(R9), F4
-	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
-	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
-	FMOVS 908(R9), F4
-	WORD $0x4f845014 // fmls v20.4s, v0.4s, v4.s[0]
-	WORD $0x4f845035 // fmls v21.4s, v1.4s, v4.s[0]
-	FMOVS 956(R9), F4
-	WORD $0x4f845016 // fmls v22.4s, v0.4s, v4.s[0]
-	WORD $0x4f845037 // fmls v23.4s, v1.4s, v4.s[0]
-	FLDPQ 864(R7), (F0, F1)
-	FMOVS 1000(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FMOVS 1048(R9), F4
-	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
-	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
-	FMOVS 1096(R9), F4
-	WORD $0x4f845014 // fmls v20.4s, v0.4s, v4.s[0]
-	WORD $0x4f845035 // fmls v21.4s, v1.4s, v4.s[0]
-	FMOVS 1144(R9), F4
-	WORD $0x4f845016 // fmls v22.4s, v0.4s, v4.s[0]
-	WORD $0x4f845037 // fmls v23.4s, v1.4s, v4.s[0]
-	FLDPQ 896(R7), (F0, F1)
-	FMOVS 1004(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FMOVS 1052(R9), F4
-	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
-	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
-	FMOVS 1100(R9), F4
-	WORD $0x4f845014 // fmls v20.4s, v0.4s, v4.s[0]
-	WORD $0x4f845035 // fmls v21.4s, v1.4s, v4.s[0]
-	FMOVS 1148(R9), F4
-	WORD $0x4f845016 // fmls v22.4s, v0.4s, v4.s[0]
-	WORD $0x4f845037 // fmls v23.4s, v1.4s, v4.s[0]
-	FLDPQ 928(R7), (F0, F1)
-	FMOVS 1192(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FMOVS 1240(R9), F4
-	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
-	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
-	FMOVS 1288(R9), F4
-	WORD $0x4f845014 // fmls v20.4s, v0.4s, v4.s[0]
-	WORD $0x4f845035 // fmls v21.4s, v1.4s, v4.s[0]
-	FMOVS 1336(R9), F4
-	WORD $0x4f845016 // fmls v22.4s, v0.4s, v4.s[0]
-	WORD $0x4f845037 // fmls v23.4s, v1.4s, v4.s[0]
-	FLDPQ 960(R7), (F0, F1)
-	FMOVS 1196(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FMOVS 1244(R9), F4
-	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
-	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
-	FMOVS 1292(R9), F4
-	WORD $0x4f845014 // fmls v20.4s, v0.4s, v4.s[0]
-	WORD $0x4f845035 // fmls v21.4s, v1.4s, v4.s[0]
-	FMOVS 1340(R9), F4
-	WORD $0x4f845016 // fmls v22.4s, v0.4s, v4.s[0]
-	WORD $0x4f845037 // fmls v23.4s, v1.4s, v4.s[0]
-	FLDPQ 992(R7), (F0, F1)
-	FMOVS 1384(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FMOVS 1432(R9), F4
-	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
-	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
-	FMOVS 1480(R9), F4
-	WORD $0x4f845014 // fmls v20.4s, v0.4s, v4.s[0]
-	WORD $0x4f845035 // fmls v21.4s, v1.4s, v4.s[0]
-	FMOVS 1528(R9), F4
-	WORD $0x4f845016 // fmls v22.4s, v0.4s, v4.s[0]
-	WORD $0x4f845037 // fmls v23.4s, v1.4s, v4.s[0]
-	FLDPQ 1024(R7), (F0, F1)
-	FMOVS 1388(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FMOVS 1436(R9), F4
-	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
-	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
-	FMOVS 1484(R9), F4
-	WORD $0x4f845014 // fmls v20.4s, v0.4s, v4.s[0]
-	WORD $0x4f845035 // fmls v21.4s, v1.4s, v4.s[0]
-	FMOVS 1532(R9), F4
-	WORD $0x4f845016 // fmls v22.4s, v0.4s, v4.s[0]
-	WORD $0x4f845037 // fmls v23.4s, v1.4s, v4.s[0]
+	ADD $192, R9, R9
+	SUB $1, R6
+	CBNZ R6, chunk57
 	FSTPQ (F16, F17), 0(R0)
 	FSTPQ (F18, F19), 256(R0)
 	FSTPQ (F20, F21), 512(R0)
 	FSTPQ (F22, F23), 768(R0)
 	SUB $1, R4
-	CBNZ R4, block63
+	CBNZ R4, block55
 	RET
 
 TEXT ·multiplyQ3_KNEON(SB), $544-48
@@ -14599,10 +12179,8 @@ TEXT ·multiplyQ3_KNEON(SB), $544-48
 	MOVD $header-544(SP), R7
 	WORD $0x4f00e4e6 // movi v6.16b, #7
 	WORD $0x4f00e487 // movi v7.16b, #4
-	CMP $1, R5
-	BHI over1
 
-block65:
+block58:
 	ADD $0, R7, R8
 	FMOVQ 0(R1), F4
 	WORD $0x0e217882 // fcvtl v2.4s, v4.4h
@@ -14725,13 +12303,15 @@ block65:
 	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R8)
 	ADD $144, R1, R1
+	CMP $1, R5
+	BHI over1
 	ADD $32, R7, R8
 	ADD $0, R3, R9
 	WORD $0x4f00e418 // movi v24.16b, #0
 	WORD $0x4f00e419 // movi v25.16b, #0
 	MOVD $8, R6
 
-chunk66:
+chunk59:
 	FMOVQ 0(R3), F8
 	FMOVQ 16(R3), F9
 	WORD $0x4f00e410 // movi v16.16b, #0
@@ -14887,143 +12467,17 @@ chunk66:
 	ADD $160, R3, R3
 	ADD $96, R1, R1
 	SUB $1, R6
-	CBNZ R6, chunk66
+	CBNZ R6, chunk59
 	FLDPQ 0(R7), (F0, F1)
 	FLDPQ 0(R0), (F16, F17)
 	WORD $0x4e20cf10 // fmla v16.4s, v24.4s, v0.4s
 	WORD $0x4e21cf31 // fmla v17.4s, v25.4s, v1.4s
 	FSTPQ (F16, F17), 0(R0)
-	SUB $1, R4
-	CBNZ R4, block65
-	RET
+	B done
 
 over1:
 	CMP $2, R5
 	BHI over2
-
-block67:
-	ADD $0, R7, R8
-	FMOVQ 0(R1), F4
-	WORD $0x0e217882 // fcvtl v2.4s, v4.4h
-	WORD $0x4e217883 // fcvtl2 v3.4s, v4.8h
-	FSTPQ.P (F2, F3), 32(R8)
-	FLDPQ 16(R1), (F0, F1)
-	WORD $0x4f385402 // shl v2.4s, v0.4s, #24
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f385423 // shl v3.4s, v1.4s, #24
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f305402 // shl v2.4s, v0.4s, #16
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f305423 // shl v3.4s, v1.4s, #16
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f285402 // shl v2.4s, v0.4s, #8
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f285423 // shl v3.4s, v1.4s, #8
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f205402 // shl v2.4s, v0.4s, #0
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f205423 // shl v3.4s, v1.4s, #0
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	FLDPQ 48(R1), (F0, F1)
-	WORD $0x4f385402 // shl v2.4s, v0.4s, #24
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f385423 // shl v3.4s, v1.4s, #24
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f305402 // shl v2.4s, v0.4s, #16
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f305423 // shl v3.4s, v1.4s, #16
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f285402 // shl v2.4s, v0.4s, #8
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f285423 // shl v3.4s, v1.4s, #8
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f205402 // shl v2.4s, v0.4s, #0
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f205423 // shl v3.4s, v1.4s, #0
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	FLDPQ 80(R1), (F0, F1)
-	WORD $0x4f385402 // shl v2.4s, v0.4s, #24
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f385423 // shl v3.4s, v1.4s, #24
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f305402 // shl v2.4s, v0.4s, #16
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f305423 // shl v3.4s, v1.4s, #16
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f285402 // shl v2.4s, v0.4s, #8
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f285423 // shl v3.4s, v1.4s, #8
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f205402 // shl v2.4s, v0.4s, #0
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f205423 // shl v3.4s, v1.4s, #0
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	FLDPQ 112(R1), (F0, F1)
-	WORD $0x4f385402 // shl v2.4s, v0.4s, #24
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f385423 // shl v3.4s, v1.4s, #24
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f305402 // shl v2.4s, v0.4s, #16
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f305423 // shl v3.4s, v1.4s, #16
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f285402 // shl v2.4s, v0.4s, #8
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f285423 // shl v3.4s, v1.4s, #8
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f205402 // shl v2.4s, v0.4s, #0
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f205423 // shl v3.4s, v1.4s, #0
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	ADD $144, R1, R1
 	ADD $32, R7, R8
 	ADD $0, R3, R9
 	WORD $0x4f00e418 // movi v24.16b, #0
@@ -15032,7 +12486,7 @@ block67:
 	WORD $0x4f00e41b // movi v27.16b, #0
 	MOVD $8, R6
 
-chunk68:
+chunk60:
 	FMOVQ 0(R3), F8
 	FMOVQ 16(R3), F9
 	FMOVQ 40(R3), F10
@@ -15280,7 +12734,7 @@ chunk68:
 	ADD $160, R3, R3
 	ADD $96, R1, R1
 	SUB $1, R6
-	CBNZ R6, chunk68
+	CBNZ R6, chunk60
 	FLDPQ 0(R7), (F0, F1)
 	FLDPQ 0(R0), (F16, F17)
 	WORD $0x4e20cf10 // fmla v16.4s, v24.4s, v0.4s
@@ -15290,135 +12744,9 @@ chunk68:
 	WORD $0x4e21cf73 // fmla v19.4s, v27.4s, v1.4s
 	FSTPQ (F16, F17), 0(R0)
 	FSTPQ (F18, F19), 256(R0)
-	SUB $1, R4
-	CBNZ R4, block67
-	RET
+	B done
 
 over2:
-
-block69:
-	ADD $0, R7, R8
-	FMOVQ 0(R1), F4
-	WORD $0x0e217882 // fcvtl v2.4s, v4.4h
-	WORD $0x4e217883 // fcvtl2 v3.4s, v4.8h
-	FSTPQ.P (F2, F3), 32(R8)
-	FLDPQ 16(R1), (F0, F1)
-	WORD $0x4f385402 // shl v2.4s, v0.4s, #24
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f385423 // shl v3.4s, v1.4s, #24
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f305402 // shl v2.4s, v0.4s, #16
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f305423 // shl v3.4s, v1.4s, #16
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f285402 // shl v2.4s, v0.4s, #8
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f285423 // shl v3.4s, v1.4s, #8
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f205402 // shl v2.4s, v0.4s, #0
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f205423 // shl v3.4s, v1.4s, #0
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	FLDPQ 48(R1), (F0, F1)
-	WORD $0x4f385402 // shl v2.4s, v0.4s, #24
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f385423 // shl v3.4s, v1.4s, #24
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f305402 // shl v2.4s, v0.4s, #16
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f305423 // shl v3.4s, v1.4s, #16
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f285402 // shl v2.4s, v0.4s, #8
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f285423 // shl v3.4s, v1.4s, #8
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f205402 // shl v2.4s, v0.4s, #0
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f205423 // shl v3.4s, v1.4s, #0
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	FLDPQ 80(R1), (F0, F1)
-	WORD $0x4f385402 // shl v2.4s, v0.4s, #24
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f385423 // shl v3.4s, v1.4s, #24
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f305402 // shl v2.4s, v0.4s, #16
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f305423 // shl v3.4s, v1.4s, #16
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f285402 // shl v2.4s, v0.4s, #8
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f285423 // shl v3.4s, v1.4s, #8
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f205402 // shl v2.4s, v0.4s, #0
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f205423 // shl v3.4s, v1.4s, #0
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	FLDPQ 112(R1), (F0, F1)
-	WORD $0x4f385402 // shl v2.4s, v0.4s, #24
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f385423 // shl v3.4s, v1.4s, #24
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f305402 // shl v2.4s, v0.4s, #16
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f305423 // shl v3.4s, v1.4s, #16
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f285402 // shl v2.4s, v0.4s, #8
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f285423 // shl v3.4s, v1.4s, #8
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f205402 // shl v2.4s, v0.4s, #0
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f205423 // shl v3.4s, v1.4s, #0
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	ADD $144, R1, R1
 	ADD $32, R7, R8
 	ADD $0, R3, R9
 	WORD $0x4f00e418 // movi v24.16b, #0
@@ -15431,7 +12759,7 @@ block69:
 	WORD $0x4f00e41f // movi v31.16b, #0
 	MOVD $8, R6
 
-chunk70:
+chunk61:
 	FMOVQ 0(R3), F8
 	FMOVQ 16(R3), F9
 	FMOVQ 40(R3), F10
@@ -15863,7 +13191,7 @@ chunk70:
 	ADD $160, R3, R3
 	ADD $96, R1, R1
 	SUB $1, R6
-	CBNZ R6, chunk70
+	CBNZ R6, chunk61
 	FLDPQ 0(R7), (F0, F1)
 	FLDPQ 0(R0), (F16, F17)
 	WORD $0x4e20cf10 // fmla v16.4s, v24.4s, v0.4s
@@ -15881,8 +13209,10 @@ chunk70:
 	FSTPQ (F18, F19), 256(R0)
 	FSTPQ (F20, F21), 512(R0)
 	FSTPQ (F22, F23), 768(R0)
+
+done:
 	SUB $1, R4
-	CBNZ R4, block69
+	CBNZ R4, block58
 	RET
 
 TEXT ·expandQ3_KNEON(SB), $0-32
@@ -15893,7 +13223,7 @@ TEXT ·expandQ3_KNEON(SB), $0-32
 	WORD $0x4f00e4e6 // movi v6.16b, #7
 	WORD $0x4f00e487 // movi v7.16b, #4
 
-block71:
+block62:
 	FMOVQ 0(R1), F4
 	WORD $0x0e217882 // fcvtl v2.4s, v4.4h
 	WORD $0x4e217883 // fcvtl2 v3.4s, v4.8h
@@ -16017,7 +13347,7 @@ block71:
 	ADD $144, R1, R1
 	MOVD $8, R6
 
-chunk72:
+chunk63:
 	FLDPQ 0(R1), (F0, F1)
 	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
 	WORD $0x6e278400 // sub v0.16b, v0.16b, v7.16b
@@ -16086,9 +13416,9 @@ chunk72:
 	FSTPQ.P (F2, F3), 32(R0)
 	ADD $96, R1, R1
 	SUB $1, R6
-	CBNZ R6, chunk72
+	CBNZ R6, chunk63
 	SUB $1, R3
-	CBNZ R3, block71
+	CBNZ R3, block62
 	RET
 
 TEXT ·multiplyIQ4_NLNEON(SB), $32-48
@@ -16101,16 +13431,16 @@ TEXT ·multiplyIQ4_NLNEON(SB), $32-48
 	MOVD $header-32(SP), R7
 	WORD $0x4f00e5e6 // movi v6.16b, #15
 	FMOVQ (R2), F7
-	CMP $1, R5
-	BHI over1
 
-block73:
+block64:
 	ADD $0, R7, R8
 	FMOVQ 0(R1), F4
 	WORD $0x0e217882 // fcvtl v2.4s, v4.4h
 	WORD $0x4e217883 // fcvtl2 v3.4s, v4.8h
 	FSTPQ.P (F2, F3), 32(R8)
 	ADD $16, R1, R1
+	CMP $1, R5
+	BHI over1
 	ADD $32, R7, R8
 	ADD $0, R3, R9
 	WORD $0x4f00e418 // movi v24.16b, #0
@@ -16250,21 +13580,11 @@ block73:
 	WORD $0x4e20cf10 // fmla v16.4s, v24.4s, v0.4s
 	WORD $0x4e21cf31 // fmla v17.4s, v25.4s, v1.4s
 	FSTPQ (F16, F17), 0(R0)
-	SUB $1, R4
-	CBNZ R4, block73
-	RET
+	B done
 
 over1:
 	CMP $2, R5
 	BHI over2
-
-block74:
-	ADD $0, R7, R8
-	FMOVQ 0(R1), F4
-	WORD $0x0e217882 // fcvtl v2.4s, v4.4h
-	WORD $0x4e217883 // fcvtl2 v3.4s, v4.8h
-	FSTPQ.P (F2, F3), 32(R8)
-	ADD $16, R1, R1
 	ADD $32, R7, R8
 	ADD $0, R3, R9
 	WORD $0x4f00e418 // movi v24.16b, #0
@@ -16498,19 +13818,9 @@ block74:
 	WORD $0x4e21cf73 // fmla v19.4s, v27.4s, v1.4s
 	FSTPQ (F16, F17), 0(R0)
 	FSTPQ (F18, F19), 256(R0)
-	SUB $1, R4
-	CBNZ R4, block74
-	RET
+	B done
 
 over2:
-
-block75:
-	ADD $0, R7, R8
-	FMOVQ 0(R1), F4
-	WORD $0x0e217882 // fcvtl v2.4s, v4.4h
-	WORD $0x4e217883 // fcvtl2 v3.4s, v4.8h
-	FSTPQ.P (F2, F3), 32(R8)
-	ADD $16, R1, R1
 	ADD $32, R7, R8
 	ADD $0, R3, R9
 	WORD $0x4f00e418 // movi v24.16b, #0
@@ -16932,8 +14242,10 @@ block75:
 	FSTPQ (F18, F19), 256(R0)
 	FSTPQ (F20, F21), 512(R0)
 	FSTPQ (F22, F23), 768(R0)
+
+done:
 	SUB $1, R4
-	CBNZ R4, block75
+	CBNZ R4, block64
 	RET
 
 TEXT ·expandIQ4_NLNEON(SB), $0-32
@@ -16944,7 +14256,7 @@ TEXT ·expandIQ4_NLNEON(SB), $0-32
 	WORD $0x4f00e5e6 // movi v6.16b, #15
 	FMOVQ (R2), F7
 
-block76:
+block65:
 	FMOVQ 0(R1), F4
 	WORD $0x0e217882 // fcvtl v2.4s, v4.4h
 	WORD $0x4e217883 // fcvtl2 v3.4s, v4.8h
@@ -17000,7 +14312,7 @@ block76:
 	FSTPQ.P (F2, F3), 32(R0)
 	ADD $128, R1, R1
 	SUB $1, R3
-	CBNZ R3, block76
+	CBNZ R3, block65
 	RET
 
 TEXT ·quantizeIQ4_XSNEON(SB), $0-24
@@ -17012,7 +14324,7 @@ TEXT ·quantizeIQ4_XSNEON(SB), $0-24
 	MOVD $0x3aa2425, R3
 	VDUP R3, V21.S4
 
-chunk77:
+chunk66:
 	WORD $0x4f00e413 // movi v19.16b, #0
 	WORD $0x4f00e410 // movi v16.16b, #0
 	FLDPQ.P 32(R1), (F8, F9)
@@ -17067,7 +14379,7 @@ chunk77:
 	FMOVQ F9, 16(R0)
 	ADD $144, R0, R0
 	SUB $1, R2
-	CBNZ R2, chunk77
+	CBNZ R2, chunk66
 	RET
 
 TEXT ·multiplyIQ4_XSNEON(SB), $288-48
@@ -17080,10 +14392,8 @@ TEXT ·multiplyIQ4_XSNEON(SB), $288-48
 	MOVD $header-288(SP), R7
 	WORD $0x4f00e5e6 // movi v6.16b, #15
 	FMOVQ (R2), F7
-	CMP $1, R5
-	BHI over1
 
-block78:
+block67:
 	ADD $0, R7, R8
 	FMOVS 16(R2), F5
 	WORD $0x4e0404a5 // dup v5.4s, v5.s[0]
@@ -17152,13 +14462,15 @@ block78:
 	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R8)
 	ADD $80, R1, R1
+	CMP $1, R5
+	BHI over1
 	ADD $32, R7, R8
 	ADD $0, R3, R9
 	WORD $0x4f00e418 // movi v24.16b, #0
 	WORD $0x4f00e419 // movi v25.16b, #0
 	MOVD $8, R6
 
-chunk79:
+chunk68:
 	FMOVQ 0(R3), F8
 	FMOVQ 16(R3), F9
 	WORD $0x4f00e410 // movi v16.16b, #0
@@ -17286,89 +14598,17 @@ chunk79:
 	ADD $144, R3, R3
 	ADD $128, R1, R1
 	SUB $1, R6
-	CBNZ R6, chunk79
+	CBNZ R6, chunk68
 	FLDPQ 0(R7), (F0, F1)
 	FLDPQ 0(R0), (F16, F17)
 	WORD $0x4e20cf10 // fmla v16.4s, v24.4s, v0.4s
 	WORD $0x4e21cf31 // fmla v17.4s, v25.4s, v1.4s
 	FSTPQ (F16, F17), 0(R0)
-	SUB $1, R4
-	CBNZ R4, block78
-	RET
+	B done
 
 over1:
 	CMP $2, R5
 	BHI over2
-
-block80:
-	ADD $0, R7, R8
-	FMOVS 16(R2), F5
-	WORD $0x4e0404a5 // dup v5.4s, v5.s[0]
-	FMOVQ 0(R1), F4
-	WORD $0x0e217882 // fcvtl v2.4s, v4.4h
-	WORD $0x4e217883 // fcvtl2 v3.4s, v4.8h
-	WORD $0x6e25dc42 // fmul v2.4s, v2.4s, v5.4s
-	WORD $0x6e25dc63 // fmul v3.4s, v3.4s, v5.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	FLDPQ 16(R1), (F0, F1)
-	WORD $0x4f385402 // shl v2.4s, v0.4s, #24
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f385423 // shl v3.4s, v1.4s, #24
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f305402 // shl v2.4s, v0.4s, #16
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f305423 // shl v3.4s, v1.4s, #16
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f285402 // shl v2.4s, v0.4s, #8
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f285423 // shl v3.4s, v1.4s, #8
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f205402 // shl v2.4s, v0.4s, #0
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f205423 // shl v3.4s, v1.4s, #0
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	FLDPQ 48(R1), (F0, F1)
-	WORD $0x4f385402 // shl v2.4s, v0.4s, #24
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f385423 // shl v3.4s, v1.4s, #24
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f305402 // shl v2.4s, v0.4s, #16
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f305423 // shl v3.4s, v1.4s, #16
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f285402 // shl v2.4s, v0.4s, #8
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f285423 // shl v3.4s, v1.4s, #8
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f205402 // shl v2.4s, v0.4s, #0
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f205423 // shl v3.4s, v1.4s, #0
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	ADD $80, R1, R1
 	ADD $32, R7, R8
 	ADD $0, R3, R9
 	WORD $0x4f00e418 // movi v24.16b, #0
@@ -17377,7 +14617,7 @@ block80:
 	WORD $0x4f00e41b // movi v27.16b, #0
 	MOVD $8, R6
 
-chunk81:
+chunk69:
 	FMOVQ 0(R3), F8
 	FMOVQ 16(R3), F9
 	FMOVQ 36(R3), F10
@@ -17588,7 +14828,7 @@ chunk81:
 	ADD $144, R3, R3
 	ADD $128, R1, R1
 	SUB $1, R6
-	CBNZ R6, chunk81
+	CBNZ R6, chunk69
 	FLDPQ 0(R7), (F0, F1)
 	FLDPQ 0(R0), (F16, F17)
 	WORD $0x4e20cf10 // fmla v16.4s, v24.4s, v0.4s
@@ -17598,81 +14838,9 @@ chunk81:
 	WORD $0x4e21cf73 // fmla v19.4s, v27.4s, v1.4s
 	FSTPQ (F16, F17), 0(R0)
 	FSTPQ (F18, F19), 256(R0)
-	SUB $1, R4
-	CBNZ R4, block80
-	RET
+	B done
 
 over2:
-
-block82:
-	ADD $0, R7, R8
-	FMOVS 16(R2), F5
-	WORD $0x4e0404a5 // dup v5.4s, v5.s[0]
-	FMOVQ 0(R1), F4
-	WORD $0x0e217882 // fcvtl v2.4s, v4.4h
-	WORD $0x4e217883 // fcvtl2 v3.4s, v4.8h
-	WORD $0x6e25dc42 // fmul v2.4s, v2.4s, v5.4s
-	WORD $0x6e25dc63 // fmul v3.4s, v3.4s, v5.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	FLDPQ 16(R1), (F0, F1)
-	WORD $0x4f385402 // shl v2.4s, v0.4s, #24
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f385423 // shl v3.4s, v1.4s, #24
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f305402 // shl v2.4s, v0.4s, #16
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f305423 // shl v3.4s, v1.4s, #16
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f285402 // shl v2.4s, v0.4s, #8
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f285423 // shl v3.4s, v1.4s, #8
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f205402 // shl v2.4s, v0.4s, #0
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f205423 // shl v3.4s, v1.4s, #0
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	FLDPQ 48(R1), (F0, F1)
-	WORD $0x4f385402 // shl v2.4s, v0.4s, #24
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f385423 // shl v3.4s, v1.4s, #24
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f305402 // shl v2.4s, v0.4s, #16
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f305423 // shl v3.4s, v1.4s, #16
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f285402 // shl v2.4s, v0.4s, #8
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f285423 // shl v3.4s, v1.4s, #8
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f205402 // shl v2.4s, v0.4s, #0
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f205423 // shl v3.4s, v1.4s, #0
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	ADD $80, R1, R1
 	ADD $32, R7, R8
 	ADD $0, R3, R9
 	WORD $0x4f00e418 // movi v24.16b, #0
@@ -17685,7 +14853,7 @@ block82:
 	WORD $0x4f00e41f // movi v31.16b, #0
 	MOVD $8, R6
 
-chunk83:
+chunk70:
 	FMOVQ 0(R3), F8
 	FMOVQ 16(R3), F9
 	FMOVQ 36(R3), F10
@@ -18062,7 +15230,7 @@ chunk83:
 	ADD $144, R3, R3
 	ADD $128, R1, R1
 	SUB $1, R6
-	CBNZ R6, chunk83
+	CBNZ R6, chunk70
 	FLDPQ 0(R7), (F0, F1)
 	FLDPQ 0(R0), (F16, F17)
 	WORD $0x4e20cf10 // fmla v16.4s, v24.4s, v0.4s
@@ -18080,8 +15248,10 @@ chunk83:
 	FSTPQ (F18, F19), 256(R0)
 	FSTPQ (F20, F21), 512(R0)
 	FSTPQ (F22, F23), 768(R0)
+
+done:
 	SUB $1, R4
-	CBNZ R4, block82
+	CBNZ R4, block67
 	RET
 
 TEXT ·expandIQ4_XSNEON(SB), $0-32
@@ -18092,7 +15262,7 @@ TEXT ·expandIQ4_XSNEON(SB), $0-32
 	WORD $0x4f00e5e6 // movi v6.16b, #15
 	FMOVQ (R2), F7
 
-block84:
+block71:
 	FMOVS 16(R2), F5
 	WORD $0x4e0404a5 // dup v5.4s, v5.s[0]
 	FMOVQ 0(R1), F4
@@ -18162,7 +15332,7 @@ block84:
 	ADD $80, R1, R1
 	MOVD $8, R6
 
-chunk85:
+chunk72:
 	FLDPQ 0(R1), (F0, F1)
 	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
 	VTBL V0.B16, [V7.B16], V0.B16
@@ -18213,9 +15383,9 @@ chunk85:
 	FSTPQ.P (F2, F3), 32(R0)
 	ADD $128, R1, R1
 	SUB $1, R6
-	CBNZ R6, chunk85
+	CBNZ R6, chunk72
 	SUB $1, R3
-	CBNZ R3, block84
+	CBNZ R3, block71
 	RET
 
 TEXT ·multiplyExpandedIQ4_XSNEON(SB), $0-32
@@ -18226,7 +15396,7 @@ TEXT ·multiplyExpandedIQ4_XSNEON(SB), $0-32
 	ADD $0, R3, R4
 	ADD $0, R2, R3
 
-block86:
+block73:
 	ADD $0, R1, R7
 	ADD $288, R1, R1
 	ADD $32, R7, R8
@@ -18241,7 +15411,7 @@ block86:
 	WORD $0x4f00e41f // movi v31.16b, #0
 	MOVD $8, R6
 
-chunk87:
+chunk74:
 	FMOVQ 0(R3), F8
 	FMOVQ 16(R3), F9
 	FMOVQ 36(R3), F10
@@ -18585,7 +15755,7 @@ chunk87:
 	WORD $0x4f8412ff // fmla v31.4s, v23.4s, v4.s[0]
 	ADD $144, R3, R3
 	SUB $1, R6
-	CBNZ R6, chunk87
+	CBNZ R6, chunk74
 	FLDPQ 0(R7), (F0, F1)
 	FLDPQ 0(R0), (F16, F17)
 	WORD $0x4e20cf10 // fmla v16.4s, v24.4s, v0.4s
@@ -18604,7 +15774,7 @@ chunk87:
 	FSTPQ (F20, F21), 512(R0)
 	FSTPQ (F22, F23), 768(R0)
 	SUB $1, R4
-	CBNZ R4, block86
+	CBNZ R4, block73
 	RET
 
 TEXT ·multiplyMXFP4NEON(SB), $32-48
@@ -18617,10 +15787,8 @@ TEXT ·multiplyMXFP4NEON(SB), $32-48
 	MOVD $header-32(SP), R7
 	WORD $0x4f00e5e6 // movi v6.16b, #15
 	FMOVQ (R2), F7
-	CMP $1, R5
-	BHI over1
 
-block88:
+block75:
 	ADD $0, R7, R8
 	FMOVS 16(R2), F5
 	WORD $0x4e0404a5 // dup v5.4s, v5.s[0]
@@ -18634,6 +15802,8 @@ block88:
 	WORD $0x6e25dc63 // fmul v3.4s, v3.4s, v5.4s
 	FSTPQ.P (F2, F3), 32(R8)
 	ADD $8, R1, R1
+	CMP $1, R5
+	BHI over1
 	ADD $32, R7, R8
 	ADD $0, R3, R9
 	WORD $0x4f00e418 // movi v24.16b, #0
@@ -18773,28 +15943,11 @@ block88:
 	WORD $0x4e20cf10 // fmla v16.4s, v24.4s, v0.4s
 	WORD $0x4e21cf31 // fmla v17.4s, v25.4s, v1.4s
 	FSTPQ (F16, F17), 0(R0)
-	SUB $1, R4
-	CBNZ R4, block88
-	RET
+	B done
 
 over1:
 	CMP $2, R5
 	BHI over2
-
-block89:
-	ADD $0, R7, R8
-	FMOVS 16(R2), F5
-	WORD $0x4e0404a5 // dup v5.4s, v5.s[0]
-	FMOVD (R1), F4
-	VUXTL V4.B8, V4.H8
-	VUXTL V4.H4, V2.S4
-	VUXTL2 V4.H8, V3.S4
-	WORD $0x4f375442 // shl v2.4s, v2.4s, #23
-	WORD $0x4f375463 // shl v3.4s, v3.4s, #23
-	WORD $0x6e25dc42 // fmul v2.4s, v2.4s, v5.4s
-	WORD $0x6e25dc63 // fmul v3.4s, v3.4s, v5.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	ADD $8, R1, R1
 	ADD $32, R7, R8
 	ADD $0, R3, R9
 	WORD $0x4f00e418 // movi v24.16b, #0
@@ -19028,26 +16181,9 @@ block89:
 	WORD $0x4e21cf73 // fmla v19.4s, v27.4s, v1.4s
 	FSTPQ (F16, F17), 0(R0)
 	FSTPQ (F18, F19), 256(R0)
-	SUB $1, R4
-	CBNZ R4, block89
-	RET
+	B done
 
 over2:
-
-block90:
-	ADD $0, R7, R8
-	FMOVS 16(R2), F5
-	WORD $0x4e0404a5 // dup v5.4s, v5.s[0]
-	FMOVD (R1), F4
-	VUXTL V4.B8, V4.H8
-	VUXTL V4.H4, V2.S4
-	VUXTL2 V4.H8, V3.S4
-	WORD $0x4f375442 // shl v2.4s, v2.4s, #23
-	WORD $0x4f375463 // shl v3.4s, v3.4s, #23
-	WORD $0x6e25dc42 // fmul v2.4s, v2.4s, v5.4s
-	WORD $0x6e25dc63 // fmul v3.4s, v3.4s, v5.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	ADD $8, R1, R1
 	ADD $32, R7, R8
 	ADD $0, R3, R9
 	WORD $0x4f00e418 // movi v24.16b, #0
@@ -19469,8 +16605,10 @@ block90:
 	FSTPQ (F18, F19), 256(R0)
 	FSTPQ (F20, F21), 512(R0)
 	FSTPQ (F22, F23), 768(R0)
+
+done:
 	SUB $1, R4
-	CBNZ R4, block90
+	CBNZ R4, block75
 	RET
 
 TEXT ·expandMXFP4NEON(SB), $0-32
@@ -19481,7 +16619,7 @@ TEXT ·expandMXFP4NEON(SB), $0-32
 	WORD $0x4f00e5e6 // movi v6.16b, #15
 	FMOVQ (R2), F7
 
-block91:
+block76:
 	FMOVS 16(R2), F5
 	WORD $0x4e0404a5 // dup v5.4s, v5.s[0]
 	FMOVD (R1), F4
@@ -19544,7 +16682,7 @@ block91:
 	FSTPQ.P (F2, F3), 32(R0)
 	ADD $128, R1, R1
 	SUB $1, R3
-	CBNZ R3, block91
+	CBNZ R3, block76
 	RET
 
 TEXT ·multiplyNVFP4NEON(SB), $160-48
@@ -19557,10 +16695,8 @@ TEXT ·multiplyNVFP4NEON(SB), $160-48
 	MOVD $header-160(SP), R7
 	WORD $0x4f00e5e6 // movi v6.16b, #15
 	FMOVQ (R2), F7
-	CMP $1, R5
-	BHI over1
 
-block92:
+block77:
 	ADD $0, R7, R8
 	FMOVS 16(R2), F5
 	WORD $0x4e0404a5 // dup v5.4s, v5.s[0]
@@ -19584,13 +16720,15 @@ block92:
 	WORD $0x4e217883 // fcvtl2 v3.4s, v4.8h
 	FSTPQ.P (F2, F3), 32(R8)
 	ADD $64, R1, R1
+	CMP $1, R5
+	BHI over1
 	ADD $32, R7, R8
 	ADD $0, R3, R9
 	WORD $0x4f00e418 // movi v24.16b, #0
 	WORD $0x4f00e419 // movi v25.16b, #0
 	MOVD $2, R6
 
-chunk93:
+chunk78:
 	FMOVQ 0(R3), F8
 	FMOVQ 16(R3), F9
 	WORD $0x4f00e410 // movi v16.16b, #0
@@ -19728,44 +16866,17 @@ chunk93:
 	ADD $160, R3, R3
 	ADD $128, R1, R1
 	SUB $1, R6
-	CBNZ R6, chunk93
+	CBNZ R6, chunk78
 	FLDPQ 0(R7), (F0, F1)
 	FLDPQ 0(R0), (F16, F17)
 	WORD $0x4e20cf10 // fmla v16.4s, v24.4s, v0.4s
 	WORD $0x4e21cf31 // fmla v17.4s, v25.4s, v1.4s
 	FSTPQ (F16, F17), 0(R0)
-	SUB $1, R4
-	CBNZ R4, block92
-	RET
+	B done
 
 over1:
 	CMP $2, R5
 	BHI over2
-
-block94:
-	ADD $0, R7, R8
-	FMOVS 16(R2), F5
-	WORD $0x4e0404a5 // dup v5.4s, v5.s[0]
-	WORD $0x4e0404a2 // dup v2.4s, v5.s[0]
-	WORD $0x4e0404a3 // dup v3.4s, v5.s[0]
-	FSTPQ.P (F2, F3), 32(R8)
-	FMOVQ 0(R1), F4
-	WORD $0x0e217882 // fcvtl v2.4s, v4.4h
-	WORD $0x4e217883 // fcvtl2 v3.4s, v4.8h
-	FSTPQ.P (F2, F3), 32(R8)
-	FMOVQ 16(R1), F4
-	WORD $0x0e217882 // fcvtl v2.4s, v4.4h
-	WORD $0x4e217883 // fcvtl2 v3.4s, v4.8h
-	FSTPQ.P (F2, F3), 32(R8)
-	FMOVQ 32(R1), F4
-	WORD $0x0e217882 // fcvtl v2.4s, v4.4h
-	WORD $0x4e217883 // fcvtl2 v3.4s, v4.8h
-	FSTPQ.P (F2, F3), 32(R8)
-	FMOVQ 48(R1), F4
-	WORD $0x0e217882 // fcvtl v2.4s, v4.4h
-	WORD $0x4e217883 // fcvtl2 v3.4s, v4.8h
-	FSTPQ.P (F2, F3), 32(R8)
-	ADD $64, R1, R1
 	ADD $32, R7, R8
 	ADD $0, R3, R9
 	WORD $0x4f00e418 // movi v24.16b, #0
@@ -19774,7 +16885,7 @@ block94:
 	WORD $0x4f00e41b // movi v27.16b, #0
 	MOVD $2, R6
 
-chunk95:
+chunk79:
 	FMOVQ 0(R3), F8
 	FMOVQ 16(R3), F9
 	FMOVQ 40(R3), F10
@@ -20004,7 +17115,7 @@ chunk95:
 	ADD $160, R3, R3
 	ADD $128, R1, R1
 	SUB $1, R6
-	CBNZ R6, chunk95
+	CBNZ R6, chunk79
 	FLDPQ 0(R7), (F0, F1)
 	FLDPQ 0(R0), (F16, F17)
 	WORD $0x4e20cf10 // fmla v16.4s, v24.4s, v0.4s
@@ -20014,36 +17125,9 @@ chunk95:
 	WORD $0x4e21cf73 // fmla v19.4s, v27.4s, v1.4s
 	FSTPQ (F16, F17), 0(R0)
 	FSTPQ (F18, F19), 256(R0)
-	SUB $1, R4
-	CBNZ R4, block94
-	RET
+	B done
 
 over2:
-
-block96:
-	ADD $0, R7, R8
-	FMOVS 16(R2), F5
-	WORD $0x4e0404a5 // dup v5.4s, v5.s[0]
-	WORD $0x4e0404a2 // dup v2.4s, v5.s[0]
-	WORD $0x4e0404a3 // dup v3.4s, v5.s[0]
-	FSTPQ.P (F2, F3), 32(R8)
-	FMOVQ 0(R1), F4
-	WORD $0x0e217882 // fcvtl v2.4s, v4.4h
-	WORD $0x4e217883 // fcvtl2 v3.4s, v4.8h
-	FSTPQ.P (F2, F3), 32(R8)
-	FMOVQ 16(R1), F4
-	WORD $0x0e217882 // fcvtl v2.4s, v4.4h
-	WORD $0x4e217883 // fcvtl2 v3.4s, v4.8h
-	FSTPQ.P (F2, F3), 32(R8)
-	FMOVQ 32(R1), F4
-	WORD $0x0e217882 // fcvtl v2.4s, v4.4h
-	WORD $0x4e217883 // fcvtl2 v3.4s, v4.8h
-	FSTPQ.P (F2, F3), 32(R8)
-	FMOVQ 48(R1), F4
-	WORD $0x0e217882 // fcvtl v2.4s, v4.4h
-	WORD $0x4e217883 // fcvtl2 v3.4s, v4.8h
-	FSTPQ.P (F2, F3), 32(R8)
-	ADD $64, R1, R1
 	ADD $32, R7, R8
 	ADD $0, R3, R9
 	WORD $0x4f00e418 // movi v24.16b, #0
@@ -20056,7 +17140,7 @@ block96:
 	WORD $0x4f00e41f // movi v31.16b, #0
 	MOVD $2, R6
 
-chunk97:
+chunk80:
 	FMOVQ 0(R3), F8
 	FMOVQ 16(R3), F9
 	FMOVQ 40(R3), F10
@@ -20470,7 +17554,7 @@ chunk97:
 	ADD $160, R3, R3
 	ADD $128, R1, R1
 	SUB $1, R6
-	CBNZ R6, chunk97
+	CBNZ R6, chunk80
 	FLDPQ 0(R7), (F0, F1)
 	FLDPQ 0(R0), (F16, F17)
 	WORD $0x4e20cf10 // fmla v16.4s, v24.4s, v0.4s
@@ -20488,8 +17572,10 @@ chunk97:
 	FSTPQ (F18, F19), 256(R0)
 	FSTPQ (F20, F21), 512(R0)
 	FSTPQ (F22, F23), 768(R0)
+
+done:
 	SUB $1, R4
-	CBNZ R4, block96
+	CBNZ R4, block77
 	RET
 
 TEXT ·expandNVFP4NEON(SB), $0-32
@@ -20500,7 +17586,7 @@ TEXT ·expandNVFP4NEON(SB), $0-32
 	WORD $0x4f00e5e6 // movi v6.16b, #15
 	FMOVQ (R2), F7
 
-block98:
+block81:
 	FMOVS 16(R2), F5
 	WORD $0x4e0404a5 // dup v5.4s, v5.s[0]
 	WORD $0x4e0404a2 // dup v2.4s, v5.s[0]
@@ -20525,7 +17611,7 @@ block98:
 	ADD $64, R1, R1
 	MOVD $2, R6
 
-chunk99:
+chunk82:
 	FLDPQ 0(R1), (F0, F1)
 	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
 	VTBL V0.B16, [V7.B16], V0.B16
@@ -20576,9 +17662,9 @@ chunk99:
 	FSTPQ.P (F2, F3), 32(R0)
 	ADD $128, R1, R1
 	SUB $1, R6
-	CBNZ R6, chunk99
+	CBNZ R6, chunk82
 	SUB $1, R3
-	CBNZ R3, block98
+	CBNZ R3, block81
 	RET
 
 TEXT ·multiplyExpandedNVFP4NEON(SB), $0-32
@@ -20589,7 +17675,7 @@ TEXT ·multiplyExpandedNVFP4NEON(SB), $0-32
 	ADD $0, R3, R4
 	ADD $0, R2, R3
 
-block100:
+block83:
 	ADD $0, R1, R7
 	ADD $160, R1, R1
 	ADD $32, R7, R8
@@ -20604,7 +17690,7 @@ block100:
 	WORD $0x4f00e41f // movi v31.16b, #0
 	MOVD $2, R6
 
-chunk101:
+chunk84:
 	FMOVQ 0(R3), F8
 	FMOVQ 16(R3), F9
 	FMOVQ 40(R3), F10
@@ -20985,7 +18071,7 @@ chunk101:
 	WORD $0x4f8412ff // fmla v31.4s, v23.4s, v4.s[0]
 	ADD $160, R3, R3
 	SUB $1, R6
-	CBNZ R6, chunk101
+	CBNZ R6, chunk84
 	FLDPQ 0(R7), (F0, F1)
 	FLDPQ 0(R0), (F16, F17)
 	WORD $0x4e20cf10 // fmla v16.4s, v24.4s, v0.4s
@@ -21004,7 +18090,7 @@ chunk101:
 	FSTPQ (F20, F21), 512(R0)
 	FSTPQ (F22, F23), 768(R0)
 	SUB $1, R4
-	CBNZ R4, block100
+	CBNZ R4, block83
 	RET
 
 TEXT ·lookUpIQ3_SNEON(SB), $0-32
@@ -21013,12 +18099,12 @@ TEXT ·lookUpIQ3_SNEON(SB), $0-32
 	MOVD words+16(FP), R2
 	MOVD blocks+24(FP), R3
 
-block102:
+block85:
 	FMOVQ.P 16(R1), F0
 	FMOVQ.P F0, 16(R0)
 	MOVD $8, R4
 
-row103:
+row86:
 	MOVWU 0(R1), R9
 	ANDW $0xf0f0f0f, R9
 	RORW $31, R9
@@ -21330,11 +18416,11 @@ row103:
 	ADD $4, R1, R1
 	ADD $4, R0, R0
 	SUB $1, R4
-	CBNZ R4, row103
+	CBNZ R4, row86
 	ADD $832, R1, R1
 	ADD $1056, R0, R0
 	SUB $1, R3
-	CBNZ R3, block102
+	CBNZ R3, block85
 	RET
 
 TEXT ·lookUpIQ3_XXSNEON(SB), $0-32
@@ -21343,12 +18429,12 @@ TEXT ·lookUpIQ3_XXSNEON(SB), $0-32
 	MOVD words+16(FP), R2
 	MOVD blocks+24(FP), R3
 
-block104:
+block87:
 	FMOVQ.P 16(R1), F0
 	FMOVQ.P F0, 16(R0)
 	MOVD $8, R4
 
-row105:
+row88:
 	MOVWU 0(R1), R9
 	ANDW $0xf0f0f0f, R9
 	RORW $31, R9
@@ -21642,11 +18728,11 @@ row105:
 	ADD $4, R1, R1
 	ADD $4, R0, R0
 	SUB $1, R4
-	CBNZ R4, row105
+	CBNZ R4, row88
 	ADD $768, R1, R1
 	ADD $1056, R0, R0
 	SUB $1, R3
-	CBNZ R3, block104
+	CBNZ R3, block87
 	RET
 
 TEXT ·multiplyIQ2_SNEON(SB), $544-48
@@ -21659,10 +18745,8 @@ TEXT ·multiplyIQ2_SNEON(SB), $544-48
 	MOVD $header-544(SP), R7
 	WORD $0x4f00e5e6 // movi v6.16b, #15
 	FMOVQ (R2), F7
-	CMP $1, R5
-	BHI over1
 
-block106:
+block89:
 	ADD $0, R7, R8
 	FMOVS 16(R2), F5
 	WORD $0x4e0404a5 // dup v5.4s, v5.s[0]
@@ -21789,13 +18873,15 @@ block106:
 	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R8)
 	ADD $144, R1, R1
+	CMP $1, R5
+	BHI over1
 	ADD $32, R7, R8
 	ADD $0, R3, R9
 	WORD $0x4f00e418 // movi v24.16b, #0
 	WORD $0x4f00e419 // movi v25.16b, #0
 	MOVD $8, R6
 
-chunk107:
+chunk90:
 	FMOVQ 0(R3), F8
 	FMOVQ 16(R3), F9
 	WORD $0x4f00e410 // movi v16.16b, #0
@@ -21933,147 +19019,17 @@ chunk107:
 	ADD $160, R3, R3
 	ADD $128, R1, R1
 	SUB $1, R6
-	CBNZ R6, chunk107
+	CBNZ R6, chunk90
 	FLDPQ 0(R7), (F0, F1)
 	FLDPQ 0(R0), (F16, F17)
 	WORD $0x4e20cf10 // fmla v16.4s, v24.4s, v0.4s
 	WORD $0x4e21cf31 // fmla v17.4s, v25.4s, v1.4s
 	FSTPQ (F16, F17), 0(R0)
-	SUB $1, R4
-	CBNZ R4, block106
-	RET
+	B done
 
 over1:
 	CMP $2, R5
 	BHI over2
-
-block108:
-	ADD $0, R7, R8
-	FMOVS 16(R2), F5
-	WORD $0x4e0404a5 // dup v5.4s, v5.s[0]
-	FMOVQ 0(R1), F4
-	WORD $0x0e217882 // fcvtl v2.4s, v4.4h
-	WORD $0x4e217883 // fcvtl2 v3.4s, v4.8h
-	WORD $0x6e25dc42 // fmul v2.4s, v2.4s, v5.4s
-	WORD $0x6e25dc63 // fmul v3.4s, v3.4s, v5.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	FLDPQ 16(R1), (F0, F1)
-	WORD $0x4f385402 // shl v2.4s, v0.4s, #24
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f385423 // shl v3.4s, v1.4s, #24
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f305402 // shl v2.4s, v0.4s, #16
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f305423 // shl v3.4s, v1.4s, #16
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f285402 // shl v2.4s, v0.4s, #8
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f285423 // shl v3.4s, v1.4s, #8
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f205402 // shl v2.4s, v0.4s, #0
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f205423 // shl v3.4s, v1.4s, #0
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	FLDPQ 48(R1), (F0, F1)
-	WORD $0x4f385402 // shl v2.4s, v0.4s, #24
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f385423 // shl v3.4s, v1.4s, #24
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f305402 // shl v2.4s, v0.4s, #16
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f305423 // shl v3.4s, v1.4s, #16
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f285402 // shl v2.4s, v0.4s, #8
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f285423 // shl v3.4s, v1.4s, #8
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f205402 // shl v2.4s, v0.4s, #0
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f205423 // shl v3.4s, v1.4s, #0
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	FLDPQ 80(R1), (F0, F1)
-	WORD $0x4f385402 // shl v2.4s, v0.4s, #24
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f385423 // shl v3.4s, v1.4s, #24
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f305402 // shl v2.4s, v0.4s, #16
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f305423 // shl v3.4s, v1.4s, #16
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f285402 // shl v2.4s, v0.4s, #8
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f285423 // shl v3.4s, v1.4s, #8
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f205402 // shl v2.4s, v0.4s, #0
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f205423 // shl v3.4s, v1.4s, #0
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	FLDPQ 112(R1), (F0, F1)
-	WORD $0x4f385402 // shl v2.4s, v0.4s, #24
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f385423 // shl v3.4s, v1.4s, #24
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f305402 // shl v2.4s, v0.4s, #16
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f305423 // shl v3.4s, v1.4s, #16
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f285402 // shl v2.4s, v0.4s, #8
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f285423 // shl v3.4s, v1.4s, #8
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f205402 // shl v2.4s, v0.4s, #0
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f205423 // shl v3.4s, v1.4s, #0
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	ADD $144, R1, R1
 	ADD $32, R7, R8
 	ADD $0, R3, R9
 	WORD $0x4f00e418 // movi v24.16b, #0
@@ -22082,7 +19038,7 @@ block108:
 	WORD $0x4f00e41b // movi v27.16b, #0
 	MOVD $8, R6
 
-chunk109:
+chunk91:
 	FMOVQ 0(R3), F8
 	FMOVQ 16(R3), F9
 	FMOVQ 40(R3), F10
@@ -22312,7 +19268,7 @@ chunk109:
 	ADD $160, R3, R3
 	ADD $128, R1, R1
 	SUB $1, R6
-	CBNZ R6, chunk109
+	CBNZ R6, chunk91
 	FLDPQ 0(R7), (F0, F1)
 	FLDPQ 0(R0), (F16, F17)
 	WORD $0x4e20cf10 // fmla v16.4s, v24.4s, v0.4s
@@ -22322,139 +19278,9 @@ chunk109:
 	WORD $0x4e21cf73 // fmla v19.4s, v27.4s, v1.4s
 	FSTPQ (F16, F17), 0(R0)
 	FSTPQ (F18, F19), 256(R0)
-	SUB $1, R4
-	CBNZ R4, block108
-	RET
+	B done
 
 over2:
-
-block110:
-	ADD $0, R7, R8
-	FMOVS 16(R2), F5
-	WORD $0x4e0404a5 // dup v5.4s, v5.s[0]
-	FMOVQ 0(R1), F4
-	WORD $0x0e217882 // fcvtl v2.4s, v4.4h
-	WORD $0x4e217883 // fcvtl2 v3.4s, v4.8h
-	WORD $0x6e25dc42 // fmul v2.4s, v2.4s, v5.4s
-	WORD $0x6e25dc63 // fmul v3.4s, v3.4s, v5.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	FLDPQ 16(R1), (F0, F1)
-	WORD $0x4f385402 // shl v2.4s, v0.4s, #24
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f385423 // shl v3.4s, v1.4s, #24
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f305402 // shl v2.4s, v0.4s, #16
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f305423 // shl v3.4s, v1.4s, #16
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f285402 // shl v2.4s, v0.4s, #8
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f285423 // shl v3.4s, v1.4s, #8
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f205402 // shl v2.4s, v0.4s, #0
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f205423 // shl v3.4s, v1.4s, #0
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	FLDPQ 48(R1), (F0, F1)
-	WORD $0x4f385402 // shl v2.4s, v0.4s, #24
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f385423 // shl v3.4s, v1.4s, #24
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f305402 // shl v2.4s, v0.4s, #16
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f305423 // shl v3.4s, v1.4s, #16
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f285402 // shl v2.4s, v0.4s, #8
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f285423 // shl v3.4s, v1.4s, #8
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f205402 // shl v2.4s, v0.4s, #0
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f205423 // shl v3.4s, v1.4s, #0
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	FLDPQ 80(R1), (F0, F1)
-	WORD $0x4f385402 // shl v2.4s, v0.4s, #24
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f385423 // shl v3.4s, v1.4s, #24
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f305402 // shl v2.4s, v0.4s, #16
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f305423 // shl v3.4s, v1.4s, #16
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f285402 // shl v2.4s, v0.4s, #8
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f285423 // shl v3.4s, v1.4s, #8
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f205402 // shl v2.4s, v0.4s, #0
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f205423 // shl v3.4s, v1.4s, #0
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	FLDPQ 112(R1), (F0, F1)
-	WORD $0x4f385402 // shl v2.4s, v0.4s, #24
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f385423 // shl v3.4s, v1.4s, #24
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f305402 // shl v2.4s, v0.4s, #16
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f305423 // shl v3.4s, v1.4s, #16
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f285402 // shl v2.4s, v0.4s, #8
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f285423 // shl v3.4s, v1.4s, #8
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f205402 // shl v2.4s, v0.4s, #0
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f205423 // shl v3.4s, v1.4s, #0
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	ADD $144, R1, R1
 	ADD $32, R7, R8
 	ADD $0, R3, R9
 	WORD $0x4f00e418 // movi v24.16b, #0
@@ -22467,7 +19293,7 @@ block110:
 	WORD $0x4f00e41f // movi v31.16b, #0
 	MOVD $8, R6
 
-chunk111:
+chunk92:
 	FMOVQ 0(R3), F8
 	FMOVQ 16(R3), F9
 	FMOVQ 40(R3), F10
@@ -22881,7 +19707,7 @@ chunk111:
 	ADD $160, R3, R3
 	ADD $128, R1, R1
 	SUB $1, R6
-	CBNZ R6, chunk111
+	CBNZ R6, chunk92
 	FLDPQ 0(R7), (F0, F1)
 	FLDPQ 0(R0), (F16, F17)
 	WORD $0x4e20cf10 // fmla v16.4s, v24.4s, v0.4s
@@ -22899,8 +19725,10 @@ chunk111:
 	FSTPQ (F18, F19), 256(R0)
 	FSTPQ (F20, F21), 512(R0)
 	FSTPQ (F22, F23), 768(R0)
+
+done:
 	SUB $1, R4
-	CBNZ R4, block110
+	CBNZ R4, block89
 	RET
 
 TEXT ·lookUpIQ2_SNEON(SB), $0-32
@@ -22909,12 +19737,12 @@ TEXT ·lookUpIQ2_SNEON(SB), $0-32
 	MOVD words+16(FP), R2
 	MOVD blocks+24(FP), R3
 
-block112:
+block93:
 	FMOVQ.P 16(R1), F0
 	FMOVQ.P F0, 16(R0)
 	MOVD $8, R4
 
-row113:
+row94:
 	MOVWU 0(R1), R9
 	ANDW $0xf0f0f0f, R9
 	RORW $31, R9
@@ -23124,11 +19952,11 @@ row113:
 	ADD $4, R1, R1
 	ADD $4, R0, R0
 	SUB $1, R4
-	CBNZ R4, row113
+	CBNZ R4, row94
 	ADD $608, R1, R1
 	ADD $1120, R0, R0
 	SUB $1, R3
-	CBNZ R3, block112
+	CBNZ R3, block93
 	RET
 
 TEXT ·expandIQ2_SNEON(SB), $0-32
@@ -23139,7 +19967,7 @@ TEXT ·expandIQ2_SNEON(SB), $0-32
 	WORD $0x4f00e5e6 // movi v6.16b, #15
 	FMOVQ (R2), F7
 
-block114:
+block95:
 	FMOVS 16(R2), F5
 	WORD $0x4e0404a5 // dup v5.4s, v5.s[0]
 	FMOVQ 0(R1), F4
@@ -23267,7 +20095,7 @@ block114:
 	ADD $144, R1, R1
 	MOVD $8, R6
 
-chunk115:
+chunk96:
 	FLDPQ 0(R1), (F0, F1)
 	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
 	VTBL V0.B16, [V7.B16], V0.B16
@@ -23318,9 +20146,9 @@ chunk115:
 	FSTPQ.P (F2, F3), 32(R0)
 	ADD $128, R1, R1
 	SUB $1, R6
-	CBNZ R6, chunk115
+	CBNZ R6, chunk96
 	SUB $1, R3
-	CBNZ R3, block114
+	CBNZ R3, block95
 	RET
 
 TEXT ·lookUpIQ2_XSNEON(SB), $0-32
@@ -23329,12 +20157,12 @@ TEXT ·lookUpIQ2_XSNEON(SB), $0-32
 	MOVD words+16(FP), R2
 	MOVD blocks+24(FP), R3
 
-block116:
+block97:
 	FMOVQ.P 16(R1), F0
 	FMOVQ.P F0, 16(R0)
 	MOVD $8, R4
 
-row117:
+row98:
 	MOVWU 0(R1), R9
 	ANDW $0xf0f0f0f, R9
 	RORW $31, R9
@@ -23543,11 +20371,11 @@ row117:
 	ADD $4, R1, R1
 	ADD $4, R0, R0
 	SUB $1, R4
-	CBNZ R4, row117
+	CBNZ R4, row98
 	ADD $576, R1, R1
 	ADD $1120, R0, R0
 	SUB $1, R3
-	CBNZ R3, block116
+	CBNZ R3, block97
 	RET
 
 TEXT ·lookUpIQ2_XXSNEON(SB), $0-32
@@ -23556,12 +20384,12 @@ TEXT ·lookUpIQ2_XXSNEON(SB), $0-32
 	MOVD words+16(FP), R2
 	MOVD blocks+24(FP), R3
 
-block118:
+block99:
 	FMOVQ.P 16(R1), F0
 	FMOVQ.P F0, 16(R0)
 	MOVD $8, R4
 
-row119:
+row100:
 	MOVWU 0(R1), R9
 	ANDW $0xf0f0f0f, R9
 	RORW $31, R9
@@ -23751,11 +20579,11 @@ row119:
 	ADD $4, R1, R1
 	ADD $4, R0, R0
 	SUB $1, R4
-	CBNZ R4, row119
+	CBNZ R4, row100
 	ADD $512, R1, R1
 	ADD $1056, R0, R0
 	SUB $1, R3
-	CBNZ R3, block118
+	CBNZ R3, block99
 	RET
 
 TEXT ·lookUpIQ1_MNEON(SB), $0-32
@@ -23764,12 +20592,12 @@ TEXT ·lookUpIQ1_MNEON(SB), $0-32
 	MOVD words+16(FP), R2
 	MOVD blocks+24(FP), R3
 
-block120:
+block101:
 	FMOVQ.P 16(R1), F0
 	FMOVQ.P F0, 16(R0)
 	MOVD $8, R4
 
-row121:
+row102:
 	MOVWU 0(R1), R9
 	ANDW $0xf0f0f0f, R9
 	RORW $31, R9
@@ -23909,11 +20737,11 @@ row121:
 	ADD $4, R1, R1
 	ADD $4, R0, R0
 	SUB $1, R4
-	CBNZ R4, row121
+	CBNZ R4, row102
 	ADD $416, R1, R1
 	ADD $1120, R0, R0
 	SUB $1, R3
-	CBNZ R3, block120
+	CBNZ R3, block101
 	RET
 
 TEXT ·lookUpIQ1_SNEON(SB), $0-32
@@ -23922,12 +20750,12 @@ TEXT ·lookUpIQ1_SNEON(SB), $0-32
 	MOVD words+16(FP), R2
 	MOVD blocks+24(FP), R3
 
-block122:
+block103:
 	FMOVQ.P 16(R1), F0
 	FMOVQ.P F0, 16(R0)
 	MOVD $8, R4
 
-row123:
+row104:
 	MOVWU 0(R1), R9
 	ANDW $0xf0f0f0f, R9
 	RORW $31, R9
@@ -24057,11 +20885,11 @@ row123:
 	ADD $4, R1, R1
 	ADD $4, R0, R0
 	SUB $1, R4
-	CBNZ R4, row123
+	CBNZ R4, row104
 	ADD $384, R1, R1
 	ADD $1056, R0, R0
 	SUB $1, R3
-	CBNZ R3, block122
+	CBNZ R3, block103
 	RET
 
 TEXT ·multiplyQ2_0NEON(SB), $32-48
@@ -24074,23 +20902,23 @@ TEXT ·multiplyQ2_0NEON(SB), $32-48
 	MOVD $header-32(SP), R7
 	WORD $0x4f00e466 // movi v6.16b, #3
 	WORD $0x4f00e427 // movi v7.16b, #1
-	CMP $1, R5
-	BHI over1
 
-block124:
+block105:
 	ADD $0, R7, R8
 	FMOVQ 0(R1), F4
 	WORD $0x0e217882 // fcvtl v2.4s, v4.4h
 	WORD $0x4e217883 // fcvtl2 v3.4s, v4.8h
 	FSTPQ.P (F2, F3), 32(R8)
 	ADD $16, R1, R1
+	CMP $1, R5
+	BHI over1
 	ADD $32, R7, R8
 	ADD $0, R3, R9
 	WORD $0x4f00e418 // movi v24.16b, #0
 	WORD $0x4f00e419 // movi v25.16b, #0
 	MOVD $2, R6
 
-chunk125:
+chunk106:
 	FMOVQ 0(R3), F8
 	FMOVQ 16(R3), F9
 	WORD $0x4f00e410 // movi v16.16b, #0
@@ -24223,27 +21051,17 @@ chunk125:
 	ADD $144, R3, R3
 	ADD $64, R1, R1
 	SUB $1, R6
-	CBNZ R6, chunk125
+	CBNZ R6, chunk106
 	FLDPQ 0(R7), (F0, F1)
 	FLDPQ 0(R0), (F16, F17)
 	WORD $0x4e20cf10 // fmla v16.4s, v24.4s, v0.4s
 	WORD $0x4e21cf31 // fmla v17.4s, v25.4s, v1.4s
 	FSTPQ (F16, F17), 0(R0)
-	SUB $1, R4
-	CBNZ R4, block124
-	RET
+	B done
 
 over1:
 	CMP $2, R5
 	BHI over2
-
-block126:
-	ADD $0, R7, R8
-	FMOVQ 0(R1), F4
-	WORD $0x0e217882 // fcvtl v2.4s, v4.4h
-	WORD $0x4e217883 // fcvtl2 v3.4s, v4.8h
-	FSTPQ.P (F2, F3), 32(R8)
-	ADD $16, R1, R1
 	ADD $32, R7, R8
 	ADD $0, R3, R9
 	WORD $0x4f00e418 // movi v24.16b, #0
@@ -24252,7 +21070,7 @@ block126:
 	WORD $0x4f00e41b // movi v27.16b, #0
 	MOVD $2, R6
 
-chunk127:
+chunk107:
 	FMOVQ 0(R3), F8
 	FMOVQ 16(R3), F9
 	FMOVQ 36(R3), F10
@@ -24466,7 +21284,7 @@ chunk127:
 	ADD $144, R3, R3
 	ADD $64, R1, R1
 	SUB $1, R6
-	CBNZ R6, chunk127
+	CBNZ R6, chunk107
 	FLDPQ 0(R7), (F0, F1)
 	FLDPQ 0(R0), (F16, F17)
 	WORD $0x4e20cf10 // fmla v16.4s, v24.4s, v0.4s
@@ -24476,19 +21294,9 @@ chunk127:
 	WORD $0x4e21cf73 // fmla v19.4s, v27.4s, v1.4s
 	FSTPQ (F16, F17), 0(R0)
 	FSTPQ (F18, F19), 256(R0)
-	SUB $1, R4
-	CBNZ R4, block126
-	RET
+	B done
 
 over2:
-
-block128:
-	ADD $0, R7, R8
-	FMOVQ 0(R1), F4
-	WORD $0x0e217882 // fcvtl v2.4s, v4.4h
-	WORD $0x4e217883 // fcvtl2 v3.4s, v4.8h
-	FSTPQ.P (F2, F3), 32(R8)
-	ADD $16, R1, R1
 	ADD $32, R7, R8
 	ADD $0, R3, R9
 	WORD $0x4f00e418 // movi v24.16b, #0
@@ -24501,7 +21309,7 @@ block128:
 	WORD $0x4f00e41f // movi v31.16b, #0
 	MOVD $2, R6
 
-chunk129:
+chunk108:
 	FMOVQ 0(R3), F8
 	FMOVQ 16(R3), F9
 	FMOVQ 36(R3), F10
@@ -24877,7 +21685,7 @@ chunk129:
 	ADD $144, R3, R3
 	ADD $64, R1, R1
 	SUB $1, R6
-	CBNZ R6, chunk129
+	CBNZ R6, chunk108
 	FLDPQ 0(R7), (F0, F1)
 	FLDPQ 0(R0), (F16, F17)
 	WORD $0x4e20cf10 // fmla v16.4s, v24.4s, v0.4s
@@ -24895,8 +21703,10 @@ chunk129:
 	FSTPQ (F18, F19), 256(R0)
 	FSTPQ (F20, F21), 512(R0)
 	FSTPQ (F22, F23), 768(R0)
+
+done:
 	SUB $1, R4
-	CBNZ R4, block128
+	CBNZ R4, block105
 	RET
 
 TEXT ·expandQ2_0NEON(SB), $0-32
@@ -24907,7 +21717,7 @@ TEXT ·expandQ2_0NEON(SB), $0-32
 	WORD $0x4f00e466 // movi v6.16b, #3
 	WORD $0x4f00e427 // movi v7.16b, #1
 
-block130:
+block109:
 	FMOVQ 0(R1), F4
 	WORD $0x0e217882 // fcvtl v2.4s, v4.4h
 	WORD $0x4e217883 // fcvtl2 v3.4s, v4.8h
@@ -24915,7 +21725,7 @@ block130:
 	ADD $16, R1, R1
 	MOVD $2, R6
 
-chunk131:
+chunk110:
 	FLDPQ 0(R1), (F0, F1)
 	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
 	WORD $0x6e278400 // sub v0.16b, v0.16b, v7.16b
@@ -24974,9 +21784,9 @@ chunk131:
 	FSTPQ.P (F2, F3), 32(R0)
 	ADD $64, R1, R1
 	SUB $1, R6
-	CBNZ R6, chunk131
+	CBNZ R6, chunk110
 	SUB $1, R3
-	CBNZ R3, block130
+	CBNZ R3, block109
 	RET
 
 TEXT ·multiplyExpandedQ2_0NEON(SB), $0-32
@@ -24987,7 +21797,7 @@ TEXT ·multiplyExpandedQ2_0NEON(SB), $0-32
 	ADD $0, R3, R4
 	ADD $0, R2, R3
 
-block132:
+block111:
 	ADD $0, R1, R7
 	ADD $32, R1, R1
 	ADD $32, R7, R8
@@ -25002,7 +21812,7 @@ block132:
 	WORD $0x4f00e41f // movi v31.16b, #0
 	MOVD $2, R6
 
-chunk133:
+chunk112:
 	FMOVQ 0(R3), F8
 	FMOVQ 16(R3), F9
 	FMOVQ 36(R3), F10
@@ -25337,7 +22147,7 @@ chunk133:
 	WORD $0x4f8412ff // fmla v31.4s, v23.4s, v4.s[0]
 	ADD $144, R3, R3
 	SUB $1, R6
-	CBNZ R6, chunk133
+	CBNZ R6, chunk112
 	FLDPQ 0(R7), (F0, F1)
 	FLDPQ 0(R0), (F16, F17)
 	WORD $0x4e20cf10 // fmla v16.4s, v24.4s, v0.4s
@@ -25356,7 +22166,7 @@ chunk133:
 	FSTPQ (F20, F21), 512(R0)
 	FSTPQ (F22, F23), 768(R0)
 	SUB $1, R4
-	CBNZ R4, block132
+	CBNZ R4, block111
 	RET
 
 TEXT ·multiplyQ1_0NEON(SB), $32-48
@@ -25369,23 +22179,23 @@ TEXT ·multiplyQ1_0NEON(SB), $32-48
 	MOVD $header-32(SP), R7
 	WORD $0x4f00e426 // movi v6.16b, #1
 	FMOVQ (R2), F7
-	CMP $1, R5
-	BHI over1
 
-block134:
+block113:
 	ADD $0, R7, R8
 	FMOVQ 0(R1), F4
 	WORD $0x0e217882 // fcvtl v2.4s, v4.4h
 	WORD $0x4e217883 // fcvtl2 v3.4s, v4.8h
 	FSTPQ.P (F2, F3), 32(R8)
 	ADD $16, R1, R1
+	CMP $1, R5
+	BHI over1
 	ADD $32, R7, R8
 	ADD $0, R3, R9
 	WORD $0x4f00e418 // movi v24.16b, #0
 	WORD $0x4f00e419 // movi v25.16b, #0
 	MOVD $4, R6
 
-chunk135:
+chunk114:
 	FMOVQ 0(R3), F8
 	FMOVQ 16(R3), F9
 	WORD $0x4f00e410 // movi v16.16b, #0
@@ -25522,27 +22332,17 @@ chunk135:
 	ADD $144, R3, R3
 	ADD $32, R1, R1
 	SUB $1, R6
-	CBNZ R6, chunk135
+	CBNZ R6, chunk114
 	FLDPQ 0(R7), (F0, F1)
 	FLDPQ 0(R0), (F16, F17)
 	WORD $0x4e20cf10 // fmla v16.4s, v24.4s, v0.4s
 	WORD $0x4e21cf31 // fmla v17.4s, v25.4s, v1.4s
 	FSTPQ (F16, F17), 0(R0)
-	SUB $1, R4
-	CBNZ R4, block134
-	RET
+	B done
 
 over1:
 	CMP $2, R5
 	BHI over2
-
-block136:
-	ADD $0, R7, R8
-	FMOVQ 0(R1), F4
-	WORD $0x0e217882 // fcvtl v2.4s, v4.4h
-	WORD $0x4e217883 // fcvtl2 v3.4s, v4.8h
-	FSTPQ.P (F2, F3), 32(R8)
-	ADD $16, R1, R1
 	ADD $32, R7, R8
 	ADD $0, R3, R9
 	WORD $0x4f00e418 // movi v24.16b, #0
@@ -25551,7 +22351,7 @@ block136:
 	WORD $0x4f00e41b // movi v27.16b, #0
 	MOVD $4, R6
 
-chunk137:
+chunk115:
 	FMOVQ 0(R3), F8
 	FMOVQ 16(R3), F9
 	FMOVQ 36(R3), F10
@@ -25769,7 +22569,7 @@ chunk137:
 	ADD $144, R3, R3
 	ADD $32, R1, R1
 	SUB $1, R6
-	CBNZ R6, chunk137
+	CBNZ R6, chunk115
 	FLDPQ 0(R7), (F0, F1)
 	FLDPQ 0(R0), (F16, F17)
 	WORD $0x4e20cf10 // fmla v16.4s, v24.4s, v0.4s
@@ -25779,19 +22579,9 @@ chunk137:
 	WORD $0x4e21cf73 // fmla v19.4s, v27.4s, v1.4s
 	FSTPQ (F16, F17), 0(R0)
 	FSTPQ (F18, F19), 256(R0)
-	SUB $1, R4
-	CBNZ R4, block136
-	RET
+	B done
 
 over2:
-
-block138:
-	ADD $0, R7, R8
-	FMOVQ 0(R1), F4
-	WORD $0x0e217882 // fcvtl v2.4s, v4.4h
-	WORD $0x4e217883 // fcvtl2 v3.4s, v4.8h
-	FSTPQ.P (F2, F3), 32(R8)
-	ADD $16, R1, R1
 	ADD $32, R7, R8
 	ADD $0, R3, R9
 	WORD $0x4f00e418 // movi v24.16b, #0
@@ -25804,7 +22594,7 @@ block138:
 	WORD $0x4f00e41f // movi v31.16b, #0
 	MOVD $4, R6
 
-chunk139:
+chunk116:
 	FMOVQ 0(R3), F8
 	FMOVQ 16(R3), F9
 	FMOVQ 36(R3), F10
@@ -26184,7 +22974,7 @@ chunk139:
 	ADD $144, R3, R3
 	ADD $32, R1, R1
 	SUB $1, R6
-	CBNZ R6, chunk139
+	CBNZ R6, chunk116
 	FLDPQ 0(R7), (F0, F1)
 	FLDPQ 0(R0), (F16, F17)
 	WORD $0x4e20cf10 // fmla v16.4s, v24.4s, v0.4s
@@ -26202,8 +22992,10 @@ chunk139:
 	FSTPQ (F18, F19), 256(R0)
 	FSTPQ (F20, F21), 512(R0)
 	FSTPQ (F22, F23), 768(R0)
+
+done:
 	SUB $1, R4
-	CBNZ R4, block138
+	CBNZ R4, block113
 	RET
 
 TEXT ·expandQ1_0NEON(SB), $0-32
@@ -26214,7 +23006,7 @@ TEXT ·expandQ1_0NEON(SB), $0-32
 	WORD $0x4f00e426 // movi v6.16b, #1
 	FMOVQ (R2), F7
 
-block140:
+block117:
 	FMOVQ 0(R1), F4
 	WORD $0x0e217882 // fcvtl v2.4s, v4.4h
 	WORD $0x4e217883 // fcvtl2 v3.4s, v4.8h
@@ -26222,7 +23014,7 @@ block140:
 	ADD $16, R1, R1
 	MOVD $4, R6
 
-chunk141:
+chunk118:
 	FLDPQ 0(R1), (F0, F1)
 	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
 	VTBL V0.B16, [V7.B16], V0.B16
@@ -26285,9 +23077,9 @@ chunk141:
 	FSTPQ.P (F2, F3), 32(R0)
 	ADD $32, R1, R1
 	SUB $1, R6
-	CBNZ R6, chunk141
+	CBNZ R6, chunk118
 	SUB $1, R3
-	CBNZ R3, block140
+	CBNZ R3, block117
 	RET
 
 TEXT ·multiplyExpandedQ1_0NEON(SB), $0-32
@@ -26298,7 +23090,7 @@ TEXT ·multiplyExpandedQ1_0NEON(SB), $0-32
 	ADD $0, R3, R4
 	ADD $0, R2, R3
 
-block142:
+block119:
 	ADD $0, R1, R7
 	ADD $32, R1, R1
 	ADD $32, R7, R8
@@ -26313,7 +23105,7 @@ block142:
 	WORD $0x4f00e41f // movi v31.16b, #0
 	MOVD $4, R6
 
-chunk143:
+chunk120:
 	FMOVQ 0(R3), F8
 	FMOVQ 16(R3), F9
 	FMOVQ 36(R3), F10
@@ -26648,7 +23440,7 @@ chunk143:
 	WORD $0x4f8412ff // fmla v31.4s, v23.4s, v4.s[0]
 	ADD $144, R3, R3
 	SUB $1, R6
-	CBNZ R6, chunk143
+	CBNZ R6, chunk120
 	FLDPQ 0(R7), (F0, F1)
 	FLDPQ 0(R0), (F16, F17)
 	WORD $0x4e20cf10 // fmla v16.4s, v24.4s, v0.4s
@@ -26667,7 +23459,7 @@ chunk143:
 	FSTPQ (F20, F21), 512(R0)
 	FSTPQ (F22, F23), 768(R0)
 	SUB $1, R4
-	CBNZ R4, block142
+	CBNZ R4, block119
 	RET
 
 TEXT ·multiplyQ8_0SDOT(SB), $32-48
@@ -26680,16 +23472,16 @@ TEXT ·multiplyQ8_0SDOT(SB), $32-48
 	MOVD $header-32(SP), R7
 	WORD $0x4f07e7e6 // movi v6.16b, #255
 	WORD $0x4f04e407 // movi v7.16b, #128
-	CMP $1, R5
-	BHI over1
 
-block144:
+block121:
 	ADD $0, R7, R8
 	FMOVQ 0(R1), F4
 	WORD $0x0e217882 // fcvtl v2.4s, v4.4h
 	WORD $0x4e217883 // fcvtl2 v3.4s, v4.8h
 	FSTPQ.P (F2, F3), 32(R8)
 	ADD $16, R1, R1
+	CMP $1, R5
+	BHI over1
 	ADD $32, R7, R8
 	ADD $0, R3, R9
 	WORD $0x4f00e418 // movi v24.16b, #0
@@ -26757,21 +23549,11 @@ block144:
 	WORD $0x4e20cf10 // fmla v16.4s, v24.4s, v0.4s
 	WORD $0x4e21cf31 // fmla v17.4s, v25.4s, v1.4s
 	FSTPQ (F16, F17), 0(R0)
-	SUB $1, R4
-	CBNZ R4, block144
-	RET
+	B done
 
 over1:
 	CMP $2, R5
 	BHI over2
-
-block145:
-	ADD $0, R7, R8
-	FMOVQ 0(R1), F4
-	WORD $0x0e217882 // fcvtl v2.4s, v4.4h
-	WORD $0x4e217883 // fcvtl2 v3.4s, v4.8h
-	FSTPQ.P (F2, F3), 32(R8)
-	ADD $16, R1, R1
 	ADD $32, R7, R8
 	ADD $0, R3, R9
 	WORD $0x4f00e418 // movi v24.16b, #0
@@ -26877,19 +23659,9 @@ block145:
 	WORD $0x4e21cf73 // fmla v19.4s, v27.4s, v1.4s
 	FSTPQ (F16, F17), 0(R0)
 	FSTPQ (F18, F19), 256(R0)
-	SUB $1, R4
-	CBNZ R4, block145
-	RET
+	B done
 
 over2:
-
-block146:
-	ADD $0, R7, R8
-	FMOVQ 0(R1), F4
-	WORD $0x0e217882 // fcvtl v2.4s, v4.4h
-	WORD $0x4e217883 // fcvtl2 v3.4s, v4.8h
-	FSTPQ.P (F2, F3), 32(R8)
-	ADD $16, R1, R1
 	ADD $32, R7, R8
 	ADD $0, R3, R9
 	WORD $0x4f00e418 // movi v24.16b, #0
@@ -27071,8 +23843,10 @@ block146:
 	FSTPQ (F18, F19), 256(R0)
 	FSTPQ (F20, F21), 512(R0)
 	FSTPQ (F22, F23), 768(R0)
+
+done:
 	SUB $1, R4
-	CBNZ R4, block146
+	CBNZ R4, block121
 	RET
 
 TEXT ·multiplyExpandedQ8_0SDOT(SB), $0-32
@@ -27083,7 +23857,7 @@ TEXT ·multiplyExpandedQ8_0SDOT(SB), $0-32
 	ADD $0, R3, R4
 	ADD $0, R2, R3
 
-block147:
+block122:
 	ADD $0, R1, R7
 	ADD $32, R1, R1
 	ADD $32, R7, R8
@@ -27251,7 +24025,7 @@ block147:
 	FSTPQ (F20, F21), 512(R0)
 	FSTPQ (F22, F23), 768(R0)
 	SUB $1, R4
-	CBNZ R4, block147
+	CBNZ R4, block122
 	RET
 
 TEXT ·multiplyQ4_0SDOT(SB), $32-48
@@ -27264,16 +24038,16 @@ TEXT ·multiplyQ4_0SDOT(SB), $32-48
 	MOVD $header-32(SP), R7
 	WORD $0x4f00e5e6 // movi v6.16b, #15
 	WORD $0x4f00e507 // movi v7.16b, #8
-	CMP $1, R5
-	BHI over1
 
-block148:
+block123:
 	ADD $0, R7, R8
 	FMOVQ 0(R1), F4
 	WORD $0x0e217882 // fcvtl v2.4s, v4.4h
 	WORD $0x4e217883 // fcvtl2 v3.4s, v4.8h
 	FSTPQ.P (F2, F3), 32(R8)
 	ADD $16, R1, R1
+	CMP $1, R5
+	BHI over1
 	ADD $32, R7, R8
 	ADD $0, R3, R9
 	WORD $0x4f00e418 // movi v24.16b, #0
@@ -27357,21 +24131,11 @@ block148:
 	WORD $0x4e20cf10 // fmla v16.4s, v24.4s, v0.4s
 	WORD $0x4e21cf31 // fmla v17.4s, v25.4s, v1.4s
 	FSTPQ (F16, F17), 0(R0)
-	SUB $1, R4
-	CBNZ R4, block148
-	RET
+	B done
 
 over1:
 	CMP $2, R5
 	BHI over2
-
-block149:
-	ADD $0, R7, R8
-	FMOVQ 0(R1), F4
-	WORD $0x0e217882 // fcvtl v2.4s, v4.4h
-	WORD $0x4e217883 // fcvtl2 v3.4s, v4.8h
-	FSTPQ.P (F2, F3), 32(R8)
-	ADD $16, R1, R1
 	ADD $32, R7, R8
 	ADD $0, R3, R9
 	WORD $0x4f00e418 // movi v24.16b, #0
@@ -27493,19 +24257,9 @@ block149:
 	WORD $0x4e21cf73 // fmla v19.4s, v27.4s, v1.4s
 	FSTPQ (F16, F17), 0(R0)
 	FSTPQ (F18, F19), 256(R0)
-	SUB $1, R4
-	CBNZ R4, block149
-	RET
+	B done
 
 over2:
-
-block150:
-	ADD $0, R7, R8
-	FMOVQ 0(R1), F4
-	WORD $0x0e217882 // fcvtl v2.4s, v4.4h
-	WORD $0x4e217883 // fcvtl2 v3.4s, v4.8h
-	FSTPQ.P (F2, F3), 32(R8)
-	ADD $16, R1, R1
 	ADD $32, R7, R8
 	ADD $0, R3, R9
 	WORD $0x4f00e418 // movi v24.16b, #0
@@ -27703,8 +24457,10 @@ block150:
 	FSTPQ (F18, F19), 256(R0)
 	FSTPQ (F20, F21), 512(R0)
 	FSTPQ (F22, F23), 768(R0)
+
+done:
 	SUB $1, R4
-	CBNZ R4, block150
+	CBNZ R4, block123
 	RET
 
 TEXT ·multiplyQ4_1SDOT(SB), $64-48
@@ -27717,10 +24473,8 @@ TEXT ·multiplyQ4_1SDOT(SB), $64-48
 	MOVD $header-64(SP), R7
 	WORD $0x4f00e5e6 // movi v6.16b, #15
 	WORD $0x4f00e407 // movi v7.16b, #0
-	CMP $1, R5
-	BHI over1
 
-block151:
+block124:
 	ADD $0, R7, R8
 	FMOVQ 0(R1), F4
 	WORD $0x0e217882 // fcvtl v2.4s, v4.4h
@@ -27731,6 +24485,8 @@ block151:
 	WORD $0x4e217889 // fcvtl2 v9.4s, v4.8h
 	FSTPQ.P (F8, F9), 32(R8)
 	ADD $32, R1, R1
+	CMP $1, R5
+	BHI over1
 	ADD $32, R7, R8
 	ADD $0, R3, R9
 	WORD $0x4f00e418 // movi v24.16b, #0
@@ -27797,30 +24553,17 @@ block151:
 	FLDPQ 0(R0), (F16, F17)
 	WORD $0x4e20cf10 // fmla v16.4s, v24.4s, v0.4s
 	WORD $0x4e21cf31 // fmla v17.4s, v25.4s, v1.4s
-	FLDPQ 32(R7), (F0, F1)
+	FLDPQ.P 32(R8), (F0, F1)
 	FMOVS 40(R9), F4
 	WORD $0x4f841010 // fmla v16.4s, v0.4s, v4.s[0]
 	WORD $0x4f841031 // fmla v17.4s, v1.4s, v4.s[0]
+	ADD $176, R9, R9
 	FSTPQ (F16, F17), 0(R0)
-	SUB $1, R4
-	CBNZ R4, block151
-	RET
+	B done
 
 over1:
 	CMP $2, R5
 	BHI over2
-
-block152:
-	ADD $0, R7, R8
-	FMOVQ 0(R1), F4
-	WORD $0x0e217882 // fcvtl v2.4s, v4.4h
-	WORD $0x4e217883 // fcvtl2 v3.4s, v4.8h
-	FSTPQ.P (F2, F3), 32(R8)
-	FMOVQ 16(R1), F4
-	WORD $0x0e217888 // fcvtl v8.4s, v4.4h
-	WORD $0x4e217889 // fcvtl2 v9.4s, v4.8h
-	FSTPQ.P (F8, F9), 32(R8)
-	ADD $32, R1, R1
 	ADD $32, R7, R8
 	ADD $0, R3, R9
 	WORD $0x4f00e418 // movi v24.16b, #0
@@ -27924,32 +24667,19 @@ block152:
 	FLDPQ 256(R0), (F18, F19)
 	WORD $0x4e20cf52 // fmla v18.4s, v26.4s, v0.4s
 	WORD $0x4e21cf73 // fmla v19.4s, v27.4s, v1.4s
-	FLDPQ 32(R7), (F0, F1)
+	FLDPQ.P 32(R8), (F0, F1)
 	FMOVS 40(R9), F4
 	WORD $0x4f841010 // fmla v16.4s, v0.4s, v4.s[0]
 	WORD $0x4f841031 // fmla v17.4s, v1.4s, v4.s[0]
 	FMOVS 84(R9), F4
 	WORD $0x4f841012 // fmla v18.4s, v0.4s, v4.s[0]
 	WORD $0x4f841033 // fmla v19.4s, v1.4s, v4.s[0]
+	ADD $176, R9, R9
 	FSTPQ (F16, F17), 0(R0)
 	FSTPQ (F18, F19), 256(R0)
-	SUB $1, R4
-	CBNZ R4, block152
-	RET
+	B done
 
 over2:
-
-block153:
-	ADD $0, R7, R8
-	FMOVQ 0(R1), F4
-	WORD $0x0e217882 // fcvtl v2.4s, v4.4h
-	WORD $0x4e217883 // fcvtl2 v3.4s, v4.8h
-	FSTPQ.P (F2, F3), 32(R8)
-	FMOVQ 16(R1), F4
-	WORD $0x0e217888 // fcvtl v8.4s, v4.4h
-	WORD $0x4e217889 // fcvtl2 v9.4s, v4.8h
-	FSTPQ.P (F8, F9), 32(R8)
-	ADD $32, R1, R1
 	ADD $32, R7, R8
 	ADD $0, R3, R9
 	WORD $0x4f00e418 // movi v24.16b, #0
@@ -28127,7 +24857,7 @@ block153:
 	FLDPQ 768(R0), (F22, F23)
 	WORD $0x4e20cfd6 // fmla v22.4s, v30.4s, v0.4s
 	WORD $0x4e21cff7 // fmla v23.4s, v31.4s, v1.4s
-	FLDPQ 32(R7), (F0, F1)
+	FLDPQ.P 32(R8), (F0, F1)
 	FMOVS 40(R9), F4
 	WORD $0x4f841010 // fmla v16.4s, v0.4s, v4.s[0]
 	WORD $0x4f841031 // fmla v17.4s, v1.4s, v4.s[0]
@@ -28140,12 +24870,15 @@ block153:
 	FMOVS 172(R9), F4
 	WORD $0x4f841016 // fmla v22.4s, v0.4s, v4.s[0]
 	WORD $0x4f841037 // fmla v23.4s, v1.4s, v4.s[0]
+	ADD $176, R9, R9
 	FSTPQ (F16, F17), 0(R0)
 	FSTPQ (F18, F19), 256(R0)
 	FSTPQ (F20, F21), 512(R0)
 	FSTPQ (F22, F23), 768(R0)
+
+done:
 	SUB $1, R4
-	CBNZ R4, block153
+	CBNZ R4, block124
 	RET
 
 TEXT ·multiplyExpandedQ4_1SDOT(SB), $0-32
@@ -28156,7 +24889,7 @@ TEXT ·multiplyExpandedQ4_1SDOT(SB), $0-32
 	ADD $0, R3, R4
 	ADD $0, R2, R3
 
-block154:
+block125:
 	ADD $0, R1, R7
 	ADD $64, R1, R1
 	ADD $32, R7, R8
@@ -28319,7 +25052,7 @@ block154:
 	FLDPQ 768(R0), (F22, F23)
 	WORD $0x4e20cfd6 // fmla v22.4s, v30.4s, v0.4s
 	WORD $0x4e21cff7 // fmla v23.4s, v31.4s, v1.4s
-	FLDPQ 32(R7), (F0, F1)
+	FLDPQ.P 32(R8), (F0, F1)
 	FMOVS 40(R9), F4
 	WORD $0x4f841010 // fmla v16.4s, v0.4s, v4.s[0]
 	WORD $0x4f841031 // fmla v17.4s, v1.4s, v4.s[0]
@@ -28332,12 +25065,13 @@ block154:
 	FMOVS 172(R9), F4
 	WORD $0x4f841016 // fmla v22.4s, v0.4s, v4.s[0]
 	WORD $0x4f841037 // fmla v23.4s, v1.4s, v4.s[0]
+	ADD $176, R9, R9
 	FSTPQ (F16, F17), 0(R0)
 	FSTPQ (F18, F19), 256(R0)
 	FSTPQ (F20, F21), 512(R0)
 	FSTPQ (F22, F23), 768(R0)
 	SUB $1, R4
-	CBNZ R4, block154
+	CBNZ R4, block125
 	RET
 
 TEXT ·multiplyQ5_0SDOT(SB), $32-48
@@ -28350,16 +25084,16 @@ TEXT ·multiplyQ5_0SDOT(SB), $32-48
 	MOVD $header-32(SP), R7
 	WORD $0x4f00e7e6 // movi v6.16b, #31
 	WORD $0x4f00e607 // movi v7.16b, #16
-	CMP $1, R5
-	BHI over1
 
-block155:
+block126:
 	ADD $0, R7, R8
 	FMOVQ 0(R1), F4
 	WORD $0x0e217882 // fcvtl v2.4s, v4.4h
 	WORD $0x4e217883 // fcvtl2 v3.4s, v4.8h
 	FSTPQ.P (F2, F3), 32(R8)
 	ADD $16, R1, R1
+	CMP $1, R5
+	BHI over1
 	ADD $32, R7, R8
 	ADD $0, R3, R9
 	WORD $0x4f00e418 // movi v24.16b, #0
@@ -28467,21 +25201,11 @@ block155:
 	WORD $0x4e20cf10 // fmla v16.4s, v24.4s, v0.4s
 	WORD $0x4e21cf31 // fmla v17.4s, v25.4s, v1.4s
 	FSTPQ (F16, F17), 0(R0)
-	SUB $1, R4
-	CBNZ R4, block155
-	RET
+	B done
 
 over1:
 	CMP $2, R5
 	BHI over2
-
-block156:
-	ADD $0, R7, R8
-	FMOVQ 0(R1), F4
-	WORD $0x0e217882 // fcvtl v2.4s, v4.4h
-	WORD $0x4e217883 // fcvtl2 v3.4s, v4.8h
-	FSTPQ.P (F2, F3), 32(R8)
-	ADD $16, R1, R1
 	ADD $32, R7, R8
 	ADD $0, R3, R9
 	WORD $0x4f00e418 // movi v24.16b, #0
@@ -28627,19 +25351,9 @@ block156:
 	WORD $0x4e21cf73 // fmla v19.4s, v27.4s, v1.4s
 	FSTPQ (F16, F17), 0(R0)
 	FSTPQ (F18, F19), 256(R0)
-	SUB $1, R4
-	CBNZ R4, block156
-	RET
+	B done
 
 over2:
-
-block157:
-	ADD $0, R7, R8
-	FMOVQ 0(R1), F4
-	WORD $0x0e217882 // fcvtl v2.4s, v4.4h
-	WORD $0x4e217883 // fcvtl2 v3.4s, v4.8h
-	FSTPQ.P (F2, F3), 32(R8)
-	ADD $16, R1, R1
 	ADD $32, R7, R8
 	ADD $0, R3, R9
 	WORD $0x4f00e418 // movi v24.16b, #0
@@ -28861,8 +25575,10 @@ block157:
 	FSTPQ (F18, F19), 256(R0)
 	FSTPQ (F20, F21), 512(R0)
 	FSTPQ (F22, F23), 768(R0)
+
+done:
 	SUB $1, R4
-	CBNZ R4, block157
+	CBNZ R4, block126
 	RET
 
 TEXT ·multiplyQ5_1SDOT(SB), $64-48
@@ -28875,10 +25591,8 @@ TEXT ·multiplyQ5_1SDOT(SB), $64-48
 	MOVD $header-64(SP), R7
 	WORD $0x4f00e7e6 // movi v6.16b, #31
 	WORD $0x4f00e407 // movi v7.16b, #0
-	CMP $1, R5
-	BHI over1
 
-block158:
+block127:
 	ADD $0, R7, R8
 	FMOVQ 0(R1), F4
 	WORD $0x0e217882 // fcvtl v2.4s, v4.4h
@@ -28889,6 +25603,8 @@ block158:
 	WORD $0x4e217889 // fcvtl2 v9.4s, v4.8h
 	FSTPQ.P (F8, F9), 32(R8)
 	ADD $32, R1, R1
+	CMP $1, R5
+	BHI over1
 	ADD $32, R7, R8
 	ADD $0, R3, R9
 	WORD $0x4f00e418 // movi v24.16b, #0
@@ -28979,30 +25695,17 @@ block158:
 	FLDPQ 0(R0), (F16, F17)
 	WORD $0x4e20cf10 // fmla v16.4s, v24.4s, v0.4s
 	WORD $0x4e21cf31 // fmla v17.4s, v25.4s, v1.4s
-	FLDPQ 32(R7), (F0, F1)
+	FLDPQ.P 32(R8), (F0, F1)
 	FMOVS 40(R9), F4
 	WORD $0x4f841010 // fmla v16.4s, v0.4s, v4.s[0]
 	WORD $0x4f841031 // fmla v17.4s, v1.4s, v4.s[0]
+	ADD $176, R9, R9
 	FSTPQ (F16, F17), 0(R0)
-	SUB $1, R4
-	CBNZ R4, block158
-	RET
+	B done
 
 over1:
 	CMP $2, R5
 	BHI over2
-
-block159:
-	ADD $0, R7, R8
-	FMOVQ 0(R1), F4
-	WORD $0x0e217882 // fcvtl v2.4s, v4.4h
-	WORD $0x4e217883 // fcvtl2 v3.4s, v4.8h
-	FSTPQ.P (F2, F3), 32(R8)
-	FMOVQ 16(R1), F4
-	WORD $0x0e217888 // fcvtl v8.4s, v4.4h
-	WORD $0x4e217889 // fcvtl2 v9.4s, v4.8h
-	FSTPQ.P (F8, F9), 32(R8)
-	ADD $32, R1, R1
 	ADD $32, R7, R8
 	ADD $0, R3, R9
 	WORD $0x4f00e418 // movi v24.16b, #0
@@ -29130,32 +25833,19 @@ block159:
 	FLDPQ 256(R0), (F18, F19)
 	WORD $0x4e20cf52 // fmla v18.4s, v26.4s, v0.4s
 	WORD $0x4e21cf73 // fmla v19.4s, v27.4s, v1.4s
-	FLDPQ 32(R7), (F0, F1)
+	FLDPQ.P 32(R8), (F0, F1)
 	FMOVS 40(R9), F4
 	WORD $0x4f841010 // fmla v16.4s, v0.4s, v4.s[0]
 	WORD $0x4f841031 // fmla v17.4s, v1.4s, v4.s[0]
 	FMOVS 84(R9), F4
 	WORD $0x4f841012 // fmla v18.4s, v0.4s, v4.s[0]
 	WORD $0x4f841033 // fmla v19.4s, v1.4s, v4.s[0]
+	ADD $176, R9, R9
 	FSTPQ (F16, F17), 0(R0)
 	FSTPQ (F18, F19), 256(R0)
-	SUB $1, R4
-	CBNZ R4, block159
-	RET
+	B done
 
 over2:
-
-block160:
-	ADD $0, R7, R8
-	FMOVQ 0(R1), F4
-	WORD $0x0e217882 // fcvtl v2.4s, v4.4h
-	WORD $0x4e217883 // fcvtl2 v3.4s, v4.8h
-	FSTPQ.P (F2, F3), 32(R8)
-	FMOVQ 16(R1), F4
-	WORD $0x0e217888 // fcvtl v8.4s, v4.4h
-	WORD $0x4e217889 // fcvtl2 v9.4s, v4.8h
-	FSTPQ.P (F8, F9), 32(R8)
-	ADD $32, R1, R1
 	ADD $32, R7, R8
 	ADD $0, R3, R9
 	WORD $0x4f00e418 // movi v24.16b, #0
@@ -29357,7 +26047,7 @@ block160:
 	FLDPQ 768(R0), (F22, F23)
 	WORD $0x4e20cfd6 // fmla v22.4s, v30.4s, v0.4s
 	WORD $0x4e21cff7 // fmla v23.4s, v31.4s, v1.4s
-	FLDPQ 32(R7), (F0, F1)
+	FLDPQ.P 32(R8), (F0, F1)
 	FMOVS 40(R9), F4
 	WORD $0x4f841010 // fmla v16.4s, v0.4s, v4.s[0]
 	WORD $0x4f841031 // fmla v17.4s, v1.4s, v4.s[0]
@@ -29370,12 +26060,15 @@ block160:
 	FMOVS 172(R9), F4
 	WORD $0x4f841016 // fmla v22.4s, v0.4s, v4.s[0]
 	WORD $0x4f841037 // fmla v23.4s, v1.4s, v4.s[0]
+	ADD $176, R9, R9
 	FSTPQ (F16, F17), 0(R0)
 	FSTPQ (F18, F19), 256(R0)
 	FSTPQ (F20, F21), 512(R0)
 	FSTPQ (F22, F23), 768(R0)
+
+done:
 	SUB $1, R4
-	CBNZ R4, block160
+	CBNZ R4, block127
 	RET
 
 TEXT ·multiplyQ4_KSDOT(SB), $544-48
@@ -29388,10 +26081,8 @@ TEXT ·multiplyQ4_KSDOT(SB), $544-48
 	MOVD $header-544(SP), R7
 	WORD $0x4f00e5e6 // movi v6.16b, #15
 	WORD $0x4f00e407 // movi v7.16b, #0
-	CMP $1, R5
-	BHI over1
 
-block161:
+block128:
 	ADD $0, R7, R8
 	FMOVQ 0(R1), F4
 	WORD $0x0e217882 // fcvtl v2.4s, v4.4h
@@ -29545,13 +26236,15 @@ block161:
 	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
 	FSTPQ.P (F2, F3), 32(R8)
 	ADD $128, R1, R1
+	CMP $1, R5
+	BHI over1
 	ADD $32, R7, R8
 	ADD $0, R3, R9
 	WORD $0x4f00e418 // movi v24.16b, #0
 	WORD $0x4f00e419 // movi v25.16b, #0
 	MOVD $8, R6
 
-chunk162:
+chunk129:
 	FMOVQ 0(R3), F8
 	FMOVQ 16(R3), F9
 	WORD $0x4f00e410 // movi v16.16b, #0
@@ -29607,206 +26300,27 @@ chunk162:
 	ADD $160, R3, R3
 	ADD $128, R1, R1
 	SUB $1, R6
-	CBNZ R6, chunk162
+	CBNZ R6, chunk129
 	FLDPQ 0(R7), (F0, F1)
 	FLDPQ 0(R0), (F16, F17)
 	WORD $0x4e20cf10 // fmla v16.4s, v24.4s, v0.4s
 	WORD $0x4e21cf31 // fmla v17.4s, v25.4s, v1.4s
-	FLDPQ 288(R7), (F0, F1)
+	MOVD $8, R6
+
+chunk130:
+	FLDPQ.P 32(R8), (F0, F1)
 	FMOVS 36(R9), F4
 	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
 	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FLDPQ 320(R7), (F0, F1)
-	FMOVS 196(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FLDPQ 352(R7), (F0, F1)
-	FMOVS 356(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FLDPQ 384(R7), (F0, F1)
-	FMOVS 516(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FLDPQ 416(R7), (F0, F1)
-	FMOVS 676(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FLDPQ 448(R7), (F0, F1)
-	FMOVS 836(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FLDPQ 480(R7), (F0, F1)
-	FMOVS 996(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FLDPQ 512(R7), (F0, F1)
-	FMOVS 1156(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
+	ADD $160, R9, R9
+	SUB $1, R6
+	CBNZ R6, chunk130
 	FSTPQ (F16, F17), 0(R0)
-	SUB $1, R4
-	CBNZ R4, block161
-	RET
+	B done
 
 over1:
 	CMP $2, R5
 	BHI over2
-
-block163:
-	ADD $0, R7, R8
-	FMOVQ 0(R1), F4
-	WORD $0x0e217882 // fcvtl v2.4s, v4.4h
-	WORD $0x4e217883 // fcvtl2 v3.4s, v4.8h
-	FSTPQ.P (F2, F3), 32(R8)
-	FMOVQ 16(R1), F4
-	WORD $0x0e217888 // fcvtl v8.4s, v4.4h
-	WORD $0x4e217889 // fcvtl2 v9.4s, v4.8h
-	FLDPQ 32(R1), (F0, F1)
-	WORD $0x4f3a5402 // shl v2.4s, v0.4s, #26
-	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f3a5423 // shl v3.4s, v1.4s, #26
-	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f325402 // shl v2.4s, v0.4s, #18
-	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f325423 // shl v3.4s, v1.4s, #18
-	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f2a5402 // shl v2.4s, v0.4s, #10
-	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f2a5423 // shl v3.4s, v1.4s, #10
-	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f225402 // shl v2.4s, v0.4s, #2
-	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f225423 // shl v3.4s, v1.4s, #2
-	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	FLDPQ 64(R1), (F0, F1)
-	WORD $0x4f3a5402 // shl v2.4s, v0.4s, #26
-	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f3a5423 // shl v3.4s, v1.4s, #26
-	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f325402 // shl v2.4s, v0.4s, #18
-	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f325423 // shl v3.4s, v1.4s, #18
-	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f2a5402 // shl v2.4s, v0.4s, #10
-	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f2a5423 // shl v3.4s, v1.4s, #10
-	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f225402 // shl v2.4s, v0.4s, #2
-	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f225423 // shl v3.4s, v1.4s, #2
-	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	FLDPQ 96(R1), (F0, F1)
-	WORD $0x4f3a5402 // shl v2.4s, v0.4s, #26
-	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
-	WORD $0x4f3a5423 // shl v3.4s, v1.4s, #26
-	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f325402 // shl v2.4s, v0.4s, #18
-	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
-	WORD $0x4f325423 // shl v3.4s, v1.4s, #18
-	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f2a5402 // shl v2.4s, v0.4s, #10
-	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
-	WORD $0x4f2a5423 // shl v3.4s, v1.4s, #10
-	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f225402 // shl v2.4s, v0.4s, #2
-	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
-	WORD $0x4f225423 // shl v3.4s, v1.4s, #2
-	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	FLDPQ 32(R1), (F0, F1)
-	WORD $0x6f0a0400 // ushr v0.16b, v0.16b, #6
-	WORD $0x6f0a0421 // ushr v1.16b, v1.16b, #6
-	FLDPQ 64(R1), (F4, F5)
-	WORD $0x6f0a0484 // ushr v4.16b, v4.16b, #6
-	WORD $0x6f0a5480 // sli v0.16b, v4.16b, #2
-	WORD $0x6f0a04a5 // ushr v5.16b, v5.16b, #6
-	WORD $0x6f0a54a1 // sli v1.16b, v5.16b, #2
-	FLDPQ 96(R1), (F4, F5)
-	WORD $0x6f0a0484 // ushr v4.16b, v4.16b, #6
-	WORD $0x6f0c5480 // sli v0.16b, v4.16b, #4
-	WORD $0x6f0a04a5 // ushr v5.16b, v5.16b, #6
-	WORD $0x6f0c54a1 // sli v1.16b, v5.16b, #4
-	WORD $0x4f3a5402 // shl v2.4s, v0.4s, #26
-	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
-	WORD $0x4f3a5423 // shl v3.4s, v1.4s, #26
-	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f325402 // shl v2.4s, v0.4s, #18
-	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
-	WORD $0x4f325423 // shl v3.4s, v1.4s, #18
-	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f2a5402 // shl v2.4s, v0.4s, #10
-	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
-	WORD $0x4f2a5423 // shl v3.4s, v1.4s, #10
-	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f225402 // shl v2.4s, v0.4s, #2
-	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
-	WORD $0x4f225423 // shl v3.4s, v1.4s, #2
-	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	ADD $128, R1, R1
 	ADD $32, R7, R8
 	ADD $0, R3, R9
 	WORD $0x4f00e418 // movi v24.16b, #0
@@ -29815,7 +26329,7 @@ block163:
 	WORD $0x4f00e41b // movi v27.16b, #0
 	MOVD $8, R6
 
-chunk164:
+chunk131:
 	FMOVQ 0(R3), F8
 	FMOVQ 16(R3), F9
 	FMOVQ 40(R3), F10
@@ -29898,7 +26412,7 @@ chunk164:
 	ADD $160, R3, R3
 	ADD $128, R1, R1
 	SUB $1, R6
-	CBNZ R6, chunk164
+	CBNZ R6, chunk131
 	FLDPQ 0(R7), (F0, F1)
 	FLDPQ 0(R0), (F16, F17)
 	WORD $0x4e20cf10 // fmla v16.4s, v24.4s, v0.4s
@@ -29906,224 +26420,24 @@ chunk164:
 	FLDPQ 256(R0), (F18, F19)
 	WORD $0x4e20cf52 // fmla v18.4s, v26.4s, v0.4s
 	WORD $0x4e21cf73 // fmla v19.4s, v27.4s, v1.4s
-	FLDPQ 288(R7), (F0, F1)
+	MOVD $8, R6
+
+chunk132:
+	FLDPQ.P 32(R8), (F0, F1)
 	FMOVS 36(R9), F4
 	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
 	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
 	FMOVS 76(R9), F4
 	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
 	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
-	FLDPQ 320(R7), (F0, F1)
-	FMOVS 196(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FMOVS 236(R9), F4
-	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
-	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
-	FLDPQ 352(R7), (F0, F1)
-	FMOVS 356(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FMOVS 396(R9), F4
-	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
-	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
-	FLDPQ 384(R7), (F0, F1)
-	FMOVS 516(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FMOVS 556(R9), F4
-	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
-	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
-	FLDPQ 416(R7), (F0, F1)
-	FMOVS 676(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FMOVS 716(R9), F4
-	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
-	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
-	FLDPQ 448(R7), (F0, F1)
-	FMOVS 836(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FMOVS 876(R9), F4
-	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
-	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
-	FLDPQ 480(R7), (F0, F1)
-	FMOVS 996(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FMOVS 1036(R9), F4
-	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
-	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
-	FLDPQ 512(R7), (F0, F1)
-	FMOVS 1156(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FMOVS 1196(R9), F4
-	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
-	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
+	ADD $160, R9, R9
+	SUB $1, R6
+	CBNZ R6, chunk132
 	FSTPQ (F16, F17), 0(R0)
 	FSTPQ (F18, F19), 256(R0)
-	SUB $1, R4
-	CBNZ R4, block163
-	RET
+	B done
 
 over2:
-
-block165:
-	ADD $0, R7, R8
-	FMOVQ 0(R1), F4
-	WORD $0x0e217882 // fcvtl v2.4s, v4.4h
-	WORD $0x4e217883 // fcvtl2 v3.4s, v4.8h
-	FSTPQ.P (F2, F3), 32(R8)
-	FMOVQ 16(R1), F4
-	WORD $0x0e217888 // fcvtl v8.4s, v4.4h
-	WORD $0x4e217889 // fcvtl2 v9.4s, v4.8h
-	FLDPQ 32(R1), (F0, F1)
-	WORD $0x4f3a5402 // shl v2.4s, v0.4s, #26
-	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f3a5423 // shl v3.4s, v1.4s, #26
-	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f325402 // shl v2.4s, v0.4s, #18
-	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f325423 // shl v3.4s, v1.4s, #18
-	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f2a5402 // shl v2.4s, v0.4s, #10
-	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f2a5423 // shl v3.4s, v1.4s, #10
-	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f225402 // shl v2.4s, v0.4s, #2
-	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f225423 // shl v3.4s, v1.4s, #2
-	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	FLDPQ 64(R1), (F0, F1)
-	WORD $0x4f3a5402 // shl v2.4s, v0.4s, #26
-	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f3a5423 // shl v3.4s, v1.4s, #26
-	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f325402 // shl v2.4s, v0.4s, #18
-	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f325423 // shl v3.4s, v1.4s, #18
-	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f2a5402 // shl v2.4s, v0.4s, #10
-	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f2a5423 // shl v3.4s, v1.4s, #10
-	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f225402 // shl v2.4s, v0.4s, #2
-	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f225423 // shl v3.4s, v1.4s, #2
-	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	FLDPQ 96(R1), (F0, F1)
-	WORD $0x4f3a5402 // shl v2.4s, v0.4s, #26
-	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
-	WORD $0x4f3a5423 // shl v3.4s, v1.4s, #26
-	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f325402 // shl v2.4s, v0.4s, #18
-	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
-	WORD $0x4f325423 // shl v3.4s, v1.4s, #18
-	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f2a5402 // shl v2.4s, v0.4s, #10
-	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
-	WORD $0x4f2a5423 // shl v3.4s, v1.4s, #10
-	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f225402 // shl v2.4s, v0.4s, #2
-	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
-	WORD $0x4f225423 // shl v3.4s, v1.4s, #2
-	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	FLDPQ 32(R1), (F0, F1)
-	WORD $0x6f0a0400 // ushr v0.16b, v0.16b, #6
-	WORD $0x6f0a0421 // ushr v1.16b, v1.16b, #6
-	FLDPQ 64(R1), (F4, F5)
-	WORD $0x6f0a0484 // ushr v4.16b, v4.16b, #6
-	WORD $0x6f0a5480 // sli v0.16b, v4.16b, #2
-	WORD $0x6f0a04a5 // ushr v5.16b, v5.16b, #6
-	WORD $0x6f0a54a1 // sli v1.16b, v5.16b, #2
-	FLDPQ 96(R1), (F4, F5)
-	WORD $0x6f0a0484 // ushr v4.16b, v4.16b, #6
-	WORD $0x6f0c5480 // sli v0.16b, v4.16b, #4
-	WORD $0x6f0a04a5 // ushr v5.16b, v5.16b, #6
-	WORD $0x6f0c54a1 // sli v1.16b, v5.16b, #4
-	WORD $0x4f3a5402 // shl v2.4s, v0.4s, #26
-	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
-	WORD $0x4f3a5423 // shl v3.4s, v1.4s, #26
-	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f325402 // shl v2.4s, v0.4s, #18
-	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
-	WORD $0x4f325423 // shl v3.4s, v1.4s, #18
-	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f2a5402 // shl v2.4s, v0.4s, #10
-	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
-	WORD $0x4f2a5423 // shl v3.4s, v1.4s, #10
-	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f225402 // shl v2.4s, v0.4s, #2
-	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
-	WORD $0x4f225423 // shl v3.4s, v1.4s, #2
-	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	ADD $128, R1, R1
 	ADD $32, R7, R8
 	ADD $0, R3, R9
 	WORD $0x4f00e418 // movi v24.16b, #0
@@ -30136,7 +26450,7 @@ block165:
 	WORD $0x4f00e41f // movi v31.16b, #0
 	MOVD $8, R6
 
-chunk166:
+chunk133:
 	FMOVQ 0(R3), F8
 	FMOVQ 16(R3), F9
 	FMOVQ 40(R3), F10
@@ -30273,7 +26587,7 @@ chunk166:
 	ADD $160, R3, R3
 	ADD $128, R1, R1
 	SUB $1, R6
-	CBNZ R6, chunk166
+	CBNZ R6, chunk133
 	FLDPQ 0(R7), (F0, F1)
 	FLDPQ 0(R0), (F16, F17)
 	WORD $0x4e20cf10 // fmla v16.4s, v24.4s, v0.4s
@@ -30287,7 +26601,10 @@ chunk166:
 	FLDPQ 768(R0), (F22, F23)
 	WORD $0x4e20cfd6 // fmla v22.4s, v30.4s, v0.4s
 	WORD $0x4e21cff7 // fmla v23.4s, v31.4s, v1.4s
-	FLDPQ 288(R7), (F0, F1)
+	MOVD $8, R6
+
+chunk134:
+	FLDPQ.P 32(R8), (F0, F1)
 	FMOVS 36(R9), F4
 	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
 	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
@@ -30300,103 +26617,17 @@ chunk166:
 	FMOVS 156(R9), F4
 	WORD $0x4f845016 // fmls v22.4s, v0.4s, v4.s[0]
 	WORD $0x4f845037 // fmls v23.4s, v1.4s, v4.s[0]
-	FLDPQ 320(R7), (F0, F1)
-	FMOVS 196(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FMOVS 236(R9), F4
-	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
-	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
-	FMOVS 276(R9), F4
-	WORD $0x4f845014 // fmls v20.4s, v0.4s, v4.s[0]
-	WORD $0x4f845035 // fmls v21.4s, v1.4s, v4.s[0]
-	FMOVS 316(R9), F4
-	WORD $0x4f845016 // fmls v22.4s, v0.4s, v4.s[0]
-	WORD $0x4f845037 // fmls v23.4s, v1.4s, v4.s[0]
-	FLDPQ 352(R7), (F0, F1)
-	FMOVS 356(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FMOVS 396(R9), F4
-	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
-	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
-	FMOVS 436(R9), F4
-	WORD $0x4f845014 // fmls v20.4s, v0.4s, v4.s[0]
-	WORD $0x4f845035 // fmls v21.4s, v1.4s, v4.s[0]
-	FMOVS 476(R9), F4
-	WORD $0x4f845016 // fmls v22.4s, v0.4s, v4.s[0]
-	WORD $0x4f845037 // fmls v23.4s, v1.4s, v4.s[0]
-	FLDPQ 384(R7), (F0, F1)
-	FMOVS 516(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FMOVS 556(R9), F4
-	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
-	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
-	FMOVS 596(R9), F4
-	WORD $0x4f845014 // fmls v20.4s, v0.4s, v4.s[0]
-	WORD $0x4f845035 // fmls v21.4s, v1.4s, v4.s[0]
-	FMOVS 636(R9), F4
-	WORD $0x4f845016 // fmls v22.4s, v0.4s, v4.s[0]
-	WORD $0x4f845037 // fmls v23.4s, v1.4s, v4.s[0]
-	FLDPQ 416(R7), (F0, F1)
-	FMOVS 676(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FMOVS 716(R9), F4
-	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
-	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
-	FMOVS 756(R9), F4
-	WORD $0x4f845014 // fmls v20.4s, v0.4s, v4.s[0]
-	WORD $0x4f845035 // fmls v21.4s, v1.4s, v4.s[0]
-	FMOVS 796(R9), F4
-	WORD $0x4f845016 // fmls v22.4s, v0.4s, v4.s[0]
-	WORD $0x4f845037 // fmls v23.4s, v1.4s, v4.s[0]
-	FLDPQ 448(R7), (F0, F1)
-	FMOVS 836(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FMOVS 876(R9), F4
-	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
-	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
-	FMOVS 916(R9), F4
-	WORD $0x4f845014 // fmls v20.4s, v0.4s, v4.s[0]
-	WORD $0x4f845035 // fmls v21.4s, v1.4s, v4.s[0]
-	FMOVS 956(R9), F4
-	WORD $0x4f845016 // fmls v22.4s, v0.4s, v4.s[0]
-	WORD $0x4f845037 // fmls v23.4s, v1.4s, v4.s[0]
-	FLDPQ 480(R7), (F0, F1)
-	FMOVS 996(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FMOVS 1036(R9), F4
-	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
-	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
-	FMOVS 1076(R9), F4
-	WORD $0x4f845014 // fmls v20.4s, v0.4s, v4.s[0]
-	WORD $0x4f845035 // fmls v21.4s, v1.4s, v4.s[0]
-	FMOVS 1116(R9), F4
-	WORD $0x4f845016 // fmls v22.4s, v0.4s, v4.s[0]
-	WORD $0x4f845037 // fmls v23.4s, v1.4s, v4.s[0]
-	FLDPQ 512(R7), (F0, F1)
-	FMOVS 1156(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FMOVS 1196(R9), F4
-	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
-	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
-	FMOVS 1236(R9), F4
-	WORD $0x4f845014 // fmls v20.4s, v0.4s, v4.s[0]
-	WORD $0x4f845035 // fmls v21.4s, v1.4s, v4.s[0]
-	FMOVS 1276(R9), F4
-	WORD $0x4f845016 // fmls v22.4s, v0.4s, v4.s[0]
-	WORD $0x4f845037 // fmls v23.4s, v1.4s, v4.s[0]
+	ADD $160, R9, R9
+	SUB $1, R6
+	CBNZ R6, chunk134
 	FSTPQ (F16, F17), 0(R0)
 	FSTPQ (F18, F19), 256(R0)
 	FSTPQ (F20, F21), 512(R0)
 	FSTPQ (F22, F23), 768(R0)
+
+done:
 	SUB $1, R4
-	CBNZ R4, block165
+	CBNZ R4, block128
 	RET
 
 TEXT ·multiplyExpandedQ4_KSDOT(SB), $0-32
@@ -30407,7 +26638,7 @@ TEXT ·multiplyExpandedQ4_KSDOT(SB), $0-32
 	ADD $0, R3, R4
 	ADD $0, R2, R3
 
-block167:
+block135:
 	ADD $0, R1, R7
 	ADD $544, R1, R1
 	ADD $32, R7, R8
@@ -30422,7 +26653,7 @@ block167:
 	WORD $0x4f00e41f // movi v31.16b, #0
 	MOVD $8, R6
 
-chunk168:
+chunk136:
 	FMOVQ 0(R3), F8
 	FMOVQ 16(R3), F9
 	FMOVQ 40(R3), F10
@@ -30542,7 +26773,7 @@ chunk168:
 	WORD $0x4f8412ff // fmla v31.4s, v23.4s, v4.s[0]
 	ADD $160, R3, R3
 	SUB $1, R6
-	CBNZ R6, chunk168
+	CBNZ R6, chunk136
 	FLDPQ 0(R7), (F0, F1)
 	FLDPQ 0(R0), (F16, F17)
 	WORD $0x4e20cf10 // fmla v16.4s, v24.4s, v0.4s
@@ -30556,7 +26787,10 @@ chunk168:
 	FLDPQ 768(R0), (F22, F23)
 	WORD $0x4e20cfd6 // fmla v22.4s, v30.4s, v0.4s
 	WORD $0x4e21cff7 // fmla v23.4s, v31.4s, v1.4s
-	FLDPQ 288(R7), (F0, F1)
+	MOVD $8, R6
+
+chunk137:
+	FLDPQ.P 32(R8), (F0, F1)
 	FMOVS 36(R9), F4
 	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
 	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
@@ -30569,103 +26803,15 @@ chunk168:
 	FMOVS 156(R9), F4
 	WORD $0x4f845016 // fmls v22.4s, v0.4s, v4.s[0]
 	WORD $0x4f845037 // fmls v23.4s, v1.4s, v4.s[0]
-	FLDPQ 320(R7), (F0, F1)
-	FMOVS 196(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FMOVS 236(R9), F4
-	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
-	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
-	FMOVS 276(R9), F4
-	WORD $0x4f845014 // fmls v20.4s, v0.4s, v4.s[0]
-	WORD $0x4f845035 // fmls v21.4s, v1.4s, v4.s[0]
-	FMOVS 316(R9), F4
-	WORD $0x4f845016 // fmls v22.4s, v0.4s, v4.s[0]
-	WORD $0x4f845037 // fmls v23.4s, v1.4s, v4.s[0]
-	FLDPQ 352(R7), (F0, F1)
-	FMOVS 356(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FMOVS 396(R9), F4
-	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
-	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
-	FMOVS 436(R9), F4
-	WORD $0x4f845014 // fmls v20.4s, v0.4s, v4.s[0]
-	WORD $0x4f845035 // fmls v21.4s, v1.4s, v4.s[0]
-	FMOVS 476(R9), F4
-	WORD $0x4f845016 // fmls v22.4s, v0.4s, v4.s[0]
-	WORD $0x4f845037 // fmls v23.4s, v1.4s, v4.s[0]
-	FLDPQ 384(R7), (F0, F1)
-	FMOVS 516(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FMOVS 556(R9), F4
-	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
-	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
-	FMOVS 596(R9), F4
-	WORD $0x4f845014 // fmls v20.4s, v0.4s, v4.s[0]
-	WORD $0x4f845035 // fmls v21.4s, v1.4s, v4.s[0]
-	FMOVS 636(R9), F4
-	WORD $0x4f845016 // fmls v22.4s, v0.4s, v4.s[0]
-	WORD $0x4f845037 // fmls v23.4s, v1.4s, v4.s[0]
-	FLDPQ 416(R7), (F0, F1)
-	FMOVS 676(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FMOVS 716(R9), F4
-	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
-	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
-	FMOVS 756(R9), F4
-	WORD $0x4f845014 // fmls v20.4s, v0.4s, v4.s[0]
-	WORD $0x4f845035 // fmls v21.4s, v1.4s, v4.s[0]
-	FMOVS 796(R9), F4
-	WORD $0x4f845016 // fmls v22.4s, v0.4s, v4.s[0]
-	WORD $0x4f845037 // fmls v23.4s, v1.4s, v4.s[0]
-	FLDPQ 448(R7), (F0, F1)
-	FMOVS 836(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FMOVS 876(R9), F4
-	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
-	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
-	FMOVS 916(R9), F4
-	WORD $0x4f845014 // fmls v20.4s, v0.4s, v4.s[0]
-	WORD $0x4f845035 // fmls v21.4s, v1.4s, v4.s[0]
-	FMOVS 956(R9), F4
-	WORD $0x4f845016 // fmls v22.4s, v0.4s, v4.s[0]
-	WORD $0x4f845037 // fmls v23.4s, v1.4s, v4.s[0]
-	FLDPQ 480(R7), (F0, F1)
-	FMOVS 996(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FMOVS 1036(R9), F4
-	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
-	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
-	FMOVS 1076(R9), F4
-	WORD $0x4f845014 // fmls v20.4s, v0.4s, v4.s[0]
-	WORD $0x4f845035 // fmls v21.4s, v1.4s, v4.s[0]
-	FMOVS 1116(R9), F4
-	WORD $0x4f845016 // fmls v22.4s, v0.4s, v4.s[0]
-	WORD $0x4f845037 // fmls v23.4s, v1.4s, v4.s[0]
-	FLDPQ 512(R7), (F0, F1)
-	FMOVS 1156(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FMOVS 1196(R9), F4
-	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
-	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
-	FMOVS 1236(R9), F4
-	WORD $0x4f845014 // fmls v20.4s, v0.4s, v4.s[0]
-	WORD $0x4f845035 // fmls v21.4s, v1.4s, v4.s[0]
-	FMOVS 1276(R9), F4
-	WORD $0x4f845016 // fmls v22.4s, v0.4s, v4.s[0]
-	WORD $0x4f845037 // fmls v23.4s, v1.4s, v4.s[0]
+	ADD $160, R9, R9
+	SUB $1, R6
+	CBNZ R6, chunk137
 	FSTPQ (F16, F17), 0(R0)
 	FSTPQ (F18, F19), 256(R0)
 	FSTPQ (F20, F21), 512(R0)
 	FSTPQ (F22, F23), 768(R0)
 	SUB $1, R4
-	CBNZ R4, block167
+	CBNZ R4, block135
 	RET
 
 TEXT ·multiplyQ5_KSDOT(SB), $544-48
@@ -30678,10 +26824,8 @@ TEXT ·multiplyQ5_KSDOT(SB), $544-48
 	MOVD $header-544(SP), R7
 	WORD $0x4f00e7e6 // movi v6.16b, #31
 	WORD $0x4f00e407 // movi v7.16b, #0
-	CMP $1, R5
-	BHI over1
 
-block169:
+block138:
 	ADD $0, R7, R8
 	FMOVQ 0(R1), F4
 	WORD $0x0e217882 // fcvtl v2.4s, v4.4h
@@ -30835,13 +26979,15 @@ block169:
 	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
 	FSTPQ.P (F2, F3), 32(R8)
 	ADD $128, R1, R1
+	CMP $1, R5
+	BHI over1
 	ADD $32, R7, R8
 	ADD $0, R3, R9
 	WORD $0x4f00e418 // movi v24.16b, #0
 	WORD $0x4f00e419 // movi v25.16b, #0
 	MOVD $8, R6
 
-chunk170:
+chunk139:
 	FMOVQ 0(R3), F8
 	FMOVQ 16(R3), F9
 	WORD $0x4f00e410 // movi v16.16b, #0
@@ -30921,206 +27067,27 @@ chunk170:
 	ADD $160, R3, R3
 	ADD $160, R1, R1
 	SUB $1, R6
-	CBNZ R6, chunk170
+	CBNZ R6, chunk139
 	FLDPQ 0(R7), (F0, F1)
 	FLDPQ 0(R0), (F16, F17)
 	WORD $0x4e20cf10 // fmla v16.4s, v24.4s, v0.4s
 	WORD $0x4e21cf31 // fmla v17.4s, v25.4s, v1.4s
-	FLDPQ 288(R7), (F0, F1)
+	MOVD $8, R6
+
+chunk140:
+	FLDPQ.P 32(R8), (F0, F1)
 	FMOVS 36(R9), F4
 	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
 	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FLDPQ 320(R7), (F0, F1)
-	FMOVS 196(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FLDPQ 352(R7), (F0, F1)
-	FMOVS 356(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FLDPQ 384(R7), (F0, F1)
-	FMOVS 516(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FLDPQ 416(R7), (F0, F1)
-	FMOVS 676(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FLDPQ 448(R7), (F0, F1)
-	FMOVS 836(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FLDPQ 480(R7), (F0, F1)
-	FMOVS 996(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FLDPQ 512(R7), (F0, F1)
-	FMOVS 1156(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
+	ADD $160, R9, R9
+	SUB $1, R6
+	CBNZ R6, chunk140
 	FSTPQ (F16, F17), 0(R0)
-	SUB $1, R4
-	CBNZ R4, block169
-	RET
+	B done
 
 over1:
 	CMP $2, R5
 	BHI over2
-
-block171:
-	ADD $0, R7, R8
-	FMOVQ 0(R1), F4
-	WORD $0x0e217882 // fcvtl v2.4s, v4.4h
-	WORD $0x4e217883 // fcvtl2 v3.4s, v4.8h
-	FSTPQ.P (F2, F3), 32(R8)
-	FMOVQ 16(R1), F4
-	WORD $0x0e217888 // fcvtl v8.4s, v4.4h
-	WORD $0x4e217889 // fcvtl2 v9.4s, v4.8h
-	FLDPQ 32(R1), (F0, F1)
-	WORD $0x4f3a5402 // shl v2.4s, v0.4s, #26
-	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f3a5423 // shl v3.4s, v1.4s, #26
-	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f325402 // shl v2.4s, v0.4s, #18
-	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f325423 // shl v3.4s, v1.4s, #18
-	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f2a5402 // shl v2.4s, v0.4s, #10
-	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f2a5423 // shl v3.4s, v1.4s, #10
-	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f225402 // shl v2.4s, v0.4s, #2
-	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f225423 // shl v3.4s, v1.4s, #2
-	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	FLDPQ 64(R1), (F0, F1)
-	WORD $0x4f3a5402 // shl v2.4s, v0.4s, #26
-	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f3a5423 // shl v3.4s, v1.4s, #26
-	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f325402 // shl v2.4s, v0.4s, #18
-	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f325423 // shl v3.4s, v1.4s, #18
-	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f2a5402 // shl v2.4s, v0.4s, #10
-	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f2a5423 // shl v3.4s, v1.4s, #10
-	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f225402 // shl v2.4s, v0.4s, #2
-	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f225423 // shl v3.4s, v1.4s, #2
-	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	FLDPQ 96(R1), (F0, F1)
-	WORD $0x4f3a5402 // shl v2.4s, v0.4s, #26
-	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
-	WORD $0x4f3a5423 // shl v3.4s, v1.4s, #26
-	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f325402 // shl v2.4s, v0.4s, #18
-	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
-	WORD $0x4f325423 // shl v3.4s, v1.4s, #18
-	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f2a5402 // shl v2.4s, v0.4s, #10
-	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
-	WORD $0x4f2a5423 // shl v3.4s, v1.4s, #10
-	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f225402 // shl v2.4s, v0.4s, #2
-	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
-	WORD $0x4f225423 // shl v3.4s, v1.4s, #2
-	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	FLDPQ 32(R1), (F0, F1)
-	WORD $0x6f0a0400 // ushr v0.16b, v0.16b, #6
-	WORD $0x6f0a0421 // ushr v1.16b, v1.16b, #6
-	FLDPQ 64(R1), (F4, F5)
-	WORD $0x6f0a0484 // ushr v4.16b, v4.16b, #6
-	WORD $0x6f0a5480 // sli v0.16b, v4.16b, #2
-	WORD $0x6f0a04a5 // ushr v5.16b, v5.16b, #6
-	WORD $0x6f0a54a1 // sli v1.16b, v5.16b, #2
-	FLDPQ 96(R1), (F4, F5)
-	WORD $0x6f0a0484 // ushr v4.16b, v4.16b, #6
-	WORD $0x6f0c5480 // sli v0.16b, v4.16b, #4
-	WORD $0x6f0a04a5 // ushr v5.16b, v5.16b, #6
-	WORD $0x6f0c54a1 // sli v1.16b, v5.16b, #4
-	WORD $0x4f3a5402 // shl v2.4s, v0.4s, #26
-	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
-	WORD $0x4f3a5423 // shl v3.4s, v1.4s, #26
-	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f325402 // shl v2.4s, v0.4s, #18
-	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
-	WORD $0x4f325423 // shl v3.4s, v1.4s, #18
-	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f2a5402 // shl v2.4s, v0.4s, #10
-	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
-	WORD $0x4f2a5423 // shl v3.4s, v1.4s, #10
-	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f225402 // shl v2.4s, v0.4s, #2
-	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
-	WORD $0x4f225423 // shl v3.4s, v1.4s, #2
-	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	ADD $128, R1, R1
 	ADD $32, R7, R8
 	ADD $0, R3, R9
 	WORD $0x4f00e418 // movi v24.16b, #0
@@ -31129,7 +27096,7 @@ block171:
 	WORD $0x4f00e41b // movi v27.16b, #0
 	MOVD $8, R6
 
-chunk172:
+chunk141:
 	FMOVQ 0(R3), F8
 	FMOVQ 16(R3), F9
 	FMOVQ 40(R3), F10
@@ -31236,7 +27203,7 @@ chunk172:
 	ADD $160, R3, R3
 	ADD $160, R1, R1
 	SUB $1, R6
-	CBNZ R6, chunk172
+	CBNZ R6, chunk141
 	FLDPQ 0(R7), (F0, F1)
 	FLDPQ 0(R0), (F16, F17)
 	WORD $0x4e20cf10 // fmla v16.4s, v24.4s, v0.4s
@@ -31244,224 +27211,24 @@ chunk172:
 	FLDPQ 256(R0), (F18, F19)
 	WORD $0x4e20cf52 // fmla v18.4s, v26.4s, v0.4s
 	WORD $0x4e21cf73 // fmla v19.4s, v27.4s, v1.4s
-	FLDPQ 288(R7), (F0, F1)
+	MOVD $8, R6
+
+chunk142:
+	FLDPQ.P 32(R8), (F0, F1)
 	FMOVS 36(R9), F4
 	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
 	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
 	FMOVS 76(R9), F4
 	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
 	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
-	FLDPQ 320(R7), (F0, F1)
-	FMOVS 196(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FMOVS 236(R9), F4
-	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
-	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
-	FLDPQ 352(R7), (F0, F1)
-	FMOVS 356(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FMOVS 396(R9), F4
-	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
-	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
-	FLDPQ 384(R7), (F0, F1)
-	FMOVS 516(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FMOVS 556(R9), F4
-	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
-	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
-	FLDPQ 416(R7), (F0, F1)
-	FMOVS 676(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FMOVS 716(R9), F4
-	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
-	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
-	FLDPQ 448(R7), (F0, F1)
-	FMOVS 836(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FMOVS 876(R9), F4
-	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
-	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
-	FLDPQ 480(R7), (F0, F1)
-	FMOVS 996(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FMOVS 1036(R9), F4
-	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
-	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
-	FLDPQ 512(R7), (F0, F1)
-	FMOVS 1156(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FMOVS 1196(R9), F4
-	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
-	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
+	ADD $160, R9, R9
+	SUB $1, R6
+	CBNZ R6, chunk142
 	FSTPQ (F16, F17), 0(R0)
 	FSTPQ (F18, F19), 256(R0)
-	SUB $1, R4
-	CBNZ R4, block171
-	RET
+	B done
 
 over2:
-
-block173:
-	ADD $0, R7, R8
-	FMOVQ 0(R1), F4
-	WORD $0x0e217882 // fcvtl v2.4s, v4.4h
-	WORD $0x4e217883 // fcvtl2 v3.4s, v4.8h
-	FSTPQ.P (F2, F3), 32(R8)
-	FMOVQ 16(R1), F4
-	WORD $0x0e217888 // fcvtl v8.4s, v4.4h
-	WORD $0x4e217889 // fcvtl2 v9.4s, v4.8h
-	FLDPQ 32(R1), (F0, F1)
-	WORD $0x4f3a5402 // shl v2.4s, v0.4s, #26
-	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f3a5423 // shl v3.4s, v1.4s, #26
-	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f325402 // shl v2.4s, v0.4s, #18
-	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f325423 // shl v3.4s, v1.4s, #18
-	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f2a5402 // shl v2.4s, v0.4s, #10
-	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f2a5423 // shl v3.4s, v1.4s, #10
-	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f225402 // shl v2.4s, v0.4s, #2
-	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f225423 // shl v3.4s, v1.4s, #2
-	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	FLDPQ 64(R1), (F0, F1)
-	WORD $0x4f3a5402 // shl v2.4s, v0.4s, #26
-	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f3a5423 // shl v3.4s, v1.4s, #26
-	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f325402 // shl v2.4s, v0.4s, #18
-	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f325423 // shl v3.4s, v1.4s, #18
-	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f2a5402 // shl v2.4s, v0.4s, #10
-	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f2a5423 // shl v3.4s, v1.4s, #10
-	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f225402 // shl v2.4s, v0.4s, #2
-	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f225423 // shl v3.4s, v1.4s, #2
-	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	FLDPQ 96(R1), (F0, F1)
-	WORD $0x4f3a5402 // shl v2.4s, v0.4s, #26
-	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
-	WORD $0x4f3a5423 // shl v3.4s, v1.4s, #26
-	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f325402 // shl v2.4s, v0.4s, #18
-	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
-	WORD $0x4f325423 // shl v3.4s, v1.4s, #18
-	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f2a5402 // shl v2.4s, v0.4s, #10
-	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
-	WORD $0x4f2a5423 // shl v3.4s, v1.4s, #10
-	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f225402 // shl v2.4s, v0.4s, #2
-	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
-	WORD $0x4f225423 // shl v3.4s, v1.4s, #2
-	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	FLDPQ 32(R1), (F0, F1)
-	WORD $0x6f0a0400 // ushr v0.16b, v0.16b, #6
-	WORD $0x6f0a0421 // ushr v1.16b, v1.16b, #6
-	FLDPQ 64(R1), (F4, F5)
-	WORD $0x6f0a0484 // ushr v4.16b, v4.16b, #6
-	WORD $0x6f0a5480 // sli v0.16b, v4.16b, #2
-	WORD $0x6f0a04a5 // ushr v5.16b, v5.16b, #6
-	WORD $0x6f0a54a1 // sli v1.16b, v5.16b, #2
-	FLDPQ 96(R1), (F4, F5)
-	WORD $0x6f0a0484 // ushr v4.16b, v4.16b, #6
-	WORD $0x6f0c5480 // sli v0.16b, v4.16b, #4
-	WORD $0x6f0a04a5 // ushr v5.16b, v5.16b, #6
-	WORD $0x6f0c54a1 // sli v1.16b, v5.16b, #4
-	WORD $0x4f3a5402 // shl v2.4s, v0.4s, #26
-	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
-	WORD $0x4f3a5423 // shl v3.4s, v1.4s, #26
-	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f325402 // shl v2.4s, v0.4s, #18
-	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
-	WORD $0x4f325423 // shl v3.4s, v1.4s, #18
-	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f2a5402 // shl v2.4s, v0.4s, #10
-	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
-	WORD $0x4f2a5423 // shl v3.4s, v1.4s, #10
-	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f225402 // shl v2.4s, v0.4s, #2
-	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
-	WORD $0x4f225423 // shl v3.4s, v1.4s, #2
-	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	ADD $128, R1, R1
 	ADD $32, R7, R8
 	ADD $0, R3, R9
 	WORD $0x4f00e418 // movi v24.16b, #0
@@ -31474,7 +27241,7 @@ block173:
 	WORD $0x4f00e41f // movi v31.16b, #0
 	MOVD $8, R6
 
-chunk174:
+chunk143:
 	FMOVQ 0(R3), F8
 	FMOVQ 16(R3), F9
 	FMOVQ 40(R3), F10
@@ -31635,7 +27402,7 @@ chunk174:
 	ADD $160, R3, R3
 	ADD $160, R1, R1
 	SUB $1, R6
-	CBNZ R6, chunk174
+	CBNZ R6, chunk143
 	FLDPQ 0(R7), (F0, F1)
 	FLDPQ 0(R0), (F16, F17)
 	WORD $0x4e20cf10 // fmla v16.4s, v24.4s, v0.4s
@@ -31649,7 +27416,10 @@ chunk174:
 	FLDPQ 768(R0), (F22, F23)
 	WORD $0x4e20cfd6 // fmla v22.4s, v30.4s, v0.4s
 	WORD $0x4e21cff7 // fmla v23.4s, v31.4s, v1.4s
-	FLDPQ 288(R7), (F0, F1)
+	MOVD $8, R6
+
+chunk144:
+	FLDPQ.P 32(R8), (F0, F1)
 	FMOVS 36(R9), F4
 	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
 	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
@@ -31662,103 +27432,17 @@ chunk174:
 	FMOVS 156(R9), F4
 	WORD $0x4f845016 // fmls v22.4s, v0.4s, v4.s[0]
 	WORD $0x4f845037 // fmls v23.4s, v1.4s, v4.s[0]
-	FLDPQ 320(R7), (F0, F1)
-	FMOVS 196(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FMOVS 236(R9), F4
-	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
-	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
-	FMOVS 276(R9), F4
-	WORD $0x4f845014 // fmls v20.4s, v0.4s, v4.s[0]
-	WORD $0x4f845035 // fmls v21.4s, v1.4s, v4.s[0]
-	FMOVS 316(R9), F4
-	WORD $0x4f845016 // fmls v22.4s, v0.4s, v4.s[0]
-	WORD $0x4f845037 // fmls v23.4s, v1.4s, v4.s[0]
-	FLDPQ 352(R7), (F0, F1)
-	FMOVS 356(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FMOVS 396(R9), F4
-	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
-	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
-	FMOVS 436(R9), F4
-	WORD $0x4f845014 // fmls v20.4s, v0.4s, v4.s[0]
-	WORD $0x4f845035 // fmls v21.4s, v1.4s, v4.s[0]
-	FMOVS 476(R9), F4
-	WORD $0x4f845016 // fmls v22.4s, v0.4s, v4.s[0]
-	WORD $0x4f845037 // fmls v23.4s, v1.4s, v4.s[0]
-	FLDPQ 384(R7), (F0, F1)
-	FMOVS 516(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FMOVS 556(R9), F4
-	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
-	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
-	FMOVS 596(R9), F4
-	WORD $0x4f845014 // fmls v20.4s, v0.4s, v4.s[0]
-	WORD $0x4f845035 // fmls v21.4s, v1.4s, v4.s[0]
-	FMOVS 636(R9), F4
-	WORD $0x4f845016 // fmls v22.4s, v0.4s, v4.s[0]
-	WORD $0x4f845037 // fmls v23.4s, v1.4s, v4.s[0]
-	FLDPQ 416(R7), (F0, F1)
-	FMOVS 676(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FMOVS 716(R9), F4
-	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
-	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
-	FMOVS 756(R9), F4
-	WORD $0x4f845014 // fmls v20.4s, v0.4s, v4.s[0]
-	WORD $0x4f845035 // fmls v21.4s, v1.4s, v4.s[0]
-	FMOVS 796(R9), F4
-	WORD $0x4f845016 // fmls v22.4s, v0.4s, v4.s[0]
-	WORD $0x4f845037 // fmls v23.4s, v1.4s, v4.s[0]
-	FLDPQ 448(R7), (F0, F1)
-	FMOVS 836(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FMOVS 876(R9), F4
-	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
-	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
-	FMOVS 916(R9), F4
-	WORD $0x4f845014 // fmls v20.4s, v0.4s, v4.s[0]
-	WORD $0x4f845035 // fmls v21.4s, v1.4s, v4.s[0]
-	FMOVS 956(R9), F4
-	WORD $0x4f845016 // fmls v22.4s, v0.4s, v4.s[0]
-	WORD $0x4f845037 // fmls v23.4s, v1.4s, v4.s[0]
-	FLDPQ 480(R7), (F0, F1)
-	FMOVS 996(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FMOVS 1036(R9), F4
-	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
-	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
-	FMOVS 1076(R9), F4
-	WORD $0x4f845014 // fmls v20.4s, v0.4s, v4.s[0]
-	WORD $0x4f845035 // fmls v21.4s, v1.4s, v4.s[0]
-	FMOVS 1116(R9), F4
-	WORD $0x4f845016 // fmls v22.4s, v0.4s, v4.s[0]
-	WORD $0x4f845037 // fmls v23.4s, v1.4s, v4.s[0]
-	FLDPQ 512(R7), (F0, F1)
-	FMOVS 1156(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FMOVS 1196(R9), F4
-	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
-	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
-	FMOVS 1236(R9), F4
-	WORD $0x4f845014 // fmls v20.4s, v0.4s, v4.s[0]
-	WORD $0x4f845035 // fmls v21.4s, v1.4s, v4.s[0]
-	FMOVS 1276(R9), F4
-	WORD $0x4f845016 // fmls v22.4s, v0.4s, v4.s[0]
-	WORD $0x4f845037 // fmls v23.4s, v1.4s, v4.s[0]
+	ADD $160, R9, R9
+	SUB $1, R6
+	CBNZ R6, chunk144
 	FSTPQ (F16, F17), 0(R0)
 	FSTPQ (F18, F19), 256(R0)
 	FSTPQ (F20, F21), 512(R0)
 	FSTPQ (F22, F23), 768(R0)
+
+done:
 	SUB $1, R4
-	CBNZ R4, block173
+	CBNZ R4, block138
 	RET
 
 TEXT ·multiplyQ6_KSDOT(SB), $544-48
@@ -31771,10 +27455,8 @@ TEXT ·multiplyQ6_KSDOT(SB), $544-48
 	MOVD $header-544(SP), R7
 	WORD $0x4f01e7e6 // movi v6.16b, #63
 	WORD $0x4f01e407 // movi v7.16b, #32
-	CMP $1, R5
-	BHI over1
 
-block175:
+block145:
 	ADD $0, R7, R8
 	FMOVQ 0(R1), F4
 	WORD $0x0e217882 // fcvtl v2.4s, v4.4h
@@ -31897,13 +27579,15 @@ block175:
 	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R8)
 	ADD $144, R1, R1
+	CMP $1, R5
+	BHI over1
 	ADD $32, R7, R8
 	ADD $0, R3, R9
 	WORD $0x4f00e418 // movi v24.16b, #0
 	WORD $0x4f00e419 // movi v25.16b, #0
 	MOVD $8, R6
 
-chunk176:
+chunk146:
 	FMOVQ 0(R3), F8
 	FMOVQ 16(R3), F9
 	WORD $0x4f00e410 // movi v16.16b, #0
@@ -32005,143 +27689,17 @@ chunk176:
 	ADD $160, R3, R3
 	ADD $192, R1, R1
 	SUB $1, R6
-	CBNZ R6, chunk176
+	CBNZ R6, chunk146
 	FLDPQ 0(R7), (F0, F1)
 	FLDPQ 0(R0), (F16, F17)
 	WORD $0x4e20cf10 // fmla v16.4s, v24.4s, v0.4s
 	WORD $0x4e21cf31 // fmla v17.4s, v25.4s, v1.4s
 	FSTPQ (F16, F17), 0(R0)
-	SUB $1, R4
-	CBNZ R4, block175
-	RET
+	B done
 
 over1:
 	CMP $2, R5
 	BHI over2
-
-block177:
-	ADD $0, R7, R8
-	FMOVQ 0(R1), F4
-	WORD $0x0e217882 // fcvtl v2.4s, v4.4h
-	WORD $0x4e217883 // fcvtl2 v3.4s, v4.8h
-	FSTPQ.P (F2, F3), 32(R8)
-	FLDPQ 16(R1), (F0, F1)
-	WORD $0x4f385402 // shl v2.4s, v0.4s, #24
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f385423 // shl v3.4s, v1.4s, #24
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f305402 // shl v2.4s, v0.4s, #16
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f305423 // shl v3.4s, v1.4s, #16
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f285402 // shl v2.4s, v0.4s, #8
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f285423 // shl v3.4s, v1.4s, #8
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f205402 // shl v2.4s, v0.4s, #0
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f205423 // shl v3.4s, v1.4s, #0
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	FLDPQ 48(R1), (F0, F1)
-	WORD $0x4f385402 // shl v2.4s, v0.4s, #24
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f385423 // shl v3.4s, v1.4s, #24
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f305402 // shl v2.4s, v0.4s, #16
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f305423 // shl v3.4s, v1.4s, #16
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f285402 // shl v2.4s, v0.4s, #8
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f285423 // shl v3.4s, v1.4s, #8
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f205402 // shl v2.4s, v0.4s, #0
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f205423 // shl v3.4s, v1.4s, #0
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	FLDPQ 80(R1), (F0, F1)
-	WORD $0x4f385402 // shl v2.4s, v0.4s, #24
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f385423 // shl v3.4s, v1.4s, #24
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f305402 // shl v2.4s, v0.4s, #16
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f305423 // shl v3.4s, v1.4s, #16
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f285402 // shl v2.4s, v0.4s, #8
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f285423 // shl v3.4s, v1.4s, #8
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f205402 // shl v2.4s, v0.4s, #0
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f205423 // shl v3.4s, v1.4s, #0
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	FLDPQ 112(R1), (F0, F1)
-	WORD $0x4f385402 // shl v2.4s, v0.4s, #24
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f385423 // shl v3.4s, v1.4s, #24
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f305402 // shl v2.4s, v0.4s, #16
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f305423 // shl v3.4s, v1.4s, #16
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f285402 // shl v2.4s, v0.4s, #8
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f285423 // shl v3.4s, v1.4s, #8
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f205402 // shl v2.4s, v0.4s, #0
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f205423 // shl v3.4s, v1.4s, #0
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	ADD $144, R1, R1
 	ADD $32, R7, R8
 	ADD $0, R3, R9
 	WORD $0x4f00e418 // movi v24.16b, #0
@@ -32150,7 +27708,7 @@ block177:
 	WORD $0x4f00e41b // movi v27.16b, #0
 	MOVD $8, R6
 
-chunk178:
+chunk147:
 	FMOVQ 0(R3), F8
 	FMOVQ 16(R3), F9
 	FMOVQ 40(R3), F10
@@ -32288,7 +27846,7 @@ chunk178:
 	ADD $160, R3, R3
 	ADD $192, R1, R1
 	SUB $1, R6
-	CBNZ R6, chunk178
+	CBNZ R6, chunk147
 	FLDPQ 0(R7), (F0, F1)
 	FLDPQ 0(R0), (F16, F17)
 	WORD $0x4e20cf10 // fmla v16.4s, v24.4s, v0.4s
@@ -32298,135 +27856,9 @@ chunk178:
 	WORD $0x4e21cf73 // fmla v19.4s, v27.4s, v1.4s
 	FSTPQ (F16, F17), 0(R0)
 	FSTPQ (F18, F19), 256(R0)
-	SUB $1, R4
-	CBNZ R4, block177
-	RET
+	B done
 
 over2:
-
-block179:
-	ADD $0, R7, R8
-	FMOVQ 0(R1), F4
-	WORD $0x0e217882 // fcvtl v2.4s, v4.4h
-	WORD $0x4e217883 // fcvtl2 v3.4s, v4.8h
-	FSTPQ.P (F2, F3), 32(R8)
-	FLDPQ 16(R1), (F0, F1)
-	WORD $0x4f385402 // shl v2.4s, v0.4s, #24
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f385423 // shl v3.4s, v1.4s, #24
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f305402 // shl v2.4s, v0.4s, #16
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f305423 // shl v3.4s, v1.4s, #16
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f285402 // shl v2.4s, v0.4s, #8
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f285423 // shl v3.4s, v1.4s, #8
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f205402 // shl v2.4s, v0.4s, #0
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f205423 // shl v3.4s, v1.4s, #0
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	FLDPQ 48(R1), (F0, F1)
-	WORD $0x4f385402 // shl v2.4s, v0.4s, #24
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f385423 // shl v3.4s, v1.4s, #24
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f305402 // shl v2.4s, v0.4s, #16
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f305423 // shl v3.4s, v1.4s, #16
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f285402 // shl v2.4s, v0.4s, #8
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f285423 // shl v3.4s, v1.4s, #8
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f205402 // shl v2.4s, v0.4s, #0
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f205423 // shl v3.4s, v1.4s, #0
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	FLDPQ 80(R1), (F0, F1)
-	WORD $0x4f385402 // shl v2.4s, v0.4s, #24
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f385423 // shl v3.4s, v1.4s, #24
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f305402 // shl v2.4s, v0.4s, #16
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f305423 // shl v3.4s, v1.4s, #16
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f285402 // shl v2.4s, v0.4s, #8
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f285423 // shl v3.4s, v1.4s, #8
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f205402 // shl v2.4s, v0.4s, #0
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f205423 // shl v3.4s, v1.4s, #0
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	FLDPQ 112(R1), (F0, F1)
-	WORD $0x4f385402 // shl v2.4s, v0.4s, #24
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f385423 // shl v3.4s, v1.4s, #24
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f305402 // shl v2.4s, v0.4s, #16
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f305423 // shl v3.4s, v1.4s, #16
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f285402 // shl v2.4s, v0.4s, #8
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f285423 // shl v3.4s, v1.4s, #8
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f205402 // shl v2.4s, v0.4s, #0
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f205423 // shl v3.4s, v1.4s, #0
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	ADD $144, R1, R1
 	ADD $32, R7, R8
 	ADD $0, R3, R9
 	WORD $0x4f00e418 // movi v24.16b, #0
@@ -32439,7 +27871,7 @@ block179:
 	WORD $0x4f00e41f // movi v31.16b, #0
 	MOVD $8, R6
 
-chunk180:
+chunk148:
 	FMOVQ 0(R3), F8
 	FMOVQ 16(R3), F9
 	FMOVQ 40(R3), F10
@@ -32649,7 +28081,211 @@ chunk180:
 	ADD $160, R3, R3
 	ADD $192, R1, R1
 	SUB $1, R6
-	CBNZ R6, chunk180
+	CBNZ R6, chunk148
+	FLDPQ 0(R7), (F0, F1)
+	FLDPQ 0(R0), (F16, F17)
+	WORD $0x4e20cf10 // fmla v16.4s, v24.4s, v0.4s
+	WORD $0x4e21cf31 // fmla v17.4s, v25.4s, v1.4s
+	FLDPQ 256(R0), (F18, F19)
+	WORD $0x4e20cf52 // fmla v18.4s, v26.4s, v0.4s
+	WORD $0x4e21cf73 // fmla v19.4s, v27.4s, v1.4s
+	FLDPQ 512(R0), (F20, F21)
+	WORD $0x4e20cf94 // fmla v20.4s, v28.4s, v0.4s
+	WORD $0x4e21cfb5 // fmla v21.4s, v29.4s, v1.4s
+	FLDPQ 768(R0), (F22, F23)
+	WORD $0x4e20cfd6 // fmla v22.4s, v30.4s, v0.4s
+	WORD $0x4e21cff7 // fmla v23.4s, v31.4s, v1.4s
+	FSTPQ (F16, F17), 0(R0)
+	FSTPQ (F18, F19), 256(R0)
+	FSTPQ (F20, F21), 512(R0)
+	FSTPQ (F22, F23), 768(R0)
+
+done:
+	SUB $1, R4
+	CBNZ R4, block145
+	RET
+
+TEXT ·multiplyExpandedQ6_KSDOT(SB), $0-32
+	MOVD out+0(FP), R0
+	MOVD panel+8(FP), R1
+	MOVD group+16(FP), R2
+	MOVD blocks+24(FP), R3
+	ADD $0, R3, R4
+	ADD $0, R2, R3
+
+block149:
+	ADD $0, R1, R7
+	ADD $544, R1, R1
+	ADD $32, R7, R8
+	ADD $0, R3, R9
+	WORD $0x4f00e418 // movi v24.16b, #0
+	WORD $0x4f00e419 // movi v25.16b, #0
+	WORD $0x4f00e41a // movi v26.16b, #0
+	WORD $0x4f00e41b // movi v27.16b, #0
+	WORD $0x4f00e41c // movi v28.16b, #0
+	WORD $0x4f00e41d // movi v29.16b, #0
+	WORD $0x4f00e41e // movi v30.16b, #0
+	WORD $0x4f00e41f // movi v31.16b, #0
+	MOVD $8, R6
+
+chunk150:
+	FMOVQ 0(R3), F8
+	FMOVQ 16(R3), F9
+	FMOVQ 40(R3), F10
+	FMOVQ 56(R3), F11
+	FMOVQ 80(R3), F12
+	FMOVQ 96(R3), F13
+	FMOVQ 120(R3), F14
+	FMOVQ 136(R3), F15
+	WORD $0x4f00e410 // movi v16.16b, #0
+	WORD $0x4f00e411 // movi v17.16b, #0
+	WORD $0x4f00e412 // movi v18.16b, #0
+	WORD $0x4f00e413 // movi v19.16b, #0
+	WORD $0x4f00e414 // movi v20.16b, #0
+	WORD $0x4f00e415 // movi v21.16b, #0
+	WORD $0x4f00e416 // movi v22.16b, #0
+	WORD $0x4f00e417 // movi v23.16b, #0
+	FLDPQ.P 32(R1), (F0, F1)
+	WORD $0x4f88e010 // sdot v16.4s, v0.16b, v8.4b[0]
+	WORD $0x4f88e031 // sdot v17.4s, v1.16b, v8.4b[0]
+	WORD $0x4f8ae012 // sdot v18.4s, v0.16b, v10.4b[0]
+	WORD $0x4f8ae033 // sdot v19.4s, v1.16b, v10.4b[0]
+	WORD $0x4f8ce014 // sdot v20.4s, v0.16b, v12.4b[0]
+	WORD $0x4f8ce035 // sdot v21.4s, v1.16b, v12.4b[0]
+	WORD $0x4f8ee016 // sdot v22.4s, v0.16b, v14.4b[0]
+	WORD $0x4f8ee037 // sdot v23.4s, v1.16b, v14.4b[0]
+	FLDPQ.P 32(R1), (F0, F1)
+	WORD $0x4fa8e010 // sdot v16.4s, v0.16b, v8.4b[1]
+	WORD $0x4fa8e031 // sdot v17.4s, v1.16b, v8.4b[1]
+	WORD $0x4faae012 // sdot v18.4s, v0.16b, v10.4b[1]
+	WORD $0x4faae033 // sdot v19.4s, v1.16b, v10.4b[1]
+	WORD $0x4face014 // sdot v20.4s, v0.16b, v12.4b[1]
+	WORD $0x4face035 // sdot v21.4s, v1.16b, v12.4b[1]
+	WORD $0x4faee016 // sdot v22.4s, v0.16b, v14.4b[1]
+	WORD $0x4faee037 // sdot v23.4s, v1.16b, v14.4b[1]
+	FLDPQ.P 32(R1), (F0, F1)
+	WORD $0x4f88e810 // sdot v16.4s, v0.16b, v8.4b[2]
+	WORD $0x4f88e831 // sdot v17.4s, v1.16b, v8.4b[2]
+	WORD $0x4f8ae812 // sdot v18.4s, v0.16b, v10.4b[2]
+	WORD $0x4f8ae833 // sdot v19.4s, v1.16b, v10.4b[2]
+	WORD $0x4f8ce814 // sdot v20.4s, v0.16b, v12.4b[2]
+	WORD $0x4f8ce835 // sdot v21.4s, v1.16b, v12.4b[2]
+	WORD $0x4f8ee816 // sdot v22.4s, v0.16b, v14.4b[2]
+	WORD $0x4f8ee837 // sdot v23.4s, v1.16b, v14.4b[2]
+	FLDPQ.P 32(R1), (F0, F1)
+	WORD $0x4fa8e810 // sdot v16.4s, v0.16b, v8.4b[3]
+	WORD $0x4fa8e831 // sdot v17.4s, v1.16b, v8.4b[3]
+	WORD $0x4faae812 // sdot v18.4s, v0.16b, v10.4b[3]
+	WORD $0x4faae833 // sdot v19.4s, v1.16b, v10.4b[3]
+	WORD $0x4face814 // sdot v20.4s, v0.16b, v12.4b[3]
+	WORD $0x4face835 // sdot v21.4s, v1.16b, v12.4b[3]
+	WORD $0x4faee816 // sdot v22.4s, v0.16b, v14.4b[3]
+	WORD $0x4faee837 // sdot v23.4s, v1.16b, v14.4b[3]
+	FLDPQ.P 32(R8), (F0, F1)
+	FMOVS 32(R3), F4
+	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
+	WORD $0x6e20de10 // fmul v16.4s, v16.4s, v0.4s
+	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
+	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
+	WORD $0x6e21de31 // fmul v17.4s, v17.4s, v1.4s
+	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
+	FMOVS 72(R3), F4
+	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
+	WORD $0x6e20de52 // fmul v18.4s, v18.4s, v0.4s
+	WORD $0x4f84125a // fmla v26.4s, v18.4s, v4.s[0]
+	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
+	WORD $0x6e21de73 // fmul v19.4s, v19.4s, v1.4s
+	WORD $0x4f84127b // fmla v27.4s, v19.4s, v4.s[0]
+	FMOVS 112(R3), F4
+	WORD $0x4e21da94 // scvtf v20.4s, v20.4s
+	WORD $0x6e20de94 // fmul v20.4s, v20.4s, v0.4s
+	WORD $0x4f84129c // fmla v28.4s, v20.4s, v4.s[0]
+	WORD $0x4e21dab5 // scvtf v21.4s, v21.4s
+	WORD $0x6e21deb5 // fmul v21.4s, v21.4s, v1.4s
+	WORD $0x4f8412bd // fmla v29.4s, v21.4s, v4.s[0]
+	FMOVS 152(R3), F4
+	WORD $0x4e21dad6 // scvtf v22.4s, v22.4s
+	WORD $0x6e20ded6 // fmul v22.4s, v22.4s, v0.4s
+	WORD $0x4f8412de // fmla v30.4s, v22.4s, v4.s[0]
+	WORD $0x4e21daf7 // scvtf v23.4s, v23.4s
+	WORD $0x6e21def7 // fmul v23.4s, v23.4s, v1.4s
+	WORD $0x4f8412ff // fmla v31.4s, v23.4s, v4.s[0]
+	WORD $0x4f00e410 // movi v16.16b, #0
+	WORD $0x4f00e411 // movi v17.16b, #0
+	WORD $0x4f00e412 // movi v18.16b, #0
+	WORD $0x4f00e413 // movi v19.16b, #0
+	WORD $0x4f00e414 // movi v20.16b, #0
+	WORD $0x4f00e415 // movi v21.16b, #0
+	WORD $0x4f00e416 // movi v22.16b, #0
+	WORD $0x4f00e417 // movi v23.16b, #0
+	FLDPQ.P 32(R1), (F0, F1)
+	WORD $0x4f89e010 // sdot v16.4s, v0.16b, v9.4b[0]
+	WORD $0x4f89e031 // sdot v17.4s, v1.16b, v9.4b[0]
+	WORD $0x4f8be012 // sdot v18.4s, v0.16b, v11.4b[0]
+	WORD $0x4f8be033 // sdot v19.4s, v1.16b, v11.4b[0]
+	WORD $0x4f8de014 // sdot v20.4s, v0.16b, v13.4b[0]
+	WORD $0x4f8de035 // sdot v21.4s, v1.16b, v13.4b[0]
+	WORD $0x4f8fe016 // sdot v22.4s, v0.16b, v15.4b[0]
+	WORD $0x4f8fe037 // sdot v23.4s, v1.16b, v15.4b[0]
+	FLDPQ.P 32(R1), (F0, F1)
+	WORD $0x4fa9e010 // sdot v16.4s, v0.16b, v9.4b[1]
+	WORD $0x4fa9e031 // sdot v17.4s, v1.16b, v9.4b[1]
+	WORD $0x4fabe012 // sdot v18.4s, v0.16b, v11.4b[1]
+	WORD $0x4fabe033 // sdot v19.4s, v1.16b, v11.4b[1]
+	WORD $0x4fade014 // sdot v20.4s, v0.16b, v13.4b[1]
+	WORD $0x4fade035 // sdot v21.4s, v1.16b, v13.4b[1]
+	WORD $0x4fafe016 // sdot v22.4s, v0.16b, v15.4b[1]
+	WORD $0x4fafe037 // sdot v23.4s, v1.16b, v15.4b[1]
+	FLDPQ.P 32(R1), (F0, F1)
+	WORD $0x4f89e810 // sdot v16.4s, v0.16b, v9.4b[2]
+	WORD $0x4f89e831 // sdot v17.4s, v1.16b, v9.4b[2]
+	WORD $0x4f8be812 // sdot v18.4s, v0.16b, v11.4b[2]
+	WORD $0x4f8be833 // sdot v19.4s, v1.16b, v11.4b[2]
+	WORD $0x4f8de814 // sdot v20.4s, v0.16b, v13.4b[2]
+	WORD $0x4f8de835 // sdot v21.4s, v1.16b, v13.4b[2]
+	WORD $0x4f8fe816 // sdot v22.4s, v0.16b, v15.4b[2]
+	WORD $0x4f8fe837 // sdot v23.4s, v1.16b, v15.4b[2]
+	FLDPQ.P 32(R1), (F0, F1)
+	WORD $0x4fa9e810 // sdot v16.4s, v0.16b, v9.4b[3]
+	WORD $0x4fa9e831 // sdot v17.4s, v1.16b, v9.4b[3]
+	WORD $0x4fabe812 // sdot v18.4s, v0.16b, v11.4b[3]
+	WORD $0x4fabe833 // sdot v19.4s, v1.16b, v11.4b[3]
+	WORD $0x4fade814 // sdot v20.4s, v0.16b, v13.4b[3]
+	WORD $0x4fade835 // sdot v21.4s, v1.16b, v13.4b[3]
+	WORD $0x4fafe816 // sdot v22.4s, v0.16b, v15.4b[3]
+	WORD $0x4fafe837 // sdot v23.4s, v1.16b, v15.4b[3]
+	FLDPQ.P 32(R8), (F0, F1)
+	FMOVS 36(R3), F4
+	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
+	WORD $0x6e20de10 // fmul v16.4s, v16.4s, v0.4s
+	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
+	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
+	WORD $0x6e21de31 // fmul v17.4s, v17.4s, v1.4s
+	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
+	FMOVS 76(R3), F4
+	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
+	WORD $0x6e20de52 // fmul v18.4s, v18.4s, v0.4s
+	WORD $0x4f84125a // fmla v26.4s, v18.4s, v4.s[0]
+	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
+	WORD $0x6e21de73 // fmul v19.4s, v19.4s, v1.4s
+	WORD $0x4f84127b // fmla v27.4s, v19.4s, v4.s[0]
+	FMOVS 116(R3), F4
+	WORD $0x4e21da94 // scvtf v20.4s, v20.4s
+	WORD $0x6e20de94 // fmul v20.4s, v20.4s, v0.4s
+	WORD $0x4f84129c // fmla v28.4s, v20.4s, v4.s[0]
+	WORD $0x4e21dab5 // scvtf v21.4s, v21.4s
+	WORD $0x6e21deb5 // fmul v21.4s, v21.4s, v1.4s
+	WORD $0x4f8412bd // fmla v29.4s, v21.4s, v4.s[0]
+	FMOVS 156(R3), F4
+	WORD $0x4e21dad6 // scvtf v22.4s, v22.4s
+	WORD $0x6e20ded6 // fmul v22.4s, v22.4s, v0.4s
+	WORD $0x4f8412de // fmla v30.4s, v22.4s, v4.s[0]
+	WORD $0x4e21daf7 // scvtf v23.4s, v23.4s
+	WORD $0x6e21def7 // fmul v23.4s, v23.4s, v1.4s
+	WORD $0x4f8412ff // fmla v31.4s, v23.4s, v4.s[0]
+	ADD $160, R3, R3
+	SUB $1, R6
+	CBNZ R6, chunk150
 	FLDPQ 0(R7), (F0, F1)
 	FLDPQ 0(R0), (F16, F17)
 	WORD $0x4e20cf10 // fmla v16.4s, v24.4s, v0.4s
@@ -32668,10 +28304,811 @@ chunk180:
 	FSTPQ (F20, F21), 512(R0)
 	FSTPQ (F22, F23), 768(R0)
 	SUB $1, R4
-	CBNZ R4, block179
+	CBNZ R4, block149
 	RET
 
-TEXT ·multiplyExpandedQ6_KSDOT(SB), $0-32
+TEXT ·multiplyQ2_KSDOT(SB), $1056-48
+	MOVD out+0(FP), R0
+	MOVD panel+8(FP), R1
+	MOVD table+16(FP), R2
+	MOVD group+24(FP), R3
+	MOVD blocks+32(FP), R4
+	MOVD tokens+40(FP), R5
+	MOVD $header-1056(SP), R7
+	WORD $0x4f00e466 // movi v6.16b, #3
+	WORD $0x4f00e407 // movi v7.16b, #0
+
+block151:
+	ADD $0, R7, R8
+	FMOVQ 0(R1), F4
+	WORD $0x0e217882 // fcvtl v2.4s, v4.4h
+	WORD $0x4e217883 // fcvtl2 v3.4s, v4.8h
+	FSTPQ.P (F2, F3), 32(R8)
+	FMOVQ 16(R1), F4
+	WORD $0x0e217888 // fcvtl v8.4s, v4.4h
+	WORD $0x4e217889 // fcvtl2 v9.4s, v4.8h
+	FLDPQ 32(R1), (F0, F1)
+	WORD $0x4f3c5402 // shl v2.4s, v0.4s, #28
+	WORD $0x6f240442 // ushr v2.4s, v2.4s, #28
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x4f3c5423 // shl v3.4s, v1.4s, #28
+	WORD $0x6f240463 // ushr v3.4s, v3.4s, #28
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	FSTPQ.P (F2, F3), 32(R8)
+	WORD $0x4f345402 // shl v2.4s, v0.4s, #20
+	WORD $0x6f240442 // ushr v2.4s, v2.4s, #28
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x4f345423 // shl v3.4s, v1.4s, #20
+	WORD $0x6f240463 // ushr v3.4s, v3.4s, #28
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	FSTPQ.P (F2, F3), 32(R8)
+	WORD $0x4f2c5402 // shl v2.4s, v0.4s, #12
+	WORD $0x6f240442 // ushr v2.4s, v2.4s, #28
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x4f2c5423 // shl v3.4s, v1.4s, #12
+	WORD $0x6f240463 // ushr v3.4s, v3.4s, #28
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	FSTPQ.P (F2, F3), 32(R8)
+	WORD $0x4f245402 // shl v2.4s, v0.4s, #4
+	WORD $0x6f240442 // ushr v2.4s, v2.4s, #28
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x4f245423 // shl v3.4s, v1.4s, #4
+	WORD $0x6f240463 // ushr v3.4s, v3.4s, #28
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	FSTPQ.P (F2, F3), 32(R8)
+	FLDPQ 32(R1), (F0, F1)
+	WORD $0x6f0c0400 // ushr v0.16b, v0.16b, #4
+	WORD $0x6f0c0421 // ushr v1.16b, v1.16b, #4
+	WORD $0x4f3c5402 // shl v2.4s, v0.4s, #28
+	WORD $0x6f240442 // ushr v2.4s, v2.4s, #28
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x4f3c5423 // shl v3.4s, v1.4s, #28
+	WORD $0x6f240463 // ushr v3.4s, v3.4s, #28
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	FSTPQ.P (F2, F3), 32(R8)
+	WORD $0x4f345402 // shl v2.4s, v0.4s, #20
+	WORD $0x6f240442 // ushr v2.4s, v2.4s, #28
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x4f345423 // shl v3.4s, v1.4s, #20
+	WORD $0x6f240463 // ushr v3.4s, v3.4s, #28
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	FSTPQ.P (F2, F3), 32(R8)
+	WORD $0x4f2c5402 // shl v2.4s, v0.4s, #12
+	WORD $0x6f240442 // ushr v2.4s, v2.4s, #28
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x4f2c5423 // shl v3.4s, v1.4s, #12
+	WORD $0x6f240463 // ushr v3.4s, v3.4s, #28
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	FSTPQ.P (F2, F3), 32(R8)
+	WORD $0x4f245402 // shl v2.4s, v0.4s, #4
+	WORD $0x6f240442 // ushr v2.4s, v2.4s, #28
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x4f245423 // shl v3.4s, v1.4s, #4
+	WORD $0x6f240463 // ushr v3.4s, v3.4s, #28
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	FSTPQ.P (F2, F3), 32(R8)
+	FLDPQ 64(R1), (F0, F1)
+	WORD $0x4f3c5402 // shl v2.4s, v0.4s, #28
+	WORD $0x6f240442 // ushr v2.4s, v2.4s, #28
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x4f3c5423 // shl v3.4s, v1.4s, #28
+	WORD $0x6f240463 // ushr v3.4s, v3.4s, #28
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	FSTPQ.P (F2, F3), 32(R8)
+	WORD $0x4f345402 // shl v2.4s, v0.4s, #20
+	WORD $0x6f240442 // ushr v2.4s, v2.4s, #28
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x4f345423 // shl v3.4s, v1.4s, #20
+	WORD $0x6f240463 // ushr v3.4s, v3.4s, #28
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	FSTPQ.P (F2, F3), 32(R8)
+	WORD $0x4f2c5402 // shl v2.4s, v0.4s, #12
+	WORD $0x6f240442 // ushr v2.4s, v2.4s, #28
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x4f2c5423 // shl v3.4s, v1.4s, #12
+	WORD $0x6f240463 // ushr v3.4s, v3.4s, #28
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	FSTPQ.P (F2, F3), 32(R8)
+	WORD $0x4f245402 // shl v2.4s, v0.4s, #4
+	WORD $0x6f240442 // ushr v2.4s, v2.4s, #28
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x4f245423 // shl v3.4s, v1.4s, #4
+	WORD $0x6f240463 // ushr v3.4s, v3.4s, #28
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	FSTPQ.P (F2, F3), 32(R8)
+	FLDPQ 64(R1), (F0, F1)
+	WORD $0x6f0c0400 // ushr v0.16b, v0.16b, #4
+	WORD $0x6f0c0421 // ushr v1.16b, v1.16b, #4
+	WORD $0x4f3c5402 // shl v2.4s, v0.4s, #28
+	WORD $0x6f240442 // ushr v2.4s, v2.4s, #28
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x4f3c5423 // shl v3.4s, v1.4s, #28
+	WORD $0x6f240463 // ushr v3.4s, v3.4s, #28
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	FSTPQ.P (F2, F3), 32(R8)
+	WORD $0x4f345402 // shl v2.4s, v0.4s, #20
+	WORD $0x6f240442 // ushr v2.4s, v2.4s, #28
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x4f345423 // shl v3.4s, v1.4s, #20
+	WORD $0x6f240463 // ushr v3.4s, v3.4s, #28
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	FSTPQ.P (F2, F3), 32(R8)
+	WORD $0x4f2c5402 // shl v2.4s, v0.4s, #12
+	WORD $0x6f240442 // ushr v2.4s, v2.4s, #28
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x4f2c5423 // shl v3.4s, v1.4s, #12
+	WORD $0x6f240463 // ushr v3.4s, v3.4s, #28
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	FSTPQ.P (F2, F3), 32(R8)
+	WORD $0x4f245402 // shl v2.4s, v0.4s, #4
+	WORD $0x6f240442 // ushr v2.4s, v2.4s, #28
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x4f245423 // shl v3.4s, v1.4s, #4
+	WORD $0x6f240463 // ushr v3.4s, v3.4s, #28
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	FSTPQ.P (F2, F3), 32(R8)
+	FLDPQ 96(R1), (F0, F1)
+	WORD $0x4f3c5402 // shl v2.4s, v0.4s, #28
+	WORD $0x6f240442 // ushr v2.4s, v2.4s, #28
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
+	WORD $0x4f3c5423 // shl v3.4s, v1.4s, #28
+	WORD $0x6f240463 // ushr v3.4s, v3.4s, #28
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
+	FSTPQ.P (F2, F3), 32(R8)
+	WORD $0x4f345402 // shl v2.4s, v0.4s, #20
+	WORD $0x6f240442 // ushr v2.4s, v2.4s, #28
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
+	WORD $0x4f345423 // shl v3.4s, v1.4s, #20
+	WORD $0x6f240463 // ushr v3.4s, v3.4s, #28
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
+	FSTPQ.P (F2, F3), 32(R8)
+	WORD $0x4f2c5402 // shl v2.4s, v0.4s, #12
+	WORD $0x6f240442 // ushr v2.4s, v2.4s, #28
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
+	WORD $0x4f2c5423 // shl v3.4s, v1.4s, #12
+	WORD $0x6f240463 // ushr v3.4s, v3.4s, #28
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
+	FSTPQ.P (F2, F3), 32(R8)
+	WORD $0x4f245402 // shl v2.4s, v0.4s, #4
+	WORD $0x6f240442 // ushr v2.4s, v2.4s, #28
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
+	WORD $0x4f245423 // shl v3.4s, v1.4s, #4
+	WORD $0x6f240463 // ushr v3.4s, v3.4s, #28
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
+	FSTPQ.P (F2, F3), 32(R8)
+	FLDPQ 96(R1), (F0, F1)
+	WORD $0x6f0c0400 // ushr v0.16b, v0.16b, #4
+	WORD $0x6f0c0421 // ushr v1.16b, v1.16b, #4
+	WORD $0x4f3c5402 // shl v2.4s, v0.4s, #28
+	WORD $0x6f240442 // ushr v2.4s, v2.4s, #28
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
+	WORD $0x4f3c5423 // shl v3.4s, v1.4s, #28
+	WORD $0x6f240463 // ushr v3.4s, v3.4s, #28
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
+	FSTPQ.P (F2, F3), 32(R8)
+	WORD $0x4f345402 // shl v2.4s, v0.4s, #20
+	WORD $0x6f240442 // ushr v2.4s, v2.4s, #28
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
+	WORD $0x4f345423 // shl v3.4s, v1.4s, #20
+	WORD $0x6f240463 // ushr v3.4s, v3.4s, #28
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
+	FSTPQ.P (F2, F3), 32(R8)
+	WORD $0x4f2c5402 // shl v2.4s, v0.4s, #12
+	WORD $0x6f240442 // ushr v2.4s, v2.4s, #28
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
+	WORD $0x4f2c5423 // shl v3.4s, v1.4s, #12
+	WORD $0x6f240463 // ushr v3.4s, v3.4s, #28
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
+	FSTPQ.P (F2, F3), 32(R8)
+	WORD $0x4f245402 // shl v2.4s, v0.4s, #4
+	WORD $0x6f240442 // ushr v2.4s, v2.4s, #28
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
+	WORD $0x4f245423 // shl v3.4s, v1.4s, #4
+	WORD $0x6f240463 // ushr v3.4s, v3.4s, #28
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
+	FSTPQ.P (F2, F3), 32(R8)
+	FLDPQ 128(R1), (F0, F1)
+	WORD $0x4f3c5402 // shl v2.4s, v0.4s, #28
+	WORD $0x6f240442 // ushr v2.4s, v2.4s, #28
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
+	WORD $0x4f3c5423 // shl v3.4s, v1.4s, #28
+	WORD $0x6f240463 // ushr v3.4s, v3.4s, #28
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
+	FSTPQ.P (F2, F3), 32(R8)
+	WORD $0x4f345402 // shl v2.4s, v0.4s, #20
+	WORD $0x6f240442 // ushr v2.4s, v2.4s, #28
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
+	WORD $0x4f345423 // shl v3.4s, v1.4s, #20
+	WORD $0x6f240463 // ushr v3.4s, v3.4s, #28
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
+	FSTPQ.P (F2, F3), 32(R8)
+	WORD $0x4f2c5402 // shl v2.4s, v0.4s, #12
+	WORD $0x6f240442 // ushr v2.4s, v2.4s, #28
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
+	WORD $0x4f2c5423 // shl v3.4s, v1.4s, #12
+	WORD $0x6f240463 // ushr v3.4s, v3.4s, #28
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
+	FSTPQ.P (F2, F3), 32(R8)
+	WORD $0x4f245402 // shl v2.4s, v0.4s, #4
+	WORD $0x6f240442 // ushr v2.4s, v2.4s, #28
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
+	WORD $0x4f245423 // shl v3.4s, v1.4s, #4
+	WORD $0x6f240463 // ushr v3.4s, v3.4s, #28
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
+	FSTPQ.P (F2, F3), 32(R8)
+	FLDPQ 128(R1), (F0, F1)
+	WORD $0x6f0c0400 // ushr v0.16b, v0.16b, #4
+	WORD $0x6f0c0421 // ushr v1.16b, v1.16b, #4
+	WORD $0x4f3c5402 // shl v2.4s, v0.4s, #28
+	WORD $0x6f240442 // ushr v2.4s, v2.4s, #28
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
+	WORD $0x4f3c5423 // shl v3.4s, v1.4s, #28
+	WORD $0x6f240463 // ushr v3.4s, v3.4s, #28
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
+	FSTPQ.P (F2, F3), 32(R8)
+	WORD $0x4f345402 // shl v2.4s, v0.4s, #20
+	WORD $0x6f240442 // ushr v2.4s, v2.4s, #28
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
+	WORD $0x4f345423 // shl v3.4s, v1.4s, #20
+	WORD $0x6f240463 // ushr v3.4s, v3.4s, #28
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
+	FSTPQ.P (F2, F3), 32(R8)
+	WORD $0x4f2c5402 // shl v2.4s, v0.4s, #12
+	WORD $0x6f240442 // ushr v2.4s, v2.4s, #28
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
+	WORD $0x4f2c5423 // shl v3.4s, v1.4s, #12
+	WORD $0x6f240463 // ushr v3.4s, v3.4s, #28
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
+	FSTPQ.P (F2, F3), 32(R8)
+	WORD $0x4f245402 // shl v2.4s, v0.4s, #4
+	WORD $0x6f240442 // ushr v2.4s, v2.4s, #28
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
+	WORD $0x4f245423 // shl v3.4s, v1.4s, #4
+	WORD $0x6f240463 // ushr v3.4s, v3.4s, #28
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
+	FSTPQ.P (F2, F3), 32(R8)
+	ADD $160, R1, R1
+	CMP $1, R5
+	BHI over1
+	ADD $32, R7, R8
+	ADD $0, R3, R9
+	WORD $0x4f00e418 // movi v24.16b, #0
+	WORD $0x4f00e419 // movi v25.16b, #0
+	MOVD $8, R6
+
+chunk152:
+	FMOVQ 0(R3), F8
+	FMOVQ 16(R3), F9
+	WORD $0x4f00e410 // movi v16.16b, #0
+	WORD $0x4f00e411 // movi v17.16b, #0
+	FLDPQ 0(R1), (F0, F1)
+	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
+	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
+	WORD $0x4f88e010 // sdot v16.4s, v0.16b, v8.4b[0]
+	WORD $0x4f88e031 // sdot v17.4s, v1.16b, v8.4b[0]
+	FLDPQ 0(R1), (F0, F1)
+	WORD $0x6f0e0400 // ushr v0.16b, v0.16b, #2
+	WORD $0x6f0e0421 // ushr v1.16b, v1.16b, #2
+	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
+	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
+	WORD $0x4fa8e010 // sdot v16.4s, v0.16b, v8.4b[1]
+	WORD $0x4fa8e031 // sdot v17.4s, v1.16b, v8.4b[1]
+	FLDPQ 0(R1), (F0, F1)
+	WORD $0x6f0c0400 // ushr v0.16b, v0.16b, #4
+	WORD $0x6f0c0421 // ushr v1.16b, v1.16b, #4
+	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
+	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
+	WORD $0x4f88e810 // sdot v16.4s, v0.16b, v8.4b[2]
+	WORD $0x4f88e831 // sdot v17.4s, v1.16b, v8.4b[2]
+	FLDPQ 0(R1), (F0, F1)
+	WORD $0x6f0a0400 // ushr v0.16b, v0.16b, #6
+	WORD $0x6f0a0421 // ushr v1.16b, v1.16b, #6
+	WORD $0x4fa8e810 // sdot v16.4s, v0.16b, v8.4b[3]
+	WORD $0x4fa8e831 // sdot v17.4s, v1.16b, v8.4b[3]
+	FLDPQ.P 32(R8), (F0, F1)
+	FMOVS 32(R3), F4
+	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
+	WORD $0x6e20de10 // fmul v16.4s, v16.4s, v0.4s
+	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
+	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
+	WORD $0x6e21de31 // fmul v17.4s, v17.4s, v1.4s
+	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
+	WORD $0x4f00e410 // movi v16.16b, #0
+	WORD $0x4f00e411 // movi v17.16b, #0
+	FLDPQ 32(R1), (F0, F1)
+	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
+	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
+	WORD $0x4f89e010 // sdot v16.4s, v0.16b, v9.4b[0]
+	WORD $0x4f89e031 // sdot v17.4s, v1.16b, v9.4b[0]
+	FLDPQ 32(R1), (F0, F1)
+	WORD $0x6f0e0400 // ushr v0.16b, v0.16b, #2
+	WORD $0x6f0e0421 // ushr v1.16b, v1.16b, #2
+	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
+	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
+	WORD $0x4fa9e010 // sdot v16.4s, v0.16b, v9.4b[1]
+	WORD $0x4fa9e031 // sdot v17.4s, v1.16b, v9.4b[1]
+	FLDPQ 32(R1), (F0, F1)
+	WORD $0x6f0c0400 // ushr v0.16b, v0.16b, #4
+	WORD $0x6f0c0421 // ushr v1.16b, v1.16b, #4
+	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
+	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
+	WORD $0x4f89e810 // sdot v16.4s, v0.16b, v9.4b[2]
+	WORD $0x4f89e831 // sdot v17.4s, v1.16b, v9.4b[2]
+	FLDPQ 32(R1), (F0, F1)
+	WORD $0x6f0a0400 // ushr v0.16b, v0.16b, #6
+	WORD $0x6f0a0421 // ushr v1.16b, v1.16b, #6
+	WORD $0x4fa9e810 // sdot v16.4s, v0.16b, v9.4b[3]
+	WORD $0x4fa9e831 // sdot v17.4s, v1.16b, v9.4b[3]
+	FLDPQ.P 32(R8), (F0, F1)
+	FMOVS 36(R3), F4
+	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
+	WORD $0x6e20de10 // fmul v16.4s, v16.4s, v0.4s
+	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
+	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
+	WORD $0x6e21de31 // fmul v17.4s, v17.4s, v1.4s
+	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
+	ADD $192, R3, R3
+	ADD $64, R1, R1
+	SUB $1, R6
+	CBNZ R6, chunk152
+	FLDPQ 0(R7), (F0, F1)
+	FLDPQ 0(R0), (F16, F17)
+	WORD $0x4e20cf10 // fmla v16.4s, v24.4s, v0.4s
+	WORD $0x4e21cf31 // fmla v17.4s, v25.4s, v1.4s
+	MOVD $8, R6
+
+chunk153:
+	FLDPQ.P 32(R8), (F0, F1)
+	FMOVS 40(R9), F4
+	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
+	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
+	FLDPQ.P 32(R8), (F0, F1)
+	FMOVS 44(R9), F4
+	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
+	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
+	ADD $192, R9, R9
+	SUB $1, R6
+	CBNZ R6, chunk153
+	FSTPQ (F16, F17), 0(R0)
+	B done
+
+over1:
+	CMP $2, R5
+	BHI over2
+	ADD $32, R7, R8
+	ADD $0, R3, R9
+	WORD $0x4f00e418 // movi v24.16b, #0
+	WORD $0x4f00e419 // movi v25.16b, #0
+	WORD $0x4f00e41a // movi v26.16b, #0
+	WORD $0x4f00e41b // movi v27.16b, #0
+	MOVD $8, R6
+
+chunk154:
+	FMOVQ 0(R3), F8
+	FMOVQ 16(R3), F9
+	FMOVQ 48(R3), F10
+	FMOVQ 64(R3), F11
+	WORD $0x4f00e410 // movi v16.16b, #0
+	WORD $0x4f00e411 // movi v17.16b, #0
+	WORD $0x4f00e412 // movi v18.16b, #0
+	WORD $0x4f00e413 // movi v19.16b, #0
+	FLDPQ 0(R1), (F0, F1)
+	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
+	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
+	WORD $0x4f88e010 // sdot v16.4s, v0.16b, v8.4b[0]
+	WORD $0x4f88e031 // sdot v17.4s, v1.16b, v8.4b[0]
+	WORD $0x4f8ae012 // sdot v18.4s, v0.16b, v10.4b[0]
+	WORD $0x4f8ae033 // sdot v19.4s, v1.16b, v10.4b[0]
+	FLDPQ 0(R1), (F0, F1)
+	WORD $0x6f0e0400 // ushr v0.16b, v0.16b, #2
+	WORD $0x6f0e0421 // ushr v1.16b, v1.16b, #2
+	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
+	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
+	WORD $0x4fa8e010 // sdot v16.4s, v0.16b, v8.4b[1]
+	WORD $0x4fa8e031 // sdot v17.4s, v1.16b, v8.4b[1]
+	WORD $0x4faae012 // sdot v18.4s, v0.16b, v10.4b[1]
+	WORD $0x4faae033 // sdot v19.4s, v1.16b, v10.4b[1]
+	FLDPQ 0(R1), (F0, F1)
+	WORD $0x6f0c0400 // ushr v0.16b, v0.16b, #4
+	WORD $0x6f0c0421 // ushr v1.16b, v1.16b, #4
+	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
+	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
+	WORD $0x4f88e810 // sdot v16.4s, v0.16b, v8.4b[2]
+	WORD $0x4f88e831 // sdot v17.4s, v1.16b, v8.4b[2]
+	WORD $0x4f8ae812 // sdot v18.4s, v0.16b, v10.4b[2]
+	WORD $0x4f8ae833 // sdot v19.4s, v1.16b, v10.4b[2]
+	FLDPQ 0(R1), (F0, F1)
+	WORD $0x6f0a0400 // ushr v0.16b, v0.16b, #6
+	WORD $0x6f0a0421 // ushr v1.16b, v1.16b, #6
+	WORD $0x4fa8e810 // sdot v16.4s, v0.16b, v8.4b[3]
+	WORD $0x4fa8e831 // sdot v17.4s, v1.16b, v8.4b[3]
+	WORD $0x4faae812 // sdot v18.4s, v0.16b, v10.4b[3]
+	WORD $0x4faae833 // sdot v19.4s, v1.16b, v10.4b[3]
+	FLDPQ.P 32(R8), (F0, F1)
+	FMOVS 32(R3), F4
+	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
+	WORD $0x6e20de10 // fmul v16.4s, v16.4s, v0.4s
+	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
+	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
+	WORD $0x6e21de31 // fmul v17.4s, v17.4s, v1.4s
+	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
+	FMOVS 80(R3), F4
+	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
+	WORD $0x6e20de52 // fmul v18.4s, v18.4s, v0.4s
+	WORD $0x4f84125a // fmla v26.4s, v18.4s, v4.s[0]
+	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
+	WORD $0x6e21de73 // fmul v19.4s, v19.4s, v1.4s
+	WORD $0x4f84127b // fmla v27.4s, v19.4s, v4.s[0]
+	WORD $0x4f00e410 // movi v16.16b, #0
+	WORD $0x4f00e411 // movi v17.16b, #0
+	WORD $0x4f00e412 // movi v18.16b, #0
+	WORD $0x4f00e413 // movi v19.16b, #0
+	FLDPQ 32(R1), (F0, F1)
+	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
+	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
+	WORD $0x4f89e010 // sdot v16.4s, v0.16b, v9.4b[0]
+	WORD $0x4f89e031 // sdot v17.4s, v1.16b, v9.4b[0]
+	WORD $0x4f8be012 // sdot v18.4s, v0.16b, v11.4b[0]
+	WORD $0x4f8be033 // sdot v19.4s, v1.16b, v11.4b[0]
+	FLDPQ 32(R1), (F0, F1)
+	WORD $0x6f0e0400 // ushr v0.16b, v0.16b, #2
+	WORD $0x6f0e0421 // ushr v1.16b, v1.16b, #2
+	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
+	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
+	WORD $0x4fa9e010 // sdot v16.4s, v0.16b, v9.4b[1]
+	WORD $0x4fa9e031 // sdot v17.4s, v1.16b, v9.4b[1]
+	WORD $0x4fabe012 // sdot v18.4s, v0.16b, v11.4b[1]
+	WORD $0x4fabe033 // sdot v19.4s, v1.16b, v11.4b[1]
+	FLDPQ 32(R1), (F0, F1)
+	WORD $0x6f0c0400 // ushr v0.16b, v0.16b, #4
+	WORD $0x6f0c0421 // ushr v1.16b, v1.16b, #4
+	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
+	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
+	WORD $0x4f89e810 // sdot v16.4s, v0.16b, v9.4b[2]
+	WORD $0x4f89e831 // sdot v17.4s, v1.16b, v9.4b[2]
+	WORD $0x4f8be812 // sdot v18.4s, v0.16b, v11.4b[2]
+	WORD $0x4f8be833 // sdot v19.4s, v1.16b, v11.4b[2]
+	FLDPQ 32(R1), (F0, F1)
+	WORD $0x6f0a0400 // ushr v0.16b, v0.16b, #6
+	WORD $0x6f0a0421 // ushr v1.16b, v1.16b, #6
+	WORD $0x4fa9e810 // sdot v16.4s, v0.16b, v9.4b[3]
+	WORD $0x4fa9e831 // sdot v17.4s, v1.16b, v9.4b[3]
+	WORD $0x4fabe812 // sdot v18.4s, v0.16b, v11.4b[3]
+	WORD $0x4fabe833 // sdot v19.4s, v1.16b, v11.4b[3]
+	FLDPQ.P 32(R8), (F0, F1)
+	FMOVS 36(R3), F4
+	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
+	WORD $0x6e20de10 // fmul v16.4s, v16.4s, v0.4s
+	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
+	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
+	WORD $0x6e21de31 // fmul v17.4s, v17.4s, v1.4s
+	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
+	FMOVS 84(R3), F4
+	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
+	WORD $0x6e20de52 // fmul v18.4s, v18.4s, v0.4s
+	WORD $0x4f84125a // fmla v26.4s, v18.4s, v4.s[0]
+	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
+	WORD $0x6e21de73 // fmul v19.4s, v19.4s, v1.4s
+	WORD $0x4f84127b // fmla v27.4s, v19.4s, v4.s[0]
+	ADD $192, R3, R3
+	ADD $64, R1, R1
+	SUB $1, R6
+	CBNZ R6, chunk154
+	FLDPQ 0(R7), (F0, F1)
+	FLDPQ 0(R0), (F16, F17)
+	WORD $0x4e20cf10 // fmla v16.4s, v24.4s, v0.4s
+	WORD $0x4e21cf31 // fmla v17.4s, v25.4s, v1.4s
+	FLDPQ 256(R0), (F18, F19)
+	WORD $0x4e20cf52 // fmla v18.4s, v26.4s, v0.4s
+	WORD $0x4e21cf73 // fmla v19.4s, v27.4s, v1.4s
+	MOVD $8, R6
+
+chunk155:
+	FLDPQ.P 32(R8), (F0, F1)
+	FMOVS 40(R9), F4
+	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
+	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
+	FMOVS 88(R9), F4
+	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
+	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
+	FLDPQ.P 32(R8), (F0, F1)
+	FMOVS 44(R9), F4
+	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
+	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
+	FMOVS 92(R9), F4
+	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
+	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
+	ADD $192, R9, R9
+	SUB $1, R6
+	CBNZ R6, chunk155
+	FSTPQ (F16, F17), 0(R0)
+	FSTPQ (F18, F19), 256(R0)
+	B done
+
+over2:
+	ADD $32, R7, R8
+	ADD $0, R3, R9
+	WORD $0x4f00e418 // movi v24.16b, #0
+	WORD $0x4f00e419 // movi v25.16b, #0
+	WORD $0x4f00e41a // movi v26.16b, #0
+	WORD $0x4f00e41b // movi v27.16b, #0
+	WORD $0x4f00e41c // movi v28.16b, #0
+	WORD $0x4f00e41d // movi v29.16b, #0
+	WORD $0x4f00e41e // movi v30.16b, #0
+	WORD $0x4f00e41f // movi v31.16b, #0
+	MOVD $8, R6
+
+chunk156:
+	FMOVQ 0(R3), F8
+	FMOVQ 16(R3), F9
+	FMOVQ 48(R3), F10
+	FMOVQ 64(R3), F11
+	FMOVQ 96(R3), F12
+	FMOVQ 112(R3), F13
+	FMOVQ 144(R3), F14
+	FMOVQ 160(R3), F15
+	WORD $0x4f00e410 // movi v16.16b, #0
+	WORD $0x4f00e411 // movi v17.16b, #0
+	WORD $0x4f00e412 // movi v18.16b, #0
+	WORD $0x4f00e413 // movi v19.16b, #0
+	WORD $0x4f00e414 // movi v20.16b, #0
+	WORD $0x4f00e415 // movi v21.16b, #0
+	WORD $0x4f00e416 // movi v22.16b, #0
+	WORD $0x4f00e417 // movi v23.16b, #0
+	FLDPQ 0(R1), (F0, F1)
+	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
+	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
+	WORD $0x4f88e010 // sdot v16.4s, v0.16b, v8.4b[0]
+	WORD $0x4f88e031 // sdot v17.4s, v1.16b, v8.4b[0]
+	WORD $0x4f8ae012 // sdot v18.4s, v0.16b, v10.4b[0]
+	WORD $0x4f8ae033 // sdot v19.4s, v1.16b, v10.4b[0]
+	WORD $0x4f8ce014 // sdot v20.4s, v0.16b, v12.4b[0]
+	WORD $0x4f8ce035 // sdot v21.4s, v1.16b, v12.4b[0]
+	WORD $0x4f8ee016 // sdot v22.4s, v0.16b, v14.4b[0]
+	WORD $0x4f8ee037 // sdot v23.4s, v1.16b, v14.4b[0]
+	FLDPQ 0(R1), (F0, F1)
+	WORD $0x6f0e0400 // ushr v0.16b, v0.16b, #2
+	WORD $0x6f0e0421 // ushr v1.16b, v1.16b, #2
+	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
+	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
+	WORD $0x4fa8e010 // sdot v16.4s, v0.16b, v8.4b[1]
+	WORD $0x4fa8e031 // sdot v17.4s, v1.16b, v8.4b[1]
+	WORD $0x4faae012 // sdot v18.4s, v0.16b, v10.4b[1]
+	WORD $0x4faae033 // sdot v19.4s, v1.16b, v10.4b[1]
+	WORD $0x4face014 // sdot v20.4s, v0.16b, v12.4b[1]
+	WORD $0x4face035 // sdot v21.4s, v1.16b, v12.4b[1]
+	WORD $0x4faee016 // sdot v22.4s, v0.16b, v14.4b[1]
+	WORD $0x4faee037 // sdot v23.4s, v1.16b, v14.4b[1]
+	FLDPQ 0(R1), (F0, F1)
+	WORD $0x6f0c0400 // ushr v0.16b, v0.16b, #4
+	WORD $0x6f0c0421 // ushr v1.16b, v1.16b, #4
+	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
+	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
+	WORD $0x4f88e810 // sdot v16.4s, v0.16b, v8.4b[2]
+	WORD $0x4f88e831 // sdot v17.4s, v1.16b, v8.4b[2]
+	WORD $0x4f8ae812 // sdot v18.4s, v0.16b, v10.4b[2]
+	WORD $0x4f8ae833 // sdot v19.4s, v1.16b, v10.4b[2]
+	WORD $0x4f8ce814 // sdot v20.4s, v0.16b, v12.4b[2]
+	WORD $0x4f8ce835 // sdot v21.4s, v1.16b, v12.4b[2]
+	WORD $0x4f8ee816 // sdot v22.4s, v0.16b, v14.4b[2]
+	WORD $0x4f8ee837 // sdot v23.4s, v1.16b, v14.4b[2]
+	FLDPQ 0(R1), (F0, F1)
+	WORD $0x6f0a0400 // ushr v0.16b, v0.16b, #6
+	WORD $0x6f0a0421 // ushr v1.16b, v1.16b, #6
+	WORD $0x4fa8e810 // sdot v16.4s, v0.16b, v8.4b[3]
+	WORD $0x4fa8e831 // sdot v17.4s, v1.16b, v8.4b[3]
+	WORD $0x4faae812 // sdot v18.4s, v0.16b, v10.4b[3]
+	WORD $0x4faae833 // sdot v19.4s, v1.16b, v10.4b[3]
+	WORD $0x4face814 // sdot v20.4s, v0.16b, v12.4b[3]
+	WORD $0x4face835 // sdot v21.4s, v1.16b, v12.4b[3]
+	WORD $0x4faee816 // sdot v22.4s, v0.16b, v14.4b[3]
+	WORD $0x4faee837 // sdot v23.4s, v1.16b, v14.4b[3]
+	FLDPQ.P 32(R8), (F0, F1)
+	FMOVS 32(R3), F4
+	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
+	WORD $0x6e20de10 // fmul v16.4s, v16.4s, v0.4s
+	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
+	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
+	WORD $0x6e21de31 // fmul v17.4s, v17.4s, v1.4s
+	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
+	FMOVS 80(R3), F4
+	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
+	WORD $0x6e20de52 // fmul v18.4s, v18.4s, v0.4s
+	WORD $0x4f84125a // fmla v26.4s, v18.4s, v4.s[0]
+	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
+	WORD $0x6e21de73 // fmul v19.4s, v19.4s, v1.4s
+	WORD $0x4f84127b // fmla v27.4s, v19.4s, v4.s[0]
+	FMOVS 128(R3), F4
+	WORD $0x4e21da94 // scvtf v20.4s, v20.4s
+	WORD $0x6e20de94 // fmul v20.4s, v20.4s, v0.4s
+	WORD $0x4f84129c // fmla v28.4s, v20.4s, v4.s[0]
+	WORD $0x4e21dab5 // scvtf v21.4s, v21.4s
+	WORD $0x6e21deb5 // fmul v21.4s, v21.4s, v1.4s
+	WORD $0x4f8412bd // fmla v29.4s, v21.4s, v4.s[0]
+	FMOVS 176(R3), F4
+	WORD $0x4e21dad6 // scvtf v22.4s, v22.4s
+	WORD $0x6e20ded6 // fmul v22.4s, v22.4s, v0.4s
+	WORD $0x4f8412de // fmla v30.4s, v22.4s, v4.s[0]
+	WORD $0x4e21daf7 // scvtf v23.4s, v23.4s
+	WORD $0x6e21def7 // fmul v23.4s, v23.4s, v1.4s
+	WORD $0x4f8412ff // fmla v31.4s, v23.4s, v4.s[0]
+	WORD $0x4f00e410 // movi v16.16b, #0
+	WORD $0x4f00e411 // movi v17.16b, #0
+	WORD $0x4f00e412 // movi v18.16b, #0
+	WORD $0x4f00e413 // movi v19.16b, #0
+	WORD $0x4f00e414 // movi v20.16b, #0
+	WORD $0x4f00e415 // movi v21.16b, #0
+	WORD $0x4f00e416 // movi v22.16b, #0
+	WORD $0x4f00e417 // movi v23.16b, #0
+	FLDPQ 32(R1), (F0, F1)
+	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
+	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
+	WORD $0x4f89e010 // sdot v16.4s, v0.16b, v9.4b[0]
+	WORD $0x4f89e031 // sdot v17.4s, v1.16b, v9.4b[0]
+	WORD $0x4f8be012 // sdot v18.4s, v0.16b, v11.4b[0]
+	WORD $0x4f8be033 // sdot v19.4s, v1.16b, v11.4b[0]
+	WORD $0x4f8de014 // sdot v20.4s, v0.16b, v13.4b[0]
+	WORD $0x4f8de035 // sdot v21.4s, v1.16b, v13.4b[0]
+	WORD $0x4f8fe016 // sdot v22.4s, v0.16b, v15.4b[0]
+	WORD $0x4f8fe037 // sdot v23.4s, v1.16b, v15.4b[0]
+	FLDPQ 32(R1), (F0, F1)
+	WORD $0x6f0e0400 // ushr v0.16b, v0.16b, #2
+	WORD $0x6f0e0421 // ushr v1.16b, v1.16b, #2
+	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
+	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
+	WORD $0x4fa9e010 // sdot v16.4s, v0.16b, v9.4b[1]
+	WORD $0x4fa9e031 // sdot v17.4s, v1.16b, v9.4b[1]
+	WORD $0x4fabe012 // sdot v18.4s, v0.16b, v11.4b[1]
+	WORD $0x4fabe033 // sdot v19.4s, v1.16b, v11.4b[1]
+	WORD $0x4fade014 // sdot v20.4s, v0.16b, v13.4b[1]
+	WORD $0x4fade035 // sdot v21.4s, v1.16b, v13.4b[1]
+	WORD $0x4fafe016 // sdot v22.4s, v0.16b, v15.4b[1]
+	WORD $0x4fafe037 // sdot v23.4s, v1.16b, v15.4b[1]
+	FLDPQ 32(R1), (F0, F1)
+	WORD $0x6f0c0400 // ushr v0.16b, v0.16b, #4
+	WORD $0x6f0c0421 // ushr v1.16b, v1.16b, #4
+	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
+	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
+	WORD $0x4f89e810 // sdot v16.4s, v0.16b, v9.4b[2]
+	WORD $0x4f89e831 // sdot v17.4s, v1.16b, v9.4b[2]
+	WORD $0x4f8be812 // sdot v18.4s, v0.16b, v11.4b[2]
+	WORD $0x4f8be833 // sdot v19.4s, v1.16b, v11.4b[2]
+	WORD $0x4f8de814 // sdot v20.4s, v0.16b, v13.4b[2]
+	WORD $0x4f8de835 // sdot v21.4s, v1.16b, v13.4b[2]
+	WORD $0x4f8fe816 // sdot v22.4s, v0.16b, v15.4b[2]
+	WORD $0x4f8fe837 // sdot v23.4s, v1.16b, v15.4b[2]
+	FLDPQ 32(R1), (F0, F1)
+	WORD $0x6f0a0400 // ushr v0.16b, v0.16b, #6
+	WORD $0x6f0a0421 // ushr v1.16b, v1.16b, #6
+	WORD $0x4fa9e810 // sdot v16.4s, v0.16b, v9.4b[3]
+	WORD $0x4fa9e831 // sdot v17.4s, v1.16b, v9.4b[3]
+	WORD $0x4fabe812 // sdot v18.4s, v0.16b, v11.4b[3]
+	WORD $0x4fabe833 // sdot v19.4s, v1.16b, v11.4b[3]
+	WORD $0x4fade814 // sdot v20.4s, v0.16b, v13.4b[3]
+	WORD $0x4fade835 // sdot v21.4s, v1.16b, v13.4b[3]
+	WORD $0x4fafe816 // sdot v22.4s, v0.16b, v15.4b[3]
+	WORD $0x4fafe837 // sdot v23.4s, v1.16b, v15.4b[3]
+	FLDPQ.P 32(R8), (F0, F1)
+	FMOVS 36(R3), F4
+	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
+	WORD $0x6e20de10 // fmul v16.4s, v16.4s, v0.4s
+	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
+	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
+	WORD $0x6e21de31 // fmul v17.4s, v17.4s, v1.4s
+	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
+	FMOVS 84(R3), F4
+	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
+	WORD $0x6e20de52 // fmul v18.4s, v18.4s, v0.4s
+	WORD $0x4f84125a // fmla v26.4s, v18.4s, v4.s[0]
+	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
+	WORD $0x6e21de73 // fmul v19.4s, v19.4s, v1.4s
+	WORD $0x4f84127b // fmla v27.4s, v19.4s, v4.s[0]
+	FMOVS 132(R3), F4
+	WORD $0x4e21da94 // scvtf v20.4s, v20.4s
+	WORD $0x6e20de94 // fmul v20.4s, v20.4s, v0.4s
+	WORD $0x4f84129c // fmla v28.4s, v20.4s, v4.s[0]
+	WORD $0x4e21dab5 // scvtf v21.4s, v21.4s
+	WORD $0x6e21deb5 // fmul v21.4s, v21.4s, v1.4s
+	WORD $0x4f8412bd // fmla v29.4s, v21.4s, v4.s[0]
+	FMOVS 180(R3), F4
+	WORD $0x4e21dad6 // scvtf v22.4s, v22.4s
+	WORD $0x6e20ded6 // fmul v22.4s, v22.4s, v0.4s
+	WORD $0x4f8412de // fmla v30.4s, v22.4s, v4.s[0]
+	WORD $0x4e21daf7 // scvtf v23.4s, v23.4s
+	WORD $0x6e21def7 // fmul v23.4s, v23.4s, v1.4s
+	WORD $0x4f8412ff // fmla v31.4s, v23.4s, v4.s[0]
+	ADD $192, R3, R3
+	ADD $64, R1, R1
+	SUB $1, R6
+	CBNZ R6, chunk156
+	FLDPQ 0(R7), (F0, F1)
+	FLDPQ 0(R0), (F16, F17)
+	WORD $0x4e20cf10 // fmla v16.4s, v24.4s, v0.4s
+	WORD $0x4e21cf31 // fmla v17.4s, v25.4s, v1.4s
+	FLDPQ 256(R0), (F18, F19)
+	WORD $0x4e20cf52 // fmla v18.4s, v26.4s, v0.4s
+	WORD $0x4e21cf73 // fmla v19.4s, v27.4s, v1.4s
+	FLDPQ 512(R0), (F20, F21)
+	WORD $0x4e20cf94 // fmla v20.4s, v28.4s, v0.4s
+	WORD $0x4e21cfb5 // fmla v21.4s, v29.4s, v1.4s
+	FLDPQ 768(R0), (F22, F23)
+	WORD $0x4e20cfd6 // fmla v22.4s, v30.4s, v0.4s
+	WORD $0x4e21cff7 // fmla v23.4s, v31.4s, v1.4s
+	MOVD $8, R6
+
+chunk157:
+	FLDPQ.P 32(R8), (F0, F1)
+	FMOVS 40(R9), F4
+	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
+	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
+	FMOVS 88(R9), F4
+	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
+	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
+	FMOVS 136(R9), F4
+	WORD $0x4f845014 // fmls v20.4s, v0.4s, v4.s[0]
+	WORD $0x4f845035 // fmls v21.4s, v1.4s, v4.s[0]
+	FMOVS 184(R9), F4
+	WORD $0x4f845016 // fmls v22.4s, v0.4s, v4.s[0]
+	WORD $0x4f845037 // fmls v23.4s, v1.4s, v4.s[0]
+	FLDPQ.P 32(R8), (F0, F1)
+	FMOVS 44(R9), F4
+	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
+	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
+	FMOVS 92(R9), F4
+	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
+	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
+	FMOVS 140(R9), F4
+	WORD $0x4f845014 // fmls v20.4s, v0.4s, v4.s[0]
+	WORD $0x4f845035 // fmls v21.4s, v1.4s, v4.s[0]
+	FMOVS 188(R9), F4
+	WORD $0x4f845016 // fmls v22.4s, v0.4s, v4.s[0]
+	WORD $0x4f845037 // fmls v23.4s, v1.4s, v4.s[0]
+	ADD $192, R9, R9
+	SUB $1, R6
+	CBNZ R6, chunk157
+	FSTPQ (F16, F17), 0(R0)
+	FSTPQ (F18, F19), 256(R0)
+	FSTPQ (F20, F21), 512(R0)
+	FSTPQ (F22, F23), 768(R0)
+
+done:
+	SUB $1, R4
+	CBNZ R4, block151
+	RET
+
+TEXT ·multiplyExpandedQ2_KSDOT(SB), $0-32
 	MOVD out+0(FP), R0
 	MOVD panel+8(FP), R1
 	MOVD group+16(FP), R2
@@ -32679,9 +29116,3489 @@ TEXT ·multiplyExpandedQ6_KSDOT(SB), $0-32
 	ADD $0, R3, R4
 	ADD $0, R2, R3
 
-block181:
+block158:
 	ADD $0, R1, R7
-	ADD $544, R1, R1
+	ADD $1056, R1, R1
+	ADD $32, R7, R8
+	ADD $0, R3, R9
+	WORD $0x4f00e418 // movi v24.16b, #0
+	WORD $0x4f00e419 // movi v25.16b, #0
+	WORD $0x4f00e41a // movi v26.16b, #0
+	WORD $0x4f00e41b // movi v27.16b, #0
+	WORD $0x4f00e41c // movi v28.16b, #0
+	WORD $0x4f00e41d // movi v29.16b, #0
+	WORD $0x4f00e41e // movi v30.16b, #0
+	WORD $0x4f00e41f // movi v31.16b, #0
+	MOVD $8, R6
+
+chunk159:
+	FMOVQ 0(R3), F8
+	FMOVQ 16(R3), F9
+	FMOVQ 48(R3), F10
+	FMOVQ 64(R3), F11
+	FMOVQ 96(R3), F12
+	FMOVQ 112(R3), F13
+	FMOVQ 144(R3), F14
+	FMOVQ 160(R3), F15
+	WORD $0x4f00e410 // movi v16.16b, #0
+	WORD $0x4f00e411 // movi v17.16b, #0
+	WORD $0x4f00e412 // movi v18.16b, #0
+	WORD $0x4f00e413 // movi v19.16b, #0
+	WORD $0x4f00e414 // movi v20.16b, #0
+	WORD $0x4f00e415 // movi v21.16b, #0
+	WORD $0x4f00e416 // movi v22.16b, #0
+	WORD $0x4f00e417 // movi v23.16b, #0
+	FLDPQ.P 32(R1), (F0, F1)
+	WORD $0x4f88e010 // sdot v16.4s, v0.16b, v8.4b[0]
+	WORD $0x4f88e031 // sdot v17.4s, v1.16b, v8.4b[0]
+	WORD $0x4f8ae012 // sdot v18.4s, v0.16b, v10.4b[0]
+	WORD $0x4f8ae033 // sdot v19.4s, v1.16b, v10.4b[0]
+	WORD $0x4f8ce014 // sdot v20.4s, v0.16b, v12.4b[0]
+	WORD $0x4f8ce035 // sdot v21.4s, v1.16b, v12.4b[0]
+	WORD $0x4f8ee016 // sdot v22.4s, v0.16b, v14.4b[0]
+	WORD $0x4f8ee037 // sdot v23.4s, v1.16b, v14.4b[0]
+	FLDPQ.P 32(R1), (F0, F1)
+	WORD $0x4fa8e010 // sdot v16.4s, v0.16b, v8.4b[1]
+	WORD $0x4fa8e031 // sdot v17.4s, v1.16b, v8.4b[1]
+	WORD $0x4faae012 // sdot v18.4s, v0.16b, v10.4b[1]
+	WORD $0x4faae033 // sdot v19.4s, v1.16b, v10.4b[1]
+	WORD $0x4face014 // sdot v20.4s, v0.16b, v12.4b[1]
+	WORD $0x4face035 // sdot v21.4s, v1.16b, v12.4b[1]
+	WORD $0x4faee016 // sdot v22.4s, v0.16b, v14.4b[1]
+	WORD $0x4faee037 // sdot v23.4s, v1.16b, v14.4b[1]
+	FLDPQ.P 32(R1), (F0, F1)
+	WORD $0x4f88e810 // sdot v16.4s, v0.16b, v8.4b[2]
+	WORD $0x4f88e831 // sdot v17.4s, v1.16b, v8.4b[2]
+	WORD $0x4f8ae812 // sdot v18.4s, v0.16b, v10.4b[2]
+	WORD $0x4f8ae833 // sdot v19.4s, v1.16b, v10.4b[2]
+	WORD $0x4f8ce814 // sdot v20.4s, v0.16b, v12.4b[2]
+	WORD $0x4f8ce835 // sdot v21.4s, v1.16b, v12.4b[2]
+	WORD $0x4f8ee816 // sdot v22.4s, v0.16b, v14.4b[2]
+	WORD $0x4f8ee837 // sdot v23.4s, v1.16b, v14.4b[2]
+	FLDPQ.P 32(R1), (F0, F1)
+	WORD $0x4fa8e810 // sdot v16.4s, v0.16b, v8.4b[3]
+	WORD $0x4fa8e831 // sdot v17.4s, v1.16b, v8.4b[3]
+	WORD $0x4faae812 // sdot v18.4s, v0.16b, v10.4b[3]
+	WORD $0x4faae833 // sdot v19.4s, v1.16b, v10.4b[3]
+	WORD $0x4face814 // sdot v20.4s, v0.16b, v12.4b[3]
+	WORD $0x4face835 // sdot v21.4s, v1.16b, v12.4b[3]
+	WORD $0x4faee816 // sdot v22.4s, v0.16b, v14.4b[3]
+	WORD $0x4faee837 // sdot v23.4s, v1.16b, v14.4b[3]
+	FLDPQ.P 32(R8), (F0, F1)
+	FMOVS 32(R3), F4
+	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
+	WORD $0x6e20de10 // fmul v16.4s, v16.4s, v0.4s
+	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
+	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
+	WORD $0x6e21de31 // fmul v17.4s, v17.4s, v1.4s
+	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
+	FMOVS 80(R3), F4
+	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
+	WORD $0x6e20de52 // fmul v18.4s, v18.4s, v0.4s
+	WORD $0x4f84125a // fmla v26.4s, v18.4s, v4.s[0]
+	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
+	WORD $0x6e21de73 // fmul v19.4s, v19.4s, v1.4s
+	WORD $0x4f84127b // fmla v27.4s, v19.4s, v4.s[0]
+	FMOVS 128(R3), F4
+	WORD $0x4e21da94 // scvtf v20.4s, v20.4s
+	WORD $0x6e20de94 // fmul v20.4s, v20.4s, v0.4s
+	WORD $0x4f84129c // fmla v28.4s, v20.4s, v4.s[0]
+	WORD $0x4e21dab5 // scvtf v21.4s, v21.4s
+	WORD $0x6e21deb5 // fmul v21.4s, v21.4s, v1.4s
+	WORD $0x4f8412bd // fmla v29.4s, v21.4s, v4.s[0]
+	FMOVS 176(R3), F4
+	WORD $0x4e21dad6 // scvtf v22.4s, v22.4s
+	WORD $0x6e20ded6 // fmul v22.4s, v22.4s, v0.4s
+	WORD $0x4f8412de // fmla v30.4s, v22.4s, v4.s[0]
+	WORD $0x4e21daf7 // scvtf v23.4s, v23.4s
+	WORD $0x6e21def7 // fmul v23.4s, v23.4s, v1.4s
+	WORD $0x4f8412ff // fmla v31.4s, v23.4s, v4.s[0]
+	WORD $0x4f00e410 // movi v16.16b, #0
+	WORD $0x4f00e411 // movi v17.16b, #0
+	WORD $0x4f00e412 // movi v18.16b, #0
+	WORD $0x4f00e413 // movi v19.16b, #0
+	WORD $0x4f00e414 // movi v20.16b, #0
+	WORD $0x4f00e415 // movi v21.16b, #0
+	WORD $0x4f00e416 // movi v22.16b, #0
+	WORD $0x4f00e417 // movi v23.16b, #0
+	FLDPQ.P 32(R1), (F0, F1)
+	WORD $0x4f89e010 // sdot v16.4s, v0.16b, v9.4b[0]
+	WORD $0x4f89e031 // sdot v17.4s, v1.16b, v9.4b[0]
+	WORD $0x4f8be012 // sdot v18.4s, v0.16b, v11.4b[0]
+	WORD $0x4f8be033 // sdot v19.4s, v1.16b, v11.4b[0]
+	WORD $0x4f8de014 // sdot v20.4s, v0.16b, v13.4b[0]
+	WORD $0x4f8de035 // sdot v21.4s, v1.16b, v13.4b[0]
+	WORD $0x4f8fe016 // sdot v22.4s, v0.16b, v15.4b[0]
+	WORD $0x4f8fe037 // sdot v23.4s, v1.16b, v15.4b[0]
+	FLDPQ.P 32(R1), (F0, F1)
+	WORD $0x4fa9e010 // sdot v16.4s, v0.16b, v9.4b[1]
+	WORD $0x4fa9e031 // sdot v17.4s, v1.16b, v9.4b[1]
+	WORD $0x4fabe012 // sdot v18.4s, v0.16b, v11.4b[1]
+	WORD $0x4fabe033 // sdot v19.4s, v1.16b, v11.4b[1]
+	WORD $0x4fade014 // sdot v20.4s, v0.16b, v13.4b[1]
+	WORD $0x4fade035 // sdot v21.4s, v1.16b, v13.4b[1]
+	WORD $0x4fafe016 // sdot v22.4s, v0.16b, v15.4b[1]
+	WORD $0x4fafe037 // sdot v23.4s, v1.16b, v15.4b[1]
+	FLDPQ.P 32(R1), (F0, F1)
+	WORD $0x4f89e810 // sdot v16.4s, v0.16b, v9.4b[2]
+	WORD $0x4f89e831 // sdot v17.4s, v1.16b, v9.4b[2]
+	WORD $0x4f8be812 // sdot v18.4s, v0.16b, v11.4b[2]
+	WORD $0x4f8be833 // sdot v19.4s, v1.16b, v11.4b[2]
+	WORD $0x4f8de814 // sdot v20.4s, v0.16b, v13.4b[2]
+	WORD $0x4f8de835 // sdot v21.4s, v1.16b, v13.4b[2]
+	WORD $0x4f8fe816 // sdot v22.4s, v0.16b, v15.4b[2]
+	WORD $0x4f8fe837 // sdot v23.4s, v1.16b, v15.4b[2]
+	FLDPQ.P 32(R1), (F0, F1)
+	WORD $0x4fa9e810 // sdot v16.4s, v0.16b, v9.4b[3]
+	WORD $0x4fa9e831 // sdot v17.4s, v1.16b, v9.4b[3]
+	WORD $0x4fabe812 // sdot v18.4s, v0.16b, v11.4b[3]
+	WORD $0x4fabe833 // sdot v19.4s, v1.16b, v11.4b[3]
+	WORD $0x4fade814 // sdot v20.4s, v0.16b, v13.4b[3]
+	WORD $0x4fade835 // sdot v21.4s, v1.16b, v13.4b[3]
+	WORD $0x4fafe816 // sdot v22.4s, v0.16b, v15.4b[3]
+	WORD $0x4fafe837 // sdot v23.4s, v1.16b, v15.4b[3]
+	FLDPQ.P 32(R8), (F0, F1)
+	FMOVS 36(R3), F4
+	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
+	WORD $0x6e20de10 // fmul v16.4s, v16.4s, v0.4s
+	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
+	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
+	WORD $0x6e21de31 // fmul v17.4s, v17.4s, v1.4s
+	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
+	FMOVS 84(R3), F4
+	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
+	WORD $0x6e20de52 // fmul v18.4s, v18.4s, v0.4s
+	WORD $0x4f84125a // fmla v26.4s, v18.4s, v4.s[0]
+	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
+	WORD $0x6e21de73 // fmul v19.4s, v19.4s, v1.4s
+	WORD $0x4f84127b // fmla v27.4s, v19.4s, v4.s[0]
+	FMOVS 132(R3), F4
+	WORD $0x4e21da94 // scvtf v20.4s, v20.4s
+	WORD $0x6e20de94 // fmul v20.4s, v20.4s, v0.4s
+	WORD $0x4f84129c // fmla v28.4s, v20.4s, v4.s[0]
+	WORD $0x4e21dab5 // scvtf v21.4s, v21.4s
+	WORD $0x6e21deb5 // fmul v21.4s, v21.4s, v1.4s
+	WORD $0x4f8412bd // fmla v29.4s, v21.4s, v4.s[0]
+	FMOVS 180(R3), F4
+	WORD $0x4e21dad6 // scvtf v22.4s, v22.4s
+	WORD $0x6e20ded6 // fmul v22.4s, v22.4s, v0.4s
+	WORD $0x4f8412de // fmla v30.4s, v22.4s, v4.s[0]
+	WORD $0x4e21daf7 // scvtf v23.4s, v23.4s
+	WORD $0x6e21def7 // fmul v23.4s, v23.4s, v1.4s
+	WORD $0x4f8412ff // fmla v31.4s, v23.4s, v4.s[0]
+	ADD $192, R3, R3
+	SUB $1, R6
+	CBNZ R6, chunk159
+	FLDPQ 0(R7), (F0, F1)
+	FLDPQ 0(R0), (F16, F17)
+	WORD $0x4e20cf10 // fmla v16.4s, v24.4s, v0.4s
+	WORD $0x4e21cf31 // fmla v17.4s, v25.4s, v1.4s
+	FLDPQ 256(R0), (F18, F19)
+	WORD $0x4e20cf52 // fmla v18.4s, v26.4s, v0.4s
+	WORD $0x4e21cf73 // fmla v19.4s, v27.4s, v1.4s
+	FLDPQ 512(R0), (F20, F21)
+	WORD $0x4e20cf94 // fmla v20.4s, v28.4s, v0.4s
+	WORD $0x4e21cfb5 // fmla v21.4s, v29.4s, v1.4s
+	FLDPQ 768(R0), (F22, F23)
+	WORD $0x4e20cfd6 // fmla v22.4s, v30.4s, v0.4s
+	WORD $0x4e21cff7 // fmla v23.4s, v31.4s, v1.4s
+	MOVD $8, R6
+
+chunk160:
+	FLDPQ.P 32(R8), (F0, F1)
+	FMOVS 40(R9), F4
+	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
+	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
+	FMOVS 88(R9), F4
+	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
+	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
+	FMOVS 136(R9), F4
+	WORD $0x4f845014 // fmls v20.4s, v0.4s, v4.s[0]
+	WORD $0x4f845035 // fmls v21.4s, v1.4s, v4.s[0]
+	FMOVS 184(R9), F4
+	WORD $0x4f845016 // fmls v22.4s, v0.4s, v4.s[0]
+	WORD $0x4f845037 // fmls v23.4s, v1.4s, v4.s[0]
+	FLDPQ.P 32(R8), (F0, F1)
+	FMOVS 44(R9), F4
+	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
+	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
+	FMOVS 92(R9), F4
+	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
+	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
+	FMOVS 140(R9), F4
+	WORD $0x4f845014 // fmls v20.4s, v0.4s, v4.s[0]
+	WORD $0x4f845035 // fmls v21.4s, v1.4s, v4.s[0]
+	FMOVS 188(R9), F4
+	WORD $0x4f845016 // fmls v22.4s, v0.4s, v4.s[0]
+	WORD $0x4f845037 // fmls v23.4s, v1.4s, v4.s[0]
+	ADD $192, R9, R9
+	SUB $1, R6
+	CBNZ R6, chunk160
+	FSTPQ (F16, F17), 0(R0)
+	FSTPQ (F18, F19), 256(R0)
+	FSTPQ (F20, F21), 512(R0)
+	FSTPQ (F22, F23), 768(R0)
+	SUB $1, R4
+	CBNZ R4, block158
+	RET
+
+TEXT ·multiplyQ3_KSDOT(SB), $544-48
+	MOVD out+0(FP), R0
+	MOVD panel+8(FP), R1
+	MOVD table+16(FP), R2
+	MOVD group+24(FP), R3
+	MOVD blocks+32(FP), R4
+	MOVD tokens+40(FP), R5
+	MOVD $header-544(SP), R7
+	WORD $0x4f00e4e6 // movi v6.16b, #7
+	WORD $0x4f00e487 // movi v7.16b, #4
+
+block161:
+	ADD $0, R7, R8
+	FMOVQ 0(R1), F4
+	WORD $0x0e217882 // fcvtl v2.4s, v4.4h
+	WORD $0x4e217883 // fcvtl2 v3.4s, v4.8h
+	FSTPQ.P (F2, F3), 32(R8)
+	FLDPQ 16(R1), (F0, F1)
+	WORD $0x4f385402 // shl v2.4s, v0.4s, #24
+	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x4f385423 // shl v3.4s, v1.4s, #24
+	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	FSTPQ.P (F2, F3), 32(R8)
+	WORD $0x4f305402 // shl v2.4s, v0.4s, #16
+	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x4f305423 // shl v3.4s, v1.4s, #16
+	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	FSTPQ.P (F2, F3), 32(R8)
+	WORD $0x4f285402 // shl v2.4s, v0.4s, #8
+	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x4f285423 // shl v3.4s, v1.4s, #8
+	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	FSTPQ.P (F2, F3), 32(R8)
+	WORD $0x4f205402 // shl v2.4s, v0.4s, #0
+	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x4f205423 // shl v3.4s, v1.4s, #0
+	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	FSTPQ.P (F2, F3), 32(R8)
+	FLDPQ 48(R1), (F0, F1)
+	WORD $0x4f385402 // shl v2.4s, v0.4s, #24
+	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x4f385423 // shl v3.4s, v1.4s, #24
+	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	FSTPQ.P (F2, F3), 32(R8)
+	WORD $0x4f305402 // shl v2.4s, v0.4s, #16
+	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x4f305423 // shl v3.4s, v1.4s, #16
+	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	FSTPQ.P (F2, F3), 32(R8)
+	WORD $0x4f285402 // shl v2.4s, v0.4s, #8
+	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x4f285423 // shl v3.4s, v1.4s, #8
+	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	FSTPQ.P (F2, F3), 32(R8)
+	WORD $0x4f205402 // shl v2.4s, v0.4s, #0
+	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x4f205423 // shl v3.4s, v1.4s, #0
+	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	FSTPQ.P (F2, F3), 32(R8)
+	FLDPQ 80(R1), (F0, F1)
+	WORD $0x4f385402 // shl v2.4s, v0.4s, #24
+	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x4f385423 // shl v3.4s, v1.4s, #24
+	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	FSTPQ.P (F2, F3), 32(R8)
+	WORD $0x4f305402 // shl v2.4s, v0.4s, #16
+	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x4f305423 // shl v3.4s, v1.4s, #16
+	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	FSTPQ.P (F2, F3), 32(R8)
+	WORD $0x4f285402 // shl v2.4s, v0.4s, #8
+	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x4f285423 // shl v3.4s, v1.4s, #8
+	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	FSTPQ.P (F2, F3), 32(R8)
+	WORD $0x4f205402 // shl v2.4s, v0.4s, #0
+	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x4f205423 // shl v3.4s, v1.4s, #0
+	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	FSTPQ.P (F2, F3), 32(R8)
+	FLDPQ 112(R1), (F0, F1)
+	WORD $0x4f385402 // shl v2.4s, v0.4s, #24
+	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x4f385423 // shl v3.4s, v1.4s, #24
+	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	FSTPQ.P (F2, F3), 32(R8)
+	WORD $0x4f305402 // shl v2.4s, v0.4s, #16
+	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x4f305423 // shl v3.4s, v1.4s, #16
+	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	FSTPQ.P (F2, F3), 32(R8)
+	WORD $0x4f285402 // shl v2.4s, v0.4s, #8
+	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x4f285423 // shl v3.4s, v1.4s, #8
+	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	FSTPQ.P (F2, F3), 32(R8)
+	WORD $0x4f205402 // shl v2.4s, v0.4s, #0
+	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x4f205423 // shl v3.4s, v1.4s, #0
+	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	FSTPQ.P (F2, F3), 32(R8)
+	ADD $144, R1, R1
+	CMP $1, R5
+	BHI over1
+	ADD $32, R7, R8
+	ADD $0, R3, R9
+	WORD $0x4f00e418 // movi v24.16b, #0
+	WORD $0x4f00e419 // movi v25.16b, #0
+	MOVD $8, R6
+
+chunk162:
+	FMOVQ 0(R3), F8
+	FMOVQ 16(R3), F9
+	WORD $0x4f00e410 // movi v16.16b, #0
+	WORD $0x4f00e411 // movi v17.16b, #0
+	FLDPQ 0(R1), (F0, F1)
+	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
+	WORD $0x6e278400 // sub v0.16b, v0.16b, v7.16b
+	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
+	WORD $0x6e278421 // sub v1.16b, v1.16b, v7.16b
+	WORD $0x4f88e010 // sdot v16.4s, v0.16b, v8.4b[0]
+	WORD $0x4f88e031 // sdot v17.4s, v1.16b, v8.4b[0]
+	FLDPQ 32(R1), (F0, F1)
+	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
+	WORD $0x6e278400 // sub v0.16b, v0.16b, v7.16b
+	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
+	WORD $0x6e278421 // sub v1.16b, v1.16b, v7.16b
+	WORD $0x4fa8e010 // sdot v16.4s, v0.16b, v8.4b[1]
+	WORD $0x4fa8e031 // sdot v17.4s, v1.16b, v8.4b[1]
+	FLDPQ 64(R1), (F0, F1)
+	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
+	WORD $0x6e278400 // sub v0.16b, v0.16b, v7.16b
+	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
+	WORD $0x6e278421 // sub v1.16b, v1.16b, v7.16b
+	WORD $0x4f88e810 // sdot v16.4s, v0.16b, v8.4b[2]
+	WORD $0x4f88e831 // sdot v17.4s, v1.16b, v8.4b[2]
+	FLDPQ 0(R1), (F0, F1)
+	WORD $0x6f0d0400 // ushr v0.16b, v0.16b, #3
+	WORD $0x6f0d0421 // ushr v1.16b, v1.16b, #3
+	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
+	WORD $0x6e278400 // sub v0.16b, v0.16b, v7.16b
+	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
+	WORD $0x6e278421 // sub v1.16b, v1.16b, v7.16b
+	WORD $0x4fa8e810 // sdot v16.4s, v0.16b, v8.4b[3]
+	WORD $0x4fa8e831 // sdot v17.4s, v1.16b, v8.4b[3]
+	FLDPQ.P 32(R8), (F0, F1)
+	FMOVS 32(R3), F4
+	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
+	WORD $0x6e20de10 // fmul v16.4s, v16.4s, v0.4s
+	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
+	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
+	WORD $0x6e21de31 // fmul v17.4s, v17.4s, v1.4s
+	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
+	WORD $0x4f00e410 // movi v16.16b, #0
+	WORD $0x4f00e411 // movi v17.16b, #0
+	FLDPQ 0(R1), (F0, F1)
+	WORD $0x6f0a0400 // ushr v0.16b, v0.16b, #6
+	WORD $0x6f0a0421 // ushr v1.16b, v1.16b, #6
+	FLDPQ 32(R1), (F4, F5)
+	WORD $0x6f0d0484 // ushr v4.16b, v4.16b, #3
+	WORD $0x6f0a5480 // sli v0.16b, v4.16b, #2
+	WORD $0x6f0d04a5 // ushr v5.16b, v5.16b, #3
+	WORD $0x6f0a54a1 // sli v1.16b, v5.16b, #2
+	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
+	WORD $0x6e278400 // sub v0.16b, v0.16b, v7.16b
+	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
+	WORD $0x6e278421 // sub v1.16b, v1.16b, v7.16b
+	WORD $0x4f89e010 // sdot v16.4s, v0.16b, v9.4b[0]
+	WORD $0x4f89e031 // sdot v17.4s, v1.16b, v9.4b[0]
+	FLDPQ 32(R1), (F0, F1)
+	WORD $0x6f0c0400 // ushr v0.16b, v0.16b, #4
+	WORD $0x6f0c0421 // ushr v1.16b, v1.16b, #4
+	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
+	WORD $0x6e278400 // sub v0.16b, v0.16b, v7.16b
+	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
+	WORD $0x6e278421 // sub v1.16b, v1.16b, v7.16b
+	WORD $0x4fa9e010 // sdot v16.4s, v0.16b, v9.4b[1]
+	WORD $0x4fa9e031 // sdot v17.4s, v1.16b, v9.4b[1]
+	FLDPQ 32(R1), (F0, F1)
+	WORD $0x6f090400 // ushr v0.16b, v0.16b, #7
+	WORD $0x6f090421 // ushr v1.16b, v1.16b, #7
+	FLDPQ 64(R1), (F4, F5)
+	WORD $0x6f0d0484 // ushr v4.16b, v4.16b, #3
+	WORD $0x6f095480 // sli v0.16b, v4.16b, #1
+	WORD $0x6f0d04a5 // ushr v5.16b, v5.16b, #3
+	WORD $0x6f0954a1 // sli v1.16b, v5.16b, #1
+	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
+	WORD $0x6e278400 // sub v0.16b, v0.16b, v7.16b
+	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
+	WORD $0x6e278421 // sub v1.16b, v1.16b, v7.16b
+	WORD $0x4f89e810 // sdot v16.4s, v0.16b, v9.4b[2]
+	WORD $0x4f89e831 // sdot v17.4s, v1.16b, v9.4b[2]
+	FLDPQ 64(R1), (F0, F1)
+	WORD $0x6f0b0400 // ushr v0.16b, v0.16b, #5
+	WORD $0x6f0b0421 // ushr v1.16b, v1.16b, #5
+	WORD $0x6e278400 // sub v0.16b, v0.16b, v7.16b
+	WORD $0x6e278421 // sub v1.16b, v1.16b, v7.16b
+	WORD $0x4fa9e810 // sdot v16.4s, v0.16b, v9.4b[3]
+	WORD $0x4fa9e831 // sdot v17.4s, v1.16b, v9.4b[3]
+	FLDPQ.P 32(R8), (F0, F1)
+	FMOVS 36(R3), F4
+	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
+	WORD $0x6e20de10 // fmul v16.4s, v16.4s, v0.4s
+	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
+	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
+	WORD $0x6e21de31 // fmul v17.4s, v17.4s, v1.4s
+	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
+	ADD $160, R3, R3
+	ADD $96, R1, R1
+	SUB $1, R6
+	CBNZ R6, chunk162
+	FLDPQ 0(R7), (F0, F1)
+	FLDPQ 0(R0), (F16, F17)
+	WORD $0x4e20cf10 // fmla v16.4s, v24.4s, v0.4s
+	WORD $0x4e21cf31 // fmla v17.4s, v25.4s, v1.4s
+	FSTPQ (F16, F17), 0(R0)
+	B done
+
+over1:
+	CMP $2, R5
+	BHI over2
+	ADD $32, R7, R8
+	ADD $0, R3, R9
+	WORD $0x4f00e418 // movi v24.16b, #0
+	WORD $0x4f00e419 // movi v25.16b, #0
+	WORD $0x4f00e41a // movi v26.16b, #0
+	WORD $0x4f00e41b // movi v27.16b, #0
+	MOVD $8, R6
+
+chunk163:
+	FMOVQ 0(R3), F8
+	FMOVQ 16(R3), F9
+	FMOVQ 40(R3), F10
+	FMOVQ 56(R3), F11
+	WORD $0x4f00e410 // movi v16.16b, #0
+	WORD $0x4f00e411 // movi v17.16b, #0
+	WORD $0x4f00e412 // movi v18.16b, #0
+	WORD $0x4f00e413 // movi v19.16b, #0
+	FLDPQ 0(R1), (F0, F1)
+	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
+	WORD $0x6e278400 // sub v0.16b, v0.16b, v7.16b
+	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
+	WORD $0x6e278421 // sub v1.16b, v1.16b, v7.16b
+	WORD $0x4f88e010 // sdot v16.4s, v0.16b, v8.4b[0]
+	WORD $0x4f88e031 // sdot v17.4s, v1.16b, v8.4b[0]
+	WORD $0x4f8ae012 // sdot v18.4s, v0.16b, v10.4b[0]
+	WORD $0x4f8ae033 // sdot v19.4s, v1.16b, v10.4b[0]
+	FLDPQ 32(R1), (F0, F1)
+	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
+	WORD $0x6e278400 // sub v0.16b, v0.16b, v7.16b
+	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
+	WORD $0x6e278421 // sub v1.16b, v1.16b, v7.16b
+	WORD $0x4fa8e010 // sdot v16.4s, v0.16b, v8.4b[1]
+	WORD $0x4fa8e031 // sdot v17.4s, v1.16b, v8.4b[1]
+	WORD $0x4faae012 // sdot v18.4s, v0.16b, v10.4b[1]
+	WORD $0x4faae033 // sdot v19.4s, v1.16b, v10.4b[1]
+	FLDPQ 64(R1), (F0, F1)
+	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
+	WORD $0x6e278400 // sub v0.16b, v0.16b, v7.16b
+	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
+	WORD $0x6e278421 // sub v1.16b, v1.16b, v7.16b
+	WORD $0x4f88e810 // sdot v16.4s, v0.16b, v8.4b[2]
+	WORD $0x4f88e831 // sdot v17.4s, v1.16b, v8.4b[2]
+	WORD $0x4f8ae812 // sdot v18.4s, v0.16b, v10.4b[2]
+	WORD $0x4f8ae833 // sdot v19.4s, v1.16b, v10.4b[2]
+	FLDPQ 0(R1), (F0, F1)
+	WORD $0x6f0d0400 // ushr v0.16b, v0.16b, #3
+	WORD $0x6f0d0421 // ushr v1.16b, v1.16b, #3
+	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
+	WORD $0x6e278400 // sub v0.16b, v0.16b, v7.16b
+	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
+	WORD $0x6e278421 // sub v1.16b, v1.16b, v7.16b
+	WORD $0x4fa8e810 // sdot v16.4s, v0.16b, v8.4b[3]
+	WORD $0x4fa8e831 // sdot v17.4s, v1.16b, v8.4b[3]
+	WORD $0x4faae812 // sdot v18.4s, v0.16b, v10.4b[3]
+	WORD $0x4faae833 // sdot v19.4s, v1.16b, v10.4b[3]
+	FLDPQ.P 32(R8), (F0, F1)
+	FMOVS 32(R3), F4
+	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
+	WORD $0x6e20de10 // fmul v16.4s, v16.4s, v0.4s
+	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
+	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
+	WORD $0x6e21de31 // fmul v17.4s, v17.4s, v1.4s
+	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
+	FMOVS 72(R3), F4
+	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
+	WORD $0x6e20de52 // fmul v18.4s, v18.4s, v0.4s
+	WORD $0x4f84125a // fmla v26.4s, v18.4s, v4.s[0]
+	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
+	WORD $0x6e21de73 // fmul v19.4s, v19.4s, v1.4s
+	WORD $0x4f84127b // fmla v27.4s, v19.4s, v4.s[0]
+	WORD $0x4f00e410 // movi v16.16b, #0
+	WORD $0x4f00e411 // movi v17.16b, #0
+	WORD $0x4f00e412 // movi v18.16b, #0
+	WORD $0x4f00e413 // movi v19.16b, #0
+	FLDPQ 0(R1), (F0, F1)
+	WORD $0x6f0a0400 // ushr v0.16b, v0.16b, #6
+	WORD $0x6f0a0421 // ushr v1.16b, v1.16b, #6
+	FLDPQ 32(R1), (F4, F5)
+	WORD $0x6f0d0484 // ushr v4.16b, v4.16b, #3
+	WORD $0x6f0a5480 // sli v0.16b, v4.16b, #2
+	WORD $0x6f0d04a5 // ushr v5.16b, v5.16b, #3
+	WORD $0x6f0a54a1 // sli v1.16b, v5.16b, #2
+	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
+	WORD $0x6e278400 // sub v0.16b, v0.16b, v7.16b
+	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
+	WORD $0x6e278421 // sub v1.16b, v1.16b, v7.16b
+	WORD $0x4f89e010 // sdot v16.4s, v0.16b, v9.4b[0]
+	WORD $0x4f89e031 // sdot v17.4s, v1.16b, v9.4b[0]
+	WORD $0x4f8be012 // sdot v18.4s, v0.16b, v11.4b[0]
+	WORD $0x4f8be033 // sdot v19.4s, v1.16b, v11.4b[0]
+	FLDPQ 32(R1), (F0, F1)
+	WORD $0x6f0c0400 // ushr v0.16b, v0.16b, #4
+	WORD $0x6f0c0421 // ushr v1.16b, v1.16b, #4
+	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
+	WORD $0x6e278400 // sub v0.16b, v0.16b, v7.16b
+	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
+	WORD $0x6e278421 // sub v1.16b, v1.16b, v7.16b
+	WORD $0x4fa9e010 // sdot v16.4s, v0.16b, v9.4b[1]
+	WORD $0x4fa9e031 // sdot v17.4s, v1.16b, v9.4b[1]
+	WORD $0x4fabe012 // sdot v18.4s, v0.16b, v11.4b[1]
+	WORD $0x4fabe033 // sdot v19.4s, v1.16b, v11.4b[1]
+	FLDPQ 32(R1), (F0, F1)
+	WORD $0x6f090400 // ushr v0.16b, v0.16b, #7
+	WORD $0x6f090421 // ushr v1.16b, v1.16b, #7
+	FLDPQ 64(R1), (F4, F5)
+	WORD $0x6f0d0484 // ushr v4.16b, v4.16b, #3
+	WORD $0x6f095480 // sli v0.16b, v4.16b, #1
+	WORD $0x6f0d04a5 // ushr v5.16b, v5.16b, #3
+	WORD $0x6f0954a1 // sli v1.16b, v5.16b, #1
+	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
+	WORD $0x6e278400 // sub v0.16b, v0.16b, v7.16b
+	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
+	WORD $0x6e278421 // sub v1.16b, v1.16b, v7.16b
+	WORD $0x4f89e810 // sdot v16.4s, v0.16b, v9.4b[2]
+	WORD $0x4f89e831 // sdot v17.4s, v1.16b, v9.4b[2]
+	WORD $0x4f8be812 // sdot v18.4s, v0.16b, v11.4b[2]
+	WORD $0x4f8be833 // sdot v19.4s, v1.16b, v11.4b[2]
+	FLDPQ 64(R1), (F0, F1)
+	WORD $0x6f0b0400 // ushr v0.16b, v0.16b, #5
+	WORD $0x6f0b0421 // ushr v1.16b, v1.16b, #5
+	WORD $0x6e278400 // sub v0.16b, v0.16b, v7.16b
+	WORD $0x6e278421 // sub v1.16b, v1.16b, v7.16b
+	WORD $0x4fa9e810 // sdot v16.4s, v0.16b, v9.4b[3]
+	WORD $0x4fa9e831 // sdot v17.4s, v1.16b, v9.4b[3]
+	WORD $0x4fabe812 // sdot v18.4s, v0.16b, v11.4b[3]
+	WORD $0x4fabe833 // sdot v19.4s, v1.16b, v11.4b[3]
+	FLDPQ.P 32(R8), (F0, F1)
+	FMOVS 36(R3), F4
+	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
+	WORD $0x6e20de10 // fmul v16.4s, v16.4s, v0.4s
+	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
+	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
+	WORD $0x6e21de31 // fmul v17.4s, v17.4s, v1.4s
+	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
+	FMOVS 76(R3), F4
+	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
+	WORD $0x6e20de52 // fmul v18.4s, v18.4s, v0.4s
+	WORD $0x4f84125a // fmla v26.4s, v18.4s, v4.s[0]
+	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
+	WORD $0x6e21de73 // fmul v19.4s, v19.4s, v1.4s
+	WORD $0x4f84127b // fmla v27.4s, v19.4s, v4.s[0]
+	ADD $160, R3, R3
+	ADD $96, R1, R1
+	SUB $1, R6
+	CBNZ R6, chunk163
+	FLDPQ 0(R7), (F0, F1)
+	FLDPQ 0(R0), (F16, F17)
+	WORD $0x4e20cf10 // fmla v16.4s, v24.4s, v0.4s
+	WORD $0x4e21cf31 // fmla v17.4s, v25.4s, v1.4s
+	FLDPQ 256(R0), (F18, F19)
+	WORD $0x4e20cf52 // fmla v18.4s, v26.4s, v0.4s
+	WORD $0x4e21cf73 // fmla v19.4s, v27.4s, v1.4s
+	FSTPQ (F16, F17), 0(R0)
+	FSTPQ (F18, F19), 256(R0)
+	B done
+
+over2:
+	ADD $32, R7, R8
+	ADD $0, R3, R9
+	WORD $0x4f00e418 // movi v24.16b, #0
+	WORD $0x4f00e419 // movi v25.16b, #0
+	WORD $0x4f00e41a // movi v26.16b, #0
+	WORD $0x4f00e41b // movi v27.16b, #0
+	WORD $0x4f00e41c // movi v28.16b, #0
+	WORD $0x4f00e41d // movi v29.16b, #0
+	WORD $0x4f00e41e // movi v30.16b, #0
+	WORD $0x4f00e41f // movi v31.16b, #0
+	MOVD $8, R6
+
+chunk164:
+	FMOVQ 0(R3), F8
+	FMOVQ 16(R3), F9
+	FMOVQ 40(R3), F10
+	FMOVQ 56(R3), F11
+	FMOVQ 80(R3), F12
+	FMOVQ 96(R3), F13
+	FMOVQ 120(R3), F14
+	FMOVQ 136(R3), F15
+	WORD $0x4f00e410 // movi v16.16b, #0
+	WORD $0x4f00e411 // movi v17.16b, #0
+	WORD $0x4f00e412 // movi v18.16b, #0
+	WORD $0x4f00e413 // movi v19.16b, #0
+	WORD $0x4f00e414 // movi v20.16b, #0
+	WORD $0x4f00e415 // movi v21.16b, #0
+	WORD $0x4f00e416 // movi v22.16b, #0
+	WORD $0x4f00e417 // movi v23.16b, #0
+	FLDPQ 0(R1), (F0, F1)
+	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
+	WORD $0x6e278400 // sub v0.16b, v0.16b, v7.16b
+	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
+	WORD $0x6e278421 // sub v1.16b, v1.16b, v7.16b
+	WORD $0x4f88e010 // sdot v16.4s, v0.16b, v8.4b[0]
+	WORD $0x4f88e031 // sdot v17.4s, v1.16b, v8.4b[0]
+	WORD $0x4f8ae012 // sdot v18.4s, v0.16b, v10.4b[0]
+	WORD $0x4f8ae033 // sdot v19.4s, v1.16b, v10.4b[0]
+	WORD $0x4f8ce014 // sdot v20.4s, v0.16b, v12.4b[0]
+	WORD $0x4f8ce035 // sdot v21.4s, v1.16b, v12.4b[0]
+	WORD $0x4f8ee016 // sdot v22.4s, v0.16b, v14.4b[0]
+	WORD $0x4f8ee037 // sdot v23.4s, v1.16b, v14.4b[0]
+	FLDPQ 32(R1), (F0, F1)
+	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
+	WORD $0x6e278400 // sub v0.16b, v0.16b, v7.16b
+	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
+	WORD $0x6e278421 // sub v1.16b, v1.16b, v7.16b
+	WORD $0x4fa8e010 // sdot v16.4s, v0.16b, v8.4b[1]
+	WORD $0x4fa8e031 // sdot v17.4s, v1.16b, v8.4b[1]
+	WORD $0x4faae012 // sdot v18.4s, v0.16b, v10.4b[1]
+	WORD $0x4faae033 // sdot v19.4s, v1.16b, v10.4b[1]
+	WORD $0x4face014 // sdot v20.4s, v0.16b, v12.4b[1]
+	WORD $0x4face035 // sdot v21.4s, v1.16b, v12.4b[1]
+	WORD $0x4faee016 // sdot v22.4s, v0.16b, v14.4b[1]
+	WORD $0x4faee037 // sdot v23.4s, v1.16b, v14.4b[1]
+	FLDPQ 64(R1), (F0, F1)
+	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
+	WORD $0x6e278400 // sub v0.16b, v0.16b, v7.16b
+	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
+	WORD $0x6e278421 // sub v1.16b, v1.16b, v7.16b
+	WORD $0x4f88e810 // sdot v16.4s, v0.16b, v8.4b[2]
+	WORD $0x4f88e831 // sdot v17.4s, v1.16b, v8.4b[2]
+	WORD $0x4f8ae812 // sdot v18.4s, v0.16b, v10.4b[2]
+	WORD $0x4f8ae833 // sdot v19.4s, v1.16b, v10.4b[2]
+	WORD $0x4f8ce814 // sdot v20.4s, v0.16b, v12.4b[2]
+	WORD $0x4f8ce835 // sdot v21.4s, v1.16b, v12.4b[2]
+	WORD $0x4f8ee816 // sdot v22.4s, v0.16b, v14.4b[2]
+	WORD $0x4f8ee837 // sdot v23.4s, v1.16b, v14.4b[2]
+	FLDPQ 0(R1), (F0, F1)
+	WORD $0x6f0d0400 // ushr v0.16b, v0.16b, #3
+	WORD $0x6f0d0421 // ushr v1.16b, v1.16b, #3
+	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
+	WORD $0x6e278400 // sub v0.16b, v0.16b, v7.16b
+	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
+	WORD $0x6e278421 // sub v1.16b, v1.16b, v7.16b
+	WORD $0x4fa8e810 // sdot v16.4s, v0.16b, v8.4b[3]
+	WORD $0x4fa8e831 // sdot v17.4s, v1.16b, v8.4b[3]
+	WORD $0x4faae812 // sdot v18.4s, v0.16b, v10.4b[3]
+	WORD $0x4faae833 // sdot v19.4s, v1.16b, v10.4b[3]
+	WORD $0x4face814 // sdot v20.4s, v0.16b, v12.4b[3]
+	WORD $0x4face835 // sdot v21.4s, v1.16b, v12.4b[3]
+	WORD $0x4faee816 // sdot v22.4s, v0.16b, v14.4b[3]
+	WORD $0x4faee837 // sdot v23.4s, v1.16b, v14.4b[3]
+	FLDPQ.P 32(R8), (F0, F1)
+	FMOVS 32(R3), F4
+	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
+	WORD $0x6e20de10 // fmul v16.4s, v16.4s, v0.4s
+	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
+	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
+	WORD $0x6e21de31 // fmul v17.4s, v17.4s, v1.4s
+	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
+	FMOVS 72(R3), F4
+	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
+	WORD $0x6e20de52 // fmul v18.4s, v18.4s, v0.4s
+	WORD $0x4f84125a // fmla v26.4s, v18.4s, v4.s[0]
+	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
+	WORD $0x6e21de73 // fmul v19.4s, v19.4s, v1.4s
+	WORD $0x4f84127b // fmla v27.4s, v19.4s, v4.s[0]
+	FMOVS 112(R3), F4
+	WORD $0x4e21da94 // scvtf v20.4s, v20.4s
+	WORD $0x6e20de94 // fmul v20.4s, v20.4s, v0.4s
+	WORD $0x4f84129c // fmla v28.4s, v20.4s, v4.s[0]
+	WORD $0x4e21dab5 // scvtf v21.4s, v21.4s
+	WORD $0x6e21deb5 // fmul v21.4s, v21.4s, v1.4s
+	WORD $0x4f8412bd // fmla v29.4s, v21.4s, v4.s[0]
+	FMOVS 152(R3), F4
+	WORD $0x4e21dad6 // scvtf v22.4s, v22.4s
+	WORD $0x6e20ded6 // fmul v22.4s, v22.4s, v0.4s
+	WORD $0x4f8412de // fmla v30.4s, v22.4s, v4.s[0]
+	WORD $0x4e21daf7 // scvtf v23.4s, v23.4s
+	WORD $0x6e21def7 // fmul v23.4s, v23.4s, v1.4s
+	WORD $0x4f8412ff // fmla v31.4s, v23.4s, v4.s[0]
+	WORD $0x4f00e410 // movi v16.16b, #0
+	WORD $0x4f00e411 // movi v17.16b, #0
+	WORD $0x4f00e412 // movi v18.16b, #0
+	WORD $0x4f00e413 // movi v19.16b, #0
+	WORD $0x4f00e414 // movi v20.16b, #0
+	WORD $0x4f00e415 // movi v21.16b, #0
+	WORD $0x4f00e416 // movi v22.16b, #0
+	WORD $0x4f00e417 // movi v23.16b, #0
+	FLDPQ 0(R1), (F0, F1)
+	WORD $0x6f0a0400 // ushr v0.16b, v0.16b, #6
+	WORD $0x6f0a0421 // ushr v1.16b, v1.16b, #6
+	FLDPQ 32(R1), (F4, F5)
+	WORD $0x6f0d0484 // ushr v4.16b, v4.16b, #3
+	WORD $0x6f0a5480 // sli v0.16b, v4.16b, #2
+	WORD $0x6f0d04a5 // ushr v5.16b, v5.16b, #3
+	WORD $0x6f0a54a1 // sli v1.16b, v5.16b, #2
+	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
+	WORD $0x6e278400 // sub v0.16b, v0.16b, v7.16b
+	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
+	WORD $0x6e278421 // sub v1.16b, v1.16b, v7.16b
+	WORD $0x4f89e010 // sdot v16.4s, v0.16b, v9.4b[0]
+	WORD $0x4f89e031 // sdot v17.4s, v1.16b, v9.4b[0]
+	WORD $0x4f8be012 // sdot v18.4s, v0.16b, v11.4b[0]
+	WORD $0x4f8be033 // sdot v19.4s, v1.16b, v11.4b[0]
+	WORD $0x4f8de014 // sdot v20.4s, v0.16b, v13.4b[0]
+	WORD $0x4f8de035 // sdot v21.4s, v1.16b, v13.4b[0]
+	WORD $0x4f8fe016 // sdot v22.4s, v0.16b, v15.4b[0]
+	WORD $0x4f8fe037 // sdot v23.4s, v1.16b, v15.4b[0]
+	FLDPQ 32(R1), (F0, F1)
+	WORD $0x6f0c0400 // ushr v0.16b, v0.16b, #4
+	WORD $0x6f0c0421 // ushr v1.16b, v1.16b, #4
+	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
+	WORD $0x6e278400 // sub v0.16b, v0.16b, v7.16b
+	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
+	WORD $0x6e278421 // sub v1.16b, v1.16b, v7.16b
+	WORD $0x4fa9e010 // sdot v16.4s, v0.16b, v9.4b[1]
+	WORD $0x4fa9e031 // sdot v17.4s, v1.16b, v9.4b[1]
+	WORD $0x4fabe012 // sdot v18.4s, v0.16b, v11.4b[1]
+	WORD $0x4fabe033 // sdot v19.4s, v1.16b, v11.4b[1]
+	WORD $0x4fade014 // sdot v20.4s, v0.16b, v13.4b[1]
+	WORD $0x4fade035 // sdot v21.4s, v1.16b, v13.4b[1]
+	WORD $0x4fafe016 // sdot v22.4s, v0.16b, v15.4b[1]
+	WORD $0x4fafe037 // sdot v23.4s, v1.16b, v15.4b[1]
+	FLDPQ 32(R1), (F0, F1)
+	WORD $0x6f090400 // ushr v0.16b, v0.16b, #7
+	WORD $0x6f090421 // ushr v1.16b, v1.16b, #7
+	FLDPQ 64(R1), (F4, F5)
+	WORD $0x6f0d0484 // ushr v4.16b, v4.16b, #3
+	WORD $0x6f095480 // sli v0.16b, v4.16b, #1
+	WORD $0x6f0d04a5 // ushr v5.16b, v5.16b, #3
+	WORD $0x6f0954a1 // sli v1.16b, v5.16b, #1
+	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
+	WORD $0x6e278400 // sub v0.16b, v0.16b, v7.16b
+	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
+	WORD $0x6e278421 // sub v1.16b, v1.16b, v7.16b
+	WORD $0x4f89e810 // sdot v16.4s, v0.16b, v9.4b[2]
+	WORD $0x4f89e831 // sdot v17.4s, v1.16b, v9.4b[2]
+	WORD $0x4f8be812 // sdot v18.4s, v0.16b, v11.4b[2]
+	WORD $0x4f8be833 // sdot v19.4s, v1.16b, v11.4b[2]
+	WORD $0x4f8de814 // sdot v20.4s, v0.16b, v13.4b[2]
+	WORD $0x4f8de835 // sdot v21.4s, v1.16b, v13.4b[2]
+	WORD $0x4f8fe816 // sdot v22.4s, v0.16b, v15.4b[2]
+	WORD $0x4f8fe837 // sdot v23.4s, v1.16b, v15.4b[2]
+	FLDPQ 64(R1), (F0, F1)
+	WORD $0x6f0b0400 // ushr v0.16b, v0.16b, #5
+	WORD $0x6f0b0421 // ushr v1.16b, v1.16b, #5
+	WORD $0x6e278400 // sub v0.16b, v0.16b, v7.16b
+	WORD $0x6e278421 // sub v1.16b, v1.16b, v7.16b
+	WORD $0x4fa9e810 // sdot v16.4s, v0.16b, v9.4b[3]
+	WORD $0x4fa9e831 // sdot v17.4s, v1.16b, v9.4b[3]
+	WORD $0x4fabe812 // sdot v18.4s, v0.16b, v11.4b[3]
+	WORD $0x4fabe833 // sdot v19.4s, v1.16b, v11.4b[3]
+	WORD $0x4fade814 // sdot v20.4s, v0.16b, v13.4b[3]
+	WORD $0x4fade835 // sdot v21.4s, v1.16b, v13.4b[3]
+	WORD $0x4fafe816 // sdot v22.4s, v0.16b, v15.4b[3]
+	WORD $0x4fafe837 // sdot v23.4s, v1.16b, v15.4b[3]
+	FLDPQ.P 32(R8), (F0, F1)
+	FMOVS 36(R3), F4
+	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
+	WORD $0x6e20de10 // fmul v16.4s, v16.4s, v0.4s
+	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
+	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
+	WORD $0x6e21de31 // fmul v17.4s, v17.4s, v1.4s
+	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
+	FMOVS 76(R3), F4
+	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
+	WORD $0x6e20de52 // fmul v18.4s, v18.4s, v0.4s
+	WORD $0x4f84125a // fmla v26.4s, v18.4s, v4.s[0]
+	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
+	WORD $0x6e21de73 // fmul v19.4s, v19.4s, v1.4s
+	WORD $0x4f84127b // fmla v27.4s, v19.4s, v4.s[0]
+	FMOVS 116(R3), F4
+	WORD $0x4e21da94 // scvtf v20.4s, v20.4s
+	WORD $0x6e20de94 // fmul v20.4s, v20.4s, v0.4s
+	WORD $0x4f84129c // fmla v28.4s, v20.4s, v4.s[0]
+	WORD $0x4e21dab5 // scvtf v21.4s, v21.4s
+	WORD $0x6e21deb5 // fmul v21.4s, v21.4s, v1.4s
+	WORD $0x4f8412bd // fmla v29.4s, v21.4s, v4.s[0]
+	FMOVS 156(R3), F4
+	WORD $0x4e21dad6 // scvtf v22.4s, v22.4s
+	WORD $0x6e20ded6 // fmul v22.4s, v22.4s, v0.4s
+	WORD $0x4f8412de // fmla v30.4s, v22.4s, v4.s[0]
+	WORD $0x4e21daf7 // scvtf v23.4s, v23.4s
+	WORD $0x6e21def7 // fmul v23.4s, v23.4s, v1.4s
+	WORD $0x4f8412ff // fmla v31.4s, v23.4s, v4.s[0]
+	ADD $160, R3, R3
+	ADD $96, R1, R1
+	SUB $1, R6
+	CBNZ R6, chunk164
+	FLDPQ 0(R7), (F0, F1)
+	FLDPQ 0(R0), (F16, F17)
+	WORD $0x4e20cf10 // fmla v16.4s, v24.4s, v0.4s
+	WORD $0x4e21cf31 // fmla v17.4s, v25.4s, v1.4s
+	FLDPQ 256(R0), (F18, F19)
+	WORD $0x4e20cf52 // fmla v18.4s, v26.4s, v0.4s
+	WORD $0x4e21cf73 // fmla v19.4s, v27.4s, v1.4s
+	FLDPQ 512(R0), (F20, F21)
+	WORD $0x4e20cf94 // fmla v20.4s, v28.4s, v0.4s
+	WORD $0x4e21cfb5 // fmla v21.4s, v29.4s, v1.4s
+	FLDPQ 768(R0), (F22, F23)
+	WORD $0x4e20cfd6 // fmla v22.4s, v30.4s, v0.4s
+	WORD $0x4e21cff7 // fmla v23.4s, v31.4s, v1.4s
+	FSTPQ (F16, F17), 0(R0)
+	FSTPQ (F18, F19), 256(R0)
+	FSTPQ (F20, F21), 512(R0)
+	FSTPQ (F22, F23), 768(R0)
+
+done:
+	SUB $1, R4
+	CBNZ R4, block161
+	RET
+
+TEXT ·multiplyIQ4_NLSDOT(SB), $32-48
+	MOVD out+0(FP), R0
+	MOVD panel+8(FP), R1
+	MOVD table+16(FP), R2
+	MOVD group+24(FP), R3
+	MOVD blocks+32(FP), R4
+	MOVD tokens+40(FP), R5
+	MOVD $header-32(SP), R7
+	WORD $0x4f00e5e6 // movi v6.16b, #15
+	FMOVQ (R2), F7
+
+block165:
+	ADD $0, R7, R8
+	FMOVQ 0(R1), F4
+	WORD $0x0e217882 // fcvtl v2.4s, v4.4h
+	WORD $0x4e217883 // fcvtl2 v3.4s, v4.8h
+	FSTPQ.P (F2, F3), 32(R8)
+	ADD $16, R1, R1
+	CMP $1, R5
+	BHI over1
+	ADD $32, R7, R8
+	ADD $0, R3, R9
+	WORD $0x4f00e418 // movi v24.16b, #0
+	WORD $0x4f00e419 // movi v25.16b, #0
+	FMOVQ 0(R3), F8
+	FMOVQ 16(R3), F9
+	WORD $0x4f00e410 // movi v16.16b, #0
+	WORD $0x4f00e411 // movi v17.16b, #0
+	FLDPQ 0(R1), (F0, F1)
+	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
+	VTBL V0.B16, [V7.B16], V0.B16
+	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
+	VTBL V1.B16, [V7.B16], V1.B16
+	WORD $0x4f88e010 // sdot v16.4s, v0.16b, v8.4b[0]
+	WORD $0x4f88e031 // sdot v17.4s, v1.16b, v8.4b[0]
+	FLDPQ 0(R1), (F0, F1)
+	WORD $0x6f0c0400 // ushr v0.16b, v0.16b, #4
+	WORD $0x6f0c0421 // ushr v1.16b, v1.16b, #4
+	VTBL V0.B16, [V7.B16], V0.B16
+	VTBL V1.B16, [V7.B16], V1.B16
+	WORD $0x4fa8e010 // sdot v16.4s, v0.16b, v8.4b[1]
+	WORD $0x4fa8e031 // sdot v17.4s, v1.16b, v8.4b[1]
+	FLDPQ 32(R1), (F0, F1)
+	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
+	VTBL V0.B16, [V7.B16], V0.B16
+	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
+	VTBL V1.B16, [V7.B16], V1.B16
+	WORD $0x4f88e810 // sdot v16.4s, v0.16b, v8.4b[2]
+	WORD $0x4f88e831 // sdot v17.4s, v1.16b, v8.4b[2]
+	FLDPQ 32(R1), (F0, F1)
+	WORD $0x6f0c0400 // ushr v0.16b, v0.16b, #4
+	WORD $0x6f0c0421 // ushr v1.16b, v1.16b, #4
+	VTBL V0.B16, [V7.B16], V0.B16
+	VTBL V1.B16, [V7.B16], V1.B16
+	WORD $0x4fa8e810 // sdot v16.4s, v0.16b, v8.4b[3]
+	WORD $0x4fa8e831 // sdot v17.4s, v1.16b, v8.4b[3]
+	FMOVS 32(R3), F4
+	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
+	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
+	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
+	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
+	WORD $0x4f00e410 // movi v16.16b, #0
+	WORD $0x4f00e411 // movi v17.16b, #0
+	FLDPQ 64(R1), (F0, F1)
+	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
+	VTBL V0.B16, [V7.B16], V0.B16
+	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
+	VTBL V1.B16, [V7.B16], V1.B16
+	WORD $0x4f89e010 // sdot v16.4s, v0.16b, v9.4b[0]
+	WORD $0x4f89e031 // sdot v17.4s, v1.16b, v9.4b[0]
+	FLDPQ 64(R1), (F0, F1)
+	WORD $0x6f0c0400 // ushr v0.16b, v0.16b, #4
+	WORD $0x6f0c0421 // ushr v1.16b, v1.16b, #4
+	VTBL V0.B16, [V7.B16], V0.B16
+	VTBL V1.B16, [V7.B16], V1.B16
+	WORD $0x4fa9e010 // sdot v16.4s, v0.16b, v9.4b[1]
+	WORD $0x4fa9e031 // sdot v17.4s, v1.16b, v9.4b[1]
+	FLDPQ 96(R1), (F0, F1)
+	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
+	VTBL V0.B16, [V7.B16], V0.B16
+	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
+	VTBL V1.B16, [V7.B16], V1.B16
+	WORD $0x4f89e810 // sdot v16.4s, v0.16b, v9.4b[2]
+	WORD $0x4f89e831 // sdot v17.4s, v1.16b, v9.4b[2]
+	FLDPQ 96(R1), (F0, F1)
+	WORD $0x6f0c0400 // ushr v0.16b, v0.16b, #4
+	WORD $0x6f0c0421 // ushr v1.16b, v1.16b, #4
+	VTBL V0.B16, [V7.B16], V0.B16
+	VTBL V1.B16, [V7.B16], V1.B16
+	WORD $0x4fa9e810 // sdot v16.4s, v0.16b, v9.4b[3]
+	WORD $0x4fa9e831 // sdot v17.4s, v1.16b, v9.4b[3]
+	FMOVS 36(R3), F4
+	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
+	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
+	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
+	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
+	ADD $160, R3, R3
+	ADD $128, R1, R1
+	FLDPQ 0(R7), (F0, F1)
+	FLDPQ 0(R0), (F16, F17)
+	WORD $0x4e20cf10 // fmla v16.4s, v24.4s, v0.4s
+	WORD $0x4e21cf31 // fmla v17.4s, v25.4s, v1.4s
+	FSTPQ (F16, F17), 0(R0)
+	B done
+
+over1:
+	CMP $2, R5
+	BHI over2
+	ADD $32, R7, R8
+	ADD $0, R3, R9
+	WORD $0x4f00e418 // movi v24.16b, #0
+	WORD $0x4f00e419 // movi v25.16b, #0
+	WORD $0x4f00e41a // movi v26.16b, #0
+	WORD $0x4f00e41b // movi v27.16b, #0
+	FMOVQ 0(R3), F8
+	FMOVQ 16(R3), F9
+	FMOVQ 40(R3), F10
+	FMOVQ 56(R3), F11
+	WORD $0x4f00e410 // movi v16.16b, #0
+	WORD $0x4f00e411 // movi v17.16b, #0
+	WORD $0x4f00e412 // movi v18.16b, #0
+	WORD $0x4f00e413 // movi v19.16b, #0
+	FLDPQ 0(R1), (F0, F1)
+	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
+	VTBL V0.B16, [V7.B16], V0.B16
+	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
+	VTBL V1.B16, [V7.B16], V1.B16
+	WORD $0x4f88e010 // sdot v16.4s, v0.16b, v8.4b[0]
+	WORD $0x4f88e031 // sdot v17.4s, v1.16b, v8.4b[0]
+	WORD $0x4f8ae012 // sdot v18.4s, v0.16b, v10.4b[0]
+	WORD $0x4f8ae033 // sdot v19.4s, v1.16b, v10.4b[0]
+	FLDPQ 0(R1), (F0, F1)
+	WORD $0x6f0c0400 // ushr v0.16b, v0.16b, #4
+	WORD $0x6f0c0421 // ushr v1.16b, v1.16b, #4
+	VTBL V0.B16, [V7.B16], V0.B16
+	VTBL V1.B16, [V7.B16], V1.B16
+	WORD $0x4fa8e010 // sdot v16.4s, v0.16b, v8.4b[1]
+	WORD $0x4fa8e031 // sdot v17.4s, v1.16b, v8.4b[1]
+	WORD $0x4faae012 // sdot v18.4s, v0.16b, v10.4b[1]
+	WORD $0x4faae033 // sdot v19.4s, v1.16b, v10.4b[1]
+	FLDPQ 32(R1), (F0, F1)
+	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
+	VTBL V0.B16, [V7.B16], V0.B16
+	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
+	VTBL V1.B16, [V7.B16], V1.B16
+	WORD $0x4f88e810 // sdot v16.4s, v0.16b, v8.4b[2]
+	WORD $0x4f88e831 // sdot v17.4s, v1.16b, v8.4b[2]
+	WORD $0x4f8ae812 // sdot v18.4s, v0.16b, v10.4b[2]
+	WORD $0x4f8ae833 // sdot v19.4s, v1.16b, v10.4b[2]
+	FLDPQ 32(R1), (F0, F1)
+	WORD $0x6f0c0400 // ushr v0.16b, v0.16b, #4
+	WORD $0x6f0c0421 // ushr v1.16b, v1.16b, #4
+	VTBL V0.B16, [V7.B16], V0.B16
+	VTBL V1.B16, [V7.B16], V1.B16
+	WORD $0x4fa8e810 // sdot v16.4s, v0.16b, v8.4b[3]
+	WORD $0x4fa8e831 // sdot v17.4s, v1.16b, v8.4b[3]
+	WORD $0x4faae812 // sdot v18.4s, v0.16b, v10.4b[3]
+	WORD $0x4faae833 // sdot v19.4s, v1.16b, v10.4b[3]
+	FMOVS 32(R3), F4
+	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
+	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
+	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
+	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
+	FMOVS 72(R3), F4
+	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
+	WORD $0x4f84125a // fmla v26.4s, v18.4s, v4.s[0]
+	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
+	WORD $0x4f84127b // fmla v27.4s, v19.4s, v4.s[0]
+	WORD $0x4f00e410 // movi v16.16b, #0
+	WORD $0x4f00e411 // movi v17.16b, #0
+	WORD $0x4f00e412 // movi v18.16b, #0
+	WORD $0x4f00e413 // movi v19.16b, #0
+	FLDPQ 64(R1), (F0, F1)
+	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
+	VTBL V0.B16, [V7.B16], V0.B16
+	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
+	VTBL V1.B16, [V7.B16], V1.B16
+	WORD $0x4f89e010 // sdot v16.4s, v0.16b, v9.4b[0]
+	WORD $0x4f89e031 // sdot v17.4s, v1.16b, v9.4b[0]
+	WORD $0x4f8be012 // sdot v18.4s, v0.16b, v11.4b[0]
+	WORD $0x4f8be033 // sdot v19.4s, v1.16b, v11.4b[0]
+	FLDPQ 64(R1), (F0, F1)
+	WORD $0x6f0c0400 // ushr v0.16b, v0.16b, #4
+	WORD $0x6f0c0421 // ushr v1.16b, v1.16b, #4
+	VTBL V0.B16, [V7.B16], V0.B16
+	VTBL V1.B16, [V7.B16], V1.B16
+	WORD $0x4fa9e010 // sdot v16.4s, v0.16b, v9.4b[1]
+	WORD $0x4fa9e031 // sdot v17.4s, v1.16b, v9.4b[1]
+	WORD $0x4fabe012 // sdot v18.4s, v0.16b, v11.4b[1]
+	WORD $0x4fabe033 // sdot v19.4s, v1.16b, v11.4b[1]
+	FLDPQ 96(R1), (F0, F1)
+	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
+	VTBL V0.B16, [V7.B16], V0.B16
+	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
+	VTBL V1.B16, [V7.B16], V1.B16
+	WORD $0x4f89e810 // sdot v16.4s, v0.16b, v9.4b[2]
+	WORD $0x4f89e831 // sdot v17.4s, v1.16b, v9.4b[2]
+	WORD $0x4f8be812 // sdot v18.4s, v0.16b, v11.4b[2]
+	WORD $0x4f8be833 // sdot v19.4s, v1.16b, v11.4b[2]
+	FLDPQ 96(R1), (F0, F1)
+	WORD $0x6f0c0400 // ushr v0.16b, v0.16b, #4
+	WORD $0x6f0c0421 // ushr v1.16b, v1.16b, #4
+	VTBL V0.B16, [V7.B16], V0.B16
+	VTBL V1.B16, [V7.B16], V1.B16
+	WORD $0x4fa9e810 // sdot v16.4s, v0.16b, v9.4b[3]
+	WORD $0x4fa9e831 // sdot v17.4s, v1.16b, v9.4b[3]
+	WORD $0x4fabe812 // sdot v18.4s, v0.16b, v11.4b[3]
+	WORD $0x4fabe833 // sdot v19.4s, v1.16b, v11.4b[3]
+	FMOVS 36(R3), F4
+	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
+	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
+	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
+	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
+	FMOVS 76(R3), F4
+	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
+	WORD $0x4f84125a // fmla v26.4s, v18.4s, v4.s[0]
+	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
+	WORD $0x4f84127b // fmla v27.4s, v19.4s, v4.s[0]
+	ADD $160, R3, R3
+	ADD $128, R1, R1
+	FLDPQ 0(R7), (F0, F1)
+	FLDPQ 0(R0), (F16, F17)
+	WORD $0x4e20cf10 // fmla v16.4s, v24.4s, v0.4s
+	WORD $0x4e21cf31 // fmla v17.4s, v25.4s, v1.4s
+	FLDPQ 256(R0), (F18, F19)
+	WORD $0x4e20cf52 // fmla v18.4s, v26.4s, v0.4s
+	WORD $0x4e21cf73 // fmla v19.4s, v27.4s, v1.4s
+	FSTPQ (F16, F17), 0(R0)
+	FSTPQ (F18, F19), 256(R0)
+	B done
+
+over2:
+	ADD $32, R7, R8
+	ADD $0, R3, R9
+	WORD $0x4f00e418 // movi v24.16b, #0
+	WORD $0x4f00e419 // movi v25.16b, #0
+	WORD $0x4f00e41a // movi v26.16b, #0
+	WORD $0x4f00e41b // movi v27.16b, #0
+	WORD $0x4f00e41c // movi v28.16b, #0
+	WORD $0x4f00e41d // movi v29.16b, #0
+	WORD $0x4f00e41e // movi v30.16b, #0
+	WORD $0x4f00e41f // movi v31.16b, #0
+	FMOVQ 0(R3), F8
+	FMOVQ 16(R3), F9
+	FMOVQ 40(R3), F10
+	FMOVQ 56(R3), F11
+	FMOVQ 80(R3), F12
+	FMOVQ 96(R3), F13
+	FMOVQ 120(R3), F14
+	FMOVQ 136(R3), F15
+	WORD $0x4f00e410 // movi v16.16b, #0
+	WORD $0x4f00e411 // movi v17.16b, #0
+	WORD $0x4f00e412 // movi v18.16b, #0
+	WORD $0x4f00e413 // movi v19.16b, #0
+	WORD $0x4f00e414 // movi v20.16b, #0
+	WORD $0x4f00e415 // movi v21.16b, #0
+	WORD $0x4f00e416 // movi v22.16b, #0
+	WORD $0x4f00e417 // movi v23.16b, #0
+	FLDPQ 0(R1), (F0, F1)
+	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
+	VTBL V0.B16, [V7.B16], V0.B16
+	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
+	VTBL V1.B16, [V7.B16], V1.B16
+	WORD $0x4f88e010 // sdot v16.4s, v0.16b, v8.4b[0]
+	WORD $0x4f88e031 // sdot v17.4s, v1.16b, v8.4b[0]
+	WORD $0x4f8ae012 // sdot v18.4s, v0.16b, v10.4b[0]
+	WORD $0x4f8ae033 // sdot v19.4s, v1.16b, v10.4b[0]
+	WORD $0x4f8ce014 // sdot v20.4s, v0.16b, v12.4b[0]
+	WORD $0x4f8ce035 // sdot v21.4s, v1.16b, v12.4b[0]
+	WORD $0x4f8ee016 // sdot v22.4s, v0.16b, v14.4b[0]
+	WORD $0x4f8ee037 // sdot v23.4s, v1.16b, v14.4b[0]
+	FLDPQ 0(R1), (F0, F1)
+	WORD $0x6f0c0400 // ushr v0.16b, v0.16b, #4
+	WORD $0x6f0c0421 // ushr v1.16b, v1.16b, #4
+	VTBL V0.B16, [V7.B16], V0.B16
+	VTBL V1.B16, [V7.B16], V1.B16
+	WORD $0x4fa8e010 // sdot v16.4s, v0.16b, v8.4b[1]
+	WORD $0x4fa8e031 // sdot v17.4s, v1.16b, v8.4b[1]
+	WORD $0x4faae012 // sdot v18.4s, v0.16b, v10.4b[1]
+	WORD $0x4faae033 // sdot v19.4s, v1.16b, v10.4b[1]
+	WORD $0x4face014 // sdot v20.4s, v0.16b, v12.4b[1]
+	WORD $0x4face035 // sdot v21.4s, v1.16b, v12.4b[1]
+	WORD $0x4faee016 // sdot v22.4s, v0.16b, v14.4b[1]
+	WORD $0x4faee037 // sdot v23.4s, v1.16b, v14.4b[1]
+	FLDPQ 32(R1), (F0, F1)
+	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
+	VTBL V0.B16, [V7.B16], V0.B16
+	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
+	VTBL V1.B16, [V7.B16], V1.B16
+	WORD $0x4f88e810 // sdot v16.4s, v0.16b, v8.4b[2]
+	WORD $0x4f88e831 // sdot v17.4s, v1.16b, v8.4b[2]
+	WORD $0x4f8ae812 // sdot v18.4s, v0.16b, v10.4b[2]
+	WORD $0x4f8ae833 // sdot v19.4s, v1.16b, v10.4b[2]
+	WORD $0x4f8ce814 // sdot v20.4s, v0.16b, v12.4b[2]
+	WORD $0x4f8ce835 // sdot v21.4s, v1.16b, v12.4b[2]
+	WORD $0x4f8ee816 // sdot v22.4s, v0.16b, v14.4b[2]
+	WORD $0x4f8ee837 // sdot v23.4s, v1.16b, v14.4b[2]
+	FLDPQ 32(R1), (F0, F1)
+	WORD $0x6f0c0400 // ushr v0.16b, v0.16b, #4
+	WORD $0x6f0c0421 // ushr v1.16b, v1.16b, #4
+	VTBL V0.B16, [V7.B16], V0.B16
+	VTBL V1.B16, [V7.B16], V1.B16
+	WORD $0x4fa8e810 // sdot v16.4s, v0.16b, v8.4b[3]
+	WORD $0x4fa8e831 // sdot v17.4s, v1.16b, v8.4b[3]
+	WORD $0x4faae812 // sdot v18.4s, v0.16b, v10.4b[3]
+	WORD $0x4faae833 // sdot v19.4s, v1.16b, v10.4b[3]
+	WORD $0x4face814 // sdot v20.4s, v0.16b, v12.4b[3]
+	WORD $0x4face835 // sdot v21.4s, v1.16b, v12.4b[3]
+	WORD $0x4faee816 // sdot v22.4s, v0.16b, v14.4b[3]
+	WORD $0x4faee837 // sdot v23.4s, v1.16b, v14.4b[3]
+	FMOVS 32(R3), F4
+	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
+	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
+	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
+	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
+	FMOVS 72(R3), F4
+	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
+	WORD $0x4f84125a // fmla v26.4s, v18.4s, v4.s[0]
+	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
+	WORD $0x4f84127b // fmla v27.4s, v19.4s, v4.s[0]
+	FMOVS 112(R3), F4
+	WORD $0x4e21da94 // scvtf v20.4s, v20.4s
+	WORD $0x4f84129c // fmla v28.4s, v20.4s, v4.s[0]
+	WORD $0x4e21dab5 // scvtf v21.4s, v21.4s
+	WORD $0x4f8412bd // fmla v29.4s, v21.4s, v4.s[0]
+	FMOVS 152(R3), F4
+	WORD $0x4e21dad6 // scvtf v22.4s, v22.4s
+	WORD $0x4f8412de // fmla v30.4s, v22.4s, v4.s[0]
+	WORD $0x4e21daf7 // scvtf v23.4s, v23.4s
+	WORD $0x4f8412ff // fmla v31.4s, v23.4s, v4.s[0]
+	WORD $0x4f00e410 // movi v16.16b, #0
+	WORD $0x4f00e411 // movi v17.16b, #0
+	WORD $0x4f00e412 // movi v18.16b, #0
+	WORD $0x4f00e413 // movi v19.16b, #0
+	WORD $0x4f00e414 // movi v20.16b, #0
+	WORD $0x4f00e415 // movi v21.16b, #0
+	WORD $0x4f00e416 // movi v22.16b, #0
+	WORD $0x4f00e417 // movi v23.16b, #0
+	FLDPQ 64(R1), (F0, F1)
+	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
+	VTBL V0.B16, [V7.B16], V0.B16
+	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
+	VTBL V1.B16, [V7.B16], V1.B16
+	WORD $0x4f89e010 // sdot v16.4s, v0.16b, v9.4b[0]
+	WORD $0x4f89e031 // sdot v17.4s, v1.16b, v9.4b[0]
+	WORD $0x4f8be012 // sdot v18.4s, v0.16b, v11.4b[0]
+	WORD $0x4f8be033 // sdot v19.4s, v1.16b, v11.4b[0]
+	WORD $0x4f8de014 // sdot v20.4s, v0.16b, v13.4b[0]
+	WORD $0x4f8de035 // sdot v21.4s, v1.16b, v13.4b[0]
+	WORD $0x4f8fe016 // sdot v22.4s, v0.16b, v15.4b[0]
+	WORD $0x4f8fe037 // sdot v23.4s, v1.16b, v15.4b[0]
+	FLDPQ 64(R1), (F0, F1)
+	WORD $0x6f0c0400 // ushr v0.16b, v0.16b, #4
+	WORD $0x6f0c0421 // ushr v1.16b, v1.16b, #4
+	VTBL V0.B16, [V7.B16], V0.B16
+	VTBL V1.B16, [V7.B16], V1.B16
+	WORD $0x4fa9e010 // sdot v16.4s, v0.16b, v9.4b[1]
+	WORD $0x4fa9e031 // sdot v17.4s, v1.16b, v9.4b[1]
+	WORD $0x4fabe012 // sdot v18.4s, v0.16b, v11.4b[1]
+	WORD $0x4fabe033 // sdot v19.4s, v1.16b, v11.4b[1]
+	WORD $0x4fade014 // sdot v20.4s, v0.16b, v13.4b[1]
+	WORD $0x4fade035 // sdot v21.4s, v1.16b, v13.4b[1]
+	WORD $0x4fafe016 // sdot v22.4s, v0.16b, v15.4b[1]
+	WORD $0x4fafe037 // sdot v23.4s, v1.16b, v15.4b[1]
+	FLDPQ 96(R1), (F0, F1)
+	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
+	VTBL V0.B16, [V7.B16], V0.B16
+	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
+	VTBL V1.B16, [V7.B16], V1.B16
+	WORD $0x4f89e810 // sdot v16.4s, v0.16b, v9.4b[2]
+	WORD $0x4f89e831 // sdot v17.4s, v1.16b, v9.4b[2]
+	WORD $0x4f8be812 // sdot v18.4s, v0.16b, v11.4b[2]
+	WORD $0x4f8be833 // sdot v19.4s, v1.16b, v11.4b[2]
+	WORD $0x4f8de814 // sdot v20.4s, v0.16b, v13.4b[2]
+	WORD $0x4f8de835 // sdot v21.4s, v1.16b, v13.4b[2]
+	WORD $0x4f8fe816 // sdot v22.4s, v0.16b, v15.4b[2]
+	WORD $0x4f8fe837 // sdot v23.4s, v1.16b, v15.4b[2]
+	FLDPQ 96(R1), (F0, F1)
+	WORD $0x6f0c0400 // ushr v0.16b, v0.16b, #4
+	WORD $0x6f0c0421 // ushr v1.16b, v1.16b, #4
+	VTBL V0.B16, [V7.B16], V0.B16
+	VTBL V1.B16, [V7.B16], V1.B16
+	WORD $0x4fa9e810 // sdot v16.4s, v0.16b, v9.4b[3]
+	WORD $0x4fa9e831 // sdot v17.4s, v1.16b, v9.4b[3]
+	WORD $0x4fabe812 // sdot v18.4s, v0.16b, v11.4b[3]
+	WORD $0x4fabe833 // sdot v19.4s, v1.16b, v11.4b[3]
+	WORD $0x4fade814 // sdot v20.4s, v0.16b, v13.4b[3]
+	WORD $0x4fade835 // sdot v21.4s, v1.16b, v13.4b[3]
+	WORD $0x4fafe816 // sdot v22.4s, v0.16b, v15.4b[3]
+	WORD $0x4fafe837 // sdot v23.4s, v1.16b, v15.4b[3]
+	FMOVS 36(R3), F4
+	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
+	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
+	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
+	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
+	FMOVS 76(R3), F4
+	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
+	WORD $0x4f84125a // fmla v26.4s, v18.4s, v4.s[0]
+	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
+	WORD $0x4f84127b // fmla v27.4s, v19.4s, v4.s[0]
+	FMOVS 116(R3), F4
+	WORD $0x4e21da94 // scvtf v20.4s, v20.4s
+	WORD $0x4f84129c // fmla v28.4s, v20.4s, v4.s[0]
+	WORD $0x4e21dab5 // scvtf v21.4s, v21.4s
+	WORD $0x4f8412bd // fmla v29.4s, v21.4s, v4.s[0]
+	FMOVS 156(R3), F4
+	WORD $0x4e21dad6 // scvtf v22.4s, v22.4s
+	WORD $0x4f8412de // fmla v30.4s, v22.4s, v4.s[0]
+	WORD $0x4e21daf7 // scvtf v23.4s, v23.4s
+	WORD $0x4f8412ff // fmla v31.4s, v23.4s, v4.s[0]
+	ADD $160, R3, R3
+	ADD $128, R1, R1
+	FLDPQ 0(R7), (F0, F1)
+	FLDPQ 0(R0), (F16, F17)
+	WORD $0x4e20cf10 // fmla v16.4s, v24.4s, v0.4s
+	WORD $0x4e21cf31 // fmla v17.4s, v25.4s, v1.4s
+	FLDPQ 256(R0), (F18, F19)
+	WORD $0x4e20cf52 // fmla v18.4s, v26.4s, v0.4s
+	WORD $0x4e21cf73 // fmla v19.4s, v27.4s, v1.4s
+	FLDPQ 512(R0), (F20, F21)
+	WORD $0x4e20cf94 // fmla v20.4s, v28.4s, v0.4s
+	WORD $0x4e21cfb5 // fmla v21.4s, v29.4s, v1.4s
+	FLDPQ 768(R0), (F22, F23)
+	WORD $0x4e20cfd6 // fmla v22.4s, v30.4s, v0.4s
+	WORD $0x4e21cff7 // fmla v23.4s, v31.4s, v1.4s
+	FSTPQ (F16, F17), 0(R0)
+	FSTPQ (F18, F19), 256(R0)
+	FSTPQ (F20, F21), 512(R0)
+	FSTPQ (F22, F23), 768(R0)
+
+done:
+	SUB $1, R4
+	CBNZ R4, block165
+	RET
+
+TEXT ·multiplyIQ4_XSSDOT(SB), $288-48
+	MOVD out+0(FP), R0
+	MOVD panel+8(FP), R1
+	MOVD table+16(FP), R2
+	MOVD group+24(FP), R3
+	MOVD blocks+32(FP), R4
+	MOVD tokens+40(FP), R5
+	MOVD $header-288(SP), R7
+	WORD $0x4f00e5e6 // movi v6.16b, #15
+	FMOVQ (R2), F7
+
+block166:
+	ADD $0, R7, R8
+	FMOVS 16(R2), F5
+	WORD $0x4e0404a5 // dup v5.4s, v5.s[0]
+	FMOVQ 0(R1), F4
+	WORD $0x0e217882 // fcvtl v2.4s, v4.4h
+	WORD $0x4e217883 // fcvtl2 v3.4s, v4.8h
+	WORD $0x6e25dc42 // fmul v2.4s, v2.4s, v5.4s
+	WORD $0x6e25dc63 // fmul v3.4s, v3.4s, v5.4s
+	FSTPQ.P (F2, F3), 32(R8)
+	FLDPQ 16(R1), (F0, F1)
+	WORD $0x4f385402 // shl v2.4s, v0.4s, #24
+	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x4f385423 // shl v3.4s, v1.4s, #24
+	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	FSTPQ.P (F2, F3), 32(R8)
+	WORD $0x4f305402 // shl v2.4s, v0.4s, #16
+	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x4f305423 // shl v3.4s, v1.4s, #16
+	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	FSTPQ.P (F2, F3), 32(R8)
+	WORD $0x4f285402 // shl v2.4s, v0.4s, #8
+	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x4f285423 // shl v3.4s, v1.4s, #8
+	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	FSTPQ.P (F2, F3), 32(R8)
+	WORD $0x4f205402 // shl v2.4s, v0.4s, #0
+	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x4f205423 // shl v3.4s, v1.4s, #0
+	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	FSTPQ.P (F2, F3), 32(R8)
+	FLDPQ 48(R1), (F0, F1)
+	WORD $0x4f385402 // shl v2.4s, v0.4s, #24
+	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x4f385423 // shl v3.4s, v1.4s, #24
+	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	FSTPQ.P (F2, F3), 32(R8)
+	WORD $0x4f305402 // shl v2.4s, v0.4s, #16
+	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x4f305423 // shl v3.4s, v1.4s, #16
+	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	FSTPQ.P (F2, F3), 32(R8)
+	WORD $0x4f285402 // shl v2.4s, v0.4s, #8
+	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x4f285423 // shl v3.4s, v1.4s, #8
+	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	FSTPQ.P (F2, F3), 32(R8)
+	WORD $0x4f205402 // shl v2.4s, v0.4s, #0
+	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x4f205423 // shl v3.4s, v1.4s, #0
+	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	FSTPQ.P (F2, F3), 32(R8)
+	ADD $80, R1, R1
+	CMP $1, R5
+	BHI over1
+	ADD $32, R7, R8
+	ADD $0, R3, R9
+	WORD $0x4f00e418 // movi v24.16b, #0
+	WORD $0x4f00e419 // movi v25.16b, #0
+	MOVD $8, R6
+
+chunk167:
+	FMOVQ 0(R3), F8
+	FMOVQ 16(R3), F9
+	WORD $0x4f00e410 // movi v16.16b, #0
+	WORD $0x4f00e411 // movi v17.16b, #0
+	FLDPQ 0(R1), (F0, F1)
+	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
+	VTBL V0.B16, [V7.B16], V0.B16
+	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
+	VTBL V1.B16, [V7.B16], V1.B16
+	WORD $0x4f88e010 // sdot v16.4s, v0.16b, v8.4b[0]
+	WORD $0x4f88e031 // sdot v17.4s, v1.16b, v8.4b[0]
+	FLDPQ 0(R1), (F0, F1)
+	WORD $0x6f0c0400 // ushr v0.16b, v0.16b, #4
+	WORD $0x6f0c0421 // ushr v1.16b, v1.16b, #4
+	VTBL V0.B16, [V7.B16], V0.B16
+	VTBL V1.B16, [V7.B16], V1.B16
+	WORD $0x4fa8e010 // sdot v16.4s, v0.16b, v8.4b[1]
+	WORD $0x4fa8e031 // sdot v17.4s, v1.16b, v8.4b[1]
+	FLDPQ 32(R1), (F0, F1)
+	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
+	VTBL V0.B16, [V7.B16], V0.B16
+	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
+	VTBL V1.B16, [V7.B16], V1.B16
+	WORD $0x4f88e810 // sdot v16.4s, v0.16b, v8.4b[2]
+	WORD $0x4f88e831 // sdot v17.4s, v1.16b, v8.4b[2]
+	FLDPQ 32(R1), (F0, F1)
+	WORD $0x6f0c0400 // ushr v0.16b, v0.16b, #4
+	WORD $0x6f0c0421 // ushr v1.16b, v1.16b, #4
+	VTBL V0.B16, [V7.B16], V0.B16
+	VTBL V1.B16, [V7.B16], V1.B16
+	WORD $0x4fa8e810 // sdot v16.4s, v0.16b, v8.4b[3]
+	WORD $0x4fa8e831 // sdot v17.4s, v1.16b, v8.4b[3]
+	FLDPQ 64(R1), (F0, F1)
+	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
+	VTBL V0.B16, [V7.B16], V0.B16
+	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
+	VTBL V1.B16, [V7.B16], V1.B16
+	WORD $0x4f89e010 // sdot v16.4s, v0.16b, v9.4b[0]
+	WORD $0x4f89e031 // sdot v17.4s, v1.16b, v9.4b[0]
+	FLDPQ 64(R1), (F0, F1)
+	WORD $0x6f0c0400 // ushr v0.16b, v0.16b, #4
+	WORD $0x6f0c0421 // ushr v1.16b, v1.16b, #4
+	VTBL V0.B16, [V7.B16], V0.B16
+	VTBL V1.B16, [V7.B16], V1.B16
+	WORD $0x4fa9e010 // sdot v16.4s, v0.16b, v9.4b[1]
+	WORD $0x4fa9e031 // sdot v17.4s, v1.16b, v9.4b[1]
+	FLDPQ 96(R1), (F0, F1)
+	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
+	VTBL V0.B16, [V7.B16], V0.B16
+	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
+	VTBL V1.B16, [V7.B16], V1.B16
+	WORD $0x4f89e810 // sdot v16.4s, v0.16b, v9.4b[2]
+	WORD $0x4f89e831 // sdot v17.4s, v1.16b, v9.4b[2]
+	FLDPQ 96(R1), (F0, F1)
+	WORD $0x6f0c0400 // ushr v0.16b, v0.16b, #4
+	WORD $0x6f0c0421 // ushr v1.16b, v1.16b, #4
+	VTBL V0.B16, [V7.B16], V0.B16
+	VTBL V1.B16, [V7.B16], V1.B16
+	WORD $0x4fa9e810 // sdot v16.4s, v0.16b, v9.4b[3]
+	WORD $0x4fa9e831 // sdot v17.4s, v1.16b, v9.4b[3]
+	FLDPQ.P 32(R8), (F0, F1)
+	FMOVS 32(R3), F4
+	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
+	WORD $0x6e20de10 // fmul v16.4s, v16.4s, v0.4s
+	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
+	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
+	WORD $0x6e21de31 // fmul v17.4s, v17.4s, v1.4s
+	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
+	ADD $144, R3, R3
+	ADD $128, R1, R1
+	SUB $1, R6
+	CBNZ R6, chunk167
+	FLDPQ 0(R7), (F0, F1)
+	FLDPQ 0(R0), (F16, F17)
+	WORD $0x4e20cf10 // fmla v16.4s, v24.4s, v0.4s
+	WORD $0x4e21cf31 // fmla v17.4s, v25.4s, v1.4s
+	FSTPQ (F16, F17), 0(R0)
+	B done
+
+over1:
+	CMP $2, R5
+	BHI over2
+	ADD $32, R7, R8
+	ADD $0, R3, R9
+	WORD $0x4f00e418 // movi v24.16b, #0
+	WORD $0x4f00e419 // movi v25.16b, #0
+	WORD $0x4f00e41a // movi v26.16b, #0
+	WORD $0x4f00e41b // movi v27.16b, #0
+	MOVD $8, R6
+
+chunk168:
+	FMOVQ 0(R3), F8
+	FMOVQ 16(R3), F9
+	FMOVQ 36(R3), F10
+	FMOVQ 52(R3), F11
+	WORD $0x4f00e410 // movi v16.16b, #0
+	WORD $0x4f00e411 // movi v17.16b, #0
+	WORD $0x4f00e412 // movi v18.16b, #0
+	WORD $0x4f00e413 // movi v19.16b, #0
+	FLDPQ 0(R1), (F0, F1)
+	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
+	VTBL V0.B16, [V7.B16], V0.B16
+	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
+	VTBL V1.B16, [V7.B16], V1.B16
+	WORD $0x4f88e010 // sdot v16.4s, v0.16b, v8.4b[0]
+	WORD $0x4f88e031 // sdot v17.4s, v1.16b, v8.4b[0]
+	WORD $0x4f8ae012 // sdot v18.4s, v0.16b, v10.4b[0]
+	WORD $0x4f8ae033 // sdot v19.4s, v1.16b, v10.4b[0]
+	FLDPQ 0(R1), (F0, F1)
+	WORD $0x6f0c0400 // ushr v0.16b, v0.16b, #4
+	WORD $0x6f0c0421 // ushr v1.16b, v1.16b, #4
+	VTBL V0.B16, [V7.B16], V0.B16
+	VTBL V1.B16, [V7.B16], V1.B16
+	WORD $0x4fa8e010 // sdot v16.4s, v0.16b, v8.4b[1]
+	WORD $0x4fa8e031 // sdot v17.4s, v1.16b, v8.4b[1]
+	WORD $0x4faae012 // sdot v18.4s, v0.16b, v10.4b[1]
+	WORD $0x4faae033 // sdot v19.4s, v1.16b, v10.4b[1]
+	FLDPQ 32(R1), (F0, F1)
+	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
+	VTBL V0.B16, [V7.B16], V0.B16
+	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
+	VTBL V1.B16, [V7.B16], V1.B16
+	WORD $0x4f88e810 // sdot v16.4s, v0.16b, v8.4b[2]
+	WORD $0x4f88e831 // sdot v17.4s, v1.16b, v8.4b[2]
+	WORD $0x4f8ae812 // sdot v18.4s, v0.16b, v10.4b[2]
+	WORD $0x4f8ae833 // sdot v19.4s, v1.16b, v10.4b[2]
+	FLDPQ 32(R1), (F0, F1)
+	WORD $0x6f0c0400 // ushr v0.16b, v0.16b, #4
+	WORD $0x6f0c0421 // ushr v1.16b, v1.16b, #4
+	VTBL V0.B16, [V7.B16], V0.B16
+	VTBL V1.B16, [V7.B16], V1.B16
+	WORD $0x4fa8e810 // sdot v16.4s, v0.16b, v8.4b[3]
+	WORD $0x4fa8e831 // sdot v17.4s, v1.16b, v8.4b[3]
+	WORD $0x4faae812 // sdot v18.4s, v0.16b, v10.4b[3]
+	WORD $0x4faae833 // sdot v19.4s, v1.16b, v10.4b[3]
+	FLDPQ 64(R1), (F0, F1)
+	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
+	VTBL V0.B16, [V7.B16], V0.B16
+	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
+	VTBL V1.B16, [V7.B16], V1.B16
+	WORD $0x4f89e010 // sdot v16.4s, v0.16b, v9.4b[0]
+	WORD $0x4f89e031 // sdot v17.4s, v1.16b, v9.4b[0]
+	WORD $0x4f8be012 // sdot v18.4s, v0.16b, v11.4b[0]
+	WORD $0x4f8be033 // sdot v19.4s, v1.16b, v11.4b[0]
+	FLDPQ 64(R1), (F0, F1)
+	WORD $0x6f0c0400 // ushr v0.16b, v0.16b, #4
+	WORD $0x6f0c0421 // ushr v1.16b, v1.16b, #4
+	VTBL V0.B16, [V7.B16], V0.B16
+	VTBL V1.B16, [V7.B16], V1.B16
+	WORD $0x4fa9e010 // sdot v16.4s, v0.16b, v9.4b[1]
+	WORD $0x4fa9e031 // sdot v17.4s, v1.16b, v9.4b[1]
+	WORD $0x4fabe012 // sdot v18.4s, v0.16b, v11.4b[1]
+	WORD $0x4fabe033 // sdot v19.4s, v1.16b, v11.4b[1]
+	FLDPQ 96(R1), (F0, F1)
+	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
+	VTBL V0.B16, [V7.B16], V0.B16
+	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
+	VTBL V1.B16, [V7.B16], V1.B16
+	WORD $0x4f89e810 // sdot v16.4s, v0.16b, v9.4b[2]
+	WORD $0x4f89e831 // sdot v17.4s, v1.16b, v9.4b[2]
+	WORD $0x4f8be812 // sdot v18.4s, v0.16b, v11.4b[2]
+	WORD $0x4f8be833 // sdot v19.4s, v1.16b, v11.4b[2]
+	FLDPQ 96(R1), (F0, F1)
+	WORD $0x6f0c0400 // ushr v0.16b, v0.16b, #4
+	WORD $0x6f0c0421 // ushr v1.16b, v1.16b, #4
+	VTBL V0.B16, [V7.B16], V0.B16
+	VTBL V1.B16, [V7.B16], V1.B16
+	WORD $0x4fa9e810 // sdot v16.4s, v0.16b, v9.4b[3]
+	WORD $0x4fa9e831 // sdot v17.4s, v1.16b, v9.4b[3]
+	WORD $0x4fabe812 // sdot v18.4s, v0.16b, v11.4b[3]
+	WORD $0x4fabe833 // sdot v19.4s, v1.16b, v11.4b[3]
+	FLDPQ.P 32(R8), (F0, F1)
+	FMOVS 32(R3), F4
+	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
+	WORD $0x6e20de10 // fmul v16.4s, v16.4s, v0.4s
+	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
+	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
+	WORD $0x6e21de31 // fmul v17.4s, v17.4s, v1.4s
+	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
+	FMOVS 68(R3), F4
+	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
+	WORD $0x6e20de52 // fmul v18.4s, v18.4s, v0.4s
+	WORD $0x4f84125a // fmla v26.4s, v18.4s, v4.s[0]
+	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
+	WORD $0x6e21de73 // fmul v19.4s, v19.4s, v1.4s
+	WORD $0x4f84127b // fmla v27.4s, v19.4s, v4.s[0]
+	ADD $144, R3, R3
+	ADD $128, R1, R1
+	SUB $1, R6
+	CBNZ R6, chunk168
+	FLDPQ 0(R7), (F0, F1)
+	FLDPQ 0(R0), (F16, F17)
+	WORD $0x4e20cf10 // fmla v16.4s, v24.4s, v0.4s
+	WORD $0x4e21cf31 // fmla v17.4s, v25.4s, v1.4s
+	FLDPQ 256(R0), (F18, F19)
+	WORD $0x4e20cf52 // fmla v18.4s, v26.4s, v0.4s
+	WORD $0x4e21cf73 // fmla v19.4s, v27.4s, v1.4s
+	FSTPQ (F16, F17), 0(R0)
+	FSTPQ (F18, F19), 256(R0)
+	B done
+
+over2:
+	ADD $32, R7, R8
+	ADD $0, R3, R9
+	WORD $0x4f00e418 // movi v24.16b, #0
+	WORD $0x4f00e419 // movi v25.16b, #0
+	WORD $0x4f00e41a // movi v26.16b, #0
+	WORD $0x4f00e41b // movi v27.16b, #0
+	WORD $0x4f00e41c // movi v28.16b, #0
+	WORD $0x4f00e41d // movi v29.16b, #0
+	WORD $0x4f00e41e // movi v30.16b, #0
+	WORD $0x4f00e41f // movi v31.16b, #0
+	MOVD $8, R6
+
+chunk169:
+	FMOVQ 0(R3), F8
+	FMOVQ 16(R3), F9
+	FMOVQ 36(R3), F10
+	FMOVQ 52(R3), F11
+	FMOVQ 72(R3), F12
+	FMOVQ 88(R3), F13
+	FMOVQ 108(R3), F14
+	FMOVQ 124(R3), F15
+	WORD $0x4f00e410 // movi v16.16b, #0
+	WORD $0x4f00e411 // movi v17.16b, #0
+	WORD $0x4f00e412 // movi v18.16b, #0
+	WORD $0x4f00e413 // movi v19.16b, #0
+	WORD $0x4f00e414 // movi v20.16b, #0
+	WORD $0x4f00e415 // movi v21.16b, #0
+	WORD $0x4f00e416 // movi v22.16b, #0
+	WORD $0x4f00e417 // movi v23.16b, #0
+	FLDPQ 0(R1), (F0, F1)
+	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
+	VTBL V0.B16, [V7.B16], V0.B16
+	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
+	VTBL V1.B16, [V7.B16], V1.B16
+	WORD $0x4f88e010 // sdot v16.4s, v0.16b, v8.4b[0]
+	WORD $0x4f88e031 // sdot v17.4s, v1.16b, v8.4b[0]
+	WORD $0x4f8ae012 // sdot v18.4s, v0.16b, v10.4b[0]
+	WORD $0x4f8ae033 // sdot v19.4s, v1.16b, v10.4b[0]
+	WORD $0x4f8ce014 // sdot v20.4s, v0.16b, v12.4b[0]
+	WORD $0x4f8ce035 // sdot v21.4s, v1.16b, v12.4b[0]
+	WORD $0x4f8ee016 // sdot v22.4s, v0.16b, v14.4b[0]
+	WORD $0x4f8ee037 // sdot v23.4s, v1.16b, v14.4b[0]
+	FLDPQ 0(R1), (F0, F1)
+	WORD $0x6f0c0400 // ushr v0.16b, v0.16b, #4
+	WORD $0x6f0c0421 // ushr v1.16b, v1.16b, #4
+	VTBL V0.B16, [V7.B16], V0.B16
+	VTBL V1.B16, [V7.B16], V1.B16
+	WORD $0x4fa8e010 // sdot v16.4s, v0.16b, v8.4b[1]
+	WORD $0x4fa8e031 // sdot v17.4s, v1.16b, v8.4b[1]
+	WORD $0x4faae012 // sdot v18.4s, v0.16b, v10.4b[1]
+	WORD $0x4faae033 // sdot v19.4s, v1.16b, v10.4b[1]
+	WORD $0x4face014 // sdot v20.4s, v0.16b, v12.4b[1]
+	WORD $0x4face035 // sdot v21.4s, v1.16b, v12.4b[1]
+	WORD $0x4faee016 // sdot v22.4s, v0.16b, v14.4b[1]
+	WORD $0x4faee037 // sdot v23.4s, v1.16b, v14.4b[1]
+	FLDPQ 32(R1), (F0, F1)
+	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
+	VTBL V0.B16, [V7.B16], V0.B16
+	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
+	VTBL V1.B16, [V7.B16], V1.B16
+	WORD $0x4f88e810 // sdot v16.4s, v0.16b, v8.4b[2]
+	WORD $0x4f88e831 // sdot v17.4s, v1.16b, v8.4b[2]
+	WORD $0x4f8ae812 // sdot v18.4s, v0.16b, v10.4b[2]
+	WORD $0x4f8ae833 // sdot v19.4s, v1.16b, v10.4b[2]
+	WORD $0x4f8ce814 // sdot v20.4s, v0.16b, v12.4b[2]
+	WORD $0x4f8ce835 // sdot v21.4s, v1.16b, v12.4b[2]
+	WORD $0x4f8ee816 // sdot v22.4s, v0.16b, v14.4b[2]
+	WORD $0x4f8ee837 // sdot v23.4s, v1.16b, v14.4b[2]
+	FLDPQ 32(R1), (F0, F1)
+	WORD $0x6f0c0400 // ushr v0.16b, v0.16b, #4
+	WORD $0x6f0c0421 // ushr v1.16b, v1.16b, #4
+	VTBL V0.B16, [V7.B16], V0.B16
+	VTBL V1.B16, [V7.B16], V1.B16
+	WORD $0x4fa8e810 // sdot v16.4s, v0.16b, v8.4b[3]
+	WORD $0x4fa8e831 // sdot v17.4s, v1.16b, v8.4b[3]
+	WORD $0x4faae812 // sdot v18.4s, v0.16b, v10.4b[3]
+	WORD $0x4faae833 // sdot v19.4s, v1.16b, v10.4b[3]
+	WORD $0x4face814 // sdot v20.4s, v0.16b, v12.4b[3]
+	WORD $0x4face835 // sdot v21.4s, v1.16b, v12.4b[3]
+	WORD $0x4faee816 // sdot v22.4s, v0.16b, v14.4b[3]
+	WORD $0x4faee837 // sdot v23.4s, v1.16b, v14.4b[3]
+	FLDPQ 64(R1), (F0, F1)
+	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
+	VTBL V0.B16, [V7.B16], V0.B16
+	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
+	VTBL V1.B16, [V7.B16], V1.B16
+	WORD $0x4f89e010 // sdot v16.4s, v0.16b, v9.4b[0]
+	WORD $0x4f89e031 // sdot v17.4s, v1.16b, v9.4b[0]
+	WORD $0x4f8be012 // sdot v18.4s, v0.16b, v11.4b[0]
+	WORD $0x4f8be033 // sdot v19.4s, v1.16b, v11.4b[0]
+	WORD $0x4f8de014 // sdot v20.4s, v0.16b, v13.4b[0]
+	WORD $0x4f8de035 // sdot v21.4s, v1.16b, v13.4b[0]
+	WORD $0x4f8fe016 // sdot v22.4s, v0.16b, v15.4b[0]
+	WORD $0x4f8fe037 // sdot v23.4s, v1.16b, v15.4b[0]
+	FLDPQ 64(R1), (F0, F1)
+	WORD $0x6f0c0400 // ushr v0.16b, v0.16b, #4
+	WORD $0x6f0c0421 // ushr v1.16b, v1.16b, #4
+	VTBL V0.B16, [V7.B16], V0.B16
+	VTBL V1.B16, [V7.B16], V1.B16
+	WORD $0x4fa9e010 // sdot v16.4s, v0.16b, v9.4b[1]
+	WORD $0x4fa9e031 // sdot v17.4s, v1.16b, v9.4b[1]
+	WORD $0x4fabe012 // sdot v18.4s, v0.16b, v11.4b[1]
+	WORD $0x4fabe033 // sdot v19.4s, v1.16b, v11.4b[1]
+	WORD $0x4fade014 // sdot v20.4s, v0.16b, v13.4b[1]
+	WORD $0x4fade035 // sdot v21.4s, v1.16b, v13.4b[1]
+	WORD $0x4fafe016 // sdot v22.4s, v0.16b, v15.4b[1]
+	WORD $0x4fafe037 // sdot v23.4s, v1.16b, v15.4b[1]
+	FLDPQ 96(R1), (F0, F1)
+	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
+	VTBL V0.B16, [V7.B16], V0.B16
+	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
+	VTBL V1.B16, [V7.B16], V1.B16
+	WORD $0x4f89e810 // sdot v16.4s, v0.16b, v9.4b[2]
+	WORD $0x4f89e831 // sdot v17.4s, v1.16b, v9.4b[2]
+	WORD $0x4f8be812 // sdot v18.4s, v0.16b, v11.4b[2]
+	WORD $0x4f8be833 // sdot v19.4s, v1.16b, v11.4b[2]
+	WORD $0x4f8de814 // sdot v20.4s, v0.16b, v13.4b[2]
+	WORD $0x4f8de835 // sdot v21.4s, v1.16b, v13.4b[2]
+	WORD $0x4f8fe816 // sdot v22.4s, v0.16b, v15.4b[2]
+	WORD $0x4f8fe837 // sdot v23.4s, v1.16b, v15.4b[2]
+	FLDPQ 96(R1), (F0, F1)
+	WORD $0x6f0c0400 // ushr v0.16b, v0.16b, #4
+	WORD $0x6f0c0421 // ushr v1.16b, v1.16b, #4
+	VTBL V0.B16, [V7.B16], V0.B16
+	VTBL V1.B16, [V7.B16], V1.B16
+	WORD $0x4fa9e810 // sdot v16.4s, v0.16b, v9.4b[3]
+	WORD $0x4fa9e831 // sdot v17.4s, v1.16b, v9.4b[3]
+	WORD $0x4fabe812 // sdot v18.4s, v0.16b, v11.4b[3]
+	WORD $0x4fabe833 // sdot v19.4s, v1.16b, v11.4b[3]
+	WORD $0x4fade814 // sdot v20.4s, v0.16b, v13.4b[3]
+	WORD $0x4fade835 // sdot v21.4s, v1.16b, v13.4b[3]
+	WORD $0x4fafe816 // sdot v22.4s, v0.16b, v15.4b[3]
+	WORD $0x4fafe837 // sdot v23.4s, v1.16b, v15.4b[3]
+	FLDPQ.P 32(R8), (F0, F1)
+	FMOVS 32(R3), F4
+	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
+	WORD $0x6e20de10 // fmul v16.4s, v16.4s, v0.4s
+	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
+	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
+	WORD $0x6e21de31 // fmul v17.4s, v17.4s, v1.4s
+	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
+	FMOVS 68(R3), F4
+	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
+	WORD $0x6e20de52 // fmul v18.4s, v18.4s, v0.4s
+	WORD $0x4f84125a // fmla v26.4s, v18.4s, v4.s[0]
+	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
+	WORD $0x6e21de73 // fmul v19.4s, v19.4s, v1.4s
+	WORD $0x4f84127b // fmla v27.4s, v19.4s, v4.s[0]
+	FMOVS 104(R3), F4
+	WORD $0x4e21da94 // scvtf v20.4s, v20.4s
+	WORD $0x6e20de94 // fmul v20.4s, v20.4s, v0.4s
+	WORD $0x4f84129c // fmla v28.4s, v20.4s, v4.s[0]
+	WORD $0x4e21dab5 // scvtf v21.4s, v21.4s
+	WORD $0x6e21deb5 // fmul v21.4s, v21.4s, v1.4s
+	WORD $0x4f8412bd // fmla v29.4s, v21.4s, v4.s[0]
+	FMOVS 140(R3), F4
+	WORD $0x4e21dad6 // scvtf v22.4s, v22.4s
+	WORD $0x6e20ded6 // fmul v22.4s, v22.4s, v0.4s
+	WORD $0x4f8412de // fmla v30.4s, v22.4s, v4.s[0]
+	WORD $0x4e21daf7 // scvtf v23.4s, v23.4s
+	WORD $0x6e21def7 // fmul v23.4s, v23.4s, v1.4s
+	WORD $0x4f8412ff // fmla v31.4s, v23.4s, v4.s[0]
+	ADD $144, R3, R3
+	ADD $128, R1, R1
+	SUB $1, R6
+	CBNZ R6, chunk169
+	FLDPQ 0(R7), (F0, F1)
+	FLDPQ 0(R0), (F16, F17)
+	WORD $0x4e20cf10 // fmla v16.4s, v24.4s, v0.4s
+	WORD $0x4e21cf31 // fmla v17.4s, v25.4s, v1.4s
+	FLDPQ 256(R0), (F18, F19)
+	WORD $0x4e20cf52 // fmla v18.4s, v26.4s, v0.4s
+	WORD $0x4e21cf73 // fmla v19.4s, v27.4s, v1.4s
+	FLDPQ 512(R0), (F20, F21)
+	WORD $0x4e20cf94 // fmla v20.4s, v28.4s, v0.4s
+	WORD $0x4e21cfb5 // fmla v21.4s, v29.4s, v1.4s
+	FLDPQ 768(R0), (F22, F23)
+	WORD $0x4e20cfd6 // fmla v22.4s, v30.4s, v0.4s
+	WORD $0x4e21cff7 // fmla v23.4s, v31.4s, v1.4s
+	FSTPQ (F16, F17), 0(R0)
+	FSTPQ (F18, F19), 256(R0)
+	FSTPQ (F20, F21), 512(R0)
+	FSTPQ (F22, F23), 768(R0)
+
+done:
+	SUB $1, R4
+	CBNZ R4, block166
+	RET
+
+TEXT ·multiplyExpandedIQ4_XSSDOT(SB), $0-32
+	MOVD out+0(FP), R0
+	MOVD panel+8(FP), R1
+	MOVD group+16(FP), R2
+	MOVD blocks+24(FP), R3
+	ADD $0, R3, R4
+	ADD $0, R2, R3
+
+block170:
+	ADD $0, R1, R7
+	ADD $288, R1, R1
+	ADD $32, R7, R8
+	ADD $0, R3, R9
+	WORD $0x4f00e418 // movi v24.16b, #0
+	WORD $0x4f00e419 // movi v25.16b, #0
+	WORD $0x4f00e41a // movi v26.16b, #0
+	WORD $0x4f00e41b // movi v27.16b, #0
+	WORD $0x4f00e41c // movi v28.16b, #0
+	WORD $0x4f00e41d // movi v29.16b, #0
+	WORD $0x4f00e41e // movi v30.16b, #0
+	WORD $0x4f00e41f // movi v31.16b, #0
+	MOVD $8, R6
+
+chunk171:
+	FMOVQ 0(R3), F8
+	FMOVQ 16(R3), F9
+	FMOVQ 36(R3), F10
+	FMOVQ 52(R3), F11
+	FMOVQ 72(R3), F12
+	FMOVQ 88(R3), F13
+	FMOVQ 108(R3), F14
+	FMOVQ 124(R3), F15
+	WORD $0x4f00e410 // movi v16.16b, #0
+	WORD $0x4f00e411 // movi v17.16b, #0
+	WORD $0x4f00e412 // movi v18.16b, #0
+	WORD $0x4f00e413 // movi v19.16b, #0
+	WORD $0x4f00e414 // movi v20.16b, #0
+	WORD $0x4f00e415 // movi v21.16b, #0
+	WORD $0x4f00e416 // movi v22.16b, #0
+	WORD $0x4f00e417 // movi v23.16b, #0
+	FLDPQ.P 32(R1), (F0, F1)
+	WORD $0x4f88e010 // sdot v16.4s, v0.16b, v8.4b[0]
+	WORD $0x4f88e031 // sdot v17.4s, v1.16b, v8.4b[0]
+	WORD $0x4f8ae012 // sdot v18.4s, v0.16b, v10.4b[0]
+	WORD $0x4f8ae033 // sdot v19.4s, v1.16b, v10.4b[0]
+	WORD $0x4f8ce014 // sdot v20.4s, v0.16b, v12.4b[0]
+	WORD $0x4f8ce035 // sdot v21.4s, v1.16b, v12.4b[0]
+	WORD $0x4f8ee016 // sdot v22.4s, v0.16b, v14.4b[0]
+	WORD $0x4f8ee037 // sdot v23.4s, v1.16b, v14.4b[0]
+	FLDPQ.P 32(R1), (F0, F1)
+	WORD $0x4fa8e010 // sdot v16.4s, v0.16b, v8.4b[1]
+	WORD $0x4fa8e031 // sdot v17.4s, v1.16b, v8.4b[1]
+	WORD $0x4faae012 // sdot v18.4s, v0.16b, v10.4b[1]
+	WORD $0x4faae033 // sdot v19.4s, v1.16b, v10.4b[1]
+	WORD $0x4face014 // sdot v20.4s, v0.16b, v12.4b[1]
+	WORD $0x4face035 // sdot v21.4s, v1.16b, v12.4b[1]
+	WORD $0x4faee016 // sdot v22.4s, v0.16b, v14.4b[1]
+	WORD $0x4faee037 // sdot v23.4s, v1.16b, v14.4b[1]
+	FLDPQ.P 32(R1), (F0, F1)
+	WORD $0x4f88e810 // sdot v16.4s, v0.16b, v8.4b[2]
+	WORD $0x4f88e831 // sdot v17.4s, v1.16b, v8.4b[2]
+	WORD $0x4f8ae812 // sdot v18.4s, v0.16b, v10.4b[2]
+	WORD $0x4f8ae833 // sdot v19.4s, v1.16b, v10.4b[2]
+	WORD $0x4f8ce814 // sdot v20.4s, v0.16b, v12.4b[2]
+	WORD $0x4f8ce835 // sdot v21.4s, v1.16b, v12.4b[2]
+	WORD $0x4f8ee816 // sdot v22.4s, v0.16b, v14.4b[2]
+	WORD $0x4f8ee837 // sdot v23.4s, v1.16b, v14.4b[2]
+	FLDPQ.P 32(R1), (F0, F1)
+	WORD $0x4fa8e810 // sdot v16.4s, v0.16b, v8.4b[3]
+	WORD $0x4fa8e831 // sdot v17.4s, v1.16b, v8.4b[3]
+	WORD $0x4faae812 // sdot v18.4s, v0.16b, v10.4b[3]
+	WORD $0x4faae833 // sdot v19.4s, v1.16b, v10.4b[3]
+	WORD $0x4face814 // sdot v20.4s, v0.16b, v12.4b[3]
+	WORD $0x4face835 // sdot v21.4s, v1.16b, v12.4b[3]
+	WORD $0x4faee816 // sdot v22.4s, v0.16b, v14.4b[3]
+	WORD $0x4faee837 // sdot v23.4s, v1.16b, v14.4b[3]
+	FLDPQ.P 32(R1), (F0, F1)
+	WORD $0x4f89e010 // sdot v16.4s, v0.16b, v9.4b[0]
+	WORD $0x4f89e031 // sdot v17.4s, v1.16b, v9.4b[0]
+	WORD $0x4f8be012 // sdot v18.4s, v0.16b, v11.4b[0]
+	WORD $0x4f8be033 // sdot v19.4s, v1.16b, v11.4b[0]
+	WORD $0x4f8de014 // sdot v20.4s, v0.16b, v13.4b[0]
+	WORD $0x4f8de035 // sdot v21.4s, v1.16b, v13.4b[0]
+	WORD $0x4f8fe016 // sdot v22.4s, v0.16b, v15.4b[0]
+	WORD $0x4f8fe037 // sdot v23.4s, v1.16b, v15.4b[0]
+	FLDPQ.P 32(R1), (F0, F1)
+	WORD $0x4fa9e010 // sdot v16.4s, v0.16b, v9.4b[1]
+	WORD $0x4fa9e031 // sdot v17.4s, v1.16b, v9.4b[1]
+	WORD $0x4fabe012 // sdot v18.4s, v0.16b, v11.4b[1]
+	WORD $0x4fabe033 // sdot v19.4s, v1.16b, v11.4b[1]
+	WORD $0x4fade014 // sdot v20.4s, v0.16b, v13.4b[1]
+	WORD $0x4fade035 // sdot v21.4s, v1.16b, v13.4b[1]
+	WORD $0x4fafe016 // sdot v22.4s, v0.16b, v15.4b[1]
+	WORD $0x4fafe037 // sdot v23.4s, v1.16b, v15.4b[1]
+	FLDPQ.P 32(R1), (F0, F1)
+	WORD $0x4f89e810 // sdot v16.4s, v0.16b, v9.4b[2]
+	WORD $0x4f89e831 // sdot v17.4s, v1.16b, v9.4b[2]
+	WORD $0x4f8be812 // sdot v18.4s, v0.16b, v11.4b[2]
+	WORD $0x4f8be833 // sdot v19.4s, v1.16b, v11.4b[2]
+	WORD $0x4f8de814 // sdot v20.4s, v0.16b, v13.4b[2]
+	WORD $0x4f8de835 // sdot v21.4s, v1.16b, v13.4b[2]
+	WORD $0x4f8fe816 // sdot v22.4s, v0.16b, v15.4b[2]
+	WORD $0x4f8fe837 // sdot v23.4s, v1.16b, v15.4b[2]
+	FLDPQ.P 32(R1), (F0, F1)
+	WORD $0x4fa9e810 // sdot v16.4s, v0.16b, v9.4b[3]
+	WORD $0x4fa9e831 // sdot v17.4s, v1.16b, v9.4b[3]
+	WORD $0x4fabe812 // sdot v18.4s, v0.16b, v11.4b[3]
+	WORD $0x4fabe833 // sdot v19.4s, v1.16b, v11.4b[3]
+	WORD $0x4fade814 // sdot v20.4s, v0.16b, v13.4b[3]
+	WORD $0x4fade835 // sdot v21.4s, v1.16b, v13.4b[3]
+	WORD $0x4fafe816 // sdot v22.4s, v0.16b, v15.4b[3]
+	WORD $0x4fafe837 // sdot v23.4s, v1.16b, v15.4b[3]
+	FLDPQ.P 32(R8), (F0, F1)
+	FMOVS 32(R3), F4
+	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
+	WORD $0x6e20de10 // fmul v16.4s, v16.4s, v0.4s
+	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
+	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
+	WORD $0x6e21de31 // fmul v17.4s, v17.4s, v1.4s
+	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
+	FMOVS 68(R3), F4
+	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
+	WORD $0x6e20de52 // fmul v18.4s, v18.4s, v0.4s
+	WORD $0x4f84125a // fmla v26.4s, v18.4s, v4.s[0]
+	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
+	WORD $0x6e21de73 // fmul v19.4s, v19.4s, v1.4s
+	WORD $0x4f84127b // fmla v27.4s, v19.4s, v4.s[0]
+	FMOVS 104(R3), F4
+	WORD $0x4e21da94 // scvtf v20.4s, v20.4s
+	WORD $0x6e20de94 // fmul v20.4s, v20.4s, v0.4s
+	WORD $0x4f84129c // fmla v28.4s, v20.4s, v4.s[0]
+	WORD $0x4e21dab5 // scvtf v21.4s, v21.4s
+	WORD $0x6e21deb5 // fmul v21.4s, v21.4s, v1.4s
+	WORD $0x4f8412bd // fmla v29.4s, v21.4s, v4.s[0]
+	FMOVS 140(R3), F4
+	WORD $0x4e21dad6 // scvtf v22.4s, v22.4s
+	WORD $0x6e20ded6 // fmul v22.4s, v22.4s, v0.4s
+	WORD $0x4f8412de // fmla v30.4s, v22.4s, v4.s[0]
+	WORD $0x4e21daf7 // scvtf v23.4s, v23.4s
+	WORD $0x6e21def7 // fmul v23.4s, v23.4s, v1.4s
+	WORD $0x4f8412ff // fmla v31.4s, v23.4s, v4.s[0]
+	ADD $144, R3, R3
+	SUB $1, R6
+	CBNZ R6, chunk171
+	FLDPQ 0(R7), (F0, F1)
+	FLDPQ 0(R0), (F16, F17)
+	WORD $0x4e20cf10 // fmla v16.4s, v24.4s, v0.4s
+	WORD $0x4e21cf31 // fmla v17.4s, v25.4s, v1.4s
+	FLDPQ 256(R0), (F18, F19)
+	WORD $0x4e20cf52 // fmla v18.4s, v26.4s, v0.4s
+	WORD $0x4e21cf73 // fmla v19.4s, v27.4s, v1.4s
+	FLDPQ 512(R0), (F20, F21)
+	WORD $0x4e20cf94 // fmla v20.4s, v28.4s, v0.4s
+	WORD $0x4e21cfb5 // fmla v21.4s, v29.4s, v1.4s
+	FLDPQ 768(R0), (F22, F23)
+	WORD $0x4e20cfd6 // fmla v22.4s, v30.4s, v0.4s
+	WORD $0x4e21cff7 // fmla v23.4s, v31.4s, v1.4s
+	FSTPQ (F16, F17), 0(R0)
+	FSTPQ (F18, F19), 256(R0)
+	FSTPQ (F20, F21), 512(R0)
+	FSTPQ (F22, F23), 768(R0)
+	SUB $1, R4
+	CBNZ R4, block170
+	RET
+
+TEXT ·multiplyMXFP4SDOT(SB), $32-48
+	MOVD out+0(FP), R0
+	MOVD panel+8(FP), R1
+	MOVD table+16(FP), R2
+	MOVD group+24(FP), R3
+	MOVD blocks+32(FP), R4
+	MOVD tokens+40(FP), R5
+	MOVD $header-32(SP), R7
+	WORD $0x4f00e5e6 // movi v6.16b, #15
+	FMOVQ (R2), F7
+
+block172:
+	ADD $0, R7, R8
+	FMOVS 16(R2), F5
+	WORD $0x4e0404a5 // dup v5.4s, v5.s[0]
+	FMOVD (R1), F4
+	VUXTL V4.B8, V4.H8
+	VUXTL V4.H4, V2.S4
+	VUXTL2 V4.H8, V3.S4
+	WORD $0x4f375442 // shl v2.4s, v2.4s, #23
+	WORD $0x4f375463 // shl v3.4s, v3.4s, #23
+	WORD $0x6e25dc42 // fmul v2.4s, v2.4s, v5.4s
+	WORD $0x6e25dc63 // fmul v3.4s, v3.4s, v5.4s
+	FSTPQ.P (F2, F3), 32(R8)
+	ADD $8, R1, R1
+	CMP $1, R5
+	BHI over1
+	ADD $32, R7, R8
+	ADD $0, R3, R9
+	WORD $0x4f00e418 // movi v24.16b, #0
+	WORD $0x4f00e419 // movi v25.16b, #0
+	FMOVQ 0(R3), F8
+	FMOVQ 16(R3), F9
+	WORD $0x4f00e410 // movi v16.16b, #0
+	WORD $0x4f00e411 // movi v17.16b, #0
+	FLDPQ 0(R1), (F0, F1)
+	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
+	VTBL V0.B16, [V7.B16], V0.B16
+	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
+	VTBL V1.B16, [V7.B16], V1.B16
+	WORD $0x4f88e010 // sdot v16.4s, v0.16b, v8.4b[0]
+	WORD $0x4f88e031 // sdot v17.4s, v1.16b, v8.4b[0]
+	FLDPQ 0(R1), (F0, F1)
+	WORD $0x6f0c0400 // ushr v0.16b, v0.16b, #4
+	WORD $0x6f0c0421 // ushr v1.16b, v1.16b, #4
+	VTBL V0.B16, [V7.B16], V0.B16
+	VTBL V1.B16, [V7.B16], V1.B16
+	WORD $0x4fa8e010 // sdot v16.4s, v0.16b, v8.4b[1]
+	WORD $0x4fa8e031 // sdot v17.4s, v1.16b, v8.4b[1]
+	FLDPQ 32(R1), (F0, F1)
+	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
+	VTBL V0.B16, [V7.B16], V0.B16
+	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
+	VTBL V1.B16, [V7.B16], V1.B16
+	WORD $0x4f88e810 // sdot v16.4s, v0.16b, v8.4b[2]
+	WORD $0x4f88e831 // sdot v17.4s, v1.16b, v8.4b[2]
+	FLDPQ 32(R1), (F0, F1)
+	WORD $0x6f0c0400 // ushr v0.16b, v0.16b, #4
+	WORD $0x6f0c0421 // ushr v1.16b, v1.16b, #4
+	VTBL V0.B16, [V7.B16], V0.B16
+	VTBL V1.B16, [V7.B16], V1.B16
+	WORD $0x4fa8e810 // sdot v16.4s, v0.16b, v8.4b[3]
+	WORD $0x4fa8e831 // sdot v17.4s, v1.16b, v8.4b[3]
+	FMOVS 32(R3), F4
+	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
+	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
+	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
+	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
+	WORD $0x4f00e410 // movi v16.16b, #0
+	WORD $0x4f00e411 // movi v17.16b, #0
+	FLDPQ 64(R1), (F0, F1)
+	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
+	VTBL V0.B16, [V7.B16], V0.B16
+	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
+	VTBL V1.B16, [V7.B16], V1.B16
+	WORD $0x4f89e010 // sdot v16.4s, v0.16b, v9.4b[0]
+	WORD $0x4f89e031 // sdot v17.4s, v1.16b, v9.4b[0]
+	FLDPQ 64(R1), (F0, F1)
+	WORD $0x6f0c0400 // ushr v0.16b, v0.16b, #4
+	WORD $0x6f0c0421 // ushr v1.16b, v1.16b, #4
+	VTBL V0.B16, [V7.B16], V0.B16
+	VTBL V1.B16, [V7.B16], V1.B16
+	WORD $0x4fa9e010 // sdot v16.4s, v0.16b, v9.4b[1]
+	WORD $0x4fa9e031 // sdot v17.4s, v1.16b, v9.4b[1]
+	FLDPQ 96(R1), (F0, F1)
+	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
+	VTBL V0.B16, [V7.B16], V0.B16
+	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
+	VTBL V1.B16, [V7.B16], V1.B16
+	WORD $0x4f89e810 // sdot v16.4s, v0.16b, v9.4b[2]
+	WORD $0x4f89e831 // sdot v17.4s, v1.16b, v9.4b[2]
+	FLDPQ 96(R1), (F0, F1)
+	WORD $0x6f0c0400 // ushr v0.16b, v0.16b, #4
+	WORD $0x6f0c0421 // ushr v1.16b, v1.16b, #4
+	VTBL V0.B16, [V7.B16], V0.B16
+	VTBL V1.B16, [V7.B16], V1.B16
+	WORD $0x4fa9e810 // sdot v16.4s, v0.16b, v9.4b[3]
+	WORD $0x4fa9e831 // sdot v17.4s, v1.16b, v9.4b[3]
+	FMOVS 36(R3), F4
+	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
+	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
+	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
+	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
+	ADD $160, R3, R3
+	ADD $128, R1, R1
+	FLDPQ 0(R7), (F0, F1)
+	FLDPQ 0(R0), (F16, F17)
+	WORD $0x4e20cf10 // fmla v16.4s, v24.4s, v0.4s
+	WORD $0x4e21cf31 // fmla v17.4s, v25.4s, v1.4s
+	FSTPQ (F16, F17), 0(R0)
+	B done
+
+over1:
+	CMP $2, R5
+	BHI over2
+	ADD $32, R7, R8
+	ADD $0, R3, R9
+	WORD $0x4f00e418 // movi v24.16b, #0
+	WORD $0x4f00e419 // movi v25.16b, #0
+	WORD $0x4f00e41a // movi v26.16b, #0
+	WORD $0x4f00e41b // movi v27.16b, #0
+	FMOVQ 0(R3), F8
+	FMOVQ 16(R3), F9
+	FMOVQ 40(R3), F10
+	FMOVQ 56(R3), F11
+	WORD $0x4f00e410 // movi v16.16b, #0
+	WORD $0x4f00e411 // movi v17.16b, #0
+	WORD $0x4f00e412 // movi v18.16b, #0
+	WORD $0x4f00e413 // movi v19.16b, #0
+	FLDPQ 0(R1), (F0, F1)
+	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
+	VTBL V0.B16, [V7.B16], V0.B16
+	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
+	VTBL V1.B16, [V7.B16], V1.B16
+	WORD $0x4f88e010 // sdot v16.4s, v0.16b, v8.4b[0]
+	WORD $0x4f88e031 // sdot v17.4s, v1.16b, v8.4b[0]
+	WORD $0x4f8ae012 // sdot v18.4s, v0.16b, v10.4b[0]
+	WORD $0x4f8ae033 // sdot v19.4s, v1.16b, v10.4b[0]
+	FLDPQ 0(R1), (F0, F1)
+	WORD $0x6f0c0400 // ushr v0.16b, v0.16b, #4
+	WORD $0x6f0c0421 // ushr v1.16b, v1.16b, #4
+	VTBL V0.B16, [V7.B16], V0.B16
+	VTBL V1.B16, [V7.B16], V1.B16
+	WORD $0x4fa8e010 // sdot v16.4s, v0.16b, v8.4b[1]
+	WORD $0x4fa8e031 // sdot v17.4s, v1.16b, v8.4b[1]
+	WORD $0x4faae012 // sdot v18.4s, v0.16b, v10.4b[1]
+	WORD $0x4faae033 // sdot v19.4s, v1.16b, v10.4b[1]
+	FLDPQ 32(R1), (F0, F1)
+	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
+	VTBL V0.B16, [V7.B16], V0.B16
+	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
+	VTBL V1.B16, [V7.B16], V1.B16
+	WORD $0x4f88e810 // sdot v16.4s, v0.16b, v8.4b[2]
+	WORD $0x4f88e831 // sdot v17.4s, v1.16b, v8.4b[2]
+	WORD $0x4f8ae812 // sdot v18.4s, v0.16b, v10.4b[2]
+	WORD $0x4f8ae833 // sdot v19.4s, v1.16b, v10.4b[2]
+	FLDPQ 32(R1), (F0, F1)
+	WORD $0x6f0c0400 // ushr v0.16b, v0.16b, #4
+	WORD $0x6f0c0421 // ushr v1.16b, v1.16b, #4
+	VTBL V0.B16, [V7.B16], V0.B16
+	VTBL V1.B16, [V7.B16], V1.B16
+	WORD $0x4fa8e810 // sdot v16.4s, v0.16b, v8.4b[3]
+	WORD $0x4fa8e831 // sdot v17.4s, v1.16b, v8.4b[3]
+	WORD $0x4faae812 // sdot v18.4s, v0.16b, v10.4b[3]
+	WORD $0x4faae833 // sdot v19.4s, v1.16b, v10.4b[3]
+	FMOVS 32(R3), F4
+	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
+	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
+	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
+	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
+	FMOVS 72(R3), F4
+	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
+	WORD $0x4f84125a // fmla v26.4s, v18.4s, v4.s[0]
+	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
+	WORD $0x4f84127b // fmla v27.4s, v19.4s, v4.s[0]
+	WORD $0x4f00e410 // movi v16.16b, #0
+	WORD $0x4f00e411 // movi v17.16b, #0
+	WORD $0x4f00e412 // movi v18.16b, #0
+	WORD $0x4f00e413 // movi v19.16b, #0
+	FLDPQ 64(R1), (F0, F1)
+	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
+	VTBL V0.B16, [V7.B16], V0.B16
+	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
+	VTBL V1.B16, [V7.B16], V1.B16
+	WORD $0x4f89e010 // sdot v16.4s, v0.16b, v9.4b[0]
+	WORD $0x4f89e031 // sdot v17.4s, v1.16b, v9.4b[0]
+	WORD $0x4f8be012 // sdot v18.4s, v0.16b, v11.4b[0]
+	WORD $0x4f8be033 // sdot v19.4s, v1.16b, v11.4b[0]
+	FLDPQ 64(R1), (F0, F1)
+	WORD $0x6f0c0400 // ushr v0.16b, v0.16b, #4
+	WORD $0x6f0c0421 // ushr v1.16b, v1.16b, #4
+	VTBL V0.B16, [V7.B16], V0.B16
+	VTBL V1.B16, [V7.B16], V1.B16
+	WORD $0x4fa9e010 // sdot v16.4s, v0.16b, v9.4b[1]
+	WORD $0x4fa9e031 // sdot v17.4s, v1.16b, v9.4b[1]
+	WORD $0x4fabe012 // sdot v18.4s, v0.16b, v11.4b[1]
+	WORD $0x4fabe033 // sdot v19.4s, v1.16b, v11.4b[1]
+	FLDPQ 96(R1), (F0, F1)
+	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
+	VTBL V0.B16, [V7.B16], V0.B16
+	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
+	VTBL V1.B16, [V7.B16], V1.B16
+	WORD $0x4f89e810 // sdot v16.4s, v0.16b, v9.4b[2]
+	WORD $0x4f89e831 // sdot v17.4s, v1.16b, v9.4b[2]
+	WORD $0x4f8be812 // sdot v18.4s, v0.16b, v11.4b[2]
+	WORD $0x4f8be833 // sdot v19.4s, v1.16b, v11.4b[2]
+	FLDPQ 96(R1), (F0, F1)
+	WORD $0x6f0c0400 // ushr v0.16b, v0.16b, #4
+	WORD $0x6f0c0421 // ushr v1.16b, v1.16b, #4
+	VTBL V0.B16, [V7.B16], V0.B16
+	VTBL V1.B16, [V7.B16], V1.B16
+	WORD $0x4fa9e810 // sdot v16.4s, v0.16b, v9.4b[3]
+	WORD $0x4fa9e831 // sdot v17.4s, v1.16b, v9.4b[3]
+	WORD $0x4fabe812 // sdot v18.4s, v0.16b, v11.4b[3]
+	WORD $0x4fabe833 // sdot v19.4s, v1.16b, v11.4b[3]
+	FMOVS 36(R3), F4
+	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
+	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
+	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
+	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
+	FMOVS 76(R3), F4
+	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
+	WORD $0x4f84125a // fmla v26.4s, v18.4s, v4.s[0]
+	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
+	WORD $0x4f84127b // fmla v27.4s, v19.4s, v4.s[0]
+	ADD $160, R3, R3
+	ADD $128, R1, R1
+	FLDPQ 0(R7), (F0, F1)
+	FLDPQ 0(R0), (F16, F17)
+	WORD $0x4e20cf10 // fmla v16.4s, v24.4s, v0.4s
+	WORD $0x4e21cf31 // fmla v17.4s, v25.4s, v1.4s
+	FLDPQ 256(R0), (F18, F19)
+	WORD $0x4e20cf52 // fmla v18.4s, v26.4s, v0.4s
+	WORD $0x4e21cf73 // fmla v19.4s, v27.4s, v1.4s
+	FSTPQ (F16, F17), 0(R0)
+	FSTPQ (F18, F19), 256(R0)
+	B done
+
+over2:
+	ADD $32, R7, R8
+	ADD $0, R3, R9
+	WORD $0x4f00e418 // movi v24.16b, #0
+	WORD $0x4f00e419 // movi v25.16b, #0
+	WORD $0x4f00e41a // movi v26.16b, #0
+	WORD $0x4f00e41b // movi v27.16b, #0
+	WORD $0x4f00e41c // movi v28.16b, #0
+	WORD $0x4f00e41d // movi v29.16b, #0
+	WORD $0x4f00e41e // movi v30.16b, #0
+	WORD $0x4f00e41f // movi v31.16b, #0
+	FMOVQ 0(R3), F8
+	FMOVQ 16(R3), F9
+	FMOVQ 40(R3), F10
+	FMOVQ 56(R3), F11
+	FMOVQ 80(R3), F12
+	FMOVQ 96(R3), F13
+	FMOVQ 120(R3), F14
+	FMOVQ 136(R3), F15
+	WORD $0x4f00e410 // movi v16.16b, #0
+	WORD $0x4f00e411 // movi v17.16b, #0
+	WORD $0x4f00e412 // movi v18.16b, #0
+	WORD $0x4f00e413 // movi v19.16b, #0
+	WORD $0x4f00e414 // movi v20.16b, #0
+	WORD $0x4f00e415 // movi v21.16b, #0
+	WORD $0x4f00e416 // movi v22.16b, #0
+	WORD $0x4f00e417 // movi v23.16b, #0
+	FLDPQ 0(R1), (F0, F1)
+	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
+	VTBL V0.B16, [V7.B16], V0.B16
+	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
+	VTBL V1.B16, [V7.B16], V1.B16
+	WORD $0x4f88e010 // sdot v16.4s, v0.16b, v8.4b[0]
+	WORD $0x4f88e031 // sdot v17.4s, v1.16b, v8.4b[0]
+	WORD $0x4f8ae012 // sdot v18.4s, v0.16b, v10.4b[0]
+	WORD $0x4f8ae033 // sdot v19.4s, v1.16b, v10.4b[0]
+	WORD $0x4f8ce014 // sdot v20.4s, v0.16b, v12.4b[0]
+	WORD $0x4f8ce035 // sdot v21.4s, v1.16b, v12.4b[0]
+	WORD $0x4f8ee016 // sdot v22.4s, v0.16b, v14.4b[0]
+	WORD $0x4f8ee037 // sdot v23.4s, v1.16b, v14.4b[0]
+	FLDPQ 0(R1), (F0, F1)
+	WORD $0x6f0c0400 // ushr v0.16b, v0.16b, #4
+	WORD $0x6f0c0421 // ushr v1.16b, v1.16b, #4
+	VTBL V0.B16, [V7.B16], V0.B16
+	VTBL V1.B16, [V7.B16], V1.B16
+	WORD $0x4fa8e010 // sdot v16.4s, v0.16b, v8.4b[1]
+	WORD $0x4fa8e031 // sdot v17.4s, v1.16b, v8.4b[1]
+	WORD $0x4faae012 // sdot v18.4s, v0.16b, v10.4b[1]
+	WORD $0x4faae033 // sdot v19.4s, v1.16b, v10.4b[1]
+	WORD $0x4face014 // sdot v20.4s, v0.16b, v12.4b[1]
+	WORD $0x4face035 // sdot v21.4s, v1.16b, v12.4b[1]
+	WORD $0x4faee016 // sdot v22.4s, v0.16b, v14.4b[1]
+	WORD $0x4faee037 // sdot v23.4s, v1.16b, v14.4b[1]
+	FLDPQ 32(R1), (F0, F1)
+	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
+	VTBL V0.B16, [V7.B16], V0.B16
+	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
+	VTBL V1.B16, [V7.B16], V1.B16
+	WORD $0x4f88e810 // sdot v16.4s, v0.16b, v8.4b[2]
+	WORD $0x4f88e831 // sdot v17.4s, v1.16b, v8.4b[2]
+	WORD $0x4f8ae812 // sdot v18.4s, v0.16b, v10.4b[2]
+	WORD $0x4f8ae833 // sdot v19.4s, v1.16b, v10.4b[2]
+	WORD $0x4f8ce814 // sdot v20.4s, v0.16b, v12.4b[2]
+	WORD $0x4f8ce835 // sdot v21.4s, v1.16b, v12.4b[2]
+	WORD $0x4f8ee816 // sdot v22.4s, v0.16b, v14.4b[2]
+	WORD $0x4f8ee837 // sdot v23.4s, v1.16b, v14.4b[2]
+	FLDPQ 32(R1), (F0, F1)
+	WORD $0x6f0c0400 // ushr v0.16b, v0.16b, #4
+	WORD $0x6f0c0421 // ushr v1.16b, v1.16b, #4
+	VTBL V0.B16, [V7.B16], V0.B16
+	VTBL V1.B16, [V7.B16], V1.B16
+	WORD $0x4fa8e810 // sdot v16.4s, v0.16b, v8.4b[3]
+	WORD $0x4fa8e831 // sdot v17.4s, v1.16b, v8.4b[3]
+	WORD $0x4faae812 // sdot v18.4s, v0.16b, v10.4b[3]
+	WORD $0x4faae833 // sdot v19.4s, v1.16b, v10.4b[3]
+	WORD $0x4face814 // sdot v20.4s, v0.16b, v12.4b[3]
+	WORD $0x4face835 // sdot v21.4s, v1.16b, v12.4b[3]
+	WORD $0x4faee816 // sdot v22.4s, v0.16b, v14.4b[3]
+	WORD $0x4faee837 // sdot v23.4s, v1.16b, v14.4b[3]
+	FMOVS 32(R3), F4
+	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
+	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
+	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
+	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
+	FMOVS 72(R3), F4
+	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
+	WORD $0x4f84125a // fmla v26.4s, v18.4s, v4.s[0]
+	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
+	WORD $0x4f84127b // fmla v27.4s, v19.4s, v4.s[0]
+	FMOVS 112(R3), F4
+	WORD $0x4e21da94 // scvtf v20.4s, v20.4s
+	WORD $0x4f84129c // fmla v28.4s, v20.4s, v4.s[0]
+	WORD $0x4e21dab5 // scvtf v21.4s, v21.4s
+	WORD $0x4f8412bd // fmla v29.4s, v21.4s, v4.s[0]
+	FMOVS 152(R3), F4
+	WORD $0x4e21dad6 // scvtf v22.4s, v22.4s
+	WORD $0x4f8412de // fmla v30.4s, v22.4s, v4.s[0]
+	WORD $0x4e21daf7 // scvtf v23.4s, v23.4s
+	WORD $0x4f8412ff // fmla v31.4s, v23.4s, v4.s[0]
+	WORD $0x4f00e410 // movi v16.16b, #0
+	WORD $0x4f00e411 // movi v17.16b, #0
+	WORD $0x4f00e412 // movi v18.16b, #0
+	WORD $0x4f00e413 // movi v19.16b, #0
+	WORD $0x4f00e414 // movi v20.16b, #0
+	WORD $0x4f00e415 // movi v21.16b, #0
+	WORD $0x4f00e416 // movi v22.16b, #0
+	WORD $0x4f00e417 // movi v23.16b, #0
+	FLDPQ 64(R1), (F0, F1)
+	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
+	VTBL V0.B16, [V7.B16], V0.B16
+	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
+	VTBL V1.B16, [V7.B16], V1.B16
+	WORD $0x4f89e010 // sdot v16.4s, v0.16b, v9.4b[0]
+	WORD $0x4f89e031 // sdot v17.4s, v1.16b, v9.4b[0]
+	WORD $0x4f8be012 // sdot v18.4s, v0.16b, v11.4b[0]
+	WORD $0x4f8be033 // sdot v19.4s, v1.16b, v11.4b[0]
+	WORD $0x4f8de014 // sdot v20.4s, v0.16b, v13.4b[0]
+	WORD $0x4f8de035 // sdot v21.4s, v1.16b, v13.4b[0]
+	WORD $0x4f8fe016 // sdot v22.4s, v0.16b, v15.4b[0]
+	WORD $0x4f8fe037 // sdot v23.4s, v1.16b, v15.4b[0]
+	FLDPQ 64(R1), (F0, F1)
+	WORD $0x6f0c0400 // ushr v0.16b, v0.16b, #4
+	WORD $0x6f0c0421 // ushr v1.16b, v1.16b, #4
+	VTBL V0.B16, [V7.B16], V0.B16
+	VTBL V1.B16, [V7.B16], V1.B16
+	WORD $0x4fa9e010 // sdot v16.4s, v0.16b, v9.4b[1]
+	WORD $0x4fa9e031 // sdot v17.4s, v1.16b, v9.4b[1]
+	WORD $0x4fabe012 // sdot v18.4s, v0.16b, v11.4b[1]
+	WORD $0x4fabe033 // sdot v19.4s, v1.16b, v11.4b[1]
+	WORD $0x4fade014 // sdot v20.4s, v0.16b, v13.4b[1]
+	WORD $0x4fade035 // sdot v21.4s, v1.16b, v13.4b[1]
+	WORD $0x4fafe016 // sdot v22.4s, v0.16b, v15.4b[1]
+	WORD $0x4fafe037 // sdot v23.4s, v1.16b, v15.4b[1]
+	FLDPQ 96(R1), (F0, F1)
+	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
+	VTBL V0.B16, [V7.B16], V0.B16
+	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
+	VTBL V1.B16, [V7.B16], V1.B16
+	WORD $0x4f89e810 // sdot v16.4s, v0.16b, v9.4b[2]
+	WORD $0x4f89e831 // sdot v17.4s, v1.16b, v9.4b[2]
+	WORD $0x4f8be812 // sdot v18.4s, v0.16b, v11.4b[2]
+	WORD $0x4f8be833 // sdot v19.4s, v1.16b, v11.4b[2]
+	WORD $0x4f8de814 // sdot v20.4s, v0.16b, v13.4b[2]
+	WORD $0x4f8de835 // sdot v21.4s, v1.16b, v13.4b[2]
+	WORD $0x4f8fe816 // sdot v22.4s, v0.16b, v15.4b[2]
+	WORD $0x4f8fe837 // sdot v23.4s, v1.16b, v15.4b[2]
+	FLDPQ 96(R1), (F0, F1)
+	WORD $0x6f0c0400 // ushr v0.16b, v0.16b, #4
+	WORD $0x6f0c0421 // ushr v1.16b, v1.16b, #4
+	VTBL V0.B16, [V7.B16], V0.B16
+	VTBL V1.B16, [V7.B16], V1.B16
+	WORD $0x4fa9e810 // sdot v16.4s, v0.16b, v9.4b[3]
+	WORD $0x4fa9e831 // sdot v17.4s, v1.16b, v9.4b[3]
+	WORD $0x4fabe812 // sdot v18.4s, v0.16b, v11.4b[3]
+	WORD $0x4fabe833 // sdot v19.4s, v1.16b, v11.4b[3]
+	WORD $0x4fade814 // sdot v20.4s, v0.16b, v13.4b[3]
+	WORD $0x4fade835 // sdot v21.4s, v1.16b, v13.4b[3]
+	WORD $0x4fafe816 // sdot v22.4s, v0.16b, v15.4b[3]
+	WORD $0x4fafe837 // sdot v23.4s, v1.16b, v15.4b[3]
+	FMOVS 36(R3), F4
+	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
+	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
+	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
+	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
+	FMOVS 76(R3), F4
+	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
+	WORD $0x4f84125a // fmla v26.4s, v18.4s, v4.s[0]
+	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
+	WORD $0x4f84127b // fmla v27.4s, v19.4s, v4.s[0]
+	FMOVS 116(R3), F4
+	WORD $0x4e21da94 // scvtf v20.4s, v20.4s
+	WORD $0x4f84129c // fmla v28.4s, v20.4s, v4.s[0]
+	WORD $0x4e21dab5 // scvtf v21.4s, v21.4s
+	WORD $0x4f8412bd // fmla v29.4s, v21.4s, v4.s[0]
+	FMOVS 156(R3), F4
+	WORD $0x4e21dad6 // scvtf v22.4s, v22.4s
+	WORD $0x4f8412de // fmla v30.4s, v22.4s, v4.s[0]
+	WORD $0x4e21daf7 // scvtf v23.4s, v23.4s
+	WORD $0x4f8412ff // fmla v31.4s, v23.4s, v4.s[0]
+	ADD $160, R3, R3
+	ADD $128, R1, R1
+	FLDPQ 0(R7), (F0, F1)
+	FLDPQ 0(R0), (F16, F17)
+	WORD $0x4e20cf10 // fmla v16.4s, v24.4s, v0.4s
+	WORD $0x4e21cf31 // fmla v17.4s, v25.4s, v1.4s
+	FLDPQ 256(R0), (F18, F19)
+	WORD $0x4e20cf52 // fmla v18.4s, v26.4s, v0.4s
+	WORD $0x4e21cf73 // fmla v19.4s, v27.4s, v1.4s
+	FLDPQ 512(R0), (F20, F21)
+	WORD $0x4e20cf94 // fmla v20.4s, v28.4s, v0.4s
+	WORD $0x4e21cfb5 // fmla v21.4s, v29.4s, v1.4s
+	FLDPQ 768(R0), (F22, F23)
+	WORD $0x4e20cfd6 // fmla v22.4s, v30.4s, v0.4s
+	WORD $0x4e21cff7 // fmla v23.4s, v31.4s, v1.4s
+	FSTPQ (F16, F17), 0(R0)
+	FSTPQ (F18, F19), 256(R0)
+	FSTPQ (F20, F21), 512(R0)
+	FSTPQ (F22, F23), 768(R0)
+
+done:
+	SUB $1, R4
+	CBNZ R4, block172
+	RET
+
+TEXT ·multiplyNVFP4SDOT(SB), $160-48
+	MOVD out+0(FP), R0
+	MOVD panel+8(FP), R1
+	MOVD table+16(FP), R2
+	MOVD group+24(FP), R3
+	MOVD blocks+32(FP), R4
+	MOVD tokens+40(FP), R5
+	MOVD $header-160(SP), R7
+	WORD $0x4f00e5e6 // movi v6.16b, #15
+	FMOVQ (R2), F7
+
+block173:
+	ADD $0, R7, R8
+	FMOVS 16(R2), F5
+	WORD $0x4e0404a5 // dup v5.4s, v5.s[0]
+	WORD $0x4e0404a2 // dup v2.4s, v5.s[0]
+	WORD $0x4e0404a3 // dup v3.4s, v5.s[0]
+	FSTPQ.P (F2, F3), 32(R8)
+	FMOVQ 0(R1), F4
+	WORD $0x0e217882 // fcvtl v2.4s, v4.4h
+	WORD $0x4e217883 // fcvtl2 v3.4s, v4.8h
+	FSTPQ.P (F2, F3), 32(R8)
+	FMOVQ 16(R1), F4
+	WORD $0x0e217882 // fcvtl v2.4s, v4.4h
+	WORD $0x4e217883 // fcvtl2 v3.4s, v4.8h
+	FSTPQ.P (F2, F3), 32(R8)
+	FMOVQ 32(R1), F4
+	WORD $0x0e217882 // fcvtl v2.4s, v4.4h
+	WORD $0x4e217883 // fcvtl2 v3.4s, v4.8h
+	FSTPQ.P (F2, F3), 32(R8)
+	FMOVQ 48(R1), F4
+	WORD $0x0e217882 // fcvtl v2.4s, v4.4h
+	WORD $0x4e217883 // fcvtl2 v3.4s, v4.8h
+	FSTPQ.P (F2, F3), 32(R8)
+	ADD $64, R1, R1
+	CMP $1, R5
+	BHI over1
+	ADD $32, R7, R8
+	ADD $0, R3, R9
+	WORD $0x4f00e418 // movi v24.16b, #0
+	WORD $0x4f00e419 // movi v25.16b, #0
+	MOVD $2, R6
+
+chunk174:
+	FMOVQ 0(R3), F8
+	FMOVQ 16(R3), F9
+	WORD $0x4f00e410 // movi v16.16b, #0
+	WORD $0x4f00e411 // movi v17.16b, #0
+	FLDPQ 0(R1), (F0, F1)
+	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
+	VTBL V0.B16, [V7.B16], V0.B16
+	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
+	VTBL V1.B16, [V7.B16], V1.B16
+	WORD $0x4f88e010 // sdot v16.4s, v0.16b, v8.4b[0]
+	WORD $0x4f88e031 // sdot v17.4s, v1.16b, v8.4b[0]
+	FLDPQ 0(R1), (F0, F1)
+	WORD $0x6f0c0400 // ushr v0.16b, v0.16b, #4
+	WORD $0x6f0c0421 // ushr v1.16b, v1.16b, #4
+	VTBL V0.B16, [V7.B16], V0.B16
+	VTBL V1.B16, [V7.B16], V1.B16
+	WORD $0x4fa8e010 // sdot v16.4s, v0.16b, v8.4b[1]
+	WORD $0x4fa8e031 // sdot v17.4s, v1.16b, v8.4b[1]
+	FLDPQ 32(R1), (F0, F1)
+	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
+	VTBL V0.B16, [V7.B16], V0.B16
+	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
+	VTBL V1.B16, [V7.B16], V1.B16
+	WORD $0x4f88e810 // sdot v16.4s, v0.16b, v8.4b[2]
+	WORD $0x4f88e831 // sdot v17.4s, v1.16b, v8.4b[2]
+	FLDPQ 32(R1), (F0, F1)
+	WORD $0x6f0c0400 // ushr v0.16b, v0.16b, #4
+	WORD $0x6f0c0421 // ushr v1.16b, v1.16b, #4
+	VTBL V0.B16, [V7.B16], V0.B16
+	VTBL V1.B16, [V7.B16], V1.B16
+	WORD $0x4fa8e810 // sdot v16.4s, v0.16b, v8.4b[3]
+	WORD $0x4fa8e831 // sdot v17.4s, v1.16b, v8.4b[3]
+	FLDPQ.P 32(R8), (F0, F1)
+	FMOVS 32(R3), F4
+	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
+	WORD $0x6e20de10 // fmul v16.4s, v16.4s, v0.4s
+	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
+	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
+	WORD $0x6e21de31 // fmul v17.4s, v17.4s, v1.4s
+	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
+	WORD $0x4f00e410 // movi v16.16b, #0
+	WORD $0x4f00e411 // movi v17.16b, #0
+	FLDPQ 64(R1), (F0, F1)
+	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
+	VTBL V0.B16, [V7.B16], V0.B16
+	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
+	VTBL V1.B16, [V7.B16], V1.B16
+	WORD $0x4f89e010 // sdot v16.4s, v0.16b, v9.4b[0]
+	WORD $0x4f89e031 // sdot v17.4s, v1.16b, v9.4b[0]
+	FLDPQ 64(R1), (F0, F1)
+	WORD $0x6f0c0400 // ushr v0.16b, v0.16b, #4
+	WORD $0x6f0c0421 // ushr v1.16b, v1.16b, #4
+	VTBL V0.B16, [V7.B16], V0.B16
+	VTBL V1.B16, [V7.B16], V1.B16
+	WORD $0x4fa9e010 // sdot v16.4s, v0.16b, v9.4b[1]
+	WORD $0x4fa9e031 // sdot v17.4s, v1.16b, v9.4b[1]
+	FLDPQ 96(R1), (F0, F1)
+	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
+	VTBL V0.B16, [V7.B16], V0.B16
+	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
+	VTBL V1.B16, [V7.B16], V1.B16
+	WORD $0x4f89e810 // sdot v16.4s, v0.16b, v9.4b[2]
+	WORD $0x4f89e831 // sdot v17.4s, v1.16b, v9.4b[2]
+	FLDPQ 96(R1), (F0, F1)
+	WORD $0x6f0c0400 // ushr v0.16b, v0.16b, #4
+	WORD $0x6f0c0421 // ushr v1.16b, v1.16b, #4
+	VTBL V0.B16, [V7.B16], V0.B16
+	VTBL V1.B16, [V7.B16], V1.B16
+	WORD $0x4fa9e810 // sdot v16.4s, v0.16b, v9.4b[3]
+	WORD $0x4fa9e831 // sdot v17.4s, v1.16b, v9.4b[3]
+	FLDPQ.P 32(R8), (F0, F1)
+	FMOVS 36(R3), F4
+	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
+	WORD $0x6e20de10 // fmul v16.4s, v16.4s, v0.4s
+	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
+	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
+	WORD $0x6e21de31 // fmul v17.4s, v17.4s, v1.4s
+	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
+	ADD $160, R3, R3
+	ADD $128, R1, R1
+	SUB $1, R6
+	CBNZ R6, chunk174
+	FLDPQ 0(R7), (F0, F1)
+	FLDPQ 0(R0), (F16, F17)
+	WORD $0x4e20cf10 // fmla v16.4s, v24.4s, v0.4s
+	WORD $0x4e21cf31 // fmla v17.4s, v25.4s, v1.4s
+	FSTPQ (F16, F17), 0(R0)
+	B done
+
+over1:
+	CMP $2, R5
+	BHI over2
+	ADD $32, R7, R8
+	ADD $0, R3, R9
+	WORD $0x4f00e418 // movi v24.16b, #0
+	WORD $0x4f00e419 // movi v25.16b, #0
+	WORD $0x4f00e41a // movi v26.16b, #0
+	WORD $0x4f00e41b // movi v27.16b, #0
+	MOVD $2, R6
+
+chunk175:
+	FMOVQ 0(R3), F8
+	FMOVQ 16(R3), F9
+	FMOVQ 40(R3), F10
+	FMOVQ 56(R3), F11
+	WORD $0x4f00e410 // movi v16.16b, #0
+	WORD $0x4f00e411 // movi v17.16b, #0
+	WORD $0x4f00e412 // movi v18.16b, #0
+	WORD $0x4f00e413 // movi v19.16b, #0
+	FLDPQ 0(R1), (F0, F1)
+	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
+	VTBL V0.B16, [V7.B16], V0.B16
+	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
+	VTBL V1.B16, [V7.B16], V1.B16
+	WORD $0x4f88e010 // sdot v16.4s, v0.16b, v8.4b[0]
+	WORD $0x4f88e031 // sdot v17.4s, v1.16b, v8.4b[0]
+	WORD $0x4f8ae012 // sdot v18.4s, v0.16b, v10.4b[0]
+	WORD $0x4f8ae033 // sdot v19.4s, v1.16b, v10.4b[0]
+	FLDPQ 0(R1), (F0, F1)
+	WORD $0x6f0c0400 // ushr v0.16b, v0.16b, #4
+	WORD $0x6f0c0421 // ushr v1.16b, v1.16b, #4
+	VTBL V0.B16, [V7.B16], V0.B16
+	VTBL V1.B16, [V7.B16], V1.B16
+	WORD $0x4fa8e010 // sdot v16.4s, v0.16b, v8.4b[1]
+	WORD $0x4fa8e031 // sdot v17.4s, v1.16b, v8.4b[1]
+	WORD $0x4faae012 // sdot v18.4s, v0.16b, v10.4b[1]
+	WORD $0x4faae033 // sdot v19.4s, v1.16b, v10.4b[1]
+	FLDPQ 32(R1), (F0, F1)
+	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
+	VTBL V0.B16, [V7.B16], V0.B16
+	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
+	VTBL V1.B16, [V7.B16], V1.B16
+	WORD $0x4f88e810 // sdot v16.4s, v0.16b, v8.4b[2]
+	WORD $0x4f88e831 // sdot v17.4s, v1.16b, v8.4b[2]
+	WORD $0x4f8ae812 // sdot v18.4s, v0.16b, v10.4b[2]
+	WORD $0x4f8ae833 // sdot v19.4s, v1.16b, v10.4b[2]
+	FLDPQ 32(R1), (F0, F1)
+	WORD $0x6f0c0400 // ushr v0.16b, v0.16b, #4
+	WORD $0x6f0c0421 // ushr v1.16b, v1.16b, #4
+	VTBL V0.B16, [V7.B16], V0.B16
+	VTBL V1.B16, [V7.B16], V1.B16
+	WORD $0x4fa8e810 // sdot v16.4s, v0.16b, v8.4b[3]
+	WORD $0x4fa8e831 // sdot v17.4s, v1.16b, v8.4b[3]
+	WORD $0x4faae812 // sdot v18.4s, v0.16b, v10.4b[3]
+	WORD $0x4faae833 // sdot v19.4s, v1.16b, v10.4b[3]
+	FLDPQ.P 32(R8), (F0, F1)
+	FMOVS 32(R3), F4
+	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
+	WORD $0x6e20de10 // fmul v16.4s, v16.4s, v0.4s
+	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
+	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
+	WORD $0x6e21de31 // fmul v17.4s, v17.4s, v1.4s
+	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
+	FMOVS 72(R3), F4
+	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
+	WORD $0x6e20de52 // fmul v18.4s, v18.4s, v0.4s
+	WORD $0x4f84125a // fmla v26.4s, v18.4s, v4.s[0]
+	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
+	WORD $0x6e21de73 // fmul v19.4s, v19.4s, v1.4s
+	WORD $0x4f84127b // fmla v27.4s, v19.4s, v4.s[0]
+	WORD $0x4f00e410 // movi v16.16b, #0
+	WORD $0x4f00e411 // movi v17.16b, #0
+	WORD $0x4f00e412 // movi v18.16b, #0
+	WORD $0x4f00e413 // movi v19.16b, #0
+	FLDPQ 64(R1), (F0, F1)
+	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
+	VTBL V0.B16, [V7.B16], V0.B16
+	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
+	VTBL V1.B16, [V7.B16], V1.B16
+	WORD $0x4f89e010 // sdot v16.4s, v0.16b, v9.4b[0]
+	WORD $0x4f89e031 // sdot v17.4s, v1.16b, v9.4b[0]
+	WORD $0x4f8be012 // sdot v18.4s, v0.16b, v11.4b[0]
+	WORD $0x4f8be033 // sdot v19.4s, v1.16b, v11.4b[0]
+	FLDPQ 64(R1), (F0, F1)
+	WORD $0x6f0c0400 // ushr v0.16b, v0.16b, #4
+	WORD $0x6f0c0421 // ushr v1.16b, v1.16b, #4
+	VTBL V0.B16, [V7.B16], V0.B16
+	VTBL V1.B16, [V7.B16], V1.B16
+	WORD $0x4fa9e010 // sdot v16.4s, v0.16b, v9.4b[1]
+	WORD $0x4fa9e031 // sdot v17.4s, v1.16b, v9.4b[1]
+	WORD $0x4fabe012 // sdot v18.4s, v0.16b, v11.4b[1]
+	WORD $0x4fabe033 // sdot v19.4s, v1.16b, v11.4b[1]
+	FLDPQ 96(R1), (F0, F1)
+	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
+	VTBL V0.B16, [V7.B16], V0.B16
+	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
+	VTBL V1.B16, [V7.B16], V1.B16
+	WORD $0x4f89e810 // sdot v16.4s, v0.16b, v9.4b[2]
+	WORD $0x4f89e831 // sdot v17.4s, v1.16b, v9.4b[2]
+	WORD $0x4f8be812 // sdot v18.4s, v0.16b, v11.4b[2]
+	WORD $0x4f8be833 // sdot v19.4s, v1.16b, v11.4b[2]
+	FLDPQ 96(R1), (F0, F1)
+	WORD $0x6f0c0400 // ushr v0.16b, v0.16b, #4
+	WORD $0x6f0c0421 // ushr v1.16b, v1.16b, #4
+	VTBL V0.B16, [V7.B16], V0.B16
+	VTBL V1.B16, [V7.B16], V1.B16
+	WORD $0x4fa9e810 // sdot v16.4s, v0.16b, v9.4b[3]
+	WORD $0x4fa9e831 // sdot v17.4s, v1.16b, v9.4b[3]
+	WORD $0x4fabe812 // sdot v18.4s, v0.16b, v11.4b[3]
+	WORD $0x4fabe833 // sdot v19.4s, v1.16b, v11.4b[3]
+	FLDPQ.P 32(R8), (F0, F1)
+	FMOVS 36(R3), F4
+	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
+	WORD $0x6e20de10 // fmul v16.4s, v16.4s, v0.4s
+	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
+	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
+	WORD $0x6e21de31 // fmul v17.4s, v17.4s, v1.4s
+	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
+	FMOVS 76(R3), F4
+	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
+	WORD $0x6e20de52 // fmul v18.4s, v18.4s, v0.4s
+	WORD $0x4f84125a // fmla v26.4s, v18.4s, v4.s[0]
+	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
+	WORD $0x6e21de73 // fmul v19.4s, v19.4s, v1.4s
+	WORD $0x4f84127b // fmla v27.4s, v19.4s, v4.s[0]
+	ADD $160, R3, R3
+	ADD $128, R1, R1
+	SUB $1, R6
+	CBNZ R6, chunk175
+	FLDPQ 0(R7), (F0, F1)
+	FLDPQ 0(R0), (F16, F17)
+	WORD $0x4e20cf10 // fmla v16.4s, v24.4s, v0.4s
+	WORD $0x4e21cf31 // fmla v17.4s, v25.4s, v1.4s
+	FLDPQ 256(R0), (F18, F19)
+	WORD $0x4e20cf52 // fmla v18.4s, v26.4s, v0.4s
+	WORD $0x4e21cf73 // fmla v19.4s, v27.4s, v1.4s
+	FSTPQ (F16, F17), 0(R0)
+	FSTPQ (F18, F19), 256(R0)
+	B done
+
+over2:
+	ADD $32, R7, R8
+	ADD $0, R3, R9
+	WORD $0x4f00e418 // movi v24.16b, #0
+	WORD $0x4f00e419 // movi v25.16b, #0
+	WORD $0x4f00e41a // movi v26.16b, #0
+	WORD $0x4f00e41b // movi v27.16b, #0
+	WORD $0x4f00e41c // movi v28.16b, #0
+	WORD $0x4f00e41d // movi v29.16b, #0
+	WORD $0x4f00e41e // movi v30.16b, #0
+	WORD $0x4f00e41f // movi v31.16b, #0
+	MOVD $2, R6
+
+chunk176:
+	FMOVQ 0(R3), F8
+	FMOVQ 16(R3), F9
+	FMOVQ 40(R3), F10
+	FMOVQ 56(R3), F11
+	FMOVQ 80(R3), F12
+	FMOVQ 96(R3), F13
+	FMOVQ 120(R3), F14
+	FMOVQ 136(R3), F15
+	WORD $0x4f00e410 // movi v16.16b, #0
+	WORD $0x4f00e411 // movi v17.16b, #0
+	WORD $0x4f00e412 // movi v18.16b, #0
+	WORD $0x4f00e413 // movi v19.16b, #0
+	WORD $0x4f00e414 // movi v20.16b, #0
+	WORD $0x4f00e415 // movi v21.16b, #0
+	WORD $0x4f00e416 // movi v22.16b, #0
+	WORD $0x4f00e417 // movi v23.16b, #0
+	FLDPQ 0(R1), (F0, F1)
+	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
+	VTBL V0.B16, [V7.B16], V0.B16
+	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
+	VTBL V1.B16, [V7.B16], V1.B16
+	WORD $0x4f88e010 // sdot v16.4s, v0.16b, v8.4b[0]
+	WORD $0x4f88e031 // sdot v17.4s, v1.16b, v8.4b[0]
+	WORD $0x4f8ae012 // sdot v18.4s, v0.16b, v10.4b[0]
+	WORD $0x4f8ae033 // sdot v19.4s, v1.16b, v10.4b[0]
+	WORD $0x4f8ce014 // sdot v20.4s, v0.16b, v12.4b[0]
+	WORD $0x4f8ce035 // sdot v21.4s, v1.16b, v12.4b[0]
+	WORD $0x4f8ee016 // sdot v22.4s, v0.16b, v14.4b[0]
+	WORD $0x4f8ee037 // sdot v23.4s, v1.16b, v14.4b[0]
+	FLDPQ 0(R1), (F0, F1)
+	WORD $0x6f0c0400 // ushr v0.16b, v0.16b, #4
+	WORD $0x6f0c0421 // ushr v1.16b, v1.16b, #4
+	VTBL V0.B16, [V7.B16], V0.B16
+	VTBL V1.B16, [V7.B16], V1.B16
+	WORD $0x4fa8e010 // sdot v16.4s, v0.16b, v8.4b[1]
+	WORD $0x4fa8e031 // sdot v17.4s, v1.16b, v8.4b[1]
+	WORD $0x4faae012 // sdot v18.4s, v0.16b, v10.4b[1]
+	WORD $0x4faae033 // sdot v19.4s, v1.16b, v10.4b[1]
+	WORD $0x4face014 // sdot v20.4s, v0.16b, v12.4b[1]
+	WORD $0x4face035 // sdot v21.4s, v1.16b, v12.4b[1]
+	WORD $0x4faee016 // sdot v22.4s, v0.16b, v14.4b[1]
+	WORD $0x4faee037 // sdot v23.4s, v1.16b, v14.4b[1]
+	FLDPQ 32(R1), (F0, F1)
+	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
+	VTBL V0.B16, [V7.B16], V0.B16
+	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
+	VTBL V1.B16, [V7.B16], V1.B16
+	WORD $0x4f88e810 // sdot v16.4s, v0.16b, v8.4b[2]
+	WORD $0x4f88e831 // sdot v17.4s, v1.16b, v8.4b[2]
+	WORD $0x4f8ae812 // sdot v18.4s, v0.16b, v10.4b[2]
+	WORD $0x4f8ae833 // sdot v19.4s, v1.16b, v10.4b[2]
+	WORD $0x4f8ce814 // sdot v20.4s, v0.16b, v12.4b[2]
+	WORD $0x4f8ce835 // sdot v21.4s, v1.16b, v12.4b[2]
+	WORD $0x4f8ee816 // sdot v22.4s, v0.16b, v14.4b[2]
+	WORD $0x4f8ee837 // sdot v23.4s, v1.16b, v14.4b[2]
+	FLDPQ 32(R1), (F0, F1)
+	WORD $0x6f0c0400 // ushr v0.16b, v0.16b, #4
+	WORD $0x6f0c0421 // ushr v1.16b, v1.16b, #4
+	VTBL V0.B16, [V7.B16], V0.B16
+	VTBL V1.B16, [V7.B16], V1.B16
+	WORD $0x4fa8e810 // sdot v16.4s, v0.16b, v8.4b[3]
+	WORD $0x4fa8e831 // sdot v17.4s, v1.16b, v8.4b[3]
+	WORD $0x4faae812 // sdot v18.4s, v0.16b, v10.4b[3]
+	WORD $0x4faae833 // sdot v19.4s, v1.16b, v10.4b[3]
+	WORD $0x4face814 // sdot v20.4s, v0.16b, v12.4b[3]
+	WORD $0x4face835 // sdot v21.4s, v1.16b, v12.4b[3]
+	WORD $0x4faee816 // sdot v22.4s, v0.16b, v14.4b[3]
+	WORD $0x4faee837 // sdot v23.4s, v1.16b, v14.4b[3]
+	FLDPQ.P 32(R8), (F0, F1)
+	FMOVS 32(R3), F4
+	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
+	WORD $0x6e20de10 // fmul v16.4s, v16.4s, v0.4s
+	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
+	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
+	WORD $0x6e21de31 // fmul v17.4s, v17.4s, v1.4s
+	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
+	FMOVS 72(R3), F4
+	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
+	WORD $0x6e20de52 // fmul v18.4s, v18.4s, v0.4s
+	WORD $0x4f84125a // fmla v26.4s, v18.4s, v4.s[0]
+	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
+	WORD $0x6e21de73 // fmul v19.4s, v19.4s, v1.4s
+	WORD $0x4f84127b // fmla v27.4s, v19.4s, v4.s[0]
+	FMOVS 112(R3), F4
+	WORD $0x4e21da94 // scvtf v20.4s, v20.4s
+	WORD $0x6e20de94 // fmul v20.4s, v20.4s, v0.4s
+	WORD $0x4f84129c // fmla v28.4s, v20.4s, v4.s[0]
+	WORD $0x4e21dab5 // scvtf v21.4s, v21.4s
+	WORD $0x6e21deb5 // fmul v21.4s, v21.4s, v1.4s
+	WORD $0x4f8412bd // fmla v29.4s, v21.4s, v4.s[0]
+	FMOVS 152(R3), F4
+	WORD $0x4e21dad6 // scvtf v22.4s, v22.4s
+	WORD $0x6e20ded6 // fmul v22.4s, v22.4s, v0.4s
+	WORD $0x4f8412de // fmla v30.4s, v22.4s, v4.s[0]
+	WORD $0x4e21daf7 // scvtf v23.4s, v23.4s
+	WORD $0x6e21def7 // fmul v23.4s, v23.4s, v1.4s
+	WORD $0x4f8412ff // fmla v31.4s, v23.4s, v4.s[0]
+	WORD $0x4f00e410 // movi v16.16b, #0
+	WORD $0x4f00e411 // movi v17.16b, #0
+	WORD $0x4f00e412 // movi v18.16b, #0
+	WORD $0x4f00e413 // movi v19.16b, #0
+	WORD $0x4f00e414 // movi v20.16b, #0
+	WORD $0x4f00e415 // movi v21.16b, #0
+	WORD $0x4f00e416 // movi v22.16b, #0
+	WORD $0x4f00e417 // movi v23.16b, #0
+	FLDPQ 64(R1), (F0, F1)
+	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
+	VTBL V0.B16, [V7.B16], V0.B16
+	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
+	VTBL V1.B16, [V7.B16], V1.B16
+	WORD $0x4f89e010 // sdot v16.4s, v0.16b, v9.4b[0]
+	WORD $0x4f89e031 // sdot v17.4s, v1.16b, v9.4b[0]
+	WORD $0x4f8be012 // sdot v18.4s, v0.16b, v11.4b[0]
+	WORD $0x4f8be033 // sdot v19.4s, v1.16b, v11.4b[0]
+	WORD $0x4f8de014 // sdot v20.4s, v0.16b, v13.4b[0]
+	WORD $0x4f8de035 // sdot v21.4s, v1.16b, v13.4b[0]
+	WORD $0x4f8fe016 // sdot v22.4s, v0.16b, v15.4b[0]
+	WORD $0x4f8fe037 // sdot v23.4s, v1.16b, v15.4b[0]
+	FLDPQ 64(R1), (F0, F1)
+	WORD $0x6f0c0400 // ushr v0.16b, v0.16b, #4
+	WORD $0x6f0c0421 // ushr v1.16b, v1.16b, #4
+	VTBL V0.B16, [V7.B16], V0.B16
+	VTBL V1.B16, [V7.B16], V1.B16
+	WORD $0x4fa9e010 // sdot v16.4s, v0.16b, v9.4b[1]
+	WORD $0x4fa9e031 // sdot v17.4s, v1.16b, v9.4b[1]
+	WORD $0x4fabe012 // sdot v18.4s, v0.16b, v11.4b[1]
+	WORD $0x4fabe033 // sdot v19.4s, v1.16b, v11.4b[1]
+	WORD $0x4fade014 // sdot v20.4s, v0.16b, v13.4b[1]
+	WORD $0x4fade035 // sdot v21.4s, v1.16b, v13.4b[1]
+	WORD $0x4fafe016 // sdot v22.4s, v0.16b, v15.4b[1]
+	WORD $0x4fafe037 // sdot v23.4s, v1.16b, v15.4b[1]
+	FLDPQ 96(R1), (F0, F1)
+	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
+	VTBL V0.B16, [V7.B16], V0.B16
+	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
+	VTBL V1.B16, [V7.B16], V1.B16
+	WORD $0x4f89e810 // sdot v16.4s, v0.16b, v9.4b[2]
+	WORD $0x4f89e831 // sdot v17.4s, v1.16b, v9.4b[2]
+	WORD $0x4f8be812 // sdot v18.4s, v0.16b, v11.4b[2]
+	WORD $0x4f8be833 // sdot v19.4s, v1.16b, v11.4b[2]
+	WORD $0x4f8de814 // sdot v20.4s, v0.16b, v13.4b[2]
+	WORD $0x4f8de835 // sdot v21.4s, v1.16b, v13.4b[2]
+	WORD $0x4f8fe816 // sdot v22.4s, v0.16b, v15.4b[2]
+	WORD $0x4f8fe837 // sdot v23.4s, v1.16b, v15.4b[2]
+	FLDPQ 96(R1), (F0, F1)
+	WORD $0x6f0c0400 // ushr v0.16b, v0.16b, #4
+	WORD $0x6f0c0421 // ushr v1.16b, v1.16b, #4
+	VTBL V0.B16, [V7.B16], V0.B16
+	VTBL V1.B16, [V7.B16], V1.B16
+	WORD $0x4fa9e810 // sdot v16.4s, v0.16b, v9.4b[3]
+	WORD $0x4fa9e831 // sdot v17.4s, v1.16b, v9.4b[3]
+	WORD $0x4fabe812 // sdot v18.4s, v0.16b, v11.4b[3]
+	WORD $0x4fabe833 // sdot v19.4s, v1.16b, v11.4b[3]
+	WORD $0x4fade814 // sdot v20.4s, v0.16b, v13.4b[3]
+	WORD $0x4fade835 // sdot v21.4s, v1.16b, v13.4b[3]
+	WORD $0x4fafe816 // sdot v22.4s, v0.16b, v15.4b[3]
+	WORD $0x4fafe837 // sdot v23.4s, v1.16b, v15.4b[3]
+	FLDPQ.P 32(R8), (F0, F1)
+	FMOVS 36(R3), F4
+	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
+	WORD $0x6e20de10 // fmul v16.4s, v16.4s, v0.4s
+	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
+	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
+	WORD $0x6e21de31 // fmul v17.4s, v17.4s, v1.4s
+	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
+	FMOVS 76(R3), F4
+	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
+	WORD $0x6e20de52 // fmul v18.4s, v18.4s, v0.4s
+	WORD $0x4f84125a // fmla v26.4s, v18.4s, v4.s[0]
+	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
+	WORD $0x6e21de73 // fmul v19.4s, v19.4s, v1.4s
+	WORD $0x4f84127b // fmla v27.4s, v19.4s, v4.s[0]
+	FMOVS 116(R3), F4
+	WORD $0x4e21da94 // scvtf v20.4s, v20.4s
+	WORD $0x6e20de94 // fmul v20.4s, v20.4s, v0.4s
+	WORD $0x4f84129c // fmla v28.4s, v20.4s, v4.s[0]
+	WORD $0x4e21dab5 // scvtf v21.4s, v21.4s
+	WORD $0x6e21deb5 // fmul v21.4s, v21.4s, v1.4s
+	WORD $0x4f8412bd // fmla v29.4s, v21.4s, v4.s[0]
+	FMOVS 156(R3), F4
+	WORD $0x4e21dad6 // scvtf v22.4s, v22.4s
+	WORD $0x6e20ded6 // fmul v22.4s, v22.4s, v0.4s
+	WORD $0x4f8412de // fmla v30.4s, v22.4s, v4.s[0]
+	WORD $0x4e21daf7 // scvtf v23.4s, v23.4s
+	WORD $0x6e21def7 // fmul v23.4s, v23.4s, v1.4s
+	WORD $0x4f8412ff // fmla v31.4s, v23.4s, v4.s[0]
+	ADD $160, R3, R3
+	ADD $128, R1, R1
+	SUB $1, R6
+	CBNZ R6, chunk176
+	FLDPQ 0(R7), (F0, F1)
+	FLDPQ 0(R0), (F16, F17)
+	WORD $0x4e20cf10 // fmla v16.4s, v24.4s, v0.4s
+	WORD $0x4e21cf31 // fmla v17.4s, v25.4s, v1.4s
+	FLDPQ 256(R0), (F18, F19)
+	WORD $0x4e20cf52 // fmla v18.4s, v26.4s, v0.4s
+	WORD $0x4e21cf73 // fmla v19.4s, v27.4s, v1.4s
+	FLDPQ 512(R0), (F20, F21)
+	WORD $0x4e20cf94 // fmla v20.4s, v28.4s, v0.4s
+	WORD $0x4e21cfb5 // fmla v21.4s, v29.4s, v1.4s
+	FLDPQ 768(R0), (F22, F23)
+	WORD $0x4e20cfd6 // fmla v22.4s, v30.4s, v0.4s
+	WORD $0x4e21cff7 // fmla v23.4s, v31.4s, v1.4s
+	FSTPQ (F16, F17), 0(R0)
+	FSTPQ (F18, F19), 256(R0)
+	FSTPQ (F20, F21), 512(R0)
+	FSTPQ (F22, F23), 768(R0)
+
+done:
+	SUB $1, R4
+	CBNZ R4, block173
+	RET
+
+TEXT ·multiplyExpandedNVFP4SDOT(SB), $0-32
+	MOVD out+0(FP), R0
+	MOVD panel+8(FP), R1
+	MOVD group+16(FP), R2
+	MOVD blocks+24(FP), R3
+	ADD $0, R3, R4
+	ADD $0, R2, R3
+
+block177:
+	ADD $0, R1, R7
+	ADD $160, R1, R1
+	ADD $32, R7, R8
+	ADD $0, R3, R9
+	WORD $0x4f00e418 // movi v24.16b, #0
+	WORD $0x4f00e419 // movi v25.16b, #0
+	WORD $0x4f00e41a // movi v26.16b, #0
+	WORD $0x4f00e41b // movi v27.16b, #0
+	WORD $0x4f00e41c // movi v28.16b, #0
+	WORD $0x4f00e41d // movi v29.16b, #0
+	WORD $0x4f00e41e // movi v30.16b, #0
+	WORD $0x4f00e41f // movi v31.16b, #0
+	MOVD $2, R6
+
+chunk178:
+	FMOVQ 0(R3), F8
+	FMOVQ 16(R3), F9
+	FMOVQ 40(R3), F10
+	FMOVQ 56(R3), F11
+	FMOVQ 80(R3), F12
+	FMOVQ 96(R3), F13
+	FMOVQ 120(R3), F14
+	FMOVQ 136(R3), F15
+	WORD $0x4f00e410 // movi v16.16b, #0
+	WORD $0x4f00e411 // movi v17.16b, #0
+	WORD $0x4f00e412 // movi v18.16b, #0
+	WORD $0x4f00e413 // movi v19.16b, #0
+	WORD $0x4f00e414 // movi v20.16b, #0
+	WORD $0x4f00e415 // movi v21.16b, #0
+	WORD $0x4f00e416 // movi v22.16b, #0
+	WORD $0x4f00e417 // movi v23.16b, #0
+	FLDPQ.P 32(R1), (F0, F1)
+	WORD $0x4f88e010 // sdot v16.4s, v0.16b, v8.4b[0]
+	WORD $0x4f88e031 // sdot v17.4s, v1.16b, v8.4b[0]
+	WORD $0x4f8ae012 // sdot v18.4s, v0.16b, v10.4b[0]
+	WORD $0x4f8ae033 // sdot v19.4s, v1.16b, v10.4b[0]
+	WORD $0x4f8ce014 // sdot v20.4s, v0.16b, v12.4b[0]
+	WORD $0x4f8ce035 // sdot v21.4s, v1.16b, v12.4b[0]
+	WORD $0x4f8ee016 // sdot v22.4s, v0.16b, v14.4b[0]
+	WORD $0x4f8ee037 // sdot v23.4s, v1.16b, v14.4b[0]
+	FLDPQ.P 32(R1), (F0, F1)
+	WORD $0x4fa8e010 // sdot v16.4s, v0.16b, v8.4b[1]
+	WORD $0x4fa8e031 // sdot v17.4s, v1.16b, v8.4b[1]
+	WORD $0x4faae012 // sdot v18.4s, v0.16b, v10.4b[1]
+	WORD $0x4faae033 // sdot v19.4s, v1.16b, v10.4b[1]
+	WORD $0x4face014 // sdot v20.4s, v0.16b, v12.4b[1]
+	WORD $0x4face035 // sdot v21.4s, v1.16b, v12.4b[1]
+	WORD $0x4faee016 // sdot v22.4s, v0.16b, v14.4b[1]
+	WORD $0x4faee037 // sdot v23.4s, v1.16b, v14.4b[1]
+	FLDPQ.P 32(R1), (F0, F1)
+	WORD $0x4f88e810 // sdot v16.4s, v0.16b, v8.4b[2]
+	WORD $0x4f88e831 // sdot v17.4s, v1.16b, v8.4b[2]
+	WORD $0x4f8ae812 // sdot v18.4s, v0.16b, v10.4b[2]
+	WORD $0x4f8ae833 // sdot v19.4s, v1.16b, v10.4b[2]
+	WORD $0x4f8ce814 // sdot v20.4s, v0.16b, v12.4b[2]
+	WORD $0x4f8ce835 // sdot v21.4s, v1.16b, v12.4b[2]
+	WORD $0x4f8ee816 // sdot v22.4s, v0.16b, v14.4b[2]
+	WORD $0x4f8ee837 // sdot v23.4s, v1.16b, v14.4b[2]
+	FLDPQ.P 32(R1), (F0, F1)
+	WORD $0x4fa8e810 // sdot v16.4s, v0.16b, v8.4b[3]
+	WORD $0x4fa8e831 // sdot v17.4s, v1.16b, v8.4b[3]
+	WORD $0x4faae812 // sdot v18.4s, v0.16b, v10.4b[3]
+	WORD $0x4faae833 // sdot v19.4s, v1.16b, v10.4b[3]
+	WORD $0x4face814 // sdot v20.4s, v0.16b, v12.4b[3]
+	WORD $0x4face835 // sdot v21.4s, v1.16b, v12.4b[3]
+	WORD $0x4faee816 // sdot v22.4s, v0.16b, v14.4b[3]
+	WORD $0x4faee837 // sdot v23.4s, v1.16b, v14.4b[3]
+	FLDPQ.P 32(R8), (F0, F1)
+	FMOVS 32(R3), F4
+	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
+	WORD $0x6e20de10 // fmul v16.4s, v16.4s, v0.4s
+	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
+	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
+	WORD $0x6e21de31 // fmul v17.4s, v17.4s, v1.4s
+	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
+	FMOVS 72(R3), F4
+	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
+	WORD $0x6e20de52 // fmul v18.4s, v18.4s, v0.4s
+	WORD $0x4f84125a // fmla v26.4s, v18.4s, v4.s[0]
+	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
+	WORD $0x6e21de73 // fmul v19.4s, v19.4s, v1.4s
+	WORD $0x4f84127b // fmla v27.4s, v19.4s, v4.s[0]
+	FMOVS 112(R3), F4
+	WORD $0x4e21da94 // scvtf v20.4s, v20.4s
+	WORD $0x6e20de94 // fmul v20.4s, v20.4s, v0.4s
+	WORD $0x4f84129c // fmla v28.4s, v20.4s, v4.s[0]
+	WORD $0x4e21dab5 // scvtf v21.4s, v21.4s
+	WORD $0x6e21deb5 // fmul v21.4s, v21.4s, v1.4s
+	WORD $0x4f8412bd // fmla v29.4s, v21.4s, v4.s[0]
+	FMOVS 152(R3), F4
+	WORD $0x4e21dad6 // scvtf v22.4s, v22.4s
+	WORD $0x6e20ded6 // fmul v22.4s, v22.4s, v0.4s
+	WORD $0x4f8412de // fmla v30.4s, v22.4s, v4.s[0]
+	WORD $0x4e21daf7 // scvtf v23.4s, v23.4s
+	WORD $0x6e21def7 // fmul v23.4s, v23.4s, v1.4s
+	WORD $0x4f8412ff // fmla v31.4s, v23.4s, v4.s[0]
+	WORD $0x4f00e410 // movi v16.16b, #0
+	WORD $0x4f00e411 // movi v17.16b, #0
+	WORD $0x4f00e412 // movi v18.16b, #0
+	WORD $0x4f00e413 // movi v19.16b, #0
+	WORD $0x4f00e414 // movi v20.16b, #0
+	WORD $0x4f00e415 // movi v21.16b, #0
+	WORD $0x4f00e416 // movi v22.16b, #0
+	WORD $0x4f00e417 // movi v23.16b, #0
+	FLDPQ.P 32(R1), (F0, F1)
+	WORD $0x4f89e010 // sdot v16.4s, v0.16b, v9.4b[0]
+	WORD $0x4f89e031 // sdot v17.4s, v1.16b, v9.4b[0]
+	WORD $0x4f8be012 // sdot v18.4s, v0.16b, v11.4b[0]
+	WORD $0x4f8be033 // sdot v19.4s, v1.16b, v11.4b[0]
+	WORD $0x4f8de014 // sdot v20.4s, v0.16b, v13.4b[0]
+	WORD $0x4f8de035 // sdot v21.4s, v1.16b, v13.4b[0]
+	WORD $0x4f8fe016 // sdot v22.4s, v0.16b, v15.4b[0]
+	WORD $0x4f8fe037 // sdot v23.4s, v1.16b, v15.4b[0]
+	FLDPQ.P 32(R1), (F0, F1)
+	WORD $0x4fa9e010 // sdot v16.4s, v0.16b, v9.4b[1]
+	WORD $0x4fa9e031 // sdot v17.4s, v1.16b, v9.4b[1]
+	WORD $0x4fabe012 // sdot v18.4s, v0.16b, v11.4b[1]
+	WORD $0x4fabe033 // sdot v19.4s, v1.16b, v11.4b[1]
+	WORD $0x4fade014 // sdot v20.4s, v0.16b, v13.4b[1]
+	WORD $0x4fade035 // sdot v21.4s, v1.16b, v13.4b[1]
+	WORD $0x4fafe016 // sdot v22.4s, v0.16b, v15.4b[1]
+	WORD $0x4fafe037 // sdot v23.4s, v1.16b, v15.4b[1]
+	FLDPQ.P 32(R1), (F0, F1)
+	WORD $0x4f89e810 // sdot v16.4s, v0.16b, v9.4b[2]
+	WORD $0x4f89e831 // sdot v17.4s, v1.16b, v9.4b[2]
+	WORD $0x4f8be812 // sdot v18.4s, v0.16b, v11.4b[2]
+	WORD $0x4f8be833 // sdot v19.4s, v1.16b, v11.4b[2]
+	WORD $0x4f8de814 // sdot v20.4s, v0.16b, v13.4b[2]
+	WORD $0x4f8de835 // sdot v21.4s, v1.16b, v13.4b[2]
+	WORD $0x4f8fe816 // sdot v22.4s, v0.16b, v15.4b[2]
+	WORD $0x4f8fe837 // sdot v23.4s, v1.16b, v15.4b[2]
+	FLDPQ.P 32(R1), (F0, F1)
+	WORD $0x4fa9e810 // sdot v16.4s, v0.16b, v9.4b[3]
+	WORD $0x4fa9e831 // sdot v17.4s, v1.16b, v9.4b[3]
+	WORD $0x4fabe812 // sdot v18.4s, v0.16b, v11.4b[3]
+	WORD $0x4fabe833 // sdot v19.4s, v1.16b, v11.4b[3]
+	WORD $0x4fade814 // sdot v20.4s, v0.16b, v13.4b[3]
+	WORD $0x4fade835 // sdot v21.4s, v1.16b, v13.4b[3]
+	WORD $0x4fafe816 // sdot v22.4s, v0.16b, v15.4b[3]
+	WORD $0x4fafe837 // sdot v23.4s, v1.16b, v15.4b[3]
+	FLDPQ.P 32(R8), (F0, F1)
+	FMOVS 36(R3), F4
+	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
+	WORD $0x6e20de10 // fmul v16.4s, v16.4s, v0.4s
+	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
+	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
+	WORD $0x6e21de31 // fmul v17.4s, v17.4s, v1.4s
+	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
+	FMOVS 76(R3), F4
+	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
+	WORD $0x6e20de52 // fmul v18.4s, v18.4s, v0.4s
+	WORD $0x4f84125a // fmla v26.4s, v18.4s, v4.s[0]
+	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
+	WORD $0x6e21de73 // fmul v19.4s, v19.4s, v1.4s
+	WORD $0x4f84127b // fmla v27.4s, v19.4s, v4.s[0]
+	FMOVS 116(R3), F4
+	WORD $0x4e21da94 // scvtf v20.4s, v20.4s
+	WORD $0x6e20de94 // fmul v20.4s, v20.4s, v0.4s
+	WORD $0x4f84129c // fmla v28.4s, v20.4s, v4.s[0]
+	WORD $0x4e21dab5 // scvtf v21.4s, v21.4s
+	WORD $0x6e21deb5 // fmul v21.4s, v21.4s, v1.4s
+	WORD $0x4f8412bd // fmla v29.4s, v21.4s, v4.s[0]
+	FMOVS 156(R3), F4
+	WORD $0x4e21dad6 // scvtf v22.4s, v22.4s
+	WORD $0x6e20ded6 // fmul v22.4s, v22.4s, v0.4s
+	WORD $0x4f8412de // fmla v30.4s, v22.4s, v4.s[0]
+	WORD $0x4e21daf7 // scvtf v23.4s, v23.4s
+	WORD $0x6e21def7 // fmul v23.4s, v23.4s, v1.4s
+	WORD $0x4f8412ff // fmla v31.4s, v23.4s, v4.s[0]
+	ADD $160, R3, R3
+	SUB $1, R6
+	CBNZ R6, chunk178
+	FLDPQ 0(R7), (F0, F1)
+	FLDPQ 0(R0), (F16, F17)
+	WORD $0x4e20cf10 // fmla v16.4s, v24.4s, v0.4s
+	WORD $0x4e21cf31 // fmla v17.4s, v25.4s, v1.4s
+	FLDPQ 256(R0), (F18, F19)
+	WORD $0x4e20cf52 // fmla v18.4s, v26.4s, v0.4s
+	WORD $0x4e21cf73 // fmla v19.4s, v27.4s, v1.4s
+	FLDPQ 512(R0), (F20, F21)
+	WORD $0x4e20cf94 // fmla v20.4s, v28.4s, v0.4s
+	WORD $0x4e21cfb5 // fmla v21.4s, v29.4s, v1.4s
+	FLDPQ 768(R0), (F22, F23)
+	WORD $0x4e20cfd6 // fmla v22.4s, v30.4s, v0.4s
+	WORD $0x4e21cff7 // fmla v23.4s, v31.4s, v1.4s
+	FSTPQ (F16, F17), 0(R0)
+	FSTPQ (F18, F19), 256(R0)
+	FSTPQ (F20, F21), 512(R0)
+	FSTPQ (F22, F23), 768(R0)
+	SUB $1, R4
+	CBNZ R4, block177
+	RET
+
+TEXT ·multiplyIQ2_SSDOT(SB), $544-48
+	MOVD out+0(FP), R0
+	MOVD panel+8(FP), R1
+	MOVD table+16(FP), R2
+	MOVD group+24(FP), R3
+	MOVD blocks+32(FP), R4
+	MOVD tokens+40(FP), R5
+	MOVD $header-544(SP), R7
+	WORD $0x4f00e5e6 // movi v6.16b, #15
+	FMOVQ (R2), F7
+
+block179:
+	ADD $0, R7, R8
+	FMOVS 16(R2), F5
+	WORD $0x4e0404a5 // dup v5.4s, v5.s[0]
+	FMOVQ 0(R1), F4
+	WORD $0x0e217882 // fcvtl v2.4s, v4.4h
+	WORD $0x4e217883 // fcvtl2 v3.4s, v4.8h
+	WORD $0x6e25dc42 // fmul v2.4s, v2.4s, v5.4s
+	WORD $0x6e25dc63 // fmul v3.4s, v3.4s, v5.4s
+	FSTPQ.P (F2, F3), 32(R8)
+	FLDPQ 16(R1), (F0, F1)
+	WORD $0x4f385402 // shl v2.4s, v0.4s, #24
+	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x4f385423 // shl v3.4s, v1.4s, #24
+	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	FSTPQ.P (F2, F3), 32(R8)
+	WORD $0x4f305402 // shl v2.4s, v0.4s, #16
+	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x4f305423 // shl v3.4s, v1.4s, #16
+	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	FSTPQ.P (F2, F3), 32(R8)
+	WORD $0x4f285402 // shl v2.4s, v0.4s, #8
+	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x4f285423 // shl v3.4s, v1.4s, #8
+	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	FSTPQ.P (F2, F3), 32(R8)
+	WORD $0x4f205402 // shl v2.4s, v0.4s, #0
+	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x4f205423 // shl v3.4s, v1.4s, #0
+	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	FSTPQ.P (F2, F3), 32(R8)
+	FLDPQ 48(R1), (F0, F1)
+	WORD $0x4f385402 // shl v2.4s, v0.4s, #24
+	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x4f385423 // shl v3.4s, v1.4s, #24
+	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	FSTPQ.P (F2, F3), 32(R8)
+	WORD $0x4f305402 // shl v2.4s, v0.4s, #16
+	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x4f305423 // shl v3.4s, v1.4s, #16
+	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	FSTPQ.P (F2, F3), 32(R8)
+	WORD $0x4f285402 // shl v2.4s, v0.4s, #8
+	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x4f285423 // shl v3.4s, v1.4s, #8
+	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	FSTPQ.P (F2, F3), 32(R8)
+	WORD $0x4f205402 // shl v2.4s, v0.4s, #0
+	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x4f205423 // shl v3.4s, v1.4s, #0
+	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	FSTPQ.P (F2, F3), 32(R8)
+	FLDPQ 80(R1), (F0, F1)
+	WORD $0x4f385402 // shl v2.4s, v0.4s, #24
+	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x4f385423 // shl v3.4s, v1.4s, #24
+	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	FSTPQ.P (F2, F3), 32(R8)
+	WORD $0x4f305402 // shl v2.4s, v0.4s, #16
+	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x4f305423 // shl v3.4s, v1.4s, #16
+	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	FSTPQ.P (F2, F3), 32(R8)
+	WORD $0x4f285402 // shl v2.4s, v0.4s, #8
+	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x4f285423 // shl v3.4s, v1.4s, #8
+	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	FSTPQ.P (F2, F3), 32(R8)
+	WORD $0x4f205402 // shl v2.4s, v0.4s, #0
+	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x4f205423 // shl v3.4s, v1.4s, #0
+	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	FSTPQ.P (F2, F3), 32(R8)
+	FLDPQ 112(R1), (F0, F1)
+	WORD $0x4f385402 // shl v2.4s, v0.4s, #24
+	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x4f385423 // shl v3.4s, v1.4s, #24
+	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	FSTPQ.P (F2, F3), 32(R8)
+	WORD $0x4f305402 // shl v2.4s, v0.4s, #16
+	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x4f305423 // shl v3.4s, v1.4s, #16
+	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	FSTPQ.P (F2, F3), 32(R8)
+	WORD $0x4f285402 // shl v2.4s, v0.4s, #8
+	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x4f285423 // shl v3.4s, v1.4s, #8
+	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	FSTPQ.P (F2, F3), 32(R8)
+	WORD $0x4f205402 // shl v2.4s, v0.4s, #0
+	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x4f205423 // shl v3.4s, v1.4s, #0
+	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	FSTPQ.P (F2, F3), 32(R8)
+	ADD $144, R1, R1
+	CMP $1, R5
+	BHI over1
+	ADD $32, R7, R8
+	ADD $0, R3, R9
+	WORD $0x4f00e418 // movi v24.16b, #0
+	WORD $0x4f00e419 // movi v25.16b, #0
+	MOVD $8, R6
+
+chunk180:
+	FMOVQ 0(R3), F8
+	FMOVQ 16(R3), F9
+	WORD $0x4f00e410 // movi v16.16b, #0
+	WORD $0x4f00e411 // movi v17.16b, #0
+	FLDPQ 0(R1), (F0, F1)
+	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
+	VTBL V0.B16, [V7.B16], V0.B16
+	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
+	VTBL V1.B16, [V7.B16], V1.B16
+	WORD $0x4f88e010 // sdot v16.4s, v0.16b, v8.4b[0]
+	WORD $0x4f88e031 // sdot v17.4s, v1.16b, v8.4b[0]
+	FLDPQ 0(R1), (F0, F1)
+	WORD $0x6f0c0400 // ushr v0.16b, v0.16b, #4
+	WORD $0x6f0c0421 // ushr v1.16b, v1.16b, #4
+	VTBL V0.B16, [V7.B16], V0.B16
+	VTBL V1.B16, [V7.B16], V1.B16
+	WORD $0x4fa8e010 // sdot v16.4s, v0.16b, v8.4b[1]
+	WORD $0x4fa8e031 // sdot v17.4s, v1.16b, v8.4b[1]
+	FLDPQ 32(R1), (F0, F1)
+	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
+	VTBL V0.B16, [V7.B16], V0.B16
+	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
+	VTBL V1.B16, [V7.B16], V1.B16
+	WORD $0x4f88e810 // sdot v16.4s, v0.16b, v8.4b[2]
+	WORD $0x4f88e831 // sdot v17.4s, v1.16b, v8.4b[2]
+	FLDPQ 32(R1), (F0, F1)
+	WORD $0x6f0c0400 // ushr v0.16b, v0.16b, #4
+	WORD $0x6f0c0421 // ushr v1.16b, v1.16b, #4
+	VTBL V0.B16, [V7.B16], V0.B16
+	VTBL V1.B16, [V7.B16], V1.B16
+	WORD $0x4fa8e810 // sdot v16.4s, v0.16b, v8.4b[3]
+	WORD $0x4fa8e831 // sdot v17.4s, v1.16b, v8.4b[3]
+	FLDPQ.P 32(R8), (F0, F1)
+	FMOVS 32(R3), F4
+	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
+	WORD $0x6e20de10 // fmul v16.4s, v16.4s, v0.4s
+	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
+	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
+	WORD $0x6e21de31 // fmul v17.4s, v17.4s, v1.4s
+	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
+	WORD $0x4f00e410 // movi v16.16b, #0
+	WORD $0x4f00e411 // movi v17.16b, #0
+	FLDPQ 64(R1), (F0, F1)
+	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
+	VTBL V0.B16, [V7.B16], V0.B16
+	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
+	VTBL V1.B16, [V7.B16], V1.B16
+	WORD $0x4f89e010 // sdot v16.4s, v0.16b, v9.4b[0]
+	WORD $0x4f89e031 // sdot v17.4s, v1.16b, v9.4b[0]
+	FLDPQ 64(R1), (F0, F1)
+	WORD $0x6f0c0400 // ushr v0.16b, v0.16b, #4
+	WORD $0x6f0c0421 // ushr v1.16b, v1.16b, #4
+	VTBL V0.B16, [V7.B16], V0.B16
+	VTBL V1.B16, [V7.B16], V1.B16
+	WORD $0x4fa9e010 // sdot v16.4s, v0.16b, v9.4b[1]
+	WORD $0x4fa9e031 // sdot v17.4s, v1.16b, v9.4b[1]
+	FLDPQ 96(R1), (F0, F1)
+	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
+	VTBL V0.B16, [V7.B16], V0.B16
+	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
+	VTBL V1.B16, [V7.B16], V1.B16
+	WORD $0x4f89e810 // sdot v16.4s, v0.16b, v9.4b[2]
+	WORD $0x4f89e831 // sdot v17.4s, v1.16b, v9.4b[2]
+	FLDPQ 96(R1), (F0, F1)
+	WORD $0x6f0c0400 // ushr v0.16b, v0.16b, #4
+	WORD $0x6f0c0421 // ushr v1.16b, v1.16b, #4
+	VTBL V0.B16, [V7.B16], V0.B16
+	VTBL V1.B16, [V7.B16], V1.B16
+	WORD $0x4fa9e810 // sdot v16.4s, v0.16b, v9.4b[3]
+	WORD $0x4fa9e831 // sdot v17.4s, v1.16b, v9.4b[3]
+	FLDPQ.P 32(R8), (F0, F1)
+	FMOVS 36(R3), F4
+	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
+	WORD $0x6e20de10 // fmul v16.4s, v16.4s, v0.4s
+	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
+	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
+	WORD $0x6e21de31 // fmul v17.4s, v17.4s, v1.4s
+	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
+	ADD $160, R3, R3
+	ADD $128, R1, R1
+	SUB $1, R6
+	CBNZ R6, chunk180
+	FLDPQ 0(R7), (F0, F1)
+	FLDPQ 0(R0), (F16, F17)
+	WORD $0x4e20cf10 // fmla v16.4s, v24.4s, v0.4s
+	WORD $0x4e21cf31 // fmla v17.4s, v25.4s, v1.4s
+	FSTPQ (F16, F17), 0(R0)
+	B done
+
+over1:
+	CMP $2, R5
+	BHI over2
+	ADD $32, R7, R8
+	ADD $0, R3, R9
+	WORD $0x4f00e418 // movi v24.16b, #0
+	WORD $0x4f00e419 // movi v25.16b, #0
+	WORD $0x4f00e41a // movi v26.16b, #0
+	WORD $0x4f00e41b // movi v27.16b, #0
+	MOVD $8, R6
+
+chunk181:
+	FMOVQ 0(R3), F8
+	FMOVQ 16(R3), F9
+	FMOVQ 40(R3), F10
+	FMOVQ 56(R3), F11
+	WORD $0x4f00e410 // movi v16.16b, #0
+	WORD $0x4f00e411 // movi v17.16b, #0
+	WORD $0x4f00e412 // movi v18.16b, #0
+	WORD $0x4f00e413 // movi v19.16b, #0
+	FLDPQ 0(R1), (F0, F1)
+	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
+	VTBL V0.B16, [V7.B16], V0.B16
+	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
+	VTBL V1.B16, [V7.B16], V1.B16
+	WORD $0x4f88e010 // sdot v16.4s, v0.16b, v8.4b[0]
+	WORD $0x4f88e031 // sdot v17.4s, v1.16b, v8.4b[0]
+	WORD $0x4f8ae012 // sdot v18.4s, v0.16b, v10.4b[0]
+	WORD $0x4f8ae033 // sdot v19.4s, v1.16b, v10.4b[0]
+	FLDPQ 0(R1), (F0, F1)
+	WORD $0x6f0c0400 // ushr v0.16b, v0.16b, #4
+	WORD $0x6f0c0421 // ushr v1.16b, v1.16b, #4
+	VTBL V0.B16, [V7.B16], V0.B16
+	VTBL V1.B16, [V7.B16], V1.B16
+	WORD $0x4fa8e010 // sdot v16.4s, v0.16b, v8.4b[1]
+	WORD $0x4fa8e031 // sdot v17.4s, v1.16b, v8.4b[1]
+	WORD $0x4faae012 // sdot v18.4s, v0.16b, v10.4b[1]
+	WORD $0x4faae033 // sdot v19.4s, v1.16b, v10.4b[1]
+	FLDPQ 32(R1), (F0, F1)
+	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
+	VTBL V0.B16, [V7.B16], V0.B16
+	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
+	VTBL V1.B16, [V7.B16], V1.B16
+	WORD $0x4f88e810 // sdot v16.4s, v0.16b, v8.4b[2]
+	WORD $0x4f88e831 // sdot v17.4s, v1.16b, v8.4b[2]
+	WORD $0x4f8ae812 // sdot v18.4s, v0.16b, v10.4b[2]
+	WORD $0x4f8ae833 // sdot v19.4s, v1.16b, v10.4b[2]
+	FLDPQ 32(R1), (F0, F1)
+	WORD $0x6f0c0400 // ushr v0.16b, v0.16b, #4
+	WORD $0x6f0c0421 // ushr v1.16b, v1.16b, #4
+	VTBL V0.B16, [V7.B16], V0.B16
+	VTBL V1.B16, [V7.B16], V1.B16
+	WORD $0x4fa8e810 // sdot v16.4s, v0.16b, v8.4b[3]
+	WORD $0x4fa8e831 // sdot v17.4s, v1.16b, v8.4b[3]
+	WORD $0x4faae812 // sdot v18.4s, v0.16b, v10.4b[3]
+	WORD $0x4faae833 // sdot v19.4s, v1.16b, v10.4b[3]
+	FLDPQ.P 32(R8), (F0, F1)
+	FMOVS 32(R3), F4
+	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
+	WORD $0x6e20de10 // fmul v16.4s, v16.4s, v0.4s
+	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
+	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
+	WORD $0x6e21de31 // fmul v17.4s, v17.4s, v1.4s
+	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
+	FMOVS 72(R3), F4
+	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
+	WORD $0x6e20de52 // fmul v18.4s, v18.4s, v0.4s
+	WORD $0x4f84125a // fmla v26.4s, v18.4s, v4.s[0]
+	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
+	WORD $0x6e21de73 // fmul v19.4s, v19.4s, v1.4s
+	WORD $0x4f84127b // fmla v27.4s, v19.4s, v4.s[0]
+	WORD $0x4f00e410 // movi v16.16b, #0
+	WORD $0x4f00e411 // movi v17.16b, #0
+	WORD $0x4f00e412 // movi v18.16b, #0
+	WORD $0x4f00e413 // movi v19.16b, #0
+	FLDPQ 64(R1), (F0, F1)
+	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
+	VTBL V0.B16, [V7.B16], V0.B16
+	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
+	VTBL V1.B16, [V7.B16], V1.B16
+	WORD $0x4f89e010 // sdot v16.4s, v0.16b, v9.4b[0]
+	WORD $0x4f89e031 // sdot v17.4s, v1.16b, v9.4b[0]
+	WORD $0x4f8be012 // sdot v18.4s, v0.16b, v11.4b[0]
+	WORD $0x4f8be033 // sdot v19.4s, v1.16b, v11.4b[0]
+	FLDPQ 64(R1), (F0, F1)
+	WORD $0x6f0c0400 // ushr v0.16b, v0.16b, #4
+	WORD $0x6f0c0421 // ushr v1.16b, v1.16b, #4
+	VTBL V0.B16, [V7.B16], V0.B16
+	VTBL V1.B16, [V7.B16], V1.B16
+	WORD $0x4fa9e010 // sdot v16.4s, v0.16b, v9.4b[1]
+	WORD $0x4fa9e031 // sdot v17.4s, v1.16b, v9.4b[1]
+	WORD $0x4fabe012 // sdot v18.4s, v0.16b, v11.4b[1]
+	WORD $0x4fabe033 // sdot v19.4s, v1.16b, v11.4b[1]
+	FLDPQ 96(R1), (F0, F1)
+	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
+	VTBL V0.B16, [V7.B16], V0.B16
+	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
+	VTBL V1.B16, [V7.B16], V1.B16
+	WORD $0x4f89e810 // sdot v16.4s, v0.16b, v9.4b[2]
+	WORD $0x4f89e831 // sdot v17.4s, v1.16b, v9.4b[2]
+	WORD $0x4f8be812 // sdot v18.4s, v0.16b, v11.4b[2]
+	WORD $0x4f8be833 // sdot v19.4s, v1.16b, v11.4b[2]
+	FLDPQ 96(R1), (F0, F1)
+	WORD $0x6f0c0400 // ushr v0.16b, v0.16b, #4
+	WORD $0x6f0c0421 // ushr v1.16b, v1.16b, #4
+	VTBL V0.B16, [V7.B16], V0.B16
+	VTBL V1.B16, [V7.B16], V1.B16
+	WORD $0x4fa9e810 // sdot v16.4s, v0.16b, v9.4b[3]
+	WORD $0x4fa9e831 // sdot v17.4s, v1.16b, v9.4b[3]
+	WORD $0x4fabe812 // sdot v18.4s, v0.16b, v11.4b[3]
+	WORD $0x4fabe833 // sdot v19.4s, v1.16b, v11.4b[3]
+	FLDPQ.P 32(R8), (F0, F1)
+	FMOVS 36(R3), F4
+	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
+	WORD $0x6e20de10 // fmul v16.4s, v16.4s, v0.4s
+	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
+	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
+	WORD $0x6e21de31 // fmul v17.4s, v17.4s, v1.4s
+	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
+	FMOVS 76(R3), F4
+	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
+	WORD $0x6e20de52 // fmul v18.4s, v18.4s, v0.4s
+	WORD $0x4f84125a // fmla v26.4s, v18.4s, v4.s[0]
+	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
+	WORD $0x6e21de73 // fmul v19.4s, v19.4s, v1.4s
+	WORD $0x4f84127b // fmla v27.4s, v19.4s, v4.s[0]
+	ADD $160, R3, R3
+	ADD $128, R1, R1
+	SUB $1, R6
+	CBNZ R6, chunk181
+	FLDPQ 0(R7), (F0, F1)
+	FLDPQ 0(R0), (F16, F17)
+	WORD $0x4e20cf10 // fmla v16.4s, v24.4s, v0.4s
+	WORD $0x4e21cf31 // fmla v17.4s, v25.4s, v1.4s
+	FLDPQ 256(R0), (F18, F19)
+	WORD $0x4e20cf52 // fmla v18.4s, v26.4s, v0.4s
+	WORD $0x4e21cf73 // fmla v19.4s, v27.4s, v1.4s
+	FSTPQ (F16, F17), 0(R0)
+	FSTPQ (F18, F19), 256(R0)
+	B done
+
+over2:
 	ADD $32, R7, R8
 	ADD $0, R3, R9
 	WORD $0x4f00e418 // movi v24.16b, #0
@@ -32711,7 +32628,11 @@ chunk182:
 	WORD $0x4f00e415 // movi v21.16b, #0
 	WORD $0x4f00e416 // movi v22.16b, #0
 	WORD $0x4f00e417 // movi v23.16b, #0
-	FLDPQ.P 32(R1), (F0, F1)
+	FLDPQ 0(R1), (F0, F1)
+	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
+	VTBL V0.B16, [V7.B16], V0.B16
+	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
+	VTBL V1.B16, [V7.B16], V1.B16
 	WORD $0x4f88e010 // sdot v16.4s, v0.16b, v8.4b[0]
 	WORD $0x4f88e031 // sdot v17.4s, v1.16b, v8.4b[0]
 	WORD $0x4f8ae012 // sdot v18.4s, v0.16b, v10.4b[0]
@@ -32720,7 +32641,11 @@ chunk182:
 	WORD $0x4f8ce035 // sdot v21.4s, v1.16b, v12.4b[0]
 	WORD $0x4f8ee016 // sdot v22.4s, v0.16b, v14.4b[0]
 	WORD $0x4f8ee037 // sdot v23.4s, v1.16b, v14.4b[0]
-	FLDPQ.P 32(R1), (F0, F1)
+	FLDPQ 0(R1), (F0, F1)
+	WORD $0x6f0c0400 // ushr v0.16b, v0.16b, #4
+	WORD $0x6f0c0421 // ushr v1.16b, v1.16b, #4
+	VTBL V0.B16, [V7.B16], V0.B16
+	VTBL V1.B16, [V7.B16], V1.B16
 	WORD $0x4fa8e010 // sdot v16.4s, v0.16b, v8.4b[1]
 	WORD $0x4fa8e031 // sdot v17.4s, v1.16b, v8.4b[1]
 	WORD $0x4faae012 // sdot v18.4s, v0.16b, v10.4b[1]
@@ -32729,7 +32654,11 @@ chunk182:
 	WORD $0x4face035 // sdot v21.4s, v1.16b, v12.4b[1]
 	WORD $0x4faee016 // sdot v22.4s, v0.16b, v14.4b[1]
 	WORD $0x4faee037 // sdot v23.4s, v1.16b, v14.4b[1]
-	FLDPQ.P 32(R1), (F0, F1)
+	FLDPQ 32(R1), (F0, F1)
+	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
+	VTBL V0.B16, [V7.B16], V0.B16
+	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
+	VTBL V1.B16, [V7.B16], V1.B16
 	WORD $0x4f88e810 // sdot v16.4s, v0.16b, v8.4b[2]
 	WORD $0x4f88e831 // sdot v17.4s, v1.16b, v8.4b[2]
 	WORD $0x4f8ae812 // sdot v18.4s, v0.16b, v10.4b[2]
@@ -32738,7 +32667,11 @@ chunk182:
 	WORD $0x4f8ce835 // sdot v21.4s, v1.16b, v12.4b[2]
 	WORD $0x4f8ee816 // sdot v22.4s, v0.16b, v14.4b[2]
 	WORD $0x4f8ee837 // sdot v23.4s, v1.16b, v14.4b[2]
-	FLDPQ.P 32(R1), (F0, F1)
+	FLDPQ 32(R1), (F0, F1)
+	WORD $0x6f0c0400 // ushr v0.16b, v0.16b, #4
+	WORD $0x6f0c0421 // ushr v1.16b, v1.16b, #4
+	VTBL V0.B16, [V7.B16], V0.B16
+	VTBL V1.B16, [V7.B16], V1.B16
 	WORD $0x4fa8e810 // sdot v16.4s, v0.16b, v8.4b[3]
 	WORD $0x4fa8e831 // sdot v17.4s, v1.16b, v8.4b[3]
 	WORD $0x4faae812 // sdot v18.4s, v0.16b, v10.4b[3]
@@ -32784,7 +32717,11 @@ chunk182:
 	WORD $0x4f00e415 // movi v21.16b, #0
 	WORD $0x4f00e416 // movi v22.16b, #0
 	WORD $0x4f00e417 // movi v23.16b, #0
-	FLDPQ.P 32(R1), (F0, F1)
+	FLDPQ 64(R1), (F0, F1)
+	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
+	VTBL V0.B16, [V7.B16], V0.B16
+	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
+	VTBL V1.B16, [V7.B16], V1.B16
 	WORD $0x4f89e010 // sdot v16.4s, v0.16b, v9.4b[0]
 	WORD $0x4f89e031 // sdot v17.4s, v1.16b, v9.4b[0]
 	WORD $0x4f8be012 // sdot v18.4s, v0.16b, v11.4b[0]
@@ -32793,7 +32730,11 @@ chunk182:
 	WORD $0x4f8de035 // sdot v21.4s, v1.16b, v13.4b[0]
 	WORD $0x4f8fe016 // sdot v22.4s, v0.16b, v15.4b[0]
 	WORD $0x4f8fe037 // sdot v23.4s, v1.16b, v15.4b[0]
-	FLDPQ.P 32(R1), (F0, F1)
+	FLDPQ 64(R1), (F0, F1)
+	WORD $0x6f0c0400 // ushr v0.16b, v0.16b, #4
+	WORD $0x6f0c0421 // ushr v1.16b, v1.16b, #4
+	VTBL V0.B16, [V7.B16], V0.B16
+	VTBL V1.B16, [V7.B16], V1.B16
 	WORD $0x4fa9e010 // sdot v16.4s, v0.16b, v9.4b[1]
 	WORD $0x4fa9e031 // sdot v17.4s, v1.16b, v9.4b[1]
 	WORD $0x4fabe012 // sdot v18.4s, v0.16b, v11.4b[1]
@@ -32802,7 +32743,11 @@ chunk182:
 	WORD $0x4fade035 // sdot v21.4s, v1.16b, v13.4b[1]
 	WORD $0x4fafe016 // sdot v22.4s, v0.16b, v15.4b[1]
 	WORD $0x4fafe037 // sdot v23.4s, v1.16b, v15.4b[1]
-	FLDPQ.P 32(R1), (F0, F1)
+	FLDPQ 96(R1), (F0, F1)
+	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
+	VTBL V0.B16, [V7.B16], V0.B16
+	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
+	VTBL V1.B16, [V7.B16], V1.B16
 	WORD $0x4f89e810 // sdot v16.4s, v0.16b, v9.4b[2]
 	WORD $0x4f89e831 // sdot v17.4s, v1.16b, v9.4b[2]
 	WORD $0x4f8be812 // sdot v18.4s, v0.16b, v11.4b[2]
@@ -32811,7 +32756,11 @@ chunk182:
 	WORD $0x4f8de835 // sdot v21.4s, v1.16b, v13.4b[2]
 	WORD $0x4f8fe816 // sdot v22.4s, v0.16b, v15.4b[2]
 	WORD $0x4f8fe837 // sdot v23.4s, v1.16b, v15.4b[2]
-	FLDPQ.P 32(R1), (F0, F1)
+	FLDPQ 96(R1), (F0, F1)
+	WORD $0x6f0c0400 // ushr v0.16b, v0.16b, #4
+	WORD $0x6f0c0421 // ushr v1.16b, v1.16b, #4
+	VTBL V0.B16, [V7.B16], V0.B16
+	VTBL V1.B16, [V7.B16], V1.B16
 	WORD $0x4fa9e810 // sdot v16.4s, v0.16b, v9.4b[3]
 	WORD $0x4fa9e831 // sdot v17.4s, v1.16b, v9.4b[3]
 	WORD $0x4fabe812 // sdot v18.4s, v0.16b, v11.4b[3]
@@ -32850,6 +32799,7 @@ chunk182:
 	WORD $0x6e21def7 // fmul v23.4s, v23.4s, v1.4s
 	WORD $0x4f8412ff // fmla v31.4s, v23.4s, v4.s[0]
 	ADD $160, R3, R3
+	ADD $128, R1, R1
 	SUB $1, R6
 	CBNZ R6, chunk182
 	FLDPQ 0(R7), (F0, F1)
@@ -32869,22 +32819,22 @@ chunk182:
 	FSTPQ (F18, F19), 256(R0)
 	FSTPQ (F20, F21), 512(R0)
 	FSTPQ (F22, F23), 768(R0)
+
+done:
 	SUB $1, R4
-	CBNZ R4, block181
+	CBNZ R4, block179
 	RET
 
-TEXT ·multiplyQ2_KSDOT(SB), $1056-48
+TEXT ·multiplyQ2_0SDOT(SB), $32-48
 	MOVD out+0(FP), R0
 	MOVD panel+8(FP), R1
 	MOVD table+16(FP), R2
 	MOVD group+24(FP), R3
 	MOVD blocks+32(FP), R4
 	MOVD tokens+40(FP), R5
-	MOVD $header-1056(SP), R7
+	MOVD $header-32(SP), R7
 	WORD $0x4f00e466 // movi v6.16b, #3
-	WORD $0x4f00e407 // movi v7.16b, #0
-	CMP $1, R5
-	BHI over1
+	WORD $0x4f00e427 // movi v7.16b, #1
 
 block183:
 	ADD $0, R7, R8
@@ -32892,287 +32842,14 @@ block183:
 	WORD $0x0e217882 // fcvtl v2.4s, v4.4h
 	WORD $0x4e217883 // fcvtl2 v3.4s, v4.8h
 	FSTPQ.P (F2, F3), 32(R8)
-	FMOVQ 16(R1), F4
-	WORD $0x0e217888 // fcvtl v8.4s, v4.4h
-	WORD $0x4e217889 // fcvtl2 v9.4s, v4.8h
-	FLDPQ 32(R1), (F0, F1)
-	WORD $0x4f3c5402 // shl v2.4s, v0.4s, #28
-	WORD $0x6f240442 // ushr v2.4s, v2.4s, #28
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f3c5423 // shl v3.4s, v1.4s, #28
-	WORD $0x6f240463 // ushr v3.4s, v3.4s, #28
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f345402 // shl v2.4s, v0.4s, #20
-	WORD $0x6f240442 // ushr v2.4s, v2.4s, #28
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f345423 // shl v3.4s, v1.4s, #20
-	WORD $0x6f240463 // ushr v3.4s, v3.4s, #28
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f2c5402 // shl v2.4s, v0.4s, #12
-	WORD $0x6f240442 // ushr v2.4s, v2.4s, #28
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f2c5423 // shl v3.4s, v1.4s, #12
-	WORD $0x6f240463 // ushr v3.4s, v3.4s, #28
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f245402 // shl v2.4s, v0.4s, #4
-	WORD $0x6f240442 // ushr v2.4s, v2.4s, #28
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f245423 // shl v3.4s, v1.4s, #4
-	WORD $0x6f240463 // ushr v3.4s, v3.4s, #28
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	FLDPQ 32(R1), (F0, F1)
-	WORD $0x6f0c0400 // ushr v0.16b, v0.16b, #4
-	WORD $0x6f0c0421 // ushr v1.16b, v1.16b, #4
-	WORD $0x4f3c5402 // shl v2.4s, v0.4s, #28
-	WORD $0x6f240442 // ushr v2.4s, v2.4s, #28
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f3c5423 // shl v3.4s, v1.4s, #28
-	WORD $0x6f240463 // ushr v3.4s, v3.4s, #28
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f345402 // shl v2.4s, v0.4s, #20
-	WORD $0x6f240442 // ushr v2.4s, v2.4s, #28
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f345423 // shl v3.4s, v1.4s, #20
-	WORD $0x6f240463 // ushr v3.4s, v3.4s, #28
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f2c5402 // shl v2.4s, v0.4s, #12
-	WORD $0x6f240442 // ushr v2.4s, v2.4s, #28
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f2c5423 // shl v3.4s, v1.4s, #12
-	WORD $0x6f240463 // ushr v3.4s, v3.4s, #28
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f245402 // shl v2.4s, v0.4s, #4
-	WORD $0x6f240442 // ushr v2.4s, v2.4s, #28
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f245423 // shl v3.4s, v1.4s, #4
-	WORD $0x6f240463 // ushr v3.4s, v3.4s, #28
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	FLDPQ 64(R1), (F0, F1)
-	WORD $0x4f3c5402 // shl v2.4s, v0.4s, #28
-	WORD $0x6f240442 // ushr v2.4s, v2.4s, #28
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f3c5423 // shl v3.4s, v1.4s, #28
-	WORD $0x6f240463 // ushr v3.4s, v3.4s, #28
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f345402 // shl v2.4s, v0.4s, #20
-	WORD $0x6f240442 // ushr v2.4s, v2.4s, #28
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f345423 // shl v3.4s, v1.4s, #20
-	WORD $0x6f240463 // ushr v3.4s, v3.4s, #28
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f2c5402 // shl v2.4s, v0.4s, #12
-	WORD $0x6f240442 // ushr v2.4s, v2.4s, #28
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f2c5423 // shl v3.4s, v1.4s, #12
-	WORD $0x6f240463 // ushr v3.4s, v3.4s, #28
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f245402 // shl v2.4s, v0.4s, #4
-	WORD $0x6f240442 // ushr v2.4s, v2.4s, #28
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f245423 // shl v3.4s, v1.4s, #4
-	WORD $0x6f240463 // ushr v3.4s, v3.4s, #28
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	FLDPQ 64(R1), (F0, F1)
-	WORD $0x6f0c0400 // ushr v0.16b, v0.16b, #4
-	WORD $0x6f0c0421 // ushr v1.16b, v1.16b, #4
-	WORD $0x4f3c5402 // shl v2.4s, v0.4s, #28
-	WORD $0x6f240442 // ushr v2.4s, v2.4s, #28
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f3c5423 // shl v3.4s, v1.4s, #28
-	WORD $0x6f240463 // ushr v3.4s, v3.4s, #28
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f345402 // shl v2.4s, v0.4s, #20
-	WORD $0x6f240442 // ushr v2.4s, v2.4s, #28
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f345423 // shl v3.4s, v1.4s, #20
-	WORD $0x6f240463 // ushr v3.4s, v3.4s, #28
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f2c5402 // shl v2.4s, v0.4s, #12
-	WORD $0x6f240442 // ushr v2.4s, v2.4s, #28
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f2c5423 // shl v3.4s, v1.4s, #12
-	WORD $0x6f240463 // ushr v3.4s, v3.4s, #28
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f245402 // shl v2.4s, v0.4s, #4
-	WORD $0x6f240442 // ushr v2.4s, v2.4s, #28
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f245423 // shl v3.4s, v1.4s, #4
-	WORD $0x6f240463 // ushr v3.4s, v3.4s, #28
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	FLDPQ 96(R1), (F0, F1)
-	WORD $0x4f3c5402 // shl v2.4s, v0.4s, #28
-	WORD $0x6f240442 // ushr v2.4s, v2.4s, #28
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
-	WORD $0x4f3c5423 // shl v3.4s, v1.4s, #28
-	WORD $0x6f240463 // ushr v3.4s, v3.4s, #28
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f345402 // shl v2.4s, v0.4s, #20
-	WORD $0x6f240442 // ushr v2.4s, v2.4s, #28
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
-	WORD $0x4f345423 // shl v3.4s, v1.4s, #20
-	WORD $0x6f240463 // ushr v3.4s, v3.4s, #28
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f2c5402 // shl v2.4s, v0.4s, #12
-	WORD $0x6f240442 // ushr v2.4s, v2.4s, #28
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
-	WORD $0x4f2c5423 // shl v3.4s, v1.4s, #12
-	WORD $0x6f240463 // ushr v3.4s, v3.4s, #28
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f245402 // shl v2.4s, v0.4s, #4
-	WORD $0x6f240442 // ushr v2.4s, v2.4s, #28
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
-	WORD $0x4f245423 // shl v3.4s, v1.4s, #4
-	WORD $0x6f240463 // ushr v3.4s, v3.4s, #28
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	FLDPQ 96(R1), (F0, F1)
-	WORD $0x6f0c0400 // ushr v0.16b, v0.16b, #4
-	WORD $0x6f0c0421 // ushr v1.16b, v1.16b, #4
-	WORD $0x4f3c5402 // shl v2.4s, v0.4s, #28
-	WORD $0x6f240442 // ushr v2.4s, v2.4s, #28
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
-	WORD $0x4f3c5423 // shl v3.4s, v1.4s, #28
-	WORD $0x6f240463 // ushr v3.4s, v3.4s, #28
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f345402 // shl v2.4s, v0.4s, #20
-	WORD $0x6f240442 // ushr v2.4s, v2.4s, #28
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
-	WORD $0x4f345423 // shl v3.4s, v1.4s, #20
-	WORD $0x6f240463 // ushr v3.4s, v3.4s, #28
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f2c5402 // shl v2.4s, v0.4s, #12
-	WORD $0x6f240442 // ushr v2.4s, v2.4s, #28
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
-	WORD $0x4f2c5423 // shl v3.4s, v1.4s, #12
-	WORD $0x6f240463 // ushr v3.4s, v3.4s, #28
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f245402 // shl v2.4s, v0.4s, #4
-	WORD $0x6f240442 // ushr v2.4s, v2.4s, #28
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
-	WORD $0x4f245423 // shl v3.4s, v1.4s, #4
-	WORD $0x6f240463 // ushr v3.4s, v3.4s, #28
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	FLDPQ 128(R1), (F0, F1)
-	WORD $0x4f3c5402 // shl v2.4s, v0.4s, #28
-	WORD $0x6f240442 // ushr v2.4s, v2.4s, #28
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
-	WORD $0x4f3c5423 // shl v3.4s, v1.4s, #28
-	WORD $0x6f240463 // ushr v3.4s, v3.4s, #28
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f345402 // shl v2.4s, v0.4s, #20
-	WORD $0x6f240442 // ushr v2.4s, v2.4s, #28
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
-	WORD $0x4f345423 // shl v3.4s, v1.4s, #20
-	WORD $0x6f240463 // ushr v3.4s, v3.4s, #28
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f2c5402 // shl v2.4s, v0.4s, #12
-	WORD $0x6f240442 // ushr v2.4s, v2.4s, #28
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
-	WORD $0x4f2c5423 // shl v3.4s, v1.4s, #12
-	WORD $0x6f240463 // ushr v3.4s, v3.4s, #28
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f245402 // shl v2.4s, v0.4s, #4
-	WORD $0x6f240442 // ushr v2.4s, v2.4s, #28
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
-	WORD $0x4f245423 // shl v3.4s, v1.4s, #4
-	WORD $0x6f240463 // ushr v3.4s, v3.4s, #28
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	FLDPQ 128(R1), (F0, F1)
-	WORD $0x6f0c0400 // ushr v0.16b, v0.16b, #4
-	WORD $0x6f0c0421 // ushr v1.16b, v1.16b, #4
-	WORD $0x4f3c5402 // shl v2.4s, v0.4s, #28
-	WORD $0x6f240442 // ushr v2.4s, v2.4s, #28
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
-	WORD $0x4f3c5423 // shl v3.4s, v1.4s, #28
-	WORD $0x6f240463 // ushr v3.4s, v3.4s, #28
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f345402 // shl v2.4s, v0.4s, #20
-	WORD $0x6f240442 // ushr v2.4s, v2.4s, #28
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
-	WORD $0x4f345423 // shl v3.4s, v1.4s, #20
-	WORD $0x6f240463 // ushr v3.4s, v3.4s, #28
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f2c5402 // shl v2.4s, v0.4s, #12
-	WORD $0x6f240442 // ushr v2.4s, v2.4s, #28
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
-	WORD $0x4f2c5423 // shl v3.4s, v1.4s, #12
-	WORD $0x6f240463 // ushr v3.4s, v3.4s, #28
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f245402 // shl v2.4s, v0.4s, #4
-	WORD $0x6f240442 // ushr v2.4s, v2.4s, #28
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
-	WORD $0x4f245423 // shl v3.4s, v1.4s, #4
-	WORD $0x6f240463 // ushr v3.4s, v3.4s, #28
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	ADD $160, R1, R1
+	ADD $16, R1, R1
+	CMP $1, R5
+	BHI over1
 	ADD $32, R7, R8
 	ADD $0, R3, R9
 	WORD $0x4f00e418 // movi v24.16b, #0
 	WORD $0x4f00e419 // movi v25.16b, #0
-	MOVD $8, R6
+	MOVD $2, R6
 
 chunk184:
 	FMOVQ 0(R3), F8
@@ -33181,71 +32858,74 @@ chunk184:
 	WORD $0x4f00e411 // movi v17.16b, #0
 	FLDPQ 0(R1), (F0, F1)
 	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
+	WORD $0x6e278400 // sub v0.16b, v0.16b, v7.16b
 	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
+	WORD $0x6e278421 // sub v1.16b, v1.16b, v7.16b
 	WORD $0x4f88e010 // sdot v16.4s, v0.16b, v8.4b[0]
 	WORD $0x4f88e031 // sdot v17.4s, v1.16b, v8.4b[0]
 	FLDPQ 0(R1), (F0, F1)
 	WORD $0x6f0e0400 // ushr v0.16b, v0.16b, #2
 	WORD $0x6f0e0421 // ushr v1.16b, v1.16b, #2
 	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
+	WORD $0x6e278400 // sub v0.16b, v0.16b, v7.16b
 	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
+	WORD $0x6e278421 // sub v1.16b, v1.16b, v7.16b
 	WORD $0x4fa8e010 // sdot v16.4s, v0.16b, v8.4b[1]
 	WORD $0x4fa8e031 // sdot v17.4s, v1.16b, v8.4b[1]
 	FLDPQ 0(R1), (F0, F1)
 	WORD $0x6f0c0400 // ushr v0.16b, v0.16b, #4
 	WORD $0x6f0c0421 // ushr v1.16b, v1.16b, #4
 	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
+	WORD $0x6e278400 // sub v0.16b, v0.16b, v7.16b
 	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
+	WORD $0x6e278421 // sub v1.16b, v1.16b, v7.16b
 	WORD $0x4f88e810 // sdot v16.4s, v0.16b, v8.4b[2]
 	WORD $0x4f88e831 // sdot v17.4s, v1.16b, v8.4b[2]
 	FLDPQ 0(R1), (F0, F1)
 	WORD $0x6f0a0400 // ushr v0.16b, v0.16b, #6
 	WORD $0x6f0a0421 // ushr v1.16b, v1.16b, #6
+	WORD $0x6e278400 // sub v0.16b, v0.16b, v7.16b
+	WORD $0x6e278421 // sub v1.16b, v1.16b, v7.16b
 	WORD $0x4fa8e810 // sdot v16.4s, v0.16b, v8.4b[3]
 	WORD $0x4fa8e831 // sdot v17.4s, v1.16b, v8.4b[3]
-	FLDPQ.P 32(R8), (F0, F1)
-	FMOVS 32(R3), F4
-	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
-	WORD $0x6e20de10 // fmul v16.4s, v16.4s, v0.4s
-	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
-	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
-	WORD $0x6e21de31 // fmul v17.4s, v17.4s, v1.4s
-	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
-	WORD $0x4f00e410 // movi v16.16b, #0
-	WORD $0x4f00e411 // movi v17.16b, #0
 	FLDPQ 32(R1), (F0, F1)
 	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
+	WORD $0x6e278400 // sub v0.16b, v0.16b, v7.16b
 	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
+	WORD $0x6e278421 // sub v1.16b, v1.16b, v7.16b
 	WORD $0x4f89e010 // sdot v16.4s, v0.16b, v9.4b[0]
 	WORD $0x4f89e031 // sdot v17.4s, v1.16b, v9.4b[0]
 	FLDPQ 32(R1), (F0, F1)
 	WORD $0x6f0e0400 // ushr v0.16b, v0.16b, #2
 	WORD $0x6f0e0421 // ushr v1.16b, v1.16b, #2
 	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
+	WORD $0x6e278400 // sub v0.16b, v0.16b, v7.16b
 	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
+	WORD $0x6e278421 // sub v1.16b, v1.16b, v7.16b
 	WORD $0x4fa9e010 // sdot v16.4s, v0.16b, v9.4b[1]
 	WORD $0x4fa9e031 // sdot v17.4s, v1.16b, v9.4b[1]
 	FLDPQ 32(R1), (F0, F1)
 	WORD $0x6f0c0400 // ushr v0.16b, v0.16b, #4
 	WORD $0x6f0c0421 // ushr v1.16b, v1.16b, #4
 	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
+	WORD $0x6e278400 // sub v0.16b, v0.16b, v7.16b
 	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
+	WORD $0x6e278421 // sub v1.16b, v1.16b, v7.16b
 	WORD $0x4f89e810 // sdot v16.4s, v0.16b, v9.4b[2]
 	WORD $0x4f89e831 // sdot v17.4s, v1.16b, v9.4b[2]
 	FLDPQ 32(R1), (F0, F1)
 	WORD $0x6f0a0400 // ushr v0.16b, v0.16b, #6
 	WORD $0x6f0a0421 // ushr v1.16b, v1.16b, #6
+	WORD $0x6e278400 // sub v0.16b, v0.16b, v7.16b
+	WORD $0x6e278421 // sub v1.16b, v1.16b, v7.16b
 	WORD $0x4fa9e810 // sdot v16.4s, v0.16b, v9.4b[3]
 	WORD $0x4fa9e831 // sdot v17.4s, v1.16b, v9.4b[3]
-	FLDPQ.P 32(R8), (F0, F1)
-	FMOVS 36(R3), F4
+	FMOVS 32(R3), F4
 	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
-	WORD $0x6e20de10 // fmul v16.4s, v16.4s, v0.4s
 	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
 	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
-	WORD $0x6e21de31 // fmul v17.4s, v17.4s, v1.4s
 	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
-	ADD $192, R3, R3
+	ADD $144, R3, R3
 	ADD $64, R1, R1
 	SUB $1, R6
 	CBNZ R6, chunk184
@@ -33253,381 +32933,34 @@ chunk184:
 	FLDPQ 0(R0), (F16, F17)
 	WORD $0x4e20cf10 // fmla v16.4s, v24.4s, v0.4s
 	WORD $0x4e21cf31 // fmla v17.4s, v25.4s, v1.4s
-	FLDPQ 544(R7), (F0, F1)
-	FMOVS 40(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FLDPQ 576(R7), (F0, F1)
-	FMOVS 44(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FLDPQ 608(R7), (F0, F1)
-	FMOVS 232(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FLDPQ 640(R7), (F0, F1)
-	FMOVS 236(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FLDPQ 672(R7), (F0, F1)
-	FMOVS 424(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FLDPQ 704(R7), (F0, F1)
-	FMOVS 428(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FLDPQ 736(R7), (F0, F1)
-	FMOVS 616(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FLDPQ 768(R7), (F0, F1)
-	FMOVS 620(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FLDPQ 800(R7), (F0, F1)
-	FMOVS 808(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FLDPQ 832(R7), (F0, F1)
-	FMOVS 812(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FLDPQ 864(R7), (F0, F1)
-	FMOVS 1000(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FLDPQ 896(R7), (F0, F1)
-	FMOVS 1004(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FLDPQ 928(R7), (F0, F1)
-	FMOVS 1192(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FLDPQ 960(R7), (F0, F1)
-	FMOVS 1196(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FLDPQ 992(R7), (F0, F1)
-	FMOVS 1384(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FLDPQ 1024(R7), (F0, F1)
-	FMOVS 1388(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
 	FSTPQ (F16, F17), 0(R0)
-	SUB $1, R4
-	CBNZ R4, block183
-	RET
+	B done
 
 over1:
 	CMP $2, R5
 	BHI over2
-
-block185:
-	ADD $0, R7, R8
-	FMOVQ 0(R1), F4
-	WORD $0x0e217882 // fcvtl v2.4s, v4.4h
-	WORD $0x4e217883 // fcvtl2 v3.4s, v4.8h
-	FSTPQ.P (F2, F3), 32(R8)
-	FMOVQ 16(R1), F4
-	WORD $0x0e217888 // fcvtl v8.4s, v4.4h
-	WORD $0x4e217889 // fcvtl2 v9.4s, v4.8h
-	FLDPQ 32(R1), (F0, F1)
-	WORD $0x4f3c5402 // shl v2.4s, v0.4s, #28
-	WORD $0x6f240442 // ushr v2.4s, v2.4s, #28
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f3c5423 // shl v3.4s, v1.4s, #28
-	WORD $0x6f240463 // ushr v3.4s, v3.4s, #28
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f345402 // shl v2.4s, v0.4s, #20
-	WORD $0x6f240442 // ushr v2.4s, v2.4s, #28
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f345423 // shl v3.4s, v1.4s, #20
-	WORD $0x6f240463 // ushr v3.4s, v3.4s, #28
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f2c5402 // shl v2.4s, v0.4s, #12
-	WORD $0x6f240442 // ushr v2.4s, v2.4s, #28
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f2c5423 // shl v3.4s, v1.4s, #12
-	WORD $0x6f240463 // ushr v3.4s, v3.4s, #28
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f245402 // shl v2.4s, v0.4s, #4
-	WORD $0x6f240442 // ushr v2.4s, v2.4s, #28
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f245423 // shl v3.4s, v1.4s, #4
-	WORD $0x6f240463 // ushr v3.4s, v3.4s, #28
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	FLDPQ 32(R1), (F0, F1)
-	WORD $0x6f0c0400 // ushr v0.16b, v0.16b, #4
-	WORD $0x6f0c0421 // ushr v1.16b, v1.16b, #4
-	WORD $0x4f3c5402 // shl v2.4s, v0.4s, #28
-	WORD $0x6f240442 // ushr v2.4s, v2.4s, #28
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f3c5423 // shl v3.4s, v1.4s, #28
-	WORD $0x6f240463 // ushr v3.4s, v3.4s, #28
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f345402 // shl v2.4s, v0.4s, #20
-	WORD $0x6f240442 // ushr v2.4s, v2.4s, #28
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f345423 // shl v3.4s, v1.4s, #20
-	WORD $0x6f240463 // ushr v3.4s, v3.4s, #28
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f2c5402 // shl v2.4s, v0.4s, #12
-	WORD $0x6f240442 // ushr v2.4s, v2.4s, #28
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f2c5423 // shl v3.4s, v1.4s, #12
-	WORD $0x6f240463 // ushr v3.4s, v3.4s, #28
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f245402 // shl v2.4s, v0.4s, #4
-	WORD $0x6f240442 // ushr v2.4s, v2.4s, #28
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f245423 // shl v3.4s, v1.4s, #4
-	WORD $0x6f240463 // ushr v3.4s, v3.4s, #28
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	FLDPQ 64(R1), (F0, F1)
-	WORD $0x4f3c5402 // shl v2.4s, v0.4s, #28
-	WORD $0x6f240442 // ushr v2.4s, v2.4s, #28
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f3c5423 // shl v3.4s, v1.4s, #28
-	WORD $0x6f240463 // ushr v3.4s, v3.4s, #28
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f345402 // shl v2.4s, v0.4s, #20
-	WORD $0x6f240442 // ushr v2.4s, v2.4s, #28
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f345423 // shl v3.4s, v1.4s, #20
-	WORD $0x6f240463 // ushr v3.4s, v3.4s, #28
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f2c5402 // shl v2.4s, v0.4s, #12
-	WORD $0x6f240442 // ushr v2.4s, v2.4s, #28
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f2c5423 // shl v3.4s, v1.4s, #12
-	WORD $0x6f240463 // ushr v3.4s, v3.4s, #28
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f245402 // shl v2.4s, v0.4s, #4
-	WORD $0x6f240442 // ushr v2.4s, v2.4s, #28
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f245423 // shl v3.4s, v1.4s, #4
-	WORD $0x6f240463 // ushr v3.4s, v3.4s, #28
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	FLDPQ 64(R1), (F0, F1)
-	WORD $0x6f0c0400 // ushr v0.16b, v0.16b, #4
-	WORD $0x6f0c0421 // ushr v1.16b, v1.16b, #4
-	WORD $0x4f3c5402 // shl v2.4s, v0.4s, #28
-	WORD $0x6f240442 // ushr v2.4s, v2.4s, #28
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f3c5423 // shl v3.4s, v1.4s, #28
-	WORD $0x6f240463 // ushr v3.4s, v3.4s, #28
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f345402 // shl v2.4s, v0.4s, #20
-	WORD $0x6f240442 // ushr v2.4s, v2.4s, #28
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f345423 // shl v3.4s, v1.4s, #20
-	WORD $0x6f240463 // ushr v3.4s, v3.4s, #28
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f2c5402 // shl v2.4s, v0.4s, #12
-	WORD $0x6f240442 // ushr v2.4s, v2.4s, #28
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f2c5423 // shl v3.4s, v1.4s, #12
-	WORD $0x6f240463 // ushr v3.4s, v3.4s, #28
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f245402 // shl v2.4s, v0.4s, #4
-	WORD $0x6f240442 // ushr v2.4s, v2.4s, #28
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f245423 // shl v3.4s, v1.4s, #4
-	WORD $0x6f240463 // ushr v3.4s, v3.4s, #28
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	FLDPQ 96(R1), (F0, F1)
-	WORD $0x4f3c5402 // shl v2.4s, v0.4s, #28
-	WORD $0x6f240442 // ushr v2.4s, v2.4s, #28
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
-	WORD $0x4f3c5423 // shl v3.4s, v1.4s, #28
-	WORD $0x6f240463 // ushr v3.4s, v3.4s, #28
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f345402 // shl v2.4s, v0.4s, #20
-	WORD $0x6f240442 // ushr v2.4s, v2.4s, #28
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
-	WORD $0x4f345423 // shl v3.4s, v1.4s, #20
-	WORD $0x6f240463 // ushr v3.4s, v3.4s, #28
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f2c5402 // shl v2.4s, v0.4s, #12
-	WORD $0x6f240442 // ushr v2.4s, v2.4s, #28
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
-	WORD $0x4f2c5423 // shl v3.4s, v1.4s, #12
-	WORD $0x6f240463 // ushr v3.4s, v3.4s, #28
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f245402 // shl v2.4s, v0.4s, #4
-	WORD $0x6f240442 // ushr v2.4s, v2.4s, #28
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
-	WORD $0x4f245423 // shl v3.4s, v1.4s, #4
-	WORD $0x6f240463 // ushr v3.4s, v3.4s, #28
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	FLDPQ 96(R1), (F0, F1)
-	WORD $0x6f0c0400 // ushr v0.16b, v0.16b, #4
-	WORD $0x6f0c0421 // ushr v1.16b, v1.16b, #4
-	WORD $0x4f3c5402 // shl v2.4s, v0.4s, #28
-	WORD $0x6f240442 // ushr v2.4s, v2.4s, #28
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
-	WORD $0x4f3c5423 // shl v3.4s, v1.4s, #28
-	WORD $0x6f240463 // ushr v3.4s, v3.4s, #28
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f345402 // shl v2.4s, v0.4s, #20
-	WORD $0x6f240442 // ushr v2.4s, v2.4s, #28
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
-	WORD $0x4f345423 // shl v3.4s, v1.4s, #20
-	WORD $0x6f240463 // ushr v3.4s, v3.4s, #28
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f2c5402 // shl v2.4s, v0.4s, #12
-	WORD $0x6f240442 // ushr v2.4s, v2.4s, #28
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
-	WORD $0x4f2c5423 // shl v3.4s, v1.4s, #12
-	WORD $0x6f240463 // ushr v3.4s, v3.4s, #28
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f245402 // shl v2.4s, v0.4s, #4
-	WORD $0x6f240442 // ushr v2.4s, v2.4s, #28
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
-	WORD $0x4f245423 // shl v3.4s, v1.4s, #4
-	WORD $0x6f240463 // ushr v3.4s, v3.4s, #28
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	FLDPQ 128(R1), (F0, F1)
-	WORD $0x4f3c5402 // shl v2.4s, v0.4s, #28
-	WORD $0x6f240442 // ushr v2.4s, v2.4s, #28
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
-	WORD $0x4f3c5423 // shl v3.4s, v1.4s, #28
-	WORD $0x6f240463 // ushr v3.4s, v3.4s, #28
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f345402 // shl v2.4s, v0.4s, #20
-	WORD $0x6f240442 // ushr v2.4s, v2.4s, #28
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
-	WORD $0x4f345423 // shl v3.4s, v1.4s, #20
-	WORD $0x6f240463 // ushr v3.4s, v3.4s, #28
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f2c5402 // shl v2.4s, v0.4s, #12
-	WORD $0x6f240442 // ushr v2.4s, v2.4s, #28
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
-	WORD $0x4f2c5423 // shl v3.4s, v1.4s, #12
-	WORD $0x6f240463 // ushr v3.4s, v3.4s, #28
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f245402 // shl v2.4s, v0.4s, #4
-	WORD $0x6f240442 // ushr v2.4s, v2.4s, #28
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
-	WORD $0x4f245423 // shl v3.4s, v1.4s, #4
-	WORD $0x6f240463 // ushr v3.4s, v3.4s, #28
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	FLDPQ 128(R1), (F0, F1)
-	WORD $0x6f0c0400 // ushr v0.16b, v0.16b, #4
-	WORD $0x6f0c0421 // ushr v1.16b, v1.16b, #4
-	WORD $0x4f3c5402 // shl v2.4s, v0.4s, #28
-	WORD $0x6f240442 // ushr v2.4s, v2.4s, #28
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
-	WORD $0x4f3c5423 // shl v3.4s, v1.4s, #28
-	WORD $0x6f240463 // ushr v3.4s, v3.4s, #28
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f345402 // shl v2.4s, v0.4s, #20
-	WORD $0x6f240442 // ushr v2.4s, v2.4s, #28
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
-	WORD $0x4f345423 // shl v3.4s, v1.4s, #20
-	WORD $0x6f240463 // ushr v3.4s, v3.4s, #28
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f2c5402 // shl v2.4s, v0.4s, #12
-	WORD $0x6f240442 // ushr v2.4s, v2.4s, #28
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
-	WORD $0x4f2c5423 // shl v3.4s, v1.4s, #12
-	WORD $0x6f240463 // ushr v3.4s, v3.4s, #28
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f245402 // shl v2.4s, v0.4s, #4
-	WORD $0x6f240442 // ushr v2.4s, v2.4s, #28
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
-	WORD $0x4f245423 // shl v3.4s, v1.4s, #4
-	WORD $0x6f240463 // ushr v3.4s, v3.4s, #28
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	ADD $160, R1, R1
 	ADD $32, R7, R8
 	ADD $0, R3, R9
 	WORD $0x4f00e418 // movi v24.16b, #0
 	WORD $0x4f00e419 // movi v25.16b, #0
 	WORD $0x4f00e41a // movi v26.16b, #0
 	WORD $0x4f00e41b // movi v27.16b, #0
-	MOVD $8, R6
+	MOVD $2, R6
 
-chunk186:
+chunk185:
 	FMOVQ 0(R3), F8
 	FMOVQ 16(R3), F9
-	FMOVQ 48(R3), F10
-	FMOVQ 64(R3), F11
+	FMOVQ 36(R3), F10
+	FMOVQ 52(R3), F11
 	WORD $0x4f00e410 // movi v16.16b, #0
 	WORD $0x4f00e411 // movi v17.16b, #0
 	WORD $0x4f00e412 // movi v18.16b, #0
 	WORD $0x4f00e413 // movi v19.16b, #0
 	FLDPQ 0(R1), (F0, F1)
 	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
+	WORD $0x6e278400 // sub v0.16b, v0.16b, v7.16b
 	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
+	WORD $0x6e278421 // sub v1.16b, v1.16b, v7.16b
 	WORD $0x4f88e010 // sdot v16.4s, v0.16b, v8.4b[0]
 	WORD $0x4f88e031 // sdot v17.4s, v1.16b, v8.4b[0]
 	WORD $0x4f8ae012 // sdot v18.4s, v0.16b, v10.4b[0]
@@ -33636,7 +32969,9 @@ chunk186:
 	WORD $0x6f0e0400 // ushr v0.16b, v0.16b, #2
 	WORD $0x6f0e0421 // ushr v1.16b, v1.16b, #2
 	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
+	WORD $0x6e278400 // sub v0.16b, v0.16b, v7.16b
 	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
+	WORD $0x6e278421 // sub v1.16b, v1.16b, v7.16b
 	WORD $0x4fa8e010 // sdot v16.4s, v0.16b, v8.4b[1]
 	WORD $0x4fa8e031 // sdot v17.4s, v1.16b, v8.4b[1]
 	WORD $0x4faae012 // sdot v18.4s, v0.16b, v10.4b[1]
@@ -33645,7 +32980,9 @@ chunk186:
 	WORD $0x6f0c0400 // ushr v0.16b, v0.16b, #4
 	WORD $0x6f0c0421 // ushr v1.16b, v1.16b, #4
 	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
+	WORD $0x6e278400 // sub v0.16b, v0.16b, v7.16b
 	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
+	WORD $0x6e278421 // sub v1.16b, v1.16b, v7.16b
 	WORD $0x4f88e810 // sdot v16.4s, v0.16b, v8.4b[2]
 	WORD $0x4f88e831 // sdot v17.4s, v1.16b, v8.4b[2]
 	WORD $0x4f8ae812 // sdot v18.4s, v0.16b, v10.4b[2]
@@ -33653,32 +32990,17 @@ chunk186:
 	FLDPQ 0(R1), (F0, F1)
 	WORD $0x6f0a0400 // ushr v0.16b, v0.16b, #6
 	WORD $0x6f0a0421 // ushr v1.16b, v1.16b, #6
+	WORD $0x6e278400 // sub v0.16b, v0.16b, v7.16b
+	WORD $0x6e278421 // sub v1.16b, v1.16b, v7.16b
 	WORD $0x4fa8e810 // sdot v16.4s, v0.16b, v8.4b[3]
 	WORD $0x4fa8e831 // sdot v17.4s, v1.16b, v8.4b[3]
 	WORD $0x4faae812 // sdot v18.4s, v0.16b, v10.4b[3]
 	WORD $0x4faae833 // sdot v19.4s, v1.16b, v10.4b[3]
-	FLDPQ.P 32(R8), (F0, F1)
-	FMOVS 32(R3), F4
-	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
-	WORD $0x6e20de10 // fmul v16.4s, v16.4s, v0.4s
-	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
-	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
-	WORD $0x6e21de31 // fmul v17.4s, v17.4s, v1.4s
-	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
-	FMOVS 80(R3), F4
-	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
-	WORD $0x6e20de52 // fmul v18.4s, v18.4s, v0.4s
-	WORD $0x4f84125a // fmla v26.4s, v18.4s, v4.s[0]
-	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
-	WORD $0x6e21de73 // fmul v19.4s, v19.4s, v1.4s
-	WORD $0x4f84127b // fmla v27.4s, v19.4s, v4.s[0]
-	WORD $0x4f00e410 // movi v16.16b, #0
-	WORD $0x4f00e411 // movi v17.16b, #0
-	WORD $0x4f00e412 // movi v18.16b, #0
-	WORD $0x4f00e413 // movi v19.16b, #0
 	FLDPQ 32(R1), (F0, F1)
 	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
+	WORD $0x6e278400 // sub v0.16b, v0.16b, v7.16b
 	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
+	WORD $0x6e278421 // sub v1.16b, v1.16b, v7.16b
 	WORD $0x4f89e010 // sdot v16.4s, v0.16b, v9.4b[0]
 	WORD $0x4f89e031 // sdot v17.4s, v1.16b, v9.4b[0]
 	WORD $0x4f8be012 // sdot v18.4s, v0.16b, v11.4b[0]
@@ -33687,7 +33009,9 @@ chunk186:
 	WORD $0x6f0e0400 // ushr v0.16b, v0.16b, #2
 	WORD $0x6f0e0421 // ushr v1.16b, v1.16b, #2
 	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
+	WORD $0x6e278400 // sub v0.16b, v0.16b, v7.16b
 	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
+	WORD $0x6e278421 // sub v1.16b, v1.16b, v7.16b
 	WORD $0x4fa9e010 // sdot v16.4s, v0.16b, v9.4b[1]
 	WORD $0x4fa9e031 // sdot v17.4s, v1.16b, v9.4b[1]
 	WORD $0x4fabe012 // sdot v18.4s, v0.16b, v11.4b[1]
@@ -33696,7 +33020,9 @@ chunk186:
 	WORD $0x6f0c0400 // ushr v0.16b, v0.16b, #4
 	WORD $0x6f0c0421 // ushr v1.16b, v1.16b, #4
 	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
+	WORD $0x6e278400 // sub v0.16b, v0.16b, v7.16b
 	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
+	WORD $0x6e278421 // sub v1.16b, v1.16b, v7.16b
 	WORD $0x4f89e810 // sdot v16.4s, v0.16b, v9.4b[2]
 	WORD $0x4f89e831 // sdot v17.4s, v1.16b, v9.4b[2]
 	WORD $0x4f8be812 // sdot v18.4s, v0.16b, v11.4b[2]
@@ -33704,29 +33030,26 @@ chunk186:
 	FLDPQ 32(R1), (F0, F1)
 	WORD $0x6f0a0400 // ushr v0.16b, v0.16b, #6
 	WORD $0x6f0a0421 // ushr v1.16b, v1.16b, #6
+	WORD $0x6e278400 // sub v0.16b, v0.16b, v7.16b
+	WORD $0x6e278421 // sub v1.16b, v1.16b, v7.16b
 	WORD $0x4fa9e810 // sdot v16.4s, v0.16b, v9.4b[3]
 	WORD $0x4fa9e831 // sdot v17.4s, v1.16b, v9.4b[3]
 	WORD $0x4fabe812 // sdot v18.4s, v0.16b, v11.4b[3]
 	WORD $0x4fabe833 // sdot v19.4s, v1.16b, v11.4b[3]
-	FLDPQ.P 32(R8), (F0, F1)
-	FMOVS 36(R3), F4
+	FMOVS 32(R3), F4
 	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
-	WORD $0x6e20de10 // fmul v16.4s, v16.4s, v0.4s
 	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
 	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
-	WORD $0x6e21de31 // fmul v17.4s, v17.4s, v1.4s
 	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
-	FMOVS 84(R3), F4
+	FMOVS 68(R3), F4
 	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
-	WORD $0x6e20de52 // fmul v18.4s, v18.4s, v0.4s
 	WORD $0x4f84125a // fmla v26.4s, v18.4s, v4.s[0]
 	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
-	WORD $0x6e21de73 // fmul v19.4s, v19.4s, v1.4s
 	WORD $0x4f84127b // fmla v27.4s, v19.4s, v4.s[0]
-	ADD $192, R3, R3
+	ADD $144, R3, R3
 	ADD $64, R1, R1
 	SUB $1, R6
-	CBNZ R6, chunk186
+	CBNZ R6, chunk185
 	FLDPQ 0(R7), (F0, F1)
 	FLDPQ 0(R0), (F16, F17)
 	WORD $0x4e20cf10 // fmla v16.4s, v24.4s, v0.4s
@@ -33734,408 +33057,11 @@ chunk186:
 	FLDPQ 256(R0), (F18, F19)
 	WORD $0x4e20cf52 // fmla v18.4s, v26.4s, v0.4s
 	WORD $0x4e21cf73 // fmla v19.4s, v27.4s, v1.4s
-	FLDPQ 544(R7), (F0, F1)
-	FMOVS 40(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FMOVS 88(R9), F4
-	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
-	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
-	FLDPQ 576(R7), (F0, F1)
-	FMOVS 44(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FMOVS 92(R9), F4
-	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
-	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
-	FLDPQ 608(R7), (F0, F1)
-	FMOVS 232(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FMOVS 280(R9), F4
-	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
-	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
-	FLDPQ 640(R7), (F0, F1)
-	FMOVS 236(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FMOVS 284(R9), F4
-	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
-	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
-	FLDPQ 672(R7), (F0, F1)
-	FMOVS 424(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FMOVS 472(R9), F4
-	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
-	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
-	FLDPQ 704(R7), (F0, F1)
-	FMOVS 428(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FMOVS 476(R9), F4
-	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
-	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
-	FLDPQ 736(R7), (F0, F1)
-	FMOVS 616(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FMOVS 664(R9), F4
-	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
-	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
-	FLDPQ 768(R7), (F0, F1)
-	FMOVS 620(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FMOVS 668(R9), F4
-	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
-	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
-	FLDPQ 800(R7), (F0, F1)
-	FMOVS 808(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FMOVS 856(R9), F4
-	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
-	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
-	FLDPQ 832(R7), (F0, F1)
-	FMOVS 812(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FMOVS 860(R9), F4
-	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
-	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
-	FLDPQ 864(R7), (F0, F1)
-	FMOVS 1000(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FMOVS 1048(R9), F4
-	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
-	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
-	FLDPQ 896(R7), (F0, F1)
-	FMOVS 1004(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FMOVS 1052(R9), F4
-	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
-	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
-	FLDPQ 928(R7), (F0, F1)
-	FMOVS 1192(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FMOVS 1240(R9), F4
-	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
-	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
-	FLDPQ 960(R7), (F0, F1)
-	FMOVS 1196(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FMOVS 1244(R9), F4
-	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
-	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
-	FLDPQ 992(R7), (F0, F1)
-	FMOVS 1384(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FMOVS 1432(R9), F4
-	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
-	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
-	FLDPQ 1024(R7), (F0, F1)
-	FMOVS 1388(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FMOVS 1436(R9), F4
-	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
-	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
 	FSTPQ (F16, F17), 0(R0)
 	FSTPQ (F18, F19), 256(R0)
-	SUB $1, R4
-	CBNZ R4, block185
-	RET
+	B done
 
 over2:
-
-block187:
-	ADD $0, R7, R8
-	FMOVQ 0(R1), F4
-	WORD $0x0e217882 // fcvtl v2.4s, v4.4h
-	WORD $0x4e217883 // fcvtl2 v3.4s, v4.8h
-	FSTPQ.P (F2, F3), 32(R8)
-	FMOVQ 16(R1), F4
-	WORD $0x0e217888 // fcvtl v8.4s, v4.4h
-	WORD $0x4e217889 // fcvtl2 v9.4s, v4.8h
-	FLDPQ 32(R1), (F0, F1)
-	WORD $0x4f3c5402 // shl v2.4s, v0.4s, #28
-	WORD $0x6f240442 // ushr v2.4s, v2.4s, #28
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f3c5423 // shl v3.4s, v1.4s, #28
-	WORD $0x6f240463 // ushr v3.4s, v3.4s, #28
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f345402 // shl v2.4s, v0.4s, #20
-	WORD $0x6f240442 // ushr v2.4s, v2.4s, #28
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f345423 // shl v3.4s, v1.4s, #20
-	WORD $0x6f240463 // ushr v3.4s, v3.4s, #28
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f2c5402 // shl v2.4s, v0.4s, #12
-	WORD $0x6f240442 // ushr v2.4s, v2.4s, #28
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f2c5423 // shl v3.4s, v1.4s, #12
-	WORD $0x6f240463 // ushr v3.4s, v3.4s, #28
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f245402 // shl v2.4s, v0.4s, #4
-	WORD $0x6f240442 // ushr v2.4s, v2.4s, #28
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f245423 // shl v3.4s, v1.4s, #4
-	WORD $0x6f240463 // ushr v3.4s, v3.4s, #28
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	FLDPQ 32(R1), (F0, F1)
-	WORD $0x6f0c0400 // ushr v0.16b, v0.16b, #4
-	WORD $0x6f0c0421 // ushr v1.16b, v1.16b, #4
-	WORD $0x4f3c5402 // shl v2.4s, v0.4s, #28
-	WORD $0x6f240442 // ushr v2.4s, v2.4s, #28
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f3c5423 // shl v3.4s, v1.4s, #28
-	WORD $0x6f240463 // ushr v3.4s, v3.4s, #28
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f345402 // shl v2.4s, v0.4s, #20
-	WORD $0x6f240442 // ushr v2.4s, v2.4s, #28
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f345423 // shl v3.4s, v1.4s, #20
-	WORD $0x6f240463 // ushr v3.4s, v3.4s, #28
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f2c5402 // shl v2.4s, v0.4s, #12
-	WORD $0x6f240442 // ushr v2.4s, v2.4s, #28
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f2c5423 // shl v3.4s, v1.4s, #12
-	WORD $0x6f240463 // ushr v3.4s, v3.4s, #28
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f245402 // shl v2.4s, v0.4s, #4
-	WORD $0x6f240442 // ushr v2.4s, v2.4s, #28
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f245423 // shl v3.4s, v1.4s, #4
-	WORD $0x6f240463 // ushr v3.4s, v3.4s, #28
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	FLDPQ 64(R1), (F0, F1)
-	WORD $0x4f3c5402 // shl v2.4s, v0.4s, #28
-	WORD $0x6f240442 // ushr v2.4s, v2.4s, #28
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f3c5423 // shl v3.4s, v1.4s, #28
-	WORD $0x6f240463 // ushr v3.4s, v3.4s, #28
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f345402 // shl v2.4s, v0.4s, #20
-	WORD $0x6f240442 // ushr v2.4s, v2.4s, #28
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f345423 // shl v3.4s, v1.4s, #20
-	WORD $0x6f240463 // ushr v3.4s, v3.4s, #28
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f2c5402 // shl v2.4s, v0.4s, #12
-	WORD $0x6f240442 // ushr v2.4s, v2.4s, #28
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f2c5423 // shl v3.4s, v1.4s, #12
-	WORD $0x6f240463 // ushr v3.4s, v3.4s, #28
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f245402 // shl v2.4s, v0.4s, #4
-	WORD $0x6f240442 // ushr v2.4s, v2.4s, #28
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f245423 // shl v3.4s, v1.4s, #4
-	WORD $0x6f240463 // ushr v3.4s, v3.4s, #28
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	FLDPQ 64(R1), (F0, F1)
-	WORD $0x6f0c0400 // ushr v0.16b, v0.16b, #4
-	WORD $0x6f0c0421 // ushr v1.16b, v1.16b, #4
-	WORD $0x4f3c5402 // shl v2.4s, v0.4s, #28
-	WORD $0x6f240442 // ushr v2.4s, v2.4s, #28
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f3c5423 // shl v3.4s, v1.4s, #28
-	WORD $0x6f240463 // ushr v3.4s, v3.4s, #28
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f345402 // shl v2.4s, v0.4s, #20
-	WORD $0x6f240442 // ushr v2.4s, v2.4s, #28
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f345423 // shl v3.4s, v1.4s, #20
-	WORD $0x6f240463 // ushr v3.4s, v3.4s, #28
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f2c5402 // shl v2.4s, v0.4s, #12
-	WORD $0x6f240442 // ushr v2.4s, v2.4s, #28
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f2c5423 // shl v3.4s, v1.4s, #12
-	WORD $0x6f240463 // ushr v3.4s, v3.4s, #28
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f245402 // shl v2.4s, v0.4s, #4
-	WORD $0x6f240442 // ushr v2.4s, v2.4s, #28
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f245423 // shl v3.4s, v1.4s, #4
-	WORD $0x6f240463 // ushr v3.4s, v3.4s, #28
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	FLDPQ 96(R1), (F0, F1)
-	WORD $0x4f3c5402 // shl v2.4s, v0.4s, #28
-	WORD $0x6f240442 // ushr v2.4s, v2.4s, #28
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
-	WORD $0x4f3c5423 // shl v3.4s, v1.4s, #28
-	WORD $0x6f240463 // ushr v3.4s, v3.4s, #28
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f345402 // shl v2.4s, v0.4s, #20
-	WORD $0x6f240442 // ushr v2.4s, v2.4s, #28
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
-	WORD $0x4f345423 // shl v3.4s, v1.4s, #20
-	WORD $0x6f240463 // ushr v3.4s, v3.4s, #28
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f2c5402 // shl v2.4s, v0.4s, #12
-	WORD $0x6f240442 // ushr v2.4s, v2.4s, #28
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
-	WORD $0x4f2c5423 // shl v3.4s, v1.4s, #12
-	WORD $0x6f240463 // ushr v3.4s, v3.4s, #28
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f245402 // shl v2.4s, v0.4s, #4
-	WORD $0x6f240442 // ushr v2.4s, v2.4s, #28
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
-	WORD $0x4f245423 // shl v3.4s, v1.4s, #4
-	WORD $0x6f240463 // ushr v3.4s, v3.4s, #28
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	FLDPQ 96(R1), (F0, F1)
-	WORD $0x6f0c0400 // ushr v0.16b, v0.16b, #4
-	WORD $0x6f0c0421 // ushr v1.16b, v1.16b, #4
-	WORD $0x4f3c5402 // shl v2.4s, v0.4s, #28
-	WORD $0x6f240442 // ushr v2.4s, v2.4s, #28
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
-	WORD $0x4f3c5423 // shl v3.4s, v1.4s, #28
-	WORD $0x6f240463 // ushr v3.4s, v3.4s, #28
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f345402 // shl v2.4s, v0.4s, #20
-	WORD $0x6f240442 // ushr v2.4s, v2.4s, #28
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
-	WORD $0x4f345423 // shl v3.4s, v1.4s, #20
-	WORD $0x6f240463 // ushr v3.4s, v3.4s, #28
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f2c5402 // shl v2.4s, v0.4s, #12
-	WORD $0x6f240442 // ushr v2.4s, v2.4s, #28
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
-	WORD $0x4f2c5423 // shl v3.4s, v1.4s, #12
-	WORD $0x6f240463 // ushr v3.4s, v3.4s, #28
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f245402 // shl v2.4s, v0.4s, #4
-	WORD $0x6f240442 // ushr v2.4s, v2.4s, #28
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
-	WORD $0x4f245423 // shl v3.4s, v1.4s, #4
-	WORD $0x6f240463 // ushr v3.4s, v3.4s, #28
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	FLDPQ 128(R1), (F0, F1)
-	WORD $0x4f3c5402 // shl v2.4s, v0.4s, #28
-	WORD $0x6f240442 // ushr v2.4s, v2.4s, #28
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
-	WORD $0x4f3c5423 // shl v3.4s, v1.4s, #28
-	WORD $0x6f240463 // ushr v3.4s, v3.4s, #28
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f345402 // shl v2.4s, v0.4s, #20
-	WORD $0x6f240442 // ushr v2.4s, v2.4s, #28
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
-	WORD $0x4f345423 // shl v3.4s, v1.4s, #20
-	WORD $0x6f240463 // ushr v3.4s, v3.4s, #28
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f2c5402 // shl v2.4s, v0.4s, #12
-	WORD $0x6f240442 // ushr v2.4s, v2.4s, #28
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
-	WORD $0x4f2c5423 // shl v3.4s, v1.4s, #12
-	WORD $0x6f240463 // ushr v3.4s, v3.4s, #28
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f245402 // shl v2.4s, v0.4s, #4
-	WORD $0x6f240442 // ushr v2.4s, v2.4s, #28
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
-	WORD $0x4f245423 // shl v3.4s, v1.4s, #4
-	WORD $0x6f240463 // ushr v3.4s, v3.4s, #28
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	FLDPQ 128(R1), (F0, F1)
-	WORD $0x6f0c0400 // ushr v0.16b, v0.16b, #4
-	WORD $0x6f0c0421 // ushr v1.16b, v1.16b, #4
-	WORD $0x4f3c5402 // shl v2.4s, v0.4s, #28
-	WORD $0x6f240442 // ushr v2.4s, v2.4s, #28
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
-	WORD $0x4f3c5423 // shl v3.4s, v1.4s, #28
-	WORD $0x6f240463 // ushr v3.4s, v3.4s, #28
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f345402 // shl v2.4s, v0.4s, #20
-	WORD $0x6f240442 // ushr v2.4s, v2.4s, #28
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
-	WORD $0x4f345423 // shl v3.4s, v1.4s, #20
-	WORD $0x6f240463 // ushr v3.4s, v3.4s, #28
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f2c5402 // shl v2.4s, v0.4s, #12
-	WORD $0x6f240442 // ushr v2.4s, v2.4s, #28
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
-	WORD $0x4f2c5423 // shl v3.4s, v1.4s, #12
-	WORD $0x6f240463 // ushr v3.4s, v3.4s, #28
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f245402 // shl v2.4s, v0.4s, #4
-	WORD $0x6f240442 // ushr v2.4s, v2.4s, #28
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
-	WORD $0x4f245423 // shl v3.4s, v1.4s, #4
-	WORD $0x6f240463 // ushr v3.4s, v3.4s, #28
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	ADD $160, R1, R1
 	ADD $32, R7, R8
 	ADD $0, R3, R9
 	WORD $0x4f00e418 // movi v24.16b, #0
@@ -34146,17 +33072,17 @@ block187:
 	WORD $0x4f00e41d // movi v29.16b, #0
 	WORD $0x4f00e41e // movi v30.16b, #0
 	WORD $0x4f00e41f // movi v31.16b, #0
-	MOVD $8, R6
+	MOVD $2, R6
 
-chunk188:
+chunk186:
 	FMOVQ 0(R3), F8
 	FMOVQ 16(R3), F9
-	FMOVQ 48(R3), F10
-	FMOVQ 64(R3), F11
-	FMOVQ 96(R3), F12
-	FMOVQ 112(R3), F13
-	FMOVQ 144(R3), F14
-	FMOVQ 160(R3), F15
+	FMOVQ 36(R3), F10
+	FMOVQ 52(R3), F11
+	FMOVQ 72(R3), F12
+	FMOVQ 88(R3), F13
+	FMOVQ 108(R3), F14
+	FMOVQ 124(R3), F15
 	WORD $0x4f00e410 // movi v16.16b, #0
 	WORD $0x4f00e411 // movi v17.16b, #0
 	WORD $0x4f00e412 // movi v18.16b, #0
@@ -34167,7 +33093,9 @@ chunk188:
 	WORD $0x4f00e417 // movi v23.16b, #0
 	FLDPQ 0(R1), (F0, F1)
 	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
+	WORD $0x6e278400 // sub v0.16b, v0.16b, v7.16b
 	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
+	WORD $0x6e278421 // sub v1.16b, v1.16b, v7.16b
 	WORD $0x4f88e010 // sdot v16.4s, v0.16b, v8.4b[0]
 	WORD $0x4f88e031 // sdot v17.4s, v1.16b, v8.4b[0]
 	WORD $0x4f8ae012 // sdot v18.4s, v0.16b, v10.4b[0]
@@ -34180,7 +33108,9 @@ chunk188:
 	WORD $0x6f0e0400 // ushr v0.16b, v0.16b, #2
 	WORD $0x6f0e0421 // ushr v1.16b, v1.16b, #2
 	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
+	WORD $0x6e278400 // sub v0.16b, v0.16b, v7.16b
 	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
+	WORD $0x6e278421 // sub v1.16b, v1.16b, v7.16b
 	WORD $0x4fa8e010 // sdot v16.4s, v0.16b, v8.4b[1]
 	WORD $0x4fa8e031 // sdot v17.4s, v1.16b, v8.4b[1]
 	WORD $0x4faae012 // sdot v18.4s, v0.16b, v10.4b[1]
@@ -34193,7 +33123,9 @@ chunk188:
 	WORD $0x6f0c0400 // ushr v0.16b, v0.16b, #4
 	WORD $0x6f0c0421 // ushr v1.16b, v1.16b, #4
 	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
+	WORD $0x6e278400 // sub v0.16b, v0.16b, v7.16b
 	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
+	WORD $0x6e278421 // sub v1.16b, v1.16b, v7.16b
 	WORD $0x4f88e810 // sdot v16.4s, v0.16b, v8.4b[2]
 	WORD $0x4f88e831 // sdot v17.4s, v1.16b, v8.4b[2]
 	WORD $0x4f8ae812 // sdot v18.4s, v0.16b, v10.4b[2]
@@ -34205,6 +33137,8 @@ chunk188:
 	FLDPQ 0(R1), (F0, F1)
 	WORD $0x6f0a0400 // ushr v0.16b, v0.16b, #6
 	WORD $0x6f0a0421 // ushr v1.16b, v1.16b, #6
+	WORD $0x6e278400 // sub v0.16b, v0.16b, v7.16b
+	WORD $0x6e278421 // sub v1.16b, v1.16b, v7.16b
 	WORD $0x4fa8e810 // sdot v16.4s, v0.16b, v8.4b[3]
 	WORD $0x4fa8e831 // sdot v17.4s, v1.16b, v8.4b[3]
 	WORD $0x4faae812 // sdot v18.4s, v0.16b, v10.4b[3]
@@ -34213,46 +33147,11 @@ chunk188:
 	WORD $0x4face835 // sdot v21.4s, v1.16b, v12.4b[3]
 	WORD $0x4faee816 // sdot v22.4s, v0.16b, v14.4b[3]
 	WORD $0x4faee837 // sdot v23.4s, v1.16b, v14.4b[3]
-	FLDPQ.P 32(R8), (F0, F1)
-	FMOVS 32(R3), F4
-	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
-	WORD $0x6e20de10 // fmul v16.4s, v16.4s, v0.4s
-	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
-	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
-	WORD $0x6e21de31 // fmul v17.4s, v17.4s, v1.4s
-	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
-	FMOVS 80(R3), F4
-	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
-	WORD $0x6e20de52 // fmul v18.4s, v18.4s, v0.4s
-	WORD $0x4f84125a // fmla v26.4s, v18.4s, v4.s[0]
-	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
-	WORD $0x6e21de73 // fmul v19.4s, v19.4s, v1.4s
-	WORD $0x4f84127b // fmla v27.4s, v19.4s, v4.s[0]
-	FMOVS 128(R3), F4
-	WORD $0x4e21da94 // scvtf v20.4s, v20.4s
-	WORD $0x6e20de94 // fmul v20.4s, v20.4s, v0.4s
-	WORD $0x4f84129c // fmla v28.4s, v20.4s, v4.s[0]
-	WORD $0x4e21dab5 // scvtf v21.4s, v21.4s
-	WORD $0x6e21deb5 // fmul v21.4s, v21.4s, v1.4s
-	WORD $0x4f8412bd // fmla v29.4s, v21.4s, v4.s[0]
-	FMOVS 176(R3), F4
-	WORD $0x4e21dad6 // scvtf v22.4s, v22.4s
-	WORD $0x6e20ded6 // fmul v22.4s, v22.4s, v0.4s
-	WORD $0x4f8412de // fmla v30.4s, v22.4s, v4.s[0]
-	WORD $0x4e21daf7 // scvtf v23.4s, v23.4s
-	WORD $0x6e21def7 // fmul v23.4s, v23.4s, v1.4s
-	WORD $0x4f8412ff // fmla v31.4s, v23.4s, v4.s[0]
-	WORD $0x4f00e410 // movi v16.16b, #0
-	WORD $0x4f00e411 // movi v17.16b, #0
-	WORD $0x4f00e412 // movi v18.16b, #0
-	WORD $0x4f00e413 // movi v19.16b, #0
-	WORD $0x4f00e414 // movi v20.16b, #0
-	WORD $0x4f00e415 // movi v21.16b, #0
-	WORD $0x4f00e416 // movi v22.16b, #0
-	WORD $0x4f00e417 // movi v23.16b, #0
 	FLDPQ 32(R1), (F0, F1)
 	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
+	WORD $0x6e278400 // sub v0.16b, v0.16b, v7.16b
 	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
+	WORD $0x6e278421 // sub v1.16b, v1.16b, v7.16b
 	WORD $0x4f89e010 // sdot v16.4s, v0.16b, v9.4b[0]
 	WORD $0x4f89e031 // sdot v17.4s, v1.16b, v9.4b[0]
 	WORD $0x4f8be012 // sdot v18.4s, v0.16b, v11.4b[0]
@@ -34265,7 +33164,9 @@ chunk188:
 	WORD $0x6f0e0400 // ushr v0.16b, v0.16b, #2
 	WORD $0x6f0e0421 // ushr v1.16b, v1.16b, #2
 	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
+	WORD $0x6e278400 // sub v0.16b, v0.16b, v7.16b
 	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
+	WORD $0x6e278421 // sub v1.16b, v1.16b, v7.16b
 	WORD $0x4fa9e010 // sdot v16.4s, v0.16b, v9.4b[1]
 	WORD $0x4fa9e031 // sdot v17.4s, v1.16b, v9.4b[1]
 	WORD $0x4fabe012 // sdot v18.4s, v0.16b, v11.4b[1]
@@ -34278,7 +33179,9 @@ chunk188:
 	WORD $0x6f0c0400 // ushr v0.16b, v0.16b, #4
 	WORD $0x6f0c0421 // ushr v1.16b, v1.16b, #4
 	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
+	WORD $0x6e278400 // sub v0.16b, v0.16b, v7.16b
 	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
+	WORD $0x6e278421 // sub v1.16b, v1.16b, v7.16b
 	WORD $0x4f89e810 // sdot v16.4s, v0.16b, v9.4b[2]
 	WORD $0x4f89e831 // sdot v17.4s, v1.16b, v9.4b[2]
 	WORD $0x4f8be812 // sdot v18.4s, v0.16b, v11.4b[2]
@@ -34290,6 +33193,8 @@ chunk188:
 	FLDPQ 32(R1), (F0, F1)
 	WORD $0x6f0a0400 // ushr v0.16b, v0.16b, #6
 	WORD $0x6f0a0421 // ushr v1.16b, v1.16b, #6
+	WORD $0x6e278400 // sub v0.16b, v0.16b, v7.16b
+	WORD $0x6e278421 // sub v1.16b, v1.16b, v7.16b
 	WORD $0x4fa9e810 // sdot v16.4s, v0.16b, v9.4b[3]
 	WORD $0x4fa9e831 // sdot v17.4s, v1.16b, v9.4b[3]
 	WORD $0x4fabe812 // sdot v18.4s, v0.16b, v11.4b[3]
@@ -34298,37 +33203,186 @@ chunk188:
 	WORD $0x4fade835 // sdot v21.4s, v1.16b, v13.4b[3]
 	WORD $0x4fafe816 // sdot v22.4s, v0.16b, v15.4b[3]
 	WORD $0x4fafe837 // sdot v23.4s, v1.16b, v15.4b[3]
-	FLDPQ.P 32(R8), (F0, F1)
-	FMOVS 36(R3), F4
+	FMOVS 32(R3), F4
 	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
-	WORD $0x6e20de10 // fmul v16.4s, v16.4s, v0.4s
 	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
 	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
-	WORD $0x6e21de31 // fmul v17.4s, v17.4s, v1.4s
 	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
-	FMOVS 84(R3), F4
+	FMOVS 68(R3), F4
 	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
-	WORD $0x6e20de52 // fmul v18.4s, v18.4s, v0.4s
 	WORD $0x4f84125a // fmla v26.4s, v18.4s, v4.s[0]
 	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
-	WORD $0x6e21de73 // fmul v19.4s, v19.4s, v1.4s
 	WORD $0x4f84127b // fmla v27.4s, v19.4s, v4.s[0]
-	FMOVS 132(R3), F4
+	FMOVS 104(R3), F4
 	WORD $0x4e21da94 // scvtf v20.4s, v20.4s
-	WORD $0x6e20de94 // fmul v20.4s, v20.4s, v0.4s
 	WORD $0x4f84129c // fmla v28.4s, v20.4s, v4.s[0]
 	WORD $0x4e21dab5 // scvtf v21.4s, v21.4s
-	WORD $0x6e21deb5 // fmul v21.4s, v21.4s, v1.4s
 	WORD $0x4f8412bd // fmla v29.4s, v21.4s, v4.s[0]
-	FMOVS 180(R3), F4
+	FMOVS 140(R3), F4
 	WORD $0x4e21dad6 // scvtf v22.4s, v22.4s
-	WORD $0x6e20ded6 // fmul v22.4s, v22.4s, v0.4s
 	WORD $0x4f8412de // fmla v30.4s, v22.4s, v4.s[0]
 	WORD $0x4e21daf7 // scvtf v23.4s, v23.4s
-	WORD $0x6e21def7 // fmul v23.4s, v23.4s, v1.4s
 	WORD $0x4f8412ff // fmla v31.4s, v23.4s, v4.s[0]
-	ADD $192, R3, R3
+	ADD $144, R3, R3
 	ADD $64, R1, R1
+	SUB $1, R6
+	CBNZ R6, chunk186
+	FLDPQ 0(R7), (F0, F1)
+	FLDPQ 0(R0), (F16, F17)
+	WORD $0x4e20cf10 // fmla v16.4s, v24.4s, v0.4s
+	WORD $0x4e21cf31 // fmla v17.4s, v25.4s, v1.4s
+	FLDPQ 256(R0), (F18, F19)
+	WORD $0x4e20cf52 // fmla v18.4s, v26.4s, v0.4s
+	WORD $0x4e21cf73 // fmla v19.4s, v27.4s, v1.4s
+	FLDPQ 512(R0), (F20, F21)
+	WORD $0x4e20cf94 // fmla v20.4s, v28.4s, v0.4s
+	WORD $0x4e21cfb5 // fmla v21.4s, v29.4s, v1.4s
+	FLDPQ 768(R0), (F22, F23)
+	WORD $0x4e20cfd6 // fmla v22.4s, v30.4s, v0.4s
+	WORD $0x4e21cff7 // fmla v23.4s, v31.4s, v1.4s
+	FSTPQ (F16, F17), 0(R0)
+	FSTPQ (F18, F19), 256(R0)
+	FSTPQ (F20, F21), 512(R0)
+	FSTPQ (F22, F23), 768(R0)
+
+done:
+	SUB $1, R4
+	CBNZ R4, block183
+	RET
+
+TEXT ·multiplyExpandedQ2_0SDOT(SB), $0-32
+	MOVD out+0(FP), R0
+	MOVD panel+8(FP), R1
+	MOVD group+16(FP), R2
+	MOVD blocks+24(FP), R3
+	ADD $0, R3, R4
+	ADD $0, R2, R3
+
+block187:
+	ADD $0, R1, R7
+	ADD $32, R1, R1
+	ADD $32, R7, R8
+	ADD $0, R3, R9
+	WORD $0x4f00e418 // movi v24.16b, #0
+	WORD $0x4f00e419 // movi v25.16b, #0
+	WORD $0x4f00e41a // movi v26.16b, #0
+	WORD $0x4f00e41b // movi v27.16b, #0
+	WORD $0x4f00e41c // movi v28.16b, #0
+	WORD $0x4f00e41d // movi v29.16b, #0
+	WORD $0x4f00e41e // movi v30.16b, #0
+	WORD $0x4f00e41f // movi v31.16b, #0
+	MOVD $2, R6
+
+chunk188:
+	FMOVQ 0(R3), F8
+	FMOVQ 16(R3), F9
+	FMOVQ 36(R3), F10
+	FMOVQ 52(R3), F11
+	FMOVQ 72(R3), F12
+	FMOVQ 88(R3), F13
+	FMOVQ 108(R3), F14
+	FMOVQ 124(R3), F15
+	WORD $0x4f00e410 // movi v16.16b, #0
+	WORD $0x4f00e411 // movi v17.16b, #0
+	WORD $0x4f00e412 // movi v18.16b, #0
+	WORD $0x4f00e413 // movi v19.16b, #0
+	WORD $0x4f00e414 // movi v20.16b, #0
+	WORD $0x4f00e415 // movi v21.16b, #0
+	WORD $0x4f00e416 // movi v22.16b, #0
+	WORD $0x4f00e417 // movi v23.16b, #0
+	FLDPQ.P 32(R1), (F0, F1)
+	WORD $0x4f88e010 // sdot v16.4s, v0.16b, v8.4b[0]
+	WORD $0x4f88e031 // sdot v17.4s, v1.16b, v8.4b[0]
+	WORD $0x4f8ae012 // sdot v18.4s, v0.16b, v10.4b[0]
+	WORD $0x4f8ae033 // sdot v19.4s, v1.16b, v10.4b[0]
+	WORD $0x4f8ce014 // sdot v20.4s, v0.16b, v12.4b[0]
+	WORD $0x4f8ce035 // sdot v21.4s, v1.16b, v12.4b[0]
+	WORD $0x4f8ee016 // sdot v22.4s, v0.16b, v14.4b[0]
+	WORD $0x4f8ee037 // sdot v23.4s, v1.16b, v14.4b[0]
+	FLDPQ.P 32(R1), (F0, F1)
+	WORD $0x4fa8e010 // sdot v16.4s, v0.16b, v8.4b[1]
+	WORD $0x4fa8e031 // sdot v17.4s, v1.16b, v8.4b[1]
+	WORD $0x4faae012 // sdot v18.4s, v0.16b, v10.4b[1]
+	WORD $0x4faae033 // sdot v19.4s, v1.16b, v10.4b[1]
+	WORD $0x4face014 // sdot v20.4s, v0.16b, v12.4b[1]
+	WORD $0x4face035 // sdot v21.4s, v1.16b, v12.4b[1]
+	WORD $0x4faee016 // sdot v22.4s, v0.16b, v14.4b[1]
+	WORD $0x4faee037 // sdot v23.4s, v1.16b, v14.4b[1]
+	FLDPQ.P 32(R1), (F0, F1)
+	WORD $0x4f88e810 // sdot v16.4s, v0.16b, v8.4b[2]
+	WORD $0x4f88e831 // sdot v17.4s, v1.16b, v8.4b[2]
+	WORD $0x4f8ae812 // sdot v18.4s, v0.16b, v10.4b[2]
+	WORD $0x4f8ae833 // sdot v19.4s, v1.16b, v10.4b[2]
+	WORD $0x4f8ce814 // sdot v20.4s, v0.16b, v12.4b[2]
+	WORD $0x4f8ce835 // sdot v21.4s, v1.16b, v12.4b[2]
+	WORD $0x4f8ee816 // sdot v22.4s, v0.16b, v14.4b[2]
+	WORD $0x4f8ee837 // sdot v23.4s, v1.16b, v14.4b[2]
+	FLDPQ.P 32(R1), (F0, F1)
+	WORD $0x4fa8e810 // sdot v16.4s, v0.16b, v8.4b[3]
+	WORD $0x4fa8e831 // sdot v17.4s, v1.16b, v8.4b[3]
+	WORD $0x4faae812 // sdot v18.4s, v0.16b, v10.4b[3]
+	WORD $0x4faae833 // sdot v19.4s, v1.16b, v10.4b[3]
+	WORD $0x4face814 // sdot v20.4s, v0.16b, v12.4b[3]
+	WORD $0x4face835 // sdot v21.4s, v1.16b, v12.4b[3]
+	WORD $0x4faee816 // sdot v22.4s, v0.16b, v14.4b[3]
+	WORD $0x4faee837 // sdot v23.4s, v1.16b, v14.4b[3]
+	FLDPQ.P 32(R1), (F0, F1)
+	WORD $0x4f89e010 // sdot v16.4s, v0.16b, v9.4b[0]
+	WORD $0x4f89e031 // sdot v17.4s, v1.16b, v9.4b[0]
+	WORD $0x4f8be012 // sdot v18.4s, v0.16b, v11.4b[0]
+	WORD $0x4f8be033 // sdot v19.4s, v1.16b, v11.4b[0]
+	WORD $0x4f8de014 // sdot v20.4s, v0.16b, v13.4b[0]
+	WORD $0x4f8de035 // sdot v21.4s, v1.16b, v13.4b[0]
+	WORD $0x4f8fe016 // sdot v22.4s, v0.16b, v15.4b[0]
+	WORD $0x4f8fe037 // sdot v23.4s, v1.16b, v15.4b[0]
+	FLDPQ.P 32(R1), (F0, F1)
+	WORD $0x4fa9e010 // sdot v16.4s, v0.16b, v9.4b[1]
+	WORD $0x4fa9e031 // sdot v17.4s, v1.16b, v9.4b[1]
+	WORD $0x4fabe012 // sdot v18.4s, v0.16b, v11.4b[1]
+	WORD $0x4fabe033 // sdot v19.4s, v1.16b, v11.4b[1]
+	WORD $0x4fade014 // sdot v20.4s, v0.16b, v13.4b[1]
+	WORD $0x4fade035 // sdot v21.4s, v1.16b, v13.4b[1]
+	WORD $0x4fafe016 // sdot v22.4s, v0.16b, v15.4b[1]
+	WORD $0x4fafe037 // sdot v23.4s, v1.16b, v15.4b[1]
+	FLDPQ.P 32(R1), (F0, F1)
+	WORD $0x4f89e810 // sdot v16.4s, v0.16b, v9.4b[2]
+	WORD $0x4f89e831 // sdot v17.4s, v1.16b, v9.4b[2]
+	WORD $0x4f8be812 // sdot v18.4s, v0.16b, v11.4b[2]
+	WORD $0x4f8be833 // sdot v19.4s, v1.16b, v11.4b[2]
+	WORD $0x4f8de814 // sdot v20.4s, v0.16b, v13.4b[2]
+	WORD $0x4f8de835 // sdot v21.4s, v1.16b, v13.4b[2]
+	WORD $0x4f8fe816 // sdot v22.4s, v0.16b, v15.4b[2]
+	WORD $0x4f8fe837 // sdot v23.4s, v1.16b, v15.4b[2]
+	FLDPQ.P 32(R1), (F0, F1)
+	WORD $0x4fa9e810 // sdot v16.4s, v0.16b, v9.4b[3]
+	WORD $0x4fa9e831 // sdot v17.4s, v1.16b, v9.4b[3]
+	WORD $0x4fabe812 // sdot v18.4s, v0.16b, v11.4b[3]
+	WORD $0x4fabe833 // sdot v19.4s, v1.16b, v11.4b[3]
+	WORD $0x4fade814 // sdot v20.4s, v0.16b, v13.4b[3]
+	WORD $0x4fade835 // sdot v21.4s, v1.16b, v13.4b[3]
+	WORD $0x4fafe816 // sdot v22.4s, v0.16b, v15.4b[3]
+	WORD $0x4fafe837 // sdot v23.4s, v1.16b, v15.4b[3]
+	FMOVS 32(R3), F4
+	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
+	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
+	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
+	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
+	FMOVS 68(R3), F4
+	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
+	WORD $0x4f84125a // fmla v26.4s, v18.4s, v4.s[0]
+	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
+	WORD $0x4f84127b // fmla v27.4s, v19.4s, v4.s[0]
+	FMOVS 104(R3), F4
+	WORD $0x4e21da94 // scvtf v20.4s, v20.4s
+	WORD $0x4f84129c // fmla v28.4s, v20.4s, v4.s[0]
+	WORD $0x4e21dab5 // scvtf v21.4s, v21.4s
+	WORD $0x4f8412bd // fmla v29.4s, v21.4s, v4.s[0]
+	FMOVS 140(R3), F4
+	WORD $0x4e21dad6 // scvtf v22.4s, v22.4s
+	WORD $0x4f8412de // fmla v30.4s, v22.4s, v4.s[0]
+	WORD $0x4e21daf7 // scvtf v23.4s, v23.4s
+	WORD $0x4f8412ff // fmla v31.4s, v23.4s, v4.s[0]
+	ADD $144, R3, R3
 	SUB $1, R6
 	CBNZ R6, chunk188
 	FLDPQ 0(R7), (F0, F1)
@@ -34344,5464 +33398,12 @@ chunk188:
 	FLDPQ 768(R0), (F22, F23)
 	WORD $0x4e20cfd6 // fmla v22.4s, v30.4s, v0.4s
 	WORD $0x4e21cff7 // fmla v23.4s, v31.4s, v1.4s
-	FLDPQ 544(R7), (F0, F1)
-	FMOVS 40(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FMOVS 88(R9), F4
-	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
-	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
-	FMOVS 136(R9), F4
-	WORD $0x4f845014 // fmls v20.4s, v0.4s, v4.s[0]
-	WORD $0x4f845035 // fmls v21.4s, v1.4s, v4.s[0]
-	FMOVS 184(R9), F4
-	WORD $0x4f845016 // fmls v22.4s, v0.4s, v4.s[0]
-	WORD $0x4f845037 // fmls v23.4s, v1.4s, v4.s[0]
-	FLDPQ 576(R7), (F0, F1)
-	FMOVS 44(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FMOVS 92(R9), F4
-	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
-	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
-	FMOVS 140(R9), F4
-	WORD $0x4f845014 // fmls v20.4s, v0.4s, v4.s[0]
-	WORD $0x4f845035 // fmls v21.4s, v1.4s, v4.s[0]
-	FMOVS 188(R9), F4
-	WORD $0x4f845016 // fmls v22.4s, v0.4s, v4.s[0]
-	WORD $0x4f845037 // fmls v23.4s, v1.4s, v4.s[0]
-	FLDPQ 608(R7), (F0, F1)
-	FMOVS 232(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FMOVS 280(R9), F4
-	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
-	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
-	FMOVS 328(R9), F4
-	WORD $0x4f845014 // fmls v20.4s, v0.4s, v4.s[0]
-	WORD $0x4f845035 // fmls v21.4s, v1.4s, v4.s[0]
-	FMOVS 376(R9), F4
-	WORD $0x4f845016 // fmls v22.4s, v0.4s, v4.s[0]
-	WORD $0x4f845037 // fmls v23.4s, v1.4s, v4.s[0]
-	FLDPQ 640(R7), (F0, F1)
-	FMOVS 236(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FMOVS 284(R9), F4
-	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
-	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
-	FMOVS 332(R9), F4
-	WORD $0x4f845014 // fmls v20.4s, v0.4s, v4.s[0]
-	WORD $0x4f845035 // fmls v21.4s, v1.4s, v4.s[0]
-	FMOVS 380(R9), F4
-	WORD $0x4f845016 // fmls v22.4s, v0.4s, v4.s[0]
-	WORD $0x4f845037 // fmls v23.4s, v1.4s, v4.s[0]
-	FLDPQ 672(R7), (F0, F1)
-	FMOVS 424(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FMOVS 472(R9), F4
-	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
-	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
-	FMOVS 520(R9), F4
-	WORD $0x4f845014 // fmls v20.4s, v0.4s, v4.s[0]
-	WORD $0x4f845035 // fmls v21.4s, v1.4s, v4.s[0]
-	FMOVS 568(R9), F4
-	WORD $0x4f845016 // fmls v22.4s, v0.4s, v4.s[0]
-	WORD $0x4f845037 // fmls v23.4s, v1.4s, v4.s[0]
-	FLDPQ 704(R7), (F0, F1)
-	FMOVS 428(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FMOVS 476(R9), F4
-	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
-	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
-	FMOVS 524(R9), F4
-	WORD $0x4f845014 // fmls v20.4s, v0.4s, v4.s[0]
-	WORD $0x4f845035 // fmls v21.4s, v1.4s, v4.s[0]
-	FMOVS 572(R9), F4
-	WORD $0x4f845016 // fmls v22.4s, v0.4s, v4.s[0]
-	WORD $0x4f845037 // fmls v23.4s, v1.4s, v4.s[0]
-	FLDPQ 736(R7), (F0, F1)
-	FMOVS 616(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FMOVS 664(R9), F4
-	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
-	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
-	FMOVS 712(R9), F4
-	WORD $0x4f845014 // fmls v20.4s, v0.4s, v4.s[0]
-	WORD $0x4f845035 // fmls v21.4s, v1.4s, v4.s[0]
-	FMOVS 760(R9), F4
-	WORD $0x4f845016 // fmls v22.4s, v0.4s, v4.s[0]
-	WORD $0x4f845037 // fmls v23.4s, v1.4s, v4.s[0]
-	FLDPQ 768(R7), (F0, F1)
-	FMOVS 620(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FMOVS 668(R9), F4
-	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
-	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
-	FMOVS 716(R9), F4
-	WORD $0x4f845014 // fmls v20.4s, v0.4s, v4.s[0]
-	WORD $0x4f845035 // fmls v21.4s, v1.4s, v4.s[0]
-	FMOVS 764(R9), F4
-	WORD $0x4f845016 // fmls v22.4s, v0.4s, v4.s[0]
-	WORD $0x4f845037 // fmls v23.4s, v1.4s, v4.s[0]
-	FLDPQ 800(R7), (F0, F1)
-	FMOVS 808(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FMOVS 856(R9), F4
-	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
-	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
-	FMOVS 904(R9), F4
-	WORD $0x4f845014 // fmls v20.4s, v0.4s, v4.s[0]
-	WORD $0x4f845035 // fmls v21.4s, v1.4s, v4.s[0]
-	FMOVS 952(R9), F4
-	WORD $0x4f845016 // fmls v22.4s, v0.4s, v4.s[0]
-	WORD $0x4f845037 // fmls v23.4s, v1.4s, v4.s[0]
-	FLDPQ 832(R7), (F0, F1)
-	FMOVS 812(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FMOVS 860(R9), F4
-	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
-	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
-	FMOVS 908(R9), F4
-	WORD $0x4f845014 // fmls v20.4s, v0.4s, v4.s[0]
-	WORD $0x4f845035 // fmls v21.4s, v1.4s, v4.s[0]
-	FMOVS 956(R9), F4
-	WORD $0x4f845016 // fmls v22.4s, v0.4s, v4.s[0]
-	WORD $0x4f845037 // fmls v23.4s, v1.4s, v4.s[0]
-	FLDPQ 864(R7), (F0, F1)
-	FMOVS 1000(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FMOVS 1048(R9), F4
-	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
-	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
-	FMOVS 1096(R9), F4
-	WORD $0x4f845014 // fmls v20.4s, v0.4s, v4.s[0]
-	WORD $0x4f845035 // fmls v21.4s, v1.4s, v4.s[0]
-	FMOVS 1144(R9), F4
-	WORD $0x4f845016 // fmls v22.4s, v0.4s, v4.s[0]
-	WORD $0x4f845037 // fmls v23.4s, v1.4s, v4.s[0]
-	FLDPQ 896(R7), (F0, F1)
-	FMOVS 1004(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FMOVS 1052(R9), F4
-	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
-	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
-	FMOVS 1100(R9), F4
-	WORD $0x4f845014 // fmls v20.4s, v0.4s, v4.s[0]
-	WORD $0x4f845035 // fmls v21.4s, v1.4s, v4.s[0]
-	FMOVS 1148(R9), F4
-	WORD $0x4f845016 // fmls v22.4s, v0.4s, v4.s[0]
-	WORD $0x4f845037 // fmls v23.4s, v1.4s, v4.s[0]
-	FLDPQ 928(R7), (F0, F1)
-	FMOVS 1192(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FMOVS 1240(R9), F4
-	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
-	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
-	FMOVS 1288(R9), F4
-	WORD $0x4f845014 // fmls v20.4s, v0.4s, v4.s[0]
-	WORD $0x4f845035 // fmls v21.4s, v1.4s, v4.s[0]
-	FMOVS 1336(R9), F4
-	WORD $0x4f845016 // fmls v22.4s, v0.4s, v4.s[0]
-	WORD $0x4f845037 // fmls v23.4s, v1.4s, v4.s[0]
-	FLDPQ 960(R7), (F0, F1)
-	FMOVS 1196(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FMOVS 1244(R9), F4
-	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
-	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
-	FMOVS 1292(R9), F4
-	WORD $0x4f845014 // fmls v20.4s, v0.4s, v4.s[0]
-	WORD $0x4f845035 // fmls v21.4s, v1.4s, v4.s[0]
-	FMOVS 1340(R9), F4
-	WORD $0x4f845016 // fmls v22.4s, v0.4s, v4.s[0]
-	WORD $0x4f845037 // fmls v23.4s, v1.4s, v4.s[0]
-	FLDPQ 992(R7), (F0, F1)
-	FMOVS 1384(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FMOVS 1432(R9), F4
-	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
-	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
-	FMOVS 1480(R9), F4
-	WORD $0x4f845014 // fmls v20.4s, v0.4s, v4.s[0]
-	WORD $0x4f845035 // fmls v21.4s, v1.4s, v4.s[0]
-	FMOVS 1528(R9), F4
-	WORD $0x4f845016 // fmls v22.4s, v0.4s, v4.s[0]
-	WORD $0x4f845037 // fmls v23.4s, v1.4s, v4.s[0]
-	FLDPQ 1024(R7), (F0, F1)
-	FMOVS 1388(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FMOVS 1436(R9), F4
-	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
-	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
-	FMOVS 1484(R9), F4
-	WORD $0x4f845014 // fmls v20.4s, v0.4s, v4.s[0]
-	WORD $0x4f845035 // fmls v21.4s, v1.4s, v4.s[0]
-	FMOVS 1532(R9), F4
-	WORD $0x4f845016 // fmls v22.4s, v0.4s, v4.s[0]
-	WORD $0x4f845037 // fmls v23.4s, v1.4s, v4.s[0]
 	FSTPQ (F16, F17), 0(R0)
 	FSTPQ (F18, F19), 256(R0)
 	FSTPQ (F20, F21), 512(R0)
 	FSTPQ (F22, F23), 768(R0)
 	SUB $1, R4
 	CBNZ R4, block187
-	RET
-
-TEXT ·multiplyExpandedQ2_KSDOT(SB), $0-32
-	MOVD out+0(FP), R0
-	MOVD panel+8(FP), R1
-	MOVD group+16(FP), R2
-	MOVD blocks+24(FP), R3
-	ADD $0, R3, R4
-	ADD $0, R2, R3
-
-block189:
-	ADD $0, R1, R7
-	ADD $1056, R1, R1
-	ADD $32, R7, R8
-	ADD $0, R3, R9
-	WORD $0x4f00e418 // movi v24.16b, #0
-	WORD $0x4f00e419 // movi v25.16b, #0
-	WORD $0x4f00e41a // movi v26.16b, #0
-	WORD $0x4f00e41b // movi v27.16b, #0
-	WORD $0x4f00e41c // movi v28.16b, #0
-	WORD $0x4f00e41d // movi v29.16b, #0
-	WORD $0x4f00e41e // movi v30.16b, #0
-	WORD $0x4f00e41f // movi v31.16b, #0
-	MOVD $8, R6
-
-chunk190:
-	FMOVQ 0(R3), F8
-	FMOVQ 16(R3), F9
-	FMOVQ 48(R3), F10
-	FMOVQ 64(R3), F11
-	FMOVQ 96(R3), F12
-	FMOVQ 112(R3), F13
-	FMOVQ 144(R3), F14
-	FMOVQ 160(R3), F15
-	WORD $0x4f00e410 // movi v16.16b, #0
-	WORD $0x4f00e411 // movi v17.16b, #0
-	WORD $0x4f00e412 // movi v18.16b, #0
-	WORD $0x4f00e413 // movi v19.16b, #0
-	WORD $0x4f00e414 // movi v20.16b, #0
-	WORD $0x4f00e415 // movi v21.16b, #0
-	WORD $0x4f00e416 // movi v22.16b, #0
-	WORD $0x4f00e417 // movi v23.16b, #0
-	FLDPQ.P 32(R1), (F0, F1)
-	WORD $0x4f88e010 // sdot v16.4s, v0.16b, v8.4b[0]
-	WORD $0x4f88e031 // sdot v17.4s, v1.16b, v8.4b[0]
-	WORD $0x4f8ae012 // sdot v18.4s, v0.16b, v10.4b[0]
-	WORD $0x4f8ae033 // sdot v19.4s, v1.16b, v10.4b[0]
-	WORD $0x4f8ce014 // sdot v20.4s, v0.16b, v12.4b[0]
-	WORD $0x4f8ce035 // sdot v21.4s, v1.16b, v12.4b[0]
-	WORD $0x4f8ee016 // sdot v22.4s, v0.16b, v14.4b[0]
-	WORD $0x4f8ee037 // sdot v23.4s, v1.16b, v14.4b[0]
-	FLDPQ.P 32(R1), (F0, F1)
-	WORD $0x4fa8e010 // sdot v16.4s, v0.16b, v8.4b[1]
-	WORD $0x4fa8e031 // sdot v17.4s, v1.16b, v8.4b[1]
-	WORD $0x4faae012 // sdot v18.4s, v0.16b, v10.4b[1]
-	WORD $0x4faae033 // sdot v19.4s, v1.16b, v10.4b[1]
-	WORD $0x4face014 // sdot v20.4s, v0.16b, v12.4b[1]
-	WORD $0x4face035 // sdot v21.4s, v1.16b, v12.4b[1]
-	WORD $0x4faee016 // sdot v22.4s, v0.16b, v14.4b[1]
-	WORD $0x4faee037 // sdot v23.4s, v1.16b, v14.4b[1]
-	FLDPQ.P 32(R1), (F0, F1)
-	WORD $0x4f88e810 // sdot v16.4s, v0.16b, v8.4b[2]
-	WORD $0x4f88e831 // sdot v17.4s, v1.16b, v8.4b[2]
-	WORD $0x4f8ae812 // sdot v18.4s, v0.16b, v10.4b[2]
-	WORD $0x4f8ae833 // sdot v19.4s, v1.16b, v10.4b[2]
-	WORD $0x4f8ce814 // sdot v20.4s, v0.16b, v12.4b[2]
-	WORD $0x4f8ce835 // sdot v21.4s, v1.16b, v12.4b[2]
-	WORD $0x4f8ee816 // sdot v22.4s, v0.16b, v14.4b[2]
-	WORD $0x4f8ee837 // sdot v23.4s, v1.16b, v14.4b[2]
-	FLDPQ.P 32(R1), (F0, F1)
-	WORD $0x4fa8e810 // sdot v16.4s, v0.16b, v8.4b[3]
-	WORD $0x4fa8e831 // sdot v17.4s, v1.16b, v8.4b[3]
-	WORD $0x4faae812 // sdot v18.4s, v0.16b, v10.4b[3]
-	WORD $0x4faae833 // sdot v19.4s, v1.16b, v10.4b[3]
-	WORD $0x4face814 // sdot v20.4s, v0.16b, v12.4b[3]
-	WORD $0x4face835 // sdot v21.4s, v1.16b, v12.4b[3]
-	WORD $0x4faee816 // sdot v22.4s, v0.16b, v14.4b[3]
-	WORD $0x4faee837 // sdot v23.4s, v1.16b, v14.4b[3]
-	FLDPQ.P 32(R8), (F0, F1)
-	FMOVS 32(R3), F4
-	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
-	WORD $0x6e20de10 // fmul v16.4s, v16.4s, v0.4s
-	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
-	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
-	WORD $0x6e21de31 // fmul v17.4s, v17.4s, v1.4s
-	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
-	FMOVS 80(R3), F4
-	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
-	WORD $0x6e20de52 // fmul v18.4s, v18.4s, v0.4s
-	WORD $0x4f84125a // fmla v26.4s, v18.4s, v4.s[0]
-	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
-	WORD $0x6e21de73 // fmul v19.4s, v19.4s, v1.4s
-	WORD $0x4f84127b // fmla v27.4s, v19.4s, v4.s[0]
-	FMOVS 128(R3), F4
-	WORD $0x4e21da94 // scvtf v20.4s, v20.4s
-	WORD $0x6e20de94 // fmul v20.4s, v20.4s, v0.4s
-	WORD $0x4f84129c // fmla v28.4s, v20.4s, v4.s[0]
-	WORD $0x4e21dab5 // scvtf v21.4s, v21.4s
-	WORD $0x6e21deb5 // fmul v21.4s, v21.4s, v1.4s
-	WORD $0x4f8412bd // fmla v29.4s, v21.4s, v4.s[0]
-	FMOVS 176(R3), F4
-	WORD $0x4e21dad6 // scvtf v22.4s, v22.4s
-	WORD $0x6e20ded6 // fmul v22.4s, v22.4s, v0.4s
-	WORD $0x4f8412de // fmla v30.4s, v22.4s, v4.s[0]
-	WORD $0x4e21daf7 // scvtf v23.4s, v23.4s
-	WORD $0x6e21def7 // fmul v23.4s, v23.4s, v1.4s
-	WORD $0x4f8412ff // fmla v31.4s, v23.4s, v4.s[0]
-	WORD $0x4f00e410 // movi v16.16b, #0
-	WORD $0x4f00e411 // movi v17.16b, #0
-	WORD $0x4f00e412 // movi v18.16b, #0
-	WORD $0x4f00e413 // movi v19.16b, #0
-	WORD $0x4f00e414 // movi v20.16b, #0
-	WORD $0x4f00e415 // movi v21.16b, #0
-	WORD $0x4f00e416 // movi v22.16b, #0
-	WORD $0x4f00e417 // movi v23.16b, #0
-	FLDPQ.P 32(R1), (F0, F1)
-	WORD $0x4f89e010 // sdot v16.4s, v0.16b, v9.4b[0]
-	WORD $0x4f89e031 // sdot v17.4s, v1.16b, v9.4b[0]
-	WORD $0x4f8be012 // sdot v18.4s, v0.16b, v11.4b[0]
-	WORD $0x4f8be033 // sdot v19.4s, v1.16b, v11.4b[0]
-	WORD $0x4f8de014 // sdot v20.4s, v0.16b, v13.4b[0]
-	WORD $0x4f8de035 // sdot v21.4s, v1.16b, v13.4b[0]
-	WORD $0x4f8fe016 // sdot v22.4s, v0.16b, v15.4b[0]
-	WORD $0x4f8fe037 // sdot v23.4s, v1.16b, v15.4b[0]
-	FLDPQ.P 32(R1), (F0, F1)
-	WORD $0x4fa9e010 // sdot v16.4s, v0.16b, v9.4b[1]
-	WORD $0x4fa9e031 // sdot v17.4s, v1.16b, v9.4b[1]
-	WORD $0x4fabe012 // sdot v18.4s, v0.16b, v11.4b[1]
-	WORD $0x4fabe033 // sdot v19.4s, v1.16b, v11.4b[1]
-	WORD $0x4fade014 // sdot v20.4s, v0.16b, v13.4b[1]
-	WORD $0x4fade035 // sdot v21.4s, v1.16b, v13.4b[1]
-	WORD $0x4fafe016 // sdot v22.4s, v0.16b, v15.4b[1]
-	WORD $0x4fafe037 // sdot v23.4s, v1.16b, v15.4b[1]
-	FLDPQ.P 32(R1), (F0, F1)
-	WORD $0x4f89e810 // sdot v16.4s, v0.16b, v9.4b[2]
-	WORD $0x4f89e831 // sdot v17.4s, v1.16b, v9.4b[2]
-	WORD $0x4f8be812 // sdot v18.4s, v0.16b, v11.4b[2]
-	WORD $0x4f8be833 // sdot v19.4s, v1.16b, v11.4b[2]
-	WORD $0x4f8de814 // sdot v20.4s, v0.16b, v13.4b[2]
-	WORD $0x4f8de835 // sdot v21.4s, v1.16b, v13.4b[2]
-	WORD $0x4f8fe816 // sdot v22.4s, v0.16b, v15.4b[2]
-	WORD $0x4f8fe837 // sdot v23.4s, v1.16b, v15.4b[2]
-	FLDPQ.P 32(R1), (F0, F1)
-	WORD $0x4fa9e810 // sdot v16.4s, v0.16b, v9.4b[3]
-	WORD $0x4fa9e831 // sdot v17.4s, v1.16b, v9.4b[3]
-	WORD $0x4fabe812 // sdot v18.4s, v0.16b, v11.4b[3]
-	WORD $0x4fabe833 // sdot v19.4s, v1.16b, v11.4b[3]
-	WORD $0x4fade814 // sdot v20.4s, v0.16b, v13.4b[3]
-	WORD $0x4fade835 // sdot v21.4s, v1.16b, v13.4b[3]
-	WORD $0x4fafe816 // sdot v22.4s, v0.16b, v15.4b[3]
-	WORD $0x4fafe837 // sdot v23.4s, v1.16b, v15.4b[3]
-	FLDPQ.P 32(R8), (F0, F1)
-	FMOVS 36(R3), F4
-	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
-	WORD $0x6e20de10 // fmul v16.4s, v16.4s, v0.4s
-	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
-	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
-	WORD $0x6e21de31 // fmul v17.4s, v17.4s, v1.4s
-	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
-	FMOVS 84(R3), F4
-	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
-	WORD $0x6e20de52 // fmul v18.4s, v18.4s, v0.4s
-	WORD $0x4f84125a // fmla v26.4s, v18.4s, v4.s[0]
-	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
-	WORD $0x6e21de73 // fmul v19.4s, v19.4s, v1.4s
-	WORD $0x4f84127b // fmla v27.4s, v19.4s, v4.s[0]
-	FMOVS 132(R3), F4
-	WORD $0x4e21da94 // scvtf v20.4s, v20.4s
-	WORD $0x6e20de94 // fmul v20.4s, v20.4s, v0.4s
-	WORD $0x4f84129c // fmla v28.4s, v20.4s, v4.s[0]
-	WORD $0x4e21dab5 // scvtf v21.4s, v21.4s
-	WORD $0x6e21deb5 // fmul v21.4s, v21.4s, v1.4s
-	WORD $0x4f8412bd // fmla v29.4s, v21.4s, v4.s[0]
-	FMOVS 180(R3), F4
-	WORD $0x4e21dad6 // scvtf v22.4s, v22.4s
-	WORD $0x6e20ded6 // fmul v22.4s, v22.4s, v0.4s
-	WORD $0x4f8412de // fmla v30.4s, v22.4s, v4.s[0]
-	WORD $0x4e21daf7 // scvtf v23.4s, v23.4s
-	WORD $0x6e21def7 // fmul v23.4s, v23.4s, v1.4s
-	WORD $0x4f8412ff // fmla v31.4s, v23.4s, v4.s[0]
-	ADD $192, R3, R3
-	SUB $1, R6
-	CBNZ R6, chunk190
-	FLDPQ 0(R7), (F0, F1)
-	FLDPQ 0(R0), (F16, F17)
-	WORD $0x4e20cf10 // fmla v16.4s, v24.4s, v0.4s
-	WORD $0x4e21cf31 // fmla v17.4s, v25.4s, v1.4s
-	FLDPQ 256(R0), (F18, F19)
-	WORD $0x4e20cf52 // fmla v18.4s, v26.4s, v0.4s
-	WORD $0x4e21cf73 // fmla v19.4s, v27.4s, v1.4s
-	FLDPQ 512(R0), (F20, F21)
-	WORD $0x4e20cf94 // fmla v20.4s, v28.4s, v0.4s
-	WORD $0x4e21cfb5 // fmla v21.4s, v29.4s, v1.4s
-	FLDPQ 768(R0), (F22, F23)
-	WORD $0x4e20cfd6 // fmla v22.4s, v30.4s, v0.4s
-	WORD $0x4e21cff7 // fmla v23.4s, v31.4s, v1.4s
-	FLDPQ 544(R7), (F0, F1)
-	FMOVS 40(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FMOVS 88(R9), F4
-	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
-	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
-	FMOVS 136(R9), F4
-	WORD $0x4f845014 // fmls v20.4s, v0.4s, v4.s[0]
-	WORD $0x4f845035 // fmls v21.4s, v1.4s, v4.s[0]
-	FMOVS 184(R9), F4
-	WORD $0x4f845016 // fmls v22.4s, v0.4s, v4.s[0]
-	WORD $0x4f845037 // fmls v23.4s, v1.4s, v4.s[0]
-	FLDPQ 576(R7), (F0, F1)
-	FMOVS 44(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FMOVS 92(R9), F4
-	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
-	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
-	FMOVS 140(R9), F4
-	WORD $0x4f845014 // fmls v20.4s, v0.4s, v4.s[0]
-	WORD $0x4f845035 // fmls v21.4s, v1.4s, v4.s[0]
-	FMOVS 188(R9), F4
-	WORD $0x4f845016 // fmls v22.4s, v0.4s, v4.s[0]
-	WORD $0x4f845037 // fmls v23.4s, v1.4s, v4.s[0]
-	FLDPQ 608(R7), (F0, F1)
-	FMOVS 232(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FMOVS 280(R9), F4
-	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
-	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
-	FMOVS 328(R9), F4
-	WORD $0x4f845014 // fmls v20.4s, v0.4s, v4.s[0]
-	WORD $0x4f845035 // fmls v21.4s, v1.4s, v4.s[0]
-	FMOVS 376(R9), F4
-	WORD $0x4f845016 // fmls v22.4s, v0.4s, v4.s[0]
-	WORD $0x4f845037 // fmls v23.4s, v1.4s, v4.s[0]
-	FLDPQ 640(R7), (F0, F1)
-	FMOVS 236(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FMOVS 284(R9), F4
-	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
-	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
-	FMOVS 332(R9), F4
-	WORD $0x4f845014 // fmls v20.4s, v0.4s, v4.s[0]
-	WORD $0x4f845035 // fmls v21.4s, v1.4s, v4.s[0]
-	FMOVS 380(R9), F4
-	WORD $0x4f845016 // fmls v22.4s, v0.4s, v4.s[0]
-	WORD $0x4f845037 // fmls v23.4s, v1.4s, v4.s[0]
-	FLDPQ 672(R7), (F0, F1)
-	FMOVS 424(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FMOVS 472(R9), F4
-	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
-	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
-	FMOVS 520(R9), F4
-	WORD $0x4f845014 // fmls v20.4s, v0.4s, v4.s[0]
-	WORD $0x4f845035 // fmls v21.4s, v1.4s, v4.s[0]
-	FMOVS 568(R9), F4
-	WORD $0x4f845016 // fmls v22.4s, v0.4s, v4.s[0]
-	WORD $0x4f845037 // fmls v23.4s, v1.4s, v4.s[0]
-	FLDPQ 704(R7), (F0, F1)
-	FMOVS 428(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FMOVS 476(R9), F4
-	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
-	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
-	FMOVS 524(R9), F4
-	WORD $0x4f845014 // fmls v20.4s, v0.4s, v4.s[0]
-	WORD $0x4f845035 // fmls v21.4s, v1.4s, v4.s[0]
-	FMOVS 572(R9), F4
-	WORD $0x4f845016 // fmls v22.4s, v0.4s, v4.s[0]
-	WORD $0x4f845037 // fmls v23.4s, v1.4s, v4.s[0]
-	FLDPQ 736(R7), (F0, F1)
-	FMOVS 616(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FMOVS 664(R9), F4
-	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
-	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
-	FMOVS 712(R9), F4
-	WORD $0x4f845014 // fmls v20.4s, v0.4s, v4.s[0]
-	WORD $0x4f845035 // fmls v21.4s, v1.4s, v4.s[0]
-	FMOVS 760(R9), F4
-	WORD $0x4f845016 // fmls v22.4s, v0.4s, v4.s[0]
-	WORD $0x4f845037 // fmls v23.4s, v1.4s, v4.s[0]
-	FLDPQ 768(R7), (F0, F1)
-	FMOVS 620(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FMOVS 668(R9), F4
-	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
-	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
-	FMOVS 716(R9), F4
-	WORD $0x4f845014 // fmls v20.4s, v0.4s, v4.s[0]
-	WORD $0x4f845035 // fmls v21.4s, v1.4s, v4.s[0]
-	FMOVS 764(R9), F4
-	WORD $0x4f845016 // fmls v22.4s, v0.4s, v4.s[0]
-	WORD $0x4f845037 // fmls v23.4s, v1.4s, v4.s[0]
-	FLDPQ 800(R7), (F0, F1)
-	FMOVS 808(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FMOVS 856(R9), F4
-	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
-	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
-	FMOVS 904(R9), F4
-	WORD $0x4f845014 // fmls v20.4s, v0.4s, v4.s[0]
-	WORD $0x4f845035 // fmls v21.4s, v1.4s, v4.s[0]
-	FMOVS 952(R9), F4
-	WORD $0x4f845016 // fmls v22.4s, v0.4s, v4.s[0]
-	WORD $0x4f845037 // fmls v23.4s, v1.4s, v4.s[0]
-	FLDPQ 832(R7), (F0, F1)
-	FMOVS 812(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FMOVS 860(R9), F4
-	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
-	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
-	FMOVS 908(R9), F4
-	WORD $0x4f845014 // fmls v20.4s, v0.4s, v4.s[0]
-	WORD $0x4f845035 // fmls v21.4s, v1.4s, v4.s[0]
-	FMOVS 956(R9), F4
-	WORD $0x4f845016 // fmls v22.4s, v0.4s, v4.s[0]
-	WORD $0x4f845037 // fmls v23.4s, v1.4s, v4.s[0]
-	FLDPQ 864(R7), (F0, F1)
-	FMOVS 1000(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FMOVS 1048(R9), F4
-	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
-	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
-	FMOVS 1096(R9), F4
-	WORD $0x4f845014 // fmls v20.4s, v0.4s, v4.s[0]
-	WORD $0x4f845035 // fmls v21.4s, v1.4s, v4.s[0]
-	FMOVS 1144(R9), F4
-	WORD $0x4f845016 // fmls v22.4s, v0.4s, v4.s[0]
-	WORD $0x4f845037 // fmls v23.4s, v1.4s, v4.s[0]
-	FLDPQ 896(R7), (F0, F1)
-	FMOVS 1004(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FMOVS 1052(R9), F4
-	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
-	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
-	FMOVS 1100(R9), F4
-	WORD $0x4f845014 // fmls v20.4s, v0.4s, v4.s[0]
-	WORD $0x4f845035 // fmls v21.4s, v1.4s, v4.s[0]
-	FMOVS 1148(R9), F4
-	WORD $0x4f845016 // fmls v22.4s, v0.4s, v4.s[0]
-	WORD $0x4f845037 // fmls v23.4s, v1.4s, v4.s[0]
-	FLDPQ 928(R7), (F0, F1)
-	FMOVS 1192(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FMOVS 1240(R9), F4
-	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
-	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
-	FMOVS 1288(R9), F4
-	WORD $0x4f845014 // fmls v20.4s, v0.4s, v4.s[0]
-	WORD $0x4f845035 // fmls v21.4s, v1.4s, v4.s[0]
-	FMOVS 1336(R9), F4
-	WORD $0x4f845016 // fmls v22.4s, v0.4s, v4.s[0]
-	WORD $0x4f845037 // fmls v23.4s, v1.4s, v4.s[0]
-	FLDPQ 960(R7), (F0, F1)
-	FMOVS 1196(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FMOVS 1244(R9), F4
-	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
-	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
-	FMOVS 1292(R9), F4
-	WORD $0x4f845014 // fmls v20.4s, v0.4s, v4.s[0]
-	WORD $0x4f845035 // fmls v21.4s, v1.4s, v4.s[0]
-	FMOVS 1340(R9), F4
-	WORD $0x4f845016 // fmls v22.4s, v0.4s, v4.s[0]
-	WORD $0x4f845037 // fmls v23.4s, v1.4s, v4.s[0]
-	FLDPQ 992(R7), (F0, F1)
-	FMOVS 1384(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FMOVS 1432(R9), F4
-	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
-	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
-	FMOVS 1480(R9), F4
-	WORD $0x4f845014 // fmls v20.4s, v0.4s, v4.s[0]
-	WORD $0x4f845035 // fmls v21.4s, v1.4s, v4.s[0]
-	FMOVS 1528(R9), F4
-	WORD $0x4f845016 // fmls v22.4s, v0.4s, v4.s[0]
-	WORD $0x4f845037 // fmls v23.4s, v1.4s, v4.s[0]
-	FLDPQ 1024(R7), (F0, F1)
-	FMOVS 1388(R9), F4
-	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
-	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
-	FMOVS 1436(R9), F4
-	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
-	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
-	FMOVS 1484(R9), F4
-	WORD $0x4f845014 // fmls v20.4s, v0.4s, v4.s[0]
-	WORD $0x4f845035 // fmls v21.4s, v1.4s, v4.s[0]
-	FMOVS 1532(R9), F4
-	WORD $0x4f845016 // fmls v22.4s, v0.4s, v4.s[0]
-	WORD $0x4f845037 // fmls v23.4s, v1.4s, v4.s[0]
-	FSTPQ (F16, F17), 0(R0)
-	FSTPQ (F18, F19), 256(R0)
-	FSTPQ (F20, F21), 512(R0)
-	FSTPQ (F22, F23), 768(R0)
-	SUB $1, R4
-	CBNZ R4, block189
-	RET
-
-TEXT ·multiplyQ3_KSDOT(SB), $544-48
-	MOVD out+0(FP), R0
-	MOVD panel+8(FP), R1
-	MOVD table+16(FP), R2
-	MOVD group+24(FP), R3
-	MOVD blocks+32(FP), R4
-	MOVD tokens+40(FP), R5
-	MOVD $header-544(SP), R7
-	WORD $0x4f00e4e6 // movi v6.16b, #7
-	WORD $0x4f00e487 // movi v7.16b, #4
-	CMP $1, R5
-	BHI over1
-
-block191:
-	ADD $0, R7, R8
-	FMOVQ 0(R1), F4
-	WORD $0x0e217882 // fcvtl v2.4s, v4.4h
-	WORD $0x4e217883 // fcvtl2 v3.4s, v4.8h
-	FSTPQ.P (F2, F3), 32(R8)
-	FLDPQ 16(R1), (F0, F1)
-	WORD $0x4f385402 // shl v2.4s, v0.4s, #24
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f385423 // shl v3.4s, v1.4s, #24
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f305402 // shl v2.4s, v0.4s, #16
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f305423 // shl v3.4s, v1.4s, #16
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f285402 // shl v2.4s, v0.4s, #8
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f285423 // shl v3.4s, v1.4s, #8
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f205402 // shl v2.4s, v0.4s, #0
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f205423 // shl v3.4s, v1.4s, #0
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	FLDPQ 48(R1), (F0, F1)
-	WORD $0x4f385402 // shl v2.4s, v0.4s, #24
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f385423 // shl v3.4s, v1.4s, #24
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f305402 // shl v2.4s, v0.4s, #16
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f305423 // shl v3.4s, v1.4s, #16
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f285402 // shl v2.4s, v0.4s, #8
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f285423 // shl v3.4s, v1.4s, #8
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f205402 // shl v2.4s, v0.4s, #0
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f205423 // shl v3.4s, v1.4s, #0
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	FLDPQ 80(R1), (F0, F1)
-	WORD $0x4f385402 // shl v2.4s, v0.4s, #24
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f385423 // shl v3.4s, v1.4s, #24
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f305402 // shl v2.4s, v0.4s, #16
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f305423 // shl v3.4s, v1.4s, #16
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f285402 // shl v2.4s, v0.4s, #8
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f285423 // shl v3.4s, v1.4s, #8
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f205402 // shl v2.4s, v0.4s, #0
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f205423 // shl v3.4s, v1.4s, #0
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	FLDPQ 112(R1), (F0, F1)
-	WORD $0x4f385402 // shl v2.4s, v0.4s, #24
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f385423 // shl v3.4s, v1.4s, #24
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f305402 // shl v2.4s, v0.4s, #16
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f305423 // shl v3.4s, v1.4s, #16
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f285402 // shl v2.4s, v0.4s, #8
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f285423 // shl v3.4s, v1.4s, #8
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f205402 // shl v2.4s, v0.4s, #0
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f205423 // shl v3.4s, v1.4s, #0
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	ADD $144, R1, R1
-	ADD $32, R7, R8
-	ADD $0, R3, R9
-	WORD $0x4f00e418 // movi v24.16b, #0
-	WORD $0x4f00e419 // movi v25.16b, #0
-	MOVD $8, R6
-
-chunk192:
-	FMOVQ 0(R3), F8
-	FMOVQ 16(R3), F9
-	WORD $0x4f00e410 // movi v16.16b, #0
-	WORD $0x4f00e411 // movi v17.16b, #0
-	FLDPQ 0(R1), (F0, F1)
-	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
-	WORD $0x6e278400 // sub v0.16b, v0.16b, v7.16b
-	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
-	WORD $0x6e278421 // sub v1.16b, v1.16b, v7.16b
-	WORD $0x4f88e010 // sdot v16.4s, v0.16b, v8.4b[0]
-	WORD $0x4f88e031 // sdot v17.4s, v1.16b, v8.4b[0]
-	FLDPQ 32(R1), (F0, F1)
-	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
-	WORD $0x6e278400 // sub v0.16b, v0.16b, v7.16b
-	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
-	WORD $0x6e278421 // sub v1.16b, v1.16b, v7.16b
-	WORD $0x4fa8e010 // sdot v16.4s, v0.16b, v8.4b[1]
-	WORD $0x4fa8e031 // sdot v17.4s, v1.16b, v8.4b[1]
-	FLDPQ 64(R1), (F0, F1)
-	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
-	WORD $0x6e278400 // sub v0.16b, v0.16b, v7.16b
-	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
-	WORD $0x6e278421 // sub v1.16b, v1.16b, v7.16b
-	WORD $0x4f88e810 // sdot v16.4s, v0.16b, v8.4b[2]
-	WORD $0x4f88e831 // sdot v17.4s, v1.16b, v8.4b[2]
-	FLDPQ 0(R1), (F0, F1)
-	WORD $0x6f0d0400 // ushr v0.16b, v0.16b, #3
-	WORD $0x6f0d0421 // ushr v1.16b, v1.16b, #3
-	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
-	WORD $0x6e278400 // sub v0.16b, v0.16b, v7.16b
-	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
-	WORD $0x6e278421 // sub v1.16b, v1.16b, v7.16b
-	WORD $0x4fa8e810 // sdot v16.4s, v0.16b, v8.4b[3]
-	WORD $0x4fa8e831 // sdot v17.4s, v1.16b, v8.4b[3]
-	FLDPQ.P 32(R8), (F0, F1)
-	FMOVS 32(R3), F4
-	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
-	WORD $0x6e20de10 // fmul v16.4s, v16.4s, v0.4s
-	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
-	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
-	WORD $0x6e21de31 // fmul v17.4s, v17.4s, v1.4s
-	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
-	WORD $0x4f00e410 // movi v16.16b, #0
-	WORD $0x4f00e411 // movi v17.16b, #0
-	FLDPQ 0(R1), (F0, F1)
-	WORD $0x6f0a0400 // ushr v0.16b, v0.16b, #6
-	WORD $0x6f0a0421 // ushr v1.16b, v1.16b, #6
-	FLDPQ 32(R1), (F4, F5)
-	WORD $0x6f0d0484 // ushr v4.16b, v4.16b, #3
-	WORD $0x6f0a5480 // sli v0.16b, v4.16b, #2
-	WORD $0x6f0d04a5 // ushr v5.16b, v5.16b, #3
-	WORD $0x6f0a54a1 // sli v1.16b, v5.16b, #2
-	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
-	WORD $0x6e278400 // sub v0.16b, v0.16b, v7.16b
-	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
-	WORD $0x6e278421 // sub v1.16b, v1.16b, v7.16b
-	WORD $0x4f89e010 // sdot v16.4s, v0.16b, v9.4b[0]
-	WORD $0x4f89e031 // sdot v17.4s, v1.16b, v9.4b[0]
-	FLDPQ 32(R1), (F0, F1)
-	WORD $0x6f0c0400 // ushr v0.16b, v0.16b, #4
-	WORD $0x6f0c0421 // ushr v1.16b, v1.16b, #4
-	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
-	WORD $0x6e278400 // sub v0.16b, v0.16b, v7.16b
-	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
-	WORD $0x6e278421 // sub v1.16b, v1.16b, v7.16b
-	WORD $0x4fa9e010 // sdot v16.4s, v0.16b, v9.4b[1]
-	WORD $0x4fa9e031 // sdot v17.4s, v1.16b, v9.4b[1]
-	FLDPQ 32(R1), (F0, F1)
-	WORD $0x6f090400 // ushr v0.16b, v0.16b, #7
-	WORD $0x6f090421 // ushr v1.16b, v1.16b, #7
-	FLDPQ 64(R1), (F4, F5)
-	WORD $0x6f0d0484 // ushr v4.16b, v4.16b, #3
-	WORD $0x6f095480 // sli v0.16b, v4.16b, #1
-	WORD $0x6f0d04a5 // ushr v5.16b, v5.16b, #3
-	WORD $0x6f0954a1 // sli v1.16b, v5.16b, #1
-	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
-	WORD $0x6e278400 // sub v0.16b, v0.16b, v7.16b
-	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
-	WORD $0x6e278421 // sub v1.16b, v1.16b, v7.16b
-	WORD $0x4f89e810 // sdot v16.4s, v0.16b, v9.4b[2]
-	WORD $0x4f89e831 // sdot v17.4s, v1.16b, v9.4b[2]
-	FLDPQ 64(R1), (F0, F1)
-	WORD $0x6f0b0400 // ushr v0.16b, v0.16b, #5
-	WORD $0x6f0b0421 // ushr v1.16b, v1.16b, #5
-	WORD $0x6e278400 // sub v0.16b, v0.16b, v7.16b
-	WORD $0x6e278421 // sub v1.16b, v1.16b, v7.16b
-	WORD $0x4fa9e810 // sdot v16.4s, v0.16b, v9.4b[3]
-	WORD $0x4fa9e831 // sdot v17.4s, v1.16b, v9.4b[3]
-	FLDPQ.P 32(R8), (F0, F1)
-	FMOVS 36(R3), F4
-	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
-	WORD $0x6e20de10 // fmul v16.4s, v16.4s, v0.4s
-	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
-	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
-	WORD $0x6e21de31 // fmul v17.4s, v17.4s, v1.4s
-	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
-	ADD $160, R3, R3
-	ADD $96, R1, R1
-	SUB $1, R6
-	CBNZ R6, chunk192
-	FLDPQ 0(R7), (F0, F1)
-	FLDPQ 0(R0), (F16, F17)
-	WORD $0x4e20cf10 // fmla v16.4s, v24.4s, v0.4s
-	WORD $0x4e21cf31 // fmla v17.4s, v25.4s, v1.4s
-	FSTPQ (F16, F17), 0(R0)
-	SUB $1, R4
-	CBNZ R4, block191
-	RET
-
-over1:
-	CMP $2, R5
-	BHI over2
-
-block193:
-	ADD $0, R7, R8
-	FMOVQ 0(R1), F4
-	WORD $0x0e217882 // fcvtl v2.4s, v4.4h
-	WORD $0x4e217883 // fcvtl2 v3.4s, v4.8h
-	FSTPQ.P (F2, F3), 32(R8)
-	FLDPQ 16(R1), (F0, F1)
-	WORD $0x4f385402 // shl v2.4s, v0.4s, #24
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f385423 // shl v3.4s, v1.4s, #24
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f305402 // shl v2.4s, v0.4s, #16
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f305423 // shl v3.4s, v1.4s, #16
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f285402 // shl v2.4s, v0.4s, #8
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f285423 // shl v3.4s, v1.4s, #8
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f205402 // shl v2.4s, v0.4s, #0
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f205423 // shl v3.4s, v1.4s, #0
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	FLDPQ 48(R1), (F0, F1)
-	WORD $0x4f385402 // shl v2.4s, v0.4s, #24
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f385423 // shl v3.4s, v1.4s, #24
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f305402 // shl v2.4s, v0.4s, #16
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f305423 // shl v3.4s, v1.4s, #16
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f285402 // shl v2.4s, v0.4s, #8
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f285423 // shl v3.4s, v1.4s, #8
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f205402 // shl v2.4s, v0.4s, #0
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f205423 // shl v3.4s, v1.4s, #0
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	FLDPQ 80(R1), (F0, F1)
-	WORD $0x4f385402 // shl v2.4s, v0.4s, #24
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f385423 // shl v3.4s, v1.4s, #24
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f305402 // shl v2.4s, v0.4s, #16
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f305423 // shl v3.4s, v1.4s, #16
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f285402 // shl v2.4s, v0.4s, #8
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f285423 // shl v3.4s, v1.4s, #8
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f205402 // shl v2.4s, v0.4s, #0
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f205423 // shl v3.4s, v1.4s, #0
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	FLDPQ 112(R1), (F0, F1)
-	WORD $0x4f385402 // shl v2.4s, v0.4s, #24
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f385423 // shl v3.4s, v1.4s, #24
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f305402 // shl v2.4s, v0.4s, #16
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f305423 // shl v3.4s, v1.4s, #16
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f285402 // shl v2.4s, v0.4s, #8
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f285423 // shl v3.4s, v1.4s, #8
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f205402 // shl v2.4s, v0.4s, #0
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f205423 // shl v3.4s, v1.4s, #0
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	ADD $144, R1, R1
-	ADD $32, R7, R8
-	ADD $0, R3, R9
-	WORD $0x4f00e418 // movi v24.16b, #0
-	WORD $0x4f00e419 // movi v25.16b, #0
-	WORD $0x4f00e41a // movi v26.16b, #0
-	WORD $0x4f00e41b // movi v27.16b, #0
-	MOVD $8, R6
-
-chunk194:
-	FMOVQ 0(R3), F8
-	FMOVQ 16(R3), F9
-	FMOVQ 40(R3), F10
-	FMOVQ 56(R3), F11
-	WORD $0x4f00e410 // movi v16.16b, #0
-	WORD $0x4f00e411 // movi v17.16b, #0
-	WORD $0x4f00e412 // movi v18.16b, #0
-	WORD $0x4f00e413 // movi v19.16b, #0
-	FLDPQ 0(R1), (F0, F1)
-	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
-	WORD $0x6e278400 // sub v0.16b, v0.16b, v7.16b
-	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
-	WORD $0x6e278421 // sub v1.16b, v1.16b, v7.16b
-	WORD $0x4f88e010 // sdot v16.4s, v0.16b, v8.4b[0]
-	WORD $0x4f88e031 // sdot v17.4s, v1.16b, v8.4b[0]
-	WORD $0x4f8ae012 // sdot v18.4s, v0.16b, v10.4b[0]
-	WORD $0x4f8ae033 // sdot v19.4s, v1.16b, v10.4b[0]
-	FLDPQ 32(R1), (F0, F1)
-	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
-	WORD $0x6e278400 // sub v0.16b, v0.16b, v7.16b
-	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
-	WORD $0x6e278421 // sub v1.16b, v1.16b, v7.16b
-	WORD $0x4fa8e010 // sdot v16.4s, v0.16b, v8.4b[1]
-	WORD $0x4fa8e031 // sdot v17.4s, v1.16b, v8.4b[1]
-	WORD $0x4faae012 // sdot v18.4s, v0.16b, v10.4b[1]
-	WORD $0x4faae033 // sdot v19.4s, v1.16b, v10.4b[1]
-	FLDPQ 64(R1), (F0, F1)
-	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
-	WORD $0x6e278400 // sub v0.16b, v0.16b, v7.16b
-	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
-	WORD $0x6e278421 // sub v1.16b, v1.16b, v7.16b
-	WORD $0x4f88e810 // sdot v16.4s, v0.16b, v8.4b[2]
-	WORD $0x4f88e831 // sdot v17.4s, v1.16b, v8.4b[2]
-	WORD $0x4f8ae812 // sdot v18.4s, v0.16b, v10.4b[2]
-	WORD $0x4f8ae833 // sdot v19.4s, v1.16b, v10.4b[2]
-	FLDPQ 0(R1), (F0, F1)
-	WORD $0x6f0d0400 // ushr v0.16b, v0.16b, #3
-	WORD $0x6f0d0421 // ushr v1.16b, v1.16b, #3
-	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
-	WORD $0x6e278400 // sub v0.16b, v0.16b, v7.16b
-	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
-	WORD $0x6e278421 // sub v1.16b, v1.16b, v7.16b
-	WORD $0x4fa8e810 // sdot v16.4s, v0.16b, v8.4b[3]
-	WORD $0x4fa8e831 // sdot v17.4s, v1.16b, v8.4b[3]
-	WORD $0x4faae812 // sdot v18.4s, v0.16b, v10.4b[3]
-	WORD $0x4faae833 // sdot v19.4s, v1.16b, v10.4b[3]
-	FLDPQ.P 32(R8), (F0, F1)
-	FMOVS 32(R3), F4
-	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
-	WORD $0x6e20de10 // fmul v16.4s, v16.4s, v0.4s
-	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
-	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
-	WORD $0x6e21de31 // fmul v17.4s, v17.4s, v1.4s
-	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
-	FMOVS 72(R3), F4
-	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
-	WORD $0x6e20de52 // fmul v18.4s, v18.4s, v0.4s
-	WORD $0x4f84125a // fmla v26.4s, v18.4s, v4.s[0]
-	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
-	WORD $0x6e21de73 // fmul v19.4s, v19.4s, v1.4s
-	WORD $0x4f84127b // fmla v27.4s, v19.4s, v4.s[0]
-	WORD $0x4f00e410 // movi v16.16b, #0
-	WORD $0x4f00e411 // movi v17.16b, #0
-	WORD $0x4f00e412 // movi v18.16b, #0
-	WORD $0x4f00e413 // movi v19.16b, #0
-	FLDPQ 0(R1), (F0, F1)
-	WORD $0x6f0a0400 // ushr v0.16b, v0.16b, #6
-	WORD $0x6f0a0421 // ushr v1.16b, v1.16b, #6
-	FLDPQ 32(R1), (F4, F5)
-	WORD $0x6f0d0484 // ushr v4.16b, v4.16b, #3
-	WORD $0x6f0a5480 // sli v0.16b, v4.16b, #2
-	WORD $0x6f0d04a5 // ushr v5.16b, v5.16b, #3
-	WORD $0x6f0a54a1 // sli v1.16b, v5.16b, #2
-	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
-	WORD $0x6e278400 // sub v0.16b, v0.16b, v7.16b
-	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
-	WORD $0x6e278421 // sub v1.16b, v1.16b, v7.16b
-	WORD $0x4f89e010 // sdot v16.4s, v0.16b, v9.4b[0]
-	WORD $0x4f89e031 // sdot v17.4s, v1.16b, v9.4b[0]
-	WORD $0x4f8be012 // sdot v18.4s, v0.16b, v11.4b[0]
-	WORD $0x4f8be033 // sdot v19.4s, v1.16b, v11.4b[0]
-	FLDPQ 32(R1), (F0, F1)
-	WORD $0x6f0c0400 // ushr v0.16b, v0.16b, #4
-	WORD $0x6f0c0421 // ushr v1.16b, v1.16b, #4
-	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
-	WORD $0x6e278400 // sub v0.16b, v0.16b, v7.16b
-	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
-	WORD $0x6e278421 // sub v1.16b, v1.16b, v7.16b
-	WORD $0x4fa9e010 // sdot v16.4s, v0.16b, v9.4b[1]
-	WORD $0x4fa9e031 // sdot v17.4s, v1.16b, v9.4b[1]
-	WORD $0x4fabe012 // sdot v18.4s, v0.16b, v11.4b[1]
-	WORD $0x4fabe033 // sdot v19.4s, v1.16b, v11.4b[1]
-	FLDPQ 32(R1), (F0, F1)
-	WORD $0x6f090400 // ushr v0.16b, v0.16b, #7
-	WORD $0x6f090421 // ushr v1.16b, v1.16b, #7
-	FLDPQ 64(R1), (F4, F5)
-	WORD $0x6f0d0484 // ushr v4.16b, v4.16b, #3
-	WORD $0x6f095480 // sli v0.16b, v4.16b, #1
-	WORD $0x6f0d04a5 // ushr v5.16b, v5.16b, #3
-	WORD $0x6f0954a1 // sli v1.16b, v5.16b, #1
-	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
-	WORD $0x6e278400 // sub v0.16b, v0.16b, v7.16b
-	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
-	WORD $0x6e278421 // sub v1.16b, v1.16b, v7.16b
-	WORD $0x4f89e810 // sdot v16.4s, v0.16b, v9.4b[2]
-	WORD $0x4f89e831 // sdot v17.4s, v1.16b, v9.4b[2]
-	WORD $0x4f8be812 // sdot v18.4s, v0.16b, v11.4b[2]
-	WORD $0x4f8be833 // sdot v19.4s, v1.16b, v11.4b[2]
-	FLDPQ 64(R1), (F0, F1)
-	WORD $0x6f0b0400 // ushr v0.16b, v0.16b, #5
-	WORD $0x6f0b0421 // ushr v1.16b, v1.16b, #5
-	WORD $0x6e278400 // sub v0.16b, v0.16b, v7.16b
-	WORD $0x6e278421 // sub v1.16b, v1.16b, v7.16b
-	WORD $0x4fa9e810 // sdot v16.4s, v0.16b, v9.4b[3]
-	WORD $0x4fa9e831 // sdot v17.4s, v1.16b, v9.4b[3]
-	WORD $0x4fabe812 // sdot v18.4s, v0.16b, v11.4b[3]
-	WORD $0x4fabe833 // sdot v19.4s, v1.16b, v11.4b[3]
-	FLDPQ.P 32(R8), (F0, F1)
-	FMOVS 36(R3), F4
-	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
-	WORD $0x6e20de10 // fmul v16.4s, v16.4s, v0.4s
-	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
-	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
-	WORD $0x6e21de31 // fmul v17.4s, v17.4s, v1.4s
-	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
-	FMOVS 76(R3), F4
-	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
-	WORD $0x6e20de52 // fmul v18.4s, v18.4s, v0.4s
-	WORD $0x4f84125a // fmla v26.4s, v18.4s, v4.s[0]
-	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
-	WORD $0x6e21de73 // fmul v19.4s, v19.4s, v1.4s
-	WORD $0x4f84127b // fmla v27.4s, v19.4s, v4.s[0]
-	ADD $160, R3, R3
-	ADD $96, R1, R1
-	SUB $1, R6
-	CBNZ R6, chunk194
-	FLDPQ 0(R7), (F0, F1)
-	FLDPQ 0(R0), (F16, F17)
-	WORD $0x4e20cf10 // fmla v16.4s, v24.4s, v0.4s
-	WORD $0x4e21cf31 // fmla v17.4s, v25.4s, v1.4s
-	FLDPQ 256(R0), (F18, F19)
-	WORD $0x4e20cf52 // fmla v18.4s, v26.4s, v0.4s
-	WORD $0x4e21cf73 // fmla v19.4s, v27.4s, v1.4s
-	FSTPQ (F16, F17), 0(R0)
-	FSTPQ (F18, F19), 256(R0)
-	SUB $1, R4
-	CBNZ R4, block193
-	RET
-
-over2:
-
-block195:
-	ADD $0, R7, R8
-	FMOVQ 0(R1), F4
-	WORD $0x0e217882 // fcvtl v2.4s, v4.4h
-	WORD $0x4e217883 // fcvtl2 v3.4s, v4.8h
-	FSTPQ.P (F2, F3), 32(R8)
-	FLDPQ 16(R1), (F0, F1)
-	WORD $0x4f385402 // shl v2.4s, v0.4s, #24
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f385423 // shl v3.4s, v1.4s, #24
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f305402 // shl v2.4s, v0.4s, #16
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f305423 // shl v3.4s, v1.4s, #16
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f285402 // shl v2.4s, v0.4s, #8
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f285423 // shl v3.4s, v1.4s, #8
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f205402 // shl v2.4s, v0.4s, #0
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f205423 // shl v3.4s, v1.4s, #0
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	FLDPQ 48(R1), (F0, F1)
-	WORD $0x4f385402 // shl v2.4s, v0.4s, #24
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f385423 // shl v3.4s, v1.4s, #24
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f305402 // shl v2.4s, v0.4s, #16
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f305423 // shl v3.4s, v1.4s, #16
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f285402 // shl v2.4s, v0.4s, #8
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f285423 // shl v3.4s, v1.4s, #8
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f205402 // shl v2.4s, v0.4s, #0
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f205423 // shl v3.4s, v1.4s, #0
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	FLDPQ 80(R1), (F0, F1)
-	WORD $0x4f385402 // shl v2.4s, v0.4s, #24
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f385423 // shl v3.4s, v1.4s, #24
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f305402 // shl v2.4s, v0.4s, #16
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f305423 // shl v3.4s, v1.4s, #16
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f285402 // shl v2.4s, v0.4s, #8
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f285423 // shl v3.4s, v1.4s, #8
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f205402 // shl v2.4s, v0.4s, #0
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f205423 // shl v3.4s, v1.4s, #0
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	FLDPQ 112(R1), (F0, F1)
-	WORD $0x4f385402 // shl v2.4s, v0.4s, #24
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f385423 // shl v3.4s, v1.4s, #24
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f305402 // shl v2.4s, v0.4s, #16
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f305423 // shl v3.4s, v1.4s, #16
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f285402 // shl v2.4s, v0.4s, #8
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f285423 // shl v3.4s, v1.4s, #8
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f205402 // shl v2.4s, v0.4s, #0
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f205423 // shl v3.4s, v1.4s, #0
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	ADD $144, R1, R1
-	ADD $32, R7, R8
-	ADD $0, R3, R9
-	WORD $0x4f00e418 // movi v24.16b, #0
-	WORD $0x4f00e419 // movi v25.16b, #0
-	WORD $0x4f00e41a // movi v26.16b, #0
-	WORD $0x4f00e41b // movi v27.16b, #0
-	WORD $0x4f00e41c // movi v28.16b, #0
-	WORD $0x4f00e41d // movi v29.16b, #0
-	WORD $0x4f00e41e // movi v30.16b, #0
-	WORD $0x4f00e41f // movi v31.16b, #0
-	MOVD $8, R6
-
-chunk196:
-	FMOVQ 0(R3), F8
-	FMOVQ 16(R3), F9
-	FMOVQ 40(R3), F10
-	FMOVQ 56(R3), F11
-	FMOVQ 80(R3), F12
-	FMOVQ 96(R3), F13
-	FMOVQ 120(R3), F14
-	FMOVQ 136(R3), F15
-	WORD $0x4f00e410 // movi v16.16b, #0
-	WORD $0x4f00e411 // movi v17.16b, #0
-	WORD $0x4f00e412 // movi v18.16b, #0
-	WORD $0x4f00e413 // movi v19.16b, #0
-	WORD $0x4f00e414 // movi v20.16b, #0
-	WORD $0x4f00e415 // movi v21.16b, #0
-	WORD $0x4f00e416 // movi v22.16b, #0
-	WORD $0x4f00e417 // movi v23.16b, #0
-	FLDPQ 0(R1), (F0, F1)
-	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
-	WORD $0x6e278400 // sub v0.16b, v0.16b, v7.16b
-	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
-	WORD $0x6e278421 // sub v1.16b, v1.16b, v7.16b
-	WORD $0x4f88e010 // sdot v16.4s, v0.16b, v8.4b[0]
-	WORD $0x4f88e031 // sdot v17.4s, v1.16b, v8.4b[0]
-	WORD $0x4f8ae012 // sdot v18.4s, v0.16b, v10.4b[0]
-	WORD $0x4f8ae033 // sdot v19.4s, v1.16b, v10.4b[0]
-	WORD $0x4f8ce014 // sdot v20.4s, v0.16b, v12.4b[0]
-	WORD $0x4f8ce035 // sdot v21.4s, v1.16b, v12.4b[0]
-	WORD $0x4f8ee016 // sdot v22.4s, v0.16b, v14.4b[0]
-	WORD $0x4f8ee037 // sdot v23.4s, v1.16b, v14.4b[0]
-	FLDPQ 32(R1), (F0, F1)
-	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
-	WORD $0x6e278400 // sub v0.16b, v0.16b, v7.16b
-	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
-	WORD $0x6e278421 // sub v1.16b, v1.16b, v7.16b
-	WORD $0x4fa8e010 // sdot v16.4s, v0.16b, v8.4b[1]
-	WORD $0x4fa8e031 // sdot v17.4s, v1.16b, v8.4b[1]
-	WORD $0x4faae012 // sdot v18.4s, v0.16b, v10.4b[1]
-	WORD $0x4faae033 // sdot v19.4s, v1.16b, v10.4b[1]
-	WORD $0x4face014 // sdot v20.4s, v0.16b, v12.4b[1]
-	WORD $0x4face035 // sdot v21.4s, v1.16b, v12.4b[1]
-	WORD $0x4faee016 // sdot v22.4s, v0.16b, v14.4b[1]
-	WORD $0x4faee037 // sdot v23.4s, v1.16b, v14.4b[1]
-	FLDPQ 64(R1), (F0, F1)
-	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
-	WORD $0x6e278400 // sub v0.16b, v0.16b, v7.16b
-	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
-	WORD $0x6e278421 // sub v1.16b, v1.16b, v7.16b
-	WORD $0x4f88e810 // sdot v16.4s, v0.16b, v8.4b[2]
-	WORD $0x4f88e831 // sdot v17.4s, v1.16b, v8.4b[2]
-	WORD $0x4f8ae812 // sdot v18.4s, v0.16b, v10.4b[2]
-	WORD $0x4f8ae833 // sdot v19.4s, v1.16b, v10.4b[2]
-	WORD $0x4f8ce814 // sdot v20.4s, v0.16b, v12.4b[2]
-	WORD $0x4f8ce835 // sdot v21.4s, v1.16b, v12.4b[2]
-	WORD $0x4f8ee816 // sdot v22.4s, v0.16b, v14.4b[2]
-	WORD $0x4f8ee837 // sdot v23.4s, v1.16b, v14.4b[2]
-	FLDPQ 0(R1), (F0, F1)
-	WORD $0x6f0d0400 // ushr v0.16b, v0.16b, #3
-	WORD $0x6f0d0421 // ushr v1.16b, v1.16b, #3
-	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
-	WORD $0x6e278400 // sub v0.16b, v0.16b, v7.16b
-	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
-	WORD $0x6e278421 // sub v1.16b, v1.16b, v7.16b
-	WORD $0x4fa8e810 // sdot v16.4s, v0.16b, v8.4b[3]
-	WORD $0x4fa8e831 // sdot v17.4s, v1.16b, v8.4b[3]
-	WORD $0x4faae812 // sdot v18.4s, v0.16b, v10.4b[3]
-	WORD $0x4faae833 // sdot v19.4s, v1.16b, v10.4b[3]
-	WORD $0x4face814 // sdot v20.4s, v0.16b, v12.4b[3]
-	WORD $0x4face835 // sdot v21.4s, v1.16b, v12.4b[3]
-	WORD $0x4faee816 // sdot v22.4s, v0.16b, v14.4b[3]
-	WORD $0x4faee837 // sdot v23.4s, v1.16b, v14.4b[3]
-	FLDPQ.P 32(R8), (F0, F1)
-	FMOVS 32(R3), F4
-	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
-	WORD $0x6e20de10 // fmul v16.4s, v16.4s, v0.4s
-	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
-	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
-	WORD $0x6e21de31 // fmul v17.4s, v17.4s, v1.4s
-	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
-	FMOVS 72(R3), F4
-	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
-	WORD $0x6e20de52 // fmul v18.4s, v18.4s, v0.4s
-	WORD $0x4f84125a // fmla v26.4s, v18.4s, v4.s[0]
-	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
-	WORD $0x6e21de73 // fmul v19.4s, v19.4s, v1.4s
-	WORD $0x4f84127b // fmla v27.4s, v19.4s, v4.s[0]
-	FMOVS 112(R3), F4
-	WORD $0x4e21da94 // scvtf v20.4s, v20.4s
-	WORD $0x6e20de94 // fmul v20.4s, v20.4s, v0.4s
-	WORD $0x4f84129c // fmla v28.4s, v20.4s, v4.s[0]
-	WORD $0x4e21dab5 // scvtf v21.4s, v21.4s
-	WORD $0x6e21deb5 // fmul v21.4s, v21.4s, v1.4s
-	WORD $0x4f8412bd // fmla v29.4s, v21.4s, v4.s[0]
-	FMOVS 152(R3), F4
-	WORD $0x4e21dad6 // scvtf v22.4s, v22.4s
-	WORD $0x6e20ded6 // fmul v22.4s, v22.4s, v0.4s
-	WORD $0x4f8412de // fmla v30.4s, v22.4s, v4.s[0]
-	WORD $0x4e21daf7 // scvtf v23.4s, v23.4s
-	WORD $0x6e21def7 // fmul v23.4s, v23.4s, v1.4s
-	WORD $0x4f8412ff // fmla v31.4s, v23.4s, v4.s[0]
-	WORD $0x4f00e410 // movi v16.16b, #0
-	WORD $0x4f00e411 // movi v17.16b, #0
-	WORD $0x4f00e412 // movi v18.16b, #0
-	WORD $0x4f00e413 // movi v19.16b, #0
-	WORD $0x4f00e414 // movi v20.16b, #0
-	WORD $0x4f00e415 // movi v21.16b, #0
-	WORD $0x4f00e416 // movi v22.16b, #0
-	WORD $0x4f00e417 // movi v23.16b, #0
-	FLDPQ 0(R1), (F0, F1)
-	WORD $0x6f0a0400 // ushr v0.16b, v0.16b, #6
-	WORD $0x6f0a0421 // ushr v1.16b, v1.16b, #6
-	FLDPQ 32(R1), (F4, F5)
-	WORD $0x6f0d0484 // ushr v4.16b, v4.16b, #3
-	WORD $0x6f0a5480 // sli v0.16b, v4.16b, #2
-	WORD $0x6f0d04a5 // ushr v5.16b, v5.16b, #3
-	WORD $0x6f0a54a1 // sli v1.16b, v5.16b, #2
-	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
-	WORD $0x6e278400 // sub v0.16b, v0.16b, v7.16b
-	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
-	WORD $0x6e278421 // sub v1.16b, v1.16b, v7.16b
-	WORD $0x4f89e010 // sdot v16.4s, v0.16b, v9.4b[0]
-	WORD $0x4f89e031 // sdot v17.4s, v1.16b, v9.4b[0]
-	WORD $0x4f8be012 // sdot v18.4s, v0.16b, v11.4b[0]
-	WORD $0x4f8be033 // sdot v19.4s, v1.16b, v11.4b[0]
-	WORD $0x4f8de014 // sdot v20.4s, v0.16b, v13.4b[0]
-	WORD $0x4f8de035 // sdot v21.4s, v1.16b, v13.4b[0]
-	WORD $0x4f8fe016 // sdot v22.4s, v0.16b, v15.4b[0]
-	WORD $0x4f8fe037 // sdot v23.4s, v1.16b, v15.4b[0]
-	FLDPQ 32(R1), (F0, F1)
-	WORD $0x6f0c0400 // ushr v0.16b, v0.16b, #4
-	WORD $0x6f0c0421 // ushr v1.16b, v1.16b, #4
-	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
-	WORD $0x6e278400 // sub v0.16b, v0.16b, v7.16b
-	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
-	WORD $0x6e278421 // sub v1.16b, v1.16b, v7.16b
-	WORD $0x4fa9e010 // sdot v16.4s, v0.16b, v9.4b[1]
-	WORD $0x4fa9e031 // sdot v17.4s, v1.16b, v9.4b[1]
-	WORD $0x4fabe012 // sdot v18.4s, v0.16b, v11.4b[1]
-	WORD $0x4fabe033 // sdot v19.4s, v1.16b, v11.4b[1]
-	WORD $0x4fade014 // sdot v20.4s, v0.16b, v13.4b[1]
-	WORD $0x4fade035 // sdot v21.4s, v1.16b, v13.4b[1]
-	WORD $0x4fafe016 // sdot v22.4s, v0.16b, v15.4b[1]
-	WORD $0x4fafe037 // sdot v23.4s, v1.16b, v15.4b[1]
-	FLDPQ 32(R1), (F0, F1)
-	WORD $0x6f090400 // ushr v0.16b, v0.16b, #7
-	WORD $0x6f090421 // ushr v1.16b, v1.16b, #7
-	FLDPQ 64(R1), (F4, F5)
-	WORD $0x6f0d0484 // ushr v4.16b, v4.16b, #3
-	WORD $0x6f095480 // sli v0.16b, v4.16b, #1
-	WORD $0x6f0d04a5 // ushr v5.16b, v5.16b, #3
-	WORD $0x6f0954a1 // sli v1.16b, v5.16b, #1
-	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
-	WORD $0x6e278400 // sub v0.16b, v0.16b, v7.16b
-	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
-	WORD $0x6e278421 // sub v1.16b, v1.16b, v7.16b
-	WORD $0x4f89e810 // sdot v16.4s, v0.16b, v9.4b[2]
-	WORD $0x4f89e831 // sdot v17.4s, v1.16b, v9.4b[2]
-	WORD $0x4f8be812 // sdot v18.4s, v0.16b, v11.4b[2]
-	WORD $0x4f8be833 // sdot v19.4s, v1.16b, v11.4b[2]
-	WORD $0x4f8de814 // sdot v20.4s, v0.16b, v13.4b[2]
-	WORD $0x4f8de835 // sdot v21.4s, v1.16b, v13.4b[2]
-	WORD $0x4f8fe816 // sdot v22.4s, v0.16b, v15.4b[2]
-	WORD $0x4f8fe837 // sdot v23.4s, v1.16b, v15.4b[2]
-	FLDPQ 64(R1), (F0, F1)
-	WORD $0x6f0b0400 // ushr v0.16b, v0.16b, #5
-	WORD $0x6f0b0421 // ushr v1.16b, v1.16b, #5
-	WORD $0x6e278400 // sub v0.16b, v0.16b, v7.16b
-	WORD $0x6e278421 // sub v1.16b, v1.16b, v7.16b
-	WORD $0x4fa9e810 // sdot v16.4s, v0.16b, v9.4b[3]
-	WORD $0x4fa9e831 // sdot v17.4s, v1.16b, v9.4b[3]
-	WORD $0x4fabe812 // sdot v18.4s, v0.16b, v11.4b[3]
-	WORD $0x4fabe833 // sdot v19.4s, v1.16b, v11.4b[3]
-	WORD $0x4fade814 // sdot v20.4s, v0.16b, v13.4b[3]
-	WORD $0x4fade835 // sdot v21.4s, v1.16b, v13.4b[3]
-	WORD $0x4fafe816 // sdot v22.4s, v0.16b, v15.4b[3]
-	WORD $0x4fafe837 // sdot v23.4s, v1.16b, v15.4b[3]
-	FLDPQ.P 32(R8), (F0, F1)
-	FMOVS 36(R3), F4
-	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
-	WORD $0x6e20de10 // fmul v16.4s, v16.4s, v0.4s
-	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
-	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
-	WORD $0x6e21de31 // fmul v17.4s, v17.4s, v1.4s
-	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
-	FMOVS 76(R3), F4
-	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
-	WORD $0x6e20de52 // fmul v18.4s, v18.4s, v0.4s
-	WORD $0x4f84125a // fmla v26.4s, v18.4s, v4.s[0]
-	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
-	WORD $0x6e21de73 // fmul v19.4s, v19.4s, v1.4s
-	WORD $0x4f84127b // fmla v27.4s, v19.4s, v4.s[0]
-	FMOVS 116(R3), F4
-	WORD $0x4e21da94 // scvtf v20.4s, v20.4s
-	WORD $0x6e20de94 // fmul v20.4s, v20.4s, v0.4s
-	WORD $0x4f84129c // fmla v28.4s, v20.4s, v4.s[0]
-	WORD $0x4e21dab5 // scvtf v21.4s, v21.4s
-	WORD $0x6e21deb5 // fmul v21.4s, v21.4s, v1.4s
-	WORD $0x4f8412bd // fmla v29.4s, v21.4s, v4.s[0]
-	FMOVS 156(R3), F4
-	WORD $0x4e21dad6 // scvtf v22.4s, v22.4s
-	WORD $0x6e20ded6 // fmul v22.4s, v22.4s, v0.4s
-	WORD $0x4f8412de // fmla v30.4s, v22.4s, v4.s[0]
-	WORD $0x4e21daf7 // scvtf v23.4s, v23.4s
-	WORD $0x6e21def7 // fmul v23.4s, v23.4s, v1.4s
-	WORD $0x4f8412ff // fmla v31.4s, v23.4s, v4.s[0]
-	ADD $160, R3, R3
-	ADD $96, R1, R1
-	SUB $1, R6
-	CBNZ R6, chunk196
-	FLDPQ 0(R7), (F0, F1)
-	FLDPQ 0(R0), (F16, F17)
-	WORD $0x4e20cf10 // fmla v16.4s, v24.4s, v0.4s
-	WORD $0x4e21cf31 // fmla v17.4s, v25.4s, v1.4s
-	FLDPQ 256(R0), (F18, F19)
-	WORD $0x4e20cf52 // fmla v18.4s, v26.4s, v0.4s
-	WORD $0x4e21cf73 // fmla v19.4s, v27.4s, v1.4s
-	FLDPQ 512(R0), (F20, F21)
-	WORD $0x4e20cf94 // fmla v20.4s, v28.4s, v0.4s
-	WORD $0x4e21cfb5 // fmla v21.4s, v29.4s, v1.4s
-	FLDPQ 768(R0), (F22, F23)
-	WORD $0x4e20cfd6 // fmla v22.4s, v30.4s, v0.4s
-	WORD $0x4e21cff7 // fmla v23.4s, v31.4s, v1.4s
-	FSTPQ (F16, F17), 0(R0)
-	FSTPQ (F18, F19), 256(R0)
-	FSTPQ (F20, F21), 512(R0)
-	FSTPQ (F22, F23), 768(R0)
-	SUB $1, R4
-	CBNZ R4, block195
-	RET
-
-TEXT ·multiplyIQ4_NLSDOT(SB), $32-48
-	MOVD out+0(FP), R0
-	MOVD panel+8(FP), R1
-	MOVD table+16(FP), R2
-	MOVD group+24(FP), R3
-	MOVD blocks+32(FP), R4
-	MOVD tokens+40(FP), R5
-	MOVD $header-32(SP), R7
-	WORD $0x4f00e5e6 // movi v6.16b, #15
-	FMOVQ (R2), F7
-	CMP $1, R5
-	BHI over1
-
-block197:
-	ADD $0, R7, R8
-	FMOVQ 0(R1), F4
-	WORD $0x0e217882 // fcvtl v2.4s, v4.4h
-	WORD $0x4e217883 // fcvtl2 v3.4s, v4.8h
-	FSTPQ.P (F2, F3), 32(R8)
-	ADD $16, R1, R1
-	ADD $32, R7, R8
-	ADD $0, R3, R9
-	WORD $0x4f00e418 // movi v24.16b, #0
-	WORD $0x4f00e419 // movi v25.16b, #0
-	FMOVQ 0(R3), F8
-	FMOVQ 16(R3), F9
-	WORD $0x4f00e410 // movi v16.16b, #0
-	WORD $0x4f00e411 // movi v17.16b, #0
-	FLDPQ 0(R1), (F0, F1)
-	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
-	VTBL V0.B16, [V7.B16], V0.B16
-	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
-	VTBL V1.B16, [V7.B16], V1.B16
-	WORD $0x4f88e010 // sdot v16.4s, v0.16b, v8.4b[0]
-	WORD $0x4f88e031 // sdot v17.4s, v1.16b, v8.4b[0]
-	FLDPQ 0(R1), (F0, F1)
-	WORD $0x6f0c0400 // ushr v0.16b, v0.16b, #4
-	WORD $0x6f0c0421 // ushr v1.16b, v1.16b, #4
-	VTBL V0.B16, [V7.B16], V0.B16
-	VTBL V1.B16, [V7.B16], V1.B16
-	WORD $0x4fa8e010 // sdot v16.4s, v0.16b, v8.4b[1]
-	WORD $0x4fa8e031 // sdot v17.4s, v1.16b, v8.4b[1]
-	FLDPQ 32(R1), (F0, F1)
-	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
-	VTBL V0.B16, [V7.B16], V0.B16
-	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
-	VTBL V1.B16, [V7.B16], V1.B16
-	WORD $0x4f88e810 // sdot v16.4s, v0.16b, v8.4b[2]
-	WORD $0x4f88e831 // sdot v17.4s, v1.16b, v8.4b[2]
-	FLDPQ 32(R1), (F0, F1)
-	WORD $0x6f0c0400 // ushr v0.16b, v0.16b, #4
-	WORD $0x6f0c0421 // ushr v1.16b, v1.16b, #4
-	VTBL V0.B16, [V7.B16], V0.B16
-	VTBL V1.B16, [V7.B16], V1.B16
-	WORD $0x4fa8e810 // sdot v16.4s, v0.16b, v8.4b[3]
-	WORD $0x4fa8e831 // sdot v17.4s, v1.16b, v8.4b[3]
-	FMOVS 32(R3), F4
-	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
-	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
-	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
-	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
-	WORD $0x4f00e410 // movi v16.16b, #0
-	WORD $0x4f00e411 // movi v17.16b, #0
-	FLDPQ 64(R1), (F0, F1)
-	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
-	VTBL V0.B16, [V7.B16], V0.B16
-	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
-	VTBL V1.B16, [V7.B16], V1.B16
-	WORD $0x4f89e010 // sdot v16.4s, v0.16b, v9.4b[0]
-	WORD $0x4f89e031 // sdot v17.4s, v1.16b, v9.4b[0]
-	FLDPQ 64(R1), (F0, F1)
-	WORD $0x6f0c0400 // ushr v0.16b, v0.16b, #4
-	WORD $0x6f0c0421 // ushr v1.16b, v1.16b, #4
-	VTBL V0.B16, [V7.B16], V0.B16
-	VTBL V1.B16, [V7.B16], V1.B16
-	WORD $0x4fa9e010 // sdot v16.4s, v0.16b, v9.4b[1]
-	WORD $0x4fa9e031 // sdot v17.4s, v1.16b, v9.4b[1]
-	FLDPQ 96(R1), (F0, F1)
-	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
-	VTBL V0.B16, [V7.B16], V0.B16
-	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
-	VTBL V1.B16, [V7.B16], V1.B16
-	WORD $0x4f89e810 // sdot v16.4s, v0.16b, v9.4b[2]
-	WORD $0x4f89e831 // sdot v17.4s, v1.16b, v9.4b[2]
-	FLDPQ 96(R1), (F0, F1)
-	WORD $0x6f0c0400 // ushr v0.16b, v0.16b, #4
-	WORD $0x6f0c0421 // ushr v1.16b, v1.16b, #4
-	VTBL V0.B16, [V7.B16], V0.B16
-	VTBL V1.B16, [V7.B16], V1.B16
-	WORD $0x4fa9e810 // sdot v16.4s, v0.16b, v9.4b[3]
-	WORD $0x4fa9e831 // sdot v17.4s, v1.16b, v9.4b[3]
-	FMOVS 36(R3), F4
-	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
-	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
-	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
-	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
-	ADD $160, R3, R3
-	ADD $128, R1, R1
-	FLDPQ 0(R7), (F0, F1)
-	FLDPQ 0(R0), (F16, F17)
-	WORD $0x4e20cf10 // fmla v16.4s, v24.4s, v0.4s
-	WORD $0x4e21cf31 // fmla v17.4s, v25.4s, v1.4s
-	FSTPQ (F16, F17), 0(R0)
-	SUB $1, R4
-	CBNZ R4, block197
-	RET
-
-over1:
-	CMP $2, R5
-	BHI over2
-
-block198:
-	ADD $0, R7, R8
-	FMOVQ 0(R1), F4
-	WORD $0x0e217882 // fcvtl v2.4s, v4.4h
-	WORD $0x4e217883 // fcvtl2 v3.4s, v4.8h
-	FSTPQ.P (F2, F3), 32(R8)
-	ADD $16, R1, R1
-	ADD $32, R7, R8
-	ADD $0, R3, R9
-	WORD $0x4f00e418 // movi v24.16b, #0
-	WORD $0x4f00e419 // movi v25.16b, #0
-	WORD $0x4f00e41a // movi v26.16b, #0
-	WORD $0x4f00e41b // movi v27.16b, #0
-	FMOVQ 0(R3), F8
-	FMOVQ 16(R3), F9
-	FMOVQ 40(R3), F10
-	FMOVQ 56(R3), F11
-	WORD $0x4f00e410 // movi v16.16b, #0
-	WORD $0x4f00e411 // movi v17.16b, #0
-	WORD $0x4f00e412 // movi v18.16b, #0
-	WORD $0x4f00e413 // movi v19.16b, #0
-	FLDPQ 0(R1), (F0, F1)
-	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
-	VTBL V0.B16, [V7.B16], V0.B16
-	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
-	VTBL V1.B16, [V7.B16], V1.B16
-	WORD $0x4f88e010 // sdot v16.4s, v0.16b, v8.4b[0]
-	WORD $0x4f88e031 // sdot v17.4s, v1.16b, v8.4b[0]
-	WORD $0x4f8ae012 // sdot v18.4s, v0.16b, v10.4b[0]
-	WORD $0x4f8ae033 // sdot v19.4s, v1.16b, v10.4b[0]
-	FLDPQ 0(R1), (F0, F1)
-	WORD $0x6f0c0400 // ushr v0.16b, v0.16b, #4
-	WORD $0x6f0c0421 // ushr v1.16b, v1.16b, #4
-	VTBL V0.B16, [V7.B16], V0.B16
-	VTBL V1.B16, [V7.B16], V1.B16
-	WORD $0x4fa8e010 // sdot v16.4s, v0.16b, v8.4b[1]
-	WORD $0x4fa8e031 // sdot v17.4s, v1.16b, v8.4b[1]
-	WORD $0x4faae012 // sdot v18.4s, v0.16b, v10.4b[1]
-	WORD $0x4faae033 // sdot v19.4s, v1.16b, v10.4b[1]
-	FLDPQ 32(R1), (F0, F1)
-	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
-	VTBL V0.B16, [V7.B16], V0.B16
-	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
-	VTBL V1.B16, [V7.B16], V1.B16
-	WORD $0x4f88e810 // sdot v16.4s, v0.16b, v8.4b[2]
-	WORD $0x4f88e831 // sdot v17.4s, v1.16b, v8.4b[2]
-	WORD $0x4f8ae812 // sdot v18.4s, v0.16b, v10.4b[2]
-	WORD $0x4f8ae833 // sdot v19.4s, v1.16b, v10.4b[2]
-	FLDPQ 32(R1), (F0, F1)
-	WORD $0x6f0c0400 // ushr v0.16b, v0.16b, #4
-	WORD $0x6f0c0421 // ushr v1.16b, v1.16b, #4
-	VTBL V0.B16, [V7.B16], V0.B16
-	VTBL V1.B16, [V7.B16], V1.B16
-	WORD $0x4fa8e810 // sdot v16.4s, v0.16b, v8.4b[3]
-	WORD $0x4fa8e831 // sdot v17.4s, v1.16b, v8.4b[3]
-	WORD $0x4faae812 // sdot v18.4s, v0.16b, v10.4b[3]
-	WORD $0x4faae833 // sdot v19.4s, v1.16b, v10.4b[3]
-	FMOVS 32(R3), F4
-	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
-	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
-	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
-	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
-	FMOVS 72(R3), F4
-	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
-	WORD $0x4f84125a // fmla v26.4s, v18.4s, v4.s[0]
-	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
-	WORD $0x4f84127b // fmla v27.4s, v19.4s, v4.s[0]
-	WORD $0x4f00e410 // movi v16.16b, #0
-	WORD $0x4f00e411 // movi v17.16b, #0
-	WORD $0x4f00e412 // movi v18.16b, #0
-	WORD $0x4f00e413 // movi v19.16b, #0
-	FLDPQ 64(R1), (F0, F1)
-	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
-	VTBL V0.B16, [V7.B16], V0.B16
-	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
-	VTBL V1.B16, [V7.B16], V1.B16
-	WORD $0x4f89e010 // sdot v16.4s, v0.16b, v9.4b[0]
-	WORD $0x4f89e031 // sdot v17.4s, v1.16b, v9.4b[0]
-	WORD $0x4f8be012 // sdot v18.4s, v0.16b, v11.4b[0]
-	WORD $0x4f8be033 // sdot v19.4s, v1.16b, v11.4b[0]
-	FLDPQ 64(R1), (F0, F1)
-	WORD $0x6f0c0400 // ushr v0.16b, v0.16b, #4
-	WORD $0x6f0c0421 // ushr v1.16b, v1.16b, #4
-	VTBL V0.B16, [V7.B16], V0.B16
-	VTBL V1.B16, [V7.B16], V1.B16
-	WORD $0x4fa9e010 // sdot v16.4s, v0.16b, v9.4b[1]
-	WORD $0x4fa9e031 // sdot v17.4s, v1.16b, v9.4b[1]
-	WORD $0x4fabe012 // sdot v18.4s, v0.16b, v11.4b[1]
-	WORD $0x4fabe033 // sdot v19.4s, v1.16b, v11.4b[1]
-	FLDPQ 96(R1), (F0, F1)
-	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
-	VTBL V0.B16, [V7.B16], V0.B16
-	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
-	VTBL V1.B16, [V7.B16], V1.B16
-	WORD $0x4f89e810 // sdot v16.4s, v0.16b, v9.4b[2]
-	WORD $0x4f89e831 // sdot v17.4s, v1.16b, v9.4b[2]
-	WORD $0x4f8be812 // sdot v18.4s, v0.16b, v11.4b[2]
-	WORD $0x4f8be833 // sdot v19.4s, v1.16b, v11.4b[2]
-	FLDPQ 96(R1), (F0, F1)
-	WORD $0x6f0c0400 // ushr v0.16b, v0.16b, #4
-	WORD $0x6f0c0421 // ushr v1.16b, v1.16b, #4
-	VTBL V0.B16, [V7.B16], V0.B16
-	VTBL V1.B16, [V7.B16], V1.B16
-	WORD $0x4fa9e810 // sdot v16.4s, v0.16b, v9.4b[3]
-	WORD $0x4fa9e831 // sdot v17.4s, v1.16b, v9.4b[3]
-	WORD $0x4fabe812 // sdot v18.4s, v0.16b, v11.4b[3]
-	WORD $0x4fabe833 // sdot v19.4s, v1.16b, v11.4b[3]
-	FMOVS 36(R3), F4
-	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
-	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
-	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
-	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
-	FMOVS 76(R3), F4
-	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
-	WORD $0x4f84125a // fmla v26.4s, v18.4s, v4.s[0]
-	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
-	WORD $0x4f84127b // fmla v27.4s, v19.4s, v4.s[0]
-	ADD $160, R3, R3
-	ADD $128, R1, R1
-	FLDPQ 0(R7), (F0, F1)
-	FLDPQ 0(R0), (F16, F17)
-	WORD $0x4e20cf10 // fmla v16.4s, v24.4s, v0.4s
-	WORD $0x4e21cf31 // fmla v17.4s, v25.4s, v1.4s
-	FLDPQ 256(R0), (F18, F19)
-	WORD $0x4e20cf52 // fmla v18.4s, v26.4s, v0.4s
-	WORD $0x4e21cf73 // fmla v19.4s, v27.4s, v1.4s
-	FSTPQ (F16, F17), 0(R0)
-	FSTPQ (F18, F19), 256(R0)
-	SUB $1, R4
-	CBNZ R4, block198
-	RET
-
-over2:
-
-block199:
-	ADD $0, R7, R8
-	FMOVQ 0(R1), F4
-	WORD $0x0e217882 // fcvtl v2.4s, v4.4h
-	WORD $0x4e217883 // fcvtl2 v3.4s, v4.8h
-	FSTPQ.P (F2, F3), 32(R8)
-	ADD $16, R1, R1
-	ADD $32, R7, R8
-	ADD $0, R3, R9
-	WORD $0x4f00e418 // movi v24.16b, #0
-	WORD $0x4f00e419 // movi v25.16b, #0
-	WORD $0x4f00e41a // movi v26.16b, #0
-	WORD $0x4f00e41b // movi v27.16b, #0
-	WORD $0x4f00e41c // movi v28.16b, #0
-	WORD $0x4f00e41d // movi v29.16b, #0
-	WORD $0x4f00e41e // movi v30.16b, #0
-	WORD $0x4f00e41f // movi v31.16b, #0
-	FMOVQ 0(R3), F8
-	FMOVQ 16(R3), F9
-	FMOVQ 40(R3), F10
-	FMOVQ 56(R3), F11
-	FMOVQ 80(R3), F12
-	FMOVQ 96(R3), F13
-	FMOVQ 120(R3), F14
-	FMOVQ 136(R3), F15
-	WORD $0x4f00e410 // movi v16.16b, #0
-	WORD $0x4f00e411 // movi v17.16b, #0
-	WORD $0x4f00e412 // movi v18.16b, #0
-	WORD $0x4f00e413 // movi v19.16b, #0
-	WORD $0x4f00e414 // movi v20.16b, #0
-	WORD $0x4f00e415 // movi v21.16b, #0
-	WORD $0x4f00e416 // movi v22.16b, #0
-	WORD $0x4f00e417 // movi v23.16b, #0
-	FLDPQ 0(R1), (F0, F1)
-	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
-	VTBL V0.B16, [V7.B16], V0.B16
-	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
-	VTBL V1.B16, [V7.B16], V1.B16
-	WORD $0x4f88e010 // sdot v16.4s, v0.16b, v8.4b[0]
-	WORD $0x4f88e031 // sdot v17.4s, v1.16b, v8.4b[0]
-	WORD $0x4f8ae012 // sdot v18.4s, v0.16b, v10.4b[0]
-	WORD $0x4f8ae033 // sdot v19.4s, v1.16b, v10.4b[0]
-	WORD $0x4f8ce014 // sdot v20.4s, v0.16b, v12.4b[0]
-	WORD $0x4f8ce035 // sdot v21.4s, v1.16b, v12.4b[0]
-	WORD $0x4f8ee016 // sdot v22.4s, v0.16b, v14.4b[0]
-	WORD $0x4f8ee037 // sdot v23.4s, v1.16b, v14.4b[0]
-	FLDPQ 0(R1), (F0, F1)
-	WORD $0x6f0c0400 // ushr v0.16b, v0.16b, #4
-	WORD $0x6f0c0421 // ushr v1.16b, v1.16b, #4
-	VTBL V0.B16, [V7.B16], V0.B16
-	VTBL V1.B16, [V7.B16], V1.B16
-	WORD $0x4fa8e010 // sdot v16.4s, v0.16b, v8.4b[1]
-	WORD $0x4fa8e031 // sdot v17.4s, v1.16b, v8.4b[1]
-	WORD $0x4faae012 // sdot v18.4s, v0.16b, v10.4b[1]
-	WORD $0x4faae033 // sdot v19.4s, v1.16b, v10.4b[1]
-	WORD $0x4face014 // sdot v20.4s, v0.16b, v12.4b[1]
-	WORD $0x4face035 // sdot v21.4s, v1.16b, v12.4b[1]
-	WORD $0x4faee016 // sdot v22.4s, v0.16b, v14.4b[1]
-	WORD $0x4faee037 // sdot v23.4s, v1.16b, v14.4b[1]
-	FLDPQ 32(R1), (F0, F1)
-	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
-	VTBL V0.B16, [V7.B16], V0.B16
-	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
-	VTBL V1.B16, [V7.B16], V1.B16
-	WORD $0x4f88e810 // sdot v16.4s, v0.16b, v8.4b[2]
-	WORD $0x4f88e831 // sdot v17.4s, v1.16b, v8.4b[2]
-	WORD $0x4f8ae812 // sdot v18.4s, v0.16b, v10.4b[2]
-	WORD $0x4f8ae833 // sdot v19.4s, v1.16b, v10.4b[2]
-	WORD $0x4f8ce814 // sdot v20.4s, v0.16b, v12.4b[2]
-	WORD $0x4f8ce835 // sdot v21.4s, v1.16b, v12.4b[2]
-	WORD $0x4f8ee816 // sdot v22.4s, v0.16b, v14.4b[2]
-	WORD $0x4f8ee837 // sdot v23.4s, v1.16b, v14.4b[2]
-	FLDPQ 32(R1), (F0, F1)
-	WORD $0x6f0c0400 // ushr v0.16b, v0.16b, #4
-	WORD $0x6f0c0421 // ushr v1.16b, v1.16b, #4
-	VTBL V0.B16, [V7.B16], V0.B16
-	VTBL V1.B16, [V7.B16], V1.B16
-	WORD $0x4fa8e810 // sdot v16.4s, v0.16b, v8.4b[3]
-	WORD $0x4fa8e831 // sdot v17.4s, v1.16b, v8.4b[3]
-	WORD $0x4faae812 // sdot v18.4s, v0.16b, v10.4b[3]
-	WORD $0x4faae833 // sdot v19.4s, v1.16b, v10.4b[3]
-	WORD $0x4face814 // sdot v20.4s, v0.16b, v12.4b[3]
-	WORD $0x4face835 // sdot v21.4s, v1.16b, v12.4b[3]
-	WORD $0x4faee816 // sdot v22.4s, v0.16b, v14.4b[3]
-	WORD $0x4faee837 // sdot v23.4s, v1.16b, v14.4b[3]
-	FMOVS 32(R3), F4
-	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
-	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
-	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
-	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
-	FMOVS 72(R3), F4
-	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
-	WORD $0x4f84125a // fmla v26.4s, v18.4s, v4.s[0]
-	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
-	WORD $0x4f84127b // fmla v27.4s, v19.4s, v4.s[0]
-	FMOVS 112(R3), F4
-	WORD $0x4e21da94 // scvtf v20.4s, v20.4s
-	WORD $0x4f84129c // fmla v28.4s, v20.4s, v4.s[0]
-	WORD $0x4e21dab5 // scvtf v21.4s, v21.4s
-	WORD $0x4f8412bd // fmla v29.4s, v21.4s, v4.s[0]
-	FMOVS 152(R3), F4
-	WORD $0x4e21dad6 // scvtf v22.4s, v22.4s
-	WORD $0x4f8412de // fmla v30.4s, v22.4s, v4.s[0]
-	WORD $0x4e21daf7 // scvtf v23.4s, v23.4s
-	WORD $0x4f8412ff // fmla v31.4s, v23.4s, v4.s[0]
-	WORD $0x4f00e410 // movi v16.16b, #0
-	WORD $0x4f00e411 // movi v17.16b, #0
-	WORD $0x4f00e412 // movi v18.16b, #0
-	WORD $0x4f00e413 // movi v19.16b, #0
-	WORD $0x4f00e414 // movi v20.16b, #0
-	WORD $0x4f00e415 // movi v21.16b, #0
-	WORD $0x4f00e416 // movi v22.16b, #0
-	WORD $0x4f00e417 // movi v23.16b, #0
-	FLDPQ 64(R1), (F0, F1)
-	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
-	VTBL V0.B16, [V7.B16], V0.B16
-	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
-	VTBL V1.B16, [V7.B16], V1.B16
-	WORD $0x4f89e010 // sdot v16.4s, v0.16b, v9.4b[0]
-	WORD $0x4f89e031 // sdot v17.4s, v1.16b, v9.4b[0]
-	WORD $0x4f8be012 // sdot v18.4s, v0.16b, v11.4b[0]
-	WORD $0x4f8be033 // sdot v19.4s, v1.16b, v11.4b[0]
-	WORD $0x4f8de014 // sdot v20.4s, v0.16b, v13.4b[0]
-	WORD $0x4f8de035 // sdot v21.4s, v1.16b, v13.4b[0]
-	WORD $0x4f8fe016 // sdot v22.4s, v0.16b, v15.4b[0]
-	WORD $0x4f8fe037 // sdot v23.4s, v1.16b, v15.4b[0]
-	FLDPQ 64(R1), (F0, F1)
-	WORD $0x6f0c0400 // ushr v0.16b, v0.16b, #4
-	WORD $0x6f0c0421 // ushr v1.16b, v1.16b, #4
-	VTBL V0.B16, [V7.B16], V0.B16
-	VTBL V1.B16, [V7.B16], V1.B16
-	WORD $0x4fa9e010 // sdot v16.4s, v0.16b, v9.4b[1]
-	WORD $0x4fa9e031 // sdot v17.4s, v1.16b, v9.4b[1]
-	WORD $0x4fabe012 // sdot v18.4s, v0.16b, v11.4b[1]
-	WORD $0x4fabe033 // sdot v19.4s, v1.16b, v11.4b[1]
-	WORD $0x4fade014 // sdot v20.4s, v0.16b, v13.4b[1]
-	WORD $0x4fade035 // sdot v21.4s, v1.16b, v13.4b[1]
-	WORD $0x4fafe016 // sdot v22.4s, v0.16b, v15.4b[1]
-	WORD $0x4fafe037 // sdot v23.4s, v1.16b, v15.4b[1]
-	FLDPQ 96(R1), (F0, F1)
-	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
-	VTBL V0.B16, [V7.B16], V0.B16
-	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
-	VTBL V1.B16, [V7.B16], V1.B16
-	WORD $0x4f89e810 // sdot v16.4s, v0.16b, v9.4b[2]
-	WORD $0x4f89e831 // sdot v17.4s, v1.16b, v9.4b[2]
-	WORD $0x4f8be812 // sdot v18.4s, v0.16b, v11.4b[2]
-	WORD $0x4f8be833 // sdot v19.4s, v1.16b, v11.4b[2]
-	WORD $0x4f8de814 // sdot v20.4s, v0.16b, v13.4b[2]
-	WORD $0x4f8de835 // sdot v21.4s, v1.16b, v13.4b[2]
-	WORD $0x4f8fe816 // sdot v22.4s, v0.16b, v15.4b[2]
-	WORD $0x4f8fe837 // sdot v23.4s, v1.16b, v15.4b[2]
-	FLDPQ 96(R1), (F0, F1)
-	WORD $0x6f0c0400 // ushr v0.16b, v0.16b, #4
-	WORD $0x6f0c0421 // ushr v1.16b, v1.16b, #4
-	VTBL V0.B16, [V7.B16], V0.B16
-	VTBL V1.B16, [V7.B16], V1.B16
-	WORD $0x4fa9e810 // sdot v16.4s, v0.16b, v9.4b[3]
-	WORD $0x4fa9e831 // sdot v17.4s, v1.16b, v9.4b[3]
-	WORD $0x4fabe812 // sdot v18.4s, v0.16b, v11.4b[3]
-	WORD $0x4fabe833 // sdot v19.4s, v1.16b, v11.4b[3]
-	WORD $0x4fade814 // sdot v20.4s, v0.16b, v13.4b[3]
-	WORD $0x4fade835 // sdot v21.4s, v1.16b, v13.4b[3]
-	WORD $0x4fafe816 // sdot v22.4s, v0.16b, v15.4b[3]
-	WORD $0x4fafe837 // sdot v23.4s, v1.16b, v15.4b[3]
-	FMOVS 36(R3), F4
-	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
-	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
-	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
-	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
-	FMOVS 76(R3), F4
-	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
-	WORD $0x4f84125a // fmla v26.4s, v18.4s, v4.s[0]
-	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
-	WORD $0x4f84127b // fmla v27.4s, v19.4s, v4.s[0]
-	FMOVS 116(R3), F4
-	WORD $0x4e21da94 // scvtf v20.4s, v20.4s
-	WORD $0x4f84129c // fmla v28.4s, v20.4s, v4.s[0]
-	WORD $0x4e21dab5 // scvtf v21.4s, v21.4s
-	WORD $0x4f8412bd // fmla v29.4s, v21.4s, v4.s[0]
-	FMOVS 156(R3), F4
-	WORD $0x4e21dad6 // scvtf v22.4s, v22.4s
-	WORD $0x4f8412de // fmla v30.4s, v22.4s, v4.s[0]
-	WORD $0x4e21daf7 // scvtf v23.4s, v23.4s
-	WORD $0x4f8412ff // fmla v31.4s, v23.4s, v4.s[0]
-	ADD $160, R3, R3
-	ADD $128, R1, R1
-	FLDPQ 0(R7), (F0, F1)
-	FLDPQ 0(R0), (F16, F17)
-	WORD $0x4e20cf10 // fmla v16.4s, v24.4s, v0.4s
-	WORD $0x4e21cf31 // fmla v17.4s, v25.4s, v1.4s
-	FLDPQ 256(R0), (F18, F19)
-	WORD $0x4e20cf52 // fmla v18.4s, v26.4s, v0.4s
-	WORD $0x4e21cf73 // fmla v19.4s, v27.4s, v1.4s
-	FLDPQ 512(R0), (F20, F21)
-	WORD $0x4e20cf94 // fmla v20.4s, v28.4s, v0.4s
-	WORD $0x4e21cfb5 // fmla v21.4s, v29.4s, v1.4s
-	FLDPQ 768(R0), (F22, F23)
-	WORD $0x4e20cfd6 // fmla v22.4s, v30.4s, v0.4s
-	WORD $0x4e21cff7 // fmla v23.4s, v31.4s, v1.4s
-	FSTPQ (F16, F17), 0(R0)
-	FSTPQ (F18, F19), 256(R0)
-	FSTPQ (F20, F21), 512(R0)
-	FSTPQ (F22, F23), 768(R0)
-	SUB $1, R4
-	CBNZ R4, block199
-	RET
-
-TEXT ·multiplyIQ4_XSSDOT(SB), $288-48
-	MOVD out+0(FP), R0
-	MOVD panel+8(FP), R1
-	MOVD table+16(FP), R2
-	MOVD group+24(FP), R3
-	MOVD blocks+32(FP), R4
-	MOVD tokens+40(FP), R5
-	MOVD $header-288(SP), R7
-	WORD $0x4f00e5e6 // movi v6.16b, #15
-	FMOVQ (R2), F7
-	CMP $1, R5
-	BHI over1
-
-block200:
-	ADD $0, R7, R8
-	FMOVS 16(R2), F5
-	WORD $0x4e0404a5 // dup v5.4s, v5.s[0]
-	FMOVQ 0(R1), F4
-	WORD $0x0e217882 // fcvtl v2.4s, v4.4h
-	WORD $0x4e217883 // fcvtl2 v3.4s, v4.8h
-	WORD $0x6e25dc42 // fmul v2.4s, v2.4s, v5.4s
-	WORD $0x6e25dc63 // fmul v3.4s, v3.4s, v5.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	FLDPQ 16(R1), (F0, F1)
-	WORD $0x4f385402 // shl v2.4s, v0.4s, #24
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f385423 // shl v3.4s, v1.4s, #24
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f305402 // shl v2.4s, v0.4s, #16
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f305423 // shl v3.4s, v1.4s, #16
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f285402 // shl v2.4s, v0.4s, #8
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f285423 // shl v3.4s, v1.4s, #8
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f205402 // shl v2.4s, v0.4s, #0
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f205423 // shl v3.4s, v1.4s, #0
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	FLDPQ 48(R1), (F0, F1)
-	WORD $0x4f385402 // shl v2.4s, v0.4s, #24
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f385423 // shl v3.4s, v1.4s, #24
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f305402 // shl v2.4s, v0.4s, #16
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f305423 // shl v3.4s, v1.4s, #16
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f285402 // shl v2.4s, v0.4s, #8
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f285423 // shl v3.4s, v1.4s, #8
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f205402 // shl v2.4s, v0.4s, #0
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f205423 // shl v3.4s, v1.4s, #0
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	ADD $80, R1, R1
-	ADD $32, R7, R8
-	ADD $0, R3, R9
-	WORD $0x4f00e418 // movi v24.16b, #0
-	WORD $0x4f00e419 // movi v25.16b, #0
-	MOVD $8, R6
-
-chunk201:
-	FMOVQ 0(R3), F8
-	FMOVQ 16(R3), F9
-	WORD $0x4f00e410 // movi v16.16b, #0
-	WORD $0x4f00e411 // movi v17.16b, #0
-	FLDPQ 0(R1), (F0, F1)
-	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
-	VTBL V0.B16, [V7.B16], V0.B16
-	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
-	VTBL V1.B16, [V7.B16], V1.B16
-	WORD $0x4f88e010 // sdot v16.4s, v0.16b, v8.4b[0]
-	WORD $0x4f88e031 // sdot v17.4s, v1.16b, v8.4b[0]
-	FLDPQ 0(R1), (F0, F1)
-	WORD $0x6f0c0400 // ushr v0.16b, v0.16b, #4
-	WORD $0x6f0c0421 // ushr v1.16b, v1.16b, #4
-	VTBL V0.B16, [V7.B16], V0.B16
-	VTBL V1.B16, [V7.B16], V1.B16
-	WORD $0x4fa8e010 // sdot v16.4s, v0.16b, v8.4b[1]
-	WORD $0x4fa8e031 // sdot v17.4s, v1.16b, v8.4b[1]
-	FLDPQ 32(R1), (F0, F1)
-	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
-	VTBL V0.B16, [V7.B16], V0.B16
-	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
-	VTBL V1.B16, [V7.B16], V1.B16
-	WORD $0x4f88e810 // sdot v16.4s, v0.16b, v8.4b[2]
-	WORD $0x4f88e831 // sdot v17.4s, v1.16b, v8.4b[2]
-	FLDPQ 32(R1), (F0, F1)
-	WORD $0x6f0c0400 // ushr v0.16b, v0.16b, #4
-	WORD $0x6f0c0421 // ushr v1.16b, v1.16b, #4
-	VTBL V0.B16, [V7.B16], V0.B16
-	VTBL V1.B16, [V7.B16], V1.B16
-	WORD $0x4fa8e810 // sdot v16.4s, v0.16b, v8.4b[3]
-	WORD $0x4fa8e831 // sdot v17.4s, v1.16b, v8.4b[3]
-	FLDPQ 64(R1), (F0, F1)
-	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
-	VTBL V0.B16, [V7.B16], V0.B16
-	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
-	VTBL V1.B16, [V7.B16], V1.B16
-	WORD $0x4f89e010 // sdot v16.4s, v0.16b, v9.4b[0]
-	WORD $0x4f89e031 // sdot v17.4s, v1.16b, v9.4b[0]
-	FLDPQ 64(R1), (F0, F1)
-	WORD $0x6f0c0400 // ushr v0.16b, v0.16b, #4
-	WORD $0x6f0c0421 // ushr v1.16b, v1.16b, #4
-	VTBL V0.B16, [V7.B16], V0.B16
-	VTBL V1.B16, [V7.B16], V1.B16
-	WORD $0x4fa9e010 // sdot v16.4s, v0.16b, v9.4b[1]
-	WORD $0x4fa9e031 // sdot v17.4s, v1.16b, v9.4b[1]
-	FLDPQ 96(R1), (F0, F1)
-	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
-	VTBL V0.B16, [V7.B16], V0.B16
-	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
-	VTBL V1.B16, [V7.B16], V1.B16
-	WORD $0x4f89e810 // sdot v16.4s, v0.16b, v9.4b[2]
-	WORD $0x4f89e831 // sdot v17.4s, v1.16b, v9.4b[2]
-	FLDPQ 96(R1), (F0, F1)
-	WORD $0x6f0c0400 // ushr v0.16b, v0.16b, #4
-	WORD $0x6f0c0421 // ushr v1.16b, v1.16b, #4
-	VTBL V0.B16, [V7.B16], V0.B16
-	VTBL V1.B16, [V7.B16], V1.B16
-	WORD $0x4fa9e810 // sdot v16.4s, v0.16b, v9.4b[3]
-	WORD $0x4fa9e831 // sdot v17.4s, v1.16b, v9.4b[3]
-	FLDPQ.P 32(R8), (F0, F1)
-	FMOVS 32(R3), F4
-	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
-	WORD $0x6e20de10 // fmul v16.4s, v16.4s, v0.4s
-	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
-	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
-	WORD $0x6e21de31 // fmul v17.4s, v17.4s, v1.4s
-	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
-	ADD $144, R3, R3
-	ADD $128, R1, R1
-	SUB $1, R6
-	CBNZ R6, chunk201
-	FLDPQ 0(R7), (F0, F1)
-	FLDPQ 0(R0), (F16, F17)
-	WORD $0x4e20cf10 // fmla v16.4s, v24.4s, v0.4s
-	WORD $0x4e21cf31 // fmla v17.4s, v25.4s, v1.4s
-	FSTPQ (F16, F17), 0(R0)
-	SUB $1, R4
-	CBNZ R4, block200
-	RET
-
-over1:
-	CMP $2, R5
-	BHI over2
-
-block202:
-	ADD $0, R7, R8
-	FMOVS 16(R2), F5
-	WORD $0x4e0404a5 // dup v5.4s, v5.s[0]
-	FMOVQ 0(R1), F4
-	WORD $0x0e217882 // fcvtl v2.4s, v4.4h
-	WORD $0x4e217883 // fcvtl2 v3.4s, v4.8h
-	WORD $0x6e25dc42 // fmul v2.4s, v2.4s, v5.4s
-	WORD $0x6e25dc63 // fmul v3.4s, v3.4s, v5.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	FLDPQ 16(R1), (F0, F1)
-	WORD $0x4f385402 // shl v2.4s, v0.4s, #24
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f385423 // shl v3.4s, v1.4s, #24
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f305402 // shl v2.4s, v0.4s, #16
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f305423 // shl v3.4s, v1.4s, #16
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f285402 // shl v2.4s, v0.4s, #8
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f285423 // shl v3.4s, v1.4s, #8
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f205402 // shl v2.4s, v0.4s, #0
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f205423 // shl v3.4s, v1.4s, #0
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	FLDPQ 48(R1), (F0, F1)
-	WORD $0x4f385402 // shl v2.4s, v0.4s, #24
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f385423 // shl v3.4s, v1.4s, #24
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f305402 // shl v2.4s, v0.4s, #16
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f305423 // shl v3.4s, v1.4s, #16
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f285402 // shl v2.4s, v0.4s, #8
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f285423 // shl v3.4s, v1.4s, #8
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f205402 // shl v2.4s, v0.4s, #0
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f205423 // shl v3.4s, v1.4s, #0
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	ADD $80, R1, R1
-	ADD $32, R7, R8
-	ADD $0, R3, R9
-	WORD $0x4f00e418 // movi v24.16b, #0
-	WORD $0x4f00e419 // movi v25.16b, #0
-	WORD $0x4f00e41a // movi v26.16b, #0
-	WORD $0x4f00e41b // movi v27.16b, #0
-	MOVD $8, R6
-
-chunk203:
-	FMOVQ 0(R3), F8
-	FMOVQ 16(R3), F9
-	FMOVQ 36(R3), F10
-	FMOVQ 52(R3), F11
-	WORD $0x4f00e410 // movi v16.16b, #0
-	WORD $0x4f00e411 // movi v17.16b, #0
-	WORD $0x4f00e412 // movi v18.16b, #0
-	WORD $0x4f00e413 // movi v19.16b, #0
-	FLDPQ 0(R1), (F0, F1)
-	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
-	VTBL V0.B16, [V7.B16], V0.B16
-	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
-	VTBL V1.B16, [V7.B16], V1.B16
-	WORD $0x4f88e010 // sdot v16.4s, v0.16b, v8.4b[0]
-	WORD $0x4f88e031 // sdot v17.4s, v1.16b, v8.4b[0]
-	WORD $0x4f8ae012 // sdot v18.4s, v0.16b, v10.4b[0]
-	WORD $0x4f8ae033 // sdot v19.4s, v1.16b, v10.4b[0]
-	FLDPQ 0(R1), (F0, F1)
-	WORD $0x6f0c0400 // ushr v0.16b, v0.16b, #4
-	WORD $0x6f0c0421 // ushr v1.16b, v1.16b, #4
-	VTBL V0.B16, [V7.B16], V0.B16
-	VTBL V1.B16, [V7.B16], V1.B16
-	WORD $0x4fa8e010 // sdot v16.4s, v0.16b, v8.4b[1]
-	WORD $0x4fa8e031 // sdot v17.4s, v1.16b, v8.4b[1]
-	WORD $0x4faae012 // sdot v18.4s, v0.16b, v10.4b[1]
-	WORD $0x4faae033 // sdot v19.4s, v1.16b, v10.4b[1]
-	FLDPQ 32(R1), (F0, F1)
-	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
-	VTBL V0.B16, [V7.B16], V0.B16
-	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
-	VTBL V1.B16, [V7.B16], V1.B16
-	WORD $0x4f88e810 // sdot v16.4s, v0.16b, v8.4b[2]
-	WORD $0x4f88e831 // sdot v17.4s, v1.16b, v8.4b[2]
-	WORD $0x4f8ae812 // sdot v18.4s, v0.16b, v10.4b[2]
-	WORD $0x4f8ae833 // sdot v19.4s, v1.16b, v10.4b[2]
-	FLDPQ 32(R1), (F0, F1)
-	WORD $0x6f0c0400 // ushr v0.16b, v0.16b, #4
-	WORD $0x6f0c0421 // ushr v1.16b, v1.16b, #4
-	VTBL V0.B16, [V7.B16], V0.B16
-	VTBL V1.B16, [V7.B16], V1.B16
-	WORD $0x4fa8e810 // sdot v16.4s, v0.16b, v8.4b[3]
-	WORD $0x4fa8e831 // sdot v17.4s, v1.16b, v8.4b[3]
-	WORD $0x4faae812 // sdot v18.4s, v0.16b, v10.4b[3]
-	WORD $0x4faae833 // sdot v19.4s, v1.16b, v10.4b[3]
-	FLDPQ 64(R1), (F0, F1)
-	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
-	VTBL V0.B16, [V7.B16], V0.B16
-	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
-	VTBL V1.B16, [V7.B16], V1.B16
-	WORD $0x4f89e010 // sdot v16.4s, v0.16b, v9.4b[0]
-	WORD $0x4f89e031 // sdot v17.4s, v1.16b, v9.4b[0]
-	WORD $0x4f8be012 // sdot v18.4s, v0.16b, v11.4b[0]
-	WORD $0x4f8be033 // sdot v19.4s, v1.16b, v11.4b[0]
-	FLDPQ 64(R1), (F0, F1)
-	WORD $0x6f0c0400 // ushr v0.16b, v0.16b, #4
-	WORD $0x6f0c0421 // ushr v1.16b, v1.16b, #4
-	VTBL V0.B16, [V7.B16], V0.B16
-	VTBL V1.B16, [V7.B16], V1.B16
-	WORD $0x4fa9e010 // sdot v16.4s, v0.16b, v9.4b[1]
-	WORD $0x4fa9e031 // sdot v17.4s, v1.16b, v9.4b[1]
-	WORD $0x4fabe012 // sdot v18.4s, v0.16b, v11.4b[1]
-	WORD $0x4fabe033 // sdot v19.4s, v1.16b, v11.4b[1]
-	FLDPQ 96(R1), (F0, F1)
-	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
-	VTBL V0.B16, [V7.B16], V0.B16
-	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
-	VTBL V1.B16, [V7.B16], V1.B16
-	WORD $0x4f89e810 // sdot v16.4s, v0.16b, v9.4b[2]
-	WORD $0x4f89e831 // sdot v17.4s, v1.16b, v9.4b[2]
-	WORD $0x4f8be812 // sdot v18.4s, v0.16b, v11.4b[2]
-	WORD $0x4f8be833 // sdot v19.4s, v1.16b, v11.4b[2]
-	FLDPQ 96(R1), (F0, F1)
-	WORD $0x6f0c0400 // ushr v0.16b, v0.16b, #4
-	WORD $0x6f0c0421 // ushr v1.16b, v1.16b, #4
-	VTBL V0.B16, [V7.B16], V0.B16
-	VTBL V1.B16, [V7.B16], V1.B16
-	WORD $0x4fa9e810 // sdot v16.4s, v0.16b, v9.4b[3]
-	WORD $0x4fa9e831 // sdot v17.4s, v1.16b, v9.4b[3]
-	WORD $0x4fabe812 // sdot v18.4s, v0.16b, v11.4b[3]
-	WORD $0x4fabe833 // sdot v19.4s, v1.16b, v11.4b[3]
-	FLDPQ.P 32(R8), (F0, F1)
-	FMOVS 32(R3), F4
-	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
-	WORD $0x6e20de10 // fmul v16.4s, v16.4s, v0.4s
-	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
-	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
-	WORD $0x6e21de31 // fmul v17.4s, v17.4s, v1.4s
-	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
-	FMOVS 68(R3), F4
-	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
-	WORD $0x6e20de52 // fmul v18.4s, v18.4s, v0.4s
-	WORD $0x4f84125a // fmla v26.4s, v18.4s, v4.s[0]
-	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
-	WORD $0x6e21de73 // fmul v19.4s, v19.4s, v1.4s
-	WORD $0x4f84127b // fmla v27.4s, v19.4s, v4.s[0]
-	ADD $144, R3, R3
-	ADD $128, R1, R1
-	SUB $1, R6
-	CBNZ R6, chunk203
-	FLDPQ 0(R7), (F0, F1)
-	FLDPQ 0(R0), (F16, F17)
-	WORD $0x4e20cf10 // fmla v16.4s, v24.4s, v0.4s
-	WORD $0x4e21cf31 // fmla v17.4s, v25.4s, v1.4s
-	FLDPQ 256(R0), (F18, F19)
-	WORD $0x4e20cf52 // fmla v18.4s, v26.4s, v0.4s
-	WORD $0x4e21cf73 // fmla v19.4s, v27.4s, v1.4s
-	FSTPQ (F16, F17), 0(R0)
-	FSTPQ (F18, F19), 256(R0)
-	SUB $1, R4
-	CBNZ R4, block202
-	RET
-
-over2:
-
-block204:
-	ADD $0, R7, R8
-	FMOVS 16(R2), F5
-	WORD $0x4e0404a5 // dup v5.4s, v5.s[0]
-	FMOVQ 0(R1), F4
-	WORD $0x0e217882 // fcvtl v2.4s, v4.4h
-	WORD $0x4e217883 // fcvtl2 v3.4s, v4.8h
-	WORD $0x6e25dc42 // fmul v2.4s, v2.4s, v5.4s
-	WORD $0x6e25dc63 // fmul v3.4s, v3.4s, v5.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	FLDPQ 16(R1), (F0, F1)
-	WORD $0x4f385402 // shl v2.4s, v0.4s, #24
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f385423 // shl v3.4s, v1.4s, #24
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f305402 // shl v2.4s, v0.4s, #16
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f305423 // shl v3.4s, v1.4s, #16
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f285402 // shl v2.4s, v0.4s, #8
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f285423 // shl v3.4s, v1.4s, #8
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f205402 // shl v2.4s, v0.4s, #0
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f205423 // shl v3.4s, v1.4s, #0
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	FLDPQ 48(R1), (F0, F1)
-	WORD $0x4f385402 // shl v2.4s, v0.4s, #24
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f385423 // shl v3.4s, v1.4s, #24
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f305402 // shl v2.4s, v0.4s, #16
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f305423 // shl v3.4s, v1.4s, #16
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f285402 // shl v2.4s, v0.4s, #8
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f285423 // shl v3.4s, v1.4s, #8
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f205402 // shl v2.4s, v0.4s, #0
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f205423 // shl v3.4s, v1.4s, #0
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	ADD $80, R1, R1
-	ADD $32, R7, R8
-	ADD $0, R3, R9
-	WORD $0x4f00e418 // movi v24.16b, #0
-	WORD $0x4f00e419 // movi v25.16b, #0
-	WORD $0x4f00e41a // movi v26.16b, #0
-	WORD $0x4f00e41b // movi v27.16b, #0
-	WORD $0x4f00e41c // movi v28.16b, #0
-	WORD $0x4f00e41d // movi v29.16b, #0
-	WORD $0x4f00e41e // movi v30.16b, #0
-	WORD $0x4f00e41f // movi v31.16b, #0
-	MOVD $8, R6
-
-chunk205:
-	FMOVQ 0(R3), F8
-	FMOVQ 16(R3), F9
-	FMOVQ 36(R3), F10
-	FMOVQ 52(R3), F11
-	FMOVQ 72(R3), F12
-	FMOVQ 88(R3), F13
-	FMOVQ 108(R3), F14
-	FMOVQ 124(R3), F15
-	WORD $0x4f00e410 // movi v16.16b, #0
-	WORD $0x4f00e411 // movi v17.16b, #0
-	WORD $0x4f00e412 // movi v18.16b, #0
-	WORD $0x4f00e413 // movi v19.16b, #0
-	WORD $0x4f00e414 // movi v20.16b, #0
-	WORD $0x4f00e415 // movi v21.16b, #0
-	WORD $0x4f00e416 // movi v22.16b, #0
-	WORD $0x4f00e417 // movi v23.16b, #0
-	FLDPQ 0(R1), (F0, F1)
-	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
-	VTBL V0.B16, [V7.B16], V0.B16
-	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
-	VTBL V1.B16, [V7.B16], V1.B16
-	WORD $0x4f88e010 // sdot v16.4s, v0.16b, v8.4b[0]
-	WORD $0x4f88e031 // sdot v17.4s, v1.16b, v8.4b[0]
-	WORD $0x4f8ae012 // sdot v18.4s, v0.16b, v10.4b[0]
-	WORD $0x4f8ae033 // sdot v19.4s, v1.16b, v10.4b[0]
-	WORD $0x4f8ce014 // sdot v20.4s, v0.16b, v12.4b[0]
-	WORD $0x4f8ce035 // sdot v21.4s, v1.16b, v12.4b[0]
-	WORD $0x4f8ee016 // sdot v22.4s, v0.16b, v14.4b[0]
-	WORD $0x4f8ee037 // sdot v23.4s, v1.16b, v14.4b[0]
-	FLDPQ 0(R1), (F0, F1)
-	WORD $0x6f0c0400 // ushr v0.16b, v0.16b, #4
-	WORD $0x6f0c0421 // ushr v1.16b, v1.16b, #4
-	VTBL V0.B16, [V7.B16], V0.B16
-	VTBL V1.B16, [V7.B16], V1.B16
-	WORD $0x4fa8e010 // sdot v16.4s, v0.16b, v8.4b[1]
-	WORD $0x4fa8e031 // sdot v17.4s, v1.16b, v8.4b[1]
-	WORD $0x4faae012 // sdot v18.4s, v0.16b, v10.4b[1]
-	WORD $0x4faae033 // sdot v19.4s, v1.16b, v10.4b[1]
-	WORD $0x4face014 // sdot v20.4s, v0.16b, v12.4b[1]
-	WORD $0x4face035 // sdot v21.4s, v1.16b, v12.4b[1]
-	WORD $0x4faee016 // sdot v22.4s, v0.16b, v14.4b[1]
-	WORD $0x4faee037 // sdot v23.4s, v1.16b, v14.4b[1]
-	FLDPQ 32(R1), (F0, F1)
-	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
-	VTBL V0.B16, [V7.B16], V0.B16
-	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
-	VTBL V1.B16, [V7.B16], V1.B16
-	WORD $0x4f88e810 // sdot v16.4s, v0.16b, v8.4b[2]
-	WORD $0x4f88e831 // sdot v17.4s, v1.16b, v8.4b[2]
-	WORD $0x4f8ae812 // sdot v18.4s, v0.16b, v10.4b[2]
-	WORD $0x4f8ae833 // sdot v19.4s, v1.16b, v10.4b[2]
-	WORD $0x4f8ce814 // sdot v20.4s, v0.16b, v12.4b[2]
-	WORD $0x4f8ce835 // sdot v21.4s, v1.16b, v12.4b[2]
-	WORD $0x4f8ee816 // sdot v22.4s, v0.16b, v14.4b[2]
-	WORD $0x4f8ee837 // sdot v23.4s, v1.16b, v14.4b[2]
-	FLDPQ 32(R1), (F0, F1)
-	WORD $0x6f0c0400 // ushr v0.16b, v0.16b, #4
-	WORD $0x6f0c0421 // ushr v1.16b, v1.16b, #4
-	VTBL V0.B16, [V7.B16], V0.B16
-	VTBL V1.B16, [V7.B16], V1.B16
-	WORD $0x4fa8e810 // sdot v16.4s, v0.16b, v8.4b[3]
-	WORD $0x4fa8e831 // sdot v17.4s, v1.16b, v8.4b[3]
-	WORD $0x4faae812 // sdot v18.4s, v0.16b, v10.4b[3]
-	WORD $0x4faae833 // sdot v19.4s, v1.16b, v10.4b[3]
-	WORD $0x4face814 // sdot v20.4s, v0.16b, v12.4b[3]
-	WORD $0x4face835 // sdot v21.4s, v1.16b, v12.4b[3]
-	WORD $0x4faee816 // sdot v22.4s, v0.16b, v14.4b[3]
-	WORD $0x4faee837 // sdot v23.4s, v1.16b, v14.4b[3]
-	FLDPQ 64(R1), (F0, F1)
-	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
-	VTBL V0.B16, [V7.B16], V0.B16
-	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
-	VTBL V1.B16, [V7.B16], V1.B16
-	WORD $0x4f89e010 // sdot v16.4s, v0.16b, v9.4b[0]
-	WORD $0x4f89e031 // sdot v17.4s, v1.16b, v9.4b[0]
-	WORD $0x4f8be012 // sdot v18.4s, v0.16b, v11.4b[0]
-	WORD $0x4f8be033 // sdot v19.4s, v1.16b, v11.4b[0]
-	WORD $0x4f8de014 // sdot v20.4s, v0.16b, v13.4b[0]
-	WORD $0x4f8de035 // sdot v21.4s, v1.16b, v13.4b[0]
-	WORD $0x4f8fe016 // sdot v22.4s, v0.16b, v15.4b[0]
-	WORD $0x4f8fe037 // sdot v23.4s, v1.16b, v15.4b[0]
-	FLDPQ 64(R1), (F0, F1)
-	WORD $0x6f0c0400 // ushr v0.16b, v0.16b, #4
-	WORD $0x6f0c0421 // ushr v1.16b, v1.16b, #4
-	VTBL V0.B16, [V7.B16], V0.B16
-	VTBL V1.B16, [V7.B16], V1.B16
-	WORD $0x4fa9e010 // sdot v16.4s, v0.16b, v9.4b[1]
-	WORD $0x4fa9e031 // sdot v17.4s, v1.16b, v9.4b[1]
-	WORD $0x4fabe012 // sdot v18.4s, v0.16b, v11.4b[1]
-	WORD $0x4fabe033 // sdot v19.4s, v1.16b, v11.4b[1]
-	WORD $0x4fade014 // sdot v20.4s, v0.16b, v13.4b[1]
-	WORD $0x4fade035 // sdot v21.4s, v1.16b, v13.4b[1]
-	WORD $0x4fafe016 // sdot v22.4s, v0.16b, v15.4b[1]
-	WORD $0x4fafe037 // sdot v23.4s, v1.16b, v15.4b[1]
-	FLDPQ 96(R1), (F0, F1)
-	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
-	VTBL V0.B16, [V7.B16], V0.B16
-	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
-	VTBL V1.B16, [V7.B16], V1.B16
-	WORD $0x4f89e810 // sdot v16.4s, v0.16b, v9.4b[2]
-	WORD $0x4f89e831 // sdot v17.4s, v1.16b, v9.4b[2]
-	WORD $0x4f8be812 // sdot v18.4s, v0.16b, v11.4b[2]
-	WORD $0x4f8be833 // sdot v19.4s, v1.16b, v11.4b[2]
-	WORD $0x4f8de814 // sdot v20.4s, v0.16b, v13.4b[2]
-	WORD $0x4f8de835 // sdot v21.4s, v1.16b, v13.4b[2]
-	WORD $0x4f8fe816 // sdot v22.4s, v0.16b, v15.4b[2]
-	WORD $0x4f8fe837 // sdot v23.4s, v1.16b, v15.4b[2]
-	FLDPQ 96(R1), (F0, F1)
-	WORD $0x6f0c0400 // ushr v0.16b, v0.16b, #4
-	WORD $0x6f0c0421 // ushr v1.16b, v1.16b, #4
-	VTBL V0.B16, [V7.B16], V0.B16
-	VTBL V1.B16, [V7.B16], V1.B16
-	WORD $0x4fa9e810 // sdot v16.4s, v0.16b, v9.4b[3]
-	WORD $0x4fa9e831 // sdot v17.4s, v1.16b, v9.4b[3]
-	WORD $0x4fabe812 // sdot v18.4s, v0.16b, v11.4b[3]
-	WORD $0x4fabe833 // sdot v19.4s, v1.16b, v11.4b[3]
-	WORD $0x4fade814 // sdot v20.4s, v0.16b, v13.4b[3]
-	WORD $0x4fade835 // sdot v21.4s, v1.16b, v13.4b[3]
-	WORD $0x4fafe816 // sdot v22.4s, v0.16b, v15.4b[3]
-	WORD $0x4fafe837 // sdot v23.4s, v1.16b, v15.4b[3]
-	FLDPQ.P 32(R8), (F0, F1)
-	FMOVS 32(R3), F4
-	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
-	WORD $0x6e20de10 // fmul v16.4s, v16.4s, v0.4s
-	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
-	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
-	WORD $0x6e21de31 // fmul v17.4s, v17.4s, v1.4s
-	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
-	FMOVS 68(R3), F4
-	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
-	WORD $0x6e20de52 // fmul v18.4s, v18.4s, v0.4s
-	WORD $0x4f84125a // fmla v26.4s, v18.4s, v4.s[0]
-	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
-	WORD $0x6e21de73 // fmul v19.4s, v19.4s, v1.4s
-	WORD $0x4f84127b // fmla v27.4s, v19.4s, v4.s[0]
-	FMOVS 104(R3), F4
-	WORD $0x4e21da94 // scvtf v20.4s, v20.4s
-	WORD $0x6e20de94 // fmul v20.4s, v20.4s, v0.4s
-	WORD $0x4f84129c // fmla v28.4s, v20.4s, v4.s[0]
-	WORD $0x4e21dab5 // scvtf v21.4s, v21.4s
-	WORD $0x6e21deb5 // fmul v21.4s, v21.4s, v1.4s
-	WORD $0x4f8412bd // fmla v29.4s, v21.4s, v4.s[0]
-	FMOVS 140(R3), F4
-	WORD $0x4e21dad6 // scvtf v22.4s, v22.4s
-	WORD $0x6e20ded6 // fmul v22.4s, v22.4s, v0.4s
-	WORD $0x4f8412de // fmla v30.4s, v22.4s, v4.s[0]
-	WORD $0x4e21daf7 // scvtf v23.4s, v23.4s
-	WORD $0x6e21def7 // fmul v23.4s, v23.4s, v1.4s
-	WORD $0x4f8412ff // fmla v31.4s, v23.4s, v4.s[0]
-	ADD $144, R3, R3
-	ADD $128, R1, R1
-	SUB $1, R6
-	CBNZ R6, chunk205
-	FLDPQ 0(R7), (F0, F1)
-	FLDPQ 0(R0), (F16, F17)
-	WORD $0x4e20cf10 // fmla v16.4s, v24.4s, v0.4s
-	WORD $0x4e21cf31 // fmla v17.4s, v25.4s, v1.4s
-	FLDPQ 256(R0), (F18, F19)
-	WORD $0x4e20cf52 // fmla v18.4s, v26.4s, v0.4s
-	WORD $0x4e21cf73 // fmla v19.4s, v27.4s, v1.4s
-	FLDPQ 512(R0), (F20, F21)
-	WORD $0x4e20cf94 // fmla v20.4s, v28.4s, v0.4s
-	WORD $0x4e21cfb5 // fmla v21.4s, v29.4s, v1.4s
-	FLDPQ 768(R0), (F22, F23)
-	WORD $0x4e20cfd6 // fmla v22.4s, v30.4s, v0.4s
-	WORD $0x4e21cff7 // fmla v23.4s, v31.4s, v1.4s
-	FSTPQ (F16, F17), 0(R0)
-	FSTPQ (F18, F19), 256(R0)
-	FSTPQ (F20, F21), 512(R0)
-	FSTPQ (F22, F23), 768(R0)
-	SUB $1, R4
-	CBNZ R4, block204
-	RET
-
-TEXT ·multiplyExpandedIQ4_XSSDOT(SB), $0-32
-	MOVD out+0(FP), R0
-	MOVD panel+8(FP), R1
-	MOVD group+16(FP), R2
-	MOVD blocks+24(FP), R3
-	ADD $0, R3, R4
-	ADD $0, R2, R3
-
-block206:
-	ADD $0, R1, R7
-	ADD $288, R1, R1
-	ADD $32, R7, R8
-	ADD $0, R3, R9
-	WORD $0x4f00e418 // movi v24.16b, #0
-	WORD $0x4f00e419 // movi v25.16b, #0
-	WORD $0x4f00e41a // movi v26.16b, #0
-	WORD $0x4f00e41b // movi v27.16b, #0
-	WORD $0x4f00e41c // movi v28.16b, #0
-	WORD $0x4f00e41d // movi v29.16b, #0
-	WORD $0x4f00e41e // movi v30.16b, #0
-	WORD $0x4f00e41f // movi v31.16b, #0
-	MOVD $8, R6
-
-chunk207:
-	FMOVQ 0(R3), F8
-	FMOVQ 16(R3), F9
-	FMOVQ 36(R3), F10
-	FMOVQ 52(R3), F11
-	FMOVQ 72(R3), F12
-	FMOVQ 88(R3), F13
-	FMOVQ 108(R3), F14
-	FMOVQ 124(R3), F15
-	WORD $0x4f00e410 // movi v16.16b, #0
-	WORD $0x4f00e411 // movi v17.16b, #0
-	WORD $0x4f00e412 // movi v18.16b, #0
-	WORD $0x4f00e413 // movi v19.16b, #0
-	WORD $0x4f00e414 // movi v20.16b, #0
-	WORD $0x4f00e415 // movi v21.16b, #0
-	WORD $0x4f00e416 // movi v22.16b, #0
-	WORD $0x4f00e417 // movi v23.16b, #0
-	FLDPQ.P 32(R1), (F0, F1)
-	WORD $0x4f88e010 // sdot v16.4s, v0.16b, v8.4b[0]
-	WORD $0x4f88e031 // sdot v17.4s, v1.16b, v8.4b[0]
-	WORD $0x4f8ae012 // sdot v18.4s, v0.16b, v10.4b[0]
-	WORD $0x4f8ae033 // sdot v19.4s, v1.16b, v10.4b[0]
-	WORD $0x4f8ce014 // sdot v20.4s, v0.16b, v12.4b[0]
-	WORD $0x4f8ce035 // sdot v21.4s, v1.16b, v12.4b[0]
-	WORD $0x4f8ee016 // sdot v22.4s, v0.16b, v14.4b[0]
-	WORD $0x4f8ee037 // sdot v23.4s, v1.16b, v14.4b[0]
-	FLDPQ.P 32(R1), (F0, F1)
-	WORD $0x4fa8e010 // sdot v16.4s, v0.16b, v8.4b[1]
-	WORD $0x4fa8e031 // sdot v17.4s, v1.16b, v8.4b[1]
-	WORD $0x4faae012 // sdot v18.4s, v0.16b, v10.4b[1]
-	WORD $0x4faae033 // sdot v19.4s, v1.16b, v10.4b[1]
-	WORD $0x4face014 // sdot v20.4s, v0.16b, v12.4b[1]
-	WORD $0x4face035 // sdot v21.4s, v1.16b, v12.4b[1]
-	WORD $0x4faee016 // sdot v22.4s, v0.16b, v14.4b[1]
-	WORD $0x4faee037 // sdot v23.4s, v1.16b, v14.4b[1]
-	FLDPQ.P 32(R1), (F0, F1)
-	WORD $0x4f88e810 // sdot v16.4s, v0.16b, v8.4b[2]
-	WORD $0x4f88e831 // sdot v17.4s, v1.16b, v8.4b[2]
-	WORD $0x4f8ae812 // sdot v18.4s, v0.16b, v10.4b[2]
-	WORD $0x4f8ae833 // sdot v19.4s, v1.16b, v10.4b[2]
-	WORD $0x4f8ce814 // sdot v20.4s, v0.16b, v12.4b[2]
-	WORD $0x4f8ce835 // sdot v21.4s, v1.16b, v12.4b[2]
-	WORD $0x4f8ee816 // sdot v22.4s, v0.16b, v14.4b[2]
-	WORD $0x4f8ee837 // sdot v23.4s, v1.16b, v14.4b[2]
-	FLDPQ.P 32(R1), (F0, F1)
-	WORD $0x4fa8e810 // sdot v16.4s, v0.16b, v8.4b[3]
-	WORD $0x4fa8e831 // sdot v17.4s, v1.16b, v8.4b[3]
-	WORD $0x4faae812 // sdot v18.4s, v0.16b, v10.4b[3]
-	WORD $0x4faae833 // sdot v19.4s, v1.16b, v10.4b[3]
-	WORD $0x4face814 // sdot v20.4s, v0.16b, v12.4b[3]
-	WORD $0x4face835 // sdot v21.4s, v1.16b, v12.4b[3]
-	WORD $0x4faee816 // sdot v22.4s, v0.16b, v14.4b[3]
-	WORD $0x4faee837 // sdot v23.4s, v1.16b, v14.4b[3]
-	FLDPQ.P 32(R1), (F0, F1)
-	WORD $0x4f89e010 // sdot v16.4s, v0.16b, v9.4b[0]
-	WORD $0x4f89e031 // sdot v17.4s, v1.16b, v9.4b[0]
-	WORD $0x4f8be012 // sdot v18.4s, v0.16b, v11.4b[0]
-	WORD $0x4f8be033 // sdot v19.4s, v1.16b, v11.4b[0]
-	WORD $0x4f8de014 // sdot v20.4s, v0.16b, v13.4b[0]
-	WORD $0x4f8de035 // sdot v21.4s, v1.16b, v13.4b[0]
-	WORD $0x4f8fe016 // sdot v22.4s, v0.16b, v15.4b[0]
-	WORD $0x4f8fe037 // sdot v23.4s, v1.16b, v15.4b[0]
-	FLDPQ.P 32(R1), (F0, F1)
-	WORD $0x4fa9e010 // sdot v16.4s, v0.16b, v9.4b[1]
-	WORD $0x4fa9e031 // sdot v17.4s, v1.16b, v9.4b[1]
-	WORD $0x4fabe012 // sdot v18.4s, v0.16b, v11.4b[1]
-	WORD $0x4fabe033 // sdot v19.4s, v1.16b, v11.4b[1]
-	WORD $0x4fade014 // sdot v20.4s, v0.16b, v13.4b[1]
-	WORD $0x4fade035 // sdot v21.4s, v1.16b, v13.4b[1]
-	WORD $0x4fafe016 // sdot v22.4s, v0.16b, v15.4b[1]
-	WORD $0x4fafe037 // sdot v23.4s, v1.16b, v15.4b[1]
-	FLDPQ.P 32(R1), (F0, F1)
-	WORD $0x4f89e810 // sdot v16.4s, v0.16b, v9.4b[2]
-	WORD $0x4f89e831 // sdot v17.4s, v1.16b, v9.4b[2]
-	WORD $0x4f8be812 // sdot v18.4s, v0.16b, v11.4b[2]
-	WORD $0x4f8be833 // sdot v19.4s, v1.16b, v11.4b[2]
-	WORD $0x4f8de814 // sdot v20.4s, v0.16b, v13.4b[2]
-	WORD $0x4f8de835 // sdot v21.4s, v1.16b, v13.4b[2]
-	WORD $0x4f8fe816 // sdot v22.4s, v0.16b, v15.4b[2]
-	WORD $0x4f8fe837 // sdot v23.4s, v1.16b, v15.4b[2]
-	FLDPQ.P 32(R1), (F0, F1)
-	WORD $0x4fa9e810 // sdot v16.4s, v0.16b, v9.4b[3]
-	WORD $0x4fa9e831 // sdot v17.4s, v1.16b, v9.4b[3]
-	WORD $0x4fabe812 // sdot v18.4s, v0.16b, v11.4b[3]
-	WORD $0x4fabe833 // sdot v19.4s, v1.16b, v11.4b[3]
-	WORD $0x4fade814 // sdot v20.4s, v0.16b, v13.4b[3]
-	WORD $0x4fade835 // sdot v21.4s, v1.16b, v13.4b[3]
-	WORD $0x4fafe816 // sdot v22.4s, v0.16b, v15.4b[3]
-	WORD $0x4fafe837 // sdot v23.4s, v1.16b, v15.4b[3]
-	FLDPQ.P 32(R8), (F0, F1)
-	FMOVS 32(R3), F4
-	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
-	WORD $0x6e20de10 // fmul v16.4s, v16.4s, v0.4s
-	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
-	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
-	WORD $0x6e21de31 // fmul v17.4s, v17.4s, v1.4s
-	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
-	FMOVS 68(R3), F4
-	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
-	WORD $0x6e20de52 // fmul v18.4s, v18.4s, v0.4s
-	WORD $0x4f84125a // fmla v26.4s, v18.4s, v4.s[0]
-	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
-	WORD $0x6e21de73 // fmul v19.4s, v19.4s, v1.4s
-	WORD $0x4f84127b // fmla v27.4s, v19.4s, v4.s[0]
-	FMOVS 104(R3), F4
-	WORD $0x4e21da94 // scvtf v20.4s, v20.4s
-	WORD $0x6e20de94 // fmul v20.4s, v20.4s, v0.4s
-	WORD $0x4f84129c // fmla v28.4s, v20.4s, v4.s[0]
-	WORD $0x4e21dab5 // scvtf v21.4s, v21.4s
-	WORD $0x6e21deb5 // fmul v21.4s, v21.4s, v1.4s
-	WORD $0x4f8412bd // fmla v29.4s, v21.4s, v4.s[0]
-	FMOVS 140(R3), F4
-	WORD $0x4e21dad6 // scvtf v22.4s, v22.4s
-	WORD $0x6e20ded6 // fmul v22.4s, v22.4s, v0.4s
-	WORD $0x4f8412de // fmla v30.4s, v22.4s, v4.s[0]
-	WORD $0x4e21daf7 // scvtf v23.4s, v23.4s
-	WORD $0x6e21def7 // fmul v23.4s, v23.4s, v1.4s
-	WORD $0x4f8412ff // fmla v31.4s, v23.4s, v4.s[0]
-	ADD $144, R3, R3
-	SUB $1, R6
-	CBNZ R6, chunk207
-	FLDPQ 0(R7), (F0, F1)
-	FLDPQ 0(R0), (F16, F17)
-	WORD $0x4e20cf10 // fmla v16.4s, v24.4s, v0.4s
-	WORD $0x4e21cf31 // fmla v17.4s, v25.4s, v1.4s
-	FLDPQ 256(R0), (F18, F19)
-	WORD $0x4e20cf52 // fmla v18.4s, v26.4s, v0.4s
-	WORD $0x4e21cf73 // fmla v19.4s, v27.4s, v1.4s
-	FLDPQ 512(R0), (F20, F21)
-	WORD $0x4e20cf94 // fmla v20.4s, v28.4s, v0.4s
-	WORD $0x4e21cfb5 // fmla v21.4s, v29.4s, v1.4s
-	FLDPQ 768(R0), (F22, F23)
-	WORD $0x4e20cfd6 // fmla v22.4s, v30.4s, v0.4s
-	WORD $0x4e21cff7 // fmla v23.4s, v31.4s, v1.4s
-	FSTPQ (F16, F17), 0(R0)
-	FSTPQ (F18, F19), 256(R0)
-	FSTPQ (F20, F21), 512(R0)
-	FSTPQ (F22, F23), 768(R0)
-	SUB $1, R4
-	CBNZ R4, block206
-	RET
-
-TEXT ·multiplyMXFP4SDOT(SB), $32-48
-	MOVD out+0(FP), R0
-	MOVD panel+8(FP), R1
-	MOVD table+16(FP), R2
-	MOVD group+24(FP), R3
-	MOVD blocks+32(FP), R4
-	MOVD tokens+40(FP), R5
-	MOVD $header-32(SP), R7
-	WORD $0x4f00e5e6 // movi v6.16b, #15
-	FMOVQ (R2), F7
-	CMP $1, R5
-	BHI over1
-
-block208:
-	ADD $0, R7, R8
-	FMOVS 16(R2), F5
-	WORD $0x4e0404a5 // dup v5.4s, v5.s[0]
-	FMOVD (R1), F4
-	VUXTL V4.B8, V4.H8
-	VUXTL V4.H4, V2.S4
-	VUXTL2 V4.H8, V3.S4
-	WORD $0x4f375442 // shl v2.4s, v2.4s, #23
-	WORD $0x4f375463 // shl v3.4s, v3.4s, #23
-	WORD $0x6e25dc42 // fmul v2.4s, v2.4s, v5.4s
-	WORD $0x6e25dc63 // fmul v3.4s, v3.4s, v5.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	ADD $8, R1, R1
-	ADD $32, R7, R8
-	ADD $0, R3, R9
-	WORD $0x4f00e418 // movi v24.16b, #0
-	WORD $0x4f00e419 // movi v25.16b, #0
-	FMOVQ 0(R3), F8
-	FMOVQ 16(R3), F9
-	WORD $0x4f00e410 // movi v16.16b, #0
-	WORD $0x4f00e411 // movi v17.16b, #0
-	FLDPQ 0(R1), (F0, F1)
-	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
-	VTBL V0.B16, [V7.B16], V0.B16
-	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
-	VTBL V1.B16, [V7.B16], V1.B16
-	WORD $0x4f88e010 // sdot v16.4s, v0.16b, v8.4b[0]
-	WORD $0x4f88e031 // sdot v17.4s, v1.16b, v8.4b[0]
-	FLDPQ 0(R1), (F0, F1)
-	WORD $0x6f0c0400 // ushr v0.16b, v0.16b, #4
-	WORD $0x6f0c0421 // ushr v1.16b, v1.16b, #4
-	VTBL V0.B16, [V7.B16], V0.B16
-	VTBL V1.B16, [V7.B16], V1.B16
-	WORD $0x4fa8e010 // sdot v16.4s, v0.16b, v8.4b[1]
-	WORD $0x4fa8e031 // sdot v17.4s, v1.16b, v8.4b[1]
-	FLDPQ 32(R1), (F0, F1)
-	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
-	VTBL V0.B16, [V7.B16], V0.B16
-	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
-	VTBL V1.B16, [V7.B16], V1.B16
-	WORD $0x4f88e810 // sdot v16.4s, v0.16b, v8.4b[2]
-	WORD $0x4f88e831 // sdot v17.4s, v1.16b, v8.4b[2]
-	FLDPQ 32(R1), (F0, F1)
-	WORD $0x6f0c0400 // ushr v0.16b, v0.16b, #4
-	WORD $0x6f0c0421 // ushr v1.16b, v1.16b, #4
-	VTBL V0.B16, [V7.B16], V0.B16
-	VTBL V1.B16, [V7.B16], V1.B16
-	WORD $0x4fa8e810 // sdot v16.4s, v0.16b, v8.4b[3]
-	WORD $0x4fa8e831 // sdot v17.4s, v1.16b, v8.4b[3]
-	FMOVS 32(R3), F4
-	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
-	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
-	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
-	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
-	WORD $0x4f00e410 // movi v16.16b, #0
-	WORD $0x4f00e411 // movi v17.16b, #0
-	FLDPQ 64(R1), (F0, F1)
-	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
-	VTBL V0.B16, [V7.B16], V0.B16
-	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
-	VTBL V1.B16, [V7.B16], V1.B16
-	WORD $0x4f89e010 // sdot v16.4s, v0.16b, v9.4b[0]
-	WORD $0x4f89e031 // sdot v17.4s, v1.16b, v9.4b[0]
-	FLDPQ 64(R1), (F0, F1)
-	WORD $0x6f0c0400 // ushr v0.16b, v0.16b, #4
-	WORD $0x6f0c0421 // ushr v1.16b, v1.16b, #4
-	VTBL V0.B16, [V7.B16], V0.B16
-	VTBL V1.B16, [V7.B16], V1.B16
-	WORD $0x4fa9e010 // sdot v16.4s, v0.16b, v9.4b[1]
-	WORD $0x4fa9e031 // sdot v17.4s, v1.16b, v9.4b[1]
-	FLDPQ 96(R1), (F0, F1)
-	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
-	VTBL V0.B16, [V7.B16], V0.B16
-	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
-	VTBL V1.B16, [V7.B16], V1.B16
-	WORD $0x4f89e810 // sdot v16.4s, v0.16b, v9.4b[2]
-	WORD $0x4f89e831 // sdot v17.4s, v1.16b, v9.4b[2]
-	FLDPQ 96(R1), (F0, F1)
-	WORD $0x6f0c0400 // ushr v0.16b, v0.16b, #4
-	WORD $0x6f0c0421 // ushr v1.16b, v1.16b, #4
-	VTBL V0.B16, [V7.B16], V0.B16
-	VTBL V1.B16, [V7.B16], V1.B16
-	WORD $0x4fa9e810 // sdot v16.4s, v0.16b, v9.4b[3]
-	WORD $0x4fa9e831 // sdot v17.4s, v1.16b, v9.4b[3]
-	FMOVS 36(R3), F4
-	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
-	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
-	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
-	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
-	ADD $160, R3, R3
-	ADD $128, R1, R1
-	FLDPQ 0(R7), (F0, F1)
-	FLDPQ 0(R0), (F16, F17)
-	WORD $0x4e20cf10 // fmla v16.4s, v24.4s, v0.4s
-	WORD $0x4e21cf31 // fmla v17.4s, v25.4s, v1.4s
-	FSTPQ (F16, F17), 0(R0)
-	SUB $1, R4
-	CBNZ R4, block208
-	RET
-
-over1:
-	CMP $2, R5
-	BHI over2
-
-block209:
-	ADD $0, R7, R8
-	FMOVS 16(R2), F5
-	WORD $0x4e0404a5 // dup v5.4s, v5.s[0]
-	FMOVD (R1), F4
-	VUXTL V4.B8, V4.H8
-	VUXTL V4.H4, V2.S4
-	VUXTL2 V4.H8, V3.S4
-	WORD $0x4f375442 // shl v2.4s, v2.4s, #23
-	WORD $0x4f375463 // shl v3.4s, v3.4s, #23
-	WORD $0x6e25dc42 // fmul v2.4s, v2.4s, v5.4s
-	WORD $0x6e25dc63 // fmul v3.4s, v3.4s, v5.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	ADD $8, R1, R1
-	ADD $32, R7, R8
-	ADD $0, R3, R9
-	WORD $0x4f00e418 // movi v24.16b, #0
-	WORD $0x4f00e419 // movi v25.16b, #0
-	WORD $0x4f00e41a // movi v26.16b, #0
-	WORD $0x4f00e41b // movi v27.16b, #0
-	FMOVQ 0(R3), F8
-	FMOVQ 16(R3), F9
-	FMOVQ 40(R3), F10
-	FMOVQ 56(R3), F11
-	WORD $0x4f00e410 // movi v16.16b, #0
-	WORD $0x4f00e411 // movi v17.16b, #0
-	WORD $0x4f00e412 // movi v18.16b, #0
-	WORD $0x4f00e413 // movi v19.16b, #0
-	FLDPQ 0(R1), (F0, F1)
-	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
-	VTBL V0.B16, [V7.B16], V0.B16
-	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
-	VTBL V1.B16, [V7.B16], V1.B16
-	WORD $0x4f88e010 // sdot v16.4s, v0.16b, v8.4b[0]
-	WORD $0x4f88e031 // sdot v17.4s, v1.16b, v8.4b[0]
-	WORD $0x4f8ae012 // sdot v18.4s, v0.16b, v10.4b[0]
-	WORD $0x4f8ae033 // sdot v19.4s, v1.16b, v10.4b[0]
-	FLDPQ 0(R1), (F0, F1)
-	WORD $0x6f0c0400 // ushr v0.16b, v0.16b, #4
-	WORD $0x6f0c0421 // ushr v1.16b, v1.16b, #4
-	VTBL V0.B16, [V7.B16], V0.B16
-	VTBL V1.B16, [V7.B16], V1.B16
-	WORD $0x4fa8e010 // sdot v16.4s, v0.16b, v8.4b[1]
-	WORD $0x4fa8e031 // sdot v17.4s, v1.16b, v8.4b[1]
-	WORD $0x4faae012 // sdot v18.4s, v0.16b, v10.4b[1]
-	WORD $0x4faae033 // sdot v19.4s, v1.16b, v10.4b[1]
-	FLDPQ 32(R1), (F0, F1)
-	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
-	VTBL V0.B16, [V7.B16], V0.B16
-	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
-	VTBL V1.B16, [V7.B16], V1.B16
-	WORD $0x4f88e810 // sdot v16.4s, v0.16b, v8.4b[2]
-	WORD $0x4f88e831 // sdot v17.4s, v1.16b, v8.4b[2]
-	WORD $0x4f8ae812 // sdot v18.4s, v0.16b, v10.4b[2]
-	WORD $0x4f8ae833 // sdot v19.4s, v1.16b, v10.4b[2]
-	FLDPQ 32(R1), (F0, F1)
-	WORD $0x6f0c0400 // ushr v0.16b, v0.16b, #4
-	WORD $0x6f0c0421 // ushr v1.16b, v1.16b, #4
-	VTBL V0.B16, [V7.B16], V0.B16
-	VTBL V1.B16, [V7.B16], V1.B16
-	WORD $0x4fa8e810 // sdot v16.4s, v0.16b, v8.4b[3]
-	WORD $0x4fa8e831 // sdot v17.4s, v1.16b, v8.4b[3]
-	WORD $0x4faae812 // sdot v18.4s, v0.16b, v10.4b[3]
-	WORD $0x4faae833 // sdot v19.4s, v1.16b, v10.4b[3]
-	FMOVS 32(R3), F4
-	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
-	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
-	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
-	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
-	FMOVS 72(R3), F4
-	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
-	WORD $0x4f84125a // fmla v26.4s, v18.4s, v4.s[0]
-	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
-	WORD $0x4f84127b // fmla v27.4s, v19.4s, v4.s[0]
-	WORD $0x4f00e410 // movi v16.16b, #0
-	WORD $0x4f00e411 // movi v17.16b, #0
-	WORD $0x4f00e412 // movi v18.16b, #0
-	WORD $0x4f00e413 // movi v19.16b, #0
-	FLDPQ 64(R1), (F0, F1)
-	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
-	VTBL V0.B16, [V7.B16], V0.B16
-	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
-	VTBL V1.B16, [V7.B16], V1.B16
-	WORD $0x4f89e010 // sdot v16.4s, v0.16b, v9.4b[0]
-	WORD $0x4f89e031 // sdot v17.4s, v1.16b, v9.4b[0]
-	WORD $0x4f8be012 // sdot v18.4s, v0.16b, v11.4b[0]
-	WORD $0x4f8be033 // sdot v19.4s, v1.16b, v11.4b[0]
-	FLDPQ 64(R1), (F0, F1)
-	WORD $0x6f0c0400 // ushr v0.16b, v0.16b, #4
-	WORD $0x6f0c0421 // ushr v1.16b, v1.16b, #4
-	VTBL V0.B16, [V7.B16], V0.B16
-	VTBL V1.B16, [V7.B16], V1.B16
-	WORD $0x4fa9e010 // sdot v16.4s, v0.16b, v9.4b[1]
-	WORD $0x4fa9e031 // sdot v17.4s, v1.16b, v9.4b[1]
-	WORD $0x4fabe012 // sdot v18.4s, v0.16b, v11.4b[1]
-	WORD $0x4fabe033 // sdot v19.4s, v1.16b, v11.4b[1]
-	FLDPQ 96(R1), (F0, F1)
-	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
-	VTBL V0.B16, [V7.B16], V0.B16
-	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
-	VTBL V1.B16, [V7.B16], V1.B16
-	WORD $0x4f89e810 // sdot v16.4s, v0.16b, v9.4b[2]
-	WORD $0x4f89e831 // sdot v17.4s, v1.16b, v9.4b[2]
-	WORD $0x4f8be812 // sdot v18.4s, v0.16b, v11.4b[2]
-	WORD $0x4f8be833 // sdot v19.4s, v1.16b, v11.4b[2]
-	FLDPQ 96(R1), (F0, F1)
-	WORD $0x6f0c0400 // ushr v0.16b, v0.16b, #4
-	WORD $0x6f0c0421 // ushr v1.16b, v1.16b, #4
-	VTBL V0.B16, [V7.B16], V0.B16
-	VTBL V1.B16, [V7.B16], V1.B16
-	WORD $0x4fa9e810 // sdot v16.4s, v0.16b, v9.4b[3]
-	WORD $0x4fa9e831 // sdot v17.4s, v1.16b, v9.4b[3]
-	WORD $0x4fabe812 // sdot v18.4s, v0.16b, v11.4b[3]
-	WORD $0x4fabe833 // sdot v19.4s, v1.16b, v11.4b[3]
-	FMOVS 36(R3), F4
-	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
-	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
-	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
-	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
-	FMOVS 76(R3), F4
-	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
-	WORD $0x4f84125a // fmla v26.4s, v18.4s, v4.s[0]
-	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
-	WORD $0x4f84127b // fmla v27.4s, v19.4s, v4.s[0]
-	ADD $160, R3, R3
-	ADD $128, R1, R1
-	FLDPQ 0(R7), (F0, F1)
-	FLDPQ 0(R0), (F16, F17)
-	WORD $0x4e20cf10 // fmla v16.4s, v24.4s, v0.4s
-	WORD $0x4e21cf31 // fmla v17.4s, v25.4s, v1.4s
-	FLDPQ 256(R0), (F18, F19)
-	WORD $0x4e20cf52 // fmla v18.4s, v26.4s, v0.4s
-	WORD $0x4e21cf73 // fmla v19.4s, v27.4s, v1.4s
-	FSTPQ (F16, F17), 0(R0)
-	FSTPQ (F18, F19), 256(R0)
-	SUB $1, R4
-	CBNZ R4, block209
-	RET
-
-over2:
-
-block210:
-	ADD $0, R7, R8
-	FMOVS 16(R2), F5
-	WORD $0x4e0404a5 // dup v5.4s, v5.s[0]
-	FMOVD (R1), F4
-	VUXTL V4.B8, V4.H8
-	VUXTL V4.H4, V2.S4
-	VUXTL2 V4.H8, V3.S4
-	WORD $0x4f375442 // shl v2.4s, v2.4s, #23
-	WORD $0x4f375463 // shl v3.4s, v3.4s, #23
-	WORD $0x6e25dc42 // fmul v2.4s, v2.4s, v5.4s
-	WORD $0x6e25dc63 // fmul v3.4s, v3.4s, v5.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	ADD $8, R1, R1
-	ADD $32, R7, R8
-	ADD $0, R3, R9
-	WORD $0x4f00e418 // movi v24.16b, #0
-	WORD $0x4f00e419 // movi v25.16b, #0
-	WORD $0x4f00e41a // movi v26.16b, #0
-	WORD $0x4f00e41b // movi v27.16b, #0
-	WORD $0x4f00e41c // movi v28.16b, #0
-	WORD $0x4f00e41d // movi v29.16b, #0
-	WORD $0x4f00e41e // movi v30.16b, #0
-	WORD $0x4f00e41f // movi v31.16b, #0
-	FMOVQ 0(R3), F8
-	FMOVQ 16(R3), F9
-	FMOVQ 40(R3), F10
-	FMOVQ 56(R3), F11
-	FMOVQ 80(R3), F12
-	FMOVQ 96(R3), F13
-	FMOVQ 120(R3), F14
-	FMOVQ 136(R3), F15
-	WORD $0x4f00e410 // movi v16.16b, #0
-	WORD $0x4f00e411 // movi v17.16b, #0
-	WORD $0x4f00e412 // movi v18.16b, #0
-	WORD $0x4f00e413 // movi v19.16b, #0
-	WORD $0x4f00e414 // movi v20.16b, #0
-	WORD $0x4f00e415 // movi v21.16b, #0
-	WORD $0x4f00e416 // movi v22.16b, #0
-	WORD $0x4f00e417 // movi v23.16b, #0
-	FLDPQ 0(R1), (F0, F1)
-	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
-	VTBL V0.B16, [V7.B16], V0.B16
-	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
-	VTBL V1.B16, [V7.B16], V1.B16
-	WORD $0x4f88e010 // sdot v16.4s, v0.16b, v8.4b[0]
-	WORD $0x4f88e031 // sdot v17.4s, v1.16b, v8.4b[0]
-	WORD $0x4f8ae012 // sdot v18.4s, v0.16b, v10.4b[0]
-	WORD $0x4f8ae033 // sdot v19.4s, v1.16b, v10.4b[0]
-	WORD $0x4f8ce014 // sdot v20.4s, v0.16b, v12.4b[0]
-	WORD $0x4f8ce035 // sdot v21.4s, v1.16b, v12.4b[0]
-	WORD $0x4f8ee016 // sdot v22.4s, v0.16b, v14.4b[0]
-	WORD $0x4f8ee037 // sdot v23.4s, v1.16b, v14.4b[0]
-	FLDPQ 0(R1), (F0, F1)
-	WORD $0x6f0c0400 // ushr v0.16b, v0.16b, #4
-	WORD $0x6f0c0421 // ushr v1.16b, v1.16b, #4
-	VTBL V0.B16, [V7.B16], V0.B16
-	VTBL V1.B16, [V7.B16], V1.B16
-	WORD $0x4fa8e010 // sdot v16.4s, v0.16b, v8.4b[1]
-	WORD $0x4fa8e031 // sdot v17.4s, v1.16b, v8.4b[1]
-	WORD $0x4faae012 // sdot v18.4s, v0.16b, v10.4b[1]
-	WORD $0x4faae033 // sdot v19.4s, v1.16b, v10.4b[1]
-	WORD $0x4face014 // sdot v20.4s, v0.16b, v12.4b[1]
-	WORD $0x4face035 // sdot v21.4s, v1.16b, v12.4b[1]
-	WORD $0x4faee016 // sdot v22.4s, v0.16b, v14.4b[1]
-	WORD $0x4faee037 // sdot v23.4s, v1.16b, v14.4b[1]
-	FLDPQ 32(R1), (F0, F1)
-	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
-	VTBL V0.B16, [V7.B16], V0.B16
-	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
-	VTBL V1.B16, [V7.B16], V1.B16
-	WORD $0x4f88e810 // sdot v16.4s, v0.16b, v8.4b[2]
-	WORD $0x4f88e831 // sdot v17.4s, v1.16b, v8.4b[2]
-	WORD $0x4f8ae812 // sdot v18.4s, v0.16b, v10.4b[2]
-	WORD $0x4f8ae833 // sdot v19.4s, v1.16b, v10.4b[2]
-	WORD $0x4f8ce814 // sdot v20.4s, v0.16b, v12.4b[2]
-	WORD $0x4f8ce835 // sdot v21.4s, v1.16b, v12.4b[2]
-	WORD $0x4f8ee816 // sdot v22.4s, v0.16b, v14.4b[2]
-	WORD $0x4f8ee837 // sdot v23.4s, v1.16b, v14.4b[2]
-	FLDPQ 32(R1), (F0, F1)
-	WORD $0x6f0c0400 // ushr v0.16b, v0.16b, #4
-	WORD $0x6f0c0421 // ushr v1.16b, v1.16b, #4
-	VTBL V0.B16, [V7.B16], V0.B16
-	VTBL V1.B16, [V7.B16], V1.B16
-	WORD $0x4fa8e810 // sdot v16.4s, v0.16b, v8.4b[3]
-	WORD $0x4fa8e831 // sdot v17.4s, v1.16b, v8.4b[3]
-	WORD $0x4faae812 // sdot v18.4s, v0.16b, v10.4b[3]
-	WORD $0x4faae833 // sdot v19.4s, v1.16b, v10.4b[3]
-	WORD $0x4face814 // sdot v20.4s, v0.16b, v12.4b[3]
-	WORD $0x4face835 // sdot v21.4s, v1.16b, v12.4b[3]
-	WORD $0x4faee816 // sdot v22.4s, v0.16b, v14.4b[3]
-	WORD $0x4faee837 // sdot v23.4s, v1.16b, v14.4b[3]
-	FMOVS 32(R3), F4
-	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
-	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
-	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
-	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
-	FMOVS 72(R3), F4
-	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
-	WORD $0x4f84125a // fmla v26.4s, v18.4s, v4.s[0]
-	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
-	WORD $0x4f84127b // fmla v27.4s, v19.4s, v4.s[0]
-	FMOVS 112(R3), F4
-	WORD $0x4e21da94 // scvtf v20.4s, v20.4s
-	WORD $0x4f84129c // fmla v28.4s, v20.4s, v4.s[0]
-	WORD $0x4e21dab5 // scvtf v21.4s, v21.4s
-	WORD $0x4f8412bd // fmla v29.4s, v21.4s, v4.s[0]
-	FMOVS 152(R3), F4
-	WORD $0x4e21dad6 // scvtf v22.4s, v22.4s
-	WORD $0x4f8412de // fmla v30.4s, v22.4s, v4.s[0]
-	WORD $0x4e21daf7 // scvtf v23.4s, v23.4s
-	WORD $0x4f8412ff // fmla v31.4s, v23.4s, v4.s[0]
-	WORD $0x4f00e410 // movi v16.16b, #0
-	WORD $0x4f00e411 // movi v17.16b, #0
-	WORD $0x4f00e412 // movi v18.16b, #0
-	WORD $0x4f00e413 // movi v19.16b, #0
-	WORD $0x4f00e414 // movi v20.16b, #0
-	WORD $0x4f00e415 // movi v21.16b, #0
-	WORD $0x4f00e416 // movi v22.16b, #0
-	WORD $0x4f00e417 // movi v23.16b, #0
-	FLDPQ 64(R1), (F0, F1)
-	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
-	VTBL V0.B16, [V7.B16], V0.B16
-	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
-	VTBL V1.B16, [V7.B16], V1.B16
-	WORD $0x4f89e010 // sdot v16.4s, v0.16b, v9.4b[0]
-	WORD $0x4f89e031 // sdot v17.4s, v1.16b, v9.4b[0]
-	WORD $0x4f8be012 // sdot v18.4s, v0.16b, v11.4b[0]
-	WORD $0x4f8be033 // sdot v19.4s, v1.16b, v11.4b[0]
-	WORD $0x4f8de014 // sdot v20.4s, v0.16b, v13.4b[0]
-	WORD $0x4f8de035 // sdot v21.4s, v1.16b, v13.4b[0]
-	WORD $0x4f8fe016 // sdot v22.4s, v0.16b, v15.4b[0]
-	WORD $0x4f8fe037 // sdot v23.4s, v1.16b, v15.4b[0]
-	FLDPQ 64(R1), (F0, F1)
-	WORD $0x6f0c0400 // ushr v0.16b, v0.16b, #4
-	WORD $0x6f0c0421 // ushr v1.16b, v1.16b, #4
-	VTBL V0.B16, [V7.B16], V0.B16
-	VTBL V1.B16, [V7.B16], V1.B16
-	WORD $0x4fa9e010 // sdot v16.4s, v0.16b, v9.4b[1]
-	WORD $0x4fa9e031 // sdot v17.4s, v1.16b, v9.4b[1]
-	WORD $0x4fabe012 // sdot v18.4s, v0.16b, v11.4b[1]
-	WORD $0x4fabe033 // sdot v19.4s, v1.16b, v11.4b[1]
-	WORD $0x4fade014 // sdot v20.4s, v0.16b, v13.4b[1]
-	WORD $0x4fade035 // sdot v21.4s, v1.16b, v13.4b[1]
-	WORD $0x4fafe016 // sdot v22.4s, v0.16b, v15.4b[1]
-	WORD $0x4fafe037 // sdot v23.4s, v1.16b, v15.4b[1]
-	FLDPQ 96(R1), (F0, F1)
-	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
-	VTBL V0.B16, [V7.B16], V0.B16
-	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
-	VTBL V1.B16, [V7.B16], V1.B16
-	WORD $0x4f89e810 // sdot v16.4s, v0.16b, v9.4b[2]
-	WORD $0x4f89e831 // sdot v17.4s, v1.16b, v9.4b[2]
-	WORD $0x4f8be812 // sdot v18.4s, v0.16b, v11.4b[2]
-	WORD $0x4f8be833 // sdot v19.4s, v1.16b, v11.4b[2]
-	WORD $0x4f8de814 // sdot v20.4s, v0.16b, v13.4b[2]
-	WORD $0x4f8de835 // sdot v21.4s, v1.16b, v13.4b[2]
-	WORD $0x4f8fe816 // sdot v22.4s, v0.16b, v15.4b[2]
-	WORD $0x4f8fe837 // sdot v23.4s, v1.16b, v15.4b[2]
-	FLDPQ 96(R1), (F0, F1)
-	WORD $0x6f0c0400 // ushr v0.16b, v0.16b, #4
-	WORD $0x6f0c0421 // ushr v1.16b, v1.16b, #4
-	VTBL V0.B16, [V7.B16], V0.B16
-	VTBL V1.B16, [V7.B16], V1.B16
-	WORD $0x4fa9e810 // sdot v16.4s, v0.16b, v9.4b[3]
-	WORD $0x4fa9e831 // sdot v17.4s, v1.16b, v9.4b[3]
-	WORD $0x4fabe812 // sdot v18.4s, v0.16b, v11.4b[3]
-	WORD $0x4fabe833 // sdot v19.4s, v1.16b, v11.4b[3]
-	WORD $0x4fade814 // sdot v20.4s, v0.16b, v13.4b[3]
-	WORD $0x4fade835 // sdot v21.4s, v1.16b, v13.4b[3]
-	WORD $0x4fafe816 // sdot v22.4s, v0.16b, v15.4b[3]
-	WORD $0x4fafe837 // sdot v23.4s, v1.16b, v15.4b[3]
-	FMOVS 36(R3), F4
-	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
-	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
-	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
-	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
-	FMOVS 76(R3), F4
-	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
-	WORD $0x4f84125a // fmla v26.4s, v18.4s, v4.s[0]
-	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
-	WORD $0x4f84127b // fmla v27.4s, v19.4s, v4.s[0]
-	FMOVS 116(R3), F4
-	WORD $0x4e21da94 // scvtf v20.4s, v20.4s
-	WORD $0x4f84129c // fmla v28.4s, v20.4s, v4.s[0]
-	WORD $0x4e21dab5 // scvtf v21.4s, v21.4s
-	WORD $0x4f8412bd // fmla v29.4s, v21.4s, v4.s[0]
-	FMOVS 156(R3), F4
-	WORD $0x4e21dad6 // scvtf v22.4s, v22.4s
-	WORD $0x4f8412de // fmla v30.4s, v22.4s, v4.s[0]
-	WORD $0x4e21daf7 // scvtf v23.4s, v23.4s
-	WORD $0x4f8412ff // fmla v31.4s, v23.4s, v4.s[0]
-	ADD $160, R3, R3
-	ADD $128, R1, R1
-	FLDPQ 0(R7), (F0, F1)
-	FLDPQ 0(R0), (F16, F17)
-	WORD $0x4e20cf10 // fmla v16.4s, v24.4s, v0.4s
-	WORD $0x4e21cf31 // fmla v17.4s, v25.4s, v1.4s
-	FLDPQ 256(R0), (F18, F19)
-	WORD $0x4e20cf52 // fmla v18.4s, v26.4s, v0.4s
-	WORD $0x4e21cf73 // fmla v19.4s, v27.4s, v1.4s
-	FLDPQ 512(R0), (F20, F21)
-	WORD $0x4e20cf94 // fmla v20.4s, v28.4s, v0.4s
-	WORD $0x4e21cfb5 // fmla v21.4s, v29.4s, v1.4s
-	FLDPQ 768(R0), (F22, F23)
-	WORD $0x4e20cfd6 // fmla v22.4s, v30.4s, v0.4s
-	WORD $0x4e21cff7 // fmla v23.4s, v31.4s, v1.4s
-	FSTPQ (F16, F17), 0(R0)
-	FSTPQ (F18, F19), 256(R0)
-	FSTPQ (F20, F21), 512(R0)
-	FSTPQ (F22, F23), 768(R0)
-	SUB $1, R4
-	CBNZ R4, block210
-	RET
-
-TEXT ·multiplyNVFP4SDOT(SB), $160-48
-	MOVD out+0(FP), R0
-	MOVD panel+8(FP), R1
-	MOVD table+16(FP), R2
-	MOVD group+24(FP), R3
-	MOVD blocks+32(FP), R4
-	MOVD tokens+40(FP), R5
-	MOVD $header-160(SP), R7
-	WORD $0x4f00e5e6 // movi v6.16b, #15
-	FMOVQ (R2), F7
-	CMP $1, R5
-	BHI over1
-
-block211:
-	ADD $0, R7, R8
-	FMOVS 16(R2), F5
-	WORD $0x4e0404a5 // dup v5.4s, v5.s[0]
-	WORD $0x4e0404a2 // dup v2.4s, v5.s[0]
-	WORD $0x4e0404a3 // dup v3.4s, v5.s[0]
-	FSTPQ.P (F2, F3), 32(R8)
-	FMOVQ 0(R1), F4
-	WORD $0x0e217882 // fcvtl v2.4s, v4.4h
-	WORD $0x4e217883 // fcvtl2 v3.4s, v4.8h
-	FSTPQ.P (F2, F3), 32(R8)
-	FMOVQ 16(R1), F4
-	WORD $0x0e217882 // fcvtl v2.4s, v4.4h
-	WORD $0x4e217883 // fcvtl2 v3.4s, v4.8h
-	FSTPQ.P (F2, F3), 32(R8)
-	FMOVQ 32(R1), F4
-	WORD $0x0e217882 // fcvtl v2.4s, v4.4h
-	WORD $0x4e217883 // fcvtl2 v3.4s, v4.8h
-	FSTPQ.P (F2, F3), 32(R8)
-	FMOVQ 48(R1), F4
-	WORD $0x0e217882 // fcvtl v2.4s, v4.4h
-	WORD $0x4e217883 // fcvtl2 v3.4s, v4.8h
-	FSTPQ.P (F2, F3), 32(R8)
-	ADD $64, R1, R1
-	ADD $32, R7, R8
-	ADD $0, R3, R9
-	WORD $0x4f00e418 // movi v24.16b, #0
-	WORD $0x4f00e419 // movi v25.16b, #0
-	MOVD $2, R6
-
-chunk212:
-	FMOVQ 0(R3), F8
-	FMOVQ 16(R3), F9
-	WORD $0x4f00e410 // movi v16.16b, #0
-	WORD $0x4f00e411 // movi v17.16b, #0
-	FLDPQ 0(R1), (F0, F1)
-	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
-	VTBL V0.B16, [V7.B16], V0.B16
-	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
-	VTBL V1.B16, [V7.B16], V1.B16
-	WORD $0x4f88e010 // sdot v16.4s, v0.16b, v8.4b[0]
-	WORD $0x4f88e031 // sdot v17.4s, v1.16b, v8.4b[0]
-	FLDPQ 0(R1), (F0, F1)
-	WORD $0x6f0c0400 // ushr v0.16b, v0.16b, #4
-	WORD $0x6f0c0421 // ushr v1.16b, v1.16b, #4
-	VTBL V0.B16, [V7.B16], V0.B16
-	VTBL V1.B16, [V7.B16], V1.B16
-	WORD $0x4fa8e010 // sdot v16.4s, v0.16b, v8.4b[1]
-	WORD $0x4fa8e031 // sdot v17.4s, v1.16b, v8.4b[1]
-	FLDPQ 32(R1), (F0, F1)
-	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
-	VTBL V0.B16, [V7.B16], V0.B16
-	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
-	VTBL V1.B16, [V7.B16], V1.B16
-	WORD $0x4f88e810 // sdot v16.4s, v0.16b, v8.4b[2]
-	WORD $0x4f88e831 // sdot v17.4s, v1.16b, v8.4b[2]
-	FLDPQ 32(R1), (F0, F1)
-	WORD $0x6f0c0400 // ushr v0.16b, v0.16b, #4
-	WORD $0x6f0c0421 // ushr v1.16b, v1.16b, #4
-	VTBL V0.B16, [V7.B16], V0.B16
-	VTBL V1.B16, [V7.B16], V1.B16
-	WORD $0x4fa8e810 // sdot v16.4s, v0.16b, v8.4b[3]
-	WORD $0x4fa8e831 // sdot v17.4s, v1.16b, v8.4b[3]
-	FLDPQ.P 32(R8), (F0, F1)
-	FMOVS 32(R3), F4
-	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
-	WORD $0x6e20de10 // fmul v16.4s, v16.4s, v0.4s
-	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
-	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
-	WORD $0x6e21de31 // fmul v17.4s, v17.4s, v1.4s
-	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
-	WORD $0x4f00e410 // movi v16.16b, #0
-	WORD $0x4f00e411 // movi v17.16b, #0
-	FLDPQ 64(R1), (F0, F1)
-	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
-	VTBL V0.B16, [V7.B16], V0.B16
-	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
-	VTBL V1.B16, [V7.B16], V1.B16
-	WORD $0x4f89e010 // sdot v16.4s, v0.16b, v9.4b[0]
-	WORD $0x4f89e031 // sdot v17.4s, v1.16b, v9.4b[0]
-	FLDPQ 64(R1), (F0, F1)
-	WORD $0x6f0c0400 // ushr v0.16b, v0.16b, #4
-	WORD $0x6f0c0421 // ushr v1.16b, v1.16b, #4
-	VTBL V0.B16, [V7.B16], V0.B16
-	VTBL V1.B16, [V7.B16], V1.B16
-	WORD $0x4fa9e010 // sdot v16.4s, v0.16b, v9.4b[1]
-	WORD $0x4fa9e031 // sdot v17.4s, v1.16b, v9.4b[1]
-	FLDPQ 96(R1), (F0, F1)
-	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
-	VTBL V0.B16, [V7.B16], V0.B16
-	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
-	VTBL V1.B16, [V7.B16], V1.B16
-	WORD $0x4f89e810 // sdot v16.4s, v0.16b, v9.4b[2]
-	WORD $0x4f89e831 // sdot v17.4s, v1.16b, v9.4b[2]
-	FLDPQ 96(R1), (F0, F1)
-	WORD $0x6f0c0400 // ushr v0.16b, v0.16b, #4
-	WORD $0x6f0c0421 // ushr v1.16b, v1.16b, #4
-	VTBL V0.B16, [V7.B16], V0.B16
-	VTBL V1.B16, [V7.B16], V1.B16
-	WORD $0x4fa9e810 // sdot v16.4s, v0.16b, v9.4b[3]
-	WORD $0x4fa9e831 // sdot v17.4s, v1.16b, v9.4b[3]
-	FLDPQ.P 32(R8), (F0, F1)
-	FMOVS 36(R3), F4
-	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
-	WORD $0x6e20de10 // fmul v16.4s, v16.4s, v0.4s
-	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
-	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
-	WORD $0x6e21de31 // fmul v17.4s, v17.4s, v1.4s
-	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
-	ADD $160, R3, R3
-	ADD $128, R1, R1
-	SUB $1, R6
-	CBNZ R6, chunk212
-	FLDPQ 0(R7), (F0, F1)
-	FLDPQ 0(R0), (F16, F17)
-	WORD $0x4e20cf10 // fmla v16.4s, v24.4s, v0.4s
-	WORD $0x4e21cf31 // fmla v17.4s, v25.4s, v1.4s
-	FSTPQ (F16, F17), 0(R0)
-	SUB $1, R4
-	CBNZ R4, block211
-	RET
-
-over1:
-	CMP $2, R5
-	BHI over2
-
-block213:
-	ADD $0, R7, R8
-	FMOVS 16(R2), F5
-	WORD $0x4e0404a5 // dup v5.4s, v5.s[0]
-	WORD $0x4e0404a2 // dup v2.4s, v5.s[0]
-	WORD $0x4e0404a3 // dup v3.4s, v5.s[0]
-	FSTPQ.P (F2, F3), 32(R8)
-	FMOVQ 0(R1), F4
-	WORD $0x0e217882 // fcvtl v2.4s, v4.4h
-	WORD $0x4e217883 // fcvtl2 v3.4s, v4.8h
-	FSTPQ.P (F2, F3), 32(R8)
-	FMOVQ 16(R1), F4
-	WORD $0x0e217882 // fcvtl v2.4s, v4.4h
-	WORD $0x4e217883 // fcvtl2 v3.4s, v4.8h
-	FSTPQ.P (F2, F3), 32(R8)
-	FMOVQ 32(R1), F4
-	WORD $0x0e217882 // fcvtl v2.4s, v4.4h
-	WORD $0x4e217883 // fcvtl2 v3.4s, v4.8h
-	FSTPQ.P (F2, F3), 32(R8)
-	FMOVQ 48(R1), F4
-	WORD $0x0e217882 // fcvtl v2.4s, v4.4h
-	WORD $0x4e217883 // fcvtl2 v3.4s, v4.8h
-	FSTPQ.P (F2, F3), 32(R8)
-	ADD $64, R1, R1
-	ADD $32, R7, R8
-	ADD $0, R3, R9
-	WORD $0x4f00e418 // movi v24.16b, #0
-	WORD $0x4f00e419 // movi v25.16b, #0
-	WORD $0x4f00e41a // movi v26.16b, #0
-	WORD $0x4f00e41b // movi v27.16b, #0
-	MOVD $2, R6
-
-chunk214:
-	FMOVQ 0(R3), F8
-	FMOVQ 16(R3), F9
-	FMOVQ 40(R3), F10
-	FMOVQ 56(R3), F11
-	WORD $0x4f00e410 // movi v16.16b, #0
-	WORD $0x4f00e411 // movi v17.16b, #0
-	WORD $0x4f00e412 // movi v18.16b, #0
-	WORD $0x4f00e413 // movi v19.16b, #0
-	FLDPQ 0(R1), (F0, F1)
-	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
-	VTBL V0.B16, [V7.B16], V0.B16
-	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
-	VTBL V1.B16, [V7.B16], V1.B16
-	WORD $0x4f88e010 // sdot v16.4s, v0.16b, v8.4b[0]
-	WORD $0x4f88e031 // sdot v17.4s, v1.16b, v8.4b[0]
-	WORD $0x4f8ae012 // sdot v18.4s, v0.16b, v10.4b[0]
-	WORD $0x4f8ae033 // sdot v19.4s, v1.16b, v10.4b[0]
-	FLDPQ 0(R1), (F0, F1)
-	WORD $0x6f0c0400 // ushr v0.16b, v0.16b, #4
-	WORD $0x6f0c0421 // ushr v1.16b, v1.16b, #4
-	VTBL V0.B16, [V7.B16], V0.B16
-	VTBL V1.B16, [V7.B16], V1.B16
-	WORD $0x4fa8e010 // sdot v16.4s, v0.16b, v8.4b[1]
-	WORD $0x4fa8e031 // sdot v17.4s, v1.16b, v8.4b[1]
-	WORD $0x4faae012 // sdot v18.4s, v0.16b, v10.4b[1]
-	WORD $0x4faae033 // sdot v19.4s, v1.16b, v10.4b[1]
-	FLDPQ 32(R1), (F0, F1)
-	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
-	VTBL V0.B16, [V7.B16], V0.B16
-	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
-	VTBL V1.B16, [V7.B16], V1.B16
-	WORD $0x4f88e810 // sdot v16.4s, v0.16b, v8.4b[2]
-	WORD $0x4f88e831 // sdot v17.4s, v1.16b, v8.4b[2]
-	WORD $0x4f8ae812 // sdot v18.4s, v0.16b, v10.4b[2]
-	WORD $0x4f8ae833 // sdot v19.4s, v1.16b, v10.4b[2]
-	FLDPQ 32(R1), (F0, F1)
-	WORD $0x6f0c0400 // ushr v0.16b, v0.16b, #4
-	WORD $0x6f0c0421 // ushr v1.16b, v1.16b, #4
-	VTBL V0.B16, [V7.B16], V0.B16
-	VTBL V1.B16, [V7.B16], V1.B16
-	WORD $0x4fa8e810 // sdot v16.4s, v0.16b, v8.4b[3]
-	WORD $0x4fa8e831 // sdot v17.4s, v1.16b, v8.4b[3]
-	WORD $0x4faae812 // sdot v18.4s, v0.16b, v10.4b[3]
-	WORD $0x4faae833 // sdot v19.4s, v1.16b, v10.4b[3]
-	FLDPQ.P 32(R8), (F0, F1)
-	FMOVS 32(R3), F4
-	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
-	WORD $0x6e20de10 // fmul v16.4s, v16.4s, v0.4s
-	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
-	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
-	WORD $0x6e21de31 // fmul v17.4s, v17.4s, v1.4s
-	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
-	FMOVS 72(R3), F4
-	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
-	WORD $0x6e20de52 // fmul v18.4s, v18.4s, v0.4s
-	WORD $0x4f84125a // fmla v26.4s, v18.4s, v4.s[0]
-	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
-	WORD $0x6e21de73 // fmul v19.4s, v19.4s, v1.4s
-	WORD $0x4f84127b // fmla v27.4s, v19.4s, v4.s[0]
-	WORD $0x4f00e410 // movi v16.16b, #0
-	WORD $0x4f00e411 // movi v17.16b, #0
-	WORD $0x4f00e412 // movi v18.16b, #0
-	WORD $0x4f00e413 // movi v19.16b, #0
-	FLDPQ 64(R1), (F0, F1)
-	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
-	VTBL V0.B16, [V7.B16], V0.B16
-	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
-	VTBL V1.B16, [V7.B16], V1.B16
-	WORD $0x4f89e010 // sdot v16.4s, v0.16b, v9.4b[0]
-	WORD $0x4f89e031 // sdot v17.4s, v1.16b, v9.4b[0]
-	WORD $0x4f8be012 // sdot v18.4s, v0.16b, v11.4b[0]
-	WORD $0x4f8be033 // sdot v19.4s, v1.16b, v11.4b[0]
-	FLDPQ 64(R1), (F0, F1)
-	WORD $0x6f0c0400 // ushr v0.16b, v0.16b, #4
-	WORD $0x6f0c0421 // ushr v1.16b, v1.16b, #4
-	VTBL V0.B16, [V7.B16], V0.B16
-	VTBL V1.B16, [V7.B16], V1.B16
-	WORD $0x4fa9e010 // sdot v16.4s, v0.16b, v9.4b[1]
-	WORD $0x4fa9e031 // sdot v17.4s, v1.16b, v9.4b[1]
-	WORD $0x4fabe012 // sdot v18.4s, v0.16b, v11.4b[1]
-	WORD $0x4fabe033 // sdot v19.4s, v1.16b, v11.4b[1]
-	FLDPQ 96(R1), (F0, F1)
-	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
-	VTBL V0.B16, [V7.B16], V0.B16
-	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
-	VTBL V1.B16, [V7.B16], V1.B16
-	WORD $0x4f89e810 // sdot v16.4s, v0.16b, v9.4b[2]
-	WORD $0x4f89e831 // sdot v17.4s, v1.16b, v9.4b[2]
-	WORD $0x4f8be812 // sdot v18.4s, v0.16b, v11.4b[2]
-	WORD $0x4f8be833 // sdot v19.4s, v1.16b, v11.4b[2]
-	FLDPQ 96(R1), (F0, F1)
-	WORD $0x6f0c0400 // ushr v0.16b, v0.16b, #4
-	WORD $0x6f0c0421 // ushr v1.16b, v1.16b, #4
-	VTBL V0.B16, [V7.B16], V0.B16
-	VTBL V1.B16, [V7.B16], V1.B16
-	WORD $0x4fa9e810 // sdot v16.4s, v0.16b, v9.4b[3]
-	WORD $0x4fa9e831 // sdot v17.4s, v1.16b, v9.4b[3]
-	WORD $0x4fabe812 // sdot v18.4s, v0.16b, v11.4b[3]
-	WORD $0x4fabe833 // sdot v19.4s, v1.16b, v11.4b[3]
-	FLDPQ.P 32(R8), (F0, F1)
-	FMOVS 36(R3), F4
-	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
-	WORD $0x6e20de10 // fmul v16.4s, v16.4s, v0.4s
-	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
-	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
-	WORD $0x6e21de31 // fmul v17.4s, v17.4s, v1.4s
-	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
-	FMOVS 76(R3), F4
-	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
-	WORD $0x6e20de52 // fmul v18.4s, v18.4s, v0.4s
-	WORD $0x4f84125a // fmla v26.4s, v18.4s, v4.s[0]
-	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
-	WORD $0x6e21de73 // fmul v19.4s, v19.4s, v1.4s
-	WORD $0x4f84127b // fmla v27.4s, v19.4s, v4.s[0]
-	ADD $160, R3, R3
-	ADD $128, R1, R1
-	SUB $1, R6
-	CBNZ R6, chunk214
-	FLDPQ 0(R7), (F0, F1)
-	FLDPQ 0(R0), (F16, F17)
-	WORD $0x4e20cf10 // fmla v16.4s, v24.4s, v0.4s
-	WORD $0x4e21cf31 // fmla v17.4s, v25.4s, v1.4s
-	FLDPQ 256(R0), (F18, F19)
-	WORD $0x4e20cf52 // fmla v18.4s, v26.4s, v0.4s
-	WORD $0x4e21cf73 // fmla v19.4s, v27.4s, v1.4s
-	FSTPQ (F16, F17), 0(R0)
-	FSTPQ (F18, F19), 256(R0)
-	SUB $1, R4
-	CBNZ R4, block213
-	RET
-
-over2:
-
-block215:
-	ADD $0, R7, R8
-	FMOVS 16(R2), F5
-	WORD $0x4e0404a5 // dup v5.4s, v5.s[0]
-	WORD $0x4e0404a2 // dup v2.4s, v5.s[0]
-	WORD $0x4e0404a3 // dup v3.4s, v5.s[0]
-	FSTPQ.P (F2, F3), 32(R8)
-	FMOVQ 0(R1), F4
-	WORD $0x0e217882 // fcvtl v2.4s, v4.4h
-	WORD $0x4e217883 // fcvtl2 v3.4s, v4.8h
-	FSTPQ.P (F2, F3), 32(R8)
-	FMOVQ 16(R1), F4
-	WORD $0x0e217882 // fcvtl v2.4s, v4.4h
-	WORD $0x4e217883 // fcvtl2 v3.4s, v4.8h
-	FSTPQ.P (F2, F3), 32(R8)
-	FMOVQ 32(R1), F4
-	WORD $0x0e217882 // fcvtl v2.4s, v4.4h
-	WORD $0x4e217883 // fcvtl2 v3.4s, v4.8h
-	FSTPQ.P (F2, F3), 32(R8)
-	FMOVQ 48(R1), F4
-	WORD $0x0e217882 // fcvtl v2.4s, v4.4h
-	WORD $0x4e217883 // fcvtl2 v3.4s, v4.8h
-	FSTPQ.P (F2, F3), 32(R8)
-	ADD $64, R1, R1
-	ADD $32, R7, R8
-	ADD $0, R3, R9
-	WORD $0x4f00e418 // movi v24.16b, #0
-	WORD $0x4f00e419 // movi v25.16b, #0
-	WORD $0x4f00e41a // movi v26.16b, #0
-	WORD $0x4f00e41b // movi v27.16b, #0
-	WORD $0x4f00e41c // movi v28.16b, #0
-	WORD $0x4f00e41d // movi v29.16b, #0
-	WORD $0x4f00e41e // movi v30.16b, #0
-	WORD $0x4f00e41f // movi v31.16b, #0
-	MOVD $2, R6
-
-chunk216:
-	FMOVQ 0(R3), F8
-	FMOVQ 16(R3), F9
-	FMOVQ 40(R3), F10
-	FMOVQ 56(R3), F11
-	FMOVQ 80(R3), F12
-	FMOVQ 96(R3), F13
-	FMOVQ 120(R3), F14
-	FMOVQ 136(R3), F15
-	WORD $0x4f00e410 // movi v16.16b, #0
-	WORD $0x4f00e411 // movi v17.16b, #0
-	WORD $0x4f00e412 // movi v18.16b, #0
-	WORD $0x4f00e413 // movi v19.16b, #0
-	WORD $0x4f00e414 // movi v20.16b, #0
-	WORD $0x4f00e415 // movi v21.16b, #0
-	WORD $0x4f00e416 // movi v22.16b, #0
-	WORD $0x4f00e417 // movi v23.16b, #0
-	FLDPQ 0(R1), (F0, F1)
-	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
-	VTBL V0.B16, [V7.B16], V0.B16
-	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
-	VTBL V1.B16, [V7.B16], V1.B16
-	WORD $0x4f88e010 // sdot v16.4s, v0.16b, v8.4b[0]
-	WORD $0x4f88e031 // sdot v17.4s, v1.16b, v8.4b[0]
-	WORD $0x4f8ae012 // sdot v18.4s, v0.16b, v10.4b[0]
-	WORD $0x4f8ae033 // sdot v19.4s, v1.16b, v10.4b[0]
-	WORD $0x4f8ce014 // sdot v20.4s, v0.16b, v12.4b[0]
-	WORD $0x4f8ce035 // sdot v21.4s, v1.16b, v12.4b[0]
-	WORD $0x4f8ee016 // sdot v22.4s, v0.16b, v14.4b[0]
-	WORD $0x4f8ee037 // sdot v23.4s, v1.16b, v14.4b[0]
-	FLDPQ 0(R1), (F0, F1)
-	WORD $0x6f0c0400 // ushr v0.16b, v0.16b, #4
-	WORD $0x6f0c0421 // ushr v1.16b, v1.16b, #4
-	VTBL V0.B16, [V7.B16], V0.B16
-	VTBL V1.B16, [V7.B16], V1.B16
-	WORD $0x4fa8e010 // sdot v16.4s, v0.16b, v8.4b[1]
-	WORD $0x4fa8e031 // sdot v17.4s, v1.16b, v8.4b[1]
-	WORD $0x4faae012 // sdot v18.4s, v0.16b, v10.4b[1]
-	WORD $0x4faae033 // sdot v19.4s, v1.16b, v10.4b[1]
-	WORD $0x4face014 // sdot v20.4s, v0.16b, v12.4b[1]
-	WORD $0x4face035 // sdot v21.4s, v1.16b, v12.4b[1]
-	WORD $0x4faee016 // sdot v22.4s, v0.16b, v14.4b[1]
-	WORD $0x4faee037 // sdot v23.4s, v1.16b, v14.4b[1]
-	FLDPQ 32(R1), (F0, F1)
-	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
-	VTBL V0.B16, [V7.B16], V0.B16
-	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
-	VTBL V1.B16, [V7.B16], V1.B16
-	WORD $0x4f88e810 // sdot v16.4s, v0.16b, v8.4b[2]
-	WORD $0x4f88e831 // sdot v17.4s, v1.16b, v8.4b[2]
-	WORD $0x4f8ae812 // sdot v18.4s, v0.16b, v10.4b[2]
-	WORD $0x4f8ae833 // sdot v19.4s, v1.16b, v10.4b[2]
-	WORD $0x4f8ce814 // sdot v20.4s, v0.16b, v12.4b[2]
-	WORD $0x4f8ce835 // sdot v21.4s, v1.16b, v12.4b[2]
-	WORD $0x4f8ee816 // sdot v22.4s, v0.16b, v14.4b[2]
-	WORD $0x4f8ee837 // sdot v23.4s, v1.16b, v14.4b[2]
-	FLDPQ 32(R1), (F0, F1)
-	WORD $0x6f0c0400 // ushr v0.16b, v0.16b, #4
-	WORD $0x6f0c0421 // ushr v1.16b, v1.16b, #4
-	VTBL V0.B16, [V7.B16], V0.B16
-	VTBL V1.B16, [V7.B16], V1.B16
-	WORD $0x4fa8e810 // sdot v16.4s, v0.16b, v8.4b[3]
-	WORD $0x4fa8e831 // sdot v17.4s, v1.16b, v8.4b[3]
-	WORD $0x4faae812 // sdot v18.4s, v0.16b, v10.4b[3]
-	WORD $0x4faae833 // sdot v19.4s, v1.16b, v10.4b[3]
-	WORD $0x4face814 // sdot v20.4s, v0.16b, v12.4b[3]
-	WORD $0x4face835 // sdot v21.4s, v1.16b, v12.4b[3]
-	WORD $0x4faee816 // sdot v22.4s, v0.16b, v14.4b[3]
-	WORD $0x4faee837 // sdot v23.4s, v1.16b, v14.4b[3]
-	FLDPQ.P 32(R8), (F0, F1)
-	FMOVS 32(R3), F4
-	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
-	WORD $0x6e20de10 // fmul v16.4s, v16.4s, v0.4s
-	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
-	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
-	WORD $0x6e21de31 // fmul v17.4s, v17.4s, v1.4s
-	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
-	FMOVS 72(R3), F4
-	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
-	WORD $0x6e20de52 // fmul v18.4s, v18.4s, v0.4s
-	WORD $0x4f84125a // fmla v26.4s, v18.4s, v4.s[0]
-	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
-	WORD $0x6e21de73 // fmul v19.4s, v19.4s, v1.4s
-	WORD $0x4f84127b // fmla v27.4s, v19.4s, v4.s[0]
-	FMOVS 112(R3), F4
-	WORD $0x4e21da94 // scvtf v20.4s, v20.4s
-	WORD $0x6e20de94 // fmul v20.4s, v20.4s, v0.4s
-	WORD $0x4f84129c // fmla v28.4s, v20.4s, v4.s[0]
-	WORD $0x4e21dab5 // scvtf v21.4s, v21.4s
-	WORD $0x6e21deb5 // fmul v21.4s, v21.4s, v1.4s
-	WORD $0x4f8412bd // fmla v29.4s, v21.4s, v4.s[0]
-	FMOVS 152(R3), F4
-	WORD $0x4e21dad6 // scvtf v22.4s, v22.4s
-	WORD $0x6e20ded6 // fmul v22.4s, v22.4s, v0.4s
-	WORD $0x4f8412de // fmla v30.4s, v22.4s, v4.s[0]
-	WORD $0x4e21daf7 // scvtf v23.4s, v23.4s
-	WORD $0x6e21def7 // fmul v23.4s, v23.4s, v1.4s
-	WORD $0x4f8412ff // fmla v31.4s, v23.4s, v4.s[0]
-	WORD $0x4f00e410 // movi v16.16b, #0
-	WORD $0x4f00e411 // movi v17.16b, #0
-	WORD $0x4f00e412 // movi v18.16b, #0
-	WORD $0x4f00e413 // movi v19.16b, #0
-	WORD $0x4f00e414 // movi v20.16b, #0
-	WORD $0x4f00e415 // movi v21.16b, #0
-	WORD $0x4f00e416 // movi v22.16b, #0
-	WORD $0x4f00e417 // movi v23.16b, #0
-	FLDPQ 64(R1), (F0, F1)
-	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
-	VTBL V0.B16, [V7.B16], V0.B16
-	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
-	VTBL V1.B16, [V7.B16], V1.B16
-	WORD $0x4f89e010 // sdot v16.4s, v0.16b, v9.4b[0]
-	WORD $0x4f89e031 // sdot v17.4s, v1.16b, v9.4b[0]
-	WORD $0x4f8be012 // sdot v18.4s, v0.16b, v11.4b[0]
-	WORD $0x4f8be033 // sdot v19.4s, v1.16b, v11.4b[0]
-	WORD $0x4f8de014 // sdot v20.4s, v0.16b, v13.4b[0]
-	WORD $0x4f8de035 // sdot v21.4s, v1.16b, v13.4b[0]
-	WORD $0x4f8fe016 // sdot v22.4s, v0.16b, v15.4b[0]
-	WORD $0x4f8fe037 // sdot v23.4s, v1.16b, v15.4b[0]
-	FLDPQ 64(R1), (F0, F1)
-	WORD $0x6f0c0400 // ushr v0.16b, v0.16b, #4
-	WORD $0x6f0c0421 // ushr v1.16b, v1.16b, #4
-	VTBL V0.B16, [V7.B16], V0.B16
-	VTBL V1.B16, [V7.B16], V1.B16
-	WORD $0x4fa9e010 // sdot v16.4s, v0.16b, v9.4b[1]
-	WORD $0x4fa9e031 // sdot v17.4s, v1.16b, v9.4b[1]
-	WORD $0x4fabe012 // sdot v18.4s, v0.16b, v11.4b[1]
-	WORD $0x4fabe033 // sdot v19.4s, v1.16b, v11.4b[1]
-	WORD $0x4fade014 // sdot v20.4s, v0.16b, v13.4b[1]
-	WORD $0x4fade035 // sdot v21.4s, v1.16b, v13.4b[1]
-	WORD $0x4fafe016 // sdot v22.4s, v0.16b, v15.4b[1]
-	WORD $0x4fafe037 // sdot v23.4s, v1.16b, v15.4b[1]
-	FLDPQ 96(R1), (F0, F1)
-	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
-	VTBL V0.B16, [V7.B16], V0.B16
-	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
-	VTBL V1.B16, [V7.B16], V1.B16
-	WORD $0x4f89e810 // sdot v16.4s, v0.16b, v9.4b[2]
-	WORD $0x4f89e831 // sdot v17.4s, v1.16b, v9.4b[2]
-	WORD $0x4f8be812 // sdot v18.4s, v0.16b, v11.4b[2]
-	WORD $0x4f8be833 // sdot v19.4s, v1.16b, v11.4b[2]
-	WORD $0x4f8de814 // sdot v20.4s, v0.16b, v13.4b[2]
-	WORD $0x4f8de835 // sdot v21.4s, v1.16b, v13.4b[2]
-	WORD $0x4f8fe816 // sdot v22.4s, v0.16b, v15.4b[2]
-	WORD $0x4f8fe837 // sdot v23.4s, v1.16b, v15.4b[2]
-	FLDPQ 96(R1), (F0, F1)
-	WORD $0x6f0c0400 // ushr v0.16b, v0.16b, #4
-	WORD $0x6f0c0421 // ushr v1.16b, v1.16b, #4
-	VTBL V0.B16, [V7.B16], V0.B16
-	VTBL V1.B16, [V7.B16], V1.B16
-	WORD $0x4fa9e810 // sdot v16.4s, v0.16b, v9.4b[3]
-	WORD $0x4fa9e831 // sdot v17.4s, v1.16b, v9.4b[3]
-	WORD $0x4fabe812 // sdot v18.4s, v0.16b, v11.4b[3]
-	WORD $0x4fabe833 // sdot v19.4s, v1.16b, v11.4b[3]
-	WORD $0x4fade814 // sdot v20.4s, v0.16b, v13.4b[3]
-	WORD $0x4fade835 // sdot v21.4s, v1.16b, v13.4b[3]
-	WORD $0x4fafe816 // sdot v22.4s, v0.16b, v15.4b[3]
-	WORD $0x4fafe837 // sdot v23.4s, v1.16b, v15.4b[3]
-	FLDPQ.P 32(R8), (F0, F1)
-	FMOVS 36(R3), F4
-	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
-	WORD $0x6e20de10 // fmul v16.4s, v16.4s, v0.4s
-	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
-	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
-	WORD $0x6e21de31 // fmul v17.4s, v17.4s, v1.4s
-	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
-	FMOVS 76(R3), F4
-	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
-	WORD $0x6e20de52 // fmul v18.4s, v18.4s, v0.4s
-	WORD $0x4f84125a // fmla v26.4s, v18.4s, v4.s[0]
-	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
-	WORD $0x6e21de73 // fmul v19.4s, v19.4s, v1.4s
-	WORD $0x4f84127b // fmla v27.4s, v19.4s, v4.s[0]
-	FMOVS 116(R3), F4
-	WORD $0x4e21da94 // scvtf v20.4s, v20.4s
-	WORD $0x6e20de94 // fmul v20.4s, v20.4s, v0.4s
-	WORD $0x4f84129c // fmla v28.4s, v20.4s, v4.s[0]
-	WORD $0x4e21dab5 // scvtf v21.4s, v21.4s
-	WORD $0x6e21deb5 // fmul v21.4s, v21.4s, v1.4s
-	WORD $0x4f8412bd // fmla v29.4s, v21.4s, v4.s[0]
-	FMOVS 156(R3), F4
-	WORD $0x4e21dad6 // scvtf v22.4s, v22.4s
-	WORD $0x6e20ded6 // fmul v22.4s, v22.4s, v0.4s
-	WORD $0x4f8412de // fmla v30.4s, v22.4s, v4.s[0]
-	WORD $0x4e21daf7 // scvtf v23.4s, v23.4s
-	WORD $0x6e21def7 // fmul v23.4s, v23.4s, v1.4s
-	WORD $0x4f8412ff // fmla v31.4s, v23.4s, v4.s[0]
-	ADD $160, R3, R3
-	ADD $128, R1, R1
-	SUB $1, R6
-	CBNZ R6, chunk216
-	FLDPQ 0(R7), (F0, F1)
-	FLDPQ 0(R0), (F16, F17)
-	WORD $0x4e20cf10 // fmla v16.4s, v24.4s, v0.4s
-	WORD $0x4e21cf31 // fmla v17.4s, v25.4s, v1.4s
-	FLDPQ 256(R0), (F18, F19)
-	WORD $0x4e20cf52 // fmla v18.4s, v26.4s, v0.4s
-	WORD $0x4e21cf73 // fmla v19.4s, v27.4s, v1.4s
-	FLDPQ 512(R0), (F20, F21)
-	WORD $0x4e20cf94 // fmla v20.4s, v28.4s, v0.4s
-	WORD $0x4e21cfb5 // fmla v21.4s, v29.4s, v1.4s
-	FLDPQ 768(R0), (F22, F23)
-	WORD $0x4e20cfd6 // fmla v22.4s, v30.4s, v0.4s
-	WORD $0x4e21cff7 // fmla v23.4s, v31.4s, v1.4s
-	FSTPQ (F16, F17), 0(R0)
-	FSTPQ (F18, F19), 256(R0)
-	FSTPQ (F20, F21), 512(R0)
-	FSTPQ (F22, F23), 768(R0)
-	SUB $1, R4
-	CBNZ R4, block215
-	RET
-
-TEXT ·multiplyExpandedNVFP4SDOT(SB), $0-32
-	MOVD out+0(FP), R0
-	MOVD panel+8(FP), R1
-	MOVD group+16(FP), R2
-	MOVD blocks+24(FP), R3
-	ADD $0, R3, R4
-	ADD $0, R2, R3
-
-block217:
-	ADD $0, R1, R7
-	ADD $160, R1, R1
-	ADD $32, R7, R8
-	ADD $0, R3, R9
-	WORD $0x4f00e418 // movi v24.16b, #0
-	WORD $0x4f00e419 // movi v25.16b, #0
-	WORD $0x4f00e41a // movi v26.16b, #0
-	WORD $0x4f00e41b // movi v27.16b, #0
-	WORD $0x4f00e41c // movi v28.16b, #0
-	WORD $0x4f00e41d // movi v29.16b, #0
-	WORD $0x4f00e41e // movi v30.16b, #0
-	WORD $0x4f00e41f // movi v31.16b, #0
-	MOVD $2, R6
-
-chunk218:
-	FMOVQ 0(R3), F8
-	FMOVQ 16(R3), F9
-	FMOVQ 40(R3), F10
-	FMOVQ 56(R3), F11
-	FMOVQ 80(R3), F12
-	FMOVQ 96(R3), F13
-	FMOVQ 120(R3), F14
-	FMOVQ 136(R3), F15
-	WORD $0x4f00e410 // movi v16.16b, #0
-	WORD $0x4f00e411 // movi v17.16b, #0
-	WORD $0x4f00e412 // movi v18.16b, #0
-	WORD $0x4f00e413 // movi v19.16b, #0
-	WORD $0x4f00e414 // movi v20.16b, #0
-	WORD $0x4f00e415 // movi v21.16b, #0
-	WORD $0x4f00e416 // movi v22.16b, #0
-	WORD $0x4f00e417 // movi v23.16b, #0
-	FLDPQ.P 32(R1), (F0, F1)
-	WORD $0x4f88e010 // sdot v16.4s, v0.16b, v8.4b[0]
-	WORD $0x4f88e031 // sdot v17.4s, v1.16b, v8.4b[0]
-	WORD $0x4f8ae012 // sdot v18.4s, v0.16b, v10.4b[0]
-	WORD $0x4f8ae033 // sdot v19.4s, v1.16b, v10.4b[0]
-	WORD $0x4f8ce014 // sdot v20.4s, v0.16b, v12.4b[0]
-	WORD $0x4f8ce035 // sdot v21.4s, v1.16b, v12.4b[0]
-	WORD $0x4f8ee016 // sdot v22.4s, v0.16b, v14.4b[0]
-	WORD $0x4f8ee037 // sdot v23.4s, v1.16b, v14.4b[0]
-	FLDPQ.P 32(R1), (F0, F1)
-	WORD $0x4fa8e010 // sdot v16.4s, v0.16b, v8.4b[1]
-	WORD $0x4fa8e031 // sdot v17.4s, v1.16b, v8.4b[1]
-	WORD $0x4faae012 // sdot v18.4s, v0.16b, v10.4b[1]
-	WORD $0x4faae033 // sdot v19.4s, v1.16b, v10.4b[1]
-	WORD $0x4face014 // sdot v20.4s, v0.16b, v12.4b[1]
-	WORD $0x4face035 // sdot v21.4s, v1.16b, v12.4b[1]
-	WORD $0x4faee016 // sdot v22.4s, v0.16b, v14.4b[1]
-	WORD $0x4faee037 // sdot v23.4s, v1.16b, v14.4b[1]
-	FLDPQ.P 32(R1), (F0, F1)
-	WORD $0x4f88e810 // sdot v16.4s, v0.16b, v8.4b[2]
-	WORD $0x4f88e831 // sdot v17.4s, v1.16b, v8.4b[2]
-	WORD $0x4f8ae812 // sdot v18.4s, v0.16b, v10.4b[2]
-	WORD $0x4f8ae833 // sdot v19.4s, v1.16b, v10.4b[2]
-	WORD $0x4f8ce814 // sdot v20.4s, v0.16b, v12.4b[2]
-	WORD $0x4f8ce835 // sdot v21.4s, v1.16b, v12.4b[2]
-	WORD $0x4f8ee816 // sdot v22.4s, v0.16b, v14.4b[2]
-	WORD $0x4f8ee837 // sdot v23.4s, v1.16b, v14.4b[2]
-	FLDPQ.P 32(R1), (F0, F1)
-	WORD $0x4fa8e810 // sdot v16.4s, v0.16b, v8.4b[3]
-	WORD $0x4fa8e831 // sdot v17.4s, v1.16b, v8.4b[3]
-	WORD $0x4faae812 // sdot v18.4s, v0.16b, v10.4b[3]
-	WORD $0x4faae833 // sdot v19.4s, v1.16b, v10.4b[3]
-	WORD $0x4face814 // sdot v20.4s, v0.16b, v12.4b[3]
-	WORD $0x4face835 // sdot v21.4s, v1.16b, v12.4b[3]
-	WORD $0x4faee816 // sdot v22.4s, v0.16b, v14.4b[3]
-	WORD $0x4faee837 // sdot v23.4s, v1.16b, v14.4b[3]
-	FLDPQ.P 32(R8), (F0, F1)
-	FMOVS 32(R3), F4
-	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
-	WORD $0x6e20de10 // fmul v16.4s, v16.4s, v0.4s
-	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
-	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
-	WORD $0x6e21de31 // fmul v17.4s, v17.4s, v1.4s
-	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
-	FMOVS 72(R3), F4
-	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
-	WORD $0x6e20de52 // fmul v18.4s, v18.4s, v0.4s
-	WORD $0x4f84125a // fmla v26.4s, v18.4s, v4.s[0]
-	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
-	WORD $0x6e21de73 // fmul v19.4s, v19.4s, v1.4s
-	WORD $0x4f84127b // fmla v27.4s, v19.4s, v4.s[0]
-	FMOVS 112(R3), F4
-	WORD $0x4e21da94 // scvtf v20.4s, v20.4s
-	WORD $0x6e20de94 // fmul v20.4s, v20.4s, v0.4s
-	WORD $0x4f84129c // fmla v28.4s, v20.4s, v4.s[0]
-	WORD $0x4e21dab5 // scvtf v21.4s, v21.4s
-	WORD $0x6e21deb5 // fmul v21.4s, v21.4s, v1.4s
-	WORD $0x4f8412bd // fmla v29.4s, v21.4s, v4.s[0]
-	FMOVS 152(R3), F4
-	WORD $0x4e21dad6 // scvtf v22.4s, v22.4s
-	WORD $0x6e20ded6 // fmul v22.4s, v22.4s, v0.4s
-	WORD $0x4f8412de // fmla v30.4s, v22.4s, v4.s[0]
-	WORD $0x4e21daf7 // scvtf v23.4s, v23.4s
-	WORD $0x6e21def7 // fmul v23.4s, v23.4s, v1.4s
-	WORD $0x4f8412ff // fmla v31.4s, v23.4s, v4.s[0]
-	WORD $0x4f00e410 // movi v16.16b, #0
-	WORD $0x4f00e411 // movi v17.16b, #0
-	WORD $0x4f00e412 // movi v18.16b, #0
-	WORD $0x4f00e413 // movi v19.16b, #0
-	WORD $0x4f00e414 // movi v20.16b, #0
-	WORD $0x4f00e415 // movi v21.16b, #0
-	WORD $0x4f00e416 // movi v22.16b, #0
-	WORD $0x4f00e417 // movi v23.16b, #0
-	FLDPQ.P 32(R1), (F0, F1)
-	WORD $0x4f89e010 // sdot v16.4s, v0.16b, v9.4b[0]
-	WORD $0x4f89e031 // sdot v17.4s, v1.16b, v9.4b[0]
-	WORD $0x4f8be012 // sdot v18.4s, v0.16b, v11.4b[0]
-	WORD $0x4f8be033 // sdot v19.4s, v1.16b, v11.4b[0]
-	WORD $0x4f8de014 // sdot v20.4s, v0.16b, v13.4b[0]
-	WORD $0x4f8de035 // sdot v21.4s, v1.16b, v13.4b[0]
-	WORD $0x4f8fe016 // sdot v22.4s, v0.16b, v15.4b[0]
-	WORD $0x4f8fe037 // sdot v23.4s, v1.16b, v15.4b[0]
-	FLDPQ.P 32(R1), (F0, F1)
-	WORD $0x4fa9e010 // sdot v16.4s, v0.16b, v9.4b[1]
-	WORD $0x4fa9e031 // sdot v17.4s, v1.16b, v9.4b[1]
-	WORD $0x4fabe012 // sdot v18.4s, v0.16b, v11.4b[1]
-	WORD $0x4fabe033 // sdot v19.4s, v1.16b, v11.4b[1]
-	WORD $0x4fade014 // sdot v20.4s, v0.16b, v13.4b[1]
-	WORD $0x4fade035 // sdot v21.4s, v1.16b, v13.4b[1]
-	WORD $0x4fafe016 // sdot v22.4s, v0.16b, v15.4b[1]
-	WORD $0x4fafe037 // sdot v23.4s, v1.16b, v15.4b[1]
-	FLDPQ.P 32(R1), (F0, F1)
-	WORD $0x4f89e810 // sdot v16.4s, v0.16b, v9.4b[2]
-	WORD $0x4f89e831 // sdot v17.4s, v1.16b, v9.4b[2]
-	WORD $0x4f8be812 // sdot v18.4s, v0.16b, v11.4b[2]
-	WORD $0x4f8be833 // sdot v19.4s, v1.16b, v11.4b[2]
-	WORD $0x4f8de814 // sdot v20.4s, v0.16b, v13.4b[2]
-	WORD $0x4f8de835 // sdot v21.4s, v1.16b, v13.4b[2]
-	WORD $0x4f8fe816 // sdot v22.4s, v0.16b, v15.4b[2]
-	WORD $0x4f8fe837 // sdot v23.4s, v1.16b, v15.4b[2]
-	FLDPQ.P 32(R1), (F0, F1)
-	WORD $0x4fa9e810 // sdot v16.4s, v0.16b, v9.4b[3]
-	WORD $0x4fa9e831 // sdot v17.4s, v1.16b, v9.4b[3]
-	WORD $0x4fabe812 // sdot v18.4s, v0.16b, v11.4b[3]
-	WORD $0x4fabe833 // sdot v19.4s, v1.16b, v11.4b[3]
-	WORD $0x4fade814 // sdot v20.4s, v0.16b, v13.4b[3]
-	WORD $0x4fade835 // sdot v21.4s, v1.16b, v13.4b[3]
-	WORD $0x4fafe816 // sdot v22.4s, v0.16b, v15.4b[3]
-	WORD $0x4fafe837 // sdot v23.4s, v1.16b, v15.4b[3]
-	FLDPQ.P 32(R8), (F0, F1)
-	FMOVS 36(R3), F4
-	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
-	WORD $0x6e20de10 // fmul v16.4s, v16.4s, v0.4s
-	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
-	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
-	WORD $0x6e21de31 // fmul v17.4s, v17.4s, v1.4s
-	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
-	FMOVS 76(R3), F4
-	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
-	WORD $0x6e20de52 // fmul v18.4s, v18.4s, v0.4s
-	WORD $0x4f84125a // fmla v26.4s, v18.4s, v4.s[0]
-	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
-	WORD $0x6e21de73 // fmul v19.4s, v19.4s, v1.4s
-	WORD $0x4f84127b // fmla v27.4s, v19.4s, v4.s[0]
-	FMOVS 116(R3), F4
-	WORD $0x4e21da94 // scvtf v20.4s, v20.4s
-	WORD $0x6e20de94 // fmul v20.4s, v20.4s, v0.4s
-	WORD $0x4f84129c // fmla v28.4s, v20.4s, v4.s[0]
-	WORD $0x4e21dab5 // scvtf v21.4s, v21.4s
-	WORD $0x6e21deb5 // fmul v21.4s, v21.4s, v1.4s
-	WORD $0x4f8412bd // fmla v29.4s, v21.4s, v4.s[0]
-	FMOVS 156(R3), F4
-	WORD $0x4e21dad6 // scvtf v22.4s, v22.4s
-	WORD $0x6e20ded6 // fmul v22.4s, v22.4s, v0.4s
-	WORD $0x4f8412de // fmla v30.4s, v22.4s, v4.s[0]
-	WORD $0x4e21daf7 // scvtf v23.4s, v23.4s
-	WORD $0x6e21def7 // fmul v23.4s, v23.4s, v1.4s
-	WORD $0x4f8412ff // fmla v31.4s, v23.4s, v4.s[0]
-	ADD $160, R3, R3
-	SUB $1, R6
-	CBNZ R6, chunk218
-	FLDPQ 0(R7), (F0, F1)
-	FLDPQ 0(R0), (F16, F17)
-	WORD $0x4e20cf10 // fmla v16.4s, v24.4s, v0.4s
-	WORD $0x4e21cf31 // fmla v17.4s, v25.4s, v1.4s
-	FLDPQ 256(R0), (F18, F19)
-	WORD $0x4e20cf52 // fmla v18.4s, v26.4s, v0.4s
-	WORD $0x4e21cf73 // fmla v19.4s, v27.4s, v1.4s
-	FLDPQ 512(R0), (F20, F21)
-	WORD $0x4e20cf94 // fmla v20.4s, v28.4s, v0.4s
-	WORD $0x4e21cfb5 // fmla v21.4s, v29.4s, v1.4s
-	FLDPQ 768(R0), (F22, F23)
-	WORD $0x4e20cfd6 // fmla v22.4s, v30.4s, v0.4s
-	WORD $0x4e21cff7 // fmla v23.4s, v31.4s, v1.4s
-	FSTPQ (F16, F17), 0(R0)
-	FSTPQ (F18, F19), 256(R0)
-	FSTPQ (F20, F21), 512(R0)
-	FSTPQ (F22, F23), 768(R0)
-	SUB $1, R4
-	CBNZ R4, block217
-	RET
-
-TEXT ·multiplyIQ2_SSDOT(SB), $544-48
-	MOVD out+0(FP), R0
-	MOVD panel+8(FP), R1
-	MOVD table+16(FP), R2
-	MOVD group+24(FP), R3
-	MOVD blocks+32(FP), R4
-	MOVD tokens+40(FP), R5
-	MOVD $header-544(SP), R7
-	WORD $0x4f00e5e6 // movi v6.16b, #15
-	FMOVQ (R2), F7
-	CMP $1, R5
-	BHI over1
-
-block219:
-	ADD $0, R7, R8
-	FMOVS 16(R2), F5
-	WORD $0x4e0404a5 // dup v5.4s, v5.s[0]
-	FMOVQ 0(R1), F4
-	WORD $0x0e217882 // fcvtl v2.4s, v4.4h
-	WORD $0x4e217883 // fcvtl2 v3.4s, v4.8h
-	WORD $0x6e25dc42 // fmul v2.4s, v2.4s, v5.4s
-	WORD $0x6e25dc63 // fmul v3.4s, v3.4s, v5.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	FLDPQ 16(R1), (F0, F1)
-	WORD $0x4f385402 // shl v2.4s, v0.4s, #24
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f385423 // shl v3.4s, v1.4s, #24
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f305402 // shl v2.4s, v0.4s, #16
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f305423 // shl v3.4s, v1.4s, #16
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f285402 // shl v2.4s, v0.4s, #8
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f285423 // shl v3.4s, v1.4s, #8
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f205402 // shl v2.4s, v0.4s, #0
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f205423 // shl v3.4s, v1.4s, #0
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	FLDPQ 48(R1), (F0, F1)
-	WORD $0x4f385402 // shl v2.4s, v0.4s, #24
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f385423 // shl v3.4s, v1.4s, #24
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f305402 // shl v2.4s, v0.4s, #16
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f305423 // shl v3.4s, v1.4s, #16
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f285402 // shl v2.4s, v0.4s, #8
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f285423 // shl v3.4s, v1.4s, #8
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f205402 // shl v2.4s, v0.4s, #0
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f205423 // shl v3.4s, v1.4s, #0
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	FLDPQ 80(R1), (F0, F1)
-	WORD $0x4f385402 // shl v2.4s, v0.4s, #24
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f385423 // shl v3.4s, v1.4s, #24
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f305402 // shl v2.4s, v0.4s, #16
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f305423 // shl v3.4s, v1.4s, #16
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f285402 // shl v2.4s, v0.4s, #8
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f285423 // shl v3.4s, v1.4s, #8
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f205402 // shl v2.4s, v0.4s, #0
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f205423 // shl v3.4s, v1.4s, #0
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	FLDPQ 112(R1), (F0, F1)
-	WORD $0x4f385402 // shl v2.4s, v0.4s, #24
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f385423 // shl v3.4s, v1.4s, #24
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f305402 // shl v2.4s, v0.4s, #16
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f305423 // shl v3.4s, v1.4s, #16
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f285402 // shl v2.4s, v0.4s, #8
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f285423 // shl v3.4s, v1.4s, #8
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f205402 // shl v2.4s, v0.4s, #0
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f205423 // shl v3.4s, v1.4s, #0
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	ADD $144, R1, R1
-	ADD $32, R7, R8
-	ADD $0, R3, R9
-	WORD $0x4f00e418 // movi v24.16b, #0
-	WORD $0x4f00e419 // movi v25.16b, #0
-	MOVD $8, R6
-
-chunk220:
-	FMOVQ 0(R3), F8
-	FMOVQ 16(R3), F9
-	WORD $0x4f00e410 // movi v16.16b, #0
-	WORD $0x4f00e411 // movi v17.16b, #0
-	FLDPQ 0(R1), (F0, F1)
-	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
-	VTBL V0.B16, [V7.B16], V0.B16
-	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
-	VTBL V1.B16, [V7.B16], V1.B16
-	WORD $0x4f88e010 // sdot v16.4s, v0.16b, v8.4b[0]
-	WORD $0x4f88e031 // sdot v17.4s, v1.16b, v8.4b[0]
-	FLDPQ 0(R1), (F0, F1)
-	WORD $0x6f0c0400 // ushr v0.16b, v0.16b, #4
-	WORD $0x6f0c0421 // ushr v1.16b, v1.16b, #4
-	VTBL V0.B16, [V7.B16], V0.B16
-	VTBL V1.B16, [V7.B16], V1.B16
-	WORD $0x4fa8e010 // sdot v16.4s, v0.16b, v8.4b[1]
-	WORD $0x4fa8e031 // sdot v17.4s, v1.16b, v8.4b[1]
-	FLDPQ 32(R1), (F0, F1)
-	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
-	VTBL V0.B16, [V7.B16], V0.B16
-	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
-	VTBL V1.B16, [V7.B16], V1.B16
-	WORD $0x4f88e810 // sdot v16.4s, v0.16b, v8.4b[2]
-	WORD $0x4f88e831 // sdot v17.4s, v1.16b, v8.4b[2]
-	FLDPQ 32(R1), (F0, F1)
-	WORD $0x6f0c0400 // ushr v0.16b, v0.16b, #4
-	WORD $0x6f0c0421 // ushr v1.16b, v1.16b, #4
-	VTBL V0.B16, [V7.B16], V0.B16
-	VTBL V1.B16, [V7.B16], V1.B16
-	WORD $0x4fa8e810 // sdot v16.4s, v0.16b, v8.4b[3]
-	WORD $0x4fa8e831 // sdot v17.4s, v1.16b, v8.4b[3]
-	FLDPQ.P 32(R8), (F0, F1)
-	FMOVS 32(R3), F4
-	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
-	WORD $0x6e20de10 // fmul v16.4s, v16.4s, v0.4s
-	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
-	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
-	WORD $0x6e21de31 // fmul v17.4s, v17.4s, v1.4s
-	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
-	WORD $0x4f00e410 // movi v16.16b, #0
-	WORD $0x4f00e411 // movi v17.16b, #0
-	FLDPQ 64(R1), (F0, F1)
-	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
-	VTBL V0.B16, [V7.B16], V0.B16
-	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
-	VTBL V1.B16, [V7.B16], V1.B16
-	WORD $0x4f89e010 // sdot v16.4s, v0.16b, v9.4b[0]
-	WORD $0x4f89e031 // sdot v17.4s, v1.16b, v9.4b[0]
-	FLDPQ 64(R1), (F0, F1)
-	WORD $0x6f0c0400 // ushr v0.16b, v0.16b, #4
-	WORD $0x6f0c0421 // ushr v1.16b, v1.16b, #4
-	VTBL V0.B16, [V7.B16], V0.B16
-	VTBL V1.B16, [V7.B16], V1.B16
-	WORD $0x4fa9e010 // sdot v16.4s, v0.16b, v9.4b[1]
-	WORD $0x4fa9e031 // sdot v17.4s, v1.16b, v9.4b[1]
-	FLDPQ 96(R1), (F0, F1)
-	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
-	VTBL V0.B16, [V7.B16], V0.B16
-	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
-	VTBL V1.B16, [V7.B16], V1.B16
-	WORD $0x4f89e810 // sdot v16.4s, v0.16b, v9.4b[2]
-	WORD $0x4f89e831 // sdot v17.4s, v1.16b, v9.4b[2]
-	FLDPQ 96(R1), (F0, F1)
-	WORD $0x6f0c0400 // ushr v0.16b, v0.16b, #4
-	WORD $0x6f0c0421 // ushr v1.16b, v1.16b, #4
-	VTBL V0.B16, [V7.B16], V0.B16
-	VTBL V1.B16, [V7.B16], V1.B16
-	WORD $0x4fa9e810 // sdot v16.4s, v0.16b, v9.4b[3]
-	WORD $0x4fa9e831 // sdot v17.4s, v1.16b, v9.4b[3]
-	FLDPQ.P 32(R8), (F0, F1)
-	FMOVS 36(R3), F4
-	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
-	WORD $0x6e20de10 // fmul v16.4s, v16.4s, v0.4s
-	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
-	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
-	WORD $0x6e21de31 // fmul v17.4s, v17.4s, v1.4s
-	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
-	ADD $160, R3, R3
-	ADD $128, R1, R1
-	SUB $1, R6
-	CBNZ R6, chunk220
-	FLDPQ 0(R7), (F0, F1)
-	FLDPQ 0(R0), (F16, F17)
-	WORD $0x4e20cf10 // fmla v16.4s, v24.4s, v0.4s
-	WORD $0x4e21cf31 // fmla v17.4s, v25.4s, v1.4s
-	FSTPQ (F16, F17), 0(R0)
-	SUB $1, R4
-	CBNZ R4, block219
-	RET
-
-over1:
-	CMP $2, R5
-	BHI over2
-
-block221:
-	ADD $0, R7, R8
-	FMOVS 16(R2), F5
-	WORD $0x4e0404a5 // dup v5.4s, v5.s[0]
-	FMOVQ 0(R1), F4
-	WORD $0x0e217882 // fcvtl v2.4s, v4.4h
-	WORD $0x4e217883 // fcvtl2 v3.4s, v4.8h
-	WORD $0x6e25dc42 // fmul v2.4s, v2.4s, v5.4s
-	WORD $0x6e25dc63 // fmul v3.4s, v3.4s, v5.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	FLDPQ 16(R1), (F0, F1)
-	WORD $0x4f385402 // shl v2.4s, v0.4s, #24
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f385423 // shl v3.4s, v1.4s, #24
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f305402 // shl v2.4s, v0.4s, #16
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f305423 // shl v3.4s, v1.4s, #16
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f285402 // shl v2.4s, v0.4s, #8
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f285423 // shl v3.4s, v1.4s, #8
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f205402 // shl v2.4s, v0.4s, #0
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f205423 // shl v3.4s, v1.4s, #0
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	FLDPQ 48(R1), (F0, F1)
-	WORD $0x4f385402 // shl v2.4s, v0.4s, #24
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f385423 // shl v3.4s, v1.4s, #24
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f305402 // shl v2.4s, v0.4s, #16
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f305423 // shl v3.4s, v1.4s, #16
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f285402 // shl v2.4s, v0.4s, #8
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f285423 // shl v3.4s, v1.4s, #8
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f205402 // shl v2.4s, v0.4s, #0
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f205423 // shl v3.4s, v1.4s, #0
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	FLDPQ 80(R1), (F0, F1)
-	WORD $0x4f385402 // shl v2.4s, v0.4s, #24
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f385423 // shl v3.4s, v1.4s, #24
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f305402 // shl v2.4s, v0.4s, #16
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f305423 // shl v3.4s, v1.4s, #16
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f285402 // shl v2.4s, v0.4s, #8
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f285423 // shl v3.4s, v1.4s, #8
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f205402 // shl v2.4s, v0.4s, #0
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f205423 // shl v3.4s, v1.4s, #0
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	FLDPQ 112(R1), (F0, F1)
-	WORD $0x4f385402 // shl v2.4s, v0.4s, #24
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f385423 // shl v3.4s, v1.4s, #24
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f305402 // shl v2.4s, v0.4s, #16
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f305423 // shl v3.4s, v1.4s, #16
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f285402 // shl v2.4s, v0.4s, #8
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f285423 // shl v3.4s, v1.4s, #8
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f205402 // shl v2.4s, v0.4s, #0
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f205423 // shl v3.4s, v1.4s, #0
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	ADD $144, R1, R1
-	ADD $32, R7, R8
-	ADD $0, R3, R9
-	WORD $0x4f00e418 // movi v24.16b, #0
-	WORD $0x4f00e419 // movi v25.16b, #0
-	WORD $0x4f00e41a // movi v26.16b, #0
-	WORD $0x4f00e41b // movi v27.16b, #0
-	MOVD $8, R6
-
-chunk222:
-	FMOVQ 0(R3), F8
-	FMOVQ 16(R3), F9
-	FMOVQ 40(R3), F10
-	FMOVQ 56(R3), F11
-	WORD $0x4f00e410 // movi v16.16b, #0
-	WORD $0x4f00e411 // movi v17.16b, #0
-	WORD $0x4f00e412 // movi v18.16b, #0
-	WORD $0x4f00e413 // movi v19.16b, #0
-	FLDPQ 0(R1), (F0, F1)
-	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
-	VTBL V0.B16, [V7.B16], V0.B16
-	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
-	VTBL V1.B16, [V7.B16], V1.B16
-	WORD $0x4f88e010 // sdot v16.4s, v0.16b, v8.4b[0]
-	WORD $0x4f88e031 // sdot v17.4s, v1.16b, v8.4b[0]
-	WORD $0x4f8ae012 // sdot v18.4s, v0.16b, v10.4b[0]
-	WORD $0x4f8ae033 // sdot v19.4s, v1.16b, v10.4b[0]
-	FLDPQ 0(R1), (F0, F1)
-	WORD $0x6f0c0400 // ushr v0.16b, v0.16b, #4
-	WORD $0x6f0c0421 // ushr v1.16b, v1.16b, #4
-	VTBL V0.B16, [V7.B16], V0.B16
-	VTBL V1.B16, [V7.B16], V1.B16
-	WORD $0x4fa8e010 // sdot v16.4s, v0.16b, v8.4b[1]
-	WORD $0x4fa8e031 // sdot v17.4s, v1.16b, v8.4b[1]
-	WORD $0x4faae012 // sdot v18.4s, v0.16b, v10.4b[1]
-	WORD $0x4faae033 // sdot v19.4s, v1.16b, v10.4b[1]
-	FLDPQ 32(R1), (F0, F1)
-	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
-	VTBL V0.B16, [V7.B16], V0.B16
-	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
-	VTBL V1.B16, [V7.B16], V1.B16
-	WORD $0x4f88e810 // sdot v16.4s, v0.16b, v8.4b[2]
-	WORD $0x4f88e831 // sdot v17.4s, v1.16b, v8.4b[2]
-	WORD $0x4f8ae812 // sdot v18.4s, v0.16b, v10.4b[2]
-	WORD $0x4f8ae833 // sdot v19.4s, v1.16b, v10.4b[2]
-	FLDPQ 32(R1), (F0, F1)
-	WORD $0x6f0c0400 // ushr v0.16b, v0.16b, #4
-	WORD $0x6f0c0421 // ushr v1.16b, v1.16b, #4
-	VTBL V0.B16, [V7.B16], V0.B16
-	VTBL V1.B16, [V7.B16], V1.B16
-	WORD $0x4fa8e810 // sdot v16.4s, v0.16b, v8.4b[3]
-	WORD $0x4fa8e831 // sdot v17.4s, v1.16b, v8.4b[3]
-	WORD $0x4faae812 // sdot v18.4s, v0.16b, v10.4b[3]
-	WORD $0x4faae833 // sdot v19.4s, v1.16b, v10.4b[3]
-	FLDPQ.P 32(R8), (F0, F1)
-	FMOVS 32(R3), F4
-	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
-	WORD $0x6e20de10 // fmul v16.4s, v16.4s, v0.4s
-	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
-	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
-	WORD $0x6e21de31 // fmul v17.4s, v17.4s, v1.4s
-	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
-	FMOVS 72(R3), F4
-	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
-	WORD $0x6e20de52 // fmul v18.4s, v18.4s, v0.4s
-	WORD $0x4f84125a // fmla v26.4s, v18.4s, v4.s[0]
-	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
-	WORD $0x6e21de73 // fmul v19.4s, v19.4s, v1.4s
-	WORD $0x4f84127b // fmla v27.4s, v19.4s, v4.s[0]
-	WORD $0x4f00e410 // movi v16.16b, #0
-	WORD $0x4f00e411 // movi v17.16b, #0
-	WORD $0x4f00e412 // movi v18.16b, #0
-	WORD $0x4f00e413 // movi v19.16b, #0
-	FLDPQ 64(R1), (F0, F1)
-	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
-	VTBL V0.B16, [V7.B16], V0.B16
-	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
-	VTBL V1.B16, [V7.B16], V1.B16
-	WORD $0x4f89e010 // sdot v16.4s, v0.16b, v9.4b[0]
-	WORD $0x4f89e031 // sdot v17.4s, v1.16b, v9.4b[0]
-	WORD $0x4f8be012 // sdot v18.4s, v0.16b, v11.4b[0]
-	WORD $0x4f8be033 // sdot v19.4s, v1.16b, v11.4b[0]
-	FLDPQ 64(R1), (F0, F1)
-	WORD $0x6f0c0400 // ushr v0.16b, v0.16b, #4
-	WORD $0x6f0c0421 // ushr v1.16b, v1.16b, #4
-	VTBL V0.B16, [V7.B16], V0.B16
-	VTBL V1.B16, [V7.B16], V1.B16
-	WORD $0x4fa9e010 // sdot v16.4s, v0.16b, v9.4b[1]
-	WORD $0x4fa9e031 // sdot v17.4s, v1.16b, v9.4b[1]
-	WORD $0x4fabe012 // sdot v18.4s, v0.16b, v11.4b[1]
-	WORD $0x4fabe033 // sdot v19.4s, v1.16b, v11.4b[1]
-	FLDPQ 96(R1), (F0, F1)
-	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
-	VTBL V0.B16, [V7.B16], V0.B16
-	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
-	VTBL V1.B16, [V7.B16], V1.B16
-	WORD $0x4f89e810 // sdot v16.4s, v0.16b, v9.4b[2]
-	WORD $0x4f89e831 // sdot v17.4s, v1.16b, v9.4b[2]
-	WORD $0x4f8be812 // sdot v18.4s, v0.16b, v11.4b[2]
-	WORD $0x4f8be833 // sdot v19.4s, v1.16b, v11.4b[2]
-	FLDPQ 96(R1), (F0, F1)
-	WORD $0x6f0c0400 // ushr v0.16b, v0.16b, #4
-	WORD $0x6f0c0421 // ushr v1.16b, v1.16b, #4
-	VTBL V0.B16, [V7.B16], V0.B16
-	VTBL V1.B16, [V7.B16], V1.B16
-	WORD $0x4fa9e810 // sdot v16.4s, v0.16b, v9.4b[3]
-	WORD $0x4fa9e831 // sdot v17.4s, v1.16b, v9.4b[3]
-	WORD $0x4fabe812 // sdot v18.4s, v0.16b, v11.4b[3]
-	WORD $0x4fabe833 // sdot v19.4s, v1.16b, v11.4b[3]
-	FLDPQ.P 32(R8), (F0, F1)
-	FMOVS 36(R3), F4
-	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
-	WORD $0x6e20de10 // fmul v16.4s, v16.4s, v0.4s
-	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
-	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
-	WORD $0x6e21de31 // fmul v17.4s, v17.4s, v1.4s
-	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
-	FMOVS 76(R3), F4
-	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
-	WORD $0x6e20de52 // fmul v18.4s, v18.4s, v0.4s
-	WORD $0x4f84125a // fmla v26.4s, v18.4s, v4.s[0]
-	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
-	WORD $0x6e21de73 // fmul v19.4s, v19.4s, v1.4s
-	WORD $0x4f84127b // fmla v27.4s, v19.4s, v4.s[0]
-	ADD $160, R3, R3
-	ADD $128, R1, R1
-	SUB $1, R6
-	CBNZ R6, chunk222
-	FLDPQ 0(R7), (F0, F1)
-	FLDPQ 0(R0), (F16, F17)
-	WORD $0x4e20cf10 // fmla v16.4s, v24.4s, v0.4s
-	WORD $0x4e21cf31 // fmla v17.4s, v25.4s, v1.4s
-	FLDPQ 256(R0), (F18, F19)
-	WORD $0x4e20cf52 // fmla v18.4s, v26.4s, v0.4s
-	WORD $0x4e21cf73 // fmla v19.4s, v27.4s, v1.4s
-	FSTPQ (F16, F17), 0(R0)
-	FSTPQ (F18, F19), 256(R0)
-	SUB $1, R4
-	CBNZ R4, block221
-	RET
-
-over2:
-
-block223:
-	ADD $0, R7, R8
-	FMOVS 16(R2), F5
-	WORD $0x4e0404a5 // dup v5.4s, v5.s[0]
-	FMOVQ 0(R1), F4
-	WORD $0x0e217882 // fcvtl v2.4s, v4.4h
-	WORD $0x4e217883 // fcvtl2 v3.4s, v4.8h
-	WORD $0x6e25dc42 // fmul v2.4s, v2.4s, v5.4s
-	WORD $0x6e25dc63 // fmul v3.4s, v3.4s, v5.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	FLDPQ 16(R1), (F0, F1)
-	WORD $0x4f385402 // shl v2.4s, v0.4s, #24
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f385423 // shl v3.4s, v1.4s, #24
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f305402 // shl v2.4s, v0.4s, #16
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f305423 // shl v3.4s, v1.4s, #16
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f285402 // shl v2.4s, v0.4s, #8
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f285423 // shl v3.4s, v1.4s, #8
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f205402 // shl v2.4s, v0.4s, #0
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f205423 // shl v3.4s, v1.4s, #0
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	FLDPQ 48(R1), (F0, F1)
-	WORD $0x4f385402 // shl v2.4s, v0.4s, #24
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f385423 // shl v3.4s, v1.4s, #24
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f305402 // shl v2.4s, v0.4s, #16
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f305423 // shl v3.4s, v1.4s, #16
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f285402 // shl v2.4s, v0.4s, #8
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f285423 // shl v3.4s, v1.4s, #8
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f205402 // shl v2.4s, v0.4s, #0
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f205423 // shl v3.4s, v1.4s, #0
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	FLDPQ 80(R1), (F0, F1)
-	WORD $0x4f385402 // shl v2.4s, v0.4s, #24
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f385423 // shl v3.4s, v1.4s, #24
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f305402 // shl v2.4s, v0.4s, #16
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f305423 // shl v3.4s, v1.4s, #16
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f285402 // shl v2.4s, v0.4s, #8
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f285423 // shl v3.4s, v1.4s, #8
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f205402 // shl v2.4s, v0.4s, #0
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f205423 // shl v3.4s, v1.4s, #0
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	FLDPQ 112(R1), (F0, F1)
-	WORD $0x4f385402 // shl v2.4s, v0.4s, #24
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f385423 // shl v3.4s, v1.4s, #24
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f305402 // shl v2.4s, v0.4s, #16
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f305423 // shl v3.4s, v1.4s, #16
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f285402 // shl v2.4s, v0.4s, #8
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f285423 // shl v3.4s, v1.4s, #8
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	WORD $0x4f205402 // shl v2.4s, v0.4s, #0
-	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4f205423 // shl v3.4s, v1.4s, #0
-	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	FSTPQ.P (F2, F3), 32(R8)
-	ADD $144, R1, R1
-	ADD $32, R7, R8
-	ADD $0, R3, R9
-	WORD $0x4f00e418 // movi v24.16b, #0
-	WORD $0x4f00e419 // movi v25.16b, #0
-	WORD $0x4f00e41a // movi v26.16b, #0
-	WORD $0x4f00e41b // movi v27.16b, #0
-	WORD $0x4f00e41c // movi v28.16b, #0
-	WORD $0x4f00e41d // movi v29.16b, #0
-	WORD $0x4f00e41e // movi v30.16b, #0
-	WORD $0x4f00e41f // movi v31.16b, #0
-	MOVD $8, R6
-
-chunk224:
-	FMOVQ 0(R3), F8
-	FMOVQ 16(R3), F9
-	FMOVQ 40(R3), F10
-	FMOVQ 56(R3), F11
-	FMOVQ 80(R3), F12
-	FMOVQ 96(R3), F13
-	FMOVQ 120(R3), F14
-	FMOVQ 136(R3), F15
-	WORD $0x4f00e410 // movi v16.16b, #0
-	WORD $0x4f00e411 // movi v17.16b, #0
-	WORD $0x4f00e412 // movi v18.16b, #0
-	WORD $0x4f00e413 // movi v19.16b, #0
-	WORD $0x4f00e414 // movi v20.16b, #0
-	WORD $0x4f00e415 // movi v21.16b, #0
-	WORD $0x4f00e416 // movi v22.16b, #0
-	WORD $0x4f00e417 // movi v23.16b, #0
-	FLDPQ 0(R1), (F0, F1)
-	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
-	VTBL V0.B16, [V7.B16], V0.B16
-	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
-	VTBL V1.B16, [V7.B16], V1.B16
-	WORD $0x4f88e010 // sdot v16.4s, v0.16b, v8.4b[0]
-	WORD $0x4f88e031 // sdot v17.4s, v1.16b, v8.4b[0]
-	WORD $0x4f8ae012 // sdot v18.4s, v0.16b, v10.4b[0]
-	WORD $0x4f8ae033 // sdot v19.4s, v1.16b, v10.4b[0]
-	WORD $0x4f8ce014 // sdot v20.4s, v0.16b, v12.4b[0]
-	WORD $0x4f8ce035 // sdot v21.4s, v1.16b, v12.4b[0]
-	WORD $0x4f8ee016 // sdot v22.4s, v0.16b, v14.4b[0]
-	WORD $0x4f8ee037 // sdot v23.4s, v1.16b, v14.4b[0]
-	FLDPQ 0(R1), (F0, F1)
-	WORD $0x6f0c0400 // ushr v0.16b, v0.16b, #4
-	WORD $0x6f0c0421 // ushr v1.16b, v1.16b, #4
-	VTBL V0.B16, [V7.B16], V0.B16
-	VTBL V1.B16, [V7.B16], V1.B16
-	WORD $0x4fa8e010 // sdot v16.4s, v0.16b, v8.4b[1]
-	WORD $0x4fa8e031 // sdot v17.4s, v1.16b, v8.4b[1]
-	WORD $0x4faae012 // sdot v18.4s, v0.16b, v10.4b[1]
-	WORD $0x4faae033 // sdot v19.4s, v1.16b, v10.4b[1]
-	WORD $0x4face014 // sdot v20.4s, v0.16b, v12.4b[1]
-	WORD $0x4face035 // sdot v21.4s, v1.16b, v12.4b[1]
-	WORD $0x4faee016 // sdot v22.4s, v0.16b, v14.4b[1]
-	WORD $0x4faee037 // sdot v23.4s, v1.16b, v14.4b[1]
-	FLDPQ 32(R1), (F0, F1)
-	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
-	VTBL V0.B16, [V7.B16], V0.B16
-	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
-	VTBL V1.B16, [V7.B16], V1.B16
-	WORD $0x4f88e810 // sdot v16.4s, v0.16b, v8.4b[2]
-	WORD $0x4f88e831 // sdot v17.4s, v1.16b, v8.4b[2]
-	WORD $0x4f8ae812 // sdot v18.4s, v0.16b, v10.4b[2]
-	WORD $0x4f8ae833 // sdot v19.4s, v1.16b, v10.4b[2]
-	WORD $0x4f8ce814 // sdot v20.4s, v0.16b, v12.4b[2]
-	WORD $0x4f8ce835 // sdot v21.4s, v1.16b, v12.4b[2]
-	WORD $0x4f8ee816 // sdot v22.4s, v0.16b, v14.4b[2]
-	WORD $0x4f8ee837 // sdot v23.4s, v1.16b, v14.4b[2]
-	FLDPQ 32(R1), (F0, F1)
-	WORD $0x6f0c0400 // ushr v0.16b, v0.16b, #4
-	WORD $0x6f0c0421 // ushr v1.16b, v1.16b, #4
-	VTBL V0.B16, [V7.B16], V0.B16
-	VTBL V1.B16, [V7.B16], V1.B16
-	WORD $0x4fa8e810 // sdot v16.4s, v0.16b, v8.4b[3]
-	WORD $0x4fa8e831 // sdot v17.4s, v1.16b, v8.4b[3]
-	WORD $0x4faae812 // sdot v18.4s, v0.16b, v10.4b[3]
-	WORD $0x4faae833 // sdot v19.4s, v1.16b, v10.4b[3]
-	WORD $0x4face814 // sdot v20.4s, v0.16b, v12.4b[3]
-	WORD $0x4face835 // sdot v21.4s, v1.16b, v12.4b[3]
-	WORD $0x4faee816 // sdot v22.4s, v0.16b, v14.4b[3]
-	WORD $0x4faee837 // sdot v23.4s, v1.16b, v14.4b[3]
-	FLDPQ.P 32(R8), (F0, F1)
-	FMOVS 32(R3), F4
-	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
-	WORD $0x6e20de10 // fmul v16.4s, v16.4s, v0.4s
-	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
-	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
-	WORD $0x6e21de31 // fmul v17.4s, v17.4s, v1.4s
-	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
-	FMOVS 72(R3), F4
-	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
-	WORD $0x6e20de52 // fmul v18.4s, v18.4s, v0.4s
-	WORD $0x4f84125a // fmla v26.4s, v18.4s, v4.s[0]
-	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
-	WORD $0x6e21de73 // fmul v19.4s, v19.4s, v1.4s
-	WORD $0x4f84127b // fmla v27.4s, v19.4s, v4.s[0]
-	FMOVS 112(R3), F4
-	WORD $0x4e21da94 // scvtf v20.4s, v20.4s
-	WORD $0x6e20de94 // fmul v20.4s, v20.4s, v0.4s
-	WORD $0x4f84129c // fmla v28.4s, v20.4s, v4.s[0]
-	WORD $0x4e21dab5 // scvtf v21.4s, v21.4s
-	WORD $0x6e21deb5 // fmul v21.4s, v21.4s, v1.4s
-	WORD $0x4f8412bd // fmla v29.4s, v21.4s, v4.s[0]
-	FMOVS 152(R3), F4
-	WORD $0x4e21dad6 // scvtf v22.4s, v22.4s
-	WORD $0x6e20ded6 // fmul v22.4s, v22.4s, v0.4s
-	WORD $0x4f8412de // fmla v30.4s, v22.4s, v4.s[0]
-	WORD $0x4e21daf7 // scvtf v23.4s, v23.4s
-	WORD $0x6e21def7 // fmul v23.4s, v23.4s, v1.4s
-	WORD $0x4f8412ff // fmla v31.4s, v23.4s, v4.s[0]
-	WORD $0x4f00e410 // movi v16.16b, #0
-	WORD $0x4f00e411 // movi v17.16b, #0
-	WORD $0x4f00e412 // movi v18.16b, #0
-	WORD $0x4f00e413 // movi v19.16b, #0
-	WORD $0x4f00e414 // movi v20.16b, #0
-	WORD $0x4f00e415 // movi v21.16b, #0
-	WORD $0x4f00e416 // movi v22.16b, #0
-	WORD $0x4f00e417 // movi v23.16b, #0
-	FLDPQ 64(R1), (F0, F1)
-	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
-	VTBL V0.B16, [V7.B16], V0.B16
-	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
-	VTBL V1.B16, [V7.B16], V1.B16
-	WORD $0x4f89e010 // sdot v16.4s, v0.16b, v9.4b[0]
-	WORD $0x4f89e031 // sdot v17.4s, v1.16b, v9.4b[0]
-	WORD $0x4f8be012 // sdot v18.4s, v0.16b, v11.4b[0]
-	WORD $0x4f8be033 // sdot v19.4s, v1.16b, v11.4b[0]
-	WORD $0x4f8de014 // sdot v20.4s, v0.16b, v13.4b[0]
-	WORD $0x4f8de035 // sdot v21.4s, v1.16b, v13.4b[0]
-	WORD $0x4f8fe016 // sdot v22.4s, v0.16b, v15.4b[0]
-	WORD $0x4f8fe037 // sdot v23.4s, v1.16b, v15.4b[0]
-	FLDPQ 64(R1), (F0, F1)
-	WORD $0x6f0c0400 // ushr v0.16b, v0.16b, #4
-	WORD $0x6f0c0421 // ushr v1.16b, v1.16b, #4
-	VTBL V0.B16, [V7.B16], V0.B16
-	VTBL V1.B16, [V7.B16], V1.B16
-	WORD $0x4fa9e010 // sdot v16.4s, v0.16b, v9.4b[1]
-	WORD $0x4fa9e031 // sdot v17.4s, v1.16b, v9.4b[1]
-	WORD $0x4fabe012 // sdot v18.4s, v0.16b, v11.4b[1]
-	WORD $0x4fabe033 // sdot v19.4s, v1.16b, v11.4b[1]
-	WORD $0x4fade014 // sdot v20.4s, v0.16b, v13.4b[1]
-	WORD $0x4fade035 // sdot v21.4s, v1.16b, v13.4b[1]
-	WORD $0x4fafe016 // sdot v22.4s, v0.16b, v15.4b[1]
-	WORD $0x4fafe037 // sdot v23.4s, v1.16b, v15.4b[1]
-	FLDPQ 96(R1), (F0, F1)
-	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
-	VTBL V0.B16, [V7.B16], V0.B16
-	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
-	VTBL V1.B16, [V7.B16], V1.B16
-	WORD $0x4f89e810 // sdot v16.4s, v0.16b, v9.4b[2]
-	WORD $0x4f89e831 // sdot v17.4s, v1.16b, v9.4b[2]
-	WORD $0x4f8be812 // sdot v18.4s, v0.16b, v11.4b[2]
-	WORD $0x4f8be833 // sdot v19.4s, v1.16b, v11.4b[2]
-	WORD $0x4f8de814 // sdot v20.4s, v0.16b, v13.4b[2]
-	WORD $0x4f8de835 // sdot v21.4s, v1.16b, v13.4b[2]
-	WORD $0x4f8fe816 // sdot v22.4s, v0.16b, v15.4b[2]
-	WORD $0x4f8fe837 // sdot v23.4s, v1.16b, v15.4b[2]
-	FLDPQ 96(R1), (F0, F1)
-	WORD $0x6f0c0400 // ushr v0.16b, v0.16b, #4
-	WORD $0x6f0c0421 // ushr v1.16b, v1.16b, #4
-	VTBL V0.B16, [V7.B16], V0.B16
-	VTBL V1.B16, [V7.B16], V1.B16
-	WORD $0x4fa9e810 // sdot v16.4s, v0.16b, v9.4b[3]
-	WORD $0x4fa9e831 // sdot v17.4s, v1.16b, v9.4b[3]
-	WORD $0x4fabe812 // sdot v18.4s, v0.16b, v11.4b[3]
-	WORD $0x4fabe833 // sdot v19.4s, v1.16b, v11.4b[3]
-	WORD $0x4fade814 // sdot v20.4s, v0.16b, v13.4b[3]
-	WORD $0x4fade835 // sdot v21.4s, v1.16b, v13.4b[3]
-	WORD $0x4fafe816 // sdot v22.4s, v0.16b, v15.4b[3]
-	WORD $0x4fafe837 // sdot v23.4s, v1.16b, v15.4b[3]
-	FLDPQ.P 32(R8), (F0, F1)
-	FMOVS 36(R3), F4
-	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
-	WORD $0x6e20de10 // fmul v16.4s, v16.4s, v0.4s
-	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
-	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
-	WORD $0x6e21de31 // fmul v17.4s, v17.4s, v1.4s
-	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
-	FMOVS 76(R3), F4
-	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
-	WORD $0x6e20de52 // fmul v18.4s, v18.4s, v0.4s
-	WORD $0x4f84125a // fmla v26.4s, v18.4s, v4.s[0]
-	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
-	WORD $0x6e21de73 // fmul v19.4s, v19.4s, v1.4s
-	WORD $0x4f84127b // fmla v27.4s, v19.4s, v4.s[0]
-	FMOVS 116(R3), F4
-	WORD $0x4e21da94 // scvtf v20.4s, v20.4s
-	WORD $0x6e20de94 // fmul v20.4s, v20.4s, v0.4s
-	WORD $0x4f84129c // fmla v28.4s, v20.4s, v4.s[0]
-	WORD $0x4e21dab5 // scvtf v21.4s, v21.4s
-	WORD $0x6e21deb5 // fmul v21.4s, v21.4s, v1.4s
-	WORD $0x4f8412bd // fmla v29.4s, v21.4s, v4.s[0]
-	FMOVS 156(R3), F4
-	WORD $0x4e21dad6 // scvtf v22.4s, v22.4s
-	WORD $0x6e20ded6 // fmul v22.4s, v22.4s, v0.4s
-	WORD $0x4f8412de // fmla v30.4s, v22.4s, v4.s[0]
-	WORD $0x4e21daf7 // scvtf v23.4s, v23.4s
-	WORD $0x6e21def7 // fmul v23.4s, v23.4s, v1.4s
-	WORD $0x4f8412ff // fmla v31.4s, v23.4s, v4.s[0]
-	ADD $160, R3, R3
-	ADD $128, R1, R1
-	SUB $1, R6
-	CBNZ R6, chunk224
-	FLDPQ 0(R7), (F0, F1)
-	FLDPQ 0(R0), (F16, F17)
-	WORD $0x4e20cf10 // fmla v16.4s, v24.4s, v0.4s
-	WORD $0x4e21cf31 // fmla v17.4s, v25.4s, v1.4s
-	FLDPQ 256(R0), (F18, F19)
-	WORD $0x4e20cf52 // fmla v18.4s, v26.4s, v0.4s
-	WORD $0x4e21cf73 // fmla v19.4s, v27.4s, v1.4s
-	FLDPQ 512(R0), (F20, F21)
-	WORD $0x4e20cf94 // fmla v20.4s, v28.4s, v0.4s
-	WORD $0x4e21cfb5 // fmla v21.4s, v29.4s, v1.4s
-	FLDPQ 768(R0), (F22, F23)
-	WORD $0x4e20cfd6 // fmla v22.4s, v30.4s, v0.4s
-	WORD $0x4e21cff7 // fmla v23.4s, v31.4s, v1.4s
-	FSTPQ (F16, F17), 0(R0)
-	FSTPQ (F18, F19), 256(R0)
-	FSTPQ (F20, F21), 512(R0)
-	FSTPQ (F22, F23), 768(R0)
-	SUB $1, R4
-	CBNZ R4, block223
-	RET
-
-TEXT ·multiplyQ2_0SDOT(SB), $32-48
-	MOVD out+0(FP), R0
-	MOVD panel+8(FP), R1
-	MOVD table+16(FP), R2
-	MOVD group+24(FP), R3
-	MOVD blocks+32(FP), R4
-	MOVD tokens+40(FP), R5
-	MOVD $header-32(SP), R7
-	WORD $0x4f00e466 // movi v6.16b, #3
-	WORD $0x4f00e427 // movi v7.16b, #1
-	CMP $1, R5
-	BHI over1
-
-block225:
-	ADD $0, R7, R8
-	FMOVQ 0(R1), F4
-	WORD $0x0e217882 // fcvtl v2.4s, v4.4h
-	WORD $0x4e217883 // fcvtl2 v3.4s, v4.8h
-	FSTPQ.P (F2, F3), 32(R8)
-	ADD $16, R1, R1
-	ADD $32, R7, R8
-	ADD $0, R3, R9
-	WORD $0x4f00e418 // movi v24.16b, #0
-	WORD $0x4f00e419 // movi v25.16b, #0
-	MOVD $2, R6
-
-chunk226:
-	FMOVQ 0(R3), F8
-	FMOVQ 16(R3), F9
-	WORD $0x4f00e410 // movi v16.16b, #0
-	WORD $0x4f00e411 // movi v17.16b, #0
-	FLDPQ 0(R1), (F0, F1)
-	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
-	WORD $0x6e278400 // sub v0.16b, v0.16b, v7.16b
-	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
-	WORD $0x6e278421 // sub v1.16b, v1.16b, v7.16b
-	WORD $0x4f88e010 // sdot v16.4s, v0.16b, v8.4b[0]
-	WORD $0x4f88e031 // sdot v17.4s, v1.16b, v8.4b[0]
-	FLDPQ 0(R1), (F0, F1)
-	WORD $0x6f0e0400 // ushr v0.16b, v0.16b, #2
-	WORD $0x6f0e0421 // ushr v1.16b, v1.16b, #2
-	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
-	WORD $0x6e278400 // sub v0.16b, v0.16b, v7.16b
-	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
-	WORD $0x6e278421 // sub v1.16b, v1.16b, v7.16b
-	WORD $0x4fa8e010 // sdot v16.4s, v0.16b, v8.4b[1]
-	WORD $0x4fa8e031 // sdot v17.4s, v1.16b, v8.4b[1]
-	FLDPQ 0(R1), (F0, F1)
-	WORD $0x6f0c0400 // ushr v0.16b, v0.16b, #4
-	WORD $0x6f0c0421 // ushr v1.16b, v1.16b, #4
-	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
-	WORD $0x6e278400 // sub v0.16b, v0.16b, v7.16b
-	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
-	WORD $0x6e278421 // sub v1.16b, v1.16b, v7.16b
-	WORD $0x4f88e810 // sdot v16.4s, v0.16b, v8.4b[2]
-	WORD $0x4f88e831 // sdot v17.4s, v1.16b, v8.4b[2]
-	FLDPQ 0(R1), (F0, F1)
-	WORD $0x6f0a0400 // ushr v0.16b, v0.16b, #6
-	WORD $0x6f0a0421 // ushr v1.16b, v1.16b, #6
-	WORD $0x6e278400 // sub v0.16b, v0.16b, v7.16b
-	WORD $0x6e278421 // sub v1.16b, v1.16b, v7.16b
-	WORD $0x4fa8e810 // sdot v16.4s, v0.16b, v8.4b[3]
-	WORD $0x4fa8e831 // sdot v17.4s, v1.16b, v8.4b[3]
-	FLDPQ 32(R1), (F0, F1)
-	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
-	WORD $0x6e278400 // sub v0.16b, v0.16b, v7.16b
-	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
-	WORD $0x6e278421 // sub v1.16b, v1.16b, v7.16b
-	WORD $0x4f89e010 // sdot v16.4s, v0.16b, v9.4b[0]
-	WORD $0x4f89e031 // sdot v17.4s, v1.16b, v9.4b[0]
-	FLDPQ 32(R1), (F0, F1)
-	WORD $0x6f0e0400 // ushr v0.16b, v0.16b, #2
-	WORD $0x6f0e0421 // ushr v1.16b, v1.16b, #2
-	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
-	WORD $0x6e278400 // sub v0.16b, v0.16b, v7.16b
-	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
-	WORD $0x6e278421 // sub v1.16b, v1.16b, v7.16b
-	WORD $0x4fa9e010 // sdot v16.4s, v0.16b, v9.4b[1]
-	WORD $0x4fa9e031 // sdot v17.4s, v1.16b, v9.4b[1]
-	FLDPQ 32(R1), (F0, F1)
-	WORD $0x6f0c0400 // ushr v0.16b, v0.16b, #4
-	WORD $0x6f0c0421 // ushr v1.16b, v1.16b, #4
-	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
-	WORD $0x6e278400 // sub v0.16b, v0.16b, v7.16b
-	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
-	WORD $0x6e278421 // sub v1.16b, v1.16b, v7.16b
-	WORD $0x4f89e810 // sdot v16.4s, v0.16b, v9.4b[2]
-	WORD $0x4f89e831 // sdot v17.4s, v1.16b, v9.4b[2]
-	FLDPQ 32(R1), (F0, F1)
-	WORD $0x6f0a0400 // ushr v0.16b, v0.16b, #6
-	WORD $0x6f0a0421 // ushr v1.16b, v1.16b, #6
-	WORD $0x6e278400 // sub v0.16b, v0.16b, v7.16b
-	WORD $0x6e278421 // sub v1.16b, v1.16b, v7.16b
-	WORD $0x4fa9e810 // sdot v16.4s, v0.16b, v9.4b[3]
-	WORD $0x4fa9e831 // sdot v17.4s, v1.16b, v9.4b[3]
-	FMOVS 32(R3), F4
-	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
-	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
-	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
-	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
-	ADD $144, R3, R3
-	ADD $64, R1, R1
-	SUB $1, R6
-	CBNZ R6, chunk226
-	FLDPQ 0(R7), (F0, F1)
-	FLDPQ 0(R0), (F16, F17)
-	WORD $0x4e20cf10 // fmla v16.4s, v24.4s, v0.4s
-	WORD $0x4e21cf31 // fmla v17.4s, v25.4s, v1.4s
-	FSTPQ (F16, F17), 0(R0)
-	SUB $1, R4
-	CBNZ R4, block225
-	RET
-
-over1:
-	CMP $2, R5
-	BHI over2
-
-block227:
-	ADD $0, R7, R8
-	FMOVQ 0(R1), F4
-	WORD $0x0e217882 // fcvtl v2.4s, v4.4h
-	WORD $0x4e217883 // fcvtl2 v3.4s, v4.8h
-	FSTPQ.P (F2, F3), 32(R8)
-	ADD $16, R1, R1
-	ADD $32, R7, R8
-	ADD $0, R3, R9
-	WORD $0x4f00e418 // movi v24.16b, #0
-	WORD $0x4f00e419 // movi v25.16b, #0
-	WORD $0x4f00e41a // movi v26.16b, #0
-	WORD $0x4f00e41b // movi v27.16b, #0
-	MOVD $2, R6
-
-chunk228:
-	FMOVQ 0(R3), F8
-	FMOVQ 16(R3), F9
-	FMOVQ 36(R3), F10
-	FMOVQ 52(R3), F11
-	WORD $0x4f00e410 // movi v16.16b, #0
-	WORD $0x4f00e411 // movi v17.16b, #0
-	WORD $0x4f00e412 // movi v18.16b, #0
-	WORD $0x4f00e413 // movi v19.16b, #0
-	FLDPQ 0(R1), (F0, F1)
-	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
-	WORD $0x6e278400 // sub v0.16b, v0.16b, v7.16b
-	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
-	WORD $0x6e278421 // sub v1.16b, v1.16b, v7.16b
-	WORD $0x4f88e010 // sdot v16.4s, v0.16b, v8.4b[0]
-	WORD $0x4f88e031 // sdot v17.4s, v1.16b, v8.4b[0]
-	WORD $0x4f8ae012 // sdot v18.4s, v0.16b, v10.4b[0]
-	WORD $0x4f8ae033 // sdot v19.4s, v1.16b, v10.4b[0]
-	FLDPQ 0(R1), (F0, F1)
-	WORD $0x6f0e0400 // ushr v0.16b, v0.16b, #2
-	WORD $0x6f0e0421 // ushr v1.16b, v1.16b, #2
-	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
-	WORD $0x6e278400 // sub v0.16b, v0.16b, v7.16b
-	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
-	WORD $0x6e278421 // sub v1.16b, v1.16b, v7.16b
-	WORD $0x4fa8e010 // sdot v16.4s, v0.16b, v8.4b[1]
-	WORD $0x4fa8e031 // sdot v17.4s, v1.16b, v8.4b[1]
-	WORD $0x4faae012 // sdot v18.4s, v0.16b, v10.4b[1]
-	WORD $0x4faae033 // sdot v19.4s, v1.16b, v10.4b[1]
-	FLDPQ 0(R1), (F0, F1)
-	WORD $0x6f0c0400 // ushr v0.16b, v0.16b, #4
-	WORD $0x6f0c0421 // ushr v1.16b, v1.16b, #4
-	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
-	WORD $0x6e278400 // sub v0.16b, v0.16b, v7.16b
-	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
-	WORD $0x6e278421 // sub v1.16b, v1.16b, v7.16b
-	WORD $0x4f88e810 // sdot v16.4s, v0.16b, v8.4b[2]
-	WORD $0x4f88e831 // sdot v17.4s, v1.16b, v8.4b[2]
-	WORD $0x4f8ae812 // sdot v18.4s, v0.16b, v10.4b[2]
-	WORD $0x4f8ae833 // sdot v19.4s, v1.16b, v10.4b[2]
-	FLDPQ 0(R1), (F0, F1)
-	WORD $0x6f0a0400 // ushr v0.16b, v0.16b, #6
-	WORD $0x6f0a0421 // ushr v1.16b, v1.16b, #6
-	WORD $0x6e278400 // sub v0.16b, v0.16b, v7.16b
-	WORD $0x6e278421 // sub v1.16b, v1.16b, v7.16b
-	WORD $0x4fa8e810 // sdot v16.4s, v0.16b, v8.4b[3]
-	WORD $0x4fa8e831 // sdot v17.4s, v1.16b, v8.4b[3]
-	WORD $0x4faae812 // sdot v18.4s, v0.16b, v10.4b[3]
-	WORD $0x4faae833 // sdot v19.4s, v1.16b, v10.4b[3]
-	FLDPQ 32(R1), (F0, F1)
-	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
-	WORD $0x6e278400 // sub v0.16b, v0.16b, v7.16b
-	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
-	WORD $0x6e278421 // sub v1.16b, v1.16b, v7.16b
-	WORD $0x4f89e010 // sdot v16.4s, v0.16b, v9.4b[0]
-	WORD $0x4f89e031 // sdot v17.4s, v1.16b, v9.4b[0]
-	WORD $0x4f8be012 // sdot v18.4s, v0.16b, v11.4b[0]
-	WORD $0x4f8be033 // sdot v19.4s, v1.16b, v11.4b[0]
-	FLDPQ 32(R1), (F0, F1)
-	WORD $0x6f0e0400 // ushr v0.16b, v0.16b, #2
-	WORD $0x6f0e0421 // ushr v1.16b, v1.16b, #2
-	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
-	WORD $0x6e278400 // sub v0.16b, v0.16b, v7.16b
-	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
-	WORD $0x6e278421 // sub v1.16b, v1.16b, v7.16b
-	WORD $0x4fa9e010 // sdot v16.4s, v0.16b, v9.4b[1]
-	WORD $0x4fa9e031 // sdot v17.4s, v1.16b, v9.4b[1]
-	WORD $0x4fabe012 // sdot v18.4s, v0.16b, v11.4b[1]
-	WORD $0x4fabe033 // sdot v19.4s, v1.16b, v11.4b[1]
-	FLDPQ 32(R1), (F0, F1)
-	WORD $0x6f0c0400 // ushr v0.16b, v0.16b, #4
-	WORD $0x6f0c0421 // ushr v1.16b, v1.16b, #4
-	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
-	WORD $0x6e278400 // sub v0.16b, v0.16b, v7.16b
-	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
-	WORD $0x6e278421 // sub v1.16b, v1.16b, v7.16b
-	WORD $0x4f89e810 // sdot v16.4s, v0.16b, v9.4b[2]
-	WORD $0x4f89e831 // sdot v17.4s, v1.16b, v9.4b[2]
-	WORD $0x4f8be812 // sdot v18.4s, v0.16b, v11.4b[2]
-	WORD $0x4f8be833 // sdot v19.4s, v1.16b, v11.4b[2]
-	FLDPQ 32(R1), (F0, F1)
-	WORD $0x6f0a0400 // ushr v0.16b, v0.16b, #6
-	WORD $0x6f0a0421 // ushr v1.16b, v1.16b, #6
-	WORD $0x6e278400 // sub v0.16b, v0.16b, v7.16b
-	WORD $0x6e278421 // sub v1.16b, v1.16b, v7.16b
-	WORD $0x4fa9e810 // sdot v16.4s, v0.16b, v9.4b[3]
-	WORD $0x4fa9e831 // sdot v17.4s, v1.16b, v9.4b[3]
-	WORD $0x4fabe812 // sdot v18.4s, v0.16b, v11.4b[3]
-	WORD $0x4fabe833 // sdot v19.4s, v1.16b, v11.4b[3]
-	FMOVS 32(R3), F4
-	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
-	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
-	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
-	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
-	FMOVS 68(R3), F4
-	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
-	WORD $0x4f84125a // fmla v26.4s, v18.4s, v4.s[0]
-	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
-	WORD $0x4f84127b // fmla v27.4s, v19.4s, v4.s[0]
-	ADD $144, R3, R3
-	ADD $64, R1, R1
-	SUB $1, R6
-	CBNZ R6, chunk228
-	FLDPQ 0(R7), (F0, F1)
-	FLDPQ 0(R0), (F16, F17)
-	WORD $0x4e20cf10 // fmla v16.4s, v24.4s, v0.4s
-	WORD $0x4e21cf31 // fmla v17.4s, v25.4s, v1.4s
-	FLDPQ 256(R0), (F18, F19)
-	WORD $0x4e20cf52 // fmla v18.4s, v26.4s, v0.4s
-	WORD $0x4e21cf73 // fmla v19.4s, v27.4s, v1.4s
-	FSTPQ (F16, F17), 0(R0)
-	FSTPQ (F18, F19), 256(R0)
-	SUB $1, R4
-	CBNZ R4, block227
-	RET
-
-over2:
-
-block229:
-	ADD $0, R7, R8
-	FMOVQ 0(R1), F4
-	WORD $0x0e217882 // fcvtl v2.4s, v4.4h
-	WORD $0x4e217883 // fcvtl2 v3.4s, v4.8h
-	FSTPQ.P (F2, F3), 32(R8)
-	ADD $16, R1, R1
-	ADD $32, R7, R8
-	ADD $0, R3, R9
-	WORD $0x4f00e418 // movi v24.16b, #0
-	WORD $0x4f00e419 // movi v25.16b, #0
-	WORD $0x4f00e41a // movi v26.16b, #0
-	WORD $0x4f00e41b // movi v27.16b, #0
-	WORD $0x4f00e41c // movi v28.16b, #0
-	WORD $0x4f00e41d // movi v29.16b, #0
-	WORD $0x4f00e41e // movi v30.16b, #0
-	WORD $0x4f00e41f // movi v31.16b, #0
-	MOVD $2, R6
-
-chunk230:
-	FMOVQ 0(R3), F8
-	FMOVQ 16(R3), F9
-	FMOVQ 36(R3), F10
-	FMOVQ 52(R3), F11
-	FMOVQ 72(R3), F12
-	FMOVQ 88(R3), F13
-	FMOVQ 108(R3), F14
-	FMOVQ 124(R3), F15
-	WORD $0x4f00e410 // movi v16.16b, #0
-	WORD $0x4f00e411 // movi v17.16b, #0
-	WORD $0x4f00e412 // movi v18.16b, #0
-	WORD $0x4f00e413 // movi v19.16b, #0
-	WORD $0x4f00e414 // movi v20.16b, #0
-	WORD $0x4f00e415 // movi v21.16b, #0
-	WORD $0x4f00e416 // movi v22.16b, #0
-	WORD $0x4f00e417 // movi v23.16b, #0
-	FLDPQ 0(R1), (F0, F1)
-	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
-	WORD $0x6e278400 // sub v0.16b, v0.16b, v7.16b
-	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
-	WORD $0x6e278421 // sub v1.16b, v1.16b, v7.16b
-	WORD $0x4f88e010 // sdot v16.4s, v0.16b, v8.4b[0]
-	WORD $0x4f88e031 // sdot v17.4s, v1.16b, v8.4b[0]
-	WORD $0x4f8ae012 // sdot v18.4s, v0.16b, v10.4b[0]
-	WORD $0x4f8ae033 // sdot v19.4s, v1.16b, v10.4b[0]
-	WORD $0x4f8ce014 // sdot v20.4s, v0.16b, v12.4b[0]
-	WORD $0x4f8ce035 // sdot v21.4s, v1.16b, v12.4b[0]
-	WORD $0x4f8ee016 // sdot v22.4s, v0.16b, v14.4b[0]
-	WORD $0x4f8ee037 // sdot v23.4s, v1.16b, v14.4b[0]
-	FLDPQ 0(R1), (F0, F1)
-	WORD $0x6f0e0400 // ushr v0.16b, v0.16b, #2
-	WORD $0x6f0e0421 // ushr v1.16b, v1.16b, #2
-	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
-	WORD $0x6e278400 // sub v0.16b, v0.16b, v7.16b
-	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
-	WORD $0x6e278421 // sub v1.16b, v1.16b, v7.16b
-	WORD $0x4fa8e010 // sdot v16.4s, v0.16b, v8.4b[1]
-	WORD $0x4fa8e031 // sdot v17.4s, v1.16b, v8.4b[1]
-	WORD $0x4faae012 // sdot v18.4s, v0.16b, v10.4b[1]
-	WORD $0x4faae033 // sdot v19.4s, v1.16b, v10.4b[1]
-	WORD $0x4face014 // sdot v20.4s, v0.16b, v12.4b[1]
-	WORD $0x4face035 // sdot v21.4s, v1.16b, v12.4b[1]
-	WORD $0x4faee016 // sdot v22.4s, v0.16b, v14.4b[1]
-	WORD $0x4faee037 // sdot v23.4s, v1.16b, v14.4b[1]
-	FLDPQ 0(R1), (F0, F1)
-	WORD $0x6f0c0400 // ushr v0.16b, v0.16b, #4
-	WORD $0x6f0c0421 // ushr v1.16b, v1.16b, #4
-	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
-	WORD $0x6e278400 // sub v0.16b, v0.16b, v7.16b
-	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
-	WORD $0x6e278421 // sub v1.16b, v1.16b, v7.16b
-	WORD $0x4f88e810 // sdot v16.4s, v0.16b, v8.4b[2]
-	WORD $0x4f88e831 // sdot v17.4s, v1.16b, v8.4b[2]
-	WORD $0x4f8ae812 // sdot v18.4s, v0.16b, v10.4b[2]
-	WORD $0x4f8ae833 // sdot v19.4s, v1.16b, v10.4b[2]
-	WORD $0x4f8ce814 // sdot v20.4s, v0.16b, v12.4b[2]
-	WORD $0x4f8ce835 // sdot v21.4s, v1.16b, v12.4b[2]
-	WORD $0x4f8ee816 // sdot v22.4s, v0.16b, v14.4b[2]
-	WORD $0x4f8ee837 // sdot v23.4s, v1.16b, v14.4b[2]
-	FLDPQ 0(R1), (F0, F1)
-	WORD $0x6f0a0400 // ushr v0.16b, v0.16b, #6
-	WORD $0x6f0a0421 // ushr v1.16b, v1.16b, #6
-	WORD $0x6e278400 // sub v0.16b, v0.16b, v7.16b
-	WORD $0x6e278421 // sub v1.16b, v1.16b, v7.16b
-	WORD $0x4fa8e810 // sdot v16.4s, v0.16b, v8.4b[3]
-	WORD $0x4fa8e831 // sdot v17.4s, v1.16b, v8.4b[3]
-	WORD $0x4faae812 // sdot v18.4s, v0.16b, v10.4b[3]
-	WORD $0x4faae833 // sdot v19.4s, v1.16b, v10.4b[3]
-	WORD $0x4face814 // sdot v20.4s, v0.16b, v12.4b[3]
-	WORD $0x4face835 // sdot v21.4s, v1.16b, v12.4b[3]
-	WORD $0x4faee816 // sdot v22.4s, v0.16b, v14.4b[3]
-	WORD $0x4faee837 // sdot v23.4s, v1.16b, v14.4b[3]
-	FLDPQ 32(R1), (F0, F1)
-	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
-	WORD $0x6e278400 // sub v0.16b, v0.16b, v7.16b
-	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
-	WORD $0x6e278421 // sub v1.16b, v1.16b, v7.16b
-	WORD $0x4f89e010 // sdot v16.4s, v0.16b, v9.4b[0]
-	WORD $0x4f89e031 // sdot v17.4s, v1.16b, v9.4b[0]
-	WORD $0x4f8be012 // sdot v18.4s, v0.16b, v11.4b[0]
-	WORD $0x4f8be033 // sdot v19.4s, v1.16b, v11.4b[0]
-	WORD $0x4f8de014 // sdot v20.4s, v0.16b, v13.4b[0]
-	WORD $0x4f8de035 // sdot v21.4s, v1.16b, v13.4b[0]
-	WORD $0x4f8fe016 // sdot v22.4s, v0.16b, v15.4b[0]
-	WORD $0x4f8fe037 // sdot v23.4s, v1.16b, v15.4b[0]
-	FLDPQ 32(R1), (F0, F1)
-	WORD $0x6f0e0400 // ushr v0.16b, v0.16b, #2
-	WORD $0x6f0e0421 // ushr v1.16b, v1.16b, #2
-	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
-	WORD $0x6e278400 // sub v0.16b, v0.16b, v7.16b
-	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
-	WORD $0x6e278421 // sub v1.16b, v1.16b, v7.16b
-	WORD $0x4fa9e010 // sdot v16.4s, v0.16b, v9.4b[1]
-	WORD $0x4fa9e031 // sdot v17.4s, v1.16b, v9.4b[1]
-	WORD $0x4fabe012 // sdot v18.4s, v0.16b, v11.4b[1]
-	WORD $0x4fabe033 // sdot v19.4s, v1.16b, v11.4b[1]
-	WORD $0x4fade014 // sdot v20.4s, v0.16b, v13.4b[1]
-	WORD $0x4fade035 // sdot v21.4s, v1.16b, v13.4b[1]
-	WORD $0x4fafe016 // sdot v22.4s, v0.16b, v15.4b[1]
-	WORD $0x4fafe037 // sdot v23.4s, v1.16b, v15.4b[1]
-	FLDPQ 32(R1), (F0, F1)
-	WORD $0x6f0c0400 // ushr v0.16b, v0.16b, #4
-	WORD $0x6f0c0421 // ushr v1.16b, v1.16b, #4
-	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
-	WORD $0x6e278400 // sub v0.16b, v0.16b, v7.16b
-	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
-	WORD $0x6e278421 // sub v1.16b, v1.16b, v7.16b
-	WORD $0x4f89e810 // sdot v16.4s, v0.16b, v9.4b[2]
-	WORD $0x4f89e831 // sdot v17.4s, v1.16b, v9.4b[2]
-	WORD $0x4f8be812 // sdot v18.4s, v0.16b, v11.4b[2]
-	WORD $0x4f8be833 // sdot v19.4s, v1.16b, v11.4b[2]
-	WORD $0x4f8de814 // sdot v20.4s, v0.16b, v13.4b[2]
-	WORD $0x4f8de835 // sdot v21.4s, v1.16b, v13.4b[2]
-	WORD $0x4f8fe816 // sdot v22.4s, v0.16b, v15.4b[2]
-	WORD $0x4f8fe837 // sdot v23.4s, v1.16b, v15.4b[2]
-	FLDPQ 32(R1), (F0, F1)
-	WORD $0x6f0a0400 // ushr v0.16b, v0.16b, #6
-	WORD $0x6f0a0421 // ushr v1.16b, v1.16b, #6
-	WORD $0x6e278400 // sub v0.16b, v0.16b, v7.16b
-	WORD $0x6e278421 // sub v1.16b, v1.16b, v7.16b
-	WORD $0x4fa9e810 // sdot v16.4s, v0.16b, v9.4b[3]
-	WORD $0x4fa9e831 // sdot v17.4s, v1.16b, v9.4b[3]
-	WORD $0x4fabe812 // sdot v18.4s, v0.16b, v11.4b[3]
-	WORD $0x4fabe833 // sdot v19.4s, v1.16b, v11.4b[3]
-	WORD $0x4fade814 // sdot v20.4s, v0.16b, v13.4b[3]
-	WORD $0x4fade835 // sdot v21.4s, v1.16b, v13.4b[3]
-	WORD $0x4fafe816 // sdot v22.4s, v0.16b, v15.4b[3]
-	WORD $0x4fafe837 // sdot v23.4s, v1.16b, v15.4b[3]
-	FMOVS 32(R3), F4
-	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
-	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
-	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
-	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
-	FMOVS 68(R3), F4
-	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
-	WORD $0x4f84125a // fmla v26.4s, v18.4s, v4.s[0]
-	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
-	WORD $0x4f84127b // fmla v27.4s, v19.4s, v4.s[0]
-	FMOVS 104(R3), F4
-	WORD $0x4e21da94 // scvtf v20.4s, v20.4s
-	WORD $0x4f84129c // fmla v28.4s, v20.4s, v4.s[0]
-	WORD $0x4e21dab5 // scvtf v21.4s, v21.4s
-	WORD $0x4f8412bd // fmla v29.4s, v21.4s, v4.s[0]
-	FMOVS 140(R3), F4
-	WORD $0x4e21dad6 // scvtf v22.4s, v22.4s
-	WORD $0x4f8412de // fmla v30.4s, v22.4s, v4.s[0]
-	WORD $0x4e21daf7 // scvtf v23.4s, v23.4s
-	WORD $0x4f8412ff // fmla v31.4s, v23.4s, v4.s[0]
-	ADD $144, R3, R3
-	ADD $64, R1, R1
-	SUB $1, R6
-	CBNZ R6, chunk230
-	FLDPQ 0(R7), (F0, F1)
-	FLDPQ 0(R0), (F16, F17)
-	WORD $0x4e20cf10 // fmla v16.4s, v24.4s, v0.4s
-	WORD $0x4e21cf31 // fmla v17.4s, v25.4s, v1.4s
-	FLDPQ 256(R0), (F18, F19)
-	WORD $0x4e20cf52 // fmla v18.4s, v26.4s, v0.4s
-	WORD $0x4e21cf73 // fmla v19.4s, v27.4s, v1.4s
-	FLDPQ 512(R0), (F20, F21)
-	WORD $0x4e20cf94 // fmla v20.4s, v28.4s, v0.4s
-	WORD $0x4e21cfb5 // fmla v21.4s, v29.4s, v1.4s
-	FLDPQ 768(R0), (F22, F23)
-	WORD $0x4e20cfd6 // fmla v22.4s, v30.4s, v0.4s
-	WORD $0x4e21cff7 // fmla v23.4s, v31.4s, v1.4s
-	FSTPQ (F16, F17), 0(R0)
-	FSTPQ (F18, F19), 256(R0)
-	FSTPQ (F20, F21), 512(R0)
-	FSTPQ (F22, F23), 768(R0)
-	SUB $1, R4
-	CBNZ R4, block229
-	RET
-
-TEXT ·multiplyExpandedQ2_0SDOT(SB), $0-32
-	MOVD out+0(FP), R0
-	MOVD panel+8(FP), R1
-	MOVD group+16(FP), R2
-	MOVD blocks+24(FP), R3
-	ADD $0, R3, R4
-	ADD $0, R2, R3
-
-block231:
-	ADD $0, R1, R7
-	ADD $32, R1, R1
-	ADD $32, R7, R8
-	ADD $0, R3, R9
-	WORD $0x4f00e418 // movi v24.16b, #0
-	WORD $0x4f00e419 // movi v25.16b, #0
-	WORD $0x4f00e41a // movi v26.16b, #0
-	WORD $0x4f00e41b // movi v27.16b, #0
-	WORD $0x4f00e41c // movi v28.16b, #0
-	WORD $0x4f00e41d // movi v29.16b, #0
-	WORD $0x4f00e41e // movi v30.16b, #0
-	WORD $0x4f00e41f // movi v31.16b, #0
-	MOVD $2, R6
-
-chunk232:
-	FMOVQ 0(R3), F8
-	FMOVQ 16(R3), F9
-	FMOVQ 36(R3), F10
-	FMOVQ 52(R3), F11
-	FMOVQ 72(R3), F12
-	FMOVQ 88(R3), F13
-	FMOVQ 108(R3), F14
-	FMOVQ 124(R3), F15
-	WORD $0x4f00e410 // movi v16.16b, #0
-	WORD $0x4f00e411 // movi v17.16b, #0
-	WORD $0x4f00e412 // movi v18.16b, #0
-	WORD $0x4f00e413 // movi v19.16b, #0
-	WORD $0x4f00e414 // movi v20.16b, #0
-	WORD $0x4f00e415 // movi v21.16b, #0
-	WORD $0x4f00e416 // movi v22.16b, #0
-	WORD $0x4f00e417 // movi v23.16b, #0
-	FLDPQ.P 32(R1), (F0, F1)
-	WORD $0x4f88e010 // sdot v16.4s, v0.16b, v8.4b[0]
-	WORD $0x4f88e031 // sdot v17.4s, v1.16b, v8.4b[0]
-	WORD $0x4f8ae012 // sdot v18.4s, v0.16b, v10.4b[0]
-	WORD $0x4f8ae033 // sdot v19.4s, v1.16b, v10.4b[0]
-	WORD $0x4f8ce014 // sdot v20.4s, v0.16b, v12.4b[0]
-	WORD $0x4f8ce035 // sdot v21.4s, v1.16b, v12.4b[0]
-	WORD $0x4f8ee016 // sdot v22.4s, v0.16b, v14.4b[0]
-	WORD $0x4f8ee037 // sdot v23.4s, v1.16b, v14.4b[0]
-	FLDPQ.P 32(R1), (F0, F1)
-	WORD $0x4fa8e010 // sdot v16.4s, v0.16b, v8.4b[1]
-	WORD $0x4fa8e031 // sdot v17.4s, v1.16b, v8.4b[1]
-	WORD $0x4faae012 // sdot v18.4s, v0.16b, v10.4b[1]
-	WORD $0x4faae033 // sdot v19.4s, v1.16b, v10.4b[1]
-	WORD $0x4face014 // sdot v20.4s, v0.16b, v12.4b[1]
-	WORD $0x4face035 // sdot v21.4s, v1.16b, v12.4b[1]
-	WORD $0x4faee016 // sdot v22.4s, v0.16b, v14.4b[1]
-	WORD $0x4faee037 // sdot v23.4s, v1.16b, v14.4b[1]
-	FLDPQ.P 32(R1), (F0, F1)
-	WORD $0x4f88e810 // sdot v16.4s, v0.16b, v8.4b[2]
-	WORD $0x4f88e831 // sdot v17.4s, v1.16b, v8.4b[2]
-	WORD $0x4f8ae812 // sdot v18.4s, v0.16b, v10.4b[2]
-	WORD $0x4f8ae833 // sdot v19.4s, v1.16b, v10.4b[2]
-	WORD $0x4f8ce814 // sdot v20.4s, v0.16b, v12.4b[2]
-	WORD $0x4f8ce835 // sdot v21.4s, v1.16b, v12.4b[2]
-	WORD $0x4f8ee816 // sdot v22.4s, v0.16b, v14.4b[2]
-	WORD $0x4f8ee837 // sdot v23.4s, v1.16b, v14.4b[2]
-	FLDPQ.P 32(R1), (F0, F1)
-	WORD $0x4fa8e810 // sdot v16.4s, v0.16b, v8.4b[3]
-	WORD $0x4fa8e831 // sdot v17.4s, v1.16b, v8.4b[3]
-	WORD $0x4faae812 // sdot v18.4s, v0.16b, v10.4b[3]
-	WORD $0x4faae833 // sdot v19.4s, v1.16b, v10.4b[3]
-	WORD $0x4face814 // sdot v20.4s, v0.16b, v12.4b[3]
-	WORD $0x4face835 // sdot v21.4s, v1.16b, v12.4b[3]
-	WORD $0x4faee816 // sdot v22.4s, v0.16b, v14.4b[3]
-	WORD $0x4faee837 // sdot v23.4s, v1.16b, v14.4b[3]
-	FLDPQ.P 32(R1), (F0, F1)
-	WORD $0x4f89e010 // sdot v16.4s, v0.16b, v9.4b[0]
-	WORD $0x4f89e031 // sdot v17.4s, v1.16b, v9.4b[0]
-	WORD $0x4f8be012 // sdot v18.4s, v0.16b, v11.4b[0]
-	WORD $0x4f8be033 // sdot v19.4s, v1.16b, v11.4b[0]
-	WORD $0x4f8de014 // sdot v20.4s, v0.16b, v13.4b[0]
-	WORD $0x4f8de035 // sdot v21.4s, v1.16b, v13.4b[0]
-	WORD $0x4f8fe016 // sdot v22.4s, v0.16b, v15.4b[0]
-	WORD $0x4f8fe037 // sdot v23.4s, v1.16b, v15.4b[0]
-	FLDPQ.P 32(R1), (F0, F1)
-	WORD $0x4fa9e010 // sdot v16.4s, v0.16b, v9.4b[1]
-	WORD $0x4fa9e031 // sdot v17.4s, v1.16b, v9.4b[1]
-	WORD $0x4fabe012 // sdot v18.4s, v0.16b, v11.4b[1]
-	WORD $0x4fabe033 // sdot v19.4s, v1.16b, v11.4b[1]
-	WORD $0x4fade014 // sdot v20.4s, v0.16b, v13.4b[1]
-	WORD $0x4fade035 // sdot v21.4s, v1.16b, v13.4b[1]
-	WORD $0x4fafe016 // sdot v22.4s, v0.16b, v15.4b[1]
-	WORD $0x4fafe037 // sdot v23.4s, v1.16b, v15.4b[1]
-	FLDPQ.P 32(R1), (F0, F1)
-	WORD $0x4f89e810 // sdot v16.4s, v0.16b, v9.4b[2]
-	WORD $0x4f89e831 // sdot v17.4s, v1.16b, v9.4b[2]
-	WORD $0x4f8be812 // sdot v18.4s, v0.16b, v11.4b[2]
-	WORD $0x4f8be833 // sdot v19.4s, v1.16b, v11.4b[2]
-	WORD $0x4f8de814 // sdot v20.4s, v0.16b, v13.4b[2]
-	WORD $0x4f8de835 // sdot v21.4s, v1.16b, v13.4b[2]
-	WORD $0x4f8fe816 // sdot v22.4s, v0.16b, v15.4b[2]
-	WORD $0x4f8fe837 // sdot v23.4s, v1.16b, v15.4b[2]
-	FLDPQ.P 32(R1), (F0, F1)
-	WORD $0x4fa9e810 // sdot v16.4s, v0.16b, v9.4b[3]
-	WORD $0x4fa9e831 // sdot v17.4s, v1.16b, v9.4b[3]
-	WORD $0x4fabe812 // sdot v18.4s, v0.16b, v11.4b[3]
-	WORD $0x4fabe833 // sdot v19.4s, v1.16b, v11.4b[3]
-	WORD $0x4fade814 // sdot v20.4s, v0.16b, v13.4b[3]
-	WORD $0x4fade835 // sdot v21.4s, v1.16b, v13.4b[3]
-	WORD $0x4fafe816 // sdot v22.4s, v0.16b, v15.4b[3]
-	WORD $0x4fafe837 // sdot v23.4s, v1.16b, v15.4b[3]
-	FMOVS 32(R3), F4
-	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
-	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
-	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
-	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
-	FMOVS 68(R3), F4
-	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
-	WORD $0x4f84125a // fmla v26.4s, v18.4s, v4.s[0]
-	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
-	WORD $0x4f84127b // fmla v27.4s, v19.4s, v4.s[0]
-	FMOVS 104(R3), F4
-	WORD $0x4e21da94 // scvtf v20.4s, v20.4s
-	WORD $0x4f84129c // fmla v28.4s, v20.4s, v4.s[0]
-	WORD $0x4e21dab5 // scvtf v21.4s, v21.4s
-	WORD $0x4f8412bd // fmla v29.4s, v21.4s, v4.s[0]
-	FMOVS 140(R3), F4
-	WORD $0x4e21dad6 // scvtf v22.4s, v22.4s
-	WORD $0x4f8412de // fmla v30.4s, v22.4s, v4.s[0]
-	WORD $0x4e21daf7 // scvtf v23.4s, v23.4s
-	WORD $0x4f8412ff // fmla v31.4s, v23.4s, v4.s[0]
-	ADD $144, R3, R3
-	SUB $1, R6
-	CBNZ R6, chunk232
-	FLDPQ 0(R7), (F0, F1)
-	FLDPQ 0(R0), (F16, F17)
-	WORD $0x4e20cf10 // fmla v16.4s, v24.4s, v0.4s
-	WORD $0x4e21cf31 // fmla v17.4s, v25.4s, v1.4s
-	FLDPQ 256(R0), (F18, F19)
-	WORD $0x4e20cf52 // fmla v18.4s, v26.4s, v0.4s
-	WORD $0x4e21cf73 // fmla v19.4s, v27.4s, v1.4s
-	FLDPQ 512(R0), (F20, F21)
-	WORD $0x4e20cf94 // fmla v20.4s, v28.4s, v0.4s
-	WORD $0x4e21cfb5 // fmla v21.4s, v29.4s, v1.4s
-	FLDPQ 768(R0), (F22, F23)
-	WORD $0x4e20cfd6 // fmla v22.4s, v30.4s, v0.4s
-	WORD $0x4e21cff7 // fmla v23.4s, v31.4s, v1.4s
-	FSTPQ (F16, F17), 0(R0)
-	FSTPQ (F18, F19), 256(R0)
-	FSTPQ (F20, F21), 512(R0)
-	FSTPQ (F22, F23), 768(R0)
-	SUB $1, R4
-	CBNZ R4, block231
 	RET
 
 TEXT ·multiplyQ1_0SDOT(SB), $32-48
@@ -39814,23 +33416,23 @@ TEXT ·multiplyQ1_0SDOT(SB), $32-48
 	MOVD $header-32(SP), R7
 	WORD $0x4f00e426 // movi v6.16b, #1
 	FMOVQ (R2), F7
-	CMP $1, R5
-	BHI over1
 
-block233:
+block189:
 	ADD $0, R7, R8
 	FMOVQ 0(R1), F4
 	WORD $0x0e217882 // fcvtl v2.4s, v4.4h
 	WORD $0x4e217883 // fcvtl2 v3.4s, v4.8h
 	FSTPQ.P (F2, F3), 32(R8)
 	ADD $16, R1, R1
+	CMP $1, R5
+	BHI over1
 	ADD $32, R7, R8
 	ADD $0, R3, R9
 	WORD $0x4f00e418 // movi v24.16b, #0
 	WORD $0x4f00e419 // movi v25.16b, #0
 	MOVD $4, R6
 
-chunk234:
+chunk190:
 	FMOVQ 0(R3), F8
 	FMOVQ 16(R3), F9
 	WORD $0x4f00e410 // movi v16.16b, #0
@@ -39911,27 +33513,17 @@ chunk234:
 	ADD $144, R3, R3
 	ADD $32, R1, R1
 	SUB $1, R6
-	CBNZ R6, chunk234
+	CBNZ R6, chunk190
 	FLDPQ 0(R7), (F0, F1)
 	FLDPQ 0(R0), (F16, F17)
 	WORD $0x4e20cf10 // fmla v16.4s, v24.4s, v0.4s
 	WORD $0x4e21cf31 // fmla v17.4s, v25.4s, v1.4s
 	FSTPQ (F16, F17), 0(R0)
-	SUB $1, R4
-	CBNZ R4, block233
-	RET
+	B done
 
 over1:
 	CMP $2, R5
 	BHI over2
-
-block235:
-	ADD $0, R7, R8
-	FMOVQ 0(R1), F4
-	WORD $0x0e217882 // fcvtl v2.4s, v4.4h
-	WORD $0x4e217883 // fcvtl2 v3.4s, v4.8h
-	FSTPQ.P (F2, F3), 32(R8)
-	ADD $16, R1, R1
 	ADD $32, R7, R8
 	ADD $0, R3, R9
 	WORD $0x4f00e418 // movi v24.16b, #0
@@ -39940,7 +33532,7 @@ block235:
 	WORD $0x4f00e41b // movi v27.16b, #0
 	MOVD $4, R6
 
-chunk236:
+chunk191:
 	FMOVQ 0(R3), F8
 	FMOVQ 16(R3), F9
 	FMOVQ 36(R3), F10
@@ -40046,7 +33638,7 @@ chunk236:
 	ADD $144, R3, R3
 	ADD $32, R1, R1
 	SUB $1, R6
-	CBNZ R6, chunk236
+	CBNZ R6, chunk191
 	FLDPQ 0(R7), (F0, F1)
 	FLDPQ 0(R0), (F16, F17)
 	WORD $0x4e20cf10 // fmla v16.4s, v24.4s, v0.4s
@@ -40056,19 +33648,9 @@ chunk236:
 	WORD $0x4e21cf73 // fmla v19.4s, v27.4s, v1.4s
 	FSTPQ (F16, F17), 0(R0)
 	FSTPQ (F18, F19), 256(R0)
-	SUB $1, R4
-	CBNZ R4, block235
-	RET
+	B done
 
 over2:
-
-block237:
-	ADD $0, R7, R8
-	FMOVQ 0(R1), F4
-	WORD $0x0e217882 // fcvtl v2.4s, v4.4h
-	WORD $0x4e217883 // fcvtl2 v3.4s, v4.8h
-	FSTPQ.P (F2, F3), 32(R8)
-	ADD $16, R1, R1
 	ADD $32, R7, R8
 	ADD $0, R3, R9
 	WORD $0x4f00e418 // movi v24.16b, #0
@@ -40081,7 +33663,7 @@ block237:
 	WORD $0x4f00e41f // movi v31.16b, #0
 	MOVD $4, R6
 
-chunk238:
+chunk192:
 	FMOVQ 0(R3), F8
 	FMOVQ 16(R3), F9
 	FMOVQ 36(R3), F10
@@ -40237,7 +33819,7 @@ chunk238:
 	ADD $144, R3, R3
 	ADD $32, R1, R1
 	SUB $1, R6
-	CBNZ R6, chunk238
+	CBNZ R6, chunk192
 	FLDPQ 0(R7), (F0, F1)
 	FLDPQ 0(R0), (F16, F17)
 	WORD $0x4e20cf10 // fmla v16.4s, v24.4s, v0.4s
@@ -40255,8 +33837,10 @@ chunk238:
 	FSTPQ (F18, F19), 256(R0)
 	FSTPQ (F20, F21), 512(R0)
 	FSTPQ (F22, F23), 768(R0)
+
+done:
 	SUB $1, R4
-	CBNZ R4, block237
+	CBNZ R4, block189
 	RET
 
 TEXT ·multiplyExpandedQ1_0SDOT(SB), $0-32
@@ -40267,7 +33851,7 @@ TEXT ·multiplyExpandedQ1_0SDOT(SB), $0-32
 	ADD $0, R3, R4
 	ADD $0, R2, R3
 
-block239:
+block193:
 	ADD $0, R1, R7
 	ADD $32, R1, R1
 	ADD $32, R7, R8
@@ -40282,7 +33866,7 @@ block239:
 	WORD $0x4f00e41f // movi v31.16b, #0
 	MOVD $4, R6
 
-chunk240:
+chunk194:
 	FMOVQ 0(R3), F8
 	FMOVQ 16(R3), F9
 	FMOVQ 36(R3), F10
@@ -40393,7 +33977,7 @@ chunk240:
 	WORD $0x4f8412ff // fmla v31.4s, v23.4s, v4.s[0]
 	ADD $144, R3, R3
 	SUB $1, R6
-	CBNZ R6, chunk240
+	CBNZ R6, chunk194
 	FLDPQ 0(R7), (F0, F1)
 	FLDPQ 0(R0), (F16, F17)
 	WORD $0x4e20cf10 // fmla v16.4s, v24.4s, v0.4s
@@ -40412,7 +33996,7 @@ chunk240:
 	FSTPQ (F20, F21), 512(R0)
 	FSTPQ (F22, F23), 768(R0)
 	SUB $1, R4
-	CBNZ R4, block239
+	CBNZ R4, block193
 	RET
 
 TEXT ·expandQ8_0I8MM(SB), $0-32
@@ -40423,7 +34007,7 @@ TEXT ·expandQ8_0I8MM(SB), $0-32
 	WORD $0x4f07e7e6 // movi v6.16b, #255
 	WORD $0x4f04e407 // movi v7.16b, #128
 
-block241:
+block195:
 	FMOVQ 0(R1), F4
 	WORD $0x0e217882 // fcvtl v2.4s, v4.4h
 	WORD $0x4e217883 // fcvtl2 v3.4s, v4.8h
@@ -40479,7 +34063,7 @@ block241:
 	FSTPQ.P (F8, F9), 32(R0)
 	ADD $256, R1, R1
 	SUB $1, R3
-	CBNZ R3, block241
+	CBNZ R3, block195
 	RET
 
 TEXT ·multiplyExpandedQ8_0I8MM(SB), $0-32
@@ -40490,7 +34074,7 @@ TEXT ·multiplyExpandedQ8_0I8MM(SB), $0-32
 	ADD $0, R3, R4
 	ADD $0, R2, R3
 
-block242:
+block196:
 	ADD $0, R1, R7
 	ADD $32, R1, R1
 	ADD $32, R7, R8
@@ -40650,7 +34234,7 @@ block242:
 	FSTPQ (F28, F29), 512(R0)
 	FSTPQ (F30, F31), 768(R0)
 	SUB $1, R4
-	CBNZ R4, block242
+	CBNZ R4, block196
 	RET
 
 TEXT ·expandQ4_0I8MM(SB), $0-32
@@ -40661,7 +34245,7 @@ TEXT ·expandQ4_0I8MM(SB), $0-32
 	WORD $0x4f00e5e6 // movi v6.16b, #15
 	WORD $0x4f00e507 // movi v7.16b, #8
 
-block243:
+block197:
 	FMOVQ 0(R1), F4
 	WORD $0x0e217882 // fcvtl v2.4s, v4.4h
 	WORD $0x4e217883 // fcvtl2 v3.4s, v4.8h
@@ -40733,7 +34317,7 @@ block243:
 	FSTPQ.P (F8, F9), 32(R0)
 	ADD $128, R1, R1
 	SUB $1, R3
-	CBNZ R3, block243
+	CBNZ R3, block197
 	RET
 
 TEXT ·expandQ4_1I8MM(SB), $0-32
@@ -40744,7 +34328,7 @@ TEXT ·expandQ4_1I8MM(SB), $0-32
 	WORD $0x4f00e5e6 // movi v6.16b, #15
 	WORD $0x4f00e407 // movi v7.16b, #0
 
-block244:
+block198:
 	FMOVQ 0(R1), F4
 	WORD $0x0e217882 // fcvtl v2.4s, v4.4h
 	WORD $0x4e217883 // fcvtl2 v3.4s, v4.8h
@@ -40804,7 +34388,7 @@ block244:
 	FSTPQ.P (F8, F9), 32(R0)
 	ADD $128, R1, R1
 	SUB $1, R3
-	CBNZ R3, block244
+	CBNZ R3, block198
 	RET
 
 TEXT ·multiplyExpandedQ4_1I8MM(SB), $0-32
@@ -40815,7 +34399,7 @@ TEXT ·multiplyExpandedQ4_1I8MM(SB), $0-32
 	ADD $0, R3, R4
 	ADD $0, R2, R3
 
-block245:
+block199:
 	ADD $0, R1, R7
 	ADD $64, R1, R1
 	ADD $32, R7, R8
@@ -40970,7 +34554,7 @@ block245:
 	FLDPQ 768(R0), (F30, F31)
 	WORD $0x4e20cede // fmla v30.4s, v22.4s, v0.4s
 	WORD $0x4e21ceff // fmla v31.4s, v23.4s, v1.4s
-	FLDPQ 32(R7), (F0, F1)
+	FLDPQ.P 32(R8), (F0, F1)
 	FMOVS 40(R9), F4
 	WORD $0x4f841018 // fmla v24.4s, v0.4s, v4.s[0]
 	WORD $0x4f841039 // fmla v25.4s, v1.4s, v4.s[0]
@@ -40983,12 +34567,13 @@ block245:
 	FMOVS 172(R9), F4
 	WORD $0x4f84101e // fmla v30.4s, v0.4s, v4.s[0]
 	WORD $0x4f84103f // fmla v31.4s, v1.4s, v4.s[0]
+	ADD $176, R9, R9
 	FSTPQ (F24, F25), 0(R0)
 	FSTPQ (F26, F27), 256(R0)
 	FSTPQ (F28, F29), 512(R0)
 	FSTPQ (F30, F31), 768(R0)
 	SUB $1, R4
-	CBNZ R4, block245
+	CBNZ R4, block199
 	RET
 
 TEXT ·expandQ5_0I8MM(SB), $0-32
@@ -40999,7 +34584,7 @@ TEXT ·expandQ5_0I8MM(SB), $0-32
 	WORD $0x4f00e7e6 // movi v6.16b, #31
 	WORD $0x4f00e607 // movi v7.16b, #16
 
-block246:
+block200:
 	FMOVQ 0(R1), F4
 	WORD $0x0e217882 // fcvtl v2.4s, v4.4h
 	WORD $0x4e217883 // fcvtl2 v3.4s, v4.8h
@@ -41095,7 +34680,7 @@ block246:
 	FSTPQ.P (F8, F9), 32(R0)
 	ADD $160, R1, R1
 	SUB $1, R3
-	CBNZ R3, block246
+	CBNZ R3, block200
 	RET
 
 TEXT ·expandQ5_1I8MM(SB), $0-32
@@ -41106,7 +34691,7 @@ TEXT ·expandQ5_1I8MM(SB), $0-32
 	WORD $0x4f00e7e6 // movi v6.16b, #31
 	WORD $0x4f00e407 // movi v7.16b, #0
 
-block247:
+block201:
 	FMOVQ 0(R1), F4
 	WORD $0x0e217882 // fcvtl v2.4s, v4.4h
 	WORD $0x4e217883 // fcvtl2 v3.4s, v4.8h
@@ -41190,7 +34775,7 @@ block247:
 	FSTPQ.P (F8, F9), 32(R0)
 	ADD $160, R1, R1
 	SUB $1, R3
-	CBNZ R3, block247
+	CBNZ R3, block201
 	RET
 
 TEXT ·expandQ4_KI8MM(SB), $0-32
@@ -41201,7 +34786,7 @@ TEXT ·expandQ4_KI8MM(SB), $0-32
 	WORD $0x4f00e5e6 // movi v6.16b, #15
 	WORD $0x4f00e407 // movi v7.16b, #0
 
-block248:
+block202:
 	FMOVQ 0(R1), F4
 	WORD $0x0e217882 // fcvtl v2.4s, v4.4h
 	WORD $0x4e217883 // fcvtl2 v3.4s, v4.8h
@@ -41356,7 +34941,7 @@ block248:
 	ADD $128, R1, R1
 	MOVD $8, R6
 
-chunk249:
+chunk203:
 	FLDPQ 0(R1), (F0, F1)
 	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
 	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
@@ -41407,9 +34992,9 @@ chunk249:
 	FSTPQ.P (F8, F9), 32(R0)
 	ADD $128, R1, R1
 	SUB $1, R6
-	CBNZ R6, chunk249
+	CBNZ R6, chunk203
 	SUB $1, R3
-	CBNZ R3, block248
+	CBNZ R3, block202
 	RET
 
 TEXT ·multiplyExpandedQ4_KI8MM(SB), $0-32
@@ -41420,7 +35005,7 @@ TEXT ·multiplyExpandedQ4_KI8MM(SB), $0-32
 	ADD $0, R3, R4
 	ADD $0, R2, R3
 
-block250:
+block204:
 	ADD $0, R1, R7
 	ADD $544, R1, R1
 	ADD $32, R7, R8
@@ -41435,7 +35020,7 @@ block250:
 	WORD $0x4f00e41f // movi v31.16b, #0
 	MOVD $8, R6
 
-chunk251:
+chunk205:
 	FMOVQ 0(R3), F8
 	FMOVQ 16(R3), F9
 	FMOVQ 40(R3), F10
@@ -41538,7 +35123,7 @@ chunk251:
 	WORD $0x4e24ceff // fmla v31.4s, v23.4s, v4.4s
 	ADD $160, R3, R3
 	SUB $1, R6
-	CBNZ R6, chunk251
+	CBNZ R6, chunk205
 	WORD $0x4ed93b10 // zip1 v16.2d, v24.2d, v25.2d
 	WORD $0x4ed97b12 // zip2 v18.2d, v24.2d, v25.2d
 	WORD $0x4edb3b51 // zip1 v17.2d, v26.2d, v27.2d
@@ -41560,7 +35145,10 @@ chunk251:
 	FLDPQ 768(R0), (F30, F31)
 	WORD $0x4e20cede // fmla v30.4s, v22.4s, v0.4s
 	WORD $0x4e21ceff // fmla v31.4s, v23.4s, v1.4s
-	FLDPQ 288(R7), (F0, F1)
+	MOVD $8, R6
+
+chunk206:
+	FLDPQ.P 32(R8), (F0, F1)
 	FMOVS 36(R9), F4
 	WORD $0x4f845018 // fmls v24.4s, v0.4s, v4.s[0]
 	WORD $0x4f845039 // fmls v25.4s, v1.4s, v4.s[0]
@@ -41573,103 +35161,15 @@ chunk251:
 	FMOVS 156(R9), F4
 	WORD $0x4f84501e // fmls v30.4s, v0.4s, v4.s[0]
 	WORD $0x4f84503f // fmls v31.4s, v1.4s, v4.s[0]
-	FLDPQ 320(R7), (F0, F1)
-	FMOVS 196(R9), F4
-	WORD $0x4f845018 // fmls v24.4s, v0.4s, v4.s[0]
-	WORD $0x4f845039 // fmls v25.4s, v1.4s, v4.s[0]
-	FMOVS 236(R9), F4
-	WORD $0x4f84501a // fmls v26.4s, v0.4s, v4.s[0]
-	WORD $0x4f84503b // fmls v27.4s, v1.4s, v4.s[0]
-	FMOVS 276(R9), F4
-	WORD $0x4f84501c // fmls v28.4s, v0.4s, v4.s[0]
-	WORD $0x4f84503d // fmls v29.4s, v1.4s, v4.s[0]
-	FMOVS 316(R9), F4
-	WORD $0x4f84501e // fmls v30.4s, v0.4s, v4.s[0]
-	WORD $0x4f84503f // fmls v31.4s, v1.4s, v4.s[0]
-	FLDPQ 352(R7), (F0, F1)
-	FMOVS 356(R9), F4
-	WORD $0x4f845018 // fmls v24.4s, v0.4s, v4.s[0]
-	WORD $0x4f845039 // fmls v25.4s, v1.4s, v4.s[0]
-	FMOVS 396(R9), F4
-	WORD $0x4f84501a // fmls v26.4s, v0.4s, v4.s[0]
-	WORD $0x4f84503b // fmls v27.4s, v1.4s, v4.s[0]
-	FMOVS 436(R9), F4
-	WORD $0x4f84501c // fmls v28.4s, v0.4s, v4.s[0]
-	WORD $0x4f84503d // fmls v29.4s, v1.4s, v4.s[0]
-	FMOVS 476(R9), F4
-	WORD $0x4f84501e // fmls v30.4s, v0.4s, v4.s[0]
-	WORD $0x4f84503f // fmls v31.4s, v1.4s, v4.s[0]
-	FLDPQ 384(R7), (F0, F1)
-	FMOVS 516(R9), F4
-	WORD $0x4f845018 // fmls v24.4s, v0.4s, v4.s[0]
-	WORD $0x4f845039 // fmls v25.4s, v1.4s, v4.s[0]
-	FMOVS 556(R9), F4
-	WORD $0x4f84501a // fmls v26.4s, v0.4s, v4.s[0]
-	WORD $0x4f84503b // fmls v27.4s, v1.4s, v4.s[0]
-	FMOVS 596(R9), F4
-	WORD $0x4f84501c // fmls v28.4s, v0.4s, v4.s[0]
-	WORD $0x4f84503d // fmls v29.4s, v1.4s, v4.s[0]
-	FMOVS 636(R9), F4
-	WORD $0x4f84501e // fmls v30.4s, v0.4s, v4.s[0]
-	WORD $0x4f84503f // fmls v31.4s, v1.4s, v4.s[0]
-	FLDPQ 416(R7), (F0, F1)
-	FMOVS 676(R9), F4
-	WORD $0x4f845018 // fmls v24.4s, v0.4s, v4.s[0]
-	WORD $0x4f845039 // fmls v25.4s, v1.4s, v4.s[0]
-	FMOVS 716(R9), F4
-	WORD $0x4f84501a // fmls v26.4s, v0.4s, v4.s[0]
-	WORD $0x4f84503b // fmls v27.4s, v1.4s, v4.s[0]
-	FMOVS 756(R9), F4
-	WORD $0x4f84501c // fmls v28.4s, v0.4s, v4.s[0]
-	WORD $0x4f84503d // fmls v29.4s, v1.4s, v4.s[0]
-	FMOVS 796(R9), F4
-	WORD $0x4f84501e // fmls v30.4s, v0.4s, v4.s[0]
-	WORD $0x4f84503f // fmls v31.4s, v1.4s, v4.s[0]
-	FLDPQ 448(R7), (F0, F1)
-	FMOVS 836(R9), F4
-	WORD $0x4f845018 // fmls v24.4s, v0.4s, v4.s[0]
-	WORD $0x4f845039 // fmls v25.4s, v1.4s, v4.s[0]
-	FMOVS 876(R9), F4
-	WORD $0x4f84501a // fmls v26.4s, v0.4s, v4.s[0]
-	WORD $0x4f84503b // fmls v27.4s, v1.4s, v4.s[0]
-	FMOVS 916(R9), F4
-	WORD $0x4f84501c // fmls v28.4s, v0.4s, v4.s[0]
-	WORD $0x4f84503d // fmls v29.4s, v1.4s, v4.s[0]
-	FMOVS 956(R9), F4
-	WORD $0x4f84501e // fmls v30.4s, v0.4s, v4.s[0]
-	WORD $0x4f84503f // fmls v31.4s, v1.4s, v4.s[0]
-	FLDPQ 480(R7), (F0, F1)
-	FMOVS 996(R9), F4
-	WORD $0x4f845018 // fmls v24.4s, v0.4s, v4.s[0]
-	WORD $0x4f845039 // fmls v25.4s, v1.4s, v4.s[0]
-	FMOVS 1036(R9), F4
-	WORD $0x4f84501a // fmls v26.4s, v0.4s, v4.s[0]
-	WORD $0x4f84503b // fmls v27.4s, v1.4s, v4.s[0]
-	FMOVS 1076(R9), F4
-	WORD $0x4f84501c // fmls v28.4s, v0.4s, v4.s[0]
-	WORD $0x4f84503d // fmls v29.4s, v1.4s, v4.s[0]
-	FMOVS 1116(R9), F4
-	WORD $0x4f84501e // fmls v30.4s, v0.4s, v4.s[0]
-	WORD $0x4f84503f // fmls v31.4s, v1.4s, v4.s[0]
-	FLDPQ 512(R7), (F0, F1)
-	FMOVS 1156(R9), F4
-	WORD $0x4f845018 // fmls v24.4s, v0.4s, v4.s[0]
-	WORD $0x4f845039 // fmls v25.4s, v1.4s, v4.s[0]
-	FMOVS 1196(R9), F4
-	WORD $0x4f84501a // fmls v26.4s, v0.4s, v4.s[0]
-	WORD $0x4f84503b // fmls v27.4s, v1.4s, v4.s[0]
-	FMOVS 1236(R9), F4
-	WORD $0x4f84501c // fmls v28.4s, v0.4s, v4.s[0]
-	WORD $0x4f84503d // fmls v29.4s, v1.4s, v4.s[0]
-	FMOVS 1276(R9), F4
-	WORD $0x4f84501e // fmls v30.4s, v0.4s, v4.s[0]
-	WORD $0x4f84503f // fmls v31.4s, v1.4s, v4.s[0]
+	ADD $160, R9, R9
+	SUB $1, R6
+	CBNZ R6, chunk206
 	FSTPQ (F24, F25), 0(R0)
 	FSTPQ (F26, F27), 256(R0)
 	FSTPQ (F28, F29), 512(R0)
 	FSTPQ (F30, F31), 768(R0)
 	SUB $1, R4
-	CBNZ R4, block250
+	CBNZ R4, block204
 	RET
 
 TEXT ·expandQ5_KI8MM(SB), $0-32
@@ -41680,7 +35180,7 @@ TEXT ·expandQ5_KI8MM(SB), $0-32
 	WORD $0x4f00e7e6 // movi v6.16b, #31
 	WORD $0x4f00e407 // movi v7.16b, #0
 
-block252:
+block207:
 	FMOVQ 0(R1), F4
 	WORD $0x0e217882 // fcvtl v2.4s, v4.4h
 	WORD $0x4e217883 // fcvtl2 v3.4s, v4.8h
@@ -41835,7 +35335,7 @@ block252:
 	ADD $128, R1, R1
 	MOVD $8, R6
 
-chunk253:
+chunk208:
 	FLDPQ 0(R1), (F0, F1)
 	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
 	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
@@ -41910,9 +35410,9 @@ chunk253:
 	FSTPQ.P (F8, F9), 32(R0)
 	ADD $160, R1, R1
 	SUB $1, R6
-	CBNZ R6, chunk253
+	CBNZ R6, chunk208
 	SUB $1, R3
-	CBNZ R3, block252
+	CBNZ R3, block207
 	RET
 
 TEXT ·expandQ6_KI8MM(SB), $0-32
@@ -41923,7 +35423,7 @@ TEXT ·expandQ6_KI8MM(SB), $0-32
 	WORD $0x4f01e7e6 // movi v6.16b, #63
 	WORD $0x4f01e407 // movi v7.16b, #32
 
-block254:
+block209:
 	FMOVQ 0(R1), F4
 	WORD $0x0e217882 // fcvtl v2.4s, v4.4h
 	WORD $0x4e217883 // fcvtl2 v3.4s, v4.8h
@@ -42047,7 +35547,7 @@ block254:
 	ADD $144, R1, R1
 	MOVD $8, R6
 
-chunk255:
+chunk210:
 	FLDPQ 0(R1), (F0, F1)
 	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
 	WORD $0x6e278400 // sub v0.16b, v0.16b, v7.16b
@@ -42134,9 +35634,9 @@ chunk255:
 	FSTPQ.P (F8, F9), 32(R0)
 	ADD $192, R1, R1
 	SUB $1, R6
-	CBNZ R6, chunk255
+	CBNZ R6, chunk210
 	SUB $1, R3
-	CBNZ R3, block254
+	CBNZ R3, block209
 	RET
 
 TEXT ·multiplyExpandedQ6_KI8MM(SB), $0-32
@@ -42147,7 +35647,7 @@ TEXT ·multiplyExpandedQ6_KI8MM(SB), $0-32
 	ADD $0, R3, R4
 	ADD $0, R2, R3
 
-block256:
+block211:
 	ADD $0, R1, R7
 	ADD $544, R1, R1
 	ADD $32, R7, R8
@@ -42162,7 +35662,7 @@ block256:
 	WORD $0x4f00e41f // movi v31.16b, #0
 	MOVD $8, R6
 
-chunk257:
+chunk212:
 	FMOVQ 0(R3), F8
 	FMOVQ 16(R3), F9
 	FMOVQ 40(R3), F10
@@ -42309,7 +35809,7 @@ chunk257:
 	WORD $0x4e24ceff // fmla v31.4s, v23.4s, v4.4s
 	ADD $160, R3, R3
 	SUB $1, R6
-	CBNZ R6, chunk257
+	CBNZ R6, chunk212
 	WORD $0x4ed93b10 // zip1 v16.2d, v24.2d, v25.2d
 	WORD $0x4ed97b12 // zip2 v18.2d, v24.2d, v25.2d
 	WORD $0x4edb3b51 // zip1 v17.2d, v26.2d, v27.2d
@@ -42336,7 +35836,7 @@ chunk257:
 	FSTPQ (F28, F29), 512(R0)
 	FSTPQ (F30, F31), 768(R0)
 	SUB $1, R4
-	CBNZ R4, block256
+	CBNZ R4, block211
 	RET
 
 TEXT ·expandQ2_KI8MM(SB), $0-32
@@ -42347,7 +35847,7 @@ TEXT ·expandQ2_KI8MM(SB), $0-32
 	WORD $0x4f00e466 // movi v6.16b, #3
 	WORD $0x4f00e407 // movi v7.16b, #0
 
-block258:
+block213:
 	FMOVQ 0(R1), F4
 	WORD $0x0e217882 // fcvtl v2.4s, v4.4h
 	WORD $0x4e217883 // fcvtl2 v3.4s, v4.8h
@@ -42630,7 +36130,7 @@ block258:
 	ADD $160, R1, R1
 	MOVD $8, R6
 
-chunk259:
+chunk214:
 	FLDPQ 0(R1), (F0, F1)
 	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
 	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
@@ -42689,9 +36189,9 @@ chunk259:
 	FSTPQ.P (F8, F9), 32(R0)
 	ADD $64, R1, R1
 	SUB $1, R6
-	CBNZ R6, chunk259
+	CBNZ R6, chunk214
 	SUB $1, R3
-	CBNZ R3, block258
+	CBNZ R3, block213
 	RET
 
 TEXT ·multiplyExpandedQ2_KI8MM(SB), $0-32
@@ -42702,7 +36202,7 @@ TEXT ·multiplyExpandedQ2_KI8MM(SB), $0-32
 	ADD $0, R3, R4
 	ADD $0, R2, R3
 
-block260:
+block215:
 	ADD $0, R1, R7
 	ADD $1056, R1, R1
 	ADD $32, R7, R8
@@ -42717,7 +36217,7 @@ block260:
 	WORD $0x4f00e41f // movi v31.16b, #0
 	MOVD $8, R6
 
-chunk261:
+chunk216:
 	FMOVQ 0(R3), F8
 	FMOVQ 16(R3), F9
 	FMOVQ 48(R3), F10
@@ -42864,7 +36364,7 @@ chunk261:
 	WORD $0x4e24ceff // fmla v31.4s, v23.4s, v4.4s
 	ADD $192, R3, R3
 	SUB $1, R6
-	CBNZ R6, chunk261
+	CBNZ R6, chunk216
 	WORD $0x4ed93b10 // zip1 v16.2d, v24.2d, v25.2d
 	WORD $0x4ed97b12 // zip2 v18.2d, v24.2d, v25.2d
 	WORD $0x4edb3b51 // zip1 v17.2d, v26.2d, v27.2d
@@ -42886,7 +36386,10 @@ chunk261:
 	FLDPQ 768(R0), (F30, F31)
 	WORD $0x4e20cede // fmla v30.4s, v22.4s, v0.4s
 	WORD $0x4e21ceff // fmla v31.4s, v23.4s, v1.4s
-	FLDPQ 544(R7), (F0, F1)
+	MOVD $8, R6
+
+chunk217:
+	FLDPQ.P 32(R8), (F0, F1)
 	FMOVS 40(R9), F4
 	WORD $0x4f845018 // fmls v24.4s, v0.4s, v4.s[0]
 	WORD $0x4f845039 // fmls v25.4s, v1.4s, v4.s[0]
@@ -42899,7 +36402,7 @@ chunk261:
 	FMOVS 184(R9), F4
 	WORD $0x4f84501e // fmls v30.4s, v0.4s, v4.s[0]
 	WORD $0x4f84503f // fmls v31.4s, v1.4s, v4.s[0]
-	FLDPQ 576(R7), (F0, F1)
+	FLDPQ.P 32(R8), (F0, F1)
 	FMOVS 44(R9), F4
 	WORD $0x4f845018 // fmls v24.4s, v0.4s, v4.s[0]
 	WORD $0x4f845039 // fmls v25.4s, v1.4s, v4.s[0]
@@ -42912,194 +36415,15 @@ chunk261:
 	FMOVS 188(R9), F4
 	WORD $0x4f84501e // fmls v30.4s, v0.4s, v4.s[0]
 	WORD $0x4f84503f // fmls v31.4s, v1.4s, v4.s[0]
-	FLDPQ 608(R7), (F0, F1)
-	FMOVS 232(R9), F4
-	WORD $0x4f845018 // fmls v24.4s, v0.4s, v4.s[0]
-	WORD $0x4f845039 // fmls v25.4s, v1.4s, v4.s[0]
-	FMOVS 280(R9), F4
-	WORD $0x4f84501a // fmls v26.4s, v0.4s, v4.s[0]
-	WORD $0x4f84503b // fmls v27.4s, v1.4s, v4.s[0]
-	FMOVS 328(R9), F4
-	WORD $0x4f84501c // fmls v28.4s, v0.4s, v4.s[0]
-	WORD $0x4f84503d // fmls v29.4s, v1.4s, v4.s[0]
-	FMOVS 376(R9), F4
-	WORD $0x4f84501e // fmls v30.4s, v0.4s, v4.s[0]
-	WORD $0x4f84503f // fmls v31.4s, v1.4s, v4.s[0]
-	FLDPQ 640(R7), (F0, F1)
-	FMOVS 236(R9), F4
-	WORD $0x4f845018 // fmls v24.4s, v0.4s, v4.s[0]
-	WORD $0x4f845039 // fmls v25.4s, v1.4s, v4.s[0]
-	FMOVS 284(R9), F4
-	WORD $0x4f84501a // fmls v26.4s, v0.4s, v4.s[0]
-	WORD $0x4f84503b // fmls v27.4s, v1.4s, v4.s[0]
-	FMOVS 332(R9), F4
-	WORD $0x4f84501c // fmls v28.4s, v0.4s, v4.s[0]
-	WORD $0x4f84503d // fmls v29.4s, v1.4s, v4.s[0]
-	FMOVS 380(R9), F4
-	WORD $0x4f84501e // fmls v30.4s, v0.4s, v4.s[0]
-	WORD $0x4f84503f // fmls v31.4s, v1.4s, v4.s[0]
-	FLDPQ 672(R7), (F0, F1)
-	FMOVS 424(R9), F4
-	WORD $0x4f845018 // fmls v24.4s, v0.4s, v4.s[0]
-	WORD $0x4f845039 // fmls v25.4s, v1.4s, v4.s[0]
-	FMOVS 472(R9), F4
-	WORD $0x4f84501a // fmls v26.4s, v0.4s, v4.s[0]
-	WORD $0x4f84503b // fmls v27.4s, v1.4s, v4.s[0]
-	FMOVS 520(R9), F4
-	WORD $0x4f84501c // fmls v28.4s, v0.4s, v4.s[0]
-	WORD $0x4f84503d // fmls v29.4s, v1.4s, v4.s[0]
-	FMOVS 568(R9), F4
-	WORD $0x4f84501e // fmls v30.4s, v0.4s, v4.s[0]
-	WORD $0x4f84503f // fmls v31.4s, v1.4s, v4.s[0]
-	FLDPQ 704(R7), (F0, F1)
-	FMOVS 428(R9), F4
-	WORD $0x4f845018 // fmls v24.4s, v0.4s, v4.s[0]
-	WORD $0x4f845039 // fmls v25.4s, v1.4s, v4.s[0]
-	FMOVS 476(R9), F4
-	WORD $0x4f84501a // fmls v26.4s, v0.4s, v4.s[0]
-	WORD $0x4f84503b // fmls v27.4s, v1.4s, v4.s[0]
-	FMOVS 524(R9), F4
-	WORD $0x4f84501c // fmls v28.4s, v0.4s, v4.s[0]
-	WORD $0x4f84503d // fmls v29.4s, v1.4s, v4.s[0]
-	FMOVS 572(R9), F4
-	WORD $0x4f84501e // fmls v30.4s, v0.4s, v4.s[0]
-	WORD $0x4f84503f // fmls v31.4s, v1.4s, v4.s[0]
-	FLDPQ 736(R7), (F0, F1)
-	FMOVS 616(R9), F4
-	WORD $0x4f845018 // fmls v24.4s, v0.4s, v4.s[0]
-	WORD $0x4f845039 // fmls v25.4s, v1.4s, v4.s[0]
-	FMOVS 664(R9), F4
-	WORD $0x4f84501a // fmls v26.4s, v0.4s, v4.s[0]
-	WORD $0x4f84503b // fmls v27.4s, v1.4s, v4.s[0]
-	FMOVS 712(R9), F4
-	WORD $0x4f84501c // fmls v28.4s, v0.4s, v4.s[0]
-	WORD $0x4f84503d // fmls v29.4s, v1.4s, v4.s[0]
-	FMOVS 760(R9), F4
-	WORD $0x4f84501e // fmls v30.4s, v0.4s, v4.s[0]
-	WORD $0x4f84503f // fmls v31.4s, v1.4s, v4.s[0]
-	FLDPQ 768(R7), (F0, F1)
-	FMOVS 620(R9), F4
-	WORD $0x4f845018 // fmls v24.4s, v0.4s, v4.s[0]
-	WORD $0x4f845039 // fmls v25.4s, v1.4s, v4.s[0]
-	FMOVS 668(R9), F4
-	WORD $0x4f84501a // fmls v26.4s, v0.4s, v4.s[0]
-	WORD $0x4f84503b // fmls v27.4s, v1.4s, v4.s[0]
-	FMOVS 716(R9), F4
-	WORD $0x4f84501c // fmls v28.4s, v0.4s, v4.s[0]
-	WORD $0x4f84503d // fmls v29.4s, v1.4s, v4.s[0]
-	FMOVS 764(R9), F4
-	WORD $0x4f84501e // fmls v30.4s, v0.4s, v4.s[0]
-	WORD $0x4f84503f // fmls v31.4s, v1.4s, v4.s[0]
-	FLDPQ 800(R7), (F0, F1)
-	FMOVS 808(R9), F4
-	WORD $0x4f845018 // fmls v24.4s, v0.4s, v4.s[0]
-	WORD $0x4f845039 // fmls v25.4s, v1.4s, v4.s[0]
-	FMOVS 856(R9), F4
-	WORD $0x4f84501a // fmls v26.4s, v0.4s, v4.s[0]
-	WORD $0x4f84503b // fmls v27.4s, v1.4s, v4.s[0]
-	FMOVS 904(R9), F4
-	WORD $0x4f84501c // fmls v28.4s, v0.4s, v4.s[0]
-	WORD $0x4f84503d // fmls v29.4s, v1.4s, v4.s[0]
-	FMOVS 952(R9), F4
-	WORD $0x4f84501e // fmls v30.4s, v0.4s, v4.s[0]
-	WORD $0x4f84503f // fmls v31.4s, v1.4s, v4.s[0]
-	FLDPQ 832(R7), (F0, F1)
-	FMOVS 812(R9), F4
-	WORD $0x4f845018 // fmls v24.4s, v0.4s, v4.s[0]
-	WORD $0x4f845039 // fmls v25.4s, v1.4s, v4.s[0]
-	FMOVS 860(R9), F4
-	WORD $0x4f84501a // fmls v26.4s, v0.4s, v4.s[0]
-	WORD $0x4f84503b // fmls v27.4s, v1.4s, v4.s[0]
-	FMOVS 908(R9), F4
-	WORD $0x4f84501c // fmls v28.4s, v0.4s, v4.s[0]
-	WORD $0x4f84503d // fmls v29.4s, v1.4s, v4.s[0]
-	FMOVS 956(R9), F4
-	WORD $0x4f84501e // fmls v30.4s, v0.4s, v4.s[0]
-	WORD $0x4f84503f // fmls v31.4s, v1.4s, v4.s[0]
-	FLDPQ 864(R7), (F0, F1)
-	FMOVS 1000(R9), F4
-	WORD $0x4f845018 // fmls v24.4s, v0.4s, v4.s[0]
-	WORD $0x4f845039 // fmls v25.4s, v1.4s, v4.s[0]
-	FMOVS 1048(R9), F4
-	WORD $0x4f84501a // fmls v26.4s, v0.4s, v4.s[0]
-	WORD $0x4f84503b // fmls v27.4s, v1.4s, v4.s[0]
-	FMOVS 1096(R9), F4
-	WORD $0x4f84501c // fmls v28.4s, v0.4s, v4.s[0]
-	WORD $0x4f84503d // fmls v29.4s, v1.4s, v4.s[0]
-	FMOVS 1144(R9), F4
-	WORD $0x4f84501e // fmls v30.4s, v0.4s, v4.s[0]
-	WORD $0x4f84503f // fmls v31.4s, v1.4s, v4.s[0]
-	FLDPQ 896(R7), (F0, F1)
-	FMOVS 1004(R9), F4
-	WORD $0x4f845018 // fmls v24.4s, v0.4s, v4.s[0]
-	WORD $0x4f845039 // fmls v25.4s, v1.4s, v4.s[0]
-	FMOVS 1052(R9), F4
-	WORD $0x4f84501a // fmls v26.4s, v0.4s, v4.s[0]
-	WORD $0x4f84503b // fmls v27.4s, v1.4s, v4.s[0]
-	FMOVS 1100(R9), F4
-	WORD $0x4f84501c // fmls v28.4s, v0.4s, v4.s[0]
-	WORD $0x4f84503d // fmls v29.4s, v1.4s, v4.s[0]
-	FMOVS 1148(R9), F4
-	WORD $0x4f84501e // fmls v30.4s, v0.4s, v4.s[0]
-	WORD $0x4f84503f // fmls v31.4s, v1.4s, v4.s[0]
-	FLDPQ 928(R7), (F0, F1)
-	FMOVS 1192(R9), F4
-	WORD $0x4f845018 // fmls v24.4s, v0.4s, v4.s[0]
-	WORD $0x4f845039 // fmls v25.4s, v1.4s, v4.s[0]
-	FMOVS 1240(R9), F4
-	WORD $0x4f84501a // fmls v26.4s, v0.4s, v4.s[0]
-	WORD $0x4f84503b // fmls v27.4s, v1.4s, v4.s[0]
-	FMOVS 1288(R9), F4
-	WORD $0x4f84501c // fmls v28.4s, v0.4s, v4.s[0]
-	WORD $0x4f84503d // fmls v29.4s, v1.4s, v4.s[0]
-	FMOVS 1336(R9), F4
-	WORD $0x4f84501e // fmls v30.4s, v0.4s, v4.s[0]
-	WORD $0x4f84503f // fmls v31.4s, v1.4s, v4.s[0]
-	FLDPQ 960(R7), (F0, F1)
-	FMOVS 1196(R9), F4
-	WORD $0x4f845018 // fmls v24.4s, v0.4s, v4.s[0]
-	WORD $0x4f845039 // fmls v25.4s, v1.4s, v4.s[0]
-	FMOVS 1244(R9), F4
-	WORD $0x4f84501a // fmls v26.4s, v0.4s, v4.s[0]
-	WORD $0x4f84503b // fmls v27.4s, v1.4s, v4.s[0]
-	FMOVS 1292(R9), F4
-	WORD $0x4f84501c // fmls v28.4s, v0.4s, v4.s[0]
-	WORD $0x4f84503d // fmls v29.4s, v1.4s, v4.s[0]
-	FMOVS 1340(R9), F4
-	WORD $0x4f84501e // fmls v30.4s, v0.4s, v4.s[0]
-	WORD $0x4f84503f // fmls v31.4s, v1.4s, v4.s[0]
-	FLDPQ 992(R7), (F0, F1)
-	FMOVS 1384(R9), F4
-	WORD $0x4f845018 // fmls v24.4s, v0.4s, v4.s[0]
-	WORD $0x4f845039 // fmls v25.4s, v1.4s, v4.s[0]
-	FMOVS 1432(R9), F4
-	WORD $0x4f84501a // fmls v26.4s, v0.4s, v4.s[0]
-	WORD $0x4f84503b // fmls v27.4s, v1.4s, v4.s[0]
-	FMOVS 1480(R9), F4
-	WORD $0x4f84501c // fmls v28.4s, v0.4s, v4.s[0]
-	WORD $0x4f84503d // fmls v29.4s, v1.4s, v4.s[0]
-	FMOVS 1528(R9), F4
-	WORD $0x4f84501e // fmls v30.4s, v0.4s, v4.s[0]
-	WORD $0x4f84503f // fmls v31.4s, v1.4s, v4.s[0]
-	FLDPQ 1024(R7), (F0, F1)
-	FMOVS 1388(R9), F4
-	WORD $0x4f845018 // fmls v24.4s, v0.4s, v4.s[0]
-	WORD $0x4f845039 // fmls v25.4s, v1.4s, v4.s[0]
-	FMOVS 1436(R9), F4
-	WORD $0x4f84501a // fmls v26.4s, v0.4s, v4.s[0]
-	WORD $0x4f84503b // fmls v27.4s, v1.4s, v4.s[0]
-	FMOVS 1484(R9), F4
-	WORD $0x4f84501c // fmls v28.4s, v0.4s, v4.s[0]
-	WORD $0x4f84503d // fmls v29.4s, v1.4s, v4.s[0]
-	FMOVS 1532(R9), F4
-	WORD $0x4f84501e // fmls v30.4s, v0.4s, v4.s[0]
-	WORD $0x4f84503f // fmls v31.4s, v1.4s, v4.s[0]
+	ADD $192, R9, R9
+	SUB $1, R6
+	CBNZ R6, chunk217
 	FSTPQ (F24, F25), 0(R0)
 	FSTPQ (F26, F27), 256(R0)
 	FSTPQ (F28, F29), 512(R0)
 	FSTPQ (F30, F31), 768(R0)
 	SUB $1, R4
-	CBNZ R4, block260
+	CBNZ R4, block215
 	RET
 
 TEXT ·expandQ3_KI8MM(SB), $0-32
@@ -43110,7 +36434,7 @@ TEXT ·expandQ3_KI8MM(SB), $0-32
 	WORD $0x4f00e4e6 // movi v6.16b, #7
 	WORD $0x4f00e487 // movi v7.16b, #4
 
-block262:
+block218:
 	FMOVQ 0(R1), F4
 	WORD $0x0e217882 // fcvtl v2.4s, v4.4h
 	WORD $0x4e217883 // fcvtl2 v3.4s, v4.8h
@@ -43234,7 +36558,7 @@ block262:
 	ADD $144, R1, R1
 	MOVD $8, R6
 
-chunk263:
+chunk219:
 	FLDPQ 0(R1), (F0, F1)
 	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
 	WORD $0x6e278400 // sub v0.16b, v0.16b, v7.16b
@@ -43319,9 +36643,9 @@ chunk263:
 	FSTPQ.P (F8, F9), 32(R0)
 	ADD $96, R1, R1
 	SUB $1, R6
-	CBNZ R6, chunk263
+	CBNZ R6, chunk219
 	SUB $1, R3
-	CBNZ R3, block262
+	CBNZ R3, block218
 	RET
 
 TEXT ·expandIQ4_NLI8MM(SB), $0-32
@@ -43332,7 +36656,7 @@ TEXT ·expandIQ4_NLI8MM(SB), $0-32
 	WORD $0x4f00e5e6 // movi v6.16b, #15
 	FMOVQ (R2), F7
 
-block264:
+block220:
 	FMOVQ 0(R1), F4
 	WORD $0x0e217882 // fcvtl v2.4s, v4.4h
 	WORD $0x4e217883 // fcvtl2 v3.4s, v4.8h
@@ -43404,7 +36728,7 @@ block264:
 	FSTPQ.P (F8, F9), 32(R0)
 	ADD $128, R1, R1
 	SUB $1, R3
-	CBNZ R3, block264
+	CBNZ R3, block220
 	RET
 
 TEXT ·expandIQ4_XSI8MM(SB), $0-32
@@ -43415,7 +36739,7 @@ TEXT ·expandIQ4_XSI8MM(SB), $0-32
 	WORD $0x4f00e5e6 // movi v6.16b, #15
 	FMOVQ (R2), F7
 
-block265:
+block221:
 	FMOVS 16(R2), F5
 	WORD $0x4e0404a5 // dup v5.4s, v5.s[0]
 	FMOVQ 0(R1), F4
@@ -43485,7 +36809,7 @@ block265:
 	ADD $80, R1, R1
 	MOVD $8, R6
 
-chunk266:
+chunk222:
 	FLDPQ 0(R1), (F0, F1)
 	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
 	VTBL V0.B16, [V7.B16], V0.B16
@@ -43552,9 +36876,9 @@ chunk266:
 	FSTPQ.P (F8, F9), 32(R0)
 	ADD $128, R1, R1
 	SUB $1, R6
-	CBNZ R6, chunk266
+	CBNZ R6, chunk222
 	SUB $1, R3
-	CBNZ R3, block265
+	CBNZ R3, block221
 	RET
 
 TEXT ·multiplyExpandedIQ4_XSI8MM(SB), $0-32
@@ -43565,7 +36889,7 @@ TEXT ·multiplyExpandedIQ4_XSI8MM(SB), $0-32
 	ADD $0, R3, R4
 	ADD $0, R2, R3
 
-block267:
+block223:
 	ADD $0, R1, R7
 	ADD $288, R1, R1
 	ADD $32, R7, R8
@@ -43580,7 +36904,7 @@ block267:
 	WORD $0x4f00e41f // movi v31.16b, #0
 	MOVD $8, R6
 
-chunk268:
+chunk224:
 	FMOVQ 0(R3), F8
 	FMOVQ 16(R3), F9
 	FMOVQ 36(R3), F10
@@ -43683,7 +37007,7 @@ chunk268:
 	WORD $0x4e24ceff // fmla v31.4s, v23.4s, v4.4s
 	ADD $144, R3, R3
 	SUB $1, R6
-	CBNZ R6, chunk268
+	CBNZ R6, chunk224
 	WORD $0x4ed93b10 // zip1 v16.2d, v24.2d, v25.2d
 	WORD $0x4ed97b12 // zip2 v18.2d, v24.2d, v25.2d
 	WORD $0x4edb3b51 // zip1 v17.2d, v26.2d, v27.2d
@@ -43710,7 +37034,7 @@ chunk268:
 	FSTPQ (F28, F29), 512(R0)
 	FSTPQ (F30, F31), 768(R0)
 	SUB $1, R4
-	CBNZ R4, block267
+	CBNZ R4, block223
 	RET
 
 TEXT ·expandMXFP4I8MM(SB), $0-32
@@ -43721,7 +37045,7 @@ TEXT ·expandMXFP4I8MM(SB), $0-32
 	WORD $0x4f00e5e6 // movi v6.16b, #15
 	FMOVQ (R2), F7
 
-block269:
+block225:
 	FMOVS 16(R2), F5
 	WORD $0x4e0404a5 // dup v5.4s, v5.s[0]
 	FMOVD (R1), F4
@@ -43800,7 +37124,7 @@ block269:
 	FSTPQ.P (F8, F9), 32(R0)
 	ADD $128, R1, R1
 	SUB $1, R3
-	CBNZ R3, block269
+	CBNZ R3, block225
 	RET
 
 TEXT ·expandNVFP4I8MM(SB), $0-32
@@ -43811,7 +37135,7 @@ TEXT ·expandNVFP4I8MM(SB), $0-32
 	WORD $0x4f00e5e6 // movi v6.16b, #15
 	FMOVQ (R2), F7
 
-block270:
+block226:
 	FMOVS 16(R2), F5
 	WORD $0x4e0404a5 // dup v5.4s, v5.s[0]
 	WORD $0x4e0404a2 // dup v2.4s, v5.s[0]
@@ -43836,7 +37160,7 @@ block270:
 	ADD $64, R1, R1
 	MOVD $2, R6
 
-chunk271:
+chunk227:
 	FLDPQ 0(R1), (F0, F1)
 	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
 	VTBL V0.B16, [V7.B16], V0.B16
@@ -43903,9 +37227,9 @@ chunk271:
 	FSTPQ.P (F8, F9), 32(R0)
 	ADD $128, R1, R1
 	SUB $1, R6
-	CBNZ R6, chunk271
+	CBNZ R6, chunk227
 	SUB $1, R3
-	CBNZ R3, block270
+	CBNZ R3, block226
 	RET
 
 TEXT ·multiplyExpandedNVFP4I8MM(SB), $0-32
@@ -43916,7 +37240,7 @@ TEXT ·multiplyExpandedNVFP4I8MM(SB), $0-32
 	ADD $0, R3, R4
 	ADD $0, R2, R3
 
-block272:
+block228:
 	ADD $0, R1, R7
 	ADD $160, R1, R1
 	ADD $32, R7, R8
@@ -43931,7 +37255,7 @@ block272:
 	WORD $0x4f00e41f // movi v31.16b, #0
 	MOVD $2, R6
 
-chunk273:
+chunk229:
 	FMOVQ 0(R3), F8
 	FMOVQ 16(R3), F9
 	FMOVQ 40(R3), F10
@@ -44078,7 +37402,7 @@ chunk273:
 	WORD $0x4e24ceff // fmla v31.4s, v23.4s, v4.4s
 	ADD $160, R3, R3
 	SUB $1, R6
-	CBNZ R6, chunk273
+	CBNZ R6, chunk229
 	WORD $0x4ed93b10 // zip1 v16.2d, v24.2d, v25.2d
 	WORD $0x4ed97b12 // zip2 v18.2d, v24.2d, v25.2d
 	WORD $0x4edb3b51 // zip1 v17.2d, v26.2d, v27.2d
@@ -44105,7 +37429,7 @@ chunk273:
 	FSTPQ (F28, F29), 512(R0)
 	FSTPQ (F30, F31), 768(R0)
 	SUB $1, R4
-	CBNZ R4, block272
+	CBNZ R4, block228
 	RET
 
 TEXT ·expandIQ2_SI8MM(SB), $0-32
@@ -44116,7 +37440,7 @@ TEXT ·expandIQ2_SI8MM(SB), $0-32
 	WORD $0x4f00e5e6 // movi v6.16b, #15
 	FMOVQ (R2), F7
 
-block274:
+block230:
 	FMOVS 16(R2), F5
 	WORD $0x4e0404a5 // dup v5.4s, v5.s[0]
 	FMOVQ 0(R1), F4
@@ -44244,7 +37568,7 @@ block274:
 	ADD $144, R1, R1
 	MOVD $8, R6
 
-chunk275:
+chunk231:
 	FLDPQ 0(R1), (F0, F1)
 	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
 	VTBL V0.B16, [V7.B16], V0.B16
@@ -44311,9 +37635,9 @@ chunk275:
 	FSTPQ.P (F8, F9), 32(R0)
 	ADD $128, R1, R1
 	SUB $1, R6
-	CBNZ R6, chunk275
+	CBNZ R6, chunk231
 	SUB $1, R3
-	CBNZ R3, block274
+	CBNZ R3, block230
 	RET
 
 TEXT ·expandQ2_0I8MM(SB), $0-32
@@ -44324,7 +37648,7 @@ TEXT ·expandQ2_0I8MM(SB), $0-32
 	WORD $0x4f00e466 // movi v6.16b, #3
 	WORD $0x4f00e427 // movi v7.16b, #1
 
-block276:
+block232:
 	FMOVQ 0(R1), F4
 	WORD $0x0e217882 // fcvtl v2.4s, v4.4h
 	WORD $0x4e217883 // fcvtl2 v3.4s, v4.8h
@@ -44332,7 +37656,7 @@ block276:
 	ADD $16, R1, R1
 	MOVD $2, R6
 
-chunk277:
+chunk233:
 	FLDPQ 0(R1), (F0, F1)
 	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
 	WORD $0x6e278400 // sub v0.16b, v0.16b, v7.16b
@@ -44407,9 +37731,9 @@ chunk277:
 	FSTPQ.P (F8, F9), 32(R0)
 	ADD $64, R1, R1
 	SUB $1, R6
-	CBNZ R6, chunk277
+	CBNZ R6, chunk233
 	SUB $1, R3
-	CBNZ R3, block276
+	CBNZ R3, block232
 	RET
 
 TEXT ·multiplyExpandedQ2_0I8MM(SB), $0-32
@@ -44420,7 +37744,7 @@ TEXT ·multiplyExpandedQ2_0I8MM(SB), $0-32
 	ADD $0, R3, R4
 	ADD $0, R2, R3
 
-block278:
+block234:
 	ADD $0, R1, R7
 	ADD $32, R1, R1
 	ADD $32, R7, R8
@@ -44435,7 +37759,7 @@ block278:
 	WORD $0x4f00e41f // movi v31.16b, #0
 	MOVD $2, R6
 
-chunk279:
+chunk235:
 	FMOVQ 0(R3), F8
 	FMOVQ 16(R3), F9
 	FMOVQ 36(R3), F10
@@ -44526,7 +37850,7 @@ chunk279:
 	WORD $0x4e24ceff // fmla v31.4s, v23.4s, v4.4s
 	ADD $144, R3, R3
 	SUB $1, R6
-	CBNZ R6, chunk279
+	CBNZ R6, chunk235
 	WORD $0x4ed93b10 // zip1 v16.2d, v24.2d, v25.2d
 	WORD $0x4ed97b12 // zip2 v18.2d, v24.2d, v25.2d
 	WORD $0x4edb3b51 // zip1 v17.2d, v26.2d, v27.2d
@@ -44553,7 +37877,7 @@ chunk279:
 	FSTPQ (F28, F29), 512(R0)
 	FSTPQ (F30, F31), 768(R0)
 	SUB $1, R4
-	CBNZ R4, block278
+	CBNZ R4, block234
 	RET
 
 TEXT ·expandQ1_0I8MM(SB), $0-32
@@ -44564,7 +37888,7 @@ TEXT ·expandQ1_0I8MM(SB), $0-32
 	WORD $0x4f00e426 // movi v6.16b, #1
 	FMOVQ (R2), F7
 
-block280:
+block236:
 	FMOVQ 0(R1), F4
 	WORD $0x0e217882 // fcvtl v2.4s, v4.4h
 	WORD $0x4e217883 // fcvtl2 v3.4s, v4.8h
@@ -44572,7 +37896,7 @@ block280:
 	ADD $16, R1, R1
 	MOVD $4, R6
 
-chunk281:
+chunk237:
 	FLDPQ 0(R1), (F0, F1)
 	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
 	VTBL V0.B16, [V7.B16], V0.B16
@@ -44651,9 +37975,9 @@ chunk281:
 	FSTPQ.P (F8, F9), 32(R0)
 	ADD $32, R1, R1
 	SUB $1, R6
-	CBNZ R6, chunk281
+	CBNZ R6, chunk237
 	SUB $1, R3
-	CBNZ R3, block280
+	CBNZ R3, block236
 	RET
 
 TEXT ·multiplyExpandedQ1_0I8MM(SB), $0-32
@@ -44664,7 +37988,7 @@ TEXT ·multiplyExpandedQ1_0I8MM(SB), $0-32
 	ADD $0, R3, R4
 	ADD $0, R2, R3
 
-block282:
+block238:
 	ADD $0, R1, R7
 	ADD $32, R1, R1
 	ADD $32, R7, R8
@@ -44679,7 +38003,7 @@ block282:
 	WORD $0x4f00e41f // movi v31.16b, #0
 	MOVD $4, R6
 
-chunk283:
+chunk239:
 	FMOVQ 0(R3), F8
 	FMOVQ 16(R3), F9
 	FMOVQ 36(R3), F10
@@ -44770,7 +38094,7 @@ chunk283:
 	WORD $0x4e24ceff // fmla v31.4s, v23.4s, v4.4s
 	ADD $144, R3, R3
 	SUB $1, R6
-	CBNZ R6, chunk283
+	CBNZ R6, chunk239
 	WORD $0x4ed93b10 // zip1 v16.2d, v24.2d, v25.2d
 	WORD $0x4ed97b12 // zip2 v18.2d, v24.2d, v25.2d
 	WORD $0x4edb3b51 // zip1 v17.2d, v26.2d, v27.2d
@@ -44797,5 +38121,5 @@ chunk283:
 	FSTPQ (F28, F29), 512(R0)
 	FSTPQ (F30, F31), 768(R0)
 	SUB $1, R4
-	CBNZ R4, block282
+	CBNZ R4, block238
 	RET

@@ -202,19 +202,19 @@ TEXT ·multiplyQ8_0AVX2(SB), $352-48
 	MOVQ group+24(FP), DX
 	LEAQ 31(SP), BX
 	ANDQ $-32, BX
-	MOVQ blocks+32(FP), SI
-	MOVQ tokens+40(FP), DI
-	CMPQ DI, $+1
-	JA   over1
+	MOVQ tokens+40(FP), SI
+	MOVQ blocks+32(FP), DI
 
 block2:
 	VCVTPH2PS    (AX), Y0
-	VMOVUPS      Y0, 64(BX)
+	VMOVUPS      Y0, 256(BX)
 	VCVTPH2PS    16(AX), Y0
-	VMOVUPS      Y0, 96(BX)
+	VMOVUPS      Y0, 288(BX)
 	PREFETCHT0   2048(AX)
 	ADDQ         $+32, AX
-	LEAQ         (DX), DI
+	CMPQ         SI, $+1
+	JA           more4
+	LEAQ         (DX), R8
 	VBROADCASTSS (DX), Y1
 	VMOVUPS      (AX), Y0
 	VPMADDUBSW   Y1, Y0, Y0
@@ -304,35 +304,24 @@ block2:
 	ADDQ         $+512, AX
 	ADDQ         $+272, DX
 	VCVTDQ2PS    Y0, Y0
-	VBROADCASTSS 32(DI), Y2
+	VBROADCASTSS 32(R8), Y2
 	VMULPS       Y2, Y0, Y0
 	VMOVUPS      (CX), Y3
-	VMOVUPS      64(BX), Y4
+	VMOVUPS      256(BX), Y4
 	VFMADD231PS  Y0, Y4, Y3
 	VCVTDQ2PS    Y1, Y0
 	VMULPS       Y2, Y0, Y0
 	VMOVUPS      32(CX), Y1
-	VMOVUPS      96(BX), Y2
+	VMOVUPS      288(BX), Y2
 	VFMADD231PS  Y0, Y2, Y1
 	VMOVUPS      Y3, (CX)
 	VMOVUPS      Y1, 32(CX)
-	DECQ         SI
-	JNZ          block2
-	VZEROUPPER
-	RET
+	JMP          done3
 
-over1:
-	CMPQ DI, $+2
-	JA   over2
-
-block3:
-	VCVTPH2PS    (AX), Y0
-	VMOVUPS      Y0, 128(BX)
-	VCVTPH2PS    16(AX), Y0
-	VMOVUPS      Y0, 160(BX)
-	PREFETCHT0   2048(AX)
-	ADDQ         $+32, AX
-	LEAQ         (DX), DI
+more4:
+	CMPQ         SI, $+2
+	JA           more5
+	LEAQ         (DX), R8
 	VBROADCASTSS (DX), Y1
 	VMOVUPS      (AX), Y2
 	VPMADDUBSW   Y1, Y2, Y0
@@ -484,18 +473,18 @@ block3:
 	ADDQ         $+512, AX
 	ADDQ         $+272, DX
 	VCVTDQ2PS    Y0, Y0
-	VBROADCASTSS 32(DI), Y4
+	VBROADCASTSS 32(R8), Y4
 	VMULPS       Y4, Y0, Y0
 	VMOVUPS      (CX), Y5
-	VMOVUPS      128(BX), Y6
+	VMOVUPS      256(BX), Y6
 	VFMADD231PS  Y0, Y6, Y5
 	VCVTDQ2PS    Y1, Y0
 	VMULPS       Y4, Y0, Y0
 	VMOVUPS      32(CX), Y1
-	VMOVUPS      160(BX), Y4
+	VMOVUPS      288(BX), Y4
 	VFMADD231PS  Y0, Y4, Y1
 	VCVTDQ2PS    Y2, Y0
-	VBROADCASTSS 100(DI), Y2
+	VBROADCASTSS 100(R8), Y2
 	VMULPS       Y2, Y0, Y0
 	VMOVUPS      256(CX), Y7
 	VFMADD231PS  Y0, Y6, Y7
@@ -507,20 +496,10 @@ block3:
 	VMOVUPS      Y1, 32(CX)
 	VMOVUPS      Y7, 256(CX)
 	VMOVUPS      Y2, 288(CX)
-	DECQ         SI
-	JNZ          block3
-	VZEROUPPER
-	RET
+	JMP          done3
 
-over2:
-block4:
-	VCVTPH2PS    (AX), Y0
-	VMOVUPS      Y0, 256(BX)
-	VCVTPH2PS    16(AX), Y0
-	VMOVUPS      Y0, 288(BX)
-	PREFETCHT0   2048(AX)
-	ADDQ         $+32, AX
-	LEAQ         (DX), DI
+more5:
+	LEAQ         (DX), R8
 	VBROADCASTSS (DX), Y1
 	VMOVUPS      (AX), Y6
 	VPMADDUBSW   Y1, Y6, Y0
@@ -796,7 +775,7 @@ block4:
 	ADDQ         $+512, AX
 	ADDQ         $+272, DX
 	VCVTDQ2PS    Y0, Y0
-	VBROADCASTSS 32(DI), Y8
+	VBROADCASTSS 32(R8), Y8
 	VMULPS       Y8, Y0, Y0
 	VMOVUPS      (CX), Y9
 	VMOVUPS      256(BX), Y10
@@ -807,7 +786,7 @@ block4:
 	VMOVUPS      288(BX), Y8
 	VFMADD231PS  Y0, Y8, Y1
 	VCVTDQ2PS    Y2, Y0
-	VBROADCASTSS 100(DI), Y2
+	VBROADCASTSS 100(R8), Y2
 	VMULPS       Y2, Y0, Y0
 	VMOVUPS      256(CX), Y11
 	VFMADD231PS  Y0, Y10, Y11
@@ -816,7 +795,7 @@ block4:
 	VMOVUPS      288(CX), Y2
 	VFMADD231PS  Y0, Y8, Y2
 	VCVTDQ2PS    Y4, Y0
-	VBROADCASTSS 168(DI), Y3
+	VBROADCASTSS 168(R8), Y3
 	VMULPS       Y3, Y0, Y0
 	VMOVUPS      512(CX), Y4
 	VFMADD231PS  Y0, Y10, Y4
@@ -825,7 +804,7 @@ block4:
 	VMOVUPS      544(CX), Y3
 	VFMADD231PS  Y0, Y8, Y3
 	VCVTDQ2PS    Y6, Y0
-	VBROADCASTSS 236(DI), Y5
+	VBROADCASTSS 236(R8), Y5
 	VMULPS       Y5, Y0, Y0
 	VMOVUPS      768(CX), Y6
 	VFMADD231PS  Y0, Y10, Y6
@@ -841,8 +820,10 @@ block4:
 	VMOVUPS      Y3, 544(CX)
 	VMOVUPS      Y6, 768(CX)
 	VMOVUPS      Y5, 800(CX)
-	DECQ         SI
-	JNZ          block4
+
+done3:
+	DECQ DI
+	JNZ  block2
 	VZEROUPPER
 	RET
 
@@ -854,7 +835,7 @@ TEXT ·putCodesQ8_0AVX2(SB), $0-24
 	MOVQ   blocks+16(FP), DX
 	IMUL3Q $+32, DX, BX
 
-block5:
+block6:
 	ADDQ       $+32, AX
 	LEAQ       (CX), SI
 	VMOVUPS    (SI), Y0
@@ -908,7 +889,7 @@ block5:
 	ADDQ       $+32, CX
 	ADDQ       $+512, AX
 	DECQ       DX
-	JNZ        block5
+	JNZ        block6
 	VZEROUPPER
 	RET
 
@@ -926,29 +907,29 @@ TEXT ·multiplyStrandsQ8_0AVX2(SB), $544-48
 	ANDQ $-32, R8
 	MOVQ blocks+32(FP), R9
 
-block6:
+block7:
 	VCVTPH2PS    (AX), Y0
 	VMOVUPS      Y0, 256(R8)
 	VCVTPH2PS    16(AX), Y0
 	VMOVUPS      Y0, 288(R8)
-	PREFETCHT0   256(AX)
-	ADDQ         $+32, AX
 	VCVTPH2PS    (DX), Y0
 	VMOVUPS      Y0, 320(R8)
 	VCVTPH2PS    16(DX), Y0
 	VMOVUPS      Y0, 352(R8)
-	PREFETCHT0   256(DX)
-	ADDQ         $+32, DX
 	VCVTPH2PS    (BX), Y0
 	VMOVUPS      Y0, 384(R8)
 	VCVTPH2PS    16(BX), Y0
 	VMOVUPS      Y0, 416(R8)
-	PREFETCHT0   256(BX)
-	ADDQ         $+32, BX
 	VCVTPH2PS    (CX), Y0
 	VMOVUPS      Y0, 448(R8)
 	VCVTPH2PS    16(CX), Y0
 	VMOVUPS      Y0, 480(R8)
+	PREFETCHT0   256(AX)
+	ADDQ         $+32, AX
+	PREFETCHT0   256(DX)
+	ADDQ         $+32, DX
+	PREFETCHT0   256(BX)
+	ADDQ         $+32, BX
 	PREFETCHT0   256(CX)
 	ADDQ         $+32, CX
 	LEAQ         (DI), R10
@@ -1303,7 +1284,7 @@ block6:
 	VMOVUPS      Y6, 768(SI)
 	VMOVUPS      Y7, 800(SI)
 	DECQ         R9
-	JNZ          block6
+	JNZ          block7
 	VZEROUPPER
 	RET
 
@@ -1315,7 +1296,7 @@ TEXT ·quantizeQ4_0AVX2(SB), $0-24
 	VMOVUPS lanes8_42fe0000<>+0(SB), Y0
 	MOVQ    chunks+16(FP), DX
 
-chunk7:
+chunk8:
 	VMOVUPS     lanes8_7fffffff<>+0(SB), Y4
 	VMOVUPS     (CX), Y1
 	VPAND       Y4, Y1, Y1
@@ -1387,7 +1368,7 @@ chunk7:
 	ADDQ        $+128, CX
 	ADDQ        $+208, AX
 	DECQ        DX
-	JNZ         chunk7
+	JNZ         chunk8
 	VZEROUPPER
 	RET
 
@@ -1418,19 +1399,19 @@ TEXT ·multiplyQ4_0AVX2(SB), $352-48
 	MOVQ    group+24(FP), DX
 	LEAQ    31(SP), BX
 	ANDQ    $-32, BX
-	MOVQ    blocks+32(FP), SI
-	MOVQ    tokens+40(FP), DI
-	CMPQ    DI, $+1
-	JA      over1
+	MOVQ    tokens+40(FP), SI
+	MOVQ    blocks+32(FP), DI
 
-block8:
+block9:
 	VCVTPH2PS    (AX), Y1
-	VMOVUPS      Y1, 64(BX)
+	VMOVUPS      Y1, 256(BX)
 	VCVTPH2PS    16(AX), Y1
-	VMOVUPS      Y1, 96(BX)
+	VMOVUPS      Y1, 288(BX)
 	PREFETCHT0   2048(AX)
 	ADDQ         $+32, AX
-	LEAQ         (DX), DI
+	CMPQ         SI, $+1
+	JA           more11
+	LEAQ         (DX), R8
 	VBROADCASTSS (DX), Y2
 	VMOVUPS      (AX), Y1
 	VPAND        Y0, Y1, Y1
@@ -1528,35 +1509,24 @@ block8:
 	ADDQ         $+256, AX
 	ADDQ         $+208, DX
 	VCVTDQ2PS    Y1, Y1
-	VBROADCASTSS 32(DI), Y3
+	VBROADCASTSS 32(R8), Y3
 	VMULPS       Y3, Y1, Y1
 	VMOVUPS      (CX), Y4
-	VMOVUPS      64(BX), Y5
+	VMOVUPS      256(BX), Y5
 	VFMADD231PS  Y1, Y5, Y4
 	VCVTDQ2PS    Y2, Y1
 	VMULPS       Y3, Y1, Y1
 	VMOVUPS      32(CX), Y2
-	VMOVUPS      96(BX), Y3
+	VMOVUPS      288(BX), Y3
 	VFMADD231PS  Y1, Y3, Y2
 	VMOVUPS      Y4, (CX)
 	VMOVUPS      Y2, 32(CX)
-	DECQ         SI
-	JNZ          block8
-	VZEROUPPER
-	RET
+	JMP          done10
 
-over1:
-	CMPQ DI, $+2
-	JA   over2
-
-block9:
-	VCVTPH2PS    (AX), Y1
-	VMOVUPS      Y1, 128(BX)
-	VCVTPH2PS    16(AX), Y1
-	VMOVUPS      Y1, 160(BX)
-	PREFETCHT0   2048(AX)
-	ADDQ         $+32, AX
-	LEAQ         (DX), DI
+more11:
+	CMPQ         SI, $+2
+	JA           more12
+	LEAQ         (DX), R8
 	VBROADCASTSS (DX), Y2
 	VMOVUPS      (AX), Y3
 	VPAND        Y0, Y3, Y3
@@ -1704,18 +1674,18 @@ block9:
 	ADDQ         $+256, AX
 	ADDQ         $+208, DX
 	VCVTDQ2PS    Y1, Y1
-	VBROADCASTSS 32(DI), Y5
+	VBROADCASTSS 32(R8), Y5
 	VMULPS       Y5, Y1, Y1
 	VMOVUPS      (CX), Y6
-	VMOVUPS      128(BX), Y7
+	VMOVUPS      256(BX), Y7
 	VFMADD231PS  Y1, Y7, Y6
 	VCVTDQ2PS    Y2, Y1
 	VMULPS       Y5, Y1, Y1
 	VMOVUPS      32(CX), Y2
-	VMOVUPS      160(BX), Y5
+	VMOVUPS      288(BX), Y5
 	VFMADD231PS  Y1, Y5, Y2
 	VCVTDQ2PS    Y3, Y1
-	VBROADCASTSS 84(DI), Y3
+	VBROADCASTSS 84(R8), Y3
 	VMULPS       Y3, Y1, Y1
 	VMOVUPS      256(CX), Y8
 	VFMADD231PS  Y1, Y7, Y8
@@ -1727,20 +1697,10 @@ block9:
 	VMOVUPS      Y2, 32(CX)
 	VMOVUPS      Y8, 256(CX)
 	VMOVUPS      Y3, 288(CX)
-	DECQ         SI
-	JNZ          block9
-	VZEROUPPER
-	RET
+	JMP          done10
 
-over2:
-block10:
-	VCVTPH2PS    (AX), Y1
-	VMOVUPS      Y1, 256(BX)
-	VCVTPH2PS    16(AX), Y1
-	VMOVUPS      Y1, 288(BX)
-	PREFETCHT0   2048(AX)
-	ADDQ         $+32, AX
-	LEAQ         (DX), DI
+more12:
+	LEAQ         (DX), R8
 	VBROADCASTSS (DX), Y1
 	VMOVUPS      (AX), Y3
 	VPAND        Y0, Y3, Y3
@@ -2004,7 +1964,7 @@ block10:
 	ADDQ         $+256, AX
 	ADDQ         $+208, DX
 	VCVTDQ2PS    (BX), Y1
-	VBROADCASTSS 32(DI), Y2
+	VBROADCASTSS 32(R8), Y2
 	VMULPS       Y2, Y1, Y1
 	VMOVUPS      (CX), Y3
 	VMOVUPS      256(BX), Y4
@@ -2015,7 +1975,7 @@ block10:
 	VMOVUPS      288(BX), Y5
 	VFMADD231PS  Y1, Y5, Y2
 	VCVTDQ2PS    64(BX), Y1
-	VBROADCASTSS 84(DI), Y6
+	VBROADCASTSS 84(R8), Y6
 	VMULPS       Y6, Y1, Y1
 	VMOVUPS      256(CX), Y7
 	VFMADD231PS  Y1, Y4, Y7
@@ -2024,7 +1984,7 @@ block10:
 	VMOVUPS      288(CX), Y6
 	VFMADD231PS  Y1, Y5, Y6
 	VCVTDQ2PS    128(BX), Y1
-	VBROADCASTSS 136(DI), Y8
+	VBROADCASTSS 136(R8), Y8
 	VMULPS       Y8, Y1, Y1
 	VMOVUPS      512(CX), Y9
 	VFMADD231PS  Y1, Y4, Y9
@@ -2033,7 +1993,7 @@ block10:
 	VMOVUPS      544(CX), Y8
 	VFMADD231PS  Y1, Y5, Y8
 	VCVTDQ2PS    192(BX), Y1
-	VBROADCASTSS 188(DI), Y10
+	VBROADCASTSS 188(R8), Y10
 	VMULPS       Y10, Y1, Y1
 	VMOVUPS      768(CX), Y11
 	VFMADD231PS  Y1, Y4, Y11
@@ -2049,8 +2009,10 @@ block10:
 	VMOVUPS      Y8, 544(CX)
 	VMOVUPS      Y11, 768(CX)
 	VMOVUPS      Y4, 800(CX)
-	DECQ         SI
-	JNZ          block10
+
+done10:
+	DECQ DI
+	JNZ  block9
 	VZEROUPPER
 	RET
 
@@ -2068,7 +2030,7 @@ TEXT ·putCodesQ4_0AVX2(SB), $0-24
 	MOVQ   blocks+16(FP), DX
 	IMUL3Q $+32, DX, BX
 
-block11:
+block13:
 	ADDQ       $+32, AX
 	LEAQ       (CX), SI
 	VMOVUPS    (SI), Y0
@@ -2130,7 +2092,7 @@ block11:
 	ADDQ       $+32, CX
 	ADDQ       $+256, AX
 	DECQ       DX
-	JNZ        block11
+	JNZ        block13
 	VZEROUPPER
 	RET
 
@@ -2149,29 +2111,29 @@ TEXT ·multiplyStrandsQ4_0AVX2(SB), $544-48
 	ANDQ    $-32, R8
 	MOVQ    blocks+32(FP), R9
 
-block12:
+block14:
 	VCVTPH2PS    (AX), Y1
 	VMOVUPS      Y1, 256(R8)
 	VCVTPH2PS    16(AX), Y1
 	VMOVUPS      Y1, 288(R8)
-	PREFETCHT0   256(AX)
-	ADDQ         $+32, AX
 	VCVTPH2PS    (DX), Y1
 	VMOVUPS      Y1, 320(R8)
 	VCVTPH2PS    16(DX), Y1
 	VMOVUPS      Y1, 352(R8)
-	PREFETCHT0   256(DX)
-	ADDQ         $+32, DX
 	VCVTPH2PS    (BX), Y1
 	VMOVUPS      Y1, 384(R8)
 	VCVTPH2PS    16(BX), Y1
 	VMOVUPS      Y1, 416(R8)
-	PREFETCHT0   256(BX)
-	ADDQ         $+32, BX
 	VCVTPH2PS    (CX), Y1
 	VMOVUPS      Y1, 448(R8)
 	VCVTPH2PS    16(CX), Y1
 	VMOVUPS      Y1, 480(R8)
+	PREFETCHT0   256(AX)
+	ADDQ         $+32, AX
+	PREFETCHT0   256(DX)
+	ADDQ         $+32, DX
+	PREFETCHT0   256(BX)
+	ADDQ         $+32, BX
 	PREFETCHT0   256(CX)
 	ADDQ         $+32, CX
 	LEAQ         (DI), R10
@@ -2586,7 +2548,7 @@ block12:
 	VMOVUPS      Y9, 768(SI)
 	VMOVUPS      Y2, 800(SI)
 	DECQ         R9
-	JNZ          block12
+	JNZ          block14
 	VZEROUPPER
 	RET
 
@@ -2598,7 +2560,7 @@ TEXT ·expandQ4_0AVX2(SB), $0-32
 	VMOVUPS lanes8_0f0f0f0f<>+0(SB), Y0
 	MOVQ    blocks+24(FP), DX
 
-block13:
+block15:
 	VCVTPH2PS  (CX), Y1
 	VMOVUPS    Y1, (AX)
 	VCVTPH2PS  16(CX), Y1
@@ -2669,7 +2631,7 @@ block13:
 	ADDQ       $+256, CX
 	ADDQ       $+512, AX
 	DECQ       DX
-	JNZ        block13
+	JNZ        block15
 	VZEROUPPER
 	RET
 
@@ -2683,7 +2645,7 @@ TEXT ·multiplyExpandedQ4_0AVX2(SB), $352-32
 	ANDQ $-32, BX
 	MOVQ blocks+24(FP), SI
 
-block14:
+block16:
 	LEAQ         (AX), DI
 	ADDQ         $+64, AX
 	LEAQ         (DX), R8
@@ -2968,7 +2930,7 @@ block14:
 	VMOVUPS      Y10, 768(CX)
 	VMOVUPS      Y3, 800(CX)
 	DECQ         SI
-	JNZ          block14
+	JNZ          block16
 	VZEROUPPER
 	RET
 
@@ -2980,7 +2942,7 @@ TEXT ·quantizeQ4_1AVX2(SB), $0-24
 	VMOVUPS lanes8_42fe0000<>+0(SB), Y0
 	MOVQ    chunks+16(FP), DX
 
-chunk15:
+chunk17:
 	VMOVUPS     lanes8_7fffffff<>+0(SB), Y4
 	VMOVUPS     (CX), Y1
 	VPAND       Y4, Y1, Y1
@@ -3057,7 +3019,7 @@ chunk15:
 	ADDQ        $+128, CX
 	ADDQ        $+192, AX
 	DECQ        DX
-	JNZ         chunk15
+	JNZ         chunk17
 	VZEROUPPER
 	RET
 
@@ -3076,23 +3038,23 @@ TEXT ·multiplyQ4_1AVX2(SB), $416-48
 	MOVQ    group+24(FP), DX
 	LEAQ    31(SP), BX
 	ANDQ    $-32, BX
-	MOVQ    blocks+32(FP), SI
-	MOVQ    tokens+40(FP), DI
-	CMPQ    DI, $+1
-	JA      over1
+	MOVQ    tokens+40(FP), SI
+	MOVQ    blocks+32(FP), DI
 
-block16:
+block18:
 	VCVTPH2PS    (AX), Y1
-	VMOVUPS      Y1, 64(BX)
+	VMOVUPS      Y1, 256(BX)
 	VCVTPH2PS    32(AX), Y1
-	VMOVUPS      Y1, 128(BX)
+	VMOVUPS      Y1, 320(BX)
 	VCVTPH2PS    16(AX), Y1
-	VMOVUPS      Y1, 96(BX)
+	VMOVUPS      Y1, 288(BX)
 	VCVTPH2PS    48(AX), Y1
-	VMOVUPS      Y1, 160(BX)
+	VMOVUPS      Y1, 352(BX)
 	PREFETCHT0   2048(AX)
 	ADDQ         $+64, AX
-	LEAQ         (DX), DI
+	CMPQ         SI, $+1
+	JA           more20
+	LEAQ         (DX), R8
 	VBROADCASTSS (DX), Y2
 	VMOVUPS      (AX), Y1
 	VPAND        Y0, Y1, Y1
@@ -3184,44 +3146,29 @@ block16:
 	ADDQ         $+256, AX
 	ADDQ         $+192, DX
 	VCVTDQ2PS    Y1, Y1
-	VBROADCASTSS 32(DI), Y3
+	VBROADCASTSS 32(R8), Y3
 	VMULPS       Y3, Y1, Y1
 	VMOVUPS      (CX), Y4
-	VMOVUPS      64(BX), Y5
+	VMOVUPS      256(BX), Y5
 	VFMADD231PS  Y1, Y5, Y4
 	VCVTDQ2PS    Y2, Y1
 	VMULPS       Y3, Y1, Y1
 	VMOVUPS      32(CX), Y2
-	VMOVUPS      96(BX), Y3
+	VMOVUPS      288(BX), Y3
 	VFMADD231PS  Y1, Y3, Y2
-	VBROADCASTSS 44(DI), Y1
-	VMOVUPS      128(BX), Y3
+	VBROADCASTSS 44(R8), Y1
+	VMOVUPS      320(BX), Y3
 	VFMADD231PS  Y3, Y1, Y4
-	VMOVUPS      160(BX), Y3
+	VMOVUPS      352(BX), Y3
 	VFMADD231PS  Y3, Y1, Y2
 	VMOVUPS      Y4, (CX)
 	VMOVUPS      Y2, 32(CX)
-	DECQ         SI
-	JNZ          block16
-	VZEROUPPER
-	RET
+	JMP          done19
 
-over1:
-	CMPQ DI, $+2
-	JA   over2
-
-block17:
-	VCVTPH2PS    (AX), Y1
-	VMOVUPS      Y1, 128(BX)
-	VCVTPH2PS    32(AX), Y1
-	VMOVUPS      Y1, 192(BX)
-	VCVTPH2PS    16(AX), Y1
-	VMOVUPS      Y1, 160(BX)
-	VCVTPH2PS    48(AX), Y1
-	VMOVUPS      Y1, 224(BX)
-	PREFETCHT0   2048(AX)
-	ADDQ         $+64, AX
-	LEAQ         (DX), DI
+more20:
+	CMPQ         SI, $+2
+	JA           more21
+	LEAQ         (DX), R8
 	VBROADCASTSS (DX), Y2
 	VMOVUPS      (AX), Y3
 	VPAND        Y0, Y3, Y3
@@ -3357,18 +3304,18 @@ block17:
 	ADDQ         $+256, AX
 	ADDQ         $+192, DX
 	VCVTDQ2PS    Y1, Y1
-	VBROADCASTSS 32(DI), Y5
+	VBROADCASTSS 32(R8), Y5
 	VMULPS       Y5, Y1, Y1
 	VMOVUPS      (CX), Y6
-	VMOVUPS      128(BX), Y7
+	VMOVUPS      256(BX), Y7
 	VFMADD231PS  Y1, Y7, Y6
 	VCVTDQ2PS    Y2, Y1
 	VMULPS       Y5, Y1, Y1
 	VMOVUPS      32(CX), Y2
-	VMOVUPS      160(BX), Y5
+	VMOVUPS      288(BX), Y5
 	VFMADD231PS  Y1, Y5, Y2
 	VCVTDQ2PS    Y3, Y1
-	VBROADCASTSS 80(DI), Y3
+	VBROADCASTSS 80(R8), Y3
 	VMULPS       Y3, Y1, Y1
 	VMOVUPS      256(CX), Y8
 	VFMADD231PS  Y1, Y7, Y8
@@ -3376,36 +3323,22 @@ block17:
 	VMULPS       Y3, Y1, Y1
 	VMOVUPS      288(CX), Y3
 	VFMADD231PS  Y1, Y5, Y3
-	VBROADCASTSS 44(DI), Y1
-	VMOVUPS      192(BX), Y4
+	VBROADCASTSS 44(R8), Y1
+	VMOVUPS      320(BX), Y4
 	VFMADD231PS  Y4, Y1, Y6
-	VMOVUPS      224(BX), Y5
+	VMOVUPS      352(BX), Y5
 	VFMADD231PS  Y5, Y1, Y2
-	VBROADCASTSS 92(DI), Y1
+	VBROADCASTSS 92(R8), Y1
 	VFMADD231PS  Y4, Y1, Y8
 	VFMADD231PS  Y5, Y1, Y3
 	VMOVUPS      Y6, (CX)
 	VMOVUPS      Y2, 32(CX)
 	VMOVUPS      Y8, 256(CX)
 	VMOVUPS      Y3, 288(CX)
-	DECQ         SI
-	JNZ          block17
-	VZEROUPPER
-	RET
+	JMP          done19
 
-over2:
-block18:
-	VCVTPH2PS    (AX), Y1
-	VMOVUPS      Y1, 256(BX)
-	VCVTPH2PS    32(AX), Y1
-	VMOVUPS      Y1, 320(BX)
-	VCVTPH2PS    16(AX), Y1
-	VMOVUPS      Y1, 288(BX)
-	VCVTPH2PS    48(AX), Y1
-	VMOVUPS      Y1, 352(BX)
-	PREFETCHT0   2048(AX)
-	ADDQ         $+64, AX
-	LEAQ         (DX), DI
+more21:
+	LEAQ         (DX), R8
 	VBROADCASTSS (DX), Y1
 	VMOVUPS      (AX), Y3
 	VPAND        Y0, Y3, Y3
@@ -3645,7 +3578,7 @@ block18:
 	ADDQ         $+256, AX
 	ADDQ         $+192, DX
 	VCVTDQ2PS    (BX), Y1
-	VBROADCASTSS 32(DI), Y2
+	VBROADCASTSS 32(R8), Y2
 	VMULPS       Y2, Y1, Y1
 	VMOVUPS      (CX), Y3
 	VMOVUPS      256(BX), Y4
@@ -3656,7 +3589,7 @@ block18:
 	VMOVUPS      288(BX), Y5
 	VFMADD231PS  Y1, Y5, Y2
 	VCVTDQ2PS    64(BX), Y1
-	VBROADCASTSS 80(DI), Y6
+	VBROADCASTSS 80(R8), Y6
 	VMULPS       Y6, Y1, Y1
 	VMOVUPS      256(CX), Y7
 	VFMADD231PS  Y1, Y4, Y7
@@ -3665,7 +3598,7 @@ block18:
 	VMOVUPS      288(CX), Y6
 	VFMADD231PS  Y1, Y5, Y6
 	VCVTDQ2PS    128(BX), Y1
-	VBROADCASTSS 128(DI), Y8
+	VBROADCASTSS 128(R8), Y8
 	VMULPS       Y8, Y1, Y1
 	VMOVUPS      512(CX), Y9
 	VFMADD231PS  Y1, Y4, Y9
@@ -3674,7 +3607,7 @@ block18:
 	VMOVUPS      544(CX), Y8
 	VFMADD231PS  Y1, Y5, Y8
 	VCVTDQ2PS    192(BX), Y1
-	VBROADCASTSS 176(DI), Y10
+	VBROADCASTSS 176(R8), Y10
 	VMULPS       Y10, Y1, Y1
 	VMOVUPS      768(CX), Y11
 	VFMADD231PS  Y1, Y4, Y11
@@ -3682,18 +3615,18 @@ block18:
 	VMULPS       Y10, Y1, Y1
 	VMOVUPS      800(CX), Y4
 	VFMADD231PS  Y1, Y5, Y4
-	VBROADCASTSS 44(DI), Y1
+	VBROADCASTSS 44(R8), Y1
 	VMOVUPS      320(BX), Y5
 	VFMADD231PS  Y5, Y1, Y3
 	VMOVUPS      352(BX), Y10
 	VFMADD231PS  Y10, Y1, Y2
-	VBROADCASTSS 92(DI), Y1
+	VBROADCASTSS 92(R8), Y1
 	VFMADD231PS  Y5, Y1, Y7
 	VFMADD231PS  Y10, Y1, Y6
-	VBROADCASTSS 140(DI), Y1
+	VBROADCASTSS 140(R8), Y1
 	VFMADD231PS  Y5, Y1, Y9
 	VFMADD231PS  Y10, Y1, Y8
-	VBROADCASTSS 188(DI), Y1
+	VBROADCASTSS 188(R8), Y1
 	VFMADD231PS  Y5, Y1, Y11
 	VFMADD231PS  Y10, Y1, Y4
 	VMOVUPS      Y3, (CX)
@@ -3704,8 +3637,10 @@ block18:
 	VMOVUPS      Y8, 544(CX)
 	VMOVUPS      Y11, 768(CX)
 	VMOVUPS      Y4, 800(CX)
-	DECQ         SI
-	JNZ          block18
+
+done19:
+	DECQ DI
+	JNZ  block18
 	VZEROUPPER
 	RET
 
@@ -3717,7 +3652,7 @@ TEXT ·putCodesQ4_1AVX2(SB), $0-24
 	MOVQ   blocks+16(FP), DX
 	IMUL3Q $+32, DX, BX
 
-block19:
+block22:
 	ADDQ       $+64, AX
 	LEAQ       (CX), SI
 	VMOVUPS    (SI), Y0
@@ -3779,7 +3714,7 @@ block19:
 	ADDQ       $+32, CX
 	ADDQ       $+256, AX
 	DECQ       DX
-	JNZ        block19
+	JNZ        block22
 	VZEROUPPER
 	RET
 
@@ -3798,7 +3733,7 @@ TEXT ·multiplyStrandsQ4_1AVX2(SB), $800-48
 	ANDQ    $-32, R8
 	MOVQ    blocks+32(FP), R9
 
-block20:
+block23:
 	VCVTPH2PS    (AX), Y1
 	VMOVUPS      Y1, 256(R8)
 	VCVTPH2PS    32(AX), Y1
@@ -3807,8 +3742,6 @@ block20:
 	VMOVUPS      Y1, 288(R8)
 	VCVTPH2PS    48(AX), Y1
 	VMOVUPS      Y1, 352(R8)
-	PREFETCHT0   256(AX)
-	ADDQ         $+64, AX
 	VCVTPH2PS    (DX), Y1
 	VMOVUPS      Y1, 384(R8)
 	VCVTPH2PS    32(DX), Y1
@@ -3817,8 +3750,6 @@ block20:
 	VMOVUPS      Y1, 416(R8)
 	VCVTPH2PS    48(DX), Y1
 	VMOVUPS      Y1, 480(R8)
-	PREFETCHT0   256(DX)
-	ADDQ         $+64, DX
 	VCVTPH2PS    (BX), Y1
 	VMOVUPS      Y1, 512(R8)
 	VCVTPH2PS    32(BX), Y1
@@ -3827,8 +3758,6 @@ block20:
 	VMOVUPS      Y1, 544(R8)
 	VCVTPH2PS    48(BX), Y1
 	VMOVUPS      Y1, 608(R8)
-	PREFETCHT0   256(BX)
-	ADDQ         $+64, BX
 	VCVTPH2PS    (CX), Y1
 	VMOVUPS      Y1, 640(R8)
 	VCVTPH2PS    32(CX), Y1
@@ -3837,6 +3766,12 @@ block20:
 	VMOVUPS      Y1, 672(R8)
 	VCVTPH2PS    48(CX), Y1
 	VMOVUPS      Y1, 736(R8)
+	PREFETCHT0   256(AX)
+	ADDQ         $+64, AX
+	PREFETCHT0   256(DX)
+	ADDQ         $+64, DX
+	PREFETCHT0   256(BX)
+	ADDQ         $+64, BX
 	PREFETCHT0   256(CX)
 	ADDQ         $+64, CX
 	LEAQ         (DI), R10
@@ -4250,7 +4185,7 @@ block20:
 	VMOVUPS      Y9, 768(SI)
 	VMOVUPS      Y2, 800(SI)
 	DECQ         R9
-	JNZ          block20
+	JNZ          block23
 	VZEROUPPER
 	RET
 
@@ -4262,7 +4197,7 @@ TEXT ·expandQ4_1AVX2(SB), $0-32
 	VMOVUPS lanes8_0f0f0f0f<>+0(SB), Y0
 	MOVQ    blocks+24(FP), DX
 
-block21:
+block24:
 	VCVTPH2PS  (CX), Y1
 	VMOVUPS    Y1, (AX)
 	VCVTPH2PS  32(CX), Y1
@@ -4337,7 +4272,7 @@ block21:
 	ADDQ       $+256, CX
 	ADDQ       $+512, AX
 	DECQ       DX
-	JNZ        block21
+	JNZ        block24
 	VZEROUPPER
 	RET
 
@@ -4351,7 +4286,7 @@ TEXT ·multiplyExpandedQ4_1AVX2(SB), $416-32
 	ANDQ $-32, BX
 	MOVQ blocks+24(FP), SI
 
-block22:
+block25:
 	LEAQ         (AX), DI
 	ADDQ         $+128, AX
 	LEAQ         (DX), R8
@@ -4626,7 +4561,7 @@ block22:
 	VMOVUPS      Y10, 768(CX)
 	VMOVUPS      Y3, 800(CX)
 	DECQ         SI
-	JNZ          block22
+	JNZ          block25
 	VZEROUPPER
 	RET
 
@@ -4638,7 +4573,7 @@ TEXT ·quantizeQ5_0AVX2(SB), $0-24
 	VMOVUPS lanes8_42fe0000<>+0(SB), Y0
 	MOVQ    chunks+16(FP), DX
 
-chunk23:
+chunk26:
 	VMOVUPS     lanes8_7fffffff<>+0(SB), Y4
 	VMOVUPS     (CX), Y1
 	VPAND       Y4, Y1, Y1
@@ -4710,7 +4645,7 @@ chunk23:
 	ADDQ        $+128, CX
 	ADDQ        $+208, AX
 	DECQ        DX
-	JNZ         chunk23
+	JNZ         chunk26
 	VZEROUPPER
 	RET
 
@@ -4729,19 +4664,19 @@ TEXT ·multiplyQ5_0AVX2(SB), $352-48
 	MOVQ    group+24(FP), DX
 	LEAQ    31(SP), BX
 	ANDQ    $-32, BX
-	MOVQ    blocks+32(FP), SI
-	MOVQ    tokens+40(FP), DI
-	CMPQ    DI, $+1
-	JA      over1
+	MOVQ    tokens+40(FP), SI
+	MOVQ    blocks+32(FP), DI
 
-block24:
+block27:
 	VCVTPH2PS    (AX), Y1
-	VMOVUPS      Y1, 64(BX)
+	VMOVUPS      Y1, 256(BX)
 	VCVTPH2PS    16(AX), Y1
-	VMOVUPS      Y1, 96(BX)
+	VMOVUPS      Y1, 288(BX)
 	PREFETCHT0   2048(AX)
 	ADDQ         $+32, AX
-	LEAQ         (DX), DI
+	CMPQ         SI, $+1
+	JA           more29
+	LEAQ         (DX), R8
 	VBROADCASTSS (DX), Y2
 	VMOVUPS      (AX), Y1
 	VPAND        Y0, Y1, Y1
@@ -4870,35 +4805,24 @@ block24:
 	ADDQ         $+320, AX
 	ADDQ         $+208, DX
 	VCVTDQ2PS    Y1, Y1
-	VBROADCASTSS 32(DI), Y3
+	VBROADCASTSS 32(R8), Y3
 	VMULPS       Y3, Y1, Y1
 	VMOVUPS      (CX), Y4
-	VMOVUPS      64(BX), Y5
+	VMOVUPS      256(BX), Y5
 	VFMADD231PS  Y1, Y5, Y4
 	VCVTDQ2PS    Y2, Y1
 	VMULPS       Y3, Y1, Y1
 	VMOVUPS      32(CX), Y2
-	VMOVUPS      96(BX), Y3
+	VMOVUPS      288(BX), Y3
 	VFMADD231PS  Y1, Y3, Y2
 	VMOVUPS      Y4, (CX)
 	VMOVUPS      Y2, 32(CX)
-	DECQ         SI
-	JNZ          block24
-	VZEROUPPER
-	RET
+	JMP          done28
 
-over1:
-	CMPQ DI, $+2
-	JA   over2
-
-block25:
-	VCVTPH2PS    (AX), Y1
-	VMOVUPS      Y1, 128(BX)
-	VCVTPH2PS    16(AX), Y1
-	VMOVUPS      Y1, 160(BX)
-	PREFETCHT0   2048(AX)
-	ADDQ         $+32, AX
-	LEAQ         (DX), DI
+more29:
+	CMPQ         SI, $+2
+	JA           more30
+	LEAQ         (DX), R8
 	VBROADCASTSS (DX), Y2
 	VMOVUPS      (AX), Y3
 	VPAND        Y0, Y3, Y3
@@ -5077,18 +5001,18 @@ block25:
 	ADDQ         $+320, AX
 	ADDQ         $+208, DX
 	VCVTDQ2PS    Y1, Y1
-	VBROADCASTSS 32(DI), Y5
+	VBROADCASTSS 32(R8), Y5
 	VMULPS       Y5, Y1, Y1
 	VMOVUPS      (CX), Y6
-	VMOVUPS      128(BX), Y7
+	VMOVUPS      256(BX), Y7
 	VFMADD231PS  Y1, Y7, Y6
 	VCVTDQ2PS    Y2, Y1
 	VMULPS       Y5, Y1, Y1
 	VMOVUPS      32(CX), Y2
-	VMOVUPS      160(BX), Y5
+	VMOVUPS      288(BX), Y5
 	VFMADD231PS  Y1, Y5, Y2
 	VCVTDQ2PS    Y3, Y1
-	VBROADCASTSS 84(DI), Y3
+	VBROADCASTSS 84(R8), Y3
 	VMULPS       Y3, Y1, Y1
 	VMOVUPS      256(CX), Y8
 	VFMADD231PS  Y1, Y7, Y8
@@ -5100,20 +5024,10 @@ block25:
 	VMOVUPS      Y2, 32(CX)
 	VMOVUPS      Y8, 256(CX)
 	VMOVUPS      Y3, 288(CX)
-	DECQ         SI
-	JNZ          block25
-	VZEROUPPER
-	RET
+	JMP          done28
 
-over2:
-block26:
-	VCVTPH2PS    (AX), Y1
-	VMOVUPS      Y1, 256(BX)
-	VCVTPH2PS    16(AX), Y1
-	VMOVUPS      Y1, 288(BX)
-	PREFETCHT0   2048(AX)
-	ADDQ         $+32, AX
-	LEAQ         (DX), DI
+more30:
+	LEAQ         (DX), R8
 	VBROADCASTSS (DX), Y1
 	VMOVUPS      (AX), Y3
 	VPAND        Y0, Y3, Y3
@@ -5408,7 +5322,7 @@ block26:
 	ADDQ         $+320, AX
 	ADDQ         $+208, DX
 	VCVTDQ2PS    (BX), Y1
-	VBROADCASTSS 32(DI), Y2
+	VBROADCASTSS 32(R8), Y2
 	VMULPS       Y2, Y1, Y1
 	VMOVUPS      (CX), Y3
 	VMOVUPS      256(BX), Y4
@@ -5419,7 +5333,7 @@ block26:
 	VMOVUPS      288(BX), Y5
 	VFMADD231PS  Y1, Y5, Y2
 	VCVTDQ2PS    64(BX), Y1
-	VBROADCASTSS 84(DI), Y6
+	VBROADCASTSS 84(R8), Y6
 	VMULPS       Y6, Y1, Y1
 	VMOVUPS      256(CX), Y7
 	VFMADD231PS  Y1, Y4, Y7
@@ -5428,7 +5342,7 @@ block26:
 	VMOVUPS      288(CX), Y6
 	VFMADD231PS  Y1, Y5, Y6
 	VCVTDQ2PS    128(BX), Y1
-	VBROADCASTSS 136(DI), Y8
+	VBROADCASTSS 136(R8), Y8
 	VMULPS       Y8, Y1, Y1
 	VMOVUPS      512(CX), Y9
 	VFMADD231PS  Y1, Y4, Y9
@@ -5437,7 +5351,7 @@ block26:
 	VMOVUPS      544(CX), Y8
 	VFMADD231PS  Y1, Y5, Y8
 	VCVTDQ2PS    192(BX), Y1
-	VBROADCASTSS 188(DI), Y10
+	VBROADCASTSS 188(R8), Y10
 	VMULPS       Y10, Y1, Y1
 	VMOVUPS      768(CX), Y11
 	VFMADD231PS  Y1, Y4, Y11
@@ -5453,8 +5367,10 @@ block26:
 	VMOVUPS      Y8, 544(CX)
 	VMOVUPS      Y11, 768(CX)
 	VMOVUPS      Y4, 800(CX)
-	DECQ         SI
-	JNZ          block26
+
+done28:
+	DECQ DI
+	JNZ  block27
 	VZEROUPPER
 	RET
 
@@ -5508,7 +5424,7 @@ TEXT ·putCodesQ5_0AVX2(SB), $0-24
 	MOVQ   blocks+16(FP), DX
 	IMUL3Q $+32, DX, BX
 
-block27:
+block31:
 	ADDQ       $+32, AX
 	LEAQ       (CX), SI
 	VMOVUPS    (SI), Y0
@@ -5580,7 +5496,7 @@ block27:
 	ADDQ       $+32, CX
 	ADDQ       $+320, AX
 	DECQ       DX
-	JNZ        block27
+	JNZ        block31
 	VZEROUPPER
 	RET
 
@@ -5599,29 +5515,29 @@ TEXT ·multiplyStrandsQ5_0AVX2(SB), $544-48
 	ANDQ    $-32, R8
 	MOVQ    blocks+32(FP), R9
 
-block28:
+block32:
 	VCVTPH2PS    (AX), Y1
 	VMOVUPS      Y1, 256(R8)
 	VCVTPH2PS    16(AX), Y1
 	VMOVUPS      Y1, 288(R8)
-	PREFETCHT0   256(AX)
-	ADDQ         $+32, AX
 	VCVTPH2PS    (DX), Y1
 	VMOVUPS      Y1, 320(R8)
 	VCVTPH2PS    16(DX), Y1
 	VMOVUPS      Y1, 352(R8)
-	PREFETCHT0   256(DX)
-	ADDQ         $+32, DX
 	VCVTPH2PS    (BX), Y1
 	VMOVUPS      Y1, 384(R8)
 	VCVTPH2PS    16(BX), Y1
 	VMOVUPS      Y1, 416(R8)
-	PREFETCHT0   256(BX)
-	ADDQ         $+32, BX
 	VCVTPH2PS    (CX), Y1
 	VMOVUPS      Y1, 448(R8)
 	VCVTPH2PS    16(CX), Y1
 	VMOVUPS      Y1, 480(R8)
+	PREFETCHT0   256(AX)
+	ADDQ         $+32, AX
+	PREFETCHT0   256(DX)
+	ADDQ         $+32, DX
+	PREFETCHT0   256(BX)
+	ADDQ         $+32, BX
 	PREFETCHT0   256(CX)
 	ADDQ         $+32, CX
 	LEAQ         (DI), R10
@@ -6160,7 +6076,7 @@ block28:
 	VMOVUPS      Y9, 768(SI)
 	VMOVUPS      Y2, 800(SI)
 	DECQ         R9
-	JNZ          block28
+	JNZ          block32
 	VZEROUPPER
 	RET
 
@@ -6172,7 +6088,7 @@ TEXT ·expandQ5_0AVX2(SB), $0-32
 	VMOVUPS lanes8_1f1f1f1f<>+0(SB), Y0
 	MOVQ    blocks+24(FP), DX
 
-block29:
+block33:
 	VCVTPH2PS  (CX), Y1
 	VMOVUPS    Y1, (AX)
 	VCVTPH2PS  16(CX), Y1
@@ -6274,7 +6190,7 @@ block29:
 	ADDQ       $+320, CX
 	ADDQ       $+512, AX
 	DECQ       DX
-	JNZ        block29
+	JNZ        block33
 	VZEROUPPER
 	RET
 
@@ -6287,23 +6203,23 @@ TEXT ·multiplyQ5_1AVX2(SB), $416-48
 	MOVQ    group+24(FP), DX
 	LEAQ    31(SP), BX
 	ANDQ    $-32, BX
-	MOVQ    blocks+32(FP), SI
-	MOVQ    tokens+40(FP), DI
-	CMPQ    DI, $+1
-	JA      over1
+	MOVQ    tokens+40(FP), SI
+	MOVQ    blocks+32(FP), DI
 
-block30:
+block34:
 	VCVTPH2PS    (AX), Y1
-	VMOVUPS      Y1, 64(BX)
+	VMOVUPS      Y1, 256(BX)
 	VCVTPH2PS    32(AX), Y1
-	VMOVUPS      Y1, 128(BX)
+	VMOVUPS      Y1, 320(BX)
 	VCVTPH2PS    16(AX), Y1
-	VMOVUPS      Y1, 96(BX)
+	VMOVUPS      Y1, 288(BX)
 	VCVTPH2PS    48(AX), Y1
-	VMOVUPS      Y1, 160(BX)
+	VMOVUPS      Y1, 352(BX)
 	PREFETCHT0   2048(AX)
 	ADDQ         $+64, AX
-	LEAQ         (DX), DI
+	CMPQ         SI, $+1
+	JA           more36
+	LEAQ         (DX), R8
 	VBROADCASTSS (DX), Y2
 	VMOVUPS      (AX), Y1
 	VPAND        Y0, Y1, Y1
@@ -6426,44 +6342,29 @@ block30:
 	ADDQ         $+320, AX
 	ADDQ         $+192, DX
 	VCVTDQ2PS    Y1, Y1
-	VBROADCASTSS 32(DI), Y3
+	VBROADCASTSS 32(R8), Y3
 	VMULPS       Y3, Y1, Y1
 	VMOVUPS      (CX), Y4
-	VMOVUPS      64(BX), Y5
+	VMOVUPS      256(BX), Y5
 	VFMADD231PS  Y1, Y5, Y4
 	VCVTDQ2PS    Y2, Y1
 	VMULPS       Y3, Y1, Y1
 	VMOVUPS      32(CX), Y2
-	VMOVUPS      96(BX), Y3
+	VMOVUPS      288(BX), Y3
 	VFMADD231PS  Y1, Y3, Y2
-	VBROADCASTSS 44(DI), Y1
-	VMOVUPS      128(BX), Y3
+	VBROADCASTSS 44(R8), Y1
+	VMOVUPS      320(BX), Y3
 	VFMADD231PS  Y3, Y1, Y4
-	VMOVUPS      160(BX), Y3
+	VMOVUPS      352(BX), Y3
 	VFMADD231PS  Y3, Y1, Y2
 	VMOVUPS      Y4, (CX)
 	VMOVUPS      Y2, 32(CX)
-	DECQ         SI
-	JNZ          block30
-	VZEROUPPER
-	RET
+	JMP          done35
 
-over1:
-	CMPQ DI, $+2
-	JA   over2
-
-block31:
-	VCVTPH2PS    (AX), Y1
-	VMOVUPS      Y1, 128(BX)
-	VCVTPH2PS    32(AX), Y1
-	VMOVUPS      Y1, 192(BX)
-	VCVTPH2PS    16(AX), Y1
-	VMOVUPS      Y1, 160(BX)
-	VCVTPH2PS    48(AX), Y1
-	VMOVUPS      Y1, 224(BX)
-	PREFETCHT0   2048(AX)
-	ADDQ         $+64, AX
-	LEAQ         (DX), DI
+more36:
+	CMPQ         SI, $+2
+	JA           more37
+	LEAQ         (DX), R8
 	VBROADCASTSS (DX), Y2
 	VMOVUPS      (AX), Y3
 	VPAND        Y0, Y3, Y3
@@ -6630,18 +6531,18 @@ block31:
 	ADDQ         $+320, AX
 	ADDQ         $+192, DX
 	VCVTDQ2PS    Y1, Y1
-	VBROADCASTSS 32(DI), Y5
+	VBROADCASTSS 32(R8), Y5
 	VMULPS       Y5, Y1, Y1
 	VMOVUPS      (CX), Y6
-	VMOVUPS      128(BX), Y7
+	VMOVUPS      256(BX), Y7
 	VFMADD231PS  Y1, Y7, Y6
 	VCVTDQ2PS    Y2, Y1
 	VMULPS       Y5, Y1, Y1
 	VMOVUPS      32(CX), Y2
-	VMOVUPS      160(BX), Y5
+	VMOVUPS      288(BX), Y5
 	VFMADD231PS  Y1, Y5, Y2
 	VCVTDQ2PS    Y3, Y1
-	VBROADCASTSS 80(DI), Y3
+	VBROADCASTSS 80(R8), Y3
 	VMULPS       Y3, Y1, Y1
 	VMOVUPS      256(CX), Y8
 	VFMADD231PS  Y1, Y7, Y8
@@ -6649,36 +6550,22 @@ block31:
 	VMULPS       Y3, Y1, Y1
 	VMOVUPS      288(CX), Y3
 	VFMADD231PS  Y1, Y5, Y3
-	VBROADCASTSS 44(DI), Y1
-	VMOVUPS      192(BX), Y4
+	VBROADCASTSS 44(R8), Y1
+	VMOVUPS      320(BX), Y4
 	VFMADD231PS  Y4, Y1, Y6
-	VMOVUPS      224(BX), Y5
+	VMOVUPS      352(BX), Y5
 	VFMADD231PS  Y5, Y1, Y2
-	VBROADCASTSS 92(DI), Y1
+	VBROADCASTSS 92(R8), Y1
 	VFMADD231PS  Y4, Y1, Y8
 	VFMADD231PS  Y5, Y1, Y3
 	VMOVUPS      Y6, (CX)
 	VMOVUPS      Y2, 32(CX)
 	VMOVUPS      Y8, 256(CX)
 	VMOVUPS      Y3, 288(CX)
-	DECQ         SI
-	JNZ          block31
-	VZEROUPPER
-	RET
+	JMP          done35
 
-over2:
-block32:
-	VCVTPH2PS    (AX), Y1
-	VMOVUPS      Y1, 256(BX)
-	VCVTPH2PS    32(AX), Y1
-	VMOVUPS      Y1, 320(BX)
-	VCVTPH2PS    16(AX), Y1
-	VMOVUPS      Y1, 288(BX)
-	VCVTPH2PS    48(AX), Y1
-	VMOVUPS      Y1, 352(BX)
-	PREFETCHT0   2048(AX)
-	ADDQ         $+64, AX
-	LEAQ         (DX), DI
+more37:
+	LEAQ         (DX), R8
 	VBROADCASTSS (DX), Y1
 	VMOVUPS      (AX), Y3
 	VPAND        Y0, Y3, Y3
@@ -6949,7 +6836,7 @@ block32:
 	ADDQ         $+320, AX
 	ADDQ         $+192, DX
 	VCVTDQ2PS    (BX), Y1
-	VBROADCASTSS 32(DI), Y2
+	VBROADCASTSS 32(R8), Y2
 	VMULPS       Y2, Y1, Y1
 	VMOVUPS      (CX), Y3
 	VMOVUPS      256(BX), Y4
@@ -6960,7 +6847,7 @@ block32:
 	VMOVUPS      288(BX), Y5
 	VFMADD231PS  Y1, Y5, Y2
 	VCVTDQ2PS    64(BX), Y1
-	VBROADCASTSS 80(DI), Y6
+	VBROADCASTSS 80(R8), Y6
 	VMULPS       Y6, Y1, Y1
 	VMOVUPS      256(CX), Y7
 	VFMADD231PS  Y1, Y4, Y7
@@ -6969,7 +6856,7 @@ block32:
 	VMOVUPS      288(CX), Y6
 	VFMADD231PS  Y1, Y5, Y6
 	VCVTDQ2PS    128(BX), Y1
-	VBROADCASTSS 128(DI), Y8
+	VBROADCASTSS 128(R8), Y8
 	VMULPS       Y8, Y1, Y1
 	VMOVUPS      512(CX), Y9
 	VFMADD231PS  Y1, Y4, Y9
@@ -6978,7 +6865,7 @@ block32:
 	VMOVUPS      544(CX), Y8
 	VFMADD231PS  Y1, Y5, Y8
 	VCVTDQ2PS    192(BX), Y1
-	VBROADCASTSS 176(DI), Y10
+	VBROADCASTSS 176(R8), Y10
 	VMULPS       Y10, Y1, Y1
 	VMOVUPS      768(CX), Y11
 	VFMADD231PS  Y1, Y4, Y11
@@ -6986,18 +6873,18 @@ block32:
 	VMULPS       Y10, Y1, Y1
 	VMOVUPS      800(CX), Y4
 	VFMADD231PS  Y1, Y5, Y4
-	VBROADCASTSS 44(DI), Y1
+	VBROADCASTSS 44(R8), Y1
 	VMOVUPS      320(BX), Y5
 	VFMADD231PS  Y5, Y1, Y3
 	VMOVUPS      352(BX), Y10
 	VFMADD231PS  Y10, Y1, Y2
-	VBROADCASTSS 92(DI), Y1
+	VBROADCASTSS 92(R8), Y1
 	VFMADD231PS  Y5, Y1, Y7
 	VFMADD231PS  Y10, Y1, Y6
-	VBROADCASTSS 140(DI), Y1
+	VBROADCASTSS 140(R8), Y1
 	VFMADD231PS  Y5, Y1, Y9
 	VFMADD231PS  Y10, Y1, Y8
-	VBROADCASTSS 188(DI), Y1
+	VBROADCASTSS 188(R8), Y1
 	VFMADD231PS  Y5, Y1, Y11
 	VFMADD231PS  Y10, Y1, Y4
 	VMOVUPS      Y3, (CX)
@@ -7008,8 +6895,10 @@ block32:
 	VMOVUPS      Y8, 544(CX)
 	VMOVUPS      Y11, 768(CX)
 	VMOVUPS      Y4, 800(CX)
-	DECQ         SI
-	JNZ          block32
+
+done35:
+	DECQ DI
+	JNZ  block34
 	VZEROUPPER
 	RET
 
@@ -7021,7 +6910,7 @@ TEXT ·putCodesQ5_1AVX2(SB), $0-24
 	MOVQ   blocks+16(FP), DX
 	IMUL3Q $+32, DX, BX
 
-block33:
+block38:
 	ADDQ       $+64, AX
 	LEAQ       (CX), SI
 	VMOVUPS    (SI), Y0
@@ -7093,7 +6982,7 @@ block33:
 	ADDQ       $+32, CX
 	ADDQ       $+320, AX
 	DECQ       DX
-	JNZ        block33
+	JNZ        block38
 	VZEROUPPER
 	RET
 
@@ -7112,7 +7001,7 @@ TEXT ·multiplyStrandsQ5_1AVX2(SB), $800-48
 	ANDQ    $-32, R8
 	MOVQ    blocks+32(FP), R9
 
-block34:
+block39:
 	VCVTPH2PS    (AX), Y1
 	VMOVUPS      Y1, 256(R8)
 	VCVTPH2PS    32(AX), Y1
@@ -7121,8 +7010,6 @@ block34:
 	VMOVUPS      Y1, 288(R8)
 	VCVTPH2PS    48(AX), Y1
 	VMOVUPS      Y1, 352(R8)
-	PREFETCHT0   256(AX)
-	ADDQ         $+64, AX
 	VCVTPH2PS    (DX), Y1
 	VMOVUPS      Y1, 384(R8)
 	VCVTPH2PS    32(DX), Y1
@@ -7131,8 +7018,6 @@ block34:
 	VMOVUPS      Y1, 416(R8)
 	VCVTPH2PS    48(DX), Y1
 	VMOVUPS      Y1, 480(R8)
-	PREFETCHT0   256(DX)
-	ADDQ         $+64, DX
 	VCVTPH2PS    (BX), Y1
 	VMOVUPS      Y1, 512(R8)
 	VCVTPH2PS    32(BX), Y1
@@ -7141,8 +7026,6 @@ block34:
 	VMOVUPS      Y1, 544(R8)
 	VCVTPH2PS    48(BX), Y1
 	VMOVUPS      Y1, 608(R8)
-	PREFETCHT0   256(BX)
-	ADDQ         $+64, BX
 	VCVTPH2PS    (CX), Y1
 	VMOVUPS      Y1, 640(R8)
 	VCVTPH2PS    32(CX), Y1
@@ -7151,6 +7034,12 @@ block34:
 	VMOVUPS      Y1, 672(R8)
 	VCVTPH2PS    48(CX), Y1
 	VMOVUPS      Y1, 736(R8)
+	PREFETCHT0   256(AX)
+	ADDQ         $+64, AX
+	PREFETCHT0   256(DX)
+	ADDQ         $+64, DX
+	PREFETCHT0   256(BX)
+	ADDQ         $+64, BX
 	PREFETCHT0   256(CX)
 	ADDQ         $+64, CX
 	LEAQ         (DI), R10
@@ -7688,7 +7577,7 @@ block34:
 	VMOVUPS      Y9, 768(SI)
 	VMOVUPS      Y2, 800(SI)
 	DECQ         R9
-	JNZ          block34
+	JNZ          block39
 	VZEROUPPER
 	RET
 
@@ -7700,7 +7589,7 @@ TEXT ·expandQ5_1AVX2(SB), $0-32
 	VMOVUPS lanes8_1f1f1f1f<>+0(SB), Y0
 	MOVQ    blocks+24(FP), DX
 
-block35:
+block40:
 	VCVTPH2PS  (CX), Y1
 	VMOVUPS    Y1, (AX)
 	VCVTPH2PS  32(CX), Y1
@@ -7806,7 +7695,7 @@ block35:
 	ADDQ       $+320, CX
 	ADDQ       $+512, AX
 	DECQ       DX
-	JNZ        block35
+	JNZ        block40
 	VZEROUPPER
 	RET
 
@@ -7818,7 +7707,7 @@ TEXT ·quantizeQ4_KAVX2(SB), $0-24
 	VMOVUPS lanes8_42fe0000<>+0(SB), Y0
 	MOVQ    chunks+16(FP), DX
 
-chunk36:
+chunk41:
 	VMOVUPS     lanes8_7fffffff<>+0(SB), Y4
 	VMOVUPS     (CX), Y1
 	VPAND       Y4, Y1, Y1
@@ -7882,7 +7771,7 @@ chunk36:
 	ADDQ        $+128, CX
 	ADDQ        $+160, AX
 	DECQ        DX
-	JNZ         chunk36
+	JNZ         chunk41
 	VZEROUPPER
 	RET
 
@@ -7895,692 +7784,10 @@ TEXT ·multiplyQ4_KAVX2(SB), $1376-48
 	MOVQ    group+24(FP), DX
 	LEAQ    31(SP), BX
 	ANDQ    $-32, BX
-	MOVQ    blocks+32(FP), SI
-	MOVQ    tokens+40(FP), DI
-	CMPQ    DI, $+1
-	JA      over1
+	MOVQ    tokens+40(FP), SI
+	MOVQ    blocks+32(FP), DI
 
-block37:
-	VCVTPH2PS  (AX), Y1
-	VMOVUPS    Y1, 64(BX)
-	VCVTPH2PS  32(AX), Y1
-	VMOVUPS    64(AX), Y2
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80008000_84048404_88088808_8c0c8c0c<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 128(BX)
-	VPSHUFB    lanes8_80018001_84058405_88098809_8c0d8c0d<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 192(BX)
-	VPSHUFB    lanes8_80028002_84068406_880a880a_8c0e8c0e<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 256(BX)
-	VPSHUFB    lanes8_80038003_84078407_880b880b_8c0f8c0f<>+0(SB), Y2, Y2
-	VMOVUPS    Y2, 320(BX)
-	VMOVUPS    128(AX), Y2
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80008000_84048404_88088808_8c0c8c0c<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 384(BX)
-	VPSHUFB    lanes8_80018001_84058405_88098809_8c0d8c0d<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 448(BX)
-	VPSHUFB    lanes8_80028002_84068406_880a880a_8c0e8c0e<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 512(BX)
-	VPSHUFB    lanes8_80038003_84078407_880b880b_8c0f8c0f<>+0(SB), Y2, Y2
-	VMOVUPS    Y2, 576(BX)
-	VMOVUPS    192(AX), Y2
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 640(BX)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 704(BX)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 768(BX)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMULPS     Y1, Y2, Y2
-	VMOVUPS    Y2, 832(BX)
-	VMOVUPS    64(AX), Y2
-	VPSRLD     $0x06, Y2, Y2
-	VPAND      lanes8_03030303<>+0(SB), Y2, Y2
-	VMOVUPS    128(AX), Y3
-	VPSRLD     $0x04, Y3, Y3
-	VPAND      lanes8_0c0c0c0c<>+0(SB), Y3, Y3
-	VPOR       Y3, Y2, Y2
-	VMOVUPS    192(AX), Y3
-	VPSRLD     $0x02, Y3, Y3
-	VPAND      lanes8_30303030<>+0(SB), Y3, Y3
-	VPOR       Y3, Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 896(BX)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 960(BX)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 1024(BX)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMULPS     Y1, Y2, Y2
-	VMOVUPS    Y2, 1088(BX)
-	VCVTPH2PS  16(AX), Y1
-	VMOVUPS    Y1, 96(BX)
-	VCVTPH2PS  48(AX), Y1
-	VMOVUPS    96(AX), Y2
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80008000_84048404_88088808_8c0c8c0c<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 160(BX)
-	VPSHUFB    lanes8_80018001_84058405_88098809_8c0d8c0d<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 224(BX)
-	VPSHUFB    lanes8_80028002_84068406_880a880a_8c0e8c0e<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 288(BX)
-	VPSHUFB    lanes8_80038003_84078407_880b880b_8c0f8c0f<>+0(SB), Y2, Y2
-	VMOVUPS    Y2, 352(BX)
-	VMOVUPS    160(AX), Y2
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80008000_84048404_88088808_8c0c8c0c<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 416(BX)
-	VPSHUFB    lanes8_80018001_84058405_88098809_8c0d8c0d<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 480(BX)
-	VPSHUFB    lanes8_80028002_84068406_880a880a_8c0e8c0e<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 544(BX)
-	VPSHUFB    lanes8_80038003_84078407_880b880b_8c0f8c0f<>+0(SB), Y2, Y2
-	VMOVUPS    Y2, 608(BX)
-	VMOVUPS    224(AX), Y2
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 672(BX)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 736(BX)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 800(BX)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMULPS     Y1, Y2, Y2
-	VMOVUPS    Y2, 864(BX)
-	VMOVUPS    96(AX), Y2
-	VPSRLD     $0x06, Y2, Y2
-	VPAND      lanes8_03030303<>+0(SB), Y2, Y2
-	VMOVUPS    160(AX), Y3
-	VPSRLD     $0x04, Y3, Y3
-	VPAND      lanes8_0c0c0c0c<>+0(SB), Y3, Y3
-	VPOR       Y3, Y2, Y2
-	VMOVUPS    224(AX), Y3
-	VPSRLD     $0x02, Y3, Y3
-	VPAND      lanes8_30303030<>+0(SB), Y3, Y3
-	VPOR       Y3, Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 928(BX)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 992(BX)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 1056(BX)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMULPS     Y1, Y2, Y2
-	VMOVUPS    Y2, 1120(BX)
-	PREFETCHT0 2048(AX)
-	PREFETCHT0 2112(AX)
-	PREFETCHT0 2176(AX)
-	PREFETCHT0 2240(AX)
-	ADDQ       $+256, AX
-	LEAQ       (DX), DI
-	LEAQ       128(BX), R8
-	VXORPS     Y2, Y2, Y2
-	VMOVUPS    Y2, Y1
-	VMOVUPS    Y2, Y2
-	MOVQ       $+8, R9
-
-chunk38:
-	VBROADCASTSS (DX), Y3
-	VMOVUPS      (AX), Y4
-	VPAND        Y0, Y4, Y4
-	VPMADDUBSW   Y3, Y4, Y4
-	VMOVUPS      32(AX), Y5
-	VPAND        Y0, Y5, Y5
-	VPMADDUBSW   Y3, Y5, Y3
-	VBROADCASTSS 4(DX), Y5
-	VMOVUPS      (AX), Y6
-	VPSRLD       $0x04, Y6, Y6
-	VPAND        Y0, Y6, Y6
-	VPMADDUBSW   Y5, Y6, Y6
-	VMOVUPS      32(AX), Y7
-	VPSRLD       $0x04, Y7, Y7
-	VPAND        Y0, Y7, Y7
-	VPMADDUBSW   Y5, Y7, Y5
-	VPADDW       Y6, Y4, Y4
-	VPADDW       Y5, Y3, Y3
-	VBROADCASTSS 8(DX), Y5
-	VMOVUPS      64(AX), Y6
-	VPAND        Y0, Y6, Y6
-	VPMADDUBSW   Y5, Y6, Y6
-	VMOVUPS      96(AX), Y7
-	VPAND        Y0, Y7, Y7
-	VPMADDUBSW   Y5, Y7, Y5
-	VPADDW       Y6, Y4, Y4
-	VPADDW       Y5, Y3, Y3
-	VBROADCASTSS 12(DX), Y5
-	VMOVUPS      64(AX), Y6
-	VPSRLD       $0x04, Y6, Y6
-	VPAND        Y0, Y6, Y6
-	VPMADDUBSW   Y5, Y6, Y6
-	VMOVUPS      96(AX), Y7
-	VPSRLD       $0x04, Y7, Y7
-	VPAND        Y0, Y7, Y7
-	VPMADDUBSW   Y5, Y7, Y5
-	VPADDW       Y6, Y4, Y4
-	VPADDW       Y5, Y3, Y3
-	VBROADCASTSS 16(DX), Y5
-	VMOVUPS      128(AX), Y6
-	VPAND        Y0, Y6, Y6
-	VPMADDUBSW   Y5, Y6, Y6
-	VMOVUPS      160(AX), Y7
-	VPAND        Y0, Y7, Y7
-	VPMADDUBSW   Y5, Y7, Y5
-	VPADDW       Y6, Y4, Y4
-	VPADDW       Y5, Y3, Y3
-	VBROADCASTSS 20(DX), Y5
-	VMOVUPS      128(AX), Y6
-	VPSRLD       $0x04, Y6, Y6
-	VPAND        Y0, Y6, Y6
-	VPMADDUBSW   Y5, Y6, Y6
-	VMOVUPS      160(AX), Y7
-	VPSRLD       $0x04, Y7, Y7
-	VPAND        Y0, Y7, Y7
-	VPMADDUBSW   Y5, Y7, Y5
-	VPADDW       Y6, Y4, Y4
-	VPADDW       Y5, Y3, Y3
-	VBROADCASTSS 24(DX), Y5
-	VMOVUPS      192(AX), Y6
-	VPAND        Y0, Y6, Y6
-	VPMADDUBSW   Y5, Y6, Y6
-	VMOVUPS      224(AX), Y7
-	VPAND        Y0, Y7, Y7
-	VPMADDUBSW   Y5, Y7, Y5
-	VPADDW       Y6, Y4, Y4
-	VPADDW       Y5, Y3, Y3
-	VBROADCASTSS 28(DX), Y5
-	VMOVUPS      192(AX), Y6
-	VPSRLD       $0x04, Y6, Y6
-	VPAND        Y0, Y6, Y6
-	VPMADDUBSW   Y5, Y6, Y6
-	VMOVUPS      224(AX), Y7
-	VPSRLD       $0x04, Y7, Y7
-	VPAND        Y0, Y7, Y7
-	VPMADDUBSW   Y5, Y7, Y5
-	VPADDW       Y6, Y4, Y4
-	VPADDW       Y5, Y3, Y3
-	VBROADCASTSS 32(DX), Y5
-	VMOVUPS      (R8), Y6
-	VPMADDWD     Y6, Y4, Y4
-	VCVTDQ2PS    Y4, Y4
-	VFMADD231PS  Y4, Y5, Y1
-	VMOVUPS      32(R8), Y4
-	VPMADDWD     Y4, Y3, Y3
-	VCVTDQ2PS    Y3, Y3
-	VFMADD231PS  Y3, Y5, Y2
-	PREFETCHT0   2048(AX)
-	PREFETCHT0   2112(AX)
-	PREFETCHT0   2176(AX)
-	PREFETCHT0   2240(AX)
-	ADDQ         $+256, AX
-	ADDQ         $+160, DX
-	ADDQ         $+64, R8
-	DECQ         R9
-	JNZ          chunk38
-	VMOVUPS      (CX), Y3
-	VMOVUPS      64(BX), Y4
-	VFMADD231PS  Y1, Y4, Y3
-	VMOVUPS      32(CX), Y1
-	VMOVUPS      96(BX), Y4
-	VFMADD231PS  Y2, Y4, Y1
-	VBROADCASTSS 36(DI), Y2
-	VMOVUPS      640(BX), Y4
-	VFNMADD231PS Y4, Y2, Y3
-	VMOVUPS      672(BX), Y4
-	VFNMADD231PS Y4, Y2, Y1
-	VBROADCASTSS 196(DI), Y2
-	VMOVUPS      704(BX), Y4
-	VFNMADD231PS Y4, Y2, Y3
-	VMOVUPS      736(BX), Y4
-	VFNMADD231PS Y4, Y2, Y1
-	VBROADCASTSS 356(DI), Y2
-	VMOVUPS      768(BX), Y4
-	VFNMADD231PS Y4, Y2, Y3
-	VMOVUPS      800(BX), Y4
-	VFNMADD231PS Y4, Y2, Y1
-	VBROADCASTSS 516(DI), Y2
-	VMOVUPS      832(BX), Y4
-	VFNMADD231PS Y4, Y2, Y3
-	VMOVUPS      864(BX), Y4
-	VFNMADD231PS Y4, Y2, Y1
-	VBROADCASTSS 676(DI), Y2
-	VMOVUPS      896(BX), Y4
-	VFNMADD231PS Y4, Y2, Y3
-	VMOVUPS      928(BX), Y4
-	VFNMADD231PS Y4, Y2, Y1
-	VBROADCASTSS 836(DI), Y2
-	VMOVUPS      960(BX), Y4
-	VFNMADD231PS Y4, Y2, Y3
-	VMOVUPS      992(BX), Y4
-	VFNMADD231PS Y4, Y2, Y1
-	VBROADCASTSS 996(DI), Y2
-	VMOVUPS      1024(BX), Y4
-	VFNMADD231PS Y4, Y2, Y3
-	VMOVUPS      1056(BX), Y4
-	VFNMADD231PS Y4, Y2, Y1
-	VBROADCASTSS 1156(DI), Y2
-	VMOVUPS      1088(BX), Y4
-	VFNMADD231PS Y4, Y2, Y3
-	VMOVUPS      1120(BX), Y4
-	VFNMADD231PS Y4, Y2, Y1
-	VMOVUPS      Y3, (CX)
-	VMOVUPS      Y1, 32(CX)
-	DECQ         SI
-	JNZ          block37
-	VZEROUPPER
-	RET
-
-over1:
-	CMPQ DI, $+2
-	JA   over2
-
-block39:
-	VCVTPH2PS  (AX), Y1
-	VMOVUPS    Y1, 128(BX)
-	VCVTPH2PS  32(AX), Y1
-	VMOVUPS    64(AX), Y2
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80008000_84048404_88088808_8c0c8c0c<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 192(BX)
-	VPSHUFB    lanes8_80018001_84058405_88098809_8c0d8c0d<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 256(BX)
-	VPSHUFB    lanes8_80028002_84068406_880a880a_8c0e8c0e<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 320(BX)
-	VPSHUFB    lanes8_80038003_84078407_880b880b_8c0f8c0f<>+0(SB), Y2, Y2
-	VMOVUPS    Y2, 384(BX)
-	VMOVUPS    128(AX), Y2
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80008000_84048404_88088808_8c0c8c0c<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 448(BX)
-	VPSHUFB    lanes8_80018001_84058405_88098809_8c0d8c0d<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 512(BX)
-	VPSHUFB    lanes8_80028002_84068406_880a880a_8c0e8c0e<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 576(BX)
-	VPSHUFB    lanes8_80038003_84078407_880b880b_8c0f8c0f<>+0(SB), Y2, Y2
-	VMOVUPS    Y2, 640(BX)
-	VMOVUPS    192(AX), Y2
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 704(BX)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 768(BX)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 832(BX)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMULPS     Y1, Y2, Y2
-	VMOVUPS    Y2, 896(BX)
-	VMOVUPS    64(AX), Y2
-	VPSRLD     $0x06, Y2, Y2
-	VPAND      lanes8_03030303<>+0(SB), Y2, Y2
-	VMOVUPS    128(AX), Y3
-	VPSRLD     $0x04, Y3, Y3
-	VPAND      lanes8_0c0c0c0c<>+0(SB), Y3, Y3
-	VPOR       Y3, Y2, Y2
-	VMOVUPS    192(AX), Y3
-	VPSRLD     $0x02, Y3, Y3
-	VPAND      lanes8_30303030<>+0(SB), Y3, Y3
-	VPOR       Y3, Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 960(BX)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 1024(BX)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 1088(BX)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMULPS     Y1, Y2, Y2
-	VMOVUPS    Y2, 1152(BX)
-	VCVTPH2PS  16(AX), Y1
-	VMOVUPS    Y1, 160(BX)
-	VCVTPH2PS  48(AX), Y1
-	VMOVUPS    96(AX), Y2
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80008000_84048404_88088808_8c0c8c0c<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 224(BX)
-	VPSHUFB    lanes8_80018001_84058405_88098809_8c0d8c0d<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 288(BX)
-	VPSHUFB    lanes8_80028002_84068406_880a880a_8c0e8c0e<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 352(BX)
-	VPSHUFB    lanes8_80038003_84078407_880b880b_8c0f8c0f<>+0(SB), Y2, Y2
-	VMOVUPS    Y2, 416(BX)
-	VMOVUPS    160(AX), Y2
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80008000_84048404_88088808_8c0c8c0c<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 480(BX)
-	VPSHUFB    lanes8_80018001_84058405_88098809_8c0d8c0d<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 544(BX)
-	VPSHUFB    lanes8_80028002_84068406_880a880a_8c0e8c0e<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 608(BX)
-	VPSHUFB    lanes8_80038003_84078407_880b880b_8c0f8c0f<>+0(SB), Y2, Y2
-	VMOVUPS    Y2, 672(BX)
-	VMOVUPS    224(AX), Y2
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 736(BX)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 800(BX)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 864(BX)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMULPS     Y1, Y2, Y2
-	VMOVUPS    Y2, 928(BX)
-	VMOVUPS    96(AX), Y2
-	VPSRLD     $0x06, Y2, Y2
-	VPAND      lanes8_03030303<>+0(SB), Y2, Y2
-	VMOVUPS    160(AX), Y3
-	VPSRLD     $0x04, Y3, Y3
-	VPAND      lanes8_0c0c0c0c<>+0(SB), Y3, Y3
-	VPOR       Y3, Y2, Y2
-	VMOVUPS    224(AX), Y3
-	VPSRLD     $0x02, Y3, Y3
-	VPAND      lanes8_30303030<>+0(SB), Y3, Y3
-	VPOR       Y3, Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 992(BX)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 1056(BX)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 1120(BX)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMULPS     Y1, Y2, Y2
-	VMOVUPS    Y2, 1184(BX)
-	PREFETCHT0 2048(AX)
-	PREFETCHT0 2112(AX)
-	PREFETCHT0 2176(AX)
-	PREFETCHT0 2240(AX)
-	ADDQ       $+256, AX
-	LEAQ       (DX), DI
-	LEAQ       192(BX), R8
-	VXORPS     Y4, Y4, Y4
-	VMOVUPS    Y4, Y1
-	VMOVUPS    Y4, Y2
-	VMOVUPS    Y4, Y3
-	VMOVUPS    Y4, Y4
-	MOVQ       $+8, R9
-
-chunk40:
-	VBROADCASTSS (DX), Y5
-	VMOVUPS      (AX), Y7
-	VPAND        Y0, Y7, Y7
-	VPMADDUBSW   Y5, Y7, Y6
-	VMOVUPS      32(AX), Y8
-	VPAND        Y0, Y8, Y8
-	VPMADDUBSW   Y5, Y8, Y5
-	VBROADCASTSS 40(DX), Y9
-	VPMADDUBSW   Y9, Y7, Y7
-	VPMADDUBSW   Y9, Y8, Y8
-	VBROADCASTSS 4(DX), Y9
-	VMOVUPS      (AX), Y10
-	VPSRLD       $0x04, Y10, Y10
-	VPAND        Y0, Y10, Y10
-	VPMADDUBSW   Y9, Y10, Y11
-	VMOVUPS      32(AX), Y12
-	VPSRLD       $0x04, Y12, Y12
-	VPAND        Y0, Y12, Y12
-	VPMADDUBSW   Y9, Y12, Y9
-	VPADDW       Y11, Y6, Y6
-	VPADDW       Y9, Y5, Y5
-	VBROADCASTSS 44(DX), Y9
-	VPMADDUBSW   Y9, Y10, Y10
-	VPMADDUBSW   Y9, Y12, Y9
-	VPADDW       Y10, Y7, Y7
-	VPADDW       Y9, Y8, Y8
-	VBROADCASTSS 8(DX), Y9
-	VMOVUPS      64(AX), Y10
-	VPAND        Y0, Y10, Y10
-	VPMADDUBSW   Y9, Y10, Y11
-	VMOVUPS      96(AX), Y12
-	VPAND        Y0, Y12, Y12
-	VPMADDUBSW   Y9, Y12, Y9
-	VPADDW       Y11, Y6, Y6
-	VPADDW       Y9, Y5, Y5
-	VBROADCASTSS 48(DX), Y9
-	VPMADDUBSW   Y9, Y10, Y10
-	VPMADDUBSW   Y9, Y12, Y9
-	VPADDW       Y10, Y7, Y7
-	VPADDW       Y9, Y8, Y8
-	VBROADCASTSS 12(DX), Y9
-	VMOVUPS      64(AX), Y10
-	VPSRLD       $0x04, Y10, Y10
-	VPAND        Y0, Y10, Y10
-	VPMADDUBSW   Y9, Y10, Y11
-	VMOVUPS      96(AX), Y12
-	VPSRLD       $0x04, Y12, Y12
-	VPAND        Y0, Y12, Y12
-	VPMADDUBSW   Y9, Y12, Y9
-	VPADDW       Y11, Y6, Y6
-	VPADDW       Y9, Y5, Y5
-	VBROADCASTSS 52(DX), Y9
-	VPMADDUBSW   Y9, Y10, Y10
-	VPMADDUBSW   Y9, Y12, Y9
-	VPADDW       Y10, Y7, Y7
-	VPADDW       Y9, Y8, Y8
-	VBROADCASTSS 16(DX), Y9
-	VMOVUPS      128(AX), Y10
-	VPAND        Y0, Y10, Y10
-	VPMADDUBSW   Y9, Y10, Y11
-	VMOVUPS      160(AX), Y12
-	VPAND        Y0, Y12, Y12
-	VPMADDUBSW   Y9, Y12, Y9
-	VPADDW       Y11, Y6, Y6
-	VPADDW       Y9, Y5, Y5
-	VBROADCASTSS 56(DX), Y9
-	VPMADDUBSW   Y9, Y10, Y10
-	VPMADDUBSW   Y9, Y12, Y9
-	VPADDW       Y10, Y7, Y7
-	VPADDW       Y9, Y8, Y8
-	VBROADCASTSS 20(DX), Y9
-	VMOVUPS      128(AX), Y10
-	VPSRLD       $0x04, Y10, Y10
-	VPAND        Y0, Y10, Y10
-	VPMADDUBSW   Y9, Y10, Y11
-	VMOVUPS      160(AX), Y12
-	VPSRLD       $0x04, Y12, Y12
-	VPAND        Y0, Y12, Y12
-	VPMADDUBSW   Y9, Y12, Y9
-	VPADDW       Y11, Y6, Y6
-	VPADDW       Y9, Y5, Y5
-	VBROADCASTSS 60(DX), Y9
-	VPMADDUBSW   Y9, Y10, Y10
-	VPMADDUBSW   Y9, Y12, Y9
-	VPADDW       Y10, Y7, Y7
-	VPADDW       Y9, Y8, Y8
-	VBROADCASTSS 24(DX), Y9
-	VMOVUPS      192(AX), Y10
-	VPAND        Y0, Y10, Y10
-	VPMADDUBSW   Y9, Y10, Y11
-	VMOVUPS      224(AX), Y12
-	VPAND        Y0, Y12, Y12
-	VPMADDUBSW   Y9, Y12, Y9
-	VPADDW       Y11, Y6, Y6
-	VPADDW       Y9, Y5, Y5
-	VBROADCASTSS 64(DX), Y9
-	VPMADDUBSW   Y9, Y10, Y10
-	VPMADDUBSW   Y9, Y12, Y9
-	VPADDW       Y10, Y7, Y7
-	VPADDW       Y9, Y8, Y8
-	VBROADCASTSS 28(DX), Y9
-	VMOVUPS      192(AX), Y10
-	VPSRLD       $0x04, Y10, Y10
-	VPAND        Y0, Y10, Y10
-	VPMADDUBSW   Y9, Y10, Y11
-	VMOVUPS      224(AX), Y12
-	VPSRLD       $0x04, Y12, Y12
-	VPAND        Y0, Y12, Y12
-	VPMADDUBSW   Y9, Y12, Y9
-	VPADDW       Y11, Y6, Y6
-	VPADDW       Y9, Y5, Y5
-	VBROADCASTSS 68(DX), Y9
-	VPMADDUBSW   Y9, Y10, Y10
-	VPMADDUBSW   Y9, Y12, Y9
-	VPADDW       Y10, Y7, Y7
-	VPADDW       Y9, Y8, Y8
-	VBROADCASTSS 32(DX), Y9
-	VMOVUPS      (R8), Y10
-	VPMADDWD     Y10, Y6, Y6
-	VCVTDQ2PS    Y6, Y6
-	VFMADD231PS  Y6, Y9, Y1
-	VMOVUPS      32(R8), Y6
-	VPMADDWD     Y6, Y5, Y5
-	VCVTDQ2PS    Y5, Y5
-	VFMADD231PS  Y5, Y9, Y2
-	VBROADCASTSS 72(DX), Y5
-	VPMADDWD     Y10, Y7, Y7
-	VCVTDQ2PS    Y7, Y7
-	VFMADD231PS  Y7, Y5, Y3
-	VPMADDWD     Y6, Y8, Y8
-	VCVTDQ2PS    Y8, Y8
-	VFMADD231PS  Y8, Y5, Y4
-	PREFETCHT0   2048(AX)
-	PREFETCHT0   2112(AX)
-	PREFETCHT0   2176(AX)
-	PREFETCHT0   2240(AX)
-	ADDQ         $+256, AX
-	ADDQ         $+160, DX
-	ADDQ         $+64, R8
-	DECQ         R9
-	JNZ          chunk40
-	VMOVUPS      (CX), Y5
-	VMOVUPS      128(BX), Y6
-	VFMADD231PS  Y1, Y6, Y5
-	VMOVUPS      32(CX), Y1
-	VMOVUPS      160(BX), Y7
-	VFMADD231PS  Y2, Y7, Y1
-	VMOVUPS      256(CX), Y2
-	VFMADD231PS  Y3, Y6, Y2
-	VMOVUPS      288(CX), Y3
-	VFMADD231PS  Y4, Y7, Y3
-	VBROADCASTSS 36(DI), Y4
-	VMOVUPS      704(BX), Y6
-	VFNMADD231PS Y6, Y4, Y5
-	VMOVUPS      736(BX), Y7
-	VFNMADD231PS Y7, Y4, Y1
-	VBROADCASTSS 76(DI), Y4
-	VFNMADD231PS Y6, Y4, Y2
-	VFNMADD231PS Y7, Y4, Y3
-	VBROADCASTSS 196(DI), Y4
-	VMOVUPS      768(BX), Y6
-	VFNMADD231PS Y6, Y4, Y5
-	VMOVUPS      800(BX), Y7
-	VFNMADD231PS Y7, Y4, Y1
-	VBROADCASTSS 236(DI), Y4
-	VFNMADD231PS Y6, Y4, Y2
-	VFNMADD231PS Y7, Y4, Y3
-	VBROADCASTSS 356(DI), Y4
-	VMOVUPS      832(BX), Y6
-	VFNMADD231PS Y6, Y4, Y5
-	VMOVUPS      864(BX), Y7
-	VFNMADD231PS Y7, Y4, Y1
-	VBROADCASTSS 396(DI), Y4
-	VFNMADD231PS Y6, Y4, Y2
-	VFNMADD231PS Y7, Y4, Y3
-	VBROADCASTSS 516(DI), Y4
-	VMOVUPS      896(BX), Y6
-	VFNMADD231PS Y6, Y4, Y5
-	VMOVUPS      928(BX), Y7
-	VFNMADD231PS Y7, Y4, Y1
-	VBROADCASTSS 556(DI), Y4
-	VFNMADD231PS Y6, Y4, Y2
-	VFNMADD231PS Y7, Y4, Y3
-	VBROADCASTSS 676(DI), Y4
-	VMOVUPS      960(BX), Y6
-	VFNMADD231PS Y6, Y4, Y5
-	VMOVUPS      992(BX), Y7
-	VFNMADD231PS Y7, Y4, Y1
-	VBROADCASTSS 716(DI), Y4
-	VFNMADD231PS Y6, Y4, Y2
-	VFNMADD231PS Y7, Y4, Y3
-	VBROADCASTSS 836(DI), Y4
-	VMOVUPS      1024(BX), Y6
-	VFNMADD231PS Y6, Y4, Y5
-	VMOVUPS      1056(BX), Y7
-	VFNMADD231PS Y7, Y4, Y1
-	VBROADCASTSS 876(DI), Y4
-	VFNMADD231PS Y6, Y4, Y2
-	VFNMADD231PS Y7, Y4, Y3
-	VBROADCASTSS 996(DI), Y4
-	VMOVUPS      1088(BX), Y6
-	VFNMADD231PS Y6, Y4, Y5
-	VMOVUPS      1120(BX), Y7
-	VFNMADD231PS Y7, Y4, Y1
-	VBROADCASTSS 1036(DI), Y4
-	VFNMADD231PS Y6, Y4, Y2
-	VFNMADD231PS Y7, Y4, Y3
-	VBROADCASTSS 1156(DI), Y4
-	VMOVUPS      1152(BX), Y6
-	VFNMADD231PS Y6, Y4, Y5
-	VMOVUPS      1184(BX), Y7
-	VFNMADD231PS Y7, Y4, Y1
-	VBROADCASTSS 1196(DI), Y4
-	VFNMADD231PS Y6, Y4, Y2
-	VFNMADD231PS Y7, Y4, Y3
-	VMOVUPS      Y5, (CX)
-	VMOVUPS      Y1, 32(CX)
-	VMOVUPS      Y2, 256(CX)
-	VMOVUPS      Y3, 288(CX)
-	DECQ         SI
-	JNZ          block39
-	VZEROUPPER
-	RET
-
-over2:
-block41:
+block42:
 	VCVTPH2PS  (AX), Y1
 	VMOVUPS    Y1, 256(BX)
 	VCVTPH2PS  32(AX), Y1
@@ -8722,20 +7929,336 @@ block41:
 	PREFETCHT0 2176(AX)
 	PREFETCHT0 2240(AX)
 	ADDQ       $+256, AX
-	LEAQ       (DX), DI
-	LEAQ       320(BX), R8
-	VXORPS     Y1, Y1, Y1
-	VMOVUPS    Y1, (BX)
-	VMOVUPS    Y1, 32(BX)
-	VMOVUPS    Y1, 64(BX)
-	VMOVUPS    Y1, 96(BX)
-	VMOVUPS    Y1, 128(BX)
-	VMOVUPS    Y1, 160(BX)
-	VMOVUPS    Y1, 192(BX)
-	VMOVUPS    Y1, 224(BX)
-	MOVQ       $+8, R9
+	CMPQ       SI, $+1
+	JA         more44
+	LEAQ       (DX), R8
+	LEAQ       320(BX), R9
+	VXORPS     Y2, Y2, Y2
+	VMOVUPS    Y2, Y1
+	VMOVUPS    Y2, Y2
+	MOVQ       $+8, R10
 
-chunk42:
+chunk45:
+	VBROADCASTSS (DX), Y3
+	VMOVUPS      (AX), Y4
+	VPAND        Y0, Y4, Y4
+	VPMADDUBSW   Y3, Y4, Y4
+	VMOVUPS      32(AX), Y5
+	VPAND        Y0, Y5, Y5
+	VPMADDUBSW   Y3, Y5, Y3
+	VBROADCASTSS 4(DX), Y5
+	VMOVUPS      (AX), Y6
+	VPSRLD       $0x04, Y6, Y6
+	VPAND        Y0, Y6, Y6
+	VPMADDUBSW   Y5, Y6, Y6
+	VMOVUPS      32(AX), Y7
+	VPSRLD       $0x04, Y7, Y7
+	VPAND        Y0, Y7, Y7
+	VPMADDUBSW   Y5, Y7, Y5
+	VPADDW       Y6, Y4, Y4
+	VPADDW       Y5, Y3, Y3
+	VBROADCASTSS 8(DX), Y5
+	VMOVUPS      64(AX), Y6
+	VPAND        Y0, Y6, Y6
+	VPMADDUBSW   Y5, Y6, Y6
+	VMOVUPS      96(AX), Y7
+	VPAND        Y0, Y7, Y7
+	VPMADDUBSW   Y5, Y7, Y5
+	VPADDW       Y6, Y4, Y4
+	VPADDW       Y5, Y3, Y3
+	VBROADCASTSS 12(DX), Y5
+	VMOVUPS      64(AX), Y6
+	VPSRLD       $0x04, Y6, Y6
+	VPAND        Y0, Y6, Y6
+	VPMADDUBSW   Y5, Y6, Y6
+	VMOVUPS      96(AX), Y7
+	VPSRLD       $0x04, Y7, Y7
+	VPAND        Y0, Y7, Y7
+	VPMADDUBSW   Y5, Y7, Y5
+	VPADDW       Y6, Y4, Y4
+	VPADDW       Y5, Y3, Y3
+	VBROADCASTSS 16(DX), Y5
+	VMOVUPS      128(AX), Y6
+	VPAND        Y0, Y6, Y6
+	VPMADDUBSW   Y5, Y6, Y6
+	VMOVUPS      160(AX), Y7
+	VPAND        Y0, Y7, Y7
+	VPMADDUBSW   Y5, Y7, Y5
+	VPADDW       Y6, Y4, Y4
+	VPADDW       Y5, Y3, Y3
+	VBROADCASTSS 20(DX), Y5
+	VMOVUPS      128(AX), Y6
+	VPSRLD       $0x04, Y6, Y6
+	VPAND        Y0, Y6, Y6
+	VPMADDUBSW   Y5, Y6, Y6
+	VMOVUPS      160(AX), Y7
+	VPSRLD       $0x04, Y7, Y7
+	VPAND        Y0, Y7, Y7
+	VPMADDUBSW   Y5, Y7, Y5
+	VPADDW       Y6, Y4, Y4
+	VPADDW       Y5, Y3, Y3
+	VBROADCASTSS 24(DX), Y5
+	VMOVUPS      192(AX), Y6
+	VPAND        Y0, Y6, Y6
+	VPMADDUBSW   Y5, Y6, Y6
+	VMOVUPS      224(AX), Y7
+	VPAND        Y0, Y7, Y7
+	VPMADDUBSW   Y5, Y7, Y5
+	VPADDW       Y6, Y4, Y4
+	VPADDW       Y5, Y3, Y3
+	VBROADCASTSS 28(DX), Y5
+	VMOVUPS      192(AX), Y6
+	VPSRLD       $0x04, Y6, Y6
+	VPAND        Y0, Y6, Y6
+	VPMADDUBSW   Y5, Y6, Y6
+	VMOVUPS      224(AX), Y7
+	VPSRLD       $0x04, Y7, Y7
+	VPAND        Y0, Y7, Y7
+	VPMADDUBSW   Y5, Y7, Y5
+	VPADDW       Y6, Y4, Y4
+	VPADDW       Y5, Y3, Y3
+	VBROADCASTSS 32(DX), Y5
+	VMOVUPS      (R9), Y6
+	VPMADDWD     Y6, Y4, Y4
+	VCVTDQ2PS    Y4, Y4
+	VFMADD231PS  Y4, Y5, Y1
+	VMOVUPS      32(R9), Y4
+	VPMADDWD     Y4, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VFMADD231PS  Y3, Y5, Y2
+	PREFETCHT0   2048(AX)
+	PREFETCHT0   2112(AX)
+	PREFETCHT0   2176(AX)
+	PREFETCHT0   2240(AX)
+	ADDQ         $+256, AX
+	ADDQ         $+160, DX
+	ADDQ         $+64, R9
+	DECQ         R10
+	JNZ          chunk45
+	VMOVUPS      (CX), Y3
+	VMOVUPS      256(BX), Y4
+	VFMADD231PS  Y1, Y4, Y3
+	VMOVUPS      32(CX), Y1
+	VMOVUPS      288(BX), Y4
+	VFMADD231PS  Y2, Y4, Y1
+	LEAQ         256(BX), R9
+	MOVQ         $+8, R10
+
+chunk46:
+	VBROADCASTSS 36(R8), Y2
+	VMOVUPS      576(R9), Y4
+	VFNMADD231PS Y4, Y2, Y3
+	VMOVUPS      608(R9), Y4
+	VFNMADD231PS Y4, Y2, Y1
+	ADDQ         $+160, R8
+	ADDQ         $+64, R9
+	DECQ         R10
+	JNZ          chunk46
+	VMOVUPS      Y3, (CX)
+	VMOVUPS      Y1, 32(CX)
+	JMP          done43
+
+more44:
+	CMPQ    SI, $+2
+	JA      more47
+	LEAQ    (DX), R8
+	LEAQ    320(BX), R9
+	VXORPS  Y4, Y4, Y4
+	VMOVUPS Y4, Y1
+	VMOVUPS Y4, Y2
+	VMOVUPS Y4, Y3
+	VMOVUPS Y4, Y4
+	MOVQ    $+8, R10
+
+chunk48:
+	VBROADCASTSS (DX), Y5
+	VMOVUPS      (AX), Y7
+	VPAND        Y0, Y7, Y7
+	VPMADDUBSW   Y5, Y7, Y6
+	VMOVUPS      32(AX), Y8
+	VPAND        Y0, Y8, Y8
+	VPMADDUBSW   Y5, Y8, Y5
+	VBROADCASTSS 40(DX), Y9
+	VPMADDUBSW   Y9, Y7, Y7
+	VPMADDUBSW   Y9, Y8, Y8
+	VBROADCASTSS 4(DX), Y9
+	VMOVUPS      (AX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y9, Y10, Y11
+	VMOVUPS      32(AX), Y12
+	VPSRLD       $0x04, Y12, Y12
+	VPAND        Y0, Y12, Y12
+	VPMADDUBSW   Y9, Y12, Y9
+	VPADDW       Y11, Y6, Y6
+	VPADDW       Y9, Y5, Y5
+	VBROADCASTSS 44(DX), Y9
+	VPMADDUBSW   Y9, Y10, Y10
+	VPMADDUBSW   Y9, Y12, Y9
+	VPADDW       Y10, Y7, Y7
+	VPADDW       Y9, Y8, Y8
+	VBROADCASTSS 8(DX), Y9
+	VMOVUPS      64(AX), Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y9, Y10, Y11
+	VMOVUPS      96(AX), Y12
+	VPAND        Y0, Y12, Y12
+	VPMADDUBSW   Y9, Y12, Y9
+	VPADDW       Y11, Y6, Y6
+	VPADDW       Y9, Y5, Y5
+	VBROADCASTSS 48(DX), Y9
+	VPMADDUBSW   Y9, Y10, Y10
+	VPMADDUBSW   Y9, Y12, Y9
+	VPADDW       Y10, Y7, Y7
+	VPADDW       Y9, Y8, Y8
+	VBROADCASTSS 12(DX), Y9
+	VMOVUPS      64(AX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y9, Y10, Y11
+	VMOVUPS      96(AX), Y12
+	VPSRLD       $0x04, Y12, Y12
+	VPAND        Y0, Y12, Y12
+	VPMADDUBSW   Y9, Y12, Y9
+	VPADDW       Y11, Y6, Y6
+	VPADDW       Y9, Y5, Y5
+	VBROADCASTSS 52(DX), Y9
+	VPMADDUBSW   Y9, Y10, Y10
+	VPMADDUBSW   Y9, Y12, Y9
+	VPADDW       Y10, Y7, Y7
+	VPADDW       Y9, Y8, Y8
+	VBROADCASTSS 16(DX), Y9
+	VMOVUPS      128(AX), Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y9, Y10, Y11
+	VMOVUPS      160(AX), Y12
+	VPAND        Y0, Y12, Y12
+	VPMADDUBSW   Y9, Y12, Y9
+	VPADDW       Y11, Y6, Y6
+	VPADDW       Y9, Y5, Y5
+	VBROADCASTSS 56(DX), Y9
+	VPMADDUBSW   Y9, Y10, Y10
+	VPMADDUBSW   Y9, Y12, Y9
+	VPADDW       Y10, Y7, Y7
+	VPADDW       Y9, Y8, Y8
+	VBROADCASTSS 20(DX), Y9
+	VMOVUPS      128(AX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y9, Y10, Y11
+	VMOVUPS      160(AX), Y12
+	VPSRLD       $0x04, Y12, Y12
+	VPAND        Y0, Y12, Y12
+	VPMADDUBSW   Y9, Y12, Y9
+	VPADDW       Y11, Y6, Y6
+	VPADDW       Y9, Y5, Y5
+	VBROADCASTSS 60(DX), Y9
+	VPMADDUBSW   Y9, Y10, Y10
+	VPMADDUBSW   Y9, Y12, Y9
+	VPADDW       Y10, Y7, Y7
+	VPADDW       Y9, Y8, Y8
+	VBROADCASTSS 24(DX), Y9
+	VMOVUPS      192(AX), Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y9, Y10, Y11
+	VMOVUPS      224(AX), Y12
+	VPAND        Y0, Y12, Y12
+	VPMADDUBSW   Y9, Y12, Y9
+	VPADDW       Y11, Y6, Y6
+	VPADDW       Y9, Y5, Y5
+	VBROADCASTSS 64(DX), Y9
+	VPMADDUBSW   Y9, Y10, Y10
+	VPMADDUBSW   Y9, Y12, Y9
+	VPADDW       Y10, Y7, Y7
+	VPADDW       Y9, Y8, Y8
+	VBROADCASTSS 28(DX), Y9
+	VMOVUPS      192(AX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y9, Y10, Y11
+	VMOVUPS      224(AX), Y12
+	VPSRLD       $0x04, Y12, Y12
+	VPAND        Y0, Y12, Y12
+	VPMADDUBSW   Y9, Y12, Y9
+	VPADDW       Y11, Y6, Y6
+	VPADDW       Y9, Y5, Y5
+	VBROADCASTSS 68(DX), Y9
+	VPMADDUBSW   Y9, Y10, Y10
+	VPMADDUBSW   Y9, Y12, Y9
+	VPADDW       Y10, Y7, Y7
+	VPADDW       Y9, Y8, Y8
+	VBROADCASTSS 32(DX), Y9
+	VMOVUPS      (R9), Y10
+	VPMADDWD     Y10, Y6, Y6
+	VCVTDQ2PS    Y6, Y6
+	VFMADD231PS  Y6, Y9, Y1
+	VMOVUPS      32(R9), Y6
+	VPMADDWD     Y6, Y5, Y5
+	VCVTDQ2PS    Y5, Y5
+	VFMADD231PS  Y5, Y9, Y2
+	VBROADCASTSS 72(DX), Y5
+	VPMADDWD     Y10, Y7, Y7
+	VCVTDQ2PS    Y7, Y7
+	VFMADD231PS  Y7, Y5, Y3
+	VPMADDWD     Y6, Y8, Y8
+	VCVTDQ2PS    Y8, Y8
+	VFMADD231PS  Y8, Y5, Y4
+	PREFETCHT0   2048(AX)
+	PREFETCHT0   2112(AX)
+	PREFETCHT0   2176(AX)
+	PREFETCHT0   2240(AX)
+	ADDQ         $+256, AX
+	ADDQ         $+160, DX
+	ADDQ         $+64, R9
+	DECQ         R10
+	JNZ          chunk48
+	VMOVUPS      (CX), Y5
+	VMOVUPS      256(BX), Y6
+	VFMADD231PS  Y1, Y6, Y5
+	VMOVUPS      32(CX), Y1
+	VMOVUPS      288(BX), Y7
+	VFMADD231PS  Y2, Y7, Y1
+	VMOVUPS      256(CX), Y2
+	VFMADD231PS  Y3, Y6, Y2
+	VMOVUPS      288(CX), Y3
+	VFMADD231PS  Y4, Y7, Y3
+	LEAQ         256(BX), R9
+	MOVQ         $+8, R10
+
+chunk49:
+	VBROADCASTSS 36(R8), Y4
+	VMOVUPS      576(R9), Y6
+	VFNMADD231PS Y6, Y4, Y5
+	VMOVUPS      608(R9), Y7
+	VFNMADD231PS Y7, Y4, Y1
+	VBROADCASTSS 76(R8), Y4
+	VFNMADD231PS Y6, Y4, Y2
+	VFNMADD231PS Y7, Y4, Y3
+	ADDQ         $+160, R8
+	ADDQ         $+64, R9
+	DECQ         R10
+	JNZ          chunk49
+	VMOVUPS      Y5, (CX)
+	VMOVUPS      Y1, 32(CX)
+	VMOVUPS      Y2, 256(CX)
+	VMOVUPS      Y3, 288(CX)
+	JMP          done43
+
+more47:
+	LEAQ    (DX), R8
+	LEAQ    320(BX), R9
+	VXORPS  Y1, Y1, Y1
+	VMOVUPS Y1, (BX)
+	VMOVUPS Y1, 32(BX)
+	VMOVUPS Y1, 64(BX)
+	VMOVUPS Y1, 96(BX)
+	VMOVUPS Y1, 128(BX)
+	VMOVUPS Y1, 160(BX)
+	VMOVUPS Y1, 192(BX)
+	VMOVUPS Y1, 224(BX)
+	MOVQ    $+8, R10
+
+chunk50:
 	VBROADCASTSS (DX), Y1
 	VMOVUPS      (AX), Y3
 	VPAND        Y0, Y3, Y3
@@ -8929,12 +8452,12 @@ chunk42:
 	VPADDW       Y10, Y3, Y3
 	VPADDW       Y9, Y4, Y4
 	VBROADCASTSS 32(DX), Y9
-	VMOVUPS      (R8), Y10
+	VMOVUPS      (R9), Y10
 	VPMADDWD     Y10, Y2, Y2
 	VCVTDQ2PS    Y2, Y2
 	VFMADD213PS  (BX), Y9, Y2
 	VMOVUPS      Y2, (BX)
-	VMOVUPS      32(R8), Y2
+	VMOVUPS      32(R9), Y2
 	VPMADDWD     Y2, Y1, Y1
 	VCVTDQ2PS    Y1, Y1
 	VFMADD213PS  32(BX), Y9, Y1
@@ -8972,9 +8495,9 @@ chunk42:
 	PREFETCHT0   2240(AX)
 	ADDQ         $+256, AX
 	ADDQ         $+160, DX
-	ADDQ         $+64, R8
-	DECQ         R9
-	JNZ          chunk42
+	ADDQ         $+64, R9
+	DECQ         R10
+	JNZ          chunk50
 	VMOVUPS      (CX), Y1
 	VMOVUPS      256(BX), Y2
 	VFMADD231PS  (BX), Y2, Y1
@@ -8993,118 +8516,28 @@ chunk42:
 	VFMADD231PS  192(BX), Y2, Y9
 	VMOVUPS      800(CX), Y2
 	VFMADD231PS  224(BX), Y4, Y2
-	VBROADCASTSS 36(DI), Y4
-	VMOVUPS      832(BX), Y10
+	LEAQ         256(BX), R9
+	MOVQ         $+8, R10
+
+chunk51:
+	VBROADCASTSS 36(R8), Y4
+	VMOVUPS      576(R9), Y10
 	VFNMADD231PS Y10, Y4, Y1
-	VMOVUPS      864(BX), Y11
+	VMOVUPS      608(R9), Y11
 	VFNMADD231PS Y11, Y4, Y3
-	VBROADCASTSS 76(DI), Y4
+	VBROADCASTSS 76(R8), Y4
 	VFNMADD231PS Y10, Y4, Y5
 	VFNMADD231PS Y11, Y4, Y6
-	VBROADCASTSS 116(DI), Y4
+	VBROADCASTSS 116(R8), Y4
 	VFNMADD231PS Y10, Y4, Y7
 	VFNMADD231PS Y11, Y4, Y8
-	VBROADCASTSS 156(DI), Y4
+	VBROADCASTSS 156(R8), Y4
 	VFNMADD231PS Y10, Y4, Y9
 	VFNMADD231PS Y11, Y4, Y2
-	VBROADCASTSS 196(DI), Y4
-	VMOVUPS      896(BX), Y10
-	VFNMADD231PS Y10, Y4, Y1
-	VMOVUPS      928(BX), Y11
-	VFNMADD231PS Y11, Y4, Y3
-	VBROADCASTSS 236(DI), Y4
-	VFNMADD231PS Y10, Y4, Y5
-	VFNMADD231PS Y11, Y4, Y6
-	VBROADCASTSS 276(DI), Y4
-	VFNMADD231PS Y10, Y4, Y7
-	VFNMADD231PS Y11, Y4, Y8
-	VBROADCASTSS 316(DI), Y4
-	VFNMADD231PS Y10, Y4, Y9
-	VFNMADD231PS Y11, Y4, Y2
-	VBROADCASTSS 356(DI), Y4
-	VMOVUPS      960(BX), Y10
-	VFNMADD231PS Y10, Y4, Y1
-	VMOVUPS      992(BX), Y11
-	VFNMADD231PS Y11, Y4, Y3
-	VBROADCASTSS 396(DI), Y4
-	VFNMADD231PS Y10, Y4, Y5
-	VFNMADD231PS Y11, Y4, Y6
-	VBROADCASTSS 436(DI), Y4
-	VFNMADD231PS Y10, Y4, Y7
-	VFNMADD231PS Y11, Y4, Y8
-	VBROADCASTSS 476(DI), Y4
-	VFNMADD231PS Y10, Y4, Y9
-	VFNMADD231PS Y11, Y4, Y2
-	VBROADCASTSS 516(DI), Y4
-	VMOVUPS      1024(BX), Y10
-	VFNMADD231PS Y10, Y4, Y1
-	VMOVUPS      1056(BX), Y11
-	VFNMADD231PS Y11, Y4, Y3
-	VBROADCASTSS 556(DI), Y4
-	VFNMADD231PS Y10, Y4, Y5
-	VFNMADD231PS Y11, Y4, Y6
-	VBROADCASTSS 596(DI), Y4
-	VFNMADD231PS Y10, Y4, Y7
-	VFNMADD231PS Y11, Y4, Y8
-	VBROADCASTSS 636(DI), Y4
-	VFNMADD231PS Y10, Y4, Y9
-	VFNMADD231PS Y11, Y4, Y2
-	VBROADCASTSS 676(DI), Y4
-	VMOVUPS      1088(BX), Y10
-	VFNMADD231PS Y10, Y4, Y1
-	VMOVUPS      1120(BX), Y11
-	VFNMADD231PS Y11, Y4, Y3
-	VBROADCASTSS 716(DI), Y4
-	VFNMADD231PS Y10, Y4, Y5
-	VFNMADD231PS Y11, Y4, Y6
-	VBROADCASTSS 756(DI), Y4
-	VFNMADD231PS Y10, Y4, Y7
-	VFNMADD231PS Y11, Y4, Y8
-	VBROADCASTSS 796(DI), Y4
-	VFNMADD231PS Y10, Y4, Y9
-	VFNMADD231PS Y11, Y4, Y2
-	VBROADCASTSS 836(DI), Y4
-	VMOVUPS      1152(BX), Y10
-	VFNMADD231PS Y10, Y4, Y1
-	VMOVUPS      1184(BX), Y11
-	VFNMADD231PS Y11, Y4, Y3
-	VBROADCASTSS 876(DI), Y4
-	VFNMADD231PS Y10, Y4, Y5
-	VFNMADD231PS Y11, Y4, Y6
-	VBROADCASTSS 916(DI), Y4
-	VFNMADD231PS Y10, Y4, Y7
-	VFNMADD231PS Y11, Y4, Y8
-	VBROADCASTSS 956(DI), Y4
-	VFNMADD231PS Y10, Y4, Y9
-	VFNMADD231PS Y11, Y4, Y2
-	VBROADCASTSS 996(DI), Y4
-	VMOVUPS      1216(BX), Y10
-	VFNMADD231PS Y10, Y4, Y1
-	VMOVUPS      1248(BX), Y11
-	VFNMADD231PS Y11, Y4, Y3
-	VBROADCASTSS 1036(DI), Y4
-	VFNMADD231PS Y10, Y4, Y5
-	VFNMADD231PS Y11, Y4, Y6
-	VBROADCASTSS 1076(DI), Y4
-	VFNMADD231PS Y10, Y4, Y7
-	VFNMADD231PS Y11, Y4, Y8
-	VBROADCASTSS 1116(DI), Y4
-	VFNMADD231PS Y10, Y4, Y9
-	VFNMADD231PS Y11, Y4, Y2
-	VBROADCASTSS 1156(DI), Y4
-	VMOVUPS      1280(BX), Y10
-	VFNMADD231PS Y10, Y4, Y1
-	VMOVUPS      1312(BX), Y11
-	VFNMADD231PS Y11, Y4, Y3
-	VBROADCASTSS 1196(DI), Y4
-	VFNMADD231PS Y10, Y4, Y5
-	VFNMADD231PS Y11, Y4, Y6
-	VBROADCASTSS 1236(DI), Y4
-	VFNMADD231PS Y10, Y4, Y7
-	VFNMADD231PS Y11, Y4, Y8
-	VBROADCASTSS 1276(DI), Y4
-	VFNMADD231PS Y10, Y4, Y9
-	VFNMADD231PS Y11, Y4, Y2
+	ADDQ         $+160, R8
+	ADDQ         $+64, R9
+	DECQ         R10
+	JNZ          chunk51
 	VMOVUPS      Y1, (CX)
 	VMOVUPS      Y3, 32(CX)
 	VMOVUPS      Y5, 256(CX)
@@ -9113,8 +8546,10 @@ chunk42:
 	VMOVUPS      Y8, 544(CX)
 	VMOVUPS      Y9, 768(CX)
 	VMOVUPS      Y2, 800(CX)
-	DECQ         SI
-	JNZ          block41
+
+done43:
+	DECQ DI
+	JNZ  block42
 	VZEROUPPER
 	RET
 
@@ -9192,11 +8627,11 @@ TEXT ·putCodesQ4_KAVX2(SB), $0-24
 	MOVQ   blocks+16(FP), DX
 	IMUL3Q $+256, DX, BX
 
-block43:
+block52:
 	ADDQ $+256, AX
 	MOVQ $+8, SI
 
-chunk44:
+chunk53:
 	LEAQ       (CX), DI
 	VMOVUPS    (DI), Y0
 	ADDQ       BX, DI
@@ -9257,9 +8692,9 @@ chunk44:
 	ADDQ       $+32, CX
 	ADDQ       $+256, AX
 	DECQ       SI
-	JNZ        chunk44
+	JNZ        chunk53
 	DECQ       DX
-	JNZ        block43
+	JNZ        block52
 	VZEROUPPER
 	RET
 
@@ -9271,593 +8706,194 @@ TEXT ·multiplyStrandsQ4_KAVX2(SB), $4640-48
 	MOVQ    stride+40(FP), CX
 	LEAQ    (AX)(CX*1), DX
 	LEAQ    (DX)(CX*1), BX
-	LEAQ    (BX)(CX*1), CX
-	MOVQ    out+0(FP), SI
-	MOVQ    group+24(FP), DI
-	LEAQ    31(SP), R8
-	ANDQ    $-32, R8
-	MOVQ    blocks+32(FP), R9
+	LEAQ    (BX)(CX*1), SI
+	MOVQ    out+0(FP), DI
+	MOVQ    group+24(FP), R8
+	LEAQ    31(SP), R9
+	ANDQ    $-32, R9
+	MOVQ    blocks+32(FP), R10
 
-block45:
-	VCVTPH2PS  (AX), Y1
-	VMOVUPS    Y1, 256(R8)
-	VCVTPH2PS  32(AX), Y1
-	VMOVUPS    64(AX), Y2
+block54:
+	LEAQ 256(R9), R11
+	LEAQ (AX), R12
+	MOVQ $+4, R13
+
+panel55:
+	VCVTPH2PS  (R12), Y1
+	VMOVUPS    Y1, (R11)
+	VCVTPH2PS  32(R12), Y1
+	VMOVUPS    64(R12), Y2
 	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
 	VPSHUFB    lanes8_80008000_84048404_88088808_8c0c8c0c<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 320(R8)
+	VMOVUPS    Y3, 64(R11)
 	VPSHUFB    lanes8_80018001_84058405_88098809_8c0d8c0d<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 384(R8)
+	VMOVUPS    Y3, 128(R11)
 	VPSHUFB    lanes8_80028002_84068406_880a880a_8c0e8c0e<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 448(R8)
+	VMOVUPS    Y3, 192(R11)
 	VPSHUFB    lanes8_80038003_84078407_880b880b_8c0f8c0f<>+0(SB), Y2, Y2
-	VMOVUPS    Y2, 512(R8)
-	VMOVUPS    128(AX), Y2
+	VMOVUPS    Y2, 256(R11)
+	VMOVUPS    128(R12), Y2
 	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
 	VPSHUFB    lanes8_80008000_84048404_88088808_8c0c8c0c<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 576(R8)
+	VMOVUPS    Y3, 320(R11)
 	VPSHUFB    lanes8_80018001_84058405_88098809_8c0d8c0d<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 640(R8)
+	VMOVUPS    Y3, 384(R11)
 	VPSHUFB    lanes8_80028002_84068406_880a880a_8c0e8c0e<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 704(R8)
+	VMOVUPS    Y3, 448(R11)
 	VPSHUFB    lanes8_80038003_84078407_880b880b_8c0f8c0f<>+0(SB), Y2, Y2
-	VMOVUPS    Y2, 768(R8)
-	VMOVUPS    192(AX), Y2
+	VMOVUPS    Y2, 512(R11)
+	VMOVUPS    192(R12), Y2
 	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
 	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
 	VCVTDQ2PS  Y3, Y3
 	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 832(R8)
+	VMOVUPS    Y3, 576(R11)
 	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
 	VCVTDQ2PS  Y3, Y3
 	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 896(R8)
+	VMOVUPS    Y3, 640(R11)
 	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
 	VCVTDQ2PS  Y3, Y3
 	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 960(R8)
+	VMOVUPS    Y3, 704(R11)
 	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMULPS     Y1, Y2, Y2
-	VMOVUPS    Y2, 1024(R8)
-	VMOVUPS    64(AX), Y2
+	VMOVUPS    Y2, 768(R11)
+	VMOVUPS    64(R12), Y2
 	VPSRLD     $0x06, Y2, Y2
 	VPAND      lanes8_03030303<>+0(SB), Y2, Y2
-	VMOVUPS    128(AX), Y3
+	VMOVUPS    128(R12), Y3
 	VPSRLD     $0x04, Y3, Y3
 	VPAND      lanes8_0c0c0c0c<>+0(SB), Y3, Y3
 	VPOR       Y3, Y2, Y2
-	VMOVUPS    192(AX), Y3
+	VMOVUPS    192(R12), Y3
 	VPSRLD     $0x02, Y3, Y3
 	VPAND      lanes8_30303030<>+0(SB), Y3, Y3
 	VPOR       Y3, Y2, Y2
 	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
 	VCVTDQ2PS  Y3, Y3
 	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 1088(R8)
+	VMOVUPS    Y3, 832(R11)
 	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
 	VCVTDQ2PS  Y3, Y3
 	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 1152(R8)
+	VMOVUPS    Y3, 896(R11)
 	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
 	VCVTDQ2PS  Y3, Y3
 	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 1216(R8)
+	VMOVUPS    Y3, 960(R11)
 	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMULPS     Y1, Y2, Y2
-	VMOVUPS    Y2, 1280(R8)
-	VCVTPH2PS  16(AX), Y1
-	VMOVUPS    Y1, 288(R8)
-	VCVTPH2PS  48(AX), Y1
-	VMOVUPS    96(AX), Y2
+	VMOVUPS    Y2, 1024(R11)
+	VCVTPH2PS  16(R12), Y1
+	VMOVUPS    Y1, 32(R11)
+	VCVTPH2PS  48(R12), Y1
+	VMOVUPS    96(R12), Y2
 	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
 	VPSHUFB    lanes8_80008000_84048404_88088808_8c0c8c0c<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 352(R8)
+	VMOVUPS    Y3, 96(R11)
 	VPSHUFB    lanes8_80018001_84058405_88098809_8c0d8c0d<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 416(R8)
+	VMOVUPS    Y3, 160(R11)
 	VPSHUFB    lanes8_80028002_84068406_880a880a_8c0e8c0e<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 480(R8)
+	VMOVUPS    Y3, 224(R11)
 	VPSHUFB    lanes8_80038003_84078407_880b880b_8c0f8c0f<>+0(SB), Y2, Y2
-	VMOVUPS    Y2, 544(R8)
-	VMOVUPS    160(AX), Y2
+	VMOVUPS    Y2, 288(R11)
+	VMOVUPS    160(R12), Y2
 	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
 	VPSHUFB    lanes8_80008000_84048404_88088808_8c0c8c0c<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 608(R8)
+	VMOVUPS    Y3, 352(R11)
 	VPSHUFB    lanes8_80018001_84058405_88098809_8c0d8c0d<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 672(R8)
+	VMOVUPS    Y3, 416(R11)
 	VPSHUFB    lanes8_80028002_84068406_880a880a_8c0e8c0e<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 736(R8)
+	VMOVUPS    Y3, 480(R11)
 	VPSHUFB    lanes8_80038003_84078407_880b880b_8c0f8c0f<>+0(SB), Y2, Y2
-	VMOVUPS    Y2, 800(R8)
-	VMOVUPS    224(AX), Y2
+	VMOVUPS    Y2, 544(R11)
+	VMOVUPS    224(R12), Y2
 	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
 	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
 	VCVTDQ2PS  Y3, Y3
 	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 864(R8)
+	VMOVUPS    Y3, 608(R11)
 	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
 	VCVTDQ2PS  Y3, Y3
 	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 928(R8)
+	VMOVUPS    Y3, 672(R11)
 	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
 	VCVTDQ2PS  Y3, Y3
 	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 992(R8)
+	VMOVUPS    Y3, 736(R11)
 	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMULPS     Y1, Y2, Y2
-	VMOVUPS    Y2, 1056(R8)
-	VMOVUPS    96(AX), Y2
+	VMOVUPS    Y2, 800(R11)
+	VMOVUPS    96(R12), Y2
 	VPSRLD     $0x06, Y2, Y2
 	VPAND      lanes8_03030303<>+0(SB), Y2, Y2
-	VMOVUPS    160(AX), Y3
+	VMOVUPS    160(R12), Y3
 	VPSRLD     $0x04, Y3, Y3
 	VPAND      lanes8_0c0c0c0c<>+0(SB), Y3, Y3
 	VPOR       Y3, Y2, Y2
-	VMOVUPS    224(AX), Y3
+	VMOVUPS    224(R12), Y3
 	VPSRLD     $0x02, Y3, Y3
 	VPAND      lanes8_30303030<>+0(SB), Y3, Y3
 	VPOR       Y3, Y2, Y2
 	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
 	VCVTDQ2PS  Y3, Y3
 	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 1120(R8)
+	VMOVUPS    Y3, 864(R11)
 	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
 	VCVTDQ2PS  Y3, Y3
 	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 1184(R8)
+	VMOVUPS    Y3, 928(R11)
 	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
 	VCVTDQ2PS  Y3, Y3
 	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 1248(R8)
+	VMOVUPS    Y3, 992(R11)
 	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMULPS     Y1, Y2, Y2
-	VMOVUPS    Y2, 1312(R8)
+	VMOVUPS    Y2, 1056(R11)
+	ADDQ       CX, R12
+	ADDQ       $+1088, R11
+	DECQ       R13
+	JNZ        panel55
 	PREFETCHT0 256(AX)
 	PREFETCHT0 320(AX)
 	PREFETCHT0 384(AX)
 	PREFETCHT0 448(AX)
 	ADDQ       $+256, AX
-	VCVTPH2PS  (DX), Y1
-	VMOVUPS    Y1, 1344(R8)
-	VCVTPH2PS  32(DX), Y1
-	VMOVUPS    64(DX), Y2
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80008000_84048404_88088808_8c0c8c0c<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 1408(R8)
-	VPSHUFB    lanes8_80018001_84058405_88098809_8c0d8c0d<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 1472(R8)
-	VPSHUFB    lanes8_80028002_84068406_880a880a_8c0e8c0e<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 1536(R8)
-	VPSHUFB    lanes8_80038003_84078407_880b880b_8c0f8c0f<>+0(SB), Y2, Y2
-	VMOVUPS    Y2, 1600(R8)
-	VMOVUPS    128(DX), Y2
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80008000_84048404_88088808_8c0c8c0c<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 1664(R8)
-	VPSHUFB    lanes8_80018001_84058405_88098809_8c0d8c0d<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 1728(R8)
-	VPSHUFB    lanes8_80028002_84068406_880a880a_8c0e8c0e<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 1792(R8)
-	VPSHUFB    lanes8_80038003_84078407_880b880b_8c0f8c0f<>+0(SB), Y2, Y2
-	VMOVUPS    Y2, 1856(R8)
-	VMOVUPS    192(DX), Y2
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 1920(R8)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 1984(R8)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 2048(R8)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMULPS     Y1, Y2, Y2
-	VMOVUPS    Y2, 2112(R8)
-	VMOVUPS    64(DX), Y2
-	VPSRLD     $0x06, Y2, Y2
-	VPAND      lanes8_03030303<>+0(SB), Y2, Y2
-	VMOVUPS    128(DX), Y3
-	VPSRLD     $0x04, Y3, Y3
-	VPAND      lanes8_0c0c0c0c<>+0(SB), Y3, Y3
-	VPOR       Y3, Y2, Y2
-	VMOVUPS    192(DX), Y3
-	VPSRLD     $0x02, Y3, Y3
-	VPAND      lanes8_30303030<>+0(SB), Y3, Y3
-	VPOR       Y3, Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 2176(R8)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 2240(R8)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 2304(R8)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMULPS     Y1, Y2, Y2
-	VMOVUPS    Y2, 2368(R8)
-	VCVTPH2PS  16(DX), Y1
-	VMOVUPS    Y1, 1376(R8)
-	VCVTPH2PS  48(DX), Y1
-	VMOVUPS    96(DX), Y2
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80008000_84048404_88088808_8c0c8c0c<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 1440(R8)
-	VPSHUFB    lanes8_80018001_84058405_88098809_8c0d8c0d<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 1504(R8)
-	VPSHUFB    lanes8_80028002_84068406_880a880a_8c0e8c0e<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 1568(R8)
-	VPSHUFB    lanes8_80038003_84078407_880b880b_8c0f8c0f<>+0(SB), Y2, Y2
-	VMOVUPS    Y2, 1632(R8)
-	VMOVUPS    160(DX), Y2
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80008000_84048404_88088808_8c0c8c0c<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 1696(R8)
-	VPSHUFB    lanes8_80018001_84058405_88098809_8c0d8c0d<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 1760(R8)
-	VPSHUFB    lanes8_80028002_84068406_880a880a_8c0e8c0e<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 1824(R8)
-	VPSHUFB    lanes8_80038003_84078407_880b880b_8c0f8c0f<>+0(SB), Y2, Y2
-	VMOVUPS    Y2, 1888(R8)
-	VMOVUPS    224(DX), Y2
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 1952(R8)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 2016(R8)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 2080(R8)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMULPS     Y1, Y2, Y2
-	VMOVUPS    Y2, 2144(R8)
-	VMOVUPS    96(DX), Y2
-	VPSRLD     $0x06, Y2, Y2
-	VPAND      lanes8_03030303<>+0(SB), Y2, Y2
-	VMOVUPS    160(DX), Y3
-	VPSRLD     $0x04, Y3, Y3
-	VPAND      lanes8_0c0c0c0c<>+0(SB), Y3, Y3
-	VPOR       Y3, Y2, Y2
-	VMOVUPS    224(DX), Y3
-	VPSRLD     $0x02, Y3, Y3
-	VPAND      lanes8_30303030<>+0(SB), Y3, Y3
-	VPOR       Y3, Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 2208(R8)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 2272(R8)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 2336(R8)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMULPS     Y1, Y2, Y2
-	VMOVUPS    Y2, 2400(R8)
 	PREFETCHT0 256(DX)
 	PREFETCHT0 320(DX)
 	PREFETCHT0 384(DX)
 	PREFETCHT0 448(DX)
 	ADDQ       $+256, DX
-	VCVTPH2PS  (BX), Y1
-	VMOVUPS    Y1, 2432(R8)
-	VCVTPH2PS  32(BX), Y1
-	VMOVUPS    64(BX), Y2
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80008000_84048404_88088808_8c0c8c0c<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 2496(R8)
-	VPSHUFB    lanes8_80018001_84058405_88098809_8c0d8c0d<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 2560(R8)
-	VPSHUFB    lanes8_80028002_84068406_880a880a_8c0e8c0e<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 2624(R8)
-	VPSHUFB    lanes8_80038003_84078407_880b880b_8c0f8c0f<>+0(SB), Y2, Y2
-	VMOVUPS    Y2, 2688(R8)
-	VMOVUPS    128(BX), Y2
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80008000_84048404_88088808_8c0c8c0c<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 2752(R8)
-	VPSHUFB    lanes8_80018001_84058405_88098809_8c0d8c0d<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 2816(R8)
-	VPSHUFB    lanes8_80028002_84068406_880a880a_8c0e8c0e<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 2880(R8)
-	VPSHUFB    lanes8_80038003_84078407_880b880b_8c0f8c0f<>+0(SB), Y2, Y2
-	VMOVUPS    Y2, 2944(R8)
-	VMOVUPS    192(BX), Y2
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 3008(R8)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 3072(R8)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 3136(R8)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMULPS     Y1, Y2, Y2
-	VMOVUPS    Y2, 3200(R8)
-	VMOVUPS    64(BX), Y2
-	VPSRLD     $0x06, Y2, Y2
-	VPAND      lanes8_03030303<>+0(SB), Y2, Y2
-	VMOVUPS    128(BX), Y3
-	VPSRLD     $0x04, Y3, Y3
-	VPAND      lanes8_0c0c0c0c<>+0(SB), Y3, Y3
-	VPOR       Y3, Y2, Y2
-	VMOVUPS    192(BX), Y3
-	VPSRLD     $0x02, Y3, Y3
-	VPAND      lanes8_30303030<>+0(SB), Y3, Y3
-	VPOR       Y3, Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 3264(R8)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 3328(R8)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 3392(R8)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMULPS     Y1, Y2, Y2
-	VMOVUPS    Y2, 3456(R8)
-	VCVTPH2PS  16(BX), Y1
-	VMOVUPS    Y1, 2464(R8)
-	VCVTPH2PS  48(BX), Y1
-	VMOVUPS    96(BX), Y2
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80008000_84048404_88088808_8c0c8c0c<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 2528(R8)
-	VPSHUFB    lanes8_80018001_84058405_88098809_8c0d8c0d<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 2592(R8)
-	VPSHUFB    lanes8_80028002_84068406_880a880a_8c0e8c0e<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 2656(R8)
-	VPSHUFB    lanes8_80038003_84078407_880b880b_8c0f8c0f<>+0(SB), Y2, Y2
-	VMOVUPS    Y2, 2720(R8)
-	VMOVUPS    160(BX), Y2
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80008000_84048404_88088808_8c0c8c0c<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 2784(R8)
-	VPSHUFB    lanes8_80018001_84058405_88098809_8c0d8c0d<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 2848(R8)
-	VPSHUFB    lanes8_80028002_84068406_880a880a_8c0e8c0e<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 2912(R8)
-	VPSHUFB    lanes8_80038003_84078407_880b880b_8c0f8c0f<>+0(SB), Y2, Y2
-	VMOVUPS    Y2, 2976(R8)
-	VMOVUPS    224(BX), Y2
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 3040(R8)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 3104(R8)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 3168(R8)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMULPS     Y1, Y2, Y2
-	VMOVUPS    Y2, 3232(R8)
-	VMOVUPS    96(BX), Y2
-	VPSRLD     $0x06, Y2, Y2
-	VPAND      lanes8_03030303<>+0(SB), Y2, Y2
-	VMOVUPS    160(BX), Y3
-	VPSRLD     $0x04, Y3, Y3
-	VPAND      lanes8_0c0c0c0c<>+0(SB), Y3, Y3
-	VPOR       Y3, Y2, Y2
-	VMOVUPS    224(BX), Y3
-	VPSRLD     $0x02, Y3, Y3
-	VPAND      lanes8_30303030<>+0(SB), Y3, Y3
-	VPOR       Y3, Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 3296(R8)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 3360(R8)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 3424(R8)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMULPS     Y1, Y2, Y2
-	VMOVUPS    Y2, 3488(R8)
 	PREFETCHT0 256(BX)
 	PREFETCHT0 320(BX)
 	PREFETCHT0 384(BX)
 	PREFETCHT0 448(BX)
 	ADDQ       $+256, BX
-	VCVTPH2PS  (CX), Y1
-	VMOVUPS    Y1, 3520(R8)
-	VCVTPH2PS  32(CX), Y1
-	VMOVUPS    64(CX), Y2
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80008000_84048404_88088808_8c0c8c0c<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 3584(R8)
-	VPSHUFB    lanes8_80018001_84058405_88098809_8c0d8c0d<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 3648(R8)
-	VPSHUFB    lanes8_80028002_84068406_880a880a_8c0e8c0e<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 3712(R8)
-	VPSHUFB    lanes8_80038003_84078407_880b880b_8c0f8c0f<>+0(SB), Y2, Y2
-	VMOVUPS    Y2, 3776(R8)
-	VMOVUPS    128(CX), Y2
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80008000_84048404_88088808_8c0c8c0c<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 3840(R8)
-	VPSHUFB    lanes8_80018001_84058405_88098809_8c0d8c0d<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 3904(R8)
-	VPSHUFB    lanes8_80028002_84068406_880a880a_8c0e8c0e<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 3968(R8)
-	VPSHUFB    lanes8_80038003_84078407_880b880b_8c0f8c0f<>+0(SB), Y2, Y2
-	VMOVUPS    Y2, 4032(R8)
-	VMOVUPS    192(CX), Y2
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 4096(R8)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 4160(R8)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 4224(R8)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMULPS     Y1, Y2, Y2
-	VMOVUPS    Y2, 4288(R8)
-	VMOVUPS    64(CX), Y2
-	VPSRLD     $0x06, Y2, Y2
-	VPAND      lanes8_03030303<>+0(SB), Y2, Y2
-	VMOVUPS    128(CX), Y3
-	VPSRLD     $0x04, Y3, Y3
-	VPAND      lanes8_0c0c0c0c<>+0(SB), Y3, Y3
-	VPOR       Y3, Y2, Y2
-	VMOVUPS    192(CX), Y3
-	VPSRLD     $0x02, Y3, Y3
-	VPAND      lanes8_30303030<>+0(SB), Y3, Y3
-	VPOR       Y3, Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 4352(R8)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 4416(R8)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 4480(R8)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMULPS     Y1, Y2, Y2
-	VMOVUPS    Y2, 4544(R8)
-	VCVTPH2PS  16(CX), Y1
-	VMOVUPS    Y1, 3552(R8)
-	VCVTPH2PS  48(CX), Y1
-	VMOVUPS    96(CX), Y2
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80008000_84048404_88088808_8c0c8c0c<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 3616(R8)
-	VPSHUFB    lanes8_80018001_84058405_88098809_8c0d8c0d<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 3680(R8)
-	VPSHUFB    lanes8_80028002_84068406_880a880a_8c0e8c0e<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 3744(R8)
-	VPSHUFB    lanes8_80038003_84078407_880b880b_8c0f8c0f<>+0(SB), Y2, Y2
-	VMOVUPS    Y2, 3808(R8)
-	VMOVUPS    160(CX), Y2
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80008000_84048404_88088808_8c0c8c0c<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 3872(R8)
-	VPSHUFB    lanes8_80018001_84058405_88098809_8c0d8c0d<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 3936(R8)
-	VPSHUFB    lanes8_80028002_84068406_880a880a_8c0e8c0e<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 4000(R8)
-	VPSHUFB    lanes8_80038003_84078407_880b880b_8c0f8c0f<>+0(SB), Y2, Y2
-	VMOVUPS    Y2, 4064(R8)
-	VMOVUPS    224(CX), Y2
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 4128(R8)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 4192(R8)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 4256(R8)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMULPS     Y1, Y2, Y2
-	VMOVUPS    Y2, 4320(R8)
-	VMOVUPS    96(CX), Y2
-	VPSRLD     $0x06, Y2, Y2
-	VPAND      lanes8_03030303<>+0(SB), Y2, Y2
-	VMOVUPS    160(CX), Y3
-	VPSRLD     $0x04, Y3, Y3
-	VPAND      lanes8_0c0c0c0c<>+0(SB), Y3, Y3
-	VPOR       Y3, Y2, Y2
-	VMOVUPS    224(CX), Y3
-	VPSRLD     $0x02, Y3, Y3
-	VPAND      lanes8_30303030<>+0(SB), Y3, Y3
-	VPOR       Y3, Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 4384(R8)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 4448(R8)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 4512(R8)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMULPS     Y1, Y2, Y2
-	VMOVUPS    Y2, 4576(R8)
-	PREFETCHT0 256(CX)
-	PREFETCHT0 320(CX)
-	PREFETCHT0 384(CX)
-	PREFETCHT0 448(CX)
-	ADDQ       $+256, CX
-	LEAQ       (DI), R10
-	LEAQ       320(R8), R11
+	PREFETCHT0 256(SI)
+	PREFETCHT0 320(SI)
+	PREFETCHT0 384(SI)
+	PREFETCHT0 448(SI)
+	ADDQ       $+256, SI
+	LEAQ       (R8), R11
+	LEAQ       320(R9), R12
 	VXORPS     Y1, Y1, Y1
-	VMOVUPS    Y1, (R8)
-	VMOVUPS    Y1, 32(R8)
-	VMOVUPS    Y1, 64(R8)
-	VMOVUPS    Y1, 96(R8)
-	VMOVUPS    Y1, 128(R8)
-	VMOVUPS    Y1, 160(R8)
-	VMOVUPS    Y1, 192(R8)
-	VMOVUPS    Y1, 224(R8)
-	MOVQ       $+8, R12
+	VMOVUPS    Y1, (R9)
+	VMOVUPS    Y1, 32(R9)
+	VMOVUPS    Y1, 64(R9)
+	VMOVUPS    Y1, 96(R9)
+	VMOVUPS    Y1, 128(R9)
+	VMOVUPS    Y1, 160(R9)
+	VMOVUPS    Y1, 192(R9)
+	VMOVUPS    Y1, 224(R9)
+	MOVQ       $+8, R13
 
-chunk46:
-	VBROADCASTSS (DI), Y1
+chunk56:
+	VBROADCASTSS (R8), Y1
 	VMOVUPS      (AX), Y2
 	VPAND        Y0, Y2, Y2
 	VPMADDUBSW   Y1, Y2, Y2
@@ -9876,13 +8912,13 @@ chunk46:
 	VMOVUPS      32(BX), Y7
 	VPAND        Y0, Y7, Y7
 	VPMADDUBSW   Y1, Y7, Y7
-	VMOVUPS      (CX), Y8
+	VMOVUPS      (SI), Y8
 	VPAND        Y0, Y8, Y8
 	VPMADDUBSW   Y1, Y8, Y8
-	VMOVUPS      32(CX), Y9
+	VMOVUPS      32(SI), Y9
 	VPAND        Y0, Y9, Y9
 	VPMADDUBSW   Y1, Y9, Y1
-	VBROADCASTSS 4(DI), Y9
+	VBROADCASTSS 4(R8), Y9
 	VMOVUPS      (AX), Y10
 	VPSRLD       $0x04, Y10, Y10
 	VPAND        Y0, Y10, Y10
@@ -9913,17 +8949,17 @@ chunk46:
 	VPMADDUBSW   Y9, Y11, Y11
 	VPADDW       Y10, Y6, Y6
 	VPADDW       Y11, Y7, Y7
-	VMOVUPS      (CX), Y10
+	VMOVUPS      (SI), Y10
 	VPSRLD       $0x04, Y10, Y10
 	VPAND        Y0, Y10, Y10
 	VPMADDUBSW   Y9, Y10, Y10
-	VMOVUPS      32(CX), Y11
+	VMOVUPS      32(SI), Y11
 	VPSRLD       $0x04, Y11, Y11
 	VPAND        Y0, Y11, Y11
 	VPMADDUBSW   Y9, Y11, Y9
 	VPADDW       Y10, Y8, Y8
 	VPADDW       Y9, Y1, Y1
-	VBROADCASTSS 8(DI), Y9
+	VBROADCASTSS 8(R8), Y9
 	VMOVUPS      64(AX), Y10
 	VPAND        Y0, Y10, Y10
 	VPMADDUBSW   Y9, Y10, Y10
@@ -9948,15 +8984,15 @@ chunk46:
 	VPMADDUBSW   Y9, Y11, Y11
 	VPADDW       Y10, Y6, Y6
 	VPADDW       Y11, Y7, Y7
-	VMOVUPS      64(CX), Y10
+	VMOVUPS      64(SI), Y10
 	VPAND        Y0, Y10, Y10
 	VPMADDUBSW   Y9, Y10, Y10
-	VMOVUPS      96(CX), Y11
+	VMOVUPS      96(SI), Y11
 	VPAND        Y0, Y11, Y11
 	VPMADDUBSW   Y9, Y11, Y9
 	VPADDW       Y10, Y8, Y8
 	VPADDW       Y9, Y1, Y1
-	VBROADCASTSS 12(DI), Y9
+	VBROADCASTSS 12(R8), Y9
 	VMOVUPS      64(AX), Y10
 	VPSRLD       $0x04, Y10, Y10
 	VPAND        Y0, Y10, Y10
@@ -9987,17 +9023,17 @@ chunk46:
 	VPMADDUBSW   Y9, Y11, Y11
 	VPADDW       Y10, Y6, Y6
 	VPADDW       Y11, Y7, Y7
-	VMOVUPS      64(CX), Y10
+	VMOVUPS      64(SI), Y10
 	VPSRLD       $0x04, Y10, Y10
 	VPAND        Y0, Y10, Y10
 	VPMADDUBSW   Y9, Y10, Y10
-	VMOVUPS      96(CX), Y11
+	VMOVUPS      96(SI), Y11
 	VPSRLD       $0x04, Y11, Y11
 	VPAND        Y0, Y11, Y11
 	VPMADDUBSW   Y9, Y11, Y9
 	VPADDW       Y10, Y8, Y8
 	VPADDW       Y9, Y1, Y1
-	VBROADCASTSS 16(DI), Y9
+	VBROADCASTSS 16(R8), Y9
 	VMOVUPS      128(AX), Y10
 	VPAND        Y0, Y10, Y10
 	VPMADDUBSW   Y9, Y10, Y10
@@ -10022,15 +9058,15 @@ chunk46:
 	VPMADDUBSW   Y9, Y11, Y11
 	VPADDW       Y10, Y6, Y6
 	VPADDW       Y11, Y7, Y7
-	VMOVUPS      128(CX), Y10
+	VMOVUPS      128(SI), Y10
 	VPAND        Y0, Y10, Y10
 	VPMADDUBSW   Y9, Y10, Y10
-	VMOVUPS      160(CX), Y11
+	VMOVUPS      160(SI), Y11
 	VPAND        Y0, Y11, Y11
 	VPMADDUBSW   Y9, Y11, Y9
 	VPADDW       Y10, Y8, Y8
 	VPADDW       Y9, Y1, Y1
-	VBROADCASTSS 20(DI), Y9
+	VBROADCASTSS 20(R8), Y9
 	VMOVUPS      128(AX), Y10
 	VPSRLD       $0x04, Y10, Y10
 	VPAND        Y0, Y10, Y10
@@ -10061,17 +9097,17 @@ chunk46:
 	VPMADDUBSW   Y9, Y11, Y11
 	VPADDW       Y10, Y6, Y6
 	VPADDW       Y11, Y7, Y7
-	VMOVUPS      128(CX), Y10
+	VMOVUPS      128(SI), Y10
 	VPSRLD       $0x04, Y10, Y10
 	VPAND        Y0, Y10, Y10
 	VPMADDUBSW   Y9, Y10, Y10
-	VMOVUPS      160(CX), Y11
+	VMOVUPS      160(SI), Y11
 	VPSRLD       $0x04, Y11, Y11
 	VPAND        Y0, Y11, Y11
 	VPMADDUBSW   Y9, Y11, Y9
 	VPADDW       Y10, Y8, Y8
 	VPADDW       Y9, Y1, Y1
-	VBROADCASTSS 24(DI), Y9
+	VBROADCASTSS 24(R8), Y9
 	VMOVUPS      192(AX), Y10
 	VPAND        Y0, Y10, Y10
 	VPMADDUBSW   Y9, Y10, Y10
@@ -10096,15 +9132,15 @@ chunk46:
 	VPMADDUBSW   Y9, Y11, Y11
 	VPADDW       Y10, Y6, Y6
 	VPADDW       Y11, Y7, Y7
-	VMOVUPS      192(CX), Y10
+	VMOVUPS      192(SI), Y10
 	VPAND        Y0, Y10, Y10
 	VPMADDUBSW   Y9, Y10, Y10
-	VMOVUPS      224(CX), Y11
+	VMOVUPS      224(SI), Y11
 	VPAND        Y0, Y11, Y11
 	VPMADDUBSW   Y9, Y11, Y9
 	VPADDW       Y10, Y8, Y8
 	VPADDW       Y9, Y1, Y1
-	VBROADCASTSS 28(DI), Y9
+	VBROADCASTSS 28(R8), Y9
 	VMOVUPS      192(AX), Y10
 	VPSRLD       $0x04, Y10, Y10
 	VPAND        Y0, Y10, Y10
@@ -10135,57 +9171,57 @@ chunk46:
 	VPMADDUBSW   Y9, Y11, Y11
 	VPADDW       Y10, Y6, Y6
 	VPADDW       Y11, Y7, Y7
-	VMOVUPS      192(CX), Y10
+	VMOVUPS      192(SI), Y10
 	VPSRLD       $0x04, Y10, Y10
 	VPAND        Y0, Y10, Y10
 	VPMADDUBSW   Y9, Y10, Y10
-	VMOVUPS      224(CX), Y11
+	VMOVUPS      224(SI), Y11
 	VPSRLD       $0x04, Y11, Y11
 	VPAND        Y0, Y11, Y11
 	VPMADDUBSW   Y9, Y11, Y9
 	VPADDW       Y10, Y8, Y8
 	VPADDW       Y9, Y1, Y1
-	VBROADCASTSS 32(DI), Y9
-	VMOVUPS      (R11), Y10
+	VBROADCASTSS 32(R8), Y9
+	VMOVUPS      (R12), Y10
 	VPMADDWD     Y10, Y2, Y2
 	VCVTDQ2PS    Y2, Y2
-	VFMADD213PS  (R8), Y9, Y2
-	VMOVUPS      Y2, (R8)
-	VMOVUPS      32(R11), Y2
+	VFMADD213PS  (R9), Y9, Y2
+	VMOVUPS      Y2, (R9)
+	VMOVUPS      32(R12), Y2
 	VPMADDWD     Y2, Y3, Y3
 	VCVTDQ2PS    Y3, Y3
-	VFMADD213PS  32(R8), Y9, Y3
-	VMOVUPS      Y3, 32(R8)
-	VMOVUPS      1088(R11), Y2
+	VFMADD213PS  32(R9), Y9, Y3
+	VMOVUPS      Y3, 32(R9)
+	VMOVUPS      1088(R12), Y2
 	VPMADDWD     Y2, Y4, Y4
 	VCVTDQ2PS    Y4, Y4
-	VFMADD213PS  64(R8), Y9, Y4
-	VMOVUPS      Y4, 64(R8)
-	VMOVUPS      1120(R11), Y2
+	VFMADD213PS  64(R9), Y9, Y4
+	VMOVUPS      Y4, 64(R9)
+	VMOVUPS      1120(R12), Y2
 	VPMADDWD     Y2, Y5, Y5
 	VCVTDQ2PS    Y5, Y5
-	VFMADD213PS  96(R8), Y9, Y5
-	VMOVUPS      Y5, 96(R8)
-	VMOVUPS      2176(R11), Y2
+	VFMADD213PS  96(R9), Y9, Y5
+	VMOVUPS      Y5, 96(R9)
+	VMOVUPS      2176(R12), Y2
 	VPMADDWD     Y2, Y6, Y6
 	VCVTDQ2PS    Y6, Y6
-	VFMADD213PS  128(R8), Y9, Y6
-	VMOVUPS      Y6, 128(R8)
-	VMOVUPS      2208(R11), Y2
+	VFMADD213PS  128(R9), Y9, Y6
+	VMOVUPS      Y6, 128(R9)
+	VMOVUPS      2208(R12), Y2
 	VPMADDWD     Y2, Y7, Y7
 	VCVTDQ2PS    Y7, Y7
-	VFMADD213PS  160(R8), Y9, Y7
-	VMOVUPS      Y7, 160(R8)
-	VMOVUPS      3264(R11), Y2
+	VFMADD213PS  160(R9), Y9, Y7
+	VMOVUPS      Y7, 160(R9)
+	VMOVUPS      3264(R12), Y2
 	VPMADDWD     Y2, Y8, Y8
 	VCVTDQ2PS    Y8, Y8
-	VFMADD213PS  192(R8), Y9, Y8
-	VMOVUPS      Y8, 192(R8)
-	VMOVUPS      3296(R11), Y2
+	VFMADD213PS  192(R9), Y9, Y8
+	VMOVUPS      Y8, 192(R9)
+	VMOVUPS      3296(R12), Y2
 	VPMADDWD     Y2, Y1, Y1
 	VCVTDQ2PS    Y1, Y1
-	VFMADD213PS  224(R8), Y9, Y1
-	VMOVUPS      Y1, 224(R8)
+	VFMADD213PS  224(R9), Y9, Y1
+	VMOVUPS      Y1, 224(R9)
 	PREFETCHT0   256(AX)
 	PREFETCHT0   320(AX)
 	PREFETCHT0   384(AX)
@@ -10201,185 +9237,74 @@ chunk46:
 	PREFETCHT0   384(BX)
 	PREFETCHT0   448(BX)
 	ADDQ         $+256, BX
-	PREFETCHT0   256(CX)
-	PREFETCHT0   320(CX)
-	PREFETCHT0   384(CX)
-	PREFETCHT0   448(CX)
-	ADDQ         $+256, CX
-	ADDQ         $+160, DI
-	ADDQ         $+64, R11
-	DECQ         R12
-	JNZ          chunk46
-	VMOVUPS      (SI), Y1
-	VMOVUPS      256(R8), Y2
-	VFMADD231PS  (R8), Y2, Y1
-	VMOVUPS      32(SI), Y2
-	VMOVUPS      288(R8), Y3
-	VFMADD231PS  32(R8), Y3, Y2
-	VMOVUPS      256(SI), Y3
-	VMOVUPS      1344(R8), Y4
-	VFMADD231PS  64(R8), Y4, Y3
-	VMOVUPS      288(SI), Y4
-	VMOVUPS      1376(R8), Y5
-	VFMADD231PS  96(R8), Y5, Y4
-	VMOVUPS      512(SI), Y5
-	VMOVUPS      2432(R8), Y6
-	VFMADD231PS  128(R8), Y6, Y5
-	VMOVUPS      544(SI), Y6
-	VMOVUPS      2464(R8), Y7
-	VFMADD231PS  160(R8), Y7, Y6
-	VMOVUPS      768(SI), Y7
-	VMOVUPS      3520(R8), Y8
-	VFMADD231PS  192(R8), Y8, Y7
-	VMOVUPS      800(SI), Y8
-	VMOVUPS      3552(R8), Y9
-	VFMADD231PS  224(R8), Y9, Y8
-	VBROADCASTSS 36(R10), Y9
-	VMOVUPS      832(R8), Y10
+	PREFETCHT0   256(SI)
+	PREFETCHT0   320(SI)
+	PREFETCHT0   384(SI)
+	PREFETCHT0   448(SI)
+	ADDQ         $+256, SI
+	ADDQ         $+160, R8
+	ADDQ         $+64, R12
+	DECQ         R13
+	JNZ          chunk56
+	VMOVUPS      (DI), Y1
+	VMOVUPS      256(R9), Y2
+	VFMADD231PS  (R9), Y2, Y1
+	VMOVUPS      32(DI), Y2
+	VMOVUPS      288(R9), Y3
+	VFMADD231PS  32(R9), Y3, Y2
+	VMOVUPS      256(DI), Y3
+	VMOVUPS      1344(R9), Y4
+	VFMADD231PS  64(R9), Y4, Y3
+	VMOVUPS      288(DI), Y4
+	VMOVUPS      1376(R9), Y5
+	VFMADD231PS  96(R9), Y5, Y4
+	VMOVUPS      512(DI), Y5
+	VMOVUPS      2432(R9), Y6
+	VFMADD231PS  128(R9), Y6, Y5
+	VMOVUPS      544(DI), Y6
+	VMOVUPS      2464(R9), Y7
+	VFMADD231PS  160(R9), Y7, Y6
+	VMOVUPS      768(DI), Y7
+	VMOVUPS      3520(R9), Y8
+	VFMADD231PS  192(R9), Y8, Y7
+	VMOVUPS      800(DI), Y8
+	VMOVUPS      3552(R9), Y9
+	VFMADD231PS  224(R9), Y9, Y8
+	LEAQ         256(R9), R12
+	MOVQ         $+8, R13
+
+chunk57:
+	VBROADCASTSS 36(R11), Y9
+	VMOVUPS      576(R12), Y10
 	VFNMADD231PS Y10, Y9, Y1
-	VMOVUPS      864(R8), Y10
+	VMOVUPS      608(R12), Y10
 	VFNMADD231PS Y10, Y9, Y2
-	VMOVUPS      1920(R8), Y10
+	VMOVUPS      1664(R12), Y10
 	VFNMADD231PS Y10, Y9, Y3
-	VMOVUPS      1952(R8), Y10
+	VMOVUPS      1696(R12), Y10
 	VFNMADD231PS Y10, Y9, Y4
-	VMOVUPS      3008(R8), Y10
+	VMOVUPS      2752(R12), Y10
 	VFNMADD231PS Y10, Y9, Y5
-	VMOVUPS      3040(R8), Y10
+	VMOVUPS      2784(R12), Y10
 	VFNMADD231PS Y10, Y9, Y6
-	VMOVUPS      4096(R8), Y10
+	VMOVUPS      3840(R12), Y10
 	VFNMADD231PS Y10, Y9, Y7
-	VMOVUPS      4128(R8), Y10
+	VMOVUPS      3872(R12), Y10
 	VFNMADD231PS Y10, Y9, Y8
-	VBROADCASTSS 196(R10), Y9
-	VMOVUPS      896(R8), Y10
-	VFNMADD231PS Y10, Y9, Y1
-	VMOVUPS      928(R8), Y10
-	VFNMADD231PS Y10, Y9, Y2
-	VMOVUPS      1984(R8), Y10
-	VFNMADD231PS Y10, Y9, Y3
-	VMOVUPS      2016(R8), Y10
-	VFNMADD231PS Y10, Y9, Y4
-	VMOVUPS      3072(R8), Y10
-	VFNMADD231PS Y10, Y9, Y5
-	VMOVUPS      3104(R8), Y10
-	VFNMADD231PS Y10, Y9, Y6
-	VMOVUPS      4160(R8), Y10
-	VFNMADD231PS Y10, Y9, Y7
-	VMOVUPS      4192(R8), Y10
-	VFNMADD231PS Y10, Y9, Y8
-	VBROADCASTSS 356(R10), Y9
-	VMOVUPS      960(R8), Y10
-	VFNMADD231PS Y10, Y9, Y1
-	VMOVUPS      992(R8), Y10
-	VFNMADD231PS Y10, Y9, Y2
-	VMOVUPS      2048(R8), Y10
-	VFNMADD231PS Y10, Y9, Y3
-	VMOVUPS      2080(R8), Y10
-	VFNMADD231PS Y10, Y9, Y4
-	VMOVUPS      3136(R8), Y10
-	VFNMADD231PS Y10, Y9, Y5
-	VMOVUPS      3168(R8), Y10
-	VFNMADD231PS Y10, Y9, Y6
-	VMOVUPS      4224(R8), Y10
-	VFNMADD231PS Y10, Y9, Y7
-	VMOVUPS      4256(R8), Y10
-	VFNMADD231PS Y10, Y9, Y8
-	VBROADCASTSS 516(R10), Y9
-	VMOVUPS      1024(R8), Y10
-	VFNMADD231PS Y10, Y9, Y1
-	VMOVUPS      1056(R8), Y10
-	VFNMADD231PS Y10, Y9, Y2
-	VMOVUPS      2112(R8), Y10
-	VFNMADD231PS Y10, Y9, Y3
-	VMOVUPS      2144(R8), Y10
-	VFNMADD231PS Y10, Y9, Y4
-	VMOVUPS      3200(R8), Y10
-	VFNMADD231PS Y10, Y9, Y5
-	VMOVUPS      3232(R8), Y10
-	VFNMADD231PS Y10, Y9, Y6
-	VMOVUPS      4288(R8), Y10
-	VFNMADD231PS Y10, Y9, Y7
-	VMOVUPS      4320(R8), Y10
-	VFNMADD231PS Y10, Y9, Y8
-	VBROADCASTSS 676(R10), Y9
-	VMOVUPS      1088(R8), Y10
-	VFNMADD231PS Y10, Y9, Y1
-	VMOVUPS      1120(R8), Y10
-	VFNMADD231PS Y10, Y9, Y2
-	VMOVUPS      2176(R8), Y10
-	VFNMADD231PS Y10, Y9, Y3
-	VMOVUPS      2208(R8), Y10
-	VFNMADD231PS Y10, Y9, Y4
-	VMOVUPS      3264(R8), Y10
-	VFNMADD231PS Y10, Y9, Y5
-	VMOVUPS      3296(R8), Y10
-	VFNMADD231PS Y10, Y9, Y6
-	VMOVUPS      4352(R8), Y10
-	VFNMADD231PS Y10, Y9, Y7
-	VMOVUPS      4384(R8), Y10
-	VFNMADD231PS Y10, Y9, Y8
-	VBROADCASTSS 836(R10), Y9
-	VMOVUPS      1152(R8), Y10
-	VFNMADD231PS Y10, Y9, Y1
-	VMOVUPS      1184(R8), Y10
-	VFNMADD231PS Y10, Y9, Y2
-	VMOVUPS      2240(R8), Y10
-	VFNMADD231PS Y10, Y9, Y3
-	VMOVUPS      2272(R8), Y10
-	VFNMADD231PS Y10, Y9, Y4
-	VMOVUPS      3328(R8), Y10
-	VFNMADD231PS Y10, Y9, Y5
-	VMOVUPS      3360(R8), Y10
-	VFNMADD231PS Y10, Y9, Y6
-	VMOVUPS      4416(R8), Y10
-	VFNMADD231PS Y10, Y9, Y7
-	VMOVUPS      4448(R8), Y10
-	VFNMADD231PS Y10, Y9, Y8
-	VBROADCASTSS 996(R10), Y9
-	VMOVUPS      1216(R8), Y10
-	VFNMADD231PS Y10, Y9, Y1
-	VMOVUPS      1248(R8), Y10
-	VFNMADD231PS Y10, Y9, Y2
-	VMOVUPS      2304(R8), Y10
-	VFNMADD231PS Y10, Y9, Y3
-	VMOVUPS      2336(R8), Y10
-	VFNMADD231PS Y10, Y9, Y4
-	VMOVUPS      3392(R8), Y10
-	VFNMADD231PS Y10, Y9, Y5
-	VMOVUPS      3424(R8), Y10
-	VFNMADD231PS Y10, Y9, Y6
-	VMOVUPS      4480(R8), Y10
-	VFNMADD231PS Y10, Y9, Y7
-	VMOVUPS      4512(R8), Y10
-	VFNMADD231PS Y10, Y9, Y8
-	VBROADCASTSS 1156(R10), Y9
-	VMOVUPS      1280(R8), Y10
-	VFNMADD231PS Y10, Y9, Y1
-	VMOVUPS      1312(R8), Y10
-	VFNMADD231PS Y10, Y9, Y2
-	VMOVUPS      2368(R8), Y10
-	VFNMADD231PS Y10, Y9, Y3
-	VMOVUPS      2400(R8), Y10
-	VFNMADD231PS Y10, Y9, Y4
-	VMOVUPS      3456(R8), Y10
-	VFNMADD231PS Y10, Y9, Y5
-	VMOVUPS      3488(R8), Y10
-	VFNMADD231PS Y10, Y9, Y6
-	VMOVUPS      4544(R8), Y10
-	VFNMADD231PS Y10, Y9, Y7
-	VMOVUPS      4576(R8), Y10
-	VFNMADD231PS Y10, Y9, Y8
-	VMOVUPS      Y1, (SI)
-	VMOVUPS      Y2, 32(SI)
-	VMOVUPS      Y3, 256(SI)
-	VMOVUPS      Y4, 288(SI)
-	VMOVUPS      Y5, 512(SI)
-	VMOVUPS      Y6, 544(SI)
-	VMOVUPS      Y7, 768(SI)
-	VMOVUPS      Y8, 800(SI)
-	DECQ         R9
-	JNZ          block45
+	ADDQ         $+160, R11
+	ADDQ         $+64, R12
+	DECQ         R13
+	JNZ          chunk57
+	VMOVUPS      Y1, (DI)
+	VMOVUPS      Y2, 32(DI)
+	VMOVUPS      Y3, 256(DI)
+	VMOVUPS      Y4, 288(DI)
+	VMOVUPS      Y5, 512(DI)
+	VMOVUPS      Y6, 544(DI)
+	VMOVUPS      Y7, 768(DI)
+	VMOVUPS      Y8, 800(DI)
+	DECQ         R10
+	JNZ          block54
 	VZEROUPPER
 	RET
 
@@ -10391,7 +9316,7 @@ TEXT ·expandQ4_KAVX2(SB), $0-32
 	VMOVUPS lanes8_0f0f0f0f<>+0(SB), Y0
 	MOVQ    blocks+24(FP), DX
 
-block47:
+block58:
 	VCVTPH2PS  (CX), Y1
 	VMOVUPS    Y1, (AX)
 	VCVTPH2PS  32(CX), Y1
@@ -10536,7 +9461,7 @@ block47:
 	ADDQ       $+1088, AX
 	MOVQ       $+8, BX
 
-chunk48:
+chunk59:
 	VMOVUPS    (CX), Y1
 	VPAND      Y0, Y1, Y1
 	VMOVUPS    Y1, (AX)
@@ -10600,9 +9525,9 @@ chunk48:
 	ADDQ       $+256, CX
 	ADDQ       $+512, AX
 	DECQ       BX
-	JNZ        chunk48
+	JNZ        chunk59
 	DECQ       DX
-	JNZ        block47
+	JNZ        block58
 	VZEROUPPER
 	RET
 
@@ -10616,7 +9541,7 @@ TEXT ·multiplyExpandedQ4_KAVX2(SB), $1376-32
 	ANDQ $-32, BX
 	MOVQ blocks+24(FP), SI
 
-block49:
+block60:
 	LEAQ    (AX), DI
 	ADDQ    $+1088, AX
 	LEAQ    (DX), R8
@@ -10632,7 +9557,7 @@ block49:
 	VMOVUPS Y0, 224(BX)
 	MOVQ    $+8, R10
 
-chunk50:
+chunk61:
 	VBROADCASTSS (DX), Y0
 	VMOVUPS      (AX), Y2
 	VPMADDUBSW   Y0, Y2, Y1
@@ -10843,7 +9768,7 @@ chunk50:
 	ADDQ         $+160, DX
 	ADDQ         $+64, R9
 	DECQ         R10
-	JNZ          chunk50
+	JNZ          chunk61
 	VMOVUPS      (CX), Y0
 	VMOVUPS      (DI), Y1
 	VFMADD231PS  (BX), Y1, Y0
@@ -10862,6 +9787,10 @@ chunk50:
 	VFMADD231PS  192(BX), Y1, Y8
 	VMOVUPS      800(CX), Y1
 	VFMADD231PS  224(BX), Y3, Y1
+	LEAQ         (DI), DI
+	MOVQ         $+8, R9
+
+chunk62:
 	VBROADCASTSS 36(R8), Y3
 	VMOVUPS      576(DI), Y9
 	VFNMADD231PS Y9, Y3, Y0
@@ -10876,104 +9805,10 @@ chunk50:
 	VBROADCASTSS 156(R8), Y3
 	VFNMADD231PS Y9, Y3, Y8
 	VFNMADD231PS Y10, Y3, Y1
-	VBROADCASTSS 196(R8), Y3
-	VMOVUPS      640(DI), Y9
-	VFNMADD231PS Y9, Y3, Y0
-	VMOVUPS      672(DI), Y10
-	VFNMADD231PS Y10, Y3, Y2
-	VBROADCASTSS 236(R8), Y3
-	VFNMADD231PS Y9, Y3, Y4
-	VFNMADD231PS Y10, Y3, Y5
-	VBROADCASTSS 276(R8), Y3
-	VFNMADD231PS Y9, Y3, Y6
-	VFNMADD231PS Y10, Y3, Y7
-	VBROADCASTSS 316(R8), Y3
-	VFNMADD231PS Y9, Y3, Y8
-	VFNMADD231PS Y10, Y3, Y1
-	VBROADCASTSS 356(R8), Y3
-	VMOVUPS      704(DI), Y9
-	VFNMADD231PS Y9, Y3, Y0
-	VMOVUPS      736(DI), Y10
-	VFNMADD231PS Y10, Y3, Y2
-	VBROADCASTSS 396(R8), Y3
-	VFNMADD231PS Y9, Y3, Y4
-	VFNMADD231PS Y10, Y3, Y5
-	VBROADCASTSS 436(R8), Y3
-	VFNMADD231PS Y9, Y3, Y6
-	VFNMADD231PS Y10, Y3, Y7
-	VBROADCASTSS 476(R8), Y3
-	VFNMADD231PS Y9, Y3, Y8
-	VFNMADD231PS Y10, Y3, Y1
-	VBROADCASTSS 516(R8), Y3
-	VMOVUPS      768(DI), Y9
-	VFNMADD231PS Y9, Y3, Y0
-	VMOVUPS      800(DI), Y10
-	VFNMADD231PS Y10, Y3, Y2
-	VBROADCASTSS 556(R8), Y3
-	VFNMADD231PS Y9, Y3, Y4
-	VFNMADD231PS Y10, Y3, Y5
-	VBROADCASTSS 596(R8), Y3
-	VFNMADD231PS Y9, Y3, Y6
-	VFNMADD231PS Y10, Y3, Y7
-	VBROADCASTSS 636(R8), Y3
-	VFNMADD231PS Y9, Y3, Y8
-	VFNMADD231PS Y10, Y3, Y1
-	VBROADCASTSS 676(R8), Y3
-	VMOVUPS      832(DI), Y9
-	VFNMADD231PS Y9, Y3, Y0
-	VMOVUPS      864(DI), Y10
-	VFNMADD231PS Y10, Y3, Y2
-	VBROADCASTSS 716(R8), Y3
-	VFNMADD231PS Y9, Y3, Y4
-	VFNMADD231PS Y10, Y3, Y5
-	VBROADCASTSS 756(R8), Y3
-	VFNMADD231PS Y9, Y3, Y6
-	VFNMADD231PS Y10, Y3, Y7
-	VBROADCASTSS 796(R8), Y3
-	VFNMADD231PS Y9, Y3, Y8
-	VFNMADD231PS Y10, Y3, Y1
-	VBROADCASTSS 836(R8), Y3
-	VMOVUPS      896(DI), Y9
-	VFNMADD231PS Y9, Y3, Y0
-	VMOVUPS      928(DI), Y10
-	VFNMADD231PS Y10, Y3, Y2
-	VBROADCASTSS 876(R8), Y3
-	VFNMADD231PS Y9, Y3, Y4
-	VFNMADD231PS Y10, Y3, Y5
-	VBROADCASTSS 916(R8), Y3
-	VFNMADD231PS Y9, Y3, Y6
-	VFNMADD231PS Y10, Y3, Y7
-	VBROADCASTSS 956(R8), Y3
-	VFNMADD231PS Y9, Y3, Y8
-	VFNMADD231PS Y10, Y3, Y1
-	VBROADCASTSS 996(R8), Y3
-	VMOVUPS      960(DI), Y9
-	VFNMADD231PS Y9, Y3, Y0
-	VMOVUPS      992(DI), Y10
-	VFNMADD231PS Y10, Y3, Y2
-	VBROADCASTSS 1036(R8), Y3
-	VFNMADD231PS Y9, Y3, Y4
-	VFNMADD231PS Y10, Y3, Y5
-	VBROADCASTSS 1076(R8), Y3
-	VFNMADD231PS Y9, Y3, Y6
-	VFNMADD231PS Y10, Y3, Y7
-	VBROADCASTSS 1116(R8), Y3
-	VFNMADD231PS Y9, Y3, Y8
-	VFNMADD231PS Y10, Y3, Y1
-	VBROADCASTSS 1156(R8), Y3
-	VMOVUPS      1024(DI), Y9
-	VFNMADD231PS Y9, Y3, Y0
-	VMOVUPS      1056(DI), Y10
-	VFNMADD231PS Y10, Y3, Y2
-	VBROADCASTSS 1196(R8), Y3
-	VFNMADD231PS Y9, Y3, Y4
-	VFNMADD231PS Y10, Y3, Y5
-	VBROADCASTSS 1236(R8), Y3
-	VFNMADD231PS Y9, Y3, Y6
-	VFNMADD231PS Y10, Y3, Y7
-	VBROADCASTSS 1276(R8), Y3
-	VFNMADD231PS Y9, Y3, Y8
-	VFNMADD231PS Y10, Y3, Y1
+	ADDQ         $+160, R8
+	ADDQ         $+64, DI
+	DECQ         R9
+	JNZ          chunk62
 	VMOVUPS      Y0, (CX)
 	VMOVUPS      Y2, 32(CX)
 	VMOVUPS      Y4, 256(CX)
@@ -10983,7 +9818,7 @@ chunk50:
 	VMOVUPS      Y8, 768(CX)
 	VMOVUPS      Y1, 800(CX)
 	DECQ         SI
-	JNZ          block49
+	JNZ          block60
 	VZEROUPPER
 	RET
 
@@ -10995,7 +9830,7 @@ TEXT ·quantizeQ5_KAVX2(SB), $0-24
 	VMOVUPS lanes8_42fe0000<>+0(SB), Y0
 	MOVQ    chunks+16(FP), DX
 
-chunk51:
+chunk63:
 	VMOVUPS     lanes8_7fffffff<>+0(SB), Y4
 	VMOVUPS     (CX), Y1
 	VPAND       Y4, Y1, Y1
@@ -11059,7 +9894,7 @@ chunk51:
 	ADDQ        $+128, CX
 	ADDQ        $+176, AX
 	DECQ        DX
-	JNZ         chunk51
+	JNZ         chunk63
 	VZEROUPPER
 	RET
 
@@ -11072,773 +9907,10 @@ TEXT ·multiplyQ5_KAVX2(SB), $1376-48
 	MOVQ    group+24(FP), DX
 	LEAQ    31(SP), BX
 	ANDQ    $-32, BX
-	MOVQ    blocks+32(FP), SI
-	MOVQ    tokens+40(FP), DI
-	CMPQ    DI, $+1
-	JA      over1
+	MOVQ    tokens+40(FP), SI
+	MOVQ    blocks+32(FP), DI
 
-block52:
-	VCVTPH2PS  (AX), Y1
-	VMOVUPS    Y1, 64(BX)
-	VCVTPH2PS  32(AX), Y1
-	VMOVUPS    64(AX), Y2
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80008000_84048404_88088808_8c0c8c0c<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 128(BX)
-	VPSHUFB    lanes8_80018001_84058405_88098809_8c0d8c0d<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 192(BX)
-	VPSHUFB    lanes8_80028002_84068406_880a880a_8c0e8c0e<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 256(BX)
-	VPSHUFB    lanes8_80038003_84078407_880b880b_8c0f8c0f<>+0(SB), Y2, Y2
-	VMOVUPS    Y2, 320(BX)
-	VMOVUPS    128(AX), Y2
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80008000_84048404_88088808_8c0c8c0c<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 384(BX)
-	VPSHUFB    lanes8_80018001_84058405_88098809_8c0d8c0d<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 448(BX)
-	VPSHUFB    lanes8_80028002_84068406_880a880a_8c0e8c0e<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 512(BX)
-	VPSHUFB    lanes8_80038003_84078407_880b880b_8c0f8c0f<>+0(SB), Y2, Y2
-	VMOVUPS    Y2, 576(BX)
-	VMOVUPS    192(AX), Y2
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 640(BX)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 704(BX)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 768(BX)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMULPS     Y1, Y2, Y2
-	VMOVUPS    Y2, 832(BX)
-	VMOVUPS    64(AX), Y2
-	VPSRLD     $0x06, Y2, Y2
-	VPAND      lanes8_03030303<>+0(SB), Y2, Y2
-	VMOVUPS    128(AX), Y3
-	VPSRLD     $0x04, Y3, Y3
-	VPAND      lanes8_0c0c0c0c<>+0(SB), Y3, Y3
-	VPOR       Y3, Y2, Y2
-	VMOVUPS    192(AX), Y3
-	VPSRLD     $0x02, Y3, Y3
-	VPAND      lanes8_30303030<>+0(SB), Y3, Y3
-	VPOR       Y3, Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 896(BX)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 960(BX)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 1024(BX)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMULPS     Y1, Y2, Y2
-	VMOVUPS    Y2, 1088(BX)
-	VCVTPH2PS  16(AX), Y1
-	VMOVUPS    Y1, 96(BX)
-	VCVTPH2PS  48(AX), Y1
-	VMOVUPS    96(AX), Y2
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80008000_84048404_88088808_8c0c8c0c<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 160(BX)
-	VPSHUFB    lanes8_80018001_84058405_88098809_8c0d8c0d<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 224(BX)
-	VPSHUFB    lanes8_80028002_84068406_880a880a_8c0e8c0e<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 288(BX)
-	VPSHUFB    lanes8_80038003_84078407_880b880b_8c0f8c0f<>+0(SB), Y2, Y2
-	VMOVUPS    Y2, 352(BX)
-	VMOVUPS    160(AX), Y2
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80008000_84048404_88088808_8c0c8c0c<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 416(BX)
-	VPSHUFB    lanes8_80018001_84058405_88098809_8c0d8c0d<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 480(BX)
-	VPSHUFB    lanes8_80028002_84068406_880a880a_8c0e8c0e<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 544(BX)
-	VPSHUFB    lanes8_80038003_84078407_880b880b_8c0f8c0f<>+0(SB), Y2, Y2
-	VMOVUPS    Y2, 608(BX)
-	VMOVUPS    224(AX), Y2
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 672(BX)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 736(BX)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 800(BX)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMULPS     Y1, Y2, Y2
-	VMOVUPS    Y2, 864(BX)
-	VMOVUPS    96(AX), Y2
-	VPSRLD     $0x06, Y2, Y2
-	VPAND      lanes8_03030303<>+0(SB), Y2, Y2
-	VMOVUPS    160(AX), Y3
-	VPSRLD     $0x04, Y3, Y3
-	VPAND      lanes8_0c0c0c0c<>+0(SB), Y3, Y3
-	VPOR       Y3, Y2, Y2
-	VMOVUPS    224(AX), Y3
-	VPSRLD     $0x02, Y3, Y3
-	VPAND      lanes8_30303030<>+0(SB), Y3, Y3
-	VPOR       Y3, Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 928(BX)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 992(BX)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 1056(BX)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMULPS     Y1, Y2, Y2
-	VMOVUPS    Y2, 1120(BX)
-	PREFETCHT0 2048(AX)
-	PREFETCHT0 2112(AX)
-	PREFETCHT0 2176(AX)
-	PREFETCHT0 2240(AX)
-	ADDQ       $+256, AX
-	LEAQ       (DX), DI
-	LEAQ       128(BX), R8
-	VXORPS     Y2, Y2, Y2
-	VMOVUPS    Y2, Y1
-	VMOVUPS    Y2, Y2
-	MOVQ       $+8, R9
-
-chunk53:
-	VBROADCASTSS (DX), Y3
-	VMOVUPS      (AX), Y4
-	VPAND        Y0, Y4, Y4
-	VPMADDUBSW   Y3, Y4, Y4
-	VMOVUPS      32(AX), Y5
-	VPAND        Y0, Y5, Y5
-	VPMADDUBSW   Y3, Y5, Y3
-	VBROADCASTSS 4(DX), Y5
-	VMOVUPS      64(AX), Y6
-	VPAND        Y0, Y6, Y6
-	VPMADDUBSW   Y5, Y6, Y6
-	VMOVUPS      96(AX), Y7
-	VPAND        Y0, Y7, Y7
-	VPMADDUBSW   Y5, Y7, Y5
-	VPADDW       Y6, Y4, Y4
-	VPADDW       Y5, Y3, Y3
-	VBROADCASTSS 8(DX), Y5
-	VMOVUPS      128(AX), Y6
-	VPAND        Y0, Y6, Y6
-	VPMADDUBSW   Y5, Y6, Y6
-	VMOVUPS      160(AX), Y7
-	VPAND        Y0, Y7, Y7
-	VPMADDUBSW   Y5, Y7, Y5
-	VPADDW       Y6, Y4, Y4
-	VPADDW       Y5, Y3, Y3
-	VBROADCASTSS 12(DX), Y5
-	VMOVUPS      192(AX), Y6
-	VPAND        Y0, Y6, Y6
-	VPMADDUBSW   Y5, Y6, Y6
-	VMOVUPS      224(AX), Y7
-	VPAND        Y0, Y7, Y7
-	VPMADDUBSW   Y5, Y7, Y5
-	VPADDW       Y6, Y4, Y4
-	VPADDW       Y5, Y3, Y3
-	VBROADCASTSS 32(DX), Y5
-	VMOVUPS      (R8), Y6
-	VPMADDWD     Y6, Y4, Y4
-	VCVTDQ2PS    Y4, Y4
-	VFMADD231PS  Y4, Y5, Y1
-	VMOVUPS      32(R8), Y4
-	VPMADDWD     Y4, Y3, Y3
-	VCVTDQ2PS    Y3, Y3
-	VFMADD231PS  Y3, Y5, Y2
-	VBROADCASTSS 16(DX), Y3
-	VMOVUPS      256(AX), Y4
-	VPAND        Y0, Y4, Y4
-	VPMADDUBSW   Y3, Y4, Y4
-	VMOVUPS      288(AX), Y5
-	VPAND        Y0, Y5, Y5
-	VPMADDUBSW   Y3, Y5, Y3
-	VBROADCASTSS 20(DX), Y5
-	VMOVUPS      (AX), Y6
-	VPSRLD       $0x05, Y6, Y6
-	VPAND        lanes8_07070707<>+0(SB), Y6, Y6
-	VMOVUPS      64(AX), Y7
-	VPSRLD       $0x02, Y7, Y7
-	VPAND        lanes8_18181818<>+0(SB), Y7, Y7
-	VPOR         Y7, Y6, Y6
-	VPMADDUBSW   Y5, Y6, Y6
-	VMOVUPS      32(AX), Y7
-	VPSRLD       $0x05, Y7, Y7
-	VPAND        lanes8_07070707<>+0(SB), Y7, Y7
-	VMOVUPS      96(AX), Y8
-	VPSRLD       $0x02, Y8, Y8
-	VPAND        lanes8_18181818<>+0(SB), Y8, Y8
-	VPOR         Y8, Y7, Y7
-	VPMADDUBSW   Y5, Y7, Y5
-	VPADDW       Y6, Y4, Y4
-	VPADDW       Y5, Y3, Y3
-	VBROADCASTSS 24(DX), Y5
-	VMOVUPS      64(AX), Y6
-	VPSRLD       $0x07, Y6, Y6
-	VPAND        lanes8_01010101<>+0(SB), Y6, Y6
-	VMOVUPS      128(AX), Y7
-	VPSRLD       $0x04, Y7, Y7
-	VPAND        lanes8_0e0e0e0e<>+0(SB), Y7, Y7
-	VPOR         Y7, Y6, Y6
-	VMOVUPS      192(AX), Y7
-	VPSRLD       $0x01, Y7, Y7
-	VPAND        lanes8_10101010<>+0(SB), Y7, Y7
-	VPOR         Y7, Y6, Y6
-	VPMADDUBSW   Y5, Y6, Y6
-	VMOVUPS      96(AX), Y7
-	VPSRLD       $0x07, Y7, Y7
-	VPAND        lanes8_01010101<>+0(SB), Y7, Y7
-	VMOVUPS      160(AX), Y8
-	VPSRLD       $0x04, Y8, Y8
-	VPAND        lanes8_0e0e0e0e<>+0(SB), Y8, Y8
-	VPOR         Y8, Y7, Y7
-	VMOVUPS      224(AX), Y8
-	VPSRLD       $0x01, Y8, Y8
-	VPAND        lanes8_10101010<>+0(SB), Y8, Y8
-	VPOR         Y8, Y7, Y7
-	VPMADDUBSW   Y5, Y7, Y5
-	VPADDW       Y6, Y4, Y4
-	VPADDW       Y5, Y3, Y3
-	VBROADCASTSS 28(DX), Y5
-	VMOVUPS      192(AX), Y6
-	VPSRLD       $0x06, Y6, Y6
-	VPAND        lanes8_03030303<>+0(SB), Y6, Y6
-	VMOVUPS      256(AX), Y7
-	VPSRLD       $0x03, Y7, Y7
-	VPAND        lanes8_1c1c1c1c<>+0(SB), Y7, Y7
-	VPOR         Y7, Y6, Y6
-	VPMADDUBSW   Y5, Y6, Y6
-	VMOVUPS      224(AX), Y7
-	VPSRLD       $0x06, Y7, Y7
-	VPAND        lanes8_03030303<>+0(SB), Y7, Y7
-	VMOVUPS      288(AX), Y8
-	VPSRLD       $0x03, Y8, Y8
-	VPAND        lanes8_1c1c1c1c<>+0(SB), Y8, Y8
-	VPOR         Y8, Y7, Y7
-	VPMADDUBSW   Y5, Y7, Y5
-	VPADDW       Y6, Y4, Y4
-	VPADDW       Y5, Y3, Y3
-	VBROADCASTSS 36(DX), Y5
-	VMOVUPS      (R8), Y6
-	VPMADDWD     Y6, Y4, Y4
-	VCVTDQ2PS    Y4, Y4
-	VFMADD231PS  Y4, Y5, Y1
-	VMOVUPS      32(R8), Y4
-	VPMADDWD     Y4, Y3, Y3
-	VCVTDQ2PS    Y3, Y3
-	VFMADD231PS  Y3, Y5, Y2
-	PREFETCHT0   2048(AX)
-	PREFETCHT0   2112(AX)
-	PREFETCHT0   2176(AX)
-	PREFETCHT0   2240(AX)
-	PREFETCHT0   2304(AX)
-	ADDQ         $+320, AX
-	ADDQ         $+176, DX
-	ADDQ         $+64, R8
-	DECQ         R9
-	JNZ          chunk53
-	VMOVUPS      (CX), Y3
-	VMOVUPS      64(BX), Y4
-	VFMADD231PS  Y1, Y4, Y3
-	VMOVUPS      32(CX), Y1
-	VMOVUPS      96(BX), Y4
-	VFMADD231PS  Y2, Y4, Y1
-	VBROADCASTSS 40(DI), Y2
-	VMOVUPS      640(BX), Y4
-	VFNMADD231PS Y4, Y2, Y3
-	VMOVUPS      672(BX), Y4
-	VFNMADD231PS Y4, Y2, Y1
-	VBROADCASTSS 216(DI), Y2
-	VMOVUPS      704(BX), Y4
-	VFNMADD231PS Y4, Y2, Y3
-	VMOVUPS      736(BX), Y4
-	VFNMADD231PS Y4, Y2, Y1
-	VBROADCASTSS 392(DI), Y2
-	VMOVUPS      768(BX), Y4
-	VFNMADD231PS Y4, Y2, Y3
-	VMOVUPS      800(BX), Y4
-	VFNMADD231PS Y4, Y2, Y1
-	VBROADCASTSS 568(DI), Y2
-	VMOVUPS      832(BX), Y4
-	VFNMADD231PS Y4, Y2, Y3
-	VMOVUPS      864(BX), Y4
-	VFNMADD231PS Y4, Y2, Y1
-	VBROADCASTSS 744(DI), Y2
-	VMOVUPS      896(BX), Y4
-	VFNMADD231PS Y4, Y2, Y3
-	VMOVUPS      928(BX), Y4
-	VFNMADD231PS Y4, Y2, Y1
-	VBROADCASTSS 920(DI), Y2
-	VMOVUPS      960(BX), Y4
-	VFNMADD231PS Y4, Y2, Y3
-	VMOVUPS      992(BX), Y4
-	VFNMADD231PS Y4, Y2, Y1
-	VBROADCASTSS 1096(DI), Y2
-	VMOVUPS      1024(BX), Y4
-	VFNMADD231PS Y4, Y2, Y3
-	VMOVUPS      1056(BX), Y4
-	VFNMADD231PS Y4, Y2, Y1
-	VBROADCASTSS 1272(DI), Y2
-	VMOVUPS      1088(BX), Y4
-	VFNMADD231PS Y4, Y2, Y3
-	VMOVUPS      1120(BX), Y4
-	VFNMADD231PS Y4, Y2, Y1
-	VMOVUPS      Y3, (CX)
-	VMOVUPS      Y1, 32(CX)
-	DECQ         SI
-	JNZ          block52
-	VZEROUPPER
-	RET
-
-over1:
-	CMPQ DI, $+2
-	JA   over2
-
-block54:
-	VCVTPH2PS  (AX), Y1
-	VMOVUPS    Y1, 128(BX)
-	VCVTPH2PS  32(AX), Y1
-	VMOVUPS    64(AX), Y2
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80008000_84048404_88088808_8c0c8c0c<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 192(BX)
-	VPSHUFB    lanes8_80018001_84058405_88098809_8c0d8c0d<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 256(BX)
-	VPSHUFB    lanes8_80028002_84068406_880a880a_8c0e8c0e<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 320(BX)
-	VPSHUFB    lanes8_80038003_84078407_880b880b_8c0f8c0f<>+0(SB), Y2, Y2
-	VMOVUPS    Y2, 384(BX)
-	VMOVUPS    128(AX), Y2
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80008000_84048404_88088808_8c0c8c0c<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 448(BX)
-	VPSHUFB    lanes8_80018001_84058405_88098809_8c0d8c0d<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 512(BX)
-	VPSHUFB    lanes8_80028002_84068406_880a880a_8c0e8c0e<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 576(BX)
-	VPSHUFB    lanes8_80038003_84078407_880b880b_8c0f8c0f<>+0(SB), Y2, Y2
-	VMOVUPS    Y2, 640(BX)
-	VMOVUPS    192(AX), Y2
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 704(BX)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 768(BX)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 832(BX)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMULPS     Y1, Y2, Y2
-	VMOVUPS    Y2, 896(BX)
-	VMOVUPS    64(AX), Y2
-	VPSRLD     $0x06, Y2, Y2
-	VPAND      lanes8_03030303<>+0(SB), Y2, Y2
-	VMOVUPS    128(AX), Y3
-	VPSRLD     $0x04, Y3, Y3
-	VPAND      lanes8_0c0c0c0c<>+0(SB), Y3, Y3
-	VPOR       Y3, Y2, Y2
-	VMOVUPS    192(AX), Y3
-	VPSRLD     $0x02, Y3, Y3
-	VPAND      lanes8_30303030<>+0(SB), Y3, Y3
-	VPOR       Y3, Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 960(BX)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 1024(BX)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 1088(BX)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMULPS     Y1, Y2, Y2
-	VMOVUPS    Y2, 1152(BX)
-	VCVTPH2PS  16(AX), Y1
-	VMOVUPS    Y1, 160(BX)
-	VCVTPH2PS  48(AX), Y1
-	VMOVUPS    96(AX), Y2
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80008000_84048404_88088808_8c0c8c0c<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 224(BX)
-	VPSHUFB    lanes8_80018001_84058405_88098809_8c0d8c0d<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 288(BX)
-	VPSHUFB    lanes8_80028002_84068406_880a880a_8c0e8c0e<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 352(BX)
-	VPSHUFB    lanes8_80038003_84078407_880b880b_8c0f8c0f<>+0(SB), Y2, Y2
-	VMOVUPS    Y2, 416(BX)
-	VMOVUPS    160(AX), Y2
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80008000_84048404_88088808_8c0c8c0c<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 480(BX)
-	VPSHUFB    lanes8_80018001_84058405_88098809_8c0d8c0d<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 544(BX)
-	VPSHUFB    lanes8_80028002_84068406_880a880a_8c0e8c0e<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 608(BX)
-	VPSHUFB    lanes8_80038003_84078407_880b880b_8c0f8c0f<>+0(SB), Y2, Y2
-	VMOVUPS    Y2, 672(BX)
-	VMOVUPS    224(AX), Y2
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 736(BX)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 800(BX)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 864(BX)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMULPS     Y1, Y2, Y2
-	VMOVUPS    Y2, 928(BX)
-	VMOVUPS    96(AX), Y2
-	VPSRLD     $0x06, Y2, Y2
-	VPAND      lanes8_03030303<>+0(SB), Y2, Y2
-	VMOVUPS    160(AX), Y3
-	VPSRLD     $0x04, Y3, Y3
-	VPAND      lanes8_0c0c0c0c<>+0(SB), Y3, Y3
-	VPOR       Y3, Y2, Y2
-	VMOVUPS    224(AX), Y3
-	VPSRLD     $0x02, Y3, Y3
-	VPAND      lanes8_30303030<>+0(SB), Y3, Y3
-	VPOR       Y3, Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 992(BX)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 1056(BX)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 1120(BX)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMULPS     Y1, Y2, Y2
-	VMOVUPS    Y2, 1184(BX)
-	PREFETCHT0 2048(AX)
-	PREFETCHT0 2112(AX)
-	PREFETCHT0 2176(AX)
-	PREFETCHT0 2240(AX)
-	ADDQ       $+256, AX
-	LEAQ       (DX), DI
-	LEAQ       192(BX), R8
-	VXORPS     Y4, Y4, Y4
-	VMOVUPS    Y4, Y1
-	VMOVUPS    Y4, Y2
-	VMOVUPS    Y4, Y3
-	VMOVUPS    Y4, Y4
-	MOVQ       $+8, R9
-
-chunk55:
-	VBROADCASTSS (DX), Y5
-	VMOVUPS      (AX), Y7
-	VPAND        Y0, Y7, Y7
-	VPMADDUBSW   Y5, Y7, Y6
-	VMOVUPS      32(AX), Y8
-	VPAND        Y0, Y8, Y8
-	VPMADDUBSW   Y5, Y8, Y5
-	VBROADCASTSS 44(DX), Y9
-	VPMADDUBSW   Y9, Y7, Y7
-	VPMADDUBSW   Y9, Y8, Y8
-	VBROADCASTSS 4(DX), Y9
-	VMOVUPS      64(AX), Y10
-	VPAND        Y0, Y10, Y10
-	VPMADDUBSW   Y9, Y10, Y11
-	VMOVUPS      96(AX), Y12
-	VPAND        Y0, Y12, Y12
-	VPMADDUBSW   Y9, Y12, Y9
-	VPADDW       Y11, Y6, Y6
-	VPADDW       Y9, Y5, Y5
-	VBROADCASTSS 48(DX), Y9
-	VPMADDUBSW   Y9, Y10, Y10
-	VPMADDUBSW   Y9, Y12, Y9
-	VPADDW       Y10, Y7, Y7
-	VPADDW       Y9, Y8, Y8
-	VBROADCASTSS 8(DX), Y9
-	VMOVUPS      128(AX), Y10
-	VPAND        Y0, Y10, Y10
-	VPMADDUBSW   Y9, Y10, Y11
-	VMOVUPS      160(AX), Y12
-	VPAND        Y0, Y12, Y12
-	VPMADDUBSW   Y9, Y12, Y9
-	VPADDW       Y11, Y6, Y6
-	VPADDW       Y9, Y5, Y5
-	VBROADCASTSS 52(DX), Y9
-	VPMADDUBSW   Y9, Y10, Y10
-	VPMADDUBSW   Y9, Y12, Y9
-	VPADDW       Y10, Y7, Y7
-	VPADDW       Y9, Y8, Y8
-	VBROADCASTSS 12(DX), Y9
-	VMOVUPS      192(AX), Y10
-	VPAND        Y0, Y10, Y10
-	VPMADDUBSW   Y9, Y10, Y11
-	VMOVUPS      224(AX), Y12
-	VPAND        Y0, Y12, Y12
-	VPMADDUBSW   Y9, Y12, Y9
-	VPADDW       Y11, Y6, Y6
-	VPADDW       Y9, Y5, Y5
-	VBROADCASTSS 56(DX), Y9
-	VPMADDUBSW   Y9, Y10, Y10
-	VPMADDUBSW   Y9, Y12, Y9
-	VPADDW       Y10, Y7, Y7
-	VPADDW       Y9, Y8, Y8
-	VBROADCASTSS 32(DX), Y9
-	VMOVUPS      (R8), Y10
-	VPMADDWD     Y10, Y6, Y6
-	VCVTDQ2PS    Y6, Y6
-	VFMADD231PS  Y6, Y9, Y1
-	VMOVUPS      32(R8), Y6
-	VPMADDWD     Y6, Y5, Y5
-	VCVTDQ2PS    Y5, Y5
-	VFMADD231PS  Y5, Y9, Y2
-	VBROADCASTSS 76(DX), Y5
-	VPMADDWD     Y10, Y7, Y7
-	VCVTDQ2PS    Y7, Y7
-	VFMADD231PS  Y7, Y5, Y3
-	VPMADDWD     Y6, Y8, Y8
-	VCVTDQ2PS    Y8, Y8
-	VFMADD231PS  Y8, Y5, Y4
-	VBROADCASTSS 16(DX), Y5
-	VMOVUPS      256(AX), Y7
-	VPAND        Y0, Y7, Y7
-	VPMADDUBSW   Y5, Y7, Y6
-	VMOVUPS      288(AX), Y8
-	VPAND        Y0, Y8, Y8
-	VPMADDUBSW   Y5, Y8, Y5
-	VBROADCASTSS 60(DX), Y9
-	VPMADDUBSW   Y9, Y7, Y7
-	VPMADDUBSW   Y9, Y8, Y8
-	VBROADCASTSS 20(DX), Y9
-	VMOVUPS      (AX), Y10
-	VPSRLD       $0x05, Y10, Y10
-	VPAND        lanes8_07070707<>+0(SB), Y10, Y10
-	VMOVUPS      64(AX), Y11
-	VPSRLD       $0x02, Y11, Y11
-	VPAND        lanes8_18181818<>+0(SB), Y11, Y11
-	VPOR         Y11, Y10, Y10
-	VPMADDUBSW   Y9, Y10, Y11
-	VMOVUPS      32(AX), Y12
-	VPSRLD       $0x05, Y12, Y12
-	VPAND        lanes8_07070707<>+0(SB), Y12, Y12
-	VMOVUPS      96(AX), Y13
-	VPSRLD       $0x02, Y13, Y13
-	VPAND        lanes8_18181818<>+0(SB), Y13, Y13
-	VPOR         Y13, Y12, Y12
-	VPMADDUBSW   Y9, Y12, Y9
-	VPADDW       Y11, Y6, Y6
-	VPADDW       Y9, Y5, Y5
-	VBROADCASTSS 64(DX), Y9
-	VPMADDUBSW   Y9, Y10, Y10
-	VPMADDUBSW   Y9, Y12, Y9
-	VPADDW       Y10, Y7, Y7
-	VPADDW       Y9, Y8, Y8
-	VBROADCASTSS 24(DX), Y9
-	VMOVUPS      64(AX), Y10
-	VPSRLD       $0x07, Y10, Y10
-	VPAND        lanes8_01010101<>+0(SB), Y10, Y10
-	VMOVUPS      128(AX), Y11
-	VPSRLD       $0x04, Y11, Y11
-	VPAND        lanes8_0e0e0e0e<>+0(SB), Y11, Y11
-	VPOR         Y11, Y10, Y10
-	VMOVUPS      192(AX), Y11
-	VPSRLD       $0x01, Y11, Y11
-	VPAND        lanes8_10101010<>+0(SB), Y11, Y11
-	VPOR         Y11, Y10, Y10
-	VPMADDUBSW   Y9, Y10, Y11
-	VMOVUPS      96(AX), Y12
-	VPSRLD       $0x07, Y12, Y12
-	VPAND        lanes8_01010101<>+0(SB), Y12, Y12
-	VMOVUPS      160(AX), Y13
-	VPSRLD       $0x04, Y13, Y13
-	VPAND        lanes8_0e0e0e0e<>+0(SB), Y13, Y13
-	VPOR         Y13, Y12, Y12
-	VMOVUPS      224(AX), Y13
-	VPSRLD       $0x01, Y13, Y13
-	VPAND        lanes8_10101010<>+0(SB), Y13, Y13
-	VPOR         Y13, Y12, Y12
-	VPMADDUBSW   Y9, Y12, Y9
-	VPADDW       Y11, Y6, Y6
-	VPADDW       Y9, Y5, Y5
-	VBROADCASTSS 68(DX), Y9
-	VPMADDUBSW   Y9, Y10, Y10
-	VPMADDUBSW   Y9, Y12, Y9
-	VPADDW       Y10, Y7, Y7
-	VPADDW       Y9, Y8, Y8
-	VBROADCASTSS 28(DX), Y9
-	VMOVUPS      192(AX), Y10
-	VPSRLD       $0x06, Y10, Y10
-	VPAND        lanes8_03030303<>+0(SB), Y10, Y10
-	VMOVUPS      256(AX), Y11
-	VPSRLD       $0x03, Y11, Y11
-	VPAND        lanes8_1c1c1c1c<>+0(SB), Y11, Y11
-	VPOR         Y11, Y10, Y10
-	VPMADDUBSW   Y9, Y10, Y11
-	VMOVUPS      224(AX), Y12
-	VPSRLD       $0x06, Y12, Y12
-	VPAND        lanes8_03030303<>+0(SB), Y12, Y12
-	VMOVUPS      288(AX), Y13
-	VPSRLD       $0x03, Y13, Y13
-	VPAND        lanes8_1c1c1c1c<>+0(SB), Y13, Y13
-	VPOR         Y13, Y12, Y12
-	VPMADDUBSW   Y9, Y12, Y9
-	VPADDW       Y11, Y6, Y6
-	VPADDW       Y9, Y5, Y5
-	VBROADCASTSS 72(DX), Y9
-	VPMADDUBSW   Y9, Y10, Y10
-	VPMADDUBSW   Y9, Y12, Y9
-	VPADDW       Y10, Y7, Y7
-	VPADDW       Y9, Y8, Y8
-	VBROADCASTSS 36(DX), Y9
-	VMOVUPS      (R8), Y10
-	VPMADDWD     Y10, Y6, Y6
-	VCVTDQ2PS    Y6, Y6
-	VFMADD231PS  Y6, Y9, Y1
-	VMOVUPS      32(R8), Y6
-	VPMADDWD     Y6, Y5, Y5
-	VCVTDQ2PS    Y5, Y5
-	VFMADD231PS  Y5, Y9, Y2
-	VBROADCASTSS 80(DX), Y5
-	VPMADDWD     Y10, Y7, Y7
-	VCVTDQ2PS    Y7, Y7
-	VFMADD231PS  Y7, Y5, Y3
-	VPMADDWD     Y6, Y8, Y8
-	VCVTDQ2PS    Y8, Y8
-	VFMADD231PS  Y8, Y5, Y4
-	PREFETCHT0   2048(AX)
-	PREFETCHT0   2112(AX)
-	PREFETCHT0   2176(AX)
-	PREFETCHT0   2240(AX)
-	PREFETCHT0   2304(AX)
-	ADDQ         $+320, AX
-	ADDQ         $+176, DX
-	ADDQ         $+64, R8
-	DECQ         R9
-	JNZ          chunk55
-	VMOVUPS      (CX), Y5
-	VMOVUPS      128(BX), Y6
-	VFMADD231PS  Y1, Y6, Y5
-	VMOVUPS      32(CX), Y1
-	VMOVUPS      160(BX), Y7
-	VFMADD231PS  Y2, Y7, Y1
-	VMOVUPS      256(CX), Y2
-	VFMADD231PS  Y3, Y6, Y2
-	VMOVUPS      288(CX), Y3
-	VFMADD231PS  Y4, Y7, Y3
-	VBROADCASTSS 40(DI), Y4
-	VMOVUPS      704(BX), Y6
-	VFNMADD231PS Y6, Y4, Y5
-	VMOVUPS      736(BX), Y7
-	VFNMADD231PS Y7, Y4, Y1
-	VBROADCASTSS 84(DI), Y4
-	VFNMADD231PS Y6, Y4, Y2
-	VFNMADD231PS Y7, Y4, Y3
-	VBROADCASTSS 216(DI), Y4
-	VMOVUPS      768(BX), Y6
-	VFNMADD231PS Y6, Y4, Y5
-	VMOVUPS      800(BX), Y7
-	VFNMADD231PS Y7, Y4, Y1
-	VBROADCASTSS 260(DI), Y4
-	VFNMADD231PS Y6, Y4, Y2
-	VFNMADD231PS Y7, Y4, Y3
-	VBROADCASTSS 392(DI), Y4
-	VMOVUPS      832(BX), Y6
-	VFNMADD231PS Y6, Y4, Y5
-	VMOVUPS      864(BX), Y7
-	VFNMADD231PS Y7, Y4, Y1
-	VBROADCASTSS 436(DI), Y4
-	VFNMADD231PS Y6, Y4, Y2
-	VFNMADD231PS Y7, Y4, Y3
-	VBROADCASTSS 568(DI), Y4
-	VMOVUPS      896(BX), Y6
-	VFNMADD231PS Y6, Y4, Y5
-	VMOVUPS      928(BX), Y7
-	VFNMADD231PS Y7, Y4, Y1
-	VBROADCASTSS 612(DI), Y4
-	VFNMADD231PS Y6, Y4, Y2
-	VFNMADD231PS Y7, Y4, Y3
-	VBROADCASTSS 744(DI), Y4
-	VMOVUPS      960(BX), Y6
-	VFNMADD231PS Y6, Y4, Y5
-	VMOVUPS      992(BX), Y7
-	VFNMADD231PS Y7, Y4, Y1
-	VBROADCASTSS 788(DI), Y4
-	VFNMADD231PS Y6, Y4, Y2
-	VFNMADD231PS Y7, Y4, Y3
-	VBROADCASTSS 920(DI), Y4
-	VMOVUPS      1024(BX), Y6
-	VFNMADD231PS Y6, Y4, Y5
-	VMOVUPS      1056(BX), Y7
-	VFNMADD231PS Y7, Y4, Y1
-	VBROADCASTSS 964(DI), Y4
-	VFNMADD231PS Y6, Y4, Y2
-	VFNMADD231PS Y7, Y4, Y3
-	VBROADCASTSS 1096(DI), Y4
-	VMOVUPS      1088(BX), Y6
-	VFNMADD231PS Y6, Y4, Y5
-	VMOVUPS      1120(BX), Y7
-	VFNMADD231PS Y7, Y4, Y1
-	VBROADCASTSS 1140(DI), Y4
-	VFNMADD231PS Y6, Y4, Y2
-	VFNMADD231PS Y7, Y4, Y3
-	VBROADCASTSS 1272(DI), Y4
-	VMOVUPS      1152(BX), Y6
-	VFNMADD231PS Y6, Y4, Y5
-	VMOVUPS      1184(BX), Y7
-	VFNMADD231PS Y7, Y4, Y1
-	VBROADCASTSS 1316(DI), Y4
-	VFNMADD231PS Y6, Y4, Y2
-	VFNMADD231PS Y7, Y4, Y3
-	VMOVUPS      Y5, (CX)
-	VMOVUPS      Y1, 32(CX)
-	VMOVUPS      Y2, 256(CX)
-	VMOVUPS      Y3, 288(CX)
-	DECQ         SI
-	JNZ          block54
-	VZEROUPPER
-	RET
-
-over2:
-block56:
+block64:
 	VCVTPH2PS  (AX), Y1
 	VMOVUPS    Y1, 256(BX)
 	VCVTPH2PS  32(AX), Y1
@@ -11980,20 +10052,417 @@ block56:
 	PREFETCHT0 2176(AX)
 	PREFETCHT0 2240(AX)
 	ADDQ       $+256, AX
-	LEAQ       (DX), DI
-	LEAQ       320(BX), R8
-	VXORPS     Y1, Y1, Y1
-	VMOVUPS    Y1, (BX)
-	VMOVUPS    Y1, 32(BX)
-	VMOVUPS    Y1, 64(BX)
-	VMOVUPS    Y1, 96(BX)
-	VMOVUPS    Y1, 128(BX)
-	VMOVUPS    Y1, 160(BX)
-	VMOVUPS    Y1, 192(BX)
-	VMOVUPS    Y1, 224(BX)
-	MOVQ       $+8, R9
+	CMPQ       SI, $+1
+	JA         more66
+	LEAQ       (DX), R8
+	LEAQ       320(BX), R9
+	VXORPS     Y2, Y2, Y2
+	VMOVUPS    Y2, Y1
+	VMOVUPS    Y2, Y2
+	MOVQ       $+8, R10
 
-chunk57:
+chunk67:
+	VBROADCASTSS (DX), Y3
+	VMOVUPS      (AX), Y4
+	VPAND        Y0, Y4, Y4
+	VPMADDUBSW   Y3, Y4, Y4
+	VMOVUPS      32(AX), Y5
+	VPAND        Y0, Y5, Y5
+	VPMADDUBSW   Y3, Y5, Y3
+	VBROADCASTSS 4(DX), Y5
+	VMOVUPS      64(AX), Y6
+	VPAND        Y0, Y6, Y6
+	VPMADDUBSW   Y5, Y6, Y6
+	VMOVUPS      96(AX), Y7
+	VPAND        Y0, Y7, Y7
+	VPMADDUBSW   Y5, Y7, Y5
+	VPADDW       Y6, Y4, Y4
+	VPADDW       Y5, Y3, Y3
+	VBROADCASTSS 8(DX), Y5
+	VMOVUPS      128(AX), Y6
+	VPAND        Y0, Y6, Y6
+	VPMADDUBSW   Y5, Y6, Y6
+	VMOVUPS      160(AX), Y7
+	VPAND        Y0, Y7, Y7
+	VPMADDUBSW   Y5, Y7, Y5
+	VPADDW       Y6, Y4, Y4
+	VPADDW       Y5, Y3, Y3
+	VBROADCASTSS 12(DX), Y5
+	VMOVUPS      192(AX), Y6
+	VPAND        Y0, Y6, Y6
+	VPMADDUBSW   Y5, Y6, Y6
+	VMOVUPS      224(AX), Y7
+	VPAND        Y0, Y7, Y7
+	VPMADDUBSW   Y5, Y7, Y5
+	VPADDW       Y6, Y4, Y4
+	VPADDW       Y5, Y3, Y3
+	VBROADCASTSS 32(DX), Y5
+	VMOVUPS      (R9), Y6
+	VPMADDWD     Y6, Y4, Y4
+	VCVTDQ2PS    Y4, Y4
+	VFMADD231PS  Y4, Y5, Y1
+	VMOVUPS      32(R9), Y4
+	VPMADDWD     Y4, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VFMADD231PS  Y3, Y5, Y2
+	VBROADCASTSS 16(DX), Y3
+	VMOVUPS      256(AX), Y4
+	VPAND        Y0, Y4, Y4
+	VPMADDUBSW   Y3, Y4, Y4
+	VMOVUPS      288(AX), Y5
+	VPAND        Y0, Y5, Y5
+	VPMADDUBSW   Y3, Y5, Y3
+	VBROADCASTSS 20(DX), Y5
+	VMOVUPS      (AX), Y6
+	VPSRLD       $0x05, Y6, Y6
+	VPAND        lanes8_07070707<>+0(SB), Y6, Y6
+	VMOVUPS      64(AX), Y7
+	VPSRLD       $0x02, Y7, Y7
+	VPAND        lanes8_18181818<>+0(SB), Y7, Y7
+	VPOR         Y7, Y6, Y6
+	VPMADDUBSW   Y5, Y6, Y6
+	VMOVUPS      32(AX), Y7
+	VPSRLD       $0x05, Y7, Y7
+	VPAND        lanes8_07070707<>+0(SB), Y7, Y7
+	VMOVUPS      96(AX), Y8
+	VPSRLD       $0x02, Y8, Y8
+	VPAND        lanes8_18181818<>+0(SB), Y8, Y8
+	VPOR         Y8, Y7, Y7
+	VPMADDUBSW   Y5, Y7, Y5
+	VPADDW       Y6, Y4, Y4
+	VPADDW       Y5, Y3, Y3
+	VBROADCASTSS 24(DX), Y5
+	VMOVUPS      64(AX), Y6
+	VPSRLD       $0x07, Y6, Y6
+	VPAND        lanes8_01010101<>+0(SB), Y6, Y6
+	VMOVUPS      128(AX), Y7
+	VPSRLD       $0x04, Y7, Y7
+	VPAND        lanes8_0e0e0e0e<>+0(SB), Y7, Y7
+	VPOR         Y7, Y6, Y6
+	VMOVUPS      192(AX), Y7
+	VPSRLD       $0x01, Y7, Y7
+	VPAND        lanes8_10101010<>+0(SB), Y7, Y7
+	VPOR         Y7, Y6, Y6
+	VPMADDUBSW   Y5, Y6, Y6
+	VMOVUPS      96(AX), Y7
+	VPSRLD       $0x07, Y7, Y7
+	VPAND        lanes8_01010101<>+0(SB), Y7, Y7
+	VMOVUPS      160(AX), Y8
+	VPSRLD       $0x04, Y8, Y8
+	VPAND        lanes8_0e0e0e0e<>+0(SB), Y8, Y8
+	VPOR         Y8, Y7, Y7
+	VMOVUPS      224(AX), Y8
+	VPSRLD       $0x01, Y8, Y8
+	VPAND        lanes8_10101010<>+0(SB), Y8, Y8
+	VPOR         Y8, Y7, Y7
+	VPMADDUBSW   Y5, Y7, Y5
+	VPADDW       Y6, Y4, Y4
+	VPADDW       Y5, Y3, Y3
+	VBROADCASTSS 28(DX), Y5
+	VMOVUPS      192(AX), Y6
+	VPSRLD       $0x06, Y6, Y6
+	VPAND        lanes8_03030303<>+0(SB), Y6, Y6
+	VMOVUPS      256(AX), Y7
+	VPSRLD       $0x03, Y7, Y7
+	VPAND        lanes8_1c1c1c1c<>+0(SB), Y7, Y7
+	VPOR         Y7, Y6, Y6
+	VPMADDUBSW   Y5, Y6, Y6
+	VMOVUPS      224(AX), Y7
+	VPSRLD       $0x06, Y7, Y7
+	VPAND        lanes8_03030303<>+0(SB), Y7, Y7
+	VMOVUPS      288(AX), Y8
+	VPSRLD       $0x03, Y8, Y8
+	VPAND        lanes8_1c1c1c1c<>+0(SB), Y8, Y8
+	VPOR         Y8, Y7, Y7
+	VPMADDUBSW   Y5, Y7, Y5
+	VPADDW       Y6, Y4, Y4
+	VPADDW       Y5, Y3, Y3
+	VBROADCASTSS 36(DX), Y5
+	VMOVUPS      (R9), Y6
+	VPMADDWD     Y6, Y4, Y4
+	VCVTDQ2PS    Y4, Y4
+	VFMADD231PS  Y4, Y5, Y1
+	VMOVUPS      32(R9), Y4
+	VPMADDWD     Y4, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VFMADD231PS  Y3, Y5, Y2
+	PREFETCHT0   2048(AX)
+	PREFETCHT0   2112(AX)
+	PREFETCHT0   2176(AX)
+	PREFETCHT0   2240(AX)
+	PREFETCHT0   2304(AX)
+	ADDQ         $+320, AX
+	ADDQ         $+176, DX
+	ADDQ         $+64, R9
+	DECQ         R10
+	JNZ          chunk67
+	VMOVUPS      (CX), Y3
+	VMOVUPS      256(BX), Y4
+	VFMADD231PS  Y1, Y4, Y3
+	VMOVUPS      32(CX), Y1
+	VMOVUPS      288(BX), Y4
+	VFMADD231PS  Y2, Y4, Y1
+	LEAQ         256(BX), R9
+	MOVQ         $+8, R10
+
+chunk68:
+	VBROADCASTSS 40(R8), Y2
+	VMOVUPS      576(R9), Y4
+	VFNMADD231PS Y4, Y2, Y3
+	VMOVUPS      608(R9), Y4
+	VFNMADD231PS Y4, Y2, Y1
+	ADDQ         $+176, R8
+	ADDQ         $+64, R9
+	DECQ         R10
+	JNZ          chunk68
+	VMOVUPS      Y3, (CX)
+	VMOVUPS      Y1, 32(CX)
+	JMP          done65
+
+more66:
+	CMPQ    SI, $+2
+	JA      more69
+	LEAQ    (DX), R8
+	LEAQ    320(BX), R9
+	VXORPS  Y4, Y4, Y4
+	VMOVUPS Y4, Y1
+	VMOVUPS Y4, Y2
+	VMOVUPS Y4, Y3
+	VMOVUPS Y4, Y4
+	MOVQ    $+8, R10
+
+chunk70:
+	VBROADCASTSS (DX), Y5
+	VMOVUPS      (AX), Y7
+	VPAND        Y0, Y7, Y7
+	VPMADDUBSW   Y5, Y7, Y6
+	VMOVUPS      32(AX), Y8
+	VPAND        Y0, Y8, Y8
+	VPMADDUBSW   Y5, Y8, Y5
+	VBROADCASTSS 44(DX), Y9
+	VPMADDUBSW   Y9, Y7, Y7
+	VPMADDUBSW   Y9, Y8, Y8
+	VBROADCASTSS 4(DX), Y9
+	VMOVUPS      64(AX), Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y9, Y10, Y11
+	VMOVUPS      96(AX), Y12
+	VPAND        Y0, Y12, Y12
+	VPMADDUBSW   Y9, Y12, Y9
+	VPADDW       Y11, Y6, Y6
+	VPADDW       Y9, Y5, Y5
+	VBROADCASTSS 48(DX), Y9
+	VPMADDUBSW   Y9, Y10, Y10
+	VPMADDUBSW   Y9, Y12, Y9
+	VPADDW       Y10, Y7, Y7
+	VPADDW       Y9, Y8, Y8
+	VBROADCASTSS 8(DX), Y9
+	VMOVUPS      128(AX), Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y9, Y10, Y11
+	VMOVUPS      160(AX), Y12
+	VPAND        Y0, Y12, Y12
+	VPMADDUBSW   Y9, Y12, Y9
+	VPADDW       Y11, Y6, Y6
+	VPADDW       Y9, Y5, Y5
+	VBROADCASTSS 52(DX), Y9
+	VPMADDUBSW   Y9, Y10, Y10
+	VPMADDUBSW   Y9, Y12, Y9
+	VPADDW       Y10, Y7, Y7
+	VPADDW       Y9, Y8, Y8
+	VBROADCASTSS 12(DX), Y9
+	VMOVUPS      192(AX), Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y9, Y10, Y11
+	VMOVUPS      224(AX), Y12
+	VPAND        Y0, Y12, Y12
+	VPMADDUBSW   Y9, Y12, Y9
+	VPADDW       Y11, Y6, Y6
+	VPADDW       Y9, Y5, Y5
+	VBROADCASTSS 56(DX), Y9
+	VPMADDUBSW   Y9, Y10, Y10
+	VPMADDUBSW   Y9, Y12, Y9
+	VPADDW       Y10, Y7, Y7
+	VPADDW       Y9, Y8, Y8
+	VBROADCASTSS 32(DX), Y9
+	VMOVUPS      (R9), Y10
+	VPMADDWD     Y10, Y6, Y6
+	VCVTDQ2PS    Y6, Y6
+	VFMADD231PS  Y6, Y9, Y1
+	VMOVUPS      32(R9), Y6
+	VPMADDWD     Y6, Y5, Y5
+	VCVTDQ2PS    Y5, Y5
+	VFMADD231PS  Y5, Y9, Y2
+	VBROADCASTSS 76(DX), Y5
+	VPMADDWD     Y10, Y7, Y7
+	VCVTDQ2PS    Y7, Y7
+	VFMADD231PS  Y7, Y5, Y3
+	VPMADDWD     Y6, Y8, Y8
+	VCVTDQ2PS    Y8, Y8
+	VFMADD231PS  Y8, Y5, Y4
+	VBROADCASTSS 16(DX), Y5
+	VMOVUPS      256(AX), Y7
+	VPAND        Y0, Y7, Y7
+	VPMADDUBSW   Y5, Y7, Y6
+	VMOVUPS      288(AX), Y8
+	VPAND        Y0, Y8, Y8
+	VPMADDUBSW   Y5, Y8, Y5
+	VBROADCASTSS 60(DX), Y9
+	VPMADDUBSW   Y9, Y7, Y7
+	VPMADDUBSW   Y9, Y8, Y8
+	VBROADCASTSS 20(DX), Y9
+	VMOVUPS      (AX), Y10
+	VPSRLD       $0x05, Y10, Y10
+	VPAND        lanes8_07070707<>+0(SB), Y10, Y10
+	VMOVUPS      64(AX), Y11
+	VPSRLD       $0x02, Y11, Y11
+	VPAND        lanes8_18181818<>+0(SB), Y11, Y11
+	VPOR         Y11, Y10, Y10
+	VPMADDUBSW   Y9, Y10, Y11
+	VMOVUPS      32(AX), Y12
+	VPSRLD       $0x05, Y12, Y12
+	VPAND        lanes8_07070707<>+0(SB), Y12, Y12
+	VMOVUPS      96(AX), Y13
+	VPSRLD       $0x02, Y13, Y13
+	VPAND        lanes8_18181818<>+0(SB), Y13, Y13
+	VPOR         Y13, Y12, Y12
+	VPMADDUBSW   Y9, Y12, Y9
+	VPADDW       Y11, Y6, Y6
+	VPADDW       Y9, Y5, Y5
+	VBROADCASTSS 64(DX), Y9
+	VPMADDUBSW   Y9, Y10, Y10
+	VPMADDUBSW   Y9, Y12, Y9
+	VPADDW       Y10, Y7, Y7
+	VPADDW       Y9, Y8, Y8
+	VBROADCASTSS 24(DX), Y9
+	VMOVUPS      64(AX), Y10
+	VPSRLD       $0x07, Y10, Y10
+	VPAND        lanes8_01010101<>+0(SB), Y10, Y10
+	VMOVUPS      128(AX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        lanes8_0e0e0e0e<>+0(SB), Y11, Y11
+	VPOR         Y11, Y10, Y10
+	VMOVUPS      192(AX), Y11
+	VPSRLD       $0x01, Y11, Y11
+	VPAND        lanes8_10101010<>+0(SB), Y11, Y11
+	VPOR         Y11, Y10, Y10
+	VPMADDUBSW   Y9, Y10, Y11
+	VMOVUPS      96(AX), Y12
+	VPSRLD       $0x07, Y12, Y12
+	VPAND        lanes8_01010101<>+0(SB), Y12, Y12
+	VMOVUPS      160(AX), Y13
+	VPSRLD       $0x04, Y13, Y13
+	VPAND        lanes8_0e0e0e0e<>+0(SB), Y13, Y13
+	VPOR         Y13, Y12, Y12
+	VMOVUPS      224(AX), Y13
+	VPSRLD       $0x01, Y13, Y13
+	VPAND        lanes8_10101010<>+0(SB), Y13, Y13
+	VPOR         Y13, Y12, Y12
+	VPMADDUBSW   Y9, Y12, Y9
+	VPADDW       Y11, Y6, Y6
+	VPADDW       Y9, Y5, Y5
+	VBROADCASTSS 68(DX), Y9
+	VPMADDUBSW   Y9, Y10, Y10
+	VPMADDUBSW   Y9, Y12, Y9
+	VPADDW       Y10, Y7, Y7
+	VPADDW       Y9, Y8, Y8
+	VBROADCASTSS 28(DX), Y9
+	VMOVUPS      192(AX), Y10
+	VPSRLD       $0x06, Y10, Y10
+	VPAND        lanes8_03030303<>+0(SB), Y10, Y10
+	VMOVUPS      256(AX), Y11
+	VPSRLD       $0x03, Y11, Y11
+	VPAND        lanes8_1c1c1c1c<>+0(SB), Y11, Y11
+	VPOR         Y11, Y10, Y10
+	VPMADDUBSW   Y9, Y10, Y11
+	VMOVUPS      224(AX), Y12
+	VPSRLD       $0x06, Y12, Y12
+	VPAND        lanes8_03030303<>+0(SB), Y12, Y12
+	VMOVUPS      288(AX), Y13
+	VPSRLD       $0x03, Y13, Y13
+	VPAND        lanes8_1c1c1c1c<>+0(SB), Y13, Y13
+	VPOR         Y13, Y12, Y12
+	VPMADDUBSW   Y9, Y12, Y9
+	VPADDW       Y11, Y6, Y6
+	VPADDW       Y9, Y5, Y5
+	VBROADCASTSS 72(DX), Y9
+	VPMADDUBSW   Y9, Y10, Y10
+	VPMADDUBSW   Y9, Y12, Y9
+	VPADDW       Y10, Y7, Y7
+	VPADDW       Y9, Y8, Y8
+	VBROADCASTSS 36(DX), Y9
+	VMOVUPS      (R9), Y10
+	VPMADDWD     Y10, Y6, Y6
+	VCVTDQ2PS    Y6, Y6
+	VFMADD231PS  Y6, Y9, Y1
+	VMOVUPS      32(R9), Y6
+	VPMADDWD     Y6, Y5, Y5
+	VCVTDQ2PS    Y5, Y5
+	VFMADD231PS  Y5, Y9, Y2
+	VBROADCASTSS 80(DX), Y5
+	VPMADDWD     Y10, Y7, Y7
+	VCVTDQ2PS    Y7, Y7
+	VFMADD231PS  Y7, Y5, Y3
+	VPMADDWD     Y6, Y8, Y8
+	VCVTDQ2PS    Y8, Y8
+	VFMADD231PS  Y8, Y5, Y4
+	PREFETCHT0   2048(AX)
+	PREFETCHT0   2112(AX)
+	PREFETCHT0   2176(AX)
+	PREFETCHT0   2240(AX)
+	PREFETCHT0   2304(AX)
+	ADDQ         $+320, AX
+	ADDQ         $+176, DX
+	ADDQ         $+64, R9
+	DECQ         R10
+	JNZ          chunk70
+	VMOVUPS      (CX), Y5
+	VMOVUPS      256(BX), Y6
+	VFMADD231PS  Y1, Y6, Y5
+	VMOVUPS      32(CX), Y1
+	VMOVUPS      288(BX), Y7
+	VFMADD231PS  Y2, Y7, Y1
+	VMOVUPS      256(CX), Y2
+	VFMADD231PS  Y3, Y6, Y2
+	VMOVUPS      288(CX), Y3
+	VFMADD231PS  Y4, Y7, Y3
+	LEAQ         256(BX), R9
+	MOVQ         $+8, R10
+
+chunk71:
+	VBROADCASTSS 40(R8), Y4
+	VMOVUPS      576(R9), Y6
+	VFNMADD231PS Y6, Y4, Y5
+	VMOVUPS      608(R9), Y7
+	VFNMADD231PS Y7, Y4, Y1
+	VBROADCASTSS 84(R8), Y4
+	VFNMADD231PS Y6, Y4, Y2
+	VFNMADD231PS Y7, Y4, Y3
+	ADDQ         $+176, R8
+	ADDQ         $+64, R9
+	DECQ         R10
+	JNZ          chunk71
+	VMOVUPS      Y5, (CX)
+	VMOVUPS      Y1, 32(CX)
+	VMOVUPS      Y2, 256(CX)
+	VMOVUPS      Y3, 288(CX)
+	JMP          done65
+
+more69:
+	LEAQ    (DX), R8
+	LEAQ    320(BX), R9
+	VXORPS  Y1, Y1, Y1
+	VMOVUPS Y1, (BX)
+	VMOVUPS Y1, 32(BX)
+	VMOVUPS Y1, 64(BX)
+	VMOVUPS Y1, 96(BX)
+	VMOVUPS Y1, 128(BX)
+	VMOVUPS Y1, 160(BX)
+	VMOVUPS Y1, 192(BX)
+	VMOVUPS Y1, 224(BX)
+	MOVQ    $+8, R10
+
+chunk72:
 	VBROADCASTSS (DX), Y1
 	VMOVUPS      (AX), Y3
 	VPAND        Y0, Y3, Y3
@@ -12083,12 +10552,12 @@ chunk57:
 	VPADDW       Y10, Y3, Y3
 	VPADDW       Y9, Y4, Y4
 	VBROADCASTSS 32(DX), Y9
-	VMOVUPS      (R8), Y10
+	VMOVUPS      (R9), Y10
 	VPMADDWD     Y10, Y2, Y2
 	VCVTDQ2PS    Y2, Y2
 	VFMADD213PS  (BX), Y9, Y2
 	VMOVUPS      Y2, (BX)
-	VMOVUPS      32(R8), Y2
+	VMOVUPS      32(R9), Y2
 	VPMADDWD     Y2, Y1, Y1
 	VCVTDQ2PS    Y1, Y1
 	VFMADD213PS  32(BX), Y9, Y1
@@ -12247,12 +10716,12 @@ chunk57:
 	VPADDW       Y10, Y3, Y3
 	VPADDW       Y9, Y4, Y4
 	VBROADCASTSS 36(DX), Y9
-	VMOVUPS      (R8), Y10
+	VMOVUPS      (R9), Y10
 	VPMADDWD     Y10, Y2, Y2
 	VCVTDQ2PS    Y2, Y2
 	VFMADD213PS  (BX), Y9, Y2
 	VMOVUPS      Y2, (BX)
-	VMOVUPS      32(R8), Y2
+	VMOVUPS      32(R9), Y2
 	VPMADDWD     Y2, Y1, Y1
 	VCVTDQ2PS    Y1, Y1
 	VFMADD213PS  32(BX), Y9, Y1
@@ -12291,9 +10760,9 @@ chunk57:
 	PREFETCHT0   2304(AX)
 	ADDQ         $+320, AX
 	ADDQ         $+176, DX
-	ADDQ         $+64, R8
-	DECQ         R9
-	JNZ          chunk57
+	ADDQ         $+64, R9
+	DECQ         R10
+	JNZ          chunk72
 	VMOVUPS      (CX), Y1
 	VMOVUPS      256(BX), Y2
 	VFMADD231PS  (BX), Y2, Y1
@@ -12312,118 +10781,28 @@ chunk57:
 	VFMADD231PS  192(BX), Y2, Y9
 	VMOVUPS      800(CX), Y2
 	VFMADD231PS  224(BX), Y4, Y2
-	VBROADCASTSS 40(DI), Y4
-	VMOVUPS      832(BX), Y10
+	LEAQ         256(BX), R9
+	MOVQ         $+8, R10
+
+chunk73:
+	VBROADCASTSS 40(R8), Y4
+	VMOVUPS      576(R9), Y10
 	VFNMADD231PS Y10, Y4, Y1
-	VMOVUPS      864(BX), Y11
+	VMOVUPS      608(R9), Y11
 	VFNMADD231PS Y11, Y4, Y3
-	VBROADCASTSS 84(DI), Y4
+	VBROADCASTSS 84(R8), Y4
 	VFNMADD231PS Y10, Y4, Y5
 	VFNMADD231PS Y11, Y4, Y6
-	VBROADCASTSS 128(DI), Y4
+	VBROADCASTSS 128(R8), Y4
 	VFNMADD231PS Y10, Y4, Y7
 	VFNMADD231PS Y11, Y4, Y8
-	VBROADCASTSS 172(DI), Y4
+	VBROADCASTSS 172(R8), Y4
 	VFNMADD231PS Y10, Y4, Y9
 	VFNMADD231PS Y11, Y4, Y2
-	VBROADCASTSS 216(DI), Y4
-	VMOVUPS      896(BX), Y10
-	VFNMADD231PS Y10, Y4, Y1
-	VMOVUPS      928(BX), Y11
-	VFNMADD231PS Y11, Y4, Y3
-	VBROADCASTSS 260(DI), Y4
-	VFNMADD231PS Y10, Y4, Y5
-	VFNMADD231PS Y11, Y4, Y6
-	VBROADCASTSS 304(DI), Y4
-	VFNMADD231PS Y10, Y4, Y7
-	VFNMADD231PS Y11, Y4, Y8
-	VBROADCASTSS 348(DI), Y4
-	VFNMADD231PS Y10, Y4, Y9
-	VFNMADD231PS Y11, Y4, Y2
-	VBROADCASTSS 392(DI), Y4
-	VMOVUPS      960(BX), Y10
-	VFNMADD231PS Y10, Y4, Y1
-	VMOVUPS      992(BX), Y11
-	VFNMADD231PS Y11, Y4, Y3
-	VBROADCASTSS 436(DI), Y4
-	VFNMADD231PS Y10, Y4, Y5
-	VFNMADD231PS Y11, Y4, Y6
-	VBROADCASTSS 480(DI), Y4
-	VFNMADD231PS Y10, Y4, Y7
-	VFNMADD231PS Y11, Y4, Y8
-	VBROADCASTSS 524(DI), Y4
-	VFNMADD231PS Y10, Y4, Y9
-	VFNMADD231PS Y11, Y4, Y2
-	VBROADCASTSS 568(DI), Y4
-	VMOVUPS      1024(BX), Y10
-	VFNMADD231PS Y10, Y4, Y1
-	VMOVUPS      1056(BX), Y11
-	VFNMADD231PS Y11, Y4, Y3
-	VBROADCASTSS 612(DI), Y4
-	VFNMADD231PS Y10, Y4, Y5
-	VFNMADD231PS Y11, Y4, Y6
-	VBROADCASTSS 656(DI), Y4
-	VFNMADD231PS Y10, Y4, Y7
-	VFNMADD231PS Y11, Y4, Y8
-	VBROADCASTSS 700(DI), Y4
-	VFNMADD231PS Y10, Y4, Y9
-	VFNMADD231PS Y11, Y4, Y2
-	VBROADCASTSS 744(DI), Y4
-	VMOVUPS      1088(BX), Y10
-	VFNMADD231PS Y10, Y4, Y1
-	VMOVUPS      1120(BX), Y11
-	VFNMADD231PS Y11, Y4, Y3
-	VBROADCASTSS 788(DI), Y4
-	VFNMADD231PS Y10, Y4, Y5
-	VFNMADD231PS Y11, Y4, Y6
-	VBROADCASTSS 832(DI), Y4
-	VFNMADD231PS Y10, Y4, Y7
-	VFNMADD231PS Y11, Y4, Y8
-	VBROADCASTSS 876(DI), Y4
-	VFNMADD231PS Y10, Y4, Y9
-	VFNMADD231PS Y11, Y4, Y2
-	VBROADCASTSS 920(DI), Y4
-	VMOVUPS      1152(BX), Y10
-	VFNMADD231PS Y10, Y4, Y1
-	VMOVUPS      1184(BX), Y11
-	VFNMADD231PS Y11, Y4, Y3
-	VBROADCASTSS 964(DI), Y4
-	VFNMADD231PS Y10, Y4, Y5
-	VFNMADD231PS Y11, Y4, Y6
-	VBROADCASTSS 1008(DI), Y4
-	VFNMADD231PS Y10, Y4, Y7
-	VFNMADD231PS Y11, Y4, Y8
-	VBROADCASTSS 1052(DI), Y4
-	VFNMADD231PS Y10, Y4, Y9
-	VFNMADD231PS Y11, Y4, Y2
-	VBROADCASTSS 1096(DI), Y4
-	VMOVUPS      1216(BX), Y10
-	VFNMADD231PS Y10, Y4, Y1
-	VMOVUPS      1248(BX), Y11
-	VFNMADD231PS Y11, Y4, Y3
-	VBROADCASTSS 1140(DI), Y4
-	VFNMADD231PS Y10, Y4, Y5
-	VFNMADD231PS Y11, Y4, Y6
-	VBROADCASTSS 1184(DI), Y4
-	VFNMADD231PS Y10, Y4, Y7
-	VFNMADD231PS Y11, Y4, Y8
-	VBROADCASTSS 1228(DI), Y4
-	VFNMADD231PS Y10, Y4, Y9
-	VFNMADD231PS Y11, Y4, Y2
-	VBROADCASTSS 1272(DI), Y4
-	VMOVUPS      1280(BX), Y10
-	VFNMADD231PS Y10, Y4, Y1
-	VMOVUPS      1312(BX), Y11
-	VFNMADD231PS Y11, Y4, Y3
-	VBROADCASTSS 1316(DI), Y4
-	VFNMADD231PS Y10, Y4, Y5
-	VFNMADD231PS Y11, Y4, Y6
-	VBROADCASTSS 1360(DI), Y4
-	VFNMADD231PS Y10, Y4, Y7
-	VFNMADD231PS Y11, Y4, Y8
-	VBROADCASTSS 1404(DI), Y4
-	VFNMADD231PS Y10, Y4, Y9
-	VFNMADD231PS Y11, Y4, Y2
+	ADDQ         $+176, R8
+	ADDQ         $+64, R9
+	DECQ         R10
+	JNZ          chunk73
 	VMOVUPS      Y1, (CX)
 	VMOVUPS      Y3, 32(CX)
 	VMOVUPS      Y5, 256(CX)
@@ -12432,8 +10811,10 @@ chunk57:
 	VMOVUPS      Y8, 544(CX)
 	VMOVUPS      Y9, 768(CX)
 	VMOVUPS      Y2, 800(CX)
-	DECQ         SI
-	JNZ          block56
+
+done65:
+	DECQ DI
+	JNZ  block64
 	VZEROUPPER
 	RET
 
@@ -12445,11 +10826,11 @@ TEXT ·putCodesQ5_KAVX2(SB), $0-24
 	MOVQ   blocks+16(FP), DX
 	IMUL3Q $+256, DX, BX
 
-block58:
+block74:
 	ADDQ $+256, AX
 	MOVQ $+8, SI
 
-chunk59:
+chunk75:
 	LEAQ       (CX), DI
 	VMOVUPS    (DI), Y0
 	ADDQ       BX, DI
@@ -12520,9 +10901,9 @@ chunk59:
 	ADDQ       $+32, CX
 	ADDQ       $+320, AX
 	DECQ       SI
-	JNZ        chunk59
+	JNZ        chunk75
 	DECQ       DX
-	JNZ        block58
+	JNZ        block74
 	VZEROUPPER
 	RET
 
@@ -12534,593 +10915,194 @@ TEXT ·multiplyStrandsQ5_KAVX2(SB), $4640-48
 	MOVQ    stride+40(FP), CX
 	LEAQ    (AX)(CX*1), DX
 	LEAQ    (DX)(CX*1), BX
-	LEAQ    (BX)(CX*1), CX
-	MOVQ    out+0(FP), SI
-	MOVQ    group+24(FP), DI
-	LEAQ    31(SP), R8
-	ANDQ    $-32, R8
-	MOVQ    blocks+32(FP), R9
+	LEAQ    (BX)(CX*1), SI
+	MOVQ    out+0(FP), DI
+	MOVQ    group+24(FP), R8
+	LEAQ    31(SP), R9
+	ANDQ    $-32, R9
+	MOVQ    blocks+32(FP), R10
 
-block60:
-	VCVTPH2PS  (AX), Y1
-	VMOVUPS    Y1, 256(R8)
-	VCVTPH2PS  32(AX), Y1
-	VMOVUPS    64(AX), Y2
+block76:
+	LEAQ 256(R9), R11
+	LEAQ (AX), R12
+	MOVQ $+4, R13
+
+panel77:
+	VCVTPH2PS  (R12), Y1
+	VMOVUPS    Y1, (R11)
+	VCVTPH2PS  32(R12), Y1
+	VMOVUPS    64(R12), Y2
 	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
 	VPSHUFB    lanes8_80008000_84048404_88088808_8c0c8c0c<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 320(R8)
+	VMOVUPS    Y3, 64(R11)
 	VPSHUFB    lanes8_80018001_84058405_88098809_8c0d8c0d<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 384(R8)
+	VMOVUPS    Y3, 128(R11)
 	VPSHUFB    lanes8_80028002_84068406_880a880a_8c0e8c0e<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 448(R8)
+	VMOVUPS    Y3, 192(R11)
 	VPSHUFB    lanes8_80038003_84078407_880b880b_8c0f8c0f<>+0(SB), Y2, Y2
-	VMOVUPS    Y2, 512(R8)
-	VMOVUPS    128(AX), Y2
+	VMOVUPS    Y2, 256(R11)
+	VMOVUPS    128(R12), Y2
 	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
 	VPSHUFB    lanes8_80008000_84048404_88088808_8c0c8c0c<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 576(R8)
+	VMOVUPS    Y3, 320(R11)
 	VPSHUFB    lanes8_80018001_84058405_88098809_8c0d8c0d<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 640(R8)
+	VMOVUPS    Y3, 384(R11)
 	VPSHUFB    lanes8_80028002_84068406_880a880a_8c0e8c0e<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 704(R8)
+	VMOVUPS    Y3, 448(R11)
 	VPSHUFB    lanes8_80038003_84078407_880b880b_8c0f8c0f<>+0(SB), Y2, Y2
-	VMOVUPS    Y2, 768(R8)
-	VMOVUPS    192(AX), Y2
+	VMOVUPS    Y2, 512(R11)
+	VMOVUPS    192(R12), Y2
 	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
 	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
 	VCVTDQ2PS  Y3, Y3
 	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 832(R8)
+	VMOVUPS    Y3, 576(R11)
 	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
 	VCVTDQ2PS  Y3, Y3
 	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 896(R8)
+	VMOVUPS    Y3, 640(R11)
 	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
 	VCVTDQ2PS  Y3, Y3
 	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 960(R8)
+	VMOVUPS    Y3, 704(R11)
 	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMULPS     Y1, Y2, Y2
-	VMOVUPS    Y2, 1024(R8)
-	VMOVUPS    64(AX), Y2
+	VMOVUPS    Y2, 768(R11)
+	VMOVUPS    64(R12), Y2
 	VPSRLD     $0x06, Y2, Y2
 	VPAND      lanes8_03030303<>+0(SB), Y2, Y2
-	VMOVUPS    128(AX), Y3
+	VMOVUPS    128(R12), Y3
 	VPSRLD     $0x04, Y3, Y3
 	VPAND      lanes8_0c0c0c0c<>+0(SB), Y3, Y3
 	VPOR       Y3, Y2, Y2
-	VMOVUPS    192(AX), Y3
+	VMOVUPS    192(R12), Y3
 	VPSRLD     $0x02, Y3, Y3
 	VPAND      lanes8_30303030<>+0(SB), Y3, Y3
 	VPOR       Y3, Y2, Y2
 	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
 	VCVTDQ2PS  Y3, Y3
 	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 1088(R8)
+	VMOVUPS    Y3, 832(R11)
 	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
 	VCVTDQ2PS  Y3, Y3
 	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 1152(R8)
+	VMOVUPS    Y3, 896(R11)
 	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
 	VCVTDQ2PS  Y3, Y3
 	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 1216(R8)
+	VMOVUPS    Y3, 960(R11)
 	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMULPS     Y1, Y2, Y2
-	VMOVUPS    Y2, 1280(R8)
-	VCVTPH2PS  16(AX), Y1
-	VMOVUPS    Y1, 288(R8)
-	VCVTPH2PS  48(AX), Y1
-	VMOVUPS    96(AX), Y2
+	VMOVUPS    Y2, 1024(R11)
+	VCVTPH2PS  16(R12), Y1
+	VMOVUPS    Y1, 32(R11)
+	VCVTPH2PS  48(R12), Y1
+	VMOVUPS    96(R12), Y2
 	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
 	VPSHUFB    lanes8_80008000_84048404_88088808_8c0c8c0c<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 352(R8)
+	VMOVUPS    Y3, 96(R11)
 	VPSHUFB    lanes8_80018001_84058405_88098809_8c0d8c0d<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 416(R8)
+	VMOVUPS    Y3, 160(R11)
 	VPSHUFB    lanes8_80028002_84068406_880a880a_8c0e8c0e<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 480(R8)
+	VMOVUPS    Y3, 224(R11)
 	VPSHUFB    lanes8_80038003_84078407_880b880b_8c0f8c0f<>+0(SB), Y2, Y2
-	VMOVUPS    Y2, 544(R8)
-	VMOVUPS    160(AX), Y2
+	VMOVUPS    Y2, 288(R11)
+	VMOVUPS    160(R12), Y2
 	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
 	VPSHUFB    lanes8_80008000_84048404_88088808_8c0c8c0c<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 608(R8)
+	VMOVUPS    Y3, 352(R11)
 	VPSHUFB    lanes8_80018001_84058405_88098809_8c0d8c0d<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 672(R8)
+	VMOVUPS    Y3, 416(R11)
 	VPSHUFB    lanes8_80028002_84068406_880a880a_8c0e8c0e<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 736(R8)
+	VMOVUPS    Y3, 480(R11)
 	VPSHUFB    lanes8_80038003_84078407_880b880b_8c0f8c0f<>+0(SB), Y2, Y2
-	VMOVUPS    Y2, 800(R8)
-	VMOVUPS    224(AX), Y2
+	VMOVUPS    Y2, 544(R11)
+	VMOVUPS    224(R12), Y2
 	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
 	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
 	VCVTDQ2PS  Y3, Y3
 	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 864(R8)
+	VMOVUPS    Y3, 608(R11)
 	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
 	VCVTDQ2PS  Y3, Y3
 	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 928(R8)
+	VMOVUPS    Y3, 672(R11)
 	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
 	VCVTDQ2PS  Y3, Y3
 	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 992(R8)
+	VMOVUPS    Y3, 736(R11)
 	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMULPS     Y1, Y2, Y2
-	VMOVUPS    Y2, 1056(R8)
-	VMOVUPS    96(AX), Y2
+	VMOVUPS    Y2, 800(R11)
+	VMOVUPS    96(R12), Y2
 	VPSRLD     $0x06, Y2, Y2
 	VPAND      lanes8_03030303<>+0(SB), Y2, Y2
-	VMOVUPS    160(AX), Y3
+	VMOVUPS    160(R12), Y3
 	VPSRLD     $0x04, Y3, Y3
 	VPAND      lanes8_0c0c0c0c<>+0(SB), Y3, Y3
 	VPOR       Y3, Y2, Y2
-	VMOVUPS    224(AX), Y3
+	VMOVUPS    224(R12), Y3
 	VPSRLD     $0x02, Y3, Y3
 	VPAND      lanes8_30303030<>+0(SB), Y3, Y3
 	VPOR       Y3, Y2, Y2
 	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
 	VCVTDQ2PS  Y3, Y3
 	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 1120(R8)
+	VMOVUPS    Y3, 864(R11)
 	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
 	VCVTDQ2PS  Y3, Y3
 	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 1184(R8)
+	VMOVUPS    Y3, 928(R11)
 	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
 	VCVTDQ2PS  Y3, Y3
 	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 1248(R8)
+	VMOVUPS    Y3, 992(R11)
 	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMULPS     Y1, Y2, Y2
-	VMOVUPS    Y2, 1312(R8)
+	VMOVUPS    Y2, 1056(R11)
+	ADDQ       CX, R12
+	ADDQ       $+1088, R11
+	DECQ       R13
+	JNZ        panel77
 	PREFETCHT0 256(AX)
 	PREFETCHT0 320(AX)
 	PREFETCHT0 384(AX)
 	PREFETCHT0 448(AX)
 	ADDQ       $+256, AX
-	VCVTPH2PS  (DX), Y1
-	VMOVUPS    Y1, 1344(R8)
-	VCVTPH2PS  32(DX), Y1
-	VMOVUPS    64(DX), Y2
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80008000_84048404_88088808_8c0c8c0c<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 1408(R8)
-	VPSHUFB    lanes8_80018001_84058405_88098809_8c0d8c0d<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 1472(R8)
-	VPSHUFB    lanes8_80028002_84068406_880a880a_8c0e8c0e<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 1536(R8)
-	VPSHUFB    lanes8_80038003_84078407_880b880b_8c0f8c0f<>+0(SB), Y2, Y2
-	VMOVUPS    Y2, 1600(R8)
-	VMOVUPS    128(DX), Y2
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80008000_84048404_88088808_8c0c8c0c<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 1664(R8)
-	VPSHUFB    lanes8_80018001_84058405_88098809_8c0d8c0d<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 1728(R8)
-	VPSHUFB    lanes8_80028002_84068406_880a880a_8c0e8c0e<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 1792(R8)
-	VPSHUFB    lanes8_80038003_84078407_880b880b_8c0f8c0f<>+0(SB), Y2, Y2
-	VMOVUPS    Y2, 1856(R8)
-	VMOVUPS    192(DX), Y2
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 1920(R8)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 1984(R8)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 2048(R8)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMULPS     Y1, Y2, Y2
-	VMOVUPS    Y2, 2112(R8)
-	VMOVUPS    64(DX), Y2
-	VPSRLD     $0x06, Y2, Y2
-	VPAND      lanes8_03030303<>+0(SB), Y2, Y2
-	VMOVUPS    128(DX), Y3
-	VPSRLD     $0x04, Y3, Y3
-	VPAND      lanes8_0c0c0c0c<>+0(SB), Y3, Y3
-	VPOR       Y3, Y2, Y2
-	VMOVUPS    192(DX), Y3
-	VPSRLD     $0x02, Y3, Y3
-	VPAND      lanes8_30303030<>+0(SB), Y3, Y3
-	VPOR       Y3, Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 2176(R8)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 2240(R8)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 2304(R8)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMULPS     Y1, Y2, Y2
-	VMOVUPS    Y2, 2368(R8)
-	VCVTPH2PS  16(DX), Y1
-	VMOVUPS    Y1, 1376(R8)
-	VCVTPH2PS  48(DX), Y1
-	VMOVUPS    96(DX), Y2
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80008000_84048404_88088808_8c0c8c0c<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 1440(R8)
-	VPSHUFB    lanes8_80018001_84058405_88098809_8c0d8c0d<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 1504(R8)
-	VPSHUFB    lanes8_80028002_84068406_880a880a_8c0e8c0e<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 1568(R8)
-	VPSHUFB    lanes8_80038003_84078407_880b880b_8c0f8c0f<>+0(SB), Y2, Y2
-	VMOVUPS    Y2, 1632(R8)
-	VMOVUPS    160(DX), Y2
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80008000_84048404_88088808_8c0c8c0c<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 1696(R8)
-	VPSHUFB    lanes8_80018001_84058405_88098809_8c0d8c0d<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 1760(R8)
-	VPSHUFB    lanes8_80028002_84068406_880a880a_8c0e8c0e<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 1824(R8)
-	VPSHUFB    lanes8_80038003_84078407_880b880b_8c0f8c0f<>+0(SB), Y2, Y2
-	VMOVUPS    Y2, 1888(R8)
-	VMOVUPS    224(DX), Y2
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 1952(R8)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 2016(R8)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 2080(R8)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMULPS     Y1, Y2, Y2
-	VMOVUPS    Y2, 2144(R8)
-	VMOVUPS    96(DX), Y2
-	VPSRLD     $0x06, Y2, Y2
-	VPAND      lanes8_03030303<>+0(SB), Y2, Y2
-	VMOVUPS    160(DX), Y3
-	VPSRLD     $0x04, Y3, Y3
-	VPAND      lanes8_0c0c0c0c<>+0(SB), Y3, Y3
-	VPOR       Y3, Y2, Y2
-	VMOVUPS    224(DX), Y3
-	VPSRLD     $0x02, Y3, Y3
-	VPAND      lanes8_30303030<>+0(SB), Y3, Y3
-	VPOR       Y3, Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 2208(R8)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 2272(R8)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 2336(R8)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMULPS     Y1, Y2, Y2
-	VMOVUPS    Y2, 2400(R8)
 	PREFETCHT0 256(DX)
 	PREFETCHT0 320(DX)
 	PREFETCHT0 384(DX)
 	PREFETCHT0 448(DX)
 	ADDQ       $+256, DX
-	VCVTPH2PS  (BX), Y1
-	VMOVUPS    Y1, 2432(R8)
-	VCVTPH2PS  32(BX), Y1
-	VMOVUPS    64(BX), Y2
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80008000_84048404_88088808_8c0c8c0c<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 2496(R8)
-	VPSHUFB    lanes8_80018001_84058405_88098809_8c0d8c0d<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 2560(R8)
-	VPSHUFB    lanes8_80028002_84068406_880a880a_8c0e8c0e<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 2624(R8)
-	VPSHUFB    lanes8_80038003_84078407_880b880b_8c0f8c0f<>+0(SB), Y2, Y2
-	VMOVUPS    Y2, 2688(R8)
-	VMOVUPS    128(BX), Y2
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80008000_84048404_88088808_8c0c8c0c<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 2752(R8)
-	VPSHUFB    lanes8_80018001_84058405_88098809_8c0d8c0d<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 2816(R8)
-	VPSHUFB    lanes8_80028002_84068406_880a880a_8c0e8c0e<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 2880(R8)
-	VPSHUFB    lanes8_80038003_84078407_880b880b_8c0f8c0f<>+0(SB), Y2, Y2
-	VMOVUPS    Y2, 2944(R8)
-	VMOVUPS    192(BX), Y2
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 3008(R8)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 3072(R8)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 3136(R8)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMULPS     Y1, Y2, Y2
-	VMOVUPS    Y2, 3200(R8)
-	VMOVUPS    64(BX), Y2
-	VPSRLD     $0x06, Y2, Y2
-	VPAND      lanes8_03030303<>+0(SB), Y2, Y2
-	VMOVUPS    128(BX), Y3
-	VPSRLD     $0x04, Y3, Y3
-	VPAND      lanes8_0c0c0c0c<>+0(SB), Y3, Y3
-	VPOR       Y3, Y2, Y2
-	VMOVUPS    192(BX), Y3
-	VPSRLD     $0x02, Y3, Y3
-	VPAND      lanes8_30303030<>+0(SB), Y3, Y3
-	VPOR       Y3, Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 3264(R8)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 3328(R8)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 3392(R8)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMULPS     Y1, Y2, Y2
-	VMOVUPS    Y2, 3456(R8)
-	VCVTPH2PS  16(BX), Y1
-	VMOVUPS    Y1, 2464(R8)
-	VCVTPH2PS  48(BX), Y1
-	VMOVUPS    96(BX), Y2
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80008000_84048404_88088808_8c0c8c0c<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 2528(R8)
-	VPSHUFB    lanes8_80018001_84058405_88098809_8c0d8c0d<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 2592(R8)
-	VPSHUFB    lanes8_80028002_84068406_880a880a_8c0e8c0e<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 2656(R8)
-	VPSHUFB    lanes8_80038003_84078407_880b880b_8c0f8c0f<>+0(SB), Y2, Y2
-	VMOVUPS    Y2, 2720(R8)
-	VMOVUPS    160(BX), Y2
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80008000_84048404_88088808_8c0c8c0c<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 2784(R8)
-	VPSHUFB    lanes8_80018001_84058405_88098809_8c0d8c0d<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 2848(R8)
-	VPSHUFB    lanes8_80028002_84068406_880a880a_8c0e8c0e<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 2912(R8)
-	VPSHUFB    lanes8_80038003_84078407_880b880b_8c0f8c0f<>+0(SB), Y2, Y2
-	VMOVUPS    Y2, 2976(R8)
-	VMOVUPS    224(BX), Y2
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 3040(R8)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 3104(R8)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 3168(R8)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMULPS     Y1, Y2, Y2
-	VMOVUPS    Y2, 3232(R8)
-	VMOVUPS    96(BX), Y2
-	VPSRLD     $0x06, Y2, Y2
-	VPAND      lanes8_03030303<>+0(SB), Y2, Y2
-	VMOVUPS    160(BX), Y3
-	VPSRLD     $0x04, Y3, Y3
-	VPAND      lanes8_0c0c0c0c<>+0(SB), Y3, Y3
-	VPOR       Y3, Y2, Y2
-	VMOVUPS    224(BX), Y3
-	VPSRLD     $0x02, Y3, Y3
-	VPAND      lanes8_30303030<>+0(SB), Y3, Y3
-	VPOR       Y3, Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 3296(R8)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 3360(R8)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 3424(R8)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMULPS     Y1, Y2, Y2
-	VMOVUPS    Y2, 3488(R8)
 	PREFETCHT0 256(BX)
 	PREFETCHT0 320(BX)
 	PREFETCHT0 384(BX)
 	PREFETCHT0 448(BX)
 	ADDQ       $+256, BX
-	VCVTPH2PS  (CX), Y1
-	VMOVUPS    Y1, 3520(R8)
-	VCVTPH2PS  32(CX), Y1
-	VMOVUPS    64(CX), Y2
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80008000_84048404_88088808_8c0c8c0c<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 3584(R8)
-	VPSHUFB    lanes8_80018001_84058405_88098809_8c0d8c0d<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 3648(R8)
-	VPSHUFB    lanes8_80028002_84068406_880a880a_8c0e8c0e<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 3712(R8)
-	VPSHUFB    lanes8_80038003_84078407_880b880b_8c0f8c0f<>+0(SB), Y2, Y2
-	VMOVUPS    Y2, 3776(R8)
-	VMOVUPS    128(CX), Y2
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80008000_84048404_88088808_8c0c8c0c<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 3840(R8)
-	VPSHUFB    lanes8_80018001_84058405_88098809_8c0d8c0d<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 3904(R8)
-	VPSHUFB    lanes8_80028002_84068406_880a880a_8c0e8c0e<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 3968(R8)
-	VPSHUFB    lanes8_80038003_84078407_880b880b_8c0f8c0f<>+0(SB), Y2, Y2
-	VMOVUPS    Y2, 4032(R8)
-	VMOVUPS    192(CX), Y2
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 4096(R8)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 4160(R8)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 4224(R8)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMULPS     Y1, Y2, Y2
-	VMOVUPS    Y2, 4288(R8)
-	VMOVUPS    64(CX), Y2
-	VPSRLD     $0x06, Y2, Y2
-	VPAND      lanes8_03030303<>+0(SB), Y2, Y2
-	VMOVUPS    128(CX), Y3
-	VPSRLD     $0x04, Y3, Y3
-	VPAND      lanes8_0c0c0c0c<>+0(SB), Y3, Y3
-	VPOR       Y3, Y2, Y2
-	VMOVUPS    192(CX), Y3
-	VPSRLD     $0x02, Y3, Y3
-	VPAND      lanes8_30303030<>+0(SB), Y3, Y3
-	VPOR       Y3, Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 4352(R8)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 4416(R8)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 4480(R8)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMULPS     Y1, Y2, Y2
-	VMOVUPS    Y2, 4544(R8)
-	VCVTPH2PS  16(CX), Y1
-	VMOVUPS    Y1, 3552(R8)
-	VCVTPH2PS  48(CX), Y1
-	VMOVUPS    96(CX), Y2
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80008000_84048404_88088808_8c0c8c0c<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 3616(R8)
-	VPSHUFB    lanes8_80018001_84058405_88098809_8c0d8c0d<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 3680(R8)
-	VPSHUFB    lanes8_80028002_84068406_880a880a_8c0e8c0e<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 3744(R8)
-	VPSHUFB    lanes8_80038003_84078407_880b880b_8c0f8c0f<>+0(SB), Y2, Y2
-	VMOVUPS    Y2, 3808(R8)
-	VMOVUPS    160(CX), Y2
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80008000_84048404_88088808_8c0c8c0c<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 3872(R8)
-	VPSHUFB    lanes8_80018001_84058405_88098809_8c0d8c0d<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 3936(R8)
-	VPSHUFB    lanes8_80028002_84068406_880a880a_8c0e8c0e<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 4000(R8)
-	VPSHUFB    lanes8_80038003_84078407_880b880b_8c0f8c0f<>+0(SB), Y2, Y2
-	VMOVUPS    Y2, 4064(R8)
-	VMOVUPS    224(CX), Y2
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 4128(R8)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 4192(R8)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 4256(R8)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMULPS     Y1, Y2, Y2
-	VMOVUPS    Y2, 4320(R8)
-	VMOVUPS    96(CX), Y2
-	VPSRLD     $0x06, Y2, Y2
-	VPAND      lanes8_03030303<>+0(SB), Y2, Y2
-	VMOVUPS    160(CX), Y3
-	VPSRLD     $0x04, Y3, Y3
-	VPAND      lanes8_0c0c0c0c<>+0(SB), Y3, Y3
-	VPOR       Y3, Y2, Y2
-	VMOVUPS    224(CX), Y3
-	VPSRLD     $0x02, Y3, Y3
-	VPAND      lanes8_30303030<>+0(SB), Y3, Y3
-	VPOR       Y3, Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 4384(R8)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 4448(R8)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 4512(R8)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMULPS     Y1, Y2, Y2
-	VMOVUPS    Y2, 4576(R8)
-	PREFETCHT0 256(CX)
-	PREFETCHT0 320(CX)
-	PREFETCHT0 384(CX)
-	PREFETCHT0 448(CX)
-	ADDQ       $+256, CX
-	LEAQ       (DI), R10
-	LEAQ       320(R8), R11
+	PREFETCHT0 256(SI)
+	PREFETCHT0 320(SI)
+	PREFETCHT0 384(SI)
+	PREFETCHT0 448(SI)
+	ADDQ       $+256, SI
+	LEAQ       (R8), R11
+	LEAQ       320(R9), R12
 	VXORPS     Y1, Y1, Y1
-	VMOVUPS    Y1, (R8)
-	VMOVUPS    Y1, 32(R8)
-	VMOVUPS    Y1, 64(R8)
-	VMOVUPS    Y1, 96(R8)
-	VMOVUPS    Y1, 128(R8)
-	VMOVUPS    Y1, 160(R8)
-	VMOVUPS    Y1, 192(R8)
-	VMOVUPS    Y1, 224(R8)
-	MOVQ       $+8, R12
+	VMOVUPS    Y1, (R9)
+	VMOVUPS    Y1, 32(R9)
+	VMOVUPS    Y1, 64(R9)
+	VMOVUPS    Y1, 96(R9)
+	VMOVUPS    Y1, 128(R9)
+	VMOVUPS    Y1, 160(R9)
+	VMOVUPS    Y1, 192(R9)
+	VMOVUPS    Y1, 224(R9)
+	MOVQ       $+8, R13
 
-chunk61:
-	VBROADCASTSS (DI), Y1
+chunk78:
+	VBROADCASTSS (R8), Y1
 	VMOVUPS      (AX), Y2
 	VPAND        Y0, Y2, Y2
 	VPMADDUBSW   Y1, Y2, Y2
@@ -13139,13 +11121,13 @@ chunk61:
 	VMOVUPS      32(BX), Y7
 	VPAND        Y0, Y7, Y7
 	VPMADDUBSW   Y1, Y7, Y7
-	VMOVUPS      (CX), Y8
+	VMOVUPS      (SI), Y8
 	VPAND        Y0, Y8, Y8
 	VPMADDUBSW   Y1, Y8, Y8
-	VMOVUPS      32(CX), Y9
+	VMOVUPS      32(SI), Y9
 	VPAND        Y0, Y9, Y9
 	VPMADDUBSW   Y1, Y9, Y1
-	VBROADCASTSS 4(DI), Y9
+	VBROADCASTSS 4(R8), Y9
 	VMOVUPS      64(AX), Y10
 	VPAND        Y0, Y10, Y10
 	VPMADDUBSW   Y9, Y10, Y10
@@ -13170,15 +11152,15 @@ chunk61:
 	VPMADDUBSW   Y9, Y11, Y11
 	VPADDW       Y10, Y6, Y6
 	VPADDW       Y11, Y7, Y7
-	VMOVUPS      64(CX), Y10
+	VMOVUPS      64(SI), Y10
 	VPAND        Y0, Y10, Y10
 	VPMADDUBSW   Y9, Y10, Y10
-	VMOVUPS      96(CX), Y11
+	VMOVUPS      96(SI), Y11
 	VPAND        Y0, Y11, Y11
 	VPMADDUBSW   Y9, Y11, Y9
 	VPADDW       Y10, Y8, Y8
 	VPADDW       Y9, Y1, Y1
-	VBROADCASTSS 8(DI), Y9
+	VBROADCASTSS 8(R8), Y9
 	VMOVUPS      128(AX), Y10
 	VPAND        Y0, Y10, Y10
 	VPMADDUBSW   Y9, Y10, Y10
@@ -13203,15 +11185,15 @@ chunk61:
 	VPMADDUBSW   Y9, Y11, Y11
 	VPADDW       Y10, Y6, Y6
 	VPADDW       Y11, Y7, Y7
-	VMOVUPS      128(CX), Y10
+	VMOVUPS      128(SI), Y10
 	VPAND        Y0, Y10, Y10
 	VPMADDUBSW   Y9, Y10, Y10
-	VMOVUPS      160(CX), Y11
+	VMOVUPS      160(SI), Y11
 	VPAND        Y0, Y11, Y11
 	VPMADDUBSW   Y9, Y11, Y9
 	VPADDW       Y10, Y8, Y8
 	VPADDW       Y9, Y1, Y1
-	VBROADCASTSS 12(DI), Y9
+	VBROADCASTSS 12(R8), Y9
 	VMOVUPS      192(AX), Y10
 	VPAND        Y0, Y10, Y10
 	VPMADDUBSW   Y9, Y10, Y10
@@ -13236,56 +11218,56 @@ chunk61:
 	VPMADDUBSW   Y9, Y11, Y11
 	VPADDW       Y10, Y6, Y6
 	VPADDW       Y11, Y7, Y7
-	VMOVUPS      192(CX), Y10
+	VMOVUPS      192(SI), Y10
 	VPAND        Y0, Y10, Y10
 	VPMADDUBSW   Y9, Y10, Y10
-	VMOVUPS      224(CX), Y11
+	VMOVUPS      224(SI), Y11
 	VPAND        Y0, Y11, Y11
 	VPMADDUBSW   Y9, Y11, Y9
 	VPADDW       Y10, Y8, Y8
 	VPADDW       Y9, Y1, Y1
-	VBROADCASTSS 32(DI), Y9
-	VMOVUPS      (R11), Y10
+	VBROADCASTSS 32(R8), Y9
+	VMOVUPS      (R12), Y10
 	VPMADDWD     Y10, Y2, Y2
 	VCVTDQ2PS    Y2, Y2
-	VFMADD213PS  (R8), Y9, Y2
-	VMOVUPS      Y2, (R8)
-	VMOVUPS      32(R11), Y2
+	VFMADD213PS  (R9), Y9, Y2
+	VMOVUPS      Y2, (R9)
+	VMOVUPS      32(R12), Y2
 	VPMADDWD     Y2, Y3, Y3
 	VCVTDQ2PS    Y3, Y3
-	VFMADD213PS  32(R8), Y9, Y3
-	VMOVUPS      Y3, 32(R8)
-	VMOVUPS      1088(R11), Y2
+	VFMADD213PS  32(R9), Y9, Y3
+	VMOVUPS      Y3, 32(R9)
+	VMOVUPS      1088(R12), Y2
 	VPMADDWD     Y2, Y4, Y4
 	VCVTDQ2PS    Y4, Y4
-	VFMADD213PS  64(R8), Y9, Y4
-	VMOVUPS      Y4, 64(R8)
-	VMOVUPS      1120(R11), Y2
+	VFMADD213PS  64(R9), Y9, Y4
+	VMOVUPS      Y4, 64(R9)
+	VMOVUPS      1120(R12), Y2
 	VPMADDWD     Y2, Y5, Y5
 	VCVTDQ2PS    Y5, Y5
-	VFMADD213PS  96(R8), Y9, Y5
-	VMOVUPS      Y5, 96(R8)
-	VMOVUPS      2176(R11), Y2
+	VFMADD213PS  96(R9), Y9, Y5
+	VMOVUPS      Y5, 96(R9)
+	VMOVUPS      2176(R12), Y2
 	VPMADDWD     Y2, Y6, Y6
 	VCVTDQ2PS    Y6, Y6
-	VFMADD213PS  128(R8), Y9, Y6
-	VMOVUPS      Y6, 128(R8)
-	VMOVUPS      2208(R11), Y2
+	VFMADD213PS  128(R9), Y9, Y6
+	VMOVUPS      Y6, 128(R9)
+	VMOVUPS      2208(R12), Y2
 	VPMADDWD     Y2, Y7, Y7
 	VCVTDQ2PS    Y7, Y7
-	VFMADD213PS  160(R8), Y9, Y7
-	VMOVUPS      Y7, 160(R8)
-	VMOVUPS      3264(R11), Y2
+	VFMADD213PS  160(R9), Y9, Y7
+	VMOVUPS      Y7, 160(R9)
+	VMOVUPS      3264(R12), Y2
 	VPMADDWD     Y2, Y8, Y8
 	VCVTDQ2PS    Y8, Y8
-	VFMADD213PS  192(R8), Y9, Y8
-	VMOVUPS      Y8, 192(R8)
-	VMOVUPS      3296(R11), Y2
+	VFMADD213PS  192(R9), Y9, Y8
+	VMOVUPS      Y8, 192(R9)
+	VMOVUPS      3296(R12), Y2
 	VPMADDWD     Y2, Y1, Y1
 	VCVTDQ2PS    Y1, Y1
-	VFMADD213PS  224(R8), Y9, Y1
-	VMOVUPS      Y1, 224(R8)
-	VBROADCASTSS 16(DI), Y1
+	VFMADD213PS  224(R9), Y9, Y1
+	VMOVUPS      Y1, 224(R9)
+	VBROADCASTSS 16(R8), Y1
 	VMOVUPS      256(AX), Y2
 	VPAND        Y0, Y2, Y2
 	VPMADDUBSW   Y1, Y2, Y2
@@ -13304,13 +11286,13 @@ chunk61:
 	VMOVUPS      288(BX), Y7
 	VPAND        Y0, Y7, Y7
 	VPMADDUBSW   Y1, Y7, Y7
-	VMOVUPS      256(CX), Y8
+	VMOVUPS      256(SI), Y8
 	VPAND        Y0, Y8, Y8
 	VPMADDUBSW   Y1, Y8, Y8
-	VMOVUPS      288(CX), Y9
+	VMOVUPS      288(SI), Y9
 	VPAND        Y0, Y9, Y9
 	VPMADDUBSW   Y1, Y9, Y1
-	VBROADCASTSS 20(DI), Y9
+	VBROADCASTSS 20(R8), Y9
 	VMOVUPS      (AX), Y10
 	VPSRLD       $0x05, Y10, Y10
 	VPAND        lanes8_07070707<>+0(SB), Y10, Y10
@@ -13365,25 +11347,25 @@ chunk61:
 	VPMADDUBSW   Y9, Y11, Y11
 	VPADDW       Y10, Y6, Y6
 	VPADDW       Y11, Y7, Y7
-	VMOVUPS      (CX), Y10
+	VMOVUPS      (SI), Y10
 	VPSRLD       $0x05, Y10, Y10
 	VPAND        lanes8_07070707<>+0(SB), Y10, Y10
-	VMOVUPS      64(CX), Y11
+	VMOVUPS      64(SI), Y11
 	VPSRLD       $0x02, Y11, Y11
 	VPAND        lanes8_18181818<>+0(SB), Y11, Y11
 	VPOR         Y11, Y10, Y10
 	VPMADDUBSW   Y9, Y10, Y10
-	VMOVUPS      32(CX), Y11
+	VMOVUPS      32(SI), Y11
 	VPSRLD       $0x05, Y11, Y11
 	VPAND        lanes8_07070707<>+0(SB), Y11, Y11
-	VMOVUPS      96(CX), Y12
+	VMOVUPS      96(SI), Y12
 	VPSRLD       $0x02, Y12, Y12
 	VPAND        lanes8_18181818<>+0(SB), Y12, Y12
 	VPOR         Y12, Y11, Y11
 	VPMADDUBSW   Y9, Y11, Y9
 	VPADDW       Y10, Y8, Y8
 	VPADDW       Y9, Y1, Y1
-	VBROADCASTSS 24(DI), Y9
+	VBROADCASTSS 24(R8), Y9
 	VMOVUPS      64(AX), Y10
 	VPSRLD       $0x07, Y10, Y10
 	VPAND        lanes8_01010101<>+0(SB), Y10, Y10
@@ -13462,33 +11444,33 @@ chunk61:
 	VPMADDUBSW   Y9, Y11, Y11
 	VPADDW       Y10, Y6, Y6
 	VPADDW       Y11, Y7, Y7
-	VMOVUPS      64(CX), Y10
+	VMOVUPS      64(SI), Y10
 	VPSRLD       $0x07, Y10, Y10
 	VPAND        lanes8_01010101<>+0(SB), Y10, Y10
-	VMOVUPS      128(CX), Y11
+	VMOVUPS      128(SI), Y11
 	VPSRLD       $0x04, Y11, Y11
 	VPAND        lanes8_0e0e0e0e<>+0(SB), Y11, Y11
 	VPOR         Y11, Y10, Y10
-	VMOVUPS      192(CX), Y11
+	VMOVUPS      192(SI), Y11
 	VPSRLD       $0x01, Y11, Y11
 	VPAND        lanes8_10101010<>+0(SB), Y11, Y11
 	VPOR         Y11, Y10, Y10
 	VPMADDUBSW   Y9, Y10, Y10
-	VMOVUPS      96(CX), Y11
+	VMOVUPS      96(SI), Y11
 	VPSRLD       $0x07, Y11, Y11
 	VPAND        lanes8_01010101<>+0(SB), Y11, Y11
-	VMOVUPS      160(CX), Y12
+	VMOVUPS      160(SI), Y12
 	VPSRLD       $0x04, Y12, Y12
 	VPAND        lanes8_0e0e0e0e<>+0(SB), Y12, Y12
 	VPOR         Y12, Y11, Y11
-	VMOVUPS      224(CX), Y12
+	VMOVUPS      224(SI), Y12
 	VPSRLD       $0x01, Y12, Y12
 	VPAND        lanes8_10101010<>+0(SB), Y12, Y12
 	VPOR         Y12, Y11, Y11
 	VPMADDUBSW   Y9, Y11, Y9
 	VPADDW       Y10, Y8, Y8
 	VPADDW       Y9, Y1, Y1
-	VBROADCASTSS 28(DI), Y9
+	VBROADCASTSS 28(R8), Y9
 	VMOVUPS      192(AX), Y10
 	VPSRLD       $0x06, Y10, Y10
 	VPAND        lanes8_03030303<>+0(SB), Y10, Y10
@@ -13543,65 +11525,65 @@ chunk61:
 	VPMADDUBSW   Y9, Y11, Y11
 	VPADDW       Y10, Y6, Y6
 	VPADDW       Y11, Y7, Y7
-	VMOVUPS      192(CX), Y10
+	VMOVUPS      192(SI), Y10
 	VPSRLD       $0x06, Y10, Y10
 	VPAND        lanes8_03030303<>+0(SB), Y10, Y10
-	VMOVUPS      256(CX), Y11
+	VMOVUPS      256(SI), Y11
 	VPSRLD       $0x03, Y11, Y11
 	VPAND        lanes8_1c1c1c1c<>+0(SB), Y11, Y11
 	VPOR         Y11, Y10, Y10
 	VPMADDUBSW   Y9, Y10, Y10
-	VMOVUPS      224(CX), Y11
+	VMOVUPS      224(SI), Y11
 	VPSRLD       $0x06, Y11, Y11
 	VPAND        lanes8_03030303<>+0(SB), Y11, Y11
-	VMOVUPS      288(CX), Y12
+	VMOVUPS      288(SI), Y12
 	VPSRLD       $0x03, Y12, Y12
 	VPAND        lanes8_1c1c1c1c<>+0(SB), Y12, Y12
 	VPOR         Y12, Y11, Y11
 	VPMADDUBSW   Y9, Y11, Y9
 	VPADDW       Y10, Y8, Y8
 	VPADDW       Y9, Y1, Y1
-	VBROADCASTSS 36(DI), Y9
-	VMOVUPS      (R11), Y10
+	VBROADCASTSS 36(R8), Y9
+	VMOVUPS      (R12), Y10
 	VPMADDWD     Y10, Y2, Y2
 	VCVTDQ2PS    Y2, Y2
-	VFMADD213PS  (R8), Y9, Y2
-	VMOVUPS      Y2, (R8)
-	VMOVUPS      32(R11), Y2
+	VFMADD213PS  (R9), Y9, Y2
+	VMOVUPS      Y2, (R9)
+	VMOVUPS      32(R12), Y2
 	VPMADDWD     Y2, Y3, Y3
 	VCVTDQ2PS    Y3, Y3
-	VFMADD213PS  32(R8), Y9, Y3
-	VMOVUPS      Y3, 32(R8)
-	VMOVUPS      1088(R11), Y2
+	VFMADD213PS  32(R9), Y9, Y3
+	VMOVUPS      Y3, 32(R9)
+	VMOVUPS      1088(R12), Y2
 	VPMADDWD     Y2, Y4, Y4
 	VCVTDQ2PS    Y4, Y4
-	VFMADD213PS  64(R8), Y9, Y4
-	VMOVUPS      Y4, 64(R8)
-	VMOVUPS      1120(R11), Y2
+	VFMADD213PS  64(R9), Y9, Y4
+	VMOVUPS      Y4, 64(R9)
+	VMOVUPS      1120(R12), Y2
 	VPMADDWD     Y2, Y5, Y5
 	VCVTDQ2PS    Y5, Y5
-	VFMADD213PS  96(R8), Y9, Y5
-	VMOVUPS      Y5, 96(R8)
-	VMOVUPS      2176(R11), Y2
+	VFMADD213PS  96(R9), Y9, Y5
+	VMOVUPS      Y5, 96(R9)
+	VMOVUPS      2176(R12), Y2
 	VPMADDWD     Y2, Y6, Y6
 	VCVTDQ2PS    Y6, Y6
-	VFMADD213PS  128(R8), Y9, Y6
-	VMOVUPS      Y6, 128(R8)
-	VMOVUPS      2208(R11), Y2
+	VFMADD213PS  128(R9), Y9, Y6
+	VMOVUPS      Y6, 128(R9)
+	VMOVUPS      2208(R12), Y2
 	VPMADDWD     Y2, Y7, Y7
 	VCVTDQ2PS    Y7, Y7
-	VFMADD213PS  160(R8), Y9, Y7
-	VMOVUPS      Y7, 160(R8)
-	VMOVUPS      3264(R11), Y2
+	VFMADD213PS  160(R9), Y9, Y7
+	VMOVUPS      Y7, 160(R9)
+	VMOVUPS      3264(R12), Y2
 	VPMADDWD     Y2, Y8, Y8
 	VCVTDQ2PS    Y8, Y8
-	VFMADD213PS  192(R8), Y9, Y8
-	VMOVUPS      Y8, 192(R8)
-	VMOVUPS      3296(R11), Y2
+	VFMADD213PS  192(R9), Y9, Y8
+	VMOVUPS      Y8, 192(R9)
+	VMOVUPS      3296(R12), Y2
 	VPMADDWD     Y2, Y1, Y1
 	VCVTDQ2PS    Y1, Y1
-	VFMADD213PS  224(R8), Y9, Y1
-	VMOVUPS      Y1, 224(R8)
+	VFMADD213PS  224(R9), Y9, Y1
+	VMOVUPS      Y1, 224(R9)
 	PREFETCHT0   256(AX)
 	PREFETCHT0   320(AX)
 	PREFETCHT0   384(AX)
@@ -13620,186 +11602,75 @@ chunk61:
 	PREFETCHT0   448(BX)
 	PREFETCHT0   512(BX)
 	ADDQ         $+320, BX
-	PREFETCHT0   256(CX)
-	PREFETCHT0   320(CX)
-	PREFETCHT0   384(CX)
-	PREFETCHT0   448(CX)
-	PREFETCHT0   512(CX)
-	ADDQ         $+320, CX
-	ADDQ         $+176, DI
-	ADDQ         $+64, R11
-	DECQ         R12
-	JNZ          chunk61
-	VMOVUPS      (SI), Y1
-	VMOVUPS      256(R8), Y2
-	VFMADD231PS  (R8), Y2, Y1
-	VMOVUPS      32(SI), Y2
-	VMOVUPS      288(R8), Y3
-	VFMADD231PS  32(R8), Y3, Y2
-	VMOVUPS      256(SI), Y3
-	VMOVUPS      1344(R8), Y4
-	VFMADD231PS  64(R8), Y4, Y3
-	VMOVUPS      288(SI), Y4
-	VMOVUPS      1376(R8), Y5
-	VFMADD231PS  96(R8), Y5, Y4
-	VMOVUPS      512(SI), Y5
-	VMOVUPS      2432(R8), Y6
-	VFMADD231PS  128(R8), Y6, Y5
-	VMOVUPS      544(SI), Y6
-	VMOVUPS      2464(R8), Y7
-	VFMADD231PS  160(R8), Y7, Y6
-	VMOVUPS      768(SI), Y7
-	VMOVUPS      3520(R8), Y8
-	VFMADD231PS  192(R8), Y8, Y7
-	VMOVUPS      800(SI), Y8
-	VMOVUPS      3552(R8), Y9
-	VFMADD231PS  224(R8), Y9, Y8
-	VBROADCASTSS 40(R10), Y9
-	VMOVUPS      832(R8), Y10
+	PREFETCHT0   256(SI)
+	PREFETCHT0   320(SI)
+	PREFETCHT0   384(SI)
+	PREFETCHT0   448(SI)
+	PREFETCHT0   512(SI)
+	ADDQ         $+320, SI
+	ADDQ         $+176, R8
+	ADDQ         $+64, R12
+	DECQ         R13
+	JNZ          chunk78
+	VMOVUPS      (DI), Y1
+	VMOVUPS      256(R9), Y2
+	VFMADD231PS  (R9), Y2, Y1
+	VMOVUPS      32(DI), Y2
+	VMOVUPS      288(R9), Y3
+	VFMADD231PS  32(R9), Y3, Y2
+	VMOVUPS      256(DI), Y3
+	VMOVUPS      1344(R9), Y4
+	VFMADD231PS  64(R9), Y4, Y3
+	VMOVUPS      288(DI), Y4
+	VMOVUPS      1376(R9), Y5
+	VFMADD231PS  96(R9), Y5, Y4
+	VMOVUPS      512(DI), Y5
+	VMOVUPS      2432(R9), Y6
+	VFMADD231PS  128(R9), Y6, Y5
+	VMOVUPS      544(DI), Y6
+	VMOVUPS      2464(R9), Y7
+	VFMADD231PS  160(R9), Y7, Y6
+	VMOVUPS      768(DI), Y7
+	VMOVUPS      3520(R9), Y8
+	VFMADD231PS  192(R9), Y8, Y7
+	VMOVUPS      800(DI), Y8
+	VMOVUPS      3552(R9), Y9
+	VFMADD231PS  224(R9), Y9, Y8
+	LEAQ         256(R9), R12
+	MOVQ         $+8, R13
+
+chunk79:
+	VBROADCASTSS 40(R11), Y9
+	VMOVUPS      576(R12), Y10
 	VFNMADD231PS Y10, Y9, Y1
-	VMOVUPS      864(R8), Y10
+	VMOVUPS      608(R12), Y10
 	VFNMADD231PS Y10, Y9, Y2
-	VMOVUPS      1920(R8), Y10
+	VMOVUPS      1664(R12), Y10
 	VFNMADD231PS Y10, Y9, Y3
-	VMOVUPS      1952(R8), Y10
+	VMOVUPS      1696(R12), Y10
 	VFNMADD231PS Y10, Y9, Y4
-	VMOVUPS      3008(R8), Y10
+	VMOVUPS      2752(R12), Y10
 	VFNMADD231PS Y10, Y9, Y5
-	VMOVUPS      3040(R8), Y10
+	VMOVUPS      2784(R12), Y10
 	VFNMADD231PS Y10, Y9, Y6
-	VMOVUPS      4096(R8), Y10
+	VMOVUPS      3840(R12), Y10
 	VFNMADD231PS Y10, Y9, Y7
-	VMOVUPS      4128(R8), Y10
+	VMOVUPS      3872(R12), Y10
 	VFNMADD231PS Y10, Y9, Y8
-	VBROADCASTSS 216(R10), Y9
-	VMOVUPS      896(R8), Y10
-	VFNMADD231PS Y10, Y9, Y1
-	VMOVUPS      928(R8), Y10
-	VFNMADD231PS Y10, Y9, Y2
-	VMOVUPS      1984(R8), Y10
-	VFNMADD231PS Y10, Y9, Y3
-	VMOVUPS      2016(R8), Y10
-	VFNMADD231PS Y10, Y9, Y4
-	VMOVUPS      3072(R8), Y10
-	VFNMADD231PS Y10, Y9, Y5
-	VMOVUPS      3104(R8), Y10
-	VFNMADD231PS Y10, Y9, Y6
-	VMOVUPS      4160(R8), Y10
-	VFNMADD231PS Y10, Y9, Y7
-	VMOVUPS      4192(R8), Y10
-	VFNMADD231PS Y10, Y9, Y8
-	VBROADCASTSS 392(R10), Y9
-	VMOVUPS      960(R8), Y10
-	VFNMADD231PS Y10, Y9, Y1
-	VMOVUPS      992(R8), Y10
-	VFNMADD231PS Y10, Y9, Y2
-	VMOVUPS      2048(R8), Y10
-	VFNMADD231PS Y10, Y9, Y3
-	VMOVUPS      2080(R8), Y10
-	VFNMADD231PS Y10, Y9, Y4
-	VMOVUPS      3136(R8), Y10
-	VFNMADD231PS Y10, Y9, Y5
-	VMOVUPS      3168(R8), Y10
-	VFNMADD231PS Y10, Y9, Y6
-	VMOVUPS      4224(R8), Y10
-	VFNMADD231PS Y10, Y9, Y7
-	VMOVUPS      4256(R8), Y10
-	VFNMADD231PS Y10, Y9, Y8
-	VBROADCASTSS 568(R10), Y9
-	VMOVUPS      1024(R8), Y10
-	VFNMADD231PS Y10, Y9, Y1
-	VMOVUPS      1056(R8), Y10
-	VFNMADD231PS Y10, Y9, Y2
-	VMOVUPS      2112(R8), Y10
-	VFNMADD231PS Y10, Y9, Y3
-	VMOVUPS      2144(R8), Y10
-	VFNMADD231PS Y10, Y9, Y4
-	VMOVUPS      3200(R8), Y10
-	VFNMADD231PS Y10, Y9, Y5
-	VMOVUPS      3232(R8), Y10
-	VFNMADD231PS Y10, Y9, Y6
-	VMOVUPS      4288(R8), Y10
-	VFNMADD231PS Y10, Y9, Y7
-	VMOVUPS      4320(R8), Y10
-	VFNMADD231PS Y10, Y9, Y8
-	VBROADCASTSS 744(R10), Y9
-	VMOVUPS      1088(R8), Y10
-	VFNMADD231PS Y10, Y9, Y1
-	VMOVUPS      1120(R8), Y10
-	VFNMADD231PS Y10, Y9, Y2
-	VMOVUPS      2176(R8), Y10
-	VFNMADD231PS Y10, Y9, Y3
-	VMOVUPS      2208(R8), Y10
-	VFNMADD231PS Y10, Y9, Y4
-	VMOVUPS      3264(R8), Y10
-	VFNMADD231PS Y10, Y9, Y5
-	VMOVUPS      3296(R8), Y10
-	VFNMADD231PS Y10, Y9, Y6
-	VMOVUPS      4352(R8), Y10
-	VFNMADD231PS Y10, Y9, Y7
-	VMOVUPS      4384(R8), Y10
-	VFNMADD231PS Y10, Y9, Y8
-	VBROADCASTSS 920(R10), Y9
-	VMOVUPS      1152(R8), Y10
-	VFNMADD231PS Y10, Y9, Y1
-	VMOVUPS      1184(R8), Y10
-	VFNMADD231PS Y10, Y9, Y2
-	VMOVUPS      2240(R8), Y10
-	VFNMADD231PS Y10, Y9, Y3
-	VMOVUPS      2272(R8), Y10
-	VFNMADD231PS Y10, Y9, Y4
-	VMOVUPS      3328(R8), Y10
-	VFNMADD231PS Y10, Y9, Y5
-	VMOVUPS      3360(R8), Y10
-	VFNMADD231PS Y10, Y9, Y6
-	VMOVUPS      4416(R8), Y10
-	VFNMADD231PS Y10, Y9, Y7
-	VMOVUPS      4448(R8), Y10
-	VFNMADD231PS Y10, Y9, Y8
-	VBROADCASTSS 1096(R10), Y9
-	VMOVUPS      1216(R8), Y10
-	VFNMADD231PS Y10, Y9, Y1
-	VMOVUPS      1248(R8), Y10
-	VFNMADD231PS Y10, Y9, Y2
-	VMOVUPS      2304(R8), Y10
-	VFNMADD231PS Y10, Y9, Y3
-	VMOVUPS      2336(R8), Y10
-	VFNMADD231PS Y10, Y9, Y4
-	VMOVUPS      3392(R8), Y10
-	VFNMADD231PS Y10, Y9, Y5
-	VMOVUPS      3424(R8), Y10
-	VFNMADD231PS Y10, Y9, Y6
-	VMOVUPS      4480(R8), Y10
-	VFNMADD231PS Y10, Y9, Y7
-	VMOVUPS      4512(R8), Y10
-	VFNMADD231PS Y10, Y9, Y8
-	VBROADCASTSS 1272(R10), Y9
-	VMOVUPS      1280(R8), Y10
-	VFNMADD231PS Y10, Y9, Y1
-	VMOVUPS      1312(R8), Y10
-	VFNMADD231PS Y10, Y9, Y2
-	VMOVUPS      2368(R8), Y10
-	VFNMADD231PS Y10, Y9, Y3
-	VMOVUPS      2400(R8), Y10
-	VFNMADD231PS Y10, Y9, Y4
-	VMOVUPS      3456(R8), Y10
-	VFNMADD231PS Y10, Y9, Y5
-	VMOVUPS      3488(R8), Y10
-	VFNMADD231PS Y10, Y9, Y6
-	VMOVUPS      4544(R8), Y10
-	VFNMADD231PS Y10, Y9, Y7
-	VMOVUPS      4576(R8), Y10
-	VFNMADD231PS Y10, Y9, Y8
-	VMOVUPS      Y1, (SI)
-	VMOVUPS      Y2, 32(SI)
-	VMOVUPS      Y3, 256(SI)
-	VMOVUPS      Y4, 288(SI)
-	VMOVUPS      Y5, 512(SI)
-	VMOVUPS      Y6, 544(SI)
-	VMOVUPS      Y7, 768(SI)
-	VMOVUPS      Y8, 800(SI)
-	DECQ         R9
-	JNZ          block60
+	ADDQ         $+176, R11
+	ADDQ         $+64, R12
+	DECQ         R13
+	JNZ          chunk79
+	VMOVUPS      Y1, (DI)
+	VMOVUPS      Y2, 32(DI)
+	VMOVUPS      Y3, 256(DI)
+	VMOVUPS      Y4, 288(DI)
+	VMOVUPS      Y5, 512(DI)
+	VMOVUPS      Y6, 544(DI)
+	VMOVUPS      Y7, 768(DI)
+	VMOVUPS      Y8, 800(DI)
+	DECQ         R10
+	JNZ          block76
 	VZEROUPPER
 	RET
 
@@ -13811,7 +11682,7 @@ TEXT ·expandQ5_KAVX2(SB), $0-32
 	VMOVUPS lanes8_1f1f1f1f<>+0(SB), Y0
 	MOVQ    blocks+24(FP), DX
 
-block62:
+block80:
 	VCVTPH2PS  (CX), Y1
 	VMOVUPS    Y1, (AX)
 	VCVTPH2PS  32(CX), Y1
@@ -13956,7 +11827,7 @@ block62:
 	ADDQ       $+1088, AX
 	MOVQ       $+8, BX
 
-chunk63:
+chunk81:
 	VMOVUPS    (CX), Y1
 	VPAND      Y0, Y1, Y1
 	VMOVUPS    Y1, (AX)
@@ -14051,9 +11922,9 @@ chunk63:
 	ADDQ       $+320, CX
 	ADDQ       $+512, AX
 	DECQ       BX
-	JNZ        chunk63
+	JNZ        chunk81
 	DECQ       DX
-	JNZ        block62
+	JNZ        block80
 	VZEROUPPER
 	RET
 
@@ -14067,7 +11938,7 @@ TEXT ·multiplyExpandedQ5_KAVX2(SB), $1376-32
 	ANDQ $-32, BX
 	MOVQ blocks+24(FP), SI
 
-block64:
+block82:
 	LEAQ    (AX), DI
 	ADDQ    $+1088, AX
 	LEAQ    (DX), R8
@@ -14083,7 +11954,7 @@ block64:
 	VMOVUPS Y0, 224(BX)
 	MOVQ    $+8, R10
 
-chunk65:
+chunk83:
 	VBROADCASTSS (DX), Y0
 	VMOVUPS      (AX), Y2
 	VPMADDUBSW   Y0, Y2, Y1
@@ -14324,7 +12195,7 @@ chunk65:
 	ADDQ         $+176, DX
 	ADDQ         $+64, R9
 	DECQ         R10
-	JNZ          chunk65
+	JNZ          chunk83
 	VMOVUPS      (CX), Y0
 	VMOVUPS      (DI), Y1
 	VFMADD231PS  (BX), Y1, Y0
@@ -14343,6 +12214,10 @@ chunk65:
 	VFMADD231PS  192(BX), Y1, Y8
 	VMOVUPS      800(CX), Y1
 	VFMADD231PS  224(BX), Y3, Y1
+	LEAQ         (DI), DI
+	MOVQ         $+8, R9
+
+chunk84:
 	VBROADCASTSS 40(R8), Y3
 	VMOVUPS      576(DI), Y9
 	VFNMADD231PS Y9, Y3, Y0
@@ -14357,104 +12232,10 @@ chunk65:
 	VBROADCASTSS 172(R8), Y3
 	VFNMADD231PS Y9, Y3, Y8
 	VFNMADD231PS Y10, Y3, Y1
-	VBROADCASTSS 216(R8), Y3
-	VMOVUPS      640(DI), Y9
-	VFNMADD231PS Y9, Y3, Y0
-	VMOVUPS      672(DI), Y10
-	VFNMADD231PS Y10, Y3, Y2
-	VBROADCASTSS 260(R8), Y3
-	VFNMADD231PS Y9, Y3, Y4
-	VFNMADD231PS Y10, Y3, Y5
-	VBROADCASTSS 304(R8), Y3
-	VFNMADD231PS Y9, Y3, Y6
-	VFNMADD231PS Y10, Y3, Y7
-	VBROADCASTSS 348(R8), Y3
-	VFNMADD231PS Y9, Y3, Y8
-	VFNMADD231PS Y10, Y3, Y1
-	VBROADCASTSS 392(R8), Y3
-	VMOVUPS      704(DI), Y9
-	VFNMADD231PS Y9, Y3, Y0
-	VMOVUPS      736(DI), Y10
-	VFNMADD231PS Y10, Y3, Y2
-	VBROADCASTSS 436(R8), Y3
-	VFNMADD231PS Y9, Y3, Y4
-	VFNMADD231PS Y10, Y3, Y5
-	VBROADCASTSS 480(R8), Y3
-	VFNMADD231PS Y9, Y3, Y6
-	VFNMADD231PS Y10, Y3, Y7
-	VBROADCASTSS 524(R8), Y3
-	VFNMADD231PS Y9, Y3, Y8
-	VFNMADD231PS Y10, Y3, Y1
-	VBROADCASTSS 568(R8), Y3
-	VMOVUPS      768(DI), Y9
-	VFNMADD231PS Y9, Y3, Y0
-	VMOVUPS      800(DI), Y10
-	VFNMADD231PS Y10, Y3, Y2
-	VBROADCASTSS 612(R8), Y3
-	VFNMADD231PS Y9, Y3, Y4
-	VFNMADD231PS Y10, Y3, Y5
-	VBROADCASTSS 656(R8), Y3
-	VFNMADD231PS Y9, Y3, Y6
-	VFNMADD231PS Y10, Y3, Y7
-	VBROADCASTSS 700(R8), Y3
-	VFNMADD231PS Y9, Y3, Y8
-	VFNMADD231PS Y10, Y3, Y1
-	VBROADCASTSS 744(R8), Y3
-	VMOVUPS      832(DI), Y9
-	VFNMADD231PS Y9, Y3, Y0
-	VMOVUPS      864(DI), Y10
-	VFNMADD231PS Y10, Y3, Y2
-	VBROADCASTSS 788(R8), Y3
-	VFNMADD231PS Y9, Y3, Y4
-	VFNMADD231PS Y10, Y3, Y5
-	VBROADCASTSS 832(R8), Y3
-	VFNMADD231PS Y9, Y3, Y6
-	VFNMADD231PS Y10, Y3, Y7
-	VBROADCASTSS 876(R8), Y3
-	VFNMADD231PS Y9, Y3, Y8
-	VFNMADD231PS Y10, Y3, Y1
-	VBROADCASTSS 920(R8), Y3
-	VMOVUPS      896(DI), Y9
-	VFNMADD231PS Y9, Y3, Y0
-	VMOVUPS      928(DI), Y10
-	VFNMADD231PS Y10, Y3, Y2
-	VBROADCASTSS 964(R8), Y3
-	VFNMADD231PS Y9, Y3, Y4
-	VFNMADD231PS Y10, Y3, Y5
-	VBROADCASTSS 1008(R8), Y3
-	VFNMADD231PS Y9, Y3, Y6
-	VFNMADD231PS Y10, Y3, Y7
-	VBROADCASTSS 1052(R8), Y3
-	VFNMADD231PS Y9, Y3, Y8
-	VFNMADD231PS Y10, Y3, Y1
-	VBROADCASTSS 1096(R8), Y3
-	VMOVUPS      960(DI), Y9
-	VFNMADD231PS Y9, Y3, Y0
-	VMOVUPS      992(DI), Y10
-	VFNMADD231PS Y10, Y3, Y2
-	VBROADCASTSS 1140(R8), Y3
-	VFNMADD231PS Y9, Y3, Y4
-	VFNMADD231PS Y10, Y3, Y5
-	VBROADCASTSS 1184(R8), Y3
-	VFNMADD231PS Y9, Y3, Y6
-	VFNMADD231PS Y10, Y3, Y7
-	VBROADCASTSS 1228(R8), Y3
-	VFNMADD231PS Y9, Y3, Y8
-	VFNMADD231PS Y10, Y3, Y1
-	VBROADCASTSS 1272(R8), Y3
-	VMOVUPS      1024(DI), Y9
-	VFNMADD231PS Y9, Y3, Y0
-	VMOVUPS      1056(DI), Y10
-	VFNMADD231PS Y10, Y3, Y2
-	VBROADCASTSS 1316(R8), Y3
-	VFNMADD231PS Y9, Y3, Y4
-	VFNMADD231PS Y10, Y3, Y5
-	VBROADCASTSS 1360(R8), Y3
-	VFNMADD231PS Y9, Y3, Y6
-	VFNMADD231PS Y10, Y3, Y7
-	VBROADCASTSS 1404(R8), Y3
-	VFNMADD231PS Y9, Y3, Y8
-	VFNMADD231PS Y10, Y3, Y1
+	ADDQ         $+176, R8
+	ADDQ         $+64, DI
+	DECQ         R9
+	JNZ          chunk84
 	VMOVUPS      Y0, (CX)
 	VMOVUPS      Y2, 32(CX)
 	VMOVUPS      Y4, 256(CX)
@@ -14464,7 +12245,7 @@ chunk65:
 	VMOVUPS      Y8, 768(CX)
 	VMOVUPS      Y1, 800(CX)
 	DECQ         SI
-	JNZ          block64
+	JNZ          block82
 	VZEROUPPER
 	RET
 
@@ -14476,7 +12257,7 @@ TEXT ·quantizeQ6_KAVX2(SB), $0-24
 	VMOVUPS lanes8_42fe0000<>+0(SB), Y0
 	MOVQ    chunks+16(FP), DX
 
-chunk66:
+chunk85:
 	VMOVUPS     lanes8_7fffffff<>+0(SB), Y4
 	VMOVUPS     (CX), Y1
 	VPAND       Y4, Y1, Y1
@@ -14536,7 +12317,7 @@ chunk66:
 	ADDQ        $+128, CX
 	ADDQ        $+192, AX
 	DECQ        DX
-	JNZ         chunk66
+	JNZ         chunk85
 	VZEROUPPER
 	RET
 
@@ -14555,629 +12336,10 @@ TEXT ·multiplyQ6_KAVX2(SB), $1376-48
 	MOVQ    group+24(FP), DX
 	LEAQ    31(SP), BX
 	ANDQ    $-32, BX
-	MOVQ    blocks+32(FP), SI
-	MOVQ    tokens+40(FP), DI
-	CMPQ    DI, $+1
-	JA      over1
+	MOVQ    tokens+40(FP), SI
+	MOVQ    blocks+32(FP), DI
 
-block67:
-	VCVTPH2PS  (AX), Y1
-	VMOVUPS    Y1, 64(BX)
-	VMOVUPS    32(AX), Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 128(BX)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 192(BX)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 256(BX)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
-	VPSRAW     $0x08, Y1, Y1
-	VMOVUPS    Y1, 320(BX)
-	VMOVUPS    96(AX), Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 384(BX)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 448(BX)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 512(BX)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
-	VPSRAW     $0x08, Y1, Y1
-	VMOVUPS    Y1, 576(BX)
-	VMOVUPS    160(AX), Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 640(BX)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 704(BX)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 768(BX)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
-	VPSRAW     $0x08, Y1, Y1
-	VMOVUPS    Y1, 832(BX)
-	VMOVUPS    224(AX), Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 896(BX)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 960(BX)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 1024(BX)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
-	VPSRAW     $0x08, Y1, Y1
-	VMOVUPS    Y1, 1088(BX)
-	VCVTPH2PS  16(AX), Y1
-	VMOVUPS    Y1, 96(BX)
-	VMOVUPS    64(AX), Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 160(BX)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 224(BX)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 288(BX)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
-	VPSRAW     $0x08, Y1, Y1
-	VMOVUPS    Y1, 352(BX)
-	VMOVUPS    128(AX), Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 416(BX)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 480(BX)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 544(BX)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
-	VPSRAW     $0x08, Y1, Y1
-	VMOVUPS    Y1, 608(BX)
-	VMOVUPS    192(AX), Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 672(BX)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 736(BX)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 800(BX)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
-	VPSRAW     $0x08, Y1, Y1
-	VMOVUPS    Y1, 864(BX)
-	VMOVUPS    256(AX), Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 928(BX)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 992(BX)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 1056(BX)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
-	VPSRAW     $0x08, Y1, Y1
-	VMOVUPS    Y1, 1120(BX)
-	PREFETCHT0 2048(AX)
-	PREFETCHT0 2112(AX)
-	PREFETCHT0 2176(AX)
-	PREFETCHT0 2240(AX)
-	PREFETCHT0 2304(AX)
-	ADDQ       $+288, AX
-	LEAQ       128(BX), DI
-	VXORPS     Y2, Y2, Y2
-	VMOVUPS    Y2, Y1
-	VMOVUPS    Y2, Y2
-	MOVQ       $+8, R8
-
-chunk68:
-	VBROADCASTSS (DX), Y3
-	VMOVUPS      (AX), Y4
-	VPAND        Y0, Y4, Y4
-	VPMADDUBSW   Y3, Y4, Y4
-	VMOVUPS      32(AX), Y5
-	VPAND        Y0, Y5, Y5
-	VPMADDUBSW   Y3, Y5, Y3
-	VBROADCASTSS 40(DX), Y5
-	VPADDW       Y5, Y4, Y4
-	VPADDW       Y5, Y3, Y3
-	VBROADCASTSS 4(DX), Y5
-	VMOVUPS      64(AX), Y6
-	VPAND        Y0, Y6, Y6
-	VPMADDUBSW   Y5, Y6, Y6
-	VMOVUPS      96(AX), Y7
-	VPAND        Y0, Y7, Y7
-	VPMADDUBSW   Y5, Y7, Y5
-	VPADDW       Y6, Y4, Y4
-	VPADDW       Y5, Y3, Y3
-	VBROADCASTSS 8(DX), Y5
-	VMOVUPS      128(AX), Y6
-	VPAND        Y0, Y6, Y6
-	VPMADDUBSW   Y5, Y6, Y6
-	VMOVUPS      160(AX), Y7
-	VPAND        Y0, Y7, Y7
-	VPMADDUBSW   Y5, Y7, Y5
-	VPADDW       Y6, Y4, Y4
-	VPADDW       Y5, Y3, Y3
-	VBROADCASTSS 12(DX), Y5
-	VMOVUPS      192(AX), Y6
-	VPAND        Y0, Y6, Y6
-	VPMADDUBSW   Y5, Y6, Y6
-	VMOVUPS      224(AX), Y7
-	VPAND        Y0, Y7, Y7
-	VPMADDUBSW   Y5, Y7, Y5
-	VPADDW       Y6, Y4, Y4
-	VPADDW       Y5, Y3, Y3
-	VBROADCASTSS 32(DX), Y5
-	VMOVUPS      (DI), Y6
-	VPMADDWD     Y6, Y4, Y4
-	VCVTDQ2PS    Y4, Y4
-	VFMADD231PS  Y4, Y5, Y1
-	VMOVUPS      32(DI), Y4
-	VPMADDWD     Y4, Y3, Y3
-	VCVTDQ2PS    Y3, Y3
-	VFMADD231PS  Y3, Y5, Y2
-	VBROADCASTSS 16(DX), Y3
-	VMOVUPS      256(AX), Y4
-	VPAND        Y0, Y4, Y4
-	VPMADDUBSW   Y3, Y4, Y4
-	VMOVUPS      288(AX), Y5
-	VPAND        Y0, Y5, Y5
-	VPMADDUBSW   Y3, Y5, Y3
-	VBROADCASTSS 44(DX), Y5
-	VPADDW       Y5, Y4, Y4
-	VPADDW       Y5, Y3, Y3
-	VBROADCASTSS 20(DX), Y5
-	VMOVUPS      320(AX), Y6
-	VPAND        Y0, Y6, Y6
-	VPMADDUBSW   Y5, Y6, Y6
-	VMOVUPS      352(AX), Y7
-	VPAND        Y0, Y7, Y7
-	VPMADDUBSW   Y5, Y7, Y5
-	VPADDW       Y6, Y4, Y4
-	VPADDW       Y5, Y3, Y3
-	VBROADCASTSS 24(DX), Y5
-	VMOVUPS      (AX), Y6
-	VPSRLD       $0x06, Y6, Y6
-	VPAND        lanes8_03030303<>+0(SB), Y6, Y6
-	VMOVUPS      64(AX), Y7
-	VPSRLD       $0x04, Y7, Y7
-	VPAND        lanes8_0c0c0c0c<>+0(SB), Y7, Y7
-	VPOR         Y7, Y6, Y6
-	VMOVUPS      128(AX), Y7
-	VPSRLD       $0x02, Y7, Y7
-	VPAND        lanes8_30303030<>+0(SB), Y7, Y7
-	VPOR         Y7, Y6, Y6
-	VPMADDUBSW   Y5, Y6, Y6
-	VMOVUPS      32(AX), Y7
-	VPSRLD       $0x06, Y7, Y7
-	VPAND        lanes8_03030303<>+0(SB), Y7, Y7
-	VMOVUPS      96(AX), Y8
-	VPSRLD       $0x04, Y8, Y8
-	VPAND        lanes8_0c0c0c0c<>+0(SB), Y8, Y8
-	VPOR         Y8, Y7, Y7
-	VMOVUPS      160(AX), Y8
-	VPSRLD       $0x02, Y8, Y8
-	VPAND        lanes8_30303030<>+0(SB), Y8, Y8
-	VPOR         Y8, Y7, Y7
-	VPMADDUBSW   Y5, Y7, Y5
-	VPADDW       Y6, Y4, Y4
-	VPADDW       Y5, Y3, Y3
-	VBROADCASTSS 28(DX), Y5
-	VMOVUPS      192(AX), Y6
-	VPSRLD       $0x06, Y6, Y6
-	VPAND        lanes8_03030303<>+0(SB), Y6, Y6
-	VMOVUPS      256(AX), Y7
-	VPSRLD       $0x04, Y7, Y7
-	VPAND        lanes8_0c0c0c0c<>+0(SB), Y7, Y7
-	VPOR         Y7, Y6, Y6
-	VMOVUPS      320(AX), Y7
-	VPSRLD       $0x02, Y7, Y7
-	VPAND        lanes8_30303030<>+0(SB), Y7, Y7
-	VPOR         Y7, Y6, Y6
-	VPMADDUBSW   Y5, Y6, Y6
-	VMOVUPS      224(AX), Y7
-	VPSRLD       $0x06, Y7, Y7
-	VPAND        lanes8_03030303<>+0(SB), Y7, Y7
-	VMOVUPS      288(AX), Y8
-	VPSRLD       $0x04, Y8, Y8
-	VPAND        lanes8_0c0c0c0c<>+0(SB), Y8, Y8
-	VPOR         Y8, Y7, Y7
-	VMOVUPS      352(AX), Y8
-	VPSRLD       $0x02, Y8, Y8
-	VPAND        lanes8_30303030<>+0(SB), Y8, Y8
-	VPOR         Y8, Y7, Y7
-	VPMADDUBSW   Y5, Y7, Y5
-	VPADDW       Y6, Y4, Y4
-	VPADDW       Y5, Y3, Y3
-	VBROADCASTSS 36(DX), Y5
-	VMOVUPS      64(DI), Y6
-	VPMADDWD     Y6, Y4, Y4
-	VCVTDQ2PS    Y4, Y4
-	VFMADD231PS  Y4, Y5, Y1
-	VMOVUPS      96(DI), Y4
-	VPMADDWD     Y4, Y3, Y3
-	VCVTDQ2PS    Y3, Y3
-	VFMADD231PS  Y3, Y5, Y2
-	PREFETCHT0   2048(AX)
-	PREFETCHT0   2112(AX)
-	PREFETCHT0   2176(AX)
-	PREFETCHT0   2240(AX)
-	PREFETCHT0   2304(AX)
-	PREFETCHT0   2368(AX)
-	ADDQ         $+384, AX
-	ADDQ         $+192, DX
-	ADDQ         $+128, DI
-	DECQ         R8
-	JNZ          chunk68
-	VMOVUPS      (CX), Y3
-	VMOVUPS      64(BX), Y4
-	VFMADD231PS  Y1, Y4, Y3
-	VMOVUPS      32(CX), Y1
-	VMOVUPS      96(BX), Y4
-	VFMADD231PS  Y2, Y4, Y1
-	VMOVUPS      Y3, (CX)
-	VMOVUPS      Y1, 32(CX)
-	DECQ         SI
-	JNZ          block67
-	VZEROUPPER
-	RET
-
-over1:
-	CMPQ DI, $+2
-	JA   over2
-
-block69:
-	VCVTPH2PS  (AX), Y1
-	VMOVUPS    Y1, 128(BX)
-	VMOVUPS    32(AX), Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 192(BX)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 256(BX)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 320(BX)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
-	VPSRAW     $0x08, Y1, Y1
-	VMOVUPS    Y1, 384(BX)
-	VMOVUPS    96(AX), Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 448(BX)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 512(BX)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 576(BX)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
-	VPSRAW     $0x08, Y1, Y1
-	VMOVUPS    Y1, 640(BX)
-	VMOVUPS    160(AX), Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 704(BX)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 768(BX)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 832(BX)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
-	VPSRAW     $0x08, Y1, Y1
-	VMOVUPS    Y1, 896(BX)
-	VMOVUPS    224(AX), Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 960(BX)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 1024(BX)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 1088(BX)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
-	VPSRAW     $0x08, Y1, Y1
-	VMOVUPS    Y1, 1152(BX)
-	VCVTPH2PS  16(AX), Y1
-	VMOVUPS    Y1, 160(BX)
-	VMOVUPS    64(AX), Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 224(BX)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 288(BX)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 352(BX)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
-	VPSRAW     $0x08, Y1, Y1
-	VMOVUPS    Y1, 416(BX)
-	VMOVUPS    128(AX), Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 480(BX)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 544(BX)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 608(BX)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
-	VPSRAW     $0x08, Y1, Y1
-	VMOVUPS    Y1, 672(BX)
-	VMOVUPS    192(AX), Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 736(BX)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 800(BX)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 864(BX)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
-	VPSRAW     $0x08, Y1, Y1
-	VMOVUPS    Y1, 928(BX)
-	VMOVUPS    256(AX), Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 992(BX)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 1056(BX)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 1120(BX)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
-	VPSRAW     $0x08, Y1, Y1
-	VMOVUPS    Y1, 1184(BX)
-	PREFETCHT0 2048(AX)
-	PREFETCHT0 2112(AX)
-	PREFETCHT0 2176(AX)
-	PREFETCHT0 2240(AX)
-	PREFETCHT0 2304(AX)
-	ADDQ       $+288, AX
-	LEAQ       192(BX), DI
-	VXORPS     Y4, Y4, Y4
-	VMOVUPS    Y4, Y1
-	VMOVUPS    Y4, Y2
-	VMOVUPS    Y4, Y3
-	VMOVUPS    Y4, Y4
-	MOVQ       $+8, R8
-
-chunk70:
-	VBROADCASTSS (DX), Y5
-	VMOVUPS      (AX), Y7
-	VPAND        Y0, Y7, Y7
-	VPMADDUBSW   Y5, Y7, Y6
-	VMOVUPS      32(AX), Y8
-	VPAND        Y0, Y8, Y8
-	VPMADDUBSW   Y5, Y8, Y5
-	VBROADCASTSS 40(DX), Y9
-	VPADDW       Y9, Y6, Y6
-	VPADDW       Y9, Y5, Y5
-	VBROADCASTSS 48(DX), Y9
-	VPMADDUBSW   Y9, Y7, Y7
-	VPMADDUBSW   Y9, Y8, Y8
-	VBROADCASTSS 88(DX), Y9
-	VPADDW       Y9, Y7, Y7
-	VPADDW       Y9, Y8, Y8
-	VBROADCASTSS 4(DX), Y9
-	VMOVUPS      64(AX), Y10
-	VPAND        Y0, Y10, Y10
-	VPMADDUBSW   Y9, Y10, Y11
-	VMOVUPS      96(AX), Y12
-	VPAND        Y0, Y12, Y12
-	VPMADDUBSW   Y9, Y12, Y9
-	VPADDW       Y11, Y6, Y6
-	VPADDW       Y9, Y5, Y5
-	VBROADCASTSS 52(DX), Y9
-	VPMADDUBSW   Y9, Y10, Y10
-	VPMADDUBSW   Y9, Y12, Y9
-	VPADDW       Y10, Y7, Y7
-	VPADDW       Y9, Y8, Y8
-	VBROADCASTSS 8(DX), Y9
-	VMOVUPS      128(AX), Y10
-	VPAND        Y0, Y10, Y10
-	VPMADDUBSW   Y9, Y10, Y11
-	VMOVUPS      160(AX), Y12
-	VPAND        Y0, Y12, Y12
-	VPMADDUBSW   Y9, Y12, Y9
-	VPADDW       Y11, Y6, Y6
-	VPADDW       Y9, Y5, Y5
-	VBROADCASTSS 56(DX), Y9
-	VPMADDUBSW   Y9, Y10, Y10
-	VPMADDUBSW   Y9, Y12, Y9
-	VPADDW       Y10, Y7, Y7
-	VPADDW       Y9, Y8, Y8
-	VBROADCASTSS 12(DX), Y9
-	VMOVUPS      192(AX), Y10
-	VPAND        Y0, Y10, Y10
-	VPMADDUBSW   Y9, Y10, Y11
-	VMOVUPS      224(AX), Y12
-	VPAND        Y0, Y12, Y12
-	VPMADDUBSW   Y9, Y12, Y9
-	VPADDW       Y11, Y6, Y6
-	VPADDW       Y9, Y5, Y5
-	VBROADCASTSS 60(DX), Y9
-	VPMADDUBSW   Y9, Y10, Y10
-	VPMADDUBSW   Y9, Y12, Y9
-	VPADDW       Y10, Y7, Y7
-	VPADDW       Y9, Y8, Y8
-	VBROADCASTSS 32(DX), Y9
-	VMOVUPS      (DI), Y10
-	VPMADDWD     Y10, Y6, Y6
-	VCVTDQ2PS    Y6, Y6
-	VFMADD231PS  Y6, Y9, Y1
-	VMOVUPS      32(DI), Y6
-	VPMADDWD     Y6, Y5, Y5
-	VCVTDQ2PS    Y5, Y5
-	VFMADD231PS  Y5, Y9, Y2
-	VBROADCASTSS 80(DX), Y5
-	VPMADDWD     Y10, Y7, Y7
-	VCVTDQ2PS    Y7, Y7
-	VFMADD231PS  Y7, Y5, Y3
-	VPMADDWD     Y6, Y8, Y8
-	VCVTDQ2PS    Y8, Y8
-	VFMADD231PS  Y8, Y5, Y4
-	VBROADCASTSS 16(DX), Y5
-	VMOVUPS      256(AX), Y7
-	VPAND        Y0, Y7, Y7
-	VPMADDUBSW   Y5, Y7, Y6
-	VMOVUPS      288(AX), Y8
-	VPAND        Y0, Y8, Y8
-	VPMADDUBSW   Y5, Y8, Y5
-	VBROADCASTSS 44(DX), Y9
-	VPADDW       Y9, Y6, Y6
-	VPADDW       Y9, Y5, Y5
-	VBROADCASTSS 64(DX), Y9
-	VPMADDUBSW   Y9, Y7, Y7
-	VPMADDUBSW   Y9, Y8, Y8
-	VBROADCASTSS 92(DX), Y9
-	VPADDW       Y9, Y7, Y7
-	VPADDW       Y9, Y8, Y8
-	VBROADCASTSS 20(DX), Y9
-	VMOVUPS      320(AX), Y10
-	VPAND        Y0, Y10, Y10
-	VPMADDUBSW   Y9, Y10, Y11
-	VMOVUPS      352(AX), Y12
-	VPAND        Y0, Y12, Y12
-	VPMADDUBSW   Y9, Y12, Y9
-	VPADDW       Y11, Y6, Y6
-	VPADDW       Y9, Y5, Y5
-	VBROADCASTSS 68(DX), Y9
-	VPMADDUBSW   Y9, Y10, Y10
-	VPMADDUBSW   Y9, Y12, Y9
-	VPADDW       Y10, Y7, Y7
-	VPADDW       Y9, Y8, Y8
-	VBROADCASTSS 24(DX), Y9
-	VMOVUPS      (AX), Y10
-	VPSRLD       $0x06, Y10, Y10
-	VPAND        lanes8_03030303<>+0(SB), Y10, Y10
-	VMOVUPS      64(AX), Y11
-	VPSRLD       $0x04, Y11, Y11
-	VPAND        lanes8_0c0c0c0c<>+0(SB), Y11, Y11
-	VPOR         Y11, Y10, Y10
-	VMOVUPS      128(AX), Y11
-	VPSRLD       $0x02, Y11, Y11
-	VPAND        lanes8_30303030<>+0(SB), Y11, Y11
-	VPOR         Y11, Y10, Y10
-	VPMADDUBSW   Y9, Y10, Y11
-	VMOVUPS      32(AX), Y12
-	VPSRLD       $0x06, Y12, Y12
-	VPAND        lanes8_03030303<>+0(SB), Y12, Y12
-	VMOVUPS      96(AX), Y13
-	VPSRLD       $0x04, Y13, Y13
-	VPAND        lanes8_0c0c0c0c<>+0(SB), Y13, Y13
-	VPOR         Y13, Y12, Y12
-	VMOVUPS      160(AX), Y13
-	VPSRLD       $0x02, Y13, Y13
-	VPAND        lanes8_30303030<>+0(SB), Y13, Y13
-	VPOR         Y13, Y12, Y12
-	VPMADDUBSW   Y9, Y12, Y9
-	VPADDW       Y11, Y6, Y6
-	VPADDW       Y9, Y5, Y5
-	VBROADCASTSS 72(DX), Y9
-	VPMADDUBSW   Y9, Y10, Y10
-	VPMADDUBSW   Y9, Y12, Y9
-	VPADDW       Y10, Y7, Y7
-	VPADDW       Y9, Y8, Y8
-	VBROADCASTSS 28(DX), Y9
-	VMOVUPS      192(AX), Y10
-	VPSRLD       $0x06, Y10, Y10
-	VPAND        lanes8_03030303<>+0(SB), Y10, Y10
-	VMOVUPS      256(AX), Y11
-	VPSRLD       $0x04, Y11, Y11
-	VPAND        lanes8_0c0c0c0c<>+0(SB), Y11, Y11
-	VPOR         Y11, Y10, Y10
-	VMOVUPS      320(AX), Y11
-	VPSRLD       $0x02, Y11, Y11
-	VPAND        lanes8_30303030<>+0(SB), Y11, Y11
-	VPOR         Y11, Y10, Y10
-	VPMADDUBSW   Y9, Y10, Y11
-	VMOVUPS      224(AX), Y12
-	VPSRLD       $0x06, Y12, Y12
-	VPAND        lanes8_03030303<>+0(SB), Y12, Y12
-	VMOVUPS      288(AX), Y13
-	VPSRLD       $0x04, Y13, Y13
-	VPAND        lanes8_0c0c0c0c<>+0(SB), Y13, Y13
-	VPOR         Y13, Y12, Y12
-	VMOVUPS      352(AX), Y13
-	VPSRLD       $0x02, Y13, Y13
-	VPAND        lanes8_30303030<>+0(SB), Y13, Y13
-	VPOR         Y13, Y12, Y12
-	VPMADDUBSW   Y9, Y12, Y9
-	VPADDW       Y11, Y6, Y6
-	VPADDW       Y9, Y5, Y5
-	VBROADCASTSS 76(DX), Y9
-	VPMADDUBSW   Y9, Y10, Y10
-	VPMADDUBSW   Y9, Y12, Y9
-	VPADDW       Y10, Y7, Y7
-	VPADDW       Y9, Y8, Y8
-	VBROADCASTSS 36(DX), Y9
-	VMOVUPS      64(DI), Y10
-	VPMADDWD     Y10, Y6, Y6
-	VCVTDQ2PS    Y6, Y6
-	VFMADD231PS  Y6, Y9, Y1
-	VMOVUPS      96(DI), Y6
-	VPMADDWD     Y6, Y5, Y5
-	VCVTDQ2PS    Y5, Y5
-	VFMADD231PS  Y5, Y9, Y2
-	VBROADCASTSS 84(DX), Y5
-	VPMADDWD     Y10, Y7, Y7
-	VCVTDQ2PS    Y7, Y7
-	VFMADD231PS  Y7, Y5, Y3
-	VPMADDWD     Y6, Y8, Y8
-	VCVTDQ2PS    Y8, Y8
-	VFMADD231PS  Y8, Y5, Y4
-	PREFETCHT0   2048(AX)
-	PREFETCHT0   2112(AX)
-	PREFETCHT0   2176(AX)
-	PREFETCHT0   2240(AX)
-	PREFETCHT0   2304(AX)
-	PREFETCHT0   2368(AX)
-	ADDQ         $+384, AX
-	ADDQ         $+192, DX
-	ADDQ         $+128, DI
-	DECQ         R8
-	JNZ          chunk70
-	VMOVUPS      (CX), Y5
-	VMOVUPS      128(BX), Y6
-	VFMADD231PS  Y1, Y6, Y5
-	VMOVUPS      32(CX), Y1
-	VMOVUPS      160(BX), Y7
-	VFMADD231PS  Y2, Y7, Y1
-	VMOVUPS      256(CX), Y2
-	VFMADD231PS  Y3, Y6, Y2
-	VMOVUPS      288(CX), Y3
-	VFMADD231PS  Y4, Y7, Y3
-	VMOVUPS      Y5, (CX)
-	VMOVUPS      Y1, 32(CX)
-	VMOVUPS      Y2, 256(CX)
-	VMOVUPS      Y3, 288(CX)
-	DECQ         SI
-	JNZ          block69
-	VZEROUPPER
-	RET
-
-over2:
-block71:
+block86:
 	VCVTPH2PS  (AX), Y1
 	VMOVUPS    Y1, 256(BX)
 	VMOVUPS    32(AX), Y1
@@ -15292,19 +12454,401 @@ block71:
 	PREFETCHT0 2240(AX)
 	PREFETCHT0 2304(AX)
 	ADDQ       $+288, AX
-	LEAQ       320(BX), DI
-	VXORPS     Y1, Y1, Y1
-	VMOVUPS    Y1, (BX)
-	VMOVUPS    Y1, 32(BX)
-	VMOVUPS    Y1, 64(BX)
-	VMOVUPS    Y1, 96(BX)
-	VMOVUPS    Y1, 128(BX)
-	VMOVUPS    Y1, 160(BX)
-	VMOVUPS    Y1, 192(BX)
-	VMOVUPS    Y1, 224(BX)
-	MOVQ       $+8, R8
+	CMPQ       SI, $+1
+	JA         more88
+	LEAQ       320(BX), R8
+	VXORPS     Y2, Y2, Y2
+	VMOVUPS    Y2, Y1
+	VMOVUPS    Y2, Y2
+	MOVQ       $+8, R9
 
-chunk72:
+chunk89:
+	VBROADCASTSS (DX), Y3
+	VMOVUPS      (AX), Y4
+	VPAND        Y0, Y4, Y4
+	VPMADDUBSW   Y3, Y4, Y4
+	VMOVUPS      32(AX), Y5
+	VPAND        Y0, Y5, Y5
+	VPMADDUBSW   Y3, Y5, Y3
+	VBROADCASTSS 40(DX), Y5
+	VPADDW       Y5, Y4, Y4
+	VPADDW       Y5, Y3, Y3
+	VBROADCASTSS 4(DX), Y5
+	VMOVUPS      64(AX), Y6
+	VPAND        Y0, Y6, Y6
+	VPMADDUBSW   Y5, Y6, Y6
+	VMOVUPS      96(AX), Y7
+	VPAND        Y0, Y7, Y7
+	VPMADDUBSW   Y5, Y7, Y5
+	VPADDW       Y6, Y4, Y4
+	VPADDW       Y5, Y3, Y3
+	VBROADCASTSS 8(DX), Y5
+	VMOVUPS      128(AX), Y6
+	VPAND        Y0, Y6, Y6
+	VPMADDUBSW   Y5, Y6, Y6
+	VMOVUPS      160(AX), Y7
+	VPAND        Y0, Y7, Y7
+	VPMADDUBSW   Y5, Y7, Y5
+	VPADDW       Y6, Y4, Y4
+	VPADDW       Y5, Y3, Y3
+	VBROADCASTSS 12(DX), Y5
+	VMOVUPS      192(AX), Y6
+	VPAND        Y0, Y6, Y6
+	VPMADDUBSW   Y5, Y6, Y6
+	VMOVUPS      224(AX), Y7
+	VPAND        Y0, Y7, Y7
+	VPMADDUBSW   Y5, Y7, Y5
+	VPADDW       Y6, Y4, Y4
+	VPADDW       Y5, Y3, Y3
+	VBROADCASTSS 32(DX), Y5
+	VMOVUPS      (R8), Y6
+	VPMADDWD     Y6, Y4, Y4
+	VCVTDQ2PS    Y4, Y4
+	VFMADD231PS  Y4, Y5, Y1
+	VMOVUPS      32(R8), Y4
+	VPMADDWD     Y4, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VFMADD231PS  Y3, Y5, Y2
+	VBROADCASTSS 16(DX), Y3
+	VMOVUPS      256(AX), Y4
+	VPAND        Y0, Y4, Y4
+	VPMADDUBSW   Y3, Y4, Y4
+	VMOVUPS      288(AX), Y5
+	VPAND        Y0, Y5, Y5
+	VPMADDUBSW   Y3, Y5, Y3
+	VBROADCASTSS 44(DX), Y5
+	VPADDW       Y5, Y4, Y4
+	VPADDW       Y5, Y3, Y3
+	VBROADCASTSS 20(DX), Y5
+	VMOVUPS      320(AX), Y6
+	VPAND        Y0, Y6, Y6
+	VPMADDUBSW   Y5, Y6, Y6
+	VMOVUPS      352(AX), Y7
+	VPAND        Y0, Y7, Y7
+	VPMADDUBSW   Y5, Y7, Y5
+	VPADDW       Y6, Y4, Y4
+	VPADDW       Y5, Y3, Y3
+	VBROADCASTSS 24(DX), Y5
+	VMOVUPS      (AX), Y6
+	VPSRLD       $0x06, Y6, Y6
+	VPAND        lanes8_03030303<>+0(SB), Y6, Y6
+	VMOVUPS      64(AX), Y7
+	VPSRLD       $0x04, Y7, Y7
+	VPAND        lanes8_0c0c0c0c<>+0(SB), Y7, Y7
+	VPOR         Y7, Y6, Y6
+	VMOVUPS      128(AX), Y7
+	VPSRLD       $0x02, Y7, Y7
+	VPAND        lanes8_30303030<>+0(SB), Y7, Y7
+	VPOR         Y7, Y6, Y6
+	VPMADDUBSW   Y5, Y6, Y6
+	VMOVUPS      32(AX), Y7
+	VPSRLD       $0x06, Y7, Y7
+	VPAND        lanes8_03030303<>+0(SB), Y7, Y7
+	VMOVUPS      96(AX), Y8
+	VPSRLD       $0x04, Y8, Y8
+	VPAND        lanes8_0c0c0c0c<>+0(SB), Y8, Y8
+	VPOR         Y8, Y7, Y7
+	VMOVUPS      160(AX), Y8
+	VPSRLD       $0x02, Y8, Y8
+	VPAND        lanes8_30303030<>+0(SB), Y8, Y8
+	VPOR         Y8, Y7, Y7
+	VPMADDUBSW   Y5, Y7, Y5
+	VPADDW       Y6, Y4, Y4
+	VPADDW       Y5, Y3, Y3
+	VBROADCASTSS 28(DX), Y5
+	VMOVUPS      192(AX), Y6
+	VPSRLD       $0x06, Y6, Y6
+	VPAND        lanes8_03030303<>+0(SB), Y6, Y6
+	VMOVUPS      256(AX), Y7
+	VPSRLD       $0x04, Y7, Y7
+	VPAND        lanes8_0c0c0c0c<>+0(SB), Y7, Y7
+	VPOR         Y7, Y6, Y6
+	VMOVUPS      320(AX), Y7
+	VPSRLD       $0x02, Y7, Y7
+	VPAND        lanes8_30303030<>+0(SB), Y7, Y7
+	VPOR         Y7, Y6, Y6
+	VPMADDUBSW   Y5, Y6, Y6
+	VMOVUPS      224(AX), Y7
+	VPSRLD       $0x06, Y7, Y7
+	VPAND        lanes8_03030303<>+0(SB), Y7, Y7
+	VMOVUPS      288(AX), Y8
+	VPSRLD       $0x04, Y8, Y8
+	VPAND        lanes8_0c0c0c0c<>+0(SB), Y8, Y8
+	VPOR         Y8, Y7, Y7
+	VMOVUPS      352(AX), Y8
+	VPSRLD       $0x02, Y8, Y8
+	VPAND        lanes8_30303030<>+0(SB), Y8, Y8
+	VPOR         Y8, Y7, Y7
+	VPMADDUBSW   Y5, Y7, Y5
+	VPADDW       Y6, Y4, Y4
+	VPADDW       Y5, Y3, Y3
+	VBROADCASTSS 36(DX), Y5
+	VMOVUPS      64(R8), Y6
+	VPMADDWD     Y6, Y4, Y4
+	VCVTDQ2PS    Y4, Y4
+	VFMADD231PS  Y4, Y5, Y1
+	VMOVUPS      96(R8), Y4
+	VPMADDWD     Y4, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VFMADD231PS  Y3, Y5, Y2
+	PREFETCHT0   2048(AX)
+	PREFETCHT0   2112(AX)
+	PREFETCHT0   2176(AX)
+	PREFETCHT0   2240(AX)
+	PREFETCHT0   2304(AX)
+	PREFETCHT0   2368(AX)
+	ADDQ         $+384, AX
+	ADDQ         $+192, DX
+	ADDQ         $+128, R8
+	DECQ         R9
+	JNZ          chunk89
+	VMOVUPS      (CX), Y3
+	VMOVUPS      256(BX), Y4
+	VFMADD231PS  Y1, Y4, Y3
+	VMOVUPS      32(CX), Y1
+	VMOVUPS      288(BX), Y4
+	VFMADD231PS  Y2, Y4, Y1
+	VMOVUPS      Y3, (CX)
+	VMOVUPS      Y1, 32(CX)
+	JMP          done87
+
+more88:
+	CMPQ    SI, $+2
+	JA      more90
+	LEAQ    320(BX), R8
+	VXORPS  Y4, Y4, Y4
+	VMOVUPS Y4, Y1
+	VMOVUPS Y4, Y2
+	VMOVUPS Y4, Y3
+	VMOVUPS Y4, Y4
+	MOVQ    $+8, R9
+
+chunk91:
+	VBROADCASTSS (DX), Y5
+	VMOVUPS      (AX), Y7
+	VPAND        Y0, Y7, Y7
+	VPMADDUBSW   Y5, Y7, Y6
+	VMOVUPS      32(AX), Y8
+	VPAND        Y0, Y8, Y8
+	VPMADDUBSW   Y5, Y8, Y5
+	VBROADCASTSS 40(DX), Y9
+	VPADDW       Y9, Y6, Y6
+	VPADDW       Y9, Y5, Y5
+	VBROADCASTSS 48(DX), Y9
+	VPMADDUBSW   Y9, Y7, Y7
+	VPMADDUBSW   Y9, Y8, Y8
+	VBROADCASTSS 88(DX), Y9
+	VPADDW       Y9, Y7, Y7
+	VPADDW       Y9, Y8, Y8
+	VBROADCASTSS 4(DX), Y9
+	VMOVUPS      64(AX), Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y9, Y10, Y11
+	VMOVUPS      96(AX), Y12
+	VPAND        Y0, Y12, Y12
+	VPMADDUBSW   Y9, Y12, Y9
+	VPADDW       Y11, Y6, Y6
+	VPADDW       Y9, Y5, Y5
+	VBROADCASTSS 52(DX), Y9
+	VPMADDUBSW   Y9, Y10, Y10
+	VPMADDUBSW   Y9, Y12, Y9
+	VPADDW       Y10, Y7, Y7
+	VPADDW       Y9, Y8, Y8
+	VBROADCASTSS 8(DX), Y9
+	VMOVUPS      128(AX), Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y9, Y10, Y11
+	VMOVUPS      160(AX), Y12
+	VPAND        Y0, Y12, Y12
+	VPMADDUBSW   Y9, Y12, Y9
+	VPADDW       Y11, Y6, Y6
+	VPADDW       Y9, Y5, Y5
+	VBROADCASTSS 56(DX), Y9
+	VPMADDUBSW   Y9, Y10, Y10
+	VPMADDUBSW   Y9, Y12, Y9
+	VPADDW       Y10, Y7, Y7
+	VPADDW       Y9, Y8, Y8
+	VBROADCASTSS 12(DX), Y9
+	VMOVUPS      192(AX), Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y9, Y10, Y11
+	VMOVUPS      224(AX), Y12
+	VPAND        Y0, Y12, Y12
+	VPMADDUBSW   Y9, Y12, Y9
+	VPADDW       Y11, Y6, Y6
+	VPADDW       Y9, Y5, Y5
+	VBROADCASTSS 60(DX), Y9
+	VPMADDUBSW   Y9, Y10, Y10
+	VPMADDUBSW   Y9, Y12, Y9
+	VPADDW       Y10, Y7, Y7
+	VPADDW       Y9, Y8, Y8
+	VBROADCASTSS 32(DX), Y9
+	VMOVUPS      (R8), Y10
+	VPMADDWD     Y10, Y6, Y6
+	VCVTDQ2PS    Y6, Y6
+	VFMADD231PS  Y6, Y9, Y1
+	VMOVUPS      32(R8), Y6
+	VPMADDWD     Y6, Y5, Y5
+	VCVTDQ2PS    Y5, Y5
+	VFMADD231PS  Y5, Y9, Y2
+	VBROADCASTSS 80(DX), Y5
+	VPMADDWD     Y10, Y7, Y7
+	VCVTDQ2PS    Y7, Y7
+	VFMADD231PS  Y7, Y5, Y3
+	VPMADDWD     Y6, Y8, Y8
+	VCVTDQ2PS    Y8, Y8
+	VFMADD231PS  Y8, Y5, Y4
+	VBROADCASTSS 16(DX), Y5
+	VMOVUPS      256(AX), Y7
+	VPAND        Y0, Y7, Y7
+	VPMADDUBSW   Y5, Y7, Y6
+	VMOVUPS      288(AX), Y8
+	VPAND        Y0, Y8, Y8
+	VPMADDUBSW   Y5, Y8, Y5
+	VBROADCASTSS 44(DX), Y9
+	VPADDW       Y9, Y6, Y6
+	VPADDW       Y9, Y5, Y5
+	VBROADCASTSS 64(DX), Y9
+	VPMADDUBSW   Y9, Y7, Y7
+	VPMADDUBSW   Y9, Y8, Y8
+	VBROADCASTSS 92(DX), Y9
+	VPADDW       Y9, Y7, Y7
+	VPADDW       Y9, Y8, Y8
+	VBROADCASTSS 20(DX), Y9
+	VMOVUPS      320(AX), Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y9, Y10, Y11
+	VMOVUPS      352(AX), Y12
+	VPAND        Y0, Y12, Y12
+	VPMADDUBSW   Y9, Y12, Y9
+	VPADDW       Y11, Y6, Y6
+	VPADDW       Y9, Y5, Y5
+	VBROADCASTSS 68(DX), Y9
+	VPMADDUBSW   Y9, Y10, Y10
+	VPMADDUBSW   Y9, Y12, Y9
+	VPADDW       Y10, Y7, Y7
+	VPADDW       Y9, Y8, Y8
+	VBROADCASTSS 24(DX), Y9
+	VMOVUPS      (AX), Y10
+	VPSRLD       $0x06, Y10, Y10
+	VPAND        lanes8_03030303<>+0(SB), Y10, Y10
+	VMOVUPS      64(AX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        lanes8_0c0c0c0c<>+0(SB), Y11, Y11
+	VPOR         Y11, Y10, Y10
+	VMOVUPS      128(AX), Y11
+	VPSRLD       $0x02, Y11, Y11
+	VPAND        lanes8_30303030<>+0(SB), Y11, Y11
+	VPOR         Y11, Y10, Y10
+	VPMADDUBSW   Y9, Y10, Y11
+	VMOVUPS      32(AX), Y12
+	VPSRLD       $0x06, Y12, Y12
+	VPAND        lanes8_03030303<>+0(SB), Y12, Y12
+	VMOVUPS      96(AX), Y13
+	VPSRLD       $0x04, Y13, Y13
+	VPAND        lanes8_0c0c0c0c<>+0(SB), Y13, Y13
+	VPOR         Y13, Y12, Y12
+	VMOVUPS      160(AX), Y13
+	VPSRLD       $0x02, Y13, Y13
+	VPAND        lanes8_30303030<>+0(SB), Y13, Y13
+	VPOR         Y13, Y12, Y12
+	VPMADDUBSW   Y9, Y12, Y9
+	VPADDW       Y11, Y6, Y6
+	VPADDW       Y9, Y5, Y5
+	VBROADCASTSS 72(DX), Y9
+	VPMADDUBSW   Y9, Y10, Y10
+	VPMADDUBSW   Y9, Y12, Y9
+	VPADDW       Y10, Y7, Y7
+	VPADDW       Y9, Y8, Y8
+	VBROADCASTSS 28(DX), Y9
+	VMOVUPS      192(AX), Y10
+	VPSRLD       $0x06, Y10, Y10
+	VPAND        lanes8_03030303<>+0(SB), Y10, Y10
+	VMOVUPS      256(AX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        lanes8_0c0c0c0c<>+0(SB), Y11, Y11
+	VPOR         Y11, Y10, Y10
+	VMOVUPS      320(AX), Y11
+	VPSRLD       $0x02, Y11, Y11
+	VPAND        lanes8_30303030<>+0(SB), Y11, Y11
+	VPOR         Y11, Y10, Y10
+	VPMADDUBSW   Y9, Y10, Y11
+	VMOVUPS      224(AX), Y12
+	VPSRLD       $0x06, Y12, Y12
+	VPAND        lanes8_03030303<>+0(SB), Y12, Y12
+	VMOVUPS      288(AX), Y13
+	VPSRLD       $0x04, Y13, Y13
+	VPAND        lanes8_0c0c0c0c<>+0(SB), Y13, Y13
+	VPOR         Y13, Y12, Y12
+	VMOVUPS      352(AX), Y13
+	VPSRLD       $0x02, Y13, Y13
+	VPAND        lanes8_30303030<>+0(SB), Y13, Y13
+	VPOR         Y13, Y12, Y12
+	VPMADDUBSW   Y9, Y12, Y9
+	VPADDW       Y11, Y6, Y6
+	VPADDW       Y9, Y5, Y5
+	VBROADCASTSS 76(DX), Y9
+	VPMADDUBSW   Y9, Y10, Y10
+	VPMADDUBSW   Y9, Y12, Y9
+	VPADDW       Y10, Y7, Y7
+	VPADDW       Y9, Y8, Y8
+	VBROADCASTSS 36(DX), Y9
+	VMOVUPS      64(R8), Y10
+	VPMADDWD     Y10, Y6, Y6
+	VCVTDQ2PS    Y6, Y6
+	VFMADD231PS  Y6, Y9, Y1
+	VMOVUPS      96(R8), Y6
+	VPMADDWD     Y6, Y5, Y5
+	VCVTDQ2PS    Y5, Y5
+	VFMADD231PS  Y5, Y9, Y2
+	VBROADCASTSS 84(DX), Y5
+	VPMADDWD     Y10, Y7, Y7
+	VCVTDQ2PS    Y7, Y7
+	VFMADD231PS  Y7, Y5, Y3
+	VPMADDWD     Y6, Y8, Y8
+	VCVTDQ2PS    Y8, Y8
+	VFMADD231PS  Y8, Y5, Y4
+	PREFETCHT0   2048(AX)
+	PREFETCHT0   2112(AX)
+	PREFETCHT0   2176(AX)
+	PREFETCHT0   2240(AX)
+	PREFETCHT0   2304(AX)
+	PREFETCHT0   2368(AX)
+	ADDQ         $+384, AX
+	ADDQ         $+192, DX
+	ADDQ         $+128, R8
+	DECQ         R9
+	JNZ          chunk91
+	VMOVUPS      (CX), Y5
+	VMOVUPS      256(BX), Y6
+	VFMADD231PS  Y1, Y6, Y5
+	VMOVUPS      32(CX), Y1
+	VMOVUPS      288(BX), Y7
+	VFMADD231PS  Y2, Y7, Y1
+	VMOVUPS      256(CX), Y2
+	VFMADD231PS  Y3, Y6, Y2
+	VMOVUPS      288(CX), Y3
+	VFMADD231PS  Y4, Y7, Y3
+	VMOVUPS      Y5, (CX)
+	VMOVUPS      Y1, 32(CX)
+	VMOVUPS      Y2, 256(CX)
+	VMOVUPS      Y3, 288(CX)
+	JMP          done87
+
+more90:
+	LEAQ    320(BX), R8
+	VXORPS  Y1, Y1, Y1
+	VMOVUPS Y1, (BX)
+	VMOVUPS Y1, 32(BX)
+	VMOVUPS Y1, 64(BX)
+	VMOVUPS Y1, 96(BX)
+	VMOVUPS Y1, 128(BX)
+	VMOVUPS Y1, 160(BX)
+	VMOVUPS Y1, 192(BX)
+	VMOVUPS Y1, 224(BX)
+	MOVQ    $+8, R9
+
+chunk92:
 	VBROADCASTSS (DX), Y1
 	VMOVUPS      (AX), Y3
 	VPAND        Y0, Y3, Y3
@@ -15406,12 +12950,12 @@ chunk72:
 	VPADDW       Y10, Y3, Y3
 	VPADDW       Y9, Y4, Y4
 	VBROADCASTSS 32(DX), Y9
-	VMOVUPS      (DI), Y10
+	VMOVUPS      (R8), Y10
 	VPMADDWD     Y10, Y2, Y2
 	VCVTDQ2PS    Y2, Y2
 	VFMADD213PS  (BX), Y9, Y2
 	VMOVUPS      Y2, (BX)
-	VMOVUPS      32(DI), Y2
+	VMOVUPS      32(R8), Y2
 	VPMADDWD     Y2, Y1, Y1
 	VCVTDQ2PS    Y1, Y1
 	VFMADD213PS  32(BX), Y9, Y1
@@ -15580,12 +13124,12 @@ chunk72:
 	VPADDW       Y10, Y3, Y3
 	VPADDW       Y9, Y4, Y4
 	VBROADCASTSS 36(DX), Y9
-	VMOVUPS      64(DI), Y10
+	VMOVUPS      64(R8), Y10
 	VPMADDWD     Y10, Y2, Y2
 	VCVTDQ2PS    Y2, Y2
 	VFMADD213PS  (BX), Y9, Y2
 	VMOVUPS      Y2, (BX)
-	VMOVUPS      96(DI), Y2
+	VMOVUPS      96(R8), Y2
 	VPMADDWD     Y2, Y1, Y1
 	VCVTDQ2PS    Y1, Y1
 	VFMADD213PS  32(BX), Y9, Y1
@@ -15625,9 +13169,9 @@ chunk72:
 	PREFETCHT0   2368(AX)
 	ADDQ         $+384, AX
 	ADDQ         $+192, DX
-	ADDQ         $+128, DI
-	DECQ         R8
-	JNZ          chunk72
+	ADDQ         $+128, R8
+	DECQ         R9
+	JNZ          chunk92
 	VMOVUPS      (CX), Y1
 	VMOVUPS      256(BX), Y2
 	VFMADD231PS  (BX), Y2, Y1
@@ -15654,8 +13198,10 @@ chunk72:
 	VMOVUPS      Y8, 544(CX)
 	VMOVUPS      Y9, 768(CX)
 	VMOVUPS      Y2, 800(CX)
-	DECQ         SI
-	JNZ          block71
+
+done87:
+	DECQ DI
+	JNZ  block86
 	VZEROUPPER
 	RET
 
@@ -15691,11 +13237,11 @@ TEXT ·putCodesQ6_KAVX2(SB), $0-24
 	MOVQ   blocks+16(FP), DX
 	IMUL3Q $+256, DX, BX
 
-block73:
+block93:
 	ADDQ $+288, AX
 	MOVQ $+8, SI
 
-chunk74:
+chunk94:
 	LEAQ       (CX), DI
 	VMOVUPS    (DI), Y0
 	ADDQ       BX, DI
@@ -15764,9 +13310,9 @@ chunk74:
 	ADDQ       $+32, CX
 	ADDQ       $+384, AX
 	DECQ       SI
-	JNZ        chunk74
+	JNZ        chunk94
 	DECQ       DX
-	JNZ        block73
+	JNZ        block93
 	VZEROUPPER
 	RET
 
@@ -15778,491 +13324,176 @@ TEXT ·multiplyStrandsQ6_KAVX2(SB), $4640-48
 	MOVQ    stride+40(FP), CX
 	LEAQ    (AX)(CX*1), DX
 	LEAQ    (DX)(CX*1), BX
-	LEAQ    (BX)(CX*1), CX
-	MOVQ    out+0(FP), SI
-	MOVQ    group+24(FP), DI
-	LEAQ    31(SP), R8
-	ANDQ    $-32, R8
-	MOVQ    blocks+32(FP), R9
+	LEAQ    (BX)(CX*1), SI
+	MOVQ    out+0(FP), DI
+	MOVQ    group+24(FP), R8
+	LEAQ    31(SP), R9
+	ANDQ    $-32, R9
+	MOVQ    blocks+32(FP), R10
 
-block75:
-	VCVTPH2PS  (AX), Y1
-	VMOVUPS    Y1, 256(R8)
-	VMOVUPS    32(AX), Y1
+block95:
+	LEAQ 256(R9), R11
+	LEAQ (AX), R12
+	MOVQ $+4, R13
+
+panel96:
+	VCVTPH2PS  (R12), Y1
+	VMOVUPS    Y1, (R11)
+	VMOVUPS    32(R12), Y1
 	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
 	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 320(R8)
+	VMOVUPS    Y2, 64(R11)
 	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
 	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 384(R8)
+	VMOVUPS    Y2, 128(R11)
 	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
 	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 448(R8)
+	VMOVUPS    Y2, 192(R11)
 	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
 	VPSRAW     $0x08, Y1, Y1
-	VMOVUPS    Y1, 512(R8)
-	VMOVUPS    96(AX), Y1
+	VMOVUPS    Y1, 256(R11)
+	VMOVUPS    96(R12), Y1
 	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
 	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 576(R8)
+	VMOVUPS    Y2, 320(R11)
 	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
 	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 640(R8)
+	VMOVUPS    Y2, 384(R11)
 	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
 	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 704(R8)
+	VMOVUPS    Y2, 448(R11)
 	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
 	VPSRAW     $0x08, Y1, Y1
-	VMOVUPS    Y1, 768(R8)
-	VMOVUPS    160(AX), Y1
+	VMOVUPS    Y1, 512(R11)
+	VMOVUPS    160(R12), Y1
 	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
 	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 832(R8)
+	VMOVUPS    Y2, 576(R11)
 	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
 	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 896(R8)
+	VMOVUPS    Y2, 640(R11)
 	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
 	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 960(R8)
+	VMOVUPS    Y2, 704(R11)
 	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
 	VPSRAW     $0x08, Y1, Y1
-	VMOVUPS    Y1, 1024(R8)
-	VMOVUPS    224(AX), Y1
+	VMOVUPS    Y1, 768(R11)
+	VMOVUPS    224(R12), Y1
 	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
 	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 1088(R8)
+	VMOVUPS    Y2, 832(R11)
 	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
 	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 1152(R8)
+	VMOVUPS    Y2, 896(R11)
 	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
 	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 1216(R8)
+	VMOVUPS    Y2, 960(R11)
 	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
 	VPSRAW     $0x08, Y1, Y1
-	VMOVUPS    Y1, 1280(R8)
-	VCVTPH2PS  16(AX), Y1
-	VMOVUPS    Y1, 288(R8)
-	VMOVUPS    64(AX), Y1
+	VMOVUPS    Y1, 1024(R11)
+	VCVTPH2PS  16(R12), Y1
+	VMOVUPS    Y1, 32(R11)
+	VMOVUPS    64(R12), Y1
 	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
 	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 352(R8)
+	VMOVUPS    Y2, 96(R11)
 	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
 	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 416(R8)
+	VMOVUPS    Y2, 160(R11)
 	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
 	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 480(R8)
+	VMOVUPS    Y2, 224(R11)
 	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
 	VPSRAW     $0x08, Y1, Y1
-	VMOVUPS    Y1, 544(R8)
-	VMOVUPS    128(AX), Y1
+	VMOVUPS    Y1, 288(R11)
+	VMOVUPS    128(R12), Y1
 	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
 	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 608(R8)
+	VMOVUPS    Y2, 352(R11)
 	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
 	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 672(R8)
+	VMOVUPS    Y2, 416(R11)
 	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
 	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 736(R8)
+	VMOVUPS    Y2, 480(R11)
 	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
 	VPSRAW     $0x08, Y1, Y1
-	VMOVUPS    Y1, 800(R8)
-	VMOVUPS    192(AX), Y1
+	VMOVUPS    Y1, 544(R11)
+	VMOVUPS    192(R12), Y1
 	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
 	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 864(R8)
+	VMOVUPS    Y2, 608(R11)
 	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
 	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 928(R8)
+	VMOVUPS    Y2, 672(R11)
 	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
 	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 992(R8)
+	VMOVUPS    Y2, 736(R11)
 	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
 	VPSRAW     $0x08, Y1, Y1
-	VMOVUPS    Y1, 1056(R8)
-	VMOVUPS    256(AX), Y1
+	VMOVUPS    Y1, 800(R11)
+	VMOVUPS    256(R12), Y1
 	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
 	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 1120(R8)
+	VMOVUPS    Y2, 864(R11)
 	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
 	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 1184(R8)
+	VMOVUPS    Y2, 928(R11)
 	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
 	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 1248(R8)
+	VMOVUPS    Y2, 992(R11)
 	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
 	VPSRAW     $0x08, Y1, Y1
-	VMOVUPS    Y1, 1312(R8)
+	VMOVUPS    Y1, 1056(R11)
+	ADDQ       CX, R12
+	ADDQ       $+1088, R11
+	DECQ       R13
+	JNZ        panel96
 	PREFETCHT0 256(AX)
 	PREFETCHT0 320(AX)
 	PREFETCHT0 384(AX)
 	PREFETCHT0 448(AX)
 	PREFETCHT0 512(AX)
 	ADDQ       $+288, AX
-	VCVTPH2PS  (DX), Y1
-	VMOVUPS    Y1, 1344(R8)
-	VMOVUPS    32(DX), Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 1408(R8)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 1472(R8)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 1536(R8)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
-	VPSRAW     $0x08, Y1, Y1
-	VMOVUPS    Y1, 1600(R8)
-	VMOVUPS    96(DX), Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 1664(R8)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 1728(R8)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 1792(R8)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
-	VPSRAW     $0x08, Y1, Y1
-	VMOVUPS    Y1, 1856(R8)
-	VMOVUPS    160(DX), Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 1920(R8)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 1984(R8)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 2048(R8)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
-	VPSRAW     $0x08, Y1, Y1
-	VMOVUPS    Y1, 2112(R8)
-	VMOVUPS    224(DX), Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 2176(R8)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 2240(R8)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 2304(R8)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
-	VPSRAW     $0x08, Y1, Y1
-	VMOVUPS    Y1, 2368(R8)
-	VCVTPH2PS  16(DX), Y1
-	VMOVUPS    Y1, 1376(R8)
-	VMOVUPS    64(DX), Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 1440(R8)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 1504(R8)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 1568(R8)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
-	VPSRAW     $0x08, Y1, Y1
-	VMOVUPS    Y1, 1632(R8)
-	VMOVUPS    128(DX), Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 1696(R8)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 1760(R8)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 1824(R8)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
-	VPSRAW     $0x08, Y1, Y1
-	VMOVUPS    Y1, 1888(R8)
-	VMOVUPS    192(DX), Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 1952(R8)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 2016(R8)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 2080(R8)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
-	VPSRAW     $0x08, Y1, Y1
-	VMOVUPS    Y1, 2144(R8)
-	VMOVUPS    256(DX), Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 2208(R8)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 2272(R8)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 2336(R8)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
-	VPSRAW     $0x08, Y1, Y1
-	VMOVUPS    Y1, 2400(R8)
 	PREFETCHT0 256(DX)
 	PREFETCHT0 320(DX)
 	PREFETCHT0 384(DX)
 	PREFETCHT0 448(DX)
 	PREFETCHT0 512(DX)
 	ADDQ       $+288, DX
-	VCVTPH2PS  (BX), Y1
-	VMOVUPS    Y1, 2432(R8)
-	VMOVUPS    32(BX), Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 2496(R8)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 2560(R8)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 2624(R8)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
-	VPSRAW     $0x08, Y1, Y1
-	VMOVUPS    Y1, 2688(R8)
-	VMOVUPS    96(BX), Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 2752(R8)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 2816(R8)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 2880(R8)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
-	VPSRAW     $0x08, Y1, Y1
-	VMOVUPS    Y1, 2944(R8)
-	VMOVUPS    160(BX), Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 3008(R8)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 3072(R8)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 3136(R8)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
-	VPSRAW     $0x08, Y1, Y1
-	VMOVUPS    Y1, 3200(R8)
-	VMOVUPS    224(BX), Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 3264(R8)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 3328(R8)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 3392(R8)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
-	VPSRAW     $0x08, Y1, Y1
-	VMOVUPS    Y1, 3456(R8)
-	VCVTPH2PS  16(BX), Y1
-	VMOVUPS    Y1, 2464(R8)
-	VMOVUPS    64(BX), Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 2528(R8)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 2592(R8)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 2656(R8)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
-	VPSRAW     $0x08, Y1, Y1
-	VMOVUPS    Y1, 2720(R8)
-	VMOVUPS    128(BX), Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 2784(R8)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 2848(R8)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 2912(R8)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
-	VPSRAW     $0x08, Y1, Y1
-	VMOVUPS    Y1, 2976(R8)
-	VMOVUPS    192(BX), Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 3040(R8)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 3104(R8)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 3168(R8)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
-	VPSRAW     $0x08, Y1, Y1
-	VMOVUPS    Y1, 3232(R8)
-	VMOVUPS    256(BX), Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 3296(R8)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 3360(R8)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 3424(R8)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
-	VPSRAW     $0x08, Y1, Y1
-	VMOVUPS    Y1, 3488(R8)
 	PREFETCHT0 256(BX)
 	PREFETCHT0 320(BX)
 	PREFETCHT0 384(BX)
 	PREFETCHT0 448(BX)
 	PREFETCHT0 512(BX)
 	ADDQ       $+288, BX
-	VCVTPH2PS  (CX), Y1
-	VMOVUPS    Y1, 3520(R8)
-	VMOVUPS    32(CX), Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 3584(R8)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 3648(R8)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 3712(R8)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
-	VPSRAW     $0x08, Y1, Y1
-	VMOVUPS    Y1, 3776(R8)
-	VMOVUPS    96(CX), Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 3840(R8)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 3904(R8)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 3968(R8)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
-	VPSRAW     $0x08, Y1, Y1
-	VMOVUPS    Y1, 4032(R8)
-	VMOVUPS    160(CX), Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 4096(R8)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 4160(R8)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 4224(R8)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
-	VPSRAW     $0x08, Y1, Y1
-	VMOVUPS    Y1, 4288(R8)
-	VMOVUPS    224(CX), Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 4352(R8)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 4416(R8)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 4480(R8)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
-	VPSRAW     $0x08, Y1, Y1
-	VMOVUPS    Y1, 4544(R8)
-	VCVTPH2PS  16(CX), Y1
-	VMOVUPS    Y1, 3552(R8)
-	VMOVUPS    64(CX), Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 3616(R8)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 3680(R8)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 3744(R8)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
-	VPSRAW     $0x08, Y1, Y1
-	VMOVUPS    Y1, 3808(R8)
-	VMOVUPS    128(CX), Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 3872(R8)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 3936(R8)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 4000(R8)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
-	VPSRAW     $0x08, Y1, Y1
-	VMOVUPS    Y1, 4064(R8)
-	VMOVUPS    192(CX), Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 4128(R8)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 4192(R8)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 4256(R8)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
-	VPSRAW     $0x08, Y1, Y1
-	VMOVUPS    Y1, 4320(R8)
-	VMOVUPS    256(CX), Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 4384(R8)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 4448(R8)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 4512(R8)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
-	VPSRAW     $0x08, Y1, Y1
-	VMOVUPS    Y1, 4576(R8)
-	PREFETCHT0 256(CX)
-	PREFETCHT0 320(CX)
-	PREFETCHT0 384(CX)
-	PREFETCHT0 448(CX)
-	PREFETCHT0 512(CX)
-	ADDQ       $+288, CX
-	LEAQ       320(R8), R10
+	PREFETCHT0 256(SI)
+	PREFETCHT0 320(SI)
+	PREFETCHT0 384(SI)
+	PREFETCHT0 448(SI)
+	PREFETCHT0 512(SI)
+	ADDQ       $+288, SI
+	LEAQ       320(R9), R11
 	VXORPS     Y1, Y1, Y1
-	VMOVUPS    Y1, (R8)
-	VMOVUPS    Y1, 32(R8)
-	VMOVUPS    Y1, 64(R8)
-	VMOVUPS    Y1, 96(R8)
-	VMOVUPS    Y1, 128(R8)
-	VMOVUPS    Y1, 160(R8)
-	VMOVUPS    Y1, 192(R8)
-	VMOVUPS    Y1, 224(R8)
-	MOVQ       $+8, R11
+	VMOVUPS    Y1, (R9)
+	VMOVUPS    Y1, 32(R9)
+	VMOVUPS    Y1, 64(R9)
+	VMOVUPS    Y1, 96(R9)
+	VMOVUPS    Y1, 128(R9)
+	VMOVUPS    Y1, 160(R9)
+	VMOVUPS    Y1, 192(R9)
+	VMOVUPS    Y1, 224(R9)
+	MOVQ       $+8, R12
 
-chunk76:
-	VBROADCASTSS (DI), Y1
+chunk97:
+	VBROADCASTSS (R8), Y1
 	VMOVUPS      (AX), Y2
 	VPAND        Y0, Y2, Y2
 	VPMADDUBSW   Y1, Y2, Y2
 	VMOVUPS      32(AX), Y3
 	VPAND        Y0, Y3, Y3
 	VPMADDUBSW   Y1, Y3, Y3
-	VBROADCASTSS 40(DI), Y4
+	VBROADCASTSS 40(R8), Y4
 	VPADDW       Y4, Y2, Y2
 	VPADDW       Y4, Y3, Y3
 	VMOVUPS      (DX), Y5
@@ -16281,15 +13512,15 @@ chunk76:
 	VPMADDUBSW   Y1, Y8, Y8
 	VPADDW       Y4, Y7, Y7
 	VPADDW       Y4, Y8, Y8
-	VMOVUPS      (CX), Y9
+	VMOVUPS      (SI), Y9
 	VPAND        Y0, Y9, Y9
 	VPMADDUBSW   Y1, Y9, Y9
-	VMOVUPS      32(CX), Y10
+	VMOVUPS      32(SI), Y10
 	VPAND        Y0, Y10, Y10
 	VPMADDUBSW   Y1, Y10, Y1
 	VPADDW       Y4, Y9, Y9
 	VPADDW       Y4, Y1, Y1
-	VBROADCASTSS 4(DI), Y4
+	VBROADCASTSS 4(R8), Y4
 	VMOVUPS      64(AX), Y10
 	VPAND        Y0, Y10, Y10
 	VPMADDUBSW   Y4, Y10, Y10
@@ -16314,15 +13545,15 @@ chunk76:
 	VPMADDUBSW   Y4, Y11, Y11
 	VPADDW       Y10, Y7, Y7
 	VPADDW       Y11, Y8, Y8
-	VMOVUPS      64(CX), Y10
+	VMOVUPS      64(SI), Y10
 	VPAND        Y0, Y10, Y10
 	VPMADDUBSW   Y4, Y10, Y10
-	VMOVUPS      96(CX), Y11
+	VMOVUPS      96(SI), Y11
 	VPAND        Y0, Y11, Y11
 	VPMADDUBSW   Y4, Y11, Y4
 	VPADDW       Y10, Y9, Y9
 	VPADDW       Y4, Y1, Y1
-	VBROADCASTSS 8(DI), Y4
+	VBROADCASTSS 8(R8), Y4
 	VMOVUPS      128(AX), Y10
 	VPAND        Y0, Y10, Y10
 	VPMADDUBSW   Y4, Y10, Y10
@@ -16347,15 +13578,15 @@ chunk76:
 	VPMADDUBSW   Y4, Y11, Y11
 	VPADDW       Y10, Y7, Y7
 	VPADDW       Y11, Y8, Y8
-	VMOVUPS      128(CX), Y10
+	VMOVUPS      128(SI), Y10
 	VPAND        Y0, Y10, Y10
 	VPMADDUBSW   Y4, Y10, Y10
-	VMOVUPS      160(CX), Y11
+	VMOVUPS      160(SI), Y11
 	VPAND        Y0, Y11, Y11
 	VPMADDUBSW   Y4, Y11, Y4
 	VPADDW       Y10, Y9, Y9
 	VPADDW       Y4, Y1, Y1
-	VBROADCASTSS 12(DI), Y4
+	VBROADCASTSS 12(R8), Y4
 	VMOVUPS      192(AX), Y10
 	VPAND        Y0, Y10, Y10
 	VPMADDUBSW   Y4, Y10, Y10
@@ -16380,63 +13611,63 @@ chunk76:
 	VPMADDUBSW   Y4, Y11, Y11
 	VPADDW       Y10, Y7, Y7
 	VPADDW       Y11, Y8, Y8
-	VMOVUPS      192(CX), Y10
+	VMOVUPS      192(SI), Y10
 	VPAND        Y0, Y10, Y10
 	VPMADDUBSW   Y4, Y10, Y10
-	VMOVUPS      224(CX), Y11
+	VMOVUPS      224(SI), Y11
 	VPAND        Y0, Y11, Y11
 	VPMADDUBSW   Y4, Y11, Y4
 	VPADDW       Y10, Y9, Y9
 	VPADDW       Y4, Y1, Y1
-	VBROADCASTSS 32(DI), Y4
-	VMOVUPS      (R10), Y10
+	VBROADCASTSS 32(R8), Y4
+	VMOVUPS      (R11), Y10
 	VPMADDWD     Y10, Y2, Y2
 	VCVTDQ2PS    Y2, Y2
-	VFMADD213PS  (R8), Y4, Y2
-	VMOVUPS      Y2, (R8)
-	VMOVUPS      32(R10), Y2
+	VFMADD213PS  (R9), Y4, Y2
+	VMOVUPS      Y2, (R9)
+	VMOVUPS      32(R11), Y2
 	VPMADDWD     Y2, Y3, Y3
 	VCVTDQ2PS    Y3, Y3
-	VFMADD213PS  32(R8), Y4, Y3
-	VMOVUPS      Y3, 32(R8)
-	VMOVUPS      1088(R10), Y2
+	VFMADD213PS  32(R9), Y4, Y3
+	VMOVUPS      Y3, 32(R9)
+	VMOVUPS      1088(R11), Y2
 	VPMADDWD     Y2, Y5, Y5
 	VCVTDQ2PS    Y5, Y5
-	VFMADD213PS  64(R8), Y4, Y5
-	VMOVUPS      Y5, 64(R8)
-	VMOVUPS      1120(R10), Y2
+	VFMADD213PS  64(R9), Y4, Y5
+	VMOVUPS      Y5, 64(R9)
+	VMOVUPS      1120(R11), Y2
 	VPMADDWD     Y2, Y6, Y6
 	VCVTDQ2PS    Y6, Y6
-	VFMADD213PS  96(R8), Y4, Y6
-	VMOVUPS      Y6, 96(R8)
-	VMOVUPS      2176(R10), Y2
+	VFMADD213PS  96(R9), Y4, Y6
+	VMOVUPS      Y6, 96(R9)
+	VMOVUPS      2176(R11), Y2
 	VPMADDWD     Y2, Y7, Y7
 	VCVTDQ2PS    Y7, Y7
-	VFMADD213PS  128(R8), Y4, Y7
-	VMOVUPS      Y7, 128(R8)
-	VMOVUPS      2208(R10), Y2
+	VFMADD213PS  128(R9), Y4, Y7
+	VMOVUPS      Y7, 128(R9)
+	VMOVUPS      2208(R11), Y2
 	VPMADDWD     Y2, Y8, Y8
 	VCVTDQ2PS    Y8, Y8
-	VFMADD213PS  160(R8), Y4, Y8
-	VMOVUPS      Y8, 160(R8)
-	VMOVUPS      3264(R10), Y2
+	VFMADD213PS  160(R9), Y4, Y8
+	VMOVUPS      Y8, 160(R9)
+	VMOVUPS      3264(R11), Y2
 	VPMADDWD     Y2, Y9, Y9
 	VCVTDQ2PS    Y9, Y9
-	VFMADD213PS  192(R8), Y4, Y9
-	VMOVUPS      Y9, 192(R8)
-	VMOVUPS      3296(R10), Y2
+	VFMADD213PS  192(R9), Y4, Y9
+	VMOVUPS      Y9, 192(R9)
+	VMOVUPS      3296(R11), Y2
 	VPMADDWD     Y2, Y1, Y1
 	VCVTDQ2PS    Y1, Y1
-	VFMADD213PS  224(R8), Y4, Y1
-	VMOVUPS      Y1, 224(R8)
-	VBROADCASTSS 16(DI), Y1
+	VFMADD213PS  224(R9), Y4, Y1
+	VMOVUPS      Y1, 224(R9)
+	VBROADCASTSS 16(R8), Y1
 	VMOVUPS      256(AX), Y2
 	VPAND        Y0, Y2, Y2
 	VPMADDUBSW   Y1, Y2, Y2
 	VMOVUPS      288(AX), Y3
 	VPAND        Y0, Y3, Y3
 	VPMADDUBSW   Y1, Y3, Y3
-	VBROADCASTSS 44(DI), Y4
+	VBROADCASTSS 44(R8), Y4
 	VPADDW       Y4, Y2, Y2
 	VPADDW       Y4, Y3, Y3
 	VMOVUPS      256(DX), Y5
@@ -16455,15 +13686,15 @@ chunk76:
 	VPMADDUBSW   Y1, Y8, Y8
 	VPADDW       Y4, Y7, Y7
 	VPADDW       Y4, Y8, Y8
-	VMOVUPS      256(CX), Y9
+	VMOVUPS      256(SI), Y9
 	VPAND        Y0, Y9, Y9
 	VPMADDUBSW   Y1, Y9, Y9
-	VMOVUPS      288(CX), Y10
+	VMOVUPS      288(SI), Y10
 	VPAND        Y0, Y10, Y10
 	VPMADDUBSW   Y1, Y10, Y1
 	VPADDW       Y4, Y9, Y9
 	VPADDW       Y4, Y1, Y1
-	VBROADCASTSS 20(DI), Y4
+	VBROADCASTSS 20(R8), Y4
 	VMOVUPS      320(AX), Y10
 	VPAND        Y0, Y10, Y10
 	VPMADDUBSW   Y4, Y10, Y10
@@ -16488,15 +13719,15 @@ chunk76:
 	VPMADDUBSW   Y4, Y11, Y11
 	VPADDW       Y10, Y7, Y7
 	VPADDW       Y11, Y8, Y8
-	VMOVUPS      320(CX), Y10
+	VMOVUPS      320(SI), Y10
 	VPAND        Y0, Y10, Y10
 	VPMADDUBSW   Y4, Y10, Y10
-	VMOVUPS      352(CX), Y11
+	VMOVUPS      352(SI), Y11
 	VPAND        Y0, Y11, Y11
 	VPMADDUBSW   Y4, Y11, Y4
 	VPADDW       Y10, Y9, Y9
 	VPADDW       Y4, Y1, Y1
-	VBROADCASTSS 24(DI), Y4
+	VBROADCASTSS 24(R8), Y4
 	VMOVUPS      (AX), Y10
 	VPSRLD       $0x06, Y10, Y10
 	VPAND        lanes8_03030303<>+0(SB), Y10, Y10
@@ -16575,33 +13806,33 @@ chunk76:
 	VPMADDUBSW   Y4, Y11, Y11
 	VPADDW       Y10, Y7, Y7
 	VPADDW       Y11, Y8, Y8
-	VMOVUPS      (CX), Y10
+	VMOVUPS      (SI), Y10
 	VPSRLD       $0x06, Y10, Y10
 	VPAND        lanes8_03030303<>+0(SB), Y10, Y10
-	VMOVUPS      64(CX), Y11
+	VMOVUPS      64(SI), Y11
 	VPSRLD       $0x04, Y11, Y11
 	VPAND        lanes8_0c0c0c0c<>+0(SB), Y11, Y11
 	VPOR         Y11, Y10, Y10
-	VMOVUPS      128(CX), Y11
+	VMOVUPS      128(SI), Y11
 	VPSRLD       $0x02, Y11, Y11
 	VPAND        lanes8_30303030<>+0(SB), Y11, Y11
 	VPOR         Y11, Y10, Y10
 	VPMADDUBSW   Y4, Y10, Y10
-	VMOVUPS      32(CX), Y11
+	VMOVUPS      32(SI), Y11
 	VPSRLD       $0x06, Y11, Y11
 	VPAND        lanes8_03030303<>+0(SB), Y11, Y11
-	VMOVUPS      96(CX), Y12
+	VMOVUPS      96(SI), Y12
 	VPSRLD       $0x04, Y12, Y12
 	VPAND        lanes8_0c0c0c0c<>+0(SB), Y12, Y12
 	VPOR         Y12, Y11, Y11
-	VMOVUPS      160(CX), Y12
+	VMOVUPS      160(SI), Y12
 	VPSRLD       $0x02, Y12, Y12
 	VPAND        lanes8_30303030<>+0(SB), Y12, Y12
 	VPOR         Y12, Y11, Y11
 	VPMADDUBSW   Y4, Y11, Y4
 	VPADDW       Y10, Y9, Y9
 	VPADDW       Y4, Y1, Y1
-	VBROADCASTSS 28(DI), Y4
+	VBROADCASTSS 28(R8), Y4
 	VMOVUPS      192(AX), Y10
 	VPSRLD       $0x06, Y10, Y10
 	VPAND        lanes8_03030303<>+0(SB), Y10, Y10
@@ -16680,73 +13911,73 @@ chunk76:
 	VPMADDUBSW   Y4, Y11, Y11
 	VPADDW       Y10, Y7, Y7
 	VPADDW       Y11, Y8, Y8
-	VMOVUPS      192(CX), Y10
+	VMOVUPS      192(SI), Y10
 	VPSRLD       $0x06, Y10, Y10
 	VPAND        lanes8_03030303<>+0(SB), Y10, Y10
-	VMOVUPS      256(CX), Y11
+	VMOVUPS      256(SI), Y11
 	VPSRLD       $0x04, Y11, Y11
 	VPAND        lanes8_0c0c0c0c<>+0(SB), Y11, Y11
 	VPOR         Y11, Y10, Y10
-	VMOVUPS      320(CX), Y11
+	VMOVUPS      320(SI), Y11
 	VPSRLD       $0x02, Y11, Y11
 	VPAND        lanes8_30303030<>+0(SB), Y11, Y11
 	VPOR         Y11, Y10, Y10
 	VPMADDUBSW   Y4, Y10, Y10
-	VMOVUPS      224(CX), Y11
+	VMOVUPS      224(SI), Y11
 	VPSRLD       $0x06, Y11, Y11
 	VPAND        lanes8_03030303<>+0(SB), Y11, Y11
-	VMOVUPS      288(CX), Y12
+	VMOVUPS      288(SI), Y12
 	VPSRLD       $0x04, Y12, Y12
 	VPAND        lanes8_0c0c0c0c<>+0(SB), Y12, Y12
 	VPOR         Y12, Y11, Y11
-	VMOVUPS      352(CX), Y12
+	VMOVUPS      352(SI), Y12
 	VPSRLD       $0x02, Y12, Y12
 	VPAND        lanes8_30303030<>+0(SB), Y12, Y12
 	VPOR         Y12, Y11, Y11
 	VPMADDUBSW   Y4, Y11, Y4
 	VPADDW       Y10, Y9, Y9
 	VPADDW       Y4, Y1, Y1
-	VBROADCASTSS 36(DI), Y4
-	VMOVUPS      64(R10), Y10
+	VBROADCASTSS 36(R8), Y4
+	VMOVUPS      64(R11), Y10
 	VPMADDWD     Y10, Y2, Y2
 	VCVTDQ2PS    Y2, Y2
-	VFMADD213PS  (R8), Y4, Y2
-	VMOVUPS      Y2, (R8)
-	VMOVUPS      96(R10), Y2
+	VFMADD213PS  (R9), Y4, Y2
+	VMOVUPS      Y2, (R9)
+	VMOVUPS      96(R11), Y2
 	VPMADDWD     Y2, Y3, Y3
 	VCVTDQ2PS    Y3, Y3
-	VFMADD213PS  32(R8), Y4, Y3
-	VMOVUPS      Y3, 32(R8)
-	VMOVUPS      1152(R10), Y2
+	VFMADD213PS  32(R9), Y4, Y3
+	VMOVUPS      Y3, 32(R9)
+	VMOVUPS      1152(R11), Y2
 	VPMADDWD     Y2, Y5, Y5
 	VCVTDQ2PS    Y5, Y5
-	VFMADD213PS  64(R8), Y4, Y5
-	VMOVUPS      Y5, 64(R8)
-	VMOVUPS      1184(R10), Y2
+	VFMADD213PS  64(R9), Y4, Y5
+	VMOVUPS      Y5, 64(R9)
+	VMOVUPS      1184(R11), Y2
 	VPMADDWD     Y2, Y6, Y6
 	VCVTDQ2PS    Y6, Y6
-	VFMADD213PS  96(R8), Y4, Y6
-	VMOVUPS      Y6, 96(R8)
-	VMOVUPS      2240(R10), Y2
+	VFMADD213PS  96(R9), Y4, Y6
+	VMOVUPS      Y6, 96(R9)
+	VMOVUPS      2240(R11), Y2
 	VPMADDWD     Y2, Y7, Y7
 	VCVTDQ2PS    Y7, Y7
-	VFMADD213PS  128(R8), Y4, Y7
-	VMOVUPS      Y7, 128(R8)
-	VMOVUPS      2272(R10), Y2
+	VFMADD213PS  128(R9), Y4, Y7
+	VMOVUPS      Y7, 128(R9)
+	VMOVUPS      2272(R11), Y2
 	VPMADDWD     Y2, Y8, Y8
 	VCVTDQ2PS    Y8, Y8
-	VFMADD213PS  160(R8), Y4, Y8
-	VMOVUPS      Y8, 160(R8)
-	VMOVUPS      3328(R10), Y2
+	VFMADD213PS  160(R9), Y4, Y8
+	VMOVUPS      Y8, 160(R9)
+	VMOVUPS      3328(R11), Y2
 	VPMADDWD     Y2, Y9, Y9
 	VCVTDQ2PS    Y9, Y9
-	VFMADD213PS  192(R8), Y4, Y9
-	VMOVUPS      Y9, 192(R8)
-	VMOVUPS      3360(R10), Y2
+	VFMADD213PS  192(R9), Y4, Y9
+	VMOVUPS      Y9, 192(R9)
+	VMOVUPS      3360(R11), Y2
 	VPMADDWD     Y2, Y1, Y1
 	VCVTDQ2PS    Y1, Y1
-	VFMADD213PS  224(R8), Y4, Y1
-	VMOVUPS      Y1, 224(R8)
+	VFMADD213PS  224(R9), Y4, Y1
+	VMOVUPS      Y1, 224(R9)
 	PREFETCHT0   256(AX)
 	PREFETCHT0   320(AX)
 	PREFETCHT0   384(AX)
@@ -16768,51 +13999,51 @@ chunk76:
 	PREFETCHT0   512(BX)
 	PREFETCHT0   576(BX)
 	ADDQ         $+384, BX
-	PREFETCHT0   256(CX)
-	PREFETCHT0   320(CX)
-	PREFETCHT0   384(CX)
-	PREFETCHT0   448(CX)
-	PREFETCHT0   512(CX)
-	PREFETCHT0   576(CX)
-	ADDQ         $+384, CX
-	ADDQ         $+192, DI
-	ADDQ         $+128, R10
-	DECQ         R11
-	JNZ          chunk76
-	VMOVUPS      (SI), Y1
-	VMOVUPS      256(R8), Y2
-	VFMADD231PS  (R8), Y2, Y1
-	VMOVUPS      32(SI), Y2
-	VMOVUPS      288(R8), Y3
-	VFMADD231PS  32(R8), Y3, Y2
-	VMOVUPS      256(SI), Y3
-	VMOVUPS      1344(R8), Y4
-	VFMADD231PS  64(R8), Y4, Y3
-	VMOVUPS      288(SI), Y4
-	VMOVUPS      1376(R8), Y5
-	VFMADD231PS  96(R8), Y5, Y4
-	VMOVUPS      512(SI), Y5
-	VMOVUPS      2432(R8), Y6
-	VFMADD231PS  128(R8), Y6, Y5
-	VMOVUPS      544(SI), Y6
-	VMOVUPS      2464(R8), Y7
-	VFMADD231PS  160(R8), Y7, Y6
-	VMOVUPS      768(SI), Y7
-	VMOVUPS      3520(R8), Y8
-	VFMADD231PS  192(R8), Y8, Y7
-	VMOVUPS      800(SI), Y8
-	VMOVUPS      3552(R8), Y9
-	VFMADD231PS  224(R8), Y9, Y8
-	VMOVUPS      Y1, (SI)
-	VMOVUPS      Y2, 32(SI)
-	VMOVUPS      Y3, 256(SI)
-	VMOVUPS      Y4, 288(SI)
-	VMOVUPS      Y5, 512(SI)
-	VMOVUPS      Y6, 544(SI)
-	VMOVUPS      Y7, 768(SI)
-	VMOVUPS      Y8, 800(SI)
-	DECQ         R9
-	JNZ          block75
+	PREFETCHT0   256(SI)
+	PREFETCHT0   320(SI)
+	PREFETCHT0   384(SI)
+	PREFETCHT0   448(SI)
+	PREFETCHT0   512(SI)
+	PREFETCHT0   576(SI)
+	ADDQ         $+384, SI
+	ADDQ         $+192, R8
+	ADDQ         $+128, R11
+	DECQ         R12
+	JNZ          chunk97
+	VMOVUPS      (DI), Y1
+	VMOVUPS      256(R9), Y2
+	VFMADD231PS  (R9), Y2, Y1
+	VMOVUPS      32(DI), Y2
+	VMOVUPS      288(R9), Y3
+	VFMADD231PS  32(R9), Y3, Y2
+	VMOVUPS      256(DI), Y3
+	VMOVUPS      1344(R9), Y4
+	VFMADD231PS  64(R9), Y4, Y3
+	VMOVUPS      288(DI), Y4
+	VMOVUPS      1376(R9), Y5
+	VFMADD231PS  96(R9), Y5, Y4
+	VMOVUPS      512(DI), Y5
+	VMOVUPS      2432(R9), Y6
+	VFMADD231PS  128(R9), Y6, Y5
+	VMOVUPS      544(DI), Y6
+	VMOVUPS      2464(R9), Y7
+	VFMADD231PS  160(R9), Y7, Y6
+	VMOVUPS      768(DI), Y7
+	VMOVUPS      3520(R9), Y8
+	VFMADD231PS  192(R9), Y8, Y7
+	VMOVUPS      800(DI), Y8
+	VMOVUPS      3552(R9), Y9
+	VFMADD231PS  224(R9), Y9, Y8
+	VMOVUPS      Y1, (DI)
+	VMOVUPS      Y2, 32(DI)
+	VMOVUPS      Y3, 256(DI)
+	VMOVUPS      Y4, 288(DI)
+	VMOVUPS      Y5, 512(DI)
+	VMOVUPS      Y6, 544(DI)
+	VMOVUPS      Y7, 768(DI)
+	VMOVUPS      Y8, 800(DI)
+	DECQ         R10
+	JNZ          block95
 	VZEROUPPER
 	RET
 
@@ -16824,7 +14055,7 @@ TEXT ·expandQ6_KAVX2(SB), $0-32
 	VMOVUPS lanes8_3f3f3f3f<>+0(SB), Y0
 	MOVQ    blocks+24(FP), DX
 
-block77:
+block98:
 	VCVTPH2PS  (CX), Y1
 	VMOVUPS    Y1, (AX)
 	VMOVUPS    32(CX), Y1
@@ -16942,7 +14173,7 @@ block77:
 	ADDQ       $+1088, AX
 	MOVQ       $+8, BX
 
-chunk78:
+chunk99:
 	VMOVUPS    (CX), Y1
 	VPAND      Y0, Y1, Y1
 	VMOVUPS    Y1, (AX)
@@ -17036,9 +14267,9 @@ chunk78:
 	ADDQ       $+384, CX
 	ADDQ       $+512, AX
 	DECQ       BX
-	JNZ        chunk78
+	JNZ        chunk99
 	DECQ       DX
-	JNZ        block77
+	JNZ        block98
 	VZEROUPPER
 	RET
 
@@ -17052,7 +14283,7 @@ TEXT ·multiplyExpandedQ6_KAVX2(SB), $1376-32
 	ANDQ $-32, BX
 	MOVQ blocks+24(FP), SI
 
-block79:
+block100:
 	LEAQ    (AX), DI
 	ADDQ    $+1088, AX
 	LEAQ    64(DI), R8
@@ -17067,7 +14298,7 @@ block79:
 	VMOVUPS Y0, 224(BX)
 	MOVQ    $+8, R9
 
-chunk80:
+chunk101:
 	VBROADCASTSS (DX), Y0
 	VMOVUPS      (AX), Y2
 	VPMADDUBSW   Y0, Y2, Y1
@@ -17332,7 +14563,7 @@ chunk80:
 	ADDQ         $+192, DX
 	ADDQ         $+128, R8
 	DECQ         R9
-	JNZ          chunk80
+	JNZ          chunk101
 	VMOVUPS      (CX), Y0
 	VMOVUPS      (DI), Y1
 	VFMADD231PS  (BX), Y1, Y0
@@ -17360,7 +14591,7 @@ chunk80:
 	VMOVUPS      Y8, 768(CX)
 	VMOVUPS      Y1, 800(CX)
 	DECQ         SI
-	JNZ          block79
+	JNZ          block100
 	VZEROUPPER
 	RET
 
@@ -17372,7 +14603,7 @@ TEXT ·quantizeQ2_KAVX2(SB), $0-24
 	VMOVUPS lanes8_42fe0000<>+0(SB), Y0
 	MOVQ    chunks+16(FP), DX
 
-chunk81:
+chunk102:
 	VMOVUPS     lanes8_7fffffff<>+0(SB), Y4
 	VMOVUPS     (CX), Y1
 	VPAND       Y4, Y1, Y1
@@ -17436,7 +14667,7 @@ chunk81:
 	ADDQ        $+128, CX
 	ADDQ        $+192, AX
 	DECQ        DX
-	JNZ         chunk81
+	JNZ         chunk102
 	VZEROUPPER
 	RET
 
@@ -17449,1025 +14680,10 @@ TEXT ·multiplyQ2_KAVX2(SB), $2400-48
 	MOVQ    group+24(FP), DX
 	LEAQ    31(SP), BX
 	ANDQ    $-32, BX
-	MOVQ    blocks+32(FP), SI
-	MOVQ    tokens+40(FP), DI
-	CMPQ    DI, $+1
-	JA      over1
+	MOVQ    tokens+40(FP), SI
+	MOVQ    blocks+32(FP), DI
 
-block82:
-	VCVTPH2PS  (AX), Y1
-	VMOVUPS    Y1, 64(BX)
-	VCVTPH2PS  32(AX), Y1
-	VMOVUPS    64(AX), Y2
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80008000_84048404_88088808_8c0c8c0c<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 128(BX)
-	VPSHUFB    lanes8_80018001_84058405_88098809_8c0d8c0d<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 192(BX)
-	VPSHUFB    lanes8_80028002_84068406_880a880a_8c0e8c0e<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 256(BX)
-	VPSHUFB    lanes8_80038003_84078407_880b880b_8c0f8c0f<>+0(SB), Y2, Y2
-	VMOVUPS    Y2, 320(BX)
-	VMOVUPS    64(AX), Y2
-	VPSRLD     $0x04, Y2, Y2
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80008000_84048404_88088808_8c0c8c0c<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 384(BX)
-	VPSHUFB    lanes8_80018001_84058405_88098809_8c0d8c0d<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 448(BX)
-	VPSHUFB    lanes8_80028002_84068406_880a880a_8c0e8c0e<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 512(BX)
-	VPSHUFB    lanes8_80038003_84078407_880b880b_8c0f8c0f<>+0(SB), Y2, Y2
-	VMOVUPS    Y2, 576(BX)
-	VMOVUPS    128(AX), Y2
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80008000_84048404_88088808_8c0c8c0c<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 640(BX)
-	VPSHUFB    lanes8_80018001_84058405_88098809_8c0d8c0d<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 704(BX)
-	VPSHUFB    lanes8_80028002_84068406_880a880a_8c0e8c0e<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 768(BX)
-	VPSHUFB    lanes8_80038003_84078407_880b880b_8c0f8c0f<>+0(SB), Y2, Y2
-	VMOVUPS    Y2, 832(BX)
-	VMOVUPS    128(AX), Y2
-	VPSRLD     $0x04, Y2, Y2
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80008000_84048404_88088808_8c0c8c0c<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 896(BX)
-	VPSHUFB    lanes8_80018001_84058405_88098809_8c0d8c0d<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 960(BX)
-	VPSHUFB    lanes8_80028002_84068406_880a880a_8c0e8c0e<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 1024(BX)
-	VPSHUFB    lanes8_80038003_84078407_880b880b_8c0f8c0f<>+0(SB), Y2, Y2
-	VMOVUPS    Y2, 1088(BX)
-	VMOVUPS    192(AX), Y2
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 1152(BX)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 1216(BX)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 1280(BX)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMULPS     Y1, Y2, Y2
-	VMOVUPS    Y2, 1344(BX)
-	VMOVUPS    192(AX), Y2
-	VPSRLD     $0x04, Y2, Y2
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 1408(BX)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 1472(BX)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 1536(BX)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMULPS     Y1, Y2, Y2
-	VMOVUPS    Y2, 1600(BX)
-	VMOVUPS    256(AX), Y2
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 1664(BX)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 1728(BX)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 1792(BX)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMULPS     Y1, Y2, Y2
-	VMOVUPS    Y2, 1856(BX)
-	VMOVUPS    256(AX), Y2
-	VPSRLD     $0x04, Y2, Y2
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 1920(BX)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 1984(BX)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 2048(BX)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMULPS     Y1, Y2, Y2
-	VMOVUPS    Y2, 2112(BX)
-	VCVTPH2PS  16(AX), Y1
-	VMOVUPS    Y1, 96(BX)
-	VCVTPH2PS  48(AX), Y1
-	VMOVUPS    96(AX), Y2
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80008000_84048404_88088808_8c0c8c0c<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 160(BX)
-	VPSHUFB    lanes8_80018001_84058405_88098809_8c0d8c0d<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 224(BX)
-	VPSHUFB    lanes8_80028002_84068406_880a880a_8c0e8c0e<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 288(BX)
-	VPSHUFB    lanes8_80038003_84078407_880b880b_8c0f8c0f<>+0(SB), Y2, Y2
-	VMOVUPS    Y2, 352(BX)
-	VMOVUPS    96(AX), Y2
-	VPSRLD     $0x04, Y2, Y2
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80008000_84048404_88088808_8c0c8c0c<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 416(BX)
-	VPSHUFB    lanes8_80018001_84058405_88098809_8c0d8c0d<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 480(BX)
-	VPSHUFB    lanes8_80028002_84068406_880a880a_8c0e8c0e<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 544(BX)
-	VPSHUFB    lanes8_80038003_84078407_880b880b_8c0f8c0f<>+0(SB), Y2, Y2
-	VMOVUPS    Y2, 608(BX)
-	VMOVUPS    160(AX), Y2
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80008000_84048404_88088808_8c0c8c0c<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 672(BX)
-	VPSHUFB    lanes8_80018001_84058405_88098809_8c0d8c0d<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 736(BX)
-	VPSHUFB    lanes8_80028002_84068406_880a880a_8c0e8c0e<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 800(BX)
-	VPSHUFB    lanes8_80038003_84078407_880b880b_8c0f8c0f<>+0(SB), Y2, Y2
-	VMOVUPS    Y2, 864(BX)
-	VMOVUPS    160(AX), Y2
-	VPSRLD     $0x04, Y2, Y2
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80008000_84048404_88088808_8c0c8c0c<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 928(BX)
-	VPSHUFB    lanes8_80018001_84058405_88098809_8c0d8c0d<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 992(BX)
-	VPSHUFB    lanes8_80028002_84068406_880a880a_8c0e8c0e<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 1056(BX)
-	VPSHUFB    lanes8_80038003_84078407_880b880b_8c0f8c0f<>+0(SB), Y2, Y2
-	VMOVUPS    Y2, 1120(BX)
-	VMOVUPS    224(AX), Y2
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 1184(BX)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 1248(BX)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 1312(BX)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMULPS     Y1, Y2, Y2
-	VMOVUPS    Y2, 1376(BX)
-	VMOVUPS    224(AX), Y2
-	VPSRLD     $0x04, Y2, Y2
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 1440(BX)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 1504(BX)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 1568(BX)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMULPS     Y1, Y2, Y2
-	VMOVUPS    Y2, 1632(BX)
-	VMOVUPS    288(AX), Y2
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 1696(BX)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 1760(BX)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 1824(BX)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMULPS     Y1, Y2, Y2
-	VMOVUPS    Y2, 1888(BX)
-	VMOVUPS    288(AX), Y2
-	VPSRLD     $0x04, Y2, Y2
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 1952(BX)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 2016(BX)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 2080(BX)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMULPS     Y1, Y2, Y2
-	VMOVUPS    Y2, 2144(BX)
-	PREFETCHT0 2048(AX)
-	PREFETCHT0 2112(AX)
-	PREFETCHT0 2176(AX)
-	PREFETCHT0 2240(AX)
-	PREFETCHT0 2304(AX)
-	ADDQ       $+320, AX
-	LEAQ       (DX), DI
-	LEAQ       128(BX), R8
-	VXORPS     Y2, Y2, Y2
-	VMOVUPS    Y2, Y1
-	VMOVUPS    Y2, Y2
-	MOVQ       $+8, R9
-
-chunk83:
-	VBROADCASTSS (DX), Y3
-	VMOVUPS      (AX), Y4
-	VPAND        Y0, Y4, Y4
-	VPMADDUBSW   Y3, Y4, Y4
-	VMOVUPS      32(AX), Y5
-	VPAND        Y0, Y5, Y5
-	VPMADDUBSW   Y3, Y5, Y3
-	VBROADCASTSS 4(DX), Y5
-	VMOVUPS      (AX), Y6
-	VPSRLD       $0x02, Y6, Y6
-	VPAND        Y0, Y6, Y6
-	VPMADDUBSW   Y5, Y6, Y6
-	VMOVUPS      32(AX), Y7
-	VPSRLD       $0x02, Y7, Y7
-	VPAND        Y0, Y7, Y7
-	VPMADDUBSW   Y5, Y7, Y5
-	VPADDW       Y6, Y4, Y4
-	VPADDW       Y5, Y3, Y3
-	VBROADCASTSS 8(DX), Y5
-	VMOVUPS      (AX), Y6
-	VPSRLD       $0x04, Y6, Y6
-	VPAND        Y0, Y6, Y6
-	VPMADDUBSW   Y5, Y6, Y6
-	VMOVUPS      32(AX), Y7
-	VPSRLD       $0x04, Y7, Y7
-	VPAND        Y0, Y7, Y7
-	VPMADDUBSW   Y5, Y7, Y5
-	VPADDW       Y6, Y4, Y4
-	VPADDW       Y5, Y3, Y3
-	VBROADCASTSS 12(DX), Y5
-	VMOVUPS      (AX), Y6
-	VPSRLD       $0x06, Y6, Y6
-	VPAND        Y0, Y6, Y6
-	VPMADDUBSW   Y5, Y6, Y6
-	VMOVUPS      32(AX), Y7
-	VPSRLD       $0x06, Y7, Y7
-	VPAND        Y0, Y7, Y7
-	VPMADDUBSW   Y5, Y7, Y5
-	VPADDW       Y6, Y4, Y4
-	VPADDW       Y5, Y3, Y3
-	VBROADCASTSS 32(DX), Y5
-	VMOVUPS      (R8), Y6
-	VPMADDWD     Y6, Y4, Y4
-	VCVTDQ2PS    Y4, Y4
-	VFMADD231PS  Y4, Y5, Y1
-	VMOVUPS      32(R8), Y4
-	VPMADDWD     Y4, Y3, Y3
-	VCVTDQ2PS    Y3, Y3
-	VFMADD231PS  Y3, Y5, Y2
-	VBROADCASTSS 16(DX), Y3
-	VMOVUPS      64(AX), Y4
-	VPAND        Y0, Y4, Y4
-	VPMADDUBSW   Y3, Y4, Y4
-	VMOVUPS      96(AX), Y5
-	VPAND        Y0, Y5, Y5
-	VPMADDUBSW   Y3, Y5, Y3
-	VBROADCASTSS 20(DX), Y5
-	VMOVUPS      64(AX), Y6
-	VPSRLD       $0x02, Y6, Y6
-	VPAND        Y0, Y6, Y6
-	VPMADDUBSW   Y5, Y6, Y6
-	VMOVUPS      96(AX), Y7
-	VPSRLD       $0x02, Y7, Y7
-	VPAND        Y0, Y7, Y7
-	VPMADDUBSW   Y5, Y7, Y5
-	VPADDW       Y6, Y4, Y4
-	VPADDW       Y5, Y3, Y3
-	VBROADCASTSS 24(DX), Y5
-	VMOVUPS      64(AX), Y6
-	VPSRLD       $0x04, Y6, Y6
-	VPAND        Y0, Y6, Y6
-	VPMADDUBSW   Y5, Y6, Y6
-	VMOVUPS      96(AX), Y7
-	VPSRLD       $0x04, Y7, Y7
-	VPAND        Y0, Y7, Y7
-	VPMADDUBSW   Y5, Y7, Y5
-	VPADDW       Y6, Y4, Y4
-	VPADDW       Y5, Y3, Y3
-	VBROADCASTSS 28(DX), Y5
-	VMOVUPS      64(AX), Y6
-	VPSRLD       $0x06, Y6, Y6
-	VPAND        Y0, Y6, Y6
-	VPMADDUBSW   Y5, Y6, Y6
-	VMOVUPS      96(AX), Y7
-	VPSRLD       $0x06, Y7, Y7
-	VPAND        Y0, Y7, Y7
-	VPMADDUBSW   Y5, Y7, Y5
-	VPADDW       Y6, Y4, Y4
-	VPADDW       Y5, Y3, Y3
-	VBROADCASTSS 36(DX), Y5
-	VMOVUPS      64(R8), Y6
-	VPMADDWD     Y6, Y4, Y4
-	VCVTDQ2PS    Y4, Y4
-	VFMADD231PS  Y4, Y5, Y1
-	VMOVUPS      96(R8), Y4
-	VPMADDWD     Y4, Y3, Y3
-	VCVTDQ2PS    Y3, Y3
-	VFMADD231PS  Y3, Y5, Y2
-	PREFETCHT0   2048(AX)
-	PREFETCHT0   2112(AX)
-	ADDQ         $+128, AX
-	ADDQ         $+192, DX
-	ADDQ         $+128, R8
-	DECQ         R9
-	JNZ          chunk83
-	VMOVUPS      (CX), Y3
-	VMOVUPS      64(BX), Y4
-	VFMADD231PS  Y1, Y4, Y3
-	VMOVUPS      32(CX), Y1
-	VMOVUPS      96(BX), Y4
-	VFMADD231PS  Y2, Y4, Y1
-	VBROADCASTSS 40(DI), Y2
-	VMOVUPS      1152(BX), Y4
-	VFNMADD231PS Y4, Y2, Y3
-	VMOVUPS      1184(BX), Y4
-	VFNMADD231PS Y4, Y2, Y1
-	VBROADCASTSS 44(DI), Y2
-	VMOVUPS      1216(BX), Y4
-	VFNMADD231PS Y4, Y2, Y3
-	VMOVUPS      1248(BX), Y4
-	VFNMADD231PS Y4, Y2, Y1
-	VBROADCASTSS 232(DI), Y2
-	VMOVUPS      1280(BX), Y4
-	VFNMADD231PS Y4, Y2, Y3
-	VMOVUPS      1312(BX), Y4
-	VFNMADD231PS Y4, Y2, Y1
-	VBROADCASTSS 236(DI), Y2
-	VMOVUPS      1344(BX), Y4
-	VFNMADD231PS Y4, Y2, Y3
-	VMOVUPS      1376(BX), Y4
-	VFNMADD231PS Y4, Y2, Y1
-	VBROADCASTSS 424(DI), Y2
-	VMOVUPS      1408(BX), Y4
-	VFNMADD231PS Y4, Y2, Y3
-	VMOVUPS      1440(BX), Y4
-	VFNMADD231PS Y4, Y2, Y1
-	VBROADCASTSS 428(DI), Y2
-	VMOVUPS      1472(BX), Y4
-	VFNMADD231PS Y4, Y2, Y3
-	VMOVUPS      1504(BX), Y4
-	VFNMADD231PS Y4, Y2, Y1
-	VBROADCASTSS 616(DI), Y2
-	VMOVUPS      1536(BX), Y4
-	VFNMADD231PS Y4, Y2, Y3
-	VMOVUPS      1568(BX), Y4
-	VFNMADD231PS Y4, Y2, Y1
-	VBROADCASTSS 620(DI), Y2
-	VMOVUPS      1600(BX), Y4
-	VFNMADD231PS Y4, Y2, Y3
-	VMOVUPS      1632(BX), Y4
-	VFNMADD231PS Y4, Y2, Y1
-	VBROADCASTSS 808(DI), Y2
-	VMOVUPS      1664(BX), Y4
-	VFNMADD231PS Y4, Y2, Y3
-	VMOVUPS      1696(BX), Y4
-	VFNMADD231PS Y4, Y2, Y1
-	VBROADCASTSS 812(DI), Y2
-	VMOVUPS      1728(BX), Y4
-	VFNMADD231PS Y4, Y2, Y3
-	VMOVUPS      1760(BX), Y4
-	VFNMADD231PS Y4, Y2, Y1
-	VBROADCASTSS 1000(DI), Y2
-	VMOVUPS      1792(BX), Y4
-	VFNMADD231PS Y4, Y2, Y3
-	VMOVUPS      1824(BX), Y4
-	VFNMADD231PS Y4, Y2, Y1
-	VBROADCASTSS 1004(DI), Y2
-	VMOVUPS      1856(BX), Y4
-	VFNMADD231PS Y4, Y2, Y3
-	VMOVUPS      1888(BX), Y4
-	VFNMADD231PS Y4, Y2, Y1
-	VBROADCASTSS 1192(DI), Y2
-	VMOVUPS      1920(BX), Y4
-	VFNMADD231PS Y4, Y2, Y3
-	VMOVUPS      1952(BX), Y4
-	VFNMADD231PS Y4, Y2, Y1
-	VBROADCASTSS 1196(DI), Y2
-	VMOVUPS      1984(BX), Y4
-	VFNMADD231PS Y4, Y2, Y3
-	VMOVUPS      2016(BX), Y4
-	VFNMADD231PS Y4, Y2, Y1
-	VBROADCASTSS 1384(DI), Y2
-	VMOVUPS      2048(BX), Y4
-	VFNMADD231PS Y4, Y2, Y3
-	VMOVUPS      2080(BX), Y4
-	VFNMADD231PS Y4, Y2, Y1
-	VBROADCASTSS 1388(DI), Y2
-	VMOVUPS      2112(BX), Y4
-	VFNMADD231PS Y4, Y2, Y3
-	VMOVUPS      2144(BX), Y4
-	VFNMADD231PS Y4, Y2, Y1
-	VMOVUPS      Y3, (CX)
-	VMOVUPS      Y1, 32(CX)
-	DECQ         SI
-	JNZ          block82
-	VZEROUPPER
-	RET
-
-over1:
-	CMPQ DI, $+2
-	JA   over2
-
-block84:
-	VCVTPH2PS  (AX), Y1
-	VMOVUPS    Y1, 128(BX)
-	VCVTPH2PS  32(AX), Y1
-	VMOVUPS    64(AX), Y2
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80008000_84048404_88088808_8c0c8c0c<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 192(BX)
-	VPSHUFB    lanes8_80018001_84058405_88098809_8c0d8c0d<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 256(BX)
-	VPSHUFB    lanes8_80028002_84068406_880a880a_8c0e8c0e<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 320(BX)
-	VPSHUFB    lanes8_80038003_84078407_880b880b_8c0f8c0f<>+0(SB), Y2, Y2
-	VMOVUPS    Y2, 384(BX)
-	VMOVUPS    64(AX), Y2
-	VPSRLD     $0x04, Y2, Y2
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80008000_84048404_88088808_8c0c8c0c<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 448(BX)
-	VPSHUFB    lanes8_80018001_84058405_88098809_8c0d8c0d<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 512(BX)
-	VPSHUFB    lanes8_80028002_84068406_880a880a_8c0e8c0e<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 576(BX)
-	VPSHUFB    lanes8_80038003_84078407_880b880b_8c0f8c0f<>+0(SB), Y2, Y2
-	VMOVUPS    Y2, 640(BX)
-	VMOVUPS    128(AX), Y2
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80008000_84048404_88088808_8c0c8c0c<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 704(BX)
-	VPSHUFB    lanes8_80018001_84058405_88098809_8c0d8c0d<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 768(BX)
-	VPSHUFB    lanes8_80028002_84068406_880a880a_8c0e8c0e<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 832(BX)
-	VPSHUFB    lanes8_80038003_84078407_880b880b_8c0f8c0f<>+0(SB), Y2, Y2
-	VMOVUPS    Y2, 896(BX)
-	VMOVUPS    128(AX), Y2
-	VPSRLD     $0x04, Y2, Y2
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80008000_84048404_88088808_8c0c8c0c<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 960(BX)
-	VPSHUFB    lanes8_80018001_84058405_88098809_8c0d8c0d<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 1024(BX)
-	VPSHUFB    lanes8_80028002_84068406_880a880a_8c0e8c0e<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 1088(BX)
-	VPSHUFB    lanes8_80038003_84078407_880b880b_8c0f8c0f<>+0(SB), Y2, Y2
-	VMOVUPS    Y2, 1152(BX)
-	VMOVUPS    192(AX), Y2
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 1216(BX)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 1280(BX)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 1344(BX)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMULPS     Y1, Y2, Y2
-	VMOVUPS    Y2, 1408(BX)
-	VMOVUPS    192(AX), Y2
-	VPSRLD     $0x04, Y2, Y2
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 1472(BX)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 1536(BX)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 1600(BX)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMULPS     Y1, Y2, Y2
-	VMOVUPS    Y2, 1664(BX)
-	VMOVUPS    256(AX), Y2
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 1728(BX)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 1792(BX)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 1856(BX)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMULPS     Y1, Y2, Y2
-	VMOVUPS    Y2, 1920(BX)
-	VMOVUPS    256(AX), Y2
-	VPSRLD     $0x04, Y2, Y2
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 1984(BX)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 2048(BX)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 2112(BX)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMULPS     Y1, Y2, Y2
-	VMOVUPS    Y2, 2176(BX)
-	VCVTPH2PS  16(AX), Y1
-	VMOVUPS    Y1, 160(BX)
-	VCVTPH2PS  48(AX), Y1
-	VMOVUPS    96(AX), Y2
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80008000_84048404_88088808_8c0c8c0c<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 224(BX)
-	VPSHUFB    lanes8_80018001_84058405_88098809_8c0d8c0d<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 288(BX)
-	VPSHUFB    lanes8_80028002_84068406_880a880a_8c0e8c0e<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 352(BX)
-	VPSHUFB    lanes8_80038003_84078407_880b880b_8c0f8c0f<>+0(SB), Y2, Y2
-	VMOVUPS    Y2, 416(BX)
-	VMOVUPS    96(AX), Y2
-	VPSRLD     $0x04, Y2, Y2
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80008000_84048404_88088808_8c0c8c0c<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 480(BX)
-	VPSHUFB    lanes8_80018001_84058405_88098809_8c0d8c0d<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 544(BX)
-	VPSHUFB    lanes8_80028002_84068406_880a880a_8c0e8c0e<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 608(BX)
-	VPSHUFB    lanes8_80038003_84078407_880b880b_8c0f8c0f<>+0(SB), Y2, Y2
-	VMOVUPS    Y2, 672(BX)
-	VMOVUPS    160(AX), Y2
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80008000_84048404_88088808_8c0c8c0c<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 736(BX)
-	VPSHUFB    lanes8_80018001_84058405_88098809_8c0d8c0d<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 800(BX)
-	VPSHUFB    lanes8_80028002_84068406_880a880a_8c0e8c0e<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 864(BX)
-	VPSHUFB    lanes8_80038003_84078407_880b880b_8c0f8c0f<>+0(SB), Y2, Y2
-	VMOVUPS    Y2, 928(BX)
-	VMOVUPS    160(AX), Y2
-	VPSRLD     $0x04, Y2, Y2
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80008000_84048404_88088808_8c0c8c0c<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 992(BX)
-	VPSHUFB    lanes8_80018001_84058405_88098809_8c0d8c0d<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 1056(BX)
-	VPSHUFB    lanes8_80028002_84068406_880a880a_8c0e8c0e<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 1120(BX)
-	VPSHUFB    lanes8_80038003_84078407_880b880b_8c0f8c0f<>+0(SB), Y2, Y2
-	VMOVUPS    Y2, 1184(BX)
-	VMOVUPS    224(AX), Y2
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 1248(BX)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 1312(BX)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 1376(BX)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMULPS     Y1, Y2, Y2
-	VMOVUPS    Y2, 1440(BX)
-	VMOVUPS    224(AX), Y2
-	VPSRLD     $0x04, Y2, Y2
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 1504(BX)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 1568(BX)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 1632(BX)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMULPS     Y1, Y2, Y2
-	VMOVUPS    Y2, 1696(BX)
-	VMOVUPS    288(AX), Y2
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 1760(BX)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 1824(BX)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 1888(BX)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMULPS     Y1, Y2, Y2
-	VMOVUPS    Y2, 1952(BX)
-	VMOVUPS    288(AX), Y2
-	VPSRLD     $0x04, Y2, Y2
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 2016(BX)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 2080(BX)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 2144(BX)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMULPS     Y1, Y2, Y2
-	VMOVUPS    Y2, 2208(BX)
-	PREFETCHT0 2048(AX)
-	PREFETCHT0 2112(AX)
-	PREFETCHT0 2176(AX)
-	PREFETCHT0 2240(AX)
-	PREFETCHT0 2304(AX)
-	ADDQ       $+320, AX
-	LEAQ       (DX), DI
-	LEAQ       192(BX), R8
-	VXORPS     Y4, Y4, Y4
-	VMOVUPS    Y4, Y1
-	VMOVUPS    Y4, Y2
-	VMOVUPS    Y4, Y3
-	VMOVUPS    Y4, Y4
-	MOVQ       $+8, R9
-
-chunk85:
-	VBROADCASTSS (DX), Y5
-	VMOVUPS      (AX), Y7
-	VPAND        Y0, Y7, Y7
-	VPMADDUBSW   Y5, Y7, Y6
-	VMOVUPS      32(AX), Y8
-	VPAND        Y0, Y8, Y8
-	VPMADDUBSW   Y5, Y8, Y5
-	VBROADCASTSS 48(DX), Y9
-	VPMADDUBSW   Y9, Y7, Y7
-	VPMADDUBSW   Y9, Y8, Y8
-	VBROADCASTSS 4(DX), Y9
-	VMOVUPS      (AX), Y10
-	VPSRLD       $0x02, Y10, Y10
-	VPAND        Y0, Y10, Y10
-	VPMADDUBSW   Y9, Y10, Y11
-	VMOVUPS      32(AX), Y12
-	VPSRLD       $0x02, Y12, Y12
-	VPAND        Y0, Y12, Y12
-	VPMADDUBSW   Y9, Y12, Y9
-	VPADDW       Y11, Y6, Y6
-	VPADDW       Y9, Y5, Y5
-	VBROADCASTSS 52(DX), Y9
-	VPMADDUBSW   Y9, Y10, Y10
-	VPMADDUBSW   Y9, Y12, Y9
-	VPADDW       Y10, Y7, Y7
-	VPADDW       Y9, Y8, Y8
-	VBROADCASTSS 8(DX), Y9
-	VMOVUPS      (AX), Y10
-	VPSRLD       $0x04, Y10, Y10
-	VPAND        Y0, Y10, Y10
-	VPMADDUBSW   Y9, Y10, Y11
-	VMOVUPS      32(AX), Y12
-	VPSRLD       $0x04, Y12, Y12
-	VPAND        Y0, Y12, Y12
-	VPMADDUBSW   Y9, Y12, Y9
-	VPADDW       Y11, Y6, Y6
-	VPADDW       Y9, Y5, Y5
-	VBROADCASTSS 56(DX), Y9
-	VPMADDUBSW   Y9, Y10, Y10
-	VPMADDUBSW   Y9, Y12, Y9
-	VPADDW       Y10, Y7, Y7
-	VPADDW       Y9, Y8, Y8
-	VBROADCASTSS 12(DX), Y9
-	VMOVUPS      (AX), Y10
-	VPSRLD       $0x06, Y10, Y10
-	VPAND        Y0, Y10, Y10
-	VPMADDUBSW   Y9, Y10, Y11
-	VMOVUPS      32(AX), Y12
-	VPSRLD       $0x06, Y12, Y12
-	VPAND        Y0, Y12, Y12
-	VPMADDUBSW   Y9, Y12, Y9
-	VPADDW       Y11, Y6, Y6
-	VPADDW       Y9, Y5, Y5
-	VBROADCASTSS 60(DX), Y9
-	VPMADDUBSW   Y9, Y10, Y10
-	VPMADDUBSW   Y9, Y12, Y9
-	VPADDW       Y10, Y7, Y7
-	VPADDW       Y9, Y8, Y8
-	VBROADCASTSS 32(DX), Y9
-	VMOVUPS      (R8), Y10
-	VPMADDWD     Y10, Y6, Y6
-	VCVTDQ2PS    Y6, Y6
-	VFMADD231PS  Y6, Y9, Y1
-	VMOVUPS      32(R8), Y6
-	VPMADDWD     Y6, Y5, Y5
-	VCVTDQ2PS    Y5, Y5
-	VFMADD231PS  Y5, Y9, Y2
-	VBROADCASTSS 80(DX), Y5
-	VPMADDWD     Y10, Y7, Y7
-	VCVTDQ2PS    Y7, Y7
-	VFMADD231PS  Y7, Y5, Y3
-	VPMADDWD     Y6, Y8, Y8
-	VCVTDQ2PS    Y8, Y8
-	VFMADD231PS  Y8, Y5, Y4
-	VBROADCASTSS 16(DX), Y5
-	VMOVUPS      64(AX), Y7
-	VPAND        Y0, Y7, Y7
-	VPMADDUBSW   Y5, Y7, Y6
-	VMOVUPS      96(AX), Y8
-	VPAND        Y0, Y8, Y8
-	VPMADDUBSW   Y5, Y8, Y5
-	VBROADCASTSS 64(DX), Y9
-	VPMADDUBSW   Y9, Y7, Y7
-	VPMADDUBSW   Y9, Y8, Y8
-	VBROADCASTSS 20(DX), Y9
-	VMOVUPS      64(AX), Y10
-	VPSRLD       $0x02, Y10, Y10
-	VPAND        Y0, Y10, Y10
-	VPMADDUBSW   Y9, Y10, Y11
-	VMOVUPS      96(AX), Y12
-	VPSRLD       $0x02, Y12, Y12
-	VPAND        Y0, Y12, Y12
-	VPMADDUBSW   Y9, Y12, Y9
-	VPADDW       Y11, Y6, Y6
-	VPADDW       Y9, Y5, Y5
-	VBROADCASTSS 68(DX), Y9
-	VPMADDUBSW   Y9, Y10, Y10
-	VPMADDUBSW   Y9, Y12, Y9
-	VPADDW       Y10, Y7, Y7
-	VPADDW       Y9, Y8, Y8
-	VBROADCASTSS 24(DX), Y9
-	VMOVUPS      64(AX), Y10
-	VPSRLD       $0x04, Y10, Y10
-	VPAND        Y0, Y10, Y10
-	VPMADDUBSW   Y9, Y10, Y11
-	VMOVUPS      96(AX), Y12
-	VPSRLD       $0x04, Y12, Y12
-	VPAND        Y0, Y12, Y12
-	VPMADDUBSW   Y9, Y12, Y9
-	VPADDW       Y11, Y6, Y6
-	VPADDW       Y9, Y5, Y5
-	VBROADCASTSS 72(DX), Y9
-	VPMADDUBSW   Y9, Y10, Y10
-	VPMADDUBSW   Y9, Y12, Y9
-	VPADDW       Y10, Y7, Y7
-	VPADDW       Y9, Y8, Y8
-	VBROADCASTSS 28(DX), Y9
-	VMOVUPS      64(AX), Y10
-	VPSRLD       $0x06, Y10, Y10
-	VPAND        Y0, Y10, Y10
-	VPMADDUBSW   Y9, Y10, Y11
-	VMOVUPS      96(AX), Y12
-	VPSRLD       $0x06, Y12, Y12
-	VPAND        Y0, Y12, Y12
-	VPMADDUBSW   Y9, Y12, Y9
-	VPADDW       Y11, Y6, Y6
-	VPADDW       Y9, Y5, Y5
-	VBROADCASTSS 76(DX), Y9
-	VPMADDUBSW   Y9, Y10, Y10
-	VPMADDUBSW   Y9, Y12, Y9
-	VPADDW       Y10, Y7, Y7
-	VPADDW       Y9, Y8, Y8
-	VBROADCASTSS 36(DX), Y9
-	VMOVUPS      64(R8), Y10
-	VPMADDWD     Y10, Y6, Y6
-	VCVTDQ2PS    Y6, Y6
-	VFMADD231PS  Y6, Y9, Y1
-	VMOVUPS      96(R8), Y6
-	VPMADDWD     Y6, Y5, Y5
-	VCVTDQ2PS    Y5, Y5
-	VFMADD231PS  Y5, Y9, Y2
-	VBROADCASTSS 84(DX), Y5
-	VPMADDWD     Y10, Y7, Y7
-	VCVTDQ2PS    Y7, Y7
-	VFMADD231PS  Y7, Y5, Y3
-	VPMADDWD     Y6, Y8, Y8
-	VCVTDQ2PS    Y8, Y8
-	VFMADD231PS  Y8, Y5, Y4
-	PREFETCHT0   2048(AX)
-	PREFETCHT0   2112(AX)
-	ADDQ         $+128, AX
-	ADDQ         $+192, DX
-	ADDQ         $+128, R8
-	DECQ         R9
-	JNZ          chunk85
-	VMOVUPS      (CX), Y5
-	VMOVUPS      128(BX), Y6
-	VFMADD231PS  Y1, Y6, Y5
-	VMOVUPS      32(CX), Y1
-	VMOVUPS      160(BX), Y7
-	VFMADD231PS  Y2, Y7, Y1
-	VMOVUPS      256(CX), Y2
-	VFMADD231PS  Y3, Y6, Y2
-	VMOVUPS      288(CX), Y3
-	VFMADD231PS  Y4, Y7, Y3
-	VBROADCASTSS 40(DI), Y4
-	VMOVUPS      1216(BX), Y6
-	VFNMADD231PS Y6, Y4, Y5
-	VMOVUPS      1248(BX), Y7
-	VFNMADD231PS Y7, Y4, Y1
-	VBROADCASTSS 88(DI), Y4
-	VFNMADD231PS Y6, Y4, Y2
-	VFNMADD231PS Y7, Y4, Y3
-	VBROADCASTSS 44(DI), Y4
-	VMOVUPS      1280(BX), Y6
-	VFNMADD231PS Y6, Y4, Y5
-	VMOVUPS      1312(BX), Y7
-	VFNMADD231PS Y7, Y4, Y1
-	VBROADCASTSS 92(DI), Y4
-	VFNMADD231PS Y6, Y4, Y2
-	VFNMADD231PS Y7, Y4, Y3
-	VBROADCASTSS 232(DI), Y4
-	VMOVUPS      1344(BX), Y6
-	VFNMADD231PS Y6, Y4, Y5
-	VMOVUPS      1376(BX), Y7
-	VFNMADD231PS Y7, Y4, Y1
-	VBROADCASTSS 280(DI), Y4
-	VFNMADD231PS Y6, Y4, Y2
-	VFNMADD231PS Y7, Y4, Y3
-	VBROADCASTSS 236(DI), Y4
-	VMOVUPS      1408(BX), Y6
-	VFNMADD231PS Y6, Y4, Y5
-	VMOVUPS      1440(BX), Y7
-	VFNMADD231PS Y7, Y4, Y1
-	VBROADCASTSS 284(DI), Y4
-	VFNMADD231PS Y6, Y4, Y2
-	VFNMADD231PS Y7, Y4, Y3
-	VBROADCASTSS 424(DI), Y4
-	VMOVUPS      1472(BX), Y6
-	VFNMADD231PS Y6, Y4, Y5
-	VMOVUPS      1504(BX), Y7
-	VFNMADD231PS Y7, Y4, Y1
-	VBROADCASTSS 472(DI), Y4
-	VFNMADD231PS Y6, Y4, Y2
-	VFNMADD231PS Y7, Y4, Y3
-	VBROADCASTSS 428(DI), Y4
-	VMOVUPS      1536(BX), Y6
-	VFNMADD231PS Y6, Y4, Y5
-	VMOVUPS      1568(BX), Y7
-	VFNMADD231PS Y7, Y4, Y1
-	VBROADCASTSS 476(DI), Y4
-	VFNMADD231PS Y6, Y4, Y2
-	VFNMADD231PS Y7, Y4, Y3
-	VBROADCASTSS 616(DI), Y4
-	VMOVUPS      1600(BX), Y6
-	VFNMADD231PS Y6, Y4, Y5
-	VMOVUPS      1632(BX), Y7
-	VFNMADD231PS Y7, Y4, Y1
-	VBROADCASTSS 664(DI), Y4
-	VFNMADD231PS Y6, Y4, Y2
-	VFNMADD231PS Y7, Y4, Y3
-	VBROADCASTSS 620(DI), Y4
-	VMOVUPS      1664(BX), Y6
-	VFNMADD231PS Y6, Y4, Y5
-	VMOVUPS      1696(BX), Y7
-	VFNMADD231PS Y7, Y4, Y1
-	VBROADCASTSS 668(DI), Y4
-	VFNMADD231PS Y6, Y4, Y2
-	VFNMADD231PS Y7, Y4, Y3
-	VBROADCASTSS 808(DI), Y4
-	VMOVUPS      1728(BX), Y6
-	VFNMADD231PS Y6, Y4, Y5
-	VMOVUPS      1760(BX), Y7
-	VFNMADD231PS Y7, Y4, Y1
-	VBROADCASTSS 856(DI), Y4
-	VFNMADD231PS Y6, Y4, Y2
-	VFNMADD231PS Y7, Y4, Y3
-	VBROADCASTSS 812(DI), Y4
-	VMOVUPS      1792(BX), Y6
-	VFNMADD231PS Y6, Y4, Y5
-	VMOVUPS      1824(BX), Y7
-	VFNMADD231PS Y7, Y4, Y1
-	VBROADCASTSS 860(DI), Y4
-	VFNMADD231PS Y6, Y4, Y2
-	VFNMADD231PS Y7, Y4, Y3
-	VBROADCASTSS 1000(DI), Y4
-	VMOVUPS      1856(BX), Y6
-	VFNMADD231PS Y6, Y4, Y5
-	VMOVUPS      1888(BX), Y7
-	VFNMADD231PS Y7, Y4, Y1
-	VBROADCASTSS 1048(DI), Y4
-	VFNMADD231PS Y6, Y4, Y2
-	VFNMADD231PS Y7, Y4, Y3
-	VBROADCASTSS 1004(DI), Y4
-	VMOVUPS      1920(BX), Y6
-	VFNMADD231PS Y6, Y4, Y5
-	VMOVUPS      1952(BX), Y7
-	VFNMADD231PS Y7, Y4, Y1
-	VBROADCASTSS 1052(DI), Y4
-	VFNMADD231PS Y6, Y4, Y2
-	VFNMADD231PS Y7, Y4, Y3
-	VBROADCASTSS 1192(DI), Y4
-	VMOVUPS      1984(BX), Y6
-	VFNMADD231PS Y6, Y4, Y5
-	VMOVUPS      2016(BX), Y7
-	VFNMADD231PS Y7, Y4, Y1
-	VBROADCASTSS 1240(DI), Y4
-	VFNMADD231PS Y6, Y4, Y2
-	VFNMADD231PS Y7, Y4, Y3
-	VBROADCASTSS 1196(DI), Y4
-	VMOVUPS      2048(BX), Y6
-	VFNMADD231PS Y6, Y4, Y5
-	VMOVUPS      2080(BX), Y7
-	VFNMADD231PS Y7, Y4, Y1
-	VBROADCASTSS 1244(DI), Y4
-	VFNMADD231PS Y6, Y4, Y2
-	VFNMADD231PS Y7, Y4, Y3
-	VBROADCASTSS 1384(DI), Y4
-	VMOVUPS      2112(BX), Y6
-	VFNMADD231PS Y6, Y4, Y5
-	VMOVUPS      2144(BX), Y7
-	VFNMADD231PS Y7, Y4, Y1
-	VBROADCASTSS 1432(DI), Y4
-	VFNMADD231PS Y6, Y4, Y2
-	VFNMADD231PS Y7, Y4, Y3
-	VBROADCASTSS 1388(DI), Y4
-	VMOVUPS      2176(BX), Y6
-	VFNMADD231PS Y6, Y4, Y5
-	VMOVUPS      2208(BX), Y7
-	VFNMADD231PS Y7, Y4, Y1
-	VBROADCASTSS 1436(DI), Y4
-	VFNMADD231PS Y6, Y4, Y2
-	VFNMADD231PS Y7, Y4, Y3
-	VMOVUPS      Y5, (CX)
-	VMOVUPS      Y1, 32(CX)
-	VMOVUPS      Y2, 256(CX)
-	VMOVUPS      Y3, 288(CX)
-	DECQ         SI
-	JNZ          block84
-	VZEROUPPER
-	RET
-
-over2:
-block86:
+block103:
 	VCVTPH2PS  (AX), Y1
 	VMOVUPS    Y1, 256(BX)
 	VCVTPH2PS  32(AX), Y1
@@ -18712,20 +14928,372 @@ block86:
 	PREFETCHT0 2240(AX)
 	PREFETCHT0 2304(AX)
 	ADDQ       $+320, AX
-	LEAQ       (DX), DI
-	LEAQ       320(BX), R8
-	VXORPS     Y1, Y1, Y1
-	VMOVUPS    Y1, (BX)
-	VMOVUPS    Y1, 32(BX)
-	VMOVUPS    Y1, 64(BX)
-	VMOVUPS    Y1, 96(BX)
-	VMOVUPS    Y1, 128(BX)
-	VMOVUPS    Y1, 160(BX)
-	VMOVUPS    Y1, 192(BX)
-	VMOVUPS    Y1, 224(BX)
-	MOVQ       $+8, R9
+	CMPQ       SI, $+1
+	JA         more105
+	LEAQ       (DX), R8
+	LEAQ       320(BX), R9
+	VXORPS     Y2, Y2, Y2
+	VMOVUPS    Y2, Y1
+	VMOVUPS    Y2, Y2
+	MOVQ       $+8, R10
 
-chunk87:
+chunk106:
+	VBROADCASTSS (DX), Y3
+	VMOVUPS      (AX), Y4
+	VPAND        Y0, Y4, Y4
+	VPMADDUBSW   Y3, Y4, Y4
+	VMOVUPS      32(AX), Y5
+	VPAND        Y0, Y5, Y5
+	VPMADDUBSW   Y3, Y5, Y3
+	VBROADCASTSS 4(DX), Y5
+	VMOVUPS      (AX), Y6
+	VPSRLD       $0x02, Y6, Y6
+	VPAND        Y0, Y6, Y6
+	VPMADDUBSW   Y5, Y6, Y6
+	VMOVUPS      32(AX), Y7
+	VPSRLD       $0x02, Y7, Y7
+	VPAND        Y0, Y7, Y7
+	VPMADDUBSW   Y5, Y7, Y5
+	VPADDW       Y6, Y4, Y4
+	VPADDW       Y5, Y3, Y3
+	VBROADCASTSS 8(DX), Y5
+	VMOVUPS      (AX), Y6
+	VPSRLD       $0x04, Y6, Y6
+	VPAND        Y0, Y6, Y6
+	VPMADDUBSW   Y5, Y6, Y6
+	VMOVUPS      32(AX), Y7
+	VPSRLD       $0x04, Y7, Y7
+	VPAND        Y0, Y7, Y7
+	VPMADDUBSW   Y5, Y7, Y5
+	VPADDW       Y6, Y4, Y4
+	VPADDW       Y5, Y3, Y3
+	VBROADCASTSS 12(DX), Y5
+	VMOVUPS      (AX), Y6
+	VPSRLD       $0x06, Y6, Y6
+	VPAND        Y0, Y6, Y6
+	VPMADDUBSW   Y5, Y6, Y6
+	VMOVUPS      32(AX), Y7
+	VPSRLD       $0x06, Y7, Y7
+	VPAND        Y0, Y7, Y7
+	VPMADDUBSW   Y5, Y7, Y5
+	VPADDW       Y6, Y4, Y4
+	VPADDW       Y5, Y3, Y3
+	VBROADCASTSS 32(DX), Y5
+	VMOVUPS      (R9), Y6
+	VPMADDWD     Y6, Y4, Y4
+	VCVTDQ2PS    Y4, Y4
+	VFMADD231PS  Y4, Y5, Y1
+	VMOVUPS      32(R9), Y4
+	VPMADDWD     Y4, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VFMADD231PS  Y3, Y5, Y2
+	VBROADCASTSS 16(DX), Y3
+	VMOVUPS      64(AX), Y4
+	VPAND        Y0, Y4, Y4
+	VPMADDUBSW   Y3, Y4, Y4
+	VMOVUPS      96(AX), Y5
+	VPAND        Y0, Y5, Y5
+	VPMADDUBSW   Y3, Y5, Y3
+	VBROADCASTSS 20(DX), Y5
+	VMOVUPS      64(AX), Y6
+	VPSRLD       $0x02, Y6, Y6
+	VPAND        Y0, Y6, Y6
+	VPMADDUBSW   Y5, Y6, Y6
+	VMOVUPS      96(AX), Y7
+	VPSRLD       $0x02, Y7, Y7
+	VPAND        Y0, Y7, Y7
+	VPMADDUBSW   Y5, Y7, Y5
+	VPADDW       Y6, Y4, Y4
+	VPADDW       Y5, Y3, Y3
+	VBROADCASTSS 24(DX), Y5
+	VMOVUPS      64(AX), Y6
+	VPSRLD       $0x04, Y6, Y6
+	VPAND        Y0, Y6, Y6
+	VPMADDUBSW   Y5, Y6, Y6
+	VMOVUPS      96(AX), Y7
+	VPSRLD       $0x04, Y7, Y7
+	VPAND        Y0, Y7, Y7
+	VPMADDUBSW   Y5, Y7, Y5
+	VPADDW       Y6, Y4, Y4
+	VPADDW       Y5, Y3, Y3
+	VBROADCASTSS 28(DX), Y5
+	VMOVUPS      64(AX), Y6
+	VPSRLD       $0x06, Y6, Y6
+	VPAND        Y0, Y6, Y6
+	VPMADDUBSW   Y5, Y6, Y6
+	VMOVUPS      96(AX), Y7
+	VPSRLD       $0x06, Y7, Y7
+	VPAND        Y0, Y7, Y7
+	VPMADDUBSW   Y5, Y7, Y5
+	VPADDW       Y6, Y4, Y4
+	VPADDW       Y5, Y3, Y3
+	VBROADCASTSS 36(DX), Y5
+	VMOVUPS      64(R9), Y6
+	VPMADDWD     Y6, Y4, Y4
+	VCVTDQ2PS    Y4, Y4
+	VFMADD231PS  Y4, Y5, Y1
+	VMOVUPS      96(R9), Y4
+	VPMADDWD     Y4, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VFMADD231PS  Y3, Y5, Y2
+	PREFETCHT0   2048(AX)
+	PREFETCHT0   2112(AX)
+	ADDQ         $+128, AX
+	ADDQ         $+192, DX
+	ADDQ         $+128, R9
+	DECQ         R10
+	JNZ          chunk106
+	VMOVUPS      (CX), Y3
+	VMOVUPS      256(BX), Y4
+	VFMADD231PS  Y1, Y4, Y3
+	VMOVUPS      32(CX), Y1
+	VMOVUPS      288(BX), Y4
+	VFMADD231PS  Y2, Y4, Y1
+	LEAQ         256(BX), R9
+	MOVQ         $+8, R10
+
+chunk107:
+	VBROADCASTSS 40(R8), Y2
+	VMOVUPS      1088(R9), Y4
+	VFNMADD231PS Y4, Y2, Y3
+	VMOVUPS      1120(R9), Y4
+	VFNMADD231PS Y4, Y2, Y1
+	VBROADCASTSS 44(R8), Y2
+	VMOVUPS      1152(R9), Y4
+	VFNMADD231PS Y4, Y2, Y3
+	VMOVUPS      1184(R9), Y4
+	VFNMADD231PS Y4, Y2, Y1
+	ADDQ         $+192, R8
+	ADDQ         $+128, R9
+	DECQ         R10
+	JNZ          chunk107
+	VMOVUPS      Y3, (CX)
+	VMOVUPS      Y1, 32(CX)
+	JMP          done104
+
+more105:
+	CMPQ    SI, $+2
+	JA      more108
+	LEAQ    (DX), R8
+	LEAQ    320(BX), R9
+	VXORPS  Y4, Y4, Y4
+	VMOVUPS Y4, Y1
+	VMOVUPS Y4, Y2
+	VMOVUPS Y4, Y3
+	VMOVUPS Y4, Y4
+	MOVQ    $+8, R10
+
+chunk109:
+	VBROADCASTSS (DX), Y5
+	VMOVUPS      (AX), Y7
+	VPAND        Y0, Y7, Y7
+	VPMADDUBSW   Y5, Y7, Y6
+	VMOVUPS      32(AX), Y8
+	VPAND        Y0, Y8, Y8
+	VPMADDUBSW   Y5, Y8, Y5
+	VBROADCASTSS 48(DX), Y9
+	VPMADDUBSW   Y9, Y7, Y7
+	VPMADDUBSW   Y9, Y8, Y8
+	VBROADCASTSS 4(DX), Y9
+	VMOVUPS      (AX), Y10
+	VPSRLD       $0x02, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y9, Y10, Y11
+	VMOVUPS      32(AX), Y12
+	VPSRLD       $0x02, Y12, Y12
+	VPAND        Y0, Y12, Y12
+	VPMADDUBSW   Y9, Y12, Y9
+	VPADDW       Y11, Y6, Y6
+	VPADDW       Y9, Y5, Y5
+	VBROADCASTSS 52(DX), Y9
+	VPMADDUBSW   Y9, Y10, Y10
+	VPMADDUBSW   Y9, Y12, Y9
+	VPADDW       Y10, Y7, Y7
+	VPADDW       Y9, Y8, Y8
+	VBROADCASTSS 8(DX), Y9
+	VMOVUPS      (AX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y9, Y10, Y11
+	VMOVUPS      32(AX), Y12
+	VPSRLD       $0x04, Y12, Y12
+	VPAND        Y0, Y12, Y12
+	VPMADDUBSW   Y9, Y12, Y9
+	VPADDW       Y11, Y6, Y6
+	VPADDW       Y9, Y5, Y5
+	VBROADCASTSS 56(DX), Y9
+	VPMADDUBSW   Y9, Y10, Y10
+	VPMADDUBSW   Y9, Y12, Y9
+	VPADDW       Y10, Y7, Y7
+	VPADDW       Y9, Y8, Y8
+	VBROADCASTSS 12(DX), Y9
+	VMOVUPS      (AX), Y10
+	VPSRLD       $0x06, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y9, Y10, Y11
+	VMOVUPS      32(AX), Y12
+	VPSRLD       $0x06, Y12, Y12
+	VPAND        Y0, Y12, Y12
+	VPMADDUBSW   Y9, Y12, Y9
+	VPADDW       Y11, Y6, Y6
+	VPADDW       Y9, Y5, Y5
+	VBROADCASTSS 60(DX), Y9
+	VPMADDUBSW   Y9, Y10, Y10
+	VPMADDUBSW   Y9, Y12, Y9
+	VPADDW       Y10, Y7, Y7
+	VPADDW       Y9, Y8, Y8
+	VBROADCASTSS 32(DX), Y9
+	VMOVUPS      (R9), Y10
+	VPMADDWD     Y10, Y6, Y6
+	VCVTDQ2PS    Y6, Y6
+	VFMADD231PS  Y6, Y9, Y1
+	VMOVUPS      32(R9), Y6
+	VPMADDWD     Y6, Y5, Y5
+	VCVTDQ2PS    Y5, Y5
+	VFMADD231PS  Y5, Y9, Y2
+	VBROADCASTSS 80(DX), Y5
+	VPMADDWD     Y10, Y7, Y7
+	VCVTDQ2PS    Y7, Y7
+	VFMADD231PS  Y7, Y5, Y3
+	VPMADDWD     Y6, Y8, Y8
+	VCVTDQ2PS    Y8, Y8
+	VFMADD231PS  Y8, Y5, Y4
+	VBROADCASTSS 16(DX), Y5
+	VMOVUPS      64(AX), Y7
+	VPAND        Y0, Y7, Y7
+	VPMADDUBSW   Y5, Y7, Y6
+	VMOVUPS      96(AX), Y8
+	VPAND        Y0, Y8, Y8
+	VPMADDUBSW   Y5, Y8, Y5
+	VBROADCASTSS 64(DX), Y9
+	VPMADDUBSW   Y9, Y7, Y7
+	VPMADDUBSW   Y9, Y8, Y8
+	VBROADCASTSS 20(DX), Y9
+	VMOVUPS      64(AX), Y10
+	VPSRLD       $0x02, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y9, Y10, Y11
+	VMOVUPS      96(AX), Y12
+	VPSRLD       $0x02, Y12, Y12
+	VPAND        Y0, Y12, Y12
+	VPMADDUBSW   Y9, Y12, Y9
+	VPADDW       Y11, Y6, Y6
+	VPADDW       Y9, Y5, Y5
+	VBROADCASTSS 68(DX), Y9
+	VPMADDUBSW   Y9, Y10, Y10
+	VPMADDUBSW   Y9, Y12, Y9
+	VPADDW       Y10, Y7, Y7
+	VPADDW       Y9, Y8, Y8
+	VBROADCASTSS 24(DX), Y9
+	VMOVUPS      64(AX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y9, Y10, Y11
+	VMOVUPS      96(AX), Y12
+	VPSRLD       $0x04, Y12, Y12
+	VPAND        Y0, Y12, Y12
+	VPMADDUBSW   Y9, Y12, Y9
+	VPADDW       Y11, Y6, Y6
+	VPADDW       Y9, Y5, Y5
+	VBROADCASTSS 72(DX), Y9
+	VPMADDUBSW   Y9, Y10, Y10
+	VPMADDUBSW   Y9, Y12, Y9
+	VPADDW       Y10, Y7, Y7
+	VPADDW       Y9, Y8, Y8
+	VBROADCASTSS 28(DX), Y9
+	VMOVUPS      64(AX), Y10
+	VPSRLD       $0x06, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y9, Y10, Y11
+	VMOVUPS      96(AX), Y12
+	VPSRLD       $0x06, Y12, Y12
+	VPAND        Y0, Y12, Y12
+	VPMADDUBSW   Y9, Y12, Y9
+	VPADDW       Y11, Y6, Y6
+	VPADDW       Y9, Y5, Y5
+	VBROADCASTSS 76(DX), Y9
+	VPMADDUBSW   Y9, Y10, Y10
+	VPMADDUBSW   Y9, Y12, Y9
+	VPADDW       Y10, Y7, Y7
+	VPADDW       Y9, Y8, Y8
+	VBROADCASTSS 36(DX), Y9
+	VMOVUPS      64(R9), Y10
+	VPMADDWD     Y10, Y6, Y6
+	VCVTDQ2PS    Y6, Y6
+	VFMADD231PS  Y6, Y9, Y1
+	VMOVUPS      96(R9), Y6
+	VPMADDWD     Y6, Y5, Y5
+	VCVTDQ2PS    Y5, Y5
+	VFMADD231PS  Y5, Y9, Y2
+	VBROADCASTSS 84(DX), Y5
+	VPMADDWD     Y10, Y7, Y7
+	VCVTDQ2PS    Y7, Y7
+	VFMADD231PS  Y7, Y5, Y3
+	VPMADDWD     Y6, Y8, Y8
+	VCVTDQ2PS    Y8, Y8
+	VFMADD231PS  Y8, Y5, Y4
+	PREFETCHT0   2048(AX)
+	PREFETCHT0   2112(AX)
+	ADDQ         $+128, AX
+	ADDQ         $+192, DX
+	ADDQ         $+128, R9
+	DECQ         R10
+	JNZ          chunk109
+	VMOVUPS      (CX), Y5
+	VMOVUPS      256(BX), Y6
+	VFMADD231PS  Y1, Y6, Y5
+	VMOVUPS      32(CX), Y1
+	VMOVUPS      288(BX), Y7
+	VFMADD231PS  Y2, Y7, Y1
+	VMOVUPS      256(CX), Y2
+	VFMADD231PS  Y3, Y6, Y2
+	VMOVUPS      288(CX), Y3
+	VFMADD231PS  Y4, Y7, Y3
+	LEAQ         256(BX), R9
+	MOVQ         $+8, R10
+
+chunk110:
+	VBROADCASTSS 40(R8), Y4
+	VMOVUPS      1088(R9), Y6
+	VFNMADD231PS Y6, Y4, Y5
+	VMOVUPS      1120(R9), Y7
+	VFNMADD231PS Y7, Y4, Y1
+	VBROADCASTSS 88(R8), Y4
+	VFNMADD231PS Y6, Y4, Y2
+	VFNMADD231PS Y7, Y4, Y3
+	VBROADCASTSS 44(R8), Y4
+	VMOVUPS      1152(R9), Y6
+	VFNMADD231PS Y6, Y4, Y5
+	VMOVUPS      1184(R9), Y7
+	VFNMADD231PS Y7, Y4, Y1
+	VBROADCASTSS 92(R8), Y4
+	VFNMADD231PS Y6, Y4, Y2
+	VFNMADD231PS Y7, Y4, Y3
+	ADDQ         $+192, R8
+	ADDQ         $+128, R9
+	DECQ         R10
+	JNZ          chunk110
+	VMOVUPS      Y5, (CX)
+	VMOVUPS      Y1, 32(CX)
+	VMOVUPS      Y2, 256(CX)
+	VMOVUPS      Y3, 288(CX)
+	JMP          done104
+
+more108:
+	LEAQ    (DX), R8
+	LEAQ    320(BX), R9
+	VXORPS  Y1, Y1, Y1
+	VMOVUPS Y1, (BX)
+	VMOVUPS Y1, 32(BX)
+	VMOVUPS Y1, 64(BX)
+	VMOVUPS Y1, 96(BX)
+	VMOVUPS Y1, 128(BX)
+	VMOVUPS Y1, 160(BX)
+	VMOVUPS Y1, 192(BX)
+	VMOVUPS Y1, 224(BX)
+	MOVQ    $+8, R10
+
+chunk111:
 	VBROADCASTSS (DX), Y1
 	VMOVUPS      (AX), Y3
 	VPAND        Y0, Y3, Y3
@@ -18821,12 +15389,12 @@ chunk87:
 	VPADDW       Y10, Y3, Y3
 	VPADDW       Y9, Y4, Y4
 	VBROADCASTSS 32(DX), Y9
-	VMOVUPS      (R8), Y10
+	VMOVUPS      (R9), Y10
 	VPMADDWD     Y10, Y2, Y2
 	VCVTDQ2PS    Y2, Y2
 	VFMADD213PS  (BX), Y9, Y2
 	VMOVUPS      Y2, (BX)
-	VMOVUPS      32(R8), Y2
+	VMOVUPS      32(R9), Y2
 	VPMADDWD     Y2, Y1, Y1
 	VCVTDQ2PS    Y1, Y1
 	VFMADD213PS  32(BX), Y9, Y1
@@ -18953,12 +15521,12 @@ chunk87:
 	VPADDW       Y10, Y3, Y3
 	VPADDW       Y9, Y4, Y4
 	VBROADCASTSS 36(DX), Y9
-	VMOVUPS      64(R8), Y10
+	VMOVUPS      64(R9), Y10
 	VPMADDWD     Y10, Y2, Y2
 	VCVTDQ2PS    Y2, Y2
 	VFMADD213PS  (BX), Y9, Y2
 	VMOVUPS      Y2, (BX)
-	VMOVUPS      96(R8), Y2
+	VMOVUPS      96(R9), Y2
 	VPMADDWD     Y2, Y1, Y1
 	VCVTDQ2PS    Y1, Y1
 	VFMADD213PS  32(BX), Y9, Y1
@@ -18994,9 +15562,9 @@ chunk87:
 	PREFETCHT0   2112(AX)
 	ADDQ         $+128, AX
 	ADDQ         $+192, DX
-	ADDQ         $+128, R8
-	DECQ         R9
-	JNZ          chunk87
+	ADDQ         $+128, R9
+	DECQ         R10
+	JNZ          chunk111
 	VMOVUPS      (CX), Y1
 	VMOVUPS      256(BX), Y2
 	VFMADD231PS  (BX), Y2, Y1
@@ -19015,230 +15583,42 @@ chunk87:
 	VFMADD231PS  192(BX), Y2, Y9
 	VMOVUPS      800(CX), Y2
 	VFMADD231PS  224(BX), Y4, Y2
-	VBROADCASTSS 40(DI), Y4
-	VMOVUPS      1344(BX), Y10
+	LEAQ         256(BX), R9
+	MOVQ         $+8, R10
+
+chunk112:
+	VBROADCASTSS 40(R8), Y4
+	VMOVUPS      1088(R9), Y10
 	VFNMADD231PS Y10, Y4, Y1
-	VMOVUPS      1376(BX), Y11
+	VMOVUPS      1120(R9), Y11
 	VFNMADD231PS Y11, Y4, Y3
-	VBROADCASTSS 88(DI), Y4
+	VBROADCASTSS 88(R8), Y4
 	VFNMADD231PS Y10, Y4, Y5
 	VFNMADD231PS Y11, Y4, Y6
-	VBROADCASTSS 136(DI), Y4
+	VBROADCASTSS 136(R8), Y4
 	VFNMADD231PS Y10, Y4, Y7
 	VFNMADD231PS Y11, Y4, Y8
-	VBROADCASTSS 184(DI), Y4
+	VBROADCASTSS 184(R8), Y4
 	VFNMADD231PS Y10, Y4, Y9
 	VFNMADD231PS Y11, Y4, Y2
-	VBROADCASTSS 44(DI), Y4
-	VMOVUPS      1408(BX), Y10
+	VBROADCASTSS 44(R8), Y4
+	VMOVUPS      1152(R9), Y10
 	VFNMADD231PS Y10, Y4, Y1
-	VMOVUPS      1440(BX), Y11
+	VMOVUPS      1184(R9), Y11
 	VFNMADD231PS Y11, Y4, Y3
-	VBROADCASTSS 92(DI), Y4
+	VBROADCASTSS 92(R8), Y4
 	VFNMADD231PS Y10, Y4, Y5
 	VFNMADD231PS Y11, Y4, Y6
-	VBROADCASTSS 140(DI), Y4
+	VBROADCASTSS 140(R8), Y4
 	VFNMADD231PS Y10, Y4, Y7
 	VFNMADD231PS Y11, Y4, Y8
-	VBROADCASTSS 188(DI), Y4
+	VBROADCASTSS 188(R8), Y4
 	VFNMADD231PS Y10, Y4, Y9
 	VFNMADD231PS Y11, Y4, Y2
-	VBROADCASTSS 232(DI), Y4
-	VMOVUPS      1472(BX), Y10
-	VFNMADD231PS Y10, Y4, Y1
-	VMOVUPS      1504(BX), Y11
-	VFNMADD231PS Y11, Y4, Y3
-	VBROADCASTSS 280(DI), Y4
-	VFNMADD231PS Y10, Y4, Y5
-	VFNMADD231PS Y11, Y4, Y6
-	VBROADCASTSS 328(DI), Y4
-	VFNMADD231PS Y10, Y4, Y7
-	VFNMADD231PS Y11, Y4, Y8
-	VBROADCASTSS 376(DI), Y4
-	VFNMADD231PS Y10, Y4, Y9
-	VFNMADD231PS Y11, Y4, Y2
-	VBROADCASTSS 236(DI), Y4
-	VMOVUPS      1536(BX), Y10
-	VFNMADD231PS Y10, Y4, Y1
-	VMOVUPS      1568(BX), Y11
-	VFNMADD231PS Y11, Y4, Y3
-	VBROADCASTSS 284(DI), Y4
-	VFNMADD231PS Y10, Y4, Y5
-	VFNMADD231PS Y11, Y4, Y6
-	VBROADCASTSS 332(DI), Y4
-	VFNMADD231PS Y10, Y4, Y7
-	VFNMADD231PS Y11, Y4, Y8
-	VBROADCASTSS 380(DI), Y4
-	VFNMADD231PS Y10, Y4, Y9
-	VFNMADD231PS Y11, Y4, Y2
-	VBROADCASTSS 424(DI), Y4
-	VMOVUPS      1600(BX), Y10
-	VFNMADD231PS Y10, Y4, Y1
-	VMOVUPS      1632(BX), Y11
-	VFNMADD231PS Y11, Y4, Y3
-	VBROADCASTSS 472(DI), Y4
-	VFNMADD231PS Y10, Y4, Y5
-	VFNMADD231PS Y11, Y4, Y6
-	VBROADCASTSS 520(DI), Y4
-	VFNMADD231PS Y10, Y4, Y7
-	VFNMADD231PS Y11, Y4, Y8
-	VBROADCASTSS 568(DI), Y4
-	VFNMADD231PS Y10, Y4, Y9
-	VFNMADD231PS Y11, Y4, Y2
-	VBROADCASTSS 428(DI), Y4
-	VMOVUPS      1664(BX), Y10
-	VFNMADD231PS Y10, Y4, Y1
-	VMOVUPS      1696(BX), Y11
-	VFNMADD231PS Y11, Y4, Y3
-	VBROADCASTSS 476(DI), Y4
-	VFNMADD231PS Y10, Y4, Y5
-	VFNMADD231PS Y11, Y4, Y6
-	VBROADCASTSS 524(DI), Y4
-	VFNMADD231PS Y10, Y4, Y7
-	VFNMADD231PS Y11, Y4, Y8
-	VBROADCASTSS 572(DI), Y4
-	VFNMADD231PS Y10, Y4, Y9
-	VFNMADD231PS Y11, Y4, Y2
-	VBROADCASTSS 616(DI), Y4
-	VMOVUPS      1728(BX), Y10
-	VFNMADD231PS Y10, Y4, Y1
-	VMOVUPS      1760(BX), Y11
-	VFNMADD231PS Y11, Y4, Y3
-	VBROADCASTSS 664(DI), Y4
-	VFNMADD231PS Y10, Y4, Y5
-	VFNMADD231PS Y11, Y4, Y6
-	VBROADCASTSS 712(DI), Y4
-	VFNMADD231PS Y10, Y4, Y7
-	VFNMADD231PS Y11, Y4, Y8
-	VBROADCASTSS 760(DI), Y4
-	VFNMADD231PS Y10, Y4, Y9
-	VFNMADD231PS Y11, Y4, Y2
-	VBROADCASTSS 620(DI), Y4
-	VMOVUPS      1792(BX), Y10
-	VFNMADD231PS Y10, Y4, Y1
-	VMOVUPS      1824(BX), Y11
-	VFNMADD231PS Y11, Y4, Y3
-	VBROADCASTSS 668(DI), Y4
-	VFNMADD231PS Y10, Y4, Y5
-	VFNMADD231PS Y11, Y4, Y6
-	VBROADCASTSS 716(DI), Y4
-	VFNMADD231PS Y10, Y4, Y7
-	VFNMADD231PS Y11, Y4, Y8
-	VBROADCASTSS 764(DI), Y4
-	VFNMADD231PS Y10, Y4, Y9
-	VFNMADD231PS Y11, Y4, Y2
-	VBROADCASTSS 808(DI), Y4
-	VMOVUPS      1856(BX), Y10
-	VFNMADD231PS Y10, Y4, Y1
-	VMOVUPS      1888(BX), Y11
-	VFNMADD231PS Y11, Y4, Y3
-	VBROADCASTSS 856(DI), Y4
-	VFNMADD231PS Y10, Y4, Y5
-	VFNMADD231PS Y11, Y4, Y6
-	VBROADCASTSS 904(DI), Y4
-	VFNMADD231PS Y10, Y4, Y7
-	VFNMADD231PS Y11, Y4, Y8
-	VBROADCASTSS 952(DI), Y4
-	VFNMADD231PS Y10, Y4, Y9
-	VFNMADD231PS Y11, Y4, Y2
-	VBROADCASTSS 812(DI), Y4
-	VMOVUPS      1920(BX), Y10
-	VFNMADD231PS Y10, Y4, Y1
-	VMOVUPS      1952(BX), Y11
-	VFNMADD231PS Y11, Y4, Y3
-	VBROADCASTSS 860(DI), Y4
-	VFNMADD231PS Y10, Y4, Y5
-	VFNMADD231PS Y11, Y4, Y6
-	VBROADCASTSS 908(DI), Y4
-	VFNMADD231PS Y10, Y4, Y7
-	VFNMADD231PS Y11, Y4, Y8
-	VBROADCASTSS 956(DI), Y4
-	VFNMADD231PS Y10, Y4, Y9
-	VFNMADD231PS Y11, Y4, Y2
-	VBROADCASTSS 1000(DI), Y4
-	VMOVUPS      1984(BX), Y10
-	VFNMADD231PS Y10, Y4, Y1
-	VMOVUPS      2016(BX), Y11
-	VFNMADD231PS Y11, Y4, Y3
-	VBROADCASTSS 1048(DI), Y4
-	VFNMADD231PS Y10, Y4, Y5
-	VFNMADD231PS Y11, Y4, Y6
-	VBROADCASTSS 1096(DI), Y4
-	VFNMADD231PS Y10, Y4, Y7
-	VFNMADD231PS Y11, Y4, Y8
-	VBROADCASTSS 1144(DI), Y4
-	VFNMADD231PS Y10, Y4, Y9
-	VFNMADD231PS Y11, Y4, Y2
-	VBROADCASTSS 1004(DI), Y4
-	VMOVUPS      2048(BX), Y10
-	VFNMADD231PS Y10, Y4, Y1
-	VMOVUPS      2080(BX), Y11
-	VFNMADD231PS Y11, Y4, Y3
-	VBROADCASTSS 1052(DI), Y4
-	VFNMADD231PS Y10, Y4, Y5
-	VFNMADD231PS Y11, Y4, Y6
-	VBROADCASTSS 1100(DI), Y4
-	VFNMADD231PS Y10, Y4, Y7
-	VFNMADD231PS Y11, Y4, Y8
-	VBROADCASTSS 1148(DI), Y4
-	VFNMADD231PS Y10, Y4, Y9
-	VFNMADD231PS Y11, Y4, Y2
-	VBROADCASTSS 1192(DI), Y4
-	VMOVUPS      2112(BX), Y10
-	VFNMADD231PS Y10, Y4, Y1
-	VMOVUPS      2144(BX), Y11
-	VFNMADD231PS Y11, Y4, Y3
-	VBROADCASTSS 1240(DI), Y4
-	VFNMADD231PS Y10, Y4, Y5
-	VFNMADD231PS Y11, Y4, Y6
-	VBROADCASTSS 1288(DI), Y4
-	VFNMADD231PS Y10, Y4, Y7
-	VFNMADD231PS Y11, Y4, Y8
-	VBROADCASTSS 1336(DI), Y4
-	VFNMADD231PS Y10, Y4, Y9
-	VFNMADD231PS Y11, Y4, Y2
-	VBROADCASTSS 1196(DI), Y4
-	VMOVUPS      2176(BX), Y10
-	VFNMADD231PS Y10, Y4, Y1
-	VMOVUPS      2208(BX), Y11
-	VFNMADD231PS Y11, Y4, Y3
-	VBROADCASTSS 1244(DI), Y4
-	VFNMADD231PS Y10, Y4, Y5
-	VFNMADD231PS Y11, Y4, Y6
-	VBROADCASTSS 1292(DI), Y4
-	VFNMADD231PS Y10, Y4, Y7
-	VFNMADD231PS Y11, Y4, Y8
-	VBROADCASTSS 1340(DI), Y4
-	VFNMADD231PS Y10, Y4, Y9
-	VFNMADD231PS Y11, Y4, Y2
-	VBROADCASTSS 1384(DI), Y4
-	VMOVUPS      2240(BX), Y10
-	VFNMADD231PS Y10, Y4, Y1
-	VMOVUPS      2272(BX), Y11
-	VFNMADD231PS Y11, Y4, Y3
-	VBROADCASTSS 1432(DI), Y4
-	VFNMADD231PS Y10, Y4, Y5
-	VFNMADD231PS Y11, Y4, Y6
-	VBROADCASTSS 1480(DI), Y4
-	VFNMADD231PS Y10, Y4, Y7
-	VFNMADD231PS Y11, Y4, Y8
-	VBROADCASTSS 1528(DI), Y4
-	VFNMADD231PS Y10, Y4, Y9
-	VFNMADD231PS Y11, Y4, Y2
-	VBROADCASTSS 1388(DI), Y4
-	VMOVUPS      2304(BX), Y10
-	VFNMADD231PS Y10, Y4, Y1
-	VMOVUPS      2336(BX), Y11
-	VFNMADD231PS Y11, Y4, Y3
-	VBROADCASTSS 1436(DI), Y4
-	VFNMADD231PS Y10, Y4, Y5
-	VFNMADD231PS Y11, Y4, Y6
-	VBROADCASTSS 1484(DI), Y4
-	VFNMADD231PS Y10, Y4, Y7
-	VFNMADD231PS Y11, Y4, Y8
-	VBROADCASTSS 1532(DI), Y4
-	VFNMADD231PS Y10, Y4, Y9
-	VFNMADD231PS Y11, Y4, Y2
+	ADDQ         $+192, R8
+	ADDQ         $+128, R9
+	DECQ         R10
+	JNZ          chunk112
 	VMOVUPS      Y1, (CX)
 	VMOVUPS      Y3, 32(CX)
 	VMOVUPS      Y5, 256(CX)
@@ -19247,8 +15627,10 @@ chunk87:
 	VMOVUPS      Y8, 544(CX)
 	VMOVUPS      Y9, 768(CX)
 	VMOVUPS      Y2, 800(CX)
-	DECQ         SI
-	JNZ          block86
+
+done104:
+	DECQ DI
+	JNZ  block103
 	VZEROUPPER
 	RET
 
@@ -19260,11 +15642,11 @@ TEXT ·putCodesQ2_KAVX2(SB), $0-24
 	MOVQ   blocks+16(FP), DX
 	IMUL3Q $+256, DX, BX
 
-block88:
+block113:
 	ADDQ $+320, AX
 	MOVQ $+8, SI
 
-chunk89:
+chunk114:
 	LEAQ       (CX), DI
 	VMOVUPS    (DI), Y0
 	ADDQ       BX, DI
@@ -19329,9 +15711,9 @@ chunk89:
 	ADDQ       $+32, CX
 	ADDQ       $+128, AX
 	DECQ       SI
-	JNZ        chunk89
+	JNZ        chunk114
 	DECQ       DX
-	JNZ        block88
+	JNZ        block113
 	VZEROUPPER
 	RET
 
@@ -19343,1005 +15725,300 @@ TEXT ·multiplyStrandsQ2_KAVX2(SB), $8736-48
 	MOVQ    stride+40(FP), CX
 	LEAQ    (AX)(CX*1), DX
 	LEAQ    (DX)(CX*1), BX
-	LEAQ    (BX)(CX*1), CX
-	MOVQ    out+0(FP), SI
-	MOVQ    group+24(FP), DI
-	LEAQ    31(SP), R8
-	ANDQ    $-32, R8
-	MOVQ    blocks+32(FP), R9
+	LEAQ    (BX)(CX*1), SI
+	MOVQ    out+0(FP), DI
+	MOVQ    group+24(FP), R8
+	LEAQ    31(SP), R9
+	ANDQ    $-32, R9
+	MOVQ    blocks+32(FP), R10
 
-block90:
-	VCVTPH2PS  (AX), Y1
-	VMOVUPS    Y1, 256(R8)
-	VCVTPH2PS  32(AX), Y1
-	VMOVUPS    64(AX), Y2
+block115:
+	LEAQ 256(R9), R11
+	LEAQ (AX), R12
+	MOVQ $+4, R13
+
+panel116:
+	VCVTPH2PS  (R12), Y1
+	VMOVUPS    Y1, (R11)
+	VCVTPH2PS  32(R12), Y1
+	VMOVUPS    64(R12), Y2
 	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
 	VPSHUFB    lanes8_80008000_84048404_88088808_8c0c8c0c<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 320(R8)
+	VMOVUPS    Y3, 64(R11)
 	VPSHUFB    lanes8_80018001_84058405_88098809_8c0d8c0d<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 384(R8)
+	VMOVUPS    Y3, 128(R11)
 	VPSHUFB    lanes8_80028002_84068406_880a880a_8c0e8c0e<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 448(R8)
+	VMOVUPS    Y3, 192(R11)
 	VPSHUFB    lanes8_80038003_84078407_880b880b_8c0f8c0f<>+0(SB), Y2, Y2
-	VMOVUPS    Y2, 512(R8)
-	VMOVUPS    64(AX), Y2
+	VMOVUPS    Y2, 256(R11)
+	VMOVUPS    64(R12), Y2
 	VPSRLD     $0x04, Y2, Y2
 	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
 	VPSHUFB    lanes8_80008000_84048404_88088808_8c0c8c0c<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 576(R8)
+	VMOVUPS    Y3, 320(R11)
 	VPSHUFB    lanes8_80018001_84058405_88098809_8c0d8c0d<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 640(R8)
+	VMOVUPS    Y3, 384(R11)
 	VPSHUFB    lanes8_80028002_84068406_880a880a_8c0e8c0e<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 704(R8)
+	VMOVUPS    Y3, 448(R11)
 	VPSHUFB    lanes8_80038003_84078407_880b880b_8c0f8c0f<>+0(SB), Y2, Y2
-	VMOVUPS    Y2, 768(R8)
-	VMOVUPS    128(AX), Y2
+	VMOVUPS    Y2, 512(R11)
+	VMOVUPS    128(R12), Y2
 	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
 	VPSHUFB    lanes8_80008000_84048404_88088808_8c0c8c0c<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 832(R8)
+	VMOVUPS    Y3, 576(R11)
 	VPSHUFB    lanes8_80018001_84058405_88098809_8c0d8c0d<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 896(R8)
+	VMOVUPS    Y3, 640(R11)
 	VPSHUFB    lanes8_80028002_84068406_880a880a_8c0e8c0e<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 960(R8)
+	VMOVUPS    Y3, 704(R11)
 	VPSHUFB    lanes8_80038003_84078407_880b880b_8c0f8c0f<>+0(SB), Y2, Y2
-	VMOVUPS    Y2, 1024(R8)
-	VMOVUPS    128(AX), Y2
+	VMOVUPS    Y2, 768(R11)
+	VMOVUPS    128(R12), Y2
 	VPSRLD     $0x04, Y2, Y2
 	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
 	VPSHUFB    lanes8_80008000_84048404_88088808_8c0c8c0c<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 1088(R8)
+	VMOVUPS    Y3, 832(R11)
 	VPSHUFB    lanes8_80018001_84058405_88098809_8c0d8c0d<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 1152(R8)
+	VMOVUPS    Y3, 896(R11)
 	VPSHUFB    lanes8_80028002_84068406_880a880a_8c0e8c0e<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 1216(R8)
+	VMOVUPS    Y3, 960(R11)
 	VPSHUFB    lanes8_80038003_84078407_880b880b_8c0f8c0f<>+0(SB), Y2, Y2
-	VMOVUPS    Y2, 1280(R8)
-	VMOVUPS    192(AX), Y2
+	VMOVUPS    Y2, 1024(R11)
+	VMOVUPS    192(R12), Y2
 	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
 	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
 	VCVTDQ2PS  Y3, Y3
 	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 1344(R8)
+	VMOVUPS    Y3, 1088(R11)
 	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
 	VCVTDQ2PS  Y3, Y3
 	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 1408(R8)
+	VMOVUPS    Y3, 1152(R11)
 	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
 	VCVTDQ2PS  Y3, Y3
 	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 1472(R8)
+	VMOVUPS    Y3, 1216(R11)
 	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMULPS     Y1, Y2, Y2
-	VMOVUPS    Y2, 1536(R8)
-	VMOVUPS    192(AX), Y2
-	VPSRLD     $0x04, Y2, Y2
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 1600(R8)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 1664(R8)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 1728(R8)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMULPS     Y1, Y2, Y2
-	VMOVUPS    Y2, 1792(R8)
-	VMOVUPS    256(AX), Y2
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 1856(R8)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 1920(R8)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 1984(R8)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMULPS     Y1, Y2, Y2
-	VMOVUPS    Y2, 2048(R8)
-	VMOVUPS    256(AX), Y2
+	VMOVUPS    Y2, 1280(R11)
+	VMOVUPS    192(R12), Y2
 	VPSRLD     $0x04, Y2, Y2
 	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
 	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
 	VCVTDQ2PS  Y3, Y3
 	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 2112(R8)
+	VMOVUPS    Y3, 1344(R11)
 	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
 	VCVTDQ2PS  Y3, Y3
 	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 2176(R8)
+	VMOVUPS    Y3, 1408(R11)
 	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
 	VCVTDQ2PS  Y3, Y3
 	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 2240(R8)
+	VMOVUPS    Y3, 1472(R11)
 	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMULPS     Y1, Y2, Y2
-	VMOVUPS    Y2, 2304(R8)
-	VCVTPH2PS  16(AX), Y1
-	VMOVUPS    Y1, 288(R8)
-	VCVTPH2PS  48(AX), Y1
-	VMOVUPS    96(AX), Y2
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80008000_84048404_88088808_8c0c8c0c<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 352(R8)
-	VPSHUFB    lanes8_80018001_84058405_88098809_8c0d8c0d<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 416(R8)
-	VPSHUFB    lanes8_80028002_84068406_880a880a_8c0e8c0e<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 480(R8)
-	VPSHUFB    lanes8_80038003_84078407_880b880b_8c0f8c0f<>+0(SB), Y2, Y2
-	VMOVUPS    Y2, 544(R8)
-	VMOVUPS    96(AX), Y2
-	VPSRLD     $0x04, Y2, Y2
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80008000_84048404_88088808_8c0c8c0c<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 608(R8)
-	VPSHUFB    lanes8_80018001_84058405_88098809_8c0d8c0d<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 672(R8)
-	VPSHUFB    lanes8_80028002_84068406_880a880a_8c0e8c0e<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 736(R8)
-	VPSHUFB    lanes8_80038003_84078407_880b880b_8c0f8c0f<>+0(SB), Y2, Y2
-	VMOVUPS    Y2, 800(R8)
-	VMOVUPS    160(AX), Y2
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80008000_84048404_88088808_8c0c8c0c<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 864(R8)
-	VPSHUFB    lanes8_80018001_84058405_88098809_8c0d8c0d<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 928(R8)
-	VPSHUFB    lanes8_80028002_84068406_880a880a_8c0e8c0e<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 992(R8)
-	VPSHUFB    lanes8_80038003_84078407_880b880b_8c0f8c0f<>+0(SB), Y2, Y2
-	VMOVUPS    Y2, 1056(R8)
-	VMOVUPS    160(AX), Y2
-	VPSRLD     $0x04, Y2, Y2
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80008000_84048404_88088808_8c0c8c0c<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 1120(R8)
-	VPSHUFB    lanes8_80018001_84058405_88098809_8c0d8c0d<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 1184(R8)
-	VPSHUFB    lanes8_80028002_84068406_880a880a_8c0e8c0e<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 1248(R8)
-	VPSHUFB    lanes8_80038003_84078407_880b880b_8c0f8c0f<>+0(SB), Y2, Y2
-	VMOVUPS    Y2, 1312(R8)
-	VMOVUPS    224(AX), Y2
+	VMOVUPS    Y2, 1536(R11)
+	VMOVUPS    256(R12), Y2
 	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
 	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
 	VCVTDQ2PS  Y3, Y3
 	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 1376(R8)
+	VMOVUPS    Y3, 1600(R11)
 	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
 	VCVTDQ2PS  Y3, Y3
 	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 1440(R8)
+	VMOVUPS    Y3, 1664(R11)
 	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
 	VCVTDQ2PS  Y3, Y3
 	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 1504(R8)
+	VMOVUPS    Y3, 1728(R11)
 	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMULPS     Y1, Y2, Y2
-	VMOVUPS    Y2, 1568(R8)
-	VMOVUPS    224(AX), Y2
+	VMOVUPS    Y2, 1792(R11)
+	VMOVUPS    256(R12), Y2
 	VPSRLD     $0x04, Y2, Y2
 	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
 	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
 	VCVTDQ2PS  Y3, Y3
 	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 1632(R8)
+	VMOVUPS    Y3, 1856(R11)
 	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
 	VCVTDQ2PS  Y3, Y3
 	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 1696(R8)
+	VMOVUPS    Y3, 1920(R11)
 	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
 	VCVTDQ2PS  Y3, Y3
 	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 1760(R8)
+	VMOVUPS    Y3, 1984(R11)
 	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMULPS     Y1, Y2, Y2
-	VMOVUPS    Y2, 1824(R8)
-	VMOVUPS    288(AX), Y2
+	VMOVUPS    Y2, 2048(R11)
+	VCVTPH2PS  16(R12), Y1
+	VMOVUPS    Y1, 32(R11)
+	VCVTPH2PS  48(R12), Y1
+	VMOVUPS    96(R12), Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80008000_84048404_88088808_8c0c8c0c<>+0(SB), Y2, Y3
+	VMOVUPS    Y3, 96(R11)
+	VPSHUFB    lanes8_80018001_84058405_88098809_8c0d8c0d<>+0(SB), Y2, Y3
+	VMOVUPS    Y3, 160(R11)
+	VPSHUFB    lanes8_80028002_84068406_880a880a_8c0e8c0e<>+0(SB), Y2, Y3
+	VMOVUPS    Y3, 224(R11)
+	VPSHUFB    lanes8_80038003_84078407_880b880b_8c0f8c0f<>+0(SB), Y2, Y2
+	VMOVUPS    Y2, 288(R11)
+	VMOVUPS    96(R12), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80008000_84048404_88088808_8c0c8c0c<>+0(SB), Y2, Y3
+	VMOVUPS    Y3, 352(R11)
+	VPSHUFB    lanes8_80018001_84058405_88098809_8c0d8c0d<>+0(SB), Y2, Y3
+	VMOVUPS    Y3, 416(R11)
+	VPSHUFB    lanes8_80028002_84068406_880a880a_8c0e8c0e<>+0(SB), Y2, Y3
+	VMOVUPS    Y3, 480(R11)
+	VPSHUFB    lanes8_80038003_84078407_880b880b_8c0f8c0f<>+0(SB), Y2, Y2
+	VMOVUPS    Y2, 544(R11)
+	VMOVUPS    160(R12), Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80008000_84048404_88088808_8c0c8c0c<>+0(SB), Y2, Y3
+	VMOVUPS    Y3, 608(R11)
+	VPSHUFB    lanes8_80018001_84058405_88098809_8c0d8c0d<>+0(SB), Y2, Y3
+	VMOVUPS    Y3, 672(R11)
+	VPSHUFB    lanes8_80028002_84068406_880a880a_8c0e8c0e<>+0(SB), Y2, Y3
+	VMOVUPS    Y3, 736(R11)
+	VPSHUFB    lanes8_80038003_84078407_880b880b_8c0f8c0f<>+0(SB), Y2, Y2
+	VMOVUPS    Y2, 800(R11)
+	VMOVUPS    160(R12), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80008000_84048404_88088808_8c0c8c0c<>+0(SB), Y2, Y3
+	VMOVUPS    Y3, 864(R11)
+	VPSHUFB    lanes8_80018001_84058405_88098809_8c0d8c0d<>+0(SB), Y2, Y3
+	VMOVUPS    Y3, 928(R11)
+	VPSHUFB    lanes8_80028002_84068406_880a880a_8c0e8c0e<>+0(SB), Y2, Y3
+	VMOVUPS    Y3, 992(R11)
+	VPSHUFB    lanes8_80038003_84078407_880b880b_8c0f8c0f<>+0(SB), Y2, Y2
+	VMOVUPS    Y2, 1056(R11)
+	VMOVUPS    224(R12), Y2
 	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
 	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
 	VCVTDQ2PS  Y3, Y3
 	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 1888(R8)
+	VMOVUPS    Y3, 1120(R11)
 	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
 	VCVTDQ2PS  Y3, Y3
 	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 1952(R8)
+	VMOVUPS    Y3, 1184(R11)
 	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
 	VCVTDQ2PS  Y3, Y3
 	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 2016(R8)
+	VMOVUPS    Y3, 1248(R11)
 	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMULPS     Y1, Y2, Y2
-	VMOVUPS    Y2, 2080(R8)
-	VMOVUPS    288(AX), Y2
+	VMOVUPS    Y2, 1312(R11)
+	VMOVUPS    224(R12), Y2
 	VPSRLD     $0x04, Y2, Y2
 	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
 	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
 	VCVTDQ2PS  Y3, Y3
 	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 2144(R8)
+	VMOVUPS    Y3, 1376(R11)
 	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
 	VCVTDQ2PS  Y3, Y3
 	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 2208(R8)
+	VMOVUPS    Y3, 1440(R11)
 	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
 	VCVTDQ2PS  Y3, Y3
 	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 2272(R8)
+	VMOVUPS    Y3, 1504(R11)
 	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMULPS     Y1, Y2, Y2
-	VMOVUPS    Y2, 2336(R8)
+	VMOVUPS    Y2, 1568(R11)
+	VMOVUPS    288(R12), Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1632(R11)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1696(R11)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1760(R11)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y1, Y2, Y2
+	VMOVUPS    Y2, 1824(R11)
+	VMOVUPS    288(R12), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1888(R11)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1952(R11)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 2016(R11)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y1, Y2, Y2
+	VMOVUPS    Y2, 2080(R11)
+	ADDQ       CX, R12
+	ADDQ       $+2112, R11
+	DECQ       R13
+	JNZ        panel116
 	PREFETCHT0 256(AX)
 	PREFETCHT0 320(AX)
 	PREFETCHT0 384(AX)
 	PREFETCHT0 448(AX)
 	PREFETCHT0 512(AX)
 	ADDQ       $+320, AX
-	VCVTPH2PS  (DX), Y1
-	VMOVUPS    Y1, 2368(R8)
-	VCVTPH2PS  32(DX), Y1
-	VMOVUPS    64(DX), Y2
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80008000_84048404_88088808_8c0c8c0c<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 2432(R8)
-	VPSHUFB    lanes8_80018001_84058405_88098809_8c0d8c0d<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 2496(R8)
-	VPSHUFB    lanes8_80028002_84068406_880a880a_8c0e8c0e<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 2560(R8)
-	VPSHUFB    lanes8_80038003_84078407_880b880b_8c0f8c0f<>+0(SB), Y2, Y2
-	VMOVUPS    Y2, 2624(R8)
-	VMOVUPS    64(DX), Y2
-	VPSRLD     $0x04, Y2, Y2
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80008000_84048404_88088808_8c0c8c0c<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 2688(R8)
-	VPSHUFB    lanes8_80018001_84058405_88098809_8c0d8c0d<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 2752(R8)
-	VPSHUFB    lanes8_80028002_84068406_880a880a_8c0e8c0e<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 2816(R8)
-	VPSHUFB    lanes8_80038003_84078407_880b880b_8c0f8c0f<>+0(SB), Y2, Y2
-	VMOVUPS    Y2, 2880(R8)
-	VMOVUPS    128(DX), Y2
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80008000_84048404_88088808_8c0c8c0c<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 2944(R8)
-	VPSHUFB    lanes8_80018001_84058405_88098809_8c0d8c0d<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 3008(R8)
-	VPSHUFB    lanes8_80028002_84068406_880a880a_8c0e8c0e<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 3072(R8)
-	VPSHUFB    lanes8_80038003_84078407_880b880b_8c0f8c0f<>+0(SB), Y2, Y2
-	VMOVUPS    Y2, 3136(R8)
-	VMOVUPS    128(DX), Y2
-	VPSRLD     $0x04, Y2, Y2
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80008000_84048404_88088808_8c0c8c0c<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 3200(R8)
-	VPSHUFB    lanes8_80018001_84058405_88098809_8c0d8c0d<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 3264(R8)
-	VPSHUFB    lanes8_80028002_84068406_880a880a_8c0e8c0e<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 3328(R8)
-	VPSHUFB    lanes8_80038003_84078407_880b880b_8c0f8c0f<>+0(SB), Y2, Y2
-	VMOVUPS    Y2, 3392(R8)
-	VMOVUPS    192(DX), Y2
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 3456(R8)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 3520(R8)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 3584(R8)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMULPS     Y1, Y2, Y2
-	VMOVUPS    Y2, 3648(R8)
-	VMOVUPS    192(DX), Y2
-	VPSRLD     $0x04, Y2, Y2
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 3712(R8)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 3776(R8)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 3840(R8)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMULPS     Y1, Y2, Y2
-	VMOVUPS    Y2, 3904(R8)
-	VMOVUPS    256(DX), Y2
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 3968(R8)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 4032(R8)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 4096(R8)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMULPS     Y1, Y2, Y2
-	VMOVUPS    Y2, 4160(R8)
-	VMOVUPS    256(DX), Y2
-	VPSRLD     $0x04, Y2, Y2
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 4224(R8)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 4288(R8)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 4352(R8)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMULPS     Y1, Y2, Y2
-	VMOVUPS    Y2, 4416(R8)
-	VCVTPH2PS  16(DX), Y1
-	VMOVUPS    Y1, 2400(R8)
-	VCVTPH2PS  48(DX), Y1
-	VMOVUPS    96(DX), Y2
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80008000_84048404_88088808_8c0c8c0c<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 2464(R8)
-	VPSHUFB    lanes8_80018001_84058405_88098809_8c0d8c0d<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 2528(R8)
-	VPSHUFB    lanes8_80028002_84068406_880a880a_8c0e8c0e<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 2592(R8)
-	VPSHUFB    lanes8_80038003_84078407_880b880b_8c0f8c0f<>+0(SB), Y2, Y2
-	VMOVUPS    Y2, 2656(R8)
-	VMOVUPS    96(DX), Y2
-	VPSRLD     $0x04, Y2, Y2
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80008000_84048404_88088808_8c0c8c0c<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 2720(R8)
-	VPSHUFB    lanes8_80018001_84058405_88098809_8c0d8c0d<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 2784(R8)
-	VPSHUFB    lanes8_80028002_84068406_880a880a_8c0e8c0e<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 2848(R8)
-	VPSHUFB    lanes8_80038003_84078407_880b880b_8c0f8c0f<>+0(SB), Y2, Y2
-	VMOVUPS    Y2, 2912(R8)
-	VMOVUPS    160(DX), Y2
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80008000_84048404_88088808_8c0c8c0c<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 2976(R8)
-	VPSHUFB    lanes8_80018001_84058405_88098809_8c0d8c0d<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 3040(R8)
-	VPSHUFB    lanes8_80028002_84068406_880a880a_8c0e8c0e<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 3104(R8)
-	VPSHUFB    lanes8_80038003_84078407_880b880b_8c0f8c0f<>+0(SB), Y2, Y2
-	VMOVUPS    Y2, 3168(R8)
-	VMOVUPS    160(DX), Y2
-	VPSRLD     $0x04, Y2, Y2
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80008000_84048404_88088808_8c0c8c0c<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 3232(R8)
-	VPSHUFB    lanes8_80018001_84058405_88098809_8c0d8c0d<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 3296(R8)
-	VPSHUFB    lanes8_80028002_84068406_880a880a_8c0e8c0e<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 3360(R8)
-	VPSHUFB    lanes8_80038003_84078407_880b880b_8c0f8c0f<>+0(SB), Y2, Y2
-	VMOVUPS    Y2, 3424(R8)
-	VMOVUPS    224(DX), Y2
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 3488(R8)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 3552(R8)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 3616(R8)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMULPS     Y1, Y2, Y2
-	VMOVUPS    Y2, 3680(R8)
-	VMOVUPS    224(DX), Y2
-	VPSRLD     $0x04, Y2, Y2
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 3744(R8)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 3808(R8)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 3872(R8)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMULPS     Y1, Y2, Y2
-	VMOVUPS    Y2, 3936(R8)
-	VMOVUPS    288(DX), Y2
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 4000(R8)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 4064(R8)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 4128(R8)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMULPS     Y1, Y2, Y2
-	VMOVUPS    Y2, 4192(R8)
-	VMOVUPS    288(DX), Y2
-	VPSRLD     $0x04, Y2, Y2
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 4256(R8)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 4320(R8)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 4384(R8)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMULPS     Y1, Y2, Y2
-	VMOVUPS    Y2, 4448(R8)
 	PREFETCHT0 256(DX)
 	PREFETCHT0 320(DX)
 	PREFETCHT0 384(DX)
 	PREFETCHT0 448(DX)
 	PREFETCHT0 512(DX)
 	ADDQ       $+320, DX
-	VCVTPH2PS  (BX), Y1
-	VMOVUPS    Y1, 4480(R8)
-	VCVTPH2PS  32(BX), Y1
-	VMOVUPS    64(BX), Y2
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80008000_84048404_88088808_8c0c8c0c<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 4544(R8)
-	VPSHUFB    lanes8_80018001_84058405_88098809_8c0d8c0d<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 4608(R8)
-	VPSHUFB    lanes8_80028002_84068406_880a880a_8c0e8c0e<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 4672(R8)
-	VPSHUFB    lanes8_80038003_84078407_880b880b_8c0f8c0f<>+0(SB), Y2, Y2
-	VMOVUPS    Y2, 4736(R8)
-	VMOVUPS    64(BX), Y2
-	VPSRLD     $0x04, Y2, Y2
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80008000_84048404_88088808_8c0c8c0c<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 4800(R8)
-	VPSHUFB    lanes8_80018001_84058405_88098809_8c0d8c0d<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 4864(R8)
-	VPSHUFB    lanes8_80028002_84068406_880a880a_8c0e8c0e<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 4928(R8)
-	VPSHUFB    lanes8_80038003_84078407_880b880b_8c0f8c0f<>+0(SB), Y2, Y2
-	VMOVUPS    Y2, 4992(R8)
-	VMOVUPS    128(BX), Y2
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80008000_84048404_88088808_8c0c8c0c<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 5056(R8)
-	VPSHUFB    lanes8_80018001_84058405_88098809_8c0d8c0d<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 5120(R8)
-	VPSHUFB    lanes8_80028002_84068406_880a880a_8c0e8c0e<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 5184(R8)
-	VPSHUFB    lanes8_80038003_84078407_880b880b_8c0f8c0f<>+0(SB), Y2, Y2
-	VMOVUPS    Y2, 5248(R8)
-	VMOVUPS    128(BX), Y2
-	VPSRLD     $0x04, Y2, Y2
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80008000_84048404_88088808_8c0c8c0c<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 5312(R8)
-	VPSHUFB    lanes8_80018001_84058405_88098809_8c0d8c0d<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 5376(R8)
-	VPSHUFB    lanes8_80028002_84068406_880a880a_8c0e8c0e<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 5440(R8)
-	VPSHUFB    lanes8_80038003_84078407_880b880b_8c0f8c0f<>+0(SB), Y2, Y2
-	VMOVUPS    Y2, 5504(R8)
-	VMOVUPS    192(BX), Y2
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 5568(R8)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 5632(R8)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 5696(R8)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMULPS     Y1, Y2, Y2
-	VMOVUPS    Y2, 5760(R8)
-	VMOVUPS    192(BX), Y2
-	VPSRLD     $0x04, Y2, Y2
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 5824(R8)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 5888(R8)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 5952(R8)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMULPS     Y1, Y2, Y2
-	VMOVUPS    Y2, 6016(R8)
-	VMOVUPS    256(BX), Y2
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 6080(R8)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 6144(R8)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 6208(R8)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMULPS     Y1, Y2, Y2
-	VMOVUPS    Y2, 6272(R8)
-	VMOVUPS    256(BX), Y2
-	VPSRLD     $0x04, Y2, Y2
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 6336(R8)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 6400(R8)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 6464(R8)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMULPS     Y1, Y2, Y2
-	VMOVUPS    Y2, 6528(R8)
-	VCVTPH2PS  16(BX), Y1
-	VMOVUPS    Y1, 4512(R8)
-	VCVTPH2PS  48(BX), Y1
-	VMOVUPS    96(BX), Y2
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80008000_84048404_88088808_8c0c8c0c<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 4576(R8)
-	VPSHUFB    lanes8_80018001_84058405_88098809_8c0d8c0d<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 4640(R8)
-	VPSHUFB    lanes8_80028002_84068406_880a880a_8c0e8c0e<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 4704(R8)
-	VPSHUFB    lanes8_80038003_84078407_880b880b_8c0f8c0f<>+0(SB), Y2, Y2
-	VMOVUPS    Y2, 4768(R8)
-	VMOVUPS    96(BX), Y2
-	VPSRLD     $0x04, Y2, Y2
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80008000_84048404_88088808_8c0c8c0c<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 4832(R8)
-	VPSHUFB    lanes8_80018001_84058405_88098809_8c0d8c0d<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 4896(R8)
-	VPSHUFB    lanes8_80028002_84068406_880a880a_8c0e8c0e<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 4960(R8)
-	VPSHUFB    lanes8_80038003_84078407_880b880b_8c0f8c0f<>+0(SB), Y2, Y2
-	VMOVUPS    Y2, 5024(R8)
-	VMOVUPS    160(BX), Y2
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80008000_84048404_88088808_8c0c8c0c<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 5088(R8)
-	VPSHUFB    lanes8_80018001_84058405_88098809_8c0d8c0d<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 5152(R8)
-	VPSHUFB    lanes8_80028002_84068406_880a880a_8c0e8c0e<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 5216(R8)
-	VPSHUFB    lanes8_80038003_84078407_880b880b_8c0f8c0f<>+0(SB), Y2, Y2
-	VMOVUPS    Y2, 5280(R8)
-	VMOVUPS    160(BX), Y2
-	VPSRLD     $0x04, Y2, Y2
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80008000_84048404_88088808_8c0c8c0c<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 5344(R8)
-	VPSHUFB    lanes8_80018001_84058405_88098809_8c0d8c0d<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 5408(R8)
-	VPSHUFB    lanes8_80028002_84068406_880a880a_8c0e8c0e<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 5472(R8)
-	VPSHUFB    lanes8_80038003_84078407_880b880b_8c0f8c0f<>+0(SB), Y2, Y2
-	VMOVUPS    Y2, 5536(R8)
-	VMOVUPS    224(BX), Y2
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 5600(R8)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 5664(R8)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 5728(R8)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMULPS     Y1, Y2, Y2
-	VMOVUPS    Y2, 5792(R8)
-	VMOVUPS    224(BX), Y2
-	VPSRLD     $0x04, Y2, Y2
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 5856(R8)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 5920(R8)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 5984(R8)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMULPS     Y1, Y2, Y2
-	VMOVUPS    Y2, 6048(R8)
-	VMOVUPS    288(BX), Y2
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 6112(R8)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 6176(R8)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 6240(R8)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMULPS     Y1, Y2, Y2
-	VMOVUPS    Y2, 6304(R8)
-	VMOVUPS    288(BX), Y2
-	VPSRLD     $0x04, Y2, Y2
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 6368(R8)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 6432(R8)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 6496(R8)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMULPS     Y1, Y2, Y2
-	VMOVUPS    Y2, 6560(R8)
 	PREFETCHT0 256(BX)
 	PREFETCHT0 320(BX)
 	PREFETCHT0 384(BX)
 	PREFETCHT0 448(BX)
 	PREFETCHT0 512(BX)
 	ADDQ       $+320, BX
-	VCVTPH2PS  (CX), Y1
-	VMOVUPS    Y1, 6592(R8)
-	VCVTPH2PS  32(CX), Y1
-	VMOVUPS    64(CX), Y2
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80008000_84048404_88088808_8c0c8c0c<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 6656(R8)
-	VPSHUFB    lanes8_80018001_84058405_88098809_8c0d8c0d<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 6720(R8)
-	VPSHUFB    lanes8_80028002_84068406_880a880a_8c0e8c0e<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 6784(R8)
-	VPSHUFB    lanes8_80038003_84078407_880b880b_8c0f8c0f<>+0(SB), Y2, Y2
-	VMOVUPS    Y2, 6848(R8)
-	VMOVUPS    64(CX), Y2
-	VPSRLD     $0x04, Y2, Y2
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80008000_84048404_88088808_8c0c8c0c<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 6912(R8)
-	VPSHUFB    lanes8_80018001_84058405_88098809_8c0d8c0d<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 6976(R8)
-	VPSHUFB    lanes8_80028002_84068406_880a880a_8c0e8c0e<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 7040(R8)
-	VPSHUFB    lanes8_80038003_84078407_880b880b_8c0f8c0f<>+0(SB), Y2, Y2
-	VMOVUPS    Y2, 7104(R8)
-	VMOVUPS    128(CX), Y2
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80008000_84048404_88088808_8c0c8c0c<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 7168(R8)
-	VPSHUFB    lanes8_80018001_84058405_88098809_8c0d8c0d<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 7232(R8)
-	VPSHUFB    lanes8_80028002_84068406_880a880a_8c0e8c0e<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 7296(R8)
-	VPSHUFB    lanes8_80038003_84078407_880b880b_8c0f8c0f<>+0(SB), Y2, Y2
-	VMOVUPS    Y2, 7360(R8)
-	VMOVUPS    128(CX), Y2
-	VPSRLD     $0x04, Y2, Y2
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80008000_84048404_88088808_8c0c8c0c<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 7424(R8)
-	VPSHUFB    lanes8_80018001_84058405_88098809_8c0d8c0d<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 7488(R8)
-	VPSHUFB    lanes8_80028002_84068406_880a880a_8c0e8c0e<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 7552(R8)
-	VPSHUFB    lanes8_80038003_84078407_880b880b_8c0f8c0f<>+0(SB), Y2, Y2
-	VMOVUPS    Y2, 7616(R8)
-	VMOVUPS    192(CX), Y2
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 7680(R8)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 7744(R8)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 7808(R8)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMULPS     Y1, Y2, Y2
-	VMOVUPS    Y2, 7872(R8)
-	VMOVUPS    192(CX), Y2
-	VPSRLD     $0x04, Y2, Y2
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 7936(R8)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 8000(R8)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 8064(R8)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMULPS     Y1, Y2, Y2
-	VMOVUPS    Y2, 8128(R8)
-	VMOVUPS    256(CX), Y2
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 8192(R8)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 8256(R8)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 8320(R8)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMULPS     Y1, Y2, Y2
-	VMOVUPS    Y2, 8384(R8)
-	VMOVUPS    256(CX), Y2
-	VPSRLD     $0x04, Y2, Y2
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 8448(R8)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 8512(R8)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 8576(R8)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMULPS     Y1, Y2, Y2
-	VMOVUPS    Y2, 8640(R8)
-	VCVTPH2PS  16(CX), Y1
-	VMOVUPS    Y1, 6624(R8)
-	VCVTPH2PS  48(CX), Y1
-	VMOVUPS    96(CX), Y2
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80008000_84048404_88088808_8c0c8c0c<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 6688(R8)
-	VPSHUFB    lanes8_80018001_84058405_88098809_8c0d8c0d<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 6752(R8)
-	VPSHUFB    lanes8_80028002_84068406_880a880a_8c0e8c0e<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 6816(R8)
-	VPSHUFB    lanes8_80038003_84078407_880b880b_8c0f8c0f<>+0(SB), Y2, Y2
-	VMOVUPS    Y2, 6880(R8)
-	VMOVUPS    96(CX), Y2
-	VPSRLD     $0x04, Y2, Y2
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80008000_84048404_88088808_8c0c8c0c<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 6944(R8)
-	VPSHUFB    lanes8_80018001_84058405_88098809_8c0d8c0d<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 7008(R8)
-	VPSHUFB    lanes8_80028002_84068406_880a880a_8c0e8c0e<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 7072(R8)
-	VPSHUFB    lanes8_80038003_84078407_880b880b_8c0f8c0f<>+0(SB), Y2, Y2
-	VMOVUPS    Y2, 7136(R8)
-	VMOVUPS    160(CX), Y2
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80008000_84048404_88088808_8c0c8c0c<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 7200(R8)
-	VPSHUFB    lanes8_80018001_84058405_88098809_8c0d8c0d<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 7264(R8)
-	VPSHUFB    lanes8_80028002_84068406_880a880a_8c0e8c0e<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 7328(R8)
-	VPSHUFB    lanes8_80038003_84078407_880b880b_8c0f8c0f<>+0(SB), Y2, Y2
-	VMOVUPS    Y2, 7392(R8)
-	VMOVUPS    160(CX), Y2
-	VPSRLD     $0x04, Y2, Y2
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80008000_84048404_88088808_8c0c8c0c<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 7456(R8)
-	VPSHUFB    lanes8_80018001_84058405_88098809_8c0d8c0d<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 7520(R8)
-	VPSHUFB    lanes8_80028002_84068406_880a880a_8c0e8c0e<>+0(SB), Y2, Y3
-	VMOVUPS    Y3, 7584(R8)
-	VPSHUFB    lanes8_80038003_84078407_880b880b_8c0f8c0f<>+0(SB), Y2, Y2
-	VMOVUPS    Y2, 7648(R8)
-	VMOVUPS    224(CX), Y2
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 7712(R8)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 7776(R8)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 7840(R8)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMULPS     Y1, Y2, Y2
-	VMOVUPS    Y2, 7904(R8)
-	VMOVUPS    224(CX), Y2
-	VPSRLD     $0x04, Y2, Y2
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 7968(R8)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 8032(R8)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 8096(R8)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMULPS     Y1, Y2, Y2
-	VMOVUPS    Y2, 8160(R8)
-	VMOVUPS    288(CX), Y2
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 8224(R8)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 8288(R8)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 8352(R8)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMULPS     Y1, Y2, Y2
-	VMOVUPS    Y2, 8416(R8)
-	VMOVUPS    288(CX), Y2
-	VPSRLD     $0x04, Y2, Y2
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 8480(R8)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 8544(R8)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 8608(R8)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMULPS     Y1, Y2, Y2
-	VMOVUPS    Y2, 8672(R8)
-	PREFETCHT0 256(CX)
-	PREFETCHT0 320(CX)
-	PREFETCHT0 384(CX)
-	PREFETCHT0 448(CX)
-	PREFETCHT0 512(CX)
-	ADDQ       $+320, CX
-	LEAQ       (DI), R10
-	LEAQ       320(R8), R11
+	PREFETCHT0 256(SI)
+	PREFETCHT0 320(SI)
+	PREFETCHT0 384(SI)
+	PREFETCHT0 448(SI)
+	PREFETCHT0 512(SI)
+	ADDQ       $+320, SI
+	LEAQ       (R8), R11
+	LEAQ       320(R9), R12
 	VXORPS     Y1, Y1, Y1
-	VMOVUPS    Y1, (R8)
-	VMOVUPS    Y1, 32(R8)
-	VMOVUPS    Y1, 64(R8)
-	VMOVUPS    Y1, 96(R8)
-	VMOVUPS    Y1, 128(R8)
-	VMOVUPS    Y1, 160(R8)
-	VMOVUPS    Y1, 192(R8)
-	VMOVUPS    Y1, 224(R8)
-	MOVQ       $+8, R12
+	VMOVUPS    Y1, (R9)
+	VMOVUPS    Y1, 32(R9)
+	VMOVUPS    Y1, 64(R9)
+	VMOVUPS    Y1, 96(R9)
+	VMOVUPS    Y1, 128(R9)
+	VMOVUPS    Y1, 160(R9)
+	VMOVUPS    Y1, 192(R9)
+	VMOVUPS    Y1, 224(R9)
+	MOVQ       $+8, R13
 
-chunk91:
-	VBROADCASTSS (DI), Y1
+chunk117:
+	VBROADCASTSS (R8), Y1
 	VMOVUPS      (AX), Y2
 	VPAND        Y0, Y2, Y2
 	VPMADDUBSW   Y1, Y2, Y2
@@ -20360,13 +16037,13 @@ chunk91:
 	VMOVUPS      32(BX), Y7
 	VPAND        Y0, Y7, Y7
 	VPMADDUBSW   Y1, Y7, Y7
-	VMOVUPS      (CX), Y8
+	VMOVUPS      (SI), Y8
 	VPAND        Y0, Y8, Y8
 	VPMADDUBSW   Y1, Y8, Y8
-	VMOVUPS      32(CX), Y9
+	VMOVUPS      32(SI), Y9
 	VPAND        Y0, Y9, Y9
 	VPMADDUBSW   Y1, Y9, Y1
-	VBROADCASTSS 4(DI), Y9
+	VBROADCASTSS 4(R8), Y9
 	VMOVUPS      (AX), Y10
 	VPSRLD       $0x02, Y10, Y10
 	VPAND        Y0, Y10, Y10
@@ -20397,17 +16074,17 @@ chunk91:
 	VPMADDUBSW   Y9, Y11, Y11
 	VPADDW       Y10, Y6, Y6
 	VPADDW       Y11, Y7, Y7
-	VMOVUPS      (CX), Y10
+	VMOVUPS      (SI), Y10
 	VPSRLD       $0x02, Y10, Y10
 	VPAND        Y0, Y10, Y10
 	VPMADDUBSW   Y9, Y10, Y10
-	VMOVUPS      32(CX), Y11
+	VMOVUPS      32(SI), Y11
 	VPSRLD       $0x02, Y11, Y11
 	VPAND        Y0, Y11, Y11
 	VPMADDUBSW   Y9, Y11, Y9
 	VPADDW       Y10, Y8, Y8
 	VPADDW       Y9, Y1, Y1
-	VBROADCASTSS 8(DI), Y9
+	VBROADCASTSS 8(R8), Y9
 	VMOVUPS      (AX), Y10
 	VPSRLD       $0x04, Y10, Y10
 	VPAND        Y0, Y10, Y10
@@ -20438,17 +16115,17 @@ chunk91:
 	VPMADDUBSW   Y9, Y11, Y11
 	VPADDW       Y10, Y6, Y6
 	VPADDW       Y11, Y7, Y7
-	VMOVUPS      (CX), Y10
+	VMOVUPS      (SI), Y10
 	VPSRLD       $0x04, Y10, Y10
 	VPAND        Y0, Y10, Y10
 	VPMADDUBSW   Y9, Y10, Y10
-	VMOVUPS      32(CX), Y11
+	VMOVUPS      32(SI), Y11
 	VPSRLD       $0x04, Y11, Y11
 	VPAND        Y0, Y11, Y11
 	VPMADDUBSW   Y9, Y11, Y9
 	VPADDW       Y10, Y8, Y8
 	VPADDW       Y9, Y1, Y1
-	VBROADCASTSS 12(DI), Y9
+	VBROADCASTSS 12(R8), Y9
 	VMOVUPS      (AX), Y10
 	VPSRLD       $0x06, Y10, Y10
 	VPAND        Y0, Y10, Y10
@@ -20479,58 +16156,58 @@ chunk91:
 	VPMADDUBSW   Y9, Y11, Y11
 	VPADDW       Y10, Y6, Y6
 	VPADDW       Y11, Y7, Y7
-	VMOVUPS      (CX), Y10
+	VMOVUPS      (SI), Y10
 	VPSRLD       $0x06, Y10, Y10
 	VPAND        Y0, Y10, Y10
 	VPMADDUBSW   Y9, Y10, Y10
-	VMOVUPS      32(CX), Y11
+	VMOVUPS      32(SI), Y11
 	VPSRLD       $0x06, Y11, Y11
 	VPAND        Y0, Y11, Y11
 	VPMADDUBSW   Y9, Y11, Y9
 	VPADDW       Y10, Y8, Y8
 	VPADDW       Y9, Y1, Y1
-	VBROADCASTSS 32(DI), Y9
-	VMOVUPS      (R11), Y10
+	VBROADCASTSS 32(R8), Y9
+	VMOVUPS      (R12), Y10
 	VPMADDWD     Y10, Y2, Y2
 	VCVTDQ2PS    Y2, Y2
-	VFMADD213PS  (R8), Y9, Y2
-	VMOVUPS      Y2, (R8)
-	VMOVUPS      32(R11), Y2
+	VFMADD213PS  (R9), Y9, Y2
+	VMOVUPS      Y2, (R9)
+	VMOVUPS      32(R12), Y2
 	VPMADDWD     Y2, Y3, Y3
 	VCVTDQ2PS    Y3, Y3
-	VFMADD213PS  32(R8), Y9, Y3
-	VMOVUPS      Y3, 32(R8)
-	VMOVUPS      2112(R11), Y2
+	VFMADD213PS  32(R9), Y9, Y3
+	VMOVUPS      Y3, 32(R9)
+	VMOVUPS      2112(R12), Y2
 	VPMADDWD     Y2, Y4, Y4
 	VCVTDQ2PS    Y4, Y4
-	VFMADD213PS  64(R8), Y9, Y4
-	VMOVUPS      Y4, 64(R8)
-	VMOVUPS      2144(R11), Y2
+	VFMADD213PS  64(R9), Y9, Y4
+	VMOVUPS      Y4, 64(R9)
+	VMOVUPS      2144(R12), Y2
 	VPMADDWD     Y2, Y5, Y5
 	VCVTDQ2PS    Y5, Y5
-	VFMADD213PS  96(R8), Y9, Y5
-	VMOVUPS      Y5, 96(R8)
-	VMOVUPS      4224(R11), Y2
+	VFMADD213PS  96(R9), Y9, Y5
+	VMOVUPS      Y5, 96(R9)
+	VMOVUPS      4224(R12), Y2
 	VPMADDWD     Y2, Y6, Y6
 	VCVTDQ2PS    Y6, Y6
-	VFMADD213PS  128(R8), Y9, Y6
-	VMOVUPS      Y6, 128(R8)
-	VMOVUPS      4256(R11), Y2
+	VFMADD213PS  128(R9), Y9, Y6
+	VMOVUPS      Y6, 128(R9)
+	VMOVUPS      4256(R12), Y2
 	VPMADDWD     Y2, Y7, Y7
 	VCVTDQ2PS    Y7, Y7
-	VFMADD213PS  160(R8), Y9, Y7
-	VMOVUPS      Y7, 160(R8)
-	VMOVUPS      6336(R11), Y2
+	VFMADD213PS  160(R9), Y9, Y7
+	VMOVUPS      Y7, 160(R9)
+	VMOVUPS      6336(R12), Y2
 	VPMADDWD     Y2, Y8, Y8
 	VCVTDQ2PS    Y8, Y8
-	VFMADD213PS  192(R8), Y9, Y8
-	VMOVUPS      Y8, 192(R8)
-	VMOVUPS      6368(R11), Y2
+	VFMADD213PS  192(R9), Y9, Y8
+	VMOVUPS      Y8, 192(R9)
+	VMOVUPS      6368(R12), Y2
 	VPMADDWD     Y2, Y1, Y1
 	VCVTDQ2PS    Y1, Y1
-	VFMADD213PS  224(R8), Y9, Y1
-	VMOVUPS      Y1, 224(R8)
-	VBROADCASTSS 16(DI), Y1
+	VFMADD213PS  224(R9), Y9, Y1
+	VMOVUPS      Y1, 224(R9)
+	VBROADCASTSS 16(R8), Y1
 	VMOVUPS      64(AX), Y2
 	VPAND        Y0, Y2, Y2
 	VPMADDUBSW   Y1, Y2, Y2
@@ -20549,13 +16226,13 @@ chunk91:
 	VMOVUPS      96(BX), Y7
 	VPAND        Y0, Y7, Y7
 	VPMADDUBSW   Y1, Y7, Y7
-	VMOVUPS      64(CX), Y8
+	VMOVUPS      64(SI), Y8
 	VPAND        Y0, Y8, Y8
 	VPMADDUBSW   Y1, Y8, Y8
-	VMOVUPS      96(CX), Y9
+	VMOVUPS      96(SI), Y9
 	VPAND        Y0, Y9, Y9
 	VPMADDUBSW   Y1, Y9, Y1
-	VBROADCASTSS 20(DI), Y9
+	VBROADCASTSS 20(R8), Y9
 	VMOVUPS      64(AX), Y10
 	VPSRLD       $0x02, Y10, Y10
 	VPAND        Y0, Y10, Y10
@@ -20586,17 +16263,17 @@ chunk91:
 	VPMADDUBSW   Y9, Y11, Y11
 	VPADDW       Y10, Y6, Y6
 	VPADDW       Y11, Y7, Y7
-	VMOVUPS      64(CX), Y10
+	VMOVUPS      64(SI), Y10
 	VPSRLD       $0x02, Y10, Y10
 	VPAND        Y0, Y10, Y10
 	VPMADDUBSW   Y9, Y10, Y10
-	VMOVUPS      96(CX), Y11
+	VMOVUPS      96(SI), Y11
 	VPSRLD       $0x02, Y11, Y11
 	VPAND        Y0, Y11, Y11
 	VPMADDUBSW   Y9, Y11, Y9
 	VPADDW       Y10, Y8, Y8
 	VPADDW       Y9, Y1, Y1
-	VBROADCASTSS 24(DI), Y9
+	VBROADCASTSS 24(R8), Y9
 	VMOVUPS      64(AX), Y10
 	VPSRLD       $0x04, Y10, Y10
 	VPAND        Y0, Y10, Y10
@@ -20627,17 +16304,17 @@ chunk91:
 	VPMADDUBSW   Y9, Y11, Y11
 	VPADDW       Y10, Y6, Y6
 	VPADDW       Y11, Y7, Y7
-	VMOVUPS      64(CX), Y10
+	VMOVUPS      64(SI), Y10
 	VPSRLD       $0x04, Y10, Y10
 	VPAND        Y0, Y10, Y10
 	VPMADDUBSW   Y9, Y10, Y10
-	VMOVUPS      96(CX), Y11
+	VMOVUPS      96(SI), Y11
 	VPSRLD       $0x04, Y11, Y11
 	VPAND        Y0, Y11, Y11
 	VPMADDUBSW   Y9, Y11, Y9
 	VPADDW       Y10, Y8, Y8
 	VPADDW       Y9, Y1, Y1
-	VBROADCASTSS 28(DI), Y9
+	VBROADCASTSS 28(R8), Y9
 	VMOVUPS      64(AX), Y10
 	VPSRLD       $0x06, Y10, Y10
 	VPAND        Y0, Y10, Y10
@@ -20668,57 +16345,57 @@ chunk91:
 	VPMADDUBSW   Y9, Y11, Y11
 	VPADDW       Y10, Y6, Y6
 	VPADDW       Y11, Y7, Y7
-	VMOVUPS      64(CX), Y10
+	VMOVUPS      64(SI), Y10
 	VPSRLD       $0x06, Y10, Y10
 	VPAND        Y0, Y10, Y10
 	VPMADDUBSW   Y9, Y10, Y10
-	VMOVUPS      96(CX), Y11
+	VMOVUPS      96(SI), Y11
 	VPSRLD       $0x06, Y11, Y11
 	VPAND        Y0, Y11, Y11
 	VPMADDUBSW   Y9, Y11, Y9
 	VPADDW       Y10, Y8, Y8
 	VPADDW       Y9, Y1, Y1
-	VBROADCASTSS 36(DI), Y9
-	VMOVUPS      64(R11), Y10
+	VBROADCASTSS 36(R8), Y9
+	VMOVUPS      64(R12), Y10
 	VPMADDWD     Y10, Y2, Y2
 	VCVTDQ2PS    Y2, Y2
-	VFMADD213PS  (R8), Y9, Y2
-	VMOVUPS      Y2, (R8)
-	VMOVUPS      96(R11), Y2
+	VFMADD213PS  (R9), Y9, Y2
+	VMOVUPS      Y2, (R9)
+	VMOVUPS      96(R12), Y2
 	VPMADDWD     Y2, Y3, Y3
 	VCVTDQ2PS    Y3, Y3
-	VFMADD213PS  32(R8), Y9, Y3
-	VMOVUPS      Y3, 32(R8)
-	VMOVUPS      2176(R11), Y2
+	VFMADD213PS  32(R9), Y9, Y3
+	VMOVUPS      Y3, 32(R9)
+	VMOVUPS      2176(R12), Y2
 	VPMADDWD     Y2, Y4, Y4
 	VCVTDQ2PS    Y4, Y4
-	VFMADD213PS  64(R8), Y9, Y4
-	VMOVUPS      Y4, 64(R8)
-	VMOVUPS      2208(R11), Y2
+	VFMADD213PS  64(R9), Y9, Y4
+	VMOVUPS      Y4, 64(R9)
+	VMOVUPS      2208(R12), Y2
 	VPMADDWD     Y2, Y5, Y5
 	VCVTDQ2PS    Y5, Y5
-	VFMADD213PS  96(R8), Y9, Y5
-	VMOVUPS      Y5, 96(R8)
-	VMOVUPS      4288(R11), Y2
+	VFMADD213PS  96(R9), Y9, Y5
+	VMOVUPS      Y5, 96(R9)
+	VMOVUPS      4288(R12), Y2
 	VPMADDWD     Y2, Y6, Y6
 	VCVTDQ2PS    Y6, Y6
-	VFMADD213PS  128(R8), Y9, Y6
-	VMOVUPS      Y6, 128(R8)
-	VMOVUPS      4320(R11), Y2
+	VFMADD213PS  128(R9), Y9, Y6
+	VMOVUPS      Y6, 128(R9)
+	VMOVUPS      4320(R12), Y2
 	VPMADDWD     Y2, Y7, Y7
 	VCVTDQ2PS    Y7, Y7
-	VFMADD213PS  160(R8), Y9, Y7
-	VMOVUPS      Y7, 160(R8)
-	VMOVUPS      6400(R11), Y2
+	VFMADD213PS  160(R9), Y9, Y7
+	VMOVUPS      Y7, 160(R9)
+	VMOVUPS      6400(R12), Y2
 	VPMADDWD     Y2, Y8, Y8
 	VCVTDQ2PS    Y8, Y8
-	VFMADD213PS  192(R8), Y9, Y8
-	VMOVUPS      Y8, 192(R8)
-	VMOVUPS      6432(R11), Y2
+	VFMADD213PS  192(R9), Y9, Y8
+	VMOVUPS      Y8, 192(R9)
+	VMOVUPS      6432(R12), Y2
 	VPMADDWD     Y2, Y1, Y1
 	VCVTDQ2PS    Y1, Y1
-	VFMADD213PS  224(R8), Y9, Y1
-	VMOVUPS      Y1, 224(R8)
+	VFMADD213PS  224(R9), Y9, Y1
+	VMOVUPS      Y1, 224(R9)
 	PREFETCHT0   256(AX)
 	PREFETCHT0   320(AX)
 	ADDQ         $+128, AX
@@ -20728,319 +16405,89 @@ chunk91:
 	PREFETCHT0   256(BX)
 	PREFETCHT0   320(BX)
 	ADDQ         $+128, BX
-	PREFETCHT0   256(CX)
-	PREFETCHT0   320(CX)
-	ADDQ         $+128, CX
-	ADDQ         $+192, DI
-	ADDQ         $+128, R11
-	DECQ         R12
-	JNZ          chunk91
-	VMOVUPS      (SI), Y1
-	VMOVUPS      256(R8), Y2
-	VFMADD231PS  (R8), Y2, Y1
-	VMOVUPS      32(SI), Y2
-	VMOVUPS      288(R8), Y3
-	VFMADD231PS  32(R8), Y3, Y2
-	VMOVUPS      256(SI), Y3
-	VMOVUPS      2368(R8), Y4
-	VFMADD231PS  64(R8), Y4, Y3
-	VMOVUPS      288(SI), Y4
-	VMOVUPS      2400(R8), Y5
-	VFMADD231PS  96(R8), Y5, Y4
-	VMOVUPS      512(SI), Y5
-	VMOVUPS      4480(R8), Y6
-	VFMADD231PS  128(R8), Y6, Y5
-	VMOVUPS      544(SI), Y6
-	VMOVUPS      4512(R8), Y7
-	VFMADD231PS  160(R8), Y7, Y6
-	VMOVUPS      768(SI), Y7
-	VMOVUPS      6592(R8), Y8
-	VFMADD231PS  192(R8), Y8, Y7
-	VMOVUPS      800(SI), Y8
-	VMOVUPS      6624(R8), Y9
-	VFMADD231PS  224(R8), Y9, Y8
-	VBROADCASTSS 40(R10), Y9
-	VMOVUPS      1344(R8), Y10
+	PREFETCHT0   256(SI)
+	PREFETCHT0   320(SI)
+	ADDQ         $+128, SI
+	ADDQ         $+192, R8
+	ADDQ         $+128, R12
+	DECQ         R13
+	JNZ          chunk117
+	VMOVUPS      (DI), Y1
+	VMOVUPS      256(R9), Y2
+	VFMADD231PS  (R9), Y2, Y1
+	VMOVUPS      32(DI), Y2
+	VMOVUPS      288(R9), Y3
+	VFMADD231PS  32(R9), Y3, Y2
+	VMOVUPS      256(DI), Y3
+	VMOVUPS      2368(R9), Y4
+	VFMADD231PS  64(R9), Y4, Y3
+	VMOVUPS      288(DI), Y4
+	VMOVUPS      2400(R9), Y5
+	VFMADD231PS  96(R9), Y5, Y4
+	VMOVUPS      512(DI), Y5
+	VMOVUPS      4480(R9), Y6
+	VFMADD231PS  128(R9), Y6, Y5
+	VMOVUPS      544(DI), Y6
+	VMOVUPS      4512(R9), Y7
+	VFMADD231PS  160(R9), Y7, Y6
+	VMOVUPS      768(DI), Y7
+	VMOVUPS      6592(R9), Y8
+	VFMADD231PS  192(R9), Y8, Y7
+	VMOVUPS      800(DI), Y8
+	VMOVUPS      6624(R9), Y9
+	VFMADD231PS  224(R9), Y9, Y8
+	LEAQ         256(R9), R12
+	MOVQ         $+8, R13
+
+chunk118:
+	VBROADCASTSS 40(R11), Y9
+	VMOVUPS      1088(R12), Y10
 	VFNMADD231PS Y10, Y9, Y1
-	VMOVUPS      1376(R8), Y10
+	VMOVUPS      1120(R12), Y10
 	VFNMADD231PS Y10, Y9, Y2
-	VMOVUPS      3456(R8), Y10
+	VMOVUPS      3200(R12), Y10
 	VFNMADD231PS Y10, Y9, Y3
-	VMOVUPS      3488(R8), Y10
+	VMOVUPS      3232(R12), Y10
 	VFNMADD231PS Y10, Y9, Y4
-	VMOVUPS      5568(R8), Y10
+	VMOVUPS      5312(R12), Y10
 	VFNMADD231PS Y10, Y9, Y5
-	VMOVUPS      5600(R8), Y10
+	VMOVUPS      5344(R12), Y10
 	VFNMADD231PS Y10, Y9, Y6
-	VMOVUPS      7680(R8), Y10
+	VMOVUPS      7424(R12), Y10
 	VFNMADD231PS Y10, Y9, Y7
-	VMOVUPS      7712(R8), Y10
+	VMOVUPS      7456(R12), Y10
 	VFNMADD231PS Y10, Y9, Y8
-	VBROADCASTSS 44(R10), Y9
-	VMOVUPS      1408(R8), Y10
+	VBROADCASTSS 44(R11), Y9
+	VMOVUPS      1152(R12), Y10
 	VFNMADD231PS Y10, Y9, Y1
-	VMOVUPS      1440(R8), Y10
+	VMOVUPS      1184(R12), Y10
 	VFNMADD231PS Y10, Y9, Y2
-	VMOVUPS      3520(R8), Y10
+	VMOVUPS      3264(R12), Y10
 	VFNMADD231PS Y10, Y9, Y3
-	VMOVUPS      3552(R8), Y10
+	VMOVUPS      3296(R12), Y10
 	VFNMADD231PS Y10, Y9, Y4
-	VMOVUPS      5632(R8), Y10
+	VMOVUPS      5376(R12), Y10
 	VFNMADD231PS Y10, Y9, Y5
-	VMOVUPS      5664(R8), Y10
+	VMOVUPS      5408(R12), Y10
 	VFNMADD231PS Y10, Y9, Y6
-	VMOVUPS      7744(R8), Y10
+	VMOVUPS      7488(R12), Y10
 	VFNMADD231PS Y10, Y9, Y7
-	VMOVUPS      7776(R8), Y10
+	VMOVUPS      7520(R12), Y10
 	VFNMADD231PS Y10, Y9, Y8
-	VBROADCASTSS 232(R10), Y9
-	VMOVUPS      1472(R8), Y10
-	VFNMADD231PS Y10, Y9, Y1
-	VMOVUPS      1504(R8), Y10
-	VFNMADD231PS Y10, Y9, Y2
-	VMOVUPS      3584(R8), Y10
-	VFNMADD231PS Y10, Y9, Y3
-	VMOVUPS      3616(R8), Y10
-	VFNMADD231PS Y10, Y9, Y4
-	VMOVUPS      5696(R8), Y10
-	VFNMADD231PS Y10, Y9, Y5
-	VMOVUPS      5728(R8), Y10
-	VFNMADD231PS Y10, Y9, Y6
-	VMOVUPS      7808(R8), Y10
-	VFNMADD231PS Y10, Y9, Y7
-	VMOVUPS      7840(R8), Y10
-	VFNMADD231PS Y10, Y9, Y8
-	VBROADCASTSS 236(R10), Y9
-	VMOVUPS      1536(R8), Y10
-	VFNMADD231PS Y10, Y9, Y1
-	VMOVUPS      1568(R8), Y10
-	VFNMADD231PS Y10, Y9, Y2
-	VMOVUPS      3648(R8), Y10
-	VFNMADD231PS Y10, Y9, Y3
-	VMOVUPS      3680(R8), Y10
-	VFNMADD231PS Y10, Y9, Y4
-	VMOVUPS      5760(R8), Y10
-	VFNMADD231PS Y10, Y9, Y5
-	VMOVUPS      5792(R8), Y10
-	VFNMADD231PS Y10, Y9, Y6
-	VMOVUPS      7872(R8), Y10
-	VFNMADD231PS Y10, Y9, Y7
-	VMOVUPS      7904(R8), Y10
-	VFNMADD231PS Y10, Y9, Y8
-	VBROADCASTSS 424(R10), Y9
-	VMOVUPS      1600(R8), Y10
-	VFNMADD231PS Y10, Y9, Y1
-	VMOVUPS      1632(R8), Y10
-	VFNMADD231PS Y10, Y9, Y2
-	VMOVUPS      3712(R8), Y10
-	VFNMADD231PS Y10, Y9, Y3
-	VMOVUPS      3744(R8), Y10
-	VFNMADD231PS Y10, Y9, Y4
-	VMOVUPS      5824(R8), Y10
-	VFNMADD231PS Y10, Y9, Y5
-	VMOVUPS      5856(R8), Y10
-	VFNMADD231PS Y10, Y9, Y6
-	VMOVUPS      7936(R8), Y10
-	VFNMADD231PS Y10, Y9, Y7
-	VMOVUPS      7968(R8), Y10
-	VFNMADD231PS Y10, Y9, Y8
-	VBROADCASTSS 428(R10), Y9
-	VMOVUPS      1664(R8), Y10
-	VFNMADD231PS Y10, Y9, Y1
-	VMOVUPS      1696(R8), Y10
-	VFNMADD231PS Y10, Y9, Y2
-	VMOVUPS      3776(R8), Y10
-	VFNMADD231PS Y10, Y9, Y3
-	VMOVUPS      3808(R8), Y10
-	VFNMADD231PS Y10, Y9, Y4
-	VMOVUPS      5888(R8), Y10
-	VFNMADD231PS Y10, Y9, Y5
-	VMOVUPS      5920(R8), Y10
-	VFNMADD231PS Y10, Y9, Y6
-	VMOVUPS      8000(R8), Y10
-	VFNMADD231PS Y10, Y9, Y7
-	VMOVUPS      8032(R8), Y10
-	VFNMADD231PS Y10, Y9, Y8
-	VBROADCASTSS 616(R10), Y9
-	VMOVUPS      1728(R8), Y10
-	VFNMADD231PS Y10, Y9, Y1
-	VMOVUPS      1760(R8), Y10
-	VFNMADD231PS Y10, Y9, Y2
-	VMOVUPS      3840(R8), Y10
-	VFNMADD231PS Y10, Y9, Y3
-	VMOVUPS      3872(R8), Y10
-	VFNMADD231PS Y10, Y9, Y4
-	VMOVUPS      5952(R8), Y10
-	VFNMADD231PS Y10, Y9, Y5
-	VMOVUPS      5984(R8), Y10
-	VFNMADD231PS Y10, Y9, Y6
-	VMOVUPS      8064(R8), Y10
-	VFNMADD231PS Y10, Y9, Y7
-	VMOVUPS      8096(R8), Y10
-	VFNMADD231PS Y10, Y9, Y8
-	VBROADCASTSS 620(R10), Y9
-	VMOVUPS      1792(R8), Y10
-	VFNMADD231PS Y10, Y9, Y1
-	VMOVUPS      1824(R8), Y10
-	VFNMADD231PS Y10, Y9, Y2
-	VMOVUPS      3904(R8), Y10
-	VFNMADD231PS Y10, Y9, Y3
-	VMOVUPS      3936(R8), Y10
-	VFNMADD231PS Y10, Y9, Y4
-	VMOVUPS      6016(R8), Y10
-	VFNMADD231PS Y10, Y9, Y5
-	VMOVUPS      6048(R8), Y10
-	VFNMADD231PS Y10, Y9, Y6
-	VMOVUPS      8128(R8), Y10
-	VFNMADD231PS Y10, Y9, Y7
-	VMOVUPS      8160(R8), Y10
-	VFNMADD231PS Y10, Y9, Y8
-	VBROADCASTSS 808(R10), Y9
-	VMOVUPS      1856(R8), Y10
-	VFNMADD231PS Y10, Y9, Y1
-	VMOVUPS      1888(R8), Y10
-	VFNMADD231PS Y10, Y9, Y2
-	VMOVUPS      3968(R8), Y10
-	VFNMADD231PS Y10, Y9, Y3
-	VMOVUPS      4000(R8), Y10
-	VFNMADD231PS Y10, Y9, Y4
-	VMOVUPS      6080(R8), Y10
-	VFNMADD231PS Y10, Y9, Y5
-	VMOVUPS      6112(R8), Y10
-	VFNMADD231PS Y10, Y9, Y6
-	VMOVUPS      8192(R8), Y10
-	VFNMADD231PS Y10, Y9, Y7
-	VMOVUPS      8224(R8), Y10
-	VFNMADD231PS Y10, Y9, Y8
-	VBROADCASTSS 812(R10), Y9
-	VMOVUPS      1920(R8), Y10
-	VFNMADD231PS Y10, Y9, Y1
-	VMOVUPS      1952(R8), Y10
-	VFNMADD231PS Y10, Y9, Y2
-	VMOVUPS      4032(R8), Y10
-	VFNMADD231PS Y10, Y9, Y3
-	VMOVUPS      4064(R8), Y10
-	VFNMADD231PS Y10, Y9, Y4
-	VMOVUPS      6144(R8), Y10
-	VFNMADD231PS Y10, Y9, Y5
-	VMOVUPS      6176(R8), Y10
-	VFNMADD231PS Y10, Y9, Y6
-	VMOVUPS      8256(R8), Y10
-	VFNMADD231PS Y10, Y9, Y7
-	VMOVUPS      8288(R8), Y10
-	VFNMADD231PS Y10, Y9, Y8
-	VBROADCASTSS 1000(R10), Y9
-	VMOVUPS      1984(R8), Y10
-	VFNMADD231PS Y10, Y9, Y1
-	VMOVUPS      2016(R8), Y10
-	VFNMADD231PS Y10, Y9, Y2
-	VMOVUPS      4096(R8), Y10
-	VFNMADD231PS Y10, Y9, Y3
-	VMOVUPS      4128(R8), Y10
-	VFNMADD231PS Y10, Y9, Y4
-	VMOVUPS      6208(R8), Y10
-	VFNMADD231PS Y10, Y9, Y5
-	VMOVUPS      6240(R8), Y10
-	VFNMADD231PS Y10, Y9, Y6
-	VMOVUPS      8320(R8), Y10
-	VFNMADD231PS Y10, Y9, Y7
-	VMOVUPS      8352(R8), Y10
-	VFNMADD231PS Y10, Y9, Y8
-	VBROADCASTSS 1004(R10), Y9
-	VMOVUPS      2048(R8), Y10
-	VFNMADD231PS Y10, Y9, Y1
-	VMOVUPS      2080(R8), Y10
-	VFNMADD231PS Y10, Y9, Y2
-	VMOVUPS      4160(R8), Y10
-	VFNMADD231PS Y10, Y9, Y3
-	VMOVUPS      4192(R8), Y10
-	VFNMADD231PS Y10, Y9, Y4
-	VMOVUPS      6272(R8), Y10
-	VFNMADD231PS Y10, Y9, Y5
-	VMOVUPS      6304(R8), Y10
-	VFNMADD231PS Y10, Y9, Y6
-	VMOVUPS      8384(R8), Y10
-	VFNMADD231PS Y10, Y9, Y7
-	VMOVUPS      8416(R8), Y10
-	VFNMADD231PS Y10, Y9, Y8
-	VBROADCASTSS 1192(R10), Y9
-	VMOVUPS      2112(R8), Y10
-	VFNMADD231PS Y10, Y9, Y1
-	VMOVUPS      2144(R8), Y10
-	VFNMADD231PS Y10, Y9, Y2
-	VMOVUPS      4224(R8), Y10
-	VFNMADD231PS Y10, Y9, Y3
-	VMOVUPS      4256(R8), Y10
-	VFNMADD231PS Y10, Y9, Y4
-	VMOVUPS      6336(R8), Y10
-	VFNMADD231PS Y10, Y9, Y5
-	VMOVUPS      6368(R8), Y10
-	VFNMADD231PS Y10, Y9, Y6
-	VMOVUPS      8448(R8), Y10
-	VFNMADD231PS Y10, Y9, Y7
-	VMOVUPS      8480(R8), Y10
-	VFNMADD231PS Y10, Y9, Y8
-	VBROADCASTSS 1196(R10), Y9
-	VMOVUPS      2176(R8), Y10
-	VFNMADD231PS Y10, Y9, Y1
-	VMOVUPS      2208(R8), Y10
-	VFNMADD231PS Y10, Y9, Y2
-	VMOVUPS      4288(R8), Y10
-	VFNMADD231PS Y10, Y9, Y3
-	VMOVUPS      4320(R8), Y10
-	VFNMADD231PS Y10, Y9, Y4
-	VMOVUPS      6400(R8), Y10
-	VFNMADD231PS Y10, Y9, Y5
-	VMOVUPS      6432(R8), Y10
-	VFNMADD231PS Y10, Y9, Y6
-	VMOVUPS      8512(R8), Y10
-	VFNMADD231PS Y10, Y9, Y7
-	VMOVUPS      8544(R8), Y10
-	VFNMADD231PS Y10, Y9, Y8
-	VBROADCASTSS 1384(R10), Y9
-	VMOVUPS      2240(R8), Y10
-	VFNMADD231PS Y10, Y9, Y1
-	VMOVUPS      2272(R8), Y10
-	VFNMADD231PS Y10, Y9, Y2
-	VMOVUPS      4352(R8), Y10
-	VFNMADD231PS Y10, Y9, Y3
-	VMOVUPS      4384(R8), Y10
-	VFNMADD231PS Y10, Y9, Y4
-	VMOVUPS      6464(R8), Y10
-	VFNMADD231PS Y10, Y9, Y5
-	VMOVUPS      6496(R8), Y10
-	VFNMADD231PS Y10, Y9, Y6
-	VMOVUPS      8576(R8), Y10
-	VFNMADD231PS Y10, Y9, Y7
-	VMOVUPS      8608(R8), Y10
-	VFNMADD231PS Y10, Y9, Y8
-	VBROADCASTSS 1388(R10), Y9
-	VMOVUPS      2304(R8), Y10
-	VFNMADD231PS Y10, Y9, Y1
-	VMOVUPS      2336(R8), Y10
-	VFNMADD231PS Y10, Y9, Y2
-	VMOVUPS      4416(R8), Y10
-	VFNMADD231PS Y10, Y9, Y3
-	VMOVUPS      4448(R8), Y10
-	VFNMADD231PS Y10, Y9, Y4
-	VMOVUPS      6528(R8), Y10
-	VFNMADD231PS Y10, Y9, Y5
-	VMOVUPS      6560(R8), Y10
-	VFNMADD231PS Y10, Y9, Y6
-	VMOVUPS      8640(R8), Y10
-	VFNMADD231PS Y10, Y9, Y7
-	VMOVUPS      8672(R8), Y10
-	VFNMADD231PS Y10, Y9, Y8
-	VMOVUPS      Y1, (SI)
-	VMOVUPS      Y2, 32(SI)
-	VMOVUPS      Y3, 256(SI)
-	VMOVUPS      Y4, 288(SI)
-	VMOVUPS      Y5, 512(SI)
-	VMOVUPS      Y6, 544(SI)
-	VMOVUPS      Y7, 768(SI)
-	VMOVUPS      Y8, 800(SI)
-	DECQ         R9
-	JNZ          block90
+	ADDQ         $+192, R11
+	ADDQ         $+128, R12
+	DECQ         R13
+	JNZ          chunk118
+	VMOVUPS      Y1, (DI)
+	VMOVUPS      Y2, 32(DI)
+	VMOVUPS      Y3, 256(DI)
+	VMOVUPS      Y4, 288(DI)
+	VMOVUPS      Y5, 512(DI)
+	VMOVUPS      Y6, 544(DI)
+	VMOVUPS      Y7, 768(DI)
+	VMOVUPS      Y8, 800(DI)
+	DECQ         R10
+	JNZ          block115
 	VZEROUPPER
 	RET
 
@@ -21052,7 +16499,7 @@ TEXT ·expandQ2_KAVX2(SB), $0-32
 	VMOVUPS lanes8_03030303<>+0(SB), Y0
 	MOVQ    blocks+24(FP), DX
 
-block92:
+block119:
 	VCVTPH2PS  (CX), Y1
 	VMOVUPS    Y1, (AX)
 	VCVTPH2PS  32(CX), Y1
@@ -21300,7 +16747,7 @@ block92:
 	ADDQ       $+2112, AX
 	MOVQ       $+8, BX
 
-chunk93:
+chunk120:
 	VMOVUPS    (CX), Y1
 	VPAND      Y0, Y1, Y1
 	VMOVUPS    Y1, (AX)
@@ -21366,9 +16813,9 @@ chunk93:
 	ADDQ       $+128, CX
 	ADDQ       $+512, AX
 	DECQ       BX
-	JNZ        chunk93
+	JNZ        chunk120
 	DECQ       DX
-	JNZ        block92
+	JNZ        block119
 	VZEROUPPER
 	RET
 
@@ -21382,7 +16829,7 @@ TEXT ·multiplyExpandedQ2_KAVX2(SB), $2400-32
 	ANDQ $-32, BX
 	MOVQ blocks+24(FP), SI
 
-block94:
+block121:
 	LEAQ    (AX), DI
 	ADDQ    $+2112, AX
 	LEAQ    (DX), R8
@@ -21398,7 +16845,7 @@ block94:
 	VMOVUPS Y0, 224(BX)
 	MOVQ    $+8, R10
 
-chunk95:
+chunk122:
 	VBROADCASTSS (DX), Y0
 	VMOVUPS      (AX), Y2
 	VPMADDUBSW   Y0, Y2, Y1
@@ -21639,7 +17086,7 @@ chunk95:
 	ADDQ         $+192, DX
 	ADDQ         $+128, R9
 	DECQ         R10
-	JNZ          chunk95
+	JNZ          chunk122
 	VMOVUPS      (CX), Y0
 	VMOVUPS      (DI), Y1
 	VFMADD231PS  (BX), Y1, Y0
@@ -21658,6 +17105,10 @@ chunk95:
 	VFMADD231PS  192(BX), Y1, Y8
 	VMOVUPS      800(CX), Y1
 	VFMADD231PS  224(BX), Y3, Y1
+	LEAQ         (DI), DI
+	MOVQ         $+8, R9
+
+chunk123:
 	VBROADCASTSS 40(R8), Y3
 	VMOVUPS      1088(DI), Y9
 	VFNMADD231PS Y9, Y3, Y0
@@ -21686,202 +17137,10 @@ chunk95:
 	VBROADCASTSS 188(R8), Y3
 	VFNMADD231PS Y9, Y3, Y8
 	VFNMADD231PS Y10, Y3, Y1
-	VBROADCASTSS 232(R8), Y3
-	VMOVUPS      1216(DI), Y9
-	VFNMADD231PS Y9, Y3, Y0
-	VMOVUPS      1248(DI), Y10
-	VFNMADD231PS Y10, Y3, Y2
-	VBROADCASTSS 280(R8), Y3
-	VFNMADD231PS Y9, Y3, Y4
-	VFNMADD231PS Y10, Y3, Y5
-	VBROADCASTSS 328(R8), Y3
-	VFNMADD231PS Y9, Y3, Y6
-	VFNMADD231PS Y10, Y3, Y7
-	VBROADCASTSS 376(R8), Y3
-	VFNMADD231PS Y9, Y3, Y8
-	VFNMADD231PS Y10, Y3, Y1
-	VBROADCASTSS 236(R8), Y3
-	VMOVUPS      1280(DI), Y9
-	VFNMADD231PS Y9, Y3, Y0
-	VMOVUPS      1312(DI), Y10
-	VFNMADD231PS Y10, Y3, Y2
-	VBROADCASTSS 284(R8), Y3
-	VFNMADD231PS Y9, Y3, Y4
-	VFNMADD231PS Y10, Y3, Y5
-	VBROADCASTSS 332(R8), Y3
-	VFNMADD231PS Y9, Y3, Y6
-	VFNMADD231PS Y10, Y3, Y7
-	VBROADCASTSS 380(R8), Y3
-	VFNMADD231PS Y9, Y3, Y8
-	VFNMADD231PS Y10, Y3, Y1
-	VBROADCASTSS 424(R8), Y3
-	VMOVUPS      1344(DI), Y9
-	VFNMADD231PS Y9, Y3, Y0
-	VMOVUPS      1376(DI), Y10
-	VFNMADD231PS Y10, Y3, Y2
-	VBROADCASTSS 472(R8), Y3
-	VFNMADD231PS Y9, Y3, Y4
-	VFNMADD231PS Y10, Y3, Y5
-	VBROADCASTSS 520(R8), Y3
-	VFNMADD231PS Y9, Y3, Y6
-	VFNMADD231PS Y10, Y3, Y7
-	VBROADCASTSS 568(R8), Y3
-	VFNMADD231PS Y9, Y3, Y8
-	VFNMADD231PS Y10, Y3, Y1
-	VBROADCASTSS 428(R8), Y3
-	VMOVUPS      1408(DI), Y9
-	VFNMADD231PS Y9, Y3, Y0
-	VMOVUPS      1440(DI), Y10
-	VFNMADD231PS Y10, Y3, Y2
-	VBROADCASTSS 476(R8), Y3
-	VFNMADD231PS Y9, Y3, Y4
-	VFNMADD231PS Y10, Y3, Y5
-	VBROADCASTSS 524(R8), Y3
-	VFNMADD231PS Y9, Y3, Y6
-	VFNMADD231PS Y10, Y3, Y7
-	VBROADCASTSS 572(R8), Y3
-	VFNMADD231PS Y9, Y3, Y8
-	VFNMADD231PS Y10, Y3, Y1
-	VBROADCASTSS 616(R8), Y3
-	VMOVUPS      1472(DI), Y9
-	VFNMADD231PS Y9, Y3, Y0
-	VMOVUPS      1504(DI), Y10
-	VFNMADD231PS Y10, Y3, Y2
-	VBROADCASTSS 664(R8), Y3
-	VFNMADD231PS Y9, Y3, Y4
-	VFNMADD231PS Y10, Y3, Y5
-	VBROADCASTSS 712(R8), Y3
-	VFNMADD231PS Y9, Y3, Y6
-	VFNMADD231PS Y10, Y3, Y7
-	VBROADCASTSS 760(R8), Y3
-	VFNMADD231PS Y9, Y3, Y8
-	VFNMADD231PS Y10, Y3, Y1
-	VBROADCASTSS 620(R8), Y3
-	VMOVUPS      1536(DI), Y9
-	VFNMADD231PS Y9, Y3, Y0
-	VMOVUPS      1568(DI), Y10
-	VFNMADD231PS Y10, Y3, Y2
-	VBROADCASTSS 668(R8), Y3
-	VFNMADD231PS Y9, Y3, Y4
-	VFNMADD231PS Y10, Y3, Y5
-	VBROADCASTSS 716(R8), Y3
-	VFNMADD231PS Y9, Y3, Y6
-	VFNMADD231PS Y10, Y3, Y7
-	VBROADCASTSS 764(R8), Y3
-	VFNMADD231PS Y9, Y3, Y8
-	VFNMADD231PS Y10, Y3, Y1
-	VBROADCASTSS 808(R8), Y3
-	VMOVUPS      1600(DI), Y9
-	VFNMADD231PS Y9, Y3, Y0
-	VMOVUPS      1632(DI), Y10
-	VFNMADD231PS Y10, Y3, Y2
-	VBROADCASTSS 856(R8), Y3
-	VFNMADD231PS Y9, Y3, Y4
-	VFNMADD231PS Y10, Y3, Y5
-	VBROADCASTSS 904(R8), Y3
-	VFNMADD231PS Y9, Y3, Y6
-	VFNMADD231PS Y10, Y3, Y7
-	VBROADCASTSS 952(R8), Y3
-	VFNMADD231PS Y9, Y3, Y8
-	VFNMADD231PS Y10, Y3, Y1
-	VBROADCASTSS 812(R8), Y3
-	VMOVUPS      1664(DI), Y9
-	VFNMADD231PS Y9, Y3, Y0
-	VMOVUPS      1696(DI), Y10
-	VFNMADD231PS Y10, Y3, Y2
-	VBROADCASTSS 860(R8), Y3
-	VFNMADD231PS Y9, Y3, Y4
-	VFNMADD231PS Y10, Y3, Y5
-	VBROADCASTSS 908(R8), Y3
-	VFNMADD231PS Y9, Y3, Y6
-	VFNMADD231PS Y10, Y3, Y7
-	VBROADCASTSS 956(R8), Y3
-	VFNMADD231PS Y9, Y3, Y8
-	VFNMADD231PS Y10, Y3, Y1
-	VBROADCASTSS 1000(R8), Y3
-	VMOVUPS      1728(DI), Y9
-	VFNMADD231PS Y9, Y3, Y0
-	VMOVUPS      1760(DI), Y10
-	VFNMADD231PS Y10, Y3, Y2
-	VBROADCASTSS 1048(R8), Y3
-	VFNMADD231PS Y9, Y3, Y4
-	VFNMADD231PS Y10, Y3, Y5
-	VBROADCASTSS 1096(R8), Y3
-	VFNMADD231PS Y9, Y3, Y6
-	VFNMADD231PS Y10, Y3, Y7
-	VBROADCASTSS 1144(R8), Y3
-	VFNMADD231PS Y9, Y3, Y8
-	VFNMADD231PS Y10, Y3, Y1
-	VBROADCASTSS 1004(R8), Y3
-	VMOVUPS      1792(DI), Y9
-	VFNMADD231PS Y9, Y3, Y0
-	VMOVUPS      1824(DI), Y10
-	VFNMADD231PS Y10, Y3, Y2
-	VBROADCASTSS 1052(R8), Y3
-	VFNMADD231PS Y9, Y3, Y4
-	VFNMADD231PS Y10, Y3, Y5
-	VBROADCASTSS 1100(R8), Y3
-	VFNMADD231PS Y9, Y3, Y6
-	VFNMADD231PS Y10, Y3, Y7
-	VBROADCASTSS 1148(R8), Y3
-	VFNMADD231PS Y9, Y3, Y8
-	VFNMADD231PS Y10, Y3, Y1
-	VBROADCASTSS 1192(R8), Y3
-	VMOVUPS      1856(DI), Y9
-	VFNMADD231PS Y9, Y3, Y0
-	VMOVUPS      1888(DI), Y10
-	VFNMADD231PS Y10, Y3, Y2
-	VBROADCASTSS 1240(R8), Y3
-	VFNMADD231PS Y9, Y3, Y4
-	VFNMADD231PS Y10, Y3, Y5
-	VBROADCASTSS 1288(R8), Y3
-	VFNMADD231PS Y9, Y3, Y6
-	VFNMADD231PS Y10, Y3, Y7
-	VBROADCASTSS 1336(R8), Y3
-	VFNMADD231PS Y9, Y3, Y8
-	VFNMADD231PS Y10, Y3, Y1
-	VBROADCASTSS 1196(R8), Y3
-	VMOVUPS      1920(DI), Y9
-	VFNMADD231PS Y9, Y3, Y0
-	VMOVUPS      1952(DI), Y10
-	VFNMADD231PS Y10, Y3, Y2
-	VBROADCASTSS 1244(R8), Y3
-	VFNMADD231PS Y9, Y3, Y4
-	VFNMADD231PS Y10, Y3, Y5
-	VBROADCASTSS 1292(R8), Y3
-	VFNMADD231PS Y9, Y3, Y6
-	VFNMADD231PS Y10, Y3, Y7
-	VBROADCASTSS 1340(R8), Y3
-	VFNMADD231PS Y9, Y3, Y8
-	VFNMADD231PS Y10, Y3, Y1
-	VBROADCASTSS 1384(R8), Y3
-	VMOVUPS      1984(DI), Y9
-	VFNMADD231PS Y9, Y3, Y0
-	VMOVUPS      2016(DI), Y10
-	VFNMADD231PS Y10, Y3, Y2
-	VBROADCASTSS 1432(R8), Y3
-	VFNMADD231PS Y9, Y3, Y4
-	VFNMADD231PS Y10, Y3, Y5
-	VBROADCASTSS 1480(R8), Y3
-	VFNMADD231PS Y9, Y3, Y6
-	VFNMADD231PS Y10, Y3, Y7
-	VBROADCASTSS 1528(R8), Y3
-	VFNMADD231PS Y9, Y3, Y8
-	VFNMADD231PS Y10, Y3, Y1
-	VBROADCASTSS 1388(R8), Y3
-	VMOVUPS      2048(DI), Y9
-	VFNMADD231PS Y9, Y3, Y0
-	VMOVUPS      2080(DI), Y10
-	VFNMADD231PS Y10, Y3, Y2
-	VBROADCASTSS 1436(R8), Y3
-	VFNMADD231PS Y9, Y3, Y4
-	VFNMADD231PS Y10, Y3, Y5
-	VBROADCASTSS 1484(R8), Y3
-	VFNMADD231PS Y9, Y3, Y6
-	VFNMADD231PS Y10, Y3, Y7
-	VBROADCASTSS 1532(R8), Y3
-	VFNMADD231PS Y9, Y3, Y8
-	VFNMADD231PS Y10, Y3, Y1
+	ADDQ         $+192, R8
+	ADDQ         $+128, DI
+	DECQ         R9
+	JNZ          chunk123
 	VMOVUPS      Y0, (CX)
 	VMOVUPS      Y2, 32(CX)
 	VMOVUPS      Y4, 256(CX)
@@ -21891,7 +17150,7 @@ chunk95:
 	VMOVUPS      Y8, 768(CX)
 	VMOVUPS      Y1, 800(CX)
 	DECQ         SI
-	JNZ          block94
+	JNZ          block121
 	VZEROUPPER
 	RET
 
@@ -21903,7 +17162,7 @@ TEXT ·quantizeQ3_KAVX2(SB), $0-24
 	VMOVUPS lanes8_42fe0000<>+0(SB), Y0
 	MOVQ    chunks+16(FP), DX
 
-chunk96:
+chunk124:
 	VMOVUPS     lanes8_7fffffff<>+0(SB), Y4
 	VMOVUPS     (CX), Y1
 	VPAND       Y4, Y1, Y1
@@ -21963,7 +17222,7 @@ chunk96:
 	ADDQ        $+128, CX
 	ADDQ        $+192, AX
 	DECQ        DX
-	JNZ         chunk96
+	JNZ         chunk124
 	VZEROUPPER
 	RET
 
@@ -21982,603 +17241,10 @@ TEXT ·multiplyQ3_KAVX2(SB), $1376-48
 	MOVQ    group+24(FP), DX
 	LEAQ    31(SP), BX
 	ANDQ    $-32, BX
-	MOVQ    blocks+32(FP), SI
-	MOVQ    tokens+40(FP), DI
-	CMPQ    DI, $+1
-	JA      over1
+	MOVQ    tokens+40(FP), SI
+	MOVQ    blocks+32(FP), DI
 
-block97:
-	VCVTPH2PS  (AX), Y1
-	VMOVUPS    Y1, 64(BX)
-	VMOVUPS    32(AX), Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 128(BX)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 192(BX)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 256(BX)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
-	VPSRAW     $0x08, Y1, Y1
-	VMOVUPS    Y1, 320(BX)
-	VMOVUPS    96(AX), Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 384(BX)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 448(BX)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 512(BX)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
-	VPSRAW     $0x08, Y1, Y1
-	VMOVUPS    Y1, 576(BX)
-	VMOVUPS    160(AX), Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 640(BX)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 704(BX)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 768(BX)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
-	VPSRAW     $0x08, Y1, Y1
-	VMOVUPS    Y1, 832(BX)
-	VMOVUPS    224(AX), Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 896(BX)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 960(BX)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 1024(BX)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
-	VPSRAW     $0x08, Y1, Y1
-	VMOVUPS    Y1, 1088(BX)
-	VCVTPH2PS  16(AX), Y1
-	VMOVUPS    Y1, 96(BX)
-	VMOVUPS    64(AX), Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 160(BX)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 224(BX)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 288(BX)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
-	VPSRAW     $0x08, Y1, Y1
-	VMOVUPS    Y1, 352(BX)
-	VMOVUPS    128(AX), Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 416(BX)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 480(BX)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 544(BX)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
-	VPSRAW     $0x08, Y1, Y1
-	VMOVUPS    Y1, 608(BX)
-	VMOVUPS    192(AX), Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 672(BX)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 736(BX)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 800(BX)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
-	VPSRAW     $0x08, Y1, Y1
-	VMOVUPS    Y1, 864(BX)
-	VMOVUPS    256(AX), Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 928(BX)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 992(BX)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 1056(BX)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
-	VPSRAW     $0x08, Y1, Y1
-	VMOVUPS    Y1, 1120(BX)
-	PREFETCHT0 2048(AX)
-	PREFETCHT0 2112(AX)
-	PREFETCHT0 2176(AX)
-	PREFETCHT0 2240(AX)
-	PREFETCHT0 2304(AX)
-	ADDQ       $+288, AX
-	LEAQ       128(BX), DI
-	VXORPS     Y2, Y2, Y2
-	VMOVUPS    Y2, Y1
-	VMOVUPS    Y2, Y2
-	MOVQ       $+8, R8
-
-chunk98:
-	VBROADCASTSS (DX), Y3
-	VMOVUPS      (AX), Y4
-	VPAND        Y0, Y4, Y4
-	VPMADDUBSW   Y3, Y4, Y4
-	VMOVUPS      32(AX), Y5
-	VPAND        Y0, Y5, Y5
-	VPMADDUBSW   Y3, Y5, Y3
-	VBROADCASTSS 40(DX), Y5
-	VPADDW       Y5, Y4, Y4
-	VPADDW       Y5, Y3, Y3
-	VBROADCASTSS 4(DX), Y5
-	VMOVUPS      64(AX), Y6
-	VPAND        Y0, Y6, Y6
-	VPMADDUBSW   Y5, Y6, Y6
-	VMOVUPS      96(AX), Y7
-	VPAND        Y0, Y7, Y7
-	VPMADDUBSW   Y5, Y7, Y5
-	VPADDW       Y6, Y4, Y4
-	VPADDW       Y5, Y3, Y3
-	VBROADCASTSS 8(DX), Y5
-	VMOVUPS      128(AX), Y6
-	VPAND        Y0, Y6, Y6
-	VPMADDUBSW   Y5, Y6, Y6
-	VMOVUPS      160(AX), Y7
-	VPAND        Y0, Y7, Y7
-	VPMADDUBSW   Y5, Y7, Y5
-	VPADDW       Y6, Y4, Y4
-	VPADDW       Y5, Y3, Y3
-	VBROADCASTSS 12(DX), Y5
-	VMOVUPS      (AX), Y6
-	VPSRLD       $0x03, Y6, Y6
-	VPAND        Y0, Y6, Y6
-	VPMADDUBSW   Y5, Y6, Y6
-	VMOVUPS      32(AX), Y7
-	VPSRLD       $0x03, Y7, Y7
-	VPAND        Y0, Y7, Y7
-	VPMADDUBSW   Y5, Y7, Y5
-	VPADDW       Y6, Y4, Y4
-	VPADDW       Y5, Y3, Y3
-	VBROADCASTSS 32(DX), Y5
-	VMOVUPS      (DI), Y6
-	VPMADDWD     Y6, Y4, Y4
-	VCVTDQ2PS    Y4, Y4
-	VFMADD231PS  Y4, Y5, Y1
-	VMOVUPS      32(DI), Y4
-	VPMADDWD     Y4, Y3, Y3
-	VCVTDQ2PS    Y3, Y3
-	VFMADD231PS  Y3, Y5, Y2
-	VBROADCASTSS 16(DX), Y3
-	VMOVUPS      (AX), Y4
-	VPSRLD       $0x06, Y4, Y4
-	VPAND        lanes8_03030303<>+0(SB), Y4, Y4
-	VMOVUPS      64(AX), Y5
-	VPSRLD       $0x01, Y5, Y5
-	VPAND        lanes8_04040404<>+0(SB), Y5, Y5
-	VPOR         Y5, Y4, Y4
-	VPMADDUBSW   Y3, Y4, Y4
-	VMOVUPS      32(AX), Y5
-	VPSRLD       $0x06, Y5, Y5
-	VPAND        lanes8_03030303<>+0(SB), Y5, Y5
-	VMOVUPS      96(AX), Y6
-	VPSRLD       $0x01, Y6, Y6
-	VPAND        lanes8_04040404<>+0(SB), Y6, Y6
-	VPOR         Y6, Y5, Y5
-	VPMADDUBSW   Y3, Y5, Y3
-	VBROADCASTSS 44(DX), Y5
-	VPADDW       Y5, Y4, Y4
-	VPADDW       Y5, Y3, Y3
-	VBROADCASTSS 20(DX), Y5
-	VMOVUPS      64(AX), Y6
-	VPSRLD       $0x04, Y6, Y6
-	VPAND        Y0, Y6, Y6
-	VPMADDUBSW   Y5, Y6, Y6
-	VMOVUPS      96(AX), Y7
-	VPSRLD       $0x04, Y7, Y7
-	VPAND        Y0, Y7, Y7
-	VPMADDUBSW   Y5, Y7, Y5
-	VPADDW       Y6, Y4, Y4
-	VPADDW       Y5, Y3, Y3
-	VBROADCASTSS 24(DX), Y5
-	VMOVUPS      64(AX), Y6
-	VPSRLD       $0x07, Y6, Y6
-	VPAND        lanes8_01010101<>+0(SB), Y6, Y6
-	VMOVUPS      128(AX), Y7
-	VPSRLD       $0x02, Y7, Y7
-	VPAND        lanes8_06060606<>+0(SB), Y7, Y7
-	VPOR         Y7, Y6, Y6
-	VPMADDUBSW   Y5, Y6, Y6
-	VMOVUPS      96(AX), Y7
-	VPSRLD       $0x07, Y7, Y7
-	VPAND        lanes8_01010101<>+0(SB), Y7, Y7
-	VMOVUPS      160(AX), Y8
-	VPSRLD       $0x02, Y8, Y8
-	VPAND        lanes8_06060606<>+0(SB), Y8, Y8
-	VPOR         Y8, Y7, Y7
-	VPMADDUBSW   Y5, Y7, Y5
-	VPADDW       Y6, Y4, Y4
-	VPADDW       Y5, Y3, Y3
-	VBROADCASTSS 28(DX), Y5
-	VMOVUPS      128(AX), Y6
-	VPSRLD       $0x05, Y6, Y6
-	VPAND        Y0, Y6, Y6
-	VPMADDUBSW   Y5, Y6, Y6
-	VMOVUPS      160(AX), Y7
-	VPSRLD       $0x05, Y7, Y7
-	VPAND        Y0, Y7, Y7
-	VPMADDUBSW   Y5, Y7, Y5
-	VPADDW       Y6, Y4, Y4
-	VPADDW       Y5, Y3, Y3
-	VBROADCASTSS 36(DX), Y5
-	VMOVUPS      64(DI), Y6
-	VPMADDWD     Y6, Y4, Y4
-	VCVTDQ2PS    Y4, Y4
-	VFMADD231PS  Y4, Y5, Y1
-	VMOVUPS      96(DI), Y4
-	VPMADDWD     Y4, Y3, Y3
-	VCVTDQ2PS    Y3, Y3
-	VFMADD231PS  Y3, Y5, Y2
-	PREFETCHT0   2048(AX)
-	PREFETCHT0   2112(AX)
-	PREFETCHT0   2176(AX)
-	ADDQ         $+192, AX
-	ADDQ         $+192, DX
-	ADDQ         $+128, DI
-	DECQ         R8
-	JNZ          chunk98
-	VMOVUPS      (CX), Y3
-	VMOVUPS      64(BX), Y4
-	VFMADD231PS  Y1, Y4, Y3
-	VMOVUPS      32(CX), Y1
-	VMOVUPS      96(BX), Y4
-	VFMADD231PS  Y2, Y4, Y1
-	VMOVUPS      Y3, (CX)
-	VMOVUPS      Y1, 32(CX)
-	DECQ         SI
-	JNZ          block97
-	VZEROUPPER
-	RET
-
-over1:
-	CMPQ DI, $+2
-	JA   over2
-
-block99:
-	VCVTPH2PS  (AX), Y1
-	VMOVUPS    Y1, 128(BX)
-	VMOVUPS    32(AX), Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 192(BX)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 256(BX)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 320(BX)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
-	VPSRAW     $0x08, Y1, Y1
-	VMOVUPS    Y1, 384(BX)
-	VMOVUPS    96(AX), Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 448(BX)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 512(BX)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 576(BX)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
-	VPSRAW     $0x08, Y1, Y1
-	VMOVUPS    Y1, 640(BX)
-	VMOVUPS    160(AX), Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 704(BX)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 768(BX)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 832(BX)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
-	VPSRAW     $0x08, Y1, Y1
-	VMOVUPS    Y1, 896(BX)
-	VMOVUPS    224(AX), Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 960(BX)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 1024(BX)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 1088(BX)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
-	VPSRAW     $0x08, Y1, Y1
-	VMOVUPS    Y1, 1152(BX)
-	VCVTPH2PS  16(AX), Y1
-	VMOVUPS    Y1, 160(BX)
-	VMOVUPS    64(AX), Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 224(BX)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 288(BX)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 352(BX)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
-	VPSRAW     $0x08, Y1, Y1
-	VMOVUPS    Y1, 416(BX)
-	VMOVUPS    128(AX), Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 480(BX)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 544(BX)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 608(BX)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
-	VPSRAW     $0x08, Y1, Y1
-	VMOVUPS    Y1, 672(BX)
-	VMOVUPS    192(AX), Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 736(BX)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 800(BX)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 864(BX)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
-	VPSRAW     $0x08, Y1, Y1
-	VMOVUPS    Y1, 928(BX)
-	VMOVUPS    256(AX), Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 992(BX)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 1056(BX)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 1120(BX)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
-	VPSRAW     $0x08, Y1, Y1
-	VMOVUPS    Y1, 1184(BX)
-	PREFETCHT0 2048(AX)
-	PREFETCHT0 2112(AX)
-	PREFETCHT0 2176(AX)
-	PREFETCHT0 2240(AX)
-	PREFETCHT0 2304(AX)
-	ADDQ       $+288, AX
-	LEAQ       192(BX), DI
-	VXORPS     Y4, Y4, Y4
-	VMOVUPS    Y4, Y1
-	VMOVUPS    Y4, Y2
-	VMOVUPS    Y4, Y3
-	VMOVUPS    Y4, Y4
-	MOVQ       $+8, R8
-
-chunk100:
-	VBROADCASTSS (DX), Y5
-	VMOVUPS      (AX), Y7
-	VPAND        Y0, Y7, Y7
-	VPMADDUBSW   Y5, Y7, Y6
-	VMOVUPS      32(AX), Y8
-	VPAND        Y0, Y8, Y8
-	VPMADDUBSW   Y5, Y8, Y5
-	VBROADCASTSS 40(DX), Y9
-	VPADDW       Y9, Y6, Y6
-	VPADDW       Y9, Y5, Y5
-	VBROADCASTSS 48(DX), Y9
-	VPMADDUBSW   Y9, Y7, Y7
-	VPMADDUBSW   Y9, Y8, Y8
-	VBROADCASTSS 88(DX), Y9
-	VPADDW       Y9, Y7, Y7
-	VPADDW       Y9, Y8, Y8
-	VBROADCASTSS 4(DX), Y9
-	VMOVUPS      64(AX), Y10
-	VPAND        Y0, Y10, Y10
-	VPMADDUBSW   Y9, Y10, Y11
-	VMOVUPS      96(AX), Y12
-	VPAND        Y0, Y12, Y12
-	VPMADDUBSW   Y9, Y12, Y9
-	VPADDW       Y11, Y6, Y6
-	VPADDW       Y9, Y5, Y5
-	VBROADCASTSS 52(DX), Y9
-	VPMADDUBSW   Y9, Y10, Y10
-	VPMADDUBSW   Y9, Y12, Y9
-	VPADDW       Y10, Y7, Y7
-	VPADDW       Y9, Y8, Y8
-	VBROADCASTSS 8(DX), Y9
-	VMOVUPS      128(AX), Y10
-	VPAND        Y0, Y10, Y10
-	VPMADDUBSW   Y9, Y10, Y11
-	VMOVUPS      160(AX), Y12
-	VPAND        Y0, Y12, Y12
-	VPMADDUBSW   Y9, Y12, Y9
-	VPADDW       Y11, Y6, Y6
-	VPADDW       Y9, Y5, Y5
-	VBROADCASTSS 56(DX), Y9
-	VPMADDUBSW   Y9, Y10, Y10
-	VPMADDUBSW   Y9, Y12, Y9
-	VPADDW       Y10, Y7, Y7
-	VPADDW       Y9, Y8, Y8
-	VBROADCASTSS 12(DX), Y9
-	VMOVUPS      (AX), Y10
-	VPSRLD       $0x03, Y10, Y10
-	VPAND        Y0, Y10, Y10
-	VPMADDUBSW   Y9, Y10, Y11
-	VMOVUPS      32(AX), Y12
-	VPSRLD       $0x03, Y12, Y12
-	VPAND        Y0, Y12, Y12
-	VPMADDUBSW   Y9, Y12, Y9
-	VPADDW       Y11, Y6, Y6
-	VPADDW       Y9, Y5, Y5
-	VBROADCASTSS 60(DX), Y9
-	VPMADDUBSW   Y9, Y10, Y10
-	VPMADDUBSW   Y9, Y12, Y9
-	VPADDW       Y10, Y7, Y7
-	VPADDW       Y9, Y8, Y8
-	VBROADCASTSS 32(DX), Y9
-	VMOVUPS      (DI), Y10
-	VPMADDWD     Y10, Y6, Y6
-	VCVTDQ2PS    Y6, Y6
-	VFMADD231PS  Y6, Y9, Y1
-	VMOVUPS      32(DI), Y6
-	VPMADDWD     Y6, Y5, Y5
-	VCVTDQ2PS    Y5, Y5
-	VFMADD231PS  Y5, Y9, Y2
-	VBROADCASTSS 80(DX), Y5
-	VPMADDWD     Y10, Y7, Y7
-	VCVTDQ2PS    Y7, Y7
-	VFMADD231PS  Y7, Y5, Y3
-	VPMADDWD     Y6, Y8, Y8
-	VCVTDQ2PS    Y8, Y8
-	VFMADD231PS  Y8, Y5, Y4
-	VBROADCASTSS 16(DX), Y5
-	VMOVUPS      (AX), Y7
-	VPSRLD       $0x06, Y7, Y7
-	VPAND        lanes8_03030303<>+0(SB), Y7, Y7
-	VMOVUPS      64(AX), Y6
-	VPSRLD       $0x01, Y6, Y6
-	VPAND        lanes8_04040404<>+0(SB), Y6, Y6
-	VPOR         Y6, Y7, Y7
-	VPMADDUBSW   Y5, Y7, Y6
-	VMOVUPS      32(AX), Y8
-	VPSRLD       $0x06, Y8, Y8
-	VPAND        lanes8_03030303<>+0(SB), Y8, Y8
-	VMOVUPS      96(AX), Y9
-	VPSRLD       $0x01, Y9, Y9
-	VPAND        lanes8_04040404<>+0(SB), Y9, Y9
-	VPOR         Y9, Y8, Y8
-	VPMADDUBSW   Y5, Y8, Y5
-	VBROADCASTSS 44(DX), Y9
-	VPADDW       Y9, Y6, Y6
-	VPADDW       Y9, Y5, Y5
-	VBROADCASTSS 64(DX), Y9
-	VPMADDUBSW   Y9, Y7, Y7
-	VPMADDUBSW   Y9, Y8, Y8
-	VBROADCASTSS 92(DX), Y9
-	VPADDW       Y9, Y7, Y7
-	VPADDW       Y9, Y8, Y8
-	VBROADCASTSS 20(DX), Y9
-	VMOVUPS      64(AX), Y10
-	VPSRLD       $0x04, Y10, Y10
-	VPAND        Y0, Y10, Y10
-	VPMADDUBSW   Y9, Y10, Y11
-	VMOVUPS      96(AX), Y12
-	VPSRLD       $0x04, Y12, Y12
-	VPAND        Y0, Y12, Y12
-	VPMADDUBSW   Y9, Y12, Y9
-	VPADDW       Y11, Y6, Y6
-	VPADDW       Y9, Y5, Y5
-	VBROADCASTSS 68(DX), Y9
-	VPMADDUBSW   Y9, Y10, Y10
-	VPMADDUBSW   Y9, Y12, Y9
-	VPADDW       Y10, Y7, Y7
-	VPADDW       Y9, Y8, Y8
-	VBROADCASTSS 24(DX), Y9
-	VMOVUPS      64(AX), Y10
-	VPSRLD       $0x07, Y10, Y10
-	VPAND        lanes8_01010101<>+0(SB), Y10, Y10
-	VMOVUPS      128(AX), Y11
-	VPSRLD       $0x02, Y11, Y11
-	VPAND        lanes8_06060606<>+0(SB), Y11, Y11
-	VPOR         Y11, Y10, Y10
-	VPMADDUBSW   Y9, Y10, Y11
-	VMOVUPS      96(AX), Y12
-	VPSRLD       $0x07, Y12, Y12
-	VPAND        lanes8_01010101<>+0(SB), Y12, Y12
-	VMOVUPS      160(AX), Y13
-	VPSRLD       $0x02, Y13, Y13
-	VPAND        lanes8_06060606<>+0(SB), Y13, Y13
-	VPOR         Y13, Y12, Y12
-	VPMADDUBSW   Y9, Y12, Y9
-	VPADDW       Y11, Y6, Y6
-	VPADDW       Y9, Y5, Y5
-	VBROADCASTSS 72(DX), Y9
-	VPMADDUBSW   Y9, Y10, Y10
-	VPMADDUBSW   Y9, Y12, Y9
-	VPADDW       Y10, Y7, Y7
-	VPADDW       Y9, Y8, Y8
-	VBROADCASTSS 28(DX), Y9
-	VMOVUPS      128(AX), Y10
-	VPSRLD       $0x05, Y10, Y10
-	VPAND        Y0, Y10, Y10
-	VPMADDUBSW   Y9, Y10, Y11
-	VMOVUPS      160(AX), Y12
-	VPSRLD       $0x05, Y12, Y12
-	VPAND        Y0, Y12, Y12
-	VPMADDUBSW   Y9, Y12, Y9
-	VPADDW       Y11, Y6, Y6
-	VPADDW       Y9, Y5, Y5
-	VBROADCASTSS 76(DX), Y9
-	VPMADDUBSW   Y9, Y10, Y10
-	VPMADDUBSW   Y9, Y12, Y9
-	VPADDW       Y10, Y7, Y7
-	VPADDW       Y9, Y8, Y8
-	VBROADCASTSS 36(DX), Y9
-	VMOVUPS      64(DI), Y10
-	VPMADDWD     Y10, Y6, Y6
-	VCVTDQ2PS    Y6, Y6
-	VFMADD231PS  Y6, Y9, Y1
-	VMOVUPS      96(DI), Y6
-	VPMADDWD     Y6, Y5, Y5
-	VCVTDQ2PS    Y5, Y5
-	VFMADD231PS  Y5, Y9, Y2
-	VBROADCASTSS 84(DX), Y5
-	VPMADDWD     Y10, Y7, Y7
-	VCVTDQ2PS    Y7, Y7
-	VFMADD231PS  Y7, Y5, Y3
-	VPMADDWD     Y6, Y8, Y8
-	VCVTDQ2PS    Y8, Y8
-	VFMADD231PS  Y8, Y5, Y4
-	PREFETCHT0   2048(AX)
-	PREFETCHT0   2112(AX)
-	PREFETCHT0   2176(AX)
-	ADDQ         $+192, AX
-	ADDQ         $+192, DX
-	ADDQ         $+128, DI
-	DECQ         R8
-	JNZ          chunk100
-	VMOVUPS      (CX), Y5
-	VMOVUPS      128(BX), Y6
-	VFMADD231PS  Y1, Y6, Y5
-	VMOVUPS      32(CX), Y1
-	VMOVUPS      160(BX), Y7
-	VFMADD231PS  Y2, Y7, Y1
-	VMOVUPS      256(CX), Y2
-	VFMADD231PS  Y3, Y6, Y2
-	VMOVUPS      288(CX), Y3
-	VFMADD231PS  Y4, Y7, Y3
-	VMOVUPS      Y5, (CX)
-	VMOVUPS      Y1, 32(CX)
-	VMOVUPS      Y2, 256(CX)
-	VMOVUPS      Y3, 288(CX)
-	DECQ         SI
-	JNZ          block99
-	VZEROUPPER
-	RET
-
-over2:
-block101:
+block125:
 	VCVTPH2PS  (AX), Y1
 	VMOVUPS    Y1, 256(BX)
 	VMOVUPS    32(AX), Y1
@@ -22693,19 +17359,375 @@ block101:
 	PREFETCHT0 2240(AX)
 	PREFETCHT0 2304(AX)
 	ADDQ       $+288, AX
-	LEAQ       320(BX), DI
-	VXORPS     Y1, Y1, Y1
-	VMOVUPS    Y1, (BX)
-	VMOVUPS    Y1, 32(BX)
-	VMOVUPS    Y1, 64(BX)
-	VMOVUPS    Y1, 96(BX)
-	VMOVUPS    Y1, 128(BX)
-	VMOVUPS    Y1, 160(BX)
-	VMOVUPS    Y1, 192(BX)
-	VMOVUPS    Y1, 224(BX)
-	MOVQ       $+8, R8
+	CMPQ       SI, $+1
+	JA         more127
+	LEAQ       320(BX), R8
+	VXORPS     Y2, Y2, Y2
+	VMOVUPS    Y2, Y1
+	VMOVUPS    Y2, Y2
+	MOVQ       $+8, R9
 
-chunk102:
+chunk128:
+	VBROADCASTSS (DX), Y3
+	VMOVUPS      (AX), Y4
+	VPAND        Y0, Y4, Y4
+	VPMADDUBSW   Y3, Y4, Y4
+	VMOVUPS      32(AX), Y5
+	VPAND        Y0, Y5, Y5
+	VPMADDUBSW   Y3, Y5, Y3
+	VBROADCASTSS 40(DX), Y5
+	VPADDW       Y5, Y4, Y4
+	VPADDW       Y5, Y3, Y3
+	VBROADCASTSS 4(DX), Y5
+	VMOVUPS      64(AX), Y6
+	VPAND        Y0, Y6, Y6
+	VPMADDUBSW   Y5, Y6, Y6
+	VMOVUPS      96(AX), Y7
+	VPAND        Y0, Y7, Y7
+	VPMADDUBSW   Y5, Y7, Y5
+	VPADDW       Y6, Y4, Y4
+	VPADDW       Y5, Y3, Y3
+	VBROADCASTSS 8(DX), Y5
+	VMOVUPS      128(AX), Y6
+	VPAND        Y0, Y6, Y6
+	VPMADDUBSW   Y5, Y6, Y6
+	VMOVUPS      160(AX), Y7
+	VPAND        Y0, Y7, Y7
+	VPMADDUBSW   Y5, Y7, Y5
+	VPADDW       Y6, Y4, Y4
+	VPADDW       Y5, Y3, Y3
+	VBROADCASTSS 12(DX), Y5
+	VMOVUPS      (AX), Y6
+	VPSRLD       $0x03, Y6, Y6
+	VPAND        Y0, Y6, Y6
+	VPMADDUBSW   Y5, Y6, Y6
+	VMOVUPS      32(AX), Y7
+	VPSRLD       $0x03, Y7, Y7
+	VPAND        Y0, Y7, Y7
+	VPMADDUBSW   Y5, Y7, Y5
+	VPADDW       Y6, Y4, Y4
+	VPADDW       Y5, Y3, Y3
+	VBROADCASTSS 32(DX), Y5
+	VMOVUPS      (R8), Y6
+	VPMADDWD     Y6, Y4, Y4
+	VCVTDQ2PS    Y4, Y4
+	VFMADD231PS  Y4, Y5, Y1
+	VMOVUPS      32(R8), Y4
+	VPMADDWD     Y4, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VFMADD231PS  Y3, Y5, Y2
+	VBROADCASTSS 16(DX), Y3
+	VMOVUPS      (AX), Y4
+	VPSRLD       $0x06, Y4, Y4
+	VPAND        lanes8_03030303<>+0(SB), Y4, Y4
+	VMOVUPS      64(AX), Y5
+	VPSRLD       $0x01, Y5, Y5
+	VPAND        lanes8_04040404<>+0(SB), Y5, Y5
+	VPOR         Y5, Y4, Y4
+	VPMADDUBSW   Y3, Y4, Y4
+	VMOVUPS      32(AX), Y5
+	VPSRLD       $0x06, Y5, Y5
+	VPAND        lanes8_03030303<>+0(SB), Y5, Y5
+	VMOVUPS      96(AX), Y6
+	VPSRLD       $0x01, Y6, Y6
+	VPAND        lanes8_04040404<>+0(SB), Y6, Y6
+	VPOR         Y6, Y5, Y5
+	VPMADDUBSW   Y3, Y5, Y3
+	VBROADCASTSS 44(DX), Y5
+	VPADDW       Y5, Y4, Y4
+	VPADDW       Y5, Y3, Y3
+	VBROADCASTSS 20(DX), Y5
+	VMOVUPS      64(AX), Y6
+	VPSRLD       $0x04, Y6, Y6
+	VPAND        Y0, Y6, Y6
+	VPMADDUBSW   Y5, Y6, Y6
+	VMOVUPS      96(AX), Y7
+	VPSRLD       $0x04, Y7, Y7
+	VPAND        Y0, Y7, Y7
+	VPMADDUBSW   Y5, Y7, Y5
+	VPADDW       Y6, Y4, Y4
+	VPADDW       Y5, Y3, Y3
+	VBROADCASTSS 24(DX), Y5
+	VMOVUPS      64(AX), Y6
+	VPSRLD       $0x07, Y6, Y6
+	VPAND        lanes8_01010101<>+0(SB), Y6, Y6
+	VMOVUPS      128(AX), Y7
+	VPSRLD       $0x02, Y7, Y7
+	VPAND        lanes8_06060606<>+0(SB), Y7, Y7
+	VPOR         Y7, Y6, Y6
+	VPMADDUBSW   Y5, Y6, Y6
+	VMOVUPS      96(AX), Y7
+	VPSRLD       $0x07, Y7, Y7
+	VPAND        lanes8_01010101<>+0(SB), Y7, Y7
+	VMOVUPS      160(AX), Y8
+	VPSRLD       $0x02, Y8, Y8
+	VPAND        lanes8_06060606<>+0(SB), Y8, Y8
+	VPOR         Y8, Y7, Y7
+	VPMADDUBSW   Y5, Y7, Y5
+	VPADDW       Y6, Y4, Y4
+	VPADDW       Y5, Y3, Y3
+	VBROADCASTSS 28(DX), Y5
+	VMOVUPS      128(AX), Y6
+	VPSRLD       $0x05, Y6, Y6
+	VPAND        Y0, Y6, Y6
+	VPMADDUBSW   Y5, Y6, Y6
+	VMOVUPS      160(AX), Y7
+	VPSRLD       $0x05, Y7, Y7
+	VPAND        Y0, Y7, Y7
+	VPMADDUBSW   Y5, Y7, Y5
+	VPADDW       Y6, Y4, Y4
+	VPADDW       Y5, Y3, Y3
+	VBROADCASTSS 36(DX), Y5
+	VMOVUPS      64(R8), Y6
+	VPMADDWD     Y6, Y4, Y4
+	VCVTDQ2PS    Y4, Y4
+	VFMADD231PS  Y4, Y5, Y1
+	VMOVUPS      96(R8), Y4
+	VPMADDWD     Y4, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VFMADD231PS  Y3, Y5, Y2
+	PREFETCHT0   2048(AX)
+	PREFETCHT0   2112(AX)
+	PREFETCHT0   2176(AX)
+	ADDQ         $+192, AX
+	ADDQ         $+192, DX
+	ADDQ         $+128, R8
+	DECQ         R9
+	JNZ          chunk128
+	VMOVUPS      (CX), Y3
+	VMOVUPS      256(BX), Y4
+	VFMADD231PS  Y1, Y4, Y3
+	VMOVUPS      32(CX), Y1
+	VMOVUPS      288(BX), Y4
+	VFMADD231PS  Y2, Y4, Y1
+	VMOVUPS      Y3, (CX)
+	VMOVUPS      Y1, 32(CX)
+	JMP          done126
+
+more127:
+	CMPQ    SI, $+2
+	JA      more129
+	LEAQ    320(BX), R8
+	VXORPS  Y4, Y4, Y4
+	VMOVUPS Y4, Y1
+	VMOVUPS Y4, Y2
+	VMOVUPS Y4, Y3
+	VMOVUPS Y4, Y4
+	MOVQ    $+8, R9
+
+chunk130:
+	VBROADCASTSS (DX), Y5
+	VMOVUPS      (AX), Y7
+	VPAND        Y0, Y7, Y7
+	VPMADDUBSW   Y5, Y7, Y6
+	VMOVUPS      32(AX), Y8
+	VPAND        Y0, Y8, Y8
+	VPMADDUBSW   Y5, Y8, Y5
+	VBROADCASTSS 40(DX), Y9
+	VPADDW       Y9, Y6, Y6
+	VPADDW       Y9, Y5, Y5
+	VBROADCASTSS 48(DX), Y9
+	VPMADDUBSW   Y9, Y7, Y7
+	VPMADDUBSW   Y9, Y8, Y8
+	VBROADCASTSS 88(DX), Y9
+	VPADDW       Y9, Y7, Y7
+	VPADDW       Y9, Y8, Y8
+	VBROADCASTSS 4(DX), Y9
+	VMOVUPS      64(AX), Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y9, Y10, Y11
+	VMOVUPS      96(AX), Y12
+	VPAND        Y0, Y12, Y12
+	VPMADDUBSW   Y9, Y12, Y9
+	VPADDW       Y11, Y6, Y6
+	VPADDW       Y9, Y5, Y5
+	VBROADCASTSS 52(DX), Y9
+	VPMADDUBSW   Y9, Y10, Y10
+	VPMADDUBSW   Y9, Y12, Y9
+	VPADDW       Y10, Y7, Y7
+	VPADDW       Y9, Y8, Y8
+	VBROADCASTSS 8(DX), Y9
+	VMOVUPS      128(AX), Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y9, Y10, Y11
+	VMOVUPS      160(AX), Y12
+	VPAND        Y0, Y12, Y12
+	VPMADDUBSW   Y9, Y12, Y9
+	VPADDW       Y11, Y6, Y6
+	VPADDW       Y9, Y5, Y5
+	VBROADCASTSS 56(DX), Y9
+	VPMADDUBSW   Y9, Y10, Y10
+	VPMADDUBSW   Y9, Y12, Y9
+	VPADDW       Y10, Y7, Y7
+	VPADDW       Y9, Y8, Y8
+	VBROADCASTSS 12(DX), Y9
+	VMOVUPS      (AX), Y10
+	VPSRLD       $0x03, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y9, Y10, Y11
+	VMOVUPS      32(AX), Y12
+	VPSRLD       $0x03, Y12, Y12
+	VPAND        Y0, Y12, Y12
+	VPMADDUBSW   Y9, Y12, Y9
+	VPADDW       Y11, Y6, Y6
+	VPADDW       Y9, Y5, Y5
+	VBROADCASTSS 60(DX), Y9
+	VPMADDUBSW   Y9, Y10, Y10
+	VPMADDUBSW   Y9, Y12, Y9
+	VPADDW       Y10, Y7, Y7
+	VPADDW       Y9, Y8, Y8
+	VBROADCASTSS 32(DX), Y9
+	VMOVUPS      (R8), Y10
+	VPMADDWD     Y10, Y6, Y6
+	VCVTDQ2PS    Y6, Y6
+	VFMADD231PS  Y6, Y9, Y1
+	VMOVUPS      32(R8), Y6
+	VPMADDWD     Y6, Y5, Y5
+	VCVTDQ2PS    Y5, Y5
+	VFMADD231PS  Y5, Y9, Y2
+	VBROADCASTSS 80(DX), Y5
+	VPMADDWD     Y10, Y7, Y7
+	VCVTDQ2PS    Y7, Y7
+	VFMADD231PS  Y7, Y5, Y3
+	VPMADDWD     Y6, Y8, Y8
+	VCVTDQ2PS    Y8, Y8
+	VFMADD231PS  Y8, Y5, Y4
+	VBROADCASTSS 16(DX), Y5
+	VMOVUPS      (AX), Y7
+	VPSRLD       $0x06, Y7, Y7
+	VPAND        lanes8_03030303<>+0(SB), Y7, Y7
+	VMOVUPS      64(AX), Y6
+	VPSRLD       $0x01, Y6, Y6
+	VPAND        lanes8_04040404<>+0(SB), Y6, Y6
+	VPOR         Y6, Y7, Y7
+	VPMADDUBSW   Y5, Y7, Y6
+	VMOVUPS      32(AX), Y8
+	VPSRLD       $0x06, Y8, Y8
+	VPAND        lanes8_03030303<>+0(SB), Y8, Y8
+	VMOVUPS      96(AX), Y9
+	VPSRLD       $0x01, Y9, Y9
+	VPAND        lanes8_04040404<>+0(SB), Y9, Y9
+	VPOR         Y9, Y8, Y8
+	VPMADDUBSW   Y5, Y8, Y5
+	VBROADCASTSS 44(DX), Y9
+	VPADDW       Y9, Y6, Y6
+	VPADDW       Y9, Y5, Y5
+	VBROADCASTSS 64(DX), Y9
+	VPMADDUBSW   Y9, Y7, Y7
+	VPMADDUBSW   Y9, Y8, Y8
+	VBROADCASTSS 92(DX), Y9
+	VPADDW       Y9, Y7, Y7
+	VPADDW       Y9, Y8, Y8
+	VBROADCASTSS 20(DX), Y9
+	VMOVUPS      64(AX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y9, Y10, Y11
+	VMOVUPS      96(AX), Y12
+	VPSRLD       $0x04, Y12, Y12
+	VPAND        Y0, Y12, Y12
+	VPMADDUBSW   Y9, Y12, Y9
+	VPADDW       Y11, Y6, Y6
+	VPADDW       Y9, Y5, Y5
+	VBROADCASTSS 68(DX), Y9
+	VPMADDUBSW   Y9, Y10, Y10
+	VPMADDUBSW   Y9, Y12, Y9
+	VPADDW       Y10, Y7, Y7
+	VPADDW       Y9, Y8, Y8
+	VBROADCASTSS 24(DX), Y9
+	VMOVUPS      64(AX), Y10
+	VPSRLD       $0x07, Y10, Y10
+	VPAND        lanes8_01010101<>+0(SB), Y10, Y10
+	VMOVUPS      128(AX), Y11
+	VPSRLD       $0x02, Y11, Y11
+	VPAND        lanes8_06060606<>+0(SB), Y11, Y11
+	VPOR         Y11, Y10, Y10
+	VPMADDUBSW   Y9, Y10, Y11
+	VMOVUPS      96(AX), Y12
+	VPSRLD       $0x07, Y12, Y12
+	VPAND        lanes8_01010101<>+0(SB), Y12, Y12
+	VMOVUPS      160(AX), Y13
+	VPSRLD       $0x02, Y13, Y13
+	VPAND        lanes8_06060606<>+0(SB), Y13, Y13
+	VPOR         Y13, Y12, Y12
+	VPMADDUBSW   Y9, Y12, Y9
+	VPADDW       Y11, Y6, Y6
+	VPADDW       Y9, Y5, Y5
+	VBROADCASTSS 72(DX), Y9
+	VPMADDUBSW   Y9, Y10, Y10
+	VPMADDUBSW   Y9, Y12, Y9
+	VPADDW       Y10, Y7, Y7
+	VPADDW       Y9, Y8, Y8
+	VBROADCASTSS 28(DX), Y9
+	VMOVUPS      128(AX), Y10
+	VPSRLD       $0x05, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y9, Y10, Y11
+	VMOVUPS      160(AX), Y12
+	VPSRLD       $0x05, Y12, Y12
+	VPAND        Y0, Y12, Y12
+	VPMADDUBSW   Y9, Y12, Y9
+	VPADDW       Y11, Y6, Y6
+	VPADDW       Y9, Y5, Y5
+	VBROADCASTSS 76(DX), Y9
+	VPMADDUBSW   Y9, Y10, Y10
+	VPMADDUBSW   Y9, Y12, Y9
+	VPADDW       Y10, Y7, Y7
+	VPADDW       Y9, Y8, Y8
+	VBROADCASTSS 36(DX), Y9
+	VMOVUPS      64(R8), Y10
+	VPMADDWD     Y10, Y6, Y6
+	VCVTDQ2PS    Y6, Y6
+	VFMADD231PS  Y6, Y9, Y1
+	VMOVUPS      96(R8), Y6
+	VPMADDWD     Y6, Y5, Y5
+	VCVTDQ2PS    Y5, Y5
+	VFMADD231PS  Y5, Y9, Y2
+	VBROADCASTSS 84(DX), Y5
+	VPMADDWD     Y10, Y7, Y7
+	VCVTDQ2PS    Y7, Y7
+	VFMADD231PS  Y7, Y5, Y3
+	VPMADDWD     Y6, Y8, Y8
+	VCVTDQ2PS    Y8, Y8
+	VFMADD231PS  Y8, Y5, Y4
+	PREFETCHT0   2048(AX)
+	PREFETCHT0   2112(AX)
+	PREFETCHT0   2176(AX)
+	ADDQ         $+192, AX
+	ADDQ         $+192, DX
+	ADDQ         $+128, R8
+	DECQ         R9
+	JNZ          chunk130
+	VMOVUPS      (CX), Y5
+	VMOVUPS      256(BX), Y6
+	VFMADD231PS  Y1, Y6, Y5
+	VMOVUPS      32(CX), Y1
+	VMOVUPS      288(BX), Y7
+	VFMADD231PS  Y2, Y7, Y1
+	VMOVUPS      256(CX), Y2
+	VFMADD231PS  Y3, Y6, Y2
+	VMOVUPS      288(CX), Y3
+	VFMADD231PS  Y4, Y7, Y3
+	VMOVUPS      Y5, (CX)
+	VMOVUPS      Y1, 32(CX)
+	VMOVUPS      Y2, 256(CX)
+	VMOVUPS      Y3, 288(CX)
+	JMP          done126
+
+more129:
+	LEAQ    320(BX), R8
+	VXORPS  Y1, Y1, Y1
+	VMOVUPS Y1, (BX)
+	VMOVUPS Y1, 32(BX)
+	VMOVUPS Y1, 64(BX)
+	VMOVUPS Y1, 96(BX)
+	VMOVUPS Y1, 128(BX)
+	VMOVUPS Y1, 160(BX)
+	VMOVUPS Y1, 192(BX)
+	VMOVUPS Y1, 224(BX)
+	MOVQ    $+8, R9
+
+chunk131:
 	VBROADCASTSS (DX), Y1
 	VMOVUPS      (AX), Y3
 	VPAND        Y0, Y3, Y3
@@ -22809,12 +17831,12 @@ chunk102:
 	VPADDW       Y10, Y3, Y3
 	VPADDW       Y9, Y4, Y4
 	VBROADCASTSS 32(DX), Y9
-	VMOVUPS      (DI), Y10
+	VMOVUPS      (R8), Y10
 	VPMADDWD     Y10, Y2, Y2
 	VCVTDQ2PS    Y2, Y2
 	VFMADD213PS  (BX), Y9, Y2
 	VMOVUPS      Y2, (BX)
-	VMOVUPS      32(DI), Y2
+	VMOVUPS      32(R8), Y2
 	VPMADDWD     Y2, Y1, Y1
 	VCVTDQ2PS    Y1, Y1
 	VFMADD213PS  32(BX), Y9, Y1
@@ -22971,12 +17993,12 @@ chunk102:
 	VPADDW       Y10, Y3, Y3
 	VPADDW       Y9, Y4, Y4
 	VBROADCASTSS 36(DX), Y9
-	VMOVUPS      64(DI), Y10
+	VMOVUPS      64(R8), Y10
 	VPMADDWD     Y10, Y2, Y2
 	VCVTDQ2PS    Y2, Y2
 	VFMADD213PS  (BX), Y9, Y2
 	VMOVUPS      Y2, (BX)
-	VMOVUPS      96(DI), Y2
+	VMOVUPS      96(R8), Y2
 	VPMADDWD     Y2, Y1, Y1
 	VCVTDQ2PS    Y1, Y1
 	VFMADD213PS  32(BX), Y9, Y1
@@ -23013,9 +18035,9 @@ chunk102:
 	PREFETCHT0   2176(AX)
 	ADDQ         $+192, AX
 	ADDQ         $+192, DX
-	ADDQ         $+128, DI
-	DECQ         R8
-	JNZ          chunk102
+	ADDQ         $+128, R8
+	DECQ         R9
+	JNZ          chunk131
 	VMOVUPS      (CX), Y1
 	VMOVUPS      256(BX), Y2
 	VFMADD231PS  (BX), Y2, Y1
@@ -23042,8 +18064,10 @@ chunk102:
 	VMOVUPS      Y8, 544(CX)
 	VMOVUPS      Y9, 768(CX)
 	VMOVUPS      Y2, 800(CX)
-	DECQ         SI
-	JNZ          block101
+
+done126:
+	DECQ DI
+	JNZ  block125
 	VZEROUPPER
 	RET
 
@@ -23067,11 +18091,11 @@ TEXT ·putCodesQ3_KAVX2(SB), $0-24
 	MOVQ   blocks+16(FP), DX
 	IMUL3Q $+256, DX, BX
 
-block103:
+block132:
 	ADDQ $+288, AX
 	MOVQ $+8, SI
 
-chunk104:
+chunk133:
 	LEAQ       (CX), DI
 	VMOVUPS    (DI), Y0
 	ADDQ       BX, DI
@@ -23140,9 +18164,9 @@ chunk104:
 	ADDQ       $+32, CX
 	ADDQ       $+192, AX
 	DECQ       SI
-	JNZ        chunk104
+	JNZ        chunk133
 	DECQ       DX
-	JNZ        block103
+	JNZ        block132
 	VZEROUPPER
 	RET
 
@@ -23154,491 +18178,176 @@ TEXT ·multiplyStrandsQ3_KAVX2(SB), $4640-48
 	MOVQ    stride+40(FP), CX
 	LEAQ    (AX)(CX*1), DX
 	LEAQ    (DX)(CX*1), BX
-	LEAQ    (BX)(CX*1), CX
-	MOVQ    out+0(FP), SI
-	MOVQ    group+24(FP), DI
-	LEAQ    31(SP), R8
-	ANDQ    $-32, R8
-	MOVQ    blocks+32(FP), R9
+	LEAQ    (BX)(CX*1), SI
+	MOVQ    out+0(FP), DI
+	MOVQ    group+24(FP), R8
+	LEAQ    31(SP), R9
+	ANDQ    $-32, R9
+	MOVQ    blocks+32(FP), R10
 
-block105:
-	VCVTPH2PS  (AX), Y1
-	VMOVUPS    Y1, 256(R8)
-	VMOVUPS    32(AX), Y1
+block134:
+	LEAQ 256(R9), R11
+	LEAQ (AX), R12
+	MOVQ $+4, R13
+
+panel135:
+	VCVTPH2PS  (R12), Y1
+	VMOVUPS    Y1, (R11)
+	VMOVUPS    32(R12), Y1
 	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
 	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 320(R8)
+	VMOVUPS    Y2, 64(R11)
 	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
 	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 384(R8)
+	VMOVUPS    Y2, 128(R11)
 	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
 	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 448(R8)
+	VMOVUPS    Y2, 192(R11)
 	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
 	VPSRAW     $0x08, Y1, Y1
-	VMOVUPS    Y1, 512(R8)
-	VMOVUPS    96(AX), Y1
+	VMOVUPS    Y1, 256(R11)
+	VMOVUPS    96(R12), Y1
 	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
 	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 576(R8)
+	VMOVUPS    Y2, 320(R11)
 	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
 	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 640(R8)
+	VMOVUPS    Y2, 384(R11)
 	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
 	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 704(R8)
+	VMOVUPS    Y2, 448(R11)
 	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
 	VPSRAW     $0x08, Y1, Y1
-	VMOVUPS    Y1, 768(R8)
-	VMOVUPS    160(AX), Y1
+	VMOVUPS    Y1, 512(R11)
+	VMOVUPS    160(R12), Y1
 	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
 	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 832(R8)
+	VMOVUPS    Y2, 576(R11)
 	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
 	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 896(R8)
+	VMOVUPS    Y2, 640(R11)
 	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
 	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 960(R8)
+	VMOVUPS    Y2, 704(R11)
 	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
 	VPSRAW     $0x08, Y1, Y1
-	VMOVUPS    Y1, 1024(R8)
-	VMOVUPS    224(AX), Y1
+	VMOVUPS    Y1, 768(R11)
+	VMOVUPS    224(R12), Y1
 	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
 	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 1088(R8)
+	VMOVUPS    Y2, 832(R11)
 	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
 	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 1152(R8)
+	VMOVUPS    Y2, 896(R11)
 	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
 	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 1216(R8)
+	VMOVUPS    Y2, 960(R11)
 	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
 	VPSRAW     $0x08, Y1, Y1
-	VMOVUPS    Y1, 1280(R8)
-	VCVTPH2PS  16(AX), Y1
-	VMOVUPS    Y1, 288(R8)
-	VMOVUPS    64(AX), Y1
+	VMOVUPS    Y1, 1024(R11)
+	VCVTPH2PS  16(R12), Y1
+	VMOVUPS    Y1, 32(R11)
+	VMOVUPS    64(R12), Y1
 	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
 	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 352(R8)
+	VMOVUPS    Y2, 96(R11)
 	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
 	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 416(R8)
+	VMOVUPS    Y2, 160(R11)
 	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
 	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 480(R8)
+	VMOVUPS    Y2, 224(R11)
 	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
 	VPSRAW     $0x08, Y1, Y1
-	VMOVUPS    Y1, 544(R8)
-	VMOVUPS    128(AX), Y1
+	VMOVUPS    Y1, 288(R11)
+	VMOVUPS    128(R12), Y1
 	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
 	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 608(R8)
+	VMOVUPS    Y2, 352(R11)
 	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
 	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 672(R8)
+	VMOVUPS    Y2, 416(R11)
 	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
 	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 736(R8)
+	VMOVUPS    Y2, 480(R11)
 	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
 	VPSRAW     $0x08, Y1, Y1
-	VMOVUPS    Y1, 800(R8)
-	VMOVUPS    192(AX), Y1
+	VMOVUPS    Y1, 544(R11)
+	VMOVUPS    192(R12), Y1
 	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
 	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 864(R8)
+	VMOVUPS    Y2, 608(R11)
 	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
 	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 928(R8)
+	VMOVUPS    Y2, 672(R11)
 	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
 	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 992(R8)
+	VMOVUPS    Y2, 736(R11)
 	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
 	VPSRAW     $0x08, Y1, Y1
-	VMOVUPS    Y1, 1056(R8)
-	VMOVUPS    256(AX), Y1
+	VMOVUPS    Y1, 800(R11)
+	VMOVUPS    256(R12), Y1
 	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
 	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 1120(R8)
+	VMOVUPS    Y2, 864(R11)
 	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
 	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 1184(R8)
+	VMOVUPS    Y2, 928(R11)
 	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
 	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 1248(R8)
+	VMOVUPS    Y2, 992(R11)
 	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
 	VPSRAW     $0x08, Y1, Y1
-	VMOVUPS    Y1, 1312(R8)
+	VMOVUPS    Y1, 1056(R11)
+	ADDQ       CX, R12
+	ADDQ       $+1088, R11
+	DECQ       R13
+	JNZ        panel135
 	PREFETCHT0 256(AX)
 	PREFETCHT0 320(AX)
 	PREFETCHT0 384(AX)
 	PREFETCHT0 448(AX)
 	PREFETCHT0 512(AX)
 	ADDQ       $+288, AX
-	VCVTPH2PS  (DX), Y1
-	VMOVUPS    Y1, 1344(R8)
-	VMOVUPS    32(DX), Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 1408(R8)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 1472(R8)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 1536(R8)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
-	VPSRAW     $0x08, Y1, Y1
-	VMOVUPS    Y1, 1600(R8)
-	VMOVUPS    96(DX), Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 1664(R8)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 1728(R8)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 1792(R8)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
-	VPSRAW     $0x08, Y1, Y1
-	VMOVUPS    Y1, 1856(R8)
-	VMOVUPS    160(DX), Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 1920(R8)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 1984(R8)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 2048(R8)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
-	VPSRAW     $0x08, Y1, Y1
-	VMOVUPS    Y1, 2112(R8)
-	VMOVUPS    224(DX), Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 2176(R8)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 2240(R8)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 2304(R8)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
-	VPSRAW     $0x08, Y1, Y1
-	VMOVUPS    Y1, 2368(R8)
-	VCVTPH2PS  16(DX), Y1
-	VMOVUPS    Y1, 1376(R8)
-	VMOVUPS    64(DX), Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 1440(R8)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 1504(R8)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 1568(R8)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
-	VPSRAW     $0x08, Y1, Y1
-	VMOVUPS    Y1, 1632(R8)
-	VMOVUPS    128(DX), Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 1696(R8)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 1760(R8)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 1824(R8)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
-	VPSRAW     $0x08, Y1, Y1
-	VMOVUPS    Y1, 1888(R8)
-	VMOVUPS    192(DX), Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 1952(R8)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 2016(R8)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 2080(R8)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
-	VPSRAW     $0x08, Y1, Y1
-	VMOVUPS    Y1, 2144(R8)
-	VMOVUPS    256(DX), Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 2208(R8)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 2272(R8)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 2336(R8)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
-	VPSRAW     $0x08, Y1, Y1
-	VMOVUPS    Y1, 2400(R8)
 	PREFETCHT0 256(DX)
 	PREFETCHT0 320(DX)
 	PREFETCHT0 384(DX)
 	PREFETCHT0 448(DX)
 	PREFETCHT0 512(DX)
 	ADDQ       $+288, DX
-	VCVTPH2PS  (BX), Y1
-	VMOVUPS    Y1, 2432(R8)
-	VMOVUPS    32(BX), Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 2496(R8)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 2560(R8)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 2624(R8)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
-	VPSRAW     $0x08, Y1, Y1
-	VMOVUPS    Y1, 2688(R8)
-	VMOVUPS    96(BX), Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 2752(R8)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 2816(R8)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 2880(R8)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
-	VPSRAW     $0x08, Y1, Y1
-	VMOVUPS    Y1, 2944(R8)
-	VMOVUPS    160(BX), Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 3008(R8)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 3072(R8)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 3136(R8)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
-	VPSRAW     $0x08, Y1, Y1
-	VMOVUPS    Y1, 3200(R8)
-	VMOVUPS    224(BX), Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 3264(R8)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 3328(R8)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 3392(R8)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
-	VPSRAW     $0x08, Y1, Y1
-	VMOVUPS    Y1, 3456(R8)
-	VCVTPH2PS  16(BX), Y1
-	VMOVUPS    Y1, 2464(R8)
-	VMOVUPS    64(BX), Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 2528(R8)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 2592(R8)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 2656(R8)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
-	VPSRAW     $0x08, Y1, Y1
-	VMOVUPS    Y1, 2720(R8)
-	VMOVUPS    128(BX), Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 2784(R8)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 2848(R8)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 2912(R8)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
-	VPSRAW     $0x08, Y1, Y1
-	VMOVUPS    Y1, 2976(R8)
-	VMOVUPS    192(BX), Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 3040(R8)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 3104(R8)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 3168(R8)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
-	VPSRAW     $0x08, Y1, Y1
-	VMOVUPS    Y1, 3232(R8)
-	VMOVUPS    256(BX), Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 3296(R8)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 3360(R8)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 3424(R8)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
-	VPSRAW     $0x08, Y1, Y1
-	VMOVUPS    Y1, 3488(R8)
 	PREFETCHT0 256(BX)
 	PREFETCHT0 320(BX)
 	PREFETCHT0 384(BX)
 	PREFETCHT0 448(BX)
 	PREFETCHT0 512(BX)
 	ADDQ       $+288, BX
-	VCVTPH2PS  (CX), Y1
-	VMOVUPS    Y1, 3520(R8)
-	VMOVUPS    32(CX), Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 3584(R8)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 3648(R8)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 3712(R8)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
-	VPSRAW     $0x08, Y1, Y1
-	VMOVUPS    Y1, 3776(R8)
-	VMOVUPS    96(CX), Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 3840(R8)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 3904(R8)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 3968(R8)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
-	VPSRAW     $0x08, Y1, Y1
-	VMOVUPS    Y1, 4032(R8)
-	VMOVUPS    160(CX), Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 4096(R8)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 4160(R8)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 4224(R8)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
-	VPSRAW     $0x08, Y1, Y1
-	VMOVUPS    Y1, 4288(R8)
-	VMOVUPS    224(CX), Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 4352(R8)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 4416(R8)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 4480(R8)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
-	VPSRAW     $0x08, Y1, Y1
-	VMOVUPS    Y1, 4544(R8)
-	VCVTPH2PS  16(CX), Y1
-	VMOVUPS    Y1, 3552(R8)
-	VMOVUPS    64(CX), Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 3616(R8)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 3680(R8)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 3744(R8)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
-	VPSRAW     $0x08, Y1, Y1
-	VMOVUPS    Y1, 3808(R8)
-	VMOVUPS    128(CX), Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 3872(R8)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 3936(R8)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 4000(R8)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
-	VPSRAW     $0x08, Y1, Y1
-	VMOVUPS    Y1, 4064(R8)
-	VMOVUPS    192(CX), Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 4128(R8)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 4192(R8)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 4256(R8)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
-	VPSRAW     $0x08, Y1, Y1
-	VMOVUPS    Y1, 4320(R8)
-	VMOVUPS    256(CX), Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 4384(R8)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 4448(R8)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
-	VPSRAW     $0x08, Y2, Y2
-	VMOVUPS    Y2, 4512(R8)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
-	VPSRAW     $0x08, Y1, Y1
-	VMOVUPS    Y1, 4576(R8)
-	PREFETCHT0 256(CX)
-	PREFETCHT0 320(CX)
-	PREFETCHT0 384(CX)
-	PREFETCHT0 448(CX)
-	PREFETCHT0 512(CX)
-	ADDQ       $+288, CX
-	LEAQ       320(R8), R10
+	PREFETCHT0 256(SI)
+	PREFETCHT0 320(SI)
+	PREFETCHT0 384(SI)
+	PREFETCHT0 448(SI)
+	PREFETCHT0 512(SI)
+	ADDQ       $+288, SI
+	LEAQ       320(R9), R11
 	VXORPS     Y1, Y1, Y1
-	VMOVUPS    Y1, (R8)
-	VMOVUPS    Y1, 32(R8)
-	VMOVUPS    Y1, 64(R8)
-	VMOVUPS    Y1, 96(R8)
-	VMOVUPS    Y1, 128(R8)
-	VMOVUPS    Y1, 160(R8)
-	VMOVUPS    Y1, 192(R8)
-	VMOVUPS    Y1, 224(R8)
-	MOVQ       $+8, R11
+	VMOVUPS    Y1, (R9)
+	VMOVUPS    Y1, 32(R9)
+	VMOVUPS    Y1, 64(R9)
+	VMOVUPS    Y1, 96(R9)
+	VMOVUPS    Y1, 128(R9)
+	VMOVUPS    Y1, 160(R9)
+	VMOVUPS    Y1, 192(R9)
+	VMOVUPS    Y1, 224(R9)
+	MOVQ       $+8, R12
 
-chunk106:
-	VBROADCASTSS (DI), Y1
+chunk136:
+	VBROADCASTSS (R8), Y1
 	VMOVUPS      (AX), Y2
 	VPAND        Y0, Y2, Y2
 	VPMADDUBSW   Y1, Y2, Y2
 	VMOVUPS      32(AX), Y3
 	VPAND        Y0, Y3, Y3
 	VPMADDUBSW   Y1, Y3, Y3
-	VBROADCASTSS 40(DI), Y4
+	VBROADCASTSS 40(R8), Y4
 	VPADDW       Y4, Y2, Y2
 	VPADDW       Y4, Y3, Y3
 	VMOVUPS      (DX), Y5
@@ -23657,15 +18366,15 @@ chunk106:
 	VPMADDUBSW   Y1, Y8, Y8
 	VPADDW       Y4, Y7, Y7
 	VPADDW       Y4, Y8, Y8
-	VMOVUPS      (CX), Y9
+	VMOVUPS      (SI), Y9
 	VPAND        Y0, Y9, Y9
 	VPMADDUBSW   Y1, Y9, Y9
-	VMOVUPS      32(CX), Y10
+	VMOVUPS      32(SI), Y10
 	VPAND        Y0, Y10, Y10
 	VPMADDUBSW   Y1, Y10, Y1
 	VPADDW       Y4, Y9, Y9
 	VPADDW       Y4, Y1, Y1
-	VBROADCASTSS 4(DI), Y4
+	VBROADCASTSS 4(R8), Y4
 	VMOVUPS      64(AX), Y10
 	VPAND        Y0, Y10, Y10
 	VPMADDUBSW   Y4, Y10, Y10
@@ -23690,15 +18399,15 @@ chunk106:
 	VPMADDUBSW   Y4, Y11, Y11
 	VPADDW       Y10, Y7, Y7
 	VPADDW       Y11, Y8, Y8
-	VMOVUPS      64(CX), Y10
+	VMOVUPS      64(SI), Y10
 	VPAND        Y0, Y10, Y10
 	VPMADDUBSW   Y4, Y10, Y10
-	VMOVUPS      96(CX), Y11
+	VMOVUPS      96(SI), Y11
 	VPAND        Y0, Y11, Y11
 	VPMADDUBSW   Y4, Y11, Y4
 	VPADDW       Y10, Y9, Y9
 	VPADDW       Y4, Y1, Y1
-	VBROADCASTSS 8(DI), Y4
+	VBROADCASTSS 8(R8), Y4
 	VMOVUPS      128(AX), Y10
 	VPAND        Y0, Y10, Y10
 	VPMADDUBSW   Y4, Y10, Y10
@@ -23723,15 +18432,15 @@ chunk106:
 	VPMADDUBSW   Y4, Y11, Y11
 	VPADDW       Y10, Y7, Y7
 	VPADDW       Y11, Y8, Y8
-	VMOVUPS      128(CX), Y10
+	VMOVUPS      128(SI), Y10
 	VPAND        Y0, Y10, Y10
 	VPMADDUBSW   Y4, Y10, Y10
-	VMOVUPS      160(CX), Y11
+	VMOVUPS      160(SI), Y11
 	VPAND        Y0, Y11, Y11
 	VPMADDUBSW   Y4, Y11, Y4
 	VPADDW       Y10, Y9, Y9
 	VPADDW       Y4, Y1, Y1
-	VBROADCASTSS 12(DI), Y4
+	VBROADCASTSS 12(R8), Y4
 	VMOVUPS      (AX), Y10
 	VPSRLD       $0x03, Y10, Y10
 	VPAND        Y0, Y10, Y10
@@ -23762,58 +18471,58 @@ chunk106:
 	VPMADDUBSW   Y4, Y11, Y11
 	VPADDW       Y10, Y7, Y7
 	VPADDW       Y11, Y8, Y8
-	VMOVUPS      (CX), Y10
+	VMOVUPS      (SI), Y10
 	VPSRLD       $0x03, Y10, Y10
 	VPAND        Y0, Y10, Y10
 	VPMADDUBSW   Y4, Y10, Y10
-	VMOVUPS      32(CX), Y11
+	VMOVUPS      32(SI), Y11
 	VPSRLD       $0x03, Y11, Y11
 	VPAND        Y0, Y11, Y11
 	VPMADDUBSW   Y4, Y11, Y4
 	VPADDW       Y10, Y9, Y9
 	VPADDW       Y4, Y1, Y1
-	VBROADCASTSS 32(DI), Y4
-	VMOVUPS      (R10), Y10
+	VBROADCASTSS 32(R8), Y4
+	VMOVUPS      (R11), Y10
 	VPMADDWD     Y10, Y2, Y2
 	VCVTDQ2PS    Y2, Y2
-	VFMADD213PS  (R8), Y4, Y2
-	VMOVUPS      Y2, (R8)
-	VMOVUPS      32(R10), Y2
+	VFMADD213PS  (R9), Y4, Y2
+	VMOVUPS      Y2, (R9)
+	VMOVUPS      32(R11), Y2
 	VPMADDWD     Y2, Y3, Y3
 	VCVTDQ2PS    Y3, Y3
-	VFMADD213PS  32(R8), Y4, Y3
-	VMOVUPS      Y3, 32(R8)
-	VMOVUPS      1088(R10), Y2
+	VFMADD213PS  32(R9), Y4, Y3
+	VMOVUPS      Y3, 32(R9)
+	VMOVUPS      1088(R11), Y2
 	VPMADDWD     Y2, Y5, Y5
 	VCVTDQ2PS    Y5, Y5
-	VFMADD213PS  64(R8), Y4, Y5
-	VMOVUPS      Y5, 64(R8)
-	VMOVUPS      1120(R10), Y2
+	VFMADD213PS  64(R9), Y4, Y5
+	VMOVUPS      Y5, 64(R9)
+	VMOVUPS      1120(R11), Y2
 	VPMADDWD     Y2, Y6, Y6
 	VCVTDQ2PS    Y6, Y6
-	VFMADD213PS  96(R8), Y4, Y6
-	VMOVUPS      Y6, 96(R8)
-	VMOVUPS      2176(R10), Y2
+	VFMADD213PS  96(R9), Y4, Y6
+	VMOVUPS      Y6, 96(R9)
+	VMOVUPS      2176(R11), Y2
 	VPMADDWD     Y2, Y7, Y7
 	VCVTDQ2PS    Y7, Y7
-	VFMADD213PS  128(R8), Y4, Y7
-	VMOVUPS      Y7, 128(R8)
-	VMOVUPS      2208(R10), Y2
+	VFMADD213PS  128(R9), Y4, Y7
+	VMOVUPS      Y7, 128(R9)
+	VMOVUPS      2208(R11), Y2
 	VPMADDWD     Y2, Y8, Y8
 	VCVTDQ2PS    Y8, Y8
-	VFMADD213PS  160(R8), Y4, Y8
-	VMOVUPS      Y8, 160(R8)
-	VMOVUPS      3264(R10), Y2
+	VFMADD213PS  160(R9), Y4, Y8
+	VMOVUPS      Y8, 160(R9)
+	VMOVUPS      3264(R11), Y2
 	VPMADDWD     Y2, Y9, Y9
 	VCVTDQ2PS    Y9, Y9
-	VFMADD213PS  192(R8), Y4, Y9
-	VMOVUPS      Y9, 192(R8)
-	VMOVUPS      3296(R10), Y2
+	VFMADD213PS  192(R9), Y4, Y9
+	VMOVUPS      Y9, 192(R9)
+	VMOVUPS      3296(R11), Y2
 	VPMADDWD     Y2, Y1, Y1
 	VCVTDQ2PS    Y1, Y1
-	VFMADD213PS  224(R8), Y4, Y1
-	VMOVUPS      Y1, 224(R8)
-	VBROADCASTSS 16(DI), Y1
+	VFMADD213PS  224(R9), Y4, Y1
+	VMOVUPS      Y1, 224(R9)
+	VBROADCASTSS 16(R8), Y1
 	VMOVUPS      (AX), Y2
 	VPSRLD       $0x06, Y2, Y2
 	VPAND        lanes8_03030303<>+0(SB), Y2, Y2
@@ -23830,7 +18539,7 @@ chunk106:
 	VPAND        lanes8_04040404<>+0(SB), Y4, Y4
 	VPOR         Y4, Y3, Y3
 	VPMADDUBSW   Y1, Y3, Y3
-	VBROADCASTSS 44(DI), Y4
+	VBROADCASTSS 44(R8), Y4
 	VPADDW       Y4, Y2, Y2
 	VPADDW       Y4, Y3, Y3
 	VMOVUPS      (DX), Y5
@@ -23869,25 +18578,25 @@ chunk106:
 	VPMADDUBSW   Y1, Y8, Y8
 	VPADDW       Y4, Y7, Y7
 	VPADDW       Y4, Y8, Y8
-	VMOVUPS      (CX), Y9
+	VMOVUPS      (SI), Y9
 	VPSRLD       $0x06, Y9, Y9
 	VPAND        lanes8_03030303<>+0(SB), Y9, Y9
-	VMOVUPS      64(CX), Y10
+	VMOVUPS      64(SI), Y10
 	VPSRLD       $0x01, Y10, Y10
 	VPAND        lanes8_04040404<>+0(SB), Y10, Y10
 	VPOR         Y10, Y9, Y9
 	VPMADDUBSW   Y1, Y9, Y9
-	VMOVUPS      32(CX), Y10
+	VMOVUPS      32(SI), Y10
 	VPSRLD       $0x06, Y10, Y10
 	VPAND        lanes8_03030303<>+0(SB), Y10, Y10
-	VMOVUPS      96(CX), Y11
+	VMOVUPS      96(SI), Y11
 	VPSRLD       $0x01, Y11, Y11
 	VPAND        lanes8_04040404<>+0(SB), Y11, Y11
 	VPOR         Y11, Y10, Y10
 	VPMADDUBSW   Y1, Y10, Y1
 	VPADDW       Y4, Y9, Y9
 	VPADDW       Y4, Y1, Y1
-	VBROADCASTSS 20(DI), Y4
+	VBROADCASTSS 20(R8), Y4
 	VMOVUPS      64(AX), Y10
 	VPSRLD       $0x04, Y10, Y10
 	VPAND        Y0, Y10, Y10
@@ -23918,17 +18627,17 @@ chunk106:
 	VPMADDUBSW   Y4, Y11, Y11
 	VPADDW       Y10, Y7, Y7
 	VPADDW       Y11, Y8, Y8
-	VMOVUPS      64(CX), Y10
+	VMOVUPS      64(SI), Y10
 	VPSRLD       $0x04, Y10, Y10
 	VPAND        Y0, Y10, Y10
 	VPMADDUBSW   Y4, Y10, Y10
-	VMOVUPS      96(CX), Y11
+	VMOVUPS      96(SI), Y11
 	VPSRLD       $0x04, Y11, Y11
 	VPAND        Y0, Y11, Y11
 	VPMADDUBSW   Y4, Y11, Y4
 	VPADDW       Y10, Y9, Y9
 	VPADDW       Y4, Y1, Y1
-	VBROADCASTSS 24(DI), Y4
+	VBROADCASTSS 24(R8), Y4
 	VMOVUPS      64(AX), Y10
 	VPSRLD       $0x07, Y10, Y10
 	VPAND        lanes8_01010101<>+0(SB), Y10, Y10
@@ -23983,25 +18692,25 @@ chunk106:
 	VPMADDUBSW   Y4, Y11, Y11
 	VPADDW       Y10, Y7, Y7
 	VPADDW       Y11, Y8, Y8
-	VMOVUPS      64(CX), Y10
+	VMOVUPS      64(SI), Y10
 	VPSRLD       $0x07, Y10, Y10
 	VPAND        lanes8_01010101<>+0(SB), Y10, Y10
-	VMOVUPS      128(CX), Y11
+	VMOVUPS      128(SI), Y11
 	VPSRLD       $0x02, Y11, Y11
 	VPAND        lanes8_06060606<>+0(SB), Y11, Y11
 	VPOR         Y11, Y10, Y10
 	VPMADDUBSW   Y4, Y10, Y10
-	VMOVUPS      96(CX), Y11
+	VMOVUPS      96(SI), Y11
 	VPSRLD       $0x07, Y11, Y11
 	VPAND        lanes8_01010101<>+0(SB), Y11, Y11
-	VMOVUPS      160(CX), Y12
+	VMOVUPS      160(SI), Y12
 	VPSRLD       $0x02, Y12, Y12
 	VPAND        lanes8_06060606<>+0(SB), Y12, Y12
 	VPOR         Y12, Y11, Y11
 	VPMADDUBSW   Y4, Y11, Y4
 	VPADDW       Y10, Y9, Y9
 	VPADDW       Y4, Y1, Y1
-	VBROADCASTSS 28(DI), Y4
+	VBROADCASTSS 28(R8), Y4
 	VMOVUPS      128(AX), Y10
 	VPSRLD       $0x05, Y10, Y10
 	VPAND        Y0, Y10, Y10
@@ -24032,57 +18741,57 @@ chunk106:
 	VPMADDUBSW   Y4, Y11, Y11
 	VPADDW       Y10, Y7, Y7
 	VPADDW       Y11, Y8, Y8
-	VMOVUPS      128(CX), Y10
+	VMOVUPS      128(SI), Y10
 	VPSRLD       $0x05, Y10, Y10
 	VPAND        Y0, Y10, Y10
 	VPMADDUBSW   Y4, Y10, Y10
-	VMOVUPS      160(CX), Y11
+	VMOVUPS      160(SI), Y11
 	VPSRLD       $0x05, Y11, Y11
 	VPAND        Y0, Y11, Y11
 	VPMADDUBSW   Y4, Y11, Y4
 	VPADDW       Y10, Y9, Y9
 	VPADDW       Y4, Y1, Y1
-	VBROADCASTSS 36(DI), Y4
-	VMOVUPS      64(R10), Y10
+	VBROADCASTSS 36(R8), Y4
+	VMOVUPS      64(R11), Y10
 	VPMADDWD     Y10, Y2, Y2
 	VCVTDQ2PS    Y2, Y2
-	VFMADD213PS  (R8), Y4, Y2
-	VMOVUPS      Y2, (R8)
-	VMOVUPS      96(R10), Y2
+	VFMADD213PS  (R9), Y4, Y2
+	VMOVUPS      Y2, (R9)
+	VMOVUPS      96(R11), Y2
 	VPMADDWD     Y2, Y3, Y3
 	VCVTDQ2PS    Y3, Y3
-	VFMADD213PS  32(R8), Y4, Y3
-	VMOVUPS      Y3, 32(R8)
-	VMOVUPS      1152(R10), Y2
+	VFMADD213PS  32(R9), Y4, Y3
+	VMOVUPS      Y3, 32(R9)
+	VMOVUPS      1152(R11), Y2
 	VPMADDWD     Y2, Y5, Y5
 	VCVTDQ2PS    Y5, Y5
-	VFMADD213PS  64(R8), Y4, Y5
-	VMOVUPS      Y5, 64(R8)
-	VMOVUPS      1184(R10), Y2
+	VFMADD213PS  64(R9), Y4, Y5
+	VMOVUPS      Y5, 64(R9)
+	VMOVUPS      1184(R11), Y2
 	VPMADDWD     Y2, Y6, Y6
 	VCVTDQ2PS    Y6, Y6
-	VFMADD213PS  96(R8), Y4, Y6
-	VMOVUPS      Y6, 96(R8)
-	VMOVUPS      2240(R10), Y2
+	VFMADD213PS  96(R9), Y4, Y6
+	VMOVUPS      Y6, 96(R9)
+	VMOVUPS      2240(R11), Y2
 	VPMADDWD     Y2, Y7, Y7
 	VCVTDQ2PS    Y7, Y7
-	VFMADD213PS  128(R8), Y4, Y7
-	VMOVUPS      Y7, 128(R8)
-	VMOVUPS      2272(R10), Y2
+	VFMADD213PS  128(R9), Y4, Y7
+	VMOVUPS      Y7, 128(R9)
+	VMOVUPS      2272(R11), Y2
 	VPMADDWD     Y2, Y8, Y8
 	VCVTDQ2PS    Y8, Y8
-	VFMADD213PS  160(R8), Y4, Y8
-	VMOVUPS      Y8, 160(R8)
-	VMOVUPS      3328(R10), Y2
+	VFMADD213PS  160(R9), Y4, Y8
+	VMOVUPS      Y8, 160(R9)
+	VMOVUPS      3328(R11), Y2
 	VPMADDWD     Y2, Y9, Y9
 	VCVTDQ2PS    Y9, Y9
-	VFMADD213PS  192(R8), Y4, Y9
-	VMOVUPS      Y9, 192(R8)
-	VMOVUPS      3360(R10), Y2
+	VFMADD213PS  192(R9), Y4, Y9
+	VMOVUPS      Y9, 192(R9)
+	VMOVUPS      3360(R11), Y2
 	VPMADDWD     Y2, Y1, Y1
 	VCVTDQ2PS    Y1, Y1
-	VFMADD213PS  224(R8), Y4, Y1
-	VMOVUPS      Y1, 224(R8)
+	VFMADD213PS  224(R9), Y4, Y1
+	VMOVUPS      Y1, 224(R9)
 	PREFETCHT0   256(AX)
 	PREFETCHT0   320(AX)
 	PREFETCHT0   384(AX)
@@ -24095,48 +18804,48 @@ chunk106:
 	PREFETCHT0   320(BX)
 	PREFETCHT0   384(BX)
 	ADDQ         $+192, BX
-	PREFETCHT0   256(CX)
-	PREFETCHT0   320(CX)
-	PREFETCHT0   384(CX)
-	ADDQ         $+192, CX
-	ADDQ         $+192, DI
-	ADDQ         $+128, R10
-	DECQ         R11
-	JNZ          chunk106
-	VMOVUPS      (SI), Y1
-	VMOVUPS      256(R8), Y2
-	VFMADD231PS  (R8), Y2, Y1
-	VMOVUPS      32(SI), Y2
-	VMOVUPS      288(R8), Y3
-	VFMADD231PS  32(R8), Y3, Y2
-	VMOVUPS      256(SI), Y3
-	VMOVUPS      1344(R8), Y4
-	VFMADD231PS  64(R8), Y4, Y3
-	VMOVUPS      288(SI), Y4
-	VMOVUPS      1376(R8), Y5
-	VFMADD231PS  96(R8), Y5, Y4
-	VMOVUPS      512(SI), Y5
-	VMOVUPS      2432(R8), Y6
-	VFMADD231PS  128(R8), Y6, Y5
-	VMOVUPS      544(SI), Y6
-	VMOVUPS      2464(R8), Y7
-	VFMADD231PS  160(R8), Y7, Y6
-	VMOVUPS      768(SI), Y7
-	VMOVUPS      3520(R8), Y8
-	VFMADD231PS  192(R8), Y8, Y7
-	VMOVUPS      800(SI), Y8
-	VMOVUPS      3552(R8), Y9
-	VFMADD231PS  224(R8), Y9, Y8
-	VMOVUPS      Y1, (SI)
-	VMOVUPS      Y2, 32(SI)
-	VMOVUPS      Y3, 256(SI)
-	VMOVUPS      Y4, 288(SI)
-	VMOVUPS      Y5, 512(SI)
-	VMOVUPS      Y6, 544(SI)
-	VMOVUPS      Y7, 768(SI)
-	VMOVUPS      Y8, 800(SI)
-	DECQ         R9
-	JNZ          block105
+	PREFETCHT0   256(SI)
+	PREFETCHT0   320(SI)
+	PREFETCHT0   384(SI)
+	ADDQ         $+192, SI
+	ADDQ         $+192, R8
+	ADDQ         $+128, R11
+	DECQ         R12
+	JNZ          chunk136
+	VMOVUPS      (DI), Y1
+	VMOVUPS      256(R9), Y2
+	VFMADD231PS  (R9), Y2, Y1
+	VMOVUPS      32(DI), Y2
+	VMOVUPS      288(R9), Y3
+	VFMADD231PS  32(R9), Y3, Y2
+	VMOVUPS      256(DI), Y3
+	VMOVUPS      1344(R9), Y4
+	VFMADD231PS  64(R9), Y4, Y3
+	VMOVUPS      288(DI), Y4
+	VMOVUPS      1376(R9), Y5
+	VFMADD231PS  96(R9), Y5, Y4
+	VMOVUPS      512(DI), Y5
+	VMOVUPS      2432(R9), Y6
+	VFMADD231PS  128(R9), Y6, Y5
+	VMOVUPS      544(DI), Y6
+	VMOVUPS      2464(R9), Y7
+	VFMADD231PS  160(R9), Y7, Y6
+	VMOVUPS      768(DI), Y7
+	VMOVUPS      3520(R9), Y8
+	VFMADD231PS  192(R9), Y8, Y7
+	VMOVUPS      800(DI), Y8
+	VMOVUPS      3552(R9), Y9
+	VFMADD231PS  224(R9), Y9, Y8
+	VMOVUPS      Y1, (DI)
+	VMOVUPS      Y2, 32(DI)
+	VMOVUPS      Y3, 256(DI)
+	VMOVUPS      Y4, 288(DI)
+	VMOVUPS      Y5, 512(DI)
+	VMOVUPS      Y6, 544(DI)
+	VMOVUPS      Y7, 768(DI)
+	VMOVUPS      Y8, 800(DI)
+	DECQ         R10
+	JNZ          block134
 	VZEROUPPER
 	RET
 
@@ -24148,7 +18857,7 @@ TEXT ·expandQ3_KAVX2(SB), $0-32
 	VMOVUPS lanes8_07070707<>+0(SB), Y0
 	MOVQ    blocks+24(FP), DX
 
-block107:
+block137:
 	VCVTPH2PS  (CX), Y1
 	VMOVUPS    Y1, (AX)
 	VMOVUPS    32(CX), Y1
@@ -24266,7 +18975,7 @@ block107:
 	ADDQ       $+1088, AX
 	MOVQ       $+8, BX
 
-chunk108:
+chunk138:
 	VMOVUPS    (CX), Y1
 	VPAND      Y0, Y1, Y1
 	VMOVUPS    Y1, (AX)
@@ -24347,9 +19056,9 @@ chunk108:
 	ADDQ       $+192, CX
 	ADDQ       $+512, AX
 	DECQ       BX
-	JNZ        chunk108
+	JNZ        chunk138
 	DECQ       DX
-	JNZ        block107
+	JNZ        block137
 	VZEROUPPER
 	RET
 
@@ -24364,19 +19073,19 @@ TEXT ·multiplyIQ4_NLAVX2(SB), $352-48
 	MOVQ           group+24(FP), DX
 	LEAQ           31(SP), BX
 	ANDQ           $-32, BX
-	MOVQ           blocks+32(FP), SI
-	MOVQ           tokens+40(FP), DI
-	CMPQ           DI, $+1
-	JA             over1
+	MOVQ           tokens+40(FP), SI
+	MOVQ           blocks+32(FP), DI
 
-block109:
+block139:
 	VCVTPH2PS    (AX), Y2
-	VMOVUPS      Y2, 64(BX)
+	VMOVUPS      Y2, 256(BX)
 	VCVTPH2PS    16(AX), Y2
-	VMOVUPS      Y2, 96(BX)
+	VMOVUPS      Y2, 288(BX)
 	PREFETCHT0   2048(AX)
 	ADDQ         $+32, AX
-	LEAQ         (DX), DI
+	CMPQ         SI, $+1
+	JA           more141
+	LEAQ         (DX), R8
 	VBROADCASTSS (DX), Y3
 	VMOVUPS      (AX), Y2
 	VPAND        Y0, Y2, Y2
@@ -24502,35 +19211,24 @@ block109:
 	ADDQ         $+256, AX
 	ADDQ         $+272, DX
 	VCVTDQ2PS    Y2, Y2
-	VBROADCASTSS 32(DI), Y4
+	VBROADCASTSS 32(R8), Y4
 	VMULPS       Y4, Y2, Y2
 	VMOVUPS      (CX), Y5
-	VMOVUPS      64(BX), Y6
+	VMOVUPS      256(BX), Y6
 	VFMADD231PS  Y2, Y6, Y5
 	VCVTDQ2PS    Y3, Y2
 	VMULPS       Y4, Y2, Y2
 	VMOVUPS      32(CX), Y3
-	VMOVUPS      96(BX), Y4
+	VMOVUPS      288(BX), Y4
 	VFMADD231PS  Y2, Y4, Y3
 	VMOVUPS      Y5, (CX)
 	VMOVUPS      Y3, 32(CX)
-	DECQ         SI
-	JNZ          block109
-	VZEROUPPER
-	RET
+	JMP          done140
 
-over1:
-	CMPQ DI, $+2
-	JA   over2
-
-block110:
-	VCVTPH2PS    (AX), Y2
-	VMOVUPS      Y2, 128(BX)
-	VCVTPH2PS    16(AX), Y2
-	VMOVUPS      Y2, 160(BX)
-	PREFETCHT0   2048(AX)
-	ADDQ         $+32, AX
-	LEAQ         (DX), DI
+more141:
+	CMPQ         SI, $+2
+	JA           more142
+	LEAQ         (DX), R8
 	VBROADCASTSS (DX), Y3
 	VMOVUPS      (AX), Y4
 	VPAND        Y0, Y4, Y4
@@ -24718,18 +19416,18 @@ block110:
 	ADDQ         $+256, AX
 	ADDQ         $+272, DX
 	VCVTDQ2PS    Y2, Y2
-	VBROADCASTSS 32(DI), Y6
+	VBROADCASTSS 32(R8), Y6
 	VMULPS       Y6, Y2, Y2
 	VMOVUPS      (CX), Y7
-	VMOVUPS      128(BX), Y8
+	VMOVUPS      256(BX), Y8
 	VFMADD231PS  Y2, Y8, Y7
 	VCVTDQ2PS    Y3, Y2
 	VMULPS       Y6, Y2, Y2
 	VMOVUPS      32(CX), Y3
-	VMOVUPS      160(BX), Y6
+	VMOVUPS      288(BX), Y6
 	VFMADD231PS  Y2, Y6, Y3
 	VCVTDQ2PS    Y4, Y2
-	VBROADCASTSS 100(DI), Y4
+	VBROADCASTSS 100(R8), Y4
 	VMULPS       Y4, Y2, Y2
 	VMOVUPS      256(CX), Y9
 	VFMADD231PS  Y2, Y8, Y9
@@ -24741,20 +19439,10 @@ block110:
 	VMOVUPS      Y3, 32(CX)
 	VMOVUPS      Y9, 256(CX)
 	VMOVUPS      Y4, 288(CX)
-	DECQ         SI
-	JNZ          block110
-	VZEROUPPER
-	RET
+	JMP          done140
 
-over2:
-block111:
-	VCVTPH2PS    (AX), Y2
-	VMOVUPS      Y2, 256(BX)
-	VCVTPH2PS    16(AX), Y2
-	VMOVUPS      Y2, 288(BX)
-	PREFETCHT0   2048(AX)
-	ADDQ         $+32, AX
-	LEAQ         (DX), DI
+more142:
+	LEAQ         (DX), R8
 	VBROADCASTSS (DX), Y2
 	VMOVUPS      (AX), Y4
 	VPAND        Y0, Y4, Y4
@@ -25098,7 +19786,7 @@ block111:
 	ADDQ         $+256, AX
 	ADDQ         $+272, DX
 	VCVTDQ2PS    (BX), Y2
-	VBROADCASTSS 32(DI), Y3
+	VBROADCASTSS 32(R8), Y3
 	VMULPS       Y3, Y2, Y2
 	VMOVUPS      (CX), Y4
 	VMOVUPS      256(BX), Y5
@@ -25109,7 +19797,7 @@ block111:
 	VMOVUPS      288(BX), Y6
 	VFMADD231PS  Y2, Y6, Y3
 	VCVTDQ2PS    64(BX), Y2
-	VBROADCASTSS 100(DI), Y7
+	VBROADCASTSS 100(R8), Y7
 	VMULPS       Y7, Y2, Y2
 	VMOVUPS      256(CX), Y8
 	VFMADD231PS  Y2, Y5, Y8
@@ -25118,7 +19806,7 @@ block111:
 	VMOVUPS      288(CX), Y7
 	VFMADD231PS  Y2, Y6, Y7
 	VCVTDQ2PS    128(BX), Y2
-	VBROADCASTSS 168(DI), Y9
+	VBROADCASTSS 168(R8), Y9
 	VMULPS       Y9, Y2, Y2
 	VMOVUPS      512(CX), Y10
 	VFMADD231PS  Y2, Y5, Y10
@@ -25127,7 +19815,7 @@ block111:
 	VMOVUPS      544(CX), Y9
 	VFMADD231PS  Y2, Y6, Y9
 	VCVTDQ2PS    192(BX), Y2
-	VBROADCASTSS 236(DI), Y11
+	VBROADCASTSS 236(R8), Y11
 	VMULPS       Y11, Y2, Y2
 	VMOVUPS      768(CX), Y12
 	VFMADD231PS  Y2, Y5, Y12
@@ -25143,8 +19831,10 @@ block111:
 	VMOVUPS      Y9, 544(CX)
 	VMOVUPS      Y12, 768(CX)
 	VMOVUPS      Y5, 800(CX)
-	DECQ         SI
-	JNZ          block111
+
+done140:
+	DECQ DI
+	JNZ  block139
 	VZEROUPPER
 	RET
 
@@ -25165,29 +19855,29 @@ TEXT ·multiplyStrandsIQ4_NLAVX2(SB), $544-48
 	ANDQ           $-32, R8
 	MOVQ           blocks+32(FP), R9
 
-block112:
+block143:
 	VCVTPH2PS    (AX), Y2
 	VMOVUPS      Y2, 256(R8)
 	VCVTPH2PS    16(AX), Y2
 	VMOVUPS      Y2, 288(R8)
-	PREFETCHT0   256(AX)
-	ADDQ         $+32, AX
 	VCVTPH2PS    (DX), Y2
 	VMOVUPS      Y2, 320(R8)
 	VCVTPH2PS    16(DX), Y2
 	VMOVUPS      Y2, 352(R8)
-	PREFETCHT0   256(DX)
-	ADDQ         $+32, DX
 	VCVTPH2PS    (BX), Y2
 	VMOVUPS      Y2, 384(R8)
 	VCVTPH2PS    16(BX), Y2
 	VMOVUPS      Y2, 416(R8)
-	PREFETCHT0   256(BX)
-	ADDQ         $+32, BX
 	VCVTPH2PS    (CX), Y2
 	VMOVUPS      Y2, 448(R8)
 	VCVTPH2PS    16(CX), Y2
 	VMOVUPS      Y2, 480(R8)
+	PREFETCHT0   256(AX)
+	ADDQ         $+32, AX
+	PREFETCHT0   256(DX)
+	ADDQ         $+32, DX
+	PREFETCHT0   256(BX)
+	ADDQ         $+32, BX
 	PREFETCHT0   256(CX)
 	ADDQ         $+32, CX
 	LEAQ         (DI), R10
@@ -25718,7 +20408,7 @@ block112:
 	VMOVUPS      Y10, 768(SI)
 	VMOVUPS      Y3, 800(SI)
 	DECQ         R9
-	JNZ          block112
+	JNZ          block143
 	VZEROUPPER
 	RET
 
@@ -25732,7 +20422,7 @@ TEXT ·expandIQ4_NLAVX2(SB), $0-32
 	VBROADCASTI128 (DX), Y1
 	MOVQ           blocks+24(FP), DX
 
-block113:
+block144:
 	VCVTPH2PS  (CX), Y2
 	VMOVUPS    Y2, (AX)
 	VCVTPH2PS  16(CX), Y2
@@ -25819,7 +20509,7 @@ block113:
 	ADDQ       $+256, CX
 	ADDQ       $+512, AX
 	DECQ       DX
-	JNZ        block113
+	JNZ        block144
 	VZEROUPPER
 	RET
 
@@ -25833,7 +20523,7 @@ TEXT ·multiplyExpandedIQ4_NLAVX2(SB), $352-32
 	ANDQ $-32, BX
 	MOVQ blocks+24(FP), BX
 
-block114:
+block145:
 	LEAQ         (AX), SI
 	ADDQ         $+64, AX
 	LEAQ         (DX), DI
@@ -26150,7 +20840,7 @@ block114:
 	VMOVUPS      Y6, 768(CX)
 	VMOVUPS      Y5, 800(CX)
 	DECQ         BX
-	JNZ          block114
+	JNZ          block145
 	VZEROUPPER
 	RET
 
@@ -26162,7 +20852,7 @@ TEXT ·quantizeIQ4_XSAVX2(SB), $0-24
 	VMOVUPS lanes8_42fe0000<>+0(SB), Y0
 	MOVQ    chunks+16(FP), DX
 
-chunk115:
+chunk146:
 	VMOVUPS     lanes8_7fffffff<>+0(SB), Y5
 	VMOVUPS     (CX), Y2
 	VPAND       Y5, Y2, Y1
@@ -26258,7 +20948,7 @@ chunk115:
 	ADDQ        $+128, CX
 	ADDQ        $+256, AX
 	DECQ        DX
-	JNZ         chunk115
+	JNZ         chunk146
 	VZEROUPPER
 	RET
 
@@ -26273,541 +20963,10 @@ TEXT ·multiplyIQ4_XSAVX2(SB), $864-48
 	MOVQ           group+24(FP), BX
 	LEAQ           31(SP), SI
 	ANDQ           $-32, SI
-	MOVQ           blocks+32(FP), DI
-	MOVQ           tokens+40(FP), R8
-	CMPQ           R8, $+1
-	JA             over1
+	MOVQ           tokens+40(FP), DI
+	MOVQ           blocks+32(FP), R8
 
-block116:
-	VCVTPH2PS    (AX), Y2
-	VBROADCASTSS 16(CX), Y3
-	VMULPS       Y3, Y2, Y2
-	VMOVUPS      Y2, 64(SI)
-	VMOVUPS      32(AX), Y2
-	VPSHUFB      lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y2, Y3
-	VPSRAW       $0x08, Y3, Y3
-	VMOVUPS      Y3, 128(SI)
-	VPSHUFB      lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y2, Y3
-	VPSRAW       $0x08, Y3, Y3
-	VMOVUPS      Y3, 192(SI)
-	VPSHUFB      lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y2, Y3
-	VPSRAW       $0x08, Y3, Y3
-	VMOVUPS      Y3, 256(SI)
-	VPSHUFB      lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y2, Y2
-	VPSRAW       $0x08, Y2, Y2
-	VMOVUPS      Y2, 320(SI)
-	VMOVUPS      96(AX), Y2
-	VPSHUFB      lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y2, Y3
-	VPSRAW       $0x08, Y3, Y3
-	VMOVUPS      Y3, 384(SI)
-	VPSHUFB      lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y2, Y3
-	VPSRAW       $0x08, Y3, Y3
-	VMOVUPS      Y3, 448(SI)
-	VPSHUFB      lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y2, Y3
-	VPSRAW       $0x08, Y3, Y3
-	VMOVUPS      Y3, 512(SI)
-	VPSHUFB      lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y2, Y2
-	VPSRAW       $0x08, Y2, Y2
-	VMOVUPS      Y2, 576(SI)
-	VCVTPH2PS    16(AX), Y2
-	VBROADCASTSS 16(CX), Y3
-	VMULPS       Y3, Y2, Y2
-	VMOVUPS      Y2, 96(SI)
-	VMOVUPS      64(AX), Y2
-	VPSHUFB      lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y2, Y3
-	VPSRAW       $0x08, Y3, Y3
-	VMOVUPS      Y3, 160(SI)
-	VPSHUFB      lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y2, Y3
-	VPSRAW       $0x08, Y3, Y3
-	VMOVUPS      Y3, 224(SI)
-	VPSHUFB      lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y2, Y3
-	VPSRAW       $0x08, Y3, Y3
-	VMOVUPS      Y3, 288(SI)
-	VPSHUFB      lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y2, Y2
-	VPSRAW       $0x08, Y2, Y2
-	VMOVUPS      Y2, 352(SI)
-	VMOVUPS      128(AX), Y2
-	VPSHUFB      lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y2, Y3
-	VPSRAW       $0x08, Y3, Y3
-	VMOVUPS      Y3, 416(SI)
-	VPSHUFB      lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y2, Y3
-	VPSRAW       $0x08, Y3, Y3
-	VMOVUPS      Y3, 480(SI)
-	VPSHUFB      lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y2, Y3
-	VPSRAW       $0x08, Y3, Y3
-	VMOVUPS      Y3, 544(SI)
-	VPSHUFB      lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y2, Y2
-	VPSRAW       $0x08, Y2, Y2
-	VMOVUPS      Y2, 608(SI)
-	PREFETCHT0   2048(AX)
-	PREFETCHT0   2112(AX)
-	PREFETCHT0   2176(AX)
-	ADDQ         $+160, AX
-	LEAQ         128(SI), R8
-	VXORPS       Y3, Y3, Y3
-	VMOVUPS      Y3, Y2
-	VMOVUPS      Y3, Y3
-	MOVQ         $+8, R9
-
-chunk117:
-	VBROADCASTSS (BX), Y4
-	VMOVUPS      (AX), Y5
-	VPAND        Y0, Y5, Y5
-	VPSHUFB      Y5, Y1, Y5
-	VPMADDUBSW   Y4, Y5, Y5
-	VMOVUPS      32(AX), Y6
-	VPAND        Y0, Y6, Y6
-	VPSHUFB      Y6, Y1, Y6
-	VPMADDUBSW   Y4, Y6, Y4
-	VBROADCASTSS 48(BX), Y6
-	VPADDW       Y6, Y5, Y5
-	VPADDW       Y6, Y4, Y4
-	VBROADCASTSS 4(BX), Y6
-	VMOVUPS      (AX), Y7
-	VPSRLD       $0x04, Y7, Y7
-	VPAND        Y0, Y7, Y7
-	VPSHUFB      Y7, Y1, Y7
-	VPMADDUBSW   Y6, Y7, Y7
-	VMOVUPS      32(AX), Y8
-	VPSRLD       $0x04, Y8, Y8
-	VPAND        Y0, Y8, Y8
-	VPSHUFB      Y8, Y1, Y8
-	VPMADDUBSW   Y6, Y8, Y6
-	VPADDW       Y7, Y5, Y5
-	VPADDW       Y6, Y4, Y4
-	VBROADCASTSS 32(BX), Y6
-	VPMADDWD     (R8), Y5, Y5
-	VCVTDQ2PS    Y5, Y5
-	VFMADD231PS  Y5, Y6, Y2
-	VPMADDWD     32(R8), Y4, Y4
-	VCVTDQ2PS    Y4, Y4
-	VFMADD231PS  Y4, Y6, Y3
-	VBROADCASTSS 8(BX), Y4
-	VMOVUPS      64(AX), Y5
-	VPAND        Y0, Y5, Y5
-	VPSHUFB      Y5, Y1, Y5
-	VPMADDUBSW   Y4, Y5, Y5
-	VMOVUPS      96(AX), Y6
-	VPAND        Y0, Y6, Y6
-	VPSHUFB      Y6, Y1, Y6
-	VPMADDUBSW   Y4, Y6, Y4
-	VBROADCASTSS 52(BX), Y6
-	VPADDW       Y6, Y5, Y5
-	VPADDW       Y6, Y4, Y4
-	VBROADCASTSS 12(BX), Y6
-	VMOVUPS      64(AX), Y7
-	VPSRLD       $0x04, Y7, Y7
-	VPAND        Y0, Y7, Y7
-	VPSHUFB      Y7, Y1, Y7
-	VPMADDUBSW   Y6, Y7, Y7
-	VMOVUPS      96(AX), Y8
-	VPSRLD       $0x04, Y8, Y8
-	VPAND        Y0, Y8, Y8
-	VPSHUFB      Y8, Y1, Y8
-	VPMADDUBSW   Y6, Y8, Y6
-	VPADDW       Y7, Y5, Y5
-	VPADDW       Y6, Y4, Y4
-	VBROADCASTSS 36(BX), Y6
-	VPMADDWD     (R8), Y5, Y5
-	VCVTDQ2PS    Y5, Y5
-	VFMADD231PS  Y5, Y6, Y2
-	VPMADDWD     32(R8), Y4, Y4
-	VCVTDQ2PS    Y4, Y4
-	VFMADD231PS  Y4, Y6, Y3
-	VBROADCASTSS 16(BX), Y4
-	VMOVUPS      128(AX), Y5
-	VPAND        Y0, Y5, Y5
-	VPSHUFB      Y5, Y1, Y5
-	VPMADDUBSW   Y4, Y5, Y5
-	VMOVUPS      160(AX), Y6
-	VPAND        Y0, Y6, Y6
-	VPSHUFB      Y6, Y1, Y6
-	VPMADDUBSW   Y4, Y6, Y4
-	VBROADCASTSS 56(BX), Y6
-	VPADDW       Y6, Y5, Y5
-	VPADDW       Y6, Y4, Y4
-	VBROADCASTSS 20(BX), Y6
-	VMOVUPS      128(AX), Y7
-	VPSRLD       $0x04, Y7, Y7
-	VPAND        Y0, Y7, Y7
-	VPSHUFB      Y7, Y1, Y7
-	VPMADDUBSW   Y6, Y7, Y7
-	VMOVUPS      160(AX), Y8
-	VPSRLD       $0x04, Y8, Y8
-	VPAND        Y0, Y8, Y8
-	VPSHUFB      Y8, Y1, Y8
-	VPMADDUBSW   Y6, Y8, Y6
-	VPADDW       Y7, Y5, Y5
-	VPADDW       Y6, Y4, Y4
-	VBROADCASTSS 40(BX), Y6
-	VPMADDWD     (R8), Y5, Y5
-	VCVTDQ2PS    Y5, Y5
-	VFMADD231PS  Y5, Y6, Y2
-	VPMADDWD     32(R8), Y4, Y4
-	VCVTDQ2PS    Y4, Y4
-	VFMADD231PS  Y4, Y6, Y3
-	VBROADCASTSS 24(BX), Y4
-	VMOVUPS      192(AX), Y5
-	VPAND        Y0, Y5, Y5
-	VPSHUFB      Y5, Y1, Y5
-	VPMADDUBSW   Y4, Y5, Y5
-	VMOVUPS      224(AX), Y6
-	VPAND        Y0, Y6, Y6
-	VPSHUFB      Y6, Y1, Y6
-	VPMADDUBSW   Y4, Y6, Y4
-	VBROADCASTSS 60(BX), Y6
-	VPADDW       Y6, Y5, Y5
-	VPADDW       Y6, Y4, Y4
-	VBROADCASTSS 28(BX), Y6
-	VMOVUPS      192(AX), Y7
-	VPSRLD       $0x04, Y7, Y7
-	VPAND        Y0, Y7, Y7
-	VPSHUFB      Y7, Y1, Y7
-	VPMADDUBSW   Y6, Y7, Y7
-	VMOVUPS      224(AX), Y8
-	VPSRLD       $0x04, Y8, Y8
-	VPAND        Y0, Y8, Y8
-	VPSHUFB      Y8, Y1, Y8
-	VPMADDUBSW   Y6, Y8, Y6
-	VPADDW       Y7, Y5, Y5
-	VPADDW       Y6, Y4, Y4
-	VBROADCASTSS 44(BX), Y6
-	VPMADDWD     (R8), Y5, Y5
-	VCVTDQ2PS    Y5, Y5
-	VFMADD231PS  Y5, Y6, Y2
-	VPMADDWD     32(R8), Y4, Y4
-	VCVTDQ2PS    Y4, Y4
-	VFMADD231PS  Y4, Y6, Y3
-	PREFETCHT0   2048(AX)
-	PREFETCHT0   2112(AX)
-	PREFETCHT0   2176(AX)
-	PREFETCHT0   2240(AX)
-	ADDQ         $+256, AX
-	ADDQ         $+256, BX
-	ADDQ         $+64, R8
-	DECQ         R9
-	JNZ          chunk117
-	VMOVUPS      (DX), Y4
-	VMOVUPS      64(SI), Y5
-	VFMADD231PS  Y2, Y5, Y4
-	VMOVUPS      32(DX), Y2
-	VMOVUPS      96(SI), Y5
-	VFMADD231PS  Y3, Y5, Y2
-	VMOVUPS      Y4, (DX)
-	VMOVUPS      Y2, 32(DX)
-	DECQ         DI
-	JNZ          block116
-	VZEROUPPER
-	RET
-
-over1:
-	CMPQ R8, $+2
-	JA   over2
-
-block118:
-	VCVTPH2PS    (AX), Y2
-	VBROADCASTSS 16(CX), Y3
-	VMULPS       Y3, Y2, Y2
-	VMOVUPS      Y2, 128(SI)
-	VMOVUPS      32(AX), Y2
-	VPSHUFB      lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y2, Y3
-	VPSRAW       $0x08, Y3, Y3
-	VMOVUPS      Y3, 192(SI)
-	VPSHUFB      lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y2, Y3
-	VPSRAW       $0x08, Y3, Y3
-	VMOVUPS      Y3, 256(SI)
-	VPSHUFB      lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y2, Y3
-	VPSRAW       $0x08, Y3, Y3
-	VMOVUPS      Y3, 320(SI)
-	VPSHUFB      lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y2, Y2
-	VPSRAW       $0x08, Y2, Y2
-	VMOVUPS      Y2, 384(SI)
-	VMOVUPS      96(AX), Y2
-	VPSHUFB      lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y2, Y3
-	VPSRAW       $0x08, Y3, Y3
-	VMOVUPS      Y3, 448(SI)
-	VPSHUFB      lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y2, Y3
-	VPSRAW       $0x08, Y3, Y3
-	VMOVUPS      Y3, 512(SI)
-	VPSHUFB      lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y2, Y3
-	VPSRAW       $0x08, Y3, Y3
-	VMOVUPS      Y3, 576(SI)
-	VPSHUFB      lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y2, Y2
-	VPSRAW       $0x08, Y2, Y2
-	VMOVUPS      Y2, 640(SI)
-	VCVTPH2PS    16(AX), Y2
-	VBROADCASTSS 16(CX), Y3
-	VMULPS       Y3, Y2, Y2
-	VMOVUPS      Y2, 160(SI)
-	VMOVUPS      64(AX), Y2
-	VPSHUFB      lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y2, Y3
-	VPSRAW       $0x08, Y3, Y3
-	VMOVUPS      Y3, 224(SI)
-	VPSHUFB      lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y2, Y3
-	VPSRAW       $0x08, Y3, Y3
-	VMOVUPS      Y3, 288(SI)
-	VPSHUFB      lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y2, Y3
-	VPSRAW       $0x08, Y3, Y3
-	VMOVUPS      Y3, 352(SI)
-	VPSHUFB      lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y2, Y2
-	VPSRAW       $0x08, Y2, Y2
-	VMOVUPS      Y2, 416(SI)
-	VMOVUPS      128(AX), Y2
-	VPSHUFB      lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y2, Y3
-	VPSRAW       $0x08, Y3, Y3
-	VMOVUPS      Y3, 480(SI)
-	VPSHUFB      lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y2, Y3
-	VPSRAW       $0x08, Y3, Y3
-	VMOVUPS      Y3, 544(SI)
-	VPSHUFB      lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y2, Y3
-	VPSRAW       $0x08, Y3, Y3
-	VMOVUPS      Y3, 608(SI)
-	VPSHUFB      lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y2, Y2
-	VPSRAW       $0x08, Y2, Y2
-	VMOVUPS      Y2, 672(SI)
-	PREFETCHT0   2048(AX)
-	PREFETCHT0   2112(AX)
-	PREFETCHT0   2176(AX)
-	ADDQ         $+160, AX
-	LEAQ         192(SI), R8
-	VXORPS       Y5, Y5, Y5
-	VMOVUPS      Y5, Y2
-	VMOVUPS      Y5, Y3
-	VMOVUPS      Y5, Y4
-	VMOVUPS      Y5, Y5
-	MOVQ         $+8, R9
-
-chunk119:
-	VBROADCASTSS (BX), Y6
-	VMOVUPS      (AX), Y8
-	VPAND        Y0, Y8, Y8
-	VPSHUFB      Y8, Y1, Y8
-	VPMADDUBSW   Y6, Y8, Y7
-	VMOVUPS      32(AX), Y9
-	VPAND        Y0, Y9, Y9
-	VPSHUFB      Y9, Y1, Y9
-	VPMADDUBSW   Y6, Y9, Y6
-	VBROADCASTSS 48(BX), Y10
-	VPADDW       Y10, Y7, Y7
-	VPADDW       Y10, Y6, Y6
-	VBROADCASTSS 4(BX), Y10
-	VMOVUPS      (AX), Y11
-	VPSRLD       $0x04, Y11, Y11
-	VPAND        Y0, Y11, Y11
-	VPSHUFB      Y11, Y1, Y11
-	VPMADDUBSW   Y10, Y11, Y12
-	VMOVUPS      32(AX), Y13
-	VPSRLD       $0x04, Y13, Y13
-	VPAND        Y0, Y13, Y13
-	VPSHUFB      Y13, Y1, Y13
-	VPMADDUBSW   Y10, Y13, Y10
-	VPADDW       Y12, Y7, Y7
-	VPADDW       Y10, Y6, Y6
-	VBROADCASTSS 32(BX), Y10
-	VPMADDWD     (R8), Y7, Y7
-	VCVTDQ2PS    Y7, Y7
-	VFMADD231PS  Y7, Y10, Y2
-	VPMADDWD     32(R8), Y6, Y6
-	VCVTDQ2PS    Y6, Y6
-	VFMADD231PS  Y6, Y10, Y3
-	VBROADCASTSS 64(BX), Y6
-	VPMADDUBSW   Y6, Y8, Y7
-	VPMADDUBSW   Y6, Y9, Y6
-	VBROADCASTSS 112(BX), Y8
-	VPADDW       Y8, Y7, Y7
-	VPADDW       Y8, Y6, Y6
-	VBROADCASTSS 68(BX), Y8
-	VPMADDUBSW   Y8, Y11, Y9
-	VPMADDUBSW   Y8, Y13, Y8
-	VPADDW       Y9, Y7, Y7
-	VPADDW       Y8, Y6, Y6
-	VBROADCASTSS 96(BX), Y8
-	VPMADDWD     (R8), Y7, Y7
-	VCVTDQ2PS    Y7, Y7
-	VFMADD231PS  Y7, Y8, Y4
-	VPMADDWD     32(R8), Y6, Y6
-	VCVTDQ2PS    Y6, Y6
-	VFMADD231PS  Y6, Y8, Y5
-	VBROADCASTSS 8(BX), Y6
-	VMOVUPS      64(AX), Y8
-	VPAND        Y0, Y8, Y8
-	VPSHUFB      Y8, Y1, Y8
-	VPMADDUBSW   Y6, Y8, Y7
-	VMOVUPS      96(AX), Y9
-	VPAND        Y0, Y9, Y9
-	VPSHUFB      Y9, Y1, Y9
-	VPMADDUBSW   Y6, Y9, Y6
-	VBROADCASTSS 52(BX), Y10
-	VPADDW       Y10, Y7, Y7
-	VPADDW       Y10, Y6, Y6
-	VBROADCASTSS 12(BX), Y10
-	VMOVUPS      64(AX), Y11
-	VPSRLD       $0x04, Y11, Y11
-	VPAND        Y0, Y11, Y11
-	VPSHUFB      Y11, Y1, Y11
-	VPMADDUBSW   Y10, Y11, Y12
-	VMOVUPS      96(AX), Y13
-	VPSRLD       $0x04, Y13, Y13
-	VPAND        Y0, Y13, Y13
-	VPSHUFB      Y13, Y1, Y13
-	VPMADDUBSW   Y10, Y13, Y10
-	VPADDW       Y12, Y7, Y7
-	VPADDW       Y10, Y6, Y6
-	VBROADCASTSS 36(BX), Y10
-	VPMADDWD     (R8), Y7, Y7
-	VCVTDQ2PS    Y7, Y7
-	VFMADD231PS  Y7, Y10, Y2
-	VPMADDWD     32(R8), Y6, Y6
-	VCVTDQ2PS    Y6, Y6
-	VFMADD231PS  Y6, Y10, Y3
-	VBROADCASTSS 72(BX), Y6
-	VPMADDUBSW   Y6, Y8, Y7
-	VPMADDUBSW   Y6, Y9, Y6
-	VBROADCASTSS 116(BX), Y8
-	VPADDW       Y8, Y7, Y7
-	VPADDW       Y8, Y6, Y6
-	VBROADCASTSS 76(BX), Y8
-	VPMADDUBSW   Y8, Y11, Y9
-	VPMADDUBSW   Y8, Y13, Y8
-	VPADDW       Y9, Y7, Y7
-	VPADDW       Y8, Y6, Y6
-	VBROADCASTSS 100(BX), Y8
-	VPMADDWD     (R8), Y7, Y7
-	VCVTDQ2PS    Y7, Y7
-	VFMADD231PS  Y7, Y8, Y4
-	VPMADDWD     32(R8), Y6, Y6
-	VCVTDQ2PS    Y6, Y6
-	VFMADD231PS  Y6, Y8, Y5
-	VBROADCASTSS 16(BX), Y6
-	VMOVUPS      128(AX), Y8
-	VPAND        Y0, Y8, Y8
-	VPSHUFB      Y8, Y1, Y8
-	VPMADDUBSW   Y6, Y8, Y7
-	VMOVUPS      160(AX), Y9
-	VPAND        Y0, Y9, Y9
-	VPSHUFB      Y9, Y1, Y9
-	VPMADDUBSW   Y6, Y9, Y6
-	VBROADCASTSS 56(BX), Y10
-	VPADDW       Y10, Y7, Y7
-	VPADDW       Y10, Y6, Y6
-	VBROADCASTSS 20(BX), Y10
-	VMOVUPS      128(AX), Y11
-	VPSRLD       $0x04, Y11, Y11
-	VPAND        Y0, Y11, Y11
-	VPSHUFB      Y11, Y1, Y11
-	VPMADDUBSW   Y10, Y11, Y12
-	VMOVUPS      160(AX), Y13
-	VPSRLD       $0x04, Y13, Y13
-	VPAND        Y0, Y13, Y13
-	VPSHUFB      Y13, Y1, Y13
-	VPMADDUBSW   Y10, Y13, Y10
-	VPADDW       Y12, Y7, Y7
-	VPADDW       Y10, Y6, Y6
-	VBROADCASTSS 40(BX), Y10
-	VPMADDWD     (R8), Y7, Y7
-	VCVTDQ2PS    Y7, Y7
-	VFMADD231PS  Y7, Y10, Y2
-	VPMADDWD     32(R8), Y6, Y6
-	VCVTDQ2PS    Y6, Y6
-	VFMADD231PS  Y6, Y10, Y3
-	VBROADCASTSS 80(BX), Y6
-	VPMADDUBSW   Y6, Y8, Y7
-	VPMADDUBSW   Y6, Y9, Y6
-	VBROADCASTSS 120(BX), Y8
-	VPADDW       Y8, Y7, Y7
-	VPADDW       Y8, Y6, Y6
-	VBROADCASTSS 84(BX), Y8
-	VPMADDUBSW   Y8, Y11, Y9
-	VPMADDUBSW   Y8, Y13, Y8
-	VPADDW       Y9, Y7, Y7
-	VPADDW       Y8, Y6, Y6
-	VBROADCASTSS 104(BX), Y8
-	VPMADDWD     (R8), Y7, Y7
-	VCVTDQ2PS    Y7, Y7
-	VFMADD231PS  Y7, Y8, Y4
-	VPMADDWD     32(R8), Y6, Y6
-	VCVTDQ2PS    Y6, Y6
-	VFMADD231PS  Y6, Y8, Y5
-	VBROADCASTSS 24(BX), Y6
-	VMOVUPS      192(AX), Y8
-	VPAND        Y0, Y8, Y8
-	VPSHUFB      Y8, Y1, Y8
-	VPMADDUBSW   Y6, Y8, Y7
-	VMOVUPS      224(AX), Y9
-	VPAND        Y0, Y9, Y9
-	VPSHUFB      Y9, Y1, Y9
-	VPMADDUBSW   Y6, Y9, Y6
-	VBROADCASTSS 60(BX), Y10
-	VPADDW       Y10, Y7, Y7
-	VPADDW       Y10, Y6, Y6
-	VBROADCASTSS 28(BX), Y10
-	VMOVUPS      192(AX), Y11
-	VPSRLD       $0x04, Y11, Y11
-	VPAND        Y0, Y11, Y11
-	VPSHUFB      Y11, Y1, Y11
-	VPMADDUBSW   Y10, Y11, Y12
-	VMOVUPS      224(AX), Y13
-	VPSRLD       $0x04, Y13, Y13
-	VPAND        Y0, Y13, Y13
-	VPSHUFB      Y13, Y1, Y13
-	VPMADDUBSW   Y10, Y13, Y10
-	VPADDW       Y12, Y7, Y7
-	VPADDW       Y10, Y6, Y6
-	VBROADCASTSS 44(BX), Y10
-	VPMADDWD     (R8), Y7, Y7
-	VCVTDQ2PS    Y7, Y7
-	VFMADD231PS  Y7, Y10, Y2
-	VPMADDWD     32(R8), Y6, Y6
-	VCVTDQ2PS    Y6, Y6
-	VFMADD231PS  Y6, Y10, Y3
-	VBROADCASTSS 88(BX), Y6
-	VPMADDUBSW   Y6, Y8, Y7
-	VPMADDUBSW   Y6, Y9, Y6
-	VBROADCASTSS 124(BX), Y8
-	VPADDW       Y8, Y7, Y7
-	VPADDW       Y8, Y6, Y6
-	VBROADCASTSS 92(BX), Y8
-	VPMADDUBSW   Y8, Y11, Y9
-	VPMADDUBSW   Y8, Y13, Y8
-	VPADDW       Y9, Y7, Y7
-	VPADDW       Y8, Y6, Y6
-	VBROADCASTSS 108(BX), Y8
-	VPMADDWD     (R8), Y7, Y7
-	VCVTDQ2PS    Y7, Y7
-	VFMADD231PS  Y7, Y8, Y4
-	VPMADDWD     32(R8), Y6, Y6
-	VCVTDQ2PS    Y6, Y6
-	VFMADD231PS  Y6, Y8, Y5
-	PREFETCHT0   2048(AX)
-	PREFETCHT0   2112(AX)
-	PREFETCHT0   2176(AX)
-	PREFETCHT0   2240(AX)
-	ADDQ         $+256, AX
-	ADDQ         $+256, BX
-	ADDQ         $+64, R8
-	DECQ         R9
-	JNZ          chunk119
-	VMOVUPS      (DX), Y6
-	VMOVUPS      128(SI), Y7
-	VFMADD231PS  Y2, Y7, Y6
-	VMOVUPS      32(DX), Y2
-	VMOVUPS      160(SI), Y8
-	VFMADD231PS  Y3, Y8, Y2
-	VMOVUPS      256(DX), Y3
-	VFMADD231PS  Y4, Y7, Y3
-	VMOVUPS      288(DX), Y4
-	VFMADD231PS  Y5, Y8, Y4
-	VMOVUPS      Y6, (DX)
-	VMOVUPS      Y2, 32(DX)
-	VMOVUPS      Y3, 256(DX)
-	VMOVUPS      Y4, 288(DX)
-	DECQ         DI
-	JNZ          block118
-	VZEROUPPER
-	RET
-
-over2:
-block120:
+block147:
 	VCVTPH2PS    (AX), Y2
 	VBROADCASTSS 16(CX), Y3
 	VMULPS       Y3, Y2, Y2
@@ -26872,19 +21031,413 @@ block120:
 	PREFETCHT0   2112(AX)
 	PREFETCHT0   2176(AX)
 	ADDQ         $+160, AX
-	LEAQ         320(SI), R8
-	VXORPS       Y2, Y2, Y2
-	VMOVUPS      Y2, (SI)
-	VMOVUPS      Y2, 32(SI)
-	VMOVUPS      Y2, 64(SI)
-	VMOVUPS      Y2, 96(SI)
-	VMOVUPS      Y2, 128(SI)
-	VMOVUPS      Y2, 160(SI)
-	VMOVUPS      Y2, 192(SI)
-	VMOVUPS      Y2, 224(SI)
-	MOVQ         $+8, R9
+	CMPQ         DI, $+1
+	JA           more149
+	LEAQ         320(SI), R9
+	VXORPS       Y3, Y3, Y3
+	VMOVUPS      Y3, Y2
+	VMOVUPS      Y3, Y3
+	MOVQ         $+8, R10
 
-chunk121:
+chunk150:
+	VBROADCASTSS (BX), Y4
+	VMOVUPS      (AX), Y5
+	VPAND        Y0, Y5, Y5
+	VPSHUFB      Y5, Y1, Y5
+	VPMADDUBSW   Y4, Y5, Y5
+	VMOVUPS      32(AX), Y6
+	VPAND        Y0, Y6, Y6
+	VPSHUFB      Y6, Y1, Y6
+	VPMADDUBSW   Y4, Y6, Y4
+	VBROADCASTSS 48(BX), Y6
+	VPADDW       Y6, Y5, Y5
+	VPADDW       Y6, Y4, Y4
+	VBROADCASTSS 4(BX), Y6
+	VMOVUPS      (AX), Y7
+	VPSRLD       $0x04, Y7, Y7
+	VPAND        Y0, Y7, Y7
+	VPSHUFB      Y7, Y1, Y7
+	VPMADDUBSW   Y6, Y7, Y7
+	VMOVUPS      32(AX), Y8
+	VPSRLD       $0x04, Y8, Y8
+	VPAND        Y0, Y8, Y8
+	VPSHUFB      Y8, Y1, Y8
+	VPMADDUBSW   Y6, Y8, Y6
+	VPADDW       Y7, Y5, Y5
+	VPADDW       Y6, Y4, Y4
+	VBROADCASTSS 32(BX), Y6
+	VPMADDWD     (R9), Y5, Y5
+	VCVTDQ2PS    Y5, Y5
+	VFMADD231PS  Y5, Y6, Y2
+	VPMADDWD     32(R9), Y4, Y4
+	VCVTDQ2PS    Y4, Y4
+	VFMADD231PS  Y4, Y6, Y3
+	VBROADCASTSS 8(BX), Y4
+	VMOVUPS      64(AX), Y5
+	VPAND        Y0, Y5, Y5
+	VPSHUFB      Y5, Y1, Y5
+	VPMADDUBSW   Y4, Y5, Y5
+	VMOVUPS      96(AX), Y6
+	VPAND        Y0, Y6, Y6
+	VPSHUFB      Y6, Y1, Y6
+	VPMADDUBSW   Y4, Y6, Y4
+	VBROADCASTSS 52(BX), Y6
+	VPADDW       Y6, Y5, Y5
+	VPADDW       Y6, Y4, Y4
+	VBROADCASTSS 12(BX), Y6
+	VMOVUPS      64(AX), Y7
+	VPSRLD       $0x04, Y7, Y7
+	VPAND        Y0, Y7, Y7
+	VPSHUFB      Y7, Y1, Y7
+	VPMADDUBSW   Y6, Y7, Y7
+	VMOVUPS      96(AX), Y8
+	VPSRLD       $0x04, Y8, Y8
+	VPAND        Y0, Y8, Y8
+	VPSHUFB      Y8, Y1, Y8
+	VPMADDUBSW   Y6, Y8, Y6
+	VPADDW       Y7, Y5, Y5
+	VPADDW       Y6, Y4, Y4
+	VBROADCASTSS 36(BX), Y6
+	VPMADDWD     (R9), Y5, Y5
+	VCVTDQ2PS    Y5, Y5
+	VFMADD231PS  Y5, Y6, Y2
+	VPMADDWD     32(R9), Y4, Y4
+	VCVTDQ2PS    Y4, Y4
+	VFMADD231PS  Y4, Y6, Y3
+	VBROADCASTSS 16(BX), Y4
+	VMOVUPS      128(AX), Y5
+	VPAND        Y0, Y5, Y5
+	VPSHUFB      Y5, Y1, Y5
+	VPMADDUBSW   Y4, Y5, Y5
+	VMOVUPS      160(AX), Y6
+	VPAND        Y0, Y6, Y6
+	VPSHUFB      Y6, Y1, Y6
+	VPMADDUBSW   Y4, Y6, Y4
+	VBROADCASTSS 56(BX), Y6
+	VPADDW       Y6, Y5, Y5
+	VPADDW       Y6, Y4, Y4
+	VBROADCASTSS 20(BX), Y6
+	VMOVUPS      128(AX), Y7
+	VPSRLD       $0x04, Y7, Y7
+	VPAND        Y0, Y7, Y7
+	VPSHUFB      Y7, Y1, Y7
+	VPMADDUBSW   Y6, Y7, Y7
+	VMOVUPS      160(AX), Y8
+	VPSRLD       $0x04, Y8, Y8
+	VPAND        Y0, Y8, Y8
+	VPSHUFB      Y8, Y1, Y8
+	VPMADDUBSW   Y6, Y8, Y6
+	VPADDW       Y7, Y5, Y5
+	VPADDW       Y6, Y4, Y4
+	VBROADCASTSS 40(BX), Y6
+	VPMADDWD     (R9), Y5, Y5
+	VCVTDQ2PS    Y5, Y5
+	VFMADD231PS  Y5, Y6, Y2
+	VPMADDWD     32(R9), Y4, Y4
+	VCVTDQ2PS    Y4, Y4
+	VFMADD231PS  Y4, Y6, Y3
+	VBROADCASTSS 24(BX), Y4
+	VMOVUPS      192(AX), Y5
+	VPAND        Y0, Y5, Y5
+	VPSHUFB      Y5, Y1, Y5
+	VPMADDUBSW   Y4, Y5, Y5
+	VMOVUPS      224(AX), Y6
+	VPAND        Y0, Y6, Y6
+	VPSHUFB      Y6, Y1, Y6
+	VPMADDUBSW   Y4, Y6, Y4
+	VBROADCASTSS 60(BX), Y6
+	VPADDW       Y6, Y5, Y5
+	VPADDW       Y6, Y4, Y4
+	VBROADCASTSS 28(BX), Y6
+	VMOVUPS      192(AX), Y7
+	VPSRLD       $0x04, Y7, Y7
+	VPAND        Y0, Y7, Y7
+	VPSHUFB      Y7, Y1, Y7
+	VPMADDUBSW   Y6, Y7, Y7
+	VMOVUPS      224(AX), Y8
+	VPSRLD       $0x04, Y8, Y8
+	VPAND        Y0, Y8, Y8
+	VPSHUFB      Y8, Y1, Y8
+	VPMADDUBSW   Y6, Y8, Y6
+	VPADDW       Y7, Y5, Y5
+	VPADDW       Y6, Y4, Y4
+	VBROADCASTSS 44(BX), Y6
+	VPMADDWD     (R9), Y5, Y5
+	VCVTDQ2PS    Y5, Y5
+	VFMADD231PS  Y5, Y6, Y2
+	VPMADDWD     32(R9), Y4, Y4
+	VCVTDQ2PS    Y4, Y4
+	VFMADD231PS  Y4, Y6, Y3
+	PREFETCHT0   2048(AX)
+	PREFETCHT0   2112(AX)
+	PREFETCHT0   2176(AX)
+	PREFETCHT0   2240(AX)
+	ADDQ         $+256, AX
+	ADDQ         $+256, BX
+	ADDQ         $+64, R9
+	DECQ         R10
+	JNZ          chunk150
+	VMOVUPS      (DX), Y4
+	VMOVUPS      256(SI), Y5
+	VFMADD231PS  Y2, Y5, Y4
+	VMOVUPS      32(DX), Y2
+	VMOVUPS      288(SI), Y5
+	VFMADD231PS  Y3, Y5, Y2
+	VMOVUPS      Y4, (DX)
+	VMOVUPS      Y2, 32(DX)
+	JMP          done148
+
+more149:
+	CMPQ    DI, $+2
+	JA      more151
+	LEAQ    320(SI), R9
+	VXORPS  Y5, Y5, Y5
+	VMOVUPS Y5, Y2
+	VMOVUPS Y5, Y3
+	VMOVUPS Y5, Y4
+	VMOVUPS Y5, Y5
+	MOVQ    $+8, R10
+
+chunk152:
+	VBROADCASTSS (BX), Y6
+	VMOVUPS      (AX), Y8
+	VPAND        Y0, Y8, Y8
+	VPSHUFB      Y8, Y1, Y8
+	VPMADDUBSW   Y6, Y8, Y7
+	VMOVUPS      32(AX), Y9
+	VPAND        Y0, Y9, Y9
+	VPSHUFB      Y9, Y1, Y9
+	VPMADDUBSW   Y6, Y9, Y6
+	VBROADCASTSS 48(BX), Y10
+	VPADDW       Y10, Y7, Y7
+	VPADDW       Y10, Y6, Y6
+	VBROADCASTSS 4(BX), Y10
+	VMOVUPS      (AX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y10, Y11, Y12
+	VMOVUPS      32(AX), Y13
+	VPSRLD       $0x04, Y13, Y13
+	VPAND        Y0, Y13, Y13
+	VPSHUFB      Y13, Y1, Y13
+	VPMADDUBSW   Y10, Y13, Y10
+	VPADDW       Y12, Y7, Y7
+	VPADDW       Y10, Y6, Y6
+	VBROADCASTSS 32(BX), Y10
+	VPMADDWD     (R9), Y7, Y7
+	VCVTDQ2PS    Y7, Y7
+	VFMADD231PS  Y7, Y10, Y2
+	VPMADDWD     32(R9), Y6, Y6
+	VCVTDQ2PS    Y6, Y6
+	VFMADD231PS  Y6, Y10, Y3
+	VBROADCASTSS 64(BX), Y6
+	VPMADDUBSW   Y6, Y8, Y7
+	VPMADDUBSW   Y6, Y9, Y6
+	VBROADCASTSS 112(BX), Y8
+	VPADDW       Y8, Y7, Y7
+	VPADDW       Y8, Y6, Y6
+	VBROADCASTSS 68(BX), Y8
+	VPMADDUBSW   Y8, Y11, Y9
+	VPMADDUBSW   Y8, Y13, Y8
+	VPADDW       Y9, Y7, Y7
+	VPADDW       Y8, Y6, Y6
+	VBROADCASTSS 96(BX), Y8
+	VPMADDWD     (R9), Y7, Y7
+	VCVTDQ2PS    Y7, Y7
+	VFMADD231PS  Y7, Y8, Y4
+	VPMADDWD     32(R9), Y6, Y6
+	VCVTDQ2PS    Y6, Y6
+	VFMADD231PS  Y6, Y8, Y5
+	VBROADCASTSS 8(BX), Y6
+	VMOVUPS      64(AX), Y8
+	VPAND        Y0, Y8, Y8
+	VPSHUFB      Y8, Y1, Y8
+	VPMADDUBSW   Y6, Y8, Y7
+	VMOVUPS      96(AX), Y9
+	VPAND        Y0, Y9, Y9
+	VPSHUFB      Y9, Y1, Y9
+	VPMADDUBSW   Y6, Y9, Y6
+	VBROADCASTSS 52(BX), Y10
+	VPADDW       Y10, Y7, Y7
+	VPADDW       Y10, Y6, Y6
+	VBROADCASTSS 12(BX), Y10
+	VMOVUPS      64(AX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y10, Y11, Y12
+	VMOVUPS      96(AX), Y13
+	VPSRLD       $0x04, Y13, Y13
+	VPAND        Y0, Y13, Y13
+	VPSHUFB      Y13, Y1, Y13
+	VPMADDUBSW   Y10, Y13, Y10
+	VPADDW       Y12, Y7, Y7
+	VPADDW       Y10, Y6, Y6
+	VBROADCASTSS 36(BX), Y10
+	VPMADDWD     (R9), Y7, Y7
+	VCVTDQ2PS    Y7, Y7
+	VFMADD231PS  Y7, Y10, Y2
+	VPMADDWD     32(R9), Y6, Y6
+	VCVTDQ2PS    Y6, Y6
+	VFMADD231PS  Y6, Y10, Y3
+	VBROADCASTSS 72(BX), Y6
+	VPMADDUBSW   Y6, Y8, Y7
+	VPMADDUBSW   Y6, Y9, Y6
+	VBROADCASTSS 116(BX), Y8
+	VPADDW       Y8, Y7, Y7
+	VPADDW       Y8, Y6, Y6
+	VBROADCASTSS 76(BX), Y8
+	VPMADDUBSW   Y8, Y11, Y9
+	VPMADDUBSW   Y8, Y13, Y8
+	VPADDW       Y9, Y7, Y7
+	VPADDW       Y8, Y6, Y6
+	VBROADCASTSS 100(BX), Y8
+	VPMADDWD     (R9), Y7, Y7
+	VCVTDQ2PS    Y7, Y7
+	VFMADD231PS  Y7, Y8, Y4
+	VPMADDWD     32(R9), Y6, Y6
+	VCVTDQ2PS    Y6, Y6
+	VFMADD231PS  Y6, Y8, Y5
+	VBROADCASTSS 16(BX), Y6
+	VMOVUPS      128(AX), Y8
+	VPAND        Y0, Y8, Y8
+	VPSHUFB      Y8, Y1, Y8
+	VPMADDUBSW   Y6, Y8, Y7
+	VMOVUPS      160(AX), Y9
+	VPAND        Y0, Y9, Y9
+	VPSHUFB      Y9, Y1, Y9
+	VPMADDUBSW   Y6, Y9, Y6
+	VBROADCASTSS 56(BX), Y10
+	VPADDW       Y10, Y7, Y7
+	VPADDW       Y10, Y6, Y6
+	VBROADCASTSS 20(BX), Y10
+	VMOVUPS      128(AX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y10, Y11, Y12
+	VMOVUPS      160(AX), Y13
+	VPSRLD       $0x04, Y13, Y13
+	VPAND        Y0, Y13, Y13
+	VPSHUFB      Y13, Y1, Y13
+	VPMADDUBSW   Y10, Y13, Y10
+	VPADDW       Y12, Y7, Y7
+	VPADDW       Y10, Y6, Y6
+	VBROADCASTSS 40(BX), Y10
+	VPMADDWD     (R9), Y7, Y7
+	VCVTDQ2PS    Y7, Y7
+	VFMADD231PS  Y7, Y10, Y2
+	VPMADDWD     32(R9), Y6, Y6
+	VCVTDQ2PS    Y6, Y6
+	VFMADD231PS  Y6, Y10, Y3
+	VBROADCASTSS 80(BX), Y6
+	VPMADDUBSW   Y6, Y8, Y7
+	VPMADDUBSW   Y6, Y9, Y6
+	VBROADCASTSS 120(BX), Y8
+	VPADDW       Y8, Y7, Y7
+	VPADDW       Y8, Y6, Y6
+	VBROADCASTSS 84(BX), Y8
+	VPMADDUBSW   Y8, Y11, Y9
+	VPMADDUBSW   Y8, Y13, Y8
+	VPADDW       Y9, Y7, Y7
+	VPADDW       Y8, Y6, Y6
+	VBROADCASTSS 104(BX), Y8
+	VPMADDWD     (R9), Y7, Y7
+	VCVTDQ2PS    Y7, Y7
+	VFMADD231PS  Y7, Y8, Y4
+	VPMADDWD     32(R9), Y6, Y6
+	VCVTDQ2PS    Y6, Y6
+	VFMADD231PS  Y6, Y8, Y5
+	VBROADCASTSS 24(BX), Y6
+	VMOVUPS      192(AX), Y8
+	VPAND        Y0, Y8, Y8
+	VPSHUFB      Y8, Y1, Y8
+	VPMADDUBSW   Y6, Y8, Y7
+	VMOVUPS      224(AX), Y9
+	VPAND        Y0, Y9, Y9
+	VPSHUFB      Y9, Y1, Y9
+	VPMADDUBSW   Y6, Y9, Y6
+	VBROADCASTSS 60(BX), Y10
+	VPADDW       Y10, Y7, Y7
+	VPADDW       Y10, Y6, Y6
+	VBROADCASTSS 28(BX), Y10
+	VMOVUPS      192(AX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y10, Y11, Y12
+	VMOVUPS      224(AX), Y13
+	VPSRLD       $0x04, Y13, Y13
+	VPAND        Y0, Y13, Y13
+	VPSHUFB      Y13, Y1, Y13
+	VPMADDUBSW   Y10, Y13, Y10
+	VPADDW       Y12, Y7, Y7
+	VPADDW       Y10, Y6, Y6
+	VBROADCASTSS 44(BX), Y10
+	VPMADDWD     (R9), Y7, Y7
+	VCVTDQ2PS    Y7, Y7
+	VFMADD231PS  Y7, Y10, Y2
+	VPMADDWD     32(R9), Y6, Y6
+	VCVTDQ2PS    Y6, Y6
+	VFMADD231PS  Y6, Y10, Y3
+	VBROADCASTSS 88(BX), Y6
+	VPMADDUBSW   Y6, Y8, Y7
+	VPMADDUBSW   Y6, Y9, Y6
+	VBROADCASTSS 124(BX), Y8
+	VPADDW       Y8, Y7, Y7
+	VPADDW       Y8, Y6, Y6
+	VBROADCASTSS 92(BX), Y8
+	VPMADDUBSW   Y8, Y11, Y9
+	VPMADDUBSW   Y8, Y13, Y8
+	VPADDW       Y9, Y7, Y7
+	VPADDW       Y8, Y6, Y6
+	VBROADCASTSS 108(BX), Y8
+	VPMADDWD     (R9), Y7, Y7
+	VCVTDQ2PS    Y7, Y7
+	VFMADD231PS  Y7, Y8, Y4
+	VPMADDWD     32(R9), Y6, Y6
+	VCVTDQ2PS    Y6, Y6
+	VFMADD231PS  Y6, Y8, Y5
+	PREFETCHT0   2048(AX)
+	PREFETCHT0   2112(AX)
+	PREFETCHT0   2176(AX)
+	PREFETCHT0   2240(AX)
+	ADDQ         $+256, AX
+	ADDQ         $+256, BX
+	ADDQ         $+64, R9
+	DECQ         R10
+	JNZ          chunk152
+	VMOVUPS      (DX), Y6
+	VMOVUPS      256(SI), Y7
+	VFMADD231PS  Y2, Y7, Y6
+	VMOVUPS      32(DX), Y2
+	VMOVUPS      288(SI), Y8
+	VFMADD231PS  Y3, Y8, Y2
+	VMOVUPS      256(DX), Y3
+	VFMADD231PS  Y4, Y7, Y3
+	VMOVUPS      288(DX), Y4
+	VFMADD231PS  Y5, Y8, Y4
+	VMOVUPS      Y6, (DX)
+	VMOVUPS      Y2, 32(DX)
+	VMOVUPS      Y3, 256(DX)
+	VMOVUPS      Y4, 288(DX)
+	JMP          done148
+
+more151:
+	LEAQ    320(SI), R9
+	VXORPS  Y2, Y2, Y2
+	VMOVUPS Y2, (SI)
+	VMOVUPS Y2, 32(SI)
+	VMOVUPS Y2, 64(SI)
+	VMOVUPS Y2, 96(SI)
+	VMOVUPS Y2, 128(SI)
+	VMOVUPS Y2, 160(SI)
+	VMOVUPS Y2, 192(SI)
+	VMOVUPS Y2, 224(SI)
+	MOVQ    $+8, R10
+
+chunk153:
 	VBROADCASTSS (BX), Y2
 	VMOVUPS      (AX), Y4
 	VPAND        Y0, Y4, Y4
@@ -26911,11 +21464,11 @@ chunk121:
 	VPADDW       Y8, Y3, Y3
 	VPADDW       Y6, Y2, Y2
 	VBROADCASTSS 32(BX), Y6
-	VPMADDWD     (R8), Y3, Y3
+	VPMADDWD     (R9), Y3, Y3
 	VCVTDQ2PS    Y3, Y3
 	VFMADD213PS  (SI), Y6, Y3
 	VMOVUPS      Y3, (SI)
-	VPMADDWD     32(R8), Y2, Y2
+	VPMADDWD     32(R9), Y2, Y2
 	VCVTDQ2PS    Y2, Y2
 	VFMADD213PS  32(SI), Y6, Y2
 	VMOVUPS      Y2, 32(SI)
@@ -26931,11 +21484,11 @@ chunk121:
 	VPADDW       Y8, Y3, Y3
 	VPADDW       Y6, Y2, Y2
 	VBROADCASTSS 96(BX), Y6
-	VPMADDWD     (R8), Y3, Y3
+	VPMADDWD     (R9), Y3, Y3
 	VCVTDQ2PS    Y3, Y3
 	VFMADD213PS  64(SI), Y6, Y3
 	VMOVUPS      Y3, 64(SI)
-	VPMADDWD     32(R8), Y2, Y2
+	VPMADDWD     32(R9), Y2, Y2
 	VCVTDQ2PS    Y2, Y2
 	VFMADD213PS  96(SI), Y6, Y2
 	VMOVUPS      Y2, 96(SI)
@@ -26951,11 +21504,11 @@ chunk121:
 	VPADDW       Y8, Y3, Y3
 	VPADDW       Y6, Y2, Y2
 	VBROADCASTSS 160(BX), Y6
-	VPMADDWD     (R8), Y3, Y3
+	VPMADDWD     (R9), Y3, Y3
 	VCVTDQ2PS    Y3, Y3
 	VFMADD213PS  128(SI), Y6, Y3
 	VMOVUPS      Y3, 128(SI)
-	VPMADDWD     32(R8), Y2, Y2
+	VPMADDWD     32(R9), Y2, Y2
 	VCVTDQ2PS    Y2, Y2
 	VFMADD213PS  160(SI), Y6, Y2
 	VMOVUPS      Y2, 160(SI)
@@ -26971,11 +21524,11 @@ chunk121:
 	VPADDW       Y5, Y3, Y3
 	VPADDW       Y4, Y2, Y2
 	VBROADCASTSS 224(BX), Y4
-	VPMADDWD     (R8), Y3, Y3
+	VPMADDWD     (R9), Y3, Y3
 	VCVTDQ2PS    Y3, Y3
 	VFMADD213PS  192(SI), Y4, Y3
 	VMOVUPS      Y3, 192(SI)
-	VPMADDWD     32(R8), Y2, Y2
+	VPMADDWD     32(R9), Y2, Y2
 	VCVTDQ2PS    Y2, Y2
 	VFMADD213PS  224(SI), Y4, Y2
 	VMOVUPS      Y2, 224(SI)
@@ -27005,11 +21558,11 @@ chunk121:
 	VPADDW       Y8, Y3, Y3
 	VPADDW       Y6, Y2, Y2
 	VBROADCASTSS 36(BX), Y6
-	VPMADDWD     (R8), Y3, Y3
+	VPMADDWD     (R9), Y3, Y3
 	VCVTDQ2PS    Y3, Y3
 	VFMADD213PS  (SI), Y6, Y3
 	VMOVUPS      Y3, (SI)
-	VPMADDWD     32(R8), Y2, Y2
+	VPMADDWD     32(R9), Y2, Y2
 	VCVTDQ2PS    Y2, Y2
 	VFMADD213PS  32(SI), Y6, Y2
 	VMOVUPS      Y2, 32(SI)
@@ -27025,11 +21578,11 @@ chunk121:
 	VPADDW       Y8, Y3, Y3
 	VPADDW       Y6, Y2, Y2
 	VBROADCASTSS 100(BX), Y6
-	VPMADDWD     (R8), Y3, Y3
+	VPMADDWD     (R9), Y3, Y3
 	VCVTDQ2PS    Y3, Y3
 	VFMADD213PS  64(SI), Y6, Y3
 	VMOVUPS      Y3, 64(SI)
-	VPMADDWD     32(R8), Y2, Y2
+	VPMADDWD     32(R9), Y2, Y2
 	VCVTDQ2PS    Y2, Y2
 	VFMADD213PS  96(SI), Y6, Y2
 	VMOVUPS      Y2, 96(SI)
@@ -27045,11 +21598,11 @@ chunk121:
 	VPADDW       Y8, Y3, Y3
 	VPADDW       Y6, Y2, Y2
 	VBROADCASTSS 164(BX), Y6
-	VPMADDWD     (R8), Y3, Y3
+	VPMADDWD     (R9), Y3, Y3
 	VCVTDQ2PS    Y3, Y3
 	VFMADD213PS  128(SI), Y6, Y3
 	VMOVUPS      Y3, 128(SI)
-	VPMADDWD     32(R8), Y2, Y2
+	VPMADDWD     32(R9), Y2, Y2
 	VCVTDQ2PS    Y2, Y2
 	VFMADD213PS  160(SI), Y6, Y2
 	VMOVUPS      Y2, 160(SI)
@@ -27065,11 +21618,11 @@ chunk121:
 	VPADDW       Y5, Y3, Y3
 	VPADDW       Y4, Y2, Y2
 	VBROADCASTSS 228(BX), Y4
-	VPMADDWD     (R8), Y3, Y3
+	VPMADDWD     (R9), Y3, Y3
 	VCVTDQ2PS    Y3, Y3
 	VFMADD213PS  192(SI), Y4, Y3
 	VMOVUPS      Y3, 192(SI)
-	VPMADDWD     32(R8), Y2, Y2
+	VPMADDWD     32(R9), Y2, Y2
 	VCVTDQ2PS    Y2, Y2
 	VFMADD213PS  224(SI), Y4, Y2
 	VMOVUPS      Y2, 224(SI)
@@ -27099,11 +21652,11 @@ chunk121:
 	VPADDW       Y8, Y3, Y3
 	VPADDW       Y6, Y2, Y2
 	VBROADCASTSS 40(BX), Y6
-	VPMADDWD     (R8), Y3, Y3
+	VPMADDWD     (R9), Y3, Y3
 	VCVTDQ2PS    Y3, Y3
 	VFMADD213PS  (SI), Y6, Y3
 	VMOVUPS      Y3, (SI)
-	VPMADDWD     32(R8), Y2, Y2
+	VPMADDWD     32(R9), Y2, Y2
 	VCVTDQ2PS    Y2, Y2
 	VFMADD213PS  32(SI), Y6, Y2
 	VMOVUPS      Y2, 32(SI)
@@ -27119,11 +21672,11 @@ chunk121:
 	VPADDW       Y8, Y3, Y3
 	VPADDW       Y6, Y2, Y2
 	VBROADCASTSS 104(BX), Y6
-	VPMADDWD     (R8), Y3, Y3
+	VPMADDWD     (R9), Y3, Y3
 	VCVTDQ2PS    Y3, Y3
 	VFMADD213PS  64(SI), Y6, Y3
 	VMOVUPS      Y3, 64(SI)
-	VPMADDWD     32(R8), Y2, Y2
+	VPMADDWD     32(R9), Y2, Y2
 	VCVTDQ2PS    Y2, Y2
 	VFMADD213PS  96(SI), Y6, Y2
 	VMOVUPS      Y2, 96(SI)
@@ -27139,11 +21692,11 @@ chunk121:
 	VPADDW       Y8, Y3, Y3
 	VPADDW       Y6, Y2, Y2
 	VBROADCASTSS 168(BX), Y6
-	VPMADDWD     (R8), Y3, Y3
+	VPMADDWD     (R9), Y3, Y3
 	VCVTDQ2PS    Y3, Y3
 	VFMADD213PS  128(SI), Y6, Y3
 	VMOVUPS      Y3, 128(SI)
-	VPMADDWD     32(R8), Y2, Y2
+	VPMADDWD     32(R9), Y2, Y2
 	VCVTDQ2PS    Y2, Y2
 	VFMADD213PS  160(SI), Y6, Y2
 	VMOVUPS      Y2, 160(SI)
@@ -27159,11 +21712,11 @@ chunk121:
 	VPADDW       Y5, Y3, Y3
 	VPADDW       Y4, Y2, Y2
 	VBROADCASTSS 232(BX), Y4
-	VPMADDWD     (R8), Y3, Y3
+	VPMADDWD     (R9), Y3, Y3
 	VCVTDQ2PS    Y3, Y3
 	VFMADD213PS  192(SI), Y4, Y3
 	VMOVUPS      Y3, 192(SI)
-	VPMADDWD     32(R8), Y2, Y2
+	VPMADDWD     32(R9), Y2, Y2
 	VCVTDQ2PS    Y2, Y2
 	VFMADD213PS  224(SI), Y4, Y2
 	VMOVUPS      Y2, 224(SI)
@@ -27193,11 +21746,11 @@ chunk121:
 	VPADDW       Y8, Y3, Y3
 	VPADDW       Y6, Y2, Y2
 	VBROADCASTSS 44(BX), Y6
-	VPMADDWD     (R8), Y3, Y3
+	VPMADDWD     (R9), Y3, Y3
 	VCVTDQ2PS    Y3, Y3
 	VFMADD213PS  (SI), Y6, Y3
 	VMOVUPS      Y3, (SI)
-	VPMADDWD     32(R8), Y2, Y2
+	VPMADDWD     32(R9), Y2, Y2
 	VCVTDQ2PS    Y2, Y2
 	VFMADD213PS  32(SI), Y6, Y2
 	VMOVUPS      Y2, 32(SI)
@@ -27213,11 +21766,11 @@ chunk121:
 	VPADDW       Y8, Y3, Y3
 	VPADDW       Y6, Y2, Y2
 	VBROADCASTSS 108(BX), Y6
-	VPMADDWD     (R8), Y3, Y3
+	VPMADDWD     (R9), Y3, Y3
 	VCVTDQ2PS    Y3, Y3
 	VFMADD213PS  64(SI), Y6, Y3
 	VMOVUPS      Y3, 64(SI)
-	VPMADDWD     32(R8), Y2, Y2
+	VPMADDWD     32(R9), Y2, Y2
 	VCVTDQ2PS    Y2, Y2
 	VFMADD213PS  96(SI), Y6, Y2
 	VMOVUPS      Y2, 96(SI)
@@ -27233,11 +21786,11 @@ chunk121:
 	VPADDW       Y8, Y3, Y3
 	VPADDW       Y6, Y2, Y2
 	VBROADCASTSS 172(BX), Y6
-	VPMADDWD     (R8), Y3, Y3
+	VPMADDWD     (R9), Y3, Y3
 	VCVTDQ2PS    Y3, Y3
 	VFMADD213PS  128(SI), Y6, Y3
 	VMOVUPS      Y3, 128(SI)
-	VPMADDWD     32(R8), Y2, Y2
+	VPMADDWD     32(R9), Y2, Y2
 	VCVTDQ2PS    Y2, Y2
 	VFMADD213PS  160(SI), Y6, Y2
 	VMOVUPS      Y2, 160(SI)
@@ -27253,11 +21806,11 @@ chunk121:
 	VPADDW       Y5, Y3, Y3
 	VPADDW       Y4, Y2, Y2
 	VBROADCASTSS 236(BX), Y4
-	VPMADDWD     (R8), Y3, Y3
+	VPMADDWD     (R9), Y3, Y3
 	VCVTDQ2PS    Y3, Y3
 	VFMADD213PS  192(SI), Y4, Y3
 	VMOVUPS      Y3, 192(SI)
-	VPMADDWD     32(R8), Y2, Y2
+	VPMADDWD     32(R9), Y2, Y2
 	VCVTDQ2PS    Y2, Y2
 	VFMADD213PS  224(SI), Y4, Y2
 	VMOVUPS      Y2, 224(SI)
@@ -27267,9 +21820,9 @@ chunk121:
 	PREFETCHT0   2240(AX)
 	ADDQ         $+256, AX
 	ADDQ         $+256, BX
-	ADDQ         $+64, R8
-	DECQ         R9
-	JNZ          chunk121
+	ADDQ         $+64, R9
+	DECQ         R10
+	JNZ          chunk153
 	VMOVUPS      (DX), Y2
 	VMOVUPS      256(SI), Y3
 	VFMADD231PS  (SI), Y3, Y2
@@ -27296,8 +21849,10 @@ chunk121:
 	VMOVUPS      Y9, 544(DX)
 	VMOVUPS      Y10, 768(DX)
 	VMOVUPS      Y3, 800(DX)
-	DECQ         DI
-	JNZ          block120
+
+done148:
+	DECQ R8
+	JNZ  block147
 	VZEROUPPER
 	RET
 
@@ -27309,11 +21864,11 @@ TEXT ·putCodesIQ4_XSAVX2(SB), $0-24
 	MOVQ   blocks+16(FP), DX
 	IMUL3Q $+256, DX, BX
 
-block122:
+block154:
 	ADDQ $+160, AX
 	MOVQ $+8, SI
 
-chunk123:
+chunk155:
 	LEAQ       (CX), DI
 	VMOVUPS    (DI), Y0
 	ADDQ       BX, DI
@@ -27374,9 +21929,9 @@ chunk123:
 	ADDQ       $+32, CX
 	ADDQ       $+256, AX
 	DECQ       SI
-	JNZ        chunk123
+	JNZ        chunk155
 	DECQ       DX
-	JNZ        block122
+	JNZ        block154
 	VZEROUPPER
 	RET
 
@@ -27390,284 +21945,113 @@ TEXT ·multiplyStrandsIQ4_XSAVX2(SB), $2592-48
 	MOVQ           stride+40(FP), DX
 	LEAQ           (AX)(DX*1), BX
 	LEAQ           (BX)(DX*1), SI
-	LEAQ           (SI)(DX*1), DX
-	MOVQ           out+0(FP), DI
-	MOVQ           group+24(FP), R8
-	LEAQ           31(SP), R9
-	ANDQ           $-32, R9
-	MOVQ           blocks+32(FP), R10
+	LEAQ           (SI)(DX*1), DI
+	MOVQ           out+0(FP), R8
+	MOVQ           group+24(FP), R9
+	LEAQ           31(SP), R10
+	ANDQ           $-32, R10
+	MOVQ           blocks+32(FP), R11
 
-block124:
-	VCVTPH2PS    (AX), Y2
+block156:
+	LEAQ 256(R10), R12
+	LEAQ (AX), R13
+	MOVQ $+4, R14
+
+panel157:
+	VCVTPH2PS    (R13), Y2
 	VBROADCASTSS 16(CX), Y3
 	VMULPS       Y3, Y2, Y2
-	VMOVUPS      Y2, 256(R9)
-	VMOVUPS      32(AX), Y2
+	VMOVUPS      Y2, (R12)
+	VMOVUPS      32(R13), Y2
 	VPSHUFB      lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y2, Y3
 	VPSRAW       $0x08, Y3, Y3
-	VMOVUPS      Y3, 320(R9)
+	VMOVUPS      Y3, 64(R12)
 	VPSHUFB      lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y2, Y3
 	VPSRAW       $0x08, Y3, Y3
-	VMOVUPS      Y3, 384(R9)
+	VMOVUPS      Y3, 128(R12)
 	VPSHUFB      lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y2, Y3
 	VPSRAW       $0x08, Y3, Y3
-	VMOVUPS      Y3, 448(R9)
+	VMOVUPS      Y3, 192(R12)
 	VPSHUFB      lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y2, Y2
 	VPSRAW       $0x08, Y2, Y2
-	VMOVUPS      Y2, 512(R9)
-	VMOVUPS      96(AX), Y2
+	VMOVUPS      Y2, 256(R12)
+	VMOVUPS      96(R13), Y2
 	VPSHUFB      lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y2, Y3
 	VPSRAW       $0x08, Y3, Y3
-	VMOVUPS      Y3, 576(R9)
+	VMOVUPS      Y3, 320(R12)
 	VPSHUFB      lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y2, Y3
 	VPSRAW       $0x08, Y3, Y3
-	VMOVUPS      Y3, 640(R9)
+	VMOVUPS      Y3, 384(R12)
 	VPSHUFB      lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y2, Y3
 	VPSRAW       $0x08, Y3, Y3
-	VMOVUPS      Y3, 704(R9)
+	VMOVUPS      Y3, 448(R12)
 	VPSHUFB      lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y2, Y2
 	VPSRAW       $0x08, Y2, Y2
-	VMOVUPS      Y2, 768(R9)
-	VCVTPH2PS    16(AX), Y2
+	VMOVUPS      Y2, 512(R12)
+	VCVTPH2PS    16(R13), Y2
 	VBROADCASTSS 16(CX), Y3
 	VMULPS       Y3, Y2, Y2
-	VMOVUPS      Y2, 288(R9)
-	VMOVUPS      64(AX), Y2
+	VMOVUPS      Y2, 32(R12)
+	VMOVUPS      64(R13), Y2
 	VPSHUFB      lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y2, Y3
 	VPSRAW       $0x08, Y3, Y3
-	VMOVUPS      Y3, 352(R9)
+	VMOVUPS      Y3, 96(R12)
 	VPSHUFB      lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y2, Y3
 	VPSRAW       $0x08, Y3, Y3
-	VMOVUPS      Y3, 416(R9)
+	VMOVUPS      Y3, 160(R12)
 	VPSHUFB      lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y2, Y3
 	VPSRAW       $0x08, Y3, Y3
-	VMOVUPS      Y3, 480(R9)
+	VMOVUPS      Y3, 224(R12)
 	VPSHUFB      lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y2, Y2
 	VPSRAW       $0x08, Y2, Y2
-	VMOVUPS      Y2, 544(R9)
-	VMOVUPS      128(AX), Y2
+	VMOVUPS      Y2, 288(R12)
+	VMOVUPS      128(R13), Y2
 	VPSHUFB      lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y2, Y3
 	VPSRAW       $0x08, Y3, Y3
-	VMOVUPS      Y3, 608(R9)
+	VMOVUPS      Y3, 352(R12)
 	VPSHUFB      lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y2, Y3
 	VPSRAW       $0x08, Y3, Y3
-	VMOVUPS      Y3, 672(R9)
+	VMOVUPS      Y3, 416(R12)
 	VPSHUFB      lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y2, Y3
 	VPSRAW       $0x08, Y3, Y3
-	VMOVUPS      Y3, 736(R9)
+	VMOVUPS      Y3, 480(R12)
 	VPSHUFB      lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y2, Y2
 	VPSRAW       $0x08, Y2, Y2
-	VMOVUPS      Y2, 800(R9)
+	VMOVUPS      Y2, 544(R12)
+	ADDQ         DX, R13
+	ADDQ         $+576, R12
+	DECQ         R14
+	JNZ          panel157
 	PREFETCHT0   256(AX)
 	PREFETCHT0   320(AX)
 	PREFETCHT0   384(AX)
 	ADDQ         $+160, AX
-	VCVTPH2PS    (BX), Y2
-	VBROADCASTSS 16(CX), Y3
-	VMULPS       Y3, Y2, Y2
-	VMOVUPS      Y2, 832(R9)
-	VMOVUPS      32(BX), Y2
-	VPSHUFB      lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y2, Y3
-	VPSRAW       $0x08, Y3, Y3
-	VMOVUPS      Y3, 896(R9)
-	VPSHUFB      lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y2, Y3
-	VPSRAW       $0x08, Y3, Y3
-	VMOVUPS      Y3, 960(R9)
-	VPSHUFB      lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y2, Y3
-	VPSRAW       $0x08, Y3, Y3
-	VMOVUPS      Y3, 1024(R9)
-	VPSHUFB      lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y2, Y2
-	VPSRAW       $0x08, Y2, Y2
-	VMOVUPS      Y2, 1088(R9)
-	VMOVUPS      96(BX), Y2
-	VPSHUFB      lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y2, Y3
-	VPSRAW       $0x08, Y3, Y3
-	VMOVUPS      Y3, 1152(R9)
-	VPSHUFB      lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y2, Y3
-	VPSRAW       $0x08, Y3, Y3
-	VMOVUPS      Y3, 1216(R9)
-	VPSHUFB      lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y2, Y3
-	VPSRAW       $0x08, Y3, Y3
-	VMOVUPS      Y3, 1280(R9)
-	VPSHUFB      lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y2, Y2
-	VPSRAW       $0x08, Y2, Y2
-	VMOVUPS      Y2, 1344(R9)
-	VCVTPH2PS    16(BX), Y2
-	VBROADCASTSS 16(CX), Y3
-	VMULPS       Y3, Y2, Y2
-	VMOVUPS      Y2, 864(R9)
-	VMOVUPS      64(BX), Y2
-	VPSHUFB      lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y2, Y3
-	VPSRAW       $0x08, Y3, Y3
-	VMOVUPS      Y3, 928(R9)
-	VPSHUFB      lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y2, Y3
-	VPSRAW       $0x08, Y3, Y3
-	VMOVUPS      Y3, 992(R9)
-	VPSHUFB      lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y2, Y3
-	VPSRAW       $0x08, Y3, Y3
-	VMOVUPS      Y3, 1056(R9)
-	VPSHUFB      lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y2, Y2
-	VPSRAW       $0x08, Y2, Y2
-	VMOVUPS      Y2, 1120(R9)
-	VMOVUPS      128(BX), Y2
-	VPSHUFB      lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y2, Y3
-	VPSRAW       $0x08, Y3, Y3
-	VMOVUPS      Y3, 1184(R9)
-	VPSHUFB      lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y2, Y3
-	VPSRAW       $0x08, Y3, Y3
-	VMOVUPS      Y3, 1248(R9)
-	VPSHUFB      lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y2, Y3
-	VPSRAW       $0x08, Y3, Y3
-	VMOVUPS      Y3, 1312(R9)
-	VPSHUFB      lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y2, Y2
-	VPSRAW       $0x08, Y2, Y2
-	VMOVUPS      Y2, 1376(R9)
 	PREFETCHT0   256(BX)
 	PREFETCHT0   320(BX)
 	PREFETCHT0   384(BX)
 	ADDQ         $+160, BX
-	VCVTPH2PS    (SI), Y2
-	VBROADCASTSS 16(CX), Y3
-	VMULPS       Y3, Y2, Y2
-	VMOVUPS      Y2, 1408(R9)
-	VMOVUPS      32(SI), Y2
-	VPSHUFB      lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y2, Y3
-	VPSRAW       $0x08, Y3, Y3
-	VMOVUPS      Y3, 1472(R9)
-	VPSHUFB      lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y2, Y3
-	VPSRAW       $0x08, Y3, Y3
-	VMOVUPS      Y3, 1536(R9)
-	VPSHUFB      lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y2, Y3
-	VPSRAW       $0x08, Y3, Y3
-	VMOVUPS      Y3, 1600(R9)
-	VPSHUFB      lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y2, Y2
-	VPSRAW       $0x08, Y2, Y2
-	VMOVUPS      Y2, 1664(R9)
-	VMOVUPS      96(SI), Y2
-	VPSHUFB      lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y2, Y3
-	VPSRAW       $0x08, Y3, Y3
-	VMOVUPS      Y3, 1728(R9)
-	VPSHUFB      lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y2, Y3
-	VPSRAW       $0x08, Y3, Y3
-	VMOVUPS      Y3, 1792(R9)
-	VPSHUFB      lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y2, Y3
-	VPSRAW       $0x08, Y3, Y3
-	VMOVUPS      Y3, 1856(R9)
-	VPSHUFB      lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y2, Y2
-	VPSRAW       $0x08, Y2, Y2
-	VMOVUPS      Y2, 1920(R9)
-	VCVTPH2PS    16(SI), Y2
-	VBROADCASTSS 16(CX), Y3
-	VMULPS       Y3, Y2, Y2
-	VMOVUPS      Y2, 1440(R9)
-	VMOVUPS      64(SI), Y2
-	VPSHUFB      lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y2, Y3
-	VPSRAW       $0x08, Y3, Y3
-	VMOVUPS      Y3, 1504(R9)
-	VPSHUFB      lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y2, Y3
-	VPSRAW       $0x08, Y3, Y3
-	VMOVUPS      Y3, 1568(R9)
-	VPSHUFB      lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y2, Y3
-	VPSRAW       $0x08, Y3, Y3
-	VMOVUPS      Y3, 1632(R9)
-	VPSHUFB      lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y2, Y2
-	VPSRAW       $0x08, Y2, Y2
-	VMOVUPS      Y2, 1696(R9)
-	VMOVUPS      128(SI), Y2
-	VPSHUFB      lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y2, Y3
-	VPSRAW       $0x08, Y3, Y3
-	VMOVUPS      Y3, 1760(R9)
-	VPSHUFB      lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y2, Y3
-	VPSRAW       $0x08, Y3, Y3
-	VMOVUPS      Y3, 1824(R9)
-	VPSHUFB      lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y2, Y3
-	VPSRAW       $0x08, Y3, Y3
-	VMOVUPS      Y3, 1888(R9)
-	VPSHUFB      lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y2, Y2
-	VPSRAW       $0x08, Y2, Y2
-	VMOVUPS      Y2, 1952(R9)
 	PREFETCHT0   256(SI)
 	PREFETCHT0   320(SI)
 	PREFETCHT0   384(SI)
 	ADDQ         $+160, SI
-	VCVTPH2PS    (DX), Y2
-	VBROADCASTSS 16(CX), Y3
-	VMULPS       Y3, Y2, Y2
-	VMOVUPS      Y2, 1984(R9)
-	VMOVUPS      32(DX), Y2
-	VPSHUFB      lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y2, Y3
-	VPSRAW       $0x08, Y3, Y3
-	VMOVUPS      Y3, 2048(R9)
-	VPSHUFB      lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y2, Y3
-	VPSRAW       $0x08, Y3, Y3
-	VMOVUPS      Y3, 2112(R9)
-	VPSHUFB      lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y2, Y3
-	VPSRAW       $0x08, Y3, Y3
-	VMOVUPS      Y3, 2176(R9)
-	VPSHUFB      lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y2, Y2
-	VPSRAW       $0x08, Y2, Y2
-	VMOVUPS      Y2, 2240(R9)
-	VMOVUPS      96(DX), Y2
-	VPSHUFB      lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y2, Y3
-	VPSRAW       $0x08, Y3, Y3
-	VMOVUPS      Y3, 2304(R9)
-	VPSHUFB      lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y2, Y3
-	VPSRAW       $0x08, Y3, Y3
-	VMOVUPS      Y3, 2368(R9)
-	VPSHUFB      lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y2, Y3
-	VPSRAW       $0x08, Y3, Y3
-	VMOVUPS      Y3, 2432(R9)
-	VPSHUFB      lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y2, Y2
-	VPSRAW       $0x08, Y2, Y2
-	VMOVUPS      Y2, 2496(R9)
-	VCVTPH2PS    16(DX), Y2
-	VBROADCASTSS 16(CX), Y3
-	VMULPS       Y3, Y2, Y2
-	VMOVUPS      Y2, 2016(R9)
-	VMOVUPS      64(DX), Y2
-	VPSHUFB      lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y2, Y3
-	VPSRAW       $0x08, Y3, Y3
-	VMOVUPS      Y3, 2080(R9)
-	VPSHUFB      lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y2, Y3
-	VPSRAW       $0x08, Y3, Y3
-	VMOVUPS      Y3, 2144(R9)
-	VPSHUFB      lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y2, Y3
-	VPSRAW       $0x08, Y3, Y3
-	VMOVUPS      Y3, 2208(R9)
-	VPSHUFB      lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y2, Y2
-	VPSRAW       $0x08, Y2, Y2
-	VMOVUPS      Y2, 2272(R9)
-	VMOVUPS      128(DX), Y2
-	VPSHUFB      lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y2, Y3
-	VPSRAW       $0x08, Y3, Y3
-	VMOVUPS      Y3, 2336(R9)
-	VPSHUFB      lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y2, Y3
-	VPSRAW       $0x08, Y3, Y3
-	VMOVUPS      Y3, 2400(R9)
-	VPSHUFB      lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y2, Y3
-	VPSRAW       $0x08, Y3, Y3
-	VMOVUPS      Y3, 2464(R9)
-	VPSHUFB      lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y2, Y2
-	VPSRAW       $0x08, Y2, Y2
-	VMOVUPS      Y2, 2528(R9)
-	PREFETCHT0   256(DX)
-	PREFETCHT0   320(DX)
-	PREFETCHT0   384(DX)
-	ADDQ         $+160, DX
-	LEAQ         320(R9), R11
+	PREFETCHT0   256(DI)
+	PREFETCHT0   320(DI)
+	PREFETCHT0   384(DI)
+	ADDQ         $+160, DI
+	LEAQ         320(R10), R12
 	VXORPS       Y2, Y2, Y2
-	VMOVUPS      Y2, (R9)
-	VMOVUPS      Y2, 32(R9)
-	VMOVUPS      Y2, 64(R9)
-	VMOVUPS      Y2, 96(R9)
-	VMOVUPS      Y2, 128(R9)
-	VMOVUPS      Y2, 160(R9)
-	VMOVUPS      Y2, 192(R9)
-	VMOVUPS      Y2, 224(R9)
-	MOVQ         $+8, R12
+	VMOVUPS      Y2, (R10)
+	VMOVUPS      Y2, 32(R10)
+	VMOVUPS      Y2, 64(R10)
+	VMOVUPS      Y2, 96(R10)
+	VMOVUPS      Y2, 128(R10)
+	VMOVUPS      Y2, 160(R10)
+	VMOVUPS      Y2, 192(R10)
+	VMOVUPS      Y2, 224(R10)
+	MOVQ         $+8, R13
 
-chunk125:
-	VBROADCASTSS (R8), Y2
+chunk158:
+	VBROADCASTSS (R9), Y2
 	VMOVUPS      (AX), Y3
 	VPAND        Y0, Y3, Y3
 	VPSHUFB      Y3, Y1, Y3
@@ -27676,10 +22060,10 @@ chunk125:
 	VPAND        Y0, Y4, Y4
 	VPSHUFB      Y4, Y1, Y4
 	VPMADDUBSW   Y2, Y4, Y4
-	VBROADCASTSS 48(R8), Y5
+	VBROADCASTSS 48(R9), Y5
 	VPADDW       Y5, Y3, Y3
 	VPADDW       Y5, Y4, Y4
-	VBROADCASTSS 4(R8), Y6
+	VBROADCASTSS 4(R9), Y6
 	VMOVUPS      (AX), Y7
 	VPSRLD       $0x04, Y7, Y7
 	VPAND        Y0, Y7, Y7
@@ -27692,15 +22076,15 @@ chunk125:
 	VPMADDUBSW   Y6, Y8, Y8
 	VPADDW       Y7, Y3, Y3
 	VPADDW       Y8, Y4, Y4
-	VBROADCASTSS 32(R8), Y7
-	VPMADDWD     (R11), Y3, Y3
+	VBROADCASTSS 32(R9), Y7
+	VPMADDWD     (R12), Y3, Y3
 	VCVTDQ2PS    Y3, Y3
-	VFMADD213PS  (R9), Y7, Y3
-	VMOVUPS      Y3, (R9)
-	VPMADDWD     32(R11), Y4, Y4
+	VFMADD213PS  (R10), Y7, Y3
+	VMOVUPS      Y3, (R10)
+	VPMADDWD     32(R12), Y4, Y4
 	VCVTDQ2PS    Y4, Y4
-	VFMADD213PS  32(R9), Y7, Y4
-	VMOVUPS      Y4, 32(R9)
+	VFMADD213PS  32(R10), Y7, Y4
+	VMOVUPS      Y4, 32(R10)
 	VMOVUPS      (BX), Y3
 	VPAND        Y0, Y3, Y3
 	VPSHUFB      Y3, Y1, Y3
@@ -27723,14 +22107,14 @@ chunk125:
 	VPMADDUBSW   Y6, Y9, Y9
 	VPADDW       Y8, Y3, Y3
 	VPADDW       Y9, Y4, Y4
-	VPMADDWD     576(R11), Y3, Y3
+	VPMADDWD     576(R12), Y3, Y3
 	VCVTDQ2PS    Y3, Y3
-	VFMADD213PS  64(R9), Y7, Y3
-	VMOVUPS      Y3, 64(R9)
-	VPMADDWD     608(R11), Y4, Y4
+	VFMADD213PS  64(R10), Y7, Y3
+	VMOVUPS      Y3, 64(R10)
+	VPMADDWD     608(R12), Y4, Y4
 	VCVTDQ2PS    Y4, Y4
-	VFMADD213PS  96(R9), Y7, Y4
-	VMOVUPS      Y4, 96(R9)
+	VFMADD213PS  96(R10), Y7, Y4
+	VMOVUPS      Y4, 96(R10)
 	VMOVUPS      (SI), Y3
 	VPAND        Y0, Y3, Y3
 	VPSHUFB      Y3, Y1, Y3
@@ -27753,45 +22137,45 @@ chunk125:
 	VPMADDUBSW   Y6, Y9, Y9
 	VPADDW       Y8, Y3, Y3
 	VPADDW       Y9, Y4, Y4
-	VPMADDWD     1152(R11), Y3, Y3
+	VPMADDWD     1152(R12), Y3, Y3
 	VCVTDQ2PS    Y3, Y3
-	VFMADD213PS  128(R9), Y7, Y3
-	VMOVUPS      Y3, 128(R9)
-	VPMADDWD     1184(R11), Y4, Y4
+	VFMADD213PS  128(R10), Y7, Y3
+	VMOVUPS      Y3, 128(R10)
+	VPMADDWD     1184(R12), Y4, Y4
 	VCVTDQ2PS    Y4, Y4
-	VFMADD213PS  160(R9), Y7, Y4
-	VMOVUPS      Y4, 160(R9)
-	VMOVUPS      (DX), Y3
+	VFMADD213PS  160(R10), Y7, Y4
+	VMOVUPS      Y4, 160(R10)
+	VMOVUPS      (DI), Y3
 	VPAND        Y0, Y3, Y3
 	VPSHUFB      Y3, Y1, Y3
 	VPMADDUBSW   Y2, Y3, Y3
-	VMOVUPS      32(DX), Y4
+	VMOVUPS      32(DI), Y4
 	VPAND        Y0, Y4, Y4
 	VPSHUFB      Y4, Y1, Y4
 	VPMADDUBSW   Y2, Y4, Y2
 	VPADDW       Y5, Y3, Y3
 	VPADDW       Y5, Y2, Y2
-	VMOVUPS      (DX), Y4
+	VMOVUPS      (DI), Y4
 	VPSRLD       $0x04, Y4, Y4
 	VPAND        Y0, Y4, Y4
 	VPSHUFB      Y4, Y1, Y4
 	VPMADDUBSW   Y6, Y4, Y4
-	VMOVUPS      32(DX), Y5
+	VMOVUPS      32(DI), Y5
 	VPSRLD       $0x04, Y5, Y5
 	VPAND        Y0, Y5, Y5
 	VPSHUFB      Y5, Y1, Y5
 	VPMADDUBSW   Y6, Y5, Y5
 	VPADDW       Y4, Y3, Y3
 	VPADDW       Y5, Y2, Y2
-	VPMADDWD     1728(R11), Y3, Y3
+	VPMADDWD     1728(R12), Y3, Y3
 	VCVTDQ2PS    Y3, Y3
-	VFMADD213PS  192(R9), Y7, Y3
-	VMOVUPS      Y3, 192(R9)
-	VPMADDWD     1760(R11), Y2, Y2
+	VFMADD213PS  192(R10), Y7, Y3
+	VMOVUPS      Y3, 192(R10)
+	VPMADDWD     1760(R12), Y2, Y2
 	VCVTDQ2PS    Y2, Y2
-	VFMADD213PS  224(R9), Y7, Y2
-	VMOVUPS      Y2, 224(R9)
-	VBROADCASTSS 8(R8), Y2
+	VFMADD213PS  224(R10), Y7, Y2
+	VMOVUPS      Y2, 224(R10)
+	VBROADCASTSS 8(R9), Y2
 	VMOVUPS      64(AX), Y3
 	VPAND        Y0, Y3, Y3
 	VPSHUFB      Y3, Y1, Y3
@@ -27800,10 +22184,10 @@ chunk125:
 	VPAND        Y0, Y4, Y4
 	VPSHUFB      Y4, Y1, Y4
 	VPMADDUBSW   Y2, Y4, Y4
-	VBROADCASTSS 52(R8), Y5
+	VBROADCASTSS 52(R9), Y5
 	VPADDW       Y5, Y3, Y3
 	VPADDW       Y5, Y4, Y4
-	VBROADCASTSS 12(R8), Y6
+	VBROADCASTSS 12(R9), Y6
 	VMOVUPS      64(AX), Y7
 	VPSRLD       $0x04, Y7, Y7
 	VPAND        Y0, Y7, Y7
@@ -27816,15 +22200,15 @@ chunk125:
 	VPMADDUBSW   Y6, Y8, Y8
 	VPADDW       Y7, Y3, Y3
 	VPADDW       Y8, Y4, Y4
-	VBROADCASTSS 36(R8), Y7
-	VPMADDWD     (R11), Y3, Y3
+	VBROADCASTSS 36(R9), Y7
+	VPMADDWD     (R12), Y3, Y3
 	VCVTDQ2PS    Y3, Y3
-	VFMADD213PS  (R9), Y7, Y3
-	VMOVUPS      Y3, (R9)
-	VPMADDWD     32(R11), Y4, Y4
+	VFMADD213PS  (R10), Y7, Y3
+	VMOVUPS      Y3, (R10)
+	VPMADDWD     32(R12), Y4, Y4
 	VCVTDQ2PS    Y4, Y4
-	VFMADD213PS  32(R9), Y7, Y4
-	VMOVUPS      Y4, 32(R9)
+	VFMADD213PS  32(R10), Y7, Y4
+	VMOVUPS      Y4, 32(R10)
 	VMOVUPS      64(BX), Y3
 	VPAND        Y0, Y3, Y3
 	VPSHUFB      Y3, Y1, Y3
@@ -27847,14 +22231,14 @@ chunk125:
 	VPMADDUBSW   Y6, Y9, Y9
 	VPADDW       Y8, Y3, Y3
 	VPADDW       Y9, Y4, Y4
-	VPMADDWD     576(R11), Y3, Y3
+	VPMADDWD     576(R12), Y3, Y3
 	VCVTDQ2PS    Y3, Y3
-	VFMADD213PS  64(R9), Y7, Y3
-	VMOVUPS      Y3, 64(R9)
-	VPMADDWD     608(R11), Y4, Y4
+	VFMADD213PS  64(R10), Y7, Y3
+	VMOVUPS      Y3, 64(R10)
+	VPMADDWD     608(R12), Y4, Y4
 	VCVTDQ2PS    Y4, Y4
-	VFMADD213PS  96(R9), Y7, Y4
-	VMOVUPS      Y4, 96(R9)
+	VFMADD213PS  96(R10), Y7, Y4
+	VMOVUPS      Y4, 96(R10)
 	VMOVUPS      64(SI), Y3
 	VPAND        Y0, Y3, Y3
 	VPSHUFB      Y3, Y1, Y3
@@ -27877,45 +22261,45 @@ chunk125:
 	VPMADDUBSW   Y6, Y9, Y9
 	VPADDW       Y8, Y3, Y3
 	VPADDW       Y9, Y4, Y4
-	VPMADDWD     1152(R11), Y3, Y3
+	VPMADDWD     1152(R12), Y3, Y3
 	VCVTDQ2PS    Y3, Y3
-	VFMADD213PS  128(R9), Y7, Y3
-	VMOVUPS      Y3, 128(R9)
-	VPMADDWD     1184(R11), Y4, Y4
+	VFMADD213PS  128(R10), Y7, Y3
+	VMOVUPS      Y3, 128(R10)
+	VPMADDWD     1184(R12), Y4, Y4
 	VCVTDQ2PS    Y4, Y4
-	VFMADD213PS  160(R9), Y7, Y4
-	VMOVUPS      Y4, 160(R9)
-	VMOVUPS      64(DX), Y3
+	VFMADD213PS  160(R10), Y7, Y4
+	VMOVUPS      Y4, 160(R10)
+	VMOVUPS      64(DI), Y3
 	VPAND        Y0, Y3, Y3
 	VPSHUFB      Y3, Y1, Y3
 	VPMADDUBSW   Y2, Y3, Y3
-	VMOVUPS      96(DX), Y4
+	VMOVUPS      96(DI), Y4
 	VPAND        Y0, Y4, Y4
 	VPSHUFB      Y4, Y1, Y4
 	VPMADDUBSW   Y2, Y4, Y2
 	VPADDW       Y5, Y3, Y3
 	VPADDW       Y5, Y2, Y2
-	VMOVUPS      64(DX), Y4
+	VMOVUPS      64(DI), Y4
 	VPSRLD       $0x04, Y4, Y4
 	VPAND        Y0, Y4, Y4
 	VPSHUFB      Y4, Y1, Y4
 	VPMADDUBSW   Y6, Y4, Y4
-	VMOVUPS      96(DX), Y5
+	VMOVUPS      96(DI), Y5
 	VPSRLD       $0x04, Y5, Y5
 	VPAND        Y0, Y5, Y5
 	VPSHUFB      Y5, Y1, Y5
 	VPMADDUBSW   Y6, Y5, Y5
 	VPADDW       Y4, Y3, Y3
 	VPADDW       Y5, Y2, Y2
-	VPMADDWD     1728(R11), Y3, Y3
+	VPMADDWD     1728(R12), Y3, Y3
 	VCVTDQ2PS    Y3, Y3
-	VFMADD213PS  192(R9), Y7, Y3
-	VMOVUPS      Y3, 192(R9)
-	VPMADDWD     1760(R11), Y2, Y2
+	VFMADD213PS  192(R10), Y7, Y3
+	VMOVUPS      Y3, 192(R10)
+	VPMADDWD     1760(R12), Y2, Y2
 	VCVTDQ2PS    Y2, Y2
-	VFMADD213PS  224(R9), Y7, Y2
-	VMOVUPS      Y2, 224(R9)
-	VBROADCASTSS 16(R8), Y2
+	VFMADD213PS  224(R10), Y7, Y2
+	VMOVUPS      Y2, 224(R10)
+	VBROADCASTSS 16(R9), Y2
 	VMOVUPS      128(AX), Y3
 	VPAND        Y0, Y3, Y3
 	VPSHUFB      Y3, Y1, Y3
@@ -27924,10 +22308,10 @@ chunk125:
 	VPAND        Y0, Y4, Y4
 	VPSHUFB      Y4, Y1, Y4
 	VPMADDUBSW   Y2, Y4, Y4
-	VBROADCASTSS 56(R8), Y5
+	VBROADCASTSS 56(R9), Y5
 	VPADDW       Y5, Y3, Y3
 	VPADDW       Y5, Y4, Y4
-	VBROADCASTSS 20(R8), Y6
+	VBROADCASTSS 20(R9), Y6
 	VMOVUPS      128(AX), Y7
 	VPSRLD       $0x04, Y7, Y7
 	VPAND        Y0, Y7, Y7
@@ -27940,15 +22324,15 @@ chunk125:
 	VPMADDUBSW   Y6, Y8, Y8
 	VPADDW       Y7, Y3, Y3
 	VPADDW       Y8, Y4, Y4
-	VBROADCASTSS 40(R8), Y7
-	VPMADDWD     (R11), Y3, Y3
+	VBROADCASTSS 40(R9), Y7
+	VPMADDWD     (R12), Y3, Y3
 	VCVTDQ2PS    Y3, Y3
-	VFMADD213PS  (R9), Y7, Y3
-	VMOVUPS      Y3, (R9)
-	VPMADDWD     32(R11), Y4, Y4
+	VFMADD213PS  (R10), Y7, Y3
+	VMOVUPS      Y3, (R10)
+	VPMADDWD     32(R12), Y4, Y4
 	VCVTDQ2PS    Y4, Y4
-	VFMADD213PS  32(R9), Y7, Y4
-	VMOVUPS      Y4, 32(R9)
+	VFMADD213PS  32(R10), Y7, Y4
+	VMOVUPS      Y4, 32(R10)
 	VMOVUPS      128(BX), Y3
 	VPAND        Y0, Y3, Y3
 	VPSHUFB      Y3, Y1, Y3
@@ -27971,14 +22355,14 @@ chunk125:
 	VPMADDUBSW   Y6, Y9, Y9
 	VPADDW       Y8, Y3, Y3
 	VPADDW       Y9, Y4, Y4
-	VPMADDWD     576(R11), Y3, Y3
+	VPMADDWD     576(R12), Y3, Y3
 	VCVTDQ2PS    Y3, Y3
-	VFMADD213PS  64(R9), Y7, Y3
-	VMOVUPS      Y3, 64(R9)
-	VPMADDWD     608(R11), Y4, Y4
+	VFMADD213PS  64(R10), Y7, Y3
+	VMOVUPS      Y3, 64(R10)
+	VPMADDWD     608(R12), Y4, Y4
 	VCVTDQ2PS    Y4, Y4
-	VFMADD213PS  96(R9), Y7, Y4
-	VMOVUPS      Y4, 96(R9)
+	VFMADD213PS  96(R10), Y7, Y4
+	VMOVUPS      Y4, 96(R10)
 	VMOVUPS      128(SI), Y3
 	VPAND        Y0, Y3, Y3
 	VPSHUFB      Y3, Y1, Y3
@@ -28001,45 +22385,45 @@ chunk125:
 	VPMADDUBSW   Y6, Y9, Y9
 	VPADDW       Y8, Y3, Y3
 	VPADDW       Y9, Y4, Y4
-	VPMADDWD     1152(R11), Y3, Y3
+	VPMADDWD     1152(R12), Y3, Y3
 	VCVTDQ2PS    Y3, Y3
-	VFMADD213PS  128(R9), Y7, Y3
-	VMOVUPS      Y3, 128(R9)
-	VPMADDWD     1184(R11), Y4, Y4
+	VFMADD213PS  128(R10), Y7, Y3
+	VMOVUPS      Y3, 128(R10)
+	VPMADDWD     1184(R12), Y4, Y4
 	VCVTDQ2PS    Y4, Y4
-	VFMADD213PS  160(R9), Y7, Y4
-	VMOVUPS      Y4, 160(R9)
-	VMOVUPS      128(DX), Y3
+	VFMADD213PS  160(R10), Y7, Y4
+	VMOVUPS      Y4, 160(R10)
+	VMOVUPS      128(DI), Y3
 	VPAND        Y0, Y3, Y3
 	VPSHUFB      Y3, Y1, Y3
 	VPMADDUBSW   Y2, Y3, Y3
-	VMOVUPS      160(DX), Y4
+	VMOVUPS      160(DI), Y4
 	VPAND        Y0, Y4, Y4
 	VPSHUFB      Y4, Y1, Y4
 	VPMADDUBSW   Y2, Y4, Y2
 	VPADDW       Y5, Y3, Y3
 	VPADDW       Y5, Y2, Y2
-	VMOVUPS      128(DX), Y4
+	VMOVUPS      128(DI), Y4
 	VPSRLD       $0x04, Y4, Y4
 	VPAND        Y0, Y4, Y4
 	VPSHUFB      Y4, Y1, Y4
 	VPMADDUBSW   Y6, Y4, Y4
-	VMOVUPS      160(DX), Y5
+	VMOVUPS      160(DI), Y5
 	VPSRLD       $0x04, Y5, Y5
 	VPAND        Y0, Y5, Y5
 	VPSHUFB      Y5, Y1, Y5
 	VPMADDUBSW   Y6, Y5, Y5
 	VPADDW       Y4, Y3, Y3
 	VPADDW       Y5, Y2, Y2
-	VPMADDWD     1728(R11), Y3, Y3
+	VPMADDWD     1728(R12), Y3, Y3
 	VCVTDQ2PS    Y3, Y3
-	VFMADD213PS  192(R9), Y7, Y3
-	VMOVUPS      Y3, 192(R9)
-	VPMADDWD     1760(R11), Y2, Y2
+	VFMADD213PS  192(R10), Y7, Y3
+	VMOVUPS      Y3, 192(R10)
+	VPMADDWD     1760(R12), Y2, Y2
 	VCVTDQ2PS    Y2, Y2
-	VFMADD213PS  224(R9), Y7, Y2
-	VMOVUPS      Y2, 224(R9)
-	VBROADCASTSS 24(R8), Y2
+	VFMADD213PS  224(R10), Y7, Y2
+	VMOVUPS      Y2, 224(R10)
+	VBROADCASTSS 24(R9), Y2
 	VMOVUPS      192(AX), Y3
 	VPAND        Y0, Y3, Y3
 	VPSHUFB      Y3, Y1, Y3
@@ -28048,10 +22432,10 @@ chunk125:
 	VPAND        Y0, Y4, Y4
 	VPSHUFB      Y4, Y1, Y4
 	VPMADDUBSW   Y2, Y4, Y4
-	VBROADCASTSS 60(R8), Y5
+	VBROADCASTSS 60(R9), Y5
 	VPADDW       Y5, Y3, Y3
 	VPADDW       Y5, Y4, Y4
-	VBROADCASTSS 28(R8), Y6
+	VBROADCASTSS 28(R9), Y6
 	VMOVUPS      192(AX), Y7
 	VPSRLD       $0x04, Y7, Y7
 	VPAND        Y0, Y7, Y7
@@ -28064,15 +22448,15 @@ chunk125:
 	VPMADDUBSW   Y6, Y8, Y8
 	VPADDW       Y7, Y3, Y3
 	VPADDW       Y8, Y4, Y4
-	VBROADCASTSS 44(R8), Y7
-	VPMADDWD     (R11), Y3, Y3
+	VBROADCASTSS 44(R9), Y7
+	VPMADDWD     (R12), Y3, Y3
 	VCVTDQ2PS    Y3, Y3
-	VFMADD213PS  (R9), Y7, Y3
-	VMOVUPS      Y3, (R9)
-	VPMADDWD     32(R11), Y4, Y4
+	VFMADD213PS  (R10), Y7, Y3
+	VMOVUPS      Y3, (R10)
+	VPMADDWD     32(R12), Y4, Y4
 	VCVTDQ2PS    Y4, Y4
-	VFMADD213PS  32(R9), Y7, Y4
-	VMOVUPS      Y4, 32(R9)
+	VFMADD213PS  32(R10), Y7, Y4
+	VMOVUPS      Y4, 32(R10)
 	VMOVUPS      192(BX), Y3
 	VPAND        Y0, Y3, Y3
 	VPSHUFB      Y3, Y1, Y3
@@ -28095,14 +22479,14 @@ chunk125:
 	VPMADDUBSW   Y6, Y9, Y9
 	VPADDW       Y8, Y3, Y3
 	VPADDW       Y9, Y4, Y4
-	VPMADDWD     576(R11), Y3, Y3
+	VPMADDWD     576(R12), Y3, Y3
 	VCVTDQ2PS    Y3, Y3
-	VFMADD213PS  64(R9), Y7, Y3
-	VMOVUPS      Y3, 64(R9)
-	VPMADDWD     608(R11), Y4, Y4
+	VFMADD213PS  64(R10), Y7, Y3
+	VMOVUPS      Y3, 64(R10)
+	VPMADDWD     608(R12), Y4, Y4
 	VCVTDQ2PS    Y4, Y4
-	VFMADD213PS  96(R9), Y7, Y4
-	VMOVUPS      Y4, 96(R9)
+	VFMADD213PS  96(R10), Y7, Y4
+	VMOVUPS      Y4, 96(R10)
 	VMOVUPS      192(SI), Y3
 	VPAND        Y0, Y3, Y3
 	VPSHUFB      Y3, Y1, Y3
@@ -28125,44 +22509,44 @@ chunk125:
 	VPMADDUBSW   Y6, Y9, Y9
 	VPADDW       Y8, Y3, Y3
 	VPADDW       Y9, Y4, Y4
-	VPMADDWD     1152(R11), Y3, Y3
+	VPMADDWD     1152(R12), Y3, Y3
 	VCVTDQ2PS    Y3, Y3
-	VFMADD213PS  128(R9), Y7, Y3
-	VMOVUPS      Y3, 128(R9)
-	VPMADDWD     1184(R11), Y4, Y4
+	VFMADD213PS  128(R10), Y7, Y3
+	VMOVUPS      Y3, 128(R10)
+	VPMADDWD     1184(R12), Y4, Y4
 	VCVTDQ2PS    Y4, Y4
-	VFMADD213PS  160(R9), Y7, Y4
-	VMOVUPS      Y4, 160(R9)
-	VMOVUPS      192(DX), Y3
+	VFMADD213PS  160(R10), Y7, Y4
+	VMOVUPS      Y4, 160(R10)
+	VMOVUPS      192(DI), Y3
 	VPAND        Y0, Y3, Y3
 	VPSHUFB      Y3, Y1, Y3
 	VPMADDUBSW   Y2, Y3, Y3
-	VMOVUPS      224(DX), Y4
+	VMOVUPS      224(DI), Y4
 	VPAND        Y0, Y4, Y4
 	VPSHUFB      Y4, Y1, Y4
 	VPMADDUBSW   Y2, Y4, Y2
 	VPADDW       Y5, Y3, Y3
 	VPADDW       Y5, Y2, Y2
-	VMOVUPS      192(DX), Y4
+	VMOVUPS      192(DI), Y4
 	VPSRLD       $0x04, Y4, Y4
 	VPAND        Y0, Y4, Y4
 	VPSHUFB      Y4, Y1, Y4
 	VPMADDUBSW   Y6, Y4, Y4
-	VMOVUPS      224(DX), Y5
+	VMOVUPS      224(DI), Y5
 	VPSRLD       $0x04, Y5, Y5
 	VPAND        Y0, Y5, Y5
 	VPSHUFB      Y5, Y1, Y5
 	VPMADDUBSW   Y6, Y5, Y5
 	VPADDW       Y4, Y3, Y3
 	VPADDW       Y5, Y2, Y2
-	VPMADDWD     1728(R11), Y3, Y3
+	VPMADDWD     1728(R12), Y3, Y3
 	VCVTDQ2PS    Y3, Y3
-	VFMADD213PS  192(R9), Y7, Y3
-	VMOVUPS      Y3, 192(R9)
-	VPMADDWD     1760(R11), Y2, Y2
+	VFMADD213PS  192(R10), Y7, Y3
+	VMOVUPS      Y3, 192(R10)
+	VPMADDWD     1760(R12), Y2, Y2
 	VCVTDQ2PS    Y2, Y2
-	VFMADD213PS  224(R9), Y7, Y2
-	VMOVUPS      Y2, 224(R9)
+	VFMADD213PS  224(R10), Y7, Y2
+	VMOVUPS      Y2, 224(R10)
 	PREFETCHT0   256(AX)
 	PREFETCHT0   320(AX)
 	PREFETCHT0   384(AX)
@@ -28178,49 +22562,49 @@ chunk125:
 	PREFETCHT0   384(SI)
 	PREFETCHT0   448(SI)
 	ADDQ         $+256, SI
-	PREFETCHT0   256(DX)
-	PREFETCHT0   320(DX)
-	PREFETCHT0   384(DX)
-	PREFETCHT0   448(DX)
-	ADDQ         $+256, DX
-	ADDQ         $+256, R8
-	ADDQ         $+64, R11
-	DECQ         R12
-	JNZ          chunk125
-	VMOVUPS      (DI), Y2
-	VMOVUPS      256(R9), Y3
-	VFMADD231PS  (R9), Y3, Y2
-	VMOVUPS      32(DI), Y3
-	VMOVUPS      288(R9), Y4
-	VFMADD231PS  32(R9), Y4, Y3
-	VMOVUPS      256(DI), Y4
-	VMOVUPS      832(R9), Y5
-	VFMADD231PS  64(R9), Y5, Y4
-	VMOVUPS      288(DI), Y5
-	VMOVUPS      864(R9), Y6
-	VFMADD231PS  96(R9), Y6, Y5
-	VMOVUPS      512(DI), Y6
-	VMOVUPS      1408(R9), Y7
-	VFMADD231PS  128(R9), Y7, Y6
-	VMOVUPS      544(DI), Y7
-	VMOVUPS      1440(R9), Y8
-	VFMADD231PS  160(R9), Y8, Y7
-	VMOVUPS      768(DI), Y8
-	VMOVUPS      1984(R9), Y9
-	VFMADD231PS  192(R9), Y9, Y8
-	VMOVUPS      800(DI), Y9
-	VMOVUPS      2016(R9), Y10
-	VFMADD231PS  224(R9), Y10, Y9
-	VMOVUPS      Y2, (DI)
-	VMOVUPS      Y3, 32(DI)
-	VMOVUPS      Y4, 256(DI)
-	VMOVUPS      Y5, 288(DI)
-	VMOVUPS      Y6, 512(DI)
-	VMOVUPS      Y7, 544(DI)
-	VMOVUPS      Y8, 768(DI)
-	VMOVUPS      Y9, 800(DI)
-	DECQ         R10
-	JNZ          block124
+	PREFETCHT0   256(DI)
+	PREFETCHT0   320(DI)
+	PREFETCHT0   384(DI)
+	PREFETCHT0   448(DI)
+	ADDQ         $+256, DI
+	ADDQ         $+256, R9
+	ADDQ         $+64, R12
+	DECQ         R13
+	JNZ          chunk158
+	VMOVUPS      (R8), Y2
+	VMOVUPS      256(R10), Y3
+	VFMADD231PS  (R10), Y3, Y2
+	VMOVUPS      32(R8), Y3
+	VMOVUPS      288(R10), Y4
+	VFMADD231PS  32(R10), Y4, Y3
+	VMOVUPS      256(R8), Y4
+	VMOVUPS      832(R10), Y5
+	VFMADD231PS  64(R10), Y5, Y4
+	VMOVUPS      288(R8), Y5
+	VMOVUPS      864(R10), Y6
+	VFMADD231PS  96(R10), Y6, Y5
+	VMOVUPS      512(R8), Y6
+	VMOVUPS      1408(R10), Y7
+	VFMADD231PS  128(R10), Y7, Y6
+	VMOVUPS      544(R8), Y7
+	VMOVUPS      1440(R10), Y8
+	VFMADD231PS  160(R10), Y8, Y7
+	VMOVUPS      768(R8), Y8
+	VMOVUPS      1984(R10), Y9
+	VFMADD231PS  192(R10), Y9, Y8
+	VMOVUPS      800(R8), Y9
+	VMOVUPS      2016(R10), Y10
+	VFMADD231PS  224(R10), Y10, Y9
+	VMOVUPS      Y2, (R8)
+	VMOVUPS      Y3, 32(R8)
+	VMOVUPS      Y4, 256(R8)
+	VMOVUPS      Y5, 288(R8)
+	VMOVUPS      Y6, 512(R8)
+	VMOVUPS      Y7, 544(R8)
+	VMOVUPS      Y8, 768(R8)
+	VMOVUPS      Y9, 800(R8)
+	DECQ         R11
+	JNZ          block156
 	VZEROUPPER
 	RET
 
@@ -28234,7 +22618,7 @@ TEXT ·expandIQ4_XSAVX2(SB), $0-32
 	VBROADCASTI128 (DX), Y1
 	MOVQ           blocks+24(FP), BX
 
-block126:
+block159:
 	VCVTPH2PS    (CX), Y2
 	VBROADCASTSS 16(DX), Y3
 	VMULPS       Y3, Y2, Y2
@@ -28302,7 +22686,7 @@ block126:
 	ADDQ         $+576, AX
 	MOVQ         $+8, SI
 
-chunk127:
+chunk160:
 	VMOVUPS    (CX), Y2
 	VPAND      Y0, Y2, Y2
 	VPSHUFB    Y2, Y1, Y2
@@ -28382,9 +22766,9 @@ chunk127:
 	ADDQ       $+256, CX
 	ADDQ       $+512, AX
 	DECQ       SI
-	JNZ        chunk127
+	JNZ        chunk160
 	DECQ       BX
-	JNZ        block126
+	JNZ        block159
 	VZEROUPPER
 	RET
 
@@ -28398,7 +22782,7 @@ TEXT ·multiplyExpandedIQ4_XSAVX2(SB), $864-32
 	ANDQ $-32, BX
 	MOVQ blocks+24(FP), BX
 
-block128:
+block161:
 	LEAQ    (AX), SI
 	ADDQ    $+576, AX
 	LEAQ    64(SI), DI
@@ -28413,7 +22797,7 @@ block128:
 	VMOVUPS Y7, Y7
 	MOVQ    $+8, R8
 
-chunk129:
+chunk162:
 	VBROADCASTSS (DX), Y8
 	VMOVUPS      (AX), Y10
 	VPMADDUBSW   Y8, Y10, Y9
@@ -28722,7 +23106,7 @@ chunk129:
 	ADDQ         $+256, DX
 	ADDQ         $+64, DI
 	DECQ         R8
-	JNZ          chunk129
+	JNZ          chunk162
 	VMOVUPS      (CX), Y8
 	VMOVUPS      (SI), Y9
 	VFMADD231PS  Y0, Y9, Y8
@@ -28750,7 +23134,7 @@ chunk129:
 	VMOVUPS      Y5, 768(CX)
 	VMOVUPS      Y6, 800(CX)
 	DECQ         BX
-	JNZ          block128
+	JNZ          block161
 	VZEROUPPER
 	RET
 
@@ -28762,7 +23146,7 @@ TEXT ·quantizeMXFP4AVX2(SB), $0-24
 	VMOVUPS lanes8_42fe0000<>+0(SB), Y0
 	MOVQ    chunks+16(FP), DX
 
-chunk130:
+chunk163:
 	VMOVUPS     lanes8_7fffffff<>+0(SB), Y4
 	VMOVUPS     (CX), Y1
 	VPAND       Y4, Y1, Y1
@@ -28834,7 +23218,7 @@ chunk130:
 	ADDQ        $+128, CX
 	ADDQ        $+208, AX
 	DECQ        DX
-	JNZ         chunk130
+	JNZ         chunk163
 	VZEROUPPER
 	RET
 
@@ -28855,25 +23239,25 @@ TEXT ·multiplyMXFP4AVX2(SB), $352-48
 	MOVQ           group+24(FP), BX
 	LEAQ           31(SP), SI
 	ANDQ           $-32, SI
-	MOVQ           blocks+32(FP), DI
-	MOVQ           tokens+40(FP), R8
-	CMPQ           R8, $+1
-	JA             over1
+	MOVQ           tokens+40(FP), DI
+	MOVQ           blocks+32(FP), R8
 
-block131:
+block164:
 	VPMOVZXBD    (AX), Y2
 	VPSLLD       $0x17, Y2, Y2
 	VBROADCASTSS 16(CX), Y3
 	VMULPS       Y3, Y2, Y2
-	VMOVUPS      Y2, 64(SI)
+	VMOVUPS      Y2, 256(SI)
 	VPMOVZXBD    8(AX), Y2
 	VPSLLD       $0x17, Y2, Y2
 	VBROADCASTSS 16(CX), Y3
 	VMULPS       Y3, Y2, Y2
-	VMOVUPS      Y2, 96(SI)
+	VMOVUPS      Y2, 288(SI)
 	PREFETCHT0   2048(AX)
 	ADDQ         $+16, AX
-	LEAQ         (BX), R8
+	CMPQ         DI, $+1
+	JA           more166
+	LEAQ         (BX), R9
 	VBROADCASTSS (BX), Y3
 	VMOVUPS      (AX), Y2
 	VPAND        Y0, Y2, Y2
@@ -28987,41 +23371,24 @@ block131:
 	ADDQ         $+256, AX
 	ADDQ         $+208, BX
 	VCVTDQ2PS    Y2, Y2
-	VBROADCASTSS 32(R8), Y4
+	VBROADCASTSS 32(R9), Y4
 	VMULPS       Y4, Y2, Y2
 	VMOVUPS      (DX), Y5
-	VMOVUPS      64(SI), Y6
+	VMOVUPS      256(SI), Y6
 	VFMADD231PS  Y2, Y6, Y5
 	VCVTDQ2PS    Y3, Y2
 	VMULPS       Y4, Y2, Y2
 	VMOVUPS      32(DX), Y3
-	VMOVUPS      96(SI), Y4
+	VMOVUPS      288(SI), Y4
 	VFMADD231PS  Y2, Y4, Y3
 	VMOVUPS      Y5, (DX)
 	VMOVUPS      Y3, 32(DX)
-	DECQ         DI
-	JNZ          block131
-	VZEROUPPER
-	RET
+	JMP          done165
 
-over1:
-	CMPQ R8, $+2
-	JA   over2
-
-block132:
-	VPMOVZXBD    (AX), Y2
-	VPSLLD       $0x17, Y2, Y2
-	VBROADCASTSS 16(CX), Y3
-	VMULPS       Y3, Y2, Y2
-	VMOVUPS      Y2, 128(SI)
-	VPMOVZXBD    8(AX), Y2
-	VPSLLD       $0x17, Y2, Y2
-	VBROADCASTSS 16(CX), Y3
-	VMULPS       Y3, Y2, Y2
-	VMOVUPS      Y2, 160(SI)
-	PREFETCHT0   2048(AX)
-	ADDQ         $+16, AX
-	LEAQ         (BX), R8
+more166:
+	CMPQ         DI, $+2
+	JA           more167
+	LEAQ         (BX), R9
 	VBROADCASTSS (BX), Y3
 	VMOVUPS      (AX), Y4
 	VPAND        Y0, Y4, Y4
@@ -29185,18 +23552,18 @@ block132:
 	ADDQ         $+256, AX
 	ADDQ         $+208, BX
 	VCVTDQ2PS    Y2, Y2
-	VBROADCASTSS 32(R8), Y6
+	VBROADCASTSS 32(R9), Y6
 	VMULPS       Y6, Y2, Y2
 	VMOVUPS      (DX), Y7
-	VMOVUPS      128(SI), Y8
+	VMOVUPS      256(SI), Y8
 	VFMADD231PS  Y2, Y8, Y7
 	VCVTDQ2PS    Y3, Y2
 	VMULPS       Y6, Y2, Y2
 	VMOVUPS      32(DX), Y3
-	VMOVUPS      160(SI), Y6
+	VMOVUPS      288(SI), Y6
 	VFMADD231PS  Y2, Y6, Y3
 	VCVTDQ2PS    Y4, Y2
-	VBROADCASTSS 84(R8), Y4
+	VBROADCASTSS 84(R9), Y4
 	VMULPS       Y4, Y2, Y2
 	VMOVUPS      256(DX), Y9
 	VFMADD231PS  Y2, Y8, Y9
@@ -29208,26 +23575,10 @@ block132:
 	VMOVUPS      Y3, 32(DX)
 	VMOVUPS      Y9, 256(DX)
 	VMOVUPS      Y4, 288(DX)
-	DECQ         DI
-	JNZ          block132
-	VZEROUPPER
-	RET
+	JMP          done165
 
-over2:
-block133:
-	VPMOVZXBD    (AX), Y2
-	VPSLLD       $0x17, Y2, Y2
-	VBROADCASTSS 16(CX), Y3
-	VMULPS       Y3, Y2, Y2
-	VMOVUPS      Y2, 256(SI)
-	VPMOVZXBD    8(AX), Y2
-	VPSLLD       $0x17, Y2, Y2
-	VBROADCASTSS 16(CX), Y3
-	VMULPS       Y3, Y2, Y2
-	VMOVUPS      Y2, 288(SI)
-	PREFETCHT0   2048(AX)
-	ADDQ         $+16, AX
-	LEAQ         (BX), R8
+more167:
+	LEAQ         (BX), R9
 	VBROADCASTSS (BX), Y2
 	VMOVUPS      (AX), Y4
 	VPAND        Y0, Y4, Y4
@@ -29507,7 +23858,7 @@ block133:
 	ADDQ         $+256, AX
 	ADDQ         $+208, BX
 	VCVTDQ2PS    (SI), Y2
-	VBROADCASTSS 32(R8), Y3
+	VBROADCASTSS 32(R9), Y3
 	VMULPS       Y3, Y2, Y2
 	VMOVUPS      (DX), Y4
 	VMOVUPS      256(SI), Y5
@@ -29518,7 +23869,7 @@ block133:
 	VMOVUPS      288(SI), Y6
 	VFMADD231PS  Y2, Y6, Y3
 	VCVTDQ2PS    64(SI), Y2
-	VBROADCASTSS 84(R8), Y7
+	VBROADCASTSS 84(R9), Y7
 	VMULPS       Y7, Y2, Y2
 	VMOVUPS      256(DX), Y8
 	VFMADD231PS  Y2, Y5, Y8
@@ -29527,7 +23878,7 @@ block133:
 	VMOVUPS      288(DX), Y7
 	VFMADD231PS  Y2, Y6, Y7
 	VCVTDQ2PS    128(SI), Y2
-	VBROADCASTSS 136(R8), Y9
+	VBROADCASTSS 136(R9), Y9
 	VMULPS       Y9, Y2, Y2
 	VMOVUPS      512(DX), Y10
 	VFMADD231PS  Y2, Y5, Y10
@@ -29536,7 +23887,7 @@ block133:
 	VMOVUPS      544(DX), Y9
 	VFMADD231PS  Y2, Y6, Y9
 	VCVTDQ2PS    192(SI), Y2
-	VBROADCASTSS 188(R8), Y11
+	VBROADCASTSS 188(R9), Y11
 	VMULPS       Y11, Y2, Y2
 	VMOVUPS      768(DX), Y12
 	VFMADD231PS  Y2, Y5, Y12
@@ -29552,8 +23903,10 @@ block133:
 	VMOVUPS      Y9, 544(DX)
 	VMOVUPS      Y12, 768(DX)
 	VMOVUPS      Y5, 800(DX)
-	DECQ         DI
-	JNZ          block133
+
+done165:
+	DECQ R8
+	JNZ  block164
 	VZEROUPPER
 	RET
 
@@ -29565,7 +23918,7 @@ TEXT ·putCodesMXFP4AVX2(SB), $0-24
 	MOVQ   blocks+16(FP), DX
 	IMUL3Q $+32, DX, BX
 
-block134:
+block168:
 	ADDQ       $+16, AX
 	LEAQ       (CX), SI
 	VMOVUPS    (SI), Y0
@@ -29627,7 +23980,7 @@ block134:
 	ADDQ       $+32, CX
 	ADDQ       $+256, AX
 	DECQ       DX
-	JNZ        block134
+	JNZ        block168
 	VZEROUPPER
 	RET
 
@@ -29648,7 +24001,7 @@ TEXT ·multiplyStrandsMXFP4AVX2(SB), $544-48
 	ANDQ           $-32, R9
 	MOVQ           blocks+32(FP), R10
 
-block135:
+block169:
 	VPMOVZXBD    (AX), Y2
 	VPSLLD       $0x17, Y2, Y2
 	VBROADCASTSS 16(CX), Y3
@@ -29659,8 +24012,6 @@ block135:
 	VBROADCASTSS 16(CX), Y3
 	VMULPS       Y3, Y2, Y2
 	VMOVUPS      Y2, 288(R9)
-	PREFETCHT0   256(AX)
-	ADDQ         $+16, AX
 	VPMOVZXBD    (BX), Y2
 	VPSLLD       $0x17, Y2, Y2
 	VBROADCASTSS 16(CX), Y3
@@ -29671,8 +24022,6 @@ block135:
 	VBROADCASTSS 16(CX), Y3
 	VMULPS       Y3, Y2, Y2
 	VMOVUPS      Y2, 352(R9)
-	PREFETCHT0   256(BX)
-	ADDQ         $+16, BX
 	VPMOVZXBD    (SI), Y2
 	VPSLLD       $0x17, Y2, Y2
 	VBROADCASTSS 16(CX), Y3
@@ -29683,8 +24032,6 @@ block135:
 	VBROADCASTSS 16(CX), Y3
 	VMULPS       Y3, Y2, Y2
 	VMOVUPS      Y2, 416(R9)
-	PREFETCHT0   256(SI)
-	ADDQ         $+16, SI
 	VPMOVZXBD    (DX), Y2
 	VPSLLD       $0x17, Y2, Y2
 	VBROADCASTSS 16(CX), Y3
@@ -29695,6 +24042,12 @@ block135:
 	VBROADCASTSS 16(CX), Y3
 	VMULPS       Y3, Y2, Y2
 	VMOVUPS      Y2, 480(R9)
+	PREFETCHT0   256(AX)
+	ADDQ         $+16, AX
+	PREFETCHT0   256(BX)
+	ADDQ         $+16, BX
+	PREFETCHT0   256(SI)
+	ADDQ         $+16, SI
 	PREFETCHT0   256(DX)
 	ADDQ         $+16, DX
 	LEAQ         (R8), R11
@@ -30173,7 +24526,7 @@ block135:
 	VMOVUPS      Y10, 768(DI)
 	VMOVUPS      Y3, 800(DI)
 	DECQ         R10
-	JNZ          block135
+	JNZ          block169
 	VZEROUPPER
 	RET
 
@@ -30187,7 +24540,7 @@ TEXT ·expandMXFP4AVX2(SB), $0-32
 	VBROADCASTI128 (DX), Y1
 	MOVQ           blocks+24(FP), BX
 
-block136:
+block170:
 	VPMOVZXBD    (CX), Y2
 	VPSLLD       $0x17, Y2, Y2
 	VBROADCASTSS 16(DX), Y3
@@ -30280,7 +24633,7 @@ block136:
 	ADDQ         $+256, CX
 	ADDQ         $+512, AX
 	DECQ         BX
-	JNZ          block136
+	JNZ          block170
 	VZEROUPPER
 	RET
 
@@ -30292,7 +24645,7 @@ TEXT ·quantizeNVFP4AVX2(SB), $0-24
 	VMOVUPS lanes8_42fe0000<>+0(SB), Y0
 	MOVQ    chunks+16(FP), DX
 
-chunk137:
+chunk171:
 	VMOVUPS     lanes8_7fffffff<>+0(SB), Y4
 	VMOVUPS     (CX), Y1
 	VPAND       Y4, Y1, Y1
@@ -30352,7 +24705,7 @@ chunk137:
 	ADDQ        $+128, CX
 	ADDQ        $+192, AX
 	DECQ        DX
-	JNZ         chunk137
+	JNZ         chunk171
 	VZEROUPPER
 	RET
 
@@ -30367,42 +24720,42 @@ TEXT ·multiplyNVFP4AVX2(SB), $608-48
 	MOVQ           group+24(FP), BX
 	LEAQ           31(SP), SI
 	ANDQ           $-32, SI
-	MOVQ           blocks+32(FP), DI
-	MOVQ           tokens+40(FP), R8
-	CMPQ           R8, $+1
-	JA             over1
+	MOVQ           tokens+40(FP), DI
+	MOVQ           blocks+32(FP), R8
 
-block138:
+block172:
 	VBROADCASTSS 16(CX), Y2
-	VMOVUPS      Y2, 64(SI)
-	VCVTPH2PS    (AX), Y2
-	VMOVUPS      Y2, 128(SI)
-	VCVTPH2PS    32(AX), Y2
-	VMOVUPS      Y2, 192(SI)
-	VCVTPH2PS    64(AX), Y2
 	VMOVUPS      Y2, 256(SI)
-	VCVTPH2PS    96(AX), Y2
+	VCVTPH2PS    (AX), Y2
 	VMOVUPS      Y2, 320(SI)
+	VCVTPH2PS    32(AX), Y2
+	VMOVUPS      Y2, 384(SI)
+	VCVTPH2PS    64(AX), Y2
+	VMOVUPS      Y2, 448(SI)
+	VCVTPH2PS    96(AX), Y2
+	VMOVUPS      Y2, 512(SI)
 	VBROADCASTSS 16(CX), Y2
-	VMOVUPS      Y2, 96(SI)
-	VCVTPH2PS    16(AX), Y2
-	VMOVUPS      Y2, 160(SI)
-	VCVTPH2PS    48(AX), Y2
-	VMOVUPS      Y2, 224(SI)
-	VCVTPH2PS    80(AX), Y2
 	VMOVUPS      Y2, 288(SI)
-	VCVTPH2PS    112(AX), Y2
+	VCVTPH2PS    16(AX), Y2
 	VMOVUPS      Y2, 352(SI)
+	VCVTPH2PS    48(AX), Y2
+	VMOVUPS      Y2, 416(SI)
+	VCVTPH2PS    80(AX), Y2
+	VMOVUPS      Y2, 480(SI)
+	VCVTPH2PS    112(AX), Y2
+	VMOVUPS      Y2, 544(SI)
 	PREFETCHT0   2048(AX)
 	PREFETCHT0   2112(AX)
 	ADDQ         $+128, AX
-	LEAQ         128(SI), R8
+	CMPQ         DI, $+1
+	JA           more174
+	LEAQ         320(SI), R9
 	VXORPS       Y3, Y3, Y3
 	VMOVUPS      Y3, Y2
 	VMOVUPS      Y3, Y3
-	MOVQ         $+2, R9
+	MOVQ         $+2, R10
 
-chunk139:
+chunk175:
 	VBROADCASTSS (BX), Y4
 	VMOVUPS      (AX), Y5
 	VPAND        Y0, Y5, Y5
@@ -30455,12 +24808,12 @@ chunk139:
 	VBROADCASTSS 32(BX), Y6
 	VPMADDWD     lanes8_00010001<>+0(SB), Y5, Y5
 	VCVTDQ2PS    Y5, Y5
-	VMOVUPS      (R8), Y7
+	VMOVUPS      (R9), Y7
 	VMULPS       Y7, Y5, Y5
 	VFMADD231PS  Y5, Y6, Y2
 	VPMADDWD     lanes8_00010001<>+0(SB), Y4, Y4
 	VCVTDQ2PS    Y4, Y4
-	VMOVUPS      32(R8), Y5
+	VMOVUPS      32(R9), Y5
 	VMULPS       Y5, Y4, Y4
 	VFMADD231PS  Y4, Y6, Y3
 	VBROADCASTSS 16(BX), Y4
@@ -30515,12 +24868,12 @@ chunk139:
 	VBROADCASTSS 36(BX), Y6
 	VPMADDWD     lanes8_00010001<>+0(SB), Y5, Y5
 	VCVTDQ2PS    Y5, Y5
-	VMOVUPS      64(R8), Y7
+	VMOVUPS      64(R9), Y7
 	VMULPS       Y7, Y5, Y5
 	VFMADD231PS  Y5, Y6, Y2
 	VPMADDWD     lanes8_00010001<>+0(SB), Y4, Y4
 	VCVTDQ2PS    Y4, Y4
-	VMOVUPS      96(R8), Y5
+	VMOVUPS      96(R9), Y5
 	VMULPS       Y5, Y4, Y4
 	VFMADD231PS  Y4, Y6, Y3
 	PREFETCHT0   2048(AX)
@@ -30529,59 +24882,31 @@ chunk139:
 	PREFETCHT0   2240(AX)
 	ADDQ         $+256, AX
 	ADDQ         $+192, BX
-	ADDQ         $+128, R8
-	DECQ         R9
-	JNZ          chunk139
+	ADDQ         $+128, R9
+	DECQ         R10
+	JNZ          chunk175
 	VMOVUPS      (DX), Y4
-	VMOVUPS      64(SI), Y5
+	VMOVUPS      256(SI), Y5
 	VFMADD231PS  Y2, Y5, Y4
 	VMOVUPS      32(DX), Y2
-	VMOVUPS      96(SI), Y5
+	VMOVUPS      288(SI), Y5
 	VFMADD231PS  Y3, Y5, Y2
 	VMOVUPS      Y4, (DX)
 	VMOVUPS      Y2, 32(DX)
-	DECQ         DI
-	JNZ          block138
-	VZEROUPPER
-	RET
+	JMP          done173
 
-over1:
-	CMPQ R8, $+2
-	JA   over2
+more174:
+	CMPQ    DI, $+2
+	JA      more176
+	LEAQ    320(SI), R9
+	VXORPS  Y5, Y5, Y5
+	VMOVUPS Y5, Y2
+	VMOVUPS Y5, Y3
+	VMOVUPS Y5, Y4
+	VMOVUPS Y5, Y5
+	MOVQ    $+2, R10
 
-block140:
-	VBROADCASTSS 16(CX), Y2
-	VMOVUPS      Y2, 128(SI)
-	VCVTPH2PS    (AX), Y2
-	VMOVUPS      Y2, 192(SI)
-	VCVTPH2PS    32(AX), Y2
-	VMOVUPS      Y2, 256(SI)
-	VCVTPH2PS    64(AX), Y2
-	VMOVUPS      Y2, 320(SI)
-	VCVTPH2PS    96(AX), Y2
-	VMOVUPS      Y2, 384(SI)
-	VBROADCASTSS 16(CX), Y2
-	VMOVUPS      Y2, 160(SI)
-	VCVTPH2PS    16(AX), Y2
-	VMOVUPS      Y2, 224(SI)
-	VCVTPH2PS    48(AX), Y2
-	VMOVUPS      Y2, 288(SI)
-	VCVTPH2PS    80(AX), Y2
-	VMOVUPS      Y2, 352(SI)
-	VCVTPH2PS    112(AX), Y2
-	VMOVUPS      Y2, 416(SI)
-	PREFETCHT0   2048(AX)
-	PREFETCHT0   2112(AX)
-	ADDQ         $+128, AX
-	LEAQ         192(SI), R8
-	VXORPS       Y5, Y5, Y5
-	VMOVUPS      Y5, Y2
-	VMOVUPS      Y5, Y3
-	VMOVUPS      Y5, Y4
-	VMOVUPS      Y5, Y5
-	MOVQ         $+2, R9
-
-chunk141:
+chunk177:
 	VBROADCASTSS (BX), Y6
 	VMOVUPS      (AX), Y8
 	VPAND        Y0, Y8, Y8
@@ -30655,12 +24980,12 @@ chunk141:
 	VBROADCASTSS 32(BX), Y10
 	VPMADDWD     lanes8_00010001<>+0(SB), Y7, Y7
 	VCVTDQ2PS    Y7, Y7
-	VMOVUPS      (R8), Y11
+	VMOVUPS      (R9), Y11
 	VMULPS       Y11, Y7, Y7
 	VFMADD231PS  Y7, Y10, Y2
 	VPMADDWD     lanes8_00010001<>+0(SB), Y6, Y6
 	VCVTDQ2PS    Y6, Y6
-	VMOVUPS      32(R8), Y7
+	VMOVUPS      32(R9), Y7
 	VMULPS       Y7, Y6, Y6
 	VFMADD231PS  Y6, Y10, Y3
 	VBROADCASTSS 80(BX), Y6
@@ -30745,12 +25070,12 @@ chunk141:
 	VBROADCASTSS 36(BX), Y10
 	VPMADDWD     lanes8_00010001<>+0(SB), Y7, Y7
 	VCVTDQ2PS    Y7, Y7
-	VMOVUPS      64(R8), Y11
+	VMOVUPS      64(R9), Y11
 	VMULPS       Y11, Y7, Y7
 	VFMADD231PS  Y7, Y10, Y2
 	VPMADDWD     lanes8_00010001<>+0(SB), Y6, Y6
 	VCVTDQ2PS    Y6, Y6
-	VMOVUPS      96(R8), Y7
+	VMOVUPS      96(R9), Y7
 	VMULPS       Y7, Y6, Y6
 	VFMADD231PS  Y6, Y10, Y3
 	VBROADCASTSS 84(BX), Y6
@@ -30768,14 +25093,14 @@ chunk141:
 	PREFETCHT0   2240(AX)
 	ADDQ         $+256, AX
 	ADDQ         $+192, BX
-	ADDQ         $+128, R8
-	DECQ         R9
-	JNZ          chunk141
+	ADDQ         $+128, R9
+	DECQ         R10
+	JNZ          chunk177
 	VMOVUPS      (DX), Y6
-	VMOVUPS      128(SI), Y7
+	VMOVUPS      256(SI), Y7
 	VFMADD231PS  Y2, Y7, Y6
 	VMOVUPS      32(DX), Y2
-	VMOVUPS      160(SI), Y8
+	VMOVUPS      288(SI), Y8
 	VFMADD231PS  Y3, Y8, Y2
 	VMOVUPS      256(DX), Y3
 	VFMADD231PS  Y4, Y7, Y3
@@ -30785,49 +25110,22 @@ chunk141:
 	VMOVUPS      Y2, 32(DX)
 	VMOVUPS      Y3, 256(DX)
 	VMOVUPS      Y4, 288(DX)
-	DECQ         DI
-	JNZ          block140
-	VZEROUPPER
-	RET
+	JMP          done173
 
-over2:
-block142:
-	VBROADCASTSS 16(CX), Y2
-	VMOVUPS      Y2, 256(SI)
-	VCVTPH2PS    (AX), Y2
-	VMOVUPS      Y2, 320(SI)
-	VCVTPH2PS    32(AX), Y2
-	VMOVUPS      Y2, 384(SI)
-	VCVTPH2PS    64(AX), Y2
-	VMOVUPS      Y2, 448(SI)
-	VCVTPH2PS    96(AX), Y2
-	VMOVUPS      Y2, 512(SI)
-	VBROADCASTSS 16(CX), Y2
-	VMOVUPS      Y2, 288(SI)
-	VCVTPH2PS    16(AX), Y2
-	VMOVUPS      Y2, 352(SI)
-	VCVTPH2PS    48(AX), Y2
-	VMOVUPS      Y2, 416(SI)
-	VCVTPH2PS    80(AX), Y2
-	VMOVUPS      Y2, 480(SI)
-	VCVTPH2PS    112(AX), Y2
-	VMOVUPS      Y2, 544(SI)
-	PREFETCHT0   2048(AX)
-	PREFETCHT0   2112(AX)
-	ADDQ         $+128, AX
-	LEAQ         320(SI), R8
-	VXORPS       Y2, Y2, Y2
-	VMOVUPS      Y2, (SI)
-	VMOVUPS      Y2, 32(SI)
-	VMOVUPS      Y2, 64(SI)
-	VMOVUPS      Y2, 96(SI)
-	VMOVUPS      Y2, 128(SI)
-	VMOVUPS      Y2, 160(SI)
-	VMOVUPS      Y2, 192(SI)
-	VMOVUPS      Y2, 224(SI)
-	MOVQ         $+2, R9
+more176:
+	LEAQ    320(SI), R9
+	VXORPS  Y2, Y2, Y2
+	VMOVUPS Y2, (SI)
+	VMOVUPS Y2, 32(SI)
+	VMOVUPS Y2, 64(SI)
+	VMOVUPS Y2, 96(SI)
+	VMOVUPS Y2, 128(SI)
+	VMOVUPS Y2, 160(SI)
+	VMOVUPS Y2, 192(SI)
+	VMOVUPS Y2, 224(SI)
+	MOVQ    $+2, R10
 
-chunk143:
+chunk178:
 	VBROADCASTSS (BX), Y2
 	VMOVUPS      (AX), Y4
 	VPAND        Y0, Y4, Y4
@@ -30943,13 +25241,13 @@ chunk143:
 	VBROADCASTSS 32(BX), Y10
 	VPMADDWD     lanes8_00010001<>+0(SB), Y3, Y3
 	VCVTDQ2PS    Y3, Y3
-	VMOVUPS      (R8), Y11
+	VMOVUPS      (R9), Y11
 	VMULPS       Y11, Y3, Y3
 	VFMADD213PS  (SI), Y10, Y3
 	VMOVUPS      Y3, (SI)
 	VPMADDWD     lanes8_00010001<>+0(SB), Y2, Y2
 	VCVTDQ2PS    Y2, Y2
-	VMOVUPS      32(R8), Y3
+	VMOVUPS      32(R9), Y3
 	VMULPS       Y3, Y2, Y2
 	VFMADD213PS  32(SI), Y10, Y2
 	VMOVUPS      Y2, 32(SI)
@@ -31101,13 +25399,13 @@ chunk143:
 	VBROADCASTSS 36(BX), Y10
 	VPMADDWD     lanes8_00010001<>+0(SB), Y3, Y3
 	VCVTDQ2PS    Y3, Y3
-	VMOVUPS      64(R8), Y11
+	VMOVUPS      64(R9), Y11
 	VMULPS       Y11, Y3, Y3
 	VFMADD213PS  (SI), Y10, Y3
 	VMOVUPS      Y3, (SI)
 	VPMADDWD     lanes8_00010001<>+0(SB), Y2, Y2
 	VCVTDQ2PS    Y2, Y2
-	VMOVUPS      96(R8), Y3
+	VMOVUPS      96(R9), Y3
 	VMULPS       Y3, Y2, Y2
 	VFMADD213PS  32(SI), Y10, Y2
 	VMOVUPS      Y2, 32(SI)
@@ -31150,9 +25448,9 @@ chunk143:
 	PREFETCHT0   2240(AX)
 	ADDQ         $+256, AX
 	ADDQ         $+192, BX
-	ADDQ         $+128, R8
-	DECQ         R9
-	JNZ          chunk143
+	ADDQ         $+128, R9
+	DECQ         R10
+	JNZ          chunk178
 	VMOVUPS      (DX), Y2
 	VMOVUPS      256(SI), Y3
 	VFMADD231PS  (SI), Y3, Y2
@@ -31179,8 +25477,10 @@ chunk143:
 	VMOVUPS      Y9, 544(DX)
 	VMOVUPS      Y10, 768(DX)
 	VMOVUPS      Y3, 800(DX)
-	DECQ         DI
-	JNZ          block142
+
+done173:
+	DECQ R8
+	JNZ  block172
 	VZEROUPPER
 	RET
 
@@ -31192,11 +25492,11 @@ TEXT ·putCodesNVFP4AVX2(SB), $0-24
 	MOVQ   blocks+16(FP), DX
 	IMUL3Q $+64, DX, BX
 
-block144:
+block179:
 	ADDQ $+128, AX
 	MOVQ $+2, SI
 
-chunk145:
+chunk180:
 	LEAQ       (CX), DI
 	VMOVUPS    (DI), Y0
 	ADDQ       BX, DI
@@ -31257,9 +25557,9 @@ chunk145:
 	ADDQ       $+32, CX
 	ADDQ       $+256, AX
 	DECQ       SI
-	JNZ        chunk145
+	JNZ        chunk180
 	DECQ       DX
-	JNZ        block144
+	JNZ        block179
 	VZEROUPPER
 	RET
 
@@ -31273,120 +25573,69 @@ TEXT ·multiplyStrandsNVFP4AVX2(SB), $1568-48
 	MOVQ           stride+40(FP), DX
 	LEAQ           (AX)(DX*1), BX
 	LEAQ           (BX)(DX*1), SI
-	LEAQ           (SI)(DX*1), DX
-	MOVQ           out+0(FP), DI
-	MOVQ           group+24(FP), R8
-	LEAQ           31(SP), R9
-	ANDQ           $-32, R9
-	MOVQ           blocks+32(FP), R10
+	LEAQ           (SI)(DX*1), DI
+	MOVQ           out+0(FP), R8
+	MOVQ           group+24(FP), R9
+	LEAQ           31(SP), R10
+	ANDQ           $-32, R10
+	MOVQ           blocks+32(FP), R11
 
-block146:
+block181:
+	LEAQ 256(R10), R12
+	LEAQ (AX), R13
+	MOVQ $+4, R14
+
+panel182:
 	VBROADCASTSS 16(CX), Y2
-	VMOVUPS      Y2, 256(R9)
-	VCVTPH2PS    (AX), Y2
-	VMOVUPS      Y2, 320(R9)
-	VCVTPH2PS    32(AX), Y2
-	VMOVUPS      Y2, 384(R9)
-	VCVTPH2PS    64(AX), Y2
-	VMOVUPS      Y2, 448(R9)
-	VCVTPH2PS    96(AX), Y2
-	VMOVUPS      Y2, 512(R9)
+	VMOVUPS      Y2, (R12)
+	VCVTPH2PS    (R13), Y2
+	VMOVUPS      Y2, 64(R12)
+	VCVTPH2PS    32(R13), Y2
+	VMOVUPS      Y2, 128(R12)
+	VCVTPH2PS    64(R13), Y2
+	VMOVUPS      Y2, 192(R12)
+	VCVTPH2PS    96(R13), Y2
+	VMOVUPS      Y2, 256(R12)
 	VBROADCASTSS 16(CX), Y2
-	VMOVUPS      Y2, 288(R9)
-	VCVTPH2PS    16(AX), Y2
-	VMOVUPS      Y2, 352(R9)
-	VCVTPH2PS    48(AX), Y2
-	VMOVUPS      Y2, 416(R9)
-	VCVTPH2PS    80(AX), Y2
-	VMOVUPS      Y2, 480(R9)
-	VCVTPH2PS    112(AX), Y2
-	VMOVUPS      Y2, 544(R9)
+	VMOVUPS      Y2, 32(R12)
+	VCVTPH2PS    16(R13), Y2
+	VMOVUPS      Y2, 96(R12)
+	VCVTPH2PS    48(R13), Y2
+	VMOVUPS      Y2, 160(R12)
+	VCVTPH2PS    80(R13), Y2
+	VMOVUPS      Y2, 224(R12)
+	VCVTPH2PS    112(R13), Y2
+	VMOVUPS      Y2, 288(R12)
+	ADDQ         DX, R13
+	ADDQ         $+320, R12
+	DECQ         R14
+	JNZ          panel182
 	PREFETCHT0   256(AX)
 	PREFETCHT0   320(AX)
 	ADDQ         $+128, AX
-	VBROADCASTSS 16(CX), Y2
-	VMOVUPS      Y2, 576(R9)
-	VCVTPH2PS    (BX), Y2
-	VMOVUPS      Y2, 640(R9)
-	VCVTPH2PS    32(BX), Y2
-	VMOVUPS      Y2, 704(R9)
-	VCVTPH2PS    64(BX), Y2
-	VMOVUPS      Y2, 768(R9)
-	VCVTPH2PS    96(BX), Y2
-	VMOVUPS      Y2, 832(R9)
-	VBROADCASTSS 16(CX), Y2
-	VMOVUPS      Y2, 608(R9)
-	VCVTPH2PS    16(BX), Y2
-	VMOVUPS      Y2, 672(R9)
-	VCVTPH2PS    48(BX), Y2
-	VMOVUPS      Y2, 736(R9)
-	VCVTPH2PS    80(BX), Y2
-	VMOVUPS      Y2, 800(R9)
-	VCVTPH2PS    112(BX), Y2
-	VMOVUPS      Y2, 864(R9)
 	PREFETCHT0   256(BX)
 	PREFETCHT0   320(BX)
 	ADDQ         $+128, BX
-	VBROADCASTSS 16(CX), Y2
-	VMOVUPS      Y2, 896(R9)
-	VCVTPH2PS    (SI), Y2
-	VMOVUPS      Y2, 960(R9)
-	VCVTPH2PS    32(SI), Y2
-	VMOVUPS      Y2, 1024(R9)
-	VCVTPH2PS    64(SI), Y2
-	VMOVUPS      Y2, 1088(R9)
-	VCVTPH2PS    96(SI), Y2
-	VMOVUPS      Y2, 1152(R9)
-	VBROADCASTSS 16(CX), Y2
-	VMOVUPS      Y2, 928(R9)
-	VCVTPH2PS    16(SI), Y2
-	VMOVUPS      Y2, 992(R9)
-	VCVTPH2PS    48(SI), Y2
-	VMOVUPS      Y2, 1056(R9)
-	VCVTPH2PS    80(SI), Y2
-	VMOVUPS      Y2, 1120(R9)
-	VCVTPH2PS    112(SI), Y2
-	VMOVUPS      Y2, 1184(R9)
 	PREFETCHT0   256(SI)
 	PREFETCHT0   320(SI)
 	ADDQ         $+128, SI
-	VBROADCASTSS 16(CX), Y2
-	VMOVUPS      Y2, 1216(R9)
-	VCVTPH2PS    (DX), Y2
-	VMOVUPS      Y2, 1280(R9)
-	VCVTPH2PS    32(DX), Y2
-	VMOVUPS      Y2, 1344(R9)
-	VCVTPH2PS    64(DX), Y2
-	VMOVUPS      Y2, 1408(R9)
-	VCVTPH2PS    96(DX), Y2
-	VMOVUPS      Y2, 1472(R9)
-	VBROADCASTSS 16(CX), Y2
-	VMOVUPS      Y2, 1248(R9)
-	VCVTPH2PS    16(DX), Y2
-	VMOVUPS      Y2, 1312(R9)
-	VCVTPH2PS    48(DX), Y2
-	VMOVUPS      Y2, 1376(R9)
-	VCVTPH2PS    80(DX), Y2
-	VMOVUPS      Y2, 1440(R9)
-	VCVTPH2PS    112(DX), Y2
-	VMOVUPS      Y2, 1504(R9)
-	PREFETCHT0   256(DX)
-	PREFETCHT0   320(DX)
-	ADDQ         $+128, DX
-	LEAQ         320(R9), R11
+	PREFETCHT0   256(DI)
+	PREFETCHT0   320(DI)
+	ADDQ         $+128, DI
+	LEAQ         320(R10), R12
 	VXORPS       Y2, Y2, Y2
-	VMOVUPS      Y2, (R9)
-	VMOVUPS      Y2, 32(R9)
-	VMOVUPS      Y2, 64(R9)
-	VMOVUPS      Y2, 96(R9)
-	VMOVUPS      Y2, 128(R9)
-	VMOVUPS      Y2, 160(R9)
-	VMOVUPS      Y2, 192(R9)
-	VMOVUPS      Y2, 224(R9)
-	MOVQ         $+2, R12
+	VMOVUPS      Y2, (R10)
+	VMOVUPS      Y2, 32(R10)
+	VMOVUPS      Y2, 64(R10)
+	VMOVUPS      Y2, 96(R10)
+	VMOVUPS      Y2, 128(R10)
+	VMOVUPS      Y2, 160(R10)
+	VMOVUPS      Y2, 192(R10)
+	VMOVUPS      Y2, 224(R10)
+	MOVQ         $+2, R13
 
-chunk147:
-	VBROADCASTSS (R8), Y2
+chunk183:
+	VBROADCASTSS (R9), Y2
 	VMOVUPS      (AX), Y3
 	VPAND        Y0, Y3, Y3
 	VPSHUFB      Y3, Y1, Y3
@@ -31395,7 +25644,7 @@ chunk147:
 	VPAND        Y0, Y4, Y4
 	VPSHUFB      Y4, Y1, Y4
 	VPMADDUBSW   Y2, Y4, Y4
-	VBROADCASTSS 40(R8), Y5
+	VBROADCASTSS 40(R9), Y5
 	VPADDW       Y5, Y3, Y3
 	VPADDW       Y5, Y4, Y4
 	VMOVUPS      (BX), Y6
@@ -31418,17 +25667,17 @@ chunk147:
 	VPMADDUBSW   Y2, Y9, Y9
 	VPADDW       Y5, Y8, Y8
 	VPADDW       Y5, Y9, Y9
-	VMOVUPS      (DX), Y10
+	VMOVUPS      (DI), Y10
 	VPAND        Y0, Y10, Y10
 	VPSHUFB      Y10, Y1, Y10
 	VPMADDUBSW   Y2, Y10, Y10
-	VMOVUPS      32(DX), Y11
+	VMOVUPS      32(DI), Y11
 	VPAND        Y0, Y11, Y11
 	VPSHUFB      Y11, Y1, Y11
 	VPMADDUBSW   Y2, Y11, Y2
 	VPADDW       Y5, Y10, Y10
 	VPADDW       Y5, Y2, Y2
-	VBROADCASTSS 4(R8), Y5
+	VBROADCASTSS 4(R9), Y5
 	VMOVUPS      (AX), Y11
 	VPSRLD       $0x04, Y11, Y11
 	VPAND        Y0, Y11, Y11
@@ -31465,19 +25714,19 @@ chunk147:
 	VPMADDUBSW   Y5, Y12, Y12
 	VPADDW       Y11, Y8, Y8
 	VPADDW       Y12, Y9, Y9
-	VMOVUPS      (DX), Y11
+	VMOVUPS      (DI), Y11
 	VPSRLD       $0x04, Y11, Y11
 	VPAND        Y0, Y11, Y11
 	VPSHUFB      Y11, Y1, Y11
 	VPMADDUBSW   Y5, Y11, Y11
-	VMOVUPS      32(DX), Y12
+	VMOVUPS      32(DI), Y12
 	VPSRLD       $0x04, Y12, Y12
 	VPAND        Y0, Y12, Y12
 	VPSHUFB      Y12, Y1, Y12
 	VPMADDUBSW   Y5, Y12, Y5
 	VPADDW       Y11, Y10, Y10
 	VPADDW       Y5, Y2, Y2
-	VBROADCASTSS 8(R8), Y5
+	VBROADCASTSS 8(R9), Y5
 	VMOVUPS      64(AX), Y11
 	VPAND        Y0, Y11, Y11
 	VPSHUFB      Y11, Y1, Y11
@@ -31508,17 +25757,17 @@ chunk147:
 	VPMADDUBSW   Y5, Y12, Y12
 	VPADDW       Y11, Y8, Y8
 	VPADDW       Y12, Y9, Y9
-	VMOVUPS      64(DX), Y11
+	VMOVUPS      64(DI), Y11
 	VPAND        Y0, Y11, Y11
 	VPSHUFB      Y11, Y1, Y11
 	VPMADDUBSW   Y5, Y11, Y11
-	VMOVUPS      96(DX), Y12
+	VMOVUPS      96(DI), Y12
 	VPAND        Y0, Y12, Y12
 	VPSHUFB      Y12, Y1, Y12
 	VPMADDUBSW   Y5, Y12, Y5
 	VPADDW       Y11, Y10, Y10
 	VPADDW       Y5, Y2, Y2
-	VBROADCASTSS 12(R8), Y5
+	VBROADCASTSS 12(R9), Y5
 	VMOVUPS      64(AX), Y11
 	VPSRLD       $0x04, Y11, Y11
 	VPAND        Y0, Y11, Y11
@@ -31555,68 +25804,68 @@ chunk147:
 	VPMADDUBSW   Y5, Y12, Y12
 	VPADDW       Y11, Y8, Y8
 	VPADDW       Y12, Y9, Y9
-	VMOVUPS      64(DX), Y11
+	VMOVUPS      64(DI), Y11
 	VPSRLD       $0x04, Y11, Y11
 	VPAND        Y0, Y11, Y11
 	VPSHUFB      Y11, Y1, Y11
 	VPMADDUBSW   Y5, Y11, Y11
-	VMOVUPS      96(DX), Y12
+	VMOVUPS      96(DI), Y12
 	VPSRLD       $0x04, Y12, Y12
 	VPAND        Y0, Y12, Y12
 	VPSHUFB      Y12, Y1, Y12
 	VPMADDUBSW   Y5, Y12, Y5
 	VPADDW       Y11, Y10, Y10
 	VPADDW       Y5, Y2, Y2
-	VBROADCASTSS 32(R8), Y5
+	VBROADCASTSS 32(R9), Y5
 	VPMADDWD     lanes8_00010001<>+0(SB), Y3, Y3
 	VCVTDQ2PS    Y3, Y3
-	VMOVUPS      (R11), Y11
+	VMOVUPS      (R12), Y11
 	VMULPS       Y11, Y3, Y3
-	VFMADD213PS  (R9), Y5, Y3
-	VMOVUPS      Y3, (R9)
+	VFMADD213PS  (R10), Y5, Y3
+	VMOVUPS      Y3, (R10)
 	VPMADDWD     lanes8_00010001<>+0(SB), Y4, Y4
 	VCVTDQ2PS    Y4, Y4
-	VMOVUPS      32(R11), Y3
+	VMOVUPS      32(R12), Y3
 	VMULPS       Y3, Y4, Y4
-	VFMADD213PS  32(R9), Y5, Y4
-	VMOVUPS      Y4, 32(R9)
+	VFMADD213PS  32(R10), Y5, Y4
+	VMOVUPS      Y4, 32(R10)
 	VPMADDWD     lanes8_00010001<>+0(SB), Y6, Y6
 	VCVTDQ2PS    Y6, Y6
-	VMOVUPS      320(R11), Y3
+	VMOVUPS      320(R12), Y3
 	VMULPS       Y3, Y6, Y6
-	VFMADD213PS  64(R9), Y5, Y6
-	VMOVUPS      Y6, 64(R9)
+	VFMADD213PS  64(R10), Y5, Y6
+	VMOVUPS      Y6, 64(R10)
 	VPMADDWD     lanes8_00010001<>+0(SB), Y7, Y7
 	VCVTDQ2PS    Y7, Y7
-	VMOVUPS      352(R11), Y3
+	VMOVUPS      352(R12), Y3
 	VMULPS       Y3, Y7, Y7
-	VFMADD213PS  96(R9), Y5, Y7
-	VMOVUPS      Y7, 96(R9)
+	VFMADD213PS  96(R10), Y5, Y7
+	VMOVUPS      Y7, 96(R10)
 	VPMADDWD     lanes8_00010001<>+0(SB), Y8, Y8
 	VCVTDQ2PS    Y8, Y8
-	VMOVUPS      640(R11), Y3
+	VMOVUPS      640(R12), Y3
 	VMULPS       Y3, Y8, Y8
-	VFMADD213PS  128(R9), Y5, Y8
-	VMOVUPS      Y8, 128(R9)
+	VFMADD213PS  128(R10), Y5, Y8
+	VMOVUPS      Y8, 128(R10)
 	VPMADDWD     lanes8_00010001<>+0(SB), Y9, Y9
 	VCVTDQ2PS    Y9, Y9
-	VMOVUPS      672(R11), Y3
+	VMOVUPS      672(R12), Y3
 	VMULPS       Y3, Y9, Y9
-	VFMADD213PS  160(R9), Y5, Y9
-	VMOVUPS      Y9, 160(R9)
+	VFMADD213PS  160(R10), Y5, Y9
+	VMOVUPS      Y9, 160(R10)
 	VPMADDWD     lanes8_00010001<>+0(SB), Y10, Y10
 	VCVTDQ2PS    Y10, Y10
-	VMOVUPS      960(R11), Y3
+	VMOVUPS      960(R12), Y3
 	VMULPS       Y3, Y10, Y10
-	VFMADD213PS  192(R9), Y5, Y10
-	VMOVUPS      Y10, 192(R9)
+	VFMADD213PS  192(R10), Y5, Y10
+	VMOVUPS      Y10, 192(R10)
 	VPMADDWD     lanes8_00010001<>+0(SB), Y2, Y2
 	VCVTDQ2PS    Y2, Y2
-	VMOVUPS      992(R11), Y3
+	VMOVUPS      992(R12), Y3
 	VMULPS       Y3, Y2, Y2
-	VFMADD213PS  224(R9), Y5, Y2
-	VMOVUPS      Y2, 224(R9)
-	VBROADCASTSS 16(R8), Y2
+	VFMADD213PS  224(R10), Y5, Y2
+	VMOVUPS      Y2, 224(R10)
+	VBROADCASTSS 16(R9), Y2
 	VMOVUPS      128(AX), Y3
 	VPAND        Y0, Y3, Y3
 	VPSHUFB      Y3, Y1, Y3
@@ -31625,7 +25874,7 @@ chunk147:
 	VPAND        Y0, Y4, Y4
 	VPSHUFB      Y4, Y1, Y4
 	VPMADDUBSW   Y2, Y4, Y4
-	VBROADCASTSS 44(R8), Y5
+	VBROADCASTSS 44(R9), Y5
 	VPADDW       Y5, Y3, Y3
 	VPADDW       Y5, Y4, Y4
 	VMOVUPS      128(BX), Y6
@@ -31648,17 +25897,17 @@ chunk147:
 	VPMADDUBSW   Y2, Y9, Y9
 	VPADDW       Y5, Y8, Y8
 	VPADDW       Y5, Y9, Y9
-	VMOVUPS      128(DX), Y10
+	VMOVUPS      128(DI), Y10
 	VPAND        Y0, Y10, Y10
 	VPSHUFB      Y10, Y1, Y10
 	VPMADDUBSW   Y2, Y10, Y10
-	VMOVUPS      160(DX), Y11
+	VMOVUPS      160(DI), Y11
 	VPAND        Y0, Y11, Y11
 	VPSHUFB      Y11, Y1, Y11
 	VPMADDUBSW   Y2, Y11, Y2
 	VPADDW       Y5, Y10, Y10
 	VPADDW       Y5, Y2, Y2
-	VBROADCASTSS 20(R8), Y5
+	VBROADCASTSS 20(R9), Y5
 	VMOVUPS      128(AX), Y11
 	VPSRLD       $0x04, Y11, Y11
 	VPAND        Y0, Y11, Y11
@@ -31695,19 +25944,19 @@ chunk147:
 	VPMADDUBSW   Y5, Y12, Y12
 	VPADDW       Y11, Y8, Y8
 	VPADDW       Y12, Y9, Y9
-	VMOVUPS      128(DX), Y11
+	VMOVUPS      128(DI), Y11
 	VPSRLD       $0x04, Y11, Y11
 	VPAND        Y0, Y11, Y11
 	VPSHUFB      Y11, Y1, Y11
 	VPMADDUBSW   Y5, Y11, Y11
-	VMOVUPS      160(DX), Y12
+	VMOVUPS      160(DI), Y12
 	VPSRLD       $0x04, Y12, Y12
 	VPAND        Y0, Y12, Y12
 	VPSHUFB      Y12, Y1, Y12
 	VPMADDUBSW   Y5, Y12, Y5
 	VPADDW       Y11, Y10, Y10
 	VPADDW       Y5, Y2, Y2
-	VBROADCASTSS 24(R8), Y5
+	VBROADCASTSS 24(R9), Y5
 	VMOVUPS      192(AX), Y11
 	VPAND        Y0, Y11, Y11
 	VPSHUFB      Y11, Y1, Y11
@@ -31738,17 +25987,17 @@ chunk147:
 	VPMADDUBSW   Y5, Y12, Y12
 	VPADDW       Y11, Y8, Y8
 	VPADDW       Y12, Y9, Y9
-	VMOVUPS      192(DX), Y11
+	VMOVUPS      192(DI), Y11
 	VPAND        Y0, Y11, Y11
 	VPSHUFB      Y11, Y1, Y11
 	VPMADDUBSW   Y5, Y11, Y11
-	VMOVUPS      224(DX), Y12
+	VMOVUPS      224(DI), Y12
 	VPAND        Y0, Y12, Y12
 	VPSHUFB      Y12, Y1, Y12
 	VPMADDUBSW   Y5, Y12, Y5
 	VPADDW       Y11, Y10, Y10
 	VPADDW       Y5, Y2, Y2
-	VBROADCASTSS 28(R8), Y5
+	VBROADCASTSS 28(R9), Y5
 	VMOVUPS      192(AX), Y11
 	VPSRLD       $0x04, Y11, Y11
 	VPAND        Y0, Y11, Y11
@@ -31785,67 +26034,67 @@ chunk147:
 	VPMADDUBSW   Y5, Y12, Y12
 	VPADDW       Y11, Y8, Y8
 	VPADDW       Y12, Y9, Y9
-	VMOVUPS      192(DX), Y11
+	VMOVUPS      192(DI), Y11
 	VPSRLD       $0x04, Y11, Y11
 	VPAND        Y0, Y11, Y11
 	VPSHUFB      Y11, Y1, Y11
 	VPMADDUBSW   Y5, Y11, Y11
-	VMOVUPS      224(DX), Y12
+	VMOVUPS      224(DI), Y12
 	VPSRLD       $0x04, Y12, Y12
 	VPAND        Y0, Y12, Y12
 	VPSHUFB      Y12, Y1, Y12
 	VPMADDUBSW   Y5, Y12, Y5
 	VPADDW       Y11, Y10, Y10
 	VPADDW       Y5, Y2, Y2
-	VBROADCASTSS 36(R8), Y5
+	VBROADCASTSS 36(R9), Y5
 	VPMADDWD     lanes8_00010001<>+0(SB), Y3, Y3
 	VCVTDQ2PS    Y3, Y3
-	VMOVUPS      64(R11), Y11
+	VMOVUPS      64(R12), Y11
 	VMULPS       Y11, Y3, Y3
-	VFMADD213PS  (R9), Y5, Y3
-	VMOVUPS      Y3, (R9)
+	VFMADD213PS  (R10), Y5, Y3
+	VMOVUPS      Y3, (R10)
 	VPMADDWD     lanes8_00010001<>+0(SB), Y4, Y4
 	VCVTDQ2PS    Y4, Y4
-	VMOVUPS      96(R11), Y3
+	VMOVUPS      96(R12), Y3
 	VMULPS       Y3, Y4, Y4
-	VFMADD213PS  32(R9), Y5, Y4
-	VMOVUPS      Y4, 32(R9)
+	VFMADD213PS  32(R10), Y5, Y4
+	VMOVUPS      Y4, 32(R10)
 	VPMADDWD     lanes8_00010001<>+0(SB), Y6, Y6
 	VCVTDQ2PS    Y6, Y6
-	VMOVUPS      384(R11), Y3
+	VMOVUPS      384(R12), Y3
 	VMULPS       Y3, Y6, Y6
-	VFMADD213PS  64(R9), Y5, Y6
-	VMOVUPS      Y6, 64(R9)
+	VFMADD213PS  64(R10), Y5, Y6
+	VMOVUPS      Y6, 64(R10)
 	VPMADDWD     lanes8_00010001<>+0(SB), Y7, Y7
 	VCVTDQ2PS    Y7, Y7
-	VMOVUPS      416(R11), Y3
+	VMOVUPS      416(R12), Y3
 	VMULPS       Y3, Y7, Y7
-	VFMADD213PS  96(R9), Y5, Y7
-	VMOVUPS      Y7, 96(R9)
+	VFMADD213PS  96(R10), Y5, Y7
+	VMOVUPS      Y7, 96(R10)
 	VPMADDWD     lanes8_00010001<>+0(SB), Y8, Y8
 	VCVTDQ2PS    Y8, Y8
-	VMOVUPS      704(R11), Y3
+	VMOVUPS      704(R12), Y3
 	VMULPS       Y3, Y8, Y8
-	VFMADD213PS  128(R9), Y5, Y8
-	VMOVUPS      Y8, 128(R9)
+	VFMADD213PS  128(R10), Y5, Y8
+	VMOVUPS      Y8, 128(R10)
 	VPMADDWD     lanes8_00010001<>+0(SB), Y9, Y9
 	VCVTDQ2PS    Y9, Y9
-	VMOVUPS      736(R11), Y3
+	VMOVUPS      736(R12), Y3
 	VMULPS       Y3, Y9, Y9
-	VFMADD213PS  160(R9), Y5, Y9
-	VMOVUPS      Y9, 160(R9)
+	VFMADD213PS  160(R10), Y5, Y9
+	VMOVUPS      Y9, 160(R10)
 	VPMADDWD     lanes8_00010001<>+0(SB), Y10, Y10
 	VCVTDQ2PS    Y10, Y10
-	VMOVUPS      1024(R11), Y3
+	VMOVUPS      1024(R12), Y3
 	VMULPS       Y3, Y10, Y10
-	VFMADD213PS  192(R9), Y5, Y10
-	VMOVUPS      Y10, 192(R9)
+	VFMADD213PS  192(R10), Y5, Y10
+	VMOVUPS      Y10, 192(R10)
 	VPMADDWD     lanes8_00010001<>+0(SB), Y2, Y2
 	VCVTDQ2PS    Y2, Y2
-	VMOVUPS      1056(R11), Y3
+	VMOVUPS      1056(R12), Y3
 	VMULPS       Y3, Y2, Y2
-	VFMADD213PS  224(R9), Y5, Y2
-	VMOVUPS      Y2, 224(R9)
+	VFMADD213PS  224(R10), Y5, Y2
+	VMOVUPS      Y2, 224(R10)
 	PREFETCHT0   256(AX)
 	PREFETCHT0   320(AX)
 	PREFETCHT0   384(AX)
@@ -31861,49 +26110,49 @@ chunk147:
 	PREFETCHT0   384(SI)
 	PREFETCHT0   448(SI)
 	ADDQ         $+256, SI
-	PREFETCHT0   256(DX)
-	PREFETCHT0   320(DX)
-	PREFETCHT0   384(DX)
-	PREFETCHT0   448(DX)
-	ADDQ         $+256, DX
-	ADDQ         $+192, R8
-	ADDQ         $+128, R11
-	DECQ         R12
-	JNZ          chunk147
-	VMOVUPS      (DI), Y2
-	VMOVUPS      256(R9), Y3
-	VFMADD231PS  (R9), Y3, Y2
-	VMOVUPS      32(DI), Y3
-	VMOVUPS      288(R9), Y4
-	VFMADD231PS  32(R9), Y4, Y3
-	VMOVUPS      256(DI), Y4
-	VMOVUPS      576(R9), Y5
-	VFMADD231PS  64(R9), Y5, Y4
-	VMOVUPS      288(DI), Y5
-	VMOVUPS      608(R9), Y6
-	VFMADD231PS  96(R9), Y6, Y5
-	VMOVUPS      512(DI), Y6
-	VMOVUPS      896(R9), Y7
-	VFMADD231PS  128(R9), Y7, Y6
-	VMOVUPS      544(DI), Y7
-	VMOVUPS      928(R9), Y8
-	VFMADD231PS  160(R9), Y8, Y7
-	VMOVUPS      768(DI), Y8
-	VMOVUPS      1216(R9), Y9
-	VFMADD231PS  192(R9), Y9, Y8
-	VMOVUPS      800(DI), Y9
-	VMOVUPS      1248(R9), Y10
-	VFMADD231PS  224(R9), Y10, Y9
-	VMOVUPS      Y2, (DI)
-	VMOVUPS      Y3, 32(DI)
-	VMOVUPS      Y4, 256(DI)
-	VMOVUPS      Y5, 288(DI)
-	VMOVUPS      Y6, 512(DI)
-	VMOVUPS      Y7, 544(DI)
-	VMOVUPS      Y8, 768(DI)
-	VMOVUPS      Y9, 800(DI)
-	DECQ         R10
-	JNZ          block146
+	PREFETCHT0   256(DI)
+	PREFETCHT0   320(DI)
+	PREFETCHT0   384(DI)
+	PREFETCHT0   448(DI)
+	ADDQ         $+256, DI
+	ADDQ         $+192, R9
+	ADDQ         $+128, R12
+	DECQ         R13
+	JNZ          chunk183
+	VMOVUPS      (R8), Y2
+	VMOVUPS      256(R10), Y3
+	VFMADD231PS  (R10), Y3, Y2
+	VMOVUPS      32(R8), Y3
+	VMOVUPS      288(R10), Y4
+	VFMADD231PS  32(R10), Y4, Y3
+	VMOVUPS      256(R8), Y4
+	VMOVUPS      576(R10), Y5
+	VFMADD231PS  64(R10), Y5, Y4
+	VMOVUPS      288(R8), Y5
+	VMOVUPS      608(R10), Y6
+	VFMADD231PS  96(R10), Y6, Y5
+	VMOVUPS      512(R8), Y6
+	VMOVUPS      896(R10), Y7
+	VFMADD231PS  128(R10), Y7, Y6
+	VMOVUPS      544(R8), Y7
+	VMOVUPS      928(R10), Y8
+	VFMADD231PS  160(R10), Y8, Y7
+	VMOVUPS      768(R8), Y8
+	VMOVUPS      1216(R10), Y9
+	VFMADD231PS  192(R10), Y9, Y8
+	VMOVUPS      800(R8), Y9
+	VMOVUPS      1248(R10), Y10
+	VFMADD231PS  224(R10), Y10, Y9
+	VMOVUPS      Y2, (R8)
+	VMOVUPS      Y3, 32(R8)
+	VMOVUPS      Y4, 256(R8)
+	VMOVUPS      Y5, 288(R8)
+	VMOVUPS      Y6, 512(R8)
+	VMOVUPS      Y7, 544(R8)
+	VMOVUPS      Y8, 768(R8)
+	VMOVUPS      Y9, 800(R8)
+	DECQ         R11
+	JNZ          block181
 	VZEROUPPER
 	RET
 
@@ -31917,7 +26166,7 @@ TEXT ·expandNVFP4AVX2(SB), $0-32
 	VBROADCASTI128 (DX), Y1
 	MOVQ           blocks+24(FP), BX
 
-block148:
+block184:
 	VBROADCASTSS 16(DX), Y2
 	VMOVUPS      Y2, (AX)
 	VCVTPH2PS    (CX), Y2
@@ -31944,7 +26193,7 @@ block148:
 	ADDQ         $+320, AX
 	MOVQ         $+2, SI
 
-chunk149:
+chunk185:
 	VMOVUPS    (CX), Y2
 	VPAND      Y0, Y2, Y2
 	VPSHUFB    Y2, Y1, Y2
@@ -32024,9 +26273,9 @@ chunk149:
 	ADDQ       $+256, CX
 	ADDQ       $+512, AX
 	DECQ       SI
-	JNZ        chunk149
+	JNZ        chunk185
 	DECQ       BX
-	JNZ        block148
+	JNZ        block184
 	VZEROUPPER
 	RET
 
@@ -32040,7 +26289,7 @@ TEXT ·multiplyExpandedNVFP4AVX2(SB), $608-32
 	ANDQ $-32, BX
 	MOVQ blocks+24(FP), SI
 
-block150:
+block186:
 	LEAQ    (AX), DI
 	ADDQ    $+320, AX
 	LEAQ    64(DI), R8
@@ -32055,7 +26304,7 @@ block150:
 	VMOVUPS Y0, 224(BX)
 	MOVQ    $+2, R9
 
-chunk151:
+chunk187:
 	VBROADCASTSS (DX), Y0
 	VMOVUPS      (AX), Y2
 	VPMADDUBSW   Y0, Y2, Y1
@@ -32336,7 +26585,7 @@ chunk151:
 	ADDQ         $+192, DX
 	ADDQ         $+128, R8
 	DECQ         R9
-	JNZ          chunk151
+	JNZ          chunk187
 	VMOVUPS      (CX), Y0
 	VMOVUPS      (DI), Y1
 	VFMADD231PS  (BX), Y1, Y0
@@ -32364,7 +26613,7 @@ chunk151:
 	VMOVUPS      Y8, 768(CX)
 	VMOVUPS      Y1, 800(CX)
 	DECQ         SI
-	JNZ          block150
+	JNZ          block186
 	VZEROUPPER
 	RET
 
@@ -32378,7 +26627,7 @@ TEXT ·lookUpIQ3_SAVX2(SB), $0-32
 	VMOVUPS lanes8_11111111<>+0(SB), Y1
 	MOVQ    blocks+24(FP), BX
 
-block152:
+block188:
 	PREFETCHT0 2048(CX)
 	PREFETCHT0 2112(CX)
 	PREFETCHT0 2176(CX)
@@ -32413,670 +26662,421 @@ block152:
 	LEAQ       32(AX), DI
 	MOVQ       $+2, R8
 
-half153:
-	VMOVUPS    (SI), Y2
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
-	VPADDD     Y2, Y2, Y2
-	VPOR       lanes8_01010101<>+0(SB), Y2, Y2
-	VMOVUPS    Y2, (DI)
-	VMOVUPS    (SI), Y2
-	VPSRLD     $0x04, Y2, Y2
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
-	VPADDD     Y2, Y2, Y2
-	VPOR       lanes8_01010101<>+0(SB), Y2, Y2
-	VMOVUPS    Y2, 64(DI)
-	VMOVUPS    576(SI), Y2
-	VPAND      Y0, Y2, Y2
-	VXORPS     Y3, Y3, Y3
-	VPCMPEQD   Y3, Y3, Y4
-	VPGATHERDD Y4, (DX)(Y2*4), Y3
-	VMOVUPS    576(SI), Y2
-	VPSRLD     $0x09, Y2, Y2
-	VPAND      Y0, Y2, Y2
-	VXORPS     Y4, Y4, Y4
-	VPCMPEQD   Y4, Y4, Y5
-	VPGATHERDD Y5, (DX)(Y2*4), Y4
-	VPSLLD     $0x04, Y4, Y4
-	VPOR       Y4, Y3, Y3
-	VMOVUPS    64(SI), Y2
-	VPAND      Y1, Y2, Y2
-	VPOR       Y2, Y3, Y3
-	VMOVUPS    Y3, 128(DI)
-	VMOVUPS    576(SI), Y2
-	VPSRLD     $0x12, Y2, Y2
-	VPAND      Y0, Y2, Y2
-	VXORPS     Y3, Y3, Y3
-	VPCMPEQD   Y3, Y3, Y4
-	VPGATHERDD Y4, (DX)(Y2*4), Y3
-	VMOVUPS    576(SI), Y2
-	VPSRLD     $0x1b, Y2, Y2
-	VMOVUPS    640(SI), Y4
-	VPSLLD     $0x05, Y4, Y4
-	VPOR       Y4, Y2, Y2
-	VPAND      Y0, Y2, Y2
-	VXORPS     Y4, Y4, Y4
-	VPCMPEQD   Y4, Y4, Y5
-	VPGATHERDD Y5, (DX)(Y2*4), Y4
-	VPSLLD     $0x04, Y4, Y4
-	VPOR       Y4, Y3, Y3
-	VMOVUPS    64(SI), Y2
-	VPSRLD     $0x01, Y2, Y2
-	VPAND      Y1, Y2, Y2
-	VPOR       Y2, Y3, Y3
-	VMOVUPS    Y3, 192(DI)
-	VMOVUPS    640(SI), Y2
-	VPSRLD     $0x04, Y2, Y2
-	VPAND      Y0, Y2, Y2
-	VXORPS     Y3, Y3, Y3
-	VPCMPEQD   Y3, Y3, Y4
-	VPGATHERDD Y4, (DX)(Y2*4), Y3
-	VMOVUPS    640(SI), Y2
-	VPSRLD     $0x0d, Y2, Y2
-	VPAND      Y0, Y2, Y2
-	VXORPS     Y4, Y4, Y4
-	VPCMPEQD   Y4, Y4, Y5
-	VPGATHERDD Y5, (DX)(Y2*4), Y4
-	VPSLLD     $0x04, Y4, Y4
-	VPOR       Y4, Y3, Y3
-	VMOVUPS    64(SI), Y2
-	VPSRLD     $0x02, Y2, Y2
-	VPAND      Y1, Y2, Y2
-	VPOR       Y2, Y3, Y3
-	VMOVUPS    Y3, 256(DI)
-	VMOVUPS    640(SI), Y2
-	VPSRLD     $0x16, Y2, Y2
-	VPAND      Y0, Y2, Y2
-	VXORPS     Y3, Y3, Y3
-	VPCMPEQD   Y3, Y3, Y4
-	VPGATHERDD Y4, (DX)(Y2*4), Y3
-	VMOVUPS    640(SI), Y2
-	VPSRLD     $0x1f, Y2, Y2
-	VMOVUPS    704(SI), Y4
-	VPSLLD     $0x01, Y4, Y4
-	VPOR       Y4, Y2, Y2
-	VPAND      Y0, Y2, Y2
-	VXORPS     Y4, Y4, Y4
-	VPCMPEQD   Y4, Y4, Y5
-	VPGATHERDD Y5, (DX)(Y2*4), Y4
-	VPSLLD     $0x04, Y4, Y4
-	VPOR       Y4, Y3, Y3
-	VMOVUPS    64(SI), Y2
-	VPSRLD     $0x03, Y2, Y2
-	VPAND      Y1, Y2, Y2
-	VPOR       Y2, Y3, Y3
-	VMOVUPS    Y3, 320(DI)
-	VMOVUPS    704(SI), Y2
-	VPSRLD     $0x08, Y2, Y2
-	VPAND      Y0, Y2, Y2
-	VXORPS     Y3, Y3, Y3
-	VPCMPEQD   Y3, Y3, Y4
-	VPGATHERDD Y4, (DX)(Y2*4), Y3
-	VMOVUPS    704(SI), Y2
-	VPSRLD     $0x11, Y2, Y2
-	VPAND      Y0, Y2, Y2
-	VXORPS     Y4, Y4, Y4
-	VPCMPEQD   Y4, Y4, Y5
-	VPGATHERDD Y5, (DX)(Y2*4), Y4
-	VPSLLD     $0x04, Y4, Y4
-	VPOR       Y4, Y3, Y3
-	VMOVUPS    128(SI), Y2
-	VPAND      Y1, Y2, Y2
-	VPOR       Y2, Y3, Y3
-	VMOVUPS    Y3, 384(DI)
-	VMOVUPS    704(SI), Y2
-	VPSRLD     $0x1a, Y2, Y2
-	VMOVUPS    768(SI), Y3
-	VPSLLD     $0x06, Y3, Y3
-	VPOR       Y3, Y2, Y2
-	VPAND      Y0, Y2, Y2
-	VXORPS     Y3, Y3, Y3
-	VPCMPEQD   Y3, Y3, Y4
-	VPGATHERDD Y4, (DX)(Y2*4), Y3
-	VMOVUPS    768(SI), Y2
-	VPSRLD     $0x03, Y2, Y2
-	VPAND      Y0, Y2, Y2
-	VXORPS     Y4, Y4, Y4
-	VPCMPEQD   Y4, Y4, Y5
-	VPGATHERDD Y5, (DX)(Y2*4), Y4
-	VPSLLD     $0x04, Y4, Y4
-	VPOR       Y4, Y3, Y3
-	VMOVUPS    128(SI), Y2
-	VPSRLD     $0x01, Y2, Y2
-	VPAND      Y1, Y2, Y2
-	VPOR       Y2, Y3, Y3
-	VMOVUPS    Y3, 448(DI)
-	VMOVUPS    768(SI), Y2
-	VPSRLD     $0x0c, Y2, Y2
-	VPAND      Y0, Y2, Y2
-	VXORPS     Y3, Y3, Y3
-	VPCMPEQD   Y3, Y3, Y4
-	VPGATHERDD Y4, (DX)(Y2*4), Y3
-	VMOVUPS    768(SI), Y2
-	VPSRLD     $0x15, Y2, Y2
-	VPAND      Y0, Y2, Y2
-	VXORPS     Y4, Y4, Y4
-	VPCMPEQD   Y4, Y4, Y5
-	VPGATHERDD Y5, (DX)(Y2*4), Y4
-	VPSLLD     $0x04, Y4, Y4
-	VPOR       Y4, Y3, Y3
-	VMOVUPS    128(SI), Y2
-	VPSRLD     $0x02, Y2, Y2
-	VPAND      Y1, Y2, Y2
-	VPOR       Y2, Y3, Y3
-	VMOVUPS    Y3, 512(DI)
-	VMOVUPS    768(SI), Y2
-	VPSRLD     $0x1e, Y2, Y2
-	VMOVUPS    832(SI), Y3
-	VPSLLD     $0x02, Y3, Y3
-	VPOR       Y3, Y2, Y2
-	VPAND      Y0, Y2, Y2
-	VXORPS     Y3, Y3, Y3
-	VPCMPEQD   Y3, Y3, Y4
-	VPGATHERDD Y4, (DX)(Y2*4), Y3
-	VMOVUPS    832(SI), Y2
-	VPSRLD     $0x07, Y2, Y2
-	VPAND      Y0, Y2, Y2
-	VXORPS     Y4, Y4, Y4
-	VPCMPEQD   Y4, Y4, Y5
-	VPGATHERDD Y5, (DX)(Y2*4), Y4
-	VPSLLD     $0x04, Y4, Y4
-	VPOR       Y4, Y3, Y3
-	VMOVUPS    128(SI), Y2
-	VPSRLD     $0x03, Y2, Y2
-	VPAND      Y1, Y2, Y2
-	VPOR       Y2, Y3, Y3
-	VMOVUPS    Y3, 576(DI)
-	VMOVUPS    832(SI), Y2
-	VPSRLD     $0x10, Y2, Y2
-	VPAND      Y0, Y2, Y2
-	VXORPS     Y3, Y3, Y3
-	VPCMPEQD   Y3, Y3, Y4
-	VPGATHERDD Y4, (DX)(Y2*4), Y3
-	VMOVUPS    832(SI), Y2
-	VPSRLD     $0x19, Y2, Y2
-	VMOVUPS    896(SI), Y4
-	VPSLLD     $0x07, Y4, Y4
-	VPOR       Y4, Y2, Y2
-	VPAND      Y0, Y2, Y2
-	VXORPS     Y4, Y4, Y4
-	VPCMPEQD   Y4, Y4, Y5
-	VPGATHERDD Y5, (DX)(Y2*4), Y4
-	VPSLLD     $0x04, Y4, Y4
-	VPOR       Y4, Y3, Y3
-	VMOVUPS    192(SI), Y2
-	VPAND      Y1, Y2, Y2
-	VPOR       Y2, Y3, Y3
-	VMOVUPS    Y3, 640(DI)
-	VMOVUPS    896(SI), Y2
-	VPSRLD     $0x02, Y2, Y2
-	VPAND      Y0, Y2, Y2
-	VXORPS     Y3, Y3, Y3
-	VPCMPEQD   Y3, Y3, Y4
-	VPGATHERDD Y4, (DX)(Y2*4), Y3
-	VMOVUPS    896(SI), Y2
-	VPSRLD     $0x0b, Y2, Y2
-	VPAND      Y0, Y2, Y2
-	VXORPS     Y4, Y4, Y4
-	VPCMPEQD   Y4, Y4, Y5
-	VPGATHERDD Y5, (DX)(Y2*4), Y4
-	VPSLLD     $0x04, Y4, Y4
-	VPOR       Y4, Y3, Y3
-	VMOVUPS    192(SI), Y2
-	VPSRLD     $0x01, Y2, Y2
-	VPAND      Y1, Y2, Y2
-	VPOR       Y2, Y3, Y3
-	VMOVUPS    Y3, 704(DI)
-	VMOVUPS    896(SI), Y2
-	VPSRLD     $0x14, Y2, Y2
-	VPAND      Y0, Y2, Y2
-	VXORPS     Y3, Y3, Y3
-	VPCMPEQD   Y3, Y3, Y4
-	VPGATHERDD Y4, (DX)(Y2*4), Y3
-	VMOVUPS    896(SI), Y2
-	VPSRLD     $0x1d, Y2, Y2
-	VMOVUPS    960(SI), Y4
-	VPSLLD     $0x03, Y4, Y4
-	VPOR       Y4, Y2, Y2
-	VPAND      Y0, Y2, Y2
-	VXORPS     Y4, Y4, Y4
-	VPCMPEQD   Y4, Y4, Y5
-	VPGATHERDD Y5, (DX)(Y2*4), Y4
-	VPSLLD     $0x04, Y4, Y4
-	VPOR       Y4, Y3, Y3
-	VMOVUPS    192(SI), Y2
-	VPSRLD     $0x02, Y2, Y2
-	VPAND      Y1, Y2, Y2
-	VPOR       Y2, Y3, Y3
-	VMOVUPS    Y3, 768(DI)
-	VMOVUPS    960(SI), Y2
-	VPSRLD     $0x06, Y2, Y2
-	VPAND      Y0, Y2, Y2
-	VXORPS     Y3, Y3, Y3
-	VPCMPEQD   Y3, Y3, Y4
-	VPGATHERDD Y4, (DX)(Y2*4), Y3
-	VMOVUPS    960(SI), Y2
-	VPSRLD     $0x0f, Y2, Y2
-	VPAND      Y0, Y2, Y2
-	VXORPS     Y4, Y4, Y4
-	VPCMPEQD   Y4, Y4, Y5
-	VPGATHERDD Y5, (DX)(Y2*4), Y4
-	VPSLLD     $0x04, Y4, Y4
-	VPOR       Y4, Y3, Y3
-	VMOVUPS    192(SI), Y2
-	VPSRLD     $0x03, Y2, Y2
-	VPAND      Y1, Y2, Y2
-	VPOR       Y2, Y3, Y3
-	VMOVUPS    Y3, 832(DI)
-	VMOVUPS    960(SI), Y2
-	VPSRLD     $0x18, Y2, Y2
-	VMOVUPS    1024(SI), Y3
-	VPSLLD     $0x08, Y3, Y3
-	VPOR       Y3, Y2, Y2
-	VPAND      Y0, Y2, Y2
-	VXORPS     Y3, Y3, Y3
-	VPCMPEQD   Y3, Y3, Y4
-	VPGATHERDD Y4, (DX)(Y2*4), Y3
-	VMOVUPS    1024(SI), Y2
-	VPSRLD     $0x01, Y2, Y2
-	VPAND      Y0, Y2, Y2
-	VXORPS     Y4, Y4, Y4
-	VPCMPEQD   Y4, Y4, Y5
-	VPGATHERDD Y5, (DX)(Y2*4), Y4
-	VPSLLD     $0x04, Y4, Y4
-	VPOR       Y4, Y3, Y3
-	VMOVUPS    256(SI), Y2
-	VPAND      Y1, Y2, Y2
-	VPOR       Y2, Y3, Y3
-	VMOVUPS    Y3, 896(DI)
-	VMOVUPS    1024(SI), Y2
-	VPSRLD     $0x0a, Y2, Y2
-	VPAND      Y0, Y2, Y2
-	VXORPS     Y3, Y3, Y3
-	VPCMPEQD   Y3, Y3, Y4
-	VPGATHERDD Y4, (DX)(Y2*4), Y3
-	VMOVUPS    1024(SI), Y2
-	VPSRLD     $0x13, Y2, Y2
-	VPAND      Y0, Y2, Y2
-	VXORPS     Y4, Y4, Y4
-	VPCMPEQD   Y4, Y4, Y5
-	VPGATHERDD Y5, (DX)(Y2*4), Y4
-	VPSLLD     $0x04, Y4, Y4
-	VPOR       Y4, Y3, Y3
-	VMOVUPS    256(SI), Y2
-	VPSRLD     $0x01, Y2, Y2
-	VPAND      Y1, Y2, Y2
-	VPOR       Y2, Y3, Y3
-	VMOVUPS    Y3, 960(DI)
-	VMOVUPS    1024(SI), Y2
-	VPSRLD     $0x1c, Y2, Y2
-	VMOVUPS    1088(SI), Y3
-	VPSLLD     $0x04, Y3, Y3
-	VPOR       Y3, Y2, Y2
-	VPAND      Y0, Y2, Y2
-	VXORPS     Y3, Y3, Y3
-	VPCMPEQD   Y3, Y3, Y4
-	VPGATHERDD Y4, (DX)(Y2*4), Y3
-	VMOVUPS    1088(SI), Y2
-	VPSRLD     $0x05, Y2, Y2
-	VPAND      Y0, Y2, Y2
-	VXORPS     Y4, Y4, Y4
-	VPCMPEQD   Y4, Y4, Y5
-	VPGATHERDD Y5, (DX)(Y2*4), Y4
-	VPSLLD     $0x04, Y4, Y4
-	VPOR       Y4, Y3, Y3
-	VMOVUPS    256(SI), Y2
-	VPSRLD     $0x02, Y2, Y2
-	VPAND      Y1, Y2, Y2
-	VPOR       Y2, Y3, Y3
-	VMOVUPS    Y3, 1024(DI)
-	VMOVUPS    1088(SI), Y2
-	VPSRLD     $0x0e, Y2, Y2
-	VPAND      Y0, Y2, Y2
-	VXORPS     Y3, Y3, Y3
-	VPCMPEQD   Y3, Y3, Y4
-	VPGATHERDD Y4, (DX)(Y2*4), Y3
-	VMOVUPS    1088(SI), Y2
-	VPSRLD     $0x17, Y2, Y2
-	VXORPS     Y4, Y4, Y4
-	VPCMPEQD   Y4, Y4, Y5
-	VPGATHERDD Y5, (DX)(Y2*4), Y4
-	VPSLLD     $0x04, Y4, Y4
-	VPOR       Y4, Y3, Y3
-	VMOVUPS    256(SI), Y2
-	VPSRLD     $0x03, Y2, Y2
-	VPAND      Y1, Y2, Y2
-	VPOR       Y2, Y3, Y3
-	VMOVUPS    Y3, 1088(DI)
-	VMOVUPS    1152(SI), Y2
-	VPAND      Y0, Y2, Y2
-	VXORPS     Y3, Y3, Y3
-	VPCMPEQD   Y3, Y3, Y4
-	VPGATHERDD Y4, (DX)(Y2*4), Y3
-	VMOVUPS    1152(SI), Y2
-	VPSRLD     $0x09, Y2, Y2
-	VPAND      Y0, Y2, Y2
-	VXORPS     Y4, Y4, Y4
-	VPCMPEQD   Y4, Y4, Y5
-	VPGATHERDD Y5, (DX)(Y2*4), Y4
-	VPSLLD     $0x04, Y4, Y4
-	VPOR       Y4, Y3, Y3
-	VMOVUPS    320(SI), Y2
-	VPAND      Y1, Y2, Y2
-	VPOR       Y2, Y3, Y3
-	VMOVUPS    Y3, 1152(DI)
-	VMOVUPS    1152(SI), Y2
-	VPSRLD     $0x12, Y2, Y2
-	VPAND      Y0, Y2, Y2
-	VXORPS     Y3, Y3, Y3
-	VPCMPEQD   Y3, Y3, Y4
-	VPGATHERDD Y4, (DX)(Y2*4), Y3
-	VMOVUPS    1152(SI), Y2
-	VPSRLD     $0x1b, Y2, Y2
-	VMOVUPS    1216(SI), Y4
-	VPSLLD     $0x05, Y4, Y4
-	VPOR       Y4, Y2, Y2
-	VPAND      Y0, Y2, Y2
-	VXORPS     Y4, Y4, Y4
-	VPCMPEQD   Y4, Y4, Y5
-	VPGATHERDD Y5, (DX)(Y2*4), Y4
-	VPSLLD     $0x04, Y4, Y4
-	VPOR       Y4, Y3, Y3
-	VMOVUPS    320(SI), Y2
-	VPSRLD     $0x01, Y2, Y2
-	VPAND      Y1, Y2, Y2
-	VPOR       Y2, Y3, Y3
-	VMOVUPS    Y3, 1216(DI)
-	VMOVUPS    1216(SI), Y2
-	VPSRLD     $0x04, Y2, Y2
-	VPAND      Y0, Y2, Y2
-	VXORPS     Y3, Y3, Y3
-	VPCMPEQD   Y3, Y3, Y4
-	VPGATHERDD Y4, (DX)(Y2*4), Y3
-	VMOVUPS    1216(SI), Y2
-	VPSRLD     $0x0d, Y2, Y2
-	VPAND      Y0, Y2, Y2
-	VXORPS     Y4, Y4, Y4
-	VPCMPEQD   Y4, Y4, Y5
-	VPGATHERDD Y5, (DX)(Y2*4), Y4
-	VPSLLD     $0x04, Y4, Y4
-	VPOR       Y4, Y3, Y3
-	VMOVUPS    320(SI), Y2
-	VPSRLD     $0x02, Y2, Y2
-	VPAND      Y1, Y2, Y2
-	VPOR       Y2, Y3, Y3
-	VMOVUPS    Y3, 1280(DI)
-	VMOVUPS    1216(SI), Y2
-	VPSRLD     $0x16, Y2, Y2
-	VPAND      Y0, Y2, Y2
-	VXORPS     Y3, Y3, Y3
-	VPCMPEQD   Y3, Y3, Y4
-	VPGATHERDD Y4, (DX)(Y2*4), Y3
-	VMOVUPS    1216(SI), Y2
-	VPSRLD     $0x1f, Y2, Y2
-	VMOVUPS    1280(SI), Y4
-	VPSLLD     $0x01, Y4, Y4
-	VPOR       Y4, Y2, Y2
-	VPAND      Y0, Y2, Y2
-	VXORPS     Y4, Y4, Y4
-	VPCMPEQD   Y4, Y4, Y5
-	VPGATHERDD Y5, (DX)(Y2*4), Y4
-	VPSLLD     $0x04, Y4, Y4
-	VPOR       Y4, Y3, Y3
-	VMOVUPS    320(SI), Y2
-	VPSRLD     $0x03, Y2, Y2
-	VPAND      Y1, Y2, Y2
-	VPOR       Y2, Y3, Y3
-	VMOVUPS    Y3, 1344(DI)
-	VMOVUPS    1280(SI), Y2
-	VPSRLD     $0x08, Y2, Y2
-	VPAND      Y0, Y2, Y2
-	VXORPS     Y3, Y3, Y3
-	VPCMPEQD   Y3, Y3, Y4
-	VPGATHERDD Y4, (DX)(Y2*4), Y3
-	VMOVUPS    1280(SI), Y2
-	VPSRLD     $0x11, Y2, Y2
-	VPAND      Y0, Y2, Y2
-	VXORPS     Y4, Y4, Y4
-	VPCMPEQD   Y4, Y4, Y5
-	VPGATHERDD Y5, (DX)(Y2*4), Y4
-	VPSLLD     $0x04, Y4, Y4
-	VPOR       Y4, Y3, Y3
-	VMOVUPS    384(SI), Y2
-	VPAND      Y1, Y2, Y2
-	VPOR       Y2, Y3, Y3
-	VMOVUPS    Y3, 1408(DI)
-	VMOVUPS    1280(SI), Y2
-	VPSRLD     $0x1a, Y2, Y2
-	VMOVUPS    1344(SI), Y3
-	VPSLLD     $0x06, Y3, Y3
-	VPOR       Y3, Y2, Y2
-	VPAND      Y0, Y2, Y2
-	VXORPS     Y3, Y3, Y3
-	VPCMPEQD   Y3, Y3, Y4
-	VPGATHERDD Y4, (DX)(Y2*4), Y3
-	VMOVUPS    1344(SI), Y2
-	VPSRLD     $0x03, Y2, Y2
-	VPAND      Y0, Y2, Y2
-	VXORPS     Y4, Y4, Y4
-	VPCMPEQD   Y4, Y4, Y5
-	VPGATHERDD Y5, (DX)(Y2*4), Y4
-	VPSLLD     $0x04, Y4, Y4
-	VPOR       Y4, Y3, Y3
-	VMOVUPS    384(SI), Y2
-	VPSRLD     $0x01, Y2, Y2
-	VPAND      Y1, Y2, Y2
-	VPOR       Y2, Y3, Y3
-	VMOVUPS    Y3, 1472(DI)
-	VMOVUPS    1344(SI), Y2
-	VPSRLD     $0x0c, Y2, Y2
-	VPAND      Y0, Y2, Y2
-	VXORPS     Y3, Y3, Y3
-	VPCMPEQD   Y3, Y3, Y4
-	VPGATHERDD Y4, (DX)(Y2*4), Y3
-	VMOVUPS    1344(SI), Y2
-	VPSRLD     $0x15, Y2, Y2
-	VPAND      Y0, Y2, Y2
-	VXORPS     Y4, Y4, Y4
-	VPCMPEQD   Y4, Y4, Y5
-	VPGATHERDD Y5, (DX)(Y2*4), Y4
-	VPSLLD     $0x04, Y4, Y4
-	VPOR       Y4, Y3, Y3
-	VMOVUPS    384(SI), Y2
-	VPSRLD     $0x02, Y2, Y2
-	VPAND      Y1, Y2, Y2
-	VPOR       Y2, Y3, Y3
-	VMOVUPS    Y3, 1536(DI)
-	VMOVUPS    1344(SI), Y2
-	VPSRLD     $0x1e, Y2, Y2
-	VMOVUPS    1408(SI), Y3
-	VPSLLD     $0x02, Y3, Y3
-	VPOR       Y3, Y2, Y2
-	VPAND      Y0, Y2, Y2
-	VXORPS     Y3, Y3, Y3
-	VPCMPEQD   Y3, Y3, Y4
-	VPGATHERDD Y4, (DX)(Y2*4), Y3
-	VMOVUPS    1408(SI), Y2
-	VPSRLD     $0x07, Y2, Y2
-	VPAND      Y0, Y2, Y2
-	VXORPS     Y4, Y4, Y4
-	VPCMPEQD   Y4, Y4, Y5
-	VPGATHERDD Y5, (DX)(Y2*4), Y4
-	VPSLLD     $0x04, Y4, Y4
-	VPOR       Y4, Y3, Y3
-	VMOVUPS    384(SI), Y2
-	VPSRLD     $0x03, Y2, Y2
-	VPAND      Y1, Y2, Y2
-	VPOR       Y2, Y3, Y3
-	VMOVUPS    Y3, 1600(DI)
-	VMOVUPS    1408(SI), Y2
-	VPSRLD     $0x10, Y2, Y2
-	VPAND      Y0, Y2, Y2
-	VXORPS     Y3, Y3, Y3
-	VPCMPEQD   Y3, Y3, Y4
-	VPGATHERDD Y4, (DX)(Y2*4), Y3
-	VMOVUPS    1408(SI), Y2
-	VPSRLD     $0x19, Y2, Y2
-	VMOVUPS    1472(SI), Y4
-	VPSLLD     $0x07, Y4, Y4
-	VPOR       Y4, Y2, Y2
-	VPAND      Y0, Y2, Y2
-	VXORPS     Y4, Y4, Y4
-	VPCMPEQD   Y4, Y4, Y5
-	VPGATHERDD Y5, (DX)(Y2*4), Y4
-	VPSLLD     $0x04, Y4, Y4
-	VPOR       Y4, Y3, Y3
-	VMOVUPS    448(SI), Y2
-	VPAND      Y1, Y2, Y2
-	VPOR       Y2, Y3, Y3
-	VMOVUPS    Y3, 1664(DI)
-	VMOVUPS    1472(SI), Y2
-	VPSRLD     $0x02, Y2, Y2
-	VPAND      Y0, Y2, Y2
-	VXORPS     Y3, Y3, Y3
-	VPCMPEQD   Y3, Y3, Y4
-	VPGATHERDD Y4, (DX)(Y2*4), Y3
-	VMOVUPS    1472(SI), Y2
-	VPSRLD     $0x0b, Y2, Y2
-	VPAND      Y0, Y2, Y2
-	VXORPS     Y4, Y4, Y4
-	VPCMPEQD   Y4, Y4, Y5
-	VPGATHERDD Y5, (DX)(Y2*4), Y4
-	VPSLLD     $0x04, Y4, Y4
-	VPOR       Y4, Y3, Y3
-	VMOVUPS    448(SI), Y2
-	VPSRLD     $0x01, Y2, Y2
-	VPAND      Y1, Y2, Y2
-	VPOR       Y2, Y3, Y3
-	VMOVUPS    Y3, 1728(DI)
-	VMOVUPS    1472(SI), Y2
-	VPSRLD     $0x14, Y2, Y2
-	VPAND      Y0, Y2, Y2
-	VXORPS     Y3, Y3, Y3
-	VPCMPEQD   Y3, Y3, Y4
-	VPGATHERDD Y4, (DX)(Y2*4), Y3
-	VMOVUPS    1472(SI), Y2
-	VPSRLD     $0x1d, Y2, Y2
-	VMOVUPS    1536(SI), Y4
-	VPSLLD     $0x03, Y4, Y4
-	VPOR       Y4, Y2, Y2
-	VPAND      Y0, Y2, Y2
-	VXORPS     Y4, Y4, Y4
-	VPCMPEQD   Y4, Y4, Y5
-	VPGATHERDD Y5, (DX)(Y2*4), Y4
-	VPSLLD     $0x04, Y4, Y4
-	VPOR       Y4, Y3, Y3
-	VMOVUPS    448(SI), Y2
-	VPSRLD     $0x02, Y2, Y2
-	VPAND      Y1, Y2, Y2
-	VPOR       Y2, Y3, Y3
-	VMOVUPS    Y3, 1792(DI)
-	VMOVUPS    1536(SI), Y2
-	VPSRLD     $0x06, Y2, Y2
-	VPAND      Y0, Y2, Y2
-	VXORPS     Y3, Y3, Y3
-	VPCMPEQD   Y3, Y3, Y4
-	VPGATHERDD Y4, (DX)(Y2*4), Y3
-	VMOVUPS    1536(SI), Y2
-	VPSRLD     $0x0f, Y2, Y2
-	VPAND      Y0, Y2, Y2
-	VXORPS     Y4, Y4, Y4
-	VPCMPEQD   Y4, Y4, Y5
-	VPGATHERDD Y5, (DX)(Y2*4), Y4
-	VPSLLD     $0x04, Y4, Y4
-	VPOR       Y4, Y3, Y3
-	VMOVUPS    448(SI), Y2
-	VPSRLD     $0x03, Y2, Y2
-	VPAND      Y1, Y2, Y2
-	VPOR       Y2, Y3, Y3
-	VMOVUPS    Y3, 1856(DI)
-	VMOVUPS    1536(SI), Y2
-	VPSRLD     $0x18, Y2, Y2
-	VMOVUPS    1600(SI), Y3
-	VPSLLD     $0x08, Y3, Y3
-	VPOR       Y3, Y2, Y2
-	VPAND      Y0, Y2, Y2
-	VXORPS     Y3, Y3, Y3
-	VPCMPEQD   Y3, Y3, Y4
-	VPGATHERDD Y4, (DX)(Y2*4), Y3
-	VMOVUPS    1600(SI), Y2
-	VPSRLD     $0x01, Y2, Y2
-	VPAND      Y0, Y2, Y2
-	VXORPS     Y4, Y4, Y4
-	VPCMPEQD   Y4, Y4, Y5
-	VPGATHERDD Y5, (DX)(Y2*4), Y4
-	VPSLLD     $0x04, Y4, Y4
-	VPOR       Y4, Y3, Y3
-	VMOVUPS    512(SI), Y2
-	VPAND      Y1, Y2, Y2
-	VPOR       Y2, Y3, Y3
-	VMOVUPS    Y3, 1920(DI)
-	VMOVUPS    1600(SI), Y2
-	VPSRLD     $0x0a, Y2, Y2
-	VPAND      Y0, Y2, Y2
-	VXORPS     Y3, Y3, Y3
-	VPCMPEQD   Y3, Y3, Y4
-	VPGATHERDD Y4, (DX)(Y2*4), Y3
-	VMOVUPS    1600(SI), Y2
-	VPSRLD     $0x13, Y2, Y2
-	VPAND      Y0, Y2, Y2
-	VXORPS     Y4, Y4, Y4
-	VPCMPEQD   Y4, Y4, Y5
-	VPGATHERDD Y5, (DX)(Y2*4), Y4
-	VPSLLD     $0x04, Y4, Y4
-	VPOR       Y4, Y3, Y3
-	VMOVUPS    512(SI), Y2
-	VPSRLD     $0x01, Y2, Y2
-	VPAND      Y1, Y2, Y2
-	VPOR       Y2, Y3, Y3
-	VMOVUPS    Y3, 1984(DI)
-	VMOVUPS    1600(SI), Y2
-	VPSRLD     $0x1c, Y2, Y2
-	VMOVUPS    1664(SI), Y3
-	VPSLLD     $0x04, Y3, Y3
-	VPOR       Y3, Y2, Y2
-	VPAND      Y0, Y2, Y2
-	VXORPS     Y3, Y3, Y3
-	VPCMPEQD   Y3, Y3, Y4
-	VPGATHERDD Y4, (DX)(Y2*4), Y3
-	VMOVUPS    1664(SI), Y2
-	VPSRLD     $0x05, Y2, Y2
-	VPAND      Y0, Y2, Y2
-	VXORPS     Y4, Y4, Y4
-	VPCMPEQD   Y4, Y4, Y5
-	VPGATHERDD Y5, (DX)(Y2*4), Y4
-	VPSLLD     $0x04, Y4, Y4
-	VPOR       Y4, Y3, Y3
-	VMOVUPS    512(SI), Y2
-	VPSRLD     $0x02, Y2, Y2
-	VPAND      Y1, Y2, Y2
-	VPOR       Y2, Y3, Y3
-	VMOVUPS    Y3, 2048(DI)
-	VMOVUPS    1664(SI), Y2
-	VPSRLD     $0x0e, Y2, Y2
-	VPAND      Y0, Y2, Y2
-	VXORPS     Y3, Y3, Y3
-	VPCMPEQD   Y3, Y3, Y4
-	VPGATHERDD Y4, (DX)(Y2*4), Y3
-	VMOVUPS    1664(SI), Y2
-	VPSRLD     $0x17, Y2, Y2
-	VXORPS     Y4, Y4, Y4
-	VPCMPEQD   Y4, Y4, Y5
-	VPGATHERDD Y5, (DX)(Y2*4), Y4
-	VPSLLD     $0x04, Y4, Y4
-	VPOR       Y4, Y3, Y3
-	VMOVUPS    512(SI), Y2
-	VPSRLD     $0x03, Y2, Y2
-	VPAND      Y1, Y2, Y2
-	VPOR       Y2, Y3, Y3
-	VMOVUPS    Y3, 2112(DI)
-	ADDQ       $+32, SI
-	ADDQ       $+32, DI
-	DECQ       R8
-	JNZ        half153
-	ADDQ       $+1760, CX
-	ADDQ       $+2208, AX
-	DECQ       BX
-	JNZ        block152
+rows189:
+	VMOVUPS (SI), Y2
+	VPAND   lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPADDD  Y2, Y2, Y2
+	VPOR    lanes8_01010101<>+0(SB), Y2, Y2
+	VMOVUPS Y2, (DI)
+	VMOVUPS (SI), Y2
+	VPSRLD  $0x04, Y2, Y2
+	VPAND   lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPADDD  Y2, Y2, Y2
+	VPOR    lanes8_01010101<>+0(SB), Y2, Y2
+	VMOVUPS Y2, 64(DI)
+	LEAQ    128(DI), R9
+	LEAQ    (SI), R10
+	MOVQ    $+2, R11
+
+spread190:
+	VMOVUPS 576(R10), Y2
+	VPAND   Y0, Y2, Y2
+	VMOVUPS 576(R10), Y3
+	VPSRLD  $0x09, Y3, Y3
+	VPAND   Y0, Y3, Y3
+	VPSLLD  $0x10, Y3, Y3
+	VPOR    Y3, Y2, Y2
+	VMOVUPS Y2, (R9)
+	VMOVUPS 576(R10), Y2
+	VPSRLD  $0x12, Y2, Y2
+	VPAND   Y0, Y2, Y2
+	VMOVUPS 576(R10), Y3
+	VPSRLD  $0x1b, Y3, Y3
+	VMOVUPS 640(R10), Y4
+	VPSLLD  $0x05, Y4, Y4
+	VPOR    Y4, Y3, Y3
+	VPAND   Y0, Y3, Y3
+	VPSLLD  $0x10, Y3, Y3
+	VPOR    Y3, Y2, Y2
+	VMOVUPS Y2, 64(R9)
+	VMOVUPS 640(R10), Y2
+	VPSRLD  $0x04, Y2, Y2
+	VPAND   Y0, Y2, Y2
+	VMOVUPS 640(R10), Y3
+	VPSRLD  $0x0d, Y3, Y3
+	VPAND   Y0, Y3, Y3
+	VPSLLD  $0x10, Y3, Y3
+	VPOR    Y3, Y2, Y2
+	VMOVUPS Y2, 128(R9)
+	VMOVUPS 640(R10), Y2
+	VPSRLD  $0x16, Y2, Y2
+	VPAND   Y0, Y2, Y2
+	VMOVUPS 640(R10), Y3
+	VPSRLD  $0x1f, Y3, Y3
+	VMOVUPS 704(R10), Y4
+	VPSLLD  $0x01, Y4, Y4
+	VPOR    Y4, Y3, Y3
+	VPAND   Y0, Y3, Y3
+	VPSLLD  $0x10, Y3, Y3
+	VPOR    Y3, Y2, Y2
+	VMOVUPS Y2, 192(R9)
+	VMOVUPS 704(R10), Y2
+	VPSRLD  $0x08, Y2, Y2
+	VPAND   Y0, Y2, Y2
+	VMOVUPS 704(R10), Y3
+	VPSRLD  $0x11, Y3, Y3
+	VPAND   Y0, Y3, Y3
+	VPSLLD  $0x10, Y3, Y3
+	VPOR    Y3, Y2, Y2
+	VMOVUPS Y2, 256(R9)
+	VMOVUPS 704(R10), Y2
+	VPSRLD  $0x1a, Y2, Y2
+	VMOVUPS 768(R10), Y3
+	VPSLLD  $0x06, Y3, Y3
+	VPOR    Y3, Y2, Y2
+	VPAND   Y0, Y2, Y2
+	VMOVUPS 768(R10), Y3
+	VPSRLD  $0x03, Y3, Y3
+	VPAND   Y0, Y3, Y3
+	VPSLLD  $0x10, Y3, Y3
+	VPOR    Y3, Y2, Y2
+	VMOVUPS Y2, 320(R9)
+	VMOVUPS 768(R10), Y2
+	VPSRLD  $0x0c, Y2, Y2
+	VPAND   Y0, Y2, Y2
+	VMOVUPS 768(R10), Y3
+	VPSRLD  $0x15, Y3, Y3
+	VPAND   Y0, Y3, Y3
+	VPSLLD  $0x10, Y3, Y3
+	VPOR    Y3, Y2, Y2
+	VMOVUPS Y2, 384(R9)
+	VMOVUPS 768(R10), Y2
+	VPSRLD  $0x1e, Y2, Y2
+	VMOVUPS 832(R10), Y3
+	VPSLLD  $0x02, Y3, Y3
+	VPOR    Y3, Y2, Y2
+	VPAND   Y0, Y2, Y2
+	VMOVUPS 832(R10), Y3
+	VPSRLD  $0x07, Y3, Y3
+	VPAND   Y0, Y3, Y3
+	VPSLLD  $0x10, Y3, Y3
+	VPOR    Y3, Y2, Y2
+	VMOVUPS Y2, 448(R9)
+	VMOVUPS 832(R10), Y2
+	VPSRLD  $0x10, Y2, Y2
+	VPAND   Y0, Y2, Y2
+	VMOVUPS 832(R10), Y3
+	VPSRLD  $0x19, Y3, Y3
+	VMOVUPS 896(R10), Y4
+	VPSLLD  $0x07, Y4, Y4
+	VPOR    Y4, Y3, Y3
+	VPAND   Y0, Y3, Y3
+	VPSLLD  $0x10, Y3, Y3
+	VPOR    Y3, Y2, Y2
+	VMOVUPS Y2, 512(R9)
+	VMOVUPS 896(R10), Y2
+	VPSRLD  $0x02, Y2, Y2
+	VPAND   Y0, Y2, Y2
+	VMOVUPS 896(R10), Y3
+	VPSRLD  $0x0b, Y3, Y3
+	VPAND   Y0, Y3, Y3
+	VPSLLD  $0x10, Y3, Y3
+	VPOR    Y3, Y2, Y2
+	VMOVUPS Y2, 576(R9)
+	VMOVUPS 896(R10), Y2
+	VPSRLD  $0x14, Y2, Y2
+	VPAND   Y0, Y2, Y2
+	VMOVUPS 896(R10), Y3
+	VPSRLD  $0x1d, Y3, Y3
+	VMOVUPS 960(R10), Y4
+	VPSLLD  $0x03, Y4, Y4
+	VPOR    Y4, Y3, Y3
+	VPAND   Y0, Y3, Y3
+	VPSLLD  $0x10, Y3, Y3
+	VPOR    Y3, Y2, Y2
+	VMOVUPS Y2, 640(R9)
+	VMOVUPS 960(R10), Y2
+	VPSRLD  $0x06, Y2, Y2
+	VPAND   Y0, Y2, Y2
+	VMOVUPS 960(R10), Y3
+	VPSRLD  $0x0f, Y3, Y3
+	VPAND   Y0, Y3, Y3
+	VPSLLD  $0x10, Y3, Y3
+	VPOR    Y3, Y2, Y2
+	VMOVUPS Y2, 704(R9)
+	VMOVUPS 960(R10), Y2
+	VPSRLD  $0x18, Y2, Y2
+	VMOVUPS 1024(R10), Y3
+	VPSLLD  $0x08, Y3, Y3
+	VPOR    Y3, Y2, Y2
+	VPAND   Y0, Y2, Y2
+	VMOVUPS 1024(R10), Y3
+	VPSRLD  $0x01, Y3, Y3
+	VPAND   Y0, Y3, Y3
+	VPSLLD  $0x10, Y3, Y3
+	VPOR    Y3, Y2, Y2
+	VMOVUPS Y2, 768(R9)
+	VMOVUPS 1024(R10), Y2
+	VPSRLD  $0x0a, Y2, Y2
+	VPAND   Y0, Y2, Y2
+	VMOVUPS 1024(R10), Y3
+	VPSRLD  $0x13, Y3, Y3
+	VPAND   Y0, Y3, Y3
+	VPSLLD  $0x10, Y3, Y3
+	VPOR    Y3, Y2, Y2
+	VMOVUPS Y2, 832(R9)
+	VMOVUPS 1024(R10), Y2
+	VPSRLD  $0x1c, Y2, Y2
+	VMOVUPS 1088(R10), Y3
+	VPSLLD  $0x04, Y3, Y3
+	VPOR    Y3, Y2, Y2
+	VPAND   Y0, Y2, Y2
+	VMOVUPS 1088(R10), Y3
+	VPSRLD  $0x05, Y3, Y3
+	VPAND   Y0, Y3, Y3
+	VPSLLD  $0x10, Y3, Y3
+	VPOR    Y3, Y2, Y2
+	VMOVUPS Y2, 896(R9)
+	VMOVUPS 1088(R10), Y2
+	VPSRLD  $0x0e, Y2, Y2
+	VPAND   Y0, Y2, Y2
+	VMOVUPS 1088(R10), Y3
+	VPSRLD  $0x17, Y3, Y3
+	VPSLLD  $0x10, Y3, Y3
+	VPOR    Y3, Y2, Y2
+	VMOVUPS Y2, 960(R9)
+	ADDQ    $+1024, R9
+	ADDQ    $+576, R10
+	DECQ    R11
+	JNZ     spread190
+	LEAQ    128(DI), R9
+	LEAQ    64(SI), R10
+	MOVQ    $+8, R11
+
+chunk191:
+	MOVWLZX      (R9), R12
+	VBROADCASTSS (DX)(R12*4), Y2
+	MOVWLZX      4(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x02, Y3, Y2, Y2
+	MOVWLZX      8(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x04, Y3, Y2, Y2
+	MOVWLZX      12(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x08, Y3, Y2, Y2
+	MOVWLZX      16(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x10, Y3, Y2, Y2
+	MOVWLZX      20(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x20, Y3, Y2, Y2
+	MOVWLZX      24(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x40, Y3, Y2, Y2
+	MOVWLZX      28(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x80, Y3, Y2, Y2
+	MOVWLZX      2(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	MOVWLZX      6(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y4
+	VPBLENDD     $0x02, Y4, Y3, Y3
+	MOVWLZX      10(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y4
+	VPBLENDD     $0x04, Y4, Y3, Y3
+	MOVWLZX      14(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y4
+	VPBLENDD     $0x08, Y4, Y3, Y3
+	MOVWLZX      18(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y4
+	VPBLENDD     $0x10, Y4, Y3, Y3
+	MOVWLZX      22(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y4
+	VPBLENDD     $0x20, Y4, Y3, Y3
+	MOVWLZX      26(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y4
+	VPBLENDD     $0x40, Y4, Y3, Y3
+	MOVWLZX      30(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y4
+	VPBLENDD     $0x80, Y4, Y3, Y3
+	VPSLLD       $0x04, Y3, Y3
+	VPOR         Y3, Y2, Y2
+	VMOVUPS      (R10), Y3
+	VPAND        Y1, Y3, Y3
+	VPOR         Y3, Y2, Y2
+	VMOVUPS      Y2, (R9)
+	MOVWLZX      64(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y2
+	MOVWLZX      68(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x02, Y3, Y2, Y2
+	MOVWLZX      72(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x04, Y3, Y2, Y2
+	MOVWLZX      76(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x08, Y3, Y2, Y2
+	MOVWLZX      80(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x10, Y3, Y2, Y2
+	MOVWLZX      84(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x20, Y3, Y2, Y2
+	MOVWLZX      88(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x40, Y3, Y2, Y2
+	MOVWLZX      92(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x80, Y3, Y2, Y2
+	MOVWLZX      66(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	MOVWLZX      70(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y4
+	VPBLENDD     $0x02, Y4, Y3, Y3
+	MOVWLZX      74(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y4
+	VPBLENDD     $0x04, Y4, Y3, Y3
+	MOVWLZX      78(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y4
+	VPBLENDD     $0x08, Y4, Y3, Y3
+	MOVWLZX      82(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y4
+	VPBLENDD     $0x10, Y4, Y3, Y3
+	MOVWLZX      86(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y4
+	VPBLENDD     $0x20, Y4, Y3, Y3
+	MOVWLZX      90(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y4
+	VPBLENDD     $0x40, Y4, Y3, Y3
+	MOVWLZX      94(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y4
+	VPBLENDD     $0x80, Y4, Y3, Y3
+	VPSLLD       $0x04, Y3, Y3
+	VPOR         Y3, Y2, Y2
+	VMOVUPS      (R10), Y3
+	VPSRLD       $0x01, Y3, Y3
+	VPAND        Y1, Y3, Y3
+	VPOR         Y3, Y2, Y2
+	VMOVUPS      Y2, 64(R9)
+	MOVWLZX      128(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y2
+	MOVWLZX      132(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x02, Y3, Y2, Y2
+	MOVWLZX      136(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x04, Y3, Y2, Y2
+	MOVWLZX      140(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x08, Y3, Y2, Y2
+	MOVWLZX      144(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x10, Y3, Y2, Y2
+	MOVWLZX      148(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x20, Y3, Y2, Y2
+	MOVWLZX      152(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x40, Y3, Y2, Y2
+	MOVWLZX      156(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x80, Y3, Y2, Y2
+	MOVWLZX      130(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	MOVWLZX      134(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y4
+	VPBLENDD     $0x02, Y4, Y3, Y3
+	MOVWLZX      138(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y4
+	VPBLENDD     $0x04, Y4, Y3, Y3
+	MOVWLZX      142(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y4
+	VPBLENDD     $0x08, Y4, Y3, Y3
+	MOVWLZX      146(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y4
+	VPBLENDD     $0x10, Y4, Y3, Y3
+	MOVWLZX      150(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y4
+	VPBLENDD     $0x20, Y4, Y3, Y3
+	MOVWLZX      154(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y4
+	VPBLENDD     $0x40, Y4, Y3, Y3
+	MOVWLZX      158(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y4
+	VPBLENDD     $0x80, Y4, Y3, Y3
+	VPSLLD       $0x04, Y3, Y3
+	VPOR         Y3, Y2, Y2
+	VMOVUPS      (R10), Y3
+	VPSRLD       $0x02, Y3, Y3
+	VPAND        Y1, Y3, Y3
+	VPOR         Y3, Y2, Y2
+	VMOVUPS      Y2, 128(R9)
+	MOVWLZX      192(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y2
+	MOVWLZX      196(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x02, Y3, Y2, Y2
+	MOVWLZX      200(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x04, Y3, Y2, Y2
+	MOVWLZX      204(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x08, Y3, Y2, Y2
+	MOVWLZX      208(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x10, Y3, Y2, Y2
+	MOVWLZX      212(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x20, Y3, Y2, Y2
+	MOVWLZX      216(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x40, Y3, Y2, Y2
+	MOVWLZX      220(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x80, Y3, Y2, Y2
+	MOVWLZX      194(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	MOVWLZX      198(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y4
+	VPBLENDD     $0x02, Y4, Y3, Y3
+	MOVWLZX      202(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y4
+	VPBLENDD     $0x04, Y4, Y3, Y3
+	MOVWLZX      206(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y4
+	VPBLENDD     $0x08, Y4, Y3, Y3
+	MOVWLZX      210(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y4
+	VPBLENDD     $0x10, Y4, Y3, Y3
+	MOVWLZX      214(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y4
+	VPBLENDD     $0x20, Y4, Y3, Y3
+	MOVWLZX      218(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y4
+	VPBLENDD     $0x40, Y4, Y3, Y3
+	MOVWLZX      222(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y4
+	VPBLENDD     $0x80, Y4, Y3, Y3
+	VPSLLD       $0x04, Y3, Y3
+	VPOR         Y3, Y2, Y2
+	VMOVUPS      (R10), Y3
+	VPSRLD       $0x03, Y3, Y3
+	VPAND        Y1, Y3, Y3
+	VPOR         Y3, Y2, Y2
+	VMOVUPS      Y2, 192(R9)
+	ADDQ         $+256, R9
+	ADDQ         $+64, R10
+	DECQ         R11
+	JNZ          chunk191
+	ADDQ         $+32, SI
+	ADDQ         $+32, DI
+	DECQ         R8
+	JNZ          rows189
+	ADDQ         $+1760, CX
+	ADDQ         $+2208, AX
+	DECQ         BX
+	JNZ          block188
 	VZEROUPPER
 	RET
 
@@ -33102,7 +27102,7 @@ TEXT ·lookUpIQ3_XXSAVX2(SB), $0-32
 	VMOVUPS lanes8_11111111<>+0(SB), Y1
 	MOVQ    blocks+24(FP), BX
 
-block154:
+block192:
 	PREFETCHT0 2048(CX)
 	PREFETCHT0 2112(CX)
 	PREFETCHT0 2176(CX)
@@ -33135,594 +27135,287 @@ block154:
 	LEAQ       32(AX), DI
 	MOVQ       $+2, R8
 
-half155:
-	VMOVUPS    (SI), Y2
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
-	VPADDD     Y2, Y2, Y2
-	VPOR       lanes8_01010101<>+0(SB), Y2, Y2
-	VMOVUPS    Y2, (DI)
-	VMOVUPS    (SI), Y2
-	VPSRLD     $0x04, Y2, Y2
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
-	VPADDD     Y2, Y2, Y2
-	VPOR       lanes8_01010101<>+0(SB), Y2, Y2
-	VMOVUPS    Y2, 64(DI)
-	VMOVUPS    576(SI), Y2
-	VPAND      Y0, Y2, Y2
-	VXORPS     Y3, Y3, Y3
-	VPCMPEQD   Y3, Y3, Y4
-	VPGATHERDD Y4, (DX)(Y2*4), Y3
-	VMOVUPS    576(SI), Y2
-	VPSRLD     $0x08, Y2, Y2
-	VPAND      Y0, Y2, Y2
-	VXORPS     Y4, Y4, Y4
-	VPCMPEQD   Y4, Y4, Y5
-	VPGATHERDD Y5, (DX)(Y2*4), Y4
-	VPSLLD     $0x04, Y4, Y4
-	VPOR       Y4, Y3, Y3
-	VMOVUPS    64(SI), Y2
-	VPAND      Y1, Y2, Y2
-	VPOR       Y2, Y3, Y3
-	VMOVUPS    Y3, 128(DI)
-	VMOVUPS    576(SI), Y2
-	VPSRLD     $0x10, Y2, Y2
-	VPAND      Y0, Y2, Y2
-	VXORPS     Y3, Y3, Y3
-	VPCMPEQD   Y3, Y3, Y4
-	VPGATHERDD Y4, (DX)(Y2*4), Y3
-	VMOVUPS    576(SI), Y2
-	VPSRLD     $0x18, Y2, Y2
-	VXORPS     Y4, Y4, Y4
-	VPCMPEQD   Y4, Y4, Y5
-	VPGATHERDD Y5, (DX)(Y2*4), Y4
-	VPSLLD     $0x04, Y4, Y4
-	VPOR       Y4, Y3, Y3
-	VMOVUPS    64(SI), Y2
-	VPSRLD     $0x01, Y2, Y2
-	VPAND      Y1, Y2, Y2
-	VPOR       Y2, Y3, Y3
-	VMOVUPS    Y3, 192(DI)
-	VMOVUPS    640(SI), Y2
-	VPAND      Y0, Y2, Y2
-	VXORPS     Y3, Y3, Y3
-	VPCMPEQD   Y3, Y3, Y4
-	VPGATHERDD Y4, (DX)(Y2*4), Y3
-	VMOVUPS    640(SI), Y2
-	VPSRLD     $0x08, Y2, Y2
-	VPAND      Y0, Y2, Y2
-	VXORPS     Y4, Y4, Y4
-	VPCMPEQD   Y4, Y4, Y5
-	VPGATHERDD Y5, (DX)(Y2*4), Y4
-	VPSLLD     $0x04, Y4, Y4
-	VPOR       Y4, Y3, Y3
-	VMOVUPS    64(SI), Y2
-	VPSRLD     $0x02, Y2, Y2
-	VPAND      Y1, Y2, Y2
-	VPOR       Y2, Y3, Y3
-	VMOVUPS    Y3, 256(DI)
-	VMOVUPS    640(SI), Y2
-	VPSRLD     $0x10, Y2, Y2
-	VPAND      Y0, Y2, Y2
-	VXORPS     Y3, Y3, Y3
-	VPCMPEQD   Y3, Y3, Y4
-	VPGATHERDD Y4, (DX)(Y2*4), Y3
-	VMOVUPS    640(SI), Y2
-	VPSRLD     $0x18, Y2, Y2
-	VXORPS     Y4, Y4, Y4
-	VPCMPEQD   Y4, Y4, Y5
-	VPGATHERDD Y5, (DX)(Y2*4), Y4
-	VPSLLD     $0x04, Y4, Y4
-	VPOR       Y4, Y3, Y3
-	VMOVUPS    64(SI), Y2
-	VPSRLD     $0x03, Y2, Y2
-	VPAND      Y1, Y2, Y2
-	VPOR       Y2, Y3, Y3
-	VMOVUPS    Y3, 320(DI)
-	VMOVUPS    704(SI), Y2
-	VPAND      Y0, Y2, Y2
-	VXORPS     Y3, Y3, Y3
-	VPCMPEQD   Y3, Y3, Y4
-	VPGATHERDD Y4, (DX)(Y2*4), Y3
-	VMOVUPS    704(SI), Y2
-	VPSRLD     $0x08, Y2, Y2
-	VPAND      Y0, Y2, Y2
-	VXORPS     Y4, Y4, Y4
-	VPCMPEQD   Y4, Y4, Y5
-	VPGATHERDD Y5, (DX)(Y2*4), Y4
-	VPSLLD     $0x04, Y4, Y4
-	VPOR       Y4, Y3, Y3
-	VMOVUPS    128(SI), Y2
-	VPAND      Y1, Y2, Y2
-	VPOR       Y2, Y3, Y3
-	VMOVUPS    Y3, 384(DI)
-	VMOVUPS    704(SI), Y2
-	VPSRLD     $0x10, Y2, Y2
-	VPAND      Y0, Y2, Y2
-	VXORPS     Y3, Y3, Y3
-	VPCMPEQD   Y3, Y3, Y4
-	VPGATHERDD Y4, (DX)(Y2*4), Y3
-	VMOVUPS    704(SI), Y2
-	VPSRLD     $0x18, Y2, Y2
-	VXORPS     Y4, Y4, Y4
-	VPCMPEQD   Y4, Y4, Y5
-	VPGATHERDD Y5, (DX)(Y2*4), Y4
-	VPSLLD     $0x04, Y4, Y4
-	VPOR       Y4, Y3, Y3
-	VMOVUPS    128(SI), Y2
-	VPSRLD     $0x01, Y2, Y2
-	VPAND      Y1, Y2, Y2
-	VPOR       Y2, Y3, Y3
-	VMOVUPS    Y3, 448(DI)
-	VMOVUPS    768(SI), Y2
-	VPAND      Y0, Y2, Y2
-	VXORPS     Y3, Y3, Y3
-	VPCMPEQD   Y3, Y3, Y4
-	VPGATHERDD Y4, (DX)(Y2*4), Y3
-	VMOVUPS    768(SI), Y2
-	VPSRLD     $0x08, Y2, Y2
-	VPAND      Y0, Y2, Y2
-	VXORPS     Y4, Y4, Y4
-	VPCMPEQD   Y4, Y4, Y5
-	VPGATHERDD Y5, (DX)(Y2*4), Y4
-	VPSLLD     $0x04, Y4, Y4
-	VPOR       Y4, Y3, Y3
-	VMOVUPS    128(SI), Y2
-	VPSRLD     $0x02, Y2, Y2
-	VPAND      Y1, Y2, Y2
-	VPOR       Y2, Y3, Y3
-	VMOVUPS    Y3, 512(DI)
-	VMOVUPS    768(SI), Y2
-	VPSRLD     $0x10, Y2, Y2
-	VPAND      Y0, Y2, Y2
-	VXORPS     Y3, Y3, Y3
-	VPCMPEQD   Y3, Y3, Y4
-	VPGATHERDD Y4, (DX)(Y2*4), Y3
-	VMOVUPS    768(SI), Y2
-	VPSRLD     $0x18, Y2, Y2
-	VXORPS     Y4, Y4, Y4
-	VPCMPEQD   Y4, Y4, Y5
-	VPGATHERDD Y5, (DX)(Y2*4), Y4
-	VPSLLD     $0x04, Y4, Y4
-	VPOR       Y4, Y3, Y3
-	VMOVUPS    128(SI), Y2
-	VPSRLD     $0x03, Y2, Y2
-	VPAND      Y1, Y2, Y2
-	VPOR       Y2, Y3, Y3
-	VMOVUPS    Y3, 576(DI)
-	VMOVUPS    832(SI), Y2
-	VPAND      Y0, Y2, Y2
-	VXORPS     Y3, Y3, Y3
-	VPCMPEQD   Y3, Y3, Y4
-	VPGATHERDD Y4, (DX)(Y2*4), Y3
-	VMOVUPS    832(SI), Y2
-	VPSRLD     $0x08, Y2, Y2
-	VPAND      Y0, Y2, Y2
-	VXORPS     Y4, Y4, Y4
-	VPCMPEQD   Y4, Y4, Y5
-	VPGATHERDD Y5, (DX)(Y2*4), Y4
-	VPSLLD     $0x04, Y4, Y4
-	VPOR       Y4, Y3, Y3
-	VMOVUPS    192(SI), Y2
-	VPAND      Y1, Y2, Y2
-	VPOR       Y2, Y3, Y3
-	VMOVUPS    Y3, 640(DI)
-	VMOVUPS    832(SI), Y2
-	VPSRLD     $0x10, Y2, Y2
-	VPAND      Y0, Y2, Y2
-	VXORPS     Y3, Y3, Y3
-	VPCMPEQD   Y3, Y3, Y4
-	VPGATHERDD Y4, (DX)(Y2*4), Y3
-	VMOVUPS    832(SI), Y2
-	VPSRLD     $0x18, Y2, Y2
-	VXORPS     Y4, Y4, Y4
-	VPCMPEQD   Y4, Y4, Y5
-	VPGATHERDD Y5, (DX)(Y2*4), Y4
-	VPSLLD     $0x04, Y4, Y4
-	VPOR       Y4, Y3, Y3
-	VMOVUPS    192(SI), Y2
-	VPSRLD     $0x01, Y2, Y2
-	VPAND      Y1, Y2, Y2
-	VPOR       Y2, Y3, Y3
-	VMOVUPS    Y3, 704(DI)
-	VMOVUPS    896(SI), Y2
-	VPAND      Y0, Y2, Y2
-	VXORPS     Y3, Y3, Y3
-	VPCMPEQD   Y3, Y3, Y4
-	VPGATHERDD Y4, (DX)(Y2*4), Y3
-	VMOVUPS    896(SI), Y2
-	VPSRLD     $0x08, Y2, Y2
-	VPAND      Y0, Y2, Y2
-	VXORPS     Y4, Y4, Y4
-	VPCMPEQD   Y4, Y4, Y5
-	VPGATHERDD Y5, (DX)(Y2*4), Y4
-	VPSLLD     $0x04, Y4, Y4
-	VPOR       Y4, Y3, Y3
-	VMOVUPS    192(SI), Y2
-	VPSRLD     $0x02, Y2, Y2
-	VPAND      Y1, Y2, Y2
-	VPOR       Y2, Y3, Y3
-	VMOVUPS    Y3, 768(DI)
-	VMOVUPS    896(SI), Y2
-	VPSRLD     $0x10, Y2, Y2
-	VPAND      Y0, Y2, Y2
-	VXORPS     Y3, Y3, Y3
-	VPCMPEQD   Y3, Y3, Y4
-	VPGATHERDD Y4, (DX)(Y2*4), Y3
-	VMOVUPS    896(SI), Y2
-	VPSRLD     $0x18, Y2, Y2
-	VXORPS     Y4, Y4, Y4
-	VPCMPEQD   Y4, Y4, Y5
-	VPGATHERDD Y5, (DX)(Y2*4), Y4
-	VPSLLD     $0x04, Y4, Y4
-	VPOR       Y4, Y3, Y3
-	VMOVUPS    192(SI), Y2
-	VPSRLD     $0x03, Y2, Y2
-	VPAND      Y1, Y2, Y2
-	VPOR       Y2, Y3, Y3
-	VMOVUPS    Y3, 832(DI)
-	VMOVUPS    960(SI), Y2
-	VPAND      Y0, Y2, Y2
-	VXORPS     Y3, Y3, Y3
-	VPCMPEQD   Y3, Y3, Y4
-	VPGATHERDD Y4, (DX)(Y2*4), Y3
-	VMOVUPS    960(SI), Y2
-	VPSRLD     $0x08, Y2, Y2
-	VPAND      Y0, Y2, Y2
-	VXORPS     Y4, Y4, Y4
-	VPCMPEQD   Y4, Y4, Y5
-	VPGATHERDD Y5, (DX)(Y2*4), Y4
-	VPSLLD     $0x04, Y4, Y4
-	VPOR       Y4, Y3, Y3
-	VMOVUPS    256(SI), Y2
-	VPAND      Y1, Y2, Y2
-	VPOR       Y2, Y3, Y3
-	VMOVUPS    Y3, 896(DI)
-	VMOVUPS    960(SI), Y2
-	VPSRLD     $0x10, Y2, Y2
-	VPAND      Y0, Y2, Y2
-	VXORPS     Y3, Y3, Y3
-	VPCMPEQD   Y3, Y3, Y4
-	VPGATHERDD Y4, (DX)(Y2*4), Y3
-	VMOVUPS    960(SI), Y2
-	VPSRLD     $0x18, Y2, Y2
-	VXORPS     Y4, Y4, Y4
-	VPCMPEQD   Y4, Y4, Y5
-	VPGATHERDD Y5, (DX)(Y2*4), Y4
-	VPSLLD     $0x04, Y4, Y4
-	VPOR       Y4, Y3, Y3
-	VMOVUPS    256(SI), Y2
-	VPSRLD     $0x01, Y2, Y2
-	VPAND      Y1, Y2, Y2
-	VPOR       Y2, Y3, Y3
-	VMOVUPS    Y3, 960(DI)
-	VMOVUPS    1024(SI), Y2
-	VPAND      Y0, Y2, Y2
-	VXORPS     Y3, Y3, Y3
-	VPCMPEQD   Y3, Y3, Y4
-	VPGATHERDD Y4, (DX)(Y2*4), Y3
-	VMOVUPS    1024(SI), Y2
-	VPSRLD     $0x08, Y2, Y2
-	VPAND      Y0, Y2, Y2
-	VXORPS     Y4, Y4, Y4
-	VPCMPEQD   Y4, Y4, Y5
-	VPGATHERDD Y5, (DX)(Y2*4), Y4
-	VPSLLD     $0x04, Y4, Y4
-	VPOR       Y4, Y3, Y3
-	VMOVUPS    256(SI), Y2
-	VPSRLD     $0x02, Y2, Y2
-	VPAND      Y1, Y2, Y2
-	VPOR       Y2, Y3, Y3
-	VMOVUPS    Y3, 1024(DI)
-	VMOVUPS    1024(SI), Y2
-	VPSRLD     $0x10, Y2, Y2
-	VPAND      Y0, Y2, Y2
-	VXORPS     Y3, Y3, Y3
-	VPCMPEQD   Y3, Y3, Y4
-	VPGATHERDD Y4, (DX)(Y2*4), Y3
-	VMOVUPS    1024(SI), Y2
-	VPSRLD     $0x18, Y2, Y2
-	VXORPS     Y4, Y4, Y4
-	VPCMPEQD   Y4, Y4, Y5
-	VPGATHERDD Y5, (DX)(Y2*4), Y4
-	VPSLLD     $0x04, Y4, Y4
-	VPOR       Y4, Y3, Y3
-	VMOVUPS    256(SI), Y2
-	VPSRLD     $0x03, Y2, Y2
-	VPAND      Y1, Y2, Y2
-	VPOR       Y2, Y3, Y3
-	VMOVUPS    Y3, 1088(DI)
-	VMOVUPS    1088(SI), Y2
-	VPAND      Y0, Y2, Y2
-	VXORPS     Y3, Y3, Y3
-	VPCMPEQD   Y3, Y3, Y4
-	VPGATHERDD Y4, (DX)(Y2*4), Y3
-	VMOVUPS    1088(SI), Y2
-	VPSRLD     $0x08, Y2, Y2
-	VPAND      Y0, Y2, Y2
-	VXORPS     Y4, Y4, Y4
-	VPCMPEQD   Y4, Y4, Y5
-	VPGATHERDD Y5, (DX)(Y2*4), Y4
-	VPSLLD     $0x04, Y4, Y4
-	VPOR       Y4, Y3, Y3
-	VMOVUPS    320(SI), Y2
-	VPAND      Y1, Y2, Y2
-	VPOR       Y2, Y3, Y3
-	VMOVUPS    Y3, 1152(DI)
-	VMOVUPS    1088(SI), Y2
-	VPSRLD     $0x10, Y2, Y2
-	VPAND      Y0, Y2, Y2
-	VXORPS     Y3, Y3, Y3
-	VPCMPEQD   Y3, Y3, Y4
-	VPGATHERDD Y4, (DX)(Y2*4), Y3
-	VMOVUPS    1088(SI), Y2
-	VPSRLD     $0x18, Y2, Y2
-	VXORPS     Y4, Y4, Y4
-	VPCMPEQD   Y4, Y4, Y5
-	VPGATHERDD Y5, (DX)(Y2*4), Y4
-	VPSLLD     $0x04, Y4, Y4
-	VPOR       Y4, Y3, Y3
-	VMOVUPS    320(SI), Y2
-	VPSRLD     $0x01, Y2, Y2
-	VPAND      Y1, Y2, Y2
-	VPOR       Y2, Y3, Y3
-	VMOVUPS    Y3, 1216(DI)
-	VMOVUPS    1152(SI), Y2
-	VPAND      Y0, Y2, Y2
-	VXORPS     Y3, Y3, Y3
-	VPCMPEQD   Y3, Y3, Y4
-	VPGATHERDD Y4, (DX)(Y2*4), Y3
-	VMOVUPS    1152(SI), Y2
-	VPSRLD     $0x08, Y2, Y2
-	VPAND      Y0, Y2, Y2
-	VXORPS     Y4, Y4, Y4
-	VPCMPEQD   Y4, Y4, Y5
-	VPGATHERDD Y5, (DX)(Y2*4), Y4
-	VPSLLD     $0x04, Y4, Y4
-	VPOR       Y4, Y3, Y3
-	VMOVUPS    320(SI), Y2
-	VPSRLD     $0x02, Y2, Y2
-	VPAND      Y1, Y2, Y2
-	VPOR       Y2, Y3, Y3
-	VMOVUPS    Y3, 1280(DI)
-	VMOVUPS    1152(SI), Y2
-	VPSRLD     $0x10, Y2, Y2
-	VPAND      Y0, Y2, Y2
-	VXORPS     Y3, Y3, Y3
-	VPCMPEQD   Y3, Y3, Y4
-	VPGATHERDD Y4, (DX)(Y2*4), Y3
-	VMOVUPS    1152(SI), Y2
-	VPSRLD     $0x18, Y2, Y2
-	VXORPS     Y4, Y4, Y4
-	VPCMPEQD   Y4, Y4, Y5
-	VPGATHERDD Y5, (DX)(Y2*4), Y4
-	VPSLLD     $0x04, Y4, Y4
-	VPOR       Y4, Y3, Y3
-	VMOVUPS    320(SI), Y2
-	VPSRLD     $0x03, Y2, Y2
-	VPAND      Y1, Y2, Y2
-	VPOR       Y2, Y3, Y3
-	VMOVUPS    Y3, 1344(DI)
-	VMOVUPS    1216(SI), Y2
-	VPAND      Y0, Y2, Y2
-	VXORPS     Y3, Y3, Y3
-	VPCMPEQD   Y3, Y3, Y4
-	VPGATHERDD Y4, (DX)(Y2*4), Y3
-	VMOVUPS    1216(SI), Y2
-	VPSRLD     $0x08, Y2, Y2
-	VPAND      Y0, Y2, Y2
-	VXORPS     Y4, Y4, Y4
-	VPCMPEQD   Y4, Y4, Y5
-	VPGATHERDD Y5, (DX)(Y2*4), Y4
-	VPSLLD     $0x04, Y4, Y4
-	VPOR       Y4, Y3, Y3
-	VMOVUPS    384(SI), Y2
-	VPAND      Y1, Y2, Y2
-	VPOR       Y2, Y3, Y3
-	VMOVUPS    Y3, 1408(DI)
-	VMOVUPS    1216(SI), Y2
-	VPSRLD     $0x10, Y2, Y2
-	VPAND      Y0, Y2, Y2
-	VXORPS     Y3, Y3, Y3
-	VPCMPEQD   Y3, Y3, Y4
-	VPGATHERDD Y4, (DX)(Y2*4), Y3
-	VMOVUPS    1216(SI), Y2
-	VPSRLD     $0x18, Y2, Y2
-	VXORPS     Y4, Y4, Y4
-	VPCMPEQD   Y4, Y4, Y5
-	VPGATHERDD Y5, (DX)(Y2*4), Y4
-	VPSLLD     $0x04, Y4, Y4
-	VPOR       Y4, Y3, Y3
-	VMOVUPS    384(SI), Y2
-	VPSRLD     $0x01, Y2, Y2
-	VPAND      Y1, Y2, Y2
-	VPOR       Y2, Y3, Y3
-	VMOVUPS    Y3, 1472(DI)
-	VMOVUPS    1280(SI), Y2
-	VPAND      Y0, Y2, Y2
-	VXORPS     Y3, Y3, Y3
-	VPCMPEQD   Y3, Y3, Y4
-	VPGATHERDD Y4, (DX)(Y2*4), Y3
-	VMOVUPS    1280(SI), Y2
-	VPSRLD     $0x08, Y2, Y2
-	VPAND      Y0, Y2, Y2
-	VXORPS     Y4, Y4, Y4
-	VPCMPEQD   Y4, Y4, Y5
-	VPGATHERDD Y5, (DX)(Y2*4), Y4
-	VPSLLD     $0x04, Y4, Y4
-	VPOR       Y4, Y3, Y3
-	VMOVUPS    384(SI), Y2
-	VPSRLD     $0x02, Y2, Y2
-	VPAND      Y1, Y2, Y2
-	VPOR       Y2, Y3, Y3
-	VMOVUPS    Y3, 1536(DI)
-	VMOVUPS    1280(SI), Y2
-	VPSRLD     $0x10, Y2, Y2
-	VPAND      Y0, Y2, Y2
-	VXORPS     Y3, Y3, Y3
-	VPCMPEQD   Y3, Y3, Y4
-	VPGATHERDD Y4, (DX)(Y2*4), Y3
-	VMOVUPS    1280(SI), Y2
-	VPSRLD     $0x18, Y2, Y2
-	VXORPS     Y4, Y4, Y4
-	VPCMPEQD   Y4, Y4, Y5
-	VPGATHERDD Y5, (DX)(Y2*4), Y4
-	VPSLLD     $0x04, Y4, Y4
-	VPOR       Y4, Y3, Y3
-	VMOVUPS    384(SI), Y2
-	VPSRLD     $0x03, Y2, Y2
-	VPAND      Y1, Y2, Y2
-	VPOR       Y2, Y3, Y3
-	VMOVUPS    Y3, 1600(DI)
-	VMOVUPS    1344(SI), Y2
-	VPAND      Y0, Y2, Y2
-	VXORPS     Y3, Y3, Y3
-	VPCMPEQD   Y3, Y3, Y4
-	VPGATHERDD Y4, (DX)(Y2*4), Y3
-	VMOVUPS    1344(SI), Y2
-	VPSRLD     $0x08, Y2, Y2
-	VPAND      Y0, Y2, Y2
-	VXORPS     Y4, Y4, Y4
-	VPCMPEQD   Y4, Y4, Y5
-	VPGATHERDD Y5, (DX)(Y2*4), Y4
-	VPSLLD     $0x04, Y4, Y4
-	VPOR       Y4, Y3, Y3
-	VMOVUPS    448(SI), Y2
-	VPAND      Y1, Y2, Y2
-	VPOR       Y2, Y3, Y3
-	VMOVUPS    Y3, 1664(DI)
-	VMOVUPS    1344(SI), Y2
-	VPSRLD     $0x10, Y2, Y2
-	VPAND      Y0, Y2, Y2
-	VXORPS     Y3, Y3, Y3
-	VPCMPEQD   Y3, Y3, Y4
-	VPGATHERDD Y4, (DX)(Y2*4), Y3
-	VMOVUPS    1344(SI), Y2
-	VPSRLD     $0x18, Y2, Y2
-	VXORPS     Y4, Y4, Y4
-	VPCMPEQD   Y4, Y4, Y5
-	VPGATHERDD Y5, (DX)(Y2*4), Y4
-	VPSLLD     $0x04, Y4, Y4
-	VPOR       Y4, Y3, Y3
-	VMOVUPS    448(SI), Y2
-	VPSRLD     $0x01, Y2, Y2
-	VPAND      Y1, Y2, Y2
-	VPOR       Y2, Y3, Y3
-	VMOVUPS    Y3, 1728(DI)
-	VMOVUPS    1408(SI), Y2
-	VPAND      Y0, Y2, Y2
-	VXORPS     Y3, Y3, Y3
-	VPCMPEQD   Y3, Y3, Y4
-	VPGATHERDD Y4, (DX)(Y2*4), Y3
-	VMOVUPS    1408(SI), Y2
-	VPSRLD     $0x08, Y2, Y2
-	VPAND      Y0, Y2, Y2
-	VXORPS     Y4, Y4, Y4
-	VPCMPEQD   Y4, Y4, Y5
-	VPGATHERDD Y5, (DX)(Y2*4), Y4
-	VPSLLD     $0x04, Y4, Y4
-	VPOR       Y4, Y3, Y3
-	VMOVUPS    448(SI), Y2
-	VPSRLD     $0x02, Y2, Y2
-	VPAND      Y1, Y2, Y2
-	VPOR       Y2, Y3, Y3
-	VMOVUPS    Y3, 1792(DI)
-	VMOVUPS    1408(SI), Y2
-	VPSRLD     $0x10, Y2, Y2
-	VPAND      Y0, Y2, Y2
-	VXORPS     Y3, Y3, Y3
-	VPCMPEQD   Y3, Y3, Y4
-	VPGATHERDD Y4, (DX)(Y2*4), Y3
-	VMOVUPS    1408(SI), Y2
-	VPSRLD     $0x18, Y2, Y2
-	VXORPS     Y4, Y4, Y4
-	VPCMPEQD   Y4, Y4, Y5
-	VPGATHERDD Y5, (DX)(Y2*4), Y4
-	VPSLLD     $0x04, Y4, Y4
-	VPOR       Y4, Y3, Y3
-	VMOVUPS    448(SI), Y2
-	VPSRLD     $0x03, Y2, Y2
-	VPAND      Y1, Y2, Y2
-	VPOR       Y2, Y3, Y3
-	VMOVUPS    Y3, 1856(DI)
-	VMOVUPS    1472(SI), Y2
-	VPAND      Y0, Y2, Y2
-	VXORPS     Y3, Y3, Y3
-	VPCMPEQD   Y3, Y3, Y4
-	VPGATHERDD Y4, (DX)(Y2*4), Y3
-	VMOVUPS    1472(SI), Y2
-	VPSRLD     $0x08, Y2, Y2
-	VPAND      Y0, Y2, Y2
-	VXORPS     Y4, Y4, Y4
-	VPCMPEQD   Y4, Y4, Y5
-	VPGATHERDD Y5, (DX)(Y2*4), Y4
-	VPSLLD     $0x04, Y4, Y4
-	VPOR       Y4, Y3, Y3
-	VMOVUPS    512(SI), Y2
-	VPAND      Y1, Y2, Y2
-	VPOR       Y2, Y3, Y3
-	VMOVUPS    Y3, 1920(DI)
-	VMOVUPS    1472(SI), Y2
-	VPSRLD     $0x10, Y2, Y2
-	VPAND      Y0, Y2, Y2
-	VXORPS     Y3, Y3, Y3
-	VPCMPEQD   Y3, Y3, Y4
-	VPGATHERDD Y4, (DX)(Y2*4), Y3
-	VMOVUPS    1472(SI), Y2
-	VPSRLD     $0x18, Y2, Y2
-	VXORPS     Y4, Y4, Y4
-	VPCMPEQD   Y4, Y4, Y5
-	VPGATHERDD Y5, (DX)(Y2*4), Y4
-	VPSLLD     $0x04, Y4, Y4
-	VPOR       Y4, Y3, Y3
-	VMOVUPS    512(SI), Y2
-	VPSRLD     $0x01, Y2, Y2
-	VPAND      Y1, Y2, Y2
-	VPOR       Y2, Y3, Y3
-	VMOVUPS    Y3, 1984(DI)
-	VMOVUPS    1536(SI), Y2
-	VPAND      Y0, Y2, Y2
-	VXORPS     Y3, Y3, Y3
-	VPCMPEQD   Y3, Y3, Y4
-	VPGATHERDD Y4, (DX)(Y2*4), Y3
-	VMOVUPS    1536(SI), Y2
-	VPSRLD     $0x08, Y2, Y2
-	VPAND      Y0, Y2, Y2
-	VXORPS     Y4, Y4, Y4
-	VPCMPEQD   Y4, Y4, Y5
-	VPGATHERDD Y5, (DX)(Y2*4), Y4
-	VPSLLD     $0x04, Y4, Y4
-	VPOR       Y4, Y3, Y3
-	VMOVUPS    512(SI), Y2
-	VPSRLD     $0x02, Y2, Y2
-	VPAND      Y1, Y2, Y2
-	VPOR       Y2, Y3, Y3
-	VMOVUPS    Y3, 2048(DI)
-	VMOVUPS    1536(SI), Y2
-	VPSRLD     $0x10, Y2, Y2
-	VPAND      Y0, Y2, Y2
-	VXORPS     Y3, Y3, Y3
-	VPCMPEQD   Y3, Y3, Y4
-	VPGATHERDD Y4, (DX)(Y2*4), Y3
-	VMOVUPS    1536(SI), Y2
-	VPSRLD     $0x18, Y2, Y2
-	VXORPS     Y4, Y4, Y4
-	VPCMPEQD   Y4, Y4, Y5
-	VPGATHERDD Y5, (DX)(Y2*4), Y4
-	VPSLLD     $0x04, Y4, Y4
-	VPOR       Y4, Y3, Y3
-	VMOVUPS    512(SI), Y2
-	VPSRLD     $0x03, Y2, Y2
-	VPAND      Y1, Y2, Y2
-	VPOR       Y2, Y3, Y3
-	VMOVUPS    Y3, 2112(DI)
-	ADDQ       $+32, SI
-	ADDQ       $+32, DI
-	DECQ       R8
-	JNZ        half155
-	ADDQ       $+1632, CX
-	ADDQ       $+2208, AX
-	DECQ       BX
-	JNZ        block154
+rows193:
+	VMOVUPS (SI), Y2
+	VPAND   lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPADDD  Y2, Y2, Y2
+	VPOR    lanes8_01010101<>+0(SB), Y2, Y2
+	VMOVUPS Y2, (DI)
+	VMOVUPS (SI), Y2
+	VPSRLD  $0x04, Y2, Y2
+	VPAND   lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPADDD  Y2, Y2, Y2
+	VPOR    lanes8_01010101<>+0(SB), Y2, Y2
+	VMOVUPS Y2, 64(DI)
+	LEAQ    128(DI), R9
+	LEAQ    (SI), R10
+	MOVQ    $+8, R11
+
+spread194:
+	VMOVUPS 576(R10), Y2
+	VPAND   Y0, Y2, Y2
+	VMOVUPS 576(R10), Y3
+	VPSRLD  $0x08, Y3, Y3
+	VPAND   Y0, Y3, Y3
+	VPSLLD  $0x10, Y3, Y3
+	VPOR    Y3, Y2, Y2
+	VMOVUPS Y2, (R9)
+	VMOVUPS 576(R10), Y2
+	VPSRLD  $0x10, Y2, Y2
+	VPAND   Y0, Y2, Y2
+	VMOVUPS 576(R10), Y3
+	VPSRLD  $0x18, Y3, Y3
+	VPSLLD  $0x10, Y3, Y3
+	VPOR    Y3, Y2, Y2
+	VMOVUPS Y2, 64(R9)
+	VMOVUPS 640(R10), Y2
+	VPAND   Y0, Y2, Y2
+	VMOVUPS 640(R10), Y3
+	VPSRLD  $0x08, Y3, Y3
+	VPAND   Y0, Y3, Y3
+	VPSLLD  $0x10, Y3, Y3
+	VPOR    Y3, Y2, Y2
+	VMOVUPS Y2, 128(R9)
+	VMOVUPS 640(R10), Y2
+	VPSRLD  $0x10, Y2, Y2
+	VPAND   Y0, Y2, Y2
+	VMOVUPS 640(R10), Y3
+	VPSRLD  $0x18, Y3, Y3
+	VPSLLD  $0x10, Y3, Y3
+	VPOR    Y3, Y2, Y2
+	VMOVUPS Y2, 192(R9)
+	ADDQ    $+256, R9
+	ADDQ    $+128, R10
+	DECQ    R11
+	JNZ     spread194
+	LEAQ    128(DI), R9
+	LEAQ    64(SI), R10
+	MOVQ    $+8, R11
+
+chunk195:
+	MOVWLZX      (R9), R12
+	VBROADCASTSS (DX)(R12*4), Y2
+	MOVWLZX      4(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x02, Y3, Y2, Y2
+	MOVWLZX      8(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x04, Y3, Y2, Y2
+	MOVWLZX      12(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x08, Y3, Y2, Y2
+	MOVWLZX      16(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x10, Y3, Y2, Y2
+	MOVWLZX      20(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x20, Y3, Y2, Y2
+	MOVWLZX      24(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x40, Y3, Y2, Y2
+	MOVWLZX      28(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x80, Y3, Y2, Y2
+	MOVWLZX      2(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	MOVWLZX      6(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y4
+	VPBLENDD     $0x02, Y4, Y3, Y3
+	MOVWLZX      10(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y4
+	VPBLENDD     $0x04, Y4, Y3, Y3
+	MOVWLZX      14(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y4
+	VPBLENDD     $0x08, Y4, Y3, Y3
+	MOVWLZX      18(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y4
+	VPBLENDD     $0x10, Y4, Y3, Y3
+	MOVWLZX      22(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y4
+	VPBLENDD     $0x20, Y4, Y3, Y3
+	MOVWLZX      26(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y4
+	VPBLENDD     $0x40, Y4, Y3, Y3
+	MOVWLZX      30(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y4
+	VPBLENDD     $0x80, Y4, Y3, Y3
+	VPSLLD       $0x04, Y3, Y3
+	VPOR         Y3, Y2, Y2
+	VMOVUPS      (R10), Y3
+	VPAND        Y1, Y3, Y3
+	VPOR         Y3, Y2, Y2
+	VMOVUPS      Y2, (R9)
+	MOVWLZX      64(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y2
+	MOVWLZX      68(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x02, Y3, Y2, Y2
+	MOVWLZX      72(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x04, Y3, Y2, Y2
+	MOVWLZX      76(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x08, Y3, Y2, Y2
+	MOVWLZX      80(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x10, Y3, Y2, Y2
+	MOVWLZX      84(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x20, Y3, Y2, Y2
+	MOVWLZX      88(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x40, Y3, Y2, Y2
+	MOVWLZX      92(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x80, Y3, Y2, Y2
+	MOVWLZX      66(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	MOVWLZX      70(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y4
+	VPBLENDD     $0x02, Y4, Y3, Y3
+	MOVWLZX      74(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y4
+	VPBLENDD     $0x04, Y4, Y3, Y3
+	MOVWLZX      78(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y4
+	VPBLENDD     $0x08, Y4, Y3, Y3
+	MOVWLZX      82(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y4
+	VPBLENDD     $0x10, Y4, Y3, Y3
+	MOVWLZX      86(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y4
+	VPBLENDD     $0x20, Y4, Y3, Y3
+	MOVWLZX      90(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y4
+	VPBLENDD     $0x40, Y4, Y3, Y3
+	MOVWLZX      94(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y4
+	VPBLENDD     $0x80, Y4, Y3, Y3
+	VPSLLD       $0x04, Y3, Y3
+	VPOR         Y3, Y2, Y2
+	VMOVUPS      (R10), Y3
+	VPSRLD       $0x01, Y3, Y3
+	VPAND        Y1, Y3, Y3
+	VPOR         Y3, Y2, Y2
+	VMOVUPS      Y2, 64(R9)
+	MOVWLZX      128(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y2
+	MOVWLZX      132(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x02, Y3, Y2, Y2
+	MOVWLZX      136(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x04, Y3, Y2, Y2
+	MOVWLZX      140(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x08, Y3, Y2, Y2
+	MOVWLZX      144(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x10, Y3, Y2, Y2
+	MOVWLZX      148(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x20, Y3, Y2, Y2
+	MOVWLZX      152(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x40, Y3, Y2, Y2
+	MOVWLZX      156(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x80, Y3, Y2, Y2
+	MOVWLZX      130(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	MOVWLZX      134(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y4
+	VPBLENDD     $0x02, Y4, Y3, Y3
+	MOVWLZX      138(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y4
+	VPBLENDD     $0x04, Y4, Y3, Y3
+	MOVWLZX      142(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y4
+	VPBLENDD     $0x08, Y4, Y3, Y3
+	MOVWLZX      146(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y4
+	VPBLENDD     $0x10, Y4, Y3, Y3
+	MOVWLZX      150(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y4
+	VPBLENDD     $0x20, Y4, Y3, Y3
+	MOVWLZX      154(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y4
+	VPBLENDD     $0x40, Y4, Y3, Y3
+	MOVWLZX      158(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y4
+	VPBLENDD     $0x80, Y4, Y3, Y3
+	VPSLLD       $0x04, Y3, Y3
+	VPOR         Y3, Y2, Y2
+	VMOVUPS      (R10), Y3
+	VPSRLD       $0x02, Y3, Y3
+	VPAND        Y1, Y3, Y3
+	VPOR         Y3, Y2, Y2
+	VMOVUPS      Y2, 128(R9)
+	MOVWLZX      192(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y2
+	MOVWLZX      196(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x02, Y3, Y2, Y2
+	MOVWLZX      200(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x04, Y3, Y2, Y2
+	MOVWLZX      204(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x08, Y3, Y2, Y2
+	MOVWLZX      208(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x10, Y3, Y2, Y2
+	MOVWLZX      212(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x20, Y3, Y2, Y2
+	MOVWLZX      216(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x40, Y3, Y2, Y2
+	MOVWLZX      220(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x80, Y3, Y2, Y2
+	MOVWLZX      194(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	MOVWLZX      198(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y4
+	VPBLENDD     $0x02, Y4, Y3, Y3
+	MOVWLZX      202(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y4
+	VPBLENDD     $0x04, Y4, Y3, Y3
+	MOVWLZX      206(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y4
+	VPBLENDD     $0x08, Y4, Y3, Y3
+	MOVWLZX      210(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y4
+	VPBLENDD     $0x10, Y4, Y3, Y3
+	MOVWLZX      214(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y4
+	VPBLENDD     $0x20, Y4, Y3, Y3
+	MOVWLZX      218(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y4
+	VPBLENDD     $0x40, Y4, Y3, Y3
+	MOVWLZX      222(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y4
+	VPBLENDD     $0x80, Y4, Y3, Y3
+	VPSLLD       $0x04, Y3, Y3
+	VPOR         Y3, Y2, Y2
+	VMOVUPS      (R10), Y3
+	VPSRLD       $0x03, Y3, Y3
+	VPAND        Y1, Y3, Y3
+	VPOR         Y3, Y2, Y2
+	VMOVUPS      Y2, 192(R9)
+	ADDQ         $+256, R9
+	ADDQ         $+64, R10
+	DECQ         R11
+	JNZ          chunk195
+	ADDQ         $+32, SI
+	ADDQ         $+32, DI
+	DECQ         R8
+	JNZ          rows193
+	ADDQ         $+1632, CX
+	ADDQ         $+2208, AX
+	DECQ         BX
+	JNZ          block192
 	VZEROUPPER
 	RET
 
@@ -33743,649 +27436,10 @@ TEXT ·multiplyIQ2_SAVX2(SB), $1376-48
 	MOVQ           group+24(FP), BX
 	LEAQ           31(SP), SI
 	ANDQ           $-32, SI
-	MOVQ           blocks+32(FP), DI
-	MOVQ           tokens+40(FP), R8
-	CMPQ           R8, $+1
-	JA             over1
+	MOVQ           tokens+40(FP), DI
+	MOVQ           blocks+32(FP), R8
 
-block156:
-	VCVTPH2PS    (AX), Y2
-	VBROADCASTSS 16(CX), Y3
-	VMULPS       Y3, Y2, Y2
-	VMOVUPS      Y2, 64(SI)
-	VMOVUPS      32(AX), Y2
-	VPSHUFB      lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y2, Y3
-	VPSRAW       $0x08, Y3, Y3
-	VMOVUPS      Y3, 128(SI)
-	VPSHUFB      lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y2, Y3
-	VPSRAW       $0x08, Y3, Y3
-	VMOVUPS      Y3, 192(SI)
-	VPSHUFB      lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y2, Y3
-	VPSRAW       $0x08, Y3, Y3
-	VMOVUPS      Y3, 256(SI)
-	VPSHUFB      lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y2, Y2
-	VPSRAW       $0x08, Y2, Y2
-	VMOVUPS      Y2, 320(SI)
-	VMOVUPS      96(AX), Y2
-	VPSHUFB      lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y2, Y3
-	VPSRAW       $0x08, Y3, Y3
-	VMOVUPS      Y3, 384(SI)
-	VPSHUFB      lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y2, Y3
-	VPSRAW       $0x08, Y3, Y3
-	VMOVUPS      Y3, 448(SI)
-	VPSHUFB      lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y2, Y3
-	VPSRAW       $0x08, Y3, Y3
-	VMOVUPS      Y3, 512(SI)
-	VPSHUFB      lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y2, Y2
-	VPSRAW       $0x08, Y2, Y2
-	VMOVUPS      Y2, 576(SI)
-	VMOVUPS      160(AX), Y2
-	VPSHUFB      lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y2, Y3
-	VPSRAW       $0x08, Y3, Y3
-	VMOVUPS      Y3, 640(SI)
-	VPSHUFB      lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y2, Y3
-	VPSRAW       $0x08, Y3, Y3
-	VMOVUPS      Y3, 704(SI)
-	VPSHUFB      lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y2, Y3
-	VPSRAW       $0x08, Y3, Y3
-	VMOVUPS      Y3, 768(SI)
-	VPSHUFB      lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y2, Y2
-	VPSRAW       $0x08, Y2, Y2
-	VMOVUPS      Y2, 832(SI)
-	VMOVUPS      224(AX), Y2
-	VPSHUFB      lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y2, Y3
-	VPSRAW       $0x08, Y3, Y3
-	VMOVUPS      Y3, 896(SI)
-	VPSHUFB      lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y2, Y3
-	VPSRAW       $0x08, Y3, Y3
-	VMOVUPS      Y3, 960(SI)
-	VPSHUFB      lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y2, Y3
-	VPSRAW       $0x08, Y3, Y3
-	VMOVUPS      Y3, 1024(SI)
-	VPSHUFB      lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y2, Y2
-	VPSRAW       $0x08, Y2, Y2
-	VMOVUPS      Y2, 1088(SI)
-	VCVTPH2PS    16(AX), Y2
-	VBROADCASTSS 16(CX), Y3
-	VMULPS       Y3, Y2, Y2
-	VMOVUPS      Y2, 96(SI)
-	VMOVUPS      64(AX), Y2
-	VPSHUFB      lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y2, Y3
-	VPSRAW       $0x08, Y3, Y3
-	VMOVUPS      Y3, 160(SI)
-	VPSHUFB      lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y2, Y3
-	VPSRAW       $0x08, Y3, Y3
-	VMOVUPS      Y3, 224(SI)
-	VPSHUFB      lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y2, Y3
-	VPSRAW       $0x08, Y3, Y3
-	VMOVUPS      Y3, 288(SI)
-	VPSHUFB      lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y2, Y2
-	VPSRAW       $0x08, Y2, Y2
-	VMOVUPS      Y2, 352(SI)
-	VMOVUPS      128(AX), Y2
-	VPSHUFB      lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y2, Y3
-	VPSRAW       $0x08, Y3, Y3
-	VMOVUPS      Y3, 416(SI)
-	VPSHUFB      lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y2, Y3
-	VPSRAW       $0x08, Y3, Y3
-	VMOVUPS      Y3, 480(SI)
-	VPSHUFB      lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y2, Y3
-	VPSRAW       $0x08, Y3, Y3
-	VMOVUPS      Y3, 544(SI)
-	VPSHUFB      lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y2, Y2
-	VPSRAW       $0x08, Y2, Y2
-	VMOVUPS      Y2, 608(SI)
-	VMOVUPS      192(AX), Y2
-	VPSHUFB      lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y2, Y3
-	VPSRAW       $0x08, Y3, Y3
-	VMOVUPS      Y3, 672(SI)
-	VPSHUFB      lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y2, Y3
-	VPSRAW       $0x08, Y3, Y3
-	VMOVUPS      Y3, 736(SI)
-	VPSHUFB      lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y2, Y3
-	VPSRAW       $0x08, Y3, Y3
-	VMOVUPS      Y3, 800(SI)
-	VPSHUFB      lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y2, Y2
-	VPSRAW       $0x08, Y2, Y2
-	VMOVUPS      Y2, 864(SI)
-	VMOVUPS      256(AX), Y2
-	VPSHUFB      lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y2, Y3
-	VPSRAW       $0x08, Y3, Y3
-	VMOVUPS      Y3, 928(SI)
-	VPSHUFB      lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y2, Y3
-	VPSRAW       $0x08, Y3, Y3
-	VMOVUPS      Y3, 992(SI)
-	VPSHUFB      lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y2, Y3
-	VPSRAW       $0x08, Y3, Y3
-	VMOVUPS      Y3, 1056(SI)
-	VPSHUFB      lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y2, Y2
-	VPSRAW       $0x08, Y2, Y2
-	VMOVUPS      Y2, 1120(SI)
-	PREFETCHT0   2048(AX)
-	PREFETCHT0   2112(AX)
-	PREFETCHT0   2176(AX)
-	PREFETCHT0   2240(AX)
-	PREFETCHT0   2304(AX)
-	ADDQ         $+288, AX
-	LEAQ         128(SI), R8
-	VXORPS       Y3, Y3, Y3
-	VMOVUPS      Y3, Y2
-	VMOVUPS      Y3, Y3
-	MOVQ         $+8, R9
-
-chunk157:
-	VBROADCASTSS (BX), Y4
-	VMOVUPS      (AX), Y5
-	VPAND        Y0, Y5, Y5
-	VPSHUFB      Y5, Y1, Y5
-	VPMADDUBSW   Y4, Y5, Y5
-	VMOVUPS      32(AX), Y6
-	VPAND        Y0, Y6, Y6
-	VPSHUFB      Y6, Y1, Y6
-	VPMADDUBSW   Y4, Y6, Y4
-	VBROADCASTSS 48(BX), Y6
-	VPADDW       Y6, Y5, Y5
-	VPADDW       Y6, Y4, Y4
-	VBROADCASTSS 4(BX), Y6
-	VMOVUPS      (AX), Y7
-	VPSRLD       $0x04, Y7, Y7
-	VPAND        Y0, Y7, Y7
-	VPSHUFB      Y7, Y1, Y7
-	VPMADDUBSW   Y6, Y7, Y7
-	VMOVUPS      32(AX), Y8
-	VPSRLD       $0x04, Y8, Y8
-	VPAND        Y0, Y8, Y8
-	VPSHUFB      Y8, Y1, Y8
-	VPMADDUBSW   Y6, Y8, Y6
-	VPADDW       Y7, Y5, Y5
-	VPADDW       Y6, Y4, Y4
-	VBROADCASTSS 32(BX), Y6
-	VPMADDWD     (R8), Y5, Y5
-	VCVTDQ2PS    Y5, Y5
-	VFMADD231PS  Y5, Y6, Y2
-	VPMADDWD     32(R8), Y4, Y4
-	VCVTDQ2PS    Y4, Y4
-	VFMADD231PS  Y4, Y6, Y3
-	VBROADCASTSS 8(BX), Y4
-	VMOVUPS      64(AX), Y5
-	VPAND        Y0, Y5, Y5
-	VPSHUFB      Y5, Y1, Y5
-	VPMADDUBSW   Y4, Y5, Y5
-	VMOVUPS      96(AX), Y6
-	VPAND        Y0, Y6, Y6
-	VPSHUFB      Y6, Y1, Y6
-	VPMADDUBSW   Y4, Y6, Y4
-	VBROADCASTSS 52(BX), Y6
-	VPADDW       Y6, Y5, Y5
-	VPADDW       Y6, Y4, Y4
-	VBROADCASTSS 12(BX), Y6
-	VMOVUPS      64(AX), Y7
-	VPSRLD       $0x04, Y7, Y7
-	VPAND        Y0, Y7, Y7
-	VPSHUFB      Y7, Y1, Y7
-	VPMADDUBSW   Y6, Y7, Y7
-	VMOVUPS      96(AX), Y8
-	VPSRLD       $0x04, Y8, Y8
-	VPAND        Y0, Y8, Y8
-	VPSHUFB      Y8, Y1, Y8
-	VPMADDUBSW   Y6, Y8, Y6
-	VPADDW       Y7, Y5, Y5
-	VPADDW       Y6, Y4, Y4
-	VBROADCASTSS 36(BX), Y6
-	VPMADDWD     (R8), Y5, Y5
-	VCVTDQ2PS    Y5, Y5
-	VFMADD231PS  Y5, Y6, Y2
-	VPMADDWD     32(R8), Y4, Y4
-	VCVTDQ2PS    Y4, Y4
-	VFMADD231PS  Y4, Y6, Y3
-	VBROADCASTSS 16(BX), Y4
-	VMOVUPS      128(AX), Y5
-	VPAND        Y0, Y5, Y5
-	VPSHUFB      Y5, Y1, Y5
-	VPMADDUBSW   Y4, Y5, Y5
-	VMOVUPS      160(AX), Y6
-	VPAND        Y0, Y6, Y6
-	VPSHUFB      Y6, Y1, Y6
-	VPMADDUBSW   Y4, Y6, Y4
-	VBROADCASTSS 56(BX), Y6
-	VPADDW       Y6, Y5, Y5
-	VPADDW       Y6, Y4, Y4
-	VBROADCASTSS 20(BX), Y6
-	VMOVUPS      128(AX), Y7
-	VPSRLD       $0x04, Y7, Y7
-	VPAND        Y0, Y7, Y7
-	VPSHUFB      Y7, Y1, Y7
-	VPMADDUBSW   Y6, Y7, Y7
-	VMOVUPS      160(AX), Y8
-	VPSRLD       $0x04, Y8, Y8
-	VPAND        Y0, Y8, Y8
-	VPSHUFB      Y8, Y1, Y8
-	VPMADDUBSW   Y6, Y8, Y6
-	VPADDW       Y7, Y5, Y5
-	VPADDW       Y6, Y4, Y4
-	VBROADCASTSS 40(BX), Y6
-	VPMADDWD     64(R8), Y5, Y5
-	VCVTDQ2PS    Y5, Y5
-	VFMADD231PS  Y5, Y6, Y2
-	VPMADDWD     96(R8), Y4, Y4
-	VCVTDQ2PS    Y4, Y4
-	VFMADD231PS  Y4, Y6, Y3
-	VBROADCASTSS 24(BX), Y4
-	VMOVUPS      192(AX), Y5
-	VPAND        Y0, Y5, Y5
-	VPSHUFB      Y5, Y1, Y5
-	VPMADDUBSW   Y4, Y5, Y5
-	VMOVUPS      224(AX), Y6
-	VPAND        Y0, Y6, Y6
-	VPSHUFB      Y6, Y1, Y6
-	VPMADDUBSW   Y4, Y6, Y4
-	VBROADCASTSS 60(BX), Y6
-	VPADDW       Y6, Y5, Y5
-	VPADDW       Y6, Y4, Y4
-	VBROADCASTSS 28(BX), Y6
-	VMOVUPS      192(AX), Y7
-	VPSRLD       $0x04, Y7, Y7
-	VPAND        Y0, Y7, Y7
-	VPSHUFB      Y7, Y1, Y7
-	VPMADDUBSW   Y6, Y7, Y7
-	VMOVUPS      224(AX), Y8
-	VPSRLD       $0x04, Y8, Y8
-	VPAND        Y0, Y8, Y8
-	VPSHUFB      Y8, Y1, Y8
-	VPMADDUBSW   Y6, Y8, Y6
-	VPADDW       Y7, Y5, Y5
-	VPADDW       Y6, Y4, Y4
-	VBROADCASTSS 44(BX), Y6
-	VPMADDWD     64(R8), Y5, Y5
-	VCVTDQ2PS    Y5, Y5
-	VFMADD231PS  Y5, Y6, Y2
-	VPMADDWD     96(R8), Y4, Y4
-	VCVTDQ2PS    Y4, Y4
-	VFMADD231PS  Y4, Y6, Y3
-	PREFETCHT0   2048(AX)
-	PREFETCHT0   2112(AX)
-	PREFETCHT0   2176(AX)
-	PREFETCHT0   2240(AX)
-	ADDQ         $+256, AX
-	ADDQ         $+256, BX
-	ADDQ         $+128, R8
-	DECQ         R9
-	JNZ          chunk157
-	VMOVUPS      (DX), Y4
-	VMOVUPS      64(SI), Y5
-	VFMADD231PS  Y2, Y5, Y4
-	VMOVUPS      32(DX), Y2
-	VMOVUPS      96(SI), Y5
-	VFMADD231PS  Y3, Y5, Y2
-	VMOVUPS      Y4, (DX)
-	VMOVUPS      Y2, 32(DX)
-	DECQ         DI
-	JNZ          block156
-	VZEROUPPER
-	RET
-
-over1:
-	CMPQ R8, $+2
-	JA   over2
-
-block158:
-	VCVTPH2PS    (AX), Y2
-	VBROADCASTSS 16(CX), Y3
-	VMULPS       Y3, Y2, Y2
-	VMOVUPS      Y2, 128(SI)
-	VMOVUPS      32(AX), Y2
-	VPSHUFB      lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y2, Y3
-	VPSRAW       $0x08, Y3, Y3
-	VMOVUPS      Y3, 192(SI)
-	VPSHUFB      lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y2, Y3
-	VPSRAW       $0x08, Y3, Y3
-	VMOVUPS      Y3, 256(SI)
-	VPSHUFB      lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y2, Y3
-	VPSRAW       $0x08, Y3, Y3
-	VMOVUPS      Y3, 320(SI)
-	VPSHUFB      lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y2, Y2
-	VPSRAW       $0x08, Y2, Y2
-	VMOVUPS      Y2, 384(SI)
-	VMOVUPS      96(AX), Y2
-	VPSHUFB      lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y2, Y3
-	VPSRAW       $0x08, Y3, Y3
-	VMOVUPS      Y3, 448(SI)
-	VPSHUFB      lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y2, Y3
-	VPSRAW       $0x08, Y3, Y3
-	VMOVUPS      Y3, 512(SI)
-	VPSHUFB      lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y2, Y3
-	VPSRAW       $0x08, Y3, Y3
-	VMOVUPS      Y3, 576(SI)
-	VPSHUFB      lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y2, Y2
-	VPSRAW       $0x08, Y2, Y2
-	VMOVUPS      Y2, 640(SI)
-	VMOVUPS      160(AX), Y2
-	VPSHUFB      lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y2, Y3
-	VPSRAW       $0x08, Y3, Y3
-	VMOVUPS      Y3, 704(SI)
-	VPSHUFB      lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y2, Y3
-	VPSRAW       $0x08, Y3, Y3
-	VMOVUPS      Y3, 768(SI)
-	VPSHUFB      lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y2, Y3
-	VPSRAW       $0x08, Y3, Y3
-	VMOVUPS      Y3, 832(SI)
-	VPSHUFB      lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y2, Y2
-	VPSRAW       $0x08, Y2, Y2
-	VMOVUPS      Y2, 896(SI)
-	VMOVUPS      224(AX), Y2
-	VPSHUFB      lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y2, Y3
-	VPSRAW       $0x08, Y3, Y3
-	VMOVUPS      Y3, 960(SI)
-	VPSHUFB      lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y2, Y3
-	VPSRAW       $0x08, Y3, Y3
-	VMOVUPS      Y3, 1024(SI)
-	VPSHUFB      lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y2, Y3
-	VPSRAW       $0x08, Y3, Y3
-	VMOVUPS      Y3, 1088(SI)
-	VPSHUFB      lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y2, Y2
-	VPSRAW       $0x08, Y2, Y2
-	VMOVUPS      Y2, 1152(SI)
-	VCVTPH2PS    16(AX), Y2
-	VBROADCASTSS 16(CX), Y3
-	VMULPS       Y3, Y2, Y2
-	VMOVUPS      Y2, 160(SI)
-	VMOVUPS      64(AX), Y2
-	VPSHUFB      lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y2, Y3
-	VPSRAW       $0x08, Y3, Y3
-	VMOVUPS      Y3, 224(SI)
-	VPSHUFB      lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y2, Y3
-	VPSRAW       $0x08, Y3, Y3
-	VMOVUPS      Y3, 288(SI)
-	VPSHUFB      lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y2, Y3
-	VPSRAW       $0x08, Y3, Y3
-	VMOVUPS      Y3, 352(SI)
-	VPSHUFB      lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y2, Y2
-	VPSRAW       $0x08, Y2, Y2
-	VMOVUPS      Y2, 416(SI)
-	VMOVUPS      128(AX), Y2
-	VPSHUFB      lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y2, Y3
-	VPSRAW       $0x08, Y3, Y3
-	VMOVUPS      Y3, 480(SI)
-	VPSHUFB      lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y2, Y3
-	VPSRAW       $0x08, Y3, Y3
-	VMOVUPS      Y3, 544(SI)
-	VPSHUFB      lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y2, Y3
-	VPSRAW       $0x08, Y3, Y3
-	VMOVUPS      Y3, 608(SI)
-	VPSHUFB      lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y2, Y2
-	VPSRAW       $0x08, Y2, Y2
-	VMOVUPS      Y2, 672(SI)
-	VMOVUPS      192(AX), Y2
-	VPSHUFB      lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y2, Y3
-	VPSRAW       $0x08, Y3, Y3
-	VMOVUPS      Y3, 736(SI)
-	VPSHUFB      lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y2, Y3
-	VPSRAW       $0x08, Y3, Y3
-	VMOVUPS      Y3, 800(SI)
-	VPSHUFB      lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y2, Y3
-	VPSRAW       $0x08, Y3, Y3
-	VMOVUPS      Y3, 864(SI)
-	VPSHUFB      lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y2, Y2
-	VPSRAW       $0x08, Y2, Y2
-	VMOVUPS      Y2, 928(SI)
-	VMOVUPS      256(AX), Y2
-	VPSHUFB      lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y2, Y3
-	VPSRAW       $0x08, Y3, Y3
-	VMOVUPS      Y3, 992(SI)
-	VPSHUFB      lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y2, Y3
-	VPSRAW       $0x08, Y3, Y3
-	VMOVUPS      Y3, 1056(SI)
-	VPSHUFB      lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y2, Y3
-	VPSRAW       $0x08, Y3, Y3
-	VMOVUPS      Y3, 1120(SI)
-	VPSHUFB      lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y2, Y2
-	VPSRAW       $0x08, Y2, Y2
-	VMOVUPS      Y2, 1184(SI)
-	PREFETCHT0   2048(AX)
-	PREFETCHT0   2112(AX)
-	PREFETCHT0   2176(AX)
-	PREFETCHT0   2240(AX)
-	PREFETCHT0   2304(AX)
-	ADDQ         $+288, AX
-	LEAQ         192(SI), R8
-	VXORPS       Y5, Y5, Y5
-	VMOVUPS      Y5, Y2
-	VMOVUPS      Y5, Y3
-	VMOVUPS      Y5, Y4
-	VMOVUPS      Y5, Y5
-	MOVQ         $+8, R9
-
-chunk159:
-	VBROADCASTSS (BX), Y6
-	VMOVUPS      (AX), Y8
-	VPAND        Y0, Y8, Y8
-	VPSHUFB      Y8, Y1, Y8
-	VPMADDUBSW   Y6, Y8, Y7
-	VMOVUPS      32(AX), Y9
-	VPAND        Y0, Y9, Y9
-	VPSHUFB      Y9, Y1, Y9
-	VPMADDUBSW   Y6, Y9, Y6
-	VBROADCASTSS 48(BX), Y10
-	VPADDW       Y10, Y7, Y7
-	VPADDW       Y10, Y6, Y6
-	VBROADCASTSS 4(BX), Y10
-	VMOVUPS      (AX), Y11
-	VPSRLD       $0x04, Y11, Y11
-	VPAND        Y0, Y11, Y11
-	VPSHUFB      Y11, Y1, Y11
-	VPMADDUBSW   Y10, Y11, Y12
-	VMOVUPS      32(AX), Y13
-	VPSRLD       $0x04, Y13, Y13
-	VPAND        Y0, Y13, Y13
-	VPSHUFB      Y13, Y1, Y13
-	VPMADDUBSW   Y10, Y13, Y10
-	VPADDW       Y12, Y7, Y7
-	VPADDW       Y10, Y6, Y6
-	VBROADCASTSS 32(BX), Y10
-	VPMADDWD     (R8), Y7, Y7
-	VCVTDQ2PS    Y7, Y7
-	VFMADD231PS  Y7, Y10, Y2
-	VPMADDWD     32(R8), Y6, Y6
-	VCVTDQ2PS    Y6, Y6
-	VFMADD231PS  Y6, Y10, Y3
-	VBROADCASTSS 64(BX), Y6
-	VPMADDUBSW   Y6, Y8, Y7
-	VPMADDUBSW   Y6, Y9, Y6
-	VBROADCASTSS 112(BX), Y8
-	VPADDW       Y8, Y7, Y7
-	VPADDW       Y8, Y6, Y6
-	VBROADCASTSS 68(BX), Y8
-	VPMADDUBSW   Y8, Y11, Y9
-	VPMADDUBSW   Y8, Y13, Y8
-	VPADDW       Y9, Y7, Y7
-	VPADDW       Y8, Y6, Y6
-	VBROADCASTSS 96(BX), Y8
-	VPMADDWD     (R8), Y7, Y7
-	VCVTDQ2PS    Y7, Y7
-	VFMADD231PS  Y7, Y8, Y4
-	VPMADDWD     32(R8), Y6, Y6
-	VCVTDQ2PS    Y6, Y6
-	VFMADD231PS  Y6, Y8, Y5
-	VBROADCASTSS 8(BX), Y6
-	VMOVUPS      64(AX), Y8
-	VPAND        Y0, Y8, Y8
-	VPSHUFB      Y8, Y1, Y8
-	VPMADDUBSW   Y6, Y8, Y7
-	VMOVUPS      96(AX), Y9
-	VPAND        Y0, Y9, Y9
-	VPSHUFB      Y9, Y1, Y9
-	VPMADDUBSW   Y6, Y9, Y6
-	VBROADCASTSS 52(BX), Y10
-	VPADDW       Y10, Y7, Y7
-	VPADDW       Y10, Y6, Y6
-	VBROADCASTSS 12(BX), Y10
-	VMOVUPS      64(AX), Y11
-	VPSRLD       $0x04, Y11, Y11
-	VPAND        Y0, Y11, Y11
-	VPSHUFB      Y11, Y1, Y11
-	VPMADDUBSW   Y10, Y11, Y12
-	VMOVUPS      96(AX), Y13
-	VPSRLD       $0x04, Y13, Y13
-	VPAND        Y0, Y13, Y13
-	VPSHUFB      Y13, Y1, Y13
-	VPMADDUBSW   Y10, Y13, Y10
-	VPADDW       Y12, Y7, Y7
-	VPADDW       Y10, Y6, Y6
-	VBROADCASTSS 36(BX), Y10
-	VPMADDWD     (R8), Y7, Y7
-	VCVTDQ2PS    Y7, Y7
-	VFMADD231PS  Y7, Y10, Y2
-	VPMADDWD     32(R8), Y6, Y6
-	VCVTDQ2PS    Y6, Y6
-	VFMADD231PS  Y6, Y10, Y3
-	VBROADCASTSS 72(BX), Y6
-	VPMADDUBSW   Y6, Y8, Y7
-	VPMADDUBSW   Y6, Y9, Y6
-	VBROADCASTSS 116(BX), Y8
-	VPADDW       Y8, Y7, Y7
-	VPADDW       Y8, Y6, Y6
-	VBROADCASTSS 76(BX), Y8
-	VPMADDUBSW   Y8, Y11, Y9
-	VPMADDUBSW   Y8, Y13, Y8
-	VPADDW       Y9, Y7, Y7
-	VPADDW       Y8, Y6, Y6
-	VBROADCASTSS 100(BX), Y8
-	VPMADDWD     (R8), Y7, Y7
-	VCVTDQ2PS    Y7, Y7
-	VFMADD231PS  Y7, Y8, Y4
-	VPMADDWD     32(R8), Y6, Y6
-	VCVTDQ2PS    Y6, Y6
-	VFMADD231PS  Y6, Y8, Y5
-	VBROADCASTSS 16(BX), Y6
-	VMOVUPS      128(AX), Y8
-	VPAND        Y0, Y8, Y8
-	VPSHUFB      Y8, Y1, Y8
-	VPMADDUBSW   Y6, Y8, Y7
-	VMOVUPS      160(AX), Y9
-	VPAND        Y0, Y9, Y9
-	VPSHUFB      Y9, Y1, Y9
-	VPMADDUBSW   Y6, Y9, Y6
-	VBROADCASTSS 56(BX), Y10
-	VPADDW       Y10, Y7, Y7
-	VPADDW       Y10, Y6, Y6
-	VBROADCASTSS 20(BX), Y10
-	VMOVUPS      128(AX), Y11
-	VPSRLD       $0x04, Y11, Y11
-	VPAND        Y0, Y11, Y11
-	VPSHUFB      Y11, Y1, Y11
-	VPMADDUBSW   Y10, Y11, Y12
-	VMOVUPS      160(AX), Y13
-	VPSRLD       $0x04, Y13, Y13
-	VPAND        Y0, Y13, Y13
-	VPSHUFB      Y13, Y1, Y13
-	VPMADDUBSW   Y10, Y13, Y10
-	VPADDW       Y12, Y7, Y7
-	VPADDW       Y10, Y6, Y6
-	VBROADCASTSS 40(BX), Y10
-	VPMADDWD     64(R8), Y7, Y7
-	VCVTDQ2PS    Y7, Y7
-	VFMADD231PS  Y7, Y10, Y2
-	VPMADDWD     96(R8), Y6, Y6
-	VCVTDQ2PS    Y6, Y6
-	VFMADD231PS  Y6, Y10, Y3
-	VBROADCASTSS 80(BX), Y6
-	VPMADDUBSW   Y6, Y8, Y7
-	VPMADDUBSW   Y6, Y9, Y6
-	VBROADCASTSS 120(BX), Y8
-	VPADDW       Y8, Y7, Y7
-	VPADDW       Y8, Y6, Y6
-	VBROADCASTSS 84(BX), Y8
-	VPMADDUBSW   Y8, Y11, Y9
-	VPMADDUBSW   Y8, Y13, Y8
-	VPADDW       Y9, Y7, Y7
-	VPADDW       Y8, Y6, Y6
-	VBROADCASTSS 104(BX), Y8
-	VPMADDWD     64(R8), Y7, Y7
-	VCVTDQ2PS    Y7, Y7
-	VFMADD231PS  Y7, Y8, Y4
-	VPMADDWD     96(R8), Y6, Y6
-	VCVTDQ2PS    Y6, Y6
-	VFMADD231PS  Y6, Y8, Y5
-	VBROADCASTSS 24(BX), Y6
-	VMOVUPS      192(AX), Y8
-	VPAND        Y0, Y8, Y8
-	VPSHUFB      Y8, Y1, Y8
-	VPMADDUBSW   Y6, Y8, Y7
-	VMOVUPS      224(AX), Y9
-	VPAND        Y0, Y9, Y9
-	VPSHUFB      Y9, Y1, Y9
-	VPMADDUBSW   Y6, Y9, Y6
-	VBROADCASTSS 60(BX), Y10
-	VPADDW       Y10, Y7, Y7
-	VPADDW       Y10, Y6, Y6
-	VBROADCASTSS 28(BX), Y10
-	VMOVUPS      192(AX), Y11
-	VPSRLD       $0x04, Y11, Y11
-	VPAND        Y0, Y11, Y11
-	VPSHUFB      Y11, Y1, Y11
-	VPMADDUBSW   Y10, Y11, Y12
-	VMOVUPS      224(AX), Y13
-	VPSRLD       $0x04, Y13, Y13
-	VPAND        Y0, Y13, Y13
-	VPSHUFB      Y13, Y1, Y13
-	VPMADDUBSW   Y10, Y13, Y10
-	VPADDW       Y12, Y7, Y7
-	VPADDW       Y10, Y6, Y6
-	VBROADCASTSS 44(BX), Y10
-	VPMADDWD     64(R8), Y7, Y7
-	VCVTDQ2PS    Y7, Y7
-	VFMADD231PS  Y7, Y10, Y2
-	VPMADDWD     96(R8), Y6, Y6
-	VCVTDQ2PS    Y6, Y6
-	VFMADD231PS  Y6, Y10, Y3
-	VBROADCASTSS 88(BX), Y6
-	VPMADDUBSW   Y6, Y8, Y7
-	VPMADDUBSW   Y6, Y9, Y6
-	VBROADCASTSS 124(BX), Y8
-	VPADDW       Y8, Y7, Y7
-	VPADDW       Y8, Y6, Y6
-	VBROADCASTSS 92(BX), Y8
-	VPMADDUBSW   Y8, Y11, Y9
-	VPMADDUBSW   Y8, Y13, Y8
-	VPADDW       Y9, Y7, Y7
-	VPADDW       Y8, Y6, Y6
-	VBROADCASTSS 108(BX), Y8
-	VPMADDWD     64(R8), Y7, Y7
-	VCVTDQ2PS    Y7, Y7
-	VFMADD231PS  Y7, Y8, Y4
-	VPMADDWD     96(R8), Y6, Y6
-	VCVTDQ2PS    Y6, Y6
-	VFMADD231PS  Y6, Y8, Y5
-	PREFETCHT0   2048(AX)
-	PREFETCHT0   2112(AX)
-	PREFETCHT0   2176(AX)
-	PREFETCHT0   2240(AX)
-	ADDQ         $+256, AX
-	ADDQ         $+256, BX
-	ADDQ         $+128, R8
-	DECQ         R9
-	JNZ          chunk159
-	VMOVUPS      (DX), Y6
-	VMOVUPS      128(SI), Y7
-	VFMADD231PS  Y2, Y7, Y6
-	VMOVUPS      32(DX), Y2
-	VMOVUPS      160(SI), Y8
-	VFMADD231PS  Y3, Y8, Y2
-	VMOVUPS      256(DX), Y3
-	VFMADD231PS  Y4, Y7, Y3
-	VMOVUPS      288(DX), Y4
-	VFMADD231PS  Y5, Y8, Y4
-	VMOVUPS      Y6, (DX)
-	VMOVUPS      Y2, 32(DX)
-	VMOVUPS      Y3, 256(DX)
-	VMOVUPS      Y4, 288(DX)
-	DECQ         DI
-	JNZ          block158
-	VZEROUPPER
-	RET
-
-over2:
-block160:
+block196:
 	VCVTPH2PS    (AX), Y2
 	VBROADCASTSS 16(CX), Y3
 	VMULPS       Y3, Y2, Y2
@@ -34504,19 +27558,413 @@ block160:
 	PREFETCHT0   2240(AX)
 	PREFETCHT0   2304(AX)
 	ADDQ         $+288, AX
-	LEAQ         320(SI), R8
-	VXORPS       Y2, Y2, Y2
-	VMOVUPS      Y2, (SI)
-	VMOVUPS      Y2, 32(SI)
-	VMOVUPS      Y2, 64(SI)
-	VMOVUPS      Y2, 96(SI)
-	VMOVUPS      Y2, 128(SI)
-	VMOVUPS      Y2, 160(SI)
-	VMOVUPS      Y2, 192(SI)
-	VMOVUPS      Y2, 224(SI)
-	MOVQ         $+8, R9
+	CMPQ         DI, $+1
+	JA           more198
+	LEAQ         320(SI), R9
+	VXORPS       Y3, Y3, Y3
+	VMOVUPS      Y3, Y2
+	VMOVUPS      Y3, Y3
+	MOVQ         $+8, R10
 
-chunk161:
+chunk199:
+	VBROADCASTSS (BX), Y4
+	VMOVUPS      (AX), Y5
+	VPAND        Y0, Y5, Y5
+	VPSHUFB      Y5, Y1, Y5
+	VPMADDUBSW   Y4, Y5, Y5
+	VMOVUPS      32(AX), Y6
+	VPAND        Y0, Y6, Y6
+	VPSHUFB      Y6, Y1, Y6
+	VPMADDUBSW   Y4, Y6, Y4
+	VBROADCASTSS 48(BX), Y6
+	VPADDW       Y6, Y5, Y5
+	VPADDW       Y6, Y4, Y4
+	VBROADCASTSS 4(BX), Y6
+	VMOVUPS      (AX), Y7
+	VPSRLD       $0x04, Y7, Y7
+	VPAND        Y0, Y7, Y7
+	VPSHUFB      Y7, Y1, Y7
+	VPMADDUBSW   Y6, Y7, Y7
+	VMOVUPS      32(AX), Y8
+	VPSRLD       $0x04, Y8, Y8
+	VPAND        Y0, Y8, Y8
+	VPSHUFB      Y8, Y1, Y8
+	VPMADDUBSW   Y6, Y8, Y6
+	VPADDW       Y7, Y5, Y5
+	VPADDW       Y6, Y4, Y4
+	VBROADCASTSS 32(BX), Y6
+	VPMADDWD     (R9), Y5, Y5
+	VCVTDQ2PS    Y5, Y5
+	VFMADD231PS  Y5, Y6, Y2
+	VPMADDWD     32(R9), Y4, Y4
+	VCVTDQ2PS    Y4, Y4
+	VFMADD231PS  Y4, Y6, Y3
+	VBROADCASTSS 8(BX), Y4
+	VMOVUPS      64(AX), Y5
+	VPAND        Y0, Y5, Y5
+	VPSHUFB      Y5, Y1, Y5
+	VPMADDUBSW   Y4, Y5, Y5
+	VMOVUPS      96(AX), Y6
+	VPAND        Y0, Y6, Y6
+	VPSHUFB      Y6, Y1, Y6
+	VPMADDUBSW   Y4, Y6, Y4
+	VBROADCASTSS 52(BX), Y6
+	VPADDW       Y6, Y5, Y5
+	VPADDW       Y6, Y4, Y4
+	VBROADCASTSS 12(BX), Y6
+	VMOVUPS      64(AX), Y7
+	VPSRLD       $0x04, Y7, Y7
+	VPAND        Y0, Y7, Y7
+	VPSHUFB      Y7, Y1, Y7
+	VPMADDUBSW   Y6, Y7, Y7
+	VMOVUPS      96(AX), Y8
+	VPSRLD       $0x04, Y8, Y8
+	VPAND        Y0, Y8, Y8
+	VPSHUFB      Y8, Y1, Y8
+	VPMADDUBSW   Y6, Y8, Y6
+	VPADDW       Y7, Y5, Y5
+	VPADDW       Y6, Y4, Y4
+	VBROADCASTSS 36(BX), Y6
+	VPMADDWD     (R9), Y5, Y5
+	VCVTDQ2PS    Y5, Y5
+	VFMADD231PS  Y5, Y6, Y2
+	VPMADDWD     32(R9), Y4, Y4
+	VCVTDQ2PS    Y4, Y4
+	VFMADD231PS  Y4, Y6, Y3
+	VBROADCASTSS 16(BX), Y4
+	VMOVUPS      128(AX), Y5
+	VPAND        Y0, Y5, Y5
+	VPSHUFB      Y5, Y1, Y5
+	VPMADDUBSW   Y4, Y5, Y5
+	VMOVUPS      160(AX), Y6
+	VPAND        Y0, Y6, Y6
+	VPSHUFB      Y6, Y1, Y6
+	VPMADDUBSW   Y4, Y6, Y4
+	VBROADCASTSS 56(BX), Y6
+	VPADDW       Y6, Y5, Y5
+	VPADDW       Y6, Y4, Y4
+	VBROADCASTSS 20(BX), Y6
+	VMOVUPS      128(AX), Y7
+	VPSRLD       $0x04, Y7, Y7
+	VPAND        Y0, Y7, Y7
+	VPSHUFB      Y7, Y1, Y7
+	VPMADDUBSW   Y6, Y7, Y7
+	VMOVUPS      160(AX), Y8
+	VPSRLD       $0x04, Y8, Y8
+	VPAND        Y0, Y8, Y8
+	VPSHUFB      Y8, Y1, Y8
+	VPMADDUBSW   Y6, Y8, Y6
+	VPADDW       Y7, Y5, Y5
+	VPADDW       Y6, Y4, Y4
+	VBROADCASTSS 40(BX), Y6
+	VPMADDWD     64(R9), Y5, Y5
+	VCVTDQ2PS    Y5, Y5
+	VFMADD231PS  Y5, Y6, Y2
+	VPMADDWD     96(R9), Y4, Y4
+	VCVTDQ2PS    Y4, Y4
+	VFMADD231PS  Y4, Y6, Y3
+	VBROADCASTSS 24(BX), Y4
+	VMOVUPS      192(AX), Y5
+	VPAND        Y0, Y5, Y5
+	VPSHUFB      Y5, Y1, Y5
+	VPMADDUBSW   Y4, Y5, Y5
+	VMOVUPS      224(AX), Y6
+	VPAND        Y0, Y6, Y6
+	VPSHUFB      Y6, Y1, Y6
+	VPMADDUBSW   Y4, Y6, Y4
+	VBROADCASTSS 60(BX), Y6
+	VPADDW       Y6, Y5, Y5
+	VPADDW       Y6, Y4, Y4
+	VBROADCASTSS 28(BX), Y6
+	VMOVUPS      192(AX), Y7
+	VPSRLD       $0x04, Y7, Y7
+	VPAND        Y0, Y7, Y7
+	VPSHUFB      Y7, Y1, Y7
+	VPMADDUBSW   Y6, Y7, Y7
+	VMOVUPS      224(AX), Y8
+	VPSRLD       $0x04, Y8, Y8
+	VPAND        Y0, Y8, Y8
+	VPSHUFB      Y8, Y1, Y8
+	VPMADDUBSW   Y6, Y8, Y6
+	VPADDW       Y7, Y5, Y5
+	VPADDW       Y6, Y4, Y4
+	VBROADCASTSS 44(BX), Y6
+	VPMADDWD     64(R9), Y5, Y5
+	VCVTDQ2PS    Y5, Y5
+	VFMADD231PS  Y5, Y6, Y2
+	VPMADDWD     96(R9), Y4, Y4
+	VCVTDQ2PS    Y4, Y4
+	VFMADD231PS  Y4, Y6, Y3
+	PREFETCHT0   2048(AX)
+	PREFETCHT0   2112(AX)
+	PREFETCHT0   2176(AX)
+	PREFETCHT0   2240(AX)
+	ADDQ         $+256, AX
+	ADDQ         $+256, BX
+	ADDQ         $+128, R9
+	DECQ         R10
+	JNZ          chunk199
+	VMOVUPS      (DX), Y4
+	VMOVUPS      256(SI), Y5
+	VFMADD231PS  Y2, Y5, Y4
+	VMOVUPS      32(DX), Y2
+	VMOVUPS      288(SI), Y5
+	VFMADD231PS  Y3, Y5, Y2
+	VMOVUPS      Y4, (DX)
+	VMOVUPS      Y2, 32(DX)
+	JMP          done197
+
+more198:
+	CMPQ    DI, $+2
+	JA      more200
+	LEAQ    320(SI), R9
+	VXORPS  Y5, Y5, Y5
+	VMOVUPS Y5, Y2
+	VMOVUPS Y5, Y3
+	VMOVUPS Y5, Y4
+	VMOVUPS Y5, Y5
+	MOVQ    $+8, R10
+
+chunk201:
+	VBROADCASTSS (BX), Y6
+	VMOVUPS      (AX), Y8
+	VPAND        Y0, Y8, Y8
+	VPSHUFB      Y8, Y1, Y8
+	VPMADDUBSW   Y6, Y8, Y7
+	VMOVUPS      32(AX), Y9
+	VPAND        Y0, Y9, Y9
+	VPSHUFB      Y9, Y1, Y9
+	VPMADDUBSW   Y6, Y9, Y6
+	VBROADCASTSS 48(BX), Y10
+	VPADDW       Y10, Y7, Y7
+	VPADDW       Y10, Y6, Y6
+	VBROADCASTSS 4(BX), Y10
+	VMOVUPS      (AX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y10, Y11, Y12
+	VMOVUPS      32(AX), Y13
+	VPSRLD       $0x04, Y13, Y13
+	VPAND        Y0, Y13, Y13
+	VPSHUFB      Y13, Y1, Y13
+	VPMADDUBSW   Y10, Y13, Y10
+	VPADDW       Y12, Y7, Y7
+	VPADDW       Y10, Y6, Y6
+	VBROADCASTSS 32(BX), Y10
+	VPMADDWD     (R9), Y7, Y7
+	VCVTDQ2PS    Y7, Y7
+	VFMADD231PS  Y7, Y10, Y2
+	VPMADDWD     32(R9), Y6, Y6
+	VCVTDQ2PS    Y6, Y6
+	VFMADD231PS  Y6, Y10, Y3
+	VBROADCASTSS 64(BX), Y6
+	VPMADDUBSW   Y6, Y8, Y7
+	VPMADDUBSW   Y6, Y9, Y6
+	VBROADCASTSS 112(BX), Y8
+	VPADDW       Y8, Y7, Y7
+	VPADDW       Y8, Y6, Y6
+	VBROADCASTSS 68(BX), Y8
+	VPMADDUBSW   Y8, Y11, Y9
+	VPMADDUBSW   Y8, Y13, Y8
+	VPADDW       Y9, Y7, Y7
+	VPADDW       Y8, Y6, Y6
+	VBROADCASTSS 96(BX), Y8
+	VPMADDWD     (R9), Y7, Y7
+	VCVTDQ2PS    Y7, Y7
+	VFMADD231PS  Y7, Y8, Y4
+	VPMADDWD     32(R9), Y6, Y6
+	VCVTDQ2PS    Y6, Y6
+	VFMADD231PS  Y6, Y8, Y5
+	VBROADCASTSS 8(BX), Y6
+	VMOVUPS      64(AX), Y8
+	VPAND        Y0, Y8, Y8
+	VPSHUFB      Y8, Y1, Y8
+	VPMADDUBSW   Y6, Y8, Y7
+	VMOVUPS      96(AX), Y9
+	VPAND        Y0, Y9, Y9
+	VPSHUFB      Y9, Y1, Y9
+	VPMADDUBSW   Y6, Y9, Y6
+	VBROADCASTSS 52(BX), Y10
+	VPADDW       Y10, Y7, Y7
+	VPADDW       Y10, Y6, Y6
+	VBROADCASTSS 12(BX), Y10
+	VMOVUPS      64(AX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y10, Y11, Y12
+	VMOVUPS      96(AX), Y13
+	VPSRLD       $0x04, Y13, Y13
+	VPAND        Y0, Y13, Y13
+	VPSHUFB      Y13, Y1, Y13
+	VPMADDUBSW   Y10, Y13, Y10
+	VPADDW       Y12, Y7, Y7
+	VPADDW       Y10, Y6, Y6
+	VBROADCASTSS 36(BX), Y10
+	VPMADDWD     (R9), Y7, Y7
+	VCVTDQ2PS    Y7, Y7
+	VFMADD231PS  Y7, Y10, Y2
+	VPMADDWD     32(R9), Y6, Y6
+	VCVTDQ2PS    Y6, Y6
+	VFMADD231PS  Y6, Y10, Y3
+	VBROADCASTSS 72(BX), Y6
+	VPMADDUBSW   Y6, Y8, Y7
+	VPMADDUBSW   Y6, Y9, Y6
+	VBROADCASTSS 116(BX), Y8
+	VPADDW       Y8, Y7, Y7
+	VPADDW       Y8, Y6, Y6
+	VBROADCASTSS 76(BX), Y8
+	VPMADDUBSW   Y8, Y11, Y9
+	VPMADDUBSW   Y8, Y13, Y8
+	VPADDW       Y9, Y7, Y7
+	VPADDW       Y8, Y6, Y6
+	VBROADCASTSS 100(BX), Y8
+	VPMADDWD     (R9), Y7, Y7
+	VCVTDQ2PS    Y7, Y7
+	VFMADD231PS  Y7, Y8, Y4
+	VPMADDWD     32(R9), Y6, Y6
+	VCVTDQ2PS    Y6, Y6
+	VFMADD231PS  Y6, Y8, Y5
+	VBROADCASTSS 16(BX), Y6
+	VMOVUPS      128(AX), Y8
+	VPAND        Y0, Y8, Y8
+	VPSHUFB      Y8, Y1, Y8
+	VPMADDUBSW   Y6, Y8, Y7
+	VMOVUPS      160(AX), Y9
+	VPAND        Y0, Y9, Y9
+	VPSHUFB      Y9, Y1, Y9
+	VPMADDUBSW   Y6, Y9, Y6
+	VBROADCASTSS 56(BX), Y10
+	VPADDW       Y10, Y7, Y7
+	VPADDW       Y10, Y6, Y6
+	VBROADCASTSS 20(BX), Y10
+	VMOVUPS      128(AX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y10, Y11, Y12
+	VMOVUPS      160(AX), Y13
+	VPSRLD       $0x04, Y13, Y13
+	VPAND        Y0, Y13, Y13
+	VPSHUFB      Y13, Y1, Y13
+	VPMADDUBSW   Y10, Y13, Y10
+	VPADDW       Y12, Y7, Y7
+	VPADDW       Y10, Y6, Y6
+	VBROADCASTSS 40(BX), Y10
+	VPMADDWD     64(R9), Y7, Y7
+	VCVTDQ2PS    Y7, Y7
+	VFMADD231PS  Y7, Y10, Y2
+	VPMADDWD     96(R9), Y6, Y6
+	VCVTDQ2PS    Y6, Y6
+	VFMADD231PS  Y6, Y10, Y3
+	VBROADCASTSS 80(BX), Y6
+	VPMADDUBSW   Y6, Y8, Y7
+	VPMADDUBSW   Y6, Y9, Y6
+	VBROADCASTSS 120(BX), Y8
+	VPADDW       Y8, Y7, Y7
+	VPADDW       Y8, Y6, Y6
+	VBROADCASTSS 84(BX), Y8
+	VPMADDUBSW   Y8, Y11, Y9
+	VPMADDUBSW   Y8, Y13, Y8
+	VPADDW       Y9, Y7, Y7
+	VPADDW       Y8, Y6, Y6
+	VBROADCASTSS 104(BX), Y8
+	VPMADDWD     64(R9), Y7, Y7
+	VCVTDQ2PS    Y7, Y7
+	VFMADD231PS  Y7, Y8, Y4
+	VPMADDWD     96(R9), Y6, Y6
+	VCVTDQ2PS    Y6, Y6
+	VFMADD231PS  Y6, Y8, Y5
+	VBROADCASTSS 24(BX), Y6
+	VMOVUPS      192(AX), Y8
+	VPAND        Y0, Y8, Y8
+	VPSHUFB      Y8, Y1, Y8
+	VPMADDUBSW   Y6, Y8, Y7
+	VMOVUPS      224(AX), Y9
+	VPAND        Y0, Y9, Y9
+	VPSHUFB      Y9, Y1, Y9
+	VPMADDUBSW   Y6, Y9, Y6
+	VBROADCASTSS 60(BX), Y10
+	VPADDW       Y10, Y7, Y7
+	VPADDW       Y10, Y6, Y6
+	VBROADCASTSS 28(BX), Y10
+	VMOVUPS      192(AX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y10, Y11, Y12
+	VMOVUPS      224(AX), Y13
+	VPSRLD       $0x04, Y13, Y13
+	VPAND        Y0, Y13, Y13
+	VPSHUFB      Y13, Y1, Y13
+	VPMADDUBSW   Y10, Y13, Y10
+	VPADDW       Y12, Y7, Y7
+	VPADDW       Y10, Y6, Y6
+	VBROADCASTSS 44(BX), Y10
+	VPMADDWD     64(R9), Y7, Y7
+	VCVTDQ2PS    Y7, Y7
+	VFMADD231PS  Y7, Y10, Y2
+	VPMADDWD     96(R9), Y6, Y6
+	VCVTDQ2PS    Y6, Y6
+	VFMADD231PS  Y6, Y10, Y3
+	VBROADCASTSS 88(BX), Y6
+	VPMADDUBSW   Y6, Y8, Y7
+	VPMADDUBSW   Y6, Y9, Y6
+	VBROADCASTSS 124(BX), Y8
+	VPADDW       Y8, Y7, Y7
+	VPADDW       Y8, Y6, Y6
+	VBROADCASTSS 92(BX), Y8
+	VPMADDUBSW   Y8, Y11, Y9
+	VPMADDUBSW   Y8, Y13, Y8
+	VPADDW       Y9, Y7, Y7
+	VPADDW       Y8, Y6, Y6
+	VBROADCASTSS 108(BX), Y8
+	VPMADDWD     64(R9), Y7, Y7
+	VCVTDQ2PS    Y7, Y7
+	VFMADD231PS  Y7, Y8, Y4
+	VPMADDWD     96(R9), Y6, Y6
+	VCVTDQ2PS    Y6, Y6
+	VFMADD231PS  Y6, Y8, Y5
+	PREFETCHT0   2048(AX)
+	PREFETCHT0   2112(AX)
+	PREFETCHT0   2176(AX)
+	PREFETCHT0   2240(AX)
+	ADDQ         $+256, AX
+	ADDQ         $+256, BX
+	ADDQ         $+128, R9
+	DECQ         R10
+	JNZ          chunk201
+	VMOVUPS      (DX), Y6
+	VMOVUPS      256(SI), Y7
+	VFMADD231PS  Y2, Y7, Y6
+	VMOVUPS      32(DX), Y2
+	VMOVUPS      288(SI), Y8
+	VFMADD231PS  Y3, Y8, Y2
+	VMOVUPS      256(DX), Y3
+	VFMADD231PS  Y4, Y7, Y3
+	VMOVUPS      288(DX), Y4
+	VFMADD231PS  Y5, Y8, Y4
+	VMOVUPS      Y6, (DX)
+	VMOVUPS      Y2, 32(DX)
+	VMOVUPS      Y3, 256(DX)
+	VMOVUPS      Y4, 288(DX)
+	JMP          done197
+
+more200:
+	LEAQ    320(SI), R9
+	VXORPS  Y2, Y2, Y2
+	VMOVUPS Y2, (SI)
+	VMOVUPS Y2, 32(SI)
+	VMOVUPS Y2, 64(SI)
+	VMOVUPS Y2, 96(SI)
+	VMOVUPS Y2, 128(SI)
+	VMOVUPS Y2, 160(SI)
+	VMOVUPS Y2, 192(SI)
+	VMOVUPS Y2, 224(SI)
+	MOVQ    $+8, R10
+
+chunk202:
 	VBROADCASTSS (BX), Y2
 	VMOVUPS      (AX), Y4
 	VPAND        Y0, Y4, Y4
@@ -34543,11 +27991,11 @@ chunk161:
 	VPADDW       Y8, Y3, Y3
 	VPADDW       Y6, Y2, Y2
 	VBROADCASTSS 32(BX), Y6
-	VPMADDWD     (R8), Y3, Y3
+	VPMADDWD     (R9), Y3, Y3
 	VCVTDQ2PS    Y3, Y3
 	VFMADD213PS  (SI), Y6, Y3
 	VMOVUPS      Y3, (SI)
-	VPMADDWD     32(R8), Y2, Y2
+	VPMADDWD     32(R9), Y2, Y2
 	VCVTDQ2PS    Y2, Y2
 	VFMADD213PS  32(SI), Y6, Y2
 	VMOVUPS      Y2, 32(SI)
@@ -34563,11 +28011,11 @@ chunk161:
 	VPADDW       Y8, Y3, Y3
 	VPADDW       Y6, Y2, Y2
 	VBROADCASTSS 96(BX), Y6
-	VPMADDWD     (R8), Y3, Y3
+	VPMADDWD     (R9), Y3, Y3
 	VCVTDQ2PS    Y3, Y3
 	VFMADD213PS  64(SI), Y6, Y3
 	VMOVUPS      Y3, 64(SI)
-	VPMADDWD     32(R8), Y2, Y2
+	VPMADDWD     32(R9), Y2, Y2
 	VCVTDQ2PS    Y2, Y2
 	VFMADD213PS  96(SI), Y6, Y2
 	VMOVUPS      Y2, 96(SI)
@@ -34583,11 +28031,11 @@ chunk161:
 	VPADDW       Y8, Y3, Y3
 	VPADDW       Y6, Y2, Y2
 	VBROADCASTSS 160(BX), Y6
-	VPMADDWD     (R8), Y3, Y3
+	VPMADDWD     (R9), Y3, Y3
 	VCVTDQ2PS    Y3, Y3
 	VFMADD213PS  128(SI), Y6, Y3
 	VMOVUPS      Y3, 128(SI)
-	VPMADDWD     32(R8), Y2, Y2
+	VPMADDWD     32(R9), Y2, Y2
 	VCVTDQ2PS    Y2, Y2
 	VFMADD213PS  160(SI), Y6, Y2
 	VMOVUPS      Y2, 160(SI)
@@ -34603,11 +28051,11 @@ chunk161:
 	VPADDW       Y5, Y3, Y3
 	VPADDW       Y4, Y2, Y2
 	VBROADCASTSS 224(BX), Y4
-	VPMADDWD     (R8), Y3, Y3
+	VPMADDWD     (R9), Y3, Y3
 	VCVTDQ2PS    Y3, Y3
 	VFMADD213PS  192(SI), Y4, Y3
 	VMOVUPS      Y3, 192(SI)
-	VPMADDWD     32(R8), Y2, Y2
+	VPMADDWD     32(R9), Y2, Y2
 	VCVTDQ2PS    Y2, Y2
 	VFMADD213PS  224(SI), Y4, Y2
 	VMOVUPS      Y2, 224(SI)
@@ -34637,11 +28085,11 @@ chunk161:
 	VPADDW       Y8, Y3, Y3
 	VPADDW       Y6, Y2, Y2
 	VBROADCASTSS 36(BX), Y6
-	VPMADDWD     (R8), Y3, Y3
+	VPMADDWD     (R9), Y3, Y3
 	VCVTDQ2PS    Y3, Y3
 	VFMADD213PS  (SI), Y6, Y3
 	VMOVUPS      Y3, (SI)
-	VPMADDWD     32(R8), Y2, Y2
+	VPMADDWD     32(R9), Y2, Y2
 	VCVTDQ2PS    Y2, Y2
 	VFMADD213PS  32(SI), Y6, Y2
 	VMOVUPS      Y2, 32(SI)
@@ -34657,11 +28105,11 @@ chunk161:
 	VPADDW       Y8, Y3, Y3
 	VPADDW       Y6, Y2, Y2
 	VBROADCASTSS 100(BX), Y6
-	VPMADDWD     (R8), Y3, Y3
+	VPMADDWD     (R9), Y3, Y3
 	VCVTDQ2PS    Y3, Y3
 	VFMADD213PS  64(SI), Y6, Y3
 	VMOVUPS      Y3, 64(SI)
-	VPMADDWD     32(R8), Y2, Y2
+	VPMADDWD     32(R9), Y2, Y2
 	VCVTDQ2PS    Y2, Y2
 	VFMADD213PS  96(SI), Y6, Y2
 	VMOVUPS      Y2, 96(SI)
@@ -34677,11 +28125,11 @@ chunk161:
 	VPADDW       Y8, Y3, Y3
 	VPADDW       Y6, Y2, Y2
 	VBROADCASTSS 164(BX), Y6
-	VPMADDWD     (R8), Y3, Y3
+	VPMADDWD     (R9), Y3, Y3
 	VCVTDQ2PS    Y3, Y3
 	VFMADD213PS  128(SI), Y6, Y3
 	VMOVUPS      Y3, 128(SI)
-	VPMADDWD     32(R8), Y2, Y2
+	VPMADDWD     32(R9), Y2, Y2
 	VCVTDQ2PS    Y2, Y2
 	VFMADD213PS  160(SI), Y6, Y2
 	VMOVUPS      Y2, 160(SI)
@@ -34697,11 +28145,11 @@ chunk161:
 	VPADDW       Y5, Y3, Y3
 	VPADDW       Y4, Y2, Y2
 	VBROADCASTSS 228(BX), Y4
-	VPMADDWD     (R8), Y3, Y3
+	VPMADDWD     (R9), Y3, Y3
 	VCVTDQ2PS    Y3, Y3
 	VFMADD213PS  192(SI), Y4, Y3
 	VMOVUPS      Y3, 192(SI)
-	VPMADDWD     32(R8), Y2, Y2
+	VPMADDWD     32(R9), Y2, Y2
 	VCVTDQ2PS    Y2, Y2
 	VFMADD213PS  224(SI), Y4, Y2
 	VMOVUPS      Y2, 224(SI)
@@ -34731,11 +28179,11 @@ chunk161:
 	VPADDW       Y8, Y3, Y3
 	VPADDW       Y6, Y2, Y2
 	VBROADCASTSS 40(BX), Y6
-	VPMADDWD     64(R8), Y3, Y3
+	VPMADDWD     64(R9), Y3, Y3
 	VCVTDQ2PS    Y3, Y3
 	VFMADD213PS  (SI), Y6, Y3
 	VMOVUPS      Y3, (SI)
-	VPMADDWD     96(R8), Y2, Y2
+	VPMADDWD     96(R9), Y2, Y2
 	VCVTDQ2PS    Y2, Y2
 	VFMADD213PS  32(SI), Y6, Y2
 	VMOVUPS      Y2, 32(SI)
@@ -34751,11 +28199,11 @@ chunk161:
 	VPADDW       Y8, Y3, Y3
 	VPADDW       Y6, Y2, Y2
 	VBROADCASTSS 104(BX), Y6
-	VPMADDWD     64(R8), Y3, Y3
+	VPMADDWD     64(R9), Y3, Y3
 	VCVTDQ2PS    Y3, Y3
 	VFMADD213PS  64(SI), Y6, Y3
 	VMOVUPS      Y3, 64(SI)
-	VPMADDWD     96(R8), Y2, Y2
+	VPMADDWD     96(R9), Y2, Y2
 	VCVTDQ2PS    Y2, Y2
 	VFMADD213PS  96(SI), Y6, Y2
 	VMOVUPS      Y2, 96(SI)
@@ -34771,11 +28219,11 @@ chunk161:
 	VPADDW       Y8, Y3, Y3
 	VPADDW       Y6, Y2, Y2
 	VBROADCASTSS 168(BX), Y6
-	VPMADDWD     64(R8), Y3, Y3
+	VPMADDWD     64(R9), Y3, Y3
 	VCVTDQ2PS    Y3, Y3
 	VFMADD213PS  128(SI), Y6, Y3
 	VMOVUPS      Y3, 128(SI)
-	VPMADDWD     96(R8), Y2, Y2
+	VPMADDWD     96(R9), Y2, Y2
 	VCVTDQ2PS    Y2, Y2
 	VFMADD213PS  160(SI), Y6, Y2
 	VMOVUPS      Y2, 160(SI)
@@ -34791,11 +28239,11 @@ chunk161:
 	VPADDW       Y5, Y3, Y3
 	VPADDW       Y4, Y2, Y2
 	VBROADCASTSS 232(BX), Y4
-	VPMADDWD     64(R8), Y3, Y3
+	VPMADDWD     64(R9), Y3, Y3
 	VCVTDQ2PS    Y3, Y3
 	VFMADD213PS  192(SI), Y4, Y3
 	VMOVUPS      Y3, 192(SI)
-	VPMADDWD     96(R8), Y2, Y2
+	VPMADDWD     96(R9), Y2, Y2
 	VCVTDQ2PS    Y2, Y2
 	VFMADD213PS  224(SI), Y4, Y2
 	VMOVUPS      Y2, 224(SI)
@@ -34825,11 +28273,11 @@ chunk161:
 	VPADDW       Y8, Y3, Y3
 	VPADDW       Y6, Y2, Y2
 	VBROADCASTSS 44(BX), Y6
-	VPMADDWD     64(R8), Y3, Y3
+	VPMADDWD     64(R9), Y3, Y3
 	VCVTDQ2PS    Y3, Y3
 	VFMADD213PS  (SI), Y6, Y3
 	VMOVUPS      Y3, (SI)
-	VPMADDWD     96(R8), Y2, Y2
+	VPMADDWD     96(R9), Y2, Y2
 	VCVTDQ2PS    Y2, Y2
 	VFMADD213PS  32(SI), Y6, Y2
 	VMOVUPS      Y2, 32(SI)
@@ -34845,11 +28293,11 @@ chunk161:
 	VPADDW       Y8, Y3, Y3
 	VPADDW       Y6, Y2, Y2
 	VBROADCASTSS 108(BX), Y6
-	VPMADDWD     64(R8), Y3, Y3
+	VPMADDWD     64(R9), Y3, Y3
 	VCVTDQ2PS    Y3, Y3
 	VFMADD213PS  64(SI), Y6, Y3
 	VMOVUPS      Y3, 64(SI)
-	VPMADDWD     96(R8), Y2, Y2
+	VPMADDWD     96(R9), Y2, Y2
 	VCVTDQ2PS    Y2, Y2
 	VFMADD213PS  96(SI), Y6, Y2
 	VMOVUPS      Y2, 96(SI)
@@ -34865,11 +28313,11 @@ chunk161:
 	VPADDW       Y8, Y3, Y3
 	VPADDW       Y6, Y2, Y2
 	VBROADCASTSS 172(BX), Y6
-	VPMADDWD     64(R8), Y3, Y3
+	VPMADDWD     64(R9), Y3, Y3
 	VCVTDQ2PS    Y3, Y3
 	VFMADD213PS  128(SI), Y6, Y3
 	VMOVUPS      Y3, 128(SI)
-	VPMADDWD     96(R8), Y2, Y2
+	VPMADDWD     96(R9), Y2, Y2
 	VCVTDQ2PS    Y2, Y2
 	VFMADD213PS  160(SI), Y6, Y2
 	VMOVUPS      Y2, 160(SI)
@@ -34885,11 +28333,11 @@ chunk161:
 	VPADDW       Y5, Y3, Y3
 	VPADDW       Y4, Y2, Y2
 	VBROADCASTSS 236(BX), Y4
-	VPMADDWD     64(R8), Y3, Y3
+	VPMADDWD     64(R9), Y3, Y3
 	VCVTDQ2PS    Y3, Y3
 	VFMADD213PS  192(SI), Y4, Y3
 	VMOVUPS      Y3, 192(SI)
-	VPMADDWD     96(R8), Y2, Y2
+	VPMADDWD     96(R9), Y2, Y2
 	VCVTDQ2PS    Y2, Y2
 	VFMADD213PS  224(SI), Y4, Y2
 	VMOVUPS      Y2, 224(SI)
@@ -34899,9 +28347,9 @@ chunk161:
 	PREFETCHT0   2240(AX)
 	ADDQ         $+256, AX
 	ADDQ         $+256, BX
-	ADDQ         $+128, R8
-	DECQ         R9
-	JNZ          chunk161
+	ADDQ         $+128, R9
+	DECQ         R10
+	JNZ          chunk202
 	VMOVUPS      (DX), Y2
 	VMOVUPS      256(SI), Y3
 	VFMADD231PS  (SI), Y3, Y2
@@ -34928,8 +28376,10 @@ chunk161:
 	VMOVUPS      Y9, 544(DX)
 	VMOVUPS      Y10, 768(DX)
 	VMOVUPS      Y3, 800(DX)
-	DECQ         DI
-	JNZ          block160
+
+done197:
+	DECQ R8
+	JNZ  block196
 	VZEROUPPER
 	RET
 
@@ -34943,7 +28393,7 @@ TEXT ·lookUpIQ2_SAVX2(SB), $0-32
 	VMOVUPS lanes8_11111111<>+0(SB), Y1
 	MOVQ    blocks+24(FP), BX
 
-block162:
+block203:
 	PREFETCHT0 2048(CX)
 	PREFETCHT0 2112(CX)
 	PREFETCHT0 2176(CX)
@@ -34971,401 +28421,240 @@ block162:
 	LEAQ       32(AX), DI
 	MOVQ       $+2, R8
 
-half163:
-	VMOVUPS    (SI), Y2
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
-	VPADDD     Y2, Y2, Y2
-	VPOR       lanes8_01010101<>+0(SB), Y2, Y2
-	VMOVUPS    Y2, (DI)
-	VMOVUPS    (SI), Y2
-	VPSRLD     $0x04, Y2, Y2
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
-	VPADDD     Y2, Y2, Y2
-	VPOR       lanes8_01010101<>+0(SB), Y2, Y2
-	VMOVUPS    Y2, 64(DI)
-	VMOVUPS    64(SI), Y2
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
-	VPADDD     Y2, Y2, Y2
-	VPOR       lanes8_01010101<>+0(SB), Y2, Y2
-	VMOVUPS    Y2, 128(DI)
-	VMOVUPS    64(SI), Y2
-	VPSRLD     $0x04, Y2, Y2
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
-	VPADDD     Y2, Y2, Y2
-	VPOR       lanes8_01010101<>+0(SB), Y2, Y2
-	VMOVUPS    Y2, 192(DI)
-	VMOVUPS    640(SI), Y2
-	VPAND      Y0, Y2, Y2
-	VXORPS     Y3, Y3, Y3
-	VPCMPEQD   Y3, Y3, Y4
-	VPGATHERDD Y4, (DX)(Y2*4), Y3
-	VMOVUPS    128(SI), Y2
-	VPAND      Y1, Y2, Y2
-	VPOR       Y2, Y3, Y3
-	VMOVUPS    Y3, 256(DI)
-	VMOVUPS    640(SI), Y2
-	VPSRLD     $0x0a, Y2, Y2
-	VPAND      Y0, Y2, Y2
-	VXORPS     Y3, Y3, Y3
-	VPCMPEQD   Y3, Y3, Y4
-	VPGATHERDD Y4, (DX)(Y2*4), Y3
-	VMOVUPS    128(SI), Y2
-	VPSRLD     $0x01, Y2, Y2
-	VPAND      Y1, Y2, Y2
-	VPOR       Y2, Y3, Y3
-	VMOVUPS    Y3, 320(DI)
-	VMOVUPS    640(SI), Y2
-	VPSRLD     $0x14, Y2, Y2
-	VPAND      Y0, Y2, Y2
-	VXORPS     Y3, Y3, Y3
-	VPCMPEQD   Y3, Y3, Y4
-	VPGATHERDD Y4, (DX)(Y2*4), Y3
-	VMOVUPS    128(SI), Y2
-	VPSRLD     $0x02, Y2, Y2
-	VPAND      Y1, Y2, Y2
-	VPOR       Y2, Y3, Y3
-	VMOVUPS    Y3, 384(DI)
-	VMOVUPS    640(SI), Y2
-	VPSRLD     $0x1e, Y2, Y2
-	VMOVUPS    704(SI), Y3
-	VPSLLD     $0x02, Y3, Y3
-	VPOR       Y3, Y2, Y2
-	VPAND      Y0, Y2, Y2
-	VXORPS     Y3, Y3, Y3
-	VPCMPEQD   Y3, Y3, Y4
-	VPGATHERDD Y4, (DX)(Y2*4), Y3
-	VMOVUPS    128(SI), Y2
-	VPSRLD     $0x03, Y2, Y2
-	VPAND      Y1, Y2, Y2
-	VPOR       Y2, Y3, Y3
-	VMOVUPS    Y3, 448(DI)
-	VMOVUPS    704(SI), Y2
-	VPSRLD     $0x08, Y2, Y2
-	VPAND      Y0, Y2, Y2
-	VXORPS     Y3, Y3, Y3
-	VPCMPEQD   Y3, Y3, Y4
-	VPGATHERDD Y4, (DX)(Y2*4), Y3
-	VMOVUPS    192(SI), Y2
-	VPAND      Y1, Y2, Y2
-	VPOR       Y2, Y3, Y3
-	VMOVUPS    Y3, 512(DI)
-	VMOVUPS    704(SI), Y2
-	VPSRLD     $0x12, Y2, Y2
-	VPAND      Y0, Y2, Y2
-	VXORPS     Y3, Y3, Y3
-	VPCMPEQD   Y3, Y3, Y4
-	VPGATHERDD Y4, (DX)(Y2*4), Y3
-	VMOVUPS    192(SI), Y2
-	VPSRLD     $0x01, Y2, Y2
-	VPAND      Y1, Y2, Y2
-	VPOR       Y2, Y3, Y3
-	VMOVUPS    Y3, 576(DI)
-	VMOVUPS    704(SI), Y2
-	VPSRLD     $0x1c, Y2, Y2
-	VMOVUPS    768(SI), Y3
-	VPSLLD     $0x04, Y3, Y3
-	VPOR       Y3, Y2, Y2
-	VPAND      Y0, Y2, Y2
-	VXORPS     Y3, Y3, Y3
-	VPCMPEQD   Y3, Y3, Y4
-	VPGATHERDD Y4, (DX)(Y2*4), Y3
-	VMOVUPS    192(SI), Y2
-	VPSRLD     $0x02, Y2, Y2
-	VPAND      Y1, Y2, Y2
-	VPOR       Y2, Y3, Y3
-	VMOVUPS    Y3, 640(DI)
-	VMOVUPS    768(SI), Y2
-	VPSRLD     $0x06, Y2, Y2
-	VPAND      Y0, Y2, Y2
-	VXORPS     Y3, Y3, Y3
-	VPCMPEQD   Y3, Y3, Y4
-	VPGATHERDD Y4, (DX)(Y2*4), Y3
-	VMOVUPS    192(SI), Y2
-	VPSRLD     $0x03, Y2, Y2
-	VPAND      Y1, Y2, Y2
-	VPOR       Y2, Y3, Y3
-	VMOVUPS    Y3, 704(DI)
-	VMOVUPS    768(SI), Y2
-	VPSRLD     $0x10, Y2, Y2
-	VPAND      Y0, Y2, Y2
-	VXORPS     Y3, Y3, Y3
-	VPCMPEQD   Y3, Y3, Y4
-	VPGATHERDD Y4, (DX)(Y2*4), Y3
-	VMOVUPS    256(SI), Y2
-	VPAND      Y1, Y2, Y2
-	VPOR       Y2, Y3, Y3
-	VMOVUPS    Y3, 768(DI)
-	VMOVUPS    768(SI), Y2
-	VPSRLD     $0x1a, Y2, Y2
-	VMOVUPS    832(SI), Y3
-	VPSLLD     $0x06, Y3, Y3
-	VPOR       Y3, Y2, Y2
-	VPAND      Y0, Y2, Y2
-	VXORPS     Y3, Y3, Y3
-	VPCMPEQD   Y3, Y3, Y4
-	VPGATHERDD Y4, (DX)(Y2*4), Y3
-	VMOVUPS    256(SI), Y2
-	VPSRLD     $0x01, Y2, Y2
-	VPAND      Y1, Y2, Y2
-	VPOR       Y2, Y3, Y3
-	VMOVUPS    Y3, 832(DI)
-	VMOVUPS    832(SI), Y2
-	VPSRLD     $0x04, Y2, Y2
-	VPAND      Y0, Y2, Y2
-	VXORPS     Y3, Y3, Y3
-	VPCMPEQD   Y3, Y3, Y4
-	VPGATHERDD Y4, (DX)(Y2*4), Y3
-	VMOVUPS    256(SI), Y2
-	VPSRLD     $0x02, Y2, Y2
-	VPAND      Y1, Y2, Y2
-	VPOR       Y2, Y3, Y3
-	VMOVUPS    Y3, 896(DI)
-	VMOVUPS    832(SI), Y2
-	VPSRLD     $0x0e, Y2, Y2
-	VPAND      Y0, Y2, Y2
-	VXORPS     Y3, Y3, Y3
-	VPCMPEQD   Y3, Y3, Y4
-	VPGATHERDD Y4, (DX)(Y2*4), Y3
-	VMOVUPS    256(SI), Y2
-	VPSRLD     $0x03, Y2, Y2
-	VPAND      Y1, Y2, Y2
-	VPOR       Y2, Y3, Y3
-	VMOVUPS    Y3, 960(DI)
-	VMOVUPS    832(SI), Y2
-	VPSRLD     $0x18, Y2, Y2
-	VMOVUPS    896(SI), Y3
-	VPSLLD     $0x08, Y3, Y3
-	VPOR       Y3, Y2, Y2
-	VPAND      Y0, Y2, Y2
-	VXORPS     Y3, Y3, Y3
-	VPCMPEQD   Y3, Y3, Y4
-	VPGATHERDD Y4, (DX)(Y2*4), Y3
-	VMOVUPS    320(SI), Y2
-	VPAND      Y1, Y2, Y2
-	VPOR       Y2, Y3, Y3
-	VMOVUPS    Y3, 1024(DI)
-	VMOVUPS    896(SI), Y2
-	VPSRLD     $0x02, Y2, Y2
-	VPAND      Y0, Y2, Y2
-	VXORPS     Y3, Y3, Y3
-	VPCMPEQD   Y3, Y3, Y4
-	VPGATHERDD Y4, (DX)(Y2*4), Y3
-	VMOVUPS    320(SI), Y2
-	VPSRLD     $0x01, Y2, Y2
-	VPAND      Y1, Y2, Y2
-	VPOR       Y2, Y3, Y3
-	VMOVUPS    Y3, 1088(DI)
-	VMOVUPS    896(SI), Y2
-	VPSRLD     $0x0c, Y2, Y2
-	VPAND      Y0, Y2, Y2
-	VXORPS     Y3, Y3, Y3
-	VPCMPEQD   Y3, Y3, Y4
-	VPGATHERDD Y4, (DX)(Y2*4), Y3
-	VMOVUPS    320(SI), Y2
-	VPSRLD     $0x02, Y2, Y2
-	VPAND      Y1, Y2, Y2
-	VPOR       Y2, Y3, Y3
-	VMOVUPS    Y3, 1152(DI)
-	VMOVUPS    896(SI), Y2
-	VPSRLD     $0x16, Y2, Y2
-	VXORPS     Y3, Y3, Y3
-	VPCMPEQD   Y3, Y3, Y4
-	VPGATHERDD Y4, (DX)(Y2*4), Y3
-	VMOVUPS    320(SI), Y2
-	VPSRLD     $0x03, Y2, Y2
-	VPAND      Y1, Y2, Y2
-	VPOR       Y2, Y3, Y3
-	VMOVUPS    Y3, 1216(DI)
-	VMOVUPS    960(SI), Y2
-	VPAND      Y0, Y2, Y2
-	VXORPS     Y3, Y3, Y3
-	VPCMPEQD   Y3, Y3, Y4
-	VPGATHERDD Y4, (DX)(Y2*4), Y3
-	VMOVUPS    384(SI), Y2
-	VPAND      Y1, Y2, Y2
-	VPOR       Y2, Y3, Y3
-	VMOVUPS    Y3, 1280(DI)
-	VMOVUPS    960(SI), Y2
-	VPSRLD     $0x0a, Y2, Y2
-	VPAND      Y0, Y2, Y2
-	VXORPS     Y3, Y3, Y3
-	VPCMPEQD   Y3, Y3, Y4
-	VPGATHERDD Y4, (DX)(Y2*4), Y3
-	VMOVUPS    384(SI), Y2
-	VPSRLD     $0x01, Y2, Y2
-	VPAND      Y1, Y2, Y2
-	VPOR       Y2, Y3, Y3
-	VMOVUPS    Y3, 1344(DI)
-	VMOVUPS    960(SI), Y2
-	VPSRLD     $0x14, Y2, Y2
-	VPAND      Y0, Y2, Y2
-	VXORPS     Y3, Y3, Y3
-	VPCMPEQD   Y3, Y3, Y4
-	VPGATHERDD Y4, (DX)(Y2*4), Y3
-	VMOVUPS    384(SI), Y2
-	VPSRLD     $0x02, Y2, Y2
-	VPAND      Y1, Y2, Y2
-	VPOR       Y2, Y3, Y3
-	VMOVUPS    Y3, 1408(DI)
-	VMOVUPS    960(SI), Y2
-	VPSRLD     $0x1e, Y2, Y2
-	VMOVUPS    1024(SI), Y3
-	VPSLLD     $0x02, Y3, Y3
-	VPOR       Y3, Y2, Y2
-	VPAND      Y0, Y2, Y2
-	VXORPS     Y3, Y3, Y3
-	VPCMPEQD   Y3, Y3, Y4
-	VPGATHERDD Y4, (DX)(Y2*4), Y3
-	VMOVUPS    384(SI), Y2
-	VPSRLD     $0x03, Y2, Y2
-	VPAND      Y1, Y2, Y2
-	VPOR       Y2, Y3, Y3
-	VMOVUPS    Y3, 1472(DI)
-	VMOVUPS    1024(SI), Y2
-	VPSRLD     $0x08, Y2, Y2
-	VPAND      Y0, Y2, Y2
-	VXORPS     Y3, Y3, Y3
-	VPCMPEQD   Y3, Y3, Y4
-	VPGATHERDD Y4, (DX)(Y2*4), Y3
-	VMOVUPS    448(SI), Y2
-	VPAND      Y1, Y2, Y2
-	VPOR       Y2, Y3, Y3
-	VMOVUPS    Y3, 1536(DI)
-	VMOVUPS    1024(SI), Y2
-	VPSRLD     $0x12, Y2, Y2
-	VPAND      Y0, Y2, Y2
-	VXORPS     Y3, Y3, Y3
-	VPCMPEQD   Y3, Y3, Y4
-	VPGATHERDD Y4, (DX)(Y2*4), Y3
-	VMOVUPS    448(SI), Y2
-	VPSRLD     $0x01, Y2, Y2
-	VPAND      Y1, Y2, Y2
-	VPOR       Y2, Y3, Y3
-	VMOVUPS    Y3, 1600(DI)
-	VMOVUPS    1024(SI), Y2
-	VPSRLD     $0x1c, Y2, Y2
-	VMOVUPS    1088(SI), Y3
-	VPSLLD     $0x04, Y3, Y3
-	VPOR       Y3, Y2, Y2
-	VPAND      Y0, Y2, Y2
-	VXORPS     Y3, Y3, Y3
-	VPCMPEQD   Y3, Y3, Y4
-	VPGATHERDD Y4, (DX)(Y2*4), Y3
-	VMOVUPS    448(SI), Y2
-	VPSRLD     $0x02, Y2, Y2
-	VPAND      Y1, Y2, Y2
-	VPOR       Y2, Y3, Y3
-	VMOVUPS    Y3, 1664(DI)
-	VMOVUPS    1088(SI), Y2
-	VPSRLD     $0x06, Y2, Y2
-	VPAND      Y0, Y2, Y2
-	VXORPS     Y3, Y3, Y3
-	VPCMPEQD   Y3, Y3, Y4
-	VPGATHERDD Y4, (DX)(Y2*4), Y3
-	VMOVUPS    448(SI), Y2
-	VPSRLD     $0x03, Y2, Y2
-	VPAND      Y1, Y2, Y2
-	VPOR       Y2, Y3, Y3
-	VMOVUPS    Y3, 1728(DI)
-	VMOVUPS    1088(SI), Y2
-	VPSRLD     $0x10, Y2, Y2
-	VPAND      Y0, Y2, Y2
-	VXORPS     Y3, Y3, Y3
-	VPCMPEQD   Y3, Y3, Y4
-	VPGATHERDD Y4, (DX)(Y2*4), Y3
-	VMOVUPS    512(SI), Y2
-	VPAND      Y1, Y2, Y2
-	VPOR       Y2, Y3, Y3
-	VMOVUPS    Y3, 1792(DI)
-	VMOVUPS    1088(SI), Y2
-	VPSRLD     $0x1a, Y2, Y2
-	VMOVUPS    1152(SI), Y3
-	VPSLLD     $0x06, Y3, Y3
-	VPOR       Y3, Y2, Y2
-	VPAND      Y0, Y2, Y2
-	VXORPS     Y3, Y3, Y3
-	VPCMPEQD   Y3, Y3, Y4
-	VPGATHERDD Y4, (DX)(Y2*4), Y3
-	VMOVUPS    512(SI), Y2
-	VPSRLD     $0x01, Y2, Y2
-	VPAND      Y1, Y2, Y2
-	VPOR       Y2, Y3, Y3
-	VMOVUPS    Y3, 1856(DI)
-	VMOVUPS    1152(SI), Y2
-	VPSRLD     $0x04, Y2, Y2
-	VPAND      Y0, Y2, Y2
-	VXORPS     Y3, Y3, Y3
-	VPCMPEQD   Y3, Y3, Y4
-	VPGATHERDD Y4, (DX)(Y2*4), Y3
-	VMOVUPS    512(SI), Y2
-	VPSRLD     $0x02, Y2, Y2
-	VPAND      Y1, Y2, Y2
-	VPOR       Y2, Y3, Y3
-	VMOVUPS    Y3, 1920(DI)
-	VMOVUPS    1152(SI), Y2
-	VPSRLD     $0x0e, Y2, Y2
-	VPAND      Y0, Y2, Y2
-	VXORPS     Y3, Y3, Y3
-	VPCMPEQD   Y3, Y3, Y4
-	VPGATHERDD Y4, (DX)(Y2*4), Y3
-	VMOVUPS    512(SI), Y2
-	VPSRLD     $0x03, Y2, Y2
-	VPAND      Y1, Y2, Y2
-	VPOR       Y2, Y3, Y3
-	VMOVUPS    Y3, 1984(DI)
-	VMOVUPS    1152(SI), Y2
-	VPSRLD     $0x18, Y2, Y2
-	VMOVUPS    1216(SI), Y3
-	VPSLLD     $0x08, Y3, Y3
-	VPOR       Y3, Y2, Y2
-	VPAND      Y0, Y2, Y2
-	VXORPS     Y3, Y3, Y3
-	VPCMPEQD   Y3, Y3, Y4
-	VPGATHERDD Y4, (DX)(Y2*4), Y3
-	VMOVUPS    576(SI), Y2
-	VPAND      Y1, Y2, Y2
-	VPOR       Y2, Y3, Y3
-	VMOVUPS    Y3, 2048(DI)
-	VMOVUPS    1216(SI), Y2
-	VPSRLD     $0x02, Y2, Y2
-	VPAND      Y0, Y2, Y2
-	VXORPS     Y3, Y3, Y3
-	VPCMPEQD   Y3, Y3, Y4
-	VPGATHERDD Y4, (DX)(Y2*4), Y3
-	VMOVUPS    576(SI), Y2
-	VPSRLD     $0x01, Y2, Y2
-	VPAND      Y1, Y2, Y2
-	VPOR       Y2, Y3, Y3
-	VMOVUPS    Y3, 2112(DI)
-	VMOVUPS    1216(SI), Y2
-	VPSRLD     $0x0c, Y2, Y2
-	VPAND      Y0, Y2, Y2
-	VXORPS     Y3, Y3, Y3
-	VPCMPEQD   Y3, Y3, Y4
-	VPGATHERDD Y4, (DX)(Y2*4), Y3
-	VMOVUPS    576(SI), Y2
-	VPSRLD     $0x02, Y2, Y2
-	VPAND      Y1, Y2, Y2
-	VPOR       Y2, Y3, Y3
-	VMOVUPS    Y3, 2176(DI)
-	VMOVUPS    1216(SI), Y2
-	VPSRLD     $0x16, Y2, Y2
-	VXORPS     Y3, Y3, Y3
-	VPCMPEQD   Y3, Y3, Y4
-	VPGATHERDD Y4, (DX)(Y2*4), Y3
-	VMOVUPS    576(SI), Y2
-	VPSRLD     $0x03, Y2, Y2
-	VPAND      Y1, Y2, Y2
-	VPOR       Y2, Y3, Y3
-	VMOVUPS    Y3, 2240(DI)
-	ADDQ       $+32, SI
-	ADDQ       $+32, DI
-	DECQ       R8
-	JNZ        half163
-	ADDQ       $+1312, CX
-	ADDQ       $+2336, AX
-	DECQ       BX
-	JNZ        block162
+rows204:
+	VMOVUPS (SI), Y2
+	VPAND   lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPADDD  Y2, Y2, Y2
+	VPOR    lanes8_01010101<>+0(SB), Y2, Y2
+	VMOVUPS Y2, (DI)
+	VMOVUPS (SI), Y2
+	VPSRLD  $0x04, Y2, Y2
+	VPAND   lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPADDD  Y2, Y2, Y2
+	VPOR    lanes8_01010101<>+0(SB), Y2, Y2
+	VMOVUPS Y2, 64(DI)
+	VMOVUPS 64(SI), Y2
+	VPAND   lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPADDD  Y2, Y2, Y2
+	VPOR    lanes8_01010101<>+0(SB), Y2, Y2
+	VMOVUPS Y2, 128(DI)
+	VMOVUPS 64(SI), Y2
+	VPSRLD  $0x04, Y2, Y2
+	VPAND   lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPADDD  Y2, Y2, Y2
+	VPOR    lanes8_01010101<>+0(SB), Y2, Y2
+	VMOVUPS Y2, 192(DI)
+	LEAQ    256(DI), R9
+	LEAQ    (SI), R10
+	MOVQ    $+2, R11
+
+spread205:
+	VMOVUPS 640(R10), Y2
+	VPAND   Y0, Y2, Y2
+	VMOVUPS Y2, (R9)
+	VMOVUPS 640(R10), Y2
+	VPSRLD  $0x0a, Y2, Y2
+	VPAND   Y0, Y2, Y2
+	VMOVUPS Y2, 64(R9)
+	VMOVUPS 640(R10), Y2
+	VPSRLD  $0x14, Y2, Y2
+	VPAND   Y0, Y2, Y2
+	VMOVUPS Y2, 128(R9)
+	VMOVUPS 640(R10), Y2
+	VPSRLD  $0x1e, Y2, Y2
+	VMOVUPS 704(R10), Y3
+	VPSLLD  $0x02, Y3, Y3
+	VPOR    Y3, Y2, Y2
+	VPAND   Y0, Y2, Y2
+	VMOVUPS Y2, 192(R9)
+	VMOVUPS 704(R10), Y2
+	VPSRLD  $0x08, Y2, Y2
+	VPAND   Y0, Y2, Y2
+	VMOVUPS Y2, 256(R9)
+	VMOVUPS 704(R10), Y2
+	VPSRLD  $0x12, Y2, Y2
+	VPAND   Y0, Y2, Y2
+	VMOVUPS Y2, 320(R9)
+	VMOVUPS 704(R10), Y2
+	VPSRLD  $0x1c, Y2, Y2
+	VMOVUPS 768(R10), Y3
+	VPSLLD  $0x04, Y3, Y3
+	VPOR    Y3, Y2, Y2
+	VPAND   Y0, Y2, Y2
+	VMOVUPS Y2, 384(R9)
+	VMOVUPS 768(R10), Y2
+	VPSRLD  $0x06, Y2, Y2
+	VPAND   Y0, Y2, Y2
+	VMOVUPS Y2, 448(R9)
+	VMOVUPS 768(R10), Y2
+	VPSRLD  $0x10, Y2, Y2
+	VPAND   Y0, Y2, Y2
+	VMOVUPS Y2, 512(R9)
+	VMOVUPS 768(R10), Y2
+	VPSRLD  $0x1a, Y2, Y2
+	VMOVUPS 832(R10), Y3
+	VPSLLD  $0x06, Y3, Y3
+	VPOR    Y3, Y2, Y2
+	VPAND   Y0, Y2, Y2
+	VMOVUPS Y2, 576(R9)
+	VMOVUPS 832(R10), Y2
+	VPSRLD  $0x04, Y2, Y2
+	VPAND   Y0, Y2, Y2
+	VMOVUPS Y2, 640(R9)
+	VMOVUPS 832(R10), Y2
+	VPSRLD  $0x0e, Y2, Y2
+	VPAND   Y0, Y2, Y2
+	VMOVUPS Y2, 704(R9)
+	VMOVUPS 832(R10), Y2
+	VPSRLD  $0x18, Y2, Y2
+	VMOVUPS 896(R10), Y3
+	VPSLLD  $0x08, Y3, Y3
+	VPOR    Y3, Y2, Y2
+	VPAND   Y0, Y2, Y2
+	VMOVUPS Y2, 768(R9)
+	VMOVUPS 896(R10), Y2
+	VPSRLD  $0x02, Y2, Y2
+	VPAND   Y0, Y2, Y2
+	VMOVUPS Y2, 832(R9)
+	VMOVUPS 896(R10), Y2
+	VPSRLD  $0x0c, Y2, Y2
+	VPAND   Y0, Y2, Y2
+	VMOVUPS Y2, 896(R9)
+	VMOVUPS 896(R10), Y2
+	VPSRLD  $0x16, Y2, Y2
+	VMOVUPS Y2, 960(R9)
+	ADDQ    $+1024, R9
+	ADDQ    $+320, R10
+	DECQ    R11
+	JNZ     spread205
+	LEAQ    256(DI), R9
+	LEAQ    128(SI), R10
+	MOVQ    $+8, R11
+
+chunk206:
+	MOVWLZX      (R9), R12
+	VBROADCASTSS (DX)(R12*4), Y2
+	MOVWLZX      4(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x02, Y3, Y2, Y2
+	MOVWLZX      8(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x04, Y3, Y2, Y2
+	MOVWLZX      12(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x08, Y3, Y2, Y2
+	MOVWLZX      16(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x10, Y3, Y2, Y2
+	MOVWLZX      20(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x20, Y3, Y2, Y2
+	MOVWLZX      24(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x40, Y3, Y2, Y2
+	MOVWLZX      28(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x80, Y3, Y2, Y2
+	VMOVUPS      (R10), Y3
+	VPAND        Y1, Y3, Y3
+	VPOR         Y3, Y2, Y2
+	VMOVUPS      Y2, (R9)
+	MOVWLZX      64(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y2
+	MOVWLZX      68(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x02, Y3, Y2, Y2
+	MOVWLZX      72(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x04, Y3, Y2, Y2
+	MOVWLZX      76(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x08, Y3, Y2, Y2
+	MOVWLZX      80(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x10, Y3, Y2, Y2
+	MOVWLZX      84(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x20, Y3, Y2, Y2
+	MOVWLZX      88(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x40, Y3, Y2, Y2
+	MOVWLZX      92(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x80, Y3, Y2, Y2
+	VMOVUPS      (R10), Y3
+	VPSRLD       $0x01, Y3, Y3
+	VPAND        Y1, Y3, Y3
+	VPOR         Y3, Y2, Y2
+	VMOVUPS      Y2, 64(R9)
+	MOVWLZX      128(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y2
+	MOVWLZX      132(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x02, Y3, Y2, Y2
+	MOVWLZX      136(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x04, Y3, Y2, Y2
+	MOVWLZX      140(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x08, Y3, Y2, Y2
+	MOVWLZX      144(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x10, Y3, Y2, Y2
+	MOVWLZX      148(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x20, Y3, Y2, Y2
+	MOVWLZX      152(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x40, Y3, Y2, Y2
+	MOVWLZX      156(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x80, Y3, Y2, Y2
+	VMOVUPS      (R10), Y3
+	VPSRLD       $0x02, Y3, Y3
+	VPAND        Y1, Y3, Y3
+	VPOR         Y3, Y2, Y2
+	VMOVUPS      Y2, 128(R9)
+	MOVWLZX      192(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y2
+	MOVWLZX      196(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x02, Y3, Y2, Y2
+	MOVWLZX      200(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x04, Y3, Y2, Y2
+	MOVWLZX      204(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x08, Y3, Y2, Y2
+	MOVWLZX      208(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x10, Y3, Y2, Y2
+	MOVWLZX      212(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x20, Y3, Y2, Y2
+	MOVWLZX      216(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x40, Y3, Y2, Y2
+	MOVWLZX      220(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x80, Y3, Y2, Y2
+	VMOVUPS      (R10), Y3
+	VPSRLD       $0x03, Y3, Y3
+	VPAND        Y1, Y3, Y3
+	VPOR         Y3, Y2, Y2
+	VMOVUPS      Y2, 192(R9)
+	ADDQ         $+256, R9
+	ADDQ         $+64, R10
+	DECQ         R11
+	JNZ          chunk206
+	ADDQ         $+32, SI
+	ADDQ         $+32, DI
+	DECQ         R8
+	JNZ          rows204
+	ADDQ         $+1312, CX
+	ADDQ         $+2336, AX
+	DECQ         BX
+	JNZ          block203
 	VZEROUPPER
 	RET
 
@@ -35385,7 +28674,7 @@ TEXT ·expandIQ2_SAVX2(SB), $0-32
 	VBROADCASTI128 (DX), Y1
 	MOVQ           blocks+24(FP), BX
 
-block164:
+block207:
 	VCVTPH2PS    (CX), Y2
 	VBROADCASTSS 16(DX), Y3
 	VMULPS       Y3, Y2, Y2
@@ -35507,7 +28796,7 @@ block164:
 	ADDQ         $+1088, AX
 	MOVQ         $+8, SI
 
-chunk165:
+chunk208:
 	VMOVUPS    (CX), Y2
 	VPAND      Y0, Y2, Y2
 	VPSHUFB    Y2, Y1, Y2
@@ -35587,9 +28876,9 @@ chunk165:
 	ADDQ       $+256, CX
 	ADDQ       $+512, AX
 	DECQ       SI
-	JNZ        chunk165
+	JNZ        chunk208
 	DECQ       BX
-	JNZ        block164
+	JNZ        block207
 	VZEROUPPER
 	RET
 
@@ -35603,7 +28892,7 @@ TEXT ·multiplyExpandedIQ2_SAVX2(SB), $1376-32
 	ANDQ $-32, BX
 	MOVQ blocks+24(FP), BX
 
-block166:
+block209:
 	LEAQ    (AX), SI
 	ADDQ    $+1088, AX
 	LEAQ    64(SI), DI
@@ -35618,7 +28907,7 @@ block166:
 	VMOVUPS Y7, Y7
 	MOVQ    $+8, R8
 
-chunk167:
+chunk210:
 	VBROADCASTSS (DX), Y8
 	VMOVUPS      (AX), Y10
 	VPMADDUBSW   Y8, Y10, Y9
@@ -35927,7 +29216,7 @@ chunk167:
 	ADDQ         $+256, DX
 	ADDQ         $+128, DI
 	DECQ         R8
-	JNZ          chunk167
+	JNZ          chunk210
 	VMOVUPS      (CX), Y8
 	VMOVUPS      (SI), Y9
 	VFMADD231PS  Y0, Y9, Y8
@@ -35955,7 +29244,7 @@ chunk167:
 	VMOVUPS      Y5, 768(CX)
 	VMOVUPS      Y6, 800(CX)
 	DECQ         BX
-	JNZ          block166
+	JNZ          block209
 	VZEROUPPER
 	RET
 
@@ -35969,7 +29258,7 @@ TEXT ·lookUpIQ2_XSAVX2(SB), $0-32
 	VMOVUPS lanes8_11111111<>+0(SB), Y1
 	MOVQ    blocks+24(FP), BX
 
-block168:
+block211:
 	PREFETCHT0 2048(CX)
 	PREFETCHT0 2112(CX)
 	PREFETCHT0 2176(CX)
@@ -35996,403 +29285,311 @@ block168:
 	LEAQ       32(AX), DI
 	MOVQ       $+2, R8
 
-half169:
-	VMOVUPS    (SI), Y2
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
-	VPADDD     Y2, Y2, Y2
-	VPOR       lanes8_01010101<>+0(SB), Y2, Y2
-	VMOVUPS    Y2, (DI)
-	VMOVUPS    (SI), Y2
-	VPSRLD     $0x04, Y2, Y2
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
-	VPADDD     Y2, Y2, Y2
-	VPOR       lanes8_01010101<>+0(SB), Y2, Y2
-	VMOVUPS    Y2, 64(DI)
-	VMOVUPS    64(SI), Y2
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
-	VPADDD     Y2, Y2, Y2
-	VPOR       lanes8_01010101<>+0(SB), Y2, Y2
-	VMOVUPS    Y2, 128(DI)
-	VMOVUPS    64(SI), Y2
-	VPSRLD     $0x04, Y2, Y2
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
-	VPADDD     Y2, Y2, Y2
-	VPOR       lanes8_01010101<>+0(SB), Y2, Y2
-	VMOVUPS    Y2, 192(DI)
-	VMOVUPS    640(SI), Y2
-	VPAND      Y0, Y2, Y2
-	VXORPS     Y3, Y3, Y3
-	VPCMPEQD   Y3, Y3, Y4
-	VPGATHERDD Y4, (DX)(Y2*4), Y3
-	VMOVUPS    128(SI), Y2
-	VPAND      Y1, Y2, Y2
-	VPOR       Y2, Y3, Y3
-	VMOVUPS    Y3, 256(DI)
-	VMOVUPS    640(SI), Y2
-	VPSRLD     $0x09, Y2, Y2
-	VPAND      Y0, Y2, Y2
-	VXORPS     Y3, Y3, Y3
-	VPCMPEQD   Y3, Y3, Y4
-	VPGATHERDD Y4, (DX)(Y2*4), Y3
-	VMOVUPS    128(SI), Y2
-	VPSRLD     $0x01, Y2, Y2
-	VPAND      Y1, Y2, Y2
-	VPOR       Y2, Y3, Y3
-	VMOVUPS    Y3, 320(DI)
-	VMOVUPS    640(SI), Y2
-	VPSRLD     $0x12, Y2, Y2
-	VPAND      Y0, Y2, Y2
-	VXORPS     Y3, Y3, Y3
-	VPCMPEQD   Y3, Y3, Y4
-	VPGATHERDD Y4, (DX)(Y2*4), Y3
-	VMOVUPS    128(SI), Y2
-	VPSRLD     $0x02, Y2, Y2
-	VPAND      Y1, Y2, Y2
-	VPOR       Y2, Y3, Y3
-	VMOVUPS    Y3, 384(DI)
-	VMOVUPS    640(SI), Y2
-	VPSRLD     $0x1b, Y2, Y2
-	VMOVUPS    704(SI), Y3
-	VPSLLD     $0x05, Y3, Y3
-	VPOR       Y3, Y2, Y2
-	VPAND      Y0, Y2, Y2
-	VXORPS     Y3, Y3, Y3
-	VPCMPEQD   Y3, Y3, Y4
-	VPGATHERDD Y4, (DX)(Y2*4), Y3
-	VMOVUPS    128(SI), Y2
-	VPSRLD     $0x03, Y2, Y2
-	VPAND      Y1, Y2, Y2
-	VPOR       Y2, Y3, Y3
-	VMOVUPS    Y3, 448(DI)
-	VMOVUPS    704(SI), Y2
-	VPSRLD     $0x04, Y2, Y2
-	VPAND      Y0, Y2, Y2
-	VXORPS     Y3, Y3, Y3
-	VPCMPEQD   Y3, Y3, Y4
-	VPGATHERDD Y4, (DX)(Y2*4), Y3
-	VMOVUPS    192(SI), Y2
-	VPAND      Y1, Y2, Y2
-	VPOR       Y2, Y3, Y3
-	VMOVUPS    Y3, 512(DI)
-	VMOVUPS    704(SI), Y2
-	VPSRLD     $0x0d, Y2, Y2
-	VPAND      Y0, Y2, Y2
-	VXORPS     Y3, Y3, Y3
-	VPCMPEQD   Y3, Y3, Y4
-	VPGATHERDD Y4, (DX)(Y2*4), Y3
-	VMOVUPS    192(SI), Y2
-	VPSRLD     $0x01, Y2, Y2
-	VPAND      Y1, Y2, Y2
-	VPOR       Y2, Y3, Y3
-	VMOVUPS    Y3, 576(DI)
-	VMOVUPS    704(SI), Y2
-	VPSRLD     $0x16, Y2, Y2
-	VPAND      Y0, Y2, Y2
-	VXORPS     Y3, Y3, Y3
-	VPCMPEQD   Y3, Y3, Y4
-	VPGATHERDD Y4, (DX)(Y2*4), Y3
-	VMOVUPS    192(SI), Y2
-	VPSRLD     $0x02, Y2, Y2
-	VPAND      Y1, Y2, Y2
-	VPOR       Y2, Y3, Y3
-	VMOVUPS    Y3, 640(DI)
-	VMOVUPS    704(SI), Y2
-	VPSRLD     $0x1f, Y2, Y2
-	VMOVUPS    768(SI), Y3
-	VPSLLD     $0x01, Y3, Y3
-	VPOR       Y3, Y2, Y2
-	VPAND      Y0, Y2, Y2
-	VXORPS     Y3, Y3, Y3
-	VPCMPEQD   Y3, Y3, Y4
-	VPGATHERDD Y4, (DX)(Y2*4), Y3
-	VMOVUPS    192(SI), Y2
-	VPSRLD     $0x03, Y2, Y2
-	VPAND      Y1, Y2, Y2
-	VPOR       Y2, Y3, Y3
-	VMOVUPS    Y3, 704(DI)
-	VMOVUPS    768(SI), Y2
-	VPSRLD     $0x08, Y2, Y2
-	VPAND      Y0, Y2, Y2
-	VXORPS     Y3, Y3, Y3
-	VPCMPEQD   Y3, Y3, Y4
-	VPGATHERDD Y4, (DX)(Y2*4), Y3
-	VMOVUPS    256(SI), Y2
-	VPAND      Y1, Y2, Y2
-	VPOR       Y2, Y3, Y3
-	VMOVUPS    Y3, 768(DI)
-	VMOVUPS    768(SI), Y2
-	VPSRLD     $0x11, Y2, Y2
-	VPAND      Y0, Y2, Y2
-	VXORPS     Y3, Y3, Y3
-	VPCMPEQD   Y3, Y3, Y4
-	VPGATHERDD Y4, (DX)(Y2*4), Y3
-	VMOVUPS    256(SI), Y2
-	VPSRLD     $0x01, Y2, Y2
-	VPAND      Y1, Y2, Y2
-	VPOR       Y2, Y3, Y3
-	VMOVUPS    Y3, 832(DI)
-	VMOVUPS    768(SI), Y2
-	VPSRLD     $0x1a, Y2, Y2
-	VMOVUPS    832(SI), Y3
-	VPSLLD     $0x06, Y3, Y3
-	VPOR       Y3, Y2, Y2
-	VPAND      Y0, Y2, Y2
-	VXORPS     Y3, Y3, Y3
-	VPCMPEQD   Y3, Y3, Y4
-	VPGATHERDD Y4, (DX)(Y2*4), Y3
-	VMOVUPS    256(SI), Y2
-	VPSRLD     $0x02, Y2, Y2
-	VPAND      Y1, Y2, Y2
-	VPOR       Y2, Y3, Y3
-	VMOVUPS    Y3, 896(DI)
-	VMOVUPS    832(SI), Y2
-	VPSRLD     $0x03, Y2, Y2
-	VPAND      Y0, Y2, Y2
-	VXORPS     Y3, Y3, Y3
-	VPCMPEQD   Y3, Y3, Y4
-	VPGATHERDD Y4, (DX)(Y2*4), Y3
-	VMOVUPS    256(SI), Y2
-	VPSRLD     $0x03, Y2, Y2
-	VPAND      Y1, Y2, Y2
-	VPOR       Y2, Y3, Y3
-	VMOVUPS    Y3, 960(DI)
-	VMOVUPS    832(SI), Y2
-	VPSRLD     $0x0c, Y2, Y2
-	VPAND      Y0, Y2, Y2
-	VXORPS     Y3, Y3, Y3
-	VPCMPEQD   Y3, Y3, Y4
-	VPGATHERDD Y4, (DX)(Y2*4), Y3
-	VMOVUPS    320(SI), Y2
-	VPAND      Y1, Y2, Y2
-	VPOR       Y2, Y3, Y3
-	VMOVUPS    Y3, 1024(DI)
-	VMOVUPS    832(SI), Y2
-	VPSRLD     $0x15, Y2, Y2
-	VPAND      Y0, Y2, Y2
-	VXORPS     Y3, Y3, Y3
-	VPCMPEQD   Y3, Y3, Y4
-	VPGATHERDD Y4, (DX)(Y2*4), Y3
-	VMOVUPS    320(SI), Y2
-	VPSRLD     $0x01, Y2, Y2
-	VPAND      Y1, Y2, Y2
-	VPOR       Y2, Y3, Y3
-	VMOVUPS    Y3, 1088(DI)
-	VMOVUPS    832(SI), Y2
-	VPSRLD     $0x1e, Y2, Y2
-	VMOVUPS    896(SI), Y3
-	VPSLLD     $0x02, Y3, Y3
-	VPOR       Y3, Y2, Y2
-	VPAND      Y0, Y2, Y2
-	VXORPS     Y3, Y3, Y3
-	VPCMPEQD   Y3, Y3, Y4
-	VPGATHERDD Y4, (DX)(Y2*4), Y3
-	VMOVUPS    320(SI), Y2
-	VPSRLD     $0x02, Y2, Y2
-	VPAND      Y1, Y2, Y2
-	VPOR       Y2, Y3, Y3
-	VMOVUPS    Y3, 1152(DI)
-	VMOVUPS    896(SI), Y2
-	VPSRLD     $0x07, Y2, Y2
-	VPAND      Y0, Y2, Y2
-	VXORPS     Y3, Y3, Y3
-	VPCMPEQD   Y3, Y3, Y4
-	VPGATHERDD Y4, (DX)(Y2*4), Y3
-	VMOVUPS    320(SI), Y2
-	VPSRLD     $0x03, Y2, Y2
-	VPAND      Y1, Y2, Y2
-	VPOR       Y2, Y3, Y3
-	VMOVUPS    Y3, 1216(DI)
-	VMOVUPS    896(SI), Y2
-	VPSRLD     $0x10, Y2, Y2
-	VPAND      Y0, Y2, Y2
-	VXORPS     Y3, Y3, Y3
-	VPCMPEQD   Y3, Y3, Y4
-	VPGATHERDD Y4, (DX)(Y2*4), Y3
-	VMOVUPS    384(SI), Y2
-	VPAND      Y1, Y2, Y2
-	VPOR       Y2, Y3, Y3
-	VMOVUPS    Y3, 1280(DI)
-	VMOVUPS    896(SI), Y2
-	VPSRLD     $0x19, Y2, Y2
-	VMOVUPS    960(SI), Y3
-	VPSLLD     $0x07, Y3, Y3
-	VPOR       Y3, Y2, Y2
-	VPAND      Y0, Y2, Y2
-	VXORPS     Y3, Y3, Y3
-	VPCMPEQD   Y3, Y3, Y4
-	VPGATHERDD Y4, (DX)(Y2*4), Y3
-	VMOVUPS    384(SI), Y2
-	VPSRLD     $0x01, Y2, Y2
-	VPAND      Y1, Y2, Y2
-	VPOR       Y2, Y3, Y3
-	VMOVUPS    Y3, 1344(DI)
-	VMOVUPS    960(SI), Y2
-	VPSRLD     $0x02, Y2, Y2
-	VPAND      Y0, Y2, Y2
-	VXORPS     Y3, Y3, Y3
-	VPCMPEQD   Y3, Y3, Y4
-	VPGATHERDD Y4, (DX)(Y2*4), Y3
-	VMOVUPS    384(SI), Y2
-	VPSRLD     $0x02, Y2, Y2
-	VPAND      Y1, Y2, Y2
-	VPOR       Y2, Y3, Y3
-	VMOVUPS    Y3, 1408(DI)
-	VMOVUPS    960(SI), Y2
-	VPSRLD     $0x0b, Y2, Y2
-	VPAND      Y0, Y2, Y2
-	VXORPS     Y3, Y3, Y3
-	VPCMPEQD   Y3, Y3, Y4
-	VPGATHERDD Y4, (DX)(Y2*4), Y3
-	VMOVUPS    384(SI), Y2
-	VPSRLD     $0x03, Y2, Y2
-	VPAND      Y1, Y2, Y2
-	VPOR       Y2, Y3, Y3
-	VMOVUPS    Y3, 1472(DI)
-	VMOVUPS    960(SI), Y2
-	VPSRLD     $0x14, Y2, Y2
-	VPAND      Y0, Y2, Y2
-	VXORPS     Y3, Y3, Y3
-	VPCMPEQD   Y3, Y3, Y4
-	VPGATHERDD Y4, (DX)(Y2*4), Y3
-	VMOVUPS    448(SI), Y2
-	VPAND      Y1, Y2, Y2
-	VPOR       Y2, Y3, Y3
-	VMOVUPS    Y3, 1536(DI)
-	VMOVUPS    960(SI), Y2
-	VPSRLD     $0x1d, Y2, Y2
-	VMOVUPS    1024(SI), Y3
-	VPSLLD     $0x03, Y3, Y3
-	VPOR       Y3, Y2, Y2
-	VPAND      Y0, Y2, Y2
-	VXORPS     Y3, Y3, Y3
-	VPCMPEQD   Y3, Y3, Y4
-	VPGATHERDD Y4, (DX)(Y2*4), Y3
-	VMOVUPS    448(SI), Y2
-	VPSRLD     $0x01, Y2, Y2
-	VPAND      Y1, Y2, Y2
-	VPOR       Y2, Y3, Y3
-	VMOVUPS    Y3, 1600(DI)
-	VMOVUPS    1024(SI), Y2
-	VPSRLD     $0x06, Y2, Y2
-	VPAND      Y0, Y2, Y2
-	VXORPS     Y3, Y3, Y3
-	VPCMPEQD   Y3, Y3, Y4
-	VPGATHERDD Y4, (DX)(Y2*4), Y3
-	VMOVUPS    448(SI), Y2
-	VPSRLD     $0x02, Y2, Y2
-	VPAND      Y1, Y2, Y2
-	VPOR       Y2, Y3, Y3
-	VMOVUPS    Y3, 1664(DI)
-	VMOVUPS    1024(SI), Y2
-	VPSRLD     $0x0f, Y2, Y2
-	VPAND      Y0, Y2, Y2
-	VXORPS     Y3, Y3, Y3
-	VPCMPEQD   Y3, Y3, Y4
-	VPGATHERDD Y4, (DX)(Y2*4), Y3
-	VMOVUPS    448(SI), Y2
-	VPSRLD     $0x03, Y2, Y2
-	VPAND      Y1, Y2, Y2
-	VPOR       Y2, Y3, Y3
-	VMOVUPS    Y3, 1728(DI)
-	VMOVUPS    1024(SI), Y2
-	VPSRLD     $0x18, Y2, Y2
-	VMOVUPS    1088(SI), Y3
-	VPSLLD     $0x08, Y3, Y3
-	VPOR       Y3, Y2, Y2
-	VPAND      Y0, Y2, Y2
-	VXORPS     Y3, Y3, Y3
-	VPCMPEQD   Y3, Y3, Y4
-	VPGATHERDD Y4, (DX)(Y2*4), Y3
-	VMOVUPS    512(SI), Y2
-	VPAND      Y1, Y2, Y2
-	VPOR       Y2, Y3, Y3
-	VMOVUPS    Y3, 1792(DI)
-	VMOVUPS    1088(SI), Y2
-	VPSRLD     $0x01, Y2, Y2
-	VPAND      Y0, Y2, Y2
-	VXORPS     Y3, Y3, Y3
-	VPCMPEQD   Y3, Y3, Y4
-	VPGATHERDD Y4, (DX)(Y2*4), Y3
-	VMOVUPS    512(SI), Y2
-	VPSRLD     $0x01, Y2, Y2
-	VPAND      Y1, Y2, Y2
-	VPOR       Y2, Y3, Y3
-	VMOVUPS    Y3, 1856(DI)
-	VMOVUPS    1088(SI), Y2
-	VPSRLD     $0x0a, Y2, Y2
-	VPAND      Y0, Y2, Y2
-	VXORPS     Y3, Y3, Y3
-	VPCMPEQD   Y3, Y3, Y4
-	VPGATHERDD Y4, (DX)(Y2*4), Y3
-	VMOVUPS    512(SI), Y2
-	VPSRLD     $0x02, Y2, Y2
-	VPAND      Y1, Y2, Y2
-	VPOR       Y2, Y3, Y3
-	VMOVUPS    Y3, 1920(DI)
-	VMOVUPS    1088(SI), Y2
-	VPSRLD     $0x13, Y2, Y2
-	VPAND      Y0, Y2, Y2
-	VXORPS     Y3, Y3, Y3
-	VPCMPEQD   Y3, Y3, Y4
-	VPGATHERDD Y4, (DX)(Y2*4), Y3
-	VMOVUPS    512(SI), Y2
-	VPSRLD     $0x03, Y2, Y2
-	VPAND      Y1, Y2, Y2
-	VPOR       Y2, Y3, Y3
-	VMOVUPS    Y3, 1984(DI)
-	VMOVUPS    1088(SI), Y2
-	VPSRLD     $0x1c, Y2, Y2
-	VMOVUPS    1152(SI), Y3
-	VPSLLD     $0x04, Y3, Y3
-	VPOR       Y3, Y2, Y2
-	VPAND      Y0, Y2, Y2
-	VXORPS     Y3, Y3, Y3
-	VPCMPEQD   Y3, Y3, Y4
-	VPGATHERDD Y4, (DX)(Y2*4), Y3
-	VMOVUPS    576(SI), Y2
-	VPAND      Y1, Y2, Y2
-	VPOR       Y2, Y3, Y3
-	VMOVUPS    Y3, 2048(DI)
-	VMOVUPS    1152(SI), Y2
-	VPSRLD     $0x05, Y2, Y2
-	VPAND      Y0, Y2, Y2
-	VXORPS     Y3, Y3, Y3
-	VPCMPEQD   Y3, Y3, Y4
-	VPGATHERDD Y4, (DX)(Y2*4), Y3
-	VMOVUPS    576(SI), Y2
-	VPSRLD     $0x01, Y2, Y2
-	VPAND      Y1, Y2, Y2
-	VPOR       Y2, Y3, Y3
-	VMOVUPS    Y3, 2112(DI)
-	VMOVUPS    1152(SI), Y2
-	VPSRLD     $0x0e, Y2, Y2
-	VPAND      Y0, Y2, Y2
-	VXORPS     Y3, Y3, Y3
-	VPCMPEQD   Y3, Y3, Y4
-	VPGATHERDD Y4, (DX)(Y2*4), Y3
-	VMOVUPS    576(SI), Y2
-	VPSRLD     $0x02, Y2, Y2
-	VPAND      Y1, Y2, Y2
-	VPOR       Y2, Y3, Y3
-	VMOVUPS    Y3, 2176(DI)
-	VMOVUPS    1152(SI), Y2
-	VPSRLD     $0x17, Y2, Y2
-	VXORPS     Y3, Y3, Y3
-	VPCMPEQD   Y3, Y3, Y4
-	VPGATHERDD Y4, (DX)(Y2*4), Y3
-	VMOVUPS    576(SI), Y2
-	VPSRLD     $0x03, Y2, Y2
-	VPAND      Y1, Y2, Y2
-	VPOR       Y2, Y3, Y3
-	VMOVUPS    Y3, 2240(DI)
-	ADDQ       $+32, SI
-	ADDQ       $+32, DI
-	DECQ       R8
-	JNZ        half169
-	ADDQ       $+1248, CX
-	ADDQ       $+2336, AX
-	DECQ       BX
-	JNZ        block168
+rows212:
+	VMOVUPS (SI), Y2
+	VPAND   lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPADDD  Y2, Y2, Y2
+	VPOR    lanes8_01010101<>+0(SB), Y2, Y2
+	VMOVUPS Y2, (DI)
+	VMOVUPS (SI), Y2
+	VPSRLD  $0x04, Y2, Y2
+	VPAND   lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPADDD  Y2, Y2, Y2
+	VPOR    lanes8_01010101<>+0(SB), Y2, Y2
+	VMOVUPS Y2, 64(DI)
+	VMOVUPS 64(SI), Y2
+	VPAND   lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPADDD  Y2, Y2, Y2
+	VPOR    lanes8_01010101<>+0(SB), Y2, Y2
+	VMOVUPS Y2, 128(DI)
+	VMOVUPS 64(SI), Y2
+	VPSRLD  $0x04, Y2, Y2
+	VPAND   lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPADDD  Y2, Y2, Y2
+	VPOR    lanes8_01010101<>+0(SB), Y2, Y2
+	VMOVUPS Y2, 192(DI)
+	LEAQ    256(DI), R9
+	LEAQ    (SI), R10
+	VMOVUPS 640(R10), Y2
+	VPAND   Y0, Y2, Y2
+	VMOVUPS Y2, (R9)
+	VMOVUPS 640(R10), Y2
+	VPSRLD  $0x09, Y2, Y2
+	VPAND   Y0, Y2, Y2
+	VMOVUPS Y2, 64(R9)
+	VMOVUPS 640(R10), Y2
+	VPSRLD  $0x12, Y2, Y2
+	VPAND   Y0, Y2, Y2
+	VMOVUPS Y2, 128(R9)
+	VMOVUPS 640(R10), Y2
+	VPSRLD  $0x1b, Y2, Y2
+	VMOVUPS 704(R10), Y3
+	VPSLLD  $0x05, Y3, Y3
+	VPOR    Y3, Y2, Y2
+	VPAND   Y0, Y2, Y2
+	VMOVUPS Y2, 192(R9)
+	VMOVUPS 704(R10), Y2
+	VPSRLD  $0x04, Y2, Y2
+	VPAND   Y0, Y2, Y2
+	VMOVUPS Y2, 256(R9)
+	VMOVUPS 704(R10), Y2
+	VPSRLD  $0x0d, Y2, Y2
+	VPAND   Y0, Y2, Y2
+	VMOVUPS Y2, 320(R9)
+	VMOVUPS 704(R10), Y2
+	VPSRLD  $0x16, Y2, Y2
+	VPAND   Y0, Y2, Y2
+	VMOVUPS Y2, 384(R9)
+	VMOVUPS 704(R10), Y2
+	VPSRLD  $0x1f, Y2, Y2
+	VMOVUPS 768(R10), Y3
+	VPSLLD  $0x01, Y3, Y3
+	VPOR    Y3, Y2, Y2
+	VPAND   Y0, Y2, Y2
+	VMOVUPS Y2, 448(R9)
+	VMOVUPS 768(R10), Y2
+	VPSRLD  $0x08, Y2, Y2
+	VPAND   Y0, Y2, Y2
+	VMOVUPS Y2, 512(R9)
+	VMOVUPS 768(R10), Y2
+	VPSRLD  $0x11, Y2, Y2
+	VPAND   Y0, Y2, Y2
+	VMOVUPS Y2, 576(R9)
+	VMOVUPS 768(R10), Y2
+	VPSRLD  $0x1a, Y2, Y2
+	VMOVUPS 832(R10), Y3
+	VPSLLD  $0x06, Y3, Y3
+	VPOR    Y3, Y2, Y2
+	VPAND   Y0, Y2, Y2
+	VMOVUPS Y2, 640(R9)
+	VMOVUPS 832(R10), Y2
+	VPSRLD  $0x03, Y2, Y2
+	VPAND   Y0, Y2, Y2
+	VMOVUPS Y2, 704(R9)
+	VMOVUPS 832(R10), Y2
+	VPSRLD  $0x0c, Y2, Y2
+	VPAND   Y0, Y2, Y2
+	VMOVUPS Y2, 768(R9)
+	VMOVUPS 832(R10), Y2
+	VPSRLD  $0x15, Y2, Y2
+	VPAND   Y0, Y2, Y2
+	VMOVUPS Y2, 832(R9)
+	VMOVUPS 832(R10), Y2
+	VPSRLD  $0x1e, Y2, Y2
+	VMOVUPS 896(R10), Y3
+	VPSLLD  $0x02, Y3, Y3
+	VPOR    Y3, Y2, Y2
+	VPAND   Y0, Y2, Y2
+	VMOVUPS Y2, 896(R9)
+	VMOVUPS 896(R10), Y2
+	VPSRLD  $0x07, Y2, Y2
+	VPAND   Y0, Y2, Y2
+	VMOVUPS Y2, 960(R9)
+	VMOVUPS 896(R10), Y2
+	VPSRLD  $0x10, Y2, Y2
+	VPAND   Y0, Y2, Y2
+	VMOVUPS Y2, 1024(R9)
+	VMOVUPS 896(R10), Y2
+	VPSRLD  $0x19, Y2, Y2
+	VMOVUPS 960(R10), Y3
+	VPSLLD  $0x07, Y3, Y3
+	VPOR    Y3, Y2, Y2
+	VPAND   Y0, Y2, Y2
+	VMOVUPS Y2, 1088(R9)
+	VMOVUPS 960(R10), Y2
+	VPSRLD  $0x02, Y2, Y2
+	VPAND   Y0, Y2, Y2
+	VMOVUPS Y2, 1152(R9)
+	VMOVUPS 960(R10), Y2
+	VPSRLD  $0x0b, Y2, Y2
+	VPAND   Y0, Y2, Y2
+	VMOVUPS Y2, 1216(R9)
+	VMOVUPS 960(R10), Y2
+	VPSRLD  $0x14, Y2, Y2
+	VPAND   Y0, Y2, Y2
+	VMOVUPS Y2, 1280(R9)
+	VMOVUPS 960(R10), Y2
+	VPSRLD  $0x1d, Y2, Y2
+	VMOVUPS 1024(R10), Y3
+	VPSLLD  $0x03, Y3, Y3
+	VPOR    Y3, Y2, Y2
+	VPAND   Y0, Y2, Y2
+	VMOVUPS Y2, 1344(R9)
+	VMOVUPS 1024(R10), Y2
+	VPSRLD  $0x06, Y2, Y2
+	VPAND   Y0, Y2, Y2
+	VMOVUPS Y2, 1408(R9)
+	VMOVUPS 1024(R10), Y2
+	VPSRLD  $0x0f, Y2, Y2
+	VPAND   Y0, Y2, Y2
+	VMOVUPS Y2, 1472(R9)
+	VMOVUPS 1024(R10), Y2
+	VPSRLD  $0x18, Y2, Y2
+	VMOVUPS 1088(R10), Y3
+	VPSLLD  $0x08, Y3, Y3
+	VPOR    Y3, Y2, Y2
+	VPAND   Y0, Y2, Y2
+	VMOVUPS Y2, 1536(R9)
+	VMOVUPS 1088(R10), Y2
+	VPSRLD  $0x01, Y2, Y2
+	VPAND   Y0, Y2, Y2
+	VMOVUPS Y2, 1600(R9)
+	VMOVUPS 1088(R10), Y2
+	VPSRLD  $0x0a, Y2, Y2
+	VPAND   Y0, Y2, Y2
+	VMOVUPS Y2, 1664(R9)
+	VMOVUPS 1088(R10), Y2
+	VPSRLD  $0x13, Y2, Y2
+	VPAND   Y0, Y2, Y2
+	VMOVUPS Y2, 1728(R9)
+	VMOVUPS 1088(R10), Y2
+	VPSRLD  $0x1c, Y2, Y2
+	VMOVUPS 1152(R10), Y3
+	VPSLLD  $0x04, Y3, Y3
+	VPOR    Y3, Y2, Y2
+	VPAND   Y0, Y2, Y2
+	VMOVUPS Y2, 1792(R9)
+	VMOVUPS 1152(R10), Y2
+	VPSRLD  $0x05, Y2, Y2
+	VPAND   Y0, Y2, Y2
+	VMOVUPS Y2, 1856(R9)
+	VMOVUPS 1152(R10), Y2
+	VPSRLD  $0x0e, Y2, Y2
+	VPAND   Y0, Y2, Y2
+	VMOVUPS Y2, 1920(R9)
+	VMOVUPS 1152(R10), Y2
+	VPSRLD  $0x17, Y2, Y2
+	VMOVUPS Y2, 1984(R9)
+	ADDQ    $+2048, R9
+	ADDQ    $+576, R10
+	LEAQ    256(DI), R9
+	LEAQ    128(SI), R10
+	MOVQ    $+8, R11
+
+chunk213:
+	MOVWLZX      (R9), R12
+	VBROADCASTSS (DX)(R12*4), Y2
+	MOVWLZX      4(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x02, Y3, Y2, Y2
+	MOVWLZX      8(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x04, Y3, Y2, Y2
+	MOVWLZX      12(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x08, Y3, Y2, Y2
+	MOVWLZX      16(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x10, Y3, Y2, Y2
+	MOVWLZX      20(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x20, Y3, Y2, Y2
+	MOVWLZX      24(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x40, Y3, Y2, Y2
+	MOVWLZX      28(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x80, Y3, Y2, Y2
+	VMOVUPS      (R10), Y3
+	VPAND        Y1, Y3, Y3
+	VPOR         Y3, Y2, Y2
+	VMOVUPS      Y2, (R9)
+	MOVWLZX      64(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y2
+	MOVWLZX      68(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x02, Y3, Y2, Y2
+	MOVWLZX      72(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x04, Y3, Y2, Y2
+	MOVWLZX      76(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x08, Y3, Y2, Y2
+	MOVWLZX      80(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x10, Y3, Y2, Y2
+	MOVWLZX      84(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x20, Y3, Y2, Y2
+	MOVWLZX      88(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x40, Y3, Y2, Y2
+	MOVWLZX      92(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x80, Y3, Y2, Y2
+	VMOVUPS      (R10), Y3
+	VPSRLD       $0x01, Y3, Y3
+	VPAND        Y1, Y3, Y3
+	VPOR         Y3, Y2, Y2
+	VMOVUPS      Y2, 64(R9)
+	MOVWLZX      128(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y2
+	MOVWLZX      132(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x02, Y3, Y2, Y2
+	MOVWLZX      136(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x04, Y3, Y2, Y2
+	MOVWLZX      140(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x08, Y3, Y2, Y2
+	MOVWLZX      144(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x10, Y3, Y2, Y2
+	MOVWLZX      148(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x20, Y3, Y2, Y2
+	MOVWLZX      152(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x40, Y3, Y2, Y2
+	MOVWLZX      156(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x80, Y3, Y2, Y2
+	VMOVUPS      (R10), Y3
+	VPSRLD       $0x02, Y3, Y3
+	VPAND        Y1, Y3, Y3
+	VPOR         Y3, Y2, Y2
+	VMOVUPS      Y2, 128(R9)
+	MOVWLZX      192(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y2
+	MOVWLZX      196(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x02, Y3, Y2, Y2
+	MOVWLZX      200(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x04, Y3, Y2, Y2
+	MOVWLZX      204(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x08, Y3, Y2, Y2
+	MOVWLZX      208(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x10, Y3, Y2, Y2
+	MOVWLZX      212(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x20, Y3, Y2, Y2
+	MOVWLZX      216(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x40, Y3, Y2, Y2
+	MOVWLZX      220(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x80, Y3, Y2, Y2
+	VMOVUPS      (R10), Y3
+	VPSRLD       $0x03, Y3, Y3
+	VPAND        Y1, Y3, Y3
+	VPOR         Y3, Y2, Y2
+	VMOVUPS      Y2, 192(R9)
+	ADDQ         $+256, R9
+	ADDQ         $+64, R10
+	DECQ         R11
+	JNZ          chunk213
+	ADDQ         $+32, SI
+	ADDQ         $+32, DI
+	DECQ         R8
+	JNZ          rows212
+	ADDQ         $+1248, CX
+	ADDQ         $+2336, AX
+	DECQ         BX
+	JNZ          block211
 	VZEROUPPER
 	RET
 
@@ -36406,7 +29603,7 @@ TEXT ·lookUpIQ2_XXSAVX2(SB), $0-32
 	VMOVUPS lanes8_11111111<>+0(SB), Y1
 	MOVQ    blocks+24(FP), BX
 
-block170:
+block214:
 	PREFETCHT0 2048(CX)
 	PREFETCHT0 2112(CX)
 	PREFETCHT0 2176(CX)
@@ -36431,354 +29628,169 @@ block170:
 	LEAQ       32(AX), DI
 	MOVQ       $+2, R8
 
-half171:
-	VMOVUPS    (SI), Y2
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
-	VPADDD     Y2, Y2, Y2
-	VPOR       lanes8_01010101<>+0(SB), Y2, Y2
-	VMOVUPS    Y2, (DI)
-	VMOVUPS    (SI), Y2
-	VPSRLD     $0x04, Y2, Y2
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
-	VPADDD     Y2, Y2, Y2
-	VPOR       lanes8_01010101<>+0(SB), Y2, Y2
-	VMOVUPS    Y2, 64(DI)
-	VMOVUPS    576(SI), Y2
-	VPAND      Y0, Y2, Y2
-	VXORPS     Y3, Y3, Y3
-	VPCMPEQD   Y3, Y3, Y4
-	VPGATHERDD Y4, (DX)(Y2*4), Y3
-	VMOVUPS    64(SI), Y2
-	VPAND      Y1, Y2, Y2
-	VPOR       Y2, Y3, Y3
-	VMOVUPS    Y3, 128(DI)
-	VMOVUPS    576(SI), Y2
-	VPSRLD     $0x08, Y2, Y2
-	VPAND      Y0, Y2, Y2
-	VXORPS     Y3, Y3, Y3
-	VPCMPEQD   Y3, Y3, Y4
-	VPGATHERDD Y4, (DX)(Y2*4), Y3
-	VMOVUPS    64(SI), Y2
-	VPSRLD     $0x01, Y2, Y2
-	VPAND      Y1, Y2, Y2
-	VPOR       Y2, Y3, Y3
-	VMOVUPS    Y3, 192(DI)
-	VMOVUPS    576(SI), Y2
-	VPSRLD     $0x10, Y2, Y2
-	VPAND      Y0, Y2, Y2
-	VXORPS     Y3, Y3, Y3
-	VPCMPEQD   Y3, Y3, Y4
-	VPGATHERDD Y4, (DX)(Y2*4), Y3
-	VMOVUPS    64(SI), Y2
-	VPSRLD     $0x02, Y2, Y2
-	VPAND      Y1, Y2, Y2
-	VPOR       Y2, Y3, Y3
-	VMOVUPS    Y3, 256(DI)
-	VMOVUPS    576(SI), Y2
-	VPSRLD     $0x18, Y2, Y2
-	VXORPS     Y3, Y3, Y3
-	VPCMPEQD   Y3, Y3, Y4
-	VPGATHERDD Y4, (DX)(Y2*4), Y3
-	VMOVUPS    64(SI), Y2
-	VPSRLD     $0x03, Y2, Y2
-	VPAND      Y1, Y2, Y2
-	VPOR       Y2, Y3, Y3
-	VMOVUPS    Y3, 320(DI)
-	VMOVUPS    640(SI), Y2
-	VPAND      Y0, Y2, Y2
-	VXORPS     Y3, Y3, Y3
-	VPCMPEQD   Y3, Y3, Y4
-	VPGATHERDD Y4, (DX)(Y2*4), Y3
-	VMOVUPS    128(SI), Y2
-	VPAND      Y1, Y2, Y2
-	VPOR       Y2, Y3, Y3
-	VMOVUPS    Y3, 384(DI)
-	VMOVUPS    640(SI), Y2
-	VPSRLD     $0x08, Y2, Y2
-	VPAND      Y0, Y2, Y2
-	VXORPS     Y3, Y3, Y3
-	VPCMPEQD   Y3, Y3, Y4
-	VPGATHERDD Y4, (DX)(Y2*4), Y3
-	VMOVUPS    128(SI), Y2
-	VPSRLD     $0x01, Y2, Y2
-	VPAND      Y1, Y2, Y2
-	VPOR       Y2, Y3, Y3
-	VMOVUPS    Y3, 448(DI)
-	VMOVUPS    640(SI), Y2
-	VPSRLD     $0x10, Y2, Y2
-	VPAND      Y0, Y2, Y2
-	VXORPS     Y3, Y3, Y3
-	VPCMPEQD   Y3, Y3, Y4
-	VPGATHERDD Y4, (DX)(Y2*4), Y3
-	VMOVUPS    128(SI), Y2
-	VPSRLD     $0x02, Y2, Y2
-	VPAND      Y1, Y2, Y2
-	VPOR       Y2, Y3, Y3
-	VMOVUPS    Y3, 512(DI)
-	VMOVUPS    640(SI), Y2
-	VPSRLD     $0x18, Y2, Y2
-	VXORPS     Y3, Y3, Y3
-	VPCMPEQD   Y3, Y3, Y4
-	VPGATHERDD Y4, (DX)(Y2*4), Y3
-	VMOVUPS    128(SI), Y2
-	VPSRLD     $0x03, Y2, Y2
-	VPAND      Y1, Y2, Y2
-	VPOR       Y2, Y3, Y3
-	VMOVUPS    Y3, 576(DI)
-	VMOVUPS    704(SI), Y2
-	VPAND      Y0, Y2, Y2
-	VXORPS     Y3, Y3, Y3
-	VPCMPEQD   Y3, Y3, Y4
-	VPGATHERDD Y4, (DX)(Y2*4), Y3
-	VMOVUPS    192(SI), Y2
-	VPAND      Y1, Y2, Y2
-	VPOR       Y2, Y3, Y3
-	VMOVUPS    Y3, 640(DI)
-	VMOVUPS    704(SI), Y2
-	VPSRLD     $0x08, Y2, Y2
-	VPAND      Y0, Y2, Y2
-	VXORPS     Y3, Y3, Y3
-	VPCMPEQD   Y3, Y3, Y4
-	VPGATHERDD Y4, (DX)(Y2*4), Y3
-	VMOVUPS    192(SI), Y2
-	VPSRLD     $0x01, Y2, Y2
-	VPAND      Y1, Y2, Y2
-	VPOR       Y2, Y3, Y3
-	VMOVUPS    Y3, 704(DI)
-	VMOVUPS    704(SI), Y2
-	VPSRLD     $0x10, Y2, Y2
-	VPAND      Y0, Y2, Y2
-	VXORPS     Y3, Y3, Y3
-	VPCMPEQD   Y3, Y3, Y4
-	VPGATHERDD Y4, (DX)(Y2*4), Y3
-	VMOVUPS    192(SI), Y2
-	VPSRLD     $0x02, Y2, Y2
-	VPAND      Y1, Y2, Y2
-	VPOR       Y2, Y3, Y3
-	VMOVUPS    Y3, 768(DI)
-	VMOVUPS    704(SI), Y2
-	VPSRLD     $0x18, Y2, Y2
-	VXORPS     Y3, Y3, Y3
-	VPCMPEQD   Y3, Y3, Y4
-	VPGATHERDD Y4, (DX)(Y2*4), Y3
-	VMOVUPS    192(SI), Y2
-	VPSRLD     $0x03, Y2, Y2
-	VPAND      Y1, Y2, Y2
-	VPOR       Y2, Y3, Y3
-	VMOVUPS    Y3, 832(DI)
-	VMOVUPS    768(SI), Y2
-	VPAND      Y0, Y2, Y2
-	VXORPS     Y3, Y3, Y3
-	VPCMPEQD   Y3, Y3, Y4
-	VPGATHERDD Y4, (DX)(Y2*4), Y3
-	VMOVUPS    256(SI), Y2
-	VPAND      Y1, Y2, Y2
-	VPOR       Y2, Y3, Y3
-	VMOVUPS    Y3, 896(DI)
-	VMOVUPS    768(SI), Y2
-	VPSRLD     $0x08, Y2, Y2
-	VPAND      Y0, Y2, Y2
-	VXORPS     Y3, Y3, Y3
-	VPCMPEQD   Y3, Y3, Y4
-	VPGATHERDD Y4, (DX)(Y2*4), Y3
-	VMOVUPS    256(SI), Y2
-	VPSRLD     $0x01, Y2, Y2
-	VPAND      Y1, Y2, Y2
-	VPOR       Y2, Y3, Y3
-	VMOVUPS    Y3, 960(DI)
-	VMOVUPS    768(SI), Y2
-	VPSRLD     $0x10, Y2, Y2
-	VPAND      Y0, Y2, Y2
-	VXORPS     Y3, Y3, Y3
-	VPCMPEQD   Y3, Y3, Y4
-	VPGATHERDD Y4, (DX)(Y2*4), Y3
-	VMOVUPS    256(SI), Y2
-	VPSRLD     $0x02, Y2, Y2
-	VPAND      Y1, Y2, Y2
-	VPOR       Y2, Y3, Y3
-	VMOVUPS    Y3, 1024(DI)
-	VMOVUPS    768(SI), Y2
-	VPSRLD     $0x18, Y2, Y2
-	VXORPS     Y3, Y3, Y3
-	VPCMPEQD   Y3, Y3, Y4
-	VPGATHERDD Y4, (DX)(Y2*4), Y3
-	VMOVUPS    256(SI), Y2
-	VPSRLD     $0x03, Y2, Y2
-	VPAND      Y1, Y2, Y2
-	VPOR       Y2, Y3, Y3
-	VMOVUPS    Y3, 1088(DI)
-	VMOVUPS    832(SI), Y2
-	VPAND      Y0, Y2, Y2
-	VXORPS     Y3, Y3, Y3
-	VPCMPEQD   Y3, Y3, Y4
-	VPGATHERDD Y4, (DX)(Y2*4), Y3
-	VMOVUPS    320(SI), Y2
-	VPAND      Y1, Y2, Y2
-	VPOR       Y2, Y3, Y3
-	VMOVUPS    Y3, 1152(DI)
-	VMOVUPS    832(SI), Y2
-	VPSRLD     $0x08, Y2, Y2
-	VPAND      Y0, Y2, Y2
-	VXORPS     Y3, Y3, Y3
-	VPCMPEQD   Y3, Y3, Y4
-	VPGATHERDD Y4, (DX)(Y2*4), Y3
-	VMOVUPS    320(SI), Y2
-	VPSRLD     $0x01, Y2, Y2
-	VPAND      Y1, Y2, Y2
-	VPOR       Y2, Y3, Y3
-	VMOVUPS    Y3, 1216(DI)
-	VMOVUPS    832(SI), Y2
-	VPSRLD     $0x10, Y2, Y2
-	VPAND      Y0, Y2, Y2
-	VXORPS     Y3, Y3, Y3
-	VPCMPEQD   Y3, Y3, Y4
-	VPGATHERDD Y4, (DX)(Y2*4), Y3
-	VMOVUPS    320(SI), Y2
-	VPSRLD     $0x02, Y2, Y2
-	VPAND      Y1, Y2, Y2
-	VPOR       Y2, Y3, Y3
-	VMOVUPS    Y3, 1280(DI)
-	VMOVUPS    832(SI), Y2
-	VPSRLD     $0x18, Y2, Y2
-	VXORPS     Y3, Y3, Y3
-	VPCMPEQD   Y3, Y3, Y4
-	VPGATHERDD Y4, (DX)(Y2*4), Y3
-	VMOVUPS    320(SI), Y2
-	VPSRLD     $0x03, Y2, Y2
-	VPAND      Y1, Y2, Y2
-	VPOR       Y2, Y3, Y3
-	VMOVUPS    Y3, 1344(DI)
-	VMOVUPS    896(SI), Y2
-	VPAND      Y0, Y2, Y2
-	VXORPS     Y3, Y3, Y3
-	VPCMPEQD   Y3, Y3, Y4
-	VPGATHERDD Y4, (DX)(Y2*4), Y3
-	VMOVUPS    384(SI), Y2
-	VPAND      Y1, Y2, Y2
-	VPOR       Y2, Y3, Y3
-	VMOVUPS    Y3, 1408(DI)
-	VMOVUPS    896(SI), Y2
-	VPSRLD     $0x08, Y2, Y2
-	VPAND      Y0, Y2, Y2
-	VXORPS     Y3, Y3, Y3
-	VPCMPEQD   Y3, Y3, Y4
-	VPGATHERDD Y4, (DX)(Y2*4), Y3
-	VMOVUPS    384(SI), Y2
-	VPSRLD     $0x01, Y2, Y2
-	VPAND      Y1, Y2, Y2
-	VPOR       Y2, Y3, Y3
-	VMOVUPS    Y3, 1472(DI)
-	VMOVUPS    896(SI), Y2
-	VPSRLD     $0x10, Y2, Y2
-	VPAND      Y0, Y2, Y2
-	VXORPS     Y3, Y3, Y3
-	VPCMPEQD   Y3, Y3, Y4
-	VPGATHERDD Y4, (DX)(Y2*4), Y3
-	VMOVUPS    384(SI), Y2
-	VPSRLD     $0x02, Y2, Y2
-	VPAND      Y1, Y2, Y2
-	VPOR       Y2, Y3, Y3
-	VMOVUPS    Y3, 1536(DI)
-	VMOVUPS    896(SI), Y2
-	VPSRLD     $0x18, Y2, Y2
-	VXORPS     Y3, Y3, Y3
-	VPCMPEQD   Y3, Y3, Y4
-	VPGATHERDD Y4, (DX)(Y2*4), Y3
-	VMOVUPS    384(SI), Y2
-	VPSRLD     $0x03, Y2, Y2
-	VPAND      Y1, Y2, Y2
-	VPOR       Y2, Y3, Y3
-	VMOVUPS    Y3, 1600(DI)
-	VMOVUPS    960(SI), Y2
-	VPAND      Y0, Y2, Y2
-	VXORPS     Y3, Y3, Y3
-	VPCMPEQD   Y3, Y3, Y4
-	VPGATHERDD Y4, (DX)(Y2*4), Y3
-	VMOVUPS    448(SI), Y2
-	VPAND      Y1, Y2, Y2
-	VPOR       Y2, Y3, Y3
-	VMOVUPS    Y3, 1664(DI)
-	VMOVUPS    960(SI), Y2
-	VPSRLD     $0x08, Y2, Y2
-	VPAND      Y0, Y2, Y2
-	VXORPS     Y3, Y3, Y3
-	VPCMPEQD   Y3, Y3, Y4
-	VPGATHERDD Y4, (DX)(Y2*4), Y3
-	VMOVUPS    448(SI), Y2
-	VPSRLD     $0x01, Y2, Y2
-	VPAND      Y1, Y2, Y2
-	VPOR       Y2, Y3, Y3
-	VMOVUPS    Y3, 1728(DI)
-	VMOVUPS    960(SI), Y2
-	VPSRLD     $0x10, Y2, Y2
-	VPAND      Y0, Y2, Y2
-	VXORPS     Y3, Y3, Y3
-	VPCMPEQD   Y3, Y3, Y4
-	VPGATHERDD Y4, (DX)(Y2*4), Y3
-	VMOVUPS    448(SI), Y2
-	VPSRLD     $0x02, Y2, Y2
-	VPAND      Y1, Y2, Y2
-	VPOR       Y2, Y3, Y3
-	VMOVUPS    Y3, 1792(DI)
-	VMOVUPS    960(SI), Y2
-	VPSRLD     $0x18, Y2, Y2
-	VXORPS     Y3, Y3, Y3
-	VPCMPEQD   Y3, Y3, Y4
-	VPGATHERDD Y4, (DX)(Y2*4), Y3
-	VMOVUPS    448(SI), Y2
-	VPSRLD     $0x03, Y2, Y2
-	VPAND      Y1, Y2, Y2
-	VPOR       Y2, Y3, Y3
-	VMOVUPS    Y3, 1856(DI)
-	VMOVUPS    1024(SI), Y2
-	VPAND      Y0, Y2, Y2
-	VXORPS     Y3, Y3, Y3
-	VPCMPEQD   Y3, Y3, Y4
-	VPGATHERDD Y4, (DX)(Y2*4), Y3
-	VMOVUPS    512(SI), Y2
-	VPAND      Y1, Y2, Y2
-	VPOR       Y2, Y3, Y3
-	VMOVUPS    Y3, 1920(DI)
-	VMOVUPS    1024(SI), Y2
-	VPSRLD     $0x08, Y2, Y2
-	VPAND      Y0, Y2, Y2
-	VXORPS     Y3, Y3, Y3
-	VPCMPEQD   Y3, Y3, Y4
-	VPGATHERDD Y4, (DX)(Y2*4), Y3
-	VMOVUPS    512(SI), Y2
-	VPSRLD     $0x01, Y2, Y2
-	VPAND      Y1, Y2, Y2
-	VPOR       Y2, Y3, Y3
-	VMOVUPS    Y3, 1984(DI)
-	VMOVUPS    1024(SI), Y2
-	VPSRLD     $0x10, Y2, Y2
-	VPAND      Y0, Y2, Y2
-	VXORPS     Y3, Y3, Y3
-	VPCMPEQD   Y3, Y3, Y4
-	VPGATHERDD Y4, (DX)(Y2*4), Y3
-	VMOVUPS    512(SI), Y2
-	VPSRLD     $0x02, Y2, Y2
-	VPAND      Y1, Y2, Y2
-	VPOR       Y2, Y3, Y3
-	VMOVUPS    Y3, 2048(DI)
-	VMOVUPS    1024(SI), Y2
-	VPSRLD     $0x18, Y2, Y2
-	VXORPS     Y3, Y3, Y3
-	VPCMPEQD   Y3, Y3, Y4
-	VPGATHERDD Y4, (DX)(Y2*4), Y3
-	VMOVUPS    512(SI), Y2
-	VPSRLD     $0x03, Y2, Y2
-	VPAND      Y1, Y2, Y2
-	VPOR       Y2, Y3, Y3
-	VMOVUPS    Y3, 2112(DI)
-	ADDQ       $+32, SI
-	ADDQ       $+32, DI
-	DECQ       R8
-	JNZ        half171
-	ADDQ       $+1120, CX
-	ADDQ       $+2208, AX
-	DECQ       BX
-	JNZ        block170
+rows215:
+	VMOVUPS (SI), Y2
+	VPAND   lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPADDD  Y2, Y2, Y2
+	VPOR    lanes8_01010101<>+0(SB), Y2, Y2
+	VMOVUPS Y2, (DI)
+	VMOVUPS (SI), Y2
+	VPSRLD  $0x04, Y2, Y2
+	VPAND   lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPADDD  Y2, Y2, Y2
+	VPOR    lanes8_01010101<>+0(SB), Y2, Y2
+	VMOVUPS Y2, 64(DI)
+	LEAQ    128(DI), R9
+	LEAQ    (SI), R10
+	MOVQ    $+8, R11
+
+spread216:
+	VMOVUPS 576(R10), Y2
+	VPAND   Y0, Y2, Y2
+	VMOVUPS Y2, (R9)
+	VMOVUPS 576(R10), Y2
+	VPSRLD  $0x08, Y2, Y2
+	VPAND   Y0, Y2, Y2
+	VMOVUPS Y2, 64(R9)
+	VMOVUPS 576(R10), Y2
+	VPSRLD  $0x10, Y2, Y2
+	VPAND   Y0, Y2, Y2
+	VMOVUPS Y2, 128(R9)
+	VMOVUPS 576(R10), Y2
+	VPSRLD  $0x18, Y2, Y2
+	VMOVUPS Y2, 192(R9)
+	ADDQ    $+256, R9
+	ADDQ    $+64, R10
+	DECQ    R11
+	JNZ     spread216
+	LEAQ    128(DI), R9
+	LEAQ    64(SI), R10
+	MOVQ    $+8, R11
+
+chunk217:
+	MOVWLZX      (R9), R12
+	VBROADCASTSS (DX)(R12*4), Y2
+	MOVWLZX      4(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x02, Y3, Y2, Y2
+	MOVWLZX      8(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x04, Y3, Y2, Y2
+	MOVWLZX      12(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x08, Y3, Y2, Y2
+	MOVWLZX      16(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x10, Y3, Y2, Y2
+	MOVWLZX      20(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x20, Y3, Y2, Y2
+	MOVWLZX      24(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x40, Y3, Y2, Y2
+	MOVWLZX      28(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x80, Y3, Y2, Y2
+	VMOVUPS      (R10), Y3
+	VPAND        Y1, Y3, Y3
+	VPOR         Y3, Y2, Y2
+	VMOVUPS      Y2, (R9)
+	MOVWLZX      64(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y2
+	MOVWLZX      68(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x02, Y3, Y2, Y2
+	MOVWLZX      72(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x04, Y3, Y2, Y2
+	MOVWLZX      76(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x08, Y3, Y2, Y2
+	MOVWLZX      80(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x10, Y3, Y2, Y2
+	MOVWLZX      84(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x20, Y3, Y2, Y2
+	MOVWLZX      88(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x40, Y3, Y2, Y2
+	MOVWLZX      92(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x80, Y3, Y2, Y2
+	VMOVUPS      (R10), Y3
+	VPSRLD       $0x01, Y3, Y3
+	VPAND        Y1, Y3, Y3
+	VPOR         Y3, Y2, Y2
+	VMOVUPS      Y2, 64(R9)
+	MOVWLZX      128(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y2
+	MOVWLZX      132(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x02, Y3, Y2, Y2
+	MOVWLZX      136(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x04, Y3, Y2, Y2
+	MOVWLZX      140(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x08, Y3, Y2, Y2
+	MOVWLZX      144(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x10, Y3, Y2, Y2
+	MOVWLZX      148(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x20, Y3, Y2, Y2
+	MOVWLZX      152(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x40, Y3, Y2, Y2
+	MOVWLZX      156(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x80, Y3, Y2, Y2
+	VMOVUPS      (R10), Y3
+	VPSRLD       $0x02, Y3, Y3
+	VPAND        Y1, Y3, Y3
+	VPOR         Y3, Y2, Y2
+	VMOVUPS      Y2, 128(R9)
+	MOVWLZX      192(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y2
+	MOVWLZX      196(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x02, Y3, Y2, Y2
+	MOVWLZX      200(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x04, Y3, Y2, Y2
+	MOVWLZX      204(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x08, Y3, Y2, Y2
+	MOVWLZX      208(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x10, Y3, Y2, Y2
+	MOVWLZX      212(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x20, Y3, Y2, Y2
+	MOVWLZX      216(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x40, Y3, Y2, Y2
+	MOVWLZX      220(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x80, Y3, Y2, Y2
+	VMOVUPS      (R10), Y3
+	VPSRLD       $0x03, Y3, Y3
+	VPAND        Y1, Y3, Y3
+	VPOR         Y3, Y2, Y2
+	VMOVUPS      Y2, 192(R9)
+	ADDQ         $+256, R9
+	ADDQ         $+64, R10
+	DECQ         R11
+	JNZ          chunk217
+	ADDQ         $+32, SI
+	ADDQ         $+32, DI
+	DECQ         R8
+	JNZ          rows215
+	ADDQ         $+1120, CX
+	ADDQ         $+2208, AX
+	DECQ         BX
+	JNZ          block214
 	VZEROUPPER
 	RET
 
@@ -36792,7 +29804,7 @@ TEXT ·lookUpIQ1_MAVX2(SB), $0-32
 	VMOVUPS lanes8_11111111<>+0(SB), Y1
 	MOVQ    blocks+24(FP), BX
 
-block172:
+block218:
 	PREFETCHT0 2048(CX)
 	PREFETCHT0 2112(CX)
 	PREFETCHT0 2176(CX)
@@ -36814,277 +29826,187 @@ block172:
 	LEAQ       32(AX), DI
 	MOVQ       $+2, R8
 
-half173:
-	VMOVUPS    (SI), Y1
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y1, Y1
-	VPADDD     Y1, Y1, Y1
-	VPOR       lanes8_01010101<>+0(SB), Y1, Y1
-	VMOVUPS    Y1, (DI)
-	VMOVUPS    (SI), Y1
-	VPSRLD     $0x04, Y1, Y1
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y1, Y1
-	VPADDD     Y1, Y1, Y1
-	VPOR       lanes8_01010101<>+0(SB), Y1, Y1
-	VMOVUPS    Y1, 64(DI)
-	VMOVUPS    64(SI), Y1
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y1, Y1
-	VPADDD     Y1, Y1, Y1
-	VPOR       lanes8_01010101<>+0(SB), Y1, Y1
-	VMOVUPS    Y1, 128(DI)
-	VMOVUPS    64(SI), Y1
-	VPSRLD     $0x04, Y1, Y1
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y1, Y1
-	VPADDD     Y1, Y1, Y1
-	VPOR       lanes8_01010101<>+0(SB), Y1, Y1
-	VMOVUPS    Y1, 192(DI)
-	VMOVUPS    128(SI), Y1
-	VPAND      Y0, Y1, Y1
-	VXORPS     Y2, Y2, Y2
-	VPCMPEQD   Y2, Y2, Y3
-	VPGATHERDD Y3, (DX)(Y1*4), Y2
-	VMOVUPS    Y2, 256(DI)
-	VMOVUPS    128(SI), Y1
-	VPSRLD     $0x0c, Y1, Y1
-	VPAND      Y0, Y1, Y1
-	VXORPS     Y2, Y2, Y2
-	VPCMPEQD   Y2, Y2, Y3
-	VPGATHERDD Y3, (DX)(Y1*4), Y2
-	VMOVUPS    Y2, 320(DI)
-	VMOVUPS    128(SI), Y1
-	VPSRLD     $0x18, Y1, Y1
-	VMOVUPS    192(SI), Y2
-	VPSLLD     $0x08, Y2, Y2
-	VPOR       Y2, Y1, Y1
-	VPAND      Y0, Y1, Y1
-	VXORPS     Y2, Y2, Y2
-	VPCMPEQD   Y2, Y2, Y3
-	VPGATHERDD Y3, (DX)(Y1*4), Y2
-	VMOVUPS    Y2, 384(DI)
-	VMOVUPS    192(SI), Y1
-	VPSRLD     $0x04, Y1, Y1
-	VPAND      Y0, Y1, Y1
-	VXORPS     Y2, Y2, Y2
-	VPCMPEQD   Y2, Y2, Y3
-	VPGATHERDD Y3, (DX)(Y1*4), Y2
-	VMOVUPS    Y2, 448(DI)
-	VMOVUPS    192(SI), Y1
-	VPSRLD     $0x10, Y1, Y1
-	VPAND      Y0, Y1, Y1
-	VXORPS     Y2, Y2, Y2
-	VPCMPEQD   Y2, Y2, Y3
-	VPGATHERDD Y3, (DX)(Y1*4), Y2
-	VMOVUPS    Y2, 512(DI)
-	VMOVUPS    192(SI), Y1
-	VPSRLD     $0x1c, Y1, Y1
-	VMOVUPS    256(SI), Y2
-	VPSLLD     $0x04, Y2, Y2
-	VPOR       Y2, Y1, Y1
-	VPAND      Y0, Y1, Y1
-	VXORPS     Y2, Y2, Y2
-	VPCMPEQD   Y2, Y2, Y3
-	VPGATHERDD Y3, (DX)(Y1*4), Y2
-	VMOVUPS    Y2, 576(DI)
-	VMOVUPS    256(SI), Y1
-	VPSRLD     $0x08, Y1, Y1
-	VPAND      Y0, Y1, Y1
-	VXORPS     Y2, Y2, Y2
-	VPCMPEQD   Y2, Y2, Y3
-	VPGATHERDD Y3, (DX)(Y1*4), Y2
-	VMOVUPS    Y2, 640(DI)
-	VMOVUPS    256(SI), Y1
-	VPSRLD     $0x14, Y1, Y1
-	VXORPS     Y2, Y2, Y2
-	VPCMPEQD   Y2, Y2, Y3
-	VPGATHERDD Y3, (DX)(Y1*4), Y2
-	VMOVUPS    Y2, 704(DI)
-	VMOVUPS    320(SI), Y1
-	VPAND      Y0, Y1, Y1
-	VXORPS     Y2, Y2, Y2
-	VPCMPEQD   Y2, Y2, Y3
-	VPGATHERDD Y3, (DX)(Y1*4), Y2
-	VMOVUPS    Y2, 768(DI)
-	VMOVUPS    320(SI), Y1
-	VPSRLD     $0x0c, Y1, Y1
-	VPAND      Y0, Y1, Y1
-	VXORPS     Y2, Y2, Y2
-	VPCMPEQD   Y2, Y2, Y3
-	VPGATHERDD Y3, (DX)(Y1*4), Y2
-	VMOVUPS    Y2, 832(DI)
-	VMOVUPS    320(SI), Y1
-	VPSRLD     $0x18, Y1, Y1
-	VMOVUPS    384(SI), Y2
-	VPSLLD     $0x08, Y2, Y2
-	VPOR       Y2, Y1, Y1
-	VPAND      Y0, Y1, Y1
-	VXORPS     Y2, Y2, Y2
-	VPCMPEQD   Y2, Y2, Y3
-	VPGATHERDD Y3, (DX)(Y1*4), Y2
-	VMOVUPS    Y2, 896(DI)
-	VMOVUPS    384(SI), Y1
-	VPSRLD     $0x04, Y1, Y1
-	VPAND      Y0, Y1, Y1
-	VXORPS     Y2, Y2, Y2
-	VPCMPEQD   Y2, Y2, Y3
-	VPGATHERDD Y3, (DX)(Y1*4), Y2
-	VMOVUPS    Y2, 960(DI)
-	VMOVUPS    384(SI), Y1
-	VPSRLD     $0x10, Y1, Y1
-	VPAND      Y0, Y1, Y1
-	VXORPS     Y2, Y2, Y2
-	VPCMPEQD   Y2, Y2, Y3
-	VPGATHERDD Y3, (DX)(Y1*4), Y2
-	VMOVUPS    Y2, 1024(DI)
-	VMOVUPS    384(SI), Y1
-	VPSRLD     $0x1c, Y1, Y1
-	VMOVUPS    448(SI), Y2
-	VPSLLD     $0x04, Y2, Y2
-	VPOR       Y2, Y1, Y1
-	VPAND      Y0, Y1, Y1
-	VXORPS     Y2, Y2, Y2
-	VPCMPEQD   Y2, Y2, Y3
-	VPGATHERDD Y3, (DX)(Y1*4), Y2
-	VMOVUPS    Y2, 1088(DI)
-	VMOVUPS    448(SI), Y1
-	VPSRLD     $0x08, Y1, Y1
-	VPAND      Y0, Y1, Y1
-	VXORPS     Y2, Y2, Y2
-	VPCMPEQD   Y2, Y2, Y3
-	VPGATHERDD Y3, (DX)(Y1*4), Y2
-	VMOVUPS    Y2, 1152(DI)
-	VMOVUPS    448(SI), Y1
-	VPSRLD     $0x14, Y1, Y1
-	VXORPS     Y2, Y2, Y2
-	VPCMPEQD   Y2, Y2, Y3
-	VPGATHERDD Y3, (DX)(Y1*4), Y2
-	VMOVUPS    Y2, 1216(DI)
-	VMOVUPS    512(SI), Y1
-	VPAND      Y0, Y1, Y1
-	VXORPS     Y2, Y2, Y2
-	VPCMPEQD   Y2, Y2, Y3
-	VPGATHERDD Y3, (DX)(Y1*4), Y2
-	VMOVUPS    Y2, 1280(DI)
-	VMOVUPS    512(SI), Y1
-	VPSRLD     $0x0c, Y1, Y1
-	VPAND      Y0, Y1, Y1
-	VXORPS     Y2, Y2, Y2
-	VPCMPEQD   Y2, Y2, Y3
-	VPGATHERDD Y3, (DX)(Y1*4), Y2
-	VMOVUPS    Y2, 1344(DI)
-	VMOVUPS    512(SI), Y1
-	VPSRLD     $0x18, Y1, Y1
-	VMOVUPS    576(SI), Y2
-	VPSLLD     $0x08, Y2, Y2
-	VPOR       Y2, Y1, Y1
-	VPAND      Y0, Y1, Y1
-	VXORPS     Y2, Y2, Y2
-	VPCMPEQD   Y2, Y2, Y3
-	VPGATHERDD Y3, (DX)(Y1*4), Y2
-	VMOVUPS    Y2, 1408(DI)
-	VMOVUPS    576(SI), Y1
-	VPSRLD     $0x04, Y1, Y1
-	VPAND      Y0, Y1, Y1
-	VXORPS     Y2, Y2, Y2
-	VPCMPEQD   Y2, Y2, Y3
-	VPGATHERDD Y3, (DX)(Y1*4), Y2
-	VMOVUPS    Y2, 1472(DI)
-	VMOVUPS    576(SI), Y1
-	VPSRLD     $0x10, Y1, Y1
-	VPAND      Y0, Y1, Y1
-	VXORPS     Y2, Y2, Y2
-	VPCMPEQD   Y2, Y2, Y3
-	VPGATHERDD Y3, (DX)(Y1*4), Y2
-	VMOVUPS    Y2, 1536(DI)
-	VMOVUPS    576(SI), Y1
-	VPSRLD     $0x1c, Y1, Y1
-	VMOVUPS    640(SI), Y2
-	VPSLLD     $0x04, Y2, Y2
-	VPOR       Y2, Y1, Y1
-	VPAND      Y0, Y1, Y1
-	VXORPS     Y2, Y2, Y2
-	VPCMPEQD   Y2, Y2, Y3
-	VPGATHERDD Y3, (DX)(Y1*4), Y2
-	VMOVUPS    Y2, 1600(DI)
-	VMOVUPS    640(SI), Y1
-	VPSRLD     $0x08, Y1, Y1
-	VPAND      Y0, Y1, Y1
-	VXORPS     Y2, Y2, Y2
-	VPCMPEQD   Y2, Y2, Y3
-	VPGATHERDD Y3, (DX)(Y1*4), Y2
-	VMOVUPS    Y2, 1664(DI)
-	VMOVUPS    640(SI), Y1
-	VPSRLD     $0x14, Y1, Y1
-	VXORPS     Y2, Y2, Y2
-	VPCMPEQD   Y2, Y2, Y3
-	VPGATHERDD Y3, (DX)(Y1*4), Y2
-	VMOVUPS    Y2, 1728(DI)
-	VMOVUPS    704(SI), Y1
-	VPAND      Y0, Y1, Y1
-	VXORPS     Y2, Y2, Y2
-	VPCMPEQD   Y2, Y2, Y3
-	VPGATHERDD Y3, (DX)(Y1*4), Y2
-	VMOVUPS    Y2, 1792(DI)
-	VMOVUPS    704(SI), Y1
-	VPSRLD     $0x0c, Y1, Y1
-	VPAND      Y0, Y1, Y1
-	VXORPS     Y2, Y2, Y2
-	VPCMPEQD   Y2, Y2, Y3
-	VPGATHERDD Y3, (DX)(Y1*4), Y2
-	VMOVUPS    Y2, 1856(DI)
-	VMOVUPS    704(SI), Y1
-	VPSRLD     $0x18, Y1, Y1
-	VMOVUPS    768(SI), Y2
-	VPSLLD     $0x08, Y2, Y2
-	VPOR       Y2, Y1, Y1
-	VPAND      Y0, Y1, Y1
-	VXORPS     Y2, Y2, Y2
-	VPCMPEQD   Y2, Y2, Y3
-	VPGATHERDD Y3, (DX)(Y1*4), Y2
-	VMOVUPS    Y2, 1920(DI)
-	VMOVUPS    768(SI), Y1
-	VPSRLD     $0x04, Y1, Y1
-	VPAND      Y0, Y1, Y1
-	VXORPS     Y2, Y2, Y2
-	VPCMPEQD   Y2, Y2, Y3
-	VPGATHERDD Y3, (DX)(Y1*4), Y2
-	VMOVUPS    Y2, 1984(DI)
-	VMOVUPS    768(SI), Y1
-	VPSRLD     $0x10, Y1, Y1
-	VPAND      Y0, Y1, Y1
-	VXORPS     Y2, Y2, Y2
-	VPCMPEQD   Y2, Y2, Y3
-	VPGATHERDD Y3, (DX)(Y1*4), Y2
-	VMOVUPS    Y2, 2048(DI)
-	VMOVUPS    768(SI), Y1
-	VPSRLD     $0x1c, Y1, Y1
-	VMOVUPS    832(SI), Y2
-	VPSLLD     $0x04, Y2, Y2
-	VPOR       Y2, Y1, Y1
-	VPAND      Y0, Y1, Y1
-	VXORPS     Y2, Y2, Y2
-	VPCMPEQD   Y2, Y2, Y3
-	VPGATHERDD Y3, (DX)(Y1*4), Y2
-	VMOVUPS    Y2, 2112(DI)
-	VMOVUPS    832(SI), Y1
-	VPSRLD     $0x08, Y1, Y1
-	VPAND      Y0, Y1, Y1
-	VXORPS     Y2, Y2, Y2
-	VPCMPEQD   Y2, Y2, Y3
-	VPGATHERDD Y3, (DX)(Y1*4), Y2
-	VMOVUPS    Y2, 2176(DI)
-	VMOVUPS    832(SI), Y1
-	VPSRLD     $0x14, Y1, Y1
-	VXORPS     Y2, Y2, Y2
-	VPCMPEQD   Y2, Y2, Y3
-	VPGATHERDD Y3, (DX)(Y1*4), Y2
-	VMOVUPS    Y2, 2240(DI)
-	ADDQ       $+32, SI
-	ADDQ       $+32, DI
-	DECQ       R8
-	JNZ        half173
-	ADDQ       $+928, CX
-	ADDQ       $+2336, AX
-	DECQ       BX
-	JNZ        block172
+rows219:
+	VMOVUPS (SI), Y1
+	VPAND   lanes8_0f0f0f0f<>+0(SB), Y1, Y1
+	VPADDD  Y1, Y1, Y1
+	VPOR    lanes8_01010101<>+0(SB), Y1, Y1
+	VMOVUPS Y1, (DI)
+	VMOVUPS (SI), Y1
+	VPSRLD  $0x04, Y1, Y1
+	VPAND   lanes8_0f0f0f0f<>+0(SB), Y1, Y1
+	VPADDD  Y1, Y1, Y1
+	VPOR    lanes8_01010101<>+0(SB), Y1, Y1
+	VMOVUPS Y1, 64(DI)
+	VMOVUPS 64(SI), Y1
+	VPAND   lanes8_0f0f0f0f<>+0(SB), Y1, Y1
+	VPADDD  Y1, Y1, Y1
+	VPOR    lanes8_01010101<>+0(SB), Y1, Y1
+	VMOVUPS Y1, 128(DI)
+	VMOVUPS 64(SI), Y1
+	VPSRLD  $0x04, Y1, Y1
+	VPAND   lanes8_0f0f0f0f<>+0(SB), Y1, Y1
+	VPADDD  Y1, Y1, Y1
+	VPOR    lanes8_01010101<>+0(SB), Y1, Y1
+	VMOVUPS Y1, 192(DI)
+	LEAQ    256(DI), R9
+	LEAQ    (SI), R10
+	MOVQ    $+4, R11
+
+spread220:
+	VMOVUPS 128(R10), Y1
+	VPAND   Y0, Y1, Y1
+	VMOVUPS Y1, (R9)
+	VMOVUPS 128(R10), Y1
+	VPSRLD  $0x0c, Y1, Y1
+	VPAND   Y0, Y1, Y1
+	VMOVUPS Y1, 64(R9)
+	VMOVUPS 128(R10), Y1
+	VPSRLD  $0x18, Y1, Y1
+	VMOVUPS 192(R10), Y2
+	VPSLLD  $0x08, Y2, Y2
+	VPOR    Y2, Y1, Y1
+	VPAND   Y0, Y1, Y1
+	VMOVUPS Y1, 128(R9)
+	VMOVUPS 192(R10), Y1
+	VPSRLD  $0x04, Y1, Y1
+	VPAND   Y0, Y1, Y1
+	VMOVUPS Y1, 192(R9)
+	VMOVUPS 192(R10), Y1
+	VPSRLD  $0x10, Y1, Y1
+	VPAND   Y0, Y1, Y1
+	VMOVUPS Y1, 256(R9)
+	VMOVUPS 192(R10), Y1
+	VPSRLD  $0x1c, Y1, Y1
+	VMOVUPS 256(R10), Y2
+	VPSLLD  $0x04, Y2, Y2
+	VPOR    Y2, Y1, Y1
+	VPAND   Y0, Y1, Y1
+	VMOVUPS Y1, 320(R9)
+	VMOVUPS 256(R10), Y1
+	VPSRLD  $0x08, Y1, Y1
+	VPAND   Y0, Y1, Y1
+	VMOVUPS Y1, 384(R9)
+	VMOVUPS 256(R10), Y1
+	VPSRLD  $0x14, Y1, Y1
+	VMOVUPS Y1, 448(R9)
+	ADDQ    $+512, R9
+	ADDQ    $+192, R10
+	DECQ    R11
+	JNZ     spread220
+	LEAQ    256(DI), R9
+	LEAQ    128(SI), R10
+	MOVQ    $+8, R11
+
+chunk221:
+	MOVWLZX      (R9), R12
+	VBROADCASTSS (DX)(R12*4), Y1
+	MOVWLZX      4(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y2
+	VPBLENDD     $0x02, Y2, Y1, Y1
+	MOVWLZX      8(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y2
+	VPBLENDD     $0x04, Y2, Y1, Y1
+	MOVWLZX      12(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y2
+	VPBLENDD     $0x08, Y2, Y1, Y1
+	MOVWLZX      16(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y2
+	VPBLENDD     $0x10, Y2, Y1, Y1
+	MOVWLZX      20(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y2
+	VPBLENDD     $0x20, Y2, Y1, Y1
+	MOVWLZX      24(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y2
+	VPBLENDD     $0x40, Y2, Y1, Y1
+	MOVWLZX      28(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y2
+	VPBLENDD     $0x80, Y2, Y1, Y1
+	VMOVUPS      Y1, (R9)
+	MOVWLZX      64(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y1
+	MOVWLZX      68(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y2
+	VPBLENDD     $0x02, Y2, Y1, Y1
+	MOVWLZX      72(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y2
+	VPBLENDD     $0x04, Y2, Y1, Y1
+	MOVWLZX      76(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y2
+	VPBLENDD     $0x08, Y2, Y1, Y1
+	MOVWLZX      80(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y2
+	VPBLENDD     $0x10, Y2, Y1, Y1
+	MOVWLZX      84(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y2
+	VPBLENDD     $0x20, Y2, Y1, Y1
+	MOVWLZX      88(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y2
+	VPBLENDD     $0x40, Y2, Y1, Y1
+	MOVWLZX      92(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y2
+	VPBLENDD     $0x80, Y2, Y1, Y1
+	VMOVUPS      Y1, 64(R9)
+	MOVWLZX      128(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y1
+	MOVWLZX      132(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y2
+	VPBLENDD     $0x02, Y2, Y1, Y1
+	MOVWLZX      136(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y2
+	VPBLENDD     $0x04, Y2, Y1, Y1
+	MOVWLZX      140(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y2
+	VPBLENDD     $0x08, Y2, Y1, Y1
+	MOVWLZX      144(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y2
+	VPBLENDD     $0x10, Y2, Y1, Y1
+	MOVWLZX      148(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y2
+	VPBLENDD     $0x20, Y2, Y1, Y1
+	MOVWLZX      152(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y2
+	VPBLENDD     $0x40, Y2, Y1, Y1
+	MOVWLZX      156(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y2
+	VPBLENDD     $0x80, Y2, Y1, Y1
+	VMOVUPS      Y1, 128(R9)
+	MOVWLZX      192(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y1
+	MOVWLZX      196(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y2
+	VPBLENDD     $0x02, Y2, Y1, Y1
+	MOVWLZX      200(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y2
+	VPBLENDD     $0x04, Y2, Y1, Y1
+	MOVWLZX      204(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y2
+	VPBLENDD     $0x08, Y2, Y1, Y1
+	MOVWLZX      208(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y2
+	VPBLENDD     $0x10, Y2, Y1, Y1
+	MOVWLZX      212(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y2
+	VPBLENDD     $0x20, Y2, Y1, Y1
+	MOVWLZX      216(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y2
+	VPBLENDD     $0x40, Y2, Y1, Y1
+	MOVWLZX      220(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y2
+	VPBLENDD     $0x80, Y2, Y1, Y1
+	VMOVUPS      Y1, 192(R9)
+	ADDQ         $+256, R9
+	ADDQ         $+64, R10
+	DECQ         R11
+	JNZ          chunk221
+	ADDQ         $+32, SI
+	ADDQ         $+32, DI
+	DECQ         R8
+	JNZ          rows219
+	ADDQ         $+928, CX
+	ADDQ         $+2336, AX
+	DECQ         BX
+	JNZ          block218
 	VZEROUPPER
 	RET
 
@@ -37104,7 +30026,7 @@ TEXT ·lookUpIQ1_SAVX2(SB), $0-32
 	VMOVUPS lanes8_11111111<>+0(SB), Y1
 	MOVQ    blocks+24(FP), BX
 
-block174:
+block222:
 	PREFETCHT0 2048(CX)
 	PREFETCHT0 2112(CX)
 	PREFETCHT0 2176(CX)
@@ -37125,266 +30047,176 @@ block174:
 	LEAQ       32(AX), DI
 	MOVQ       $+2, R8
 
-half175:
-	VMOVUPS    (SI), Y1
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y1, Y1
-	VPADDD     Y1, Y1, Y1
-	VPOR       lanes8_01010101<>+0(SB), Y1, Y1
-	VMOVUPS    Y1, (DI)
-	VMOVUPS    (SI), Y1
-	VPSRLD     $0x04, Y1, Y1
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y1, Y1
-	VPADDD     Y1, Y1, Y1
-	VPOR       lanes8_01010101<>+0(SB), Y1, Y1
-	VMOVUPS    Y1, 64(DI)
-	VMOVUPS    64(SI), Y1
-	VPAND      Y0, Y1, Y1
-	VXORPS     Y2, Y2, Y2
-	VPCMPEQD   Y2, Y2, Y3
-	VPGATHERDD Y3, (DX)(Y1*4), Y2
-	VMOVUPS    Y2, 128(DI)
-	VMOVUPS    64(SI), Y1
-	VPSRLD     $0x0c, Y1, Y1
-	VPAND      Y0, Y1, Y1
-	VXORPS     Y2, Y2, Y2
-	VPCMPEQD   Y2, Y2, Y3
-	VPGATHERDD Y3, (DX)(Y1*4), Y2
-	VMOVUPS    Y2, 192(DI)
-	VMOVUPS    64(SI), Y1
-	VPSRLD     $0x18, Y1, Y1
-	VMOVUPS    128(SI), Y2
-	VPSLLD     $0x08, Y2, Y2
-	VPOR       Y2, Y1, Y1
-	VPAND      Y0, Y1, Y1
-	VXORPS     Y2, Y2, Y2
-	VPCMPEQD   Y2, Y2, Y3
-	VPGATHERDD Y3, (DX)(Y1*4), Y2
-	VMOVUPS    Y2, 256(DI)
-	VMOVUPS    128(SI), Y1
-	VPSRLD     $0x04, Y1, Y1
-	VPAND      Y0, Y1, Y1
-	VXORPS     Y2, Y2, Y2
-	VPCMPEQD   Y2, Y2, Y3
-	VPGATHERDD Y3, (DX)(Y1*4), Y2
-	VMOVUPS    Y2, 320(DI)
-	VMOVUPS    128(SI), Y1
-	VPSRLD     $0x10, Y1, Y1
-	VPAND      Y0, Y1, Y1
-	VXORPS     Y2, Y2, Y2
-	VPCMPEQD   Y2, Y2, Y3
-	VPGATHERDD Y3, (DX)(Y1*4), Y2
-	VMOVUPS    Y2, 384(DI)
-	VMOVUPS    128(SI), Y1
-	VPSRLD     $0x1c, Y1, Y1
-	VMOVUPS    192(SI), Y2
-	VPSLLD     $0x04, Y2, Y2
-	VPOR       Y2, Y1, Y1
-	VPAND      Y0, Y1, Y1
-	VXORPS     Y2, Y2, Y2
-	VPCMPEQD   Y2, Y2, Y3
-	VPGATHERDD Y3, (DX)(Y1*4), Y2
-	VMOVUPS    Y2, 448(DI)
-	VMOVUPS    192(SI), Y1
-	VPSRLD     $0x08, Y1, Y1
-	VPAND      Y0, Y1, Y1
-	VXORPS     Y2, Y2, Y2
-	VPCMPEQD   Y2, Y2, Y3
-	VPGATHERDD Y3, (DX)(Y1*4), Y2
-	VMOVUPS    Y2, 512(DI)
-	VMOVUPS    192(SI), Y1
-	VPSRLD     $0x14, Y1, Y1
-	VXORPS     Y2, Y2, Y2
-	VPCMPEQD   Y2, Y2, Y3
-	VPGATHERDD Y3, (DX)(Y1*4), Y2
-	VMOVUPS    Y2, 576(DI)
-	VMOVUPS    256(SI), Y1
-	VPAND      Y0, Y1, Y1
-	VXORPS     Y2, Y2, Y2
-	VPCMPEQD   Y2, Y2, Y3
-	VPGATHERDD Y3, (DX)(Y1*4), Y2
-	VMOVUPS    Y2, 640(DI)
-	VMOVUPS    256(SI), Y1
-	VPSRLD     $0x0c, Y1, Y1
-	VPAND      Y0, Y1, Y1
-	VXORPS     Y2, Y2, Y2
-	VPCMPEQD   Y2, Y2, Y3
-	VPGATHERDD Y3, (DX)(Y1*4), Y2
-	VMOVUPS    Y2, 704(DI)
-	VMOVUPS    256(SI), Y1
-	VPSRLD     $0x18, Y1, Y1
-	VMOVUPS    320(SI), Y2
-	VPSLLD     $0x08, Y2, Y2
-	VPOR       Y2, Y1, Y1
-	VPAND      Y0, Y1, Y1
-	VXORPS     Y2, Y2, Y2
-	VPCMPEQD   Y2, Y2, Y3
-	VPGATHERDD Y3, (DX)(Y1*4), Y2
-	VMOVUPS    Y2, 768(DI)
-	VMOVUPS    320(SI), Y1
-	VPSRLD     $0x04, Y1, Y1
-	VPAND      Y0, Y1, Y1
-	VXORPS     Y2, Y2, Y2
-	VPCMPEQD   Y2, Y2, Y3
-	VPGATHERDD Y3, (DX)(Y1*4), Y2
-	VMOVUPS    Y2, 832(DI)
-	VMOVUPS    320(SI), Y1
-	VPSRLD     $0x10, Y1, Y1
-	VPAND      Y0, Y1, Y1
-	VXORPS     Y2, Y2, Y2
-	VPCMPEQD   Y2, Y2, Y3
-	VPGATHERDD Y3, (DX)(Y1*4), Y2
-	VMOVUPS    Y2, 896(DI)
-	VMOVUPS    320(SI), Y1
-	VPSRLD     $0x1c, Y1, Y1
-	VMOVUPS    384(SI), Y2
-	VPSLLD     $0x04, Y2, Y2
-	VPOR       Y2, Y1, Y1
-	VPAND      Y0, Y1, Y1
-	VXORPS     Y2, Y2, Y2
-	VPCMPEQD   Y2, Y2, Y3
-	VPGATHERDD Y3, (DX)(Y1*4), Y2
-	VMOVUPS    Y2, 960(DI)
-	VMOVUPS    384(SI), Y1
-	VPSRLD     $0x08, Y1, Y1
-	VPAND      Y0, Y1, Y1
-	VXORPS     Y2, Y2, Y2
-	VPCMPEQD   Y2, Y2, Y3
-	VPGATHERDD Y3, (DX)(Y1*4), Y2
-	VMOVUPS    Y2, 1024(DI)
-	VMOVUPS    384(SI), Y1
-	VPSRLD     $0x14, Y1, Y1
-	VXORPS     Y2, Y2, Y2
-	VPCMPEQD   Y2, Y2, Y3
-	VPGATHERDD Y3, (DX)(Y1*4), Y2
-	VMOVUPS    Y2, 1088(DI)
-	VMOVUPS    448(SI), Y1
-	VPAND      Y0, Y1, Y1
-	VXORPS     Y2, Y2, Y2
-	VPCMPEQD   Y2, Y2, Y3
-	VPGATHERDD Y3, (DX)(Y1*4), Y2
-	VMOVUPS    Y2, 1152(DI)
-	VMOVUPS    448(SI), Y1
-	VPSRLD     $0x0c, Y1, Y1
-	VPAND      Y0, Y1, Y1
-	VXORPS     Y2, Y2, Y2
-	VPCMPEQD   Y2, Y2, Y3
-	VPGATHERDD Y3, (DX)(Y1*4), Y2
-	VMOVUPS    Y2, 1216(DI)
-	VMOVUPS    448(SI), Y1
-	VPSRLD     $0x18, Y1, Y1
-	VMOVUPS    512(SI), Y2
-	VPSLLD     $0x08, Y2, Y2
-	VPOR       Y2, Y1, Y1
-	VPAND      Y0, Y1, Y1
-	VXORPS     Y2, Y2, Y2
-	VPCMPEQD   Y2, Y2, Y3
-	VPGATHERDD Y3, (DX)(Y1*4), Y2
-	VMOVUPS    Y2, 1280(DI)
-	VMOVUPS    512(SI), Y1
-	VPSRLD     $0x04, Y1, Y1
-	VPAND      Y0, Y1, Y1
-	VXORPS     Y2, Y2, Y2
-	VPCMPEQD   Y2, Y2, Y3
-	VPGATHERDD Y3, (DX)(Y1*4), Y2
-	VMOVUPS    Y2, 1344(DI)
-	VMOVUPS    512(SI), Y1
-	VPSRLD     $0x10, Y1, Y1
-	VPAND      Y0, Y1, Y1
-	VXORPS     Y2, Y2, Y2
-	VPCMPEQD   Y2, Y2, Y3
-	VPGATHERDD Y3, (DX)(Y1*4), Y2
-	VMOVUPS    Y2, 1408(DI)
-	VMOVUPS    512(SI), Y1
-	VPSRLD     $0x1c, Y1, Y1
-	VMOVUPS    576(SI), Y2
-	VPSLLD     $0x04, Y2, Y2
-	VPOR       Y2, Y1, Y1
-	VPAND      Y0, Y1, Y1
-	VXORPS     Y2, Y2, Y2
-	VPCMPEQD   Y2, Y2, Y3
-	VPGATHERDD Y3, (DX)(Y1*4), Y2
-	VMOVUPS    Y2, 1472(DI)
-	VMOVUPS    576(SI), Y1
-	VPSRLD     $0x08, Y1, Y1
-	VPAND      Y0, Y1, Y1
-	VXORPS     Y2, Y2, Y2
-	VPCMPEQD   Y2, Y2, Y3
-	VPGATHERDD Y3, (DX)(Y1*4), Y2
-	VMOVUPS    Y2, 1536(DI)
-	VMOVUPS    576(SI), Y1
-	VPSRLD     $0x14, Y1, Y1
-	VXORPS     Y2, Y2, Y2
-	VPCMPEQD   Y2, Y2, Y3
-	VPGATHERDD Y3, (DX)(Y1*4), Y2
-	VMOVUPS    Y2, 1600(DI)
-	VMOVUPS    640(SI), Y1
-	VPAND      Y0, Y1, Y1
-	VXORPS     Y2, Y2, Y2
-	VPCMPEQD   Y2, Y2, Y3
-	VPGATHERDD Y3, (DX)(Y1*4), Y2
-	VMOVUPS    Y2, 1664(DI)
-	VMOVUPS    640(SI), Y1
-	VPSRLD     $0x0c, Y1, Y1
-	VPAND      Y0, Y1, Y1
-	VXORPS     Y2, Y2, Y2
-	VPCMPEQD   Y2, Y2, Y3
-	VPGATHERDD Y3, (DX)(Y1*4), Y2
-	VMOVUPS    Y2, 1728(DI)
-	VMOVUPS    640(SI), Y1
-	VPSRLD     $0x18, Y1, Y1
-	VMOVUPS    704(SI), Y2
-	VPSLLD     $0x08, Y2, Y2
-	VPOR       Y2, Y1, Y1
-	VPAND      Y0, Y1, Y1
-	VXORPS     Y2, Y2, Y2
-	VPCMPEQD   Y2, Y2, Y3
-	VPGATHERDD Y3, (DX)(Y1*4), Y2
-	VMOVUPS    Y2, 1792(DI)
-	VMOVUPS    704(SI), Y1
-	VPSRLD     $0x04, Y1, Y1
-	VPAND      Y0, Y1, Y1
-	VXORPS     Y2, Y2, Y2
-	VPCMPEQD   Y2, Y2, Y3
-	VPGATHERDD Y3, (DX)(Y1*4), Y2
-	VMOVUPS    Y2, 1856(DI)
-	VMOVUPS    704(SI), Y1
-	VPSRLD     $0x10, Y1, Y1
-	VPAND      Y0, Y1, Y1
-	VXORPS     Y2, Y2, Y2
-	VPCMPEQD   Y2, Y2, Y3
-	VPGATHERDD Y3, (DX)(Y1*4), Y2
-	VMOVUPS    Y2, 1920(DI)
-	VMOVUPS    704(SI), Y1
-	VPSRLD     $0x1c, Y1, Y1
-	VMOVUPS    768(SI), Y2
-	VPSLLD     $0x04, Y2, Y2
-	VPOR       Y2, Y1, Y1
-	VPAND      Y0, Y1, Y1
-	VXORPS     Y2, Y2, Y2
-	VPCMPEQD   Y2, Y2, Y3
-	VPGATHERDD Y3, (DX)(Y1*4), Y2
-	VMOVUPS    Y2, 1984(DI)
-	VMOVUPS    768(SI), Y1
-	VPSRLD     $0x08, Y1, Y1
-	VPAND      Y0, Y1, Y1
-	VXORPS     Y2, Y2, Y2
-	VPCMPEQD   Y2, Y2, Y3
-	VPGATHERDD Y3, (DX)(Y1*4), Y2
-	VMOVUPS    Y2, 2048(DI)
-	VMOVUPS    768(SI), Y1
-	VPSRLD     $0x14, Y1, Y1
-	VXORPS     Y2, Y2, Y2
-	VPCMPEQD   Y2, Y2, Y3
-	VPGATHERDD Y3, (DX)(Y1*4), Y2
-	VMOVUPS    Y2, 2112(DI)
-	ADDQ       $+32, SI
-	ADDQ       $+32, DI
-	DECQ       R8
-	JNZ        half175
-	ADDQ       $+864, CX
-	ADDQ       $+2208, AX
-	DECQ       BX
-	JNZ        block174
+rows223:
+	VMOVUPS (SI), Y1
+	VPAND   lanes8_0f0f0f0f<>+0(SB), Y1, Y1
+	VPADDD  Y1, Y1, Y1
+	VPOR    lanes8_01010101<>+0(SB), Y1, Y1
+	VMOVUPS Y1, (DI)
+	VMOVUPS (SI), Y1
+	VPSRLD  $0x04, Y1, Y1
+	VPAND   lanes8_0f0f0f0f<>+0(SB), Y1, Y1
+	VPADDD  Y1, Y1, Y1
+	VPOR    lanes8_01010101<>+0(SB), Y1, Y1
+	VMOVUPS Y1, 64(DI)
+	LEAQ    128(DI), R9
+	LEAQ    (SI), R10
+	MOVQ    $+4, R11
+
+spread224:
+	VMOVUPS 64(R10), Y1
+	VPAND   Y0, Y1, Y1
+	VMOVUPS Y1, (R9)
+	VMOVUPS 64(R10), Y1
+	VPSRLD  $0x0c, Y1, Y1
+	VPAND   Y0, Y1, Y1
+	VMOVUPS Y1, 64(R9)
+	VMOVUPS 64(R10), Y1
+	VPSRLD  $0x18, Y1, Y1
+	VMOVUPS 128(R10), Y2
+	VPSLLD  $0x08, Y2, Y2
+	VPOR    Y2, Y1, Y1
+	VPAND   Y0, Y1, Y1
+	VMOVUPS Y1, 128(R9)
+	VMOVUPS 128(R10), Y1
+	VPSRLD  $0x04, Y1, Y1
+	VPAND   Y0, Y1, Y1
+	VMOVUPS Y1, 192(R9)
+	VMOVUPS 128(R10), Y1
+	VPSRLD  $0x10, Y1, Y1
+	VPAND   Y0, Y1, Y1
+	VMOVUPS Y1, 256(R9)
+	VMOVUPS 128(R10), Y1
+	VPSRLD  $0x1c, Y1, Y1
+	VMOVUPS 192(R10), Y2
+	VPSLLD  $0x04, Y2, Y2
+	VPOR    Y2, Y1, Y1
+	VPAND   Y0, Y1, Y1
+	VMOVUPS Y1, 320(R9)
+	VMOVUPS 192(R10), Y1
+	VPSRLD  $0x08, Y1, Y1
+	VPAND   Y0, Y1, Y1
+	VMOVUPS Y1, 384(R9)
+	VMOVUPS 192(R10), Y1
+	VPSRLD  $0x14, Y1, Y1
+	VMOVUPS Y1, 448(R9)
+	ADDQ    $+512, R9
+	ADDQ    $+192, R10
+	DECQ    R11
+	JNZ     spread224
+	LEAQ    128(DI), R9
+	LEAQ    64(SI), R10
+	MOVQ    $+8, R11
+
+chunk225:
+	MOVWLZX      (R9), R12
+	VBROADCASTSS (DX)(R12*4), Y1
+	MOVWLZX      4(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y2
+	VPBLENDD     $0x02, Y2, Y1, Y1
+	MOVWLZX      8(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y2
+	VPBLENDD     $0x04, Y2, Y1, Y1
+	MOVWLZX      12(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y2
+	VPBLENDD     $0x08, Y2, Y1, Y1
+	MOVWLZX      16(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y2
+	VPBLENDD     $0x10, Y2, Y1, Y1
+	MOVWLZX      20(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y2
+	VPBLENDD     $0x20, Y2, Y1, Y1
+	MOVWLZX      24(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y2
+	VPBLENDD     $0x40, Y2, Y1, Y1
+	MOVWLZX      28(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y2
+	VPBLENDD     $0x80, Y2, Y1, Y1
+	VMOVUPS      Y1, (R9)
+	MOVWLZX      64(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y1
+	MOVWLZX      68(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y2
+	VPBLENDD     $0x02, Y2, Y1, Y1
+	MOVWLZX      72(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y2
+	VPBLENDD     $0x04, Y2, Y1, Y1
+	MOVWLZX      76(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y2
+	VPBLENDD     $0x08, Y2, Y1, Y1
+	MOVWLZX      80(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y2
+	VPBLENDD     $0x10, Y2, Y1, Y1
+	MOVWLZX      84(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y2
+	VPBLENDD     $0x20, Y2, Y1, Y1
+	MOVWLZX      88(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y2
+	VPBLENDD     $0x40, Y2, Y1, Y1
+	MOVWLZX      92(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y2
+	VPBLENDD     $0x80, Y2, Y1, Y1
+	VMOVUPS      Y1, 64(R9)
+	MOVWLZX      128(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y1
+	MOVWLZX      132(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y2
+	VPBLENDD     $0x02, Y2, Y1, Y1
+	MOVWLZX      136(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y2
+	VPBLENDD     $0x04, Y2, Y1, Y1
+	MOVWLZX      140(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y2
+	VPBLENDD     $0x08, Y2, Y1, Y1
+	MOVWLZX      144(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y2
+	VPBLENDD     $0x10, Y2, Y1, Y1
+	MOVWLZX      148(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y2
+	VPBLENDD     $0x20, Y2, Y1, Y1
+	MOVWLZX      152(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y2
+	VPBLENDD     $0x40, Y2, Y1, Y1
+	MOVWLZX      156(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y2
+	VPBLENDD     $0x80, Y2, Y1, Y1
+	VMOVUPS      Y1, 128(R9)
+	MOVWLZX      192(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y1
+	MOVWLZX      196(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y2
+	VPBLENDD     $0x02, Y2, Y1, Y1
+	MOVWLZX      200(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y2
+	VPBLENDD     $0x04, Y2, Y1, Y1
+	MOVWLZX      204(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y2
+	VPBLENDD     $0x08, Y2, Y1, Y1
+	MOVWLZX      208(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y2
+	VPBLENDD     $0x10, Y2, Y1, Y1
+	MOVWLZX      212(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y2
+	VPBLENDD     $0x20, Y2, Y1, Y1
+	MOVWLZX      216(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y2
+	VPBLENDD     $0x40, Y2, Y1, Y1
+	MOVWLZX      220(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y2
+	VPBLENDD     $0x80, Y2, Y1, Y1
+	VMOVUPS      Y1, 192(R9)
+	ADDQ         $+256, R9
+	ADDQ         $+64, R10
+	DECQ         R11
+	JNZ          chunk225
+	ADDQ         $+32, SI
+	ADDQ         $+32, DI
+	DECQ         R8
+	JNZ          rows223
+	ADDQ         $+864, CX
+	ADDQ         $+2208, AX
+	DECQ         BX
+	JNZ          block222
 	VZEROUPPER
 	RET
 
@@ -37396,7 +30228,7 @@ TEXT ·quantizeQ2_0AVX2(SB), $0-24
 	VMOVUPS lanes8_42fe0000<>+0(SB), Y0
 	MOVQ    chunks+16(FP), DX
 
-chunk176:
+chunk226:
 	VMOVUPS     lanes8_7fffffff<>+0(SB), Y4
 	VMOVUPS     (CX), Y1
 	VPAND       Y4, Y1, Y1
@@ -37456,7 +30288,7 @@ chunk176:
 	ADDQ        $+128, CX
 	ADDQ        $+160, AX
 	DECQ        DX
-	JNZ         chunk176
+	JNZ         chunk226
 	VZEROUPPER
 	RET
 
@@ -37475,24 +30307,24 @@ TEXT ·multiplyQ2_0AVX2(SB), $352-48
 	MOVQ    group+24(FP), DX
 	LEAQ    31(SP), BX
 	ANDQ    $-32, BX
-	MOVQ    blocks+32(FP), SI
-	MOVQ    tokens+40(FP), DI
-	CMPQ    DI, $+1
-	JA      over1
+	MOVQ    tokens+40(FP), SI
+	MOVQ    blocks+32(FP), DI
 
-block177:
+block227:
 	VCVTPH2PS  (AX), Y1
-	VMOVUPS    Y1, 64(BX)
+	VMOVUPS    Y1, 256(BX)
 	VCVTPH2PS  16(AX), Y1
-	VMOVUPS    Y1, 96(BX)
+	VMOVUPS    Y1, 288(BX)
 	PREFETCHT0 2048(AX)
 	ADDQ       $+32, AX
+	CMPQ       SI, $+1
+	JA         more229
 	VXORPS     Y2, Y2, Y2
 	VMOVUPS    Y2, Y1
 	VMOVUPS    Y2, Y2
-	MOVQ       $+2, DI
+	MOVQ       $+2, R8
 
-chunk178:
+chunk230:
 	VBROADCASTSS (DX), Y3
 	VMOVUPS      (AX), Y4
 	VPAND        Y0, Y4, Y4
@@ -37589,40 +30421,29 @@ chunk178:
 	PREFETCHT0   2112(AX)
 	ADDQ         $+128, AX
 	ADDQ         $+160, DX
-	DECQ         DI
-	JNZ          chunk178
+	DECQ         R8
+	JNZ          chunk230
 	VMOVUPS      (CX), Y3
-	VMOVUPS      64(BX), Y4
+	VMOVUPS      256(BX), Y4
 	VFMADD231PS  Y1, Y4, Y3
 	VMOVUPS      32(CX), Y1
-	VMOVUPS      96(BX), Y4
+	VMOVUPS      288(BX), Y4
 	VFMADD231PS  Y2, Y4, Y1
 	VMOVUPS      Y3, (CX)
 	VMOVUPS      Y1, 32(CX)
-	DECQ         SI
-	JNZ          block177
-	VZEROUPPER
-	RET
+	JMP          done228
 
-over1:
-	CMPQ DI, $+2
-	JA   over2
+more229:
+	CMPQ    SI, $+2
+	JA      more231
+	VXORPS  Y4, Y4, Y4
+	VMOVUPS Y4, Y1
+	VMOVUPS Y4, Y2
+	VMOVUPS Y4, Y3
+	VMOVUPS Y4, Y4
+	MOVQ    $+2, R8
 
-block179:
-	VCVTPH2PS  (AX), Y1
-	VMOVUPS    Y1, 128(BX)
-	VCVTPH2PS  16(AX), Y1
-	VMOVUPS    Y1, 160(BX)
-	PREFETCHT0 2048(AX)
-	ADDQ       $+32, AX
-	VXORPS     Y4, Y4, Y4
-	VMOVUPS    Y4, Y1
-	VMOVUPS    Y4, Y2
-	VMOVUPS    Y4, Y3
-	VMOVUPS    Y4, Y4
-	MOVQ       $+2, DI
-
-chunk180:
+chunk232:
 	VBROADCASTSS (DX), Y5
 	VMOVUPS      (AX), Y7
 	VPAND        Y0, Y7, Y7
@@ -37767,13 +30588,13 @@ chunk180:
 	PREFETCHT0   2112(AX)
 	ADDQ         $+128, AX
 	ADDQ         $+160, DX
-	DECQ         DI
-	JNZ          chunk180
+	DECQ         R8
+	JNZ          chunk232
 	VMOVUPS      (CX), Y5
-	VMOVUPS      128(BX), Y6
+	VMOVUPS      256(BX), Y6
 	VFMADD231PS  Y1, Y6, Y5
 	VMOVUPS      32(CX), Y1
-	VMOVUPS      160(BX), Y7
+	VMOVUPS      288(BX), Y7
 	VFMADD231PS  Y2, Y7, Y1
 	VMOVUPS      256(CX), Y2
 	VFMADD231PS  Y3, Y6, Y2
@@ -37783,31 +30604,21 @@ chunk180:
 	VMOVUPS      Y1, 32(CX)
 	VMOVUPS      Y2, 256(CX)
 	VMOVUPS      Y3, 288(CX)
-	DECQ         SI
-	JNZ          block179
-	VZEROUPPER
-	RET
+	JMP          done228
 
-over2:
-block181:
-	VCVTPH2PS  (AX), Y1
-	VMOVUPS    Y1, 256(BX)
-	VCVTPH2PS  16(AX), Y1
-	VMOVUPS    Y1, 288(BX)
-	PREFETCHT0 2048(AX)
-	ADDQ       $+32, AX
-	VXORPS     Y1, Y1, Y1
-	VMOVUPS    Y1, (BX)
-	VMOVUPS    Y1, 32(BX)
-	VMOVUPS    Y1, 64(BX)
-	VMOVUPS    Y1, 96(BX)
-	VMOVUPS    Y1, 128(BX)
-	VMOVUPS    Y1, 160(BX)
-	VMOVUPS    Y1, 192(BX)
-	VMOVUPS    Y1, 224(BX)
-	MOVQ       $+2, DI
+more231:
+	VXORPS  Y1, Y1, Y1
+	VMOVUPS Y1, (BX)
+	VMOVUPS Y1, 32(BX)
+	VMOVUPS Y1, 64(BX)
+	VMOVUPS Y1, 96(BX)
+	VMOVUPS Y1, 128(BX)
+	VMOVUPS Y1, 160(BX)
+	VMOVUPS Y1, 192(BX)
+	VMOVUPS Y1, 224(BX)
+	MOVQ    $+2, R8
 
-chunk182:
+chunk233:
 	VBROADCASTSS (DX), Y1
 	VMOVUPS      (AX), Y3
 	VPAND        Y0, Y3, Y3
@@ -38056,8 +30867,8 @@ chunk182:
 	PREFETCHT0   2112(AX)
 	ADDQ         $+128, AX
 	ADDQ         $+160, DX
-	DECQ         DI
-	JNZ          chunk182
+	DECQ         R8
+	JNZ          chunk233
 	VMOVUPS      (CX), Y1
 	VMOVUPS      256(BX), Y2
 	VFMADD231PS  (BX), Y2, Y1
@@ -38084,8 +30895,10 @@ chunk182:
 	VMOVUPS      Y8, 544(CX)
 	VMOVUPS      Y9, 768(CX)
 	VMOVUPS      Y2, 800(CX)
-	DECQ         SI
-	JNZ          block181
+
+done228:
+	DECQ DI
+	JNZ  block227
 	VZEROUPPER
 	RET
 
@@ -38097,11 +30910,11 @@ TEXT ·putCodesQ2_0AVX2(SB), $0-24
 	MOVQ   blocks+16(FP), DX
 	IMUL3Q $+64, DX, BX
 
-block183:
+block234:
 	ADDQ $+32, AX
 	MOVQ $+2, SI
 
-chunk184:
+chunk235:
 	LEAQ       (CX), DI
 	VMOVUPS    (DI), Y0
 	ADDQ       BX, DI
@@ -38166,9 +30979,9 @@ chunk184:
 	ADDQ       $+32, CX
 	ADDQ       $+128, AX
 	DECQ       SI
-	JNZ        chunk184
+	JNZ        chunk235
 	DECQ       DX
-	JNZ        block183
+	JNZ        block234
 	VZEROUPPER
 	RET
 
@@ -38187,29 +31000,29 @@ TEXT ·multiplyStrandsQ2_0AVX2(SB), $544-48
 	ANDQ    $-32, R8
 	MOVQ    blocks+32(FP), R9
 
-block185:
+block236:
 	VCVTPH2PS  (AX), Y1
 	VMOVUPS    Y1, 256(R8)
 	VCVTPH2PS  16(AX), Y1
 	VMOVUPS    Y1, 288(R8)
-	PREFETCHT0 256(AX)
-	ADDQ       $+32, AX
 	VCVTPH2PS  (DX), Y1
 	VMOVUPS    Y1, 320(R8)
 	VCVTPH2PS  16(DX), Y1
 	VMOVUPS    Y1, 352(R8)
-	PREFETCHT0 256(DX)
-	ADDQ       $+32, DX
 	VCVTPH2PS  (BX), Y1
 	VMOVUPS    Y1, 384(R8)
 	VCVTPH2PS  16(BX), Y1
 	VMOVUPS    Y1, 416(R8)
-	PREFETCHT0 256(BX)
-	ADDQ       $+32, BX
 	VCVTPH2PS  (CX), Y1
 	VMOVUPS    Y1, 448(R8)
 	VCVTPH2PS  16(CX), Y1
 	VMOVUPS    Y1, 480(R8)
+	PREFETCHT0 256(AX)
+	ADDQ       $+32, AX
+	PREFETCHT0 256(DX)
+	ADDQ       $+32, DX
+	PREFETCHT0 256(BX)
+	ADDQ       $+32, BX
 	PREFETCHT0 256(CX)
 	ADDQ       $+32, CX
 	VXORPS     Y1, Y1, Y1
@@ -38223,7 +31036,7 @@ block185:
 	VMOVUPS    Y1, 224(R8)
 	MOVQ       $+2, R10
 
-chunk186:
+chunk237:
 	VBROADCASTSS (DI), Y1
 	VMOVUPS      (AX), Y2
 	VPAND        Y0, Y2, Y2
@@ -38584,7 +31397,7 @@ chunk186:
 	ADDQ         $+128, CX
 	ADDQ         $+160, DI
 	DECQ         R10
-	JNZ          chunk186
+	JNZ          chunk237
 	VMOVUPS      (SI), Y1
 	VMOVUPS      256(R8), Y2
 	VFMADD231PS  (R8), Y2, Y1
@@ -38618,7 +31431,7 @@ chunk186:
 	VMOVUPS      Y7, 768(SI)
 	VMOVUPS      Y8, 800(SI)
 	DECQ         R9
-	JNZ          block185
+	JNZ          block236
 	VZEROUPPER
 	RET
 
@@ -38630,7 +31443,7 @@ TEXT ·expandQ2_0AVX2(SB), $0-32
 	VMOVUPS lanes8_03030303<>+0(SB), Y0
 	MOVQ    blocks+24(FP), DX
 
-block187:
+block238:
 	VCVTPH2PS  (CX), Y1
 	VMOVUPS    Y1, (AX)
 	VCVTPH2PS  16(CX), Y1
@@ -38640,7 +31453,7 @@ block187:
 	ADDQ       $+64, AX
 	MOVQ       $+2, BX
 
-chunk188:
+chunk239:
 	VMOVUPS    (CX), Y1
 	VPAND      Y0, Y1, Y1
 	VMOVUPS    Y1, (AX)
@@ -38706,9 +31519,9 @@ chunk188:
 	ADDQ       $+128, CX
 	ADDQ       $+512, AX
 	DECQ       BX
-	JNZ        chunk188
+	JNZ        chunk239
 	DECQ       DX
-	JNZ        block187
+	JNZ        block238
 	VZEROUPPER
 	RET
 
@@ -38722,7 +31535,7 @@ TEXT ·multiplyExpandedQ2_0AVX2(SB), $352-32
 	ANDQ $-32, BX
 	MOVQ blocks+24(FP), SI
 
-block189:
+block240:
 	LEAQ    (AX), DI
 	ADDQ    $+64, AX
 	VXORPS  Y0, Y0, Y0
@@ -38736,7 +31549,7 @@ block189:
 	VMOVUPS Y0, 224(BX)
 	MOVQ    $+2, R8
 
-chunk190:
+chunk241:
 	VBROADCASTSS (DX), Y0
 	VMOVUPS      (AX), Y2
 	VPMADDUBSW   Y0, Y2, Y1
@@ -38956,7 +31769,7 @@ chunk190:
 	ADDQ         $+512, AX
 	ADDQ         $+160, DX
 	DECQ         R8
-	JNZ          chunk190
+	JNZ          chunk241
 	VMOVUPS      (CX), Y0
 	VMOVUPS      (DI), Y1
 	VFMADD231PS  (BX), Y1, Y0
@@ -38984,7 +31797,7 @@ chunk190:
 	VMOVUPS      Y8, 768(CX)
 	VMOVUPS      Y1, 800(CX)
 	DECQ         SI
-	JNZ          block189
+	JNZ          block240
 	VZEROUPPER
 	RET
 
@@ -38999,24 +31812,24 @@ TEXT ·multiplyQ1_0AVX2(SB), $352-48
 	MOVQ           group+24(FP), DX
 	LEAQ           31(SP), BX
 	ANDQ           $-32, BX
-	MOVQ           blocks+32(FP), SI
-	MOVQ           tokens+40(FP), DI
-	CMPQ           DI, $+1
-	JA             over1
+	MOVQ           tokens+40(FP), SI
+	MOVQ           blocks+32(FP), DI
 
-block191:
+block242:
 	VCVTPH2PS  (AX), Y2
-	VMOVUPS    Y2, 64(BX)
+	VMOVUPS    Y2, 256(BX)
 	VCVTPH2PS  16(AX), Y2
-	VMOVUPS    Y2, 96(BX)
+	VMOVUPS    Y2, 288(BX)
 	PREFETCHT0 2048(AX)
 	ADDQ       $+32, AX
+	CMPQ       SI, $+1
+	JA         more244
 	VXORPS     Y3, Y3, Y3
 	VMOVUPS    Y3, Y2
 	VMOVUPS    Y3, Y3
-	MOVQ       $+4, DI
+	MOVQ       $+4, R8
 
-chunk192:
+chunk245:
 	VBROADCASTSS (DX), Y4
 	VMOVUPS      (AX), Y5
 	VPAND        Y0, Y5, Y5
@@ -39130,40 +31943,29 @@ chunk192:
 	PREFETCHT0   2048(AX)
 	ADDQ         $+64, AX
 	ADDQ         $+160, DX
-	DECQ         DI
-	JNZ          chunk192
+	DECQ         R8
+	JNZ          chunk245
 	VMOVUPS      (CX), Y4
-	VMOVUPS      64(BX), Y5
+	VMOVUPS      256(BX), Y5
 	VFMADD231PS  Y2, Y5, Y4
 	VMOVUPS      32(CX), Y2
-	VMOVUPS      96(BX), Y5
+	VMOVUPS      288(BX), Y5
 	VFMADD231PS  Y3, Y5, Y2
 	VMOVUPS      Y4, (CX)
 	VMOVUPS      Y2, 32(CX)
-	DECQ         SI
-	JNZ          block191
-	VZEROUPPER
-	RET
+	JMP          done243
 
-over1:
-	CMPQ DI, $+2
-	JA   over2
+more244:
+	CMPQ    SI, $+2
+	JA      more246
+	VXORPS  Y5, Y5, Y5
+	VMOVUPS Y5, Y2
+	VMOVUPS Y5, Y3
+	VMOVUPS Y5, Y4
+	VMOVUPS Y5, Y5
+	MOVQ    $+4, R8
 
-block193:
-	VCVTPH2PS  (AX), Y2
-	VMOVUPS    Y2, 128(BX)
-	VCVTPH2PS  16(AX), Y2
-	VMOVUPS    Y2, 160(BX)
-	PREFETCHT0 2048(AX)
-	ADDQ       $+32, AX
-	VXORPS     Y5, Y5, Y5
-	VMOVUPS    Y5, Y2
-	VMOVUPS    Y5, Y3
-	VMOVUPS    Y5, Y4
-	VMOVUPS    Y5, Y5
-	MOVQ       $+4, DI
-
-chunk194:
+chunk247:
 	VBROADCASTSS (DX), Y6
 	VMOVUPS      (AX), Y8
 	VPAND        Y0, Y8, Y8
@@ -39325,13 +32127,13 @@ chunk194:
 	PREFETCHT0   2048(AX)
 	ADDQ         $+64, AX
 	ADDQ         $+160, DX
-	DECQ         DI
-	JNZ          chunk194
+	DECQ         R8
+	JNZ          chunk247
 	VMOVUPS      (CX), Y6
-	VMOVUPS      128(BX), Y7
+	VMOVUPS      256(BX), Y7
 	VFMADD231PS  Y2, Y7, Y6
 	VMOVUPS      32(CX), Y2
-	VMOVUPS      160(BX), Y8
+	VMOVUPS      288(BX), Y8
 	VFMADD231PS  Y3, Y8, Y2
 	VMOVUPS      256(CX), Y3
 	VFMADD231PS  Y4, Y7, Y3
@@ -39341,31 +32143,21 @@ chunk194:
 	VMOVUPS      Y2, 32(CX)
 	VMOVUPS      Y3, 256(CX)
 	VMOVUPS      Y4, 288(CX)
-	DECQ         SI
-	JNZ          block193
-	VZEROUPPER
-	RET
+	JMP          done243
 
-over2:
-block195:
-	VCVTPH2PS  (AX), Y2
-	VMOVUPS    Y2, 256(BX)
-	VCVTPH2PS  16(AX), Y2
-	VMOVUPS    Y2, 288(BX)
-	PREFETCHT0 2048(AX)
-	ADDQ       $+32, AX
-	VXORPS     Y2, Y2, Y2
-	VMOVUPS    Y2, (BX)
-	VMOVUPS    Y2, 32(BX)
-	VMOVUPS    Y2, 64(BX)
-	VMOVUPS    Y2, 96(BX)
-	VMOVUPS    Y2, 128(BX)
-	VMOVUPS    Y2, 160(BX)
-	VMOVUPS    Y2, 192(BX)
-	VMOVUPS    Y2, 224(BX)
-	MOVQ       $+4, DI
+more246:
+	VXORPS  Y2, Y2, Y2
+	VMOVUPS Y2, (BX)
+	VMOVUPS Y2, 32(BX)
+	VMOVUPS Y2, 64(BX)
+	VMOVUPS Y2, 96(BX)
+	VMOVUPS Y2, 128(BX)
+	VMOVUPS Y2, 160(BX)
+	VMOVUPS Y2, 192(BX)
+	VMOVUPS Y2, 224(BX)
+	MOVQ    $+4, R8
 
-chunk196:
+chunk248:
 	VBROADCASTSS (DX), Y2
 	VMOVUPS      (AX), Y4
 	VPAND        Y0, Y4, Y4
@@ -39631,8 +32423,8 @@ chunk196:
 	PREFETCHT0   2048(AX)
 	ADDQ         $+64, AX
 	ADDQ         $+160, DX
-	DECQ         DI
-	JNZ          chunk196
+	DECQ         R8
+	JNZ          chunk248
 	VMOVUPS      (CX), Y2
 	VMOVUPS      256(BX), Y3
 	VFMADD231PS  (BX), Y3, Y2
@@ -39659,8 +32451,10 @@ chunk196:
 	VMOVUPS      Y9, 544(CX)
 	VMOVUPS      Y10, 768(CX)
 	VMOVUPS      Y3, 800(CX)
-	DECQ         SI
-	JNZ          block195
+
+done243:
+	DECQ DI
+	JNZ  block242
 	VZEROUPPER
 	RET
 
@@ -39672,11 +32466,11 @@ TEXT ·putCodesQ1_0AVX2(SB), $0-24
 	MOVQ   blocks+16(FP), DX
 	IMUL3Q $+128, DX, BX
 
-block197:
+block249:
 	ADDQ $+32, AX
 	MOVQ $+4, SI
 
-chunk198:
+chunk250:
 	LEAQ       (CX), DI
 	VMOVUPS    (DI), Y0
 	ADDQ       BX, DI
@@ -39743,9 +32537,9 @@ chunk198:
 	ADDQ       $+32, CX
 	ADDQ       $+64, AX
 	DECQ       SI
-	JNZ        chunk198
+	JNZ        chunk250
 	DECQ       DX
-	JNZ        block197
+	JNZ        block249
 	VZEROUPPER
 	RET
 
@@ -39766,29 +32560,29 @@ TEXT ·multiplyStrandsQ1_0AVX2(SB), $544-48
 	ANDQ           $-32, R8
 	MOVQ           blocks+32(FP), R9
 
-block199:
+block251:
 	VCVTPH2PS  (AX), Y2
 	VMOVUPS    Y2, 256(R8)
 	VCVTPH2PS  16(AX), Y2
 	VMOVUPS    Y2, 288(R8)
-	PREFETCHT0 256(AX)
-	ADDQ       $+32, AX
 	VCVTPH2PS  (DX), Y2
 	VMOVUPS    Y2, 320(R8)
 	VCVTPH2PS  16(DX), Y2
 	VMOVUPS    Y2, 352(R8)
-	PREFETCHT0 256(DX)
-	ADDQ       $+32, DX
 	VCVTPH2PS  (BX), Y2
 	VMOVUPS    Y2, 384(R8)
 	VCVTPH2PS  16(BX), Y2
 	VMOVUPS    Y2, 416(R8)
-	PREFETCHT0 256(BX)
-	ADDQ       $+32, BX
 	VCVTPH2PS  (CX), Y2
 	VMOVUPS    Y2, 448(R8)
 	VCVTPH2PS  16(CX), Y2
 	VMOVUPS    Y2, 480(R8)
+	PREFETCHT0 256(AX)
+	ADDQ       $+32, AX
+	PREFETCHT0 256(DX)
+	ADDQ       $+32, DX
+	PREFETCHT0 256(BX)
+	ADDQ       $+32, BX
 	PREFETCHT0 256(CX)
 	ADDQ       $+32, CX
 	VXORPS     Y2, Y2, Y2
@@ -39802,7 +32596,7 @@ block199:
 	VMOVUPS    Y2, 224(R8)
 	MOVQ       $+4, R10
 
-chunk200:
+chunk252:
 	VBROADCASTSS (DI), Y2
 	VMOVUPS      (AX), Y3
 	VPAND        Y0, Y3, Y3
@@ -40231,7 +33025,7 @@ chunk200:
 	ADDQ         $+64, CX
 	ADDQ         $+160, DI
 	DECQ         R10
-	JNZ          chunk200
+	JNZ          chunk252
 	VMOVUPS      (SI), Y2
 	VMOVUPS      256(R8), Y3
 	VFMADD231PS  (R8), Y3, Y2
@@ -40265,7 +33059,7 @@ chunk200:
 	VMOVUPS      Y8, 768(SI)
 	VMOVUPS      Y9, 800(SI)
 	DECQ         R9
-	JNZ          block199
+	JNZ          block251
 	VZEROUPPER
 	RET
 
@@ -40279,7 +33073,7 @@ TEXT ·expandQ1_0AVX2(SB), $0-32
 	VBROADCASTI128 (DX), Y1
 	MOVQ           blocks+24(FP), DX
 
-block201:
+block253:
 	VCVTPH2PS  (CX), Y2
 	VMOVUPS    Y2, (AX)
 	VCVTPH2PS  16(CX), Y2
@@ -40289,7 +33083,7 @@ block201:
 	ADDQ       $+64, AX
 	MOVQ       $+4, BX
 
-chunk202:
+chunk254:
 	VMOVUPS    (CX), Y2
 	VPAND      Y0, Y2, Y2
 	VPSHUFB    Y2, Y1, Y2
@@ -40372,9 +33166,9 @@ chunk202:
 	ADDQ       $+64, CX
 	ADDQ       $+512, AX
 	DECQ       BX
-	JNZ        chunk202
+	JNZ        chunk254
 	DECQ       DX
-	JNZ        block201
+	JNZ        block253
 	VZEROUPPER
 	RET
 
@@ -40388,7 +33182,7 @@ TEXT ·multiplyExpandedQ1_0AVX2(SB), $352-32
 	ANDQ $-32, BX
 	MOVQ blocks+24(FP), SI
 
-block203:
+block255:
 	LEAQ    (AX), DI
 	ADDQ    $+64, AX
 	VXORPS  Y0, Y0, Y0
@@ -40402,7 +33196,7 @@ block203:
 	VMOVUPS Y0, 224(BX)
 	MOVQ    $+4, R8
 
-chunk204:
+chunk256:
 	VBROADCASTSS (DX), Y0
 	VMOVUPS      (AX), Y2
 	VPMADDUBSW   Y0, Y2, Y1
@@ -40622,7 +33416,7 @@ chunk204:
 	ADDQ         $+512, AX
 	ADDQ         $+160, DX
 	DECQ         R8
-	JNZ          chunk204
+	JNZ          chunk256
 	VMOVUPS      (CX), Y0
 	VMOVUPS      (DI), Y1
 	VFMADD231PS  (BX), Y1, Y0
@@ -40650,6 +33444,6 @@ chunk204:
 	VMOVUPS      Y8, 768(CX)
 	VMOVUPS      Y1, 800(CX)
 	DECQ         SI
-	JNZ          block203
+	JNZ          block255
 	VZEROUPPER
 	RET

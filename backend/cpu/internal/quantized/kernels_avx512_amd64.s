@@ -130,18 +130,18 @@ TEXT ·multiplyQ8_0AVX512(SB), $1216-48
 	MOVQ group+24(FP), DX
 	LEAQ 63(SP), BX
 	ANDQ $-64, BX
-	MOVQ blocks+32(FP), SI
-	MOVQ tokens+40(FP), DI
-	CMPQ DI, $+1
-	JA   over1
+	MOVQ tokens+40(FP), SI
+	MOVQ blocks+32(FP), DI
 
 block2:
 	VCVTPH2PS    (AX), Z0
-	VMOVUPS      Z0, 128(BX)
+	VMOVUPS      Z0, 1024(BX)
 	VCVTPH2PS    32(AX), Z0
-	VMOVUPS      Z0, 192(BX)
+	VMOVUPS      Z0, 1088(BX)
 	PREFETCHT0   2048(AX)
 	ADDQ         $+64, AX
+	CMPQ         SI, $+1
+	JA           more4
 	VBROADCASTSS (DX), Z2
 	VMOVUPS      (AX), Z3
 	VBROADCASTSS 40(DX), Z1
@@ -217,29 +217,18 @@ block2:
 	ADDQ         $+1024, AX
 	ADDQ         $+384, DX
 	VMOVUPS      (CX), Z2
-	VMOVUPS      128(BX), Z3
+	VMOVUPS      1024(BX), Z3
 	VFMADD231PS  Z0, Z3, Z2
 	VMOVUPS      64(CX), Z0
-	VMOVUPS      192(BX), Z3
+	VMOVUPS      1088(BX), Z3
 	VFMADD231PS  Z1, Z3, Z0
 	VMOVUPS      Z2, (CX)
 	VMOVUPS      Z0, 64(CX)
-	DECQ         SI
-	JNZ          block2
-	VZEROUPPER
-	RET
+	JMP          done3
 
-over1:
-	CMPQ DI, $+2
-	JA   over2
-
-block3:
-	VCVTPH2PS    (AX), Z0
-	VMOVUPS      Z0, 256(BX)
-	VCVTPH2PS    32(AX), Z0
-	VMOVUPS      Z0, 320(BX)
-	PREFETCHT0   2048(AX)
-	ADDQ         $+64, AX
+more4:
+	CMPQ         SI, $+2
+	JA           more5
 	VBROADCASTSS (DX), Z2
 	VMOVUPS      (AX), Z3
 	VBROADCASTSS 40(DX), Z1
@@ -355,10 +344,10 @@ block3:
 	ADDQ         $+1024, AX
 	ADDQ         $+384, DX
 	VMOVUPS      (CX), Z4
-	VMOVUPS      256(BX), Z5
+	VMOVUPS      1024(BX), Z5
 	VFMADD231PS  Z0, Z5, Z4
 	VMOVUPS      64(CX), Z0
-	VMOVUPS      320(BX), Z6
+	VMOVUPS      1088(BX), Z6
 	VFMADD231PS  Z1, Z6, Z0
 	VMOVUPS      256(CX), Z1
 	VFMADD231PS  Z2, Z5, Z1
@@ -368,22 +357,11 @@ block3:
 	VMOVUPS      Z0, 64(CX)
 	VMOVUPS      Z1, 256(CX)
 	VMOVUPS      Z2, 320(CX)
-	DECQ         SI
-	JNZ          block3
-	VZEROUPPER
-	RET
+	JMP          done3
 
-over2:
-	CMPQ DI, $+4
-	JA   over4
-
-block4:
-	VCVTPH2PS    (AX), Z0
-	VMOVUPS      Z0, 512(BX)
-	VCVTPH2PS    32(AX), Z0
-	VMOVUPS      Z0, 576(BX)
-	PREFETCHT0   2048(AX)
-	ADDQ         $+64, AX
+more5:
+	CMPQ         SI, $+4
+	JA           more6
 	VBROADCASTSS (DX), Z2
 	VMOVUPS      (AX), Z7
 	VBROADCASTSS 40(DX), Z1
@@ -579,10 +557,10 @@ block4:
 	ADDQ         $+1024, AX
 	ADDQ         $+384, DX
 	VMOVUPS      (CX), Z8
-	VMOVUPS      512(BX), Z9
+	VMOVUPS      1024(BX), Z9
 	VFMADD231PS  Z0, Z9, Z8
 	VMOVUPS      64(CX), Z0
-	VMOVUPS      576(BX), Z10
+	VMOVUPS      1088(BX), Z10
 	VFMADD231PS  Z1, Z10, Z0
 	VMOVUPS      256(CX), Z1
 	VFMADD231PS  Z2, Z9, Z1
@@ -604,19 +582,9 @@ block4:
 	VMOVUPS      Z4, 576(CX)
 	VMOVUPS      Z5, 768(CX)
 	VMOVUPS      Z6, 832(CX)
-	DECQ         SI
-	JNZ          block4
-	VZEROUPPER
-	RET
+	JMP          done3
 
-over4:
-block5:
-	VCVTPH2PS    (AX), Z0
-	VMOVUPS      Z0, 1024(BX)
-	VCVTPH2PS    32(AX), Z0
-	VMOVUPS      Z0, 1088(BX)
-	PREFETCHT0   2048(AX)
-	ADDQ         $+64, AX
+more6:
 	VBROADCASTSS (DX), Z0
 	VMOVUPS      (AX), Z2
 	VBROADCASTSS 40(DX), Z3
@@ -1053,8 +1021,10 @@ block5:
 	VMOVUPS      Z15, 1600(CX)
 	VMOVUPS      Z16, 1792(CX)
 	VMOVUPS      Z1, 1856(CX)
-	DECQ         SI
-	JNZ          block5
+
+done3:
+	DECQ DI
+	JNZ  block2
 	VZEROUPPER
 	RET
 
@@ -1066,7 +1036,7 @@ TEXT ·putCodesQ8_0AVX512(SB), $0-24
 	MOVQ   blocks+16(FP), DX
 	IMUL3Q $+32, DX, BX
 
-block6:
+block7:
 	ADDQ       $+64, AX
 	LEAQ       (CX), SI
 	VMOVUPS    (SI), Y0
@@ -1120,7 +1090,7 @@ block6:
 	ADDQ       $+32, CX
 	ADDQ       $+1024, AX
 	DECQ       DX
-	JNZ        block6
+	JNZ        block7
 	VZEROUPPER
 	RET
 
@@ -1138,29 +1108,29 @@ TEXT ·multiplyStrandsQ8_0AVX512(SB), $1088-48
 	ANDQ $-64, R8
 	MOVQ blocks+32(FP), R9
 
-block7:
+block8:
 	VCVTPH2PS    (AX), Z0
 	VMOVUPS      Z0, 512(R8)
 	VCVTPH2PS    32(AX), Z0
 	VMOVUPS      Z0, 576(R8)
-	PREFETCHT0   512(AX)
-	ADDQ         $+64, AX
 	VCVTPH2PS    (DX), Z0
 	VMOVUPS      Z0, 640(R8)
 	VCVTPH2PS    32(DX), Z0
 	VMOVUPS      Z0, 704(R8)
-	PREFETCHT0   512(DX)
-	ADDQ         $+64, DX
 	VCVTPH2PS    (BX), Z0
 	VMOVUPS      Z0, 768(R8)
 	VCVTPH2PS    32(BX), Z0
 	VMOVUPS      Z0, 832(R8)
-	PREFETCHT0   512(BX)
-	ADDQ         $+64, BX
 	VCVTPH2PS    (CX), Z0
 	VMOVUPS      Z0, 896(R8)
 	VCVTPH2PS    32(CX), Z0
 	VMOVUPS      Z0, 960(R8)
+	PREFETCHT0   512(AX)
+	ADDQ         $+64, AX
+	PREFETCHT0   512(DX)
+	ADDQ         $+64, DX
+	PREFETCHT0   512(BX)
+	ADDQ         $+64, BX
 	PREFETCHT0   512(CX)
 	ADDQ         $+64, CX
 	VBROADCASTSS (DI), Z8
@@ -1453,7 +1423,7 @@ block7:
 	VMOVUPS      Z5, 768(SI)
 	VMOVUPS      Z6, 832(SI)
 	DECQ         R9
-	JNZ          block7
+	JNZ          block8
 	VZEROUPPER
 	RET
 
@@ -1465,7 +1435,7 @@ TEXT ·quantizeQ4_0AVX512(SB), $0-24
 	VMOVUPS lanes8_42fe0000<>+0(SB), Y0
 	MOVQ    chunks+16(FP), DX
 
-chunk8:
+chunk9:
 	VMOVUPS     lanes8_7fffffff<>+0(SB), Y4
 	VMOVUPS     (CX), Y1
 	VPAND       Y4, Y1, Y1
@@ -1525,7 +1495,7 @@ chunk8:
 	ADDQ        $+128, CX
 	ADDQ        $+384, AX
 	DECQ        DX
-	JNZ         chunk8
+	JNZ         chunk9
 	VZEROUPPER
 	RET
 
@@ -1544,18 +1514,18 @@ TEXT ·multiplyQ4_0AVX512(SB), $1216-48
 	MOVQ    group+24(FP), DX
 	LEAQ    63(SP), BX
 	ANDQ    $-64, BX
-	MOVQ    blocks+32(FP), SI
-	MOVQ    tokens+40(FP), DI
-	CMPQ    DI, $+1
-	JA      over1
+	MOVQ    tokens+40(FP), SI
+	MOVQ    blocks+32(FP), DI
 
-block9:
+block10:
 	VCVTPH2PS    (AX), Z1
-	VMOVUPS      Z1, 128(BX)
+	VMOVUPS      Z1, 1024(BX)
 	VCVTPH2PS    32(AX), Z1
-	VMOVUPS      Z1, 192(BX)
+	VMOVUPS      Z1, 1088(BX)
 	PREFETCHT0   2048(AX)
 	ADDQ         $+64, AX
+	CMPQ         SI, $+1
+	JA           more12
 	VBROADCASTSS (DX), Z3
 	VMOVUPS      (AX), Z4
 	VPANDD       Z0, Z4, Z4
@@ -1647,29 +1617,18 @@ block9:
 	ADDQ         $+512, AX
 	ADDQ         $+384, DX
 	VMOVUPS      (CX), Z3
-	VMOVUPS      128(BX), Z4
+	VMOVUPS      1024(BX), Z4
 	VFMADD231PS  Z1, Z4, Z3
 	VMOVUPS      64(CX), Z1
-	VMOVUPS      192(BX), Z4
+	VMOVUPS      1088(BX), Z4
 	VFMADD231PS  Z2, Z4, Z1
 	VMOVUPS      Z3, (CX)
 	VMOVUPS      Z1, 64(CX)
-	DECQ         SI
-	JNZ          block9
-	VZEROUPPER
-	RET
+	JMP          done11
 
-over1:
-	CMPQ DI, $+2
-	JA   over2
-
-block10:
-	VCVTPH2PS    (AX), Z1
-	VMOVUPS      Z1, 256(BX)
-	VCVTPH2PS    32(AX), Z1
-	VMOVUPS      Z1, 320(BX)
-	PREFETCHT0   2048(AX)
-	ADDQ         $+64, AX
+more12:
+	CMPQ         SI, $+2
+	JA           more13
 	VBROADCASTSS (DX), Z3
 	VMOVUPS      (AX), Z4
 	VPANDD       Z0, Z4, Z4
@@ -1801,10 +1760,10 @@ block10:
 	ADDQ         $+512, AX
 	ADDQ         $+384, DX
 	VMOVUPS      (CX), Z5
-	VMOVUPS      256(BX), Z6
+	VMOVUPS      1024(BX), Z6
 	VFMADD231PS  Z1, Z6, Z5
 	VMOVUPS      64(CX), Z1
-	VMOVUPS      320(BX), Z7
+	VMOVUPS      1088(BX), Z7
 	VFMADD231PS  Z2, Z7, Z1
 	VMOVUPS      256(CX), Z2
 	VFMADD231PS  Z3, Z6, Z2
@@ -1814,22 +1773,11 @@ block10:
 	VMOVUPS      Z1, 64(CX)
 	VMOVUPS      Z2, 256(CX)
 	VMOVUPS      Z3, 320(CX)
-	DECQ         SI
-	JNZ          block10
-	VZEROUPPER
-	RET
+	JMP          done11
 
-over2:
-	CMPQ DI, $+4
-	JA   over4
-
-block11:
-	VCVTPH2PS    (AX), Z1
-	VMOVUPS      Z1, 512(BX)
-	VCVTPH2PS    32(AX), Z1
-	VMOVUPS      Z1, 576(BX)
-	PREFETCHT0   2048(AX)
-	ADDQ         $+64, AX
+more13:
+	CMPQ         SI, $+4
+	JA           more14
 	VBROADCASTSS (DX), Z3
 	VMOVUPS      (AX), Z8
 	VPANDD       Z0, Z8, Z8
@@ -2041,10 +1989,10 @@ block11:
 	ADDQ         $+512, AX
 	ADDQ         $+384, DX
 	VMOVUPS      (CX), Z9
-	VMOVUPS      512(BX), Z10
+	VMOVUPS      1024(BX), Z10
 	VFMADD231PS  Z1, Z10, Z9
 	VMOVUPS      64(CX), Z1
-	VMOVUPS      576(BX), Z11
+	VMOVUPS      1088(BX), Z11
 	VFMADD231PS  Z2, Z11, Z1
 	VMOVUPS      256(CX), Z2
 	VFMADD231PS  Z3, Z10, Z2
@@ -2066,19 +2014,9 @@ block11:
 	VMOVUPS      Z5, 576(CX)
 	VMOVUPS      Z6, 768(CX)
 	VMOVUPS      Z7, 832(CX)
-	DECQ         SI
-	JNZ          block11
-	VZEROUPPER
-	RET
+	JMP          done11
 
-over4:
-block12:
-	VCVTPH2PS    (AX), Z1
-	VMOVUPS      Z1, 1024(BX)
-	VCVTPH2PS    32(AX), Z1
-	VMOVUPS      Z1, 1088(BX)
-	PREFETCHT0   2048(AX)
-	ADDQ         $+64, AX
+more14:
 	VBROADCASTSS (DX), Z1
 	VMOVUPS      (AX), Z3
 	VPANDD       Z0, Z3, Z3
@@ -2531,8 +2469,10 @@ block12:
 	VMOVUPS      Z16, 1600(CX)
 	VMOVUPS      Z17, 1792(CX)
 	VMOVUPS      Z2, 1856(CX)
-	DECQ         SI
-	JNZ          block12
+
+done11:
+	DECQ DI
+	JNZ  block10
 	VZEROUPPER
 	RET
 
@@ -2554,7 +2494,7 @@ TEXT ·putCodesQ4_0AVX512(SB), $0-24
 	MOVQ   blocks+16(FP), DX
 	IMUL3Q $+32, DX, BX
 
-block13:
+block15:
 	ADDQ       $+64, AX
 	LEAQ       (CX), SI
 	VMOVUPS    (SI), Y0
@@ -2616,7 +2556,7 @@ block13:
 	ADDQ       $+32, CX
 	ADDQ       $+512, AX
 	DECQ       DX
-	JNZ        block13
+	JNZ        block15
 	VZEROUPPER
 	RET
 
@@ -2641,29 +2581,29 @@ TEXT ·multiplyStrandsQ4_0AVX512(SB), $1088-48
 	ANDQ    $-64, R8
 	MOVQ    blocks+32(FP), R9
 
-block14:
+block16:
 	VCVTPH2PS    (AX), Z1
 	VMOVUPS      Z1, 512(R8)
 	VCVTPH2PS    32(AX), Z1
 	VMOVUPS      Z1, 576(R8)
-	PREFETCHT0   512(AX)
-	ADDQ         $+64, AX
 	VCVTPH2PS    (DX), Z1
 	VMOVUPS      Z1, 640(R8)
 	VCVTPH2PS    32(DX), Z1
 	VMOVUPS      Z1, 704(R8)
-	PREFETCHT0   512(DX)
-	ADDQ         $+64, DX
 	VCVTPH2PS    (BX), Z1
 	VMOVUPS      Z1, 768(R8)
 	VCVTPH2PS    32(BX), Z1
 	VMOVUPS      Z1, 832(R8)
-	PREFETCHT0   512(BX)
-	ADDQ         $+64, BX
 	VCVTPH2PS    (CX), Z1
 	VMOVUPS      Z1, 896(R8)
 	VCVTPH2PS    32(CX), Z1
 	VMOVUPS      Z1, 960(R8)
+	PREFETCHT0   512(AX)
+	ADDQ         $+64, AX
+	PREFETCHT0   512(DX)
+	ADDQ         $+64, DX
+	PREFETCHT0   512(BX)
+	ADDQ         $+64, BX
 	PREFETCHT0   512(CX)
 	ADDQ         $+64, CX
 	VBROADCASTSS (DI), Z9
@@ -3020,7 +2960,7 @@ block14:
 	VMOVUPS      Z6, 768(SI)
 	VMOVUPS      Z7, 832(SI)
 	DECQ         R9
-	JNZ          block14
+	JNZ          block16
 	VZEROUPPER
 	RET
 
@@ -3032,7 +2972,7 @@ TEXT ·expandQ4_0AVX512(SB), $0-32
 	VMOVUPS lanes16_0f0f0f0f<>+0(SB), Z0
 	MOVQ    blocks+24(FP), DX
 
-block15:
+block17:
 	VCVTPH2PS  (CX), Z1
 	VMOVUPS    Z1, (AX)
 	VCVTPH2PS  32(CX), Z1
@@ -3107,7 +3047,7 @@ block15:
 	ADDQ       $+512, CX
 	ADDQ       $+1024, AX
 	DECQ       DX
-	JNZ        block15
+	JNZ        block17
 	VZEROUPPER
 	RET
 
@@ -3121,7 +3061,7 @@ TEXT ·multiplyExpandedQ4_0AVX512(SB), $1216-32
 	ANDQ $-64, BX
 	MOVQ blocks+24(FP), SI
 
-block16:
+block18:
 	LEAQ         (AX), DI
 	ADDQ         $+128, AX
 	VBROADCASTSS (DX), Z0
@@ -3545,7 +3485,7 @@ block16:
 	VMOVUPS      Z16, 1792(CX)
 	VMOVUPS      Z1, 1856(CX)
 	DECQ         SI
-	JNZ          block16
+	JNZ          block18
 	VZEROUPPER
 	RET
 
@@ -3557,7 +3497,7 @@ TEXT ·quantizeQ4_1AVX512(SB), $0-24
 	VMOVUPS lanes8_42fe0000<>+0(SB), Y0
 	MOVQ    chunks+16(FP), DX
 
-chunk17:
+chunk19:
 	VMOVUPS     lanes8_7fffffff<>+0(SB), Y4
 	VMOVUPS     (CX), Y1
 	VPAND       Y4, Y1, Y1
@@ -3621,7 +3561,7 @@ chunk17:
 	ADDQ        $+128, CX
 	ADDQ        $+352, AX
 	DECQ        DX
-	JNZ         chunk17
+	JNZ         chunk19
 	VZEROUPPER
 	RET
 
@@ -3646,24 +3586,24 @@ TEXT ·multiplyQ4_1AVX512(SB), $1344-48
 	MOVQ    group+24(FP), DX
 	LEAQ    63(SP), BX
 	ANDQ    $-64, BX
-	MOVQ    blocks+32(FP), SI
-	MOVQ    tokens+40(FP), DI
-	CMPQ    DI, $+1
-	JA      over1
+	MOVQ    tokens+40(FP), SI
+	MOVQ    blocks+32(FP), DI
 
-block18:
+block20:
 	VCVTPH2PS    (AX), Z1
-	VMOVUPS      Z1, 128(BX)
+	VMOVUPS      Z1, 1024(BX)
 	VCVTPH2PS    64(AX), Z1
-	VMOVUPS      Z1, 256(BX)
+	VMOVUPS      Z1, 1152(BX)
 	VCVTPH2PS    32(AX), Z1
-	VMOVUPS      Z1, 192(BX)
+	VMOVUPS      Z1, 1088(BX)
 	VCVTPH2PS    96(AX), Z1
-	VMOVUPS      Z1, 320(BX)
+	VMOVUPS      Z1, 1216(BX)
 	PREFETCHT0   2048(AX)
 	PREFETCHT0   2112(AX)
 	ADDQ         $+128, AX
-	LEAQ         (DX), DI
+	CMPQ         SI, $+1
+	JA           more22
+	LEAQ         (DX), R8
 	VBROADCASTSS (DX), Z3
 	VMOVUPS      (AX), Z2
 	VPANDD       Z0, Z2, Z2
@@ -3753,40 +3693,24 @@ block18:
 	ADDQ         $+512, AX
 	ADDQ         $+352, DX
 	VMOVUPS      (CX), Z3
-	VMOVUPS      128(BX), Z4
+	VMOVUPS      1024(BX), Z4
 	VFMADD231PS  Z1, Z4, Z3
 	VMOVUPS      64(CX), Z1
-	VMOVUPS      192(BX), Z4
+	VMOVUPS      1088(BX), Z4
 	VFMADD231PS  Z2, Z4, Z1
-	VBROADCASTSS 40(DI), Z2
-	VMOVUPS      256(BX), Z4
+	VBROADCASTSS 40(R8), Z2
+	VMOVUPS      1152(BX), Z4
 	VFMADD231PS  Z4, Z2, Z3
-	VMOVUPS      320(BX), Z4
+	VMOVUPS      1216(BX), Z4
 	VFMADD231PS  Z4, Z2, Z1
 	VMOVUPS      Z3, (CX)
 	VMOVUPS      Z1, 64(CX)
-	DECQ         SI
-	JNZ          block18
-	VZEROUPPER
-	RET
+	JMP          done21
 
-over1:
-	CMPQ DI, $+2
-	JA   over2
-
-block19:
-	VCVTPH2PS    (AX), Z1
-	VMOVUPS      Z1, 256(BX)
-	VCVTPH2PS    64(AX), Z1
-	VMOVUPS      Z1, 384(BX)
-	VCVTPH2PS    32(AX), Z1
-	VMOVUPS      Z1, 320(BX)
-	VCVTPH2PS    96(AX), Z1
-	VMOVUPS      Z1, 448(BX)
-	PREFETCHT0   2048(AX)
-	PREFETCHT0   2112(AX)
-	ADDQ         $+128, AX
-	LEAQ         (DX), DI
+more22:
+	CMPQ         SI, $+2
+	JA           more23
+	LEAQ         (DX), R8
 	VBROADCASTSS (DX), Z3
 	VMOVUPS      (AX), Z4
 	VPANDD       Z0, Z4, Z4
@@ -3914,49 +3838,33 @@ block19:
 	ADDQ         $+512, AX
 	ADDQ         $+352, DX
 	VMOVUPS      (CX), Z5
-	VMOVUPS      256(BX), Z6
+	VMOVUPS      1024(BX), Z6
 	VFMADD231PS  Z1, Z6, Z5
 	VMOVUPS      64(CX), Z1
-	VMOVUPS      320(BX), Z7
+	VMOVUPS      1088(BX), Z7
 	VFMADD231PS  Z2, Z7, Z1
 	VMOVUPS      256(CX), Z2
 	VFMADD231PS  Z3, Z6, Z2
 	VMOVUPS      320(CX), Z3
 	VFMADD231PS  Z4, Z7, Z3
-	VBROADCASTSS 40(DI), Z4
-	VMOVUPS      384(BX), Z6
+	VBROADCASTSS 40(R8), Z4
+	VMOVUPS      1152(BX), Z6
 	VFMADD231PS  Z6, Z4, Z5
-	VMOVUPS      448(BX), Z7
+	VMOVUPS      1216(BX), Z7
 	VFMADD231PS  Z7, Z4, Z1
-	VBROADCASTSS 84(DI), Z4
+	VBROADCASTSS 84(R8), Z4
 	VFMADD231PS  Z6, Z4, Z2
 	VFMADD231PS  Z7, Z4, Z3
 	VMOVUPS      Z5, (CX)
 	VMOVUPS      Z1, 64(CX)
 	VMOVUPS      Z2, 256(CX)
 	VMOVUPS      Z3, 320(CX)
-	DECQ         SI
-	JNZ          block19
-	VZEROUPPER
-	RET
+	JMP          done21
 
-over2:
-	CMPQ DI, $+4
-	JA   over4
-
-block20:
-	VCVTPH2PS    (AX), Z1
-	VMOVUPS      Z1, 512(BX)
-	VCVTPH2PS    64(AX), Z1
-	VMOVUPS      Z1, 640(BX)
-	VCVTPH2PS    32(AX), Z1
-	VMOVUPS      Z1, 576(BX)
-	VCVTPH2PS    96(AX), Z1
-	VMOVUPS      Z1, 704(BX)
-	PREFETCHT0   2048(AX)
-	PREFETCHT0   2112(AX)
-	ADDQ         $+128, AX
-	LEAQ         (DX), DI
+more23:
+	CMPQ         SI, $+4
+	JA           more24
+	LEAQ         (DX), R8
 	VBROADCASTSS (DX), Z3
 	VMOVUPS      (AX), Z8
 	VPANDD       Z0, Z8, Z8
@@ -4160,10 +4068,10 @@ block20:
 	ADDQ         $+512, AX
 	ADDQ         $+352, DX
 	VMOVUPS      (CX), Z9
-	VMOVUPS      512(BX), Z10
+	VMOVUPS      1024(BX), Z10
 	VFMADD231PS  Z1, Z10, Z9
 	VMOVUPS      64(CX), Z1
-	VMOVUPS      576(BX), Z11
+	VMOVUPS      1088(BX), Z11
 	VFMADD231PS  Z2, Z11, Z1
 	VMOVUPS      256(CX), Z2
 	VFMADD231PS  Z3, Z10, Z2
@@ -4177,18 +4085,18 @@ block20:
 	VFMADD231PS  Z7, Z10, Z6
 	VMOVUPS      832(CX), Z7
 	VFMADD231PS  Z8, Z11, Z7
-	VBROADCASTSS 40(DI), Z8
-	VMOVUPS      640(BX), Z10
+	VBROADCASTSS 40(R8), Z8
+	VMOVUPS      1152(BX), Z10
 	VFMADD231PS  Z10, Z8, Z9
-	VMOVUPS      704(BX), Z11
+	VMOVUPS      1216(BX), Z11
 	VFMADD231PS  Z11, Z8, Z1
-	VBROADCASTSS 84(DI), Z8
+	VBROADCASTSS 84(R8), Z8
 	VFMADD231PS  Z10, Z8, Z2
 	VFMADD231PS  Z11, Z8, Z3
-	VBROADCASTSS 128(DI), Z8
+	VBROADCASTSS 128(R8), Z8
 	VFMADD231PS  Z10, Z8, Z4
 	VFMADD231PS  Z11, Z8, Z5
-	VBROADCASTSS 172(DI), Z8
+	VBROADCASTSS 172(R8), Z8
 	VFMADD231PS  Z10, Z8, Z6
 	VFMADD231PS  Z11, Z8, Z7
 	VMOVUPS      Z9, (CX)
@@ -4199,25 +4107,10 @@ block20:
 	VMOVUPS      Z5, 576(CX)
 	VMOVUPS      Z6, 768(CX)
 	VMOVUPS      Z7, 832(CX)
-	DECQ         SI
-	JNZ          block20
-	VZEROUPPER
-	RET
+	JMP          done21
 
-over4:
-block21:
-	VCVTPH2PS    (AX), Z1
-	VMOVUPS      Z1, 1024(BX)
-	VCVTPH2PS    64(AX), Z1
-	VMOVUPS      Z1, 1152(BX)
-	VCVTPH2PS    32(AX), Z1
-	VMOVUPS      Z1, 1088(BX)
-	VCVTPH2PS    96(AX), Z1
-	VMOVUPS      Z1, 1216(BX)
-	PREFETCHT0   2048(AX)
-	PREFETCHT0   2112(AX)
-	ADDQ         $+128, AX
-	LEAQ         (DX), DI
+more24:
+	LEAQ         (DX), R8
 	VBROADCASTSS (DX), Z1
 	VMOVUPS      (AX), Z3
 	VPANDD       Z0, Z3, Z3
@@ -4638,30 +4531,30 @@ block21:
 	VFMADD231PS  896(BX), Z2, Z17
 	VMOVUPS      1856(CX), Z2
 	VFMADD231PS  960(BX), Z4, Z2
-	VBROADCASTSS 40(DI), Z4
+	VBROADCASTSS 40(R8), Z4
 	VMOVUPS      1152(BX), Z18
 	VFMADD231PS  Z18, Z4, Z1
 	VMOVUPS      1216(BX), Z19
 	VFMADD231PS  Z19, Z4, Z3
-	VBROADCASTSS 84(DI), Z4
+	VBROADCASTSS 84(R8), Z4
 	VFMADD231PS  Z18, Z4, Z5
 	VFMADD231PS  Z19, Z4, Z6
-	VBROADCASTSS 128(DI), Z4
+	VBROADCASTSS 128(R8), Z4
 	VFMADD231PS  Z18, Z4, Z7
 	VFMADD231PS  Z19, Z4, Z8
-	VBROADCASTSS 172(DI), Z4
+	VBROADCASTSS 172(R8), Z4
 	VFMADD231PS  Z18, Z4, Z9
 	VFMADD231PS  Z19, Z4, Z10
-	VBROADCASTSS 216(DI), Z4
+	VBROADCASTSS 216(R8), Z4
 	VFMADD231PS  Z18, Z4, Z11
 	VFMADD231PS  Z19, Z4, Z12
-	VBROADCASTSS 260(DI), Z4
+	VBROADCASTSS 260(R8), Z4
 	VFMADD231PS  Z18, Z4, Z13
 	VFMADD231PS  Z19, Z4, Z14
-	VBROADCASTSS 304(DI), Z4
+	VBROADCASTSS 304(R8), Z4
 	VFMADD231PS  Z18, Z4, Z15
 	VFMADD231PS  Z19, Z4, Z16
-	VBROADCASTSS 348(DI), Z4
+	VBROADCASTSS 348(R8), Z4
 	VFMADD231PS  Z18, Z4, Z17
 	VFMADD231PS  Z19, Z4, Z2
 	VMOVUPS      Z1, (CX)
@@ -4680,8 +4573,10 @@ block21:
 	VMOVUPS      Z16, 1600(CX)
 	VMOVUPS      Z17, 1792(CX)
 	VMOVUPS      Z2, 1856(CX)
-	DECQ         SI
-	JNZ          block21
+
+done21:
+	DECQ DI
+	JNZ  block20
 	VZEROUPPER
 	RET
 
@@ -4693,7 +4588,7 @@ TEXT ·putCodesQ4_1AVX512(SB), $0-24
 	MOVQ   blocks+16(FP), DX
 	IMUL3Q $+32, DX, BX
 
-block22:
+block25:
 	ADDQ       $+128, AX
 	LEAQ       (CX), SI
 	VMOVUPS    (SI), Y0
@@ -4755,7 +4650,7 @@ block22:
 	ADDQ       $+32, CX
 	ADDQ       $+512, AX
 	DECQ       DX
-	JNZ        block22
+	JNZ        block25
 	VZEROUPPER
 	RET
 
@@ -4774,7 +4669,7 @@ TEXT ·multiplyStrandsQ4_1AVX512(SB), $1600-48
 	ANDQ    $-64, R8
 	MOVQ    blocks+32(FP), R9
 
-block23:
+block26:
 	VCVTPH2PS    (AX), Z1
 	VMOVUPS      Z1, 512(R8)
 	VCVTPH2PS    64(AX), Z1
@@ -4783,9 +4678,6 @@ block23:
 	VMOVUPS      Z1, 576(R8)
 	VCVTPH2PS    96(AX), Z1
 	VMOVUPS      Z1, 704(R8)
-	PREFETCHT0   512(AX)
-	PREFETCHT0   576(AX)
-	ADDQ         $+128, AX
 	VCVTPH2PS    (DX), Z1
 	VMOVUPS      Z1, 768(R8)
 	VCVTPH2PS    64(DX), Z1
@@ -4794,9 +4686,6 @@ block23:
 	VMOVUPS      Z1, 832(R8)
 	VCVTPH2PS    96(DX), Z1
 	VMOVUPS      Z1, 960(R8)
-	PREFETCHT0   512(DX)
-	PREFETCHT0   576(DX)
-	ADDQ         $+128, DX
 	VCVTPH2PS    (BX), Z1
 	VMOVUPS      Z1, 1024(R8)
 	VCVTPH2PS    64(BX), Z1
@@ -4805,9 +4694,6 @@ block23:
 	VMOVUPS      Z1, 1088(R8)
 	VCVTPH2PS    96(BX), Z1
 	VMOVUPS      Z1, 1216(R8)
-	PREFETCHT0   512(BX)
-	PREFETCHT0   576(BX)
-	ADDQ         $+128, BX
 	VCVTPH2PS    (CX), Z1
 	VMOVUPS      Z1, 1280(R8)
 	VCVTPH2PS    64(CX), Z1
@@ -4816,6 +4702,15 @@ block23:
 	VMOVUPS      Z1, 1344(R8)
 	VCVTPH2PS    96(CX), Z1
 	VMOVUPS      Z1, 1472(R8)
+	PREFETCHT0   512(AX)
+	PREFETCHT0   576(AX)
+	ADDQ         $+128, AX
+	PREFETCHT0   512(DX)
+	PREFETCHT0   576(DX)
+	ADDQ         $+128, DX
+	PREFETCHT0   512(BX)
+	PREFETCHT0   576(BX)
+	ADDQ         $+128, BX
 	PREFETCHT0   512(CX)
 	PREFETCHT0   576(CX)
 	ADDQ         $+128, CX
@@ -5189,7 +5084,7 @@ block23:
 	VMOVUPS      Z6, 768(SI)
 	VMOVUPS      Z7, 832(SI)
 	DECQ         R9
-	JNZ          block23
+	JNZ          block26
 	VZEROUPPER
 	RET
 
@@ -5201,7 +5096,7 @@ TEXT ·expandQ4_1AVX512(SB), $0-32
 	VMOVUPS lanes16_0f0f0f0f<>+0(SB), Z0
 	MOVQ    blocks+24(FP), DX
 
-block24:
+block27:
 	VCVTPH2PS  (CX), Z1
 	VMOVUPS    Z1, (AX)
 	VCVTPH2PS  64(CX), Z1
@@ -5281,7 +5176,7 @@ block24:
 	ADDQ       $+512, CX
 	ADDQ       $+1024, AX
 	DECQ       DX
-	JNZ        block24
+	JNZ        block27
 	VZEROUPPER
 	RET
 
@@ -5295,7 +5190,7 @@ TEXT ·multiplyExpandedQ4_1AVX512(SB), $1344-32
 	ANDQ $-64, BX
 	MOVQ blocks+24(FP), SI
 
-block25:
+block28:
 	LEAQ         (AX), DI
 	ADDQ         $+256, AX
 	LEAQ         (DX), R8
@@ -5730,7 +5625,7 @@ block25:
 	VMOVUPS      Z16, 1792(CX)
 	VMOVUPS      Z1, 1856(CX)
 	DECQ         SI
-	JNZ          block25
+	JNZ          block28
 	VZEROUPPER
 	RET
 
@@ -5742,7 +5637,7 @@ TEXT ·quantizeQ5_0AVX512(SB), $0-24
 	VMOVUPS lanes8_42fe0000<>+0(SB), Y0
 	MOVQ    chunks+16(FP), DX
 
-chunk26:
+chunk29:
 	VMOVUPS     lanes8_7fffffff<>+0(SB), Y4
 	VMOVUPS     (CX), Y1
 	VPAND       Y4, Y1, Y1
@@ -5802,7 +5697,7 @@ chunk26:
 	ADDQ        $+128, CX
 	ADDQ        $+384, AX
 	DECQ        DX
-	JNZ         chunk26
+	JNZ         chunk29
 	VZEROUPPER
 	RET
 
@@ -5821,18 +5716,18 @@ TEXT ·multiplyQ5_0AVX512(SB), $1216-48
 	MOVQ    group+24(FP), DX
 	LEAQ    63(SP), BX
 	ANDQ    $-64, BX
-	MOVQ    blocks+32(FP), SI
-	MOVQ    tokens+40(FP), DI
-	CMPQ    DI, $+1
-	JA      over1
+	MOVQ    tokens+40(FP), SI
+	MOVQ    blocks+32(FP), DI
 
-block27:
+block30:
 	VCVTPH2PS    (AX), Z1
-	VMOVUPS      Z1, 128(BX)
+	VMOVUPS      Z1, 1024(BX)
 	VCVTPH2PS    32(AX), Z1
-	VMOVUPS      Z1, 192(BX)
+	VMOVUPS      Z1, 1088(BX)
 	PREFETCHT0   2048(AX)
 	ADDQ         $+64, AX
+	CMPQ         SI, $+1
+	JA           more32
 	VBROADCASTSS (DX), Z3
 	VMOVUPS      (AX), Z4
 	VPANDD       Z0, Z4, Z4
@@ -5956,29 +5851,18 @@ block27:
 	ADDQ         $+640, AX
 	ADDQ         $+384, DX
 	VMOVUPS      (CX), Z3
-	VMOVUPS      128(BX), Z4
+	VMOVUPS      1024(BX), Z4
 	VFMADD231PS  Z1, Z4, Z3
 	VMOVUPS      64(CX), Z1
-	VMOVUPS      192(BX), Z4
+	VMOVUPS      1088(BX), Z4
 	VFMADD231PS  Z2, Z4, Z1
 	VMOVUPS      Z3, (CX)
 	VMOVUPS      Z1, 64(CX)
-	DECQ         SI
-	JNZ          block27
-	VZEROUPPER
-	RET
+	JMP          done31
 
-over1:
-	CMPQ DI, $+2
-	JA   over2
-
-block28:
-	VCVTPH2PS    (AX), Z1
-	VMOVUPS      Z1, 256(BX)
-	VCVTPH2PS    32(AX), Z1
-	VMOVUPS      Z1, 320(BX)
-	PREFETCHT0   2048(AX)
-	ADDQ         $+64, AX
+more32:
+	CMPQ         SI, $+2
+	JA           more33
 	VBROADCASTSS (DX), Z3
 	VMOVUPS      (AX), Z4
 	VPANDD       Z0, Z4, Z4
@@ -6142,10 +6026,10 @@ block28:
 	ADDQ         $+640, AX
 	ADDQ         $+384, DX
 	VMOVUPS      (CX), Z5
-	VMOVUPS      256(BX), Z6
+	VMOVUPS      1024(BX), Z6
 	VFMADD231PS  Z1, Z6, Z5
 	VMOVUPS      64(CX), Z1
-	VMOVUPS      320(BX), Z7
+	VMOVUPS      1088(BX), Z7
 	VFMADD231PS  Z2, Z7, Z1
 	VMOVUPS      256(CX), Z2
 	VFMADD231PS  Z3, Z6, Z2
@@ -6155,22 +6039,11 @@ block28:
 	VMOVUPS      Z1, 64(CX)
 	VMOVUPS      Z2, 256(CX)
 	VMOVUPS      Z3, 320(CX)
-	DECQ         SI
-	JNZ          block28
-	VZEROUPPER
-	RET
+	JMP          done31
 
-over2:
-	CMPQ DI, $+4
-	JA   over4
-
-block29:
-	VCVTPH2PS    (AX), Z1
-	VMOVUPS      Z1, 512(BX)
-	VCVTPH2PS    32(AX), Z1
-	VMOVUPS      Z1, 576(BX)
-	PREFETCHT0   2048(AX)
-	ADDQ         $+64, AX
+more33:
+	CMPQ         SI, $+4
+	JA           more34
 	VBROADCASTSS (DX), Z3
 	VMOVUPS      (AX), Z8
 	VPANDD       Z0, Z8, Z8
@@ -6414,10 +6287,10 @@ block29:
 	ADDQ         $+640, AX
 	ADDQ         $+384, DX
 	VMOVUPS      (CX), Z9
-	VMOVUPS      512(BX), Z10
+	VMOVUPS      1024(BX), Z10
 	VFMADD231PS  Z1, Z10, Z9
 	VMOVUPS      64(CX), Z1
-	VMOVUPS      576(BX), Z11
+	VMOVUPS      1088(BX), Z11
 	VFMADD231PS  Z2, Z11, Z1
 	VMOVUPS      256(CX), Z2
 	VFMADD231PS  Z3, Z10, Z2
@@ -6439,19 +6312,9 @@ block29:
 	VMOVUPS      Z5, 576(CX)
 	VMOVUPS      Z6, 768(CX)
 	VMOVUPS      Z7, 832(CX)
-	DECQ         SI
-	JNZ          block29
-	VZEROUPPER
-	RET
+	JMP          done31
 
-over4:
-block30:
-	VCVTPH2PS    (AX), Z1
-	VMOVUPS      Z1, 1024(BX)
-	VCVTPH2PS    32(AX), Z1
-	VMOVUPS      Z1, 1088(BX)
-	PREFETCHT0   2048(AX)
-	ADDQ         $+64, AX
+more34:
 	VBROADCASTSS (DX), Z1
 	VMOVUPS      (AX), Z3
 	VPANDD       Z0, Z3, Z3
@@ -6936,8 +6799,10 @@ block30:
 	VMOVUPS      Z16, 1600(CX)
 	VMOVUPS      Z17, 1792(CX)
 	VMOVUPS      Z2, 1856(CX)
-	DECQ         SI
-	JNZ          block30
+
+done31:
+	DECQ DI
+	JNZ  block30
 	VZEROUPPER
 	RET
 
@@ -7029,7 +6894,7 @@ TEXT ·putCodesQ5_0AVX512(SB), $0-24
 	MOVQ   blocks+16(FP), DX
 	IMUL3Q $+32, DX, BX
 
-block31:
+block35:
 	ADDQ       $+64, AX
 	LEAQ       (CX), SI
 	VMOVUPS    (SI), Y0
@@ -7101,7 +6966,7 @@ block31:
 	ADDQ       $+32, CX
 	ADDQ       $+640, AX
 	DECQ       DX
-	JNZ        block31
+	JNZ        block35
 	VZEROUPPER
 	RET
 
@@ -7156,29 +7021,29 @@ TEXT ·multiplyStrandsQ5_0AVX512(SB), $1088-48
 	ANDQ    $-64, R8
 	MOVQ    blocks+32(FP), R9
 
-block32:
+block36:
 	VCVTPH2PS    (AX), Z1
 	VMOVUPS      Z1, 512(R8)
 	VCVTPH2PS    32(AX), Z1
 	VMOVUPS      Z1, 576(R8)
-	PREFETCHT0   512(AX)
-	ADDQ         $+64, AX
 	VCVTPH2PS    (DX), Z1
 	VMOVUPS      Z1, 640(R8)
 	VCVTPH2PS    32(DX), Z1
 	VMOVUPS      Z1, 704(R8)
-	PREFETCHT0   512(DX)
-	ADDQ         $+64, DX
 	VCVTPH2PS    (BX), Z1
 	VMOVUPS      Z1, 768(R8)
 	VCVTPH2PS    32(BX), Z1
 	VMOVUPS      Z1, 832(R8)
-	PREFETCHT0   512(BX)
-	ADDQ         $+64, BX
 	VCVTPH2PS    (CX), Z1
 	VMOVUPS      Z1, 896(R8)
 	VCVTPH2PS    32(CX), Z1
 	VMOVUPS      Z1, 960(R8)
+	PREFETCHT0   512(AX)
+	ADDQ         $+64, AX
+	PREFETCHT0   512(DX)
+	ADDQ         $+64, DX
+	PREFETCHT0   512(BX)
+	ADDQ         $+64, BX
 	PREFETCHT0   512(CX)
 	ADDQ         $+64, CX
 	VBROADCASTSS (DI), Z9
@@ -7663,7 +7528,7 @@ block32:
 	VMOVUPS      Z6, 768(SI)
 	VMOVUPS      Z7, 832(SI)
 	DECQ         R9
-	JNZ          block32
+	JNZ          block36
 	VZEROUPPER
 	RET
 
@@ -7675,7 +7540,7 @@ TEXT ·expandQ5_0AVX512(SB), $0-32
 	VMOVUPS lanes16_1f1f1f1f<>+0(SB), Z0
 	MOVQ    blocks+24(FP), DX
 
-block33:
+block37:
 	VCVTPH2PS  (CX), Z1
 	VMOVUPS    Z1, (AX)
 	VCVTPH2PS  32(CX), Z1
@@ -7782,7 +7647,7 @@ block33:
 	ADDQ       $+640, CX
 	ADDQ       $+1024, AX
 	DECQ       DX
-	JNZ        block33
+	JNZ        block37
 	VZEROUPPER
 	RET
 
@@ -7795,24 +7660,24 @@ TEXT ·multiplyQ5_1AVX512(SB), $1344-48
 	MOVQ    group+24(FP), DX
 	LEAQ    63(SP), BX
 	ANDQ    $-64, BX
-	MOVQ    blocks+32(FP), SI
-	MOVQ    tokens+40(FP), DI
-	CMPQ    DI, $+1
-	JA      over1
+	MOVQ    tokens+40(FP), SI
+	MOVQ    blocks+32(FP), DI
 
-block34:
+block38:
 	VCVTPH2PS    (AX), Z1
-	VMOVUPS      Z1, 128(BX)
+	VMOVUPS      Z1, 1024(BX)
 	VCVTPH2PS    64(AX), Z1
-	VMOVUPS      Z1, 256(BX)
+	VMOVUPS      Z1, 1152(BX)
 	VCVTPH2PS    32(AX), Z1
-	VMOVUPS      Z1, 192(BX)
+	VMOVUPS      Z1, 1088(BX)
 	VCVTPH2PS    96(AX), Z1
-	VMOVUPS      Z1, 320(BX)
+	VMOVUPS      Z1, 1216(BX)
 	PREFETCHT0   2048(AX)
 	PREFETCHT0   2112(AX)
 	ADDQ         $+128, AX
-	LEAQ         (DX), DI
+	CMPQ         SI, $+1
+	JA           more40
+	LEAQ         (DX), R8
 	VBROADCASTSS (DX), Z3
 	VMOVUPS      (AX), Z2
 	VPANDD       Z0, Z2, Z2
@@ -7934,40 +7799,24 @@ block34:
 	ADDQ         $+640, AX
 	ADDQ         $+352, DX
 	VMOVUPS      (CX), Z3
-	VMOVUPS      128(BX), Z4
+	VMOVUPS      1024(BX), Z4
 	VFMADD231PS  Z1, Z4, Z3
 	VMOVUPS      64(CX), Z1
-	VMOVUPS      192(BX), Z4
+	VMOVUPS      1088(BX), Z4
 	VFMADD231PS  Z2, Z4, Z1
-	VBROADCASTSS 40(DI), Z2
-	VMOVUPS      256(BX), Z4
+	VBROADCASTSS 40(R8), Z2
+	VMOVUPS      1152(BX), Z4
 	VFMADD231PS  Z4, Z2, Z3
-	VMOVUPS      320(BX), Z4
+	VMOVUPS      1216(BX), Z4
 	VFMADD231PS  Z4, Z2, Z1
 	VMOVUPS      Z3, (CX)
 	VMOVUPS      Z1, 64(CX)
-	DECQ         SI
-	JNZ          block34
-	VZEROUPPER
-	RET
+	JMP          done39
 
-over1:
-	CMPQ DI, $+2
-	JA   over2
-
-block35:
-	VCVTPH2PS    (AX), Z1
-	VMOVUPS      Z1, 256(BX)
-	VCVTPH2PS    64(AX), Z1
-	VMOVUPS      Z1, 384(BX)
-	VCVTPH2PS    32(AX), Z1
-	VMOVUPS      Z1, 320(BX)
-	VCVTPH2PS    96(AX), Z1
-	VMOVUPS      Z1, 448(BX)
-	PREFETCHT0   2048(AX)
-	PREFETCHT0   2112(AX)
-	ADDQ         $+128, AX
-	LEAQ         (DX), DI
+more40:
+	CMPQ         SI, $+2
+	JA           more41
+	LEAQ         (DX), R8
 	VBROADCASTSS (DX), Z3
 	VMOVUPS      (AX), Z4
 	VPANDD       Z0, Z4, Z4
@@ -8127,49 +7976,33 @@ block35:
 	ADDQ         $+640, AX
 	ADDQ         $+352, DX
 	VMOVUPS      (CX), Z5
-	VMOVUPS      256(BX), Z6
+	VMOVUPS      1024(BX), Z6
 	VFMADD231PS  Z1, Z6, Z5
 	VMOVUPS      64(CX), Z1
-	VMOVUPS      320(BX), Z7
+	VMOVUPS      1088(BX), Z7
 	VFMADD231PS  Z2, Z7, Z1
 	VMOVUPS      256(CX), Z2
 	VFMADD231PS  Z3, Z6, Z2
 	VMOVUPS      320(CX), Z3
 	VFMADD231PS  Z4, Z7, Z3
-	VBROADCASTSS 40(DI), Z4
-	VMOVUPS      384(BX), Z6
+	VBROADCASTSS 40(R8), Z4
+	VMOVUPS      1152(BX), Z6
 	VFMADD231PS  Z6, Z4, Z5
-	VMOVUPS      448(BX), Z7
+	VMOVUPS      1216(BX), Z7
 	VFMADD231PS  Z7, Z4, Z1
-	VBROADCASTSS 84(DI), Z4
+	VBROADCASTSS 84(R8), Z4
 	VFMADD231PS  Z6, Z4, Z2
 	VFMADD231PS  Z7, Z4, Z3
 	VMOVUPS      Z5, (CX)
 	VMOVUPS      Z1, 64(CX)
 	VMOVUPS      Z2, 256(CX)
 	VMOVUPS      Z3, 320(CX)
-	DECQ         SI
-	JNZ          block35
-	VZEROUPPER
-	RET
+	JMP          done39
 
-over2:
-	CMPQ DI, $+4
-	JA   over4
-
-block36:
-	VCVTPH2PS    (AX), Z1
-	VMOVUPS      Z1, 512(BX)
-	VCVTPH2PS    64(AX), Z1
-	VMOVUPS      Z1, 640(BX)
-	VCVTPH2PS    32(AX), Z1
-	VMOVUPS      Z1, 576(BX)
-	VCVTPH2PS    96(AX), Z1
-	VMOVUPS      Z1, 704(BX)
-	PREFETCHT0   2048(AX)
-	PREFETCHT0   2112(AX)
-	ADDQ         $+128, AX
-	LEAQ         (DX), DI
+more41:
+	CMPQ         SI, $+4
+	JA           more42
+	LEAQ         (DX), R8
 	VBROADCASTSS (DX), Z3
 	VMOVUPS      (AX), Z8
 	VPANDD       Z0, Z8, Z8
@@ -8405,10 +8238,10 @@ block36:
 	ADDQ         $+640, AX
 	ADDQ         $+352, DX
 	VMOVUPS      (CX), Z9
-	VMOVUPS      512(BX), Z10
+	VMOVUPS      1024(BX), Z10
 	VFMADD231PS  Z1, Z10, Z9
 	VMOVUPS      64(CX), Z1
-	VMOVUPS      576(BX), Z11
+	VMOVUPS      1088(BX), Z11
 	VFMADD231PS  Z2, Z11, Z1
 	VMOVUPS      256(CX), Z2
 	VFMADD231PS  Z3, Z10, Z2
@@ -8422,18 +8255,18 @@ block36:
 	VFMADD231PS  Z7, Z10, Z6
 	VMOVUPS      832(CX), Z7
 	VFMADD231PS  Z8, Z11, Z7
-	VBROADCASTSS 40(DI), Z8
-	VMOVUPS      640(BX), Z10
+	VBROADCASTSS 40(R8), Z8
+	VMOVUPS      1152(BX), Z10
 	VFMADD231PS  Z10, Z8, Z9
-	VMOVUPS      704(BX), Z11
+	VMOVUPS      1216(BX), Z11
 	VFMADD231PS  Z11, Z8, Z1
-	VBROADCASTSS 84(DI), Z8
+	VBROADCASTSS 84(R8), Z8
 	VFMADD231PS  Z10, Z8, Z2
 	VFMADD231PS  Z11, Z8, Z3
-	VBROADCASTSS 128(DI), Z8
+	VBROADCASTSS 128(R8), Z8
 	VFMADD231PS  Z10, Z8, Z4
 	VFMADD231PS  Z11, Z8, Z5
-	VBROADCASTSS 172(DI), Z8
+	VBROADCASTSS 172(R8), Z8
 	VFMADD231PS  Z10, Z8, Z6
 	VFMADD231PS  Z11, Z8, Z7
 	VMOVUPS      Z9, (CX)
@@ -8444,25 +8277,10 @@ block36:
 	VMOVUPS      Z5, 576(CX)
 	VMOVUPS      Z6, 768(CX)
 	VMOVUPS      Z7, 832(CX)
-	DECQ         SI
-	JNZ          block36
-	VZEROUPPER
-	RET
+	JMP          done39
 
-over4:
-block37:
-	VCVTPH2PS    (AX), Z1
-	VMOVUPS      Z1, 1024(BX)
-	VCVTPH2PS    64(AX), Z1
-	VMOVUPS      Z1, 1152(BX)
-	VCVTPH2PS    32(AX), Z1
-	VMOVUPS      Z1, 1088(BX)
-	VCVTPH2PS    96(AX), Z1
-	VMOVUPS      Z1, 1216(BX)
-	PREFETCHT0   2048(AX)
-	PREFETCHT0   2112(AX)
-	ADDQ         $+128, AX
-	LEAQ         (DX), DI
+more42:
+	LEAQ         (DX), R8
 	VBROADCASTSS (DX), Z1
 	VMOVUPS      (AX), Z3
 	VPANDD       Z0, Z3, Z3
@@ -8915,30 +8733,30 @@ block37:
 	VFMADD231PS  896(BX), Z2, Z17
 	VMOVUPS      1856(CX), Z2
 	VFMADD231PS  960(BX), Z4, Z2
-	VBROADCASTSS 40(DI), Z4
+	VBROADCASTSS 40(R8), Z4
 	VMOVUPS      1152(BX), Z18
 	VFMADD231PS  Z18, Z4, Z1
 	VMOVUPS      1216(BX), Z19
 	VFMADD231PS  Z19, Z4, Z3
-	VBROADCASTSS 84(DI), Z4
+	VBROADCASTSS 84(R8), Z4
 	VFMADD231PS  Z18, Z4, Z5
 	VFMADD231PS  Z19, Z4, Z6
-	VBROADCASTSS 128(DI), Z4
+	VBROADCASTSS 128(R8), Z4
 	VFMADD231PS  Z18, Z4, Z7
 	VFMADD231PS  Z19, Z4, Z8
-	VBROADCASTSS 172(DI), Z4
+	VBROADCASTSS 172(R8), Z4
 	VFMADD231PS  Z18, Z4, Z9
 	VFMADD231PS  Z19, Z4, Z10
-	VBROADCASTSS 216(DI), Z4
+	VBROADCASTSS 216(R8), Z4
 	VFMADD231PS  Z18, Z4, Z11
 	VFMADD231PS  Z19, Z4, Z12
-	VBROADCASTSS 260(DI), Z4
+	VBROADCASTSS 260(R8), Z4
 	VFMADD231PS  Z18, Z4, Z13
 	VFMADD231PS  Z19, Z4, Z14
-	VBROADCASTSS 304(DI), Z4
+	VBROADCASTSS 304(R8), Z4
 	VFMADD231PS  Z18, Z4, Z15
 	VFMADD231PS  Z19, Z4, Z16
-	VBROADCASTSS 348(DI), Z4
+	VBROADCASTSS 348(R8), Z4
 	VFMADD231PS  Z18, Z4, Z17
 	VFMADD231PS  Z19, Z4, Z2
 	VMOVUPS      Z1, (CX)
@@ -8957,8 +8775,10 @@ block37:
 	VMOVUPS      Z16, 1600(CX)
 	VMOVUPS      Z17, 1792(CX)
 	VMOVUPS      Z2, 1856(CX)
-	DECQ         SI
-	JNZ          block37
+
+done39:
+	DECQ DI
+	JNZ  block38
 	VZEROUPPER
 	RET
 
@@ -8970,7 +8790,7 @@ TEXT ·putCodesQ5_1AVX512(SB), $0-24
 	MOVQ   blocks+16(FP), DX
 	IMUL3Q $+32, DX, BX
 
-block38:
+block43:
 	ADDQ       $+128, AX
 	LEAQ       (CX), SI
 	VMOVUPS    (SI), Y0
@@ -9042,7 +8862,7 @@ block38:
 	ADDQ       $+32, CX
 	ADDQ       $+640, AX
 	DECQ       DX
-	JNZ        block38
+	JNZ        block43
 	VZEROUPPER
 	RET
 
@@ -9061,7 +8881,7 @@ TEXT ·multiplyStrandsQ5_1AVX512(SB), $1600-48
 	ANDQ    $-64, R8
 	MOVQ    blocks+32(FP), R9
 
-block39:
+block44:
 	VCVTPH2PS    (AX), Z1
 	VMOVUPS      Z1, 512(R8)
 	VCVTPH2PS    64(AX), Z1
@@ -9070,9 +8890,6 @@ block39:
 	VMOVUPS      Z1, 576(R8)
 	VCVTPH2PS    96(AX), Z1
 	VMOVUPS      Z1, 704(R8)
-	PREFETCHT0   512(AX)
-	PREFETCHT0   576(AX)
-	ADDQ         $+128, AX
 	VCVTPH2PS    (DX), Z1
 	VMOVUPS      Z1, 768(R8)
 	VCVTPH2PS    64(DX), Z1
@@ -9081,9 +8898,6 @@ block39:
 	VMOVUPS      Z1, 832(R8)
 	VCVTPH2PS    96(DX), Z1
 	VMOVUPS      Z1, 960(R8)
-	PREFETCHT0   512(DX)
-	PREFETCHT0   576(DX)
-	ADDQ         $+128, DX
 	VCVTPH2PS    (BX), Z1
 	VMOVUPS      Z1, 1024(R8)
 	VCVTPH2PS    64(BX), Z1
@@ -9092,9 +8906,6 @@ block39:
 	VMOVUPS      Z1, 1088(R8)
 	VCVTPH2PS    96(BX), Z1
 	VMOVUPS      Z1, 1216(R8)
-	PREFETCHT0   512(BX)
-	PREFETCHT0   576(BX)
-	ADDQ         $+128, BX
 	VCVTPH2PS    (CX), Z1
 	VMOVUPS      Z1, 1280(R8)
 	VCVTPH2PS    64(CX), Z1
@@ -9103,6 +8914,15 @@ block39:
 	VMOVUPS      Z1, 1344(R8)
 	VCVTPH2PS    96(CX), Z1
 	VMOVUPS      Z1, 1472(R8)
+	PREFETCHT0   512(AX)
+	PREFETCHT0   576(AX)
+	ADDQ         $+128, AX
+	PREFETCHT0   512(DX)
+	PREFETCHT0   576(DX)
+	ADDQ         $+128, DX
+	PREFETCHT0   512(BX)
+	PREFETCHT0   576(BX)
+	ADDQ         $+128, BX
 	PREFETCHT0   512(CX)
 	PREFETCHT0   576(CX)
 	ADDQ         $+128, CX
@@ -9604,7 +9424,7 @@ block39:
 	VMOVUPS      Z6, 768(SI)
 	VMOVUPS      Z7, 832(SI)
 	DECQ         R9
-	JNZ          block39
+	JNZ          block44
 	VZEROUPPER
 	RET
 
@@ -9616,7 +9436,7 @@ TEXT ·expandQ5_1AVX512(SB), $0-32
 	VMOVUPS lanes16_1f1f1f1f<>+0(SB), Z0
 	MOVQ    blocks+24(FP), DX
 
-block40:
+block45:
 	VCVTPH2PS  (CX), Z1
 	VMOVUPS    Z1, (AX)
 	VCVTPH2PS  64(CX), Z1
@@ -9728,7 +9548,7 @@ block40:
 	ADDQ       $+640, CX
 	ADDQ       $+1024, AX
 	DECQ       DX
-	JNZ        block40
+	JNZ        block45
 	VZEROUPPER
 	RET
 
@@ -9740,7 +9560,7 @@ TEXT ·quantizeQ4_KAVX512(SB), $0-24
 	VMOVUPS lanes8_42fe0000<>+0(SB), Y0
 	MOVQ    chunks+16(FP), DX
 
-chunk41:
+chunk46:
 	VMOVUPS     lanes8_7fffffff<>+0(SB), Y4
 	VMOVUPS     (CX), Y1
 	VPAND       Y4, Y1, Y1
@@ -9804,7 +9624,7 @@ chunk41:
 	ADDQ        $+128, CX
 	ADDQ        $+320, AX
 	DECQ        DX
-	JNZ         chunk41
+	JNZ         chunk46
 	VZEROUPPER
 	RET
 
@@ -9817,1214 +9637,10 @@ TEXT ·multiplyQ4_KAVX512(SB), $3264-48
 	MOVQ    group+24(FP), DX
 	LEAQ    63(SP), BX
 	ANDQ    $-64, BX
-	MOVQ    blocks+32(FP), SI
-	MOVQ    tokens+40(FP), DI
-	CMPQ    DI, $+1
-	JA      over1
+	MOVQ    tokens+40(FP), SI
+	MOVQ    blocks+32(FP), DI
 
-block42:
-	VCVTPH2PS  (AX), Z1
-	VMOVUPS    Z1, 128(BX)
-	VCVTPH2PS  64(AX), Z1
-	VMOVUPS    128(AX), Z2
-	VPANDD     lanes16_3f3f3f3f<>+0(SB), Z2, Z2
-	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 256(BX)
-	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 384(BX)
-	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 512(BX)
-	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 640(BX)
-	VMOVUPS    256(AX), Z2
-	VPANDD     lanes16_3f3f3f3f<>+0(SB), Z2, Z2
-	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 768(BX)
-	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 896(BX)
-	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 1024(BX)
-	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 1152(BX)
-	VMOVUPS    384(AX), Z2
-	VPANDD     lanes16_3f3f3f3f<>+0(SB), Z2, Z2
-	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 1280(BX)
-	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 1408(BX)
-	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 1536(BX)
-	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMULPS     Z1, Z2, Z2
-	VMOVUPS    Z2, 1664(BX)
-	VMOVUPS    128(AX), Z2
-	VPSRLD     $0x06, Z2, Z2
-	VPANDD     lanes16_03030303<>+0(SB), Z2, Z2
-	VMOVUPS    256(AX), Z3
-	VPSRLD     $0x04, Z3, Z3
-	VPANDD     lanes16_0c0c0c0c<>+0(SB), Z3, Z3
-	VPORD      Z3, Z2, Z2
-	VMOVUPS    384(AX), Z3
-	VPSRLD     $0x02, Z3, Z3
-	VPANDD     lanes16_30303030<>+0(SB), Z3, Z3
-	VPORD      Z3, Z2, Z2
-	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 1792(BX)
-	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 1920(BX)
-	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 2048(BX)
-	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMULPS     Z1, Z2, Z2
-	VMOVUPS    Z2, 2176(BX)
-	VCVTPH2PS  32(AX), Z1
-	VMOVUPS    Z1, 192(BX)
-	VCVTPH2PS  96(AX), Z1
-	VMOVUPS    192(AX), Z2
-	VPANDD     lanes16_3f3f3f3f<>+0(SB), Z2, Z2
-	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 320(BX)
-	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 448(BX)
-	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 576(BX)
-	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 704(BX)
-	VMOVUPS    320(AX), Z2
-	VPANDD     lanes16_3f3f3f3f<>+0(SB), Z2, Z2
-	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 832(BX)
-	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 960(BX)
-	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 1088(BX)
-	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 1216(BX)
-	VMOVUPS    448(AX), Z2
-	VPANDD     lanes16_3f3f3f3f<>+0(SB), Z2, Z2
-	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 1344(BX)
-	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 1472(BX)
-	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 1600(BX)
-	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMULPS     Z1, Z2, Z2
-	VMOVUPS    Z2, 1728(BX)
-	VMOVUPS    192(AX), Z2
-	VPSRLD     $0x06, Z2, Z2
-	VPANDD     lanes16_03030303<>+0(SB), Z2, Z2
-	VMOVUPS    320(AX), Z3
-	VPSRLD     $0x04, Z3, Z3
-	VPANDD     lanes16_0c0c0c0c<>+0(SB), Z3, Z3
-	VPORD      Z3, Z2, Z2
-	VMOVUPS    448(AX), Z3
-	VPSRLD     $0x02, Z3, Z3
-	VPANDD     lanes16_30303030<>+0(SB), Z3, Z3
-	VPORD      Z3, Z2, Z2
-	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 1856(BX)
-	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 1984(BX)
-	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 2112(BX)
-	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMULPS     Z1, Z2, Z2
-	VMOVUPS    Z2, 2240(BX)
-	PREFETCHT0 2048(AX)
-	PREFETCHT0 2112(AX)
-	PREFETCHT0 2176(AX)
-	PREFETCHT0 2240(AX)
-	PREFETCHT0 2304(AX)
-	PREFETCHT0 2368(AX)
-	PREFETCHT0 2432(AX)
-	PREFETCHT0 2496(AX)
-	ADDQ       $+512, AX
-	LEAQ       (DX), DI
-	LEAQ       256(BX), R8
-	VXORPS     Z2, Z2, Z2
-	VMOVUPS    Z2, Z1
-	VMOVUPS    Z2, Z2
-	MOVQ       $+8, R9
-
-chunk43:
-	VBROADCASTSS (DX), Z3
-	VMOVUPS      (AX), Z5
-	VPANDD       Z0, Z5, Z5
-	VXORPS       Z4, Z4, Z4
-	VPDPBUSD     Z3, Z5, Z4
-	VMOVUPS      64(AX), Z6
-	VPANDD       Z0, Z6, Z6
-	VXORPS       Z5, Z5, Z5
-	VPDPBUSD     Z3, Z6, Z5
-	VBROADCASTSS 4(DX), Z3
-	VMOVUPS      (AX), Z6
-	VPSRLD       $0x04, Z6, Z6
-	VPANDD       Z0, Z6, Z6
-	VPDPBUSD     Z3, Z6, Z4
-	VMOVUPS      64(AX), Z6
-	VPSRLD       $0x04, Z6, Z6
-	VPANDD       Z0, Z6, Z6
-	VPDPBUSD     Z3, Z6, Z5
-	VBROADCASTSS 8(DX), Z3
-	VMOVUPS      128(AX), Z6
-	VPANDD       Z0, Z6, Z6
-	VPDPBUSD     Z3, Z6, Z4
-	VMOVUPS      192(AX), Z6
-	VPANDD       Z0, Z6, Z6
-	VPDPBUSD     Z3, Z6, Z5
-	VBROADCASTSS 12(DX), Z3
-	VMOVUPS      128(AX), Z6
-	VPSRLD       $0x04, Z6, Z6
-	VPANDD       Z0, Z6, Z6
-	VPDPBUSD     Z3, Z6, Z4
-	VMOVUPS      192(AX), Z6
-	VPSRLD       $0x04, Z6, Z6
-	VPANDD       Z0, Z6, Z6
-	VPDPBUSD     Z3, Z6, Z5
-	VBROADCASTSS 16(DX), Z3
-	VMOVUPS      256(AX), Z6
-	VPANDD       Z0, Z6, Z6
-	VPDPBUSD     Z3, Z6, Z4
-	VMOVUPS      320(AX), Z6
-	VPANDD       Z0, Z6, Z6
-	VPDPBUSD     Z3, Z6, Z5
-	VBROADCASTSS 20(DX), Z3
-	VMOVUPS      256(AX), Z6
-	VPSRLD       $0x04, Z6, Z6
-	VPANDD       Z0, Z6, Z6
-	VPDPBUSD     Z3, Z6, Z4
-	VMOVUPS      320(AX), Z6
-	VPSRLD       $0x04, Z6, Z6
-	VPANDD       Z0, Z6, Z6
-	VPDPBUSD     Z3, Z6, Z5
-	VBROADCASTSS 24(DX), Z3
-	VMOVUPS      384(AX), Z6
-	VPANDD       Z0, Z6, Z6
-	VPDPBUSD     Z3, Z6, Z4
-	VMOVUPS      448(AX), Z6
-	VPANDD       Z0, Z6, Z6
-	VPDPBUSD     Z3, Z6, Z5
-	VBROADCASTSS 28(DX), Z3
-	VMOVUPS      384(AX), Z6
-	VPSRLD       $0x04, Z6, Z6
-	VPANDD       Z0, Z6, Z6
-	VPDPBUSD     Z3, Z6, Z4
-	VMOVUPS      448(AX), Z6
-	VPSRLD       $0x04, Z6, Z6
-	VPANDD       Z0, Z6, Z6
-	VPDPBUSD     Z3, Z6, Z5
-	VBROADCASTSS 32(DX), Z3
-	VCVTDQ2PS    Z4, Z4
-	VMOVUPS      (R8), Z6
-	VMULPS       Z6, Z4, Z4
-	VFMADD231PS  Z4, Z3, Z1
-	VCVTDQ2PS    Z5, Z5
-	VMOVUPS      64(R8), Z4
-	VMULPS       Z4, Z5, Z5
-	VFMADD231PS  Z5, Z3, Z2
-	PREFETCHT0   2048(AX)
-	PREFETCHT0   2112(AX)
-	PREFETCHT0   2176(AX)
-	PREFETCHT0   2240(AX)
-	PREFETCHT0   2304(AX)
-	PREFETCHT0   2368(AX)
-	PREFETCHT0   2432(AX)
-	PREFETCHT0   2496(AX)
-	ADDQ         $+512, AX
-	ADDQ         $+320, DX
-	ADDQ         $+128, R8
-	DECQ         R9
-	JNZ          chunk43
-	VMOVUPS      (CX), Z3
-	VMOVUPS      128(BX), Z4
-	VFMADD231PS  Z1, Z4, Z3
-	VMOVUPS      64(CX), Z1
-	VMOVUPS      192(BX), Z4
-	VFMADD231PS  Z2, Z4, Z1
-	VBROADCASTSS 36(DI), Z2
-	VMOVUPS      1280(BX), Z4
-	VFNMADD231PS Z4, Z2, Z3
-	VMOVUPS      1344(BX), Z4
-	VFNMADD231PS Z4, Z2, Z1
-	VBROADCASTSS 356(DI), Z2
-	VMOVUPS      1408(BX), Z4
-	VFNMADD231PS Z4, Z2, Z3
-	VMOVUPS      1472(BX), Z4
-	VFNMADD231PS Z4, Z2, Z1
-	VBROADCASTSS 676(DI), Z2
-	VMOVUPS      1536(BX), Z4
-	VFNMADD231PS Z4, Z2, Z3
-	VMOVUPS      1600(BX), Z4
-	VFNMADD231PS Z4, Z2, Z1
-	VBROADCASTSS 996(DI), Z2
-	VMOVUPS      1664(BX), Z4
-	VFNMADD231PS Z4, Z2, Z3
-	VMOVUPS      1728(BX), Z4
-	VFNMADD231PS Z4, Z2, Z1
-	VBROADCASTSS 1316(DI), Z2
-	VMOVUPS      1792(BX), Z4
-	VFNMADD231PS Z4, Z2, Z3
-	VMOVUPS      1856(BX), Z4
-	VFNMADD231PS Z4, Z2, Z1
-	VBROADCASTSS 1636(DI), Z2
-	VMOVUPS      1920(BX), Z4
-	VFNMADD231PS Z4, Z2, Z3
-	VMOVUPS      1984(BX), Z4
-	VFNMADD231PS Z4, Z2, Z1
-	VBROADCASTSS 1956(DI), Z2
-	VMOVUPS      2048(BX), Z4
-	VFNMADD231PS Z4, Z2, Z3
-	VMOVUPS      2112(BX), Z4
-	VFNMADD231PS Z4, Z2, Z1
-	VBROADCASTSS 2276(DI), Z2
-	VMOVUPS      2176(BX), Z4
-	VFNMADD231PS Z4, Z2, Z3
-	VMOVUPS      2240(BX), Z4
-	VFNMADD231PS Z4, Z2, Z1
-	VMOVUPS      Z3, (CX)
-	VMOVUPS      Z1, 64(CX)
-	DECQ         SI
-	JNZ          block42
-	VZEROUPPER
-	RET
-
-over1:
-	CMPQ DI, $+2
-	JA   over2
-
-block44:
-	VCVTPH2PS  (AX), Z1
-	VMOVUPS    Z1, 256(BX)
-	VCVTPH2PS  64(AX), Z1
-	VMOVUPS    128(AX), Z2
-	VPANDD     lanes16_3f3f3f3f<>+0(SB), Z2, Z2
-	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 384(BX)
-	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 512(BX)
-	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 640(BX)
-	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 768(BX)
-	VMOVUPS    256(AX), Z2
-	VPANDD     lanes16_3f3f3f3f<>+0(SB), Z2, Z2
-	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 896(BX)
-	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 1024(BX)
-	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 1152(BX)
-	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 1280(BX)
-	VMOVUPS    384(AX), Z2
-	VPANDD     lanes16_3f3f3f3f<>+0(SB), Z2, Z2
-	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 1408(BX)
-	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 1536(BX)
-	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 1664(BX)
-	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMULPS     Z1, Z2, Z2
-	VMOVUPS    Z2, 1792(BX)
-	VMOVUPS    128(AX), Z2
-	VPSRLD     $0x06, Z2, Z2
-	VPANDD     lanes16_03030303<>+0(SB), Z2, Z2
-	VMOVUPS    256(AX), Z3
-	VPSRLD     $0x04, Z3, Z3
-	VPANDD     lanes16_0c0c0c0c<>+0(SB), Z3, Z3
-	VPORD      Z3, Z2, Z2
-	VMOVUPS    384(AX), Z3
-	VPSRLD     $0x02, Z3, Z3
-	VPANDD     lanes16_30303030<>+0(SB), Z3, Z3
-	VPORD      Z3, Z2, Z2
-	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 1920(BX)
-	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 2048(BX)
-	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 2176(BX)
-	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMULPS     Z1, Z2, Z2
-	VMOVUPS    Z2, 2304(BX)
-	VCVTPH2PS  32(AX), Z1
-	VMOVUPS    Z1, 320(BX)
-	VCVTPH2PS  96(AX), Z1
-	VMOVUPS    192(AX), Z2
-	VPANDD     lanes16_3f3f3f3f<>+0(SB), Z2, Z2
-	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 448(BX)
-	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 576(BX)
-	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 704(BX)
-	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 832(BX)
-	VMOVUPS    320(AX), Z2
-	VPANDD     lanes16_3f3f3f3f<>+0(SB), Z2, Z2
-	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 960(BX)
-	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 1088(BX)
-	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 1216(BX)
-	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 1344(BX)
-	VMOVUPS    448(AX), Z2
-	VPANDD     lanes16_3f3f3f3f<>+0(SB), Z2, Z2
-	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 1472(BX)
-	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 1600(BX)
-	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 1728(BX)
-	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMULPS     Z1, Z2, Z2
-	VMOVUPS    Z2, 1856(BX)
-	VMOVUPS    192(AX), Z2
-	VPSRLD     $0x06, Z2, Z2
-	VPANDD     lanes16_03030303<>+0(SB), Z2, Z2
-	VMOVUPS    320(AX), Z3
-	VPSRLD     $0x04, Z3, Z3
-	VPANDD     lanes16_0c0c0c0c<>+0(SB), Z3, Z3
-	VPORD      Z3, Z2, Z2
-	VMOVUPS    448(AX), Z3
-	VPSRLD     $0x02, Z3, Z3
-	VPANDD     lanes16_30303030<>+0(SB), Z3, Z3
-	VPORD      Z3, Z2, Z2
-	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 1984(BX)
-	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 2112(BX)
-	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 2240(BX)
-	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMULPS     Z1, Z2, Z2
-	VMOVUPS    Z2, 2368(BX)
-	PREFETCHT0 2048(AX)
-	PREFETCHT0 2112(AX)
-	PREFETCHT0 2176(AX)
-	PREFETCHT0 2240(AX)
-	PREFETCHT0 2304(AX)
-	PREFETCHT0 2368(AX)
-	PREFETCHT0 2432(AX)
-	PREFETCHT0 2496(AX)
-	ADDQ       $+512, AX
-	LEAQ       (DX), DI
-	LEAQ       384(BX), R8
-	VXORPS     Z4, Z4, Z4
-	VMOVUPS    Z4, Z1
-	VMOVUPS    Z4, Z2
-	VMOVUPS    Z4, Z3
-	VMOVUPS    Z4, Z4
-	MOVQ       $+8, R9
-
-chunk45:
-	VBROADCASTSS (DX), Z5
-	VMOVUPS      (AX), Z7
-	VPANDD       Z0, Z7, Z7
-	VXORPS       Z6, Z6, Z6
-	VPDPBUSD     Z5, Z7, Z6
-	VMOVUPS      64(AX), Z9
-	VPANDD       Z0, Z9, Z9
-	VXORPS       Z8, Z8, Z8
-	VPDPBUSD     Z5, Z9, Z8
-	VBROADCASTSS 40(DX), Z5
-	VXORPS       Z10, Z10, Z10
-	VPDPBUSD     Z5, Z7, Z10
-	VXORPS       Z7, Z7, Z7
-	VPDPBUSD     Z5, Z9, Z7
-	VBROADCASTSS 4(DX), Z5
-	VMOVUPS      (AX), Z9
-	VPSRLD       $0x04, Z9, Z9
-	VPANDD       Z0, Z9, Z9
-	VPDPBUSD     Z5, Z9, Z6
-	VMOVUPS      64(AX), Z11
-	VPSRLD       $0x04, Z11, Z11
-	VPANDD       Z0, Z11, Z11
-	VPDPBUSD     Z5, Z11, Z8
-	VBROADCASTSS 44(DX), Z5
-	VPDPBUSD     Z5, Z9, Z10
-	VPDPBUSD     Z5, Z11, Z7
-	VBROADCASTSS 8(DX), Z5
-	VMOVUPS      128(AX), Z9
-	VPANDD       Z0, Z9, Z9
-	VPDPBUSD     Z5, Z9, Z6
-	VMOVUPS      192(AX), Z11
-	VPANDD       Z0, Z11, Z11
-	VPDPBUSD     Z5, Z11, Z8
-	VBROADCASTSS 48(DX), Z5
-	VPDPBUSD     Z5, Z9, Z10
-	VPDPBUSD     Z5, Z11, Z7
-	VBROADCASTSS 12(DX), Z5
-	VMOVUPS      128(AX), Z9
-	VPSRLD       $0x04, Z9, Z9
-	VPANDD       Z0, Z9, Z9
-	VPDPBUSD     Z5, Z9, Z6
-	VMOVUPS      192(AX), Z11
-	VPSRLD       $0x04, Z11, Z11
-	VPANDD       Z0, Z11, Z11
-	VPDPBUSD     Z5, Z11, Z8
-	VBROADCASTSS 52(DX), Z5
-	VPDPBUSD     Z5, Z9, Z10
-	VPDPBUSD     Z5, Z11, Z7
-	VBROADCASTSS 16(DX), Z5
-	VMOVUPS      256(AX), Z9
-	VPANDD       Z0, Z9, Z9
-	VPDPBUSD     Z5, Z9, Z6
-	VMOVUPS      320(AX), Z11
-	VPANDD       Z0, Z11, Z11
-	VPDPBUSD     Z5, Z11, Z8
-	VBROADCASTSS 56(DX), Z5
-	VPDPBUSD     Z5, Z9, Z10
-	VPDPBUSD     Z5, Z11, Z7
-	VBROADCASTSS 20(DX), Z5
-	VMOVUPS      256(AX), Z9
-	VPSRLD       $0x04, Z9, Z9
-	VPANDD       Z0, Z9, Z9
-	VPDPBUSD     Z5, Z9, Z6
-	VMOVUPS      320(AX), Z11
-	VPSRLD       $0x04, Z11, Z11
-	VPANDD       Z0, Z11, Z11
-	VPDPBUSD     Z5, Z11, Z8
-	VBROADCASTSS 60(DX), Z5
-	VPDPBUSD     Z5, Z9, Z10
-	VPDPBUSD     Z5, Z11, Z7
-	VBROADCASTSS 24(DX), Z5
-	VMOVUPS      384(AX), Z9
-	VPANDD       Z0, Z9, Z9
-	VPDPBUSD     Z5, Z9, Z6
-	VMOVUPS      448(AX), Z11
-	VPANDD       Z0, Z11, Z11
-	VPDPBUSD     Z5, Z11, Z8
-	VBROADCASTSS 64(DX), Z5
-	VPDPBUSD     Z5, Z9, Z10
-	VPDPBUSD     Z5, Z11, Z7
-	VBROADCASTSS 28(DX), Z5
-	VMOVUPS      384(AX), Z9
-	VPSRLD       $0x04, Z9, Z9
-	VPANDD       Z0, Z9, Z9
-	VPDPBUSD     Z5, Z9, Z6
-	VMOVUPS      448(AX), Z11
-	VPSRLD       $0x04, Z11, Z11
-	VPANDD       Z0, Z11, Z11
-	VPDPBUSD     Z5, Z11, Z8
-	VBROADCASTSS 68(DX), Z5
-	VPDPBUSD     Z5, Z9, Z10
-	VPDPBUSD     Z5, Z11, Z7
-	VBROADCASTSS 32(DX), Z5
-	VCVTDQ2PS    Z6, Z6
-	VMOVUPS      (R8), Z9
-	VMULPS       Z9, Z6, Z6
-	VFMADD231PS  Z6, Z5, Z1
-	VCVTDQ2PS    Z8, Z8
-	VMOVUPS      64(R8), Z6
-	VMULPS       Z6, Z8, Z8
-	VFMADD231PS  Z8, Z5, Z2
-	VBROADCASTSS 72(DX), Z5
-	VCVTDQ2PS    Z10, Z10
-	VMULPS       Z9, Z10, Z10
-	VFMADD231PS  Z10, Z5, Z3
-	VCVTDQ2PS    Z7, Z7
-	VMULPS       Z6, Z7, Z7
-	VFMADD231PS  Z7, Z5, Z4
-	PREFETCHT0   2048(AX)
-	PREFETCHT0   2112(AX)
-	PREFETCHT0   2176(AX)
-	PREFETCHT0   2240(AX)
-	PREFETCHT0   2304(AX)
-	PREFETCHT0   2368(AX)
-	PREFETCHT0   2432(AX)
-	PREFETCHT0   2496(AX)
-	ADDQ         $+512, AX
-	ADDQ         $+320, DX
-	ADDQ         $+128, R8
-	DECQ         R9
-	JNZ          chunk45
-	VMOVUPS      (CX), Z5
-	VMOVUPS      256(BX), Z6
-	VFMADD231PS  Z1, Z6, Z5
-	VMOVUPS      64(CX), Z1
-	VMOVUPS      320(BX), Z7
-	VFMADD231PS  Z2, Z7, Z1
-	VMOVUPS      256(CX), Z2
-	VFMADD231PS  Z3, Z6, Z2
-	VMOVUPS      320(CX), Z3
-	VFMADD231PS  Z4, Z7, Z3
-	VBROADCASTSS 36(DI), Z4
-	VMOVUPS      1408(BX), Z6
-	VFNMADD231PS Z6, Z4, Z5
-	VMOVUPS      1472(BX), Z7
-	VFNMADD231PS Z7, Z4, Z1
-	VBROADCASTSS 76(DI), Z4
-	VFNMADD231PS Z6, Z4, Z2
-	VFNMADD231PS Z7, Z4, Z3
-	VBROADCASTSS 356(DI), Z4
-	VMOVUPS      1536(BX), Z6
-	VFNMADD231PS Z6, Z4, Z5
-	VMOVUPS      1600(BX), Z7
-	VFNMADD231PS Z7, Z4, Z1
-	VBROADCASTSS 396(DI), Z4
-	VFNMADD231PS Z6, Z4, Z2
-	VFNMADD231PS Z7, Z4, Z3
-	VBROADCASTSS 676(DI), Z4
-	VMOVUPS      1664(BX), Z6
-	VFNMADD231PS Z6, Z4, Z5
-	VMOVUPS      1728(BX), Z7
-	VFNMADD231PS Z7, Z4, Z1
-	VBROADCASTSS 716(DI), Z4
-	VFNMADD231PS Z6, Z4, Z2
-	VFNMADD231PS Z7, Z4, Z3
-	VBROADCASTSS 996(DI), Z4
-	VMOVUPS      1792(BX), Z6
-	VFNMADD231PS Z6, Z4, Z5
-	VMOVUPS      1856(BX), Z7
-	VFNMADD231PS Z7, Z4, Z1
-	VBROADCASTSS 1036(DI), Z4
-	VFNMADD231PS Z6, Z4, Z2
-	VFNMADD231PS Z7, Z4, Z3
-	VBROADCASTSS 1316(DI), Z4
-	VMOVUPS      1920(BX), Z6
-	VFNMADD231PS Z6, Z4, Z5
-	VMOVUPS      1984(BX), Z7
-	VFNMADD231PS Z7, Z4, Z1
-	VBROADCASTSS 1356(DI), Z4
-	VFNMADD231PS Z6, Z4, Z2
-	VFNMADD231PS Z7, Z4, Z3
-	VBROADCASTSS 1636(DI), Z4
-	VMOVUPS      2048(BX), Z6
-	VFNMADD231PS Z6, Z4, Z5
-	VMOVUPS      2112(BX), Z7
-	VFNMADD231PS Z7, Z4, Z1
-	VBROADCASTSS 1676(DI), Z4
-	VFNMADD231PS Z6, Z4, Z2
-	VFNMADD231PS Z7, Z4, Z3
-	VBROADCASTSS 1956(DI), Z4
-	VMOVUPS      2176(BX), Z6
-	VFNMADD231PS Z6, Z4, Z5
-	VMOVUPS      2240(BX), Z7
-	VFNMADD231PS Z7, Z4, Z1
-	VBROADCASTSS 1996(DI), Z4
-	VFNMADD231PS Z6, Z4, Z2
-	VFNMADD231PS Z7, Z4, Z3
-	VBROADCASTSS 2276(DI), Z4
-	VMOVUPS      2304(BX), Z6
-	VFNMADD231PS Z6, Z4, Z5
-	VMOVUPS      2368(BX), Z7
-	VFNMADD231PS Z7, Z4, Z1
-	VBROADCASTSS 2316(DI), Z4
-	VFNMADD231PS Z6, Z4, Z2
-	VFNMADD231PS Z7, Z4, Z3
-	VMOVUPS      Z5, (CX)
-	VMOVUPS      Z1, 64(CX)
-	VMOVUPS      Z2, 256(CX)
-	VMOVUPS      Z3, 320(CX)
-	DECQ         SI
-	JNZ          block44
-	VZEROUPPER
-	RET
-
-over2:
-	CMPQ DI, $+4
-	JA   over4
-
-block46:
-	VCVTPH2PS  (AX), Z1
-	VMOVUPS    Z1, 512(BX)
-	VCVTPH2PS  64(AX), Z1
-	VMOVUPS    128(AX), Z2
-	VPANDD     lanes16_3f3f3f3f<>+0(SB), Z2, Z2
-	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 640(BX)
-	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 768(BX)
-	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 896(BX)
-	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 1024(BX)
-	VMOVUPS    256(AX), Z2
-	VPANDD     lanes16_3f3f3f3f<>+0(SB), Z2, Z2
-	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 1152(BX)
-	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 1280(BX)
-	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 1408(BX)
-	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 1536(BX)
-	VMOVUPS    384(AX), Z2
-	VPANDD     lanes16_3f3f3f3f<>+0(SB), Z2, Z2
-	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 1664(BX)
-	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 1792(BX)
-	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 1920(BX)
-	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMULPS     Z1, Z2, Z2
-	VMOVUPS    Z2, 2048(BX)
-	VMOVUPS    128(AX), Z2
-	VPSRLD     $0x06, Z2, Z2
-	VPANDD     lanes16_03030303<>+0(SB), Z2, Z2
-	VMOVUPS    256(AX), Z3
-	VPSRLD     $0x04, Z3, Z3
-	VPANDD     lanes16_0c0c0c0c<>+0(SB), Z3, Z3
-	VPORD      Z3, Z2, Z2
-	VMOVUPS    384(AX), Z3
-	VPSRLD     $0x02, Z3, Z3
-	VPANDD     lanes16_30303030<>+0(SB), Z3, Z3
-	VPORD      Z3, Z2, Z2
-	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 2176(BX)
-	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 2304(BX)
-	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 2432(BX)
-	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMULPS     Z1, Z2, Z2
-	VMOVUPS    Z2, 2560(BX)
-	VCVTPH2PS  32(AX), Z1
-	VMOVUPS    Z1, 576(BX)
-	VCVTPH2PS  96(AX), Z1
-	VMOVUPS    192(AX), Z2
-	VPANDD     lanes16_3f3f3f3f<>+0(SB), Z2, Z2
-	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 704(BX)
-	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 832(BX)
-	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 960(BX)
-	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 1088(BX)
-	VMOVUPS    320(AX), Z2
-	VPANDD     lanes16_3f3f3f3f<>+0(SB), Z2, Z2
-	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 1216(BX)
-	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 1344(BX)
-	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 1472(BX)
-	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 1600(BX)
-	VMOVUPS    448(AX), Z2
-	VPANDD     lanes16_3f3f3f3f<>+0(SB), Z2, Z2
-	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 1728(BX)
-	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 1856(BX)
-	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 1984(BX)
-	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMULPS     Z1, Z2, Z2
-	VMOVUPS    Z2, 2112(BX)
-	VMOVUPS    192(AX), Z2
-	VPSRLD     $0x06, Z2, Z2
-	VPANDD     lanes16_03030303<>+0(SB), Z2, Z2
-	VMOVUPS    320(AX), Z3
-	VPSRLD     $0x04, Z3, Z3
-	VPANDD     lanes16_0c0c0c0c<>+0(SB), Z3, Z3
-	VPORD      Z3, Z2, Z2
-	VMOVUPS    448(AX), Z3
-	VPSRLD     $0x02, Z3, Z3
-	VPANDD     lanes16_30303030<>+0(SB), Z3, Z3
-	VPORD      Z3, Z2, Z2
-	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 2240(BX)
-	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 2368(BX)
-	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 2496(BX)
-	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMULPS     Z1, Z2, Z2
-	VMOVUPS    Z2, 2624(BX)
-	PREFETCHT0 2048(AX)
-	PREFETCHT0 2112(AX)
-	PREFETCHT0 2176(AX)
-	PREFETCHT0 2240(AX)
-	PREFETCHT0 2304(AX)
-	PREFETCHT0 2368(AX)
-	PREFETCHT0 2432(AX)
-	PREFETCHT0 2496(AX)
-	ADDQ       $+512, AX
-	LEAQ       (DX), DI
-	LEAQ       640(BX), R8
-	VXORPS     Z8, Z8, Z8
-	VMOVUPS    Z8, Z1
-	VMOVUPS    Z8, Z2
-	VMOVUPS    Z8, Z3
-	VMOVUPS    Z8, Z4
-	VMOVUPS    Z8, Z5
-	VMOVUPS    Z8, Z6
-	VMOVUPS    Z8, Z7
-	VMOVUPS    Z8, Z8
-	MOVQ       $+8, R9
-
-chunk47:
-	VBROADCASTSS (DX), Z9
-	VMOVUPS      (AX), Z11
-	VPANDD       Z0, Z11, Z11
-	VXORPS       Z10, Z10, Z10
-	VPDPBUSD     Z9, Z11, Z10
-	VMOVUPS      64(AX), Z13
-	VPANDD       Z0, Z13, Z13
-	VXORPS       Z12, Z12, Z12
-	VPDPBUSD     Z9, Z13, Z12
-	VBROADCASTSS 40(DX), Z9
-	VXORPS       Z14, Z14, Z14
-	VPDPBUSD     Z9, Z11, Z14
-	VXORPS       Z15, Z15, Z15
-	VPDPBUSD     Z9, Z13, Z15
-	VBROADCASTSS 80(DX), Z9
-	VXORPS       Z16, Z16, Z16
-	VPDPBUSD     Z9, Z11, Z16
-	VXORPS       Z17, Z17, Z17
-	VPDPBUSD     Z9, Z13, Z17
-	VBROADCASTSS 120(DX), Z9
-	VXORPS       Z18, Z18, Z18
-	VPDPBUSD     Z9, Z11, Z18
-	VXORPS       Z11, Z11, Z11
-	VPDPBUSD     Z9, Z13, Z11
-	VBROADCASTSS 4(DX), Z9
-	VMOVUPS      (AX), Z13
-	VPSRLD       $0x04, Z13, Z13
-	VPANDD       Z0, Z13, Z13
-	VPDPBUSD     Z9, Z13, Z10
-	VMOVUPS      64(AX), Z19
-	VPSRLD       $0x04, Z19, Z19
-	VPANDD       Z0, Z19, Z19
-	VPDPBUSD     Z9, Z19, Z12
-	VBROADCASTSS 44(DX), Z9
-	VPDPBUSD     Z9, Z13, Z14
-	VPDPBUSD     Z9, Z19, Z15
-	VBROADCASTSS 84(DX), Z9
-	VPDPBUSD     Z9, Z13, Z16
-	VPDPBUSD     Z9, Z19, Z17
-	VBROADCASTSS 124(DX), Z9
-	VPDPBUSD     Z9, Z13, Z18
-	VPDPBUSD     Z9, Z19, Z11
-	VBROADCASTSS 8(DX), Z9
-	VMOVUPS      128(AX), Z13
-	VPANDD       Z0, Z13, Z13
-	VPDPBUSD     Z9, Z13, Z10
-	VMOVUPS      192(AX), Z19
-	VPANDD       Z0, Z19, Z19
-	VPDPBUSD     Z9, Z19, Z12
-	VBROADCASTSS 48(DX), Z9
-	VPDPBUSD     Z9, Z13, Z14
-	VPDPBUSD     Z9, Z19, Z15
-	VBROADCASTSS 88(DX), Z9
-	VPDPBUSD     Z9, Z13, Z16
-	VPDPBUSD     Z9, Z19, Z17
-	VBROADCASTSS 128(DX), Z9
-	VPDPBUSD     Z9, Z13, Z18
-	VPDPBUSD     Z9, Z19, Z11
-	VBROADCASTSS 12(DX), Z9
-	VMOVUPS      128(AX), Z13
-	VPSRLD       $0x04, Z13, Z13
-	VPANDD       Z0, Z13, Z13
-	VPDPBUSD     Z9, Z13, Z10
-	VMOVUPS      192(AX), Z19
-	VPSRLD       $0x04, Z19, Z19
-	VPANDD       Z0, Z19, Z19
-	VPDPBUSD     Z9, Z19, Z12
-	VBROADCASTSS 52(DX), Z9
-	VPDPBUSD     Z9, Z13, Z14
-	VPDPBUSD     Z9, Z19, Z15
-	VBROADCASTSS 92(DX), Z9
-	VPDPBUSD     Z9, Z13, Z16
-	VPDPBUSD     Z9, Z19, Z17
-	VBROADCASTSS 132(DX), Z9
-	VPDPBUSD     Z9, Z13, Z18
-	VPDPBUSD     Z9, Z19, Z11
-	VBROADCASTSS 16(DX), Z9
-	VMOVUPS      256(AX), Z13
-	VPANDD       Z0, Z13, Z13
-	VPDPBUSD     Z9, Z13, Z10
-	VMOVUPS      320(AX), Z19
-	VPANDD       Z0, Z19, Z19
-	VPDPBUSD     Z9, Z19, Z12
-	VBROADCASTSS 56(DX), Z9
-	VPDPBUSD     Z9, Z13, Z14
-	VPDPBUSD     Z9, Z19, Z15
-	VBROADCASTSS 96(DX), Z9
-	VPDPBUSD     Z9, Z13, Z16
-	VPDPBUSD     Z9, Z19, Z17
-	VBROADCASTSS 136(DX), Z9
-	VPDPBUSD     Z9, Z13, Z18
-	VPDPBUSD     Z9, Z19, Z11
-	VBROADCASTSS 20(DX), Z9
-	VMOVUPS      256(AX), Z13
-	VPSRLD       $0x04, Z13, Z13
-	VPANDD       Z0, Z13, Z13
-	VPDPBUSD     Z9, Z13, Z10
-	VMOVUPS      320(AX), Z19
-	VPSRLD       $0x04, Z19, Z19
-	VPANDD       Z0, Z19, Z19
-	VPDPBUSD     Z9, Z19, Z12
-	VBROADCASTSS 60(DX), Z9
-	VPDPBUSD     Z9, Z13, Z14
-	VPDPBUSD     Z9, Z19, Z15
-	VBROADCASTSS 100(DX), Z9
-	VPDPBUSD     Z9, Z13, Z16
-	VPDPBUSD     Z9, Z19, Z17
-	VBROADCASTSS 140(DX), Z9
-	VPDPBUSD     Z9, Z13, Z18
-	VPDPBUSD     Z9, Z19, Z11
-	VBROADCASTSS 24(DX), Z9
-	VMOVUPS      384(AX), Z13
-	VPANDD       Z0, Z13, Z13
-	VPDPBUSD     Z9, Z13, Z10
-	VMOVUPS      448(AX), Z19
-	VPANDD       Z0, Z19, Z19
-	VPDPBUSD     Z9, Z19, Z12
-	VBROADCASTSS 64(DX), Z9
-	VPDPBUSD     Z9, Z13, Z14
-	VPDPBUSD     Z9, Z19, Z15
-	VBROADCASTSS 104(DX), Z9
-	VPDPBUSD     Z9, Z13, Z16
-	VPDPBUSD     Z9, Z19, Z17
-	VBROADCASTSS 144(DX), Z9
-	VPDPBUSD     Z9, Z13, Z18
-	VPDPBUSD     Z9, Z19, Z11
-	VBROADCASTSS 28(DX), Z9
-	VMOVUPS      384(AX), Z13
-	VPSRLD       $0x04, Z13, Z13
-	VPANDD       Z0, Z13, Z13
-	VPDPBUSD     Z9, Z13, Z10
-	VMOVUPS      448(AX), Z19
-	VPSRLD       $0x04, Z19, Z19
-	VPANDD       Z0, Z19, Z19
-	VPDPBUSD     Z9, Z19, Z12
-	VBROADCASTSS 68(DX), Z9
-	VPDPBUSD     Z9, Z13, Z14
-	VPDPBUSD     Z9, Z19, Z15
-	VBROADCASTSS 108(DX), Z9
-	VPDPBUSD     Z9, Z13, Z16
-	VPDPBUSD     Z9, Z19, Z17
-	VBROADCASTSS 148(DX), Z9
-	VPDPBUSD     Z9, Z13, Z18
-	VPDPBUSD     Z9, Z19, Z11
-	VBROADCASTSS 32(DX), Z9
-	VCVTDQ2PS    Z10, Z10
-	VMOVUPS      (R8), Z13
-	VMULPS       Z13, Z10, Z10
-	VFMADD231PS  Z10, Z9, Z1
-	VCVTDQ2PS    Z12, Z12
-	VMOVUPS      64(R8), Z10
-	VMULPS       Z10, Z12, Z12
-	VFMADD231PS  Z12, Z9, Z2
-	VBROADCASTSS 72(DX), Z9
-	VCVTDQ2PS    Z14, Z14
-	VMULPS       Z13, Z14, Z14
-	VFMADD231PS  Z14, Z9, Z3
-	VCVTDQ2PS    Z15, Z15
-	VMULPS       Z10, Z15, Z15
-	VFMADD231PS  Z15, Z9, Z4
-	VBROADCASTSS 112(DX), Z9
-	VCVTDQ2PS    Z16, Z16
-	VMULPS       Z13, Z16, Z16
-	VFMADD231PS  Z16, Z9, Z5
-	VCVTDQ2PS    Z17, Z17
-	VMULPS       Z10, Z17, Z17
-	VFMADD231PS  Z17, Z9, Z6
-	VBROADCASTSS 152(DX), Z9
-	VCVTDQ2PS    Z18, Z18
-	VMULPS       Z13, Z18, Z18
-	VFMADD231PS  Z18, Z9, Z7
-	VCVTDQ2PS    Z11, Z11
-	VMULPS       Z10, Z11, Z11
-	VFMADD231PS  Z11, Z9, Z8
-	PREFETCHT0   2048(AX)
-	PREFETCHT0   2112(AX)
-	PREFETCHT0   2176(AX)
-	PREFETCHT0   2240(AX)
-	PREFETCHT0   2304(AX)
-	PREFETCHT0   2368(AX)
-	PREFETCHT0   2432(AX)
-	PREFETCHT0   2496(AX)
-	ADDQ         $+512, AX
-	ADDQ         $+320, DX
-	ADDQ         $+128, R8
-	DECQ         R9
-	JNZ          chunk47
-	VMOVUPS      (CX), Z9
-	VMOVUPS      512(BX), Z10
-	VFMADD231PS  Z1, Z10, Z9
-	VMOVUPS      64(CX), Z1
-	VMOVUPS      576(BX), Z11
-	VFMADD231PS  Z2, Z11, Z1
-	VMOVUPS      256(CX), Z2
-	VFMADD231PS  Z3, Z10, Z2
-	VMOVUPS      320(CX), Z3
-	VFMADD231PS  Z4, Z11, Z3
-	VMOVUPS      512(CX), Z4
-	VFMADD231PS  Z5, Z10, Z4
-	VMOVUPS      576(CX), Z5
-	VFMADD231PS  Z6, Z11, Z5
-	VMOVUPS      768(CX), Z6
-	VFMADD231PS  Z7, Z10, Z6
-	VMOVUPS      832(CX), Z7
-	VFMADD231PS  Z8, Z11, Z7
-	VBROADCASTSS 36(DI), Z8
-	VMOVUPS      1664(BX), Z10
-	VFNMADD231PS Z10, Z8, Z9
-	VMOVUPS      1728(BX), Z11
-	VFNMADD231PS Z11, Z8, Z1
-	VBROADCASTSS 76(DI), Z8
-	VFNMADD231PS Z10, Z8, Z2
-	VFNMADD231PS Z11, Z8, Z3
-	VBROADCASTSS 116(DI), Z8
-	VFNMADD231PS Z10, Z8, Z4
-	VFNMADD231PS Z11, Z8, Z5
-	VBROADCASTSS 156(DI), Z8
-	VFNMADD231PS Z10, Z8, Z6
-	VFNMADD231PS Z11, Z8, Z7
-	VBROADCASTSS 356(DI), Z8
-	VMOVUPS      1792(BX), Z10
-	VFNMADD231PS Z10, Z8, Z9
-	VMOVUPS      1856(BX), Z11
-	VFNMADD231PS Z11, Z8, Z1
-	VBROADCASTSS 396(DI), Z8
-	VFNMADD231PS Z10, Z8, Z2
-	VFNMADD231PS Z11, Z8, Z3
-	VBROADCASTSS 436(DI), Z8
-	VFNMADD231PS Z10, Z8, Z4
-	VFNMADD231PS Z11, Z8, Z5
-	VBROADCASTSS 476(DI), Z8
-	VFNMADD231PS Z10, Z8, Z6
-	VFNMADD231PS Z11, Z8, Z7
-	VBROADCASTSS 676(DI), Z8
-	VMOVUPS      1920(BX), Z10
-	VFNMADD231PS Z10, Z8, Z9
-	VMOVUPS      1984(BX), Z11
-	VFNMADD231PS Z11, Z8, Z1
-	VBROADCASTSS 716(DI), Z8
-	VFNMADD231PS Z10, Z8, Z2
-	VFNMADD231PS Z11, Z8, Z3
-	VBROADCASTSS 756(DI), Z8
-	VFNMADD231PS Z10, Z8, Z4
-	VFNMADD231PS Z11, Z8, Z5
-	VBROADCASTSS 796(DI), Z8
-	VFNMADD231PS Z10, Z8, Z6
-	VFNMADD231PS Z11, Z8, Z7
-	VBROADCASTSS 996(DI), Z8
-	VMOVUPS      2048(BX), Z10
-	VFNMADD231PS Z10, Z8, Z9
-	VMOVUPS      2112(BX), Z11
-	VFNMADD231PS Z11, Z8, Z1
-	VBROADCASTSS 1036(DI), Z8
-	VFNMADD231PS Z10, Z8, Z2
-	VFNMADD231PS Z11, Z8, Z3
-	VBROADCASTSS 1076(DI), Z8
-	VFNMADD231PS Z10, Z8, Z4
-	VFNMADD231PS Z11, Z8, Z5
-	VBROADCASTSS 1116(DI), Z8
-	VFNMADD231PS Z10, Z8, Z6
-	VFNMADD231PS Z11, Z8, Z7
-	VBROADCASTSS 1316(DI), Z8
-	VMOVUPS      2176(BX), Z10
-	VFNMADD231PS Z10, Z8, Z9
-	VMOVUPS      2240(BX), Z11
-	VFNMADD231PS Z11, Z8, Z1
-	VBROADCASTSS 1356(DI), Z8
-	VFNMADD231PS Z10, Z8, Z2
-	VFNMADD231PS Z11, Z8, Z3
-	VBROADCASTSS 1396(DI), Z8
-	VFNMADD231PS Z10, Z8, Z4
-	VFNMADD231PS Z11, Z8, Z5
-	VBROADCASTSS 1436(DI), Z8
-	VFNMADD231PS Z10, Z8, Z6
-	VFNMADD231PS Z11, Z8, Z7
-	VBROADCASTSS 1636(DI), Z8
-	VMOVUPS      2304(BX), Z10
-	VFNMADD231PS Z10, Z8, Z9
-	VMOVUPS      2368(BX), Z11
-	VFNMADD231PS Z11, Z8, Z1
-	VBROADCASTSS 1676(DI), Z8
-	VFNMADD231PS Z10, Z8, Z2
-	VFNMADD231PS Z11, Z8, Z3
-	VBROADCASTSS 1716(DI), Z8
-	VFNMADD231PS Z10, Z8, Z4
-	VFNMADD231PS Z11, Z8, Z5
-	VBROADCASTSS 1756(DI), Z8
-	VFNMADD231PS Z10, Z8, Z6
-	VFNMADD231PS Z11, Z8, Z7
-	VBROADCASTSS 1956(DI), Z8
-	VMOVUPS      2432(BX), Z10
-	VFNMADD231PS Z10, Z8, Z9
-	VMOVUPS      2496(BX), Z11
-	VFNMADD231PS Z11, Z8, Z1
-	VBROADCASTSS 1996(DI), Z8
-	VFNMADD231PS Z10, Z8, Z2
-	VFNMADD231PS Z11, Z8, Z3
-	VBROADCASTSS 2036(DI), Z8
-	VFNMADD231PS Z10, Z8, Z4
-	VFNMADD231PS Z11, Z8, Z5
-	VBROADCASTSS 2076(DI), Z8
-	VFNMADD231PS Z10, Z8, Z6
-	VFNMADD231PS Z11, Z8, Z7
-	VBROADCASTSS 2276(DI), Z8
-	VMOVUPS      2560(BX), Z10
-	VFNMADD231PS Z10, Z8, Z9
-	VMOVUPS      2624(BX), Z11
-	VFNMADD231PS Z11, Z8, Z1
-	VBROADCASTSS 2316(DI), Z8
-	VFNMADD231PS Z10, Z8, Z2
-	VFNMADD231PS Z11, Z8, Z3
-	VBROADCASTSS 2356(DI), Z8
-	VFNMADD231PS Z10, Z8, Z4
-	VFNMADD231PS Z11, Z8, Z5
-	VBROADCASTSS 2396(DI), Z8
-	VFNMADD231PS Z10, Z8, Z6
-	VFNMADD231PS Z11, Z8, Z7
-	VMOVUPS      Z9, (CX)
-	VMOVUPS      Z1, 64(CX)
-	VMOVUPS      Z2, 256(CX)
-	VMOVUPS      Z3, 320(CX)
-	VMOVUPS      Z4, 512(CX)
-	VMOVUPS      Z5, 576(CX)
-	VMOVUPS      Z6, 768(CX)
-	VMOVUPS      Z7, 832(CX)
-	DECQ         SI
-	JNZ          block46
-	VZEROUPPER
-	RET
-
-over4:
-block48:
+block47:
 	VCVTPH2PS  (AX), Z1
 	VMOVUPS    Z1, 1024(BX)
 	VCVTPH2PS  64(AX), Z1
@@ -11186,28 +9802,570 @@ block48:
 	PREFETCHT0 2432(AX)
 	PREFETCHT0 2496(AX)
 	ADDQ       $+512, AX
-	LEAQ       (DX), DI
-	LEAQ       1152(BX), R8
-	VXORPS     Z1, Z1, Z1
-	VMOVUPS    Z1, (BX)
-	VMOVUPS    Z1, 64(BX)
-	VMOVUPS    Z1, 128(BX)
-	VMOVUPS    Z1, 192(BX)
-	VMOVUPS    Z1, 256(BX)
-	VMOVUPS    Z1, 320(BX)
-	VMOVUPS    Z1, 384(BX)
-	VMOVUPS    Z1, 448(BX)
-	VMOVUPS    Z1, 512(BX)
-	VMOVUPS    Z1, 576(BX)
-	VMOVUPS    Z1, 640(BX)
-	VMOVUPS    Z1, 704(BX)
-	VMOVUPS    Z1, 768(BX)
-	VMOVUPS    Z1, 832(BX)
-	VMOVUPS    Z1, 896(BX)
-	VMOVUPS    Z1, 960(BX)
-	MOVQ       $+8, R9
+	CMPQ       SI, $+1
+	JA         more49
+	LEAQ       (DX), R8
+	LEAQ       1152(BX), R9
+	VXORPS     Z2, Z2, Z2
+	VMOVUPS    Z2, Z1
+	VMOVUPS    Z2, Z2
+	MOVQ       $+8, R10
 
-chunk49:
+chunk50:
+	VBROADCASTSS (DX), Z3
+	VMOVUPS      (AX), Z5
+	VPANDD       Z0, Z5, Z5
+	VXORPS       Z4, Z4, Z4
+	VPDPBUSD     Z3, Z5, Z4
+	VMOVUPS      64(AX), Z6
+	VPANDD       Z0, Z6, Z6
+	VXORPS       Z5, Z5, Z5
+	VPDPBUSD     Z3, Z6, Z5
+	VBROADCASTSS 4(DX), Z3
+	VMOVUPS      (AX), Z6
+	VPSRLD       $0x04, Z6, Z6
+	VPANDD       Z0, Z6, Z6
+	VPDPBUSD     Z3, Z6, Z4
+	VMOVUPS      64(AX), Z6
+	VPSRLD       $0x04, Z6, Z6
+	VPANDD       Z0, Z6, Z6
+	VPDPBUSD     Z3, Z6, Z5
+	VBROADCASTSS 8(DX), Z3
+	VMOVUPS      128(AX), Z6
+	VPANDD       Z0, Z6, Z6
+	VPDPBUSD     Z3, Z6, Z4
+	VMOVUPS      192(AX), Z6
+	VPANDD       Z0, Z6, Z6
+	VPDPBUSD     Z3, Z6, Z5
+	VBROADCASTSS 12(DX), Z3
+	VMOVUPS      128(AX), Z6
+	VPSRLD       $0x04, Z6, Z6
+	VPANDD       Z0, Z6, Z6
+	VPDPBUSD     Z3, Z6, Z4
+	VMOVUPS      192(AX), Z6
+	VPSRLD       $0x04, Z6, Z6
+	VPANDD       Z0, Z6, Z6
+	VPDPBUSD     Z3, Z6, Z5
+	VBROADCASTSS 16(DX), Z3
+	VMOVUPS      256(AX), Z6
+	VPANDD       Z0, Z6, Z6
+	VPDPBUSD     Z3, Z6, Z4
+	VMOVUPS      320(AX), Z6
+	VPANDD       Z0, Z6, Z6
+	VPDPBUSD     Z3, Z6, Z5
+	VBROADCASTSS 20(DX), Z3
+	VMOVUPS      256(AX), Z6
+	VPSRLD       $0x04, Z6, Z6
+	VPANDD       Z0, Z6, Z6
+	VPDPBUSD     Z3, Z6, Z4
+	VMOVUPS      320(AX), Z6
+	VPSRLD       $0x04, Z6, Z6
+	VPANDD       Z0, Z6, Z6
+	VPDPBUSD     Z3, Z6, Z5
+	VBROADCASTSS 24(DX), Z3
+	VMOVUPS      384(AX), Z6
+	VPANDD       Z0, Z6, Z6
+	VPDPBUSD     Z3, Z6, Z4
+	VMOVUPS      448(AX), Z6
+	VPANDD       Z0, Z6, Z6
+	VPDPBUSD     Z3, Z6, Z5
+	VBROADCASTSS 28(DX), Z3
+	VMOVUPS      384(AX), Z6
+	VPSRLD       $0x04, Z6, Z6
+	VPANDD       Z0, Z6, Z6
+	VPDPBUSD     Z3, Z6, Z4
+	VMOVUPS      448(AX), Z6
+	VPSRLD       $0x04, Z6, Z6
+	VPANDD       Z0, Z6, Z6
+	VPDPBUSD     Z3, Z6, Z5
+	VBROADCASTSS 32(DX), Z3
+	VCVTDQ2PS    Z4, Z4
+	VMOVUPS      (R9), Z6
+	VMULPS       Z6, Z4, Z4
+	VFMADD231PS  Z4, Z3, Z1
+	VCVTDQ2PS    Z5, Z5
+	VMOVUPS      64(R9), Z4
+	VMULPS       Z4, Z5, Z5
+	VFMADD231PS  Z5, Z3, Z2
+	PREFETCHT0   2048(AX)
+	PREFETCHT0   2112(AX)
+	PREFETCHT0   2176(AX)
+	PREFETCHT0   2240(AX)
+	PREFETCHT0   2304(AX)
+	PREFETCHT0   2368(AX)
+	PREFETCHT0   2432(AX)
+	PREFETCHT0   2496(AX)
+	ADDQ         $+512, AX
+	ADDQ         $+320, DX
+	ADDQ         $+128, R9
+	DECQ         R10
+	JNZ          chunk50
+	VMOVUPS      (CX), Z3
+	VMOVUPS      1024(BX), Z4
+	VFMADD231PS  Z1, Z4, Z3
+	VMOVUPS      64(CX), Z1
+	VMOVUPS      1088(BX), Z4
+	VFMADD231PS  Z2, Z4, Z1
+	LEAQ         1024(BX), R9
+	MOVQ         $+8, R10
+
+chunk51:
+	VBROADCASTSS 36(R8), Z2
+	VMOVUPS      1152(R9), Z4
+	VFNMADD231PS Z4, Z2, Z3
+	VMOVUPS      1216(R9), Z4
+	VFNMADD231PS Z4, Z2, Z1
+	ADDQ         $+320, R8
+	ADDQ         $+128, R9
+	DECQ         R10
+	JNZ          chunk51
+	VMOVUPS      Z3, (CX)
+	VMOVUPS      Z1, 64(CX)
+	JMP          done48
+
+more49:
+	CMPQ    SI, $+2
+	JA      more52
+	LEAQ    (DX), R8
+	LEAQ    1152(BX), R9
+	VXORPS  Z4, Z4, Z4
+	VMOVUPS Z4, Z1
+	VMOVUPS Z4, Z2
+	VMOVUPS Z4, Z3
+	VMOVUPS Z4, Z4
+	MOVQ    $+8, R10
+
+chunk53:
+	VBROADCASTSS (DX), Z5
+	VMOVUPS      (AX), Z7
+	VPANDD       Z0, Z7, Z7
+	VXORPS       Z6, Z6, Z6
+	VPDPBUSD     Z5, Z7, Z6
+	VMOVUPS      64(AX), Z9
+	VPANDD       Z0, Z9, Z9
+	VXORPS       Z8, Z8, Z8
+	VPDPBUSD     Z5, Z9, Z8
+	VBROADCASTSS 40(DX), Z5
+	VXORPS       Z10, Z10, Z10
+	VPDPBUSD     Z5, Z7, Z10
+	VXORPS       Z7, Z7, Z7
+	VPDPBUSD     Z5, Z9, Z7
+	VBROADCASTSS 4(DX), Z5
+	VMOVUPS      (AX), Z9
+	VPSRLD       $0x04, Z9, Z9
+	VPANDD       Z0, Z9, Z9
+	VPDPBUSD     Z5, Z9, Z6
+	VMOVUPS      64(AX), Z11
+	VPSRLD       $0x04, Z11, Z11
+	VPANDD       Z0, Z11, Z11
+	VPDPBUSD     Z5, Z11, Z8
+	VBROADCASTSS 44(DX), Z5
+	VPDPBUSD     Z5, Z9, Z10
+	VPDPBUSD     Z5, Z11, Z7
+	VBROADCASTSS 8(DX), Z5
+	VMOVUPS      128(AX), Z9
+	VPANDD       Z0, Z9, Z9
+	VPDPBUSD     Z5, Z9, Z6
+	VMOVUPS      192(AX), Z11
+	VPANDD       Z0, Z11, Z11
+	VPDPBUSD     Z5, Z11, Z8
+	VBROADCASTSS 48(DX), Z5
+	VPDPBUSD     Z5, Z9, Z10
+	VPDPBUSD     Z5, Z11, Z7
+	VBROADCASTSS 12(DX), Z5
+	VMOVUPS      128(AX), Z9
+	VPSRLD       $0x04, Z9, Z9
+	VPANDD       Z0, Z9, Z9
+	VPDPBUSD     Z5, Z9, Z6
+	VMOVUPS      192(AX), Z11
+	VPSRLD       $0x04, Z11, Z11
+	VPANDD       Z0, Z11, Z11
+	VPDPBUSD     Z5, Z11, Z8
+	VBROADCASTSS 52(DX), Z5
+	VPDPBUSD     Z5, Z9, Z10
+	VPDPBUSD     Z5, Z11, Z7
+	VBROADCASTSS 16(DX), Z5
+	VMOVUPS      256(AX), Z9
+	VPANDD       Z0, Z9, Z9
+	VPDPBUSD     Z5, Z9, Z6
+	VMOVUPS      320(AX), Z11
+	VPANDD       Z0, Z11, Z11
+	VPDPBUSD     Z5, Z11, Z8
+	VBROADCASTSS 56(DX), Z5
+	VPDPBUSD     Z5, Z9, Z10
+	VPDPBUSD     Z5, Z11, Z7
+	VBROADCASTSS 20(DX), Z5
+	VMOVUPS      256(AX), Z9
+	VPSRLD       $0x04, Z9, Z9
+	VPANDD       Z0, Z9, Z9
+	VPDPBUSD     Z5, Z9, Z6
+	VMOVUPS      320(AX), Z11
+	VPSRLD       $0x04, Z11, Z11
+	VPANDD       Z0, Z11, Z11
+	VPDPBUSD     Z5, Z11, Z8
+	VBROADCASTSS 60(DX), Z5
+	VPDPBUSD     Z5, Z9, Z10
+	VPDPBUSD     Z5, Z11, Z7
+	VBROADCASTSS 24(DX), Z5
+	VMOVUPS      384(AX), Z9
+	VPANDD       Z0, Z9, Z9
+	VPDPBUSD     Z5, Z9, Z6
+	VMOVUPS      448(AX), Z11
+	VPANDD       Z0, Z11, Z11
+	VPDPBUSD     Z5, Z11, Z8
+	VBROADCASTSS 64(DX), Z5
+	VPDPBUSD     Z5, Z9, Z10
+	VPDPBUSD     Z5, Z11, Z7
+	VBROADCASTSS 28(DX), Z5
+	VMOVUPS      384(AX), Z9
+	VPSRLD       $0x04, Z9, Z9
+	VPANDD       Z0, Z9, Z9
+	VPDPBUSD     Z5, Z9, Z6
+	VMOVUPS      448(AX), Z11
+	VPSRLD       $0x04, Z11, Z11
+	VPANDD       Z0, Z11, Z11
+	VPDPBUSD     Z5, Z11, Z8
+	VBROADCASTSS 68(DX), Z5
+	VPDPBUSD     Z5, Z9, Z10
+	VPDPBUSD     Z5, Z11, Z7
+	VBROADCASTSS 32(DX), Z5
+	VCVTDQ2PS    Z6, Z6
+	VMOVUPS      (R9), Z9
+	VMULPS       Z9, Z6, Z6
+	VFMADD231PS  Z6, Z5, Z1
+	VCVTDQ2PS    Z8, Z8
+	VMOVUPS      64(R9), Z6
+	VMULPS       Z6, Z8, Z8
+	VFMADD231PS  Z8, Z5, Z2
+	VBROADCASTSS 72(DX), Z5
+	VCVTDQ2PS    Z10, Z10
+	VMULPS       Z9, Z10, Z10
+	VFMADD231PS  Z10, Z5, Z3
+	VCVTDQ2PS    Z7, Z7
+	VMULPS       Z6, Z7, Z7
+	VFMADD231PS  Z7, Z5, Z4
+	PREFETCHT0   2048(AX)
+	PREFETCHT0   2112(AX)
+	PREFETCHT0   2176(AX)
+	PREFETCHT0   2240(AX)
+	PREFETCHT0   2304(AX)
+	PREFETCHT0   2368(AX)
+	PREFETCHT0   2432(AX)
+	PREFETCHT0   2496(AX)
+	ADDQ         $+512, AX
+	ADDQ         $+320, DX
+	ADDQ         $+128, R9
+	DECQ         R10
+	JNZ          chunk53
+	VMOVUPS      (CX), Z5
+	VMOVUPS      1024(BX), Z6
+	VFMADD231PS  Z1, Z6, Z5
+	VMOVUPS      64(CX), Z1
+	VMOVUPS      1088(BX), Z7
+	VFMADD231PS  Z2, Z7, Z1
+	VMOVUPS      256(CX), Z2
+	VFMADD231PS  Z3, Z6, Z2
+	VMOVUPS      320(CX), Z3
+	VFMADD231PS  Z4, Z7, Z3
+	LEAQ         1024(BX), R9
+	MOVQ         $+8, R10
+
+chunk54:
+	VBROADCASTSS 36(R8), Z4
+	VMOVUPS      1152(R9), Z6
+	VFNMADD231PS Z6, Z4, Z5
+	VMOVUPS      1216(R9), Z7
+	VFNMADD231PS Z7, Z4, Z1
+	VBROADCASTSS 76(R8), Z4
+	VFNMADD231PS Z6, Z4, Z2
+	VFNMADD231PS Z7, Z4, Z3
+	ADDQ         $+320, R8
+	ADDQ         $+128, R9
+	DECQ         R10
+	JNZ          chunk54
+	VMOVUPS      Z5, (CX)
+	VMOVUPS      Z1, 64(CX)
+	VMOVUPS      Z2, 256(CX)
+	VMOVUPS      Z3, 320(CX)
+	JMP          done48
+
+more52:
+	CMPQ    SI, $+4
+	JA      more55
+	LEAQ    (DX), R8
+	LEAQ    1152(BX), R9
+	VXORPS  Z8, Z8, Z8
+	VMOVUPS Z8, Z1
+	VMOVUPS Z8, Z2
+	VMOVUPS Z8, Z3
+	VMOVUPS Z8, Z4
+	VMOVUPS Z8, Z5
+	VMOVUPS Z8, Z6
+	VMOVUPS Z8, Z7
+	VMOVUPS Z8, Z8
+	MOVQ    $+8, R10
+
+chunk56:
+	VBROADCASTSS (DX), Z9
+	VMOVUPS      (AX), Z11
+	VPANDD       Z0, Z11, Z11
+	VXORPS       Z10, Z10, Z10
+	VPDPBUSD     Z9, Z11, Z10
+	VMOVUPS      64(AX), Z13
+	VPANDD       Z0, Z13, Z13
+	VXORPS       Z12, Z12, Z12
+	VPDPBUSD     Z9, Z13, Z12
+	VBROADCASTSS 40(DX), Z9
+	VXORPS       Z14, Z14, Z14
+	VPDPBUSD     Z9, Z11, Z14
+	VXORPS       Z15, Z15, Z15
+	VPDPBUSD     Z9, Z13, Z15
+	VBROADCASTSS 80(DX), Z9
+	VXORPS       Z16, Z16, Z16
+	VPDPBUSD     Z9, Z11, Z16
+	VXORPS       Z17, Z17, Z17
+	VPDPBUSD     Z9, Z13, Z17
+	VBROADCASTSS 120(DX), Z9
+	VXORPS       Z18, Z18, Z18
+	VPDPBUSD     Z9, Z11, Z18
+	VXORPS       Z11, Z11, Z11
+	VPDPBUSD     Z9, Z13, Z11
+	VBROADCASTSS 4(DX), Z9
+	VMOVUPS      (AX), Z13
+	VPSRLD       $0x04, Z13, Z13
+	VPANDD       Z0, Z13, Z13
+	VPDPBUSD     Z9, Z13, Z10
+	VMOVUPS      64(AX), Z19
+	VPSRLD       $0x04, Z19, Z19
+	VPANDD       Z0, Z19, Z19
+	VPDPBUSD     Z9, Z19, Z12
+	VBROADCASTSS 44(DX), Z9
+	VPDPBUSD     Z9, Z13, Z14
+	VPDPBUSD     Z9, Z19, Z15
+	VBROADCASTSS 84(DX), Z9
+	VPDPBUSD     Z9, Z13, Z16
+	VPDPBUSD     Z9, Z19, Z17
+	VBROADCASTSS 124(DX), Z9
+	VPDPBUSD     Z9, Z13, Z18
+	VPDPBUSD     Z9, Z19, Z11
+	VBROADCASTSS 8(DX), Z9
+	VMOVUPS      128(AX), Z13
+	VPANDD       Z0, Z13, Z13
+	VPDPBUSD     Z9, Z13, Z10
+	VMOVUPS      192(AX), Z19
+	VPANDD       Z0, Z19, Z19
+	VPDPBUSD     Z9, Z19, Z12
+	VBROADCASTSS 48(DX), Z9
+	VPDPBUSD     Z9, Z13, Z14
+	VPDPBUSD     Z9, Z19, Z15
+	VBROADCASTSS 88(DX), Z9
+	VPDPBUSD     Z9, Z13, Z16
+	VPDPBUSD     Z9, Z19, Z17
+	VBROADCASTSS 128(DX), Z9
+	VPDPBUSD     Z9, Z13, Z18
+	VPDPBUSD     Z9, Z19, Z11
+	VBROADCASTSS 12(DX), Z9
+	VMOVUPS      128(AX), Z13
+	VPSRLD       $0x04, Z13, Z13
+	VPANDD       Z0, Z13, Z13
+	VPDPBUSD     Z9, Z13, Z10
+	VMOVUPS      192(AX), Z19
+	VPSRLD       $0x04, Z19, Z19
+	VPANDD       Z0, Z19, Z19
+	VPDPBUSD     Z9, Z19, Z12
+	VBROADCASTSS 52(DX), Z9
+	VPDPBUSD     Z9, Z13, Z14
+	VPDPBUSD     Z9, Z19, Z15
+	VBROADCASTSS 92(DX), Z9
+	VPDPBUSD     Z9, Z13, Z16
+	VPDPBUSD     Z9, Z19, Z17
+	VBROADCASTSS 132(DX), Z9
+	VPDPBUSD     Z9, Z13, Z18
+	VPDPBUSD     Z9, Z19, Z11
+	VBROADCASTSS 16(DX), Z9
+	VMOVUPS      256(AX), Z13
+	VPANDD       Z0, Z13, Z13
+	VPDPBUSD     Z9, Z13, Z10
+	VMOVUPS      320(AX), Z19
+	VPANDD       Z0, Z19, Z19
+	VPDPBUSD     Z9, Z19, Z12
+	VBROADCASTSS 56(DX), Z9
+	VPDPBUSD     Z9, Z13, Z14
+	VPDPBUSD     Z9, Z19, Z15
+	VBROADCASTSS 96(DX), Z9
+	VPDPBUSD     Z9, Z13, Z16
+	VPDPBUSD     Z9, Z19, Z17
+	VBROADCASTSS 136(DX), Z9
+	VPDPBUSD     Z9, Z13, Z18
+	VPDPBUSD     Z9, Z19, Z11
+	VBROADCASTSS 20(DX), Z9
+	VMOVUPS      256(AX), Z13
+	VPSRLD       $0x04, Z13, Z13
+	VPANDD       Z0, Z13, Z13
+	VPDPBUSD     Z9, Z13, Z10
+	VMOVUPS      320(AX), Z19
+	VPSRLD       $0x04, Z19, Z19
+	VPANDD       Z0, Z19, Z19
+	VPDPBUSD     Z9, Z19, Z12
+	VBROADCASTSS 60(DX), Z9
+	VPDPBUSD     Z9, Z13, Z14
+	VPDPBUSD     Z9, Z19, Z15
+	VBROADCASTSS 100(DX), Z9
+	VPDPBUSD     Z9, Z13, Z16
+	VPDPBUSD     Z9, Z19, Z17
+	VBROADCASTSS 140(DX), Z9
+	VPDPBUSD     Z9, Z13, Z18
+	VPDPBUSD     Z9, Z19, Z11
+	VBROADCASTSS 24(DX), Z9
+	VMOVUPS      384(AX), Z13
+	VPANDD       Z0, Z13, Z13
+	VPDPBUSD     Z9, Z13, Z10
+	VMOVUPS      448(AX), Z19
+	VPANDD       Z0, Z19, Z19
+	VPDPBUSD     Z9, Z19, Z12
+	VBROADCASTSS 64(DX), Z9
+	VPDPBUSD     Z9, Z13, Z14
+	VPDPBUSD     Z9, Z19, Z15
+	VBROADCASTSS 104(DX), Z9
+	VPDPBUSD     Z9, Z13, Z16
+	VPDPBUSD     Z9, Z19, Z17
+	VBROADCASTSS 144(DX), Z9
+	VPDPBUSD     Z9, Z13, Z18
+	VPDPBUSD     Z9, Z19, Z11
+	VBROADCASTSS 28(DX), Z9
+	VMOVUPS      384(AX), Z13
+	VPSRLD       $0x04, Z13, Z13
+	VPANDD       Z0, Z13, Z13
+	VPDPBUSD     Z9, Z13, Z10
+	VMOVUPS      448(AX), Z19
+	VPSRLD       $0x04, Z19, Z19
+	VPANDD       Z0, Z19, Z19
+	VPDPBUSD     Z9, Z19, Z12
+	VBROADCASTSS 68(DX), Z9
+	VPDPBUSD     Z9, Z13, Z14
+	VPDPBUSD     Z9, Z19, Z15
+	VBROADCASTSS 108(DX), Z9
+	VPDPBUSD     Z9, Z13, Z16
+	VPDPBUSD     Z9, Z19, Z17
+	VBROADCASTSS 148(DX), Z9
+	VPDPBUSD     Z9, Z13, Z18
+	VPDPBUSD     Z9, Z19, Z11
+	VBROADCASTSS 32(DX), Z9
+	VCVTDQ2PS    Z10, Z10
+	VMOVUPS      (R9), Z13
+	VMULPS       Z13, Z10, Z10
+	VFMADD231PS  Z10, Z9, Z1
+	VCVTDQ2PS    Z12, Z12
+	VMOVUPS      64(R9), Z10
+	VMULPS       Z10, Z12, Z12
+	VFMADD231PS  Z12, Z9, Z2
+	VBROADCASTSS 72(DX), Z9
+	VCVTDQ2PS    Z14, Z14
+	VMULPS       Z13, Z14, Z14
+	VFMADD231PS  Z14, Z9, Z3
+	VCVTDQ2PS    Z15, Z15
+	VMULPS       Z10, Z15, Z15
+	VFMADD231PS  Z15, Z9, Z4
+	VBROADCASTSS 112(DX), Z9
+	VCVTDQ2PS    Z16, Z16
+	VMULPS       Z13, Z16, Z16
+	VFMADD231PS  Z16, Z9, Z5
+	VCVTDQ2PS    Z17, Z17
+	VMULPS       Z10, Z17, Z17
+	VFMADD231PS  Z17, Z9, Z6
+	VBROADCASTSS 152(DX), Z9
+	VCVTDQ2PS    Z18, Z18
+	VMULPS       Z13, Z18, Z18
+	VFMADD231PS  Z18, Z9, Z7
+	VCVTDQ2PS    Z11, Z11
+	VMULPS       Z10, Z11, Z11
+	VFMADD231PS  Z11, Z9, Z8
+	PREFETCHT0   2048(AX)
+	PREFETCHT0   2112(AX)
+	PREFETCHT0   2176(AX)
+	PREFETCHT0   2240(AX)
+	PREFETCHT0   2304(AX)
+	PREFETCHT0   2368(AX)
+	PREFETCHT0   2432(AX)
+	PREFETCHT0   2496(AX)
+	ADDQ         $+512, AX
+	ADDQ         $+320, DX
+	ADDQ         $+128, R9
+	DECQ         R10
+	JNZ          chunk56
+	VMOVUPS      (CX), Z9
+	VMOVUPS      1024(BX), Z10
+	VFMADD231PS  Z1, Z10, Z9
+	VMOVUPS      64(CX), Z1
+	VMOVUPS      1088(BX), Z11
+	VFMADD231PS  Z2, Z11, Z1
+	VMOVUPS      256(CX), Z2
+	VFMADD231PS  Z3, Z10, Z2
+	VMOVUPS      320(CX), Z3
+	VFMADD231PS  Z4, Z11, Z3
+	VMOVUPS      512(CX), Z4
+	VFMADD231PS  Z5, Z10, Z4
+	VMOVUPS      576(CX), Z5
+	VFMADD231PS  Z6, Z11, Z5
+	VMOVUPS      768(CX), Z6
+	VFMADD231PS  Z7, Z10, Z6
+	VMOVUPS      832(CX), Z7
+	VFMADD231PS  Z8, Z11, Z7
+	LEAQ         1024(BX), R9
+	MOVQ         $+8, R10
+
+chunk57:
+	VBROADCASTSS 36(R8), Z8
+	VMOVUPS      1152(R9), Z10
+	VFNMADD231PS Z10, Z8, Z9
+	VMOVUPS      1216(R9), Z11
+	VFNMADD231PS Z11, Z8, Z1
+	VBROADCASTSS 76(R8), Z8
+	VFNMADD231PS Z10, Z8, Z2
+	VFNMADD231PS Z11, Z8, Z3
+	VBROADCASTSS 116(R8), Z8
+	VFNMADD231PS Z10, Z8, Z4
+	VFNMADD231PS Z11, Z8, Z5
+	VBROADCASTSS 156(R8), Z8
+	VFNMADD231PS Z10, Z8, Z6
+	VFNMADD231PS Z11, Z8, Z7
+	ADDQ         $+320, R8
+	ADDQ         $+128, R9
+	DECQ         R10
+	JNZ          chunk57
+	VMOVUPS      Z9, (CX)
+	VMOVUPS      Z1, 64(CX)
+	VMOVUPS      Z2, 256(CX)
+	VMOVUPS      Z3, 320(CX)
+	VMOVUPS      Z4, 512(CX)
+	VMOVUPS      Z5, 576(CX)
+	VMOVUPS      Z6, 768(CX)
+	VMOVUPS      Z7, 832(CX)
+	JMP          done48
+
+more55:
+	LEAQ    (DX), R8
+	LEAQ    1152(BX), R9
+	VXORPS  Z1, Z1, Z1
+	VMOVUPS Z1, (BX)
+	VMOVUPS Z1, 64(BX)
+	VMOVUPS Z1, 128(BX)
+	VMOVUPS Z1, 192(BX)
+	VMOVUPS Z1, 256(BX)
+	VMOVUPS Z1, 320(BX)
+	VMOVUPS Z1, 384(BX)
+	VMOVUPS Z1, 448(BX)
+	VMOVUPS Z1, 512(BX)
+	VMOVUPS Z1, 576(BX)
+	VMOVUPS Z1, 640(BX)
+	VMOVUPS Z1, 704(BX)
+	VMOVUPS Z1, 768(BX)
+	VMOVUPS Z1, 832(BX)
+	VMOVUPS Z1, 896(BX)
+	VMOVUPS Z1, 960(BX)
+	MOVQ    $+8, R10
+
+chunk58:
 	VBROADCASTSS (DX), Z1
 	VMOVUPS      (AX), Z3
 	VPANDD       Z0, Z3, Z3
@@ -11458,12 +10616,12 @@ chunk49:
 	VPDPBUSD     Z1, Z19, Z3
 	VBROADCASTSS 32(DX), Z1
 	VCVTDQ2PS    Z2, Z2
-	VMOVUPS      (R8), Z5
+	VMOVUPS      (R9), Z5
 	VMULPS       Z5, Z2, Z2
 	VFMADD213PS  (BX), Z1, Z2
 	VMOVUPS      Z2, (BX)
 	VCVTDQ2PS    Z4, Z4
-	VMOVUPS      64(R8), Z2
+	VMOVUPS      64(R9), Z2
 	VMULPS       Z2, Z4, Z4
 	VFMADD213PS  64(BX), Z1, Z4
 	VMOVUPS      Z4, 64(BX)
@@ -11540,9 +10698,9 @@ chunk49:
 	PREFETCHT0   2496(AX)
 	ADDQ         $+512, AX
 	ADDQ         $+320, DX
-	ADDQ         $+128, R8
-	DECQ         R9
-	JNZ          chunk49
+	ADDQ         $+128, R9
+	DECQ         R10
+	JNZ          chunk58
 	VMOVUPS      (CX), Z1
 	VMOVUPS      1024(BX), Z2
 	VFMADD231PS  (BX), Z2, Z1
@@ -11577,214 +10735,40 @@ chunk49:
 	VFMADD231PS  896(BX), Z2, Z17
 	VMOVUPS      1856(CX), Z2
 	VFMADD231PS  960(BX), Z4, Z2
-	VBROADCASTSS 36(DI), Z4
-	VMOVUPS      2176(BX), Z18
+	LEAQ         1024(BX), R9
+	MOVQ         $+8, R10
+
+chunk59:
+	VBROADCASTSS 36(R8), Z4
+	VMOVUPS      1152(R9), Z18
 	VFNMADD231PS Z18, Z4, Z1
-	VMOVUPS      2240(BX), Z19
+	VMOVUPS      1216(R9), Z19
 	VFNMADD231PS Z19, Z4, Z3
-	VBROADCASTSS 76(DI), Z4
+	VBROADCASTSS 76(R8), Z4
 	VFNMADD231PS Z18, Z4, Z5
 	VFNMADD231PS Z19, Z4, Z6
-	VBROADCASTSS 116(DI), Z4
+	VBROADCASTSS 116(R8), Z4
 	VFNMADD231PS Z18, Z4, Z7
 	VFNMADD231PS Z19, Z4, Z8
-	VBROADCASTSS 156(DI), Z4
+	VBROADCASTSS 156(R8), Z4
 	VFNMADD231PS Z18, Z4, Z9
 	VFNMADD231PS Z19, Z4, Z10
-	VBROADCASTSS 196(DI), Z4
+	VBROADCASTSS 196(R8), Z4
 	VFNMADD231PS Z18, Z4, Z11
 	VFNMADD231PS Z19, Z4, Z12
-	VBROADCASTSS 236(DI), Z4
+	VBROADCASTSS 236(R8), Z4
 	VFNMADD231PS Z18, Z4, Z13
 	VFNMADD231PS Z19, Z4, Z14
-	VBROADCASTSS 276(DI), Z4
+	VBROADCASTSS 276(R8), Z4
 	VFNMADD231PS Z18, Z4, Z15
 	VFNMADD231PS Z19, Z4, Z16
-	VBROADCASTSS 316(DI), Z4
+	VBROADCASTSS 316(R8), Z4
 	VFNMADD231PS Z18, Z4, Z17
 	VFNMADD231PS Z19, Z4, Z2
-	VBROADCASTSS 356(DI), Z4
-	VMOVUPS      2304(BX), Z18
-	VFNMADD231PS Z18, Z4, Z1
-	VMOVUPS      2368(BX), Z19
-	VFNMADD231PS Z19, Z4, Z3
-	VBROADCASTSS 396(DI), Z4
-	VFNMADD231PS Z18, Z4, Z5
-	VFNMADD231PS Z19, Z4, Z6
-	VBROADCASTSS 436(DI), Z4
-	VFNMADD231PS Z18, Z4, Z7
-	VFNMADD231PS Z19, Z4, Z8
-	VBROADCASTSS 476(DI), Z4
-	VFNMADD231PS Z18, Z4, Z9
-	VFNMADD231PS Z19, Z4, Z10
-	VBROADCASTSS 516(DI), Z4
-	VFNMADD231PS Z18, Z4, Z11
-	VFNMADD231PS Z19, Z4, Z12
-	VBROADCASTSS 556(DI), Z4
-	VFNMADD231PS Z18, Z4, Z13
-	VFNMADD231PS Z19, Z4, Z14
-	VBROADCASTSS 596(DI), Z4
-	VFNMADD231PS Z18, Z4, Z15
-	VFNMADD231PS Z19, Z4, Z16
-	VBROADCASTSS 636(DI), Z4
-	VFNMADD231PS Z18, Z4, Z17
-	VFNMADD231PS Z19, Z4, Z2
-	VBROADCASTSS 676(DI), Z4
-	VMOVUPS      2432(BX), Z18
-	VFNMADD231PS Z18, Z4, Z1
-	VMOVUPS      2496(BX), Z19
-	VFNMADD231PS Z19, Z4, Z3
-	VBROADCASTSS 716(DI), Z4
-	VFNMADD231PS Z18, Z4, Z5
-	VFNMADD231PS Z19, Z4, Z6
-	VBROADCASTSS 756(DI), Z4
-	VFNMADD231PS Z18, Z4, Z7
-	VFNMADD231PS Z19, Z4, Z8
-	VBROADCASTSS 796(DI), Z4
-	VFNMADD231PS Z18, Z4, Z9
-	VFNMADD231PS Z19, Z4, Z10
-	VBROADCASTSS 836(DI), Z4
-	VFNMADD231PS Z18, Z4, Z11
-	VFNMADD231PS Z19, Z4, Z12
-	VBROADCASTSS 876(DI), Z4
-	VFNMADD231PS Z18, Z4, Z13
-	VFNMADD231PS Z19, Z4, Z14
-	VBROADCASTSS 916(DI), Z4
-	VFNMADD231PS Z18, Z4, Z15
-	VFNMADD231PS Z19, Z4, Z16
-	VBROADCASTSS 956(DI), Z4
-	VFNMADD231PS Z18, Z4, Z17
-	VFNMADD231PS Z19, Z4, Z2
-	VBROADCASTSS 996(DI), Z4
-	VMOVUPS      2560(BX), Z18
-	VFNMADD231PS Z18, Z4, Z1
-	VMOVUPS      2624(BX), Z19
-	VFNMADD231PS Z19, Z4, Z3
-	VBROADCASTSS 1036(DI), Z4
-	VFNMADD231PS Z18, Z4, Z5
-	VFNMADD231PS Z19, Z4, Z6
-	VBROADCASTSS 1076(DI), Z4
-	VFNMADD231PS Z18, Z4, Z7
-	VFNMADD231PS Z19, Z4, Z8
-	VBROADCASTSS 1116(DI), Z4
-	VFNMADD231PS Z18, Z4, Z9
-	VFNMADD231PS Z19, Z4, Z10
-	VBROADCASTSS 1156(DI), Z4
-	VFNMADD231PS Z18, Z4, Z11
-	VFNMADD231PS Z19, Z4, Z12
-	VBROADCASTSS 1196(DI), Z4
-	VFNMADD231PS Z18, Z4, Z13
-	VFNMADD231PS Z19, Z4, Z14
-	VBROADCASTSS 1236(DI), Z4
-	VFNMADD231PS Z18, Z4, Z15
-	VFNMADD231PS Z19, Z4, Z16
-	VBROADCASTSS 1276(DI), Z4
-	VFNMADD231PS Z18, Z4, Z17
-	VFNMADD231PS Z19, Z4, Z2
-	VBROADCASTSS 1316(DI), Z4
-	VMOVUPS      2688(BX), Z18
-	VFNMADD231PS Z18, Z4, Z1
-	VMOVUPS      2752(BX), Z19
-	VFNMADD231PS Z19, Z4, Z3
-	VBROADCASTSS 1356(DI), Z4
-	VFNMADD231PS Z18, Z4, Z5
-	VFNMADD231PS Z19, Z4, Z6
-	VBROADCASTSS 1396(DI), Z4
-	VFNMADD231PS Z18, Z4, Z7
-	VFNMADD231PS Z19, Z4, Z8
-	VBROADCASTSS 1436(DI), Z4
-	VFNMADD231PS Z18, Z4, Z9
-	VFNMADD231PS Z19, Z4, Z10
-	VBROADCASTSS 1476(DI), Z4
-	VFNMADD231PS Z18, Z4, Z11
-	VFNMADD231PS Z19, Z4, Z12
-	VBROADCASTSS 1516(DI), Z4
-	VFNMADD231PS Z18, Z4, Z13
-	VFNMADD231PS Z19, Z4, Z14
-	VBROADCASTSS 1556(DI), Z4
-	VFNMADD231PS Z18, Z4, Z15
-	VFNMADD231PS Z19, Z4, Z16
-	VBROADCASTSS 1596(DI), Z4
-	VFNMADD231PS Z18, Z4, Z17
-	VFNMADD231PS Z19, Z4, Z2
-	VBROADCASTSS 1636(DI), Z4
-	VMOVUPS      2816(BX), Z18
-	VFNMADD231PS Z18, Z4, Z1
-	VMOVUPS      2880(BX), Z19
-	VFNMADD231PS Z19, Z4, Z3
-	VBROADCASTSS 1676(DI), Z4
-	VFNMADD231PS Z18, Z4, Z5
-	VFNMADD231PS Z19, Z4, Z6
-	VBROADCASTSS 1716(DI), Z4
-	VFNMADD231PS Z18, Z4, Z7
-	VFNMADD231PS Z19, Z4, Z8
-	VBROADCASTSS 1756(DI), Z4
-	VFNMADD231PS Z18, Z4, Z9
-	VFNMADD231PS Z19, Z4, Z10
-	VBROADCASTSS 1796(DI), Z4
-	VFNMADD231PS Z18, Z4, Z11
-	VFNMADD231PS Z19, Z4, Z12
-	VBROADCASTSS 1836(DI), Z4
-	VFNMADD231PS Z18, Z4, Z13
-	VFNMADD231PS Z19, Z4, Z14
-	VBROADCASTSS 1876(DI), Z4
-	VFNMADD231PS Z18, Z4, Z15
-	VFNMADD231PS Z19, Z4, Z16
-	VBROADCASTSS 1916(DI), Z4
-	VFNMADD231PS Z18, Z4, Z17
-	VFNMADD231PS Z19, Z4, Z2
-	VBROADCASTSS 1956(DI), Z4
-	VMOVUPS      2944(BX), Z18
-	VFNMADD231PS Z18, Z4, Z1
-	VMOVUPS      3008(BX), Z19
-	VFNMADD231PS Z19, Z4, Z3
-	VBROADCASTSS 1996(DI), Z4
-	VFNMADD231PS Z18, Z4, Z5
-	VFNMADD231PS Z19, Z4, Z6
-	VBROADCASTSS 2036(DI), Z4
-	VFNMADD231PS Z18, Z4, Z7
-	VFNMADD231PS Z19, Z4, Z8
-	VBROADCASTSS 2076(DI), Z4
-	VFNMADD231PS Z18, Z4, Z9
-	VFNMADD231PS Z19, Z4, Z10
-	VBROADCASTSS 2116(DI), Z4
-	VFNMADD231PS Z18, Z4, Z11
-	VFNMADD231PS Z19, Z4, Z12
-	VBROADCASTSS 2156(DI), Z4
-	VFNMADD231PS Z18, Z4, Z13
-	VFNMADD231PS Z19, Z4, Z14
-	VBROADCASTSS 2196(DI), Z4
-	VFNMADD231PS Z18, Z4, Z15
-	VFNMADD231PS Z19, Z4, Z16
-	VBROADCASTSS 2236(DI), Z4
-	VFNMADD231PS Z18, Z4, Z17
-	VFNMADD231PS Z19, Z4, Z2
-	VBROADCASTSS 2276(DI), Z4
-	VMOVUPS      3072(BX), Z18
-	VFNMADD231PS Z18, Z4, Z1
-	VMOVUPS      3136(BX), Z19
-	VFNMADD231PS Z19, Z4, Z3
-	VBROADCASTSS 2316(DI), Z4
-	VFNMADD231PS Z18, Z4, Z5
-	VFNMADD231PS Z19, Z4, Z6
-	VBROADCASTSS 2356(DI), Z4
-	VFNMADD231PS Z18, Z4, Z7
-	VFNMADD231PS Z19, Z4, Z8
-	VBROADCASTSS 2396(DI), Z4
-	VFNMADD231PS Z18, Z4, Z9
-	VFNMADD231PS Z19, Z4, Z10
-	VBROADCASTSS 2436(DI), Z4
-	VFNMADD231PS Z18, Z4, Z11
-	VFNMADD231PS Z19, Z4, Z12
-	VBROADCASTSS 2476(DI), Z4
-	VFNMADD231PS Z18, Z4, Z13
-	VFNMADD231PS Z19, Z4, Z14
-	VBROADCASTSS 2516(DI), Z4
-	VFNMADD231PS Z18, Z4, Z15
-	VFNMADD231PS Z19, Z4, Z16
-	VBROADCASTSS 2556(DI), Z4
-	VFNMADD231PS Z18, Z4, Z17
-	VFNMADD231PS Z19, Z4, Z2
+	ADDQ         $+320, R8
+	ADDQ         $+128, R9
+	DECQ         R10
+	JNZ          chunk59
 	VMOVUPS      Z1, (CX)
 	VMOVUPS      Z3, 64(CX)
 	VMOVUPS      Z5, 256(CX)
@@ -11801,8 +10785,10 @@ chunk49:
 	VMOVUPS      Z16, 1600(CX)
 	VMOVUPS      Z17, 1792(CX)
 	VMOVUPS      Z2, 1856(CX)
-	DECQ         SI
-	JNZ          block48
+
+done48:
+	DECQ DI
+	JNZ  block47
 	VZEROUPPER
 	RET
 
@@ -11884,11 +10870,11 @@ TEXT ·putCodesQ4_KAVX512(SB), $0-24
 	MOVQ   blocks+16(FP), DX
 	IMUL3Q $+256, DX, BX
 
-block50:
+block60:
 	ADDQ $+512, AX
 	MOVQ $+8, SI
 
-chunk51:
+chunk61:
 	LEAQ       (CX), DI
 	VMOVUPS    (DI), Y0
 	ADDQ       BX, DI
@@ -11949,9 +10935,9 @@ chunk51:
 	ADDQ       $+32, CX
 	ADDQ       $+512, AX
 	DECQ       SI
-	JNZ        chunk51
+	JNZ        chunk61
 	DECQ       DX
-	JNZ        block50
+	JNZ        block60
 	VZEROUPPER
 	RET
 
@@ -11963,166 +10949,175 @@ TEXT ·multiplyStrandsQ4_KAVX512(SB), $9280-48
 	MOVQ    stride+40(FP), CX
 	LEAQ    (AX)(CX*1), DX
 	LEAQ    (DX)(CX*1), BX
-	LEAQ    (BX)(CX*1), CX
-	MOVQ    out+0(FP), SI
-	MOVQ    group+24(FP), DI
-	LEAQ    63(SP), R8
-	ANDQ    $-64, R8
-	MOVQ    blocks+32(FP), R9
+	LEAQ    (BX)(CX*1), SI
+	MOVQ    out+0(FP), DI
+	MOVQ    group+24(FP), R8
+	LEAQ    63(SP), R9
+	ANDQ    $-64, R9
+	MOVQ    blocks+32(FP), R10
 
-block52:
-	VCVTPH2PS  (AX), Z1
-	VMOVUPS    Z1, 512(R8)
-	VCVTPH2PS  64(AX), Z1
-	VMOVUPS    128(AX), Z2
+block62:
+	LEAQ 512(R9), R11
+	LEAQ (AX), R12
+	MOVQ $+4, R13
+
+panel63:
+	VCVTPH2PS  (R12), Z1
+	VMOVUPS    Z1, (R11)
+	VCVTPH2PS  64(R12), Z1
+	VMOVUPS    128(R12), Z2
 	VPANDD     lanes16_3f3f3f3f<>+0(SB), Z2, Z2
 	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
 	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 640(R8)
+	VMOVUPS    Z3, 128(R11)
 	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
 	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 768(R8)
+	VMOVUPS    Z3, 256(R11)
 	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
 	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 896(R8)
+	VMOVUPS    Z3, 384(R11)
 	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
 	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 1024(R8)
-	VMOVUPS    256(AX), Z2
+	VMOVUPS    Z2, 512(R11)
+	VMOVUPS    256(R12), Z2
 	VPANDD     lanes16_3f3f3f3f<>+0(SB), Z2, Z2
 	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
 	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 1152(R8)
+	VMOVUPS    Z3, 640(R11)
 	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
 	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 1280(R8)
+	VMOVUPS    Z3, 768(R11)
 	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
 	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 1408(R8)
+	VMOVUPS    Z3, 896(R11)
 	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
 	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 1536(R8)
-	VMOVUPS    384(AX), Z2
+	VMOVUPS    Z2, 1024(R11)
+	VMOVUPS    384(R12), Z2
 	VPANDD     lanes16_3f3f3f3f<>+0(SB), Z2, Z2
 	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
 	VCVTDQ2PS  Z3, Z3
 	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 1664(R8)
+	VMOVUPS    Z3, 1152(R11)
 	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
 	VCVTDQ2PS  Z3, Z3
 	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 1792(R8)
+	VMOVUPS    Z3, 1280(R11)
 	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
 	VCVTDQ2PS  Z3, Z3
 	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 1920(R8)
+	VMOVUPS    Z3, 1408(R11)
 	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
 	VCVTDQ2PS  Z2, Z2
 	VMULPS     Z1, Z2, Z2
-	VMOVUPS    Z2, 2048(R8)
-	VMOVUPS    128(AX), Z2
+	VMOVUPS    Z2, 1536(R11)
+	VMOVUPS    128(R12), Z2
 	VPSRLD     $0x06, Z2, Z2
 	VPANDD     lanes16_03030303<>+0(SB), Z2, Z2
-	VMOVUPS    256(AX), Z3
+	VMOVUPS    256(R12), Z3
 	VPSRLD     $0x04, Z3, Z3
 	VPANDD     lanes16_0c0c0c0c<>+0(SB), Z3, Z3
 	VPORD      Z3, Z2, Z2
-	VMOVUPS    384(AX), Z3
+	VMOVUPS    384(R12), Z3
 	VPSRLD     $0x02, Z3, Z3
 	VPANDD     lanes16_30303030<>+0(SB), Z3, Z3
 	VPORD      Z3, Z2, Z2
 	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
 	VCVTDQ2PS  Z3, Z3
 	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 2176(R8)
+	VMOVUPS    Z3, 1664(R11)
 	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
 	VCVTDQ2PS  Z3, Z3
 	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 2304(R8)
+	VMOVUPS    Z3, 1792(R11)
 	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
 	VCVTDQ2PS  Z3, Z3
 	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 2432(R8)
+	VMOVUPS    Z3, 1920(R11)
 	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
 	VCVTDQ2PS  Z2, Z2
 	VMULPS     Z1, Z2, Z2
-	VMOVUPS    Z2, 2560(R8)
-	VCVTPH2PS  32(AX), Z1
-	VMOVUPS    Z1, 576(R8)
-	VCVTPH2PS  96(AX), Z1
-	VMOVUPS    192(AX), Z2
+	VMOVUPS    Z2, 2048(R11)
+	VCVTPH2PS  32(R12), Z1
+	VMOVUPS    Z1, 64(R11)
+	VCVTPH2PS  96(R12), Z1
+	VMOVUPS    192(R12), Z2
 	VPANDD     lanes16_3f3f3f3f<>+0(SB), Z2, Z2
 	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
 	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 704(R8)
+	VMOVUPS    Z3, 192(R11)
 	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
 	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 832(R8)
+	VMOVUPS    Z3, 320(R11)
 	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
 	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 960(R8)
+	VMOVUPS    Z3, 448(R11)
 	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
 	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 1088(R8)
-	VMOVUPS    320(AX), Z2
+	VMOVUPS    Z2, 576(R11)
+	VMOVUPS    320(R12), Z2
 	VPANDD     lanes16_3f3f3f3f<>+0(SB), Z2, Z2
 	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
 	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 1216(R8)
+	VMOVUPS    Z3, 704(R11)
 	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
 	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 1344(R8)
+	VMOVUPS    Z3, 832(R11)
 	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
 	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 1472(R8)
+	VMOVUPS    Z3, 960(R11)
 	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
 	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 1600(R8)
-	VMOVUPS    448(AX), Z2
+	VMOVUPS    Z2, 1088(R11)
+	VMOVUPS    448(R12), Z2
 	VPANDD     lanes16_3f3f3f3f<>+0(SB), Z2, Z2
 	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
 	VCVTDQ2PS  Z3, Z3
 	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 1728(R8)
+	VMOVUPS    Z3, 1216(R11)
 	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
 	VCVTDQ2PS  Z3, Z3
 	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 1856(R8)
+	VMOVUPS    Z3, 1344(R11)
 	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
 	VCVTDQ2PS  Z3, Z3
 	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 1984(R8)
+	VMOVUPS    Z3, 1472(R11)
 	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
 	VCVTDQ2PS  Z2, Z2
 	VMULPS     Z1, Z2, Z2
-	VMOVUPS    Z2, 2112(R8)
-	VMOVUPS    192(AX), Z2
+	VMOVUPS    Z2, 1600(R11)
+	VMOVUPS    192(R12), Z2
 	VPSRLD     $0x06, Z2, Z2
 	VPANDD     lanes16_03030303<>+0(SB), Z2, Z2
-	VMOVUPS    320(AX), Z3
+	VMOVUPS    320(R12), Z3
 	VPSRLD     $0x04, Z3, Z3
 	VPANDD     lanes16_0c0c0c0c<>+0(SB), Z3, Z3
 	VPORD      Z3, Z2, Z2
-	VMOVUPS    448(AX), Z3
+	VMOVUPS    448(R12), Z3
 	VPSRLD     $0x02, Z3, Z3
 	VPANDD     lanes16_30303030<>+0(SB), Z3, Z3
 	VPORD      Z3, Z2, Z2
 	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
 	VCVTDQ2PS  Z3, Z3
 	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 2240(R8)
+	VMOVUPS    Z3, 1728(R11)
 	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
 	VCVTDQ2PS  Z3, Z3
 	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 2368(R8)
+	VMOVUPS    Z3, 1856(R11)
 	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
 	VCVTDQ2PS  Z3, Z3
 	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 2496(R8)
+	VMOVUPS    Z3, 1984(R11)
 	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
 	VCVTDQ2PS  Z2, Z2
 	VMULPS     Z1, Z2, Z2
-	VMOVUPS    Z2, 2624(R8)
+	VMOVUPS    Z2, 2112(R11)
+	ADDQ       CX, R12
+	ADDQ       $+2176, R11
+	DECQ       R13
+	JNZ        panel63
 	PREFETCHT0 512(AX)
 	PREFETCHT0 576(AX)
 	PREFETCHT0 640(AX)
@@ -12132,158 +11127,6 @@ block52:
 	PREFETCHT0 896(AX)
 	PREFETCHT0 960(AX)
 	ADDQ       $+512, AX
-	VCVTPH2PS  (DX), Z1
-	VMOVUPS    Z1, 2688(R8)
-	VCVTPH2PS  64(DX), Z1
-	VMOVUPS    128(DX), Z2
-	VPANDD     lanes16_3f3f3f3f<>+0(SB), Z2, Z2
-	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 2816(R8)
-	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 2944(R8)
-	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 3072(R8)
-	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 3200(R8)
-	VMOVUPS    256(DX), Z2
-	VPANDD     lanes16_3f3f3f3f<>+0(SB), Z2, Z2
-	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 3328(R8)
-	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 3456(R8)
-	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 3584(R8)
-	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 3712(R8)
-	VMOVUPS    384(DX), Z2
-	VPANDD     lanes16_3f3f3f3f<>+0(SB), Z2, Z2
-	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 3840(R8)
-	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 3968(R8)
-	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 4096(R8)
-	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMULPS     Z1, Z2, Z2
-	VMOVUPS    Z2, 4224(R8)
-	VMOVUPS    128(DX), Z2
-	VPSRLD     $0x06, Z2, Z2
-	VPANDD     lanes16_03030303<>+0(SB), Z2, Z2
-	VMOVUPS    256(DX), Z3
-	VPSRLD     $0x04, Z3, Z3
-	VPANDD     lanes16_0c0c0c0c<>+0(SB), Z3, Z3
-	VPORD      Z3, Z2, Z2
-	VMOVUPS    384(DX), Z3
-	VPSRLD     $0x02, Z3, Z3
-	VPANDD     lanes16_30303030<>+0(SB), Z3, Z3
-	VPORD      Z3, Z2, Z2
-	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 4352(R8)
-	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 4480(R8)
-	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 4608(R8)
-	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMULPS     Z1, Z2, Z2
-	VMOVUPS    Z2, 4736(R8)
-	VCVTPH2PS  32(DX), Z1
-	VMOVUPS    Z1, 2752(R8)
-	VCVTPH2PS  96(DX), Z1
-	VMOVUPS    192(DX), Z2
-	VPANDD     lanes16_3f3f3f3f<>+0(SB), Z2, Z2
-	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 2880(R8)
-	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 3008(R8)
-	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 3136(R8)
-	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 3264(R8)
-	VMOVUPS    320(DX), Z2
-	VPANDD     lanes16_3f3f3f3f<>+0(SB), Z2, Z2
-	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 3392(R8)
-	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 3520(R8)
-	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 3648(R8)
-	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 3776(R8)
-	VMOVUPS    448(DX), Z2
-	VPANDD     lanes16_3f3f3f3f<>+0(SB), Z2, Z2
-	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 3904(R8)
-	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 4032(R8)
-	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 4160(R8)
-	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMULPS     Z1, Z2, Z2
-	VMOVUPS    Z2, 4288(R8)
-	VMOVUPS    192(DX), Z2
-	VPSRLD     $0x06, Z2, Z2
-	VPANDD     lanes16_03030303<>+0(SB), Z2, Z2
-	VMOVUPS    320(DX), Z3
-	VPSRLD     $0x04, Z3, Z3
-	VPANDD     lanes16_0c0c0c0c<>+0(SB), Z3, Z3
-	VPORD      Z3, Z2, Z2
-	VMOVUPS    448(DX), Z3
-	VPSRLD     $0x02, Z3, Z3
-	VPANDD     lanes16_30303030<>+0(SB), Z3, Z3
-	VPORD      Z3, Z2, Z2
-	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 4416(R8)
-	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 4544(R8)
-	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 4672(R8)
-	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMULPS     Z1, Z2, Z2
-	VMOVUPS    Z2, 4800(R8)
 	PREFETCHT0 512(DX)
 	PREFETCHT0 576(DX)
 	PREFETCHT0 640(DX)
@@ -12293,158 +11136,6 @@ block52:
 	PREFETCHT0 896(DX)
 	PREFETCHT0 960(DX)
 	ADDQ       $+512, DX
-	VCVTPH2PS  (BX), Z1
-	VMOVUPS    Z1, 4864(R8)
-	VCVTPH2PS  64(BX), Z1
-	VMOVUPS    128(BX), Z2
-	VPANDD     lanes16_3f3f3f3f<>+0(SB), Z2, Z2
-	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 4992(R8)
-	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 5120(R8)
-	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 5248(R8)
-	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 5376(R8)
-	VMOVUPS    256(BX), Z2
-	VPANDD     lanes16_3f3f3f3f<>+0(SB), Z2, Z2
-	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 5504(R8)
-	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 5632(R8)
-	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 5760(R8)
-	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 5888(R8)
-	VMOVUPS    384(BX), Z2
-	VPANDD     lanes16_3f3f3f3f<>+0(SB), Z2, Z2
-	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 6016(R8)
-	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 6144(R8)
-	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 6272(R8)
-	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMULPS     Z1, Z2, Z2
-	VMOVUPS    Z2, 6400(R8)
-	VMOVUPS    128(BX), Z2
-	VPSRLD     $0x06, Z2, Z2
-	VPANDD     lanes16_03030303<>+0(SB), Z2, Z2
-	VMOVUPS    256(BX), Z3
-	VPSRLD     $0x04, Z3, Z3
-	VPANDD     lanes16_0c0c0c0c<>+0(SB), Z3, Z3
-	VPORD      Z3, Z2, Z2
-	VMOVUPS    384(BX), Z3
-	VPSRLD     $0x02, Z3, Z3
-	VPANDD     lanes16_30303030<>+0(SB), Z3, Z3
-	VPORD      Z3, Z2, Z2
-	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 6528(R8)
-	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 6656(R8)
-	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 6784(R8)
-	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMULPS     Z1, Z2, Z2
-	VMOVUPS    Z2, 6912(R8)
-	VCVTPH2PS  32(BX), Z1
-	VMOVUPS    Z1, 4928(R8)
-	VCVTPH2PS  96(BX), Z1
-	VMOVUPS    192(BX), Z2
-	VPANDD     lanes16_3f3f3f3f<>+0(SB), Z2, Z2
-	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 5056(R8)
-	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 5184(R8)
-	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 5312(R8)
-	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 5440(R8)
-	VMOVUPS    320(BX), Z2
-	VPANDD     lanes16_3f3f3f3f<>+0(SB), Z2, Z2
-	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 5568(R8)
-	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 5696(R8)
-	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 5824(R8)
-	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 5952(R8)
-	VMOVUPS    448(BX), Z2
-	VPANDD     lanes16_3f3f3f3f<>+0(SB), Z2, Z2
-	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 6080(R8)
-	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 6208(R8)
-	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 6336(R8)
-	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMULPS     Z1, Z2, Z2
-	VMOVUPS    Z2, 6464(R8)
-	VMOVUPS    192(BX), Z2
-	VPSRLD     $0x06, Z2, Z2
-	VPANDD     lanes16_03030303<>+0(SB), Z2, Z2
-	VMOVUPS    320(BX), Z3
-	VPSRLD     $0x04, Z3, Z3
-	VPANDD     lanes16_0c0c0c0c<>+0(SB), Z3, Z3
-	VPORD      Z3, Z2, Z2
-	VMOVUPS    448(BX), Z3
-	VPSRLD     $0x02, Z3, Z3
-	VPANDD     lanes16_30303030<>+0(SB), Z3, Z3
-	VPORD      Z3, Z2, Z2
-	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 6592(R8)
-	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 6720(R8)
-	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 6848(R8)
-	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMULPS     Z1, Z2, Z2
-	VMOVUPS    Z2, 6976(R8)
 	PREFETCHT0 512(BX)
 	PREFETCHT0 576(BX)
 	PREFETCHT0 640(BX)
@@ -12454,169 +11145,17 @@ block52:
 	PREFETCHT0 896(BX)
 	PREFETCHT0 960(BX)
 	ADDQ       $+512, BX
-	VCVTPH2PS  (CX), Z1
-	VMOVUPS    Z1, 7040(R8)
-	VCVTPH2PS  64(CX), Z1
-	VMOVUPS    128(CX), Z2
-	VPANDD     lanes16_3f3f3f3f<>+0(SB), Z2, Z2
-	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 7168(R8)
-	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 7296(R8)
-	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 7424(R8)
-	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 7552(R8)
-	VMOVUPS    256(CX), Z2
-	VPANDD     lanes16_3f3f3f3f<>+0(SB), Z2, Z2
-	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 7680(R8)
-	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 7808(R8)
-	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 7936(R8)
-	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 8064(R8)
-	VMOVUPS    384(CX), Z2
-	VPANDD     lanes16_3f3f3f3f<>+0(SB), Z2, Z2
-	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 8192(R8)
-	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 8320(R8)
-	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 8448(R8)
-	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMULPS     Z1, Z2, Z2
-	VMOVUPS    Z2, 8576(R8)
-	VMOVUPS    128(CX), Z2
-	VPSRLD     $0x06, Z2, Z2
-	VPANDD     lanes16_03030303<>+0(SB), Z2, Z2
-	VMOVUPS    256(CX), Z3
-	VPSRLD     $0x04, Z3, Z3
-	VPANDD     lanes16_0c0c0c0c<>+0(SB), Z3, Z3
-	VPORD      Z3, Z2, Z2
-	VMOVUPS    384(CX), Z3
-	VPSRLD     $0x02, Z3, Z3
-	VPANDD     lanes16_30303030<>+0(SB), Z3, Z3
-	VPORD      Z3, Z2, Z2
-	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 8704(R8)
-	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 8832(R8)
-	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 8960(R8)
-	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMULPS     Z1, Z2, Z2
-	VMOVUPS    Z2, 9088(R8)
-	VCVTPH2PS  32(CX), Z1
-	VMOVUPS    Z1, 7104(R8)
-	VCVTPH2PS  96(CX), Z1
-	VMOVUPS    192(CX), Z2
-	VPANDD     lanes16_3f3f3f3f<>+0(SB), Z2, Z2
-	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 7232(R8)
-	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 7360(R8)
-	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 7488(R8)
-	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 7616(R8)
-	VMOVUPS    320(CX), Z2
-	VPANDD     lanes16_3f3f3f3f<>+0(SB), Z2, Z2
-	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 7744(R8)
-	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 7872(R8)
-	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 8000(R8)
-	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 8128(R8)
-	VMOVUPS    448(CX), Z2
-	VPANDD     lanes16_3f3f3f3f<>+0(SB), Z2, Z2
-	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 8256(R8)
-	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 8384(R8)
-	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 8512(R8)
-	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMULPS     Z1, Z2, Z2
-	VMOVUPS    Z2, 8640(R8)
-	VMOVUPS    192(CX), Z2
-	VPSRLD     $0x06, Z2, Z2
-	VPANDD     lanes16_03030303<>+0(SB), Z2, Z2
-	VMOVUPS    320(CX), Z3
-	VPSRLD     $0x04, Z3, Z3
-	VPANDD     lanes16_0c0c0c0c<>+0(SB), Z3, Z3
-	VPORD      Z3, Z2, Z2
-	VMOVUPS    448(CX), Z3
-	VPSRLD     $0x02, Z3, Z3
-	VPANDD     lanes16_30303030<>+0(SB), Z3, Z3
-	VPORD      Z3, Z2, Z2
-	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 8768(R8)
-	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 8896(R8)
-	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 9024(R8)
-	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMULPS     Z1, Z2, Z2
-	VMOVUPS    Z2, 9152(R8)
-	PREFETCHT0 512(CX)
-	PREFETCHT0 576(CX)
-	PREFETCHT0 640(CX)
-	PREFETCHT0 704(CX)
-	PREFETCHT0 768(CX)
-	PREFETCHT0 832(CX)
-	PREFETCHT0 896(CX)
-	PREFETCHT0 960(CX)
-	ADDQ       $+512, CX
-	LEAQ       (DI), R10
-	LEAQ       640(R8), R11
+	PREFETCHT0 512(SI)
+	PREFETCHT0 576(SI)
+	PREFETCHT0 640(SI)
+	PREFETCHT0 704(SI)
+	PREFETCHT0 768(SI)
+	PREFETCHT0 832(SI)
+	PREFETCHT0 896(SI)
+	PREFETCHT0 960(SI)
+	ADDQ       $+512, SI
+	LEAQ       (R8), R11
+	LEAQ       640(R9), R12
 	VXORPS     Z8, Z8, Z8
 	VMOVUPS    Z8, Z1
 	VMOVUPS    Z8, Z2
@@ -12626,10 +11165,10 @@ block52:
 	VMOVUPS    Z8, Z6
 	VMOVUPS    Z8, Z7
 	VMOVUPS    Z8, Z8
-	MOVQ       $+8, R12
+	MOVQ       $+8, R13
 
-chunk53:
-	VBROADCASTSS (DI), Z9
+chunk64:
+	VBROADCASTSS (R8), Z9
 	VMOVUPS      (AX), Z11
 	VPANDD       Z0, Z11, Z11
 	VXORPS       Z10, Z10, Z10
@@ -12654,15 +11193,15 @@ chunk53:
 	VPANDD       Z0, Z16, Z16
 	VXORPS       Z15, Z15, Z15
 	VPDPBUSD     Z9, Z16, Z15
-	VMOVUPS      (CX), Z17
+	VMOVUPS      (SI), Z17
 	VPANDD       Z0, Z17, Z17
 	VXORPS       Z16, Z16, Z16
 	VPDPBUSD     Z9, Z17, Z16
-	VMOVUPS      64(CX), Z18
+	VMOVUPS      64(SI), Z18
 	VPANDD       Z0, Z18, Z18
 	VXORPS       Z17, Z17, Z17
 	VPDPBUSD     Z9, Z18, Z17
-	VBROADCASTSS 4(DI), Z9
+	VBROADCASTSS 4(R8), Z9
 	VMOVUPS      (AX), Z18
 	VPSRLD       $0x04, Z18, Z18
 	VPANDD       Z0, Z18, Z18
@@ -12687,15 +11226,15 @@ chunk53:
 	VPSRLD       $0x04, Z18, Z18
 	VPANDD       Z0, Z18, Z18
 	VPDPBUSD     Z9, Z18, Z15
-	VMOVUPS      (CX), Z18
+	VMOVUPS      (SI), Z18
 	VPSRLD       $0x04, Z18, Z18
 	VPANDD       Z0, Z18, Z18
 	VPDPBUSD     Z9, Z18, Z16
-	VMOVUPS      64(CX), Z18
+	VMOVUPS      64(SI), Z18
 	VPSRLD       $0x04, Z18, Z18
 	VPANDD       Z0, Z18, Z18
 	VPDPBUSD     Z9, Z18, Z17
-	VBROADCASTSS 8(DI), Z9
+	VBROADCASTSS 8(R8), Z9
 	VMOVUPS      128(AX), Z18
 	VPANDD       Z0, Z18, Z18
 	VPDPBUSD     Z9, Z18, Z10
@@ -12714,13 +11253,13 @@ chunk53:
 	VMOVUPS      192(BX), Z18
 	VPANDD       Z0, Z18, Z18
 	VPDPBUSD     Z9, Z18, Z15
-	VMOVUPS      128(CX), Z18
+	VMOVUPS      128(SI), Z18
 	VPANDD       Z0, Z18, Z18
 	VPDPBUSD     Z9, Z18, Z16
-	VMOVUPS      192(CX), Z18
+	VMOVUPS      192(SI), Z18
 	VPANDD       Z0, Z18, Z18
 	VPDPBUSD     Z9, Z18, Z17
-	VBROADCASTSS 12(DI), Z9
+	VBROADCASTSS 12(R8), Z9
 	VMOVUPS      128(AX), Z18
 	VPSRLD       $0x04, Z18, Z18
 	VPANDD       Z0, Z18, Z18
@@ -12745,15 +11284,15 @@ chunk53:
 	VPSRLD       $0x04, Z18, Z18
 	VPANDD       Z0, Z18, Z18
 	VPDPBUSD     Z9, Z18, Z15
-	VMOVUPS      128(CX), Z18
+	VMOVUPS      128(SI), Z18
 	VPSRLD       $0x04, Z18, Z18
 	VPANDD       Z0, Z18, Z18
 	VPDPBUSD     Z9, Z18, Z16
-	VMOVUPS      192(CX), Z18
+	VMOVUPS      192(SI), Z18
 	VPSRLD       $0x04, Z18, Z18
 	VPANDD       Z0, Z18, Z18
 	VPDPBUSD     Z9, Z18, Z17
-	VBROADCASTSS 16(DI), Z9
+	VBROADCASTSS 16(R8), Z9
 	VMOVUPS      256(AX), Z18
 	VPANDD       Z0, Z18, Z18
 	VPDPBUSD     Z9, Z18, Z10
@@ -12772,13 +11311,13 @@ chunk53:
 	VMOVUPS      320(BX), Z18
 	VPANDD       Z0, Z18, Z18
 	VPDPBUSD     Z9, Z18, Z15
-	VMOVUPS      256(CX), Z18
+	VMOVUPS      256(SI), Z18
 	VPANDD       Z0, Z18, Z18
 	VPDPBUSD     Z9, Z18, Z16
-	VMOVUPS      320(CX), Z18
+	VMOVUPS      320(SI), Z18
 	VPANDD       Z0, Z18, Z18
 	VPDPBUSD     Z9, Z18, Z17
-	VBROADCASTSS 20(DI), Z9
+	VBROADCASTSS 20(R8), Z9
 	VMOVUPS      256(AX), Z18
 	VPSRLD       $0x04, Z18, Z18
 	VPANDD       Z0, Z18, Z18
@@ -12803,15 +11342,15 @@ chunk53:
 	VPSRLD       $0x04, Z18, Z18
 	VPANDD       Z0, Z18, Z18
 	VPDPBUSD     Z9, Z18, Z15
-	VMOVUPS      256(CX), Z18
+	VMOVUPS      256(SI), Z18
 	VPSRLD       $0x04, Z18, Z18
 	VPANDD       Z0, Z18, Z18
 	VPDPBUSD     Z9, Z18, Z16
-	VMOVUPS      320(CX), Z18
+	VMOVUPS      320(SI), Z18
 	VPSRLD       $0x04, Z18, Z18
 	VPANDD       Z0, Z18, Z18
 	VPDPBUSD     Z9, Z18, Z17
-	VBROADCASTSS 24(DI), Z9
+	VBROADCASTSS 24(R8), Z9
 	VMOVUPS      384(AX), Z18
 	VPANDD       Z0, Z18, Z18
 	VPDPBUSD     Z9, Z18, Z10
@@ -12830,13 +11369,13 @@ chunk53:
 	VMOVUPS      448(BX), Z18
 	VPANDD       Z0, Z18, Z18
 	VPDPBUSD     Z9, Z18, Z15
-	VMOVUPS      384(CX), Z18
+	VMOVUPS      384(SI), Z18
 	VPANDD       Z0, Z18, Z18
 	VPDPBUSD     Z9, Z18, Z16
-	VMOVUPS      448(CX), Z18
+	VMOVUPS      448(SI), Z18
 	VPANDD       Z0, Z18, Z18
 	VPDPBUSD     Z9, Z18, Z17
-	VBROADCASTSS 28(DI), Z9
+	VBROADCASTSS 28(R8), Z9
 	VMOVUPS      384(AX), Z18
 	VPSRLD       $0x04, Z18, Z18
 	VPANDD       Z0, Z18, Z18
@@ -12861,45 +11400,45 @@ chunk53:
 	VPSRLD       $0x04, Z18, Z18
 	VPANDD       Z0, Z18, Z18
 	VPDPBUSD     Z9, Z18, Z15
-	VMOVUPS      384(CX), Z18
+	VMOVUPS      384(SI), Z18
 	VPSRLD       $0x04, Z18, Z18
 	VPANDD       Z0, Z18, Z18
 	VPDPBUSD     Z9, Z18, Z16
-	VMOVUPS      448(CX), Z18
+	VMOVUPS      448(SI), Z18
 	VPSRLD       $0x04, Z18, Z18
 	VPANDD       Z0, Z18, Z18
 	VPDPBUSD     Z9, Z18, Z17
-	VBROADCASTSS 32(DI), Z9
+	VBROADCASTSS 32(R8), Z9
 	VCVTDQ2PS    Z10, Z10
-	VMOVUPS      (R11), Z18
+	VMOVUPS      (R12), Z18
 	VMULPS       Z18, Z10, Z10
 	VFMADD231PS  Z10, Z9, Z1
 	VCVTDQ2PS    Z11, Z11
-	VMOVUPS      64(R11), Z10
+	VMOVUPS      64(R12), Z10
 	VMULPS       Z10, Z11, Z11
 	VFMADD231PS  Z11, Z9, Z2
 	VCVTDQ2PS    Z12, Z12
-	VMOVUPS      2176(R11), Z10
+	VMOVUPS      2176(R12), Z10
 	VMULPS       Z10, Z12, Z12
 	VFMADD231PS  Z12, Z9, Z3
 	VCVTDQ2PS    Z13, Z13
-	VMOVUPS      2240(R11), Z10
+	VMOVUPS      2240(R12), Z10
 	VMULPS       Z10, Z13, Z13
 	VFMADD231PS  Z13, Z9, Z4
 	VCVTDQ2PS    Z14, Z14
-	VMOVUPS      4352(R11), Z10
+	VMOVUPS      4352(R12), Z10
 	VMULPS       Z10, Z14, Z14
 	VFMADD231PS  Z14, Z9, Z5
 	VCVTDQ2PS    Z15, Z15
-	VMOVUPS      4416(R11), Z10
+	VMOVUPS      4416(R12), Z10
 	VMULPS       Z10, Z15, Z15
 	VFMADD231PS  Z15, Z9, Z6
 	VCVTDQ2PS    Z16, Z16
-	VMOVUPS      6528(R11), Z10
+	VMOVUPS      6528(R12), Z10
 	VMULPS       Z10, Z16, Z16
 	VFMADD231PS  Z16, Z9, Z7
 	VCVTDQ2PS    Z17, Z17
-	VMOVUPS      6592(R11), Z10
+	VMOVUPS      6592(R12), Z10
 	VMULPS       Z10, Z17, Z17
 	VFMADD231PS  Z17, Z9, Z8
 	PREFETCHT0   512(AX)
@@ -12929,189 +11468,78 @@ chunk53:
 	PREFETCHT0   896(BX)
 	PREFETCHT0   960(BX)
 	ADDQ         $+512, BX
-	PREFETCHT0   512(CX)
-	PREFETCHT0   576(CX)
-	PREFETCHT0   640(CX)
-	PREFETCHT0   704(CX)
-	PREFETCHT0   768(CX)
-	PREFETCHT0   832(CX)
-	PREFETCHT0   896(CX)
-	PREFETCHT0   960(CX)
-	ADDQ         $+512, CX
-	ADDQ         $+320, DI
-	ADDQ         $+128, R11
-	DECQ         R12
-	JNZ          chunk53
-	VMOVUPS      (SI), Z9
-	VMOVUPS      512(R8), Z10
+	PREFETCHT0   512(SI)
+	PREFETCHT0   576(SI)
+	PREFETCHT0   640(SI)
+	PREFETCHT0   704(SI)
+	PREFETCHT0   768(SI)
+	PREFETCHT0   832(SI)
+	PREFETCHT0   896(SI)
+	PREFETCHT0   960(SI)
+	ADDQ         $+512, SI
+	ADDQ         $+320, R8
+	ADDQ         $+128, R12
+	DECQ         R13
+	JNZ          chunk64
+	VMOVUPS      (DI), Z9
+	VMOVUPS      512(R9), Z10
 	VFMADD231PS  Z1, Z10, Z9
-	VMOVUPS      64(SI), Z1
-	VMOVUPS      576(R8), Z10
+	VMOVUPS      64(DI), Z1
+	VMOVUPS      576(R9), Z10
 	VFMADD231PS  Z2, Z10, Z1
-	VMOVUPS      256(SI), Z2
-	VMOVUPS      2688(R8), Z10
+	VMOVUPS      256(DI), Z2
+	VMOVUPS      2688(R9), Z10
 	VFMADD231PS  Z3, Z10, Z2
-	VMOVUPS      320(SI), Z3
-	VMOVUPS      2752(R8), Z10
+	VMOVUPS      320(DI), Z3
+	VMOVUPS      2752(R9), Z10
 	VFMADD231PS  Z4, Z10, Z3
-	VMOVUPS      512(SI), Z4
-	VMOVUPS      4864(R8), Z10
+	VMOVUPS      512(DI), Z4
+	VMOVUPS      4864(R9), Z10
 	VFMADD231PS  Z5, Z10, Z4
-	VMOVUPS      576(SI), Z5
-	VMOVUPS      4928(R8), Z10
+	VMOVUPS      576(DI), Z5
+	VMOVUPS      4928(R9), Z10
 	VFMADD231PS  Z6, Z10, Z5
-	VMOVUPS      768(SI), Z6
-	VMOVUPS      7040(R8), Z10
+	VMOVUPS      768(DI), Z6
+	VMOVUPS      7040(R9), Z10
 	VFMADD231PS  Z7, Z10, Z6
-	VMOVUPS      832(SI), Z7
-	VMOVUPS      7104(R8), Z10
+	VMOVUPS      832(DI), Z7
+	VMOVUPS      7104(R9), Z10
 	VFMADD231PS  Z8, Z10, Z7
-	VBROADCASTSS 36(R10), Z8
-	VMOVUPS      1664(R8), Z10
+	LEAQ         512(R9), R12
+	MOVQ         $+8, R13
+
+chunk65:
+	VBROADCASTSS 36(R11), Z8
+	VMOVUPS      1152(R12), Z10
 	VFNMADD231PS Z10, Z8, Z9
-	VMOVUPS      1728(R8), Z10
+	VMOVUPS      1216(R12), Z10
 	VFNMADD231PS Z10, Z8, Z1
-	VMOVUPS      3840(R8), Z10
+	VMOVUPS      3328(R12), Z10
 	VFNMADD231PS Z10, Z8, Z2
-	VMOVUPS      3904(R8), Z10
+	VMOVUPS      3392(R12), Z10
 	VFNMADD231PS Z10, Z8, Z3
-	VMOVUPS      6016(R8), Z10
+	VMOVUPS      5504(R12), Z10
 	VFNMADD231PS Z10, Z8, Z4
-	VMOVUPS      6080(R8), Z10
+	VMOVUPS      5568(R12), Z10
 	VFNMADD231PS Z10, Z8, Z5
-	VMOVUPS      8192(R8), Z10
+	VMOVUPS      7680(R12), Z10
 	VFNMADD231PS Z10, Z8, Z6
-	VMOVUPS      8256(R8), Z10
+	VMOVUPS      7744(R12), Z10
 	VFNMADD231PS Z10, Z8, Z7
-	VBROADCASTSS 356(R10), Z8
-	VMOVUPS      1792(R8), Z10
-	VFNMADD231PS Z10, Z8, Z9
-	VMOVUPS      1856(R8), Z10
-	VFNMADD231PS Z10, Z8, Z1
-	VMOVUPS      3968(R8), Z10
-	VFNMADD231PS Z10, Z8, Z2
-	VMOVUPS      4032(R8), Z10
-	VFNMADD231PS Z10, Z8, Z3
-	VMOVUPS      6144(R8), Z10
-	VFNMADD231PS Z10, Z8, Z4
-	VMOVUPS      6208(R8), Z10
-	VFNMADD231PS Z10, Z8, Z5
-	VMOVUPS      8320(R8), Z10
-	VFNMADD231PS Z10, Z8, Z6
-	VMOVUPS      8384(R8), Z10
-	VFNMADD231PS Z10, Z8, Z7
-	VBROADCASTSS 676(R10), Z8
-	VMOVUPS      1920(R8), Z10
-	VFNMADD231PS Z10, Z8, Z9
-	VMOVUPS      1984(R8), Z10
-	VFNMADD231PS Z10, Z8, Z1
-	VMOVUPS      4096(R8), Z10
-	VFNMADD231PS Z10, Z8, Z2
-	VMOVUPS      4160(R8), Z10
-	VFNMADD231PS Z10, Z8, Z3
-	VMOVUPS      6272(R8), Z10
-	VFNMADD231PS Z10, Z8, Z4
-	VMOVUPS      6336(R8), Z10
-	VFNMADD231PS Z10, Z8, Z5
-	VMOVUPS      8448(R8), Z10
-	VFNMADD231PS Z10, Z8, Z6
-	VMOVUPS      8512(R8), Z10
-	VFNMADD231PS Z10, Z8, Z7
-	VBROADCASTSS 996(R10), Z8
-	VMOVUPS      2048(R8), Z10
-	VFNMADD231PS Z10, Z8, Z9
-	VMOVUPS      2112(R8), Z10
-	VFNMADD231PS Z10, Z8, Z1
-	VMOVUPS      4224(R8), Z10
-	VFNMADD231PS Z10, Z8, Z2
-	VMOVUPS      4288(R8), Z10
-	VFNMADD231PS Z10, Z8, Z3
-	VMOVUPS      6400(R8), Z10
-	VFNMADD231PS Z10, Z8, Z4
-	VMOVUPS      6464(R8), Z10
-	VFNMADD231PS Z10, Z8, Z5
-	VMOVUPS      8576(R8), Z10
-	VFNMADD231PS Z10, Z8, Z6
-	VMOVUPS      8640(R8), Z10
-	VFNMADD231PS Z10, Z8, Z7
-	VBROADCASTSS 1316(R10), Z8
-	VMOVUPS      2176(R8), Z10
-	VFNMADD231PS Z10, Z8, Z9
-	VMOVUPS      2240(R8), Z10
-	VFNMADD231PS Z10, Z8, Z1
-	VMOVUPS      4352(R8), Z10
-	VFNMADD231PS Z10, Z8, Z2
-	VMOVUPS      4416(R8), Z10
-	VFNMADD231PS Z10, Z8, Z3
-	VMOVUPS      6528(R8), Z10
-	VFNMADD231PS Z10, Z8, Z4
-	VMOVUPS      6592(R8), Z10
-	VFNMADD231PS Z10, Z8, Z5
-	VMOVUPS      8704(R8), Z10
-	VFNMADD231PS Z10, Z8, Z6
-	VMOVUPS      8768(R8), Z10
-	VFNMADD231PS Z10, Z8, Z7
-	VBROADCASTSS 1636(R10), Z8
-	VMOVUPS      2304(R8), Z10
-	VFNMADD231PS Z10, Z8, Z9
-	VMOVUPS      2368(R8), Z10
-	VFNMADD231PS Z10, Z8, Z1
-	VMOVUPS      4480(R8), Z10
-	VFNMADD231PS Z10, Z8, Z2
-	VMOVUPS      4544(R8), Z10
-	VFNMADD231PS Z10, Z8, Z3
-	VMOVUPS      6656(R8), Z10
-	VFNMADD231PS Z10, Z8, Z4
-	VMOVUPS      6720(R8), Z10
-	VFNMADD231PS Z10, Z8, Z5
-	VMOVUPS      8832(R8), Z10
-	VFNMADD231PS Z10, Z8, Z6
-	VMOVUPS      8896(R8), Z10
-	VFNMADD231PS Z10, Z8, Z7
-	VBROADCASTSS 1956(R10), Z8
-	VMOVUPS      2432(R8), Z10
-	VFNMADD231PS Z10, Z8, Z9
-	VMOVUPS      2496(R8), Z10
-	VFNMADD231PS Z10, Z8, Z1
-	VMOVUPS      4608(R8), Z10
-	VFNMADD231PS Z10, Z8, Z2
-	VMOVUPS      4672(R8), Z10
-	VFNMADD231PS Z10, Z8, Z3
-	VMOVUPS      6784(R8), Z10
-	VFNMADD231PS Z10, Z8, Z4
-	VMOVUPS      6848(R8), Z10
-	VFNMADD231PS Z10, Z8, Z5
-	VMOVUPS      8960(R8), Z10
-	VFNMADD231PS Z10, Z8, Z6
-	VMOVUPS      9024(R8), Z10
-	VFNMADD231PS Z10, Z8, Z7
-	VBROADCASTSS 2276(R10), Z8
-	VMOVUPS      2560(R8), Z10
-	VFNMADD231PS Z10, Z8, Z9
-	VMOVUPS      2624(R8), Z10
-	VFNMADD231PS Z10, Z8, Z1
-	VMOVUPS      4736(R8), Z10
-	VFNMADD231PS Z10, Z8, Z2
-	VMOVUPS      4800(R8), Z10
-	VFNMADD231PS Z10, Z8, Z3
-	VMOVUPS      6912(R8), Z10
-	VFNMADD231PS Z10, Z8, Z4
-	VMOVUPS      6976(R8), Z10
-	VFNMADD231PS Z10, Z8, Z5
-	VMOVUPS      9088(R8), Z10
-	VFNMADD231PS Z10, Z8, Z6
-	VMOVUPS      9152(R8), Z10
-	VFNMADD231PS Z10, Z8, Z7
-	VMOVUPS      Z9, (SI)
-	VMOVUPS      Z1, 64(SI)
-	VMOVUPS      Z2, 256(SI)
-	VMOVUPS      Z3, 320(SI)
-	VMOVUPS      Z4, 512(SI)
-	VMOVUPS      Z5, 576(SI)
-	VMOVUPS      Z6, 768(SI)
-	VMOVUPS      Z7, 832(SI)
-	DECQ         R9
-	JNZ          block52
+	ADDQ         $+320, R11
+	ADDQ         $+128, R12
+	DECQ         R13
+	JNZ          chunk65
+	VMOVUPS      Z9, (DI)
+	VMOVUPS      Z1, 64(DI)
+	VMOVUPS      Z2, 256(DI)
+	VMOVUPS      Z3, 320(DI)
+	VMOVUPS      Z4, 512(DI)
+	VMOVUPS      Z5, 576(DI)
+	VMOVUPS      Z6, 768(DI)
+	VMOVUPS      Z7, 832(DI)
+	DECQ         R10
+	JNZ          block62
 	VZEROUPPER
 	RET
 
@@ -13123,7 +11551,7 @@ TEXT ·expandQ4_KAVX512(SB), $0-32
 	VMOVUPS lanes16_0f0f0f0f<>+0(SB), Z0
 	MOVQ    blocks+24(FP), DX
 
-block54:
+block66:
 	VCVTPH2PS  (CX), Z1
 	VMOVUPS    Z1, (AX)
 	VCVTPH2PS  64(CX), Z1
@@ -13288,7 +11716,7 @@ block54:
 	ADDQ       $+2176, AX
 	MOVQ       $+8, BX
 
-chunk55:
+chunk67:
 	VMOVUPS    (CX), Z1
 	VPANDD     Z0, Z1, Z1
 	VMOVUPS    Z1, (AX)
@@ -13356,9 +11784,9 @@ chunk55:
 	ADDQ       $+512, CX
 	ADDQ       $+1024, AX
 	DECQ       BX
-	JNZ        chunk55
+	JNZ        chunk67
 	DECQ       DX
-	JNZ        block54
+	JNZ        block66
 	VZEROUPPER
 	RET
 
@@ -13372,7 +11800,7 @@ TEXT ·multiplyExpandedQ4_KAVX512(SB), $3264-32
 	ANDQ $-64, BX
 	MOVQ blocks+24(FP), SI
 
-block56:
+block68:
 	LEAQ    (AX), DI
 	ADDQ    $+2176, AX
 	LEAQ    (DX), R8
@@ -13396,7 +11824,7 @@ block56:
 	VMOVUPS Z0, 960(BX)
 	MOVQ    $+8, R10
 
-chunk57:
+chunk69:
 	VBROADCASTSS (DX), Z0
 	VMOVUPS      (AX), Z2
 	VXORPS       Z1, Z1, Z1
@@ -13699,7 +12127,7 @@ chunk57:
 	ADDQ         $+320, DX
 	ADDQ         $+128, R9
 	DECQ         R10
-	JNZ          chunk57
+	JNZ          chunk69
 	VMOVUPS      (CX), Z0
 	VMOVUPS      (DI), Z1
 	VFMADD231PS  (BX), Z1, Z0
@@ -13734,6 +12162,10 @@ chunk57:
 	VFMADD231PS  896(BX), Z1, Z16
 	VMOVUPS      1856(CX), Z1
 	VFMADD231PS  960(BX), Z3, Z1
+	LEAQ         (DI), DI
+	MOVQ         $+8, R9
+
+chunk70:
 	VBROADCASTSS 36(R8), Z3
 	VMOVUPS      1152(DI), Z17
 	VFNMADD231PS Z17, Z3, Z0
@@ -13760,188 +12192,10 @@ chunk57:
 	VBROADCASTSS 316(R8), Z3
 	VFNMADD231PS Z17, Z3, Z16
 	VFNMADD231PS Z18, Z3, Z1
-	VBROADCASTSS 356(R8), Z3
-	VMOVUPS      1280(DI), Z17
-	VFNMADD231PS Z17, Z3, Z0
-	VMOVUPS      1344(DI), Z18
-	VFNMADD231PS Z18, Z3, Z2
-	VBROADCASTSS 396(R8), Z3
-	VFNMADD231PS Z17, Z3, Z4
-	VFNMADD231PS Z18, Z3, Z5
-	VBROADCASTSS 436(R8), Z3
-	VFNMADD231PS Z17, Z3, Z6
-	VFNMADD231PS Z18, Z3, Z7
-	VBROADCASTSS 476(R8), Z3
-	VFNMADD231PS Z17, Z3, Z8
-	VFNMADD231PS Z18, Z3, Z9
-	VBROADCASTSS 516(R8), Z3
-	VFNMADD231PS Z17, Z3, Z10
-	VFNMADD231PS Z18, Z3, Z11
-	VBROADCASTSS 556(R8), Z3
-	VFNMADD231PS Z17, Z3, Z12
-	VFNMADD231PS Z18, Z3, Z13
-	VBROADCASTSS 596(R8), Z3
-	VFNMADD231PS Z17, Z3, Z14
-	VFNMADD231PS Z18, Z3, Z15
-	VBROADCASTSS 636(R8), Z3
-	VFNMADD231PS Z17, Z3, Z16
-	VFNMADD231PS Z18, Z3, Z1
-	VBROADCASTSS 676(R8), Z3
-	VMOVUPS      1408(DI), Z17
-	VFNMADD231PS Z17, Z3, Z0
-	VMOVUPS      1472(DI), Z18
-	VFNMADD231PS Z18, Z3, Z2
-	VBROADCASTSS 716(R8), Z3
-	VFNMADD231PS Z17, Z3, Z4
-	VFNMADD231PS Z18, Z3, Z5
-	VBROADCASTSS 756(R8), Z3
-	VFNMADD231PS Z17, Z3, Z6
-	VFNMADD231PS Z18, Z3, Z7
-	VBROADCASTSS 796(R8), Z3
-	VFNMADD231PS Z17, Z3, Z8
-	VFNMADD231PS Z18, Z3, Z9
-	VBROADCASTSS 836(R8), Z3
-	VFNMADD231PS Z17, Z3, Z10
-	VFNMADD231PS Z18, Z3, Z11
-	VBROADCASTSS 876(R8), Z3
-	VFNMADD231PS Z17, Z3, Z12
-	VFNMADD231PS Z18, Z3, Z13
-	VBROADCASTSS 916(R8), Z3
-	VFNMADD231PS Z17, Z3, Z14
-	VFNMADD231PS Z18, Z3, Z15
-	VBROADCASTSS 956(R8), Z3
-	VFNMADD231PS Z17, Z3, Z16
-	VFNMADD231PS Z18, Z3, Z1
-	VBROADCASTSS 996(R8), Z3
-	VMOVUPS      1536(DI), Z17
-	VFNMADD231PS Z17, Z3, Z0
-	VMOVUPS      1600(DI), Z18
-	VFNMADD231PS Z18, Z3, Z2
-	VBROADCASTSS 1036(R8), Z3
-	VFNMADD231PS Z17, Z3, Z4
-	VFNMADD231PS Z18, Z3, Z5
-	VBROADCASTSS 1076(R8), Z3
-	VFNMADD231PS Z17, Z3, Z6
-	VFNMADD231PS Z18, Z3, Z7
-	VBROADCASTSS 1116(R8), Z3
-	VFNMADD231PS Z17, Z3, Z8
-	VFNMADD231PS Z18, Z3, Z9
-	VBROADCASTSS 1156(R8), Z3
-	VFNMADD231PS Z17, Z3, Z10
-	VFNMADD231PS Z18, Z3, Z11
-	VBROADCASTSS 1196(R8), Z3
-	VFNMADD231PS Z17, Z3, Z12
-	VFNMADD231PS Z18, Z3, Z13
-	VBROADCASTSS 1236(R8), Z3
-	VFNMADD231PS Z17, Z3, Z14
-	VFNMADD231PS Z18, Z3, Z15
-	VBROADCASTSS 1276(R8), Z3
-	VFNMADD231PS Z17, Z3, Z16
-	VFNMADD231PS Z18, Z3, Z1
-	VBROADCASTSS 1316(R8), Z3
-	VMOVUPS      1664(DI), Z17
-	VFNMADD231PS Z17, Z3, Z0
-	VMOVUPS      1728(DI), Z18
-	VFNMADD231PS Z18, Z3, Z2
-	VBROADCASTSS 1356(R8), Z3
-	VFNMADD231PS Z17, Z3, Z4
-	VFNMADD231PS Z18, Z3, Z5
-	VBROADCASTSS 1396(R8), Z3
-	VFNMADD231PS Z17, Z3, Z6
-	VFNMADD231PS Z18, Z3, Z7
-	VBROADCASTSS 1436(R8), Z3
-	VFNMADD231PS Z17, Z3, Z8
-	VFNMADD231PS Z18, Z3, Z9
-	VBROADCASTSS 1476(R8), Z3
-	VFNMADD231PS Z17, Z3, Z10
-	VFNMADD231PS Z18, Z3, Z11
-	VBROADCASTSS 1516(R8), Z3
-	VFNMADD231PS Z17, Z3, Z12
-	VFNMADD231PS Z18, Z3, Z13
-	VBROADCASTSS 1556(R8), Z3
-	VFNMADD231PS Z17, Z3, Z14
-	VFNMADD231PS Z18, Z3, Z15
-	VBROADCASTSS 1596(R8), Z3
-	VFNMADD231PS Z17, Z3, Z16
-	VFNMADD231PS Z18, Z3, Z1
-	VBROADCASTSS 1636(R8), Z3
-	VMOVUPS      1792(DI), Z17
-	VFNMADD231PS Z17, Z3, Z0
-	VMOVUPS      1856(DI), Z18
-	VFNMADD231PS Z18, Z3, Z2
-	VBROADCASTSS 1676(R8), Z3
-	VFNMADD231PS Z17, Z3, Z4
-	VFNMADD231PS Z18, Z3, Z5
-	VBROADCASTSS 1716(R8), Z3
-	VFNMADD231PS Z17, Z3, Z6
-	VFNMADD231PS Z18, Z3, Z7
-	VBROADCASTSS 1756(R8), Z3
-	VFNMADD231PS Z17, Z3, Z8
-	VFNMADD231PS Z18, Z3, Z9
-	VBROADCASTSS 1796(R8), Z3
-	VFNMADD231PS Z17, Z3, Z10
-	VFNMADD231PS Z18, Z3, Z11
-	VBROADCASTSS 1836(R8), Z3
-	VFNMADD231PS Z17, Z3, Z12
-	VFNMADD231PS Z18, Z3, Z13
-	VBROADCASTSS 1876(R8), Z3
-	VFNMADD231PS Z17, Z3, Z14
-	VFNMADD231PS Z18, Z3, Z15
-	VBROADCASTSS 1916(R8), Z3
-	VFNMADD231PS Z17, Z3, Z16
-	VFNMADD231PS Z18, Z3, Z1
-	VBROADCASTSS 1956(R8), Z3
-	VMOVUPS      1920(DI), Z17
-	VFNMADD231PS Z17, Z3, Z0
-	VMOVUPS      1984(DI), Z18
-	VFNMADD231PS Z18, Z3, Z2
-	VBROADCASTSS 1996(R8), Z3
-	VFNMADD231PS Z17, Z3, Z4
-	VFNMADD231PS Z18, Z3, Z5
-	VBROADCASTSS 2036(R8), Z3
-	VFNMADD231PS Z17, Z3, Z6
-	VFNMADD231PS Z18, Z3, Z7
-	VBROADCASTSS 2076(R8), Z3
-	VFNMADD231PS Z17, Z3, Z8
-	VFNMADD231PS Z18, Z3, Z9
-	VBROADCASTSS 2116(R8), Z3
-	VFNMADD231PS Z17, Z3, Z10
-	VFNMADD231PS Z18, Z3, Z11
-	VBROADCASTSS 2156(R8), Z3
-	VFNMADD231PS Z17, Z3, Z12
-	VFNMADD231PS Z18, Z3, Z13
-	VBROADCASTSS 2196(R8), Z3
-	VFNMADD231PS Z17, Z3, Z14
-	VFNMADD231PS Z18, Z3, Z15
-	VBROADCASTSS 2236(R8), Z3
-	VFNMADD231PS Z17, Z3, Z16
-	VFNMADD231PS Z18, Z3, Z1
-	VBROADCASTSS 2276(R8), Z3
-	VMOVUPS      2048(DI), Z17
-	VFNMADD231PS Z17, Z3, Z0
-	VMOVUPS      2112(DI), Z18
-	VFNMADD231PS Z18, Z3, Z2
-	VBROADCASTSS 2316(R8), Z3
-	VFNMADD231PS Z17, Z3, Z4
-	VFNMADD231PS Z18, Z3, Z5
-	VBROADCASTSS 2356(R8), Z3
-	VFNMADD231PS Z17, Z3, Z6
-	VFNMADD231PS Z18, Z3, Z7
-	VBROADCASTSS 2396(R8), Z3
-	VFNMADD231PS Z17, Z3, Z8
-	VFNMADD231PS Z18, Z3, Z9
-	VBROADCASTSS 2436(R8), Z3
-	VFNMADD231PS Z17, Z3, Z10
-	VFNMADD231PS Z18, Z3, Z11
-	VBROADCASTSS 2476(R8), Z3
-	VFNMADD231PS Z17, Z3, Z12
-	VFNMADD231PS Z18, Z3, Z13
-	VBROADCASTSS 2516(R8), Z3
-	VFNMADD231PS Z17, Z3, Z14
-	VFNMADD231PS Z18, Z3, Z15
-	VBROADCASTSS 2556(R8), Z3
-	VFNMADD231PS Z17, Z3, Z16
-	VFNMADD231PS Z18, Z3, Z1
+	ADDQ         $+320, R8
+	ADDQ         $+128, DI
+	DECQ         R9
+	JNZ          chunk70
 	VMOVUPS      Z0, (CX)
 	VMOVUPS      Z2, 64(CX)
 	VMOVUPS      Z4, 256(CX)
@@ -13959,7 +12213,7 @@ chunk57:
 	VMOVUPS      Z16, 1792(CX)
 	VMOVUPS      Z1, 1856(CX)
 	DECQ         SI
-	JNZ          block56
+	JNZ          block68
 	VZEROUPPER
 	RET
 
@@ -13972,61 +12226,59 @@ TEXT ·multiplyQ5_KAVX512(SB), $3264-48
 	MOVQ    group+24(FP), DX
 	LEAQ    63(SP), BX
 	ANDQ    $-64, BX
-	MOVQ    blocks+32(FP), SI
-	MOVQ    tokens+40(FP), DI
-	CMPQ    DI, $+1
-	JA      over1
+	MOVQ    tokens+40(FP), SI
+	MOVQ    blocks+32(FP), DI
 
-block58:
+block71:
 	VCVTPH2PS  (AX), Z1
-	VMOVUPS    Z1, 128(BX)
+	VMOVUPS    Z1, 1024(BX)
 	VCVTPH2PS  64(AX), Z1
 	VMOVUPS    128(AX), Z2
 	VPANDD     lanes16_3f3f3f3f<>+0(SB), Z2, Z2
 	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
 	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 256(BX)
+	VMOVUPS    Z3, 1152(BX)
 	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
 	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 384(BX)
+	VMOVUPS    Z3, 1280(BX)
 	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
 	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 512(BX)
+	VMOVUPS    Z3, 1408(BX)
 	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
 	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 640(BX)
+	VMOVUPS    Z2, 1536(BX)
 	VMOVUPS    256(AX), Z2
 	VPANDD     lanes16_3f3f3f3f<>+0(SB), Z2, Z2
 	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
 	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 768(BX)
+	VMOVUPS    Z3, 1664(BX)
 	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
 	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 896(BX)
+	VMOVUPS    Z3, 1792(BX)
 	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
 	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 1024(BX)
+	VMOVUPS    Z3, 1920(BX)
 	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
 	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 1152(BX)
+	VMOVUPS    Z2, 2048(BX)
 	VMOVUPS    384(AX), Z2
 	VPANDD     lanes16_3f3f3f3f<>+0(SB), Z2, Z2
 	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
 	VCVTDQ2PS  Z3, Z3
 	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 1280(BX)
+	VMOVUPS    Z3, 2176(BX)
 	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
 	VCVTDQ2PS  Z3, Z3
 	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 1408(BX)
+	VMOVUPS    Z3, 2304(BX)
 	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
 	VCVTDQ2PS  Z3, Z3
 	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 1536(BX)
+	VMOVUPS    Z3, 2432(BX)
 	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
 	VCVTDQ2PS  Z2, Z2
 	VMULPS     Z1, Z2, Z2
-	VMOVUPS    Z2, 1664(BX)
+	VMOVUPS    Z2, 2560(BX)
 	VMOVUPS    128(AX), Z2
 	VPSRLD     $0x06, Z2, Z2
 	VPANDD     lanes16_03030303<>+0(SB), Z2, Z2
@@ -14041,68 +12293,68 @@ block58:
 	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
 	VCVTDQ2PS  Z3, Z3
 	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 1792(BX)
+	VMOVUPS    Z3, 2688(BX)
 	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
 	VCVTDQ2PS  Z3, Z3
 	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 1920(BX)
+	VMOVUPS    Z3, 2816(BX)
 	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
 	VCVTDQ2PS  Z3, Z3
 	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 2048(BX)
+	VMOVUPS    Z3, 2944(BX)
 	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
 	VCVTDQ2PS  Z2, Z2
 	VMULPS     Z1, Z2, Z2
-	VMOVUPS    Z2, 2176(BX)
+	VMOVUPS    Z2, 3072(BX)
 	VCVTPH2PS  32(AX), Z1
-	VMOVUPS    Z1, 192(BX)
+	VMOVUPS    Z1, 1088(BX)
 	VCVTPH2PS  96(AX), Z1
 	VMOVUPS    192(AX), Z2
 	VPANDD     lanes16_3f3f3f3f<>+0(SB), Z2, Z2
 	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
 	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 320(BX)
+	VMOVUPS    Z3, 1216(BX)
 	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
 	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 448(BX)
+	VMOVUPS    Z3, 1344(BX)
 	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
 	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 576(BX)
+	VMOVUPS    Z3, 1472(BX)
 	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
 	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 704(BX)
+	VMOVUPS    Z2, 1600(BX)
 	VMOVUPS    320(AX), Z2
 	VPANDD     lanes16_3f3f3f3f<>+0(SB), Z2, Z2
 	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
 	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 832(BX)
+	VMOVUPS    Z3, 1728(BX)
 	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
 	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 960(BX)
+	VMOVUPS    Z3, 1856(BX)
 	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
 	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 1088(BX)
+	VMOVUPS    Z3, 1984(BX)
 	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
 	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 1216(BX)
+	VMOVUPS    Z2, 2112(BX)
 	VMOVUPS    448(AX), Z2
 	VPANDD     lanes16_3f3f3f3f<>+0(SB), Z2, Z2
 	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
 	VCVTDQ2PS  Z3, Z3
 	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 1344(BX)
+	VMOVUPS    Z3, 2240(BX)
 	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
 	VCVTDQ2PS  Z3, Z3
 	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 1472(BX)
+	VMOVUPS    Z3, 2368(BX)
 	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
 	VCVTDQ2PS  Z3, Z3
 	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 1600(BX)
+	VMOVUPS    Z3, 2496(BX)
 	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
 	VCVTDQ2PS  Z2, Z2
 	VMULPS     Z1, Z2, Z2
-	VMOVUPS    Z2, 1728(BX)
+	VMOVUPS    Z2, 2624(BX)
 	VMOVUPS    192(AX), Z2
 	VPSRLD     $0x06, Z2, Z2
 	VPANDD     lanes16_03030303<>+0(SB), Z2, Z2
@@ -14117,19 +12369,19 @@ block58:
 	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
 	VCVTDQ2PS  Z3, Z3
 	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 1856(BX)
+	VMOVUPS    Z3, 2752(BX)
 	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
 	VCVTDQ2PS  Z3, Z3
 	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 1984(BX)
+	VMOVUPS    Z3, 2880(BX)
 	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
 	VCVTDQ2PS  Z3, Z3
 	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 2112(BX)
+	VMOVUPS    Z3, 3008(BX)
 	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
 	VCVTDQ2PS  Z2, Z2
 	VMULPS     Z1, Z2, Z2
-	VMOVUPS    Z2, 2240(BX)
+	VMOVUPS    Z2, 3136(BX)
 	PREFETCHT0 2048(AX)
 	PREFETCHT0 2112(AX)
 	PREFETCHT0 2176(AX)
@@ -14139,14 +12391,16 @@ block58:
 	PREFETCHT0 2432(AX)
 	PREFETCHT0 2496(AX)
 	ADDQ       $+512, AX
-	LEAQ       (DX), DI
-	LEAQ       256(BX), R8
+	CMPQ       SI, $+1
+	JA         more73
+	LEAQ       (DX), R8
+	LEAQ       1152(BX), R9
 	VXORPS     Z2, Z2, Z2
 	VMOVUPS    Z2, Z1
 	VMOVUPS    Z2, Z2
-	MOVQ       $+8, R9
+	MOVQ       $+8, R10
 
-chunk59:
+chunk74:
 	VBROADCASTSS (DX), Z3
 	VMOVUPS      (AX), Z5
 	VPANDD       Z0, Z5, Z5
@@ -14245,11 +12499,11 @@ chunk59:
 	VPDPBUSD     Z3, Z6, Z5
 	VBROADCASTSS 32(DX), Z3
 	VCVTDQ2PS    Z4, Z4
-	VMOVUPS      (R8), Z6
+	VMOVUPS      (R9), Z6
 	VMULPS       Z6, Z4, Z4
 	VFMADD231PS  Z4, Z3, Z1
 	VCVTDQ2PS    Z5, Z5
-	VMOVUPS      64(R8), Z4
+	VMOVUPS      64(R9), Z4
 	VMULPS       Z4, Z5, Z5
 	VFMADD231PS  Z5, Z3, Z2
 	PREFETCHT0   2048(AX)
@@ -14264,238 +12518,45 @@ chunk59:
 	PREFETCHT0   2624(AX)
 	ADDQ         $+640, AX
 	ADDQ         $+320, DX
-	ADDQ         $+128, R8
-	DECQ         R9
-	JNZ          chunk59
+	ADDQ         $+128, R9
+	DECQ         R10
+	JNZ          chunk74
 	VMOVUPS      (CX), Z3
-	VMOVUPS      128(BX), Z4
+	VMOVUPS      1024(BX), Z4
 	VFMADD231PS  Z1, Z4, Z3
 	VMOVUPS      64(CX), Z1
-	VMOVUPS      192(BX), Z4
+	VMOVUPS      1088(BX), Z4
 	VFMADD231PS  Z2, Z4, Z1
-	VBROADCASTSS 36(DI), Z2
-	VMOVUPS      1280(BX), Z4
+	LEAQ         1024(BX), R9
+	MOVQ         $+8, R10
+
+chunk75:
+	VBROADCASTSS 36(R8), Z2
+	VMOVUPS      1152(R9), Z4
 	VFNMADD231PS Z4, Z2, Z3
-	VMOVUPS      1344(BX), Z4
+	VMOVUPS      1216(R9), Z4
 	VFNMADD231PS Z4, Z2, Z1
-	VBROADCASTSS 356(DI), Z2
-	VMOVUPS      1408(BX), Z4
-	VFNMADD231PS Z4, Z2, Z3
-	VMOVUPS      1472(BX), Z4
-	VFNMADD231PS Z4, Z2, Z1
-	VBROADCASTSS 676(DI), Z2
-	VMOVUPS      1536(BX), Z4
-	VFNMADD231PS Z4, Z2, Z3
-	VMOVUPS      1600(BX), Z4
-	VFNMADD231PS Z4, Z2, Z1
-	VBROADCASTSS 996(DI), Z2
-	VMOVUPS      1664(BX), Z4
-	VFNMADD231PS Z4, Z2, Z3
-	VMOVUPS      1728(BX), Z4
-	VFNMADD231PS Z4, Z2, Z1
-	VBROADCASTSS 1316(DI), Z2
-	VMOVUPS      1792(BX), Z4
-	VFNMADD231PS Z4, Z2, Z3
-	VMOVUPS      1856(BX), Z4
-	VFNMADD231PS Z4, Z2, Z1
-	VBROADCASTSS 1636(DI), Z2
-	VMOVUPS      1920(BX), Z4
-	VFNMADD231PS Z4, Z2, Z3
-	VMOVUPS      1984(BX), Z4
-	VFNMADD231PS Z4, Z2, Z1
-	VBROADCASTSS 1956(DI), Z2
-	VMOVUPS      2048(BX), Z4
-	VFNMADD231PS Z4, Z2, Z3
-	VMOVUPS      2112(BX), Z4
-	VFNMADD231PS Z4, Z2, Z1
-	VBROADCASTSS 2276(DI), Z2
-	VMOVUPS      2176(BX), Z4
-	VFNMADD231PS Z4, Z2, Z3
-	VMOVUPS      2240(BX), Z4
-	VFNMADD231PS Z4, Z2, Z1
+	ADDQ         $+320, R8
+	ADDQ         $+128, R9
+	DECQ         R10
+	JNZ          chunk75
 	VMOVUPS      Z3, (CX)
 	VMOVUPS      Z1, 64(CX)
-	DECQ         SI
-	JNZ          block58
-	VZEROUPPER
-	RET
+	JMP          done72
 
-over1:
-	CMPQ DI, $+2
-	JA   over2
+more73:
+	CMPQ    SI, $+2
+	JA      more76
+	LEAQ    (DX), R8
+	LEAQ    1152(BX), R9
+	VXORPS  Z4, Z4, Z4
+	VMOVUPS Z4, Z1
+	VMOVUPS Z4, Z2
+	VMOVUPS Z4, Z3
+	VMOVUPS Z4, Z4
+	MOVQ    $+8, R10
 
-block60:
-	VCVTPH2PS  (AX), Z1
-	VMOVUPS    Z1, 256(BX)
-	VCVTPH2PS  64(AX), Z1
-	VMOVUPS    128(AX), Z2
-	VPANDD     lanes16_3f3f3f3f<>+0(SB), Z2, Z2
-	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 384(BX)
-	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 512(BX)
-	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 640(BX)
-	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 768(BX)
-	VMOVUPS    256(AX), Z2
-	VPANDD     lanes16_3f3f3f3f<>+0(SB), Z2, Z2
-	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 896(BX)
-	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 1024(BX)
-	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 1152(BX)
-	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 1280(BX)
-	VMOVUPS    384(AX), Z2
-	VPANDD     lanes16_3f3f3f3f<>+0(SB), Z2, Z2
-	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 1408(BX)
-	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 1536(BX)
-	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 1664(BX)
-	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMULPS     Z1, Z2, Z2
-	VMOVUPS    Z2, 1792(BX)
-	VMOVUPS    128(AX), Z2
-	VPSRLD     $0x06, Z2, Z2
-	VPANDD     lanes16_03030303<>+0(SB), Z2, Z2
-	VMOVUPS    256(AX), Z3
-	VPSRLD     $0x04, Z3, Z3
-	VPANDD     lanes16_0c0c0c0c<>+0(SB), Z3, Z3
-	VPORD      Z3, Z2, Z2
-	VMOVUPS    384(AX), Z3
-	VPSRLD     $0x02, Z3, Z3
-	VPANDD     lanes16_30303030<>+0(SB), Z3, Z3
-	VPORD      Z3, Z2, Z2
-	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 1920(BX)
-	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 2048(BX)
-	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 2176(BX)
-	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMULPS     Z1, Z2, Z2
-	VMOVUPS    Z2, 2304(BX)
-	VCVTPH2PS  32(AX), Z1
-	VMOVUPS    Z1, 320(BX)
-	VCVTPH2PS  96(AX), Z1
-	VMOVUPS    192(AX), Z2
-	VPANDD     lanes16_3f3f3f3f<>+0(SB), Z2, Z2
-	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 448(BX)
-	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 576(BX)
-	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 704(BX)
-	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 832(BX)
-	VMOVUPS    320(AX), Z2
-	VPANDD     lanes16_3f3f3f3f<>+0(SB), Z2, Z2
-	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 960(BX)
-	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 1088(BX)
-	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 1216(BX)
-	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 1344(BX)
-	VMOVUPS    448(AX), Z2
-	VPANDD     lanes16_3f3f3f3f<>+0(SB), Z2, Z2
-	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 1472(BX)
-	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 1600(BX)
-	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 1728(BX)
-	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMULPS     Z1, Z2, Z2
-	VMOVUPS    Z2, 1856(BX)
-	VMOVUPS    192(AX), Z2
-	VPSRLD     $0x06, Z2, Z2
-	VPANDD     lanes16_03030303<>+0(SB), Z2, Z2
-	VMOVUPS    320(AX), Z3
-	VPSRLD     $0x04, Z3, Z3
-	VPANDD     lanes16_0c0c0c0c<>+0(SB), Z3, Z3
-	VPORD      Z3, Z2, Z2
-	VMOVUPS    448(AX), Z3
-	VPSRLD     $0x02, Z3, Z3
-	VPANDD     lanes16_30303030<>+0(SB), Z3, Z3
-	VPORD      Z3, Z2, Z2
-	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 1984(BX)
-	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 2112(BX)
-	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 2240(BX)
-	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMULPS     Z1, Z2, Z2
-	VMOVUPS    Z2, 2368(BX)
-	PREFETCHT0 2048(AX)
-	PREFETCHT0 2112(AX)
-	PREFETCHT0 2176(AX)
-	PREFETCHT0 2240(AX)
-	PREFETCHT0 2304(AX)
-	PREFETCHT0 2368(AX)
-	PREFETCHT0 2432(AX)
-	PREFETCHT0 2496(AX)
-	ADDQ       $+512, AX
-	LEAQ       (DX), DI
-	LEAQ       384(BX), R8
-	VXORPS     Z4, Z4, Z4
-	VMOVUPS    Z4, Z1
-	VMOVUPS    Z4, Z2
-	VMOVUPS    Z4, Z3
-	VMOVUPS    Z4, Z4
-	MOVQ       $+8, R9
-
-chunk61:
+chunk77:
 	VBROADCASTSS (DX), Z5
 	VMOVUPS      (AX), Z7
 	VPANDD       Z0, Z7, Z7
@@ -14620,11 +12681,11 @@ chunk61:
 	VPDPBUSD     Z5, Z11, Z7
 	VBROADCASTSS 32(DX), Z5
 	VCVTDQ2PS    Z6, Z6
-	VMOVUPS      (R8), Z9
+	VMOVUPS      (R9), Z9
 	VMULPS       Z9, Z6, Z6
 	VFMADD231PS  Z6, Z5, Z1
 	VCVTDQ2PS    Z8, Z8
-	VMOVUPS      64(R8), Z6
+	VMOVUPS      64(R9), Z6
 	VMULPS       Z6, Z8, Z8
 	VFMADD231PS  Z8, Z5, Z2
 	VBROADCASTSS 72(DX), Z5
@@ -14646,272 +12707,58 @@ chunk61:
 	PREFETCHT0   2624(AX)
 	ADDQ         $+640, AX
 	ADDQ         $+320, DX
-	ADDQ         $+128, R8
-	DECQ         R9
-	JNZ          chunk61
+	ADDQ         $+128, R9
+	DECQ         R10
+	JNZ          chunk77
 	VMOVUPS      (CX), Z5
-	VMOVUPS      256(BX), Z6
+	VMOVUPS      1024(BX), Z6
 	VFMADD231PS  Z1, Z6, Z5
 	VMOVUPS      64(CX), Z1
-	VMOVUPS      320(BX), Z7
+	VMOVUPS      1088(BX), Z7
 	VFMADD231PS  Z2, Z7, Z1
 	VMOVUPS      256(CX), Z2
 	VFMADD231PS  Z3, Z6, Z2
 	VMOVUPS      320(CX), Z3
 	VFMADD231PS  Z4, Z7, Z3
-	VBROADCASTSS 36(DI), Z4
-	VMOVUPS      1408(BX), Z6
+	LEAQ         1024(BX), R9
+	MOVQ         $+8, R10
+
+chunk78:
+	VBROADCASTSS 36(R8), Z4
+	VMOVUPS      1152(R9), Z6
 	VFNMADD231PS Z6, Z4, Z5
-	VMOVUPS      1472(BX), Z7
+	VMOVUPS      1216(R9), Z7
 	VFNMADD231PS Z7, Z4, Z1
-	VBROADCASTSS 76(DI), Z4
+	VBROADCASTSS 76(R8), Z4
 	VFNMADD231PS Z6, Z4, Z2
 	VFNMADD231PS Z7, Z4, Z3
-	VBROADCASTSS 356(DI), Z4
-	VMOVUPS      1536(BX), Z6
-	VFNMADD231PS Z6, Z4, Z5
-	VMOVUPS      1600(BX), Z7
-	VFNMADD231PS Z7, Z4, Z1
-	VBROADCASTSS 396(DI), Z4
-	VFNMADD231PS Z6, Z4, Z2
-	VFNMADD231PS Z7, Z4, Z3
-	VBROADCASTSS 676(DI), Z4
-	VMOVUPS      1664(BX), Z6
-	VFNMADD231PS Z6, Z4, Z5
-	VMOVUPS      1728(BX), Z7
-	VFNMADD231PS Z7, Z4, Z1
-	VBROADCASTSS 716(DI), Z4
-	VFNMADD231PS Z6, Z4, Z2
-	VFNMADD231PS Z7, Z4, Z3
-	VBROADCASTSS 996(DI), Z4
-	VMOVUPS      1792(BX), Z6
-	VFNMADD231PS Z6, Z4, Z5
-	VMOVUPS      1856(BX), Z7
-	VFNMADD231PS Z7, Z4, Z1
-	VBROADCASTSS 1036(DI), Z4
-	VFNMADD231PS Z6, Z4, Z2
-	VFNMADD231PS Z7, Z4, Z3
-	VBROADCASTSS 1316(DI), Z4
-	VMOVUPS      1920(BX), Z6
-	VFNMADD231PS Z6, Z4, Z5
-	VMOVUPS      1984(BX), Z7
-	VFNMADD231PS Z7, Z4, Z1
-	VBROADCASTSS 1356(DI), Z4
-	VFNMADD231PS Z6, Z4, Z2
-	VFNMADD231PS Z7, Z4, Z3
-	VBROADCASTSS 1636(DI), Z4
-	VMOVUPS      2048(BX), Z6
-	VFNMADD231PS Z6, Z4, Z5
-	VMOVUPS      2112(BX), Z7
-	VFNMADD231PS Z7, Z4, Z1
-	VBROADCASTSS 1676(DI), Z4
-	VFNMADD231PS Z6, Z4, Z2
-	VFNMADD231PS Z7, Z4, Z3
-	VBROADCASTSS 1956(DI), Z4
-	VMOVUPS      2176(BX), Z6
-	VFNMADD231PS Z6, Z4, Z5
-	VMOVUPS      2240(BX), Z7
-	VFNMADD231PS Z7, Z4, Z1
-	VBROADCASTSS 1996(DI), Z4
-	VFNMADD231PS Z6, Z4, Z2
-	VFNMADD231PS Z7, Z4, Z3
-	VBROADCASTSS 2276(DI), Z4
-	VMOVUPS      2304(BX), Z6
-	VFNMADD231PS Z6, Z4, Z5
-	VMOVUPS      2368(BX), Z7
-	VFNMADD231PS Z7, Z4, Z1
-	VBROADCASTSS 2316(DI), Z4
-	VFNMADD231PS Z6, Z4, Z2
-	VFNMADD231PS Z7, Z4, Z3
+	ADDQ         $+320, R8
+	ADDQ         $+128, R9
+	DECQ         R10
+	JNZ          chunk78
 	VMOVUPS      Z5, (CX)
 	VMOVUPS      Z1, 64(CX)
 	VMOVUPS      Z2, 256(CX)
 	VMOVUPS      Z3, 320(CX)
-	DECQ         SI
-	JNZ          block60
-	VZEROUPPER
-	RET
+	JMP          done72
 
-over2:
-	CMPQ DI, $+4
-	JA   over4
+more76:
+	CMPQ    SI, $+4
+	JA      more79
+	LEAQ    (DX), R8
+	LEAQ    1152(BX), R9
+	VXORPS  Z8, Z8, Z8
+	VMOVUPS Z8, Z1
+	VMOVUPS Z8, Z2
+	VMOVUPS Z8, Z3
+	VMOVUPS Z8, Z4
+	VMOVUPS Z8, Z5
+	VMOVUPS Z8, Z6
+	VMOVUPS Z8, Z7
+	VMOVUPS Z8, Z8
+	MOVQ    $+8, R10
 
-block62:
-	VCVTPH2PS  (AX), Z1
-	VMOVUPS    Z1, 512(BX)
-	VCVTPH2PS  64(AX), Z1
-	VMOVUPS    128(AX), Z2
-	VPANDD     lanes16_3f3f3f3f<>+0(SB), Z2, Z2
-	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 640(BX)
-	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 768(BX)
-	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 896(BX)
-	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 1024(BX)
-	VMOVUPS    256(AX), Z2
-	VPANDD     lanes16_3f3f3f3f<>+0(SB), Z2, Z2
-	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 1152(BX)
-	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 1280(BX)
-	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 1408(BX)
-	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 1536(BX)
-	VMOVUPS    384(AX), Z2
-	VPANDD     lanes16_3f3f3f3f<>+0(SB), Z2, Z2
-	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 1664(BX)
-	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 1792(BX)
-	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 1920(BX)
-	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMULPS     Z1, Z2, Z2
-	VMOVUPS    Z2, 2048(BX)
-	VMOVUPS    128(AX), Z2
-	VPSRLD     $0x06, Z2, Z2
-	VPANDD     lanes16_03030303<>+0(SB), Z2, Z2
-	VMOVUPS    256(AX), Z3
-	VPSRLD     $0x04, Z3, Z3
-	VPANDD     lanes16_0c0c0c0c<>+0(SB), Z3, Z3
-	VPORD      Z3, Z2, Z2
-	VMOVUPS    384(AX), Z3
-	VPSRLD     $0x02, Z3, Z3
-	VPANDD     lanes16_30303030<>+0(SB), Z3, Z3
-	VPORD      Z3, Z2, Z2
-	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 2176(BX)
-	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 2304(BX)
-	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 2432(BX)
-	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMULPS     Z1, Z2, Z2
-	VMOVUPS    Z2, 2560(BX)
-	VCVTPH2PS  32(AX), Z1
-	VMOVUPS    Z1, 576(BX)
-	VCVTPH2PS  96(AX), Z1
-	VMOVUPS    192(AX), Z2
-	VPANDD     lanes16_3f3f3f3f<>+0(SB), Z2, Z2
-	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 704(BX)
-	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 832(BX)
-	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 960(BX)
-	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 1088(BX)
-	VMOVUPS    320(AX), Z2
-	VPANDD     lanes16_3f3f3f3f<>+0(SB), Z2, Z2
-	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 1216(BX)
-	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 1344(BX)
-	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 1472(BX)
-	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 1600(BX)
-	VMOVUPS    448(AX), Z2
-	VPANDD     lanes16_3f3f3f3f<>+0(SB), Z2, Z2
-	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 1728(BX)
-	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 1856(BX)
-	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 1984(BX)
-	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMULPS     Z1, Z2, Z2
-	VMOVUPS    Z2, 2112(BX)
-	VMOVUPS    192(AX), Z2
-	VPSRLD     $0x06, Z2, Z2
-	VPANDD     lanes16_03030303<>+0(SB), Z2, Z2
-	VMOVUPS    320(AX), Z3
-	VPSRLD     $0x04, Z3, Z3
-	VPANDD     lanes16_0c0c0c0c<>+0(SB), Z3, Z3
-	VPORD      Z3, Z2, Z2
-	VMOVUPS    448(AX), Z3
-	VPSRLD     $0x02, Z3, Z3
-	VPANDD     lanes16_30303030<>+0(SB), Z3, Z3
-	VPORD      Z3, Z2, Z2
-	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 2240(BX)
-	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 2368(BX)
-	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 2496(BX)
-	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMULPS     Z1, Z2, Z2
-	VMOVUPS    Z2, 2624(BX)
-	PREFETCHT0 2048(AX)
-	PREFETCHT0 2112(AX)
-	PREFETCHT0 2176(AX)
-	PREFETCHT0 2240(AX)
-	PREFETCHT0 2304(AX)
-	PREFETCHT0 2368(AX)
-	PREFETCHT0 2432(AX)
-	PREFETCHT0 2496(AX)
-	ADDQ       $+512, AX
-	LEAQ       (DX), DI
-	LEAQ       640(BX), R8
-	VXORPS     Z8, Z8, Z8
-	VMOVUPS    Z8, Z1
-	VMOVUPS    Z8, Z2
-	VMOVUPS    Z8, Z3
-	VMOVUPS    Z8, Z4
-	VMOVUPS    Z8, Z5
-	VMOVUPS    Z8, Z6
-	VMOVUPS    Z8, Z7
-	VMOVUPS    Z8, Z8
-	MOVQ       $+8, R9
-
-chunk63:
+chunk80:
 	VBROADCASTSS (DX), Z9
 	VMOVUPS      (AX), Z11
 	VPANDD       Z0, Z11, Z11
@@ -15088,11 +12935,11 @@ chunk63:
 	VPDPBUSD     Z9, Z19, Z11
 	VBROADCASTSS 32(DX), Z9
 	VCVTDQ2PS    Z10, Z10
-	VMOVUPS      (R8), Z13
+	VMOVUPS      (R9), Z13
 	VMULPS       Z13, Z10, Z10
 	VFMADD231PS  Z10, Z9, Z1
 	VCVTDQ2PS    Z12, Z12
-	VMOVUPS      64(R8), Z10
+	VMOVUPS      64(R9), Z10
 	VMULPS       Z10, Z12, Z12
 	VFMADD231PS  Z12, Z9, Z2
 	VBROADCASTSS 72(DX), Z9
@@ -15128,14 +12975,14 @@ chunk63:
 	PREFETCHT0   2624(AX)
 	ADDQ         $+640, AX
 	ADDQ         $+320, DX
-	ADDQ         $+128, R8
-	DECQ         R9
-	JNZ          chunk63
+	ADDQ         $+128, R9
+	DECQ         R10
+	JNZ          chunk80
 	VMOVUPS      (CX), Z9
-	VMOVUPS      512(BX), Z10
+	VMOVUPS      1024(BX), Z10
 	VFMADD231PS  Z1, Z10, Z9
 	VMOVUPS      64(CX), Z1
-	VMOVUPS      576(BX), Z11
+	VMOVUPS      1088(BX), Z11
 	VFMADD231PS  Z2, Z11, Z1
 	VMOVUPS      256(CX), Z2
 	VFMADD231PS  Z3, Z10, Z2
@@ -15149,118 +12996,28 @@ chunk63:
 	VFMADD231PS  Z7, Z10, Z6
 	VMOVUPS      832(CX), Z7
 	VFMADD231PS  Z8, Z11, Z7
-	VBROADCASTSS 36(DI), Z8
-	VMOVUPS      1664(BX), Z10
+	LEAQ         1024(BX), R9
+	MOVQ         $+8, R10
+
+chunk81:
+	VBROADCASTSS 36(R8), Z8
+	VMOVUPS      1152(R9), Z10
 	VFNMADD231PS Z10, Z8, Z9
-	VMOVUPS      1728(BX), Z11
+	VMOVUPS      1216(R9), Z11
 	VFNMADD231PS Z11, Z8, Z1
-	VBROADCASTSS 76(DI), Z8
+	VBROADCASTSS 76(R8), Z8
 	VFNMADD231PS Z10, Z8, Z2
 	VFNMADD231PS Z11, Z8, Z3
-	VBROADCASTSS 116(DI), Z8
+	VBROADCASTSS 116(R8), Z8
 	VFNMADD231PS Z10, Z8, Z4
 	VFNMADD231PS Z11, Z8, Z5
-	VBROADCASTSS 156(DI), Z8
+	VBROADCASTSS 156(R8), Z8
 	VFNMADD231PS Z10, Z8, Z6
 	VFNMADD231PS Z11, Z8, Z7
-	VBROADCASTSS 356(DI), Z8
-	VMOVUPS      1792(BX), Z10
-	VFNMADD231PS Z10, Z8, Z9
-	VMOVUPS      1856(BX), Z11
-	VFNMADD231PS Z11, Z8, Z1
-	VBROADCASTSS 396(DI), Z8
-	VFNMADD231PS Z10, Z8, Z2
-	VFNMADD231PS Z11, Z8, Z3
-	VBROADCASTSS 436(DI), Z8
-	VFNMADD231PS Z10, Z8, Z4
-	VFNMADD231PS Z11, Z8, Z5
-	VBROADCASTSS 476(DI), Z8
-	VFNMADD231PS Z10, Z8, Z6
-	VFNMADD231PS Z11, Z8, Z7
-	VBROADCASTSS 676(DI), Z8
-	VMOVUPS      1920(BX), Z10
-	VFNMADD231PS Z10, Z8, Z9
-	VMOVUPS      1984(BX), Z11
-	VFNMADD231PS Z11, Z8, Z1
-	VBROADCASTSS 716(DI), Z8
-	VFNMADD231PS Z10, Z8, Z2
-	VFNMADD231PS Z11, Z8, Z3
-	VBROADCASTSS 756(DI), Z8
-	VFNMADD231PS Z10, Z8, Z4
-	VFNMADD231PS Z11, Z8, Z5
-	VBROADCASTSS 796(DI), Z8
-	VFNMADD231PS Z10, Z8, Z6
-	VFNMADD231PS Z11, Z8, Z7
-	VBROADCASTSS 996(DI), Z8
-	VMOVUPS      2048(BX), Z10
-	VFNMADD231PS Z10, Z8, Z9
-	VMOVUPS      2112(BX), Z11
-	VFNMADD231PS Z11, Z8, Z1
-	VBROADCASTSS 1036(DI), Z8
-	VFNMADD231PS Z10, Z8, Z2
-	VFNMADD231PS Z11, Z8, Z3
-	VBROADCASTSS 1076(DI), Z8
-	VFNMADD231PS Z10, Z8, Z4
-	VFNMADD231PS Z11, Z8, Z5
-	VBROADCASTSS 1116(DI), Z8
-	VFNMADD231PS Z10, Z8, Z6
-	VFNMADD231PS Z11, Z8, Z7
-	VBROADCASTSS 1316(DI), Z8
-	VMOVUPS      2176(BX), Z10
-	VFNMADD231PS Z10, Z8, Z9
-	VMOVUPS      2240(BX), Z11
-	VFNMADD231PS Z11, Z8, Z1
-	VBROADCASTSS 1356(DI), Z8
-	VFNMADD231PS Z10, Z8, Z2
-	VFNMADD231PS Z11, Z8, Z3
-	VBROADCASTSS 1396(DI), Z8
-	VFNMADD231PS Z10, Z8, Z4
-	VFNMADD231PS Z11, Z8, Z5
-	VBROADCASTSS 1436(DI), Z8
-	VFNMADD231PS Z10, Z8, Z6
-	VFNMADD231PS Z11, Z8, Z7
-	VBROADCASTSS 1636(DI), Z8
-	VMOVUPS      2304(BX), Z10
-	VFNMADD231PS Z10, Z8, Z9
-	VMOVUPS      2368(BX), Z11
-	VFNMADD231PS Z11, Z8, Z1
-	VBROADCASTSS 1676(DI), Z8
-	VFNMADD231PS Z10, Z8, Z2
-	VFNMADD231PS Z11, Z8, Z3
-	VBROADCASTSS 1716(DI), Z8
-	VFNMADD231PS Z10, Z8, Z4
-	VFNMADD231PS Z11, Z8, Z5
-	VBROADCASTSS 1756(DI), Z8
-	VFNMADD231PS Z10, Z8, Z6
-	VFNMADD231PS Z11, Z8, Z7
-	VBROADCASTSS 1956(DI), Z8
-	VMOVUPS      2432(BX), Z10
-	VFNMADD231PS Z10, Z8, Z9
-	VMOVUPS      2496(BX), Z11
-	VFNMADD231PS Z11, Z8, Z1
-	VBROADCASTSS 1996(DI), Z8
-	VFNMADD231PS Z10, Z8, Z2
-	VFNMADD231PS Z11, Z8, Z3
-	VBROADCASTSS 2036(DI), Z8
-	VFNMADD231PS Z10, Z8, Z4
-	VFNMADD231PS Z11, Z8, Z5
-	VBROADCASTSS 2076(DI), Z8
-	VFNMADD231PS Z10, Z8, Z6
-	VFNMADD231PS Z11, Z8, Z7
-	VBROADCASTSS 2276(DI), Z8
-	VMOVUPS      2560(BX), Z10
-	VFNMADD231PS Z10, Z8, Z9
-	VMOVUPS      2624(BX), Z11
-	VFNMADD231PS Z11, Z8, Z1
-	VBROADCASTSS 2316(DI), Z8
-	VFNMADD231PS Z10, Z8, Z2
-	VFNMADD231PS Z11, Z8, Z3
-	VBROADCASTSS 2356(DI), Z8
-	VFNMADD231PS Z10, Z8, Z4
-	VFNMADD231PS Z11, Z8, Z5
-	VBROADCASTSS 2396(DI), Z8
-	VFNMADD231PS Z10, Z8, Z6
-	VFNMADD231PS Z11, Z8, Z7
+	ADDQ         $+320, R8
+	ADDQ         $+128, R9
+	DECQ         R10
+	JNZ          chunk81
 	VMOVUPS      Z9, (CX)
 	VMOVUPS      Z1, 64(CX)
 	VMOVUPS      Z2, 256(CX)
@@ -15269,196 +13026,31 @@ chunk63:
 	VMOVUPS      Z5, 576(CX)
 	VMOVUPS      Z6, 768(CX)
 	VMOVUPS      Z7, 832(CX)
-	DECQ         SI
-	JNZ          block62
-	VZEROUPPER
-	RET
+	JMP          done72
 
-over4:
-block64:
-	VCVTPH2PS  (AX), Z1
-	VMOVUPS    Z1, 1024(BX)
-	VCVTPH2PS  64(AX), Z1
-	VMOVUPS    128(AX), Z2
-	VPANDD     lanes16_3f3f3f3f<>+0(SB), Z2, Z2
-	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 1152(BX)
-	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 1280(BX)
-	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 1408(BX)
-	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 1536(BX)
-	VMOVUPS    256(AX), Z2
-	VPANDD     lanes16_3f3f3f3f<>+0(SB), Z2, Z2
-	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 1664(BX)
-	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 1792(BX)
-	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 1920(BX)
-	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 2048(BX)
-	VMOVUPS    384(AX), Z2
-	VPANDD     lanes16_3f3f3f3f<>+0(SB), Z2, Z2
-	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 2176(BX)
-	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 2304(BX)
-	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 2432(BX)
-	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMULPS     Z1, Z2, Z2
-	VMOVUPS    Z2, 2560(BX)
-	VMOVUPS    128(AX), Z2
-	VPSRLD     $0x06, Z2, Z2
-	VPANDD     lanes16_03030303<>+0(SB), Z2, Z2
-	VMOVUPS    256(AX), Z3
-	VPSRLD     $0x04, Z3, Z3
-	VPANDD     lanes16_0c0c0c0c<>+0(SB), Z3, Z3
-	VPORD      Z3, Z2, Z2
-	VMOVUPS    384(AX), Z3
-	VPSRLD     $0x02, Z3, Z3
-	VPANDD     lanes16_30303030<>+0(SB), Z3, Z3
-	VPORD      Z3, Z2, Z2
-	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 2688(BX)
-	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 2816(BX)
-	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 2944(BX)
-	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMULPS     Z1, Z2, Z2
-	VMOVUPS    Z2, 3072(BX)
-	VCVTPH2PS  32(AX), Z1
-	VMOVUPS    Z1, 1088(BX)
-	VCVTPH2PS  96(AX), Z1
-	VMOVUPS    192(AX), Z2
-	VPANDD     lanes16_3f3f3f3f<>+0(SB), Z2, Z2
-	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 1216(BX)
-	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 1344(BX)
-	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 1472(BX)
-	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 1600(BX)
-	VMOVUPS    320(AX), Z2
-	VPANDD     lanes16_3f3f3f3f<>+0(SB), Z2, Z2
-	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 1728(BX)
-	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 1856(BX)
-	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 1984(BX)
-	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 2112(BX)
-	VMOVUPS    448(AX), Z2
-	VPANDD     lanes16_3f3f3f3f<>+0(SB), Z2, Z2
-	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 2240(BX)
-	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 2368(BX)
-	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 2496(BX)
-	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMULPS     Z1, Z2, Z2
-	VMOVUPS    Z2, 2624(BX)
-	VMOVUPS    192(AX), Z2
-	VPSRLD     $0x06, Z2, Z2
-	VPANDD     lanes16_03030303<>+0(SB), Z2, Z2
-	VMOVUPS    320(AX), Z3
-	VPSRLD     $0x04, Z3, Z3
-	VPANDD     lanes16_0c0c0c0c<>+0(SB), Z3, Z3
-	VPORD      Z3, Z2, Z2
-	VMOVUPS    448(AX), Z3
-	VPSRLD     $0x02, Z3, Z3
-	VPANDD     lanes16_30303030<>+0(SB), Z3, Z3
-	VPORD      Z3, Z2, Z2
-	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 2752(BX)
-	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 2880(BX)
-	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 3008(BX)
-	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMULPS     Z1, Z2, Z2
-	VMOVUPS    Z2, 3136(BX)
-	PREFETCHT0 2048(AX)
-	PREFETCHT0 2112(AX)
-	PREFETCHT0 2176(AX)
-	PREFETCHT0 2240(AX)
-	PREFETCHT0 2304(AX)
-	PREFETCHT0 2368(AX)
-	PREFETCHT0 2432(AX)
-	PREFETCHT0 2496(AX)
-	ADDQ       $+512, AX
-	LEAQ       (DX), DI
-	LEAQ       1152(BX), R8
-	VXORPS     Z1, Z1, Z1
-	VMOVUPS    Z1, (BX)
-	VMOVUPS    Z1, 64(BX)
-	VMOVUPS    Z1, 128(BX)
-	VMOVUPS    Z1, 192(BX)
-	VMOVUPS    Z1, 256(BX)
-	VMOVUPS    Z1, 320(BX)
-	VMOVUPS    Z1, 384(BX)
-	VMOVUPS    Z1, 448(BX)
-	VMOVUPS    Z1, 512(BX)
-	VMOVUPS    Z1, 576(BX)
-	VMOVUPS    Z1, 640(BX)
-	VMOVUPS    Z1, 704(BX)
-	VMOVUPS    Z1, 768(BX)
-	VMOVUPS    Z1, 832(BX)
-	VMOVUPS    Z1, 896(BX)
-	VMOVUPS    Z1, 960(BX)
-	MOVQ       $+8, R9
+more79:
+	LEAQ    (DX), R8
+	LEAQ    1152(BX), R9
+	VXORPS  Z1, Z1, Z1
+	VMOVUPS Z1, (BX)
+	VMOVUPS Z1, 64(BX)
+	VMOVUPS Z1, 128(BX)
+	VMOVUPS Z1, 192(BX)
+	VMOVUPS Z1, 256(BX)
+	VMOVUPS Z1, 320(BX)
+	VMOVUPS Z1, 384(BX)
+	VMOVUPS Z1, 448(BX)
+	VMOVUPS Z1, 512(BX)
+	VMOVUPS Z1, 576(BX)
+	VMOVUPS Z1, 640(BX)
+	VMOVUPS Z1, 704(BX)
+	VMOVUPS Z1, 768(BX)
+	VMOVUPS Z1, 832(BX)
+	VMOVUPS Z1, 896(BX)
+	VMOVUPS Z1, 960(BX)
+	MOVQ    $+8, R10
 
-chunk65:
+chunk82:
 	VBROADCASTSS (DX), Z1
 	VMOVUPS      (AX), Z3
 	VPANDD       Z0, Z3, Z3
@@ -15739,12 +13331,12 @@ chunk65:
 	VPDPBUSD     Z1, Z19, Z3
 	VBROADCASTSS 32(DX), Z1
 	VCVTDQ2PS    Z2, Z2
-	VMOVUPS      (R8), Z5
+	VMOVUPS      (R9), Z5
 	VMULPS       Z5, Z2, Z2
 	VFMADD213PS  (BX), Z1, Z2
 	VMOVUPS      Z2, (BX)
 	VCVTDQ2PS    Z4, Z4
-	VMOVUPS      64(R8), Z2
+	VMOVUPS      64(R9), Z2
 	VMULPS       Z2, Z4, Z4
 	VFMADD213PS  64(BX), Z1, Z4
 	VMOVUPS      Z4, 64(BX)
@@ -15823,9 +13415,9 @@ chunk65:
 	PREFETCHT0   2624(AX)
 	ADDQ         $+640, AX
 	ADDQ         $+320, DX
-	ADDQ         $+128, R8
-	DECQ         R9
-	JNZ          chunk65
+	ADDQ         $+128, R9
+	DECQ         R10
+	JNZ          chunk82
 	VMOVUPS      (CX), Z1
 	VMOVUPS      1024(BX), Z2
 	VFMADD231PS  (BX), Z2, Z1
@@ -15860,214 +13452,40 @@ chunk65:
 	VFMADD231PS  896(BX), Z2, Z17
 	VMOVUPS      1856(CX), Z2
 	VFMADD231PS  960(BX), Z4, Z2
-	VBROADCASTSS 36(DI), Z4
-	VMOVUPS      2176(BX), Z18
+	LEAQ         1024(BX), R9
+	MOVQ         $+8, R10
+
+chunk83:
+	VBROADCASTSS 36(R8), Z4
+	VMOVUPS      1152(R9), Z18
 	VFNMADD231PS Z18, Z4, Z1
-	VMOVUPS      2240(BX), Z19
+	VMOVUPS      1216(R9), Z19
 	VFNMADD231PS Z19, Z4, Z3
-	VBROADCASTSS 76(DI), Z4
+	VBROADCASTSS 76(R8), Z4
 	VFNMADD231PS Z18, Z4, Z5
 	VFNMADD231PS Z19, Z4, Z6
-	VBROADCASTSS 116(DI), Z4
+	VBROADCASTSS 116(R8), Z4
 	VFNMADD231PS Z18, Z4, Z7
 	VFNMADD231PS Z19, Z4, Z8
-	VBROADCASTSS 156(DI), Z4
+	VBROADCASTSS 156(R8), Z4
 	VFNMADD231PS Z18, Z4, Z9
 	VFNMADD231PS Z19, Z4, Z10
-	VBROADCASTSS 196(DI), Z4
+	VBROADCASTSS 196(R8), Z4
 	VFNMADD231PS Z18, Z4, Z11
 	VFNMADD231PS Z19, Z4, Z12
-	VBROADCASTSS 236(DI), Z4
+	VBROADCASTSS 236(R8), Z4
 	VFNMADD231PS Z18, Z4, Z13
 	VFNMADD231PS Z19, Z4, Z14
-	VBROADCASTSS 276(DI), Z4
+	VBROADCASTSS 276(R8), Z4
 	VFNMADD231PS Z18, Z4, Z15
 	VFNMADD231PS Z19, Z4, Z16
-	VBROADCASTSS 316(DI), Z4
+	VBROADCASTSS 316(R8), Z4
 	VFNMADD231PS Z18, Z4, Z17
 	VFNMADD231PS Z19, Z4, Z2
-	VBROADCASTSS 356(DI), Z4
-	VMOVUPS      2304(BX), Z18
-	VFNMADD231PS Z18, Z4, Z1
-	VMOVUPS      2368(BX), Z19
-	VFNMADD231PS Z19, Z4, Z3
-	VBROADCASTSS 396(DI), Z4
-	VFNMADD231PS Z18, Z4, Z5
-	VFNMADD231PS Z19, Z4, Z6
-	VBROADCASTSS 436(DI), Z4
-	VFNMADD231PS Z18, Z4, Z7
-	VFNMADD231PS Z19, Z4, Z8
-	VBROADCASTSS 476(DI), Z4
-	VFNMADD231PS Z18, Z4, Z9
-	VFNMADD231PS Z19, Z4, Z10
-	VBROADCASTSS 516(DI), Z4
-	VFNMADD231PS Z18, Z4, Z11
-	VFNMADD231PS Z19, Z4, Z12
-	VBROADCASTSS 556(DI), Z4
-	VFNMADD231PS Z18, Z4, Z13
-	VFNMADD231PS Z19, Z4, Z14
-	VBROADCASTSS 596(DI), Z4
-	VFNMADD231PS Z18, Z4, Z15
-	VFNMADD231PS Z19, Z4, Z16
-	VBROADCASTSS 636(DI), Z4
-	VFNMADD231PS Z18, Z4, Z17
-	VFNMADD231PS Z19, Z4, Z2
-	VBROADCASTSS 676(DI), Z4
-	VMOVUPS      2432(BX), Z18
-	VFNMADD231PS Z18, Z4, Z1
-	VMOVUPS      2496(BX), Z19
-	VFNMADD231PS Z19, Z4, Z3
-	VBROADCASTSS 716(DI), Z4
-	VFNMADD231PS Z18, Z4, Z5
-	VFNMADD231PS Z19, Z4, Z6
-	VBROADCASTSS 756(DI), Z4
-	VFNMADD231PS Z18, Z4, Z7
-	VFNMADD231PS Z19, Z4, Z8
-	VBROADCASTSS 796(DI), Z4
-	VFNMADD231PS Z18, Z4, Z9
-	VFNMADD231PS Z19, Z4, Z10
-	VBROADCASTSS 836(DI), Z4
-	VFNMADD231PS Z18, Z4, Z11
-	VFNMADD231PS Z19, Z4, Z12
-	VBROADCASTSS 876(DI), Z4
-	VFNMADD231PS Z18, Z4, Z13
-	VFNMADD231PS Z19, Z4, Z14
-	VBROADCASTSS 916(DI), Z4
-	VFNMADD231PS Z18, Z4, Z15
-	VFNMADD231PS Z19, Z4, Z16
-	VBROADCASTSS 956(DI), Z4
-	VFNMADD231PS Z18, Z4, Z17
-	VFNMADD231PS Z19, Z4, Z2
-	VBROADCASTSS 996(DI), Z4
-	VMOVUPS      2560(BX), Z18
-	VFNMADD231PS Z18, Z4, Z1
-	VMOVUPS      2624(BX), Z19
-	VFNMADD231PS Z19, Z4, Z3
-	VBROADCASTSS 1036(DI), Z4
-	VFNMADD231PS Z18, Z4, Z5
-	VFNMADD231PS Z19, Z4, Z6
-	VBROADCASTSS 1076(DI), Z4
-	VFNMADD231PS Z18, Z4, Z7
-	VFNMADD231PS Z19, Z4, Z8
-	VBROADCASTSS 1116(DI), Z4
-	VFNMADD231PS Z18, Z4, Z9
-	VFNMADD231PS Z19, Z4, Z10
-	VBROADCASTSS 1156(DI), Z4
-	VFNMADD231PS Z18, Z4, Z11
-	VFNMADD231PS Z19, Z4, Z12
-	VBROADCASTSS 1196(DI), Z4
-	VFNMADD231PS Z18, Z4, Z13
-	VFNMADD231PS Z19, Z4, Z14
-	VBROADCASTSS 1236(DI), Z4
-	VFNMADD231PS Z18, Z4, Z15
-	VFNMADD231PS Z19, Z4, Z16
-	VBROADCASTSS 1276(DI), Z4
-	VFNMADD231PS Z18, Z4, Z17
-	VFNMADD231PS Z19, Z4, Z2
-	VBROADCASTSS 1316(DI), Z4
-	VMOVUPS      2688(BX), Z18
-	VFNMADD231PS Z18, Z4, Z1
-	VMOVUPS      2752(BX), Z19
-	VFNMADD231PS Z19, Z4, Z3
-	VBROADCASTSS 1356(DI), Z4
-	VFNMADD231PS Z18, Z4, Z5
-	VFNMADD231PS Z19, Z4, Z6
-	VBROADCASTSS 1396(DI), Z4
-	VFNMADD231PS Z18, Z4, Z7
-	VFNMADD231PS Z19, Z4, Z8
-	VBROADCASTSS 1436(DI), Z4
-	VFNMADD231PS Z18, Z4, Z9
-	VFNMADD231PS Z19, Z4, Z10
-	VBROADCASTSS 1476(DI), Z4
-	VFNMADD231PS Z18, Z4, Z11
-	VFNMADD231PS Z19, Z4, Z12
-	VBROADCASTSS 1516(DI), Z4
-	VFNMADD231PS Z18, Z4, Z13
-	VFNMADD231PS Z19, Z4, Z14
-	VBROADCASTSS 1556(DI), Z4
-	VFNMADD231PS Z18, Z4, Z15
-	VFNMADD231PS Z19, Z4, Z16
-	VBROADCASTSS 1596(DI), Z4
-	VFNMADD231PS Z18, Z4, Z17
-	VFNMADD231PS Z19, Z4, Z2
-	VBROADCASTSS 1636(DI), Z4
-	VMOVUPS      2816(BX), Z18
-	VFNMADD231PS Z18, Z4, Z1
-	VMOVUPS      2880(BX), Z19
-	VFNMADD231PS Z19, Z4, Z3
-	VBROADCASTSS 1676(DI), Z4
-	VFNMADD231PS Z18, Z4, Z5
-	VFNMADD231PS Z19, Z4, Z6
-	VBROADCASTSS 1716(DI), Z4
-	VFNMADD231PS Z18, Z4, Z7
-	VFNMADD231PS Z19, Z4, Z8
-	VBROADCASTSS 1756(DI), Z4
-	VFNMADD231PS Z18, Z4, Z9
-	VFNMADD231PS Z19, Z4, Z10
-	VBROADCASTSS 1796(DI), Z4
-	VFNMADD231PS Z18, Z4, Z11
-	VFNMADD231PS Z19, Z4, Z12
-	VBROADCASTSS 1836(DI), Z4
-	VFNMADD231PS Z18, Z4, Z13
-	VFNMADD231PS Z19, Z4, Z14
-	VBROADCASTSS 1876(DI), Z4
-	VFNMADD231PS Z18, Z4, Z15
-	VFNMADD231PS Z19, Z4, Z16
-	VBROADCASTSS 1916(DI), Z4
-	VFNMADD231PS Z18, Z4, Z17
-	VFNMADD231PS Z19, Z4, Z2
-	VBROADCASTSS 1956(DI), Z4
-	VMOVUPS      2944(BX), Z18
-	VFNMADD231PS Z18, Z4, Z1
-	VMOVUPS      3008(BX), Z19
-	VFNMADD231PS Z19, Z4, Z3
-	VBROADCASTSS 1996(DI), Z4
-	VFNMADD231PS Z18, Z4, Z5
-	VFNMADD231PS Z19, Z4, Z6
-	VBROADCASTSS 2036(DI), Z4
-	VFNMADD231PS Z18, Z4, Z7
-	VFNMADD231PS Z19, Z4, Z8
-	VBROADCASTSS 2076(DI), Z4
-	VFNMADD231PS Z18, Z4, Z9
-	VFNMADD231PS Z19, Z4, Z10
-	VBROADCASTSS 2116(DI), Z4
-	VFNMADD231PS Z18, Z4, Z11
-	VFNMADD231PS Z19, Z4, Z12
-	VBROADCASTSS 2156(DI), Z4
-	VFNMADD231PS Z18, Z4, Z13
-	VFNMADD231PS Z19, Z4, Z14
-	VBROADCASTSS 2196(DI), Z4
-	VFNMADD231PS Z18, Z4, Z15
-	VFNMADD231PS Z19, Z4, Z16
-	VBROADCASTSS 2236(DI), Z4
-	VFNMADD231PS Z18, Z4, Z17
-	VFNMADD231PS Z19, Z4, Z2
-	VBROADCASTSS 2276(DI), Z4
-	VMOVUPS      3072(BX), Z18
-	VFNMADD231PS Z18, Z4, Z1
-	VMOVUPS      3136(BX), Z19
-	VFNMADD231PS Z19, Z4, Z3
-	VBROADCASTSS 2316(DI), Z4
-	VFNMADD231PS Z18, Z4, Z5
-	VFNMADD231PS Z19, Z4, Z6
-	VBROADCASTSS 2356(DI), Z4
-	VFNMADD231PS Z18, Z4, Z7
-	VFNMADD231PS Z19, Z4, Z8
-	VBROADCASTSS 2396(DI), Z4
-	VFNMADD231PS Z18, Z4, Z9
-	VFNMADD231PS Z19, Z4, Z10
-	VBROADCASTSS 2436(DI), Z4
-	VFNMADD231PS Z18, Z4, Z11
-	VFNMADD231PS Z19, Z4, Z12
-	VBROADCASTSS 2476(DI), Z4
-	VFNMADD231PS Z18, Z4, Z13
-	VFNMADD231PS Z19, Z4, Z14
-	VBROADCASTSS 2516(DI), Z4
-	VFNMADD231PS Z18, Z4, Z15
-	VFNMADD231PS Z19, Z4, Z16
-	VBROADCASTSS 2556(DI), Z4
-	VFNMADD231PS Z18, Z4, Z17
-	VFNMADD231PS Z19, Z4, Z2
+	ADDQ         $+320, R8
+	ADDQ         $+128, R9
+	DECQ         R10
+	JNZ          chunk83
 	VMOVUPS      Z1, (CX)
 	VMOVUPS      Z3, 64(CX)
 	VMOVUPS      Z5, 256(CX)
@@ -16084,8 +13502,10 @@ chunk65:
 	VMOVUPS      Z16, 1600(CX)
 	VMOVUPS      Z17, 1792(CX)
 	VMOVUPS      Z2, 1856(CX)
-	DECQ         SI
-	JNZ          block64
+
+done72:
+	DECQ DI
+	JNZ  block71
 	VZEROUPPER
 	RET
 
@@ -16097,11 +13517,11 @@ TEXT ·putCodesQ5_KAVX512(SB), $0-24
 	MOVQ   blocks+16(FP), DX
 	IMUL3Q $+256, DX, BX
 
-block66:
+block84:
 	ADDQ $+512, AX
 	MOVQ $+8, SI
 
-chunk67:
+chunk85:
 	LEAQ       (CX), DI
 	VMOVUPS    (DI), Y0
 	ADDQ       BX, DI
@@ -16172,9 +13592,9 @@ chunk67:
 	ADDQ       $+32, CX
 	ADDQ       $+640, AX
 	DECQ       SI
-	JNZ        chunk67
+	JNZ        chunk85
 	DECQ       DX
-	JNZ        block66
+	JNZ        block84
 	VZEROUPPER
 	RET
 
@@ -16186,166 +13606,175 @@ TEXT ·multiplyStrandsQ5_KAVX512(SB), $9280-48
 	MOVQ    stride+40(FP), CX
 	LEAQ    (AX)(CX*1), DX
 	LEAQ    (DX)(CX*1), BX
-	LEAQ    (BX)(CX*1), CX
-	MOVQ    out+0(FP), SI
-	MOVQ    group+24(FP), DI
-	LEAQ    63(SP), R8
-	ANDQ    $-64, R8
-	MOVQ    blocks+32(FP), R9
+	LEAQ    (BX)(CX*1), SI
+	MOVQ    out+0(FP), DI
+	MOVQ    group+24(FP), R8
+	LEAQ    63(SP), R9
+	ANDQ    $-64, R9
+	MOVQ    blocks+32(FP), R10
 
-block68:
-	VCVTPH2PS  (AX), Z1
-	VMOVUPS    Z1, 512(R8)
-	VCVTPH2PS  64(AX), Z1
-	VMOVUPS    128(AX), Z2
+block86:
+	LEAQ 512(R9), R11
+	LEAQ (AX), R12
+	MOVQ $+4, R13
+
+panel87:
+	VCVTPH2PS  (R12), Z1
+	VMOVUPS    Z1, (R11)
+	VCVTPH2PS  64(R12), Z1
+	VMOVUPS    128(R12), Z2
 	VPANDD     lanes16_3f3f3f3f<>+0(SB), Z2, Z2
 	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
 	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 640(R8)
+	VMOVUPS    Z3, 128(R11)
 	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
 	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 768(R8)
+	VMOVUPS    Z3, 256(R11)
 	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
 	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 896(R8)
+	VMOVUPS    Z3, 384(R11)
 	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
 	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 1024(R8)
-	VMOVUPS    256(AX), Z2
+	VMOVUPS    Z2, 512(R11)
+	VMOVUPS    256(R12), Z2
 	VPANDD     lanes16_3f3f3f3f<>+0(SB), Z2, Z2
 	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
 	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 1152(R8)
+	VMOVUPS    Z3, 640(R11)
 	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
 	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 1280(R8)
+	VMOVUPS    Z3, 768(R11)
 	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
 	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 1408(R8)
+	VMOVUPS    Z3, 896(R11)
 	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
 	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 1536(R8)
-	VMOVUPS    384(AX), Z2
+	VMOVUPS    Z2, 1024(R11)
+	VMOVUPS    384(R12), Z2
 	VPANDD     lanes16_3f3f3f3f<>+0(SB), Z2, Z2
 	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
 	VCVTDQ2PS  Z3, Z3
 	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 1664(R8)
+	VMOVUPS    Z3, 1152(R11)
 	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
 	VCVTDQ2PS  Z3, Z3
 	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 1792(R8)
+	VMOVUPS    Z3, 1280(R11)
 	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
 	VCVTDQ2PS  Z3, Z3
 	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 1920(R8)
+	VMOVUPS    Z3, 1408(R11)
 	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
 	VCVTDQ2PS  Z2, Z2
 	VMULPS     Z1, Z2, Z2
-	VMOVUPS    Z2, 2048(R8)
-	VMOVUPS    128(AX), Z2
+	VMOVUPS    Z2, 1536(R11)
+	VMOVUPS    128(R12), Z2
 	VPSRLD     $0x06, Z2, Z2
 	VPANDD     lanes16_03030303<>+0(SB), Z2, Z2
-	VMOVUPS    256(AX), Z3
+	VMOVUPS    256(R12), Z3
 	VPSRLD     $0x04, Z3, Z3
 	VPANDD     lanes16_0c0c0c0c<>+0(SB), Z3, Z3
 	VPORD      Z3, Z2, Z2
-	VMOVUPS    384(AX), Z3
+	VMOVUPS    384(R12), Z3
 	VPSRLD     $0x02, Z3, Z3
 	VPANDD     lanes16_30303030<>+0(SB), Z3, Z3
 	VPORD      Z3, Z2, Z2
 	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
 	VCVTDQ2PS  Z3, Z3
 	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 2176(R8)
+	VMOVUPS    Z3, 1664(R11)
 	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
 	VCVTDQ2PS  Z3, Z3
 	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 2304(R8)
+	VMOVUPS    Z3, 1792(R11)
 	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
 	VCVTDQ2PS  Z3, Z3
 	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 2432(R8)
+	VMOVUPS    Z3, 1920(R11)
 	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
 	VCVTDQ2PS  Z2, Z2
 	VMULPS     Z1, Z2, Z2
-	VMOVUPS    Z2, 2560(R8)
-	VCVTPH2PS  32(AX), Z1
-	VMOVUPS    Z1, 576(R8)
-	VCVTPH2PS  96(AX), Z1
-	VMOVUPS    192(AX), Z2
+	VMOVUPS    Z2, 2048(R11)
+	VCVTPH2PS  32(R12), Z1
+	VMOVUPS    Z1, 64(R11)
+	VCVTPH2PS  96(R12), Z1
+	VMOVUPS    192(R12), Z2
 	VPANDD     lanes16_3f3f3f3f<>+0(SB), Z2, Z2
 	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
 	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 704(R8)
+	VMOVUPS    Z3, 192(R11)
 	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
 	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 832(R8)
+	VMOVUPS    Z3, 320(R11)
 	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
 	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 960(R8)
+	VMOVUPS    Z3, 448(R11)
 	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
 	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 1088(R8)
-	VMOVUPS    320(AX), Z2
+	VMOVUPS    Z2, 576(R11)
+	VMOVUPS    320(R12), Z2
 	VPANDD     lanes16_3f3f3f3f<>+0(SB), Z2, Z2
 	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
 	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 1216(R8)
+	VMOVUPS    Z3, 704(R11)
 	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
 	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 1344(R8)
+	VMOVUPS    Z3, 832(R11)
 	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
 	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 1472(R8)
+	VMOVUPS    Z3, 960(R11)
 	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
 	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 1600(R8)
-	VMOVUPS    448(AX), Z2
+	VMOVUPS    Z2, 1088(R11)
+	VMOVUPS    448(R12), Z2
 	VPANDD     lanes16_3f3f3f3f<>+0(SB), Z2, Z2
 	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
 	VCVTDQ2PS  Z3, Z3
 	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 1728(R8)
+	VMOVUPS    Z3, 1216(R11)
 	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
 	VCVTDQ2PS  Z3, Z3
 	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 1856(R8)
+	VMOVUPS    Z3, 1344(R11)
 	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
 	VCVTDQ2PS  Z3, Z3
 	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 1984(R8)
+	VMOVUPS    Z3, 1472(R11)
 	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
 	VCVTDQ2PS  Z2, Z2
 	VMULPS     Z1, Z2, Z2
-	VMOVUPS    Z2, 2112(R8)
-	VMOVUPS    192(AX), Z2
+	VMOVUPS    Z2, 1600(R11)
+	VMOVUPS    192(R12), Z2
 	VPSRLD     $0x06, Z2, Z2
 	VPANDD     lanes16_03030303<>+0(SB), Z2, Z2
-	VMOVUPS    320(AX), Z3
+	VMOVUPS    320(R12), Z3
 	VPSRLD     $0x04, Z3, Z3
 	VPANDD     lanes16_0c0c0c0c<>+0(SB), Z3, Z3
 	VPORD      Z3, Z2, Z2
-	VMOVUPS    448(AX), Z3
+	VMOVUPS    448(R12), Z3
 	VPSRLD     $0x02, Z3, Z3
 	VPANDD     lanes16_30303030<>+0(SB), Z3, Z3
 	VPORD      Z3, Z2, Z2
 	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
 	VCVTDQ2PS  Z3, Z3
 	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 2240(R8)
+	VMOVUPS    Z3, 1728(R11)
 	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
 	VCVTDQ2PS  Z3, Z3
 	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 2368(R8)
+	VMOVUPS    Z3, 1856(R11)
 	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
 	VCVTDQ2PS  Z3, Z3
 	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 2496(R8)
+	VMOVUPS    Z3, 1984(R11)
 	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
 	VCVTDQ2PS  Z2, Z2
 	VMULPS     Z1, Z2, Z2
-	VMOVUPS    Z2, 2624(R8)
+	VMOVUPS    Z2, 2112(R11)
+	ADDQ       CX, R12
+	ADDQ       $+2176, R11
+	DECQ       R13
+	JNZ        panel87
 	PREFETCHT0 512(AX)
 	PREFETCHT0 576(AX)
 	PREFETCHT0 640(AX)
@@ -16355,158 +13784,6 @@ block68:
 	PREFETCHT0 896(AX)
 	PREFETCHT0 960(AX)
 	ADDQ       $+512, AX
-	VCVTPH2PS  (DX), Z1
-	VMOVUPS    Z1, 2688(R8)
-	VCVTPH2PS  64(DX), Z1
-	VMOVUPS    128(DX), Z2
-	VPANDD     lanes16_3f3f3f3f<>+0(SB), Z2, Z2
-	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 2816(R8)
-	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 2944(R8)
-	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 3072(R8)
-	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 3200(R8)
-	VMOVUPS    256(DX), Z2
-	VPANDD     lanes16_3f3f3f3f<>+0(SB), Z2, Z2
-	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 3328(R8)
-	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 3456(R8)
-	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 3584(R8)
-	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 3712(R8)
-	VMOVUPS    384(DX), Z2
-	VPANDD     lanes16_3f3f3f3f<>+0(SB), Z2, Z2
-	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 3840(R8)
-	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 3968(R8)
-	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 4096(R8)
-	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMULPS     Z1, Z2, Z2
-	VMOVUPS    Z2, 4224(R8)
-	VMOVUPS    128(DX), Z2
-	VPSRLD     $0x06, Z2, Z2
-	VPANDD     lanes16_03030303<>+0(SB), Z2, Z2
-	VMOVUPS    256(DX), Z3
-	VPSRLD     $0x04, Z3, Z3
-	VPANDD     lanes16_0c0c0c0c<>+0(SB), Z3, Z3
-	VPORD      Z3, Z2, Z2
-	VMOVUPS    384(DX), Z3
-	VPSRLD     $0x02, Z3, Z3
-	VPANDD     lanes16_30303030<>+0(SB), Z3, Z3
-	VPORD      Z3, Z2, Z2
-	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 4352(R8)
-	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 4480(R8)
-	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 4608(R8)
-	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMULPS     Z1, Z2, Z2
-	VMOVUPS    Z2, 4736(R8)
-	VCVTPH2PS  32(DX), Z1
-	VMOVUPS    Z1, 2752(R8)
-	VCVTPH2PS  96(DX), Z1
-	VMOVUPS    192(DX), Z2
-	VPANDD     lanes16_3f3f3f3f<>+0(SB), Z2, Z2
-	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 2880(R8)
-	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 3008(R8)
-	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 3136(R8)
-	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 3264(R8)
-	VMOVUPS    320(DX), Z2
-	VPANDD     lanes16_3f3f3f3f<>+0(SB), Z2, Z2
-	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 3392(R8)
-	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 3520(R8)
-	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 3648(R8)
-	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 3776(R8)
-	VMOVUPS    448(DX), Z2
-	VPANDD     lanes16_3f3f3f3f<>+0(SB), Z2, Z2
-	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 3904(R8)
-	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 4032(R8)
-	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 4160(R8)
-	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMULPS     Z1, Z2, Z2
-	VMOVUPS    Z2, 4288(R8)
-	VMOVUPS    192(DX), Z2
-	VPSRLD     $0x06, Z2, Z2
-	VPANDD     lanes16_03030303<>+0(SB), Z2, Z2
-	VMOVUPS    320(DX), Z3
-	VPSRLD     $0x04, Z3, Z3
-	VPANDD     lanes16_0c0c0c0c<>+0(SB), Z3, Z3
-	VPORD      Z3, Z2, Z2
-	VMOVUPS    448(DX), Z3
-	VPSRLD     $0x02, Z3, Z3
-	VPANDD     lanes16_30303030<>+0(SB), Z3, Z3
-	VPORD      Z3, Z2, Z2
-	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 4416(R8)
-	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 4544(R8)
-	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 4672(R8)
-	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMULPS     Z1, Z2, Z2
-	VMOVUPS    Z2, 4800(R8)
 	PREFETCHT0 512(DX)
 	PREFETCHT0 576(DX)
 	PREFETCHT0 640(DX)
@@ -16516,158 +13793,6 @@ block68:
 	PREFETCHT0 896(DX)
 	PREFETCHT0 960(DX)
 	ADDQ       $+512, DX
-	VCVTPH2PS  (BX), Z1
-	VMOVUPS    Z1, 4864(R8)
-	VCVTPH2PS  64(BX), Z1
-	VMOVUPS    128(BX), Z2
-	VPANDD     lanes16_3f3f3f3f<>+0(SB), Z2, Z2
-	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 4992(R8)
-	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 5120(R8)
-	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 5248(R8)
-	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 5376(R8)
-	VMOVUPS    256(BX), Z2
-	VPANDD     lanes16_3f3f3f3f<>+0(SB), Z2, Z2
-	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 5504(R8)
-	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 5632(R8)
-	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 5760(R8)
-	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 5888(R8)
-	VMOVUPS    384(BX), Z2
-	VPANDD     lanes16_3f3f3f3f<>+0(SB), Z2, Z2
-	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 6016(R8)
-	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 6144(R8)
-	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 6272(R8)
-	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMULPS     Z1, Z2, Z2
-	VMOVUPS    Z2, 6400(R8)
-	VMOVUPS    128(BX), Z2
-	VPSRLD     $0x06, Z2, Z2
-	VPANDD     lanes16_03030303<>+0(SB), Z2, Z2
-	VMOVUPS    256(BX), Z3
-	VPSRLD     $0x04, Z3, Z3
-	VPANDD     lanes16_0c0c0c0c<>+0(SB), Z3, Z3
-	VPORD      Z3, Z2, Z2
-	VMOVUPS    384(BX), Z3
-	VPSRLD     $0x02, Z3, Z3
-	VPANDD     lanes16_30303030<>+0(SB), Z3, Z3
-	VPORD      Z3, Z2, Z2
-	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 6528(R8)
-	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 6656(R8)
-	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 6784(R8)
-	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMULPS     Z1, Z2, Z2
-	VMOVUPS    Z2, 6912(R8)
-	VCVTPH2PS  32(BX), Z1
-	VMOVUPS    Z1, 4928(R8)
-	VCVTPH2PS  96(BX), Z1
-	VMOVUPS    192(BX), Z2
-	VPANDD     lanes16_3f3f3f3f<>+0(SB), Z2, Z2
-	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 5056(R8)
-	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 5184(R8)
-	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 5312(R8)
-	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 5440(R8)
-	VMOVUPS    320(BX), Z2
-	VPANDD     lanes16_3f3f3f3f<>+0(SB), Z2, Z2
-	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 5568(R8)
-	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 5696(R8)
-	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 5824(R8)
-	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 5952(R8)
-	VMOVUPS    448(BX), Z2
-	VPANDD     lanes16_3f3f3f3f<>+0(SB), Z2, Z2
-	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 6080(R8)
-	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 6208(R8)
-	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 6336(R8)
-	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMULPS     Z1, Z2, Z2
-	VMOVUPS    Z2, 6464(R8)
-	VMOVUPS    192(BX), Z2
-	VPSRLD     $0x06, Z2, Z2
-	VPANDD     lanes16_03030303<>+0(SB), Z2, Z2
-	VMOVUPS    320(BX), Z3
-	VPSRLD     $0x04, Z3, Z3
-	VPANDD     lanes16_0c0c0c0c<>+0(SB), Z3, Z3
-	VPORD      Z3, Z2, Z2
-	VMOVUPS    448(BX), Z3
-	VPSRLD     $0x02, Z3, Z3
-	VPANDD     lanes16_30303030<>+0(SB), Z3, Z3
-	VPORD      Z3, Z2, Z2
-	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 6592(R8)
-	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 6720(R8)
-	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 6848(R8)
-	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMULPS     Z1, Z2, Z2
-	VMOVUPS    Z2, 6976(R8)
 	PREFETCHT0 512(BX)
 	PREFETCHT0 576(BX)
 	PREFETCHT0 640(BX)
@@ -16677,169 +13802,17 @@ block68:
 	PREFETCHT0 896(BX)
 	PREFETCHT0 960(BX)
 	ADDQ       $+512, BX
-	VCVTPH2PS  (CX), Z1
-	VMOVUPS    Z1, 7040(R8)
-	VCVTPH2PS  64(CX), Z1
-	VMOVUPS    128(CX), Z2
-	VPANDD     lanes16_3f3f3f3f<>+0(SB), Z2, Z2
-	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 7168(R8)
-	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 7296(R8)
-	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 7424(R8)
-	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 7552(R8)
-	VMOVUPS    256(CX), Z2
-	VPANDD     lanes16_3f3f3f3f<>+0(SB), Z2, Z2
-	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 7680(R8)
-	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 7808(R8)
-	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 7936(R8)
-	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 8064(R8)
-	VMOVUPS    384(CX), Z2
-	VPANDD     lanes16_3f3f3f3f<>+0(SB), Z2, Z2
-	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 8192(R8)
-	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 8320(R8)
-	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 8448(R8)
-	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMULPS     Z1, Z2, Z2
-	VMOVUPS    Z2, 8576(R8)
-	VMOVUPS    128(CX), Z2
-	VPSRLD     $0x06, Z2, Z2
-	VPANDD     lanes16_03030303<>+0(SB), Z2, Z2
-	VMOVUPS    256(CX), Z3
-	VPSRLD     $0x04, Z3, Z3
-	VPANDD     lanes16_0c0c0c0c<>+0(SB), Z3, Z3
-	VPORD      Z3, Z2, Z2
-	VMOVUPS    384(CX), Z3
-	VPSRLD     $0x02, Z3, Z3
-	VPANDD     lanes16_30303030<>+0(SB), Z3, Z3
-	VPORD      Z3, Z2, Z2
-	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 8704(R8)
-	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 8832(R8)
-	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 8960(R8)
-	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMULPS     Z1, Z2, Z2
-	VMOVUPS    Z2, 9088(R8)
-	VCVTPH2PS  32(CX), Z1
-	VMOVUPS    Z1, 7104(R8)
-	VCVTPH2PS  96(CX), Z1
-	VMOVUPS    192(CX), Z2
-	VPANDD     lanes16_3f3f3f3f<>+0(SB), Z2, Z2
-	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 7232(R8)
-	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 7360(R8)
-	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 7488(R8)
-	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 7616(R8)
-	VMOVUPS    320(CX), Z2
-	VPANDD     lanes16_3f3f3f3f<>+0(SB), Z2, Z2
-	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 7744(R8)
-	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 7872(R8)
-	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 8000(R8)
-	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 8128(R8)
-	VMOVUPS    448(CX), Z2
-	VPANDD     lanes16_3f3f3f3f<>+0(SB), Z2, Z2
-	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 8256(R8)
-	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 8384(R8)
-	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 8512(R8)
-	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMULPS     Z1, Z2, Z2
-	VMOVUPS    Z2, 8640(R8)
-	VMOVUPS    192(CX), Z2
-	VPSRLD     $0x06, Z2, Z2
-	VPANDD     lanes16_03030303<>+0(SB), Z2, Z2
-	VMOVUPS    320(CX), Z3
-	VPSRLD     $0x04, Z3, Z3
-	VPANDD     lanes16_0c0c0c0c<>+0(SB), Z3, Z3
-	VPORD      Z3, Z2, Z2
-	VMOVUPS    448(CX), Z3
-	VPSRLD     $0x02, Z3, Z3
-	VPANDD     lanes16_30303030<>+0(SB), Z3, Z3
-	VPORD      Z3, Z2, Z2
-	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 8768(R8)
-	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 8896(R8)
-	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 9024(R8)
-	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMULPS     Z1, Z2, Z2
-	VMOVUPS    Z2, 9152(R8)
-	PREFETCHT0 512(CX)
-	PREFETCHT0 576(CX)
-	PREFETCHT0 640(CX)
-	PREFETCHT0 704(CX)
-	PREFETCHT0 768(CX)
-	PREFETCHT0 832(CX)
-	PREFETCHT0 896(CX)
-	PREFETCHT0 960(CX)
-	ADDQ       $+512, CX
-	LEAQ       (DI), R10
-	LEAQ       640(R8), R11
+	PREFETCHT0 512(SI)
+	PREFETCHT0 576(SI)
+	PREFETCHT0 640(SI)
+	PREFETCHT0 704(SI)
+	PREFETCHT0 768(SI)
+	PREFETCHT0 832(SI)
+	PREFETCHT0 896(SI)
+	PREFETCHT0 960(SI)
+	ADDQ       $+512, SI
+	LEAQ       (R8), R11
+	LEAQ       640(R9), R12
 	VXORPS     Z8, Z8, Z8
 	VMOVUPS    Z8, Z1
 	VMOVUPS    Z8, Z2
@@ -16849,10 +13822,10 @@ block68:
 	VMOVUPS    Z8, Z6
 	VMOVUPS    Z8, Z7
 	VMOVUPS    Z8, Z8
-	MOVQ       $+8, R12
+	MOVQ       $+8, R13
 
-chunk69:
-	VBROADCASTSS (DI), Z9
+chunk88:
+	VBROADCASTSS (R8), Z9
 	VMOVUPS      (AX), Z11
 	VPANDD       Z0, Z11, Z11
 	VXORPS       Z10, Z10, Z10
@@ -16877,15 +13850,15 @@ chunk69:
 	VPANDD       Z0, Z16, Z16
 	VXORPS       Z15, Z15, Z15
 	VPDPBUSD     Z9, Z16, Z15
-	VMOVUPS      (CX), Z17
+	VMOVUPS      (SI), Z17
 	VPANDD       Z0, Z17, Z17
 	VXORPS       Z16, Z16, Z16
 	VPDPBUSD     Z9, Z17, Z16
-	VMOVUPS      64(CX), Z18
+	VMOVUPS      64(SI), Z18
 	VPANDD       Z0, Z18, Z18
 	VXORPS       Z17, Z17, Z17
 	VPDPBUSD     Z9, Z18, Z17
-	VBROADCASTSS 4(DI), Z9
+	VBROADCASTSS 4(R8), Z9
 	VMOVUPS      128(AX), Z18
 	VPANDD       Z0, Z18, Z18
 	VPDPBUSD     Z9, Z18, Z10
@@ -16904,13 +13877,13 @@ chunk69:
 	VMOVUPS      192(BX), Z18
 	VPANDD       Z0, Z18, Z18
 	VPDPBUSD     Z9, Z18, Z15
-	VMOVUPS      128(CX), Z18
+	VMOVUPS      128(SI), Z18
 	VPANDD       Z0, Z18, Z18
 	VPDPBUSD     Z9, Z18, Z16
-	VMOVUPS      192(CX), Z18
+	VMOVUPS      192(SI), Z18
 	VPANDD       Z0, Z18, Z18
 	VPDPBUSD     Z9, Z18, Z17
-	VBROADCASTSS 8(DI), Z9
+	VBROADCASTSS 8(R8), Z9
 	VMOVUPS      256(AX), Z18
 	VPANDD       Z0, Z18, Z18
 	VPDPBUSD     Z9, Z18, Z10
@@ -16929,13 +13902,13 @@ chunk69:
 	VMOVUPS      320(BX), Z18
 	VPANDD       Z0, Z18, Z18
 	VPDPBUSD     Z9, Z18, Z15
-	VMOVUPS      256(CX), Z18
+	VMOVUPS      256(SI), Z18
 	VPANDD       Z0, Z18, Z18
 	VPDPBUSD     Z9, Z18, Z16
-	VMOVUPS      320(CX), Z18
+	VMOVUPS      320(SI), Z18
 	VPANDD       Z0, Z18, Z18
 	VPDPBUSD     Z9, Z18, Z17
-	VBROADCASTSS 12(DI), Z9
+	VBROADCASTSS 12(R8), Z9
 	VMOVUPS      384(AX), Z18
 	VPANDD       Z0, Z18, Z18
 	VPDPBUSD     Z9, Z18, Z10
@@ -16954,13 +13927,13 @@ chunk69:
 	VMOVUPS      448(BX), Z18
 	VPANDD       Z0, Z18, Z18
 	VPDPBUSD     Z9, Z18, Z15
-	VMOVUPS      384(CX), Z18
+	VMOVUPS      384(SI), Z18
 	VPANDD       Z0, Z18, Z18
 	VPDPBUSD     Z9, Z18, Z16
-	VMOVUPS      448(CX), Z18
+	VMOVUPS      448(SI), Z18
 	VPANDD       Z0, Z18, Z18
 	VPDPBUSD     Z9, Z18, Z17
-	VBROADCASTSS 16(DI), Z9
+	VBROADCASTSS 16(R8), Z9
 	VMOVUPS      512(AX), Z18
 	VPANDD       Z0, Z18, Z18
 	VPDPBUSD     Z9, Z18, Z10
@@ -16979,13 +13952,13 @@ chunk69:
 	VMOVUPS      576(BX), Z18
 	VPANDD       Z0, Z18, Z18
 	VPDPBUSD     Z9, Z18, Z15
-	VMOVUPS      512(CX), Z18
+	VMOVUPS      512(SI), Z18
 	VPANDD       Z0, Z18, Z18
 	VPDPBUSD     Z9, Z18, Z16
-	VMOVUPS      576(CX), Z18
+	VMOVUPS      576(SI), Z18
 	VPANDD       Z0, Z18, Z18
 	VPDPBUSD     Z9, Z18, Z17
-	VBROADCASTSS 20(DI), Z9
+	VBROADCASTSS 20(R8), Z9
 	VMOVUPS      (AX), Z18
 	VPSRLD       $0x05, Z18, Z18
 	VPANDD       lanes16_07070707<>+0(SB), Z18, Z18
@@ -17034,23 +14007,23 @@ chunk69:
 	VPANDD       lanes16_18181818<>+0(SB), Z19, Z19
 	VPORD        Z19, Z18, Z18
 	VPDPBUSD     Z9, Z18, Z15
-	VMOVUPS      (CX), Z18
+	VMOVUPS      (SI), Z18
 	VPSRLD       $0x05, Z18, Z18
 	VPANDD       lanes16_07070707<>+0(SB), Z18, Z18
-	VMOVUPS      128(CX), Z19
+	VMOVUPS      128(SI), Z19
 	VPSRLD       $0x02, Z19, Z19
 	VPANDD       lanes16_18181818<>+0(SB), Z19, Z19
 	VPORD        Z19, Z18, Z18
 	VPDPBUSD     Z9, Z18, Z16
-	VMOVUPS      64(CX), Z18
+	VMOVUPS      64(SI), Z18
 	VPSRLD       $0x05, Z18, Z18
 	VPANDD       lanes16_07070707<>+0(SB), Z18, Z18
-	VMOVUPS      192(CX), Z19
+	VMOVUPS      192(SI), Z19
 	VPSRLD       $0x02, Z19, Z19
 	VPANDD       lanes16_18181818<>+0(SB), Z19, Z19
 	VPORD        Z19, Z18, Z18
 	VPDPBUSD     Z9, Z18, Z17
-	VBROADCASTSS 24(DI), Z9
+	VBROADCASTSS 24(R8), Z9
 	VMOVUPS      128(AX), Z18
 	VPSRLD       $0x07, Z18, Z18
 	VPANDD       lanes16_01010101<>+0(SB), Z18, Z18
@@ -17123,31 +14096,31 @@ chunk69:
 	VPANDD       lanes16_10101010<>+0(SB), Z19, Z19
 	VPORD        Z19, Z18, Z18
 	VPDPBUSD     Z9, Z18, Z15
-	VMOVUPS      128(CX), Z18
+	VMOVUPS      128(SI), Z18
 	VPSRLD       $0x07, Z18, Z18
 	VPANDD       lanes16_01010101<>+0(SB), Z18, Z18
-	VMOVUPS      256(CX), Z19
+	VMOVUPS      256(SI), Z19
 	VPSRLD       $0x04, Z19, Z19
 	VPANDD       lanes16_0e0e0e0e<>+0(SB), Z19, Z19
 	VPORD        Z19, Z18, Z18
-	VMOVUPS      384(CX), Z19
+	VMOVUPS      384(SI), Z19
 	VPSRLD       $0x01, Z19, Z19
 	VPANDD       lanes16_10101010<>+0(SB), Z19, Z19
 	VPORD        Z19, Z18, Z18
 	VPDPBUSD     Z9, Z18, Z16
-	VMOVUPS      192(CX), Z18
+	VMOVUPS      192(SI), Z18
 	VPSRLD       $0x07, Z18, Z18
 	VPANDD       lanes16_01010101<>+0(SB), Z18, Z18
-	VMOVUPS      320(CX), Z19
+	VMOVUPS      320(SI), Z19
 	VPSRLD       $0x04, Z19, Z19
 	VPANDD       lanes16_0e0e0e0e<>+0(SB), Z19, Z19
 	VPORD        Z19, Z18, Z18
-	VMOVUPS      448(CX), Z19
+	VMOVUPS      448(SI), Z19
 	VPSRLD       $0x01, Z19, Z19
 	VPANDD       lanes16_10101010<>+0(SB), Z19, Z19
 	VPORD        Z19, Z18, Z18
 	VPDPBUSD     Z9, Z18, Z17
-	VBROADCASTSS 28(DI), Z9
+	VBROADCASTSS 28(R8), Z9
 	VMOVUPS      384(AX), Z18
 	VPSRLD       $0x06, Z18, Z18
 	VPANDD       lanes16_03030303<>+0(SB), Z18, Z18
@@ -17196,53 +14169,53 @@ chunk69:
 	VPANDD       lanes16_1c1c1c1c<>+0(SB), Z19, Z19
 	VPORD        Z19, Z18, Z18
 	VPDPBUSD     Z9, Z18, Z15
-	VMOVUPS      384(CX), Z18
+	VMOVUPS      384(SI), Z18
 	VPSRLD       $0x06, Z18, Z18
 	VPANDD       lanes16_03030303<>+0(SB), Z18, Z18
-	VMOVUPS      512(CX), Z19
+	VMOVUPS      512(SI), Z19
 	VPSRLD       $0x03, Z19, Z19
 	VPANDD       lanes16_1c1c1c1c<>+0(SB), Z19, Z19
 	VPORD        Z19, Z18, Z18
 	VPDPBUSD     Z9, Z18, Z16
-	VMOVUPS      448(CX), Z18
+	VMOVUPS      448(SI), Z18
 	VPSRLD       $0x06, Z18, Z18
 	VPANDD       lanes16_03030303<>+0(SB), Z18, Z18
-	VMOVUPS      576(CX), Z19
+	VMOVUPS      576(SI), Z19
 	VPSRLD       $0x03, Z19, Z19
 	VPANDD       lanes16_1c1c1c1c<>+0(SB), Z19, Z19
 	VPORD        Z19, Z18, Z18
 	VPDPBUSD     Z9, Z18, Z17
-	VBROADCASTSS 32(DI), Z9
+	VBROADCASTSS 32(R8), Z9
 	VCVTDQ2PS    Z10, Z10
-	VMOVUPS      (R11), Z18
+	VMOVUPS      (R12), Z18
 	VMULPS       Z18, Z10, Z10
 	VFMADD231PS  Z10, Z9, Z1
 	VCVTDQ2PS    Z11, Z11
-	VMOVUPS      64(R11), Z10
+	VMOVUPS      64(R12), Z10
 	VMULPS       Z10, Z11, Z11
 	VFMADD231PS  Z11, Z9, Z2
 	VCVTDQ2PS    Z12, Z12
-	VMOVUPS      2176(R11), Z10
+	VMOVUPS      2176(R12), Z10
 	VMULPS       Z10, Z12, Z12
 	VFMADD231PS  Z12, Z9, Z3
 	VCVTDQ2PS    Z13, Z13
-	VMOVUPS      2240(R11), Z10
+	VMOVUPS      2240(R12), Z10
 	VMULPS       Z10, Z13, Z13
 	VFMADD231PS  Z13, Z9, Z4
 	VCVTDQ2PS    Z14, Z14
-	VMOVUPS      4352(R11), Z10
+	VMOVUPS      4352(R12), Z10
 	VMULPS       Z10, Z14, Z14
 	VFMADD231PS  Z14, Z9, Z5
 	VCVTDQ2PS    Z15, Z15
-	VMOVUPS      4416(R11), Z10
+	VMOVUPS      4416(R12), Z10
 	VMULPS       Z10, Z15, Z15
 	VFMADD231PS  Z15, Z9, Z6
 	VCVTDQ2PS    Z16, Z16
-	VMOVUPS      6528(R11), Z10
+	VMOVUPS      6528(R12), Z10
 	VMULPS       Z10, Z16, Z16
 	VFMADD231PS  Z16, Z9, Z7
 	VCVTDQ2PS    Z17, Z17
-	VMOVUPS      6592(R11), Z10
+	VMOVUPS      6592(R12), Z10
 	VMULPS       Z10, Z17, Z17
 	VFMADD231PS  Z17, Z9, Z8
 	PREFETCHT0   512(AX)
@@ -17278,191 +14251,80 @@ chunk69:
 	PREFETCHT0   1024(BX)
 	PREFETCHT0   1088(BX)
 	ADDQ         $+640, BX
-	PREFETCHT0   512(CX)
-	PREFETCHT0   576(CX)
-	PREFETCHT0   640(CX)
-	PREFETCHT0   704(CX)
-	PREFETCHT0   768(CX)
-	PREFETCHT0   832(CX)
-	PREFETCHT0   896(CX)
-	PREFETCHT0   960(CX)
-	PREFETCHT0   1024(CX)
-	PREFETCHT0   1088(CX)
-	ADDQ         $+640, CX
-	ADDQ         $+320, DI
-	ADDQ         $+128, R11
-	DECQ         R12
-	JNZ          chunk69
-	VMOVUPS      (SI), Z9
-	VMOVUPS      512(R8), Z10
+	PREFETCHT0   512(SI)
+	PREFETCHT0   576(SI)
+	PREFETCHT0   640(SI)
+	PREFETCHT0   704(SI)
+	PREFETCHT0   768(SI)
+	PREFETCHT0   832(SI)
+	PREFETCHT0   896(SI)
+	PREFETCHT0   960(SI)
+	PREFETCHT0   1024(SI)
+	PREFETCHT0   1088(SI)
+	ADDQ         $+640, SI
+	ADDQ         $+320, R8
+	ADDQ         $+128, R12
+	DECQ         R13
+	JNZ          chunk88
+	VMOVUPS      (DI), Z9
+	VMOVUPS      512(R9), Z10
 	VFMADD231PS  Z1, Z10, Z9
-	VMOVUPS      64(SI), Z1
-	VMOVUPS      576(R8), Z10
+	VMOVUPS      64(DI), Z1
+	VMOVUPS      576(R9), Z10
 	VFMADD231PS  Z2, Z10, Z1
-	VMOVUPS      256(SI), Z2
-	VMOVUPS      2688(R8), Z10
+	VMOVUPS      256(DI), Z2
+	VMOVUPS      2688(R9), Z10
 	VFMADD231PS  Z3, Z10, Z2
-	VMOVUPS      320(SI), Z3
-	VMOVUPS      2752(R8), Z10
+	VMOVUPS      320(DI), Z3
+	VMOVUPS      2752(R9), Z10
 	VFMADD231PS  Z4, Z10, Z3
-	VMOVUPS      512(SI), Z4
-	VMOVUPS      4864(R8), Z10
+	VMOVUPS      512(DI), Z4
+	VMOVUPS      4864(R9), Z10
 	VFMADD231PS  Z5, Z10, Z4
-	VMOVUPS      576(SI), Z5
-	VMOVUPS      4928(R8), Z10
+	VMOVUPS      576(DI), Z5
+	VMOVUPS      4928(R9), Z10
 	VFMADD231PS  Z6, Z10, Z5
-	VMOVUPS      768(SI), Z6
-	VMOVUPS      7040(R8), Z10
+	VMOVUPS      768(DI), Z6
+	VMOVUPS      7040(R9), Z10
 	VFMADD231PS  Z7, Z10, Z6
-	VMOVUPS      832(SI), Z7
-	VMOVUPS      7104(R8), Z10
+	VMOVUPS      832(DI), Z7
+	VMOVUPS      7104(R9), Z10
 	VFMADD231PS  Z8, Z10, Z7
-	VBROADCASTSS 36(R10), Z8
-	VMOVUPS      1664(R8), Z10
+	LEAQ         512(R9), R12
+	MOVQ         $+8, R13
+
+chunk89:
+	VBROADCASTSS 36(R11), Z8
+	VMOVUPS      1152(R12), Z10
 	VFNMADD231PS Z10, Z8, Z9
-	VMOVUPS      1728(R8), Z10
+	VMOVUPS      1216(R12), Z10
 	VFNMADD231PS Z10, Z8, Z1
-	VMOVUPS      3840(R8), Z10
+	VMOVUPS      3328(R12), Z10
 	VFNMADD231PS Z10, Z8, Z2
-	VMOVUPS      3904(R8), Z10
+	VMOVUPS      3392(R12), Z10
 	VFNMADD231PS Z10, Z8, Z3
-	VMOVUPS      6016(R8), Z10
+	VMOVUPS      5504(R12), Z10
 	VFNMADD231PS Z10, Z8, Z4
-	VMOVUPS      6080(R8), Z10
+	VMOVUPS      5568(R12), Z10
 	VFNMADD231PS Z10, Z8, Z5
-	VMOVUPS      8192(R8), Z10
+	VMOVUPS      7680(R12), Z10
 	VFNMADD231PS Z10, Z8, Z6
-	VMOVUPS      8256(R8), Z10
+	VMOVUPS      7744(R12), Z10
 	VFNMADD231PS Z10, Z8, Z7
-	VBROADCASTSS 356(R10), Z8
-	VMOVUPS      1792(R8), Z10
-	VFNMADD231PS Z10, Z8, Z9
-	VMOVUPS      1856(R8), Z10
-	VFNMADD231PS Z10, Z8, Z1
-	VMOVUPS      3968(R8), Z10
-	VFNMADD231PS Z10, Z8, Z2
-	VMOVUPS      4032(R8), Z10
-	VFNMADD231PS Z10, Z8, Z3
-	VMOVUPS      6144(R8), Z10
-	VFNMADD231PS Z10, Z8, Z4
-	VMOVUPS      6208(R8), Z10
-	VFNMADD231PS Z10, Z8, Z5
-	VMOVUPS      8320(R8), Z10
-	VFNMADD231PS Z10, Z8, Z6
-	VMOVUPS      8384(R8), Z10
-	VFNMADD231PS Z10, Z8, Z7
-	VBROADCASTSS 676(R10), Z8
-	VMOVUPS      1920(R8), Z10
-	VFNMADD231PS Z10, Z8, Z9
-	VMOVUPS      1984(R8), Z10
-	VFNMADD231PS Z10, Z8, Z1
-	VMOVUPS      4096(R8), Z10
-	VFNMADD231PS Z10, Z8, Z2
-	VMOVUPS      4160(R8), Z10
-	VFNMADD231PS Z10, Z8, Z3
-	VMOVUPS      6272(R8), Z10
-	VFNMADD231PS Z10, Z8, Z4
-	VMOVUPS      6336(R8), Z10
-	VFNMADD231PS Z10, Z8, Z5
-	VMOVUPS      8448(R8), Z10
-	VFNMADD231PS Z10, Z8, Z6
-	VMOVUPS      8512(R8), Z10
-	VFNMADD231PS Z10, Z8, Z7
-	VBROADCASTSS 996(R10), Z8
-	VMOVUPS      2048(R8), Z10
-	VFNMADD231PS Z10, Z8, Z9
-	VMOVUPS      2112(R8), Z10
-	VFNMADD231PS Z10, Z8, Z1
-	VMOVUPS      4224(R8), Z10
-	VFNMADD231PS Z10, Z8, Z2
-	VMOVUPS      4288(R8), Z10
-	VFNMADD231PS Z10, Z8, Z3
-	VMOVUPS      6400(R8), Z10
-	VFNMADD231PS Z10, Z8, Z4
-	VMOVUPS      6464(R8), Z10
-	VFNMADD231PS Z10, Z8, Z5
-	VMOVUPS      8576(R8), Z10
-	VFNMADD231PS Z10, Z8, Z6
-	VMOVUPS      8640(R8), Z10
-	VFNMADD231PS Z10, Z8, Z7
-	VBROADCASTSS 1316(R10), Z8
-	VMOVUPS      2176(R8), Z10
-	VFNMADD231PS Z10, Z8, Z9
-	VMOVUPS      2240(R8), Z10
-	VFNMADD231PS Z10, Z8, Z1
-	VMOVUPS      4352(R8), Z10
-	VFNMADD231PS Z10, Z8, Z2
-	VMOVUPS      4416(R8), Z10
-	VFNMADD231PS Z10, Z8, Z3
-	VMOVUPS      6528(R8), Z10
-	VFNMADD231PS Z10, Z8, Z4
-	VMOVUPS      6592(R8), Z10
-	VFNMADD231PS Z10, Z8, Z5
-	VMOVUPS      8704(R8), Z10
-	VFNMADD231PS Z10, Z8, Z6
-	VMOVUPS      8768(R8), Z10
-	VFNMADD231PS Z10, Z8, Z7
-	VBROADCASTSS 1636(R10), Z8
-	VMOVUPS      2304(R8), Z10
-	VFNMADD231PS Z10, Z8, Z9
-	VMOVUPS      2368(R8), Z10
-	VFNMADD231PS Z10, Z8, Z1
-	VMOVUPS      4480(R8), Z10
-	VFNMADD231PS Z10, Z8, Z2
-	VMOVUPS      4544(R8), Z10
-	VFNMADD231PS Z10, Z8, Z3
-	VMOVUPS      6656(R8), Z10
-	VFNMADD231PS Z10, Z8, Z4
-	VMOVUPS      6720(R8), Z10
-	VFNMADD231PS Z10, Z8, Z5
-	VMOVUPS      8832(R8), Z10
-	VFNMADD231PS Z10, Z8, Z6
-	VMOVUPS      8896(R8), Z10
-	VFNMADD231PS Z10, Z8, Z7
-	VBROADCASTSS 1956(R10), Z8
-	VMOVUPS      2432(R8), Z10
-	VFNMADD231PS Z10, Z8, Z9
-	VMOVUPS      2496(R8), Z10
-	VFNMADD231PS Z10, Z8, Z1
-	VMOVUPS      4608(R8), Z10
-	VFNMADD231PS Z10, Z8, Z2
-	VMOVUPS      4672(R8), Z10
-	VFNMADD231PS Z10, Z8, Z3
-	VMOVUPS      6784(R8), Z10
-	VFNMADD231PS Z10, Z8, Z4
-	VMOVUPS      6848(R8), Z10
-	VFNMADD231PS Z10, Z8, Z5
-	VMOVUPS      8960(R8), Z10
-	VFNMADD231PS Z10, Z8, Z6
-	VMOVUPS      9024(R8), Z10
-	VFNMADD231PS Z10, Z8, Z7
-	VBROADCASTSS 2276(R10), Z8
-	VMOVUPS      2560(R8), Z10
-	VFNMADD231PS Z10, Z8, Z9
-	VMOVUPS      2624(R8), Z10
-	VFNMADD231PS Z10, Z8, Z1
-	VMOVUPS      4736(R8), Z10
-	VFNMADD231PS Z10, Z8, Z2
-	VMOVUPS      4800(R8), Z10
-	VFNMADD231PS Z10, Z8, Z3
-	VMOVUPS      6912(R8), Z10
-	VFNMADD231PS Z10, Z8, Z4
-	VMOVUPS      6976(R8), Z10
-	VFNMADD231PS Z10, Z8, Z5
-	VMOVUPS      9088(R8), Z10
-	VFNMADD231PS Z10, Z8, Z6
-	VMOVUPS      9152(R8), Z10
-	VFNMADD231PS Z10, Z8, Z7
-	VMOVUPS      Z9, (SI)
-	VMOVUPS      Z1, 64(SI)
-	VMOVUPS      Z2, 256(SI)
-	VMOVUPS      Z3, 320(SI)
-	VMOVUPS      Z4, 512(SI)
-	VMOVUPS      Z5, 576(SI)
-	VMOVUPS      Z6, 768(SI)
-	VMOVUPS      Z7, 832(SI)
-	DECQ         R9
-	JNZ          block68
+	ADDQ         $+320, R11
+	ADDQ         $+128, R12
+	DECQ         R13
+	JNZ          chunk89
+	VMOVUPS      Z9, (DI)
+	VMOVUPS      Z1, 64(DI)
+	VMOVUPS      Z2, 256(DI)
+	VMOVUPS      Z3, 320(DI)
+	VMOVUPS      Z4, 512(DI)
+	VMOVUPS      Z5, 576(DI)
+	VMOVUPS      Z6, 768(DI)
+	VMOVUPS      Z7, 832(DI)
+	DECQ         R10
+	JNZ          block86
 	VZEROUPPER
 	RET
 
@@ -17474,7 +14336,7 @@ TEXT ·expandQ5_KAVX512(SB), $0-32
 	VMOVUPS lanes16_1f1f1f1f<>+0(SB), Z0
 	MOVQ    blocks+24(FP), DX
 
-block70:
+block90:
 	VCVTPH2PS  (CX), Z1
 	VMOVUPS    Z1, (AX)
 	VCVTPH2PS  64(CX), Z1
@@ -17639,7 +14501,7 @@ block70:
 	ADDQ       $+2176, AX
 	MOVQ       $+8, BX
 
-chunk71:
+chunk91:
 	VMOVUPS    (CX), Z1
 	VPANDD     Z0, Z1, Z1
 	VMOVUPS    Z1, (AX)
@@ -17739,9 +14601,9 @@ chunk71:
 	ADDQ       $+640, CX
 	ADDQ       $+1024, AX
 	DECQ       BX
-	JNZ        chunk71
+	JNZ        chunk91
 	DECQ       DX
-	JNZ        block70
+	JNZ        block90
 	VZEROUPPER
 	RET
 
@@ -17753,7 +14615,7 @@ TEXT ·quantizeQ6_KAVX512(SB), $0-24
 	VMOVUPS lanes8_42fe0000<>+0(SB), Y0
 	MOVQ    chunks+16(FP), DX
 
-chunk72:
+chunk92:
 	VMOVUPS     lanes8_7fffffff<>+0(SB), Y4
 	VMOVUPS     (CX), Y1
 	VPAND       Y4, Y1, Y1
@@ -17813,7 +14675,7 @@ chunk72:
 	ADDQ        $+128, CX
 	ADDQ        $+384, AX
 	DECQ        DX
-	JNZ         chunk72
+	JNZ         chunk92
 	VZEROUPPER
 	RET
 
@@ -17832,1141 +14694,10 @@ TEXT ·multiplyQ6_KAVX512(SB), $3264-48
 	MOVQ    group+24(FP), DX
 	LEAQ    63(SP), BX
 	ANDQ    $-64, BX
-	MOVQ    blocks+32(FP), SI
-	MOVQ    tokens+40(FP), DI
-	CMPQ    DI, $+1
-	JA      over1
+	MOVQ    tokens+40(FP), SI
+	MOVQ    blocks+32(FP), DI
 
-block73:
-	VCVTPH2PS  (AX), Z1
-	VMOVUPS    Z1, 128(BX)
-	VMOVUPS    64(AX), Z1
-	VPSHUFB    lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 256(BX)
-	VPSHUFB    lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 384(BX)
-	VPSHUFB    lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 512(BX)
-	VPSHUFB    lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z1, Z1
-	VPSRAD     $0x18, Z1, Z1
-	VCVTDQ2PS  Z1, Z1
-	VMOVUPS    Z1, 640(BX)
-	VMOVUPS    192(AX), Z1
-	VPSHUFB    lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 768(BX)
-	VPSHUFB    lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 896(BX)
-	VPSHUFB    lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 1024(BX)
-	VPSHUFB    lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z1, Z1
-	VPSRAD     $0x18, Z1, Z1
-	VCVTDQ2PS  Z1, Z1
-	VMOVUPS    Z1, 1152(BX)
-	VMOVUPS    320(AX), Z1
-	VPSHUFB    lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 1280(BX)
-	VPSHUFB    lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 1408(BX)
-	VPSHUFB    lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 1536(BX)
-	VPSHUFB    lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z1, Z1
-	VPSRAD     $0x18, Z1, Z1
-	VCVTDQ2PS  Z1, Z1
-	VMOVUPS    Z1, 1664(BX)
-	VMOVUPS    448(AX), Z1
-	VPSHUFB    lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 1792(BX)
-	VPSHUFB    lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 1920(BX)
-	VPSHUFB    lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 2048(BX)
-	VPSHUFB    lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z1, Z1
-	VPSRAD     $0x18, Z1, Z1
-	VCVTDQ2PS  Z1, Z1
-	VMOVUPS    Z1, 2176(BX)
-	VCVTPH2PS  32(AX), Z1
-	VMOVUPS    Z1, 192(BX)
-	VMOVUPS    128(AX), Z1
-	VPSHUFB    lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 320(BX)
-	VPSHUFB    lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 448(BX)
-	VPSHUFB    lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 576(BX)
-	VPSHUFB    lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z1, Z1
-	VPSRAD     $0x18, Z1, Z1
-	VCVTDQ2PS  Z1, Z1
-	VMOVUPS    Z1, 704(BX)
-	VMOVUPS    256(AX), Z1
-	VPSHUFB    lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 832(BX)
-	VPSHUFB    lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 960(BX)
-	VPSHUFB    lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 1088(BX)
-	VPSHUFB    lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z1, Z1
-	VPSRAD     $0x18, Z1, Z1
-	VCVTDQ2PS  Z1, Z1
-	VMOVUPS    Z1, 1216(BX)
-	VMOVUPS    384(AX), Z1
-	VPSHUFB    lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 1344(BX)
-	VPSHUFB    lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 1472(BX)
-	VPSHUFB    lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 1600(BX)
-	VPSHUFB    lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z1, Z1
-	VPSRAD     $0x18, Z1, Z1
-	VCVTDQ2PS  Z1, Z1
-	VMOVUPS    Z1, 1728(BX)
-	VMOVUPS    512(AX), Z1
-	VPSHUFB    lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 1856(BX)
-	VPSHUFB    lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 1984(BX)
-	VPSHUFB    lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 2112(BX)
-	VPSHUFB    lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z1, Z1
-	VPSRAD     $0x18, Z1, Z1
-	VCVTDQ2PS  Z1, Z1
-	VMOVUPS    Z1, 2240(BX)
-	PREFETCHT0 2048(AX)
-	PREFETCHT0 2112(AX)
-	PREFETCHT0 2176(AX)
-	PREFETCHT0 2240(AX)
-	PREFETCHT0 2304(AX)
-	PREFETCHT0 2368(AX)
-	PREFETCHT0 2432(AX)
-	PREFETCHT0 2496(AX)
-	PREFETCHT0 2560(AX)
-	ADDQ       $+576, AX
-	LEAQ       256(BX), DI
-	VXORPS     Z2, Z2, Z2
-	VMOVUPS    Z2, Z1
-	VMOVUPS    Z2, Z2
-	MOVQ       $+8, R8
-
-chunk74:
-	VBROADCASTSS (DX), Z3
-	VMOVUPS      (AX), Z5
-	VPANDD       Z0, Z5, Z5
-	VBROADCASTSS 40(DX), Z6
-	VMOVAPS      Z6, Z4
-	VPDPBUSD     Z3, Z5, Z4
-	VMOVUPS      64(AX), Z5
-	VPANDD       Z0, Z5, Z5
-	VMOVAPS      Z6, Z6
-	VPDPBUSD     Z3, Z5, Z6
-	VBROADCASTSS 4(DX), Z3
-	VMOVUPS      128(AX), Z5
-	VPANDD       Z0, Z5, Z5
-	VPDPBUSD     Z3, Z5, Z4
-	VMOVUPS      192(AX), Z5
-	VPANDD       Z0, Z5, Z5
-	VPDPBUSD     Z3, Z5, Z6
-	VBROADCASTSS 8(DX), Z3
-	VMOVUPS      256(AX), Z5
-	VPANDD       Z0, Z5, Z5
-	VPDPBUSD     Z3, Z5, Z4
-	VMOVUPS      320(AX), Z5
-	VPANDD       Z0, Z5, Z5
-	VPDPBUSD     Z3, Z5, Z6
-	VBROADCASTSS 12(DX), Z3
-	VMOVUPS      384(AX), Z5
-	VPANDD       Z0, Z5, Z5
-	VPDPBUSD     Z3, Z5, Z4
-	VMOVUPS      448(AX), Z5
-	VPANDD       Z0, Z5, Z5
-	VPDPBUSD     Z3, Z5, Z6
-	VBROADCASTSS 32(DX), Z3
-	VCVTDQ2PS    Z4, Z4
-	VMOVUPS      (DI), Z5
-	VMULPS       Z5, Z4, Z4
-	VFMADD231PS  Z4, Z3, Z1
-	VCVTDQ2PS    Z6, Z6
-	VMOVUPS      64(DI), Z4
-	VMULPS       Z4, Z6, Z6
-	VFMADD231PS  Z6, Z3, Z2
-	VBROADCASTSS 16(DX), Z3
-	VMOVUPS      512(AX), Z5
-	VPANDD       Z0, Z5, Z5
-	VBROADCASTSS 44(DX), Z6
-	VMOVAPS      Z6, Z4
-	VPDPBUSD     Z3, Z5, Z4
-	VMOVUPS      576(AX), Z5
-	VPANDD       Z0, Z5, Z5
-	VMOVAPS      Z6, Z6
-	VPDPBUSD     Z3, Z5, Z6
-	VBROADCASTSS 20(DX), Z3
-	VMOVUPS      640(AX), Z5
-	VPANDD       Z0, Z5, Z5
-	VPDPBUSD     Z3, Z5, Z4
-	VMOVUPS      704(AX), Z5
-	VPANDD       Z0, Z5, Z5
-	VPDPBUSD     Z3, Z5, Z6
-	VBROADCASTSS 24(DX), Z3
-	VMOVUPS      (AX), Z5
-	VPSRLD       $0x06, Z5, Z5
-	VPANDD       lanes16_03030303<>+0(SB), Z5, Z5
-	VMOVUPS      128(AX), Z7
-	VPSRLD       $0x04, Z7, Z7
-	VPANDD       lanes16_0c0c0c0c<>+0(SB), Z7, Z7
-	VPORD        Z7, Z5, Z5
-	VMOVUPS      256(AX), Z7
-	VPSRLD       $0x02, Z7, Z7
-	VPANDD       lanes16_30303030<>+0(SB), Z7, Z7
-	VPORD        Z7, Z5, Z5
-	VPDPBUSD     Z3, Z5, Z4
-	VMOVUPS      64(AX), Z5
-	VPSRLD       $0x06, Z5, Z5
-	VPANDD       lanes16_03030303<>+0(SB), Z5, Z5
-	VMOVUPS      192(AX), Z7
-	VPSRLD       $0x04, Z7, Z7
-	VPANDD       lanes16_0c0c0c0c<>+0(SB), Z7, Z7
-	VPORD        Z7, Z5, Z5
-	VMOVUPS      320(AX), Z7
-	VPSRLD       $0x02, Z7, Z7
-	VPANDD       lanes16_30303030<>+0(SB), Z7, Z7
-	VPORD        Z7, Z5, Z5
-	VPDPBUSD     Z3, Z5, Z6
-	VBROADCASTSS 28(DX), Z3
-	VMOVUPS      384(AX), Z5
-	VPSRLD       $0x06, Z5, Z5
-	VPANDD       lanes16_03030303<>+0(SB), Z5, Z5
-	VMOVUPS      512(AX), Z7
-	VPSRLD       $0x04, Z7, Z7
-	VPANDD       lanes16_0c0c0c0c<>+0(SB), Z7, Z7
-	VPORD        Z7, Z5, Z5
-	VMOVUPS      640(AX), Z7
-	VPSRLD       $0x02, Z7, Z7
-	VPANDD       lanes16_30303030<>+0(SB), Z7, Z7
-	VPORD        Z7, Z5, Z5
-	VPDPBUSD     Z3, Z5, Z4
-	VMOVUPS      448(AX), Z5
-	VPSRLD       $0x06, Z5, Z5
-	VPANDD       lanes16_03030303<>+0(SB), Z5, Z5
-	VMOVUPS      576(AX), Z7
-	VPSRLD       $0x04, Z7, Z7
-	VPANDD       lanes16_0c0c0c0c<>+0(SB), Z7, Z7
-	VPORD        Z7, Z5, Z5
-	VMOVUPS      704(AX), Z7
-	VPSRLD       $0x02, Z7, Z7
-	VPANDD       lanes16_30303030<>+0(SB), Z7, Z7
-	VPORD        Z7, Z5, Z5
-	VPDPBUSD     Z3, Z5, Z6
-	VBROADCASTSS 36(DX), Z3
-	VCVTDQ2PS    Z4, Z4
-	VMOVUPS      128(DI), Z5
-	VMULPS       Z5, Z4, Z4
-	VFMADD231PS  Z4, Z3, Z1
-	VCVTDQ2PS    Z6, Z6
-	VMOVUPS      192(DI), Z4
-	VMULPS       Z4, Z6, Z6
-	VFMADD231PS  Z6, Z3, Z2
-	PREFETCHT0   2048(AX)
-	PREFETCHT0   2112(AX)
-	PREFETCHT0   2176(AX)
-	PREFETCHT0   2240(AX)
-	PREFETCHT0   2304(AX)
-	PREFETCHT0   2368(AX)
-	PREFETCHT0   2432(AX)
-	PREFETCHT0   2496(AX)
-	PREFETCHT0   2560(AX)
-	PREFETCHT0   2624(AX)
-	PREFETCHT0   2688(AX)
-	PREFETCHT0   2752(AX)
-	ADDQ         $+768, AX
-	ADDQ         $+384, DX
-	ADDQ         $+256, DI
-	DECQ         R8
-	JNZ          chunk74
-	VMOVUPS      (CX), Z3
-	VMOVUPS      128(BX), Z4
-	VFMADD231PS  Z1, Z4, Z3
-	VMOVUPS      64(CX), Z1
-	VMOVUPS      192(BX), Z4
-	VFMADD231PS  Z2, Z4, Z1
-	VMOVUPS      Z3, (CX)
-	VMOVUPS      Z1, 64(CX)
-	DECQ         SI
-	JNZ          block73
-	VZEROUPPER
-	RET
-
-over1:
-	CMPQ DI, $+2
-	JA   over2
-
-block75:
-	VCVTPH2PS  (AX), Z1
-	VMOVUPS    Z1, 256(BX)
-	VMOVUPS    64(AX), Z1
-	VPSHUFB    lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 384(BX)
-	VPSHUFB    lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 512(BX)
-	VPSHUFB    lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 640(BX)
-	VPSHUFB    lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z1, Z1
-	VPSRAD     $0x18, Z1, Z1
-	VCVTDQ2PS  Z1, Z1
-	VMOVUPS    Z1, 768(BX)
-	VMOVUPS    192(AX), Z1
-	VPSHUFB    lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 896(BX)
-	VPSHUFB    lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 1024(BX)
-	VPSHUFB    lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 1152(BX)
-	VPSHUFB    lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z1, Z1
-	VPSRAD     $0x18, Z1, Z1
-	VCVTDQ2PS  Z1, Z1
-	VMOVUPS    Z1, 1280(BX)
-	VMOVUPS    320(AX), Z1
-	VPSHUFB    lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 1408(BX)
-	VPSHUFB    lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 1536(BX)
-	VPSHUFB    lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 1664(BX)
-	VPSHUFB    lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z1, Z1
-	VPSRAD     $0x18, Z1, Z1
-	VCVTDQ2PS  Z1, Z1
-	VMOVUPS    Z1, 1792(BX)
-	VMOVUPS    448(AX), Z1
-	VPSHUFB    lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 1920(BX)
-	VPSHUFB    lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 2048(BX)
-	VPSHUFB    lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 2176(BX)
-	VPSHUFB    lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z1, Z1
-	VPSRAD     $0x18, Z1, Z1
-	VCVTDQ2PS  Z1, Z1
-	VMOVUPS    Z1, 2304(BX)
-	VCVTPH2PS  32(AX), Z1
-	VMOVUPS    Z1, 320(BX)
-	VMOVUPS    128(AX), Z1
-	VPSHUFB    lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 448(BX)
-	VPSHUFB    lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 576(BX)
-	VPSHUFB    lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 704(BX)
-	VPSHUFB    lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z1, Z1
-	VPSRAD     $0x18, Z1, Z1
-	VCVTDQ2PS  Z1, Z1
-	VMOVUPS    Z1, 832(BX)
-	VMOVUPS    256(AX), Z1
-	VPSHUFB    lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 960(BX)
-	VPSHUFB    lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 1088(BX)
-	VPSHUFB    lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 1216(BX)
-	VPSHUFB    lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z1, Z1
-	VPSRAD     $0x18, Z1, Z1
-	VCVTDQ2PS  Z1, Z1
-	VMOVUPS    Z1, 1344(BX)
-	VMOVUPS    384(AX), Z1
-	VPSHUFB    lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 1472(BX)
-	VPSHUFB    lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 1600(BX)
-	VPSHUFB    lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 1728(BX)
-	VPSHUFB    lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z1, Z1
-	VPSRAD     $0x18, Z1, Z1
-	VCVTDQ2PS  Z1, Z1
-	VMOVUPS    Z1, 1856(BX)
-	VMOVUPS    512(AX), Z1
-	VPSHUFB    lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 1984(BX)
-	VPSHUFB    lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 2112(BX)
-	VPSHUFB    lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 2240(BX)
-	VPSHUFB    lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z1, Z1
-	VPSRAD     $0x18, Z1, Z1
-	VCVTDQ2PS  Z1, Z1
-	VMOVUPS    Z1, 2368(BX)
-	PREFETCHT0 2048(AX)
-	PREFETCHT0 2112(AX)
-	PREFETCHT0 2176(AX)
-	PREFETCHT0 2240(AX)
-	PREFETCHT0 2304(AX)
-	PREFETCHT0 2368(AX)
-	PREFETCHT0 2432(AX)
-	PREFETCHT0 2496(AX)
-	PREFETCHT0 2560(AX)
-	ADDQ       $+576, AX
-	LEAQ       384(BX), DI
-	VXORPS     Z4, Z4, Z4
-	VMOVUPS    Z4, Z1
-	VMOVUPS    Z4, Z2
-	VMOVUPS    Z4, Z3
-	VMOVUPS    Z4, Z4
-	MOVQ       $+8, R8
-
-chunk76:
-	VBROADCASTSS (DX), Z5
-	VMOVUPS      (AX), Z7
-	VPANDD       Z0, Z7, Z7
-	VBROADCASTSS 40(DX), Z8
-	VMOVAPS      Z8, Z6
-	VPDPBUSD     Z5, Z7, Z6
-	VMOVUPS      64(AX), Z9
-	VPANDD       Z0, Z9, Z9
-	VMOVAPS      Z8, Z8
-	VPDPBUSD     Z5, Z9, Z8
-	VBROADCASTSS 48(DX), Z5
-	VBROADCASTSS 88(DX), Z11
-	VMOVAPS      Z11, Z10
-	VPDPBUSD     Z5, Z7, Z10
-	VMOVAPS      Z11, Z7
-	VPDPBUSD     Z5, Z9, Z7
-	VBROADCASTSS 4(DX), Z5
-	VMOVUPS      128(AX), Z9
-	VPANDD       Z0, Z9, Z9
-	VPDPBUSD     Z5, Z9, Z6
-	VMOVUPS      192(AX), Z11
-	VPANDD       Z0, Z11, Z11
-	VPDPBUSD     Z5, Z11, Z8
-	VBROADCASTSS 52(DX), Z5
-	VPDPBUSD     Z5, Z9, Z10
-	VPDPBUSD     Z5, Z11, Z7
-	VBROADCASTSS 8(DX), Z5
-	VMOVUPS      256(AX), Z9
-	VPANDD       Z0, Z9, Z9
-	VPDPBUSD     Z5, Z9, Z6
-	VMOVUPS      320(AX), Z11
-	VPANDD       Z0, Z11, Z11
-	VPDPBUSD     Z5, Z11, Z8
-	VBROADCASTSS 56(DX), Z5
-	VPDPBUSD     Z5, Z9, Z10
-	VPDPBUSD     Z5, Z11, Z7
-	VBROADCASTSS 12(DX), Z5
-	VMOVUPS      384(AX), Z9
-	VPANDD       Z0, Z9, Z9
-	VPDPBUSD     Z5, Z9, Z6
-	VMOVUPS      448(AX), Z11
-	VPANDD       Z0, Z11, Z11
-	VPDPBUSD     Z5, Z11, Z8
-	VBROADCASTSS 60(DX), Z5
-	VPDPBUSD     Z5, Z9, Z10
-	VPDPBUSD     Z5, Z11, Z7
-	VBROADCASTSS 32(DX), Z5
-	VCVTDQ2PS    Z6, Z6
-	VMOVUPS      (DI), Z9
-	VMULPS       Z9, Z6, Z6
-	VFMADD231PS  Z6, Z5, Z1
-	VCVTDQ2PS    Z8, Z8
-	VMOVUPS      64(DI), Z6
-	VMULPS       Z6, Z8, Z8
-	VFMADD231PS  Z8, Z5, Z2
-	VBROADCASTSS 80(DX), Z5
-	VCVTDQ2PS    Z10, Z10
-	VMULPS       Z9, Z10, Z10
-	VFMADD231PS  Z10, Z5, Z3
-	VCVTDQ2PS    Z7, Z7
-	VMULPS       Z6, Z7, Z7
-	VFMADD231PS  Z7, Z5, Z4
-	VBROADCASTSS 16(DX), Z5
-	VMOVUPS      512(AX), Z7
-	VPANDD       Z0, Z7, Z7
-	VBROADCASTSS 44(DX), Z8
-	VMOVAPS      Z8, Z6
-	VPDPBUSD     Z5, Z7, Z6
-	VMOVUPS      576(AX), Z9
-	VPANDD       Z0, Z9, Z9
-	VMOVAPS      Z8, Z8
-	VPDPBUSD     Z5, Z9, Z8
-	VBROADCASTSS 64(DX), Z5
-	VBROADCASTSS 92(DX), Z11
-	VMOVAPS      Z11, Z10
-	VPDPBUSD     Z5, Z7, Z10
-	VMOVAPS      Z11, Z7
-	VPDPBUSD     Z5, Z9, Z7
-	VBROADCASTSS 20(DX), Z5
-	VMOVUPS      640(AX), Z9
-	VPANDD       Z0, Z9, Z9
-	VPDPBUSD     Z5, Z9, Z6
-	VMOVUPS      704(AX), Z11
-	VPANDD       Z0, Z11, Z11
-	VPDPBUSD     Z5, Z11, Z8
-	VBROADCASTSS 68(DX), Z5
-	VPDPBUSD     Z5, Z9, Z10
-	VPDPBUSD     Z5, Z11, Z7
-	VBROADCASTSS 24(DX), Z5
-	VMOVUPS      (AX), Z9
-	VPSRLD       $0x06, Z9, Z9
-	VPANDD       lanes16_03030303<>+0(SB), Z9, Z9
-	VMOVUPS      128(AX), Z11
-	VPSRLD       $0x04, Z11, Z11
-	VPANDD       lanes16_0c0c0c0c<>+0(SB), Z11, Z11
-	VPORD        Z11, Z9, Z9
-	VMOVUPS      256(AX), Z11
-	VPSRLD       $0x02, Z11, Z11
-	VPANDD       lanes16_30303030<>+0(SB), Z11, Z11
-	VPORD        Z11, Z9, Z9
-	VPDPBUSD     Z5, Z9, Z6
-	VMOVUPS      64(AX), Z11
-	VPSRLD       $0x06, Z11, Z11
-	VPANDD       lanes16_03030303<>+0(SB), Z11, Z11
-	VMOVUPS      192(AX), Z12
-	VPSRLD       $0x04, Z12, Z12
-	VPANDD       lanes16_0c0c0c0c<>+0(SB), Z12, Z12
-	VPORD        Z12, Z11, Z11
-	VMOVUPS      320(AX), Z12
-	VPSRLD       $0x02, Z12, Z12
-	VPANDD       lanes16_30303030<>+0(SB), Z12, Z12
-	VPORD        Z12, Z11, Z11
-	VPDPBUSD     Z5, Z11, Z8
-	VBROADCASTSS 72(DX), Z5
-	VPDPBUSD     Z5, Z9, Z10
-	VPDPBUSD     Z5, Z11, Z7
-	VBROADCASTSS 28(DX), Z5
-	VMOVUPS      384(AX), Z9
-	VPSRLD       $0x06, Z9, Z9
-	VPANDD       lanes16_03030303<>+0(SB), Z9, Z9
-	VMOVUPS      512(AX), Z11
-	VPSRLD       $0x04, Z11, Z11
-	VPANDD       lanes16_0c0c0c0c<>+0(SB), Z11, Z11
-	VPORD        Z11, Z9, Z9
-	VMOVUPS      640(AX), Z11
-	VPSRLD       $0x02, Z11, Z11
-	VPANDD       lanes16_30303030<>+0(SB), Z11, Z11
-	VPORD        Z11, Z9, Z9
-	VPDPBUSD     Z5, Z9, Z6
-	VMOVUPS      448(AX), Z11
-	VPSRLD       $0x06, Z11, Z11
-	VPANDD       lanes16_03030303<>+0(SB), Z11, Z11
-	VMOVUPS      576(AX), Z12
-	VPSRLD       $0x04, Z12, Z12
-	VPANDD       lanes16_0c0c0c0c<>+0(SB), Z12, Z12
-	VPORD        Z12, Z11, Z11
-	VMOVUPS      704(AX), Z12
-	VPSRLD       $0x02, Z12, Z12
-	VPANDD       lanes16_30303030<>+0(SB), Z12, Z12
-	VPORD        Z12, Z11, Z11
-	VPDPBUSD     Z5, Z11, Z8
-	VBROADCASTSS 76(DX), Z5
-	VPDPBUSD     Z5, Z9, Z10
-	VPDPBUSD     Z5, Z11, Z7
-	VBROADCASTSS 36(DX), Z5
-	VCVTDQ2PS    Z6, Z6
-	VMOVUPS      128(DI), Z9
-	VMULPS       Z9, Z6, Z6
-	VFMADD231PS  Z6, Z5, Z1
-	VCVTDQ2PS    Z8, Z8
-	VMOVUPS      192(DI), Z6
-	VMULPS       Z6, Z8, Z8
-	VFMADD231PS  Z8, Z5, Z2
-	VBROADCASTSS 84(DX), Z5
-	VCVTDQ2PS    Z10, Z10
-	VMULPS       Z9, Z10, Z10
-	VFMADD231PS  Z10, Z5, Z3
-	VCVTDQ2PS    Z7, Z7
-	VMULPS       Z6, Z7, Z7
-	VFMADD231PS  Z7, Z5, Z4
-	PREFETCHT0   2048(AX)
-	PREFETCHT0   2112(AX)
-	PREFETCHT0   2176(AX)
-	PREFETCHT0   2240(AX)
-	PREFETCHT0   2304(AX)
-	PREFETCHT0   2368(AX)
-	PREFETCHT0   2432(AX)
-	PREFETCHT0   2496(AX)
-	PREFETCHT0   2560(AX)
-	PREFETCHT0   2624(AX)
-	PREFETCHT0   2688(AX)
-	PREFETCHT0   2752(AX)
-	ADDQ         $+768, AX
-	ADDQ         $+384, DX
-	ADDQ         $+256, DI
-	DECQ         R8
-	JNZ          chunk76
-	VMOVUPS      (CX), Z5
-	VMOVUPS      256(BX), Z6
-	VFMADD231PS  Z1, Z6, Z5
-	VMOVUPS      64(CX), Z1
-	VMOVUPS      320(BX), Z7
-	VFMADD231PS  Z2, Z7, Z1
-	VMOVUPS      256(CX), Z2
-	VFMADD231PS  Z3, Z6, Z2
-	VMOVUPS      320(CX), Z3
-	VFMADD231PS  Z4, Z7, Z3
-	VMOVUPS      Z5, (CX)
-	VMOVUPS      Z1, 64(CX)
-	VMOVUPS      Z2, 256(CX)
-	VMOVUPS      Z3, 320(CX)
-	DECQ         SI
-	JNZ          block75
-	VZEROUPPER
-	RET
-
-over2:
-	CMPQ DI, $+4
-	JA   over4
-
-block77:
-	VCVTPH2PS  (AX), Z1
-	VMOVUPS    Z1, 512(BX)
-	VMOVUPS    64(AX), Z1
-	VPSHUFB    lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 640(BX)
-	VPSHUFB    lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 768(BX)
-	VPSHUFB    lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 896(BX)
-	VPSHUFB    lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z1, Z1
-	VPSRAD     $0x18, Z1, Z1
-	VCVTDQ2PS  Z1, Z1
-	VMOVUPS    Z1, 1024(BX)
-	VMOVUPS    192(AX), Z1
-	VPSHUFB    lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 1152(BX)
-	VPSHUFB    lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 1280(BX)
-	VPSHUFB    lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 1408(BX)
-	VPSHUFB    lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z1, Z1
-	VPSRAD     $0x18, Z1, Z1
-	VCVTDQ2PS  Z1, Z1
-	VMOVUPS    Z1, 1536(BX)
-	VMOVUPS    320(AX), Z1
-	VPSHUFB    lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 1664(BX)
-	VPSHUFB    lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 1792(BX)
-	VPSHUFB    lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 1920(BX)
-	VPSHUFB    lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z1, Z1
-	VPSRAD     $0x18, Z1, Z1
-	VCVTDQ2PS  Z1, Z1
-	VMOVUPS    Z1, 2048(BX)
-	VMOVUPS    448(AX), Z1
-	VPSHUFB    lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 2176(BX)
-	VPSHUFB    lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 2304(BX)
-	VPSHUFB    lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 2432(BX)
-	VPSHUFB    lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z1, Z1
-	VPSRAD     $0x18, Z1, Z1
-	VCVTDQ2PS  Z1, Z1
-	VMOVUPS    Z1, 2560(BX)
-	VCVTPH2PS  32(AX), Z1
-	VMOVUPS    Z1, 576(BX)
-	VMOVUPS    128(AX), Z1
-	VPSHUFB    lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 704(BX)
-	VPSHUFB    lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 832(BX)
-	VPSHUFB    lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 960(BX)
-	VPSHUFB    lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z1, Z1
-	VPSRAD     $0x18, Z1, Z1
-	VCVTDQ2PS  Z1, Z1
-	VMOVUPS    Z1, 1088(BX)
-	VMOVUPS    256(AX), Z1
-	VPSHUFB    lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 1216(BX)
-	VPSHUFB    lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 1344(BX)
-	VPSHUFB    lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 1472(BX)
-	VPSHUFB    lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z1, Z1
-	VPSRAD     $0x18, Z1, Z1
-	VCVTDQ2PS  Z1, Z1
-	VMOVUPS    Z1, 1600(BX)
-	VMOVUPS    384(AX), Z1
-	VPSHUFB    lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 1728(BX)
-	VPSHUFB    lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 1856(BX)
-	VPSHUFB    lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 1984(BX)
-	VPSHUFB    lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z1, Z1
-	VPSRAD     $0x18, Z1, Z1
-	VCVTDQ2PS  Z1, Z1
-	VMOVUPS    Z1, 2112(BX)
-	VMOVUPS    512(AX), Z1
-	VPSHUFB    lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 2240(BX)
-	VPSHUFB    lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 2368(BX)
-	VPSHUFB    lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 2496(BX)
-	VPSHUFB    lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z1, Z1
-	VPSRAD     $0x18, Z1, Z1
-	VCVTDQ2PS  Z1, Z1
-	VMOVUPS    Z1, 2624(BX)
-	PREFETCHT0 2048(AX)
-	PREFETCHT0 2112(AX)
-	PREFETCHT0 2176(AX)
-	PREFETCHT0 2240(AX)
-	PREFETCHT0 2304(AX)
-	PREFETCHT0 2368(AX)
-	PREFETCHT0 2432(AX)
-	PREFETCHT0 2496(AX)
-	PREFETCHT0 2560(AX)
-	ADDQ       $+576, AX
-	LEAQ       640(BX), DI
-	VXORPS     Z8, Z8, Z8
-	VMOVUPS    Z8, Z1
-	VMOVUPS    Z8, Z2
-	VMOVUPS    Z8, Z3
-	VMOVUPS    Z8, Z4
-	VMOVUPS    Z8, Z5
-	VMOVUPS    Z8, Z6
-	VMOVUPS    Z8, Z7
-	VMOVUPS    Z8, Z8
-	MOVQ       $+8, R8
-
-chunk78:
-	VBROADCASTSS (DX), Z9
-	VMOVUPS      (AX), Z11
-	VPANDD       Z0, Z11, Z11
-	VBROADCASTSS 40(DX), Z12
-	VMOVAPS      Z12, Z10
-	VPDPBUSD     Z9, Z11, Z10
-	VMOVUPS      64(AX), Z13
-	VPANDD       Z0, Z13, Z13
-	VMOVAPS      Z12, Z12
-	VPDPBUSD     Z9, Z13, Z12
-	VBROADCASTSS 48(DX), Z9
-	VBROADCASTSS 88(DX), Z15
-	VMOVAPS      Z15, Z14
-	VPDPBUSD     Z9, Z11, Z14
-	VMOVAPS      Z15, Z15
-	VPDPBUSD     Z9, Z13, Z15
-	VBROADCASTSS 96(DX), Z9
-	VBROADCASTSS 136(DX), Z17
-	VMOVAPS      Z17, Z16
-	VPDPBUSD     Z9, Z11, Z16
-	VMOVAPS      Z17, Z17
-	VPDPBUSD     Z9, Z13, Z17
-	VBROADCASTSS 144(DX), Z9
-	VBROADCASTSS 184(DX), Z19
-	VMOVAPS      Z19, Z18
-	VPDPBUSD     Z9, Z11, Z18
-	VMOVAPS      Z19, Z11
-	VPDPBUSD     Z9, Z13, Z11
-	VBROADCASTSS 4(DX), Z9
-	VMOVUPS      128(AX), Z13
-	VPANDD       Z0, Z13, Z13
-	VPDPBUSD     Z9, Z13, Z10
-	VMOVUPS      192(AX), Z19
-	VPANDD       Z0, Z19, Z19
-	VPDPBUSD     Z9, Z19, Z12
-	VBROADCASTSS 52(DX), Z9
-	VPDPBUSD     Z9, Z13, Z14
-	VPDPBUSD     Z9, Z19, Z15
-	VBROADCASTSS 100(DX), Z9
-	VPDPBUSD     Z9, Z13, Z16
-	VPDPBUSD     Z9, Z19, Z17
-	VBROADCASTSS 148(DX), Z9
-	VPDPBUSD     Z9, Z13, Z18
-	VPDPBUSD     Z9, Z19, Z11
-	VBROADCASTSS 8(DX), Z9
-	VMOVUPS      256(AX), Z13
-	VPANDD       Z0, Z13, Z13
-	VPDPBUSD     Z9, Z13, Z10
-	VMOVUPS      320(AX), Z19
-	VPANDD       Z0, Z19, Z19
-	VPDPBUSD     Z9, Z19, Z12
-	VBROADCASTSS 56(DX), Z9
-	VPDPBUSD     Z9, Z13, Z14
-	VPDPBUSD     Z9, Z19, Z15
-	VBROADCASTSS 104(DX), Z9
-	VPDPBUSD     Z9, Z13, Z16
-	VPDPBUSD     Z9, Z19, Z17
-	VBROADCASTSS 152(DX), Z9
-	VPDPBUSD     Z9, Z13, Z18
-	VPDPBUSD     Z9, Z19, Z11
-	VBROADCASTSS 12(DX), Z9
-	VMOVUPS      384(AX), Z13
-	VPANDD       Z0, Z13, Z13
-	VPDPBUSD     Z9, Z13, Z10
-	VMOVUPS      448(AX), Z19
-	VPANDD       Z0, Z19, Z19
-	VPDPBUSD     Z9, Z19, Z12
-	VBROADCASTSS 60(DX), Z9
-	VPDPBUSD     Z9, Z13, Z14
-	VPDPBUSD     Z9, Z19, Z15
-	VBROADCASTSS 108(DX), Z9
-	VPDPBUSD     Z9, Z13, Z16
-	VPDPBUSD     Z9, Z19, Z17
-	VBROADCASTSS 156(DX), Z9
-	VPDPBUSD     Z9, Z13, Z18
-	VPDPBUSD     Z9, Z19, Z11
-	VBROADCASTSS 32(DX), Z9
-	VCVTDQ2PS    Z10, Z10
-	VMOVUPS      (DI), Z13
-	VMULPS       Z13, Z10, Z10
-	VFMADD231PS  Z10, Z9, Z1
-	VCVTDQ2PS    Z12, Z12
-	VMOVUPS      64(DI), Z10
-	VMULPS       Z10, Z12, Z12
-	VFMADD231PS  Z12, Z9, Z2
-	VBROADCASTSS 80(DX), Z9
-	VCVTDQ2PS    Z14, Z14
-	VMULPS       Z13, Z14, Z14
-	VFMADD231PS  Z14, Z9, Z3
-	VCVTDQ2PS    Z15, Z15
-	VMULPS       Z10, Z15, Z15
-	VFMADD231PS  Z15, Z9, Z4
-	VBROADCASTSS 128(DX), Z9
-	VCVTDQ2PS    Z16, Z16
-	VMULPS       Z13, Z16, Z16
-	VFMADD231PS  Z16, Z9, Z5
-	VCVTDQ2PS    Z17, Z17
-	VMULPS       Z10, Z17, Z17
-	VFMADD231PS  Z17, Z9, Z6
-	VBROADCASTSS 176(DX), Z9
-	VCVTDQ2PS    Z18, Z18
-	VMULPS       Z13, Z18, Z18
-	VFMADD231PS  Z18, Z9, Z7
-	VCVTDQ2PS    Z11, Z11
-	VMULPS       Z10, Z11, Z11
-	VFMADD231PS  Z11, Z9, Z8
-	VBROADCASTSS 16(DX), Z9
-	VMOVUPS      512(AX), Z11
-	VPANDD       Z0, Z11, Z11
-	VBROADCASTSS 44(DX), Z12
-	VMOVAPS      Z12, Z10
-	VPDPBUSD     Z9, Z11, Z10
-	VMOVUPS      576(AX), Z13
-	VPANDD       Z0, Z13, Z13
-	VMOVAPS      Z12, Z12
-	VPDPBUSD     Z9, Z13, Z12
-	VBROADCASTSS 64(DX), Z9
-	VBROADCASTSS 92(DX), Z15
-	VMOVAPS      Z15, Z14
-	VPDPBUSD     Z9, Z11, Z14
-	VMOVAPS      Z15, Z15
-	VPDPBUSD     Z9, Z13, Z15
-	VBROADCASTSS 112(DX), Z9
-	VBROADCASTSS 140(DX), Z17
-	VMOVAPS      Z17, Z16
-	VPDPBUSD     Z9, Z11, Z16
-	VMOVAPS      Z17, Z17
-	VPDPBUSD     Z9, Z13, Z17
-	VBROADCASTSS 160(DX), Z9
-	VBROADCASTSS 188(DX), Z19
-	VMOVAPS      Z19, Z18
-	VPDPBUSD     Z9, Z11, Z18
-	VMOVAPS      Z19, Z11
-	VPDPBUSD     Z9, Z13, Z11
-	VBROADCASTSS 20(DX), Z9
-	VMOVUPS      640(AX), Z13
-	VPANDD       Z0, Z13, Z13
-	VPDPBUSD     Z9, Z13, Z10
-	VMOVUPS      704(AX), Z19
-	VPANDD       Z0, Z19, Z19
-	VPDPBUSD     Z9, Z19, Z12
-	VBROADCASTSS 68(DX), Z9
-	VPDPBUSD     Z9, Z13, Z14
-	VPDPBUSD     Z9, Z19, Z15
-	VBROADCASTSS 116(DX), Z9
-	VPDPBUSD     Z9, Z13, Z16
-	VPDPBUSD     Z9, Z19, Z17
-	VBROADCASTSS 164(DX), Z9
-	VPDPBUSD     Z9, Z13, Z18
-	VPDPBUSD     Z9, Z19, Z11
-	VBROADCASTSS 24(DX), Z9
-	VMOVUPS      (AX), Z13
-	VPSRLD       $0x06, Z13, Z13
-	VPANDD       lanes16_03030303<>+0(SB), Z13, Z13
-	VMOVUPS      128(AX), Z19
-	VPSRLD       $0x04, Z19, Z19
-	VPANDD       lanes16_0c0c0c0c<>+0(SB), Z19, Z19
-	VPORD        Z19, Z13, Z13
-	VMOVUPS      256(AX), Z19
-	VPSRLD       $0x02, Z19, Z19
-	VPANDD       lanes16_30303030<>+0(SB), Z19, Z19
-	VPORD        Z19, Z13, Z13
-	VPDPBUSD     Z9, Z13, Z10
-	VMOVUPS      64(AX), Z19
-	VPSRLD       $0x06, Z19, Z19
-	VPANDD       lanes16_03030303<>+0(SB), Z19, Z19
-	VMOVUPS      192(AX), Z20
-	VPSRLD       $0x04, Z20, Z20
-	VPANDD       lanes16_0c0c0c0c<>+0(SB), Z20, Z20
-	VPORD        Z20, Z19, Z19
-	VMOVUPS      320(AX), Z20
-	VPSRLD       $0x02, Z20, Z20
-	VPANDD       lanes16_30303030<>+0(SB), Z20, Z20
-	VPORD        Z20, Z19, Z19
-	VPDPBUSD     Z9, Z19, Z12
-	VBROADCASTSS 72(DX), Z9
-	VPDPBUSD     Z9, Z13, Z14
-	VPDPBUSD     Z9, Z19, Z15
-	VBROADCASTSS 120(DX), Z9
-	VPDPBUSD     Z9, Z13, Z16
-	VPDPBUSD     Z9, Z19, Z17
-	VBROADCASTSS 168(DX), Z9
-	VPDPBUSD     Z9, Z13, Z18
-	VPDPBUSD     Z9, Z19, Z11
-	VBROADCASTSS 28(DX), Z9
-	VMOVUPS      384(AX), Z13
-	VPSRLD       $0x06, Z13, Z13
-	VPANDD       lanes16_03030303<>+0(SB), Z13, Z13
-	VMOVUPS      512(AX), Z19
-	VPSRLD       $0x04, Z19, Z19
-	VPANDD       lanes16_0c0c0c0c<>+0(SB), Z19, Z19
-	VPORD        Z19, Z13, Z13
-	VMOVUPS      640(AX), Z19
-	VPSRLD       $0x02, Z19, Z19
-	VPANDD       lanes16_30303030<>+0(SB), Z19, Z19
-	VPORD        Z19, Z13, Z13
-	VPDPBUSD     Z9, Z13, Z10
-	VMOVUPS      448(AX), Z19
-	VPSRLD       $0x06, Z19, Z19
-	VPANDD       lanes16_03030303<>+0(SB), Z19, Z19
-	VMOVUPS      576(AX), Z20
-	VPSRLD       $0x04, Z20, Z20
-	VPANDD       lanes16_0c0c0c0c<>+0(SB), Z20, Z20
-	VPORD        Z20, Z19, Z19
-	VMOVUPS      704(AX), Z20
-	VPSRLD       $0x02, Z20, Z20
-	VPANDD       lanes16_30303030<>+0(SB), Z20, Z20
-	VPORD        Z20, Z19, Z19
-	VPDPBUSD     Z9, Z19, Z12
-	VBROADCASTSS 76(DX), Z9
-	VPDPBUSD     Z9, Z13, Z14
-	VPDPBUSD     Z9, Z19, Z15
-	VBROADCASTSS 124(DX), Z9
-	VPDPBUSD     Z9, Z13, Z16
-	VPDPBUSD     Z9, Z19, Z17
-	VBROADCASTSS 172(DX), Z9
-	VPDPBUSD     Z9, Z13, Z18
-	VPDPBUSD     Z9, Z19, Z11
-	VBROADCASTSS 36(DX), Z9
-	VCVTDQ2PS    Z10, Z10
-	VMOVUPS      128(DI), Z13
-	VMULPS       Z13, Z10, Z10
-	VFMADD231PS  Z10, Z9, Z1
-	VCVTDQ2PS    Z12, Z12
-	VMOVUPS      192(DI), Z10
-	VMULPS       Z10, Z12, Z12
-	VFMADD231PS  Z12, Z9, Z2
-	VBROADCASTSS 84(DX), Z9
-	VCVTDQ2PS    Z14, Z14
-	VMULPS       Z13, Z14, Z14
-	VFMADD231PS  Z14, Z9, Z3
-	VCVTDQ2PS    Z15, Z15
-	VMULPS       Z10, Z15, Z15
-	VFMADD231PS  Z15, Z9, Z4
-	VBROADCASTSS 132(DX), Z9
-	VCVTDQ2PS    Z16, Z16
-	VMULPS       Z13, Z16, Z16
-	VFMADD231PS  Z16, Z9, Z5
-	VCVTDQ2PS    Z17, Z17
-	VMULPS       Z10, Z17, Z17
-	VFMADD231PS  Z17, Z9, Z6
-	VBROADCASTSS 180(DX), Z9
-	VCVTDQ2PS    Z18, Z18
-	VMULPS       Z13, Z18, Z18
-	VFMADD231PS  Z18, Z9, Z7
-	VCVTDQ2PS    Z11, Z11
-	VMULPS       Z10, Z11, Z11
-	VFMADD231PS  Z11, Z9, Z8
-	PREFETCHT0   2048(AX)
-	PREFETCHT0   2112(AX)
-	PREFETCHT0   2176(AX)
-	PREFETCHT0   2240(AX)
-	PREFETCHT0   2304(AX)
-	PREFETCHT0   2368(AX)
-	PREFETCHT0   2432(AX)
-	PREFETCHT0   2496(AX)
-	PREFETCHT0   2560(AX)
-	PREFETCHT0   2624(AX)
-	PREFETCHT0   2688(AX)
-	PREFETCHT0   2752(AX)
-	ADDQ         $+768, AX
-	ADDQ         $+384, DX
-	ADDQ         $+256, DI
-	DECQ         R8
-	JNZ          chunk78
-	VMOVUPS      (CX), Z9
-	VMOVUPS      512(BX), Z10
-	VFMADD231PS  Z1, Z10, Z9
-	VMOVUPS      64(CX), Z1
-	VMOVUPS      576(BX), Z11
-	VFMADD231PS  Z2, Z11, Z1
-	VMOVUPS      256(CX), Z2
-	VFMADD231PS  Z3, Z10, Z2
-	VMOVUPS      320(CX), Z3
-	VFMADD231PS  Z4, Z11, Z3
-	VMOVUPS      512(CX), Z4
-	VFMADD231PS  Z5, Z10, Z4
-	VMOVUPS      576(CX), Z5
-	VFMADD231PS  Z6, Z11, Z5
-	VMOVUPS      768(CX), Z6
-	VFMADD231PS  Z7, Z10, Z6
-	VMOVUPS      832(CX), Z7
-	VFMADD231PS  Z8, Z11, Z7
-	VMOVUPS      Z9, (CX)
-	VMOVUPS      Z1, 64(CX)
-	VMOVUPS      Z2, 256(CX)
-	VMOVUPS      Z3, 320(CX)
-	VMOVUPS      Z4, 512(CX)
-	VMOVUPS      Z5, 576(CX)
-	VMOVUPS      Z6, 768(CX)
-	VMOVUPS      Z7, 832(CX)
-	DECQ         SI
-	JNZ          block77
-	VZEROUPPER
-	RET
-
-over4:
-block79:
+block93:
 	VCVTPH2PS  (AX), Z1
 	VMOVUPS    Z1, 1024(BX)
 	VMOVUPS    64(AX), Z1
@@ -19117,27 +14848,694 @@ block79:
 	PREFETCHT0 2496(AX)
 	PREFETCHT0 2560(AX)
 	ADDQ       $+576, AX
-	LEAQ       1152(BX), DI
-	VXORPS     Z1, Z1, Z1
-	VMOVUPS    Z1, (BX)
-	VMOVUPS    Z1, 64(BX)
-	VMOVUPS    Z1, 128(BX)
-	VMOVUPS    Z1, 192(BX)
-	VMOVUPS    Z1, 256(BX)
-	VMOVUPS    Z1, 320(BX)
-	VMOVUPS    Z1, 384(BX)
-	VMOVUPS    Z1, 448(BX)
-	VMOVUPS    Z1, 512(BX)
-	VMOVUPS    Z1, 576(BX)
-	VMOVUPS    Z1, 640(BX)
-	VMOVUPS    Z1, 704(BX)
-	VMOVUPS    Z1, 768(BX)
-	VMOVUPS    Z1, 832(BX)
-	VMOVUPS    Z1, 896(BX)
-	VMOVUPS    Z1, 960(BX)
-	MOVQ       $+8, R8
+	CMPQ       SI, $+1
+	JA         more95
+	LEAQ       1152(BX), R8
+	VXORPS     Z2, Z2, Z2
+	VMOVUPS    Z2, Z1
+	VMOVUPS    Z2, Z2
+	MOVQ       $+8, R9
 
-chunk80:
+chunk96:
+	VBROADCASTSS (DX), Z3
+	VMOVUPS      (AX), Z5
+	VPANDD       Z0, Z5, Z5
+	VBROADCASTSS 40(DX), Z6
+	VMOVAPS      Z6, Z4
+	VPDPBUSD     Z3, Z5, Z4
+	VMOVUPS      64(AX), Z5
+	VPANDD       Z0, Z5, Z5
+	VMOVAPS      Z6, Z6
+	VPDPBUSD     Z3, Z5, Z6
+	VBROADCASTSS 4(DX), Z3
+	VMOVUPS      128(AX), Z5
+	VPANDD       Z0, Z5, Z5
+	VPDPBUSD     Z3, Z5, Z4
+	VMOVUPS      192(AX), Z5
+	VPANDD       Z0, Z5, Z5
+	VPDPBUSD     Z3, Z5, Z6
+	VBROADCASTSS 8(DX), Z3
+	VMOVUPS      256(AX), Z5
+	VPANDD       Z0, Z5, Z5
+	VPDPBUSD     Z3, Z5, Z4
+	VMOVUPS      320(AX), Z5
+	VPANDD       Z0, Z5, Z5
+	VPDPBUSD     Z3, Z5, Z6
+	VBROADCASTSS 12(DX), Z3
+	VMOVUPS      384(AX), Z5
+	VPANDD       Z0, Z5, Z5
+	VPDPBUSD     Z3, Z5, Z4
+	VMOVUPS      448(AX), Z5
+	VPANDD       Z0, Z5, Z5
+	VPDPBUSD     Z3, Z5, Z6
+	VBROADCASTSS 32(DX), Z3
+	VCVTDQ2PS    Z4, Z4
+	VMOVUPS      (R8), Z5
+	VMULPS       Z5, Z4, Z4
+	VFMADD231PS  Z4, Z3, Z1
+	VCVTDQ2PS    Z6, Z6
+	VMOVUPS      64(R8), Z4
+	VMULPS       Z4, Z6, Z6
+	VFMADD231PS  Z6, Z3, Z2
+	VBROADCASTSS 16(DX), Z3
+	VMOVUPS      512(AX), Z5
+	VPANDD       Z0, Z5, Z5
+	VBROADCASTSS 44(DX), Z6
+	VMOVAPS      Z6, Z4
+	VPDPBUSD     Z3, Z5, Z4
+	VMOVUPS      576(AX), Z5
+	VPANDD       Z0, Z5, Z5
+	VMOVAPS      Z6, Z6
+	VPDPBUSD     Z3, Z5, Z6
+	VBROADCASTSS 20(DX), Z3
+	VMOVUPS      640(AX), Z5
+	VPANDD       Z0, Z5, Z5
+	VPDPBUSD     Z3, Z5, Z4
+	VMOVUPS      704(AX), Z5
+	VPANDD       Z0, Z5, Z5
+	VPDPBUSD     Z3, Z5, Z6
+	VBROADCASTSS 24(DX), Z3
+	VMOVUPS      (AX), Z5
+	VPSRLD       $0x06, Z5, Z5
+	VPANDD       lanes16_03030303<>+0(SB), Z5, Z5
+	VMOVUPS      128(AX), Z7
+	VPSRLD       $0x04, Z7, Z7
+	VPANDD       lanes16_0c0c0c0c<>+0(SB), Z7, Z7
+	VPORD        Z7, Z5, Z5
+	VMOVUPS      256(AX), Z7
+	VPSRLD       $0x02, Z7, Z7
+	VPANDD       lanes16_30303030<>+0(SB), Z7, Z7
+	VPORD        Z7, Z5, Z5
+	VPDPBUSD     Z3, Z5, Z4
+	VMOVUPS      64(AX), Z5
+	VPSRLD       $0x06, Z5, Z5
+	VPANDD       lanes16_03030303<>+0(SB), Z5, Z5
+	VMOVUPS      192(AX), Z7
+	VPSRLD       $0x04, Z7, Z7
+	VPANDD       lanes16_0c0c0c0c<>+0(SB), Z7, Z7
+	VPORD        Z7, Z5, Z5
+	VMOVUPS      320(AX), Z7
+	VPSRLD       $0x02, Z7, Z7
+	VPANDD       lanes16_30303030<>+0(SB), Z7, Z7
+	VPORD        Z7, Z5, Z5
+	VPDPBUSD     Z3, Z5, Z6
+	VBROADCASTSS 28(DX), Z3
+	VMOVUPS      384(AX), Z5
+	VPSRLD       $0x06, Z5, Z5
+	VPANDD       lanes16_03030303<>+0(SB), Z5, Z5
+	VMOVUPS      512(AX), Z7
+	VPSRLD       $0x04, Z7, Z7
+	VPANDD       lanes16_0c0c0c0c<>+0(SB), Z7, Z7
+	VPORD        Z7, Z5, Z5
+	VMOVUPS      640(AX), Z7
+	VPSRLD       $0x02, Z7, Z7
+	VPANDD       lanes16_30303030<>+0(SB), Z7, Z7
+	VPORD        Z7, Z5, Z5
+	VPDPBUSD     Z3, Z5, Z4
+	VMOVUPS      448(AX), Z5
+	VPSRLD       $0x06, Z5, Z5
+	VPANDD       lanes16_03030303<>+0(SB), Z5, Z5
+	VMOVUPS      576(AX), Z7
+	VPSRLD       $0x04, Z7, Z7
+	VPANDD       lanes16_0c0c0c0c<>+0(SB), Z7, Z7
+	VPORD        Z7, Z5, Z5
+	VMOVUPS      704(AX), Z7
+	VPSRLD       $0x02, Z7, Z7
+	VPANDD       lanes16_30303030<>+0(SB), Z7, Z7
+	VPORD        Z7, Z5, Z5
+	VPDPBUSD     Z3, Z5, Z6
+	VBROADCASTSS 36(DX), Z3
+	VCVTDQ2PS    Z4, Z4
+	VMOVUPS      128(R8), Z5
+	VMULPS       Z5, Z4, Z4
+	VFMADD231PS  Z4, Z3, Z1
+	VCVTDQ2PS    Z6, Z6
+	VMOVUPS      192(R8), Z4
+	VMULPS       Z4, Z6, Z6
+	VFMADD231PS  Z6, Z3, Z2
+	PREFETCHT0   2048(AX)
+	PREFETCHT0   2112(AX)
+	PREFETCHT0   2176(AX)
+	PREFETCHT0   2240(AX)
+	PREFETCHT0   2304(AX)
+	PREFETCHT0   2368(AX)
+	PREFETCHT0   2432(AX)
+	PREFETCHT0   2496(AX)
+	PREFETCHT0   2560(AX)
+	PREFETCHT0   2624(AX)
+	PREFETCHT0   2688(AX)
+	PREFETCHT0   2752(AX)
+	ADDQ         $+768, AX
+	ADDQ         $+384, DX
+	ADDQ         $+256, R8
+	DECQ         R9
+	JNZ          chunk96
+	VMOVUPS      (CX), Z3
+	VMOVUPS      1024(BX), Z4
+	VFMADD231PS  Z1, Z4, Z3
+	VMOVUPS      64(CX), Z1
+	VMOVUPS      1088(BX), Z4
+	VFMADD231PS  Z2, Z4, Z1
+	VMOVUPS      Z3, (CX)
+	VMOVUPS      Z1, 64(CX)
+	JMP          done94
+
+more95:
+	CMPQ    SI, $+2
+	JA      more97
+	LEAQ    1152(BX), R8
+	VXORPS  Z4, Z4, Z4
+	VMOVUPS Z4, Z1
+	VMOVUPS Z4, Z2
+	VMOVUPS Z4, Z3
+	VMOVUPS Z4, Z4
+	MOVQ    $+8, R9
+
+chunk98:
+	VBROADCASTSS (DX), Z5
+	VMOVUPS      (AX), Z7
+	VPANDD       Z0, Z7, Z7
+	VBROADCASTSS 40(DX), Z8
+	VMOVAPS      Z8, Z6
+	VPDPBUSD     Z5, Z7, Z6
+	VMOVUPS      64(AX), Z9
+	VPANDD       Z0, Z9, Z9
+	VMOVAPS      Z8, Z8
+	VPDPBUSD     Z5, Z9, Z8
+	VBROADCASTSS 48(DX), Z5
+	VBROADCASTSS 88(DX), Z11
+	VMOVAPS      Z11, Z10
+	VPDPBUSD     Z5, Z7, Z10
+	VMOVAPS      Z11, Z7
+	VPDPBUSD     Z5, Z9, Z7
+	VBROADCASTSS 4(DX), Z5
+	VMOVUPS      128(AX), Z9
+	VPANDD       Z0, Z9, Z9
+	VPDPBUSD     Z5, Z9, Z6
+	VMOVUPS      192(AX), Z11
+	VPANDD       Z0, Z11, Z11
+	VPDPBUSD     Z5, Z11, Z8
+	VBROADCASTSS 52(DX), Z5
+	VPDPBUSD     Z5, Z9, Z10
+	VPDPBUSD     Z5, Z11, Z7
+	VBROADCASTSS 8(DX), Z5
+	VMOVUPS      256(AX), Z9
+	VPANDD       Z0, Z9, Z9
+	VPDPBUSD     Z5, Z9, Z6
+	VMOVUPS      320(AX), Z11
+	VPANDD       Z0, Z11, Z11
+	VPDPBUSD     Z5, Z11, Z8
+	VBROADCASTSS 56(DX), Z5
+	VPDPBUSD     Z5, Z9, Z10
+	VPDPBUSD     Z5, Z11, Z7
+	VBROADCASTSS 12(DX), Z5
+	VMOVUPS      384(AX), Z9
+	VPANDD       Z0, Z9, Z9
+	VPDPBUSD     Z5, Z9, Z6
+	VMOVUPS      448(AX), Z11
+	VPANDD       Z0, Z11, Z11
+	VPDPBUSD     Z5, Z11, Z8
+	VBROADCASTSS 60(DX), Z5
+	VPDPBUSD     Z5, Z9, Z10
+	VPDPBUSD     Z5, Z11, Z7
+	VBROADCASTSS 32(DX), Z5
+	VCVTDQ2PS    Z6, Z6
+	VMOVUPS      (R8), Z9
+	VMULPS       Z9, Z6, Z6
+	VFMADD231PS  Z6, Z5, Z1
+	VCVTDQ2PS    Z8, Z8
+	VMOVUPS      64(R8), Z6
+	VMULPS       Z6, Z8, Z8
+	VFMADD231PS  Z8, Z5, Z2
+	VBROADCASTSS 80(DX), Z5
+	VCVTDQ2PS    Z10, Z10
+	VMULPS       Z9, Z10, Z10
+	VFMADD231PS  Z10, Z5, Z3
+	VCVTDQ2PS    Z7, Z7
+	VMULPS       Z6, Z7, Z7
+	VFMADD231PS  Z7, Z5, Z4
+	VBROADCASTSS 16(DX), Z5
+	VMOVUPS      512(AX), Z7
+	VPANDD       Z0, Z7, Z7
+	VBROADCASTSS 44(DX), Z8
+	VMOVAPS      Z8, Z6
+	VPDPBUSD     Z5, Z7, Z6
+	VMOVUPS      576(AX), Z9
+	VPANDD       Z0, Z9, Z9
+	VMOVAPS      Z8, Z8
+	VPDPBUSD     Z5, Z9, Z8
+	VBROADCASTSS 64(DX), Z5
+	VBROADCASTSS 92(DX), Z11
+	VMOVAPS      Z11, Z10
+	VPDPBUSD     Z5, Z7, Z10
+	VMOVAPS      Z11, Z7
+	VPDPBUSD     Z5, Z9, Z7
+	VBROADCASTSS 20(DX), Z5
+	VMOVUPS      640(AX), Z9
+	VPANDD       Z0, Z9, Z9
+	VPDPBUSD     Z5, Z9, Z6
+	VMOVUPS      704(AX), Z11
+	VPANDD       Z0, Z11, Z11
+	VPDPBUSD     Z5, Z11, Z8
+	VBROADCASTSS 68(DX), Z5
+	VPDPBUSD     Z5, Z9, Z10
+	VPDPBUSD     Z5, Z11, Z7
+	VBROADCASTSS 24(DX), Z5
+	VMOVUPS      (AX), Z9
+	VPSRLD       $0x06, Z9, Z9
+	VPANDD       lanes16_03030303<>+0(SB), Z9, Z9
+	VMOVUPS      128(AX), Z11
+	VPSRLD       $0x04, Z11, Z11
+	VPANDD       lanes16_0c0c0c0c<>+0(SB), Z11, Z11
+	VPORD        Z11, Z9, Z9
+	VMOVUPS      256(AX), Z11
+	VPSRLD       $0x02, Z11, Z11
+	VPANDD       lanes16_30303030<>+0(SB), Z11, Z11
+	VPORD        Z11, Z9, Z9
+	VPDPBUSD     Z5, Z9, Z6
+	VMOVUPS      64(AX), Z11
+	VPSRLD       $0x06, Z11, Z11
+	VPANDD       lanes16_03030303<>+0(SB), Z11, Z11
+	VMOVUPS      192(AX), Z12
+	VPSRLD       $0x04, Z12, Z12
+	VPANDD       lanes16_0c0c0c0c<>+0(SB), Z12, Z12
+	VPORD        Z12, Z11, Z11
+	VMOVUPS      320(AX), Z12
+	VPSRLD       $0x02, Z12, Z12
+	VPANDD       lanes16_30303030<>+0(SB), Z12, Z12
+	VPORD        Z12, Z11, Z11
+	VPDPBUSD     Z5, Z11, Z8
+	VBROADCASTSS 72(DX), Z5
+	VPDPBUSD     Z5, Z9, Z10
+	VPDPBUSD     Z5, Z11, Z7
+	VBROADCASTSS 28(DX), Z5
+	VMOVUPS      384(AX), Z9
+	VPSRLD       $0x06, Z9, Z9
+	VPANDD       lanes16_03030303<>+0(SB), Z9, Z9
+	VMOVUPS      512(AX), Z11
+	VPSRLD       $0x04, Z11, Z11
+	VPANDD       lanes16_0c0c0c0c<>+0(SB), Z11, Z11
+	VPORD        Z11, Z9, Z9
+	VMOVUPS      640(AX), Z11
+	VPSRLD       $0x02, Z11, Z11
+	VPANDD       lanes16_30303030<>+0(SB), Z11, Z11
+	VPORD        Z11, Z9, Z9
+	VPDPBUSD     Z5, Z9, Z6
+	VMOVUPS      448(AX), Z11
+	VPSRLD       $0x06, Z11, Z11
+	VPANDD       lanes16_03030303<>+0(SB), Z11, Z11
+	VMOVUPS      576(AX), Z12
+	VPSRLD       $0x04, Z12, Z12
+	VPANDD       lanes16_0c0c0c0c<>+0(SB), Z12, Z12
+	VPORD        Z12, Z11, Z11
+	VMOVUPS      704(AX), Z12
+	VPSRLD       $0x02, Z12, Z12
+	VPANDD       lanes16_30303030<>+0(SB), Z12, Z12
+	VPORD        Z12, Z11, Z11
+	VPDPBUSD     Z5, Z11, Z8
+	VBROADCASTSS 76(DX), Z5
+	VPDPBUSD     Z5, Z9, Z10
+	VPDPBUSD     Z5, Z11, Z7
+	VBROADCASTSS 36(DX), Z5
+	VCVTDQ2PS    Z6, Z6
+	VMOVUPS      128(R8), Z9
+	VMULPS       Z9, Z6, Z6
+	VFMADD231PS  Z6, Z5, Z1
+	VCVTDQ2PS    Z8, Z8
+	VMOVUPS      192(R8), Z6
+	VMULPS       Z6, Z8, Z8
+	VFMADD231PS  Z8, Z5, Z2
+	VBROADCASTSS 84(DX), Z5
+	VCVTDQ2PS    Z10, Z10
+	VMULPS       Z9, Z10, Z10
+	VFMADD231PS  Z10, Z5, Z3
+	VCVTDQ2PS    Z7, Z7
+	VMULPS       Z6, Z7, Z7
+	VFMADD231PS  Z7, Z5, Z4
+	PREFETCHT0   2048(AX)
+	PREFETCHT0   2112(AX)
+	PREFETCHT0   2176(AX)
+	PREFETCHT0   2240(AX)
+	PREFETCHT0   2304(AX)
+	PREFETCHT0   2368(AX)
+	PREFETCHT0   2432(AX)
+	PREFETCHT0   2496(AX)
+	PREFETCHT0   2560(AX)
+	PREFETCHT0   2624(AX)
+	PREFETCHT0   2688(AX)
+	PREFETCHT0   2752(AX)
+	ADDQ         $+768, AX
+	ADDQ         $+384, DX
+	ADDQ         $+256, R8
+	DECQ         R9
+	JNZ          chunk98
+	VMOVUPS      (CX), Z5
+	VMOVUPS      1024(BX), Z6
+	VFMADD231PS  Z1, Z6, Z5
+	VMOVUPS      64(CX), Z1
+	VMOVUPS      1088(BX), Z7
+	VFMADD231PS  Z2, Z7, Z1
+	VMOVUPS      256(CX), Z2
+	VFMADD231PS  Z3, Z6, Z2
+	VMOVUPS      320(CX), Z3
+	VFMADD231PS  Z4, Z7, Z3
+	VMOVUPS      Z5, (CX)
+	VMOVUPS      Z1, 64(CX)
+	VMOVUPS      Z2, 256(CX)
+	VMOVUPS      Z3, 320(CX)
+	JMP          done94
+
+more97:
+	CMPQ    SI, $+4
+	JA      more99
+	LEAQ    1152(BX), R8
+	VXORPS  Z8, Z8, Z8
+	VMOVUPS Z8, Z1
+	VMOVUPS Z8, Z2
+	VMOVUPS Z8, Z3
+	VMOVUPS Z8, Z4
+	VMOVUPS Z8, Z5
+	VMOVUPS Z8, Z6
+	VMOVUPS Z8, Z7
+	VMOVUPS Z8, Z8
+	MOVQ    $+8, R9
+
+chunk100:
+	VBROADCASTSS (DX), Z9
+	VMOVUPS      (AX), Z11
+	VPANDD       Z0, Z11, Z11
+	VBROADCASTSS 40(DX), Z12
+	VMOVAPS      Z12, Z10
+	VPDPBUSD     Z9, Z11, Z10
+	VMOVUPS      64(AX), Z13
+	VPANDD       Z0, Z13, Z13
+	VMOVAPS      Z12, Z12
+	VPDPBUSD     Z9, Z13, Z12
+	VBROADCASTSS 48(DX), Z9
+	VBROADCASTSS 88(DX), Z15
+	VMOVAPS      Z15, Z14
+	VPDPBUSD     Z9, Z11, Z14
+	VMOVAPS      Z15, Z15
+	VPDPBUSD     Z9, Z13, Z15
+	VBROADCASTSS 96(DX), Z9
+	VBROADCASTSS 136(DX), Z17
+	VMOVAPS      Z17, Z16
+	VPDPBUSD     Z9, Z11, Z16
+	VMOVAPS      Z17, Z17
+	VPDPBUSD     Z9, Z13, Z17
+	VBROADCASTSS 144(DX), Z9
+	VBROADCASTSS 184(DX), Z19
+	VMOVAPS      Z19, Z18
+	VPDPBUSD     Z9, Z11, Z18
+	VMOVAPS      Z19, Z11
+	VPDPBUSD     Z9, Z13, Z11
+	VBROADCASTSS 4(DX), Z9
+	VMOVUPS      128(AX), Z13
+	VPANDD       Z0, Z13, Z13
+	VPDPBUSD     Z9, Z13, Z10
+	VMOVUPS      192(AX), Z19
+	VPANDD       Z0, Z19, Z19
+	VPDPBUSD     Z9, Z19, Z12
+	VBROADCASTSS 52(DX), Z9
+	VPDPBUSD     Z9, Z13, Z14
+	VPDPBUSD     Z9, Z19, Z15
+	VBROADCASTSS 100(DX), Z9
+	VPDPBUSD     Z9, Z13, Z16
+	VPDPBUSD     Z9, Z19, Z17
+	VBROADCASTSS 148(DX), Z9
+	VPDPBUSD     Z9, Z13, Z18
+	VPDPBUSD     Z9, Z19, Z11
+	VBROADCASTSS 8(DX), Z9
+	VMOVUPS      256(AX), Z13
+	VPANDD       Z0, Z13, Z13
+	VPDPBUSD     Z9, Z13, Z10
+	VMOVUPS      320(AX), Z19
+	VPANDD       Z0, Z19, Z19
+	VPDPBUSD     Z9, Z19, Z12
+	VBROADCASTSS 56(DX), Z9
+	VPDPBUSD     Z9, Z13, Z14
+	VPDPBUSD     Z9, Z19, Z15
+	VBROADCASTSS 104(DX), Z9
+	VPDPBUSD     Z9, Z13, Z16
+	VPDPBUSD     Z9, Z19, Z17
+	VBROADCASTSS 152(DX), Z9
+	VPDPBUSD     Z9, Z13, Z18
+	VPDPBUSD     Z9, Z19, Z11
+	VBROADCASTSS 12(DX), Z9
+	VMOVUPS      384(AX), Z13
+	VPANDD       Z0, Z13, Z13
+	VPDPBUSD     Z9, Z13, Z10
+	VMOVUPS      448(AX), Z19
+	VPANDD       Z0, Z19, Z19
+	VPDPBUSD     Z9, Z19, Z12
+	VBROADCASTSS 60(DX), Z9
+	VPDPBUSD     Z9, Z13, Z14
+	VPDPBUSD     Z9, Z19, Z15
+	VBROADCASTSS 108(DX), Z9
+	VPDPBUSD     Z9, Z13, Z16
+	VPDPBUSD     Z9, Z19, Z17
+	VBROADCASTSS 156(DX), Z9
+	VPDPBUSD     Z9, Z13, Z18
+	VPDPBUSD     Z9, Z19, Z11
+	VBROADCASTSS 32(DX), Z9
+	VCVTDQ2PS    Z10, Z10
+	VMOVUPS      (R8), Z13
+	VMULPS       Z13, Z10, Z10
+	VFMADD231PS  Z10, Z9, Z1
+	VCVTDQ2PS    Z12, Z12
+	VMOVUPS      64(R8), Z10
+	VMULPS       Z10, Z12, Z12
+	VFMADD231PS  Z12, Z9, Z2
+	VBROADCASTSS 80(DX), Z9
+	VCVTDQ2PS    Z14, Z14
+	VMULPS       Z13, Z14, Z14
+	VFMADD231PS  Z14, Z9, Z3
+	VCVTDQ2PS    Z15, Z15
+	VMULPS       Z10, Z15, Z15
+	VFMADD231PS  Z15, Z9, Z4
+	VBROADCASTSS 128(DX), Z9
+	VCVTDQ2PS    Z16, Z16
+	VMULPS       Z13, Z16, Z16
+	VFMADD231PS  Z16, Z9, Z5
+	VCVTDQ2PS    Z17, Z17
+	VMULPS       Z10, Z17, Z17
+	VFMADD231PS  Z17, Z9, Z6
+	VBROADCASTSS 176(DX), Z9
+	VCVTDQ2PS    Z18, Z18
+	VMULPS       Z13, Z18, Z18
+	VFMADD231PS  Z18, Z9, Z7
+	VCVTDQ2PS    Z11, Z11
+	VMULPS       Z10, Z11, Z11
+	VFMADD231PS  Z11, Z9, Z8
+	VBROADCASTSS 16(DX), Z9
+	VMOVUPS      512(AX), Z11
+	VPANDD       Z0, Z11, Z11
+	VBROADCASTSS 44(DX), Z12
+	VMOVAPS      Z12, Z10
+	VPDPBUSD     Z9, Z11, Z10
+	VMOVUPS      576(AX), Z13
+	VPANDD       Z0, Z13, Z13
+	VMOVAPS      Z12, Z12
+	VPDPBUSD     Z9, Z13, Z12
+	VBROADCASTSS 64(DX), Z9
+	VBROADCASTSS 92(DX), Z15
+	VMOVAPS      Z15, Z14
+	VPDPBUSD     Z9, Z11, Z14
+	VMOVAPS      Z15, Z15
+	VPDPBUSD     Z9, Z13, Z15
+	VBROADCASTSS 112(DX), Z9
+	VBROADCASTSS 140(DX), Z17
+	VMOVAPS      Z17, Z16
+	VPDPBUSD     Z9, Z11, Z16
+	VMOVAPS      Z17, Z17
+	VPDPBUSD     Z9, Z13, Z17
+	VBROADCASTSS 160(DX), Z9
+	VBROADCASTSS 188(DX), Z19
+	VMOVAPS      Z19, Z18
+	VPDPBUSD     Z9, Z11, Z18
+	VMOVAPS      Z19, Z11
+	VPDPBUSD     Z9, Z13, Z11
+	VBROADCASTSS 20(DX), Z9
+	VMOVUPS      640(AX), Z13
+	VPANDD       Z0, Z13, Z13
+	VPDPBUSD     Z9, Z13, Z10
+	VMOVUPS      704(AX), Z19
+	VPANDD       Z0, Z19, Z19
+	VPDPBUSD     Z9, Z19, Z12
+	VBROADCASTSS 68(DX), Z9
+	VPDPBUSD     Z9, Z13, Z14
+	VPDPBUSD     Z9, Z19, Z15
+	VBROADCASTSS 116(DX), Z9
+	VPDPBUSD     Z9, Z13, Z16
+	VPDPBUSD     Z9, Z19, Z17
+	VBROADCASTSS 164(DX), Z9
+	VPDPBUSD     Z9, Z13, Z18
+	VPDPBUSD     Z9, Z19, Z11
+	VBROADCASTSS 24(DX), Z9
+	VMOVUPS      (AX), Z13
+	VPSRLD       $0x06, Z13, Z13
+	VPANDD       lanes16_03030303<>+0(SB), Z13, Z13
+	VMOVUPS      128(AX), Z19
+	VPSRLD       $0x04, Z19, Z19
+	VPANDD       lanes16_0c0c0c0c<>+0(SB), Z19, Z19
+	VPORD        Z19, Z13, Z13
+	VMOVUPS      256(AX), Z19
+	VPSRLD       $0x02, Z19, Z19
+	VPANDD       lanes16_30303030<>+0(SB), Z19, Z19
+	VPORD        Z19, Z13, Z13
+	VPDPBUSD     Z9, Z13, Z10
+	VMOVUPS      64(AX), Z19
+	VPSRLD       $0x06, Z19, Z19
+	VPANDD       lanes16_03030303<>+0(SB), Z19, Z19
+	VMOVUPS      192(AX), Z20
+	VPSRLD       $0x04, Z20, Z20
+	VPANDD       lanes16_0c0c0c0c<>+0(SB), Z20, Z20
+	VPORD        Z20, Z19, Z19
+	VMOVUPS      320(AX), Z20
+	VPSRLD       $0x02, Z20, Z20
+	VPANDD       lanes16_30303030<>+0(SB), Z20, Z20
+	VPORD        Z20, Z19, Z19
+	VPDPBUSD     Z9, Z19, Z12
+	VBROADCASTSS 72(DX), Z9
+	VPDPBUSD     Z9, Z13, Z14
+	VPDPBUSD     Z9, Z19, Z15
+	VBROADCASTSS 120(DX), Z9
+	VPDPBUSD     Z9, Z13, Z16
+	VPDPBUSD     Z9, Z19, Z17
+	VBROADCASTSS 168(DX), Z9
+	VPDPBUSD     Z9, Z13, Z18
+	VPDPBUSD     Z9, Z19, Z11
+	VBROADCASTSS 28(DX), Z9
+	VMOVUPS      384(AX), Z13
+	VPSRLD       $0x06, Z13, Z13
+	VPANDD       lanes16_03030303<>+0(SB), Z13, Z13
+	VMOVUPS      512(AX), Z19
+	VPSRLD       $0x04, Z19, Z19
+	VPANDD       lanes16_0c0c0c0c<>+0(SB), Z19, Z19
+	VPORD        Z19, Z13, Z13
+	VMOVUPS      640(AX), Z19
+	VPSRLD       $0x02, Z19, Z19
+	VPANDD       lanes16_30303030<>+0(SB), Z19, Z19
+	VPORD        Z19, Z13, Z13
+	VPDPBUSD     Z9, Z13, Z10
+	VMOVUPS      448(AX), Z19
+	VPSRLD       $0x06, Z19, Z19
+	VPANDD       lanes16_03030303<>+0(SB), Z19, Z19
+	VMOVUPS      576(AX), Z20
+	VPSRLD       $0x04, Z20, Z20
+	VPANDD       lanes16_0c0c0c0c<>+0(SB), Z20, Z20
+	VPORD        Z20, Z19, Z19
+	VMOVUPS      704(AX), Z20
+	VPSRLD       $0x02, Z20, Z20
+	VPANDD       lanes16_30303030<>+0(SB), Z20, Z20
+	VPORD        Z20, Z19, Z19
+	VPDPBUSD     Z9, Z19, Z12
+	VBROADCASTSS 76(DX), Z9
+	VPDPBUSD     Z9, Z13, Z14
+	VPDPBUSD     Z9, Z19, Z15
+	VBROADCASTSS 124(DX), Z9
+	VPDPBUSD     Z9, Z13, Z16
+	VPDPBUSD     Z9, Z19, Z17
+	VBROADCASTSS 172(DX), Z9
+	VPDPBUSD     Z9, Z13, Z18
+	VPDPBUSD     Z9, Z19, Z11
+	VBROADCASTSS 36(DX), Z9
+	VCVTDQ2PS    Z10, Z10
+	VMOVUPS      128(R8), Z13
+	VMULPS       Z13, Z10, Z10
+	VFMADD231PS  Z10, Z9, Z1
+	VCVTDQ2PS    Z12, Z12
+	VMOVUPS      192(R8), Z10
+	VMULPS       Z10, Z12, Z12
+	VFMADD231PS  Z12, Z9, Z2
+	VBROADCASTSS 84(DX), Z9
+	VCVTDQ2PS    Z14, Z14
+	VMULPS       Z13, Z14, Z14
+	VFMADD231PS  Z14, Z9, Z3
+	VCVTDQ2PS    Z15, Z15
+	VMULPS       Z10, Z15, Z15
+	VFMADD231PS  Z15, Z9, Z4
+	VBROADCASTSS 132(DX), Z9
+	VCVTDQ2PS    Z16, Z16
+	VMULPS       Z13, Z16, Z16
+	VFMADD231PS  Z16, Z9, Z5
+	VCVTDQ2PS    Z17, Z17
+	VMULPS       Z10, Z17, Z17
+	VFMADD231PS  Z17, Z9, Z6
+	VBROADCASTSS 180(DX), Z9
+	VCVTDQ2PS    Z18, Z18
+	VMULPS       Z13, Z18, Z18
+	VFMADD231PS  Z18, Z9, Z7
+	VCVTDQ2PS    Z11, Z11
+	VMULPS       Z10, Z11, Z11
+	VFMADD231PS  Z11, Z9, Z8
+	PREFETCHT0   2048(AX)
+	PREFETCHT0   2112(AX)
+	PREFETCHT0   2176(AX)
+	PREFETCHT0   2240(AX)
+	PREFETCHT0   2304(AX)
+	PREFETCHT0   2368(AX)
+	PREFETCHT0   2432(AX)
+	PREFETCHT0   2496(AX)
+	PREFETCHT0   2560(AX)
+	PREFETCHT0   2624(AX)
+	PREFETCHT0   2688(AX)
+	PREFETCHT0   2752(AX)
+	ADDQ         $+768, AX
+	ADDQ         $+384, DX
+	ADDQ         $+256, R8
+	DECQ         R9
+	JNZ          chunk100
+	VMOVUPS      (CX), Z9
+	VMOVUPS      1024(BX), Z10
+	VFMADD231PS  Z1, Z10, Z9
+	VMOVUPS      64(CX), Z1
+	VMOVUPS      1088(BX), Z11
+	VFMADD231PS  Z2, Z11, Z1
+	VMOVUPS      256(CX), Z2
+	VFMADD231PS  Z3, Z10, Z2
+	VMOVUPS      320(CX), Z3
+	VFMADD231PS  Z4, Z11, Z3
+	VMOVUPS      512(CX), Z4
+	VFMADD231PS  Z5, Z10, Z4
+	VMOVUPS      576(CX), Z5
+	VFMADD231PS  Z6, Z11, Z5
+	VMOVUPS      768(CX), Z6
+	VFMADD231PS  Z7, Z10, Z6
+	VMOVUPS      832(CX), Z7
+	VFMADD231PS  Z8, Z11, Z7
+	VMOVUPS      Z9, (CX)
+	VMOVUPS      Z1, 64(CX)
+	VMOVUPS      Z2, 256(CX)
+	VMOVUPS      Z3, 320(CX)
+	VMOVUPS      Z4, 512(CX)
+	VMOVUPS      Z5, 576(CX)
+	VMOVUPS      Z6, 768(CX)
+	VMOVUPS      Z7, 832(CX)
+	JMP          done94
+
+more99:
+	LEAQ    1152(BX), R8
+	VXORPS  Z1, Z1, Z1
+	VMOVUPS Z1, (BX)
+	VMOVUPS Z1, 64(BX)
+	VMOVUPS Z1, 128(BX)
+	VMOVUPS Z1, 192(BX)
+	VMOVUPS Z1, 256(BX)
+	VMOVUPS Z1, 320(BX)
+	VMOVUPS Z1, 384(BX)
+	VMOVUPS Z1, 448(BX)
+	VMOVUPS Z1, 512(BX)
+	VMOVUPS Z1, 576(BX)
+	VMOVUPS Z1, 640(BX)
+	VMOVUPS Z1, 704(BX)
+	VMOVUPS Z1, 768(BX)
+	VMOVUPS Z1, 832(BX)
+	VMOVUPS Z1, 896(BX)
+	VMOVUPS Z1, 960(BX)
+	MOVQ    $+8, R9
+
+chunk101:
 	VBROADCASTSS (DX), Z1
 	VMOVUPS      (AX), Z3
 	VPANDD       Z0, Z3, Z3
@@ -19276,12 +15674,12 @@ chunk80:
 	VPDPBUSD     Z1, Z19, Z3
 	VBROADCASTSS 32(DX), Z1
 	VCVTDQ2PS    Z2, Z2
-	VMOVUPS      (DI), Z5
+	VMOVUPS      (R8), Z5
 	VMULPS       Z5, Z2, Z2
 	VFMADD213PS  (BX), Z1, Z2
 	VMOVUPS      Z2, (BX)
 	VCVTDQ2PS    Z4, Z4
-	VMOVUPS      64(DI), Z2
+	VMOVUPS      64(R8), Z2
 	VMULPS       Z2, Z4, Z4
 	VFMADD213PS  64(BX), Z1, Z4
 	VMOVUPS      Z4, 64(BX)
@@ -19522,12 +15920,12 @@ chunk80:
 	VPDPBUSD     Z1, Z19, Z3
 	VBROADCASTSS 36(DX), Z1
 	VCVTDQ2PS    Z2, Z2
-	VMOVUPS      128(DI), Z5
+	VMOVUPS      128(R8), Z5
 	VMULPS       Z5, Z2, Z2
 	VFMADD213PS  (BX), Z1, Z2
 	VMOVUPS      Z2, (BX)
 	VCVTDQ2PS    Z4, Z4
-	VMOVUPS      192(DI), Z2
+	VMOVUPS      192(R8), Z2
 	VMULPS       Z2, Z4, Z4
 	VFMADD213PS  64(BX), Z1, Z4
 	VMOVUPS      Z4, 64(BX)
@@ -19608,9 +16006,9 @@ chunk80:
 	PREFETCHT0   2752(AX)
 	ADDQ         $+768, AX
 	ADDQ         $+384, DX
-	ADDQ         $+256, DI
-	DECQ         R8
-	JNZ          chunk80
+	ADDQ         $+256, R8
+	DECQ         R9
+	JNZ          chunk101
 	VMOVUPS      (CX), Z1
 	VMOVUPS      1024(BX), Z2
 	VFMADD231PS  (BX), Z2, Z1
@@ -19661,8 +16059,10 @@ chunk80:
 	VMOVUPS      Z16, 1600(CX)
 	VMOVUPS      Z17, 1792(CX)
 	VMOVUPS      Z2, 1856(CX)
-	DECQ         SI
-	JNZ          block79
+
+done94:
+	DECQ DI
+	JNZ  block93
 	VZEROUPPER
 	RET
 
@@ -19714,11 +16114,11 @@ TEXT ·putCodesQ6_KAVX512(SB), $0-24
 	MOVQ   blocks+16(FP), DX
 	IMUL3Q $+256, DX, BX
 
-block81:
+block102:
 	ADDQ $+576, AX
 	MOVQ $+8, SI
 
-chunk82:
+chunk103:
 	LEAQ       (CX), DI
 	VMOVUPS    (DI), Y0
 	ADDQ       BX, DI
@@ -19787,9 +16187,9 @@ chunk82:
 	ADDQ       $+32, CX
 	ADDQ       $+768, AX
 	DECQ       SI
-	JNZ        chunk82
+	JNZ        chunk103
 	DECQ       DX
-	JNZ        block81
+	JNZ        block102
 	VZEROUPPER
 	RET
 
@@ -19813,154 +16213,163 @@ TEXT ·multiplyStrandsQ6_KAVX512(SB), $9280-48
 	MOVQ    stride+40(FP), CX
 	LEAQ    (AX)(CX*1), DX
 	LEAQ    (DX)(CX*1), BX
-	LEAQ    (BX)(CX*1), CX
-	MOVQ    out+0(FP), SI
-	MOVQ    group+24(FP), DI
-	LEAQ    63(SP), R8
-	ANDQ    $-64, R8
-	MOVQ    blocks+32(FP), R9
+	LEAQ    (BX)(CX*1), SI
+	MOVQ    out+0(FP), DI
+	MOVQ    group+24(FP), R8
+	LEAQ    63(SP), R9
+	ANDQ    $-64, R9
+	MOVQ    blocks+32(FP), R10
 
-block83:
-	VCVTPH2PS  (AX), Z1
-	VMOVUPS    Z1, 512(R8)
-	VMOVUPS    64(AX), Z1
+block104:
+	LEAQ 512(R9), R11
+	LEAQ (AX), R12
+	MOVQ $+4, R13
+
+panel105:
+	VCVTPH2PS  (R12), Z1
+	VMOVUPS    Z1, (R11)
+	VMOVUPS    64(R12), Z1
 	VPSHUFB    lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z1, Z2
 	VPSRAD     $0x18, Z2, Z2
 	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 640(R8)
+	VMOVUPS    Z2, 128(R11)
 	VPSHUFB    lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z1, Z2
 	VPSRAD     $0x18, Z2, Z2
 	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 768(R8)
+	VMOVUPS    Z2, 256(R11)
 	VPSHUFB    lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z1, Z2
 	VPSRAD     $0x18, Z2, Z2
 	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 896(R8)
+	VMOVUPS    Z2, 384(R11)
 	VPSHUFB    lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z1, Z1
 	VPSRAD     $0x18, Z1, Z1
 	VCVTDQ2PS  Z1, Z1
-	VMOVUPS    Z1, 1024(R8)
-	VMOVUPS    192(AX), Z1
+	VMOVUPS    Z1, 512(R11)
+	VMOVUPS    192(R12), Z1
 	VPSHUFB    lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z1, Z2
 	VPSRAD     $0x18, Z2, Z2
 	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 1152(R8)
+	VMOVUPS    Z2, 640(R11)
 	VPSHUFB    lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z1, Z2
 	VPSRAD     $0x18, Z2, Z2
 	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 1280(R8)
+	VMOVUPS    Z2, 768(R11)
 	VPSHUFB    lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z1, Z2
 	VPSRAD     $0x18, Z2, Z2
 	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 1408(R8)
+	VMOVUPS    Z2, 896(R11)
 	VPSHUFB    lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z1, Z1
 	VPSRAD     $0x18, Z1, Z1
 	VCVTDQ2PS  Z1, Z1
-	VMOVUPS    Z1, 1536(R8)
-	VMOVUPS    320(AX), Z1
+	VMOVUPS    Z1, 1024(R11)
+	VMOVUPS    320(R12), Z1
 	VPSHUFB    lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z1, Z2
 	VPSRAD     $0x18, Z2, Z2
 	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 1664(R8)
+	VMOVUPS    Z2, 1152(R11)
 	VPSHUFB    lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z1, Z2
 	VPSRAD     $0x18, Z2, Z2
 	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 1792(R8)
+	VMOVUPS    Z2, 1280(R11)
 	VPSHUFB    lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z1, Z2
 	VPSRAD     $0x18, Z2, Z2
 	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 1920(R8)
+	VMOVUPS    Z2, 1408(R11)
 	VPSHUFB    lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z1, Z1
 	VPSRAD     $0x18, Z1, Z1
 	VCVTDQ2PS  Z1, Z1
-	VMOVUPS    Z1, 2048(R8)
-	VMOVUPS    448(AX), Z1
+	VMOVUPS    Z1, 1536(R11)
+	VMOVUPS    448(R12), Z1
 	VPSHUFB    lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z1, Z2
 	VPSRAD     $0x18, Z2, Z2
 	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 2176(R8)
+	VMOVUPS    Z2, 1664(R11)
 	VPSHUFB    lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z1, Z2
 	VPSRAD     $0x18, Z2, Z2
 	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 2304(R8)
+	VMOVUPS    Z2, 1792(R11)
 	VPSHUFB    lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z1, Z2
 	VPSRAD     $0x18, Z2, Z2
 	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 2432(R8)
+	VMOVUPS    Z2, 1920(R11)
 	VPSHUFB    lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z1, Z1
 	VPSRAD     $0x18, Z1, Z1
 	VCVTDQ2PS  Z1, Z1
-	VMOVUPS    Z1, 2560(R8)
-	VCVTPH2PS  32(AX), Z1
-	VMOVUPS    Z1, 576(R8)
-	VMOVUPS    128(AX), Z1
+	VMOVUPS    Z1, 2048(R11)
+	VCVTPH2PS  32(R12), Z1
+	VMOVUPS    Z1, 64(R11)
+	VMOVUPS    128(R12), Z1
 	VPSHUFB    lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z1, Z2
 	VPSRAD     $0x18, Z2, Z2
 	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 704(R8)
+	VMOVUPS    Z2, 192(R11)
 	VPSHUFB    lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z1, Z2
 	VPSRAD     $0x18, Z2, Z2
 	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 832(R8)
+	VMOVUPS    Z2, 320(R11)
 	VPSHUFB    lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z1, Z2
 	VPSRAD     $0x18, Z2, Z2
 	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 960(R8)
+	VMOVUPS    Z2, 448(R11)
 	VPSHUFB    lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z1, Z1
 	VPSRAD     $0x18, Z1, Z1
 	VCVTDQ2PS  Z1, Z1
-	VMOVUPS    Z1, 1088(R8)
-	VMOVUPS    256(AX), Z1
+	VMOVUPS    Z1, 576(R11)
+	VMOVUPS    256(R12), Z1
 	VPSHUFB    lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z1, Z2
 	VPSRAD     $0x18, Z2, Z2
 	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 1216(R8)
+	VMOVUPS    Z2, 704(R11)
 	VPSHUFB    lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z1, Z2
 	VPSRAD     $0x18, Z2, Z2
 	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 1344(R8)
+	VMOVUPS    Z2, 832(R11)
 	VPSHUFB    lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z1, Z2
 	VPSRAD     $0x18, Z2, Z2
 	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 1472(R8)
+	VMOVUPS    Z2, 960(R11)
 	VPSHUFB    lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z1, Z1
 	VPSRAD     $0x18, Z1, Z1
 	VCVTDQ2PS  Z1, Z1
-	VMOVUPS    Z1, 1600(R8)
-	VMOVUPS    384(AX), Z1
+	VMOVUPS    Z1, 1088(R11)
+	VMOVUPS    384(R12), Z1
 	VPSHUFB    lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z1, Z2
 	VPSRAD     $0x18, Z2, Z2
 	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 1728(R8)
+	VMOVUPS    Z2, 1216(R11)
 	VPSHUFB    lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z1, Z2
 	VPSRAD     $0x18, Z2, Z2
 	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 1856(R8)
+	VMOVUPS    Z2, 1344(R11)
 	VPSHUFB    lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z1, Z2
 	VPSRAD     $0x18, Z2, Z2
 	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 1984(R8)
+	VMOVUPS    Z2, 1472(R11)
 	VPSHUFB    lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z1, Z1
 	VPSRAD     $0x18, Z1, Z1
 	VCVTDQ2PS  Z1, Z1
-	VMOVUPS    Z1, 2112(R8)
-	VMOVUPS    512(AX), Z1
+	VMOVUPS    Z1, 1600(R11)
+	VMOVUPS    512(R12), Z1
 	VPSHUFB    lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z1, Z2
 	VPSRAD     $0x18, Z2, Z2
 	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 2240(R8)
+	VMOVUPS    Z2, 1728(R11)
 	VPSHUFB    lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z1, Z2
 	VPSRAD     $0x18, Z2, Z2
 	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 2368(R8)
+	VMOVUPS    Z2, 1856(R11)
 	VPSHUFB    lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z1, Z2
 	VPSRAD     $0x18, Z2, Z2
 	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 2496(R8)
+	VMOVUPS    Z2, 1984(R11)
 	VPSHUFB    lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z1, Z1
 	VPSRAD     $0x18, Z1, Z1
 	VCVTDQ2PS  Z1, Z1
-	VMOVUPS    Z1, 2624(R8)
+	VMOVUPS    Z1, 2112(R11)
+	ADDQ       CX, R12
+	ADDQ       $+2176, R11
+	DECQ       R13
+	JNZ        panel105
 	PREFETCHT0 512(AX)
 	PREFETCHT0 576(AX)
 	PREFETCHT0 640(AX)
@@ -19971,146 +16380,6 @@ block83:
 	PREFETCHT0 960(AX)
 	PREFETCHT0 1024(AX)
 	ADDQ       $+576, AX
-	VCVTPH2PS  (DX), Z1
-	VMOVUPS    Z1, 2688(R8)
-	VMOVUPS    64(DX), Z1
-	VPSHUFB    lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 2816(R8)
-	VPSHUFB    lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 2944(R8)
-	VPSHUFB    lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 3072(R8)
-	VPSHUFB    lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z1, Z1
-	VPSRAD     $0x18, Z1, Z1
-	VCVTDQ2PS  Z1, Z1
-	VMOVUPS    Z1, 3200(R8)
-	VMOVUPS    192(DX), Z1
-	VPSHUFB    lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 3328(R8)
-	VPSHUFB    lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 3456(R8)
-	VPSHUFB    lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 3584(R8)
-	VPSHUFB    lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z1, Z1
-	VPSRAD     $0x18, Z1, Z1
-	VCVTDQ2PS  Z1, Z1
-	VMOVUPS    Z1, 3712(R8)
-	VMOVUPS    320(DX), Z1
-	VPSHUFB    lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 3840(R8)
-	VPSHUFB    lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 3968(R8)
-	VPSHUFB    lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 4096(R8)
-	VPSHUFB    lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z1, Z1
-	VPSRAD     $0x18, Z1, Z1
-	VCVTDQ2PS  Z1, Z1
-	VMOVUPS    Z1, 4224(R8)
-	VMOVUPS    448(DX), Z1
-	VPSHUFB    lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 4352(R8)
-	VPSHUFB    lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 4480(R8)
-	VPSHUFB    lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 4608(R8)
-	VPSHUFB    lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z1, Z1
-	VPSRAD     $0x18, Z1, Z1
-	VCVTDQ2PS  Z1, Z1
-	VMOVUPS    Z1, 4736(R8)
-	VCVTPH2PS  32(DX), Z1
-	VMOVUPS    Z1, 2752(R8)
-	VMOVUPS    128(DX), Z1
-	VPSHUFB    lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 2880(R8)
-	VPSHUFB    lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 3008(R8)
-	VPSHUFB    lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 3136(R8)
-	VPSHUFB    lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z1, Z1
-	VPSRAD     $0x18, Z1, Z1
-	VCVTDQ2PS  Z1, Z1
-	VMOVUPS    Z1, 3264(R8)
-	VMOVUPS    256(DX), Z1
-	VPSHUFB    lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 3392(R8)
-	VPSHUFB    lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 3520(R8)
-	VPSHUFB    lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 3648(R8)
-	VPSHUFB    lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z1, Z1
-	VPSRAD     $0x18, Z1, Z1
-	VCVTDQ2PS  Z1, Z1
-	VMOVUPS    Z1, 3776(R8)
-	VMOVUPS    384(DX), Z1
-	VPSHUFB    lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 3904(R8)
-	VPSHUFB    lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 4032(R8)
-	VPSHUFB    lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 4160(R8)
-	VPSHUFB    lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z1, Z1
-	VPSRAD     $0x18, Z1, Z1
-	VCVTDQ2PS  Z1, Z1
-	VMOVUPS    Z1, 4288(R8)
-	VMOVUPS    512(DX), Z1
-	VPSHUFB    lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 4416(R8)
-	VPSHUFB    lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 4544(R8)
-	VPSHUFB    lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 4672(R8)
-	VPSHUFB    lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z1, Z1
-	VPSRAD     $0x18, Z1, Z1
-	VCVTDQ2PS  Z1, Z1
-	VMOVUPS    Z1, 4800(R8)
 	PREFETCHT0 512(DX)
 	PREFETCHT0 576(DX)
 	PREFETCHT0 640(DX)
@@ -20121,146 +16390,6 @@ block83:
 	PREFETCHT0 960(DX)
 	PREFETCHT0 1024(DX)
 	ADDQ       $+576, DX
-	VCVTPH2PS  (BX), Z1
-	VMOVUPS    Z1, 4864(R8)
-	VMOVUPS    64(BX), Z1
-	VPSHUFB    lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 4992(R8)
-	VPSHUFB    lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 5120(R8)
-	VPSHUFB    lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 5248(R8)
-	VPSHUFB    lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z1, Z1
-	VPSRAD     $0x18, Z1, Z1
-	VCVTDQ2PS  Z1, Z1
-	VMOVUPS    Z1, 5376(R8)
-	VMOVUPS    192(BX), Z1
-	VPSHUFB    lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 5504(R8)
-	VPSHUFB    lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 5632(R8)
-	VPSHUFB    lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 5760(R8)
-	VPSHUFB    lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z1, Z1
-	VPSRAD     $0x18, Z1, Z1
-	VCVTDQ2PS  Z1, Z1
-	VMOVUPS    Z1, 5888(R8)
-	VMOVUPS    320(BX), Z1
-	VPSHUFB    lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 6016(R8)
-	VPSHUFB    lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 6144(R8)
-	VPSHUFB    lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 6272(R8)
-	VPSHUFB    lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z1, Z1
-	VPSRAD     $0x18, Z1, Z1
-	VCVTDQ2PS  Z1, Z1
-	VMOVUPS    Z1, 6400(R8)
-	VMOVUPS    448(BX), Z1
-	VPSHUFB    lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 6528(R8)
-	VPSHUFB    lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 6656(R8)
-	VPSHUFB    lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 6784(R8)
-	VPSHUFB    lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z1, Z1
-	VPSRAD     $0x18, Z1, Z1
-	VCVTDQ2PS  Z1, Z1
-	VMOVUPS    Z1, 6912(R8)
-	VCVTPH2PS  32(BX), Z1
-	VMOVUPS    Z1, 4928(R8)
-	VMOVUPS    128(BX), Z1
-	VPSHUFB    lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 5056(R8)
-	VPSHUFB    lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 5184(R8)
-	VPSHUFB    lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 5312(R8)
-	VPSHUFB    lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z1, Z1
-	VPSRAD     $0x18, Z1, Z1
-	VCVTDQ2PS  Z1, Z1
-	VMOVUPS    Z1, 5440(R8)
-	VMOVUPS    256(BX), Z1
-	VPSHUFB    lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 5568(R8)
-	VPSHUFB    lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 5696(R8)
-	VPSHUFB    lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 5824(R8)
-	VPSHUFB    lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z1, Z1
-	VPSRAD     $0x18, Z1, Z1
-	VCVTDQ2PS  Z1, Z1
-	VMOVUPS    Z1, 5952(R8)
-	VMOVUPS    384(BX), Z1
-	VPSHUFB    lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 6080(R8)
-	VPSHUFB    lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 6208(R8)
-	VPSHUFB    lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 6336(R8)
-	VPSHUFB    lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z1, Z1
-	VPSRAD     $0x18, Z1, Z1
-	VCVTDQ2PS  Z1, Z1
-	VMOVUPS    Z1, 6464(R8)
-	VMOVUPS    512(BX), Z1
-	VPSHUFB    lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 6592(R8)
-	VPSHUFB    lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 6720(R8)
-	VPSHUFB    lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 6848(R8)
-	VPSHUFB    lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z1, Z1
-	VPSRAD     $0x18, Z1, Z1
-	VCVTDQ2PS  Z1, Z1
-	VMOVUPS    Z1, 6976(R8)
 	PREFETCHT0 512(BX)
 	PREFETCHT0 576(BX)
 	PREFETCHT0 640(BX)
@@ -20271,157 +16400,17 @@ block83:
 	PREFETCHT0 960(BX)
 	PREFETCHT0 1024(BX)
 	ADDQ       $+576, BX
-	VCVTPH2PS  (CX), Z1
-	VMOVUPS    Z1, 7040(R8)
-	VMOVUPS    64(CX), Z1
-	VPSHUFB    lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 7168(R8)
-	VPSHUFB    lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 7296(R8)
-	VPSHUFB    lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 7424(R8)
-	VPSHUFB    lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z1, Z1
-	VPSRAD     $0x18, Z1, Z1
-	VCVTDQ2PS  Z1, Z1
-	VMOVUPS    Z1, 7552(R8)
-	VMOVUPS    192(CX), Z1
-	VPSHUFB    lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 7680(R8)
-	VPSHUFB    lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 7808(R8)
-	VPSHUFB    lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 7936(R8)
-	VPSHUFB    lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z1, Z1
-	VPSRAD     $0x18, Z1, Z1
-	VCVTDQ2PS  Z1, Z1
-	VMOVUPS    Z1, 8064(R8)
-	VMOVUPS    320(CX), Z1
-	VPSHUFB    lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 8192(R8)
-	VPSHUFB    lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 8320(R8)
-	VPSHUFB    lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 8448(R8)
-	VPSHUFB    lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z1, Z1
-	VPSRAD     $0x18, Z1, Z1
-	VCVTDQ2PS  Z1, Z1
-	VMOVUPS    Z1, 8576(R8)
-	VMOVUPS    448(CX), Z1
-	VPSHUFB    lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 8704(R8)
-	VPSHUFB    lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 8832(R8)
-	VPSHUFB    lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 8960(R8)
-	VPSHUFB    lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z1, Z1
-	VPSRAD     $0x18, Z1, Z1
-	VCVTDQ2PS  Z1, Z1
-	VMOVUPS    Z1, 9088(R8)
-	VCVTPH2PS  32(CX), Z1
-	VMOVUPS    Z1, 7104(R8)
-	VMOVUPS    128(CX), Z1
-	VPSHUFB    lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 7232(R8)
-	VPSHUFB    lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 7360(R8)
-	VPSHUFB    lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 7488(R8)
-	VPSHUFB    lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z1, Z1
-	VPSRAD     $0x18, Z1, Z1
-	VCVTDQ2PS  Z1, Z1
-	VMOVUPS    Z1, 7616(R8)
-	VMOVUPS    256(CX), Z1
-	VPSHUFB    lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 7744(R8)
-	VPSHUFB    lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 7872(R8)
-	VPSHUFB    lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 8000(R8)
-	VPSHUFB    lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z1, Z1
-	VPSRAD     $0x18, Z1, Z1
-	VCVTDQ2PS  Z1, Z1
-	VMOVUPS    Z1, 8128(R8)
-	VMOVUPS    384(CX), Z1
-	VPSHUFB    lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 8256(R8)
-	VPSHUFB    lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 8384(R8)
-	VPSHUFB    lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 8512(R8)
-	VPSHUFB    lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z1, Z1
-	VPSRAD     $0x18, Z1, Z1
-	VCVTDQ2PS  Z1, Z1
-	VMOVUPS    Z1, 8640(R8)
-	VMOVUPS    512(CX), Z1
-	VPSHUFB    lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 8768(R8)
-	VPSHUFB    lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 8896(R8)
-	VPSHUFB    lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 9024(R8)
-	VPSHUFB    lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z1, Z1
-	VPSRAD     $0x18, Z1, Z1
-	VCVTDQ2PS  Z1, Z1
-	VMOVUPS    Z1, 9152(R8)
-	PREFETCHT0 512(CX)
-	PREFETCHT0 576(CX)
-	PREFETCHT0 640(CX)
-	PREFETCHT0 704(CX)
-	PREFETCHT0 768(CX)
-	PREFETCHT0 832(CX)
-	PREFETCHT0 896(CX)
-	PREFETCHT0 960(CX)
-	PREFETCHT0 1024(CX)
-	ADDQ       $+576, CX
-	LEAQ       640(R8), R10
+	PREFETCHT0 512(SI)
+	PREFETCHT0 576(SI)
+	PREFETCHT0 640(SI)
+	PREFETCHT0 704(SI)
+	PREFETCHT0 768(SI)
+	PREFETCHT0 832(SI)
+	PREFETCHT0 896(SI)
+	PREFETCHT0 960(SI)
+	PREFETCHT0 1024(SI)
+	ADDQ       $+576, SI
+	LEAQ       640(R9), R11
 	VXORPS     Z8, Z8, Z8
 	VMOVUPS    Z8, Z1
 	VMOVUPS    Z8, Z2
@@ -20431,13 +16420,13 @@ block83:
 	VMOVUPS    Z8, Z6
 	VMOVUPS    Z8, Z7
 	VMOVUPS    Z8, Z8
-	MOVQ       $+8, R11
+	MOVQ       $+8, R12
 
-chunk84:
-	VBROADCASTSS (DI), Z9
+chunk106:
+	VBROADCASTSS (R8), Z9
 	VMOVUPS      (AX), Z11
 	VPANDD       Z0, Z11, Z11
-	VBROADCASTSS 40(DI), Z12
+	VBROADCASTSS 40(R8), Z12
 	VMOVAPS      Z12, Z10
 	VPDPBUSD     Z9, Z11, Z10
 	VMOVUPS      64(AX), Z13
@@ -20460,15 +16449,15 @@ chunk84:
 	VPANDD       Z0, Z17, Z17
 	VMOVAPS      Z12, Z16
 	VPDPBUSD     Z9, Z17, Z16
-	VMOVUPS      (CX), Z18
+	VMOVUPS      (SI), Z18
 	VPANDD       Z0, Z18, Z18
 	VMOVAPS      Z12, Z17
 	VPDPBUSD     Z9, Z18, Z17
-	VMOVUPS      64(CX), Z18
+	VMOVUPS      64(SI), Z18
 	VPANDD       Z0, Z18, Z18
 	VMOVAPS      Z12, Z12
 	VPDPBUSD     Z9, Z18, Z12
-	VBROADCASTSS 4(DI), Z9
+	VBROADCASTSS 4(R8), Z9
 	VMOVUPS      128(AX), Z18
 	VPANDD       Z0, Z18, Z18
 	VPDPBUSD     Z9, Z18, Z10
@@ -20487,13 +16476,13 @@ chunk84:
 	VMOVUPS      192(BX), Z18
 	VPANDD       Z0, Z18, Z18
 	VPDPBUSD     Z9, Z18, Z16
-	VMOVUPS      128(CX), Z18
+	VMOVUPS      128(SI), Z18
 	VPANDD       Z0, Z18, Z18
 	VPDPBUSD     Z9, Z18, Z17
-	VMOVUPS      192(CX), Z18
+	VMOVUPS      192(SI), Z18
 	VPANDD       Z0, Z18, Z18
 	VPDPBUSD     Z9, Z18, Z12
-	VBROADCASTSS 8(DI), Z9
+	VBROADCASTSS 8(R8), Z9
 	VMOVUPS      256(AX), Z18
 	VPANDD       Z0, Z18, Z18
 	VPDPBUSD     Z9, Z18, Z10
@@ -20512,13 +16501,13 @@ chunk84:
 	VMOVUPS      320(BX), Z18
 	VPANDD       Z0, Z18, Z18
 	VPDPBUSD     Z9, Z18, Z16
-	VMOVUPS      256(CX), Z18
+	VMOVUPS      256(SI), Z18
 	VPANDD       Z0, Z18, Z18
 	VPDPBUSD     Z9, Z18, Z17
-	VMOVUPS      320(CX), Z18
+	VMOVUPS      320(SI), Z18
 	VPANDD       Z0, Z18, Z18
 	VPDPBUSD     Z9, Z18, Z12
-	VBROADCASTSS 12(DI), Z9
+	VBROADCASTSS 12(R8), Z9
 	VMOVUPS      384(AX), Z18
 	VPANDD       Z0, Z18, Z18
 	VPDPBUSD     Z9, Z18, Z10
@@ -20537,49 +16526,49 @@ chunk84:
 	VMOVUPS      448(BX), Z18
 	VPANDD       Z0, Z18, Z18
 	VPDPBUSD     Z9, Z18, Z16
-	VMOVUPS      384(CX), Z18
+	VMOVUPS      384(SI), Z18
 	VPANDD       Z0, Z18, Z18
 	VPDPBUSD     Z9, Z18, Z17
-	VMOVUPS      448(CX), Z18
+	VMOVUPS      448(SI), Z18
 	VPANDD       Z0, Z18, Z18
 	VPDPBUSD     Z9, Z18, Z12
-	VBROADCASTSS 32(DI), Z9
+	VBROADCASTSS 32(R8), Z9
 	VCVTDQ2PS    Z10, Z10
-	VMOVUPS      (R10), Z18
+	VMOVUPS      (R11), Z18
 	VMULPS       Z18, Z10, Z10
 	VFMADD231PS  Z10, Z9, Z1
 	VCVTDQ2PS    Z11, Z11
-	VMOVUPS      64(R10), Z10
+	VMOVUPS      64(R11), Z10
 	VMULPS       Z10, Z11, Z11
 	VFMADD231PS  Z11, Z9, Z2
 	VCVTDQ2PS    Z13, Z13
-	VMOVUPS      2176(R10), Z10
+	VMOVUPS      2176(R11), Z10
 	VMULPS       Z10, Z13, Z13
 	VFMADD231PS  Z13, Z9, Z3
 	VCVTDQ2PS    Z14, Z14
-	VMOVUPS      2240(R10), Z10
+	VMOVUPS      2240(R11), Z10
 	VMULPS       Z10, Z14, Z14
 	VFMADD231PS  Z14, Z9, Z4
 	VCVTDQ2PS    Z15, Z15
-	VMOVUPS      4352(R10), Z10
+	VMOVUPS      4352(R11), Z10
 	VMULPS       Z10, Z15, Z15
 	VFMADD231PS  Z15, Z9, Z5
 	VCVTDQ2PS    Z16, Z16
-	VMOVUPS      4416(R10), Z10
+	VMOVUPS      4416(R11), Z10
 	VMULPS       Z10, Z16, Z16
 	VFMADD231PS  Z16, Z9, Z6
 	VCVTDQ2PS    Z17, Z17
-	VMOVUPS      6528(R10), Z10
+	VMOVUPS      6528(R11), Z10
 	VMULPS       Z10, Z17, Z17
 	VFMADD231PS  Z17, Z9, Z7
 	VCVTDQ2PS    Z12, Z12
-	VMOVUPS      6592(R10), Z10
+	VMOVUPS      6592(R11), Z10
 	VMULPS       Z10, Z12, Z12
 	VFMADD231PS  Z12, Z9, Z8
-	VBROADCASTSS 16(DI), Z9
+	VBROADCASTSS 16(R8), Z9
 	VMOVUPS      512(AX), Z11
 	VPANDD       Z0, Z11, Z11
-	VBROADCASTSS 44(DI), Z12
+	VBROADCASTSS 44(R8), Z12
 	VMOVAPS      Z12, Z10
 	VPDPBUSD     Z9, Z11, Z10
 	VMOVUPS      576(AX), Z13
@@ -20602,15 +16591,15 @@ chunk84:
 	VPANDD       Z0, Z17, Z17
 	VMOVAPS      Z12, Z16
 	VPDPBUSD     Z9, Z17, Z16
-	VMOVUPS      512(CX), Z18
+	VMOVUPS      512(SI), Z18
 	VPANDD       Z0, Z18, Z18
 	VMOVAPS      Z12, Z17
 	VPDPBUSD     Z9, Z18, Z17
-	VMOVUPS      576(CX), Z18
+	VMOVUPS      576(SI), Z18
 	VPANDD       Z0, Z18, Z18
 	VMOVAPS      Z12, Z12
 	VPDPBUSD     Z9, Z18, Z12
-	VBROADCASTSS 20(DI), Z9
+	VBROADCASTSS 20(R8), Z9
 	VMOVUPS      640(AX), Z18
 	VPANDD       Z0, Z18, Z18
 	VPDPBUSD     Z9, Z18, Z10
@@ -20629,13 +16618,13 @@ chunk84:
 	VMOVUPS      704(BX), Z18
 	VPANDD       Z0, Z18, Z18
 	VPDPBUSD     Z9, Z18, Z16
-	VMOVUPS      640(CX), Z18
+	VMOVUPS      640(SI), Z18
 	VPANDD       Z0, Z18, Z18
 	VPDPBUSD     Z9, Z18, Z17
-	VMOVUPS      704(CX), Z18
+	VMOVUPS      704(SI), Z18
 	VPANDD       Z0, Z18, Z18
 	VPDPBUSD     Z9, Z18, Z12
-	VBROADCASTSS 24(DI), Z9
+	VBROADCASTSS 24(R8), Z9
 	VMOVUPS      (AX), Z18
 	VPSRLD       $0x06, Z18, Z18
 	VPANDD       lanes16_03030303<>+0(SB), Z18, Z18
@@ -20708,31 +16697,31 @@ chunk84:
 	VPANDD       lanes16_30303030<>+0(SB), Z19, Z19
 	VPORD        Z19, Z18, Z18
 	VPDPBUSD     Z9, Z18, Z16
-	VMOVUPS      (CX), Z18
+	VMOVUPS      (SI), Z18
 	VPSRLD       $0x06, Z18, Z18
 	VPANDD       lanes16_03030303<>+0(SB), Z18, Z18
-	VMOVUPS      128(CX), Z19
+	VMOVUPS      128(SI), Z19
 	VPSRLD       $0x04, Z19, Z19
 	VPANDD       lanes16_0c0c0c0c<>+0(SB), Z19, Z19
 	VPORD        Z19, Z18, Z18
-	VMOVUPS      256(CX), Z19
+	VMOVUPS      256(SI), Z19
 	VPSRLD       $0x02, Z19, Z19
 	VPANDD       lanes16_30303030<>+0(SB), Z19, Z19
 	VPORD        Z19, Z18, Z18
 	VPDPBUSD     Z9, Z18, Z17
-	VMOVUPS      64(CX), Z18
+	VMOVUPS      64(SI), Z18
 	VPSRLD       $0x06, Z18, Z18
 	VPANDD       lanes16_03030303<>+0(SB), Z18, Z18
-	VMOVUPS      192(CX), Z19
+	VMOVUPS      192(SI), Z19
 	VPSRLD       $0x04, Z19, Z19
 	VPANDD       lanes16_0c0c0c0c<>+0(SB), Z19, Z19
 	VPORD        Z19, Z18, Z18
-	VMOVUPS      320(CX), Z19
+	VMOVUPS      320(SI), Z19
 	VPSRLD       $0x02, Z19, Z19
 	VPANDD       lanes16_30303030<>+0(SB), Z19, Z19
 	VPORD        Z19, Z18, Z18
 	VPDPBUSD     Z9, Z18, Z12
-	VBROADCASTSS 28(DI), Z9
+	VBROADCASTSS 28(R8), Z9
 	VMOVUPS      384(AX), Z18
 	VPSRLD       $0x06, Z18, Z18
 	VPANDD       lanes16_03030303<>+0(SB), Z18, Z18
@@ -20805,61 +16794,61 @@ chunk84:
 	VPANDD       lanes16_30303030<>+0(SB), Z19, Z19
 	VPORD        Z19, Z18, Z18
 	VPDPBUSD     Z9, Z18, Z16
-	VMOVUPS      384(CX), Z18
+	VMOVUPS      384(SI), Z18
 	VPSRLD       $0x06, Z18, Z18
 	VPANDD       lanes16_03030303<>+0(SB), Z18, Z18
-	VMOVUPS      512(CX), Z19
+	VMOVUPS      512(SI), Z19
 	VPSRLD       $0x04, Z19, Z19
 	VPANDD       lanes16_0c0c0c0c<>+0(SB), Z19, Z19
 	VPORD        Z19, Z18, Z18
-	VMOVUPS      640(CX), Z19
+	VMOVUPS      640(SI), Z19
 	VPSRLD       $0x02, Z19, Z19
 	VPANDD       lanes16_30303030<>+0(SB), Z19, Z19
 	VPORD        Z19, Z18, Z18
 	VPDPBUSD     Z9, Z18, Z17
-	VMOVUPS      448(CX), Z18
+	VMOVUPS      448(SI), Z18
 	VPSRLD       $0x06, Z18, Z18
 	VPANDD       lanes16_03030303<>+0(SB), Z18, Z18
-	VMOVUPS      576(CX), Z19
+	VMOVUPS      576(SI), Z19
 	VPSRLD       $0x04, Z19, Z19
 	VPANDD       lanes16_0c0c0c0c<>+0(SB), Z19, Z19
 	VPORD        Z19, Z18, Z18
-	VMOVUPS      704(CX), Z19
+	VMOVUPS      704(SI), Z19
 	VPSRLD       $0x02, Z19, Z19
 	VPANDD       lanes16_30303030<>+0(SB), Z19, Z19
 	VPORD        Z19, Z18, Z18
 	VPDPBUSD     Z9, Z18, Z12
-	VBROADCASTSS 36(DI), Z9
+	VBROADCASTSS 36(R8), Z9
 	VCVTDQ2PS    Z10, Z10
-	VMOVUPS      128(R10), Z18
+	VMOVUPS      128(R11), Z18
 	VMULPS       Z18, Z10, Z10
 	VFMADD231PS  Z10, Z9, Z1
 	VCVTDQ2PS    Z11, Z11
-	VMOVUPS      192(R10), Z10
+	VMOVUPS      192(R11), Z10
 	VMULPS       Z10, Z11, Z11
 	VFMADD231PS  Z11, Z9, Z2
 	VCVTDQ2PS    Z13, Z13
-	VMOVUPS      2304(R10), Z10
+	VMOVUPS      2304(R11), Z10
 	VMULPS       Z10, Z13, Z13
 	VFMADD231PS  Z13, Z9, Z3
 	VCVTDQ2PS    Z14, Z14
-	VMOVUPS      2368(R10), Z10
+	VMOVUPS      2368(R11), Z10
 	VMULPS       Z10, Z14, Z14
 	VFMADD231PS  Z14, Z9, Z4
 	VCVTDQ2PS    Z15, Z15
-	VMOVUPS      4480(R10), Z10
+	VMOVUPS      4480(R11), Z10
 	VMULPS       Z10, Z15, Z15
 	VFMADD231PS  Z15, Z9, Z5
 	VCVTDQ2PS    Z16, Z16
-	VMOVUPS      4544(R10), Z10
+	VMOVUPS      4544(R11), Z10
 	VMULPS       Z10, Z16, Z16
 	VFMADD231PS  Z16, Z9, Z6
 	VCVTDQ2PS    Z17, Z17
-	VMOVUPS      6656(R10), Z10
+	VMOVUPS      6656(R11), Z10
 	VMULPS       Z10, Z17, Z17
 	VFMADD231PS  Z17, Z9, Z7
 	VCVTDQ2PS    Z12, Z12
-	VMOVUPS      6720(R10), Z10
+	VMOVUPS      6720(R11), Z10
 	VMULPS       Z10, Z12, Z12
 	VFMADD231PS  Z12, Z9, Z8
 	PREFETCHT0   512(AX)
@@ -20901,57 +16890,57 @@ chunk84:
 	PREFETCHT0   1152(BX)
 	PREFETCHT0   1216(BX)
 	ADDQ         $+768, BX
-	PREFETCHT0   512(CX)
-	PREFETCHT0   576(CX)
-	PREFETCHT0   640(CX)
-	PREFETCHT0   704(CX)
-	PREFETCHT0   768(CX)
-	PREFETCHT0   832(CX)
-	PREFETCHT0   896(CX)
-	PREFETCHT0   960(CX)
-	PREFETCHT0   1024(CX)
-	PREFETCHT0   1088(CX)
-	PREFETCHT0   1152(CX)
-	PREFETCHT0   1216(CX)
-	ADDQ         $+768, CX
-	ADDQ         $+384, DI
-	ADDQ         $+256, R10
-	DECQ         R11
-	JNZ          chunk84
-	VMOVUPS      (SI), Z9
-	VMOVUPS      512(R8), Z10
+	PREFETCHT0   512(SI)
+	PREFETCHT0   576(SI)
+	PREFETCHT0   640(SI)
+	PREFETCHT0   704(SI)
+	PREFETCHT0   768(SI)
+	PREFETCHT0   832(SI)
+	PREFETCHT0   896(SI)
+	PREFETCHT0   960(SI)
+	PREFETCHT0   1024(SI)
+	PREFETCHT0   1088(SI)
+	PREFETCHT0   1152(SI)
+	PREFETCHT0   1216(SI)
+	ADDQ         $+768, SI
+	ADDQ         $+384, R8
+	ADDQ         $+256, R11
+	DECQ         R12
+	JNZ          chunk106
+	VMOVUPS      (DI), Z9
+	VMOVUPS      512(R9), Z10
 	VFMADD231PS  Z1, Z10, Z9
-	VMOVUPS      64(SI), Z1
-	VMOVUPS      576(R8), Z10
+	VMOVUPS      64(DI), Z1
+	VMOVUPS      576(R9), Z10
 	VFMADD231PS  Z2, Z10, Z1
-	VMOVUPS      256(SI), Z2
-	VMOVUPS      2688(R8), Z10
+	VMOVUPS      256(DI), Z2
+	VMOVUPS      2688(R9), Z10
 	VFMADD231PS  Z3, Z10, Z2
-	VMOVUPS      320(SI), Z3
-	VMOVUPS      2752(R8), Z10
+	VMOVUPS      320(DI), Z3
+	VMOVUPS      2752(R9), Z10
 	VFMADD231PS  Z4, Z10, Z3
-	VMOVUPS      512(SI), Z4
-	VMOVUPS      4864(R8), Z10
+	VMOVUPS      512(DI), Z4
+	VMOVUPS      4864(R9), Z10
 	VFMADD231PS  Z5, Z10, Z4
-	VMOVUPS      576(SI), Z5
-	VMOVUPS      4928(R8), Z10
+	VMOVUPS      576(DI), Z5
+	VMOVUPS      4928(R9), Z10
 	VFMADD231PS  Z6, Z10, Z5
-	VMOVUPS      768(SI), Z6
-	VMOVUPS      7040(R8), Z10
+	VMOVUPS      768(DI), Z6
+	VMOVUPS      7040(R9), Z10
 	VFMADD231PS  Z7, Z10, Z6
-	VMOVUPS      832(SI), Z7
-	VMOVUPS      7104(R8), Z10
+	VMOVUPS      832(DI), Z7
+	VMOVUPS      7104(R9), Z10
 	VFMADD231PS  Z8, Z10, Z7
-	VMOVUPS      Z9, (SI)
-	VMOVUPS      Z1, 64(SI)
-	VMOVUPS      Z2, 256(SI)
-	VMOVUPS      Z3, 320(SI)
-	VMOVUPS      Z4, 512(SI)
-	VMOVUPS      Z5, 576(SI)
-	VMOVUPS      Z6, 768(SI)
-	VMOVUPS      Z7, 832(SI)
-	DECQ         R9
-	JNZ          block83
+	VMOVUPS      Z9, (DI)
+	VMOVUPS      Z1, 64(DI)
+	VMOVUPS      Z2, 256(DI)
+	VMOVUPS      Z3, 320(DI)
+	VMOVUPS      Z4, 512(DI)
+	VMOVUPS      Z5, 576(DI)
+	VMOVUPS      Z6, 768(DI)
+	VMOVUPS      Z7, 832(DI)
+	DECQ         R10
+	JNZ          block104
 	VZEROUPPER
 	RET
 
@@ -20963,7 +16952,7 @@ TEXT ·expandQ6_KAVX512(SB), $0-32
 	VMOVUPS lanes16_3f3f3f3f<>+0(SB), Z0
 	MOVQ    blocks+24(FP), DX
 
-block85:
+block107:
 	VCVTPH2PS  (CX), Z1
 	VMOVUPS    Z1, (AX)
 	VMOVUPS    64(CX), Z1
@@ -21117,7 +17106,7 @@ block85:
 	ADDQ       $+2176, AX
 	MOVQ       $+8, BX
 
-chunk86:
+chunk108:
 	VMOVUPS    (CX), Z1
 	VPANDD     Z0, Z1, Z1
 	VMOVUPS    Z1, (AX)
@@ -21217,9 +17206,9 @@ chunk86:
 	ADDQ       $+768, CX
 	ADDQ       $+1024, AX
 	DECQ       BX
-	JNZ        chunk86
+	JNZ        chunk108
 	DECQ       DX
-	JNZ        block85
+	JNZ        block107
 	VZEROUPPER
 	RET
 
@@ -21233,7 +17222,7 @@ TEXT ·multiplyExpandedQ6_KAVX512(SB), $3264-32
 	ANDQ $-64, BX
 	MOVQ blocks+24(FP), SI
 
-block87:
+block109:
 	LEAQ    (AX), DI
 	ADDQ    $+2176, AX
 	LEAQ    128(DI), R8
@@ -21256,7 +17245,7 @@ block87:
 	VMOVUPS Z0, 960(BX)
 	MOVQ    $+8, R9
 
-chunk88:
+chunk110:
 	VBROADCASTSS (DX), Z0
 	VMOVUPS      (AX), Z2
 	VBROADCASTSS 40(DX), Z3
@@ -21665,7 +17654,7 @@ chunk88:
 	ADDQ         $+384, DX
 	ADDQ         $+256, R8
 	DECQ         R9
-	JNZ          chunk88
+	JNZ          chunk110
 	VMOVUPS      (CX), Z0
 	VMOVUPS      (DI), Z1
 	VFMADD231PS  (BX), Z1, Z0
@@ -21717,7 +17706,7 @@ chunk88:
 	VMOVUPS      Z16, 1792(CX)
 	VMOVUPS      Z1, 1856(CX)
 	DECQ         SI
-	JNZ          block87
+	JNZ          block109
 	VZEROUPPER
 	RET
 
@@ -21729,7 +17718,7 @@ TEXT ·quantizeQ2_KAVX512(SB), $0-24
 	VMOVUPS lanes8_42fe0000<>+0(SB), Y0
 	MOVQ    chunks+16(FP), DX
 
-chunk89:
+chunk111:
 	VMOVUPS     lanes8_7fffffff<>+0(SB), Y4
 	VMOVUPS     (CX), Y1
 	VPAND       Y4, Y1, Y1
@@ -21793,7 +17782,7 @@ chunk89:
 	ADDQ        $+128, CX
 	ADDQ        $+384, AX
 	DECQ        DX
-	JNZ         chunk89
+	JNZ         chunk111
 	VZEROUPPER
 	RET
 
@@ -21806,1859 +17795,10 @@ TEXT ·multiplyQ2_KAVX512(SB), $5312-48
 	MOVQ    group+24(FP), DX
 	LEAQ    63(SP), BX
 	ANDQ    $-64, BX
-	MOVQ    blocks+32(FP), SI
-	MOVQ    tokens+40(FP), DI
-	CMPQ    DI, $+1
-	JA      over1
+	MOVQ    tokens+40(FP), SI
+	MOVQ    blocks+32(FP), DI
 
-block90:
-	VCVTPH2PS  (AX), Z1
-	VMOVUPS    Z1, 128(BX)
-	VCVTPH2PS  64(AX), Z1
-	VMOVUPS    128(AX), Z2
-	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
-	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 256(BX)
-	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 384(BX)
-	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 512(BX)
-	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 640(BX)
-	VMOVUPS    128(AX), Z2
-	VPSRLD     $0x04, Z2, Z2
-	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
-	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 768(BX)
-	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 896(BX)
-	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 1024(BX)
-	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 1152(BX)
-	VMOVUPS    256(AX), Z2
-	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
-	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 1280(BX)
-	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 1408(BX)
-	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 1536(BX)
-	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 1664(BX)
-	VMOVUPS    256(AX), Z2
-	VPSRLD     $0x04, Z2, Z2
-	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
-	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 1792(BX)
-	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 1920(BX)
-	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 2048(BX)
-	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 2176(BX)
-	VMOVUPS    384(AX), Z2
-	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
-	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 2304(BX)
-	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 2432(BX)
-	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 2560(BX)
-	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMULPS     Z1, Z2, Z2
-	VMOVUPS    Z2, 2688(BX)
-	VMOVUPS    384(AX), Z2
-	VPSRLD     $0x04, Z2, Z2
-	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
-	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 2816(BX)
-	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 2944(BX)
-	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 3072(BX)
-	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMULPS     Z1, Z2, Z2
-	VMOVUPS    Z2, 3200(BX)
-	VMOVUPS    512(AX), Z2
-	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
-	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 3328(BX)
-	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 3456(BX)
-	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 3584(BX)
-	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMULPS     Z1, Z2, Z2
-	VMOVUPS    Z2, 3712(BX)
-	VMOVUPS    512(AX), Z2
-	VPSRLD     $0x04, Z2, Z2
-	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
-	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 3840(BX)
-	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 3968(BX)
-	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 4096(BX)
-	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMULPS     Z1, Z2, Z2
-	VMOVUPS    Z2, 4224(BX)
-	VCVTPH2PS  32(AX), Z1
-	VMOVUPS    Z1, 192(BX)
-	VCVTPH2PS  96(AX), Z1
-	VMOVUPS    192(AX), Z2
-	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
-	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 320(BX)
-	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 448(BX)
-	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 576(BX)
-	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 704(BX)
-	VMOVUPS    192(AX), Z2
-	VPSRLD     $0x04, Z2, Z2
-	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
-	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 832(BX)
-	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 960(BX)
-	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 1088(BX)
-	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 1216(BX)
-	VMOVUPS    320(AX), Z2
-	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
-	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 1344(BX)
-	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 1472(BX)
-	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 1600(BX)
-	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 1728(BX)
-	VMOVUPS    320(AX), Z2
-	VPSRLD     $0x04, Z2, Z2
-	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
-	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 1856(BX)
-	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 1984(BX)
-	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 2112(BX)
-	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 2240(BX)
-	VMOVUPS    448(AX), Z2
-	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
-	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 2368(BX)
-	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 2496(BX)
-	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 2624(BX)
-	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMULPS     Z1, Z2, Z2
-	VMOVUPS    Z2, 2752(BX)
-	VMOVUPS    448(AX), Z2
-	VPSRLD     $0x04, Z2, Z2
-	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
-	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 2880(BX)
-	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 3008(BX)
-	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 3136(BX)
-	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMULPS     Z1, Z2, Z2
-	VMOVUPS    Z2, 3264(BX)
-	VMOVUPS    576(AX), Z2
-	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
-	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 3392(BX)
-	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 3520(BX)
-	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 3648(BX)
-	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMULPS     Z1, Z2, Z2
-	VMOVUPS    Z2, 3776(BX)
-	VMOVUPS    576(AX), Z2
-	VPSRLD     $0x04, Z2, Z2
-	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
-	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 3904(BX)
-	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 4032(BX)
-	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 4160(BX)
-	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMULPS     Z1, Z2, Z2
-	VMOVUPS    Z2, 4288(BX)
-	PREFETCHT0 2048(AX)
-	PREFETCHT0 2112(AX)
-	PREFETCHT0 2176(AX)
-	PREFETCHT0 2240(AX)
-	PREFETCHT0 2304(AX)
-	PREFETCHT0 2368(AX)
-	PREFETCHT0 2432(AX)
-	PREFETCHT0 2496(AX)
-	PREFETCHT0 2560(AX)
-	PREFETCHT0 2624(AX)
-	ADDQ       $+640, AX
-	LEAQ       (DX), DI
-	LEAQ       256(BX), R8
-	VXORPS     Z2, Z2, Z2
-	VMOVUPS    Z2, Z1
-	VMOVUPS    Z2, Z2
-	MOVQ       $+8, R9
-
-chunk91:
-	VBROADCASTSS (DX), Z3
-	VMOVUPS      (AX), Z5
-	VPANDD       Z0, Z5, Z5
-	VXORPS       Z4, Z4, Z4
-	VPDPBUSD     Z3, Z5, Z4
-	VMOVUPS      64(AX), Z6
-	VPANDD       Z0, Z6, Z6
-	VXORPS       Z5, Z5, Z5
-	VPDPBUSD     Z3, Z6, Z5
-	VBROADCASTSS 4(DX), Z3
-	VMOVUPS      (AX), Z6
-	VPSRLD       $0x02, Z6, Z6
-	VPANDD       Z0, Z6, Z6
-	VPDPBUSD     Z3, Z6, Z4
-	VMOVUPS      64(AX), Z6
-	VPSRLD       $0x02, Z6, Z6
-	VPANDD       Z0, Z6, Z6
-	VPDPBUSD     Z3, Z6, Z5
-	VBROADCASTSS 8(DX), Z3
-	VMOVUPS      (AX), Z6
-	VPSRLD       $0x04, Z6, Z6
-	VPANDD       Z0, Z6, Z6
-	VPDPBUSD     Z3, Z6, Z4
-	VMOVUPS      64(AX), Z6
-	VPSRLD       $0x04, Z6, Z6
-	VPANDD       Z0, Z6, Z6
-	VPDPBUSD     Z3, Z6, Z5
-	VBROADCASTSS 12(DX), Z3
-	VMOVUPS      (AX), Z6
-	VPSRLD       $0x06, Z6, Z6
-	VPANDD       Z0, Z6, Z6
-	VPDPBUSD     Z3, Z6, Z4
-	VMOVUPS      64(AX), Z6
-	VPSRLD       $0x06, Z6, Z6
-	VPANDD       Z0, Z6, Z6
-	VPDPBUSD     Z3, Z6, Z5
-	VBROADCASTSS 32(DX), Z3
-	VCVTDQ2PS    Z4, Z4
-	VMOVUPS      (R8), Z6
-	VMULPS       Z6, Z4, Z4
-	VFMADD231PS  Z4, Z3, Z1
-	VCVTDQ2PS    Z5, Z5
-	VMOVUPS      64(R8), Z4
-	VMULPS       Z4, Z5, Z5
-	VFMADD231PS  Z5, Z3, Z2
-	VBROADCASTSS 16(DX), Z3
-	VMOVUPS      128(AX), Z5
-	VPANDD       Z0, Z5, Z5
-	VXORPS       Z4, Z4, Z4
-	VPDPBUSD     Z3, Z5, Z4
-	VMOVUPS      192(AX), Z6
-	VPANDD       Z0, Z6, Z6
-	VXORPS       Z5, Z5, Z5
-	VPDPBUSD     Z3, Z6, Z5
-	VBROADCASTSS 20(DX), Z3
-	VMOVUPS      128(AX), Z6
-	VPSRLD       $0x02, Z6, Z6
-	VPANDD       Z0, Z6, Z6
-	VPDPBUSD     Z3, Z6, Z4
-	VMOVUPS      192(AX), Z6
-	VPSRLD       $0x02, Z6, Z6
-	VPANDD       Z0, Z6, Z6
-	VPDPBUSD     Z3, Z6, Z5
-	VBROADCASTSS 24(DX), Z3
-	VMOVUPS      128(AX), Z6
-	VPSRLD       $0x04, Z6, Z6
-	VPANDD       Z0, Z6, Z6
-	VPDPBUSD     Z3, Z6, Z4
-	VMOVUPS      192(AX), Z6
-	VPSRLD       $0x04, Z6, Z6
-	VPANDD       Z0, Z6, Z6
-	VPDPBUSD     Z3, Z6, Z5
-	VBROADCASTSS 28(DX), Z3
-	VMOVUPS      128(AX), Z6
-	VPSRLD       $0x06, Z6, Z6
-	VPANDD       Z0, Z6, Z6
-	VPDPBUSD     Z3, Z6, Z4
-	VMOVUPS      192(AX), Z6
-	VPSRLD       $0x06, Z6, Z6
-	VPANDD       Z0, Z6, Z6
-	VPDPBUSD     Z3, Z6, Z5
-	VBROADCASTSS 36(DX), Z3
-	VCVTDQ2PS    Z4, Z4
-	VMOVUPS      128(R8), Z6
-	VMULPS       Z6, Z4, Z4
-	VFMADD231PS  Z4, Z3, Z1
-	VCVTDQ2PS    Z5, Z5
-	VMOVUPS      192(R8), Z4
-	VMULPS       Z4, Z5, Z5
-	VFMADD231PS  Z5, Z3, Z2
-	PREFETCHT0   2048(AX)
-	PREFETCHT0   2112(AX)
-	PREFETCHT0   2176(AX)
-	PREFETCHT0   2240(AX)
-	ADDQ         $+256, AX
-	ADDQ         $+384, DX
-	ADDQ         $+256, R8
-	DECQ         R9
-	JNZ          chunk91
-	VMOVUPS      (CX), Z3
-	VMOVUPS      128(BX), Z4
-	VFMADD231PS  Z1, Z4, Z3
-	VMOVUPS      64(CX), Z1
-	VMOVUPS      192(BX), Z4
-	VFMADD231PS  Z2, Z4, Z1
-	VBROADCASTSS 40(DI), Z2
-	VMOVUPS      2304(BX), Z4
-	VFNMADD231PS Z4, Z2, Z3
-	VMOVUPS      2368(BX), Z4
-	VFNMADD231PS Z4, Z2, Z1
-	VBROADCASTSS 44(DI), Z2
-	VMOVUPS      2432(BX), Z4
-	VFNMADD231PS Z4, Z2, Z3
-	VMOVUPS      2496(BX), Z4
-	VFNMADD231PS Z4, Z2, Z1
-	VBROADCASTSS 424(DI), Z2
-	VMOVUPS      2560(BX), Z4
-	VFNMADD231PS Z4, Z2, Z3
-	VMOVUPS      2624(BX), Z4
-	VFNMADD231PS Z4, Z2, Z1
-	VBROADCASTSS 428(DI), Z2
-	VMOVUPS      2688(BX), Z4
-	VFNMADD231PS Z4, Z2, Z3
-	VMOVUPS      2752(BX), Z4
-	VFNMADD231PS Z4, Z2, Z1
-	VBROADCASTSS 808(DI), Z2
-	VMOVUPS      2816(BX), Z4
-	VFNMADD231PS Z4, Z2, Z3
-	VMOVUPS      2880(BX), Z4
-	VFNMADD231PS Z4, Z2, Z1
-	VBROADCASTSS 812(DI), Z2
-	VMOVUPS      2944(BX), Z4
-	VFNMADD231PS Z4, Z2, Z3
-	VMOVUPS      3008(BX), Z4
-	VFNMADD231PS Z4, Z2, Z1
-	VBROADCASTSS 1192(DI), Z2
-	VMOVUPS      3072(BX), Z4
-	VFNMADD231PS Z4, Z2, Z3
-	VMOVUPS      3136(BX), Z4
-	VFNMADD231PS Z4, Z2, Z1
-	VBROADCASTSS 1196(DI), Z2
-	VMOVUPS      3200(BX), Z4
-	VFNMADD231PS Z4, Z2, Z3
-	VMOVUPS      3264(BX), Z4
-	VFNMADD231PS Z4, Z2, Z1
-	VBROADCASTSS 1576(DI), Z2
-	VMOVUPS      3328(BX), Z4
-	VFNMADD231PS Z4, Z2, Z3
-	VMOVUPS      3392(BX), Z4
-	VFNMADD231PS Z4, Z2, Z1
-	VBROADCASTSS 1580(DI), Z2
-	VMOVUPS      3456(BX), Z4
-	VFNMADD231PS Z4, Z2, Z3
-	VMOVUPS      3520(BX), Z4
-	VFNMADD231PS Z4, Z2, Z1
-	VBROADCASTSS 1960(DI), Z2
-	VMOVUPS      3584(BX), Z4
-	VFNMADD231PS Z4, Z2, Z3
-	VMOVUPS      3648(BX), Z4
-	VFNMADD231PS Z4, Z2, Z1
-	VBROADCASTSS 1964(DI), Z2
-	VMOVUPS      3712(BX), Z4
-	VFNMADD231PS Z4, Z2, Z3
-	VMOVUPS      3776(BX), Z4
-	VFNMADD231PS Z4, Z2, Z1
-	VBROADCASTSS 2344(DI), Z2
-	VMOVUPS      3840(BX), Z4
-	VFNMADD231PS Z4, Z2, Z3
-	VMOVUPS      3904(BX), Z4
-	VFNMADD231PS Z4, Z2, Z1
-	VBROADCASTSS 2348(DI), Z2
-	VMOVUPS      3968(BX), Z4
-	VFNMADD231PS Z4, Z2, Z3
-	VMOVUPS      4032(BX), Z4
-	VFNMADD231PS Z4, Z2, Z1
-	VBROADCASTSS 2728(DI), Z2
-	VMOVUPS      4096(BX), Z4
-	VFNMADD231PS Z4, Z2, Z3
-	VMOVUPS      4160(BX), Z4
-	VFNMADD231PS Z4, Z2, Z1
-	VBROADCASTSS 2732(DI), Z2
-	VMOVUPS      4224(BX), Z4
-	VFNMADD231PS Z4, Z2, Z3
-	VMOVUPS      4288(BX), Z4
-	VFNMADD231PS Z4, Z2, Z1
-	VMOVUPS      Z3, (CX)
-	VMOVUPS      Z1, 64(CX)
-	DECQ         SI
-	JNZ          block90
-	VZEROUPPER
-	RET
-
-over1:
-	CMPQ DI, $+2
-	JA   over2
-
-block92:
-	VCVTPH2PS  (AX), Z1
-	VMOVUPS    Z1, 256(BX)
-	VCVTPH2PS  64(AX), Z1
-	VMOVUPS    128(AX), Z2
-	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
-	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 384(BX)
-	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 512(BX)
-	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 640(BX)
-	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 768(BX)
-	VMOVUPS    128(AX), Z2
-	VPSRLD     $0x04, Z2, Z2
-	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
-	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 896(BX)
-	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 1024(BX)
-	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 1152(BX)
-	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 1280(BX)
-	VMOVUPS    256(AX), Z2
-	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
-	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 1408(BX)
-	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 1536(BX)
-	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 1664(BX)
-	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 1792(BX)
-	VMOVUPS    256(AX), Z2
-	VPSRLD     $0x04, Z2, Z2
-	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
-	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 1920(BX)
-	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 2048(BX)
-	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 2176(BX)
-	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 2304(BX)
-	VMOVUPS    384(AX), Z2
-	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
-	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 2432(BX)
-	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 2560(BX)
-	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 2688(BX)
-	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMULPS     Z1, Z2, Z2
-	VMOVUPS    Z2, 2816(BX)
-	VMOVUPS    384(AX), Z2
-	VPSRLD     $0x04, Z2, Z2
-	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
-	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 2944(BX)
-	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 3072(BX)
-	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 3200(BX)
-	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMULPS     Z1, Z2, Z2
-	VMOVUPS    Z2, 3328(BX)
-	VMOVUPS    512(AX), Z2
-	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
-	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 3456(BX)
-	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 3584(BX)
-	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 3712(BX)
-	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMULPS     Z1, Z2, Z2
-	VMOVUPS    Z2, 3840(BX)
-	VMOVUPS    512(AX), Z2
-	VPSRLD     $0x04, Z2, Z2
-	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
-	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 3968(BX)
-	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 4096(BX)
-	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 4224(BX)
-	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMULPS     Z1, Z2, Z2
-	VMOVUPS    Z2, 4352(BX)
-	VCVTPH2PS  32(AX), Z1
-	VMOVUPS    Z1, 320(BX)
-	VCVTPH2PS  96(AX), Z1
-	VMOVUPS    192(AX), Z2
-	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
-	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 448(BX)
-	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 576(BX)
-	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 704(BX)
-	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 832(BX)
-	VMOVUPS    192(AX), Z2
-	VPSRLD     $0x04, Z2, Z2
-	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
-	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 960(BX)
-	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 1088(BX)
-	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 1216(BX)
-	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 1344(BX)
-	VMOVUPS    320(AX), Z2
-	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
-	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 1472(BX)
-	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 1600(BX)
-	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 1728(BX)
-	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 1856(BX)
-	VMOVUPS    320(AX), Z2
-	VPSRLD     $0x04, Z2, Z2
-	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
-	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 1984(BX)
-	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 2112(BX)
-	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 2240(BX)
-	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 2368(BX)
-	VMOVUPS    448(AX), Z2
-	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
-	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 2496(BX)
-	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 2624(BX)
-	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 2752(BX)
-	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMULPS     Z1, Z2, Z2
-	VMOVUPS    Z2, 2880(BX)
-	VMOVUPS    448(AX), Z2
-	VPSRLD     $0x04, Z2, Z2
-	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
-	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 3008(BX)
-	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 3136(BX)
-	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 3264(BX)
-	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMULPS     Z1, Z2, Z2
-	VMOVUPS    Z2, 3392(BX)
-	VMOVUPS    576(AX), Z2
-	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
-	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 3520(BX)
-	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 3648(BX)
-	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 3776(BX)
-	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMULPS     Z1, Z2, Z2
-	VMOVUPS    Z2, 3904(BX)
-	VMOVUPS    576(AX), Z2
-	VPSRLD     $0x04, Z2, Z2
-	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
-	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 4032(BX)
-	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 4160(BX)
-	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 4288(BX)
-	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMULPS     Z1, Z2, Z2
-	VMOVUPS    Z2, 4416(BX)
-	PREFETCHT0 2048(AX)
-	PREFETCHT0 2112(AX)
-	PREFETCHT0 2176(AX)
-	PREFETCHT0 2240(AX)
-	PREFETCHT0 2304(AX)
-	PREFETCHT0 2368(AX)
-	PREFETCHT0 2432(AX)
-	PREFETCHT0 2496(AX)
-	PREFETCHT0 2560(AX)
-	PREFETCHT0 2624(AX)
-	ADDQ       $+640, AX
-	LEAQ       (DX), DI
-	LEAQ       384(BX), R8
-	VXORPS     Z4, Z4, Z4
-	VMOVUPS    Z4, Z1
-	VMOVUPS    Z4, Z2
-	VMOVUPS    Z4, Z3
-	VMOVUPS    Z4, Z4
-	MOVQ       $+8, R9
-
-chunk93:
-	VBROADCASTSS (DX), Z5
-	VMOVUPS      (AX), Z7
-	VPANDD       Z0, Z7, Z7
-	VXORPS       Z6, Z6, Z6
-	VPDPBUSD     Z5, Z7, Z6
-	VMOVUPS      64(AX), Z9
-	VPANDD       Z0, Z9, Z9
-	VXORPS       Z8, Z8, Z8
-	VPDPBUSD     Z5, Z9, Z8
-	VBROADCASTSS 48(DX), Z5
-	VXORPS       Z10, Z10, Z10
-	VPDPBUSD     Z5, Z7, Z10
-	VXORPS       Z7, Z7, Z7
-	VPDPBUSD     Z5, Z9, Z7
-	VBROADCASTSS 4(DX), Z5
-	VMOVUPS      (AX), Z9
-	VPSRLD       $0x02, Z9, Z9
-	VPANDD       Z0, Z9, Z9
-	VPDPBUSD     Z5, Z9, Z6
-	VMOVUPS      64(AX), Z11
-	VPSRLD       $0x02, Z11, Z11
-	VPANDD       Z0, Z11, Z11
-	VPDPBUSD     Z5, Z11, Z8
-	VBROADCASTSS 52(DX), Z5
-	VPDPBUSD     Z5, Z9, Z10
-	VPDPBUSD     Z5, Z11, Z7
-	VBROADCASTSS 8(DX), Z5
-	VMOVUPS      (AX), Z9
-	VPSRLD       $0x04, Z9, Z9
-	VPANDD       Z0, Z9, Z9
-	VPDPBUSD     Z5, Z9, Z6
-	VMOVUPS      64(AX), Z11
-	VPSRLD       $0x04, Z11, Z11
-	VPANDD       Z0, Z11, Z11
-	VPDPBUSD     Z5, Z11, Z8
-	VBROADCASTSS 56(DX), Z5
-	VPDPBUSD     Z5, Z9, Z10
-	VPDPBUSD     Z5, Z11, Z7
-	VBROADCASTSS 12(DX), Z5
-	VMOVUPS      (AX), Z9
-	VPSRLD       $0x06, Z9, Z9
-	VPANDD       Z0, Z9, Z9
-	VPDPBUSD     Z5, Z9, Z6
-	VMOVUPS      64(AX), Z11
-	VPSRLD       $0x06, Z11, Z11
-	VPANDD       Z0, Z11, Z11
-	VPDPBUSD     Z5, Z11, Z8
-	VBROADCASTSS 60(DX), Z5
-	VPDPBUSD     Z5, Z9, Z10
-	VPDPBUSD     Z5, Z11, Z7
-	VBROADCASTSS 32(DX), Z5
-	VCVTDQ2PS    Z6, Z6
-	VMOVUPS      (R8), Z9
-	VMULPS       Z9, Z6, Z6
-	VFMADD231PS  Z6, Z5, Z1
-	VCVTDQ2PS    Z8, Z8
-	VMOVUPS      64(R8), Z6
-	VMULPS       Z6, Z8, Z8
-	VFMADD231PS  Z8, Z5, Z2
-	VBROADCASTSS 80(DX), Z5
-	VCVTDQ2PS    Z10, Z10
-	VMULPS       Z9, Z10, Z10
-	VFMADD231PS  Z10, Z5, Z3
-	VCVTDQ2PS    Z7, Z7
-	VMULPS       Z6, Z7, Z7
-	VFMADD231PS  Z7, Z5, Z4
-	VBROADCASTSS 16(DX), Z5
-	VMOVUPS      128(AX), Z7
-	VPANDD       Z0, Z7, Z7
-	VXORPS       Z6, Z6, Z6
-	VPDPBUSD     Z5, Z7, Z6
-	VMOVUPS      192(AX), Z9
-	VPANDD       Z0, Z9, Z9
-	VXORPS       Z8, Z8, Z8
-	VPDPBUSD     Z5, Z9, Z8
-	VBROADCASTSS 64(DX), Z5
-	VXORPS       Z10, Z10, Z10
-	VPDPBUSD     Z5, Z7, Z10
-	VXORPS       Z7, Z7, Z7
-	VPDPBUSD     Z5, Z9, Z7
-	VBROADCASTSS 20(DX), Z5
-	VMOVUPS      128(AX), Z9
-	VPSRLD       $0x02, Z9, Z9
-	VPANDD       Z0, Z9, Z9
-	VPDPBUSD     Z5, Z9, Z6
-	VMOVUPS      192(AX), Z11
-	VPSRLD       $0x02, Z11, Z11
-	VPANDD       Z0, Z11, Z11
-	VPDPBUSD     Z5, Z11, Z8
-	VBROADCASTSS 68(DX), Z5
-	VPDPBUSD     Z5, Z9, Z10
-	VPDPBUSD     Z5, Z11, Z7
-	VBROADCASTSS 24(DX), Z5
-	VMOVUPS      128(AX), Z9
-	VPSRLD       $0x04, Z9, Z9
-	VPANDD       Z0, Z9, Z9
-	VPDPBUSD     Z5, Z9, Z6
-	VMOVUPS      192(AX), Z11
-	VPSRLD       $0x04, Z11, Z11
-	VPANDD       Z0, Z11, Z11
-	VPDPBUSD     Z5, Z11, Z8
-	VBROADCASTSS 72(DX), Z5
-	VPDPBUSD     Z5, Z9, Z10
-	VPDPBUSD     Z5, Z11, Z7
-	VBROADCASTSS 28(DX), Z5
-	VMOVUPS      128(AX), Z9
-	VPSRLD       $0x06, Z9, Z9
-	VPANDD       Z0, Z9, Z9
-	VPDPBUSD     Z5, Z9, Z6
-	VMOVUPS      192(AX), Z11
-	VPSRLD       $0x06, Z11, Z11
-	VPANDD       Z0, Z11, Z11
-	VPDPBUSD     Z5, Z11, Z8
-	VBROADCASTSS 76(DX), Z5
-	VPDPBUSD     Z5, Z9, Z10
-	VPDPBUSD     Z5, Z11, Z7
-	VBROADCASTSS 36(DX), Z5
-	VCVTDQ2PS    Z6, Z6
-	VMOVUPS      128(R8), Z9
-	VMULPS       Z9, Z6, Z6
-	VFMADD231PS  Z6, Z5, Z1
-	VCVTDQ2PS    Z8, Z8
-	VMOVUPS      192(R8), Z6
-	VMULPS       Z6, Z8, Z8
-	VFMADD231PS  Z8, Z5, Z2
-	VBROADCASTSS 84(DX), Z5
-	VCVTDQ2PS    Z10, Z10
-	VMULPS       Z9, Z10, Z10
-	VFMADD231PS  Z10, Z5, Z3
-	VCVTDQ2PS    Z7, Z7
-	VMULPS       Z6, Z7, Z7
-	VFMADD231PS  Z7, Z5, Z4
-	PREFETCHT0   2048(AX)
-	PREFETCHT0   2112(AX)
-	PREFETCHT0   2176(AX)
-	PREFETCHT0   2240(AX)
-	ADDQ         $+256, AX
-	ADDQ         $+384, DX
-	ADDQ         $+256, R8
-	DECQ         R9
-	JNZ          chunk93
-	VMOVUPS      (CX), Z5
-	VMOVUPS      256(BX), Z6
-	VFMADD231PS  Z1, Z6, Z5
-	VMOVUPS      64(CX), Z1
-	VMOVUPS      320(BX), Z7
-	VFMADD231PS  Z2, Z7, Z1
-	VMOVUPS      256(CX), Z2
-	VFMADD231PS  Z3, Z6, Z2
-	VMOVUPS      320(CX), Z3
-	VFMADD231PS  Z4, Z7, Z3
-	VBROADCASTSS 40(DI), Z4
-	VMOVUPS      2432(BX), Z6
-	VFNMADD231PS Z6, Z4, Z5
-	VMOVUPS      2496(BX), Z7
-	VFNMADD231PS Z7, Z4, Z1
-	VBROADCASTSS 88(DI), Z4
-	VFNMADD231PS Z6, Z4, Z2
-	VFNMADD231PS Z7, Z4, Z3
-	VBROADCASTSS 44(DI), Z4
-	VMOVUPS      2560(BX), Z6
-	VFNMADD231PS Z6, Z4, Z5
-	VMOVUPS      2624(BX), Z7
-	VFNMADD231PS Z7, Z4, Z1
-	VBROADCASTSS 92(DI), Z4
-	VFNMADD231PS Z6, Z4, Z2
-	VFNMADD231PS Z7, Z4, Z3
-	VBROADCASTSS 424(DI), Z4
-	VMOVUPS      2688(BX), Z6
-	VFNMADD231PS Z6, Z4, Z5
-	VMOVUPS      2752(BX), Z7
-	VFNMADD231PS Z7, Z4, Z1
-	VBROADCASTSS 472(DI), Z4
-	VFNMADD231PS Z6, Z4, Z2
-	VFNMADD231PS Z7, Z4, Z3
-	VBROADCASTSS 428(DI), Z4
-	VMOVUPS      2816(BX), Z6
-	VFNMADD231PS Z6, Z4, Z5
-	VMOVUPS      2880(BX), Z7
-	VFNMADD231PS Z7, Z4, Z1
-	VBROADCASTSS 476(DI), Z4
-	VFNMADD231PS Z6, Z4, Z2
-	VFNMADD231PS Z7, Z4, Z3
-	VBROADCASTSS 808(DI), Z4
-	VMOVUPS      2944(BX), Z6
-	VFNMADD231PS Z6, Z4, Z5
-	VMOVUPS      3008(BX), Z7
-	VFNMADD231PS Z7, Z4, Z1
-	VBROADCASTSS 856(DI), Z4
-	VFNMADD231PS Z6, Z4, Z2
-	VFNMADD231PS Z7, Z4, Z3
-	VBROADCASTSS 812(DI), Z4
-	VMOVUPS      3072(BX), Z6
-	VFNMADD231PS Z6, Z4, Z5
-	VMOVUPS      3136(BX), Z7
-	VFNMADD231PS Z7, Z4, Z1
-	VBROADCASTSS 860(DI), Z4
-	VFNMADD231PS Z6, Z4, Z2
-	VFNMADD231PS Z7, Z4, Z3
-	VBROADCASTSS 1192(DI), Z4
-	VMOVUPS      3200(BX), Z6
-	VFNMADD231PS Z6, Z4, Z5
-	VMOVUPS      3264(BX), Z7
-	VFNMADD231PS Z7, Z4, Z1
-	VBROADCASTSS 1240(DI), Z4
-	VFNMADD231PS Z6, Z4, Z2
-	VFNMADD231PS Z7, Z4, Z3
-	VBROADCASTSS 1196(DI), Z4
-	VMOVUPS      3328(BX), Z6
-	VFNMADD231PS Z6, Z4, Z5
-	VMOVUPS      3392(BX), Z7
-	VFNMADD231PS Z7, Z4, Z1
-	VBROADCASTSS 1244(DI), Z4
-	VFNMADD231PS Z6, Z4, Z2
-	VFNMADD231PS Z7, Z4, Z3
-	VBROADCASTSS 1576(DI), Z4
-	VMOVUPS      3456(BX), Z6
-	VFNMADD231PS Z6, Z4, Z5
-	VMOVUPS      3520(BX), Z7
-	VFNMADD231PS Z7, Z4, Z1
-	VBROADCASTSS 1624(DI), Z4
-	VFNMADD231PS Z6, Z4, Z2
-	VFNMADD231PS Z7, Z4, Z3
-	VBROADCASTSS 1580(DI), Z4
-	VMOVUPS      3584(BX), Z6
-	VFNMADD231PS Z6, Z4, Z5
-	VMOVUPS      3648(BX), Z7
-	VFNMADD231PS Z7, Z4, Z1
-	VBROADCASTSS 1628(DI), Z4
-	VFNMADD231PS Z6, Z4, Z2
-	VFNMADD231PS Z7, Z4, Z3
-	VBROADCASTSS 1960(DI), Z4
-	VMOVUPS      3712(BX), Z6
-	VFNMADD231PS Z6, Z4, Z5
-	VMOVUPS      3776(BX), Z7
-	VFNMADD231PS Z7, Z4, Z1
-	VBROADCASTSS 2008(DI), Z4
-	VFNMADD231PS Z6, Z4, Z2
-	VFNMADD231PS Z7, Z4, Z3
-	VBROADCASTSS 1964(DI), Z4
-	VMOVUPS      3840(BX), Z6
-	VFNMADD231PS Z6, Z4, Z5
-	VMOVUPS      3904(BX), Z7
-	VFNMADD231PS Z7, Z4, Z1
-	VBROADCASTSS 2012(DI), Z4
-	VFNMADD231PS Z6, Z4, Z2
-	VFNMADD231PS Z7, Z4, Z3
-	VBROADCASTSS 2344(DI), Z4
-	VMOVUPS      3968(BX), Z6
-	VFNMADD231PS Z6, Z4, Z5
-	VMOVUPS      4032(BX), Z7
-	VFNMADD231PS Z7, Z4, Z1
-	VBROADCASTSS 2392(DI), Z4
-	VFNMADD231PS Z6, Z4, Z2
-	VFNMADD231PS Z7, Z4, Z3
-	VBROADCASTSS 2348(DI), Z4
-	VMOVUPS      4096(BX), Z6
-	VFNMADD231PS Z6, Z4, Z5
-	VMOVUPS      4160(BX), Z7
-	VFNMADD231PS Z7, Z4, Z1
-	VBROADCASTSS 2396(DI), Z4
-	VFNMADD231PS Z6, Z4, Z2
-	VFNMADD231PS Z7, Z4, Z3
-	VBROADCASTSS 2728(DI), Z4
-	VMOVUPS      4224(BX), Z6
-	VFNMADD231PS Z6, Z4, Z5
-	VMOVUPS      4288(BX), Z7
-	VFNMADD231PS Z7, Z4, Z1
-	VBROADCASTSS 2776(DI), Z4
-	VFNMADD231PS Z6, Z4, Z2
-	VFNMADD231PS Z7, Z4, Z3
-	VBROADCASTSS 2732(DI), Z4
-	VMOVUPS      4352(BX), Z6
-	VFNMADD231PS Z6, Z4, Z5
-	VMOVUPS      4416(BX), Z7
-	VFNMADD231PS Z7, Z4, Z1
-	VBROADCASTSS 2780(DI), Z4
-	VFNMADD231PS Z6, Z4, Z2
-	VFNMADD231PS Z7, Z4, Z3
-	VMOVUPS      Z5, (CX)
-	VMOVUPS      Z1, 64(CX)
-	VMOVUPS      Z2, 256(CX)
-	VMOVUPS      Z3, 320(CX)
-	DECQ         SI
-	JNZ          block92
-	VZEROUPPER
-	RET
-
-over2:
-	CMPQ DI, $+4
-	JA   over4
-
-block94:
-	VCVTPH2PS  (AX), Z1
-	VMOVUPS    Z1, 512(BX)
-	VCVTPH2PS  64(AX), Z1
-	VMOVUPS    128(AX), Z2
-	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
-	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 640(BX)
-	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 768(BX)
-	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 896(BX)
-	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 1024(BX)
-	VMOVUPS    128(AX), Z2
-	VPSRLD     $0x04, Z2, Z2
-	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
-	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 1152(BX)
-	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 1280(BX)
-	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 1408(BX)
-	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 1536(BX)
-	VMOVUPS    256(AX), Z2
-	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
-	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 1664(BX)
-	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 1792(BX)
-	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 1920(BX)
-	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 2048(BX)
-	VMOVUPS    256(AX), Z2
-	VPSRLD     $0x04, Z2, Z2
-	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
-	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 2176(BX)
-	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 2304(BX)
-	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 2432(BX)
-	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 2560(BX)
-	VMOVUPS    384(AX), Z2
-	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
-	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 2688(BX)
-	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 2816(BX)
-	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 2944(BX)
-	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMULPS     Z1, Z2, Z2
-	VMOVUPS    Z2, 3072(BX)
-	VMOVUPS    384(AX), Z2
-	VPSRLD     $0x04, Z2, Z2
-	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
-	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 3200(BX)
-	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 3328(BX)
-	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 3456(BX)
-	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMULPS     Z1, Z2, Z2
-	VMOVUPS    Z2, 3584(BX)
-	VMOVUPS    512(AX), Z2
-	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
-	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 3712(BX)
-	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 3840(BX)
-	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 3968(BX)
-	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMULPS     Z1, Z2, Z2
-	VMOVUPS    Z2, 4096(BX)
-	VMOVUPS    512(AX), Z2
-	VPSRLD     $0x04, Z2, Z2
-	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
-	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 4224(BX)
-	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 4352(BX)
-	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 4480(BX)
-	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMULPS     Z1, Z2, Z2
-	VMOVUPS    Z2, 4608(BX)
-	VCVTPH2PS  32(AX), Z1
-	VMOVUPS    Z1, 576(BX)
-	VCVTPH2PS  96(AX), Z1
-	VMOVUPS    192(AX), Z2
-	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
-	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 704(BX)
-	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 832(BX)
-	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 960(BX)
-	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 1088(BX)
-	VMOVUPS    192(AX), Z2
-	VPSRLD     $0x04, Z2, Z2
-	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
-	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 1216(BX)
-	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 1344(BX)
-	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 1472(BX)
-	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 1600(BX)
-	VMOVUPS    320(AX), Z2
-	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
-	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 1728(BX)
-	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 1856(BX)
-	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 1984(BX)
-	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 2112(BX)
-	VMOVUPS    320(AX), Z2
-	VPSRLD     $0x04, Z2, Z2
-	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
-	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 2240(BX)
-	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 2368(BX)
-	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 2496(BX)
-	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 2624(BX)
-	VMOVUPS    448(AX), Z2
-	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
-	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 2752(BX)
-	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 2880(BX)
-	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 3008(BX)
-	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMULPS     Z1, Z2, Z2
-	VMOVUPS    Z2, 3136(BX)
-	VMOVUPS    448(AX), Z2
-	VPSRLD     $0x04, Z2, Z2
-	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
-	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 3264(BX)
-	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 3392(BX)
-	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 3520(BX)
-	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMULPS     Z1, Z2, Z2
-	VMOVUPS    Z2, 3648(BX)
-	VMOVUPS    576(AX), Z2
-	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
-	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 3776(BX)
-	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 3904(BX)
-	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 4032(BX)
-	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMULPS     Z1, Z2, Z2
-	VMOVUPS    Z2, 4160(BX)
-	VMOVUPS    576(AX), Z2
-	VPSRLD     $0x04, Z2, Z2
-	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
-	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 4288(BX)
-	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 4416(BX)
-	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 4544(BX)
-	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMULPS     Z1, Z2, Z2
-	VMOVUPS    Z2, 4672(BX)
-	PREFETCHT0 2048(AX)
-	PREFETCHT0 2112(AX)
-	PREFETCHT0 2176(AX)
-	PREFETCHT0 2240(AX)
-	PREFETCHT0 2304(AX)
-	PREFETCHT0 2368(AX)
-	PREFETCHT0 2432(AX)
-	PREFETCHT0 2496(AX)
-	PREFETCHT0 2560(AX)
-	PREFETCHT0 2624(AX)
-	ADDQ       $+640, AX
-	LEAQ       (DX), DI
-	LEAQ       640(BX), R8
-	VXORPS     Z8, Z8, Z8
-	VMOVUPS    Z8, Z1
-	VMOVUPS    Z8, Z2
-	VMOVUPS    Z8, Z3
-	VMOVUPS    Z8, Z4
-	VMOVUPS    Z8, Z5
-	VMOVUPS    Z8, Z6
-	VMOVUPS    Z8, Z7
-	VMOVUPS    Z8, Z8
-	MOVQ       $+8, R9
-
-chunk95:
-	VBROADCASTSS (DX), Z9
-	VMOVUPS      (AX), Z11
-	VPANDD       Z0, Z11, Z11
-	VXORPS       Z10, Z10, Z10
-	VPDPBUSD     Z9, Z11, Z10
-	VMOVUPS      64(AX), Z13
-	VPANDD       Z0, Z13, Z13
-	VXORPS       Z12, Z12, Z12
-	VPDPBUSD     Z9, Z13, Z12
-	VBROADCASTSS 48(DX), Z9
-	VXORPS       Z14, Z14, Z14
-	VPDPBUSD     Z9, Z11, Z14
-	VXORPS       Z15, Z15, Z15
-	VPDPBUSD     Z9, Z13, Z15
-	VBROADCASTSS 96(DX), Z9
-	VXORPS       Z16, Z16, Z16
-	VPDPBUSD     Z9, Z11, Z16
-	VXORPS       Z17, Z17, Z17
-	VPDPBUSD     Z9, Z13, Z17
-	VBROADCASTSS 144(DX), Z9
-	VXORPS       Z18, Z18, Z18
-	VPDPBUSD     Z9, Z11, Z18
-	VXORPS       Z11, Z11, Z11
-	VPDPBUSD     Z9, Z13, Z11
-	VBROADCASTSS 4(DX), Z9
-	VMOVUPS      (AX), Z13
-	VPSRLD       $0x02, Z13, Z13
-	VPANDD       Z0, Z13, Z13
-	VPDPBUSD     Z9, Z13, Z10
-	VMOVUPS      64(AX), Z19
-	VPSRLD       $0x02, Z19, Z19
-	VPANDD       Z0, Z19, Z19
-	VPDPBUSD     Z9, Z19, Z12
-	VBROADCASTSS 52(DX), Z9
-	VPDPBUSD     Z9, Z13, Z14
-	VPDPBUSD     Z9, Z19, Z15
-	VBROADCASTSS 100(DX), Z9
-	VPDPBUSD     Z9, Z13, Z16
-	VPDPBUSD     Z9, Z19, Z17
-	VBROADCASTSS 148(DX), Z9
-	VPDPBUSD     Z9, Z13, Z18
-	VPDPBUSD     Z9, Z19, Z11
-	VBROADCASTSS 8(DX), Z9
-	VMOVUPS      (AX), Z13
-	VPSRLD       $0x04, Z13, Z13
-	VPANDD       Z0, Z13, Z13
-	VPDPBUSD     Z9, Z13, Z10
-	VMOVUPS      64(AX), Z19
-	VPSRLD       $0x04, Z19, Z19
-	VPANDD       Z0, Z19, Z19
-	VPDPBUSD     Z9, Z19, Z12
-	VBROADCASTSS 56(DX), Z9
-	VPDPBUSD     Z9, Z13, Z14
-	VPDPBUSD     Z9, Z19, Z15
-	VBROADCASTSS 104(DX), Z9
-	VPDPBUSD     Z9, Z13, Z16
-	VPDPBUSD     Z9, Z19, Z17
-	VBROADCASTSS 152(DX), Z9
-	VPDPBUSD     Z9, Z13, Z18
-	VPDPBUSD     Z9, Z19, Z11
-	VBROADCASTSS 12(DX), Z9
-	VMOVUPS      (AX), Z13
-	VPSRLD       $0x06, Z13, Z13
-	VPANDD       Z0, Z13, Z13
-	VPDPBUSD     Z9, Z13, Z10
-	VMOVUPS      64(AX), Z19
-	VPSRLD       $0x06, Z19, Z19
-	VPANDD       Z0, Z19, Z19
-	VPDPBUSD     Z9, Z19, Z12
-	VBROADCASTSS 60(DX), Z9
-	VPDPBUSD     Z9, Z13, Z14
-	VPDPBUSD     Z9, Z19, Z15
-	VBROADCASTSS 108(DX), Z9
-	VPDPBUSD     Z9, Z13, Z16
-	VPDPBUSD     Z9, Z19, Z17
-	VBROADCASTSS 156(DX), Z9
-	VPDPBUSD     Z9, Z13, Z18
-	VPDPBUSD     Z9, Z19, Z11
-	VBROADCASTSS 32(DX), Z9
-	VCVTDQ2PS    Z10, Z10
-	VMOVUPS      (R8), Z13
-	VMULPS       Z13, Z10, Z10
-	VFMADD231PS  Z10, Z9, Z1
-	VCVTDQ2PS    Z12, Z12
-	VMOVUPS      64(R8), Z10
-	VMULPS       Z10, Z12, Z12
-	VFMADD231PS  Z12, Z9, Z2
-	VBROADCASTSS 80(DX), Z9
-	VCVTDQ2PS    Z14, Z14
-	VMULPS       Z13, Z14, Z14
-	VFMADD231PS  Z14, Z9, Z3
-	VCVTDQ2PS    Z15, Z15
-	VMULPS       Z10, Z15, Z15
-	VFMADD231PS  Z15, Z9, Z4
-	VBROADCASTSS 128(DX), Z9
-	VCVTDQ2PS    Z16, Z16
-	VMULPS       Z13, Z16, Z16
-	VFMADD231PS  Z16, Z9, Z5
-	VCVTDQ2PS    Z17, Z17
-	VMULPS       Z10, Z17, Z17
-	VFMADD231PS  Z17, Z9, Z6
-	VBROADCASTSS 176(DX), Z9
-	VCVTDQ2PS    Z18, Z18
-	VMULPS       Z13, Z18, Z18
-	VFMADD231PS  Z18, Z9, Z7
-	VCVTDQ2PS    Z11, Z11
-	VMULPS       Z10, Z11, Z11
-	VFMADD231PS  Z11, Z9, Z8
-	VBROADCASTSS 16(DX), Z9
-	VMOVUPS      128(AX), Z11
-	VPANDD       Z0, Z11, Z11
-	VXORPS       Z10, Z10, Z10
-	VPDPBUSD     Z9, Z11, Z10
-	VMOVUPS      192(AX), Z13
-	VPANDD       Z0, Z13, Z13
-	VXORPS       Z12, Z12, Z12
-	VPDPBUSD     Z9, Z13, Z12
-	VBROADCASTSS 64(DX), Z9
-	VXORPS       Z14, Z14, Z14
-	VPDPBUSD     Z9, Z11, Z14
-	VXORPS       Z15, Z15, Z15
-	VPDPBUSD     Z9, Z13, Z15
-	VBROADCASTSS 112(DX), Z9
-	VXORPS       Z16, Z16, Z16
-	VPDPBUSD     Z9, Z11, Z16
-	VXORPS       Z17, Z17, Z17
-	VPDPBUSD     Z9, Z13, Z17
-	VBROADCASTSS 160(DX), Z9
-	VXORPS       Z18, Z18, Z18
-	VPDPBUSD     Z9, Z11, Z18
-	VXORPS       Z11, Z11, Z11
-	VPDPBUSD     Z9, Z13, Z11
-	VBROADCASTSS 20(DX), Z9
-	VMOVUPS      128(AX), Z13
-	VPSRLD       $0x02, Z13, Z13
-	VPANDD       Z0, Z13, Z13
-	VPDPBUSD     Z9, Z13, Z10
-	VMOVUPS      192(AX), Z19
-	VPSRLD       $0x02, Z19, Z19
-	VPANDD       Z0, Z19, Z19
-	VPDPBUSD     Z9, Z19, Z12
-	VBROADCASTSS 68(DX), Z9
-	VPDPBUSD     Z9, Z13, Z14
-	VPDPBUSD     Z9, Z19, Z15
-	VBROADCASTSS 116(DX), Z9
-	VPDPBUSD     Z9, Z13, Z16
-	VPDPBUSD     Z9, Z19, Z17
-	VBROADCASTSS 164(DX), Z9
-	VPDPBUSD     Z9, Z13, Z18
-	VPDPBUSD     Z9, Z19, Z11
-	VBROADCASTSS 24(DX), Z9
-	VMOVUPS      128(AX), Z13
-	VPSRLD       $0x04, Z13, Z13
-	VPANDD       Z0, Z13, Z13
-	VPDPBUSD     Z9, Z13, Z10
-	VMOVUPS      192(AX), Z19
-	VPSRLD       $0x04, Z19, Z19
-	VPANDD       Z0, Z19, Z19
-	VPDPBUSD     Z9, Z19, Z12
-	VBROADCASTSS 72(DX), Z9
-	VPDPBUSD     Z9, Z13, Z14
-	VPDPBUSD     Z9, Z19, Z15
-	VBROADCASTSS 120(DX), Z9
-	VPDPBUSD     Z9, Z13, Z16
-	VPDPBUSD     Z9, Z19, Z17
-	VBROADCASTSS 168(DX), Z9
-	VPDPBUSD     Z9, Z13, Z18
-	VPDPBUSD     Z9, Z19, Z11
-	VBROADCASTSS 28(DX), Z9
-	VMOVUPS      128(AX), Z13
-	VPSRLD       $0x06, Z13, Z13
-	VPANDD       Z0, Z13, Z13
-	VPDPBUSD     Z9, Z13, Z10
-	VMOVUPS      192(AX), Z19
-	VPSRLD       $0x06, Z19, Z19
-	VPANDD       Z0, Z19, Z19
-	VPDPBUSD     Z9, Z19, Z12
-	VBROADCASTSS 76(DX), Z9
-	VPDPBUSD     Z9, Z13, Z14
-	VPDPBUSD     Z9, Z19, Z15
-	VBROADCASTSS 124(DX), Z9
-	VPDPBUSD     Z9, Z13, Z16
-	VPDPBUSD     Z9, Z19, Z17
-	VBROADCASTSS 172(DX), Z9
-	VPDPBUSD     Z9, Z13, Z18
-	VPDPBUSD     Z9, Z19, Z11
-	VBROADCASTSS 36(DX), Z9
-	VCVTDQ2PS    Z10, Z10
-	VMOVUPS      128(R8), Z13
-	VMULPS       Z13, Z10, Z10
-	VFMADD231PS  Z10, Z9, Z1
-	VCVTDQ2PS    Z12, Z12
-	VMOVUPS      192(R8), Z10
-	VMULPS       Z10, Z12, Z12
-	VFMADD231PS  Z12, Z9, Z2
-	VBROADCASTSS 84(DX), Z9
-	VCVTDQ2PS    Z14, Z14
-	VMULPS       Z13, Z14, Z14
-	VFMADD231PS  Z14, Z9, Z3
-	VCVTDQ2PS    Z15, Z15
-	VMULPS       Z10, Z15, Z15
-	VFMADD231PS  Z15, Z9, Z4
-	VBROADCASTSS 132(DX), Z9
-	VCVTDQ2PS    Z16, Z16
-	VMULPS       Z13, Z16, Z16
-	VFMADD231PS  Z16, Z9, Z5
-	VCVTDQ2PS    Z17, Z17
-	VMULPS       Z10, Z17, Z17
-	VFMADD231PS  Z17, Z9, Z6
-	VBROADCASTSS 180(DX), Z9
-	VCVTDQ2PS    Z18, Z18
-	VMULPS       Z13, Z18, Z18
-	VFMADD231PS  Z18, Z9, Z7
-	VCVTDQ2PS    Z11, Z11
-	VMULPS       Z10, Z11, Z11
-	VFMADD231PS  Z11, Z9, Z8
-	PREFETCHT0   2048(AX)
-	PREFETCHT0   2112(AX)
-	PREFETCHT0   2176(AX)
-	PREFETCHT0   2240(AX)
-	ADDQ         $+256, AX
-	ADDQ         $+384, DX
-	ADDQ         $+256, R8
-	DECQ         R9
-	JNZ          chunk95
-	VMOVUPS      (CX), Z9
-	VMOVUPS      512(BX), Z10
-	VFMADD231PS  Z1, Z10, Z9
-	VMOVUPS      64(CX), Z1
-	VMOVUPS      576(BX), Z11
-	VFMADD231PS  Z2, Z11, Z1
-	VMOVUPS      256(CX), Z2
-	VFMADD231PS  Z3, Z10, Z2
-	VMOVUPS      320(CX), Z3
-	VFMADD231PS  Z4, Z11, Z3
-	VMOVUPS      512(CX), Z4
-	VFMADD231PS  Z5, Z10, Z4
-	VMOVUPS      576(CX), Z5
-	VFMADD231PS  Z6, Z11, Z5
-	VMOVUPS      768(CX), Z6
-	VFMADD231PS  Z7, Z10, Z6
-	VMOVUPS      832(CX), Z7
-	VFMADD231PS  Z8, Z11, Z7
-	VBROADCASTSS 40(DI), Z8
-	VMOVUPS      2688(BX), Z10
-	VFNMADD231PS Z10, Z8, Z9
-	VMOVUPS      2752(BX), Z11
-	VFNMADD231PS Z11, Z8, Z1
-	VBROADCASTSS 88(DI), Z8
-	VFNMADD231PS Z10, Z8, Z2
-	VFNMADD231PS Z11, Z8, Z3
-	VBROADCASTSS 136(DI), Z8
-	VFNMADD231PS Z10, Z8, Z4
-	VFNMADD231PS Z11, Z8, Z5
-	VBROADCASTSS 184(DI), Z8
-	VFNMADD231PS Z10, Z8, Z6
-	VFNMADD231PS Z11, Z8, Z7
-	VBROADCASTSS 44(DI), Z8
-	VMOVUPS      2816(BX), Z10
-	VFNMADD231PS Z10, Z8, Z9
-	VMOVUPS      2880(BX), Z11
-	VFNMADD231PS Z11, Z8, Z1
-	VBROADCASTSS 92(DI), Z8
-	VFNMADD231PS Z10, Z8, Z2
-	VFNMADD231PS Z11, Z8, Z3
-	VBROADCASTSS 140(DI), Z8
-	VFNMADD231PS Z10, Z8, Z4
-	VFNMADD231PS Z11, Z8, Z5
-	VBROADCASTSS 188(DI), Z8
-	VFNMADD231PS Z10, Z8, Z6
-	VFNMADD231PS Z11, Z8, Z7
-	VBROADCASTSS 424(DI), Z8
-	VMOVUPS      2944(BX), Z10
-	VFNMADD231PS Z10, Z8, Z9
-	VMOVUPS      3008(BX), Z11
-	VFNMADD231PS Z11, Z8, Z1
-	VBROADCASTSS 472(DI), Z8
-	VFNMADD231PS Z10, Z8, Z2
-	VFNMADD231PS Z11, Z8, Z3
-	VBROADCASTSS 520(DI), Z8
-	VFNMADD231PS Z10, Z8, Z4
-	VFNMADD231PS Z11, Z8, Z5
-	VBROADCASTSS 568(DI), Z8
-	VFNMADD231PS Z10, Z8, Z6
-	VFNMADD231PS Z11, Z8, Z7
-	VBROADCASTSS 428(DI), Z8
-	VMOVUPS      3072(BX), Z10
-	VFNMADD231PS Z10, Z8, Z9
-	VMOVUPS      3136(BX), Z11
-	VFNMADD231PS Z11, Z8, Z1
-	VBROADCASTSS 476(DI), Z8
-	VFNMADD231PS Z10, Z8, Z2
-	VFNMADD231PS Z11, Z8, Z3
-	VBROADCASTSS 524(DI), Z8
-	VFNMADD231PS Z10, Z8, Z4
-	VFNMADD231PS Z11, Z8, Z5
-	VBROADCASTSS 572(DI), Z8
-	VFNMADD231PS Z10, Z8, Z6
-	VFNMADD231PS Z11, Z8, Z7
-	VBROADCASTSS 808(DI), Z8
-	VMOVUPS      3200(BX), Z10
-	VFNMADD231PS Z10, Z8, Z9
-	VMOVUPS      3264(BX), Z11
-	VFNMADD231PS Z11, Z8, Z1
-	VBROADCASTSS 856(DI), Z8
-	VFNMADD231PS Z10, Z8, Z2
-	VFNMADD231PS Z11, Z8, Z3
-	VBROADCASTSS 904(DI), Z8
-	VFNMADD231PS Z10, Z8, Z4
-	VFNMADD231PS Z11, Z8, Z5
-	VBROADCASTSS 952(DI), Z8
-	VFNMADD231PS Z10, Z8, Z6
-	VFNMADD231PS Z11, Z8, Z7
-	VBROADCASTSS 812(DI), Z8
-	VMOVUPS      3328(BX), Z10
-	VFNMADD231PS Z10, Z8, Z9
-	VMOVUPS      3392(BX), Z11
-	VFNMADD231PS Z11, Z8, Z1
-	VBROADCASTSS 860(DI), Z8
-	VFNMADD231PS Z10, Z8, Z2
-	VFNMADD231PS Z11, Z8, Z3
-	VBROADCASTSS 908(DI), Z8
-	VFNMADD231PS Z10, Z8, Z4
-	VFNMADD231PS Z11, Z8, Z5
-	VBROADCASTSS 956(DI), Z8
-	VFNMADD231PS Z10, Z8, Z6
-	VFNMADD231PS Z11, Z8, Z7
-	VBROADCASTSS 1192(DI), Z8
-	VMOVUPS      3456(BX), Z10
-	VFNMADD231PS Z10, Z8, Z9
-	VMOVUPS      3520(BX), Z11
-	VFNMADD231PS Z11, Z8, Z1
-	VBROADCASTSS 1240(DI), Z8
-	VFNMADD231PS Z10, Z8, Z2
-	VFNMADD231PS Z11, Z8, Z3
-	VBROADCASTSS 1288(DI), Z8
-	VFNMADD231PS Z10, Z8, Z4
-	VFNMADD231PS Z11, Z8, Z5
-	VBROADCASTSS 1336(DI), Z8
-	VFNMADD231PS Z10, Z8, Z6
-	VFNMADD231PS Z11, Z8, Z7
-	VBROADCASTSS 1196(DI), Z8
-	VMOVUPS      3584(BX), Z10
-	VFNMADD231PS Z10, Z8, Z9
-	VMOVUPS      3648(BX), Z11
-	VFNMADD231PS Z11, Z8, Z1
-	VBROADCASTSS 1244(DI), Z8
-	VFNMADD231PS Z10, Z8, Z2
-	VFNMADD231PS Z11, Z8, Z3
-	VBROADCASTSS 1292(DI), Z8
-	VFNMADD231PS Z10, Z8, Z4
-	VFNMADD231PS Z11, Z8, Z5
-	VBROADCASTSS 1340(DI), Z8
-	VFNMADD231PS Z10, Z8, Z6
-	VFNMADD231PS Z11, Z8, Z7
-	VBROADCASTSS 1576(DI), Z8
-	VMOVUPS      3712(BX), Z10
-	VFNMADD231PS Z10, Z8, Z9
-	VMOVUPS      3776(BX), Z11
-	VFNMADD231PS Z11, Z8, Z1
-	VBROADCASTSS 1624(DI), Z8
-	VFNMADD231PS Z10, Z8, Z2
-	VFNMADD231PS Z11, Z8, Z3
-	VBROADCASTSS 1672(DI), Z8
-	VFNMADD231PS Z10, Z8, Z4
-	VFNMADD231PS Z11, Z8, Z5
-	VBROADCASTSS 1720(DI), Z8
-	VFNMADD231PS Z10, Z8, Z6
-	VFNMADD231PS Z11, Z8, Z7
-	VBROADCASTSS 1580(DI), Z8
-	VMOVUPS      3840(BX), Z10
-	VFNMADD231PS Z10, Z8, Z9
-	VMOVUPS      3904(BX), Z11
-	VFNMADD231PS Z11, Z8, Z1
-	VBROADCASTSS 1628(DI), Z8
-	VFNMADD231PS Z10, Z8, Z2
-	VFNMADD231PS Z11, Z8, Z3
-	VBROADCASTSS 1676(DI), Z8
-	VFNMADD231PS Z10, Z8, Z4
-	VFNMADD231PS Z11, Z8, Z5
-	VBROADCASTSS 1724(DI), Z8
-	VFNMADD231PS Z10, Z8, Z6
-	VFNMADD231PS Z11, Z8, Z7
-	VBROADCASTSS 1960(DI), Z8
-	VMOVUPS      3968(BX), Z10
-	VFNMADD231PS Z10, Z8, Z9
-	VMOVUPS      4032(BX), Z11
-	VFNMADD231PS Z11, Z8, Z1
-	VBROADCASTSS 2008(DI), Z8
-	VFNMADD231PS Z10, Z8, Z2
-	VFNMADD231PS Z11, Z8, Z3
-	VBROADCASTSS 2056(DI), Z8
-	VFNMADD231PS Z10, Z8, Z4
-	VFNMADD231PS Z11, Z8, Z5
-	VBROADCASTSS 2104(DI), Z8
-	VFNMADD231PS Z10, Z8, Z6
-	VFNMADD231PS Z11, Z8, Z7
-	VBROADCASTSS 1964(DI), Z8
-	VMOVUPS      4096(BX), Z10
-	VFNMADD231PS Z10, Z8, Z9
-	VMOVUPS      4160(BX), Z11
-	VFNMADD231PS Z11, Z8, Z1
-	VBROADCASTSS 2012(DI), Z8
-	VFNMADD231PS Z10, Z8, Z2
-	VFNMADD231PS Z11, Z8, Z3
-	VBROADCASTSS 2060(DI), Z8
-	VFNMADD231PS Z10, Z8, Z4
-	VFNMADD231PS Z11, Z8, Z5
-	VBROADCASTSS 2108(DI), Z8
-	VFNMADD231PS Z10, Z8, Z6
-	VFNMADD231PS Z11, Z8, Z7
-	VBROADCASTSS 2344(DI), Z8
-	VMOVUPS      4224(BX), Z10
-	VFNMADD231PS Z10, Z8, Z9
-	VMOVUPS      4288(BX), Z11
-	VFNMADD231PS Z11, Z8, Z1
-	VBROADCASTSS 2392(DI), Z8
-	VFNMADD231PS Z10, Z8, Z2
-	VFNMADD231PS Z11, Z8, Z3
-	VBROADCASTSS 2440(DI), Z8
-	VFNMADD231PS Z10, Z8, Z4
-	VFNMADD231PS Z11, Z8, Z5
-	VBROADCASTSS 2488(DI), Z8
-	VFNMADD231PS Z10, Z8, Z6
-	VFNMADD231PS Z11, Z8, Z7
-	VBROADCASTSS 2348(DI), Z8
-	VMOVUPS      4352(BX), Z10
-	VFNMADD231PS Z10, Z8, Z9
-	VMOVUPS      4416(BX), Z11
-	VFNMADD231PS Z11, Z8, Z1
-	VBROADCASTSS 2396(DI), Z8
-	VFNMADD231PS Z10, Z8, Z2
-	VFNMADD231PS Z11, Z8, Z3
-	VBROADCASTSS 2444(DI), Z8
-	VFNMADD231PS Z10, Z8, Z4
-	VFNMADD231PS Z11, Z8, Z5
-	VBROADCASTSS 2492(DI), Z8
-	VFNMADD231PS Z10, Z8, Z6
-	VFNMADD231PS Z11, Z8, Z7
-	VBROADCASTSS 2728(DI), Z8
-	VMOVUPS      4480(BX), Z10
-	VFNMADD231PS Z10, Z8, Z9
-	VMOVUPS      4544(BX), Z11
-	VFNMADD231PS Z11, Z8, Z1
-	VBROADCASTSS 2776(DI), Z8
-	VFNMADD231PS Z10, Z8, Z2
-	VFNMADD231PS Z11, Z8, Z3
-	VBROADCASTSS 2824(DI), Z8
-	VFNMADD231PS Z10, Z8, Z4
-	VFNMADD231PS Z11, Z8, Z5
-	VBROADCASTSS 2872(DI), Z8
-	VFNMADD231PS Z10, Z8, Z6
-	VFNMADD231PS Z11, Z8, Z7
-	VBROADCASTSS 2732(DI), Z8
-	VMOVUPS      4608(BX), Z10
-	VFNMADD231PS Z10, Z8, Z9
-	VMOVUPS      4672(BX), Z11
-	VFNMADD231PS Z11, Z8, Z1
-	VBROADCASTSS 2780(DI), Z8
-	VFNMADD231PS Z10, Z8, Z2
-	VFNMADD231PS Z11, Z8, Z3
-	VBROADCASTSS 2828(DI), Z8
-	VFNMADD231PS Z10, Z8, Z4
-	VFNMADD231PS Z11, Z8, Z5
-	VBROADCASTSS 2876(DI), Z8
-	VFNMADD231PS Z10, Z8, Z6
-	VFNMADD231PS Z11, Z8, Z7
-	VMOVUPS      Z9, (CX)
-	VMOVUPS      Z1, 64(CX)
-	VMOVUPS      Z2, 256(CX)
-	VMOVUPS      Z3, 320(CX)
-	VMOVUPS      Z4, 512(CX)
-	VMOVUPS      Z5, 576(CX)
-	VMOVUPS      Z6, 768(CX)
-	VMOVUPS      Z7, 832(CX)
-	DECQ         SI
-	JNZ          block94
-	VZEROUPPER
-	RET
-
-over4:
-block96:
+block112:
 	VCVTPH2PS  (AX), Z1
 	VMOVUPS    Z1, 1024(BX)
 	VCVTPH2PS  64(AX), Z1
@@ -23940,28 +18080,666 @@ block96:
 	PREFETCHT0 2560(AX)
 	PREFETCHT0 2624(AX)
 	ADDQ       $+640, AX
-	LEAQ       (DX), DI
-	LEAQ       1152(BX), R8
-	VXORPS     Z1, Z1, Z1
-	VMOVUPS    Z1, (BX)
-	VMOVUPS    Z1, 64(BX)
-	VMOVUPS    Z1, 128(BX)
-	VMOVUPS    Z1, 192(BX)
-	VMOVUPS    Z1, 256(BX)
-	VMOVUPS    Z1, 320(BX)
-	VMOVUPS    Z1, 384(BX)
-	VMOVUPS    Z1, 448(BX)
-	VMOVUPS    Z1, 512(BX)
-	VMOVUPS    Z1, 576(BX)
-	VMOVUPS    Z1, 640(BX)
-	VMOVUPS    Z1, 704(BX)
-	VMOVUPS    Z1, 768(BX)
-	VMOVUPS    Z1, 832(BX)
-	VMOVUPS    Z1, 896(BX)
-	VMOVUPS    Z1, 960(BX)
-	MOVQ       $+8, R9
+	CMPQ       SI, $+1
+	JA         more114
+	LEAQ       (DX), R8
+	LEAQ       1152(BX), R9
+	VXORPS     Z2, Z2, Z2
+	VMOVUPS    Z2, Z1
+	VMOVUPS    Z2, Z2
+	MOVQ       $+8, R10
 
-chunk97:
+chunk115:
+	VBROADCASTSS (DX), Z3
+	VMOVUPS      (AX), Z5
+	VPANDD       Z0, Z5, Z5
+	VXORPS       Z4, Z4, Z4
+	VPDPBUSD     Z3, Z5, Z4
+	VMOVUPS      64(AX), Z6
+	VPANDD       Z0, Z6, Z6
+	VXORPS       Z5, Z5, Z5
+	VPDPBUSD     Z3, Z6, Z5
+	VBROADCASTSS 4(DX), Z3
+	VMOVUPS      (AX), Z6
+	VPSRLD       $0x02, Z6, Z6
+	VPANDD       Z0, Z6, Z6
+	VPDPBUSD     Z3, Z6, Z4
+	VMOVUPS      64(AX), Z6
+	VPSRLD       $0x02, Z6, Z6
+	VPANDD       Z0, Z6, Z6
+	VPDPBUSD     Z3, Z6, Z5
+	VBROADCASTSS 8(DX), Z3
+	VMOVUPS      (AX), Z6
+	VPSRLD       $0x04, Z6, Z6
+	VPANDD       Z0, Z6, Z6
+	VPDPBUSD     Z3, Z6, Z4
+	VMOVUPS      64(AX), Z6
+	VPSRLD       $0x04, Z6, Z6
+	VPANDD       Z0, Z6, Z6
+	VPDPBUSD     Z3, Z6, Z5
+	VBROADCASTSS 12(DX), Z3
+	VMOVUPS      (AX), Z6
+	VPSRLD       $0x06, Z6, Z6
+	VPANDD       Z0, Z6, Z6
+	VPDPBUSD     Z3, Z6, Z4
+	VMOVUPS      64(AX), Z6
+	VPSRLD       $0x06, Z6, Z6
+	VPANDD       Z0, Z6, Z6
+	VPDPBUSD     Z3, Z6, Z5
+	VBROADCASTSS 32(DX), Z3
+	VCVTDQ2PS    Z4, Z4
+	VMOVUPS      (R9), Z6
+	VMULPS       Z6, Z4, Z4
+	VFMADD231PS  Z4, Z3, Z1
+	VCVTDQ2PS    Z5, Z5
+	VMOVUPS      64(R9), Z4
+	VMULPS       Z4, Z5, Z5
+	VFMADD231PS  Z5, Z3, Z2
+	VBROADCASTSS 16(DX), Z3
+	VMOVUPS      128(AX), Z5
+	VPANDD       Z0, Z5, Z5
+	VXORPS       Z4, Z4, Z4
+	VPDPBUSD     Z3, Z5, Z4
+	VMOVUPS      192(AX), Z6
+	VPANDD       Z0, Z6, Z6
+	VXORPS       Z5, Z5, Z5
+	VPDPBUSD     Z3, Z6, Z5
+	VBROADCASTSS 20(DX), Z3
+	VMOVUPS      128(AX), Z6
+	VPSRLD       $0x02, Z6, Z6
+	VPANDD       Z0, Z6, Z6
+	VPDPBUSD     Z3, Z6, Z4
+	VMOVUPS      192(AX), Z6
+	VPSRLD       $0x02, Z6, Z6
+	VPANDD       Z0, Z6, Z6
+	VPDPBUSD     Z3, Z6, Z5
+	VBROADCASTSS 24(DX), Z3
+	VMOVUPS      128(AX), Z6
+	VPSRLD       $0x04, Z6, Z6
+	VPANDD       Z0, Z6, Z6
+	VPDPBUSD     Z3, Z6, Z4
+	VMOVUPS      192(AX), Z6
+	VPSRLD       $0x04, Z6, Z6
+	VPANDD       Z0, Z6, Z6
+	VPDPBUSD     Z3, Z6, Z5
+	VBROADCASTSS 28(DX), Z3
+	VMOVUPS      128(AX), Z6
+	VPSRLD       $0x06, Z6, Z6
+	VPANDD       Z0, Z6, Z6
+	VPDPBUSD     Z3, Z6, Z4
+	VMOVUPS      192(AX), Z6
+	VPSRLD       $0x06, Z6, Z6
+	VPANDD       Z0, Z6, Z6
+	VPDPBUSD     Z3, Z6, Z5
+	VBROADCASTSS 36(DX), Z3
+	VCVTDQ2PS    Z4, Z4
+	VMOVUPS      128(R9), Z6
+	VMULPS       Z6, Z4, Z4
+	VFMADD231PS  Z4, Z3, Z1
+	VCVTDQ2PS    Z5, Z5
+	VMOVUPS      192(R9), Z4
+	VMULPS       Z4, Z5, Z5
+	VFMADD231PS  Z5, Z3, Z2
+	PREFETCHT0   2048(AX)
+	PREFETCHT0   2112(AX)
+	PREFETCHT0   2176(AX)
+	PREFETCHT0   2240(AX)
+	ADDQ         $+256, AX
+	ADDQ         $+384, DX
+	ADDQ         $+256, R9
+	DECQ         R10
+	JNZ          chunk115
+	VMOVUPS      (CX), Z3
+	VMOVUPS      1024(BX), Z4
+	VFMADD231PS  Z1, Z4, Z3
+	VMOVUPS      64(CX), Z1
+	VMOVUPS      1088(BX), Z4
+	VFMADD231PS  Z2, Z4, Z1
+	LEAQ         1024(BX), R9
+	MOVQ         $+8, R10
+
+chunk116:
+	VBROADCASTSS 40(R8), Z2
+	VMOVUPS      2176(R9), Z4
+	VFNMADD231PS Z4, Z2, Z3
+	VMOVUPS      2240(R9), Z4
+	VFNMADD231PS Z4, Z2, Z1
+	VBROADCASTSS 44(R8), Z2
+	VMOVUPS      2304(R9), Z4
+	VFNMADD231PS Z4, Z2, Z3
+	VMOVUPS      2368(R9), Z4
+	VFNMADD231PS Z4, Z2, Z1
+	ADDQ         $+384, R8
+	ADDQ         $+256, R9
+	DECQ         R10
+	JNZ          chunk116
+	VMOVUPS      Z3, (CX)
+	VMOVUPS      Z1, 64(CX)
+	JMP          done113
+
+more114:
+	CMPQ    SI, $+2
+	JA      more117
+	LEAQ    (DX), R8
+	LEAQ    1152(BX), R9
+	VXORPS  Z4, Z4, Z4
+	VMOVUPS Z4, Z1
+	VMOVUPS Z4, Z2
+	VMOVUPS Z4, Z3
+	VMOVUPS Z4, Z4
+	MOVQ    $+8, R10
+
+chunk118:
+	VBROADCASTSS (DX), Z5
+	VMOVUPS      (AX), Z7
+	VPANDD       Z0, Z7, Z7
+	VXORPS       Z6, Z6, Z6
+	VPDPBUSD     Z5, Z7, Z6
+	VMOVUPS      64(AX), Z9
+	VPANDD       Z0, Z9, Z9
+	VXORPS       Z8, Z8, Z8
+	VPDPBUSD     Z5, Z9, Z8
+	VBROADCASTSS 48(DX), Z5
+	VXORPS       Z10, Z10, Z10
+	VPDPBUSD     Z5, Z7, Z10
+	VXORPS       Z7, Z7, Z7
+	VPDPBUSD     Z5, Z9, Z7
+	VBROADCASTSS 4(DX), Z5
+	VMOVUPS      (AX), Z9
+	VPSRLD       $0x02, Z9, Z9
+	VPANDD       Z0, Z9, Z9
+	VPDPBUSD     Z5, Z9, Z6
+	VMOVUPS      64(AX), Z11
+	VPSRLD       $0x02, Z11, Z11
+	VPANDD       Z0, Z11, Z11
+	VPDPBUSD     Z5, Z11, Z8
+	VBROADCASTSS 52(DX), Z5
+	VPDPBUSD     Z5, Z9, Z10
+	VPDPBUSD     Z5, Z11, Z7
+	VBROADCASTSS 8(DX), Z5
+	VMOVUPS      (AX), Z9
+	VPSRLD       $0x04, Z9, Z9
+	VPANDD       Z0, Z9, Z9
+	VPDPBUSD     Z5, Z9, Z6
+	VMOVUPS      64(AX), Z11
+	VPSRLD       $0x04, Z11, Z11
+	VPANDD       Z0, Z11, Z11
+	VPDPBUSD     Z5, Z11, Z8
+	VBROADCASTSS 56(DX), Z5
+	VPDPBUSD     Z5, Z9, Z10
+	VPDPBUSD     Z5, Z11, Z7
+	VBROADCASTSS 12(DX), Z5
+	VMOVUPS      (AX), Z9
+	VPSRLD       $0x06, Z9, Z9
+	VPANDD       Z0, Z9, Z9
+	VPDPBUSD     Z5, Z9, Z6
+	VMOVUPS      64(AX), Z11
+	VPSRLD       $0x06, Z11, Z11
+	VPANDD       Z0, Z11, Z11
+	VPDPBUSD     Z5, Z11, Z8
+	VBROADCASTSS 60(DX), Z5
+	VPDPBUSD     Z5, Z9, Z10
+	VPDPBUSD     Z5, Z11, Z7
+	VBROADCASTSS 32(DX), Z5
+	VCVTDQ2PS    Z6, Z6
+	VMOVUPS      (R9), Z9
+	VMULPS       Z9, Z6, Z6
+	VFMADD231PS  Z6, Z5, Z1
+	VCVTDQ2PS    Z8, Z8
+	VMOVUPS      64(R9), Z6
+	VMULPS       Z6, Z8, Z8
+	VFMADD231PS  Z8, Z5, Z2
+	VBROADCASTSS 80(DX), Z5
+	VCVTDQ2PS    Z10, Z10
+	VMULPS       Z9, Z10, Z10
+	VFMADD231PS  Z10, Z5, Z3
+	VCVTDQ2PS    Z7, Z7
+	VMULPS       Z6, Z7, Z7
+	VFMADD231PS  Z7, Z5, Z4
+	VBROADCASTSS 16(DX), Z5
+	VMOVUPS      128(AX), Z7
+	VPANDD       Z0, Z7, Z7
+	VXORPS       Z6, Z6, Z6
+	VPDPBUSD     Z5, Z7, Z6
+	VMOVUPS      192(AX), Z9
+	VPANDD       Z0, Z9, Z9
+	VXORPS       Z8, Z8, Z8
+	VPDPBUSD     Z5, Z9, Z8
+	VBROADCASTSS 64(DX), Z5
+	VXORPS       Z10, Z10, Z10
+	VPDPBUSD     Z5, Z7, Z10
+	VXORPS       Z7, Z7, Z7
+	VPDPBUSD     Z5, Z9, Z7
+	VBROADCASTSS 20(DX), Z5
+	VMOVUPS      128(AX), Z9
+	VPSRLD       $0x02, Z9, Z9
+	VPANDD       Z0, Z9, Z9
+	VPDPBUSD     Z5, Z9, Z6
+	VMOVUPS      192(AX), Z11
+	VPSRLD       $0x02, Z11, Z11
+	VPANDD       Z0, Z11, Z11
+	VPDPBUSD     Z5, Z11, Z8
+	VBROADCASTSS 68(DX), Z5
+	VPDPBUSD     Z5, Z9, Z10
+	VPDPBUSD     Z5, Z11, Z7
+	VBROADCASTSS 24(DX), Z5
+	VMOVUPS      128(AX), Z9
+	VPSRLD       $0x04, Z9, Z9
+	VPANDD       Z0, Z9, Z9
+	VPDPBUSD     Z5, Z9, Z6
+	VMOVUPS      192(AX), Z11
+	VPSRLD       $0x04, Z11, Z11
+	VPANDD       Z0, Z11, Z11
+	VPDPBUSD     Z5, Z11, Z8
+	VBROADCASTSS 72(DX), Z5
+	VPDPBUSD     Z5, Z9, Z10
+	VPDPBUSD     Z5, Z11, Z7
+	VBROADCASTSS 28(DX), Z5
+	VMOVUPS      128(AX), Z9
+	VPSRLD       $0x06, Z9, Z9
+	VPANDD       Z0, Z9, Z9
+	VPDPBUSD     Z5, Z9, Z6
+	VMOVUPS      192(AX), Z11
+	VPSRLD       $0x06, Z11, Z11
+	VPANDD       Z0, Z11, Z11
+	VPDPBUSD     Z5, Z11, Z8
+	VBROADCASTSS 76(DX), Z5
+	VPDPBUSD     Z5, Z9, Z10
+	VPDPBUSD     Z5, Z11, Z7
+	VBROADCASTSS 36(DX), Z5
+	VCVTDQ2PS    Z6, Z6
+	VMOVUPS      128(R9), Z9
+	VMULPS       Z9, Z6, Z6
+	VFMADD231PS  Z6, Z5, Z1
+	VCVTDQ2PS    Z8, Z8
+	VMOVUPS      192(R9), Z6
+	VMULPS       Z6, Z8, Z8
+	VFMADD231PS  Z8, Z5, Z2
+	VBROADCASTSS 84(DX), Z5
+	VCVTDQ2PS    Z10, Z10
+	VMULPS       Z9, Z10, Z10
+	VFMADD231PS  Z10, Z5, Z3
+	VCVTDQ2PS    Z7, Z7
+	VMULPS       Z6, Z7, Z7
+	VFMADD231PS  Z7, Z5, Z4
+	PREFETCHT0   2048(AX)
+	PREFETCHT0   2112(AX)
+	PREFETCHT0   2176(AX)
+	PREFETCHT0   2240(AX)
+	ADDQ         $+256, AX
+	ADDQ         $+384, DX
+	ADDQ         $+256, R9
+	DECQ         R10
+	JNZ          chunk118
+	VMOVUPS      (CX), Z5
+	VMOVUPS      1024(BX), Z6
+	VFMADD231PS  Z1, Z6, Z5
+	VMOVUPS      64(CX), Z1
+	VMOVUPS      1088(BX), Z7
+	VFMADD231PS  Z2, Z7, Z1
+	VMOVUPS      256(CX), Z2
+	VFMADD231PS  Z3, Z6, Z2
+	VMOVUPS      320(CX), Z3
+	VFMADD231PS  Z4, Z7, Z3
+	LEAQ         1024(BX), R9
+	MOVQ         $+8, R10
+
+chunk119:
+	VBROADCASTSS 40(R8), Z4
+	VMOVUPS      2176(R9), Z6
+	VFNMADD231PS Z6, Z4, Z5
+	VMOVUPS      2240(R9), Z7
+	VFNMADD231PS Z7, Z4, Z1
+	VBROADCASTSS 88(R8), Z4
+	VFNMADD231PS Z6, Z4, Z2
+	VFNMADD231PS Z7, Z4, Z3
+	VBROADCASTSS 44(R8), Z4
+	VMOVUPS      2304(R9), Z6
+	VFNMADD231PS Z6, Z4, Z5
+	VMOVUPS      2368(R9), Z7
+	VFNMADD231PS Z7, Z4, Z1
+	VBROADCASTSS 92(R8), Z4
+	VFNMADD231PS Z6, Z4, Z2
+	VFNMADD231PS Z7, Z4, Z3
+	ADDQ         $+384, R8
+	ADDQ         $+256, R9
+	DECQ         R10
+	JNZ          chunk119
+	VMOVUPS      Z5, (CX)
+	VMOVUPS      Z1, 64(CX)
+	VMOVUPS      Z2, 256(CX)
+	VMOVUPS      Z3, 320(CX)
+	JMP          done113
+
+more117:
+	CMPQ    SI, $+4
+	JA      more120
+	LEAQ    (DX), R8
+	LEAQ    1152(BX), R9
+	VXORPS  Z8, Z8, Z8
+	VMOVUPS Z8, Z1
+	VMOVUPS Z8, Z2
+	VMOVUPS Z8, Z3
+	VMOVUPS Z8, Z4
+	VMOVUPS Z8, Z5
+	VMOVUPS Z8, Z6
+	VMOVUPS Z8, Z7
+	VMOVUPS Z8, Z8
+	MOVQ    $+8, R10
+
+chunk121:
+	VBROADCASTSS (DX), Z9
+	VMOVUPS      (AX), Z11
+	VPANDD       Z0, Z11, Z11
+	VXORPS       Z10, Z10, Z10
+	VPDPBUSD     Z9, Z11, Z10
+	VMOVUPS      64(AX), Z13
+	VPANDD       Z0, Z13, Z13
+	VXORPS       Z12, Z12, Z12
+	VPDPBUSD     Z9, Z13, Z12
+	VBROADCASTSS 48(DX), Z9
+	VXORPS       Z14, Z14, Z14
+	VPDPBUSD     Z9, Z11, Z14
+	VXORPS       Z15, Z15, Z15
+	VPDPBUSD     Z9, Z13, Z15
+	VBROADCASTSS 96(DX), Z9
+	VXORPS       Z16, Z16, Z16
+	VPDPBUSD     Z9, Z11, Z16
+	VXORPS       Z17, Z17, Z17
+	VPDPBUSD     Z9, Z13, Z17
+	VBROADCASTSS 144(DX), Z9
+	VXORPS       Z18, Z18, Z18
+	VPDPBUSD     Z9, Z11, Z18
+	VXORPS       Z11, Z11, Z11
+	VPDPBUSD     Z9, Z13, Z11
+	VBROADCASTSS 4(DX), Z9
+	VMOVUPS      (AX), Z13
+	VPSRLD       $0x02, Z13, Z13
+	VPANDD       Z0, Z13, Z13
+	VPDPBUSD     Z9, Z13, Z10
+	VMOVUPS      64(AX), Z19
+	VPSRLD       $0x02, Z19, Z19
+	VPANDD       Z0, Z19, Z19
+	VPDPBUSD     Z9, Z19, Z12
+	VBROADCASTSS 52(DX), Z9
+	VPDPBUSD     Z9, Z13, Z14
+	VPDPBUSD     Z9, Z19, Z15
+	VBROADCASTSS 100(DX), Z9
+	VPDPBUSD     Z9, Z13, Z16
+	VPDPBUSD     Z9, Z19, Z17
+	VBROADCASTSS 148(DX), Z9
+	VPDPBUSD     Z9, Z13, Z18
+	VPDPBUSD     Z9, Z19, Z11
+	VBROADCASTSS 8(DX), Z9
+	VMOVUPS      (AX), Z13
+	VPSRLD       $0x04, Z13, Z13
+	VPANDD       Z0, Z13, Z13
+	VPDPBUSD     Z9, Z13, Z10
+	VMOVUPS      64(AX), Z19
+	VPSRLD       $0x04, Z19, Z19
+	VPANDD       Z0, Z19, Z19
+	VPDPBUSD     Z9, Z19, Z12
+	VBROADCASTSS 56(DX), Z9
+	VPDPBUSD     Z9, Z13, Z14
+	VPDPBUSD     Z9, Z19, Z15
+	VBROADCASTSS 104(DX), Z9
+	VPDPBUSD     Z9, Z13, Z16
+	VPDPBUSD     Z9, Z19, Z17
+	VBROADCASTSS 152(DX), Z9
+	VPDPBUSD     Z9, Z13, Z18
+	VPDPBUSD     Z9, Z19, Z11
+	VBROADCASTSS 12(DX), Z9
+	VMOVUPS      (AX), Z13
+	VPSRLD       $0x06, Z13, Z13
+	VPANDD       Z0, Z13, Z13
+	VPDPBUSD     Z9, Z13, Z10
+	VMOVUPS      64(AX), Z19
+	VPSRLD       $0x06, Z19, Z19
+	VPANDD       Z0, Z19, Z19
+	VPDPBUSD     Z9, Z19, Z12
+	VBROADCASTSS 60(DX), Z9
+	VPDPBUSD     Z9, Z13, Z14
+	VPDPBUSD     Z9, Z19, Z15
+	VBROADCASTSS 108(DX), Z9
+	VPDPBUSD     Z9, Z13, Z16
+	VPDPBUSD     Z9, Z19, Z17
+	VBROADCASTSS 156(DX), Z9
+	VPDPBUSD     Z9, Z13, Z18
+	VPDPBUSD     Z9, Z19, Z11
+	VBROADCASTSS 32(DX), Z9
+	VCVTDQ2PS    Z10, Z10
+	VMOVUPS      (R9), Z13
+	VMULPS       Z13, Z10, Z10
+	VFMADD231PS  Z10, Z9, Z1
+	VCVTDQ2PS    Z12, Z12
+	VMOVUPS      64(R9), Z10
+	VMULPS       Z10, Z12, Z12
+	VFMADD231PS  Z12, Z9, Z2
+	VBROADCASTSS 80(DX), Z9
+	VCVTDQ2PS    Z14, Z14
+	VMULPS       Z13, Z14, Z14
+	VFMADD231PS  Z14, Z9, Z3
+	VCVTDQ2PS    Z15, Z15
+	VMULPS       Z10, Z15, Z15
+	VFMADD231PS  Z15, Z9, Z4
+	VBROADCASTSS 128(DX), Z9
+	VCVTDQ2PS    Z16, Z16
+	VMULPS       Z13, Z16, Z16
+	VFMADD231PS  Z16, Z9, Z5
+	VCVTDQ2PS    Z17, Z17
+	VMULPS       Z10, Z17, Z17
+	VFMADD231PS  Z17, Z9, Z6
+	VBROADCASTSS 176(DX), Z9
+	VCVTDQ2PS    Z18, Z18
+	VMULPS       Z13, Z18, Z18
+	VFMADD231PS  Z18, Z9, Z7
+	VCVTDQ2PS    Z11, Z11
+	VMULPS       Z10, Z11, Z11
+	VFMADD231PS  Z11, Z9, Z8
+	VBROADCASTSS 16(DX), Z9
+	VMOVUPS      128(AX), Z11
+	VPANDD       Z0, Z11, Z11
+	VXORPS       Z10, Z10, Z10
+	VPDPBUSD     Z9, Z11, Z10
+	VMOVUPS      192(AX), Z13
+	VPANDD       Z0, Z13, Z13
+	VXORPS       Z12, Z12, Z12
+	VPDPBUSD     Z9, Z13, Z12
+	VBROADCASTSS 64(DX), Z9
+	VXORPS       Z14, Z14, Z14
+	VPDPBUSD     Z9, Z11, Z14
+	VXORPS       Z15, Z15, Z15
+	VPDPBUSD     Z9, Z13, Z15
+	VBROADCASTSS 112(DX), Z9
+	VXORPS       Z16, Z16, Z16
+	VPDPBUSD     Z9, Z11, Z16
+	VXORPS       Z17, Z17, Z17
+	VPDPBUSD     Z9, Z13, Z17
+	VBROADCASTSS 160(DX), Z9
+	VXORPS       Z18, Z18, Z18
+	VPDPBUSD     Z9, Z11, Z18
+	VXORPS       Z11, Z11, Z11
+	VPDPBUSD     Z9, Z13, Z11
+	VBROADCASTSS 20(DX), Z9
+	VMOVUPS      128(AX), Z13
+	VPSRLD       $0x02, Z13, Z13
+	VPANDD       Z0, Z13, Z13
+	VPDPBUSD     Z9, Z13, Z10
+	VMOVUPS      192(AX), Z19
+	VPSRLD       $0x02, Z19, Z19
+	VPANDD       Z0, Z19, Z19
+	VPDPBUSD     Z9, Z19, Z12
+	VBROADCASTSS 68(DX), Z9
+	VPDPBUSD     Z9, Z13, Z14
+	VPDPBUSD     Z9, Z19, Z15
+	VBROADCASTSS 116(DX), Z9
+	VPDPBUSD     Z9, Z13, Z16
+	VPDPBUSD     Z9, Z19, Z17
+	VBROADCASTSS 164(DX), Z9
+	VPDPBUSD     Z9, Z13, Z18
+	VPDPBUSD     Z9, Z19, Z11
+	VBROADCASTSS 24(DX), Z9
+	VMOVUPS      128(AX), Z13
+	VPSRLD       $0x04, Z13, Z13
+	VPANDD       Z0, Z13, Z13
+	VPDPBUSD     Z9, Z13, Z10
+	VMOVUPS      192(AX), Z19
+	VPSRLD       $0x04, Z19, Z19
+	VPANDD       Z0, Z19, Z19
+	VPDPBUSD     Z9, Z19, Z12
+	VBROADCASTSS 72(DX), Z9
+	VPDPBUSD     Z9, Z13, Z14
+	VPDPBUSD     Z9, Z19, Z15
+	VBROADCASTSS 120(DX), Z9
+	VPDPBUSD     Z9, Z13, Z16
+	VPDPBUSD     Z9, Z19, Z17
+	VBROADCASTSS 168(DX), Z9
+	VPDPBUSD     Z9, Z13, Z18
+	VPDPBUSD     Z9, Z19, Z11
+	VBROADCASTSS 28(DX), Z9
+	VMOVUPS      128(AX), Z13
+	VPSRLD       $0x06, Z13, Z13
+	VPANDD       Z0, Z13, Z13
+	VPDPBUSD     Z9, Z13, Z10
+	VMOVUPS      192(AX), Z19
+	VPSRLD       $0x06, Z19, Z19
+	VPANDD       Z0, Z19, Z19
+	VPDPBUSD     Z9, Z19, Z12
+	VBROADCASTSS 76(DX), Z9
+	VPDPBUSD     Z9, Z13, Z14
+	VPDPBUSD     Z9, Z19, Z15
+	VBROADCASTSS 124(DX), Z9
+	VPDPBUSD     Z9, Z13, Z16
+	VPDPBUSD     Z9, Z19, Z17
+	VBROADCASTSS 172(DX), Z9
+	VPDPBUSD     Z9, Z13, Z18
+	VPDPBUSD     Z9, Z19, Z11
+	VBROADCASTSS 36(DX), Z9
+	VCVTDQ2PS    Z10, Z10
+	VMOVUPS      128(R9), Z13
+	VMULPS       Z13, Z10, Z10
+	VFMADD231PS  Z10, Z9, Z1
+	VCVTDQ2PS    Z12, Z12
+	VMOVUPS      192(R9), Z10
+	VMULPS       Z10, Z12, Z12
+	VFMADD231PS  Z12, Z9, Z2
+	VBROADCASTSS 84(DX), Z9
+	VCVTDQ2PS    Z14, Z14
+	VMULPS       Z13, Z14, Z14
+	VFMADD231PS  Z14, Z9, Z3
+	VCVTDQ2PS    Z15, Z15
+	VMULPS       Z10, Z15, Z15
+	VFMADD231PS  Z15, Z9, Z4
+	VBROADCASTSS 132(DX), Z9
+	VCVTDQ2PS    Z16, Z16
+	VMULPS       Z13, Z16, Z16
+	VFMADD231PS  Z16, Z9, Z5
+	VCVTDQ2PS    Z17, Z17
+	VMULPS       Z10, Z17, Z17
+	VFMADD231PS  Z17, Z9, Z6
+	VBROADCASTSS 180(DX), Z9
+	VCVTDQ2PS    Z18, Z18
+	VMULPS       Z13, Z18, Z18
+	VFMADD231PS  Z18, Z9, Z7
+	VCVTDQ2PS    Z11, Z11
+	VMULPS       Z10, Z11, Z11
+	VFMADD231PS  Z11, Z9, Z8
+	PREFETCHT0   2048(AX)
+	PREFETCHT0   2112(AX)
+	PREFETCHT0   2176(AX)
+	PREFETCHT0   2240(AX)
+	ADDQ         $+256, AX
+	ADDQ         $+384, DX
+	ADDQ         $+256, R9
+	DECQ         R10
+	JNZ          chunk121
+	VMOVUPS      (CX), Z9
+	VMOVUPS      1024(BX), Z10
+	VFMADD231PS  Z1, Z10, Z9
+	VMOVUPS      64(CX), Z1
+	VMOVUPS      1088(BX), Z11
+	VFMADD231PS  Z2, Z11, Z1
+	VMOVUPS      256(CX), Z2
+	VFMADD231PS  Z3, Z10, Z2
+	VMOVUPS      320(CX), Z3
+	VFMADD231PS  Z4, Z11, Z3
+	VMOVUPS      512(CX), Z4
+	VFMADD231PS  Z5, Z10, Z4
+	VMOVUPS      576(CX), Z5
+	VFMADD231PS  Z6, Z11, Z5
+	VMOVUPS      768(CX), Z6
+	VFMADD231PS  Z7, Z10, Z6
+	VMOVUPS      832(CX), Z7
+	VFMADD231PS  Z8, Z11, Z7
+	LEAQ         1024(BX), R9
+	MOVQ         $+8, R10
+
+chunk122:
+	VBROADCASTSS 40(R8), Z8
+	VMOVUPS      2176(R9), Z10
+	VFNMADD231PS Z10, Z8, Z9
+	VMOVUPS      2240(R9), Z11
+	VFNMADD231PS Z11, Z8, Z1
+	VBROADCASTSS 88(R8), Z8
+	VFNMADD231PS Z10, Z8, Z2
+	VFNMADD231PS Z11, Z8, Z3
+	VBROADCASTSS 136(R8), Z8
+	VFNMADD231PS Z10, Z8, Z4
+	VFNMADD231PS Z11, Z8, Z5
+	VBROADCASTSS 184(R8), Z8
+	VFNMADD231PS Z10, Z8, Z6
+	VFNMADD231PS Z11, Z8, Z7
+	VBROADCASTSS 44(R8), Z8
+	VMOVUPS      2304(R9), Z10
+	VFNMADD231PS Z10, Z8, Z9
+	VMOVUPS      2368(R9), Z11
+	VFNMADD231PS Z11, Z8, Z1
+	VBROADCASTSS 92(R8), Z8
+	VFNMADD231PS Z10, Z8, Z2
+	VFNMADD231PS Z11, Z8, Z3
+	VBROADCASTSS 140(R8), Z8
+	VFNMADD231PS Z10, Z8, Z4
+	VFNMADD231PS Z11, Z8, Z5
+	VBROADCASTSS 188(R8), Z8
+	VFNMADD231PS Z10, Z8, Z6
+	VFNMADD231PS Z11, Z8, Z7
+	ADDQ         $+384, R8
+	ADDQ         $+256, R9
+	DECQ         R10
+	JNZ          chunk122
+	VMOVUPS      Z9, (CX)
+	VMOVUPS      Z1, 64(CX)
+	VMOVUPS      Z2, 256(CX)
+	VMOVUPS      Z3, 320(CX)
+	VMOVUPS      Z4, 512(CX)
+	VMOVUPS      Z5, 576(CX)
+	VMOVUPS      Z6, 768(CX)
+	VMOVUPS      Z7, 832(CX)
+	JMP          done113
+
+more120:
+	LEAQ    (DX), R8
+	LEAQ    1152(BX), R9
+	VXORPS  Z1, Z1, Z1
+	VMOVUPS Z1, (BX)
+	VMOVUPS Z1, 64(BX)
+	VMOVUPS Z1, 128(BX)
+	VMOVUPS Z1, 192(BX)
+	VMOVUPS Z1, 256(BX)
+	VMOVUPS Z1, 320(BX)
+	VMOVUPS Z1, 384(BX)
+	VMOVUPS Z1, 448(BX)
+	VMOVUPS Z1, 512(BX)
+	VMOVUPS Z1, 576(BX)
+	VMOVUPS Z1, 640(BX)
+	VMOVUPS Z1, 704(BX)
+	VMOVUPS Z1, 768(BX)
+	VMOVUPS Z1, 832(BX)
+	VMOVUPS Z1, 896(BX)
+	VMOVUPS Z1, 960(BX)
+	MOVQ    $+8, R10
+
+chunk123:
 	VBROADCASTSS (DX), Z1
 	VMOVUPS      (AX), Z3
 	VPANDD       Z0, Z3, Z3
@@ -24098,12 +18876,12 @@ chunk97:
 	VPDPBUSD     Z1, Z19, Z3
 	VBROADCASTSS 32(DX), Z1
 	VCVTDQ2PS    Z2, Z2
-	VMOVUPS      (R8), Z5
+	VMOVUPS      (R9), Z5
 	VMULPS       Z5, Z2, Z2
 	VFMADD213PS  (BX), Z1, Z2
 	VMOVUPS      Z2, (BX)
 	VCVTDQ2PS    Z4, Z4
-	VMOVUPS      64(R8), Z2
+	VMOVUPS      64(R9), Z2
 	VMULPS       Z2, Z4, Z4
 	VFMADD213PS  64(BX), Z1, Z4
 	VMOVUPS      Z4, 64(BX)
@@ -24306,12 +19084,12 @@ chunk97:
 	VPDPBUSD     Z1, Z19, Z3
 	VBROADCASTSS 36(DX), Z1
 	VCVTDQ2PS    Z2, Z2
-	VMOVUPS      128(R8), Z5
+	VMOVUPS      128(R9), Z5
 	VMULPS       Z5, Z2, Z2
 	VFMADD213PS  (BX), Z1, Z2
 	VMOVUPS      Z2, (BX)
 	VCVTDQ2PS    Z4, Z4
-	VMOVUPS      192(R8), Z2
+	VMOVUPS      192(R9), Z2
 	VMULPS       Z2, Z4, Z4
 	VFMADD213PS  64(BX), Z1, Z4
 	VMOVUPS      Z4, 64(BX)
@@ -24384,9 +19162,9 @@ chunk97:
 	PREFETCHT0   2240(AX)
 	ADDQ         $+256, AX
 	ADDQ         $+384, DX
-	ADDQ         $+256, R8
-	DECQ         R9
-	JNZ          chunk97
+	ADDQ         $+256, R9
+	DECQ         R10
+	JNZ          chunk123
 	VMOVUPS      (CX), Z1
 	VMOVUPS      1024(BX), Z2
 	VFMADD231PS  (BX), Z2, Z1
@@ -24421,422 +19199,66 @@ chunk97:
 	VFMADD231PS  896(BX), Z2, Z17
 	VMOVUPS      1856(CX), Z2
 	VFMADD231PS  960(BX), Z4, Z2
-	VBROADCASTSS 40(DI), Z4
-	VMOVUPS      3200(BX), Z18
+	LEAQ         1024(BX), R9
+	MOVQ         $+8, R10
+
+chunk124:
+	VBROADCASTSS 40(R8), Z4
+	VMOVUPS      2176(R9), Z18
 	VFNMADD231PS Z18, Z4, Z1
-	VMOVUPS      3264(BX), Z19
+	VMOVUPS      2240(R9), Z19
 	VFNMADD231PS Z19, Z4, Z3
-	VBROADCASTSS 88(DI), Z4
+	VBROADCASTSS 88(R8), Z4
 	VFNMADD231PS Z18, Z4, Z5
 	VFNMADD231PS Z19, Z4, Z6
-	VBROADCASTSS 136(DI), Z4
+	VBROADCASTSS 136(R8), Z4
 	VFNMADD231PS Z18, Z4, Z7
 	VFNMADD231PS Z19, Z4, Z8
-	VBROADCASTSS 184(DI), Z4
+	VBROADCASTSS 184(R8), Z4
 	VFNMADD231PS Z18, Z4, Z9
 	VFNMADD231PS Z19, Z4, Z10
-	VBROADCASTSS 232(DI), Z4
+	VBROADCASTSS 232(R8), Z4
 	VFNMADD231PS Z18, Z4, Z11
 	VFNMADD231PS Z19, Z4, Z12
-	VBROADCASTSS 280(DI), Z4
+	VBROADCASTSS 280(R8), Z4
 	VFNMADD231PS Z18, Z4, Z13
 	VFNMADD231PS Z19, Z4, Z14
-	VBROADCASTSS 328(DI), Z4
+	VBROADCASTSS 328(R8), Z4
 	VFNMADD231PS Z18, Z4, Z15
 	VFNMADD231PS Z19, Z4, Z16
-	VBROADCASTSS 376(DI), Z4
+	VBROADCASTSS 376(R8), Z4
 	VFNMADD231PS Z18, Z4, Z17
 	VFNMADD231PS Z19, Z4, Z2
-	VBROADCASTSS 44(DI), Z4
-	VMOVUPS      3328(BX), Z18
+	VBROADCASTSS 44(R8), Z4
+	VMOVUPS      2304(R9), Z18
 	VFNMADD231PS Z18, Z4, Z1
-	VMOVUPS      3392(BX), Z19
+	VMOVUPS      2368(R9), Z19
 	VFNMADD231PS Z19, Z4, Z3
-	VBROADCASTSS 92(DI), Z4
+	VBROADCASTSS 92(R8), Z4
 	VFNMADD231PS Z18, Z4, Z5
 	VFNMADD231PS Z19, Z4, Z6
-	VBROADCASTSS 140(DI), Z4
+	VBROADCASTSS 140(R8), Z4
 	VFNMADD231PS Z18, Z4, Z7
 	VFNMADD231PS Z19, Z4, Z8
-	VBROADCASTSS 188(DI), Z4
+	VBROADCASTSS 188(R8), Z4
 	VFNMADD231PS Z18, Z4, Z9
 	VFNMADD231PS Z19, Z4, Z10
-	VBROADCASTSS 236(DI), Z4
+	VBROADCASTSS 236(R8), Z4
 	VFNMADD231PS Z18, Z4, Z11
 	VFNMADD231PS Z19, Z4, Z12
-	VBROADCASTSS 284(DI), Z4
+	VBROADCASTSS 284(R8), Z4
 	VFNMADD231PS Z18, Z4, Z13
 	VFNMADD231PS Z19, Z4, Z14
-	VBROADCASTSS 332(DI), Z4
+	VBROADCASTSS 332(R8), Z4
 	VFNMADD231PS Z18, Z4, Z15
 	VFNMADD231PS Z19, Z4, Z16
-	VBROADCASTSS 380(DI), Z4
+	VBROADCASTSS 380(R8), Z4
 	VFNMADD231PS Z18, Z4, Z17
 	VFNMADD231PS Z19, Z4, Z2
-	VBROADCASTSS 424(DI), Z4
-	VMOVUPS      3456(BX), Z18
-	VFNMADD231PS Z18, Z4, Z1
-	VMOVUPS      3520(BX), Z19
-	VFNMADD231PS Z19, Z4, Z3
-	VBROADCASTSS 472(DI), Z4
-	VFNMADD231PS Z18, Z4, Z5
-	VFNMADD231PS Z19, Z4, Z6
-	VBROADCASTSS 520(DI), Z4
-	VFNMADD231PS Z18, Z4, Z7
-	VFNMADD231PS Z19, Z4, Z8
-	VBROADCASTSS 568(DI), Z4
-	VFNMADD231PS Z18, Z4, Z9
-	VFNMADD231PS Z19, Z4, Z10
-	VBROADCASTSS 616(DI), Z4
-	VFNMADD231PS Z18, Z4, Z11
-	VFNMADD231PS Z19, Z4, Z12
-	VBROADCASTSS 664(DI), Z4
-	VFNMADD231PS Z18, Z4, Z13
-	VFNMADD231PS Z19, Z4, Z14
-	VBROADCASTSS 712(DI), Z4
-	VFNMADD231PS Z18, Z4, Z15
-	VFNMADD231PS Z19, Z4, Z16
-	VBROADCASTSS 760(DI), Z4
-	VFNMADD231PS Z18, Z4, Z17
-	VFNMADD231PS Z19, Z4, Z2
-	VBROADCASTSS 428(DI), Z4
-	VMOVUPS      3584(BX), Z18
-	VFNMADD231PS Z18, Z4, Z1
-	VMOVUPS      3648(BX), Z19
-	VFNMADD231PS Z19, Z4, Z3
-	VBROADCASTSS 476(DI), Z4
-	VFNMADD231PS Z18, Z4, Z5
-	VFNMADD231PS Z19, Z4, Z6
-	VBROADCASTSS 524(DI), Z4
-	VFNMADD231PS Z18, Z4, Z7
-	VFNMADD231PS Z19, Z4, Z8
-	VBROADCASTSS 572(DI), Z4
-	VFNMADD231PS Z18, Z4, Z9
-	VFNMADD231PS Z19, Z4, Z10
-	VBROADCASTSS 620(DI), Z4
-	VFNMADD231PS Z18, Z4, Z11
-	VFNMADD231PS Z19, Z4, Z12
-	VBROADCASTSS 668(DI), Z4
-	VFNMADD231PS Z18, Z4, Z13
-	VFNMADD231PS Z19, Z4, Z14
-	VBROADCASTSS 716(DI), Z4
-	VFNMADD231PS Z18, Z4, Z15
-	VFNMADD231PS Z19, Z4, Z16
-	VBROADCASTSS 764(DI), Z4
-	VFNMADD231PS Z18, Z4, Z17
-	VFNMADD231PS Z19, Z4, Z2
-	VBROADCASTSS 808(DI), Z4
-	VMOVUPS      3712(BX), Z18
-	VFNMADD231PS Z18, Z4, Z1
-	VMOVUPS      3776(BX), Z19
-	VFNMADD231PS Z19, Z4, Z3
-	VBROADCASTSS 856(DI), Z4
-	VFNMADD231PS Z18, Z4, Z5
-	VFNMADD231PS Z19, Z4, Z6
-	VBROADCASTSS 904(DI), Z4
-	VFNMADD231PS Z18, Z4, Z7
-	VFNMADD231PS Z19, Z4, Z8
-	VBROADCASTSS 952(DI), Z4
-	VFNMADD231PS Z18, Z4, Z9
-	VFNMADD231PS Z19, Z4, Z10
-	VBROADCASTSS 1000(DI), Z4
-	VFNMADD231PS Z18, Z4, Z11
-	VFNMADD231PS Z19, Z4, Z12
-	VBROADCASTSS 1048(DI), Z4
-	VFNMADD231PS Z18, Z4, Z13
-	VFNMADD231PS Z19, Z4, Z14
-	VBROADCASTSS 1096(DI), Z4
-	VFNMADD231PS Z18, Z4, Z15
-	VFNMADD231PS Z19, Z4, Z16
-	VBROADCASTSS 1144(DI), Z4
-	VFNMADD231PS Z18, Z4, Z17
-	VFNMADD231PS Z19, Z4, Z2
-	VBROADCASTSS 812(DI), Z4
-	VMOVUPS      3840(BX), Z18
-	VFNMADD231PS Z18, Z4, Z1
-	VMOVUPS      3904(BX), Z19
-	VFNMADD231PS Z19, Z4, Z3
-	VBROADCASTSS 860(DI), Z4
-	VFNMADD231PS Z18, Z4, Z5
-	VFNMADD231PS Z19, Z4, Z6
-	VBROADCASTSS 908(DI), Z4
-	VFNMADD231PS Z18, Z4, Z7
-	VFNMADD231PS Z19, Z4, Z8
-	VBROADCASTSS 956(DI), Z4
-	VFNMADD231PS Z18, Z4, Z9
-	VFNMADD231PS Z19, Z4, Z10
-	VBROADCASTSS 1004(DI), Z4
-	VFNMADD231PS Z18, Z4, Z11
-	VFNMADD231PS Z19, Z4, Z12
-	VBROADCASTSS 1052(DI), Z4
-	VFNMADD231PS Z18, Z4, Z13
-	VFNMADD231PS Z19, Z4, Z14
-	VBROADCASTSS 1100(DI), Z4
-	VFNMADD231PS Z18, Z4, Z15
-	VFNMADD231PS Z19, Z4, Z16
-	VBROADCASTSS 1148(DI), Z4
-	VFNMADD231PS Z18, Z4, Z17
-	VFNMADD231PS Z19, Z4, Z2
-	VBROADCASTSS 1192(DI), Z4
-	VMOVUPS      3968(BX), Z18
-	VFNMADD231PS Z18, Z4, Z1
-	VMOVUPS      4032(BX), Z19
-	VFNMADD231PS Z19, Z4, Z3
-	VBROADCASTSS 1240(DI), Z4
-	VFNMADD231PS Z18, Z4, Z5
-	VFNMADD231PS Z19, Z4, Z6
-	VBROADCASTSS 1288(DI), Z4
-	VFNMADD231PS Z18, Z4, Z7
-	VFNMADD231PS Z19, Z4, Z8
-	VBROADCASTSS 1336(DI), Z4
-	VFNMADD231PS Z18, Z4, Z9
-	VFNMADD231PS Z19, Z4, Z10
-	VBROADCASTSS 1384(DI), Z4
-	VFNMADD231PS Z18, Z4, Z11
-	VFNMADD231PS Z19, Z4, Z12
-	VBROADCASTSS 1432(DI), Z4
-	VFNMADD231PS Z18, Z4, Z13
-	VFNMADD231PS Z19, Z4, Z14
-	VBROADCASTSS 1480(DI), Z4
-	VFNMADD231PS Z18, Z4, Z15
-	VFNMADD231PS Z19, Z4, Z16
-	VBROADCASTSS 1528(DI), Z4
-	VFNMADD231PS Z18, Z4, Z17
-	VFNMADD231PS Z19, Z4, Z2
-	VBROADCASTSS 1196(DI), Z4
-	VMOVUPS      4096(BX), Z18
-	VFNMADD231PS Z18, Z4, Z1
-	VMOVUPS      4160(BX), Z19
-	VFNMADD231PS Z19, Z4, Z3
-	VBROADCASTSS 1244(DI), Z4
-	VFNMADD231PS Z18, Z4, Z5
-	VFNMADD231PS Z19, Z4, Z6
-	VBROADCASTSS 1292(DI), Z4
-	VFNMADD231PS Z18, Z4, Z7
-	VFNMADD231PS Z19, Z4, Z8
-	VBROADCASTSS 1340(DI), Z4
-	VFNMADD231PS Z18, Z4, Z9
-	VFNMADD231PS Z19, Z4, Z10
-	VBROADCASTSS 1388(DI), Z4
-	VFNMADD231PS Z18, Z4, Z11
-	VFNMADD231PS Z19, Z4, Z12
-	VBROADCASTSS 1436(DI), Z4
-	VFNMADD231PS Z18, Z4, Z13
-	VFNMADD231PS Z19, Z4, Z14
-	VBROADCASTSS 1484(DI), Z4
-	VFNMADD231PS Z18, Z4, Z15
-	VFNMADD231PS Z19, Z4, Z16
-	VBROADCASTSS 1532(DI), Z4
-	VFNMADD231PS Z18, Z4, Z17
-	VFNMADD231PS Z19, Z4, Z2
-	VBROADCASTSS 1576(DI), Z4
-	VMOVUPS      4224(BX), Z18
-	VFNMADD231PS Z18, Z4, Z1
-	VMOVUPS      4288(BX), Z19
-	VFNMADD231PS Z19, Z4, Z3
-	VBROADCASTSS 1624(DI), Z4
-	VFNMADD231PS Z18, Z4, Z5
-	VFNMADD231PS Z19, Z4, Z6
-	VBROADCASTSS 1672(DI), Z4
-	VFNMADD231PS Z18, Z4, Z7
-	VFNMADD231PS Z19, Z4, Z8
-	VBROADCASTSS 1720(DI), Z4
-	VFNMADD231PS Z18, Z4, Z9
-	VFNMADD231PS Z19, Z4, Z10
-	VBROADCASTSS 1768(DI), Z4
-	VFNMADD231PS Z18, Z4, Z11
-	VFNMADD231PS Z19, Z4, Z12
-	VBROADCASTSS 1816(DI), Z4
-	VFNMADD231PS Z18, Z4, Z13
-	VFNMADD231PS Z19, Z4, Z14
-	VBROADCASTSS 1864(DI), Z4
-	VFNMADD231PS Z18, Z4, Z15
-	VFNMADD231PS Z19, Z4, Z16
-	VBROADCASTSS 1912(DI), Z4
-	VFNMADD231PS Z18, Z4, Z17
-	VFNMADD231PS Z19, Z4, Z2
-	VBROADCASTSS 1580(DI), Z4
-	VMOVUPS      4352(BX), Z18
-	VFNMADD231PS Z18, Z4, Z1
-	VMOVUPS      4416(BX), Z19
-	VFNMADD231PS Z19, Z4, Z3
-	VBROADCASTSS 1628(DI), Z4
-	VFNMADD231PS Z18, Z4, Z5
-	VFNMADD231PS Z19, Z4, Z6
-	VBROADCASTSS 1676(DI), Z4
-	VFNMADD231PS Z18, Z4, Z7
-	VFNMADD231PS Z19, Z4, Z8
-	VBROADCASTSS 1724(DI), Z4
-	VFNMADD231PS Z18, Z4, Z9
-	VFNMADD231PS Z19, Z4, Z10
-	VBROADCASTSS 1772(DI), Z4
-	VFNMADD231PS Z18, Z4, Z11
-	VFNMADD231PS Z19, Z4, Z12
-	VBROADCASTSS 1820(DI), Z4
-	VFNMADD231PS Z18, Z4, Z13
-	VFNMADD231PS Z19, Z4, Z14
-	VBROADCASTSS 1868(DI), Z4
-	VFNMADD231PS Z18, Z4, Z15
-	VFNMADD231PS Z19, Z4, Z16
-	VBROADCASTSS 1916(DI), Z4
-	VFNMADD231PS Z18, Z4, Z17
-	VFNMADD231PS Z19, Z4, Z2
-	VBROADCASTSS 1960(DI), Z4
-	VMOVUPS      4480(BX), Z18
-	VFNMADD231PS Z18, Z4, Z1
-	VMOVUPS      4544(BX), Z19
-	VFNMADD231PS Z19, Z4, Z3
-	VBROADCASTSS 2008(DI), Z4
-	VFNMADD231PS Z18, Z4, Z5
-	VFNMADD231PS Z19, Z4, Z6
-	VBROADCASTSS 2056(DI), Z4
-	VFNMADD231PS Z18, Z4, Z7
-	VFNMADD231PS Z19, Z4, Z8
-	VBROADCASTSS 2104(DI), Z4
-	VFNMADD231PS Z18, Z4, Z9
-	VFNMADD231PS Z19, Z4, Z10
-	VBROADCASTSS 2152(DI), Z4
-	VFNMADD231PS Z18, Z4, Z11
-	VFNMADD231PS Z19, Z4, Z12
-	VBROADCASTSS 2200(DI), Z4
-	VFNMADD231PS Z18, Z4, Z13
-	VFNMADD231PS Z19, Z4, Z14
-	VBROADCASTSS 2248(DI), Z4
-	VFNMADD231PS Z18, Z4, Z15
-	VFNMADD231PS Z19, Z4, Z16
-	VBROADCASTSS 2296(DI), Z4
-	VFNMADD231PS Z18, Z4, Z17
-	VFNMADD231PS Z19, Z4, Z2
-	VBROADCASTSS 1964(DI), Z4
-	VMOVUPS      4608(BX), Z18
-	VFNMADD231PS Z18, Z4, Z1
-	VMOVUPS      4672(BX), Z19
-	VFNMADD231PS Z19, Z4, Z3
-	VBROADCASTSS 2012(DI), Z4
-	VFNMADD231PS Z18, Z4, Z5
-	VFNMADD231PS Z19, Z4, Z6
-	VBROADCASTSS 2060(DI), Z4
-	VFNMADD231PS Z18, Z4, Z7
-	VFNMADD231PS Z19, Z4, Z8
-	VBROADCASTSS 2108(DI), Z4
-	VFNMADD231PS Z18, Z4, Z9
-	VFNMADD231PS Z19, Z4, Z10
-	VBROADCASTSS 2156(DI), Z4
-	VFNMADD231PS Z18, Z4, Z11
-	VFNMADD231PS Z19, Z4, Z12
-	VBROADCASTSS 2204(DI), Z4
-	VFNMADD231PS Z18, Z4, Z13
-	VFNMADD231PS Z19, Z4, Z14
-	VBROADCASTSS 2252(DI), Z4
-	VFNMADD231PS Z18, Z4, Z15
-	VFNMADD231PS Z19, Z4, Z16
-	VBROADCASTSS 2300(DI), Z4
-	VFNMADD231PS Z18, Z4, Z17
-	VFNMADD231PS Z19, Z4, Z2
-	VBROADCASTSS 2344(DI), Z4
-	VMOVUPS      4736(BX), Z18
-	VFNMADD231PS Z18, Z4, Z1
-	VMOVUPS      4800(BX), Z19
-	VFNMADD231PS Z19, Z4, Z3
-	VBROADCASTSS 2392(DI), Z4
-	VFNMADD231PS Z18, Z4, Z5
-	VFNMADD231PS Z19, Z4, Z6
-	VBROADCASTSS 2440(DI), Z4
-	VFNMADD231PS Z18, Z4, Z7
-	VFNMADD231PS Z19, Z4, Z8
-	VBROADCASTSS 2488(DI), Z4
-	VFNMADD231PS Z18, Z4, Z9
-	VFNMADD231PS Z19, Z4, Z10
-	VBROADCASTSS 2536(DI), Z4
-	VFNMADD231PS Z18, Z4, Z11
-	VFNMADD231PS Z19, Z4, Z12
-	VBROADCASTSS 2584(DI), Z4
-	VFNMADD231PS Z18, Z4, Z13
-	VFNMADD231PS Z19, Z4, Z14
-	VBROADCASTSS 2632(DI), Z4
-	VFNMADD231PS Z18, Z4, Z15
-	VFNMADD231PS Z19, Z4, Z16
-	VBROADCASTSS 2680(DI), Z4
-	VFNMADD231PS Z18, Z4, Z17
-	VFNMADD231PS Z19, Z4, Z2
-	VBROADCASTSS 2348(DI), Z4
-	VMOVUPS      4864(BX), Z18
-	VFNMADD231PS Z18, Z4, Z1
-	VMOVUPS      4928(BX), Z19
-	VFNMADD231PS Z19, Z4, Z3
-	VBROADCASTSS 2396(DI), Z4
-	VFNMADD231PS Z18, Z4, Z5
-	VFNMADD231PS Z19, Z4, Z6
-	VBROADCASTSS 2444(DI), Z4
-	VFNMADD231PS Z18, Z4, Z7
-	VFNMADD231PS Z19, Z4, Z8
-	VBROADCASTSS 2492(DI), Z4
-	VFNMADD231PS Z18, Z4, Z9
-	VFNMADD231PS Z19, Z4, Z10
-	VBROADCASTSS 2540(DI), Z4
-	VFNMADD231PS Z18, Z4, Z11
-	VFNMADD231PS Z19, Z4, Z12
-	VBROADCASTSS 2588(DI), Z4
-	VFNMADD231PS Z18, Z4, Z13
-	VFNMADD231PS Z19, Z4, Z14
-	VBROADCASTSS 2636(DI), Z4
-	VFNMADD231PS Z18, Z4, Z15
-	VFNMADD231PS Z19, Z4, Z16
-	VBROADCASTSS 2684(DI), Z4
-	VFNMADD231PS Z18, Z4, Z17
-	VFNMADD231PS Z19, Z4, Z2
-	VBROADCASTSS 2728(DI), Z4
-	VMOVUPS      4992(BX), Z18
-	VFNMADD231PS Z18, Z4, Z1
-	VMOVUPS      5056(BX), Z19
-	VFNMADD231PS Z19, Z4, Z3
-	VBROADCASTSS 2776(DI), Z4
-	VFNMADD231PS Z18, Z4, Z5
-	VFNMADD231PS Z19, Z4, Z6
-	VBROADCASTSS 2824(DI), Z4
-	VFNMADD231PS Z18, Z4, Z7
-	VFNMADD231PS Z19, Z4, Z8
-	VBROADCASTSS 2872(DI), Z4
-	VFNMADD231PS Z18, Z4, Z9
-	VFNMADD231PS Z19, Z4, Z10
-	VBROADCASTSS 2920(DI), Z4
-	VFNMADD231PS Z18, Z4, Z11
-	VFNMADD231PS Z19, Z4, Z12
-	VBROADCASTSS 2968(DI), Z4
-	VFNMADD231PS Z18, Z4, Z13
-	VFNMADD231PS Z19, Z4, Z14
-	VBROADCASTSS 3016(DI), Z4
-	VFNMADD231PS Z18, Z4, Z15
-	VFNMADD231PS Z19, Z4, Z16
-	VBROADCASTSS 3064(DI), Z4
-	VFNMADD231PS Z18, Z4, Z17
-	VFNMADD231PS Z19, Z4, Z2
-	VBROADCASTSS 2732(DI), Z4
-	VMOVUPS      5120(BX), Z18
-	VFNMADD231PS Z18, Z4, Z1
-	VMOVUPS      5184(BX), Z19
-	VFNMADD231PS Z19, Z4, Z3
-	VBROADCASTSS 2780(DI), Z4
-	VFNMADD231PS Z18, Z4, Z5
-	VFNMADD231PS Z19, Z4, Z6
-	VBROADCASTSS 2828(DI), Z4
-	VFNMADD231PS Z18, Z4, Z7
-	VFNMADD231PS Z19, Z4, Z8
-	VBROADCASTSS 2876(DI), Z4
-	VFNMADD231PS Z18, Z4, Z9
-	VFNMADD231PS Z19, Z4, Z10
-	VBROADCASTSS 2924(DI), Z4
-	VFNMADD231PS Z18, Z4, Z11
-	VFNMADD231PS Z19, Z4, Z12
-	VBROADCASTSS 2972(DI), Z4
-	VFNMADD231PS Z18, Z4, Z13
-	VFNMADD231PS Z19, Z4, Z14
-	VBROADCASTSS 3020(DI), Z4
-	VFNMADD231PS Z18, Z4, Z15
-	VFNMADD231PS Z19, Z4, Z16
-	VBROADCASTSS 3068(DI), Z4
-	VFNMADD231PS Z18, Z4, Z17
-	VFNMADD231PS Z19, Z4, Z2
+	ADDQ         $+384, R8
+	ADDQ         $+256, R9
+	DECQ         R10
+	JNZ          chunk124
 	VMOVUPS      Z1, (CX)
 	VMOVUPS      Z3, 64(CX)
 	VMOVUPS      Z5, 256(CX)
@@ -24853,8 +19275,10 @@ chunk97:
 	VMOVUPS      Z16, 1600(CX)
 	VMOVUPS      Z17, 1792(CX)
 	VMOVUPS      Z2, 1856(CX)
-	DECQ         SI
-	JNZ          block96
+
+done113:
+	DECQ DI
+	JNZ  block112
 	VZEROUPPER
 	RET
 
@@ -24866,11 +19290,11 @@ TEXT ·putCodesQ2_KAVX512(SB), $0-24
 	MOVQ   blocks+16(FP), DX
 	IMUL3Q $+256, DX, BX
 
-block98:
+block125:
 	ADDQ $+640, AX
 	MOVQ $+8, SI
 
-chunk99:
+chunk126:
 	LEAQ       (CX), DI
 	VMOVUPS    (DI), Y0
 	ADDQ       BX, DI
@@ -24935,9 +19359,9 @@ chunk99:
 	ADDQ       $+32, CX
 	ADDQ       $+256, AX
 	DECQ       SI
-	JNZ        chunk99
+	JNZ        chunk126
 	DECQ       DX
-	JNZ        block98
+	JNZ        block125
 	VZEROUPPER
 	RET
 
@@ -24949,284 +19373,293 @@ TEXT ·multiplyStrandsQ2_KAVX512(SB), $17472-48
 	MOVQ    stride+40(FP), CX
 	LEAQ    (AX)(CX*1), DX
 	LEAQ    (DX)(CX*1), BX
-	LEAQ    (BX)(CX*1), CX
-	MOVQ    out+0(FP), SI
-	MOVQ    group+24(FP), DI
-	LEAQ    63(SP), R8
-	ANDQ    $-64, R8
-	MOVQ    blocks+32(FP), R9
+	LEAQ    (BX)(CX*1), SI
+	MOVQ    out+0(FP), DI
+	MOVQ    group+24(FP), R8
+	LEAQ    63(SP), R9
+	ANDQ    $-64, R9
+	MOVQ    blocks+32(FP), R10
 
-block100:
-	VCVTPH2PS  (AX), Z1
-	VMOVUPS    Z1, 512(R8)
-	VCVTPH2PS  64(AX), Z1
-	VMOVUPS    128(AX), Z2
+block127:
+	LEAQ 512(R9), R11
+	LEAQ (AX), R12
+	MOVQ $+4, R13
+
+panel128:
+	VCVTPH2PS  (R12), Z1
+	VMOVUPS    Z1, (R11)
+	VCVTPH2PS  64(R12), Z1
+	VMOVUPS    128(R12), Z2
 	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
 	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
 	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 640(R8)
+	VMOVUPS    Z3, 128(R11)
 	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
 	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 768(R8)
+	VMOVUPS    Z3, 256(R11)
 	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
 	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 896(R8)
+	VMOVUPS    Z3, 384(R11)
 	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
 	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 1024(R8)
-	VMOVUPS    128(AX), Z2
+	VMOVUPS    Z2, 512(R11)
+	VMOVUPS    128(R12), Z2
 	VPSRLD     $0x04, Z2, Z2
 	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
 	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
 	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 1152(R8)
+	VMOVUPS    Z3, 640(R11)
 	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
 	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 1280(R8)
+	VMOVUPS    Z3, 768(R11)
 	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
 	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 1408(R8)
+	VMOVUPS    Z3, 896(R11)
 	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
 	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 1536(R8)
-	VMOVUPS    256(AX), Z2
+	VMOVUPS    Z2, 1024(R11)
+	VMOVUPS    256(R12), Z2
 	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
 	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
 	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 1664(R8)
+	VMOVUPS    Z3, 1152(R11)
 	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
 	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 1792(R8)
+	VMOVUPS    Z3, 1280(R11)
 	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
 	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 1920(R8)
+	VMOVUPS    Z3, 1408(R11)
 	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
 	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 2048(R8)
-	VMOVUPS    256(AX), Z2
+	VMOVUPS    Z2, 1536(R11)
+	VMOVUPS    256(R12), Z2
 	VPSRLD     $0x04, Z2, Z2
 	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
 	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
 	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 2176(R8)
+	VMOVUPS    Z3, 1664(R11)
 	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
 	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 2304(R8)
+	VMOVUPS    Z3, 1792(R11)
 	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
 	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 2432(R8)
+	VMOVUPS    Z3, 1920(R11)
 	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
 	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 2560(R8)
-	VMOVUPS    384(AX), Z2
+	VMOVUPS    Z2, 2048(R11)
+	VMOVUPS    384(R12), Z2
 	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
 	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
 	VCVTDQ2PS  Z3, Z3
 	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 2688(R8)
+	VMOVUPS    Z3, 2176(R11)
 	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
 	VCVTDQ2PS  Z3, Z3
 	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 2816(R8)
+	VMOVUPS    Z3, 2304(R11)
 	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
 	VCVTDQ2PS  Z3, Z3
 	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 2944(R8)
+	VMOVUPS    Z3, 2432(R11)
 	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
 	VCVTDQ2PS  Z2, Z2
 	VMULPS     Z1, Z2, Z2
-	VMOVUPS    Z2, 3072(R8)
-	VMOVUPS    384(AX), Z2
-	VPSRLD     $0x04, Z2, Z2
-	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
-	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 3200(R8)
-	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 3328(R8)
-	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 3456(R8)
-	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMULPS     Z1, Z2, Z2
-	VMOVUPS    Z2, 3584(R8)
-	VMOVUPS    512(AX), Z2
-	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
-	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 3712(R8)
-	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 3840(R8)
-	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 3968(R8)
-	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMULPS     Z1, Z2, Z2
-	VMOVUPS    Z2, 4096(R8)
-	VMOVUPS    512(AX), Z2
+	VMOVUPS    Z2, 2560(R11)
+	VMOVUPS    384(R12), Z2
 	VPSRLD     $0x04, Z2, Z2
 	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
 	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
 	VCVTDQ2PS  Z3, Z3
 	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 4224(R8)
+	VMOVUPS    Z3, 2688(R11)
 	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
 	VCVTDQ2PS  Z3, Z3
 	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 4352(R8)
+	VMOVUPS    Z3, 2816(R11)
 	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
 	VCVTDQ2PS  Z3, Z3
 	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 4480(R8)
+	VMOVUPS    Z3, 2944(R11)
 	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
 	VCVTDQ2PS  Z2, Z2
 	VMULPS     Z1, Z2, Z2
-	VMOVUPS    Z2, 4608(R8)
-	VCVTPH2PS  32(AX), Z1
-	VMOVUPS    Z1, 576(R8)
-	VCVTPH2PS  96(AX), Z1
-	VMOVUPS    192(AX), Z2
-	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
-	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 704(R8)
-	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 832(R8)
-	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 960(R8)
-	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 1088(R8)
-	VMOVUPS    192(AX), Z2
-	VPSRLD     $0x04, Z2, Z2
-	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
-	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 1216(R8)
-	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 1344(R8)
-	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 1472(R8)
-	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 1600(R8)
-	VMOVUPS    320(AX), Z2
-	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
-	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 1728(R8)
-	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 1856(R8)
-	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 1984(R8)
-	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 2112(R8)
-	VMOVUPS    320(AX), Z2
-	VPSRLD     $0x04, Z2, Z2
-	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
-	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 2240(R8)
-	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 2368(R8)
-	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 2496(R8)
-	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 2624(R8)
-	VMOVUPS    448(AX), Z2
+	VMOVUPS    Z2, 3072(R11)
+	VMOVUPS    512(R12), Z2
 	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
 	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
 	VCVTDQ2PS  Z3, Z3
 	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 2752(R8)
+	VMOVUPS    Z3, 3200(R11)
 	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
 	VCVTDQ2PS  Z3, Z3
 	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 2880(R8)
+	VMOVUPS    Z3, 3328(R11)
 	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
 	VCVTDQ2PS  Z3, Z3
 	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 3008(R8)
+	VMOVUPS    Z3, 3456(R11)
 	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
 	VCVTDQ2PS  Z2, Z2
 	VMULPS     Z1, Z2, Z2
-	VMOVUPS    Z2, 3136(R8)
-	VMOVUPS    448(AX), Z2
+	VMOVUPS    Z2, 3584(R11)
+	VMOVUPS    512(R12), Z2
 	VPSRLD     $0x04, Z2, Z2
 	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
 	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
 	VCVTDQ2PS  Z3, Z3
 	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 3264(R8)
+	VMOVUPS    Z3, 3712(R11)
 	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
 	VCVTDQ2PS  Z3, Z3
 	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 3392(R8)
+	VMOVUPS    Z3, 3840(R11)
 	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
 	VCVTDQ2PS  Z3, Z3
 	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 3520(R8)
+	VMOVUPS    Z3, 3968(R11)
 	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
 	VCVTDQ2PS  Z2, Z2
 	VMULPS     Z1, Z2, Z2
-	VMOVUPS    Z2, 3648(R8)
-	VMOVUPS    576(AX), Z2
+	VMOVUPS    Z2, 4096(R11)
+	VCVTPH2PS  32(R12), Z1
+	VMOVUPS    Z1, 64(R11)
+	VCVTPH2PS  96(R12), Z1
+	VMOVUPS    192(R12), Z2
+	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
+	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 192(R11)
+	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 320(R11)
+	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 448(R11)
+	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 576(R11)
+	VMOVUPS    192(R12), Z2
+	VPSRLD     $0x04, Z2, Z2
+	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
+	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 704(R11)
+	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 832(R11)
+	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 960(R11)
+	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 1088(R11)
+	VMOVUPS    320(R12), Z2
+	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
+	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 1216(R11)
+	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 1344(R11)
+	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 1472(R11)
+	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 1600(R11)
+	VMOVUPS    320(R12), Z2
+	VPSRLD     $0x04, Z2, Z2
+	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
+	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 1728(R11)
+	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 1856(R11)
+	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 1984(R11)
+	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 2112(R11)
+	VMOVUPS    448(R12), Z2
 	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
 	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
 	VCVTDQ2PS  Z3, Z3
 	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 3776(R8)
+	VMOVUPS    Z3, 2240(R11)
 	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
 	VCVTDQ2PS  Z3, Z3
 	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 3904(R8)
+	VMOVUPS    Z3, 2368(R11)
 	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
 	VCVTDQ2PS  Z3, Z3
 	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 4032(R8)
+	VMOVUPS    Z3, 2496(R11)
 	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
 	VCVTDQ2PS  Z2, Z2
 	VMULPS     Z1, Z2, Z2
-	VMOVUPS    Z2, 4160(R8)
-	VMOVUPS    576(AX), Z2
+	VMOVUPS    Z2, 2624(R11)
+	VMOVUPS    448(R12), Z2
 	VPSRLD     $0x04, Z2, Z2
 	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
 	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
 	VCVTDQ2PS  Z3, Z3
 	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 4288(R8)
+	VMOVUPS    Z3, 2752(R11)
 	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
 	VCVTDQ2PS  Z3, Z3
 	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 4416(R8)
+	VMOVUPS    Z3, 2880(R11)
 	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
 	VCVTDQ2PS  Z3, Z3
 	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 4544(R8)
+	VMOVUPS    Z3, 3008(R11)
 	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
 	VCVTDQ2PS  Z2, Z2
 	VMULPS     Z1, Z2, Z2
-	VMOVUPS    Z2, 4672(R8)
+	VMOVUPS    Z2, 3136(R11)
+	VMOVUPS    576(R12), Z2
+	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
+	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 3264(R11)
+	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 3392(R11)
+	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 3520(R11)
+	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMULPS     Z1, Z2, Z2
+	VMOVUPS    Z2, 3648(R11)
+	VMOVUPS    576(R12), Z2
+	VPSRLD     $0x04, Z2, Z2
+	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
+	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 3776(R11)
+	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 3904(R11)
+	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 4032(R11)
+	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMULPS     Z1, Z2, Z2
+	VMOVUPS    Z2, 4160(R11)
+	ADDQ       CX, R12
+	ADDQ       $+4224, R11
+	DECQ       R13
+	JNZ        panel128
 	PREFETCHT0 512(AX)
 	PREFETCHT0 576(AX)
 	PREFETCHT0 640(AX)
@@ -25238,276 +19671,6 @@ block100:
 	PREFETCHT0 1024(AX)
 	PREFETCHT0 1088(AX)
 	ADDQ       $+640, AX
-	VCVTPH2PS  (DX), Z1
-	VMOVUPS    Z1, 4736(R8)
-	VCVTPH2PS  64(DX), Z1
-	VMOVUPS    128(DX), Z2
-	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
-	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 4864(R8)
-	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 4992(R8)
-	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 5120(R8)
-	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 5248(R8)
-	VMOVUPS    128(DX), Z2
-	VPSRLD     $0x04, Z2, Z2
-	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
-	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 5376(R8)
-	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 5504(R8)
-	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 5632(R8)
-	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 5760(R8)
-	VMOVUPS    256(DX), Z2
-	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
-	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 5888(R8)
-	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 6016(R8)
-	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 6144(R8)
-	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 6272(R8)
-	VMOVUPS    256(DX), Z2
-	VPSRLD     $0x04, Z2, Z2
-	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
-	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 6400(R8)
-	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 6528(R8)
-	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 6656(R8)
-	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 6784(R8)
-	VMOVUPS    384(DX), Z2
-	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
-	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 6912(R8)
-	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 7040(R8)
-	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 7168(R8)
-	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMULPS     Z1, Z2, Z2
-	VMOVUPS    Z2, 7296(R8)
-	VMOVUPS    384(DX), Z2
-	VPSRLD     $0x04, Z2, Z2
-	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
-	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 7424(R8)
-	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 7552(R8)
-	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 7680(R8)
-	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMULPS     Z1, Z2, Z2
-	VMOVUPS    Z2, 7808(R8)
-	VMOVUPS    512(DX), Z2
-	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
-	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 7936(R8)
-	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 8064(R8)
-	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 8192(R8)
-	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMULPS     Z1, Z2, Z2
-	VMOVUPS    Z2, 8320(R8)
-	VMOVUPS    512(DX), Z2
-	VPSRLD     $0x04, Z2, Z2
-	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
-	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 8448(R8)
-	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 8576(R8)
-	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 8704(R8)
-	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMULPS     Z1, Z2, Z2
-	VMOVUPS    Z2, 8832(R8)
-	VCVTPH2PS  32(DX), Z1
-	VMOVUPS    Z1, 4800(R8)
-	VCVTPH2PS  96(DX), Z1
-	VMOVUPS    192(DX), Z2
-	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
-	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 4928(R8)
-	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 5056(R8)
-	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 5184(R8)
-	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 5312(R8)
-	VMOVUPS    192(DX), Z2
-	VPSRLD     $0x04, Z2, Z2
-	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
-	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 5440(R8)
-	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 5568(R8)
-	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 5696(R8)
-	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 5824(R8)
-	VMOVUPS    320(DX), Z2
-	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
-	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 5952(R8)
-	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 6080(R8)
-	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 6208(R8)
-	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 6336(R8)
-	VMOVUPS    320(DX), Z2
-	VPSRLD     $0x04, Z2, Z2
-	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
-	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 6464(R8)
-	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 6592(R8)
-	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 6720(R8)
-	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 6848(R8)
-	VMOVUPS    448(DX), Z2
-	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
-	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 6976(R8)
-	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 7104(R8)
-	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 7232(R8)
-	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMULPS     Z1, Z2, Z2
-	VMOVUPS    Z2, 7360(R8)
-	VMOVUPS    448(DX), Z2
-	VPSRLD     $0x04, Z2, Z2
-	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
-	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 7488(R8)
-	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 7616(R8)
-	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 7744(R8)
-	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMULPS     Z1, Z2, Z2
-	VMOVUPS    Z2, 7872(R8)
-	VMOVUPS    576(DX), Z2
-	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
-	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 8000(R8)
-	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 8128(R8)
-	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 8256(R8)
-	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMULPS     Z1, Z2, Z2
-	VMOVUPS    Z2, 8384(R8)
-	VMOVUPS    576(DX), Z2
-	VPSRLD     $0x04, Z2, Z2
-	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
-	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 8512(R8)
-	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 8640(R8)
-	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 8768(R8)
-	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMULPS     Z1, Z2, Z2
-	VMOVUPS    Z2, 8896(R8)
 	PREFETCHT0 512(DX)
 	PREFETCHT0 576(DX)
 	PREFETCHT0 640(DX)
@@ -25519,276 +19682,6 @@ block100:
 	PREFETCHT0 1024(DX)
 	PREFETCHT0 1088(DX)
 	ADDQ       $+640, DX
-	VCVTPH2PS  (BX), Z1
-	VMOVUPS    Z1, 8960(R8)
-	VCVTPH2PS  64(BX), Z1
-	VMOVUPS    128(BX), Z2
-	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
-	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 9088(R8)
-	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 9216(R8)
-	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 9344(R8)
-	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 9472(R8)
-	VMOVUPS    128(BX), Z2
-	VPSRLD     $0x04, Z2, Z2
-	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
-	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 9600(R8)
-	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 9728(R8)
-	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 9856(R8)
-	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 9984(R8)
-	VMOVUPS    256(BX), Z2
-	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
-	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 10112(R8)
-	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 10240(R8)
-	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 10368(R8)
-	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 10496(R8)
-	VMOVUPS    256(BX), Z2
-	VPSRLD     $0x04, Z2, Z2
-	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
-	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 10624(R8)
-	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 10752(R8)
-	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 10880(R8)
-	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 11008(R8)
-	VMOVUPS    384(BX), Z2
-	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
-	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 11136(R8)
-	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 11264(R8)
-	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 11392(R8)
-	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMULPS     Z1, Z2, Z2
-	VMOVUPS    Z2, 11520(R8)
-	VMOVUPS    384(BX), Z2
-	VPSRLD     $0x04, Z2, Z2
-	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
-	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 11648(R8)
-	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 11776(R8)
-	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 11904(R8)
-	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMULPS     Z1, Z2, Z2
-	VMOVUPS    Z2, 12032(R8)
-	VMOVUPS    512(BX), Z2
-	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
-	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 12160(R8)
-	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 12288(R8)
-	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 12416(R8)
-	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMULPS     Z1, Z2, Z2
-	VMOVUPS    Z2, 12544(R8)
-	VMOVUPS    512(BX), Z2
-	VPSRLD     $0x04, Z2, Z2
-	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
-	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 12672(R8)
-	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 12800(R8)
-	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 12928(R8)
-	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMULPS     Z1, Z2, Z2
-	VMOVUPS    Z2, 13056(R8)
-	VCVTPH2PS  32(BX), Z1
-	VMOVUPS    Z1, 9024(R8)
-	VCVTPH2PS  96(BX), Z1
-	VMOVUPS    192(BX), Z2
-	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
-	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 9152(R8)
-	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 9280(R8)
-	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 9408(R8)
-	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 9536(R8)
-	VMOVUPS    192(BX), Z2
-	VPSRLD     $0x04, Z2, Z2
-	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
-	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 9664(R8)
-	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 9792(R8)
-	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 9920(R8)
-	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 10048(R8)
-	VMOVUPS    320(BX), Z2
-	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
-	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 10176(R8)
-	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 10304(R8)
-	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 10432(R8)
-	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 10560(R8)
-	VMOVUPS    320(BX), Z2
-	VPSRLD     $0x04, Z2, Z2
-	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
-	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 10688(R8)
-	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 10816(R8)
-	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 10944(R8)
-	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 11072(R8)
-	VMOVUPS    448(BX), Z2
-	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
-	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 11200(R8)
-	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 11328(R8)
-	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 11456(R8)
-	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMULPS     Z1, Z2, Z2
-	VMOVUPS    Z2, 11584(R8)
-	VMOVUPS    448(BX), Z2
-	VPSRLD     $0x04, Z2, Z2
-	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
-	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 11712(R8)
-	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 11840(R8)
-	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 11968(R8)
-	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMULPS     Z1, Z2, Z2
-	VMOVUPS    Z2, 12096(R8)
-	VMOVUPS    576(BX), Z2
-	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
-	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 12224(R8)
-	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 12352(R8)
-	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 12480(R8)
-	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMULPS     Z1, Z2, Z2
-	VMOVUPS    Z2, 12608(R8)
-	VMOVUPS    576(BX), Z2
-	VPSRLD     $0x04, Z2, Z2
-	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
-	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 12736(R8)
-	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 12864(R8)
-	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 12992(R8)
-	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMULPS     Z1, Z2, Z2
-	VMOVUPS    Z2, 13120(R8)
 	PREFETCHT0 512(BX)
 	PREFETCHT0 576(BX)
 	PREFETCHT0 640(BX)
@@ -25800,289 +19693,19 @@ block100:
 	PREFETCHT0 1024(BX)
 	PREFETCHT0 1088(BX)
 	ADDQ       $+640, BX
-	VCVTPH2PS  (CX), Z1
-	VMOVUPS    Z1, 13184(R8)
-	VCVTPH2PS  64(CX), Z1
-	VMOVUPS    128(CX), Z2
-	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
-	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 13312(R8)
-	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 13440(R8)
-	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 13568(R8)
-	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 13696(R8)
-	VMOVUPS    128(CX), Z2
-	VPSRLD     $0x04, Z2, Z2
-	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
-	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 13824(R8)
-	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 13952(R8)
-	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 14080(R8)
-	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 14208(R8)
-	VMOVUPS    256(CX), Z2
-	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
-	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 14336(R8)
-	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 14464(R8)
-	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 14592(R8)
-	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 14720(R8)
-	VMOVUPS    256(CX), Z2
-	VPSRLD     $0x04, Z2, Z2
-	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
-	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 14848(R8)
-	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 14976(R8)
-	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 15104(R8)
-	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 15232(R8)
-	VMOVUPS    384(CX), Z2
-	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
-	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 15360(R8)
-	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 15488(R8)
-	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 15616(R8)
-	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMULPS     Z1, Z2, Z2
-	VMOVUPS    Z2, 15744(R8)
-	VMOVUPS    384(CX), Z2
-	VPSRLD     $0x04, Z2, Z2
-	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
-	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 15872(R8)
-	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 16000(R8)
-	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 16128(R8)
-	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMULPS     Z1, Z2, Z2
-	VMOVUPS    Z2, 16256(R8)
-	VMOVUPS    512(CX), Z2
-	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
-	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 16384(R8)
-	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 16512(R8)
-	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 16640(R8)
-	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMULPS     Z1, Z2, Z2
-	VMOVUPS    Z2, 16768(R8)
-	VMOVUPS    512(CX), Z2
-	VPSRLD     $0x04, Z2, Z2
-	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
-	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 16896(R8)
-	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 17024(R8)
-	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 17152(R8)
-	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMULPS     Z1, Z2, Z2
-	VMOVUPS    Z2, 17280(R8)
-	VCVTPH2PS  32(CX), Z1
-	VMOVUPS    Z1, 13248(R8)
-	VCVTPH2PS  96(CX), Z1
-	VMOVUPS    192(CX), Z2
-	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
-	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 13376(R8)
-	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 13504(R8)
-	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 13632(R8)
-	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 13760(R8)
-	VMOVUPS    192(CX), Z2
-	VPSRLD     $0x04, Z2, Z2
-	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
-	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 13888(R8)
-	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 14016(R8)
-	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 14144(R8)
-	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 14272(R8)
-	VMOVUPS    320(CX), Z2
-	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
-	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 14400(R8)
-	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 14528(R8)
-	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 14656(R8)
-	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 14784(R8)
-	VMOVUPS    320(CX), Z2
-	VPSRLD     $0x04, Z2, Z2
-	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
-	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 14912(R8)
-	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 15040(R8)
-	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMOVUPS    Z3, 15168(R8)
-	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 15296(R8)
-	VMOVUPS    448(CX), Z2
-	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
-	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 15424(R8)
-	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 15552(R8)
-	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 15680(R8)
-	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMULPS     Z1, Z2, Z2
-	VMOVUPS    Z2, 15808(R8)
-	VMOVUPS    448(CX), Z2
-	VPSRLD     $0x04, Z2, Z2
-	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
-	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 15936(R8)
-	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 16064(R8)
-	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 16192(R8)
-	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMULPS     Z1, Z2, Z2
-	VMOVUPS    Z2, 16320(R8)
-	VMOVUPS    576(CX), Z2
-	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
-	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 16448(R8)
-	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 16576(R8)
-	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 16704(R8)
-	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMULPS     Z1, Z2, Z2
-	VMOVUPS    Z2, 16832(R8)
-	VMOVUPS    576(CX), Z2
-	VPSRLD     $0x04, Z2, Z2
-	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
-	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 16960(R8)
-	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 17088(R8)
-	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
-	VCVTDQ2PS  Z3, Z3
-	VMULPS     Z1, Z3, Z3
-	VMOVUPS    Z3, 17216(R8)
-	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMULPS     Z1, Z2, Z2
-	VMOVUPS    Z2, 17344(R8)
-	PREFETCHT0 512(CX)
-	PREFETCHT0 576(CX)
-	PREFETCHT0 640(CX)
-	PREFETCHT0 704(CX)
-	PREFETCHT0 768(CX)
-	PREFETCHT0 832(CX)
-	PREFETCHT0 896(CX)
-	PREFETCHT0 960(CX)
-	PREFETCHT0 1024(CX)
-	PREFETCHT0 1088(CX)
-	ADDQ       $+640, CX
-	LEAQ       (DI), R10
-	LEAQ       640(R8), R11
+	PREFETCHT0 512(SI)
+	PREFETCHT0 576(SI)
+	PREFETCHT0 640(SI)
+	PREFETCHT0 704(SI)
+	PREFETCHT0 768(SI)
+	PREFETCHT0 832(SI)
+	PREFETCHT0 896(SI)
+	PREFETCHT0 960(SI)
+	PREFETCHT0 1024(SI)
+	PREFETCHT0 1088(SI)
+	ADDQ       $+640, SI
+	LEAQ       (R8), R11
+	LEAQ       640(R9), R12
 	VXORPS     Z8, Z8, Z8
 	VMOVUPS    Z8, Z1
 	VMOVUPS    Z8, Z2
@@ -26092,10 +19715,10 @@ block100:
 	VMOVUPS    Z8, Z6
 	VMOVUPS    Z8, Z7
 	VMOVUPS    Z8, Z8
-	MOVQ       $+8, R12
+	MOVQ       $+8, R13
 
-chunk101:
-	VBROADCASTSS (DI), Z9
+chunk129:
+	VBROADCASTSS (R8), Z9
 	VMOVUPS      (AX), Z11
 	VPANDD       Z0, Z11, Z11
 	VXORPS       Z10, Z10, Z10
@@ -26120,15 +19743,15 @@ chunk101:
 	VPANDD       Z0, Z16, Z16
 	VXORPS       Z15, Z15, Z15
 	VPDPBUSD     Z9, Z16, Z15
-	VMOVUPS      (CX), Z17
+	VMOVUPS      (SI), Z17
 	VPANDD       Z0, Z17, Z17
 	VXORPS       Z16, Z16, Z16
 	VPDPBUSD     Z9, Z17, Z16
-	VMOVUPS      64(CX), Z18
+	VMOVUPS      64(SI), Z18
 	VPANDD       Z0, Z18, Z18
 	VXORPS       Z17, Z17, Z17
 	VPDPBUSD     Z9, Z18, Z17
-	VBROADCASTSS 4(DI), Z9
+	VBROADCASTSS 4(R8), Z9
 	VMOVUPS      (AX), Z18
 	VPSRLD       $0x02, Z18, Z18
 	VPANDD       Z0, Z18, Z18
@@ -26153,15 +19776,15 @@ chunk101:
 	VPSRLD       $0x02, Z18, Z18
 	VPANDD       Z0, Z18, Z18
 	VPDPBUSD     Z9, Z18, Z15
-	VMOVUPS      (CX), Z18
+	VMOVUPS      (SI), Z18
 	VPSRLD       $0x02, Z18, Z18
 	VPANDD       Z0, Z18, Z18
 	VPDPBUSD     Z9, Z18, Z16
-	VMOVUPS      64(CX), Z18
+	VMOVUPS      64(SI), Z18
 	VPSRLD       $0x02, Z18, Z18
 	VPANDD       Z0, Z18, Z18
 	VPDPBUSD     Z9, Z18, Z17
-	VBROADCASTSS 8(DI), Z9
+	VBROADCASTSS 8(R8), Z9
 	VMOVUPS      (AX), Z18
 	VPSRLD       $0x04, Z18, Z18
 	VPANDD       Z0, Z18, Z18
@@ -26186,15 +19809,15 @@ chunk101:
 	VPSRLD       $0x04, Z18, Z18
 	VPANDD       Z0, Z18, Z18
 	VPDPBUSD     Z9, Z18, Z15
-	VMOVUPS      (CX), Z18
+	VMOVUPS      (SI), Z18
 	VPSRLD       $0x04, Z18, Z18
 	VPANDD       Z0, Z18, Z18
 	VPDPBUSD     Z9, Z18, Z16
-	VMOVUPS      64(CX), Z18
+	VMOVUPS      64(SI), Z18
 	VPSRLD       $0x04, Z18, Z18
 	VPANDD       Z0, Z18, Z18
 	VPDPBUSD     Z9, Z18, Z17
-	VBROADCASTSS 12(DI), Z9
+	VBROADCASTSS 12(R8), Z9
 	VMOVUPS      (AX), Z18
 	VPSRLD       $0x06, Z18, Z18
 	VPANDD       Z0, Z18, Z18
@@ -26219,48 +19842,48 @@ chunk101:
 	VPSRLD       $0x06, Z18, Z18
 	VPANDD       Z0, Z18, Z18
 	VPDPBUSD     Z9, Z18, Z15
-	VMOVUPS      (CX), Z18
+	VMOVUPS      (SI), Z18
 	VPSRLD       $0x06, Z18, Z18
 	VPANDD       Z0, Z18, Z18
 	VPDPBUSD     Z9, Z18, Z16
-	VMOVUPS      64(CX), Z18
+	VMOVUPS      64(SI), Z18
 	VPSRLD       $0x06, Z18, Z18
 	VPANDD       Z0, Z18, Z18
 	VPDPBUSD     Z9, Z18, Z17
-	VBROADCASTSS 32(DI), Z9
+	VBROADCASTSS 32(R8), Z9
 	VCVTDQ2PS    Z10, Z10
-	VMOVUPS      (R11), Z18
+	VMOVUPS      (R12), Z18
 	VMULPS       Z18, Z10, Z10
 	VFMADD231PS  Z10, Z9, Z1
 	VCVTDQ2PS    Z11, Z11
-	VMOVUPS      64(R11), Z10
+	VMOVUPS      64(R12), Z10
 	VMULPS       Z10, Z11, Z11
 	VFMADD231PS  Z11, Z9, Z2
 	VCVTDQ2PS    Z12, Z12
-	VMOVUPS      4224(R11), Z10
+	VMOVUPS      4224(R12), Z10
 	VMULPS       Z10, Z12, Z12
 	VFMADD231PS  Z12, Z9, Z3
 	VCVTDQ2PS    Z13, Z13
-	VMOVUPS      4288(R11), Z10
+	VMOVUPS      4288(R12), Z10
 	VMULPS       Z10, Z13, Z13
 	VFMADD231PS  Z13, Z9, Z4
 	VCVTDQ2PS    Z14, Z14
-	VMOVUPS      8448(R11), Z10
+	VMOVUPS      8448(R12), Z10
 	VMULPS       Z10, Z14, Z14
 	VFMADD231PS  Z14, Z9, Z5
 	VCVTDQ2PS    Z15, Z15
-	VMOVUPS      8512(R11), Z10
+	VMOVUPS      8512(R12), Z10
 	VMULPS       Z10, Z15, Z15
 	VFMADD231PS  Z15, Z9, Z6
 	VCVTDQ2PS    Z16, Z16
-	VMOVUPS      12672(R11), Z10
+	VMOVUPS      12672(R12), Z10
 	VMULPS       Z10, Z16, Z16
 	VFMADD231PS  Z16, Z9, Z7
 	VCVTDQ2PS    Z17, Z17
-	VMOVUPS      12736(R11), Z10
+	VMOVUPS      12736(R12), Z10
 	VMULPS       Z10, Z17, Z17
 	VFMADD231PS  Z17, Z9, Z8
-	VBROADCASTSS 16(DI), Z9
+	VBROADCASTSS 16(R8), Z9
 	VMOVUPS      128(AX), Z11
 	VPANDD       Z0, Z11, Z11
 	VXORPS       Z10, Z10, Z10
@@ -26285,15 +19908,15 @@ chunk101:
 	VPANDD       Z0, Z16, Z16
 	VXORPS       Z15, Z15, Z15
 	VPDPBUSD     Z9, Z16, Z15
-	VMOVUPS      128(CX), Z17
+	VMOVUPS      128(SI), Z17
 	VPANDD       Z0, Z17, Z17
 	VXORPS       Z16, Z16, Z16
 	VPDPBUSD     Z9, Z17, Z16
-	VMOVUPS      192(CX), Z18
+	VMOVUPS      192(SI), Z18
 	VPANDD       Z0, Z18, Z18
 	VXORPS       Z17, Z17, Z17
 	VPDPBUSD     Z9, Z18, Z17
-	VBROADCASTSS 20(DI), Z9
+	VBROADCASTSS 20(R8), Z9
 	VMOVUPS      128(AX), Z18
 	VPSRLD       $0x02, Z18, Z18
 	VPANDD       Z0, Z18, Z18
@@ -26318,15 +19941,15 @@ chunk101:
 	VPSRLD       $0x02, Z18, Z18
 	VPANDD       Z0, Z18, Z18
 	VPDPBUSD     Z9, Z18, Z15
-	VMOVUPS      128(CX), Z18
+	VMOVUPS      128(SI), Z18
 	VPSRLD       $0x02, Z18, Z18
 	VPANDD       Z0, Z18, Z18
 	VPDPBUSD     Z9, Z18, Z16
-	VMOVUPS      192(CX), Z18
+	VMOVUPS      192(SI), Z18
 	VPSRLD       $0x02, Z18, Z18
 	VPANDD       Z0, Z18, Z18
 	VPDPBUSD     Z9, Z18, Z17
-	VBROADCASTSS 24(DI), Z9
+	VBROADCASTSS 24(R8), Z9
 	VMOVUPS      128(AX), Z18
 	VPSRLD       $0x04, Z18, Z18
 	VPANDD       Z0, Z18, Z18
@@ -26351,15 +19974,15 @@ chunk101:
 	VPSRLD       $0x04, Z18, Z18
 	VPANDD       Z0, Z18, Z18
 	VPDPBUSD     Z9, Z18, Z15
-	VMOVUPS      128(CX), Z18
+	VMOVUPS      128(SI), Z18
 	VPSRLD       $0x04, Z18, Z18
 	VPANDD       Z0, Z18, Z18
 	VPDPBUSD     Z9, Z18, Z16
-	VMOVUPS      192(CX), Z18
+	VMOVUPS      192(SI), Z18
 	VPSRLD       $0x04, Z18, Z18
 	VPANDD       Z0, Z18, Z18
 	VPDPBUSD     Z9, Z18, Z17
-	VBROADCASTSS 28(DI), Z9
+	VBROADCASTSS 28(R8), Z9
 	VMOVUPS      128(AX), Z18
 	VPSRLD       $0x06, Z18, Z18
 	VPANDD       Z0, Z18, Z18
@@ -26384,45 +20007,45 @@ chunk101:
 	VPSRLD       $0x06, Z18, Z18
 	VPANDD       Z0, Z18, Z18
 	VPDPBUSD     Z9, Z18, Z15
-	VMOVUPS      128(CX), Z18
+	VMOVUPS      128(SI), Z18
 	VPSRLD       $0x06, Z18, Z18
 	VPANDD       Z0, Z18, Z18
 	VPDPBUSD     Z9, Z18, Z16
-	VMOVUPS      192(CX), Z18
+	VMOVUPS      192(SI), Z18
 	VPSRLD       $0x06, Z18, Z18
 	VPANDD       Z0, Z18, Z18
 	VPDPBUSD     Z9, Z18, Z17
-	VBROADCASTSS 36(DI), Z9
+	VBROADCASTSS 36(R8), Z9
 	VCVTDQ2PS    Z10, Z10
-	VMOVUPS      128(R11), Z18
+	VMOVUPS      128(R12), Z18
 	VMULPS       Z18, Z10, Z10
 	VFMADD231PS  Z10, Z9, Z1
 	VCVTDQ2PS    Z11, Z11
-	VMOVUPS      192(R11), Z10
+	VMOVUPS      192(R12), Z10
 	VMULPS       Z10, Z11, Z11
 	VFMADD231PS  Z11, Z9, Z2
 	VCVTDQ2PS    Z12, Z12
-	VMOVUPS      4352(R11), Z10
+	VMOVUPS      4352(R12), Z10
 	VMULPS       Z10, Z12, Z12
 	VFMADD231PS  Z12, Z9, Z3
 	VCVTDQ2PS    Z13, Z13
-	VMOVUPS      4416(R11), Z10
+	VMOVUPS      4416(R12), Z10
 	VMULPS       Z10, Z13, Z13
 	VFMADD231PS  Z13, Z9, Z4
 	VCVTDQ2PS    Z14, Z14
-	VMOVUPS      8576(R11), Z10
+	VMOVUPS      8576(R12), Z10
 	VMULPS       Z10, Z14, Z14
 	VFMADD231PS  Z14, Z9, Z5
 	VCVTDQ2PS    Z15, Z15
-	VMOVUPS      8640(R11), Z10
+	VMOVUPS      8640(R12), Z10
 	VMULPS       Z10, Z15, Z15
 	VFMADD231PS  Z15, Z9, Z6
 	VCVTDQ2PS    Z16, Z16
-	VMOVUPS      12800(R11), Z10
+	VMOVUPS      12800(R12), Z10
 	VMULPS       Z10, Z16, Z16
 	VFMADD231PS  Z16, Z9, Z7
 	VCVTDQ2PS    Z17, Z17
-	VMOVUPS      12864(R11), Z10
+	VMOVUPS      12864(R12), Z10
 	VMULPS       Z10, Z17, Z17
 	VFMADD231PS  Z17, Z9, Z8
 	PREFETCHT0   512(AX)
@@ -26440,321 +20063,91 @@ chunk101:
 	PREFETCHT0   640(BX)
 	PREFETCHT0   704(BX)
 	ADDQ         $+256, BX
-	PREFETCHT0   512(CX)
-	PREFETCHT0   576(CX)
-	PREFETCHT0   640(CX)
-	PREFETCHT0   704(CX)
-	ADDQ         $+256, CX
-	ADDQ         $+384, DI
-	ADDQ         $+256, R11
-	DECQ         R12
-	JNZ          chunk101
-	VMOVUPS      (SI), Z9
-	VMOVUPS      512(R8), Z10
+	PREFETCHT0   512(SI)
+	PREFETCHT0   576(SI)
+	PREFETCHT0   640(SI)
+	PREFETCHT0   704(SI)
+	ADDQ         $+256, SI
+	ADDQ         $+384, R8
+	ADDQ         $+256, R12
+	DECQ         R13
+	JNZ          chunk129
+	VMOVUPS      (DI), Z9
+	VMOVUPS      512(R9), Z10
 	VFMADD231PS  Z1, Z10, Z9
-	VMOVUPS      64(SI), Z1
-	VMOVUPS      576(R8), Z10
+	VMOVUPS      64(DI), Z1
+	VMOVUPS      576(R9), Z10
 	VFMADD231PS  Z2, Z10, Z1
-	VMOVUPS      256(SI), Z2
-	VMOVUPS      4736(R8), Z10
+	VMOVUPS      256(DI), Z2
+	VMOVUPS      4736(R9), Z10
 	VFMADD231PS  Z3, Z10, Z2
-	VMOVUPS      320(SI), Z3
-	VMOVUPS      4800(R8), Z10
+	VMOVUPS      320(DI), Z3
+	VMOVUPS      4800(R9), Z10
 	VFMADD231PS  Z4, Z10, Z3
-	VMOVUPS      512(SI), Z4
-	VMOVUPS      8960(R8), Z10
+	VMOVUPS      512(DI), Z4
+	VMOVUPS      8960(R9), Z10
 	VFMADD231PS  Z5, Z10, Z4
-	VMOVUPS      576(SI), Z5
-	VMOVUPS      9024(R8), Z10
+	VMOVUPS      576(DI), Z5
+	VMOVUPS      9024(R9), Z10
 	VFMADD231PS  Z6, Z10, Z5
-	VMOVUPS      768(SI), Z6
-	VMOVUPS      13184(R8), Z10
+	VMOVUPS      768(DI), Z6
+	VMOVUPS      13184(R9), Z10
 	VFMADD231PS  Z7, Z10, Z6
-	VMOVUPS      832(SI), Z7
-	VMOVUPS      13248(R8), Z10
+	VMOVUPS      832(DI), Z7
+	VMOVUPS      13248(R9), Z10
 	VFMADD231PS  Z8, Z10, Z7
-	VBROADCASTSS 40(R10), Z8
-	VMOVUPS      2688(R8), Z10
+	LEAQ         512(R9), R12
+	MOVQ         $+8, R13
+
+chunk130:
+	VBROADCASTSS 40(R11), Z8
+	VMOVUPS      2176(R12), Z10
 	VFNMADD231PS Z10, Z8, Z9
-	VMOVUPS      2752(R8), Z10
+	VMOVUPS      2240(R12), Z10
 	VFNMADD231PS Z10, Z8, Z1
-	VMOVUPS      6912(R8), Z10
+	VMOVUPS      6400(R12), Z10
 	VFNMADD231PS Z10, Z8, Z2
-	VMOVUPS      6976(R8), Z10
+	VMOVUPS      6464(R12), Z10
 	VFNMADD231PS Z10, Z8, Z3
-	VMOVUPS      11136(R8), Z10
+	VMOVUPS      10624(R12), Z10
 	VFNMADD231PS Z10, Z8, Z4
-	VMOVUPS      11200(R8), Z10
+	VMOVUPS      10688(R12), Z10
 	VFNMADD231PS Z10, Z8, Z5
-	VMOVUPS      15360(R8), Z10
+	VMOVUPS      14848(R12), Z10
 	VFNMADD231PS Z10, Z8, Z6
-	VMOVUPS      15424(R8), Z10
+	VMOVUPS      14912(R12), Z10
 	VFNMADD231PS Z10, Z8, Z7
-	VBROADCASTSS 44(R10), Z8
-	VMOVUPS      2816(R8), Z10
+	VBROADCASTSS 44(R11), Z8
+	VMOVUPS      2304(R12), Z10
 	VFNMADD231PS Z10, Z8, Z9
-	VMOVUPS      2880(R8), Z10
+	VMOVUPS      2368(R12), Z10
 	VFNMADD231PS Z10, Z8, Z1
-	VMOVUPS      7040(R8), Z10
+	VMOVUPS      6528(R12), Z10
 	VFNMADD231PS Z10, Z8, Z2
-	VMOVUPS      7104(R8), Z10
+	VMOVUPS      6592(R12), Z10
 	VFNMADD231PS Z10, Z8, Z3
-	VMOVUPS      11264(R8), Z10
+	VMOVUPS      10752(R12), Z10
 	VFNMADD231PS Z10, Z8, Z4
-	VMOVUPS      11328(R8), Z10
+	VMOVUPS      10816(R12), Z10
 	VFNMADD231PS Z10, Z8, Z5
-	VMOVUPS      15488(R8), Z10
+	VMOVUPS      14976(R12), Z10
 	VFNMADD231PS Z10, Z8, Z6
-	VMOVUPS      15552(R8), Z10
+	VMOVUPS      15040(R12), Z10
 	VFNMADD231PS Z10, Z8, Z7
-	VBROADCASTSS 424(R10), Z8
-	VMOVUPS      2944(R8), Z10
-	VFNMADD231PS Z10, Z8, Z9
-	VMOVUPS      3008(R8), Z10
-	VFNMADD231PS Z10, Z8, Z1
-	VMOVUPS      7168(R8), Z10
-	VFNMADD231PS Z10, Z8, Z2
-	VMOVUPS      7232(R8), Z10
-	VFNMADD231PS Z10, Z8, Z3
-	VMOVUPS      11392(R8), Z10
-	VFNMADD231PS Z10, Z8, Z4
-	VMOVUPS      11456(R8), Z10
-	VFNMADD231PS Z10, Z8, Z5
-	VMOVUPS      15616(R8), Z10
-	VFNMADD231PS Z10, Z8, Z6
-	VMOVUPS      15680(R8), Z10
-	VFNMADD231PS Z10, Z8, Z7
-	VBROADCASTSS 428(R10), Z8
-	VMOVUPS      3072(R8), Z10
-	VFNMADD231PS Z10, Z8, Z9
-	VMOVUPS      3136(R8), Z10
-	VFNMADD231PS Z10, Z8, Z1
-	VMOVUPS      7296(R8), Z10
-	VFNMADD231PS Z10, Z8, Z2
-	VMOVUPS      7360(R8), Z10
-	VFNMADD231PS Z10, Z8, Z3
-	VMOVUPS      11520(R8), Z10
-	VFNMADD231PS Z10, Z8, Z4
-	VMOVUPS      11584(R8), Z10
-	VFNMADD231PS Z10, Z8, Z5
-	VMOVUPS      15744(R8), Z10
-	VFNMADD231PS Z10, Z8, Z6
-	VMOVUPS      15808(R8), Z10
-	VFNMADD231PS Z10, Z8, Z7
-	VBROADCASTSS 808(R10), Z8
-	VMOVUPS      3200(R8), Z10
-	VFNMADD231PS Z10, Z8, Z9
-	VMOVUPS      3264(R8), Z10
-	VFNMADD231PS Z10, Z8, Z1
-	VMOVUPS      7424(R8), Z10
-	VFNMADD231PS Z10, Z8, Z2
-	VMOVUPS      7488(R8), Z10
-	VFNMADD231PS Z10, Z8, Z3
-	VMOVUPS      11648(R8), Z10
-	VFNMADD231PS Z10, Z8, Z4
-	VMOVUPS      11712(R8), Z10
-	VFNMADD231PS Z10, Z8, Z5
-	VMOVUPS      15872(R8), Z10
-	VFNMADD231PS Z10, Z8, Z6
-	VMOVUPS      15936(R8), Z10
-	VFNMADD231PS Z10, Z8, Z7
-	VBROADCASTSS 812(R10), Z8
-	VMOVUPS      3328(R8), Z10
-	VFNMADD231PS Z10, Z8, Z9
-	VMOVUPS      3392(R8), Z10
-	VFNMADD231PS Z10, Z8, Z1
-	VMOVUPS      7552(R8), Z10
-	VFNMADD231PS Z10, Z8, Z2
-	VMOVUPS      7616(R8), Z10
-	VFNMADD231PS Z10, Z8, Z3
-	VMOVUPS      11776(R8), Z10
-	VFNMADD231PS Z10, Z8, Z4
-	VMOVUPS      11840(R8), Z10
-	VFNMADD231PS Z10, Z8, Z5
-	VMOVUPS      16000(R8), Z10
-	VFNMADD231PS Z10, Z8, Z6
-	VMOVUPS      16064(R8), Z10
-	VFNMADD231PS Z10, Z8, Z7
-	VBROADCASTSS 1192(R10), Z8
-	VMOVUPS      3456(R8), Z10
-	VFNMADD231PS Z10, Z8, Z9
-	VMOVUPS      3520(R8), Z10
-	VFNMADD231PS Z10, Z8, Z1
-	VMOVUPS      7680(R8), Z10
-	VFNMADD231PS Z10, Z8, Z2
-	VMOVUPS      7744(R8), Z10
-	VFNMADD231PS Z10, Z8, Z3
-	VMOVUPS      11904(R8), Z10
-	VFNMADD231PS Z10, Z8, Z4
-	VMOVUPS      11968(R8), Z10
-	VFNMADD231PS Z10, Z8, Z5
-	VMOVUPS      16128(R8), Z10
-	VFNMADD231PS Z10, Z8, Z6
-	VMOVUPS      16192(R8), Z10
-	VFNMADD231PS Z10, Z8, Z7
-	VBROADCASTSS 1196(R10), Z8
-	VMOVUPS      3584(R8), Z10
-	VFNMADD231PS Z10, Z8, Z9
-	VMOVUPS      3648(R8), Z10
-	VFNMADD231PS Z10, Z8, Z1
-	VMOVUPS      7808(R8), Z10
-	VFNMADD231PS Z10, Z8, Z2
-	VMOVUPS      7872(R8), Z10
-	VFNMADD231PS Z10, Z8, Z3
-	VMOVUPS      12032(R8), Z10
-	VFNMADD231PS Z10, Z8, Z4
-	VMOVUPS      12096(R8), Z10
-	VFNMADD231PS Z10, Z8, Z5
-	VMOVUPS      16256(R8), Z10
-	VFNMADD231PS Z10, Z8, Z6
-	VMOVUPS      16320(R8), Z10
-	VFNMADD231PS Z10, Z8, Z7
-	VBROADCASTSS 1576(R10), Z8
-	VMOVUPS      3712(R8), Z10
-	VFNMADD231PS Z10, Z8, Z9
-	VMOVUPS      3776(R8), Z10
-	VFNMADD231PS Z10, Z8, Z1
-	VMOVUPS      7936(R8), Z10
-	VFNMADD231PS Z10, Z8, Z2
-	VMOVUPS      8000(R8), Z10
-	VFNMADD231PS Z10, Z8, Z3
-	VMOVUPS      12160(R8), Z10
-	VFNMADD231PS Z10, Z8, Z4
-	VMOVUPS      12224(R8), Z10
-	VFNMADD231PS Z10, Z8, Z5
-	VMOVUPS      16384(R8), Z10
-	VFNMADD231PS Z10, Z8, Z6
-	VMOVUPS      16448(R8), Z10
-	VFNMADD231PS Z10, Z8, Z7
-	VBROADCASTSS 1580(R10), Z8
-	VMOVUPS      3840(R8), Z10
-	VFNMADD231PS Z10, Z8, Z9
-	VMOVUPS      3904(R8), Z10
-	VFNMADD231PS Z10, Z8, Z1
-	VMOVUPS      8064(R8), Z10
-	VFNMADD231PS Z10, Z8, Z2
-	VMOVUPS      8128(R8), Z10
-	VFNMADD231PS Z10, Z8, Z3
-	VMOVUPS      12288(R8), Z10
-	VFNMADD231PS Z10, Z8, Z4
-	VMOVUPS      12352(R8), Z10
-	VFNMADD231PS Z10, Z8, Z5
-	VMOVUPS      16512(R8), Z10
-	VFNMADD231PS Z10, Z8, Z6
-	VMOVUPS      16576(R8), Z10
-	VFNMADD231PS Z10, Z8, Z7
-	VBROADCASTSS 1960(R10), Z8
-	VMOVUPS      3968(R8), Z10
-	VFNMADD231PS Z10, Z8, Z9
-	VMOVUPS      4032(R8), Z10
-	VFNMADD231PS Z10, Z8, Z1
-	VMOVUPS      8192(R8), Z10
-	VFNMADD231PS Z10, Z8, Z2
-	VMOVUPS      8256(R8), Z10
-	VFNMADD231PS Z10, Z8, Z3
-	VMOVUPS      12416(R8), Z10
-	VFNMADD231PS Z10, Z8, Z4
-	VMOVUPS      12480(R8), Z10
-	VFNMADD231PS Z10, Z8, Z5
-	VMOVUPS      16640(R8), Z10
-	VFNMADD231PS Z10, Z8, Z6
-	VMOVUPS      16704(R8), Z10
-	VFNMADD231PS Z10, Z8, Z7
-	VBROADCASTSS 1964(R10), Z8
-	VMOVUPS      4096(R8), Z10
-	VFNMADD231PS Z10, Z8, Z9
-	VMOVUPS      4160(R8), Z10
-	VFNMADD231PS Z10, Z8, Z1
-	VMOVUPS      8320(R8), Z10
-	VFNMADD231PS Z10, Z8, Z2
-	VMOVUPS      8384(R8), Z10
-	VFNMADD231PS Z10, Z8, Z3
-	VMOVUPS      12544(R8), Z10
-	VFNMADD231PS Z10, Z8, Z4
-	VMOVUPS      12608(R8), Z10
-	VFNMADD231PS Z10, Z8, Z5
-	VMOVUPS      16768(R8), Z10
-	VFNMADD231PS Z10, Z8, Z6
-	VMOVUPS      16832(R8), Z10
-	VFNMADD231PS Z10, Z8, Z7
-	VBROADCASTSS 2344(R10), Z8
-	VMOVUPS      4224(R8), Z10
-	VFNMADD231PS Z10, Z8, Z9
-	VMOVUPS      4288(R8), Z10
-	VFNMADD231PS Z10, Z8, Z1
-	VMOVUPS      8448(R8), Z10
-	VFNMADD231PS Z10, Z8, Z2
-	VMOVUPS      8512(R8), Z10
-	VFNMADD231PS Z10, Z8, Z3
-	VMOVUPS      12672(R8), Z10
-	VFNMADD231PS Z10, Z8, Z4
-	VMOVUPS      12736(R8), Z10
-	VFNMADD231PS Z10, Z8, Z5
-	VMOVUPS      16896(R8), Z10
-	VFNMADD231PS Z10, Z8, Z6
-	VMOVUPS      16960(R8), Z10
-	VFNMADD231PS Z10, Z8, Z7
-	VBROADCASTSS 2348(R10), Z8
-	VMOVUPS      4352(R8), Z10
-	VFNMADD231PS Z10, Z8, Z9
-	VMOVUPS      4416(R8), Z10
-	VFNMADD231PS Z10, Z8, Z1
-	VMOVUPS      8576(R8), Z10
-	VFNMADD231PS Z10, Z8, Z2
-	VMOVUPS      8640(R8), Z10
-	VFNMADD231PS Z10, Z8, Z3
-	VMOVUPS      12800(R8), Z10
-	VFNMADD231PS Z10, Z8, Z4
-	VMOVUPS      12864(R8), Z10
-	VFNMADD231PS Z10, Z8, Z5
-	VMOVUPS      17024(R8), Z10
-	VFNMADD231PS Z10, Z8, Z6
-	VMOVUPS      17088(R8), Z10
-	VFNMADD231PS Z10, Z8, Z7
-	VBROADCASTSS 2728(R10), Z8
-	VMOVUPS      4480(R8), Z10
-	VFNMADD231PS Z10, Z8, Z9
-	VMOVUPS      4544(R8), Z10
-	VFNMADD231PS Z10, Z8, Z1
-	VMOVUPS      8704(R8), Z10
-	VFNMADD231PS Z10, Z8, Z2
-	VMOVUPS      8768(R8), Z10
-	VFNMADD231PS Z10, Z8, Z3
-	VMOVUPS      12928(R8), Z10
-	VFNMADD231PS Z10, Z8, Z4
-	VMOVUPS      12992(R8), Z10
-	VFNMADD231PS Z10, Z8, Z5
-	VMOVUPS      17152(R8), Z10
-	VFNMADD231PS Z10, Z8, Z6
-	VMOVUPS      17216(R8), Z10
-	VFNMADD231PS Z10, Z8, Z7
-	VBROADCASTSS 2732(R10), Z8
-	VMOVUPS      4608(R8), Z10
-	VFNMADD231PS Z10, Z8, Z9
-	VMOVUPS      4672(R8), Z10
-	VFNMADD231PS Z10, Z8, Z1
-	VMOVUPS      8832(R8), Z10
-	VFNMADD231PS Z10, Z8, Z2
-	VMOVUPS      8896(R8), Z10
-	VFNMADD231PS Z10, Z8, Z3
-	VMOVUPS      13056(R8), Z10
-	VFNMADD231PS Z10, Z8, Z4
-	VMOVUPS      13120(R8), Z10
-	VFNMADD231PS Z10, Z8, Z5
-	VMOVUPS      17280(R8), Z10
-	VFNMADD231PS Z10, Z8, Z6
-	VMOVUPS      17344(R8), Z10
-	VFNMADD231PS Z10, Z8, Z7
-	VMOVUPS      Z9, (SI)
-	VMOVUPS      Z1, 64(SI)
-	VMOVUPS      Z2, 256(SI)
-	VMOVUPS      Z3, 320(SI)
-	VMOVUPS      Z4, 512(SI)
-	VMOVUPS      Z5, 576(SI)
-	VMOVUPS      Z6, 768(SI)
-	VMOVUPS      Z7, 832(SI)
-	DECQ         R9
-	JNZ          block100
+	ADDQ         $+384, R11
+	ADDQ         $+256, R12
+	DECQ         R13
+	JNZ          chunk130
+	VMOVUPS      Z9, (DI)
+	VMOVUPS      Z1, 64(DI)
+	VMOVUPS      Z2, 256(DI)
+	VMOVUPS      Z3, 320(DI)
+	VMOVUPS      Z4, 512(DI)
+	VMOVUPS      Z5, 576(DI)
+	VMOVUPS      Z6, 768(DI)
+	VMOVUPS      Z7, 832(DI)
+	DECQ         R10
+	JNZ          block127
 	VZEROUPPER
 	RET
 
@@ -26766,7 +20159,7 @@ TEXT ·expandQ2_KAVX512(SB), $0-32
 	VMOVUPS lanes16_03030303<>+0(SB), Z0
 	MOVQ    blocks+24(FP), DX
 
-block102:
+block131:
 	VCVTPH2PS  (CX), Z1
 	VMOVUPS    Z1, (AX)
 	VCVTPH2PS  64(CX), Z1
@@ -27051,7 +20444,7 @@ block102:
 	ADDQ       $+4224, AX
 	MOVQ       $+8, BX
 
-chunk103:
+chunk132:
 	VMOVUPS    (CX), Z1
 	VPANDD     Z0, Z1, Z1
 	VMOVUPS    Z1, (AX)
@@ -27119,9 +20512,9 @@ chunk103:
 	ADDQ       $+256, CX
 	ADDQ       $+1024, AX
 	DECQ       BX
-	JNZ        chunk103
+	JNZ        chunk132
 	DECQ       DX
-	JNZ        block102
+	JNZ        block131
 	VZEROUPPER
 	RET
 
@@ -27135,7 +20528,7 @@ TEXT ·multiplyExpandedQ2_KAVX512(SB), $5312-32
 	ANDQ $-64, BX
 	MOVQ blocks+24(FP), SI
 
-block104:
+block133:
 	LEAQ    (AX), DI
 	ADDQ    $+4224, AX
 	LEAQ    (DX), R8
@@ -27159,7 +20552,7 @@ block104:
 	VMOVUPS Z0, 960(BX)
 	MOVQ    $+8, R10
 
-chunk105:
+chunk134:
 	VBROADCASTSS (DX), Z0
 	VMOVUPS      (AX), Z2
 	VXORPS       Z1, Z1, Z1
@@ -27552,7 +20945,7 @@ chunk105:
 	ADDQ         $+384, DX
 	ADDQ         $+256, R9
 	DECQ         R10
-	JNZ          chunk105
+	JNZ          chunk134
 	VMOVUPS      (CX), Z0
 	VMOVUPS      (DI), Z1
 	VFMADD231PS  (BX), Z1, Z0
@@ -27587,6 +20980,10 @@ chunk105:
 	VFMADD231PS  896(BX), Z1, Z16
 	VMOVUPS      1856(CX), Z1
 	VFMADD231PS  960(BX), Z3, Z1
+	LEAQ         (DI), DI
+	MOVQ         $+8, R9
+
+chunk135:
 	VBROADCASTSS 40(R8), Z3
 	VMOVUPS      2176(DI), Z17
 	VFNMADD231PS Z17, Z3, Z0
@@ -27639,370 +21036,10 @@ chunk105:
 	VBROADCASTSS 380(R8), Z3
 	VFNMADD231PS Z17, Z3, Z16
 	VFNMADD231PS Z18, Z3, Z1
-	VBROADCASTSS 424(R8), Z3
-	VMOVUPS      2432(DI), Z17
-	VFNMADD231PS Z17, Z3, Z0
-	VMOVUPS      2496(DI), Z18
-	VFNMADD231PS Z18, Z3, Z2
-	VBROADCASTSS 472(R8), Z3
-	VFNMADD231PS Z17, Z3, Z4
-	VFNMADD231PS Z18, Z3, Z5
-	VBROADCASTSS 520(R8), Z3
-	VFNMADD231PS Z17, Z3, Z6
-	VFNMADD231PS Z18, Z3, Z7
-	VBROADCASTSS 568(R8), Z3
-	VFNMADD231PS Z17, Z3, Z8
-	VFNMADD231PS Z18, Z3, Z9
-	VBROADCASTSS 616(R8), Z3
-	VFNMADD231PS Z17, Z3, Z10
-	VFNMADD231PS Z18, Z3, Z11
-	VBROADCASTSS 664(R8), Z3
-	VFNMADD231PS Z17, Z3, Z12
-	VFNMADD231PS Z18, Z3, Z13
-	VBROADCASTSS 712(R8), Z3
-	VFNMADD231PS Z17, Z3, Z14
-	VFNMADD231PS Z18, Z3, Z15
-	VBROADCASTSS 760(R8), Z3
-	VFNMADD231PS Z17, Z3, Z16
-	VFNMADD231PS Z18, Z3, Z1
-	VBROADCASTSS 428(R8), Z3
-	VMOVUPS      2560(DI), Z17
-	VFNMADD231PS Z17, Z3, Z0
-	VMOVUPS      2624(DI), Z18
-	VFNMADD231PS Z18, Z3, Z2
-	VBROADCASTSS 476(R8), Z3
-	VFNMADD231PS Z17, Z3, Z4
-	VFNMADD231PS Z18, Z3, Z5
-	VBROADCASTSS 524(R8), Z3
-	VFNMADD231PS Z17, Z3, Z6
-	VFNMADD231PS Z18, Z3, Z7
-	VBROADCASTSS 572(R8), Z3
-	VFNMADD231PS Z17, Z3, Z8
-	VFNMADD231PS Z18, Z3, Z9
-	VBROADCASTSS 620(R8), Z3
-	VFNMADD231PS Z17, Z3, Z10
-	VFNMADD231PS Z18, Z3, Z11
-	VBROADCASTSS 668(R8), Z3
-	VFNMADD231PS Z17, Z3, Z12
-	VFNMADD231PS Z18, Z3, Z13
-	VBROADCASTSS 716(R8), Z3
-	VFNMADD231PS Z17, Z3, Z14
-	VFNMADD231PS Z18, Z3, Z15
-	VBROADCASTSS 764(R8), Z3
-	VFNMADD231PS Z17, Z3, Z16
-	VFNMADD231PS Z18, Z3, Z1
-	VBROADCASTSS 808(R8), Z3
-	VMOVUPS      2688(DI), Z17
-	VFNMADD231PS Z17, Z3, Z0
-	VMOVUPS      2752(DI), Z18
-	VFNMADD231PS Z18, Z3, Z2
-	VBROADCASTSS 856(R8), Z3
-	VFNMADD231PS Z17, Z3, Z4
-	VFNMADD231PS Z18, Z3, Z5
-	VBROADCASTSS 904(R8), Z3
-	VFNMADD231PS Z17, Z3, Z6
-	VFNMADD231PS Z18, Z3, Z7
-	VBROADCASTSS 952(R8), Z3
-	VFNMADD231PS Z17, Z3, Z8
-	VFNMADD231PS Z18, Z3, Z9
-	VBROADCASTSS 1000(R8), Z3
-	VFNMADD231PS Z17, Z3, Z10
-	VFNMADD231PS Z18, Z3, Z11
-	VBROADCASTSS 1048(R8), Z3
-	VFNMADD231PS Z17, Z3, Z12
-	VFNMADD231PS Z18, Z3, Z13
-	VBROADCASTSS 1096(R8), Z3
-	VFNMADD231PS Z17, Z3, Z14
-	VFNMADD231PS Z18, Z3, Z15
-	VBROADCASTSS 1144(R8), Z3
-	VFNMADD231PS Z17, Z3, Z16
-	VFNMADD231PS Z18, Z3, Z1
-	VBROADCASTSS 812(R8), Z3
-	VMOVUPS      2816(DI), Z17
-	VFNMADD231PS Z17, Z3, Z0
-	VMOVUPS      2880(DI), Z18
-	VFNMADD231PS Z18, Z3, Z2
-	VBROADCASTSS 860(R8), Z3
-	VFNMADD231PS Z17, Z3, Z4
-	VFNMADD231PS Z18, Z3, Z5
-	VBROADCASTSS 908(R8), Z3
-	VFNMADD231PS Z17, Z3, Z6
-	VFNMADD231PS Z18, Z3, Z7
-	VBROADCASTSS 956(R8), Z3
-	VFNMADD231PS Z17, Z3, Z8
-	VFNMADD231PS Z18, Z3, Z9
-	VBROADCASTSS 1004(R8), Z3
-	VFNMADD231PS Z17, Z3, Z10
-	VFNMADD231PS Z18, Z3, Z11
-	VBROADCASTSS 1052(R8), Z3
-	VFNMADD231PS Z17, Z3, Z12
-	VFNMADD231PS Z18, Z3, Z13
-	VBROADCASTSS 1100(R8), Z3
-	VFNMADD231PS Z17, Z3, Z14
-	VFNMADD231PS Z18, Z3, Z15
-	VBROADCASTSS 1148(R8), Z3
-	VFNMADD231PS Z17, Z3, Z16
-	VFNMADD231PS Z18, Z3, Z1
-	VBROADCASTSS 1192(R8), Z3
-	VMOVUPS      2944(DI), Z17
-	VFNMADD231PS Z17, Z3, Z0
-	VMOVUPS      3008(DI), Z18
-	VFNMADD231PS Z18, Z3, Z2
-	VBROADCASTSS 1240(R8), Z3
-	VFNMADD231PS Z17, Z3, Z4
-	VFNMADD231PS Z18, Z3, Z5
-	VBROADCASTSS 1288(R8), Z3
-	VFNMADD231PS Z17, Z3, Z6
-	VFNMADD231PS Z18, Z3, Z7
-	VBROADCASTSS 1336(R8), Z3
-	VFNMADD231PS Z17, Z3, Z8
-	VFNMADD231PS Z18, Z3, Z9
-	VBROADCASTSS 1384(R8), Z3
-	VFNMADD231PS Z17, Z3, Z10
-	VFNMADD231PS Z18, Z3, Z11
-	VBROADCASTSS 1432(R8), Z3
-	VFNMADD231PS Z17, Z3, Z12
-	VFNMADD231PS Z18, Z3, Z13
-	VBROADCASTSS 1480(R8), Z3
-	VFNMADD231PS Z17, Z3, Z14
-	VFNMADD231PS Z18, Z3, Z15
-	VBROADCASTSS 1528(R8), Z3
-	VFNMADD231PS Z17, Z3, Z16
-	VFNMADD231PS Z18, Z3, Z1
-	VBROADCASTSS 1196(R8), Z3
-	VMOVUPS      3072(DI), Z17
-	VFNMADD231PS Z17, Z3, Z0
-	VMOVUPS      3136(DI), Z18
-	VFNMADD231PS Z18, Z3, Z2
-	VBROADCASTSS 1244(R8), Z3
-	VFNMADD231PS Z17, Z3, Z4
-	VFNMADD231PS Z18, Z3, Z5
-	VBROADCASTSS 1292(R8), Z3
-	VFNMADD231PS Z17, Z3, Z6
-	VFNMADD231PS Z18, Z3, Z7
-	VBROADCASTSS 1340(R8), Z3
-	VFNMADD231PS Z17, Z3, Z8
-	VFNMADD231PS Z18, Z3, Z9
-	VBROADCASTSS 1388(R8), Z3
-	VFNMADD231PS Z17, Z3, Z10
-	VFNMADD231PS Z18, Z3, Z11
-	VBROADCASTSS 1436(R8), Z3
-	VFNMADD231PS Z17, Z3, Z12
-	VFNMADD231PS Z18, Z3, Z13
-	VBROADCASTSS 1484(R8), Z3
-	VFNMADD231PS Z17, Z3, Z14
-	VFNMADD231PS Z18, Z3, Z15
-	VBROADCASTSS 1532(R8), Z3
-	VFNMADD231PS Z17, Z3, Z16
-	VFNMADD231PS Z18, Z3, Z1
-	VBROADCASTSS 1576(R8), Z3
-	VMOVUPS      3200(DI), Z17
-	VFNMADD231PS Z17, Z3, Z0
-	VMOVUPS      3264(DI), Z18
-	VFNMADD231PS Z18, Z3, Z2
-	VBROADCASTSS 1624(R8), Z3
-	VFNMADD231PS Z17, Z3, Z4
-	VFNMADD231PS Z18, Z3, Z5
-	VBROADCASTSS 1672(R8), Z3
-	VFNMADD231PS Z17, Z3, Z6
-	VFNMADD231PS Z18, Z3, Z7
-	VBROADCASTSS 1720(R8), Z3
-	VFNMADD231PS Z17, Z3, Z8
-	VFNMADD231PS Z18, Z3, Z9
-	VBROADCASTSS 1768(R8), Z3
-	VFNMADD231PS Z17, Z3, Z10
-	VFNMADD231PS Z18, Z3, Z11
-	VBROADCASTSS 1816(R8), Z3
-	VFNMADD231PS Z17, Z3, Z12
-	VFNMADD231PS Z18, Z3, Z13
-	VBROADCASTSS 1864(R8), Z3
-	VFNMADD231PS Z17, Z3, Z14
-	VFNMADD231PS Z18, Z3, Z15
-	VBROADCASTSS 1912(R8), Z3
-	VFNMADD231PS Z17, Z3, Z16
-	VFNMADD231PS Z18, Z3, Z1
-	VBROADCASTSS 1580(R8), Z3
-	VMOVUPS      3328(DI), Z17
-	VFNMADD231PS Z17, Z3, Z0
-	VMOVUPS      3392(DI), Z18
-	VFNMADD231PS Z18, Z3, Z2
-	VBROADCASTSS 1628(R8), Z3
-	VFNMADD231PS Z17, Z3, Z4
-	VFNMADD231PS Z18, Z3, Z5
-	VBROADCASTSS 1676(R8), Z3
-	VFNMADD231PS Z17, Z3, Z6
-	VFNMADD231PS Z18, Z3, Z7
-	VBROADCASTSS 1724(R8), Z3
-	VFNMADD231PS Z17, Z3, Z8
-	VFNMADD231PS Z18, Z3, Z9
-	VBROADCASTSS 1772(R8), Z3
-	VFNMADD231PS Z17, Z3, Z10
-	VFNMADD231PS Z18, Z3, Z11
-	VBROADCASTSS 1820(R8), Z3
-	VFNMADD231PS Z17, Z3, Z12
-	VFNMADD231PS Z18, Z3, Z13
-	VBROADCASTSS 1868(R8), Z3
-	VFNMADD231PS Z17, Z3, Z14
-	VFNMADD231PS Z18, Z3, Z15
-	VBROADCASTSS 1916(R8), Z3
-	VFNMADD231PS Z17, Z3, Z16
-	VFNMADD231PS Z18, Z3, Z1
-	VBROADCASTSS 1960(R8), Z3
-	VMOVUPS      3456(DI), Z17
-	VFNMADD231PS Z17, Z3, Z0
-	VMOVUPS      3520(DI), Z18
-	VFNMADD231PS Z18, Z3, Z2
-	VBROADCASTSS 2008(R8), Z3
-	VFNMADD231PS Z17, Z3, Z4
-	VFNMADD231PS Z18, Z3, Z5
-	VBROADCASTSS 2056(R8), Z3
-	VFNMADD231PS Z17, Z3, Z6
-	VFNMADD231PS Z18, Z3, Z7
-	VBROADCASTSS 2104(R8), Z3
-	VFNMADD231PS Z17, Z3, Z8
-	VFNMADD231PS Z18, Z3, Z9
-	VBROADCASTSS 2152(R8), Z3
-	VFNMADD231PS Z17, Z3, Z10
-	VFNMADD231PS Z18, Z3, Z11
-	VBROADCASTSS 2200(R8), Z3
-	VFNMADD231PS Z17, Z3, Z12
-	VFNMADD231PS Z18, Z3, Z13
-	VBROADCASTSS 2248(R8), Z3
-	VFNMADD231PS Z17, Z3, Z14
-	VFNMADD231PS Z18, Z3, Z15
-	VBROADCASTSS 2296(R8), Z3
-	VFNMADD231PS Z17, Z3, Z16
-	VFNMADD231PS Z18, Z3, Z1
-	VBROADCASTSS 1964(R8), Z3
-	VMOVUPS      3584(DI), Z17
-	VFNMADD231PS Z17, Z3, Z0
-	VMOVUPS      3648(DI), Z18
-	VFNMADD231PS Z18, Z3, Z2
-	VBROADCASTSS 2012(R8), Z3
-	VFNMADD231PS Z17, Z3, Z4
-	VFNMADD231PS Z18, Z3, Z5
-	VBROADCASTSS 2060(R8), Z3
-	VFNMADD231PS Z17, Z3, Z6
-	VFNMADD231PS Z18, Z3, Z7
-	VBROADCASTSS 2108(R8), Z3
-	VFNMADD231PS Z17, Z3, Z8
-	VFNMADD231PS Z18, Z3, Z9
-	VBROADCASTSS 2156(R8), Z3
-	VFNMADD231PS Z17, Z3, Z10
-	VFNMADD231PS Z18, Z3, Z11
-	VBROADCASTSS 2204(R8), Z3
-	VFNMADD231PS Z17, Z3, Z12
-	VFNMADD231PS Z18, Z3, Z13
-	VBROADCASTSS 2252(R8), Z3
-	VFNMADD231PS Z17, Z3, Z14
-	VFNMADD231PS Z18, Z3, Z15
-	VBROADCASTSS 2300(R8), Z3
-	VFNMADD231PS Z17, Z3, Z16
-	VFNMADD231PS Z18, Z3, Z1
-	VBROADCASTSS 2344(R8), Z3
-	VMOVUPS      3712(DI), Z17
-	VFNMADD231PS Z17, Z3, Z0
-	VMOVUPS      3776(DI), Z18
-	VFNMADD231PS Z18, Z3, Z2
-	VBROADCASTSS 2392(R8), Z3
-	VFNMADD231PS Z17, Z3, Z4
-	VFNMADD231PS Z18, Z3, Z5
-	VBROADCASTSS 2440(R8), Z3
-	VFNMADD231PS Z17, Z3, Z6
-	VFNMADD231PS Z18, Z3, Z7
-	VBROADCASTSS 2488(R8), Z3
-	VFNMADD231PS Z17, Z3, Z8
-	VFNMADD231PS Z18, Z3, Z9
-	VBROADCASTSS 2536(R8), Z3
-	VFNMADD231PS Z17, Z3, Z10
-	VFNMADD231PS Z18, Z3, Z11
-	VBROADCASTSS 2584(R8), Z3
-	VFNMADD231PS Z17, Z3, Z12
-	VFNMADD231PS Z18, Z3, Z13
-	VBROADCASTSS 2632(R8), Z3
-	VFNMADD231PS Z17, Z3, Z14
-	VFNMADD231PS Z18, Z3, Z15
-	VBROADCASTSS 2680(R8), Z3
-	VFNMADD231PS Z17, Z3, Z16
-	VFNMADD231PS Z18, Z3, Z1
-	VBROADCASTSS 2348(R8), Z3
-	VMOVUPS      3840(DI), Z17
-	VFNMADD231PS Z17, Z3, Z0
-	VMOVUPS      3904(DI), Z18
-	VFNMADD231PS Z18, Z3, Z2
-	VBROADCASTSS 2396(R8), Z3
-	VFNMADD231PS Z17, Z3, Z4
-	VFNMADD231PS Z18, Z3, Z5
-	VBROADCASTSS 2444(R8), Z3
-	VFNMADD231PS Z17, Z3, Z6
-	VFNMADD231PS Z18, Z3, Z7
-	VBROADCASTSS 2492(R8), Z3
-	VFNMADD231PS Z17, Z3, Z8
-	VFNMADD231PS Z18, Z3, Z9
-	VBROADCASTSS 2540(R8), Z3
-	VFNMADD231PS Z17, Z3, Z10
-	VFNMADD231PS Z18, Z3, Z11
-	VBROADCASTSS 2588(R8), Z3
-	VFNMADD231PS Z17, Z3, Z12
-	VFNMADD231PS Z18, Z3, Z13
-	VBROADCASTSS 2636(R8), Z3
-	VFNMADD231PS Z17, Z3, Z14
-	VFNMADD231PS Z18, Z3, Z15
-	VBROADCASTSS 2684(R8), Z3
-	VFNMADD231PS Z17, Z3, Z16
-	VFNMADD231PS Z18, Z3, Z1
-	VBROADCASTSS 2728(R8), Z3
-	VMOVUPS      3968(DI), Z17
-	VFNMADD231PS Z17, Z3, Z0
-	VMOVUPS      4032(DI), Z18
-	VFNMADD231PS Z18, Z3, Z2
-	VBROADCASTSS 2776(R8), Z3
-	VFNMADD231PS Z17, Z3, Z4
-	VFNMADD231PS Z18, Z3, Z5
-	VBROADCASTSS 2824(R8), Z3
-	VFNMADD231PS Z17, Z3, Z6
-	VFNMADD231PS Z18, Z3, Z7
-	VBROADCASTSS 2872(R8), Z3
-	VFNMADD231PS Z17, Z3, Z8
-	VFNMADD231PS Z18, Z3, Z9
-	VBROADCASTSS 2920(R8), Z3
-	VFNMADD231PS Z17, Z3, Z10
-	VFNMADD231PS Z18, Z3, Z11
-	VBROADCASTSS 2968(R8), Z3
-	VFNMADD231PS Z17, Z3, Z12
-	VFNMADD231PS Z18, Z3, Z13
-	VBROADCASTSS 3016(R8), Z3
-	VFNMADD231PS Z17, Z3, Z14
-	VFNMADD231PS Z18, Z3, Z15
-	VBROADCASTSS 3064(R8), Z3
-	VFNMADD231PS Z17, Z3, Z16
-	VFNMADD231PS Z18, Z3, Z1
-	VBROADCASTSS 2732(R8), Z3
-	VMOVUPS      4096(DI), Z17
-	VFNMADD231PS Z17, Z3, Z0
-	VMOVUPS      4160(DI), Z18
-	VFNMADD231PS Z18, Z3, Z2
-	VBROADCASTSS 2780(R8), Z3
-	VFNMADD231PS Z17, Z3, Z4
-	VFNMADD231PS Z18, Z3, Z5
-	VBROADCASTSS 2828(R8), Z3
-	VFNMADD231PS Z17, Z3, Z6
-	VFNMADD231PS Z18, Z3, Z7
-	VBROADCASTSS 2876(R8), Z3
-	VFNMADD231PS Z17, Z3, Z8
-	VFNMADD231PS Z18, Z3, Z9
-	VBROADCASTSS 2924(R8), Z3
-	VFNMADD231PS Z17, Z3, Z10
-	VFNMADD231PS Z18, Z3, Z11
-	VBROADCASTSS 2972(R8), Z3
-	VFNMADD231PS Z17, Z3, Z12
-	VFNMADD231PS Z18, Z3, Z13
-	VBROADCASTSS 3020(R8), Z3
-	VFNMADD231PS Z17, Z3, Z14
-	VFNMADD231PS Z18, Z3, Z15
-	VBROADCASTSS 3068(R8), Z3
-	VFNMADD231PS Z17, Z3, Z16
-	VFNMADD231PS Z18, Z3, Z1
+	ADDQ         $+384, R8
+	ADDQ         $+256, DI
+	DECQ         R9
+	JNZ          chunk135
 	VMOVUPS      Z0, (CX)
 	VMOVUPS      Z2, 64(CX)
 	VMOVUPS      Z4, 256(CX)
@@ -28020,7 +21057,7 @@ chunk105:
 	VMOVUPS      Z16, 1792(CX)
 	VMOVUPS      Z1, 1856(CX)
 	DECQ         SI
-	JNZ          block104
+	JNZ          block133
 	VZEROUPPER
 	RET
 
@@ -28032,7 +21069,7 @@ TEXT ·quantizeQ3_KAVX512(SB), $0-24
 	VMOVUPS lanes8_42fe0000<>+0(SB), Y0
 	MOVQ    chunks+16(FP), DX
 
-chunk106:
+chunk136:
 	VMOVUPS     lanes8_7fffffff<>+0(SB), Y4
 	VMOVUPS     (CX), Y1
 	VPAND       Y4, Y1, Y1
@@ -28092,7 +21129,7 @@ chunk106:
 	ADDQ        $+128, CX
 	ADDQ        $+384, AX
 	DECQ        DX
-	JNZ         chunk106
+	JNZ         chunk136
 	VZEROUPPER
 	RET
 
@@ -28111,1093 +21148,10 @@ TEXT ·multiplyQ3_KAVX512(SB), $3264-48
 	MOVQ    group+24(FP), DX
 	LEAQ    63(SP), BX
 	ANDQ    $-64, BX
-	MOVQ    blocks+32(FP), SI
-	MOVQ    tokens+40(FP), DI
-	CMPQ    DI, $+1
-	JA      over1
+	MOVQ    tokens+40(FP), SI
+	MOVQ    blocks+32(FP), DI
 
-block107:
-	VCVTPH2PS  (AX), Z1
-	VMOVUPS    Z1, 128(BX)
-	VMOVUPS    64(AX), Z1
-	VPSHUFB    lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 256(BX)
-	VPSHUFB    lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 384(BX)
-	VPSHUFB    lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 512(BX)
-	VPSHUFB    lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z1, Z1
-	VPSRAD     $0x18, Z1, Z1
-	VCVTDQ2PS  Z1, Z1
-	VMOVUPS    Z1, 640(BX)
-	VMOVUPS    192(AX), Z1
-	VPSHUFB    lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 768(BX)
-	VPSHUFB    lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 896(BX)
-	VPSHUFB    lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 1024(BX)
-	VPSHUFB    lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z1, Z1
-	VPSRAD     $0x18, Z1, Z1
-	VCVTDQ2PS  Z1, Z1
-	VMOVUPS    Z1, 1152(BX)
-	VMOVUPS    320(AX), Z1
-	VPSHUFB    lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 1280(BX)
-	VPSHUFB    lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 1408(BX)
-	VPSHUFB    lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 1536(BX)
-	VPSHUFB    lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z1, Z1
-	VPSRAD     $0x18, Z1, Z1
-	VCVTDQ2PS  Z1, Z1
-	VMOVUPS    Z1, 1664(BX)
-	VMOVUPS    448(AX), Z1
-	VPSHUFB    lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 1792(BX)
-	VPSHUFB    lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 1920(BX)
-	VPSHUFB    lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 2048(BX)
-	VPSHUFB    lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z1, Z1
-	VPSRAD     $0x18, Z1, Z1
-	VCVTDQ2PS  Z1, Z1
-	VMOVUPS    Z1, 2176(BX)
-	VCVTPH2PS  32(AX), Z1
-	VMOVUPS    Z1, 192(BX)
-	VMOVUPS    128(AX), Z1
-	VPSHUFB    lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 320(BX)
-	VPSHUFB    lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 448(BX)
-	VPSHUFB    lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 576(BX)
-	VPSHUFB    lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z1, Z1
-	VPSRAD     $0x18, Z1, Z1
-	VCVTDQ2PS  Z1, Z1
-	VMOVUPS    Z1, 704(BX)
-	VMOVUPS    256(AX), Z1
-	VPSHUFB    lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 832(BX)
-	VPSHUFB    lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 960(BX)
-	VPSHUFB    lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 1088(BX)
-	VPSHUFB    lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z1, Z1
-	VPSRAD     $0x18, Z1, Z1
-	VCVTDQ2PS  Z1, Z1
-	VMOVUPS    Z1, 1216(BX)
-	VMOVUPS    384(AX), Z1
-	VPSHUFB    lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 1344(BX)
-	VPSHUFB    lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 1472(BX)
-	VPSHUFB    lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 1600(BX)
-	VPSHUFB    lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z1, Z1
-	VPSRAD     $0x18, Z1, Z1
-	VCVTDQ2PS  Z1, Z1
-	VMOVUPS    Z1, 1728(BX)
-	VMOVUPS    512(AX), Z1
-	VPSHUFB    lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 1856(BX)
-	VPSHUFB    lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 1984(BX)
-	VPSHUFB    lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 2112(BX)
-	VPSHUFB    lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z1, Z1
-	VPSRAD     $0x18, Z1, Z1
-	VCVTDQ2PS  Z1, Z1
-	VMOVUPS    Z1, 2240(BX)
-	PREFETCHT0 2048(AX)
-	PREFETCHT0 2112(AX)
-	PREFETCHT0 2176(AX)
-	PREFETCHT0 2240(AX)
-	PREFETCHT0 2304(AX)
-	PREFETCHT0 2368(AX)
-	PREFETCHT0 2432(AX)
-	PREFETCHT0 2496(AX)
-	PREFETCHT0 2560(AX)
-	ADDQ       $+576, AX
-	LEAQ       256(BX), DI
-	VXORPS     Z2, Z2, Z2
-	VMOVUPS    Z2, Z1
-	VMOVUPS    Z2, Z2
-	MOVQ       $+8, R8
-
-chunk108:
-	VBROADCASTSS (DX), Z3
-	VMOVUPS      (AX), Z5
-	VPANDD       Z0, Z5, Z5
-	VBROADCASTSS 40(DX), Z6
-	VMOVAPS      Z6, Z4
-	VPDPBUSD     Z3, Z5, Z4
-	VMOVUPS      64(AX), Z5
-	VPANDD       Z0, Z5, Z5
-	VMOVAPS      Z6, Z6
-	VPDPBUSD     Z3, Z5, Z6
-	VBROADCASTSS 4(DX), Z3
-	VMOVUPS      128(AX), Z5
-	VPANDD       Z0, Z5, Z5
-	VPDPBUSD     Z3, Z5, Z4
-	VMOVUPS      192(AX), Z5
-	VPANDD       Z0, Z5, Z5
-	VPDPBUSD     Z3, Z5, Z6
-	VBROADCASTSS 8(DX), Z3
-	VMOVUPS      256(AX), Z5
-	VPANDD       Z0, Z5, Z5
-	VPDPBUSD     Z3, Z5, Z4
-	VMOVUPS      320(AX), Z5
-	VPANDD       Z0, Z5, Z5
-	VPDPBUSD     Z3, Z5, Z6
-	VBROADCASTSS 12(DX), Z3
-	VMOVUPS      (AX), Z5
-	VPSRLD       $0x03, Z5, Z5
-	VPANDD       Z0, Z5, Z5
-	VPDPBUSD     Z3, Z5, Z4
-	VMOVUPS      64(AX), Z5
-	VPSRLD       $0x03, Z5, Z5
-	VPANDD       Z0, Z5, Z5
-	VPDPBUSD     Z3, Z5, Z6
-	VBROADCASTSS 32(DX), Z3
-	VCVTDQ2PS    Z4, Z4
-	VMOVUPS      (DI), Z5
-	VMULPS       Z5, Z4, Z4
-	VFMADD231PS  Z4, Z3, Z1
-	VCVTDQ2PS    Z6, Z6
-	VMOVUPS      64(DI), Z4
-	VMULPS       Z4, Z6, Z6
-	VFMADD231PS  Z6, Z3, Z2
-	VBROADCASTSS 16(DX), Z3
-	VMOVUPS      (AX), Z5
-	VPSRLD       $0x06, Z5, Z5
-	VPANDD       lanes16_03030303<>+0(SB), Z5, Z5
-	VMOVUPS      128(AX), Z4
-	VPSRLD       $0x01, Z4, Z4
-	VPANDD       lanes16_04040404<>+0(SB), Z4, Z4
-	VPORD        Z4, Z5, Z5
-	VBROADCASTSS 44(DX), Z6
-	VMOVAPS      Z6, Z4
-	VPDPBUSD     Z3, Z5, Z4
-	VMOVUPS      64(AX), Z5
-	VPSRLD       $0x06, Z5, Z5
-	VPANDD       lanes16_03030303<>+0(SB), Z5, Z5
-	VMOVUPS      192(AX), Z7
-	VPSRLD       $0x01, Z7, Z7
-	VPANDD       lanes16_04040404<>+0(SB), Z7, Z7
-	VPORD        Z7, Z5, Z5
-	VMOVAPS      Z6, Z6
-	VPDPBUSD     Z3, Z5, Z6
-	VBROADCASTSS 20(DX), Z3
-	VMOVUPS      128(AX), Z5
-	VPSRLD       $0x04, Z5, Z5
-	VPANDD       Z0, Z5, Z5
-	VPDPBUSD     Z3, Z5, Z4
-	VMOVUPS      192(AX), Z5
-	VPSRLD       $0x04, Z5, Z5
-	VPANDD       Z0, Z5, Z5
-	VPDPBUSD     Z3, Z5, Z6
-	VBROADCASTSS 24(DX), Z3
-	VMOVUPS      128(AX), Z5
-	VPSRLD       $0x07, Z5, Z5
-	VPANDD       lanes16_01010101<>+0(SB), Z5, Z5
-	VMOVUPS      256(AX), Z7
-	VPSRLD       $0x02, Z7, Z7
-	VPANDD       lanes16_06060606<>+0(SB), Z7, Z7
-	VPORD        Z7, Z5, Z5
-	VPDPBUSD     Z3, Z5, Z4
-	VMOVUPS      192(AX), Z5
-	VPSRLD       $0x07, Z5, Z5
-	VPANDD       lanes16_01010101<>+0(SB), Z5, Z5
-	VMOVUPS      320(AX), Z7
-	VPSRLD       $0x02, Z7, Z7
-	VPANDD       lanes16_06060606<>+0(SB), Z7, Z7
-	VPORD        Z7, Z5, Z5
-	VPDPBUSD     Z3, Z5, Z6
-	VBROADCASTSS 28(DX), Z3
-	VMOVUPS      256(AX), Z5
-	VPSRLD       $0x05, Z5, Z5
-	VPANDD       Z0, Z5, Z5
-	VPDPBUSD     Z3, Z5, Z4
-	VMOVUPS      320(AX), Z5
-	VPSRLD       $0x05, Z5, Z5
-	VPANDD       Z0, Z5, Z5
-	VPDPBUSD     Z3, Z5, Z6
-	VBROADCASTSS 36(DX), Z3
-	VCVTDQ2PS    Z4, Z4
-	VMOVUPS      128(DI), Z5
-	VMULPS       Z5, Z4, Z4
-	VFMADD231PS  Z4, Z3, Z1
-	VCVTDQ2PS    Z6, Z6
-	VMOVUPS      192(DI), Z4
-	VMULPS       Z4, Z6, Z6
-	VFMADD231PS  Z6, Z3, Z2
-	PREFETCHT0   2048(AX)
-	PREFETCHT0   2112(AX)
-	PREFETCHT0   2176(AX)
-	PREFETCHT0   2240(AX)
-	PREFETCHT0   2304(AX)
-	PREFETCHT0   2368(AX)
-	ADDQ         $+384, AX
-	ADDQ         $+384, DX
-	ADDQ         $+256, DI
-	DECQ         R8
-	JNZ          chunk108
-	VMOVUPS      (CX), Z3
-	VMOVUPS      128(BX), Z4
-	VFMADD231PS  Z1, Z4, Z3
-	VMOVUPS      64(CX), Z1
-	VMOVUPS      192(BX), Z4
-	VFMADD231PS  Z2, Z4, Z1
-	VMOVUPS      Z3, (CX)
-	VMOVUPS      Z1, 64(CX)
-	DECQ         SI
-	JNZ          block107
-	VZEROUPPER
-	RET
-
-over1:
-	CMPQ DI, $+2
-	JA   over2
-
-block109:
-	VCVTPH2PS  (AX), Z1
-	VMOVUPS    Z1, 256(BX)
-	VMOVUPS    64(AX), Z1
-	VPSHUFB    lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 384(BX)
-	VPSHUFB    lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 512(BX)
-	VPSHUFB    lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 640(BX)
-	VPSHUFB    lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z1, Z1
-	VPSRAD     $0x18, Z1, Z1
-	VCVTDQ2PS  Z1, Z1
-	VMOVUPS    Z1, 768(BX)
-	VMOVUPS    192(AX), Z1
-	VPSHUFB    lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 896(BX)
-	VPSHUFB    lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 1024(BX)
-	VPSHUFB    lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 1152(BX)
-	VPSHUFB    lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z1, Z1
-	VPSRAD     $0x18, Z1, Z1
-	VCVTDQ2PS  Z1, Z1
-	VMOVUPS    Z1, 1280(BX)
-	VMOVUPS    320(AX), Z1
-	VPSHUFB    lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 1408(BX)
-	VPSHUFB    lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 1536(BX)
-	VPSHUFB    lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 1664(BX)
-	VPSHUFB    lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z1, Z1
-	VPSRAD     $0x18, Z1, Z1
-	VCVTDQ2PS  Z1, Z1
-	VMOVUPS    Z1, 1792(BX)
-	VMOVUPS    448(AX), Z1
-	VPSHUFB    lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 1920(BX)
-	VPSHUFB    lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 2048(BX)
-	VPSHUFB    lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 2176(BX)
-	VPSHUFB    lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z1, Z1
-	VPSRAD     $0x18, Z1, Z1
-	VCVTDQ2PS  Z1, Z1
-	VMOVUPS    Z1, 2304(BX)
-	VCVTPH2PS  32(AX), Z1
-	VMOVUPS    Z1, 320(BX)
-	VMOVUPS    128(AX), Z1
-	VPSHUFB    lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 448(BX)
-	VPSHUFB    lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 576(BX)
-	VPSHUFB    lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 704(BX)
-	VPSHUFB    lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z1, Z1
-	VPSRAD     $0x18, Z1, Z1
-	VCVTDQ2PS  Z1, Z1
-	VMOVUPS    Z1, 832(BX)
-	VMOVUPS    256(AX), Z1
-	VPSHUFB    lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 960(BX)
-	VPSHUFB    lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 1088(BX)
-	VPSHUFB    lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 1216(BX)
-	VPSHUFB    lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z1, Z1
-	VPSRAD     $0x18, Z1, Z1
-	VCVTDQ2PS  Z1, Z1
-	VMOVUPS    Z1, 1344(BX)
-	VMOVUPS    384(AX), Z1
-	VPSHUFB    lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 1472(BX)
-	VPSHUFB    lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 1600(BX)
-	VPSHUFB    lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 1728(BX)
-	VPSHUFB    lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z1, Z1
-	VPSRAD     $0x18, Z1, Z1
-	VCVTDQ2PS  Z1, Z1
-	VMOVUPS    Z1, 1856(BX)
-	VMOVUPS    512(AX), Z1
-	VPSHUFB    lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 1984(BX)
-	VPSHUFB    lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 2112(BX)
-	VPSHUFB    lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 2240(BX)
-	VPSHUFB    lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z1, Z1
-	VPSRAD     $0x18, Z1, Z1
-	VCVTDQ2PS  Z1, Z1
-	VMOVUPS    Z1, 2368(BX)
-	PREFETCHT0 2048(AX)
-	PREFETCHT0 2112(AX)
-	PREFETCHT0 2176(AX)
-	PREFETCHT0 2240(AX)
-	PREFETCHT0 2304(AX)
-	PREFETCHT0 2368(AX)
-	PREFETCHT0 2432(AX)
-	PREFETCHT0 2496(AX)
-	PREFETCHT0 2560(AX)
-	ADDQ       $+576, AX
-	LEAQ       384(BX), DI
-	VXORPS     Z4, Z4, Z4
-	VMOVUPS    Z4, Z1
-	VMOVUPS    Z4, Z2
-	VMOVUPS    Z4, Z3
-	VMOVUPS    Z4, Z4
-	MOVQ       $+8, R8
-
-chunk110:
-	VBROADCASTSS (DX), Z5
-	VMOVUPS      (AX), Z7
-	VPANDD       Z0, Z7, Z7
-	VBROADCASTSS 40(DX), Z8
-	VMOVAPS      Z8, Z6
-	VPDPBUSD     Z5, Z7, Z6
-	VMOVUPS      64(AX), Z9
-	VPANDD       Z0, Z9, Z9
-	VMOVAPS      Z8, Z8
-	VPDPBUSD     Z5, Z9, Z8
-	VBROADCASTSS 48(DX), Z5
-	VBROADCASTSS 88(DX), Z11
-	VMOVAPS      Z11, Z10
-	VPDPBUSD     Z5, Z7, Z10
-	VMOVAPS      Z11, Z7
-	VPDPBUSD     Z5, Z9, Z7
-	VBROADCASTSS 4(DX), Z5
-	VMOVUPS      128(AX), Z9
-	VPANDD       Z0, Z9, Z9
-	VPDPBUSD     Z5, Z9, Z6
-	VMOVUPS      192(AX), Z11
-	VPANDD       Z0, Z11, Z11
-	VPDPBUSD     Z5, Z11, Z8
-	VBROADCASTSS 52(DX), Z5
-	VPDPBUSD     Z5, Z9, Z10
-	VPDPBUSD     Z5, Z11, Z7
-	VBROADCASTSS 8(DX), Z5
-	VMOVUPS      256(AX), Z9
-	VPANDD       Z0, Z9, Z9
-	VPDPBUSD     Z5, Z9, Z6
-	VMOVUPS      320(AX), Z11
-	VPANDD       Z0, Z11, Z11
-	VPDPBUSD     Z5, Z11, Z8
-	VBROADCASTSS 56(DX), Z5
-	VPDPBUSD     Z5, Z9, Z10
-	VPDPBUSD     Z5, Z11, Z7
-	VBROADCASTSS 12(DX), Z5
-	VMOVUPS      (AX), Z9
-	VPSRLD       $0x03, Z9, Z9
-	VPANDD       Z0, Z9, Z9
-	VPDPBUSD     Z5, Z9, Z6
-	VMOVUPS      64(AX), Z11
-	VPSRLD       $0x03, Z11, Z11
-	VPANDD       Z0, Z11, Z11
-	VPDPBUSD     Z5, Z11, Z8
-	VBROADCASTSS 60(DX), Z5
-	VPDPBUSD     Z5, Z9, Z10
-	VPDPBUSD     Z5, Z11, Z7
-	VBROADCASTSS 32(DX), Z5
-	VCVTDQ2PS    Z6, Z6
-	VMOVUPS      (DI), Z9
-	VMULPS       Z9, Z6, Z6
-	VFMADD231PS  Z6, Z5, Z1
-	VCVTDQ2PS    Z8, Z8
-	VMOVUPS      64(DI), Z6
-	VMULPS       Z6, Z8, Z8
-	VFMADD231PS  Z8, Z5, Z2
-	VBROADCASTSS 80(DX), Z5
-	VCVTDQ2PS    Z10, Z10
-	VMULPS       Z9, Z10, Z10
-	VFMADD231PS  Z10, Z5, Z3
-	VCVTDQ2PS    Z7, Z7
-	VMULPS       Z6, Z7, Z7
-	VFMADD231PS  Z7, Z5, Z4
-	VBROADCASTSS 16(DX), Z5
-	VMOVUPS      (AX), Z7
-	VPSRLD       $0x06, Z7, Z7
-	VPANDD       lanes16_03030303<>+0(SB), Z7, Z7
-	VMOVUPS      128(AX), Z6
-	VPSRLD       $0x01, Z6, Z6
-	VPANDD       lanes16_04040404<>+0(SB), Z6, Z6
-	VPORD        Z6, Z7, Z7
-	VBROADCASTSS 44(DX), Z8
-	VMOVAPS      Z8, Z6
-	VPDPBUSD     Z5, Z7, Z6
-	VMOVUPS      64(AX), Z9
-	VPSRLD       $0x06, Z9, Z9
-	VPANDD       lanes16_03030303<>+0(SB), Z9, Z9
-	VMOVUPS      192(AX), Z10
-	VPSRLD       $0x01, Z10, Z10
-	VPANDD       lanes16_04040404<>+0(SB), Z10, Z10
-	VPORD        Z10, Z9, Z9
-	VMOVAPS      Z8, Z8
-	VPDPBUSD     Z5, Z9, Z8
-	VBROADCASTSS 64(DX), Z5
-	VBROADCASTSS 92(DX), Z11
-	VMOVAPS      Z11, Z10
-	VPDPBUSD     Z5, Z7, Z10
-	VMOVAPS      Z11, Z7
-	VPDPBUSD     Z5, Z9, Z7
-	VBROADCASTSS 20(DX), Z5
-	VMOVUPS      128(AX), Z9
-	VPSRLD       $0x04, Z9, Z9
-	VPANDD       Z0, Z9, Z9
-	VPDPBUSD     Z5, Z9, Z6
-	VMOVUPS      192(AX), Z11
-	VPSRLD       $0x04, Z11, Z11
-	VPANDD       Z0, Z11, Z11
-	VPDPBUSD     Z5, Z11, Z8
-	VBROADCASTSS 68(DX), Z5
-	VPDPBUSD     Z5, Z9, Z10
-	VPDPBUSD     Z5, Z11, Z7
-	VBROADCASTSS 24(DX), Z5
-	VMOVUPS      128(AX), Z9
-	VPSRLD       $0x07, Z9, Z9
-	VPANDD       lanes16_01010101<>+0(SB), Z9, Z9
-	VMOVUPS      256(AX), Z11
-	VPSRLD       $0x02, Z11, Z11
-	VPANDD       lanes16_06060606<>+0(SB), Z11, Z11
-	VPORD        Z11, Z9, Z9
-	VPDPBUSD     Z5, Z9, Z6
-	VMOVUPS      192(AX), Z11
-	VPSRLD       $0x07, Z11, Z11
-	VPANDD       lanes16_01010101<>+0(SB), Z11, Z11
-	VMOVUPS      320(AX), Z12
-	VPSRLD       $0x02, Z12, Z12
-	VPANDD       lanes16_06060606<>+0(SB), Z12, Z12
-	VPORD        Z12, Z11, Z11
-	VPDPBUSD     Z5, Z11, Z8
-	VBROADCASTSS 72(DX), Z5
-	VPDPBUSD     Z5, Z9, Z10
-	VPDPBUSD     Z5, Z11, Z7
-	VBROADCASTSS 28(DX), Z5
-	VMOVUPS      256(AX), Z9
-	VPSRLD       $0x05, Z9, Z9
-	VPANDD       Z0, Z9, Z9
-	VPDPBUSD     Z5, Z9, Z6
-	VMOVUPS      320(AX), Z11
-	VPSRLD       $0x05, Z11, Z11
-	VPANDD       Z0, Z11, Z11
-	VPDPBUSD     Z5, Z11, Z8
-	VBROADCASTSS 76(DX), Z5
-	VPDPBUSD     Z5, Z9, Z10
-	VPDPBUSD     Z5, Z11, Z7
-	VBROADCASTSS 36(DX), Z5
-	VCVTDQ2PS    Z6, Z6
-	VMOVUPS      128(DI), Z9
-	VMULPS       Z9, Z6, Z6
-	VFMADD231PS  Z6, Z5, Z1
-	VCVTDQ2PS    Z8, Z8
-	VMOVUPS      192(DI), Z6
-	VMULPS       Z6, Z8, Z8
-	VFMADD231PS  Z8, Z5, Z2
-	VBROADCASTSS 84(DX), Z5
-	VCVTDQ2PS    Z10, Z10
-	VMULPS       Z9, Z10, Z10
-	VFMADD231PS  Z10, Z5, Z3
-	VCVTDQ2PS    Z7, Z7
-	VMULPS       Z6, Z7, Z7
-	VFMADD231PS  Z7, Z5, Z4
-	PREFETCHT0   2048(AX)
-	PREFETCHT0   2112(AX)
-	PREFETCHT0   2176(AX)
-	PREFETCHT0   2240(AX)
-	PREFETCHT0   2304(AX)
-	PREFETCHT0   2368(AX)
-	ADDQ         $+384, AX
-	ADDQ         $+384, DX
-	ADDQ         $+256, DI
-	DECQ         R8
-	JNZ          chunk110
-	VMOVUPS      (CX), Z5
-	VMOVUPS      256(BX), Z6
-	VFMADD231PS  Z1, Z6, Z5
-	VMOVUPS      64(CX), Z1
-	VMOVUPS      320(BX), Z7
-	VFMADD231PS  Z2, Z7, Z1
-	VMOVUPS      256(CX), Z2
-	VFMADD231PS  Z3, Z6, Z2
-	VMOVUPS      320(CX), Z3
-	VFMADD231PS  Z4, Z7, Z3
-	VMOVUPS      Z5, (CX)
-	VMOVUPS      Z1, 64(CX)
-	VMOVUPS      Z2, 256(CX)
-	VMOVUPS      Z3, 320(CX)
-	DECQ         SI
-	JNZ          block109
-	VZEROUPPER
-	RET
-
-over2:
-	CMPQ DI, $+4
-	JA   over4
-
-block111:
-	VCVTPH2PS  (AX), Z1
-	VMOVUPS    Z1, 512(BX)
-	VMOVUPS    64(AX), Z1
-	VPSHUFB    lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 640(BX)
-	VPSHUFB    lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 768(BX)
-	VPSHUFB    lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 896(BX)
-	VPSHUFB    lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z1, Z1
-	VPSRAD     $0x18, Z1, Z1
-	VCVTDQ2PS  Z1, Z1
-	VMOVUPS    Z1, 1024(BX)
-	VMOVUPS    192(AX), Z1
-	VPSHUFB    lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 1152(BX)
-	VPSHUFB    lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 1280(BX)
-	VPSHUFB    lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 1408(BX)
-	VPSHUFB    lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z1, Z1
-	VPSRAD     $0x18, Z1, Z1
-	VCVTDQ2PS  Z1, Z1
-	VMOVUPS    Z1, 1536(BX)
-	VMOVUPS    320(AX), Z1
-	VPSHUFB    lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 1664(BX)
-	VPSHUFB    lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 1792(BX)
-	VPSHUFB    lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 1920(BX)
-	VPSHUFB    lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z1, Z1
-	VPSRAD     $0x18, Z1, Z1
-	VCVTDQ2PS  Z1, Z1
-	VMOVUPS    Z1, 2048(BX)
-	VMOVUPS    448(AX), Z1
-	VPSHUFB    lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 2176(BX)
-	VPSHUFB    lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 2304(BX)
-	VPSHUFB    lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 2432(BX)
-	VPSHUFB    lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z1, Z1
-	VPSRAD     $0x18, Z1, Z1
-	VCVTDQ2PS  Z1, Z1
-	VMOVUPS    Z1, 2560(BX)
-	VCVTPH2PS  32(AX), Z1
-	VMOVUPS    Z1, 576(BX)
-	VMOVUPS    128(AX), Z1
-	VPSHUFB    lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 704(BX)
-	VPSHUFB    lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 832(BX)
-	VPSHUFB    lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 960(BX)
-	VPSHUFB    lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z1, Z1
-	VPSRAD     $0x18, Z1, Z1
-	VCVTDQ2PS  Z1, Z1
-	VMOVUPS    Z1, 1088(BX)
-	VMOVUPS    256(AX), Z1
-	VPSHUFB    lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 1216(BX)
-	VPSHUFB    lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 1344(BX)
-	VPSHUFB    lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 1472(BX)
-	VPSHUFB    lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z1, Z1
-	VPSRAD     $0x18, Z1, Z1
-	VCVTDQ2PS  Z1, Z1
-	VMOVUPS    Z1, 1600(BX)
-	VMOVUPS    384(AX), Z1
-	VPSHUFB    lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 1728(BX)
-	VPSHUFB    lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 1856(BX)
-	VPSHUFB    lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 1984(BX)
-	VPSHUFB    lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z1, Z1
-	VPSRAD     $0x18, Z1, Z1
-	VCVTDQ2PS  Z1, Z1
-	VMOVUPS    Z1, 2112(BX)
-	VMOVUPS    512(AX), Z1
-	VPSHUFB    lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 2240(BX)
-	VPSHUFB    lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 2368(BX)
-	VPSHUFB    lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 2496(BX)
-	VPSHUFB    lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z1, Z1
-	VPSRAD     $0x18, Z1, Z1
-	VCVTDQ2PS  Z1, Z1
-	VMOVUPS    Z1, 2624(BX)
-	PREFETCHT0 2048(AX)
-	PREFETCHT0 2112(AX)
-	PREFETCHT0 2176(AX)
-	PREFETCHT0 2240(AX)
-	PREFETCHT0 2304(AX)
-	PREFETCHT0 2368(AX)
-	PREFETCHT0 2432(AX)
-	PREFETCHT0 2496(AX)
-	PREFETCHT0 2560(AX)
-	ADDQ       $+576, AX
-	LEAQ       640(BX), DI
-	VXORPS     Z8, Z8, Z8
-	VMOVUPS    Z8, Z1
-	VMOVUPS    Z8, Z2
-	VMOVUPS    Z8, Z3
-	VMOVUPS    Z8, Z4
-	VMOVUPS    Z8, Z5
-	VMOVUPS    Z8, Z6
-	VMOVUPS    Z8, Z7
-	VMOVUPS    Z8, Z8
-	MOVQ       $+8, R8
-
-chunk112:
-	VBROADCASTSS (DX), Z9
-	VMOVUPS      (AX), Z11
-	VPANDD       Z0, Z11, Z11
-	VBROADCASTSS 40(DX), Z12
-	VMOVAPS      Z12, Z10
-	VPDPBUSD     Z9, Z11, Z10
-	VMOVUPS      64(AX), Z13
-	VPANDD       Z0, Z13, Z13
-	VMOVAPS      Z12, Z12
-	VPDPBUSD     Z9, Z13, Z12
-	VBROADCASTSS 48(DX), Z9
-	VBROADCASTSS 88(DX), Z15
-	VMOVAPS      Z15, Z14
-	VPDPBUSD     Z9, Z11, Z14
-	VMOVAPS      Z15, Z15
-	VPDPBUSD     Z9, Z13, Z15
-	VBROADCASTSS 96(DX), Z9
-	VBROADCASTSS 136(DX), Z17
-	VMOVAPS      Z17, Z16
-	VPDPBUSD     Z9, Z11, Z16
-	VMOVAPS      Z17, Z17
-	VPDPBUSD     Z9, Z13, Z17
-	VBROADCASTSS 144(DX), Z9
-	VBROADCASTSS 184(DX), Z19
-	VMOVAPS      Z19, Z18
-	VPDPBUSD     Z9, Z11, Z18
-	VMOVAPS      Z19, Z11
-	VPDPBUSD     Z9, Z13, Z11
-	VBROADCASTSS 4(DX), Z9
-	VMOVUPS      128(AX), Z13
-	VPANDD       Z0, Z13, Z13
-	VPDPBUSD     Z9, Z13, Z10
-	VMOVUPS      192(AX), Z19
-	VPANDD       Z0, Z19, Z19
-	VPDPBUSD     Z9, Z19, Z12
-	VBROADCASTSS 52(DX), Z9
-	VPDPBUSD     Z9, Z13, Z14
-	VPDPBUSD     Z9, Z19, Z15
-	VBROADCASTSS 100(DX), Z9
-	VPDPBUSD     Z9, Z13, Z16
-	VPDPBUSD     Z9, Z19, Z17
-	VBROADCASTSS 148(DX), Z9
-	VPDPBUSD     Z9, Z13, Z18
-	VPDPBUSD     Z9, Z19, Z11
-	VBROADCASTSS 8(DX), Z9
-	VMOVUPS      256(AX), Z13
-	VPANDD       Z0, Z13, Z13
-	VPDPBUSD     Z9, Z13, Z10
-	VMOVUPS      320(AX), Z19
-	VPANDD       Z0, Z19, Z19
-	VPDPBUSD     Z9, Z19, Z12
-	VBROADCASTSS 56(DX), Z9
-	VPDPBUSD     Z9, Z13, Z14
-	VPDPBUSD     Z9, Z19, Z15
-	VBROADCASTSS 104(DX), Z9
-	VPDPBUSD     Z9, Z13, Z16
-	VPDPBUSD     Z9, Z19, Z17
-	VBROADCASTSS 152(DX), Z9
-	VPDPBUSD     Z9, Z13, Z18
-	VPDPBUSD     Z9, Z19, Z11
-	VBROADCASTSS 12(DX), Z9
-	VMOVUPS      (AX), Z13
-	VPSRLD       $0x03, Z13, Z13
-	VPANDD       Z0, Z13, Z13
-	VPDPBUSD     Z9, Z13, Z10
-	VMOVUPS      64(AX), Z19
-	VPSRLD       $0x03, Z19, Z19
-	VPANDD       Z0, Z19, Z19
-	VPDPBUSD     Z9, Z19, Z12
-	VBROADCASTSS 60(DX), Z9
-	VPDPBUSD     Z9, Z13, Z14
-	VPDPBUSD     Z9, Z19, Z15
-	VBROADCASTSS 108(DX), Z9
-	VPDPBUSD     Z9, Z13, Z16
-	VPDPBUSD     Z9, Z19, Z17
-	VBROADCASTSS 156(DX), Z9
-	VPDPBUSD     Z9, Z13, Z18
-	VPDPBUSD     Z9, Z19, Z11
-	VBROADCASTSS 32(DX), Z9
-	VCVTDQ2PS    Z10, Z10
-	VMOVUPS      (DI), Z13
-	VMULPS       Z13, Z10, Z10
-	VFMADD231PS  Z10, Z9, Z1
-	VCVTDQ2PS    Z12, Z12
-	VMOVUPS      64(DI), Z10
-	VMULPS       Z10, Z12, Z12
-	VFMADD231PS  Z12, Z9, Z2
-	VBROADCASTSS 80(DX), Z9
-	VCVTDQ2PS    Z14, Z14
-	VMULPS       Z13, Z14, Z14
-	VFMADD231PS  Z14, Z9, Z3
-	VCVTDQ2PS    Z15, Z15
-	VMULPS       Z10, Z15, Z15
-	VFMADD231PS  Z15, Z9, Z4
-	VBROADCASTSS 128(DX), Z9
-	VCVTDQ2PS    Z16, Z16
-	VMULPS       Z13, Z16, Z16
-	VFMADD231PS  Z16, Z9, Z5
-	VCVTDQ2PS    Z17, Z17
-	VMULPS       Z10, Z17, Z17
-	VFMADD231PS  Z17, Z9, Z6
-	VBROADCASTSS 176(DX), Z9
-	VCVTDQ2PS    Z18, Z18
-	VMULPS       Z13, Z18, Z18
-	VFMADD231PS  Z18, Z9, Z7
-	VCVTDQ2PS    Z11, Z11
-	VMULPS       Z10, Z11, Z11
-	VFMADD231PS  Z11, Z9, Z8
-	VBROADCASTSS 16(DX), Z9
-	VMOVUPS      (AX), Z11
-	VPSRLD       $0x06, Z11, Z11
-	VPANDD       lanes16_03030303<>+0(SB), Z11, Z11
-	VMOVUPS      128(AX), Z10
-	VPSRLD       $0x01, Z10, Z10
-	VPANDD       lanes16_04040404<>+0(SB), Z10, Z10
-	VPORD        Z10, Z11, Z11
-	VBROADCASTSS 44(DX), Z12
-	VMOVAPS      Z12, Z10
-	VPDPBUSD     Z9, Z11, Z10
-	VMOVUPS      64(AX), Z13
-	VPSRLD       $0x06, Z13, Z13
-	VPANDD       lanes16_03030303<>+0(SB), Z13, Z13
-	VMOVUPS      192(AX), Z14
-	VPSRLD       $0x01, Z14, Z14
-	VPANDD       lanes16_04040404<>+0(SB), Z14, Z14
-	VPORD        Z14, Z13, Z13
-	VMOVAPS      Z12, Z12
-	VPDPBUSD     Z9, Z13, Z12
-	VBROADCASTSS 64(DX), Z9
-	VBROADCASTSS 92(DX), Z15
-	VMOVAPS      Z15, Z14
-	VPDPBUSD     Z9, Z11, Z14
-	VMOVAPS      Z15, Z15
-	VPDPBUSD     Z9, Z13, Z15
-	VBROADCASTSS 112(DX), Z9
-	VBROADCASTSS 140(DX), Z17
-	VMOVAPS      Z17, Z16
-	VPDPBUSD     Z9, Z11, Z16
-	VMOVAPS      Z17, Z17
-	VPDPBUSD     Z9, Z13, Z17
-	VBROADCASTSS 160(DX), Z9
-	VBROADCASTSS 188(DX), Z19
-	VMOVAPS      Z19, Z18
-	VPDPBUSD     Z9, Z11, Z18
-	VMOVAPS      Z19, Z11
-	VPDPBUSD     Z9, Z13, Z11
-	VBROADCASTSS 20(DX), Z9
-	VMOVUPS      128(AX), Z13
-	VPSRLD       $0x04, Z13, Z13
-	VPANDD       Z0, Z13, Z13
-	VPDPBUSD     Z9, Z13, Z10
-	VMOVUPS      192(AX), Z19
-	VPSRLD       $0x04, Z19, Z19
-	VPANDD       Z0, Z19, Z19
-	VPDPBUSD     Z9, Z19, Z12
-	VBROADCASTSS 68(DX), Z9
-	VPDPBUSD     Z9, Z13, Z14
-	VPDPBUSD     Z9, Z19, Z15
-	VBROADCASTSS 116(DX), Z9
-	VPDPBUSD     Z9, Z13, Z16
-	VPDPBUSD     Z9, Z19, Z17
-	VBROADCASTSS 164(DX), Z9
-	VPDPBUSD     Z9, Z13, Z18
-	VPDPBUSD     Z9, Z19, Z11
-	VBROADCASTSS 24(DX), Z9
-	VMOVUPS      128(AX), Z13
-	VPSRLD       $0x07, Z13, Z13
-	VPANDD       lanes16_01010101<>+0(SB), Z13, Z13
-	VMOVUPS      256(AX), Z19
-	VPSRLD       $0x02, Z19, Z19
-	VPANDD       lanes16_06060606<>+0(SB), Z19, Z19
-	VPORD        Z19, Z13, Z13
-	VPDPBUSD     Z9, Z13, Z10
-	VMOVUPS      192(AX), Z19
-	VPSRLD       $0x07, Z19, Z19
-	VPANDD       lanes16_01010101<>+0(SB), Z19, Z19
-	VMOVUPS      320(AX), Z20
-	VPSRLD       $0x02, Z20, Z20
-	VPANDD       lanes16_06060606<>+0(SB), Z20, Z20
-	VPORD        Z20, Z19, Z19
-	VPDPBUSD     Z9, Z19, Z12
-	VBROADCASTSS 72(DX), Z9
-	VPDPBUSD     Z9, Z13, Z14
-	VPDPBUSD     Z9, Z19, Z15
-	VBROADCASTSS 120(DX), Z9
-	VPDPBUSD     Z9, Z13, Z16
-	VPDPBUSD     Z9, Z19, Z17
-	VBROADCASTSS 168(DX), Z9
-	VPDPBUSD     Z9, Z13, Z18
-	VPDPBUSD     Z9, Z19, Z11
-	VBROADCASTSS 28(DX), Z9
-	VMOVUPS      256(AX), Z13
-	VPSRLD       $0x05, Z13, Z13
-	VPANDD       Z0, Z13, Z13
-	VPDPBUSD     Z9, Z13, Z10
-	VMOVUPS      320(AX), Z19
-	VPSRLD       $0x05, Z19, Z19
-	VPANDD       Z0, Z19, Z19
-	VPDPBUSD     Z9, Z19, Z12
-	VBROADCASTSS 76(DX), Z9
-	VPDPBUSD     Z9, Z13, Z14
-	VPDPBUSD     Z9, Z19, Z15
-	VBROADCASTSS 124(DX), Z9
-	VPDPBUSD     Z9, Z13, Z16
-	VPDPBUSD     Z9, Z19, Z17
-	VBROADCASTSS 172(DX), Z9
-	VPDPBUSD     Z9, Z13, Z18
-	VPDPBUSD     Z9, Z19, Z11
-	VBROADCASTSS 36(DX), Z9
-	VCVTDQ2PS    Z10, Z10
-	VMOVUPS      128(DI), Z13
-	VMULPS       Z13, Z10, Z10
-	VFMADD231PS  Z10, Z9, Z1
-	VCVTDQ2PS    Z12, Z12
-	VMOVUPS      192(DI), Z10
-	VMULPS       Z10, Z12, Z12
-	VFMADD231PS  Z12, Z9, Z2
-	VBROADCASTSS 84(DX), Z9
-	VCVTDQ2PS    Z14, Z14
-	VMULPS       Z13, Z14, Z14
-	VFMADD231PS  Z14, Z9, Z3
-	VCVTDQ2PS    Z15, Z15
-	VMULPS       Z10, Z15, Z15
-	VFMADD231PS  Z15, Z9, Z4
-	VBROADCASTSS 132(DX), Z9
-	VCVTDQ2PS    Z16, Z16
-	VMULPS       Z13, Z16, Z16
-	VFMADD231PS  Z16, Z9, Z5
-	VCVTDQ2PS    Z17, Z17
-	VMULPS       Z10, Z17, Z17
-	VFMADD231PS  Z17, Z9, Z6
-	VBROADCASTSS 180(DX), Z9
-	VCVTDQ2PS    Z18, Z18
-	VMULPS       Z13, Z18, Z18
-	VFMADD231PS  Z18, Z9, Z7
-	VCVTDQ2PS    Z11, Z11
-	VMULPS       Z10, Z11, Z11
-	VFMADD231PS  Z11, Z9, Z8
-	PREFETCHT0   2048(AX)
-	PREFETCHT0   2112(AX)
-	PREFETCHT0   2176(AX)
-	PREFETCHT0   2240(AX)
-	PREFETCHT0   2304(AX)
-	PREFETCHT0   2368(AX)
-	ADDQ         $+384, AX
-	ADDQ         $+384, DX
-	ADDQ         $+256, DI
-	DECQ         R8
-	JNZ          chunk112
-	VMOVUPS      (CX), Z9
-	VMOVUPS      512(BX), Z10
-	VFMADD231PS  Z1, Z10, Z9
-	VMOVUPS      64(CX), Z1
-	VMOVUPS      576(BX), Z11
-	VFMADD231PS  Z2, Z11, Z1
-	VMOVUPS      256(CX), Z2
-	VFMADD231PS  Z3, Z10, Z2
-	VMOVUPS      320(CX), Z3
-	VFMADD231PS  Z4, Z11, Z3
-	VMOVUPS      512(CX), Z4
-	VFMADD231PS  Z5, Z10, Z4
-	VMOVUPS      576(CX), Z5
-	VFMADD231PS  Z6, Z11, Z5
-	VMOVUPS      768(CX), Z6
-	VFMADD231PS  Z7, Z10, Z6
-	VMOVUPS      832(CX), Z7
-	VFMADD231PS  Z8, Z11, Z7
-	VMOVUPS      Z9, (CX)
-	VMOVUPS      Z1, 64(CX)
-	VMOVUPS      Z2, 256(CX)
-	VMOVUPS      Z3, 320(CX)
-	VMOVUPS      Z4, 512(CX)
-	VMOVUPS      Z5, 576(CX)
-	VMOVUPS      Z6, 768(CX)
-	VMOVUPS      Z7, 832(CX)
-	DECQ         SI
-	JNZ          block111
-	VZEROUPPER
-	RET
-
-over4:
-block113:
+block137:
 	VCVTPH2PS  (AX), Z1
 	VMOVUPS    Z1, 1024(BX)
 	VMOVUPS    64(AX), Z1
@@ -29348,27 +21302,646 @@ block113:
 	PREFETCHT0 2496(AX)
 	PREFETCHT0 2560(AX)
 	ADDQ       $+576, AX
-	LEAQ       1152(BX), DI
-	VXORPS     Z1, Z1, Z1
-	VMOVUPS    Z1, (BX)
-	VMOVUPS    Z1, 64(BX)
-	VMOVUPS    Z1, 128(BX)
-	VMOVUPS    Z1, 192(BX)
-	VMOVUPS    Z1, 256(BX)
-	VMOVUPS    Z1, 320(BX)
-	VMOVUPS    Z1, 384(BX)
-	VMOVUPS    Z1, 448(BX)
-	VMOVUPS    Z1, 512(BX)
-	VMOVUPS    Z1, 576(BX)
-	VMOVUPS    Z1, 640(BX)
-	VMOVUPS    Z1, 704(BX)
-	VMOVUPS    Z1, 768(BX)
-	VMOVUPS    Z1, 832(BX)
-	VMOVUPS    Z1, 896(BX)
-	VMOVUPS    Z1, 960(BX)
-	MOVQ       $+8, R8
+	CMPQ       SI, $+1
+	JA         more139
+	LEAQ       1152(BX), R8
+	VXORPS     Z2, Z2, Z2
+	VMOVUPS    Z2, Z1
+	VMOVUPS    Z2, Z2
+	MOVQ       $+8, R9
 
-chunk114:
+chunk140:
+	VBROADCASTSS (DX), Z3
+	VMOVUPS      (AX), Z5
+	VPANDD       Z0, Z5, Z5
+	VBROADCASTSS 40(DX), Z6
+	VMOVAPS      Z6, Z4
+	VPDPBUSD     Z3, Z5, Z4
+	VMOVUPS      64(AX), Z5
+	VPANDD       Z0, Z5, Z5
+	VMOVAPS      Z6, Z6
+	VPDPBUSD     Z3, Z5, Z6
+	VBROADCASTSS 4(DX), Z3
+	VMOVUPS      128(AX), Z5
+	VPANDD       Z0, Z5, Z5
+	VPDPBUSD     Z3, Z5, Z4
+	VMOVUPS      192(AX), Z5
+	VPANDD       Z0, Z5, Z5
+	VPDPBUSD     Z3, Z5, Z6
+	VBROADCASTSS 8(DX), Z3
+	VMOVUPS      256(AX), Z5
+	VPANDD       Z0, Z5, Z5
+	VPDPBUSD     Z3, Z5, Z4
+	VMOVUPS      320(AX), Z5
+	VPANDD       Z0, Z5, Z5
+	VPDPBUSD     Z3, Z5, Z6
+	VBROADCASTSS 12(DX), Z3
+	VMOVUPS      (AX), Z5
+	VPSRLD       $0x03, Z5, Z5
+	VPANDD       Z0, Z5, Z5
+	VPDPBUSD     Z3, Z5, Z4
+	VMOVUPS      64(AX), Z5
+	VPSRLD       $0x03, Z5, Z5
+	VPANDD       Z0, Z5, Z5
+	VPDPBUSD     Z3, Z5, Z6
+	VBROADCASTSS 32(DX), Z3
+	VCVTDQ2PS    Z4, Z4
+	VMOVUPS      (R8), Z5
+	VMULPS       Z5, Z4, Z4
+	VFMADD231PS  Z4, Z3, Z1
+	VCVTDQ2PS    Z6, Z6
+	VMOVUPS      64(R8), Z4
+	VMULPS       Z4, Z6, Z6
+	VFMADD231PS  Z6, Z3, Z2
+	VBROADCASTSS 16(DX), Z3
+	VMOVUPS      (AX), Z5
+	VPSRLD       $0x06, Z5, Z5
+	VPANDD       lanes16_03030303<>+0(SB), Z5, Z5
+	VMOVUPS      128(AX), Z4
+	VPSRLD       $0x01, Z4, Z4
+	VPANDD       lanes16_04040404<>+0(SB), Z4, Z4
+	VPORD        Z4, Z5, Z5
+	VBROADCASTSS 44(DX), Z6
+	VMOVAPS      Z6, Z4
+	VPDPBUSD     Z3, Z5, Z4
+	VMOVUPS      64(AX), Z5
+	VPSRLD       $0x06, Z5, Z5
+	VPANDD       lanes16_03030303<>+0(SB), Z5, Z5
+	VMOVUPS      192(AX), Z7
+	VPSRLD       $0x01, Z7, Z7
+	VPANDD       lanes16_04040404<>+0(SB), Z7, Z7
+	VPORD        Z7, Z5, Z5
+	VMOVAPS      Z6, Z6
+	VPDPBUSD     Z3, Z5, Z6
+	VBROADCASTSS 20(DX), Z3
+	VMOVUPS      128(AX), Z5
+	VPSRLD       $0x04, Z5, Z5
+	VPANDD       Z0, Z5, Z5
+	VPDPBUSD     Z3, Z5, Z4
+	VMOVUPS      192(AX), Z5
+	VPSRLD       $0x04, Z5, Z5
+	VPANDD       Z0, Z5, Z5
+	VPDPBUSD     Z3, Z5, Z6
+	VBROADCASTSS 24(DX), Z3
+	VMOVUPS      128(AX), Z5
+	VPSRLD       $0x07, Z5, Z5
+	VPANDD       lanes16_01010101<>+0(SB), Z5, Z5
+	VMOVUPS      256(AX), Z7
+	VPSRLD       $0x02, Z7, Z7
+	VPANDD       lanes16_06060606<>+0(SB), Z7, Z7
+	VPORD        Z7, Z5, Z5
+	VPDPBUSD     Z3, Z5, Z4
+	VMOVUPS      192(AX), Z5
+	VPSRLD       $0x07, Z5, Z5
+	VPANDD       lanes16_01010101<>+0(SB), Z5, Z5
+	VMOVUPS      320(AX), Z7
+	VPSRLD       $0x02, Z7, Z7
+	VPANDD       lanes16_06060606<>+0(SB), Z7, Z7
+	VPORD        Z7, Z5, Z5
+	VPDPBUSD     Z3, Z5, Z6
+	VBROADCASTSS 28(DX), Z3
+	VMOVUPS      256(AX), Z5
+	VPSRLD       $0x05, Z5, Z5
+	VPANDD       Z0, Z5, Z5
+	VPDPBUSD     Z3, Z5, Z4
+	VMOVUPS      320(AX), Z5
+	VPSRLD       $0x05, Z5, Z5
+	VPANDD       Z0, Z5, Z5
+	VPDPBUSD     Z3, Z5, Z6
+	VBROADCASTSS 36(DX), Z3
+	VCVTDQ2PS    Z4, Z4
+	VMOVUPS      128(R8), Z5
+	VMULPS       Z5, Z4, Z4
+	VFMADD231PS  Z4, Z3, Z1
+	VCVTDQ2PS    Z6, Z6
+	VMOVUPS      192(R8), Z4
+	VMULPS       Z4, Z6, Z6
+	VFMADD231PS  Z6, Z3, Z2
+	PREFETCHT0   2048(AX)
+	PREFETCHT0   2112(AX)
+	PREFETCHT0   2176(AX)
+	PREFETCHT0   2240(AX)
+	PREFETCHT0   2304(AX)
+	PREFETCHT0   2368(AX)
+	ADDQ         $+384, AX
+	ADDQ         $+384, DX
+	ADDQ         $+256, R8
+	DECQ         R9
+	JNZ          chunk140
+	VMOVUPS      (CX), Z3
+	VMOVUPS      1024(BX), Z4
+	VFMADD231PS  Z1, Z4, Z3
+	VMOVUPS      64(CX), Z1
+	VMOVUPS      1088(BX), Z4
+	VFMADD231PS  Z2, Z4, Z1
+	VMOVUPS      Z3, (CX)
+	VMOVUPS      Z1, 64(CX)
+	JMP          done138
+
+more139:
+	CMPQ    SI, $+2
+	JA      more141
+	LEAQ    1152(BX), R8
+	VXORPS  Z4, Z4, Z4
+	VMOVUPS Z4, Z1
+	VMOVUPS Z4, Z2
+	VMOVUPS Z4, Z3
+	VMOVUPS Z4, Z4
+	MOVQ    $+8, R9
+
+chunk142:
+	VBROADCASTSS (DX), Z5
+	VMOVUPS      (AX), Z7
+	VPANDD       Z0, Z7, Z7
+	VBROADCASTSS 40(DX), Z8
+	VMOVAPS      Z8, Z6
+	VPDPBUSD     Z5, Z7, Z6
+	VMOVUPS      64(AX), Z9
+	VPANDD       Z0, Z9, Z9
+	VMOVAPS      Z8, Z8
+	VPDPBUSD     Z5, Z9, Z8
+	VBROADCASTSS 48(DX), Z5
+	VBROADCASTSS 88(DX), Z11
+	VMOVAPS      Z11, Z10
+	VPDPBUSD     Z5, Z7, Z10
+	VMOVAPS      Z11, Z7
+	VPDPBUSD     Z5, Z9, Z7
+	VBROADCASTSS 4(DX), Z5
+	VMOVUPS      128(AX), Z9
+	VPANDD       Z0, Z9, Z9
+	VPDPBUSD     Z5, Z9, Z6
+	VMOVUPS      192(AX), Z11
+	VPANDD       Z0, Z11, Z11
+	VPDPBUSD     Z5, Z11, Z8
+	VBROADCASTSS 52(DX), Z5
+	VPDPBUSD     Z5, Z9, Z10
+	VPDPBUSD     Z5, Z11, Z7
+	VBROADCASTSS 8(DX), Z5
+	VMOVUPS      256(AX), Z9
+	VPANDD       Z0, Z9, Z9
+	VPDPBUSD     Z5, Z9, Z6
+	VMOVUPS      320(AX), Z11
+	VPANDD       Z0, Z11, Z11
+	VPDPBUSD     Z5, Z11, Z8
+	VBROADCASTSS 56(DX), Z5
+	VPDPBUSD     Z5, Z9, Z10
+	VPDPBUSD     Z5, Z11, Z7
+	VBROADCASTSS 12(DX), Z5
+	VMOVUPS      (AX), Z9
+	VPSRLD       $0x03, Z9, Z9
+	VPANDD       Z0, Z9, Z9
+	VPDPBUSD     Z5, Z9, Z6
+	VMOVUPS      64(AX), Z11
+	VPSRLD       $0x03, Z11, Z11
+	VPANDD       Z0, Z11, Z11
+	VPDPBUSD     Z5, Z11, Z8
+	VBROADCASTSS 60(DX), Z5
+	VPDPBUSD     Z5, Z9, Z10
+	VPDPBUSD     Z5, Z11, Z7
+	VBROADCASTSS 32(DX), Z5
+	VCVTDQ2PS    Z6, Z6
+	VMOVUPS      (R8), Z9
+	VMULPS       Z9, Z6, Z6
+	VFMADD231PS  Z6, Z5, Z1
+	VCVTDQ2PS    Z8, Z8
+	VMOVUPS      64(R8), Z6
+	VMULPS       Z6, Z8, Z8
+	VFMADD231PS  Z8, Z5, Z2
+	VBROADCASTSS 80(DX), Z5
+	VCVTDQ2PS    Z10, Z10
+	VMULPS       Z9, Z10, Z10
+	VFMADD231PS  Z10, Z5, Z3
+	VCVTDQ2PS    Z7, Z7
+	VMULPS       Z6, Z7, Z7
+	VFMADD231PS  Z7, Z5, Z4
+	VBROADCASTSS 16(DX), Z5
+	VMOVUPS      (AX), Z7
+	VPSRLD       $0x06, Z7, Z7
+	VPANDD       lanes16_03030303<>+0(SB), Z7, Z7
+	VMOVUPS      128(AX), Z6
+	VPSRLD       $0x01, Z6, Z6
+	VPANDD       lanes16_04040404<>+0(SB), Z6, Z6
+	VPORD        Z6, Z7, Z7
+	VBROADCASTSS 44(DX), Z8
+	VMOVAPS      Z8, Z6
+	VPDPBUSD     Z5, Z7, Z6
+	VMOVUPS      64(AX), Z9
+	VPSRLD       $0x06, Z9, Z9
+	VPANDD       lanes16_03030303<>+0(SB), Z9, Z9
+	VMOVUPS      192(AX), Z10
+	VPSRLD       $0x01, Z10, Z10
+	VPANDD       lanes16_04040404<>+0(SB), Z10, Z10
+	VPORD        Z10, Z9, Z9
+	VMOVAPS      Z8, Z8
+	VPDPBUSD     Z5, Z9, Z8
+	VBROADCASTSS 64(DX), Z5
+	VBROADCASTSS 92(DX), Z11
+	VMOVAPS      Z11, Z10
+	VPDPBUSD     Z5, Z7, Z10
+	VMOVAPS      Z11, Z7
+	VPDPBUSD     Z5, Z9, Z7
+	VBROADCASTSS 20(DX), Z5
+	VMOVUPS      128(AX), Z9
+	VPSRLD       $0x04, Z9, Z9
+	VPANDD       Z0, Z9, Z9
+	VPDPBUSD     Z5, Z9, Z6
+	VMOVUPS      192(AX), Z11
+	VPSRLD       $0x04, Z11, Z11
+	VPANDD       Z0, Z11, Z11
+	VPDPBUSD     Z5, Z11, Z8
+	VBROADCASTSS 68(DX), Z5
+	VPDPBUSD     Z5, Z9, Z10
+	VPDPBUSD     Z5, Z11, Z7
+	VBROADCASTSS 24(DX), Z5
+	VMOVUPS      128(AX), Z9
+	VPSRLD       $0x07, Z9, Z9
+	VPANDD       lanes16_01010101<>+0(SB), Z9, Z9
+	VMOVUPS      256(AX), Z11
+	VPSRLD       $0x02, Z11, Z11
+	VPANDD       lanes16_06060606<>+0(SB), Z11, Z11
+	VPORD        Z11, Z9, Z9
+	VPDPBUSD     Z5, Z9, Z6
+	VMOVUPS      192(AX), Z11
+	VPSRLD       $0x07, Z11, Z11
+	VPANDD       lanes16_01010101<>+0(SB), Z11, Z11
+	VMOVUPS      320(AX), Z12
+	VPSRLD       $0x02, Z12, Z12
+	VPANDD       lanes16_06060606<>+0(SB), Z12, Z12
+	VPORD        Z12, Z11, Z11
+	VPDPBUSD     Z5, Z11, Z8
+	VBROADCASTSS 72(DX), Z5
+	VPDPBUSD     Z5, Z9, Z10
+	VPDPBUSD     Z5, Z11, Z7
+	VBROADCASTSS 28(DX), Z5
+	VMOVUPS      256(AX), Z9
+	VPSRLD       $0x05, Z9, Z9
+	VPANDD       Z0, Z9, Z9
+	VPDPBUSD     Z5, Z9, Z6
+	VMOVUPS      320(AX), Z11
+	VPSRLD       $0x05, Z11, Z11
+	VPANDD       Z0, Z11, Z11
+	VPDPBUSD     Z5, Z11, Z8
+	VBROADCASTSS 76(DX), Z5
+	VPDPBUSD     Z5, Z9, Z10
+	VPDPBUSD     Z5, Z11, Z7
+	VBROADCASTSS 36(DX), Z5
+	VCVTDQ2PS    Z6, Z6
+	VMOVUPS      128(R8), Z9
+	VMULPS       Z9, Z6, Z6
+	VFMADD231PS  Z6, Z5, Z1
+	VCVTDQ2PS    Z8, Z8
+	VMOVUPS      192(R8), Z6
+	VMULPS       Z6, Z8, Z8
+	VFMADD231PS  Z8, Z5, Z2
+	VBROADCASTSS 84(DX), Z5
+	VCVTDQ2PS    Z10, Z10
+	VMULPS       Z9, Z10, Z10
+	VFMADD231PS  Z10, Z5, Z3
+	VCVTDQ2PS    Z7, Z7
+	VMULPS       Z6, Z7, Z7
+	VFMADD231PS  Z7, Z5, Z4
+	PREFETCHT0   2048(AX)
+	PREFETCHT0   2112(AX)
+	PREFETCHT0   2176(AX)
+	PREFETCHT0   2240(AX)
+	PREFETCHT0   2304(AX)
+	PREFETCHT0   2368(AX)
+	ADDQ         $+384, AX
+	ADDQ         $+384, DX
+	ADDQ         $+256, R8
+	DECQ         R9
+	JNZ          chunk142
+	VMOVUPS      (CX), Z5
+	VMOVUPS      1024(BX), Z6
+	VFMADD231PS  Z1, Z6, Z5
+	VMOVUPS      64(CX), Z1
+	VMOVUPS      1088(BX), Z7
+	VFMADD231PS  Z2, Z7, Z1
+	VMOVUPS      256(CX), Z2
+	VFMADD231PS  Z3, Z6, Z2
+	VMOVUPS      320(CX), Z3
+	VFMADD231PS  Z4, Z7, Z3
+	VMOVUPS      Z5, (CX)
+	VMOVUPS      Z1, 64(CX)
+	VMOVUPS      Z2, 256(CX)
+	VMOVUPS      Z3, 320(CX)
+	JMP          done138
+
+more141:
+	CMPQ    SI, $+4
+	JA      more143
+	LEAQ    1152(BX), R8
+	VXORPS  Z8, Z8, Z8
+	VMOVUPS Z8, Z1
+	VMOVUPS Z8, Z2
+	VMOVUPS Z8, Z3
+	VMOVUPS Z8, Z4
+	VMOVUPS Z8, Z5
+	VMOVUPS Z8, Z6
+	VMOVUPS Z8, Z7
+	VMOVUPS Z8, Z8
+	MOVQ    $+8, R9
+
+chunk144:
+	VBROADCASTSS (DX), Z9
+	VMOVUPS      (AX), Z11
+	VPANDD       Z0, Z11, Z11
+	VBROADCASTSS 40(DX), Z12
+	VMOVAPS      Z12, Z10
+	VPDPBUSD     Z9, Z11, Z10
+	VMOVUPS      64(AX), Z13
+	VPANDD       Z0, Z13, Z13
+	VMOVAPS      Z12, Z12
+	VPDPBUSD     Z9, Z13, Z12
+	VBROADCASTSS 48(DX), Z9
+	VBROADCASTSS 88(DX), Z15
+	VMOVAPS      Z15, Z14
+	VPDPBUSD     Z9, Z11, Z14
+	VMOVAPS      Z15, Z15
+	VPDPBUSD     Z9, Z13, Z15
+	VBROADCASTSS 96(DX), Z9
+	VBROADCASTSS 136(DX), Z17
+	VMOVAPS      Z17, Z16
+	VPDPBUSD     Z9, Z11, Z16
+	VMOVAPS      Z17, Z17
+	VPDPBUSD     Z9, Z13, Z17
+	VBROADCASTSS 144(DX), Z9
+	VBROADCASTSS 184(DX), Z19
+	VMOVAPS      Z19, Z18
+	VPDPBUSD     Z9, Z11, Z18
+	VMOVAPS      Z19, Z11
+	VPDPBUSD     Z9, Z13, Z11
+	VBROADCASTSS 4(DX), Z9
+	VMOVUPS      128(AX), Z13
+	VPANDD       Z0, Z13, Z13
+	VPDPBUSD     Z9, Z13, Z10
+	VMOVUPS      192(AX), Z19
+	VPANDD       Z0, Z19, Z19
+	VPDPBUSD     Z9, Z19, Z12
+	VBROADCASTSS 52(DX), Z9
+	VPDPBUSD     Z9, Z13, Z14
+	VPDPBUSD     Z9, Z19, Z15
+	VBROADCASTSS 100(DX), Z9
+	VPDPBUSD     Z9, Z13, Z16
+	VPDPBUSD     Z9, Z19, Z17
+	VBROADCASTSS 148(DX), Z9
+	VPDPBUSD     Z9, Z13, Z18
+	VPDPBUSD     Z9, Z19, Z11
+	VBROADCASTSS 8(DX), Z9
+	VMOVUPS      256(AX), Z13
+	VPANDD       Z0, Z13, Z13
+	VPDPBUSD     Z9, Z13, Z10
+	VMOVUPS      320(AX), Z19
+	VPANDD       Z0, Z19, Z19
+	VPDPBUSD     Z9, Z19, Z12
+	VBROADCASTSS 56(DX), Z9
+	VPDPBUSD     Z9, Z13, Z14
+	VPDPBUSD     Z9, Z19, Z15
+	VBROADCASTSS 104(DX), Z9
+	VPDPBUSD     Z9, Z13, Z16
+	VPDPBUSD     Z9, Z19, Z17
+	VBROADCASTSS 152(DX), Z9
+	VPDPBUSD     Z9, Z13, Z18
+	VPDPBUSD     Z9, Z19, Z11
+	VBROADCASTSS 12(DX), Z9
+	VMOVUPS      (AX), Z13
+	VPSRLD       $0x03, Z13, Z13
+	VPANDD       Z0, Z13, Z13
+	VPDPBUSD     Z9, Z13, Z10
+	VMOVUPS      64(AX), Z19
+	VPSRLD       $0x03, Z19, Z19
+	VPANDD       Z0, Z19, Z19
+	VPDPBUSD     Z9, Z19, Z12
+	VBROADCASTSS 60(DX), Z9
+	VPDPBUSD     Z9, Z13, Z14
+	VPDPBUSD     Z9, Z19, Z15
+	VBROADCASTSS 108(DX), Z9
+	VPDPBUSD     Z9, Z13, Z16
+	VPDPBUSD     Z9, Z19, Z17
+	VBROADCASTSS 156(DX), Z9
+	VPDPBUSD     Z9, Z13, Z18
+	VPDPBUSD     Z9, Z19, Z11
+	VBROADCASTSS 32(DX), Z9
+	VCVTDQ2PS    Z10, Z10
+	VMOVUPS      (R8), Z13
+	VMULPS       Z13, Z10, Z10
+	VFMADD231PS  Z10, Z9, Z1
+	VCVTDQ2PS    Z12, Z12
+	VMOVUPS      64(R8), Z10
+	VMULPS       Z10, Z12, Z12
+	VFMADD231PS  Z12, Z9, Z2
+	VBROADCASTSS 80(DX), Z9
+	VCVTDQ2PS    Z14, Z14
+	VMULPS       Z13, Z14, Z14
+	VFMADD231PS  Z14, Z9, Z3
+	VCVTDQ2PS    Z15, Z15
+	VMULPS       Z10, Z15, Z15
+	VFMADD231PS  Z15, Z9, Z4
+	VBROADCASTSS 128(DX), Z9
+	VCVTDQ2PS    Z16, Z16
+	VMULPS       Z13, Z16, Z16
+	VFMADD231PS  Z16, Z9, Z5
+	VCVTDQ2PS    Z17, Z17
+	VMULPS       Z10, Z17, Z17
+	VFMADD231PS  Z17, Z9, Z6
+	VBROADCASTSS 176(DX), Z9
+	VCVTDQ2PS    Z18, Z18
+	VMULPS       Z13, Z18, Z18
+	VFMADD231PS  Z18, Z9, Z7
+	VCVTDQ2PS    Z11, Z11
+	VMULPS       Z10, Z11, Z11
+	VFMADD231PS  Z11, Z9, Z8
+	VBROADCASTSS 16(DX), Z9
+	VMOVUPS      (AX), Z11
+	VPSRLD       $0x06, Z11, Z11
+	VPANDD       lanes16_03030303<>+0(SB), Z11, Z11
+	VMOVUPS      128(AX), Z10
+	VPSRLD       $0x01, Z10, Z10
+	VPANDD       lanes16_04040404<>+0(SB), Z10, Z10
+	VPORD        Z10, Z11, Z11
+	VBROADCASTSS 44(DX), Z12
+	VMOVAPS      Z12, Z10
+	VPDPBUSD     Z9, Z11, Z10
+	VMOVUPS      64(AX), Z13
+	VPSRLD       $0x06, Z13, Z13
+	VPANDD       lanes16_03030303<>+0(SB), Z13, Z13
+	VMOVUPS      192(AX), Z14
+	VPSRLD       $0x01, Z14, Z14
+	VPANDD       lanes16_04040404<>+0(SB), Z14, Z14
+	VPORD        Z14, Z13, Z13
+	VMOVAPS      Z12, Z12
+	VPDPBUSD     Z9, Z13, Z12
+	VBROADCASTSS 64(DX), Z9
+	VBROADCASTSS 92(DX), Z15
+	VMOVAPS      Z15, Z14
+	VPDPBUSD     Z9, Z11, Z14
+	VMOVAPS      Z15, Z15
+	VPDPBUSD     Z9, Z13, Z15
+	VBROADCASTSS 112(DX), Z9
+	VBROADCASTSS 140(DX), Z17
+	VMOVAPS      Z17, Z16
+	VPDPBUSD     Z9, Z11, Z16
+	VMOVAPS      Z17, Z17
+	VPDPBUSD     Z9, Z13, Z17
+	VBROADCASTSS 160(DX), Z9
+	VBROADCASTSS 188(DX), Z19
+	VMOVAPS      Z19, Z18
+	VPDPBUSD     Z9, Z11, Z18
+	VMOVAPS      Z19, Z11
+	VPDPBUSD     Z9, Z13, Z11
+	VBROADCASTSS 20(DX), Z9
+	VMOVUPS      128(AX), Z13
+	VPSRLD       $0x04, Z13, Z13
+	VPANDD       Z0, Z13, Z13
+	VPDPBUSD     Z9, Z13, Z10
+	VMOVUPS      192(AX), Z19
+	VPSRLD       $0x04, Z19, Z19
+	VPANDD       Z0, Z19, Z19
+	VPDPBUSD     Z9, Z19, Z12
+	VBROADCASTSS 68(DX), Z9
+	VPDPBUSD     Z9, Z13, Z14
+	VPDPBUSD     Z9, Z19, Z15
+	VBROADCASTSS 116(DX), Z9
+	VPDPBUSD     Z9, Z13, Z16
+	VPDPBUSD     Z9, Z19, Z17
+	VBROADCASTSS 164(DX), Z9
+	VPDPBUSD     Z9, Z13, Z18
+	VPDPBUSD     Z9, Z19, Z11
+	VBROADCASTSS 24(DX), Z9
+	VMOVUPS      128(AX), Z13
+	VPSRLD       $0x07, Z13, Z13
+	VPANDD       lanes16_01010101<>+0(SB), Z13, Z13
+	VMOVUPS      256(AX), Z19
+	VPSRLD       $0x02, Z19, Z19
+	VPANDD       lanes16_06060606<>+0(SB), Z19, Z19
+	VPORD        Z19, Z13, Z13
+	VPDPBUSD     Z9, Z13, Z10
+	VMOVUPS      192(AX), Z19
+	VPSRLD       $0x07, Z19, Z19
+	VPANDD       lanes16_01010101<>+0(SB), Z19, Z19
+	VMOVUPS      320(AX), Z20
+	VPSRLD       $0x02, Z20, Z20
+	VPANDD       lanes16_06060606<>+0(SB), Z20, Z20
+	VPORD        Z20, Z19, Z19
+	VPDPBUSD     Z9, Z19, Z12
+	VBROADCASTSS 72(DX), Z9
+	VPDPBUSD     Z9, Z13, Z14
+	VPDPBUSD     Z9, Z19, Z15
+	VBROADCASTSS 120(DX), Z9
+	VPDPBUSD     Z9, Z13, Z16
+	VPDPBUSD     Z9, Z19, Z17
+	VBROADCASTSS 168(DX), Z9
+	VPDPBUSD     Z9, Z13, Z18
+	VPDPBUSD     Z9, Z19, Z11
+	VBROADCASTSS 28(DX), Z9
+	VMOVUPS      256(AX), Z13
+	VPSRLD       $0x05, Z13, Z13
+	VPANDD       Z0, Z13, Z13
+	VPDPBUSD     Z9, Z13, Z10
+	VMOVUPS      320(AX), Z19
+	VPSRLD       $0x05, Z19, Z19
+	VPANDD       Z0, Z19, Z19
+	VPDPBUSD     Z9, Z19, Z12
+	VBROADCASTSS 76(DX), Z9
+	VPDPBUSD     Z9, Z13, Z14
+	VPDPBUSD     Z9, Z19, Z15
+	VBROADCASTSS 124(DX), Z9
+	VPDPBUSD     Z9, Z13, Z16
+	VPDPBUSD     Z9, Z19, Z17
+	VBROADCASTSS 172(DX), Z9
+	VPDPBUSD     Z9, Z13, Z18
+	VPDPBUSD     Z9, Z19, Z11
+	VBROADCASTSS 36(DX), Z9
+	VCVTDQ2PS    Z10, Z10
+	VMOVUPS      128(R8), Z13
+	VMULPS       Z13, Z10, Z10
+	VFMADD231PS  Z10, Z9, Z1
+	VCVTDQ2PS    Z12, Z12
+	VMOVUPS      192(R8), Z10
+	VMULPS       Z10, Z12, Z12
+	VFMADD231PS  Z12, Z9, Z2
+	VBROADCASTSS 84(DX), Z9
+	VCVTDQ2PS    Z14, Z14
+	VMULPS       Z13, Z14, Z14
+	VFMADD231PS  Z14, Z9, Z3
+	VCVTDQ2PS    Z15, Z15
+	VMULPS       Z10, Z15, Z15
+	VFMADD231PS  Z15, Z9, Z4
+	VBROADCASTSS 132(DX), Z9
+	VCVTDQ2PS    Z16, Z16
+	VMULPS       Z13, Z16, Z16
+	VFMADD231PS  Z16, Z9, Z5
+	VCVTDQ2PS    Z17, Z17
+	VMULPS       Z10, Z17, Z17
+	VFMADD231PS  Z17, Z9, Z6
+	VBROADCASTSS 180(DX), Z9
+	VCVTDQ2PS    Z18, Z18
+	VMULPS       Z13, Z18, Z18
+	VFMADD231PS  Z18, Z9, Z7
+	VCVTDQ2PS    Z11, Z11
+	VMULPS       Z10, Z11, Z11
+	VFMADD231PS  Z11, Z9, Z8
+	PREFETCHT0   2048(AX)
+	PREFETCHT0   2112(AX)
+	PREFETCHT0   2176(AX)
+	PREFETCHT0   2240(AX)
+	PREFETCHT0   2304(AX)
+	PREFETCHT0   2368(AX)
+	ADDQ         $+384, AX
+	ADDQ         $+384, DX
+	ADDQ         $+256, R8
+	DECQ         R9
+	JNZ          chunk144
+	VMOVUPS      (CX), Z9
+	VMOVUPS      1024(BX), Z10
+	VFMADD231PS  Z1, Z10, Z9
+	VMOVUPS      64(CX), Z1
+	VMOVUPS      1088(BX), Z11
+	VFMADD231PS  Z2, Z11, Z1
+	VMOVUPS      256(CX), Z2
+	VFMADD231PS  Z3, Z10, Z2
+	VMOVUPS      320(CX), Z3
+	VFMADD231PS  Z4, Z11, Z3
+	VMOVUPS      512(CX), Z4
+	VFMADD231PS  Z5, Z10, Z4
+	VMOVUPS      576(CX), Z5
+	VFMADD231PS  Z6, Z11, Z5
+	VMOVUPS      768(CX), Z6
+	VFMADD231PS  Z7, Z10, Z6
+	VMOVUPS      832(CX), Z7
+	VFMADD231PS  Z8, Z11, Z7
+	VMOVUPS      Z9, (CX)
+	VMOVUPS      Z1, 64(CX)
+	VMOVUPS      Z2, 256(CX)
+	VMOVUPS      Z3, 320(CX)
+	VMOVUPS      Z4, 512(CX)
+	VMOVUPS      Z5, 576(CX)
+	VMOVUPS      Z6, 768(CX)
+	VMOVUPS      Z7, 832(CX)
+	JMP          done138
+
+more143:
+	LEAQ    1152(BX), R8
+	VXORPS  Z1, Z1, Z1
+	VMOVUPS Z1, (BX)
+	VMOVUPS Z1, 64(BX)
+	VMOVUPS Z1, 128(BX)
+	VMOVUPS Z1, 192(BX)
+	VMOVUPS Z1, 256(BX)
+	VMOVUPS Z1, 320(BX)
+	VMOVUPS Z1, 384(BX)
+	VMOVUPS Z1, 448(BX)
+	VMOVUPS Z1, 512(BX)
+	VMOVUPS Z1, 576(BX)
+	VMOVUPS Z1, 640(BX)
+	VMOVUPS Z1, 704(BX)
+	VMOVUPS Z1, 768(BX)
+	VMOVUPS Z1, 832(BX)
+	VMOVUPS Z1, 896(BX)
+	VMOVUPS Z1, 960(BX)
+	MOVQ    $+8, R9
+
+chunk145:
 	VBROADCASTSS (DX), Z1
 	VMOVUPS      (AX), Z3
 	VPANDD       Z0, Z3, Z3
@@ -29509,12 +22082,12 @@ chunk114:
 	VPDPBUSD     Z1, Z19, Z3
 	VBROADCASTSS 32(DX), Z1
 	VCVTDQ2PS    Z2, Z2
-	VMOVUPS      (DI), Z5
+	VMOVUPS      (R8), Z5
 	VMULPS       Z5, Z2, Z2
 	VFMADD213PS  (BX), Z1, Z2
 	VMOVUPS      Z2, (BX)
 	VCVTDQ2PS    Z4, Z4
-	VMOVUPS      64(DI), Z2
+	VMOVUPS      64(R8), Z2
 	VMULPS       Z2, Z4, Z4
 	VFMADD213PS  64(BX), Z1, Z4
 	VMOVUPS      Z4, 64(BX)
@@ -29743,12 +22316,12 @@ chunk114:
 	VPDPBUSD     Z1, Z19, Z3
 	VBROADCASTSS 36(DX), Z1
 	VCVTDQ2PS    Z2, Z2
-	VMOVUPS      128(DI), Z5
+	VMOVUPS      128(R8), Z5
 	VMULPS       Z5, Z2, Z2
 	VFMADD213PS  (BX), Z1, Z2
 	VMOVUPS      Z2, (BX)
 	VCVTDQ2PS    Z4, Z4
-	VMOVUPS      192(DI), Z2
+	VMOVUPS      192(R8), Z2
 	VMULPS       Z2, Z4, Z4
 	VFMADD213PS  64(BX), Z1, Z4
 	VMOVUPS      Z4, 64(BX)
@@ -29823,9 +22396,9 @@ chunk114:
 	PREFETCHT0   2368(AX)
 	ADDQ         $+384, AX
 	ADDQ         $+384, DX
-	ADDQ         $+256, DI
-	DECQ         R8
-	JNZ          chunk114
+	ADDQ         $+256, R8
+	DECQ         R9
+	JNZ          chunk145
 	VMOVUPS      (CX), Z1
 	VMOVUPS      1024(BX), Z2
 	VFMADD231PS  (BX), Z2, Z1
@@ -29876,8 +22449,10 @@ chunk114:
 	VMOVUPS      Z16, 1600(CX)
 	VMOVUPS      Z17, 1792(CX)
 	VMOVUPS      Z2, 1856(CX)
-	DECQ         SI
-	JNZ          block113
+
+done138:
+	DECQ DI
+	JNZ  block137
 	VZEROUPPER
 	RET
 
@@ -29909,11 +22484,11 @@ TEXT ·putCodesQ3_KAVX512(SB), $0-24
 	MOVQ   blocks+16(FP), DX
 	IMUL3Q $+256, DX, BX
 
-block115:
+block146:
 	ADDQ $+576, AX
 	MOVQ $+8, SI
 
-chunk116:
+chunk147:
 	LEAQ       (CX), DI
 	VMOVUPS    (DI), Y0
 	ADDQ       BX, DI
@@ -29982,9 +22557,9 @@ chunk116:
 	ADDQ       $+32, CX
 	ADDQ       $+384, AX
 	DECQ       SI
-	JNZ        chunk116
+	JNZ        chunk147
 	DECQ       DX
-	JNZ        block115
+	JNZ        block146
 	VZEROUPPER
 	RET
 
@@ -30008,154 +22583,163 @@ TEXT ·multiplyStrandsQ3_KAVX512(SB), $9280-48
 	MOVQ    stride+40(FP), CX
 	LEAQ    (AX)(CX*1), DX
 	LEAQ    (DX)(CX*1), BX
-	LEAQ    (BX)(CX*1), CX
-	MOVQ    out+0(FP), SI
-	MOVQ    group+24(FP), DI
-	LEAQ    63(SP), R8
-	ANDQ    $-64, R8
-	MOVQ    blocks+32(FP), R9
+	LEAQ    (BX)(CX*1), SI
+	MOVQ    out+0(FP), DI
+	MOVQ    group+24(FP), R8
+	LEAQ    63(SP), R9
+	ANDQ    $-64, R9
+	MOVQ    blocks+32(FP), R10
 
-block117:
-	VCVTPH2PS  (AX), Z1
-	VMOVUPS    Z1, 512(R8)
-	VMOVUPS    64(AX), Z1
+block148:
+	LEAQ 512(R9), R11
+	LEAQ (AX), R12
+	MOVQ $+4, R13
+
+panel149:
+	VCVTPH2PS  (R12), Z1
+	VMOVUPS    Z1, (R11)
+	VMOVUPS    64(R12), Z1
 	VPSHUFB    lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z1, Z2
 	VPSRAD     $0x18, Z2, Z2
 	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 640(R8)
+	VMOVUPS    Z2, 128(R11)
 	VPSHUFB    lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z1, Z2
 	VPSRAD     $0x18, Z2, Z2
 	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 768(R8)
+	VMOVUPS    Z2, 256(R11)
 	VPSHUFB    lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z1, Z2
 	VPSRAD     $0x18, Z2, Z2
 	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 896(R8)
+	VMOVUPS    Z2, 384(R11)
 	VPSHUFB    lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z1, Z1
 	VPSRAD     $0x18, Z1, Z1
 	VCVTDQ2PS  Z1, Z1
-	VMOVUPS    Z1, 1024(R8)
-	VMOVUPS    192(AX), Z1
+	VMOVUPS    Z1, 512(R11)
+	VMOVUPS    192(R12), Z1
 	VPSHUFB    lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z1, Z2
 	VPSRAD     $0x18, Z2, Z2
 	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 1152(R8)
+	VMOVUPS    Z2, 640(R11)
 	VPSHUFB    lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z1, Z2
 	VPSRAD     $0x18, Z2, Z2
 	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 1280(R8)
+	VMOVUPS    Z2, 768(R11)
 	VPSHUFB    lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z1, Z2
 	VPSRAD     $0x18, Z2, Z2
 	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 1408(R8)
+	VMOVUPS    Z2, 896(R11)
 	VPSHUFB    lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z1, Z1
 	VPSRAD     $0x18, Z1, Z1
 	VCVTDQ2PS  Z1, Z1
-	VMOVUPS    Z1, 1536(R8)
-	VMOVUPS    320(AX), Z1
+	VMOVUPS    Z1, 1024(R11)
+	VMOVUPS    320(R12), Z1
 	VPSHUFB    lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z1, Z2
 	VPSRAD     $0x18, Z2, Z2
 	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 1664(R8)
+	VMOVUPS    Z2, 1152(R11)
 	VPSHUFB    lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z1, Z2
 	VPSRAD     $0x18, Z2, Z2
 	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 1792(R8)
+	VMOVUPS    Z2, 1280(R11)
 	VPSHUFB    lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z1, Z2
 	VPSRAD     $0x18, Z2, Z2
 	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 1920(R8)
+	VMOVUPS    Z2, 1408(R11)
 	VPSHUFB    lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z1, Z1
 	VPSRAD     $0x18, Z1, Z1
 	VCVTDQ2PS  Z1, Z1
-	VMOVUPS    Z1, 2048(R8)
-	VMOVUPS    448(AX), Z1
+	VMOVUPS    Z1, 1536(R11)
+	VMOVUPS    448(R12), Z1
 	VPSHUFB    lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z1, Z2
 	VPSRAD     $0x18, Z2, Z2
 	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 2176(R8)
+	VMOVUPS    Z2, 1664(R11)
 	VPSHUFB    lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z1, Z2
 	VPSRAD     $0x18, Z2, Z2
 	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 2304(R8)
+	VMOVUPS    Z2, 1792(R11)
 	VPSHUFB    lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z1, Z2
 	VPSRAD     $0x18, Z2, Z2
 	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 2432(R8)
+	VMOVUPS    Z2, 1920(R11)
 	VPSHUFB    lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z1, Z1
 	VPSRAD     $0x18, Z1, Z1
 	VCVTDQ2PS  Z1, Z1
-	VMOVUPS    Z1, 2560(R8)
-	VCVTPH2PS  32(AX), Z1
-	VMOVUPS    Z1, 576(R8)
-	VMOVUPS    128(AX), Z1
+	VMOVUPS    Z1, 2048(R11)
+	VCVTPH2PS  32(R12), Z1
+	VMOVUPS    Z1, 64(R11)
+	VMOVUPS    128(R12), Z1
 	VPSHUFB    lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z1, Z2
 	VPSRAD     $0x18, Z2, Z2
 	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 704(R8)
+	VMOVUPS    Z2, 192(R11)
 	VPSHUFB    lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z1, Z2
 	VPSRAD     $0x18, Z2, Z2
 	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 832(R8)
+	VMOVUPS    Z2, 320(R11)
 	VPSHUFB    lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z1, Z2
 	VPSRAD     $0x18, Z2, Z2
 	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 960(R8)
+	VMOVUPS    Z2, 448(R11)
 	VPSHUFB    lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z1, Z1
 	VPSRAD     $0x18, Z1, Z1
 	VCVTDQ2PS  Z1, Z1
-	VMOVUPS    Z1, 1088(R8)
-	VMOVUPS    256(AX), Z1
+	VMOVUPS    Z1, 576(R11)
+	VMOVUPS    256(R12), Z1
 	VPSHUFB    lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z1, Z2
 	VPSRAD     $0x18, Z2, Z2
 	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 1216(R8)
+	VMOVUPS    Z2, 704(R11)
 	VPSHUFB    lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z1, Z2
 	VPSRAD     $0x18, Z2, Z2
 	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 1344(R8)
+	VMOVUPS    Z2, 832(R11)
 	VPSHUFB    lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z1, Z2
 	VPSRAD     $0x18, Z2, Z2
 	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 1472(R8)
+	VMOVUPS    Z2, 960(R11)
 	VPSHUFB    lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z1, Z1
 	VPSRAD     $0x18, Z1, Z1
 	VCVTDQ2PS  Z1, Z1
-	VMOVUPS    Z1, 1600(R8)
-	VMOVUPS    384(AX), Z1
+	VMOVUPS    Z1, 1088(R11)
+	VMOVUPS    384(R12), Z1
 	VPSHUFB    lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z1, Z2
 	VPSRAD     $0x18, Z2, Z2
 	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 1728(R8)
+	VMOVUPS    Z2, 1216(R11)
 	VPSHUFB    lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z1, Z2
 	VPSRAD     $0x18, Z2, Z2
 	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 1856(R8)
+	VMOVUPS    Z2, 1344(R11)
 	VPSHUFB    lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z1, Z2
 	VPSRAD     $0x18, Z2, Z2
 	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 1984(R8)
+	VMOVUPS    Z2, 1472(R11)
 	VPSHUFB    lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z1, Z1
 	VPSRAD     $0x18, Z1, Z1
 	VCVTDQ2PS  Z1, Z1
-	VMOVUPS    Z1, 2112(R8)
-	VMOVUPS    512(AX), Z1
+	VMOVUPS    Z1, 1600(R11)
+	VMOVUPS    512(R12), Z1
 	VPSHUFB    lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z1, Z2
 	VPSRAD     $0x18, Z2, Z2
 	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 2240(R8)
+	VMOVUPS    Z2, 1728(R11)
 	VPSHUFB    lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z1, Z2
 	VPSRAD     $0x18, Z2, Z2
 	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 2368(R8)
+	VMOVUPS    Z2, 1856(R11)
 	VPSHUFB    lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z1, Z2
 	VPSRAD     $0x18, Z2, Z2
 	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 2496(R8)
+	VMOVUPS    Z2, 1984(R11)
 	VPSHUFB    lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z1, Z1
 	VPSRAD     $0x18, Z1, Z1
 	VCVTDQ2PS  Z1, Z1
-	VMOVUPS    Z1, 2624(R8)
+	VMOVUPS    Z1, 2112(R11)
+	ADDQ       CX, R12
+	ADDQ       $+2176, R11
+	DECQ       R13
+	JNZ        panel149
 	PREFETCHT0 512(AX)
 	PREFETCHT0 576(AX)
 	PREFETCHT0 640(AX)
@@ -30166,146 +22750,6 @@ block117:
 	PREFETCHT0 960(AX)
 	PREFETCHT0 1024(AX)
 	ADDQ       $+576, AX
-	VCVTPH2PS  (DX), Z1
-	VMOVUPS    Z1, 2688(R8)
-	VMOVUPS    64(DX), Z1
-	VPSHUFB    lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 2816(R8)
-	VPSHUFB    lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 2944(R8)
-	VPSHUFB    lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 3072(R8)
-	VPSHUFB    lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z1, Z1
-	VPSRAD     $0x18, Z1, Z1
-	VCVTDQ2PS  Z1, Z1
-	VMOVUPS    Z1, 3200(R8)
-	VMOVUPS    192(DX), Z1
-	VPSHUFB    lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 3328(R8)
-	VPSHUFB    lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 3456(R8)
-	VPSHUFB    lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 3584(R8)
-	VPSHUFB    lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z1, Z1
-	VPSRAD     $0x18, Z1, Z1
-	VCVTDQ2PS  Z1, Z1
-	VMOVUPS    Z1, 3712(R8)
-	VMOVUPS    320(DX), Z1
-	VPSHUFB    lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 3840(R8)
-	VPSHUFB    lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 3968(R8)
-	VPSHUFB    lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 4096(R8)
-	VPSHUFB    lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z1, Z1
-	VPSRAD     $0x18, Z1, Z1
-	VCVTDQ2PS  Z1, Z1
-	VMOVUPS    Z1, 4224(R8)
-	VMOVUPS    448(DX), Z1
-	VPSHUFB    lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 4352(R8)
-	VPSHUFB    lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 4480(R8)
-	VPSHUFB    lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 4608(R8)
-	VPSHUFB    lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z1, Z1
-	VPSRAD     $0x18, Z1, Z1
-	VCVTDQ2PS  Z1, Z1
-	VMOVUPS    Z1, 4736(R8)
-	VCVTPH2PS  32(DX), Z1
-	VMOVUPS    Z1, 2752(R8)
-	VMOVUPS    128(DX), Z1
-	VPSHUFB    lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 2880(R8)
-	VPSHUFB    lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 3008(R8)
-	VPSHUFB    lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 3136(R8)
-	VPSHUFB    lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z1, Z1
-	VPSRAD     $0x18, Z1, Z1
-	VCVTDQ2PS  Z1, Z1
-	VMOVUPS    Z1, 3264(R8)
-	VMOVUPS    256(DX), Z1
-	VPSHUFB    lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 3392(R8)
-	VPSHUFB    lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 3520(R8)
-	VPSHUFB    lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 3648(R8)
-	VPSHUFB    lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z1, Z1
-	VPSRAD     $0x18, Z1, Z1
-	VCVTDQ2PS  Z1, Z1
-	VMOVUPS    Z1, 3776(R8)
-	VMOVUPS    384(DX), Z1
-	VPSHUFB    lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 3904(R8)
-	VPSHUFB    lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 4032(R8)
-	VPSHUFB    lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 4160(R8)
-	VPSHUFB    lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z1, Z1
-	VPSRAD     $0x18, Z1, Z1
-	VCVTDQ2PS  Z1, Z1
-	VMOVUPS    Z1, 4288(R8)
-	VMOVUPS    512(DX), Z1
-	VPSHUFB    lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 4416(R8)
-	VPSHUFB    lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 4544(R8)
-	VPSHUFB    lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 4672(R8)
-	VPSHUFB    lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z1, Z1
-	VPSRAD     $0x18, Z1, Z1
-	VCVTDQ2PS  Z1, Z1
-	VMOVUPS    Z1, 4800(R8)
 	PREFETCHT0 512(DX)
 	PREFETCHT0 576(DX)
 	PREFETCHT0 640(DX)
@@ -30316,146 +22760,6 @@ block117:
 	PREFETCHT0 960(DX)
 	PREFETCHT0 1024(DX)
 	ADDQ       $+576, DX
-	VCVTPH2PS  (BX), Z1
-	VMOVUPS    Z1, 4864(R8)
-	VMOVUPS    64(BX), Z1
-	VPSHUFB    lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 4992(R8)
-	VPSHUFB    lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 5120(R8)
-	VPSHUFB    lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 5248(R8)
-	VPSHUFB    lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z1, Z1
-	VPSRAD     $0x18, Z1, Z1
-	VCVTDQ2PS  Z1, Z1
-	VMOVUPS    Z1, 5376(R8)
-	VMOVUPS    192(BX), Z1
-	VPSHUFB    lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 5504(R8)
-	VPSHUFB    lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 5632(R8)
-	VPSHUFB    lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 5760(R8)
-	VPSHUFB    lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z1, Z1
-	VPSRAD     $0x18, Z1, Z1
-	VCVTDQ2PS  Z1, Z1
-	VMOVUPS    Z1, 5888(R8)
-	VMOVUPS    320(BX), Z1
-	VPSHUFB    lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 6016(R8)
-	VPSHUFB    lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 6144(R8)
-	VPSHUFB    lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 6272(R8)
-	VPSHUFB    lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z1, Z1
-	VPSRAD     $0x18, Z1, Z1
-	VCVTDQ2PS  Z1, Z1
-	VMOVUPS    Z1, 6400(R8)
-	VMOVUPS    448(BX), Z1
-	VPSHUFB    lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 6528(R8)
-	VPSHUFB    lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 6656(R8)
-	VPSHUFB    lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 6784(R8)
-	VPSHUFB    lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z1, Z1
-	VPSRAD     $0x18, Z1, Z1
-	VCVTDQ2PS  Z1, Z1
-	VMOVUPS    Z1, 6912(R8)
-	VCVTPH2PS  32(BX), Z1
-	VMOVUPS    Z1, 4928(R8)
-	VMOVUPS    128(BX), Z1
-	VPSHUFB    lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 5056(R8)
-	VPSHUFB    lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 5184(R8)
-	VPSHUFB    lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 5312(R8)
-	VPSHUFB    lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z1, Z1
-	VPSRAD     $0x18, Z1, Z1
-	VCVTDQ2PS  Z1, Z1
-	VMOVUPS    Z1, 5440(R8)
-	VMOVUPS    256(BX), Z1
-	VPSHUFB    lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 5568(R8)
-	VPSHUFB    lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 5696(R8)
-	VPSHUFB    lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 5824(R8)
-	VPSHUFB    lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z1, Z1
-	VPSRAD     $0x18, Z1, Z1
-	VCVTDQ2PS  Z1, Z1
-	VMOVUPS    Z1, 5952(R8)
-	VMOVUPS    384(BX), Z1
-	VPSHUFB    lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 6080(R8)
-	VPSHUFB    lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 6208(R8)
-	VPSHUFB    lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 6336(R8)
-	VPSHUFB    lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z1, Z1
-	VPSRAD     $0x18, Z1, Z1
-	VCVTDQ2PS  Z1, Z1
-	VMOVUPS    Z1, 6464(R8)
-	VMOVUPS    512(BX), Z1
-	VPSHUFB    lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 6592(R8)
-	VPSHUFB    lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 6720(R8)
-	VPSHUFB    lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 6848(R8)
-	VPSHUFB    lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z1, Z1
-	VPSRAD     $0x18, Z1, Z1
-	VCVTDQ2PS  Z1, Z1
-	VMOVUPS    Z1, 6976(R8)
 	PREFETCHT0 512(BX)
 	PREFETCHT0 576(BX)
 	PREFETCHT0 640(BX)
@@ -30466,157 +22770,17 @@ block117:
 	PREFETCHT0 960(BX)
 	PREFETCHT0 1024(BX)
 	ADDQ       $+576, BX
-	VCVTPH2PS  (CX), Z1
-	VMOVUPS    Z1, 7040(R8)
-	VMOVUPS    64(CX), Z1
-	VPSHUFB    lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 7168(R8)
-	VPSHUFB    lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 7296(R8)
-	VPSHUFB    lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 7424(R8)
-	VPSHUFB    lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z1, Z1
-	VPSRAD     $0x18, Z1, Z1
-	VCVTDQ2PS  Z1, Z1
-	VMOVUPS    Z1, 7552(R8)
-	VMOVUPS    192(CX), Z1
-	VPSHUFB    lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 7680(R8)
-	VPSHUFB    lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 7808(R8)
-	VPSHUFB    lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 7936(R8)
-	VPSHUFB    lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z1, Z1
-	VPSRAD     $0x18, Z1, Z1
-	VCVTDQ2PS  Z1, Z1
-	VMOVUPS    Z1, 8064(R8)
-	VMOVUPS    320(CX), Z1
-	VPSHUFB    lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 8192(R8)
-	VPSHUFB    lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 8320(R8)
-	VPSHUFB    lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 8448(R8)
-	VPSHUFB    lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z1, Z1
-	VPSRAD     $0x18, Z1, Z1
-	VCVTDQ2PS  Z1, Z1
-	VMOVUPS    Z1, 8576(R8)
-	VMOVUPS    448(CX), Z1
-	VPSHUFB    lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 8704(R8)
-	VPSHUFB    lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 8832(R8)
-	VPSHUFB    lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 8960(R8)
-	VPSHUFB    lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z1, Z1
-	VPSRAD     $0x18, Z1, Z1
-	VCVTDQ2PS  Z1, Z1
-	VMOVUPS    Z1, 9088(R8)
-	VCVTPH2PS  32(CX), Z1
-	VMOVUPS    Z1, 7104(R8)
-	VMOVUPS    128(CX), Z1
-	VPSHUFB    lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 7232(R8)
-	VPSHUFB    lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 7360(R8)
-	VPSHUFB    lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 7488(R8)
-	VPSHUFB    lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z1, Z1
-	VPSRAD     $0x18, Z1, Z1
-	VCVTDQ2PS  Z1, Z1
-	VMOVUPS    Z1, 7616(R8)
-	VMOVUPS    256(CX), Z1
-	VPSHUFB    lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 7744(R8)
-	VPSHUFB    lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 7872(R8)
-	VPSHUFB    lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 8000(R8)
-	VPSHUFB    lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z1, Z1
-	VPSRAD     $0x18, Z1, Z1
-	VCVTDQ2PS  Z1, Z1
-	VMOVUPS    Z1, 8128(R8)
-	VMOVUPS    384(CX), Z1
-	VPSHUFB    lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 8256(R8)
-	VPSHUFB    lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 8384(R8)
-	VPSHUFB    lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 8512(R8)
-	VPSHUFB    lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z1, Z1
-	VPSRAD     $0x18, Z1, Z1
-	VCVTDQ2PS  Z1, Z1
-	VMOVUPS    Z1, 8640(R8)
-	VMOVUPS    512(CX), Z1
-	VPSHUFB    lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 8768(R8)
-	VPSHUFB    lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 8896(R8)
-	VPSHUFB    lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z1, Z2
-	VPSRAD     $0x18, Z2, Z2
-	VCVTDQ2PS  Z2, Z2
-	VMOVUPS    Z2, 9024(R8)
-	VPSHUFB    lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z1, Z1
-	VPSRAD     $0x18, Z1, Z1
-	VCVTDQ2PS  Z1, Z1
-	VMOVUPS    Z1, 9152(R8)
-	PREFETCHT0 512(CX)
-	PREFETCHT0 576(CX)
-	PREFETCHT0 640(CX)
-	PREFETCHT0 704(CX)
-	PREFETCHT0 768(CX)
-	PREFETCHT0 832(CX)
-	PREFETCHT0 896(CX)
-	PREFETCHT0 960(CX)
-	PREFETCHT0 1024(CX)
-	ADDQ       $+576, CX
-	LEAQ       640(R8), R10
+	PREFETCHT0 512(SI)
+	PREFETCHT0 576(SI)
+	PREFETCHT0 640(SI)
+	PREFETCHT0 704(SI)
+	PREFETCHT0 768(SI)
+	PREFETCHT0 832(SI)
+	PREFETCHT0 896(SI)
+	PREFETCHT0 960(SI)
+	PREFETCHT0 1024(SI)
+	ADDQ       $+576, SI
+	LEAQ       640(R9), R11
 	VXORPS     Z8, Z8, Z8
 	VMOVUPS    Z8, Z1
 	VMOVUPS    Z8, Z2
@@ -30626,13 +22790,13 @@ block117:
 	VMOVUPS    Z8, Z6
 	VMOVUPS    Z8, Z7
 	VMOVUPS    Z8, Z8
-	MOVQ       $+8, R11
+	MOVQ       $+8, R12
 
-chunk118:
-	VBROADCASTSS (DI), Z9
+chunk150:
+	VBROADCASTSS (R8), Z9
 	VMOVUPS      (AX), Z11
 	VPANDD       Z0, Z11, Z11
-	VBROADCASTSS 40(DI), Z12
+	VBROADCASTSS 40(R8), Z12
 	VMOVAPS      Z12, Z10
 	VPDPBUSD     Z9, Z11, Z10
 	VMOVUPS      64(AX), Z13
@@ -30655,15 +22819,15 @@ chunk118:
 	VPANDD       Z0, Z17, Z17
 	VMOVAPS      Z12, Z16
 	VPDPBUSD     Z9, Z17, Z16
-	VMOVUPS      (CX), Z18
+	VMOVUPS      (SI), Z18
 	VPANDD       Z0, Z18, Z18
 	VMOVAPS      Z12, Z17
 	VPDPBUSD     Z9, Z18, Z17
-	VMOVUPS      64(CX), Z18
+	VMOVUPS      64(SI), Z18
 	VPANDD       Z0, Z18, Z18
 	VMOVAPS      Z12, Z12
 	VPDPBUSD     Z9, Z18, Z12
-	VBROADCASTSS 4(DI), Z9
+	VBROADCASTSS 4(R8), Z9
 	VMOVUPS      128(AX), Z18
 	VPANDD       Z0, Z18, Z18
 	VPDPBUSD     Z9, Z18, Z10
@@ -30682,13 +22846,13 @@ chunk118:
 	VMOVUPS      192(BX), Z18
 	VPANDD       Z0, Z18, Z18
 	VPDPBUSD     Z9, Z18, Z16
-	VMOVUPS      128(CX), Z18
+	VMOVUPS      128(SI), Z18
 	VPANDD       Z0, Z18, Z18
 	VPDPBUSD     Z9, Z18, Z17
-	VMOVUPS      192(CX), Z18
+	VMOVUPS      192(SI), Z18
 	VPANDD       Z0, Z18, Z18
 	VPDPBUSD     Z9, Z18, Z12
-	VBROADCASTSS 8(DI), Z9
+	VBROADCASTSS 8(R8), Z9
 	VMOVUPS      256(AX), Z18
 	VPANDD       Z0, Z18, Z18
 	VPDPBUSD     Z9, Z18, Z10
@@ -30707,13 +22871,13 @@ chunk118:
 	VMOVUPS      320(BX), Z18
 	VPANDD       Z0, Z18, Z18
 	VPDPBUSD     Z9, Z18, Z16
-	VMOVUPS      256(CX), Z18
+	VMOVUPS      256(SI), Z18
 	VPANDD       Z0, Z18, Z18
 	VPDPBUSD     Z9, Z18, Z17
-	VMOVUPS      320(CX), Z18
+	VMOVUPS      320(SI), Z18
 	VPANDD       Z0, Z18, Z18
 	VPDPBUSD     Z9, Z18, Z12
-	VBROADCASTSS 12(DI), Z9
+	VBROADCASTSS 12(R8), Z9
 	VMOVUPS      (AX), Z18
 	VPSRLD       $0x03, Z18, Z18
 	VPANDD       Z0, Z18, Z18
@@ -30738,48 +22902,48 @@ chunk118:
 	VPSRLD       $0x03, Z18, Z18
 	VPANDD       Z0, Z18, Z18
 	VPDPBUSD     Z9, Z18, Z16
-	VMOVUPS      (CX), Z18
+	VMOVUPS      (SI), Z18
 	VPSRLD       $0x03, Z18, Z18
 	VPANDD       Z0, Z18, Z18
 	VPDPBUSD     Z9, Z18, Z17
-	VMOVUPS      64(CX), Z18
+	VMOVUPS      64(SI), Z18
 	VPSRLD       $0x03, Z18, Z18
 	VPANDD       Z0, Z18, Z18
 	VPDPBUSD     Z9, Z18, Z12
-	VBROADCASTSS 32(DI), Z9
+	VBROADCASTSS 32(R8), Z9
 	VCVTDQ2PS    Z10, Z10
-	VMOVUPS      (R10), Z18
+	VMOVUPS      (R11), Z18
 	VMULPS       Z18, Z10, Z10
 	VFMADD231PS  Z10, Z9, Z1
 	VCVTDQ2PS    Z11, Z11
-	VMOVUPS      64(R10), Z10
+	VMOVUPS      64(R11), Z10
 	VMULPS       Z10, Z11, Z11
 	VFMADD231PS  Z11, Z9, Z2
 	VCVTDQ2PS    Z13, Z13
-	VMOVUPS      2176(R10), Z10
+	VMOVUPS      2176(R11), Z10
 	VMULPS       Z10, Z13, Z13
 	VFMADD231PS  Z13, Z9, Z3
 	VCVTDQ2PS    Z14, Z14
-	VMOVUPS      2240(R10), Z10
+	VMOVUPS      2240(R11), Z10
 	VMULPS       Z10, Z14, Z14
 	VFMADD231PS  Z14, Z9, Z4
 	VCVTDQ2PS    Z15, Z15
-	VMOVUPS      4352(R10), Z10
+	VMOVUPS      4352(R11), Z10
 	VMULPS       Z10, Z15, Z15
 	VFMADD231PS  Z15, Z9, Z5
 	VCVTDQ2PS    Z16, Z16
-	VMOVUPS      4416(R10), Z10
+	VMOVUPS      4416(R11), Z10
 	VMULPS       Z10, Z16, Z16
 	VFMADD231PS  Z16, Z9, Z6
 	VCVTDQ2PS    Z17, Z17
-	VMOVUPS      6528(R10), Z10
+	VMOVUPS      6528(R11), Z10
 	VMULPS       Z10, Z17, Z17
 	VFMADD231PS  Z17, Z9, Z7
 	VCVTDQ2PS    Z12, Z12
-	VMOVUPS      6592(R10), Z10
+	VMOVUPS      6592(R11), Z10
 	VMULPS       Z10, Z12, Z12
 	VFMADD231PS  Z12, Z9, Z8
-	VBROADCASTSS 16(DI), Z9
+	VBROADCASTSS 16(R8), Z9
 	VMOVUPS      (AX), Z11
 	VPSRLD       $0x06, Z11, Z11
 	VPANDD       lanes16_03030303<>+0(SB), Z11, Z11
@@ -30787,7 +22951,7 @@ chunk118:
 	VPSRLD       $0x01, Z10, Z10
 	VPANDD       lanes16_04040404<>+0(SB), Z10, Z10
 	VPORD        Z10, Z11, Z11
-	VBROADCASTSS 44(DI), Z12
+	VBROADCASTSS 44(R8), Z12
 	VMOVAPS      Z12, Z10
 	VPDPBUSD     Z9, Z11, Z10
 	VMOVUPS      64(AX), Z13
@@ -30835,25 +22999,25 @@ chunk118:
 	VPORD        Z16, Z17, Z17
 	VMOVAPS      Z12, Z16
 	VPDPBUSD     Z9, Z17, Z16
-	VMOVUPS      (CX), Z18
+	VMOVUPS      (SI), Z18
 	VPSRLD       $0x06, Z18, Z18
 	VPANDD       lanes16_03030303<>+0(SB), Z18, Z18
-	VMOVUPS      128(CX), Z17
+	VMOVUPS      128(SI), Z17
 	VPSRLD       $0x01, Z17, Z17
 	VPANDD       lanes16_04040404<>+0(SB), Z17, Z17
 	VPORD        Z17, Z18, Z18
 	VMOVAPS      Z12, Z17
 	VPDPBUSD     Z9, Z18, Z17
-	VMOVUPS      64(CX), Z18
+	VMOVUPS      64(SI), Z18
 	VPSRLD       $0x06, Z18, Z18
 	VPANDD       lanes16_03030303<>+0(SB), Z18, Z18
-	VMOVUPS      192(CX), Z19
+	VMOVUPS      192(SI), Z19
 	VPSRLD       $0x01, Z19, Z19
 	VPANDD       lanes16_04040404<>+0(SB), Z19, Z19
 	VPORD        Z19, Z18, Z18
 	VMOVAPS      Z12, Z12
 	VPDPBUSD     Z9, Z18, Z12
-	VBROADCASTSS 20(DI), Z9
+	VBROADCASTSS 20(R8), Z9
 	VMOVUPS      128(AX), Z18
 	VPSRLD       $0x04, Z18, Z18
 	VPANDD       Z0, Z18, Z18
@@ -30878,15 +23042,15 @@ chunk118:
 	VPSRLD       $0x04, Z18, Z18
 	VPANDD       Z0, Z18, Z18
 	VPDPBUSD     Z9, Z18, Z16
-	VMOVUPS      128(CX), Z18
+	VMOVUPS      128(SI), Z18
 	VPSRLD       $0x04, Z18, Z18
 	VPANDD       Z0, Z18, Z18
 	VPDPBUSD     Z9, Z18, Z17
-	VMOVUPS      192(CX), Z18
+	VMOVUPS      192(SI), Z18
 	VPSRLD       $0x04, Z18, Z18
 	VPANDD       Z0, Z18, Z18
 	VPDPBUSD     Z9, Z18, Z12
-	VBROADCASTSS 24(DI), Z9
+	VBROADCASTSS 24(R8), Z9
 	VMOVUPS      128(AX), Z18
 	VPSRLD       $0x07, Z18, Z18
 	VPANDD       lanes16_01010101<>+0(SB), Z18, Z18
@@ -30935,23 +23099,23 @@ chunk118:
 	VPANDD       lanes16_06060606<>+0(SB), Z19, Z19
 	VPORD        Z19, Z18, Z18
 	VPDPBUSD     Z9, Z18, Z16
-	VMOVUPS      128(CX), Z18
+	VMOVUPS      128(SI), Z18
 	VPSRLD       $0x07, Z18, Z18
 	VPANDD       lanes16_01010101<>+0(SB), Z18, Z18
-	VMOVUPS      256(CX), Z19
+	VMOVUPS      256(SI), Z19
 	VPSRLD       $0x02, Z19, Z19
 	VPANDD       lanes16_06060606<>+0(SB), Z19, Z19
 	VPORD        Z19, Z18, Z18
 	VPDPBUSD     Z9, Z18, Z17
-	VMOVUPS      192(CX), Z18
+	VMOVUPS      192(SI), Z18
 	VPSRLD       $0x07, Z18, Z18
 	VPANDD       lanes16_01010101<>+0(SB), Z18, Z18
-	VMOVUPS      320(CX), Z19
+	VMOVUPS      320(SI), Z19
 	VPSRLD       $0x02, Z19, Z19
 	VPANDD       lanes16_06060606<>+0(SB), Z19, Z19
 	VPORD        Z19, Z18, Z18
 	VPDPBUSD     Z9, Z18, Z12
-	VBROADCASTSS 28(DI), Z9
+	VBROADCASTSS 28(R8), Z9
 	VMOVUPS      256(AX), Z18
 	VPSRLD       $0x05, Z18, Z18
 	VPANDD       Z0, Z18, Z18
@@ -30976,45 +23140,45 @@ chunk118:
 	VPSRLD       $0x05, Z18, Z18
 	VPANDD       Z0, Z18, Z18
 	VPDPBUSD     Z9, Z18, Z16
-	VMOVUPS      256(CX), Z18
+	VMOVUPS      256(SI), Z18
 	VPSRLD       $0x05, Z18, Z18
 	VPANDD       Z0, Z18, Z18
 	VPDPBUSD     Z9, Z18, Z17
-	VMOVUPS      320(CX), Z18
+	VMOVUPS      320(SI), Z18
 	VPSRLD       $0x05, Z18, Z18
 	VPANDD       Z0, Z18, Z18
 	VPDPBUSD     Z9, Z18, Z12
-	VBROADCASTSS 36(DI), Z9
+	VBROADCASTSS 36(R8), Z9
 	VCVTDQ2PS    Z10, Z10
-	VMOVUPS      128(R10), Z18
+	VMOVUPS      128(R11), Z18
 	VMULPS       Z18, Z10, Z10
 	VFMADD231PS  Z10, Z9, Z1
 	VCVTDQ2PS    Z11, Z11
-	VMOVUPS      192(R10), Z10
+	VMOVUPS      192(R11), Z10
 	VMULPS       Z10, Z11, Z11
 	VFMADD231PS  Z11, Z9, Z2
 	VCVTDQ2PS    Z13, Z13
-	VMOVUPS      2304(R10), Z10
+	VMOVUPS      2304(R11), Z10
 	VMULPS       Z10, Z13, Z13
 	VFMADD231PS  Z13, Z9, Z3
 	VCVTDQ2PS    Z14, Z14
-	VMOVUPS      2368(R10), Z10
+	VMOVUPS      2368(R11), Z10
 	VMULPS       Z10, Z14, Z14
 	VFMADD231PS  Z14, Z9, Z4
 	VCVTDQ2PS    Z15, Z15
-	VMOVUPS      4480(R10), Z10
+	VMOVUPS      4480(R11), Z10
 	VMULPS       Z10, Z15, Z15
 	VFMADD231PS  Z15, Z9, Z5
 	VCVTDQ2PS    Z16, Z16
-	VMOVUPS      4544(R10), Z10
+	VMOVUPS      4544(R11), Z10
 	VMULPS       Z10, Z16, Z16
 	VFMADD231PS  Z16, Z9, Z6
 	VCVTDQ2PS    Z17, Z17
-	VMOVUPS      6656(R10), Z10
+	VMOVUPS      6656(R11), Z10
 	VMULPS       Z10, Z17, Z17
 	VFMADD231PS  Z17, Z9, Z7
 	VCVTDQ2PS    Z12, Z12
-	VMOVUPS      6720(R10), Z10
+	VMOVUPS      6720(R11), Z10
 	VMULPS       Z10, Z12, Z12
 	VFMADD231PS  Z12, Z9, Z8
 	PREFETCHT0   512(AX)
@@ -31038,51 +23202,51 @@ chunk118:
 	PREFETCHT0   768(BX)
 	PREFETCHT0   832(BX)
 	ADDQ         $+384, BX
-	PREFETCHT0   512(CX)
-	PREFETCHT0   576(CX)
-	PREFETCHT0   640(CX)
-	PREFETCHT0   704(CX)
-	PREFETCHT0   768(CX)
-	PREFETCHT0   832(CX)
-	ADDQ         $+384, CX
-	ADDQ         $+384, DI
-	ADDQ         $+256, R10
-	DECQ         R11
-	JNZ          chunk118
-	VMOVUPS      (SI), Z9
-	VMOVUPS      512(R8), Z10
+	PREFETCHT0   512(SI)
+	PREFETCHT0   576(SI)
+	PREFETCHT0   640(SI)
+	PREFETCHT0   704(SI)
+	PREFETCHT0   768(SI)
+	PREFETCHT0   832(SI)
+	ADDQ         $+384, SI
+	ADDQ         $+384, R8
+	ADDQ         $+256, R11
+	DECQ         R12
+	JNZ          chunk150
+	VMOVUPS      (DI), Z9
+	VMOVUPS      512(R9), Z10
 	VFMADD231PS  Z1, Z10, Z9
-	VMOVUPS      64(SI), Z1
-	VMOVUPS      576(R8), Z10
+	VMOVUPS      64(DI), Z1
+	VMOVUPS      576(R9), Z10
 	VFMADD231PS  Z2, Z10, Z1
-	VMOVUPS      256(SI), Z2
-	VMOVUPS      2688(R8), Z10
+	VMOVUPS      256(DI), Z2
+	VMOVUPS      2688(R9), Z10
 	VFMADD231PS  Z3, Z10, Z2
-	VMOVUPS      320(SI), Z3
-	VMOVUPS      2752(R8), Z10
+	VMOVUPS      320(DI), Z3
+	VMOVUPS      2752(R9), Z10
 	VFMADD231PS  Z4, Z10, Z3
-	VMOVUPS      512(SI), Z4
-	VMOVUPS      4864(R8), Z10
+	VMOVUPS      512(DI), Z4
+	VMOVUPS      4864(R9), Z10
 	VFMADD231PS  Z5, Z10, Z4
-	VMOVUPS      576(SI), Z5
-	VMOVUPS      4928(R8), Z10
+	VMOVUPS      576(DI), Z5
+	VMOVUPS      4928(R9), Z10
 	VFMADD231PS  Z6, Z10, Z5
-	VMOVUPS      768(SI), Z6
-	VMOVUPS      7040(R8), Z10
+	VMOVUPS      768(DI), Z6
+	VMOVUPS      7040(R9), Z10
 	VFMADD231PS  Z7, Z10, Z6
-	VMOVUPS      832(SI), Z7
-	VMOVUPS      7104(R8), Z10
+	VMOVUPS      832(DI), Z7
+	VMOVUPS      7104(R9), Z10
 	VFMADD231PS  Z8, Z10, Z7
-	VMOVUPS      Z9, (SI)
-	VMOVUPS      Z1, 64(SI)
-	VMOVUPS      Z2, 256(SI)
-	VMOVUPS      Z3, 320(SI)
-	VMOVUPS      Z4, 512(SI)
-	VMOVUPS      Z5, 576(SI)
-	VMOVUPS      Z6, 768(SI)
-	VMOVUPS      Z7, 832(SI)
-	DECQ         R9
-	JNZ          block117
+	VMOVUPS      Z9, (DI)
+	VMOVUPS      Z1, 64(DI)
+	VMOVUPS      Z2, 256(DI)
+	VMOVUPS      Z3, 320(DI)
+	VMOVUPS      Z4, 512(DI)
+	VMOVUPS      Z5, 576(DI)
+	VMOVUPS      Z6, 768(DI)
+	VMOVUPS      Z7, 832(DI)
+	DECQ         R10
+	JNZ          block148
 	VZEROUPPER
 	RET
 
@@ -31094,7 +23258,7 @@ TEXT ·expandQ3_KAVX512(SB), $0-32
 	VMOVUPS lanes16_07070707<>+0(SB), Z0
 	MOVQ    blocks+24(FP), DX
 
-block119:
+block151:
 	VCVTPH2PS  (CX), Z1
 	VMOVUPS    Z1, (AX)
 	VMOVUPS    64(CX), Z1
@@ -31248,7 +23412,7 @@ block119:
 	ADDQ       $+2176, AX
 	MOVQ       $+8, BX
 
-chunk120:
+chunk152:
 	VMOVUPS    (CX), Z1
 	VPANDD     Z0, Z1, Z1
 	VMOVUPS    Z1, (AX)
@@ -31332,9 +23496,9 @@ chunk120:
 	ADDQ       $+384, CX
 	ADDQ       $+1024, AX
 	DECQ       BX
-	JNZ        chunk120
+	JNZ        chunk152
 	DECQ       DX
-	JNZ        block119
+	JNZ        block151
 	VZEROUPPER
 	RET
 
@@ -31349,18 +23513,18 @@ TEXT ·multiplyIQ4_NLAVX512(SB), $1216-48
 	MOVQ            group+24(FP), DX
 	LEAQ            63(SP), BX
 	ANDQ            $-64, BX
-	MOVQ            blocks+32(FP), SI
-	MOVQ            tokens+40(FP), DI
-	CMPQ            DI, $+1
-	JA              over1
+	MOVQ            tokens+40(FP), SI
+	MOVQ            blocks+32(FP), DI
 
-block121:
+block153:
 	VCVTPH2PS    (AX), Z2
-	VMOVUPS      Z2, 128(BX)
+	VMOVUPS      Z2, 1024(BX)
 	VCVTPH2PS    32(AX), Z2
-	VMOVUPS      Z2, 192(BX)
+	VMOVUPS      Z2, 1088(BX)
 	PREFETCHT0   2048(AX)
 	ADDQ         $+64, AX
+	CMPQ         SI, $+1
+	JA           more155
 	VBROADCASTSS (DX), Z4
 	VMOVUPS      (AX), Z5
 	VPANDD       Z0, Z5, Z5
@@ -31468,29 +23632,18 @@ block121:
 	ADDQ         $+512, AX
 	ADDQ         $+384, DX
 	VMOVUPS      (CX), Z4
-	VMOVUPS      128(BX), Z5
+	VMOVUPS      1024(BX), Z5
 	VFMADD231PS  Z2, Z5, Z4
 	VMOVUPS      64(CX), Z2
-	VMOVUPS      192(BX), Z5
+	VMOVUPS      1088(BX), Z5
 	VFMADD231PS  Z3, Z5, Z2
 	VMOVUPS      Z4, (CX)
 	VMOVUPS      Z2, 64(CX)
-	DECQ         SI
-	JNZ          block121
-	VZEROUPPER
-	RET
+	JMP          done154
 
-over1:
-	CMPQ DI, $+2
-	JA   over2
-
-block122:
-	VCVTPH2PS    (AX), Z2
-	VMOVUPS      Z2, 256(BX)
-	VCVTPH2PS    32(AX), Z2
-	VMOVUPS      Z2, 320(BX)
-	PREFETCHT0   2048(AX)
-	ADDQ         $+64, AX
+more155:
+	CMPQ         SI, $+2
+	JA           more156
 	VBROADCASTSS (DX), Z4
 	VMOVUPS      (AX), Z5
 	VPANDD       Z0, Z5, Z5
@@ -31638,10 +23791,10 @@ block122:
 	ADDQ         $+512, AX
 	ADDQ         $+384, DX
 	VMOVUPS      (CX), Z6
-	VMOVUPS      256(BX), Z7
+	VMOVUPS      1024(BX), Z7
 	VFMADD231PS  Z2, Z7, Z6
 	VMOVUPS      64(CX), Z2
-	VMOVUPS      320(BX), Z8
+	VMOVUPS      1088(BX), Z8
 	VFMADD231PS  Z3, Z8, Z2
 	VMOVUPS      256(CX), Z3
 	VFMADD231PS  Z4, Z7, Z3
@@ -31651,22 +23804,11 @@ block122:
 	VMOVUPS      Z2, 64(CX)
 	VMOVUPS      Z3, 256(CX)
 	VMOVUPS      Z4, 320(CX)
-	DECQ         SI
-	JNZ          block122
-	VZEROUPPER
-	RET
+	JMP          done154
 
-over2:
-	CMPQ DI, $+4
-	JA   over4
-
-block123:
-	VCVTPH2PS    (AX), Z2
-	VMOVUPS      Z2, 512(BX)
-	VCVTPH2PS    32(AX), Z2
-	VMOVUPS      Z2, 576(BX)
-	PREFETCHT0   2048(AX)
-	ADDQ         $+64, AX
+more156:
+	CMPQ         SI, $+4
+	JA           more157
 	VBROADCASTSS (DX), Z4
 	VMOVUPS      (AX), Z9
 	VPANDD       Z0, Z9, Z9
@@ -31894,10 +24036,10 @@ block123:
 	ADDQ         $+512, AX
 	ADDQ         $+384, DX
 	VMOVUPS      (CX), Z10
-	VMOVUPS      512(BX), Z11
+	VMOVUPS      1024(BX), Z11
 	VFMADD231PS  Z2, Z11, Z10
 	VMOVUPS      64(CX), Z2
-	VMOVUPS      576(BX), Z12
+	VMOVUPS      1088(BX), Z12
 	VFMADD231PS  Z3, Z12, Z2
 	VMOVUPS      256(CX), Z3
 	VFMADD231PS  Z4, Z11, Z3
@@ -31919,19 +24061,9 @@ block123:
 	VMOVUPS      Z6, 576(CX)
 	VMOVUPS      Z7, 768(CX)
 	VMOVUPS      Z8, 832(CX)
-	DECQ         SI
-	JNZ          block123
-	VZEROUPPER
-	RET
+	JMP          done154
 
-over4:
-block124:
-	VCVTPH2PS    (AX), Z2
-	VMOVUPS      Z2, 1024(BX)
-	VCVTPH2PS    32(AX), Z2
-	VMOVUPS      Z2, 1088(BX)
-	PREFETCHT0   2048(AX)
-	ADDQ         $+64, AX
+more157:
 	VBROADCASTSS (DX), Z2
 	VMOVUPS      (AX), Z4
 	VPANDD       Z0, Z4, Z4
@@ -32400,8 +24532,10 @@ block124:
 	VMOVUPS      Z17, 1600(CX)
 	VMOVUPS      Z18, 1792(CX)
 	VMOVUPS      Z3, 1856(CX)
-	DECQ         SI
-	JNZ          block124
+
+done154:
+	DECQ DI
+	JNZ  block153
 	VZEROUPPER
 	RET
 
@@ -32422,29 +24556,29 @@ TEXT ·multiplyStrandsIQ4_NLAVX512(SB), $1088-48
 	ANDQ            $-64, R8
 	MOVQ            blocks+32(FP), R9
 
-block125:
+block158:
 	VCVTPH2PS    (AX), Z2
 	VMOVUPS      Z2, 512(R8)
 	VCVTPH2PS    32(AX), Z2
 	VMOVUPS      Z2, 576(R8)
-	PREFETCHT0   512(AX)
-	ADDQ         $+64, AX
 	VCVTPH2PS    (DX), Z2
 	VMOVUPS      Z2, 640(R8)
 	VCVTPH2PS    32(DX), Z2
 	VMOVUPS      Z2, 704(R8)
-	PREFETCHT0   512(DX)
-	ADDQ         $+64, DX
 	VCVTPH2PS    (BX), Z2
 	VMOVUPS      Z2, 768(R8)
 	VCVTPH2PS    32(BX), Z2
 	VMOVUPS      Z2, 832(R8)
-	PREFETCHT0   512(BX)
-	ADDQ         $+64, BX
 	VCVTPH2PS    (CX), Z2
 	VMOVUPS      Z2, 896(R8)
 	VCVTPH2PS    32(CX), Z2
 	VMOVUPS      Z2, 960(R8)
+	PREFETCHT0   512(AX)
+	ADDQ         $+64, AX
+	PREFETCHT0   512(DX)
+	ADDQ         $+64, DX
+	PREFETCHT0   512(BX)
+	ADDQ         $+64, BX
 	PREFETCHT0   512(CX)
 	ADDQ         $+64, CX
 	VBROADCASTSS (DI), Z10
@@ -32865,7 +24999,7 @@ block125:
 	VMOVUPS      Z7, 768(SI)
 	VMOVUPS      Z8, 832(SI)
 	DECQ         R9
-	JNZ          block125
+	JNZ          block158
 	VZEROUPPER
 	RET
 
@@ -32879,7 +25013,7 @@ TEXT ·expandIQ4_NLAVX512(SB), $0-32
 	VBROADCASTI32X4 (DX), Z1
 	MOVQ            blocks+24(FP), DX
 
-block126:
+block159:
 	VCVTPH2PS  (CX), Z2
 	VMOVUPS    Z2, (AX)
 	VCVTPH2PS  32(CX), Z2
@@ -32970,7 +25104,7 @@ block126:
 	ADDQ       $+512, CX
 	ADDQ       $+1024, AX
 	DECQ       DX
-	JNZ        block126
+	JNZ        block159
 	VZEROUPPER
 	RET
 
@@ -32982,7 +25116,7 @@ TEXT ·quantizeIQ4_XSAVX512(SB), $0-24
 	VMOVUPS lanes8_42fe0000<>+0(SB), Y0
 	MOVQ    chunks+16(FP), DX
 
-chunk127:
+chunk160:
 	VMOVUPS     lanes8_7fffffff<>+0(SB), Y4
 	VMOVUPS     (CX), Y1
 	VPAND       Y4, Y1, Y1
@@ -33042,7 +25176,7 @@ chunk127:
 	ADDQ        $+128, CX
 	ADDQ        $+320, AX
 	DECQ        DX
-	JNZ         chunk127
+	JNZ         chunk160
 	VZEROUPPER
 	RET
 
@@ -33057,101 +25191,101 @@ TEXT ·multiplyIQ4_XSAVX512(SB), $2240-48
 	MOVQ            group+24(FP), BX
 	LEAQ            63(SP), SI
 	ANDQ            $-64, SI
-	MOVQ            blocks+32(FP), DI
-	MOVQ            tokens+40(FP), R8
-	CMPQ            R8, $+1
-	JA              over1
+	MOVQ            tokens+40(FP), DI
+	MOVQ            blocks+32(FP), R8
 
-block128:
+block161:
 	VCVTPH2PS    (AX), Z2
 	VBROADCASTSS 16(CX), Z3
 	VMULPS       Z3, Z2, Z2
-	VMOVUPS      Z2, 128(SI)
+	VMOVUPS      Z2, 1024(SI)
 	VMOVUPS      64(AX), Z2
 	VPSHUFB      lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z2, Z3
 	VPSRAD       $0x18, Z3, Z3
 	VCVTDQ2PS    Z3, Z3
-	VMOVUPS      Z3, 256(SI)
+	VMOVUPS      Z3, 1152(SI)
 	VPSHUFB      lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z2, Z3
 	VPSRAD       $0x18, Z3, Z3
 	VCVTDQ2PS    Z3, Z3
-	VMOVUPS      Z3, 384(SI)
+	VMOVUPS      Z3, 1280(SI)
 	VPSHUFB      lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z2, Z3
 	VPSRAD       $0x18, Z3, Z3
 	VCVTDQ2PS    Z3, Z3
-	VMOVUPS      Z3, 512(SI)
+	VMOVUPS      Z3, 1408(SI)
 	VPSHUFB      lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z2, Z2
 	VPSRAD       $0x18, Z2, Z2
 	VCVTDQ2PS    Z2, Z2
-	VMOVUPS      Z2, 640(SI)
+	VMOVUPS      Z2, 1536(SI)
 	VMOVUPS      192(AX), Z2
 	VPSHUFB      lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z2, Z3
 	VPSRAD       $0x18, Z3, Z3
 	VCVTDQ2PS    Z3, Z3
-	VMOVUPS      Z3, 768(SI)
+	VMOVUPS      Z3, 1664(SI)
 	VPSHUFB      lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z2, Z3
 	VPSRAD       $0x18, Z3, Z3
 	VCVTDQ2PS    Z3, Z3
-	VMOVUPS      Z3, 896(SI)
+	VMOVUPS      Z3, 1792(SI)
 	VPSHUFB      lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z2, Z3
 	VPSRAD       $0x18, Z3, Z3
 	VCVTDQ2PS    Z3, Z3
-	VMOVUPS      Z3, 1024(SI)
+	VMOVUPS      Z3, 1920(SI)
 	VPSHUFB      lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z2, Z2
 	VPSRAD       $0x18, Z2, Z2
 	VCVTDQ2PS    Z2, Z2
-	VMOVUPS      Z2, 1152(SI)
+	VMOVUPS      Z2, 2048(SI)
 	VCVTPH2PS    32(AX), Z2
 	VBROADCASTSS 16(CX), Z3
 	VMULPS       Z3, Z2, Z2
-	VMOVUPS      Z2, 192(SI)
+	VMOVUPS      Z2, 1088(SI)
 	VMOVUPS      128(AX), Z2
 	VPSHUFB      lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z2, Z3
 	VPSRAD       $0x18, Z3, Z3
 	VCVTDQ2PS    Z3, Z3
-	VMOVUPS      Z3, 320(SI)
+	VMOVUPS      Z3, 1216(SI)
 	VPSHUFB      lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z2, Z3
 	VPSRAD       $0x18, Z3, Z3
 	VCVTDQ2PS    Z3, Z3
-	VMOVUPS      Z3, 448(SI)
+	VMOVUPS      Z3, 1344(SI)
 	VPSHUFB      lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z2, Z3
 	VPSRAD       $0x18, Z3, Z3
 	VCVTDQ2PS    Z3, Z3
-	VMOVUPS      Z3, 576(SI)
+	VMOVUPS      Z3, 1472(SI)
 	VPSHUFB      lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z2, Z2
 	VPSRAD       $0x18, Z2, Z2
 	VCVTDQ2PS    Z2, Z2
-	VMOVUPS      Z2, 704(SI)
+	VMOVUPS      Z2, 1600(SI)
 	VMOVUPS      256(AX), Z2
 	VPSHUFB      lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z2, Z3
 	VPSRAD       $0x18, Z3, Z3
 	VCVTDQ2PS    Z3, Z3
-	VMOVUPS      Z3, 832(SI)
+	VMOVUPS      Z3, 1728(SI)
 	VPSHUFB      lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z2, Z3
 	VPSRAD       $0x18, Z3, Z3
 	VCVTDQ2PS    Z3, Z3
-	VMOVUPS      Z3, 960(SI)
+	VMOVUPS      Z3, 1856(SI)
 	VPSHUFB      lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z2, Z3
 	VPSRAD       $0x18, Z3, Z3
 	VCVTDQ2PS    Z3, Z3
-	VMOVUPS      Z3, 1088(SI)
+	VMOVUPS      Z3, 1984(SI)
 	VPSHUFB      lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z2, Z2
 	VPSRAD       $0x18, Z2, Z2
 	VCVTDQ2PS    Z2, Z2
-	VMOVUPS      Z2, 1216(SI)
+	VMOVUPS      Z2, 2112(SI)
 	PREFETCHT0   2048(AX)
 	PREFETCHT0   2112(AX)
 	PREFETCHT0   2176(AX)
 	PREFETCHT0   2240(AX)
 	PREFETCHT0   2304(AX)
 	ADDQ         $+320, AX
-	LEAQ         256(SI), R8
+	CMPQ         DI, $+1
+	JA           more163
+	LEAQ         1152(SI), R9
 	VXORPS       Z3, Z3, Z3
 	VMOVUPS      Z3, Z2
 	VMOVUPS      Z3, Z3
-	MOVQ         $+8, R9
+	MOVQ         $+8, R10
 
-chunk129:
+chunk164:
 	VBROADCASTSS (BX), Z4
 	VMOVUPS      (AX), Z6
 	VPANDD       Z0, Z6, Z6
@@ -33237,11 +25371,11 @@ chunk129:
 	VPDPBUSD     Z4, Z6, Z7
 	VBROADCASTSS 32(BX), Z4
 	VCVTDQ2PS    Z5, Z5
-	VMOVUPS      (R8), Z6
+	VMOVUPS      (R9), Z6
 	VMULPS       Z6, Z5, Z5
 	VFMADD231PS  Z5, Z4, Z2
 	VCVTDQ2PS    Z7, Z7
-	VMOVUPS      64(R8), Z5
+	VMOVUPS      64(R9), Z5
 	VMULPS       Z5, Z7, Z7
 	VFMADD231PS  Z7, Z4, Z3
 	PREFETCHT0   2048(AX)
@@ -33254,118 +25388,31 @@ chunk129:
 	PREFETCHT0   2496(AX)
 	ADDQ         $+512, AX
 	ADDQ         $+320, BX
-	ADDQ         $+128, R8
-	DECQ         R9
-	JNZ          chunk129
+	ADDQ         $+128, R9
+	DECQ         R10
+	JNZ          chunk164
 	VMOVUPS      (DX), Z4
-	VMOVUPS      128(SI), Z5
+	VMOVUPS      1024(SI), Z5
 	VFMADD231PS  Z2, Z5, Z4
 	VMOVUPS      64(DX), Z2
-	VMOVUPS      192(SI), Z5
+	VMOVUPS      1088(SI), Z5
 	VFMADD231PS  Z3, Z5, Z2
 	VMOVUPS      Z4, (DX)
 	VMOVUPS      Z2, 64(DX)
-	DECQ         DI
-	JNZ          block128
-	VZEROUPPER
-	RET
+	JMP          done162
 
-over1:
-	CMPQ R8, $+2
-	JA   over2
+more163:
+	CMPQ    DI, $+2
+	JA      more165
+	LEAQ    1152(SI), R9
+	VXORPS  Z5, Z5, Z5
+	VMOVUPS Z5, Z2
+	VMOVUPS Z5, Z3
+	VMOVUPS Z5, Z4
+	VMOVUPS Z5, Z5
+	MOVQ    $+8, R10
 
-block130:
-	VCVTPH2PS    (AX), Z2
-	VBROADCASTSS 16(CX), Z3
-	VMULPS       Z3, Z2, Z2
-	VMOVUPS      Z2, 256(SI)
-	VMOVUPS      64(AX), Z2
-	VPSHUFB      lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z2, Z3
-	VPSRAD       $0x18, Z3, Z3
-	VCVTDQ2PS    Z3, Z3
-	VMOVUPS      Z3, 384(SI)
-	VPSHUFB      lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z2, Z3
-	VPSRAD       $0x18, Z3, Z3
-	VCVTDQ2PS    Z3, Z3
-	VMOVUPS      Z3, 512(SI)
-	VPSHUFB      lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z2, Z3
-	VPSRAD       $0x18, Z3, Z3
-	VCVTDQ2PS    Z3, Z3
-	VMOVUPS      Z3, 640(SI)
-	VPSHUFB      lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z2, Z2
-	VPSRAD       $0x18, Z2, Z2
-	VCVTDQ2PS    Z2, Z2
-	VMOVUPS      Z2, 768(SI)
-	VMOVUPS      192(AX), Z2
-	VPSHUFB      lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z2, Z3
-	VPSRAD       $0x18, Z3, Z3
-	VCVTDQ2PS    Z3, Z3
-	VMOVUPS      Z3, 896(SI)
-	VPSHUFB      lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z2, Z3
-	VPSRAD       $0x18, Z3, Z3
-	VCVTDQ2PS    Z3, Z3
-	VMOVUPS      Z3, 1024(SI)
-	VPSHUFB      lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z2, Z3
-	VPSRAD       $0x18, Z3, Z3
-	VCVTDQ2PS    Z3, Z3
-	VMOVUPS      Z3, 1152(SI)
-	VPSHUFB      lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z2, Z2
-	VPSRAD       $0x18, Z2, Z2
-	VCVTDQ2PS    Z2, Z2
-	VMOVUPS      Z2, 1280(SI)
-	VCVTPH2PS    32(AX), Z2
-	VBROADCASTSS 16(CX), Z3
-	VMULPS       Z3, Z2, Z2
-	VMOVUPS      Z2, 320(SI)
-	VMOVUPS      128(AX), Z2
-	VPSHUFB      lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z2, Z3
-	VPSRAD       $0x18, Z3, Z3
-	VCVTDQ2PS    Z3, Z3
-	VMOVUPS      Z3, 448(SI)
-	VPSHUFB      lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z2, Z3
-	VPSRAD       $0x18, Z3, Z3
-	VCVTDQ2PS    Z3, Z3
-	VMOVUPS      Z3, 576(SI)
-	VPSHUFB      lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z2, Z3
-	VPSRAD       $0x18, Z3, Z3
-	VCVTDQ2PS    Z3, Z3
-	VMOVUPS      Z3, 704(SI)
-	VPSHUFB      lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z2, Z2
-	VPSRAD       $0x18, Z2, Z2
-	VCVTDQ2PS    Z2, Z2
-	VMOVUPS      Z2, 832(SI)
-	VMOVUPS      256(AX), Z2
-	VPSHUFB      lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z2, Z3
-	VPSRAD       $0x18, Z3, Z3
-	VCVTDQ2PS    Z3, Z3
-	VMOVUPS      Z3, 960(SI)
-	VPSHUFB      lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z2, Z3
-	VPSRAD       $0x18, Z3, Z3
-	VCVTDQ2PS    Z3, Z3
-	VMOVUPS      Z3, 1088(SI)
-	VPSHUFB      lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z2, Z3
-	VPSRAD       $0x18, Z3, Z3
-	VCVTDQ2PS    Z3, Z3
-	VMOVUPS      Z3, 1216(SI)
-	VPSHUFB      lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z2, Z2
-	VPSRAD       $0x18, Z2, Z2
-	VCVTDQ2PS    Z2, Z2
-	VMOVUPS      Z2, 1344(SI)
-	PREFETCHT0   2048(AX)
-	PREFETCHT0   2112(AX)
-	PREFETCHT0   2176(AX)
-	PREFETCHT0   2240(AX)
-	PREFETCHT0   2304(AX)
-	ADDQ         $+320, AX
-	LEAQ         384(SI), R8
-	VXORPS       Z5, Z5, Z5
-	VMOVUPS      Z5, Z2
-	VMOVUPS      Z5, Z3
-	VMOVUPS      Z5, Z4
-	VMOVUPS      Z5, Z5
-	MOVQ         $+8, R9
-
-chunk131:
+chunk166:
 	VBROADCASTSS (BX), Z6
 	VMOVUPS      (AX), Z8
 	VPANDD       Z0, Z8, Z8
@@ -33478,11 +25525,11 @@ chunk131:
 	VPDPBUSD     Z6, Z12, Z8
 	VBROADCASTSS 32(BX), Z6
 	VCVTDQ2PS    Z7, Z7
-	VMOVUPS      (R8), Z10
+	VMOVUPS      (R9), Z10
 	VMULPS       Z10, Z7, Z7
 	VFMADD231PS  Z7, Z6, Z2
 	VCVTDQ2PS    Z9, Z9
-	VMOVUPS      64(R8), Z7
+	VMOVUPS      64(R9), Z7
 	VMULPS       Z7, Z9, Z9
 	VFMADD231PS  Z9, Z6, Z3
 	VBROADCASTSS 72(BX), Z6
@@ -33502,14 +25549,14 @@ chunk131:
 	PREFETCHT0   2496(AX)
 	ADDQ         $+512, AX
 	ADDQ         $+320, BX
-	ADDQ         $+128, R8
-	DECQ         R9
-	JNZ          chunk131
+	ADDQ         $+128, R9
+	DECQ         R10
+	JNZ          chunk166
 	VMOVUPS      (DX), Z6
-	VMOVUPS      256(SI), Z7
+	VMOVUPS      1024(SI), Z7
 	VFMADD231PS  Z2, Z7, Z6
 	VMOVUPS      64(DX), Z2
-	VMOVUPS      320(SI), Z8
+	VMOVUPS      1088(SI), Z8
 	VFMADD231PS  Z3, Z8, Z2
 	VMOVUPS      256(DX), Z3
 	VFMADD231PS  Z4, Z7, Z3
@@ -33519,111 +25566,24 @@ chunk131:
 	VMOVUPS      Z2, 64(DX)
 	VMOVUPS      Z3, 256(DX)
 	VMOVUPS      Z4, 320(DX)
-	DECQ         DI
-	JNZ          block130
-	VZEROUPPER
-	RET
+	JMP          done162
 
-over2:
-	CMPQ R8, $+4
-	JA   over4
+more165:
+	CMPQ    DI, $+4
+	JA      more167
+	LEAQ    1152(SI), R9
+	VXORPS  Z9, Z9, Z9
+	VMOVUPS Z9, Z2
+	VMOVUPS Z9, Z3
+	VMOVUPS Z9, Z4
+	VMOVUPS Z9, Z5
+	VMOVUPS Z9, Z6
+	VMOVUPS Z9, Z7
+	VMOVUPS Z9, Z8
+	VMOVUPS Z9, Z9
+	MOVQ    $+8, R10
 
-block132:
-	VCVTPH2PS    (AX), Z2
-	VBROADCASTSS 16(CX), Z3
-	VMULPS       Z3, Z2, Z2
-	VMOVUPS      Z2, 512(SI)
-	VMOVUPS      64(AX), Z2
-	VPSHUFB      lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z2, Z3
-	VPSRAD       $0x18, Z3, Z3
-	VCVTDQ2PS    Z3, Z3
-	VMOVUPS      Z3, 640(SI)
-	VPSHUFB      lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z2, Z3
-	VPSRAD       $0x18, Z3, Z3
-	VCVTDQ2PS    Z3, Z3
-	VMOVUPS      Z3, 768(SI)
-	VPSHUFB      lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z2, Z3
-	VPSRAD       $0x18, Z3, Z3
-	VCVTDQ2PS    Z3, Z3
-	VMOVUPS      Z3, 896(SI)
-	VPSHUFB      lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z2, Z2
-	VPSRAD       $0x18, Z2, Z2
-	VCVTDQ2PS    Z2, Z2
-	VMOVUPS      Z2, 1024(SI)
-	VMOVUPS      192(AX), Z2
-	VPSHUFB      lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z2, Z3
-	VPSRAD       $0x18, Z3, Z3
-	VCVTDQ2PS    Z3, Z3
-	VMOVUPS      Z3, 1152(SI)
-	VPSHUFB      lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z2, Z3
-	VPSRAD       $0x18, Z3, Z3
-	VCVTDQ2PS    Z3, Z3
-	VMOVUPS      Z3, 1280(SI)
-	VPSHUFB      lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z2, Z3
-	VPSRAD       $0x18, Z3, Z3
-	VCVTDQ2PS    Z3, Z3
-	VMOVUPS      Z3, 1408(SI)
-	VPSHUFB      lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z2, Z2
-	VPSRAD       $0x18, Z2, Z2
-	VCVTDQ2PS    Z2, Z2
-	VMOVUPS      Z2, 1536(SI)
-	VCVTPH2PS    32(AX), Z2
-	VBROADCASTSS 16(CX), Z3
-	VMULPS       Z3, Z2, Z2
-	VMOVUPS      Z2, 576(SI)
-	VMOVUPS      128(AX), Z2
-	VPSHUFB      lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z2, Z3
-	VPSRAD       $0x18, Z3, Z3
-	VCVTDQ2PS    Z3, Z3
-	VMOVUPS      Z3, 704(SI)
-	VPSHUFB      lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z2, Z3
-	VPSRAD       $0x18, Z3, Z3
-	VCVTDQ2PS    Z3, Z3
-	VMOVUPS      Z3, 832(SI)
-	VPSHUFB      lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z2, Z3
-	VPSRAD       $0x18, Z3, Z3
-	VCVTDQ2PS    Z3, Z3
-	VMOVUPS      Z3, 960(SI)
-	VPSHUFB      lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z2, Z2
-	VPSRAD       $0x18, Z2, Z2
-	VCVTDQ2PS    Z2, Z2
-	VMOVUPS      Z2, 1088(SI)
-	VMOVUPS      256(AX), Z2
-	VPSHUFB      lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z2, Z3
-	VPSRAD       $0x18, Z3, Z3
-	VCVTDQ2PS    Z3, Z3
-	VMOVUPS      Z3, 1216(SI)
-	VPSHUFB      lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z2, Z3
-	VPSRAD       $0x18, Z3, Z3
-	VCVTDQ2PS    Z3, Z3
-	VMOVUPS      Z3, 1344(SI)
-	VPSHUFB      lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z2, Z3
-	VPSRAD       $0x18, Z3, Z3
-	VCVTDQ2PS    Z3, Z3
-	VMOVUPS      Z3, 1472(SI)
-	VPSHUFB      lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z2, Z2
-	VPSRAD       $0x18, Z2, Z2
-	VCVTDQ2PS    Z2, Z2
-	VMOVUPS      Z2, 1600(SI)
-	PREFETCHT0   2048(AX)
-	PREFETCHT0   2112(AX)
-	PREFETCHT0   2176(AX)
-	PREFETCHT0   2240(AX)
-	PREFETCHT0   2304(AX)
-	ADDQ         $+320, AX
-	LEAQ         640(SI), R8
-	VXORPS       Z9, Z9, Z9
-	VMOVUPS      Z9, Z2
-	VMOVUPS      Z9, Z3
-	VMOVUPS      Z9, Z4
-	VMOVUPS      Z9, Z5
-	VMOVUPS      Z9, Z6
-	VMOVUPS      Z9, Z7
-	VMOVUPS      Z9, Z8
-	VMOVUPS      Z9, Z9
-	MOVQ         $+8, R9
-
-chunk133:
+chunk168:
 	VBROADCASTSS (BX), Z10
 	VMOVUPS      (AX), Z12
 	VPANDD       Z0, Z12, Z12
@@ -33790,11 +25750,11 @@ chunk133:
 	VPDPBUSD     Z10, Z20, Z12
 	VBROADCASTSS 32(BX), Z10
 	VCVTDQ2PS    Z11, Z11
-	VMOVUPS      (R8), Z14
+	VMOVUPS      (R9), Z14
 	VMULPS       Z14, Z11, Z11
 	VFMADD231PS  Z11, Z10, Z2
 	VCVTDQ2PS    Z13, Z13
-	VMOVUPS      64(R8), Z11
+	VMOVUPS      64(R9), Z11
 	VMULPS       Z11, Z13, Z13
 	VFMADD231PS  Z13, Z10, Z3
 	VBROADCASTSS 72(BX), Z10
@@ -33828,14 +25788,14 @@ chunk133:
 	PREFETCHT0   2496(AX)
 	ADDQ         $+512, AX
 	ADDQ         $+320, BX
-	ADDQ         $+128, R8
-	DECQ         R9
-	JNZ          chunk133
+	ADDQ         $+128, R9
+	DECQ         R10
+	JNZ          chunk168
 	VMOVUPS      (DX), Z10
-	VMOVUPS      512(SI), Z11
+	VMOVUPS      1024(SI), Z11
 	VFMADD231PS  Z2, Z11, Z10
 	VMOVUPS      64(DX), Z2
-	VMOVUPS      576(SI), Z12
+	VMOVUPS      1088(SI), Z12
 	VFMADD231PS  Z3, Z12, Z2
 	VMOVUPS      256(DX), Z3
 	VFMADD231PS  Z4, Z11, Z3
@@ -33857,116 +25817,30 @@ chunk133:
 	VMOVUPS      Z6, 576(DX)
 	VMOVUPS      Z7, 768(DX)
 	VMOVUPS      Z8, 832(DX)
-	DECQ         DI
-	JNZ          block132
-	VZEROUPPER
-	RET
+	JMP          done162
 
-over4:
-block134:
-	VCVTPH2PS    (AX), Z2
-	VBROADCASTSS 16(CX), Z3
-	VMULPS       Z3, Z2, Z2
-	VMOVUPS      Z2, 1024(SI)
-	VMOVUPS      64(AX), Z2
-	VPSHUFB      lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z2, Z3
-	VPSRAD       $0x18, Z3, Z3
-	VCVTDQ2PS    Z3, Z3
-	VMOVUPS      Z3, 1152(SI)
-	VPSHUFB      lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z2, Z3
-	VPSRAD       $0x18, Z3, Z3
-	VCVTDQ2PS    Z3, Z3
-	VMOVUPS      Z3, 1280(SI)
-	VPSHUFB      lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z2, Z3
-	VPSRAD       $0x18, Z3, Z3
-	VCVTDQ2PS    Z3, Z3
-	VMOVUPS      Z3, 1408(SI)
-	VPSHUFB      lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z2, Z2
-	VPSRAD       $0x18, Z2, Z2
-	VCVTDQ2PS    Z2, Z2
-	VMOVUPS      Z2, 1536(SI)
-	VMOVUPS      192(AX), Z2
-	VPSHUFB      lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z2, Z3
-	VPSRAD       $0x18, Z3, Z3
-	VCVTDQ2PS    Z3, Z3
-	VMOVUPS      Z3, 1664(SI)
-	VPSHUFB      lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z2, Z3
-	VPSRAD       $0x18, Z3, Z3
-	VCVTDQ2PS    Z3, Z3
-	VMOVUPS      Z3, 1792(SI)
-	VPSHUFB      lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z2, Z3
-	VPSRAD       $0x18, Z3, Z3
-	VCVTDQ2PS    Z3, Z3
-	VMOVUPS      Z3, 1920(SI)
-	VPSHUFB      lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z2, Z2
-	VPSRAD       $0x18, Z2, Z2
-	VCVTDQ2PS    Z2, Z2
-	VMOVUPS      Z2, 2048(SI)
-	VCVTPH2PS    32(AX), Z2
-	VBROADCASTSS 16(CX), Z3
-	VMULPS       Z3, Z2, Z2
-	VMOVUPS      Z2, 1088(SI)
-	VMOVUPS      128(AX), Z2
-	VPSHUFB      lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z2, Z3
-	VPSRAD       $0x18, Z3, Z3
-	VCVTDQ2PS    Z3, Z3
-	VMOVUPS      Z3, 1216(SI)
-	VPSHUFB      lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z2, Z3
-	VPSRAD       $0x18, Z3, Z3
-	VCVTDQ2PS    Z3, Z3
-	VMOVUPS      Z3, 1344(SI)
-	VPSHUFB      lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z2, Z3
-	VPSRAD       $0x18, Z3, Z3
-	VCVTDQ2PS    Z3, Z3
-	VMOVUPS      Z3, 1472(SI)
-	VPSHUFB      lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z2, Z2
-	VPSRAD       $0x18, Z2, Z2
-	VCVTDQ2PS    Z2, Z2
-	VMOVUPS      Z2, 1600(SI)
-	VMOVUPS      256(AX), Z2
-	VPSHUFB      lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z2, Z3
-	VPSRAD       $0x18, Z3, Z3
-	VCVTDQ2PS    Z3, Z3
-	VMOVUPS      Z3, 1728(SI)
-	VPSHUFB      lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z2, Z3
-	VPSRAD       $0x18, Z3, Z3
-	VCVTDQ2PS    Z3, Z3
-	VMOVUPS      Z3, 1856(SI)
-	VPSHUFB      lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z2, Z3
-	VPSRAD       $0x18, Z3, Z3
-	VCVTDQ2PS    Z3, Z3
-	VMOVUPS      Z3, 1984(SI)
-	VPSHUFB      lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z2, Z2
-	VPSRAD       $0x18, Z2, Z2
-	VCVTDQ2PS    Z2, Z2
-	VMOVUPS      Z2, 2112(SI)
-	PREFETCHT0   2048(AX)
-	PREFETCHT0   2112(AX)
-	PREFETCHT0   2176(AX)
-	PREFETCHT0   2240(AX)
-	PREFETCHT0   2304(AX)
-	ADDQ         $+320, AX
-	LEAQ         1152(SI), R8
-	VXORPS       Z2, Z2, Z2
-	VMOVUPS      Z2, (SI)
-	VMOVUPS      Z2, 64(SI)
-	VMOVUPS      Z2, 128(SI)
-	VMOVUPS      Z2, 192(SI)
-	VMOVUPS      Z2, 256(SI)
-	VMOVUPS      Z2, 320(SI)
-	VMOVUPS      Z2, 384(SI)
-	VMOVUPS      Z2, 448(SI)
-	VMOVUPS      Z2, 512(SI)
-	VMOVUPS      Z2, 576(SI)
-	VMOVUPS      Z2, 640(SI)
-	VMOVUPS      Z2, 704(SI)
-	VMOVUPS      Z2, 768(SI)
-	VMOVUPS      Z2, 832(SI)
-	VMOVUPS      Z2, 896(SI)
-	VMOVUPS      Z2, 960(SI)
-	MOVQ         $+8, R9
+more167:
+	LEAQ    1152(SI), R9
+	VXORPS  Z2, Z2, Z2
+	VMOVUPS Z2, (SI)
+	VMOVUPS Z2, 64(SI)
+	VMOVUPS Z2, 128(SI)
+	VMOVUPS Z2, 192(SI)
+	VMOVUPS Z2, 256(SI)
+	VMOVUPS Z2, 320(SI)
+	VMOVUPS Z2, 384(SI)
+	VMOVUPS Z2, 448(SI)
+	VMOVUPS Z2, 512(SI)
+	VMOVUPS Z2, 576(SI)
+	VMOVUPS Z2, 640(SI)
+	VMOVUPS Z2, 704(SI)
+	VMOVUPS Z2, 768(SI)
+	VMOVUPS Z2, 832(SI)
+	VMOVUPS Z2, 896(SI)
+	VMOVUPS Z2, 960(SI)
+	MOVQ    $+8, R10
 
-chunk135:
+chunk169:
 	VBROADCASTSS (BX), Z2
 	VMOVUPS      (AX), Z4
 	VPANDD       Z0, Z4, Z4
@@ -34241,12 +26115,12 @@ chunk135:
 	VPDPBUSD     Z2, Z20, Z4
 	VBROADCASTSS 32(BX), Z2
 	VCVTDQ2PS    Z3, Z3
-	VMOVUPS      (R8), Z6
+	VMOVUPS      (R9), Z6
 	VMULPS       Z6, Z3, Z3
 	VFMADD213PS  (SI), Z2, Z3
 	VMOVUPS      Z3, (SI)
 	VCVTDQ2PS    Z5, Z5
-	VMOVUPS      64(R8), Z3
+	VMOVUPS      64(R9), Z3
 	VMULPS       Z3, Z5, Z5
 	VFMADD213PS  64(SI), Z2, Z5
 	VMOVUPS      Z5, 64(SI)
@@ -34323,9 +26197,9 @@ chunk135:
 	PREFETCHT0   2496(AX)
 	ADDQ         $+512, AX
 	ADDQ         $+320, BX
-	ADDQ         $+128, R8
-	DECQ         R9
-	JNZ          chunk135
+	ADDQ         $+128, R9
+	DECQ         R10
+	JNZ          chunk169
 	VMOVUPS      (DX), Z2
 	VMOVUPS      1024(SI), Z3
 	VFMADD231PS  (SI), Z3, Z2
@@ -34376,8 +26250,10 @@ chunk135:
 	VMOVUPS      Z17, 1600(DX)
 	VMOVUPS      Z18, 1792(DX)
 	VMOVUPS      Z3, 1856(DX)
-	DECQ         DI
-	JNZ          block134
+
+done162:
+	DECQ R8
+	JNZ  block161
 	VZEROUPPER
 	RET
 
@@ -34389,11 +26265,11 @@ TEXT ·putCodesIQ4_XSAVX512(SB), $0-24
 	MOVQ   blocks+16(FP), DX
 	IMUL3Q $+256, DX, BX
 
-block136:
+block170:
 	ADDQ $+320, AX
 	MOVQ $+8, SI
 
-chunk137:
+chunk171:
 	LEAQ       (CX), DI
 	VMOVUPS    (DI), Y0
 	ADDQ       BX, DI
@@ -34454,9 +26330,9 @@ chunk137:
 	ADDQ       $+32, CX
 	ADDQ       $+512, AX
 	DECQ       SI
-	JNZ        chunk137
+	JNZ        chunk171
 	DECQ       DX
-	JNZ        block136
+	JNZ        block170
 	VZEROUPPER
 	RET
 
@@ -34470,343 +26346,124 @@ TEXT ·multiplyStrandsIQ4_XSAVX512(SB), $5184-48
 	MOVQ            stride+40(FP), DX
 	LEAQ            (AX)(DX*1), BX
 	LEAQ            (BX)(DX*1), SI
-	LEAQ            (SI)(DX*1), DX
-	MOVQ            out+0(FP), DI
-	MOVQ            group+24(FP), R8
-	LEAQ            63(SP), R9
-	ANDQ            $-64, R9
-	MOVQ            blocks+32(FP), R10
+	LEAQ            (SI)(DX*1), DI
+	MOVQ            out+0(FP), R8
+	MOVQ            group+24(FP), R9
+	LEAQ            63(SP), R10
+	ANDQ            $-64, R10
+	MOVQ            blocks+32(FP), R11
 
-block138:
-	VCVTPH2PS    (AX), Z2
+block172:
+	LEAQ 512(R10), R12
+	LEAQ (AX), R13
+	MOVQ $+4, R14
+
+panel173:
+	VCVTPH2PS    (R13), Z2
 	VBROADCASTSS 16(CX), Z3
 	VMULPS       Z3, Z2, Z2
-	VMOVUPS      Z2, 512(R9)
-	VMOVUPS      64(AX), Z2
+	VMOVUPS      Z2, (R12)
+	VMOVUPS      64(R13), Z2
 	VPSHUFB      lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z2, Z3
 	VPSRAD       $0x18, Z3, Z3
 	VCVTDQ2PS    Z3, Z3
-	VMOVUPS      Z3, 640(R9)
+	VMOVUPS      Z3, 128(R12)
 	VPSHUFB      lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z2, Z3
 	VPSRAD       $0x18, Z3, Z3
 	VCVTDQ2PS    Z3, Z3
-	VMOVUPS      Z3, 768(R9)
+	VMOVUPS      Z3, 256(R12)
 	VPSHUFB      lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z2, Z3
 	VPSRAD       $0x18, Z3, Z3
 	VCVTDQ2PS    Z3, Z3
-	VMOVUPS      Z3, 896(R9)
+	VMOVUPS      Z3, 384(R12)
 	VPSHUFB      lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z2, Z2
 	VPSRAD       $0x18, Z2, Z2
 	VCVTDQ2PS    Z2, Z2
-	VMOVUPS      Z2, 1024(R9)
-	VMOVUPS      192(AX), Z2
+	VMOVUPS      Z2, 512(R12)
+	VMOVUPS      192(R13), Z2
 	VPSHUFB      lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z2, Z3
 	VPSRAD       $0x18, Z3, Z3
 	VCVTDQ2PS    Z3, Z3
-	VMOVUPS      Z3, 1152(R9)
+	VMOVUPS      Z3, 640(R12)
 	VPSHUFB      lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z2, Z3
 	VPSRAD       $0x18, Z3, Z3
 	VCVTDQ2PS    Z3, Z3
-	VMOVUPS      Z3, 1280(R9)
+	VMOVUPS      Z3, 768(R12)
 	VPSHUFB      lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z2, Z3
 	VPSRAD       $0x18, Z3, Z3
 	VCVTDQ2PS    Z3, Z3
-	VMOVUPS      Z3, 1408(R9)
+	VMOVUPS      Z3, 896(R12)
 	VPSHUFB      lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z2, Z2
 	VPSRAD       $0x18, Z2, Z2
 	VCVTDQ2PS    Z2, Z2
-	VMOVUPS      Z2, 1536(R9)
-	VCVTPH2PS    32(AX), Z2
+	VMOVUPS      Z2, 1024(R12)
+	VCVTPH2PS    32(R13), Z2
 	VBROADCASTSS 16(CX), Z3
 	VMULPS       Z3, Z2, Z2
-	VMOVUPS      Z2, 576(R9)
-	VMOVUPS      128(AX), Z2
+	VMOVUPS      Z2, 64(R12)
+	VMOVUPS      128(R13), Z2
 	VPSHUFB      lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z2, Z3
 	VPSRAD       $0x18, Z3, Z3
 	VCVTDQ2PS    Z3, Z3
-	VMOVUPS      Z3, 704(R9)
+	VMOVUPS      Z3, 192(R12)
 	VPSHUFB      lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z2, Z3
 	VPSRAD       $0x18, Z3, Z3
 	VCVTDQ2PS    Z3, Z3
-	VMOVUPS      Z3, 832(R9)
+	VMOVUPS      Z3, 320(R12)
 	VPSHUFB      lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z2, Z3
 	VPSRAD       $0x18, Z3, Z3
 	VCVTDQ2PS    Z3, Z3
-	VMOVUPS      Z3, 960(R9)
+	VMOVUPS      Z3, 448(R12)
 	VPSHUFB      lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z2, Z2
 	VPSRAD       $0x18, Z2, Z2
 	VCVTDQ2PS    Z2, Z2
-	VMOVUPS      Z2, 1088(R9)
-	VMOVUPS      256(AX), Z2
+	VMOVUPS      Z2, 576(R12)
+	VMOVUPS      256(R13), Z2
 	VPSHUFB      lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z2, Z3
 	VPSRAD       $0x18, Z3, Z3
 	VCVTDQ2PS    Z3, Z3
-	VMOVUPS      Z3, 1216(R9)
+	VMOVUPS      Z3, 704(R12)
 	VPSHUFB      lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z2, Z3
 	VPSRAD       $0x18, Z3, Z3
 	VCVTDQ2PS    Z3, Z3
-	VMOVUPS      Z3, 1344(R9)
+	VMOVUPS      Z3, 832(R12)
 	VPSHUFB      lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z2, Z3
 	VPSRAD       $0x18, Z3, Z3
 	VCVTDQ2PS    Z3, Z3
-	VMOVUPS      Z3, 1472(R9)
+	VMOVUPS      Z3, 960(R12)
 	VPSHUFB      lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z2, Z2
 	VPSRAD       $0x18, Z2, Z2
 	VCVTDQ2PS    Z2, Z2
-	VMOVUPS      Z2, 1600(R9)
+	VMOVUPS      Z2, 1088(R12)
+	ADDQ         DX, R13
+	ADDQ         $+1152, R12
+	DECQ         R14
+	JNZ          panel173
 	PREFETCHT0   512(AX)
 	PREFETCHT0   576(AX)
 	PREFETCHT0   640(AX)
 	PREFETCHT0   704(AX)
 	PREFETCHT0   768(AX)
 	ADDQ         $+320, AX
-	VCVTPH2PS    (BX), Z2
-	VBROADCASTSS 16(CX), Z3
-	VMULPS       Z3, Z2, Z2
-	VMOVUPS      Z2, 1664(R9)
-	VMOVUPS      64(BX), Z2
-	VPSHUFB      lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z2, Z3
-	VPSRAD       $0x18, Z3, Z3
-	VCVTDQ2PS    Z3, Z3
-	VMOVUPS      Z3, 1792(R9)
-	VPSHUFB      lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z2, Z3
-	VPSRAD       $0x18, Z3, Z3
-	VCVTDQ2PS    Z3, Z3
-	VMOVUPS      Z3, 1920(R9)
-	VPSHUFB      lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z2, Z3
-	VPSRAD       $0x18, Z3, Z3
-	VCVTDQ2PS    Z3, Z3
-	VMOVUPS      Z3, 2048(R9)
-	VPSHUFB      lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z2, Z2
-	VPSRAD       $0x18, Z2, Z2
-	VCVTDQ2PS    Z2, Z2
-	VMOVUPS      Z2, 2176(R9)
-	VMOVUPS      192(BX), Z2
-	VPSHUFB      lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z2, Z3
-	VPSRAD       $0x18, Z3, Z3
-	VCVTDQ2PS    Z3, Z3
-	VMOVUPS      Z3, 2304(R9)
-	VPSHUFB      lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z2, Z3
-	VPSRAD       $0x18, Z3, Z3
-	VCVTDQ2PS    Z3, Z3
-	VMOVUPS      Z3, 2432(R9)
-	VPSHUFB      lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z2, Z3
-	VPSRAD       $0x18, Z3, Z3
-	VCVTDQ2PS    Z3, Z3
-	VMOVUPS      Z3, 2560(R9)
-	VPSHUFB      lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z2, Z2
-	VPSRAD       $0x18, Z2, Z2
-	VCVTDQ2PS    Z2, Z2
-	VMOVUPS      Z2, 2688(R9)
-	VCVTPH2PS    32(BX), Z2
-	VBROADCASTSS 16(CX), Z3
-	VMULPS       Z3, Z2, Z2
-	VMOVUPS      Z2, 1728(R9)
-	VMOVUPS      128(BX), Z2
-	VPSHUFB      lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z2, Z3
-	VPSRAD       $0x18, Z3, Z3
-	VCVTDQ2PS    Z3, Z3
-	VMOVUPS      Z3, 1856(R9)
-	VPSHUFB      lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z2, Z3
-	VPSRAD       $0x18, Z3, Z3
-	VCVTDQ2PS    Z3, Z3
-	VMOVUPS      Z3, 1984(R9)
-	VPSHUFB      lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z2, Z3
-	VPSRAD       $0x18, Z3, Z3
-	VCVTDQ2PS    Z3, Z3
-	VMOVUPS      Z3, 2112(R9)
-	VPSHUFB      lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z2, Z2
-	VPSRAD       $0x18, Z2, Z2
-	VCVTDQ2PS    Z2, Z2
-	VMOVUPS      Z2, 2240(R9)
-	VMOVUPS      256(BX), Z2
-	VPSHUFB      lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z2, Z3
-	VPSRAD       $0x18, Z3, Z3
-	VCVTDQ2PS    Z3, Z3
-	VMOVUPS      Z3, 2368(R9)
-	VPSHUFB      lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z2, Z3
-	VPSRAD       $0x18, Z3, Z3
-	VCVTDQ2PS    Z3, Z3
-	VMOVUPS      Z3, 2496(R9)
-	VPSHUFB      lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z2, Z3
-	VPSRAD       $0x18, Z3, Z3
-	VCVTDQ2PS    Z3, Z3
-	VMOVUPS      Z3, 2624(R9)
-	VPSHUFB      lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z2, Z2
-	VPSRAD       $0x18, Z2, Z2
-	VCVTDQ2PS    Z2, Z2
-	VMOVUPS      Z2, 2752(R9)
 	PREFETCHT0   512(BX)
 	PREFETCHT0   576(BX)
 	PREFETCHT0   640(BX)
 	PREFETCHT0   704(BX)
 	PREFETCHT0   768(BX)
 	ADDQ         $+320, BX
-	VCVTPH2PS    (SI), Z2
-	VBROADCASTSS 16(CX), Z3
-	VMULPS       Z3, Z2, Z2
-	VMOVUPS      Z2, 2816(R9)
-	VMOVUPS      64(SI), Z2
-	VPSHUFB      lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z2, Z3
-	VPSRAD       $0x18, Z3, Z3
-	VCVTDQ2PS    Z3, Z3
-	VMOVUPS      Z3, 2944(R9)
-	VPSHUFB      lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z2, Z3
-	VPSRAD       $0x18, Z3, Z3
-	VCVTDQ2PS    Z3, Z3
-	VMOVUPS      Z3, 3072(R9)
-	VPSHUFB      lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z2, Z3
-	VPSRAD       $0x18, Z3, Z3
-	VCVTDQ2PS    Z3, Z3
-	VMOVUPS      Z3, 3200(R9)
-	VPSHUFB      lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z2, Z2
-	VPSRAD       $0x18, Z2, Z2
-	VCVTDQ2PS    Z2, Z2
-	VMOVUPS      Z2, 3328(R9)
-	VMOVUPS      192(SI), Z2
-	VPSHUFB      lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z2, Z3
-	VPSRAD       $0x18, Z3, Z3
-	VCVTDQ2PS    Z3, Z3
-	VMOVUPS      Z3, 3456(R9)
-	VPSHUFB      lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z2, Z3
-	VPSRAD       $0x18, Z3, Z3
-	VCVTDQ2PS    Z3, Z3
-	VMOVUPS      Z3, 3584(R9)
-	VPSHUFB      lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z2, Z3
-	VPSRAD       $0x18, Z3, Z3
-	VCVTDQ2PS    Z3, Z3
-	VMOVUPS      Z3, 3712(R9)
-	VPSHUFB      lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z2, Z2
-	VPSRAD       $0x18, Z2, Z2
-	VCVTDQ2PS    Z2, Z2
-	VMOVUPS      Z2, 3840(R9)
-	VCVTPH2PS    32(SI), Z2
-	VBROADCASTSS 16(CX), Z3
-	VMULPS       Z3, Z2, Z2
-	VMOVUPS      Z2, 2880(R9)
-	VMOVUPS      128(SI), Z2
-	VPSHUFB      lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z2, Z3
-	VPSRAD       $0x18, Z3, Z3
-	VCVTDQ2PS    Z3, Z3
-	VMOVUPS      Z3, 3008(R9)
-	VPSHUFB      lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z2, Z3
-	VPSRAD       $0x18, Z3, Z3
-	VCVTDQ2PS    Z3, Z3
-	VMOVUPS      Z3, 3136(R9)
-	VPSHUFB      lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z2, Z3
-	VPSRAD       $0x18, Z3, Z3
-	VCVTDQ2PS    Z3, Z3
-	VMOVUPS      Z3, 3264(R9)
-	VPSHUFB      lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z2, Z2
-	VPSRAD       $0x18, Z2, Z2
-	VCVTDQ2PS    Z2, Z2
-	VMOVUPS      Z2, 3392(R9)
-	VMOVUPS      256(SI), Z2
-	VPSHUFB      lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z2, Z3
-	VPSRAD       $0x18, Z3, Z3
-	VCVTDQ2PS    Z3, Z3
-	VMOVUPS      Z3, 3520(R9)
-	VPSHUFB      lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z2, Z3
-	VPSRAD       $0x18, Z3, Z3
-	VCVTDQ2PS    Z3, Z3
-	VMOVUPS      Z3, 3648(R9)
-	VPSHUFB      lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z2, Z3
-	VPSRAD       $0x18, Z3, Z3
-	VCVTDQ2PS    Z3, Z3
-	VMOVUPS      Z3, 3776(R9)
-	VPSHUFB      lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z2, Z2
-	VPSRAD       $0x18, Z2, Z2
-	VCVTDQ2PS    Z2, Z2
-	VMOVUPS      Z2, 3904(R9)
 	PREFETCHT0   512(SI)
 	PREFETCHT0   576(SI)
 	PREFETCHT0   640(SI)
 	PREFETCHT0   704(SI)
 	PREFETCHT0   768(SI)
 	ADDQ         $+320, SI
-	VCVTPH2PS    (DX), Z2
-	VBROADCASTSS 16(CX), Z3
-	VMULPS       Z3, Z2, Z2
-	VMOVUPS      Z2, 3968(R9)
-	VMOVUPS      64(DX), Z2
-	VPSHUFB      lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z2, Z3
-	VPSRAD       $0x18, Z3, Z3
-	VCVTDQ2PS    Z3, Z3
-	VMOVUPS      Z3, 4096(R9)
-	VPSHUFB      lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z2, Z3
-	VPSRAD       $0x18, Z3, Z3
-	VCVTDQ2PS    Z3, Z3
-	VMOVUPS      Z3, 4224(R9)
-	VPSHUFB      lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z2, Z3
-	VPSRAD       $0x18, Z3, Z3
-	VCVTDQ2PS    Z3, Z3
-	VMOVUPS      Z3, 4352(R9)
-	VPSHUFB      lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z2, Z2
-	VPSRAD       $0x18, Z2, Z2
-	VCVTDQ2PS    Z2, Z2
-	VMOVUPS      Z2, 4480(R9)
-	VMOVUPS      192(DX), Z2
-	VPSHUFB      lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z2, Z3
-	VPSRAD       $0x18, Z3, Z3
-	VCVTDQ2PS    Z3, Z3
-	VMOVUPS      Z3, 4608(R9)
-	VPSHUFB      lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z2, Z3
-	VPSRAD       $0x18, Z3, Z3
-	VCVTDQ2PS    Z3, Z3
-	VMOVUPS      Z3, 4736(R9)
-	VPSHUFB      lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z2, Z3
-	VPSRAD       $0x18, Z3, Z3
-	VCVTDQ2PS    Z3, Z3
-	VMOVUPS      Z3, 4864(R9)
-	VPSHUFB      lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z2, Z2
-	VPSRAD       $0x18, Z2, Z2
-	VCVTDQ2PS    Z2, Z2
-	VMOVUPS      Z2, 4992(R9)
-	VCVTPH2PS    32(DX), Z2
-	VBROADCASTSS 16(CX), Z3
-	VMULPS       Z3, Z2, Z2
-	VMOVUPS      Z2, 4032(R9)
-	VMOVUPS      128(DX), Z2
-	VPSHUFB      lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z2, Z3
-	VPSRAD       $0x18, Z3, Z3
-	VCVTDQ2PS    Z3, Z3
-	VMOVUPS      Z3, 4160(R9)
-	VPSHUFB      lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z2, Z3
-	VPSRAD       $0x18, Z3, Z3
-	VCVTDQ2PS    Z3, Z3
-	VMOVUPS      Z3, 4288(R9)
-	VPSHUFB      lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z2, Z3
-	VPSRAD       $0x18, Z3, Z3
-	VCVTDQ2PS    Z3, Z3
-	VMOVUPS      Z3, 4416(R9)
-	VPSHUFB      lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z2, Z2
-	VPSRAD       $0x18, Z2, Z2
-	VCVTDQ2PS    Z2, Z2
-	VMOVUPS      Z2, 4544(R9)
-	VMOVUPS      256(DX), Z2
-	VPSHUFB      lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z2, Z3
-	VPSRAD       $0x18, Z3, Z3
-	VCVTDQ2PS    Z3, Z3
-	VMOVUPS      Z3, 4672(R9)
-	VPSHUFB      lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z2, Z3
-	VPSRAD       $0x18, Z3, Z3
-	VCVTDQ2PS    Z3, Z3
-	VMOVUPS      Z3, 4800(R9)
-	VPSHUFB      lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z2, Z3
-	VPSRAD       $0x18, Z3, Z3
-	VCVTDQ2PS    Z3, Z3
-	VMOVUPS      Z3, 4928(R9)
-	VPSHUFB      lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z2, Z2
-	VPSRAD       $0x18, Z2, Z2
-	VCVTDQ2PS    Z2, Z2
-	VMOVUPS      Z2, 5056(R9)
-	PREFETCHT0   512(DX)
-	PREFETCHT0   576(DX)
-	PREFETCHT0   640(DX)
-	PREFETCHT0   704(DX)
-	PREFETCHT0   768(DX)
-	ADDQ         $+320, DX
-	LEAQ         640(R9), R11
+	PREFETCHT0   512(DI)
+	PREFETCHT0   576(DI)
+	PREFETCHT0   640(DI)
+	PREFETCHT0   704(DI)
+	PREFETCHT0   768(DI)
+	ADDQ         $+320, DI
+	LEAQ         640(R10), R12
 	VXORPS       Z9, Z9, Z9
 	VMOVUPS      Z9, Z2
 	VMOVUPS      Z9, Z3
@@ -34816,14 +26473,14 @@ block138:
 	VMOVUPS      Z9, Z7
 	VMOVUPS      Z9, Z8
 	VMOVUPS      Z9, Z9
-	MOVQ         $+8, R12
+	MOVQ         $+8, R13
 
-chunk139:
-	VBROADCASTSS (R8), Z10
+chunk174:
+	VBROADCASTSS (R9), Z10
 	VMOVUPS      (AX), Z12
 	VPANDD       Z0, Z12, Z12
 	VPSHUFB      Z12, Z1, Z12
-	VBROADCASTSS 36(R8), Z13
+	VBROADCASTSS 36(R9), Z13
 	VMOVAPS      Z13, Z11
 	VPDPBUSD     Z10, Z12, Z11
 	VMOVUPS      64(AX), Z14
@@ -34851,17 +26508,17 @@ chunk139:
 	VPSHUFB      Z18, Z1, Z18
 	VMOVAPS      Z13, Z17
 	VPDPBUSD     Z10, Z18, Z17
-	VMOVUPS      (DX), Z19
+	VMOVUPS      (DI), Z19
 	VPANDD       Z0, Z19, Z19
 	VPSHUFB      Z19, Z1, Z19
 	VMOVAPS      Z13, Z18
 	VPDPBUSD     Z10, Z19, Z18
-	VMOVUPS      64(DX), Z19
+	VMOVUPS      64(DI), Z19
 	VPANDD       Z0, Z19, Z19
 	VPSHUFB      Z19, Z1, Z19
 	VMOVAPS      Z13, Z13
 	VPDPBUSD     Z10, Z19, Z13
-	VBROADCASTSS 4(R8), Z10
+	VBROADCASTSS 4(R9), Z10
 	VMOVUPS      (AX), Z19
 	VPSRLD       $0x04, Z19, Z19
 	VPANDD       Z0, Z19, Z19
@@ -34892,17 +26549,17 @@ chunk139:
 	VPANDD       Z0, Z19, Z19
 	VPSHUFB      Z19, Z1, Z19
 	VPDPBUSD     Z10, Z19, Z17
-	VMOVUPS      (DX), Z19
+	VMOVUPS      (DI), Z19
 	VPSRLD       $0x04, Z19, Z19
 	VPANDD       Z0, Z19, Z19
 	VPSHUFB      Z19, Z1, Z19
 	VPDPBUSD     Z10, Z19, Z18
-	VMOVUPS      64(DX), Z19
+	VMOVUPS      64(DI), Z19
 	VPSRLD       $0x04, Z19, Z19
 	VPANDD       Z0, Z19, Z19
 	VPSHUFB      Z19, Z1, Z19
 	VPDPBUSD     Z10, Z19, Z13
-	VBROADCASTSS 8(R8), Z10
+	VBROADCASTSS 8(R9), Z10
 	VMOVUPS      128(AX), Z19
 	VPANDD       Z0, Z19, Z19
 	VPSHUFB      Z19, Z1, Z19
@@ -34927,15 +26584,15 @@ chunk139:
 	VPANDD       Z0, Z19, Z19
 	VPSHUFB      Z19, Z1, Z19
 	VPDPBUSD     Z10, Z19, Z17
-	VMOVUPS      128(DX), Z19
+	VMOVUPS      128(DI), Z19
 	VPANDD       Z0, Z19, Z19
 	VPSHUFB      Z19, Z1, Z19
 	VPDPBUSD     Z10, Z19, Z18
-	VMOVUPS      192(DX), Z19
+	VMOVUPS      192(DI), Z19
 	VPANDD       Z0, Z19, Z19
 	VPSHUFB      Z19, Z1, Z19
 	VPDPBUSD     Z10, Z19, Z13
-	VBROADCASTSS 12(R8), Z10
+	VBROADCASTSS 12(R9), Z10
 	VMOVUPS      128(AX), Z19
 	VPSRLD       $0x04, Z19, Z19
 	VPANDD       Z0, Z19, Z19
@@ -34966,17 +26623,17 @@ chunk139:
 	VPANDD       Z0, Z19, Z19
 	VPSHUFB      Z19, Z1, Z19
 	VPDPBUSD     Z10, Z19, Z17
-	VMOVUPS      128(DX), Z19
+	VMOVUPS      128(DI), Z19
 	VPSRLD       $0x04, Z19, Z19
 	VPANDD       Z0, Z19, Z19
 	VPSHUFB      Z19, Z1, Z19
 	VPDPBUSD     Z10, Z19, Z18
-	VMOVUPS      192(DX), Z19
+	VMOVUPS      192(DI), Z19
 	VPSRLD       $0x04, Z19, Z19
 	VPANDD       Z0, Z19, Z19
 	VPSHUFB      Z19, Z1, Z19
 	VPDPBUSD     Z10, Z19, Z13
-	VBROADCASTSS 16(R8), Z10
+	VBROADCASTSS 16(R9), Z10
 	VMOVUPS      256(AX), Z19
 	VPANDD       Z0, Z19, Z19
 	VPSHUFB      Z19, Z1, Z19
@@ -35001,15 +26658,15 @@ chunk139:
 	VPANDD       Z0, Z19, Z19
 	VPSHUFB      Z19, Z1, Z19
 	VPDPBUSD     Z10, Z19, Z17
-	VMOVUPS      256(DX), Z19
+	VMOVUPS      256(DI), Z19
 	VPANDD       Z0, Z19, Z19
 	VPSHUFB      Z19, Z1, Z19
 	VPDPBUSD     Z10, Z19, Z18
-	VMOVUPS      320(DX), Z19
+	VMOVUPS      320(DI), Z19
 	VPANDD       Z0, Z19, Z19
 	VPSHUFB      Z19, Z1, Z19
 	VPDPBUSD     Z10, Z19, Z13
-	VBROADCASTSS 20(R8), Z10
+	VBROADCASTSS 20(R9), Z10
 	VMOVUPS      256(AX), Z19
 	VPSRLD       $0x04, Z19, Z19
 	VPANDD       Z0, Z19, Z19
@@ -35040,17 +26697,17 @@ chunk139:
 	VPANDD       Z0, Z19, Z19
 	VPSHUFB      Z19, Z1, Z19
 	VPDPBUSD     Z10, Z19, Z17
-	VMOVUPS      256(DX), Z19
+	VMOVUPS      256(DI), Z19
 	VPSRLD       $0x04, Z19, Z19
 	VPANDD       Z0, Z19, Z19
 	VPSHUFB      Z19, Z1, Z19
 	VPDPBUSD     Z10, Z19, Z18
-	VMOVUPS      320(DX), Z19
+	VMOVUPS      320(DI), Z19
 	VPSRLD       $0x04, Z19, Z19
 	VPANDD       Z0, Z19, Z19
 	VPSHUFB      Z19, Z1, Z19
 	VPDPBUSD     Z10, Z19, Z13
-	VBROADCASTSS 24(R8), Z10
+	VBROADCASTSS 24(R9), Z10
 	VMOVUPS      384(AX), Z19
 	VPANDD       Z0, Z19, Z19
 	VPSHUFB      Z19, Z1, Z19
@@ -35075,15 +26732,15 @@ chunk139:
 	VPANDD       Z0, Z19, Z19
 	VPSHUFB      Z19, Z1, Z19
 	VPDPBUSD     Z10, Z19, Z17
-	VMOVUPS      384(DX), Z19
+	VMOVUPS      384(DI), Z19
 	VPANDD       Z0, Z19, Z19
 	VPSHUFB      Z19, Z1, Z19
 	VPDPBUSD     Z10, Z19, Z18
-	VMOVUPS      448(DX), Z19
+	VMOVUPS      448(DI), Z19
 	VPANDD       Z0, Z19, Z19
 	VPSHUFB      Z19, Z1, Z19
 	VPDPBUSD     Z10, Z19, Z13
-	VBROADCASTSS 28(R8), Z10
+	VBROADCASTSS 28(R9), Z10
 	VMOVUPS      384(AX), Z19
 	VPSRLD       $0x04, Z19, Z19
 	VPANDD       Z0, Z19, Z19
@@ -35114,47 +26771,47 @@ chunk139:
 	VPANDD       Z0, Z19, Z19
 	VPSHUFB      Z19, Z1, Z19
 	VPDPBUSD     Z10, Z19, Z17
-	VMOVUPS      384(DX), Z19
+	VMOVUPS      384(DI), Z19
 	VPSRLD       $0x04, Z19, Z19
 	VPANDD       Z0, Z19, Z19
 	VPSHUFB      Z19, Z1, Z19
 	VPDPBUSD     Z10, Z19, Z18
-	VMOVUPS      448(DX), Z19
+	VMOVUPS      448(DI), Z19
 	VPSRLD       $0x04, Z19, Z19
 	VPANDD       Z0, Z19, Z19
 	VPSHUFB      Z19, Z1, Z19
 	VPDPBUSD     Z10, Z19, Z13
-	VBROADCASTSS 32(R8), Z10
+	VBROADCASTSS 32(R9), Z10
 	VCVTDQ2PS    Z11, Z11
-	VMOVUPS      (R11), Z19
+	VMOVUPS      (R12), Z19
 	VMULPS       Z19, Z11, Z11
 	VFMADD231PS  Z11, Z10, Z2
 	VCVTDQ2PS    Z12, Z12
-	VMOVUPS      64(R11), Z11
+	VMOVUPS      64(R12), Z11
 	VMULPS       Z11, Z12, Z12
 	VFMADD231PS  Z12, Z10, Z3
 	VCVTDQ2PS    Z14, Z14
-	VMOVUPS      1152(R11), Z11
+	VMOVUPS      1152(R12), Z11
 	VMULPS       Z11, Z14, Z14
 	VFMADD231PS  Z14, Z10, Z4
 	VCVTDQ2PS    Z15, Z15
-	VMOVUPS      1216(R11), Z11
+	VMOVUPS      1216(R12), Z11
 	VMULPS       Z11, Z15, Z15
 	VFMADD231PS  Z15, Z10, Z5
 	VCVTDQ2PS    Z16, Z16
-	VMOVUPS      2304(R11), Z11
+	VMOVUPS      2304(R12), Z11
 	VMULPS       Z11, Z16, Z16
 	VFMADD231PS  Z16, Z10, Z6
 	VCVTDQ2PS    Z17, Z17
-	VMOVUPS      2368(R11), Z11
+	VMOVUPS      2368(R12), Z11
 	VMULPS       Z11, Z17, Z17
 	VFMADD231PS  Z17, Z10, Z7
 	VCVTDQ2PS    Z18, Z18
-	VMOVUPS      3456(R11), Z11
+	VMOVUPS      3456(R12), Z11
 	VMULPS       Z11, Z18, Z18
 	VFMADD231PS  Z18, Z10, Z8
 	VCVTDQ2PS    Z13, Z13
-	VMOVUPS      3520(R11), Z11
+	VMOVUPS      3520(R12), Z11
 	VMULPS       Z11, Z13, Z13
 	VFMADD231PS  Z13, Z10, Z9
 	PREFETCHT0   512(AX)
@@ -35184,53 +26841,53 @@ chunk139:
 	PREFETCHT0   896(SI)
 	PREFETCHT0   960(SI)
 	ADDQ         $+512, SI
-	PREFETCHT0   512(DX)
-	PREFETCHT0   576(DX)
-	PREFETCHT0   640(DX)
-	PREFETCHT0   704(DX)
-	PREFETCHT0   768(DX)
-	PREFETCHT0   832(DX)
-	PREFETCHT0   896(DX)
-	PREFETCHT0   960(DX)
-	ADDQ         $+512, DX
-	ADDQ         $+320, R8
-	ADDQ         $+128, R11
-	DECQ         R12
-	JNZ          chunk139
-	VMOVUPS      (DI), Z10
-	VMOVUPS      512(R9), Z11
+	PREFETCHT0   512(DI)
+	PREFETCHT0   576(DI)
+	PREFETCHT0   640(DI)
+	PREFETCHT0   704(DI)
+	PREFETCHT0   768(DI)
+	PREFETCHT0   832(DI)
+	PREFETCHT0   896(DI)
+	PREFETCHT0   960(DI)
+	ADDQ         $+512, DI
+	ADDQ         $+320, R9
+	ADDQ         $+128, R12
+	DECQ         R13
+	JNZ          chunk174
+	VMOVUPS      (R8), Z10
+	VMOVUPS      512(R10), Z11
 	VFMADD231PS  Z2, Z11, Z10
-	VMOVUPS      64(DI), Z2
-	VMOVUPS      576(R9), Z11
+	VMOVUPS      64(R8), Z2
+	VMOVUPS      576(R10), Z11
 	VFMADD231PS  Z3, Z11, Z2
-	VMOVUPS      256(DI), Z3
-	VMOVUPS      1664(R9), Z11
+	VMOVUPS      256(R8), Z3
+	VMOVUPS      1664(R10), Z11
 	VFMADD231PS  Z4, Z11, Z3
-	VMOVUPS      320(DI), Z4
-	VMOVUPS      1728(R9), Z11
+	VMOVUPS      320(R8), Z4
+	VMOVUPS      1728(R10), Z11
 	VFMADD231PS  Z5, Z11, Z4
-	VMOVUPS      512(DI), Z5
-	VMOVUPS      2816(R9), Z11
+	VMOVUPS      512(R8), Z5
+	VMOVUPS      2816(R10), Z11
 	VFMADD231PS  Z6, Z11, Z5
-	VMOVUPS      576(DI), Z6
-	VMOVUPS      2880(R9), Z11
+	VMOVUPS      576(R8), Z6
+	VMOVUPS      2880(R10), Z11
 	VFMADD231PS  Z7, Z11, Z6
-	VMOVUPS      768(DI), Z7
-	VMOVUPS      3968(R9), Z11
+	VMOVUPS      768(R8), Z7
+	VMOVUPS      3968(R10), Z11
 	VFMADD231PS  Z8, Z11, Z7
-	VMOVUPS      832(DI), Z8
-	VMOVUPS      4032(R9), Z11
+	VMOVUPS      832(R8), Z8
+	VMOVUPS      4032(R10), Z11
 	VFMADD231PS  Z9, Z11, Z8
-	VMOVUPS      Z10, (DI)
-	VMOVUPS      Z2, 64(DI)
-	VMOVUPS      Z3, 256(DI)
-	VMOVUPS      Z4, 320(DI)
-	VMOVUPS      Z5, 512(DI)
-	VMOVUPS      Z6, 576(DI)
-	VMOVUPS      Z7, 768(DI)
-	VMOVUPS      Z8, 832(DI)
-	DECQ         R10
-	JNZ          block138
+	VMOVUPS      Z10, (R8)
+	VMOVUPS      Z2, 64(R8)
+	VMOVUPS      Z3, 256(R8)
+	VMOVUPS      Z4, 320(R8)
+	VMOVUPS      Z5, 512(R8)
+	VMOVUPS      Z6, 576(R8)
+	VMOVUPS      Z7, 768(R8)
+	VMOVUPS      Z8, 832(R8)
+	DECQ         R11
+	JNZ          block172
 	VZEROUPPER
 	RET
 
@@ -35244,7 +26901,7 @@ TEXT ·expandIQ4_XSAVX512(SB), $0-32
 	VBROADCASTI32X4 (DX), Z1
 	MOVQ            blocks+24(FP), BX
 
-block140:
+block175:
 	VCVTPH2PS    (CX), Z2
 	VBROADCASTSS 16(DX), Z3
 	VMULPS       Z3, Z2, Z2
@@ -35330,7 +26987,7 @@ block140:
 	ADDQ         $+1152, AX
 	MOVQ         $+8, SI
 
-chunk141:
+chunk176:
 	VMOVUPS    (CX), Z2
 	VPANDD     Z0, Z2, Z2
 	VPSHUFB    Z2, Z1, Z2
@@ -35414,9 +27071,9 @@ chunk141:
 	ADDQ       $+512, CX
 	ADDQ       $+1024, AX
 	DECQ       SI
-	JNZ        chunk141
+	JNZ        chunk176
 	DECQ       BX
-	JNZ        block140
+	JNZ        block175
 	VZEROUPPER
 	RET
 
@@ -35430,7 +27087,7 @@ TEXT ·multiplyExpandedIQ4_XSAVX512(SB), $2240-32
 	ANDQ $-64, BX
 	MOVQ blocks+24(FP), SI
 
-block142:
+block177:
 	LEAQ    (AX), DI
 	ADDQ    $+1152, AX
 	LEAQ    128(DI), R8
@@ -35453,7 +27110,7 @@ block142:
 	VMOVUPS Z0, 960(BX)
 	MOVQ    $+8, R9
 
-chunk143:
+chunk178:
 	VBROADCASTSS (DX), Z0
 	VMOVUPS      (AX), Z2
 	VBROADCASTSS 36(DX), Z3
@@ -35764,7 +27421,7 @@ chunk143:
 	ADDQ         $+320, DX
 	ADDQ         $+128, R8
 	DECQ         R9
-	JNZ          chunk143
+	JNZ          chunk178
 	VMOVUPS      (CX), Z0
 	VMOVUPS      (DI), Z1
 	VFMADD231PS  (BX), Z1, Z0
@@ -35816,7 +27473,7 @@ chunk143:
 	VMOVUPS      Z16, 1792(CX)
 	VMOVUPS      Z1, 1856(CX)
 	DECQ         SI
-	JNZ          block142
+	JNZ          block177
 	VZEROUPPER
 	RET
 
@@ -35828,7 +27485,7 @@ TEXT ·quantizeMXFP4AVX512(SB), $0-24
 	VMOVUPS lanes8_42fe0000<>+0(SB), Y0
 	MOVQ    chunks+16(FP), DX
 
-chunk144:
+chunk179:
 	VMOVUPS     lanes8_7fffffff<>+0(SB), Y4
 	VMOVUPS     (CX), Y1
 	VPAND       Y4, Y1, Y1
@@ -35888,7 +27545,7 @@ chunk144:
 	ADDQ        $+128, CX
 	ADDQ        $+384, AX
 	DECQ        DX
-	JNZ         chunk144
+	JNZ         chunk179
 	VZEROUPPER
 	RET
 
@@ -35909,24 +27566,24 @@ TEXT ·multiplyMXFP4AVX512(SB), $1216-48
 	MOVQ            group+24(FP), BX
 	LEAQ            63(SP), SI
 	ANDQ            $-64, SI
-	MOVQ            blocks+32(FP), DI
-	MOVQ            tokens+40(FP), R8
-	CMPQ            R8, $+1
-	JA              over1
+	MOVQ            tokens+40(FP), DI
+	MOVQ            blocks+32(FP), R8
 
-block145:
+block180:
 	VPMOVZXBD    (AX), Z2
 	VPSLLD       $0x17, Z2, Z2
 	VBROADCASTSS 16(CX), Z3
 	VMULPS       Z3, Z2, Z2
-	VMOVUPS      Z2, 128(SI)
+	VMOVUPS      Z2, 1024(SI)
 	VPMOVZXBD    16(AX), Z2
 	VPSLLD       $0x17, Z2, Z2
 	VBROADCASTSS 16(CX), Z3
 	VMULPS       Z3, Z2, Z2
-	VMOVUPS      Z2, 192(SI)
+	VMOVUPS      Z2, 1088(SI)
 	PREFETCHT0   2048(AX)
 	ADDQ         $+32, AX
+	CMPQ         DI, $+1
+	JA           more182
 	VBROADCASTSS (BX), Z4
 	VMOVUPS      (AX), Z5
 	VPANDD       Z0, Z5, Z5
@@ -36034,35 +27691,18 @@ block145:
 	ADDQ         $+512, AX
 	ADDQ         $+384, BX
 	VMOVUPS      (DX), Z4
-	VMOVUPS      128(SI), Z5
+	VMOVUPS      1024(SI), Z5
 	VFMADD231PS  Z2, Z5, Z4
 	VMOVUPS      64(DX), Z2
-	VMOVUPS      192(SI), Z5
+	VMOVUPS      1088(SI), Z5
 	VFMADD231PS  Z3, Z5, Z2
 	VMOVUPS      Z4, (DX)
 	VMOVUPS      Z2, 64(DX)
-	DECQ         DI
-	JNZ          block145
-	VZEROUPPER
-	RET
+	JMP          done181
 
-over1:
-	CMPQ R8, $+2
-	JA   over2
-
-block146:
-	VPMOVZXBD    (AX), Z2
-	VPSLLD       $0x17, Z2, Z2
-	VBROADCASTSS 16(CX), Z3
-	VMULPS       Z3, Z2, Z2
-	VMOVUPS      Z2, 256(SI)
-	VPMOVZXBD    16(AX), Z2
-	VPSLLD       $0x17, Z2, Z2
-	VBROADCASTSS 16(CX), Z3
-	VMULPS       Z3, Z2, Z2
-	VMOVUPS      Z2, 320(SI)
-	PREFETCHT0   2048(AX)
-	ADDQ         $+32, AX
+more182:
+	CMPQ         DI, $+2
+	JA           more183
 	VBROADCASTSS (BX), Z4
 	VMOVUPS      (AX), Z5
 	VPANDD       Z0, Z5, Z5
@@ -36210,10 +27850,10 @@ block146:
 	ADDQ         $+512, AX
 	ADDQ         $+384, BX
 	VMOVUPS      (DX), Z6
-	VMOVUPS      256(SI), Z7
+	VMOVUPS      1024(SI), Z7
 	VFMADD231PS  Z2, Z7, Z6
 	VMOVUPS      64(DX), Z2
-	VMOVUPS      320(SI), Z8
+	VMOVUPS      1088(SI), Z8
 	VFMADD231PS  Z3, Z8, Z2
 	VMOVUPS      256(DX), Z3
 	VFMADD231PS  Z4, Z7, Z3
@@ -36223,28 +27863,11 @@ block146:
 	VMOVUPS      Z2, 64(DX)
 	VMOVUPS      Z3, 256(DX)
 	VMOVUPS      Z4, 320(DX)
-	DECQ         DI
-	JNZ          block146
-	VZEROUPPER
-	RET
+	JMP          done181
 
-over2:
-	CMPQ R8, $+4
-	JA   over4
-
-block147:
-	VPMOVZXBD    (AX), Z2
-	VPSLLD       $0x17, Z2, Z2
-	VBROADCASTSS 16(CX), Z3
-	VMULPS       Z3, Z2, Z2
-	VMOVUPS      Z2, 512(SI)
-	VPMOVZXBD    16(AX), Z2
-	VPSLLD       $0x17, Z2, Z2
-	VBROADCASTSS 16(CX), Z3
-	VMULPS       Z3, Z2, Z2
-	VMOVUPS      Z2, 576(SI)
-	PREFETCHT0   2048(AX)
-	ADDQ         $+32, AX
+more183:
+	CMPQ         DI, $+4
+	JA           more184
 	VBROADCASTSS (BX), Z4
 	VMOVUPS      (AX), Z9
 	VPANDD       Z0, Z9, Z9
@@ -36472,10 +28095,10 @@ block147:
 	ADDQ         $+512, AX
 	ADDQ         $+384, BX
 	VMOVUPS      (DX), Z10
-	VMOVUPS      512(SI), Z11
+	VMOVUPS      1024(SI), Z11
 	VFMADD231PS  Z2, Z11, Z10
 	VMOVUPS      64(DX), Z2
-	VMOVUPS      576(SI), Z12
+	VMOVUPS      1088(SI), Z12
 	VFMADD231PS  Z3, Z12, Z2
 	VMOVUPS      256(DX), Z3
 	VFMADD231PS  Z4, Z11, Z3
@@ -36497,25 +28120,9 @@ block147:
 	VMOVUPS      Z6, 576(DX)
 	VMOVUPS      Z7, 768(DX)
 	VMOVUPS      Z8, 832(DX)
-	DECQ         DI
-	JNZ          block147
-	VZEROUPPER
-	RET
+	JMP          done181
 
-over4:
-block148:
-	VPMOVZXBD    (AX), Z2
-	VPSLLD       $0x17, Z2, Z2
-	VBROADCASTSS 16(CX), Z3
-	VMULPS       Z3, Z2, Z2
-	VMOVUPS      Z2, 1024(SI)
-	VPMOVZXBD    16(AX), Z2
-	VPSLLD       $0x17, Z2, Z2
-	VBROADCASTSS 16(CX), Z3
-	VMULPS       Z3, Z2, Z2
-	VMOVUPS      Z2, 1088(SI)
-	PREFETCHT0   2048(AX)
-	ADDQ         $+32, AX
+more184:
 	VBROADCASTSS (BX), Z2
 	VMOVUPS      (AX), Z4
 	VPANDD       Z0, Z4, Z4
@@ -36984,8 +28591,10 @@ block148:
 	VMOVUPS      Z17, 1600(DX)
 	VMOVUPS      Z18, 1792(DX)
 	VMOVUPS      Z3, 1856(DX)
-	DECQ         DI
-	JNZ          block148
+
+done181:
+	DECQ R8
+	JNZ  block180
 	VZEROUPPER
 	RET
 
@@ -36997,7 +28606,7 @@ TEXT ·putCodesMXFP4AVX512(SB), $0-24
 	MOVQ   blocks+16(FP), DX
 	IMUL3Q $+32, DX, BX
 
-block149:
+block185:
 	ADDQ       $+32, AX
 	LEAQ       (CX), SI
 	VMOVUPS    (SI), Y0
@@ -37059,7 +28668,7 @@ block149:
 	ADDQ       $+32, CX
 	ADDQ       $+512, AX
 	DECQ       DX
-	JNZ        block149
+	JNZ        block185
 	VZEROUPPER
 	RET
 
@@ -37080,7 +28689,7 @@ TEXT ·multiplyStrandsMXFP4AVX512(SB), $1088-48
 	ANDQ            $-64, R9
 	MOVQ            blocks+32(FP), R10
 
-block150:
+block186:
 	VPMOVZXBD    (AX), Z2
 	VPSLLD       $0x17, Z2, Z2
 	VBROADCASTSS 16(CX), Z3
@@ -37091,8 +28700,6 @@ block150:
 	VBROADCASTSS 16(CX), Z3
 	VMULPS       Z3, Z2, Z2
 	VMOVUPS      Z2, 576(R9)
-	PREFETCHT0   512(AX)
-	ADDQ         $+32, AX
 	VPMOVZXBD    (BX), Z2
 	VPSLLD       $0x17, Z2, Z2
 	VBROADCASTSS 16(CX), Z3
@@ -37103,8 +28710,6 @@ block150:
 	VBROADCASTSS 16(CX), Z3
 	VMULPS       Z3, Z2, Z2
 	VMOVUPS      Z2, 704(R9)
-	PREFETCHT0   512(BX)
-	ADDQ         $+32, BX
 	VPMOVZXBD    (SI), Z2
 	VPSLLD       $0x17, Z2, Z2
 	VBROADCASTSS 16(CX), Z3
@@ -37115,8 +28720,6 @@ block150:
 	VBROADCASTSS 16(CX), Z3
 	VMULPS       Z3, Z2, Z2
 	VMOVUPS      Z2, 832(R9)
-	PREFETCHT0   512(SI)
-	ADDQ         $+32, SI
 	VPMOVZXBD    (DX), Z2
 	VPSLLD       $0x17, Z2, Z2
 	VBROADCASTSS 16(CX), Z3
@@ -37127,6 +28730,12 @@ block150:
 	VBROADCASTSS 16(CX), Z3
 	VMULPS       Z3, Z2, Z2
 	VMOVUPS      Z2, 960(R9)
+	PREFETCHT0   512(AX)
+	ADDQ         $+32, AX
+	PREFETCHT0   512(BX)
+	ADDQ         $+32, BX
+	PREFETCHT0   512(SI)
+	ADDQ         $+32, SI
 	PREFETCHT0   512(DX)
 	ADDQ         $+32, DX
 	VBROADCASTSS (R8), Z10
@@ -37547,7 +29156,7 @@ block150:
 	VMOVUPS      Z7, 768(DI)
 	VMOVUPS      Z8, 832(DI)
 	DECQ         R10
-	JNZ          block150
+	JNZ          block186
 	VZEROUPPER
 	RET
 
@@ -37561,7 +29170,7 @@ TEXT ·expandMXFP4AVX512(SB), $0-32
 	VBROADCASTI32X4 (DX), Z1
 	MOVQ            blocks+24(FP), BX
 
-block151:
+block187:
 	VPMOVZXBD    (CX), Z2
 	VPSLLD       $0x17, Z2, Z2
 	VBROADCASTSS 16(DX), Z3
@@ -37658,7 +29267,7 @@ block151:
 	ADDQ         $+512, CX
 	ADDQ         $+1024, AX
 	DECQ         BX
-	JNZ          block151
+	JNZ          block187
 	VZEROUPPER
 	RET
 
@@ -37673,44 +29282,44 @@ TEXT ·multiplyNVFP4AVX512(SB), $1728-48
 	MOVQ            group+24(FP), BX
 	LEAQ            63(SP), SI
 	ANDQ            $-64, SI
-	MOVQ            blocks+32(FP), DI
-	MOVQ            tokens+40(FP), R8
-	CMPQ            R8, $+1
-	JA              over1
+	MOVQ            tokens+40(FP), DI
+	MOVQ            blocks+32(FP), R8
 
-block152:
+block188:
 	VBROADCASTSS 16(CX), Z2
-	VMOVUPS      Z2, 128(SI)
+	VMOVUPS      Z2, 1024(SI)
 	VCVTPH2PS    (AX), Z2
-	VMOVUPS      Z2, 256(SI)
+	VMOVUPS      Z2, 1152(SI)
 	VCVTPH2PS    64(AX), Z2
-	VMOVUPS      Z2, 384(SI)
+	VMOVUPS      Z2, 1280(SI)
 	VCVTPH2PS    128(AX), Z2
-	VMOVUPS      Z2, 512(SI)
+	VMOVUPS      Z2, 1408(SI)
 	VCVTPH2PS    192(AX), Z2
-	VMOVUPS      Z2, 640(SI)
+	VMOVUPS      Z2, 1536(SI)
 	VBROADCASTSS 16(CX), Z2
-	VMOVUPS      Z2, 192(SI)
+	VMOVUPS      Z2, 1088(SI)
 	VCVTPH2PS    32(AX), Z2
-	VMOVUPS      Z2, 320(SI)
+	VMOVUPS      Z2, 1216(SI)
 	VCVTPH2PS    96(AX), Z2
-	VMOVUPS      Z2, 448(SI)
+	VMOVUPS      Z2, 1344(SI)
 	VCVTPH2PS    160(AX), Z2
-	VMOVUPS      Z2, 576(SI)
+	VMOVUPS      Z2, 1472(SI)
 	VCVTPH2PS    224(AX), Z2
-	VMOVUPS      Z2, 704(SI)
+	VMOVUPS      Z2, 1600(SI)
 	PREFETCHT0   2048(AX)
 	PREFETCHT0   2112(AX)
 	PREFETCHT0   2176(AX)
 	PREFETCHT0   2240(AX)
 	ADDQ         $+256, AX
-	LEAQ         256(SI), R8
+	CMPQ         DI, $+1
+	JA           more190
+	LEAQ         1152(SI), R9
 	VXORPS       Z3, Z3, Z3
 	VMOVUPS      Z3, Z2
 	VMOVUPS      Z3, Z3
-	MOVQ         $+2, R9
+	MOVQ         $+2, R10
 
-chunk153:
+chunk191:
 	VBROADCASTSS (BX), Z4
 	VMOVUPS      (AX), Z6
 	VPANDD       Z0, Z6, Z6
@@ -37756,11 +29365,11 @@ chunk153:
 	VPDPBUSD     Z4, Z6, Z7
 	VBROADCASTSS 32(BX), Z4
 	VCVTDQ2PS    Z5, Z5
-	VMOVUPS      (R8), Z6
+	VMOVUPS      (R9), Z6
 	VMULPS       Z6, Z5, Z5
 	VFMADD231PS  Z5, Z4, Z2
 	VCVTDQ2PS    Z7, Z7
-	VMOVUPS      64(R8), Z5
+	VMOVUPS      64(R9), Z5
 	VMULPS       Z5, Z7, Z7
 	VFMADD231PS  Z7, Z4, Z3
 	VBROADCASTSS 16(BX), Z4
@@ -37808,11 +29417,11 @@ chunk153:
 	VPDPBUSD     Z4, Z6, Z7
 	VBROADCASTSS 36(BX), Z4
 	VCVTDQ2PS    Z5, Z5
-	VMOVUPS      128(R8), Z6
+	VMOVUPS      128(R9), Z6
 	VMULPS       Z6, Z5, Z5
 	VFMADD231PS  Z5, Z4, Z2
 	VCVTDQ2PS    Z7, Z7
-	VMOVUPS      192(R8), Z5
+	VMOVUPS      192(R9), Z5
 	VMULPS       Z5, Z7, Z7
 	VFMADD231PS  Z7, Z4, Z3
 	PREFETCHT0   2048(AX)
@@ -37825,61 +29434,31 @@ chunk153:
 	PREFETCHT0   2496(AX)
 	ADDQ         $+512, AX
 	ADDQ         $+384, BX
-	ADDQ         $+256, R8
-	DECQ         R9
-	JNZ          chunk153
+	ADDQ         $+256, R9
+	DECQ         R10
+	JNZ          chunk191
 	VMOVUPS      (DX), Z4
-	VMOVUPS      128(SI), Z5
+	VMOVUPS      1024(SI), Z5
 	VFMADD231PS  Z2, Z5, Z4
 	VMOVUPS      64(DX), Z2
-	VMOVUPS      192(SI), Z5
+	VMOVUPS      1088(SI), Z5
 	VFMADD231PS  Z3, Z5, Z2
 	VMOVUPS      Z4, (DX)
 	VMOVUPS      Z2, 64(DX)
-	DECQ         DI
-	JNZ          block152
-	VZEROUPPER
-	RET
+	JMP          done189
 
-over1:
-	CMPQ R8, $+2
-	JA   over2
+more190:
+	CMPQ    DI, $+2
+	JA      more192
+	LEAQ    1152(SI), R9
+	VXORPS  Z5, Z5, Z5
+	VMOVUPS Z5, Z2
+	VMOVUPS Z5, Z3
+	VMOVUPS Z5, Z4
+	VMOVUPS Z5, Z5
+	MOVQ    $+2, R10
 
-block154:
-	VBROADCASTSS 16(CX), Z2
-	VMOVUPS      Z2, 256(SI)
-	VCVTPH2PS    (AX), Z2
-	VMOVUPS      Z2, 384(SI)
-	VCVTPH2PS    64(AX), Z2
-	VMOVUPS      Z2, 512(SI)
-	VCVTPH2PS    128(AX), Z2
-	VMOVUPS      Z2, 640(SI)
-	VCVTPH2PS    192(AX), Z2
-	VMOVUPS      Z2, 768(SI)
-	VBROADCASTSS 16(CX), Z2
-	VMOVUPS      Z2, 320(SI)
-	VCVTPH2PS    32(AX), Z2
-	VMOVUPS      Z2, 448(SI)
-	VCVTPH2PS    96(AX), Z2
-	VMOVUPS      Z2, 576(SI)
-	VCVTPH2PS    160(AX), Z2
-	VMOVUPS      Z2, 704(SI)
-	VCVTPH2PS    224(AX), Z2
-	VMOVUPS      Z2, 832(SI)
-	PREFETCHT0   2048(AX)
-	PREFETCHT0   2112(AX)
-	PREFETCHT0   2176(AX)
-	PREFETCHT0   2240(AX)
-	ADDQ         $+256, AX
-	LEAQ         384(SI), R8
-	VXORPS       Z5, Z5, Z5
-	VMOVUPS      Z5, Z2
-	VMOVUPS      Z5, Z3
-	VMOVUPS      Z5, Z4
-	VMOVUPS      Z5, Z5
-	MOVQ         $+2, R9
-
-chunk155:
+chunk193:
 	VBROADCASTSS (BX), Z6
 	VMOVUPS      (AX), Z8
 	VPANDD       Z0, Z8, Z8
@@ -37940,11 +29519,11 @@ chunk155:
 	VPDPBUSD     Z6, Z12, Z8
 	VBROADCASTSS 32(BX), Z6
 	VCVTDQ2PS    Z7, Z7
-	VMOVUPS      (R8), Z10
+	VMOVUPS      (R9), Z10
 	VMULPS       Z10, Z7, Z7
 	VFMADD231PS  Z7, Z6, Z2
 	VCVTDQ2PS    Z9, Z9
-	VMOVUPS      64(R8), Z7
+	VMOVUPS      64(R9), Z7
 	VMULPS       Z7, Z9, Z9
 	VFMADD231PS  Z9, Z6, Z3
 	VBROADCASTSS 80(BX), Z6
@@ -38014,11 +29593,11 @@ chunk155:
 	VPDPBUSD     Z6, Z12, Z8
 	VBROADCASTSS 36(BX), Z6
 	VCVTDQ2PS    Z7, Z7
-	VMOVUPS      128(R8), Z10
+	VMOVUPS      128(R9), Z10
 	VMULPS       Z10, Z7, Z7
 	VFMADD231PS  Z7, Z6, Z2
 	VCVTDQ2PS    Z9, Z9
-	VMOVUPS      192(R8), Z7
+	VMOVUPS      192(R9), Z7
 	VMULPS       Z7, Z9, Z9
 	VFMADD231PS  Z9, Z6, Z3
 	VBROADCASTSS 84(BX), Z6
@@ -38038,14 +29617,14 @@ chunk155:
 	PREFETCHT0   2496(AX)
 	ADDQ         $+512, AX
 	ADDQ         $+384, BX
-	ADDQ         $+256, R8
-	DECQ         R9
-	JNZ          chunk155
+	ADDQ         $+256, R9
+	DECQ         R10
+	JNZ          chunk193
 	VMOVUPS      (DX), Z6
-	VMOVUPS      256(SI), Z7
+	VMOVUPS      1024(SI), Z7
 	VFMADD231PS  Z2, Z7, Z6
 	VMOVUPS      64(DX), Z2
-	VMOVUPS      320(SI), Z8
+	VMOVUPS      1088(SI), Z8
 	VFMADD231PS  Z3, Z8, Z2
 	VMOVUPS      256(DX), Z3
 	VFMADD231PS  Z4, Z7, Z3
@@ -38055,54 +29634,24 @@ chunk155:
 	VMOVUPS      Z2, 64(DX)
 	VMOVUPS      Z3, 256(DX)
 	VMOVUPS      Z4, 320(DX)
-	DECQ         DI
-	JNZ          block154
-	VZEROUPPER
-	RET
+	JMP          done189
 
-over2:
-	CMPQ R8, $+4
-	JA   over4
+more192:
+	CMPQ    DI, $+4
+	JA      more194
+	LEAQ    1152(SI), R9
+	VXORPS  Z9, Z9, Z9
+	VMOVUPS Z9, Z2
+	VMOVUPS Z9, Z3
+	VMOVUPS Z9, Z4
+	VMOVUPS Z9, Z5
+	VMOVUPS Z9, Z6
+	VMOVUPS Z9, Z7
+	VMOVUPS Z9, Z8
+	VMOVUPS Z9, Z9
+	MOVQ    $+2, R10
 
-block156:
-	VBROADCASTSS 16(CX), Z2
-	VMOVUPS      Z2, 512(SI)
-	VCVTPH2PS    (AX), Z2
-	VMOVUPS      Z2, 640(SI)
-	VCVTPH2PS    64(AX), Z2
-	VMOVUPS      Z2, 768(SI)
-	VCVTPH2PS    128(AX), Z2
-	VMOVUPS      Z2, 896(SI)
-	VCVTPH2PS    192(AX), Z2
-	VMOVUPS      Z2, 1024(SI)
-	VBROADCASTSS 16(CX), Z2
-	VMOVUPS      Z2, 576(SI)
-	VCVTPH2PS    32(AX), Z2
-	VMOVUPS      Z2, 704(SI)
-	VCVTPH2PS    96(AX), Z2
-	VMOVUPS      Z2, 832(SI)
-	VCVTPH2PS    160(AX), Z2
-	VMOVUPS      Z2, 960(SI)
-	VCVTPH2PS    224(AX), Z2
-	VMOVUPS      Z2, 1088(SI)
-	PREFETCHT0   2048(AX)
-	PREFETCHT0   2112(AX)
-	PREFETCHT0   2176(AX)
-	PREFETCHT0   2240(AX)
-	ADDQ         $+256, AX
-	LEAQ         640(SI), R8
-	VXORPS       Z9, Z9, Z9
-	VMOVUPS      Z9, Z2
-	VMOVUPS      Z9, Z3
-	VMOVUPS      Z9, Z4
-	VMOVUPS      Z9, Z5
-	VMOVUPS      Z9, Z6
-	VMOVUPS      Z9, Z7
-	VMOVUPS      Z9, Z8
-	VMOVUPS      Z9, Z9
-	MOVQ         $+2, R9
-
-chunk157:
+chunk195:
 	VBROADCASTSS (BX), Z10
 	VMOVUPS      (AX), Z12
 	VPANDD       Z0, Z12, Z12
@@ -38193,11 +29742,11 @@ chunk157:
 	VPDPBUSD     Z10, Z20, Z12
 	VBROADCASTSS 32(BX), Z10
 	VCVTDQ2PS    Z11, Z11
-	VMOVUPS      (R8), Z14
+	VMOVUPS      (R9), Z14
 	VMULPS       Z14, Z11, Z11
 	VFMADD231PS  Z11, Z10, Z2
 	VCVTDQ2PS    Z13, Z13
-	VMOVUPS      64(R8), Z11
+	VMOVUPS      64(R9), Z11
 	VMULPS       Z11, Z13, Z13
 	VFMADD231PS  Z13, Z10, Z3
 	VBROADCASTSS 80(BX), Z10
@@ -38311,11 +29860,11 @@ chunk157:
 	VPDPBUSD     Z10, Z20, Z12
 	VBROADCASTSS 36(BX), Z10
 	VCVTDQ2PS    Z11, Z11
-	VMOVUPS      128(R8), Z14
+	VMOVUPS      128(R9), Z14
 	VMULPS       Z14, Z11, Z11
 	VFMADD231PS  Z11, Z10, Z2
 	VCVTDQ2PS    Z13, Z13
-	VMOVUPS      192(R8), Z11
+	VMOVUPS      192(R9), Z11
 	VMULPS       Z11, Z13, Z13
 	VFMADD231PS  Z13, Z10, Z3
 	VBROADCASTSS 84(BX), Z10
@@ -38349,14 +29898,14 @@ chunk157:
 	PREFETCHT0   2496(AX)
 	ADDQ         $+512, AX
 	ADDQ         $+384, BX
-	ADDQ         $+256, R8
-	DECQ         R9
-	JNZ          chunk157
+	ADDQ         $+256, R9
+	DECQ         R10
+	JNZ          chunk195
 	VMOVUPS      (DX), Z10
-	VMOVUPS      512(SI), Z11
+	VMOVUPS      1024(SI), Z11
 	VFMADD231PS  Z2, Z11, Z10
 	VMOVUPS      64(DX), Z2
-	VMOVUPS      576(SI), Z12
+	VMOVUPS      1088(SI), Z12
 	VFMADD231PS  Z3, Z12, Z2
 	VMOVUPS      256(DX), Z3
 	VFMADD231PS  Z4, Z11, Z3
@@ -38378,59 +29927,30 @@ chunk157:
 	VMOVUPS      Z6, 576(DX)
 	VMOVUPS      Z7, 768(DX)
 	VMOVUPS      Z8, 832(DX)
-	DECQ         DI
-	JNZ          block156
-	VZEROUPPER
-	RET
+	JMP          done189
 
-over4:
-block158:
-	VBROADCASTSS 16(CX), Z2
-	VMOVUPS      Z2, 1024(SI)
-	VCVTPH2PS    (AX), Z2
-	VMOVUPS      Z2, 1152(SI)
-	VCVTPH2PS    64(AX), Z2
-	VMOVUPS      Z2, 1280(SI)
-	VCVTPH2PS    128(AX), Z2
-	VMOVUPS      Z2, 1408(SI)
-	VCVTPH2PS    192(AX), Z2
-	VMOVUPS      Z2, 1536(SI)
-	VBROADCASTSS 16(CX), Z2
-	VMOVUPS      Z2, 1088(SI)
-	VCVTPH2PS    32(AX), Z2
-	VMOVUPS      Z2, 1216(SI)
-	VCVTPH2PS    96(AX), Z2
-	VMOVUPS      Z2, 1344(SI)
-	VCVTPH2PS    160(AX), Z2
-	VMOVUPS      Z2, 1472(SI)
-	VCVTPH2PS    224(AX), Z2
-	VMOVUPS      Z2, 1600(SI)
-	PREFETCHT0   2048(AX)
-	PREFETCHT0   2112(AX)
-	PREFETCHT0   2176(AX)
-	PREFETCHT0   2240(AX)
-	ADDQ         $+256, AX
-	LEAQ         1152(SI), R8
-	VXORPS       Z2, Z2, Z2
-	VMOVUPS      Z2, (SI)
-	VMOVUPS      Z2, 64(SI)
-	VMOVUPS      Z2, 128(SI)
-	VMOVUPS      Z2, 192(SI)
-	VMOVUPS      Z2, 256(SI)
-	VMOVUPS      Z2, 320(SI)
-	VMOVUPS      Z2, 384(SI)
-	VMOVUPS      Z2, 448(SI)
-	VMOVUPS      Z2, 512(SI)
-	VMOVUPS      Z2, 576(SI)
-	VMOVUPS      Z2, 640(SI)
-	VMOVUPS      Z2, 704(SI)
-	VMOVUPS      Z2, 768(SI)
-	VMOVUPS      Z2, 832(SI)
-	VMOVUPS      Z2, 896(SI)
-	VMOVUPS      Z2, 960(SI)
-	MOVQ         $+2, R9
+more194:
+	LEAQ    1152(SI), R9
+	VXORPS  Z2, Z2, Z2
+	VMOVUPS Z2, (SI)
+	VMOVUPS Z2, 64(SI)
+	VMOVUPS Z2, 128(SI)
+	VMOVUPS Z2, 192(SI)
+	VMOVUPS Z2, 256(SI)
+	VMOVUPS Z2, 320(SI)
+	VMOVUPS Z2, 384(SI)
+	VMOVUPS Z2, 448(SI)
+	VMOVUPS Z2, 512(SI)
+	VMOVUPS Z2, 576(SI)
+	VMOVUPS Z2, 640(SI)
+	VMOVUPS Z2, 704(SI)
+	VMOVUPS Z2, 768(SI)
+	VMOVUPS Z2, 832(SI)
+	VMOVUPS Z2, 896(SI)
+	VMOVUPS Z2, 960(SI)
+	MOVQ    $+2, R10
 
-chunk159:
+chunk196:
 	VBROADCASTSS (BX), Z2
 	VMOVUPS      (AX), Z4
 	VPANDD       Z0, Z4, Z4
@@ -38581,12 +30101,12 @@ chunk159:
 	VPDPBUSD     Z2, Z20, Z4
 	VBROADCASTSS 32(BX), Z2
 	VCVTDQ2PS    Z3, Z3
-	VMOVUPS      (R8), Z6
+	VMOVUPS      (R9), Z6
 	VMULPS       Z6, Z3, Z3
 	VFMADD213PS  (SI), Z2, Z3
 	VMOVUPS      Z3, (SI)
 	VCVTDQ2PS    Z5, Z5
-	VMOVUPS      64(R8), Z3
+	VMOVUPS      64(R9), Z3
 	VMULPS       Z3, Z5, Z5
 	VFMADD213PS  64(SI), Z2, Z5
 	VMOVUPS      Z5, 64(SI)
@@ -38803,12 +30323,12 @@ chunk159:
 	VPDPBUSD     Z2, Z20, Z4
 	VBROADCASTSS 36(BX), Z2
 	VCVTDQ2PS    Z3, Z3
-	VMOVUPS      128(R8), Z6
+	VMOVUPS      128(R9), Z6
 	VMULPS       Z6, Z3, Z3
 	VFMADD213PS  (SI), Z2, Z3
 	VMOVUPS      Z3, (SI)
 	VCVTDQ2PS    Z5, Z5
-	VMOVUPS      192(R8), Z3
+	VMOVUPS      192(R9), Z3
 	VMULPS       Z3, Z5, Z5
 	VFMADD213PS  64(SI), Z2, Z5
 	VMOVUPS      Z5, 64(SI)
@@ -38885,9 +30405,9 @@ chunk159:
 	PREFETCHT0   2496(AX)
 	ADDQ         $+512, AX
 	ADDQ         $+384, BX
-	ADDQ         $+256, R8
-	DECQ         R9
-	JNZ          chunk159
+	ADDQ         $+256, R9
+	DECQ         R10
+	JNZ          chunk196
 	VMOVUPS      (DX), Z2
 	VMOVUPS      1024(SI), Z3
 	VFMADD231PS  (SI), Z3, Z2
@@ -38938,8 +30458,10 @@ chunk159:
 	VMOVUPS      Z17, 1600(DX)
 	VMOVUPS      Z18, 1792(DX)
 	VMOVUPS      Z3, 1856(DX)
-	DECQ         DI
-	JNZ          block158
+
+done189:
+	DECQ R8
+	JNZ  block188
 	VZEROUPPER
 	RET
 
@@ -38951,11 +30473,11 @@ TEXT ·putCodesNVFP4AVX512(SB), $0-24
 	MOVQ   blocks+16(FP), DX
 	IMUL3Q $+64, DX, BX
 
-block160:
+block197:
 	ADDQ $+256, AX
 	MOVQ $+2, SI
 
-chunk161:
+chunk198:
 	LEAQ       (CX), DI
 	VMOVUPS    (DI), Y0
 	ADDQ       BX, DI
@@ -39016,9 +30538,9 @@ chunk161:
 	ADDQ       $+32, CX
 	ADDQ       $+512, AX
 	DECQ       SI
-	JNZ        chunk161
+	JNZ        chunk198
 	DECQ       DX
-	JNZ        block160
+	JNZ        block197
 	VZEROUPPER
 	RET
 
@@ -39032,115 +30554,64 @@ TEXT ·multiplyStrandsNVFP4AVX512(SB), $3136-48
 	MOVQ            stride+40(FP), DX
 	LEAQ            (AX)(DX*1), BX
 	LEAQ            (BX)(DX*1), SI
-	LEAQ            (SI)(DX*1), DX
-	MOVQ            out+0(FP), DI
-	MOVQ            group+24(FP), R8
-	LEAQ            63(SP), R9
-	ANDQ            $-64, R9
-	MOVQ            blocks+32(FP), R10
+	LEAQ            (SI)(DX*1), DI
+	MOVQ            out+0(FP), R8
+	MOVQ            group+24(FP), R9
+	LEAQ            63(SP), R10
+	ANDQ            $-64, R10
+	MOVQ            blocks+32(FP), R11
 
-block162:
+block199:
+	LEAQ 512(R10), R12
+	LEAQ (AX), R13
+	MOVQ $+4, R14
+
+panel200:
 	VBROADCASTSS 16(CX), Z2
-	VMOVUPS      Z2, 512(R9)
-	VCVTPH2PS    (AX), Z2
-	VMOVUPS      Z2, 640(R9)
-	VCVTPH2PS    64(AX), Z2
-	VMOVUPS      Z2, 768(R9)
-	VCVTPH2PS    128(AX), Z2
-	VMOVUPS      Z2, 896(R9)
-	VCVTPH2PS    192(AX), Z2
-	VMOVUPS      Z2, 1024(R9)
+	VMOVUPS      Z2, (R12)
+	VCVTPH2PS    (R13), Z2
+	VMOVUPS      Z2, 128(R12)
+	VCVTPH2PS    64(R13), Z2
+	VMOVUPS      Z2, 256(R12)
+	VCVTPH2PS    128(R13), Z2
+	VMOVUPS      Z2, 384(R12)
+	VCVTPH2PS    192(R13), Z2
+	VMOVUPS      Z2, 512(R12)
 	VBROADCASTSS 16(CX), Z2
-	VMOVUPS      Z2, 576(R9)
-	VCVTPH2PS    32(AX), Z2
-	VMOVUPS      Z2, 704(R9)
-	VCVTPH2PS    96(AX), Z2
-	VMOVUPS      Z2, 832(R9)
-	VCVTPH2PS    160(AX), Z2
-	VMOVUPS      Z2, 960(R9)
-	VCVTPH2PS    224(AX), Z2
-	VMOVUPS      Z2, 1088(R9)
+	VMOVUPS      Z2, 64(R12)
+	VCVTPH2PS    32(R13), Z2
+	VMOVUPS      Z2, 192(R12)
+	VCVTPH2PS    96(R13), Z2
+	VMOVUPS      Z2, 320(R12)
+	VCVTPH2PS    160(R13), Z2
+	VMOVUPS      Z2, 448(R12)
+	VCVTPH2PS    224(R13), Z2
+	VMOVUPS      Z2, 576(R12)
+	ADDQ         DX, R13
+	ADDQ         $+640, R12
+	DECQ         R14
+	JNZ          panel200
 	PREFETCHT0   512(AX)
 	PREFETCHT0   576(AX)
 	PREFETCHT0   640(AX)
 	PREFETCHT0   704(AX)
 	ADDQ         $+256, AX
-	VBROADCASTSS 16(CX), Z2
-	VMOVUPS      Z2, 1152(R9)
-	VCVTPH2PS    (BX), Z2
-	VMOVUPS      Z2, 1280(R9)
-	VCVTPH2PS    64(BX), Z2
-	VMOVUPS      Z2, 1408(R9)
-	VCVTPH2PS    128(BX), Z2
-	VMOVUPS      Z2, 1536(R9)
-	VCVTPH2PS    192(BX), Z2
-	VMOVUPS      Z2, 1664(R9)
-	VBROADCASTSS 16(CX), Z2
-	VMOVUPS      Z2, 1216(R9)
-	VCVTPH2PS    32(BX), Z2
-	VMOVUPS      Z2, 1344(R9)
-	VCVTPH2PS    96(BX), Z2
-	VMOVUPS      Z2, 1472(R9)
-	VCVTPH2PS    160(BX), Z2
-	VMOVUPS      Z2, 1600(R9)
-	VCVTPH2PS    224(BX), Z2
-	VMOVUPS      Z2, 1728(R9)
 	PREFETCHT0   512(BX)
 	PREFETCHT0   576(BX)
 	PREFETCHT0   640(BX)
 	PREFETCHT0   704(BX)
 	ADDQ         $+256, BX
-	VBROADCASTSS 16(CX), Z2
-	VMOVUPS      Z2, 1792(R9)
-	VCVTPH2PS    (SI), Z2
-	VMOVUPS      Z2, 1920(R9)
-	VCVTPH2PS    64(SI), Z2
-	VMOVUPS      Z2, 2048(R9)
-	VCVTPH2PS    128(SI), Z2
-	VMOVUPS      Z2, 2176(R9)
-	VCVTPH2PS    192(SI), Z2
-	VMOVUPS      Z2, 2304(R9)
-	VBROADCASTSS 16(CX), Z2
-	VMOVUPS      Z2, 1856(R9)
-	VCVTPH2PS    32(SI), Z2
-	VMOVUPS      Z2, 1984(R9)
-	VCVTPH2PS    96(SI), Z2
-	VMOVUPS      Z2, 2112(R9)
-	VCVTPH2PS    160(SI), Z2
-	VMOVUPS      Z2, 2240(R9)
-	VCVTPH2PS    224(SI), Z2
-	VMOVUPS      Z2, 2368(R9)
 	PREFETCHT0   512(SI)
 	PREFETCHT0   576(SI)
 	PREFETCHT0   640(SI)
 	PREFETCHT0   704(SI)
 	ADDQ         $+256, SI
-	VBROADCASTSS 16(CX), Z2
-	VMOVUPS      Z2, 2432(R9)
-	VCVTPH2PS    (DX), Z2
-	VMOVUPS      Z2, 2560(R9)
-	VCVTPH2PS    64(DX), Z2
-	VMOVUPS      Z2, 2688(R9)
-	VCVTPH2PS    128(DX), Z2
-	VMOVUPS      Z2, 2816(R9)
-	VCVTPH2PS    192(DX), Z2
-	VMOVUPS      Z2, 2944(R9)
-	VBROADCASTSS 16(CX), Z2
-	VMOVUPS      Z2, 2496(R9)
-	VCVTPH2PS    32(DX), Z2
-	VMOVUPS      Z2, 2624(R9)
-	VCVTPH2PS    96(DX), Z2
-	VMOVUPS      Z2, 2752(R9)
-	VCVTPH2PS    160(DX), Z2
-	VMOVUPS      Z2, 2880(R9)
-	VCVTPH2PS    224(DX), Z2
-	VMOVUPS      Z2, 3008(R9)
-	PREFETCHT0   512(DX)
-	PREFETCHT0   576(DX)
-	PREFETCHT0   640(DX)
-	PREFETCHT0   704(DX)
-	ADDQ         $+256, DX
-	LEAQ         640(R9), R11
+	PREFETCHT0   512(DI)
+	PREFETCHT0   576(DI)
+	PREFETCHT0   640(DI)
+	PREFETCHT0   704(DI)
+	ADDQ         $+256, DI
+	LEAQ         640(R10), R12
 	VXORPS       Z9, Z9, Z9
 	VMOVUPS      Z9, Z2
 	VMOVUPS      Z9, Z3
@@ -39150,14 +30621,14 @@ block162:
 	VMOVUPS      Z9, Z7
 	VMOVUPS      Z9, Z8
 	VMOVUPS      Z9, Z9
-	MOVQ         $+2, R12
+	MOVQ         $+2, R13
 
-chunk163:
-	VBROADCASTSS (R8), Z10
+chunk201:
+	VBROADCASTSS (R9), Z10
 	VMOVUPS      (AX), Z12
 	VPANDD       Z0, Z12, Z12
 	VPSHUFB      Z12, Z1, Z12
-	VBROADCASTSS 40(R8), Z13
+	VBROADCASTSS 40(R9), Z13
 	VMOVAPS      Z13, Z11
 	VPDPBUSD     Z10, Z12, Z11
 	VMOVUPS      64(AX), Z14
@@ -39185,17 +30656,17 @@ chunk163:
 	VPSHUFB      Z18, Z1, Z18
 	VMOVAPS      Z13, Z17
 	VPDPBUSD     Z10, Z18, Z17
-	VMOVUPS      (DX), Z19
+	VMOVUPS      (DI), Z19
 	VPANDD       Z0, Z19, Z19
 	VPSHUFB      Z19, Z1, Z19
 	VMOVAPS      Z13, Z18
 	VPDPBUSD     Z10, Z19, Z18
-	VMOVUPS      64(DX), Z19
+	VMOVUPS      64(DI), Z19
 	VPANDD       Z0, Z19, Z19
 	VPSHUFB      Z19, Z1, Z19
 	VMOVAPS      Z13, Z13
 	VPDPBUSD     Z10, Z19, Z13
-	VBROADCASTSS 4(R8), Z10
+	VBROADCASTSS 4(R9), Z10
 	VMOVUPS      (AX), Z19
 	VPSRLD       $0x04, Z19, Z19
 	VPANDD       Z0, Z19, Z19
@@ -39226,17 +30697,17 @@ chunk163:
 	VPANDD       Z0, Z19, Z19
 	VPSHUFB      Z19, Z1, Z19
 	VPDPBUSD     Z10, Z19, Z17
-	VMOVUPS      (DX), Z19
+	VMOVUPS      (DI), Z19
 	VPSRLD       $0x04, Z19, Z19
 	VPANDD       Z0, Z19, Z19
 	VPSHUFB      Z19, Z1, Z19
 	VPDPBUSD     Z10, Z19, Z18
-	VMOVUPS      64(DX), Z19
+	VMOVUPS      64(DI), Z19
 	VPSRLD       $0x04, Z19, Z19
 	VPANDD       Z0, Z19, Z19
 	VPSHUFB      Z19, Z1, Z19
 	VPDPBUSD     Z10, Z19, Z13
-	VBROADCASTSS 8(R8), Z10
+	VBROADCASTSS 8(R9), Z10
 	VMOVUPS      128(AX), Z19
 	VPANDD       Z0, Z19, Z19
 	VPSHUFB      Z19, Z1, Z19
@@ -39261,15 +30732,15 @@ chunk163:
 	VPANDD       Z0, Z19, Z19
 	VPSHUFB      Z19, Z1, Z19
 	VPDPBUSD     Z10, Z19, Z17
-	VMOVUPS      128(DX), Z19
+	VMOVUPS      128(DI), Z19
 	VPANDD       Z0, Z19, Z19
 	VPSHUFB      Z19, Z1, Z19
 	VPDPBUSD     Z10, Z19, Z18
-	VMOVUPS      192(DX), Z19
+	VMOVUPS      192(DI), Z19
 	VPANDD       Z0, Z19, Z19
 	VPSHUFB      Z19, Z1, Z19
 	VPDPBUSD     Z10, Z19, Z13
-	VBROADCASTSS 12(R8), Z10
+	VBROADCASTSS 12(R9), Z10
 	VMOVUPS      128(AX), Z19
 	VPSRLD       $0x04, Z19, Z19
 	VPANDD       Z0, Z19, Z19
@@ -39300,54 +30771,54 @@ chunk163:
 	VPANDD       Z0, Z19, Z19
 	VPSHUFB      Z19, Z1, Z19
 	VPDPBUSD     Z10, Z19, Z17
-	VMOVUPS      128(DX), Z19
+	VMOVUPS      128(DI), Z19
 	VPSRLD       $0x04, Z19, Z19
 	VPANDD       Z0, Z19, Z19
 	VPSHUFB      Z19, Z1, Z19
 	VPDPBUSD     Z10, Z19, Z18
-	VMOVUPS      192(DX), Z19
+	VMOVUPS      192(DI), Z19
 	VPSRLD       $0x04, Z19, Z19
 	VPANDD       Z0, Z19, Z19
 	VPSHUFB      Z19, Z1, Z19
 	VPDPBUSD     Z10, Z19, Z13
-	VBROADCASTSS 32(R8), Z10
+	VBROADCASTSS 32(R9), Z10
 	VCVTDQ2PS    Z11, Z11
-	VMOVUPS      (R11), Z19
+	VMOVUPS      (R12), Z19
 	VMULPS       Z19, Z11, Z11
 	VFMADD231PS  Z11, Z10, Z2
 	VCVTDQ2PS    Z12, Z12
-	VMOVUPS      64(R11), Z11
+	VMOVUPS      64(R12), Z11
 	VMULPS       Z11, Z12, Z12
 	VFMADD231PS  Z12, Z10, Z3
 	VCVTDQ2PS    Z14, Z14
-	VMOVUPS      640(R11), Z11
+	VMOVUPS      640(R12), Z11
 	VMULPS       Z11, Z14, Z14
 	VFMADD231PS  Z14, Z10, Z4
 	VCVTDQ2PS    Z15, Z15
-	VMOVUPS      704(R11), Z11
+	VMOVUPS      704(R12), Z11
 	VMULPS       Z11, Z15, Z15
 	VFMADD231PS  Z15, Z10, Z5
 	VCVTDQ2PS    Z16, Z16
-	VMOVUPS      1280(R11), Z11
+	VMOVUPS      1280(R12), Z11
 	VMULPS       Z11, Z16, Z16
 	VFMADD231PS  Z16, Z10, Z6
 	VCVTDQ2PS    Z17, Z17
-	VMOVUPS      1344(R11), Z11
+	VMOVUPS      1344(R12), Z11
 	VMULPS       Z11, Z17, Z17
 	VFMADD231PS  Z17, Z10, Z7
 	VCVTDQ2PS    Z18, Z18
-	VMOVUPS      1920(R11), Z11
+	VMOVUPS      1920(R12), Z11
 	VMULPS       Z11, Z18, Z18
 	VFMADD231PS  Z18, Z10, Z8
 	VCVTDQ2PS    Z13, Z13
-	VMOVUPS      1984(R11), Z11
+	VMOVUPS      1984(R12), Z11
 	VMULPS       Z11, Z13, Z13
 	VFMADD231PS  Z13, Z10, Z9
-	VBROADCASTSS 16(R8), Z10
+	VBROADCASTSS 16(R9), Z10
 	VMOVUPS      256(AX), Z12
 	VPANDD       Z0, Z12, Z12
 	VPSHUFB      Z12, Z1, Z12
-	VBROADCASTSS 44(R8), Z13
+	VBROADCASTSS 44(R9), Z13
 	VMOVAPS      Z13, Z11
 	VPDPBUSD     Z10, Z12, Z11
 	VMOVUPS      320(AX), Z14
@@ -39375,17 +30846,17 @@ chunk163:
 	VPSHUFB      Z18, Z1, Z18
 	VMOVAPS      Z13, Z17
 	VPDPBUSD     Z10, Z18, Z17
-	VMOVUPS      256(DX), Z19
+	VMOVUPS      256(DI), Z19
 	VPANDD       Z0, Z19, Z19
 	VPSHUFB      Z19, Z1, Z19
 	VMOVAPS      Z13, Z18
 	VPDPBUSD     Z10, Z19, Z18
-	VMOVUPS      320(DX), Z19
+	VMOVUPS      320(DI), Z19
 	VPANDD       Z0, Z19, Z19
 	VPSHUFB      Z19, Z1, Z19
 	VMOVAPS      Z13, Z13
 	VPDPBUSD     Z10, Z19, Z13
-	VBROADCASTSS 20(R8), Z10
+	VBROADCASTSS 20(R9), Z10
 	VMOVUPS      256(AX), Z19
 	VPSRLD       $0x04, Z19, Z19
 	VPANDD       Z0, Z19, Z19
@@ -39416,17 +30887,17 @@ chunk163:
 	VPANDD       Z0, Z19, Z19
 	VPSHUFB      Z19, Z1, Z19
 	VPDPBUSD     Z10, Z19, Z17
-	VMOVUPS      256(DX), Z19
+	VMOVUPS      256(DI), Z19
 	VPSRLD       $0x04, Z19, Z19
 	VPANDD       Z0, Z19, Z19
 	VPSHUFB      Z19, Z1, Z19
 	VPDPBUSD     Z10, Z19, Z18
-	VMOVUPS      320(DX), Z19
+	VMOVUPS      320(DI), Z19
 	VPSRLD       $0x04, Z19, Z19
 	VPANDD       Z0, Z19, Z19
 	VPSHUFB      Z19, Z1, Z19
 	VPDPBUSD     Z10, Z19, Z13
-	VBROADCASTSS 24(R8), Z10
+	VBROADCASTSS 24(R9), Z10
 	VMOVUPS      384(AX), Z19
 	VPANDD       Z0, Z19, Z19
 	VPSHUFB      Z19, Z1, Z19
@@ -39451,15 +30922,15 @@ chunk163:
 	VPANDD       Z0, Z19, Z19
 	VPSHUFB      Z19, Z1, Z19
 	VPDPBUSD     Z10, Z19, Z17
-	VMOVUPS      384(DX), Z19
+	VMOVUPS      384(DI), Z19
 	VPANDD       Z0, Z19, Z19
 	VPSHUFB      Z19, Z1, Z19
 	VPDPBUSD     Z10, Z19, Z18
-	VMOVUPS      448(DX), Z19
+	VMOVUPS      448(DI), Z19
 	VPANDD       Z0, Z19, Z19
 	VPSHUFB      Z19, Z1, Z19
 	VPDPBUSD     Z10, Z19, Z13
-	VBROADCASTSS 28(R8), Z10
+	VBROADCASTSS 28(R9), Z10
 	VMOVUPS      384(AX), Z19
 	VPSRLD       $0x04, Z19, Z19
 	VPANDD       Z0, Z19, Z19
@@ -39490,47 +30961,47 @@ chunk163:
 	VPANDD       Z0, Z19, Z19
 	VPSHUFB      Z19, Z1, Z19
 	VPDPBUSD     Z10, Z19, Z17
-	VMOVUPS      384(DX), Z19
+	VMOVUPS      384(DI), Z19
 	VPSRLD       $0x04, Z19, Z19
 	VPANDD       Z0, Z19, Z19
 	VPSHUFB      Z19, Z1, Z19
 	VPDPBUSD     Z10, Z19, Z18
-	VMOVUPS      448(DX), Z19
+	VMOVUPS      448(DI), Z19
 	VPSRLD       $0x04, Z19, Z19
 	VPANDD       Z0, Z19, Z19
 	VPSHUFB      Z19, Z1, Z19
 	VPDPBUSD     Z10, Z19, Z13
-	VBROADCASTSS 36(R8), Z10
+	VBROADCASTSS 36(R9), Z10
 	VCVTDQ2PS    Z11, Z11
-	VMOVUPS      128(R11), Z19
+	VMOVUPS      128(R12), Z19
 	VMULPS       Z19, Z11, Z11
 	VFMADD231PS  Z11, Z10, Z2
 	VCVTDQ2PS    Z12, Z12
-	VMOVUPS      192(R11), Z11
+	VMOVUPS      192(R12), Z11
 	VMULPS       Z11, Z12, Z12
 	VFMADD231PS  Z12, Z10, Z3
 	VCVTDQ2PS    Z14, Z14
-	VMOVUPS      768(R11), Z11
+	VMOVUPS      768(R12), Z11
 	VMULPS       Z11, Z14, Z14
 	VFMADD231PS  Z14, Z10, Z4
 	VCVTDQ2PS    Z15, Z15
-	VMOVUPS      832(R11), Z11
+	VMOVUPS      832(R12), Z11
 	VMULPS       Z11, Z15, Z15
 	VFMADD231PS  Z15, Z10, Z5
 	VCVTDQ2PS    Z16, Z16
-	VMOVUPS      1408(R11), Z11
+	VMOVUPS      1408(R12), Z11
 	VMULPS       Z11, Z16, Z16
 	VFMADD231PS  Z16, Z10, Z6
 	VCVTDQ2PS    Z17, Z17
-	VMOVUPS      1472(R11), Z11
+	VMOVUPS      1472(R12), Z11
 	VMULPS       Z11, Z17, Z17
 	VFMADD231PS  Z17, Z10, Z7
 	VCVTDQ2PS    Z18, Z18
-	VMOVUPS      2048(R11), Z11
+	VMOVUPS      2048(R12), Z11
 	VMULPS       Z11, Z18, Z18
 	VFMADD231PS  Z18, Z10, Z8
 	VCVTDQ2PS    Z13, Z13
-	VMOVUPS      2112(R11), Z11
+	VMOVUPS      2112(R12), Z11
 	VMULPS       Z11, Z13, Z13
 	VFMADD231PS  Z13, Z10, Z9
 	PREFETCHT0   512(AX)
@@ -39560,53 +31031,53 @@ chunk163:
 	PREFETCHT0   896(SI)
 	PREFETCHT0   960(SI)
 	ADDQ         $+512, SI
-	PREFETCHT0   512(DX)
-	PREFETCHT0   576(DX)
-	PREFETCHT0   640(DX)
-	PREFETCHT0   704(DX)
-	PREFETCHT0   768(DX)
-	PREFETCHT0   832(DX)
-	PREFETCHT0   896(DX)
-	PREFETCHT0   960(DX)
-	ADDQ         $+512, DX
-	ADDQ         $+384, R8
-	ADDQ         $+256, R11
-	DECQ         R12
-	JNZ          chunk163
-	VMOVUPS      (DI), Z10
-	VMOVUPS      512(R9), Z11
+	PREFETCHT0   512(DI)
+	PREFETCHT0   576(DI)
+	PREFETCHT0   640(DI)
+	PREFETCHT0   704(DI)
+	PREFETCHT0   768(DI)
+	PREFETCHT0   832(DI)
+	PREFETCHT0   896(DI)
+	PREFETCHT0   960(DI)
+	ADDQ         $+512, DI
+	ADDQ         $+384, R9
+	ADDQ         $+256, R12
+	DECQ         R13
+	JNZ          chunk201
+	VMOVUPS      (R8), Z10
+	VMOVUPS      512(R10), Z11
 	VFMADD231PS  Z2, Z11, Z10
-	VMOVUPS      64(DI), Z2
-	VMOVUPS      576(R9), Z11
+	VMOVUPS      64(R8), Z2
+	VMOVUPS      576(R10), Z11
 	VFMADD231PS  Z3, Z11, Z2
-	VMOVUPS      256(DI), Z3
-	VMOVUPS      1152(R9), Z11
+	VMOVUPS      256(R8), Z3
+	VMOVUPS      1152(R10), Z11
 	VFMADD231PS  Z4, Z11, Z3
-	VMOVUPS      320(DI), Z4
-	VMOVUPS      1216(R9), Z11
+	VMOVUPS      320(R8), Z4
+	VMOVUPS      1216(R10), Z11
 	VFMADD231PS  Z5, Z11, Z4
-	VMOVUPS      512(DI), Z5
-	VMOVUPS      1792(R9), Z11
+	VMOVUPS      512(R8), Z5
+	VMOVUPS      1792(R10), Z11
 	VFMADD231PS  Z6, Z11, Z5
-	VMOVUPS      576(DI), Z6
-	VMOVUPS      1856(R9), Z11
+	VMOVUPS      576(R8), Z6
+	VMOVUPS      1856(R10), Z11
 	VFMADD231PS  Z7, Z11, Z6
-	VMOVUPS      768(DI), Z7
-	VMOVUPS      2432(R9), Z11
+	VMOVUPS      768(R8), Z7
+	VMOVUPS      2432(R10), Z11
 	VFMADD231PS  Z8, Z11, Z7
-	VMOVUPS      832(DI), Z8
-	VMOVUPS      2496(R9), Z11
+	VMOVUPS      832(R8), Z8
+	VMOVUPS      2496(R10), Z11
 	VFMADD231PS  Z9, Z11, Z8
-	VMOVUPS      Z10, (DI)
-	VMOVUPS      Z2, 64(DI)
-	VMOVUPS      Z3, 256(DI)
-	VMOVUPS      Z4, 320(DI)
-	VMOVUPS      Z5, 512(DI)
-	VMOVUPS      Z6, 576(DI)
-	VMOVUPS      Z7, 768(DI)
-	VMOVUPS      Z8, 832(DI)
-	DECQ         R10
-	JNZ          block162
+	VMOVUPS      Z10, (R8)
+	VMOVUPS      Z2, 64(R8)
+	VMOVUPS      Z3, 256(R8)
+	VMOVUPS      Z4, 320(R8)
+	VMOVUPS      Z5, 512(R8)
+	VMOVUPS      Z6, 576(R8)
+	VMOVUPS      Z7, 768(R8)
+	VMOVUPS      Z8, 832(R8)
+	DECQ         R11
+	JNZ          block199
 	VZEROUPPER
 	RET
 
@@ -39620,7 +31091,7 @@ TEXT ·expandNVFP4AVX512(SB), $0-32
 	VBROADCASTI32X4 (DX), Z1
 	MOVQ            blocks+24(FP), BX
 
-block164:
+block202:
 	VBROADCASTSS 16(DX), Z2
 	VMOVUPS      Z2, (AX)
 	VCVTPH2PS    (CX), Z2
@@ -39649,7 +31120,7 @@ block164:
 	ADDQ         $+640, AX
 	MOVQ         $+2, SI
 
-chunk165:
+chunk203:
 	VMOVUPS    (CX), Z2
 	VPANDD     Z0, Z2, Z2
 	VPSHUFB    Z2, Z1, Z2
@@ -39733,9 +31204,9 @@ chunk165:
 	ADDQ       $+512, CX
 	ADDQ       $+1024, AX
 	DECQ       SI
-	JNZ        chunk165
+	JNZ        chunk203
 	DECQ       BX
-	JNZ        block164
+	JNZ        block202
 	VZEROUPPER
 	RET
 
@@ -39749,7 +31220,7 @@ TEXT ·multiplyExpandedNVFP4AVX512(SB), $1728-32
 	ANDQ $-64, BX
 	MOVQ blocks+24(FP), SI
 
-block166:
+block204:
 	LEAQ    (AX), DI
 	ADDQ    $+640, AX
 	LEAQ    128(DI), R8
@@ -39772,7 +31243,7 @@ block166:
 	VMOVUPS Z0, 960(BX)
 	MOVQ    $+2, R9
 
-chunk167:
+chunk205:
 	VBROADCASTSS (DX), Z0
 	VMOVUPS      (AX), Z2
 	VBROADCASTSS 40(DX), Z3
@@ -40181,7 +31652,7 @@ chunk167:
 	ADDQ         $+384, DX
 	ADDQ         $+256, R8
 	DECQ         R9
-	JNZ          chunk167
+	JNZ          chunk205
 	VMOVUPS      (CX), Z0
 	VMOVUPS      (DI), Z1
 	VFMADD231PS  (BX), Z1, Z0
@@ -40233,21 +31704,21 @@ chunk167:
 	VMOVUPS      Z16, 1792(CX)
 	VMOVUPS      Z1, 1856(CX)
 	DECQ         SI
-	JNZ          block166
+	JNZ          block204
 	VZEROUPPER
 	RET
 
 // func lookUpIQ3_SAVX512(dst *byte, panel *byte, words *uint32, blocks int)
-// Requires: AVX, AVX512DQ, AVX512F, MMX+
+// Requires: AVX, AVX2, MMX+
 TEXT ·lookUpIQ3_SAVX512(SB), $0-32
 	MOVQ    dst+0(FP), AX
 	MOVQ    panel+8(FP), CX
 	MOVQ    words+16(FP), DX
-	VMOVUPS lanes16_000001ff<>+0(SB), Z0
-	VMOVUPS lanes16_11111111<>+0(SB), Z1
+	VMOVUPS lanes8_000001ff<>+0(SB), Y0
+	VMOVUPS lanes8_11111111<>+0(SB), Y1
 	MOVQ    blocks+24(FP), BX
 
-block168:
+block206:
 	PREFETCHT0 2048(CX)
 	PREFETCHT0 2112(CX)
 	PREFETCHT0 2176(CX)
@@ -40309,706 +31780,449 @@ block168:
 	VMOVUPS    Y2, 32(AX)
 	LEAQ       64(CX), SI
 	LEAQ       64(AX), DI
-	MOVQ       $+2, R8
+	MOVQ       $+4, R8
 
-half169:
-	VMOVUPS    (SI), Z2
-	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
-	VPADDD     Z2, Z2, Z2
-	VPORD      lanes16_01010101<>+0(SB), Z2, Z2
-	VMOVUPS    Z2, (DI)
-	VMOVUPS    (SI), Z2
-	VPSRLD     $0x04, Z2, Z2
-	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
-	VPADDD     Z2, Z2, Z2
-	VPORD      lanes16_01010101<>+0(SB), Z2, Z2
-	VMOVUPS    Z2, 128(DI)
-	VMOVUPS    1152(SI), Z2
-	VPANDD     Z0, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z3
-	VMOVUPS    1152(SI), Z2
-	VPSRLD     $0x09, Z2, Z2
-	VPANDD     Z0, Z2, Z2
-	VXORPS     Z4, Z4, Z4
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z4
-	VPSLLD     $0x04, Z4, Z4
-	VPORD      Z4, Z3, Z3
-	VMOVUPS    128(SI), Z2
-	VPANDD     Z1, Z2, Z2
-	VPORD      Z2, Z3, Z3
-	VMOVUPS    Z3, 256(DI)
-	VMOVUPS    1152(SI), Z2
-	VPSRLD     $0x12, Z2, Z2
-	VPANDD     Z0, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z3
-	VMOVUPS    1152(SI), Z2
-	VPSRLD     $0x1b, Z2, Z2
-	VMOVUPS    1280(SI), Z4
-	VPSLLD     $0x05, Z4, Z4
-	VPORD      Z4, Z2, Z2
-	VPANDD     Z0, Z2, Z2
-	VXORPS     Z4, Z4, Z4
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z4
-	VPSLLD     $0x04, Z4, Z4
-	VPORD      Z4, Z3, Z3
-	VMOVUPS    128(SI), Z2
-	VPSRLD     $0x01, Z2, Z2
-	VPANDD     Z1, Z2, Z2
-	VPORD      Z2, Z3, Z3
-	VMOVUPS    Z3, 384(DI)
-	VMOVUPS    1280(SI), Z2
-	VPSRLD     $0x04, Z2, Z2
-	VPANDD     Z0, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z3
-	VMOVUPS    1280(SI), Z2
-	VPSRLD     $0x0d, Z2, Z2
-	VPANDD     Z0, Z2, Z2
-	VXORPS     Z4, Z4, Z4
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z4
-	VPSLLD     $0x04, Z4, Z4
-	VPORD      Z4, Z3, Z3
-	VMOVUPS    128(SI), Z2
-	VPSRLD     $0x02, Z2, Z2
-	VPANDD     Z1, Z2, Z2
-	VPORD      Z2, Z3, Z3
-	VMOVUPS    Z3, 512(DI)
-	VMOVUPS    1280(SI), Z2
-	VPSRLD     $0x16, Z2, Z2
-	VPANDD     Z0, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z3
-	VMOVUPS    1280(SI), Z2
-	VPSRLD     $0x1f, Z2, Z2
-	VMOVUPS    1408(SI), Z4
-	VPSLLD     $0x01, Z4, Z4
-	VPORD      Z4, Z2, Z2
-	VPANDD     Z0, Z2, Z2
-	VXORPS     Z4, Z4, Z4
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z4
-	VPSLLD     $0x04, Z4, Z4
-	VPORD      Z4, Z3, Z3
-	VMOVUPS    128(SI), Z2
-	VPSRLD     $0x03, Z2, Z2
-	VPANDD     Z1, Z2, Z2
-	VPORD      Z2, Z3, Z3
-	VMOVUPS    Z3, 640(DI)
-	VMOVUPS    1408(SI), Z2
-	VPSRLD     $0x08, Z2, Z2
-	VPANDD     Z0, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z3
-	VMOVUPS    1408(SI), Z2
-	VPSRLD     $0x11, Z2, Z2
-	VPANDD     Z0, Z2, Z2
-	VXORPS     Z4, Z4, Z4
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z4
-	VPSLLD     $0x04, Z4, Z4
-	VPORD      Z4, Z3, Z3
-	VMOVUPS    256(SI), Z2
-	VPANDD     Z1, Z2, Z2
-	VPORD      Z2, Z3, Z3
-	VMOVUPS    Z3, 768(DI)
-	VMOVUPS    1408(SI), Z2
-	VPSRLD     $0x1a, Z2, Z2
-	VMOVUPS    1536(SI), Z3
-	VPSLLD     $0x06, Z3, Z3
-	VPORD      Z3, Z2, Z2
-	VPANDD     Z0, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z3
-	VMOVUPS    1536(SI), Z2
-	VPSRLD     $0x03, Z2, Z2
-	VPANDD     Z0, Z2, Z2
-	VXORPS     Z4, Z4, Z4
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z4
-	VPSLLD     $0x04, Z4, Z4
-	VPORD      Z4, Z3, Z3
-	VMOVUPS    256(SI), Z2
-	VPSRLD     $0x01, Z2, Z2
-	VPANDD     Z1, Z2, Z2
-	VPORD      Z2, Z3, Z3
-	VMOVUPS    Z3, 896(DI)
-	VMOVUPS    1536(SI), Z2
-	VPSRLD     $0x0c, Z2, Z2
-	VPANDD     Z0, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z3
-	VMOVUPS    1536(SI), Z2
-	VPSRLD     $0x15, Z2, Z2
-	VPANDD     Z0, Z2, Z2
-	VXORPS     Z4, Z4, Z4
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z4
-	VPSLLD     $0x04, Z4, Z4
-	VPORD      Z4, Z3, Z3
-	VMOVUPS    256(SI), Z2
-	VPSRLD     $0x02, Z2, Z2
-	VPANDD     Z1, Z2, Z2
-	VPORD      Z2, Z3, Z3
-	VMOVUPS    Z3, 1024(DI)
-	VMOVUPS    1536(SI), Z2
-	VPSRLD     $0x1e, Z2, Z2
-	VMOVUPS    1664(SI), Z3
-	VPSLLD     $0x02, Z3, Z3
-	VPORD      Z3, Z2, Z2
-	VPANDD     Z0, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z3
-	VMOVUPS    1664(SI), Z2
-	VPSRLD     $0x07, Z2, Z2
-	VPANDD     Z0, Z2, Z2
-	VXORPS     Z4, Z4, Z4
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z4
-	VPSLLD     $0x04, Z4, Z4
-	VPORD      Z4, Z3, Z3
-	VMOVUPS    256(SI), Z2
-	VPSRLD     $0x03, Z2, Z2
-	VPANDD     Z1, Z2, Z2
-	VPORD      Z2, Z3, Z3
-	VMOVUPS    Z3, 1152(DI)
-	VMOVUPS    1664(SI), Z2
-	VPSRLD     $0x10, Z2, Z2
-	VPANDD     Z0, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z3
-	VMOVUPS    1664(SI), Z2
-	VPSRLD     $0x19, Z2, Z2
-	VMOVUPS    1792(SI), Z4
-	VPSLLD     $0x07, Z4, Z4
-	VPORD      Z4, Z2, Z2
-	VPANDD     Z0, Z2, Z2
-	VXORPS     Z4, Z4, Z4
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z4
-	VPSLLD     $0x04, Z4, Z4
-	VPORD      Z4, Z3, Z3
-	VMOVUPS    384(SI), Z2
-	VPANDD     Z1, Z2, Z2
-	VPORD      Z2, Z3, Z3
-	VMOVUPS    Z3, 1280(DI)
-	VMOVUPS    1792(SI), Z2
-	VPSRLD     $0x02, Z2, Z2
-	VPANDD     Z0, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z3
-	VMOVUPS    1792(SI), Z2
-	VPSRLD     $0x0b, Z2, Z2
-	VPANDD     Z0, Z2, Z2
-	VXORPS     Z4, Z4, Z4
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z4
-	VPSLLD     $0x04, Z4, Z4
-	VPORD      Z4, Z3, Z3
-	VMOVUPS    384(SI), Z2
-	VPSRLD     $0x01, Z2, Z2
-	VPANDD     Z1, Z2, Z2
-	VPORD      Z2, Z3, Z3
-	VMOVUPS    Z3, 1408(DI)
-	VMOVUPS    1792(SI), Z2
-	VPSRLD     $0x14, Z2, Z2
-	VPANDD     Z0, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z3
-	VMOVUPS    1792(SI), Z2
-	VPSRLD     $0x1d, Z2, Z2
-	VMOVUPS    1920(SI), Z4
-	VPSLLD     $0x03, Z4, Z4
-	VPORD      Z4, Z2, Z2
-	VPANDD     Z0, Z2, Z2
-	VXORPS     Z4, Z4, Z4
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z4
-	VPSLLD     $0x04, Z4, Z4
-	VPORD      Z4, Z3, Z3
-	VMOVUPS    384(SI), Z2
-	VPSRLD     $0x02, Z2, Z2
-	VPANDD     Z1, Z2, Z2
-	VPORD      Z2, Z3, Z3
-	VMOVUPS    Z3, 1536(DI)
-	VMOVUPS    1920(SI), Z2
-	VPSRLD     $0x06, Z2, Z2
-	VPANDD     Z0, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z3
-	VMOVUPS    1920(SI), Z2
-	VPSRLD     $0x0f, Z2, Z2
-	VPANDD     Z0, Z2, Z2
-	VXORPS     Z4, Z4, Z4
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z4
-	VPSLLD     $0x04, Z4, Z4
-	VPORD      Z4, Z3, Z3
-	VMOVUPS    384(SI), Z2
-	VPSRLD     $0x03, Z2, Z2
-	VPANDD     Z1, Z2, Z2
-	VPORD      Z2, Z3, Z3
-	VMOVUPS    Z3, 1664(DI)
-	VMOVUPS    1920(SI), Z2
-	VPSRLD     $0x18, Z2, Z2
-	VMOVUPS    2048(SI), Z3
-	VPSLLD     $0x08, Z3, Z3
-	VPORD      Z3, Z2, Z2
-	VPANDD     Z0, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z3
-	VMOVUPS    2048(SI), Z2
-	VPSRLD     $0x01, Z2, Z2
-	VPANDD     Z0, Z2, Z2
-	VXORPS     Z4, Z4, Z4
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z4
-	VPSLLD     $0x04, Z4, Z4
-	VPORD      Z4, Z3, Z3
-	VMOVUPS    512(SI), Z2
-	VPANDD     Z1, Z2, Z2
-	VPORD      Z2, Z3, Z3
-	VMOVUPS    Z3, 1792(DI)
-	VMOVUPS    2048(SI), Z2
-	VPSRLD     $0x0a, Z2, Z2
-	VPANDD     Z0, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z3
-	VMOVUPS    2048(SI), Z2
-	VPSRLD     $0x13, Z2, Z2
-	VPANDD     Z0, Z2, Z2
-	VXORPS     Z4, Z4, Z4
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z4
-	VPSLLD     $0x04, Z4, Z4
-	VPORD      Z4, Z3, Z3
-	VMOVUPS    512(SI), Z2
-	VPSRLD     $0x01, Z2, Z2
-	VPANDD     Z1, Z2, Z2
-	VPORD      Z2, Z3, Z3
-	VMOVUPS    Z3, 1920(DI)
-	VMOVUPS    2048(SI), Z2
-	VPSRLD     $0x1c, Z2, Z2
-	VMOVUPS    2176(SI), Z3
-	VPSLLD     $0x04, Z3, Z3
-	VPORD      Z3, Z2, Z2
-	VPANDD     Z0, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z3
-	VMOVUPS    2176(SI), Z2
-	VPSRLD     $0x05, Z2, Z2
-	VPANDD     Z0, Z2, Z2
-	VXORPS     Z4, Z4, Z4
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z4
-	VPSLLD     $0x04, Z4, Z4
-	VPORD      Z4, Z3, Z3
-	VMOVUPS    512(SI), Z2
-	VPSRLD     $0x02, Z2, Z2
-	VPANDD     Z1, Z2, Z2
-	VPORD      Z2, Z3, Z3
-	VMOVUPS    Z3, 2048(DI)
-	VMOVUPS    2176(SI), Z2
-	VPSRLD     $0x0e, Z2, Z2
-	VPANDD     Z0, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z3
-	VMOVUPS    2176(SI), Z2
-	VPSRLD     $0x17, Z2, Z2
-	VXORPS     Z4, Z4, Z4
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z4
-	VPSLLD     $0x04, Z4, Z4
-	VPORD      Z4, Z3, Z3
-	VMOVUPS    512(SI), Z2
-	VPSRLD     $0x03, Z2, Z2
-	VPANDD     Z1, Z2, Z2
-	VPORD      Z2, Z3, Z3
-	VMOVUPS    Z3, 2176(DI)
-	VMOVUPS    2304(SI), Z2
-	VPANDD     Z0, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z3
-	VMOVUPS    2304(SI), Z2
-	VPSRLD     $0x09, Z2, Z2
-	VPANDD     Z0, Z2, Z2
-	VXORPS     Z4, Z4, Z4
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z4
-	VPSLLD     $0x04, Z4, Z4
-	VPORD      Z4, Z3, Z3
-	VMOVUPS    640(SI), Z2
-	VPANDD     Z1, Z2, Z2
-	VPORD      Z2, Z3, Z3
-	VMOVUPS    Z3, 2304(DI)
-	VMOVUPS    2304(SI), Z2
-	VPSRLD     $0x12, Z2, Z2
-	VPANDD     Z0, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z3
-	VMOVUPS    2304(SI), Z2
-	VPSRLD     $0x1b, Z2, Z2
-	VMOVUPS    2432(SI), Z4
-	VPSLLD     $0x05, Z4, Z4
-	VPORD      Z4, Z2, Z2
-	VPANDD     Z0, Z2, Z2
-	VXORPS     Z4, Z4, Z4
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z4
-	VPSLLD     $0x04, Z4, Z4
-	VPORD      Z4, Z3, Z3
-	VMOVUPS    640(SI), Z2
-	VPSRLD     $0x01, Z2, Z2
-	VPANDD     Z1, Z2, Z2
-	VPORD      Z2, Z3, Z3
-	VMOVUPS    Z3, 2432(DI)
-	VMOVUPS    2432(SI), Z2
-	VPSRLD     $0x04, Z2, Z2
-	VPANDD     Z0, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z3
-	VMOVUPS    2432(SI), Z2
-	VPSRLD     $0x0d, Z2, Z2
-	VPANDD     Z0, Z2, Z2
-	VXORPS     Z4, Z4, Z4
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z4
-	VPSLLD     $0x04, Z4, Z4
-	VPORD      Z4, Z3, Z3
-	VMOVUPS    640(SI), Z2
-	VPSRLD     $0x02, Z2, Z2
-	VPANDD     Z1, Z2, Z2
-	VPORD      Z2, Z3, Z3
-	VMOVUPS    Z3, 2560(DI)
-	VMOVUPS    2432(SI), Z2
-	VPSRLD     $0x16, Z2, Z2
-	VPANDD     Z0, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z3
-	VMOVUPS    2432(SI), Z2
-	VPSRLD     $0x1f, Z2, Z2
-	VMOVUPS    2560(SI), Z4
-	VPSLLD     $0x01, Z4, Z4
-	VPORD      Z4, Z2, Z2
-	VPANDD     Z0, Z2, Z2
-	VXORPS     Z4, Z4, Z4
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z4
-	VPSLLD     $0x04, Z4, Z4
-	VPORD      Z4, Z3, Z3
-	VMOVUPS    640(SI), Z2
-	VPSRLD     $0x03, Z2, Z2
-	VPANDD     Z1, Z2, Z2
-	VPORD      Z2, Z3, Z3
-	VMOVUPS    Z3, 2688(DI)
-	VMOVUPS    2560(SI), Z2
-	VPSRLD     $0x08, Z2, Z2
-	VPANDD     Z0, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z3
-	VMOVUPS    2560(SI), Z2
-	VPSRLD     $0x11, Z2, Z2
-	VPANDD     Z0, Z2, Z2
-	VXORPS     Z4, Z4, Z4
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z4
-	VPSLLD     $0x04, Z4, Z4
-	VPORD      Z4, Z3, Z3
-	VMOVUPS    768(SI), Z2
-	VPANDD     Z1, Z2, Z2
-	VPORD      Z2, Z3, Z3
-	VMOVUPS    Z3, 2816(DI)
-	VMOVUPS    2560(SI), Z2
-	VPSRLD     $0x1a, Z2, Z2
-	VMOVUPS    2688(SI), Z3
-	VPSLLD     $0x06, Z3, Z3
-	VPORD      Z3, Z2, Z2
-	VPANDD     Z0, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z3
-	VMOVUPS    2688(SI), Z2
-	VPSRLD     $0x03, Z2, Z2
-	VPANDD     Z0, Z2, Z2
-	VXORPS     Z4, Z4, Z4
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z4
-	VPSLLD     $0x04, Z4, Z4
-	VPORD      Z4, Z3, Z3
-	VMOVUPS    768(SI), Z2
-	VPSRLD     $0x01, Z2, Z2
-	VPANDD     Z1, Z2, Z2
-	VPORD      Z2, Z3, Z3
-	VMOVUPS    Z3, 2944(DI)
-	VMOVUPS    2688(SI), Z2
-	VPSRLD     $0x0c, Z2, Z2
-	VPANDD     Z0, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z3
-	VMOVUPS    2688(SI), Z2
-	VPSRLD     $0x15, Z2, Z2
-	VPANDD     Z0, Z2, Z2
-	VXORPS     Z4, Z4, Z4
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z4
-	VPSLLD     $0x04, Z4, Z4
-	VPORD      Z4, Z3, Z3
-	VMOVUPS    768(SI), Z2
-	VPSRLD     $0x02, Z2, Z2
-	VPANDD     Z1, Z2, Z2
-	VPORD      Z2, Z3, Z3
-	VMOVUPS    Z3, 3072(DI)
-	VMOVUPS    2688(SI), Z2
-	VPSRLD     $0x1e, Z2, Z2
-	VMOVUPS    2816(SI), Z3
-	VPSLLD     $0x02, Z3, Z3
-	VPORD      Z3, Z2, Z2
-	VPANDD     Z0, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z3
-	VMOVUPS    2816(SI), Z2
-	VPSRLD     $0x07, Z2, Z2
-	VPANDD     Z0, Z2, Z2
-	VXORPS     Z4, Z4, Z4
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z4
-	VPSLLD     $0x04, Z4, Z4
-	VPORD      Z4, Z3, Z3
-	VMOVUPS    768(SI), Z2
-	VPSRLD     $0x03, Z2, Z2
-	VPANDD     Z1, Z2, Z2
-	VPORD      Z2, Z3, Z3
-	VMOVUPS    Z3, 3200(DI)
-	VMOVUPS    2816(SI), Z2
-	VPSRLD     $0x10, Z2, Z2
-	VPANDD     Z0, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z3
-	VMOVUPS    2816(SI), Z2
-	VPSRLD     $0x19, Z2, Z2
-	VMOVUPS    2944(SI), Z4
-	VPSLLD     $0x07, Z4, Z4
-	VPORD      Z4, Z2, Z2
-	VPANDD     Z0, Z2, Z2
-	VXORPS     Z4, Z4, Z4
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z4
-	VPSLLD     $0x04, Z4, Z4
-	VPORD      Z4, Z3, Z3
-	VMOVUPS    896(SI), Z2
-	VPANDD     Z1, Z2, Z2
-	VPORD      Z2, Z3, Z3
-	VMOVUPS    Z3, 3328(DI)
-	VMOVUPS    2944(SI), Z2
-	VPSRLD     $0x02, Z2, Z2
-	VPANDD     Z0, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z3
-	VMOVUPS    2944(SI), Z2
-	VPSRLD     $0x0b, Z2, Z2
-	VPANDD     Z0, Z2, Z2
-	VXORPS     Z4, Z4, Z4
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z4
-	VPSLLD     $0x04, Z4, Z4
-	VPORD      Z4, Z3, Z3
-	VMOVUPS    896(SI), Z2
-	VPSRLD     $0x01, Z2, Z2
-	VPANDD     Z1, Z2, Z2
-	VPORD      Z2, Z3, Z3
-	VMOVUPS    Z3, 3456(DI)
-	VMOVUPS    2944(SI), Z2
-	VPSRLD     $0x14, Z2, Z2
-	VPANDD     Z0, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z3
-	VMOVUPS    2944(SI), Z2
-	VPSRLD     $0x1d, Z2, Z2
-	VMOVUPS    3072(SI), Z4
-	VPSLLD     $0x03, Z4, Z4
-	VPORD      Z4, Z2, Z2
-	VPANDD     Z0, Z2, Z2
-	VXORPS     Z4, Z4, Z4
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z4
-	VPSLLD     $0x04, Z4, Z4
-	VPORD      Z4, Z3, Z3
-	VMOVUPS    896(SI), Z2
-	VPSRLD     $0x02, Z2, Z2
-	VPANDD     Z1, Z2, Z2
-	VPORD      Z2, Z3, Z3
-	VMOVUPS    Z3, 3584(DI)
-	VMOVUPS    3072(SI), Z2
-	VPSRLD     $0x06, Z2, Z2
-	VPANDD     Z0, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z3
-	VMOVUPS    3072(SI), Z2
-	VPSRLD     $0x0f, Z2, Z2
-	VPANDD     Z0, Z2, Z2
-	VXORPS     Z4, Z4, Z4
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z4
-	VPSLLD     $0x04, Z4, Z4
-	VPORD      Z4, Z3, Z3
-	VMOVUPS    896(SI), Z2
-	VPSRLD     $0x03, Z2, Z2
-	VPANDD     Z1, Z2, Z2
-	VPORD      Z2, Z3, Z3
-	VMOVUPS    Z3, 3712(DI)
-	VMOVUPS    3072(SI), Z2
-	VPSRLD     $0x18, Z2, Z2
-	VMOVUPS    3200(SI), Z3
-	VPSLLD     $0x08, Z3, Z3
-	VPORD      Z3, Z2, Z2
-	VPANDD     Z0, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z3
-	VMOVUPS    3200(SI), Z2
-	VPSRLD     $0x01, Z2, Z2
-	VPANDD     Z0, Z2, Z2
-	VXORPS     Z4, Z4, Z4
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z4
-	VPSLLD     $0x04, Z4, Z4
-	VPORD      Z4, Z3, Z3
-	VMOVUPS    1024(SI), Z2
-	VPANDD     Z1, Z2, Z2
-	VPORD      Z2, Z3, Z3
-	VMOVUPS    Z3, 3840(DI)
-	VMOVUPS    3200(SI), Z2
-	VPSRLD     $0x0a, Z2, Z2
-	VPANDD     Z0, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z3
-	VMOVUPS    3200(SI), Z2
-	VPSRLD     $0x13, Z2, Z2
-	VPANDD     Z0, Z2, Z2
-	VXORPS     Z4, Z4, Z4
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z4
-	VPSLLD     $0x04, Z4, Z4
-	VPORD      Z4, Z3, Z3
-	VMOVUPS    1024(SI), Z2
-	VPSRLD     $0x01, Z2, Z2
-	VPANDD     Z1, Z2, Z2
-	VPORD      Z2, Z3, Z3
-	VMOVUPS    Z3, 3968(DI)
-	VMOVUPS    3200(SI), Z2
-	VPSRLD     $0x1c, Z2, Z2
-	VMOVUPS    3328(SI), Z3
-	VPSLLD     $0x04, Z3, Z3
-	VPORD      Z3, Z2, Z2
-	VPANDD     Z0, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z3
-	VMOVUPS    3328(SI), Z2
-	VPSRLD     $0x05, Z2, Z2
-	VPANDD     Z0, Z2, Z2
-	VXORPS     Z4, Z4, Z4
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z4
-	VPSLLD     $0x04, Z4, Z4
-	VPORD      Z4, Z3, Z3
-	VMOVUPS    1024(SI), Z2
-	VPSRLD     $0x02, Z2, Z2
-	VPANDD     Z1, Z2, Z2
-	VPORD      Z2, Z3, Z3
-	VMOVUPS    Z3, 4096(DI)
-	VMOVUPS    3328(SI), Z2
-	VPSRLD     $0x0e, Z2, Z2
-	VPANDD     Z0, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z3
-	VMOVUPS    3328(SI), Z2
-	VPSRLD     $0x17, Z2, Z2
-	VXORPS     Z4, Z4, Z4
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z4
-	VPSLLD     $0x04, Z4, Z4
-	VPORD      Z4, Z3, Z3
-	VMOVUPS    1024(SI), Z2
-	VPSRLD     $0x03, Z2, Z2
-	VPANDD     Z1, Z2, Z2
-	VPORD      Z2, Z3, Z3
-	VMOVUPS    Z3, 4224(DI)
-	ADDQ       $+64, SI
-	ADDQ       $+64, DI
-	DECQ       R8
-	JNZ        half169
-	ADDQ       $+3520, CX
-	ADDQ       $+4416, AX
-	DECQ       BX
-	JNZ        block168
+rows207:
+	VMOVUPS (SI), Y2
+	VPAND   lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPADDD  Y2, Y2, Y2
+	VPOR    lanes8_01010101<>+0(SB), Y2, Y2
+	VMOVUPS Y2, (DI)
+	VMOVUPS (SI), Y2
+	VPSRLD  $0x04, Y2, Y2
+	VPAND   lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPADDD  Y2, Y2, Y2
+	VPOR    lanes8_01010101<>+0(SB), Y2, Y2
+	VMOVUPS Y2, 128(DI)
+	LEAQ    256(DI), R9
+	LEAQ    (SI), R10
+	MOVQ    $+2, R11
+
+spread208:
+	VMOVUPS 1152(R10), Y2
+	VPAND   Y0, Y2, Y2
+	VMOVUPS 1152(R10), Y3
+	VPSRLD  $0x09, Y3, Y3
+	VPAND   Y0, Y3, Y3
+	VPSLLD  $0x10, Y3, Y3
+	VPOR    Y3, Y2, Y2
+	VMOVUPS Y2, (R9)
+	VMOVUPS 1152(R10), Y2
+	VPSRLD  $0x12, Y2, Y2
+	VPAND   Y0, Y2, Y2
+	VMOVUPS 1152(R10), Y3
+	VPSRLD  $0x1b, Y3, Y3
+	VMOVUPS 1280(R10), Y4
+	VPSLLD  $0x05, Y4, Y4
+	VPOR    Y4, Y3, Y3
+	VPAND   Y0, Y3, Y3
+	VPSLLD  $0x10, Y3, Y3
+	VPOR    Y3, Y2, Y2
+	VMOVUPS Y2, 128(R9)
+	VMOVUPS 1280(R10), Y2
+	VPSRLD  $0x04, Y2, Y2
+	VPAND   Y0, Y2, Y2
+	VMOVUPS 1280(R10), Y3
+	VPSRLD  $0x0d, Y3, Y3
+	VPAND   Y0, Y3, Y3
+	VPSLLD  $0x10, Y3, Y3
+	VPOR    Y3, Y2, Y2
+	VMOVUPS Y2, 256(R9)
+	VMOVUPS 1280(R10), Y2
+	VPSRLD  $0x16, Y2, Y2
+	VPAND   Y0, Y2, Y2
+	VMOVUPS 1280(R10), Y3
+	VPSRLD  $0x1f, Y3, Y3
+	VMOVUPS 1408(R10), Y4
+	VPSLLD  $0x01, Y4, Y4
+	VPOR    Y4, Y3, Y3
+	VPAND   Y0, Y3, Y3
+	VPSLLD  $0x10, Y3, Y3
+	VPOR    Y3, Y2, Y2
+	VMOVUPS Y2, 384(R9)
+	VMOVUPS 1408(R10), Y2
+	VPSRLD  $0x08, Y2, Y2
+	VPAND   Y0, Y2, Y2
+	VMOVUPS 1408(R10), Y3
+	VPSRLD  $0x11, Y3, Y3
+	VPAND   Y0, Y3, Y3
+	VPSLLD  $0x10, Y3, Y3
+	VPOR    Y3, Y2, Y2
+	VMOVUPS Y2, 512(R9)
+	VMOVUPS 1408(R10), Y2
+	VPSRLD  $0x1a, Y2, Y2
+	VMOVUPS 1536(R10), Y3
+	VPSLLD  $0x06, Y3, Y3
+	VPOR    Y3, Y2, Y2
+	VPAND   Y0, Y2, Y2
+	VMOVUPS 1536(R10), Y3
+	VPSRLD  $0x03, Y3, Y3
+	VPAND   Y0, Y3, Y3
+	VPSLLD  $0x10, Y3, Y3
+	VPOR    Y3, Y2, Y2
+	VMOVUPS Y2, 640(R9)
+	VMOVUPS 1536(R10), Y2
+	VPSRLD  $0x0c, Y2, Y2
+	VPAND   Y0, Y2, Y2
+	VMOVUPS 1536(R10), Y3
+	VPSRLD  $0x15, Y3, Y3
+	VPAND   Y0, Y3, Y3
+	VPSLLD  $0x10, Y3, Y3
+	VPOR    Y3, Y2, Y2
+	VMOVUPS Y2, 768(R9)
+	VMOVUPS 1536(R10), Y2
+	VPSRLD  $0x1e, Y2, Y2
+	VMOVUPS 1664(R10), Y3
+	VPSLLD  $0x02, Y3, Y3
+	VPOR    Y3, Y2, Y2
+	VPAND   Y0, Y2, Y2
+	VMOVUPS 1664(R10), Y3
+	VPSRLD  $0x07, Y3, Y3
+	VPAND   Y0, Y3, Y3
+	VPSLLD  $0x10, Y3, Y3
+	VPOR    Y3, Y2, Y2
+	VMOVUPS Y2, 896(R9)
+	VMOVUPS 1664(R10), Y2
+	VPSRLD  $0x10, Y2, Y2
+	VPAND   Y0, Y2, Y2
+	VMOVUPS 1664(R10), Y3
+	VPSRLD  $0x19, Y3, Y3
+	VMOVUPS 1792(R10), Y4
+	VPSLLD  $0x07, Y4, Y4
+	VPOR    Y4, Y3, Y3
+	VPAND   Y0, Y3, Y3
+	VPSLLD  $0x10, Y3, Y3
+	VPOR    Y3, Y2, Y2
+	VMOVUPS Y2, 1024(R9)
+	VMOVUPS 1792(R10), Y2
+	VPSRLD  $0x02, Y2, Y2
+	VPAND   Y0, Y2, Y2
+	VMOVUPS 1792(R10), Y3
+	VPSRLD  $0x0b, Y3, Y3
+	VPAND   Y0, Y3, Y3
+	VPSLLD  $0x10, Y3, Y3
+	VPOR    Y3, Y2, Y2
+	VMOVUPS Y2, 1152(R9)
+	VMOVUPS 1792(R10), Y2
+	VPSRLD  $0x14, Y2, Y2
+	VPAND   Y0, Y2, Y2
+	VMOVUPS 1792(R10), Y3
+	VPSRLD  $0x1d, Y3, Y3
+	VMOVUPS 1920(R10), Y4
+	VPSLLD  $0x03, Y4, Y4
+	VPOR    Y4, Y3, Y3
+	VPAND   Y0, Y3, Y3
+	VPSLLD  $0x10, Y3, Y3
+	VPOR    Y3, Y2, Y2
+	VMOVUPS Y2, 1280(R9)
+	VMOVUPS 1920(R10), Y2
+	VPSRLD  $0x06, Y2, Y2
+	VPAND   Y0, Y2, Y2
+	VMOVUPS 1920(R10), Y3
+	VPSRLD  $0x0f, Y3, Y3
+	VPAND   Y0, Y3, Y3
+	VPSLLD  $0x10, Y3, Y3
+	VPOR    Y3, Y2, Y2
+	VMOVUPS Y2, 1408(R9)
+	VMOVUPS 1920(R10), Y2
+	VPSRLD  $0x18, Y2, Y2
+	VMOVUPS 2048(R10), Y3
+	VPSLLD  $0x08, Y3, Y3
+	VPOR    Y3, Y2, Y2
+	VPAND   Y0, Y2, Y2
+	VMOVUPS 2048(R10), Y3
+	VPSRLD  $0x01, Y3, Y3
+	VPAND   Y0, Y3, Y3
+	VPSLLD  $0x10, Y3, Y3
+	VPOR    Y3, Y2, Y2
+	VMOVUPS Y2, 1536(R9)
+	VMOVUPS 2048(R10), Y2
+	VPSRLD  $0x0a, Y2, Y2
+	VPAND   Y0, Y2, Y2
+	VMOVUPS 2048(R10), Y3
+	VPSRLD  $0x13, Y3, Y3
+	VPAND   Y0, Y3, Y3
+	VPSLLD  $0x10, Y3, Y3
+	VPOR    Y3, Y2, Y2
+	VMOVUPS Y2, 1664(R9)
+	VMOVUPS 2048(R10), Y2
+	VPSRLD  $0x1c, Y2, Y2
+	VMOVUPS 2176(R10), Y3
+	VPSLLD  $0x04, Y3, Y3
+	VPOR    Y3, Y2, Y2
+	VPAND   Y0, Y2, Y2
+	VMOVUPS 2176(R10), Y3
+	VPSRLD  $0x05, Y3, Y3
+	VPAND   Y0, Y3, Y3
+	VPSLLD  $0x10, Y3, Y3
+	VPOR    Y3, Y2, Y2
+	VMOVUPS Y2, 1792(R9)
+	VMOVUPS 2176(R10), Y2
+	VPSRLD  $0x0e, Y2, Y2
+	VPAND   Y0, Y2, Y2
+	VMOVUPS 2176(R10), Y3
+	VPSRLD  $0x17, Y3, Y3
+	VPSLLD  $0x10, Y3, Y3
+	VPOR    Y3, Y2, Y2
+	VMOVUPS Y2, 1920(R9)
+	ADDQ    $+2048, R9
+	ADDQ    $+1152, R10
+	DECQ    R11
+	JNZ     spread208
+	LEAQ    256(DI), R9
+	LEAQ    128(SI), R10
+	MOVQ    $+8, R11
+
+chunk209:
+	MOVWLZX      (R9), R12
+	VBROADCASTSS (DX)(R12*4), Y2
+	MOVWLZX      4(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x02, Y3, Y2, Y2
+	MOVWLZX      8(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x04, Y3, Y2, Y2
+	MOVWLZX      12(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x08, Y3, Y2, Y2
+	MOVWLZX      16(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x10, Y3, Y2, Y2
+	MOVWLZX      20(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x20, Y3, Y2, Y2
+	MOVWLZX      24(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x40, Y3, Y2, Y2
+	MOVWLZX      28(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x80, Y3, Y2, Y2
+	MOVWLZX      2(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	MOVWLZX      6(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y4
+	VPBLENDD     $0x02, Y4, Y3, Y3
+	MOVWLZX      10(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y4
+	VPBLENDD     $0x04, Y4, Y3, Y3
+	MOVWLZX      14(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y4
+	VPBLENDD     $0x08, Y4, Y3, Y3
+	MOVWLZX      18(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y4
+	VPBLENDD     $0x10, Y4, Y3, Y3
+	MOVWLZX      22(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y4
+	VPBLENDD     $0x20, Y4, Y3, Y3
+	MOVWLZX      26(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y4
+	VPBLENDD     $0x40, Y4, Y3, Y3
+	MOVWLZX      30(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y4
+	VPBLENDD     $0x80, Y4, Y3, Y3
+	VPSLLD       $0x04, Y3, Y3
+	VPOR         Y3, Y2, Y2
+	VMOVUPS      (R10), Y3
+	VPAND        Y1, Y3, Y3
+	VPOR         Y3, Y2, Y2
+	VMOVUPS      Y2, (R9)
+	MOVWLZX      128(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y2
+	MOVWLZX      132(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x02, Y3, Y2, Y2
+	MOVWLZX      136(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x04, Y3, Y2, Y2
+	MOVWLZX      140(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x08, Y3, Y2, Y2
+	MOVWLZX      144(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x10, Y3, Y2, Y2
+	MOVWLZX      148(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x20, Y3, Y2, Y2
+	MOVWLZX      152(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x40, Y3, Y2, Y2
+	MOVWLZX      156(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x80, Y3, Y2, Y2
+	MOVWLZX      130(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	MOVWLZX      134(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y4
+	VPBLENDD     $0x02, Y4, Y3, Y3
+	MOVWLZX      138(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y4
+	VPBLENDD     $0x04, Y4, Y3, Y3
+	MOVWLZX      142(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y4
+	VPBLENDD     $0x08, Y4, Y3, Y3
+	MOVWLZX      146(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y4
+	VPBLENDD     $0x10, Y4, Y3, Y3
+	MOVWLZX      150(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y4
+	VPBLENDD     $0x20, Y4, Y3, Y3
+	MOVWLZX      154(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y4
+	VPBLENDD     $0x40, Y4, Y3, Y3
+	MOVWLZX      158(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y4
+	VPBLENDD     $0x80, Y4, Y3, Y3
+	VPSLLD       $0x04, Y3, Y3
+	VPOR         Y3, Y2, Y2
+	VMOVUPS      (R10), Y3
+	VPSRLD       $0x01, Y3, Y3
+	VPAND        Y1, Y3, Y3
+	VPOR         Y3, Y2, Y2
+	VMOVUPS      Y2, 128(R9)
+	MOVWLZX      256(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y2
+	MOVWLZX      260(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x02, Y3, Y2, Y2
+	MOVWLZX      264(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x04, Y3, Y2, Y2
+	MOVWLZX      268(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x08, Y3, Y2, Y2
+	MOVWLZX      272(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x10, Y3, Y2, Y2
+	MOVWLZX      276(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x20, Y3, Y2, Y2
+	MOVWLZX      280(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x40, Y3, Y2, Y2
+	MOVWLZX      284(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x80, Y3, Y2, Y2
+	MOVWLZX      258(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	MOVWLZX      262(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y4
+	VPBLENDD     $0x02, Y4, Y3, Y3
+	MOVWLZX      266(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y4
+	VPBLENDD     $0x04, Y4, Y3, Y3
+	MOVWLZX      270(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y4
+	VPBLENDD     $0x08, Y4, Y3, Y3
+	MOVWLZX      274(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y4
+	VPBLENDD     $0x10, Y4, Y3, Y3
+	MOVWLZX      278(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y4
+	VPBLENDD     $0x20, Y4, Y3, Y3
+	MOVWLZX      282(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y4
+	VPBLENDD     $0x40, Y4, Y3, Y3
+	MOVWLZX      286(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y4
+	VPBLENDD     $0x80, Y4, Y3, Y3
+	VPSLLD       $0x04, Y3, Y3
+	VPOR         Y3, Y2, Y2
+	VMOVUPS      (R10), Y3
+	VPSRLD       $0x02, Y3, Y3
+	VPAND        Y1, Y3, Y3
+	VPOR         Y3, Y2, Y2
+	VMOVUPS      Y2, 256(R9)
+	MOVWLZX      384(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y2
+	MOVWLZX      388(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x02, Y3, Y2, Y2
+	MOVWLZX      392(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x04, Y3, Y2, Y2
+	MOVWLZX      396(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x08, Y3, Y2, Y2
+	MOVWLZX      400(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x10, Y3, Y2, Y2
+	MOVWLZX      404(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x20, Y3, Y2, Y2
+	MOVWLZX      408(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x40, Y3, Y2, Y2
+	MOVWLZX      412(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x80, Y3, Y2, Y2
+	MOVWLZX      386(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	MOVWLZX      390(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y4
+	VPBLENDD     $0x02, Y4, Y3, Y3
+	MOVWLZX      394(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y4
+	VPBLENDD     $0x04, Y4, Y3, Y3
+	MOVWLZX      398(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y4
+	VPBLENDD     $0x08, Y4, Y3, Y3
+	MOVWLZX      402(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y4
+	VPBLENDD     $0x10, Y4, Y3, Y3
+	MOVWLZX      406(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y4
+	VPBLENDD     $0x20, Y4, Y3, Y3
+	MOVWLZX      410(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y4
+	VPBLENDD     $0x40, Y4, Y3, Y3
+	MOVWLZX      414(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y4
+	VPBLENDD     $0x80, Y4, Y3, Y3
+	VPSLLD       $0x04, Y3, Y3
+	VPOR         Y3, Y2, Y2
+	VMOVUPS      (R10), Y3
+	VPSRLD       $0x03, Y3, Y3
+	VPAND        Y1, Y3, Y3
+	VPOR         Y3, Y2, Y2
+	VMOVUPS      Y2, 384(R9)
+	ADDQ         $+512, R9
+	ADDQ         $+128, R10
+	DECQ         R11
+	JNZ          chunk209
+	ADDQ         $+32, SI
+	ADDQ         $+32, DI
+	DECQ         R8
+	JNZ          rows207
+	ADDQ         $+3520, CX
+	ADDQ         $+4416, AX
+	DECQ         BX
+	JNZ          block206
 	VZEROUPPER
 	RET
 
-DATA lanes16_000001ff<>+0(SB)/8, $0x000001ff000001ff
-DATA lanes16_000001ff<>+8(SB)/8, $0x000001ff000001ff
-DATA lanes16_000001ff<>+16(SB)/8, $0x000001ff000001ff
-DATA lanes16_000001ff<>+24(SB)/8, $0x000001ff000001ff
-DATA lanes16_000001ff<>+32(SB)/8, $0x000001ff000001ff
-DATA lanes16_000001ff<>+40(SB)/8, $0x000001ff000001ff
-DATA lanes16_000001ff<>+48(SB)/8, $0x000001ff000001ff
-DATA lanes16_000001ff<>+56(SB)/8, $0x000001ff000001ff
-GLOBL lanes16_000001ff<>(SB), RODATA|NOPTR, $64
+DATA lanes8_000001ff<>+0(SB)/8, $0x000001ff000001ff
+DATA lanes8_000001ff<>+8(SB)/8, $0x000001ff000001ff
+DATA lanes8_000001ff<>+16(SB)/8, $0x000001ff000001ff
+DATA lanes8_000001ff<>+24(SB)/8, $0x000001ff000001ff
+GLOBL lanes8_000001ff<>(SB), RODATA|NOPTR, $32
 
-DATA lanes16_11111111<>+0(SB)/8, $0x1111111111111111
-DATA lanes16_11111111<>+8(SB)/8, $0x1111111111111111
-DATA lanes16_11111111<>+16(SB)/8, $0x1111111111111111
-DATA lanes16_11111111<>+24(SB)/8, $0x1111111111111111
-DATA lanes16_11111111<>+32(SB)/8, $0x1111111111111111
-DATA lanes16_11111111<>+40(SB)/8, $0x1111111111111111
-DATA lanes16_11111111<>+48(SB)/8, $0x1111111111111111
-DATA lanes16_11111111<>+56(SB)/8, $0x1111111111111111
-GLOBL lanes16_11111111<>(SB), RODATA|NOPTR, $64
+DATA lanes8_11111111<>+0(SB)/8, $0x1111111111111111
+DATA lanes8_11111111<>+8(SB)/8, $0x1111111111111111
+DATA lanes8_11111111<>+16(SB)/8, $0x1111111111111111
+DATA lanes8_11111111<>+24(SB)/8, $0x1111111111111111
+GLOBL lanes8_11111111<>(SB), RODATA|NOPTR, $32
 
 // func lookUpIQ3_XXSAVX512(dst *byte, panel *byte, words *uint32, blocks int)
-// Requires: AVX, AVX512DQ, AVX512F, MMX+
+// Requires: AVX, AVX2, MMX+
 TEXT ·lookUpIQ3_XXSAVX512(SB), $0-32
 	MOVQ    dst+0(FP), AX
 	MOVQ    panel+8(FP), CX
 	MOVQ    words+16(FP), DX
-	VMOVUPS lanes16_000000ff<>+0(SB), Z0
-	VMOVUPS lanes16_11111111<>+0(SB), Z1
+	VMOVUPS lanes8_000000ff<>+0(SB), Y0
+	VMOVUPS lanes8_11111111<>+0(SB), Y1
 	MOVQ    blocks+24(FP), BX
 
-block170:
+block210:
 	PREFETCHT0 2048(CX)
 	PREFETCHT0 2112(CX)
 	PREFETCHT0 2176(CX)
@@ -41066,608 +32280,297 @@ block170:
 	VMOVUPS    Y2, 32(AX)
 	LEAQ       64(CX), SI
 	LEAQ       64(AX), DI
-	MOVQ       $+2, R8
+	MOVQ       $+4, R8
 
-half171:
-	VMOVUPS    (SI), Z2
-	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
-	VPADDD     Z2, Z2, Z2
-	VPORD      lanes16_01010101<>+0(SB), Z2, Z2
-	VMOVUPS    Z2, (DI)
-	VMOVUPS    (SI), Z2
-	VPSRLD     $0x04, Z2, Z2
-	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
-	VPADDD     Z2, Z2, Z2
-	VPORD      lanes16_01010101<>+0(SB), Z2, Z2
-	VMOVUPS    Z2, 128(DI)
-	VMOVUPS    1152(SI), Z2
-	VPANDD     Z0, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z3
-	VMOVUPS    1152(SI), Z2
-	VPSRLD     $0x08, Z2, Z2
-	VPANDD     Z0, Z2, Z2
-	VXORPS     Z4, Z4, Z4
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z4
-	VPSLLD     $0x04, Z4, Z4
-	VPORD      Z4, Z3, Z3
-	VMOVUPS    128(SI), Z2
-	VPANDD     Z1, Z2, Z2
-	VPORD      Z2, Z3, Z3
-	VMOVUPS    Z3, 256(DI)
-	VMOVUPS    1152(SI), Z2
-	VPSRLD     $0x10, Z2, Z2
-	VPANDD     Z0, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z3
-	VMOVUPS    1152(SI), Z2
-	VPSRLD     $0x18, Z2, Z2
-	VXORPS     Z4, Z4, Z4
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z4
-	VPSLLD     $0x04, Z4, Z4
-	VPORD      Z4, Z3, Z3
-	VMOVUPS    128(SI), Z2
-	VPSRLD     $0x01, Z2, Z2
-	VPANDD     Z1, Z2, Z2
-	VPORD      Z2, Z3, Z3
-	VMOVUPS    Z3, 384(DI)
-	VMOVUPS    1280(SI), Z2
-	VPANDD     Z0, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z3
-	VMOVUPS    1280(SI), Z2
-	VPSRLD     $0x08, Z2, Z2
-	VPANDD     Z0, Z2, Z2
-	VXORPS     Z4, Z4, Z4
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z4
-	VPSLLD     $0x04, Z4, Z4
-	VPORD      Z4, Z3, Z3
-	VMOVUPS    128(SI), Z2
-	VPSRLD     $0x02, Z2, Z2
-	VPANDD     Z1, Z2, Z2
-	VPORD      Z2, Z3, Z3
-	VMOVUPS    Z3, 512(DI)
-	VMOVUPS    1280(SI), Z2
-	VPSRLD     $0x10, Z2, Z2
-	VPANDD     Z0, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z3
-	VMOVUPS    1280(SI), Z2
-	VPSRLD     $0x18, Z2, Z2
-	VXORPS     Z4, Z4, Z4
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z4
-	VPSLLD     $0x04, Z4, Z4
-	VPORD      Z4, Z3, Z3
-	VMOVUPS    128(SI), Z2
-	VPSRLD     $0x03, Z2, Z2
-	VPANDD     Z1, Z2, Z2
-	VPORD      Z2, Z3, Z3
-	VMOVUPS    Z3, 640(DI)
-	VMOVUPS    1408(SI), Z2
-	VPANDD     Z0, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z3
-	VMOVUPS    1408(SI), Z2
-	VPSRLD     $0x08, Z2, Z2
-	VPANDD     Z0, Z2, Z2
-	VXORPS     Z4, Z4, Z4
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z4
-	VPSLLD     $0x04, Z4, Z4
-	VPORD      Z4, Z3, Z3
-	VMOVUPS    256(SI), Z2
-	VPANDD     Z1, Z2, Z2
-	VPORD      Z2, Z3, Z3
-	VMOVUPS    Z3, 768(DI)
-	VMOVUPS    1408(SI), Z2
-	VPSRLD     $0x10, Z2, Z2
-	VPANDD     Z0, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z3
-	VMOVUPS    1408(SI), Z2
-	VPSRLD     $0x18, Z2, Z2
-	VXORPS     Z4, Z4, Z4
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z4
-	VPSLLD     $0x04, Z4, Z4
-	VPORD      Z4, Z3, Z3
-	VMOVUPS    256(SI), Z2
-	VPSRLD     $0x01, Z2, Z2
-	VPANDD     Z1, Z2, Z2
-	VPORD      Z2, Z3, Z3
-	VMOVUPS    Z3, 896(DI)
-	VMOVUPS    1536(SI), Z2
-	VPANDD     Z0, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z3
-	VMOVUPS    1536(SI), Z2
-	VPSRLD     $0x08, Z2, Z2
-	VPANDD     Z0, Z2, Z2
-	VXORPS     Z4, Z4, Z4
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z4
-	VPSLLD     $0x04, Z4, Z4
-	VPORD      Z4, Z3, Z3
-	VMOVUPS    256(SI), Z2
-	VPSRLD     $0x02, Z2, Z2
-	VPANDD     Z1, Z2, Z2
-	VPORD      Z2, Z3, Z3
-	VMOVUPS    Z3, 1024(DI)
-	VMOVUPS    1536(SI), Z2
-	VPSRLD     $0x10, Z2, Z2
-	VPANDD     Z0, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z3
-	VMOVUPS    1536(SI), Z2
-	VPSRLD     $0x18, Z2, Z2
-	VXORPS     Z4, Z4, Z4
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z4
-	VPSLLD     $0x04, Z4, Z4
-	VPORD      Z4, Z3, Z3
-	VMOVUPS    256(SI), Z2
-	VPSRLD     $0x03, Z2, Z2
-	VPANDD     Z1, Z2, Z2
-	VPORD      Z2, Z3, Z3
-	VMOVUPS    Z3, 1152(DI)
-	VMOVUPS    1664(SI), Z2
-	VPANDD     Z0, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z3
-	VMOVUPS    1664(SI), Z2
-	VPSRLD     $0x08, Z2, Z2
-	VPANDD     Z0, Z2, Z2
-	VXORPS     Z4, Z4, Z4
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z4
-	VPSLLD     $0x04, Z4, Z4
-	VPORD      Z4, Z3, Z3
-	VMOVUPS    384(SI), Z2
-	VPANDD     Z1, Z2, Z2
-	VPORD      Z2, Z3, Z3
-	VMOVUPS    Z3, 1280(DI)
-	VMOVUPS    1664(SI), Z2
-	VPSRLD     $0x10, Z2, Z2
-	VPANDD     Z0, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z3
-	VMOVUPS    1664(SI), Z2
-	VPSRLD     $0x18, Z2, Z2
-	VXORPS     Z4, Z4, Z4
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z4
-	VPSLLD     $0x04, Z4, Z4
-	VPORD      Z4, Z3, Z3
-	VMOVUPS    384(SI), Z2
-	VPSRLD     $0x01, Z2, Z2
-	VPANDD     Z1, Z2, Z2
-	VPORD      Z2, Z3, Z3
-	VMOVUPS    Z3, 1408(DI)
-	VMOVUPS    1792(SI), Z2
-	VPANDD     Z0, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z3
-	VMOVUPS    1792(SI), Z2
-	VPSRLD     $0x08, Z2, Z2
-	VPANDD     Z0, Z2, Z2
-	VXORPS     Z4, Z4, Z4
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z4
-	VPSLLD     $0x04, Z4, Z4
-	VPORD      Z4, Z3, Z3
-	VMOVUPS    384(SI), Z2
-	VPSRLD     $0x02, Z2, Z2
-	VPANDD     Z1, Z2, Z2
-	VPORD      Z2, Z3, Z3
-	VMOVUPS    Z3, 1536(DI)
-	VMOVUPS    1792(SI), Z2
-	VPSRLD     $0x10, Z2, Z2
-	VPANDD     Z0, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z3
-	VMOVUPS    1792(SI), Z2
-	VPSRLD     $0x18, Z2, Z2
-	VXORPS     Z4, Z4, Z4
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z4
-	VPSLLD     $0x04, Z4, Z4
-	VPORD      Z4, Z3, Z3
-	VMOVUPS    384(SI), Z2
-	VPSRLD     $0x03, Z2, Z2
-	VPANDD     Z1, Z2, Z2
-	VPORD      Z2, Z3, Z3
-	VMOVUPS    Z3, 1664(DI)
-	VMOVUPS    1920(SI), Z2
-	VPANDD     Z0, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z3
-	VMOVUPS    1920(SI), Z2
-	VPSRLD     $0x08, Z2, Z2
-	VPANDD     Z0, Z2, Z2
-	VXORPS     Z4, Z4, Z4
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z4
-	VPSLLD     $0x04, Z4, Z4
-	VPORD      Z4, Z3, Z3
-	VMOVUPS    512(SI), Z2
-	VPANDD     Z1, Z2, Z2
-	VPORD      Z2, Z3, Z3
-	VMOVUPS    Z3, 1792(DI)
-	VMOVUPS    1920(SI), Z2
-	VPSRLD     $0x10, Z2, Z2
-	VPANDD     Z0, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z3
-	VMOVUPS    1920(SI), Z2
-	VPSRLD     $0x18, Z2, Z2
-	VXORPS     Z4, Z4, Z4
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z4
-	VPSLLD     $0x04, Z4, Z4
-	VPORD      Z4, Z3, Z3
-	VMOVUPS    512(SI), Z2
-	VPSRLD     $0x01, Z2, Z2
-	VPANDD     Z1, Z2, Z2
-	VPORD      Z2, Z3, Z3
-	VMOVUPS    Z3, 1920(DI)
-	VMOVUPS    2048(SI), Z2
-	VPANDD     Z0, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z3
-	VMOVUPS    2048(SI), Z2
-	VPSRLD     $0x08, Z2, Z2
-	VPANDD     Z0, Z2, Z2
-	VXORPS     Z4, Z4, Z4
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z4
-	VPSLLD     $0x04, Z4, Z4
-	VPORD      Z4, Z3, Z3
-	VMOVUPS    512(SI), Z2
-	VPSRLD     $0x02, Z2, Z2
-	VPANDD     Z1, Z2, Z2
-	VPORD      Z2, Z3, Z3
-	VMOVUPS    Z3, 2048(DI)
-	VMOVUPS    2048(SI), Z2
-	VPSRLD     $0x10, Z2, Z2
-	VPANDD     Z0, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z3
-	VMOVUPS    2048(SI), Z2
-	VPSRLD     $0x18, Z2, Z2
-	VXORPS     Z4, Z4, Z4
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z4
-	VPSLLD     $0x04, Z4, Z4
-	VPORD      Z4, Z3, Z3
-	VMOVUPS    512(SI), Z2
-	VPSRLD     $0x03, Z2, Z2
-	VPANDD     Z1, Z2, Z2
-	VPORD      Z2, Z3, Z3
-	VMOVUPS    Z3, 2176(DI)
-	VMOVUPS    2176(SI), Z2
-	VPANDD     Z0, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z3
-	VMOVUPS    2176(SI), Z2
-	VPSRLD     $0x08, Z2, Z2
-	VPANDD     Z0, Z2, Z2
-	VXORPS     Z4, Z4, Z4
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z4
-	VPSLLD     $0x04, Z4, Z4
-	VPORD      Z4, Z3, Z3
-	VMOVUPS    640(SI), Z2
-	VPANDD     Z1, Z2, Z2
-	VPORD      Z2, Z3, Z3
-	VMOVUPS    Z3, 2304(DI)
-	VMOVUPS    2176(SI), Z2
-	VPSRLD     $0x10, Z2, Z2
-	VPANDD     Z0, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z3
-	VMOVUPS    2176(SI), Z2
-	VPSRLD     $0x18, Z2, Z2
-	VXORPS     Z4, Z4, Z4
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z4
-	VPSLLD     $0x04, Z4, Z4
-	VPORD      Z4, Z3, Z3
-	VMOVUPS    640(SI), Z2
-	VPSRLD     $0x01, Z2, Z2
-	VPANDD     Z1, Z2, Z2
-	VPORD      Z2, Z3, Z3
-	VMOVUPS    Z3, 2432(DI)
-	VMOVUPS    2304(SI), Z2
-	VPANDD     Z0, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z3
-	VMOVUPS    2304(SI), Z2
-	VPSRLD     $0x08, Z2, Z2
-	VPANDD     Z0, Z2, Z2
-	VXORPS     Z4, Z4, Z4
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z4
-	VPSLLD     $0x04, Z4, Z4
-	VPORD      Z4, Z3, Z3
-	VMOVUPS    640(SI), Z2
-	VPSRLD     $0x02, Z2, Z2
-	VPANDD     Z1, Z2, Z2
-	VPORD      Z2, Z3, Z3
-	VMOVUPS    Z3, 2560(DI)
-	VMOVUPS    2304(SI), Z2
-	VPSRLD     $0x10, Z2, Z2
-	VPANDD     Z0, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z3
-	VMOVUPS    2304(SI), Z2
-	VPSRLD     $0x18, Z2, Z2
-	VXORPS     Z4, Z4, Z4
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z4
-	VPSLLD     $0x04, Z4, Z4
-	VPORD      Z4, Z3, Z3
-	VMOVUPS    640(SI), Z2
-	VPSRLD     $0x03, Z2, Z2
-	VPANDD     Z1, Z2, Z2
-	VPORD      Z2, Z3, Z3
-	VMOVUPS    Z3, 2688(DI)
-	VMOVUPS    2432(SI), Z2
-	VPANDD     Z0, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z3
-	VMOVUPS    2432(SI), Z2
-	VPSRLD     $0x08, Z2, Z2
-	VPANDD     Z0, Z2, Z2
-	VXORPS     Z4, Z4, Z4
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z4
-	VPSLLD     $0x04, Z4, Z4
-	VPORD      Z4, Z3, Z3
-	VMOVUPS    768(SI), Z2
-	VPANDD     Z1, Z2, Z2
-	VPORD      Z2, Z3, Z3
-	VMOVUPS    Z3, 2816(DI)
-	VMOVUPS    2432(SI), Z2
-	VPSRLD     $0x10, Z2, Z2
-	VPANDD     Z0, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z3
-	VMOVUPS    2432(SI), Z2
-	VPSRLD     $0x18, Z2, Z2
-	VXORPS     Z4, Z4, Z4
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z4
-	VPSLLD     $0x04, Z4, Z4
-	VPORD      Z4, Z3, Z3
-	VMOVUPS    768(SI), Z2
-	VPSRLD     $0x01, Z2, Z2
-	VPANDD     Z1, Z2, Z2
-	VPORD      Z2, Z3, Z3
-	VMOVUPS    Z3, 2944(DI)
-	VMOVUPS    2560(SI), Z2
-	VPANDD     Z0, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z3
-	VMOVUPS    2560(SI), Z2
-	VPSRLD     $0x08, Z2, Z2
-	VPANDD     Z0, Z2, Z2
-	VXORPS     Z4, Z4, Z4
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z4
-	VPSLLD     $0x04, Z4, Z4
-	VPORD      Z4, Z3, Z3
-	VMOVUPS    768(SI), Z2
-	VPSRLD     $0x02, Z2, Z2
-	VPANDD     Z1, Z2, Z2
-	VPORD      Z2, Z3, Z3
-	VMOVUPS    Z3, 3072(DI)
-	VMOVUPS    2560(SI), Z2
-	VPSRLD     $0x10, Z2, Z2
-	VPANDD     Z0, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z3
-	VMOVUPS    2560(SI), Z2
-	VPSRLD     $0x18, Z2, Z2
-	VXORPS     Z4, Z4, Z4
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z4
-	VPSLLD     $0x04, Z4, Z4
-	VPORD      Z4, Z3, Z3
-	VMOVUPS    768(SI), Z2
-	VPSRLD     $0x03, Z2, Z2
-	VPANDD     Z1, Z2, Z2
-	VPORD      Z2, Z3, Z3
-	VMOVUPS    Z3, 3200(DI)
-	VMOVUPS    2688(SI), Z2
-	VPANDD     Z0, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z3
-	VMOVUPS    2688(SI), Z2
-	VPSRLD     $0x08, Z2, Z2
-	VPANDD     Z0, Z2, Z2
-	VXORPS     Z4, Z4, Z4
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z4
-	VPSLLD     $0x04, Z4, Z4
-	VPORD      Z4, Z3, Z3
-	VMOVUPS    896(SI), Z2
-	VPANDD     Z1, Z2, Z2
-	VPORD      Z2, Z3, Z3
-	VMOVUPS    Z3, 3328(DI)
-	VMOVUPS    2688(SI), Z2
-	VPSRLD     $0x10, Z2, Z2
-	VPANDD     Z0, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z3
-	VMOVUPS    2688(SI), Z2
-	VPSRLD     $0x18, Z2, Z2
-	VXORPS     Z4, Z4, Z4
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z4
-	VPSLLD     $0x04, Z4, Z4
-	VPORD      Z4, Z3, Z3
-	VMOVUPS    896(SI), Z2
-	VPSRLD     $0x01, Z2, Z2
-	VPANDD     Z1, Z2, Z2
-	VPORD      Z2, Z3, Z3
-	VMOVUPS    Z3, 3456(DI)
-	VMOVUPS    2816(SI), Z2
-	VPANDD     Z0, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z3
-	VMOVUPS    2816(SI), Z2
-	VPSRLD     $0x08, Z2, Z2
-	VPANDD     Z0, Z2, Z2
-	VXORPS     Z4, Z4, Z4
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z4
-	VPSLLD     $0x04, Z4, Z4
-	VPORD      Z4, Z3, Z3
-	VMOVUPS    896(SI), Z2
-	VPSRLD     $0x02, Z2, Z2
-	VPANDD     Z1, Z2, Z2
-	VPORD      Z2, Z3, Z3
-	VMOVUPS    Z3, 3584(DI)
-	VMOVUPS    2816(SI), Z2
-	VPSRLD     $0x10, Z2, Z2
-	VPANDD     Z0, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z3
-	VMOVUPS    2816(SI), Z2
-	VPSRLD     $0x18, Z2, Z2
-	VXORPS     Z4, Z4, Z4
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z4
-	VPSLLD     $0x04, Z4, Z4
-	VPORD      Z4, Z3, Z3
-	VMOVUPS    896(SI), Z2
-	VPSRLD     $0x03, Z2, Z2
-	VPANDD     Z1, Z2, Z2
-	VPORD      Z2, Z3, Z3
-	VMOVUPS    Z3, 3712(DI)
-	VMOVUPS    2944(SI), Z2
-	VPANDD     Z0, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z3
-	VMOVUPS    2944(SI), Z2
-	VPSRLD     $0x08, Z2, Z2
-	VPANDD     Z0, Z2, Z2
-	VXORPS     Z4, Z4, Z4
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z4
-	VPSLLD     $0x04, Z4, Z4
-	VPORD      Z4, Z3, Z3
-	VMOVUPS    1024(SI), Z2
-	VPANDD     Z1, Z2, Z2
-	VPORD      Z2, Z3, Z3
-	VMOVUPS    Z3, 3840(DI)
-	VMOVUPS    2944(SI), Z2
-	VPSRLD     $0x10, Z2, Z2
-	VPANDD     Z0, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z3
-	VMOVUPS    2944(SI), Z2
-	VPSRLD     $0x18, Z2, Z2
-	VXORPS     Z4, Z4, Z4
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z4
-	VPSLLD     $0x04, Z4, Z4
-	VPORD      Z4, Z3, Z3
-	VMOVUPS    1024(SI), Z2
-	VPSRLD     $0x01, Z2, Z2
-	VPANDD     Z1, Z2, Z2
-	VPORD      Z2, Z3, Z3
-	VMOVUPS    Z3, 3968(DI)
-	VMOVUPS    3072(SI), Z2
-	VPANDD     Z0, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z3
-	VMOVUPS    3072(SI), Z2
-	VPSRLD     $0x08, Z2, Z2
-	VPANDD     Z0, Z2, Z2
-	VXORPS     Z4, Z4, Z4
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z4
-	VPSLLD     $0x04, Z4, Z4
-	VPORD      Z4, Z3, Z3
-	VMOVUPS    1024(SI), Z2
-	VPSRLD     $0x02, Z2, Z2
-	VPANDD     Z1, Z2, Z2
-	VPORD      Z2, Z3, Z3
-	VMOVUPS    Z3, 4096(DI)
-	VMOVUPS    3072(SI), Z2
-	VPSRLD     $0x10, Z2, Z2
-	VPANDD     Z0, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z3
-	VMOVUPS    3072(SI), Z2
-	VPSRLD     $0x18, Z2, Z2
-	VXORPS     Z4, Z4, Z4
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z4
-	VPSLLD     $0x04, Z4, Z4
-	VPORD      Z4, Z3, Z3
-	VMOVUPS    1024(SI), Z2
-	VPSRLD     $0x03, Z2, Z2
-	VPANDD     Z1, Z2, Z2
-	VPORD      Z2, Z3, Z3
-	VMOVUPS    Z3, 4224(DI)
-	ADDQ       $+64, SI
-	ADDQ       $+64, DI
-	DECQ       R8
-	JNZ        half171
-	ADDQ       $+3264, CX
-	ADDQ       $+4416, AX
-	DECQ       BX
-	JNZ        block170
+rows211:
+	VMOVUPS (SI), Y2
+	VPAND   lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPADDD  Y2, Y2, Y2
+	VPOR    lanes8_01010101<>+0(SB), Y2, Y2
+	VMOVUPS Y2, (DI)
+	VMOVUPS (SI), Y2
+	VPSRLD  $0x04, Y2, Y2
+	VPAND   lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPADDD  Y2, Y2, Y2
+	VPOR    lanes8_01010101<>+0(SB), Y2, Y2
+	VMOVUPS Y2, 128(DI)
+	LEAQ    256(DI), R9
+	LEAQ    (SI), R10
+	MOVQ    $+8, R11
+
+spread212:
+	VMOVUPS 1152(R10), Y2
+	VPAND   Y0, Y2, Y2
+	VMOVUPS 1152(R10), Y3
+	VPSRLD  $0x08, Y3, Y3
+	VPAND   Y0, Y3, Y3
+	VPSLLD  $0x10, Y3, Y3
+	VPOR    Y3, Y2, Y2
+	VMOVUPS Y2, (R9)
+	VMOVUPS 1152(R10), Y2
+	VPSRLD  $0x10, Y2, Y2
+	VPAND   Y0, Y2, Y2
+	VMOVUPS 1152(R10), Y3
+	VPSRLD  $0x18, Y3, Y3
+	VPSLLD  $0x10, Y3, Y3
+	VPOR    Y3, Y2, Y2
+	VMOVUPS Y2, 128(R9)
+	VMOVUPS 1280(R10), Y2
+	VPAND   Y0, Y2, Y2
+	VMOVUPS 1280(R10), Y3
+	VPSRLD  $0x08, Y3, Y3
+	VPAND   Y0, Y3, Y3
+	VPSLLD  $0x10, Y3, Y3
+	VPOR    Y3, Y2, Y2
+	VMOVUPS Y2, 256(R9)
+	VMOVUPS 1280(R10), Y2
+	VPSRLD  $0x10, Y2, Y2
+	VPAND   Y0, Y2, Y2
+	VMOVUPS 1280(R10), Y3
+	VPSRLD  $0x18, Y3, Y3
+	VPSLLD  $0x10, Y3, Y3
+	VPOR    Y3, Y2, Y2
+	VMOVUPS Y2, 384(R9)
+	ADDQ    $+512, R9
+	ADDQ    $+256, R10
+	DECQ    R11
+	JNZ     spread212
+	LEAQ    256(DI), R9
+	LEAQ    128(SI), R10
+	MOVQ    $+8, R11
+
+chunk213:
+	MOVWLZX      (R9), R12
+	VBROADCASTSS (DX)(R12*4), Y2
+	MOVWLZX      4(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x02, Y3, Y2, Y2
+	MOVWLZX      8(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x04, Y3, Y2, Y2
+	MOVWLZX      12(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x08, Y3, Y2, Y2
+	MOVWLZX      16(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x10, Y3, Y2, Y2
+	MOVWLZX      20(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x20, Y3, Y2, Y2
+	MOVWLZX      24(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x40, Y3, Y2, Y2
+	MOVWLZX      28(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x80, Y3, Y2, Y2
+	MOVWLZX      2(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	MOVWLZX      6(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y4
+	VPBLENDD     $0x02, Y4, Y3, Y3
+	MOVWLZX      10(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y4
+	VPBLENDD     $0x04, Y4, Y3, Y3
+	MOVWLZX      14(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y4
+	VPBLENDD     $0x08, Y4, Y3, Y3
+	MOVWLZX      18(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y4
+	VPBLENDD     $0x10, Y4, Y3, Y3
+	MOVWLZX      22(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y4
+	VPBLENDD     $0x20, Y4, Y3, Y3
+	MOVWLZX      26(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y4
+	VPBLENDD     $0x40, Y4, Y3, Y3
+	MOVWLZX      30(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y4
+	VPBLENDD     $0x80, Y4, Y3, Y3
+	VPSLLD       $0x04, Y3, Y3
+	VPOR         Y3, Y2, Y2
+	VMOVUPS      (R10), Y3
+	VPAND        Y1, Y3, Y3
+	VPOR         Y3, Y2, Y2
+	VMOVUPS      Y2, (R9)
+	MOVWLZX      128(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y2
+	MOVWLZX      132(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x02, Y3, Y2, Y2
+	MOVWLZX      136(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x04, Y3, Y2, Y2
+	MOVWLZX      140(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x08, Y3, Y2, Y2
+	MOVWLZX      144(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x10, Y3, Y2, Y2
+	MOVWLZX      148(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x20, Y3, Y2, Y2
+	MOVWLZX      152(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x40, Y3, Y2, Y2
+	MOVWLZX      156(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x80, Y3, Y2, Y2
+	MOVWLZX      130(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	MOVWLZX      134(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y4
+	VPBLENDD     $0x02, Y4, Y3, Y3
+	MOVWLZX      138(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y4
+	VPBLENDD     $0x04, Y4, Y3, Y3
+	MOVWLZX      142(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y4
+	VPBLENDD     $0x08, Y4, Y3, Y3
+	MOVWLZX      146(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y4
+	VPBLENDD     $0x10, Y4, Y3, Y3
+	MOVWLZX      150(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y4
+	VPBLENDD     $0x20, Y4, Y3, Y3
+	MOVWLZX      154(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y4
+	VPBLENDD     $0x40, Y4, Y3, Y3
+	MOVWLZX      158(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y4
+	VPBLENDD     $0x80, Y4, Y3, Y3
+	VPSLLD       $0x04, Y3, Y3
+	VPOR         Y3, Y2, Y2
+	VMOVUPS      (R10), Y3
+	VPSRLD       $0x01, Y3, Y3
+	VPAND        Y1, Y3, Y3
+	VPOR         Y3, Y2, Y2
+	VMOVUPS      Y2, 128(R9)
+	MOVWLZX      256(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y2
+	MOVWLZX      260(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x02, Y3, Y2, Y2
+	MOVWLZX      264(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x04, Y3, Y2, Y2
+	MOVWLZX      268(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x08, Y3, Y2, Y2
+	MOVWLZX      272(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x10, Y3, Y2, Y2
+	MOVWLZX      276(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x20, Y3, Y2, Y2
+	MOVWLZX      280(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x40, Y3, Y2, Y2
+	MOVWLZX      284(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x80, Y3, Y2, Y2
+	MOVWLZX      258(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	MOVWLZX      262(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y4
+	VPBLENDD     $0x02, Y4, Y3, Y3
+	MOVWLZX      266(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y4
+	VPBLENDD     $0x04, Y4, Y3, Y3
+	MOVWLZX      270(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y4
+	VPBLENDD     $0x08, Y4, Y3, Y3
+	MOVWLZX      274(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y4
+	VPBLENDD     $0x10, Y4, Y3, Y3
+	MOVWLZX      278(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y4
+	VPBLENDD     $0x20, Y4, Y3, Y3
+	MOVWLZX      282(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y4
+	VPBLENDD     $0x40, Y4, Y3, Y3
+	MOVWLZX      286(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y4
+	VPBLENDD     $0x80, Y4, Y3, Y3
+	VPSLLD       $0x04, Y3, Y3
+	VPOR         Y3, Y2, Y2
+	VMOVUPS      (R10), Y3
+	VPSRLD       $0x02, Y3, Y3
+	VPAND        Y1, Y3, Y3
+	VPOR         Y3, Y2, Y2
+	VMOVUPS      Y2, 256(R9)
+	MOVWLZX      384(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y2
+	MOVWLZX      388(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x02, Y3, Y2, Y2
+	MOVWLZX      392(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x04, Y3, Y2, Y2
+	MOVWLZX      396(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x08, Y3, Y2, Y2
+	MOVWLZX      400(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x10, Y3, Y2, Y2
+	MOVWLZX      404(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x20, Y3, Y2, Y2
+	MOVWLZX      408(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x40, Y3, Y2, Y2
+	MOVWLZX      412(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x80, Y3, Y2, Y2
+	MOVWLZX      386(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	MOVWLZX      390(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y4
+	VPBLENDD     $0x02, Y4, Y3, Y3
+	MOVWLZX      394(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y4
+	VPBLENDD     $0x04, Y4, Y3, Y3
+	MOVWLZX      398(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y4
+	VPBLENDD     $0x08, Y4, Y3, Y3
+	MOVWLZX      402(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y4
+	VPBLENDD     $0x10, Y4, Y3, Y3
+	MOVWLZX      406(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y4
+	VPBLENDD     $0x20, Y4, Y3, Y3
+	MOVWLZX      410(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y4
+	VPBLENDD     $0x40, Y4, Y3, Y3
+	MOVWLZX      414(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y4
+	VPBLENDD     $0x80, Y4, Y3, Y3
+	VPSLLD       $0x04, Y3, Y3
+	VPOR         Y3, Y2, Y2
+	VMOVUPS      (R10), Y3
+	VPSRLD       $0x03, Y3, Y3
+	VPAND        Y1, Y3, Y3
+	VPOR         Y3, Y2, Y2
+	VMOVUPS      Y2, 384(R9)
+	ADDQ         $+512, R9
+	ADDQ         $+128, R10
+	DECQ         R11
+	JNZ          chunk213
+	ADDQ         $+32, SI
+	ADDQ         $+32, DI
+	DECQ         R8
+	JNZ          rows211
+	ADDQ         $+3264, CX
+	ADDQ         $+4416, AX
+	DECQ         BX
+	JNZ          block210
 	VZEROUPPER
 	RET
 
-DATA lanes16_000000ff<>+0(SB)/8, $0x000000ff000000ff
-DATA lanes16_000000ff<>+8(SB)/8, $0x000000ff000000ff
-DATA lanes16_000000ff<>+16(SB)/8, $0x000000ff000000ff
-DATA lanes16_000000ff<>+24(SB)/8, $0x000000ff000000ff
-DATA lanes16_000000ff<>+32(SB)/8, $0x000000ff000000ff
-DATA lanes16_000000ff<>+40(SB)/8, $0x000000ff000000ff
-DATA lanes16_000000ff<>+48(SB)/8, $0x000000ff000000ff
-DATA lanes16_000000ff<>+56(SB)/8, $0x000000ff000000ff
-GLOBL lanes16_000000ff<>(SB), RODATA|NOPTR, $64
+DATA lanes8_000000ff<>+0(SB)/8, $0x000000ff000000ff
+DATA lanes8_000000ff<>+8(SB)/8, $0x000000ff000000ff
+DATA lanes8_000000ff<>+16(SB)/8, $0x000000ff000000ff
+DATA lanes8_000000ff<>+24(SB)/8, $0x000000ff000000ff
+GLOBL lanes8_000000ff<>(SB), RODATA|NOPTR, $32
 
 // func multiplyIQ2_SAVX512(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)
 // Requires: AVX, AVX512BW, AVX512DQ, AVX512F, AVX512VNNI, MMX+
@@ -41680,1105 +32583,10 @@ TEXT ·multiplyIQ2_SAVX512(SB), $3264-48
 	MOVQ            group+24(FP), BX
 	LEAQ            63(SP), SI
 	ANDQ            $-64, SI
-	MOVQ            blocks+32(FP), DI
-	MOVQ            tokens+40(FP), R8
-	CMPQ            R8, $+1
-	JA              over1
+	MOVQ            tokens+40(FP), DI
+	MOVQ            blocks+32(FP), R8
 
-block172:
-	VCVTPH2PS    (AX), Z2
-	VBROADCASTSS 16(CX), Z3
-	VMULPS       Z3, Z2, Z2
-	VMOVUPS      Z2, 128(SI)
-	VMOVUPS      64(AX), Z2
-	VPSHUFB      lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z2, Z3
-	VPSRAD       $0x18, Z3, Z3
-	VCVTDQ2PS    Z3, Z3
-	VMOVUPS      Z3, 256(SI)
-	VPSHUFB      lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z2, Z3
-	VPSRAD       $0x18, Z3, Z3
-	VCVTDQ2PS    Z3, Z3
-	VMOVUPS      Z3, 384(SI)
-	VPSHUFB      lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z2, Z3
-	VPSRAD       $0x18, Z3, Z3
-	VCVTDQ2PS    Z3, Z3
-	VMOVUPS      Z3, 512(SI)
-	VPSHUFB      lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z2, Z2
-	VPSRAD       $0x18, Z2, Z2
-	VCVTDQ2PS    Z2, Z2
-	VMOVUPS      Z2, 640(SI)
-	VMOVUPS      192(AX), Z2
-	VPSHUFB      lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z2, Z3
-	VPSRAD       $0x18, Z3, Z3
-	VCVTDQ2PS    Z3, Z3
-	VMOVUPS      Z3, 768(SI)
-	VPSHUFB      lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z2, Z3
-	VPSRAD       $0x18, Z3, Z3
-	VCVTDQ2PS    Z3, Z3
-	VMOVUPS      Z3, 896(SI)
-	VPSHUFB      lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z2, Z3
-	VPSRAD       $0x18, Z3, Z3
-	VCVTDQ2PS    Z3, Z3
-	VMOVUPS      Z3, 1024(SI)
-	VPSHUFB      lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z2, Z2
-	VPSRAD       $0x18, Z2, Z2
-	VCVTDQ2PS    Z2, Z2
-	VMOVUPS      Z2, 1152(SI)
-	VMOVUPS      320(AX), Z2
-	VPSHUFB      lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z2, Z3
-	VPSRAD       $0x18, Z3, Z3
-	VCVTDQ2PS    Z3, Z3
-	VMOVUPS      Z3, 1280(SI)
-	VPSHUFB      lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z2, Z3
-	VPSRAD       $0x18, Z3, Z3
-	VCVTDQ2PS    Z3, Z3
-	VMOVUPS      Z3, 1408(SI)
-	VPSHUFB      lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z2, Z3
-	VPSRAD       $0x18, Z3, Z3
-	VCVTDQ2PS    Z3, Z3
-	VMOVUPS      Z3, 1536(SI)
-	VPSHUFB      lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z2, Z2
-	VPSRAD       $0x18, Z2, Z2
-	VCVTDQ2PS    Z2, Z2
-	VMOVUPS      Z2, 1664(SI)
-	VMOVUPS      448(AX), Z2
-	VPSHUFB      lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z2, Z3
-	VPSRAD       $0x18, Z3, Z3
-	VCVTDQ2PS    Z3, Z3
-	VMOVUPS      Z3, 1792(SI)
-	VPSHUFB      lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z2, Z3
-	VPSRAD       $0x18, Z3, Z3
-	VCVTDQ2PS    Z3, Z3
-	VMOVUPS      Z3, 1920(SI)
-	VPSHUFB      lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z2, Z3
-	VPSRAD       $0x18, Z3, Z3
-	VCVTDQ2PS    Z3, Z3
-	VMOVUPS      Z3, 2048(SI)
-	VPSHUFB      lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z2, Z2
-	VPSRAD       $0x18, Z2, Z2
-	VCVTDQ2PS    Z2, Z2
-	VMOVUPS      Z2, 2176(SI)
-	VCVTPH2PS    32(AX), Z2
-	VBROADCASTSS 16(CX), Z3
-	VMULPS       Z3, Z2, Z2
-	VMOVUPS      Z2, 192(SI)
-	VMOVUPS      128(AX), Z2
-	VPSHUFB      lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z2, Z3
-	VPSRAD       $0x18, Z3, Z3
-	VCVTDQ2PS    Z3, Z3
-	VMOVUPS      Z3, 320(SI)
-	VPSHUFB      lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z2, Z3
-	VPSRAD       $0x18, Z3, Z3
-	VCVTDQ2PS    Z3, Z3
-	VMOVUPS      Z3, 448(SI)
-	VPSHUFB      lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z2, Z3
-	VPSRAD       $0x18, Z3, Z3
-	VCVTDQ2PS    Z3, Z3
-	VMOVUPS      Z3, 576(SI)
-	VPSHUFB      lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z2, Z2
-	VPSRAD       $0x18, Z2, Z2
-	VCVTDQ2PS    Z2, Z2
-	VMOVUPS      Z2, 704(SI)
-	VMOVUPS      256(AX), Z2
-	VPSHUFB      lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z2, Z3
-	VPSRAD       $0x18, Z3, Z3
-	VCVTDQ2PS    Z3, Z3
-	VMOVUPS      Z3, 832(SI)
-	VPSHUFB      lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z2, Z3
-	VPSRAD       $0x18, Z3, Z3
-	VCVTDQ2PS    Z3, Z3
-	VMOVUPS      Z3, 960(SI)
-	VPSHUFB      lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z2, Z3
-	VPSRAD       $0x18, Z3, Z3
-	VCVTDQ2PS    Z3, Z3
-	VMOVUPS      Z3, 1088(SI)
-	VPSHUFB      lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z2, Z2
-	VPSRAD       $0x18, Z2, Z2
-	VCVTDQ2PS    Z2, Z2
-	VMOVUPS      Z2, 1216(SI)
-	VMOVUPS      384(AX), Z2
-	VPSHUFB      lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z2, Z3
-	VPSRAD       $0x18, Z3, Z3
-	VCVTDQ2PS    Z3, Z3
-	VMOVUPS      Z3, 1344(SI)
-	VPSHUFB      lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z2, Z3
-	VPSRAD       $0x18, Z3, Z3
-	VCVTDQ2PS    Z3, Z3
-	VMOVUPS      Z3, 1472(SI)
-	VPSHUFB      lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z2, Z3
-	VPSRAD       $0x18, Z3, Z3
-	VCVTDQ2PS    Z3, Z3
-	VMOVUPS      Z3, 1600(SI)
-	VPSHUFB      lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z2, Z2
-	VPSRAD       $0x18, Z2, Z2
-	VCVTDQ2PS    Z2, Z2
-	VMOVUPS      Z2, 1728(SI)
-	VMOVUPS      512(AX), Z2
-	VPSHUFB      lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z2, Z3
-	VPSRAD       $0x18, Z3, Z3
-	VCVTDQ2PS    Z3, Z3
-	VMOVUPS      Z3, 1856(SI)
-	VPSHUFB      lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z2, Z3
-	VPSRAD       $0x18, Z3, Z3
-	VCVTDQ2PS    Z3, Z3
-	VMOVUPS      Z3, 1984(SI)
-	VPSHUFB      lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z2, Z3
-	VPSRAD       $0x18, Z3, Z3
-	VCVTDQ2PS    Z3, Z3
-	VMOVUPS      Z3, 2112(SI)
-	VPSHUFB      lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z2, Z2
-	VPSRAD       $0x18, Z2, Z2
-	VCVTDQ2PS    Z2, Z2
-	VMOVUPS      Z2, 2240(SI)
-	PREFETCHT0   2048(AX)
-	PREFETCHT0   2112(AX)
-	PREFETCHT0   2176(AX)
-	PREFETCHT0   2240(AX)
-	PREFETCHT0   2304(AX)
-	PREFETCHT0   2368(AX)
-	PREFETCHT0   2432(AX)
-	PREFETCHT0   2496(AX)
-	PREFETCHT0   2560(AX)
-	ADDQ         $+576, AX
-	LEAQ         256(SI), R8
-	VXORPS       Z3, Z3, Z3
-	VMOVUPS      Z3, Z2
-	VMOVUPS      Z3, Z3
-	MOVQ         $+8, R9
-
-chunk173:
-	VBROADCASTSS (BX), Z4
-	VMOVUPS      (AX), Z6
-	VPANDD       Z0, Z6, Z6
-	VPSHUFB      Z6, Z1, Z6
-	VBROADCASTSS 40(BX), Z7
-	VMOVAPS      Z7, Z5
-	VPDPBUSD     Z4, Z6, Z5
-	VMOVUPS      64(AX), Z6
-	VPANDD       Z0, Z6, Z6
-	VPSHUFB      Z6, Z1, Z6
-	VMOVAPS      Z7, Z7
-	VPDPBUSD     Z4, Z6, Z7
-	VBROADCASTSS 4(BX), Z4
-	VMOVUPS      (AX), Z6
-	VPSRLD       $0x04, Z6, Z6
-	VPANDD       Z0, Z6, Z6
-	VPSHUFB      Z6, Z1, Z6
-	VPDPBUSD     Z4, Z6, Z5
-	VMOVUPS      64(AX), Z6
-	VPSRLD       $0x04, Z6, Z6
-	VPANDD       Z0, Z6, Z6
-	VPSHUFB      Z6, Z1, Z6
-	VPDPBUSD     Z4, Z6, Z7
-	VBROADCASTSS 8(BX), Z4
-	VMOVUPS      128(AX), Z6
-	VPANDD       Z0, Z6, Z6
-	VPSHUFB      Z6, Z1, Z6
-	VPDPBUSD     Z4, Z6, Z5
-	VMOVUPS      192(AX), Z6
-	VPANDD       Z0, Z6, Z6
-	VPSHUFB      Z6, Z1, Z6
-	VPDPBUSD     Z4, Z6, Z7
-	VBROADCASTSS 12(BX), Z4
-	VMOVUPS      128(AX), Z6
-	VPSRLD       $0x04, Z6, Z6
-	VPANDD       Z0, Z6, Z6
-	VPSHUFB      Z6, Z1, Z6
-	VPDPBUSD     Z4, Z6, Z5
-	VMOVUPS      192(AX), Z6
-	VPSRLD       $0x04, Z6, Z6
-	VPANDD       Z0, Z6, Z6
-	VPSHUFB      Z6, Z1, Z6
-	VPDPBUSD     Z4, Z6, Z7
-	VBROADCASTSS 32(BX), Z4
-	VCVTDQ2PS    Z5, Z5
-	VMOVUPS      (R8), Z6
-	VMULPS       Z6, Z5, Z5
-	VFMADD231PS  Z5, Z4, Z2
-	VCVTDQ2PS    Z7, Z7
-	VMOVUPS      64(R8), Z5
-	VMULPS       Z5, Z7, Z7
-	VFMADD231PS  Z7, Z4, Z3
-	VBROADCASTSS 16(BX), Z4
-	VMOVUPS      256(AX), Z6
-	VPANDD       Z0, Z6, Z6
-	VPSHUFB      Z6, Z1, Z6
-	VBROADCASTSS 44(BX), Z7
-	VMOVAPS      Z7, Z5
-	VPDPBUSD     Z4, Z6, Z5
-	VMOVUPS      320(AX), Z6
-	VPANDD       Z0, Z6, Z6
-	VPSHUFB      Z6, Z1, Z6
-	VMOVAPS      Z7, Z7
-	VPDPBUSD     Z4, Z6, Z7
-	VBROADCASTSS 20(BX), Z4
-	VMOVUPS      256(AX), Z6
-	VPSRLD       $0x04, Z6, Z6
-	VPANDD       Z0, Z6, Z6
-	VPSHUFB      Z6, Z1, Z6
-	VPDPBUSD     Z4, Z6, Z5
-	VMOVUPS      320(AX), Z6
-	VPSRLD       $0x04, Z6, Z6
-	VPANDD       Z0, Z6, Z6
-	VPSHUFB      Z6, Z1, Z6
-	VPDPBUSD     Z4, Z6, Z7
-	VBROADCASTSS 24(BX), Z4
-	VMOVUPS      384(AX), Z6
-	VPANDD       Z0, Z6, Z6
-	VPSHUFB      Z6, Z1, Z6
-	VPDPBUSD     Z4, Z6, Z5
-	VMOVUPS      448(AX), Z6
-	VPANDD       Z0, Z6, Z6
-	VPSHUFB      Z6, Z1, Z6
-	VPDPBUSD     Z4, Z6, Z7
-	VBROADCASTSS 28(BX), Z4
-	VMOVUPS      384(AX), Z6
-	VPSRLD       $0x04, Z6, Z6
-	VPANDD       Z0, Z6, Z6
-	VPSHUFB      Z6, Z1, Z6
-	VPDPBUSD     Z4, Z6, Z5
-	VMOVUPS      448(AX), Z6
-	VPSRLD       $0x04, Z6, Z6
-	VPANDD       Z0, Z6, Z6
-	VPSHUFB      Z6, Z1, Z6
-	VPDPBUSD     Z4, Z6, Z7
-	VBROADCASTSS 36(BX), Z4
-	VCVTDQ2PS    Z5, Z5
-	VMOVUPS      128(R8), Z6
-	VMULPS       Z6, Z5, Z5
-	VFMADD231PS  Z5, Z4, Z2
-	VCVTDQ2PS    Z7, Z7
-	VMOVUPS      192(R8), Z5
-	VMULPS       Z5, Z7, Z7
-	VFMADD231PS  Z7, Z4, Z3
-	PREFETCHT0   2048(AX)
-	PREFETCHT0   2112(AX)
-	PREFETCHT0   2176(AX)
-	PREFETCHT0   2240(AX)
-	PREFETCHT0   2304(AX)
-	PREFETCHT0   2368(AX)
-	PREFETCHT0   2432(AX)
-	PREFETCHT0   2496(AX)
-	ADDQ         $+512, AX
-	ADDQ         $+384, BX
-	ADDQ         $+256, R8
-	DECQ         R9
-	JNZ          chunk173
-	VMOVUPS      (DX), Z4
-	VMOVUPS      128(SI), Z5
-	VFMADD231PS  Z2, Z5, Z4
-	VMOVUPS      64(DX), Z2
-	VMOVUPS      192(SI), Z5
-	VFMADD231PS  Z3, Z5, Z2
-	VMOVUPS      Z4, (DX)
-	VMOVUPS      Z2, 64(DX)
-	DECQ         DI
-	JNZ          block172
-	VZEROUPPER
-	RET
-
-over1:
-	CMPQ R8, $+2
-	JA   over2
-
-block174:
-	VCVTPH2PS    (AX), Z2
-	VBROADCASTSS 16(CX), Z3
-	VMULPS       Z3, Z2, Z2
-	VMOVUPS      Z2, 256(SI)
-	VMOVUPS      64(AX), Z2
-	VPSHUFB      lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z2, Z3
-	VPSRAD       $0x18, Z3, Z3
-	VCVTDQ2PS    Z3, Z3
-	VMOVUPS      Z3, 384(SI)
-	VPSHUFB      lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z2, Z3
-	VPSRAD       $0x18, Z3, Z3
-	VCVTDQ2PS    Z3, Z3
-	VMOVUPS      Z3, 512(SI)
-	VPSHUFB      lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z2, Z3
-	VPSRAD       $0x18, Z3, Z3
-	VCVTDQ2PS    Z3, Z3
-	VMOVUPS      Z3, 640(SI)
-	VPSHUFB      lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z2, Z2
-	VPSRAD       $0x18, Z2, Z2
-	VCVTDQ2PS    Z2, Z2
-	VMOVUPS      Z2, 768(SI)
-	VMOVUPS      192(AX), Z2
-	VPSHUFB      lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z2, Z3
-	VPSRAD       $0x18, Z3, Z3
-	VCVTDQ2PS    Z3, Z3
-	VMOVUPS      Z3, 896(SI)
-	VPSHUFB      lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z2, Z3
-	VPSRAD       $0x18, Z3, Z3
-	VCVTDQ2PS    Z3, Z3
-	VMOVUPS      Z3, 1024(SI)
-	VPSHUFB      lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z2, Z3
-	VPSRAD       $0x18, Z3, Z3
-	VCVTDQ2PS    Z3, Z3
-	VMOVUPS      Z3, 1152(SI)
-	VPSHUFB      lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z2, Z2
-	VPSRAD       $0x18, Z2, Z2
-	VCVTDQ2PS    Z2, Z2
-	VMOVUPS      Z2, 1280(SI)
-	VMOVUPS      320(AX), Z2
-	VPSHUFB      lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z2, Z3
-	VPSRAD       $0x18, Z3, Z3
-	VCVTDQ2PS    Z3, Z3
-	VMOVUPS      Z3, 1408(SI)
-	VPSHUFB      lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z2, Z3
-	VPSRAD       $0x18, Z3, Z3
-	VCVTDQ2PS    Z3, Z3
-	VMOVUPS      Z3, 1536(SI)
-	VPSHUFB      lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z2, Z3
-	VPSRAD       $0x18, Z3, Z3
-	VCVTDQ2PS    Z3, Z3
-	VMOVUPS      Z3, 1664(SI)
-	VPSHUFB      lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z2, Z2
-	VPSRAD       $0x18, Z2, Z2
-	VCVTDQ2PS    Z2, Z2
-	VMOVUPS      Z2, 1792(SI)
-	VMOVUPS      448(AX), Z2
-	VPSHUFB      lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z2, Z3
-	VPSRAD       $0x18, Z3, Z3
-	VCVTDQ2PS    Z3, Z3
-	VMOVUPS      Z3, 1920(SI)
-	VPSHUFB      lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z2, Z3
-	VPSRAD       $0x18, Z3, Z3
-	VCVTDQ2PS    Z3, Z3
-	VMOVUPS      Z3, 2048(SI)
-	VPSHUFB      lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z2, Z3
-	VPSRAD       $0x18, Z3, Z3
-	VCVTDQ2PS    Z3, Z3
-	VMOVUPS      Z3, 2176(SI)
-	VPSHUFB      lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z2, Z2
-	VPSRAD       $0x18, Z2, Z2
-	VCVTDQ2PS    Z2, Z2
-	VMOVUPS      Z2, 2304(SI)
-	VCVTPH2PS    32(AX), Z2
-	VBROADCASTSS 16(CX), Z3
-	VMULPS       Z3, Z2, Z2
-	VMOVUPS      Z2, 320(SI)
-	VMOVUPS      128(AX), Z2
-	VPSHUFB      lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z2, Z3
-	VPSRAD       $0x18, Z3, Z3
-	VCVTDQ2PS    Z3, Z3
-	VMOVUPS      Z3, 448(SI)
-	VPSHUFB      lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z2, Z3
-	VPSRAD       $0x18, Z3, Z3
-	VCVTDQ2PS    Z3, Z3
-	VMOVUPS      Z3, 576(SI)
-	VPSHUFB      lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z2, Z3
-	VPSRAD       $0x18, Z3, Z3
-	VCVTDQ2PS    Z3, Z3
-	VMOVUPS      Z3, 704(SI)
-	VPSHUFB      lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z2, Z2
-	VPSRAD       $0x18, Z2, Z2
-	VCVTDQ2PS    Z2, Z2
-	VMOVUPS      Z2, 832(SI)
-	VMOVUPS      256(AX), Z2
-	VPSHUFB      lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z2, Z3
-	VPSRAD       $0x18, Z3, Z3
-	VCVTDQ2PS    Z3, Z3
-	VMOVUPS      Z3, 960(SI)
-	VPSHUFB      lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z2, Z3
-	VPSRAD       $0x18, Z3, Z3
-	VCVTDQ2PS    Z3, Z3
-	VMOVUPS      Z3, 1088(SI)
-	VPSHUFB      lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z2, Z3
-	VPSRAD       $0x18, Z3, Z3
-	VCVTDQ2PS    Z3, Z3
-	VMOVUPS      Z3, 1216(SI)
-	VPSHUFB      lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z2, Z2
-	VPSRAD       $0x18, Z2, Z2
-	VCVTDQ2PS    Z2, Z2
-	VMOVUPS      Z2, 1344(SI)
-	VMOVUPS      384(AX), Z2
-	VPSHUFB      lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z2, Z3
-	VPSRAD       $0x18, Z3, Z3
-	VCVTDQ2PS    Z3, Z3
-	VMOVUPS      Z3, 1472(SI)
-	VPSHUFB      lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z2, Z3
-	VPSRAD       $0x18, Z3, Z3
-	VCVTDQ2PS    Z3, Z3
-	VMOVUPS      Z3, 1600(SI)
-	VPSHUFB      lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z2, Z3
-	VPSRAD       $0x18, Z3, Z3
-	VCVTDQ2PS    Z3, Z3
-	VMOVUPS      Z3, 1728(SI)
-	VPSHUFB      lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z2, Z2
-	VPSRAD       $0x18, Z2, Z2
-	VCVTDQ2PS    Z2, Z2
-	VMOVUPS      Z2, 1856(SI)
-	VMOVUPS      512(AX), Z2
-	VPSHUFB      lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z2, Z3
-	VPSRAD       $0x18, Z3, Z3
-	VCVTDQ2PS    Z3, Z3
-	VMOVUPS      Z3, 1984(SI)
-	VPSHUFB      lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z2, Z3
-	VPSRAD       $0x18, Z3, Z3
-	VCVTDQ2PS    Z3, Z3
-	VMOVUPS      Z3, 2112(SI)
-	VPSHUFB      lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z2, Z3
-	VPSRAD       $0x18, Z3, Z3
-	VCVTDQ2PS    Z3, Z3
-	VMOVUPS      Z3, 2240(SI)
-	VPSHUFB      lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z2, Z2
-	VPSRAD       $0x18, Z2, Z2
-	VCVTDQ2PS    Z2, Z2
-	VMOVUPS      Z2, 2368(SI)
-	PREFETCHT0   2048(AX)
-	PREFETCHT0   2112(AX)
-	PREFETCHT0   2176(AX)
-	PREFETCHT0   2240(AX)
-	PREFETCHT0   2304(AX)
-	PREFETCHT0   2368(AX)
-	PREFETCHT0   2432(AX)
-	PREFETCHT0   2496(AX)
-	PREFETCHT0   2560(AX)
-	ADDQ         $+576, AX
-	LEAQ         384(SI), R8
-	VXORPS       Z5, Z5, Z5
-	VMOVUPS      Z5, Z2
-	VMOVUPS      Z5, Z3
-	VMOVUPS      Z5, Z4
-	VMOVUPS      Z5, Z5
-	MOVQ         $+8, R9
-
-chunk175:
-	VBROADCASTSS (BX), Z6
-	VMOVUPS      (AX), Z8
-	VPANDD       Z0, Z8, Z8
-	VPSHUFB      Z8, Z1, Z8
-	VBROADCASTSS 40(BX), Z9
-	VMOVAPS      Z9, Z7
-	VPDPBUSD     Z6, Z8, Z7
-	VMOVUPS      64(AX), Z10
-	VPANDD       Z0, Z10, Z10
-	VPSHUFB      Z10, Z1, Z10
-	VMOVAPS      Z9, Z9
-	VPDPBUSD     Z6, Z10, Z9
-	VBROADCASTSS 48(BX), Z6
-	VBROADCASTSS 88(BX), Z12
-	VMOVAPS      Z12, Z11
-	VPDPBUSD     Z6, Z8, Z11
-	VMOVAPS      Z12, Z8
-	VPDPBUSD     Z6, Z10, Z8
-	VBROADCASTSS 4(BX), Z6
-	VMOVUPS      (AX), Z10
-	VPSRLD       $0x04, Z10, Z10
-	VPANDD       Z0, Z10, Z10
-	VPSHUFB      Z10, Z1, Z10
-	VPDPBUSD     Z6, Z10, Z7
-	VMOVUPS      64(AX), Z12
-	VPSRLD       $0x04, Z12, Z12
-	VPANDD       Z0, Z12, Z12
-	VPSHUFB      Z12, Z1, Z12
-	VPDPBUSD     Z6, Z12, Z9
-	VBROADCASTSS 52(BX), Z6
-	VPDPBUSD     Z6, Z10, Z11
-	VPDPBUSD     Z6, Z12, Z8
-	VBROADCASTSS 8(BX), Z6
-	VMOVUPS      128(AX), Z10
-	VPANDD       Z0, Z10, Z10
-	VPSHUFB      Z10, Z1, Z10
-	VPDPBUSD     Z6, Z10, Z7
-	VMOVUPS      192(AX), Z12
-	VPANDD       Z0, Z12, Z12
-	VPSHUFB      Z12, Z1, Z12
-	VPDPBUSD     Z6, Z12, Z9
-	VBROADCASTSS 56(BX), Z6
-	VPDPBUSD     Z6, Z10, Z11
-	VPDPBUSD     Z6, Z12, Z8
-	VBROADCASTSS 12(BX), Z6
-	VMOVUPS      128(AX), Z10
-	VPSRLD       $0x04, Z10, Z10
-	VPANDD       Z0, Z10, Z10
-	VPSHUFB      Z10, Z1, Z10
-	VPDPBUSD     Z6, Z10, Z7
-	VMOVUPS      192(AX), Z12
-	VPSRLD       $0x04, Z12, Z12
-	VPANDD       Z0, Z12, Z12
-	VPSHUFB      Z12, Z1, Z12
-	VPDPBUSD     Z6, Z12, Z9
-	VBROADCASTSS 60(BX), Z6
-	VPDPBUSD     Z6, Z10, Z11
-	VPDPBUSD     Z6, Z12, Z8
-	VBROADCASTSS 32(BX), Z6
-	VCVTDQ2PS    Z7, Z7
-	VMOVUPS      (R8), Z10
-	VMULPS       Z10, Z7, Z7
-	VFMADD231PS  Z7, Z6, Z2
-	VCVTDQ2PS    Z9, Z9
-	VMOVUPS      64(R8), Z7
-	VMULPS       Z7, Z9, Z9
-	VFMADD231PS  Z9, Z6, Z3
-	VBROADCASTSS 80(BX), Z6
-	VCVTDQ2PS    Z11, Z11
-	VMULPS       Z10, Z11, Z11
-	VFMADD231PS  Z11, Z6, Z4
-	VCVTDQ2PS    Z8, Z8
-	VMULPS       Z7, Z8, Z8
-	VFMADD231PS  Z8, Z6, Z5
-	VBROADCASTSS 16(BX), Z6
-	VMOVUPS      256(AX), Z8
-	VPANDD       Z0, Z8, Z8
-	VPSHUFB      Z8, Z1, Z8
-	VBROADCASTSS 44(BX), Z9
-	VMOVAPS      Z9, Z7
-	VPDPBUSD     Z6, Z8, Z7
-	VMOVUPS      320(AX), Z10
-	VPANDD       Z0, Z10, Z10
-	VPSHUFB      Z10, Z1, Z10
-	VMOVAPS      Z9, Z9
-	VPDPBUSD     Z6, Z10, Z9
-	VBROADCASTSS 64(BX), Z6
-	VBROADCASTSS 92(BX), Z12
-	VMOVAPS      Z12, Z11
-	VPDPBUSD     Z6, Z8, Z11
-	VMOVAPS      Z12, Z8
-	VPDPBUSD     Z6, Z10, Z8
-	VBROADCASTSS 20(BX), Z6
-	VMOVUPS      256(AX), Z10
-	VPSRLD       $0x04, Z10, Z10
-	VPANDD       Z0, Z10, Z10
-	VPSHUFB      Z10, Z1, Z10
-	VPDPBUSD     Z6, Z10, Z7
-	VMOVUPS      320(AX), Z12
-	VPSRLD       $0x04, Z12, Z12
-	VPANDD       Z0, Z12, Z12
-	VPSHUFB      Z12, Z1, Z12
-	VPDPBUSD     Z6, Z12, Z9
-	VBROADCASTSS 68(BX), Z6
-	VPDPBUSD     Z6, Z10, Z11
-	VPDPBUSD     Z6, Z12, Z8
-	VBROADCASTSS 24(BX), Z6
-	VMOVUPS      384(AX), Z10
-	VPANDD       Z0, Z10, Z10
-	VPSHUFB      Z10, Z1, Z10
-	VPDPBUSD     Z6, Z10, Z7
-	VMOVUPS      448(AX), Z12
-	VPANDD       Z0, Z12, Z12
-	VPSHUFB      Z12, Z1, Z12
-	VPDPBUSD     Z6, Z12, Z9
-	VBROADCASTSS 72(BX), Z6
-	VPDPBUSD     Z6, Z10, Z11
-	VPDPBUSD     Z6, Z12, Z8
-	VBROADCASTSS 28(BX), Z6
-	VMOVUPS      384(AX), Z10
-	VPSRLD       $0x04, Z10, Z10
-	VPANDD       Z0, Z10, Z10
-	VPSHUFB      Z10, Z1, Z10
-	VPDPBUSD     Z6, Z10, Z7
-	VMOVUPS      448(AX), Z12
-	VPSRLD       $0x04, Z12, Z12
-	VPANDD       Z0, Z12, Z12
-	VPSHUFB      Z12, Z1, Z12
-	VPDPBUSD     Z6, Z12, Z9
-	VBROADCASTSS 76(BX), Z6
-	VPDPBUSD     Z6, Z10, Z11
-	VPDPBUSD     Z6, Z12, Z8
-	VBROADCASTSS 36(BX), Z6
-	VCVTDQ2PS    Z7, Z7
-	VMOVUPS      128(R8), Z10
-	VMULPS       Z10, Z7, Z7
-	VFMADD231PS  Z7, Z6, Z2
-	VCVTDQ2PS    Z9, Z9
-	VMOVUPS      192(R8), Z7
-	VMULPS       Z7, Z9, Z9
-	VFMADD231PS  Z9, Z6, Z3
-	VBROADCASTSS 84(BX), Z6
-	VCVTDQ2PS    Z11, Z11
-	VMULPS       Z10, Z11, Z11
-	VFMADD231PS  Z11, Z6, Z4
-	VCVTDQ2PS    Z8, Z8
-	VMULPS       Z7, Z8, Z8
-	VFMADD231PS  Z8, Z6, Z5
-	PREFETCHT0   2048(AX)
-	PREFETCHT0   2112(AX)
-	PREFETCHT0   2176(AX)
-	PREFETCHT0   2240(AX)
-	PREFETCHT0   2304(AX)
-	PREFETCHT0   2368(AX)
-	PREFETCHT0   2432(AX)
-	PREFETCHT0   2496(AX)
-	ADDQ         $+512, AX
-	ADDQ         $+384, BX
-	ADDQ         $+256, R8
-	DECQ         R9
-	JNZ          chunk175
-	VMOVUPS      (DX), Z6
-	VMOVUPS      256(SI), Z7
-	VFMADD231PS  Z2, Z7, Z6
-	VMOVUPS      64(DX), Z2
-	VMOVUPS      320(SI), Z8
-	VFMADD231PS  Z3, Z8, Z2
-	VMOVUPS      256(DX), Z3
-	VFMADD231PS  Z4, Z7, Z3
-	VMOVUPS      320(DX), Z4
-	VFMADD231PS  Z5, Z8, Z4
-	VMOVUPS      Z6, (DX)
-	VMOVUPS      Z2, 64(DX)
-	VMOVUPS      Z3, 256(DX)
-	VMOVUPS      Z4, 320(DX)
-	DECQ         DI
-	JNZ          block174
-	VZEROUPPER
-	RET
-
-over2:
-	CMPQ R8, $+4
-	JA   over4
-
-block176:
-	VCVTPH2PS    (AX), Z2
-	VBROADCASTSS 16(CX), Z3
-	VMULPS       Z3, Z2, Z2
-	VMOVUPS      Z2, 512(SI)
-	VMOVUPS      64(AX), Z2
-	VPSHUFB      lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z2, Z3
-	VPSRAD       $0x18, Z3, Z3
-	VCVTDQ2PS    Z3, Z3
-	VMOVUPS      Z3, 640(SI)
-	VPSHUFB      lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z2, Z3
-	VPSRAD       $0x18, Z3, Z3
-	VCVTDQ2PS    Z3, Z3
-	VMOVUPS      Z3, 768(SI)
-	VPSHUFB      lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z2, Z3
-	VPSRAD       $0x18, Z3, Z3
-	VCVTDQ2PS    Z3, Z3
-	VMOVUPS      Z3, 896(SI)
-	VPSHUFB      lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z2, Z2
-	VPSRAD       $0x18, Z2, Z2
-	VCVTDQ2PS    Z2, Z2
-	VMOVUPS      Z2, 1024(SI)
-	VMOVUPS      192(AX), Z2
-	VPSHUFB      lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z2, Z3
-	VPSRAD       $0x18, Z3, Z3
-	VCVTDQ2PS    Z3, Z3
-	VMOVUPS      Z3, 1152(SI)
-	VPSHUFB      lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z2, Z3
-	VPSRAD       $0x18, Z3, Z3
-	VCVTDQ2PS    Z3, Z3
-	VMOVUPS      Z3, 1280(SI)
-	VPSHUFB      lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z2, Z3
-	VPSRAD       $0x18, Z3, Z3
-	VCVTDQ2PS    Z3, Z3
-	VMOVUPS      Z3, 1408(SI)
-	VPSHUFB      lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z2, Z2
-	VPSRAD       $0x18, Z2, Z2
-	VCVTDQ2PS    Z2, Z2
-	VMOVUPS      Z2, 1536(SI)
-	VMOVUPS      320(AX), Z2
-	VPSHUFB      lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z2, Z3
-	VPSRAD       $0x18, Z3, Z3
-	VCVTDQ2PS    Z3, Z3
-	VMOVUPS      Z3, 1664(SI)
-	VPSHUFB      lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z2, Z3
-	VPSRAD       $0x18, Z3, Z3
-	VCVTDQ2PS    Z3, Z3
-	VMOVUPS      Z3, 1792(SI)
-	VPSHUFB      lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z2, Z3
-	VPSRAD       $0x18, Z3, Z3
-	VCVTDQ2PS    Z3, Z3
-	VMOVUPS      Z3, 1920(SI)
-	VPSHUFB      lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z2, Z2
-	VPSRAD       $0x18, Z2, Z2
-	VCVTDQ2PS    Z2, Z2
-	VMOVUPS      Z2, 2048(SI)
-	VMOVUPS      448(AX), Z2
-	VPSHUFB      lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z2, Z3
-	VPSRAD       $0x18, Z3, Z3
-	VCVTDQ2PS    Z3, Z3
-	VMOVUPS      Z3, 2176(SI)
-	VPSHUFB      lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z2, Z3
-	VPSRAD       $0x18, Z3, Z3
-	VCVTDQ2PS    Z3, Z3
-	VMOVUPS      Z3, 2304(SI)
-	VPSHUFB      lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z2, Z3
-	VPSRAD       $0x18, Z3, Z3
-	VCVTDQ2PS    Z3, Z3
-	VMOVUPS      Z3, 2432(SI)
-	VPSHUFB      lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z2, Z2
-	VPSRAD       $0x18, Z2, Z2
-	VCVTDQ2PS    Z2, Z2
-	VMOVUPS      Z2, 2560(SI)
-	VCVTPH2PS    32(AX), Z2
-	VBROADCASTSS 16(CX), Z3
-	VMULPS       Z3, Z2, Z2
-	VMOVUPS      Z2, 576(SI)
-	VMOVUPS      128(AX), Z2
-	VPSHUFB      lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z2, Z3
-	VPSRAD       $0x18, Z3, Z3
-	VCVTDQ2PS    Z3, Z3
-	VMOVUPS      Z3, 704(SI)
-	VPSHUFB      lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z2, Z3
-	VPSRAD       $0x18, Z3, Z3
-	VCVTDQ2PS    Z3, Z3
-	VMOVUPS      Z3, 832(SI)
-	VPSHUFB      lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z2, Z3
-	VPSRAD       $0x18, Z3, Z3
-	VCVTDQ2PS    Z3, Z3
-	VMOVUPS      Z3, 960(SI)
-	VPSHUFB      lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z2, Z2
-	VPSRAD       $0x18, Z2, Z2
-	VCVTDQ2PS    Z2, Z2
-	VMOVUPS      Z2, 1088(SI)
-	VMOVUPS      256(AX), Z2
-	VPSHUFB      lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z2, Z3
-	VPSRAD       $0x18, Z3, Z3
-	VCVTDQ2PS    Z3, Z3
-	VMOVUPS      Z3, 1216(SI)
-	VPSHUFB      lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z2, Z3
-	VPSRAD       $0x18, Z3, Z3
-	VCVTDQ2PS    Z3, Z3
-	VMOVUPS      Z3, 1344(SI)
-	VPSHUFB      lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z2, Z3
-	VPSRAD       $0x18, Z3, Z3
-	VCVTDQ2PS    Z3, Z3
-	VMOVUPS      Z3, 1472(SI)
-	VPSHUFB      lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z2, Z2
-	VPSRAD       $0x18, Z2, Z2
-	VCVTDQ2PS    Z2, Z2
-	VMOVUPS      Z2, 1600(SI)
-	VMOVUPS      384(AX), Z2
-	VPSHUFB      lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z2, Z3
-	VPSRAD       $0x18, Z3, Z3
-	VCVTDQ2PS    Z3, Z3
-	VMOVUPS      Z3, 1728(SI)
-	VPSHUFB      lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z2, Z3
-	VPSRAD       $0x18, Z3, Z3
-	VCVTDQ2PS    Z3, Z3
-	VMOVUPS      Z3, 1856(SI)
-	VPSHUFB      lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z2, Z3
-	VPSRAD       $0x18, Z3, Z3
-	VCVTDQ2PS    Z3, Z3
-	VMOVUPS      Z3, 1984(SI)
-	VPSHUFB      lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z2, Z2
-	VPSRAD       $0x18, Z2, Z2
-	VCVTDQ2PS    Z2, Z2
-	VMOVUPS      Z2, 2112(SI)
-	VMOVUPS      512(AX), Z2
-	VPSHUFB      lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z2, Z3
-	VPSRAD       $0x18, Z3, Z3
-	VCVTDQ2PS    Z3, Z3
-	VMOVUPS      Z3, 2240(SI)
-	VPSHUFB      lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z2, Z3
-	VPSRAD       $0x18, Z3, Z3
-	VCVTDQ2PS    Z3, Z3
-	VMOVUPS      Z3, 2368(SI)
-	VPSHUFB      lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z2, Z3
-	VPSRAD       $0x18, Z3, Z3
-	VCVTDQ2PS    Z3, Z3
-	VMOVUPS      Z3, 2496(SI)
-	VPSHUFB      lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z2, Z2
-	VPSRAD       $0x18, Z2, Z2
-	VCVTDQ2PS    Z2, Z2
-	VMOVUPS      Z2, 2624(SI)
-	PREFETCHT0   2048(AX)
-	PREFETCHT0   2112(AX)
-	PREFETCHT0   2176(AX)
-	PREFETCHT0   2240(AX)
-	PREFETCHT0   2304(AX)
-	PREFETCHT0   2368(AX)
-	PREFETCHT0   2432(AX)
-	PREFETCHT0   2496(AX)
-	PREFETCHT0   2560(AX)
-	ADDQ         $+576, AX
-	LEAQ         640(SI), R8
-	VXORPS       Z9, Z9, Z9
-	VMOVUPS      Z9, Z2
-	VMOVUPS      Z9, Z3
-	VMOVUPS      Z9, Z4
-	VMOVUPS      Z9, Z5
-	VMOVUPS      Z9, Z6
-	VMOVUPS      Z9, Z7
-	VMOVUPS      Z9, Z8
-	VMOVUPS      Z9, Z9
-	MOVQ         $+8, R9
-
-chunk177:
-	VBROADCASTSS (BX), Z10
-	VMOVUPS      (AX), Z12
-	VPANDD       Z0, Z12, Z12
-	VPSHUFB      Z12, Z1, Z12
-	VBROADCASTSS 40(BX), Z13
-	VMOVAPS      Z13, Z11
-	VPDPBUSD     Z10, Z12, Z11
-	VMOVUPS      64(AX), Z14
-	VPANDD       Z0, Z14, Z14
-	VPSHUFB      Z14, Z1, Z14
-	VMOVAPS      Z13, Z13
-	VPDPBUSD     Z10, Z14, Z13
-	VBROADCASTSS 48(BX), Z10
-	VBROADCASTSS 88(BX), Z16
-	VMOVAPS      Z16, Z15
-	VPDPBUSD     Z10, Z12, Z15
-	VMOVAPS      Z16, Z16
-	VPDPBUSD     Z10, Z14, Z16
-	VBROADCASTSS 96(BX), Z10
-	VBROADCASTSS 136(BX), Z18
-	VMOVAPS      Z18, Z17
-	VPDPBUSD     Z10, Z12, Z17
-	VMOVAPS      Z18, Z18
-	VPDPBUSD     Z10, Z14, Z18
-	VBROADCASTSS 144(BX), Z10
-	VBROADCASTSS 184(BX), Z20
-	VMOVAPS      Z20, Z19
-	VPDPBUSD     Z10, Z12, Z19
-	VMOVAPS      Z20, Z12
-	VPDPBUSD     Z10, Z14, Z12
-	VBROADCASTSS 4(BX), Z10
-	VMOVUPS      (AX), Z14
-	VPSRLD       $0x04, Z14, Z14
-	VPANDD       Z0, Z14, Z14
-	VPSHUFB      Z14, Z1, Z14
-	VPDPBUSD     Z10, Z14, Z11
-	VMOVUPS      64(AX), Z20
-	VPSRLD       $0x04, Z20, Z20
-	VPANDD       Z0, Z20, Z20
-	VPSHUFB      Z20, Z1, Z20
-	VPDPBUSD     Z10, Z20, Z13
-	VBROADCASTSS 52(BX), Z10
-	VPDPBUSD     Z10, Z14, Z15
-	VPDPBUSD     Z10, Z20, Z16
-	VBROADCASTSS 100(BX), Z10
-	VPDPBUSD     Z10, Z14, Z17
-	VPDPBUSD     Z10, Z20, Z18
-	VBROADCASTSS 148(BX), Z10
-	VPDPBUSD     Z10, Z14, Z19
-	VPDPBUSD     Z10, Z20, Z12
-	VBROADCASTSS 8(BX), Z10
-	VMOVUPS      128(AX), Z14
-	VPANDD       Z0, Z14, Z14
-	VPSHUFB      Z14, Z1, Z14
-	VPDPBUSD     Z10, Z14, Z11
-	VMOVUPS      192(AX), Z20
-	VPANDD       Z0, Z20, Z20
-	VPSHUFB      Z20, Z1, Z20
-	VPDPBUSD     Z10, Z20, Z13
-	VBROADCASTSS 56(BX), Z10
-	VPDPBUSD     Z10, Z14, Z15
-	VPDPBUSD     Z10, Z20, Z16
-	VBROADCASTSS 104(BX), Z10
-	VPDPBUSD     Z10, Z14, Z17
-	VPDPBUSD     Z10, Z20, Z18
-	VBROADCASTSS 152(BX), Z10
-	VPDPBUSD     Z10, Z14, Z19
-	VPDPBUSD     Z10, Z20, Z12
-	VBROADCASTSS 12(BX), Z10
-	VMOVUPS      128(AX), Z14
-	VPSRLD       $0x04, Z14, Z14
-	VPANDD       Z0, Z14, Z14
-	VPSHUFB      Z14, Z1, Z14
-	VPDPBUSD     Z10, Z14, Z11
-	VMOVUPS      192(AX), Z20
-	VPSRLD       $0x04, Z20, Z20
-	VPANDD       Z0, Z20, Z20
-	VPSHUFB      Z20, Z1, Z20
-	VPDPBUSD     Z10, Z20, Z13
-	VBROADCASTSS 60(BX), Z10
-	VPDPBUSD     Z10, Z14, Z15
-	VPDPBUSD     Z10, Z20, Z16
-	VBROADCASTSS 108(BX), Z10
-	VPDPBUSD     Z10, Z14, Z17
-	VPDPBUSD     Z10, Z20, Z18
-	VBROADCASTSS 156(BX), Z10
-	VPDPBUSD     Z10, Z14, Z19
-	VPDPBUSD     Z10, Z20, Z12
-	VBROADCASTSS 32(BX), Z10
-	VCVTDQ2PS    Z11, Z11
-	VMOVUPS      (R8), Z14
-	VMULPS       Z14, Z11, Z11
-	VFMADD231PS  Z11, Z10, Z2
-	VCVTDQ2PS    Z13, Z13
-	VMOVUPS      64(R8), Z11
-	VMULPS       Z11, Z13, Z13
-	VFMADD231PS  Z13, Z10, Z3
-	VBROADCASTSS 80(BX), Z10
-	VCVTDQ2PS    Z15, Z15
-	VMULPS       Z14, Z15, Z15
-	VFMADD231PS  Z15, Z10, Z4
-	VCVTDQ2PS    Z16, Z16
-	VMULPS       Z11, Z16, Z16
-	VFMADD231PS  Z16, Z10, Z5
-	VBROADCASTSS 128(BX), Z10
-	VCVTDQ2PS    Z17, Z17
-	VMULPS       Z14, Z17, Z17
-	VFMADD231PS  Z17, Z10, Z6
-	VCVTDQ2PS    Z18, Z18
-	VMULPS       Z11, Z18, Z18
-	VFMADD231PS  Z18, Z10, Z7
-	VBROADCASTSS 176(BX), Z10
-	VCVTDQ2PS    Z19, Z19
-	VMULPS       Z14, Z19, Z19
-	VFMADD231PS  Z19, Z10, Z8
-	VCVTDQ2PS    Z12, Z12
-	VMULPS       Z11, Z12, Z12
-	VFMADD231PS  Z12, Z10, Z9
-	VBROADCASTSS 16(BX), Z10
-	VMOVUPS      256(AX), Z12
-	VPANDD       Z0, Z12, Z12
-	VPSHUFB      Z12, Z1, Z12
-	VBROADCASTSS 44(BX), Z13
-	VMOVAPS      Z13, Z11
-	VPDPBUSD     Z10, Z12, Z11
-	VMOVUPS      320(AX), Z14
-	VPANDD       Z0, Z14, Z14
-	VPSHUFB      Z14, Z1, Z14
-	VMOVAPS      Z13, Z13
-	VPDPBUSD     Z10, Z14, Z13
-	VBROADCASTSS 64(BX), Z10
-	VBROADCASTSS 92(BX), Z16
-	VMOVAPS      Z16, Z15
-	VPDPBUSD     Z10, Z12, Z15
-	VMOVAPS      Z16, Z16
-	VPDPBUSD     Z10, Z14, Z16
-	VBROADCASTSS 112(BX), Z10
-	VBROADCASTSS 140(BX), Z18
-	VMOVAPS      Z18, Z17
-	VPDPBUSD     Z10, Z12, Z17
-	VMOVAPS      Z18, Z18
-	VPDPBUSD     Z10, Z14, Z18
-	VBROADCASTSS 160(BX), Z10
-	VBROADCASTSS 188(BX), Z20
-	VMOVAPS      Z20, Z19
-	VPDPBUSD     Z10, Z12, Z19
-	VMOVAPS      Z20, Z12
-	VPDPBUSD     Z10, Z14, Z12
-	VBROADCASTSS 20(BX), Z10
-	VMOVUPS      256(AX), Z14
-	VPSRLD       $0x04, Z14, Z14
-	VPANDD       Z0, Z14, Z14
-	VPSHUFB      Z14, Z1, Z14
-	VPDPBUSD     Z10, Z14, Z11
-	VMOVUPS      320(AX), Z20
-	VPSRLD       $0x04, Z20, Z20
-	VPANDD       Z0, Z20, Z20
-	VPSHUFB      Z20, Z1, Z20
-	VPDPBUSD     Z10, Z20, Z13
-	VBROADCASTSS 68(BX), Z10
-	VPDPBUSD     Z10, Z14, Z15
-	VPDPBUSD     Z10, Z20, Z16
-	VBROADCASTSS 116(BX), Z10
-	VPDPBUSD     Z10, Z14, Z17
-	VPDPBUSD     Z10, Z20, Z18
-	VBROADCASTSS 164(BX), Z10
-	VPDPBUSD     Z10, Z14, Z19
-	VPDPBUSD     Z10, Z20, Z12
-	VBROADCASTSS 24(BX), Z10
-	VMOVUPS      384(AX), Z14
-	VPANDD       Z0, Z14, Z14
-	VPSHUFB      Z14, Z1, Z14
-	VPDPBUSD     Z10, Z14, Z11
-	VMOVUPS      448(AX), Z20
-	VPANDD       Z0, Z20, Z20
-	VPSHUFB      Z20, Z1, Z20
-	VPDPBUSD     Z10, Z20, Z13
-	VBROADCASTSS 72(BX), Z10
-	VPDPBUSD     Z10, Z14, Z15
-	VPDPBUSD     Z10, Z20, Z16
-	VBROADCASTSS 120(BX), Z10
-	VPDPBUSD     Z10, Z14, Z17
-	VPDPBUSD     Z10, Z20, Z18
-	VBROADCASTSS 168(BX), Z10
-	VPDPBUSD     Z10, Z14, Z19
-	VPDPBUSD     Z10, Z20, Z12
-	VBROADCASTSS 28(BX), Z10
-	VMOVUPS      384(AX), Z14
-	VPSRLD       $0x04, Z14, Z14
-	VPANDD       Z0, Z14, Z14
-	VPSHUFB      Z14, Z1, Z14
-	VPDPBUSD     Z10, Z14, Z11
-	VMOVUPS      448(AX), Z20
-	VPSRLD       $0x04, Z20, Z20
-	VPANDD       Z0, Z20, Z20
-	VPSHUFB      Z20, Z1, Z20
-	VPDPBUSD     Z10, Z20, Z13
-	VBROADCASTSS 76(BX), Z10
-	VPDPBUSD     Z10, Z14, Z15
-	VPDPBUSD     Z10, Z20, Z16
-	VBROADCASTSS 124(BX), Z10
-	VPDPBUSD     Z10, Z14, Z17
-	VPDPBUSD     Z10, Z20, Z18
-	VBROADCASTSS 172(BX), Z10
-	VPDPBUSD     Z10, Z14, Z19
-	VPDPBUSD     Z10, Z20, Z12
-	VBROADCASTSS 36(BX), Z10
-	VCVTDQ2PS    Z11, Z11
-	VMOVUPS      128(R8), Z14
-	VMULPS       Z14, Z11, Z11
-	VFMADD231PS  Z11, Z10, Z2
-	VCVTDQ2PS    Z13, Z13
-	VMOVUPS      192(R8), Z11
-	VMULPS       Z11, Z13, Z13
-	VFMADD231PS  Z13, Z10, Z3
-	VBROADCASTSS 84(BX), Z10
-	VCVTDQ2PS    Z15, Z15
-	VMULPS       Z14, Z15, Z15
-	VFMADD231PS  Z15, Z10, Z4
-	VCVTDQ2PS    Z16, Z16
-	VMULPS       Z11, Z16, Z16
-	VFMADD231PS  Z16, Z10, Z5
-	VBROADCASTSS 132(BX), Z10
-	VCVTDQ2PS    Z17, Z17
-	VMULPS       Z14, Z17, Z17
-	VFMADD231PS  Z17, Z10, Z6
-	VCVTDQ2PS    Z18, Z18
-	VMULPS       Z11, Z18, Z18
-	VFMADD231PS  Z18, Z10, Z7
-	VBROADCASTSS 180(BX), Z10
-	VCVTDQ2PS    Z19, Z19
-	VMULPS       Z14, Z19, Z19
-	VFMADD231PS  Z19, Z10, Z8
-	VCVTDQ2PS    Z12, Z12
-	VMULPS       Z11, Z12, Z12
-	VFMADD231PS  Z12, Z10, Z9
-	PREFETCHT0   2048(AX)
-	PREFETCHT0   2112(AX)
-	PREFETCHT0   2176(AX)
-	PREFETCHT0   2240(AX)
-	PREFETCHT0   2304(AX)
-	PREFETCHT0   2368(AX)
-	PREFETCHT0   2432(AX)
-	PREFETCHT0   2496(AX)
-	ADDQ         $+512, AX
-	ADDQ         $+384, BX
-	ADDQ         $+256, R8
-	DECQ         R9
-	JNZ          chunk177
-	VMOVUPS      (DX), Z10
-	VMOVUPS      512(SI), Z11
-	VFMADD231PS  Z2, Z11, Z10
-	VMOVUPS      64(DX), Z2
-	VMOVUPS      576(SI), Z12
-	VFMADD231PS  Z3, Z12, Z2
-	VMOVUPS      256(DX), Z3
-	VFMADD231PS  Z4, Z11, Z3
-	VMOVUPS      320(DX), Z4
-	VFMADD231PS  Z5, Z12, Z4
-	VMOVUPS      512(DX), Z5
-	VFMADD231PS  Z6, Z11, Z5
-	VMOVUPS      576(DX), Z6
-	VFMADD231PS  Z7, Z12, Z6
-	VMOVUPS      768(DX), Z7
-	VFMADD231PS  Z8, Z11, Z7
-	VMOVUPS      832(DX), Z8
-	VFMADD231PS  Z9, Z12, Z8
-	VMOVUPS      Z10, (DX)
-	VMOVUPS      Z2, 64(DX)
-	VMOVUPS      Z3, 256(DX)
-	VMOVUPS      Z4, 320(DX)
-	VMOVUPS      Z5, 512(DX)
-	VMOVUPS      Z6, 576(DX)
-	VMOVUPS      Z7, 768(DX)
-	VMOVUPS      Z8, 832(DX)
-	DECQ         DI
-	JNZ          block176
-	VZEROUPPER
-	RET
-
-over4:
-block178:
+block214:
 	VCVTPH2PS    (AX), Z2
 	VBROADCASTSS 16(CX), Z3
 	VMULPS       Z3, Z2, Z2
@@ -42933,27 +32741,646 @@ block178:
 	PREFETCHT0   2496(AX)
 	PREFETCHT0   2560(AX)
 	ADDQ         $+576, AX
-	LEAQ         1152(SI), R8
-	VXORPS       Z2, Z2, Z2
-	VMOVUPS      Z2, (SI)
-	VMOVUPS      Z2, 64(SI)
-	VMOVUPS      Z2, 128(SI)
-	VMOVUPS      Z2, 192(SI)
-	VMOVUPS      Z2, 256(SI)
-	VMOVUPS      Z2, 320(SI)
-	VMOVUPS      Z2, 384(SI)
-	VMOVUPS      Z2, 448(SI)
-	VMOVUPS      Z2, 512(SI)
-	VMOVUPS      Z2, 576(SI)
-	VMOVUPS      Z2, 640(SI)
-	VMOVUPS      Z2, 704(SI)
-	VMOVUPS      Z2, 768(SI)
-	VMOVUPS      Z2, 832(SI)
-	VMOVUPS      Z2, 896(SI)
-	VMOVUPS      Z2, 960(SI)
-	MOVQ         $+8, R9
+	CMPQ         DI, $+1
+	JA           more216
+	LEAQ         1152(SI), R9
+	VXORPS       Z3, Z3, Z3
+	VMOVUPS      Z3, Z2
+	VMOVUPS      Z3, Z3
+	MOVQ         $+8, R10
 
-chunk179:
+chunk217:
+	VBROADCASTSS (BX), Z4
+	VMOVUPS      (AX), Z6
+	VPANDD       Z0, Z6, Z6
+	VPSHUFB      Z6, Z1, Z6
+	VBROADCASTSS 40(BX), Z7
+	VMOVAPS      Z7, Z5
+	VPDPBUSD     Z4, Z6, Z5
+	VMOVUPS      64(AX), Z6
+	VPANDD       Z0, Z6, Z6
+	VPSHUFB      Z6, Z1, Z6
+	VMOVAPS      Z7, Z7
+	VPDPBUSD     Z4, Z6, Z7
+	VBROADCASTSS 4(BX), Z4
+	VMOVUPS      (AX), Z6
+	VPSRLD       $0x04, Z6, Z6
+	VPANDD       Z0, Z6, Z6
+	VPSHUFB      Z6, Z1, Z6
+	VPDPBUSD     Z4, Z6, Z5
+	VMOVUPS      64(AX), Z6
+	VPSRLD       $0x04, Z6, Z6
+	VPANDD       Z0, Z6, Z6
+	VPSHUFB      Z6, Z1, Z6
+	VPDPBUSD     Z4, Z6, Z7
+	VBROADCASTSS 8(BX), Z4
+	VMOVUPS      128(AX), Z6
+	VPANDD       Z0, Z6, Z6
+	VPSHUFB      Z6, Z1, Z6
+	VPDPBUSD     Z4, Z6, Z5
+	VMOVUPS      192(AX), Z6
+	VPANDD       Z0, Z6, Z6
+	VPSHUFB      Z6, Z1, Z6
+	VPDPBUSD     Z4, Z6, Z7
+	VBROADCASTSS 12(BX), Z4
+	VMOVUPS      128(AX), Z6
+	VPSRLD       $0x04, Z6, Z6
+	VPANDD       Z0, Z6, Z6
+	VPSHUFB      Z6, Z1, Z6
+	VPDPBUSD     Z4, Z6, Z5
+	VMOVUPS      192(AX), Z6
+	VPSRLD       $0x04, Z6, Z6
+	VPANDD       Z0, Z6, Z6
+	VPSHUFB      Z6, Z1, Z6
+	VPDPBUSD     Z4, Z6, Z7
+	VBROADCASTSS 32(BX), Z4
+	VCVTDQ2PS    Z5, Z5
+	VMOVUPS      (R9), Z6
+	VMULPS       Z6, Z5, Z5
+	VFMADD231PS  Z5, Z4, Z2
+	VCVTDQ2PS    Z7, Z7
+	VMOVUPS      64(R9), Z5
+	VMULPS       Z5, Z7, Z7
+	VFMADD231PS  Z7, Z4, Z3
+	VBROADCASTSS 16(BX), Z4
+	VMOVUPS      256(AX), Z6
+	VPANDD       Z0, Z6, Z6
+	VPSHUFB      Z6, Z1, Z6
+	VBROADCASTSS 44(BX), Z7
+	VMOVAPS      Z7, Z5
+	VPDPBUSD     Z4, Z6, Z5
+	VMOVUPS      320(AX), Z6
+	VPANDD       Z0, Z6, Z6
+	VPSHUFB      Z6, Z1, Z6
+	VMOVAPS      Z7, Z7
+	VPDPBUSD     Z4, Z6, Z7
+	VBROADCASTSS 20(BX), Z4
+	VMOVUPS      256(AX), Z6
+	VPSRLD       $0x04, Z6, Z6
+	VPANDD       Z0, Z6, Z6
+	VPSHUFB      Z6, Z1, Z6
+	VPDPBUSD     Z4, Z6, Z5
+	VMOVUPS      320(AX), Z6
+	VPSRLD       $0x04, Z6, Z6
+	VPANDD       Z0, Z6, Z6
+	VPSHUFB      Z6, Z1, Z6
+	VPDPBUSD     Z4, Z6, Z7
+	VBROADCASTSS 24(BX), Z4
+	VMOVUPS      384(AX), Z6
+	VPANDD       Z0, Z6, Z6
+	VPSHUFB      Z6, Z1, Z6
+	VPDPBUSD     Z4, Z6, Z5
+	VMOVUPS      448(AX), Z6
+	VPANDD       Z0, Z6, Z6
+	VPSHUFB      Z6, Z1, Z6
+	VPDPBUSD     Z4, Z6, Z7
+	VBROADCASTSS 28(BX), Z4
+	VMOVUPS      384(AX), Z6
+	VPSRLD       $0x04, Z6, Z6
+	VPANDD       Z0, Z6, Z6
+	VPSHUFB      Z6, Z1, Z6
+	VPDPBUSD     Z4, Z6, Z5
+	VMOVUPS      448(AX), Z6
+	VPSRLD       $0x04, Z6, Z6
+	VPANDD       Z0, Z6, Z6
+	VPSHUFB      Z6, Z1, Z6
+	VPDPBUSD     Z4, Z6, Z7
+	VBROADCASTSS 36(BX), Z4
+	VCVTDQ2PS    Z5, Z5
+	VMOVUPS      128(R9), Z6
+	VMULPS       Z6, Z5, Z5
+	VFMADD231PS  Z5, Z4, Z2
+	VCVTDQ2PS    Z7, Z7
+	VMOVUPS      192(R9), Z5
+	VMULPS       Z5, Z7, Z7
+	VFMADD231PS  Z7, Z4, Z3
+	PREFETCHT0   2048(AX)
+	PREFETCHT0   2112(AX)
+	PREFETCHT0   2176(AX)
+	PREFETCHT0   2240(AX)
+	PREFETCHT0   2304(AX)
+	PREFETCHT0   2368(AX)
+	PREFETCHT0   2432(AX)
+	PREFETCHT0   2496(AX)
+	ADDQ         $+512, AX
+	ADDQ         $+384, BX
+	ADDQ         $+256, R9
+	DECQ         R10
+	JNZ          chunk217
+	VMOVUPS      (DX), Z4
+	VMOVUPS      1024(SI), Z5
+	VFMADD231PS  Z2, Z5, Z4
+	VMOVUPS      64(DX), Z2
+	VMOVUPS      1088(SI), Z5
+	VFMADD231PS  Z3, Z5, Z2
+	VMOVUPS      Z4, (DX)
+	VMOVUPS      Z2, 64(DX)
+	JMP          done215
+
+more216:
+	CMPQ    DI, $+2
+	JA      more218
+	LEAQ    1152(SI), R9
+	VXORPS  Z5, Z5, Z5
+	VMOVUPS Z5, Z2
+	VMOVUPS Z5, Z3
+	VMOVUPS Z5, Z4
+	VMOVUPS Z5, Z5
+	MOVQ    $+8, R10
+
+chunk219:
+	VBROADCASTSS (BX), Z6
+	VMOVUPS      (AX), Z8
+	VPANDD       Z0, Z8, Z8
+	VPSHUFB      Z8, Z1, Z8
+	VBROADCASTSS 40(BX), Z9
+	VMOVAPS      Z9, Z7
+	VPDPBUSD     Z6, Z8, Z7
+	VMOVUPS      64(AX), Z10
+	VPANDD       Z0, Z10, Z10
+	VPSHUFB      Z10, Z1, Z10
+	VMOVAPS      Z9, Z9
+	VPDPBUSD     Z6, Z10, Z9
+	VBROADCASTSS 48(BX), Z6
+	VBROADCASTSS 88(BX), Z12
+	VMOVAPS      Z12, Z11
+	VPDPBUSD     Z6, Z8, Z11
+	VMOVAPS      Z12, Z8
+	VPDPBUSD     Z6, Z10, Z8
+	VBROADCASTSS 4(BX), Z6
+	VMOVUPS      (AX), Z10
+	VPSRLD       $0x04, Z10, Z10
+	VPANDD       Z0, Z10, Z10
+	VPSHUFB      Z10, Z1, Z10
+	VPDPBUSD     Z6, Z10, Z7
+	VMOVUPS      64(AX), Z12
+	VPSRLD       $0x04, Z12, Z12
+	VPANDD       Z0, Z12, Z12
+	VPSHUFB      Z12, Z1, Z12
+	VPDPBUSD     Z6, Z12, Z9
+	VBROADCASTSS 52(BX), Z6
+	VPDPBUSD     Z6, Z10, Z11
+	VPDPBUSD     Z6, Z12, Z8
+	VBROADCASTSS 8(BX), Z6
+	VMOVUPS      128(AX), Z10
+	VPANDD       Z0, Z10, Z10
+	VPSHUFB      Z10, Z1, Z10
+	VPDPBUSD     Z6, Z10, Z7
+	VMOVUPS      192(AX), Z12
+	VPANDD       Z0, Z12, Z12
+	VPSHUFB      Z12, Z1, Z12
+	VPDPBUSD     Z6, Z12, Z9
+	VBROADCASTSS 56(BX), Z6
+	VPDPBUSD     Z6, Z10, Z11
+	VPDPBUSD     Z6, Z12, Z8
+	VBROADCASTSS 12(BX), Z6
+	VMOVUPS      128(AX), Z10
+	VPSRLD       $0x04, Z10, Z10
+	VPANDD       Z0, Z10, Z10
+	VPSHUFB      Z10, Z1, Z10
+	VPDPBUSD     Z6, Z10, Z7
+	VMOVUPS      192(AX), Z12
+	VPSRLD       $0x04, Z12, Z12
+	VPANDD       Z0, Z12, Z12
+	VPSHUFB      Z12, Z1, Z12
+	VPDPBUSD     Z6, Z12, Z9
+	VBROADCASTSS 60(BX), Z6
+	VPDPBUSD     Z6, Z10, Z11
+	VPDPBUSD     Z6, Z12, Z8
+	VBROADCASTSS 32(BX), Z6
+	VCVTDQ2PS    Z7, Z7
+	VMOVUPS      (R9), Z10
+	VMULPS       Z10, Z7, Z7
+	VFMADD231PS  Z7, Z6, Z2
+	VCVTDQ2PS    Z9, Z9
+	VMOVUPS      64(R9), Z7
+	VMULPS       Z7, Z9, Z9
+	VFMADD231PS  Z9, Z6, Z3
+	VBROADCASTSS 80(BX), Z6
+	VCVTDQ2PS    Z11, Z11
+	VMULPS       Z10, Z11, Z11
+	VFMADD231PS  Z11, Z6, Z4
+	VCVTDQ2PS    Z8, Z8
+	VMULPS       Z7, Z8, Z8
+	VFMADD231PS  Z8, Z6, Z5
+	VBROADCASTSS 16(BX), Z6
+	VMOVUPS      256(AX), Z8
+	VPANDD       Z0, Z8, Z8
+	VPSHUFB      Z8, Z1, Z8
+	VBROADCASTSS 44(BX), Z9
+	VMOVAPS      Z9, Z7
+	VPDPBUSD     Z6, Z8, Z7
+	VMOVUPS      320(AX), Z10
+	VPANDD       Z0, Z10, Z10
+	VPSHUFB      Z10, Z1, Z10
+	VMOVAPS      Z9, Z9
+	VPDPBUSD     Z6, Z10, Z9
+	VBROADCASTSS 64(BX), Z6
+	VBROADCASTSS 92(BX), Z12
+	VMOVAPS      Z12, Z11
+	VPDPBUSD     Z6, Z8, Z11
+	VMOVAPS      Z12, Z8
+	VPDPBUSD     Z6, Z10, Z8
+	VBROADCASTSS 20(BX), Z6
+	VMOVUPS      256(AX), Z10
+	VPSRLD       $0x04, Z10, Z10
+	VPANDD       Z0, Z10, Z10
+	VPSHUFB      Z10, Z1, Z10
+	VPDPBUSD     Z6, Z10, Z7
+	VMOVUPS      320(AX), Z12
+	VPSRLD       $0x04, Z12, Z12
+	VPANDD       Z0, Z12, Z12
+	VPSHUFB      Z12, Z1, Z12
+	VPDPBUSD     Z6, Z12, Z9
+	VBROADCASTSS 68(BX), Z6
+	VPDPBUSD     Z6, Z10, Z11
+	VPDPBUSD     Z6, Z12, Z8
+	VBROADCASTSS 24(BX), Z6
+	VMOVUPS      384(AX), Z10
+	VPANDD       Z0, Z10, Z10
+	VPSHUFB      Z10, Z1, Z10
+	VPDPBUSD     Z6, Z10, Z7
+	VMOVUPS      448(AX), Z12
+	VPANDD       Z0, Z12, Z12
+	VPSHUFB      Z12, Z1, Z12
+	VPDPBUSD     Z6, Z12, Z9
+	VBROADCASTSS 72(BX), Z6
+	VPDPBUSD     Z6, Z10, Z11
+	VPDPBUSD     Z6, Z12, Z8
+	VBROADCASTSS 28(BX), Z6
+	VMOVUPS      384(AX), Z10
+	VPSRLD       $0x04, Z10, Z10
+	VPANDD       Z0, Z10, Z10
+	VPSHUFB      Z10, Z1, Z10
+	VPDPBUSD     Z6, Z10, Z7
+	VMOVUPS      448(AX), Z12
+	VPSRLD       $0x04, Z12, Z12
+	VPANDD       Z0, Z12, Z12
+	VPSHUFB      Z12, Z1, Z12
+	VPDPBUSD     Z6, Z12, Z9
+	VBROADCASTSS 76(BX), Z6
+	VPDPBUSD     Z6, Z10, Z11
+	VPDPBUSD     Z6, Z12, Z8
+	VBROADCASTSS 36(BX), Z6
+	VCVTDQ2PS    Z7, Z7
+	VMOVUPS      128(R9), Z10
+	VMULPS       Z10, Z7, Z7
+	VFMADD231PS  Z7, Z6, Z2
+	VCVTDQ2PS    Z9, Z9
+	VMOVUPS      192(R9), Z7
+	VMULPS       Z7, Z9, Z9
+	VFMADD231PS  Z9, Z6, Z3
+	VBROADCASTSS 84(BX), Z6
+	VCVTDQ2PS    Z11, Z11
+	VMULPS       Z10, Z11, Z11
+	VFMADD231PS  Z11, Z6, Z4
+	VCVTDQ2PS    Z8, Z8
+	VMULPS       Z7, Z8, Z8
+	VFMADD231PS  Z8, Z6, Z5
+	PREFETCHT0   2048(AX)
+	PREFETCHT0   2112(AX)
+	PREFETCHT0   2176(AX)
+	PREFETCHT0   2240(AX)
+	PREFETCHT0   2304(AX)
+	PREFETCHT0   2368(AX)
+	PREFETCHT0   2432(AX)
+	PREFETCHT0   2496(AX)
+	ADDQ         $+512, AX
+	ADDQ         $+384, BX
+	ADDQ         $+256, R9
+	DECQ         R10
+	JNZ          chunk219
+	VMOVUPS      (DX), Z6
+	VMOVUPS      1024(SI), Z7
+	VFMADD231PS  Z2, Z7, Z6
+	VMOVUPS      64(DX), Z2
+	VMOVUPS      1088(SI), Z8
+	VFMADD231PS  Z3, Z8, Z2
+	VMOVUPS      256(DX), Z3
+	VFMADD231PS  Z4, Z7, Z3
+	VMOVUPS      320(DX), Z4
+	VFMADD231PS  Z5, Z8, Z4
+	VMOVUPS      Z6, (DX)
+	VMOVUPS      Z2, 64(DX)
+	VMOVUPS      Z3, 256(DX)
+	VMOVUPS      Z4, 320(DX)
+	JMP          done215
+
+more218:
+	CMPQ    DI, $+4
+	JA      more220
+	LEAQ    1152(SI), R9
+	VXORPS  Z9, Z9, Z9
+	VMOVUPS Z9, Z2
+	VMOVUPS Z9, Z3
+	VMOVUPS Z9, Z4
+	VMOVUPS Z9, Z5
+	VMOVUPS Z9, Z6
+	VMOVUPS Z9, Z7
+	VMOVUPS Z9, Z8
+	VMOVUPS Z9, Z9
+	MOVQ    $+8, R10
+
+chunk221:
+	VBROADCASTSS (BX), Z10
+	VMOVUPS      (AX), Z12
+	VPANDD       Z0, Z12, Z12
+	VPSHUFB      Z12, Z1, Z12
+	VBROADCASTSS 40(BX), Z13
+	VMOVAPS      Z13, Z11
+	VPDPBUSD     Z10, Z12, Z11
+	VMOVUPS      64(AX), Z14
+	VPANDD       Z0, Z14, Z14
+	VPSHUFB      Z14, Z1, Z14
+	VMOVAPS      Z13, Z13
+	VPDPBUSD     Z10, Z14, Z13
+	VBROADCASTSS 48(BX), Z10
+	VBROADCASTSS 88(BX), Z16
+	VMOVAPS      Z16, Z15
+	VPDPBUSD     Z10, Z12, Z15
+	VMOVAPS      Z16, Z16
+	VPDPBUSD     Z10, Z14, Z16
+	VBROADCASTSS 96(BX), Z10
+	VBROADCASTSS 136(BX), Z18
+	VMOVAPS      Z18, Z17
+	VPDPBUSD     Z10, Z12, Z17
+	VMOVAPS      Z18, Z18
+	VPDPBUSD     Z10, Z14, Z18
+	VBROADCASTSS 144(BX), Z10
+	VBROADCASTSS 184(BX), Z20
+	VMOVAPS      Z20, Z19
+	VPDPBUSD     Z10, Z12, Z19
+	VMOVAPS      Z20, Z12
+	VPDPBUSD     Z10, Z14, Z12
+	VBROADCASTSS 4(BX), Z10
+	VMOVUPS      (AX), Z14
+	VPSRLD       $0x04, Z14, Z14
+	VPANDD       Z0, Z14, Z14
+	VPSHUFB      Z14, Z1, Z14
+	VPDPBUSD     Z10, Z14, Z11
+	VMOVUPS      64(AX), Z20
+	VPSRLD       $0x04, Z20, Z20
+	VPANDD       Z0, Z20, Z20
+	VPSHUFB      Z20, Z1, Z20
+	VPDPBUSD     Z10, Z20, Z13
+	VBROADCASTSS 52(BX), Z10
+	VPDPBUSD     Z10, Z14, Z15
+	VPDPBUSD     Z10, Z20, Z16
+	VBROADCASTSS 100(BX), Z10
+	VPDPBUSD     Z10, Z14, Z17
+	VPDPBUSD     Z10, Z20, Z18
+	VBROADCASTSS 148(BX), Z10
+	VPDPBUSD     Z10, Z14, Z19
+	VPDPBUSD     Z10, Z20, Z12
+	VBROADCASTSS 8(BX), Z10
+	VMOVUPS      128(AX), Z14
+	VPANDD       Z0, Z14, Z14
+	VPSHUFB      Z14, Z1, Z14
+	VPDPBUSD     Z10, Z14, Z11
+	VMOVUPS      192(AX), Z20
+	VPANDD       Z0, Z20, Z20
+	VPSHUFB      Z20, Z1, Z20
+	VPDPBUSD     Z10, Z20, Z13
+	VBROADCASTSS 56(BX), Z10
+	VPDPBUSD     Z10, Z14, Z15
+	VPDPBUSD     Z10, Z20, Z16
+	VBROADCASTSS 104(BX), Z10
+	VPDPBUSD     Z10, Z14, Z17
+	VPDPBUSD     Z10, Z20, Z18
+	VBROADCASTSS 152(BX), Z10
+	VPDPBUSD     Z10, Z14, Z19
+	VPDPBUSD     Z10, Z20, Z12
+	VBROADCASTSS 12(BX), Z10
+	VMOVUPS      128(AX), Z14
+	VPSRLD       $0x04, Z14, Z14
+	VPANDD       Z0, Z14, Z14
+	VPSHUFB      Z14, Z1, Z14
+	VPDPBUSD     Z10, Z14, Z11
+	VMOVUPS      192(AX), Z20
+	VPSRLD       $0x04, Z20, Z20
+	VPANDD       Z0, Z20, Z20
+	VPSHUFB      Z20, Z1, Z20
+	VPDPBUSD     Z10, Z20, Z13
+	VBROADCASTSS 60(BX), Z10
+	VPDPBUSD     Z10, Z14, Z15
+	VPDPBUSD     Z10, Z20, Z16
+	VBROADCASTSS 108(BX), Z10
+	VPDPBUSD     Z10, Z14, Z17
+	VPDPBUSD     Z10, Z20, Z18
+	VBROADCASTSS 156(BX), Z10
+	VPDPBUSD     Z10, Z14, Z19
+	VPDPBUSD     Z10, Z20, Z12
+	VBROADCASTSS 32(BX), Z10
+	VCVTDQ2PS    Z11, Z11
+	VMOVUPS      (R9), Z14
+	VMULPS       Z14, Z11, Z11
+	VFMADD231PS  Z11, Z10, Z2
+	VCVTDQ2PS    Z13, Z13
+	VMOVUPS      64(R9), Z11
+	VMULPS       Z11, Z13, Z13
+	VFMADD231PS  Z13, Z10, Z3
+	VBROADCASTSS 80(BX), Z10
+	VCVTDQ2PS    Z15, Z15
+	VMULPS       Z14, Z15, Z15
+	VFMADD231PS  Z15, Z10, Z4
+	VCVTDQ2PS    Z16, Z16
+	VMULPS       Z11, Z16, Z16
+	VFMADD231PS  Z16, Z10, Z5
+	VBROADCASTSS 128(BX), Z10
+	VCVTDQ2PS    Z17, Z17
+	VMULPS       Z14, Z17, Z17
+	VFMADD231PS  Z17, Z10, Z6
+	VCVTDQ2PS    Z18, Z18
+	VMULPS       Z11, Z18, Z18
+	VFMADD231PS  Z18, Z10, Z7
+	VBROADCASTSS 176(BX), Z10
+	VCVTDQ2PS    Z19, Z19
+	VMULPS       Z14, Z19, Z19
+	VFMADD231PS  Z19, Z10, Z8
+	VCVTDQ2PS    Z12, Z12
+	VMULPS       Z11, Z12, Z12
+	VFMADD231PS  Z12, Z10, Z9
+	VBROADCASTSS 16(BX), Z10
+	VMOVUPS      256(AX), Z12
+	VPANDD       Z0, Z12, Z12
+	VPSHUFB      Z12, Z1, Z12
+	VBROADCASTSS 44(BX), Z13
+	VMOVAPS      Z13, Z11
+	VPDPBUSD     Z10, Z12, Z11
+	VMOVUPS      320(AX), Z14
+	VPANDD       Z0, Z14, Z14
+	VPSHUFB      Z14, Z1, Z14
+	VMOVAPS      Z13, Z13
+	VPDPBUSD     Z10, Z14, Z13
+	VBROADCASTSS 64(BX), Z10
+	VBROADCASTSS 92(BX), Z16
+	VMOVAPS      Z16, Z15
+	VPDPBUSD     Z10, Z12, Z15
+	VMOVAPS      Z16, Z16
+	VPDPBUSD     Z10, Z14, Z16
+	VBROADCASTSS 112(BX), Z10
+	VBROADCASTSS 140(BX), Z18
+	VMOVAPS      Z18, Z17
+	VPDPBUSD     Z10, Z12, Z17
+	VMOVAPS      Z18, Z18
+	VPDPBUSD     Z10, Z14, Z18
+	VBROADCASTSS 160(BX), Z10
+	VBROADCASTSS 188(BX), Z20
+	VMOVAPS      Z20, Z19
+	VPDPBUSD     Z10, Z12, Z19
+	VMOVAPS      Z20, Z12
+	VPDPBUSD     Z10, Z14, Z12
+	VBROADCASTSS 20(BX), Z10
+	VMOVUPS      256(AX), Z14
+	VPSRLD       $0x04, Z14, Z14
+	VPANDD       Z0, Z14, Z14
+	VPSHUFB      Z14, Z1, Z14
+	VPDPBUSD     Z10, Z14, Z11
+	VMOVUPS      320(AX), Z20
+	VPSRLD       $0x04, Z20, Z20
+	VPANDD       Z0, Z20, Z20
+	VPSHUFB      Z20, Z1, Z20
+	VPDPBUSD     Z10, Z20, Z13
+	VBROADCASTSS 68(BX), Z10
+	VPDPBUSD     Z10, Z14, Z15
+	VPDPBUSD     Z10, Z20, Z16
+	VBROADCASTSS 116(BX), Z10
+	VPDPBUSD     Z10, Z14, Z17
+	VPDPBUSD     Z10, Z20, Z18
+	VBROADCASTSS 164(BX), Z10
+	VPDPBUSD     Z10, Z14, Z19
+	VPDPBUSD     Z10, Z20, Z12
+	VBROADCASTSS 24(BX), Z10
+	VMOVUPS      384(AX), Z14
+	VPANDD       Z0, Z14, Z14
+	VPSHUFB      Z14, Z1, Z14
+	VPDPBUSD     Z10, Z14, Z11
+	VMOVUPS      448(AX), Z20
+	VPANDD       Z0, Z20, Z20
+	VPSHUFB      Z20, Z1, Z20
+	VPDPBUSD     Z10, Z20, Z13
+	VBROADCASTSS 72(BX), Z10
+	VPDPBUSD     Z10, Z14, Z15
+	VPDPBUSD     Z10, Z20, Z16
+	VBROADCASTSS 120(BX), Z10
+	VPDPBUSD     Z10, Z14, Z17
+	VPDPBUSD     Z10, Z20, Z18
+	VBROADCASTSS 168(BX), Z10
+	VPDPBUSD     Z10, Z14, Z19
+	VPDPBUSD     Z10, Z20, Z12
+	VBROADCASTSS 28(BX), Z10
+	VMOVUPS      384(AX), Z14
+	VPSRLD       $0x04, Z14, Z14
+	VPANDD       Z0, Z14, Z14
+	VPSHUFB      Z14, Z1, Z14
+	VPDPBUSD     Z10, Z14, Z11
+	VMOVUPS      448(AX), Z20
+	VPSRLD       $0x04, Z20, Z20
+	VPANDD       Z0, Z20, Z20
+	VPSHUFB      Z20, Z1, Z20
+	VPDPBUSD     Z10, Z20, Z13
+	VBROADCASTSS 76(BX), Z10
+	VPDPBUSD     Z10, Z14, Z15
+	VPDPBUSD     Z10, Z20, Z16
+	VBROADCASTSS 124(BX), Z10
+	VPDPBUSD     Z10, Z14, Z17
+	VPDPBUSD     Z10, Z20, Z18
+	VBROADCASTSS 172(BX), Z10
+	VPDPBUSD     Z10, Z14, Z19
+	VPDPBUSD     Z10, Z20, Z12
+	VBROADCASTSS 36(BX), Z10
+	VCVTDQ2PS    Z11, Z11
+	VMOVUPS      128(R9), Z14
+	VMULPS       Z14, Z11, Z11
+	VFMADD231PS  Z11, Z10, Z2
+	VCVTDQ2PS    Z13, Z13
+	VMOVUPS      192(R9), Z11
+	VMULPS       Z11, Z13, Z13
+	VFMADD231PS  Z13, Z10, Z3
+	VBROADCASTSS 84(BX), Z10
+	VCVTDQ2PS    Z15, Z15
+	VMULPS       Z14, Z15, Z15
+	VFMADD231PS  Z15, Z10, Z4
+	VCVTDQ2PS    Z16, Z16
+	VMULPS       Z11, Z16, Z16
+	VFMADD231PS  Z16, Z10, Z5
+	VBROADCASTSS 132(BX), Z10
+	VCVTDQ2PS    Z17, Z17
+	VMULPS       Z14, Z17, Z17
+	VFMADD231PS  Z17, Z10, Z6
+	VCVTDQ2PS    Z18, Z18
+	VMULPS       Z11, Z18, Z18
+	VFMADD231PS  Z18, Z10, Z7
+	VBROADCASTSS 180(BX), Z10
+	VCVTDQ2PS    Z19, Z19
+	VMULPS       Z14, Z19, Z19
+	VFMADD231PS  Z19, Z10, Z8
+	VCVTDQ2PS    Z12, Z12
+	VMULPS       Z11, Z12, Z12
+	VFMADD231PS  Z12, Z10, Z9
+	PREFETCHT0   2048(AX)
+	PREFETCHT0   2112(AX)
+	PREFETCHT0   2176(AX)
+	PREFETCHT0   2240(AX)
+	PREFETCHT0   2304(AX)
+	PREFETCHT0   2368(AX)
+	PREFETCHT0   2432(AX)
+	PREFETCHT0   2496(AX)
+	ADDQ         $+512, AX
+	ADDQ         $+384, BX
+	ADDQ         $+256, R9
+	DECQ         R10
+	JNZ          chunk221
+	VMOVUPS      (DX), Z10
+	VMOVUPS      1024(SI), Z11
+	VFMADD231PS  Z2, Z11, Z10
+	VMOVUPS      64(DX), Z2
+	VMOVUPS      1088(SI), Z12
+	VFMADD231PS  Z3, Z12, Z2
+	VMOVUPS      256(DX), Z3
+	VFMADD231PS  Z4, Z11, Z3
+	VMOVUPS      320(DX), Z4
+	VFMADD231PS  Z5, Z12, Z4
+	VMOVUPS      512(DX), Z5
+	VFMADD231PS  Z6, Z11, Z5
+	VMOVUPS      576(DX), Z6
+	VFMADD231PS  Z7, Z12, Z6
+	VMOVUPS      768(DX), Z7
+	VFMADD231PS  Z8, Z11, Z7
+	VMOVUPS      832(DX), Z8
+	VFMADD231PS  Z9, Z12, Z8
+	VMOVUPS      Z10, (DX)
+	VMOVUPS      Z2, 64(DX)
+	VMOVUPS      Z3, 256(DX)
+	VMOVUPS      Z4, 320(DX)
+	VMOVUPS      Z5, 512(DX)
+	VMOVUPS      Z6, 576(DX)
+	VMOVUPS      Z7, 768(DX)
+	VMOVUPS      Z8, 832(DX)
+	JMP          done215
+
+more220:
+	LEAQ    1152(SI), R9
+	VXORPS  Z2, Z2, Z2
+	VMOVUPS Z2, (SI)
+	VMOVUPS Z2, 64(SI)
+	VMOVUPS Z2, 128(SI)
+	VMOVUPS Z2, 192(SI)
+	VMOVUPS Z2, 256(SI)
+	VMOVUPS Z2, 320(SI)
+	VMOVUPS Z2, 384(SI)
+	VMOVUPS Z2, 448(SI)
+	VMOVUPS Z2, 512(SI)
+	VMOVUPS Z2, 576(SI)
+	VMOVUPS Z2, 640(SI)
+	VMOVUPS Z2, 704(SI)
+	VMOVUPS Z2, 768(SI)
+	VMOVUPS Z2, 832(SI)
+	VMOVUPS Z2, 896(SI)
+	VMOVUPS Z2, 960(SI)
+	MOVQ    $+8, R10
+
+chunk222:
 	VBROADCASTSS (BX), Z2
 	VMOVUPS      (AX), Z4
 	VPANDD       Z0, Z4, Z4
@@ -43104,12 +33531,12 @@ chunk179:
 	VPDPBUSD     Z2, Z20, Z4
 	VBROADCASTSS 32(BX), Z2
 	VCVTDQ2PS    Z3, Z3
-	VMOVUPS      (R8), Z6
+	VMOVUPS      (R9), Z6
 	VMULPS       Z6, Z3, Z3
 	VFMADD213PS  (SI), Z2, Z3
 	VMOVUPS      Z3, (SI)
 	VCVTDQ2PS    Z5, Z5
-	VMOVUPS      64(R8), Z3
+	VMOVUPS      64(R9), Z3
 	VMULPS       Z3, Z5, Z5
 	VFMADD213PS  64(SI), Z2, Z5
 	VMOVUPS      Z5, 64(SI)
@@ -43326,12 +33753,12 @@ chunk179:
 	VPDPBUSD     Z2, Z20, Z4
 	VBROADCASTSS 36(BX), Z2
 	VCVTDQ2PS    Z3, Z3
-	VMOVUPS      128(R8), Z6
+	VMOVUPS      128(R9), Z6
 	VMULPS       Z6, Z3, Z3
 	VFMADD213PS  (SI), Z2, Z3
 	VMOVUPS      Z3, (SI)
 	VCVTDQ2PS    Z5, Z5
-	VMOVUPS      192(R8), Z3
+	VMOVUPS      192(R9), Z3
 	VMULPS       Z3, Z5, Z5
 	VFMADD213PS  64(SI), Z2, Z5
 	VMOVUPS      Z5, 64(SI)
@@ -43408,9 +33835,9 @@ chunk179:
 	PREFETCHT0   2496(AX)
 	ADDQ         $+512, AX
 	ADDQ         $+384, BX
-	ADDQ         $+256, R8
-	DECQ         R9
-	JNZ          chunk179
+	ADDQ         $+256, R9
+	DECQ         R10
+	JNZ          chunk222
 	VMOVUPS      (DX), Z2
 	VMOVUPS      1024(SI), Z3
 	VFMADD231PS  (SI), Z3, Z2
@@ -43461,22 +33888,24 @@ chunk179:
 	VMOVUPS      Z17, 1600(DX)
 	VMOVUPS      Z18, 1792(DX)
 	VMOVUPS      Z3, 1856(DX)
-	DECQ         DI
-	JNZ          block178
+
+done215:
+	DECQ R8
+	JNZ  block214
 	VZEROUPPER
 	RET
 
 // func lookUpIQ2_SAVX512(dst *byte, panel *byte, words *uint32, blocks int)
-// Requires: AVX, AVX512DQ, AVX512F, MMX+
+// Requires: AVX, AVX2, MMX+
 TEXT ·lookUpIQ2_SAVX512(SB), $0-32
 	MOVQ    dst+0(FP), AX
 	MOVQ    panel+8(FP), CX
 	MOVQ    words+16(FP), DX
-	VMOVUPS lanes16_000003ff<>+0(SB), Z0
-	VMOVUPS lanes16_11111111<>+0(SB), Z1
+	VMOVUPS lanes8_000003ff<>+0(SB), Y0
+	VMOVUPS lanes8_11111111<>+0(SB), Y1
 	MOVQ    blocks+24(FP), BX
 
-block180:
+block223:
 	PREFETCHT0 2048(CX)
 	PREFETCHT0 2112(CX)
 	PREFETCHT0 2176(CX)
@@ -43524,415 +33953,250 @@ block180:
 	VMOVUPS    Y2, 32(AX)
 	LEAQ       64(CX), SI
 	LEAQ       64(AX), DI
-	MOVQ       $+2, R8
+	MOVQ       $+4, R8
 
-half181:
-	VMOVUPS    (SI), Z2
-	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
-	VPADDD     Z2, Z2, Z2
-	VPORD      lanes16_01010101<>+0(SB), Z2, Z2
-	VMOVUPS    Z2, (DI)
-	VMOVUPS    (SI), Z2
-	VPSRLD     $0x04, Z2, Z2
-	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
-	VPADDD     Z2, Z2, Z2
-	VPORD      lanes16_01010101<>+0(SB), Z2, Z2
-	VMOVUPS    Z2, 128(DI)
-	VMOVUPS    128(SI), Z2
-	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
-	VPADDD     Z2, Z2, Z2
-	VPORD      lanes16_01010101<>+0(SB), Z2, Z2
-	VMOVUPS    Z2, 256(DI)
-	VMOVUPS    128(SI), Z2
-	VPSRLD     $0x04, Z2, Z2
-	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
-	VPADDD     Z2, Z2, Z2
-	VPORD      lanes16_01010101<>+0(SB), Z2, Z2
-	VMOVUPS    Z2, 384(DI)
-	VMOVUPS    1280(SI), Z2
-	VPANDD     Z0, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z3
-	VMOVUPS    256(SI), Z2
-	VPANDD     Z1, Z2, Z2
-	VPORD      Z2, Z3, Z3
-	VMOVUPS    Z3, 512(DI)
-	VMOVUPS    1280(SI), Z2
-	VPSRLD     $0x0a, Z2, Z2
-	VPANDD     Z0, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z3
-	VMOVUPS    256(SI), Z2
-	VPSRLD     $0x01, Z2, Z2
-	VPANDD     Z1, Z2, Z2
-	VPORD      Z2, Z3, Z3
-	VMOVUPS    Z3, 640(DI)
-	VMOVUPS    1280(SI), Z2
-	VPSRLD     $0x14, Z2, Z2
-	VPANDD     Z0, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z3
-	VMOVUPS    256(SI), Z2
-	VPSRLD     $0x02, Z2, Z2
-	VPANDD     Z1, Z2, Z2
-	VPORD      Z2, Z3, Z3
-	VMOVUPS    Z3, 768(DI)
-	VMOVUPS    1280(SI), Z2
-	VPSRLD     $0x1e, Z2, Z2
-	VMOVUPS    1408(SI), Z3
-	VPSLLD     $0x02, Z3, Z3
-	VPORD      Z3, Z2, Z2
-	VPANDD     Z0, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z3
-	VMOVUPS    256(SI), Z2
-	VPSRLD     $0x03, Z2, Z2
-	VPANDD     Z1, Z2, Z2
-	VPORD      Z2, Z3, Z3
-	VMOVUPS    Z3, 896(DI)
-	VMOVUPS    1408(SI), Z2
-	VPSRLD     $0x08, Z2, Z2
-	VPANDD     Z0, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z3
-	VMOVUPS    384(SI), Z2
-	VPANDD     Z1, Z2, Z2
-	VPORD      Z2, Z3, Z3
-	VMOVUPS    Z3, 1024(DI)
-	VMOVUPS    1408(SI), Z2
-	VPSRLD     $0x12, Z2, Z2
-	VPANDD     Z0, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z3
-	VMOVUPS    384(SI), Z2
-	VPSRLD     $0x01, Z2, Z2
-	VPANDD     Z1, Z2, Z2
-	VPORD      Z2, Z3, Z3
-	VMOVUPS    Z3, 1152(DI)
-	VMOVUPS    1408(SI), Z2
-	VPSRLD     $0x1c, Z2, Z2
-	VMOVUPS    1536(SI), Z3
-	VPSLLD     $0x04, Z3, Z3
-	VPORD      Z3, Z2, Z2
-	VPANDD     Z0, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z3
-	VMOVUPS    384(SI), Z2
-	VPSRLD     $0x02, Z2, Z2
-	VPANDD     Z1, Z2, Z2
-	VPORD      Z2, Z3, Z3
-	VMOVUPS    Z3, 1280(DI)
-	VMOVUPS    1536(SI), Z2
-	VPSRLD     $0x06, Z2, Z2
-	VPANDD     Z0, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z3
-	VMOVUPS    384(SI), Z2
-	VPSRLD     $0x03, Z2, Z2
-	VPANDD     Z1, Z2, Z2
-	VPORD      Z2, Z3, Z3
-	VMOVUPS    Z3, 1408(DI)
-	VMOVUPS    1536(SI), Z2
-	VPSRLD     $0x10, Z2, Z2
-	VPANDD     Z0, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z3
-	VMOVUPS    512(SI), Z2
-	VPANDD     Z1, Z2, Z2
-	VPORD      Z2, Z3, Z3
-	VMOVUPS    Z3, 1536(DI)
-	VMOVUPS    1536(SI), Z2
-	VPSRLD     $0x1a, Z2, Z2
-	VMOVUPS    1664(SI), Z3
-	VPSLLD     $0x06, Z3, Z3
-	VPORD      Z3, Z2, Z2
-	VPANDD     Z0, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z3
-	VMOVUPS    512(SI), Z2
-	VPSRLD     $0x01, Z2, Z2
-	VPANDD     Z1, Z2, Z2
-	VPORD      Z2, Z3, Z3
-	VMOVUPS    Z3, 1664(DI)
-	VMOVUPS    1664(SI), Z2
-	VPSRLD     $0x04, Z2, Z2
-	VPANDD     Z0, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z3
-	VMOVUPS    512(SI), Z2
-	VPSRLD     $0x02, Z2, Z2
-	VPANDD     Z1, Z2, Z2
-	VPORD      Z2, Z3, Z3
-	VMOVUPS    Z3, 1792(DI)
-	VMOVUPS    1664(SI), Z2
-	VPSRLD     $0x0e, Z2, Z2
-	VPANDD     Z0, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z3
-	VMOVUPS    512(SI), Z2
-	VPSRLD     $0x03, Z2, Z2
-	VPANDD     Z1, Z2, Z2
-	VPORD      Z2, Z3, Z3
-	VMOVUPS    Z3, 1920(DI)
-	VMOVUPS    1664(SI), Z2
-	VPSRLD     $0x18, Z2, Z2
-	VMOVUPS    1792(SI), Z3
-	VPSLLD     $0x08, Z3, Z3
-	VPORD      Z3, Z2, Z2
-	VPANDD     Z0, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z3
-	VMOVUPS    640(SI), Z2
-	VPANDD     Z1, Z2, Z2
-	VPORD      Z2, Z3, Z3
-	VMOVUPS    Z3, 2048(DI)
-	VMOVUPS    1792(SI), Z2
-	VPSRLD     $0x02, Z2, Z2
-	VPANDD     Z0, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z3
-	VMOVUPS    640(SI), Z2
-	VPSRLD     $0x01, Z2, Z2
-	VPANDD     Z1, Z2, Z2
-	VPORD      Z2, Z3, Z3
-	VMOVUPS    Z3, 2176(DI)
-	VMOVUPS    1792(SI), Z2
-	VPSRLD     $0x0c, Z2, Z2
-	VPANDD     Z0, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z3
-	VMOVUPS    640(SI), Z2
-	VPSRLD     $0x02, Z2, Z2
-	VPANDD     Z1, Z2, Z2
-	VPORD      Z2, Z3, Z3
-	VMOVUPS    Z3, 2304(DI)
-	VMOVUPS    1792(SI), Z2
-	VPSRLD     $0x16, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z3
-	VMOVUPS    640(SI), Z2
-	VPSRLD     $0x03, Z2, Z2
-	VPANDD     Z1, Z2, Z2
-	VPORD      Z2, Z3, Z3
-	VMOVUPS    Z3, 2432(DI)
-	VMOVUPS    1920(SI), Z2
-	VPANDD     Z0, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z3
-	VMOVUPS    768(SI), Z2
-	VPANDD     Z1, Z2, Z2
-	VPORD      Z2, Z3, Z3
-	VMOVUPS    Z3, 2560(DI)
-	VMOVUPS    1920(SI), Z2
-	VPSRLD     $0x0a, Z2, Z2
-	VPANDD     Z0, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z3
-	VMOVUPS    768(SI), Z2
-	VPSRLD     $0x01, Z2, Z2
-	VPANDD     Z1, Z2, Z2
-	VPORD      Z2, Z3, Z3
-	VMOVUPS    Z3, 2688(DI)
-	VMOVUPS    1920(SI), Z2
-	VPSRLD     $0x14, Z2, Z2
-	VPANDD     Z0, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z3
-	VMOVUPS    768(SI), Z2
-	VPSRLD     $0x02, Z2, Z2
-	VPANDD     Z1, Z2, Z2
-	VPORD      Z2, Z3, Z3
-	VMOVUPS    Z3, 2816(DI)
-	VMOVUPS    1920(SI), Z2
-	VPSRLD     $0x1e, Z2, Z2
-	VMOVUPS    2048(SI), Z3
-	VPSLLD     $0x02, Z3, Z3
-	VPORD      Z3, Z2, Z2
-	VPANDD     Z0, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z3
-	VMOVUPS    768(SI), Z2
-	VPSRLD     $0x03, Z2, Z2
-	VPANDD     Z1, Z2, Z2
-	VPORD      Z2, Z3, Z3
-	VMOVUPS    Z3, 2944(DI)
-	VMOVUPS    2048(SI), Z2
-	VPSRLD     $0x08, Z2, Z2
-	VPANDD     Z0, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z3
-	VMOVUPS    896(SI), Z2
-	VPANDD     Z1, Z2, Z2
-	VPORD      Z2, Z3, Z3
-	VMOVUPS    Z3, 3072(DI)
-	VMOVUPS    2048(SI), Z2
-	VPSRLD     $0x12, Z2, Z2
-	VPANDD     Z0, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z3
-	VMOVUPS    896(SI), Z2
-	VPSRLD     $0x01, Z2, Z2
-	VPANDD     Z1, Z2, Z2
-	VPORD      Z2, Z3, Z3
-	VMOVUPS    Z3, 3200(DI)
-	VMOVUPS    2048(SI), Z2
-	VPSRLD     $0x1c, Z2, Z2
-	VMOVUPS    2176(SI), Z3
-	VPSLLD     $0x04, Z3, Z3
-	VPORD      Z3, Z2, Z2
-	VPANDD     Z0, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z3
-	VMOVUPS    896(SI), Z2
-	VPSRLD     $0x02, Z2, Z2
-	VPANDD     Z1, Z2, Z2
-	VPORD      Z2, Z3, Z3
-	VMOVUPS    Z3, 3328(DI)
-	VMOVUPS    2176(SI), Z2
-	VPSRLD     $0x06, Z2, Z2
-	VPANDD     Z0, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z3
-	VMOVUPS    896(SI), Z2
-	VPSRLD     $0x03, Z2, Z2
-	VPANDD     Z1, Z2, Z2
-	VPORD      Z2, Z3, Z3
-	VMOVUPS    Z3, 3456(DI)
-	VMOVUPS    2176(SI), Z2
-	VPSRLD     $0x10, Z2, Z2
-	VPANDD     Z0, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z3
-	VMOVUPS    1024(SI), Z2
-	VPANDD     Z1, Z2, Z2
-	VPORD      Z2, Z3, Z3
-	VMOVUPS    Z3, 3584(DI)
-	VMOVUPS    2176(SI), Z2
-	VPSRLD     $0x1a, Z2, Z2
-	VMOVUPS    2304(SI), Z3
-	VPSLLD     $0x06, Z3, Z3
-	VPORD      Z3, Z2, Z2
-	VPANDD     Z0, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z3
-	VMOVUPS    1024(SI), Z2
-	VPSRLD     $0x01, Z2, Z2
-	VPANDD     Z1, Z2, Z2
-	VPORD      Z2, Z3, Z3
-	VMOVUPS    Z3, 3712(DI)
-	VMOVUPS    2304(SI), Z2
-	VPSRLD     $0x04, Z2, Z2
-	VPANDD     Z0, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z3
-	VMOVUPS    1024(SI), Z2
-	VPSRLD     $0x02, Z2, Z2
-	VPANDD     Z1, Z2, Z2
-	VPORD      Z2, Z3, Z3
-	VMOVUPS    Z3, 3840(DI)
-	VMOVUPS    2304(SI), Z2
-	VPSRLD     $0x0e, Z2, Z2
-	VPANDD     Z0, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z3
-	VMOVUPS    1024(SI), Z2
-	VPSRLD     $0x03, Z2, Z2
-	VPANDD     Z1, Z2, Z2
-	VPORD      Z2, Z3, Z3
-	VMOVUPS    Z3, 3968(DI)
-	VMOVUPS    2304(SI), Z2
-	VPSRLD     $0x18, Z2, Z2
-	VMOVUPS    2432(SI), Z3
-	VPSLLD     $0x08, Z3, Z3
-	VPORD      Z3, Z2, Z2
-	VPANDD     Z0, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z3
-	VMOVUPS    1152(SI), Z2
-	VPANDD     Z1, Z2, Z2
-	VPORD      Z2, Z3, Z3
-	VMOVUPS    Z3, 4096(DI)
-	VMOVUPS    2432(SI), Z2
-	VPSRLD     $0x02, Z2, Z2
-	VPANDD     Z0, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z3
-	VMOVUPS    1152(SI), Z2
-	VPSRLD     $0x01, Z2, Z2
-	VPANDD     Z1, Z2, Z2
-	VPORD      Z2, Z3, Z3
-	VMOVUPS    Z3, 4224(DI)
-	VMOVUPS    2432(SI), Z2
-	VPSRLD     $0x0c, Z2, Z2
-	VPANDD     Z0, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z3
-	VMOVUPS    1152(SI), Z2
-	VPSRLD     $0x02, Z2, Z2
-	VPANDD     Z1, Z2, Z2
-	VPORD      Z2, Z3, Z3
-	VMOVUPS    Z3, 4352(DI)
-	VMOVUPS    2432(SI), Z2
-	VPSRLD     $0x16, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z3
-	VMOVUPS    1152(SI), Z2
-	VPSRLD     $0x03, Z2, Z2
-	VPANDD     Z1, Z2, Z2
-	VPORD      Z2, Z3, Z3
-	VMOVUPS    Z3, 4480(DI)
-	ADDQ       $+64, SI
-	ADDQ       $+64, DI
-	DECQ       R8
-	JNZ        half181
-	ADDQ       $+2624, CX
-	ADDQ       $+4672, AX
-	DECQ       BX
-	JNZ        block180
+rows224:
+	VMOVUPS (SI), Y2
+	VPAND   lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPADDD  Y2, Y2, Y2
+	VPOR    lanes8_01010101<>+0(SB), Y2, Y2
+	VMOVUPS Y2, (DI)
+	VMOVUPS (SI), Y2
+	VPSRLD  $0x04, Y2, Y2
+	VPAND   lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPADDD  Y2, Y2, Y2
+	VPOR    lanes8_01010101<>+0(SB), Y2, Y2
+	VMOVUPS Y2, 128(DI)
+	VMOVUPS 128(SI), Y2
+	VPAND   lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPADDD  Y2, Y2, Y2
+	VPOR    lanes8_01010101<>+0(SB), Y2, Y2
+	VMOVUPS Y2, 256(DI)
+	VMOVUPS 128(SI), Y2
+	VPSRLD  $0x04, Y2, Y2
+	VPAND   lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPADDD  Y2, Y2, Y2
+	VPOR    lanes8_01010101<>+0(SB), Y2, Y2
+	VMOVUPS Y2, 384(DI)
+	LEAQ    512(DI), R9
+	LEAQ    (SI), R10
+	MOVQ    $+2, R11
+
+spread225:
+	VMOVUPS 1280(R10), Y2
+	VPAND   Y0, Y2, Y2
+	VMOVUPS Y2, (R9)
+	VMOVUPS 1280(R10), Y2
+	VPSRLD  $0x0a, Y2, Y2
+	VPAND   Y0, Y2, Y2
+	VMOVUPS Y2, 128(R9)
+	VMOVUPS 1280(R10), Y2
+	VPSRLD  $0x14, Y2, Y2
+	VPAND   Y0, Y2, Y2
+	VMOVUPS Y2, 256(R9)
+	VMOVUPS 1280(R10), Y2
+	VPSRLD  $0x1e, Y2, Y2
+	VMOVUPS 1408(R10), Y3
+	VPSLLD  $0x02, Y3, Y3
+	VPOR    Y3, Y2, Y2
+	VPAND   Y0, Y2, Y2
+	VMOVUPS Y2, 384(R9)
+	VMOVUPS 1408(R10), Y2
+	VPSRLD  $0x08, Y2, Y2
+	VPAND   Y0, Y2, Y2
+	VMOVUPS Y2, 512(R9)
+	VMOVUPS 1408(R10), Y2
+	VPSRLD  $0x12, Y2, Y2
+	VPAND   Y0, Y2, Y2
+	VMOVUPS Y2, 640(R9)
+	VMOVUPS 1408(R10), Y2
+	VPSRLD  $0x1c, Y2, Y2
+	VMOVUPS 1536(R10), Y3
+	VPSLLD  $0x04, Y3, Y3
+	VPOR    Y3, Y2, Y2
+	VPAND   Y0, Y2, Y2
+	VMOVUPS Y2, 768(R9)
+	VMOVUPS 1536(R10), Y2
+	VPSRLD  $0x06, Y2, Y2
+	VPAND   Y0, Y2, Y2
+	VMOVUPS Y2, 896(R9)
+	VMOVUPS 1536(R10), Y2
+	VPSRLD  $0x10, Y2, Y2
+	VPAND   Y0, Y2, Y2
+	VMOVUPS Y2, 1024(R9)
+	VMOVUPS 1536(R10), Y2
+	VPSRLD  $0x1a, Y2, Y2
+	VMOVUPS 1664(R10), Y3
+	VPSLLD  $0x06, Y3, Y3
+	VPOR    Y3, Y2, Y2
+	VPAND   Y0, Y2, Y2
+	VMOVUPS Y2, 1152(R9)
+	VMOVUPS 1664(R10), Y2
+	VPSRLD  $0x04, Y2, Y2
+	VPAND   Y0, Y2, Y2
+	VMOVUPS Y2, 1280(R9)
+	VMOVUPS 1664(R10), Y2
+	VPSRLD  $0x0e, Y2, Y2
+	VPAND   Y0, Y2, Y2
+	VMOVUPS Y2, 1408(R9)
+	VMOVUPS 1664(R10), Y2
+	VPSRLD  $0x18, Y2, Y2
+	VMOVUPS 1792(R10), Y3
+	VPSLLD  $0x08, Y3, Y3
+	VPOR    Y3, Y2, Y2
+	VPAND   Y0, Y2, Y2
+	VMOVUPS Y2, 1536(R9)
+	VMOVUPS 1792(R10), Y2
+	VPSRLD  $0x02, Y2, Y2
+	VPAND   Y0, Y2, Y2
+	VMOVUPS Y2, 1664(R9)
+	VMOVUPS 1792(R10), Y2
+	VPSRLD  $0x0c, Y2, Y2
+	VPAND   Y0, Y2, Y2
+	VMOVUPS Y2, 1792(R9)
+	VMOVUPS 1792(R10), Y2
+	VPSRLD  $0x16, Y2, Y2
+	VMOVUPS Y2, 1920(R9)
+	ADDQ    $+2048, R9
+	ADDQ    $+640, R10
+	DECQ    R11
+	JNZ     spread225
+	LEAQ    512(DI), R9
+	LEAQ    256(SI), R10
+	MOVQ    $+8, R11
+
+chunk226:
+	MOVWLZX      (R9), R12
+	VBROADCASTSS (DX)(R12*4), Y2
+	MOVWLZX      4(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x02, Y3, Y2, Y2
+	MOVWLZX      8(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x04, Y3, Y2, Y2
+	MOVWLZX      12(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x08, Y3, Y2, Y2
+	MOVWLZX      16(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x10, Y3, Y2, Y2
+	MOVWLZX      20(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x20, Y3, Y2, Y2
+	MOVWLZX      24(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x40, Y3, Y2, Y2
+	MOVWLZX      28(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x80, Y3, Y2, Y2
+	VMOVUPS      (R10), Y3
+	VPAND        Y1, Y3, Y3
+	VPOR         Y3, Y2, Y2
+	VMOVUPS      Y2, (R9)
+	MOVWLZX      128(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y2
+	MOVWLZX      132(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x02, Y3, Y2, Y2
+	MOVWLZX      136(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x04, Y3, Y2, Y2
+	MOVWLZX      140(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x08, Y3, Y2, Y2
+	MOVWLZX      144(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x10, Y3, Y2, Y2
+	MOVWLZX      148(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x20, Y3, Y2, Y2
+	MOVWLZX      152(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x40, Y3, Y2, Y2
+	MOVWLZX      156(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x80, Y3, Y2, Y2
+	VMOVUPS      (R10), Y3
+	VPSRLD       $0x01, Y3, Y3
+	VPAND        Y1, Y3, Y3
+	VPOR         Y3, Y2, Y2
+	VMOVUPS      Y2, 128(R9)
+	MOVWLZX      256(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y2
+	MOVWLZX      260(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x02, Y3, Y2, Y2
+	MOVWLZX      264(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x04, Y3, Y2, Y2
+	MOVWLZX      268(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x08, Y3, Y2, Y2
+	MOVWLZX      272(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x10, Y3, Y2, Y2
+	MOVWLZX      276(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x20, Y3, Y2, Y2
+	MOVWLZX      280(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x40, Y3, Y2, Y2
+	MOVWLZX      284(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x80, Y3, Y2, Y2
+	VMOVUPS      (R10), Y3
+	VPSRLD       $0x02, Y3, Y3
+	VPAND        Y1, Y3, Y3
+	VPOR         Y3, Y2, Y2
+	VMOVUPS      Y2, 256(R9)
+	MOVWLZX      384(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y2
+	MOVWLZX      388(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x02, Y3, Y2, Y2
+	MOVWLZX      392(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x04, Y3, Y2, Y2
+	MOVWLZX      396(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x08, Y3, Y2, Y2
+	MOVWLZX      400(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x10, Y3, Y2, Y2
+	MOVWLZX      404(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x20, Y3, Y2, Y2
+	MOVWLZX      408(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x40, Y3, Y2, Y2
+	MOVWLZX      412(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x80, Y3, Y2, Y2
+	VMOVUPS      (R10), Y3
+	VPSRLD       $0x03, Y3, Y3
+	VPAND        Y1, Y3, Y3
+	VPOR         Y3, Y2, Y2
+	VMOVUPS      Y2, 384(R9)
+	ADDQ         $+512, R9
+	ADDQ         $+128, R10
+	DECQ         R11
+	JNZ          chunk226
+	ADDQ         $+32, SI
+	ADDQ         $+32, DI
+	DECQ         R8
+	JNZ          rows224
+	ADDQ         $+2624, CX
+	ADDQ         $+4672, AX
+	DECQ         BX
+	JNZ          block223
 	VZEROUPPER
 	RET
 
-DATA lanes16_000003ff<>+0(SB)/8, $0x000003ff000003ff
-DATA lanes16_000003ff<>+8(SB)/8, $0x000003ff000003ff
-DATA lanes16_000003ff<>+16(SB)/8, $0x000003ff000003ff
-DATA lanes16_000003ff<>+24(SB)/8, $0x000003ff000003ff
-DATA lanes16_000003ff<>+32(SB)/8, $0x000003ff000003ff
-DATA lanes16_000003ff<>+40(SB)/8, $0x000003ff000003ff
-DATA lanes16_000003ff<>+48(SB)/8, $0x000003ff000003ff
-DATA lanes16_000003ff<>+56(SB)/8, $0x000003ff000003ff
-GLOBL lanes16_000003ff<>(SB), RODATA|NOPTR, $64
+DATA lanes8_000003ff<>+0(SB)/8, $0x000003ff000003ff
+DATA lanes8_000003ff<>+8(SB)/8, $0x000003ff000003ff
+DATA lanes8_000003ff<>+16(SB)/8, $0x000003ff000003ff
+DATA lanes8_000003ff<>+24(SB)/8, $0x000003ff000003ff
+GLOBL lanes8_000003ff<>(SB), RODATA|NOPTR, $32
 
 // func expandIQ2_SAVX512(dst *byte, panel *byte, table *byte, blocks int)
 // Requires: AVX, AVX512BW, AVX512F, MMX+
@@ -43944,7 +34208,7 @@ TEXT ·expandIQ2_SAVX512(SB), $0-32
 	VBROADCASTI32X4 (DX), Z1
 	MOVQ            blocks+24(FP), BX
 
-block182:
+block227:
 	VCVTPH2PS    (CX), Z2
 	VBROADCASTSS 16(DX), Z3
 	VMULPS       Z3, Z2, Z2
@@ -44102,7 +34366,7 @@ block182:
 	ADDQ         $+2176, AX
 	MOVQ         $+8, SI
 
-chunk183:
+chunk228:
 	VMOVUPS    (CX), Z2
 	VPANDD     Z0, Z2, Z2
 	VPSHUFB    Z2, Z1, Z2
@@ -44186,23 +34450,23 @@ chunk183:
 	ADDQ       $+512, CX
 	ADDQ       $+1024, AX
 	DECQ       SI
-	JNZ        chunk183
+	JNZ        chunk228
 	DECQ       BX
-	JNZ        block182
+	JNZ        block227
 	VZEROUPPER
 	RET
 
 // func lookUpIQ2_XSAVX512(dst *byte, panel *byte, words *uint32, blocks int)
-// Requires: AVX, AVX512DQ, AVX512F, MMX+
+// Requires: AVX, AVX2, MMX+
 TEXT ·lookUpIQ2_XSAVX512(SB), $0-32
 	MOVQ    dst+0(FP), AX
 	MOVQ    panel+8(FP), CX
 	MOVQ    words+16(FP), DX
-	VMOVUPS lanes16_000001ff<>+0(SB), Z0
-	VMOVUPS lanes16_11111111<>+0(SB), Z1
+	VMOVUPS lanes8_000001ff<>+0(SB), Y0
+	VMOVUPS lanes8_11111111<>+0(SB), Y1
 	MOVQ    blocks+24(FP), BX
 
-block184:
+block229:
 	PREFETCHT0 2048(CX)
 	PREFETCHT0 2112(CX)
 	PREFETCHT0 2176(CX)
@@ -44248,419 +34512,327 @@ block184:
 	VMOVUPS    Y2, 32(AX)
 	LEAQ       64(CX), SI
 	LEAQ       64(AX), DI
-	MOVQ       $+2, R8
+	MOVQ       $+4, R8
 
-half185:
-	VMOVUPS    (SI), Z2
-	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
-	VPADDD     Z2, Z2, Z2
-	VPORD      lanes16_01010101<>+0(SB), Z2, Z2
-	VMOVUPS    Z2, (DI)
-	VMOVUPS    (SI), Z2
-	VPSRLD     $0x04, Z2, Z2
-	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
-	VPADDD     Z2, Z2, Z2
-	VPORD      lanes16_01010101<>+0(SB), Z2, Z2
-	VMOVUPS    Z2, 128(DI)
-	VMOVUPS    128(SI), Z2
-	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
-	VPADDD     Z2, Z2, Z2
-	VPORD      lanes16_01010101<>+0(SB), Z2, Z2
-	VMOVUPS    Z2, 256(DI)
-	VMOVUPS    128(SI), Z2
-	VPSRLD     $0x04, Z2, Z2
-	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
-	VPADDD     Z2, Z2, Z2
-	VPORD      lanes16_01010101<>+0(SB), Z2, Z2
-	VMOVUPS    Z2, 384(DI)
-	VMOVUPS    1280(SI), Z2
-	VPANDD     Z0, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z3
-	VMOVUPS    256(SI), Z2
-	VPANDD     Z1, Z2, Z2
-	VPORD      Z2, Z3, Z3
-	VMOVUPS    Z3, 512(DI)
-	VMOVUPS    1280(SI), Z2
-	VPSRLD     $0x09, Z2, Z2
-	VPANDD     Z0, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z3
-	VMOVUPS    256(SI), Z2
-	VPSRLD     $0x01, Z2, Z2
-	VPANDD     Z1, Z2, Z2
-	VPORD      Z2, Z3, Z3
-	VMOVUPS    Z3, 640(DI)
-	VMOVUPS    1280(SI), Z2
-	VPSRLD     $0x12, Z2, Z2
-	VPANDD     Z0, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z3
-	VMOVUPS    256(SI), Z2
-	VPSRLD     $0x02, Z2, Z2
-	VPANDD     Z1, Z2, Z2
-	VPORD      Z2, Z3, Z3
-	VMOVUPS    Z3, 768(DI)
-	VMOVUPS    1280(SI), Z2
-	VPSRLD     $0x1b, Z2, Z2
-	VMOVUPS    1408(SI), Z3
-	VPSLLD     $0x05, Z3, Z3
-	VPORD      Z3, Z2, Z2
-	VPANDD     Z0, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z3
-	VMOVUPS    256(SI), Z2
-	VPSRLD     $0x03, Z2, Z2
-	VPANDD     Z1, Z2, Z2
-	VPORD      Z2, Z3, Z3
-	VMOVUPS    Z3, 896(DI)
-	VMOVUPS    1408(SI), Z2
-	VPSRLD     $0x04, Z2, Z2
-	VPANDD     Z0, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z3
-	VMOVUPS    384(SI), Z2
-	VPANDD     Z1, Z2, Z2
-	VPORD      Z2, Z3, Z3
-	VMOVUPS    Z3, 1024(DI)
-	VMOVUPS    1408(SI), Z2
-	VPSRLD     $0x0d, Z2, Z2
-	VPANDD     Z0, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z3
-	VMOVUPS    384(SI), Z2
-	VPSRLD     $0x01, Z2, Z2
-	VPANDD     Z1, Z2, Z2
-	VPORD      Z2, Z3, Z3
-	VMOVUPS    Z3, 1152(DI)
-	VMOVUPS    1408(SI), Z2
-	VPSRLD     $0x16, Z2, Z2
-	VPANDD     Z0, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z3
-	VMOVUPS    384(SI), Z2
-	VPSRLD     $0x02, Z2, Z2
-	VPANDD     Z1, Z2, Z2
-	VPORD      Z2, Z3, Z3
-	VMOVUPS    Z3, 1280(DI)
-	VMOVUPS    1408(SI), Z2
-	VPSRLD     $0x1f, Z2, Z2
-	VMOVUPS    1536(SI), Z3
-	VPSLLD     $0x01, Z3, Z3
-	VPORD      Z3, Z2, Z2
-	VPANDD     Z0, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z3
-	VMOVUPS    384(SI), Z2
-	VPSRLD     $0x03, Z2, Z2
-	VPANDD     Z1, Z2, Z2
-	VPORD      Z2, Z3, Z3
-	VMOVUPS    Z3, 1408(DI)
-	VMOVUPS    1536(SI), Z2
-	VPSRLD     $0x08, Z2, Z2
-	VPANDD     Z0, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z3
-	VMOVUPS    512(SI), Z2
-	VPANDD     Z1, Z2, Z2
-	VPORD      Z2, Z3, Z3
-	VMOVUPS    Z3, 1536(DI)
-	VMOVUPS    1536(SI), Z2
-	VPSRLD     $0x11, Z2, Z2
-	VPANDD     Z0, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z3
-	VMOVUPS    512(SI), Z2
-	VPSRLD     $0x01, Z2, Z2
-	VPANDD     Z1, Z2, Z2
-	VPORD      Z2, Z3, Z3
-	VMOVUPS    Z3, 1664(DI)
-	VMOVUPS    1536(SI), Z2
-	VPSRLD     $0x1a, Z2, Z2
-	VMOVUPS    1664(SI), Z3
-	VPSLLD     $0x06, Z3, Z3
-	VPORD      Z3, Z2, Z2
-	VPANDD     Z0, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z3
-	VMOVUPS    512(SI), Z2
-	VPSRLD     $0x02, Z2, Z2
-	VPANDD     Z1, Z2, Z2
-	VPORD      Z2, Z3, Z3
-	VMOVUPS    Z3, 1792(DI)
-	VMOVUPS    1664(SI), Z2
-	VPSRLD     $0x03, Z2, Z2
-	VPANDD     Z0, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z3
-	VMOVUPS    512(SI), Z2
-	VPSRLD     $0x03, Z2, Z2
-	VPANDD     Z1, Z2, Z2
-	VPORD      Z2, Z3, Z3
-	VMOVUPS    Z3, 1920(DI)
-	VMOVUPS    1664(SI), Z2
-	VPSRLD     $0x0c, Z2, Z2
-	VPANDD     Z0, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z3
-	VMOVUPS    640(SI), Z2
-	VPANDD     Z1, Z2, Z2
-	VPORD      Z2, Z3, Z3
-	VMOVUPS    Z3, 2048(DI)
-	VMOVUPS    1664(SI), Z2
-	VPSRLD     $0x15, Z2, Z2
-	VPANDD     Z0, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z3
-	VMOVUPS    640(SI), Z2
-	VPSRLD     $0x01, Z2, Z2
-	VPANDD     Z1, Z2, Z2
-	VPORD      Z2, Z3, Z3
-	VMOVUPS    Z3, 2176(DI)
-	VMOVUPS    1664(SI), Z2
-	VPSRLD     $0x1e, Z2, Z2
-	VMOVUPS    1792(SI), Z3
-	VPSLLD     $0x02, Z3, Z3
-	VPORD      Z3, Z2, Z2
-	VPANDD     Z0, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z3
-	VMOVUPS    640(SI), Z2
-	VPSRLD     $0x02, Z2, Z2
-	VPANDD     Z1, Z2, Z2
-	VPORD      Z2, Z3, Z3
-	VMOVUPS    Z3, 2304(DI)
-	VMOVUPS    1792(SI), Z2
-	VPSRLD     $0x07, Z2, Z2
-	VPANDD     Z0, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z3
-	VMOVUPS    640(SI), Z2
-	VPSRLD     $0x03, Z2, Z2
-	VPANDD     Z1, Z2, Z2
-	VPORD      Z2, Z3, Z3
-	VMOVUPS    Z3, 2432(DI)
-	VMOVUPS    1792(SI), Z2
-	VPSRLD     $0x10, Z2, Z2
-	VPANDD     Z0, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z3
-	VMOVUPS    768(SI), Z2
-	VPANDD     Z1, Z2, Z2
-	VPORD      Z2, Z3, Z3
-	VMOVUPS    Z3, 2560(DI)
-	VMOVUPS    1792(SI), Z2
-	VPSRLD     $0x19, Z2, Z2
-	VMOVUPS    1920(SI), Z3
-	VPSLLD     $0x07, Z3, Z3
-	VPORD      Z3, Z2, Z2
-	VPANDD     Z0, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z3
-	VMOVUPS    768(SI), Z2
-	VPSRLD     $0x01, Z2, Z2
-	VPANDD     Z1, Z2, Z2
-	VPORD      Z2, Z3, Z3
-	VMOVUPS    Z3, 2688(DI)
-	VMOVUPS    1920(SI), Z2
-	VPSRLD     $0x02, Z2, Z2
-	VPANDD     Z0, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z3
-	VMOVUPS    768(SI), Z2
-	VPSRLD     $0x02, Z2, Z2
-	VPANDD     Z1, Z2, Z2
-	VPORD      Z2, Z3, Z3
-	VMOVUPS    Z3, 2816(DI)
-	VMOVUPS    1920(SI), Z2
-	VPSRLD     $0x0b, Z2, Z2
-	VPANDD     Z0, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z3
-	VMOVUPS    768(SI), Z2
-	VPSRLD     $0x03, Z2, Z2
-	VPANDD     Z1, Z2, Z2
-	VPORD      Z2, Z3, Z3
-	VMOVUPS    Z3, 2944(DI)
-	VMOVUPS    1920(SI), Z2
-	VPSRLD     $0x14, Z2, Z2
-	VPANDD     Z0, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z3
-	VMOVUPS    896(SI), Z2
-	VPANDD     Z1, Z2, Z2
-	VPORD      Z2, Z3, Z3
-	VMOVUPS    Z3, 3072(DI)
-	VMOVUPS    1920(SI), Z2
-	VPSRLD     $0x1d, Z2, Z2
-	VMOVUPS    2048(SI), Z3
-	VPSLLD     $0x03, Z3, Z3
-	VPORD      Z3, Z2, Z2
-	VPANDD     Z0, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z3
-	VMOVUPS    896(SI), Z2
-	VPSRLD     $0x01, Z2, Z2
-	VPANDD     Z1, Z2, Z2
-	VPORD      Z2, Z3, Z3
-	VMOVUPS    Z3, 3200(DI)
-	VMOVUPS    2048(SI), Z2
-	VPSRLD     $0x06, Z2, Z2
-	VPANDD     Z0, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z3
-	VMOVUPS    896(SI), Z2
-	VPSRLD     $0x02, Z2, Z2
-	VPANDD     Z1, Z2, Z2
-	VPORD      Z2, Z3, Z3
-	VMOVUPS    Z3, 3328(DI)
-	VMOVUPS    2048(SI), Z2
-	VPSRLD     $0x0f, Z2, Z2
-	VPANDD     Z0, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z3
-	VMOVUPS    896(SI), Z2
-	VPSRLD     $0x03, Z2, Z2
-	VPANDD     Z1, Z2, Z2
-	VPORD      Z2, Z3, Z3
-	VMOVUPS    Z3, 3456(DI)
-	VMOVUPS    2048(SI), Z2
-	VPSRLD     $0x18, Z2, Z2
-	VMOVUPS    2176(SI), Z3
-	VPSLLD     $0x08, Z3, Z3
-	VPORD      Z3, Z2, Z2
-	VPANDD     Z0, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z3
-	VMOVUPS    1024(SI), Z2
-	VPANDD     Z1, Z2, Z2
-	VPORD      Z2, Z3, Z3
-	VMOVUPS    Z3, 3584(DI)
-	VMOVUPS    2176(SI), Z2
-	VPSRLD     $0x01, Z2, Z2
-	VPANDD     Z0, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z3
-	VMOVUPS    1024(SI), Z2
-	VPSRLD     $0x01, Z2, Z2
-	VPANDD     Z1, Z2, Z2
-	VPORD      Z2, Z3, Z3
-	VMOVUPS    Z3, 3712(DI)
-	VMOVUPS    2176(SI), Z2
-	VPSRLD     $0x0a, Z2, Z2
-	VPANDD     Z0, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z3
-	VMOVUPS    1024(SI), Z2
-	VPSRLD     $0x02, Z2, Z2
-	VPANDD     Z1, Z2, Z2
-	VPORD      Z2, Z3, Z3
-	VMOVUPS    Z3, 3840(DI)
-	VMOVUPS    2176(SI), Z2
-	VPSRLD     $0x13, Z2, Z2
-	VPANDD     Z0, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z3
-	VMOVUPS    1024(SI), Z2
-	VPSRLD     $0x03, Z2, Z2
-	VPANDD     Z1, Z2, Z2
-	VPORD      Z2, Z3, Z3
-	VMOVUPS    Z3, 3968(DI)
-	VMOVUPS    2176(SI), Z2
-	VPSRLD     $0x1c, Z2, Z2
-	VMOVUPS    2304(SI), Z3
-	VPSLLD     $0x04, Z3, Z3
-	VPORD      Z3, Z2, Z2
-	VPANDD     Z0, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z3
-	VMOVUPS    1152(SI), Z2
-	VPANDD     Z1, Z2, Z2
-	VPORD      Z2, Z3, Z3
-	VMOVUPS    Z3, 4096(DI)
-	VMOVUPS    2304(SI), Z2
-	VPSRLD     $0x05, Z2, Z2
-	VPANDD     Z0, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z3
-	VMOVUPS    1152(SI), Z2
-	VPSRLD     $0x01, Z2, Z2
-	VPANDD     Z1, Z2, Z2
-	VPORD      Z2, Z3, Z3
-	VMOVUPS    Z3, 4224(DI)
-	VMOVUPS    2304(SI), Z2
-	VPSRLD     $0x0e, Z2, Z2
-	VPANDD     Z0, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z3
-	VMOVUPS    1152(SI), Z2
-	VPSRLD     $0x02, Z2, Z2
-	VPANDD     Z1, Z2, Z2
-	VPORD      Z2, Z3, Z3
-	VMOVUPS    Z3, 4352(DI)
-	VMOVUPS    2304(SI), Z2
-	VPSRLD     $0x17, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z3
-	VMOVUPS    1152(SI), Z2
-	VPSRLD     $0x03, Z2, Z2
-	VPANDD     Z1, Z2, Z2
-	VPORD      Z2, Z3, Z3
-	VMOVUPS    Z3, 4480(DI)
-	ADDQ       $+64, SI
-	ADDQ       $+64, DI
-	DECQ       R8
-	JNZ        half185
-	ADDQ       $+2496, CX
-	ADDQ       $+4672, AX
-	DECQ       BX
-	JNZ        block184
+rows230:
+	VMOVUPS (SI), Y2
+	VPAND   lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPADDD  Y2, Y2, Y2
+	VPOR    lanes8_01010101<>+0(SB), Y2, Y2
+	VMOVUPS Y2, (DI)
+	VMOVUPS (SI), Y2
+	VPSRLD  $0x04, Y2, Y2
+	VPAND   lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPADDD  Y2, Y2, Y2
+	VPOR    lanes8_01010101<>+0(SB), Y2, Y2
+	VMOVUPS Y2, 128(DI)
+	VMOVUPS 128(SI), Y2
+	VPAND   lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPADDD  Y2, Y2, Y2
+	VPOR    lanes8_01010101<>+0(SB), Y2, Y2
+	VMOVUPS Y2, 256(DI)
+	VMOVUPS 128(SI), Y2
+	VPSRLD  $0x04, Y2, Y2
+	VPAND   lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPADDD  Y2, Y2, Y2
+	VPOR    lanes8_01010101<>+0(SB), Y2, Y2
+	VMOVUPS Y2, 384(DI)
+	LEAQ    512(DI), R9
+	LEAQ    (SI), R10
+	VMOVUPS 1280(R10), Y2
+	VPAND   Y0, Y2, Y2
+	VMOVUPS Y2, (R9)
+	VMOVUPS 1280(R10), Y2
+	VPSRLD  $0x09, Y2, Y2
+	VPAND   Y0, Y2, Y2
+	VMOVUPS Y2, 128(R9)
+	VMOVUPS 1280(R10), Y2
+	VPSRLD  $0x12, Y2, Y2
+	VPAND   Y0, Y2, Y2
+	VMOVUPS Y2, 256(R9)
+	VMOVUPS 1280(R10), Y2
+	VPSRLD  $0x1b, Y2, Y2
+	VMOVUPS 1408(R10), Y3
+	VPSLLD  $0x05, Y3, Y3
+	VPOR    Y3, Y2, Y2
+	VPAND   Y0, Y2, Y2
+	VMOVUPS Y2, 384(R9)
+	VMOVUPS 1408(R10), Y2
+	VPSRLD  $0x04, Y2, Y2
+	VPAND   Y0, Y2, Y2
+	VMOVUPS Y2, 512(R9)
+	VMOVUPS 1408(R10), Y2
+	VPSRLD  $0x0d, Y2, Y2
+	VPAND   Y0, Y2, Y2
+	VMOVUPS Y2, 640(R9)
+	VMOVUPS 1408(R10), Y2
+	VPSRLD  $0x16, Y2, Y2
+	VPAND   Y0, Y2, Y2
+	VMOVUPS Y2, 768(R9)
+	VMOVUPS 1408(R10), Y2
+	VPSRLD  $0x1f, Y2, Y2
+	VMOVUPS 1536(R10), Y3
+	VPSLLD  $0x01, Y3, Y3
+	VPOR    Y3, Y2, Y2
+	VPAND   Y0, Y2, Y2
+	VMOVUPS Y2, 896(R9)
+	VMOVUPS 1536(R10), Y2
+	VPSRLD  $0x08, Y2, Y2
+	VPAND   Y0, Y2, Y2
+	VMOVUPS Y2, 1024(R9)
+	VMOVUPS 1536(R10), Y2
+	VPSRLD  $0x11, Y2, Y2
+	VPAND   Y0, Y2, Y2
+	VMOVUPS Y2, 1152(R9)
+	VMOVUPS 1536(R10), Y2
+	VPSRLD  $0x1a, Y2, Y2
+	VMOVUPS 1664(R10), Y3
+	VPSLLD  $0x06, Y3, Y3
+	VPOR    Y3, Y2, Y2
+	VPAND   Y0, Y2, Y2
+	VMOVUPS Y2, 1280(R9)
+	VMOVUPS 1664(R10), Y2
+	VPSRLD  $0x03, Y2, Y2
+	VPAND   Y0, Y2, Y2
+	VMOVUPS Y2, 1408(R9)
+	VMOVUPS 1664(R10), Y2
+	VPSRLD  $0x0c, Y2, Y2
+	VPAND   Y0, Y2, Y2
+	VMOVUPS Y2, 1536(R9)
+	VMOVUPS 1664(R10), Y2
+	VPSRLD  $0x15, Y2, Y2
+	VPAND   Y0, Y2, Y2
+	VMOVUPS Y2, 1664(R9)
+	VMOVUPS 1664(R10), Y2
+	VPSRLD  $0x1e, Y2, Y2
+	VMOVUPS 1792(R10), Y3
+	VPSLLD  $0x02, Y3, Y3
+	VPOR    Y3, Y2, Y2
+	VPAND   Y0, Y2, Y2
+	VMOVUPS Y2, 1792(R9)
+	VMOVUPS 1792(R10), Y2
+	VPSRLD  $0x07, Y2, Y2
+	VPAND   Y0, Y2, Y2
+	VMOVUPS Y2, 1920(R9)
+	VMOVUPS 1792(R10), Y2
+	VPSRLD  $0x10, Y2, Y2
+	VPAND   Y0, Y2, Y2
+	VMOVUPS Y2, 2048(R9)
+	VMOVUPS 1792(R10), Y2
+	VPSRLD  $0x19, Y2, Y2
+	VMOVUPS 1920(R10), Y3
+	VPSLLD  $0x07, Y3, Y3
+	VPOR    Y3, Y2, Y2
+	VPAND   Y0, Y2, Y2
+	VMOVUPS Y2, 2176(R9)
+	VMOVUPS 1920(R10), Y2
+	VPSRLD  $0x02, Y2, Y2
+	VPAND   Y0, Y2, Y2
+	VMOVUPS Y2, 2304(R9)
+	VMOVUPS 1920(R10), Y2
+	VPSRLD  $0x0b, Y2, Y2
+	VPAND   Y0, Y2, Y2
+	VMOVUPS Y2, 2432(R9)
+	VMOVUPS 1920(R10), Y2
+	VPSRLD  $0x14, Y2, Y2
+	VPAND   Y0, Y2, Y2
+	VMOVUPS Y2, 2560(R9)
+	VMOVUPS 1920(R10), Y2
+	VPSRLD  $0x1d, Y2, Y2
+	VMOVUPS 2048(R10), Y3
+	VPSLLD  $0x03, Y3, Y3
+	VPOR    Y3, Y2, Y2
+	VPAND   Y0, Y2, Y2
+	VMOVUPS Y2, 2688(R9)
+	VMOVUPS 2048(R10), Y2
+	VPSRLD  $0x06, Y2, Y2
+	VPAND   Y0, Y2, Y2
+	VMOVUPS Y2, 2816(R9)
+	VMOVUPS 2048(R10), Y2
+	VPSRLD  $0x0f, Y2, Y2
+	VPAND   Y0, Y2, Y2
+	VMOVUPS Y2, 2944(R9)
+	VMOVUPS 2048(R10), Y2
+	VPSRLD  $0x18, Y2, Y2
+	VMOVUPS 2176(R10), Y3
+	VPSLLD  $0x08, Y3, Y3
+	VPOR    Y3, Y2, Y2
+	VPAND   Y0, Y2, Y2
+	VMOVUPS Y2, 3072(R9)
+	VMOVUPS 2176(R10), Y2
+	VPSRLD  $0x01, Y2, Y2
+	VPAND   Y0, Y2, Y2
+	VMOVUPS Y2, 3200(R9)
+	VMOVUPS 2176(R10), Y2
+	VPSRLD  $0x0a, Y2, Y2
+	VPAND   Y0, Y2, Y2
+	VMOVUPS Y2, 3328(R9)
+	VMOVUPS 2176(R10), Y2
+	VPSRLD  $0x13, Y2, Y2
+	VPAND   Y0, Y2, Y2
+	VMOVUPS Y2, 3456(R9)
+	VMOVUPS 2176(R10), Y2
+	VPSRLD  $0x1c, Y2, Y2
+	VMOVUPS 2304(R10), Y3
+	VPSLLD  $0x04, Y3, Y3
+	VPOR    Y3, Y2, Y2
+	VPAND   Y0, Y2, Y2
+	VMOVUPS Y2, 3584(R9)
+	VMOVUPS 2304(R10), Y2
+	VPSRLD  $0x05, Y2, Y2
+	VPAND   Y0, Y2, Y2
+	VMOVUPS Y2, 3712(R9)
+	VMOVUPS 2304(R10), Y2
+	VPSRLD  $0x0e, Y2, Y2
+	VPAND   Y0, Y2, Y2
+	VMOVUPS Y2, 3840(R9)
+	VMOVUPS 2304(R10), Y2
+	VPSRLD  $0x17, Y2, Y2
+	VMOVUPS Y2, 3968(R9)
+	ADDQ    $+4096, R9
+	ADDQ    $+1152, R10
+	LEAQ    512(DI), R9
+	LEAQ    256(SI), R10
+	MOVQ    $+8, R11
+
+chunk231:
+	MOVWLZX      (R9), R12
+	VBROADCASTSS (DX)(R12*4), Y2
+	MOVWLZX      4(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x02, Y3, Y2, Y2
+	MOVWLZX      8(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x04, Y3, Y2, Y2
+	MOVWLZX      12(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x08, Y3, Y2, Y2
+	MOVWLZX      16(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x10, Y3, Y2, Y2
+	MOVWLZX      20(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x20, Y3, Y2, Y2
+	MOVWLZX      24(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x40, Y3, Y2, Y2
+	MOVWLZX      28(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x80, Y3, Y2, Y2
+	VMOVUPS      (R10), Y3
+	VPAND        Y1, Y3, Y3
+	VPOR         Y3, Y2, Y2
+	VMOVUPS      Y2, (R9)
+	MOVWLZX      128(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y2
+	MOVWLZX      132(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x02, Y3, Y2, Y2
+	MOVWLZX      136(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x04, Y3, Y2, Y2
+	MOVWLZX      140(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x08, Y3, Y2, Y2
+	MOVWLZX      144(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x10, Y3, Y2, Y2
+	MOVWLZX      148(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x20, Y3, Y2, Y2
+	MOVWLZX      152(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x40, Y3, Y2, Y2
+	MOVWLZX      156(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x80, Y3, Y2, Y2
+	VMOVUPS      (R10), Y3
+	VPSRLD       $0x01, Y3, Y3
+	VPAND        Y1, Y3, Y3
+	VPOR         Y3, Y2, Y2
+	VMOVUPS      Y2, 128(R9)
+	MOVWLZX      256(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y2
+	MOVWLZX      260(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x02, Y3, Y2, Y2
+	MOVWLZX      264(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x04, Y3, Y2, Y2
+	MOVWLZX      268(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x08, Y3, Y2, Y2
+	MOVWLZX      272(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x10, Y3, Y2, Y2
+	MOVWLZX      276(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x20, Y3, Y2, Y2
+	MOVWLZX      280(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x40, Y3, Y2, Y2
+	MOVWLZX      284(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x80, Y3, Y2, Y2
+	VMOVUPS      (R10), Y3
+	VPSRLD       $0x02, Y3, Y3
+	VPAND        Y1, Y3, Y3
+	VPOR         Y3, Y2, Y2
+	VMOVUPS      Y2, 256(R9)
+	MOVWLZX      384(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y2
+	MOVWLZX      388(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x02, Y3, Y2, Y2
+	MOVWLZX      392(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x04, Y3, Y2, Y2
+	MOVWLZX      396(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x08, Y3, Y2, Y2
+	MOVWLZX      400(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x10, Y3, Y2, Y2
+	MOVWLZX      404(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x20, Y3, Y2, Y2
+	MOVWLZX      408(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x40, Y3, Y2, Y2
+	MOVWLZX      412(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x80, Y3, Y2, Y2
+	VMOVUPS      (R10), Y3
+	VPSRLD       $0x03, Y3, Y3
+	VPAND        Y1, Y3, Y3
+	VPOR         Y3, Y2, Y2
+	VMOVUPS      Y2, 384(R9)
+	ADDQ         $+512, R9
+	ADDQ         $+128, R10
+	DECQ         R11
+	JNZ          chunk231
+	ADDQ         $+32, SI
+	ADDQ         $+32, DI
+	DECQ         R8
+	JNZ          rows230
+	ADDQ         $+2496, CX
+	ADDQ         $+4672, AX
+	DECQ         BX
+	JNZ          block229
 	VZEROUPPER
 	RET
 
 // func lookUpIQ2_XXSAVX512(dst *byte, panel *byte, words *uint32, blocks int)
-// Requires: AVX, AVX512DQ, AVX512F, MMX+
+// Requires: AVX, AVX2, MMX+
 TEXT ·lookUpIQ2_XXSAVX512(SB), $0-32
 	MOVQ    dst+0(FP), AX
 	MOVQ    panel+8(FP), CX
 	MOVQ    words+16(FP), DX
-	VMOVUPS lanes16_000000ff<>+0(SB), Z0
-	VMOVUPS lanes16_11111111<>+0(SB), Z1
+	VMOVUPS lanes8_000000ff<>+0(SB), Y0
+	VMOVUPS lanes8_11111111<>+0(SB), Y1
 	MOVQ    blocks+24(FP), BX
 
-block186:
+block232:
 	PREFETCHT0 2048(CX)
 	PREFETCHT0 2112(CX)
 	PREFETCHT0 2176(CX)
@@ -44702,370 +34874,185 @@ block186:
 	VMOVUPS    Y2, 32(AX)
 	LEAQ       64(CX), SI
 	LEAQ       64(AX), DI
-	MOVQ       $+2, R8
+	MOVQ       $+4, R8
 
-half187:
-	VMOVUPS    (SI), Z2
-	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
-	VPADDD     Z2, Z2, Z2
-	VPORD      lanes16_01010101<>+0(SB), Z2, Z2
-	VMOVUPS    Z2, (DI)
-	VMOVUPS    (SI), Z2
-	VPSRLD     $0x04, Z2, Z2
-	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
-	VPADDD     Z2, Z2, Z2
-	VPORD      lanes16_01010101<>+0(SB), Z2, Z2
-	VMOVUPS    Z2, 128(DI)
-	VMOVUPS    1152(SI), Z2
-	VPANDD     Z0, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z3
-	VMOVUPS    128(SI), Z2
-	VPANDD     Z1, Z2, Z2
-	VPORD      Z2, Z3, Z3
-	VMOVUPS    Z3, 256(DI)
-	VMOVUPS    1152(SI), Z2
-	VPSRLD     $0x08, Z2, Z2
-	VPANDD     Z0, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z3
-	VMOVUPS    128(SI), Z2
-	VPSRLD     $0x01, Z2, Z2
-	VPANDD     Z1, Z2, Z2
-	VPORD      Z2, Z3, Z3
-	VMOVUPS    Z3, 384(DI)
-	VMOVUPS    1152(SI), Z2
-	VPSRLD     $0x10, Z2, Z2
-	VPANDD     Z0, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z3
-	VMOVUPS    128(SI), Z2
-	VPSRLD     $0x02, Z2, Z2
-	VPANDD     Z1, Z2, Z2
-	VPORD      Z2, Z3, Z3
-	VMOVUPS    Z3, 512(DI)
-	VMOVUPS    1152(SI), Z2
-	VPSRLD     $0x18, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z3
-	VMOVUPS    128(SI), Z2
-	VPSRLD     $0x03, Z2, Z2
-	VPANDD     Z1, Z2, Z2
-	VPORD      Z2, Z3, Z3
-	VMOVUPS    Z3, 640(DI)
-	VMOVUPS    1280(SI), Z2
-	VPANDD     Z0, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z3
-	VMOVUPS    256(SI), Z2
-	VPANDD     Z1, Z2, Z2
-	VPORD      Z2, Z3, Z3
-	VMOVUPS    Z3, 768(DI)
-	VMOVUPS    1280(SI), Z2
-	VPSRLD     $0x08, Z2, Z2
-	VPANDD     Z0, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z3
-	VMOVUPS    256(SI), Z2
-	VPSRLD     $0x01, Z2, Z2
-	VPANDD     Z1, Z2, Z2
-	VPORD      Z2, Z3, Z3
-	VMOVUPS    Z3, 896(DI)
-	VMOVUPS    1280(SI), Z2
-	VPSRLD     $0x10, Z2, Z2
-	VPANDD     Z0, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z3
-	VMOVUPS    256(SI), Z2
-	VPSRLD     $0x02, Z2, Z2
-	VPANDD     Z1, Z2, Z2
-	VPORD      Z2, Z3, Z3
-	VMOVUPS    Z3, 1024(DI)
-	VMOVUPS    1280(SI), Z2
-	VPSRLD     $0x18, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z3
-	VMOVUPS    256(SI), Z2
-	VPSRLD     $0x03, Z2, Z2
-	VPANDD     Z1, Z2, Z2
-	VPORD      Z2, Z3, Z3
-	VMOVUPS    Z3, 1152(DI)
-	VMOVUPS    1408(SI), Z2
-	VPANDD     Z0, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z3
-	VMOVUPS    384(SI), Z2
-	VPANDD     Z1, Z2, Z2
-	VPORD      Z2, Z3, Z3
-	VMOVUPS    Z3, 1280(DI)
-	VMOVUPS    1408(SI), Z2
-	VPSRLD     $0x08, Z2, Z2
-	VPANDD     Z0, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z3
-	VMOVUPS    384(SI), Z2
-	VPSRLD     $0x01, Z2, Z2
-	VPANDD     Z1, Z2, Z2
-	VPORD      Z2, Z3, Z3
-	VMOVUPS    Z3, 1408(DI)
-	VMOVUPS    1408(SI), Z2
-	VPSRLD     $0x10, Z2, Z2
-	VPANDD     Z0, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z3
-	VMOVUPS    384(SI), Z2
-	VPSRLD     $0x02, Z2, Z2
-	VPANDD     Z1, Z2, Z2
-	VPORD      Z2, Z3, Z3
-	VMOVUPS    Z3, 1536(DI)
-	VMOVUPS    1408(SI), Z2
-	VPSRLD     $0x18, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z3
-	VMOVUPS    384(SI), Z2
-	VPSRLD     $0x03, Z2, Z2
-	VPANDD     Z1, Z2, Z2
-	VPORD      Z2, Z3, Z3
-	VMOVUPS    Z3, 1664(DI)
-	VMOVUPS    1536(SI), Z2
-	VPANDD     Z0, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z3
-	VMOVUPS    512(SI), Z2
-	VPANDD     Z1, Z2, Z2
-	VPORD      Z2, Z3, Z3
-	VMOVUPS    Z3, 1792(DI)
-	VMOVUPS    1536(SI), Z2
-	VPSRLD     $0x08, Z2, Z2
-	VPANDD     Z0, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z3
-	VMOVUPS    512(SI), Z2
-	VPSRLD     $0x01, Z2, Z2
-	VPANDD     Z1, Z2, Z2
-	VPORD      Z2, Z3, Z3
-	VMOVUPS    Z3, 1920(DI)
-	VMOVUPS    1536(SI), Z2
-	VPSRLD     $0x10, Z2, Z2
-	VPANDD     Z0, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z3
-	VMOVUPS    512(SI), Z2
-	VPSRLD     $0x02, Z2, Z2
-	VPANDD     Z1, Z2, Z2
-	VPORD      Z2, Z3, Z3
-	VMOVUPS    Z3, 2048(DI)
-	VMOVUPS    1536(SI), Z2
-	VPSRLD     $0x18, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z3
-	VMOVUPS    512(SI), Z2
-	VPSRLD     $0x03, Z2, Z2
-	VPANDD     Z1, Z2, Z2
-	VPORD      Z2, Z3, Z3
-	VMOVUPS    Z3, 2176(DI)
-	VMOVUPS    1664(SI), Z2
-	VPANDD     Z0, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z3
-	VMOVUPS    640(SI), Z2
-	VPANDD     Z1, Z2, Z2
-	VPORD      Z2, Z3, Z3
-	VMOVUPS    Z3, 2304(DI)
-	VMOVUPS    1664(SI), Z2
-	VPSRLD     $0x08, Z2, Z2
-	VPANDD     Z0, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z3
-	VMOVUPS    640(SI), Z2
-	VPSRLD     $0x01, Z2, Z2
-	VPANDD     Z1, Z2, Z2
-	VPORD      Z2, Z3, Z3
-	VMOVUPS    Z3, 2432(DI)
-	VMOVUPS    1664(SI), Z2
-	VPSRLD     $0x10, Z2, Z2
-	VPANDD     Z0, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z3
-	VMOVUPS    640(SI), Z2
-	VPSRLD     $0x02, Z2, Z2
-	VPANDD     Z1, Z2, Z2
-	VPORD      Z2, Z3, Z3
-	VMOVUPS    Z3, 2560(DI)
-	VMOVUPS    1664(SI), Z2
-	VPSRLD     $0x18, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z3
-	VMOVUPS    640(SI), Z2
-	VPSRLD     $0x03, Z2, Z2
-	VPANDD     Z1, Z2, Z2
-	VPORD      Z2, Z3, Z3
-	VMOVUPS    Z3, 2688(DI)
-	VMOVUPS    1792(SI), Z2
-	VPANDD     Z0, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z3
-	VMOVUPS    768(SI), Z2
-	VPANDD     Z1, Z2, Z2
-	VPORD      Z2, Z3, Z3
-	VMOVUPS    Z3, 2816(DI)
-	VMOVUPS    1792(SI), Z2
-	VPSRLD     $0x08, Z2, Z2
-	VPANDD     Z0, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z3
-	VMOVUPS    768(SI), Z2
-	VPSRLD     $0x01, Z2, Z2
-	VPANDD     Z1, Z2, Z2
-	VPORD      Z2, Z3, Z3
-	VMOVUPS    Z3, 2944(DI)
-	VMOVUPS    1792(SI), Z2
-	VPSRLD     $0x10, Z2, Z2
-	VPANDD     Z0, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z3
-	VMOVUPS    768(SI), Z2
-	VPSRLD     $0x02, Z2, Z2
-	VPANDD     Z1, Z2, Z2
-	VPORD      Z2, Z3, Z3
-	VMOVUPS    Z3, 3072(DI)
-	VMOVUPS    1792(SI), Z2
-	VPSRLD     $0x18, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z3
-	VMOVUPS    768(SI), Z2
-	VPSRLD     $0x03, Z2, Z2
-	VPANDD     Z1, Z2, Z2
-	VPORD      Z2, Z3, Z3
-	VMOVUPS    Z3, 3200(DI)
-	VMOVUPS    1920(SI), Z2
-	VPANDD     Z0, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z3
-	VMOVUPS    896(SI), Z2
-	VPANDD     Z1, Z2, Z2
-	VPORD      Z2, Z3, Z3
-	VMOVUPS    Z3, 3328(DI)
-	VMOVUPS    1920(SI), Z2
-	VPSRLD     $0x08, Z2, Z2
-	VPANDD     Z0, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z3
-	VMOVUPS    896(SI), Z2
-	VPSRLD     $0x01, Z2, Z2
-	VPANDD     Z1, Z2, Z2
-	VPORD      Z2, Z3, Z3
-	VMOVUPS    Z3, 3456(DI)
-	VMOVUPS    1920(SI), Z2
-	VPSRLD     $0x10, Z2, Z2
-	VPANDD     Z0, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z3
-	VMOVUPS    896(SI), Z2
-	VPSRLD     $0x02, Z2, Z2
-	VPANDD     Z1, Z2, Z2
-	VPORD      Z2, Z3, Z3
-	VMOVUPS    Z3, 3584(DI)
-	VMOVUPS    1920(SI), Z2
-	VPSRLD     $0x18, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z3
-	VMOVUPS    896(SI), Z2
-	VPSRLD     $0x03, Z2, Z2
-	VPANDD     Z1, Z2, Z2
-	VPORD      Z2, Z3, Z3
-	VMOVUPS    Z3, 3712(DI)
-	VMOVUPS    2048(SI), Z2
-	VPANDD     Z0, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z3
-	VMOVUPS    1024(SI), Z2
-	VPANDD     Z1, Z2, Z2
-	VPORD      Z2, Z3, Z3
-	VMOVUPS    Z3, 3840(DI)
-	VMOVUPS    2048(SI), Z2
-	VPSRLD     $0x08, Z2, Z2
-	VPANDD     Z0, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z3
-	VMOVUPS    1024(SI), Z2
-	VPSRLD     $0x01, Z2, Z2
-	VPANDD     Z1, Z2, Z2
-	VPORD      Z2, Z3, Z3
-	VMOVUPS    Z3, 3968(DI)
-	VMOVUPS    2048(SI), Z2
-	VPSRLD     $0x10, Z2, Z2
-	VPANDD     Z0, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z3
-	VMOVUPS    1024(SI), Z2
-	VPSRLD     $0x02, Z2, Z2
-	VPANDD     Z1, Z2, Z2
-	VPORD      Z2, Z3, Z3
-	VMOVUPS    Z3, 4096(DI)
-	VMOVUPS    2048(SI), Z2
-	VPSRLD     $0x18, Z2, Z2
-	VXORPS     Z3, Z3, Z3
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z2*4), K1, Z3
-	VMOVUPS    1024(SI), Z2
-	VPSRLD     $0x03, Z2, Z2
-	VPANDD     Z1, Z2, Z2
-	VPORD      Z2, Z3, Z3
-	VMOVUPS    Z3, 4224(DI)
-	ADDQ       $+64, SI
-	ADDQ       $+64, DI
-	DECQ       R8
-	JNZ        half187
-	ADDQ       $+2240, CX
-	ADDQ       $+4416, AX
-	DECQ       BX
-	JNZ        block186
+rows233:
+	VMOVUPS (SI), Y2
+	VPAND   lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPADDD  Y2, Y2, Y2
+	VPOR    lanes8_01010101<>+0(SB), Y2, Y2
+	VMOVUPS Y2, (DI)
+	VMOVUPS (SI), Y2
+	VPSRLD  $0x04, Y2, Y2
+	VPAND   lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPADDD  Y2, Y2, Y2
+	VPOR    lanes8_01010101<>+0(SB), Y2, Y2
+	VMOVUPS Y2, 128(DI)
+	LEAQ    256(DI), R9
+	LEAQ    (SI), R10
+	MOVQ    $+8, R11
+
+spread234:
+	VMOVUPS 1152(R10), Y2
+	VPAND   Y0, Y2, Y2
+	VMOVUPS Y2, (R9)
+	VMOVUPS 1152(R10), Y2
+	VPSRLD  $0x08, Y2, Y2
+	VPAND   Y0, Y2, Y2
+	VMOVUPS Y2, 128(R9)
+	VMOVUPS 1152(R10), Y2
+	VPSRLD  $0x10, Y2, Y2
+	VPAND   Y0, Y2, Y2
+	VMOVUPS Y2, 256(R9)
+	VMOVUPS 1152(R10), Y2
+	VPSRLD  $0x18, Y2, Y2
+	VMOVUPS Y2, 384(R9)
+	ADDQ    $+512, R9
+	ADDQ    $+128, R10
+	DECQ    R11
+	JNZ     spread234
+	LEAQ    256(DI), R9
+	LEAQ    128(SI), R10
+	MOVQ    $+8, R11
+
+chunk235:
+	MOVWLZX      (R9), R12
+	VBROADCASTSS (DX)(R12*4), Y2
+	MOVWLZX      4(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x02, Y3, Y2, Y2
+	MOVWLZX      8(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x04, Y3, Y2, Y2
+	MOVWLZX      12(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x08, Y3, Y2, Y2
+	MOVWLZX      16(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x10, Y3, Y2, Y2
+	MOVWLZX      20(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x20, Y3, Y2, Y2
+	MOVWLZX      24(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x40, Y3, Y2, Y2
+	MOVWLZX      28(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x80, Y3, Y2, Y2
+	VMOVUPS      (R10), Y3
+	VPAND        Y1, Y3, Y3
+	VPOR         Y3, Y2, Y2
+	VMOVUPS      Y2, (R9)
+	MOVWLZX      128(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y2
+	MOVWLZX      132(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x02, Y3, Y2, Y2
+	MOVWLZX      136(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x04, Y3, Y2, Y2
+	MOVWLZX      140(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x08, Y3, Y2, Y2
+	MOVWLZX      144(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x10, Y3, Y2, Y2
+	MOVWLZX      148(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x20, Y3, Y2, Y2
+	MOVWLZX      152(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x40, Y3, Y2, Y2
+	MOVWLZX      156(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x80, Y3, Y2, Y2
+	VMOVUPS      (R10), Y3
+	VPSRLD       $0x01, Y3, Y3
+	VPAND        Y1, Y3, Y3
+	VPOR         Y3, Y2, Y2
+	VMOVUPS      Y2, 128(R9)
+	MOVWLZX      256(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y2
+	MOVWLZX      260(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x02, Y3, Y2, Y2
+	MOVWLZX      264(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x04, Y3, Y2, Y2
+	MOVWLZX      268(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x08, Y3, Y2, Y2
+	MOVWLZX      272(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x10, Y3, Y2, Y2
+	MOVWLZX      276(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x20, Y3, Y2, Y2
+	MOVWLZX      280(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x40, Y3, Y2, Y2
+	MOVWLZX      284(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x80, Y3, Y2, Y2
+	VMOVUPS      (R10), Y3
+	VPSRLD       $0x02, Y3, Y3
+	VPAND        Y1, Y3, Y3
+	VPOR         Y3, Y2, Y2
+	VMOVUPS      Y2, 256(R9)
+	MOVWLZX      384(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y2
+	MOVWLZX      388(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x02, Y3, Y2, Y2
+	MOVWLZX      392(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x04, Y3, Y2, Y2
+	MOVWLZX      396(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x08, Y3, Y2, Y2
+	MOVWLZX      400(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x10, Y3, Y2, Y2
+	MOVWLZX      404(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x20, Y3, Y2, Y2
+	MOVWLZX      408(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x40, Y3, Y2, Y2
+	MOVWLZX      412(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y3
+	VPBLENDD     $0x80, Y3, Y2, Y2
+	VMOVUPS      (R10), Y3
+	VPSRLD       $0x03, Y3, Y3
+	VPAND        Y1, Y3, Y3
+	VPOR         Y3, Y2, Y2
+	VMOVUPS      Y2, 384(R9)
+	ADDQ         $+512, R9
+	ADDQ         $+128, R10
+	DECQ         R11
+	JNZ          chunk235
+	ADDQ         $+32, SI
+	ADDQ         $+32, DI
+	DECQ         R8
+	JNZ          rows233
+	ADDQ         $+2240, CX
+	ADDQ         $+4416, AX
+	DECQ         BX
+	JNZ          block232
 	VZEROUPPER
 	RET
 
 // func lookUpIQ1_MAVX512(dst *byte, panel *byte, words *uint32, blocks int)
-// Requires: AVX, AVX512DQ, AVX512F, MMX+
+// Requires: AVX, AVX2, MMX+
 TEXT ·lookUpIQ1_MAVX512(SB), $0-32
 	MOVQ    dst+0(FP), AX
 	MOVQ    panel+8(FP), CX
 	MOVQ    words+16(FP), DX
-	VMOVUPS lanes16_00000fff<>+0(SB), Z0
-	VMOVUPS lanes16_11111111<>+0(SB), Z1
+	VMOVUPS lanes8_00000fff<>+0(SB), Y0
+	VMOVUPS lanes8_11111111<>+0(SB), Y1
 	MOVQ    blocks+24(FP), BX
 
-block188:
+block236:
 	PREFETCHT0 2048(CX)
 	PREFETCHT0 2112(CX)
 	PREFETCHT0 2176(CX)
@@ -45101,303 +35088,209 @@ block188:
 	VMOVUPS    Y1, 32(AX)
 	LEAQ       64(CX), SI
 	LEAQ       64(AX), DI
-	MOVQ       $+2, R8
+	MOVQ       $+4, R8
 
-half189:
-	VMOVUPS    (SI), Z1
-	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z1, Z1
-	VPADDD     Z1, Z1, Z1
-	VPORD      lanes16_01010101<>+0(SB), Z1, Z1
-	VMOVUPS    Z1, (DI)
-	VMOVUPS    (SI), Z1
-	VPSRLD     $0x04, Z1, Z1
-	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z1, Z1
-	VPADDD     Z1, Z1, Z1
-	VPORD      lanes16_01010101<>+0(SB), Z1, Z1
-	VMOVUPS    Z1, 128(DI)
-	VMOVUPS    128(SI), Z1
-	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z1, Z1
-	VPADDD     Z1, Z1, Z1
-	VPORD      lanes16_01010101<>+0(SB), Z1, Z1
-	VMOVUPS    Z1, 256(DI)
-	VMOVUPS    128(SI), Z1
-	VPSRLD     $0x04, Z1, Z1
-	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z1, Z1
-	VPADDD     Z1, Z1, Z1
-	VPORD      lanes16_01010101<>+0(SB), Z1, Z1
-	VMOVUPS    Z1, 384(DI)
-	VMOVUPS    256(SI), Z1
-	VPANDD     Z0, Z1, Z1
-	VXORPS     Z2, Z2, Z2
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z1*4), K1, Z2
-	VMOVUPS    Z2, 512(DI)
-	VMOVUPS    256(SI), Z1
-	VPSRLD     $0x0c, Z1, Z1
-	VPANDD     Z0, Z1, Z1
-	VXORPS     Z2, Z2, Z2
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z1*4), K1, Z2
-	VMOVUPS    Z2, 640(DI)
-	VMOVUPS    256(SI), Z1
-	VPSRLD     $0x18, Z1, Z1
-	VMOVUPS    384(SI), Z2
-	VPSLLD     $0x08, Z2, Z2
-	VPORD      Z2, Z1, Z1
-	VPANDD     Z0, Z1, Z1
-	VXORPS     Z2, Z2, Z2
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z1*4), K1, Z2
-	VMOVUPS    Z2, 768(DI)
-	VMOVUPS    384(SI), Z1
-	VPSRLD     $0x04, Z1, Z1
-	VPANDD     Z0, Z1, Z1
-	VXORPS     Z2, Z2, Z2
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z1*4), K1, Z2
-	VMOVUPS    Z2, 896(DI)
-	VMOVUPS    384(SI), Z1
-	VPSRLD     $0x10, Z1, Z1
-	VPANDD     Z0, Z1, Z1
-	VXORPS     Z2, Z2, Z2
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z1*4), K1, Z2
-	VMOVUPS    Z2, 1024(DI)
-	VMOVUPS    384(SI), Z1
-	VPSRLD     $0x1c, Z1, Z1
-	VMOVUPS    512(SI), Z2
-	VPSLLD     $0x04, Z2, Z2
-	VPORD      Z2, Z1, Z1
-	VPANDD     Z0, Z1, Z1
-	VXORPS     Z2, Z2, Z2
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z1*4), K1, Z2
-	VMOVUPS    Z2, 1152(DI)
-	VMOVUPS    512(SI), Z1
-	VPSRLD     $0x08, Z1, Z1
-	VPANDD     Z0, Z1, Z1
-	VXORPS     Z2, Z2, Z2
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z1*4), K1, Z2
-	VMOVUPS    Z2, 1280(DI)
-	VMOVUPS    512(SI), Z1
-	VPSRLD     $0x14, Z1, Z1
-	VXORPS     Z2, Z2, Z2
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z1*4), K1, Z2
-	VMOVUPS    Z2, 1408(DI)
-	VMOVUPS    640(SI), Z1
-	VPANDD     Z0, Z1, Z1
-	VXORPS     Z2, Z2, Z2
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z1*4), K1, Z2
-	VMOVUPS    Z2, 1536(DI)
-	VMOVUPS    640(SI), Z1
-	VPSRLD     $0x0c, Z1, Z1
-	VPANDD     Z0, Z1, Z1
-	VXORPS     Z2, Z2, Z2
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z1*4), K1, Z2
-	VMOVUPS    Z2, 1664(DI)
-	VMOVUPS    640(SI), Z1
-	VPSRLD     $0x18, Z1, Z1
-	VMOVUPS    768(SI), Z2
-	VPSLLD     $0x08, Z2, Z2
-	VPORD      Z2, Z1, Z1
-	VPANDD     Z0, Z1, Z1
-	VXORPS     Z2, Z2, Z2
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z1*4), K1, Z2
-	VMOVUPS    Z2, 1792(DI)
-	VMOVUPS    768(SI), Z1
-	VPSRLD     $0x04, Z1, Z1
-	VPANDD     Z0, Z1, Z1
-	VXORPS     Z2, Z2, Z2
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z1*4), K1, Z2
-	VMOVUPS    Z2, 1920(DI)
-	VMOVUPS    768(SI), Z1
-	VPSRLD     $0x10, Z1, Z1
-	VPANDD     Z0, Z1, Z1
-	VXORPS     Z2, Z2, Z2
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z1*4), K1, Z2
-	VMOVUPS    Z2, 2048(DI)
-	VMOVUPS    768(SI), Z1
-	VPSRLD     $0x1c, Z1, Z1
-	VMOVUPS    896(SI), Z2
-	VPSLLD     $0x04, Z2, Z2
-	VPORD      Z2, Z1, Z1
-	VPANDD     Z0, Z1, Z1
-	VXORPS     Z2, Z2, Z2
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z1*4), K1, Z2
-	VMOVUPS    Z2, 2176(DI)
-	VMOVUPS    896(SI), Z1
-	VPSRLD     $0x08, Z1, Z1
-	VPANDD     Z0, Z1, Z1
-	VXORPS     Z2, Z2, Z2
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z1*4), K1, Z2
-	VMOVUPS    Z2, 2304(DI)
-	VMOVUPS    896(SI), Z1
-	VPSRLD     $0x14, Z1, Z1
-	VXORPS     Z2, Z2, Z2
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z1*4), K1, Z2
-	VMOVUPS    Z2, 2432(DI)
-	VMOVUPS    1024(SI), Z1
-	VPANDD     Z0, Z1, Z1
-	VXORPS     Z2, Z2, Z2
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z1*4), K1, Z2
-	VMOVUPS    Z2, 2560(DI)
-	VMOVUPS    1024(SI), Z1
-	VPSRLD     $0x0c, Z1, Z1
-	VPANDD     Z0, Z1, Z1
-	VXORPS     Z2, Z2, Z2
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z1*4), K1, Z2
-	VMOVUPS    Z2, 2688(DI)
-	VMOVUPS    1024(SI), Z1
-	VPSRLD     $0x18, Z1, Z1
-	VMOVUPS    1152(SI), Z2
-	VPSLLD     $0x08, Z2, Z2
-	VPORD      Z2, Z1, Z1
-	VPANDD     Z0, Z1, Z1
-	VXORPS     Z2, Z2, Z2
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z1*4), K1, Z2
-	VMOVUPS    Z2, 2816(DI)
-	VMOVUPS    1152(SI), Z1
-	VPSRLD     $0x04, Z1, Z1
-	VPANDD     Z0, Z1, Z1
-	VXORPS     Z2, Z2, Z2
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z1*4), K1, Z2
-	VMOVUPS    Z2, 2944(DI)
-	VMOVUPS    1152(SI), Z1
-	VPSRLD     $0x10, Z1, Z1
-	VPANDD     Z0, Z1, Z1
-	VXORPS     Z2, Z2, Z2
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z1*4), K1, Z2
-	VMOVUPS    Z2, 3072(DI)
-	VMOVUPS    1152(SI), Z1
-	VPSRLD     $0x1c, Z1, Z1
-	VMOVUPS    1280(SI), Z2
-	VPSLLD     $0x04, Z2, Z2
-	VPORD      Z2, Z1, Z1
-	VPANDD     Z0, Z1, Z1
-	VXORPS     Z2, Z2, Z2
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z1*4), K1, Z2
-	VMOVUPS    Z2, 3200(DI)
-	VMOVUPS    1280(SI), Z1
-	VPSRLD     $0x08, Z1, Z1
-	VPANDD     Z0, Z1, Z1
-	VXORPS     Z2, Z2, Z2
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z1*4), K1, Z2
-	VMOVUPS    Z2, 3328(DI)
-	VMOVUPS    1280(SI), Z1
-	VPSRLD     $0x14, Z1, Z1
-	VXORPS     Z2, Z2, Z2
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z1*4), K1, Z2
-	VMOVUPS    Z2, 3456(DI)
-	VMOVUPS    1408(SI), Z1
-	VPANDD     Z0, Z1, Z1
-	VXORPS     Z2, Z2, Z2
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z1*4), K1, Z2
-	VMOVUPS    Z2, 3584(DI)
-	VMOVUPS    1408(SI), Z1
-	VPSRLD     $0x0c, Z1, Z1
-	VPANDD     Z0, Z1, Z1
-	VXORPS     Z2, Z2, Z2
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z1*4), K1, Z2
-	VMOVUPS    Z2, 3712(DI)
-	VMOVUPS    1408(SI), Z1
-	VPSRLD     $0x18, Z1, Z1
-	VMOVUPS    1536(SI), Z2
-	VPSLLD     $0x08, Z2, Z2
-	VPORD      Z2, Z1, Z1
-	VPANDD     Z0, Z1, Z1
-	VXORPS     Z2, Z2, Z2
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z1*4), K1, Z2
-	VMOVUPS    Z2, 3840(DI)
-	VMOVUPS    1536(SI), Z1
-	VPSRLD     $0x04, Z1, Z1
-	VPANDD     Z0, Z1, Z1
-	VXORPS     Z2, Z2, Z2
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z1*4), K1, Z2
-	VMOVUPS    Z2, 3968(DI)
-	VMOVUPS    1536(SI), Z1
-	VPSRLD     $0x10, Z1, Z1
-	VPANDD     Z0, Z1, Z1
-	VXORPS     Z2, Z2, Z2
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z1*4), K1, Z2
-	VMOVUPS    Z2, 4096(DI)
-	VMOVUPS    1536(SI), Z1
-	VPSRLD     $0x1c, Z1, Z1
-	VMOVUPS    1664(SI), Z2
-	VPSLLD     $0x04, Z2, Z2
-	VPORD      Z2, Z1, Z1
-	VPANDD     Z0, Z1, Z1
-	VXORPS     Z2, Z2, Z2
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z1*4), K1, Z2
-	VMOVUPS    Z2, 4224(DI)
-	VMOVUPS    1664(SI), Z1
-	VPSRLD     $0x08, Z1, Z1
-	VPANDD     Z0, Z1, Z1
-	VXORPS     Z2, Z2, Z2
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z1*4), K1, Z2
-	VMOVUPS    Z2, 4352(DI)
-	VMOVUPS    1664(SI), Z1
-	VPSRLD     $0x14, Z1, Z1
-	VXORPS     Z2, Z2, Z2
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z1*4), K1, Z2
-	VMOVUPS    Z2, 4480(DI)
-	ADDQ       $+64, SI
-	ADDQ       $+64, DI
-	DECQ       R8
-	JNZ        half189
-	ADDQ       $+1856, CX
-	ADDQ       $+4672, AX
-	DECQ       BX
-	JNZ        block188
+rows237:
+	VMOVUPS (SI), Y1
+	VPAND   lanes8_0f0f0f0f<>+0(SB), Y1, Y1
+	VPADDD  Y1, Y1, Y1
+	VPOR    lanes8_01010101<>+0(SB), Y1, Y1
+	VMOVUPS Y1, (DI)
+	VMOVUPS (SI), Y1
+	VPSRLD  $0x04, Y1, Y1
+	VPAND   lanes8_0f0f0f0f<>+0(SB), Y1, Y1
+	VPADDD  Y1, Y1, Y1
+	VPOR    lanes8_01010101<>+0(SB), Y1, Y1
+	VMOVUPS Y1, 128(DI)
+	VMOVUPS 128(SI), Y1
+	VPAND   lanes8_0f0f0f0f<>+0(SB), Y1, Y1
+	VPADDD  Y1, Y1, Y1
+	VPOR    lanes8_01010101<>+0(SB), Y1, Y1
+	VMOVUPS Y1, 256(DI)
+	VMOVUPS 128(SI), Y1
+	VPSRLD  $0x04, Y1, Y1
+	VPAND   lanes8_0f0f0f0f<>+0(SB), Y1, Y1
+	VPADDD  Y1, Y1, Y1
+	VPOR    lanes8_01010101<>+0(SB), Y1, Y1
+	VMOVUPS Y1, 384(DI)
+	LEAQ    512(DI), R9
+	LEAQ    (SI), R10
+	MOVQ    $+4, R11
+
+spread238:
+	VMOVUPS 256(R10), Y1
+	VPAND   Y0, Y1, Y1
+	VMOVUPS Y1, (R9)
+	VMOVUPS 256(R10), Y1
+	VPSRLD  $0x0c, Y1, Y1
+	VPAND   Y0, Y1, Y1
+	VMOVUPS Y1, 128(R9)
+	VMOVUPS 256(R10), Y1
+	VPSRLD  $0x18, Y1, Y1
+	VMOVUPS 384(R10), Y2
+	VPSLLD  $0x08, Y2, Y2
+	VPOR    Y2, Y1, Y1
+	VPAND   Y0, Y1, Y1
+	VMOVUPS Y1, 256(R9)
+	VMOVUPS 384(R10), Y1
+	VPSRLD  $0x04, Y1, Y1
+	VPAND   Y0, Y1, Y1
+	VMOVUPS Y1, 384(R9)
+	VMOVUPS 384(R10), Y1
+	VPSRLD  $0x10, Y1, Y1
+	VPAND   Y0, Y1, Y1
+	VMOVUPS Y1, 512(R9)
+	VMOVUPS 384(R10), Y1
+	VPSRLD  $0x1c, Y1, Y1
+	VMOVUPS 512(R10), Y2
+	VPSLLD  $0x04, Y2, Y2
+	VPOR    Y2, Y1, Y1
+	VPAND   Y0, Y1, Y1
+	VMOVUPS Y1, 640(R9)
+	VMOVUPS 512(R10), Y1
+	VPSRLD  $0x08, Y1, Y1
+	VPAND   Y0, Y1, Y1
+	VMOVUPS Y1, 768(R9)
+	VMOVUPS 512(R10), Y1
+	VPSRLD  $0x14, Y1, Y1
+	VMOVUPS Y1, 896(R9)
+	ADDQ    $+1024, R9
+	ADDQ    $+384, R10
+	DECQ    R11
+	JNZ     spread238
+	LEAQ    512(DI), R9
+	LEAQ    256(SI), R10
+	MOVQ    $+8, R11
+
+chunk239:
+	MOVWLZX      (R9), R12
+	VBROADCASTSS (DX)(R12*4), Y1
+	MOVWLZX      4(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y2
+	VPBLENDD     $0x02, Y2, Y1, Y1
+	MOVWLZX      8(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y2
+	VPBLENDD     $0x04, Y2, Y1, Y1
+	MOVWLZX      12(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y2
+	VPBLENDD     $0x08, Y2, Y1, Y1
+	MOVWLZX      16(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y2
+	VPBLENDD     $0x10, Y2, Y1, Y1
+	MOVWLZX      20(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y2
+	VPBLENDD     $0x20, Y2, Y1, Y1
+	MOVWLZX      24(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y2
+	VPBLENDD     $0x40, Y2, Y1, Y1
+	MOVWLZX      28(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y2
+	VPBLENDD     $0x80, Y2, Y1, Y1
+	VMOVUPS      Y1, (R9)
+	MOVWLZX      128(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y1
+	MOVWLZX      132(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y2
+	VPBLENDD     $0x02, Y2, Y1, Y1
+	MOVWLZX      136(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y2
+	VPBLENDD     $0x04, Y2, Y1, Y1
+	MOVWLZX      140(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y2
+	VPBLENDD     $0x08, Y2, Y1, Y1
+	MOVWLZX      144(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y2
+	VPBLENDD     $0x10, Y2, Y1, Y1
+	MOVWLZX      148(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y2
+	VPBLENDD     $0x20, Y2, Y1, Y1
+	MOVWLZX      152(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y2
+	VPBLENDD     $0x40, Y2, Y1, Y1
+	MOVWLZX      156(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y2
+	VPBLENDD     $0x80, Y2, Y1, Y1
+	VMOVUPS      Y1, 128(R9)
+	MOVWLZX      256(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y1
+	MOVWLZX      260(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y2
+	VPBLENDD     $0x02, Y2, Y1, Y1
+	MOVWLZX      264(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y2
+	VPBLENDD     $0x04, Y2, Y1, Y1
+	MOVWLZX      268(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y2
+	VPBLENDD     $0x08, Y2, Y1, Y1
+	MOVWLZX      272(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y2
+	VPBLENDD     $0x10, Y2, Y1, Y1
+	MOVWLZX      276(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y2
+	VPBLENDD     $0x20, Y2, Y1, Y1
+	MOVWLZX      280(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y2
+	VPBLENDD     $0x40, Y2, Y1, Y1
+	MOVWLZX      284(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y2
+	VPBLENDD     $0x80, Y2, Y1, Y1
+	VMOVUPS      Y1, 256(R9)
+	MOVWLZX      384(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y1
+	MOVWLZX      388(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y2
+	VPBLENDD     $0x02, Y2, Y1, Y1
+	MOVWLZX      392(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y2
+	VPBLENDD     $0x04, Y2, Y1, Y1
+	MOVWLZX      396(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y2
+	VPBLENDD     $0x08, Y2, Y1, Y1
+	MOVWLZX      400(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y2
+	VPBLENDD     $0x10, Y2, Y1, Y1
+	MOVWLZX      404(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y2
+	VPBLENDD     $0x20, Y2, Y1, Y1
+	MOVWLZX      408(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y2
+	VPBLENDD     $0x40, Y2, Y1, Y1
+	MOVWLZX      412(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y2
+	VPBLENDD     $0x80, Y2, Y1, Y1
+	VMOVUPS      Y1, 384(R9)
+	ADDQ         $+512, R9
+	ADDQ         $+128, R10
+	DECQ         R11
+	JNZ          chunk239
+	ADDQ         $+32, SI
+	ADDQ         $+32, DI
+	DECQ         R8
+	JNZ          rows237
+	ADDQ         $+1856, CX
+	ADDQ         $+4672, AX
+	DECQ         BX
+	JNZ          block236
 	VZEROUPPER
 	RET
 
-DATA lanes16_00000fff<>+0(SB)/8, $0x00000fff00000fff
-DATA lanes16_00000fff<>+8(SB)/8, $0x00000fff00000fff
-DATA lanes16_00000fff<>+16(SB)/8, $0x00000fff00000fff
-DATA lanes16_00000fff<>+24(SB)/8, $0x00000fff00000fff
-DATA lanes16_00000fff<>+32(SB)/8, $0x00000fff00000fff
-DATA lanes16_00000fff<>+40(SB)/8, $0x00000fff00000fff
-DATA lanes16_00000fff<>+48(SB)/8, $0x00000fff00000fff
-DATA lanes16_00000fff<>+56(SB)/8, $0x00000fff00000fff
-GLOBL lanes16_00000fff<>(SB), RODATA|NOPTR, $64
+DATA lanes8_00000fff<>+0(SB)/8, $0x00000fff00000fff
+DATA lanes8_00000fff<>+8(SB)/8, $0x00000fff00000fff
+DATA lanes8_00000fff<>+16(SB)/8, $0x00000fff00000fff
+DATA lanes8_00000fff<>+24(SB)/8, $0x00000fff00000fff
+GLOBL lanes8_00000fff<>(SB), RODATA|NOPTR, $32
 
 // func lookUpIQ1_SAVX512(dst *byte, panel *byte, words *uint32, blocks int)
-// Requires: AVX, AVX512DQ, AVX512F, MMX+
+// Requires: AVX, AVX2, MMX+
 TEXT ·lookUpIQ1_SAVX512(SB), $0-32
 	MOVQ    dst+0(FP), AX
 	MOVQ    panel+8(FP), CX
 	MOVQ    words+16(FP), DX
-	VMOVUPS lanes16_00000fff<>+0(SB), Z0
-	VMOVUPS lanes16_11111111<>+0(SB), Z1
+	VMOVUPS lanes8_00000fff<>+0(SB), Y0
+	VMOVUPS lanes8_11111111<>+0(SB), Y1
 	MOVQ    blocks+24(FP), BX
 
-block190:
+block240:
 	PREFETCHT0 2048(CX)
 	PREFETCHT0 2112(CX)
 	PREFETCHT0 2176(CX)
@@ -45431,268 +35324,178 @@ block190:
 	VMOVUPS    Y1, 32(AX)
 	LEAQ       64(CX), SI
 	LEAQ       64(AX), DI
-	MOVQ       $+2, R8
+	MOVQ       $+4, R8
 
-half191:
-	VMOVUPS    (SI), Z1
-	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z1, Z1
-	VPADDD     Z1, Z1, Z1
-	VPORD      lanes16_01010101<>+0(SB), Z1, Z1
-	VMOVUPS    Z1, (DI)
-	VMOVUPS    (SI), Z1
-	VPSRLD     $0x04, Z1, Z1
-	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z1, Z1
-	VPADDD     Z1, Z1, Z1
-	VPORD      lanes16_01010101<>+0(SB), Z1, Z1
-	VMOVUPS    Z1, 128(DI)
-	VMOVUPS    128(SI), Z1
-	VPANDD     Z0, Z1, Z1
-	VXORPS     Z2, Z2, Z2
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z1*4), K1, Z2
-	VMOVUPS    Z2, 256(DI)
-	VMOVUPS    128(SI), Z1
-	VPSRLD     $0x0c, Z1, Z1
-	VPANDD     Z0, Z1, Z1
-	VXORPS     Z2, Z2, Z2
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z1*4), K1, Z2
-	VMOVUPS    Z2, 384(DI)
-	VMOVUPS    128(SI), Z1
-	VPSRLD     $0x18, Z1, Z1
-	VMOVUPS    256(SI), Z2
-	VPSLLD     $0x08, Z2, Z2
-	VPORD      Z2, Z1, Z1
-	VPANDD     Z0, Z1, Z1
-	VXORPS     Z2, Z2, Z2
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z1*4), K1, Z2
-	VMOVUPS    Z2, 512(DI)
-	VMOVUPS    256(SI), Z1
-	VPSRLD     $0x04, Z1, Z1
-	VPANDD     Z0, Z1, Z1
-	VXORPS     Z2, Z2, Z2
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z1*4), K1, Z2
-	VMOVUPS    Z2, 640(DI)
-	VMOVUPS    256(SI), Z1
-	VPSRLD     $0x10, Z1, Z1
-	VPANDD     Z0, Z1, Z1
-	VXORPS     Z2, Z2, Z2
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z1*4), K1, Z2
-	VMOVUPS    Z2, 768(DI)
-	VMOVUPS    256(SI), Z1
-	VPSRLD     $0x1c, Z1, Z1
-	VMOVUPS    384(SI), Z2
-	VPSLLD     $0x04, Z2, Z2
-	VPORD      Z2, Z1, Z1
-	VPANDD     Z0, Z1, Z1
-	VXORPS     Z2, Z2, Z2
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z1*4), K1, Z2
-	VMOVUPS    Z2, 896(DI)
-	VMOVUPS    384(SI), Z1
-	VPSRLD     $0x08, Z1, Z1
-	VPANDD     Z0, Z1, Z1
-	VXORPS     Z2, Z2, Z2
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z1*4), K1, Z2
-	VMOVUPS    Z2, 1024(DI)
-	VMOVUPS    384(SI), Z1
-	VPSRLD     $0x14, Z1, Z1
-	VXORPS     Z2, Z2, Z2
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z1*4), K1, Z2
-	VMOVUPS    Z2, 1152(DI)
-	VMOVUPS    512(SI), Z1
-	VPANDD     Z0, Z1, Z1
-	VXORPS     Z2, Z2, Z2
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z1*4), K1, Z2
-	VMOVUPS    Z2, 1280(DI)
-	VMOVUPS    512(SI), Z1
-	VPSRLD     $0x0c, Z1, Z1
-	VPANDD     Z0, Z1, Z1
-	VXORPS     Z2, Z2, Z2
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z1*4), K1, Z2
-	VMOVUPS    Z2, 1408(DI)
-	VMOVUPS    512(SI), Z1
-	VPSRLD     $0x18, Z1, Z1
-	VMOVUPS    640(SI), Z2
-	VPSLLD     $0x08, Z2, Z2
-	VPORD      Z2, Z1, Z1
-	VPANDD     Z0, Z1, Z1
-	VXORPS     Z2, Z2, Z2
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z1*4), K1, Z2
-	VMOVUPS    Z2, 1536(DI)
-	VMOVUPS    640(SI), Z1
-	VPSRLD     $0x04, Z1, Z1
-	VPANDD     Z0, Z1, Z1
-	VXORPS     Z2, Z2, Z2
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z1*4), K1, Z2
-	VMOVUPS    Z2, 1664(DI)
-	VMOVUPS    640(SI), Z1
-	VPSRLD     $0x10, Z1, Z1
-	VPANDD     Z0, Z1, Z1
-	VXORPS     Z2, Z2, Z2
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z1*4), K1, Z2
-	VMOVUPS    Z2, 1792(DI)
-	VMOVUPS    640(SI), Z1
-	VPSRLD     $0x1c, Z1, Z1
-	VMOVUPS    768(SI), Z2
-	VPSLLD     $0x04, Z2, Z2
-	VPORD      Z2, Z1, Z1
-	VPANDD     Z0, Z1, Z1
-	VXORPS     Z2, Z2, Z2
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z1*4), K1, Z2
-	VMOVUPS    Z2, 1920(DI)
-	VMOVUPS    768(SI), Z1
-	VPSRLD     $0x08, Z1, Z1
-	VPANDD     Z0, Z1, Z1
-	VXORPS     Z2, Z2, Z2
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z1*4), K1, Z2
-	VMOVUPS    Z2, 2048(DI)
-	VMOVUPS    768(SI), Z1
-	VPSRLD     $0x14, Z1, Z1
-	VXORPS     Z2, Z2, Z2
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z1*4), K1, Z2
-	VMOVUPS    Z2, 2176(DI)
-	VMOVUPS    896(SI), Z1
-	VPANDD     Z0, Z1, Z1
-	VXORPS     Z2, Z2, Z2
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z1*4), K1, Z2
-	VMOVUPS    Z2, 2304(DI)
-	VMOVUPS    896(SI), Z1
-	VPSRLD     $0x0c, Z1, Z1
-	VPANDD     Z0, Z1, Z1
-	VXORPS     Z2, Z2, Z2
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z1*4), K1, Z2
-	VMOVUPS    Z2, 2432(DI)
-	VMOVUPS    896(SI), Z1
-	VPSRLD     $0x18, Z1, Z1
-	VMOVUPS    1024(SI), Z2
-	VPSLLD     $0x08, Z2, Z2
-	VPORD      Z2, Z1, Z1
-	VPANDD     Z0, Z1, Z1
-	VXORPS     Z2, Z2, Z2
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z1*4), K1, Z2
-	VMOVUPS    Z2, 2560(DI)
-	VMOVUPS    1024(SI), Z1
-	VPSRLD     $0x04, Z1, Z1
-	VPANDD     Z0, Z1, Z1
-	VXORPS     Z2, Z2, Z2
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z1*4), K1, Z2
-	VMOVUPS    Z2, 2688(DI)
-	VMOVUPS    1024(SI), Z1
-	VPSRLD     $0x10, Z1, Z1
-	VPANDD     Z0, Z1, Z1
-	VXORPS     Z2, Z2, Z2
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z1*4), K1, Z2
-	VMOVUPS    Z2, 2816(DI)
-	VMOVUPS    1024(SI), Z1
-	VPSRLD     $0x1c, Z1, Z1
-	VMOVUPS    1152(SI), Z2
-	VPSLLD     $0x04, Z2, Z2
-	VPORD      Z2, Z1, Z1
-	VPANDD     Z0, Z1, Z1
-	VXORPS     Z2, Z2, Z2
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z1*4), K1, Z2
-	VMOVUPS    Z2, 2944(DI)
-	VMOVUPS    1152(SI), Z1
-	VPSRLD     $0x08, Z1, Z1
-	VPANDD     Z0, Z1, Z1
-	VXORPS     Z2, Z2, Z2
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z1*4), K1, Z2
-	VMOVUPS    Z2, 3072(DI)
-	VMOVUPS    1152(SI), Z1
-	VPSRLD     $0x14, Z1, Z1
-	VXORPS     Z2, Z2, Z2
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z1*4), K1, Z2
-	VMOVUPS    Z2, 3200(DI)
-	VMOVUPS    1280(SI), Z1
-	VPANDD     Z0, Z1, Z1
-	VXORPS     Z2, Z2, Z2
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z1*4), K1, Z2
-	VMOVUPS    Z2, 3328(DI)
-	VMOVUPS    1280(SI), Z1
-	VPSRLD     $0x0c, Z1, Z1
-	VPANDD     Z0, Z1, Z1
-	VXORPS     Z2, Z2, Z2
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z1*4), K1, Z2
-	VMOVUPS    Z2, 3456(DI)
-	VMOVUPS    1280(SI), Z1
-	VPSRLD     $0x18, Z1, Z1
-	VMOVUPS    1408(SI), Z2
-	VPSLLD     $0x08, Z2, Z2
-	VPORD      Z2, Z1, Z1
-	VPANDD     Z0, Z1, Z1
-	VXORPS     Z2, Z2, Z2
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z1*4), K1, Z2
-	VMOVUPS    Z2, 3584(DI)
-	VMOVUPS    1408(SI), Z1
-	VPSRLD     $0x04, Z1, Z1
-	VPANDD     Z0, Z1, Z1
-	VXORPS     Z2, Z2, Z2
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z1*4), K1, Z2
-	VMOVUPS    Z2, 3712(DI)
-	VMOVUPS    1408(SI), Z1
-	VPSRLD     $0x10, Z1, Z1
-	VPANDD     Z0, Z1, Z1
-	VXORPS     Z2, Z2, Z2
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z1*4), K1, Z2
-	VMOVUPS    Z2, 3840(DI)
-	VMOVUPS    1408(SI), Z1
-	VPSRLD     $0x1c, Z1, Z1
-	VMOVUPS    1536(SI), Z2
-	VPSLLD     $0x04, Z2, Z2
-	VPORD      Z2, Z1, Z1
-	VPANDD     Z0, Z1, Z1
-	VXORPS     Z2, Z2, Z2
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z1*4), K1, Z2
-	VMOVUPS    Z2, 3968(DI)
-	VMOVUPS    1536(SI), Z1
-	VPSRLD     $0x08, Z1, Z1
-	VPANDD     Z0, Z1, Z1
-	VXORPS     Z2, Z2, Z2
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z1*4), K1, Z2
-	VMOVUPS    Z2, 4096(DI)
-	VMOVUPS    1536(SI), Z1
-	VPSRLD     $0x14, Z1, Z1
-	VXORPS     Z2, Z2, Z2
-	KXNORW     K0, K0, K1
-	VPGATHERDD (DX)(Z1*4), K1, Z2
-	VMOVUPS    Z2, 4224(DI)
-	ADDQ       $+64, SI
-	ADDQ       $+64, DI
-	DECQ       R8
-	JNZ        half191
-	ADDQ       $+1728, CX
-	ADDQ       $+4416, AX
-	DECQ       BX
-	JNZ        block190
+rows241:
+	VMOVUPS (SI), Y1
+	VPAND   lanes8_0f0f0f0f<>+0(SB), Y1, Y1
+	VPADDD  Y1, Y1, Y1
+	VPOR    lanes8_01010101<>+0(SB), Y1, Y1
+	VMOVUPS Y1, (DI)
+	VMOVUPS (SI), Y1
+	VPSRLD  $0x04, Y1, Y1
+	VPAND   lanes8_0f0f0f0f<>+0(SB), Y1, Y1
+	VPADDD  Y1, Y1, Y1
+	VPOR    lanes8_01010101<>+0(SB), Y1, Y1
+	VMOVUPS Y1, 128(DI)
+	LEAQ    256(DI), R9
+	LEAQ    (SI), R10
+	MOVQ    $+4, R11
+
+spread242:
+	VMOVUPS 128(R10), Y1
+	VPAND   Y0, Y1, Y1
+	VMOVUPS Y1, (R9)
+	VMOVUPS 128(R10), Y1
+	VPSRLD  $0x0c, Y1, Y1
+	VPAND   Y0, Y1, Y1
+	VMOVUPS Y1, 128(R9)
+	VMOVUPS 128(R10), Y1
+	VPSRLD  $0x18, Y1, Y1
+	VMOVUPS 256(R10), Y2
+	VPSLLD  $0x08, Y2, Y2
+	VPOR    Y2, Y1, Y1
+	VPAND   Y0, Y1, Y1
+	VMOVUPS Y1, 256(R9)
+	VMOVUPS 256(R10), Y1
+	VPSRLD  $0x04, Y1, Y1
+	VPAND   Y0, Y1, Y1
+	VMOVUPS Y1, 384(R9)
+	VMOVUPS 256(R10), Y1
+	VPSRLD  $0x10, Y1, Y1
+	VPAND   Y0, Y1, Y1
+	VMOVUPS Y1, 512(R9)
+	VMOVUPS 256(R10), Y1
+	VPSRLD  $0x1c, Y1, Y1
+	VMOVUPS 384(R10), Y2
+	VPSLLD  $0x04, Y2, Y2
+	VPOR    Y2, Y1, Y1
+	VPAND   Y0, Y1, Y1
+	VMOVUPS Y1, 640(R9)
+	VMOVUPS 384(R10), Y1
+	VPSRLD  $0x08, Y1, Y1
+	VPAND   Y0, Y1, Y1
+	VMOVUPS Y1, 768(R9)
+	VMOVUPS 384(R10), Y1
+	VPSRLD  $0x14, Y1, Y1
+	VMOVUPS Y1, 896(R9)
+	ADDQ    $+1024, R9
+	ADDQ    $+384, R10
+	DECQ    R11
+	JNZ     spread242
+	LEAQ    256(DI), R9
+	LEAQ    128(SI), R10
+	MOVQ    $+8, R11
+
+chunk243:
+	MOVWLZX      (R9), R12
+	VBROADCASTSS (DX)(R12*4), Y1
+	MOVWLZX      4(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y2
+	VPBLENDD     $0x02, Y2, Y1, Y1
+	MOVWLZX      8(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y2
+	VPBLENDD     $0x04, Y2, Y1, Y1
+	MOVWLZX      12(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y2
+	VPBLENDD     $0x08, Y2, Y1, Y1
+	MOVWLZX      16(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y2
+	VPBLENDD     $0x10, Y2, Y1, Y1
+	MOVWLZX      20(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y2
+	VPBLENDD     $0x20, Y2, Y1, Y1
+	MOVWLZX      24(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y2
+	VPBLENDD     $0x40, Y2, Y1, Y1
+	MOVWLZX      28(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y2
+	VPBLENDD     $0x80, Y2, Y1, Y1
+	VMOVUPS      Y1, (R9)
+	MOVWLZX      128(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y1
+	MOVWLZX      132(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y2
+	VPBLENDD     $0x02, Y2, Y1, Y1
+	MOVWLZX      136(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y2
+	VPBLENDD     $0x04, Y2, Y1, Y1
+	MOVWLZX      140(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y2
+	VPBLENDD     $0x08, Y2, Y1, Y1
+	MOVWLZX      144(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y2
+	VPBLENDD     $0x10, Y2, Y1, Y1
+	MOVWLZX      148(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y2
+	VPBLENDD     $0x20, Y2, Y1, Y1
+	MOVWLZX      152(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y2
+	VPBLENDD     $0x40, Y2, Y1, Y1
+	MOVWLZX      156(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y2
+	VPBLENDD     $0x80, Y2, Y1, Y1
+	VMOVUPS      Y1, 128(R9)
+	MOVWLZX      256(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y1
+	MOVWLZX      260(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y2
+	VPBLENDD     $0x02, Y2, Y1, Y1
+	MOVWLZX      264(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y2
+	VPBLENDD     $0x04, Y2, Y1, Y1
+	MOVWLZX      268(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y2
+	VPBLENDD     $0x08, Y2, Y1, Y1
+	MOVWLZX      272(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y2
+	VPBLENDD     $0x10, Y2, Y1, Y1
+	MOVWLZX      276(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y2
+	VPBLENDD     $0x20, Y2, Y1, Y1
+	MOVWLZX      280(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y2
+	VPBLENDD     $0x40, Y2, Y1, Y1
+	MOVWLZX      284(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y2
+	VPBLENDD     $0x80, Y2, Y1, Y1
+	VMOVUPS      Y1, 256(R9)
+	MOVWLZX      384(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y1
+	MOVWLZX      388(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y2
+	VPBLENDD     $0x02, Y2, Y1, Y1
+	MOVWLZX      392(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y2
+	VPBLENDD     $0x04, Y2, Y1, Y1
+	MOVWLZX      396(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y2
+	VPBLENDD     $0x08, Y2, Y1, Y1
+	MOVWLZX      400(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y2
+	VPBLENDD     $0x10, Y2, Y1, Y1
+	MOVWLZX      404(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y2
+	VPBLENDD     $0x20, Y2, Y1, Y1
+	MOVWLZX      408(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y2
+	VPBLENDD     $0x40, Y2, Y1, Y1
+	MOVWLZX      412(R9), R12
+	VBROADCASTSS (DX)(R12*4), Y2
+	VPBLENDD     $0x80, Y2, Y1, Y1
+	VMOVUPS      Y1, 384(R9)
+	ADDQ         $+512, R9
+	ADDQ         $+128, R10
+	DECQ         R11
+	JNZ          chunk243
+	ADDQ         $+32, SI
+	ADDQ         $+32, DI
+	DECQ         R8
+	JNZ          rows241
+	ADDQ         $+1728, CX
+	ADDQ         $+4416, AX
+	DECQ         BX
+	JNZ          block240
 	VZEROUPPER
 	RET
 
@@ -45704,7 +35507,7 @@ TEXT ·quantizeQ2_0AVX512(SB), $0-24
 	VMOVUPS lanes8_42fe0000<>+0(SB), Y0
 	MOVQ    chunks+16(FP), DX
 
-chunk192:
+chunk244:
 	VMOVUPS     lanes8_7fffffff<>+0(SB), Y4
 	VMOVUPS     (CX), Y1
 	VPAND       Y4, Y1, Y1
@@ -45764,7 +35567,7 @@ chunk192:
 	ADDQ        $+128, CX
 	ADDQ        $+320, AX
 	DECQ        DX
-	JNZ         chunk192
+	JNZ         chunk244
 	VZEROUPPER
 	RET
 
@@ -45783,24 +35586,24 @@ TEXT ·multiplyQ2_0AVX512(SB), $1216-48
 	MOVQ    group+24(FP), DX
 	LEAQ    63(SP), BX
 	ANDQ    $-64, BX
-	MOVQ    blocks+32(FP), SI
-	MOVQ    tokens+40(FP), DI
-	CMPQ    DI, $+1
-	JA      over1
+	MOVQ    tokens+40(FP), SI
+	MOVQ    blocks+32(FP), DI
 
-block193:
+block245:
 	VCVTPH2PS  (AX), Z1
-	VMOVUPS    Z1, 128(BX)
+	VMOVUPS    Z1, 1024(BX)
 	VCVTPH2PS  32(AX), Z1
-	VMOVUPS    Z1, 192(BX)
+	VMOVUPS    Z1, 1088(BX)
 	PREFETCHT0 2048(AX)
 	ADDQ       $+64, AX
+	CMPQ       SI, $+1
+	JA         more247
 	VXORPS     Z2, Z2, Z2
 	VMOVUPS    Z2, Z1
 	VMOVUPS    Z2, Z2
-	MOVQ       $+2, DI
+	MOVQ       $+2, R8
 
-chunk194:
+chunk248:
 	VBROADCASTSS (DX), Z3
 	VMOVUPS      (AX), Z5
 	VPANDD       Z0, Z5, Z5
@@ -45883,40 +35686,29 @@ chunk194:
 	PREFETCHT0   2240(AX)
 	ADDQ         $+256, AX
 	ADDQ         $+320, DX
-	DECQ         DI
-	JNZ          chunk194
+	DECQ         R8
+	JNZ          chunk248
 	VMOVUPS      (CX), Z3
-	VMOVUPS      128(BX), Z4
+	VMOVUPS      1024(BX), Z4
 	VFMADD231PS  Z1, Z4, Z3
 	VMOVUPS      64(CX), Z1
-	VMOVUPS      192(BX), Z4
+	VMOVUPS      1088(BX), Z4
 	VFMADD231PS  Z2, Z4, Z1
 	VMOVUPS      Z3, (CX)
 	VMOVUPS      Z1, 64(CX)
-	DECQ         SI
-	JNZ          block193
-	VZEROUPPER
-	RET
+	JMP          done246
 
-over1:
-	CMPQ DI, $+2
-	JA   over2
+more247:
+	CMPQ    SI, $+2
+	JA      more249
+	VXORPS  Z4, Z4, Z4
+	VMOVUPS Z4, Z1
+	VMOVUPS Z4, Z2
+	VMOVUPS Z4, Z3
+	VMOVUPS Z4, Z4
+	MOVQ    $+2, R8
 
-block195:
-	VCVTPH2PS  (AX), Z1
-	VMOVUPS    Z1, 256(BX)
-	VCVTPH2PS  32(AX), Z1
-	VMOVUPS    Z1, 320(BX)
-	PREFETCHT0 2048(AX)
-	ADDQ       $+64, AX
-	VXORPS     Z4, Z4, Z4
-	VMOVUPS    Z4, Z1
-	VMOVUPS    Z4, Z2
-	VMOVUPS    Z4, Z3
-	VMOVUPS    Z4, Z4
-	MOVQ       $+2, DI
-
-chunk196:
+chunk250:
 	VBROADCASTSS (DX), Z5
 	VMOVUPS      (AX), Z7
 	VPANDD       Z0, Z7, Z7
@@ -46031,13 +35823,13 @@ chunk196:
 	PREFETCHT0   2240(AX)
 	ADDQ         $+256, AX
 	ADDQ         $+320, DX
-	DECQ         DI
-	JNZ          chunk196
+	DECQ         R8
+	JNZ          chunk250
 	VMOVUPS      (CX), Z5
-	VMOVUPS      256(BX), Z6
+	VMOVUPS      1024(BX), Z6
 	VFMADD231PS  Z1, Z6, Z5
 	VMOVUPS      64(CX), Z1
-	VMOVUPS      320(BX), Z7
+	VMOVUPS      1088(BX), Z7
 	VFMADD231PS  Z2, Z7, Z1
 	VMOVUPS      256(CX), Z2
 	VFMADD231PS  Z3, Z6, Z2
@@ -46047,34 +35839,23 @@ chunk196:
 	VMOVUPS      Z1, 64(CX)
 	VMOVUPS      Z2, 256(CX)
 	VMOVUPS      Z3, 320(CX)
-	DECQ         SI
-	JNZ          block195
-	VZEROUPPER
-	RET
+	JMP          done246
 
-over2:
-	CMPQ DI, $+4
-	JA   over4
+more249:
+	CMPQ    SI, $+4
+	JA      more251
+	VXORPS  Z8, Z8, Z8
+	VMOVUPS Z8, Z1
+	VMOVUPS Z8, Z2
+	VMOVUPS Z8, Z3
+	VMOVUPS Z8, Z4
+	VMOVUPS Z8, Z5
+	VMOVUPS Z8, Z6
+	VMOVUPS Z8, Z7
+	VMOVUPS Z8, Z8
+	MOVQ    $+2, R8
 
-block197:
-	VCVTPH2PS  (AX), Z1
-	VMOVUPS    Z1, 512(BX)
-	VCVTPH2PS  32(AX), Z1
-	VMOVUPS    Z1, 576(BX)
-	PREFETCHT0 2048(AX)
-	ADDQ       $+64, AX
-	VXORPS     Z8, Z8, Z8
-	VMOVUPS    Z8, Z1
-	VMOVUPS    Z8, Z2
-	VMOVUPS    Z8, Z3
-	VMOVUPS    Z8, Z4
-	VMOVUPS    Z8, Z5
-	VMOVUPS    Z8, Z6
-	VMOVUPS    Z8, Z7
-	VMOVUPS    Z8, Z8
-	MOVQ       $+2, DI
-
-chunk198:
+chunk252:
 	VBROADCASTSS (DX), Z9
 	VMOVUPS      (AX), Z11
 	VPANDD       Z0, Z11, Z11
@@ -46253,13 +36034,13 @@ chunk198:
 	PREFETCHT0   2240(AX)
 	ADDQ         $+256, AX
 	ADDQ         $+320, DX
-	DECQ         DI
-	JNZ          chunk198
+	DECQ         R8
+	JNZ          chunk252
 	VMOVUPS      (CX), Z9
-	VMOVUPS      512(BX), Z10
+	VMOVUPS      1024(BX), Z10
 	VFMADD231PS  Z1, Z10, Z9
 	VMOVUPS      64(CX), Z1
-	VMOVUPS      576(BX), Z11
+	VMOVUPS      1088(BX), Z11
 	VFMADD231PS  Z2, Z11, Z1
 	VMOVUPS      256(CX), Z2
 	VFMADD231PS  Z3, Z10, Z2
@@ -46281,39 +36062,29 @@ chunk198:
 	VMOVUPS      Z5, 576(CX)
 	VMOVUPS      Z6, 768(CX)
 	VMOVUPS      Z7, 832(CX)
-	DECQ         SI
-	JNZ          block197
-	VZEROUPPER
-	RET
+	JMP          done246
 
-over4:
-block199:
-	VCVTPH2PS  (AX), Z1
-	VMOVUPS    Z1, 1024(BX)
-	VCVTPH2PS  32(AX), Z1
-	VMOVUPS    Z1, 1088(BX)
-	PREFETCHT0 2048(AX)
-	ADDQ       $+64, AX
-	VXORPS     Z1, Z1, Z1
-	VMOVUPS    Z1, (BX)
-	VMOVUPS    Z1, 64(BX)
-	VMOVUPS    Z1, 128(BX)
-	VMOVUPS    Z1, 192(BX)
-	VMOVUPS    Z1, 256(BX)
-	VMOVUPS    Z1, 320(BX)
-	VMOVUPS    Z1, 384(BX)
-	VMOVUPS    Z1, 448(BX)
-	VMOVUPS    Z1, 512(BX)
-	VMOVUPS    Z1, 576(BX)
-	VMOVUPS    Z1, 640(BX)
-	VMOVUPS    Z1, 704(BX)
-	VMOVUPS    Z1, 768(BX)
-	VMOVUPS    Z1, 832(BX)
-	VMOVUPS    Z1, 896(BX)
-	VMOVUPS    Z1, 960(BX)
-	MOVQ       $+2, DI
+more251:
+	VXORPS  Z1, Z1, Z1
+	VMOVUPS Z1, (BX)
+	VMOVUPS Z1, 64(BX)
+	VMOVUPS Z1, 128(BX)
+	VMOVUPS Z1, 192(BX)
+	VMOVUPS Z1, 256(BX)
+	VMOVUPS Z1, 320(BX)
+	VMOVUPS Z1, 384(BX)
+	VMOVUPS Z1, 448(BX)
+	VMOVUPS Z1, 512(BX)
+	VMOVUPS Z1, 576(BX)
+	VMOVUPS Z1, 640(BX)
+	VMOVUPS Z1, 704(BX)
+	VMOVUPS Z1, 768(BX)
+	VMOVUPS Z1, 832(BX)
+	VMOVUPS Z1, 896(BX)
+	VMOVUPS Z1, 960(BX)
+	MOVQ    $+2, R8
 
-chunk200:
+chunk253:
 	VBROADCASTSS (DX), Z1
 	VMOVUPS      (AX), Z3
 	VPANDD       Z0, Z3, Z3
@@ -46636,8 +36407,8 @@ chunk200:
 	PREFETCHT0   2240(AX)
 	ADDQ         $+256, AX
 	ADDQ         $+320, DX
-	DECQ         DI
-	JNZ          chunk200
+	DECQ         R8
+	JNZ          chunk253
 	VMOVUPS      (CX), Z1
 	VMOVUPS      1024(BX), Z2
 	VFMADD231PS  (BX), Z2, Z1
@@ -46688,8 +36459,10 @@ chunk200:
 	VMOVUPS      Z16, 1600(CX)
 	VMOVUPS      Z17, 1792(CX)
 	VMOVUPS      Z2, 1856(CX)
-	DECQ         SI
-	JNZ          block199
+
+done246:
+	DECQ DI
+	JNZ  block245
 	VZEROUPPER
 	RET
 
@@ -46701,11 +36474,11 @@ TEXT ·putCodesQ2_0AVX512(SB), $0-24
 	MOVQ   blocks+16(FP), DX
 	IMUL3Q $+64, DX, BX
 
-block201:
+block254:
 	ADDQ $+64, AX
 	MOVQ $+2, SI
 
-chunk202:
+chunk255:
 	LEAQ       (CX), DI
 	VMOVUPS    (DI), Y0
 	ADDQ       BX, DI
@@ -46770,9 +36543,9 @@ chunk202:
 	ADDQ       $+32, CX
 	ADDQ       $+256, AX
 	DECQ       SI
-	JNZ        chunk202
+	JNZ        chunk255
 	DECQ       DX
-	JNZ        block201
+	JNZ        block254
 	VZEROUPPER
 	RET
 
@@ -46791,29 +36564,29 @@ TEXT ·multiplyStrandsQ2_0AVX512(SB), $1088-48
 	ANDQ    $-64, R8
 	MOVQ    blocks+32(FP), R9
 
-block203:
+block256:
 	VCVTPH2PS  (AX), Z1
 	VMOVUPS    Z1, 512(R8)
 	VCVTPH2PS  32(AX), Z1
 	VMOVUPS    Z1, 576(R8)
-	PREFETCHT0 512(AX)
-	ADDQ       $+64, AX
 	VCVTPH2PS  (DX), Z1
 	VMOVUPS    Z1, 640(R8)
 	VCVTPH2PS  32(DX), Z1
 	VMOVUPS    Z1, 704(R8)
-	PREFETCHT0 512(DX)
-	ADDQ       $+64, DX
 	VCVTPH2PS  (BX), Z1
 	VMOVUPS    Z1, 768(R8)
 	VCVTPH2PS  32(BX), Z1
 	VMOVUPS    Z1, 832(R8)
-	PREFETCHT0 512(BX)
-	ADDQ       $+64, BX
 	VCVTPH2PS  (CX), Z1
 	VMOVUPS    Z1, 896(R8)
 	VCVTPH2PS  32(CX), Z1
 	VMOVUPS    Z1, 960(R8)
+	PREFETCHT0 512(AX)
+	ADDQ       $+64, AX
+	PREFETCHT0 512(DX)
+	ADDQ       $+64, DX
+	PREFETCHT0 512(BX)
+	ADDQ       $+64, BX
 	PREFETCHT0 512(CX)
 	ADDQ       $+64, CX
 	VXORPS     Z8, Z8, Z8
@@ -46827,7 +36600,7 @@ block203:
 	VMOVUPS    Z8, Z8
 	MOVQ       $+2, R10
 
-chunk204:
+chunk257:
 	VBROADCASTSS (DI), Z9
 	VMOVUPS      (AX), Z11
 	VPANDD       Z0, Z11, Z11
@@ -47124,7 +36897,7 @@ chunk204:
 	ADDQ         $+256, CX
 	ADDQ         $+320, DI
 	DECQ         R10
-	JNZ          chunk204
+	JNZ          chunk257
 	VMOVUPS      (SI), Z9
 	VMOVUPS      512(R8), Z10
 	VFMADD231PS  Z1, Z10, Z9
@@ -47158,7 +36931,7 @@ chunk204:
 	VMOVUPS      Z6, 768(SI)
 	VMOVUPS      Z7, 832(SI)
 	DECQ         R9
-	JNZ          block203
+	JNZ          block256
 	VZEROUPPER
 	RET
 
@@ -47170,7 +36943,7 @@ TEXT ·expandQ2_0AVX512(SB), $0-32
 	VMOVUPS lanes16_03030303<>+0(SB), Z0
 	MOVQ    blocks+24(FP), DX
 
-block205:
+block258:
 	VCVTPH2PS  (CX), Z1
 	VMOVUPS    Z1, (AX)
 	VCVTPH2PS  32(CX), Z1
@@ -47180,7 +36953,7 @@ block205:
 	ADDQ       $+128, AX
 	MOVQ       $+2, BX
 
-chunk206:
+chunk259:
 	VMOVUPS    (CX), Z1
 	VPANDD     Z0, Z1, Z1
 	VMOVUPS    Z1, (AX)
@@ -47248,9 +37021,9 @@ chunk206:
 	ADDQ       $+256, CX
 	ADDQ       $+1024, AX
 	DECQ       BX
-	JNZ        chunk206
+	JNZ        chunk259
 	DECQ       DX
-	JNZ        block205
+	JNZ        block258
 	VZEROUPPER
 	RET
 
@@ -47264,7 +37037,7 @@ TEXT ·multiplyExpandedQ2_0AVX512(SB), $1216-32
 	ANDQ $-64, BX
 	MOVQ blocks+24(FP), SI
 
-block207:
+block260:
 	LEAQ    (AX), DI
 	ADDQ    $+128, AX
 	VXORPS  Z0, Z0, Z0
@@ -47286,7 +37059,7 @@ block207:
 	VMOVUPS Z0, 960(BX)
 	MOVQ    $+2, R8
 
-chunk208:
+chunk261:
 	VBROADCASTSS (DX), Z0
 	VMOVUPS      (AX), Z2
 	VBROADCASTSS 36(DX), Z3
@@ -47578,7 +37351,7 @@ chunk208:
 	ADDQ         $+1024, AX
 	ADDQ         $+320, DX
 	DECQ         R8
-	JNZ          chunk208
+	JNZ          chunk261
 	VMOVUPS      (CX), Z0
 	VMOVUPS      (DI), Z1
 	VFMADD231PS  (BX), Z1, Z0
@@ -47630,7 +37403,7 @@ chunk208:
 	VMOVUPS      Z16, 1792(CX)
 	VMOVUPS      Z1, 1856(CX)
 	DECQ         SI
-	JNZ          block207
+	JNZ          block260
 	VZEROUPPER
 	RET
 
@@ -47645,24 +37418,24 @@ TEXT ·multiplyQ1_0AVX512(SB), $1216-48
 	MOVQ            group+24(FP), DX
 	LEAQ            63(SP), BX
 	ANDQ            $-64, BX
-	MOVQ            blocks+32(FP), SI
-	MOVQ            tokens+40(FP), DI
-	CMPQ            DI, $+1
-	JA              over1
+	MOVQ            tokens+40(FP), SI
+	MOVQ            blocks+32(FP), DI
 
-block209:
+block262:
 	VCVTPH2PS  (AX), Z2
-	VMOVUPS    Z2, 128(BX)
+	VMOVUPS    Z2, 1024(BX)
 	VCVTPH2PS  32(AX), Z2
-	VMOVUPS    Z2, 192(BX)
+	VMOVUPS    Z2, 1088(BX)
 	PREFETCHT0 2048(AX)
 	ADDQ       $+64, AX
+	CMPQ       SI, $+1
+	JA         more264
 	VXORPS     Z3, Z3, Z3
 	VMOVUPS    Z3, Z2
 	VMOVUPS    Z3, Z3
-	MOVQ       $+4, DI
+	MOVQ       $+4, R8
 
-chunk210:
+chunk265:
 	VBROADCASTSS (DX), Z4
 	VMOVUPS      (AX), Z6
 	VPANDD       Z0, Z6, Z6
@@ -47761,40 +37534,29 @@ chunk210:
 	PREFETCHT0   2112(AX)
 	ADDQ         $+128, AX
 	ADDQ         $+320, DX
-	DECQ         DI
-	JNZ          chunk210
+	DECQ         R8
+	JNZ          chunk265
 	VMOVUPS      (CX), Z4
-	VMOVUPS      128(BX), Z5
+	VMOVUPS      1024(BX), Z5
 	VFMADD231PS  Z2, Z5, Z4
 	VMOVUPS      64(CX), Z2
-	VMOVUPS      192(BX), Z5
+	VMOVUPS      1088(BX), Z5
 	VFMADD231PS  Z3, Z5, Z2
 	VMOVUPS      Z4, (CX)
 	VMOVUPS      Z2, 64(CX)
-	DECQ         SI
-	JNZ          block209
-	VZEROUPPER
-	RET
+	JMP          done263
 
-over1:
-	CMPQ DI, $+2
-	JA   over2
+more264:
+	CMPQ    SI, $+2
+	JA      more266
+	VXORPS  Z5, Z5, Z5
+	VMOVUPS Z5, Z2
+	VMOVUPS Z5, Z3
+	VMOVUPS Z5, Z4
+	VMOVUPS Z5, Z5
+	MOVQ    $+4, R8
 
-block211:
-	VCVTPH2PS  (AX), Z2
-	VMOVUPS    Z2, 256(BX)
-	VCVTPH2PS  32(AX), Z2
-	VMOVUPS    Z2, 320(BX)
-	PREFETCHT0 2048(AX)
-	ADDQ       $+64, AX
-	VXORPS     Z5, Z5, Z5
-	VMOVUPS    Z5, Z2
-	VMOVUPS    Z5, Z3
-	VMOVUPS    Z5, Z4
-	VMOVUPS    Z5, Z5
-	MOVQ       $+4, DI
-
-chunk212:
+chunk267:
 	VBROADCASTSS (DX), Z6
 	VMOVUPS      (AX), Z8
 	VPANDD       Z0, Z8, Z8
@@ -47925,13 +37687,13 @@ chunk212:
 	PREFETCHT0   2112(AX)
 	ADDQ         $+128, AX
 	ADDQ         $+320, DX
-	DECQ         DI
-	JNZ          chunk212
+	DECQ         R8
+	JNZ          chunk267
 	VMOVUPS      (CX), Z6
-	VMOVUPS      256(BX), Z7
+	VMOVUPS      1024(BX), Z7
 	VFMADD231PS  Z2, Z7, Z6
 	VMOVUPS      64(CX), Z2
-	VMOVUPS      320(BX), Z8
+	VMOVUPS      1088(BX), Z8
 	VFMADD231PS  Z3, Z8, Z2
 	VMOVUPS      256(CX), Z3
 	VFMADD231PS  Z4, Z7, Z3
@@ -47941,34 +37703,23 @@ chunk212:
 	VMOVUPS      Z2, 64(CX)
 	VMOVUPS      Z3, 256(CX)
 	VMOVUPS      Z4, 320(CX)
-	DECQ         SI
-	JNZ          block211
-	VZEROUPPER
-	RET
+	JMP          done263
 
-over2:
-	CMPQ DI, $+4
-	JA   over4
+more266:
+	CMPQ    SI, $+4
+	JA      more268
+	VXORPS  Z9, Z9, Z9
+	VMOVUPS Z9, Z2
+	VMOVUPS Z9, Z3
+	VMOVUPS Z9, Z4
+	VMOVUPS Z9, Z5
+	VMOVUPS Z9, Z6
+	VMOVUPS Z9, Z7
+	VMOVUPS Z9, Z8
+	VMOVUPS Z9, Z9
+	MOVQ    $+4, R8
 
-block213:
-	VCVTPH2PS  (AX), Z2
-	VMOVUPS    Z2, 512(BX)
-	VCVTPH2PS  32(AX), Z2
-	VMOVUPS    Z2, 576(BX)
-	PREFETCHT0 2048(AX)
-	ADDQ       $+64, AX
-	VXORPS     Z9, Z9, Z9
-	VMOVUPS    Z9, Z2
-	VMOVUPS    Z9, Z3
-	VMOVUPS    Z9, Z4
-	VMOVUPS    Z9, Z5
-	VMOVUPS    Z9, Z6
-	VMOVUPS    Z9, Z7
-	VMOVUPS    Z9, Z8
-	VMOVUPS    Z9, Z9
-	MOVQ       $+4, DI
-
-chunk214:
+chunk269:
 	VBROADCASTSS (DX), Z10
 	VMOVUPS      (AX), Z12
 	VPANDD       Z0, Z12, Z12
@@ -48163,13 +37914,13 @@ chunk214:
 	PREFETCHT0   2112(AX)
 	ADDQ         $+128, AX
 	ADDQ         $+320, DX
-	DECQ         DI
-	JNZ          chunk214
+	DECQ         R8
+	JNZ          chunk269
 	VMOVUPS      (CX), Z10
-	VMOVUPS      512(BX), Z11
+	VMOVUPS      1024(BX), Z11
 	VFMADD231PS  Z2, Z11, Z10
 	VMOVUPS      64(CX), Z2
-	VMOVUPS      576(BX), Z12
+	VMOVUPS      1088(BX), Z12
 	VFMADD231PS  Z3, Z12, Z2
 	VMOVUPS      256(CX), Z3
 	VFMADD231PS  Z4, Z11, Z3
@@ -48191,39 +37942,29 @@ chunk214:
 	VMOVUPS      Z6, 576(CX)
 	VMOVUPS      Z7, 768(CX)
 	VMOVUPS      Z8, 832(CX)
-	DECQ         SI
-	JNZ          block213
-	VZEROUPPER
-	RET
+	JMP          done263
 
-over4:
-block215:
-	VCVTPH2PS  (AX), Z2
-	VMOVUPS    Z2, 1024(BX)
-	VCVTPH2PS  32(AX), Z2
-	VMOVUPS    Z2, 1088(BX)
-	PREFETCHT0 2048(AX)
-	ADDQ       $+64, AX
-	VXORPS     Z2, Z2, Z2
-	VMOVUPS    Z2, (BX)
-	VMOVUPS    Z2, 64(BX)
-	VMOVUPS    Z2, 128(BX)
-	VMOVUPS    Z2, 192(BX)
-	VMOVUPS    Z2, 256(BX)
-	VMOVUPS    Z2, 320(BX)
-	VMOVUPS    Z2, 384(BX)
-	VMOVUPS    Z2, 448(BX)
-	VMOVUPS    Z2, 512(BX)
-	VMOVUPS    Z2, 576(BX)
-	VMOVUPS    Z2, 640(BX)
-	VMOVUPS    Z2, 704(BX)
-	VMOVUPS    Z2, 768(BX)
-	VMOVUPS    Z2, 832(BX)
-	VMOVUPS    Z2, 896(BX)
-	VMOVUPS    Z2, 960(BX)
-	MOVQ       $+4, DI
+more268:
+	VXORPS  Z2, Z2, Z2
+	VMOVUPS Z2, (BX)
+	VMOVUPS Z2, 64(BX)
+	VMOVUPS Z2, 128(BX)
+	VMOVUPS Z2, 192(BX)
+	VMOVUPS Z2, 256(BX)
+	VMOVUPS Z2, 320(BX)
+	VMOVUPS Z2, 384(BX)
+	VMOVUPS Z2, 448(BX)
+	VMOVUPS Z2, 512(BX)
+	VMOVUPS Z2, 576(BX)
+	VMOVUPS Z2, 640(BX)
+	VMOVUPS Z2, 704(BX)
+	VMOVUPS Z2, 768(BX)
+	VMOVUPS Z2, 832(BX)
+	VMOVUPS Z2, 896(BX)
+	VMOVUPS Z2, 960(BX)
+	MOVQ    $+4, R8
 
-chunk216:
+chunk270:
 	VBROADCASTSS (DX), Z2
 	VMOVUPS      (AX), Z4
 	VPANDD       Z0, Z4, Z4
@@ -48562,8 +38303,8 @@ chunk216:
 	PREFETCHT0   2112(AX)
 	ADDQ         $+128, AX
 	ADDQ         $+320, DX
-	DECQ         DI
-	JNZ          chunk216
+	DECQ         R8
+	JNZ          chunk270
 	VMOVUPS      (CX), Z2
 	VMOVUPS      1024(BX), Z3
 	VFMADD231PS  (BX), Z3, Z2
@@ -48614,8 +38355,10 @@ chunk216:
 	VMOVUPS      Z17, 1600(CX)
 	VMOVUPS      Z18, 1792(CX)
 	VMOVUPS      Z3, 1856(CX)
-	DECQ         SI
-	JNZ          block215
+
+done263:
+	DECQ DI
+	JNZ  block262
 	VZEROUPPER
 	RET
 
@@ -48627,11 +38370,11 @@ TEXT ·putCodesQ1_0AVX512(SB), $0-24
 	MOVQ   blocks+16(FP), DX
 	IMUL3Q $+128, DX, BX
 
-block217:
+block271:
 	ADDQ $+64, AX
 	MOVQ $+4, SI
 
-chunk218:
+chunk272:
 	LEAQ       (CX), DI
 	VMOVUPS    (DI), Y0
 	ADDQ       BX, DI
@@ -48698,9 +38441,9 @@ chunk218:
 	ADDQ       $+32, CX
 	ADDQ       $+128, AX
 	DECQ       SI
-	JNZ        chunk218
+	JNZ        chunk272
 	DECQ       DX
-	JNZ        block217
+	JNZ        block271
 	VZEROUPPER
 	RET
 
@@ -48721,29 +38464,29 @@ TEXT ·multiplyStrandsQ1_0AVX512(SB), $1088-48
 	ANDQ            $-64, R8
 	MOVQ            blocks+32(FP), R9
 
-block219:
+block273:
 	VCVTPH2PS  (AX), Z2
 	VMOVUPS    Z2, 512(R8)
 	VCVTPH2PS  32(AX), Z2
 	VMOVUPS    Z2, 576(R8)
-	PREFETCHT0 512(AX)
-	ADDQ       $+64, AX
 	VCVTPH2PS  (DX), Z2
 	VMOVUPS    Z2, 640(R8)
 	VCVTPH2PS  32(DX), Z2
 	VMOVUPS    Z2, 704(R8)
-	PREFETCHT0 512(DX)
-	ADDQ       $+64, DX
 	VCVTPH2PS  (BX), Z2
 	VMOVUPS    Z2, 768(R8)
 	VCVTPH2PS  32(BX), Z2
 	VMOVUPS    Z2, 832(R8)
-	PREFETCHT0 512(BX)
-	ADDQ       $+64, BX
 	VCVTPH2PS  (CX), Z2
 	VMOVUPS    Z2, 896(R8)
 	VCVTPH2PS  32(CX), Z2
 	VMOVUPS    Z2, 960(R8)
+	PREFETCHT0 512(AX)
+	ADDQ       $+64, AX
+	PREFETCHT0 512(DX)
+	ADDQ       $+64, DX
+	PREFETCHT0 512(BX)
+	ADDQ       $+64, BX
 	PREFETCHT0 512(CX)
 	ADDQ       $+64, CX
 	VXORPS     Z9, Z9, Z9
@@ -48757,7 +38500,7 @@ block219:
 	VMOVUPS    Z9, Z9
 	MOVQ       $+4, R10
 
-chunk220:
+chunk274:
 	VBROADCASTSS (DI), Z10
 	VMOVUPS      (AX), Z12
 	VPANDD       Z0, Z12, Z12
@@ -49118,7 +38861,7 @@ chunk220:
 	ADDQ         $+128, CX
 	ADDQ         $+320, DI
 	DECQ         R10
-	JNZ          chunk220
+	JNZ          chunk274
 	VMOVUPS      (SI), Z10
 	VMOVUPS      512(R8), Z11
 	VFMADD231PS  Z2, Z11, Z10
@@ -49152,7 +38895,7 @@ chunk220:
 	VMOVUPS      Z7, 768(SI)
 	VMOVUPS      Z8, 832(SI)
 	DECQ         R9
-	JNZ          block219
+	JNZ          block273
 	VZEROUPPER
 	RET
 
@@ -49166,7 +38909,7 @@ TEXT ·expandQ1_0AVX512(SB), $0-32
 	VBROADCASTI32X4 (DX), Z1
 	MOVQ            blocks+24(FP), DX
 
-block221:
+block275:
 	VCVTPH2PS  (CX), Z2
 	VMOVUPS    Z2, (AX)
 	VCVTPH2PS  32(CX), Z2
@@ -49176,7 +38919,7 @@ block221:
 	ADDQ       $+128, AX
 	MOVQ       $+4, BX
 
-chunk222:
+chunk276:
 	VMOVUPS    (CX), Z2
 	VPANDD     Z0, Z2, Z2
 	VPSHUFB    Z2, Z1, Z2
@@ -49260,9 +39003,9 @@ chunk222:
 	ADDQ       $+128, CX
 	ADDQ       $+1024, AX
 	DECQ       BX
-	JNZ        chunk222
+	JNZ        chunk276
 	DECQ       DX
-	JNZ        block221
+	JNZ        block275
 	VZEROUPPER
 	RET
 
@@ -49276,7 +39019,7 @@ TEXT ·multiplyExpandedQ1_0AVX512(SB), $1216-32
 	ANDQ $-64, BX
 	MOVQ blocks+24(FP), SI
 
-block223:
+block277:
 	LEAQ    (AX), DI
 	ADDQ    $+128, AX
 	VXORPS  Z0, Z0, Z0
@@ -49298,7 +39041,7 @@ block223:
 	VMOVUPS Z0, 960(BX)
 	MOVQ    $+4, R8
 
-chunk224:
+chunk278:
 	VBROADCASTSS (DX), Z0
 	VMOVUPS      (AX), Z2
 	VBROADCASTSS 36(DX), Z3
@@ -49590,7 +39333,7 @@ chunk224:
 	ADDQ         $+1024, AX
 	ADDQ         $+320, DX
 	DECQ         R8
-	JNZ          chunk224
+	JNZ          chunk278
 	VMOVUPS      (CX), Z0
 	VMOVUPS      (DI), Z1
 	VFMADD231PS  (BX), Z1, Z0
@@ -49642,6 +39385,6 @@ chunk224:
 	VMOVUPS      Z16, 1792(CX)
 	VMOVUPS      Z1, 1856(CX)
 	DECQ         SI
-	JNZ          block223
+	JNZ          block277
 	VZEROUPPER
 	RET

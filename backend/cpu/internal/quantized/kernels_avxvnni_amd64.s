@@ -130,18 +130,18 @@ TEXT ·multiplyQ8_0AVXVNNI(SB), $352-48
 	MOVQ group+24(FP), DX
 	LEAQ 31(SP), BX
 	ANDQ $-32, BX
-	MOVQ blocks+32(FP), SI
-	MOVQ tokens+40(FP), DI
-	CMPQ DI, $+1
-	JA   over1
+	MOVQ tokens+40(FP), SI
+	MOVQ blocks+32(FP), DI
 
 block2:
 	VCVTPH2PS    (AX), Y0
-	VMOVUPS      Y0, 64(BX)
+	VMOVUPS      Y0, 256(BX)
 	VCVTPH2PS    16(AX), Y0
-	VMOVUPS      Y0, 96(BX)
+	VMOVUPS      Y0, 288(BX)
 	PREFETCHT0   2048(AX)
 	ADDQ         $+32, AX
+	CMPQ         SI, $+1
+	JA           more4
 	VBROADCASTSS (DX), Y2
 	VMOVUPS      (AX), Y3
 	VBROADCASTSS 40(DX), Y1
@@ -209,29 +209,18 @@ block2:
 	ADDQ         $+512, AX
 	ADDQ         $+192, DX
 	VMOVUPS      (CX), Y2
-	VMOVUPS      64(BX), Y3
+	VMOVUPS      256(BX), Y3
 	VFMADD231PS  Y0, Y3, Y2
 	VMOVUPS      32(CX), Y0
-	VMOVUPS      96(BX), Y3
+	VMOVUPS      288(BX), Y3
 	VFMADD231PS  Y1, Y3, Y0
 	VMOVUPS      Y2, (CX)
 	VMOVUPS      Y0, 32(CX)
-	DECQ         SI
-	JNZ          block2
-	VZEROUPPER
-	RET
+	JMP          done3
 
-over1:
-	CMPQ DI, $+2
-	JA   over2
-
-block3:
-	VCVTPH2PS    (AX), Y0
-	VMOVUPS      Y0, 128(BX)
-	VCVTPH2PS    16(AX), Y0
-	VMOVUPS      Y0, 160(BX)
-	PREFETCHT0   2048(AX)
-	ADDQ         $+32, AX
+more4:
+	CMPQ         SI, $+2
+	JA           more5
 	VBROADCASTSS (DX), Y2
 	VMOVUPS      (AX), Y3
 	VBROADCASTSS 40(DX), Y1
@@ -339,10 +328,10 @@ block3:
 	ADDQ         $+512, AX
 	ADDQ         $+192, DX
 	VMOVUPS      (CX), Y4
-	VMOVUPS      128(BX), Y5
+	VMOVUPS      256(BX), Y5
 	VFMADD231PS  Y0, Y5, Y4
 	VMOVUPS      32(CX), Y0
-	VMOVUPS      160(BX), Y6
+	VMOVUPS      288(BX), Y6
 	VFMADD231PS  Y1, Y6, Y0
 	VMOVUPS      256(CX), Y1
 	VFMADD231PS  Y2, Y5, Y1
@@ -352,19 +341,9 @@ block3:
 	VMOVUPS      Y0, 32(CX)
 	VMOVUPS      Y1, 256(CX)
 	VMOVUPS      Y2, 288(CX)
-	DECQ         SI
-	JNZ          block3
-	VZEROUPPER
-	RET
+	JMP          done3
 
-over2:
-block4:
-	VCVTPH2PS    (AX), Y0
-	VMOVUPS      Y0, 256(BX)
-	VCVTPH2PS    16(AX), Y0
-	VMOVUPS      Y0, 288(BX)
-	PREFETCHT0   2048(AX)
-	ADDQ         $+32, AX
+more5:
 	VBROADCASTSS (DX), Y0
 	VMOVUPS      (AX), Y2
 	VBROADCASTSS 40(DX), Y3
@@ -593,8 +572,10 @@ block4:
 	VMOVUPS      Y7, 544(CX)
 	VMOVUPS      Y8, 768(CX)
 	VMOVUPS      Y1, 800(CX)
-	DECQ         SI
-	JNZ          block4
+
+done3:
+	DECQ DI
+	JNZ  block2
 	VZEROUPPER
 	RET
 
@@ -612,29 +593,29 @@ TEXT ·multiplyStrandsQ8_0AVXVNNI(SB), $544-48
 	ANDQ $-32, R8
 	MOVQ blocks+32(FP), R9
 
-block5:
+block6:
 	VCVTPH2PS    (AX), Y0
 	VMOVUPS      Y0, 256(R8)
 	VCVTPH2PS    16(AX), Y0
 	VMOVUPS      Y0, 288(R8)
-	PREFETCHT0   256(AX)
-	ADDQ         $+32, AX
 	VCVTPH2PS    (DX), Y0
 	VMOVUPS      Y0, 320(R8)
 	VCVTPH2PS    16(DX), Y0
 	VMOVUPS      Y0, 352(R8)
-	PREFETCHT0   256(DX)
-	ADDQ         $+32, DX
 	VCVTPH2PS    (BX), Y0
 	VMOVUPS      Y0, 384(R8)
 	VCVTPH2PS    16(BX), Y0
 	VMOVUPS      Y0, 416(R8)
-	PREFETCHT0   256(BX)
-	ADDQ         $+32, BX
 	VCVTPH2PS    (CX), Y0
 	VMOVUPS      Y0, 448(R8)
 	VCVTPH2PS    16(CX), Y0
 	VMOVUPS      Y0, 480(R8)
+	PREFETCHT0   256(AX)
+	ADDQ         $+32, AX
+	PREFETCHT0   256(DX)
+	ADDQ         $+32, DX
+	PREFETCHT0   256(BX)
+	ADDQ         $+32, BX
 	PREFETCHT0   256(CX)
 	ADDQ         $+32, CX
 	VBROADCASTSS (DI), Y0
@@ -911,7 +892,7 @@ block5:
 	VMOVUPS      Y6, 768(SI)
 	VMOVUPS      Y7, 800(SI)
 	DECQ         R9
-	JNZ          block5
+	JNZ          block6
 	VZEROUPPER
 	RET
 
@@ -923,7 +904,7 @@ TEXT ·quantizeQ4_0AVXVNNI(SB), $0-24
 	VMOVUPS lanes8_42fe0000<>+0(SB), Y0
 	MOVQ    chunks+16(FP), DX
 
-chunk6:
+chunk7:
 	VMOVUPS     lanes8_7fffffff<>+0(SB), Y4
 	VMOVUPS     (CX), Y1
 	VPAND       Y4, Y1, Y1
@@ -983,7 +964,7 @@ chunk6:
 	ADDQ        $+128, CX
 	ADDQ        $+192, AX
 	DECQ        DX
-	JNZ         chunk6
+	JNZ         chunk7
 	VZEROUPPER
 	RET
 
@@ -1002,18 +983,18 @@ TEXT ·multiplyQ4_0AVXVNNI(SB), $352-48
 	MOVQ    group+24(FP), DX
 	LEAQ    31(SP), BX
 	ANDQ    $-32, BX
-	MOVQ    blocks+32(FP), SI
-	MOVQ    tokens+40(FP), DI
-	CMPQ    DI, $+1
-	JA      over1
+	MOVQ    tokens+40(FP), SI
+	MOVQ    blocks+32(FP), DI
 
-block7:
+block8:
 	VCVTPH2PS    (AX), Y1
-	VMOVUPS      Y1, 64(BX)
+	VMOVUPS      Y1, 256(BX)
 	VCVTPH2PS    16(AX), Y1
-	VMOVUPS      Y1, 96(BX)
+	VMOVUPS      Y1, 288(BX)
 	PREFETCHT0   2048(AX)
 	ADDQ         $+32, AX
+	CMPQ         SI, $+1
+	JA           more10
 	VBROADCASTSS (DX), Y3
 	VMOVUPS      (AX), Y4
 	VPAND        Y0, Y4, Y4
@@ -1101,29 +1082,18 @@ block7:
 	ADDQ         $+256, AX
 	ADDQ         $+192, DX
 	VMOVUPS      (CX), Y3
-	VMOVUPS      64(BX), Y4
+	VMOVUPS      256(BX), Y4
 	VFMADD231PS  Y1, Y4, Y3
 	VMOVUPS      32(CX), Y1
-	VMOVUPS      96(BX), Y4
+	VMOVUPS      288(BX), Y4
 	VFMADD231PS  Y2, Y4, Y1
 	VMOVUPS      Y3, (CX)
 	VMOVUPS      Y1, 32(CX)
-	DECQ         SI
-	JNZ          block7
-	VZEROUPPER
-	RET
+	JMP          done9
 
-over1:
-	CMPQ DI, $+2
-	JA   over2
-
-block8:
-	VCVTPH2PS    (AX), Y1
-	VMOVUPS      Y1, 128(BX)
-	VCVTPH2PS    16(AX), Y1
-	VMOVUPS      Y1, 160(BX)
-	PREFETCHT0   2048(AX)
-	ADDQ         $+32, AX
+more10:
+	CMPQ         SI, $+2
+	JA           more11
 	VBROADCASTSS (DX), Y3
 	VMOVUPS      (AX), Y4
 	VPAND        Y0, Y4, Y4
@@ -1251,10 +1221,10 @@ block8:
 	ADDQ         $+256, AX
 	ADDQ         $+192, DX
 	VMOVUPS      (CX), Y5
-	VMOVUPS      128(BX), Y6
+	VMOVUPS      256(BX), Y6
 	VFMADD231PS  Y1, Y6, Y5
 	VMOVUPS      32(CX), Y1
-	VMOVUPS      160(BX), Y7
+	VMOVUPS      288(BX), Y7
 	VFMADD231PS  Y2, Y7, Y1
 	VMOVUPS      256(CX), Y2
 	VFMADD231PS  Y3, Y6, Y2
@@ -1264,19 +1234,9 @@ block8:
 	VMOVUPS      Y1, 32(CX)
 	VMOVUPS      Y2, 256(CX)
 	VMOVUPS      Y3, 288(CX)
-	DECQ         SI
-	JNZ          block8
-	VZEROUPPER
-	RET
+	JMP          done9
 
-over2:
-block9:
-	VCVTPH2PS    (AX), Y1
-	VMOVUPS      Y1, 256(BX)
-	VCVTPH2PS    16(AX), Y1
-	VMOVUPS      Y1, 288(BX)
-	PREFETCHT0   2048(AX)
-	ADDQ         $+32, AX
+more11:
 	VBROADCASTSS (DX), Y1
 	VMOVUPS      (AX), Y3
 	VPAND        Y0, Y3, Y3
@@ -1525,8 +1485,10 @@ block9:
 	VMOVUPS      Y8, 544(CX)
 	VMOVUPS      Y9, 768(CX)
 	VMOVUPS      Y2, 800(CX)
-	DECQ         SI
-	JNZ          block9
+
+done9:
+	DECQ DI
+	JNZ  block8
 	VZEROUPPER
 	RET
 
@@ -1551,29 +1513,29 @@ TEXT ·multiplyStrandsQ4_0AVXVNNI(SB), $544-48
 	ANDQ    $-32, R8
 	MOVQ    blocks+32(FP), R9
 
-block10:
+block12:
 	VCVTPH2PS    (AX), Y1
 	VMOVUPS      Y1, 256(R8)
 	VCVTPH2PS    16(AX), Y1
 	VMOVUPS      Y1, 288(R8)
-	PREFETCHT0   256(AX)
-	ADDQ         $+32, AX
 	VCVTPH2PS    (DX), Y1
 	VMOVUPS      Y1, 320(R8)
 	VCVTPH2PS    16(DX), Y1
 	VMOVUPS      Y1, 352(R8)
-	PREFETCHT0   256(DX)
-	ADDQ         $+32, DX
 	VCVTPH2PS    (BX), Y1
 	VMOVUPS      Y1, 384(R8)
 	VCVTPH2PS    16(BX), Y1
 	VMOVUPS      Y1, 416(R8)
-	PREFETCHT0   256(BX)
-	ADDQ         $+32, BX
 	VCVTPH2PS    (CX), Y1
 	VMOVUPS      Y1, 448(R8)
 	VCVTPH2PS    16(CX), Y1
 	VMOVUPS      Y1, 480(R8)
+	PREFETCHT0   256(AX)
+	ADDQ         $+32, AX
+	PREFETCHT0   256(DX)
+	ADDQ         $+32, DX
+	PREFETCHT0   256(BX)
+	ADDQ         $+32, BX
 	PREFETCHT0   256(CX)
 	ADDQ         $+32, CX
 	VBROADCASTSS (DI), Y1
@@ -1930,7 +1892,7 @@ block10:
 	VMOVUPS      Y7, 768(SI)
 	VMOVUPS      Y8, 800(SI)
 	DECQ         R9
-	JNZ          block10
+	JNZ          block12
 	VZEROUPPER
 	RET
 
@@ -1942,7 +1904,7 @@ TEXT ·expandQ4_0AVXVNNI(SB), $0-32
 	VMOVUPS lanes8_0f0f0f0f<>+0(SB), Y0
 	MOVQ    blocks+24(FP), DX
 
-block11:
+block13:
 	VCVTPH2PS  (CX), Y1
 	VMOVUPS    Y1, (AX)
 	VCVTPH2PS  16(CX), Y1
@@ -2013,7 +1975,7 @@ block11:
 	ADDQ       $+256, CX
 	ADDQ       $+512, AX
 	DECQ       DX
-	JNZ        block11
+	JNZ        block13
 	VZEROUPPER
 	RET
 
@@ -2027,7 +1989,7 @@ TEXT ·multiplyExpandedQ4_0AVXVNNI(SB), $352-32
 	ANDQ $-32, BX
 	MOVQ blocks+24(FP), SI
 
-block12:
+block14:
 	LEAQ         (AX), DI
 	ADDQ         $+64, AX
 	VBROADCASTSS (DX), Y0
@@ -2251,7 +2213,7 @@ block12:
 	VMOVUPS      Y8, 768(CX)
 	VMOVUPS      Y1, 800(CX)
 	DECQ         SI
-	JNZ          block12
+	JNZ          block14
 	VZEROUPPER
 	RET
 
@@ -2263,7 +2225,7 @@ TEXT ·quantizeQ4_1AVXVNNI(SB), $0-24
 	VMOVUPS lanes8_42fe0000<>+0(SB), Y0
 	MOVQ    chunks+16(FP), DX
 
-chunk13:
+chunk15:
 	VMOVUPS     lanes8_7fffffff<>+0(SB), Y4
 	VMOVUPS     (CX), Y1
 	VPAND       Y4, Y1, Y1
@@ -2327,7 +2289,7 @@ chunk13:
 	ADDQ        $+128, CX
 	ADDQ        $+176, AX
 	DECQ        DX
-	JNZ         chunk13
+	JNZ         chunk15
 	VZEROUPPER
 	RET
 
@@ -2352,23 +2314,23 @@ TEXT ·multiplyQ4_1AVXVNNI(SB), $416-48
 	MOVQ    group+24(FP), DX
 	LEAQ    31(SP), BX
 	ANDQ    $-32, BX
-	MOVQ    blocks+32(FP), SI
-	MOVQ    tokens+40(FP), DI
-	CMPQ    DI, $+1
-	JA      over1
+	MOVQ    tokens+40(FP), SI
+	MOVQ    blocks+32(FP), DI
 
-block14:
+block16:
 	VCVTPH2PS    (AX), Y1
-	VMOVUPS      Y1, 64(BX)
+	VMOVUPS      Y1, 256(BX)
 	VCVTPH2PS    32(AX), Y1
-	VMOVUPS      Y1, 128(BX)
+	VMOVUPS      Y1, 320(BX)
 	VCVTPH2PS    16(AX), Y1
-	VMOVUPS      Y1, 96(BX)
+	VMOVUPS      Y1, 288(BX)
 	VCVTPH2PS    48(AX), Y1
-	VMOVUPS      Y1, 160(BX)
+	VMOVUPS      Y1, 352(BX)
 	PREFETCHT0   2048(AX)
 	ADDQ         $+64, AX
-	LEAQ         (DX), DI
+	CMPQ         SI, $+1
+	JA           more18
+	LEAQ         (DX), R8
 	VBROADCASTSS (DX), Y3
 	VMOVUPS      (AX), Y2
 	VPAND        Y0, Y2, Y2
@@ -2454,39 +2416,24 @@ block14:
 	ADDQ         $+256, AX
 	ADDQ         $+176, DX
 	VMOVUPS      (CX), Y3
-	VMOVUPS      64(BX), Y4
+	VMOVUPS      256(BX), Y4
 	VFMADD231PS  Y1, Y4, Y3
 	VMOVUPS      32(CX), Y1
-	VMOVUPS      96(BX), Y4
+	VMOVUPS      288(BX), Y4
 	VFMADD231PS  Y2, Y4, Y1
-	VBROADCASTSS 40(DI), Y2
-	VMOVUPS      128(BX), Y4
+	VBROADCASTSS 40(R8), Y2
+	VMOVUPS      320(BX), Y4
 	VFMADD231PS  Y4, Y2, Y3
-	VMOVUPS      160(BX), Y4
+	VMOVUPS      352(BX), Y4
 	VFMADD231PS  Y4, Y2, Y1
 	VMOVUPS      Y3, (CX)
 	VMOVUPS      Y1, 32(CX)
-	DECQ         SI
-	JNZ          block14
-	VZEROUPPER
-	RET
+	JMP          done17
 
-over1:
-	CMPQ DI, $+2
-	JA   over2
-
-block15:
-	VCVTPH2PS    (AX), Y1
-	VMOVUPS      Y1, 128(BX)
-	VCVTPH2PS    32(AX), Y1
-	VMOVUPS      Y1, 192(BX)
-	VCVTPH2PS    16(AX), Y1
-	VMOVUPS      Y1, 160(BX)
-	VCVTPH2PS    48(AX), Y1
-	VMOVUPS      Y1, 224(BX)
-	PREFETCHT0   2048(AX)
-	ADDQ         $+64, AX
-	LEAQ         (DX), DI
+more18:
+	CMPQ         SI, $+2
+	JA           more19
+	LEAQ         (DX), R8
 	VBROADCASTSS (DX), Y3
 	VMOVUPS      (AX), Y4
 	VPAND        Y0, Y4, Y4
@@ -2610,45 +2557,31 @@ block15:
 	ADDQ         $+256, AX
 	ADDQ         $+176, DX
 	VMOVUPS      (CX), Y5
-	VMOVUPS      128(BX), Y6
+	VMOVUPS      256(BX), Y6
 	VFMADD231PS  Y1, Y6, Y5
 	VMOVUPS      32(CX), Y1
-	VMOVUPS      160(BX), Y7
+	VMOVUPS      288(BX), Y7
 	VFMADD231PS  Y2, Y7, Y1
 	VMOVUPS      256(CX), Y2
 	VFMADD231PS  Y3, Y6, Y2
 	VMOVUPS      288(CX), Y3
 	VFMADD231PS  Y4, Y7, Y3
-	VBROADCASTSS 40(DI), Y4
-	VMOVUPS      192(BX), Y6
+	VBROADCASTSS 40(R8), Y4
+	VMOVUPS      320(BX), Y6
 	VFMADD231PS  Y6, Y4, Y5
-	VMOVUPS      224(BX), Y7
+	VMOVUPS      352(BX), Y7
 	VFMADD231PS  Y7, Y4, Y1
-	VBROADCASTSS 84(DI), Y4
+	VBROADCASTSS 84(R8), Y4
 	VFMADD231PS  Y6, Y4, Y2
 	VFMADD231PS  Y7, Y4, Y3
 	VMOVUPS      Y5, (CX)
 	VMOVUPS      Y1, 32(CX)
 	VMOVUPS      Y2, 256(CX)
 	VMOVUPS      Y3, 288(CX)
-	DECQ         SI
-	JNZ          block15
-	VZEROUPPER
-	RET
+	JMP          done17
 
-over2:
-block16:
-	VCVTPH2PS    (AX), Y1
-	VMOVUPS      Y1, 256(BX)
-	VCVTPH2PS    32(AX), Y1
-	VMOVUPS      Y1, 320(BX)
-	VCVTPH2PS    16(AX), Y1
-	VMOVUPS      Y1, 288(BX)
-	VCVTPH2PS    48(AX), Y1
-	VMOVUPS      Y1, 352(BX)
-	PREFETCHT0   2048(AX)
-	ADDQ         $+64, AX
-	LEAQ         (DX), DI
+more19:
+	LEAQ         (DX), R8
 	VBROADCASTSS (DX), Y1
 	VMOVUPS      (AX), Y3
 	VPAND        Y0, Y3, Y3
@@ -2881,18 +2814,18 @@ block16:
 	VFMADD231PS  192(BX), Y2, Y9
 	VMOVUPS      800(CX), Y2
 	VFMADD231PS  224(BX), Y4, Y2
-	VBROADCASTSS 40(DI), Y4
+	VBROADCASTSS 40(R8), Y4
 	VMOVUPS      320(BX), Y10
 	VFMADD231PS  Y10, Y4, Y1
 	VMOVUPS      352(BX), Y11
 	VFMADD231PS  Y11, Y4, Y3
-	VBROADCASTSS 84(DI), Y4
+	VBROADCASTSS 84(R8), Y4
 	VFMADD231PS  Y10, Y4, Y5
 	VFMADD231PS  Y11, Y4, Y6
-	VBROADCASTSS 128(DI), Y4
+	VBROADCASTSS 128(R8), Y4
 	VFMADD231PS  Y10, Y4, Y7
 	VFMADD231PS  Y11, Y4, Y8
-	VBROADCASTSS 172(DI), Y4
+	VBROADCASTSS 172(R8), Y4
 	VFMADD231PS  Y10, Y4, Y9
 	VFMADD231PS  Y11, Y4, Y2
 	VMOVUPS      Y1, (CX)
@@ -2903,8 +2836,10 @@ block16:
 	VMOVUPS      Y8, 544(CX)
 	VMOVUPS      Y9, 768(CX)
 	VMOVUPS      Y2, 800(CX)
-	DECQ         SI
-	JNZ          block16
+
+done17:
+	DECQ DI
+	JNZ  block16
 	VZEROUPPER
 	RET
 
@@ -2923,7 +2858,7 @@ TEXT ·multiplyStrandsQ4_1AVXVNNI(SB), $800-48
 	ANDQ    $-32, R8
 	MOVQ    blocks+32(FP), R9
 
-block17:
+block20:
 	VCVTPH2PS    (AX), Y1
 	VMOVUPS      Y1, 256(R8)
 	VCVTPH2PS    32(AX), Y1
@@ -2932,8 +2867,6 @@ block17:
 	VMOVUPS      Y1, 288(R8)
 	VCVTPH2PS    48(AX), Y1
 	VMOVUPS      Y1, 352(R8)
-	PREFETCHT0   256(AX)
-	ADDQ         $+64, AX
 	VCVTPH2PS    (DX), Y1
 	VMOVUPS      Y1, 384(R8)
 	VCVTPH2PS    32(DX), Y1
@@ -2942,8 +2875,6 @@ block17:
 	VMOVUPS      Y1, 416(R8)
 	VCVTPH2PS    48(DX), Y1
 	VMOVUPS      Y1, 480(R8)
-	PREFETCHT0   256(DX)
-	ADDQ         $+64, DX
 	VCVTPH2PS    (BX), Y1
 	VMOVUPS      Y1, 512(R8)
 	VCVTPH2PS    32(BX), Y1
@@ -2952,8 +2883,6 @@ block17:
 	VMOVUPS      Y1, 544(R8)
 	VCVTPH2PS    48(BX), Y1
 	VMOVUPS      Y1, 608(R8)
-	PREFETCHT0   256(BX)
-	ADDQ         $+64, BX
 	VCVTPH2PS    (CX), Y1
 	VMOVUPS      Y1, 640(R8)
 	VCVTPH2PS    32(CX), Y1
@@ -2962,6 +2891,12 @@ block17:
 	VMOVUPS      Y1, 672(R8)
 	VCVTPH2PS    48(CX), Y1
 	VMOVUPS      Y1, 736(R8)
+	PREFETCHT0   256(AX)
+	ADDQ         $+64, AX
+	PREFETCHT0   256(DX)
+	ADDQ         $+64, DX
+	PREFETCHT0   256(BX)
+	ADDQ         $+64, BX
 	PREFETCHT0   256(CX)
 	ADDQ         $+64, CX
 	LEAQ         (DI), R10
@@ -3334,7 +3269,7 @@ block17:
 	VMOVUPS      Y7, 768(SI)
 	VMOVUPS      Y8, 800(SI)
 	DECQ         R9
-	JNZ          block17
+	JNZ          block20
 	VZEROUPPER
 	RET
 
@@ -3346,7 +3281,7 @@ TEXT ·expandQ4_1AVXVNNI(SB), $0-32
 	VMOVUPS lanes8_0f0f0f0f<>+0(SB), Y0
 	MOVQ    blocks+24(FP), DX
 
-block18:
+block21:
 	VCVTPH2PS  (CX), Y1
 	VMOVUPS    Y1, (AX)
 	VCVTPH2PS  32(CX), Y1
@@ -3421,7 +3356,7 @@ block18:
 	ADDQ       $+256, CX
 	ADDQ       $+512, AX
 	DECQ       DX
-	JNZ        block18
+	JNZ        block21
 	VZEROUPPER
 	RET
 
@@ -3435,7 +3370,7 @@ TEXT ·multiplyExpandedQ4_1AVXVNNI(SB), $416-32
 	ANDQ $-32, BX
 	MOVQ blocks+24(FP), SI
 
-block19:
+block22:
 	LEAQ         (AX), DI
 	ADDQ         $+128, AX
 	LEAQ         (DX), R8
@@ -3666,7 +3601,7 @@ block19:
 	VMOVUPS      Y8, 768(CX)
 	VMOVUPS      Y1, 800(CX)
 	DECQ         SI
-	JNZ          block19
+	JNZ          block22
 	VZEROUPPER
 	RET
 
@@ -3678,7 +3613,7 @@ TEXT ·quantizeQ5_0AVXVNNI(SB), $0-24
 	VMOVUPS lanes8_42fe0000<>+0(SB), Y0
 	MOVQ    chunks+16(FP), DX
 
-chunk20:
+chunk23:
 	VMOVUPS     lanes8_7fffffff<>+0(SB), Y4
 	VMOVUPS     (CX), Y1
 	VPAND       Y4, Y1, Y1
@@ -3738,7 +3673,7 @@ chunk20:
 	ADDQ        $+128, CX
 	ADDQ        $+192, AX
 	DECQ        DX
-	JNZ         chunk20
+	JNZ         chunk23
 	VZEROUPPER
 	RET
 
@@ -3757,18 +3692,18 @@ TEXT ·multiplyQ5_0AVXVNNI(SB), $352-48
 	MOVQ    group+24(FP), DX
 	LEAQ    31(SP), BX
 	ANDQ    $-32, BX
-	MOVQ    blocks+32(FP), SI
-	MOVQ    tokens+40(FP), DI
-	CMPQ    DI, $+1
-	JA      over1
+	MOVQ    tokens+40(FP), SI
+	MOVQ    blocks+32(FP), DI
 
-block21:
+block24:
 	VCVTPH2PS    (AX), Y1
-	VMOVUPS      Y1, 64(BX)
+	VMOVUPS      Y1, 256(BX)
 	VCVTPH2PS    16(AX), Y1
-	VMOVUPS      Y1, 96(BX)
+	VMOVUPS      Y1, 288(BX)
 	PREFETCHT0   2048(AX)
 	ADDQ         $+32, AX
+	CMPQ         SI, $+1
+	JA           more26
 	VBROADCASTSS (DX), Y3
 	VMOVUPS      (AX), Y4
 	VPAND        Y0, Y4, Y4
@@ -3887,29 +3822,18 @@ block21:
 	ADDQ         $+320, AX
 	ADDQ         $+192, DX
 	VMOVUPS      (CX), Y3
-	VMOVUPS      64(BX), Y4
+	VMOVUPS      256(BX), Y4
 	VFMADD231PS  Y1, Y4, Y3
 	VMOVUPS      32(CX), Y1
-	VMOVUPS      96(BX), Y4
+	VMOVUPS      288(BX), Y4
 	VFMADD231PS  Y2, Y4, Y1
 	VMOVUPS      Y3, (CX)
 	VMOVUPS      Y1, 32(CX)
-	DECQ         SI
-	JNZ          block21
-	VZEROUPPER
-	RET
+	JMP          done25
 
-over1:
-	CMPQ DI, $+2
-	JA   over2
-
-block22:
-	VCVTPH2PS    (AX), Y1
-	VMOVUPS      Y1, 128(BX)
-	VCVTPH2PS    16(AX), Y1
-	VMOVUPS      Y1, 160(BX)
-	PREFETCHT0   2048(AX)
-	ADDQ         $+32, AX
+more26:
+	CMPQ         SI, $+2
+	JA           more27
 	VBROADCASTSS (DX), Y3
 	VMOVUPS      (AX), Y4
 	VPAND        Y0, Y4, Y4
@@ -4068,10 +3992,10 @@ block22:
 	ADDQ         $+320, AX
 	ADDQ         $+192, DX
 	VMOVUPS      (CX), Y5
-	VMOVUPS      128(BX), Y6
+	VMOVUPS      256(BX), Y6
 	VFMADD231PS  Y1, Y6, Y5
 	VMOVUPS      32(CX), Y1
-	VMOVUPS      160(BX), Y7
+	VMOVUPS      288(BX), Y7
 	VFMADD231PS  Y2, Y7, Y1
 	VMOVUPS      256(CX), Y2
 	VFMADD231PS  Y3, Y6, Y2
@@ -4081,19 +4005,9 @@ block22:
 	VMOVUPS      Y1, 32(CX)
 	VMOVUPS      Y2, 256(CX)
 	VMOVUPS      Y3, 288(CX)
-	DECQ         SI
-	JNZ          block22
-	VZEROUPPER
-	RET
+	JMP          done25
 
-over2:
-block23:
-	VCVTPH2PS    (AX), Y1
-	VMOVUPS      Y1, 256(BX)
-	VCVTPH2PS    16(AX), Y1
-	VMOVUPS      Y1, 288(BX)
-	PREFETCHT0   2048(AX)
-	ADDQ         $+32, AX
+more27:
 	VBROADCASTSS (DX), Y1
 	VMOVUPS      (AX), Y3
 	VPAND        Y0, Y3, Y3
@@ -4373,8 +4287,10 @@ block23:
 	VMOVUPS      Y8, 544(CX)
 	VMOVUPS      Y9, 768(CX)
 	VMOVUPS      Y2, 800(CX)
-	DECQ         SI
-	JNZ          block23
+
+done25:
+	DECQ DI
+	JNZ  block24
 	VZEROUPPER
 	RET
 
@@ -4435,29 +4351,29 @@ TEXT ·multiplyStrandsQ5_0AVXVNNI(SB), $544-48
 	ANDQ    $-32, R8
 	MOVQ    blocks+32(FP), R9
 
-block24:
+block28:
 	VCVTPH2PS    (AX), Y1
 	VMOVUPS      Y1, 256(R8)
 	VCVTPH2PS    16(AX), Y1
 	VMOVUPS      Y1, 288(R8)
-	PREFETCHT0   256(AX)
-	ADDQ         $+32, AX
 	VCVTPH2PS    (DX), Y1
 	VMOVUPS      Y1, 320(R8)
 	VCVTPH2PS    16(DX), Y1
 	VMOVUPS      Y1, 352(R8)
-	PREFETCHT0   256(DX)
-	ADDQ         $+32, DX
 	VCVTPH2PS    (BX), Y1
 	VMOVUPS      Y1, 384(R8)
 	VCVTPH2PS    16(BX), Y1
 	VMOVUPS      Y1, 416(R8)
-	PREFETCHT0   256(BX)
-	ADDQ         $+32, BX
 	VCVTPH2PS    (CX), Y1
 	VMOVUPS      Y1, 448(R8)
 	VCVTPH2PS    16(CX), Y1
 	VMOVUPS      Y1, 480(R8)
+	PREFETCHT0   256(AX)
+	ADDQ         $+32, AX
+	PREFETCHT0   256(DX)
+	ADDQ         $+32, DX
+	PREFETCHT0   256(BX)
+	ADDQ         $+32, BX
 	PREFETCHT0   256(CX)
 	ADDQ         $+32, CX
 	VBROADCASTSS (DI), Y1
@@ -4938,7 +4854,7 @@ block24:
 	VMOVUPS      Y7, 768(SI)
 	VMOVUPS      Y8, 800(SI)
 	DECQ         R9
-	JNZ          block24
+	JNZ          block28
 	VZEROUPPER
 	RET
 
@@ -4950,7 +4866,7 @@ TEXT ·expandQ5_0AVXVNNI(SB), $0-32
 	VMOVUPS lanes8_1f1f1f1f<>+0(SB), Y0
 	MOVQ    blocks+24(FP), DX
 
-block25:
+block29:
 	VCVTPH2PS  (CX), Y1
 	VMOVUPS    Y1, (AX)
 	VCVTPH2PS  16(CX), Y1
@@ -5052,7 +4968,7 @@ block25:
 	ADDQ       $+320, CX
 	ADDQ       $+512, AX
 	DECQ       DX
-	JNZ        block25
+	JNZ        block29
 	VZEROUPPER
 	RET
 
@@ -5065,23 +4981,23 @@ TEXT ·multiplyQ5_1AVXVNNI(SB), $416-48
 	MOVQ    group+24(FP), DX
 	LEAQ    31(SP), BX
 	ANDQ    $-32, BX
-	MOVQ    blocks+32(FP), SI
-	MOVQ    tokens+40(FP), DI
-	CMPQ    DI, $+1
-	JA      over1
+	MOVQ    tokens+40(FP), SI
+	MOVQ    blocks+32(FP), DI
 
-block26:
+block30:
 	VCVTPH2PS    (AX), Y1
-	VMOVUPS      Y1, 64(BX)
+	VMOVUPS      Y1, 256(BX)
 	VCVTPH2PS    32(AX), Y1
-	VMOVUPS      Y1, 128(BX)
+	VMOVUPS      Y1, 320(BX)
 	VCVTPH2PS    16(AX), Y1
-	VMOVUPS      Y1, 96(BX)
+	VMOVUPS      Y1, 288(BX)
 	VCVTPH2PS    48(AX), Y1
-	VMOVUPS      Y1, 160(BX)
+	VMOVUPS      Y1, 352(BX)
 	PREFETCHT0   2048(AX)
 	ADDQ         $+64, AX
-	LEAQ         (DX), DI
+	CMPQ         SI, $+1
+	JA           more32
+	LEAQ         (DX), R8
 	VBROADCASTSS (DX), Y3
 	VMOVUPS      (AX), Y2
 	VPAND        Y0, Y2, Y2
@@ -5198,39 +5114,24 @@ block26:
 	ADDQ         $+320, AX
 	ADDQ         $+176, DX
 	VMOVUPS      (CX), Y3
-	VMOVUPS      64(BX), Y4
+	VMOVUPS      256(BX), Y4
 	VFMADD231PS  Y1, Y4, Y3
 	VMOVUPS      32(CX), Y1
-	VMOVUPS      96(BX), Y4
+	VMOVUPS      288(BX), Y4
 	VFMADD231PS  Y2, Y4, Y1
-	VBROADCASTSS 40(DI), Y2
-	VMOVUPS      128(BX), Y4
+	VBROADCASTSS 40(R8), Y2
+	VMOVUPS      320(BX), Y4
 	VFMADD231PS  Y4, Y2, Y3
-	VMOVUPS      160(BX), Y4
+	VMOVUPS      352(BX), Y4
 	VFMADD231PS  Y4, Y2, Y1
 	VMOVUPS      Y3, (CX)
 	VMOVUPS      Y1, 32(CX)
-	DECQ         SI
-	JNZ          block26
-	VZEROUPPER
-	RET
+	JMP          done31
 
-over1:
-	CMPQ DI, $+2
-	JA   over2
-
-block27:
-	VCVTPH2PS    (AX), Y1
-	VMOVUPS      Y1, 128(BX)
-	VCVTPH2PS    32(AX), Y1
-	VMOVUPS      Y1, 192(BX)
-	VCVTPH2PS    16(AX), Y1
-	VMOVUPS      Y1, 160(BX)
-	VCVTPH2PS    48(AX), Y1
-	VMOVUPS      Y1, 224(BX)
-	PREFETCHT0   2048(AX)
-	ADDQ         $+64, AX
-	LEAQ         (DX), DI
+more32:
+	CMPQ         SI, $+2
+	JA           more33
+	LEAQ         (DX), R8
 	VBROADCASTSS (DX), Y3
 	VMOVUPS      (AX), Y4
 	VPAND        Y0, Y4, Y4
@@ -5385,45 +5286,31 @@ block27:
 	ADDQ         $+320, AX
 	ADDQ         $+176, DX
 	VMOVUPS      (CX), Y5
-	VMOVUPS      128(BX), Y6
+	VMOVUPS      256(BX), Y6
 	VFMADD231PS  Y1, Y6, Y5
 	VMOVUPS      32(CX), Y1
-	VMOVUPS      160(BX), Y7
+	VMOVUPS      288(BX), Y7
 	VFMADD231PS  Y2, Y7, Y1
 	VMOVUPS      256(CX), Y2
 	VFMADD231PS  Y3, Y6, Y2
 	VMOVUPS      288(CX), Y3
 	VFMADD231PS  Y4, Y7, Y3
-	VBROADCASTSS 40(DI), Y4
-	VMOVUPS      192(BX), Y6
+	VBROADCASTSS 40(R8), Y4
+	VMOVUPS      320(BX), Y6
 	VFMADD231PS  Y6, Y4, Y5
-	VMOVUPS      224(BX), Y7
+	VMOVUPS      352(BX), Y7
 	VFMADD231PS  Y7, Y4, Y1
-	VBROADCASTSS 84(DI), Y4
+	VBROADCASTSS 84(R8), Y4
 	VFMADD231PS  Y6, Y4, Y2
 	VFMADD231PS  Y7, Y4, Y3
 	VMOVUPS      Y5, (CX)
 	VMOVUPS      Y1, 32(CX)
 	VMOVUPS      Y2, 256(CX)
 	VMOVUPS      Y3, 288(CX)
-	DECQ         SI
-	JNZ          block27
-	VZEROUPPER
-	RET
+	JMP          done31
 
-over2:
-block28:
-	VCVTPH2PS    (AX), Y1
-	VMOVUPS      Y1, 256(BX)
-	VCVTPH2PS    32(AX), Y1
-	VMOVUPS      Y1, 320(BX)
-	VCVTPH2PS    16(AX), Y1
-	VMOVUPS      Y1, 288(BX)
-	VCVTPH2PS    48(AX), Y1
-	VMOVUPS      Y1, 352(BX)
-	PREFETCHT0   2048(AX)
-	ADDQ         $+64, AX
-	LEAQ         (DX), DI
+more33:
+	LEAQ         (DX), R8
 	VBROADCASTSS (DX), Y1
 	VMOVUPS      (AX), Y3
 	VPAND        Y0, Y3, Y3
@@ -5687,18 +5574,18 @@ block28:
 	VFMADD231PS  192(BX), Y2, Y9
 	VMOVUPS      800(CX), Y2
 	VFMADD231PS  224(BX), Y4, Y2
-	VBROADCASTSS 40(DI), Y4
+	VBROADCASTSS 40(R8), Y4
 	VMOVUPS      320(BX), Y10
 	VFMADD231PS  Y10, Y4, Y1
 	VMOVUPS      352(BX), Y11
 	VFMADD231PS  Y11, Y4, Y3
-	VBROADCASTSS 84(DI), Y4
+	VBROADCASTSS 84(R8), Y4
 	VFMADD231PS  Y10, Y4, Y5
 	VFMADD231PS  Y11, Y4, Y6
-	VBROADCASTSS 128(DI), Y4
+	VBROADCASTSS 128(R8), Y4
 	VFMADD231PS  Y10, Y4, Y7
 	VFMADD231PS  Y11, Y4, Y8
-	VBROADCASTSS 172(DI), Y4
+	VBROADCASTSS 172(R8), Y4
 	VFMADD231PS  Y10, Y4, Y9
 	VFMADD231PS  Y11, Y4, Y2
 	VMOVUPS      Y1, (CX)
@@ -5709,8 +5596,10 @@ block28:
 	VMOVUPS      Y8, 544(CX)
 	VMOVUPS      Y9, 768(CX)
 	VMOVUPS      Y2, 800(CX)
-	DECQ         SI
-	JNZ          block28
+
+done31:
+	DECQ DI
+	JNZ  block30
 	VZEROUPPER
 	RET
 
@@ -5729,7 +5618,7 @@ TEXT ·multiplyStrandsQ5_1AVXVNNI(SB), $800-48
 	ANDQ    $-32, R8
 	MOVQ    blocks+32(FP), R9
 
-block29:
+block34:
 	VCVTPH2PS    (AX), Y1
 	VMOVUPS      Y1, 256(R8)
 	VCVTPH2PS    32(AX), Y1
@@ -5738,8 +5627,6 @@ block29:
 	VMOVUPS      Y1, 288(R8)
 	VCVTPH2PS    48(AX), Y1
 	VMOVUPS      Y1, 352(R8)
-	PREFETCHT0   256(AX)
-	ADDQ         $+64, AX
 	VCVTPH2PS    (DX), Y1
 	VMOVUPS      Y1, 384(R8)
 	VCVTPH2PS    32(DX), Y1
@@ -5748,8 +5635,6 @@ block29:
 	VMOVUPS      Y1, 416(R8)
 	VCVTPH2PS    48(DX), Y1
 	VMOVUPS      Y1, 480(R8)
-	PREFETCHT0   256(DX)
-	ADDQ         $+64, DX
 	VCVTPH2PS    (BX), Y1
 	VMOVUPS      Y1, 512(R8)
 	VCVTPH2PS    32(BX), Y1
@@ -5758,8 +5643,6 @@ block29:
 	VMOVUPS      Y1, 544(R8)
 	VCVTPH2PS    48(BX), Y1
 	VMOVUPS      Y1, 608(R8)
-	PREFETCHT0   256(BX)
-	ADDQ         $+64, BX
 	VCVTPH2PS    (CX), Y1
 	VMOVUPS      Y1, 640(R8)
 	VCVTPH2PS    32(CX), Y1
@@ -5768,6 +5651,12 @@ block29:
 	VMOVUPS      Y1, 672(R8)
 	VCVTPH2PS    48(CX), Y1
 	VMOVUPS      Y1, 736(R8)
+	PREFETCHT0   256(AX)
+	ADDQ         $+64, AX
+	PREFETCHT0   256(DX)
+	ADDQ         $+64, DX
+	PREFETCHT0   256(BX)
+	ADDQ         $+64, BX
 	PREFETCHT0   256(CX)
 	ADDQ         $+64, CX
 	LEAQ         (DI), R10
@@ -6264,7 +6153,7 @@ block29:
 	VMOVUPS      Y7, 768(SI)
 	VMOVUPS      Y8, 800(SI)
 	DECQ         R9
-	JNZ          block29
+	JNZ          block34
 	VZEROUPPER
 	RET
 
@@ -6276,7 +6165,7 @@ TEXT ·expandQ5_1AVXVNNI(SB), $0-32
 	VMOVUPS lanes8_1f1f1f1f<>+0(SB), Y0
 	MOVQ    blocks+24(FP), DX
 
-block30:
+block35:
 	VCVTPH2PS  (CX), Y1
 	VMOVUPS    Y1, (AX)
 	VCVTPH2PS  32(CX), Y1
@@ -6382,7 +6271,7 @@ block30:
 	ADDQ       $+320, CX
 	ADDQ       $+512, AX
 	DECQ       DX
-	JNZ        block30
+	JNZ        block35
 	VZEROUPPER
 	RET
 
@@ -6394,7 +6283,7 @@ TEXT ·quantizeQ4_KAVXVNNI(SB), $0-24
 	VMOVUPS lanes8_42fe0000<>+0(SB), Y0
 	MOVQ    chunks+16(FP), DX
 
-chunk31:
+chunk36:
 	VMOVUPS     lanes8_7fffffff<>+0(SB), Y4
 	VMOVUPS     (CX), Y1
 	VPAND       Y4, Y1, Y1
@@ -6458,7 +6347,7 @@ chunk31:
 	ADDQ        $+128, CX
 	ADDQ        $+160, AX
 	DECQ        DX
-	JNZ         chunk31
+	JNZ         chunk36
 	VZEROUPPER
 	RET
 
@@ -6471,688 +6360,10 @@ TEXT ·multiplyQ4_KAVXVNNI(SB), $1376-48
 	MOVQ    group+24(FP), DX
 	LEAQ    31(SP), BX
 	ANDQ    $-32, BX
-	MOVQ    blocks+32(FP), SI
-	MOVQ    tokens+40(FP), DI
-	CMPQ    DI, $+1
-	JA      over1
+	MOVQ    tokens+40(FP), SI
+	MOVQ    blocks+32(FP), DI
 
-block32:
-	VCVTPH2PS  (AX), Y1
-	VMOVUPS    Y1, 64(BX)
-	VCVTPH2PS  32(AX), Y1
-	VMOVUPS    64(AX), Y2
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 128(BX)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 192(BX)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 256(BX)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 320(BX)
-	VMOVUPS    128(AX), Y2
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 384(BX)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 448(BX)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 512(BX)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 576(BX)
-	VMOVUPS    192(AX), Y2
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 640(BX)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 704(BX)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 768(BX)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMULPS     Y1, Y2, Y2
-	VMOVUPS    Y2, 832(BX)
-	VMOVUPS    64(AX), Y2
-	VPSRLD     $0x06, Y2, Y2
-	VPAND      lanes8_03030303<>+0(SB), Y2, Y2
-	VMOVUPS    128(AX), Y3
-	VPSRLD     $0x04, Y3, Y3
-	VPAND      lanes8_0c0c0c0c<>+0(SB), Y3, Y3
-	VPOR       Y3, Y2, Y2
-	VMOVUPS    192(AX), Y3
-	VPSRLD     $0x02, Y3, Y3
-	VPAND      lanes8_30303030<>+0(SB), Y3, Y3
-	VPOR       Y3, Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 896(BX)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 960(BX)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 1024(BX)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMULPS     Y1, Y2, Y2
-	VMOVUPS    Y2, 1088(BX)
-	VCVTPH2PS  16(AX), Y1
-	VMOVUPS    Y1, 96(BX)
-	VCVTPH2PS  48(AX), Y1
-	VMOVUPS    96(AX), Y2
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 160(BX)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 224(BX)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 288(BX)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 352(BX)
-	VMOVUPS    160(AX), Y2
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 416(BX)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 480(BX)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 544(BX)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 608(BX)
-	VMOVUPS    224(AX), Y2
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 672(BX)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 736(BX)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 800(BX)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMULPS     Y1, Y2, Y2
-	VMOVUPS    Y2, 864(BX)
-	VMOVUPS    96(AX), Y2
-	VPSRLD     $0x06, Y2, Y2
-	VPAND      lanes8_03030303<>+0(SB), Y2, Y2
-	VMOVUPS    160(AX), Y3
-	VPSRLD     $0x04, Y3, Y3
-	VPAND      lanes8_0c0c0c0c<>+0(SB), Y3, Y3
-	VPOR       Y3, Y2, Y2
-	VMOVUPS    224(AX), Y3
-	VPSRLD     $0x02, Y3, Y3
-	VPAND      lanes8_30303030<>+0(SB), Y3, Y3
-	VPOR       Y3, Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 928(BX)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 992(BX)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 1056(BX)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMULPS     Y1, Y2, Y2
-	VMOVUPS    Y2, 1120(BX)
-	PREFETCHT0 2048(AX)
-	PREFETCHT0 2112(AX)
-	PREFETCHT0 2176(AX)
-	PREFETCHT0 2240(AX)
-	ADDQ       $+256, AX
-	LEAQ       (DX), DI
-	LEAQ       128(BX), R8
-	VXORPS     Y2, Y2, Y2
-	VMOVUPS    Y2, Y1
-	VMOVUPS    Y2, Y2
-	MOVQ       $+8, R9
-
-chunk33:
-	VBROADCASTSS (DX), Y3
-	VMOVUPS      (AX), Y5
-	VPAND        Y0, Y5, Y5
-	VXORPS       Y4, Y4, Y4
-	LONG $0x5055e2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm3, %ymm5, %ymm4
-	VMOVUPS      32(AX), Y6
-	VPAND        Y0, Y6, Y6
-	VXORPS       Y5, Y5, Y5
-	LONG $0x504de2c4; BYTE $0xeb // {vex} vpdpbusd %ymm3, %ymm6, %ymm5
-	VBROADCASTSS 4(DX), Y3
-	VMOVUPS      (AX), Y6
-	VPSRLD       $0x04, Y6, Y6
-	VPAND        Y0, Y6, Y6
-	LONG $0x504de2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm3, %ymm6, %ymm4
-	VMOVUPS      32(AX), Y6
-	VPSRLD       $0x04, Y6, Y6
-	VPAND        Y0, Y6, Y6
-	LONG $0x504de2c4; BYTE $0xeb // {vex} vpdpbusd %ymm3, %ymm6, %ymm5
-	VBROADCASTSS 8(DX), Y3
-	VMOVUPS      64(AX), Y6
-	VPAND        Y0, Y6, Y6
-	LONG $0x504de2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm3, %ymm6, %ymm4
-	VMOVUPS      96(AX), Y6
-	VPAND        Y0, Y6, Y6
-	LONG $0x504de2c4; BYTE $0xeb // {vex} vpdpbusd %ymm3, %ymm6, %ymm5
-	VBROADCASTSS 12(DX), Y3
-	VMOVUPS      64(AX), Y6
-	VPSRLD       $0x04, Y6, Y6
-	VPAND        Y0, Y6, Y6
-	LONG $0x504de2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm3, %ymm6, %ymm4
-	VMOVUPS      96(AX), Y6
-	VPSRLD       $0x04, Y6, Y6
-	VPAND        Y0, Y6, Y6
-	LONG $0x504de2c4; BYTE $0xeb // {vex} vpdpbusd %ymm3, %ymm6, %ymm5
-	VBROADCASTSS 16(DX), Y3
-	VMOVUPS      128(AX), Y6
-	VPAND        Y0, Y6, Y6
-	LONG $0x504de2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm3, %ymm6, %ymm4
-	VMOVUPS      160(AX), Y6
-	VPAND        Y0, Y6, Y6
-	LONG $0x504de2c4; BYTE $0xeb // {vex} vpdpbusd %ymm3, %ymm6, %ymm5
-	VBROADCASTSS 20(DX), Y3
-	VMOVUPS      128(AX), Y6
-	VPSRLD       $0x04, Y6, Y6
-	VPAND        Y0, Y6, Y6
-	LONG $0x504de2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm3, %ymm6, %ymm4
-	VMOVUPS      160(AX), Y6
-	VPSRLD       $0x04, Y6, Y6
-	VPAND        Y0, Y6, Y6
-	LONG $0x504de2c4; BYTE $0xeb // {vex} vpdpbusd %ymm3, %ymm6, %ymm5
-	VBROADCASTSS 24(DX), Y3
-	VMOVUPS      192(AX), Y6
-	VPAND        Y0, Y6, Y6
-	LONG $0x504de2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm3, %ymm6, %ymm4
-	VMOVUPS      224(AX), Y6
-	VPAND        Y0, Y6, Y6
-	LONG $0x504de2c4; BYTE $0xeb // {vex} vpdpbusd %ymm3, %ymm6, %ymm5
-	VBROADCASTSS 28(DX), Y3
-	VMOVUPS      192(AX), Y6
-	VPSRLD       $0x04, Y6, Y6
-	VPAND        Y0, Y6, Y6
-	LONG $0x504de2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm3, %ymm6, %ymm4
-	VMOVUPS      224(AX), Y6
-	VPSRLD       $0x04, Y6, Y6
-	VPAND        Y0, Y6, Y6
-	LONG $0x504de2c4; BYTE $0xeb // {vex} vpdpbusd %ymm3, %ymm6, %ymm5
-	VBROADCASTSS 32(DX), Y3
-	VCVTDQ2PS    Y4, Y4
-	VMOVUPS      (R8), Y6
-	VMULPS       Y6, Y4, Y4
-	VFMADD231PS  Y4, Y3, Y1
-	VCVTDQ2PS    Y5, Y5
-	VMOVUPS      32(R8), Y4
-	VMULPS       Y4, Y5, Y5
-	VFMADD231PS  Y5, Y3, Y2
-	PREFETCHT0   2048(AX)
-	PREFETCHT0   2112(AX)
-	PREFETCHT0   2176(AX)
-	PREFETCHT0   2240(AX)
-	ADDQ         $+256, AX
-	ADDQ         $+160, DX
-	ADDQ         $+64, R8
-	DECQ         R9
-	JNZ          chunk33
-	VMOVUPS      (CX), Y3
-	VMOVUPS      64(BX), Y4
-	VFMADD231PS  Y1, Y4, Y3
-	VMOVUPS      32(CX), Y1
-	VMOVUPS      96(BX), Y4
-	VFMADD231PS  Y2, Y4, Y1
-	VBROADCASTSS 36(DI), Y2
-	VMOVUPS      640(BX), Y4
-	VFNMADD231PS Y4, Y2, Y3
-	VMOVUPS      672(BX), Y4
-	VFNMADD231PS Y4, Y2, Y1
-	VBROADCASTSS 196(DI), Y2
-	VMOVUPS      704(BX), Y4
-	VFNMADD231PS Y4, Y2, Y3
-	VMOVUPS      736(BX), Y4
-	VFNMADD231PS Y4, Y2, Y1
-	VBROADCASTSS 356(DI), Y2
-	VMOVUPS      768(BX), Y4
-	VFNMADD231PS Y4, Y2, Y3
-	VMOVUPS      800(BX), Y4
-	VFNMADD231PS Y4, Y2, Y1
-	VBROADCASTSS 516(DI), Y2
-	VMOVUPS      832(BX), Y4
-	VFNMADD231PS Y4, Y2, Y3
-	VMOVUPS      864(BX), Y4
-	VFNMADD231PS Y4, Y2, Y1
-	VBROADCASTSS 676(DI), Y2
-	VMOVUPS      896(BX), Y4
-	VFNMADD231PS Y4, Y2, Y3
-	VMOVUPS      928(BX), Y4
-	VFNMADD231PS Y4, Y2, Y1
-	VBROADCASTSS 836(DI), Y2
-	VMOVUPS      960(BX), Y4
-	VFNMADD231PS Y4, Y2, Y3
-	VMOVUPS      992(BX), Y4
-	VFNMADD231PS Y4, Y2, Y1
-	VBROADCASTSS 996(DI), Y2
-	VMOVUPS      1024(BX), Y4
-	VFNMADD231PS Y4, Y2, Y3
-	VMOVUPS      1056(BX), Y4
-	VFNMADD231PS Y4, Y2, Y1
-	VBROADCASTSS 1156(DI), Y2
-	VMOVUPS      1088(BX), Y4
-	VFNMADD231PS Y4, Y2, Y3
-	VMOVUPS      1120(BX), Y4
-	VFNMADD231PS Y4, Y2, Y1
-	VMOVUPS      Y3, (CX)
-	VMOVUPS      Y1, 32(CX)
-	DECQ         SI
-	JNZ          block32
-	VZEROUPPER
-	RET
-
-over1:
-	CMPQ DI, $+2
-	JA   over2
-
-block34:
-	VCVTPH2PS  (AX), Y1
-	VMOVUPS    Y1, 128(BX)
-	VCVTPH2PS  32(AX), Y1
-	VMOVUPS    64(AX), Y2
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 192(BX)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 256(BX)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 320(BX)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 384(BX)
-	VMOVUPS    128(AX), Y2
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 448(BX)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 512(BX)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 576(BX)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 640(BX)
-	VMOVUPS    192(AX), Y2
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 704(BX)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 768(BX)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 832(BX)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMULPS     Y1, Y2, Y2
-	VMOVUPS    Y2, 896(BX)
-	VMOVUPS    64(AX), Y2
-	VPSRLD     $0x06, Y2, Y2
-	VPAND      lanes8_03030303<>+0(SB), Y2, Y2
-	VMOVUPS    128(AX), Y3
-	VPSRLD     $0x04, Y3, Y3
-	VPAND      lanes8_0c0c0c0c<>+0(SB), Y3, Y3
-	VPOR       Y3, Y2, Y2
-	VMOVUPS    192(AX), Y3
-	VPSRLD     $0x02, Y3, Y3
-	VPAND      lanes8_30303030<>+0(SB), Y3, Y3
-	VPOR       Y3, Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 960(BX)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 1024(BX)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 1088(BX)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMULPS     Y1, Y2, Y2
-	VMOVUPS    Y2, 1152(BX)
-	VCVTPH2PS  16(AX), Y1
-	VMOVUPS    Y1, 160(BX)
-	VCVTPH2PS  48(AX), Y1
-	VMOVUPS    96(AX), Y2
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 224(BX)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 288(BX)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 352(BX)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 416(BX)
-	VMOVUPS    160(AX), Y2
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 480(BX)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 544(BX)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 608(BX)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 672(BX)
-	VMOVUPS    224(AX), Y2
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 736(BX)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 800(BX)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 864(BX)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMULPS     Y1, Y2, Y2
-	VMOVUPS    Y2, 928(BX)
-	VMOVUPS    96(AX), Y2
-	VPSRLD     $0x06, Y2, Y2
-	VPAND      lanes8_03030303<>+0(SB), Y2, Y2
-	VMOVUPS    160(AX), Y3
-	VPSRLD     $0x04, Y3, Y3
-	VPAND      lanes8_0c0c0c0c<>+0(SB), Y3, Y3
-	VPOR       Y3, Y2, Y2
-	VMOVUPS    224(AX), Y3
-	VPSRLD     $0x02, Y3, Y3
-	VPAND      lanes8_30303030<>+0(SB), Y3, Y3
-	VPOR       Y3, Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 992(BX)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 1056(BX)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 1120(BX)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMULPS     Y1, Y2, Y2
-	VMOVUPS    Y2, 1184(BX)
-	PREFETCHT0 2048(AX)
-	PREFETCHT0 2112(AX)
-	PREFETCHT0 2176(AX)
-	PREFETCHT0 2240(AX)
-	ADDQ       $+256, AX
-	LEAQ       (DX), DI
-	LEAQ       192(BX), R8
-	VXORPS     Y4, Y4, Y4
-	VMOVUPS    Y4, Y1
-	VMOVUPS    Y4, Y2
-	VMOVUPS    Y4, Y3
-	VMOVUPS    Y4, Y4
-	MOVQ       $+8, R9
-
-chunk35:
-	VBROADCASTSS (DX), Y5
-	VMOVUPS      (AX), Y7
-	VPAND        Y0, Y7, Y7
-	VXORPS       Y6, Y6, Y6
-	LONG $0x5045e2c4; BYTE $0xf5 // {vex} vpdpbusd %ymm5, %ymm7, %ymm6
-	VMOVUPS      32(AX), Y9
-	VPAND        Y0, Y9, Y9
-	VXORPS       Y8, Y8, Y8
-	LONG $0x503562c4; BYTE $0xc5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm8
-	VBROADCASTSS 40(DX), Y5
-	VXORPS       Y10, Y10, Y10
-	LONG $0x504562c4; BYTE $0xd5 // {vex} vpdpbusd %ymm5, %ymm7, %ymm10
-	VXORPS       Y7, Y7, Y7
-	LONG $0x5035e2c4; BYTE $0xfd // {vex} vpdpbusd %ymm5, %ymm9, %ymm7
-	VBROADCASTSS 4(DX), Y5
-	VMOVUPS      (AX), Y9
-	VPSRLD       $0x04, Y9, Y9
-	VPAND        Y0, Y9, Y9
-	LONG $0x5035e2c4; BYTE $0xf5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm6
-	VMOVUPS      32(AX), Y11
-	VPSRLD       $0x04, Y11, Y11
-	VPAND        Y0, Y11, Y11
-	LONG $0x502562c4; BYTE $0xc5 // {vex} vpdpbusd %ymm5, %ymm11, %ymm8
-	VBROADCASTSS 44(DX), Y5
-	LONG $0x503562c4; BYTE $0xd5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm10
-	LONG $0x5025e2c4; BYTE $0xfd // {vex} vpdpbusd %ymm5, %ymm11, %ymm7
-	VBROADCASTSS 8(DX), Y5
-	VMOVUPS      64(AX), Y9
-	VPAND        Y0, Y9, Y9
-	LONG $0x5035e2c4; BYTE $0xf5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm6
-	VMOVUPS      96(AX), Y11
-	VPAND        Y0, Y11, Y11
-	LONG $0x502562c4; BYTE $0xc5 // {vex} vpdpbusd %ymm5, %ymm11, %ymm8
-	VBROADCASTSS 48(DX), Y5
-	LONG $0x503562c4; BYTE $0xd5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm10
-	LONG $0x5025e2c4; BYTE $0xfd // {vex} vpdpbusd %ymm5, %ymm11, %ymm7
-	VBROADCASTSS 12(DX), Y5
-	VMOVUPS      64(AX), Y9
-	VPSRLD       $0x04, Y9, Y9
-	VPAND        Y0, Y9, Y9
-	LONG $0x5035e2c4; BYTE $0xf5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm6
-	VMOVUPS      96(AX), Y11
-	VPSRLD       $0x04, Y11, Y11
-	VPAND        Y0, Y11, Y11
-	LONG $0x502562c4; BYTE $0xc5 // {vex} vpdpbusd %ymm5, %ymm11, %ymm8
-	VBROADCASTSS 52(DX), Y5
-	LONG $0x503562c4; BYTE $0xd5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm10
-	LONG $0x5025e2c4; BYTE $0xfd // {vex} vpdpbusd %ymm5, %ymm11, %ymm7
-	VBROADCASTSS 16(DX), Y5
-	VMOVUPS      128(AX), Y9
-	VPAND        Y0, Y9, Y9
-	LONG $0x5035e2c4; BYTE $0xf5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm6
-	VMOVUPS      160(AX), Y11
-	VPAND        Y0, Y11, Y11
-	LONG $0x502562c4; BYTE $0xc5 // {vex} vpdpbusd %ymm5, %ymm11, %ymm8
-	VBROADCASTSS 56(DX), Y5
-	LONG $0x503562c4; BYTE $0xd5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm10
-	LONG $0x5025e2c4; BYTE $0xfd // {vex} vpdpbusd %ymm5, %ymm11, %ymm7
-	VBROADCASTSS 20(DX), Y5
-	VMOVUPS      128(AX), Y9
-	VPSRLD       $0x04, Y9, Y9
-	VPAND        Y0, Y9, Y9
-	LONG $0x5035e2c4; BYTE $0xf5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm6
-	VMOVUPS      160(AX), Y11
-	VPSRLD       $0x04, Y11, Y11
-	VPAND        Y0, Y11, Y11
-	LONG $0x502562c4; BYTE $0xc5 // {vex} vpdpbusd %ymm5, %ymm11, %ymm8
-	VBROADCASTSS 60(DX), Y5
-	LONG $0x503562c4; BYTE $0xd5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm10
-	LONG $0x5025e2c4; BYTE $0xfd // {vex} vpdpbusd %ymm5, %ymm11, %ymm7
-	VBROADCASTSS 24(DX), Y5
-	VMOVUPS      192(AX), Y9
-	VPAND        Y0, Y9, Y9
-	LONG $0x5035e2c4; BYTE $0xf5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm6
-	VMOVUPS      224(AX), Y11
-	VPAND        Y0, Y11, Y11
-	LONG $0x502562c4; BYTE $0xc5 // {vex} vpdpbusd %ymm5, %ymm11, %ymm8
-	VBROADCASTSS 64(DX), Y5
-	LONG $0x503562c4; BYTE $0xd5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm10
-	LONG $0x5025e2c4; BYTE $0xfd // {vex} vpdpbusd %ymm5, %ymm11, %ymm7
-	VBROADCASTSS 28(DX), Y5
-	VMOVUPS      192(AX), Y9
-	VPSRLD       $0x04, Y9, Y9
-	VPAND        Y0, Y9, Y9
-	LONG $0x5035e2c4; BYTE $0xf5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm6
-	VMOVUPS      224(AX), Y11
-	VPSRLD       $0x04, Y11, Y11
-	VPAND        Y0, Y11, Y11
-	LONG $0x502562c4; BYTE $0xc5 // {vex} vpdpbusd %ymm5, %ymm11, %ymm8
-	VBROADCASTSS 68(DX), Y5
-	LONG $0x503562c4; BYTE $0xd5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm10
-	LONG $0x5025e2c4; BYTE $0xfd // {vex} vpdpbusd %ymm5, %ymm11, %ymm7
-	VBROADCASTSS 32(DX), Y5
-	VCVTDQ2PS    Y6, Y6
-	VMOVUPS      (R8), Y9
-	VMULPS       Y9, Y6, Y6
-	VFMADD231PS  Y6, Y5, Y1
-	VCVTDQ2PS    Y8, Y8
-	VMOVUPS      32(R8), Y6
-	VMULPS       Y6, Y8, Y8
-	VFMADD231PS  Y8, Y5, Y2
-	VBROADCASTSS 72(DX), Y5
-	VCVTDQ2PS    Y10, Y10
-	VMULPS       Y9, Y10, Y10
-	VFMADD231PS  Y10, Y5, Y3
-	VCVTDQ2PS    Y7, Y7
-	VMULPS       Y6, Y7, Y7
-	VFMADD231PS  Y7, Y5, Y4
-	PREFETCHT0   2048(AX)
-	PREFETCHT0   2112(AX)
-	PREFETCHT0   2176(AX)
-	PREFETCHT0   2240(AX)
-	ADDQ         $+256, AX
-	ADDQ         $+160, DX
-	ADDQ         $+64, R8
-	DECQ         R9
-	JNZ          chunk35
-	VMOVUPS      (CX), Y5
-	VMOVUPS      128(BX), Y6
-	VFMADD231PS  Y1, Y6, Y5
-	VMOVUPS      32(CX), Y1
-	VMOVUPS      160(BX), Y7
-	VFMADD231PS  Y2, Y7, Y1
-	VMOVUPS      256(CX), Y2
-	VFMADD231PS  Y3, Y6, Y2
-	VMOVUPS      288(CX), Y3
-	VFMADD231PS  Y4, Y7, Y3
-	VBROADCASTSS 36(DI), Y4
-	VMOVUPS      704(BX), Y6
-	VFNMADD231PS Y6, Y4, Y5
-	VMOVUPS      736(BX), Y7
-	VFNMADD231PS Y7, Y4, Y1
-	VBROADCASTSS 76(DI), Y4
-	VFNMADD231PS Y6, Y4, Y2
-	VFNMADD231PS Y7, Y4, Y3
-	VBROADCASTSS 196(DI), Y4
-	VMOVUPS      768(BX), Y6
-	VFNMADD231PS Y6, Y4, Y5
-	VMOVUPS      800(BX), Y7
-	VFNMADD231PS Y7, Y4, Y1
-	VBROADCASTSS 236(DI), Y4
-	VFNMADD231PS Y6, Y4, Y2
-	VFNMADD231PS Y7, Y4, Y3
-	VBROADCASTSS 356(DI), Y4
-	VMOVUPS      832(BX), Y6
-	VFNMADD231PS Y6, Y4, Y5
-	VMOVUPS      864(BX), Y7
-	VFNMADD231PS Y7, Y4, Y1
-	VBROADCASTSS 396(DI), Y4
-	VFNMADD231PS Y6, Y4, Y2
-	VFNMADD231PS Y7, Y4, Y3
-	VBROADCASTSS 516(DI), Y4
-	VMOVUPS      896(BX), Y6
-	VFNMADD231PS Y6, Y4, Y5
-	VMOVUPS      928(BX), Y7
-	VFNMADD231PS Y7, Y4, Y1
-	VBROADCASTSS 556(DI), Y4
-	VFNMADD231PS Y6, Y4, Y2
-	VFNMADD231PS Y7, Y4, Y3
-	VBROADCASTSS 676(DI), Y4
-	VMOVUPS      960(BX), Y6
-	VFNMADD231PS Y6, Y4, Y5
-	VMOVUPS      992(BX), Y7
-	VFNMADD231PS Y7, Y4, Y1
-	VBROADCASTSS 716(DI), Y4
-	VFNMADD231PS Y6, Y4, Y2
-	VFNMADD231PS Y7, Y4, Y3
-	VBROADCASTSS 836(DI), Y4
-	VMOVUPS      1024(BX), Y6
-	VFNMADD231PS Y6, Y4, Y5
-	VMOVUPS      1056(BX), Y7
-	VFNMADD231PS Y7, Y4, Y1
-	VBROADCASTSS 876(DI), Y4
-	VFNMADD231PS Y6, Y4, Y2
-	VFNMADD231PS Y7, Y4, Y3
-	VBROADCASTSS 996(DI), Y4
-	VMOVUPS      1088(BX), Y6
-	VFNMADD231PS Y6, Y4, Y5
-	VMOVUPS      1120(BX), Y7
-	VFNMADD231PS Y7, Y4, Y1
-	VBROADCASTSS 1036(DI), Y4
-	VFNMADD231PS Y6, Y4, Y2
-	VFNMADD231PS Y7, Y4, Y3
-	VBROADCASTSS 1156(DI), Y4
-	VMOVUPS      1152(BX), Y6
-	VFNMADD231PS Y6, Y4, Y5
-	VMOVUPS      1184(BX), Y7
-	VFNMADD231PS Y7, Y4, Y1
-	VBROADCASTSS 1196(DI), Y4
-	VFNMADD231PS Y6, Y4, Y2
-	VFNMADD231PS Y7, Y4, Y3
-	VMOVUPS      Y5, (CX)
-	VMOVUPS      Y1, 32(CX)
-	VMOVUPS      Y2, 256(CX)
-	VMOVUPS      Y3, 288(CX)
-	DECQ         SI
-	JNZ          block34
-	VZEROUPPER
-	RET
-
-over2:
-block36:
+block37:
 	VCVTPH2PS  (AX), Y1
 	VMOVUPS    Y1, 256(BX)
 	VCVTPH2PS  32(AX), Y1
@@ -7310,20 +6521,300 @@ block36:
 	PREFETCHT0 2176(AX)
 	PREFETCHT0 2240(AX)
 	ADDQ       $+256, AX
-	LEAQ       (DX), DI
-	LEAQ       320(BX), R8
-	VXORPS     Y1, Y1, Y1
-	VMOVUPS    Y1, (BX)
-	VMOVUPS    Y1, 32(BX)
-	VMOVUPS    Y1, 64(BX)
-	VMOVUPS    Y1, 96(BX)
-	VMOVUPS    Y1, 128(BX)
-	VMOVUPS    Y1, 160(BX)
-	VMOVUPS    Y1, 192(BX)
-	VMOVUPS    Y1, 224(BX)
-	MOVQ       $+8, R9
+	CMPQ       SI, $+1
+	JA         more39
+	LEAQ       (DX), R8
+	LEAQ       320(BX), R9
+	VXORPS     Y2, Y2, Y2
+	VMOVUPS    Y2, Y1
+	VMOVUPS    Y2, Y2
+	MOVQ       $+8, R10
 
-chunk37:
+chunk40:
+	VBROADCASTSS (DX), Y3
+	VMOVUPS      (AX), Y5
+	VPAND        Y0, Y5, Y5
+	VXORPS       Y4, Y4, Y4
+	LONG $0x5055e2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm3, %ymm5, %ymm4
+	VMOVUPS      32(AX), Y6
+	VPAND        Y0, Y6, Y6
+	VXORPS       Y5, Y5, Y5
+	LONG $0x504de2c4; BYTE $0xeb // {vex} vpdpbusd %ymm3, %ymm6, %ymm5
+	VBROADCASTSS 4(DX), Y3
+	VMOVUPS      (AX), Y6
+	VPSRLD       $0x04, Y6, Y6
+	VPAND        Y0, Y6, Y6
+	LONG $0x504de2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm3, %ymm6, %ymm4
+	VMOVUPS      32(AX), Y6
+	VPSRLD       $0x04, Y6, Y6
+	VPAND        Y0, Y6, Y6
+	LONG $0x504de2c4; BYTE $0xeb // {vex} vpdpbusd %ymm3, %ymm6, %ymm5
+	VBROADCASTSS 8(DX), Y3
+	VMOVUPS      64(AX), Y6
+	VPAND        Y0, Y6, Y6
+	LONG $0x504de2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm3, %ymm6, %ymm4
+	VMOVUPS      96(AX), Y6
+	VPAND        Y0, Y6, Y6
+	LONG $0x504de2c4; BYTE $0xeb // {vex} vpdpbusd %ymm3, %ymm6, %ymm5
+	VBROADCASTSS 12(DX), Y3
+	VMOVUPS      64(AX), Y6
+	VPSRLD       $0x04, Y6, Y6
+	VPAND        Y0, Y6, Y6
+	LONG $0x504de2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm3, %ymm6, %ymm4
+	VMOVUPS      96(AX), Y6
+	VPSRLD       $0x04, Y6, Y6
+	VPAND        Y0, Y6, Y6
+	LONG $0x504de2c4; BYTE $0xeb // {vex} vpdpbusd %ymm3, %ymm6, %ymm5
+	VBROADCASTSS 16(DX), Y3
+	VMOVUPS      128(AX), Y6
+	VPAND        Y0, Y6, Y6
+	LONG $0x504de2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm3, %ymm6, %ymm4
+	VMOVUPS      160(AX), Y6
+	VPAND        Y0, Y6, Y6
+	LONG $0x504de2c4; BYTE $0xeb // {vex} vpdpbusd %ymm3, %ymm6, %ymm5
+	VBROADCASTSS 20(DX), Y3
+	VMOVUPS      128(AX), Y6
+	VPSRLD       $0x04, Y6, Y6
+	VPAND        Y0, Y6, Y6
+	LONG $0x504de2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm3, %ymm6, %ymm4
+	VMOVUPS      160(AX), Y6
+	VPSRLD       $0x04, Y6, Y6
+	VPAND        Y0, Y6, Y6
+	LONG $0x504de2c4; BYTE $0xeb // {vex} vpdpbusd %ymm3, %ymm6, %ymm5
+	VBROADCASTSS 24(DX), Y3
+	VMOVUPS      192(AX), Y6
+	VPAND        Y0, Y6, Y6
+	LONG $0x504de2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm3, %ymm6, %ymm4
+	VMOVUPS      224(AX), Y6
+	VPAND        Y0, Y6, Y6
+	LONG $0x504de2c4; BYTE $0xeb // {vex} vpdpbusd %ymm3, %ymm6, %ymm5
+	VBROADCASTSS 28(DX), Y3
+	VMOVUPS      192(AX), Y6
+	VPSRLD       $0x04, Y6, Y6
+	VPAND        Y0, Y6, Y6
+	LONG $0x504de2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm3, %ymm6, %ymm4
+	VMOVUPS      224(AX), Y6
+	VPSRLD       $0x04, Y6, Y6
+	VPAND        Y0, Y6, Y6
+	LONG $0x504de2c4; BYTE $0xeb // {vex} vpdpbusd %ymm3, %ymm6, %ymm5
+	VBROADCASTSS 32(DX), Y3
+	VCVTDQ2PS    Y4, Y4
+	VMOVUPS      (R9), Y6
+	VMULPS       Y6, Y4, Y4
+	VFMADD231PS  Y4, Y3, Y1
+	VCVTDQ2PS    Y5, Y5
+	VMOVUPS      32(R9), Y4
+	VMULPS       Y4, Y5, Y5
+	VFMADD231PS  Y5, Y3, Y2
+	PREFETCHT0   2048(AX)
+	PREFETCHT0   2112(AX)
+	PREFETCHT0   2176(AX)
+	PREFETCHT0   2240(AX)
+	ADDQ         $+256, AX
+	ADDQ         $+160, DX
+	ADDQ         $+64, R9
+	DECQ         R10
+	JNZ          chunk40
+	VMOVUPS      (CX), Y3
+	VMOVUPS      256(BX), Y4
+	VFMADD231PS  Y1, Y4, Y3
+	VMOVUPS      32(CX), Y1
+	VMOVUPS      288(BX), Y4
+	VFMADD231PS  Y2, Y4, Y1
+	LEAQ         256(BX), R9
+	MOVQ         $+8, R10
+
+chunk41:
+	VBROADCASTSS 36(R8), Y2
+	VMOVUPS      576(R9), Y4
+	VFNMADD231PS Y4, Y2, Y3
+	VMOVUPS      608(R9), Y4
+	VFNMADD231PS Y4, Y2, Y1
+	ADDQ         $+160, R8
+	ADDQ         $+64, R9
+	DECQ         R10
+	JNZ          chunk41
+	VMOVUPS      Y3, (CX)
+	VMOVUPS      Y1, 32(CX)
+	JMP          done38
+
+more39:
+	CMPQ    SI, $+2
+	JA      more42
+	LEAQ    (DX), R8
+	LEAQ    320(BX), R9
+	VXORPS  Y4, Y4, Y4
+	VMOVUPS Y4, Y1
+	VMOVUPS Y4, Y2
+	VMOVUPS Y4, Y3
+	VMOVUPS Y4, Y4
+	MOVQ    $+8, R10
+
+chunk43:
+	VBROADCASTSS (DX), Y5
+	VMOVUPS      (AX), Y7
+	VPAND        Y0, Y7, Y7
+	VXORPS       Y6, Y6, Y6
+	LONG $0x5045e2c4; BYTE $0xf5 // {vex} vpdpbusd %ymm5, %ymm7, %ymm6
+	VMOVUPS      32(AX), Y9
+	VPAND        Y0, Y9, Y9
+	VXORPS       Y8, Y8, Y8
+	LONG $0x503562c4; BYTE $0xc5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm8
+	VBROADCASTSS 40(DX), Y5
+	VXORPS       Y10, Y10, Y10
+	LONG $0x504562c4; BYTE $0xd5 // {vex} vpdpbusd %ymm5, %ymm7, %ymm10
+	VXORPS       Y7, Y7, Y7
+	LONG $0x5035e2c4; BYTE $0xfd // {vex} vpdpbusd %ymm5, %ymm9, %ymm7
+	VBROADCASTSS 4(DX), Y5
+	VMOVUPS      (AX), Y9
+	VPSRLD       $0x04, Y9, Y9
+	VPAND        Y0, Y9, Y9
+	LONG $0x5035e2c4; BYTE $0xf5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm6
+	VMOVUPS      32(AX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	LONG $0x502562c4; BYTE $0xc5 // {vex} vpdpbusd %ymm5, %ymm11, %ymm8
+	VBROADCASTSS 44(DX), Y5
+	LONG $0x503562c4; BYTE $0xd5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm10
+	LONG $0x5025e2c4; BYTE $0xfd // {vex} vpdpbusd %ymm5, %ymm11, %ymm7
+	VBROADCASTSS 8(DX), Y5
+	VMOVUPS      64(AX), Y9
+	VPAND        Y0, Y9, Y9
+	LONG $0x5035e2c4; BYTE $0xf5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm6
+	VMOVUPS      96(AX), Y11
+	VPAND        Y0, Y11, Y11
+	LONG $0x502562c4; BYTE $0xc5 // {vex} vpdpbusd %ymm5, %ymm11, %ymm8
+	VBROADCASTSS 48(DX), Y5
+	LONG $0x503562c4; BYTE $0xd5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm10
+	LONG $0x5025e2c4; BYTE $0xfd // {vex} vpdpbusd %ymm5, %ymm11, %ymm7
+	VBROADCASTSS 12(DX), Y5
+	VMOVUPS      64(AX), Y9
+	VPSRLD       $0x04, Y9, Y9
+	VPAND        Y0, Y9, Y9
+	LONG $0x5035e2c4; BYTE $0xf5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm6
+	VMOVUPS      96(AX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	LONG $0x502562c4; BYTE $0xc5 // {vex} vpdpbusd %ymm5, %ymm11, %ymm8
+	VBROADCASTSS 52(DX), Y5
+	LONG $0x503562c4; BYTE $0xd5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm10
+	LONG $0x5025e2c4; BYTE $0xfd // {vex} vpdpbusd %ymm5, %ymm11, %ymm7
+	VBROADCASTSS 16(DX), Y5
+	VMOVUPS      128(AX), Y9
+	VPAND        Y0, Y9, Y9
+	LONG $0x5035e2c4; BYTE $0xf5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm6
+	VMOVUPS      160(AX), Y11
+	VPAND        Y0, Y11, Y11
+	LONG $0x502562c4; BYTE $0xc5 // {vex} vpdpbusd %ymm5, %ymm11, %ymm8
+	VBROADCASTSS 56(DX), Y5
+	LONG $0x503562c4; BYTE $0xd5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm10
+	LONG $0x5025e2c4; BYTE $0xfd // {vex} vpdpbusd %ymm5, %ymm11, %ymm7
+	VBROADCASTSS 20(DX), Y5
+	VMOVUPS      128(AX), Y9
+	VPSRLD       $0x04, Y9, Y9
+	VPAND        Y0, Y9, Y9
+	LONG $0x5035e2c4; BYTE $0xf5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm6
+	VMOVUPS      160(AX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	LONG $0x502562c4; BYTE $0xc5 // {vex} vpdpbusd %ymm5, %ymm11, %ymm8
+	VBROADCASTSS 60(DX), Y5
+	LONG $0x503562c4; BYTE $0xd5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm10
+	LONG $0x5025e2c4; BYTE $0xfd // {vex} vpdpbusd %ymm5, %ymm11, %ymm7
+	VBROADCASTSS 24(DX), Y5
+	VMOVUPS      192(AX), Y9
+	VPAND        Y0, Y9, Y9
+	LONG $0x5035e2c4; BYTE $0xf5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm6
+	VMOVUPS      224(AX), Y11
+	VPAND        Y0, Y11, Y11
+	LONG $0x502562c4; BYTE $0xc5 // {vex} vpdpbusd %ymm5, %ymm11, %ymm8
+	VBROADCASTSS 64(DX), Y5
+	LONG $0x503562c4; BYTE $0xd5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm10
+	LONG $0x5025e2c4; BYTE $0xfd // {vex} vpdpbusd %ymm5, %ymm11, %ymm7
+	VBROADCASTSS 28(DX), Y5
+	VMOVUPS      192(AX), Y9
+	VPSRLD       $0x04, Y9, Y9
+	VPAND        Y0, Y9, Y9
+	LONG $0x5035e2c4; BYTE $0xf5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm6
+	VMOVUPS      224(AX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	LONG $0x502562c4; BYTE $0xc5 // {vex} vpdpbusd %ymm5, %ymm11, %ymm8
+	VBROADCASTSS 68(DX), Y5
+	LONG $0x503562c4; BYTE $0xd5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm10
+	LONG $0x5025e2c4; BYTE $0xfd // {vex} vpdpbusd %ymm5, %ymm11, %ymm7
+	VBROADCASTSS 32(DX), Y5
+	VCVTDQ2PS    Y6, Y6
+	VMOVUPS      (R9), Y9
+	VMULPS       Y9, Y6, Y6
+	VFMADD231PS  Y6, Y5, Y1
+	VCVTDQ2PS    Y8, Y8
+	VMOVUPS      32(R9), Y6
+	VMULPS       Y6, Y8, Y8
+	VFMADD231PS  Y8, Y5, Y2
+	VBROADCASTSS 72(DX), Y5
+	VCVTDQ2PS    Y10, Y10
+	VMULPS       Y9, Y10, Y10
+	VFMADD231PS  Y10, Y5, Y3
+	VCVTDQ2PS    Y7, Y7
+	VMULPS       Y6, Y7, Y7
+	VFMADD231PS  Y7, Y5, Y4
+	PREFETCHT0   2048(AX)
+	PREFETCHT0   2112(AX)
+	PREFETCHT0   2176(AX)
+	PREFETCHT0   2240(AX)
+	ADDQ         $+256, AX
+	ADDQ         $+160, DX
+	ADDQ         $+64, R9
+	DECQ         R10
+	JNZ          chunk43
+	VMOVUPS      (CX), Y5
+	VMOVUPS      256(BX), Y6
+	VFMADD231PS  Y1, Y6, Y5
+	VMOVUPS      32(CX), Y1
+	VMOVUPS      288(BX), Y7
+	VFMADD231PS  Y2, Y7, Y1
+	VMOVUPS      256(CX), Y2
+	VFMADD231PS  Y3, Y6, Y2
+	VMOVUPS      288(CX), Y3
+	VFMADD231PS  Y4, Y7, Y3
+	LEAQ         256(BX), R9
+	MOVQ         $+8, R10
+
+chunk44:
+	VBROADCASTSS 36(R8), Y4
+	VMOVUPS      576(R9), Y6
+	VFNMADD231PS Y6, Y4, Y5
+	VMOVUPS      608(R9), Y7
+	VFNMADD231PS Y7, Y4, Y1
+	VBROADCASTSS 76(R8), Y4
+	VFNMADD231PS Y6, Y4, Y2
+	VFNMADD231PS Y7, Y4, Y3
+	ADDQ         $+160, R8
+	ADDQ         $+64, R9
+	DECQ         R10
+	JNZ          chunk44
+	VMOVUPS      Y5, (CX)
+	VMOVUPS      Y1, 32(CX)
+	VMOVUPS      Y2, 256(CX)
+	VMOVUPS      Y3, 288(CX)
+	JMP          done38
+
+more42:
+	LEAQ    (DX), R8
+	LEAQ    320(BX), R9
+	VXORPS  Y1, Y1, Y1
+	VMOVUPS Y1, (BX)
+	VMOVUPS Y1, 32(BX)
+	VMOVUPS Y1, 64(BX)
+	VMOVUPS Y1, 96(BX)
+	VMOVUPS Y1, 128(BX)
+	VMOVUPS Y1, 160(BX)
+	VMOVUPS Y1, 192(BX)
+	VMOVUPS Y1, 224(BX)
+	MOVQ    $+8, R10
+
+chunk45:
 	VBROADCASTSS (DX), Y1
 	VMOVUPS      (AX), Y3
 	VPAND        Y0, Y3, Y3
@@ -7470,12 +6961,12 @@ chunk37:
 	LONG $0x5025e2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm3
 	VBROADCASTSS 32(DX), Y1
 	VCVTDQ2PS    Y2, Y2
-	VMOVUPS      (R8), Y5
+	VMOVUPS      (R9), Y5
 	VMULPS       Y5, Y2, Y2
 	VFMADD213PS  (BX), Y1, Y2
 	VMOVUPS      Y2, (BX)
 	VCVTDQ2PS    Y4, Y4
-	VMOVUPS      32(R8), Y2
+	VMOVUPS      32(R9), Y2
 	VMULPS       Y2, Y4, Y4
 	VFMADD213PS  32(BX), Y1, Y4
 	VMOVUPS      Y4, 32(BX)
@@ -7512,9 +7003,9 @@ chunk37:
 	PREFETCHT0   2240(AX)
 	ADDQ         $+256, AX
 	ADDQ         $+160, DX
-	ADDQ         $+64, R8
-	DECQ         R9
-	JNZ          chunk37
+	ADDQ         $+64, R9
+	DECQ         R10
+	JNZ          chunk45
 	VMOVUPS      (CX), Y1
 	VMOVUPS      256(BX), Y2
 	VFMADD231PS  (BX), Y2, Y1
@@ -7533,118 +7024,28 @@ chunk37:
 	VFMADD231PS  192(BX), Y2, Y9
 	VMOVUPS      800(CX), Y2
 	VFMADD231PS  224(BX), Y4, Y2
-	VBROADCASTSS 36(DI), Y4
-	VMOVUPS      832(BX), Y10
+	LEAQ         256(BX), R9
+	MOVQ         $+8, R10
+
+chunk46:
+	VBROADCASTSS 36(R8), Y4
+	VMOVUPS      576(R9), Y10
 	VFNMADD231PS Y10, Y4, Y1
-	VMOVUPS      864(BX), Y11
+	VMOVUPS      608(R9), Y11
 	VFNMADD231PS Y11, Y4, Y3
-	VBROADCASTSS 76(DI), Y4
+	VBROADCASTSS 76(R8), Y4
 	VFNMADD231PS Y10, Y4, Y5
 	VFNMADD231PS Y11, Y4, Y6
-	VBROADCASTSS 116(DI), Y4
+	VBROADCASTSS 116(R8), Y4
 	VFNMADD231PS Y10, Y4, Y7
 	VFNMADD231PS Y11, Y4, Y8
-	VBROADCASTSS 156(DI), Y4
+	VBROADCASTSS 156(R8), Y4
 	VFNMADD231PS Y10, Y4, Y9
 	VFNMADD231PS Y11, Y4, Y2
-	VBROADCASTSS 196(DI), Y4
-	VMOVUPS      896(BX), Y10
-	VFNMADD231PS Y10, Y4, Y1
-	VMOVUPS      928(BX), Y11
-	VFNMADD231PS Y11, Y4, Y3
-	VBROADCASTSS 236(DI), Y4
-	VFNMADD231PS Y10, Y4, Y5
-	VFNMADD231PS Y11, Y4, Y6
-	VBROADCASTSS 276(DI), Y4
-	VFNMADD231PS Y10, Y4, Y7
-	VFNMADD231PS Y11, Y4, Y8
-	VBROADCASTSS 316(DI), Y4
-	VFNMADD231PS Y10, Y4, Y9
-	VFNMADD231PS Y11, Y4, Y2
-	VBROADCASTSS 356(DI), Y4
-	VMOVUPS      960(BX), Y10
-	VFNMADD231PS Y10, Y4, Y1
-	VMOVUPS      992(BX), Y11
-	VFNMADD231PS Y11, Y4, Y3
-	VBROADCASTSS 396(DI), Y4
-	VFNMADD231PS Y10, Y4, Y5
-	VFNMADD231PS Y11, Y4, Y6
-	VBROADCASTSS 436(DI), Y4
-	VFNMADD231PS Y10, Y4, Y7
-	VFNMADD231PS Y11, Y4, Y8
-	VBROADCASTSS 476(DI), Y4
-	VFNMADD231PS Y10, Y4, Y9
-	VFNMADD231PS Y11, Y4, Y2
-	VBROADCASTSS 516(DI), Y4
-	VMOVUPS      1024(BX), Y10
-	VFNMADD231PS Y10, Y4, Y1
-	VMOVUPS      1056(BX), Y11
-	VFNMADD231PS Y11, Y4, Y3
-	VBROADCASTSS 556(DI), Y4
-	VFNMADD231PS Y10, Y4, Y5
-	VFNMADD231PS Y11, Y4, Y6
-	VBROADCASTSS 596(DI), Y4
-	VFNMADD231PS Y10, Y4, Y7
-	VFNMADD231PS Y11, Y4, Y8
-	VBROADCASTSS 636(DI), Y4
-	VFNMADD231PS Y10, Y4, Y9
-	VFNMADD231PS Y11, Y4, Y2
-	VBROADCASTSS 676(DI), Y4
-	VMOVUPS      1088(BX), Y10
-	VFNMADD231PS Y10, Y4, Y1
-	VMOVUPS      1120(BX), Y11
-	VFNMADD231PS Y11, Y4, Y3
-	VBROADCASTSS 716(DI), Y4
-	VFNMADD231PS Y10, Y4, Y5
-	VFNMADD231PS Y11, Y4, Y6
-	VBROADCASTSS 756(DI), Y4
-	VFNMADD231PS Y10, Y4, Y7
-	VFNMADD231PS Y11, Y4, Y8
-	VBROADCASTSS 796(DI), Y4
-	VFNMADD231PS Y10, Y4, Y9
-	VFNMADD231PS Y11, Y4, Y2
-	VBROADCASTSS 836(DI), Y4
-	VMOVUPS      1152(BX), Y10
-	VFNMADD231PS Y10, Y4, Y1
-	VMOVUPS      1184(BX), Y11
-	VFNMADD231PS Y11, Y4, Y3
-	VBROADCASTSS 876(DI), Y4
-	VFNMADD231PS Y10, Y4, Y5
-	VFNMADD231PS Y11, Y4, Y6
-	VBROADCASTSS 916(DI), Y4
-	VFNMADD231PS Y10, Y4, Y7
-	VFNMADD231PS Y11, Y4, Y8
-	VBROADCASTSS 956(DI), Y4
-	VFNMADD231PS Y10, Y4, Y9
-	VFNMADD231PS Y11, Y4, Y2
-	VBROADCASTSS 996(DI), Y4
-	VMOVUPS      1216(BX), Y10
-	VFNMADD231PS Y10, Y4, Y1
-	VMOVUPS      1248(BX), Y11
-	VFNMADD231PS Y11, Y4, Y3
-	VBROADCASTSS 1036(DI), Y4
-	VFNMADD231PS Y10, Y4, Y5
-	VFNMADD231PS Y11, Y4, Y6
-	VBROADCASTSS 1076(DI), Y4
-	VFNMADD231PS Y10, Y4, Y7
-	VFNMADD231PS Y11, Y4, Y8
-	VBROADCASTSS 1116(DI), Y4
-	VFNMADD231PS Y10, Y4, Y9
-	VFNMADD231PS Y11, Y4, Y2
-	VBROADCASTSS 1156(DI), Y4
-	VMOVUPS      1280(BX), Y10
-	VFNMADD231PS Y10, Y4, Y1
-	VMOVUPS      1312(BX), Y11
-	VFNMADD231PS Y11, Y4, Y3
-	VBROADCASTSS 1196(DI), Y4
-	VFNMADD231PS Y10, Y4, Y5
-	VFNMADD231PS Y11, Y4, Y6
-	VBROADCASTSS 1236(DI), Y4
-	VFNMADD231PS Y10, Y4, Y7
-	VFNMADD231PS Y11, Y4, Y8
-	VBROADCASTSS 1276(DI), Y4
-	VFNMADD231PS Y10, Y4, Y9
-	VFNMADD231PS Y11, Y4, Y2
+	ADDQ         $+160, R8
+	ADDQ         $+64, R9
+	DECQ         R10
+	JNZ          chunk46
 	VMOVUPS      Y1, (CX)
 	VMOVUPS      Y3, 32(CX)
 	VMOVUPS      Y5, 256(CX)
@@ -7653,8 +7054,10 @@ chunk37:
 	VMOVUPS      Y8, 544(CX)
 	VMOVUPS      Y9, 768(CX)
 	VMOVUPS      Y2, 800(CX)
-	DECQ         SI
-	JNZ          block36
+
+done38:
+	DECQ DI
+	JNZ  block37
 	VZEROUPPER
 	RET
 
@@ -7708,657 +7111,210 @@ TEXT ·multiplyStrandsQ4_KAVXVNNI(SB), $4640-48
 	MOVQ    stride+40(FP), CX
 	LEAQ    (AX)(CX*1), DX
 	LEAQ    (DX)(CX*1), BX
-	LEAQ    (BX)(CX*1), CX
-	MOVQ    out+0(FP), SI
-	MOVQ    group+24(FP), DI
-	LEAQ    31(SP), R8
-	ANDQ    $-32, R8
-	MOVQ    blocks+32(FP), R9
+	LEAQ    (BX)(CX*1), SI
+	MOVQ    out+0(FP), DI
+	MOVQ    group+24(FP), R8
+	LEAQ    31(SP), R9
+	ANDQ    $-32, R9
+	MOVQ    blocks+32(FP), R10
 
-block38:
-	VCVTPH2PS  (AX), Y1
-	VMOVUPS    Y1, 256(R8)
-	VCVTPH2PS  32(AX), Y1
-	VMOVUPS    64(AX), Y2
+block47:
+	LEAQ 256(R9), R11
+	LEAQ (AX), R12
+	MOVQ $+4, R13
+
+panel48:
+	VCVTPH2PS  (R12), Y1
+	VMOVUPS    Y1, (R11)
+	VCVTPH2PS  32(R12), Y1
+	VMOVUPS    64(R12), Y2
 	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
 	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
 	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 320(R8)
+	VMOVUPS    Y3, 64(R11)
 	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
 	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 384(R8)
+	VMOVUPS    Y3, 128(R11)
 	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
 	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 448(R8)
+	VMOVUPS    Y3, 192(R11)
 	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
 	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 512(R8)
-	VMOVUPS    128(AX), Y2
+	VMOVUPS    Y2, 256(R11)
+	VMOVUPS    128(R12), Y2
 	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
 	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
 	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 576(R8)
+	VMOVUPS    Y3, 320(R11)
 	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
 	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 640(R8)
+	VMOVUPS    Y3, 384(R11)
 	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
 	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 704(R8)
+	VMOVUPS    Y3, 448(R11)
 	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
 	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 768(R8)
-	VMOVUPS    192(AX), Y2
+	VMOVUPS    Y2, 512(R11)
+	VMOVUPS    192(R12), Y2
 	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
 	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
 	VCVTDQ2PS  Y3, Y3
 	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 832(R8)
+	VMOVUPS    Y3, 576(R11)
 	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
 	VCVTDQ2PS  Y3, Y3
 	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 896(R8)
+	VMOVUPS    Y3, 640(R11)
 	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
 	VCVTDQ2PS  Y3, Y3
 	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 960(R8)
+	VMOVUPS    Y3, 704(R11)
 	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMULPS     Y1, Y2, Y2
-	VMOVUPS    Y2, 1024(R8)
-	VMOVUPS    64(AX), Y2
+	VMOVUPS    Y2, 768(R11)
+	VMOVUPS    64(R12), Y2
 	VPSRLD     $0x06, Y2, Y2
 	VPAND      lanes8_03030303<>+0(SB), Y2, Y2
-	VMOVUPS    128(AX), Y3
+	VMOVUPS    128(R12), Y3
 	VPSRLD     $0x04, Y3, Y3
 	VPAND      lanes8_0c0c0c0c<>+0(SB), Y3, Y3
 	VPOR       Y3, Y2, Y2
-	VMOVUPS    192(AX), Y3
+	VMOVUPS    192(R12), Y3
 	VPSRLD     $0x02, Y3, Y3
 	VPAND      lanes8_30303030<>+0(SB), Y3, Y3
 	VPOR       Y3, Y2, Y2
 	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
 	VCVTDQ2PS  Y3, Y3
 	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 1088(R8)
+	VMOVUPS    Y3, 832(R11)
 	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
 	VCVTDQ2PS  Y3, Y3
 	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 1152(R8)
+	VMOVUPS    Y3, 896(R11)
 	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
 	VCVTDQ2PS  Y3, Y3
 	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 1216(R8)
+	VMOVUPS    Y3, 960(R11)
 	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMULPS     Y1, Y2, Y2
-	VMOVUPS    Y2, 1280(R8)
-	VCVTPH2PS  16(AX), Y1
-	VMOVUPS    Y1, 288(R8)
-	VCVTPH2PS  48(AX), Y1
-	VMOVUPS    96(AX), Y2
+	VMOVUPS    Y2, 1024(R11)
+	VCVTPH2PS  16(R12), Y1
+	VMOVUPS    Y1, 32(R11)
+	VCVTPH2PS  48(R12), Y1
+	VMOVUPS    96(R12), Y2
 	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
 	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
 	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 352(R8)
+	VMOVUPS    Y3, 96(R11)
 	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
 	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 416(R8)
+	VMOVUPS    Y3, 160(R11)
 	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
 	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 480(R8)
+	VMOVUPS    Y3, 224(R11)
 	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
 	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 544(R8)
-	VMOVUPS    160(AX), Y2
+	VMOVUPS    Y2, 288(R11)
+	VMOVUPS    160(R12), Y2
 	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
 	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
 	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 608(R8)
+	VMOVUPS    Y3, 352(R11)
 	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
 	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 672(R8)
+	VMOVUPS    Y3, 416(R11)
 	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
 	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 736(R8)
+	VMOVUPS    Y3, 480(R11)
 	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
 	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 800(R8)
-	VMOVUPS    224(AX), Y2
+	VMOVUPS    Y2, 544(R11)
+	VMOVUPS    224(R12), Y2
 	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
 	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
 	VCVTDQ2PS  Y3, Y3
 	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 864(R8)
+	VMOVUPS    Y3, 608(R11)
 	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
 	VCVTDQ2PS  Y3, Y3
 	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 928(R8)
+	VMOVUPS    Y3, 672(R11)
 	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
 	VCVTDQ2PS  Y3, Y3
 	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 992(R8)
+	VMOVUPS    Y3, 736(R11)
 	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMULPS     Y1, Y2, Y2
-	VMOVUPS    Y2, 1056(R8)
-	VMOVUPS    96(AX), Y2
+	VMOVUPS    Y2, 800(R11)
+	VMOVUPS    96(R12), Y2
 	VPSRLD     $0x06, Y2, Y2
 	VPAND      lanes8_03030303<>+0(SB), Y2, Y2
-	VMOVUPS    160(AX), Y3
+	VMOVUPS    160(R12), Y3
 	VPSRLD     $0x04, Y3, Y3
 	VPAND      lanes8_0c0c0c0c<>+0(SB), Y3, Y3
 	VPOR       Y3, Y2, Y2
-	VMOVUPS    224(AX), Y3
+	VMOVUPS    224(R12), Y3
 	VPSRLD     $0x02, Y3, Y3
 	VPAND      lanes8_30303030<>+0(SB), Y3, Y3
 	VPOR       Y3, Y2, Y2
 	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
 	VCVTDQ2PS  Y3, Y3
 	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 1120(R8)
+	VMOVUPS    Y3, 864(R11)
 	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
 	VCVTDQ2PS  Y3, Y3
 	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 1184(R8)
+	VMOVUPS    Y3, 928(R11)
 	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
 	VCVTDQ2PS  Y3, Y3
 	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 1248(R8)
+	VMOVUPS    Y3, 992(R11)
 	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMULPS     Y1, Y2, Y2
-	VMOVUPS    Y2, 1312(R8)
+	VMOVUPS    Y2, 1056(R11)
+	ADDQ       CX, R12
+	ADDQ       $+1088, R11
+	DECQ       R13
+	JNZ        panel48
 	PREFETCHT0 256(AX)
 	PREFETCHT0 320(AX)
 	PREFETCHT0 384(AX)
 	PREFETCHT0 448(AX)
 	ADDQ       $+256, AX
-	VCVTPH2PS  (DX), Y1
-	VMOVUPS    Y1, 1344(R8)
-	VCVTPH2PS  32(DX), Y1
-	VMOVUPS    64(DX), Y2
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 1408(R8)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 1472(R8)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 1536(R8)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 1600(R8)
-	VMOVUPS    128(DX), Y2
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 1664(R8)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 1728(R8)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 1792(R8)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 1856(R8)
-	VMOVUPS    192(DX), Y2
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 1920(R8)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 1984(R8)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 2048(R8)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMULPS     Y1, Y2, Y2
-	VMOVUPS    Y2, 2112(R8)
-	VMOVUPS    64(DX), Y2
-	VPSRLD     $0x06, Y2, Y2
-	VPAND      lanes8_03030303<>+0(SB), Y2, Y2
-	VMOVUPS    128(DX), Y3
-	VPSRLD     $0x04, Y3, Y3
-	VPAND      lanes8_0c0c0c0c<>+0(SB), Y3, Y3
-	VPOR       Y3, Y2, Y2
-	VMOVUPS    192(DX), Y3
-	VPSRLD     $0x02, Y3, Y3
-	VPAND      lanes8_30303030<>+0(SB), Y3, Y3
-	VPOR       Y3, Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 2176(R8)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 2240(R8)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 2304(R8)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMULPS     Y1, Y2, Y2
-	VMOVUPS    Y2, 2368(R8)
-	VCVTPH2PS  16(DX), Y1
-	VMOVUPS    Y1, 1376(R8)
-	VCVTPH2PS  48(DX), Y1
-	VMOVUPS    96(DX), Y2
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 1440(R8)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 1504(R8)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 1568(R8)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 1632(R8)
-	VMOVUPS    160(DX), Y2
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 1696(R8)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 1760(R8)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 1824(R8)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 1888(R8)
-	VMOVUPS    224(DX), Y2
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 1952(R8)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 2016(R8)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 2080(R8)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMULPS     Y1, Y2, Y2
-	VMOVUPS    Y2, 2144(R8)
-	VMOVUPS    96(DX), Y2
-	VPSRLD     $0x06, Y2, Y2
-	VPAND      lanes8_03030303<>+0(SB), Y2, Y2
-	VMOVUPS    160(DX), Y3
-	VPSRLD     $0x04, Y3, Y3
-	VPAND      lanes8_0c0c0c0c<>+0(SB), Y3, Y3
-	VPOR       Y3, Y2, Y2
-	VMOVUPS    224(DX), Y3
-	VPSRLD     $0x02, Y3, Y3
-	VPAND      lanes8_30303030<>+0(SB), Y3, Y3
-	VPOR       Y3, Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 2208(R8)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 2272(R8)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 2336(R8)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMULPS     Y1, Y2, Y2
-	VMOVUPS    Y2, 2400(R8)
 	PREFETCHT0 256(DX)
 	PREFETCHT0 320(DX)
 	PREFETCHT0 384(DX)
 	PREFETCHT0 448(DX)
 	ADDQ       $+256, DX
-	VCVTPH2PS  (BX), Y1
-	VMOVUPS    Y1, 2432(R8)
-	VCVTPH2PS  32(BX), Y1
-	VMOVUPS    64(BX), Y2
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 2496(R8)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 2560(R8)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 2624(R8)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 2688(R8)
-	VMOVUPS    128(BX), Y2
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 2752(R8)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 2816(R8)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 2880(R8)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 2944(R8)
-	VMOVUPS    192(BX), Y2
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 3008(R8)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 3072(R8)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 3136(R8)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMULPS     Y1, Y2, Y2
-	VMOVUPS    Y2, 3200(R8)
-	VMOVUPS    64(BX), Y2
-	VPSRLD     $0x06, Y2, Y2
-	VPAND      lanes8_03030303<>+0(SB), Y2, Y2
-	VMOVUPS    128(BX), Y3
-	VPSRLD     $0x04, Y3, Y3
-	VPAND      lanes8_0c0c0c0c<>+0(SB), Y3, Y3
-	VPOR       Y3, Y2, Y2
-	VMOVUPS    192(BX), Y3
-	VPSRLD     $0x02, Y3, Y3
-	VPAND      lanes8_30303030<>+0(SB), Y3, Y3
-	VPOR       Y3, Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 3264(R8)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 3328(R8)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 3392(R8)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMULPS     Y1, Y2, Y2
-	VMOVUPS    Y2, 3456(R8)
-	VCVTPH2PS  16(BX), Y1
-	VMOVUPS    Y1, 2464(R8)
-	VCVTPH2PS  48(BX), Y1
-	VMOVUPS    96(BX), Y2
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 2528(R8)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 2592(R8)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 2656(R8)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 2720(R8)
-	VMOVUPS    160(BX), Y2
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 2784(R8)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 2848(R8)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 2912(R8)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 2976(R8)
-	VMOVUPS    224(BX), Y2
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 3040(R8)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 3104(R8)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 3168(R8)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMULPS     Y1, Y2, Y2
-	VMOVUPS    Y2, 3232(R8)
-	VMOVUPS    96(BX), Y2
-	VPSRLD     $0x06, Y2, Y2
-	VPAND      lanes8_03030303<>+0(SB), Y2, Y2
-	VMOVUPS    160(BX), Y3
-	VPSRLD     $0x04, Y3, Y3
-	VPAND      lanes8_0c0c0c0c<>+0(SB), Y3, Y3
-	VPOR       Y3, Y2, Y2
-	VMOVUPS    224(BX), Y3
-	VPSRLD     $0x02, Y3, Y3
-	VPAND      lanes8_30303030<>+0(SB), Y3, Y3
-	VPOR       Y3, Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 3296(R8)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 3360(R8)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 3424(R8)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMULPS     Y1, Y2, Y2
-	VMOVUPS    Y2, 3488(R8)
 	PREFETCHT0 256(BX)
 	PREFETCHT0 320(BX)
 	PREFETCHT0 384(BX)
 	PREFETCHT0 448(BX)
 	ADDQ       $+256, BX
-	VCVTPH2PS  (CX), Y1
-	VMOVUPS    Y1, 3520(R8)
-	VCVTPH2PS  32(CX), Y1
-	VMOVUPS    64(CX), Y2
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 3584(R8)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 3648(R8)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 3712(R8)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 3776(R8)
-	VMOVUPS    128(CX), Y2
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 3840(R8)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 3904(R8)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 3968(R8)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 4032(R8)
-	VMOVUPS    192(CX), Y2
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 4096(R8)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 4160(R8)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 4224(R8)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMULPS     Y1, Y2, Y2
-	VMOVUPS    Y2, 4288(R8)
-	VMOVUPS    64(CX), Y2
-	VPSRLD     $0x06, Y2, Y2
-	VPAND      lanes8_03030303<>+0(SB), Y2, Y2
-	VMOVUPS    128(CX), Y3
-	VPSRLD     $0x04, Y3, Y3
-	VPAND      lanes8_0c0c0c0c<>+0(SB), Y3, Y3
-	VPOR       Y3, Y2, Y2
-	VMOVUPS    192(CX), Y3
-	VPSRLD     $0x02, Y3, Y3
-	VPAND      lanes8_30303030<>+0(SB), Y3, Y3
-	VPOR       Y3, Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 4352(R8)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 4416(R8)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 4480(R8)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMULPS     Y1, Y2, Y2
-	VMOVUPS    Y2, 4544(R8)
-	VCVTPH2PS  16(CX), Y1
-	VMOVUPS    Y1, 3552(R8)
-	VCVTPH2PS  48(CX), Y1
-	VMOVUPS    96(CX), Y2
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 3616(R8)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 3680(R8)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 3744(R8)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 3808(R8)
-	VMOVUPS    160(CX), Y2
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 3872(R8)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 3936(R8)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 4000(R8)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 4064(R8)
-	VMOVUPS    224(CX), Y2
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 4128(R8)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 4192(R8)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 4256(R8)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMULPS     Y1, Y2, Y2
-	VMOVUPS    Y2, 4320(R8)
-	VMOVUPS    96(CX), Y2
-	VPSRLD     $0x06, Y2, Y2
-	VPAND      lanes8_03030303<>+0(SB), Y2, Y2
-	VMOVUPS    160(CX), Y3
-	VPSRLD     $0x04, Y3, Y3
-	VPAND      lanes8_0c0c0c0c<>+0(SB), Y3, Y3
-	VPOR       Y3, Y2, Y2
-	VMOVUPS    224(CX), Y3
-	VPSRLD     $0x02, Y3, Y3
-	VPAND      lanes8_30303030<>+0(SB), Y3, Y3
-	VPOR       Y3, Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 4384(R8)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 4448(R8)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 4512(R8)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMULPS     Y1, Y2, Y2
-	VMOVUPS    Y2, 4576(R8)
-	PREFETCHT0 256(CX)
-	PREFETCHT0 320(CX)
-	PREFETCHT0 384(CX)
-	PREFETCHT0 448(CX)
-	ADDQ       $+256, CX
-	LEAQ       (DI), R10
-	LEAQ       320(R8), R11
+	PREFETCHT0 256(SI)
+	PREFETCHT0 320(SI)
+	PREFETCHT0 384(SI)
+	PREFETCHT0 448(SI)
+	ADDQ       $+256, SI
+	LEAQ       (R8), R11
+	LEAQ       320(R9), R12
 	VXORPS     Y1, Y1, Y1
-	VMOVUPS    Y1, (R8)
-	VMOVUPS    Y1, 32(R8)
-	VMOVUPS    Y1, 64(R8)
-	VMOVUPS    Y1, 96(R8)
-	VMOVUPS    Y1, 128(R8)
-	VMOVUPS    Y1, 160(R8)
-	VMOVUPS    Y1, 192(R8)
-	VMOVUPS    Y1, 224(R8)
-	MOVQ       $+8, R12
+	VMOVUPS    Y1, (R9)
+	VMOVUPS    Y1, 32(R9)
+	VMOVUPS    Y1, 64(R9)
+	VMOVUPS    Y1, 96(R9)
+	VMOVUPS    Y1, 128(R9)
+	VMOVUPS    Y1, 160(R9)
+	VMOVUPS    Y1, 192(R9)
+	VMOVUPS    Y1, 224(R9)
+	MOVQ       $+8, R13
 
-chunk39:
-	VBROADCASTSS (DI), Y1
+chunk49:
+	VBROADCASTSS (R8), Y1
 	VMOVUPS      (AX), Y3
 	VPAND        Y0, Y3, Y3
 	VXORPS       Y2, Y2, Y2
@@ -8383,15 +7339,15 @@ chunk39:
 	VPAND        Y0, Y8, Y8
 	VXORPS       Y7, Y7, Y7
 	LONG $0x503de2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm1, %ymm8, %ymm7
-	VMOVUPS      (CX), Y9
+	VMOVUPS      (SI), Y9
 	VPAND        Y0, Y9, Y9
 	VXORPS       Y8, Y8, Y8
 	LONG $0x503562c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm9, %ymm8
-	VMOVUPS      32(CX), Y10
+	VMOVUPS      32(SI), Y10
 	VPAND        Y0, Y10, Y10
 	VXORPS       Y9, Y9, Y9
 	LONG $0x502d62c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm9
-	VBROADCASTSS 4(DI), Y1
+	VBROADCASTSS 4(R8), Y1
 	VMOVUPS      (AX), Y10
 	VPSRLD       $0x04, Y10, Y10
 	VPAND        Y0, Y10, Y10
@@ -8416,15 +7372,15 @@ chunk39:
 	VPSRLD       $0x04, Y10, Y10
 	VPAND        Y0, Y10, Y10
 	LONG $0x502de2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm7
-	VMOVUPS      (CX), Y10
+	VMOVUPS      (SI), Y10
 	VPSRLD       $0x04, Y10, Y10
 	VPAND        Y0, Y10, Y10
 	LONG $0x502d62c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm8
-	VMOVUPS      32(CX), Y10
+	VMOVUPS      32(SI), Y10
 	VPSRLD       $0x04, Y10, Y10
 	VPAND        Y0, Y10, Y10
 	LONG $0x502d62c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm9
-	VBROADCASTSS 8(DI), Y1
+	VBROADCASTSS 8(R8), Y1
 	VMOVUPS      64(AX), Y10
 	VPAND        Y0, Y10, Y10
 	LONG $0x502de2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm2
@@ -8443,13 +7399,13 @@ chunk39:
 	VMOVUPS      96(BX), Y10
 	VPAND        Y0, Y10, Y10
 	LONG $0x502de2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm7
-	VMOVUPS      64(CX), Y10
+	VMOVUPS      64(SI), Y10
 	VPAND        Y0, Y10, Y10
 	LONG $0x502d62c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm8
-	VMOVUPS      96(CX), Y10
+	VMOVUPS      96(SI), Y10
 	VPAND        Y0, Y10, Y10
 	LONG $0x502d62c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm9
-	VBROADCASTSS 12(DI), Y1
+	VBROADCASTSS 12(R8), Y1
 	VMOVUPS      64(AX), Y10
 	VPSRLD       $0x04, Y10, Y10
 	VPAND        Y0, Y10, Y10
@@ -8474,15 +7430,15 @@ chunk39:
 	VPSRLD       $0x04, Y10, Y10
 	VPAND        Y0, Y10, Y10
 	LONG $0x502de2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm7
-	VMOVUPS      64(CX), Y10
+	VMOVUPS      64(SI), Y10
 	VPSRLD       $0x04, Y10, Y10
 	VPAND        Y0, Y10, Y10
 	LONG $0x502d62c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm8
-	VMOVUPS      96(CX), Y10
+	VMOVUPS      96(SI), Y10
 	VPSRLD       $0x04, Y10, Y10
 	VPAND        Y0, Y10, Y10
 	LONG $0x502d62c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm9
-	VBROADCASTSS 16(DI), Y1
+	VBROADCASTSS 16(R8), Y1
 	VMOVUPS      128(AX), Y10
 	VPAND        Y0, Y10, Y10
 	LONG $0x502de2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm2
@@ -8501,13 +7457,13 @@ chunk39:
 	VMOVUPS      160(BX), Y10
 	VPAND        Y0, Y10, Y10
 	LONG $0x502de2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm7
-	VMOVUPS      128(CX), Y10
+	VMOVUPS      128(SI), Y10
 	VPAND        Y0, Y10, Y10
 	LONG $0x502d62c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm8
-	VMOVUPS      160(CX), Y10
+	VMOVUPS      160(SI), Y10
 	VPAND        Y0, Y10, Y10
 	LONG $0x502d62c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm9
-	VBROADCASTSS 20(DI), Y1
+	VBROADCASTSS 20(R8), Y1
 	VMOVUPS      128(AX), Y10
 	VPSRLD       $0x04, Y10, Y10
 	VPAND        Y0, Y10, Y10
@@ -8532,15 +7488,15 @@ chunk39:
 	VPSRLD       $0x04, Y10, Y10
 	VPAND        Y0, Y10, Y10
 	LONG $0x502de2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm7
-	VMOVUPS      128(CX), Y10
+	VMOVUPS      128(SI), Y10
 	VPSRLD       $0x04, Y10, Y10
 	VPAND        Y0, Y10, Y10
 	LONG $0x502d62c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm8
-	VMOVUPS      160(CX), Y10
+	VMOVUPS      160(SI), Y10
 	VPSRLD       $0x04, Y10, Y10
 	VPAND        Y0, Y10, Y10
 	LONG $0x502d62c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm9
-	VBROADCASTSS 24(DI), Y1
+	VBROADCASTSS 24(R8), Y1
 	VMOVUPS      192(AX), Y10
 	VPAND        Y0, Y10, Y10
 	LONG $0x502de2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm2
@@ -8559,13 +7515,13 @@ chunk39:
 	VMOVUPS      224(BX), Y10
 	VPAND        Y0, Y10, Y10
 	LONG $0x502de2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm7
-	VMOVUPS      192(CX), Y10
+	VMOVUPS      192(SI), Y10
 	VPAND        Y0, Y10, Y10
 	LONG $0x502d62c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm8
-	VMOVUPS      224(CX), Y10
+	VMOVUPS      224(SI), Y10
 	VPAND        Y0, Y10, Y10
 	LONG $0x502d62c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm9
-	VBROADCASTSS 28(DI), Y1
+	VBROADCASTSS 28(R8), Y1
 	VMOVUPS      192(AX), Y10
 	VPSRLD       $0x04, Y10, Y10
 	VPAND        Y0, Y10, Y10
@@ -8590,55 +7546,55 @@ chunk39:
 	VPSRLD       $0x04, Y10, Y10
 	VPAND        Y0, Y10, Y10
 	LONG $0x502de2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm7
-	VMOVUPS      192(CX), Y10
+	VMOVUPS      192(SI), Y10
 	VPSRLD       $0x04, Y10, Y10
 	VPAND        Y0, Y10, Y10
 	LONG $0x502d62c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm8
-	VMOVUPS      224(CX), Y10
+	VMOVUPS      224(SI), Y10
 	VPSRLD       $0x04, Y10, Y10
 	VPAND        Y0, Y10, Y10
 	LONG $0x502d62c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm9
-	VBROADCASTSS 32(DI), Y1
+	VBROADCASTSS 32(R8), Y1
 	VCVTDQ2PS    Y2, Y2
-	VMOVUPS      (R11), Y10
+	VMOVUPS      (R12), Y10
 	VMULPS       Y10, Y2, Y2
-	VFMADD213PS  (R8), Y1, Y2
-	VMOVUPS      Y2, (R8)
+	VFMADD213PS  (R9), Y1, Y2
+	VMOVUPS      Y2, (R9)
 	VCVTDQ2PS    Y3, Y3
-	VMOVUPS      32(R11), Y2
+	VMOVUPS      32(R12), Y2
 	VMULPS       Y2, Y3, Y3
-	VFMADD213PS  32(R8), Y1, Y3
-	VMOVUPS      Y3, 32(R8)
+	VFMADD213PS  32(R9), Y1, Y3
+	VMOVUPS      Y3, 32(R9)
 	VCVTDQ2PS    Y4, Y4
-	VMOVUPS      1088(R11), Y2
+	VMOVUPS      1088(R12), Y2
 	VMULPS       Y2, Y4, Y4
-	VFMADD213PS  64(R8), Y1, Y4
-	VMOVUPS      Y4, 64(R8)
+	VFMADD213PS  64(R9), Y1, Y4
+	VMOVUPS      Y4, 64(R9)
 	VCVTDQ2PS    Y5, Y5
-	VMOVUPS      1120(R11), Y2
+	VMOVUPS      1120(R12), Y2
 	VMULPS       Y2, Y5, Y5
-	VFMADD213PS  96(R8), Y1, Y5
-	VMOVUPS      Y5, 96(R8)
+	VFMADD213PS  96(R9), Y1, Y5
+	VMOVUPS      Y5, 96(R9)
 	VCVTDQ2PS    Y6, Y6
-	VMOVUPS      2176(R11), Y2
+	VMOVUPS      2176(R12), Y2
 	VMULPS       Y2, Y6, Y6
-	VFMADD213PS  128(R8), Y1, Y6
-	VMOVUPS      Y6, 128(R8)
+	VFMADD213PS  128(R9), Y1, Y6
+	VMOVUPS      Y6, 128(R9)
 	VCVTDQ2PS    Y7, Y7
-	VMOVUPS      2208(R11), Y2
+	VMOVUPS      2208(R12), Y2
 	VMULPS       Y2, Y7, Y7
-	VFMADD213PS  160(R8), Y1, Y7
-	VMOVUPS      Y7, 160(R8)
+	VFMADD213PS  160(R9), Y1, Y7
+	VMOVUPS      Y7, 160(R9)
 	VCVTDQ2PS    Y8, Y8
-	VMOVUPS      3264(R11), Y2
+	VMOVUPS      3264(R12), Y2
 	VMULPS       Y2, Y8, Y8
-	VFMADD213PS  192(R8), Y1, Y8
-	VMOVUPS      Y8, 192(R8)
+	VFMADD213PS  192(R9), Y1, Y8
+	VMOVUPS      Y8, 192(R9)
 	VCVTDQ2PS    Y9, Y9
-	VMOVUPS      3296(R11), Y2
+	VMOVUPS      3296(R12), Y2
 	VMULPS       Y2, Y9, Y9
-	VFMADD213PS  224(R8), Y1, Y9
-	VMOVUPS      Y9, 224(R8)
+	VFMADD213PS  224(R9), Y1, Y9
+	VMOVUPS      Y9, 224(R9)
 	PREFETCHT0   256(AX)
 	PREFETCHT0   320(AX)
 	PREFETCHT0   384(AX)
@@ -8654,185 +7610,74 @@ chunk39:
 	PREFETCHT0   384(BX)
 	PREFETCHT0   448(BX)
 	ADDQ         $+256, BX
-	PREFETCHT0   256(CX)
-	PREFETCHT0   320(CX)
-	PREFETCHT0   384(CX)
-	PREFETCHT0   448(CX)
-	ADDQ         $+256, CX
-	ADDQ         $+160, DI
-	ADDQ         $+64, R11
-	DECQ         R12
-	JNZ          chunk39
-	VMOVUPS      (SI), Y1
-	VMOVUPS      256(R8), Y2
-	VFMADD231PS  (R8), Y2, Y1
-	VMOVUPS      32(SI), Y2
-	VMOVUPS      288(R8), Y3
-	VFMADD231PS  32(R8), Y3, Y2
-	VMOVUPS      256(SI), Y3
-	VMOVUPS      1344(R8), Y4
-	VFMADD231PS  64(R8), Y4, Y3
-	VMOVUPS      288(SI), Y4
-	VMOVUPS      1376(R8), Y5
-	VFMADD231PS  96(R8), Y5, Y4
-	VMOVUPS      512(SI), Y5
-	VMOVUPS      2432(R8), Y6
-	VFMADD231PS  128(R8), Y6, Y5
-	VMOVUPS      544(SI), Y6
-	VMOVUPS      2464(R8), Y7
-	VFMADD231PS  160(R8), Y7, Y6
-	VMOVUPS      768(SI), Y7
-	VMOVUPS      3520(R8), Y8
-	VFMADD231PS  192(R8), Y8, Y7
-	VMOVUPS      800(SI), Y8
-	VMOVUPS      3552(R8), Y9
-	VFMADD231PS  224(R8), Y9, Y8
-	VBROADCASTSS 36(R10), Y9
-	VMOVUPS      832(R8), Y10
+	PREFETCHT0   256(SI)
+	PREFETCHT0   320(SI)
+	PREFETCHT0   384(SI)
+	PREFETCHT0   448(SI)
+	ADDQ         $+256, SI
+	ADDQ         $+160, R8
+	ADDQ         $+64, R12
+	DECQ         R13
+	JNZ          chunk49
+	VMOVUPS      (DI), Y1
+	VMOVUPS      256(R9), Y2
+	VFMADD231PS  (R9), Y2, Y1
+	VMOVUPS      32(DI), Y2
+	VMOVUPS      288(R9), Y3
+	VFMADD231PS  32(R9), Y3, Y2
+	VMOVUPS      256(DI), Y3
+	VMOVUPS      1344(R9), Y4
+	VFMADD231PS  64(R9), Y4, Y3
+	VMOVUPS      288(DI), Y4
+	VMOVUPS      1376(R9), Y5
+	VFMADD231PS  96(R9), Y5, Y4
+	VMOVUPS      512(DI), Y5
+	VMOVUPS      2432(R9), Y6
+	VFMADD231PS  128(R9), Y6, Y5
+	VMOVUPS      544(DI), Y6
+	VMOVUPS      2464(R9), Y7
+	VFMADD231PS  160(R9), Y7, Y6
+	VMOVUPS      768(DI), Y7
+	VMOVUPS      3520(R9), Y8
+	VFMADD231PS  192(R9), Y8, Y7
+	VMOVUPS      800(DI), Y8
+	VMOVUPS      3552(R9), Y9
+	VFMADD231PS  224(R9), Y9, Y8
+	LEAQ         256(R9), R12
+	MOVQ         $+8, R13
+
+chunk50:
+	VBROADCASTSS 36(R11), Y9
+	VMOVUPS      576(R12), Y10
 	VFNMADD231PS Y10, Y9, Y1
-	VMOVUPS      864(R8), Y10
+	VMOVUPS      608(R12), Y10
 	VFNMADD231PS Y10, Y9, Y2
-	VMOVUPS      1920(R8), Y10
+	VMOVUPS      1664(R12), Y10
 	VFNMADD231PS Y10, Y9, Y3
-	VMOVUPS      1952(R8), Y10
+	VMOVUPS      1696(R12), Y10
 	VFNMADD231PS Y10, Y9, Y4
-	VMOVUPS      3008(R8), Y10
+	VMOVUPS      2752(R12), Y10
 	VFNMADD231PS Y10, Y9, Y5
-	VMOVUPS      3040(R8), Y10
+	VMOVUPS      2784(R12), Y10
 	VFNMADD231PS Y10, Y9, Y6
-	VMOVUPS      4096(R8), Y10
+	VMOVUPS      3840(R12), Y10
 	VFNMADD231PS Y10, Y9, Y7
-	VMOVUPS      4128(R8), Y10
+	VMOVUPS      3872(R12), Y10
 	VFNMADD231PS Y10, Y9, Y8
-	VBROADCASTSS 196(R10), Y9
-	VMOVUPS      896(R8), Y10
-	VFNMADD231PS Y10, Y9, Y1
-	VMOVUPS      928(R8), Y10
-	VFNMADD231PS Y10, Y9, Y2
-	VMOVUPS      1984(R8), Y10
-	VFNMADD231PS Y10, Y9, Y3
-	VMOVUPS      2016(R8), Y10
-	VFNMADD231PS Y10, Y9, Y4
-	VMOVUPS      3072(R8), Y10
-	VFNMADD231PS Y10, Y9, Y5
-	VMOVUPS      3104(R8), Y10
-	VFNMADD231PS Y10, Y9, Y6
-	VMOVUPS      4160(R8), Y10
-	VFNMADD231PS Y10, Y9, Y7
-	VMOVUPS      4192(R8), Y10
-	VFNMADD231PS Y10, Y9, Y8
-	VBROADCASTSS 356(R10), Y9
-	VMOVUPS      960(R8), Y10
-	VFNMADD231PS Y10, Y9, Y1
-	VMOVUPS      992(R8), Y10
-	VFNMADD231PS Y10, Y9, Y2
-	VMOVUPS      2048(R8), Y10
-	VFNMADD231PS Y10, Y9, Y3
-	VMOVUPS      2080(R8), Y10
-	VFNMADD231PS Y10, Y9, Y4
-	VMOVUPS      3136(R8), Y10
-	VFNMADD231PS Y10, Y9, Y5
-	VMOVUPS      3168(R8), Y10
-	VFNMADD231PS Y10, Y9, Y6
-	VMOVUPS      4224(R8), Y10
-	VFNMADD231PS Y10, Y9, Y7
-	VMOVUPS      4256(R8), Y10
-	VFNMADD231PS Y10, Y9, Y8
-	VBROADCASTSS 516(R10), Y9
-	VMOVUPS      1024(R8), Y10
-	VFNMADD231PS Y10, Y9, Y1
-	VMOVUPS      1056(R8), Y10
-	VFNMADD231PS Y10, Y9, Y2
-	VMOVUPS      2112(R8), Y10
-	VFNMADD231PS Y10, Y9, Y3
-	VMOVUPS      2144(R8), Y10
-	VFNMADD231PS Y10, Y9, Y4
-	VMOVUPS      3200(R8), Y10
-	VFNMADD231PS Y10, Y9, Y5
-	VMOVUPS      3232(R8), Y10
-	VFNMADD231PS Y10, Y9, Y6
-	VMOVUPS      4288(R8), Y10
-	VFNMADD231PS Y10, Y9, Y7
-	VMOVUPS      4320(R8), Y10
-	VFNMADD231PS Y10, Y9, Y8
-	VBROADCASTSS 676(R10), Y9
-	VMOVUPS      1088(R8), Y10
-	VFNMADD231PS Y10, Y9, Y1
-	VMOVUPS      1120(R8), Y10
-	VFNMADD231PS Y10, Y9, Y2
-	VMOVUPS      2176(R8), Y10
-	VFNMADD231PS Y10, Y9, Y3
-	VMOVUPS      2208(R8), Y10
-	VFNMADD231PS Y10, Y9, Y4
-	VMOVUPS      3264(R8), Y10
-	VFNMADD231PS Y10, Y9, Y5
-	VMOVUPS      3296(R8), Y10
-	VFNMADD231PS Y10, Y9, Y6
-	VMOVUPS      4352(R8), Y10
-	VFNMADD231PS Y10, Y9, Y7
-	VMOVUPS      4384(R8), Y10
-	VFNMADD231PS Y10, Y9, Y8
-	VBROADCASTSS 836(R10), Y9
-	VMOVUPS      1152(R8), Y10
-	VFNMADD231PS Y10, Y9, Y1
-	VMOVUPS      1184(R8), Y10
-	VFNMADD231PS Y10, Y9, Y2
-	VMOVUPS      2240(R8), Y10
-	VFNMADD231PS Y10, Y9, Y3
-	VMOVUPS      2272(R8), Y10
-	VFNMADD231PS Y10, Y9, Y4
-	VMOVUPS      3328(R8), Y10
-	VFNMADD231PS Y10, Y9, Y5
-	VMOVUPS      3360(R8), Y10
-	VFNMADD231PS Y10, Y9, Y6
-	VMOVUPS      4416(R8), Y10
-	VFNMADD231PS Y10, Y9, Y7
-	VMOVUPS      4448(R8), Y10
-	VFNMADD231PS Y10, Y9, Y8
-	VBROADCASTSS 996(R10), Y9
-	VMOVUPS      1216(R8), Y10
-	VFNMADD231PS Y10, Y9, Y1
-	VMOVUPS      1248(R8), Y10
-	VFNMADD231PS Y10, Y9, Y2
-	VMOVUPS      2304(R8), Y10
-	VFNMADD231PS Y10, Y9, Y3
-	VMOVUPS      2336(R8), Y10
-	VFNMADD231PS Y10, Y9, Y4
-	VMOVUPS      3392(R8), Y10
-	VFNMADD231PS Y10, Y9, Y5
-	VMOVUPS      3424(R8), Y10
-	VFNMADD231PS Y10, Y9, Y6
-	VMOVUPS      4480(R8), Y10
-	VFNMADD231PS Y10, Y9, Y7
-	VMOVUPS      4512(R8), Y10
-	VFNMADD231PS Y10, Y9, Y8
-	VBROADCASTSS 1156(R10), Y9
-	VMOVUPS      1280(R8), Y10
-	VFNMADD231PS Y10, Y9, Y1
-	VMOVUPS      1312(R8), Y10
-	VFNMADD231PS Y10, Y9, Y2
-	VMOVUPS      2368(R8), Y10
-	VFNMADD231PS Y10, Y9, Y3
-	VMOVUPS      2400(R8), Y10
-	VFNMADD231PS Y10, Y9, Y4
-	VMOVUPS      3456(R8), Y10
-	VFNMADD231PS Y10, Y9, Y5
-	VMOVUPS      3488(R8), Y10
-	VFNMADD231PS Y10, Y9, Y6
-	VMOVUPS      4544(R8), Y10
-	VFNMADD231PS Y10, Y9, Y7
-	VMOVUPS      4576(R8), Y10
-	VFNMADD231PS Y10, Y9, Y8
-	VMOVUPS      Y1, (SI)
-	VMOVUPS      Y2, 32(SI)
-	VMOVUPS      Y3, 256(SI)
-	VMOVUPS      Y4, 288(SI)
-	VMOVUPS      Y5, 512(SI)
-	VMOVUPS      Y6, 544(SI)
-	VMOVUPS      Y7, 768(SI)
-	VMOVUPS      Y8, 800(SI)
-	DECQ         R9
-	JNZ          block38
+	ADDQ         $+160, R11
+	ADDQ         $+64, R12
+	DECQ         R13
+	JNZ          chunk50
+	VMOVUPS      Y1, (DI)
+	VMOVUPS      Y2, 32(DI)
+	VMOVUPS      Y3, 256(DI)
+	VMOVUPS      Y4, 288(DI)
+	VMOVUPS      Y5, 512(DI)
+	VMOVUPS      Y6, 544(DI)
+	VMOVUPS      Y7, 768(DI)
+	VMOVUPS      Y8, 800(DI)
+	DECQ         R10
+	JNZ          block47
 	VZEROUPPER
 	RET
 
@@ -8844,7 +7689,7 @@ TEXT ·expandQ4_KAVXVNNI(SB), $0-32
 	VMOVUPS lanes8_0f0f0f0f<>+0(SB), Y0
 	MOVQ    blocks+24(FP), DX
 
-block40:
+block51:
 	VCVTPH2PS  (CX), Y1
 	VMOVUPS    Y1, (AX)
 	VCVTPH2PS  32(CX), Y1
@@ -9005,7 +7850,7 @@ block40:
 	ADDQ       $+1088, AX
 	MOVQ       $+8, BX
 
-chunk41:
+chunk52:
 	VMOVUPS    (CX), Y1
 	VPAND      Y0, Y1, Y1
 	VMOVUPS    Y1, (AX)
@@ -9069,9 +7914,9 @@ chunk41:
 	ADDQ       $+256, CX
 	ADDQ       $+512, AX
 	DECQ       BX
-	JNZ        chunk41
+	JNZ        chunk52
 	DECQ       DX
-	JNZ        block40
+	JNZ        block51
 	VZEROUPPER
 	RET
 
@@ -9085,7 +7930,7 @@ TEXT ·multiplyExpandedQ4_KAVXVNNI(SB), $1376-32
 	ANDQ $-32, BX
 	MOVQ blocks+24(FP), SI
 
-block42:
+block53:
 	LEAQ    (AX), DI
 	ADDQ    $+1088, AX
 	LEAQ    (DX), R8
@@ -9101,7 +7946,7 @@ block42:
 	VMOVUPS Y0, 224(BX)
 	MOVQ    $+8, R10
 
-chunk43:
+chunk54:
 	VBROADCASTSS (DX), Y0
 	VMOVUPS      (AX), Y2
 	VXORPS       Y1, Y1, Y1
@@ -9264,7 +8109,7 @@ chunk43:
 	ADDQ         $+160, DX
 	ADDQ         $+64, R9
 	DECQ         R10
-	JNZ          chunk43
+	JNZ          chunk54
 	VMOVUPS      (CX), Y0
 	VMOVUPS      (DI), Y1
 	VFMADD231PS  (BX), Y1, Y0
@@ -9283,6 +8128,10 @@ chunk43:
 	VFMADD231PS  192(BX), Y1, Y8
 	VMOVUPS      800(CX), Y1
 	VFMADD231PS  224(BX), Y3, Y1
+	LEAQ         (DI), DI
+	MOVQ         $+8, R9
+
+chunk55:
 	VBROADCASTSS 36(R8), Y3
 	VMOVUPS      576(DI), Y9
 	VFNMADD231PS Y9, Y3, Y0
@@ -9297,104 +8146,10 @@ chunk43:
 	VBROADCASTSS 156(R8), Y3
 	VFNMADD231PS Y9, Y3, Y8
 	VFNMADD231PS Y10, Y3, Y1
-	VBROADCASTSS 196(R8), Y3
-	VMOVUPS      640(DI), Y9
-	VFNMADD231PS Y9, Y3, Y0
-	VMOVUPS      672(DI), Y10
-	VFNMADD231PS Y10, Y3, Y2
-	VBROADCASTSS 236(R8), Y3
-	VFNMADD231PS Y9, Y3, Y4
-	VFNMADD231PS Y10, Y3, Y5
-	VBROADCASTSS 276(R8), Y3
-	VFNMADD231PS Y9, Y3, Y6
-	VFNMADD231PS Y10, Y3, Y7
-	VBROADCASTSS 316(R8), Y3
-	VFNMADD231PS Y9, Y3, Y8
-	VFNMADD231PS Y10, Y3, Y1
-	VBROADCASTSS 356(R8), Y3
-	VMOVUPS      704(DI), Y9
-	VFNMADD231PS Y9, Y3, Y0
-	VMOVUPS      736(DI), Y10
-	VFNMADD231PS Y10, Y3, Y2
-	VBROADCASTSS 396(R8), Y3
-	VFNMADD231PS Y9, Y3, Y4
-	VFNMADD231PS Y10, Y3, Y5
-	VBROADCASTSS 436(R8), Y3
-	VFNMADD231PS Y9, Y3, Y6
-	VFNMADD231PS Y10, Y3, Y7
-	VBROADCASTSS 476(R8), Y3
-	VFNMADD231PS Y9, Y3, Y8
-	VFNMADD231PS Y10, Y3, Y1
-	VBROADCASTSS 516(R8), Y3
-	VMOVUPS      768(DI), Y9
-	VFNMADD231PS Y9, Y3, Y0
-	VMOVUPS      800(DI), Y10
-	VFNMADD231PS Y10, Y3, Y2
-	VBROADCASTSS 556(R8), Y3
-	VFNMADD231PS Y9, Y3, Y4
-	VFNMADD231PS Y10, Y3, Y5
-	VBROADCASTSS 596(R8), Y3
-	VFNMADD231PS Y9, Y3, Y6
-	VFNMADD231PS Y10, Y3, Y7
-	VBROADCASTSS 636(R8), Y3
-	VFNMADD231PS Y9, Y3, Y8
-	VFNMADD231PS Y10, Y3, Y1
-	VBROADCASTSS 676(R8), Y3
-	VMOVUPS      832(DI), Y9
-	VFNMADD231PS Y9, Y3, Y0
-	VMOVUPS      864(DI), Y10
-	VFNMADD231PS Y10, Y3, Y2
-	VBROADCASTSS 716(R8), Y3
-	VFNMADD231PS Y9, Y3, Y4
-	VFNMADD231PS Y10, Y3, Y5
-	VBROADCASTSS 756(R8), Y3
-	VFNMADD231PS Y9, Y3, Y6
-	VFNMADD231PS Y10, Y3, Y7
-	VBROADCASTSS 796(R8), Y3
-	VFNMADD231PS Y9, Y3, Y8
-	VFNMADD231PS Y10, Y3, Y1
-	VBROADCASTSS 836(R8), Y3
-	VMOVUPS      896(DI), Y9
-	VFNMADD231PS Y9, Y3, Y0
-	VMOVUPS      928(DI), Y10
-	VFNMADD231PS Y10, Y3, Y2
-	VBROADCASTSS 876(R8), Y3
-	VFNMADD231PS Y9, Y3, Y4
-	VFNMADD231PS Y10, Y3, Y5
-	VBROADCASTSS 916(R8), Y3
-	VFNMADD231PS Y9, Y3, Y6
-	VFNMADD231PS Y10, Y3, Y7
-	VBROADCASTSS 956(R8), Y3
-	VFNMADD231PS Y9, Y3, Y8
-	VFNMADD231PS Y10, Y3, Y1
-	VBROADCASTSS 996(R8), Y3
-	VMOVUPS      960(DI), Y9
-	VFNMADD231PS Y9, Y3, Y0
-	VMOVUPS      992(DI), Y10
-	VFNMADD231PS Y10, Y3, Y2
-	VBROADCASTSS 1036(R8), Y3
-	VFNMADD231PS Y9, Y3, Y4
-	VFNMADD231PS Y10, Y3, Y5
-	VBROADCASTSS 1076(R8), Y3
-	VFNMADD231PS Y9, Y3, Y6
-	VFNMADD231PS Y10, Y3, Y7
-	VBROADCASTSS 1116(R8), Y3
-	VFNMADD231PS Y9, Y3, Y8
-	VFNMADD231PS Y10, Y3, Y1
-	VBROADCASTSS 1156(R8), Y3
-	VMOVUPS      1024(DI), Y9
-	VFNMADD231PS Y9, Y3, Y0
-	VMOVUPS      1056(DI), Y10
-	VFNMADD231PS Y10, Y3, Y2
-	VBROADCASTSS 1196(R8), Y3
-	VFNMADD231PS Y9, Y3, Y4
-	VFNMADD231PS Y10, Y3, Y5
-	VBROADCASTSS 1236(R8), Y3
-	VFNMADD231PS Y9, Y3, Y6
-	VFNMADD231PS Y10, Y3, Y7
-	VBROADCASTSS 1276(R8), Y3
-	VFNMADD231PS Y9, Y3, Y8
-	VFNMADD231PS Y10, Y3, Y1
+	ADDQ         $+160, R8
+	ADDQ         $+64, DI
+	DECQ         R9
+	JNZ          chunk55
 	VMOVUPS      Y0, (CX)
 	VMOVUPS      Y2, 32(CX)
 	VMOVUPS      Y4, 256(CX)
@@ -9404,7 +8159,7 @@ chunk43:
 	VMOVUPS      Y8, 768(CX)
 	VMOVUPS      Y1, 800(CX)
 	DECQ         SI
-	JNZ          block42
+	JNZ          block53
 	VZEROUPPER
 	RET
 
@@ -9417,750 +8172,10 @@ TEXT ·multiplyQ5_KAVXVNNI(SB), $1376-48
 	MOVQ    group+24(FP), DX
 	LEAQ    31(SP), BX
 	ANDQ    $-32, BX
-	MOVQ    blocks+32(FP), SI
-	MOVQ    tokens+40(FP), DI
-	CMPQ    DI, $+1
-	JA      over1
+	MOVQ    tokens+40(FP), SI
+	MOVQ    blocks+32(FP), DI
 
-block44:
-	VCVTPH2PS  (AX), Y1
-	VMOVUPS    Y1, 64(BX)
-	VCVTPH2PS  32(AX), Y1
-	VMOVUPS    64(AX), Y2
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 128(BX)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 192(BX)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 256(BX)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 320(BX)
-	VMOVUPS    128(AX), Y2
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 384(BX)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 448(BX)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 512(BX)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 576(BX)
-	VMOVUPS    192(AX), Y2
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 640(BX)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 704(BX)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 768(BX)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMULPS     Y1, Y2, Y2
-	VMOVUPS    Y2, 832(BX)
-	VMOVUPS    64(AX), Y2
-	VPSRLD     $0x06, Y2, Y2
-	VPAND      lanes8_03030303<>+0(SB), Y2, Y2
-	VMOVUPS    128(AX), Y3
-	VPSRLD     $0x04, Y3, Y3
-	VPAND      lanes8_0c0c0c0c<>+0(SB), Y3, Y3
-	VPOR       Y3, Y2, Y2
-	VMOVUPS    192(AX), Y3
-	VPSRLD     $0x02, Y3, Y3
-	VPAND      lanes8_30303030<>+0(SB), Y3, Y3
-	VPOR       Y3, Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 896(BX)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 960(BX)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 1024(BX)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMULPS     Y1, Y2, Y2
-	VMOVUPS    Y2, 1088(BX)
-	VCVTPH2PS  16(AX), Y1
-	VMOVUPS    Y1, 96(BX)
-	VCVTPH2PS  48(AX), Y1
-	VMOVUPS    96(AX), Y2
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 160(BX)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 224(BX)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 288(BX)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 352(BX)
-	VMOVUPS    160(AX), Y2
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 416(BX)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 480(BX)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 544(BX)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 608(BX)
-	VMOVUPS    224(AX), Y2
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 672(BX)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 736(BX)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 800(BX)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMULPS     Y1, Y2, Y2
-	VMOVUPS    Y2, 864(BX)
-	VMOVUPS    96(AX), Y2
-	VPSRLD     $0x06, Y2, Y2
-	VPAND      lanes8_03030303<>+0(SB), Y2, Y2
-	VMOVUPS    160(AX), Y3
-	VPSRLD     $0x04, Y3, Y3
-	VPAND      lanes8_0c0c0c0c<>+0(SB), Y3, Y3
-	VPOR       Y3, Y2, Y2
-	VMOVUPS    224(AX), Y3
-	VPSRLD     $0x02, Y3, Y3
-	VPAND      lanes8_30303030<>+0(SB), Y3, Y3
-	VPOR       Y3, Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 928(BX)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 992(BX)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 1056(BX)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMULPS     Y1, Y2, Y2
-	VMOVUPS    Y2, 1120(BX)
-	PREFETCHT0 2048(AX)
-	PREFETCHT0 2112(AX)
-	PREFETCHT0 2176(AX)
-	PREFETCHT0 2240(AX)
-	ADDQ       $+256, AX
-	LEAQ       (DX), DI
-	LEAQ       128(BX), R8
-	VXORPS     Y2, Y2, Y2
-	VMOVUPS    Y2, Y1
-	VMOVUPS    Y2, Y2
-	MOVQ       $+8, R9
-
-chunk45:
-	VBROADCASTSS (DX), Y3
-	VMOVUPS      (AX), Y5
-	VPAND        Y0, Y5, Y5
-	VXORPS       Y4, Y4, Y4
-	LONG $0x5055e2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm3, %ymm5, %ymm4
-	VMOVUPS      32(AX), Y6
-	VPAND        Y0, Y6, Y6
-	VXORPS       Y5, Y5, Y5
-	LONG $0x504de2c4; BYTE $0xeb // {vex} vpdpbusd %ymm3, %ymm6, %ymm5
-	VBROADCASTSS 4(DX), Y3
-	VMOVUPS      64(AX), Y6
-	VPAND        Y0, Y6, Y6
-	LONG $0x504de2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm3, %ymm6, %ymm4
-	VMOVUPS      96(AX), Y6
-	VPAND        Y0, Y6, Y6
-	LONG $0x504de2c4; BYTE $0xeb // {vex} vpdpbusd %ymm3, %ymm6, %ymm5
-	VBROADCASTSS 8(DX), Y3
-	VMOVUPS      128(AX), Y6
-	VPAND        Y0, Y6, Y6
-	LONG $0x504de2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm3, %ymm6, %ymm4
-	VMOVUPS      160(AX), Y6
-	VPAND        Y0, Y6, Y6
-	LONG $0x504de2c4; BYTE $0xeb // {vex} vpdpbusd %ymm3, %ymm6, %ymm5
-	VBROADCASTSS 12(DX), Y3
-	VMOVUPS      192(AX), Y6
-	VPAND        Y0, Y6, Y6
-	LONG $0x504de2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm3, %ymm6, %ymm4
-	VMOVUPS      224(AX), Y6
-	VPAND        Y0, Y6, Y6
-	LONG $0x504de2c4; BYTE $0xeb // {vex} vpdpbusd %ymm3, %ymm6, %ymm5
-	VBROADCASTSS 16(DX), Y3
-	VMOVUPS      256(AX), Y6
-	VPAND        Y0, Y6, Y6
-	LONG $0x504de2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm3, %ymm6, %ymm4
-	VMOVUPS      288(AX), Y6
-	VPAND        Y0, Y6, Y6
-	LONG $0x504de2c4; BYTE $0xeb // {vex} vpdpbusd %ymm3, %ymm6, %ymm5
-	VBROADCASTSS 20(DX), Y3
-	VMOVUPS      (AX), Y6
-	VPSRLD       $0x05, Y6, Y6
-	VPAND        lanes8_07070707<>+0(SB), Y6, Y6
-	VMOVUPS      64(AX), Y7
-	VPSRLD       $0x02, Y7, Y7
-	VPAND        lanes8_18181818<>+0(SB), Y7, Y7
-	VPOR         Y7, Y6, Y6
-	LONG $0x504de2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm3, %ymm6, %ymm4
-	VMOVUPS      32(AX), Y6
-	VPSRLD       $0x05, Y6, Y6
-	VPAND        lanes8_07070707<>+0(SB), Y6, Y6
-	VMOVUPS      96(AX), Y7
-	VPSRLD       $0x02, Y7, Y7
-	VPAND        lanes8_18181818<>+0(SB), Y7, Y7
-	VPOR         Y7, Y6, Y6
-	LONG $0x504de2c4; BYTE $0xeb // {vex} vpdpbusd %ymm3, %ymm6, %ymm5
-	VBROADCASTSS 24(DX), Y3
-	VMOVUPS      64(AX), Y6
-	VPSRLD       $0x07, Y6, Y6
-	VPAND        lanes8_01010101<>+0(SB), Y6, Y6
-	VMOVUPS      128(AX), Y7
-	VPSRLD       $0x04, Y7, Y7
-	VPAND        lanes8_0e0e0e0e<>+0(SB), Y7, Y7
-	VPOR         Y7, Y6, Y6
-	VMOVUPS      192(AX), Y7
-	VPSRLD       $0x01, Y7, Y7
-	VPAND        lanes8_10101010<>+0(SB), Y7, Y7
-	VPOR         Y7, Y6, Y6
-	LONG $0x504de2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm3, %ymm6, %ymm4
-	VMOVUPS      96(AX), Y6
-	VPSRLD       $0x07, Y6, Y6
-	VPAND        lanes8_01010101<>+0(SB), Y6, Y6
-	VMOVUPS      160(AX), Y7
-	VPSRLD       $0x04, Y7, Y7
-	VPAND        lanes8_0e0e0e0e<>+0(SB), Y7, Y7
-	VPOR         Y7, Y6, Y6
-	VMOVUPS      224(AX), Y7
-	VPSRLD       $0x01, Y7, Y7
-	VPAND        lanes8_10101010<>+0(SB), Y7, Y7
-	VPOR         Y7, Y6, Y6
-	LONG $0x504de2c4; BYTE $0xeb // {vex} vpdpbusd %ymm3, %ymm6, %ymm5
-	VBROADCASTSS 28(DX), Y3
-	VMOVUPS      192(AX), Y6
-	VPSRLD       $0x06, Y6, Y6
-	VPAND        lanes8_03030303<>+0(SB), Y6, Y6
-	VMOVUPS      256(AX), Y7
-	VPSRLD       $0x03, Y7, Y7
-	VPAND        lanes8_1c1c1c1c<>+0(SB), Y7, Y7
-	VPOR         Y7, Y6, Y6
-	LONG $0x504de2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm3, %ymm6, %ymm4
-	VMOVUPS      224(AX), Y6
-	VPSRLD       $0x06, Y6, Y6
-	VPAND        lanes8_03030303<>+0(SB), Y6, Y6
-	VMOVUPS      288(AX), Y7
-	VPSRLD       $0x03, Y7, Y7
-	VPAND        lanes8_1c1c1c1c<>+0(SB), Y7, Y7
-	VPOR         Y7, Y6, Y6
-	LONG $0x504de2c4; BYTE $0xeb // {vex} vpdpbusd %ymm3, %ymm6, %ymm5
-	VBROADCASTSS 32(DX), Y3
-	VCVTDQ2PS    Y4, Y4
-	VMOVUPS      (R8), Y6
-	VMULPS       Y6, Y4, Y4
-	VFMADD231PS  Y4, Y3, Y1
-	VCVTDQ2PS    Y5, Y5
-	VMOVUPS      32(R8), Y4
-	VMULPS       Y4, Y5, Y5
-	VFMADD231PS  Y5, Y3, Y2
-	PREFETCHT0   2048(AX)
-	PREFETCHT0   2112(AX)
-	PREFETCHT0   2176(AX)
-	PREFETCHT0   2240(AX)
-	PREFETCHT0   2304(AX)
-	ADDQ         $+320, AX
-	ADDQ         $+160, DX
-	ADDQ         $+64, R8
-	DECQ         R9
-	JNZ          chunk45
-	VMOVUPS      (CX), Y3
-	VMOVUPS      64(BX), Y4
-	VFMADD231PS  Y1, Y4, Y3
-	VMOVUPS      32(CX), Y1
-	VMOVUPS      96(BX), Y4
-	VFMADD231PS  Y2, Y4, Y1
-	VBROADCASTSS 36(DI), Y2
-	VMOVUPS      640(BX), Y4
-	VFNMADD231PS Y4, Y2, Y3
-	VMOVUPS      672(BX), Y4
-	VFNMADD231PS Y4, Y2, Y1
-	VBROADCASTSS 196(DI), Y2
-	VMOVUPS      704(BX), Y4
-	VFNMADD231PS Y4, Y2, Y3
-	VMOVUPS      736(BX), Y4
-	VFNMADD231PS Y4, Y2, Y1
-	VBROADCASTSS 356(DI), Y2
-	VMOVUPS      768(BX), Y4
-	VFNMADD231PS Y4, Y2, Y3
-	VMOVUPS      800(BX), Y4
-	VFNMADD231PS Y4, Y2, Y1
-	VBROADCASTSS 516(DI), Y2
-	VMOVUPS      832(BX), Y4
-	VFNMADD231PS Y4, Y2, Y3
-	VMOVUPS      864(BX), Y4
-	VFNMADD231PS Y4, Y2, Y1
-	VBROADCASTSS 676(DI), Y2
-	VMOVUPS      896(BX), Y4
-	VFNMADD231PS Y4, Y2, Y3
-	VMOVUPS      928(BX), Y4
-	VFNMADD231PS Y4, Y2, Y1
-	VBROADCASTSS 836(DI), Y2
-	VMOVUPS      960(BX), Y4
-	VFNMADD231PS Y4, Y2, Y3
-	VMOVUPS      992(BX), Y4
-	VFNMADD231PS Y4, Y2, Y1
-	VBROADCASTSS 996(DI), Y2
-	VMOVUPS      1024(BX), Y4
-	VFNMADD231PS Y4, Y2, Y3
-	VMOVUPS      1056(BX), Y4
-	VFNMADD231PS Y4, Y2, Y1
-	VBROADCASTSS 1156(DI), Y2
-	VMOVUPS      1088(BX), Y4
-	VFNMADD231PS Y4, Y2, Y3
-	VMOVUPS      1120(BX), Y4
-	VFNMADD231PS Y4, Y2, Y1
-	VMOVUPS      Y3, (CX)
-	VMOVUPS      Y1, 32(CX)
-	DECQ         SI
-	JNZ          block44
-	VZEROUPPER
-	RET
-
-over1:
-	CMPQ DI, $+2
-	JA   over2
-
-block46:
-	VCVTPH2PS  (AX), Y1
-	VMOVUPS    Y1, 128(BX)
-	VCVTPH2PS  32(AX), Y1
-	VMOVUPS    64(AX), Y2
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 192(BX)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 256(BX)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 320(BX)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 384(BX)
-	VMOVUPS    128(AX), Y2
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 448(BX)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 512(BX)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 576(BX)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 640(BX)
-	VMOVUPS    192(AX), Y2
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 704(BX)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 768(BX)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 832(BX)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMULPS     Y1, Y2, Y2
-	VMOVUPS    Y2, 896(BX)
-	VMOVUPS    64(AX), Y2
-	VPSRLD     $0x06, Y2, Y2
-	VPAND      lanes8_03030303<>+0(SB), Y2, Y2
-	VMOVUPS    128(AX), Y3
-	VPSRLD     $0x04, Y3, Y3
-	VPAND      lanes8_0c0c0c0c<>+0(SB), Y3, Y3
-	VPOR       Y3, Y2, Y2
-	VMOVUPS    192(AX), Y3
-	VPSRLD     $0x02, Y3, Y3
-	VPAND      lanes8_30303030<>+0(SB), Y3, Y3
-	VPOR       Y3, Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 960(BX)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 1024(BX)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 1088(BX)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMULPS     Y1, Y2, Y2
-	VMOVUPS    Y2, 1152(BX)
-	VCVTPH2PS  16(AX), Y1
-	VMOVUPS    Y1, 160(BX)
-	VCVTPH2PS  48(AX), Y1
-	VMOVUPS    96(AX), Y2
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 224(BX)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 288(BX)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 352(BX)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 416(BX)
-	VMOVUPS    160(AX), Y2
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 480(BX)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 544(BX)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 608(BX)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 672(BX)
-	VMOVUPS    224(AX), Y2
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 736(BX)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 800(BX)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 864(BX)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMULPS     Y1, Y2, Y2
-	VMOVUPS    Y2, 928(BX)
-	VMOVUPS    96(AX), Y2
-	VPSRLD     $0x06, Y2, Y2
-	VPAND      lanes8_03030303<>+0(SB), Y2, Y2
-	VMOVUPS    160(AX), Y3
-	VPSRLD     $0x04, Y3, Y3
-	VPAND      lanes8_0c0c0c0c<>+0(SB), Y3, Y3
-	VPOR       Y3, Y2, Y2
-	VMOVUPS    224(AX), Y3
-	VPSRLD     $0x02, Y3, Y3
-	VPAND      lanes8_30303030<>+0(SB), Y3, Y3
-	VPOR       Y3, Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 992(BX)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 1056(BX)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 1120(BX)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMULPS     Y1, Y2, Y2
-	VMOVUPS    Y2, 1184(BX)
-	PREFETCHT0 2048(AX)
-	PREFETCHT0 2112(AX)
-	PREFETCHT0 2176(AX)
-	PREFETCHT0 2240(AX)
-	ADDQ       $+256, AX
-	LEAQ       (DX), DI
-	LEAQ       192(BX), R8
-	VXORPS     Y4, Y4, Y4
-	VMOVUPS    Y4, Y1
-	VMOVUPS    Y4, Y2
-	VMOVUPS    Y4, Y3
-	VMOVUPS    Y4, Y4
-	MOVQ       $+8, R9
-
-chunk47:
-	VBROADCASTSS (DX), Y5
-	VMOVUPS      (AX), Y7
-	VPAND        Y0, Y7, Y7
-	VXORPS       Y6, Y6, Y6
-	LONG $0x5045e2c4; BYTE $0xf5 // {vex} vpdpbusd %ymm5, %ymm7, %ymm6
-	VMOVUPS      32(AX), Y9
-	VPAND        Y0, Y9, Y9
-	VXORPS       Y8, Y8, Y8
-	LONG $0x503562c4; BYTE $0xc5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm8
-	VBROADCASTSS 40(DX), Y5
-	VXORPS       Y10, Y10, Y10
-	LONG $0x504562c4; BYTE $0xd5 // {vex} vpdpbusd %ymm5, %ymm7, %ymm10
-	VXORPS       Y7, Y7, Y7
-	LONG $0x5035e2c4; BYTE $0xfd // {vex} vpdpbusd %ymm5, %ymm9, %ymm7
-	VBROADCASTSS 4(DX), Y5
-	VMOVUPS      64(AX), Y9
-	VPAND        Y0, Y9, Y9
-	LONG $0x5035e2c4; BYTE $0xf5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm6
-	VMOVUPS      96(AX), Y11
-	VPAND        Y0, Y11, Y11
-	LONG $0x502562c4; BYTE $0xc5 // {vex} vpdpbusd %ymm5, %ymm11, %ymm8
-	VBROADCASTSS 44(DX), Y5
-	LONG $0x503562c4; BYTE $0xd5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm10
-	LONG $0x5025e2c4; BYTE $0xfd // {vex} vpdpbusd %ymm5, %ymm11, %ymm7
-	VBROADCASTSS 8(DX), Y5
-	VMOVUPS      128(AX), Y9
-	VPAND        Y0, Y9, Y9
-	LONG $0x5035e2c4; BYTE $0xf5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm6
-	VMOVUPS      160(AX), Y11
-	VPAND        Y0, Y11, Y11
-	LONG $0x502562c4; BYTE $0xc5 // {vex} vpdpbusd %ymm5, %ymm11, %ymm8
-	VBROADCASTSS 48(DX), Y5
-	LONG $0x503562c4; BYTE $0xd5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm10
-	LONG $0x5025e2c4; BYTE $0xfd // {vex} vpdpbusd %ymm5, %ymm11, %ymm7
-	VBROADCASTSS 12(DX), Y5
-	VMOVUPS      192(AX), Y9
-	VPAND        Y0, Y9, Y9
-	LONG $0x5035e2c4; BYTE $0xf5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm6
-	VMOVUPS      224(AX), Y11
-	VPAND        Y0, Y11, Y11
-	LONG $0x502562c4; BYTE $0xc5 // {vex} vpdpbusd %ymm5, %ymm11, %ymm8
-	VBROADCASTSS 52(DX), Y5
-	LONG $0x503562c4; BYTE $0xd5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm10
-	LONG $0x5025e2c4; BYTE $0xfd // {vex} vpdpbusd %ymm5, %ymm11, %ymm7
-	VBROADCASTSS 16(DX), Y5
-	VMOVUPS      256(AX), Y9
-	VPAND        Y0, Y9, Y9
-	LONG $0x5035e2c4; BYTE $0xf5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm6
-	VMOVUPS      288(AX), Y11
-	VPAND        Y0, Y11, Y11
-	LONG $0x502562c4; BYTE $0xc5 // {vex} vpdpbusd %ymm5, %ymm11, %ymm8
-	VBROADCASTSS 56(DX), Y5
-	LONG $0x503562c4; BYTE $0xd5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm10
-	LONG $0x5025e2c4; BYTE $0xfd // {vex} vpdpbusd %ymm5, %ymm11, %ymm7
-	VBROADCASTSS 20(DX), Y5
-	VMOVUPS      (AX), Y9
-	VPSRLD       $0x05, Y9, Y9
-	VPAND        lanes8_07070707<>+0(SB), Y9, Y9
-	VMOVUPS      64(AX), Y11
-	VPSRLD       $0x02, Y11, Y11
-	VPAND        lanes8_18181818<>+0(SB), Y11, Y11
-	VPOR         Y11, Y9, Y9
-	LONG $0x5035e2c4; BYTE $0xf5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm6
-	VMOVUPS      32(AX), Y11
-	VPSRLD       $0x05, Y11, Y11
-	VPAND        lanes8_07070707<>+0(SB), Y11, Y11
-	VMOVUPS      96(AX), Y12
-	VPSRLD       $0x02, Y12, Y12
-	VPAND        lanes8_18181818<>+0(SB), Y12, Y12
-	VPOR         Y12, Y11, Y11
-	LONG $0x502562c4; BYTE $0xc5 // {vex} vpdpbusd %ymm5, %ymm11, %ymm8
-	VBROADCASTSS 60(DX), Y5
-	LONG $0x503562c4; BYTE $0xd5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm10
-	LONG $0x5025e2c4; BYTE $0xfd // {vex} vpdpbusd %ymm5, %ymm11, %ymm7
-	VBROADCASTSS 24(DX), Y5
-	VMOVUPS      64(AX), Y9
-	VPSRLD       $0x07, Y9, Y9
-	VPAND        lanes8_01010101<>+0(SB), Y9, Y9
-	VMOVUPS      128(AX), Y11
-	VPSRLD       $0x04, Y11, Y11
-	VPAND        lanes8_0e0e0e0e<>+0(SB), Y11, Y11
-	VPOR         Y11, Y9, Y9
-	VMOVUPS      192(AX), Y11
-	VPSRLD       $0x01, Y11, Y11
-	VPAND        lanes8_10101010<>+0(SB), Y11, Y11
-	VPOR         Y11, Y9, Y9
-	LONG $0x5035e2c4; BYTE $0xf5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm6
-	VMOVUPS      96(AX), Y11
-	VPSRLD       $0x07, Y11, Y11
-	VPAND        lanes8_01010101<>+0(SB), Y11, Y11
-	VMOVUPS      160(AX), Y12
-	VPSRLD       $0x04, Y12, Y12
-	VPAND        lanes8_0e0e0e0e<>+0(SB), Y12, Y12
-	VPOR         Y12, Y11, Y11
-	VMOVUPS      224(AX), Y12
-	VPSRLD       $0x01, Y12, Y12
-	VPAND        lanes8_10101010<>+0(SB), Y12, Y12
-	VPOR         Y12, Y11, Y11
-	LONG $0x502562c4; BYTE $0xc5 // {vex} vpdpbusd %ymm5, %ymm11, %ymm8
-	VBROADCASTSS 64(DX), Y5
-	LONG $0x503562c4; BYTE $0xd5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm10
-	LONG $0x5025e2c4; BYTE $0xfd // {vex} vpdpbusd %ymm5, %ymm11, %ymm7
-	VBROADCASTSS 28(DX), Y5
-	VMOVUPS      192(AX), Y9
-	VPSRLD       $0x06, Y9, Y9
-	VPAND        lanes8_03030303<>+0(SB), Y9, Y9
-	VMOVUPS      256(AX), Y11
-	VPSRLD       $0x03, Y11, Y11
-	VPAND        lanes8_1c1c1c1c<>+0(SB), Y11, Y11
-	VPOR         Y11, Y9, Y9
-	LONG $0x5035e2c4; BYTE $0xf5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm6
-	VMOVUPS      224(AX), Y11
-	VPSRLD       $0x06, Y11, Y11
-	VPAND        lanes8_03030303<>+0(SB), Y11, Y11
-	VMOVUPS      288(AX), Y12
-	VPSRLD       $0x03, Y12, Y12
-	VPAND        lanes8_1c1c1c1c<>+0(SB), Y12, Y12
-	VPOR         Y12, Y11, Y11
-	LONG $0x502562c4; BYTE $0xc5 // {vex} vpdpbusd %ymm5, %ymm11, %ymm8
-	VBROADCASTSS 68(DX), Y5
-	LONG $0x503562c4; BYTE $0xd5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm10
-	LONG $0x5025e2c4; BYTE $0xfd // {vex} vpdpbusd %ymm5, %ymm11, %ymm7
-	VBROADCASTSS 32(DX), Y5
-	VCVTDQ2PS    Y6, Y6
-	VMOVUPS      (R8), Y9
-	VMULPS       Y9, Y6, Y6
-	VFMADD231PS  Y6, Y5, Y1
-	VCVTDQ2PS    Y8, Y8
-	VMOVUPS      32(R8), Y6
-	VMULPS       Y6, Y8, Y8
-	VFMADD231PS  Y8, Y5, Y2
-	VBROADCASTSS 72(DX), Y5
-	VCVTDQ2PS    Y10, Y10
-	VMULPS       Y9, Y10, Y10
-	VFMADD231PS  Y10, Y5, Y3
-	VCVTDQ2PS    Y7, Y7
-	VMULPS       Y6, Y7, Y7
-	VFMADD231PS  Y7, Y5, Y4
-	PREFETCHT0   2048(AX)
-	PREFETCHT0   2112(AX)
-	PREFETCHT0   2176(AX)
-	PREFETCHT0   2240(AX)
-	PREFETCHT0   2304(AX)
-	ADDQ         $+320, AX
-	ADDQ         $+160, DX
-	ADDQ         $+64, R8
-	DECQ         R9
-	JNZ          chunk47
-	VMOVUPS      (CX), Y5
-	VMOVUPS      128(BX), Y6
-	VFMADD231PS  Y1, Y6, Y5
-	VMOVUPS      32(CX), Y1
-	VMOVUPS      160(BX), Y7
-	VFMADD231PS  Y2, Y7, Y1
-	VMOVUPS      256(CX), Y2
-	VFMADD231PS  Y3, Y6, Y2
-	VMOVUPS      288(CX), Y3
-	VFMADD231PS  Y4, Y7, Y3
-	VBROADCASTSS 36(DI), Y4
-	VMOVUPS      704(BX), Y6
-	VFNMADD231PS Y6, Y4, Y5
-	VMOVUPS      736(BX), Y7
-	VFNMADD231PS Y7, Y4, Y1
-	VBROADCASTSS 76(DI), Y4
-	VFNMADD231PS Y6, Y4, Y2
-	VFNMADD231PS Y7, Y4, Y3
-	VBROADCASTSS 196(DI), Y4
-	VMOVUPS      768(BX), Y6
-	VFNMADD231PS Y6, Y4, Y5
-	VMOVUPS      800(BX), Y7
-	VFNMADD231PS Y7, Y4, Y1
-	VBROADCASTSS 236(DI), Y4
-	VFNMADD231PS Y6, Y4, Y2
-	VFNMADD231PS Y7, Y4, Y3
-	VBROADCASTSS 356(DI), Y4
-	VMOVUPS      832(BX), Y6
-	VFNMADD231PS Y6, Y4, Y5
-	VMOVUPS      864(BX), Y7
-	VFNMADD231PS Y7, Y4, Y1
-	VBROADCASTSS 396(DI), Y4
-	VFNMADD231PS Y6, Y4, Y2
-	VFNMADD231PS Y7, Y4, Y3
-	VBROADCASTSS 516(DI), Y4
-	VMOVUPS      896(BX), Y6
-	VFNMADD231PS Y6, Y4, Y5
-	VMOVUPS      928(BX), Y7
-	VFNMADD231PS Y7, Y4, Y1
-	VBROADCASTSS 556(DI), Y4
-	VFNMADD231PS Y6, Y4, Y2
-	VFNMADD231PS Y7, Y4, Y3
-	VBROADCASTSS 676(DI), Y4
-	VMOVUPS      960(BX), Y6
-	VFNMADD231PS Y6, Y4, Y5
-	VMOVUPS      992(BX), Y7
-	VFNMADD231PS Y7, Y4, Y1
-	VBROADCASTSS 716(DI), Y4
-	VFNMADD231PS Y6, Y4, Y2
-	VFNMADD231PS Y7, Y4, Y3
-	VBROADCASTSS 836(DI), Y4
-	VMOVUPS      1024(BX), Y6
-	VFNMADD231PS Y6, Y4, Y5
-	VMOVUPS      1056(BX), Y7
-	VFNMADD231PS Y7, Y4, Y1
-	VBROADCASTSS 876(DI), Y4
-	VFNMADD231PS Y6, Y4, Y2
-	VFNMADD231PS Y7, Y4, Y3
-	VBROADCASTSS 996(DI), Y4
-	VMOVUPS      1088(BX), Y6
-	VFNMADD231PS Y6, Y4, Y5
-	VMOVUPS      1120(BX), Y7
-	VFNMADD231PS Y7, Y4, Y1
-	VBROADCASTSS 1036(DI), Y4
-	VFNMADD231PS Y6, Y4, Y2
-	VFNMADD231PS Y7, Y4, Y3
-	VBROADCASTSS 1156(DI), Y4
-	VMOVUPS      1152(BX), Y6
-	VFNMADD231PS Y6, Y4, Y5
-	VMOVUPS      1184(BX), Y7
-	VFNMADD231PS Y7, Y4, Y1
-	VBROADCASTSS 1196(DI), Y4
-	VFNMADD231PS Y6, Y4, Y2
-	VFNMADD231PS Y7, Y4, Y3
-	VMOVUPS      Y5, (CX)
-	VMOVUPS      Y1, 32(CX)
-	VMOVUPS      Y2, 256(CX)
-	VMOVUPS      Y3, 288(CX)
-	DECQ         SI
-	JNZ          block46
-	VZEROUPPER
-	RET
-
-over2:
-block48:
+block56:
 	VCVTPH2PS  (AX), Y1
 	VMOVUPS    Y1, 256(BX)
 	VCVTPH2PS  32(AX), Y1
@@ -10318,20 +8333,362 @@ block48:
 	PREFETCHT0 2176(AX)
 	PREFETCHT0 2240(AX)
 	ADDQ       $+256, AX
-	LEAQ       (DX), DI
-	LEAQ       320(BX), R8
-	VXORPS     Y1, Y1, Y1
-	VMOVUPS    Y1, (BX)
-	VMOVUPS    Y1, 32(BX)
-	VMOVUPS    Y1, 64(BX)
-	VMOVUPS    Y1, 96(BX)
-	VMOVUPS    Y1, 128(BX)
-	VMOVUPS    Y1, 160(BX)
-	VMOVUPS    Y1, 192(BX)
-	VMOVUPS    Y1, 224(BX)
-	MOVQ       $+8, R9
+	CMPQ       SI, $+1
+	JA         more58
+	LEAQ       (DX), R8
+	LEAQ       320(BX), R9
+	VXORPS     Y2, Y2, Y2
+	VMOVUPS    Y2, Y1
+	VMOVUPS    Y2, Y2
+	MOVQ       $+8, R10
 
-chunk49:
+chunk59:
+	VBROADCASTSS (DX), Y3
+	VMOVUPS      (AX), Y5
+	VPAND        Y0, Y5, Y5
+	VXORPS       Y4, Y4, Y4
+	LONG $0x5055e2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm3, %ymm5, %ymm4
+	VMOVUPS      32(AX), Y6
+	VPAND        Y0, Y6, Y6
+	VXORPS       Y5, Y5, Y5
+	LONG $0x504de2c4; BYTE $0xeb // {vex} vpdpbusd %ymm3, %ymm6, %ymm5
+	VBROADCASTSS 4(DX), Y3
+	VMOVUPS      64(AX), Y6
+	VPAND        Y0, Y6, Y6
+	LONG $0x504de2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm3, %ymm6, %ymm4
+	VMOVUPS      96(AX), Y6
+	VPAND        Y0, Y6, Y6
+	LONG $0x504de2c4; BYTE $0xeb // {vex} vpdpbusd %ymm3, %ymm6, %ymm5
+	VBROADCASTSS 8(DX), Y3
+	VMOVUPS      128(AX), Y6
+	VPAND        Y0, Y6, Y6
+	LONG $0x504de2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm3, %ymm6, %ymm4
+	VMOVUPS      160(AX), Y6
+	VPAND        Y0, Y6, Y6
+	LONG $0x504de2c4; BYTE $0xeb // {vex} vpdpbusd %ymm3, %ymm6, %ymm5
+	VBROADCASTSS 12(DX), Y3
+	VMOVUPS      192(AX), Y6
+	VPAND        Y0, Y6, Y6
+	LONG $0x504de2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm3, %ymm6, %ymm4
+	VMOVUPS      224(AX), Y6
+	VPAND        Y0, Y6, Y6
+	LONG $0x504de2c4; BYTE $0xeb // {vex} vpdpbusd %ymm3, %ymm6, %ymm5
+	VBROADCASTSS 16(DX), Y3
+	VMOVUPS      256(AX), Y6
+	VPAND        Y0, Y6, Y6
+	LONG $0x504de2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm3, %ymm6, %ymm4
+	VMOVUPS      288(AX), Y6
+	VPAND        Y0, Y6, Y6
+	LONG $0x504de2c4; BYTE $0xeb // {vex} vpdpbusd %ymm3, %ymm6, %ymm5
+	VBROADCASTSS 20(DX), Y3
+	VMOVUPS      (AX), Y6
+	VPSRLD       $0x05, Y6, Y6
+	VPAND        lanes8_07070707<>+0(SB), Y6, Y6
+	VMOVUPS      64(AX), Y7
+	VPSRLD       $0x02, Y7, Y7
+	VPAND        lanes8_18181818<>+0(SB), Y7, Y7
+	VPOR         Y7, Y6, Y6
+	LONG $0x504de2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm3, %ymm6, %ymm4
+	VMOVUPS      32(AX), Y6
+	VPSRLD       $0x05, Y6, Y6
+	VPAND        lanes8_07070707<>+0(SB), Y6, Y6
+	VMOVUPS      96(AX), Y7
+	VPSRLD       $0x02, Y7, Y7
+	VPAND        lanes8_18181818<>+0(SB), Y7, Y7
+	VPOR         Y7, Y6, Y6
+	LONG $0x504de2c4; BYTE $0xeb // {vex} vpdpbusd %ymm3, %ymm6, %ymm5
+	VBROADCASTSS 24(DX), Y3
+	VMOVUPS      64(AX), Y6
+	VPSRLD       $0x07, Y6, Y6
+	VPAND        lanes8_01010101<>+0(SB), Y6, Y6
+	VMOVUPS      128(AX), Y7
+	VPSRLD       $0x04, Y7, Y7
+	VPAND        lanes8_0e0e0e0e<>+0(SB), Y7, Y7
+	VPOR         Y7, Y6, Y6
+	VMOVUPS      192(AX), Y7
+	VPSRLD       $0x01, Y7, Y7
+	VPAND        lanes8_10101010<>+0(SB), Y7, Y7
+	VPOR         Y7, Y6, Y6
+	LONG $0x504de2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm3, %ymm6, %ymm4
+	VMOVUPS      96(AX), Y6
+	VPSRLD       $0x07, Y6, Y6
+	VPAND        lanes8_01010101<>+0(SB), Y6, Y6
+	VMOVUPS      160(AX), Y7
+	VPSRLD       $0x04, Y7, Y7
+	VPAND        lanes8_0e0e0e0e<>+0(SB), Y7, Y7
+	VPOR         Y7, Y6, Y6
+	VMOVUPS      224(AX), Y7
+	VPSRLD       $0x01, Y7, Y7
+	VPAND        lanes8_10101010<>+0(SB), Y7, Y7
+	VPOR         Y7, Y6, Y6
+	LONG $0x504de2c4; BYTE $0xeb // {vex} vpdpbusd %ymm3, %ymm6, %ymm5
+	VBROADCASTSS 28(DX), Y3
+	VMOVUPS      192(AX), Y6
+	VPSRLD       $0x06, Y6, Y6
+	VPAND        lanes8_03030303<>+0(SB), Y6, Y6
+	VMOVUPS      256(AX), Y7
+	VPSRLD       $0x03, Y7, Y7
+	VPAND        lanes8_1c1c1c1c<>+0(SB), Y7, Y7
+	VPOR         Y7, Y6, Y6
+	LONG $0x504de2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm3, %ymm6, %ymm4
+	VMOVUPS      224(AX), Y6
+	VPSRLD       $0x06, Y6, Y6
+	VPAND        lanes8_03030303<>+0(SB), Y6, Y6
+	VMOVUPS      288(AX), Y7
+	VPSRLD       $0x03, Y7, Y7
+	VPAND        lanes8_1c1c1c1c<>+0(SB), Y7, Y7
+	VPOR         Y7, Y6, Y6
+	LONG $0x504de2c4; BYTE $0xeb // {vex} vpdpbusd %ymm3, %ymm6, %ymm5
+	VBROADCASTSS 32(DX), Y3
+	VCVTDQ2PS    Y4, Y4
+	VMOVUPS      (R9), Y6
+	VMULPS       Y6, Y4, Y4
+	VFMADD231PS  Y4, Y3, Y1
+	VCVTDQ2PS    Y5, Y5
+	VMOVUPS      32(R9), Y4
+	VMULPS       Y4, Y5, Y5
+	VFMADD231PS  Y5, Y3, Y2
+	PREFETCHT0   2048(AX)
+	PREFETCHT0   2112(AX)
+	PREFETCHT0   2176(AX)
+	PREFETCHT0   2240(AX)
+	PREFETCHT0   2304(AX)
+	ADDQ         $+320, AX
+	ADDQ         $+160, DX
+	ADDQ         $+64, R9
+	DECQ         R10
+	JNZ          chunk59
+	VMOVUPS      (CX), Y3
+	VMOVUPS      256(BX), Y4
+	VFMADD231PS  Y1, Y4, Y3
+	VMOVUPS      32(CX), Y1
+	VMOVUPS      288(BX), Y4
+	VFMADD231PS  Y2, Y4, Y1
+	LEAQ         256(BX), R9
+	MOVQ         $+8, R10
+
+chunk60:
+	VBROADCASTSS 36(R8), Y2
+	VMOVUPS      576(R9), Y4
+	VFNMADD231PS Y4, Y2, Y3
+	VMOVUPS      608(R9), Y4
+	VFNMADD231PS Y4, Y2, Y1
+	ADDQ         $+160, R8
+	ADDQ         $+64, R9
+	DECQ         R10
+	JNZ          chunk60
+	VMOVUPS      Y3, (CX)
+	VMOVUPS      Y1, 32(CX)
+	JMP          done57
+
+more58:
+	CMPQ    SI, $+2
+	JA      more61
+	LEAQ    (DX), R8
+	LEAQ    320(BX), R9
+	VXORPS  Y4, Y4, Y4
+	VMOVUPS Y4, Y1
+	VMOVUPS Y4, Y2
+	VMOVUPS Y4, Y3
+	VMOVUPS Y4, Y4
+	MOVQ    $+8, R10
+
+chunk62:
+	VBROADCASTSS (DX), Y5
+	VMOVUPS      (AX), Y7
+	VPAND        Y0, Y7, Y7
+	VXORPS       Y6, Y6, Y6
+	LONG $0x5045e2c4; BYTE $0xf5 // {vex} vpdpbusd %ymm5, %ymm7, %ymm6
+	VMOVUPS      32(AX), Y9
+	VPAND        Y0, Y9, Y9
+	VXORPS       Y8, Y8, Y8
+	LONG $0x503562c4; BYTE $0xc5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm8
+	VBROADCASTSS 40(DX), Y5
+	VXORPS       Y10, Y10, Y10
+	LONG $0x504562c4; BYTE $0xd5 // {vex} vpdpbusd %ymm5, %ymm7, %ymm10
+	VXORPS       Y7, Y7, Y7
+	LONG $0x5035e2c4; BYTE $0xfd // {vex} vpdpbusd %ymm5, %ymm9, %ymm7
+	VBROADCASTSS 4(DX), Y5
+	VMOVUPS      64(AX), Y9
+	VPAND        Y0, Y9, Y9
+	LONG $0x5035e2c4; BYTE $0xf5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm6
+	VMOVUPS      96(AX), Y11
+	VPAND        Y0, Y11, Y11
+	LONG $0x502562c4; BYTE $0xc5 // {vex} vpdpbusd %ymm5, %ymm11, %ymm8
+	VBROADCASTSS 44(DX), Y5
+	LONG $0x503562c4; BYTE $0xd5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm10
+	LONG $0x5025e2c4; BYTE $0xfd // {vex} vpdpbusd %ymm5, %ymm11, %ymm7
+	VBROADCASTSS 8(DX), Y5
+	VMOVUPS      128(AX), Y9
+	VPAND        Y0, Y9, Y9
+	LONG $0x5035e2c4; BYTE $0xf5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm6
+	VMOVUPS      160(AX), Y11
+	VPAND        Y0, Y11, Y11
+	LONG $0x502562c4; BYTE $0xc5 // {vex} vpdpbusd %ymm5, %ymm11, %ymm8
+	VBROADCASTSS 48(DX), Y5
+	LONG $0x503562c4; BYTE $0xd5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm10
+	LONG $0x5025e2c4; BYTE $0xfd // {vex} vpdpbusd %ymm5, %ymm11, %ymm7
+	VBROADCASTSS 12(DX), Y5
+	VMOVUPS      192(AX), Y9
+	VPAND        Y0, Y9, Y9
+	LONG $0x5035e2c4; BYTE $0xf5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm6
+	VMOVUPS      224(AX), Y11
+	VPAND        Y0, Y11, Y11
+	LONG $0x502562c4; BYTE $0xc5 // {vex} vpdpbusd %ymm5, %ymm11, %ymm8
+	VBROADCASTSS 52(DX), Y5
+	LONG $0x503562c4; BYTE $0xd5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm10
+	LONG $0x5025e2c4; BYTE $0xfd // {vex} vpdpbusd %ymm5, %ymm11, %ymm7
+	VBROADCASTSS 16(DX), Y5
+	VMOVUPS      256(AX), Y9
+	VPAND        Y0, Y9, Y9
+	LONG $0x5035e2c4; BYTE $0xf5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm6
+	VMOVUPS      288(AX), Y11
+	VPAND        Y0, Y11, Y11
+	LONG $0x502562c4; BYTE $0xc5 // {vex} vpdpbusd %ymm5, %ymm11, %ymm8
+	VBROADCASTSS 56(DX), Y5
+	LONG $0x503562c4; BYTE $0xd5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm10
+	LONG $0x5025e2c4; BYTE $0xfd // {vex} vpdpbusd %ymm5, %ymm11, %ymm7
+	VBROADCASTSS 20(DX), Y5
+	VMOVUPS      (AX), Y9
+	VPSRLD       $0x05, Y9, Y9
+	VPAND        lanes8_07070707<>+0(SB), Y9, Y9
+	VMOVUPS      64(AX), Y11
+	VPSRLD       $0x02, Y11, Y11
+	VPAND        lanes8_18181818<>+0(SB), Y11, Y11
+	VPOR         Y11, Y9, Y9
+	LONG $0x5035e2c4; BYTE $0xf5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm6
+	VMOVUPS      32(AX), Y11
+	VPSRLD       $0x05, Y11, Y11
+	VPAND        lanes8_07070707<>+0(SB), Y11, Y11
+	VMOVUPS      96(AX), Y12
+	VPSRLD       $0x02, Y12, Y12
+	VPAND        lanes8_18181818<>+0(SB), Y12, Y12
+	VPOR         Y12, Y11, Y11
+	LONG $0x502562c4; BYTE $0xc5 // {vex} vpdpbusd %ymm5, %ymm11, %ymm8
+	VBROADCASTSS 60(DX), Y5
+	LONG $0x503562c4; BYTE $0xd5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm10
+	LONG $0x5025e2c4; BYTE $0xfd // {vex} vpdpbusd %ymm5, %ymm11, %ymm7
+	VBROADCASTSS 24(DX), Y5
+	VMOVUPS      64(AX), Y9
+	VPSRLD       $0x07, Y9, Y9
+	VPAND        lanes8_01010101<>+0(SB), Y9, Y9
+	VMOVUPS      128(AX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        lanes8_0e0e0e0e<>+0(SB), Y11, Y11
+	VPOR         Y11, Y9, Y9
+	VMOVUPS      192(AX), Y11
+	VPSRLD       $0x01, Y11, Y11
+	VPAND        lanes8_10101010<>+0(SB), Y11, Y11
+	VPOR         Y11, Y9, Y9
+	LONG $0x5035e2c4; BYTE $0xf5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm6
+	VMOVUPS      96(AX), Y11
+	VPSRLD       $0x07, Y11, Y11
+	VPAND        lanes8_01010101<>+0(SB), Y11, Y11
+	VMOVUPS      160(AX), Y12
+	VPSRLD       $0x04, Y12, Y12
+	VPAND        lanes8_0e0e0e0e<>+0(SB), Y12, Y12
+	VPOR         Y12, Y11, Y11
+	VMOVUPS      224(AX), Y12
+	VPSRLD       $0x01, Y12, Y12
+	VPAND        lanes8_10101010<>+0(SB), Y12, Y12
+	VPOR         Y12, Y11, Y11
+	LONG $0x502562c4; BYTE $0xc5 // {vex} vpdpbusd %ymm5, %ymm11, %ymm8
+	VBROADCASTSS 64(DX), Y5
+	LONG $0x503562c4; BYTE $0xd5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm10
+	LONG $0x5025e2c4; BYTE $0xfd // {vex} vpdpbusd %ymm5, %ymm11, %ymm7
+	VBROADCASTSS 28(DX), Y5
+	VMOVUPS      192(AX), Y9
+	VPSRLD       $0x06, Y9, Y9
+	VPAND        lanes8_03030303<>+0(SB), Y9, Y9
+	VMOVUPS      256(AX), Y11
+	VPSRLD       $0x03, Y11, Y11
+	VPAND        lanes8_1c1c1c1c<>+0(SB), Y11, Y11
+	VPOR         Y11, Y9, Y9
+	LONG $0x5035e2c4; BYTE $0xf5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm6
+	VMOVUPS      224(AX), Y11
+	VPSRLD       $0x06, Y11, Y11
+	VPAND        lanes8_03030303<>+0(SB), Y11, Y11
+	VMOVUPS      288(AX), Y12
+	VPSRLD       $0x03, Y12, Y12
+	VPAND        lanes8_1c1c1c1c<>+0(SB), Y12, Y12
+	VPOR         Y12, Y11, Y11
+	LONG $0x502562c4; BYTE $0xc5 // {vex} vpdpbusd %ymm5, %ymm11, %ymm8
+	VBROADCASTSS 68(DX), Y5
+	LONG $0x503562c4; BYTE $0xd5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm10
+	LONG $0x5025e2c4; BYTE $0xfd // {vex} vpdpbusd %ymm5, %ymm11, %ymm7
+	VBROADCASTSS 32(DX), Y5
+	VCVTDQ2PS    Y6, Y6
+	VMOVUPS      (R9), Y9
+	VMULPS       Y9, Y6, Y6
+	VFMADD231PS  Y6, Y5, Y1
+	VCVTDQ2PS    Y8, Y8
+	VMOVUPS      32(R9), Y6
+	VMULPS       Y6, Y8, Y8
+	VFMADD231PS  Y8, Y5, Y2
+	VBROADCASTSS 72(DX), Y5
+	VCVTDQ2PS    Y10, Y10
+	VMULPS       Y9, Y10, Y10
+	VFMADD231PS  Y10, Y5, Y3
+	VCVTDQ2PS    Y7, Y7
+	VMULPS       Y6, Y7, Y7
+	VFMADD231PS  Y7, Y5, Y4
+	PREFETCHT0   2048(AX)
+	PREFETCHT0   2112(AX)
+	PREFETCHT0   2176(AX)
+	PREFETCHT0   2240(AX)
+	PREFETCHT0   2304(AX)
+	ADDQ         $+320, AX
+	ADDQ         $+160, DX
+	ADDQ         $+64, R9
+	DECQ         R10
+	JNZ          chunk62
+	VMOVUPS      (CX), Y5
+	VMOVUPS      256(BX), Y6
+	VFMADD231PS  Y1, Y6, Y5
+	VMOVUPS      32(CX), Y1
+	VMOVUPS      288(BX), Y7
+	VFMADD231PS  Y2, Y7, Y1
+	VMOVUPS      256(CX), Y2
+	VFMADD231PS  Y3, Y6, Y2
+	VMOVUPS      288(CX), Y3
+	VFMADD231PS  Y4, Y7, Y3
+	LEAQ         256(BX), R9
+	MOVQ         $+8, R10
+
+chunk63:
+	VBROADCASTSS 36(R8), Y4
+	VMOVUPS      576(R9), Y6
+	VFNMADD231PS Y6, Y4, Y5
+	VMOVUPS      608(R9), Y7
+	VFNMADD231PS Y7, Y4, Y1
+	VBROADCASTSS 76(R8), Y4
+	VFNMADD231PS Y6, Y4, Y2
+	VFNMADD231PS Y7, Y4, Y3
+	ADDQ         $+160, R8
+	ADDQ         $+64, R9
+	DECQ         R10
+	JNZ          chunk63
+	VMOVUPS      Y5, (CX)
+	VMOVUPS      Y1, 32(CX)
+	VMOVUPS      Y2, 256(CX)
+	VMOVUPS      Y3, 288(CX)
+	JMP          done57
+
+more61:
+	LEAQ    (DX), R8
+	LEAQ    320(BX), R9
+	VXORPS  Y1, Y1, Y1
+	VMOVUPS Y1, (BX)
+	VMOVUPS Y1, 32(BX)
+	VMOVUPS Y1, 64(BX)
+	VMOVUPS Y1, 96(BX)
+	VMOVUPS Y1, 128(BX)
+	VMOVUPS Y1, 160(BX)
+	VMOVUPS Y1, 192(BX)
+	VMOVUPS Y1, 224(BX)
+	MOVQ    $+8, R10
+
+chunk64:
 	VBROADCASTSS (DX), Y1
 	VMOVUPS      (AX), Y3
 	VPAND        Y0, Y3, Y3
@@ -10508,12 +8865,12 @@ chunk49:
 	LONG $0x5025e2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm3
 	VBROADCASTSS 32(DX), Y1
 	VCVTDQ2PS    Y2, Y2
-	VMOVUPS      (R8), Y5
+	VMOVUPS      (R9), Y5
 	VMULPS       Y5, Y2, Y2
 	VFMADD213PS  (BX), Y1, Y2
 	VMOVUPS      Y2, (BX)
 	VCVTDQ2PS    Y4, Y4
-	VMOVUPS      32(R8), Y2
+	VMOVUPS      32(R9), Y2
 	VMULPS       Y2, Y4, Y4
 	VFMADD213PS  32(BX), Y1, Y4
 	VMOVUPS      Y4, 32(BX)
@@ -10551,9 +8908,9 @@ chunk49:
 	PREFETCHT0   2304(AX)
 	ADDQ         $+320, AX
 	ADDQ         $+160, DX
-	ADDQ         $+64, R8
-	DECQ         R9
-	JNZ          chunk49
+	ADDQ         $+64, R9
+	DECQ         R10
+	JNZ          chunk64
 	VMOVUPS      (CX), Y1
 	VMOVUPS      256(BX), Y2
 	VFMADD231PS  (BX), Y2, Y1
@@ -10572,118 +8929,28 @@ chunk49:
 	VFMADD231PS  192(BX), Y2, Y9
 	VMOVUPS      800(CX), Y2
 	VFMADD231PS  224(BX), Y4, Y2
-	VBROADCASTSS 36(DI), Y4
-	VMOVUPS      832(BX), Y10
+	LEAQ         256(BX), R9
+	MOVQ         $+8, R10
+
+chunk65:
+	VBROADCASTSS 36(R8), Y4
+	VMOVUPS      576(R9), Y10
 	VFNMADD231PS Y10, Y4, Y1
-	VMOVUPS      864(BX), Y11
+	VMOVUPS      608(R9), Y11
 	VFNMADD231PS Y11, Y4, Y3
-	VBROADCASTSS 76(DI), Y4
+	VBROADCASTSS 76(R8), Y4
 	VFNMADD231PS Y10, Y4, Y5
 	VFNMADD231PS Y11, Y4, Y6
-	VBROADCASTSS 116(DI), Y4
+	VBROADCASTSS 116(R8), Y4
 	VFNMADD231PS Y10, Y4, Y7
 	VFNMADD231PS Y11, Y4, Y8
-	VBROADCASTSS 156(DI), Y4
+	VBROADCASTSS 156(R8), Y4
 	VFNMADD231PS Y10, Y4, Y9
 	VFNMADD231PS Y11, Y4, Y2
-	VBROADCASTSS 196(DI), Y4
-	VMOVUPS      896(BX), Y10
-	VFNMADD231PS Y10, Y4, Y1
-	VMOVUPS      928(BX), Y11
-	VFNMADD231PS Y11, Y4, Y3
-	VBROADCASTSS 236(DI), Y4
-	VFNMADD231PS Y10, Y4, Y5
-	VFNMADD231PS Y11, Y4, Y6
-	VBROADCASTSS 276(DI), Y4
-	VFNMADD231PS Y10, Y4, Y7
-	VFNMADD231PS Y11, Y4, Y8
-	VBROADCASTSS 316(DI), Y4
-	VFNMADD231PS Y10, Y4, Y9
-	VFNMADD231PS Y11, Y4, Y2
-	VBROADCASTSS 356(DI), Y4
-	VMOVUPS      960(BX), Y10
-	VFNMADD231PS Y10, Y4, Y1
-	VMOVUPS      992(BX), Y11
-	VFNMADD231PS Y11, Y4, Y3
-	VBROADCASTSS 396(DI), Y4
-	VFNMADD231PS Y10, Y4, Y5
-	VFNMADD231PS Y11, Y4, Y6
-	VBROADCASTSS 436(DI), Y4
-	VFNMADD231PS Y10, Y4, Y7
-	VFNMADD231PS Y11, Y4, Y8
-	VBROADCASTSS 476(DI), Y4
-	VFNMADD231PS Y10, Y4, Y9
-	VFNMADD231PS Y11, Y4, Y2
-	VBROADCASTSS 516(DI), Y4
-	VMOVUPS      1024(BX), Y10
-	VFNMADD231PS Y10, Y4, Y1
-	VMOVUPS      1056(BX), Y11
-	VFNMADD231PS Y11, Y4, Y3
-	VBROADCASTSS 556(DI), Y4
-	VFNMADD231PS Y10, Y4, Y5
-	VFNMADD231PS Y11, Y4, Y6
-	VBROADCASTSS 596(DI), Y4
-	VFNMADD231PS Y10, Y4, Y7
-	VFNMADD231PS Y11, Y4, Y8
-	VBROADCASTSS 636(DI), Y4
-	VFNMADD231PS Y10, Y4, Y9
-	VFNMADD231PS Y11, Y4, Y2
-	VBROADCASTSS 676(DI), Y4
-	VMOVUPS      1088(BX), Y10
-	VFNMADD231PS Y10, Y4, Y1
-	VMOVUPS      1120(BX), Y11
-	VFNMADD231PS Y11, Y4, Y3
-	VBROADCASTSS 716(DI), Y4
-	VFNMADD231PS Y10, Y4, Y5
-	VFNMADD231PS Y11, Y4, Y6
-	VBROADCASTSS 756(DI), Y4
-	VFNMADD231PS Y10, Y4, Y7
-	VFNMADD231PS Y11, Y4, Y8
-	VBROADCASTSS 796(DI), Y4
-	VFNMADD231PS Y10, Y4, Y9
-	VFNMADD231PS Y11, Y4, Y2
-	VBROADCASTSS 836(DI), Y4
-	VMOVUPS      1152(BX), Y10
-	VFNMADD231PS Y10, Y4, Y1
-	VMOVUPS      1184(BX), Y11
-	VFNMADD231PS Y11, Y4, Y3
-	VBROADCASTSS 876(DI), Y4
-	VFNMADD231PS Y10, Y4, Y5
-	VFNMADD231PS Y11, Y4, Y6
-	VBROADCASTSS 916(DI), Y4
-	VFNMADD231PS Y10, Y4, Y7
-	VFNMADD231PS Y11, Y4, Y8
-	VBROADCASTSS 956(DI), Y4
-	VFNMADD231PS Y10, Y4, Y9
-	VFNMADD231PS Y11, Y4, Y2
-	VBROADCASTSS 996(DI), Y4
-	VMOVUPS      1216(BX), Y10
-	VFNMADD231PS Y10, Y4, Y1
-	VMOVUPS      1248(BX), Y11
-	VFNMADD231PS Y11, Y4, Y3
-	VBROADCASTSS 1036(DI), Y4
-	VFNMADD231PS Y10, Y4, Y5
-	VFNMADD231PS Y11, Y4, Y6
-	VBROADCASTSS 1076(DI), Y4
-	VFNMADD231PS Y10, Y4, Y7
-	VFNMADD231PS Y11, Y4, Y8
-	VBROADCASTSS 1116(DI), Y4
-	VFNMADD231PS Y10, Y4, Y9
-	VFNMADD231PS Y11, Y4, Y2
-	VBROADCASTSS 1156(DI), Y4
-	VMOVUPS      1280(BX), Y10
-	VFNMADD231PS Y10, Y4, Y1
-	VMOVUPS      1312(BX), Y11
-	VFNMADD231PS Y11, Y4, Y3
-	VBROADCASTSS 1196(DI), Y4
-	VFNMADD231PS Y10, Y4, Y5
-	VFNMADD231PS Y11, Y4, Y6
-	VBROADCASTSS 1236(DI), Y4
-	VFNMADD231PS Y10, Y4, Y7
-	VFNMADD231PS Y11, Y4, Y8
-	VBROADCASTSS 1276(DI), Y4
-	VFNMADD231PS Y10, Y4, Y9
-	VFNMADD231PS Y11, Y4, Y2
+	ADDQ         $+160, R8
+	ADDQ         $+64, R9
+	DECQ         R10
+	JNZ          chunk65
 	VMOVUPS      Y1, (CX)
 	VMOVUPS      Y3, 32(CX)
 	VMOVUPS      Y5, 256(CX)
@@ -10692,8 +8959,10 @@ chunk49:
 	VMOVUPS      Y8, 544(CX)
 	VMOVUPS      Y9, 768(CX)
 	VMOVUPS      Y2, 800(CX)
-	DECQ         SI
-	JNZ          block48
+
+done57:
+	DECQ DI
+	JNZ  block56
 	VZEROUPPER
 	RET
 
@@ -10705,657 +8974,210 @@ TEXT ·multiplyStrandsQ5_KAVXVNNI(SB), $4640-48
 	MOVQ    stride+40(FP), CX
 	LEAQ    (AX)(CX*1), DX
 	LEAQ    (DX)(CX*1), BX
-	LEAQ    (BX)(CX*1), CX
-	MOVQ    out+0(FP), SI
-	MOVQ    group+24(FP), DI
-	LEAQ    31(SP), R8
-	ANDQ    $-32, R8
-	MOVQ    blocks+32(FP), R9
+	LEAQ    (BX)(CX*1), SI
+	MOVQ    out+0(FP), DI
+	MOVQ    group+24(FP), R8
+	LEAQ    31(SP), R9
+	ANDQ    $-32, R9
+	MOVQ    blocks+32(FP), R10
 
-block50:
-	VCVTPH2PS  (AX), Y1
-	VMOVUPS    Y1, 256(R8)
-	VCVTPH2PS  32(AX), Y1
-	VMOVUPS    64(AX), Y2
+block66:
+	LEAQ 256(R9), R11
+	LEAQ (AX), R12
+	MOVQ $+4, R13
+
+panel67:
+	VCVTPH2PS  (R12), Y1
+	VMOVUPS    Y1, (R11)
+	VCVTPH2PS  32(R12), Y1
+	VMOVUPS    64(R12), Y2
 	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
 	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
 	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 320(R8)
+	VMOVUPS    Y3, 64(R11)
 	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
 	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 384(R8)
+	VMOVUPS    Y3, 128(R11)
 	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
 	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 448(R8)
+	VMOVUPS    Y3, 192(R11)
 	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
 	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 512(R8)
-	VMOVUPS    128(AX), Y2
+	VMOVUPS    Y2, 256(R11)
+	VMOVUPS    128(R12), Y2
 	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
 	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
 	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 576(R8)
+	VMOVUPS    Y3, 320(R11)
 	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
 	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 640(R8)
+	VMOVUPS    Y3, 384(R11)
 	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
 	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 704(R8)
+	VMOVUPS    Y3, 448(R11)
 	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
 	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 768(R8)
-	VMOVUPS    192(AX), Y2
+	VMOVUPS    Y2, 512(R11)
+	VMOVUPS    192(R12), Y2
 	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
 	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
 	VCVTDQ2PS  Y3, Y3
 	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 832(R8)
+	VMOVUPS    Y3, 576(R11)
 	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
 	VCVTDQ2PS  Y3, Y3
 	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 896(R8)
+	VMOVUPS    Y3, 640(R11)
 	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
 	VCVTDQ2PS  Y3, Y3
 	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 960(R8)
+	VMOVUPS    Y3, 704(R11)
 	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMULPS     Y1, Y2, Y2
-	VMOVUPS    Y2, 1024(R8)
-	VMOVUPS    64(AX), Y2
+	VMOVUPS    Y2, 768(R11)
+	VMOVUPS    64(R12), Y2
 	VPSRLD     $0x06, Y2, Y2
 	VPAND      lanes8_03030303<>+0(SB), Y2, Y2
-	VMOVUPS    128(AX), Y3
+	VMOVUPS    128(R12), Y3
 	VPSRLD     $0x04, Y3, Y3
 	VPAND      lanes8_0c0c0c0c<>+0(SB), Y3, Y3
 	VPOR       Y3, Y2, Y2
-	VMOVUPS    192(AX), Y3
+	VMOVUPS    192(R12), Y3
 	VPSRLD     $0x02, Y3, Y3
 	VPAND      lanes8_30303030<>+0(SB), Y3, Y3
 	VPOR       Y3, Y2, Y2
 	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
 	VCVTDQ2PS  Y3, Y3
 	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 1088(R8)
+	VMOVUPS    Y3, 832(R11)
 	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
 	VCVTDQ2PS  Y3, Y3
 	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 1152(R8)
+	VMOVUPS    Y3, 896(R11)
 	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
 	VCVTDQ2PS  Y3, Y3
 	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 1216(R8)
+	VMOVUPS    Y3, 960(R11)
 	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMULPS     Y1, Y2, Y2
-	VMOVUPS    Y2, 1280(R8)
-	VCVTPH2PS  16(AX), Y1
-	VMOVUPS    Y1, 288(R8)
-	VCVTPH2PS  48(AX), Y1
-	VMOVUPS    96(AX), Y2
+	VMOVUPS    Y2, 1024(R11)
+	VCVTPH2PS  16(R12), Y1
+	VMOVUPS    Y1, 32(R11)
+	VCVTPH2PS  48(R12), Y1
+	VMOVUPS    96(R12), Y2
 	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
 	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
 	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 352(R8)
+	VMOVUPS    Y3, 96(R11)
 	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
 	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 416(R8)
+	VMOVUPS    Y3, 160(R11)
 	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
 	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 480(R8)
+	VMOVUPS    Y3, 224(R11)
 	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
 	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 544(R8)
-	VMOVUPS    160(AX), Y2
+	VMOVUPS    Y2, 288(R11)
+	VMOVUPS    160(R12), Y2
 	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
 	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
 	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 608(R8)
+	VMOVUPS    Y3, 352(R11)
 	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
 	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 672(R8)
+	VMOVUPS    Y3, 416(R11)
 	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
 	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 736(R8)
+	VMOVUPS    Y3, 480(R11)
 	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
 	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 800(R8)
-	VMOVUPS    224(AX), Y2
+	VMOVUPS    Y2, 544(R11)
+	VMOVUPS    224(R12), Y2
 	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
 	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
 	VCVTDQ2PS  Y3, Y3
 	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 864(R8)
+	VMOVUPS    Y3, 608(R11)
 	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
 	VCVTDQ2PS  Y3, Y3
 	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 928(R8)
+	VMOVUPS    Y3, 672(R11)
 	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
 	VCVTDQ2PS  Y3, Y3
 	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 992(R8)
+	VMOVUPS    Y3, 736(R11)
 	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMULPS     Y1, Y2, Y2
-	VMOVUPS    Y2, 1056(R8)
-	VMOVUPS    96(AX), Y2
+	VMOVUPS    Y2, 800(R11)
+	VMOVUPS    96(R12), Y2
 	VPSRLD     $0x06, Y2, Y2
 	VPAND      lanes8_03030303<>+0(SB), Y2, Y2
-	VMOVUPS    160(AX), Y3
+	VMOVUPS    160(R12), Y3
 	VPSRLD     $0x04, Y3, Y3
 	VPAND      lanes8_0c0c0c0c<>+0(SB), Y3, Y3
 	VPOR       Y3, Y2, Y2
-	VMOVUPS    224(AX), Y3
+	VMOVUPS    224(R12), Y3
 	VPSRLD     $0x02, Y3, Y3
 	VPAND      lanes8_30303030<>+0(SB), Y3, Y3
 	VPOR       Y3, Y2, Y2
 	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
 	VCVTDQ2PS  Y3, Y3
 	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 1120(R8)
+	VMOVUPS    Y3, 864(R11)
 	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
 	VCVTDQ2PS  Y3, Y3
 	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 1184(R8)
+	VMOVUPS    Y3, 928(R11)
 	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
 	VCVTDQ2PS  Y3, Y3
 	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 1248(R8)
+	VMOVUPS    Y3, 992(R11)
 	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMULPS     Y1, Y2, Y2
-	VMOVUPS    Y2, 1312(R8)
+	VMOVUPS    Y2, 1056(R11)
+	ADDQ       CX, R12
+	ADDQ       $+1088, R11
+	DECQ       R13
+	JNZ        panel67
 	PREFETCHT0 256(AX)
 	PREFETCHT0 320(AX)
 	PREFETCHT0 384(AX)
 	PREFETCHT0 448(AX)
 	ADDQ       $+256, AX
-	VCVTPH2PS  (DX), Y1
-	VMOVUPS    Y1, 1344(R8)
-	VCVTPH2PS  32(DX), Y1
-	VMOVUPS    64(DX), Y2
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 1408(R8)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 1472(R8)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 1536(R8)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 1600(R8)
-	VMOVUPS    128(DX), Y2
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 1664(R8)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 1728(R8)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 1792(R8)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 1856(R8)
-	VMOVUPS    192(DX), Y2
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 1920(R8)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 1984(R8)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 2048(R8)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMULPS     Y1, Y2, Y2
-	VMOVUPS    Y2, 2112(R8)
-	VMOVUPS    64(DX), Y2
-	VPSRLD     $0x06, Y2, Y2
-	VPAND      lanes8_03030303<>+0(SB), Y2, Y2
-	VMOVUPS    128(DX), Y3
-	VPSRLD     $0x04, Y3, Y3
-	VPAND      lanes8_0c0c0c0c<>+0(SB), Y3, Y3
-	VPOR       Y3, Y2, Y2
-	VMOVUPS    192(DX), Y3
-	VPSRLD     $0x02, Y3, Y3
-	VPAND      lanes8_30303030<>+0(SB), Y3, Y3
-	VPOR       Y3, Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 2176(R8)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 2240(R8)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 2304(R8)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMULPS     Y1, Y2, Y2
-	VMOVUPS    Y2, 2368(R8)
-	VCVTPH2PS  16(DX), Y1
-	VMOVUPS    Y1, 1376(R8)
-	VCVTPH2PS  48(DX), Y1
-	VMOVUPS    96(DX), Y2
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 1440(R8)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 1504(R8)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 1568(R8)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 1632(R8)
-	VMOVUPS    160(DX), Y2
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 1696(R8)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 1760(R8)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 1824(R8)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 1888(R8)
-	VMOVUPS    224(DX), Y2
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 1952(R8)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 2016(R8)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 2080(R8)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMULPS     Y1, Y2, Y2
-	VMOVUPS    Y2, 2144(R8)
-	VMOVUPS    96(DX), Y2
-	VPSRLD     $0x06, Y2, Y2
-	VPAND      lanes8_03030303<>+0(SB), Y2, Y2
-	VMOVUPS    160(DX), Y3
-	VPSRLD     $0x04, Y3, Y3
-	VPAND      lanes8_0c0c0c0c<>+0(SB), Y3, Y3
-	VPOR       Y3, Y2, Y2
-	VMOVUPS    224(DX), Y3
-	VPSRLD     $0x02, Y3, Y3
-	VPAND      lanes8_30303030<>+0(SB), Y3, Y3
-	VPOR       Y3, Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 2208(R8)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 2272(R8)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 2336(R8)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMULPS     Y1, Y2, Y2
-	VMOVUPS    Y2, 2400(R8)
 	PREFETCHT0 256(DX)
 	PREFETCHT0 320(DX)
 	PREFETCHT0 384(DX)
 	PREFETCHT0 448(DX)
 	ADDQ       $+256, DX
-	VCVTPH2PS  (BX), Y1
-	VMOVUPS    Y1, 2432(R8)
-	VCVTPH2PS  32(BX), Y1
-	VMOVUPS    64(BX), Y2
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 2496(R8)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 2560(R8)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 2624(R8)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 2688(R8)
-	VMOVUPS    128(BX), Y2
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 2752(R8)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 2816(R8)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 2880(R8)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 2944(R8)
-	VMOVUPS    192(BX), Y2
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 3008(R8)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 3072(R8)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 3136(R8)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMULPS     Y1, Y2, Y2
-	VMOVUPS    Y2, 3200(R8)
-	VMOVUPS    64(BX), Y2
-	VPSRLD     $0x06, Y2, Y2
-	VPAND      lanes8_03030303<>+0(SB), Y2, Y2
-	VMOVUPS    128(BX), Y3
-	VPSRLD     $0x04, Y3, Y3
-	VPAND      lanes8_0c0c0c0c<>+0(SB), Y3, Y3
-	VPOR       Y3, Y2, Y2
-	VMOVUPS    192(BX), Y3
-	VPSRLD     $0x02, Y3, Y3
-	VPAND      lanes8_30303030<>+0(SB), Y3, Y3
-	VPOR       Y3, Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 3264(R8)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 3328(R8)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 3392(R8)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMULPS     Y1, Y2, Y2
-	VMOVUPS    Y2, 3456(R8)
-	VCVTPH2PS  16(BX), Y1
-	VMOVUPS    Y1, 2464(R8)
-	VCVTPH2PS  48(BX), Y1
-	VMOVUPS    96(BX), Y2
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 2528(R8)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 2592(R8)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 2656(R8)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 2720(R8)
-	VMOVUPS    160(BX), Y2
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 2784(R8)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 2848(R8)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 2912(R8)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 2976(R8)
-	VMOVUPS    224(BX), Y2
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 3040(R8)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 3104(R8)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 3168(R8)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMULPS     Y1, Y2, Y2
-	VMOVUPS    Y2, 3232(R8)
-	VMOVUPS    96(BX), Y2
-	VPSRLD     $0x06, Y2, Y2
-	VPAND      lanes8_03030303<>+0(SB), Y2, Y2
-	VMOVUPS    160(BX), Y3
-	VPSRLD     $0x04, Y3, Y3
-	VPAND      lanes8_0c0c0c0c<>+0(SB), Y3, Y3
-	VPOR       Y3, Y2, Y2
-	VMOVUPS    224(BX), Y3
-	VPSRLD     $0x02, Y3, Y3
-	VPAND      lanes8_30303030<>+0(SB), Y3, Y3
-	VPOR       Y3, Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 3296(R8)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 3360(R8)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 3424(R8)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMULPS     Y1, Y2, Y2
-	VMOVUPS    Y2, 3488(R8)
 	PREFETCHT0 256(BX)
 	PREFETCHT0 320(BX)
 	PREFETCHT0 384(BX)
 	PREFETCHT0 448(BX)
 	ADDQ       $+256, BX
-	VCVTPH2PS  (CX), Y1
-	VMOVUPS    Y1, 3520(R8)
-	VCVTPH2PS  32(CX), Y1
-	VMOVUPS    64(CX), Y2
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 3584(R8)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 3648(R8)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 3712(R8)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 3776(R8)
-	VMOVUPS    128(CX), Y2
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 3840(R8)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 3904(R8)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 3968(R8)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 4032(R8)
-	VMOVUPS    192(CX), Y2
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 4096(R8)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 4160(R8)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 4224(R8)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMULPS     Y1, Y2, Y2
-	VMOVUPS    Y2, 4288(R8)
-	VMOVUPS    64(CX), Y2
-	VPSRLD     $0x06, Y2, Y2
-	VPAND      lanes8_03030303<>+0(SB), Y2, Y2
-	VMOVUPS    128(CX), Y3
-	VPSRLD     $0x04, Y3, Y3
-	VPAND      lanes8_0c0c0c0c<>+0(SB), Y3, Y3
-	VPOR       Y3, Y2, Y2
-	VMOVUPS    192(CX), Y3
-	VPSRLD     $0x02, Y3, Y3
-	VPAND      lanes8_30303030<>+0(SB), Y3, Y3
-	VPOR       Y3, Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 4352(R8)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 4416(R8)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 4480(R8)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMULPS     Y1, Y2, Y2
-	VMOVUPS    Y2, 4544(R8)
-	VCVTPH2PS  16(CX), Y1
-	VMOVUPS    Y1, 3552(R8)
-	VCVTPH2PS  48(CX), Y1
-	VMOVUPS    96(CX), Y2
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 3616(R8)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 3680(R8)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 3744(R8)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 3808(R8)
-	VMOVUPS    160(CX), Y2
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 3872(R8)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 3936(R8)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 4000(R8)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 4064(R8)
-	VMOVUPS    224(CX), Y2
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 4128(R8)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 4192(R8)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 4256(R8)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMULPS     Y1, Y2, Y2
-	VMOVUPS    Y2, 4320(R8)
-	VMOVUPS    96(CX), Y2
-	VPSRLD     $0x06, Y2, Y2
-	VPAND      lanes8_03030303<>+0(SB), Y2, Y2
-	VMOVUPS    160(CX), Y3
-	VPSRLD     $0x04, Y3, Y3
-	VPAND      lanes8_0c0c0c0c<>+0(SB), Y3, Y3
-	VPOR       Y3, Y2, Y2
-	VMOVUPS    224(CX), Y3
-	VPSRLD     $0x02, Y3, Y3
-	VPAND      lanes8_30303030<>+0(SB), Y3, Y3
-	VPOR       Y3, Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 4384(R8)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 4448(R8)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 4512(R8)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMULPS     Y1, Y2, Y2
-	VMOVUPS    Y2, 4576(R8)
-	PREFETCHT0 256(CX)
-	PREFETCHT0 320(CX)
-	PREFETCHT0 384(CX)
-	PREFETCHT0 448(CX)
-	ADDQ       $+256, CX
-	LEAQ       (DI), R10
-	LEAQ       320(R8), R11
+	PREFETCHT0 256(SI)
+	PREFETCHT0 320(SI)
+	PREFETCHT0 384(SI)
+	PREFETCHT0 448(SI)
+	ADDQ       $+256, SI
+	LEAQ       (R8), R11
+	LEAQ       320(R9), R12
 	VXORPS     Y1, Y1, Y1
-	VMOVUPS    Y1, (R8)
-	VMOVUPS    Y1, 32(R8)
-	VMOVUPS    Y1, 64(R8)
-	VMOVUPS    Y1, 96(R8)
-	VMOVUPS    Y1, 128(R8)
-	VMOVUPS    Y1, 160(R8)
-	VMOVUPS    Y1, 192(R8)
-	VMOVUPS    Y1, 224(R8)
-	MOVQ       $+8, R12
+	VMOVUPS    Y1, (R9)
+	VMOVUPS    Y1, 32(R9)
+	VMOVUPS    Y1, 64(R9)
+	VMOVUPS    Y1, 96(R9)
+	VMOVUPS    Y1, 128(R9)
+	VMOVUPS    Y1, 160(R9)
+	VMOVUPS    Y1, 192(R9)
+	VMOVUPS    Y1, 224(R9)
+	MOVQ       $+8, R13
 
-chunk51:
-	VBROADCASTSS (DI), Y1
+chunk68:
+	VBROADCASTSS (R8), Y1
 	VMOVUPS      (AX), Y3
 	VPAND        Y0, Y3, Y3
 	VXORPS       Y2, Y2, Y2
@@ -11380,15 +9202,15 @@ chunk51:
 	VPAND        Y0, Y8, Y8
 	VXORPS       Y7, Y7, Y7
 	LONG $0x503de2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm1, %ymm8, %ymm7
-	VMOVUPS      (CX), Y9
+	VMOVUPS      (SI), Y9
 	VPAND        Y0, Y9, Y9
 	VXORPS       Y8, Y8, Y8
 	LONG $0x503562c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm9, %ymm8
-	VMOVUPS      32(CX), Y10
+	VMOVUPS      32(SI), Y10
 	VPAND        Y0, Y10, Y10
 	VXORPS       Y9, Y9, Y9
 	LONG $0x502d62c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm9
-	VBROADCASTSS 4(DI), Y1
+	VBROADCASTSS 4(R8), Y1
 	VMOVUPS      64(AX), Y10
 	VPAND        Y0, Y10, Y10
 	LONG $0x502de2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm2
@@ -11407,13 +9229,13 @@ chunk51:
 	VMOVUPS      96(BX), Y10
 	VPAND        Y0, Y10, Y10
 	LONG $0x502de2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm7
-	VMOVUPS      64(CX), Y10
+	VMOVUPS      64(SI), Y10
 	VPAND        Y0, Y10, Y10
 	LONG $0x502d62c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm8
-	VMOVUPS      96(CX), Y10
+	VMOVUPS      96(SI), Y10
 	VPAND        Y0, Y10, Y10
 	LONG $0x502d62c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm9
-	VBROADCASTSS 8(DI), Y1
+	VBROADCASTSS 8(R8), Y1
 	VMOVUPS      128(AX), Y10
 	VPAND        Y0, Y10, Y10
 	LONG $0x502de2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm2
@@ -11432,13 +9254,13 @@ chunk51:
 	VMOVUPS      160(BX), Y10
 	VPAND        Y0, Y10, Y10
 	LONG $0x502de2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm7
-	VMOVUPS      128(CX), Y10
+	VMOVUPS      128(SI), Y10
 	VPAND        Y0, Y10, Y10
 	LONG $0x502d62c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm8
-	VMOVUPS      160(CX), Y10
+	VMOVUPS      160(SI), Y10
 	VPAND        Y0, Y10, Y10
 	LONG $0x502d62c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm9
-	VBROADCASTSS 12(DI), Y1
+	VBROADCASTSS 12(R8), Y1
 	VMOVUPS      192(AX), Y10
 	VPAND        Y0, Y10, Y10
 	LONG $0x502de2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm2
@@ -11457,13 +9279,13 @@ chunk51:
 	VMOVUPS      224(BX), Y10
 	VPAND        Y0, Y10, Y10
 	LONG $0x502de2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm7
-	VMOVUPS      192(CX), Y10
+	VMOVUPS      192(SI), Y10
 	VPAND        Y0, Y10, Y10
 	LONG $0x502d62c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm8
-	VMOVUPS      224(CX), Y10
+	VMOVUPS      224(SI), Y10
 	VPAND        Y0, Y10, Y10
 	LONG $0x502d62c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm9
-	VBROADCASTSS 16(DI), Y1
+	VBROADCASTSS 16(R8), Y1
 	VMOVUPS      256(AX), Y10
 	VPAND        Y0, Y10, Y10
 	LONG $0x502de2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm2
@@ -11482,13 +9304,13 @@ chunk51:
 	VMOVUPS      288(BX), Y10
 	VPAND        Y0, Y10, Y10
 	LONG $0x502de2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm7
-	VMOVUPS      256(CX), Y10
+	VMOVUPS      256(SI), Y10
 	VPAND        Y0, Y10, Y10
 	LONG $0x502d62c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm8
-	VMOVUPS      288(CX), Y10
+	VMOVUPS      288(SI), Y10
 	VPAND        Y0, Y10, Y10
 	LONG $0x502d62c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm9
-	VBROADCASTSS 20(DI), Y1
+	VBROADCASTSS 20(R8), Y1
 	VMOVUPS      (AX), Y10
 	VPSRLD       $0x05, Y10, Y10
 	VPAND        lanes8_07070707<>+0(SB), Y10, Y10
@@ -11537,23 +9359,23 @@ chunk51:
 	VPAND        lanes8_18181818<>+0(SB), Y11, Y11
 	VPOR         Y11, Y10, Y10
 	LONG $0x502de2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm7
-	VMOVUPS      (CX), Y10
+	VMOVUPS      (SI), Y10
 	VPSRLD       $0x05, Y10, Y10
 	VPAND        lanes8_07070707<>+0(SB), Y10, Y10
-	VMOVUPS      64(CX), Y11
+	VMOVUPS      64(SI), Y11
 	VPSRLD       $0x02, Y11, Y11
 	VPAND        lanes8_18181818<>+0(SB), Y11, Y11
 	VPOR         Y11, Y10, Y10
 	LONG $0x502d62c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm8
-	VMOVUPS      32(CX), Y10
+	VMOVUPS      32(SI), Y10
 	VPSRLD       $0x05, Y10, Y10
 	VPAND        lanes8_07070707<>+0(SB), Y10, Y10
-	VMOVUPS      96(CX), Y11
+	VMOVUPS      96(SI), Y11
 	VPSRLD       $0x02, Y11, Y11
 	VPAND        lanes8_18181818<>+0(SB), Y11, Y11
 	VPOR         Y11, Y10, Y10
 	LONG $0x502d62c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm9
-	VBROADCASTSS 24(DI), Y1
+	VBROADCASTSS 24(R8), Y1
 	VMOVUPS      64(AX), Y10
 	VPSRLD       $0x07, Y10, Y10
 	VPAND        lanes8_01010101<>+0(SB), Y10, Y10
@@ -11626,31 +9448,31 @@ chunk51:
 	VPAND        lanes8_10101010<>+0(SB), Y11, Y11
 	VPOR         Y11, Y10, Y10
 	LONG $0x502de2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm7
-	VMOVUPS      64(CX), Y10
+	VMOVUPS      64(SI), Y10
 	VPSRLD       $0x07, Y10, Y10
 	VPAND        lanes8_01010101<>+0(SB), Y10, Y10
-	VMOVUPS      128(CX), Y11
+	VMOVUPS      128(SI), Y11
 	VPSRLD       $0x04, Y11, Y11
 	VPAND        lanes8_0e0e0e0e<>+0(SB), Y11, Y11
 	VPOR         Y11, Y10, Y10
-	VMOVUPS      192(CX), Y11
+	VMOVUPS      192(SI), Y11
 	VPSRLD       $0x01, Y11, Y11
 	VPAND        lanes8_10101010<>+0(SB), Y11, Y11
 	VPOR         Y11, Y10, Y10
 	LONG $0x502d62c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm8
-	VMOVUPS      96(CX), Y10
+	VMOVUPS      96(SI), Y10
 	VPSRLD       $0x07, Y10, Y10
 	VPAND        lanes8_01010101<>+0(SB), Y10, Y10
-	VMOVUPS      160(CX), Y11
+	VMOVUPS      160(SI), Y11
 	VPSRLD       $0x04, Y11, Y11
 	VPAND        lanes8_0e0e0e0e<>+0(SB), Y11, Y11
 	VPOR         Y11, Y10, Y10
-	VMOVUPS      224(CX), Y11
+	VMOVUPS      224(SI), Y11
 	VPSRLD       $0x01, Y11, Y11
 	VPAND        lanes8_10101010<>+0(SB), Y11, Y11
 	VPOR         Y11, Y10, Y10
 	LONG $0x502d62c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm9
-	VBROADCASTSS 28(DI), Y1
+	VBROADCASTSS 28(R8), Y1
 	VMOVUPS      192(AX), Y10
 	VPSRLD       $0x06, Y10, Y10
 	VPAND        lanes8_03030303<>+0(SB), Y10, Y10
@@ -11699,63 +9521,63 @@ chunk51:
 	VPAND        lanes8_1c1c1c1c<>+0(SB), Y11, Y11
 	VPOR         Y11, Y10, Y10
 	LONG $0x502de2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm7
-	VMOVUPS      192(CX), Y10
+	VMOVUPS      192(SI), Y10
 	VPSRLD       $0x06, Y10, Y10
 	VPAND        lanes8_03030303<>+0(SB), Y10, Y10
-	VMOVUPS      256(CX), Y11
+	VMOVUPS      256(SI), Y11
 	VPSRLD       $0x03, Y11, Y11
 	VPAND        lanes8_1c1c1c1c<>+0(SB), Y11, Y11
 	VPOR         Y11, Y10, Y10
 	LONG $0x502d62c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm8
-	VMOVUPS      224(CX), Y10
+	VMOVUPS      224(SI), Y10
 	VPSRLD       $0x06, Y10, Y10
 	VPAND        lanes8_03030303<>+0(SB), Y10, Y10
-	VMOVUPS      288(CX), Y11
+	VMOVUPS      288(SI), Y11
 	VPSRLD       $0x03, Y11, Y11
 	VPAND        lanes8_1c1c1c1c<>+0(SB), Y11, Y11
 	VPOR         Y11, Y10, Y10
 	LONG $0x502d62c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm9
-	VBROADCASTSS 32(DI), Y1
+	VBROADCASTSS 32(R8), Y1
 	VCVTDQ2PS    Y2, Y2
-	VMOVUPS      (R11), Y10
+	VMOVUPS      (R12), Y10
 	VMULPS       Y10, Y2, Y2
-	VFMADD213PS  (R8), Y1, Y2
-	VMOVUPS      Y2, (R8)
+	VFMADD213PS  (R9), Y1, Y2
+	VMOVUPS      Y2, (R9)
 	VCVTDQ2PS    Y3, Y3
-	VMOVUPS      32(R11), Y2
+	VMOVUPS      32(R12), Y2
 	VMULPS       Y2, Y3, Y3
-	VFMADD213PS  32(R8), Y1, Y3
-	VMOVUPS      Y3, 32(R8)
+	VFMADD213PS  32(R9), Y1, Y3
+	VMOVUPS      Y3, 32(R9)
 	VCVTDQ2PS    Y4, Y4
-	VMOVUPS      1088(R11), Y2
+	VMOVUPS      1088(R12), Y2
 	VMULPS       Y2, Y4, Y4
-	VFMADD213PS  64(R8), Y1, Y4
-	VMOVUPS      Y4, 64(R8)
+	VFMADD213PS  64(R9), Y1, Y4
+	VMOVUPS      Y4, 64(R9)
 	VCVTDQ2PS    Y5, Y5
-	VMOVUPS      1120(R11), Y2
+	VMOVUPS      1120(R12), Y2
 	VMULPS       Y2, Y5, Y5
-	VFMADD213PS  96(R8), Y1, Y5
-	VMOVUPS      Y5, 96(R8)
+	VFMADD213PS  96(R9), Y1, Y5
+	VMOVUPS      Y5, 96(R9)
 	VCVTDQ2PS    Y6, Y6
-	VMOVUPS      2176(R11), Y2
+	VMOVUPS      2176(R12), Y2
 	VMULPS       Y2, Y6, Y6
-	VFMADD213PS  128(R8), Y1, Y6
-	VMOVUPS      Y6, 128(R8)
+	VFMADD213PS  128(R9), Y1, Y6
+	VMOVUPS      Y6, 128(R9)
 	VCVTDQ2PS    Y7, Y7
-	VMOVUPS      2208(R11), Y2
+	VMOVUPS      2208(R12), Y2
 	VMULPS       Y2, Y7, Y7
-	VFMADD213PS  160(R8), Y1, Y7
-	VMOVUPS      Y7, 160(R8)
+	VFMADD213PS  160(R9), Y1, Y7
+	VMOVUPS      Y7, 160(R9)
 	VCVTDQ2PS    Y8, Y8
-	VMOVUPS      3264(R11), Y2
+	VMOVUPS      3264(R12), Y2
 	VMULPS       Y2, Y8, Y8
-	VFMADD213PS  192(R8), Y1, Y8
-	VMOVUPS      Y8, 192(R8)
+	VFMADD213PS  192(R9), Y1, Y8
+	VMOVUPS      Y8, 192(R9)
 	VCVTDQ2PS    Y9, Y9
-	VMOVUPS      3296(R11), Y2
+	VMOVUPS      3296(R12), Y2
 	VMULPS       Y2, Y9, Y9
-	VFMADD213PS  224(R8), Y1, Y9
-	VMOVUPS      Y9, 224(R8)
+	VFMADD213PS  224(R9), Y1, Y9
+	VMOVUPS      Y9, 224(R9)
 	PREFETCHT0   256(AX)
 	PREFETCHT0   320(AX)
 	PREFETCHT0   384(AX)
@@ -11774,186 +9596,75 @@ chunk51:
 	PREFETCHT0   448(BX)
 	PREFETCHT0   512(BX)
 	ADDQ         $+320, BX
-	PREFETCHT0   256(CX)
-	PREFETCHT0   320(CX)
-	PREFETCHT0   384(CX)
-	PREFETCHT0   448(CX)
-	PREFETCHT0   512(CX)
-	ADDQ         $+320, CX
-	ADDQ         $+160, DI
-	ADDQ         $+64, R11
-	DECQ         R12
-	JNZ          chunk51
-	VMOVUPS      (SI), Y1
-	VMOVUPS      256(R8), Y2
-	VFMADD231PS  (R8), Y2, Y1
-	VMOVUPS      32(SI), Y2
-	VMOVUPS      288(R8), Y3
-	VFMADD231PS  32(R8), Y3, Y2
-	VMOVUPS      256(SI), Y3
-	VMOVUPS      1344(R8), Y4
-	VFMADD231PS  64(R8), Y4, Y3
-	VMOVUPS      288(SI), Y4
-	VMOVUPS      1376(R8), Y5
-	VFMADD231PS  96(R8), Y5, Y4
-	VMOVUPS      512(SI), Y5
-	VMOVUPS      2432(R8), Y6
-	VFMADD231PS  128(R8), Y6, Y5
-	VMOVUPS      544(SI), Y6
-	VMOVUPS      2464(R8), Y7
-	VFMADD231PS  160(R8), Y7, Y6
-	VMOVUPS      768(SI), Y7
-	VMOVUPS      3520(R8), Y8
-	VFMADD231PS  192(R8), Y8, Y7
-	VMOVUPS      800(SI), Y8
-	VMOVUPS      3552(R8), Y9
-	VFMADD231PS  224(R8), Y9, Y8
-	VBROADCASTSS 36(R10), Y9
-	VMOVUPS      832(R8), Y10
+	PREFETCHT0   256(SI)
+	PREFETCHT0   320(SI)
+	PREFETCHT0   384(SI)
+	PREFETCHT0   448(SI)
+	PREFETCHT0   512(SI)
+	ADDQ         $+320, SI
+	ADDQ         $+160, R8
+	ADDQ         $+64, R12
+	DECQ         R13
+	JNZ          chunk68
+	VMOVUPS      (DI), Y1
+	VMOVUPS      256(R9), Y2
+	VFMADD231PS  (R9), Y2, Y1
+	VMOVUPS      32(DI), Y2
+	VMOVUPS      288(R9), Y3
+	VFMADD231PS  32(R9), Y3, Y2
+	VMOVUPS      256(DI), Y3
+	VMOVUPS      1344(R9), Y4
+	VFMADD231PS  64(R9), Y4, Y3
+	VMOVUPS      288(DI), Y4
+	VMOVUPS      1376(R9), Y5
+	VFMADD231PS  96(R9), Y5, Y4
+	VMOVUPS      512(DI), Y5
+	VMOVUPS      2432(R9), Y6
+	VFMADD231PS  128(R9), Y6, Y5
+	VMOVUPS      544(DI), Y6
+	VMOVUPS      2464(R9), Y7
+	VFMADD231PS  160(R9), Y7, Y6
+	VMOVUPS      768(DI), Y7
+	VMOVUPS      3520(R9), Y8
+	VFMADD231PS  192(R9), Y8, Y7
+	VMOVUPS      800(DI), Y8
+	VMOVUPS      3552(R9), Y9
+	VFMADD231PS  224(R9), Y9, Y8
+	LEAQ         256(R9), R12
+	MOVQ         $+8, R13
+
+chunk69:
+	VBROADCASTSS 36(R11), Y9
+	VMOVUPS      576(R12), Y10
 	VFNMADD231PS Y10, Y9, Y1
-	VMOVUPS      864(R8), Y10
+	VMOVUPS      608(R12), Y10
 	VFNMADD231PS Y10, Y9, Y2
-	VMOVUPS      1920(R8), Y10
+	VMOVUPS      1664(R12), Y10
 	VFNMADD231PS Y10, Y9, Y3
-	VMOVUPS      1952(R8), Y10
+	VMOVUPS      1696(R12), Y10
 	VFNMADD231PS Y10, Y9, Y4
-	VMOVUPS      3008(R8), Y10
+	VMOVUPS      2752(R12), Y10
 	VFNMADD231PS Y10, Y9, Y5
-	VMOVUPS      3040(R8), Y10
+	VMOVUPS      2784(R12), Y10
 	VFNMADD231PS Y10, Y9, Y6
-	VMOVUPS      4096(R8), Y10
+	VMOVUPS      3840(R12), Y10
 	VFNMADD231PS Y10, Y9, Y7
-	VMOVUPS      4128(R8), Y10
+	VMOVUPS      3872(R12), Y10
 	VFNMADD231PS Y10, Y9, Y8
-	VBROADCASTSS 196(R10), Y9
-	VMOVUPS      896(R8), Y10
-	VFNMADD231PS Y10, Y9, Y1
-	VMOVUPS      928(R8), Y10
-	VFNMADD231PS Y10, Y9, Y2
-	VMOVUPS      1984(R8), Y10
-	VFNMADD231PS Y10, Y9, Y3
-	VMOVUPS      2016(R8), Y10
-	VFNMADD231PS Y10, Y9, Y4
-	VMOVUPS      3072(R8), Y10
-	VFNMADD231PS Y10, Y9, Y5
-	VMOVUPS      3104(R8), Y10
-	VFNMADD231PS Y10, Y9, Y6
-	VMOVUPS      4160(R8), Y10
-	VFNMADD231PS Y10, Y9, Y7
-	VMOVUPS      4192(R8), Y10
-	VFNMADD231PS Y10, Y9, Y8
-	VBROADCASTSS 356(R10), Y9
-	VMOVUPS      960(R8), Y10
-	VFNMADD231PS Y10, Y9, Y1
-	VMOVUPS      992(R8), Y10
-	VFNMADD231PS Y10, Y9, Y2
-	VMOVUPS      2048(R8), Y10
-	VFNMADD231PS Y10, Y9, Y3
-	VMOVUPS      2080(R8), Y10
-	VFNMADD231PS Y10, Y9, Y4
-	VMOVUPS      3136(R8), Y10
-	VFNMADD231PS Y10, Y9, Y5
-	VMOVUPS      3168(R8), Y10
-	VFNMADD231PS Y10, Y9, Y6
-	VMOVUPS      4224(R8), Y10
-	VFNMADD231PS Y10, Y9, Y7
-	VMOVUPS      4256(R8), Y10
-	VFNMADD231PS Y10, Y9, Y8
-	VBROADCASTSS 516(R10), Y9
-	VMOVUPS      1024(R8), Y10
-	VFNMADD231PS Y10, Y9, Y1
-	VMOVUPS      1056(R8), Y10
-	VFNMADD231PS Y10, Y9, Y2
-	VMOVUPS      2112(R8), Y10
-	VFNMADD231PS Y10, Y9, Y3
-	VMOVUPS      2144(R8), Y10
-	VFNMADD231PS Y10, Y9, Y4
-	VMOVUPS      3200(R8), Y10
-	VFNMADD231PS Y10, Y9, Y5
-	VMOVUPS      3232(R8), Y10
-	VFNMADD231PS Y10, Y9, Y6
-	VMOVUPS      4288(R8), Y10
-	VFNMADD231PS Y10, Y9, Y7
-	VMOVUPS      4320(R8), Y10
-	VFNMADD231PS Y10, Y9, Y8
-	VBROADCASTSS 676(R10), Y9
-	VMOVUPS      1088(R8), Y10
-	VFNMADD231PS Y10, Y9, Y1
-	VMOVUPS      1120(R8), Y10
-	VFNMADD231PS Y10, Y9, Y2
-	VMOVUPS      2176(R8), Y10
-	VFNMADD231PS Y10, Y9, Y3
-	VMOVUPS      2208(R8), Y10
-	VFNMADD231PS Y10, Y9, Y4
-	VMOVUPS      3264(R8), Y10
-	VFNMADD231PS Y10, Y9, Y5
-	VMOVUPS      3296(R8), Y10
-	VFNMADD231PS Y10, Y9, Y6
-	VMOVUPS      4352(R8), Y10
-	VFNMADD231PS Y10, Y9, Y7
-	VMOVUPS      4384(R8), Y10
-	VFNMADD231PS Y10, Y9, Y8
-	VBROADCASTSS 836(R10), Y9
-	VMOVUPS      1152(R8), Y10
-	VFNMADD231PS Y10, Y9, Y1
-	VMOVUPS      1184(R8), Y10
-	VFNMADD231PS Y10, Y9, Y2
-	VMOVUPS      2240(R8), Y10
-	VFNMADD231PS Y10, Y9, Y3
-	VMOVUPS      2272(R8), Y10
-	VFNMADD231PS Y10, Y9, Y4
-	VMOVUPS      3328(R8), Y10
-	VFNMADD231PS Y10, Y9, Y5
-	VMOVUPS      3360(R8), Y10
-	VFNMADD231PS Y10, Y9, Y6
-	VMOVUPS      4416(R8), Y10
-	VFNMADD231PS Y10, Y9, Y7
-	VMOVUPS      4448(R8), Y10
-	VFNMADD231PS Y10, Y9, Y8
-	VBROADCASTSS 996(R10), Y9
-	VMOVUPS      1216(R8), Y10
-	VFNMADD231PS Y10, Y9, Y1
-	VMOVUPS      1248(R8), Y10
-	VFNMADD231PS Y10, Y9, Y2
-	VMOVUPS      2304(R8), Y10
-	VFNMADD231PS Y10, Y9, Y3
-	VMOVUPS      2336(R8), Y10
-	VFNMADD231PS Y10, Y9, Y4
-	VMOVUPS      3392(R8), Y10
-	VFNMADD231PS Y10, Y9, Y5
-	VMOVUPS      3424(R8), Y10
-	VFNMADD231PS Y10, Y9, Y6
-	VMOVUPS      4480(R8), Y10
-	VFNMADD231PS Y10, Y9, Y7
-	VMOVUPS      4512(R8), Y10
-	VFNMADD231PS Y10, Y9, Y8
-	VBROADCASTSS 1156(R10), Y9
-	VMOVUPS      1280(R8), Y10
-	VFNMADD231PS Y10, Y9, Y1
-	VMOVUPS      1312(R8), Y10
-	VFNMADD231PS Y10, Y9, Y2
-	VMOVUPS      2368(R8), Y10
-	VFNMADD231PS Y10, Y9, Y3
-	VMOVUPS      2400(R8), Y10
-	VFNMADD231PS Y10, Y9, Y4
-	VMOVUPS      3456(R8), Y10
-	VFNMADD231PS Y10, Y9, Y5
-	VMOVUPS      3488(R8), Y10
-	VFNMADD231PS Y10, Y9, Y6
-	VMOVUPS      4544(R8), Y10
-	VFNMADD231PS Y10, Y9, Y7
-	VMOVUPS      4576(R8), Y10
-	VFNMADD231PS Y10, Y9, Y8
-	VMOVUPS      Y1, (SI)
-	VMOVUPS      Y2, 32(SI)
-	VMOVUPS      Y3, 256(SI)
-	VMOVUPS      Y4, 288(SI)
-	VMOVUPS      Y5, 512(SI)
-	VMOVUPS      Y6, 544(SI)
-	VMOVUPS      Y7, 768(SI)
-	VMOVUPS      Y8, 800(SI)
-	DECQ         R9
-	JNZ          block50
+	ADDQ         $+160, R11
+	ADDQ         $+64, R12
+	DECQ         R13
+	JNZ          chunk69
+	VMOVUPS      Y1, (DI)
+	VMOVUPS      Y2, 32(DI)
+	VMOVUPS      Y3, 256(DI)
+	VMOVUPS      Y4, 288(DI)
+	VMOVUPS      Y5, 512(DI)
+	VMOVUPS      Y6, 544(DI)
+	VMOVUPS      Y7, 768(DI)
+	VMOVUPS      Y8, 800(DI)
+	DECQ         R10
+	JNZ          block66
 	VZEROUPPER
 	RET
 
@@ -11965,7 +9676,7 @@ TEXT ·expandQ5_KAVXVNNI(SB), $0-32
 	VMOVUPS lanes8_1f1f1f1f<>+0(SB), Y0
 	MOVQ    blocks+24(FP), DX
 
-block52:
+block70:
 	VCVTPH2PS  (CX), Y1
 	VMOVUPS    Y1, (AX)
 	VCVTPH2PS  32(CX), Y1
@@ -12126,7 +9837,7 @@ block52:
 	ADDQ       $+1088, AX
 	MOVQ       $+8, BX
 
-chunk53:
+chunk71:
 	VMOVUPS    (CX), Y1
 	VPAND      Y0, Y1, Y1
 	VMOVUPS    Y1, (AX)
@@ -12221,9 +9932,9 @@ chunk53:
 	ADDQ       $+320, CX
 	ADDQ       $+512, AX
 	DECQ       BX
-	JNZ        chunk53
+	JNZ        chunk71
 	DECQ       DX
-	JNZ        block52
+	JNZ        block70
 	VZEROUPPER
 	RET
 
@@ -12235,7 +9946,7 @@ TEXT ·quantizeQ6_KAVXVNNI(SB), $0-24
 	VMOVUPS lanes8_42fe0000<>+0(SB), Y0
 	MOVQ    chunks+16(FP), DX
 
-chunk54:
+chunk72:
 	VMOVUPS     lanes8_7fffffff<>+0(SB), Y4
 	VMOVUPS     (CX), Y1
 	VPAND       Y4, Y1, Y1
@@ -12295,7 +10006,7 @@ chunk54:
 	ADDQ        $+128, CX
 	ADDQ        $+192, AX
 	DECQ        DX
-	JNZ         chunk54
+	JNZ         chunk72
 	VZEROUPPER
 	RET
 
@@ -12314,657 +10025,10 @@ TEXT ·multiplyQ6_KAVXVNNI(SB), $1376-48
 	MOVQ    group+24(FP), DX
 	LEAQ    31(SP), BX
 	ANDQ    $-32, BX
-	MOVQ    blocks+32(FP), SI
-	MOVQ    tokens+40(FP), DI
-	CMPQ    DI, $+1
-	JA      over1
+	MOVQ    tokens+40(FP), SI
+	MOVQ    blocks+32(FP), DI
 
-block55:
-	VCVTPH2PS  (AX), Y1
-	VMOVUPS    Y1, 64(BX)
-	VMOVUPS    32(AX), Y1
-	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 128(BX)
-	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 192(BX)
-	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 256(BX)
-	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
-	VPSRAD     $0x18, Y1, Y1
-	VCVTDQ2PS  Y1, Y1
-	VMOVUPS    Y1, 320(BX)
-	VMOVUPS    96(AX), Y1
-	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 384(BX)
-	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 448(BX)
-	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 512(BX)
-	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
-	VPSRAD     $0x18, Y1, Y1
-	VCVTDQ2PS  Y1, Y1
-	VMOVUPS    Y1, 576(BX)
-	VMOVUPS    160(AX), Y1
-	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 640(BX)
-	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 704(BX)
-	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 768(BX)
-	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
-	VPSRAD     $0x18, Y1, Y1
-	VCVTDQ2PS  Y1, Y1
-	VMOVUPS    Y1, 832(BX)
-	VMOVUPS    224(AX), Y1
-	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 896(BX)
-	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 960(BX)
-	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 1024(BX)
-	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
-	VPSRAD     $0x18, Y1, Y1
-	VCVTDQ2PS  Y1, Y1
-	VMOVUPS    Y1, 1088(BX)
-	VCVTPH2PS  16(AX), Y1
-	VMOVUPS    Y1, 96(BX)
-	VMOVUPS    64(AX), Y1
-	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 160(BX)
-	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 224(BX)
-	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 288(BX)
-	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
-	VPSRAD     $0x18, Y1, Y1
-	VCVTDQ2PS  Y1, Y1
-	VMOVUPS    Y1, 352(BX)
-	VMOVUPS    128(AX), Y1
-	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 416(BX)
-	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 480(BX)
-	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 544(BX)
-	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
-	VPSRAD     $0x18, Y1, Y1
-	VCVTDQ2PS  Y1, Y1
-	VMOVUPS    Y1, 608(BX)
-	VMOVUPS    192(AX), Y1
-	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 672(BX)
-	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 736(BX)
-	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 800(BX)
-	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
-	VPSRAD     $0x18, Y1, Y1
-	VCVTDQ2PS  Y1, Y1
-	VMOVUPS    Y1, 864(BX)
-	VMOVUPS    256(AX), Y1
-	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 928(BX)
-	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 992(BX)
-	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 1056(BX)
-	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
-	VPSRAD     $0x18, Y1, Y1
-	VCVTDQ2PS  Y1, Y1
-	VMOVUPS    Y1, 1120(BX)
-	PREFETCHT0 2048(AX)
-	PREFETCHT0 2112(AX)
-	PREFETCHT0 2176(AX)
-	PREFETCHT0 2240(AX)
-	PREFETCHT0 2304(AX)
-	ADDQ       $+288, AX
-	LEAQ       128(BX), DI
-	VXORPS     Y2, Y2, Y2
-	VMOVUPS    Y2, Y1
-	VMOVUPS    Y2, Y2
-	MOVQ       $+8, R8
-
-chunk56:
-	VBROADCASTSS (DX), Y3
-	VMOVUPS      (AX), Y5
-	VPAND        Y0, Y5, Y5
-	VBROADCASTSS 40(DX), Y6
-	VMOVAPS      Y6, Y4
-	LONG $0x5055e2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm3, %ymm5, %ymm4
-	VMOVUPS      32(AX), Y5
-	VPAND        Y0, Y5, Y5
-	VMOVAPS      Y6, Y6
-	LONG $0x5055e2c4; BYTE $0xf3 // {vex} vpdpbusd %ymm3, %ymm5, %ymm6
-	VBROADCASTSS 4(DX), Y3
-	VMOVUPS      64(AX), Y5
-	VPAND        Y0, Y5, Y5
-	LONG $0x5055e2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm3, %ymm5, %ymm4
-	VMOVUPS      96(AX), Y5
-	VPAND        Y0, Y5, Y5
-	LONG $0x5055e2c4; BYTE $0xf3 // {vex} vpdpbusd %ymm3, %ymm5, %ymm6
-	VBROADCASTSS 8(DX), Y3
-	VMOVUPS      128(AX), Y5
-	VPAND        Y0, Y5, Y5
-	LONG $0x5055e2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm3, %ymm5, %ymm4
-	VMOVUPS      160(AX), Y5
-	VPAND        Y0, Y5, Y5
-	LONG $0x5055e2c4; BYTE $0xf3 // {vex} vpdpbusd %ymm3, %ymm5, %ymm6
-	VBROADCASTSS 12(DX), Y3
-	VMOVUPS      192(AX), Y5
-	VPAND        Y0, Y5, Y5
-	LONG $0x5055e2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm3, %ymm5, %ymm4
-	VMOVUPS      224(AX), Y5
-	VPAND        Y0, Y5, Y5
-	LONG $0x5055e2c4; BYTE $0xf3 // {vex} vpdpbusd %ymm3, %ymm5, %ymm6
-	VBROADCASTSS 32(DX), Y3
-	VCVTDQ2PS    Y4, Y4
-	VMOVUPS      (DI), Y5
-	VMULPS       Y5, Y4, Y4
-	VFMADD231PS  Y4, Y3, Y1
-	VCVTDQ2PS    Y6, Y6
-	VMOVUPS      32(DI), Y4
-	VMULPS       Y4, Y6, Y6
-	VFMADD231PS  Y6, Y3, Y2
-	VBROADCASTSS 16(DX), Y3
-	VMOVUPS      256(AX), Y5
-	VPAND        Y0, Y5, Y5
-	VBROADCASTSS 44(DX), Y6
-	VMOVAPS      Y6, Y4
-	LONG $0x5055e2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm3, %ymm5, %ymm4
-	VMOVUPS      288(AX), Y5
-	VPAND        Y0, Y5, Y5
-	VMOVAPS      Y6, Y6
-	LONG $0x5055e2c4; BYTE $0xf3 // {vex} vpdpbusd %ymm3, %ymm5, %ymm6
-	VBROADCASTSS 20(DX), Y3
-	VMOVUPS      320(AX), Y5
-	VPAND        Y0, Y5, Y5
-	LONG $0x5055e2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm3, %ymm5, %ymm4
-	VMOVUPS      352(AX), Y5
-	VPAND        Y0, Y5, Y5
-	LONG $0x5055e2c4; BYTE $0xf3 // {vex} vpdpbusd %ymm3, %ymm5, %ymm6
-	VBROADCASTSS 24(DX), Y3
-	VMOVUPS      (AX), Y5
-	VPSRLD       $0x06, Y5, Y5
-	VPAND        lanes8_03030303<>+0(SB), Y5, Y5
-	VMOVUPS      64(AX), Y7
-	VPSRLD       $0x04, Y7, Y7
-	VPAND        lanes8_0c0c0c0c<>+0(SB), Y7, Y7
-	VPOR         Y7, Y5, Y5
-	VMOVUPS      128(AX), Y7
-	VPSRLD       $0x02, Y7, Y7
-	VPAND        lanes8_30303030<>+0(SB), Y7, Y7
-	VPOR         Y7, Y5, Y5
-	LONG $0x5055e2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm3, %ymm5, %ymm4
-	VMOVUPS      32(AX), Y5
-	VPSRLD       $0x06, Y5, Y5
-	VPAND        lanes8_03030303<>+0(SB), Y5, Y5
-	VMOVUPS      96(AX), Y7
-	VPSRLD       $0x04, Y7, Y7
-	VPAND        lanes8_0c0c0c0c<>+0(SB), Y7, Y7
-	VPOR         Y7, Y5, Y5
-	VMOVUPS      160(AX), Y7
-	VPSRLD       $0x02, Y7, Y7
-	VPAND        lanes8_30303030<>+0(SB), Y7, Y7
-	VPOR         Y7, Y5, Y5
-	LONG $0x5055e2c4; BYTE $0xf3 // {vex} vpdpbusd %ymm3, %ymm5, %ymm6
-	VBROADCASTSS 28(DX), Y3
-	VMOVUPS      192(AX), Y5
-	VPSRLD       $0x06, Y5, Y5
-	VPAND        lanes8_03030303<>+0(SB), Y5, Y5
-	VMOVUPS      256(AX), Y7
-	VPSRLD       $0x04, Y7, Y7
-	VPAND        lanes8_0c0c0c0c<>+0(SB), Y7, Y7
-	VPOR         Y7, Y5, Y5
-	VMOVUPS      320(AX), Y7
-	VPSRLD       $0x02, Y7, Y7
-	VPAND        lanes8_30303030<>+0(SB), Y7, Y7
-	VPOR         Y7, Y5, Y5
-	LONG $0x5055e2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm3, %ymm5, %ymm4
-	VMOVUPS      224(AX), Y5
-	VPSRLD       $0x06, Y5, Y5
-	VPAND        lanes8_03030303<>+0(SB), Y5, Y5
-	VMOVUPS      288(AX), Y7
-	VPSRLD       $0x04, Y7, Y7
-	VPAND        lanes8_0c0c0c0c<>+0(SB), Y7, Y7
-	VPOR         Y7, Y5, Y5
-	VMOVUPS      352(AX), Y7
-	VPSRLD       $0x02, Y7, Y7
-	VPAND        lanes8_30303030<>+0(SB), Y7, Y7
-	VPOR         Y7, Y5, Y5
-	LONG $0x5055e2c4; BYTE $0xf3 // {vex} vpdpbusd %ymm3, %ymm5, %ymm6
-	VBROADCASTSS 36(DX), Y3
-	VCVTDQ2PS    Y4, Y4
-	VMOVUPS      64(DI), Y5
-	VMULPS       Y5, Y4, Y4
-	VFMADD231PS  Y4, Y3, Y1
-	VCVTDQ2PS    Y6, Y6
-	VMOVUPS      96(DI), Y4
-	VMULPS       Y4, Y6, Y6
-	VFMADD231PS  Y6, Y3, Y2
-	PREFETCHT0   2048(AX)
-	PREFETCHT0   2112(AX)
-	PREFETCHT0   2176(AX)
-	PREFETCHT0   2240(AX)
-	PREFETCHT0   2304(AX)
-	PREFETCHT0   2368(AX)
-	ADDQ         $+384, AX
-	ADDQ         $+192, DX
-	ADDQ         $+128, DI
-	DECQ         R8
-	JNZ          chunk56
-	VMOVUPS      (CX), Y3
-	VMOVUPS      64(BX), Y4
-	VFMADD231PS  Y1, Y4, Y3
-	VMOVUPS      32(CX), Y1
-	VMOVUPS      96(BX), Y4
-	VFMADD231PS  Y2, Y4, Y1
-	VMOVUPS      Y3, (CX)
-	VMOVUPS      Y1, 32(CX)
-	DECQ         SI
-	JNZ          block55
-	VZEROUPPER
-	RET
-
-over1:
-	CMPQ DI, $+2
-	JA   over2
-
-block57:
-	VCVTPH2PS  (AX), Y1
-	VMOVUPS    Y1, 128(BX)
-	VMOVUPS    32(AX), Y1
-	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 192(BX)
-	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 256(BX)
-	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 320(BX)
-	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
-	VPSRAD     $0x18, Y1, Y1
-	VCVTDQ2PS  Y1, Y1
-	VMOVUPS    Y1, 384(BX)
-	VMOVUPS    96(AX), Y1
-	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 448(BX)
-	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 512(BX)
-	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 576(BX)
-	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
-	VPSRAD     $0x18, Y1, Y1
-	VCVTDQ2PS  Y1, Y1
-	VMOVUPS    Y1, 640(BX)
-	VMOVUPS    160(AX), Y1
-	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 704(BX)
-	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 768(BX)
-	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 832(BX)
-	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
-	VPSRAD     $0x18, Y1, Y1
-	VCVTDQ2PS  Y1, Y1
-	VMOVUPS    Y1, 896(BX)
-	VMOVUPS    224(AX), Y1
-	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 960(BX)
-	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 1024(BX)
-	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 1088(BX)
-	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
-	VPSRAD     $0x18, Y1, Y1
-	VCVTDQ2PS  Y1, Y1
-	VMOVUPS    Y1, 1152(BX)
-	VCVTPH2PS  16(AX), Y1
-	VMOVUPS    Y1, 160(BX)
-	VMOVUPS    64(AX), Y1
-	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 224(BX)
-	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 288(BX)
-	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 352(BX)
-	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
-	VPSRAD     $0x18, Y1, Y1
-	VCVTDQ2PS  Y1, Y1
-	VMOVUPS    Y1, 416(BX)
-	VMOVUPS    128(AX), Y1
-	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 480(BX)
-	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 544(BX)
-	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 608(BX)
-	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
-	VPSRAD     $0x18, Y1, Y1
-	VCVTDQ2PS  Y1, Y1
-	VMOVUPS    Y1, 672(BX)
-	VMOVUPS    192(AX), Y1
-	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 736(BX)
-	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 800(BX)
-	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 864(BX)
-	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
-	VPSRAD     $0x18, Y1, Y1
-	VCVTDQ2PS  Y1, Y1
-	VMOVUPS    Y1, 928(BX)
-	VMOVUPS    256(AX), Y1
-	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 992(BX)
-	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 1056(BX)
-	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 1120(BX)
-	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
-	VPSRAD     $0x18, Y1, Y1
-	VCVTDQ2PS  Y1, Y1
-	VMOVUPS    Y1, 1184(BX)
-	PREFETCHT0 2048(AX)
-	PREFETCHT0 2112(AX)
-	PREFETCHT0 2176(AX)
-	PREFETCHT0 2240(AX)
-	PREFETCHT0 2304(AX)
-	ADDQ       $+288, AX
-	LEAQ       192(BX), DI
-	VXORPS     Y4, Y4, Y4
-	VMOVUPS    Y4, Y1
-	VMOVUPS    Y4, Y2
-	VMOVUPS    Y4, Y3
-	VMOVUPS    Y4, Y4
-	MOVQ       $+8, R8
-
-chunk58:
-	VBROADCASTSS (DX), Y5
-	VMOVUPS      (AX), Y7
-	VPAND        Y0, Y7, Y7
-	VBROADCASTSS 40(DX), Y8
-	VMOVAPS      Y8, Y6
-	LONG $0x5045e2c4; BYTE $0xf5 // {vex} vpdpbusd %ymm5, %ymm7, %ymm6
-	VMOVUPS      32(AX), Y9
-	VPAND        Y0, Y9, Y9
-	VMOVAPS      Y8, Y8
-	LONG $0x503562c4; BYTE $0xc5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm8
-	VBROADCASTSS 48(DX), Y5
-	VBROADCASTSS 88(DX), Y11
-	VMOVAPS      Y11, Y10
-	LONG $0x504562c4; BYTE $0xd5 // {vex} vpdpbusd %ymm5, %ymm7, %ymm10
-	VMOVAPS      Y11, Y7
-	LONG $0x5035e2c4; BYTE $0xfd // {vex} vpdpbusd %ymm5, %ymm9, %ymm7
-	VBROADCASTSS 4(DX), Y5
-	VMOVUPS      64(AX), Y9
-	VPAND        Y0, Y9, Y9
-	LONG $0x5035e2c4; BYTE $0xf5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm6
-	VMOVUPS      96(AX), Y11
-	VPAND        Y0, Y11, Y11
-	LONG $0x502562c4; BYTE $0xc5 // {vex} vpdpbusd %ymm5, %ymm11, %ymm8
-	VBROADCASTSS 52(DX), Y5
-	LONG $0x503562c4; BYTE $0xd5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm10
-	LONG $0x5025e2c4; BYTE $0xfd // {vex} vpdpbusd %ymm5, %ymm11, %ymm7
-	VBROADCASTSS 8(DX), Y5
-	VMOVUPS      128(AX), Y9
-	VPAND        Y0, Y9, Y9
-	LONG $0x5035e2c4; BYTE $0xf5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm6
-	VMOVUPS      160(AX), Y11
-	VPAND        Y0, Y11, Y11
-	LONG $0x502562c4; BYTE $0xc5 // {vex} vpdpbusd %ymm5, %ymm11, %ymm8
-	VBROADCASTSS 56(DX), Y5
-	LONG $0x503562c4; BYTE $0xd5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm10
-	LONG $0x5025e2c4; BYTE $0xfd // {vex} vpdpbusd %ymm5, %ymm11, %ymm7
-	VBROADCASTSS 12(DX), Y5
-	VMOVUPS      192(AX), Y9
-	VPAND        Y0, Y9, Y9
-	LONG $0x5035e2c4; BYTE $0xf5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm6
-	VMOVUPS      224(AX), Y11
-	VPAND        Y0, Y11, Y11
-	LONG $0x502562c4; BYTE $0xc5 // {vex} vpdpbusd %ymm5, %ymm11, %ymm8
-	VBROADCASTSS 60(DX), Y5
-	LONG $0x503562c4; BYTE $0xd5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm10
-	LONG $0x5025e2c4; BYTE $0xfd // {vex} vpdpbusd %ymm5, %ymm11, %ymm7
-	VBROADCASTSS 32(DX), Y5
-	VCVTDQ2PS    Y6, Y6
-	VMOVUPS      (DI), Y9
-	VMULPS       Y9, Y6, Y6
-	VFMADD231PS  Y6, Y5, Y1
-	VCVTDQ2PS    Y8, Y8
-	VMOVUPS      32(DI), Y6
-	VMULPS       Y6, Y8, Y8
-	VFMADD231PS  Y8, Y5, Y2
-	VBROADCASTSS 80(DX), Y5
-	VCVTDQ2PS    Y10, Y10
-	VMULPS       Y9, Y10, Y10
-	VFMADD231PS  Y10, Y5, Y3
-	VCVTDQ2PS    Y7, Y7
-	VMULPS       Y6, Y7, Y7
-	VFMADD231PS  Y7, Y5, Y4
-	VBROADCASTSS 16(DX), Y5
-	VMOVUPS      256(AX), Y7
-	VPAND        Y0, Y7, Y7
-	VBROADCASTSS 44(DX), Y8
-	VMOVAPS      Y8, Y6
-	LONG $0x5045e2c4; BYTE $0xf5 // {vex} vpdpbusd %ymm5, %ymm7, %ymm6
-	VMOVUPS      288(AX), Y9
-	VPAND        Y0, Y9, Y9
-	VMOVAPS      Y8, Y8
-	LONG $0x503562c4; BYTE $0xc5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm8
-	VBROADCASTSS 64(DX), Y5
-	VBROADCASTSS 92(DX), Y11
-	VMOVAPS      Y11, Y10
-	LONG $0x504562c4; BYTE $0xd5 // {vex} vpdpbusd %ymm5, %ymm7, %ymm10
-	VMOVAPS      Y11, Y7
-	LONG $0x5035e2c4; BYTE $0xfd // {vex} vpdpbusd %ymm5, %ymm9, %ymm7
-	VBROADCASTSS 20(DX), Y5
-	VMOVUPS      320(AX), Y9
-	VPAND        Y0, Y9, Y9
-	LONG $0x5035e2c4; BYTE $0xf5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm6
-	VMOVUPS      352(AX), Y11
-	VPAND        Y0, Y11, Y11
-	LONG $0x502562c4; BYTE $0xc5 // {vex} vpdpbusd %ymm5, %ymm11, %ymm8
-	VBROADCASTSS 68(DX), Y5
-	LONG $0x503562c4; BYTE $0xd5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm10
-	LONG $0x5025e2c4; BYTE $0xfd // {vex} vpdpbusd %ymm5, %ymm11, %ymm7
-	VBROADCASTSS 24(DX), Y5
-	VMOVUPS      (AX), Y9
-	VPSRLD       $0x06, Y9, Y9
-	VPAND        lanes8_03030303<>+0(SB), Y9, Y9
-	VMOVUPS      64(AX), Y11
-	VPSRLD       $0x04, Y11, Y11
-	VPAND        lanes8_0c0c0c0c<>+0(SB), Y11, Y11
-	VPOR         Y11, Y9, Y9
-	VMOVUPS      128(AX), Y11
-	VPSRLD       $0x02, Y11, Y11
-	VPAND        lanes8_30303030<>+0(SB), Y11, Y11
-	VPOR         Y11, Y9, Y9
-	LONG $0x5035e2c4; BYTE $0xf5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm6
-	VMOVUPS      32(AX), Y11
-	VPSRLD       $0x06, Y11, Y11
-	VPAND        lanes8_03030303<>+0(SB), Y11, Y11
-	VMOVUPS      96(AX), Y12
-	VPSRLD       $0x04, Y12, Y12
-	VPAND        lanes8_0c0c0c0c<>+0(SB), Y12, Y12
-	VPOR         Y12, Y11, Y11
-	VMOVUPS      160(AX), Y12
-	VPSRLD       $0x02, Y12, Y12
-	VPAND        lanes8_30303030<>+0(SB), Y12, Y12
-	VPOR         Y12, Y11, Y11
-	LONG $0x502562c4; BYTE $0xc5 // {vex} vpdpbusd %ymm5, %ymm11, %ymm8
-	VBROADCASTSS 72(DX), Y5
-	LONG $0x503562c4; BYTE $0xd5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm10
-	LONG $0x5025e2c4; BYTE $0xfd // {vex} vpdpbusd %ymm5, %ymm11, %ymm7
-	VBROADCASTSS 28(DX), Y5
-	VMOVUPS      192(AX), Y9
-	VPSRLD       $0x06, Y9, Y9
-	VPAND        lanes8_03030303<>+0(SB), Y9, Y9
-	VMOVUPS      256(AX), Y11
-	VPSRLD       $0x04, Y11, Y11
-	VPAND        lanes8_0c0c0c0c<>+0(SB), Y11, Y11
-	VPOR         Y11, Y9, Y9
-	VMOVUPS      320(AX), Y11
-	VPSRLD       $0x02, Y11, Y11
-	VPAND        lanes8_30303030<>+0(SB), Y11, Y11
-	VPOR         Y11, Y9, Y9
-	LONG $0x5035e2c4; BYTE $0xf5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm6
-	VMOVUPS      224(AX), Y11
-	VPSRLD       $0x06, Y11, Y11
-	VPAND        lanes8_03030303<>+0(SB), Y11, Y11
-	VMOVUPS      288(AX), Y12
-	VPSRLD       $0x04, Y12, Y12
-	VPAND        lanes8_0c0c0c0c<>+0(SB), Y12, Y12
-	VPOR         Y12, Y11, Y11
-	VMOVUPS      352(AX), Y12
-	VPSRLD       $0x02, Y12, Y12
-	VPAND        lanes8_30303030<>+0(SB), Y12, Y12
-	VPOR         Y12, Y11, Y11
-	LONG $0x502562c4; BYTE $0xc5 // {vex} vpdpbusd %ymm5, %ymm11, %ymm8
-	VBROADCASTSS 76(DX), Y5
-	LONG $0x503562c4; BYTE $0xd5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm10
-	LONG $0x5025e2c4; BYTE $0xfd // {vex} vpdpbusd %ymm5, %ymm11, %ymm7
-	VBROADCASTSS 36(DX), Y5
-	VCVTDQ2PS    Y6, Y6
-	VMOVUPS      64(DI), Y9
-	VMULPS       Y9, Y6, Y6
-	VFMADD231PS  Y6, Y5, Y1
-	VCVTDQ2PS    Y8, Y8
-	VMOVUPS      96(DI), Y6
-	VMULPS       Y6, Y8, Y8
-	VFMADD231PS  Y8, Y5, Y2
-	VBROADCASTSS 84(DX), Y5
-	VCVTDQ2PS    Y10, Y10
-	VMULPS       Y9, Y10, Y10
-	VFMADD231PS  Y10, Y5, Y3
-	VCVTDQ2PS    Y7, Y7
-	VMULPS       Y6, Y7, Y7
-	VFMADD231PS  Y7, Y5, Y4
-	PREFETCHT0   2048(AX)
-	PREFETCHT0   2112(AX)
-	PREFETCHT0   2176(AX)
-	PREFETCHT0   2240(AX)
-	PREFETCHT0   2304(AX)
-	PREFETCHT0   2368(AX)
-	ADDQ         $+384, AX
-	ADDQ         $+192, DX
-	ADDQ         $+128, DI
-	DECQ         R8
-	JNZ          chunk58
-	VMOVUPS      (CX), Y5
-	VMOVUPS      128(BX), Y6
-	VFMADD231PS  Y1, Y6, Y5
-	VMOVUPS      32(CX), Y1
-	VMOVUPS      160(BX), Y7
-	VFMADD231PS  Y2, Y7, Y1
-	VMOVUPS      256(CX), Y2
-	VFMADD231PS  Y3, Y6, Y2
-	VMOVUPS      288(CX), Y3
-	VFMADD231PS  Y4, Y7, Y3
-	VMOVUPS      Y5, (CX)
-	VMOVUPS      Y1, 32(CX)
-	VMOVUPS      Y2, 256(CX)
-	VMOVUPS      Y3, 288(CX)
-	DECQ         SI
-	JNZ          block57
-	VZEROUPPER
-	RET
-
-over2:
-block59:
+block73:
 	VCVTPH2PS  (AX), Y1
 	VMOVUPS    Y1, 256(BX)
 	VMOVUPS    32(AX), Y1
@@ -13111,19 +10175,365 @@ block59:
 	PREFETCHT0 2240(AX)
 	PREFETCHT0 2304(AX)
 	ADDQ       $+288, AX
-	LEAQ       320(BX), DI
-	VXORPS     Y1, Y1, Y1
-	VMOVUPS    Y1, (BX)
-	VMOVUPS    Y1, 32(BX)
-	VMOVUPS    Y1, 64(BX)
-	VMOVUPS    Y1, 96(BX)
-	VMOVUPS    Y1, 128(BX)
-	VMOVUPS    Y1, 160(BX)
-	VMOVUPS    Y1, 192(BX)
-	VMOVUPS    Y1, 224(BX)
-	MOVQ       $+8, R8
+	CMPQ       SI, $+1
+	JA         more75
+	LEAQ       320(BX), R8
+	VXORPS     Y2, Y2, Y2
+	VMOVUPS    Y2, Y1
+	VMOVUPS    Y2, Y2
+	MOVQ       $+8, R9
 
-chunk60:
+chunk76:
+	VBROADCASTSS (DX), Y3
+	VMOVUPS      (AX), Y5
+	VPAND        Y0, Y5, Y5
+	VBROADCASTSS 40(DX), Y6
+	VMOVAPS      Y6, Y4
+	LONG $0x5055e2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm3, %ymm5, %ymm4
+	VMOVUPS      32(AX), Y5
+	VPAND        Y0, Y5, Y5
+	VMOVAPS      Y6, Y6
+	LONG $0x5055e2c4; BYTE $0xf3 // {vex} vpdpbusd %ymm3, %ymm5, %ymm6
+	VBROADCASTSS 4(DX), Y3
+	VMOVUPS      64(AX), Y5
+	VPAND        Y0, Y5, Y5
+	LONG $0x5055e2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm3, %ymm5, %ymm4
+	VMOVUPS      96(AX), Y5
+	VPAND        Y0, Y5, Y5
+	LONG $0x5055e2c4; BYTE $0xf3 // {vex} vpdpbusd %ymm3, %ymm5, %ymm6
+	VBROADCASTSS 8(DX), Y3
+	VMOVUPS      128(AX), Y5
+	VPAND        Y0, Y5, Y5
+	LONG $0x5055e2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm3, %ymm5, %ymm4
+	VMOVUPS      160(AX), Y5
+	VPAND        Y0, Y5, Y5
+	LONG $0x5055e2c4; BYTE $0xf3 // {vex} vpdpbusd %ymm3, %ymm5, %ymm6
+	VBROADCASTSS 12(DX), Y3
+	VMOVUPS      192(AX), Y5
+	VPAND        Y0, Y5, Y5
+	LONG $0x5055e2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm3, %ymm5, %ymm4
+	VMOVUPS      224(AX), Y5
+	VPAND        Y0, Y5, Y5
+	LONG $0x5055e2c4; BYTE $0xf3 // {vex} vpdpbusd %ymm3, %ymm5, %ymm6
+	VBROADCASTSS 32(DX), Y3
+	VCVTDQ2PS    Y4, Y4
+	VMOVUPS      (R8), Y5
+	VMULPS       Y5, Y4, Y4
+	VFMADD231PS  Y4, Y3, Y1
+	VCVTDQ2PS    Y6, Y6
+	VMOVUPS      32(R8), Y4
+	VMULPS       Y4, Y6, Y6
+	VFMADD231PS  Y6, Y3, Y2
+	VBROADCASTSS 16(DX), Y3
+	VMOVUPS      256(AX), Y5
+	VPAND        Y0, Y5, Y5
+	VBROADCASTSS 44(DX), Y6
+	VMOVAPS      Y6, Y4
+	LONG $0x5055e2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm3, %ymm5, %ymm4
+	VMOVUPS      288(AX), Y5
+	VPAND        Y0, Y5, Y5
+	VMOVAPS      Y6, Y6
+	LONG $0x5055e2c4; BYTE $0xf3 // {vex} vpdpbusd %ymm3, %ymm5, %ymm6
+	VBROADCASTSS 20(DX), Y3
+	VMOVUPS      320(AX), Y5
+	VPAND        Y0, Y5, Y5
+	LONG $0x5055e2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm3, %ymm5, %ymm4
+	VMOVUPS      352(AX), Y5
+	VPAND        Y0, Y5, Y5
+	LONG $0x5055e2c4; BYTE $0xf3 // {vex} vpdpbusd %ymm3, %ymm5, %ymm6
+	VBROADCASTSS 24(DX), Y3
+	VMOVUPS      (AX), Y5
+	VPSRLD       $0x06, Y5, Y5
+	VPAND        lanes8_03030303<>+0(SB), Y5, Y5
+	VMOVUPS      64(AX), Y7
+	VPSRLD       $0x04, Y7, Y7
+	VPAND        lanes8_0c0c0c0c<>+0(SB), Y7, Y7
+	VPOR         Y7, Y5, Y5
+	VMOVUPS      128(AX), Y7
+	VPSRLD       $0x02, Y7, Y7
+	VPAND        lanes8_30303030<>+0(SB), Y7, Y7
+	VPOR         Y7, Y5, Y5
+	LONG $0x5055e2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm3, %ymm5, %ymm4
+	VMOVUPS      32(AX), Y5
+	VPSRLD       $0x06, Y5, Y5
+	VPAND        lanes8_03030303<>+0(SB), Y5, Y5
+	VMOVUPS      96(AX), Y7
+	VPSRLD       $0x04, Y7, Y7
+	VPAND        lanes8_0c0c0c0c<>+0(SB), Y7, Y7
+	VPOR         Y7, Y5, Y5
+	VMOVUPS      160(AX), Y7
+	VPSRLD       $0x02, Y7, Y7
+	VPAND        lanes8_30303030<>+0(SB), Y7, Y7
+	VPOR         Y7, Y5, Y5
+	LONG $0x5055e2c4; BYTE $0xf3 // {vex} vpdpbusd %ymm3, %ymm5, %ymm6
+	VBROADCASTSS 28(DX), Y3
+	VMOVUPS      192(AX), Y5
+	VPSRLD       $0x06, Y5, Y5
+	VPAND        lanes8_03030303<>+0(SB), Y5, Y5
+	VMOVUPS      256(AX), Y7
+	VPSRLD       $0x04, Y7, Y7
+	VPAND        lanes8_0c0c0c0c<>+0(SB), Y7, Y7
+	VPOR         Y7, Y5, Y5
+	VMOVUPS      320(AX), Y7
+	VPSRLD       $0x02, Y7, Y7
+	VPAND        lanes8_30303030<>+0(SB), Y7, Y7
+	VPOR         Y7, Y5, Y5
+	LONG $0x5055e2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm3, %ymm5, %ymm4
+	VMOVUPS      224(AX), Y5
+	VPSRLD       $0x06, Y5, Y5
+	VPAND        lanes8_03030303<>+0(SB), Y5, Y5
+	VMOVUPS      288(AX), Y7
+	VPSRLD       $0x04, Y7, Y7
+	VPAND        lanes8_0c0c0c0c<>+0(SB), Y7, Y7
+	VPOR         Y7, Y5, Y5
+	VMOVUPS      352(AX), Y7
+	VPSRLD       $0x02, Y7, Y7
+	VPAND        lanes8_30303030<>+0(SB), Y7, Y7
+	VPOR         Y7, Y5, Y5
+	LONG $0x5055e2c4; BYTE $0xf3 // {vex} vpdpbusd %ymm3, %ymm5, %ymm6
+	VBROADCASTSS 36(DX), Y3
+	VCVTDQ2PS    Y4, Y4
+	VMOVUPS      64(R8), Y5
+	VMULPS       Y5, Y4, Y4
+	VFMADD231PS  Y4, Y3, Y1
+	VCVTDQ2PS    Y6, Y6
+	VMOVUPS      96(R8), Y4
+	VMULPS       Y4, Y6, Y6
+	VFMADD231PS  Y6, Y3, Y2
+	PREFETCHT0   2048(AX)
+	PREFETCHT0   2112(AX)
+	PREFETCHT0   2176(AX)
+	PREFETCHT0   2240(AX)
+	PREFETCHT0   2304(AX)
+	PREFETCHT0   2368(AX)
+	ADDQ         $+384, AX
+	ADDQ         $+192, DX
+	ADDQ         $+128, R8
+	DECQ         R9
+	JNZ          chunk76
+	VMOVUPS      (CX), Y3
+	VMOVUPS      256(BX), Y4
+	VFMADD231PS  Y1, Y4, Y3
+	VMOVUPS      32(CX), Y1
+	VMOVUPS      288(BX), Y4
+	VFMADD231PS  Y2, Y4, Y1
+	VMOVUPS      Y3, (CX)
+	VMOVUPS      Y1, 32(CX)
+	JMP          done74
+
+more75:
+	CMPQ    SI, $+2
+	JA      more77
+	LEAQ    320(BX), R8
+	VXORPS  Y4, Y4, Y4
+	VMOVUPS Y4, Y1
+	VMOVUPS Y4, Y2
+	VMOVUPS Y4, Y3
+	VMOVUPS Y4, Y4
+	MOVQ    $+8, R9
+
+chunk78:
+	VBROADCASTSS (DX), Y5
+	VMOVUPS      (AX), Y7
+	VPAND        Y0, Y7, Y7
+	VBROADCASTSS 40(DX), Y8
+	VMOVAPS      Y8, Y6
+	LONG $0x5045e2c4; BYTE $0xf5 // {vex} vpdpbusd %ymm5, %ymm7, %ymm6
+	VMOVUPS      32(AX), Y9
+	VPAND        Y0, Y9, Y9
+	VMOVAPS      Y8, Y8
+	LONG $0x503562c4; BYTE $0xc5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm8
+	VBROADCASTSS 48(DX), Y5
+	VBROADCASTSS 88(DX), Y11
+	VMOVAPS      Y11, Y10
+	LONG $0x504562c4; BYTE $0xd5 // {vex} vpdpbusd %ymm5, %ymm7, %ymm10
+	VMOVAPS      Y11, Y7
+	LONG $0x5035e2c4; BYTE $0xfd // {vex} vpdpbusd %ymm5, %ymm9, %ymm7
+	VBROADCASTSS 4(DX), Y5
+	VMOVUPS      64(AX), Y9
+	VPAND        Y0, Y9, Y9
+	LONG $0x5035e2c4; BYTE $0xf5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm6
+	VMOVUPS      96(AX), Y11
+	VPAND        Y0, Y11, Y11
+	LONG $0x502562c4; BYTE $0xc5 // {vex} vpdpbusd %ymm5, %ymm11, %ymm8
+	VBROADCASTSS 52(DX), Y5
+	LONG $0x503562c4; BYTE $0xd5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm10
+	LONG $0x5025e2c4; BYTE $0xfd // {vex} vpdpbusd %ymm5, %ymm11, %ymm7
+	VBROADCASTSS 8(DX), Y5
+	VMOVUPS      128(AX), Y9
+	VPAND        Y0, Y9, Y9
+	LONG $0x5035e2c4; BYTE $0xf5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm6
+	VMOVUPS      160(AX), Y11
+	VPAND        Y0, Y11, Y11
+	LONG $0x502562c4; BYTE $0xc5 // {vex} vpdpbusd %ymm5, %ymm11, %ymm8
+	VBROADCASTSS 56(DX), Y5
+	LONG $0x503562c4; BYTE $0xd5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm10
+	LONG $0x5025e2c4; BYTE $0xfd // {vex} vpdpbusd %ymm5, %ymm11, %ymm7
+	VBROADCASTSS 12(DX), Y5
+	VMOVUPS      192(AX), Y9
+	VPAND        Y0, Y9, Y9
+	LONG $0x5035e2c4; BYTE $0xf5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm6
+	VMOVUPS      224(AX), Y11
+	VPAND        Y0, Y11, Y11
+	LONG $0x502562c4; BYTE $0xc5 // {vex} vpdpbusd %ymm5, %ymm11, %ymm8
+	VBROADCASTSS 60(DX), Y5
+	LONG $0x503562c4; BYTE $0xd5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm10
+	LONG $0x5025e2c4; BYTE $0xfd // {vex} vpdpbusd %ymm5, %ymm11, %ymm7
+	VBROADCASTSS 32(DX), Y5
+	VCVTDQ2PS    Y6, Y6
+	VMOVUPS      (R8), Y9
+	VMULPS       Y9, Y6, Y6
+	VFMADD231PS  Y6, Y5, Y1
+	VCVTDQ2PS    Y8, Y8
+	VMOVUPS      32(R8), Y6
+	VMULPS       Y6, Y8, Y8
+	VFMADD231PS  Y8, Y5, Y2
+	VBROADCASTSS 80(DX), Y5
+	VCVTDQ2PS    Y10, Y10
+	VMULPS       Y9, Y10, Y10
+	VFMADD231PS  Y10, Y5, Y3
+	VCVTDQ2PS    Y7, Y7
+	VMULPS       Y6, Y7, Y7
+	VFMADD231PS  Y7, Y5, Y4
+	VBROADCASTSS 16(DX), Y5
+	VMOVUPS      256(AX), Y7
+	VPAND        Y0, Y7, Y7
+	VBROADCASTSS 44(DX), Y8
+	VMOVAPS      Y8, Y6
+	LONG $0x5045e2c4; BYTE $0xf5 // {vex} vpdpbusd %ymm5, %ymm7, %ymm6
+	VMOVUPS      288(AX), Y9
+	VPAND        Y0, Y9, Y9
+	VMOVAPS      Y8, Y8
+	LONG $0x503562c4; BYTE $0xc5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm8
+	VBROADCASTSS 64(DX), Y5
+	VBROADCASTSS 92(DX), Y11
+	VMOVAPS      Y11, Y10
+	LONG $0x504562c4; BYTE $0xd5 // {vex} vpdpbusd %ymm5, %ymm7, %ymm10
+	VMOVAPS      Y11, Y7
+	LONG $0x5035e2c4; BYTE $0xfd // {vex} vpdpbusd %ymm5, %ymm9, %ymm7
+	VBROADCASTSS 20(DX), Y5
+	VMOVUPS      320(AX), Y9
+	VPAND        Y0, Y9, Y9
+	LONG $0x5035e2c4; BYTE $0xf5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm6
+	VMOVUPS      352(AX), Y11
+	VPAND        Y0, Y11, Y11
+	LONG $0x502562c4; BYTE $0xc5 // {vex} vpdpbusd %ymm5, %ymm11, %ymm8
+	VBROADCASTSS 68(DX), Y5
+	LONG $0x503562c4; BYTE $0xd5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm10
+	LONG $0x5025e2c4; BYTE $0xfd // {vex} vpdpbusd %ymm5, %ymm11, %ymm7
+	VBROADCASTSS 24(DX), Y5
+	VMOVUPS      (AX), Y9
+	VPSRLD       $0x06, Y9, Y9
+	VPAND        lanes8_03030303<>+0(SB), Y9, Y9
+	VMOVUPS      64(AX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        lanes8_0c0c0c0c<>+0(SB), Y11, Y11
+	VPOR         Y11, Y9, Y9
+	VMOVUPS      128(AX), Y11
+	VPSRLD       $0x02, Y11, Y11
+	VPAND        lanes8_30303030<>+0(SB), Y11, Y11
+	VPOR         Y11, Y9, Y9
+	LONG $0x5035e2c4; BYTE $0xf5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm6
+	VMOVUPS      32(AX), Y11
+	VPSRLD       $0x06, Y11, Y11
+	VPAND        lanes8_03030303<>+0(SB), Y11, Y11
+	VMOVUPS      96(AX), Y12
+	VPSRLD       $0x04, Y12, Y12
+	VPAND        lanes8_0c0c0c0c<>+0(SB), Y12, Y12
+	VPOR         Y12, Y11, Y11
+	VMOVUPS      160(AX), Y12
+	VPSRLD       $0x02, Y12, Y12
+	VPAND        lanes8_30303030<>+0(SB), Y12, Y12
+	VPOR         Y12, Y11, Y11
+	LONG $0x502562c4; BYTE $0xc5 // {vex} vpdpbusd %ymm5, %ymm11, %ymm8
+	VBROADCASTSS 72(DX), Y5
+	LONG $0x503562c4; BYTE $0xd5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm10
+	LONG $0x5025e2c4; BYTE $0xfd // {vex} vpdpbusd %ymm5, %ymm11, %ymm7
+	VBROADCASTSS 28(DX), Y5
+	VMOVUPS      192(AX), Y9
+	VPSRLD       $0x06, Y9, Y9
+	VPAND        lanes8_03030303<>+0(SB), Y9, Y9
+	VMOVUPS      256(AX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        lanes8_0c0c0c0c<>+0(SB), Y11, Y11
+	VPOR         Y11, Y9, Y9
+	VMOVUPS      320(AX), Y11
+	VPSRLD       $0x02, Y11, Y11
+	VPAND        lanes8_30303030<>+0(SB), Y11, Y11
+	VPOR         Y11, Y9, Y9
+	LONG $0x5035e2c4; BYTE $0xf5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm6
+	VMOVUPS      224(AX), Y11
+	VPSRLD       $0x06, Y11, Y11
+	VPAND        lanes8_03030303<>+0(SB), Y11, Y11
+	VMOVUPS      288(AX), Y12
+	VPSRLD       $0x04, Y12, Y12
+	VPAND        lanes8_0c0c0c0c<>+0(SB), Y12, Y12
+	VPOR         Y12, Y11, Y11
+	VMOVUPS      352(AX), Y12
+	VPSRLD       $0x02, Y12, Y12
+	VPAND        lanes8_30303030<>+0(SB), Y12, Y12
+	VPOR         Y12, Y11, Y11
+	LONG $0x502562c4; BYTE $0xc5 // {vex} vpdpbusd %ymm5, %ymm11, %ymm8
+	VBROADCASTSS 76(DX), Y5
+	LONG $0x503562c4; BYTE $0xd5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm10
+	LONG $0x5025e2c4; BYTE $0xfd // {vex} vpdpbusd %ymm5, %ymm11, %ymm7
+	VBROADCASTSS 36(DX), Y5
+	VCVTDQ2PS    Y6, Y6
+	VMOVUPS      64(R8), Y9
+	VMULPS       Y9, Y6, Y6
+	VFMADD231PS  Y6, Y5, Y1
+	VCVTDQ2PS    Y8, Y8
+	VMOVUPS      96(R8), Y6
+	VMULPS       Y6, Y8, Y8
+	VFMADD231PS  Y8, Y5, Y2
+	VBROADCASTSS 84(DX), Y5
+	VCVTDQ2PS    Y10, Y10
+	VMULPS       Y9, Y10, Y10
+	VFMADD231PS  Y10, Y5, Y3
+	VCVTDQ2PS    Y7, Y7
+	VMULPS       Y6, Y7, Y7
+	VFMADD231PS  Y7, Y5, Y4
+	PREFETCHT0   2048(AX)
+	PREFETCHT0   2112(AX)
+	PREFETCHT0   2176(AX)
+	PREFETCHT0   2240(AX)
+	PREFETCHT0   2304(AX)
+	PREFETCHT0   2368(AX)
+	ADDQ         $+384, AX
+	ADDQ         $+192, DX
+	ADDQ         $+128, R8
+	DECQ         R9
+	JNZ          chunk78
+	VMOVUPS      (CX), Y5
+	VMOVUPS      256(BX), Y6
+	VFMADD231PS  Y1, Y6, Y5
+	VMOVUPS      32(CX), Y1
+	VMOVUPS      288(BX), Y7
+	VFMADD231PS  Y2, Y7, Y1
+	VMOVUPS      256(CX), Y2
+	VFMADD231PS  Y3, Y6, Y2
+	VMOVUPS      288(CX), Y3
+	VFMADD231PS  Y4, Y7, Y3
+	VMOVUPS      Y5, (CX)
+	VMOVUPS      Y1, 32(CX)
+	VMOVUPS      Y2, 256(CX)
+	VMOVUPS      Y3, 288(CX)
+	JMP          done74
+
+more77:
+	LEAQ    320(BX), R8
+	VXORPS  Y1, Y1, Y1
+	VMOVUPS Y1, (BX)
+	VMOVUPS Y1, 32(BX)
+	VMOVUPS Y1, 64(BX)
+	VMOVUPS Y1, 96(BX)
+	VMOVUPS Y1, 128(BX)
+	VMOVUPS Y1, 160(BX)
+	VMOVUPS Y1, 192(BX)
+	VMOVUPS Y1, 224(BX)
+	MOVQ    $+8, R9
+
+chunk79:
 	VBROADCASTSS (DX), Y1
 	VMOVUPS      (AX), Y3
 	VPAND        Y0, Y3, Y3
@@ -13202,12 +10612,12 @@ chunk60:
 	LONG $0x5025e2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm3
 	VBROADCASTSS 32(DX), Y1
 	VCVTDQ2PS    Y2, Y2
-	VMOVUPS      (DI), Y5
+	VMOVUPS      (R8), Y5
 	VMULPS       Y5, Y2, Y2
 	VFMADD213PS  (BX), Y1, Y2
 	VMOVUPS      Y2, (BX)
 	VCVTDQ2PS    Y4, Y4
-	VMOVUPS      32(DI), Y2
+	VMOVUPS      32(R8), Y2
 	VMULPS       Y2, Y4, Y4
 	VFMADD213PS  32(BX), Y1, Y4
 	VMOVUPS      Y4, 32(BX)
@@ -13352,12 +10762,12 @@ chunk60:
 	LONG $0x5025e2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm3
 	VBROADCASTSS 36(DX), Y1
 	VCVTDQ2PS    Y2, Y2
-	VMOVUPS      64(DI), Y5
+	VMOVUPS      64(R8), Y5
 	VMULPS       Y5, Y2, Y2
 	VFMADD213PS  (BX), Y1, Y2
 	VMOVUPS      Y2, (BX)
 	VCVTDQ2PS    Y4, Y4
-	VMOVUPS      96(DI), Y2
+	VMOVUPS      96(R8), Y2
 	VMULPS       Y2, Y4, Y4
 	VFMADD213PS  32(BX), Y1, Y4
 	VMOVUPS      Y4, 32(BX)
@@ -13396,9 +10806,9 @@ chunk60:
 	PREFETCHT0   2368(AX)
 	ADDQ         $+384, AX
 	ADDQ         $+192, DX
-	ADDQ         $+128, DI
-	DECQ         R8
-	JNZ          chunk60
+	ADDQ         $+128, R8
+	DECQ         R9
+	JNZ          chunk79
 	VMOVUPS      (CX), Y1
 	VMOVUPS      256(BX), Y2
 	VFMADD231PS  (BX), Y2, Y1
@@ -13425,8 +10835,10 @@ chunk60:
 	VMOVUPS      Y8, 544(CX)
 	VMOVUPS      Y9, 768(CX)
 	VMOVUPS      Y2, 800(CX)
-	DECQ         SI
-	JNZ          block59
+
+done74:
+	DECQ DI
+	JNZ  block73
 	VZEROUPPER
 	RET
 
@@ -13462,615 +10874,204 @@ TEXT ·multiplyStrandsQ6_KAVXVNNI(SB), $4640-48
 	MOVQ    stride+40(FP), CX
 	LEAQ    (AX)(CX*1), DX
 	LEAQ    (DX)(CX*1), BX
-	LEAQ    (BX)(CX*1), CX
-	MOVQ    out+0(FP), SI
-	MOVQ    group+24(FP), DI
-	LEAQ    31(SP), R8
-	ANDQ    $-32, R8
-	MOVQ    blocks+32(FP), R9
+	LEAQ    (BX)(CX*1), SI
+	MOVQ    out+0(FP), DI
+	MOVQ    group+24(FP), R8
+	LEAQ    31(SP), R9
+	ANDQ    $-32, R9
+	MOVQ    blocks+32(FP), R10
 
-block61:
-	VCVTPH2PS  (AX), Y1
-	VMOVUPS    Y1, 256(R8)
-	VMOVUPS    32(AX), Y1
+block80:
+	LEAQ 256(R9), R11
+	LEAQ (AX), R12
+	MOVQ $+4, R13
+
+panel81:
+	VCVTPH2PS  (R12), Y1
+	VMOVUPS    Y1, (R11)
+	VMOVUPS    32(R12), Y1
 	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 320(R8)
+	VMOVUPS    Y2, 64(R11)
 	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 384(R8)
+	VMOVUPS    Y2, 128(R11)
 	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 448(R8)
+	VMOVUPS    Y2, 192(R11)
 	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
 	VPSRAD     $0x18, Y1, Y1
 	VCVTDQ2PS  Y1, Y1
-	VMOVUPS    Y1, 512(R8)
-	VMOVUPS    96(AX), Y1
+	VMOVUPS    Y1, 256(R11)
+	VMOVUPS    96(R12), Y1
 	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 576(R8)
+	VMOVUPS    Y2, 320(R11)
 	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 640(R8)
+	VMOVUPS    Y2, 384(R11)
 	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 704(R8)
+	VMOVUPS    Y2, 448(R11)
 	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
 	VPSRAD     $0x18, Y1, Y1
 	VCVTDQ2PS  Y1, Y1
-	VMOVUPS    Y1, 768(R8)
-	VMOVUPS    160(AX), Y1
+	VMOVUPS    Y1, 512(R11)
+	VMOVUPS    160(R12), Y1
 	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 832(R8)
+	VMOVUPS    Y2, 576(R11)
 	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 896(R8)
+	VMOVUPS    Y2, 640(R11)
 	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 960(R8)
+	VMOVUPS    Y2, 704(R11)
 	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
 	VPSRAD     $0x18, Y1, Y1
 	VCVTDQ2PS  Y1, Y1
-	VMOVUPS    Y1, 1024(R8)
-	VMOVUPS    224(AX), Y1
+	VMOVUPS    Y1, 768(R11)
+	VMOVUPS    224(R12), Y1
 	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 1088(R8)
+	VMOVUPS    Y2, 832(R11)
 	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 1152(R8)
+	VMOVUPS    Y2, 896(R11)
 	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 1216(R8)
+	VMOVUPS    Y2, 960(R11)
 	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
 	VPSRAD     $0x18, Y1, Y1
 	VCVTDQ2PS  Y1, Y1
-	VMOVUPS    Y1, 1280(R8)
-	VCVTPH2PS  16(AX), Y1
-	VMOVUPS    Y1, 288(R8)
-	VMOVUPS    64(AX), Y1
+	VMOVUPS    Y1, 1024(R11)
+	VCVTPH2PS  16(R12), Y1
+	VMOVUPS    Y1, 32(R11)
+	VMOVUPS    64(R12), Y1
 	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 352(R8)
+	VMOVUPS    Y2, 96(R11)
 	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 416(R8)
+	VMOVUPS    Y2, 160(R11)
 	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 480(R8)
+	VMOVUPS    Y2, 224(R11)
 	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
 	VPSRAD     $0x18, Y1, Y1
 	VCVTDQ2PS  Y1, Y1
-	VMOVUPS    Y1, 544(R8)
-	VMOVUPS    128(AX), Y1
+	VMOVUPS    Y1, 288(R11)
+	VMOVUPS    128(R12), Y1
 	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 608(R8)
+	VMOVUPS    Y2, 352(R11)
 	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 672(R8)
+	VMOVUPS    Y2, 416(R11)
 	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 736(R8)
+	VMOVUPS    Y2, 480(R11)
 	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
 	VPSRAD     $0x18, Y1, Y1
 	VCVTDQ2PS  Y1, Y1
-	VMOVUPS    Y1, 800(R8)
-	VMOVUPS    192(AX), Y1
+	VMOVUPS    Y1, 544(R11)
+	VMOVUPS    192(R12), Y1
 	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 864(R8)
+	VMOVUPS    Y2, 608(R11)
 	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 928(R8)
+	VMOVUPS    Y2, 672(R11)
 	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 992(R8)
+	VMOVUPS    Y2, 736(R11)
 	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
 	VPSRAD     $0x18, Y1, Y1
 	VCVTDQ2PS  Y1, Y1
-	VMOVUPS    Y1, 1056(R8)
-	VMOVUPS    256(AX), Y1
+	VMOVUPS    Y1, 800(R11)
+	VMOVUPS    256(R12), Y1
 	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 1120(R8)
+	VMOVUPS    Y2, 864(R11)
 	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 1184(R8)
+	VMOVUPS    Y2, 928(R11)
 	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 1248(R8)
+	VMOVUPS    Y2, 992(R11)
 	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
 	VPSRAD     $0x18, Y1, Y1
 	VCVTDQ2PS  Y1, Y1
-	VMOVUPS    Y1, 1312(R8)
+	VMOVUPS    Y1, 1056(R11)
+	ADDQ       CX, R12
+	ADDQ       $+1088, R11
+	DECQ       R13
+	JNZ        panel81
 	PREFETCHT0 256(AX)
 	PREFETCHT0 320(AX)
 	PREFETCHT0 384(AX)
 	PREFETCHT0 448(AX)
 	PREFETCHT0 512(AX)
 	ADDQ       $+288, AX
-	VCVTPH2PS  (DX), Y1
-	VMOVUPS    Y1, 1344(R8)
-	VMOVUPS    32(DX), Y1
-	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 1408(R8)
-	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 1472(R8)
-	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 1536(R8)
-	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
-	VPSRAD     $0x18, Y1, Y1
-	VCVTDQ2PS  Y1, Y1
-	VMOVUPS    Y1, 1600(R8)
-	VMOVUPS    96(DX), Y1
-	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 1664(R8)
-	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 1728(R8)
-	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 1792(R8)
-	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
-	VPSRAD     $0x18, Y1, Y1
-	VCVTDQ2PS  Y1, Y1
-	VMOVUPS    Y1, 1856(R8)
-	VMOVUPS    160(DX), Y1
-	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 1920(R8)
-	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 1984(R8)
-	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 2048(R8)
-	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
-	VPSRAD     $0x18, Y1, Y1
-	VCVTDQ2PS  Y1, Y1
-	VMOVUPS    Y1, 2112(R8)
-	VMOVUPS    224(DX), Y1
-	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 2176(R8)
-	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 2240(R8)
-	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 2304(R8)
-	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
-	VPSRAD     $0x18, Y1, Y1
-	VCVTDQ2PS  Y1, Y1
-	VMOVUPS    Y1, 2368(R8)
-	VCVTPH2PS  16(DX), Y1
-	VMOVUPS    Y1, 1376(R8)
-	VMOVUPS    64(DX), Y1
-	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 1440(R8)
-	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 1504(R8)
-	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 1568(R8)
-	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
-	VPSRAD     $0x18, Y1, Y1
-	VCVTDQ2PS  Y1, Y1
-	VMOVUPS    Y1, 1632(R8)
-	VMOVUPS    128(DX), Y1
-	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 1696(R8)
-	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 1760(R8)
-	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 1824(R8)
-	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
-	VPSRAD     $0x18, Y1, Y1
-	VCVTDQ2PS  Y1, Y1
-	VMOVUPS    Y1, 1888(R8)
-	VMOVUPS    192(DX), Y1
-	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 1952(R8)
-	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 2016(R8)
-	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 2080(R8)
-	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
-	VPSRAD     $0x18, Y1, Y1
-	VCVTDQ2PS  Y1, Y1
-	VMOVUPS    Y1, 2144(R8)
-	VMOVUPS    256(DX), Y1
-	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 2208(R8)
-	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 2272(R8)
-	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 2336(R8)
-	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
-	VPSRAD     $0x18, Y1, Y1
-	VCVTDQ2PS  Y1, Y1
-	VMOVUPS    Y1, 2400(R8)
 	PREFETCHT0 256(DX)
 	PREFETCHT0 320(DX)
 	PREFETCHT0 384(DX)
 	PREFETCHT0 448(DX)
 	PREFETCHT0 512(DX)
 	ADDQ       $+288, DX
-	VCVTPH2PS  (BX), Y1
-	VMOVUPS    Y1, 2432(R8)
-	VMOVUPS    32(BX), Y1
-	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 2496(R8)
-	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 2560(R8)
-	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 2624(R8)
-	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
-	VPSRAD     $0x18, Y1, Y1
-	VCVTDQ2PS  Y1, Y1
-	VMOVUPS    Y1, 2688(R8)
-	VMOVUPS    96(BX), Y1
-	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 2752(R8)
-	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 2816(R8)
-	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 2880(R8)
-	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
-	VPSRAD     $0x18, Y1, Y1
-	VCVTDQ2PS  Y1, Y1
-	VMOVUPS    Y1, 2944(R8)
-	VMOVUPS    160(BX), Y1
-	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 3008(R8)
-	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 3072(R8)
-	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 3136(R8)
-	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
-	VPSRAD     $0x18, Y1, Y1
-	VCVTDQ2PS  Y1, Y1
-	VMOVUPS    Y1, 3200(R8)
-	VMOVUPS    224(BX), Y1
-	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 3264(R8)
-	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 3328(R8)
-	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 3392(R8)
-	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
-	VPSRAD     $0x18, Y1, Y1
-	VCVTDQ2PS  Y1, Y1
-	VMOVUPS    Y1, 3456(R8)
-	VCVTPH2PS  16(BX), Y1
-	VMOVUPS    Y1, 2464(R8)
-	VMOVUPS    64(BX), Y1
-	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 2528(R8)
-	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 2592(R8)
-	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 2656(R8)
-	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
-	VPSRAD     $0x18, Y1, Y1
-	VCVTDQ2PS  Y1, Y1
-	VMOVUPS    Y1, 2720(R8)
-	VMOVUPS    128(BX), Y1
-	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 2784(R8)
-	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 2848(R8)
-	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 2912(R8)
-	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
-	VPSRAD     $0x18, Y1, Y1
-	VCVTDQ2PS  Y1, Y1
-	VMOVUPS    Y1, 2976(R8)
-	VMOVUPS    192(BX), Y1
-	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 3040(R8)
-	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 3104(R8)
-	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 3168(R8)
-	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
-	VPSRAD     $0x18, Y1, Y1
-	VCVTDQ2PS  Y1, Y1
-	VMOVUPS    Y1, 3232(R8)
-	VMOVUPS    256(BX), Y1
-	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 3296(R8)
-	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 3360(R8)
-	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 3424(R8)
-	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
-	VPSRAD     $0x18, Y1, Y1
-	VCVTDQ2PS  Y1, Y1
-	VMOVUPS    Y1, 3488(R8)
 	PREFETCHT0 256(BX)
 	PREFETCHT0 320(BX)
 	PREFETCHT0 384(BX)
 	PREFETCHT0 448(BX)
 	PREFETCHT0 512(BX)
 	ADDQ       $+288, BX
-	VCVTPH2PS  (CX), Y1
-	VMOVUPS    Y1, 3520(R8)
-	VMOVUPS    32(CX), Y1
-	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 3584(R8)
-	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 3648(R8)
-	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 3712(R8)
-	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
-	VPSRAD     $0x18, Y1, Y1
-	VCVTDQ2PS  Y1, Y1
-	VMOVUPS    Y1, 3776(R8)
-	VMOVUPS    96(CX), Y1
-	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 3840(R8)
-	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 3904(R8)
-	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 3968(R8)
-	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
-	VPSRAD     $0x18, Y1, Y1
-	VCVTDQ2PS  Y1, Y1
-	VMOVUPS    Y1, 4032(R8)
-	VMOVUPS    160(CX), Y1
-	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 4096(R8)
-	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 4160(R8)
-	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 4224(R8)
-	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
-	VPSRAD     $0x18, Y1, Y1
-	VCVTDQ2PS  Y1, Y1
-	VMOVUPS    Y1, 4288(R8)
-	VMOVUPS    224(CX), Y1
-	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 4352(R8)
-	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 4416(R8)
-	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 4480(R8)
-	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
-	VPSRAD     $0x18, Y1, Y1
-	VCVTDQ2PS  Y1, Y1
-	VMOVUPS    Y1, 4544(R8)
-	VCVTPH2PS  16(CX), Y1
-	VMOVUPS    Y1, 3552(R8)
-	VMOVUPS    64(CX), Y1
-	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 3616(R8)
-	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 3680(R8)
-	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 3744(R8)
-	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
-	VPSRAD     $0x18, Y1, Y1
-	VCVTDQ2PS  Y1, Y1
-	VMOVUPS    Y1, 3808(R8)
-	VMOVUPS    128(CX), Y1
-	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 3872(R8)
-	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 3936(R8)
-	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 4000(R8)
-	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
-	VPSRAD     $0x18, Y1, Y1
-	VCVTDQ2PS  Y1, Y1
-	VMOVUPS    Y1, 4064(R8)
-	VMOVUPS    192(CX), Y1
-	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 4128(R8)
-	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 4192(R8)
-	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 4256(R8)
-	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
-	VPSRAD     $0x18, Y1, Y1
-	VCVTDQ2PS  Y1, Y1
-	VMOVUPS    Y1, 4320(R8)
-	VMOVUPS    256(CX), Y1
-	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 4384(R8)
-	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 4448(R8)
-	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 4512(R8)
-	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
-	VPSRAD     $0x18, Y1, Y1
-	VCVTDQ2PS  Y1, Y1
-	VMOVUPS    Y1, 4576(R8)
-	PREFETCHT0 256(CX)
-	PREFETCHT0 320(CX)
-	PREFETCHT0 384(CX)
-	PREFETCHT0 448(CX)
-	PREFETCHT0 512(CX)
-	ADDQ       $+288, CX
-	LEAQ       320(R8), R10
+	PREFETCHT0 256(SI)
+	PREFETCHT0 320(SI)
+	PREFETCHT0 384(SI)
+	PREFETCHT0 448(SI)
+	PREFETCHT0 512(SI)
+	ADDQ       $+288, SI
+	LEAQ       320(R9), R11
 	VXORPS     Y1, Y1, Y1
-	VMOVUPS    Y1, (R8)
-	VMOVUPS    Y1, 32(R8)
-	VMOVUPS    Y1, 64(R8)
-	VMOVUPS    Y1, 96(R8)
-	VMOVUPS    Y1, 128(R8)
-	VMOVUPS    Y1, 160(R8)
-	VMOVUPS    Y1, 192(R8)
-	VMOVUPS    Y1, 224(R8)
-	MOVQ       $+8, R11
+	VMOVUPS    Y1, (R9)
+	VMOVUPS    Y1, 32(R9)
+	VMOVUPS    Y1, 64(R9)
+	VMOVUPS    Y1, 96(R9)
+	VMOVUPS    Y1, 128(R9)
+	VMOVUPS    Y1, 160(R9)
+	VMOVUPS    Y1, 192(R9)
+	VMOVUPS    Y1, 224(R9)
+	MOVQ       $+8, R12
 
-chunk62:
-	VBROADCASTSS (DI), Y1
+chunk82:
+	VBROADCASTSS (R8), Y1
 	VMOVUPS      (AX), Y3
 	VPAND        Y0, Y3, Y3
-	VBROADCASTSS 40(DI), Y4
+	VBROADCASTSS 40(R8), Y4
 	VMOVAPS      Y4, Y2
 	LONG $0x5065e2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm3, %ymm2
 	VMOVUPS      32(AX), Y5
@@ -14093,15 +11094,15 @@ chunk62:
 	VPAND        Y0, Y9, Y9
 	VMOVAPS      Y4, Y8
 	LONG $0x503562c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm9, %ymm8
-	VMOVUPS      (CX), Y10
+	VMOVUPS      (SI), Y10
 	VPAND        Y0, Y10, Y10
 	VMOVAPS      Y4, Y9
 	LONG $0x502d62c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm9
-	VMOVUPS      32(CX), Y10
+	VMOVUPS      32(SI), Y10
 	VPAND        Y0, Y10, Y10
 	VMOVAPS      Y4, Y4
 	LONG $0x502de2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm4
-	VBROADCASTSS 4(DI), Y1
+	VBROADCASTSS 4(R8), Y1
 	VMOVUPS      64(AX), Y10
 	VPAND        Y0, Y10, Y10
 	LONG $0x502de2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm2
@@ -14120,13 +11121,13 @@ chunk62:
 	VMOVUPS      96(BX), Y10
 	VPAND        Y0, Y10, Y10
 	LONG $0x502d62c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm8
-	VMOVUPS      64(CX), Y10
+	VMOVUPS      64(SI), Y10
 	VPAND        Y0, Y10, Y10
 	LONG $0x502d62c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm9
-	VMOVUPS      96(CX), Y10
+	VMOVUPS      96(SI), Y10
 	VPAND        Y0, Y10, Y10
 	LONG $0x502de2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm4
-	VBROADCASTSS 8(DI), Y1
+	VBROADCASTSS 8(R8), Y1
 	VMOVUPS      128(AX), Y10
 	VPAND        Y0, Y10, Y10
 	LONG $0x502de2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm2
@@ -14145,13 +11146,13 @@ chunk62:
 	VMOVUPS      160(BX), Y10
 	VPAND        Y0, Y10, Y10
 	LONG $0x502d62c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm8
-	VMOVUPS      128(CX), Y10
+	VMOVUPS      128(SI), Y10
 	VPAND        Y0, Y10, Y10
 	LONG $0x502d62c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm9
-	VMOVUPS      160(CX), Y10
+	VMOVUPS      160(SI), Y10
 	VPAND        Y0, Y10, Y10
 	LONG $0x502de2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm4
-	VBROADCASTSS 12(DI), Y1
+	VBROADCASTSS 12(R8), Y1
 	VMOVUPS      192(AX), Y10
 	VPAND        Y0, Y10, Y10
 	LONG $0x502de2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm2
@@ -14170,57 +11171,57 @@ chunk62:
 	VMOVUPS      224(BX), Y10
 	VPAND        Y0, Y10, Y10
 	LONG $0x502d62c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm8
-	VMOVUPS      192(CX), Y10
+	VMOVUPS      192(SI), Y10
 	VPAND        Y0, Y10, Y10
 	LONG $0x502d62c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm9
-	VMOVUPS      224(CX), Y10
+	VMOVUPS      224(SI), Y10
 	VPAND        Y0, Y10, Y10
 	LONG $0x502de2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm4
-	VBROADCASTSS 32(DI), Y1
+	VBROADCASTSS 32(R8), Y1
 	VCVTDQ2PS    Y2, Y2
-	VMOVUPS      (R10), Y10
+	VMOVUPS      (R11), Y10
 	VMULPS       Y10, Y2, Y2
-	VFMADD213PS  (R8), Y1, Y2
-	VMOVUPS      Y2, (R8)
+	VFMADD213PS  (R9), Y1, Y2
+	VMOVUPS      Y2, (R9)
 	VCVTDQ2PS    Y3, Y3
-	VMOVUPS      32(R10), Y2
+	VMOVUPS      32(R11), Y2
 	VMULPS       Y2, Y3, Y3
-	VFMADD213PS  32(R8), Y1, Y3
-	VMOVUPS      Y3, 32(R8)
+	VFMADD213PS  32(R9), Y1, Y3
+	VMOVUPS      Y3, 32(R9)
 	VCVTDQ2PS    Y5, Y5
-	VMOVUPS      1088(R10), Y2
+	VMOVUPS      1088(R11), Y2
 	VMULPS       Y2, Y5, Y5
-	VFMADD213PS  64(R8), Y1, Y5
-	VMOVUPS      Y5, 64(R8)
+	VFMADD213PS  64(R9), Y1, Y5
+	VMOVUPS      Y5, 64(R9)
 	VCVTDQ2PS    Y6, Y6
-	VMOVUPS      1120(R10), Y2
+	VMOVUPS      1120(R11), Y2
 	VMULPS       Y2, Y6, Y6
-	VFMADD213PS  96(R8), Y1, Y6
-	VMOVUPS      Y6, 96(R8)
+	VFMADD213PS  96(R9), Y1, Y6
+	VMOVUPS      Y6, 96(R9)
 	VCVTDQ2PS    Y7, Y7
-	VMOVUPS      2176(R10), Y2
+	VMOVUPS      2176(R11), Y2
 	VMULPS       Y2, Y7, Y7
-	VFMADD213PS  128(R8), Y1, Y7
-	VMOVUPS      Y7, 128(R8)
+	VFMADD213PS  128(R9), Y1, Y7
+	VMOVUPS      Y7, 128(R9)
 	VCVTDQ2PS    Y8, Y8
-	VMOVUPS      2208(R10), Y2
+	VMOVUPS      2208(R11), Y2
 	VMULPS       Y2, Y8, Y8
-	VFMADD213PS  160(R8), Y1, Y8
-	VMOVUPS      Y8, 160(R8)
+	VFMADD213PS  160(R9), Y1, Y8
+	VMOVUPS      Y8, 160(R9)
 	VCVTDQ2PS    Y9, Y9
-	VMOVUPS      3264(R10), Y2
+	VMOVUPS      3264(R11), Y2
 	VMULPS       Y2, Y9, Y9
-	VFMADD213PS  192(R8), Y1, Y9
-	VMOVUPS      Y9, 192(R8)
+	VFMADD213PS  192(R9), Y1, Y9
+	VMOVUPS      Y9, 192(R9)
 	VCVTDQ2PS    Y4, Y4
-	VMOVUPS      3296(R10), Y2
+	VMOVUPS      3296(R11), Y2
 	VMULPS       Y2, Y4, Y4
-	VFMADD213PS  224(R8), Y1, Y4
-	VMOVUPS      Y4, 224(R8)
-	VBROADCASTSS 16(DI), Y1
+	VFMADD213PS  224(R9), Y1, Y4
+	VMOVUPS      Y4, 224(R9)
+	VBROADCASTSS 16(R8), Y1
 	VMOVUPS      256(AX), Y3
 	VPAND        Y0, Y3, Y3
-	VBROADCASTSS 44(DI), Y4
+	VBROADCASTSS 44(R8), Y4
 	VMOVAPS      Y4, Y2
 	LONG $0x5065e2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm3, %ymm2
 	VMOVUPS      288(AX), Y5
@@ -14243,15 +11244,15 @@ chunk62:
 	VPAND        Y0, Y9, Y9
 	VMOVAPS      Y4, Y8
 	LONG $0x503562c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm9, %ymm8
-	VMOVUPS      256(CX), Y10
+	VMOVUPS      256(SI), Y10
 	VPAND        Y0, Y10, Y10
 	VMOVAPS      Y4, Y9
 	LONG $0x502d62c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm9
-	VMOVUPS      288(CX), Y10
+	VMOVUPS      288(SI), Y10
 	VPAND        Y0, Y10, Y10
 	VMOVAPS      Y4, Y4
 	LONG $0x502de2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm4
-	VBROADCASTSS 20(DI), Y1
+	VBROADCASTSS 20(R8), Y1
 	VMOVUPS      320(AX), Y10
 	VPAND        Y0, Y10, Y10
 	LONG $0x502de2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm2
@@ -14270,13 +11271,13 @@ chunk62:
 	VMOVUPS      352(BX), Y10
 	VPAND        Y0, Y10, Y10
 	LONG $0x502d62c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm8
-	VMOVUPS      320(CX), Y10
+	VMOVUPS      320(SI), Y10
 	VPAND        Y0, Y10, Y10
 	LONG $0x502d62c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm9
-	VMOVUPS      352(CX), Y10
+	VMOVUPS      352(SI), Y10
 	VPAND        Y0, Y10, Y10
 	LONG $0x502de2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm4
-	VBROADCASTSS 24(DI), Y1
+	VBROADCASTSS 24(R8), Y1
 	VMOVUPS      (AX), Y10
 	VPSRLD       $0x06, Y10, Y10
 	VPAND        lanes8_03030303<>+0(SB), Y10, Y10
@@ -14349,31 +11350,31 @@ chunk62:
 	VPAND        lanes8_30303030<>+0(SB), Y11, Y11
 	VPOR         Y11, Y10, Y10
 	LONG $0x502d62c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm8
-	VMOVUPS      (CX), Y10
+	VMOVUPS      (SI), Y10
 	VPSRLD       $0x06, Y10, Y10
 	VPAND        lanes8_03030303<>+0(SB), Y10, Y10
-	VMOVUPS      64(CX), Y11
+	VMOVUPS      64(SI), Y11
 	VPSRLD       $0x04, Y11, Y11
 	VPAND        lanes8_0c0c0c0c<>+0(SB), Y11, Y11
 	VPOR         Y11, Y10, Y10
-	VMOVUPS      128(CX), Y11
+	VMOVUPS      128(SI), Y11
 	VPSRLD       $0x02, Y11, Y11
 	VPAND        lanes8_30303030<>+0(SB), Y11, Y11
 	VPOR         Y11, Y10, Y10
 	LONG $0x502d62c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm9
-	VMOVUPS      32(CX), Y10
+	VMOVUPS      32(SI), Y10
 	VPSRLD       $0x06, Y10, Y10
 	VPAND        lanes8_03030303<>+0(SB), Y10, Y10
-	VMOVUPS      96(CX), Y11
+	VMOVUPS      96(SI), Y11
 	VPSRLD       $0x04, Y11, Y11
 	VPAND        lanes8_0c0c0c0c<>+0(SB), Y11, Y11
 	VPOR         Y11, Y10, Y10
-	VMOVUPS      160(CX), Y11
+	VMOVUPS      160(SI), Y11
 	VPSRLD       $0x02, Y11, Y11
 	VPAND        lanes8_30303030<>+0(SB), Y11, Y11
 	VPOR         Y11, Y10, Y10
 	LONG $0x502de2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm4
-	VBROADCASTSS 28(DI), Y1
+	VBROADCASTSS 28(R8), Y1
 	VMOVUPS      192(AX), Y10
 	VPSRLD       $0x06, Y10, Y10
 	VPAND        lanes8_03030303<>+0(SB), Y10, Y10
@@ -14446,71 +11447,71 @@ chunk62:
 	VPAND        lanes8_30303030<>+0(SB), Y11, Y11
 	VPOR         Y11, Y10, Y10
 	LONG $0x502d62c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm8
-	VMOVUPS      192(CX), Y10
+	VMOVUPS      192(SI), Y10
 	VPSRLD       $0x06, Y10, Y10
 	VPAND        lanes8_03030303<>+0(SB), Y10, Y10
-	VMOVUPS      256(CX), Y11
+	VMOVUPS      256(SI), Y11
 	VPSRLD       $0x04, Y11, Y11
 	VPAND        lanes8_0c0c0c0c<>+0(SB), Y11, Y11
 	VPOR         Y11, Y10, Y10
-	VMOVUPS      320(CX), Y11
+	VMOVUPS      320(SI), Y11
 	VPSRLD       $0x02, Y11, Y11
 	VPAND        lanes8_30303030<>+0(SB), Y11, Y11
 	VPOR         Y11, Y10, Y10
 	LONG $0x502d62c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm9
-	VMOVUPS      224(CX), Y10
+	VMOVUPS      224(SI), Y10
 	VPSRLD       $0x06, Y10, Y10
 	VPAND        lanes8_03030303<>+0(SB), Y10, Y10
-	VMOVUPS      288(CX), Y11
+	VMOVUPS      288(SI), Y11
 	VPSRLD       $0x04, Y11, Y11
 	VPAND        lanes8_0c0c0c0c<>+0(SB), Y11, Y11
 	VPOR         Y11, Y10, Y10
-	VMOVUPS      352(CX), Y11
+	VMOVUPS      352(SI), Y11
 	VPSRLD       $0x02, Y11, Y11
 	VPAND        lanes8_30303030<>+0(SB), Y11, Y11
 	VPOR         Y11, Y10, Y10
 	LONG $0x502de2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm4
-	VBROADCASTSS 36(DI), Y1
+	VBROADCASTSS 36(R8), Y1
 	VCVTDQ2PS    Y2, Y2
-	VMOVUPS      64(R10), Y10
+	VMOVUPS      64(R11), Y10
 	VMULPS       Y10, Y2, Y2
-	VFMADD213PS  (R8), Y1, Y2
-	VMOVUPS      Y2, (R8)
+	VFMADD213PS  (R9), Y1, Y2
+	VMOVUPS      Y2, (R9)
 	VCVTDQ2PS    Y3, Y3
-	VMOVUPS      96(R10), Y2
+	VMOVUPS      96(R11), Y2
 	VMULPS       Y2, Y3, Y3
-	VFMADD213PS  32(R8), Y1, Y3
-	VMOVUPS      Y3, 32(R8)
+	VFMADD213PS  32(R9), Y1, Y3
+	VMOVUPS      Y3, 32(R9)
 	VCVTDQ2PS    Y5, Y5
-	VMOVUPS      1152(R10), Y2
+	VMOVUPS      1152(R11), Y2
 	VMULPS       Y2, Y5, Y5
-	VFMADD213PS  64(R8), Y1, Y5
-	VMOVUPS      Y5, 64(R8)
+	VFMADD213PS  64(R9), Y1, Y5
+	VMOVUPS      Y5, 64(R9)
 	VCVTDQ2PS    Y6, Y6
-	VMOVUPS      1184(R10), Y2
+	VMOVUPS      1184(R11), Y2
 	VMULPS       Y2, Y6, Y6
-	VFMADD213PS  96(R8), Y1, Y6
-	VMOVUPS      Y6, 96(R8)
+	VFMADD213PS  96(R9), Y1, Y6
+	VMOVUPS      Y6, 96(R9)
 	VCVTDQ2PS    Y7, Y7
-	VMOVUPS      2240(R10), Y2
+	VMOVUPS      2240(R11), Y2
 	VMULPS       Y2, Y7, Y7
-	VFMADD213PS  128(R8), Y1, Y7
-	VMOVUPS      Y7, 128(R8)
+	VFMADD213PS  128(R9), Y1, Y7
+	VMOVUPS      Y7, 128(R9)
 	VCVTDQ2PS    Y8, Y8
-	VMOVUPS      2272(R10), Y2
+	VMOVUPS      2272(R11), Y2
 	VMULPS       Y2, Y8, Y8
-	VFMADD213PS  160(R8), Y1, Y8
-	VMOVUPS      Y8, 160(R8)
+	VFMADD213PS  160(R9), Y1, Y8
+	VMOVUPS      Y8, 160(R9)
 	VCVTDQ2PS    Y9, Y9
-	VMOVUPS      3328(R10), Y2
+	VMOVUPS      3328(R11), Y2
 	VMULPS       Y2, Y9, Y9
-	VFMADD213PS  192(R8), Y1, Y9
-	VMOVUPS      Y9, 192(R8)
+	VFMADD213PS  192(R9), Y1, Y9
+	VMOVUPS      Y9, 192(R9)
 	VCVTDQ2PS    Y4, Y4
-	VMOVUPS      3360(R10), Y2
+	VMOVUPS      3360(R11), Y2
 	VMULPS       Y2, Y4, Y4
-	VFMADD213PS  224(R8), Y1, Y4
-	VMOVUPS      Y4, 224(R8)
+	VFMADD213PS  224(R9), Y1, Y4
+	VMOVUPS      Y4, 224(R9)
 	PREFETCHT0   256(AX)
 	PREFETCHT0   320(AX)
 	PREFETCHT0   384(AX)
@@ -14532,51 +11533,51 @@ chunk62:
 	PREFETCHT0   512(BX)
 	PREFETCHT0   576(BX)
 	ADDQ         $+384, BX
-	PREFETCHT0   256(CX)
-	PREFETCHT0   320(CX)
-	PREFETCHT0   384(CX)
-	PREFETCHT0   448(CX)
-	PREFETCHT0   512(CX)
-	PREFETCHT0   576(CX)
-	ADDQ         $+384, CX
-	ADDQ         $+192, DI
-	ADDQ         $+128, R10
-	DECQ         R11
-	JNZ          chunk62
-	VMOVUPS      (SI), Y1
-	VMOVUPS      256(R8), Y2
-	VFMADD231PS  (R8), Y2, Y1
-	VMOVUPS      32(SI), Y2
-	VMOVUPS      288(R8), Y3
-	VFMADD231PS  32(R8), Y3, Y2
-	VMOVUPS      256(SI), Y3
-	VMOVUPS      1344(R8), Y4
-	VFMADD231PS  64(R8), Y4, Y3
-	VMOVUPS      288(SI), Y4
-	VMOVUPS      1376(R8), Y5
-	VFMADD231PS  96(R8), Y5, Y4
-	VMOVUPS      512(SI), Y5
-	VMOVUPS      2432(R8), Y6
-	VFMADD231PS  128(R8), Y6, Y5
-	VMOVUPS      544(SI), Y6
-	VMOVUPS      2464(R8), Y7
-	VFMADD231PS  160(R8), Y7, Y6
-	VMOVUPS      768(SI), Y7
-	VMOVUPS      3520(R8), Y8
-	VFMADD231PS  192(R8), Y8, Y7
-	VMOVUPS      800(SI), Y8
-	VMOVUPS      3552(R8), Y9
-	VFMADD231PS  224(R8), Y9, Y8
-	VMOVUPS      Y1, (SI)
-	VMOVUPS      Y2, 32(SI)
-	VMOVUPS      Y3, 256(SI)
-	VMOVUPS      Y4, 288(SI)
-	VMOVUPS      Y5, 512(SI)
-	VMOVUPS      Y6, 544(SI)
-	VMOVUPS      Y7, 768(SI)
-	VMOVUPS      Y8, 800(SI)
-	DECQ         R9
-	JNZ          block61
+	PREFETCHT0   256(SI)
+	PREFETCHT0   320(SI)
+	PREFETCHT0   384(SI)
+	PREFETCHT0   448(SI)
+	PREFETCHT0   512(SI)
+	PREFETCHT0   576(SI)
+	ADDQ         $+384, SI
+	ADDQ         $+192, R8
+	ADDQ         $+128, R11
+	DECQ         R12
+	JNZ          chunk82
+	VMOVUPS      (DI), Y1
+	VMOVUPS      256(R9), Y2
+	VFMADD231PS  (R9), Y2, Y1
+	VMOVUPS      32(DI), Y2
+	VMOVUPS      288(R9), Y3
+	VFMADD231PS  32(R9), Y3, Y2
+	VMOVUPS      256(DI), Y3
+	VMOVUPS      1344(R9), Y4
+	VFMADD231PS  64(R9), Y4, Y3
+	VMOVUPS      288(DI), Y4
+	VMOVUPS      1376(R9), Y5
+	VFMADD231PS  96(R9), Y5, Y4
+	VMOVUPS      512(DI), Y5
+	VMOVUPS      2432(R9), Y6
+	VFMADD231PS  128(R9), Y6, Y5
+	VMOVUPS      544(DI), Y6
+	VMOVUPS      2464(R9), Y7
+	VFMADD231PS  160(R9), Y7, Y6
+	VMOVUPS      768(DI), Y7
+	VMOVUPS      3520(R9), Y8
+	VFMADD231PS  192(R9), Y8, Y7
+	VMOVUPS      800(DI), Y8
+	VMOVUPS      3552(R9), Y9
+	VFMADD231PS  224(R9), Y9, Y8
+	VMOVUPS      Y1, (DI)
+	VMOVUPS      Y2, 32(DI)
+	VMOVUPS      Y3, 256(DI)
+	VMOVUPS      Y4, 288(DI)
+	VMOVUPS      Y5, 512(DI)
+	VMOVUPS      Y6, 544(DI)
+	VMOVUPS      Y7, 768(DI)
+	VMOVUPS      Y8, 800(DI)
+	DECQ         R10
+	JNZ          block80
 	VZEROUPPER
 	RET
 
@@ -14588,7 +11589,7 @@ TEXT ·expandQ6_KAVXVNNI(SB), $0-32
 	VMOVUPS lanes8_3f3f3f3f<>+0(SB), Y0
 	MOVQ    blocks+24(FP), DX
 
-block63:
+block83:
 	VCVTPH2PS  (CX), Y1
 	VMOVUPS    Y1, (AX)
 	VMOVUPS    32(CX), Y1
@@ -14738,7 +11739,7 @@ block63:
 	ADDQ       $+1088, AX
 	MOVQ       $+8, BX
 
-chunk64:
+chunk84:
 	VMOVUPS    (CX), Y1
 	VPAND      Y0, Y1, Y1
 	VMOVUPS    Y1, (AX)
@@ -14832,9 +11833,9 @@ chunk64:
 	ADDQ       $+384, CX
 	ADDQ       $+512, AX
 	DECQ       BX
-	JNZ        chunk64
+	JNZ        chunk84
 	DECQ       DX
-	JNZ        block63
+	JNZ        block83
 	VZEROUPPER
 	RET
 
@@ -14848,7 +11849,7 @@ TEXT ·multiplyExpandedQ6_KAVXVNNI(SB), $1376-32
 	ANDQ $-32, BX
 	MOVQ blocks+24(FP), SI
 
-block65:
+block85:
 	LEAQ    (AX), DI
 	ADDQ    $+1088, AX
 	LEAQ    64(DI), R8
@@ -14863,7 +11864,7 @@ block65:
 	VMOVUPS Y0, 224(BX)
 	MOVQ    $+8, R9
 
-chunk66:
+chunk86:
 	VBROADCASTSS (DX), Y0
 	VMOVUPS      (AX), Y2
 	VBROADCASTSS 40(DX), Y3
@@ -15080,7 +12081,7 @@ chunk66:
 	ADDQ         $+192, DX
 	ADDQ         $+128, R8
 	DECQ         R9
-	JNZ          chunk66
+	JNZ          chunk86
 	VMOVUPS      (CX), Y0
 	VMOVUPS      (DI), Y1
 	VFMADD231PS  (BX), Y1, Y0
@@ -15108,7 +12109,7 @@ chunk66:
 	VMOVUPS      Y8, 768(CX)
 	VMOVUPS      Y1, 800(CX)
 	DECQ         SI
-	JNZ          block65
+	JNZ          block85
 	VZEROUPPER
 	RET
 
@@ -15120,7 +12121,7 @@ TEXT ·quantizeQ2_KAVXVNNI(SB), $0-24
 	VMOVUPS lanes8_42fe0000<>+0(SB), Y0
 	MOVQ    chunks+16(FP), DX
 
-chunk67:
+chunk87:
 	VMOVUPS     lanes8_7fffffff<>+0(SB), Y4
 	VMOVUPS     (CX), Y1
 	VPAND       Y4, Y1, Y1
@@ -15184,7 +12185,7 @@ chunk67:
 	ADDQ        $+128, CX
 	ADDQ        $+192, AX
 	DECQ        DX
-	JNZ         chunk67
+	JNZ         chunk87
 	VZEROUPPER
 	RET
 
@@ -15197,1065 +12198,10 @@ TEXT ·multiplyQ2_KAVXVNNI(SB), $2400-48
 	MOVQ    group+24(FP), DX
 	LEAQ    31(SP), BX
 	ANDQ    $-32, BX
-	MOVQ    blocks+32(FP), SI
-	MOVQ    tokens+40(FP), DI
-	CMPQ    DI, $+1
-	JA      over1
+	MOVQ    tokens+40(FP), SI
+	MOVQ    blocks+32(FP), DI
 
-block68:
-	VCVTPH2PS  (AX), Y1
-	VMOVUPS    Y1, 64(BX)
-	VCVTPH2PS  32(AX), Y1
-	VMOVUPS    64(AX), Y2
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 128(BX)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 192(BX)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 256(BX)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 320(BX)
-	VMOVUPS    64(AX), Y2
-	VPSRLD     $0x04, Y2, Y2
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 384(BX)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 448(BX)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 512(BX)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 576(BX)
-	VMOVUPS    128(AX), Y2
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 640(BX)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 704(BX)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 768(BX)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 832(BX)
-	VMOVUPS    128(AX), Y2
-	VPSRLD     $0x04, Y2, Y2
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 896(BX)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 960(BX)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 1024(BX)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 1088(BX)
-	VMOVUPS    192(AX), Y2
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 1152(BX)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 1216(BX)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 1280(BX)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMULPS     Y1, Y2, Y2
-	VMOVUPS    Y2, 1344(BX)
-	VMOVUPS    192(AX), Y2
-	VPSRLD     $0x04, Y2, Y2
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 1408(BX)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 1472(BX)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 1536(BX)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMULPS     Y1, Y2, Y2
-	VMOVUPS    Y2, 1600(BX)
-	VMOVUPS    256(AX), Y2
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 1664(BX)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 1728(BX)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 1792(BX)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMULPS     Y1, Y2, Y2
-	VMOVUPS    Y2, 1856(BX)
-	VMOVUPS    256(AX), Y2
-	VPSRLD     $0x04, Y2, Y2
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 1920(BX)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 1984(BX)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 2048(BX)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMULPS     Y1, Y2, Y2
-	VMOVUPS    Y2, 2112(BX)
-	VCVTPH2PS  16(AX), Y1
-	VMOVUPS    Y1, 96(BX)
-	VCVTPH2PS  48(AX), Y1
-	VMOVUPS    96(AX), Y2
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 160(BX)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 224(BX)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 288(BX)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 352(BX)
-	VMOVUPS    96(AX), Y2
-	VPSRLD     $0x04, Y2, Y2
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 416(BX)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 480(BX)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 544(BX)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 608(BX)
-	VMOVUPS    160(AX), Y2
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 672(BX)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 736(BX)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 800(BX)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 864(BX)
-	VMOVUPS    160(AX), Y2
-	VPSRLD     $0x04, Y2, Y2
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 928(BX)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 992(BX)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 1056(BX)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 1120(BX)
-	VMOVUPS    224(AX), Y2
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 1184(BX)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 1248(BX)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 1312(BX)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMULPS     Y1, Y2, Y2
-	VMOVUPS    Y2, 1376(BX)
-	VMOVUPS    224(AX), Y2
-	VPSRLD     $0x04, Y2, Y2
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 1440(BX)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 1504(BX)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 1568(BX)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMULPS     Y1, Y2, Y2
-	VMOVUPS    Y2, 1632(BX)
-	VMOVUPS    288(AX), Y2
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 1696(BX)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 1760(BX)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 1824(BX)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMULPS     Y1, Y2, Y2
-	VMOVUPS    Y2, 1888(BX)
-	VMOVUPS    288(AX), Y2
-	VPSRLD     $0x04, Y2, Y2
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 1952(BX)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 2016(BX)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 2080(BX)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMULPS     Y1, Y2, Y2
-	VMOVUPS    Y2, 2144(BX)
-	PREFETCHT0 2048(AX)
-	PREFETCHT0 2112(AX)
-	PREFETCHT0 2176(AX)
-	PREFETCHT0 2240(AX)
-	PREFETCHT0 2304(AX)
-	ADDQ       $+320, AX
-	LEAQ       (DX), DI
-	LEAQ       128(BX), R8
-	VXORPS     Y2, Y2, Y2
-	VMOVUPS    Y2, Y1
-	VMOVUPS    Y2, Y2
-	MOVQ       $+8, R9
-
-chunk69:
-	VBROADCASTSS (DX), Y3
-	VMOVUPS      (AX), Y5
-	VPAND        Y0, Y5, Y5
-	VXORPS       Y4, Y4, Y4
-	LONG $0x5055e2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm3, %ymm5, %ymm4
-	VMOVUPS      32(AX), Y6
-	VPAND        Y0, Y6, Y6
-	VXORPS       Y5, Y5, Y5
-	LONG $0x504de2c4; BYTE $0xeb // {vex} vpdpbusd %ymm3, %ymm6, %ymm5
-	VBROADCASTSS 4(DX), Y3
-	VMOVUPS      (AX), Y6
-	VPSRLD       $0x02, Y6, Y6
-	VPAND        Y0, Y6, Y6
-	LONG $0x504de2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm3, %ymm6, %ymm4
-	VMOVUPS      32(AX), Y6
-	VPSRLD       $0x02, Y6, Y6
-	VPAND        Y0, Y6, Y6
-	LONG $0x504de2c4; BYTE $0xeb // {vex} vpdpbusd %ymm3, %ymm6, %ymm5
-	VBROADCASTSS 8(DX), Y3
-	VMOVUPS      (AX), Y6
-	VPSRLD       $0x04, Y6, Y6
-	VPAND        Y0, Y6, Y6
-	LONG $0x504de2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm3, %ymm6, %ymm4
-	VMOVUPS      32(AX), Y6
-	VPSRLD       $0x04, Y6, Y6
-	VPAND        Y0, Y6, Y6
-	LONG $0x504de2c4; BYTE $0xeb // {vex} vpdpbusd %ymm3, %ymm6, %ymm5
-	VBROADCASTSS 12(DX), Y3
-	VMOVUPS      (AX), Y6
-	VPSRLD       $0x06, Y6, Y6
-	VPAND        Y0, Y6, Y6
-	LONG $0x504de2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm3, %ymm6, %ymm4
-	VMOVUPS      32(AX), Y6
-	VPSRLD       $0x06, Y6, Y6
-	VPAND        Y0, Y6, Y6
-	LONG $0x504de2c4; BYTE $0xeb // {vex} vpdpbusd %ymm3, %ymm6, %ymm5
-	VBROADCASTSS 32(DX), Y3
-	VCVTDQ2PS    Y4, Y4
-	VMOVUPS      (R8), Y6
-	VMULPS       Y6, Y4, Y4
-	VFMADD231PS  Y4, Y3, Y1
-	VCVTDQ2PS    Y5, Y5
-	VMOVUPS      32(R8), Y4
-	VMULPS       Y4, Y5, Y5
-	VFMADD231PS  Y5, Y3, Y2
-	VBROADCASTSS 16(DX), Y3
-	VMOVUPS      64(AX), Y5
-	VPAND        Y0, Y5, Y5
-	VXORPS       Y4, Y4, Y4
-	LONG $0x5055e2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm3, %ymm5, %ymm4
-	VMOVUPS      96(AX), Y6
-	VPAND        Y0, Y6, Y6
-	VXORPS       Y5, Y5, Y5
-	LONG $0x504de2c4; BYTE $0xeb // {vex} vpdpbusd %ymm3, %ymm6, %ymm5
-	VBROADCASTSS 20(DX), Y3
-	VMOVUPS      64(AX), Y6
-	VPSRLD       $0x02, Y6, Y6
-	VPAND        Y0, Y6, Y6
-	LONG $0x504de2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm3, %ymm6, %ymm4
-	VMOVUPS      96(AX), Y6
-	VPSRLD       $0x02, Y6, Y6
-	VPAND        Y0, Y6, Y6
-	LONG $0x504de2c4; BYTE $0xeb // {vex} vpdpbusd %ymm3, %ymm6, %ymm5
-	VBROADCASTSS 24(DX), Y3
-	VMOVUPS      64(AX), Y6
-	VPSRLD       $0x04, Y6, Y6
-	VPAND        Y0, Y6, Y6
-	LONG $0x504de2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm3, %ymm6, %ymm4
-	VMOVUPS      96(AX), Y6
-	VPSRLD       $0x04, Y6, Y6
-	VPAND        Y0, Y6, Y6
-	LONG $0x504de2c4; BYTE $0xeb // {vex} vpdpbusd %ymm3, %ymm6, %ymm5
-	VBROADCASTSS 28(DX), Y3
-	VMOVUPS      64(AX), Y6
-	VPSRLD       $0x06, Y6, Y6
-	VPAND        Y0, Y6, Y6
-	LONG $0x504de2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm3, %ymm6, %ymm4
-	VMOVUPS      96(AX), Y6
-	VPSRLD       $0x06, Y6, Y6
-	VPAND        Y0, Y6, Y6
-	LONG $0x504de2c4; BYTE $0xeb // {vex} vpdpbusd %ymm3, %ymm6, %ymm5
-	VBROADCASTSS 36(DX), Y3
-	VCVTDQ2PS    Y4, Y4
-	VMOVUPS      64(R8), Y6
-	VMULPS       Y6, Y4, Y4
-	VFMADD231PS  Y4, Y3, Y1
-	VCVTDQ2PS    Y5, Y5
-	VMOVUPS      96(R8), Y4
-	VMULPS       Y4, Y5, Y5
-	VFMADD231PS  Y5, Y3, Y2
-	PREFETCHT0   2048(AX)
-	PREFETCHT0   2112(AX)
-	ADDQ         $+128, AX
-	ADDQ         $+192, DX
-	ADDQ         $+128, R8
-	DECQ         R9
-	JNZ          chunk69
-	VMOVUPS      (CX), Y3
-	VMOVUPS      64(BX), Y4
-	VFMADD231PS  Y1, Y4, Y3
-	VMOVUPS      32(CX), Y1
-	VMOVUPS      96(BX), Y4
-	VFMADD231PS  Y2, Y4, Y1
-	VBROADCASTSS 40(DI), Y2
-	VMOVUPS      1152(BX), Y4
-	VFNMADD231PS Y4, Y2, Y3
-	VMOVUPS      1184(BX), Y4
-	VFNMADD231PS Y4, Y2, Y1
-	VBROADCASTSS 44(DI), Y2
-	VMOVUPS      1216(BX), Y4
-	VFNMADD231PS Y4, Y2, Y3
-	VMOVUPS      1248(BX), Y4
-	VFNMADD231PS Y4, Y2, Y1
-	VBROADCASTSS 232(DI), Y2
-	VMOVUPS      1280(BX), Y4
-	VFNMADD231PS Y4, Y2, Y3
-	VMOVUPS      1312(BX), Y4
-	VFNMADD231PS Y4, Y2, Y1
-	VBROADCASTSS 236(DI), Y2
-	VMOVUPS      1344(BX), Y4
-	VFNMADD231PS Y4, Y2, Y3
-	VMOVUPS      1376(BX), Y4
-	VFNMADD231PS Y4, Y2, Y1
-	VBROADCASTSS 424(DI), Y2
-	VMOVUPS      1408(BX), Y4
-	VFNMADD231PS Y4, Y2, Y3
-	VMOVUPS      1440(BX), Y4
-	VFNMADD231PS Y4, Y2, Y1
-	VBROADCASTSS 428(DI), Y2
-	VMOVUPS      1472(BX), Y4
-	VFNMADD231PS Y4, Y2, Y3
-	VMOVUPS      1504(BX), Y4
-	VFNMADD231PS Y4, Y2, Y1
-	VBROADCASTSS 616(DI), Y2
-	VMOVUPS      1536(BX), Y4
-	VFNMADD231PS Y4, Y2, Y3
-	VMOVUPS      1568(BX), Y4
-	VFNMADD231PS Y4, Y2, Y1
-	VBROADCASTSS 620(DI), Y2
-	VMOVUPS      1600(BX), Y4
-	VFNMADD231PS Y4, Y2, Y3
-	VMOVUPS      1632(BX), Y4
-	VFNMADD231PS Y4, Y2, Y1
-	VBROADCASTSS 808(DI), Y2
-	VMOVUPS      1664(BX), Y4
-	VFNMADD231PS Y4, Y2, Y3
-	VMOVUPS      1696(BX), Y4
-	VFNMADD231PS Y4, Y2, Y1
-	VBROADCASTSS 812(DI), Y2
-	VMOVUPS      1728(BX), Y4
-	VFNMADD231PS Y4, Y2, Y3
-	VMOVUPS      1760(BX), Y4
-	VFNMADD231PS Y4, Y2, Y1
-	VBROADCASTSS 1000(DI), Y2
-	VMOVUPS      1792(BX), Y4
-	VFNMADD231PS Y4, Y2, Y3
-	VMOVUPS      1824(BX), Y4
-	VFNMADD231PS Y4, Y2, Y1
-	VBROADCASTSS 1004(DI), Y2
-	VMOVUPS      1856(BX), Y4
-	VFNMADD231PS Y4, Y2, Y3
-	VMOVUPS      1888(BX), Y4
-	VFNMADD231PS Y4, Y2, Y1
-	VBROADCASTSS 1192(DI), Y2
-	VMOVUPS      1920(BX), Y4
-	VFNMADD231PS Y4, Y2, Y3
-	VMOVUPS      1952(BX), Y4
-	VFNMADD231PS Y4, Y2, Y1
-	VBROADCASTSS 1196(DI), Y2
-	VMOVUPS      1984(BX), Y4
-	VFNMADD231PS Y4, Y2, Y3
-	VMOVUPS      2016(BX), Y4
-	VFNMADD231PS Y4, Y2, Y1
-	VBROADCASTSS 1384(DI), Y2
-	VMOVUPS      2048(BX), Y4
-	VFNMADD231PS Y4, Y2, Y3
-	VMOVUPS      2080(BX), Y4
-	VFNMADD231PS Y4, Y2, Y1
-	VBROADCASTSS 1388(DI), Y2
-	VMOVUPS      2112(BX), Y4
-	VFNMADD231PS Y4, Y2, Y3
-	VMOVUPS      2144(BX), Y4
-	VFNMADD231PS Y4, Y2, Y1
-	VMOVUPS      Y3, (CX)
-	VMOVUPS      Y1, 32(CX)
-	DECQ         SI
-	JNZ          block68
-	VZEROUPPER
-	RET
-
-over1:
-	CMPQ DI, $+2
-	JA   over2
-
-block70:
-	VCVTPH2PS  (AX), Y1
-	VMOVUPS    Y1, 128(BX)
-	VCVTPH2PS  32(AX), Y1
-	VMOVUPS    64(AX), Y2
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 192(BX)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 256(BX)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 320(BX)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 384(BX)
-	VMOVUPS    64(AX), Y2
-	VPSRLD     $0x04, Y2, Y2
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 448(BX)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 512(BX)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 576(BX)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 640(BX)
-	VMOVUPS    128(AX), Y2
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 704(BX)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 768(BX)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 832(BX)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 896(BX)
-	VMOVUPS    128(AX), Y2
-	VPSRLD     $0x04, Y2, Y2
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 960(BX)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 1024(BX)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 1088(BX)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 1152(BX)
-	VMOVUPS    192(AX), Y2
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 1216(BX)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 1280(BX)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 1344(BX)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMULPS     Y1, Y2, Y2
-	VMOVUPS    Y2, 1408(BX)
-	VMOVUPS    192(AX), Y2
-	VPSRLD     $0x04, Y2, Y2
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 1472(BX)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 1536(BX)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 1600(BX)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMULPS     Y1, Y2, Y2
-	VMOVUPS    Y2, 1664(BX)
-	VMOVUPS    256(AX), Y2
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 1728(BX)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 1792(BX)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 1856(BX)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMULPS     Y1, Y2, Y2
-	VMOVUPS    Y2, 1920(BX)
-	VMOVUPS    256(AX), Y2
-	VPSRLD     $0x04, Y2, Y2
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 1984(BX)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 2048(BX)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 2112(BX)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMULPS     Y1, Y2, Y2
-	VMOVUPS    Y2, 2176(BX)
-	VCVTPH2PS  16(AX), Y1
-	VMOVUPS    Y1, 160(BX)
-	VCVTPH2PS  48(AX), Y1
-	VMOVUPS    96(AX), Y2
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 224(BX)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 288(BX)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 352(BX)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 416(BX)
-	VMOVUPS    96(AX), Y2
-	VPSRLD     $0x04, Y2, Y2
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 480(BX)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 544(BX)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 608(BX)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 672(BX)
-	VMOVUPS    160(AX), Y2
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 736(BX)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 800(BX)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 864(BX)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 928(BX)
-	VMOVUPS    160(AX), Y2
-	VPSRLD     $0x04, Y2, Y2
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 992(BX)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 1056(BX)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 1120(BX)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 1184(BX)
-	VMOVUPS    224(AX), Y2
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 1248(BX)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 1312(BX)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 1376(BX)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMULPS     Y1, Y2, Y2
-	VMOVUPS    Y2, 1440(BX)
-	VMOVUPS    224(AX), Y2
-	VPSRLD     $0x04, Y2, Y2
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 1504(BX)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 1568(BX)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 1632(BX)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMULPS     Y1, Y2, Y2
-	VMOVUPS    Y2, 1696(BX)
-	VMOVUPS    288(AX), Y2
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 1760(BX)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 1824(BX)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 1888(BX)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMULPS     Y1, Y2, Y2
-	VMOVUPS    Y2, 1952(BX)
-	VMOVUPS    288(AX), Y2
-	VPSRLD     $0x04, Y2, Y2
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 2016(BX)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 2080(BX)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 2144(BX)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMULPS     Y1, Y2, Y2
-	VMOVUPS    Y2, 2208(BX)
-	PREFETCHT0 2048(AX)
-	PREFETCHT0 2112(AX)
-	PREFETCHT0 2176(AX)
-	PREFETCHT0 2240(AX)
-	PREFETCHT0 2304(AX)
-	ADDQ       $+320, AX
-	LEAQ       (DX), DI
-	LEAQ       192(BX), R8
-	VXORPS     Y4, Y4, Y4
-	VMOVUPS    Y4, Y1
-	VMOVUPS    Y4, Y2
-	VMOVUPS    Y4, Y3
-	VMOVUPS    Y4, Y4
-	MOVQ       $+8, R9
-
-chunk71:
-	VBROADCASTSS (DX), Y5
-	VMOVUPS      (AX), Y7
-	VPAND        Y0, Y7, Y7
-	VXORPS       Y6, Y6, Y6
-	LONG $0x5045e2c4; BYTE $0xf5 // {vex} vpdpbusd %ymm5, %ymm7, %ymm6
-	VMOVUPS      32(AX), Y9
-	VPAND        Y0, Y9, Y9
-	VXORPS       Y8, Y8, Y8
-	LONG $0x503562c4; BYTE $0xc5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm8
-	VBROADCASTSS 48(DX), Y5
-	VXORPS       Y10, Y10, Y10
-	LONG $0x504562c4; BYTE $0xd5 // {vex} vpdpbusd %ymm5, %ymm7, %ymm10
-	VXORPS       Y7, Y7, Y7
-	LONG $0x5035e2c4; BYTE $0xfd // {vex} vpdpbusd %ymm5, %ymm9, %ymm7
-	VBROADCASTSS 4(DX), Y5
-	VMOVUPS      (AX), Y9
-	VPSRLD       $0x02, Y9, Y9
-	VPAND        Y0, Y9, Y9
-	LONG $0x5035e2c4; BYTE $0xf5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm6
-	VMOVUPS      32(AX), Y11
-	VPSRLD       $0x02, Y11, Y11
-	VPAND        Y0, Y11, Y11
-	LONG $0x502562c4; BYTE $0xc5 // {vex} vpdpbusd %ymm5, %ymm11, %ymm8
-	VBROADCASTSS 52(DX), Y5
-	LONG $0x503562c4; BYTE $0xd5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm10
-	LONG $0x5025e2c4; BYTE $0xfd // {vex} vpdpbusd %ymm5, %ymm11, %ymm7
-	VBROADCASTSS 8(DX), Y5
-	VMOVUPS      (AX), Y9
-	VPSRLD       $0x04, Y9, Y9
-	VPAND        Y0, Y9, Y9
-	LONG $0x5035e2c4; BYTE $0xf5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm6
-	VMOVUPS      32(AX), Y11
-	VPSRLD       $0x04, Y11, Y11
-	VPAND        Y0, Y11, Y11
-	LONG $0x502562c4; BYTE $0xc5 // {vex} vpdpbusd %ymm5, %ymm11, %ymm8
-	VBROADCASTSS 56(DX), Y5
-	LONG $0x503562c4; BYTE $0xd5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm10
-	LONG $0x5025e2c4; BYTE $0xfd // {vex} vpdpbusd %ymm5, %ymm11, %ymm7
-	VBROADCASTSS 12(DX), Y5
-	VMOVUPS      (AX), Y9
-	VPSRLD       $0x06, Y9, Y9
-	VPAND        Y0, Y9, Y9
-	LONG $0x5035e2c4; BYTE $0xf5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm6
-	VMOVUPS      32(AX), Y11
-	VPSRLD       $0x06, Y11, Y11
-	VPAND        Y0, Y11, Y11
-	LONG $0x502562c4; BYTE $0xc5 // {vex} vpdpbusd %ymm5, %ymm11, %ymm8
-	VBROADCASTSS 60(DX), Y5
-	LONG $0x503562c4; BYTE $0xd5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm10
-	LONG $0x5025e2c4; BYTE $0xfd // {vex} vpdpbusd %ymm5, %ymm11, %ymm7
-	VBROADCASTSS 32(DX), Y5
-	VCVTDQ2PS    Y6, Y6
-	VMOVUPS      (R8), Y9
-	VMULPS       Y9, Y6, Y6
-	VFMADD231PS  Y6, Y5, Y1
-	VCVTDQ2PS    Y8, Y8
-	VMOVUPS      32(R8), Y6
-	VMULPS       Y6, Y8, Y8
-	VFMADD231PS  Y8, Y5, Y2
-	VBROADCASTSS 80(DX), Y5
-	VCVTDQ2PS    Y10, Y10
-	VMULPS       Y9, Y10, Y10
-	VFMADD231PS  Y10, Y5, Y3
-	VCVTDQ2PS    Y7, Y7
-	VMULPS       Y6, Y7, Y7
-	VFMADD231PS  Y7, Y5, Y4
-	VBROADCASTSS 16(DX), Y5
-	VMOVUPS      64(AX), Y7
-	VPAND        Y0, Y7, Y7
-	VXORPS       Y6, Y6, Y6
-	LONG $0x5045e2c4; BYTE $0xf5 // {vex} vpdpbusd %ymm5, %ymm7, %ymm6
-	VMOVUPS      96(AX), Y9
-	VPAND        Y0, Y9, Y9
-	VXORPS       Y8, Y8, Y8
-	LONG $0x503562c4; BYTE $0xc5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm8
-	VBROADCASTSS 64(DX), Y5
-	VXORPS       Y10, Y10, Y10
-	LONG $0x504562c4; BYTE $0xd5 // {vex} vpdpbusd %ymm5, %ymm7, %ymm10
-	VXORPS       Y7, Y7, Y7
-	LONG $0x5035e2c4; BYTE $0xfd // {vex} vpdpbusd %ymm5, %ymm9, %ymm7
-	VBROADCASTSS 20(DX), Y5
-	VMOVUPS      64(AX), Y9
-	VPSRLD       $0x02, Y9, Y9
-	VPAND        Y0, Y9, Y9
-	LONG $0x5035e2c4; BYTE $0xf5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm6
-	VMOVUPS      96(AX), Y11
-	VPSRLD       $0x02, Y11, Y11
-	VPAND        Y0, Y11, Y11
-	LONG $0x502562c4; BYTE $0xc5 // {vex} vpdpbusd %ymm5, %ymm11, %ymm8
-	VBROADCASTSS 68(DX), Y5
-	LONG $0x503562c4; BYTE $0xd5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm10
-	LONG $0x5025e2c4; BYTE $0xfd // {vex} vpdpbusd %ymm5, %ymm11, %ymm7
-	VBROADCASTSS 24(DX), Y5
-	VMOVUPS      64(AX), Y9
-	VPSRLD       $0x04, Y9, Y9
-	VPAND        Y0, Y9, Y9
-	LONG $0x5035e2c4; BYTE $0xf5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm6
-	VMOVUPS      96(AX), Y11
-	VPSRLD       $0x04, Y11, Y11
-	VPAND        Y0, Y11, Y11
-	LONG $0x502562c4; BYTE $0xc5 // {vex} vpdpbusd %ymm5, %ymm11, %ymm8
-	VBROADCASTSS 72(DX), Y5
-	LONG $0x503562c4; BYTE $0xd5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm10
-	LONG $0x5025e2c4; BYTE $0xfd // {vex} vpdpbusd %ymm5, %ymm11, %ymm7
-	VBROADCASTSS 28(DX), Y5
-	VMOVUPS      64(AX), Y9
-	VPSRLD       $0x06, Y9, Y9
-	VPAND        Y0, Y9, Y9
-	LONG $0x5035e2c4; BYTE $0xf5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm6
-	VMOVUPS      96(AX), Y11
-	VPSRLD       $0x06, Y11, Y11
-	VPAND        Y0, Y11, Y11
-	LONG $0x502562c4; BYTE $0xc5 // {vex} vpdpbusd %ymm5, %ymm11, %ymm8
-	VBROADCASTSS 76(DX), Y5
-	LONG $0x503562c4; BYTE $0xd5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm10
-	LONG $0x5025e2c4; BYTE $0xfd // {vex} vpdpbusd %ymm5, %ymm11, %ymm7
-	VBROADCASTSS 36(DX), Y5
-	VCVTDQ2PS    Y6, Y6
-	VMOVUPS      64(R8), Y9
-	VMULPS       Y9, Y6, Y6
-	VFMADD231PS  Y6, Y5, Y1
-	VCVTDQ2PS    Y8, Y8
-	VMOVUPS      96(R8), Y6
-	VMULPS       Y6, Y8, Y8
-	VFMADD231PS  Y8, Y5, Y2
-	VBROADCASTSS 84(DX), Y5
-	VCVTDQ2PS    Y10, Y10
-	VMULPS       Y9, Y10, Y10
-	VFMADD231PS  Y10, Y5, Y3
-	VCVTDQ2PS    Y7, Y7
-	VMULPS       Y6, Y7, Y7
-	VFMADD231PS  Y7, Y5, Y4
-	PREFETCHT0   2048(AX)
-	PREFETCHT0   2112(AX)
-	ADDQ         $+128, AX
-	ADDQ         $+192, DX
-	ADDQ         $+128, R8
-	DECQ         R9
-	JNZ          chunk71
-	VMOVUPS      (CX), Y5
-	VMOVUPS      128(BX), Y6
-	VFMADD231PS  Y1, Y6, Y5
-	VMOVUPS      32(CX), Y1
-	VMOVUPS      160(BX), Y7
-	VFMADD231PS  Y2, Y7, Y1
-	VMOVUPS      256(CX), Y2
-	VFMADD231PS  Y3, Y6, Y2
-	VMOVUPS      288(CX), Y3
-	VFMADD231PS  Y4, Y7, Y3
-	VBROADCASTSS 40(DI), Y4
-	VMOVUPS      1216(BX), Y6
-	VFNMADD231PS Y6, Y4, Y5
-	VMOVUPS      1248(BX), Y7
-	VFNMADD231PS Y7, Y4, Y1
-	VBROADCASTSS 88(DI), Y4
-	VFNMADD231PS Y6, Y4, Y2
-	VFNMADD231PS Y7, Y4, Y3
-	VBROADCASTSS 44(DI), Y4
-	VMOVUPS      1280(BX), Y6
-	VFNMADD231PS Y6, Y4, Y5
-	VMOVUPS      1312(BX), Y7
-	VFNMADD231PS Y7, Y4, Y1
-	VBROADCASTSS 92(DI), Y4
-	VFNMADD231PS Y6, Y4, Y2
-	VFNMADD231PS Y7, Y4, Y3
-	VBROADCASTSS 232(DI), Y4
-	VMOVUPS      1344(BX), Y6
-	VFNMADD231PS Y6, Y4, Y5
-	VMOVUPS      1376(BX), Y7
-	VFNMADD231PS Y7, Y4, Y1
-	VBROADCASTSS 280(DI), Y4
-	VFNMADD231PS Y6, Y4, Y2
-	VFNMADD231PS Y7, Y4, Y3
-	VBROADCASTSS 236(DI), Y4
-	VMOVUPS      1408(BX), Y6
-	VFNMADD231PS Y6, Y4, Y5
-	VMOVUPS      1440(BX), Y7
-	VFNMADD231PS Y7, Y4, Y1
-	VBROADCASTSS 284(DI), Y4
-	VFNMADD231PS Y6, Y4, Y2
-	VFNMADD231PS Y7, Y4, Y3
-	VBROADCASTSS 424(DI), Y4
-	VMOVUPS      1472(BX), Y6
-	VFNMADD231PS Y6, Y4, Y5
-	VMOVUPS      1504(BX), Y7
-	VFNMADD231PS Y7, Y4, Y1
-	VBROADCASTSS 472(DI), Y4
-	VFNMADD231PS Y6, Y4, Y2
-	VFNMADD231PS Y7, Y4, Y3
-	VBROADCASTSS 428(DI), Y4
-	VMOVUPS      1536(BX), Y6
-	VFNMADD231PS Y6, Y4, Y5
-	VMOVUPS      1568(BX), Y7
-	VFNMADD231PS Y7, Y4, Y1
-	VBROADCASTSS 476(DI), Y4
-	VFNMADD231PS Y6, Y4, Y2
-	VFNMADD231PS Y7, Y4, Y3
-	VBROADCASTSS 616(DI), Y4
-	VMOVUPS      1600(BX), Y6
-	VFNMADD231PS Y6, Y4, Y5
-	VMOVUPS      1632(BX), Y7
-	VFNMADD231PS Y7, Y4, Y1
-	VBROADCASTSS 664(DI), Y4
-	VFNMADD231PS Y6, Y4, Y2
-	VFNMADD231PS Y7, Y4, Y3
-	VBROADCASTSS 620(DI), Y4
-	VMOVUPS      1664(BX), Y6
-	VFNMADD231PS Y6, Y4, Y5
-	VMOVUPS      1696(BX), Y7
-	VFNMADD231PS Y7, Y4, Y1
-	VBROADCASTSS 668(DI), Y4
-	VFNMADD231PS Y6, Y4, Y2
-	VFNMADD231PS Y7, Y4, Y3
-	VBROADCASTSS 808(DI), Y4
-	VMOVUPS      1728(BX), Y6
-	VFNMADD231PS Y6, Y4, Y5
-	VMOVUPS      1760(BX), Y7
-	VFNMADD231PS Y7, Y4, Y1
-	VBROADCASTSS 856(DI), Y4
-	VFNMADD231PS Y6, Y4, Y2
-	VFNMADD231PS Y7, Y4, Y3
-	VBROADCASTSS 812(DI), Y4
-	VMOVUPS      1792(BX), Y6
-	VFNMADD231PS Y6, Y4, Y5
-	VMOVUPS      1824(BX), Y7
-	VFNMADD231PS Y7, Y4, Y1
-	VBROADCASTSS 860(DI), Y4
-	VFNMADD231PS Y6, Y4, Y2
-	VFNMADD231PS Y7, Y4, Y3
-	VBROADCASTSS 1000(DI), Y4
-	VMOVUPS      1856(BX), Y6
-	VFNMADD231PS Y6, Y4, Y5
-	VMOVUPS      1888(BX), Y7
-	VFNMADD231PS Y7, Y4, Y1
-	VBROADCASTSS 1048(DI), Y4
-	VFNMADD231PS Y6, Y4, Y2
-	VFNMADD231PS Y7, Y4, Y3
-	VBROADCASTSS 1004(DI), Y4
-	VMOVUPS      1920(BX), Y6
-	VFNMADD231PS Y6, Y4, Y5
-	VMOVUPS      1952(BX), Y7
-	VFNMADD231PS Y7, Y4, Y1
-	VBROADCASTSS 1052(DI), Y4
-	VFNMADD231PS Y6, Y4, Y2
-	VFNMADD231PS Y7, Y4, Y3
-	VBROADCASTSS 1192(DI), Y4
-	VMOVUPS      1984(BX), Y6
-	VFNMADD231PS Y6, Y4, Y5
-	VMOVUPS      2016(BX), Y7
-	VFNMADD231PS Y7, Y4, Y1
-	VBROADCASTSS 1240(DI), Y4
-	VFNMADD231PS Y6, Y4, Y2
-	VFNMADD231PS Y7, Y4, Y3
-	VBROADCASTSS 1196(DI), Y4
-	VMOVUPS      2048(BX), Y6
-	VFNMADD231PS Y6, Y4, Y5
-	VMOVUPS      2080(BX), Y7
-	VFNMADD231PS Y7, Y4, Y1
-	VBROADCASTSS 1244(DI), Y4
-	VFNMADD231PS Y6, Y4, Y2
-	VFNMADD231PS Y7, Y4, Y3
-	VBROADCASTSS 1384(DI), Y4
-	VMOVUPS      2112(BX), Y6
-	VFNMADD231PS Y6, Y4, Y5
-	VMOVUPS      2144(BX), Y7
-	VFNMADD231PS Y7, Y4, Y1
-	VBROADCASTSS 1432(DI), Y4
-	VFNMADD231PS Y6, Y4, Y2
-	VFNMADD231PS Y7, Y4, Y3
-	VBROADCASTSS 1388(DI), Y4
-	VMOVUPS      2176(BX), Y6
-	VFNMADD231PS Y6, Y4, Y5
-	VMOVUPS      2208(BX), Y7
-	VFNMADD231PS Y7, Y4, Y1
-	VBROADCASTSS 1436(DI), Y4
-	VFNMADD231PS Y6, Y4, Y2
-	VFNMADD231PS Y7, Y4, Y3
-	VMOVUPS      Y5, (CX)
-	VMOVUPS      Y1, 32(CX)
-	VMOVUPS      Y2, 256(CX)
-	VMOVUPS      Y3, 288(CX)
-	DECQ         SI
-	JNZ          block70
-	VZEROUPPER
-	RET
-
-over2:
-block72:
+block88:
 	VCVTPH2PS  (AX), Y1
 	VMOVUPS    Y1, 256(BX)
 	VCVTPH2PS  32(AX), Y1
@@ -16532,20 +12478,348 @@ block72:
 	PREFETCHT0 2240(AX)
 	PREFETCHT0 2304(AX)
 	ADDQ       $+320, AX
-	LEAQ       (DX), DI
-	LEAQ       320(BX), R8
-	VXORPS     Y1, Y1, Y1
-	VMOVUPS    Y1, (BX)
-	VMOVUPS    Y1, 32(BX)
-	VMOVUPS    Y1, 64(BX)
-	VMOVUPS    Y1, 96(BX)
-	VMOVUPS    Y1, 128(BX)
-	VMOVUPS    Y1, 160(BX)
-	VMOVUPS    Y1, 192(BX)
-	VMOVUPS    Y1, 224(BX)
-	MOVQ       $+8, R9
+	CMPQ       SI, $+1
+	JA         more90
+	LEAQ       (DX), R8
+	LEAQ       320(BX), R9
+	VXORPS     Y2, Y2, Y2
+	VMOVUPS    Y2, Y1
+	VMOVUPS    Y2, Y2
+	MOVQ       $+8, R10
 
-chunk73:
+chunk91:
+	VBROADCASTSS (DX), Y3
+	VMOVUPS      (AX), Y5
+	VPAND        Y0, Y5, Y5
+	VXORPS       Y4, Y4, Y4
+	LONG $0x5055e2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm3, %ymm5, %ymm4
+	VMOVUPS      32(AX), Y6
+	VPAND        Y0, Y6, Y6
+	VXORPS       Y5, Y5, Y5
+	LONG $0x504de2c4; BYTE $0xeb // {vex} vpdpbusd %ymm3, %ymm6, %ymm5
+	VBROADCASTSS 4(DX), Y3
+	VMOVUPS      (AX), Y6
+	VPSRLD       $0x02, Y6, Y6
+	VPAND        Y0, Y6, Y6
+	LONG $0x504de2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm3, %ymm6, %ymm4
+	VMOVUPS      32(AX), Y6
+	VPSRLD       $0x02, Y6, Y6
+	VPAND        Y0, Y6, Y6
+	LONG $0x504de2c4; BYTE $0xeb // {vex} vpdpbusd %ymm3, %ymm6, %ymm5
+	VBROADCASTSS 8(DX), Y3
+	VMOVUPS      (AX), Y6
+	VPSRLD       $0x04, Y6, Y6
+	VPAND        Y0, Y6, Y6
+	LONG $0x504de2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm3, %ymm6, %ymm4
+	VMOVUPS      32(AX), Y6
+	VPSRLD       $0x04, Y6, Y6
+	VPAND        Y0, Y6, Y6
+	LONG $0x504de2c4; BYTE $0xeb // {vex} vpdpbusd %ymm3, %ymm6, %ymm5
+	VBROADCASTSS 12(DX), Y3
+	VMOVUPS      (AX), Y6
+	VPSRLD       $0x06, Y6, Y6
+	VPAND        Y0, Y6, Y6
+	LONG $0x504de2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm3, %ymm6, %ymm4
+	VMOVUPS      32(AX), Y6
+	VPSRLD       $0x06, Y6, Y6
+	VPAND        Y0, Y6, Y6
+	LONG $0x504de2c4; BYTE $0xeb // {vex} vpdpbusd %ymm3, %ymm6, %ymm5
+	VBROADCASTSS 32(DX), Y3
+	VCVTDQ2PS    Y4, Y4
+	VMOVUPS      (R9), Y6
+	VMULPS       Y6, Y4, Y4
+	VFMADD231PS  Y4, Y3, Y1
+	VCVTDQ2PS    Y5, Y5
+	VMOVUPS      32(R9), Y4
+	VMULPS       Y4, Y5, Y5
+	VFMADD231PS  Y5, Y3, Y2
+	VBROADCASTSS 16(DX), Y3
+	VMOVUPS      64(AX), Y5
+	VPAND        Y0, Y5, Y5
+	VXORPS       Y4, Y4, Y4
+	LONG $0x5055e2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm3, %ymm5, %ymm4
+	VMOVUPS      96(AX), Y6
+	VPAND        Y0, Y6, Y6
+	VXORPS       Y5, Y5, Y5
+	LONG $0x504de2c4; BYTE $0xeb // {vex} vpdpbusd %ymm3, %ymm6, %ymm5
+	VBROADCASTSS 20(DX), Y3
+	VMOVUPS      64(AX), Y6
+	VPSRLD       $0x02, Y6, Y6
+	VPAND        Y0, Y6, Y6
+	LONG $0x504de2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm3, %ymm6, %ymm4
+	VMOVUPS      96(AX), Y6
+	VPSRLD       $0x02, Y6, Y6
+	VPAND        Y0, Y6, Y6
+	LONG $0x504de2c4; BYTE $0xeb // {vex} vpdpbusd %ymm3, %ymm6, %ymm5
+	VBROADCASTSS 24(DX), Y3
+	VMOVUPS      64(AX), Y6
+	VPSRLD       $0x04, Y6, Y6
+	VPAND        Y0, Y6, Y6
+	LONG $0x504de2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm3, %ymm6, %ymm4
+	VMOVUPS      96(AX), Y6
+	VPSRLD       $0x04, Y6, Y6
+	VPAND        Y0, Y6, Y6
+	LONG $0x504de2c4; BYTE $0xeb // {vex} vpdpbusd %ymm3, %ymm6, %ymm5
+	VBROADCASTSS 28(DX), Y3
+	VMOVUPS      64(AX), Y6
+	VPSRLD       $0x06, Y6, Y6
+	VPAND        Y0, Y6, Y6
+	LONG $0x504de2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm3, %ymm6, %ymm4
+	VMOVUPS      96(AX), Y6
+	VPSRLD       $0x06, Y6, Y6
+	VPAND        Y0, Y6, Y6
+	LONG $0x504de2c4; BYTE $0xeb // {vex} vpdpbusd %ymm3, %ymm6, %ymm5
+	VBROADCASTSS 36(DX), Y3
+	VCVTDQ2PS    Y4, Y4
+	VMOVUPS      64(R9), Y6
+	VMULPS       Y6, Y4, Y4
+	VFMADD231PS  Y4, Y3, Y1
+	VCVTDQ2PS    Y5, Y5
+	VMOVUPS      96(R9), Y4
+	VMULPS       Y4, Y5, Y5
+	VFMADD231PS  Y5, Y3, Y2
+	PREFETCHT0   2048(AX)
+	PREFETCHT0   2112(AX)
+	ADDQ         $+128, AX
+	ADDQ         $+192, DX
+	ADDQ         $+128, R9
+	DECQ         R10
+	JNZ          chunk91
+	VMOVUPS      (CX), Y3
+	VMOVUPS      256(BX), Y4
+	VFMADD231PS  Y1, Y4, Y3
+	VMOVUPS      32(CX), Y1
+	VMOVUPS      288(BX), Y4
+	VFMADD231PS  Y2, Y4, Y1
+	LEAQ         256(BX), R9
+	MOVQ         $+8, R10
+
+chunk92:
+	VBROADCASTSS 40(R8), Y2
+	VMOVUPS      1088(R9), Y4
+	VFNMADD231PS Y4, Y2, Y3
+	VMOVUPS      1120(R9), Y4
+	VFNMADD231PS Y4, Y2, Y1
+	VBROADCASTSS 44(R8), Y2
+	VMOVUPS      1152(R9), Y4
+	VFNMADD231PS Y4, Y2, Y3
+	VMOVUPS      1184(R9), Y4
+	VFNMADD231PS Y4, Y2, Y1
+	ADDQ         $+192, R8
+	ADDQ         $+128, R9
+	DECQ         R10
+	JNZ          chunk92
+	VMOVUPS      Y3, (CX)
+	VMOVUPS      Y1, 32(CX)
+	JMP          done89
+
+more90:
+	CMPQ    SI, $+2
+	JA      more93
+	LEAQ    (DX), R8
+	LEAQ    320(BX), R9
+	VXORPS  Y4, Y4, Y4
+	VMOVUPS Y4, Y1
+	VMOVUPS Y4, Y2
+	VMOVUPS Y4, Y3
+	VMOVUPS Y4, Y4
+	MOVQ    $+8, R10
+
+chunk94:
+	VBROADCASTSS (DX), Y5
+	VMOVUPS      (AX), Y7
+	VPAND        Y0, Y7, Y7
+	VXORPS       Y6, Y6, Y6
+	LONG $0x5045e2c4; BYTE $0xf5 // {vex} vpdpbusd %ymm5, %ymm7, %ymm6
+	VMOVUPS      32(AX), Y9
+	VPAND        Y0, Y9, Y9
+	VXORPS       Y8, Y8, Y8
+	LONG $0x503562c4; BYTE $0xc5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm8
+	VBROADCASTSS 48(DX), Y5
+	VXORPS       Y10, Y10, Y10
+	LONG $0x504562c4; BYTE $0xd5 // {vex} vpdpbusd %ymm5, %ymm7, %ymm10
+	VXORPS       Y7, Y7, Y7
+	LONG $0x5035e2c4; BYTE $0xfd // {vex} vpdpbusd %ymm5, %ymm9, %ymm7
+	VBROADCASTSS 4(DX), Y5
+	VMOVUPS      (AX), Y9
+	VPSRLD       $0x02, Y9, Y9
+	VPAND        Y0, Y9, Y9
+	LONG $0x5035e2c4; BYTE $0xf5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm6
+	VMOVUPS      32(AX), Y11
+	VPSRLD       $0x02, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	LONG $0x502562c4; BYTE $0xc5 // {vex} vpdpbusd %ymm5, %ymm11, %ymm8
+	VBROADCASTSS 52(DX), Y5
+	LONG $0x503562c4; BYTE $0xd5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm10
+	LONG $0x5025e2c4; BYTE $0xfd // {vex} vpdpbusd %ymm5, %ymm11, %ymm7
+	VBROADCASTSS 8(DX), Y5
+	VMOVUPS      (AX), Y9
+	VPSRLD       $0x04, Y9, Y9
+	VPAND        Y0, Y9, Y9
+	LONG $0x5035e2c4; BYTE $0xf5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm6
+	VMOVUPS      32(AX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	LONG $0x502562c4; BYTE $0xc5 // {vex} vpdpbusd %ymm5, %ymm11, %ymm8
+	VBROADCASTSS 56(DX), Y5
+	LONG $0x503562c4; BYTE $0xd5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm10
+	LONG $0x5025e2c4; BYTE $0xfd // {vex} vpdpbusd %ymm5, %ymm11, %ymm7
+	VBROADCASTSS 12(DX), Y5
+	VMOVUPS      (AX), Y9
+	VPSRLD       $0x06, Y9, Y9
+	VPAND        Y0, Y9, Y9
+	LONG $0x5035e2c4; BYTE $0xf5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm6
+	VMOVUPS      32(AX), Y11
+	VPSRLD       $0x06, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	LONG $0x502562c4; BYTE $0xc5 // {vex} vpdpbusd %ymm5, %ymm11, %ymm8
+	VBROADCASTSS 60(DX), Y5
+	LONG $0x503562c4; BYTE $0xd5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm10
+	LONG $0x5025e2c4; BYTE $0xfd // {vex} vpdpbusd %ymm5, %ymm11, %ymm7
+	VBROADCASTSS 32(DX), Y5
+	VCVTDQ2PS    Y6, Y6
+	VMOVUPS      (R9), Y9
+	VMULPS       Y9, Y6, Y6
+	VFMADD231PS  Y6, Y5, Y1
+	VCVTDQ2PS    Y8, Y8
+	VMOVUPS      32(R9), Y6
+	VMULPS       Y6, Y8, Y8
+	VFMADD231PS  Y8, Y5, Y2
+	VBROADCASTSS 80(DX), Y5
+	VCVTDQ2PS    Y10, Y10
+	VMULPS       Y9, Y10, Y10
+	VFMADD231PS  Y10, Y5, Y3
+	VCVTDQ2PS    Y7, Y7
+	VMULPS       Y6, Y7, Y7
+	VFMADD231PS  Y7, Y5, Y4
+	VBROADCASTSS 16(DX), Y5
+	VMOVUPS      64(AX), Y7
+	VPAND        Y0, Y7, Y7
+	VXORPS       Y6, Y6, Y6
+	LONG $0x5045e2c4; BYTE $0xf5 // {vex} vpdpbusd %ymm5, %ymm7, %ymm6
+	VMOVUPS      96(AX), Y9
+	VPAND        Y0, Y9, Y9
+	VXORPS       Y8, Y8, Y8
+	LONG $0x503562c4; BYTE $0xc5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm8
+	VBROADCASTSS 64(DX), Y5
+	VXORPS       Y10, Y10, Y10
+	LONG $0x504562c4; BYTE $0xd5 // {vex} vpdpbusd %ymm5, %ymm7, %ymm10
+	VXORPS       Y7, Y7, Y7
+	LONG $0x5035e2c4; BYTE $0xfd // {vex} vpdpbusd %ymm5, %ymm9, %ymm7
+	VBROADCASTSS 20(DX), Y5
+	VMOVUPS      64(AX), Y9
+	VPSRLD       $0x02, Y9, Y9
+	VPAND        Y0, Y9, Y9
+	LONG $0x5035e2c4; BYTE $0xf5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm6
+	VMOVUPS      96(AX), Y11
+	VPSRLD       $0x02, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	LONG $0x502562c4; BYTE $0xc5 // {vex} vpdpbusd %ymm5, %ymm11, %ymm8
+	VBROADCASTSS 68(DX), Y5
+	LONG $0x503562c4; BYTE $0xd5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm10
+	LONG $0x5025e2c4; BYTE $0xfd // {vex} vpdpbusd %ymm5, %ymm11, %ymm7
+	VBROADCASTSS 24(DX), Y5
+	VMOVUPS      64(AX), Y9
+	VPSRLD       $0x04, Y9, Y9
+	VPAND        Y0, Y9, Y9
+	LONG $0x5035e2c4; BYTE $0xf5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm6
+	VMOVUPS      96(AX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	LONG $0x502562c4; BYTE $0xc5 // {vex} vpdpbusd %ymm5, %ymm11, %ymm8
+	VBROADCASTSS 72(DX), Y5
+	LONG $0x503562c4; BYTE $0xd5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm10
+	LONG $0x5025e2c4; BYTE $0xfd // {vex} vpdpbusd %ymm5, %ymm11, %ymm7
+	VBROADCASTSS 28(DX), Y5
+	VMOVUPS      64(AX), Y9
+	VPSRLD       $0x06, Y9, Y9
+	VPAND        Y0, Y9, Y9
+	LONG $0x5035e2c4; BYTE $0xf5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm6
+	VMOVUPS      96(AX), Y11
+	VPSRLD       $0x06, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	LONG $0x502562c4; BYTE $0xc5 // {vex} vpdpbusd %ymm5, %ymm11, %ymm8
+	VBROADCASTSS 76(DX), Y5
+	LONG $0x503562c4; BYTE $0xd5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm10
+	LONG $0x5025e2c4; BYTE $0xfd // {vex} vpdpbusd %ymm5, %ymm11, %ymm7
+	VBROADCASTSS 36(DX), Y5
+	VCVTDQ2PS    Y6, Y6
+	VMOVUPS      64(R9), Y9
+	VMULPS       Y9, Y6, Y6
+	VFMADD231PS  Y6, Y5, Y1
+	VCVTDQ2PS    Y8, Y8
+	VMOVUPS      96(R9), Y6
+	VMULPS       Y6, Y8, Y8
+	VFMADD231PS  Y8, Y5, Y2
+	VBROADCASTSS 84(DX), Y5
+	VCVTDQ2PS    Y10, Y10
+	VMULPS       Y9, Y10, Y10
+	VFMADD231PS  Y10, Y5, Y3
+	VCVTDQ2PS    Y7, Y7
+	VMULPS       Y6, Y7, Y7
+	VFMADD231PS  Y7, Y5, Y4
+	PREFETCHT0   2048(AX)
+	PREFETCHT0   2112(AX)
+	ADDQ         $+128, AX
+	ADDQ         $+192, DX
+	ADDQ         $+128, R9
+	DECQ         R10
+	JNZ          chunk94
+	VMOVUPS      (CX), Y5
+	VMOVUPS      256(BX), Y6
+	VFMADD231PS  Y1, Y6, Y5
+	VMOVUPS      32(CX), Y1
+	VMOVUPS      288(BX), Y7
+	VFMADD231PS  Y2, Y7, Y1
+	VMOVUPS      256(CX), Y2
+	VFMADD231PS  Y3, Y6, Y2
+	VMOVUPS      288(CX), Y3
+	VFMADD231PS  Y4, Y7, Y3
+	LEAQ         256(BX), R9
+	MOVQ         $+8, R10
+
+chunk95:
+	VBROADCASTSS 40(R8), Y4
+	VMOVUPS      1088(R9), Y6
+	VFNMADD231PS Y6, Y4, Y5
+	VMOVUPS      1120(R9), Y7
+	VFNMADD231PS Y7, Y4, Y1
+	VBROADCASTSS 88(R8), Y4
+	VFNMADD231PS Y6, Y4, Y2
+	VFNMADD231PS Y7, Y4, Y3
+	VBROADCASTSS 44(R8), Y4
+	VMOVUPS      1152(R9), Y6
+	VFNMADD231PS Y6, Y4, Y5
+	VMOVUPS      1184(R9), Y7
+	VFNMADD231PS Y7, Y4, Y1
+	VBROADCASTSS 92(R8), Y4
+	VFNMADD231PS Y6, Y4, Y2
+	VFNMADD231PS Y7, Y4, Y3
+	ADDQ         $+192, R8
+	ADDQ         $+128, R9
+	DECQ         R10
+	JNZ          chunk95
+	VMOVUPS      Y5, (CX)
+	VMOVUPS      Y1, 32(CX)
+	VMOVUPS      Y2, 256(CX)
+	VMOVUPS      Y3, 288(CX)
+	JMP          done89
+
+more93:
+	LEAQ    (DX), R8
+	LEAQ    320(BX), R9
+	VXORPS  Y1, Y1, Y1
+	VMOVUPS Y1, (BX)
+	VMOVUPS Y1, 32(BX)
+	VMOVUPS Y1, 64(BX)
+	VMOVUPS Y1, 96(BX)
+	VMOVUPS Y1, 128(BX)
+	VMOVUPS Y1, 160(BX)
+	VMOVUPS Y1, 192(BX)
+	VMOVUPS Y1, 224(BX)
+	MOVQ    $+8, R10
+
+chunk96:
 	VBROADCASTSS (DX), Y1
 	VMOVUPS      (AX), Y3
 	VPAND        Y0, Y3, Y3
@@ -16626,12 +12900,12 @@ chunk73:
 	LONG $0x5025e2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm3
 	VBROADCASTSS 32(DX), Y1
 	VCVTDQ2PS    Y2, Y2
-	VMOVUPS      (R8), Y5
+	VMOVUPS      (R9), Y5
 	VMULPS       Y5, Y2, Y2
 	VFMADD213PS  (BX), Y1, Y2
 	VMOVUPS      Y2, (BX)
 	VCVTDQ2PS    Y4, Y4
-	VMOVUPS      32(R8), Y2
+	VMOVUPS      32(R9), Y2
 	VMULPS       Y2, Y4, Y4
 	VFMADD213PS  32(BX), Y1, Y4
 	VMOVUPS      Y4, 32(BX)
@@ -16742,12 +13016,12 @@ chunk73:
 	LONG $0x5025e2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm3
 	VBROADCASTSS 36(DX), Y1
 	VCVTDQ2PS    Y2, Y2
-	VMOVUPS      64(R8), Y5
+	VMOVUPS      64(R9), Y5
 	VMULPS       Y5, Y2, Y2
 	VFMADD213PS  (BX), Y1, Y2
 	VMOVUPS      Y2, (BX)
 	VCVTDQ2PS    Y4, Y4
-	VMOVUPS      96(R8), Y2
+	VMOVUPS      96(R9), Y2
 	VMULPS       Y2, Y4, Y4
 	VFMADD213PS  32(BX), Y1, Y4
 	VMOVUPS      Y4, 32(BX)
@@ -16782,9 +13056,9 @@ chunk73:
 	PREFETCHT0   2112(AX)
 	ADDQ         $+128, AX
 	ADDQ         $+192, DX
-	ADDQ         $+128, R8
-	DECQ         R9
-	JNZ          chunk73
+	ADDQ         $+128, R9
+	DECQ         R10
+	JNZ          chunk96
 	VMOVUPS      (CX), Y1
 	VMOVUPS      256(BX), Y2
 	VFMADD231PS  (BX), Y2, Y1
@@ -16803,230 +13077,42 @@ chunk73:
 	VFMADD231PS  192(BX), Y2, Y9
 	VMOVUPS      800(CX), Y2
 	VFMADD231PS  224(BX), Y4, Y2
-	VBROADCASTSS 40(DI), Y4
-	VMOVUPS      1344(BX), Y10
+	LEAQ         256(BX), R9
+	MOVQ         $+8, R10
+
+chunk97:
+	VBROADCASTSS 40(R8), Y4
+	VMOVUPS      1088(R9), Y10
 	VFNMADD231PS Y10, Y4, Y1
-	VMOVUPS      1376(BX), Y11
+	VMOVUPS      1120(R9), Y11
 	VFNMADD231PS Y11, Y4, Y3
-	VBROADCASTSS 88(DI), Y4
+	VBROADCASTSS 88(R8), Y4
 	VFNMADD231PS Y10, Y4, Y5
 	VFNMADD231PS Y11, Y4, Y6
-	VBROADCASTSS 136(DI), Y4
+	VBROADCASTSS 136(R8), Y4
 	VFNMADD231PS Y10, Y4, Y7
 	VFNMADD231PS Y11, Y4, Y8
-	VBROADCASTSS 184(DI), Y4
+	VBROADCASTSS 184(R8), Y4
 	VFNMADD231PS Y10, Y4, Y9
 	VFNMADD231PS Y11, Y4, Y2
-	VBROADCASTSS 44(DI), Y4
-	VMOVUPS      1408(BX), Y10
+	VBROADCASTSS 44(R8), Y4
+	VMOVUPS      1152(R9), Y10
 	VFNMADD231PS Y10, Y4, Y1
-	VMOVUPS      1440(BX), Y11
+	VMOVUPS      1184(R9), Y11
 	VFNMADD231PS Y11, Y4, Y3
-	VBROADCASTSS 92(DI), Y4
+	VBROADCASTSS 92(R8), Y4
 	VFNMADD231PS Y10, Y4, Y5
 	VFNMADD231PS Y11, Y4, Y6
-	VBROADCASTSS 140(DI), Y4
+	VBROADCASTSS 140(R8), Y4
 	VFNMADD231PS Y10, Y4, Y7
 	VFNMADD231PS Y11, Y4, Y8
-	VBROADCASTSS 188(DI), Y4
+	VBROADCASTSS 188(R8), Y4
 	VFNMADD231PS Y10, Y4, Y9
 	VFNMADD231PS Y11, Y4, Y2
-	VBROADCASTSS 232(DI), Y4
-	VMOVUPS      1472(BX), Y10
-	VFNMADD231PS Y10, Y4, Y1
-	VMOVUPS      1504(BX), Y11
-	VFNMADD231PS Y11, Y4, Y3
-	VBROADCASTSS 280(DI), Y4
-	VFNMADD231PS Y10, Y4, Y5
-	VFNMADD231PS Y11, Y4, Y6
-	VBROADCASTSS 328(DI), Y4
-	VFNMADD231PS Y10, Y4, Y7
-	VFNMADD231PS Y11, Y4, Y8
-	VBROADCASTSS 376(DI), Y4
-	VFNMADD231PS Y10, Y4, Y9
-	VFNMADD231PS Y11, Y4, Y2
-	VBROADCASTSS 236(DI), Y4
-	VMOVUPS      1536(BX), Y10
-	VFNMADD231PS Y10, Y4, Y1
-	VMOVUPS      1568(BX), Y11
-	VFNMADD231PS Y11, Y4, Y3
-	VBROADCASTSS 284(DI), Y4
-	VFNMADD231PS Y10, Y4, Y5
-	VFNMADD231PS Y11, Y4, Y6
-	VBROADCASTSS 332(DI), Y4
-	VFNMADD231PS Y10, Y4, Y7
-	VFNMADD231PS Y11, Y4, Y8
-	VBROADCASTSS 380(DI), Y4
-	VFNMADD231PS Y10, Y4, Y9
-	VFNMADD231PS Y11, Y4, Y2
-	VBROADCASTSS 424(DI), Y4
-	VMOVUPS      1600(BX), Y10
-	VFNMADD231PS Y10, Y4, Y1
-	VMOVUPS      1632(BX), Y11
-	VFNMADD231PS Y11, Y4, Y3
-	VBROADCASTSS 472(DI), Y4
-	VFNMADD231PS Y10, Y4, Y5
-	VFNMADD231PS Y11, Y4, Y6
-	VBROADCASTSS 520(DI), Y4
-	VFNMADD231PS Y10, Y4, Y7
-	VFNMADD231PS Y11, Y4, Y8
-	VBROADCASTSS 568(DI), Y4
-	VFNMADD231PS Y10, Y4, Y9
-	VFNMADD231PS Y11, Y4, Y2
-	VBROADCASTSS 428(DI), Y4
-	VMOVUPS      1664(BX), Y10
-	VFNMADD231PS Y10, Y4, Y1
-	VMOVUPS      1696(BX), Y11
-	VFNMADD231PS Y11, Y4, Y3
-	VBROADCASTSS 476(DI), Y4
-	VFNMADD231PS Y10, Y4, Y5
-	VFNMADD231PS Y11, Y4, Y6
-	VBROADCASTSS 524(DI), Y4
-	VFNMADD231PS Y10, Y4, Y7
-	VFNMADD231PS Y11, Y4, Y8
-	VBROADCASTSS 572(DI), Y4
-	VFNMADD231PS Y10, Y4, Y9
-	VFNMADD231PS Y11, Y4, Y2
-	VBROADCASTSS 616(DI), Y4
-	VMOVUPS      1728(BX), Y10
-	VFNMADD231PS Y10, Y4, Y1
-	VMOVUPS      1760(BX), Y11
-	VFNMADD231PS Y11, Y4, Y3
-	VBROADCASTSS 664(DI), Y4
-	VFNMADD231PS Y10, Y4, Y5
-	VFNMADD231PS Y11, Y4, Y6
-	VBROADCASTSS 712(DI), Y4
-	VFNMADD231PS Y10, Y4, Y7
-	VFNMADD231PS Y11, Y4, Y8
-	VBROADCASTSS 760(DI), Y4
-	VFNMADD231PS Y10, Y4, Y9
-	VFNMADD231PS Y11, Y4, Y2
-	VBROADCASTSS 620(DI), Y4
-	VMOVUPS      1792(BX), Y10
-	VFNMADD231PS Y10, Y4, Y1
-	VMOVUPS      1824(BX), Y11
-	VFNMADD231PS Y11, Y4, Y3
-	VBROADCASTSS 668(DI), Y4
-	VFNMADD231PS Y10, Y4, Y5
-	VFNMADD231PS Y11, Y4, Y6
-	VBROADCASTSS 716(DI), Y4
-	VFNMADD231PS Y10, Y4, Y7
-	VFNMADD231PS Y11, Y4, Y8
-	VBROADCASTSS 764(DI), Y4
-	VFNMADD231PS Y10, Y4, Y9
-	VFNMADD231PS Y11, Y4, Y2
-	VBROADCASTSS 808(DI), Y4
-	VMOVUPS      1856(BX), Y10
-	VFNMADD231PS Y10, Y4, Y1
-	VMOVUPS      1888(BX), Y11
-	VFNMADD231PS Y11, Y4, Y3
-	VBROADCASTSS 856(DI), Y4
-	VFNMADD231PS Y10, Y4, Y5
-	VFNMADD231PS Y11, Y4, Y6
-	VBROADCASTSS 904(DI), Y4
-	VFNMADD231PS Y10, Y4, Y7
-	VFNMADD231PS Y11, Y4, Y8
-	VBROADCASTSS 952(DI), Y4
-	VFNMADD231PS Y10, Y4, Y9
-	VFNMADD231PS Y11, Y4, Y2
-	VBROADCASTSS 812(DI), Y4
-	VMOVUPS      1920(BX), Y10
-	VFNMADD231PS Y10, Y4, Y1
-	VMOVUPS      1952(BX), Y11
-	VFNMADD231PS Y11, Y4, Y3
-	VBROADCASTSS 860(DI), Y4
-	VFNMADD231PS Y10, Y4, Y5
-	VFNMADD231PS Y11, Y4, Y6
-	VBROADCASTSS 908(DI), Y4
-	VFNMADD231PS Y10, Y4, Y7
-	VFNMADD231PS Y11, Y4, Y8
-	VBROADCASTSS 956(DI), Y4
-	VFNMADD231PS Y10, Y4, Y9
-	VFNMADD231PS Y11, Y4, Y2
-	VBROADCASTSS 1000(DI), Y4
-	VMOVUPS      1984(BX), Y10
-	VFNMADD231PS Y10, Y4, Y1
-	VMOVUPS      2016(BX), Y11
-	VFNMADD231PS Y11, Y4, Y3
-	VBROADCASTSS 1048(DI), Y4
-	VFNMADD231PS Y10, Y4, Y5
-	VFNMADD231PS Y11, Y4, Y6
-	VBROADCASTSS 1096(DI), Y4
-	VFNMADD231PS Y10, Y4, Y7
-	VFNMADD231PS Y11, Y4, Y8
-	VBROADCASTSS 1144(DI), Y4
-	VFNMADD231PS Y10, Y4, Y9
-	VFNMADD231PS Y11, Y4, Y2
-	VBROADCASTSS 1004(DI), Y4
-	VMOVUPS      2048(BX), Y10
-	VFNMADD231PS Y10, Y4, Y1
-	VMOVUPS      2080(BX), Y11
-	VFNMADD231PS Y11, Y4, Y3
-	VBROADCASTSS 1052(DI), Y4
-	VFNMADD231PS Y10, Y4, Y5
-	VFNMADD231PS Y11, Y4, Y6
-	VBROADCASTSS 1100(DI), Y4
-	VFNMADD231PS Y10, Y4, Y7
-	VFNMADD231PS Y11, Y4, Y8
-	VBROADCASTSS 1148(DI), Y4
-	VFNMADD231PS Y10, Y4, Y9
-	VFNMADD231PS Y11, Y4, Y2
-	VBROADCASTSS 1192(DI), Y4
-	VMOVUPS      2112(BX), Y10
-	VFNMADD231PS Y10, Y4, Y1
-	VMOVUPS      2144(BX), Y11
-	VFNMADD231PS Y11, Y4, Y3
-	VBROADCASTSS 1240(DI), Y4
-	VFNMADD231PS Y10, Y4, Y5
-	VFNMADD231PS Y11, Y4, Y6
-	VBROADCASTSS 1288(DI), Y4
-	VFNMADD231PS Y10, Y4, Y7
-	VFNMADD231PS Y11, Y4, Y8
-	VBROADCASTSS 1336(DI), Y4
-	VFNMADD231PS Y10, Y4, Y9
-	VFNMADD231PS Y11, Y4, Y2
-	VBROADCASTSS 1196(DI), Y4
-	VMOVUPS      2176(BX), Y10
-	VFNMADD231PS Y10, Y4, Y1
-	VMOVUPS      2208(BX), Y11
-	VFNMADD231PS Y11, Y4, Y3
-	VBROADCASTSS 1244(DI), Y4
-	VFNMADD231PS Y10, Y4, Y5
-	VFNMADD231PS Y11, Y4, Y6
-	VBROADCASTSS 1292(DI), Y4
-	VFNMADD231PS Y10, Y4, Y7
-	VFNMADD231PS Y11, Y4, Y8
-	VBROADCASTSS 1340(DI), Y4
-	VFNMADD231PS Y10, Y4, Y9
-	VFNMADD231PS Y11, Y4, Y2
-	VBROADCASTSS 1384(DI), Y4
-	VMOVUPS      2240(BX), Y10
-	VFNMADD231PS Y10, Y4, Y1
-	VMOVUPS      2272(BX), Y11
-	VFNMADD231PS Y11, Y4, Y3
-	VBROADCASTSS 1432(DI), Y4
-	VFNMADD231PS Y10, Y4, Y5
-	VFNMADD231PS Y11, Y4, Y6
-	VBROADCASTSS 1480(DI), Y4
-	VFNMADD231PS Y10, Y4, Y7
-	VFNMADD231PS Y11, Y4, Y8
-	VBROADCASTSS 1528(DI), Y4
-	VFNMADD231PS Y10, Y4, Y9
-	VFNMADD231PS Y11, Y4, Y2
-	VBROADCASTSS 1388(DI), Y4
-	VMOVUPS      2304(BX), Y10
-	VFNMADD231PS Y10, Y4, Y1
-	VMOVUPS      2336(BX), Y11
-	VFNMADD231PS Y11, Y4, Y3
-	VBROADCASTSS 1436(DI), Y4
-	VFNMADD231PS Y10, Y4, Y5
-	VFNMADD231PS Y11, Y4, Y6
-	VBROADCASTSS 1484(DI), Y4
-	VFNMADD231PS Y10, Y4, Y7
-	VFNMADD231PS Y11, Y4, Y8
-	VBROADCASTSS 1532(DI), Y4
-	VFNMADD231PS Y10, Y4, Y9
-	VFNMADD231PS Y11, Y4, Y2
+	ADDQ         $+192, R8
+	ADDQ         $+128, R9
+	DECQ         R10
+	JNZ          chunk97
 	VMOVUPS      Y1, (CX)
 	VMOVUPS      Y3, 32(CX)
 	VMOVUPS      Y5, 256(CX)
@@ -17035,8 +13121,10 @@ chunk73:
 	VMOVUPS      Y8, 544(CX)
 	VMOVUPS      Y9, 768(CX)
 	VMOVUPS      Y2, 800(CX)
-	DECQ         SI
-	JNZ          block72
+
+done89:
+	DECQ DI
+	JNZ  block88
 	VZEROUPPER
 	RET
 
@@ -17048,1133 +13136,332 @@ TEXT ·multiplyStrandsQ2_KAVXVNNI(SB), $8736-48
 	MOVQ    stride+40(FP), CX
 	LEAQ    (AX)(CX*1), DX
 	LEAQ    (DX)(CX*1), BX
-	LEAQ    (BX)(CX*1), CX
-	MOVQ    out+0(FP), SI
-	MOVQ    group+24(FP), DI
-	LEAQ    31(SP), R8
-	ANDQ    $-32, R8
-	MOVQ    blocks+32(FP), R9
+	LEAQ    (BX)(CX*1), SI
+	MOVQ    out+0(FP), DI
+	MOVQ    group+24(FP), R8
+	LEAQ    31(SP), R9
+	ANDQ    $-32, R9
+	MOVQ    blocks+32(FP), R10
 
-block74:
-	VCVTPH2PS  (AX), Y1
-	VMOVUPS    Y1, 256(R8)
-	VCVTPH2PS  32(AX), Y1
-	VMOVUPS    64(AX), Y2
+block98:
+	LEAQ 256(R9), R11
+	LEAQ (AX), R12
+	MOVQ $+4, R13
+
+panel99:
+	VCVTPH2PS  (R12), Y1
+	VMOVUPS    Y1, (R11)
+	VCVTPH2PS  32(R12), Y1
+	VMOVUPS    64(R12), Y2
 	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
 	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
 	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 320(R8)
+	VMOVUPS    Y3, 64(R11)
 	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
 	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 384(R8)
+	VMOVUPS    Y3, 128(R11)
 	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
 	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 448(R8)
+	VMOVUPS    Y3, 192(R11)
 	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
 	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 512(R8)
-	VMOVUPS    64(AX), Y2
+	VMOVUPS    Y2, 256(R11)
+	VMOVUPS    64(R12), Y2
 	VPSRLD     $0x04, Y2, Y2
 	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
 	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
 	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 576(R8)
+	VMOVUPS    Y3, 320(R11)
 	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
 	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 640(R8)
+	VMOVUPS    Y3, 384(R11)
 	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
 	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 704(R8)
+	VMOVUPS    Y3, 448(R11)
 	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
 	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 768(R8)
-	VMOVUPS    128(AX), Y2
+	VMOVUPS    Y2, 512(R11)
+	VMOVUPS    128(R12), Y2
 	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
 	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
 	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 832(R8)
+	VMOVUPS    Y3, 576(R11)
 	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
 	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 896(R8)
+	VMOVUPS    Y3, 640(R11)
 	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
 	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 960(R8)
+	VMOVUPS    Y3, 704(R11)
 	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
 	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 1024(R8)
-	VMOVUPS    128(AX), Y2
+	VMOVUPS    Y2, 768(R11)
+	VMOVUPS    128(R12), Y2
 	VPSRLD     $0x04, Y2, Y2
 	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
 	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
 	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 1088(R8)
+	VMOVUPS    Y3, 832(R11)
 	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
 	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 1152(R8)
+	VMOVUPS    Y3, 896(R11)
 	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
 	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 1216(R8)
+	VMOVUPS    Y3, 960(R11)
 	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
 	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 1280(R8)
-	VMOVUPS    192(AX), Y2
+	VMOVUPS    Y2, 1024(R11)
+	VMOVUPS    192(R12), Y2
 	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
 	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
 	VCVTDQ2PS  Y3, Y3
 	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 1344(R8)
+	VMOVUPS    Y3, 1088(R11)
 	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
 	VCVTDQ2PS  Y3, Y3
 	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 1408(R8)
+	VMOVUPS    Y3, 1152(R11)
 	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
 	VCVTDQ2PS  Y3, Y3
 	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 1472(R8)
+	VMOVUPS    Y3, 1216(R11)
 	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMULPS     Y1, Y2, Y2
-	VMOVUPS    Y2, 1536(R8)
-	VMOVUPS    192(AX), Y2
-	VPSRLD     $0x04, Y2, Y2
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 1600(R8)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 1664(R8)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 1728(R8)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMULPS     Y1, Y2, Y2
-	VMOVUPS    Y2, 1792(R8)
-	VMOVUPS    256(AX), Y2
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 1856(R8)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 1920(R8)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 1984(R8)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMULPS     Y1, Y2, Y2
-	VMOVUPS    Y2, 2048(R8)
-	VMOVUPS    256(AX), Y2
+	VMOVUPS    Y2, 1280(R11)
+	VMOVUPS    192(R12), Y2
 	VPSRLD     $0x04, Y2, Y2
 	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
 	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
 	VCVTDQ2PS  Y3, Y3
 	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 2112(R8)
+	VMOVUPS    Y3, 1344(R11)
 	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
 	VCVTDQ2PS  Y3, Y3
 	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 2176(R8)
+	VMOVUPS    Y3, 1408(R11)
 	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
 	VCVTDQ2PS  Y3, Y3
 	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 2240(R8)
+	VMOVUPS    Y3, 1472(R11)
 	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMULPS     Y1, Y2, Y2
-	VMOVUPS    Y2, 2304(R8)
-	VCVTPH2PS  16(AX), Y1
-	VMOVUPS    Y1, 288(R8)
-	VCVTPH2PS  48(AX), Y1
-	VMOVUPS    96(AX), Y2
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 352(R8)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 416(R8)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 480(R8)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 544(R8)
-	VMOVUPS    96(AX), Y2
-	VPSRLD     $0x04, Y2, Y2
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 608(R8)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 672(R8)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 736(R8)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 800(R8)
-	VMOVUPS    160(AX), Y2
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 864(R8)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 928(R8)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 992(R8)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 1056(R8)
-	VMOVUPS    160(AX), Y2
-	VPSRLD     $0x04, Y2, Y2
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 1120(R8)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 1184(R8)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 1248(R8)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 1312(R8)
-	VMOVUPS    224(AX), Y2
+	VMOVUPS    Y2, 1536(R11)
+	VMOVUPS    256(R12), Y2
 	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
 	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
 	VCVTDQ2PS  Y3, Y3
 	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 1376(R8)
+	VMOVUPS    Y3, 1600(R11)
 	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
 	VCVTDQ2PS  Y3, Y3
 	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 1440(R8)
+	VMOVUPS    Y3, 1664(R11)
 	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
 	VCVTDQ2PS  Y3, Y3
 	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 1504(R8)
+	VMOVUPS    Y3, 1728(R11)
 	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMULPS     Y1, Y2, Y2
-	VMOVUPS    Y2, 1568(R8)
-	VMOVUPS    224(AX), Y2
+	VMOVUPS    Y2, 1792(R11)
+	VMOVUPS    256(R12), Y2
 	VPSRLD     $0x04, Y2, Y2
 	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
 	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
 	VCVTDQ2PS  Y3, Y3
 	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 1632(R8)
+	VMOVUPS    Y3, 1856(R11)
 	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
 	VCVTDQ2PS  Y3, Y3
 	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 1696(R8)
+	VMOVUPS    Y3, 1920(R11)
 	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
 	VCVTDQ2PS  Y3, Y3
 	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 1760(R8)
+	VMOVUPS    Y3, 1984(R11)
 	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMULPS     Y1, Y2, Y2
-	VMOVUPS    Y2, 1824(R8)
-	VMOVUPS    288(AX), Y2
+	VMOVUPS    Y2, 2048(R11)
+	VCVTPH2PS  16(R12), Y1
+	VMOVUPS    Y1, 32(R11)
+	VCVTPH2PS  48(R12), Y1
+	VMOVUPS    96(R12), Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 96(R11)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 160(R11)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 224(R11)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 288(R11)
+	VMOVUPS    96(R12), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 352(R11)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 416(R11)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 480(R11)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 544(R11)
+	VMOVUPS    160(R12), Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 608(R11)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 672(R11)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 736(R11)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 800(R11)
+	VMOVUPS    160(R12), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 864(R11)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 928(R11)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 992(R11)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 1056(R11)
+	VMOVUPS    224(R12), Y2
 	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
 	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
 	VCVTDQ2PS  Y3, Y3
 	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 1888(R8)
+	VMOVUPS    Y3, 1120(R11)
 	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
 	VCVTDQ2PS  Y3, Y3
 	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 1952(R8)
+	VMOVUPS    Y3, 1184(R11)
 	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
 	VCVTDQ2PS  Y3, Y3
 	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 2016(R8)
+	VMOVUPS    Y3, 1248(R11)
 	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMULPS     Y1, Y2, Y2
-	VMOVUPS    Y2, 2080(R8)
-	VMOVUPS    288(AX), Y2
+	VMOVUPS    Y2, 1312(R11)
+	VMOVUPS    224(R12), Y2
 	VPSRLD     $0x04, Y2, Y2
 	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
 	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
 	VCVTDQ2PS  Y3, Y3
 	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 2144(R8)
+	VMOVUPS    Y3, 1376(R11)
 	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
 	VCVTDQ2PS  Y3, Y3
 	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 2208(R8)
+	VMOVUPS    Y3, 1440(R11)
 	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
 	VCVTDQ2PS  Y3, Y3
 	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 2272(R8)
+	VMOVUPS    Y3, 1504(R11)
 	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMULPS     Y1, Y2, Y2
-	VMOVUPS    Y2, 2336(R8)
+	VMOVUPS    Y2, 1568(R11)
+	VMOVUPS    288(R12), Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1632(R11)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1696(R11)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1760(R11)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y1, Y2, Y2
+	VMOVUPS    Y2, 1824(R11)
+	VMOVUPS    288(R12), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1888(R11)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1952(R11)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 2016(R11)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y1, Y2, Y2
+	VMOVUPS    Y2, 2080(R11)
+	ADDQ       CX, R12
+	ADDQ       $+2112, R11
+	DECQ       R13
+	JNZ        panel99
 	PREFETCHT0 256(AX)
 	PREFETCHT0 320(AX)
 	PREFETCHT0 384(AX)
 	PREFETCHT0 448(AX)
 	PREFETCHT0 512(AX)
 	ADDQ       $+320, AX
-	VCVTPH2PS  (DX), Y1
-	VMOVUPS    Y1, 2368(R8)
-	VCVTPH2PS  32(DX), Y1
-	VMOVUPS    64(DX), Y2
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 2432(R8)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 2496(R8)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 2560(R8)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 2624(R8)
-	VMOVUPS    64(DX), Y2
-	VPSRLD     $0x04, Y2, Y2
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 2688(R8)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 2752(R8)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 2816(R8)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 2880(R8)
-	VMOVUPS    128(DX), Y2
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 2944(R8)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 3008(R8)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 3072(R8)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 3136(R8)
-	VMOVUPS    128(DX), Y2
-	VPSRLD     $0x04, Y2, Y2
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 3200(R8)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 3264(R8)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 3328(R8)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 3392(R8)
-	VMOVUPS    192(DX), Y2
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 3456(R8)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 3520(R8)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 3584(R8)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMULPS     Y1, Y2, Y2
-	VMOVUPS    Y2, 3648(R8)
-	VMOVUPS    192(DX), Y2
-	VPSRLD     $0x04, Y2, Y2
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 3712(R8)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 3776(R8)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 3840(R8)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMULPS     Y1, Y2, Y2
-	VMOVUPS    Y2, 3904(R8)
-	VMOVUPS    256(DX), Y2
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 3968(R8)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 4032(R8)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 4096(R8)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMULPS     Y1, Y2, Y2
-	VMOVUPS    Y2, 4160(R8)
-	VMOVUPS    256(DX), Y2
-	VPSRLD     $0x04, Y2, Y2
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 4224(R8)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 4288(R8)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 4352(R8)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMULPS     Y1, Y2, Y2
-	VMOVUPS    Y2, 4416(R8)
-	VCVTPH2PS  16(DX), Y1
-	VMOVUPS    Y1, 2400(R8)
-	VCVTPH2PS  48(DX), Y1
-	VMOVUPS    96(DX), Y2
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 2464(R8)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 2528(R8)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 2592(R8)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 2656(R8)
-	VMOVUPS    96(DX), Y2
-	VPSRLD     $0x04, Y2, Y2
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 2720(R8)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 2784(R8)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 2848(R8)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 2912(R8)
-	VMOVUPS    160(DX), Y2
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 2976(R8)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 3040(R8)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 3104(R8)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 3168(R8)
-	VMOVUPS    160(DX), Y2
-	VPSRLD     $0x04, Y2, Y2
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 3232(R8)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 3296(R8)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 3360(R8)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 3424(R8)
-	VMOVUPS    224(DX), Y2
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 3488(R8)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 3552(R8)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 3616(R8)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMULPS     Y1, Y2, Y2
-	VMOVUPS    Y2, 3680(R8)
-	VMOVUPS    224(DX), Y2
-	VPSRLD     $0x04, Y2, Y2
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 3744(R8)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 3808(R8)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 3872(R8)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMULPS     Y1, Y2, Y2
-	VMOVUPS    Y2, 3936(R8)
-	VMOVUPS    288(DX), Y2
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 4000(R8)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 4064(R8)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 4128(R8)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMULPS     Y1, Y2, Y2
-	VMOVUPS    Y2, 4192(R8)
-	VMOVUPS    288(DX), Y2
-	VPSRLD     $0x04, Y2, Y2
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 4256(R8)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 4320(R8)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 4384(R8)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMULPS     Y1, Y2, Y2
-	VMOVUPS    Y2, 4448(R8)
 	PREFETCHT0 256(DX)
 	PREFETCHT0 320(DX)
 	PREFETCHT0 384(DX)
 	PREFETCHT0 448(DX)
 	PREFETCHT0 512(DX)
 	ADDQ       $+320, DX
-	VCVTPH2PS  (BX), Y1
-	VMOVUPS    Y1, 4480(R8)
-	VCVTPH2PS  32(BX), Y1
-	VMOVUPS    64(BX), Y2
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 4544(R8)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 4608(R8)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 4672(R8)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 4736(R8)
-	VMOVUPS    64(BX), Y2
-	VPSRLD     $0x04, Y2, Y2
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 4800(R8)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 4864(R8)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 4928(R8)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 4992(R8)
-	VMOVUPS    128(BX), Y2
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 5056(R8)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 5120(R8)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 5184(R8)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 5248(R8)
-	VMOVUPS    128(BX), Y2
-	VPSRLD     $0x04, Y2, Y2
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 5312(R8)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 5376(R8)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 5440(R8)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 5504(R8)
-	VMOVUPS    192(BX), Y2
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 5568(R8)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 5632(R8)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 5696(R8)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMULPS     Y1, Y2, Y2
-	VMOVUPS    Y2, 5760(R8)
-	VMOVUPS    192(BX), Y2
-	VPSRLD     $0x04, Y2, Y2
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 5824(R8)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 5888(R8)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 5952(R8)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMULPS     Y1, Y2, Y2
-	VMOVUPS    Y2, 6016(R8)
-	VMOVUPS    256(BX), Y2
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 6080(R8)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 6144(R8)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 6208(R8)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMULPS     Y1, Y2, Y2
-	VMOVUPS    Y2, 6272(R8)
-	VMOVUPS    256(BX), Y2
-	VPSRLD     $0x04, Y2, Y2
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 6336(R8)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 6400(R8)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 6464(R8)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMULPS     Y1, Y2, Y2
-	VMOVUPS    Y2, 6528(R8)
-	VCVTPH2PS  16(BX), Y1
-	VMOVUPS    Y1, 4512(R8)
-	VCVTPH2PS  48(BX), Y1
-	VMOVUPS    96(BX), Y2
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 4576(R8)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 4640(R8)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 4704(R8)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 4768(R8)
-	VMOVUPS    96(BX), Y2
-	VPSRLD     $0x04, Y2, Y2
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 4832(R8)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 4896(R8)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 4960(R8)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 5024(R8)
-	VMOVUPS    160(BX), Y2
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 5088(R8)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 5152(R8)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 5216(R8)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 5280(R8)
-	VMOVUPS    160(BX), Y2
-	VPSRLD     $0x04, Y2, Y2
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 5344(R8)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 5408(R8)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 5472(R8)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 5536(R8)
-	VMOVUPS    224(BX), Y2
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 5600(R8)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 5664(R8)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 5728(R8)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMULPS     Y1, Y2, Y2
-	VMOVUPS    Y2, 5792(R8)
-	VMOVUPS    224(BX), Y2
-	VPSRLD     $0x04, Y2, Y2
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 5856(R8)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 5920(R8)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 5984(R8)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMULPS     Y1, Y2, Y2
-	VMOVUPS    Y2, 6048(R8)
-	VMOVUPS    288(BX), Y2
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 6112(R8)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 6176(R8)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 6240(R8)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMULPS     Y1, Y2, Y2
-	VMOVUPS    Y2, 6304(R8)
-	VMOVUPS    288(BX), Y2
-	VPSRLD     $0x04, Y2, Y2
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 6368(R8)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 6432(R8)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 6496(R8)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMULPS     Y1, Y2, Y2
-	VMOVUPS    Y2, 6560(R8)
 	PREFETCHT0 256(BX)
 	PREFETCHT0 320(BX)
 	PREFETCHT0 384(BX)
 	PREFETCHT0 448(BX)
 	PREFETCHT0 512(BX)
 	ADDQ       $+320, BX
-	VCVTPH2PS  (CX), Y1
-	VMOVUPS    Y1, 6592(R8)
-	VCVTPH2PS  32(CX), Y1
-	VMOVUPS    64(CX), Y2
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 6656(R8)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 6720(R8)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 6784(R8)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 6848(R8)
-	VMOVUPS    64(CX), Y2
-	VPSRLD     $0x04, Y2, Y2
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 6912(R8)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 6976(R8)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 7040(R8)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 7104(R8)
-	VMOVUPS    128(CX), Y2
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 7168(R8)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 7232(R8)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 7296(R8)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 7360(R8)
-	VMOVUPS    128(CX), Y2
-	VPSRLD     $0x04, Y2, Y2
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 7424(R8)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 7488(R8)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 7552(R8)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 7616(R8)
-	VMOVUPS    192(CX), Y2
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 7680(R8)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 7744(R8)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 7808(R8)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMULPS     Y1, Y2, Y2
-	VMOVUPS    Y2, 7872(R8)
-	VMOVUPS    192(CX), Y2
-	VPSRLD     $0x04, Y2, Y2
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 7936(R8)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 8000(R8)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 8064(R8)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMULPS     Y1, Y2, Y2
-	VMOVUPS    Y2, 8128(R8)
-	VMOVUPS    256(CX), Y2
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 8192(R8)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 8256(R8)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 8320(R8)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMULPS     Y1, Y2, Y2
-	VMOVUPS    Y2, 8384(R8)
-	VMOVUPS    256(CX), Y2
-	VPSRLD     $0x04, Y2, Y2
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 8448(R8)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 8512(R8)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 8576(R8)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMULPS     Y1, Y2, Y2
-	VMOVUPS    Y2, 8640(R8)
-	VCVTPH2PS  16(CX), Y1
-	VMOVUPS    Y1, 6624(R8)
-	VCVTPH2PS  48(CX), Y1
-	VMOVUPS    96(CX), Y2
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 6688(R8)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 6752(R8)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 6816(R8)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 6880(R8)
-	VMOVUPS    96(CX), Y2
-	VPSRLD     $0x04, Y2, Y2
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 6944(R8)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 7008(R8)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 7072(R8)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 7136(R8)
-	VMOVUPS    160(CX), Y2
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 7200(R8)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 7264(R8)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 7328(R8)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 7392(R8)
-	VMOVUPS    160(CX), Y2
-	VPSRLD     $0x04, Y2, Y2
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 7456(R8)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 7520(R8)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMOVUPS    Y3, 7584(R8)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 7648(R8)
-	VMOVUPS    224(CX), Y2
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 7712(R8)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 7776(R8)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 7840(R8)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMULPS     Y1, Y2, Y2
-	VMOVUPS    Y2, 7904(R8)
-	VMOVUPS    224(CX), Y2
-	VPSRLD     $0x04, Y2, Y2
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 7968(R8)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 8032(R8)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 8096(R8)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMULPS     Y1, Y2, Y2
-	VMOVUPS    Y2, 8160(R8)
-	VMOVUPS    288(CX), Y2
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 8224(R8)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 8288(R8)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 8352(R8)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMULPS     Y1, Y2, Y2
-	VMOVUPS    Y2, 8416(R8)
-	VMOVUPS    288(CX), Y2
-	VPSRLD     $0x04, Y2, Y2
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
-	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 8480(R8)
-	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 8544(R8)
-	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VMULPS     Y1, Y3, Y3
-	VMOVUPS    Y3, 8608(R8)
-	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMULPS     Y1, Y2, Y2
-	VMOVUPS    Y2, 8672(R8)
-	PREFETCHT0 256(CX)
-	PREFETCHT0 320(CX)
-	PREFETCHT0 384(CX)
-	PREFETCHT0 448(CX)
-	PREFETCHT0 512(CX)
-	ADDQ       $+320, CX
-	LEAQ       (DI), R10
-	LEAQ       320(R8), R11
+	PREFETCHT0 256(SI)
+	PREFETCHT0 320(SI)
+	PREFETCHT0 384(SI)
+	PREFETCHT0 448(SI)
+	PREFETCHT0 512(SI)
+	ADDQ       $+320, SI
+	LEAQ       (R8), R11
+	LEAQ       320(R9), R12
 	VXORPS     Y1, Y1, Y1
-	VMOVUPS    Y1, (R8)
-	VMOVUPS    Y1, 32(R8)
-	VMOVUPS    Y1, 64(R8)
-	VMOVUPS    Y1, 96(R8)
-	VMOVUPS    Y1, 128(R8)
-	VMOVUPS    Y1, 160(R8)
-	VMOVUPS    Y1, 192(R8)
-	VMOVUPS    Y1, 224(R8)
-	MOVQ       $+8, R12
+	VMOVUPS    Y1, (R9)
+	VMOVUPS    Y1, 32(R9)
+	VMOVUPS    Y1, 64(R9)
+	VMOVUPS    Y1, 96(R9)
+	VMOVUPS    Y1, 128(R9)
+	VMOVUPS    Y1, 160(R9)
+	VMOVUPS    Y1, 192(R9)
+	VMOVUPS    Y1, 224(R9)
+	MOVQ       $+8, R13
 
-chunk75:
-	VBROADCASTSS (DI), Y1
+chunk100:
+	VBROADCASTSS (R8), Y1
 	VMOVUPS      (AX), Y3
 	VPAND        Y0, Y3, Y3
 	VXORPS       Y2, Y2, Y2
@@ -18199,15 +13486,15 @@ chunk75:
 	VPAND        Y0, Y8, Y8
 	VXORPS       Y7, Y7, Y7
 	LONG $0x503de2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm1, %ymm8, %ymm7
-	VMOVUPS      (CX), Y9
+	VMOVUPS      (SI), Y9
 	VPAND        Y0, Y9, Y9
 	VXORPS       Y8, Y8, Y8
 	LONG $0x503562c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm9, %ymm8
-	VMOVUPS      32(CX), Y10
+	VMOVUPS      32(SI), Y10
 	VPAND        Y0, Y10, Y10
 	VXORPS       Y9, Y9, Y9
 	LONG $0x502d62c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm9
-	VBROADCASTSS 4(DI), Y1
+	VBROADCASTSS 4(R8), Y1
 	VMOVUPS      (AX), Y10
 	VPSRLD       $0x02, Y10, Y10
 	VPAND        Y0, Y10, Y10
@@ -18232,15 +13519,15 @@ chunk75:
 	VPSRLD       $0x02, Y10, Y10
 	VPAND        Y0, Y10, Y10
 	LONG $0x502de2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm7
-	VMOVUPS      (CX), Y10
+	VMOVUPS      (SI), Y10
 	VPSRLD       $0x02, Y10, Y10
 	VPAND        Y0, Y10, Y10
 	LONG $0x502d62c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm8
-	VMOVUPS      32(CX), Y10
+	VMOVUPS      32(SI), Y10
 	VPSRLD       $0x02, Y10, Y10
 	VPAND        Y0, Y10, Y10
 	LONG $0x502d62c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm9
-	VBROADCASTSS 8(DI), Y1
+	VBROADCASTSS 8(R8), Y1
 	VMOVUPS      (AX), Y10
 	VPSRLD       $0x04, Y10, Y10
 	VPAND        Y0, Y10, Y10
@@ -18265,15 +13552,15 @@ chunk75:
 	VPSRLD       $0x04, Y10, Y10
 	VPAND        Y0, Y10, Y10
 	LONG $0x502de2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm7
-	VMOVUPS      (CX), Y10
+	VMOVUPS      (SI), Y10
 	VPSRLD       $0x04, Y10, Y10
 	VPAND        Y0, Y10, Y10
 	LONG $0x502d62c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm8
-	VMOVUPS      32(CX), Y10
+	VMOVUPS      32(SI), Y10
 	VPSRLD       $0x04, Y10, Y10
 	VPAND        Y0, Y10, Y10
 	LONG $0x502d62c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm9
-	VBROADCASTSS 12(DI), Y1
+	VBROADCASTSS 12(R8), Y1
 	VMOVUPS      (AX), Y10
 	VPSRLD       $0x06, Y10, Y10
 	VPAND        Y0, Y10, Y10
@@ -18298,56 +13585,56 @@ chunk75:
 	VPSRLD       $0x06, Y10, Y10
 	VPAND        Y0, Y10, Y10
 	LONG $0x502de2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm7
-	VMOVUPS      (CX), Y10
+	VMOVUPS      (SI), Y10
 	VPSRLD       $0x06, Y10, Y10
 	VPAND        Y0, Y10, Y10
 	LONG $0x502d62c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm8
-	VMOVUPS      32(CX), Y10
+	VMOVUPS      32(SI), Y10
 	VPSRLD       $0x06, Y10, Y10
 	VPAND        Y0, Y10, Y10
 	LONG $0x502d62c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm9
-	VBROADCASTSS 32(DI), Y1
+	VBROADCASTSS 32(R8), Y1
 	VCVTDQ2PS    Y2, Y2
-	VMOVUPS      (R11), Y10
+	VMOVUPS      (R12), Y10
 	VMULPS       Y10, Y2, Y2
-	VFMADD213PS  (R8), Y1, Y2
-	VMOVUPS      Y2, (R8)
+	VFMADD213PS  (R9), Y1, Y2
+	VMOVUPS      Y2, (R9)
 	VCVTDQ2PS    Y3, Y3
-	VMOVUPS      32(R11), Y2
+	VMOVUPS      32(R12), Y2
 	VMULPS       Y2, Y3, Y3
-	VFMADD213PS  32(R8), Y1, Y3
-	VMOVUPS      Y3, 32(R8)
+	VFMADD213PS  32(R9), Y1, Y3
+	VMOVUPS      Y3, 32(R9)
 	VCVTDQ2PS    Y4, Y4
-	VMOVUPS      2112(R11), Y2
+	VMOVUPS      2112(R12), Y2
 	VMULPS       Y2, Y4, Y4
-	VFMADD213PS  64(R8), Y1, Y4
-	VMOVUPS      Y4, 64(R8)
+	VFMADD213PS  64(R9), Y1, Y4
+	VMOVUPS      Y4, 64(R9)
 	VCVTDQ2PS    Y5, Y5
-	VMOVUPS      2144(R11), Y2
+	VMOVUPS      2144(R12), Y2
 	VMULPS       Y2, Y5, Y5
-	VFMADD213PS  96(R8), Y1, Y5
-	VMOVUPS      Y5, 96(R8)
+	VFMADD213PS  96(R9), Y1, Y5
+	VMOVUPS      Y5, 96(R9)
 	VCVTDQ2PS    Y6, Y6
-	VMOVUPS      4224(R11), Y2
+	VMOVUPS      4224(R12), Y2
 	VMULPS       Y2, Y6, Y6
-	VFMADD213PS  128(R8), Y1, Y6
-	VMOVUPS      Y6, 128(R8)
+	VFMADD213PS  128(R9), Y1, Y6
+	VMOVUPS      Y6, 128(R9)
 	VCVTDQ2PS    Y7, Y7
-	VMOVUPS      4256(R11), Y2
+	VMOVUPS      4256(R12), Y2
 	VMULPS       Y2, Y7, Y7
-	VFMADD213PS  160(R8), Y1, Y7
-	VMOVUPS      Y7, 160(R8)
+	VFMADD213PS  160(R9), Y1, Y7
+	VMOVUPS      Y7, 160(R9)
 	VCVTDQ2PS    Y8, Y8
-	VMOVUPS      6336(R11), Y2
+	VMOVUPS      6336(R12), Y2
 	VMULPS       Y2, Y8, Y8
-	VFMADD213PS  192(R8), Y1, Y8
-	VMOVUPS      Y8, 192(R8)
+	VFMADD213PS  192(R9), Y1, Y8
+	VMOVUPS      Y8, 192(R9)
 	VCVTDQ2PS    Y9, Y9
-	VMOVUPS      6368(R11), Y2
+	VMOVUPS      6368(R12), Y2
 	VMULPS       Y2, Y9, Y9
-	VFMADD213PS  224(R8), Y1, Y9
-	VMOVUPS      Y9, 224(R8)
-	VBROADCASTSS 16(DI), Y1
+	VFMADD213PS  224(R9), Y1, Y9
+	VMOVUPS      Y9, 224(R9)
+	VBROADCASTSS 16(R8), Y1
 	VMOVUPS      64(AX), Y3
 	VPAND        Y0, Y3, Y3
 	VXORPS       Y2, Y2, Y2
@@ -18372,15 +13659,15 @@ chunk75:
 	VPAND        Y0, Y8, Y8
 	VXORPS       Y7, Y7, Y7
 	LONG $0x503de2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm1, %ymm8, %ymm7
-	VMOVUPS      64(CX), Y9
+	VMOVUPS      64(SI), Y9
 	VPAND        Y0, Y9, Y9
 	VXORPS       Y8, Y8, Y8
 	LONG $0x503562c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm9, %ymm8
-	VMOVUPS      96(CX), Y10
+	VMOVUPS      96(SI), Y10
 	VPAND        Y0, Y10, Y10
 	VXORPS       Y9, Y9, Y9
 	LONG $0x502d62c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm9
-	VBROADCASTSS 20(DI), Y1
+	VBROADCASTSS 20(R8), Y1
 	VMOVUPS      64(AX), Y10
 	VPSRLD       $0x02, Y10, Y10
 	VPAND        Y0, Y10, Y10
@@ -18405,15 +13692,15 @@ chunk75:
 	VPSRLD       $0x02, Y10, Y10
 	VPAND        Y0, Y10, Y10
 	LONG $0x502de2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm7
-	VMOVUPS      64(CX), Y10
+	VMOVUPS      64(SI), Y10
 	VPSRLD       $0x02, Y10, Y10
 	VPAND        Y0, Y10, Y10
 	LONG $0x502d62c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm8
-	VMOVUPS      96(CX), Y10
+	VMOVUPS      96(SI), Y10
 	VPSRLD       $0x02, Y10, Y10
 	VPAND        Y0, Y10, Y10
 	LONG $0x502d62c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm9
-	VBROADCASTSS 24(DI), Y1
+	VBROADCASTSS 24(R8), Y1
 	VMOVUPS      64(AX), Y10
 	VPSRLD       $0x04, Y10, Y10
 	VPAND        Y0, Y10, Y10
@@ -18438,15 +13725,15 @@ chunk75:
 	VPSRLD       $0x04, Y10, Y10
 	VPAND        Y0, Y10, Y10
 	LONG $0x502de2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm7
-	VMOVUPS      64(CX), Y10
+	VMOVUPS      64(SI), Y10
 	VPSRLD       $0x04, Y10, Y10
 	VPAND        Y0, Y10, Y10
 	LONG $0x502d62c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm8
-	VMOVUPS      96(CX), Y10
+	VMOVUPS      96(SI), Y10
 	VPSRLD       $0x04, Y10, Y10
 	VPAND        Y0, Y10, Y10
 	LONG $0x502d62c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm9
-	VBROADCASTSS 28(DI), Y1
+	VBROADCASTSS 28(R8), Y1
 	VMOVUPS      64(AX), Y10
 	VPSRLD       $0x06, Y10, Y10
 	VPAND        Y0, Y10, Y10
@@ -18471,55 +13758,55 @@ chunk75:
 	VPSRLD       $0x06, Y10, Y10
 	VPAND        Y0, Y10, Y10
 	LONG $0x502de2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm7
-	VMOVUPS      64(CX), Y10
+	VMOVUPS      64(SI), Y10
 	VPSRLD       $0x06, Y10, Y10
 	VPAND        Y0, Y10, Y10
 	LONG $0x502d62c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm8
-	VMOVUPS      96(CX), Y10
+	VMOVUPS      96(SI), Y10
 	VPSRLD       $0x06, Y10, Y10
 	VPAND        Y0, Y10, Y10
 	LONG $0x502d62c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm9
-	VBROADCASTSS 36(DI), Y1
+	VBROADCASTSS 36(R8), Y1
 	VCVTDQ2PS    Y2, Y2
-	VMOVUPS      64(R11), Y10
+	VMOVUPS      64(R12), Y10
 	VMULPS       Y10, Y2, Y2
-	VFMADD213PS  (R8), Y1, Y2
-	VMOVUPS      Y2, (R8)
+	VFMADD213PS  (R9), Y1, Y2
+	VMOVUPS      Y2, (R9)
 	VCVTDQ2PS    Y3, Y3
-	VMOVUPS      96(R11), Y2
+	VMOVUPS      96(R12), Y2
 	VMULPS       Y2, Y3, Y3
-	VFMADD213PS  32(R8), Y1, Y3
-	VMOVUPS      Y3, 32(R8)
+	VFMADD213PS  32(R9), Y1, Y3
+	VMOVUPS      Y3, 32(R9)
 	VCVTDQ2PS    Y4, Y4
-	VMOVUPS      2176(R11), Y2
+	VMOVUPS      2176(R12), Y2
 	VMULPS       Y2, Y4, Y4
-	VFMADD213PS  64(R8), Y1, Y4
-	VMOVUPS      Y4, 64(R8)
+	VFMADD213PS  64(R9), Y1, Y4
+	VMOVUPS      Y4, 64(R9)
 	VCVTDQ2PS    Y5, Y5
-	VMOVUPS      2208(R11), Y2
+	VMOVUPS      2208(R12), Y2
 	VMULPS       Y2, Y5, Y5
-	VFMADD213PS  96(R8), Y1, Y5
-	VMOVUPS      Y5, 96(R8)
+	VFMADD213PS  96(R9), Y1, Y5
+	VMOVUPS      Y5, 96(R9)
 	VCVTDQ2PS    Y6, Y6
-	VMOVUPS      4288(R11), Y2
+	VMOVUPS      4288(R12), Y2
 	VMULPS       Y2, Y6, Y6
-	VFMADD213PS  128(R8), Y1, Y6
-	VMOVUPS      Y6, 128(R8)
+	VFMADD213PS  128(R9), Y1, Y6
+	VMOVUPS      Y6, 128(R9)
 	VCVTDQ2PS    Y7, Y7
-	VMOVUPS      4320(R11), Y2
+	VMOVUPS      4320(R12), Y2
 	VMULPS       Y2, Y7, Y7
-	VFMADD213PS  160(R8), Y1, Y7
-	VMOVUPS      Y7, 160(R8)
+	VFMADD213PS  160(R9), Y1, Y7
+	VMOVUPS      Y7, 160(R9)
 	VCVTDQ2PS    Y8, Y8
-	VMOVUPS      6400(R11), Y2
+	VMOVUPS      6400(R12), Y2
 	VMULPS       Y2, Y8, Y8
-	VFMADD213PS  192(R8), Y1, Y8
-	VMOVUPS      Y8, 192(R8)
+	VFMADD213PS  192(R9), Y1, Y8
+	VMOVUPS      Y8, 192(R9)
 	VCVTDQ2PS    Y9, Y9
-	VMOVUPS      6432(R11), Y2
+	VMOVUPS      6432(R12), Y2
 	VMULPS       Y2, Y9, Y9
-	VFMADD213PS  224(R8), Y1, Y9
-	VMOVUPS      Y9, 224(R8)
+	VFMADD213PS  224(R9), Y1, Y9
+	VMOVUPS      Y9, 224(R9)
 	PREFETCHT0   256(AX)
 	PREFETCHT0   320(AX)
 	ADDQ         $+128, AX
@@ -18529,319 +13816,89 @@ chunk75:
 	PREFETCHT0   256(BX)
 	PREFETCHT0   320(BX)
 	ADDQ         $+128, BX
-	PREFETCHT0   256(CX)
-	PREFETCHT0   320(CX)
-	ADDQ         $+128, CX
-	ADDQ         $+192, DI
-	ADDQ         $+128, R11
-	DECQ         R12
-	JNZ          chunk75
-	VMOVUPS      (SI), Y1
-	VMOVUPS      256(R8), Y2
-	VFMADD231PS  (R8), Y2, Y1
-	VMOVUPS      32(SI), Y2
-	VMOVUPS      288(R8), Y3
-	VFMADD231PS  32(R8), Y3, Y2
-	VMOVUPS      256(SI), Y3
-	VMOVUPS      2368(R8), Y4
-	VFMADD231PS  64(R8), Y4, Y3
-	VMOVUPS      288(SI), Y4
-	VMOVUPS      2400(R8), Y5
-	VFMADD231PS  96(R8), Y5, Y4
-	VMOVUPS      512(SI), Y5
-	VMOVUPS      4480(R8), Y6
-	VFMADD231PS  128(R8), Y6, Y5
-	VMOVUPS      544(SI), Y6
-	VMOVUPS      4512(R8), Y7
-	VFMADD231PS  160(R8), Y7, Y6
-	VMOVUPS      768(SI), Y7
-	VMOVUPS      6592(R8), Y8
-	VFMADD231PS  192(R8), Y8, Y7
-	VMOVUPS      800(SI), Y8
-	VMOVUPS      6624(R8), Y9
-	VFMADD231PS  224(R8), Y9, Y8
-	VBROADCASTSS 40(R10), Y9
-	VMOVUPS      1344(R8), Y10
+	PREFETCHT0   256(SI)
+	PREFETCHT0   320(SI)
+	ADDQ         $+128, SI
+	ADDQ         $+192, R8
+	ADDQ         $+128, R12
+	DECQ         R13
+	JNZ          chunk100
+	VMOVUPS      (DI), Y1
+	VMOVUPS      256(R9), Y2
+	VFMADD231PS  (R9), Y2, Y1
+	VMOVUPS      32(DI), Y2
+	VMOVUPS      288(R9), Y3
+	VFMADD231PS  32(R9), Y3, Y2
+	VMOVUPS      256(DI), Y3
+	VMOVUPS      2368(R9), Y4
+	VFMADD231PS  64(R9), Y4, Y3
+	VMOVUPS      288(DI), Y4
+	VMOVUPS      2400(R9), Y5
+	VFMADD231PS  96(R9), Y5, Y4
+	VMOVUPS      512(DI), Y5
+	VMOVUPS      4480(R9), Y6
+	VFMADD231PS  128(R9), Y6, Y5
+	VMOVUPS      544(DI), Y6
+	VMOVUPS      4512(R9), Y7
+	VFMADD231PS  160(R9), Y7, Y6
+	VMOVUPS      768(DI), Y7
+	VMOVUPS      6592(R9), Y8
+	VFMADD231PS  192(R9), Y8, Y7
+	VMOVUPS      800(DI), Y8
+	VMOVUPS      6624(R9), Y9
+	VFMADD231PS  224(R9), Y9, Y8
+	LEAQ         256(R9), R12
+	MOVQ         $+8, R13
+
+chunk101:
+	VBROADCASTSS 40(R11), Y9
+	VMOVUPS      1088(R12), Y10
 	VFNMADD231PS Y10, Y9, Y1
-	VMOVUPS      1376(R8), Y10
+	VMOVUPS      1120(R12), Y10
 	VFNMADD231PS Y10, Y9, Y2
-	VMOVUPS      3456(R8), Y10
+	VMOVUPS      3200(R12), Y10
 	VFNMADD231PS Y10, Y9, Y3
-	VMOVUPS      3488(R8), Y10
+	VMOVUPS      3232(R12), Y10
 	VFNMADD231PS Y10, Y9, Y4
-	VMOVUPS      5568(R8), Y10
+	VMOVUPS      5312(R12), Y10
 	VFNMADD231PS Y10, Y9, Y5
-	VMOVUPS      5600(R8), Y10
+	VMOVUPS      5344(R12), Y10
 	VFNMADD231PS Y10, Y9, Y6
-	VMOVUPS      7680(R8), Y10
+	VMOVUPS      7424(R12), Y10
 	VFNMADD231PS Y10, Y9, Y7
-	VMOVUPS      7712(R8), Y10
+	VMOVUPS      7456(R12), Y10
 	VFNMADD231PS Y10, Y9, Y8
-	VBROADCASTSS 44(R10), Y9
-	VMOVUPS      1408(R8), Y10
+	VBROADCASTSS 44(R11), Y9
+	VMOVUPS      1152(R12), Y10
 	VFNMADD231PS Y10, Y9, Y1
-	VMOVUPS      1440(R8), Y10
+	VMOVUPS      1184(R12), Y10
 	VFNMADD231PS Y10, Y9, Y2
-	VMOVUPS      3520(R8), Y10
+	VMOVUPS      3264(R12), Y10
 	VFNMADD231PS Y10, Y9, Y3
-	VMOVUPS      3552(R8), Y10
+	VMOVUPS      3296(R12), Y10
 	VFNMADD231PS Y10, Y9, Y4
-	VMOVUPS      5632(R8), Y10
+	VMOVUPS      5376(R12), Y10
 	VFNMADD231PS Y10, Y9, Y5
-	VMOVUPS      5664(R8), Y10
+	VMOVUPS      5408(R12), Y10
 	VFNMADD231PS Y10, Y9, Y6
-	VMOVUPS      7744(R8), Y10
+	VMOVUPS      7488(R12), Y10
 	VFNMADD231PS Y10, Y9, Y7
-	VMOVUPS      7776(R8), Y10
+	VMOVUPS      7520(R12), Y10
 	VFNMADD231PS Y10, Y9, Y8
-	VBROADCASTSS 232(R10), Y9
-	VMOVUPS      1472(R8), Y10
-	VFNMADD231PS Y10, Y9, Y1
-	VMOVUPS      1504(R8), Y10
-	VFNMADD231PS Y10, Y9, Y2
-	VMOVUPS      3584(R8), Y10
-	VFNMADD231PS Y10, Y9, Y3
-	VMOVUPS      3616(R8), Y10
-	VFNMADD231PS Y10, Y9, Y4
-	VMOVUPS      5696(R8), Y10
-	VFNMADD231PS Y10, Y9, Y5
-	VMOVUPS      5728(R8), Y10
-	VFNMADD231PS Y10, Y9, Y6
-	VMOVUPS      7808(R8), Y10
-	VFNMADD231PS Y10, Y9, Y7
-	VMOVUPS      7840(R8), Y10
-	VFNMADD231PS Y10, Y9, Y8
-	VBROADCASTSS 236(R10), Y9
-	VMOVUPS      1536(R8), Y10
-	VFNMADD231PS Y10, Y9, Y1
-	VMOVUPS      1568(R8), Y10
-	VFNMADD231PS Y10, Y9, Y2
-	VMOVUPS      3648(R8), Y10
-	VFNMADD231PS Y10, Y9, Y3
-	VMOVUPS      3680(R8), Y10
-	VFNMADD231PS Y10, Y9, Y4
-	VMOVUPS      5760(R8), Y10
-	VFNMADD231PS Y10, Y9, Y5
-	VMOVUPS      5792(R8), Y10
-	VFNMADD231PS Y10, Y9, Y6
-	VMOVUPS      7872(R8), Y10
-	VFNMADD231PS Y10, Y9, Y7
-	VMOVUPS      7904(R8), Y10
-	VFNMADD231PS Y10, Y9, Y8
-	VBROADCASTSS 424(R10), Y9
-	VMOVUPS      1600(R8), Y10
-	VFNMADD231PS Y10, Y9, Y1
-	VMOVUPS      1632(R8), Y10
-	VFNMADD231PS Y10, Y9, Y2
-	VMOVUPS      3712(R8), Y10
-	VFNMADD231PS Y10, Y9, Y3
-	VMOVUPS      3744(R8), Y10
-	VFNMADD231PS Y10, Y9, Y4
-	VMOVUPS      5824(R8), Y10
-	VFNMADD231PS Y10, Y9, Y5
-	VMOVUPS      5856(R8), Y10
-	VFNMADD231PS Y10, Y9, Y6
-	VMOVUPS      7936(R8), Y10
-	VFNMADD231PS Y10, Y9, Y7
-	VMOVUPS      7968(R8), Y10
-	VFNMADD231PS Y10, Y9, Y8
-	VBROADCASTSS 428(R10), Y9
-	VMOVUPS      1664(R8), Y10
-	VFNMADD231PS Y10, Y9, Y1
-	VMOVUPS      1696(R8), Y10
-	VFNMADD231PS Y10, Y9, Y2
-	VMOVUPS      3776(R8), Y10
-	VFNMADD231PS Y10, Y9, Y3
-	VMOVUPS      3808(R8), Y10
-	VFNMADD231PS Y10, Y9, Y4
-	VMOVUPS      5888(R8), Y10
-	VFNMADD231PS Y10, Y9, Y5
-	VMOVUPS      5920(R8), Y10
-	VFNMADD231PS Y10, Y9, Y6
-	VMOVUPS      8000(R8), Y10
-	VFNMADD231PS Y10, Y9, Y7
-	VMOVUPS      8032(R8), Y10
-	VFNMADD231PS Y10, Y9, Y8
-	VBROADCASTSS 616(R10), Y9
-	VMOVUPS      1728(R8), Y10
-	VFNMADD231PS Y10, Y9, Y1
-	VMOVUPS      1760(R8), Y10
-	VFNMADD231PS Y10, Y9, Y2
-	VMOVUPS      3840(R8), Y10
-	VFNMADD231PS Y10, Y9, Y3
-	VMOVUPS      3872(R8), Y10
-	VFNMADD231PS Y10, Y9, Y4
-	VMOVUPS      5952(R8), Y10
-	VFNMADD231PS Y10, Y9, Y5
-	VMOVUPS      5984(R8), Y10
-	VFNMADD231PS Y10, Y9, Y6
-	VMOVUPS      8064(R8), Y10
-	VFNMADD231PS Y10, Y9, Y7
-	VMOVUPS      8096(R8), Y10
-	VFNMADD231PS Y10, Y9, Y8
-	VBROADCASTSS 620(R10), Y9
-	VMOVUPS      1792(R8), Y10
-	VFNMADD231PS Y10, Y9, Y1
-	VMOVUPS      1824(R8), Y10
-	VFNMADD231PS Y10, Y9, Y2
-	VMOVUPS      3904(R8), Y10
-	VFNMADD231PS Y10, Y9, Y3
-	VMOVUPS      3936(R8), Y10
-	VFNMADD231PS Y10, Y9, Y4
-	VMOVUPS      6016(R8), Y10
-	VFNMADD231PS Y10, Y9, Y5
-	VMOVUPS      6048(R8), Y10
-	VFNMADD231PS Y10, Y9, Y6
-	VMOVUPS      8128(R8), Y10
-	VFNMADD231PS Y10, Y9, Y7
-	VMOVUPS      8160(R8), Y10
-	VFNMADD231PS Y10, Y9, Y8
-	VBROADCASTSS 808(R10), Y9
-	VMOVUPS      1856(R8), Y10
-	VFNMADD231PS Y10, Y9, Y1
-	VMOVUPS      1888(R8), Y10
-	VFNMADD231PS Y10, Y9, Y2
-	VMOVUPS      3968(R8), Y10
-	VFNMADD231PS Y10, Y9, Y3
-	VMOVUPS      4000(R8), Y10
-	VFNMADD231PS Y10, Y9, Y4
-	VMOVUPS      6080(R8), Y10
-	VFNMADD231PS Y10, Y9, Y5
-	VMOVUPS      6112(R8), Y10
-	VFNMADD231PS Y10, Y9, Y6
-	VMOVUPS      8192(R8), Y10
-	VFNMADD231PS Y10, Y9, Y7
-	VMOVUPS      8224(R8), Y10
-	VFNMADD231PS Y10, Y9, Y8
-	VBROADCASTSS 812(R10), Y9
-	VMOVUPS      1920(R8), Y10
-	VFNMADD231PS Y10, Y9, Y1
-	VMOVUPS      1952(R8), Y10
-	VFNMADD231PS Y10, Y9, Y2
-	VMOVUPS      4032(R8), Y10
-	VFNMADD231PS Y10, Y9, Y3
-	VMOVUPS      4064(R8), Y10
-	VFNMADD231PS Y10, Y9, Y4
-	VMOVUPS      6144(R8), Y10
-	VFNMADD231PS Y10, Y9, Y5
-	VMOVUPS      6176(R8), Y10
-	VFNMADD231PS Y10, Y9, Y6
-	VMOVUPS      8256(R8), Y10
-	VFNMADD231PS Y10, Y9, Y7
-	VMOVUPS      8288(R8), Y10
-	VFNMADD231PS Y10, Y9, Y8
-	VBROADCASTSS 1000(R10), Y9
-	VMOVUPS      1984(R8), Y10
-	VFNMADD231PS Y10, Y9, Y1
-	VMOVUPS      2016(R8), Y10
-	VFNMADD231PS Y10, Y9, Y2
-	VMOVUPS      4096(R8), Y10
-	VFNMADD231PS Y10, Y9, Y3
-	VMOVUPS      4128(R8), Y10
-	VFNMADD231PS Y10, Y9, Y4
-	VMOVUPS      6208(R8), Y10
-	VFNMADD231PS Y10, Y9, Y5
-	VMOVUPS      6240(R8), Y10
-	VFNMADD231PS Y10, Y9, Y6
-	VMOVUPS      8320(R8), Y10
-	VFNMADD231PS Y10, Y9, Y7
-	VMOVUPS      8352(R8), Y10
-	VFNMADD231PS Y10, Y9, Y8
-	VBROADCASTSS 1004(R10), Y9
-	VMOVUPS      2048(R8), Y10
-	VFNMADD231PS Y10, Y9, Y1
-	VMOVUPS      2080(R8), Y10
-	VFNMADD231PS Y10, Y9, Y2
-	VMOVUPS      4160(R8), Y10
-	VFNMADD231PS Y10, Y9, Y3
-	VMOVUPS      4192(R8), Y10
-	VFNMADD231PS Y10, Y9, Y4
-	VMOVUPS      6272(R8), Y10
-	VFNMADD231PS Y10, Y9, Y5
-	VMOVUPS      6304(R8), Y10
-	VFNMADD231PS Y10, Y9, Y6
-	VMOVUPS      8384(R8), Y10
-	VFNMADD231PS Y10, Y9, Y7
-	VMOVUPS      8416(R8), Y10
-	VFNMADD231PS Y10, Y9, Y8
-	VBROADCASTSS 1192(R10), Y9
-	VMOVUPS      2112(R8), Y10
-	VFNMADD231PS Y10, Y9, Y1
-	VMOVUPS      2144(R8), Y10
-	VFNMADD231PS Y10, Y9, Y2
-	VMOVUPS      4224(R8), Y10
-	VFNMADD231PS Y10, Y9, Y3
-	VMOVUPS      4256(R8), Y10
-	VFNMADD231PS Y10, Y9, Y4
-	VMOVUPS      6336(R8), Y10
-	VFNMADD231PS Y10, Y9, Y5
-	VMOVUPS      6368(R8), Y10
-	VFNMADD231PS Y10, Y9, Y6
-	VMOVUPS      8448(R8), Y10
-	VFNMADD231PS Y10, Y9, Y7
-	VMOVUPS      8480(R8), Y10
-	VFNMADD231PS Y10, Y9, Y8
-	VBROADCASTSS 1196(R10), Y9
-	VMOVUPS      2176(R8), Y10
-	VFNMADD231PS Y10, Y9, Y1
-	VMOVUPS      2208(R8), Y10
-	VFNMADD231PS Y10, Y9, Y2
-	VMOVUPS      4288(R8), Y10
-	VFNMADD231PS Y10, Y9, Y3
-	VMOVUPS      4320(R8), Y10
-	VFNMADD231PS Y10, Y9, Y4
-	VMOVUPS      6400(R8), Y10
-	VFNMADD231PS Y10, Y9, Y5
-	VMOVUPS      6432(R8), Y10
-	VFNMADD231PS Y10, Y9, Y6
-	VMOVUPS      8512(R8), Y10
-	VFNMADD231PS Y10, Y9, Y7
-	VMOVUPS      8544(R8), Y10
-	VFNMADD231PS Y10, Y9, Y8
-	VBROADCASTSS 1384(R10), Y9
-	VMOVUPS      2240(R8), Y10
-	VFNMADD231PS Y10, Y9, Y1
-	VMOVUPS      2272(R8), Y10
-	VFNMADD231PS Y10, Y9, Y2
-	VMOVUPS      4352(R8), Y10
-	VFNMADD231PS Y10, Y9, Y3
-	VMOVUPS      4384(R8), Y10
-	VFNMADD231PS Y10, Y9, Y4
-	VMOVUPS      6464(R8), Y10
-	VFNMADD231PS Y10, Y9, Y5
-	VMOVUPS      6496(R8), Y10
-	VFNMADD231PS Y10, Y9, Y6
-	VMOVUPS      8576(R8), Y10
-	VFNMADD231PS Y10, Y9, Y7
-	VMOVUPS      8608(R8), Y10
-	VFNMADD231PS Y10, Y9, Y8
-	VBROADCASTSS 1388(R10), Y9
-	VMOVUPS      2304(R8), Y10
-	VFNMADD231PS Y10, Y9, Y1
-	VMOVUPS      2336(R8), Y10
-	VFNMADD231PS Y10, Y9, Y2
-	VMOVUPS      4416(R8), Y10
-	VFNMADD231PS Y10, Y9, Y3
-	VMOVUPS      4448(R8), Y10
-	VFNMADD231PS Y10, Y9, Y4
-	VMOVUPS      6528(R8), Y10
-	VFNMADD231PS Y10, Y9, Y5
-	VMOVUPS      6560(R8), Y10
-	VFNMADD231PS Y10, Y9, Y6
-	VMOVUPS      8640(R8), Y10
-	VFNMADD231PS Y10, Y9, Y7
-	VMOVUPS      8672(R8), Y10
-	VFNMADD231PS Y10, Y9, Y8
-	VMOVUPS      Y1, (SI)
-	VMOVUPS      Y2, 32(SI)
-	VMOVUPS      Y3, 256(SI)
-	VMOVUPS      Y4, 288(SI)
-	VMOVUPS      Y5, 512(SI)
-	VMOVUPS      Y6, 544(SI)
-	VMOVUPS      Y7, 768(SI)
-	VMOVUPS      Y8, 800(SI)
-	DECQ         R9
-	JNZ          block74
+	ADDQ         $+192, R11
+	ADDQ         $+128, R12
+	DECQ         R13
+	JNZ          chunk101
+	VMOVUPS      Y1, (DI)
+	VMOVUPS      Y2, 32(DI)
+	VMOVUPS      Y3, 256(DI)
+	VMOVUPS      Y4, 288(DI)
+	VMOVUPS      Y5, 512(DI)
+	VMOVUPS      Y6, 544(DI)
+	VMOVUPS      Y7, 768(DI)
+	VMOVUPS      Y8, 800(DI)
+	DECQ         R10
+	JNZ          block98
 	VZEROUPPER
 	RET
 
@@ -18853,7 +13910,7 @@ TEXT ·expandQ2_KAVXVNNI(SB), $0-32
 	VMOVUPS lanes8_03030303<>+0(SB), Y0
 	MOVQ    blocks+24(FP), DX
 
-block76:
+block102:
 	VCVTPH2PS  (CX), Y1
 	VMOVUPS    Y1, (AX)
 	VCVTPH2PS  32(CX), Y1
@@ -19133,7 +14190,7 @@ block76:
 	ADDQ       $+2112, AX
 	MOVQ       $+8, BX
 
-chunk77:
+chunk103:
 	VMOVUPS    (CX), Y1
 	VPAND      Y0, Y1, Y1
 	VMOVUPS    Y1, (AX)
@@ -19199,9 +14256,9 @@ chunk77:
 	ADDQ       $+128, CX
 	ADDQ       $+512, AX
 	DECQ       BX
-	JNZ        chunk77
+	JNZ        chunk103
 	DECQ       DX
-	JNZ        block76
+	JNZ        block102
 	VZEROUPPER
 	RET
 
@@ -19215,7 +14272,7 @@ TEXT ·multiplyExpandedQ2_KAVXVNNI(SB), $2400-32
 	ANDQ $-32, BX
 	MOVQ blocks+24(FP), SI
 
-block78:
+block104:
 	LEAQ    (AX), DI
 	ADDQ    $+2112, AX
 	LEAQ    (DX), R8
@@ -19231,7 +14288,7 @@ block78:
 	VMOVUPS Y0, 224(BX)
 	MOVQ    $+8, R10
 
-chunk79:
+chunk105:
 	VBROADCASTSS (DX), Y0
 	VMOVUPS      (AX), Y2
 	VXORPS       Y1, Y1, Y1
@@ -19440,7 +14497,7 @@ chunk79:
 	ADDQ         $+192, DX
 	ADDQ         $+128, R9
 	DECQ         R10
-	JNZ          chunk79
+	JNZ          chunk105
 	VMOVUPS      (CX), Y0
 	VMOVUPS      (DI), Y1
 	VFMADD231PS  (BX), Y1, Y0
@@ -19459,6 +14516,10 @@ chunk79:
 	VFMADD231PS  192(BX), Y1, Y8
 	VMOVUPS      800(CX), Y1
 	VFMADD231PS  224(BX), Y3, Y1
+	LEAQ         (DI), DI
+	MOVQ         $+8, R9
+
+chunk106:
 	VBROADCASTSS 40(R8), Y3
 	VMOVUPS      1088(DI), Y9
 	VFNMADD231PS Y9, Y3, Y0
@@ -19487,202 +14548,10 @@ chunk79:
 	VBROADCASTSS 188(R8), Y3
 	VFNMADD231PS Y9, Y3, Y8
 	VFNMADD231PS Y10, Y3, Y1
-	VBROADCASTSS 232(R8), Y3
-	VMOVUPS      1216(DI), Y9
-	VFNMADD231PS Y9, Y3, Y0
-	VMOVUPS      1248(DI), Y10
-	VFNMADD231PS Y10, Y3, Y2
-	VBROADCASTSS 280(R8), Y3
-	VFNMADD231PS Y9, Y3, Y4
-	VFNMADD231PS Y10, Y3, Y5
-	VBROADCASTSS 328(R8), Y3
-	VFNMADD231PS Y9, Y3, Y6
-	VFNMADD231PS Y10, Y3, Y7
-	VBROADCASTSS 376(R8), Y3
-	VFNMADD231PS Y9, Y3, Y8
-	VFNMADD231PS Y10, Y3, Y1
-	VBROADCASTSS 236(R8), Y3
-	VMOVUPS      1280(DI), Y9
-	VFNMADD231PS Y9, Y3, Y0
-	VMOVUPS      1312(DI), Y10
-	VFNMADD231PS Y10, Y3, Y2
-	VBROADCASTSS 284(R8), Y3
-	VFNMADD231PS Y9, Y3, Y4
-	VFNMADD231PS Y10, Y3, Y5
-	VBROADCASTSS 332(R8), Y3
-	VFNMADD231PS Y9, Y3, Y6
-	VFNMADD231PS Y10, Y3, Y7
-	VBROADCASTSS 380(R8), Y3
-	VFNMADD231PS Y9, Y3, Y8
-	VFNMADD231PS Y10, Y3, Y1
-	VBROADCASTSS 424(R8), Y3
-	VMOVUPS      1344(DI), Y9
-	VFNMADD231PS Y9, Y3, Y0
-	VMOVUPS      1376(DI), Y10
-	VFNMADD231PS Y10, Y3, Y2
-	VBROADCASTSS 472(R8), Y3
-	VFNMADD231PS Y9, Y3, Y4
-	VFNMADD231PS Y10, Y3, Y5
-	VBROADCASTSS 520(R8), Y3
-	VFNMADD231PS Y9, Y3, Y6
-	VFNMADD231PS Y10, Y3, Y7
-	VBROADCASTSS 568(R8), Y3
-	VFNMADD231PS Y9, Y3, Y8
-	VFNMADD231PS Y10, Y3, Y1
-	VBROADCASTSS 428(R8), Y3
-	VMOVUPS      1408(DI), Y9
-	VFNMADD231PS Y9, Y3, Y0
-	VMOVUPS      1440(DI), Y10
-	VFNMADD231PS Y10, Y3, Y2
-	VBROADCASTSS 476(R8), Y3
-	VFNMADD231PS Y9, Y3, Y4
-	VFNMADD231PS Y10, Y3, Y5
-	VBROADCASTSS 524(R8), Y3
-	VFNMADD231PS Y9, Y3, Y6
-	VFNMADD231PS Y10, Y3, Y7
-	VBROADCASTSS 572(R8), Y3
-	VFNMADD231PS Y9, Y3, Y8
-	VFNMADD231PS Y10, Y3, Y1
-	VBROADCASTSS 616(R8), Y3
-	VMOVUPS      1472(DI), Y9
-	VFNMADD231PS Y9, Y3, Y0
-	VMOVUPS      1504(DI), Y10
-	VFNMADD231PS Y10, Y3, Y2
-	VBROADCASTSS 664(R8), Y3
-	VFNMADD231PS Y9, Y3, Y4
-	VFNMADD231PS Y10, Y3, Y5
-	VBROADCASTSS 712(R8), Y3
-	VFNMADD231PS Y9, Y3, Y6
-	VFNMADD231PS Y10, Y3, Y7
-	VBROADCASTSS 760(R8), Y3
-	VFNMADD231PS Y9, Y3, Y8
-	VFNMADD231PS Y10, Y3, Y1
-	VBROADCASTSS 620(R8), Y3
-	VMOVUPS      1536(DI), Y9
-	VFNMADD231PS Y9, Y3, Y0
-	VMOVUPS      1568(DI), Y10
-	VFNMADD231PS Y10, Y3, Y2
-	VBROADCASTSS 668(R8), Y3
-	VFNMADD231PS Y9, Y3, Y4
-	VFNMADD231PS Y10, Y3, Y5
-	VBROADCASTSS 716(R8), Y3
-	VFNMADD231PS Y9, Y3, Y6
-	VFNMADD231PS Y10, Y3, Y7
-	VBROADCASTSS 764(R8), Y3
-	VFNMADD231PS Y9, Y3, Y8
-	VFNMADD231PS Y10, Y3, Y1
-	VBROADCASTSS 808(R8), Y3
-	VMOVUPS      1600(DI), Y9
-	VFNMADD231PS Y9, Y3, Y0
-	VMOVUPS      1632(DI), Y10
-	VFNMADD231PS Y10, Y3, Y2
-	VBROADCASTSS 856(R8), Y3
-	VFNMADD231PS Y9, Y3, Y4
-	VFNMADD231PS Y10, Y3, Y5
-	VBROADCASTSS 904(R8), Y3
-	VFNMADD231PS Y9, Y3, Y6
-	VFNMADD231PS Y10, Y3, Y7
-	VBROADCASTSS 952(R8), Y3
-	VFNMADD231PS Y9, Y3, Y8
-	VFNMADD231PS Y10, Y3, Y1
-	VBROADCASTSS 812(R8), Y3
-	VMOVUPS      1664(DI), Y9
-	VFNMADD231PS Y9, Y3, Y0
-	VMOVUPS      1696(DI), Y10
-	VFNMADD231PS Y10, Y3, Y2
-	VBROADCASTSS 860(R8), Y3
-	VFNMADD231PS Y9, Y3, Y4
-	VFNMADD231PS Y10, Y3, Y5
-	VBROADCASTSS 908(R8), Y3
-	VFNMADD231PS Y9, Y3, Y6
-	VFNMADD231PS Y10, Y3, Y7
-	VBROADCASTSS 956(R8), Y3
-	VFNMADD231PS Y9, Y3, Y8
-	VFNMADD231PS Y10, Y3, Y1
-	VBROADCASTSS 1000(R8), Y3
-	VMOVUPS      1728(DI), Y9
-	VFNMADD231PS Y9, Y3, Y0
-	VMOVUPS      1760(DI), Y10
-	VFNMADD231PS Y10, Y3, Y2
-	VBROADCASTSS 1048(R8), Y3
-	VFNMADD231PS Y9, Y3, Y4
-	VFNMADD231PS Y10, Y3, Y5
-	VBROADCASTSS 1096(R8), Y3
-	VFNMADD231PS Y9, Y3, Y6
-	VFNMADD231PS Y10, Y3, Y7
-	VBROADCASTSS 1144(R8), Y3
-	VFNMADD231PS Y9, Y3, Y8
-	VFNMADD231PS Y10, Y3, Y1
-	VBROADCASTSS 1004(R8), Y3
-	VMOVUPS      1792(DI), Y9
-	VFNMADD231PS Y9, Y3, Y0
-	VMOVUPS      1824(DI), Y10
-	VFNMADD231PS Y10, Y3, Y2
-	VBROADCASTSS 1052(R8), Y3
-	VFNMADD231PS Y9, Y3, Y4
-	VFNMADD231PS Y10, Y3, Y5
-	VBROADCASTSS 1100(R8), Y3
-	VFNMADD231PS Y9, Y3, Y6
-	VFNMADD231PS Y10, Y3, Y7
-	VBROADCASTSS 1148(R8), Y3
-	VFNMADD231PS Y9, Y3, Y8
-	VFNMADD231PS Y10, Y3, Y1
-	VBROADCASTSS 1192(R8), Y3
-	VMOVUPS      1856(DI), Y9
-	VFNMADD231PS Y9, Y3, Y0
-	VMOVUPS      1888(DI), Y10
-	VFNMADD231PS Y10, Y3, Y2
-	VBROADCASTSS 1240(R8), Y3
-	VFNMADD231PS Y9, Y3, Y4
-	VFNMADD231PS Y10, Y3, Y5
-	VBROADCASTSS 1288(R8), Y3
-	VFNMADD231PS Y9, Y3, Y6
-	VFNMADD231PS Y10, Y3, Y7
-	VBROADCASTSS 1336(R8), Y3
-	VFNMADD231PS Y9, Y3, Y8
-	VFNMADD231PS Y10, Y3, Y1
-	VBROADCASTSS 1196(R8), Y3
-	VMOVUPS      1920(DI), Y9
-	VFNMADD231PS Y9, Y3, Y0
-	VMOVUPS      1952(DI), Y10
-	VFNMADD231PS Y10, Y3, Y2
-	VBROADCASTSS 1244(R8), Y3
-	VFNMADD231PS Y9, Y3, Y4
-	VFNMADD231PS Y10, Y3, Y5
-	VBROADCASTSS 1292(R8), Y3
-	VFNMADD231PS Y9, Y3, Y6
-	VFNMADD231PS Y10, Y3, Y7
-	VBROADCASTSS 1340(R8), Y3
-	VFNMADD231PS Y9, Y3, Y8
-	VFNMADD231PS Y10, Y3, Y1
-	VBROADCASTSS 1384(R8), Y3
-	VMOVUPS      1984(DI), Y9
-	VFNMADD231PS Y9, Y3, Y0
-	VMOVUPS      2016(DI), Y10
-	VFNMADD231PS Y10, Y3, Y2
-	VBROADCASTSS 1432(R8), Y3
-	VFNMADD231PS Y9, Y3, Y4
-	VFNMADD231PS Y10, Y3, Y5
-	VBROADCASTSS 1480(R8), Y3
-	VFNMADD231PS Y9, Y3, Y6
-	VFNMADD231PS Y10, Y3, Y7
-	VBROADCASTSS 1528(R8), Y3
-	VFNMADD231PS Y9, Y3, Y8
-	VFNMADD231PS Y10, Y3, Y1
-	VBROADCASTSS 1388(R8), Y3
-	VMOVUPS      2048(DI), Y9
-	VFNMADD231PS Y9, Y3, Y0
-	VMOVUPS      2080(DI), Y10
-	VFNMADD231PS Y10, Y3, Y2
-	VBROADCASTSS 1436(R8), Y3
-	VFNMADD231PS Y9, Y3, Y4
-	VFNMADD231PS Y10, Y3, Y5
-	VBROADCASTSS 1484(R8), Y3
-	VFNMADD231PS Y9, Y3, Y6
-	VFNMADD231PS Y10, Y3, Y7
-	VBROADCASTSS 1532(R8), Y3
-	VFNMADD231PS Y9, Y3, Y8
-	VFNMADD231PS Y10, Y3, Y1
+	ADDQ         $+192, R8
+	ADDQ         $+128, DI
+	DECQ         R9
+	JNZ          chunk106
 	VMOVUPS      Y0, (CX)
 	VMOVUPS      Y2, 32(CX)
 	VMOVUPS      Y4, 256(CX)
@@ -19692,7 +14561,7 @@ chunk79:
 	VMOVUPS      Y8, 768(CX)
 	VMOVUPS      Y1, 800(CX)
 	DECQ         SI
-	JNZ          block78
+	JNZ          block104
 	VZEROUPPER
 	RET
 
@@ -19704,7 +14573,7 @@ TEXT ·quantizeQ3_KAVXVNNI(SB), $0-24
 	VMOVUPS lanes8_42fe0000<>+0(SB), Y0
 	MOVQ    chunks+16(FP), DX
 
-chunk80:
+chunk107:
 	VMOVUPS     lanes8_7fffffff<>+0(SB), Y4
 	VMOVUPS     (CX), Y1
 	VPAND       Y4, Y1, Y1
@@ -19764,7 +14633,7 @@ chunk80:
 	ADDQ        $+128, CX
 	ADDQ        $+192, AX
 	DECQ        DX
-	JNZ         chunk80
+	JNZ         chunk107
 	VZEROUPPER
 	RET
 
@@ -19783,631 +14652,10 @@ TEXT ·multiplyQ3_KAVXVNNI(SB), $1376-48
 	MOVQ    group+24(FP), DX
 	LEAQ    31(SP), BX
 	ANDQ    $-32, BX
-	MOVQ    blocks+32(FP), SI
-	MOVQ    tokens+40(FP), DI
-	CMPQ    DI, $+1
-	JA      over1
+	MOVQ    tokens+40(FP), SI
+	MOVQ    blocks+32(FP), DI
 
-block81:
-	VCVTPH2PS  (AX), Y1
-	VMOVUPS    Y1, 64(BX)
-	VMOVUPS    32(AX), Y1
-	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 128(BX)
-	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 192(BX)
-	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 256(BX)
-	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
-	VPSRAD     $0x18, Y1, Y1
-	VCVTDQ2PS  Y1, Y1
-	VMOVUPS    Y1, 320(BX)
-	VMOVUPS    96(AX), Y1
-	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 384(BX)
-	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 448(BX)
-	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 512(BX)
-	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
-	VPSRAD     $0x18, Y1, Y1
-	VCVTDQ2PS  Y1, Y1
-	VMOVUPS    Y1, 576(BX)
-	VMOVUPS    160(AX), Y1
-	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 640(BX)
-	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 704(BX)
-	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 768(BX)
-	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
-	VPSRAD     $0x18, Y1, Y1
-	VCVTDQ2PS  Y1, Y1
-	VMOVUPS    Y1, 832(BX)
-	VMOVUPS    224(AX), Y1
-	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 896(BX)
-	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 960(BX)
-	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 1024(BX)
-	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
-	VPSRAD     $0x18, Y1, Y1
-	VCVTDQ2PS  Y1, Y1
-	VMOVUPS    Y1, 1088(BX)
-	VCVTPH2PS  16(AX), Y1
-	VMOVUPS    Y1, 96(BX)
-	VMOVUPS    64(AX), Y1
-	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 160(BX)
-	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 224(BX)
-	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 288(BX)
-	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
-	VPSRAD     $0x18, Y1, Y1
-	VCVTDQ2PS  Y1, Y1
-	VMOVUPS    Y1, 352(BX)
-	VMOVUPS    128(AX), Y1
-	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 416(BX)
-	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 480(BX)
-	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 544(BX)
-	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
-	VPSRAD     $0x18, Y1, Y1
-	VCVTDQ2PS  Y1, Y1
-	VMOVUPS    Y1, 608(BX)
-	VMOVUPS    192(AX), Y1
-	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 672(BX)
-	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 736(BX)
-	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 800(BX)
-	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
-	VPSRAD     $0x18, Y1, Y1
-	VCVTDQ2PS  Y1, Y1
-	VMOVUPS    Y1, 864(BX)
-	VMOVUPS    256(AX), Y1
-	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 928(BX)
-	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 992(BX)
-	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 1056(BX)
-	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
-	VPSRAD     $0x18, Y1, Y1
-	VCVTDQ2PS  Y1, Y1
-	VMOVUPS    Y1, 1120(BX)
-	PREFETCHT0 2048(AX)
-	PREFETCHT0 2112(AX)
-	PREFETCHT0 2176(AX)
-	PREFETCHT0 2240(AX)
-	PREFETCHT0 2304(AX)
-	ADDQ       $+288, AX
-	LEAQ       128(BX), DI
-	VXORPS     Y2, Y2, Y2
-	VMOVUPS    Y2, Y1
-	VMOVUPS    Y2, Y2
-	MOVQ       $+8, R8
-
-chunk82:
-	VBROADCASTSS (DX), Y3
-	VMOVUPS      (AX), Y5
-	VPAND        Y0, Y5, Y5
-	VBROADCASTSS 40(DX), Y6
-	VMOVAPS      Y6, Y4
-	LONG $0x5055e2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm3, %ymm5, %ymm4
-	VMOVUPS      32(AX), Y5
-	VPAND        Y0, Y5, Y5
-	VMOVAPS      Y6, Y6
-	LONG $0x5055e2c4; BYTE $0xf3 // {vex} vpdpbusd %ymm3, %ymm5, %ymm6
-	VBROADCASTSS 4(DX), Y3
-	VMOVUPS      64(AX), Y5
-	VPAND        Y0, Y5, Y5
-	LONG $0x5055e2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm3, %ymm5, %ymm4
-	VMOVUPS      96(AX), Y5
-	VPAND        Y0, Y5, Y5
-	LONG $0x5055e2c4; BYTE $0xf3 // {vex} vpdpbusd %ymm3, %ymm5, %ymm6
-	VBROADCASTSS 8(DX), Y3
-	VMOVUPS      128(AX), Y5
-	VPAND        Y0, Y5, Y5
-	LONG $0x5055e2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm3, %ymm5, %ymm4
-	VMOVUPS      160(AX), Y5
-	VPAND        Y0, Y5, Y5
-	LONG $0x5055e2c4; BYTE $0xf3 // {vex} vpdpbusd %ymm3, %ymm5, %ymm6
-	VBROADCASTSS 12(DX), Y3
-	VMOVUPS      (AX), Y5
-	VPSRLD       $0x03, Y5, Y5
-	VPAND        Y0, Y5, Y5
-	LONG $0x5055e2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm3, %ymm5, %ymm4
-	VMOVUPS      32(AX), Y5
-	VPSRLD       $0x03, Y5, Y5
-	VPAND        Y0, Y5, Y5
-	LONG $0x5055e2c4; BYTE $0xf3 // {vex} vpdpbusd %ymm3, %ymm5, %ymm6
-	VBROADCASTSS 32(DX), Y3
-	VCVTDQ2PS    Y4, Y4
-	VMOVUPS      (DI), Y5
-	VMULPS       Y5, Y4, Y4
-	VFMADD231PS  Y4, Y3, Y1
-	VCVTDQ2PS    Y6, Y6
-	VMOVUPS      32(DI), Y4
-	VMULPS       Y4, Y6, Y6
-	VFMADD231PS  Y6, Y3, Y2
-	VBROADCASTSS 16(DX), Y3
-	VMOVUPS      (AX), Y5
-	VPSRLD       $0x06, Y5, Y5
-	VPAND        lanes8_03030303<>+0(SB), Y5, Y5
-	VMOVUPS      64(AX), Y4
-	VPSRLD       $0x01, Y4, Y4
-	VPAND        lanes8_04040404<>+0(SB), Y4, Y4
-	VPOR         Y4, Y5, Y5
-	VBROADCASTSS 44(DX), Y6
-	VMOVAPS      Y6, Y4
-	LONG $0x5055e2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm3, %ymm5, %ymm4
-	VMOVUPS      32(AX), Y5
-	VPSRLD       $0x06, Y5, Y5
-	VPAND        lanes8_03030303<>+0(SB), Y5, Y5
-	VMOVUPS      96(AX), Y7
-	VPSRLD       $0x01, Y7, Y7
-	VPAND        lanes8_04040404<>+0(SB), Y7, Y7
-	VPOR         Y7, Y5, Y5
-	VMOVAPS      Y6, Y6
-	LONG $0x5055e2c4; BYTE $0xf3 // {vex} vpdpbusd %ymm3, %ymm5, %ymm6
-	VBROADCASTSS 20(DX), Y3
-	VMOVUPS      64(AX), Y5
-	VPSRLD       $0x04, Y5, Y5
-	VPAND        Y0, Y5, Y5
-	LONG $0x5055e2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm3, %ymm5, %ymm4
-	VMOVUPS      96(AX), Y5
-	VPSRLD       $0x04, Y5, Y5
-	VPAND        Y0, Y5, Y5
-	LONG $0x5055e2c4; BYTE $0xf3 // {vex} vpdpbusd %ymm3, %ymm5, %ymm6
-	VBROADCASTSS 24(DX), Y3
-	VMOVUPS      64(AX), Y5
-	VPSRLD       $0x07, Y5, Y5
-	VPAND        lanes8_01010101<>+0(SB), Y5, Y5
-	VMOVUPS      128(AX), Y7
-	VPSRLD       $0x02, Y7, Y7
-	VPAND        lanes8_06060606<>+0(SB), Y7, Y7
-	VPOR         Y7, Y5, Y5
-	LONG $0x5055e2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm3, %ymm5, %ymm4
-	VMOVUPS      96(AX), Y5
-	VPSRLD       $0x07, Y5, Y5
-	VPAND        lanes8_01010101<>+0(SB), Y5, Y5
-	VMOVUPS      160(AX), Y7
-	VPSRLD       $0x02, Y7, Y7
-	VPAND        lanes8_06060606<>+0(SB), Y7, Y7
-	VPOR         Y7, Y5, Y5
-	LONG $0x5055e2c4; BYTE $0xf3 // {vex} vpdpbusd %ymm3, %ymm5, %ymm6
-	VBROADCASTSS 28(DX), Y3
-	VMOVUPS      128(AX), Y5
-	VPSRLD       $0x05, Y5, Y5
-	VPAND        Y0, Y5, Y5
-	LONG $0x5055e2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm3, %ymm5, %ymm4
-	VMOVUPS      160(AX), Y5
-	VPSRLD       $0x05, Y5, Y5
-	VPAND        Y0, Y5, Y5
-	LONG $0x5055e2c4; BYTE $0xf3 // {vex} vpdpbusd %ymm3, %ymm5, %ymm6
-	VBROADCASTSS 36(DX), Y3
-	VCVTDQ2PS    Y4, Y4
-	VMOVUPS      64(DI), Y5
-	VMULPS       Y5, Y4, Y4
-	VFMADD231PS  Y4, Y3, Y1
-	VCVTDQ2PS    Y6, Y6
-	VMOVUPS      96(DI), Y4
-	VMULPS       Y4, Y6, Y6
-	VFMADD231PS  Y6, Y3, Y2
-	PREFETCHT0   2048(AX)
-	PREFETCHT0   2112(AX)
-	PREFETCHT0   2176(AX)
-	ADDQ         $+192, AX
-	ADDQ         $+192, DX
-	ADDQ         $+128, DI
-	DECQ         R8
-	JNZ          chunk82
-	VMOVUPS      (CX), Y3
-	VMOVUPS      64(BX), Y4
-	VFMADD231PS  Y1, Y4, Y3
-	VMOVUPS      32(CX), Y1
-	VMOVUPS      96(BX), Y4
-	VFMADD231PS  Y2, Y4, Y1
-	VMOVUPS      Y3, (CX)
-	VMOVUPS      Y1, 32(CX)
-	DECQ         SI
-	JNZ          block81
-	VZEROUPPER
-	RET
-
-over1:
-	CMPQ DI, $+2
-	JA   over2
-
-block83:
-	VCVTPH2PS  (AX), Y1
-	VMOVUPS    Y1, 128(BX)
-	VMOVUPS    32(AX), Y1
-	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 192(BX)
-	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 256(BX)
-	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 320(BX)
-	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
-	VPSRAD     $0x18, Y1, Y1
-	VCVTDQ2PS  Y1, Y1
-	VMOVUPS    Y1, 384(BX)
-	VMOVUPS    96(AX), Y1
-	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 448(BX)
-	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 512(BX)
-	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 576(BX)
-	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
-	VPSRAD     $0x18, Y1, Y1
-	VCVTDQ2PS  Y1, Y1
-	VMOVUPS    Y1, 640(BX)
-	VMOVUPS    160(AX), Y1
-	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 704(BX)
-	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 768(BX)
-	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 832(BX)
-	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
-	VPSRAD     $0x18, Y1, Y1
-	VCVTDQ2PS  Y1, Y1
-	VMOVUPS    Y1, 896(BX)
-	VMOVUPS    224(AX), Y1
-	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 960(BX)
-	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 1024(BX)
-	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 1088(BX)
-	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
-	VPSRAD     $0x18, Y1, Y1
-	VCVTDQ2PS  Y1, Y1
-	VMOVUPS    Y1, 1152(BX)
-	VCVTPH2PS  16(AX), Y1
-	VMOVUPS    Y1, 160(BX)
-	VMOVUPS    64(AX), Y1
-	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 224(BX)
-	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 288(BX)
-	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 352(BX)
-	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
-	VPSRAD     $0x18, Y1, Y1
-	VCVTDQ2PS  Y1, Y1
-	VMOVUPS    Y1, 416(BX)
-	VMOVUPS    128(AX), Y1
-	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 480(BX)
-	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 544(BX)
-	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 608(BX)
-	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
-	VPSRAD     $0x18, Y1, Y1
-	VCVTDQ2PS  Y1, Y1
-	VMOVUPS    Y1, 672(BX)
-	VMOVUPS    192(AX), Y1
-	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 736(BX)
-	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 800(BX)
-	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 864(BX)
-	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
-	VPSRAD     $0x18, Y1, Y1
-	VCVTDQ2PS  Y1, Y1
-	VMOVUPS    Y1, 928(BX)
-	VMOVUPS    256(AX), Y1
-	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 992(BX)
-	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 1056(BX)
-	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 1120(BX)
-	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
-	VPSRAD     $0x18, Y1, Y1
-	VCVTDQ2PS  Y1, Y1
-	VMOVUPS    Y1, 1184(BX)
-	PREFETCHT0 2048(AX)
-	PREFETCHT0 2112(AX)
-	PREFETCHT0 2176(AX)
-	PREFETCHT0 2240(AX)
-	PREFETCHT0 2304(AX)
-	ADDQ       $+288, AX
-	LEAQ       192(BX), DI
-	VXORPS     Y4, Y4, Y4
-	VMOVUPS    Y4, Y1
-	VMOVUPS    Y4, Y2
-	VMOVUPS    Y4, Y3
-	VMOVUPS    Y4, Y4
-	MOVQ       $+8, R8
-
-chunk84:
-	VBROADCASTSS (DX), Y5
-	VMOVUPS      (AX), Y7
-	VPAND        Y0, Y7, Y7
-	VBROADCASTSS 40(DX), Y8
-	VMOVAPS      Y8, Y6
-	LONG $0x5045e2c4; BYTE $0xf5 // {vex} vpdpbusd %ymm5, %ymm7, %ymm6
-	VMOVUPS      32(AX), Y9
-	VPAND        Y0, Y9, Y9
-	VMOVAPS      Y8, Y8
-	LONG $0x503562c4; BYTE $0xc5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm8
-	VBROADCASTSS 48(DX), Y5
-	VBROADCASTSS 88(DX), Y11
-	VMOVAPS      Y11, Y10
-	LONG $0x504562c4; BYTE $0xd5 // {vex} vpdpbusd %ymm5, %ymm7, %ymm10
-	VMOVAPS      Y11, Y7
-	LONG $0x5035e2c4; BYTE $0xfd // {vex} vpdpbusd %ymm5, %ymm9, %ymm7
-	VBROADCASTSS 4(DX), Y5
-	VMOVUPS      64(AX), Y9
-	VPAND        Y0, Y9, Y9
-	LONG $0x5035e2c4; BYTE $0xf5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm6
-	VMOVUPS      96(AX), Y11
-	VPAND        Y0, Y11, Y11
-	LONG $0x502562c4; BYTE $0xc5 // {vex} vpdpbusd %ymm5, %ymm11, %ymm8
-	VBROADCASTSS 52(DX), Y5
-	LONG $0x503562c4; BYTE $0xd5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm10
-	LONG $0x5025e2c4; BYTE $0xfd // {vex} vpdpbusd %ymm5, %ymm11, %ymm7
-	VBROADCASTSS 8(DX), Y5
-	VMOVUPS      128(AX), Y9
-	VPAND        Y0, Y9, Y9
-	LONG $0x5035e2c4; BYTE $0xf5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm6
-	VMOVUPS      160(AX), Y11
-	VPAND        Y0, Y11, Y11
-	LONG $0x502562c4; BYTE $0xc5 // {vex} vpdpbusd %ymm5, %ymm11, %ymm8
-	VBROADCASTSS 56(DX), Y5
-	LONG $0x503562c4; BYTE $0xd5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm10
-	LONG $0x5025e2c4; BYTE $0xfd // {vex} vpdpbusd %ymm5, %ymm11, %ymm7
-	VBROADCASTSS 12(DX), Y5
-	VMOVUPS      (AX), Y9
-	VPSRLD       $0x03, Y9, Y9
-	VPAND        Y0, Y9, Y9
-	LONG $0x5035e2c4; BYTE $0xf5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm6
-	VMOVUPS      32(AX), Y11
-	VPSRLD       $0x03, Y11, Y11
-	VPAND        Y0, Y11, Y11
-	LONG $0x502562c4; BYTE $0xc5 // {vex} vpdpbusd %ymm5, %ymm11, %ymm8
-	VBROADCASTSS 60(DX), Y5
-	LONG $0x503562c4; BYTE $0xd5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm10
-	LONG $0x5025e2c4; BYTE $0xfd // {vex} vpdpbusd %ymm5, %ymm11, %ymm7
-	VBROADCASTSS 32(DX), Y5
-	VCVTDQ2PS    Y6, Y6
-	VMOVUPS      (DI), Y9
-	VMULPS       Y9, Y6, Y6
-	VFMADD231PS  Y6, Y5, Y1
-	VCVTDQ2PS    Y8, Y8
-	VMOVUPS      32(DI), Y6
-	VMULPS       Y6, Y8, Y8
-	VFMADD231PS  Y8, Y5, Y2
-	VBROADCASTSS 80(DX), Y5
-	VCVTDQ2PS    Y10, Y10
-	VMULPS       Y9, Y10, Y10
-	VFMADD231PS  Y10, Y5, Y3
-	VCVTDQ2PS    Y7, Y7
-	VMULPS       Y6, Y7, Y7
-	VFMADD231PS  Y7, Y5, Y4
-	VBROADCASTSS 16(DX), Y5
-	VMOVUPS      (AX), Y7
-	VPSRLD       $0x06, Y7, Y7
-	VPAND        lanes8_03030303<>+0(SB), Y7, Y7
-	VMOVUPS      64(AX), Y6
-	VPSRLD       $0x01, Y6, Y6
-	VPAND        lanes8_04040404<>+0(SB), Y6, Y6
-	VPOR         Y6, Y7, Y7
-	VBROADCASTSS 44(DX), Y8
-	VMOVAPS      Y8, Y6
-	LONG $0x5045e2c4; BYTE $0xf5 // {vex} vpdpbusd %ymm5, %ymm7, %ymm6
-	VMOVUPS      32(AX), Y9
-	VPSRLD       $0x06, Y9, Y9
-	VPAND        lanes8_03030303<>+0(SB), Y9, Y9
-	VMOVUPS      96(AX), Y10
-	VPSRLD       $0x01, Y10, Y10
-	VPAND        lanes8_04040404<>+0(SB), Y10, Y10
-	VPOR         Y10, Y9, Y9
-	VMOVAPS      Y8, Y8
-	LONG $0x503562c4; BYTE $0xc5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm8
-	VBROADCASTSS 64(DX), Y5
-	VBROADCASTSS 92(DX), Y11
-	VMOVAPS      Y11, Y10
-	LONG $0x504562c4; BYTE $0xd5 // {vex} vpdpbusd %ymm5, %ymm7, %ymm10
-	VMOVAPS      Y11, Y7
-	LONG $0x5035e2c4; BYTE $0xfd // {vex} vpdpbusd %ymm5, %ymm9, %ymm7
-	VBROADCASTSS 20(DX), Y5
-	VMOVUPS      64(AX), Y9
-	VPSRLD       $0x04, Y9, Y9
-	VPAND        Y0, Y9, Y9
-	LONG $0x5035e2c4; BYTE $0xf5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm6
-	VMOVUPS      96(AX), Y11
-	VPSRLD       $0x04, Y11, Y11
-	VPAND        Y0, Y11, Y11
-	LONG $0x502562c4; BYTE $0xc5 // {vex} vpdpbusd %ymm5, %ymm11, %ymm8
-	VBROADCASTSS 68(DX), Y5
-	LONG $0x503562c4; BYTE $0xd5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm10
-	LONG $0x5025e2c4; BYTE $0xfd // {vex} vpdpbusd %ymm5, %ymm11, %ymm7
-	VBROADCASTSS 24(DX), Y5
-	VMOVUPS      64(AX), Y9
-	VPSRLD       $0x07, Y9, Y9
-	VPAND        lanes8_01010101<>+0(SB), Y9, Y9
-	VMOVUPS      128(AX), Y11
-	VPSRLD       $0x02, Y11, Y11
-	VPAND        lanes8_06060606<>+0(SB), Y11, Y11
-	VPOR         Y11, Y9, Y9
-	LONG $0x5035e2c4; BYTE $0xf5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm6
-	VMOVUPS      96(AX), Y11
-	VPSRLD       $0x07, Y11, Y11
-	VPAND        lanes8_01010101<>+0(SB), Y11, Y11
-	VMOVUPS      160(AX), Y12
-	VPSRLD       $0x02, Y12, Y12
-	VPAND        lanes8_06060606<>+0(SB), Y12, Y12
-	VPOR         Y12, Y11, Y11
-	LONG $0x502562c4; BYTE $0xc5 // {vex} vpdpbusd %ymm5, %ymm11, %ymm8
-	VBROADCASTSS 72(DX), Y5
-	LONG $0x503562c4; BYTE $0xd5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm10
-	LONG $0x5025e2c4; BYTE $0xfd // {vex} vpdpbusd %ymm5, %ymm11, %ymm7
-	VBROADCASTSS 28(DX), Y5
-	VMOVUPS      128(AX), Y9
-	VPSRLD       $0x05, Y9, Y9
-	VPAND        Y0, Y9, Y9
-	LONG $0x5035e2c4; BYTE $0xf5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm6
-	VMOVUPS      160(AX), Y11
-	VPSRLD       $0x05, Y11, Y11
-	VPAND        Y0, Y11, Y11
-	LONG $0x502562c4; BYTE $0xc5 // {vex} vpdpbusd %ymm5, %ymm11, %ymm8
-	VBROADCASTSS 76(DX), Y5
-	LONG $0x503562c4; BYTE $0xd5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm10
-	LONG $0x5025e2c4; BYTE $0xfd // {vex} vpdpbusd %ymm5, %ymm11, %ymm7
-	VBROADCASTSS 36(DX), Y5
-	VCVTDQ2PS    Y6, Y6
-	VMOVUPS      64(DI), Y9
-	VMULPS       Y9, Y6, Y6
-	VFMADD231PS  Y6, Y5, Y1
-	VCVTDQ2PS    Y8, Y8
-	VMOVUPS      96(DI), Y6
-	VMULPS       Y6, Y8, Y8
-	VFMADD231PS  Y8, Y5, Y2
-	VBROADCASTSS 84(DX), Y5
-	VCVTDQ2PS    Y10, Y10
-	VMULPS       Y9, Y10, Y10
-	VFMADD231PS  Y10, Y5, Y3
-	VCVTDQ2PS    Y7, Y7
-	VMULPS       Y6, Y7, Y7
-	VFMADD231PS  Y7, Y5, Y4
-	PREFETCHT0   2048(AX)
-	PREFETCHT0   2112(AX)
-	PREFETCHT0   2176(AX)
-	ADDQ         $+192, AX
-	ADDQ         $+192, DX
-	ADDQ         $+128, DI
-	DECQ         R8
-	JNZ          chunk84
-	VMOVUPS      (CX), Y5
-	VMOVUPS      128(BX), Y6
-	VFMADD231PS  Y1, Y6, Y5
-	VMOVUPS      32(CX), Y1
-	VMOVUPS      160(BX), Y7
-	VFMADD231PS  Y2, Y7, Y1
-	VMOVUPS      256(CX), Y2
-	VFMADD231PS  Y3, Y6, Y2
-	VMOVUPS      288(CX), Y3
-	VFMADD231PS  Y4, Y7, Y3
-	VMOVUPS      Y5, (CX)
-	VMOVUPS      Y1, 32(CX)
-	VMOVUPS      Y2, 256(CX)
-	VMOVUPS      Y3, 288(CX)
-	DECQ         SI
-	JNZ          block83
-	VZEROUPPER
-	RET
-
-over2:
-block85:
+block108:
 	VCVTPH2PS  (AX), Y1
 	VMOVUPS    Y1, 256(BX)
 	VMOVUPS    32(AX), Y1
@@ -20554,19 +14802,339 @@ block85:
 	PREFETCHT0 2240(AX)
 	PREFETCHT0 2304(AX)
 	ADDQ       $+288, AX
-	LEAQ       320(BX), DI
-	VXORPS     Y1, Y1, Y1
-	VMOVUPS    Y1, (BX)
-	VMOVUPS    Y1, 32(BX)
-	VMOVUPS    Y1, 64(BX)
-	VMOVUPS    Y1, 96(BX)
-	VMOVUPS    Y1, 128(BX)
-	VMOVUPS    Y1, 160(BX)
-	VMOVUPS    Y1, 192(BX)
-	VMOVUPS    Y1, 224(BX)
-	MOVQ       $+8, R8
+	CMPQ       SI, $+1
+	JA         more110
+	LEAQ       320(BX), R8
+	VXORPS     Y2, Y2, Y2
+	VMOVUPS    Y2, Y1
+	VMOVUPS    Y2, Y2
+	MOVQ       $+8, R9
 
-chunk86:
+chunk111:
+	VBROADCASTSS (DX), Y3
+	VMOVUPS      (AX), Y5
+	VPAND        Y0, Y5, Y5
+	VBROADCASTSS 40(DX), Y6
+	VMOVAPS      Y6, Y4
+	LONG $0x5055e2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm3, %ymm5, %ymm4
+	VMOVUPS      32(AX), Y5
+	VPAND        Y0, Y5, Y5
+	VMOVAPS      Y6, Y6
+	LONG $0x5055e2c4; BYTE $0xf3 // {vex} vpdpbusd %ymm3, %ymm5, %ymm6
+	VBROADCASTSS 4(DX), Y3
+	VMOVUPS      64(AX), Y5
+	VPAND        Y0, Y5, Y5
+	LONG $0x5055e2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm3, %ymm5, %ymm4
+	VMOVUPS      96(AX), Y5
+	VPAND        Y0, Y5, Y5
+	LONG $0x5055e2c4; BYTE $0xf3 // {vex} vpdpbusd %ymm3, %ymm5, %ymm6
+	VBROADCASTSS 8(DX), Y3
+	VMOVUPS      128(AX), Y5
+	VPAND        Y0, Y5, Y5
+	LONG $0x5055e2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm3, %ymm5, %ymm4
+	VMOVUPS      160(AX), Y5
+	VPAND        Y0, Y5, Y5
+	LONG $0x5055e2c4; BYTE $0xf3 // {vex} vpdpbusd %ymm3, %ymm5, %ymm6
+	VBROADCASTSS 12(DX), Y3
+	VMOVUPS      (AX), Y5
+	VPSRLD       $0x03, Y5, Y5
+	VPAND        Y0, Y5, Y5
+	LONG $0x5055e2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm3, %ymm5, %ymm4
+	VMOVUPS      32(AX), Y5
+	VPSRLD       $0x03, Y5, Y5
+	VPAND        Y0, Y5, Y5
+	LONG $0x5055e2c4; BYTE $0xf3 // {vex} vpdpbusd %ymm3, %ymm5, %ymm6
+	VBROADCASTSS 32(DX), Y3
+	VCVTDQ2PS    Y4, Y4
+	VMOVUPS      (R8), Y5
+	VMULPS       Y5, Y4, Y4
+	VFMADD231PS  Y4, Y3, Y1
+	VCVTDQ2PS    Y6, Y6
+	VMOVUPS      32(R8), Y4
+	VMULPS       Y4, Y6, Y6
+	VFMADD231PS  Y6, Y3, Y2
+	VBROADCASTSS 16(DX), Y3
+	VMOVUPS      (AX), Y5
+	VPSRLD       $0x06, Y5, Y5
+	VPAND        lanes8_03030303<>+0(SB), Y5, Y5
+	VMOVUPS      64(AX), Y4
+	VPSRLD       $0x01, Y4, Y4
+	VPAND        lanes8_04040404<>+0(SB), Y4, Y4
+	VPOR         Y4, Y5, Y5
+	VBROADCASTSS 44(DX), Y6
+	VMOVAPS      Y6, Y4
+	LONG $0x5055e2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm3, %ymm5, %ymm4
+	VMOVUPS      32(AX), Y5
+	VPSRLD       $0x06, Y5, Y5
+	VPAND        lanes8_03030303<>+0(SB), Y5, Y5
+	VMOVUPS      96(AX), Y7
+	VPSRLD       $0x01, Y7, Y7
+	VPAND        lanes8_04040404<>+0(SB), Y7, Y7
+	VPOR         Y7, Y5, Y5
+	VMOVAPS      Y6, Y6
+	LONG $0x5055e2c4; BYTE $0xf3 // {vex} vpdpbusd %ymm3, %ymm5, %ymm6
+	VBROADCASTSS 20(DX), Y3
+	VMOVUPS      64(AX), Y5
+	VPSRLD       $0x04, Y5, Y5
+	VPAND        Y0, Y5, Y5
+	LONG $0x5055e2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm3, %ymm5, %ymm4
+	VMOVUPS      96(AX), Y5
+	VPSRLD       $0x04, Y5, Y5
+	VPAND        Y0, Y5, Y5
+	LONG $0x5055e2c4; BYTE $0xf3 // {vex} vpdpbusd %ymm3, %ymm5, %ymm6
+	VBROADCASTSS 24(DX), Y3
+	VMOVUPS      64(AX), Y5
+	VPSRLD       $0x07, Y5, Y5
+	VPAND        lanes8_01010101<>+0(SB), Y5, Y5
+	VMOVUPS      128(AX), Y7
+	VPSRLD       $0x02, Y7, Y7
+	VPAND        lanes8_06060606<>+0(SB), Y7, Y7
+	VPOR         Y7, Y5, Y5
+	LONG $0x5055e2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm3, %ymm5, %ymm4
+	VMOVUPS      96(AX), Y5
+	VPSRLD       $0x07, Y5, Y5
+	VPAND        lanes8_01010101<>+0(SB), Y5, Y5
+	VMOVUPS      160(AX), Y7
+	VPSRLD       $0x02, Y7, Y7
+	VPAND        lanes8_06060606<>+0(SB), Y7, Y7
+	VPOR         Y7, Y5, Y5
+	LONG $0x5055e2c4; BYTE $0xf3 // {vex} vpdpbusd %ymm3, %ymm5, %ymm6
+	VBROADCASTSS 28(DX), Y3
+	VMOVUPS      128(AX), Y5
+	VPSRLD       $0x05, Y5, Y5
+	VPAND        Y0, Y5, Y5
+	LONG $0x5055e2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm3, %ymm5, %ymm4
+	VMOVUPS      160(AX), Y5
+	VPSRLD       $0x05, Y5, Y5
+	VPAND        Y0, Y5, Y5
+	LONG $0x5055e2c4; BYTE $0xf3 // {vex} vpdpbusd %ymm3, %ymm5, %ymm6
+	VBROADCASTSS 36(DX), Y3
+	VCVTDQ2PS    Y4, Y4
+	VMOVUPS      64(R8), Y5
+	VMULPS       Y5, Y4, Y4
+	VFMADD231PS  Y4, Y3, Y1
+	VCVTDQ2PS    Y6, Y6
+	VMOVUPS      96(R8), Y4
+	VMULPS       Y4, Y6, Y6
+	VFMADD231PS  Y6, Y3, Y2
+	PREFETCHT0   2048(AX)
+	PREFETCHT0   2112(AX)
+	PREFETCHT0   2176(AX)
+	ADDQ         $+192, AX
+	ADDQ         $+192, DX
+	ADDQ         $+128, R8
+	DECQ         R9
+	JNZ          chunk111
+	VMOVUPS      (CX), Y3
+	VMOVUPS      256(BX), Y4
+	VFMADD231PS  Y1, Y4, Y3
+	VMOVUPS      32(CX), Y1
+	VMOVUPS      288(BX), Y4
+	VFMADD231PS  Y2, Y4, Y1
+	VMOVUPS      Y3, (CX)
+	VMOVUPS      Y1, 32(CX)
+	JMP          done109
+
+more110:
+	CMPQ    SI, $+2
+	JA      more112
+	LEAQ    320(BX), R8
+	VXORPS  Y4, Y4, Y4
+	VMOVUPS Y4, Y1
+	VMOVUPS Y4, Y2
+	VMOVUPS Y4, Y3
+	VMOVUPS Y4, Y4
+	MOVQ    $+8, R9
+
+chunk113:
+	VBROADCASTSS (DX), Y5
+	VMOVUPS      (AX), Y7
+	VPAND        Y0, Y7, Y7
+	VBROADCASTSS 40(DX), Y8
+	VMOVAPS      Y8, Y6
+	LONG $0x5045e2c4; BYTE $0xf5 // {vex} vpdpbusd %ymm5, %ymm7, %ymm6
+	VMOVUPS      32(AX), Y9
+	VPAND        Y0, Y9, Y9
+	VMOVAPS      Y8, Y8
+	LONG $0x503562c4; BYTE $0xc5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm8
+	VBROADCASTSS 48(DX), Y5
+	VBROADCASTSS 88(DX), Y11
+	VMOVAPS      Y11, Y10
+	LONG $0x504562c4; BYTE $0xd5 // {vex} vpdpbusd %ymm5, %ymm7, %ymm10
+	VMOVAPS      Y11, Y7
+	LONG $0x5035e2c4; BYTE $0xfd // {vex} vpdpbusd %ymm5, %ymm9, %ymm7
+	VBROADCASTSS 4(DX), Y5
+	VMOVUPS      64(AX), Y9
+	VPAND        Y0, Y9, Y9
+	LONG $0x5035e2c4; BYTE $0xf5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm6
+	VMOVUPS      96(AX), Y11
+	VPAND        Y0, Y11, Y11
+	LONG $0x502562c4; BYTE $0xc5 // {vex} vpdpbusd %ymm5, %ymm11, %ymm8
+	VBROADCASTSS 52(DX), Y5
+	LONG $0x503562c4; BYTE $0xd5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm10
+	LONG $0x5025e2c4; BYTE $0xfd // {vex} vpdpbusd %ymm5, %ymm11, %ymm7
+	VBROADCASTSS 8(DX), Y5
+	VMOVUPS      128(AX), Y9
+	VPAND        Y0, Y9, Y9
+	LONG $0x5035e2c4; BYTE $0xf5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm6
+	VMOVUPS      160(AX), Y11
+	VPAND        Y0, Y11, Y11
+	LONG $0x502562c4; BYTE $0xc5 // {vex} vpdpbusd %ymm5, %ymm11, %ymm8
+	VBROADCASTSS 56(DX), Y5
+	LONG $0x503562c4; BYTE $0xd5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm10
+	LONG $0x5025e2c4; BYTE $0xfd // {vex} vpdpbusd %ymm5, %ymm11, %ymm7
+	VBROADCASTSS 12(DX), Y5
+	VMOVUPS      (AX), Y9
+	VPSRLD       $0x03, Y9, Y9
+	VPAND        Y0, Y9, Y9
+	LONG $0x5035e2c4; BYTE $0xf5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm6
+	VMOVUPS      32(AX), Y11
+	VPSRLD       $0x03, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	LONG $0x502562c4; BYTE $0xc5 // {vex} vpdpbusd %ymm5, %ymm11, %ymm8
+	VBROADCASTSS 60(DX), Y5
+	LONG $0x503562c4; BYTE $0xd5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm10
+	LONG $0x5025e2c4; BYTE $0xfd // {vex} vpdpbusd %ymm5, %ymm11, %ymm7
+	VBROADCASTSS 32(DX), Y5
+	VCVTDQ2PS    Y6, Y6
+	VMOVUPS      (R8), Y9
+	VMULPS       Y9, Y6, Y6
+	VFMADD231PS  Y6, Y5, Y1
+	VCVTDQ2PS    Y8, Y8
+	VMOVUPS      32(R8), Y6
+	VMULPS       Y6, Y8, Y8
+	VFMADD231PS  Y8, Y5, Y2
+	VBROADCASTSS 80(DX), Y5
+	VCVTDQ2PS    Y10, Y10
+	VMULPS       Y9, Y10, Y10
+	VFMADD231PS  Y10, Y5, Y3
+	VCVTDQ2PS    Y7, Y7
+	VMULPS       Y6, Y7, Y7
+	VFMADD231PS  Y7, Y5, Y4
+	VBROADCASTSS 16(DX), Y5
+	VMOVUPS      (AX), Y7
+	VPSRLD       $0x06, Y7, Y7
+	VPAND        lanes8_03030303<>+0(SB), Y7, Y7
+	VMOVUPS      64(AX), Y6
+	VPSRLD       $0x01, Y6, Y6
+	VPAND        lanes8_04040404<>+0(SB), Y6, Y6
+	VPOR         Y6, Y7, Y7
+	VBROADCASTSS 44(DX), Y8
+	VMOVAPS      Y8, Y6
+	LONG $0x5045e2c4; BYTE $0xf5 // {vex} vpdpbusd %ymm5, %ymm7, %ymm6
+	VMOVUPS      32(AX), Y9
+	VPSRLD       $0x06, Y9, Y9
+	VPAND        lanes8_03030303<>+0(SB), Y9, Y9
+	VMOVUPS      96(AX), Y10
+	VPSRLD       $0x01, Y10, Y10
+	VPAND        lanes8_04040404<>+0(SB), Y10, Y10
+	VPOR         Y10, Y9, Y9
+	VMOVAPS      Y8, Y8
+	LONG $0x503562c4; BYTE $0xc5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm8
+	VBROADCASTSS 64(DX), Y5
+	VBROADCASTSS 92(DX), Y11
+	VMOVAPS      Y11, Y10
+	LONG $0x504562c4; BYTE $0xd5 // {vex} vpdpbusd %ymm5, %ymm7, %ymm10
+	VMOVAPS      Y11, Y7
+	LONG $0x5035e2c4; BYTE $0xfd // {vex} vpdpbusd %ymm5, %ymm9, %ymm7
+	VBROADCASTSS 20(DX), Y5
+	VMOVUPS      64(AX), Y9
+	VPSRLD       $0x04, Y9, Y9
+	VPAND        Y0, Y9, Y9
+	LONG $0x5035e2c4; BYTE $0xf5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm6
+	VMOVUPS      96(AX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	LONG $0x502562c4; BYTE $0xc5 // {vex} vpdpbusd %ymm5, %ymm11, %ymm8
+	VBROADCASTSS 68(DX), Y5
+	LONG $0x503562c4; BYTE $0xd5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm10
+	LONG $0x5025e2c4; BYTE $0xfd // {vex} vpdpbusd %ymm5, %ymm11, %ymm7
+	VBROADCASTSS 24(DX), Y5
+	VMOVUPS      64(AX), Y9
+	VPSRLD       $0x07, Y9, Y9
+	VPAND        lanes8_01010101<>+0(SB), Y9, Y9
+	VMOVUPS      128(AX), Y11
+	VPSRLD       $0x02, Y11, Y11
+	VPAND        lanes8_06060606<>+0(SB), Y11, Y11
+	VPOR         Y11, Y9, Y9
+	LONG $0x5035e2c4; BYTE $0xf5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm6
+	VMOVUPS      96(AX), Y11
+	VPSRLD       $0x07, Y11, Y11
+	VPAND        lanes8_01010101<>+0(SB), Y11, Y11
+	VMOVUPS      160(AX), Y12
+	VPSRLD       $0x02, Y12, Y12
+	VPAND        lanes8_06060606<>+0(SB), Y12, Y12
+	VPOR         Y12, Y11, Y11
+	LONG $0x502562c4; BYTE $0xc5 // {vex} vpdpbusd %ymm5, %ymm11, %ymm8
+	VBROADCASTSS 72(DX), Y5
+	LONG $0x503562c4; BYTE $0xd5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm10
+	LONG $0x5025e2c4; BYTE $0xfd // {vex} vpdpbusd %ymm5, %ymm11, %ymm7
+	VBROADCASTSS 28(DX), Y5
+	VMOVUPS      128(AX), Y9
+	VPSRLD       $0x05, Y9, Y9
+	VPAND        Y0, Y9, Y9
+	LONG $0x5035e2c4; BYTE $0xf5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm6
+	VMOVUPS      160(AX), Y11
+	VPSRLD       $0x05, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	LONG $0x502562c4; BYTE $0xc5 // {vex} vpdpbusd %ymm5, %ymm11, %ymm8
+	VBROADCASTSS 76(DX), Y5
+	LONG $0x503562c4; BYTE $0xd5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm10
+	LONG $0x5025e2c4; BYTE $0xfd // {vex} vpdpbusd %ymm5, %ymm11, %ymm7
+	VBROADCASTSS 36(DX), Y5
+	VCVTDQ2PS    Y6, Y6
+	VMOVUPS      64(R8), Y9
+	VMULPS       Y9, Y6, Y6
+	VFMADD231PS  Y6, Y5, Y1
+	VCVTDQ2PS    Y8, Y8
+	VMOVUPS      96(R8), Y6
+	VMULPS       Y6, Y8, Y8
+	VFMADD231PS  Y8, Y5, Y2
+	VBROADCASTSS 84(DX), Y5
+	VCVTDQ2PS    Y10, Y10
+	VMULPS       Y9, Y10, Y10
+	VFMADD231PS  Y10, Y5, Y3
+	VCVTDQ2PS    Y7, Y7
+	VMULPS       Y6, Y7, Y7
+	VFMADD231PS  Y7, Y5, Y4
+	PREFETCHT0   2048(AX)
+	PREFETCHT0   2112(AX)
+	PREFETCHT0   2176(AX)
+	ADDQ         $+192, AX
+	ADDQ         $+192, DX
+	ADDQ         $+128, R8
+	DECQ         R9
+	JNZ          chunk113
+	VMOVUPS      (CX), Y5
+	VMOVUPS      256(BX), Y6
+	VFMADD231PS  Y1, Y6, Y5
+	VMOVUPS      32(CX), Y1
+	VMOVUPS      288(BX), Y7
+	VFMADD231PS  Y2, Y7, Y1
+	VMOVUPS      256(CX), Y2
+	VFMADD231PS  Y3, Y6, Y2
+	VMOVUPS      288(CX), Y3
+	VFMADD231PS  Y4, Y7, Y3
+	VMOVUPS      Y5, (CX)
+	VMOVUPS      Y1, 32(CX)
+	VMOVUPS      Y2, 256(CX)
+	VMOVUPS      Y3, 288(CX)
+	JMP          done109
+
+more112:
+	LEAQ    320(BX), R8
+	VXORPS  Y1, Y1, Y1
+	VMOVUPS Y1, (BX)
+	VMOVUPS Y1, 32(BX)
+	VMOVUPS Y1, 64(BX)
+	VMOVUPS Y1, 96(BX)
+	VMOVUPS Y1, 128(BX)
+	VMOVUPS Y1, 160(BX)
+	VMOVUPS Y1, 192(BX)
+	VMOVUPS Y1, 224(BX)
+	MOVQ    $+8, R9
+
+chunk114:
 	VBROADCASTSS (DX), Y1
 	VMOVUPS      (AX), Y3
 	VPAND        Y0, Y3, Y3
@@ -20647,12 +15215,12 @@ chunk86:
 	LONG $0x5025e2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm3
 	VBROADCASTSS 32(DX), Y1
 	VCVTDQ2PS    Y2, Y2
-	VMOVUPS      (DI), Y5
+	VMOVUPS      (R8), Y5
 	VMULPS       Y5, Y2, Y2
 	VFMADD213PS  (BX), Y1, Y2
 	VMOVUPS      Y2, (BX)
 	VCVTDQ2PS    Y4, Y4
-	VMOVUPS      32(DI), Y2
+	VMOVUPS      32(R8), Y2
 	VMULPS       Y2, Y4, Y4
 	VFMADD213PS  32(BX), Y1, Y4
 	VMOVUPS      Y4, 32(BX)
@@ -20785,12 +15353,12 @@ chunk86:
 	LONG $0x5025e2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm3
 	VBROADCASTSS 36(DX), Y1
 	VCVTDQ2PS    Y2, Y2
-	VMOVUPS      64(DI), Y5
+	VMOVUPS      64(R8), Y5
 	VMULPS       Y5, Y2, Y2
 	VFMADD213PS  (BX), Y1, Y2
 	VMOVUPS      Y2, (BX)
 	VCVTDQ2PS    Y4, Y4
-	VMOVUPS      96(DI), Y2
+	VMOVUPS      96(R8), Y2
 	VMULPS       Y2, Y4, Y4
 	VFMADD213PS  32(BX), Y1, Y4
 	VMOVUPS      Y4, 32(BX)
@@ -20826,9 +15394,9 @@ chunk86:
 	PREFETCHT0   2176(AX)
 	ADDQ         $+192, AX
 	ADDQ         $+192, DX
-	ADDQ         $+128, DI
-	DECQ         R8
-	JNZ          chunk86
+	ADDQ         $+128, R8
+	DECQ         R9
+	JNZ          chunk114
 	VMOVUPS      (CX), Y1
 	VMOVUPS      256(BX), Y2
 	VFMADD231PS  (BX), Y2, Y1
@@ -20855,8 +15423,10 @@ chunk86:
 	VMOVUPS      Y8, 544(CX)
 	VMOVUPS      Y9, 768(CX)
 	VMOVUPS      Y2, 800(CX)
-	DECQ         SI
-	JNZ          block85
+
+done109:
+	DECQ DI
+	JNZ  block108
 	VZEROUPPER
 	RET
 
@@ -20880,615 +15450,204 @@ TEXT ·multiplyStrandsQ3_KAVXVNNI(SB), $4640-48
 	MOVQ    stride+40(FP), CX
 	LEAQ    (AX)(CX*1), DX
 	LEAQ    (DX)(CX*1), BX
-	LEAQ    (BX)(CX*1), CX
-	MOVQ    out+0(FP), SI
-	MOVQ    group+24(FP), DI
-	LEAQ    31(SP), R8
-	ANDQ    $-32, R8
-	MOVQ    blocks+32(FP), R9
+	LEAQ    (BX)(CX*1), SI
+	MOVQ    out+0(FP), DI
+	MOVQ    group+24(FP), R8
+	LEAQ    31(SP), R9
+	ANDQ    $-32, R9
+	MOVQ    blocks+32(FP), R10
 
-block87:
-	VCVTPH2PS  (AX), Y1
-	VMOVUPS    Y1, 256(R8)
-	VMOVUPS    32(AX), Y1
+block115:
+	LEAQ 256(R9), R11
+	LEAQ (AX), R12
+	MOVQ $+4, R13
+
+panel116:
+	VCVTPH2PS  (R12), Y1
+	VMOVUPS    Y1, (R11)
+	VMOVUPS    32(R12), Y1
 	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 320(R8)
+	VMOVUPS    Y2, 64(R11)
 	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 384(R8)
+	VMOVUPS    Y2, 128(R11)
 	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 448(R8)
+	VMOVUPS    Y2, 192(R11)
 	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
 	VPSRAD     $0x18, Y1, Y1
 	VCVTDQ2PS  Y1, Y1
-	VMOVUPS    Y1, 512(R8)
-	VMOVUPS    96(AX), Y1
+	VMOVUPS    Y1, 256(R11)
+	VMOVUPS    96(R12), Y1
 	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 576(R8)
+	VMOVUPS    Y2, 320(R11)
 	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 640(R8)
+	VMOVUPS    Y2, 384(R11)
 	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 704(R8)
+	VMOVUPS    Y2, 448(R11)
 	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
 	VPSRAD     $0x18, Y1, Y1
 	VCVTDQ2PS  Y1, Y1
-	VMOVUPS    Y1, 768(R8)
-	VMOVUPS    160(AX), Y1
+	VMOVUPS    Y1, 512(R11)
+	VMOVUPS    160(R12), Y1
 	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 832(R8)
+	VMOVUPS    Y2, 576(R11)
 	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 896(R8)
+	VMOVUPS    Y2, 640(R11)
 	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 960(R8)
+	VMOVUPS    Y2, 704(R11)
 	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
 	VPSRAD     $0x18, Y1, Y1
 	VCVTDQ2PS  Y1, Y1
-	VMOVUPS    Y1, 1024(R8)
-	VMOVUPS    224(AX), Y1
+	VMOVUPS    Y1, 768(R11)
+	VMOVUPS    224(R12), Y1
 	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 1088(R8)
+	VMOVUPS    Y2, 832(R11)
 	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 1152(R8)
+	VMOVUPS    Y2, 896(R11)
 	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 1216(R8)
+	VMOVUPS    Y2, 960(R11)
 	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
 	VPSRAD     $0x18, Y1, Y1
 	VCVTDQ2PS  Y1, Y1
-	VMOVUPS    Y1, 1280(R8)
-	VCVTPH2PS  16(AX), Y1
-	VMOVUPS    Y1, 288(R8)
-	VMOVUPS    64(AX), Y1
+	VMOVUPS    Y1, 1024(R11)
+	VCVTPH2PS  16(R12), Y1
+	VMOVUPS    Y1, 32(R11)
+	VMOVUPS    64(R12), Y1
 	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 352(R8)
+	VMOVUPS    Y2, 96(R11)
 	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 416(R8)
+	VMOVUPS    Y2, 160(R11)
 	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 480(R8)
+	VMOVUPS    Y2, 224(R11)
 	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
 	VPSRAD     $0x18, Y1, Y1
 	VCVTDQ2PS  Y1, Y1
-	VMOVUPS    Y1, 544(R8)
-	VMOVUPS    128(AX), Y1
+	VMOVUPS    Y1, 288(R11)
+	VMOVUPS    128(R12), Y1
 	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 608(R8)
+	VMOVUPS    Y2, 352(R11)
 	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 672(R8)
+	VMOVUPS    Y2, 416(R11)
 	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 736(R8)
+	VMOVUPS    Y2, 480(R11)
 	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
 	VPSRAD     $0x18, Y1, Y1
 	VCVTDQ2PS  Y1, Y1
-	VMOVUPS    Y1, 800(R8)
-	VMOVUPS    192(AX), Y1
+	VMOVUPS    Y1, 544(R11)
+	VMOVUPS    192(R12), Y1
 	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 864(R8)
+	VMOVUPS    Y2, 608(R11)
 	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 928(R8)
+	VMOVUPS    Y2, 672(R11)
 	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 992(R8)
+	VMOVUPS    Y2, 736(R11)
 	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
 	VPSRAD     $0x18, Y1, Y1
 	VCVTDQ2PS  Y1, Y1
-	VMOVUPS    Y1, 1056(R8)
-	VMOVUPS    256(AX), Y1
+	VMOVUPS    Y1, 800(R11)
+	VMOVUPS    256(R12), Y1
 	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 1120(R8)
+	VMOVUPS    Y2, 864(R11)
 	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 1184(R8)
+	VMOVUPS    Y2, 928(R11)
 	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 1248(R8)
+	VMOVUPS    Y2, 992(R11)
 	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
 	VPSRAD     $0x18, Y1, Y1
 	VCVTDQ2PS  Y1, Y1
-	VMOVUPS    Y1, 1312(R8)
+	VMOVUPS    Y1, 1056(R11)
+	ADDQ       CX, R12
+	ADDQ       $+1088, R11
+	DECQ       R13
+	JNZ        panel116
 	PREFETCHT0 256(AX)
 	PREFETCHT0 320(AX)
 	PREFETCHT0 384(AX)
 	PREFETCHT0 448(AX)
 	PREFETCHT0 512(AX)
 	ADDQ       $+288, AX
-	VCVTPH2PS  (DX), Y1
-	VMOVUPS    Y1, 1344(R8)
-	VMOVUPS    32(DX), Y1
-	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 1408(R8)
-	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 1472(R8)
-	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 1536(R8)
-	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
-	VPSRAD     $0x18, Y1, Y1
-	VCVTDQ2PS  Y1, Y1
-	VMOVUPS    Y1, 1600(R8)
-	VMOVUPS    96(DX), Y1
-	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 1664(R8)
-	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 1728(R8)
-	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 1792(R8)
-	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
-	VPSRAD     $0x18, Y1, Y1
-	VCVTDQ2PS  Y1, Y1
-	VMOVUPS    Y1, 1856(R8)
-	VMOVUPS    160(DX), Y1
-	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 1920(R8)
-	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 1984(R8)
-	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 2048(R8)
-	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
-	VPSRAD     $0x18, Y1, Y1
-	VCVTDQ2PS  Y1, Y1
-	VMOVUPS    Y1, 2112(R8)
-	VMOVUPS    224(DX), Y1
-	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 2176(R8)
-	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 2240(R8)
-	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 2304(R8)
-	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
-	VPSRAD     $0x18, Y1, Y1
-	VCVTDQ2PS  Y1, Y1
-	VMOVUPS    Y1, 2368(R8)
-	VCVTPH2PS  16(DX), Y1
-	VMOVUPS    Y1, 1376(R8)
-	VMOVUPS    64(DX), Y1
-	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 1440(R8)
-	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 1504(R8)
-	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 1568(R8)
-	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
-	VPSRAD     $0x18, Y1, Y1
-	VCVTDQ2PS  Y1, Y1
-	VMOVUPS    Y1, 1632(R8)
-	VMOVUPS    128(DX), Y1
-	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 1696(R8)
-	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 1760(R8)
-	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 1824(R8)
-	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
-	VPSRAD     $0x18, Y1, Y1
-	VCVTDQ2PS  Y1, Y1
-	VMOVUPS    Y1, 1888(R8)
-	VMOVUPS    192(DX), Y1
-	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 1952(R8)
-	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 2016(R8)
-	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 2080(R8)
-	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
-	VPSRAD     $0x18, Y1, Y1
-	VCVTDQ2PS  Y1, Y1
-	VMOVUPS    Y1, 2144(R8)
-	VMOVUPS    256(DX), Y1
-	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 2208(R8)
-	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 2272(R8)
-	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 2336(R8)
-	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
-	VPSRAD     $0x18, Y1, Y1
-	VCVTDQ2PS  Y1, Y1
-	VMOVUPS    Y1, 2400(R8)
 	PREFETCHT0 256(DX)
 	PREFETCHT0 320(DX)
 	PREFETCHT0 384(DX)
 	PREFETCHT0 448(DX)
 	PREFETCHT0 512(DX)
 	ADDQ       $+288, DX
-	VCVTPH2PS  (BX), Y1
-	VMOVUPS    Y1, 2432(R8)
-	VMOVUPS    32(BX), Y1
-	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 2496(R8)
-	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 2560(R8)
-	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 2624(R8)
-	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
-	VPSRAD     $0x18, Y1, Y1
-	VCVTDQ2PS  Y1, Y1
-	VMOVUPS    Y1, 2688(R8)
-	VMOVUPS    96(BX), Y1
-	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 2752(R8)
-	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 2816(R8)
-	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 2880(R8)
-	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
-	VPSRAD     $0x18, Y1, Y1
-	VCVTDQ2PS  Y1, Y1
-	VMOVUPS    Y1, 2944(R8)
-	VMOVUPS    160(BX), Y1
-	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 3008(R8)
-	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 3072(R8)
-	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 3136(R8)
-	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
-	VPSRAD     $0x18, Y1, Y1
-	VCVTDQ2PS  Y1, Y1
-	VMOVUPS    Y1, 3200(R8)
-	VMOVUPS    224(BX), Y1
-	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 3264(R8)
-	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 3328(R8)
-	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 3392(R8)
-	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
-	VPSRAD     $0x18, Y1, Y1
-	VCVTDQ2PS  Y1, Y1
-	VMOVUPS    Y1, 3456(R8)
-	VCVTPH2PS  16(BX), Y1
-	VMOVUPS    Y1, 2464(R8)
-	VMOVUPS    64(BX), Y1
-	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 2528(R8)
-	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 2592(R8)
-	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 2656(R8)
-	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
-	VPSRAD     $0x18, Y1, Y1
-	VCVTDQ2PS  Y1, Y1
-	VMOVUPS    Y1, 2720(R8)
-	VMOVUPS    128(BX), Y1
-	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 2784(R8)
-	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 2848(R8)
-	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 2912(R8)
-	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
-	VPSRAD     $0x18, Y1, Y1
-	VCVTDQ2PS  Y1, Y1
-	VMOVUPS    Y1, 2976(R8)
-	VMOVUPS    192(BX), Y1
-	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 3040(R8)
-	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 3104(R8)
-	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 3168(R8)
-	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
-	VPSRAD     $0x18, Y1, Y1
-	VCVTDQ2PS  Y1, Y1
-	VMOVUPS    Y1, 3232(R8)
-	VMOVUPS    256(BX), Y1
-	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 3296(R8)
-	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 3360(R8)
-	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 3424(R8)
-	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
-	VPSRAD     $0x18, Y1, Y1
-	VCVTDQ2PS  Y1, Y1
-	VMOVUPS    Y1, 3488(R8)
 	PREFETCHT0 256(BX)
 	PREFETCHT0 320(BX)
 	PREFETCHT0 384(BX)
 	PREFETCHT0 448(BX)
 	PREFETCHT0 512(BX)
 	ADDQ       $+288, BX
-	VCVTPH2PS  (CX), Y1
-	VMOVUPS    Y1, 3520(R8)
-	VMOVUPS    32(CX), Y1
-	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 3584(R8)
-	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 3648(R8)
-	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 3712(R8)
-	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
-	VPSRAD     $0x18, Y1, Y1
-	VCVTDQ2PS  Y1, Y1
-	VMOVUPS    Y1, 3776(R8)
-	VMOVUPS    96(CX), Y1
-	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 3840(R8)
-	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 3904(R8)
-	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 3968(R8)
-	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
-	VPSRAD     $0x18, Y1, Y1
-	VCVTDQ2PS  Y1, Y1
-	VMOVUPS    Y1, 4032(R8)
-	VMOVUPS    160(CX), Y1
-	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 4096(R8)
-	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 4160(R8)
-	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 4224(R8)
-	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
-	VPSRAD     $0x18, Y1, Y1
-	VCVTDQ2PS  Y1, Y1
-	VMOVUPS    Y1, 4288(R8)
-	VMOVUPS    224(CX), Y1
-	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 4352(R8)
-	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 4416(R8)
-	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 4480(R8)
-	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
-	VPSRAD     $0x18, Y1, Y1
-	VCVTDQ2PS  Y1, Y1
-	VMOVUPS    Y1, 4544(R8)
-	VCVTPH2PS  16(CX), Y1
-	VMOVUPS    Y1, 3552(R8)
-	VMOVUPS    64(CX), Y1
-	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 3616(R8)
-	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 3680(R8)
-	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 3744(R8)
-	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
-	VPSRAD     $0x18, Y1, Y1
-	VCVTDQ2PS  Y1, Y1
-	VMOVUPS    Y1, 3808(R8)
-	VMOVUPS    128(CX), Y1
-	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 3872(R8)
-	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 3936(R8)
-	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 4000(R8)
-	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
-	VPSRAD     $0x18, Y1, Y1
-	VCVTDQ2PS  Y1, Y1
-	VMOVUPS    Y1, 4064(R8)
-	VMOVUPS    192(CX), Y1
-	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 4128(R8)
-	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 4192(R8)
-	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 4256(R8)
-	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
-	VPSRAD     $0x18, Y1, Y1
-	VCVTDQ2PS  Y1, Y1
-	VMOVUPS    Y1, 4320(R8)
-	VMOVUPS    256(CX), Y1
-	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 4384(R8)
-	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 4448(R8)
-	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 4512(R8)
-	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
-	VPSRAD     $0x18, Y1, Y1
-	VCVTDQ2PS  Y1, Y1
-	VMOVUPS    Y1, 4576(R8)
-	PREFETCHT0 256(CX)
-	PREFETCHT0 320(CX)
-	PREFETCHT0 384(CX)
-	PREFETCHT0 448(CX)
-	PREFETCHT0 512(CX)
-	ADDQ       $+288, CX
-	LEAQ       320(R8), R10
+	PREFETCHT0 256(SI)
+	PREFETCHT0 320(SI)
+	PREFETCHT0 384(SI)
+	PREFETCHT0 448(SI)
+	PREFETCHT0 512(SI)
+	ADDQ       $+288, SI
+	LEAQ       320(R9), R11
 	VXORPS     Y1, Y1, Y1
-	VMOVUPS    Y1, (R8)
-	VMOVUPS    Y1, 32(R8)
-	VMOVUPS    Y1, 64(R8)
-	VMOVUPS    Y1, 96(R8)
-	VMOVUPS    Y1, 128(R8)
-	VMOVUPS    Y1, 160(R8)
-	VMOVUPS    Y1, 192(R8)
-	VMOVUPS    Y1, 224(R8)
-	MOVQ       $+8, R11
+	VMOVUPS    Y1, (R9)
+	VMOVUPS    Y1, 32(R9)
+	VMOVUPS    Y1, 64(R9)
+	VMOVUPS    Y1, 96(R9)
+	VMOVUPS    Y1, 128(R9)
+	VMOVUPS    Y1, 160(R9)
+	VMOVUPS    Y1, 192(R9)
+	VMOVUPS    Y1, 224(R9)
+	MOVQ       $+8, R12
 
-chunk88:
-	VBROADCASTSS (DI), Y1
+chunk117:
+	VBROADCASTSS (R8), Y1
 	VMOVUPS      (AX), Y3
 	VPAND        Y0, Y3, Y3
-	VBROADCASTSS 40(DI), Y4
+	VBROADCASTSS 40(R8), Y4
 	VMOVAPS      Y4, Y2
 	LONG $0x5065e2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm3, %ymm2
 	VMOVUPS      32(AX), Y5
@@ -21511,15 +15670,15 @@ chunk88:
 	VPAND        Y0, Y9, Y9
 	VMOVAPS      Y4, Y8
 	LONG $0x503562c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm9, %ymm8
-	VMOVUPS      (CX), Y10
+	VMOVUPS      (SI), Y10
 	VPAND        Y0, Y10, Y10
 	VMOVAPS      Y4, Y9
 	LONG $0x502d62c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm9
-	VMOVUPS      32(CX), Y10
+	VMOVUPS      32(SI), Y10
 	VPAND        Y0, Y10, Y10
 	VMOVAPS      Y4, Y4
 	LONG $0x502de2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm4
-	VBROADCASTSS 4(DI), Y1
+	VBROADCASTSS 4(R8), Y1
 	VMOVUPS      64(AX), Y10
 	VPAND        Y0, Y10, Y10
 	LONG $0x502de2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm2
@@ -21538,13 +15697,13 @@ chunk88:
 	VMOVUPS      96(BX), Y10
 	VPAND        Y0, Y10, Y10
 	LONG $0x502d62c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm8
-	VMOVUPS      64(CX), Y10
+	VMOVUPS      64(SI), Y10
 	VPAND        Y0, Y10, Y10
 	LONG $0x502d62c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm9
-	VMOVUPS      96(CX), Y10
+	VMOVUPS      96(SI), Y10
 	VPAND        Y0, Y10, Y10
 	LONG $0x502de2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm4
-	VBROADCASTSS 8(DI), Y1
+	VBROADCASTSS 8(R8), Y1
 	VMOVUPS      128(AX), Y10
 	VPAND        Y0, Y10, Y10
 	LONG $0x502de2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm2
@@ -21563,13 +15722,13 @@ chunk88:
 	VMOVUPS      160(BX), Y10
 	VPAND        Y0, Y10, Y10
 	LONG $0x502d62c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm8
-	VMOVUPS      128(CX), Y10
+	VMOVUPS      128(SI), Y10
 	VPAND        Y0, Y10, Y10
 	LONG $0x502d62c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm9
-	VMOVUPS      160(CX), Y10
+	VMOVUPS      160(SI), Y10
 	VPAND        Y0, Y10, Y10
 	LONG $0x502de2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm4
-	VBROADCASTSS 12(DI), Y1
+	VBROADCASTSS 12(R8), Y1
 	VMOVUPS      (AX), Y10
 	VPSRLD       $0x03, Y10, Y10
 	VPAND        Y0, Y10, Y10
@@ -21594,56 +15753,56 @@ chunk88:
 	VPSRLD       $0x03, Y10, Y10
 	VPAND        Y0, Y10, Y10
 	LONG $0x502d62c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm8
-	VMOVUPS      (CX), Y10
+	VMOVUPS      (SI), Y10
 	VPSRLD       $0x03, Y10, Y10
 	VPAND        Y0, Y10, Y10
 	LONG $0x502d62c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm9
-	VMOVUPS      32(CX), Y10
+	VMOVUPS      32(SI), Y10
 	VPSRLD       $0x03, Y10, Y10
 	VPAND        Y0, Y10, Y10
 	LONG $0x502de2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm4
-	VBROADCASTSS 32(DI), Y1
+	VBROADCASTSS 32(R8), Y1
 	VCVTDQ2PS    Y2, Y2
-	VMOVUPS      (R10), Y10
+	VMOVUPS      (R11), Y10
 	VMULPS       Y10, Y2, Y2
-	VFMADD213PS  (R8), Y1, Y2
-	VMOVUPS      Y2, (R8)
+	VFMADD213PS  (R9), Y1, Y2
+	VMOVUPS      Y2, (R9)
 	VCVTDQ2PS    Y3, Y3
-	VMOVUPS      32(R10), Y2
+	VMOVUPS      32(R11), Y2
 	VMULPS       Y2, Y3, Y3
-	VFMADD213PS  32(R8), Y1, Y3
-	VMOVUPS      Y3, 32(R8)
+	VFMADD213PS  32(R9), Y1, Y3
+	VMOVUPS      Y3, 32(R9)
 	VCVTDQ2PS    Y5, Y5
-	VMOVUPS      1088(R10), Y2
+	VMOVUPS      1088(R11), Y2
 	VMULPS       Y2, Y5, Y5
-	VFMADD213PS  64(R8), Y1, Y5
-	VMOVUPS      Y5, 64(R8)
+	VFMADD213PS  64(R9), Y1, Y5
+	VMOVUPS      Y5, 64(R9)
 	VCVTDQ2PS    Y6, Y6
-	VMOVUPS      1120(R10), Y2
+	VMOVUPS      1120(R11), Y2
 	VMULPS       Y2, Y6, Y6
-	VFMADD213PS  96(R8), Y1, Y6
-	VMOVUPS      Y6, 96(R8)
+	VFMADD213PS  96(R9), Y1, Y6
+	VMOVUPS      Y6, 96(R9)
 	VCVTDQ2PS    Y7, Y7
-	VMOVUPS      2176(R10), Y2
+	VMOVUPS      2176(R11), Y2
 	VMULPS       Y2, Y7, Y7
-	VFMADD213PS  128(R8), Y1, Y7
-	VMOVUPS      Y7, 128(R8)
+	VFMADD213PS  128(R9), Y1, Y7
+	VMOVUPS      Y7, 128(R9)
 	VCVTDQ2PS    Y8, Y8
-	VMOVUPS      2208(R10), Y2
+	VMOVUPS      2208(R11), Y2
 	VMULPS       Y2, Y8, Y8
-	VFMADD213PS  160(R8), Y1, Y8
-	VMOVUPS      Y8, 160(R8)
+	VFMADD213PS  160(R9), Y1, Y8
+	VMOVUPS      Y8, 160(R9)
 	VCVTDQ2PS    Y9, Y9
-	VMOVUPS      3264(R10), Y2
+	VMOVUPS      3264(R11), Y2
 	VMULPS       Y2, Y9, Y9
-	VFMADD213PS  192(R8), Y1, Y9
-	VMOVUPS      Y9, 192(R8)
+	VFMADD213PS  192(R9), Y1, Y9
+	VMOVUPS      Y9, 192(R9)
 	VCVTDQ2PS    Y4, Y4
-	VMOVUPS      3296(R10), Y2
+	VMOVUPS      3296(R11), Y2
 	VMULPS       Y2, Y4, Y4
-	VFMADD213PS  224(R8), Y1, Y4
-	VMOVUPS      Y4, 224(R8)
-	VBROADCASTSS 16(DI), Y1
+	VFMADD213PS  224(R9), Y1, Y4
+	VMOVUPS      Y4, 224(R9)
+	VBROADCASTSS 16(R8), Y1
 	VMOVUPS      (AX), Y3
 	VPSRLD       $0x06, Y3, Y3
 	VPAND        lanes8_03030303<>+0(SB), Y3, Y3
@@ -21651,7 +15810,7 @@ chunk88:
 	VPSRLD       $0x01, Y2, Y2
 	VPAND        lanes8_04040404<>+0(SB), Y2, Y2
 	VPOR         Y2, Y3, Y3
-	VBROADCASTSS 44(DI), Y4
+	VBROADCASTSS 44(R8), Y4
 	VMOVAPS      Y4, Y2
 	LONG $0x5065e2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm3, %ymm2
 	VMOVUPS      32(AX), Y5
@@ -21699,25 +15858,25 @@ chunk88:
 	VPOR         Y8, Y9, Y9
 	VMOVAPS      Y4, Y8
 	LONG $0x503562c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm9, %ymm8
-	VMOVUPS      (CX), Y10
+	VMOVUPS      (SI), Y10
 	VPSRLD       $0x06, Y10, Y10
 	VPAND        lanes8_03030303<>+0(SB), Y10, Y10
-	VMOVUPS      64(CX), Y9
+	VMOVUPS      64(SI), Y9
 	VPSRLD       $0x01, Y9, Y9
 	VPAND        lanes8_04040404<>+0(SB), Y9, Y9
 	VPOR         Y9, Y10, Y10
 	VMOVAPS      Y4, Y9
 	LONG $0x502d62c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm9
-	VMOVUPS      32(CX), Y10
+	VMOVUPS      32(SI), Y10
 	VPSRLD       $0x06, Y10, Y10
 	VPAND        lanes8_03030303<>+0(SB), Y10, Y10
-	VMOVUPS      96(CX), Y11
+	VMOVUPS      96(SI), Y11
 	VPSRLD       $0x01, Y11, Y11
 	VPAND        lanes8_04040404<>+0(SB), Y11, Y11
 	VPOR         Y11, Y10, Y10
 	VMOVAPS      Y4, Y4
 	LONG $0x502de2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm4
-	VBROADCASTSS 20(DI), Y1
+	VBROADCASTSS 20(R8), Y1
 	VMOVUPS      64(AX), Y10
 	VPSRLD       $0x04, Y10, Y10
 	VPAND        Y0, Y10, Y10
@@ -21742,15 +15901,15 @@ chunk88:
 	VPSRLD       $0x04, Y10, Y10
 	VPAND        Y0, Y10, Y10
 	LONG $0x502d62c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm8
-	VMOVUPS      64(CX), Y10
+	VMOVUPS      64(SI), Y10
 	VPSRLD       $0x04, Y10, Y10
 	VPAND        Y0, Y10, Y10
 	LONG $0x502d62c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm9
-	VMOVUPS      96(CX), Y10
+	VMOVUPS      96(SI), Y10
 	VPSRLD       $0x04, Y10, Y10
 	VPAND        Y0, Y10, Y10
 	LONG $0x502de2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm4
-	VBROADCASTSS 24(DI), Y1
+	VBROADCASTSS 24(R8), Y1
 	VMOVUPS      64(AX), Y10
 	VPSRLD       $0x07, Y10, Y10
 	VPAND        lanes8_01010101<>+0(SB), Y10, Y10
@@ -21799,23 +15958,23 @@ chunk88:
 	VPAND        lanes8_06060606<>+0(SB), Y11, Y11
 	VPOR         Y11, Y10, Y10
 	LONG $0x502d62c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm8
-	VMOVUPS      64(CX), Y10
+	VMOVUPS      64(SI), Y10
 	VPSRLD       $0x07, Y10, Y10
 	VPAND        lanes8_01010101<>+0(SB), Y10, Y10
-	VMOVUPS      128(CX), Y11
+	VMOVUPS      128(SI), Y11
 	VPSRLD       $0x02, Y11, Y11
 	VPAND        lanes8_06060606<>+0(SB), Y11, Y11
 	VPOR         Y11, Y10, Y10
 	LONG $0x502d62c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm9
-	VMOVUPS      96(CX), Y10
+	VMOVUPS      96(SI), Y10
 	VPSRLD       $0x07, Y10, Y10
 	VPAND        lanes8_01010101<>+0(SB), Y10, Y10
-	VMOVUPS      160(CX), Y11
+	VMOVUPS      160(SI), Y11
 	VPSRLD       $0x02, Y11, Y11
 	VPAND        lanes8_06060606<>+0(SB), Y11, Y11
 	VPOR         Y11, Y10, Y10
 	LONG $0x502de2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm4
-	VBROADCASTSS 28(DI), Y1
+	VBROADCASTSS 28(R8), Y1
 	VMOVUPS      128(AX), Y10
 	VPSRLD       $0x05, Y10, Y10
 	VPAND        Y0, Y10, Y10
@@ -21840,55 +15999,55 @@ chunk88:
 	VPSRLD       $0x05, Y10, Y10
 	VPAND        Y0, Y10, Y10
 	LONG $0x502d62c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm8
-	VMOVUPS      128(CX), Y10
+	VMOVUPS      128(SI), Y10
 	VPSRLD       $0x05, Y10, Y10
 	VPAND        Y0, Y10, Y10
 	LONG $0x502d62c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm9
-	VMOVUPS      160(CX), Y10
+	VMOVUPS      160(SI), Y10
 	VPSRLD       $0x05, Y10, Y10
 	VPAND        Y0, Y10, Y10
 	LONG $0x502de2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm4
-	VBROADCASTSS 36(DI), Y1
+	VBROADCASTSS 36(R8), Y1
 	VCVTDQ2PS    Y2, Y2
-	VMOVUPS      64(R10), Y10
+	VMOVUPS      64(R11), Y10
 	VMULPS       Y10, Y2, Y2
-	VFMADD213PS  (R8), Y1, Y2
-	VMOVUPS      Y2, (R8)
+	VFMADD213PS  (R9), Y1, Y2
+	VMOVUPS      Y2, (R9)
 	VCVTDQ2PS    Y3, Y3
-	VMOVUPS      96(R10), Y2
+	VMOVUPS      96(R11), Y2
 	VMULPS       Y2, Y3, Y3
-	VFMADD213PS  32(R8), Y1, Y3
-	VMOVUPS      Y3, 32(R8)
+	VFMADD213PS  32(R9), Y1, Y3
+	VMOVUPS      Y3, 32(R9)
 	VCVTDQ2PS    Y5, Y5
-	VMOVUPS      1152(R10), Y2
+	VMOVUPS      1152(R11), Y2
 	VMULPS       Y2, Y5, Y5
-	VFMADD213PS  64(R8), Y1, Y5
-	VMOVUPS      Y5, 64(R8)
+	VFMADD213PS  64(R9), Y1, Y5
+	VMOVUPS      Y5, 64(R9)
 	VCVTDQ2PS    Y6, Y6
-	VMOVUPS      1184(R10), Y2
+	VMOVUPS      1184(R11), Y2
 	VMULPS       Y2, Y6, Y6
-	VFMADD213PS  96(R8), Y1, Y6
-	VMOVUPS      Y6, 96(R8)
+	VFMADD213PS  96(R9), Y1, Y6
+	VMOVUPS      Y6, 96(R9)
 	VCVTDQ2PS    Y7, Y7
-	VMOVUPS      2240(R10), Y2
+	VMOVUPS      2240(R11), Y2
 	VMULPS       Y2, Y7, Y7
-	VFMADD213PS  128(R8), Y1, Y7
-	VMOVUPS      Y7, 128(R8)
+	VFMADD213PS  128(R9), Y1, Y7
+	VMOVUPS      Y7, 128(R9)
 	VCVTDQ2PS    Y8, Y8
-	VMOVUPS      2272(R10), Y2
+	VMOVUPS      2272(R11), Y2
 	VMULPS       Y2, Y8, Y8
-	VFMADD213PS  160(R8), Y1, Y8
-	VMOVUPS      Y8, 160(R8)
+	VFMADD213PS  160(R9), Y1, Y8
+	VMOVUPS      Y8, 160(R9)
 	VCVTDQ2PS    Y9, Y9
-	VMOVUPS      3328(R10), Y2
+	VMOVUPS      3328(R11), Y2
 	VMULPS       Y2, Y9, Y9
-	VFMADD213PS  192(R8), Y1, Y9
-	VMOVUPS      Y9, 192(R8)
+	VFMADD213PS  192(R9), Y1, Y9
+	VMOVUPS      Y9, 192(R9)
 	VCVTDQ2PS    Y4, Y4
-	VMOVUPS      3360(R10), Y2
+	VMOVUPS      3360(R11), Y2
 	VMULPS       Y2, Y4, Y4
-	VFMADD213PS  224(R8), Y1, Y4
-	VMOVUPS      Y4, 224(R8)
+	VFMADD213PS  224(R9), Y1, Y4
+	VMOVUPS      Y4, 224(R9)
 	PREFETCHT0   256(AX)
 	PREFETCHT0   320(AX)
 	PREFETCHT0   384(AX)
@@ -21901,48 +16060,48 @@ chunk88:
 	PREFETCHT0   320(BX)
 	PREFETCHT0   384(BX)
 	ADDQ         $+192, BX
-	PREFETCHT0   256(CX)
-	PREFETCHT0   320(CX)
-	PREFETCHT0   384(CX)
-	ADDQ         $+192, CX
-	ADDQ         $+192, DI
-	ADDQ         $+128, R10
-	DECQ         R11
-	JNZ          chunk88
-	VMOVUPS      (SI), Y1
-	VMOVUPS      256(R8), Y2
-	VFMADD231PS  (R8), Y2, Y1
-	VMOVUPS      32(SI), Y2
-	VMOVUPS      288(R8), Y3
-	VFMADD231PS  32(R8), Y3, Y2
-	VMOVUPS      256(SI), Y3
-	VMOVUPS      1344(R8), Y4
-	VFMADD231PS  64(R8), Y4, Y3
-	VMOVUPS      288(SI), Y4
-	VMOVUPS      1376(R8), Y5
-	VFMADD231PS  96(R8), Y5, Y4
-	VMOVUPS      512(SI), Y5
-	VMOVUPS      2432(R8), Y6
-	VFMADD231PS  128(R8), Y6, Y5
-	VMOVUPS      544(SI), Y6
-	VMOVUPS      2464(R8), Y7
-	VFMADD231PS  160(R8), Y7, Y6
-	VMOVUPS      768(SI), Y7
-	VMOVUPS      3520(R8), Y8
-	VFMADD231PS  192(R8), Y8, Y7
-	VMOVUPS      800(SI), Y8
-	VMOVUPS      3552(R8), Y9
-	VFMADD231PS  224(R8), Y9, Y8
-	VMOVUPS      Y1, (SI)
-	VMOVUPS      Y2, 32(SI)
-	VMOVUPS      Y3, 256(SI)
-	VMOVUPS      Y4, 288(SI)
-	VMOVUPS      Y5, 512(SI)
-	VMOVUPS      Y6, 544(SI)
-	VMOVUPS      Y7, 768(SI)
-	VMOVUPS      Y8, 800(SI)
-	DECQ         R9
-	JNZ          block87
+	PREFETCHT0   256(SI)
+	PREFETCHT0   320(SI)
+	PREFETCHT0   384(SI)
+	ADDQ         $+192, SI
+	ADDQ         $+192, R8
+	ADDQ         $+128, R11
+	DECQ         R12
+	JNZ          chunk117
+	VMOVUPS      (DI), Y1
+	VMOVUPS      256(R9), Y2
+	VFMADD231PS  (R9), Y2, Y1
+	VMOVUPS      32(DI), Y2
+	VMOVUPS      288(R9), Y3
+	VFMADD231PS  32(R9), Y3, Y2
+	VMOVUPS      256(DI), Y3
+	VMOVUPS      1344(R9), Y4
+	VFMADD231PS  64(R9), Y4, Y3
+	VMOVUPS      288(DI), Y4
+	VMOVUPS      1376(R9), Y5
+	VFMADD231PS  96(R9), Y5, Y4
+	VMOVUPS      512(DI), Y5
+	VMOVUPS      2432(R9), Y6
+	VFMADD231PS  128(R9), Y6, Y5
+	VMOVUPS      544(DI), Y6
+	VMOVUPS      2464(R9), Y7
+	VFMADD231PS  160(R9), Y7, Y6
+	VMOVUPS      768(DI), Y7
+	VMOVUPS      3520(R9), Y8
+	VFMADD231PS  192(R9), Y8, Y7
+	VMOVUPS      800(DI), Y8
+	VMOVUPS      3552(R9), Y9
+	VFMADD231PS  224(R9), Y9, Y8
+	VMOVUPS      Y1, (DI)
+	VMOVUPS      Y2, 32(DI)
+	VMOVUPS      Y3, 256(DI)
+	VMOVUPS      Y4, 288(DI)
+	VMOVUPS      Y5, 512(DI)
+	VMOVUPS      Y6, 544(DI)
+	VMOVUPS      Y7, 768(DI)
+	VMOVUPS      Y8, 800(DI)
+	DECQ         R10
+	JNZ          block115
 	VZEROUPPER
 	RET
 
@@ -21954,7 +16113,7 @@ TEXT ·expandQ3_KAVXVNNI(SB), $0-32
 	VMOVUPS lanes8_07070707<>+0(SB), Y0
 	MOVQ    blocks+24(FP), DX
 
-block89:
+block118:
 	VCVTPH2PS  (CX), Y1
 	VMOVUPS    Y1, (AX)
 	VMOVUPS    32(CX), Y1
@@ -22104,7 +16263,7 @@ block89:
 	ADDQ       $+1088, AX
 	MOVQ       $+8, BX
 
-chunk90:
+chunk119:
 	VMOVUPS    (CX), Y1
 	VPAND      Y0, Y1, Y1
 	VMOVUPS    Y1, (AX)
@@ -22185,9 +16344,9 @@ chunk90:
 	ADDQ       $+192, CX
 	ADDQ       $+512, AX
 	DECQ       BX
-	JNZ        chunk90
+	JNZ        chunk119
 	DECQ       DX
-	JNZ        block89
+	JNZ        block118
 	VZEROUPPER
 	RET
 
@@ -22202,18 +16361,18 @@ TEXT ·multiplyIQ4_NLAVXVNNI(SB), $352-48
 	MOVQ           group+24(FP), DX
 	LEAQ           31(SP), BX
 	ANDQ           $-32, BX
-	MOVQ           blocks+32(FP), SI
-	MOVQ           tokens+40(FP), DI
-	CMPQ           DI, $+1
-	JA             over1
+	MOVQ           tokens+40(FP), SI
+	MOVQ           blocks+32(FP), DI
 
-block91:
+block120:
 	VCVTPH2PS    (AX), Y2
-	VMOVUPS      Y2, 64(BX)
+	VMOVUPS      Y2, 256(BX)
 	VCVTPH2PS    16(AX), Y2
-	VMOVUPS      Y2, 96(BX)
+	VMOVUPS      Y2, 288(BX)
 	PREFETCHT0   2048(AX)
 	ADDQ         $+32, AX
+	CMPQ         SI, $+1
+	JA           more122
 	VBROADCASTSS (DX), Y4
 	VMOVUPS      (AX), Y5
 	VPAND        Y0, Y5, Y5
@@ -22317,29 +16476,18 @@ block91:
 	ADDQ         $+256, AX
 	ADDQ         $+192, DX
 	VMOVUPS      (CX), Y4
-	VMOVUPS      64(BX), Y5
+	VMOVUPS      256(BX), Y5
 	VFMADD231PS  Y2, Y5, Y4
 	VMOVUPS      32(CX), Y2
-	VMOVUPS      96(BX), Y5
+	VMOVUPS      288(BX), Y5
 	VFMADD231PS  Y3, Y5, Y2
 	VMOVUPS      Y4, (CX)
 	VMOVUPS      Y2, 32(CX)
-	DECQ         SI
-	JNZ          block91
-	VZEROUPPER
-	RET
+	JMP          done121
 
-over1:
-	CMPQ DI, $+2
-	JA   over2
-
-block92:
-	VCVTPH2PS    (AX), Y2
-	VMOVUPS      Y2, 128(BX)
-	VCVTPH2PS    16(AX), Y2
-	VMOVUPS      Y2, 160(BX)
-	PREFETCHT0   2048(AX)
-	ADDQ         $+32, AX
+more122:
+	CMPQ         SI, $+2
+	JA           more123
 	VBROADCASTSS (DX), Y4
 	VMOVUPS      (AX), Y5
 	VPAND        Y0, Y5, Y5
@@ -22483,10 +16631,10 @@ block92:
 	ADDQ         $+256, AX
 	ADDQ         $+192, DX
 	VMOVUPS      (CX), Y6
-	VMOVUPS      128(BX), Y7
+	VMOVUPS      256(BX), Y7
 	VFMADD231PS  Y2, Y7, Y6
 	VMOVUPS      32(CX), Y2
-	VMOVUPS      160(BX), Y8
+	VMOVUPS      288(BX), Y8
 	VFMADD231PS  Y3, Y8, Y2
 	VMOVUPS      256(CX), Y3
 	VFMADD231PS  Y4, Y7, Y3
@@ -22496,19 +16644,9 @@ block92:
 	VMOVUPS      Y2, 32(CX)
 	VMOVUPS      Y3, 256(CX)
 	VMOVUPS      Y4, 288(CX)
-	DECQ         SI
-	JNZ          block92
-	VZEROUPPER
-	RET
+	JMP          done121
 
-over2:
-block93:
-	VCVTPH2PS    (AX), Y2
-	VMOVUPS      Y2, 256(BX)
-	VCVTPH2PS    16(AX), Y2
-	VMOVUPS      Y2, 288(BX)
-	PREFETCHT0   2048(AX)
-	ADDQ         $+32, AX
+more123:
 	VBROADCASTSS (DX), Y2
 	VMOVUPS      (AX), Y4
 	VPAND        Y0, Y4, Y4
@@ -22773,8 +16911,10 @@ block93:
 	VMOVUPS      Y9, 544(CX)
 	VMOVUPS      Y10, 768(CX)
 	VMOVUPS      Y3, 800(CX)
-	DECQ         SI
-	JNZ          block93
+
+done121:
+	DECQ DI
+	JNZ  block120
 	VZEROUPPER
 	RET
 
@@ -22795,29 +16935,29 @@ TEXT ·multiplyStrandsIQ4_NLAVXVNNI(SB), $544-48
 	ANDQ           $-32, R8
 	MOVQ           blocks+32(FP), R9
 
-block94:
+block124:
 	VCVTPH2PS    (AX), Y2
 	VMOVUPS      Y2, 256(R8)
 	VCVTPH2PS    16(AX), Y2
 	VMOVUPS      Y2, 288(R8)
-	PREFETCHT0   256(AX)
-	ADDQ         $+32, AX
 	VCVTPH2PS    (DX), Y2
 	VMOVUPS      Y2, 320(R8)
 	VCVTPH2PS    16(DX), Y2
 	VMOVUPS      Y2, 352(R8)
-	PREFETCHT0   256(DX)
-	ADDQ         $+32, DX
 	VCVTPH2PS    (BX), Y2
 	VMOVUPS      Y2, 384(R8)
 	VCVTPH2PS    16(BX), Y2
 	VMOVUPS      Y2, 416(R8)
-	PREFETCHT0   256(BX)
-	ADDQ         $+32, BX
 	VCVTPH2PS    (CX), Y2
 	VMOVUPS      Y2, 448(R8)
 	VCVTPH2PS    16(CX), Y2
 	VMOVUPS      Y2, 480(R8)
+	PREFETCHT0   256(AX)
+	ADDQ         $+32, AX
+	PREFETCHT0   256(DX)
+	ADDQ         $+32, DX
+	PREFETCHT0   256(BX)
+	ADDQ         $+32, BX
 	PREFETCHT0   256(CX)
 	ADDQ         $+32, CX
 	VBROADCASTSS (DI), Y2
@@ -23238,7 +17378,7 @@ block94:
 	VMOVUPS      Y8, 768(SI)
 	VMOVUPS      Y9, 800(SI)
 	DECQ         R9
-	JNZ          block94
+	JNZ          block124
 	VZEROUPPER
 	RET
 
@@ -23252,7 +17392,7 @@ TEXT ·expandIQ4_NLAVXVNNI(SB), $0-32
 	VBROADCASTI128 (DX), Y1
 	MOVQ           blocks+24(FP), DX
 
-block95:
+block125:
 	VCVTPH2PS  (CX), Y2
 	VMOVUPS    Y2, (AX)
 	VCVTPH2PS  16(CX), Y2
@@ -23339,7 +17479,7 @@ block95:
 	ADDQ       $+256, CX
 	ADDQ       $+512, AX
 	DECQ       DX
-	JNZ        block95
+	JNZ        block125
 	VZEROUPPER
 	RET
 
@@ -23351,7 +17491,7 @@ TEXT ·quantizeIQ4_XSAVXVNNI(SB), $0-24
 	VMOVUPS lanes8_42fe0000<>+0(SB), Y0
 	MOVQ    chunks+16(FP), DX
 
-chunk96:
+chunk126:
 	VMOVUPS     lanes8_7fffffff<>+0(SB), Y4
 	VMOVUPS     (CX), Y1
 	VPAND       Y4, Y1, Y1
@@ -23411,7 +17551,7 @@ chunk96:
 	ADDQ        $+128, CX
 	ADDQ        $+160, AX
 	DECQ        DX
-	JNZ         chunk96
+	JNZ         chunk126
 	VZEROUPPER
 	RET
 
@@ -23426,99 +17566,99 @@ TEXT ·multiplyIQ4_XSAVXVNNI(SB), $864-48
 	MOVQ           group+24(FP), BX
 	LEAQ           31(SP), SI
 	ANDQ           $-32, SI
-	MOVQ           blocks+32(FP), DI
-	MOVQ           tokens+40(FP), R8
-	CMPQ           R8, $+1
-	JA             over1
+	MOVQ           tokens+40(FP), DI
+	MOVQ           blocks+32(FP), R8
 
-block97:
+block127:
 	VCVTPH2PS    (AX), Y2
 	VBROADCASTSS 16(CX), Y3
 	VMULPS       Y3, Y2, Y2
-	VMOVUPS      Y2, 64(SI)
+	VMOVUPS      Y2, 256(SI)
 	VMOVUPS      32(AX), Y2
 	VPSHUFB      lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y2, Y3
 	VPSRAD       $0x18, Y3, Y3
 	VCVTDQ2PS    Y3, Y3
-	VMOVUPS      Y3, 128(SI)
+	VMOVUPS      Y3, 320(SI)
 	VPSHUFB      lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y2, Y3
 	VPSRAD       $0x18, Y3, Y3
 	VCVTDQ2PS    Y3, Y3
-	VMOVUPS      Y3, 192(SI)
+	VMOVUPS      Y3, 384(SI)
 	VPSHUFB      lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y2, Y3
 	VPSRAD       $0x18, Y3, Y3
 	VCVTDQ2PS    Y3, Y3
-	VMOVUPS      Y3, 256(SI)
+	VMOVUPS      Y3, 448(SI)
 	VPSHUFB      lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y2, Y2
 	VPSRAD       $0x18, Y2, Y2
 	VCVTDQ2PS    Y2, Y2
-	VMOVUPS      Y2, 320(SI)
+	VMOVUPS      Y2, 512(SI)
 	VMOVUPS      96(AX), Y2
 	VPSHUFB      lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y2, Y3
 	VPSRAD       $0x18, Y3, Y3
 	VCVTDQ2PS    Y3, Y3
-	VMOVUPS      Y3, 384(SI)
+	VMOVUPS      Y3, 576(SI)
 	VPSHUFB      lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y2, Y3
 	VPSRAD       $0x18, Y3, Y3
 	VCVTDQ2PS    Y3, Y3
-	VMOVUPS      Y3, 448(SI)
+	VMOVUPS      Y3, 640(SI)
 	VPSHUFB      lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y2, Y3
 	VPSRAD       $0x18, Y3, Y3
 	VCVTDQ2PS    Y3, Y3
-	VMOVUPS      Y3, 512(SI)
+	VMOVUPS      Y3, 704(SI)
 	VPSHUFB      lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y2, Y2
 	VPSRAD       $0x18, Y2, Y2
 	VCVTDQ2PS    Y2, Y2
-	VMOVUPS      Y2, 576(SI)
+	VMOVUPS      Y2, 768(SI)
 	VCVTPH2PS    16(AX), Y2
 	VBROADCASTSS 16(CX), Y3
 	VMULPS       Y3, Y2, Y2
-	VMOVUPS      Y2, 96(SI)
+	VMOVUPS      Y2, 288(SI)
 	VMOVUPS      64(AX), Y2
 	VPSHUFB      lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y2, Y3
 	VPSRAD       $0x18, Y3, Y3
 	VCVTDQ2PS    Y3, Y3
-	VMOVUPS      Y3, 160(SI)
+	VMOVUPS      Y3, 352(SI)
 	VPSHUFB      lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y2, Y3
 	VPSRAD       $0x18, Y3, Y3
 	VCVTDQ2PS    Y3, Y3
-	VMOVUPS      Y3, 224(SI)
+	VMOVUPS      Y3, 416(SI)
 	VPSHUFB      lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y2, Y3
 	VPSRAD       $0x18, Y3, Y3
 	VCVTDQ2PS    Y3, Y3
-	VMOVUPS      Y3, 288(SI)
+	VMOVUPS      Y3, 480(SI)
 	VPSHUFB      lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y2, Y2
 	VPSRAD       $0x18, Y2, Y2
 	VCVTDQ2PS    Y2, Y2
-	VMOVUPS      Y2, 352(SI)
+	VMOVUPS      Y2, 544(SI)
 	VMOVUPS      128(AX), Y2
 	VPSHUFB      lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y2, Y3
 	VPSRAD       $0x18, Y3, Y3
 	VCVTDQ2PS    Y3, Y3
-	VMOVUPS      Y3, 416(SI)
+	VMOVUPS      Y3, 608(SI)
 	VPSHUFB      lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y2, Y3
 	VPSRAD       $0x18, Y3, Y3
 	VCVTDQ2PS    Y3, Y3
-	VMOVUPS      Y3, 480(SI)
+	VMOVUPS      Y3, 672(SI)
 	VPSHUFB      lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y2, Y3
 	VPSRAD       $0x18, Y3, Y3
 	VCVTDQ2PS    Y3, Y3
-	VMOVUPS      Y3, 544(SI)
+	VMOVUPS      Y3, 736(SI)
 	VPSHUFB      lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y2, Y2
 	VPSRAD       $0x18, Y2, Y2
 	VCVTDQ2PS    Y2, Y2
-	VMOVUPS      Y2, 608(SI)
+	VMOVUPS      Y2, 800(SI)
 	PREFETCHT0   2048(AX)
 	PREFETCHT0   2112(AX)
 	PREFETCHT0   2176(AX)
 	ADDQ         $+160, AX
-	LEAQ         128(SI), R8
+	CMPQ         DI, $+1
+	JA           more129
+	LEAQ         320(SI), R9
 	VXORPS       Y3, Y3, Y3
 	VMOVUPS      Y3, Y2
 	VMOVUPS      Y3, Y3
-	MOVQ         $+8, R9
+	MOVQ         $+8, R10
 
-chunk98:
+chunk130:
 	VBROADCASTSS (BX), Y4
 	VMOVUPS      (AX), Y6
 	VPAND        Y0, Y6, Y6
@@ -23604,11 +17744,11 @@ chunk98:
 	LONG $0x504de2c4; BYTE $0xfc // {vex} vpdpbusd %ymm4, %ymm6, %ymm7
 	VBROADCASTSS 32(BX), Y4
 	VCVTDQ2PS    Y5, Y5
-	VMOVUPS      (R8), Y6
+	VMOVUPS      (R9), Y6
 	VMULPS       Y6, Y5, Y5
 	VFMADD231PS  Y5, Y4, Y2
 	VCVTDQ2PS    Y7, Y7
-	VMOVUPS      32(R8), Y5
+	VMOVUPS      32(R9), Y5
 	VMULPS       Y5, Y7, Y7
 	VFMADD231PS  Y7, Y4, Y3
 	PREFETCHT0   2048(AX)
@@ -23617,116 +17757,31 @@ chunk98:
 	PREFETCHT0   2240(AX)
 	ADDQ         $+256, AX
 	ADDQ         $+160, BX
-	ADDQ         $+64, R8
-	DECQ         R9
-	JNZ          chunk98
+	ADDQ         $+64, R9
+	DECQ         R10
+	JNZ          chunk130
 	VMOVUPS      (DX), Y4
-	VMOVUPS      64(SI), Y5
+	VMOVUPS      256(SI), Y5
 	VFMADD231PS  Y2, Y5, Y4
 	VMOVUPS      32(DX), Y2
-	VMOVUPS      96(SI), Y5
+	VMOVUPS      288(SI), Y5
 	VFMADD231PS  Y3, Y5, Y2
 	VMOVUPS      Y4, (DX)
 	VMOVUPS      Y2, 32(DX)
-	DECQ         DI
-	JNZ          block97
-	VZEROUPPER
-	RET
+	JMP          done128
 
-over1:
-	CMPQ R8, $+2
-	JA   over2
+more129:
+	CMPQ    DI, $+2
+	JA      more131
+	LEAQ    320(SI), R9
+	VXORPS  Y5, Y5, Y5
+	VMOVUPS Y5, Y2
+	VMOVUPS Y5, Y3
+	VMOVUPS Y5, Y4
+	VMOVUPS Y5, Y5
+	MOVQ    $+8, R10
 
-block99:
-	VCVTPH2PS    (AX), Y2
-	VBROADCASTSS 16(CX), Y3
-	VMULPS       Y3, Y2, Y2
-	VMOVUPS      Y2, 128(SI)
-	VMOVUPS      32(AX), Y2
-	VPSHUFB      lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y2, Y3
-	VPSRAD       $0x18, Y3, Y3
-	VCVTDQ2PS    Y3, Y3
-	VMOVUPS      Y3, 192(SI)
-	VPSHUFB      lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y2, Y3
-	VPSRAD       $0x18, Y3, Y3
-	VCVTDQ2PS    Y3, Y3
-	VMOVUPS      Y3, 256(SI)
-	VPSHUFB      lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y2, Y3
-	VPSRAD       $0x18, Y3, Y3
-	VCVTDQ2PS    Y3, Y3
-	VMOVUPS      Y3, 320(SI)
-	VPSHUFB      lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y2, Y2
-	VPSRAD       $0x18, Y2, Y2
-	VCVTDQ2PS    Y2, Y2
-	VMOVUPS      Y2, 384(SI)
-	VMOVUPS      96(AX), Y2
-	VPSHUFB      lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y2, Y3
-	VPSRAD       $0x18, Y3, Y3
-	VCVTDQ2PS    Y3, Y3
-	VMOVUPS      Y3, 448(SI)
-	VPSHUFB      lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y2, Y3
-	VPSRAD       $0x18, Y3, Y3
-	VCVTDQ2PS    Y3, Y3
-	VMOVUPS      Y3, 512(SI)
-	VPSHUFB      lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y2, Y3
-	VPSRAD       $0x18, Y3, Y3
-	VCVTDQ2PS    Y3, Y3
-	VMOVUPS      Y3, 576(SI)
-	VPSHUFB      lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y2, Y2
-	VPSRAD       $0x18, Y2, Y2
-	VCVTDQ2PS    Y2, Y2
-	VMOVUPS      Y2, 640(SI)
-	VCVTPH2PS    16(AX), Y2
-	VBROADCASTSS 16(CX), Y3
-	VMULPS       Y3, Y2, Y2
-	VMOVUPS      Y2, 160(SI)
-	VMOVUPS      64(AX), Y2
-	VPSHUFB      lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y2, Y3
-	VPSRAD       $0x18, Y3, Y3
-	VCVTDQ2PS    Y3, Y3
-	VMOVUPS      Y3, 224(SI)
-	VPSHUFB      lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y2, Y3
-	VPSRAD       $0x18, Y3, Y3
-	VCVTDQ2PS    Y3, Y3
-	VMOVUPS      Y3, 288(SI)
-	VPSHUFB      lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y2, Y3
-	VPSRAD       $0x18, Y3, Y3
-	VCVTDQ2PS    Y3, Y3
-	VMOVUPS      Y3, 352(SI)
-	VPSHUFB      lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y2, Y2
-	VPSRAD       $0x18, Y2, Y2
-	VCVTDQ2PS    Y2, Y2
-	VMOVUPS      Y2, 416(SI)
-	VMOVUPS      128(AX), Y2
-	VPSHUFB      lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y2, Y3
-	VPSRAD       $0x18, Y3, Y3
-	VCVTDQ2PS    Y3, Y3
-	VMOVUPS      Y3, 480(SI)
-	VPSHUFB      lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y2, Y3
-	VPSRAD       $0x18, Y3, Y3
-	VCVTDQ2PS    Y3, Y3
-	VMOVUPS      Y3, 544(SI)
-	VPSHUFB      lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y2, Y3
-	VPSRAD       $0x18, Y3, Y3
-	VCVTDQ2PS    Y3, Y3
-	VMOVUPS      Y3, 608(SI)
-	VPSHUFB      lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y2, Y2
-	VPSRAD       $0x18, Y2, Y2
-	VCVTDQ2PS    Y2, Y2
-	VMOVUPS      Y2, 672(SI)
-	PREFETCHT0   2048(AX)
-	PREFETCHT0   2112(AX)
-	PREFETCHT0   2176(AX)
-	ADDQ         $+160, AX
-	LEAQ         192(SI), R8
-	VXORPS       Y5, Y5, Y5
-	VMOVUPS      Y5, Y2
-	VMOVUPS      Y5, Y3
-	VMOVUPS      Y5, Y4
-	VMOVUPS      Y5, Y5
-	MOVQ         $+8, R9
-
-chunk100:
+chunk132:
 	VBROADCASTSS (BX), Y6
 	VMOVUPS      (AX), Y8
 	VPAND        Y0, Y8, Y8
@@ -23839,11 +17894,11 @@ chunk100:
 	LONG $0x501d62c4; BYTE $0xc6 // {vex} vpdpbusd %ymm6, %ymm12, %ymm8
 	VBROADCASTSS 32(BX), Y6
 	VCVTDQ2PS    Y7, Y7
-	VMOVUPS      (R8), Y10
+	VMOVUPS      (R9), Y10
 	VMULPS       Y10, Y7, Y7
 	VFMADD231PS  Y7, Y6, Y2
 	VCVTDQ2PS    Y9, Y9
-	VMOVUPS      32(R8), Y7
+	VMOVUPS      32(R9), Y7
 	VMULPS       Y7, Y9, Y9
 	VFMADD231PS  Y9, Y6, Y3
 	VBROADCASTSS 72(BX), Y6
@@ -23859,14 +17914,14 @@ chunk100:
 	PREFETCHT0   2240(AX)
 	ADDQ         $+256, AX
 	ADDQ         $+160, BX
-	ADDQ         $+64, R8
-	DECQ         R9
-	JNZ          chunk100
+	ADDQ         $+64, R9
+	DECQ         R10
+	JNZ          chunk132
 	VMOVUPS      (DX), Y6
-	VMOVUPS      128(SI), Y7
+	VMOVUPS      256(SI), Y7
 	VFMADD231PS  Y2, Y7, Y6
 	VMOVUPS      32(DX), Y2
-	VMOVUPS      160(SI), Y8
+	VMOVUPS      288(SI), Y8
 	VFMADD231PS  Y3, Y8, Y2
 	VMOVUPS      256(DX), Y3
 	VFMADD231PS  Y4, Y7, Y3
@@ -23876,106 +17931,22 @@ chunk100:
 	VMOVUPS      Y2, 32(DX)
 	VMOVUPS      Y3, 256(DX)
 	VMOVUPS      Y4, 288(DX)
-	DECQ         DI
-	JNZ          block99
-	VZEROUPPER
-	RET
+	JMP          done128
 
-over2:
-block101:
-	VCVTPH2PS    (AX), Y2
-	VBROADCASTSS 16(CX), Y3
-	VMULPS       Y3, Y2, Y2
-	VMOVUPS      Y2, 256(SI)
-	VMOVUPS      32(AX), Y2
-	VPSHUFB      lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y2, Y3
-	VPSRAD       $0x18, Y3, Y3
-	VCVTDQ2PS    Y3, Y3
-	VMOVUPS      Y3, 320(SI)
-	VPSHUFB      lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y2, Y3
-	VPSRAD       $0x18, Y3, Y3
-	VCVTDQ2PS    Y3, Y3
-	VMOVUPS      Y3, 384(SI)
-	VPSHUFB      lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y2, Y3
-	VPSRAD       $0x18, Y3, Y3
-	VCVTDQ2PS    Y3, Y3
-	VMOVUPS      Y3, 448(SI)
-	VPSHUFB      lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y2, Y2
-	VPSRAD       $0x18, Y2, Y2
-	VCVTDQ2PS    Y2, Y2
-	VMOVUPS      Y2, 512(SI)
-	VMOVUPS      96(AX), Y2
-	VPSHUFB      lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y2, Y3
-	VPSRAD       $0x18, Y3, Y3
-	VCVTDQ2PS    Y3, Y3
-	VMOVUPS      Y3, 576(SI)
-	VPSHUFB      lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y2, Y3
-	VPSRAD       $0x18, Y3, Y3
-	VCVTDQ2PS    Y3, Y3
-	VMOVUPS      Y3, 640(SI)
-	VPSHUFB      lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y2, Y3
-	VPSRAD       $0x18, Y3, Y3
-	VCVTDQ2PS    Y3, Y3
-	VMOVUPS      Y3, 704(SI)
-	VPSHUFB      lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y2, Y2
-	VPSRAD       $0x18, Y2, Y2
-	VCVTDQ2PS    Y2, Y2
-	VMOVUPS      Y2, 768(SI)
-	VCVTPH2PS    16(AX), Y2
-	VBROADCASTSS 16(CX), Y3
-	VMULPS       Y3, Y2, Y2
-	VMOVUPS      Y2, 288(SI)
-	VMOVUPS      64(AX), Y2
-	VPSHUFB      lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y2, Y3
-	VPSRAD       $0x18, Y3, Y3
-	VCVTDQ2PS    Y3, Y3
-	VMOVUPS      Y3, 352(SI)
-	VPSHUFB      lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y2, Y3
-	VPSRAD       $0x18, Y3, Y3
-	VCVTDQ2PS    Y3, Y3
-	VMOVUPS      Y3, 416(SI)
-	VPSHUFB      lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y2, Y3
-	VPSRAD       $0x18, Y3, Y3
-	VCVTDQ2PS    Y3, Y3
-	VMOVUPS      Y3, 480(SI)
-	VPSHUFB      lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y2, Y2
-	VPSRAD       $0x18, Y2, Y2
-	VCVTDQ2PS    Y2, Y2
-	VMOVUPS      Y2, 544(SI)
-	VMOVUPS      128(AX), Y2
-	VPSHUFB      lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y2, Y3
-	VPSRAD       $0x18, Y3, Y3
-	VCVTDQ2PS    Y3, Y3
-	VMOVUPS      Y3, 608(SI)
-	VPSHUFB      lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y2, Y3
-	VPSRAD       $0x18, Y3, Y3
-	VCVTDQ2PS    Y3, Y3
-	VMOVUPS      Y3, 672(SI)
-	VPSHUFB      lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y2, Y3
-	VPSRAD       $0x18, Y3, Y3
-	VCVTDQ2PS    Y3, Y3
-	VMOVUPS      Y3, 736(SI)
-	VPSHUFB      lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y2, Y2
-	VPSRAD       $0x18, Y2, Y2
-	VCVTDQ2PS    Y2, Y2
-	VMOVUPS      Y2, 800(SI)
-	PREFETCHT0   2048(AX)
-	PREFETCHT0   2112(AX)
-	PREFETCHT0   2176(AX)
-	ADDQ         $+160, AX
-	LEAQ         320(SI), R8
-	VXORPS       Y2, Y2, Y2
-	VMOVUPS      Y2, (SI)
-	VMOVUPS      Y2, 32(SI)
-	VMOVUPS      Y2, 64(SI)
-	VMOVUPS      Y2, 96(SI)
-	VMOVUPS      Y2, 128(SI)
-	VMOVUPS      Y2, 160(SI)
-	VMOVUPS      Y2, 192(SI)
-	VMOVUPS      Y2, 224(SI)
-	MOVQ         $+8, R9
+more131:
+	LEAQ    320(SI), R9
+	VXORPS  Y2, Y2, Y2
+	VMOVUPS Y2, (SI)
+	VMOVUPS Y2, 32(SI)
+	VMOVUPS Y2, 64(SI)
+	VMOVUPS Y2, 96(SI)
+	VMOVUPS Y2, 128(SI)
+	VMOVUPS Y2, 160(SI)
+	VMOVUPS Y2, 192(SI)
+	VMOVUPS Y2, 224(SI)
+	MOVQ    $+8, R10
 
-chunk102:
+chunk133:
 	VBROADCASTSS (BX), Y2
 	VMOVUPS      (AX), Y4
 	VPAND        Y0, Y4, Y4
@@ -24142,12 +18113,12 @@ chunk102:
 	LONG $0x501de2c4; BYTE $0xe2 // {vex} vpdpbusd %ymm2, %ymm12, %ymm4
 	VBROADCASTSS 32(BX), Y2
 	VCVTDQ2PS    Y3, Y3
-	VMOVUPS      (R8), Y6
+	VMOVUPS      (R9), Y6
 	VMULPS       Y6, Y3, Y3
 	VFMADD213PS  (SI), Y2, Y3
 	VMOVUPS      Y3, (SI)
 	VCVTDQ2PS    Y5, Y5
-	VMOVUPS      32(R8), Y3
+	VMOVUPS      32(R9), Y3
 	VMULPS       Y3, Y5, Y5
 	VFMADD213PS  32(SI), Y2, Y5
 	VMOVUPS      Y5, 32(SI)
@@ -24184,9 +18155,9 @@ chunk102:
 	PREFETCHT0   2240(AX)
 	ADDQ         $+256, AX
 	ADDQ         $+160, BX
-	ADDQ         $+64, R8
-	DECQ         R9
-	JNZ          chunk102
+	ADDQ         $+64, R9
+	DECQ         R10
+	JNZ          chunk133
 	VMOVUPS      (DX), Y2
 	VMOVUPS      256(SI), Y3
 	VFMADD231PS  (SI), Y3, Y2
@@ -24213,8 +18184,10 @@ chunk102:
 	VMOVUPS      Y9, 544(DX)
 	VMOVUPS      Y10, 768(DX)
 	VMOVUPS      Y3, 800(DX)
-	DECQ         DI
-	JNZ          block101
+
+done128:
+	DECQ R8
+	JNZ  block127
 	VZEROUPPER
 	RET
 
@@ -24228,352 +18201,133 @@ TEXT ·multiplyStrandsIQ4_XSAVXVNNI(SB), $2592-48
 	MOVQ           stride+40(FP), DX
 	LEAQ           (AX)(DX*1), BX
 	LEAQ           (BX)(DX*1), SI
-	LEAQ           (SI)(DX*1), DX
-	MOVQ           out+0(FP), DI
-	MOVQ           group+24(FP), R8
-	LEAQ           31(SP), R9
-	ANDQ           $-32, R9
-	MOVQ           blocks+32(FP), R10
+	LEAQ           (SI)(DX*1), DI
+	MOVQ           out+0(FP), R8
+	MOVQ           group+24(FP), R9
+	LEAQ           31(SP), R10
+	ANDQ           $-32, R10
+	MOVQ           blocks+32(FP), R11
 
-block103:
-	VCVTPH2PS    (AX), Y2
+block134:
+	LEAQ 256(R10), R12
+	LEAQ (AX), R13
+	MOVQ $+4, R14
+
+panel135:
+	VCVTPH2PS    (R13), Y2
 	VBROADCASTSS 16(CX), Y3
 	VMULPS       Y3, Y2, Y2
-	VMOVUPS      Y2, 256(R9)
-	VMOVUPS      32(AX), Y2
+	VMOVUPS      Y2, (R12)
+	VMOVUPS      32(R13), Y2
 	VPSHUFB      lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y2, Y3
 	VPSRAD       $0x18, Y3, Y3
 	VCVTDQ2PS    Y3, Y3
-	VMOVUPS      Y3, 320(R9)
+	VMOVUPS      Y3, 64(R12)
 	VPSHUFB      lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y2, Y3
 	VPSRAD       $0x18, Y3, Y3
 	VCVTDQ2PS    Y3, Y3
-	VMOVUPS      Y3, 384(R9)
+	VMOVUPS      Y3, 128(R12)
 	VPSHUFB      lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y2, Y3
 	VPSRAD       $0x18, Y3, Y3
 	VCVTDQ2PS    Y3, Y3
-	VMOVUPS      Y3, 448(R9)
+	VMOVUPS      Y3, 192(R12)
 	VPSHUFB      lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y2, Y2
 	VPSRAD       $0x18, Y2, Y2
 	VCVTDQ2PS    Y2, Y2
-	VMOVUPS      Y2, 512(R9)
-	VMOVUPS      96(AX), Y2
+	VMOVUPS      Y2, 256(R12)
+	VMOVUPS      96(R13), Y2
 	VPSHUFB      lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y2, Y3
 	VPSRAD       $0x18, Y3, Y3
 	VCVTDQ2PS    Y3, Y3
-	VMOVUPS      Y3, 576(R9)
+	VMOVUPS      Y3, 320(R12)
 	VPSHUFB      lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y2, Y3
 	VPSRAD       $0x18, Y3, Y3
 	VCVTDQ2PS    Y3, Y3
-	VMOVUPS      Y3, 640(R9)
+	VMOVUPS      Y3, 384(R12)
 	VPSHUFB      lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y2, Y3
 	VPSRAD       $0x18, Y3, Y3
 	VCVTDQ2PS    Y3, Y3
-	VMOVUPS      Y3, 704(R9)
+	VMOVUPS      Y3, 448(R12)
 	VPSHUFB      lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y2, Y2
 	VPSRAD       $0x18, Y2, Y2
 	VCVTDQ2PS    Y2, Y2
-	VMOVUPS      Y2, 768(R9)
-	VCVTPH2PS    16(AX), Y2
+	VMOVUPS      Y2, 512(R12)
+	VCVTPH2PS    16(R13), Y2
 	VBROADCASTSS 16(CX), Y3
 	VMULPS       Y3, Y2, Y2
-	VMOVUPS      Y2, 288(R9)
-	VMOVUPS      64(AX), Y2
+	VMOVUPS      Y2, 32(R12)
+	VMOVUPS      64(R13), Y2
 	VPSHUFB      lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y2, Y3
 	VPSRAD       $0x18, Y3, Y3
 	VCVTDQ2PS    Y3, Y3
-	VMOVUPS      Y3, 352(R9)
+	VMOVUPS      Y3, 96(R12)
 	VPSHUFB      lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y2, Y3
 	VPSRAD       $0x18, Y3, Y3
 	VCVTDQ2PS    Y3, Y3
-	VMOVUPS      Y3, 416(R9)
+	VMOVUPS      Y3, 160(R12)
 	VPSHUFB      lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y2, Y3
 	VPSRAD       $0x18, Y3, Y3
 	VCVTDQ2PS    Y3, Y3
-	VMOVUPS      Y3, 480(R9)
+	VMOVUPS      Y3, 224(R12)
 	VPSHUFB      lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y2, Y2
 	VPSRAD       $0x18, Y2, Y2
 	VCVTDQ2PS    Y2, Y2
-	VMOVUPS      Y2, 544(R9)
-	VMOVUPS      128(AX), Y2
+	VMOVUPS      Y2, 288(R12)
+	VMOVUPS      128(R13), Y2
 	VPSHUFB      lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y2, Y3
 	VPSRAD       $0x18, Y3, Y3
 	VCVTDQ2PS    Y3, Y3
-	VMOVUPS      Y3, 608(R9)
+	VMOVUPS      Y3, 352(R12)
 	VPSHUFB      lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y2, Y3
 	VPSRAD       $0x18, Y3, Y3
 	VCVTDQ2PS    Y3, Y3
-	VMOVUPS      Y3, 672(R9)
+	VMOVUPS      Y3, 416(R12)
 	VPSHUFB      lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y2, Y3
 	VPSRAD       $0x18, Y3, Y3
 	VCVTDQ2PS    Y3, Y3
-	VMOVUPS      Y3, 736(R9)
+	VMOVUPS      Y3, 480(R12)
 	VPSHUFB      lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y2, Y2
 	VPSRAD       $0x18, Y2, Y2
 	VCVTDQ2PS    Y2, Y2
-	VMOVUPS      Y2, 800(R9)
+	VMOVUPS      Y2, 544(R12)
+	ADDQ         DX, R13
+	ADDQ         $+576, R12
+	DECQ         R14
+	JNZ          panel135
 	PREFETCHT0   256(AX)
 	PREFETCHT0   320(AX)
 	PREFETCHT0   384(AX)
 	ADDQ         $+160, AX
-	VCVTPH2PS    (BX), Y2
-	VBROADCASTSS 16(CX), Y3
-	VMULPS       Y3, Y2, Y2
-	VMOVUPS      Y2, 832(R9)
-	VMOVUPS      32(BX), Y2
-	VPSHUFB      lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y2, Y3
-	VPSRAD       $0x18, Y3, Y3
-	VCVTDQ2PS    Y3, Y3
-	VMOVUPS      Y3, 896(R9)
-	VPSHUFB      lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y2, Y3
-	VPSRAD       $0x18, Y3, Y3
-	VCVTDQ2PS    Y3, Y3
-	VMOVUPS      Y3, 960(R9)
-	VPSHUFB      lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y2, Y3
-	VPSRAD       $0x18, Y3, Y3
-	VCVTDQ2PS    Y3, Y3
-	VMOVUPS      Y3, 1024(R9)
-	VPSHUFB      lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y2, Y2
-	VPSRAD       $0x18, Y2, Y2
-	VCVTDQ2PS    Y2, Y2
-	VMOVUPS      Y2, 1088(R9)
-	VMOVUPS      96(BX), Y2
-	VPSHUFB      lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y2, Y3
-	VPSRAD       $0x18, Y3, Y3
-	VCVTDQ2PS    Y3, Y3
-	VMOVUPS      Y3, 1152(R9)
-	VPSHUFB      lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y2, Y3
-	VPSRAD       $0x18, Y3, Y3
-	VCVTDQ2PS    Y3, Y3
-	VMOVUPS      Y3, 1216(R9)
-	VPSHUFB      lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y2, Y3
-	VPSRAD       $0x18, Y3, Y3
-	VCVTDQ2PS    Y3, Y3
-	VMOVUPS      Y3, 1280(R9)
-	VPSHUFB      lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y2, Y2
-	VPSRAD       $0x18, Y2, Y2
-	VCVTDQ2PS    Y2, Y2
-	VMOVUPS      Y2, 1344(R9)
-	VCVTPH2PS    16(BX), Y2
-	VBROADCASTSS 16(CX), Y3
-	VMULPS       Y3, Y2, Y2
-	VMOVUPS      Y2, 864(R9)
-	VMOVUPS      64(BX), Y2
-	VPSHUFB      lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y2, Y3
-	VPSRAD       $0x18, Y3, Y3
-	VCVTDQ2PS    Y3, Y3
-	VMOVUPS      Y3, 928(R9)
-	VPSHUFB      lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y2, Y3
-	VPSRAD       $0x18, Y3, Y3
-	VCVTDQ2PS    Y3, Y3
-	VMOVUPS      Y3, 992(R9)
-	VPSHUFB      lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y2, Y3
-	VPSRAD       $0x18, Y3, Y3
-	VCVTDQ2PS    Y3, Y3
-	VMOVUPS      Y3, 1056(R9)
-	VPSHUFB      lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y2, Y2
-	VPSRAD       $0x18, Y2, Y2
-	VCVTDQ2PS    Y2, Y2
-	VMOVUPS      Y2, 1120(R9)
-	VMOVUPS      128(BX), Y2
-	VPSHUFB      lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y2, Y3
-	VPSRAD       $0x18, Y3, Y3
-	VCVTDQ2PS    Y3, Y3
-	VMOVUPS      Y3, 1184(R9)
-	VPSHUFB      lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y2, Y3
-	VPSRAD       $0x18, Y3, Y3
-	VCVTDQ2PS    Y3, Y3
-	VMOVUPS      Y3, 1248(R9)
-	VPSHUFB      lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y2, Y3
-	VPSRAD       $0x18, Y3, Y3
-	VCVTDQ2PS    Y3, Y3
-	VMOVUPS      Y3, 1312(R9)
-	VPSHUFB      lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y2, Y2
-	VPSRAD       $0x18, Y2, Y2
-	VCVTDQ2PS    Y2, Y2
-	VMOVUPS      Y2, 1376(R9)
 	PREFETCHT0   256(BX)
 	PREFETCHT0   320(BX)
 	PREFETCHT0   384(BX)
 	ADDQ         $+160, BX
-	VCVTPH2PS    (SI), Y2
-	VBROADCASTSS 16(CX), Y3
-	VMULPS       Y3, Y2, Y2
-	VMOVUPS      Y2, 1408(R9)
-	VMOVUPS      32(SI), Y2
-	VPSHUFB      lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y2, Y3
-	VPSRAD       $0x18, Y3, Y3
-	VCVTDQ2PS    Y3, Y3
-	VMOVUPS      Y3, 1472(R9)
-	VPSHUFB      lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y2, Y3
-	VPSRAD       $0x18, Y3, Y3
-	VCVTDQ2PS    Y3, Y3
-	VMOVUPS      Y3, 1536(R9)
-	VPSHUFB      lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y2, Y3
-	VPSRAD       $0x18, Y3, Y3
-	VCVTDQ2PS    Y3, Y3
-	VMOVUPS      Y3, 1600(R9)
-	VPSHUFB      lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y2, Y2
-	VPSRAD       $0x18, Y2, Y2
-	VCVTDQ2PS    Y2, Y2
-	VMOVUPS      Y2, 1664(R9)
-	VMOVUPS      96(SI), Y2
-	VPSHUFB      lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y2, Y3
-	VPSRAD       $0x18, Y3, Y3
-	VCVTDQ2PS    Y3, Y3
-	VMOVUPS      Y3, 1728(R9)
-	VPSHUFB      lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y2, Y3
-	VPSRAD       $0x18, Y3, Y3
-	VCVTDQ2PS    Y3, Y3
-	VMOVUPS      Y3, 1792(R9)
-	VPSHUFB      lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y2, Y3
-	VPSRAD       $0x18, Y3, Y3
-	VCVTDQ2PS    Y3, Y3
-	VMOVUPS      Y3, 1856(R9)
-	VPSHUFB      lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y2, Y2
-	VPSRAD       $0x18, Y2, Y2
-	VCVTDQ2PS    Y2, Y2
-	VMOVUPS      Y2, 1920(R9)
-	VCVTPH2PS    16(SI), Y2
-	VBROADCASTSS 16(CX), Y3
-	VMULPS       Y3, Y2, Y2
-	VMOVUPS      Y2, 1440(R9)
-	VMOVUPS      64(SI), Y2
-	VPSHUFB      lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y2, Y3
-	VPSRAD       $0x18, Y3, Y3
-	VCVTDQ2PS    Y3, Y3
-	VMOVUPS      Y3, 1504(R9)
-	VPSHUFB      lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y2, Y3
-	VPSRAD       $0x18, Y3, Y3
-	VCVTDQ2PS    Y3, Y3
-	VMOVUPS      Y3, 1568(R9)
-	VPSHUFB      lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y2, Y3
-	VPSRAD       $0x18, Y3, Y3
-	VCVTDQ2PS    Y3, Y3
-	VMOVUPS      Y3, 1632(R9)
-	VPSHUFB      lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y2, Y2
-	VPSRAD       $0x18, Y2, Y2
-	VCVTDQ2PS    Y2, Y2
-	VMOVUPS      Y2, 1696(R9)
-	VMOVUPS      128(SI), Y2
-	VPSHUFB      lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y2, Y3
-	VPSRAD       $0x18, Y3, Y3
-	VCVTDQ2PS    Y3, Y3
-	VMOVUPS      Y3, 1760(R9)
-	VPSHUFB      lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y2, Y3
-	VPSRAD       $0x18, Y3, Y3
-	VCVTDQ2PS    Y3, Y3
-	VMOVUPS      Y3, 1824(R9)
-	VPSHUFB      lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y2, Y3
-	VPSRAD       $0x18, Y3, Y3
-	VCVTDQ2PS    Y3, Y3
-	VMOVUPS      Y3, 1888(R9)
-	VPSHUFB      lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y2, Y2
-	VPSRAD       $0x18, Y2, Y2
-	VCVTDQ2PS    Y2, Y2
-	VMOVUPS      Y2, 1952(R9)
 	PREFETCHT0   256(SI)
 	PREFETCHT0   320(SI)
 	PREFETCHT0   384(SI)
 	ADDQ         $+160, SI
-	VCVTPH2PS    (DX), Y2
-	VBROADCASTSS 16(CX), Y3
-	VMULPS       Y3, Y2, Y2
-	VMOVUPS      Y2, 1984(R9)
-	VMOVUPS      32(DX), Y2
-	VPSHUFB      lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y2, Y3
-	VPSRAD       $0x18, Y3, Y3
-	VCVTDQ2PS    Y3, Y3
-	VMOVUPS      Y3, 2048(R9)
-	VPSHUFB      lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y2, Y3
-	VPSRAD       $0x18, Y3, Y3
-	VCVTDQ2PS    Y3, Y3
-	VMOVUPS      Y3, 2112(R9)
-	VPSHUFB      lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y2, Y3
-	VPSRAD       $0x18, Y3, Y3
-	VCVTDQ2PS    Y3, Y3
-	VMOVUPS      Y3, 2176(R9)
-	VPSHUFB      lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y2, Y2
-	VPSRAD       $0x18, Y2, Y2
-	VCVTDQ2PS    Y2, Y2
-	VMOVUPS      Y2, 2240(R9)
-	VMOVUPS      96(DX), Y2
-	VPSHUFB      lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y2, Y3
-	VPSRAD       $0x18, Y3, Y3
-	VCVTDQ2PS    Y3, Y3
-	VMOVUPS      Y3, 2304(R9)
-	VPSHUFB      lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y2, Y3
-	VPSRAD       $0x18, Y3, Y3
-	VCVTDQ2PS    Y3, Y3
-	VMOVUPS      Y3, 2368(R9)
-	VPSHUFB      lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y2, Y3
-	VPSRAD       $0x18, Y3, Y3
-	VCVTDQ2PS    Y3, Y3
-	VMOVUPS      Y3, 2432(R9)
-	VPSHUFB      lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y2, Y2
-	VPSRAD       $0x18, Y2, Y2
-	VCVTDQ2PS    Y2, Y2
-	VMOVUPS      Y2, 2496(R9)
-	VCVTPH2PS    16(DX), Y2
-	VBROADCASTSS 16(CX), Y3
-	VMULPS       Y3, Y2, Y2
-	VMOVUPS      Y2, 2016(R9)
-	VMOVUPS      64(DX), Y2
-	VPSHUFB      lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y2, Y3
-	VPSRAD       $0x18, Y3, Y3
-	VCVTDQ2PS    Y3, Y3
-	VMOVUPS      Y3, 2080(R9)
-	VPSHUFB      lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y2, Y3
-	VPSRAD       $0x18, Y3, Y3
-	VCVTDQ2PS    Y3, Y3
-	VMOVUPS      Y3, 2144(R9)
-	VPSHUFB      lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y2, Y3
-	VPSRAD       $0x18, Y3, Y3
-	VCVTDQ2PS    Y3, Y3
-	VMOVUPS      Y3, 2208(R9)
-	VPSHUFB      lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y2, Y2
-	VPSRAD       $0x18, Y2, Y2
-	VCVTDQ2PS    Y2, Y2
-	VMOVUPS      Y2, 2272(R9)
-	VMOVUPS      128(DX), Y2
-	VPSHUFB      lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y2, Y3
-	VPSRAD       $0x18, Y3, Y3
-	VCVTDQ2PS    Y3, Y3
-	VMOVUPS      Y3, 2336(R9)
-	VPSHUFB      lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y2, Y3
-	VPSRAD       $0x18, Y3, Y3
-	VCVTDQ2PS    Y3, Y3
-	VMOVUPS      Y3, 2400(R9)
-	VPSHUFB      lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y2, Y3
-	VPSRAD       $0x18, Y3, Y3
-	VCVTDQ2PS    Y3, Y3
-	VMOVUPS      Y3, 2464(R9)
-	VPSHUFB      lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y2, Y2
-	VPSRAD       $0x18, Y2, Y2
-	VCVTDQ2PS    Y2, Y2
-	VMOVUPS      Y2, 2528(R9)
-	PREFETCHT0   256(DX)
-	PREFETCHT0   320(DX)
-	PREFETCHT0   384(DX)
-	ADDQ         $+160, DX
-	LEAQ         320(R9), R11
+	PREFETCHT0   256(DI)
+	PREFETCHT0   320(DI)
+	PREFETCHT0   384(DI)
+	ADDQ         $+160, DI
+	LEAQ         320(R10), R12
 	VXORPS       Y2, Y2, Y2
-	VMOVUPS      Y2, (R9)
-	VMOVUPS      Y2, 32(R9)
-	VMOVUPS      Y2, 64(R9)
-	VMOVUPS      Y2, 96(R9)
-	VMOVUPS      Y2, 128(R9)
-	VMOVUPS      Y2, 160(R9)
-	VMOVUPS      Y2, 192(R9)
-	VMOVUPS      Y2, 224(R9)
-	MOVQ         $+8, R12
+	VMOVUPS      Y2, (R10)
+	VMOVUPS      Y2, 32(R10)
+	VMOVUPS      Y2, 64(R10)
+	VMOVUPS      Y2, 96(R10)
+	VMOVUPS      Y2, 128(R10)
+	VMOVUPS      Y2, 160(R10)
+	VMOVUPS      Y2, 192(R10)
+	VMOVUPS      Y2, 224(R10)
+	MOVQ         $+8, R13
 
-chunk104:
-	VBROADCASTSS (R8), Y2
+chunk136:
+	VBROADCASTSS (R9), Y2
 	VMOVUPS      (AX), Y4
 	VPAND        Y0, Y4, Y4
 	VPSHUFB      Y4, Y1, Y4
-	VBROADCASTSS 36(R8), Y5
+	VBROADCASTSS 36(R9), Y5
 	VMOVAPS      Y5, Y3
 	LONG $0x505de2c4; BYTE $0xda // {vex} vpdpbusd %ymm2, %ymm4, %ymm3
 	VMOVUPS      32(AX), Y6
@@ -24601,17 +18355,17 @@ chunk104:
 	VPSHUFB      Y10, Y1, Y10
 	VMOVAPS      Y5, Y9
 	LONG $0x502d62c4; BYTE $0xca // {vex} vpdpbusd %ymm2, %ymm10, %ymm9
-	VMOVUPS      (DX), Y11
+	VMOVUPS      (DI), Y11
 	VPAND        Y0, Y11, Y11
 	VPSHUFB      Y11, Y1, Y11
 	VMOVAPS      Y5, Y10
 	LONG $0x502562c4; BYTE $0xd2 // {vex} vpdpbusd %ymm2, %ymm11, %ymm10
-	VMOVUPS      32(DX), Y11
+	VMOVUPS      32(DI), Y11
 	VPAND        Y0, Y11, Y11
 	VPSHUFB      Y11, Y1, Y11
 	VMOVAPS      Y5, Y5
 	LONG $0x5025e2c4; BYTE $0xea // {vex} vpdpbusd %ymm2, %ymm11, %ymm5
-	VBROADCASTSS 4(R8), Y2
+	VBROADCASTSS 4(R9), Y2
 	VMOVUPS      (AX), Y11
 	VPSRLD       $0x04, Y11, Y11
 	VPAND        Y0, Y11, Y11
@@ -24642,17 +18396,17 @@ chunk104:
 	VPAND        Y0, Y11, Y11
 	VPSHUFB      Y11, Y1, Y11
 	LONG $0x502562c4; BYTE $0xca // {vex} vpdpbusd %ymm2, %ymm11, %ymm9
-	VMOVUPS      (DX), Y11
+	VMOVUPS      (DI), Y11
 	VPSRLD       $0x04, Y11, Y11
 	VPAND        Y0, Y11, Y11
 	VPSHUFB      Y11, Y1, Y11
 	LONG $0x502562c4; BYTE $0xd2 // {vex} vpdpbusd %ymm2, %ymm11, %ymm10
-	VMOVUPS      32(DX), Y11
+	VMOVUPS      32(DI), Y11
 	VPSRLD       $0x04, Y11, Y11
 	VPAND        Y0, Y11, Y11
 	VPSHUFB      Y11, Y1, Y11
 	LONG $0x5025e2c4; BYTE $0xea // {vex} vpdpbusd %ymm2, %ymm11, %ymm5
-	VBROADCASTSS 8(R8), Y2
+	VBROADCASTSS 8(R9), Y2
 	VMOVUPS      64(AX), Y11
 	VPAND        Y0, Y11, Y11
 	VPSHUFB      Y11, Y1, Y11
@@ -24677,15 +18431,15 @@ chunk104:
 	VPAND        Y0, Y11, Y11
 	VPSHUFB      Y11, Y1, Y11
 	LONG $0x502562c4; BYTE $0xca // {vex} vpdpbusd %ymm2, %ymm11, %ymm9
-	VMOVUPS      64(DX), Y11
+	VMOVUPS      64(DI), Y11
 	VPAND        Y0, Y11, Y11
 	VPSHUFB      Y11, Y1, Y11
 	LONG $0x502562c4; BYTE $0xd2 // {vex} vpdpbusd %ymm2, %ymm11, %ymm10
-	VMOVUPS      96(DX), Y11
+	VMOVUPS      96(DI), Y11
 	VPAND        Y0, Y11, Y11
 	VPSHUFB      Y11, Y1, Y11
 	LONG $0x5025e2c4; BYTE $0xea // {vex} vpdpbusd %ymm2, %ymm11, %ymm5
-	VBROADCASTSS 12(R8), Y2
+	VBROADCASTSS 12(R9), Y2
 	VMOVUPS      64(AX), Y11
 	VPSRLD       $0x04, Y11, Y11
 	VPAND        Y0, Y11, Y11
@@ -24716,17 +18470,17 @@ chunk104:
 	VPAND        Y0, Y11, Y11
 	VPSHUFB      Y11, Y1, Y11
 	LONG $0x502562c4; BYTE $0xca // {vex} vpdpbusd %ymm2, %ymm11, %ymm9
-	VMOVUPS      64(DX), Y11
+	VMOVUPS      64(DI), Y11
 	VPSRLD       $0x04, Y11, Y11
 	VPAND        Y0, Y11, Y11
 	VPSHUFB      Y11, Y1, Y11
 	LONG $0x502562c4; BYTE $0xd2 // {vex} vpdpbusd %ymm2, %ymm11, %ymm10
-	VMOVUPS      96(DX), Y11
+	VMOVUPS      96(DI), Y11
 	VPSRLD       $0x04, Y11, Y11
 	VPAND        Y0, Y11, Y11
 	VPSHUFB      Y11, Y1, Y11
 	LONG $0x5025e2c4; BYTE $0xea // {vex} vpdpbusd %ymm2, %ymm11, %ymm5
-	VBROADCASTSS 16(R8), Y2
+	VBROADCASTSS 16(R9), Y2
 	VMOVUPS      128(AX), Y11
 	VPAND        Y0, Y11, Y11
 	VPSHUFB      Y11, Y1, Y11
@@ -24751,15 +18505,15 @@ chunk104:
 	VPAND        Y0, Y11, Y11
 	VPSHUFB      Y11, Y1, Y11
 	LONG $0x502562c4; BYTE $0xca // {vex} vpdpbusd %ymm2, %ymm11, %ymm9
-	VMOVUPS      128(DX), Y11
+	VMOVUPS      128(DI), Y11
 	VPAND        Y0, Y11, Y11
 	VPSHUFB      Y11, Y1, Y11
 	LONG $0x502562c4; BYTE $0xd2 // {vex} vpdpbusd %ymm2, %ymm11, %ymm10
-	VMOVUPS      160(DX), Y11
+	VMOVUPS      160(DI), Y11
 	VPAND        Y0, Y11, Y11
 	VPSHUFB      Y11, Y1, Y11
 	LONG $0x5025e2c4; BYTE $0xea // {vex} vpdpbusd %ymm2, %ymm11, %ymm5
-	VBROADCASTSS 20(R8), Y2
+	VBROADCASTSS 20(R9), Y2
 	VMOVUPS      128(AX), Y11
 	VPSRLD       $0x04, Y11, Y11
 	VPAND        Y0, Y11, Y11
@@ -24790,17 +18544,17 @@ chunk104:
 	VPAND        Y0, Y11, Y11
 	VPSHUFB      Y11, Y1, Y11
 	LONG $0x502562c4; BYTE $0xca // {vex} vpdpbusd %ymm2, %ymm11, %ymm9
-	VMOVUPS      128(DX), Y11
+	VMOVUPS      128(DI), Y11
 	VPSRLD       $0x04, Y11, Y11
 	VPAND        Y0, Y11, Y11
 	VPSHUFB      Y11, Y1, Y11
 	LONG $0x502562c4; BYTE $0xd2 // {vex} vpdpbusd %ymm2, %ymm11, %ymm10
-	VMOVUPS      160(DX), Y11
+	VMOVUPS      160(DI), Y11
 	VPSRLD       $0x04, Y11, Y11
 	VPAND        Y0, Y11, Y11
 	VPSHUFB      Y11, Y1, Y11
 	LONG $0x5025e2c4; BYTE $0xea // {vex} vpdpbusd %ymm2, %ymm11, %ymm5
-	VBROADCASTSS 24(R8), Y2
+	VBROADCASTSS 24(R9), Y2
 	VMOVUPS      192(AX), Y11
 	VPAND        Y0, Y11, Y11
 	VPSHUFB      Y11, Y1, Y11
@@ -24825,15 +18579,15 @@ chunk104:
 	VPAND        Y0, Y11, Y11
 	VPSHUFB      Y11, Y1, Y11
 	LONG $0x502562c4; BYTE $0xca // {vex} vpdpbusd %ymm2, %ymm11, %ymm9
-	VMOVUPS      192(DX), Y11
+	VMOVUPS      192(DI), Y11
 	VPAND        Y0, Y11, Y11
 	VPSHUFB      Y11, Y1, Y11
 	LONG $0x502562c4; BYTE $0xd2 // {vex} vpdpbusd %ymm2, %ymm11, %ymm10
-	VMOVUPS      224(DX), Y11
+	VMOVUPS      224(DI), Y11
 	VPAND        Y0, Y11, Y11
 	VPSHUFB      Y11, Y1, Y11
 	LONG $0x5025e2c4; BYTE $0xea // {vex} vpdpbusd %ymm2, %ymm11, %ymm5
-	VBROADCASTSS 28(R8), Y2
+	VBROADCASTSS 28(R9), Y2
 	VMOVUPS      192(AX), Y11
 	VPSRLD       $0x04, Y11, Y11
 	VPAND        Y0, Y11, Y11
@@ -24864,57 +18618,57 @@ chunk104:
 	VPAND        Y0, Y11, Y11
 	VPSHUFB      Y11, Y1, Y11
 	LONG $0x502562c4; BYTE $0xca // {vex} vpdpbusd %ymm2, %ymm11, %ymm9
-	VMOVUPS      192(DX), Y11
+	VMOVUPS      192(DI), Y11
 	VPSRLD       $0x04, Y11, Y11
 	VPAND        Y0, Y11, Y11
 	VPSHUFB      Y11, Y1, Y11
 	LONG $0x502562c4; BYTE $0xd2 // {vex} vpdpbusd %ymm2, %ymm11, %ymm10
-	VMOVUPS      224(DX), Y11
+	VMOVUPS      224(DI), Y11
 	VPSRLD       $0x04, Y11, Y11
 	VPAND        Y0, Y11, Y11
 	VPSHUFB      Y11, Y1, Y11
 	LONG $0x5025e2c4; BYTE $0xea // {vex} vpdpbusd %ymm2, %ymm11, %ymm5
-	VBROADCASTSS 32(R8), Y2
+	VBROADCASTSS 32(R9), Y2
 	VCVTDQ2PS    Y3, Y3
-	VMOVUPS      (R11), Y11
+	VMOVUPS      (R12), Y11
 	VMULPS       Y11, Y3, Y3
-	VFMADD213PS  (R9), Y2, Y3
-	VMOVUPS      Y3, (R9)
+	VFMADD213PS  (R10), Y2, Y3
+	VMOVUPS      Y3, (R10)
 	VCVTDQ2PS    Y4, Y4
-	VMOVUPS      32(R11), Y3
+	VMOVUPS      32(R12), Y3
 	VMULPS       Y3, Y4, Y4
-	VFMADD213PS  32(R9), Y2, Y4
-	VMOVUPS      Y4, 32(R9)
+	VFMADD213PS  32(R10), Y2, Y4
+	VMOVUPS      Y4, 32(R10)
 	VCVTDQ2PS    Y6, Y6
-	VMOVUPS      576(R11), Y3
+	VMOVUPS      576(R12), Y3
 	VMULPS       Y3, Y6, Y6
-	VFMADD213PS  64(R9), Y2, Y6
-	VMOVUPS      Y6, 64(R9)
+	VFMADD213PS  64(R10), Y2, Y6
+	VMOVUPS      Y6, 64(R10)
 	VCVTDQ2PS    Y7, Y7
-	VMOVUPS      608(R11), Y3
+	VMOVUPS      608(R12), Y3
 	VMULPS       Y3, Y7, Y7
-	VFMADD213PS  96(R9), Y2, Y7
-	VMOVUPS      Y7, 96(R9)
+	VFMADD213PS  96(R10), Y2, Y7
+	VMOVUPS      Y7, 96(R10)
 	VCVTDQ2PS    Y8, Y8
-	VMOVUPS      1152(R11), Y3
+	VMOVUPS      1152(R12), Y3
 	VMULPS       Y3, Y8, Y8
-	VFMADD213PS  128(R9), Y2, Y8
-	VMOVUPS      Y8, 128(R9)
+	VFMADD213PS  128(R10), Y2, Y8
+	VMOVUPS      Y8, 128(R10)
 	VCVTDQ2PS    Y9, Y9
-	VMOVUPS      1184(R11), Y3
+	VMOVUPS      1184(R12), Y3
 	VMULPS       Y3, Y9, Y9
-	VFMADD213PS  160(R9), Y2, Y9
-	VMOVUPS      Y9, 160(R9)
+	VFMADD213PS  160(R10), Y2, Y9
+	VMOVUPS      Y9, 160(R10)
 	VCVTDQ2PS    Y10, Y10
-	VMOVUPS      1728(R11), Y3
+	VMOVUPS      1728(R12), Y3
 	VMULPS       Y3, Y10, Y10
-	VFMADD213PS  192(R9), Y2, Y10
-	VMOVUPS      Y10, 192(R9)
+	VFMADD213PS  192(R10), Y2, Y10
+	VMOVUPS      Y10, 192(R10)
 	VCVTDQ2PS    Y5, Y5
-	VMOVUPS      1760(R11), Y3
+	VMOVUPS      1760(R12), Y3
 	VMULPS       Y3, Y5, Y5
-	VFMADD213PS  224(R9), Y2, Y5
-	VMOVUPS      Y5, 224(R9)
+	VFMADD213PS  224(R10), Y2, Y5
+	VMOVUPS      Y5, 224(R10)
 	PREFETCHT0   256(AX)
 	PREFETCHT0   320(AX)
 	PREFETCHT0   384(AX)
@@ -24930,49 +18684,49 @@ chunk104:
 	PREFETCHT0   384(SI)
 	PREFETCHT0   448(SI)
 	ADDQ         $+256, SI
-	PREFETCHT0   256(DX)
-	PREFETCHT0   320(DX)
-	PREFETCHT0   384(DX)
-	PREFETCHT0   448(DX)
-	ADDQ         $+256, DX
-	ADDQ         $+160, R8
-	ADDQ         $+64, R11
-	DECQ         R12
-	JNZ          chunk104
-	VMOVUPS      (DI), Y2
-	VMOVUPS      256(R9), Y3
-	VFMADD231PS  (R9), Y3, Y2
-	VMOVUPS      32(DI), Y3
-	VMOVUPS      288(R9), Y4
-	VFMADD231PS  32(R9), Y4, Y3
-	VMOVUPS      256(DI), Y4
-	VMOVUPS      832(R9), Y5
-	VFMADD231PS  64(R9), Y5, Y4
-	VMOVUPS      288(DI), Y5
-	VMOVUPS      864(R9), Y6
-	VFMADD231PS  96(R9), Y6, Y5
-	VMOVUPS      512(DI), Y6
-	VMOVUPS      1408(R9), Y7
-	VFMADD231PS  128(R9), Y7, Y6
-	VMOVUPS      544(DI), Y7
-	VMOVUPS      1440(R9), Y8
-	VFMADD231PS  160(R9), Y8, Y7
-	VMOVUPS      768(DI), Y8
-	VMOVUPS      1984(R9), Y9
-	VFMADD231PS  192(R9), Y9, Y8
-	VMOVUPS      800(DI), Y9
-	VMOVUPS      2016(R9), Y10
-	VFMADD231PS  224(R9), Y10, Y9
-	VMOVUPS      Y2, (DI)
-	VMOVUPS      Y3, 32(DI)
-	VMOVUPS      Y4, 256(DI)
-	VMOVUPS      Y5, 288(DI)
-	VMOVUPS      Y6, 512(DI)
-	VMOVUPS      Y7, 544(DI)
-	VMOVUPS      Y8, 768(DI)
-	VMOVUPS      Y9, 800(DI)
-	DECQ         R10
-	JNZ          block103
+	PREFETCHT0   256(DI)
+	PREFETCHT0   320(DI)
+	PREFETCHT0   384(DI)
+	PREFETCHT0   448(DI)
+	ADDQ         $+256, DI
+	ADDQ         $+160, R9
+	ADDQ         $+64, R12
+	DECQ         R13
+	JNZ          chunk136
+	VMOVUPS      (R8), Y2
+	VMOVUPS      256(R10), Y3
+	VFMADD231PS  (R10), Y3, Y2
+	VMOVUPS      32(R8), Y3
+	VMOVUPS      288(R10), Y4
+	VFMADD231PS  32(R10), Y4, Y3
+	VMOVUPS      256(R8), Y4
+	VMOVUPS      832(R10), Y5
+	VFMADD231PS  64(R10), Y5, Y4
+	VMOVUPS      288(R8), Y5
+	VMOVUPS      864(R10), Y6
+	VFMADD231PS  96(R10), Y6, Y5
+	VMOVUPS      512(R8), Y6
+	VMOVUPS      1408(R10), Y7
+	VFMADD231PS  128(R10), Y7, Y6
+	VMOVUPS      544(R8), Y7
+	VMOVUPS      1440(R10), Y8
+	VFMADD231PS  160(R10), Y8, Y7
+	VMOVUPS      768(R8), Y8
+	VMOVUPS      1984(R10), Y9
+	VFMADD231PS  192(R10), Y9, Y8
+	VMOVUPS      800(R8), Y9
+	VMOVUPS      2016(R10), Y10
+	VFMADD231PS  224(R10), Y10, Y9
+	VMOVUPS      Y2, (R8)
+	VMOVUPS      Y3, 32(R8)
+	VMOVUPS      Y4, 256(R8)
+	VMOVUPS      Y5, 288(R8)
+	VMOVUPS      Y6, 512(R8)
+	VMOVUPS      Y7, 544(R8)
+	VMOVUPS      Y8, 768(R8)
+	VMOVUPS      Y9, 800(R8)
+	DECQ         R11
+	JNZ          block134
 	VZEROUPPER
 	RET
 
@@ -24986,7 +18740,7 @@ TEXT ·expandIQ4_XSAVXVNNI(SB), $0-32
 	VBROADCASTI128 (DX), Y1
 	MOVQ           blocks+24(FP), BX
 
-block105:
+block137:
 	VCVTPH2PS    (CX), Y2
 	VBROADCASTSS 16(DX), Y3
 	VMULPS       Y3, Y2, Y2
@@ -25070,7 +18824,7 @@ block105:
 	ADDQ         $+576, AX
 	MOVQ         $+8, SI
 
-chunk106:
+chunk138:
 	VMOVUPS    (CX), Y2
 	VPAND      Y0, Y2, Y2
 	VPSHUFB    Y2, Y1, Y2
@@ -25150,9 +18904,9 @@ chunk106:
 	ADDQ       $+256, CX
 	ADDQ       $+512, AX
 	DECQ       SI
-	JNZ        chunk106
+	JNZ        chunk138
 	DECQ       BX
-	JNZ        block105
+	JNZ        block137
 	VZEROUPPER
 	RET
 
@@ -25166,7 +18920,7 @@ TEXT ·multiplyExpandedIQ4_XSAVXVNNI(SB), $864-32
 	ANDQ $-32, BX
 	MOVQ blocks+24(FP), SI
 
-block107:
+block139:
 	LEAQ    (AX), DI
 	ADDQ    $+576, AX
 	LEAQ    64(DI), R8
@@ -25181,7 +18935,7 @@ block107:
 	VMOVUPS Y0, 224(BX)
 	MOVQ    $+8, R9
 
-chunk108:
+chunk140:
 	VBROADCASTSS (DX), Y0
 	VMOVUPS      (AX), Y2
 	VBROADCASTSS 36(DX), Y3
@@ -25348,7 +19102,7 @@ chunk108:
 	ADDQ         $+160, DX
 	ADDQ         $+64, R8
 	DECQ         R9
-	JNZ          chunk108
+	JNZ          chunk140
 	VMOVUPS      (CX), Y0
 	VMOVUPS      (DI), Y1
 	VFMADD231PS  (BX), Y1, Y0
@@ -25376,7 +19130,7 @@ chunk108:
 	VMOVUPS      Y8, 768(CX)
 	VMOVUPS      Y1, 800(CX)
 	DECQ         SI
-	JNZ          block107
+	JNZ          block139
 	VZEROUPPER
 	RET
 
@@ -25388,7 +19142,7 @@ TEXT ·quantizeMXFP4AVXVNNI(SB), $0-24
 	VMOVUPS lanes8_42fe0000<>+0(SB), Y0
 	MOVQ    chunks+16(FP), DX
 
-chunk109:
+chunk141:
 	VMOVUPS     lanes8_7fffffff<>+0(SB), Y4
 	VMOVUPS     (CX), Y1
 	VPAND       Y4, Y1, Y1
@@ -25448,7 +19202,7 @@ chunk109:
 	ADDQ        $+128, CX
 	ADDQ        $+192, AX
 	DECQ        DX
-	JNZ         chunk109
+	JNZ         chunk141
 	VZEROUPPER
 	RET
 
@@ -25469,24 +19223,24 @@ TEXT ·multiplyMXFP4AVXVNNI(SB), $352-48
 	MOVQ           group+24(FP), BX
 	LEAQ           31(SP), SI
 	ANDQ           $-32, SI
-	MOVQ           blocks+32(FP), DI
-	MOVQ           tokens+40(FP), R8
-	CMPQ           R8, $+1
-	JA             over1
+	MOVQ           tokens+40(FP), DI
+	MOVQ           blocks+32(FP), R8
 
-block110:
+block142:
 	VPMOVZXBD    (AX), Y2
 	VPSLLD       $0x17, Y2, Y2
 	VBROADCASTSS 16(CX), Y3
 	VMULPS       Y3, Y2, Y2
-	VMOVUPS      Y2, 64(SI)
+	VMOVUPS      Y2, 256(SI)
 	VPMOVZXBD    8(AX), Y2
 	VPSLLD       $0x17, Y2, Y2
 	VBROADCASTSS 16(CX), Y3
 	VMULPS       Y3, Y2, Y2
-	VMOVUPS      Y2, 96(SI)
+	VMOVUPS      Y2, 288(SI)
 	PREFETCHT0   2048(AX)
 	ADDQ         $+16, AX
+	CMPQ         DI, $+1
+	JA           more144
 	VBROADCASTSS (BX), Y4
 	VMOVUPS      (AX), Y5
 	VPAND        Y0, Y5, Y5
@@ -25590,35 +19344,18 @@ block110:
 	ADDQ         $+256, AX
 	ADDQ         $+192, BX
 	VMOVUPS      (DX), Y4
-	VMOVUPS      64(SI), Y5
+	VMOVUPS      256(SI), Y5
 	VFMADD231PS  Y2, Y5, Y4
 	VMOVUPS      32(DX), Y2
-	VMOVUPS      96(SI), Y5
+	VMOVUPS      288(SI), Y5
 	VFMADD231PS  Y3, Y5, Y2
 	VMOVUPS      Y4, (DX)
 	VMOVUPS      Y2, 32(DX)
-	DECQ         DI
-	JNZ          block110
-	VZEROUPPER
-	RET
+	JMP          done143
 
-over1:
-	CMPQ R8, $+2
-	JA   over2
-
-block111:
-	VPMOVZXBD    (AX), Y2
-	VPSLLD       $0x17, Y2, Y2
-	VBROADCASTSS 16(CX), Y3
-	VMULPS       Y3, Y2, Y2
-	VMOVUPS      Y2, 128(SI)
-	VPMOVZXBD    8(AX), Y2
-	VPSLLD       $0x17, Y2, Y2
-	VBROADCASTSS 16(CX), Y3
-	VMULPS       Y3, Y2, Y2
-	VMOVUPS      Y2, 160(SI)
-	PREFETCHT0   2048(AX)
-	ADDQ         $+16, AX
+more144:
+	CMPQ         DI, $+2
+	JA           more145
 	VBROADCASTSS (BX), Y4
 	VMOVUPS      (AX), Y5
 	VPAND        Y0, Y5, Y5
@@ -25762,10 +19499,10 @@ block111:
 	ADDQ         $+256, AX
 	ADDQ         $+192, BX
 	VMOVUPS      (DX), Y6
-	VMOVUPS      128(SI), Y7
+	VMOVUPS      256(SI), Y7
 	VFMADD231PS  Y2, Y7, Y6
 	VMOVUPS      32(DX), Y2
-	VMOVUPS      160(SI), Y8
+	VMOVUPS      288(SI), Y8
 	VFMADD231PS  Y3, Y8, Y2
 	VMOVUPS      256(DX), Y3
 	VFMADD231PS  Y4, Y7, Y3
@@ -25775,25 +19512,9 @@ block111:
 	VMOVUPS      Y2, 32(DX)
 	VMOVUPS      Y3, 256(DX)
 	VMOVUPS      Y4, 288(DX)
-	DECQ         DI
-	JNZ          block111
-	VZEROUPPER
-	RET
+	JMP          done143
 
-over2:
-block112:
-	VPMOVZXBD    (AX), Y2
-	VPSLLD       $0x17, Y2, Y2
-	VBROADCASTSS 16(CX), Y3
-	VMULPS       Y3, Y2, Y2
-	VMOVUPS      Y2, 256(SI)
-	VPMOVZXBD    8(AX), Y2
-	VPSLLD       $0x17, Y2, Y2
-	VBROADCASTSS 16(CX), Y3
-	VMULPS       Y3, Y2, Y2
-	VMOVUPS      Y2, 288(SI)
-	PREFETCHT0   2048(AX)
-	ADDQ         $+16, AX
+more145:
 	VBROADCASTSS (BX), Y2
 	VMOVUPS      (AX), Y4
 	VPAND        Y0, Y4, Y4
@@ -26058,8 +19779,10 @@ block112:
 	VMOVUPS      Y9, 544(DX)
 	VMOVUPS      Y10, 768(DX)
 	VMOVUPS      Y3, 800(DX)
-	DECQ         DI
-	JNZ          block112
+
+done143:
+	DECQ R8
+	JNZ  block142
 	VZEROUPPER
 	RET
 
@@ -26080,7 +19803,7 @@ TEXT ·multiplyStrandsMXFP4AVXVNNI(SB), $544-48
 	ANDQ           $-32, R9
 	MOVQ           blocks+32(FP), R10
 
-block113:
+block146:
 	VPMOVZXBD    (AX), Y2
 	VPSLLD       $0x17, Y2, Y2
 	VBROADCASTSS 16(CX), Y3
@@ -26091,8 +19814,6 @@ block113:
 	VBROADCASTSS 16(CX), Y3
 	VMULPS       Y3, Y2, Y2
 	VMOVUPS      Y2, 288(R9)
-	PREFETCHT0   256(AX)
-	ADDQ         $+16, AX
 	VPMOVZXBD    (BX), Y2
 	VPSLLD       $0x17, Y2, Y2
 	VBROADCASTSS 16(CX), Y3
@@ -26103,8 +19824,6 @@ block113:
 	VBROADCASTSS 16(CX), Y3
 	VMULPS       Y3, Y2, Y2
 	VMOVUPS      Y2, 352(R9)
-	PREFETCHT0   256(BX)
-	ADDQ         $+16, BX
 	VPMOVZXBD    (SI), Y2
 	VPSLLD       $0x17, Y2, Y2
 	VBROADCASTSS 16(CX), Y3
@@ -26115,8 +19834,6 @@ block113:
 	VBROADCASTSS 16(CX), Y3
 	VMULPS       Y3, Y2, Y2
 	VMOVUPS      Y2, 416(R9)
-	PREFETCHT0   256(SI)
-	ADDQ         $+16, SI
 	VPMOVZXBD    (DX), Y2
 	VPSLLD       $0x17, Y2, Y2
 	VBROADCASTSS 16(CX), Y3
@@ -26127,6 +19844,12 @@ block113:
 	VBROADCASTSS 16(CX), Y3
 	VMULPS       Y3, Y2, Y2
 	VMOVUPS      Y2, 480(R9)
+	PREFETCHT0   256(AX)
+	ADDQ         $+16, AX
+	PREFETCHT0   256(BX)
+	ADDQ         $+16, BX
+	PREFETCHT0   256(SI)
+	ADDQ         $+16, SI
 	PREFETCHT0   256(DX)
 	ADDQ         $+16, DX
 	VBROADCASTSS (R8), Y2
@@ -26547,7 +20270,7 @@ block113:
 	VMOVUPS      Y8, 768(DI)
 	VMOVUPS      Y9, 800(DI)
 	DECQ         R10
-	JNZ          block113
+	JNZ          block146
 	VZEROUPPER
 	RET
 
@@ -26561,7 +20284,7 @@ TEXT ·expandMXFP4AVXVNNI(SB), $0-32
 	VBROADCASTI128 (DX), Y1
 	MOVQ           blocks+24(FP), BX
 
-block114:
+block147:
 	VPMOVZXBD    (CX), Y2
 	VPSLLD       $0x17, Y2, Y2
 	VBROADCASTSS 16(DX), Y3
@@ -26654,7 +20377,7 @@ block114:
 	ADDQ         $+256, CX
 	ADDQ         $+512, AX
 	DECQ         BX
-	JNZ          block114
+	JNZ          block147
 	VZEROUPPER
 	RET
 
@@ -26669,42 +20392,42 @@ TEXT ·multiplyNVFP4AVXVNNI(SB), $608-48
 	MOVQ           group+24(FP), BX
 	LEAQ           31(SP), SI
 	ANDQ           $-32, SI
-	MOVQ           blocks+32(FP), DI
-	MOVQ           tokens+40(FP), R8
-	CMPQ           R8, $+1
-	JA             over1
+	MOVQ           tokens+40(FP), DI
+	MOVQ           blocks+32(FP), R8
 
-block115:
+block148:
 	VBROADCASTSS 16(CX), Y2
-	VMOVUPS      Y2, 64(SI)
-	VCVTPH2PS    (AX), Y2
-	VMOVUPS      Y2, 128(SI)
-	VCVTPH2PS    32(AX), Y2
-	VMOVUPS      Y2, 192(SI)
-	VCVTPH2PS    64(AX), Y2
 	VMOVUPS      Y2, 256(SI)
-	VCVTPH2PS    96(AX), Y2
+	VCVTPH2PS    (AX), Y2
 	VMOVUPS      Y2, 320(SI)
+	VCVTPH2PS    32(AX), Y2
+	VMOVUPS      Y2, 384(SI)
+	VCVTPH2PS    64(AX), Y2
+	VMOVUPS      Y2, 448(SI)
+	VCVTPH2PS    96(AX), Y2
+	VMOVUPS      Y2, 512(SI)
 	VBROADCASTSS 16(CX), Y2
-	VMOVUPS      Y2, 96(SI)
-	VCVTPH2PS    16(AX), Y2
-	VMOVUPS      Y2, 160(SI)
-	VCVTPH2PS    48(AX), Y2
-	VMOVUPS      Y2, 224(SI)
-	VCVTPH2PS    80(AX), Y2
 	VMOVUPS      Y2, 288(SI)
-	VCVTPH2PS    112(AX), Y2
+	VCVTPH2PS    16(AX), Y2
 	VMOVUPS      Y2, 352(SI)
+	VCVTPH2PS    48(AX), Y2
+	VMOVUPS      Y2, 416(SI)
+	VCVTPH2PS    80(AX), Y2
+	VMOVUPS      Y2, 480(SI)
+	VCVTPH2PS    112(AX), Y2
+	VMOVUPS      Y2, 544(SI)
 	PREFETCHT0   2048(AX)
 	PREFETCHT0   2112(AX)
 	ADDQ         $+128, AX
-	LEAQ         128(SI), R8
+	CMPQ         DI, $+1
+	JA           more150
+	LEAQ         320(SI), R9
 	VXORPS       Y3, Y3, Y3
 	VMOVUPS      Y3, Y2
 	VMOVUPS      Y3, Y3
-	MOVQ         $+2, R9
+	MOVQ         $+2, R10
 
-chunk116:
+chunk151:
 	VBROADCASTSS (BX), Y4
 	VMOVUPS      (AX), Y6
 	VPAND        Y0, Y6, Y6
@@ -26750,11 +20473,11 @@ chunk116:
 	LONG $0x504de2c4; BYTE $0xfc // {vex} vpdpbusd %ymm4, %ymm6, %ymm7
 	VBROADCASTSS 32(BX), Y4
 	VCVTDQ2PS    Y5, Y5
-	VMOVUPS      (R8), Y6
+	VMOVUPS      (R9), Y6
 	VMULPS       Y6, Y5, Y5
 	VFMADD231PS  Y5, Y4, Y2
 	VCVTDQ2PS    Y7, Y7
-	VMOVUPS      32(R8), Y5
+	VMOVUPS      32(R9), Y5
 	VMULPS       Y5, Y7, Y7
 	VFMADD231PS  Y7, Y4, Y3
 	VBROADCASTSS 16(BX), Y4
@@ -26802,11 +20525,11 @@ chunk116:
 	LONG $0x504de2c4; BYTE $0xfc // {vex} vpdpbusd %ymm4, %ymm6, %ymm7
 	VBROADCASTSS 36(BX), Y4
 	VCVTDQ2PS    Y5, Y5
-	VMOVUPS      64(R8), Y6
+	VMOVUPS      64(R9), Y6
 	VMULPS       Y6, Y5, Y5
 	VFMADD231PS  Y5, Y4, Y2
 	VCVTDQ2PS    Y7, Y7
-	VMOVUPS      96(R8), Y5
+	VMOVUPS      96(R9), Y5
 	VMULPS       Y5, Y7, Y7
 	VFMADD231PS  Y7, Y4, Y3
 	PREFETCHT0   2048(AX)
@@ -26815,59 +20538,31 @@ chunk116:
 	PREFETCHT0   2240(AX)
 	ADDQ         $+256, AX
 	ADDQ         $+192, BX
-	ADDQ         $+128, R8
-	DECQ         R9
-	JNZ          chunk116
+	ADDQ         $+128, R9
+	DECQ         R10
+	JNZ          chunk151
 	VMOVUPS      (DX), Y4
-	VMOVUPS      64(SI), Y5
+	VMOVUPS      256(SI), Y5
 	VFMADD231PS  Y2, Y5, Y4
 	VMOVUPS      32(DX), Y2
-	VMOVUPS      96(SI), Y5
+	VMOVUPS      288(SI), Y5
 	VFMADD231PS  Y3, Y5, Y2
 	VMOVUPS      Y4, (DX)
 	VMOVUPS      Y2, 32(DX)
-	DECQ         DI
-	JNZ          block115
-	VZEROUPPER
-	RET
+	JMP          done149
 
-over1:
-	CMPQ R8, $+2
-	JA   over2
+more150:
+	CMPQ    DI, $+2
+	JA      more152
+	LEAQ    320(SI), R9
+	VXORPS  Y5, Y5, Y5
+	VMOVUPS Y5, Y2
+	VMOVUPS Y5, Y3
+	VMOVUPS Y5, Y4
+	VMOVUPS Y5, Y5
+	MOVQ    $+2, R10
 
-block117:
-	VBROADCASTSS 16(CX), Y2
-	VMOVUPS      Y2, 128(SI)
-	VCVTPH2PS    (AX), Y2
-	VMOVUPS      Y2, 192(SI)
-	VCVTPH2PS    32(AX), Y2
-	VMOVUPS      Y2, 256(SI)
-	VCVTPH2PS    64(AX), Y2
-	VMOVUPS      Y2, 320(SI)
-	VCVTPH2PS    96(AX), Y2
-	VMOVUPS      Y2, 384(SI)
-	VBROADCASTSS 16(CX), Y2
-	VMOVUPS      Y2, 160(SI)
-	VCVTPH2PS    16(AX), Y2
-	VMOVUPS      Y2, 224(SI)
-	VCVTPH2PS    48(AX), Y2
-	VMOVUPS      Y2, 288(SI)
-	VCVTPH2PS    80(AX), Y2
-	VMOVUPS      Y2, 352(SI)
-	VCVTPH2PS    112(AX), Y2
-	VMOVUPS      Y2, 416(SI)
-	PREFETCHT0   2048(AX)
-	PREFETCHT0   2112(AX)
-	ADDQ         $+128, AX
-	LEAQ         192(SI), R8
-	VXORPS       Y5, Y5, Y5
-	VMOVUPS      Y5, Y2
-	VMOVUPS      Y5, Y3
-	VMOVUPS      Y5, Y4
-	VMOVUPS      Y5, Y5
-	MOVQ         $+2, R9
-
-chunk118:
+chunk153:
 	VBROADCASTSS (BX), Y6
 	VMOVUPS      (AX), Y8
 	VPAND        Y0, Y8, Y8
@@ -26928,11 +20623,11 @@ chunk118:
 	LONG $0x501d62c4; BYTE $0xc6 // {vex} vpdpbusd %ymm6, %ymm12, %ymm8
 	VBROADCASTSS 32(BX), Y6
 	VCVTDQ2PS    Y7, Y7
-	VMOVUPS      (R8), Y10
+	VMOVUPS      (R9), Y10
 	VMULPS       Y10, Y7, Y7
 	VFMADD231PS  Y7, Y6, Y2
 	VCVTDQ2PS    Y9, Y9
-	VMOVUPS      32(R8), Y7
+	VMOVUPS      32(R9), Y7
 	VMULPS       Y7, Y9, Y9
 	VFMADD231PS  Y9, Y6, Y3
 	VBROADCASTSS 80(BX), Y6
@@ -27002,11 +20697,11 @@ chunk118:
 	LONG $0x501d62c4; BYTE $0xc6 // {vex} vpdpbusd %ymm6, %ymm12, %ymm8
 	VBROADCASTSS 36(BX), Y6
 	VCVTDQ2PS    Y7, Y7
-	VMOVUPS      64(R8), Y10
+	VMOVUPS      64(R9), Y10
 	VMULPS       Y10, Y7, Y7
 	VFMADD231PS  Y7, Y6, Y2
 	VCVTDQ2PS    Y9, Y9
-	VMOVUPS      96(R8), Y7
+	VMOVUPS      96(R9), Y7
 	VMULPS       Y7, Y9, Y9
 	VFMADD231PS  Y9, Y6, Y3
 	VBROADCASTSS 84(BX), Y6
@@ -27022,14 +20717,14 @@ chunk118:
 	PREFETCHT0   2240(AX)
 	ADDQ         $+256, AX
 	ADDQ         $+192, BX
-	ADDQ         $+128, R8
-	DECQ         R9
-	JNZ          chunk118
+	ADDQ         $+128, R9
+	DECQ         R10
+	JNZ          chunk153
 	VMOVUPS      (DX), Y6
-	VMOVUPS      128(SI), Y7
+	VMOVUPS      256(SI), Y7
 	VFMADD231PS  Y2, Y7, Y6
 	VMOVUPS      32(DX), Y2
-	VMOVUPS      160(SI), Y8
+	VMOVUPS      288(SI), Y8
 	VFMADD231PS  Y3, Y8, Y2
 	VMOVUPS      256(DX), Y3
 	VFMADD231PS  Y4, Y7, Y3
@@ -27039,49 +20734,22 @@ chunk118:
 	VMOVUPS      Y2, 32(DX)
 	VMOVUPS      Y3, 256(DX)
 	VMOVUPS      Y4, 288(DX)
-	DECQ         DI
-	JNZ          block117
-	VZEROUPPER
-	RET
+	JMP          done149
 
-over2:
-block119:
-	VBROADCASTSS 16(CX), Y2
-	VMOVUPS      Y2, 256(SI)
-	VCVTPH2PS    (AX), Y2
-	VMOVUPS      Y2, 320(SI)
-	VCVTPH2PS    32(AX), Y2
-	VMOVUPS      Y2, 384(SI)
-	VCVTPH2PS    64(AX), Y2
-	VMOVUPS      Y2, 448(SI)
-	VCVTPH2PS    96(AX), Y2
-	VMOVUPS      Y2, 512(SI)
-	VBROADCASTSS 16(CX), Y2
-	VMOVUPS      Y2, 288(SI)
-	VCVTPH2PS    16(AX), Y2
-	VMOVUPS      Y2, 352(SI)
-	VCVTPH2PS    48(AX), Y2
-	VMOVUPS      Y2, 416(SI)
-	VCVTPH2PS    80(AX), Y2
-	VMOVUPS      Y2, 480(SI)
-	VCVTPH2PS    112(AX), Y2
-	VMOVUPS      Y2, 544(SI)
-	PREFETCHT0   2048(AX)
-	PREFETCHT0   2112(AX)
-	ADDQ         $+128, AX
-	LEAQ         320(SI), R8
-	VXORPS       Y2, Y2, Y2
-	VMOVUPS      Y2, (SI)
-	VMOVUPS      Y2, 32(SI)
-	VMOVUPS      Y2, 64(SI)
-	VMOVUPS      Y2, 96(SI)
-	VMOVUPS      Y2, 128(SI)
-	VMOVUPS      Y2, 160(SI)
-	VMOVUPS      Y2, 192(SI)
-	VMOVUPS      Y2, 224(SI)
-	MOVQ         $+2, R9
+more152:
+	LEAQ    320(SI), R9
+	VXORPS  Y2, Y2, Y2
+	VMOVUPS Y2, (SI)
+	VMOVUPS Y2, 32(SI)
+	VMOVUPS Y2, 64(SI)
+	VMOVUPS Y2, 96(SI)
+	VMOVUPS Y2, 128(SI)
+	VMOVUPS Y2, 160(SI)
+	VMOVUPS Y2, 192(SI)
+	VMOVUPS Y2, 224(SI)
+	MOVQ    $+2, R10
 
-chunk120:
+chunk154:
 	VBROADCASTSS (BX), Y2
 	VMOVUPS      (AX), Y4
 	VPAND        Y0, Y4, Y4
@@ -27172,12 +20840,12 @@ chunk120:
 	LONG $0x501de2c4; BYTE $0xe2 // {vex} vpdpbusd %ymm2, %ymm12, %ymm4
 	VBROADCASTSS 32(BX), Y2
 	VCVTDQ2PS    Y3, Y3
-	VMOVUPS      (R8), Y6
+	VMOVUPS      (R9), Y6
 	VMULPS       Y6, Y3, Y3
 	VFMADD213PS  (SI), Y2, Y3
 	VMOVUPS      Y3, (SI)
 	VCVTDQ2PS    Y5, Y5
-	VMOVUPS      32(R8), Y3
+	VMOVUPS      32(R9), Y3
 	VMULPS       Y3, Y5, Y5
 	VFMADD213PS  32(SI), Y2, Y5
 	VMOVUPS      Y5, 32(SI)
@@ -27298,12 +20966,12 @@ chunk120:
 	LONG $0x501de2c4; BYTE $0xe2 // {vex} vpdpbusd %ymm2, %ymm12, %ymm4
 	VBROADCASTSS 36(BX), Y2
 	VCVTDQ2PS    Y3, Y3
-	VMOVUPS      64(R8), Y6
+	VMOVUPS      64(R9), Y6
 	VMULPS       Y6, Y3, Y3
 	VFMADD213PS  (SI), Y2, Y3
 	VMOVUPS      Y3, (SI)
 	VCVTDQ2PS    Y5, Y5
-	VMOVUPS      96(R8), Y3
+	VMOVUPS      96(R9), Y3
 	VMULPS       Y3, Y5, Y5
 	VFMADD213PS  32(SI), Y2, Y5
 	VMOVUPS      Y5, 32(SI)
@@ -27340,9 +21008,9 @@ chunk120:
 	PREFETCHT0   2240(AX)
 	ADDQ         $+256, AX
 	ADDQ         $+192, BX
-	ADDQ         $+128, R8
-	DECQ         R9
-	JNZ          chunk120
+	ADDQ         $+128, R9
+	DECQ         R10
+	JNZ          chunk154
 	VMOVUPS      (DX), Y2
 	VMOVUPS      256(SI), Y3
 	VFMADD231PS  (SI), Y3, Y2
@@ -27369,8 +21037,10 @@ chunk120:
 	VMOVUPS      Y9, 544(DX)
 	VMOVUPS      Y10, 768(DX)
 	VMOVUPS      Y3, 800(DX)
-	DECQ         DI
-	JNZ          block119
+
+done149:
+	DECQ R8
+	JNZ  block148
 	VZEROUPPER
 	RET
 
@@ -27384,124 +21054,73 @@ TEXT ·multiplyStrandsNVFP4AVXVNNI(SB), $1568-48
 	MOVQ           stride+40(FP), DX
 	LEAQ           (AX)(DX*1), BX
 	LEAQ           (BX)(DX*1), SI
-	LEAQ           (SI)(DX*1), DX
-	MOVQ           out+0(FP), DI
-	MOVQ           group+24(FP), R8
-	LEAQ           31(SP), R9
-	ANDQ           $-32, R9
-	MOVQ           blocks+32(FP), R10
+	LEAQ           (SI)(DX*1), DI
+	MOVQ           out+0(FP), R8
+	MOVQ           group+24(FP), R9
+	LEAQ           31(SP), R10
+	ANDQ           $-32, R10
+	MOVQ           blocks+32(FP), R11
 
-block121:
+block155:
+	LEAQ 256(R10), R12
+	LEAQ (AX), R13
+	MOVQ $+4, R14
+
+panel156:
 	VBROADCASTSS 16(CX), Y2
-	VMOVUPS      Y2, 256(R9)
-	VCVTPH2PS    (AX), Y2
-	VMOVUPS      Y2, 320(R9)
-	VCVTPH2PS    32(AX), Y2
-	VMOVUPS      Y2, 384(R9)
-	VCVTPH2PS    64(AX), Y2
-	VMOVUPS      Y2, 448(R9)
-	VCVTPH2PS    96(AX), Y2
-	VMOVUPS      Y2, 512(R9)
+	VMOVUPS      Y2, (R12)
+	VCVTPH2PS    (R13), Y2
+	VMOVUPS      Y2, 64(R12)
+	VCVTPH2PS    32(R13), Y2
+	VMOVUPS      Y2, 128(R12)
+	VCVTPH2PS    64(R13), Y2
+	VMOVUPS      Y2, 192(R12)
+	VCVTPH2PS    96(R13), Y2
+	VMOVUPS      Y2, 256(R12)
 	VBROADCASTSS 16(CX), Y2
-	VMOVUPS      Y2, 288(R9)
-	VCVTPH2PS    16(AX), Y2
-	VMOVUPS      Y2, 352(R9)
-	VCVTPH2PS    48(AX), Y2
-	VMOVUPS      Y2, 416(R9)
-	VCVTPH2PS    80(AX), Y2
-	VMOVUPS      Y2, 480(R9)
-	VCVTPH2PS    112(AX), Y2
-	VMOVUPS      Y2, 544(R9)
+	VMOVUPS      Y2, 32(R12)
+	VCVTPH2PS    16(R13), Y2
+	VMOVUPS      Y2, 96(R12)
+	VCVTPH2PS    48(R13), Y2
+	VMOVUPS      Y2, 160(R12)
+	VCVTPH2PS    80(R13), Y2
+	VMOVUPS      Y2, 224(R12)
+	VCVTPH2PS    112(R13), Y2
+	VMOVUPS      Y2, 288(R12)
+	ADDQ         DX, R13
+	ADDQ         $+320, R12
+	DECQ         R14
+	JNZ          panel156
 	PREFETCHT0   256(AX)
 	PREFETCHT0   320(AX)
 	ADDQ         $+128, AX
-	VBROADCASTSS 16(CX), Y2
-	VMOVUPS      Y2, 576(R9)
-	VCVTPH2PS    (BX), Y2
-	VMOVUPS      Y2, 640(R9)
-	VCVTPH2PS    32(BX), Y2
-	VMOVUPS      Y2, 704(R9)
-	VCVTPH2PS    64(BX), Y2
-	VMOVUPS      Y2, 768(R9)
-	VCVTPH2PS    96(BX), Y2
-	VMOVUPS      Y2, 832(R9)
-	VBROADCASTSS 16(CX), Y2
-	VMOVUPS      Y2, 608(R9)
-	VCVTPH2PS    16(BX), Y2
-	VMOVUPS      Y2, 672(R9)
-	VCVTPH2PS    48(BX), Y2
-	VMOVUPS      Y2, 736(R9)
-	VCVTPH2PS    80(BX), Y2
-	VMOVUPS      Y2, 800(R9)
-	VCVTPH2PS    112(BX), Y2
-	VMOVUPS      Y2, 864(R9)
 	PREFETCHT0   256(BX)
 	PREFETCHT0   320(BX)
 	ADDQ         $+128, BX
-	VBROADCASTSS 16(CX), Y2
-	VMOVUPS      Y2, 896(R9)
-	VCVTPH2PS    (SI), Y2
-	VMOVUPS      Y2, 960(R9)
-	VCVTPH2PS    32(SI), Y2
-	VMOVUPS      Y2, 1024(R9)
-	VCVTPH2PS    64(SI), Y2
-	VMOVUPS      Y2, 1088(R9)
-	VCVTPH2PS    96(SI), Y2
-	VMOVUPS      Y2, 1152(R9)
-	VBROADCASTSS 16(CX), Y2
-	VMOVUPS      Y2, 928(R9)
-	VCVTPH2PS    16(SI), Y2
-	VMOVUPS      Y2, 992(R9)
-	VCVTPH2PS    48(SI), Y2
-	VMOVUPS      Y2, 1056(R9)
-	VCVTPH2PS    80(SI), Y2
-	VMOVUPS      Y2, 1120(R9)
-	VCVTPH2PS    112(SI), Y2
-	VMOVUPS      Y2, 1184(R9)
 	PREFETCHT0   256(SI)
 	PREFETCHT0   320(SI)
 	ADDQ         $+128, SI
-	VBROADCASTSS 16(CX), Y2
-	VMOVUPS      Y2, 1216(R9)
-	VCVTPH2PS    (DX), Y2
-	VMOVUPS      Y2, 1280(R9)
-	VCVTPH2PS    32(DX), Y2
-	VMOVUPS      Y2, 1344(R9)
-	VCVTPH2PS    64(DX), Y2
-	VMOVUPS      Y2, 1408(R9)
-	VCVTPH2PS    96(DX), Y2
-	VMOVUPS      Y2, 1472(R9)
-	VBROADCASTSS 16(CX), Y2
-	VMOVUPS      Y2, 1248(R9)
-	VCVTPH2PS    16(DX), Y2
-	VMOVUPS      Y2, 1312(R9)
-	VCVTPH2PS    48(DX), Y2
-	VMOVUPS      Y2, 1376(R9)
-	VCVTPH2PS    80(DX), Y2
-	VMOVUPS      Y2, 1440(R9)
-	VCVTPH2PS    112(DX), Y2
-	VMOVUPS      Y2, 1504(R9)
-	PREFETCHT0   256(DX)
-	PREFETCHT0   320(DX)
-	ADDQ         $+128, DX
-	LEAQ         320(R9), R11
+	PREFETCHT0   256(DI)
+	PREFETCHT0   320(DI)
+	ADDQ         $+128, DI
+	LEAQ         320(R10), R12
 	VXORPS       Y2, Y2, Y2
-	VMOVUPS      Y2, (R9)
-	VMOVUPS      Y2, 32(R9)
-	VMOVUPS      Y2, 64(R9)
-	VMOVUPS      Y2, 96(R9)
-	VMOVUPS      Y2, 128(R9)
-	VMOVUPS      Y2, 160(R9)
-	VMOVUPS      Y2, 192(R9)
-	VMOVUPS      Y2, 224(R9)
-	MOVQ         $+2, R12
+	VMOVUPS      Y2, (R10)
+	VMOVUPS      Y2, 32(R10)
+	VMOVUPS      Y2, 64(R10)
+	VMOVUPS      Y2, 96(R10)
+	VMOVUPS      Y2, 128(R10)
+	VMOVUPS      Y2, 160(R10)
+	VMOVUPS      Y2, 192(R10)
+	VMOVUPS      Y2, 224(R10)
+	MOVQ         $+2, R13
 
-chunk122:
-	VBROADCASTSS (R8), Y2
+chunk157:
+	VBROADCASTSS (R9), Y2
 	VMOVUPS      (AX), Y4
 	VPAND        Y0, Y4, Y4
 	VPSHUFB      Y4, Y1, Y4
-	VBROADCASTSS 40(R8), Y5
+	VBROADCASTSS 40(R9), Y5
 	VMOVAPS      Y5, Y3
 	LONG $0x505de2c4; BYTE $0xda // {vex} vpdpbusd %ymm2, %ymm4, %ymm3
 	VMOVUPS      32(AX), Y6
@@ -27529,17 +21148,17 @@ chunk122:
 	VPSHUFB      Y10, Y1, Y10
 	VMOVAPS      Y5, Y9
 	LONG $0x502d62c4; BYTE $0xca // {vex} vpdpbusd %ymm2, %ymm10, %ymm9
-	VMOVUPS      (DX), Y11
+	VMOVUPS      (DI), Y11
 	VPAND        Y0, Y11, Y11
 	VPSHUFB      Y11, Y1, Y11
 	VMOVAPS      Y5, Y10
 	LONG $0x502562c4; BYTE $0xd2 // {vex} vpdpbusd %ymm2, %ymm11, %ymm10
-	VMOVUPS      32(DX), Y11
+	VMOVUPS      32(DI), Y11
 	VPAND        Y0, Y11, Y11
 	VPSHUFB      Y11, Y1, Y11
 	VMOVAPS      Y5, Y5
 	LONG $0x5025e2c4; BYTE $0xea // {vex} vpdpbusd %ymm2, %ymm11, %ymm5
-	VBROADCASTSS 4(R8), Y2
+	VBROADCASTSS 4(R9), Y2
 	VMOVUPS      (AX), Y11
 	VPSRLD       $0x04, Y11, Y11
 	VPAND        Y0, Y11, Y11
@@ -27570,17 +21189,17 @@ chunk122:
 	VPAND        Y0, Y11, Y11
 	VPSHUFB      Y11, Y1, Y11
 	LONG $0x502562c4; BYTE $0xca // {vex} vpdpbusd %ymm2, %ymm11, %ymm9
-	VMOVUPS      (DX), Y11
+	VMOVUPS      (DI), Y11
 	VPSRLD       $0x04, Y11, Y11
 	VPAND        Y0, Y11, Y11
 	VPSHUFB      Y11, Y1, Y11
 	LONG $0x502562c4; BYTE $0xd2 // {vex} vpdpbusd %ymm2, %ymm11, %ymm10
-	VMOVUPS      32(DX), Y11
+	VMOVUPS      32(DI), Y11
 	VPSRLD       $0x04, Y11, Y11
 	VPAND        Y0, Y11, Y11
 	VPSHUFB      Y11, Y1, Y11
 	LONG $0x5025e2c4; BYTE $0xea // {vex} vpdpbusd %ymm2, %ymm11, %ymm5
-	VBROADCASTSS 8(R8), Y2
+	VBROADCASTSS 8(R9), Y2
 	VMOVUPS      64(AX), Y11
 	VPAND        Y0, Y11, Y11
 	VPSHUFB      Y11, Y1, Y11
@@ -27605,15 +21224,15 @@ chunk122:
 	VPAND        Y0, Y11, Y11
 	VPSHUFB      Y11, Y1, Y11
 	LONG $0x502562c4; BYTE $0xca // {vex} vpdpbusd %ymm2, %ymm11, %ymm9
-	VMOVUPS      64(DX), Y11
+	VMOVUPS      64(DI), Y11
 	VPAND        Y0, Y11, Y11
 	VPSHUFB      Y11, Y1, Y11
 	LONG $0x502562c4; BYTE $0xd2 // {vex} vpdpbusd %ymm2, %ymm11, %ymm10
-	VMOVUPS      96(DX), Y11
+	VMOVUPS      96(DI), Y11
 	VPAND        Y0, Y11, Y11
 	VPSHUFB      Y11, Y1, Y11
 	LONG $0x5025e2c4; BYTE $0xea // {vex} vpdpbusd %ymm2, %ymm11, %ymm5
-	VBROADCASTSS 12(R8), Y2
+	VBROADCASTSS 12(R9), Y2
 	VMOVUPS      64(AX), Y11
 	VPSRLD       $0x04, Y11, Y11
 	VPAND        Y0, Y11, Y11
@@ -27644,62 +21263,62 @@ chunk122:
 	VPAND        Y0, Y11, Y11
 	VPSHUFB      Y11, Y1, Y11
 	LONG $0x502562c4; BYTE $0xca // {vex} vpdpbusd %ymm2, %ymm11, %ymm9
-	VMOVUPS      64(DX), Y11
+	VMOVUPS      64(DI), Y11
 	VPSRLD       $0x04, Y11, Y11
 	VPAND        Y0, Y11, Y11
 	VPSHUFB      Y11, Y1, Y11
 	LONG $0x502562c4; BYTE $0xd2 // {vex} vpdpbusd %ymm2, %ymm11, %ymm10
-	VMOVUPS      96(DX), Y11
+	VMOVUPS      96(DI), Y11
 	VPSRLD       $0x04, Y11, Y11
 	VPAND        Y0, Y11, Y11
 	VPSHUFB      Y11, Y1, Y11
 	LONG $0x5025e2c4; BYTE $0xea // {vex} vpdpbusd %ymm2, %ymm11, %ymm5
-	VBROADCASTSS 32(R8), Y2
+	VBROADCASTSS 32(R9), Y2
 	VCVTDQ2PS    Y3, Y3
-	VMOVUPS      (R11), Y11
+	VMOVUPS      (R12), Y11
 	VMULPS       Y11, Y3, Y3
-	VFMADD213PS  (R9), Y2, Y3
-	VMOVUPS      Y3, (R9)
+	VFMADD213PS  (R10), Y2, Y3
+	VMOVUPS      Y3, (R10)
 	VCVTDQ2PS    Y4, Y4
-	VMOVUPS      32(R11), Y3
+	VMOVUPS      32(R12), Y3
 	VMULPS       Y3, Y4, Y4
-	VFMADD213PS  32(R9), Y2, Y4
-	VMOVUPS      Y4, 32(R9)
+	VFMADD213PS  32(R10), Y2, Y4
+	VMOVUPS      Y4, 32(R10)
 	VCVTDQ2PS    Y6, Y6
-	VMOVUPS      320(R11), Y3
+	VMOVUPS      320(R12), Y3
 	VMULPS       Y3, Y6, Y6
-	VFMADD213PS  64(R9), Y2, Y6
-	VMOVUPS      Y6, 64(R9)
+	VFMADD213PS  64(R10), Y2, Y6
+	VMOVUPS      Y6, 64(R10)
 	VCVTDQ2PS    Y7, Y7
-	VMOVUPS      352(R11), Y3
+	VMOVUPS      352(R12), Y3
 	VMULPS       Y3, Y7, Y7
-	VFMADD213PS  96(R9), Y2, Y7
-	VMOVUPS      Y7, 96(R9)
+	VFMADD213PS  96(R10), Y2, Y7
+	VMOVUPS      Y7, 96(R10)
 	VCVTDQ2PS    Y8, Y8
-	VMOVUPS      640(R11), Y3
+	VMOVUPS      640(R12), Y3
 	VMULPS       Y3, Y8, Y8
-	VFMADD213PS  128(R9), Y2, Y8
-	VMOVUPS      Y8, 128(R9)
+	VFMADD213PS  128(R10), Y2, Y8
+	VMOVUPS      Y8, 128(R10)
 	VCVTDQ2PS    Y9, Y9
-	VMOVUPS      672(R11), Y3
+	VMOVUPS      672(R12), Y3
 	VMULPS       Y3, Y9, Y9
-	VFMADD213PS  160(R9), Y2, Y9
-	VMOVUPS      Y9, 160(R9)
+	VFMADD213PS  160(R10), Y2, Y9
+	VMOVUPS      Y9, 160(R10)
 	VCVTDQ2PS    Y10, Y10
-	VMOVUPS      960(R11), Y3
+	VMOVUPS      960(R12), Y3
 	VMULPS       Y3, Y10, Y10
-	VFMADD213PS  192(R9), Y2, Y10
-	VMOVUPS      Y10, 192(R9)
+	VFMADD213PS  192(R10), Y2, Y10
+	VMOVUPS      Y10, 192(R10)
 	VCVTDQ2PS    Y5, Y5
-	VMOVUPS      992(R11), Y3
+	VMOVUPS      992(R12), Y3
 	VMULPS       Y3, Y5, Y5
-	VFMADD213PS  224(R9), Y2, Y5
-	VMOVUPS      Y5, 224(R9)
-	VBROADCASTSS 16(R8), Y2
+	VFMADD213PS  224(R10), Y2, Y5
+	VMOVUPS      Y5, 224(R10)
+	VBROADCASTSS 16(R9), Y2
 	VMOVUPS      128(AX), Y4
 	VPAND        Y0, Y4, Y4
 	VPSHUFB      Y4, Y1, Y4
-	VBROADCASTSS 44(R8), Y5
+	VBROADCASTSS 44(R9), Y5
 	VMOVAPS      Y5, Y3
 	LONG $0x505de2c4; BYTE $0xda // {vex} vpdpbusd %ymm2, %ymm4, %ymm3
 	VMOVUPS      160(AX), Y6
@@ -27727,17 +21346,17 @@ chunk122:
 	VPSHUFB      Y10, Y1, Y10
 	VMOVAPS      Y5, Y9
 	LONG $0x502d62c4; BYTE $0xca // {vex} vpdpbusd %ymm2, %ymm10, %ymm9
-	VMOVUPS      128(DX), Y11
+	VMOVUPS      128(DI), Y11
 	VPAND        Y0, Y11, Y11
 	VPSHUFB      Y11, Y1, Y11
 	VMOVAPS      Y5, Y10
 	LONG $0x502562c4; BYTE $0xd2 // {vex} vpdpbusd %ymm2, %ymm11, %ymm10
-	VMOVUPS      160(DX), Y11
+	VMOVUPS      160(DI), Y11
 	VPAND        Y0, Y11, Y11
 	VPSHUFB      Y11, Y1, Y11
 	VMOVAPS      Y5, Y5
 	LONG $0x5025e2c4; BYTE $0xea // {vex} vpdpbusd %ymm2, %ymm11, %ymm5
-	VBROADCASTSS 20(R8), Y2
+	VBROADCASTSS 20(R9), Y2
 	VMOVUPS      128(AX), Y11
 	VPSRLD       $0x04, Y11, Y11
 	VPAND        Y0, Y11, Y11
@@ -27768,17 +21387,17 @@ chunk122:
 	VPAND        Y0, Y11, Y11
 	VPSHUFB      Y11, Y1, Y11
 	LONG $0x502562c4; BYTE $0xca // {vex} vpdpbusd %ymm2, %ymm11, %ymm9
-	VMOVUPS      128(DX), Y11
+	VMOVUPS      128(DI), Y11
 	VPSRLD       $0x04, Y11, Y11
 	VPAND        Y0, Y11, Y11
 	VPSHUFB      Y11, Y1, Y11
 	LONG $0x502562c4; BYTE $0xd2 // {vex} vpdpbusd %ymm2, %ymm11, %ymm10
-	VMOVUPS      160(DX), Y11
+	VMOVUPS      160(DI), Y11
 	VPSRLD       $0x04, Y11, Y11
 	VPAND        Y0, Y11, Y11
 	VPSHUFB      Y11, Y1, Y11
 	LONG $0x5025e2c4; BYTE $0xea // {vex} vpdpbusd %ymm2, %ymm11, %ymm5
-	VBROADCASTSS 24(R8), Y2
+	VBROADCASTSS 24(R9), Y2
 	VMOVUPS      192(AX), Y11
 	VPAND        Y0, Y11, Y11
 	VPSHUFB      Y11, Y1, Y11
@@ -27803,15 +21422,15 @@ chunk122:
 	VPAND        Y0, Y11, Y11
 	VPSHUFB      Y11, Y1, Y11
 	LONG $0x502562c4; BYTE $0xca // {vex} vpdpbusd %ymm2, %ymm11, %ymm9
-	VMOVUPS      192(DX), Y11
+	VMOVUPS      192(DI), Y11
 	VPAND        Y0, Y11, Y11
 	VPSHUFB      Y11, Y1, Y11
 	LONG $0x502562c4; BYTE $0xd2 // {vex} vpdpbusd %ymm2, %ymm11, %ymm10
-	VMOVUPS      224(DX), Y11
+	VMOVUPS      224(DI), Y11
 	VPAND        Y0, Y11, Y11
 	VPSHUFB      Y11, Y1, Y11
 	LONG $0x5025e2c4; BYTE $0xea // {vex} vpdpbusd %ymm2, %ymm11, %ymm5
-	VBROADCASTSS 28(R8), Y2
+	VBROADCASTSS 28(R9), Y2
 	VMOVUPS      192(AX), Y11
 	VPSRLD       $0x04, Y11, Y11
 	VPAND        Y0, Y11, Y11
@@ -27842,57 +21461,57 @@ chunk122:
 	VPAND        Y0, Y11, Y11
 	VPSHUFB      Y11, Y1, Y11
 	LONG $0x502562c4; BYTE $0xca // {vex} vpdpbusd %ymm2, %ymm11, %ymm9
-	VMOVUPS      192(DX), Y11
+	VMOVUPS      192(DI), Y11
 	VPSRLD       $0x04, Y11, Y11
 	VPAND        Y0, Y11, Y11
 	VPSHUFB      Y11, Y1, Y11
 	LONG $0x502562c4; BYTE $0xd2 // {vex} vpdpbusd %ymm2, %ymm11, %ymm10
-	VMOVUPS      224(DX), Y11
+	VMOVUPS      224(DI), Y11
 	VPSRLD       $0x04, Y11, Y11
 	VPAND        Y0, Y11, Y11
 	VPSHUFB      Y11, Y1, Y11
 	LONG $0x5025e2c4; BYTE $0xea // {vex} vpdpbusd %ymm2, %ymm11, %ymm5
-	VBROADCASTSS 36(R8), Y2
+	VBROADCASTSS 36(R9), Y2
 	VCVTDQ2PS    Y3, Y3
-	VMOVUPS      64(R11), Y11
+	VMOVUPS      64(R12), Y11
 	VMULPS       Y11, Y3, Y3
-	VFMADD213PS  (R9), Y2, Y3
-	VMOVUPS      Y3, (R9)
+	VFMADD213PS  (R10), Y2, Y3
+	VMOVUPS      Y3, (R10)
 	VCVTDQ2PS    Y4, Y4
-	VMOVUPS      96(R11), Y3
+	VMOVUPS      96(R12), Y3
 	VMULPS       Y3, Y4, Y4
-	VFMADD213PS  32(R9), Y2, Y4
-	VMOVUPS      Y4, 32(R9)
+	VFMADD213PS  32(R10), Y2, Y4
+	VMOVUPS      Y4, 32(R10)
 	VCVTDQ2PS    Y6, Y6
-	VMOVUPS      384(R11), Y3
+	VMOVUPS      384(R12), Y3
 	VMULPS       Y3, Y6, Y6
-	VFMADD213PS  64(R9), Y2, Y6
-	VMOVUPS      Y6, 64(R9)
+	VFMADD213PS  64(R10), Y2, Y6
+	VMOVUPS      Y6, 64(R10)
 	VCVTDQ2PS    Y7, Y7
-	VMOVUPS      416(R11), Y3
+	VMOVUPS      416(R12), Y3
 	VMULPS       Y3, Y7, Y7
-	VFMADD213PS  96(R9), Y2, Y7
-	VMOVUPS      Y7, 96(R9)
+	VFMADD213PS  96(R10), Y2, Y7
+	VMOVUPS      Y7, 96(R10)
 	VCVTDQ2PS    Y8, Y8
-	VMOVUPS      704(R11), Y3
+	VMOVUPS      704(R12), Y3
 	VMULPS       Y3, Y8, Y8
-	VFMADD213PS  128(R9), Y2, Y8
-	VMOVUPS      Y8, 128(R9)
+	VFMADD213PS  128(R10), Y2, Y8
+	VMOVUPS      Y8, 128(R10)
 	VCVTDQ2PS    Y9, Y9
-	VMOVUPS      736(R11), Y3
+	VMOVUPS      736(R12), Y3
 	VMULPS       Y3, Y9, Y9
-	VFMADD213PS  160(R9), Y2, Y9
-	VMOVUPS      Y9, 160(R9)
+	VFMADD213PS  160(R10), Y2, Y9
+	VMOVUPS      Y9, 160(R10)
 	VCVTDQ2PS    Y10, Y10
-	VMOVUPS      1024(R11), Y3
+	VMOVUPS      1024(R12), Y3
 	VMULPS       Y3, Y10, Y10
-	VFMADD213PS  192(R9), Y2, Y10
-	VMOVUPS      Y10, 192(R9)
+	VFMADD213PS  192(R10), Y2, Y10
+	VMOVUPS      Y10, 192(R10)
 	VCVTDQ2PS    Y5, Y5
-	VMOVUPS      1056(R11), Y3
+	VMOVUPS      1056(R12), Y3
 	VMULPS       Y3, Y5, Y5
-	VFMADD213PS  224(R9), Y2, Y5
-	VMOVUPS      Y5, 224(R9)
+	VFMADD213PS  224(R10), Y2, Y5
+	VMOVUPS      Y5, 224(R10)
 	PREFETCHT0   256(AX)
 	PREFETCHT0   320(AX)
 	PREFETCHT0   384(AX)
@@ -27908,49 +21527,49 @@ chunk122:
 	PREFETCHT0   384(SI)
 	PREFETCHT0   448(SI)
 	ADDQ         $+256, SI
-	PREFETCHT0   256(DX)
-	PREFETCHT0   320(DX)
-	PREFETCHT0   384(DX)
-	PREFETCHT0   448(DX)
-	ADDQ         $+256, DX
-	ADDQ         $+192, R8
-	ADDQ         $+128, R11
-	DECQ         R12
-	JNZ          chunk122
-	VMOVUPS      (DI), Y2
-	VMOVUPS      256(R9), Y3
-	VFMADD231PS  (R9), Y3, Y2
-	VMOVUPS      32(DI), Y3
-	VMOVUPS      288(R9), Y4
-	VFMADD231PS  32(R9), Y4, Y3
-	VMOVUPS      256(DI), Y4
-	VMOVUPS      576(R9), Y5
-	VFMADD231PS  64(R9), Y5, Y4
-	VMOVUPS      288(DI), Y5
-	VMOVUPS      608(R9), Y6
-	VFMADD231PS  96(R9), Y6, Y5
-	VMOVUPS      512(DI), Y6
-	VMOVUPS      896(R9), Y7
-	VFMADD231PS  128(R9), Y7, Y6
-	VMOVUPS      544(DI), Y7
-	VMOVUPS      928(R9), Y8
-	VFMADD231PS  160(R9), Y8, Y7
-	VMOVUPS      768(DI), Y8
-	VMOVUPS      1216(R9), Y9
-	VFMADD231PS  192(R9), Y9, Y8
-	VMOVUPS      800(DI), Y9
-	VMOVUPS      1248(R9), Y10
-	VFMADD231PS  224(R9), Y10, Y9
-	VMOVUPS      Y2, (DI)
-	VMOVUPS      Y3, 32(DI)
-	VMOVUPS      Y4, 256(DI)
-	VMOVUPS      Y5, 288(DI)
-	VMOVUPS      Y6, 512(DI)
-	VMOVUPS      Y7, 544(DI)
-	VMOVUPS      Y8, 768(DI)
-	VMOVUPS      Y9, 800(DI)
-	DECQ         R10
-	JNZ          block121
+	PREFETCHT0   256(DI)
+	PREFETCHT0   320(DI)
+	PREFETCHT0   384(DI)
+	PREFETCHT0   448(DI)
+	ADDQ         $+256, DI
+	ADDQ         $+192, R9
+	ADDQ         $+128, R12
+	DECQ         R13
+	JNZ          chunk157
+	VMOVUPS      (R8), Y2
+	VMOVUPS      256(R10), Y3
+	VFMADD231PS  (R10), Y3, Y2
+	VMOVUPS      32(R8), Y3
+	VMOVUPS      288(R10), Y4
+	VFMADD231PS  32(R10), Y4, Y3
+	VMOVUPS      256(R8), Y4
+	VMOVUPS      576(R10), Y5
+	VFMADD231PS  64(R10), Y5, Y4
+	VMOVUPS      288(R8), Y5
+	VMOVUPS      608(R10), Y6
+	VFMADD231PS  96(R10), Y6, Y5
+	VMOVUPS      512(R8), Y6
+	VMOVUPS      896(R10), Y7
+	VFMADD231PS  128(R10), Y7, Y6
+	VMOVUPS      544(R8), Y7
+	VMOVUPS      928(R10), Y8
+	VFMADD231PS  160(R10), Y8, Y7
+	VMOVUPS      768(R8), Y8
+	VMOVUPS      1216(R10), Y9
+	VFMADD231PS  192(R10), Y9, Y8
+	VMOVUPS      800(R8), Y9
+	VMOVUPS      1248(R10), Y10
+	VFMADD231PS  224(R10), Y10, Y9
+	VMOVUPS      Y2, (R8)
+	VMOVUPS      Y3, 32(R8)
+	VMOVUPS      Y4, 256(R8)
+	VMOVUPS      Y5, 288(R8)
+	VMOVUPS      Y6, 512(R8)
+	VMOVUPS      Y7, 544(R8)
+	VMOVUPS      Y8, 768(R8)
+	VMOVUPS      Y9, 800(R8)
+	DECQ         R11
+	JNZ          block155
 	VZEROUPPER
 	RET
 
@@ -27964,7 +21583,7 @@ TEXT ·expandNVFP4AVXVNNI(SB), $0-32
 	VBROADCASTI128 (DX), Y1
 	MOVQ           blocks+24(FP), BX
 
-block123:
+block158:
 	VBROADCASTSS 16(DX), Y2
 	VMOVUPS      Y2, (AX)
 	VCVTPH2PS    (CX), Y2
@@ -27991,7 +21610,7 @@ block123:
 	ADDQ         $+320, AX
 	MOVQ         $+2, SI
 
-chunk124:
+chunk159:
 	VMOVUPS    (CX), Y2
 	VPAND      Y0, Y2, Y2
 	VPSHUFB    Y2, Y1, Y2
@@ -28071,9 +21690,9 @@ chunk124:
 	ADDQ       $+256, CX
 	ADDQ       $+512, AX
 	DECQ       SI
-	JNZ        chunk124
+	JNZ        chunk159
 	DECQ       BX
-	JNZ        block123
+	JNZ        block158
 	VZEROUPPER
 	RET
 
@@ -28087,7 +21706,7 @@ TEXT ·multiplyExpandedNVFP4AVXVNNI(SB), $608-32
 	ANDQ $-32, BX
 	MOVQ blocks+24(FP), SI
 
-block125:
+block160:
 	LEAQ    (AX), DI
 	ADDQ    $+320, AX
 	LEAQ    64(DI), R8
@@ -28102,7 +21721,7 @@ block125:
 	VMOVUPS Y0, 224(BX)
 	MOVQ    $+2, R9
 
-chunk126:
+chunk161:
 	VBROADCASTSS (DX), Y0
 	VMOVUPS      (AX), Y2
 	VBROADCASTSS 40(DX), Y3
@@ -28319,7 +21938,7 @@ chunk126:
 	ADDQ         $+192, DX
 	ADDQ         $+128, R8
 	DECQ         R9
-	JNZ          chunk126
+	JNZ          chunk161
 	VMOVUPS      (CX), Y0
 	VMOVUPS      (DI), Y1
 	VFMADD231PS  (BX), Y1, Y0
@@ -28347,7 +21966,7 @@ chunk126:
 	VMOVUPS      Y8, 768(CX)
 	VMOVUPS      Y1, 800(CX)
 	DECQ         SI
-	JNZ          block125
+	JNZ          block160
 	VZEROUPPER
 	RET
 
@@ -28362,637 +21981,10 @@ TEXT ·multiplyIQ2_SAVXVNNI(SB), $1376-48
 	MOVQ           group+24(FP), BX
 	LEAQ           31(SP), SI
 	ANDQ           $-32, SI
-	MOVQ           blocks+32(FP), DI
-	MOVQ           tokens+40(FP), R8
-	CMPQ           R8, $+1
-	JA             over1
+	MOVQ           tokens+40(FP), DI
+	MOVQ           blocks+32(FP), R8
 
-block127:
-	VCVTPH2PS    (AX), Y2
-	VBROADCASTSS 16(CX), Y3
-	VMULPS       Y3, Y2, Y2
-	VMOVUPS      Y2, 64(SI)
-	VMOVUPS      32(AX), Y2
-	VPSHUFB      lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y2, Y3
-	VPSRAD       $0x18, Y3, Y3
-	VCVTDQ2PS    Y3, Y3
-	VMOVUPS      Y3, 128(SI)
-	VPSHUFB      lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y2, Y3
-	VPSRAD       $0x18, Y3, Y3
-	VCVTDQ2PS    Y3, Y3
-	VMOVUPS      Y3, 192(SI)
-	VPSHUFB      lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y2, Y3
-	VPSRAD       $0x18, Y3, Y3
-	VCVTDQ2PS    Y3, Y3
-	VMOVUPS      Y3, 256(SI)
-	VPSHUFB      lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y2, Y2
-	VPSRAD       $0x18, Y2, Y2
-	VCVTDQ2PS    Y2, Y2
-	VMOVUPS      Y2, 320(SI)
-	VMOVUPS      96(AX), Y2
-	VPSHUFB      lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y2, Y3
-	VPSRAD       $0x18, Y3, Y3
-	VCVTDQ2PS    Y3, Y3
-	VMOVUPS      Y3, 384(SI)
-	VPSHUFB      lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y2, Y3
-	VPSRAD       $0x18, Y3, Y3
-	VCVTDQ2PS    Y3, Y3
-	VMOVUPS      Y3, 448(SI)
-	VPSHUFB      lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y2, Y3
-	VPSRAD       $0x18, Y3, Y3
-	VCVTDQ2PS    Y3, Y3
-	VMOVUPS      Y3, 512(SI)
-	VPSHUFB      lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y2, Y2
-	VPSRAD       $0x18, Y2, Y2
-	VCVTDQ2PS    Y2, Y2
-	VMOVUPS      Y2, 576(SI)
-	VMOVUPS      160(AX), Y2
-	VPSHUFB      lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y2, Y3
-	VPSRAD       $0x18, Y3, Y3
-	VCVTDQ2PS    Y3, Y3
-	VMOVUPS      Y3, 640(SI)
-	VPSHUFB      lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y2, Y3
-	VPSRAD       $0x18, Y3, Y3
-	VCVTDQ2PS    Y3, Y3
-	VMOVUPS      Y3, 704(SI)
-	VPSHUFB      lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y2, Y3
-	VPSRAD       $0x18, Y3, Y3
-	VCVTDQ2PS    Y3, Y3
-	VMOVUPS      Y3, 768(SI)
-	VPSHUFB      lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y2, Y2
-	VPSRAD       $0x18, Y2, Y2
-	VCVTDQ2PS    Y2, Y2
-	VMOVUPS      Y2, 832(SI)
-	VMOVUPS      224(AX), Y2
-	VPSHUFB      lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y2, Y3
-	VPSRAD       $0x18, Y3, Y3
-	VCVTDQ2PS    Y3, Y3
-	VMOVUPS      Y3, 896(SI)
-	VPSHUFB      lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y2, Y3
-	VPSRAD       $0x18, Y3, Y3
-	VCVTDQ2PS    Y3, Y3
-	VMOVUPS      Y3, 960(SI)
-	VPSHUFB      lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y2, Y3
-	VPSRAD       $0x18, Y3, Y3
-	VCVTDQ2PS    Y3, Y3
-	VMOVUPS      Y3, 1024(SI)
-	VPSHUFB      lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y2, Y2
-	VPSRAD       $0x18, Y2, Y2
-	VCVTDQ2PS    Y2, Y2
-	VMOVUPS      Y2, 1088(SI)
-	VCVTPH2PS    16(AX), Y2
-	VBROADCASTSS 16(CX), Y3
-	VMULPS       Y3, Y2, Y2
-	VMOVUPS      Y2, 96(SI)
-	VMOVUPS      64(AX), Y2
-	VPSHUFB      lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y2, Y3
-	VPSRAD       $0x18, Y3, Y3
-	VCVTDQ2PS    Y3, Y3
-	VMOVUPS      Y3, 160(SI)
-	VPSHUFB      lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y2, Y3
-	VPSRAD       $0x18, Y3, Y3
-	VCVTDQ2PS    Y3, Y3
-	VMOVUPS      Y3, 224(SI)
-	VPSHUFB      lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y2, Y3
-	VPSRAD       $0x18, Y3, Y3
-	VCVTDQ2PS    Y3, Y3
-	VMOVUPS      Y3, 288(SI)
-	VPSHUFB      lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y2, Y2
-	VPSRAD       $0x18, Y2, Y2
-	VCVTDQ2PS    Y2, Y2
-	VMOVUPS      Y2, 352(SI)
-	VMOVUPS      128(AX), Y2
-	VPSHUFB      lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y2, Y3
-	VPSRAD       $0x18, Y3, Y3
-	VCVTDQ2PS    Y3, Y3
-	VMOVUPS      Y3, 416(SI)
-	VPSHUFB      lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y2, Y3
-	VPSRAD       $0x18, Y3, Y3
-	VCVTDQ2PS    Y3, Y3
-	VMOVUPS      Y3, 480(SI)
-	VPSHUFB      lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y2, Y3
-	VPSRAD       $0x18, Y3, Y3
-	VCVTDQ2PS    Y3, Y3
-	VMOVUPS      Y3, 544(SI)
-	VPSHUFB      lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y2, Y2
-	VPSRAD       $0x18, Y2, Y2
-	VCVTDQ2PS    Y2, Y2
-	VMOVUPS      Y2, 608(SI)
-	VMOVUPS      192(AX), Y2
-	VPSHUFB      lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y2, Y3
-	VPSRAD       $0x18, Y3, Y3
-	VCVTDQ2PS    Y3, Y3
-	VMOVUPS      Y3, 672(SI)
-	VPSHUFB      lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y2, Y3
-	VPSRAD       $0x18, Y3, Y3
-	VCVTDQ2PS    Y3, Y3
-	VMOVUPS      Y3, 736(SI)
-	VPSHUFB      lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y2, Y3
-	VPSRAD       $0x18, Y3, Y3
-	VCVTDQ2PS    Y3, Y3
-	VMOVUPS      Y3, 800(SI)
-	VPSHUFB      lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y2, Y2
-	VPSRAD       $0x18, Y2, Y2
-	VCVTDQ2PS    Y2, Y2
-	VMOVUPS      Y2, 864(SI)
-	VMOVUPS      256(AX), Y2
-	VPSHUFB      lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y2, Y3
-	VPSRAD       $0x18, Y3, Y3
-	VCVTDQ2PS    Y3, Y3
-	VMOVUPS      Y3, 928(SI)
-	VPSHUFB      lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y2, Y3
-	VPSRAD       $0x18, Y3, Y3
-	VCVTDQ2PS    Y3, Y3
-	VMOVUPS      Y3, 992(SI)
-	VPSHUFB      lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y2, Y3
-	VPSRAD       $0x18, Y3, Y3
-	VCVTDQ2PS    Y3, Y3
-	VMOVUPS      Y3, 1056(SI)
-	VPSHUFB      lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y2, Y2
-	VPSRAD       $0x18, Y2, Y2
-	VCVTDQ2PS    Y2, Y2
-	VMOVUPS      Y2, 1120(SI)
-	PREFETCHT0   2048(AX)
-	PREFETCHT0   2112(AX)
-	PREFETCHT0   2176(AX)
-	PREFETCHT0   2240(AX)
-	PREFETCHT0   2304(AX)
-	ADDQ         $+288, AX
-	LEAQ         128(SI), R8
-	VXORPS       Y3, Y3, Y3
-	VMOVUPS      Y3, Y2
-	VMOVUPS      Y3, Y3
-	MOVQ         $+8, R9
-
-chunk128:
-	VBROADCASTSS (BX), Y4
-	VMOVUPS      (AX), Y6
-	VPAND        Y0, Y6, Y6
-	VPSHUFB      Y6, Y1, Y6
-	VBROADCASTSS 40(BX), Y7
-	VMOVAPS      Y7, Y5
-	LONG $0x504de2c4; BYTE $0xec // {vex} vpdpbusd %ymm4, %ymm6, %ymm5
-	VMOVUPS      32(AX), Y6
-	VPAND        Y0, Y6, Y6
-	VPSHUFB      Y6, Y1, Y6
-	VMOVAPS      Y7, Y7
-	LONG $0x504de2c4; BYTE $0xfc // {vex} vpdpbusd %ymm4, %ymm6, %ymm7
-	VBROADCASTSS 4(BX), Y4
-	VMOVUPS      (AX), Y6
-	VPSRLD       $0x04, Y6, Y6
-	VPAND        Y0, Y6, Y6
-	VPSHUFB      Y6, Y1, Y6
-	LONG $0x504de2c4; BYTE $0xec // {vex} vpdpbusd %ymm4, %ymm6, %ymm5
-	VMOVUPS      32(AX), Y6
-	VPSRLD       $0x04, Y6, Y6
-	VPAND        Y0, Y6, Y6
-	VPSHUFB      Y6, Y1, Y6
-	LONG $0x504de2c4; BYTE $0xfc // {vex} vpdpbusd %ymm4, %ymm6, %ymm7
-	VBROADCASTSS 8(BX), Y4
-	VMOVUPS      64(AX), Y6
-	VPAND        Y0, Y6, Y6
-	VPSHUFB      Y6, Y1, Y6
-	LONG $0x504de2c4; BYTE $0xec // {vex} vpdpbusd %ymm4, %ymm6, %ymm5
-	VMOVUPS      96(AX), Y6
-	VPAND        Y0, Y6, Y6
-	VPSHUFB      Y6, Y1, Y6
-	LONG $0x504de2c4; BYTE $0xfc // {vex} vpdpbusd %ymm4, %ymm6, %ymm7
-	VBROADCASTSS 12(BX), Y4
-	VMOVUPS      64(AX), Y6
-	VPSRLD       $0x04, Y6, Y6
-	VPAND        Y0, Y6, Y6
-	VPSHUFB      Y6, Y1, Y6
-	LONG $0x504de2c4; BYTE $0xec // {vex} vpdpbusd %ymm4, %ymm6, %ymm5
-	VMOVUPS      96(AX), Y6
-	VPSRLD       $0x04, Y6, Y6
-	VPAND        Y0, Y6, Y6
-	VPSHUFB      Y6, Y1, Y6
-	LONG $0x504de2c4; BYTE $0xfc // {vex} vpdpbusd %ymm4, %ymm6, %ymm7
-	VBROADCASTSS 32(BX), Y4
-	VCVTDQ2PS    Y5, Y5
-	VMOVUPS      (R8), Y6
-	VMULPS       Y6, Y5, Y5
-	VFMADD231PS  Y5, Y4, Y2
-	VCVTDQ2PS    Y7, Y7
-	VMOVUPS      32(R8), Y5
-	VMULPS       Y5, Y7, Y7
-	VFMADD231PS  Y7, Y4, Y3
-	VBROADCASTSS 16(BX), Y4
-	VMOVUPS      128(AX), Y6
-	VPAND        Y0, Y6, Y6
-	VPSHUFB      Y6, Y1, Y6
-	VBROADCASTSS 44(BX), Y7
-	VMOVAPS      Y7, Y5
-	LONG $0x504de2c4; BYTE $0xec // {vex} vpdpbusd %ymm4, %ymm6, %ymm5
-	VMOVUPS      160(AX), Y6
-	VPAND        Y0, Y6, Y6
-	VPSHUFB      Y6, Y1, Y6
-	VMOVAPS      Y7, Y7
-	LONG $0x504de2c4; BYTE $0xfc // {vex} vpdpbusd %ymm4, %ymm6, %ymm7
-	VBROADCASTSS 20(BX), Y4
-	VMOVUPS      128(AX), Y6
-	VPSRLD       $0x04, Y6, Y6
-	VPAND        Y0, Y6, Y6
-	VPSHUFB      Y6, Y1, Y6
-	LONG $0x504de2c4; BYTE $0xec // {vex} vpdpbusd %ymm4, %ymm6, %ymm5
-	VMOVUPS      160(AX), Y6
-	VPSRLD       $0x04, Y6, Y6
-	VPAND        Y0, Y6, Y6
-	VPSHUFB      Y6, Y1, Y6
-	LONG $0x504de2c4; BYTE $0xfc // {vex} vpdpbusd %ymm4, %ymm6, %ymm7
-	VBROADCASTSS 24(BX), Y4
-	VMOVUPS      192(AX), Y6
-	VPAND        Y0, Y6, Y6
-	VPSHUFB      Y6, Y1, Y6
-	LONG $0x504de2c4; BYTE $0xec // {vex} vpdpbusd %ymm4, %ymm6, %ymm5
-	VMOVUPS      224(AX), Y6
-	VPAND        Y0, Y6, Y6
-	VPSHUFB      Y6, Y1, Y6
-	LONG $0x504de2c4; BYTE $0xfc // {vex} vpdpbusd %ymm4, %ymm6, %ymm7
-	VBROADCASTSS 28(BX), Y4
-	VMOVUPS      192(AX), Y6
-	VPSRLD       $0x04, Y6, Y6
-	VPAND        Y0, Y6, Y6
-	VPSHUFB      Y6, Y1, Y6
-	LONG $0x504de2c4; BYTE $0xec // {vex} vpdpbusd %ymm4, %ymm6, %ymm5
-	VMOVUPS      224(AX), Y6
-	VPSRLD       $0x04, Y6, Y6
-	VPAND        Y0, Y6, Y6
-	VPSHUFB      Y6, Y1, Y6
-	LONG $0x504de2c4; BYTE $0xfc // {vex} vpdpbusd %ymm4, %ymm6, %ymm7
-	VBROADCASTSS 36(BX), Y4
-	VCVTDQ2PS    Y5, Y5
-	VMOVUPS      64(R8), Y6
-	VMULPS       Y6, Y5, Y5
-	VFMADD231PS  Y5, Y4, Y2
-	VCVTDQ2PS    Y7, Y7
-	VMOVUPS      96(R8), Y5
-	VMULPS       Y5, Y7, Y7
-	VFMADD231PS  Y7, Y4, Y3
-	PREFETCHT0   2048(AX)
-	PREFETCHT0   2112(AX)
-	PREFETCHT0   2176(AX)
-	PREFETCHT0   2240(AX)
-	ADDQ         $+256, AX
-	ADDQ         $+192, BX
-	ADDQ         $+128, R8
-	DECQ         R9
-	JNZ          chunk128
-	VMOVUPS      (DX), Y4
-	VMOVUPS      64(SI), Y5
-	VFMADD231PS  Y2, Y5, Y4
-	VMOVUPS      32(DX), Y2
-	VMOVUPS      96(SI), Y5
-	VFMADD231PS  Y3, Y5, Y2
-	VMOVUPS      Y4, (DX)
-	VMOVUPS      Y2, 32(DX)
-	DECQ         DI
-	JNZ          block127
-	VZEROUPPER
-	RET
-
-over1:
-	CMPQ R8, $+2
-	JA   over2
-
-block129:
-	VCVTPH2PS    (AX), Y2
-	VBROADCASTSS 16(CX), Y3
-	VMULPS       Y3, Y2, Y2
-	VMOVUPS      Y2, 128(SI)
-	VMOVUPS      32(AX), Y2
-	VPSHUFB      lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y2, Y3
-	VPSRAD       $0x18, Y3, Y3
-	VCVTDQ2PS    Y3, Y3
-	VMOVUPS      Y3, 192(SI)
-	VPSHUFB      lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y2, Y3
-	VPSRAD       $0x18, Y3, Y3
-	VCVTDQ2PS    Y3, Y3
-	VMOVUPS      Y3, 256(SI)
-	VPSHUFB      lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y2, Y3
-	VPSRAD       $0x18, Y3, Y3
-	VCVTDQ2PS    Y3, Y3
-	VMOVUPS      Y3, 320(SI)
-	VPSHUFB      lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y2, Y2
-	VPSRAD       $0x18, Y2, Y2
-	VCVTDQ2PS    Y2, Y2
-	VMOVUPS      Y2, 384(SI)
-	VMOVUPS      96(AX), Y2
-	VPSHUFB      lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y2, Y3
-	VPSRAD       $0x18, Y3, Y3
-	VCVTDQ2PS    Y3, Y3
-	VMOVUPS      Y3, 448(SI)
-	VPSHUFB      lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y2, Y3
-	VPSRAD       $0x18, Y3, Y3
-	VCVTDQ2PS    Y3, Y3
-	VMOVUPS      Y3, 512(SI)
-	VPSHUFB      lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y2, Y3
-	VPSRAD       $0x18, Y3, Y3
-	VCVTDQ2PS    Y3, Y3
-	VMOVUPS      Y3, 576(SI)
-	VPSHUFB      lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y2, Y2
-	VPSRAD       $0x18, Y2, Y2
-	VCVTDQ2PS    Y2, Y2
-	VMOVUPS      Y2, 640(SI)
-	VMOVUPS      160(AX), Y2
-	VPSHUFB      lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y2, Y3
-	VPSRAD       $0x18, Y3, Y3
-	VCVTDQ2PS    Y3, Y3
-	VMOVUPS      Y3, 704(SI)
-	VPSHUFB      lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y2, Y3
-	VPSRAD       $0x18, Y3, Y3
-	VCVTDQ2PS    Y3, Y3
-	VMOVUPS      Y3, 768(SI)
-	VPSHUFB      lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y2, Y3
-	VPSRAD       $0x18, Y3, Y3
-	VCVTDQ2PS    Y3, Y3
-	VMOVUPS      Y3, 832(SI)
-	VPSHUFB      lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y2, Y2
-	VPSRAD       $0x18, Y2, Y2
-	VCVTDQ2PS    Y2, Y2
-	VMOVUPS      Y2, 896(SI)
-	VMOVUPS      224(AX), Y2
-	VPSHUFB      lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y2, Y3
-	VPSRAD       $0x18, Y3, Y3
-	VCVTDQ2PS    Y3, Y3
-	VMOVUPS      Y3, 960(SI)
-	VPSHUFB      lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y2, Y3
-	VPSRAD       $0x18, Y3, Y3
-	VCVTDQ2PS    Y3, Y3
-	VMOVUPS      Y3, 1024(SI)
-	VPSHUFB      lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y2, Y3
-	VPSRAD       $0x18, Y3, Y3
-	VCVTDQ2PS    Y3, Y3
-	VMOVUPS      Y3, 1088(SI)
-	VPSHUFB      lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y2, Y2
-	VPSRAD       $0x18, Y2, Y2
-	VCVTDQ2PS    Y2, Y2
-	VMOVUPS      Y2, 1152(SI)
-	VCVTPH2PS    16(AX), Y2
-	VBROADCASTSS 16(CX), Y3
-	VMULPS       Y3, Y2, Y2
-	VMOVUPS      Y2, 160(SI)
-	VMOVUPS      64(AX), Y2
-	VPSHUFB      lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y2, Y3
-	VPSRAD       $0x18, Y3, Y3
-	VCVTDQ2PS    Y3, Y3
-	VMOVUPS      Y3, 224(SI)
-	VPSHUFB      lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y2, Y3
-	VPSRAD       $0x18, Y3, Y3
-	VCVTDQ2PS    Y3, Y3
-	VMOVUPS      Y3, 288(SI)
-	VPSHUFB      lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y2, Y3
-	VPSRAD       $0x18, Y3, Y3
-	VCVTDQ2PS    Y3, Y3
-	VMOVUPS      Y3, 352(SI)
-	VPSHUFB      lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y2, Y2
-	VPSRAD       $0x18, Y2, Y2
-	VCVTDQ2PS    Y2, Y2
-	VMOVUPS      Y2, 416(SI)
-	VMOVUPS      128(AX), Y2
-	VPSHUFB      lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y2, Y3
-	VPSRAD       $0x18, Y3, Y3
-	VCVTDQ2PS    Y3, Y3
-	VMOVUPS      Y3, 480(SI)
-	VPSHUFB      lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y2, Y3
-	VPSRAD       $0x18, Y3, Y3
-	VCVTDQ2PS    Y3, Y3
-	VMOVUPS      Y3, 544(SI)
-	VPSHUFB      lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y2, Y3
-	VPSRAD       $0x18, Y3, Y3
-	VCVTDQ2PS    Y3, Y3
-	VMOVUPS      Y3, 608(SI)
-	VPSHUFB      lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y2, Y2
-	VPSRAD       $0x18, Y2, Y2
-	VCVTDQ2PS    Y2, Y2
-	VMOVUPS      Y2, 672(SI)
-	VMOVUPS      192(AX), Y2
-	VPSHUFB      lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y2, Y3
-	VPSRAD       $0x18, Y3, Y3
-	VCVTDQ2PS    Y3, Y3
-	VMOVUPS      Y3, 736(SI)
-	VPSHUFB      lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y2, Y3
-	VPSRAD       $0x18, Y3, Y3
-	VCVTDQ2PS    Y3, Y3
-	VMOVUPS      Y3, 800(SI)
-	VPSHUFB      lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y2, Y3
-	VPSRAD       $0x18, Y3, Y3
-	VCVTDQ2PS    Y3, Y3
-	VMOVUPS      Y3, 864(SI)
-	VPSHUFB      lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y2, Y2
-	VPSRAD       $0x18, Y2, Y2
-	VCVTDQ2PS    Y2, Y2
-	VMOVUPS      Y2, 928(SI)
-	VMOVUPS      256(AX), Y2
-	VPSHUFB      lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y2, Y3
-	VPSRAD       $0x18, Y3, Y3
-	VCVTDQ2PS    Y3, Y3
-	VMOVUPS      Y3, 992(SI)
-	VPSHUFB      lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y2, Y3
-	VPSRAD       $0x18, Y3, Y3
-	VCVTDQ2PS    Y3, Y3
-	VMOVUPS      Y3, 1056(SI)
-	VPSHUFB      lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y2, Y3
-	VPSRAD       $0x18, Y3, Y3
-	VCVTDQ2PS    Y3, Y3
-	VMOVUPS      Y3, 1120(SI)
-	VPSHUFB      lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y2, Y2
-	VPSRAD       $0x18, Y2, Y2
-	VCVTDQ2PS    Y2, Y2
-	VMOVUPS      Y2, 1184(SI)
-	PREFETCHT0   2048(AX)
-	PREFETCHT0   2112(AX)
-	PREFETCHT0   2176(AX)
-	PREFETCHT0   2240(AX)
-	PREFETCHT0   2304(AX)
-	ADDQ         $+288, AX
-	LEAQ         192(SI), R8
-	VXORPS       Y5, Y5, Y5
-	VMOVUPS      Y5, Y2
-	VMOVUPS      Y5, Y3
-	VMOVUPS      Y5, Y4
-	VMOVUPS      Y5, Y5
-	MOVQ         $+8, R9
-
-chunk130:
-	VBROADCASTSS (BX), Y6
-	VMOVUPS      (AX), Y8
-	VPAND        Y0, Y8, Y8
-	VPSHUFB      Y8, Y1, Y8
-	VBROADCASTSS 40(BX), Y9
-	VMOVAPS      Y9, Y7
-	LONG $0x503de2c4; BYTE $0xfe // {vex} vpdpbusd %ymm6, %ymm8, %ymm7
-	VMOVUPS      32(AX), Y10
-	VPAND        Y0, Y10, Y10
-	VPSHUFB      Y10, Y1, Y10
-	VMOVAPS      Y9, Y9
-	LONG $0x502d62c4; BYTE $0xce // {vex} vpdpbusd %ymm6, %ymm10, %ymm9
-	VBROADCASTSS 48(BX), Y6
-	VBROADCASTSS 88(BX), Y12
-	VMOVAPS      Y12, Y11
-	LONG $0x503d62c4; BYTE $0xde // {vex} vpdpbusd %ymm6, %ymm8, %ymm11
-	VMOVAPS      Y12, Y8
-	LONG $0x502d62c4; BYTE $0xc6 // {vex} vpdpbusd %ymm6, %ymm10, %ymm8
-	VBROADCASTSS 4(BX), Y6
-	VMOVUPS      (AX), Y10
-	VPSRLD       $0x04, Y10, Y10
-	VPAND        Y0, Y10, Y10
-	VPSHUFB      Y10, Y1, Y10
-	LONG $0x502de2c4; BYTE $0xfe // {vex} vpdpbusd %ymm6, %ymm10, %ymm7
-	VMOVUPS      32(AX), Y12
-	VPSRLD       $0x04, Y12, Y12
-	VPAND        Y0, Y12, Y12
-	VPSHUFB      Y12, Y1, Y12
-	LONG $0x501d62c4; BYTE $0xce // {vex} vpdpbusd %ymm6, %ymm12, %ymm9
-	VBROADCASTSS 52(BX), Y6
-	LONG $0x502d62c4; BYTE $0xde // {vex} vpdpbusd %ymm6, %ymm10, %ymm11
-	LONG $0x501d62c4; BYTE $0xc6 // {vex} vpdpbusd %ymm6, %ymm12, %ymm8
-	VBROADCASTSS 8(BX), Y6
-	VMOVUPS      64(AX), Y10
-	VPAND        Y0, Y10, Y10
-	VPSHUFB      Y10, Y1, Y10
-	LONG $0x502de2c4; BYTE $0xfe // {vex} vpdpbusd %ymm6, %ymm10, %ymm7
-	VMOVUPS      96(AX), Y12
-	VPAND        Y0, Y12, Y12
-	VPSHUFB      Y12, Y1, Y12
-	LONG $0x501d62c4; BYTE $0xce // {vex} vpdpbusd %ymm6, %ymm12, %ymm9
-	VBROADCASTSS 56(BX), Y6
-	LONG $0x502d62c4; BYTE $0xde // {vex} vpdpbusd %ymm6, %ymm10, %ymm11
-	LONG $0x501d62c4; BYTE $0xc6 // {vex} vpdpbusd %ymm6, %ymm12, %ymm8
-	VBROADCASTSS 12(BX), Y6
-	VMOVUPS      64(AX), Y10
-	VPSRLD       $0x04, Y10, Y10
-	VPAND        Y0, Y10, Y10
-	VPSHUFB      Y10, Y1, Y10
-	LONG $0x502de2c4; BYTE $0xfe // {vex} vpdpbusd %ymm6, %ymm10, %ymm7
-	VMOVUPS      96(AX), Y12
-	VPSRLD       $0x04, Y12, Y12
-	VPAND        Y0, Y12, Y12
-	VPSHUFB      Y12, Y1, Y12
-	LONG $0x501d62c4; BYTE $0xce // {vex} vpdpbusd %ymm6, %ymm12, %ymm9
-	VBROADCASTSS 60(BX), Y6
-	LONG $0x502d62c4; BYTE $0xde // {vex} vpdpbusd %ymm6, %ymm10, %ymm11
-	LONG $0x501d62c4; BYTE $0xc6 // {vex} vpdpbusd %ymm6, %ymm12, %ymm8
-	VBROADCASTSS 32(BX), Y6
-	VCVTDQ2PS    Y7, Y7
-	VMOVUPS      (R8), Y10
-	VMULPS       Y10, Y7, Y7
-	VFMADD231PS  Y7, Y6, Y2
-	VCVTDQ2PS    Y9, Y9
-	VMOVUPS      32(R8), Y7
-	VMULPS       Y7, Y9, Y9
-	VFMADD231PS  Y9, Y6, Y3
-	VBROADCASTSS 80(BX), Y6
-	VCVTDQ2PS    Y11, Y11
-	VMULPS       Y10, Y11, Y11
-	VFMADD231PS  Y11, Y6, Y4
-	VCVTDQ2PS    Y8, Y8
-	VMULPS       Y7, Y8, Y8
-	VFMADD231PS  Y8, Y6, Y5
-	VBROADCASTSS 16(BX), Y6
-	VMOVUPS      128(AX), Y8
-	VPAND        Y0, Y8, Y8
-	VPSHUFB      Y8, Y1, Y8
-	VBROADCASTSS 44(BX), Y9
-	VMOVAPS      Y9, Y7
-	LONG $0x503de2c4; BYTE $0xfe // {vex} vpdpbusd %ymm6, %ymm8, %ymm7
-	VMOVUPS      160(AX), Y10
-	VPAND        Y0, Y10, Y10
-	VPSHUFB      Y10, Y1, Y10
-	VMOVAPS      Y9, Y9
-	LONG $0x502d62c4; BYTE $0xce // {vex} vpdpbusd %ymm6, %ymm10, %ymm9
-	VBROADCASTSS 64(BX), Y6
-	VBROADCASTSS 92(BX), Y12
-	VMOVAPS      Y12, Y11
-	LONG $0x503d62c4; BYTE $0xde // {vex} vpdpbusd %ymm6, %ymm8, %ymm11
-	VMOVAPS      Y12, Y8
-	LONG $0x502d62c4; BYTE $0xc6 // {vex} vpdpbusd %ymm6, %ymm10, %ymm8
-	VBROADCASTSS 20(BX), Y6
-	VMOVUPS      128(AX), Y10
-	VPSRLD       $0x04, Y10, Y10
-	VPAND        Y0, Y10, Y10
-	VPSHUFB      Y10, Y1, Y10
-	LONG $0x502de2c4; BYTE $0xfe // {vex} vpdpbusd %ymm6, %ymm10, %ymm7
-	VMOVUPS      160(AX), Y12
-	VPSRLD       $0x04, Y12, Y12
-	VPAND        Y0, Y12, Y12
-	VPSHUFB      Y12, Y1, Y12
-	LONG $0x501d62c4; BYTE $0xce // {vex} vpdpbusd %ymm6, %ymm12, %ymm9
-	VBROADCASTSS 68(BX), Y6
-	LONG $0x502d62c4; BYTE $0xde // {vex} vpdpbusd %ymm6, %ymm10, %ymm11
-	LONG $0x501d62c4; BYTE $0xc6 // {vex} vpdpbusd %ymm6, %ymm12, %ymm8
-	VBROADCASTSS 24(BX), Y6
-	VMOVUPS      192(AX), Y10
-	VPAND        Y0, Y10, Y10
-	VPSHUFB      Y10, Y1, Y10
-	LONG $0x502de2c4; BYTE $0xfe // {vex} vpdpbusd %ymm6, %ymm10, %ymm7
-	VMOVUPS      224(AX), Y12
-	VPAND        Y0, Y12, Y12
-	VPSHUFB      Y12, Y1, Y12
-	LONG $0x501d62c4; BYTE $0xce // {vex} vpdpbusd %ymm6, %ymm12, %ymm9
-	VBROADCASTSS 72(BX), Y6
-	LONG $0x502d62c4; BYTE $0xde // {vex} vpdpbusd %ymm6, %ymm10, %ymm11
-	LONG $0x501d62c4; BYTE $0xc6 // {vex} vpdpbusd %ymm6, %ymm12, %ymm8
-	VBROADCASTSS 28(BX), Y6
-	VMOVUPS      192(AX), Y10
-	VPSRLD       $0x04, Y10, Y10
-	VPAND        Y0, Y10, Y10
-	VPSHUFB      Y10, Y1, Y10
-	LONG $0x502de2c4; BYTE $0xfe // {vex} vpdpbusd %ymm6, %ymm10, %ymm7
-	VMOVUPS      224(AX), Y12
-	VPSRLD       $0x04, Y12, Y12
-	VPAND        Y0, Y12, Y12
-	VPSHUFB      Y12, Y1, Y12
-	LONG $0x501d62c4; BYTE $0xce // {vex} vpdpbusd %ymm6, %ymm12, %ymm9
-	VBROADCASTSS 76(BX), Y6
-	LONG $0x502d62c4; BYTE $0xde // {vex} vpdpbusd %ymm6, %ymm10, %ymm11
-	LONG $0x501d62c4; BYTE $0xc6 // {vex} vpdpbusd %ymm6, %ymm12, %ymm8
-	VBROADCASTSS 36(BX), Y6
-	VCVTDQ2PS    Y7, Y7
-	VMOVUPS      64(R8), Y10
-	VMULPS       Y10, Y7, Y7
-	VFMADD231PS  Y7, Y6, Y2
-	VCVTDQ2PS    Y9, Y9
-	VMOVUPS      96(R8), Y7
-	VMULPS       Y7, Y9, Y9
-	VFMADD231PS  Y9, Y6, Y3
-	VBROADCASTSS 84(BX), Y6
-	VCVTDQ2PS    Y11, Y11
-	VMULPS       Y10, Y11, Y11
-	VFMADD231PS  Y11, Y6, Y4
-	VCVTDQ2PS    Y8, Y8
-	VMULPS       Y7, Y8, Y8
-	VFMADD231PS  Y8, Y6, Y5
-	PREFETCHT0   2048(AX)
-	PREFETCHT0   2112(AX)
-	PREFETCHT0   2176(AX)
-	PREFETCHT0   2240(AX)
-	ADDQ         $+256, AX
-	ADDQ         $+192, BX
-	ADDQ         $+128, R8
-	DECQ         R9
-	JNZ          chunk130
-	VMOVUPS      (DX), Y6
-	VMOVUPS      128(SI), Y7
-	VFMADD231PS  Y2, Y7, Y6
-	VMOVUPS      32(DX), Y2
-	VMOVUPS      160(SI), Y8
-	VFMADD231PS  Y3, Y8, Y2
-	VMOVUPS      256(DX), Y3
-	VFMADD231PS  Y4, Y7, Y3
-	VMOVUPS      288(DX), Y4
-	VFMADD231PS  Y5, Y8, Y4
-	VMOVUPS      Y6, (DX)
-	VMOVUPS      Y2, 32(DX)
-	VMOVUPS      Y3, 256(DX)
-	VMOVUPS      Y4, 288(DX)
-	DECQ         DI
-	JNZ          block129
-	VZEROUPPER
-	RET
-
-over2:
-block131:
+block162:
 	VCVTPH2PS    (AX), Y2
 	VBROADCASTSS 16(CX), Y3
 	VMULPS       Y3, Y2, Y2
@@ -29143,19 +22135,337 @@ block131:
 	PREFETCHT0   2240(AX)
 	PREFETCHT0   2304(AX)
 	ADDQ         $+288, AX
-	LEAQ         320(SI), R8
-	VXORPS       Y2, Y2, Y2
-	VMOVUPS      Y2, (SI)
-	VMOVUPS      Y2, 32(SI)
-	VMOVUPS      Y2, 64(SI)
-	VMOVUPS      Y2, 96(SI)
-	VMOVUPS      Y2, 128(SI)
-	VMOVUPS      Y2, 160(SI)
-	VMOVUPS      Y2, 192(SI)
-	VMOVUPS      Y2, 224(SI)
-	MOVQ         $+8, R9
+	CMPQ         DI, $+1
+	JA           more164
+	LEAQ         320(SI), R9
+	VXORPS       Y3, Y3, Y3
+	VMOVUPS      Y3, Y2
+	VMOVUPS      Y3, Y3
+	MOVQ         $+8, R10
 
-chunk132:
+chunk165:
+	VBROADCASTSS (BX), Y4
+	VMOVUPS      (AX), Y6
+	VPAND        Y0, Y6, Y6
+	VPSHUFB      Y6, Y1, Y6
+	VBROADCASTSS 40(BX), Y7
+	VMOVAPS      Y7, Y5
+	LONG $0x504de2c4; BYTE $0xec // {vex} vpdpbusd %ymm4, %ymm6, %ymm5
+	VMOVUPS      32(AX), Y6
+	VPAND        Y0, Y6, Y6
+	VPSHUFB      Y6, Y1, Y6
+	VMOVAPS      Y7, Y7
+	LONG $0x504de2c4; BYTE $0xfc // {vex} vpdpbusd %ymm4, %ymm6, %ymm7
+	VBROADCASTSS 4(BX), Y4
+	VMOVUPS      (AX), Y6
+	VPSRLD       $0x04, Y6, Y6
+	VPAND        Y0, Y6, Y6
+	VPSHUFB      Y6, Y1, Y6
+	LONG $0x504de2c4; BYTE $0xec // {vex} vpdpbusd %ymm4, %ymm6, %ymm5
+	VMOVUPS      32(AX), Y6
+	VPSRLD       $0x04, Y6, Y6
+	VPAND        Y0, Y6, Y6
+	VPSHUFB      Y6, Y1, Y6
+	LONG $0x504de2c4; BYTE $0xfc // {vex} vpdpbusd %ymm4, %ymm6, %ymm7
+	VBROADCASTSS 8(BX), Y4
+	VMOVUPS      64(AX), Y6
+	VPAND        Y0, Y6, Y6
+	VPSHUFB      Y6, Y1, Y6
+	LONG $0x504de2c4; BYTE $0xec // {vex} vpdpbusd %ymm4, %ymm6, %ymm5
+	VMOVUPS      96(AX), Y6
+	VPAND        Y0, Y6, Y6
+	VPSHUFB      Y6, Y1, Y6
+	LONG $0x504de2c4; BYTE $0xfc // {vex} vpdpbusd %ymm4, %ymm6, %ymm7
+	VBROADCASTSS 12(BX), Y4
+	VMOVUPS      64(AX), Y6
+	VPSRLD       $0x04, Y6, Y6
+	VPAND        Y0, Y6, Y6
+	VPSHUFB      Y6, Y1, Y6
+	LONG $0x504de2c4; BYTE $0xec // {vex} vpdpbusd %ymm4, %ymm6, %ymm5
+	VMOVUPS      96(AX), Y6
+	VPSRLD       $0x04, Y6, Y6
+	VPAND        Y0, Y6, Y6
+	VPSHUFB      Y6, Y1, Y6
+	LONG $0x504de2c4; BYTE $0xfc // {vex} vpdpbusd %ymm4, %ymm6, %ymm7
+	VBROADCASTSS 32(BX), Y4
+	VCVTDQ2PS    Y5, Y5
+	VMOVUPS      (R9), Y6
+	VMULPS       Y6, Y5, Y5
+	VFMADD231PS  Y5, Y4, Y2
+	VCVTDQ2PS    Y7, Y7
+	VMOVUPS      32(R9), Y5
+	VMULPS       Y5, Y7, Y7
+	VFMADD231PS  Y7, Y4, Y3
+	VBROADCASTSS 16(BX), Y4
+	VMOVUPS      128(AX), Y6
+	VPAND        Y0, Y6, Y6
+	VPSHUFB      Y6, Y1, Y6
+	VBROADCASTSS 44(BX), Y7
+	VMOVAPS      Y7, Y5
+	LONG $0x504de2c4; BYTE $0xec // {vex} vpdpbusd %ymm4, %ymm6, %ymm5
+	VMOVUPS      160(AX), Y6
+	VPAND        Y0, Y6, Y6
+	VPSHUFB      Y6, Y1, Y6
+	VMOVAPS      Y7, Y7
+	LONG $0x504de2c4; BYTE $0xfc // {vex} vpdpbusd %ymm4, %ymm6, %ymm7
+	VBROADCASTSS 20(BX), Y4
+	VMOVUPS      128(AX), Y6
+	VPSRLD       $0x04, Y6, Y6
+	VPAND        Y0, Y6, Y6
+	VPSHUFB      Y6, Y1, Y6
+	LONG $0x504de2c4; BYTE $0xec // {vex} vpdpbusd %ymm4, %ymm6, %ymm5
+	VMOVUPS      160(AX), Y6
+	VPSRLD       $0x04, Y6, Y6
+	VPAND        Y0, Y6, Y6
+	VPSHUFB      Y6, Y1, Y6
+	LONG $0x504de2c4; BYTE $0xfc // {vex} vpdpbusd %ymm4, %ymm6, %ymm7
+	VBROADCASTSS 24(BX), Y4
+	VMOVUPS      192(AX), Y6
+	VPAND        Y0, Y6, Y6
+	VPSHUFB      Y6, Y1, Y6
+	LONG $0x504de2c4; BYTE $0xec // {vex} vpdpbusd %ymm4, %ymm6, %ymm5
+	VMOVUPS      224(AX), Y6
+	VPAND        Y0, Y6, Y6
+	VPSHUFB      Y6, Y1, Y6
+	LONG $0x504de2c4; BYTE $0xfc // {vex} vpdpbusd %ymm4, %ymm6, %ymm7
+	VBROADCASTSS 28(BX), Y4
+	VMOVUPS      192(AX), Y6
+	VPSRLD       $0x04, Y6, Y6
+	VPAND        Y0, Y6, Y6
+	VPSHUFB      Y6, Y1, Y6
+	LONG $0x504de2c4; BYTE $0xec // {vex} vpdpbusd %ymm4, %ymm6, %ymm5
+	VMOVUPS      224(AX), Y6
+	VPSRLD       $0x04, Y6, Y6
+	VPAND        Y0, Y6, Y6
+	VPSHUFB      Y6, Y1, Y6
+	LONG $0x504de2c4; BYTE $0xfc // {vex} vpdpbusd %ymm4, %ymm6, %ymm7
+	VBROADCASTSS 36(BX), Y4
+	VCVTDQ2PS    Y5, Y5
+	VMOVUPS      64(R9), Y6
+	VMULPS       Y6, Y5, Y5
+	VFMADD231PS  Y5, Y4, Y2
+	VCVTDQ2PS    Y7, Y7
+	VMOVUPS      96(R9), Y5
+	VMULPS       Y5, Y7, Y7
+	VFMADD231PS  Y7, Y4, Y3
+	PREFETCHT0   2048(AX)
+	PREFETCHT0   2112(AX)
+	PREFETCHT0   2176(AX)
+	PREFETCHT0   2240(AX)
+	ADDQ         $+256, AX
+	ADDQ         $+192, BX
+	ADDQ         $+128, R9
+	DECQ         R10
+	JNZ          chunk165
+	VMOVUPS      (DX), Y4
+	VMOVUPS      256(SI), Y5
+	VFMADD231PS  Y2, Y5, Y4
+	VMOVUPS      32(DX), Y2
+	VMOVUPS      288(SI), Y5
+	VFMADD231PS  Y3, Y5, Y2
+	VMOVUPS      Y4, (DX)
+	VMOVUPS      Y2, 32(DX)
+	JMP          done163
+
+more164:
+	CMPQ    DI, $+2
+	JA      more166
+	LEAQ    320(SI), R9
+	VXORPS  Y5, Y5, Y5
+	VMOVUPS Y5, Y2
+	VMOVUPS Y5, Y3
+	VMOVUPS Y5, Y4
+	VMOVUPS Y5, Y5
+	MOVQ    $+8, R10
+
+chunk167:
+	VBROADCASTSS (BX), Y6
+	VMOVUPS      (AX), Y8
+	VPAND        Y0, Y8, Y8
+	VPSHUFB      Y8, Y1, Y8
+	VBROADCASTSS 40(BX), Y9
+	VMOVAPS      Y9, Y7
+	LONG $0x503de2c4; BYTE $0xfe // {vex} vpdpbusd %ymm6, %ymm8, %ymm7
+	VMOVUPS      32(AX), Y10
+	VPAND        Y0, Y10, Y10
+	VPSHUFB      Y10, Y1, Y10
+	VMOVAPS      Y9, Y9
+	LONG $0x502d62c4; BYTE $0xce // {vex} vpdpbusd %ymm6, %ymm10, %ymm9
+	VBROADCASTSS 48(BX), Y6
+	VBROADCASTSS 88(BX), Y12
+	VMOVAPS      Y12, Y11
+	LONG $0x503d62c4; BYTE $0xde // {vex} vpdpbusd %ymm6, %ymm8, %ymm11
+	VMOVAPS      Y12, Y8
+	LONG $0x502d62c4; BYTE $0xc6 // {vex} vpdpbusd %ymm6, %ymm10, %ymm8
+	VBROADCASTSS 4(BX), Y6
+	VMOVUPS      (AX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPSHUFB      Y10, Y1, Y10
+	LONG $0x502de2c4; BYTE $0xfe // {vex} vpdpbusd %ymm6, %ymm10, %ymm7
+	VMOVUPS      32(AX), Y12
+	VPSRLD       $0x04, Y12, Y12
+	VPAND        Y0, Y12, Y12
+	VPSHUFB      Y12, Y1, Y12
+	LONG $0x501d62c4; BYTE $0xce // {vex} vpdpbusd %ymm6, %ymm12, %ymm9
+	VBROADCASTSS 52(BX), Y6
+	LONG $0x502d62c4; BYTE $0xde // {vex} vpdpbusd %ymm6, %ymm10, %ymm11
+	LONG $0x501d62c4; BYTE $0xc6 // {vex} vpdpbusd %ymm6, %ymm12, %ymm8
+	VBROADCASTSS 8(BX), Y6
+	VMOVUPS      64(AX), Y10
+	VPAND        Y0, Y10, Y10
+	VPSHUFB      Y10, Y1, Y10
+	LONG $0x502de2c4; BYTE $0xfe // {vex} vpdpbusd %ymm6, %ymm10, %ymm7
+	VMOVUPS      96(AX), Y12
+	VPAND        Y0, Y12, Y12
+	VPSHUFB      Y12, Y1, Y12
+	LONG $0x501d62c4; BYTE $0xce // {vex} vpdpbusd %ymm6, %ymm12, %ymm9
+	VBROADCASTSS 56(BX), Y6
+	LONG $0x502d62c4; BYTE $0xde // {vex} vpdpbusd %ymm6, %ymm10, %ymm11
+	LONG $0x501d62c4; BYTE $0xc6 // {vex} vpdpbusd %ymm6, %ymm12, %ymm8
+	VBROADCASTSS 12(BX), Y6
+	VMOVUPS      64(AX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPSHUFB      Y10, Y1, Y10
+	LONG $0x502de2c4; BYTE $0xfe // {vex} vpdpbusd %ymm6, %ymm10, %ymm7
+	VMOVUPS      96(AX), Y12
+	VPSRLD       $0x04, Y12, Y12
+	VPAND        Y0, Y12, Y12
+	VPSHUFB      Y12, Y1, Y12
+	LONG $0x501d62c4; BYTE $0xce // {vex} vpdpbusd %ymm6, %ymm12, %ymm9
+	VBROADCASTSS 60(BX), Y6
+	LONG $0x502d62c4; BYTE $0xde // {vex} vpdpbusd %ymm6, %ymm10, %ymm11
+	LONG $0x501d62c4; BYTE $0xc6 // {vex} vpdpbusd %ymm6, %ymm12, %ymm8
+	VBROADCASTSS 32(BX), Y6
+	VCVTDQ2PS    Y7, Y7
+	VMOVUPS      (R9), Y10
+	VMULPS       Y10, Y7, Y7
+	VFMADD231PS  Y7, Y6, Y2
+	VCVTDQ2PS    Y9, Y9
+	VMOVUPS      32(R9), Y7
+	VMULPS       Y7, Y9, Y9
+	VFMADD231PS  Y9, Y6, Y3
+	VBROADCASTSS 80(BX), Y6
+	VCVTDQ2PS    Y11, Y11
+	VMULPS       Y10, Y11, Y11
+	VFMADD231PS  Y11, Y6, Y4
+	VCVTDQ2PS    Y8, Y8
+	VMULPS       Y7, Y8, Y8
+	VFMADD231PS  Y8, Y6, Y5
+	VBROADCASTSS 16(BX), Y6
+	VMOVUPS      128(AX), Y8
+	VPAND        Y0, Y8, Y8
+	VPSHUFB      Y8, Y1, Y8
+	VBROADCASTSS 44(BX), Y9
+	VMOVAPS      Y9, Y7
+	LONG $0x503de2c4; BYTE $0xfe // {vex} vpdpbusd %ymm6, %ymm8, %ymm7
+	VMOVUPS      160(AX), Y10
+	VPAND        Y0, Y10, Y10
+	VPSHUFB      Y10, Y1, Y10
+	VMOVAPS      Y9, Y9
+	LONG $0x502d62c4; BYTE $0xce // {vex} vpdpbusd %ymm6, %ymm10, %ymm9
+	VBROADCASTSS 64(BX), Y6
+	VBROADCASTSS 92(BX), Y12
+	VMOVAPS      Y12, Y11
+	LONG $0x503d62c4; BYTE $0xde // {vex} vpdpbusd %ymm6, %ymm8, %ymm11
+	VMOVAPS      Y12, Y8
+	LONG $0x502d62c4; BYTE $0xc6 // {vex} vpdpbusd %ymm6, %ymm10, %ymm8
+	VBROADCASTSS 20(BX), Y6
+	VMOVUPS      128(AX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPSHUFB      Y10, Y1, Y10
+	LONG $0x502de2c4; BYTE $0xfe // {vex} vpdpbusd %ymm6, %ymm10, %ymm7
+	VMOVUPS      160(AX), Y12
+	VPSRLD       $0x04, Y12, Y12
+	VPAND        Y0, Y12, Y12
+	VPSHUFB      Y12, Y1, Y12
+	LONG $0x501d62c4; BYTE $0xce // {vex} vpdpbusd %ymm6, %ymm12, %ymm9
+	VBROADCASTSS 68(BX), Y6
+	LONG $0x502d62c4; BYTE $0xde // {vex} vpdpbusd %ymm6, %ymm10, %ymm11
+	LONG $0x501d62c4; BYTE $0xc6 // {vex} vpdpbusd %ymm6, %ymm12, %ymm8
+	VBROADCASTSS 24(BX), Y6
+	VMOVUPS      192(AX), Y10
+	VPAND        Y0, Y10, Y10
+	VPSHUFB      Y10, Y1, Y10
+	LONG $0x502de2c4; BYTE $0xfe // {vex} vpdpbusd %ymm6, %ymm10, %ymm7
+	VMOVUPS      224(AX), Y12
+	VPAND        Y0, Y12, Y12
+	VPSHUFB      Y12, Y1, Y12
+	LONG $0x501d62c4; BYTE $0xce // {vex} vpdpbusd %ymm6, %ymm12, %ymm9
+	VBROADCASTSS 72(BX), Y6
+	LONG $0x502d62c4; BYTE $0xde // {vex} vpdpbusd %ymm6, %ymm10, %ymm11
+	LONG $0x501d62c4; BYTE $0xc6 // {vex} vpdpbusd %ymm6, %ymm12, %ymm8
+	VBROADCASTSS 28(BX), Y6
+	VMOVUPS      192(AX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPSHUFB      Y10, Y1, Y10
+	LONG $0x502de2c4; BYTE $0xfe // {vex} vpdpbusd %ymm6, %ymm10, %ymm7
+	VMOVUPS      224(AX), Y12
+	VPSRLD       $0x04, Y12, Y12
+	VPAND        Y0, Y12, Y12
+	VPSHUFB      Y12, Y1, Y12
+	LONG $0x501d62c4; BYTE $0xce // {vex} vpdpbusd %ymm6, %ymm12, %ymm9
+	VBROADCASTSS 76(BX), Y6
+	LONG $0x502d62c4; BYTE $0xde // {vex} vpdpbusd %ymm6, %ymm10, %ymm11
+	LONG $0x501d62c4; BYTE $0xc6 // {vex} vpdpbusd %ymm6, %ymm12, %ymm8
+	VBROADCASTSS 36(BX), Y6
+	VCVTDQ2PS    Y7, Y7
+	VMOVUPS      64(R9), Y10
+	VMULPS       Y10, Y7, Y7
+	VFMADD231PS  Y7, Y6, Y2
+	VCVTDQ2PS    Y9, Y9
+	VMOVUPS      96(R9), Y7
+	VMULPS       Y7, Y9, Y9
+	VFMADD231PS  Y9, Y6, Y3
+	VBROADCASTSS 84(BX), Y6
+	VCVTDQ2PS    Y11, Y11
+	VMULPS       Y10, Y11, Y11
+	VFMADD231PS  Y11, Y6, Y4
+	VCVTDQ2PS    Y8, Y8
+	VMULPS       Y7, Y8, Y8
+	VFMADD231PS  Y8, Y6, Y5
+	PREFETCHT0   2048(AX)
+	PREFETCHT0   2112(AX)
+	PREFETCHT0   2176(AX)
+	PREFETCHT0   2240(AX)
+	ADDQ         $+256, AX
+	ADDQ         $+192, BX
+	ADDQ         $+128, R9
+	DECQ         R10
+	JNZ          chunk167
+	VMOVUPS      (DX), Y6
+	VMOVUPS      256(SI), Y7
+	VFMADD231PS  Y2, Y7, Y6
+	VMOVUPS      32(DX), Y2
+	VMOVUPS      288(SI), Y8
+	VFMADD231PS  Y3, Y8, Y2
+	VMOVUPS      256(DX), Y3
+	VFMADD231PS  Y4, Y7, Y3
+	VMOVUPS      288(DX), Y4
+	VFMADD231PS  Y5, Y8, Y4
+	VMOVUPS      Y6, (DX)
+	VMOVUPS      Y2, 32(DX)
+	VMOVUPS      Y3, 256(DX)
+	VMOVUPS      Y4, 288(DX)
+	JMP          done163
+
+more166:
+	LEAQ    320(SI), R9
+	VXORPS  Y2, Y2, Y2
+	VMOVUPS Y2, (SI)
+	VMOVUPS Y2, 32(SI)
+	VMOVUPS Y2, 64(SI)
+	VMOVUPS Y2, 96(SI)
+	VMOVUPS Y2, 128(SI)
+	VMOVUPS Y2, 160(SI)
+	VMOVUPS Y2, 192(SI)
+	VMOVUPS Y2, 224(SI)
+	MOVQ    $+8, R10
+
+chunk168:
 	VBROADCASTSS (BX), Y2
 	VMOVUPS      (AX), Y4
 	VPAND        Y0, Y4, Y4
@@ -29246,12 +22556,12 @@ chunk132:
 	LONG $0x501de2c4; BYTE $0xe2 // {vex} vpdpbusd %ymm2, %ymm12, %ymm4
 	VBROADCASTSS 32(BX), Y2
 	VCVTDQ2PS    Y3, Y3
-	VMOVUPS      (R8), Y6
+	VMOVUPS      (R9), Y6
 	VMULPS       Y6, Y3, Y3
 	VFMADD213PS  (SI), Y2, Y3
 	VMOVUPS      Y3, (SI)
 	VCVTDQ2PS    Y5, Y5
-	VMOVUPS      32(R8), Y3
+	VMOVUPS      32(R9), Y3
 	VMULPS       Y3, Y5, Y5
 	VFMADD213PS  32(SI), Y2, Y5
 	VMOVUPS      Y5, 32(SI)
@@ -29372,12 +22682,12 @@ chunk132:
 	LONG $0x501de2c4; BYTE $0xe2 // {vex} vpdpbusd %ymm2, %ymm12, %ymm4
 	VBROADCASTSS 36(BX), Y2
 	VCVTDQ2PS    Y3, Y3
-	VMOVUPS      64(R8), Y6
+	VMOVUPS      64(R9), Y6
 	VMULPS       Y6, Y3, Y3
 	VFMADD213PS  (SI), Y2, Y3
 	VMOVUPS      Y3, (SI)
 	VCVTDQ2PS    Y5, Y5
-	VMOVUPS      96(R8), Y3
+	VMOVUPS      96(R9), Y3
 	VMULPS       Y3, Y5, Y5
 	VFMADD213PS  32(SI), Y2, Y5
 	VMOVUPS      Y5, 32(SI)
@@ -29414,9 +22724,9 @@ chunk132:
 	PREFETCHT0   2240(AX)
 	ADDQ         $+256, AX
 	ADDQ         $+192, BX
-	ADDQ         $+128, R8
-	DECQ         R9
-	JNZ          chunk132
+	ADDQ         $+128, R9
+	DECQ         R10
+	JNZ          chunk168
 	VMOVUPS      (DX), Y2
 	VMOVUPS      256(SI), Y3
 	VFMADD231PS  (SI), Y3, Y2
@@ -29443,8 +22753,10 @@ chunk132:
 	VMOVUPS      Y9, 544(DX)
 	VMOVUPS      Y10, 768(DX)
 	VMOVUPS      Y3, 800(DX)
-	DECQ         DI
-	JNZ          block131
+
+done163:
+	DECQ R8
+	JNZ  block162
 	VZEROUPPER
 	RET
 
@@ -29458,7 +22770,7 @@ TEXT ·expandIQ2_SAVXVNNI(SB), $0-32
 	VBROADCASTI128 (DX), Y1
 	MOVQ           blocks+24(FP), BX
 
-block133:
+block169:
 	VCVTPH2PS    (CX), Y2
 	VBROADCASTSS 16(DX), Y3
 	VMULPS       Y3, Y2, Y2
@@ -29612,7 +22924,7 @@ block133:
 	ADDQ         $+1088, AX
 	MOVQ         $+8, SI
 
-chunk134:
+chunk170:
 	VMOVUPS    (CX), Y2
 	VPAND      Y0, Y2, Y2
 	VPSHUFB    Y2, Y1, Y2
@@ -29692,9 +23004,9 @@ chunk134:
 	ADDQ       $+256, CX
 	ADDQ       $+512, AX
 	DECQ       SI
-	JNZ        chunk134
+	JNZ        chunk170
 	DECQ       BX
-	JNZ        block133
+	JNZ        block169
 	VZEROUPPER
 	RET
 
@@ -29706,7 +23018,7 @@ TEXT ·quantizeQ2_0AVXVNNI(SB), $0-24
 	VMOVUPS lanes8_42fe0000<>+0(SB), Y0
 	MOVQ    chunks+16(FP), DX
 
-chunk135:
+chunk171:
 	VMOVUPS     lanes8_7fffffff<>+0(SB), Y4
 	VMOVUPS     (CX), Y1
 	VPAND       Y4, Y1, Y1
@@ -29766,7 +23078,7 @@ chunk135:
 	ADDQ        $+128, CX
 	ADDQ        $+160, AX
 	DECQ        DX
-	JNZ         chunk135
+	JNZ         chunk171
 	VZEROUPPER
 	RET
 
@@ -29785,24 +23097,24 @@ TEXT ·multiplyQ2_0AVXVNNI(SB), $352-48
 	MOVQ    group+24(FP), DX
 	LEAQ    31(SP), BX
 	ANDQ    $-32, BX
-	MOVQ    blocks+32(FP), SI
-	MOVQ    tokens+40(FP), DI
-	CMPQ    DI, $+1
-	JA      over1
+	MOVQ    tokens+40(FP), SI
+	MOVQ    blocks+32(FP), DI
 
-block136:
+block172:
 	VCVTPH2PS  (AX), Y1
-	VMOVUPS    Y1, 64(BX)
+	VMOVUPS    Y1, 256(BX)
 	VCVTPH2PS  16(AX), Y1
-	VMOVUPS    Y1, 96(BX)
+	VMOVUPS    Y1, 288(BX)
 	PREFETCHT0 2048(AX)
 	ADDQ       $+32, AX
+	CMPQ       SI, $+1
+	JA         more174
 	VXORPS     Y2, Y2, Y2
 	VMOVUPS    Y2, Y1
 	VMOVUPS    Y2, Y2
-	MOVQ       $+2, DI
+	MOVQ       $+2, R8
 
-chunk137:
+chunk175:
 	VBROADCASTSS (DX), Y3
 	VMOVUPS      (AX), Y5
 	VPAND        Y0, Y5, Y5
@@ -29883,40 +23195,29 @@ chunk137:
 	PREFETCHT0   2112(AX)
 	ADDQ         $+128, AX
 	ADDQ         $+160, DX
-	DECQ         DI
-	JNZ          chunk137
+	DECQ         R8
+	JNZ          chunk175
 	VMOVUPS      (CX), Y3
-	VMOVUPS      64(BX), Y4
+	VMOVUPS      256(BX), Y4
 	VFMADD231PS  Y1, Y4, Y3
 	VMOVUPS      32(CX), Y1
-	VMOVUPS      96(BX), Y4
+	VMOVUPS      288(BX), Y4
 	VFMADD231PS  Y2, Y4, Y1
 	VMOVUPS      Y3, (CX)
 	VMOVUPS      Y1, 32(CX)
-	DECQ         SI
-	JNZ          block136
-	VZEROUPPER
-	RET
+	JMP          done173
 
-over1:
-	CMPQ DI, $+2
-	JA   over2
+more174:
+	CMPQ    SI, $+2
+	JA      more176
+	VXORPS  Y4, Y4, Y4
+	VMOVUPS Y4, Y1
+	VMOVUPS Y4, Y2
+	VMOVUPS Y4, Y3
+	VMOVUPS Y4, Y4
+	MOVQ    $+2, R8
 
-block138:
-	VCVTPH2PS  (AX), Y1
-	VMOVUPS    Y1, 128(BX)
-	VCVTPH2PS  16(AX), Y1
-	VMOVUPS    Y1, 160(BX)
-	PREFETCHT0 2048(AX)
-	ADDQ       $+32, AX
-	VXORPS     Y4, Y4, Y4
-	VMOVUPS    Y4, Y1
-	VMOVUPS    Y4, Y2
-	VMOVUPS    Y4, Y3
-	VMOVUPS    Y4, Y4
-	MOVQ       $+2, DI
-
-chunk139:
+chunk177:
 	VBROADCASTSS (DX), Y5
 	VMOVUPS      (AX), Y7
 	VPAND        Y0, Y7, Y7
@@ -30029,13 +23330,13 @@ chunk139:
 	PREFETCHT0   2112(AX)
 	ADDQ         $+128, AX
 	ADDQ         $+160, DX
-	DECQ         DI
-	JNZ          chunk139
+	DECQ         R8
+	JNZ          chunk177
 	VMOVUPS      (CX), Y5
-	VMOVUPS      128(BX), Y6
+	VMOVUPS      256(BX), Y6
 	VFMADD231PS  Y1, Y6, Y5
 	VMOVUPS      32(CX), Y1
-	VMOVUPS      160(BX), Y7
+	VMOVUPS      288(BX), Y7
 	VFMADD231PS  Y2, Y7, Y1
 	VMOVUPS      256(CX), Y2
 	VFMADD231PS  Y3, Y6, Y2
@@ -30045,31 +23346,21 @@ chunk139:
 	VMOVUPS      Y1, 32(CX)
 	VMOVUPS      Y2, 256(CX)
 	VMOVUPS      Y3, 288(CX)
-	DECQ         SI
-	JNZ          block138
-	VZEROUPPER
-	RET
+	JMP          done173
 
-over2:
-block140:
-	VCVTPH2PS  (AX), Y1
-	VMOVUPS    Y1, 256(BX)
-	VCVTPH2PS  16(AX), Y1
-	VMOVUPS    Y1, 288(BX)
-	PREFETCHT0 2048(AX)
-	ADDQ       $+32, AX
-	VXORPS     Y1, Y1, Y1
-	VMOVUPS    Y1, (BX)
-	VMOVUPS    Y1, 32(BX)
-	VMOVUPS    Y1, 64(BX)
-	VMOVUPS    Y1, 96(BX)
-	VMOVUPS    Y1, 128(BX)
-	VMOVUPS    Y1, 160(BX)
-	VMOVUPS    Y1, 192(BX)
-	VMOVUPS    Y1, 224(BX)
-	MOVQ       $+2, DI
+more176:
+	VXORPS  Y1, Y1, Y1
+	VMOVUPS Y1, (BX)
+	VMOVUPS Y1, 32(BX)
+	VMOVUPS Y1, 64(BX)
+	VMOVUPS Y1, 96(BX)
+	VMOVUPS Y1, 128(BX)
+	VMOVUPS Y1, 160(BX)
+	VMOVUPS Y1, 192(BX)
+	VMOVUPS Y1, 224(BX)
+	MOVQ    $+2, R8
 
-chunk141:
+chunk178:
 	VBROADCASTSS (DX), Y1
 	VMOVUPS      (AX), Y3
 	VPAND        Y0, Y3, Y3
@@ -30254,8 +23545,8 @@ chunk141:
 	PREFETCHT0   2112(AX)
 	ADDQ         $+128, AX
 	ADDQ         $+160, DX
-	DECQ         DI
-	JNZ          chunk141
+	DECQ         R8
+	JNZ          chunk178
 	VMOVUPS      (CX), Y1
 	VMOVUPS      256(BX), Y2
 	VFMADD231PS  (BX), Y2, Y1
@@ -30282,8 +23573,10 @@ chunk141:
 	VMOVUPS      Y8, 544(CX)
 	VMOVUPS      Y9, 768(CX)
 	VMOVUPS      Y2, 800(CX)
-	DECQ         SI
-	JNZ          block140
+
+done173:
+	DECQ DI
+	JNZ  block172
 	VZEROUPPER
 	RET
 
@@ -30302,29 +23595,29 @@ TEXT ·multiplyStrandsQ2_0AVXVNNI(SB), $544-48
 	ANDQ    $-32, R8
 	MOVQ    blocks+32(FP), R9
 
-block142:
+block179:
 	VCVTPH2PS  (AX), Y1
 	VMOVUPS    Y1, 256(R8)
 	VCVTPH2PS  16(AX), Y1
 	VMOVUPS    Y1, 288(R8)
-	PREFETCHT0 256(AX)
-	ADDQ       $+32, AX
 	VCVTPH2PS  (DX), Y1
 	VMOVUPS    Y1, 320(R8)
 	VCVTPH2PS  16(DX), Y1
 	VMOVUPS    Y1, 352(R8)
-	PREFETCHT0 256(DX)
-	ADDQ       $+32, DX
 	VCVTPH2PS  (BX), Y1
 	VMOVUPS    Y1, 384(R8)
 	VCVTPH2PS  16(BX), Y1
 	VMOVUPS    Y1, 416(R8)
-	PREFETCHT0 256(BX)
-	ADDQ       $+32, BX
 	VCVTPH2PS  (CX), Y1
 	VMOVUPS    Y1, 448(R8)
 	VCVTPH2PS  16(CX), Y1
 	VMOVUPS    Y1, 480(R8)
+	PREFETCHT0 256(AX)
+	ADDQ       $+32, AX
+	PREFETCHT0 256(DX)
+	ADDQ       $+32, DX
+	PREFETCHT0 256(BX)
+	ADDQ       $+32, BX
 	PREFETCHT0 256(CX)
 	ADDQ       $+32, CX
 	VXORPS     Y1, Y1, Y1
@@ -30338,7 +23631,7 @@ block142:
 	VMOVUPS    Y1, 224(R8)
 	MOVQ       $+2, R10
 
-chunk143:
+chunk180:
 	VBROADCASTSS (DI), Y1
 	VMOVUPS      (AX), Y3
 	VPAND        Y0, Y3, Y3
@@ -30635,7 +23928,7 @@ chunk143:
 	ADDQ         $+128, CX
 	ADDQ         $+160, DI
 	DECQ         R10
-	JNZ          chunk143
+	JNZ          chunk180
 	VMOVUPS      (SI), Y1
 	VMOVUPS      256(R8), Y2
 	VFMADD231PS  (R8), Y2, Y1
@@ -30669,7 +23962,7 @@ chunk143:
 	VMOVUPS      Y7, 768(SI)
 	VMOVUPS      Y8, 800(SI)
 	DECQ         R9
-	JNZ          block142
+	JNZ          block179
 	VZEROUPPER
 	RET
 
@@ -30681,7 +23974,7 @@ TEXT ·expandQ2_0AVXVNNI(SB), $0-32
 	VMOVUPS lanes8_03030303<>+0(SB), Y0
 	MOVQ    blocks+24(FP), DX
 
-block144:
+block181:
 	VCVTPH2PS  (CX), Y1
 	VMOVUPS    Y1, (AX)
 	VCVTPH2PS  16(CX), Y1
@@ -30691,7 +23984,7 @@ block144:
 	ADDQ       $+64, AX
 	MOVQ       $+2, BX
 
-chunk145:
+chunk182:
 	VMOVUPS    (CX), Y1
 	VPAND      Y0, Y1, Y1
 	VMOVUPS    Y1, (AX)
@@ -30757,9 +24050,9 @@ chunk145:
 	ADDQ       $+128, CX
 	ADDQ       $+512, AX
 	DECQ       BX
-	JNZ        chunk145
+	JNZ        chunk182
 	DECQ       DX
-	JNZ        block144
+	JNZ        block181
 	VZEROUPPER
 	RET
 
@@ -30773,7 +24066,7 @@ TEXT ·multiplyExpandedQ2_0AVXVNNI(SB), $352-32
 	ANDQ $-32, BX
 	MOVQ blocks+24(FP), SI
 
-block146:
+block183:
 	LEAQ    (AX), DI
 	ADDQ    $+64, AX
 	VXORPS  Y0, Y0, Y0
@@ -30787,7 +24080,7 @@ block146:
 	VMOVUPS Y0, 224(BX)
 	MOVQ    $+2, R8
 
-chunk147:
+chunk184:
 	VBROADCASTSS (DX), Y0
 	VMOVUPS      (AX), Y2
 	VBROADCASTSS 36(DX), Y3
@@ -30943,7 +24236,7 @@ chunk147:
 	ADDQ         $+512, AX
 	ADDQ         $+160, DX
 	DECQ         R8
-	JNZ          chunk147
+	JNZ          chunk184
 	VMOVUPS      (CX), Y0
 	VMOVUPS      (DI), Y1
 	VFMADD231PS  (BX), Y1, Y0
@@ -30971,7 +24264,7 @@ chunk147:
 	VMOVUPS      Y8, 768(CX)
 	VMOVUPS      Y1, 800(CX)
 	DECQ         SI
-	JNZ          block146
+	JNZ          block183
 	VZEROUPPER
 	RET
 
@@ -30986,24 +24279,24 @@ TEXT ·multiplyQ1_0AVXVNNI(SB), $352-48
 	MOVQ           group+24(FP), DX
 	LEAQ           31(SP), BX
 	ANDQ           $-32, BX
-	MOVQ           blocks+32(FP), SI
-	MOVQ           tokens+40(FP), DI
-	CMPQ           DI, $+1
-	JA             over1
+	MOVQ           tokens+40(FP), SI
+	MOVQ           blocks+32(FP), DI
 
-block148:
+block185:
 	VCVTPH2PS  (AX), Y2
-	VMOVUPS    Y2, 64(BX)
+	VMOVUPS    Y2, 256(BX)
 	VCVTPH2PS  16(AX), Y2
-	VMOVUPS    Y2, 96(BX)
+	VMOVUPS    Y2, 288(BX)
 	PREFETCHT0 2048(AX)
 	ADDQ       $+32, AX
+	CMPQ       SI, $+1
+	JA         more187
 	VXORPS     Y3, Y3, Y3
 	VMOVUPS    Y3, Y2
 	VMOVUPS    Y3, Y3
-	MOVQ       $+4, DI
+	MOVQ       $+4, R8
 
-chunk149:
+chunk188:
 	VBROADCASTSS (DX), Y4
 	VMOVUPS      (AX), Y6
 	VPAND        Y0, Y6, Y6
@@ -31101,40 +24394,29 @@ chunk149:
 	PREFETCHT0   2048(AX)
 	ADDQ         $+64, AX
 	ADDQ         $+160, DX
-	DECQ         DI
-	JNZ          chunk149
+	DECQ         R8
+	JNZ          chunk188
 	VMOVUPS      (CX), Y4
-	VMOVUPS      64(BX), Y5
+	VMOVUPS      256(BX), Y5
 	VFMADD231PS  Y2, Y5, Y4
 	VMOVUPS      32(CX), Y2
-	VMOVUPS      96(BX), Y5
+	VMOVUPS      288(BX), Y5
 	VFMADD231PS  Y3, Y5, Y2
 	VMOVUPS      Y4, (CX)
 	VMOVUPS      Y2, 32(CX)
-	DECQ         SI
-	JNZ          block148
-	VZEROUPPER
-	RET
+	JMP          done186
 
-over1:
-	CMPQ DI, $+2
-	JA   over2
+more187:
+	CMPQ    SI, $+2
+	JA      more189
+	VXORPS  Y5, Y5, Y5
+	VMOVUPS Y5, Y2
+	VMOVUPS Y5, Y3
+	VMOVUPS Y5, Y4
+	VMOVUPS Y5, Y5
+	MOVQ    $+4, R8
 
-block150:
-	VCVTPH2PS  (AX), Y2
-	VMOVUPS    Y2, 128(BX)
-	VCVTPH2PS  16(AX), Y2
-	VMOVUPS    Y2, 160(BX)
-	PREFETCHT0 2048(AX)
-	ADDQ       $+32, AX
-	VXORPS     Y5, Y5, Y5
-	VMOVUPS    Y5, Y2
-	VMOVUPS    Y5, Y3
-	VMOVUPS    Y5, Y4
-	VMOVUPS    Y5, Y5
-	MOVQ       $+4, DI
-
-chunk151:
+chunk190:
 	VBROADCASTSS (DX), Y6
 	VMOVUPS      (AX), Y8
 	VPAND        Y0, Y8, Y8
@@ -31264,13 +24546,13 @@ chunk151:
 	PREFETCHT0   2048(AX)
 	ADDQ         $+64, AX
 	ADDQ         $+160, DX
-	DECQ         DI
-	JNZ          chunk151
+	DECQ         R8
+	JNZ          chunk190
 	VMOVUPS      (CX), Y6
-	VMOVUPS      128(BX), Y7
+	VMOVUPS      256(BX), Y7
 	VFMADD231PS  Y2, Y7, Y6
 	VMOVUPS      32(CX), Y2
-	VMOVUPS      160(BX), Y8
+	VMOVUPS      288(BX), Y8
 	VFMADD231PS  Y3, Y8, Y2
 	VMOVUPS      256(CX), Y3
 	VFMADD231PS  Y4, Y7, Y3
@@ -31280,31 +24562,21 @@ chunk151:
 	VMOVUPS      Y2, 32(CX)
 	VMOVUPS      Y3, 256(CX)
 	VMOVUPS      Y4, 288(CX)
-	DECQ         SI
-	JNZ          block150
-	VZEROUPPER
-	RET
+	JMP          done186
 
-over2:
-block152:
-	VCVTPH2PS  (AX), Y2
-	VMOVUPS    Y2, 256(BX)
-	VCVTPH2PS  16(AX), Y2
-	VMOVUPS    Y2, 288(BX)
-	PREFETCHT0 2048(AX)
-	ADDQ       $+32, AX
-	VXORPS     Y2, Y2, Y2
-	VMOVUPS    Y2, (BX)
-	VMOVUPS    Y2, 32(BX)
-	VMOVUPS    Y2, 64(BX)
-	VMOVUPS    Y2, 96(BX)
-	VMOVUPS    Y2, 128(BX)
-	VMOVUPS    Y2, 160(BX)
-	VMOVUPS    Y2, 192(BX)
-	VMOVUPS    Y2, 224(BX)
-	MOVQ       $+4, DI
+more189:
+	VXORPS  Y2, Y2, Y2
+	VMOVUPS Y2, (BX)
+	VMOVUPS Y2, 32(BX)
+	VMOVUPS Y2, 64(BX)
+	VMOVUPS Y2, 96(BX)
+	VMOVUPS Y2, 128(BX)
+	VMOVUPS Y2, 160(BX)
+	VMOVUPS Y2, 192(BX)
+	VMOVUPS Y2, 224(BX)
+	MOVQ    $+4, R8
 
-chunk153:
+chunk191:
 	VBROADCASTSS (DX), Y2
 	VMOVUPS      (AX), Y4
 	VPAND        Y0, Y4, Y4
@@ -31506,8 +24778,8 @@ chunk153:
 	PREFETCHT0   2048(AX)
 	ADDQ         $+64, AX
 	ADDQ         $+160, DX
-	DECQ         DI
-	JNZ          chunk153
+	DECQ         R8
+	JNZ          chunk191
 	VMOVUPS      (CX), Y2
 	VMOVUPS      256(BX), Y3
 	VFMADD231PS  (BX), Y3, Y2
@@ -31534,8 +24806,10 @@ chunk153:
 	VMOVUPS      Y9, 544(CX)
 	VMOVUPS      Y10, 768(CX)
 	VMOVUPS      Y3, 800(CX)
-	DECQ         SI
-	JNZ          block152
+
+done186:
+	DECQ DI
+	JNZ  block185
 	VZEROUPPER
 	RET
 
@@ -31556,29 +24830,29 @@ TEXT ·multiplyStrandsQ1_0AVXVNNI(SB), $544-48
 	ANDQ           $-32, R8
 	MOVQ           blocks+32(FP), R9
 
-block154:
+block192:
 	VCVTPH2PS  (AX), Y2
 	VMOVUPS    Y2, 256(R8)
 	VCVTPH2PS  16(AX), Y2
 	VMOVUPS    Y2, 288(R8)
-	PREFETCHT0 256(AX)
-	ADDQ       $+32, AX
 	VCVTPH2PS  (DX), Y2
 	VMOVUPS    Y2, 320(R8)
 	VCVTPH2PS  16(DX), Y2
 	VMOVUPS    Y2, 352(R8)
-	PREFETCHT0 256(DX)
-	ADDQ       $+32, DX
 	VCVTPH2PS  (BX), Y2
 	VMOVUPS    Y2, 384(R8)
 	VCVTPH2PS  16(BX), Y2
 	VMOVUPS    Y2, 416(R8)
-	PREFETCHT0 256(BX)
-	ADDQ       $+32, BX
 	VCVTPH2PS  (CX), Y2
 	VMOVUPS    Y2, 448(R8)
 	VCVTPH2PS  16(CX), Y2
 	VMOVUPS    Y2, 480(R8)
+	PREFETCHT0 256(AX)
+	ADDQ       $+32, AX
+	PREFETCHT0 256(DX)
+	ADDQ       $+32, DX
+	PREFETCHT0 256(BX)
+	ADDQ       $+32, BX
 	PREFETCHT0 256(CX)
 	ADDQ       $+32, CX
 	VXORPS     Y2, Y2, Y2
@@ -31592,7 +24866,7 @@ block154:
 	VMOVUPS    Y2, 224(R8)
 	MOVQ       $+4, R10
 
-chunk155:
+chunk193:
 	VBROADCASTSS (DI), Y2
 	VMOVUPS      (AX), Y4
 	VPAND        Y0, Y4, Y4
@@ -31957,7 +25231,7 @@ chunk155:
 	ADDQ         $+64, CX
 	ADDQ         $+160, DI
 	DECQ         R10
-	JNZ          chunk155
+	JNZ          chunk193
 	VMOVUPS      (SI), Y2
 	VMOVUPS      256(R8), Y3
 	VFMADD231PS  (R8), Y3, Y2
@@ -31991,7 +25265,7 @@ chunk155:
 	VMOVUPS      Y8, 768(SI)
 	VMOVUPS      Y9, 800(SI)
 	DECQ         R9
-	JNZ          block154
+	JNZ          block192
 	VZEROUPPER
 	RET
 
@@ -32005,7 +25279,7 @@ TEXT ·expandQ1_0AVXVNNI(SB), $0-32
 	VBROADCASTI128 (DX), Y1
 	MOVQ           blocks+24(FP), DX
 
-block156:
+block194:
 	VCVTPH2PS  (CX), Y2
 	VMOVUPS    Y2, (AX)
 	VCVTPH2PS  16(CX), Y2
@@ -32015,7 +25289,7 @@ block156:
 	ADDQ       $+64, AX
 	MOVQ       $+4, BX
 
-chunk157:
+chunk195:
 	VMOVUPS    (CX), Y2
 	VPAND      Y0, Y2, Y2
 	VPSHUFB    Y2, Y1, Y2
@@ -32098,9 +25372,9 @@ chunk157:
 	ADDQ       $+64, CX
 	ADDQ       $+512, AX
 	DECQ       BX
-	JNZ        chunk157
+	JNZ        chunk195
 	DECQ       DX
-	JNZ        block156
+	JNZ        block194
 	VZEROUPPER
 	RET
 
@@ -32114,7 +25388,7 @@ TEXT ·multiplyExpandedQ1_0AVXVNNI(SB), $352-32
 	ANDQ $-32, BX
 	MOVQ blocks+24(FP), SI
 
-block158:
+block196:
 	LEAQ    (AX), DI
 	ADDQ    $+64, AX
 	VXORPS  Y0, Y0, Y0
@@ -32128,7 +25402,7 @@ block158:
 	VMOVUPS Y0, 224(BX)
 	MOVQ    $+4, R8
 
-chunk159:
+chunk197:
 	VBROADCASTSS (DX), Y0
 	VMOVUPS      (AX), Y2
 	VBROADCASTSS 36(DX), Y3
@@ -32284,7 +25558,7 @@ chunk159:
 	ADDQ         $+512, AX
 	ADDQ         $+160, DX
 	DECQ         R8
-	JNZ          chunk159
+	JNZ          chunk197
 	VMOVUPS      (CX), Y0
 	VMOVUPS      (DI), Y1
 	VFMADD231PS  (BX), Y1, Y0
@@ -32312,6 +25586,6 @@ chunk159:
 	VMOVUPS      Y8, 768(CX)
 	VMOVUPS      Y1, 800(CX)
 	DECQ         SI
-	JNZ          block158
+	JNZ          block196
 	VZEROUPPER
 	RET

@@ -22,14 +22,21 @@ func (g generator) multiply() {
 		"out *float32", "panel *byte", "table *byte", "group *byte", "blocks int", "tokens int")
 	g.Go("MOVD $header-%d(SP), %v", frameBytes, header)
 	g.setCodeConstants()
-	for n := 1; n < g.TokenGroup; n *= 2 {
-		more := fmt.Sprint("over", n)
-		g.Go("CMP $%d, %v", n, count)
-		g.Go("BHI %s", more)
-		tile{g, n, false}.emit()
-		g.Label(more)
-	}
-	tile{g, g.TokenGroup, false}.emit()
+	g.Repeat(blocks, "block", func() {
+		g.Set(scales, header, 0)
+		g.expandHeader(scales)
+		for n := 1; n < g.TokenGroup; n *= 2 {
+			more := fmt.Sprint("over", n)
+			g.Go("CMP $%d, %v", n, count)
+			g.Go("BHI %s", more)
+			tile{g, n, false}.addBlock()
+			g.Go("B done")
+			g.Label(more)
+		}
+		tile{g, g.TokenGroup, false}.addBlock()
+		g.Label("done")
+	})
+	g.Go("RET")
 }
 
 func (g generator) multiplyExpanded() {
@@ -37,33 +44,29 @@ func (g generator) multiplyExpanded() {
 		"out *float32", "panel *byte", "group *byte", "blocks int")
 	g.Set(blocks, R(3), 0)
 	g.Set(group, R(2), 0)
-	tile{g, g.TokenGroup, true}.emit()
+	g.Repeat(blocks, "block", func() {
+		g.Set(header, src, 0)
+		g.Advance(src, g.ExpandedPlanes()*g.PlaneBytes())
+		tile{g, g.TokenGroup, true}.addBlock()
+	})
+	g.Go("RET")
 }
 
 // of returns the first of a token's two registers.
 func of(first V, token int) V { return first + halves*V(token) }
 
-func (t tile) emit() {
-	t.Repeat(blocks, "block", func() {
-		if t.expanded {
-			t.Set(header, src, 0)
-			t.Advance(src, t.ExpandedPlanes()*t.PlaneBytes())
-		} else {
-			t.Set(scales, header, 0)
-			t.expandHeader(scales)
-		}
-		t.Set(scales, header, t.ScalePlane(0)*t.PlaneBytes())
-		t.Set(start, group, 0)
-		t.File.Zero(blockSums, halves*t.tokens)
-		t.eachChunk(t.chunk)
-		if t.level == isa.I8MM {
-			t.separateTokens(runSums, blockSums)
-			t.finish(runSums, blockSums)
-		} else {
-			t.finish(blockSums, runSums)
-		}
-	})
-	t.Go("RET")
+// addBlock adds a block's products to the output, and moves past its chunks.
+func (t tile) addBlock() {
+	t.Set(scales, header, t.ScalePlane(0)*t.PlaneBytes())
+	t.Set(start, group, 0)
+	t.File.Zero(blockSums, halves*t.tokens)
+	t.eachChunk(t.chunk)
+	if t.level == isa.I8MM {
+		t.separateTokens(runSums, blockSums)
+		t.finish(runSums, blockSums)
+	} else {
+		t.finish(blockSums, runSums)
+	}
 }
 
 func (t tile) chunk() {
@@ -190,20 +193,28 @@ func (t tile) finish(sums, out V) {
 			t.Do(Fmla, of(out, i)+half, of(sums, i)+half, weights+half)
 		}
 	}
-	addMinimums := FmlaLane // a type without groups has the minimum −1
-	if t.Grouped() {
-		addMinimums = FmlsLane
-	}
-	for g := 0; g < t.Groups() && t.HasMin; g++ {
-		t.Load2(weights, header, t.MinPlane(g)*t.PlaneBytes())
-		for i := range t.tokens {
-			t.loadFloat(spare, start, i, t.SumAt(g))
-			for half := range V(halves) {
-				t.With(addMinimums, 0, of(out, i)+half, weights+half, spare)
-			}
-		}
+	if t.HasMin {
+		t.eachChunk(func() { t.addMinimums(out) })
 	}
 	for i := range t.tokens {
 		t.Store2(of(out, i), dst, 4*matrix.TileWidth*i)
 	}
+}
+
+// addMinimums adds the terms of a chunk's minimums, which follow the scales.
+func (t tile) addMinimums(out V) {
+	add := FmlaLane // a type without groups has the minimum −1
+	if t.Grouped() {
+		add = FmlsLane
+	}
+	for sum := range t.Sums {
+		t.Take2(weights, scales)
+		for i := range t.tokens {
+			t.loadFloat(spare, start, i, t.SumAt(sum))
+			for half := range V(halves) {
+				t.With(add, 0, of(out, i)+half, weights+half, spare)
+			}
+		}
+	}
+	t.Advance(start, t.GroupChunkBytes())
 }

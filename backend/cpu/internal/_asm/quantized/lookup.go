@@ -10,45 +10,78 @@ import (
 )
 
 // lookUp emits the kernel that turns the blocks of a packed.Codebook into plain
-// ones. It takes a block's halves in turn, and gathers each vector of codes.
+// ones, eight rows at a time. It first leaves each plane's entries where its codes
+// belong, as an I16 each, and then replaces them.
 func (g generator) lookUp() {
 	g.begin("func(dst, panel *byte, words *uint32, blocks int)", "decodes the stored blocks of a type with a grid.")
+	g.Target = ymm
 	to, from, words := simd.Pointer("dst"), simd.Pointer("panel"), simd.Pointer("words")
 	entryMask, flagMask := g.Load(g.Const(1<<g.Book.EntryBits-1)), g.Load(g.Const(packed.FlagMask))
-	simd.Repeat(Load(Param("blocks"), GP64()), "block", func() {
+	g.eachBlock(func() {
 		for at := 0; at < g.StoredBytes(); at += cacheLine {
 			PREFETCHT0(from.Offset(prefetchBytes + at))
 		}
 		for at := 0; at < g.ScalesAt(); at += ymm.Bytes() {
-			VMOVUPS(ymm.Load(from.Offset(at)), to.Offset(at))
+			VMOVUPS(g.Load(from.Offset(at)), to.Offset(at))
 		}
-		src, dst, count := copyOf(from.Offset(g.ScalesAt())), copyOf(to.Offset(g.ScalesAt())), GP64()
-		MOVQ(I32(halves), count)
-		simd.Repeat(count, "half", func() {
+		src, dst := copyOf(from.Offset(g.ScalesAt())), copyOf(to.Offset(g.ScalesAt()))
+		times(g.Rows/g.Lanes, "rows", func() {
 			for quad := range g.ScaleQuads() {
 				VMOVUPS(g.oddScales(src, quad), g.vector(dst, quad, 0))
 			}
-			for p := range packed.CodePlanes {
-				codes := g.gather(words, g.entries(src, p*g.Book.PerPlane, entryMask))
-				if g.Book.PerPlane == 2 {
-					high := g.gather(words, g.entries(src, 2*p+1, entryMask))
-					VPSLLD(U8(4), high, high)
-					g.Or(high, codes, codes)
-				}
-				if g.Book.HasFlags() {
-					flags := g.shifted(g.vector(src, g.Book.FlagsAt+p/packed.ChunkPlanes, 0), p%packed.ChunkPlanes)
-					g.And(flagMask, flags, flags)
-					g.Or(flags, codes, codes)
-				}
-				VMOVUPS(codes, g.vector(dst, g.ScaleQuads()+p, 0))
-			}
-			simd.Advance(src, g.Target.Bytes())
-			simd.Advance(dst, g.Target.Bytes())
+			codes := g.vector(dst, g.ScaleQuads(), 0)
+			g.spreadEntries(codes, src, entryMask)
+			g.replaceEntries(codes, g.vector(src, g.Book.FlagsAt, 0), words, flagMask)
+			simd.Advance(src, ymm.Bytes())
+			simd.Advance(dst, ymm.Bytes())
 		})
 		simd.Advance(from, g.StoredBytes())
 		simd.Advance(to, g.BlockBytes())
 	})
-	g.Return()
+}
+
+// spreadEntries loops over the fewest planes of codes whose entries fill whole planes.
+func (g generator) spreadEntries(codes, src Mem, mask reg.VecVirtual) {
+	bits, period := g.Book.PerPlane*g.Book.EntryBits, packed.ChunkPlanes
+	for period*bits%32 != 0 {
+		period *= 2
+	}
+	codes, src = copyOf(codes), copyOf(src)
+	times(packed.CodePlanes/period, "spread", func() {
+		for p := range period {
+			v := g.entries(src, p*g.Book.PerPlane, mask)
+			if g.Book.PerPlane == 2 {
+				second := g.entries(src, 2*p+1, mask)
+				VPSLLD(U8(16), second, second)
+				g.Or(second, v, v)
+			}
+			VMOVUPS(v, g.vector(codes, p, 0))
+		}
+		simd.Advance(codes, period*g.PlaneBytes())
+		simd.Advance(src, period*bits/32*g.PlaneBytes())
+	})
+}
+
+func (g generator) replaceEntries(codes, flags, words Mem, flagMask reg.VecVirtual) {
+	codes, flags = copyOf(codes), copyOf(flags)
+	g.eachChunk(func() {
+		for p := range packed.ChunkPlanes {
+			v := gather(words, g.vector(codes, p, 0))
+			if g.Book.PerPlane == 2 {
+				high := gather(words, g.vector(codes, p, 0).Offset(2))
+				VPSLLD(U8(4), high, high)
+				g.Or(high, v, v)
+			}
+			if g.Book.HasFlags() {
+				own := g.shifted(flags, p)
+				g.And(flagMask, own, own)
+				g.Or(own, v, v)
+			}
+			VMOVUPS(v, g.vector(codes, p, 0))
+		}
+		simd.Advance(codes, packed.ChunkPlanes*g.PlaneBytes())
+		simd.Advance(flags, g.PlaneBytes())
+	})
 }
 
 // shifted loads a vector and moves its lanes' bits down.
@@ -84,17 +117,17 @@ func (g generator) entries(planes Mem, i int, mask reg.VecVirtual) reg.VecVirtua
 	return v
 }
 
-// gather returns the words at the given indices.
-func (g generator) gather(words Mem, indices reg.VecVirtual) reg.VecVirtual {
-	v, at := g.Target.Zero(), words.Idx(indices, 4)
-	if g.Target == simd.AVX512 {
-		all := K()
-		KXNORW(reg.K0, reg.K0, all)
-		VPGATHERDD(at, all, v)
-	} else {
-		all := g.Vec()
-		VPCMPEQD(v, v, all)
-		VPGATHERDD(all, at, v)
+// gather returns the words whose indices lie in memory, a lane apart. Broadcasts
+// and blends beat VPGATHERDD on AMD's cores, and on Intel's once patched for Downfall.
+func gather(words, indices Mem) (v reg.VecVirtual) {
+	for lane := range ymm.Lanes {
+		index := GP64()
+		MOVWLZX(indices.Offset(packed.Quad*lane), index.As32())
+		if word := ymm.Broadcast(words.Idx(index, 4)); lane == 0 {
+			v = word
+		} else {
+			VPBLENDD(U8(1<<lane), word, v, v)
+		}
 	}
 	return v
 }

@@ -1,8 +1,6 @@
 package main
 
 import (
-	"fmt"
-
 	. "github.com/mmcloughlin/avo/build"
 	. "github.com/mmcloughlin/avo/operand"
 	"github.com/mmcloughlin/avo/reg"
@@ -51,15 +49,22 @@ func (g generator) multiply() {
 	g.begin("func(out *float32, panel, table, group *byte, blocks, tokens int)",
 		"adds the products of packed blocks and a power of two of tokens to a tile.")
 	t := g.newTile(g.TokenGroup, g.packedReader(simd.Pointer("panel"), prefetchBytes))
-	blocks, tokens := Load(Param("blocks"), GP64()), Load(Param("tokens"), GP64())
-	for t.tokens = 1; t.tokens < g.TokenGroup; t.tokens *= 2 {
-		more := fmt.Sprintf("over%d", t.tokens)
-		CMPQ(tokens, I8(t.tokens))
-		JA(LabelRef(more))
-		t.emit(blocks)
-		Label(more)
-	}
-	t.emit(blocks)
+	tokens, headers := Load(Param("tokens"), GP64()), t.headers()
+	t.eachBlock(func() {
+		t.panels[0].expandHeader(headers)
+		t.panels[0].skipHeader()
+		done := simd.NewLabel("done")
+		for t.tokens = 1; t.tokens < g.TokenGroup; t.tokens *= 2 {
+			more := simd.NewLabel("more")
+			CMPQ(tokens, I8(t.tokens))
+			JA(LabelRef(more))
+			t.addBlock(headers)
+			JMP(LabelRef(done))
+			Label(more)
+		}
+		t.addBlock(headers)
+		Label(done)
+	})
 }
 
 func (g generator) multiplyStrands() {
@@ -70,37 +75,75 @@ func (g generator) multiplyStrands() {
 	for w := panels[0]; len(panels) < matrix.Strands; panels = append(panels, w) {
 		w.at = copyOf(w.at.Idx(stride, 1))
 	}
-	g.newTile(1, panels...).emit(Load(Param("blocks"), GP64()))
+	t := g.newTile(1, panels...)
+	t.eachBlock(func() {
+		t.expandHeaders(stride)
+		for _, w := range panels {
+			w.skipHeader()
+		}
+		t.addBlock(t.headers())
+	})
+}
+
+// expandHeaders widens the header of each panel, which lie stride apart.
+func (t tile) expandHeaders(stride reg.Register) {
+	if !t.Grouped() { // too little to repay a loop
+		for i, w := range t.panels {
+			w.expandHeader(t.header(t.headers(), i))
+		}
+		return
+	}
+	w, dst := t.panels[0], copyOf(t.headers())
+	w.at = copyOf(w.at)
+	times(len(t.panels), "panel", func() {
+		w.expandHeader(dst)
+		ADDQ(stride, w.at.Base)
+		simd.Advance(dst, t.ExpandedPlanes()*t.PlaneBytes())
+	})
 }
 
 func (g generator) multiplyExpanded() {
 	g.begin("func(out *float32, panel, group *byte, blocks int)",
 		"adds the products of expanded blocks and a whole group of tokens to a tile.")
 	w := weightReader{generator: g, at: simd.Pointer("panel"), expanded: true}
-	g.newTile(g.TokenGroup, w).emit(Load(Param("blocks"), GP64()))
+	t := g.newTile(g.TokenGroup, w)
+	t.eachBlock(func() {
+		headers := copyOf(w.at)
+		w.skipHeader()
+		t.addBlock(headers)
+	})
 }
 
 // sums holds an operand for each slot and half.
 type sums[O Op] [][halves]O
 
-func (t tile) emit(blocks reg.Register) {
-	simd.Repeat(blocks, "block", func() {
-		headers := t.vector(t.stack, t.slots(), 0)
-		for i, w := range t.panels {
-			if w.expanded {
-				headers = copyOf(w.at)
-			} else {
-				w.expandHeader(t.header(headers, i))
-			}
-			w.skipHeader()
-		}
-		var start Mem
-		if t.HasMin || t.Stepped {
-			start = copyOf(t.x)
-		}
-		t.finish(t.block(headers), headers, start)
-	})
-	t.Return()
+// headers returns the place of the expanded headers on the stack.
+func (t tile) headers() Mem { return t.vector(t.stack, t.slots(), 0) }
+
+// eachBlock emits the rest of a kernel: body, for each of its blocks.
+func (g generator) eachBlock(body func()) {
+	simd.Repeat(Load(Param("blocks"), GP64()), "block", body)
+	g.Return()
+}
+
+// times emits a loop that runs body n times.
+func times(n int, purpose string, body func()) {
+	if n == 1 {
+		body()
+		return
+	}
+	count := GP64()
+	MOVQ(I32(n), count)
+	simd.Repeat(count, purpose, body)
+}
+
+// addBlock adds a block's products to the output, and moves past its chunks.
+func (t tile) addBlock(headers Mem) {
+	var start Mem
+	if t.HasMin || t.Stepped {
+		start = copyOf(t.x)
+	}
+	t.finish(t.block(headers), headers, start)
 }
 
 // copyOf returns a pointer that can move apart from m.
@@ -188,21 +231,35 @@ func (t tile) finish(total sums[Op], headers, x Mem) {
 			VFMADD231PS(sum, s.plane(headers, slot, packed.DPlane, half), y[slot][half])
 		}
 	}
-	addMinimums := VFMADD231PS // a type without groups has the minimum −1
-	if t.Grouped() {
-		addMinimums = VFNMADD231PS
-	}
-	for group := 0; group < t.Groups() && t.HasMin; group++ {
-		for slot := range y {
-			sum := s.token(x.Offset(t.SumAt(group)), slot)
-			for half := range halves {
-				addMinimums(s.plane(headers, slot, t.MinPlane(group), half), sum, y[slot][half])
-			}
-		}
+	if t.HasMin {
+		t.addMinimums(y, headers, x)
 	}
 	for slot := range y {
 		for half := range halves {
 			VMOVUPS(y[slot][half], out(slot, half))
 		}
 	}
+}
+
+// addMinimums adds the terms of a block's minimums to y. It uses up x.
+func (t tile) addMinimums(y sums[reg.VecVirtual], headers, x Mem) {
+	add := VFMADD231PS // a type without groups has the minimum −1
+	if t.Grouped() {
+		add, headers = VFNMADD231PS, copyOf(headers)
+	}
+	t.eachChunk(func() {
+		s := t.share()
+		for i := range t.Sums {
+			for slot := range y {
+				sum := s.token(x.Offset(t.SumAt(i)), slot)
+				for half := range halves {
+					add(s.plane(headers, slot, t.MinPlane(i), half), sum, y[slot][half])
+				}
+			}
+		}
+		if t.Grouped() {
+			simd.Advance(x, t.GroupChunkBytes())
+			simd.Advance(headers, t.Sums*t.PlaneBytes())
+		}
+	})
 }

@@ -222,20 +222,12 @@ func (g generator) shuffle(v reg.VecVirtual, picks ...int) reg.VecVirtual {
 }
 
 // eachChunk emits body for the chunks of a block.
-func (g generator) eachChunk(body func()) {
-	if g.Chunks() == 1 {
-		body()
-		return
-	}
-	count := GP64()
-	MOVQ(I32(g.Chunks()), count)
-	simd.Repeat(count, "chunk", body)
-}
+func (g generator) eachChunk(body func()) { times(g.Chunks(), "chunk", body) }
 
 func (g generator) expand() {
 	g.begin("func(dst, panel, table *byte, blocks int)", "widens packed blocks, for many tokens to use.")
 	dst, w := simd.Pointer("dst"), g.packedReader(simd.Pointer("panel"), prefetchBytes)
-	simd.Repeat(Load(Param("blocks"), GP64()), "block", func() {
+	g.eachBlock(func() {
 		w.expandHeader(dst)
 		w.skipHeader()
 		simd.Advance(dst, g.ExpandedPlanes()*g.PlaneBytes())
@@ -249,5 +241,4 @@ func (g generator) expand() {
 			simd.Advance(dst, packed.ChunkQuads*g.PlaneBytes())
 		})
 	})
-	g.Return()
 }
