@@ -83,6 +83,15 @@ func tool(t *testing.T, name string, args ...string) string {
 	return output
 }
 
+func oraclePerplexity(t *testing.T, model, text string, context, chunks int) float64 {
+	output := tool(t, "llama-perplexity", "-m", model, "-f", text, "--no-warmup", "-c", strconv.Itoa(context), "--chunks", strconv.Itoa(chunks))
+	final := regexp.MustCompile(`Final estimate: PPL = ([0-9.]+)`).FindStringSubmatch(output)
+	if final == nil {
+		t.Fatal(output)
+	}
+	return must(strconv.ParseFloat(final[1], 64))(t)
+}
+
 func TestPerplexityAgreesWithLlamaCpp(t *testing.T) {
 	if !*oracle {
 		t.Skip("takes ten minutes; ask for it with -oracle")
@@ -98,13 +107,8 @@ func TestPerplexityAgreesWithLlamaCpp(t *testing.T) {
 			} else {
 				tool(t, maker, original, path, mix)
 			}
-			output := tool(t, "llama-perplexity", "-m", path, "-f", testenv.Data(t, novel), "--no-warmup",
-				"-c", strconv.Itoa(context), "--chunks", strconv.Itoa(chunks))
-			final := regexp.MustCompile(`Final estimate: PPL = ([0-9.]+)`).FindStringSubmatch(output)
-			if final == nil {
-				t.Fatal(output)
-			}
-			expectNear(t, perplexity(t, path, chunks, llm.Options{Context: context}), must(strconv.ParseFloat(final[1], 64))(t), 0.005)
+			want := oraclePerplexity(t, path, testenv.Data(t, novel), context, chunks)
+			expectNear(t, perplexity(t, path, chunks, llm.Options{Context: context}), want, 0.005)
 		})
 	}
 }

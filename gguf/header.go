@@ -11,6 +11,7 @@ import (
 	"slices"
 
 	"github.com/heddle/heddle/internal/modelfile"
+	"github.com/heddle/heddle/quant"
 	"github.com/heddle/heddle/tensor"
 )
 
@@ -132,7 +133,9 @@ func (d *decoder) entry() (e entry) {
 	}
 	e.typ, e.offset = tensor.Type(d.uint32()), int64(d.int())
 	if d.err == nil {
-		e.size, d.err = e.typ.Size(e.shape)
+		if e.size, d.err = e.typ.Size(e.shape); e.typ.BlockSize() == 0 {
+			d.err = fmt.Errorf("%w; weights may have these: %v", d.err, quant.Types())
+		}
 	}
 	if d.err != nil {
 		d.err = fmt.Errorf("tensor %.100q: %w", e.name, d.err)

@@ -26,8 +26,8 @@ func TestSize(t *testing.T) {
 		{tensor.F32, tensor.Shape{1 << 31, 1 << 31}, "too large"},
 		{tensor.F32, tensor.Shape{0, 1 << 40, 1 << 40}, "too large"},
 		{tensor.F32, tensor.Shape{-1, -1}, "negative"},
-		{4, tensor.Shape{32}, "unknown tensor type 4"},
-		{1 << 31, tensor.Shape{32}, "unknown"},
+		{4, tensor.Shape{32}, "the type Q4_2 is not supported"},
+		{1 << 31, tensor.Shape{32}, "Type(2147483648) is not supported"},
 	} {
 		size, err := c.typ.Size(c.shape)
 		if err == nil && fmt.Sprint(size) != c.want || err != nil && !strings.Contains(err.Error(), c.want) {

@@ -76,6 +76,11 @@ var storages = [...]storage{
 	TQ1_0: {"TQ1_0", 256, 54}, TQ2_0: {"TQ2_0", 256, 66},
 	MXFP4: {"MXFP4", 32, 17}, NVFP4: {"NVFP4", 64, 36},
 	Q1_0: {"Q1_0", 128, 18}, Q2_0: {"Q2_0", 64, 18},
+
+	// Old files may have the types that ggml has retired. An error can name them.
+	4: {name: "Q4_2"}, 5: {name: "Q4_3"},
+	31: {name: "Q4_0_4_4"}, 32: {name: "Q4_0_4_8"}, 33: {name: "Q4_0_8_8"},
+	36: {name: "IQ4_NL_4_4"}, 37: {name: "IQ4_NL_4_8"}, 38: {name: "IQ4_NL_8_8"},
 }
 
 func (t Type) storage() storage {
@@ -88,7 +93,7 @@ func (t Type) storage() storage {
 // ParseType returns the type with the given name, in either case.
 func ParseType(name string) (Type, error) {
 	for t, s := range storages {
-		if s.name != "" && strings.EqualFold(s.name, name) {
+		if s.elements > 0 && strings.EqualFold(s.name, name) {
 			return Type(t), nil
 		}
 	}
@@ -104,7 +109,7 @@ func (t Type) String() string {
 }
 
 // BlockSize returns the number of elements that are stored together: 1 for a
-// plain type, and 0 for an unknown one.
+// plain type, and 0 for an unknown or retired one.
 func (t Type) BlockSize() int { return t.storage().elements }
 
 // BlockBytes returns the size of one block.
@@ -114,8 +119,8 @@ func (t Type) BlockBytes() int { return t.storage().bytes }
 // type, a negative or overflowing shape, and rows that end inside a block.
 func (t Type) Size(shape Shape) (int64, error) {
 	s := t.storage()
-	if s.name == "" {
-		return 0, fmt.Errorf("unknown tensor type %d", uint32(t))
+	if s.elements == 0 {
+		return 0, fmt.Errorf("the type %v is not supported", t)
 	}
 	// Empty axes count as 1, so that no partial product overflows either.
 	span := 1

@@ -93,9 +93,9 @@ func (l *Layout) PutCodes(panel []byte, first, rows int, p *block.Planes) {
 
 func (l *Layout) putEntries(panel []byte, first, rows int, p *block.Planes) {
 	scales, codes, entries := view.As[uint32](view.Bytes(p.Scales)), view.As[uint32](p.Codes), p.Entries
-	scaleQuads, perBlock := l.ScaleQuads(), CodePlanes*l.Book.PerPlane
+	scaleQuads, perBlock, blockBytes := l.ScaleQuads(), CodePlanes*l.Book.PerPlane, l.StoredBytes()
 	for row := first; row < first+rows; row++ {
-		for at := l.ScalesAt(); at < len(panel); at += l.StoredBytes() {
+		for at := l.ScalesAt(); at < len(panel); at += blockBytes {
 			l.Book.put(view.As[uint32](panel[at:])[row:], l.Rows, scales[:scaleQuads], codes, entries[:perBlock])
 			scales, codes, entries = scales[scaleQuads:], codes[l.Size/Quad:], entries[perBlock:]
 		}

@@ -118,7 +118,7 @@ func (g generator) entries(planes Mem, i int, mask reg.VecVirtual) reg.VecVirtua
 }
 
 // gather returns the words whose indices lie in memory, a lane apart. Broadcasts
-// and blends beat VPGATHERDD on AMD's cores, and on Intel's once patched for Downfall.
+// and blends beat VPGATHERDD on Zen 3, and Intel's patch for Downfall slows that too.
 func gather(words, indices Mem) (v reg.VecVirtual) {
 	for lane := range ymm.Lanes {
 		index := GP64()
