@@ -131,5 +131,5 @@ func Errors(got, want [][]float32) []float64 {
 }
 
 // GPUTolerance bounds [Workload.Compare] on an NVIDIA card, whose products round
-// their operands to 11 bits. That gives about 0.01, and a fault more than 1.
+// their operands to 11 bits. That gives 0.01 to 0.03.
 const GPUTolerance = 0.04
