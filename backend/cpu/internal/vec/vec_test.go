@@ -133,6 +133,13 @@ func TestRowKernelsAgreeWithTheirTwins(t *testing.T) {
 			k.GateClamped(dst, dst, y)
 			k.GateClamped(dst, y, dst)
 		},
+		"Delta": func(k *Kernels, dst, x, y, z []float32) {
+			state := slices.Concat(x, y, z)
+			for range 2 { // the second step reads the state that the first wrote
+				copy(dst, z)
+				k.Delta(state, dst, []float32{0.2, -0.5, 0.1}, []float32{0.6, 0, -0.8}, 0.9, 0.7, 0.04)
+			}
+		},
 		"Fill":   func(k *Kernels, dst, _, _, _ []float32) { k.Fill(dst, 3) },
 		"pairs":  func(k *Kernels, dst, x, y, _ []float32) { k.Rotate(even(dst), even(x), even(y), false) },
 		"halves": func(k *Kernels, dst, x, y, _ []float32) { k.Rotate(even(dst), even(x), even(y), true) },

@@ -81,14 +81,11 @@ func (t Target) Broadcast(src Op) reg.VecVirtual {
 	return v
 }
 
-// And sets dst to a & b. Like Or and Xor, it allows a in memory.
+// And sets dst to a & b. Like Or, it allows a in memory.
 func (t Target) And(a, b, dst Op) { t.pick(VPAND, VPANDD, a, b, dst) }
 
 // Or sets dst to a | b.
 func (t Target) Or(a, b, dst Op) { t.pick(VPOR, VPORD, a, b, dst) }
-
-// Xor sets dst to a ^ b.
-func (t Target) Xor(a, b, dst Op) { t.pick(VPXOR, VPXORD, a, b, dst) }
 
 func (t Target) pick(vex func(a, b, dst Op), evex func(...Op), a, b, dst Op) {
 	if t == AVX512 {
