@@ -96,8 +96,7 @@ func generate(out string, targets []code.Target) error {
 
 // serves reports whether weights of the given types, or of any if there are none, may need a module.
 func serves(module string, types []tensor.Type) bool {
-	source := kernels.SourceOf(module)
-	return module == source || len(types) == 0 || slices.ContainsFunc(types, func(t tensor.Type) bool { return kernels.ModuleFor(source, t) == module })
+	return module == kernels.SourceOf(module) || len(types) == 0 || slices.ContainsFunc(types, func(t tensor.Type) bool { return !kernels.Common(t) })
 }
 
 // removeOrphans deletes the files of modules that no longer exist.

@@ -77,7 +77,7 @@ func TestWavefronts(t *testing.T) {
 // rare reports whether a word names a type that only the larger modules have.
 func rare(word string) bool {
 	t, err := tensor.ParseType(word)
-	return err == nil && t.BlockSize() > 1 && kernels.ModuleFor("any", t) != "any"
+	return err == nil && t.BlockSize() > 1 && !kernels.Common(t)
 }
 
 func tellStory(t *testing.T, d backend.Device) {

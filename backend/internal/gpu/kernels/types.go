@@ -21,10 +21,13 @@ var commonTypes = []tensor.Type{
 // formatsFile has the packed formats, and builtTypes in it says which are compiled.
 const formatsFile, builtTypes = "matrix/formats.cuh", "BUILT_TYPES = ~0ull"
 
+// Common reports whether the smaller modules read weights of a type.
+func Common(t tensor.Type) bool { return slices.Contains(commonTypes, t) }
+
 // ModuleFor returns the module that a source's kernels must come from to read weights of a type.
 // For several types, call it again with the result.
 func ModuleFor(module string, t tensor.Type) string {
-	if slices.Contains(commonTypes, t) {
+	if Common(t) {
 		return module
 	}
 	return SourceOf(module) + allTypes

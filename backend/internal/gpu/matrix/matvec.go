@@ -3,6 +3,7 @@ package matrix
 import (
 	"math/bits"
 
+	"github.com/heddle/heddle/backend/internal/gpu/kernels"
 	"github.com/heddle/heddle/backend/internal/gpu/launch"
 	"github.com/heddle/heddle/backend/internal/gpu/ops"
 )
@@ -52,7 +53,11 @@ func (j *job) planMatvec() (matvecPlan, bool) {
 	// leaves the second to the next launch, which then fills its rings early.
 	half, spans := (j.target.SharedBytes-reservedBytes)/2, 0
 	for _, l := range j.layouts {
-		spans += l.tiles * l.tileSpans()
+		if kernels.Common(l.typ) {
+			spans += l.tiles * l.tileSpans()
+		} else {
+			spans += l.tiles * l.slabs // unpacking limits these, and more waves hide its waits
+		}
 	}
 	if spans >= longRun*matvecWaves*j.target.Multiprocessors {
 		if m, ok := j.fitMatvec(2*j.target.Multiprocessors, half); ok {
