@@ -71,9 +71,11 @@ DEVICE i32 dot_u8_i8(u32 a, u32 b, i32 sum) {
 // Has one half of a word's nibbles pick bytes of a table, which must all be below 128. A nibble of
 // 8 or more picks zero. picking_nibble says which nibble makes which byte of a half's result.
 DEVICE u32 pick_bytes(u64 table, u32 nibbles, int half) {
-  // threadIdx.y is zero. The assembler would load a plain constant again for every use.
+  // threadIdx.y is zero: the assembler would load a plain constant again for every use.
+  // The shift is hidden so that both halves share whatever computes the nibbles.
   u32 picked;
-  asm("prmt.b32 %0, %1, %2, %3;" : "=r"(picked) : "r"(u32(table) ^ threadIdx.y), "r"(u32(table >> 32)), "r"(nibbles >> 16 * half));
+  asm("{ .reg .b32 picks; shr.b32 picks, %3, %4; prmt.b32 %0, %1, %2, picks; }"
+      : "=r"(picked) : "r"(u32(table) ^ threadIdx.y), "r"(u32(table >> 32)), "r"(nibbles), "r"(16 * half));
   return picked;
 }
 
