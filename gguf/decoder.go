@@ -10,10 +10,11 @@ import (
 	"github.com/heddle/heddle/internal/modelfile"
 )
 
-// The limits on a file; the first three hold for all its shards together.
+// The limits on a file; the first four hold for all its shards together.
 const (
 	maxHeaderBytes = 256 << 20
-	maxKeys        = 1 << 18
+	maxKeys        = 1 << 18 // an array inside another counts as one
+	maxElements    = 1 << 25 // of all arrays
 	maxTensors     = 1 << 18
 	maxNesting     = 8
 	maxRank        = 4
@@ -25,7 +26,7 @@ type decoder struct {
 	r        *bufio.Reader
 	order    binary.ByteOrder
 	at, size int64
-	limit    int64 // on the size of the header
+	left     *budget
 	err      error
 	scratch  [8]byte
 }
@@ -43,12 +44,21 @@ func (d *decoder) count(n uint64, size int64, what string) int {
 	case d.err != nil:
 	case n > uint64((d.size-d.at)/size):
 		d.fail("%w, or damaged: %s is %d, with %d bytes left", modelfile.ErrCutShort, what, n, d.size-d.at)
-	case int64(n)*size > d.limit-d.at:
+	case int64(n)*size > d.left.bytes-d.at:
 		d.fail("%s is %d, which takes the header past the limit of %d MiB", what, n, maxHeaderBytes>>20)
 	default:
 		return int(n)
 	}
 	return 0
+}
+
+// spend takes n items from what is left of a limit.
+func (d *decoder) spend(n int, left *int64, limit int, items string) int {
+	if *left -= int64(n); *left < 0 {
+		d.fail("the header is past the limit of %d %s", limit, items)
+		return 0
+	}
+	return n
 }
 
 func (d *decoder) read(p []byte) []byte {
@@ -96,19 +106,21 @@ func (d *decoder) array(depth int) any {
 	if depth > maxNesting {
 		d.fail("arrays are nested more than %d deep", maxNesting)
 	}
-	const (
-		what        = "the length of an array"
-		emptyString = 8
-		emptyArray  = 12
-	)
-	switch id, n := d.valueType(), d.uint64(); id {
+	id := d.valueType()
+	length := func(elementSize int64) int {
+		n := d.count(d.uint64(), elementSize, "the length of an array")
+		return d.spend(n, &d.left.elements, maxElements, "elements of arrays")
+	}
+	const emptyString, emptyArray = 8, 12
+	switch id {
 	case typeString:
-		return repeat(d, d.count(n, emptyString, what), d.string)
+		return repeat(d, length(emptyString), d.string)
 	case typeArray:
-		return repeat(d, d.count(n, emptyArray, what), func() any { return d.array(depth + 1) })
+		n := d.spend(length(emptyArray), &d.left.keys, maxKeys, "keys and inner arrays")
+		return repeat(d, n, func() any { return d.array(depth + 1) })
 	default:
 		t := valueTypes[id]
-		return d.numbers(t, d.count(n, int64(t.Size()), what)).Interface()
+		return d.numbers(t, length(int64(t.Size()))).Interface()
 	}
 }
 

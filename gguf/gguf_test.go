@@ -5,6 +5,7 @@ import (
 	"bytes"
 	"encoding/binary"
 	"errors"
+	"fmt"
 	"io"
 	"io/fs"
 	"maps"
@@ -16,6 +17,7 @@ import (
 	"testing"
 	"testing/fstest"
 	"testing/iotest"
+	"time"
 
 	"github.com/google/go-cmp/cmp"
 
@@ -174,27 +176,35 @@ func damagedFiles() map[string][]byte {
 	}
 }
 
+func wantCheapError(t *testing.T, want string, open func() (*File, error)) {
+	t.Helper()
+	var before, after runtime.MemStats
+	runtime.ReadMemStats(&before)
+	_, err := open()
+	runtime.ReadMemStats(&after)
+	wantError(t, err, want)
+	if n := after.TotalAlloc - before.TotalAlloc; n > 1<<20 {
+		t.Errorf("%s: allocated %d bytes", want, n)
+	}
+}
+
 func TestDamagedFiles(t *testing.T) {
 	for want, data := range damagedFiles() {
-		var before, after runtime.MemStats
-		runtime.ReadMemStats(&before)
-		_, err := parse(data)
-		runtime.ReadMemStats(&after)
-		wantError(t, err, want)
-		if n := after.TotalAlloc - before.TotalAlloc; n > 1<<20 {
-			t.Errorf("%s: allocated %d bytes", want, n)
-		}
+		wantCheapError(t, want, func() (*File, error) { return parse(data) })
 	}
 }
 
 func TestLimitsHoldInHugeFiles(t *testing.T) {
+	const array, str, u8 = uint32(typeArray), uint32(typeString), uint32(0)
 	for want, data := range map[string][]byte{
-		"past the limit of 256 MiB": raw(0, 1, "k", uint32(typeString), uint64(1<<35)),
-		"past the limits":           raw(maxTensors+1, 0),
+		"past the limit of 256 MiB":             raw(0, 1, "k", str, uint64(1<<35)),
+		"past the limit of 262144 tensors":      raw(maxTensors+1, 0),
+		"past the limit of 262144 keys":         raw(0, maxKeys+1),
+		"limit of 262144 keys and inner arrays": raw(0, 1, "k", array, array, uint64(maxKeys)),
+		"limit of 33554432 elements":            raw(0, 2, "j", array, u8, uint64(1), uint8(0), "k", array, u8, uint64(maxElements)),
 	} {
 		sparse := image{{bytes.NewReader(data), 0, int64(len(data))}}
-		_, err := NewFile(sparse, 1<<40)
-		wantError(t, err, want)
+		wantCheapError(t, want, func() (*File, error) { return NewFile(sparse, 1<<40) })
 	}
 }
 
@@ -207,13 +217,36 @@ func TestEveryTruncationIsNamed(t *testing.T) {
 	}
 }
 
-func TestTruncatedWhileOpen(t *testing.T) {
-	path := filepath.Join(t.TempDir(), "m.gguf")
-	must(0, os.WriteFile(path, encoded(sample()), 0o666))
-	f := must(Open(path))
-	defer f.Close()
-	must(0, os.Truncate(path, 100))
-	wantError(t, Write(io.Discard, f.Metadata, f.Tensors), "cut short while it was open")
+func TestChangedWhileOpen(t *testing.T) {
+	original := encoded(sample())
+	other := bytes.Repeat([]byte{1}, len(original))
+	for name, c := range map[string]struct {
+		change func(path string) error
+		want   string
+	}{
+		"truncated":   {func(path string) error { return os.Truncate(path, 100) }, "cut short while it was open"},
+		"overwritten": {func(path string) error { return os.WriteFile(path, other, 0o666) }, "changed while it was open"},
+		"deleted":     {os.Remove, ""},
+		"replaced": {func(path string) error {
+			return errors.Join(os.WriteFile(path+".new", other, 0o666), os.Rename(path+".new", path))
+		}, ""},
+	} {
+		t.Run(name, func(t *testing.T) {
+			if c.want == "" && runtime.GOOS == "windows" {
+				t.Skip("Windows keeps an open file in its place")
+			}
+			path, yesterday := filepath.Join(t.TempDir(), "m.gguf"), time.Now().Add(-24*time.Hour)
+			must(0, errors.Join(os.WriteFile(path, original, 0o666), os.Chtimes(path, yesterday, yesterday)))
+			f := must(Open(path))
+			defer f.Close()
+			must(0, c.change(path))
+			if c.want != "" {
+				wantError(t, Write(io.Discard, f.Metadata, f.Tensors), c.want)
+			} else if !bytes.Equal(encoded(f.Metadata, f.Tensors), original) {
+				t.Error("the tensors are not those of the file that was opened")
+			}
+		})
+	}
 }
 
 func TestLegalOddities(t *testing.T) {
@@ -310,15 +343,36 @@ func TestWriteRefuses(t *testing.T) {
 	}
 }
 
-func FuzzNewFile(f *testing.F) {
-	f.Add(encoded(sample()))
-	for _, data := range damagedFiles() {
-		f.Add(data)
+// shard returns one of several files, each with the given number of keys and tensors.
+func shard(index, count, keys, tensors int) []byte {
+	const u32, f32 = uint32(4), uint32(tensor.F32)
+	fields := []any{keySplitIndex, u32, uint32(index), keySplitCount, u32, uint32(count), keySplitTensors, u32, uint32(count * tensors)}
+	for i := range keys {
+		fields = append(fields, fmt.Sprint("key.", i), u32, u32)
 	}
-	f.Fuzz(func(t *testing.T, data []byte) {
-		file, err := parse(data)
+	for i := range tensors {
+		fields = append(fields, fmt.Sprint("blk.", index, ".", i), uint32(1), uint64(8), f32, uint64(i*defaultAlignment))
+	}
+	return raw(uint64(tensors), uint64(3+keys), append(fields, make([]byte, (tensors+1)*defaultAlignment))...)
+}
+
+func FuzzOpen(f *testing.F) {
+	f.Add(encoded(sample()), []byte{})
+	f.Add(shard(0, 2, 1, 2), shard(1, 2, 0, 2))
+	for _, data := range damagedFiles() {
+		f.Add(data, []byte{})
+	}
+	f.Fuzz(func(t *testing.T, first, second []byte) {
+		name := modelfile.ShardName("m", 0, 2)
+		file, err := OpenFS(fstest.MapFS{name: {Data: first}, modelfile.ShardName("m", 1, 2): {Data: second}}, name)
 		if err != nil {
 			return
+		}
+		for key := range file.Metadata.All() {
+			_, errInts := Get[[]int](file.Metadata, key)
+			if _, errFloats := Get[[]float32](file.Metadata, key); errInts == nil && errFloats != nil {
+				t.Fatalf("integers cannot be read as floats: %v", errFloats)
+			}
 		}
 		for _, x := range file.Tensors {
 			if _, err := tensor.Read(x); err != nil && !strings.Contains(err.Error(), "big-endian") {
@@ -331,4 +385,18 @@ func FuzzNewFile(f *testing.F) {
 			}
 		}
 	})
+}
+
+func BenchmarkOpen(b *testing.B) {
+	for _, c := range []struct{ shards, keys, tensors int }{{10, 100, 100}, {100, 100, 100}, {10, 1000, 1000}} {
+		b.Run(fmt.Sprintf("shards=%d/keys=%d/tensors=%d", c.shards, c.shards*c.keys, c.shards*c.tensors), func(b *testing.B) {
+			files := fstest.MapFS{}
+			for i := range c.shards {
+				files[modelfile.ShardName("m", i, c.shards)] = &fstest.MapFile{Data: shard(i, c.shards, c.keys, c.tensors)}
+			}
+			for b.Loop() {
+				must(OpenFS(files, modelfile.ShardName("m", 0, c.shards)))
+			}
+		})
+	}
 }

@@ -25,9 +25,9 @@ type header struct {
 }
 
 // A budget is what remains of the limits that shards share.
-type budget struct{ bytes, keys, tensors int64 }
+type budget struct{ bytes, keys, elements, tensors int64 }
 
-func newBudget() *budget { return &budget{maxHeaderBytes, maxKeys, maxTensors} }
+func newBudget() *budget { return &budget{maxHeaderBytes, maxKeys, maxElements, maxTensors} }
 
 // An entry is a row of a file's table of tensors.
 type entry struct {
@@ -42,16 +42,13 @@ func readHeader(r io.ReaderAt, size int64, left *budget) (*header, error) {
 		r:     bufio.NewReaderSize(io.NewSectionReader(r, 0, size), 64<<10),
 		order: binary.LittleEndian,
 		size:  size,
-		limit: left.bytes,
+		left:  left,
 	}
 	h := &header{version: d.preamble()}
 	const smallestEntry, smallestPair = 24, 13
 	tensors, keys := d.uint64(), d.uint64()
-	left.tensors -= int64(d.count(tensors, smallestEntry, "the count of tensors"))
-	left.keys -= int64(d.count(keys, smallestPair, "the count of keys"))
-	if left.tensors < 0 || left.keys < 0 {
-		d.fail("%d tensors and %d keys are past the limits of %d and %d", tensors, keys, maxTensors, maxKeys)
-	}
+	d.spend(d.count(tensors, smallestEntry, "the count of tensors"), &left.tensors, maxTensors, "tensors")
+	d.spend(d.count(keys, smallestPair, "the count of keys"), &left.keys, maxKeys, "keys")
 	if d.err != nil {
 		return nil, d.err
 	}

@@ -66,8 +66,9 @@ func Image(m *Metadata, tensors []Tensor) (*io.SectionReader, error) {
 		data = append(data, part{t, end, size})
 		end += alignUp(size, alignment)
 	}
-	if e.Len() > maxHeaderBytes || len(keys) > maxKeys || len(tensors) > maxTensors {
-		return nil, fmt.Errorf("the header is past the limits of %d MiB, %d keys and %d tensors", maxHeaderBytes>>20, maxKeys, maxTensors)
+	if e.Len() > maxHeaderBytes || len(keys) > maxKeys || e.elements > maxElements || len(tensors) > maxTensors {
+		return nil, fmt.Errorf("the header is past the limits of %d MiB, %d keys, %d elements of arrays and %d tensors",
+			maxHeaderBytes>>20, maxKeys, maxElements, maxTensors)
 	}
 
 	start := alignUp(int64(e.Len()), alignment)
@@ -79,7 +80,10 @@ func Image(m *Metadata, tensors []Tensor) (*io.SectionReader, error) {
 	return io.NewSectionReader(parts, 0, start+end), nil
 }
 
-type encoder struct{ bytes.Buffer }
+type encoder struct {
+	bytes.Buffer
+	elements int // of arrays
+}
 
 // put appends strings, numbers and slices of either.
 func (e *encoder) put(values ...any) {
@@ -109,7 +113,9 @@ func (e *encoder) pair(key string, value any) error {
 	}
 	if t != nil && t.Kind() == reflect.Slice && t.Name() == "" {
 		if id, ok := scalarType(t.Elem()); ok {
-			e.put(key, uint32(typeArray), id, uint64(reflect.ValueOf(value).Len()), value)
+			n := reflect.ValueOf(value).Len()
+			e.put(key, uint32(typeArray), id, uint64(n), value)
+			e.elements += n
 			return nil
 		}
 	}

@@ -31,8 +31,9 @@ type File struct {
 	// because no [tensor.Type] stores it, such as BOOL, U8 or F8_E4M3.
 	Unsupported map[string]string
 
-	unsigned map[string]tensor.Source
-	files    modelfile.Set
+	unsigned    map[string]tensor.Source
+	files       modelfile.Set
+	headerBytes int
 }
 
 // Open opens a .safetensors file, an index of shards, or a folder that holds
@@ -48,24 +49,15 @@ func OpenFS(fsys fs.FS, name string) (*File, error) {
 	}
 	f := newFile()
 	if strings.HasSuffix(name, ".json") {
-		err = f.openIndex(fsys, name)
-	} else {
-		err = f.openShard(fsys, name, func(string) bool { return true })
+		return f.finish(f.openIndex(fsys, name))
 	}
-	if err != nil {
-		f.Close()
-		return nil, err
-	}
-	return f, nil
+	return f.finish(f.openShard(fsys, name, everyTensor))
 }
 
 // NewFile reads one .safetensors file from r, which Close leaves open.
 func NewFile(r io.ReaderAt, size int64) (*File, error) {
 	f := newFile()
-	if err := f.read(r, size, func(string) bool { return true }); err != nil {
-		return nil, err
-	}
-	return f, nil
+	return f.finish(f.read(r, size, everyTensor))
 }
 
 // Tensor returns the tensor with the given name.
@@ -90,6 +82,18 @@ func (f *File) Close() error { return f.files.Close() }
 func newFile() *File {
 	return &File{Metadata: make(map[string]string), Unsupported: make(map[string]string), unsigned: make(map[string]tensor.Source)}
 }
+
+// finish takes the outcome of reading the headers.
+func (f *File) finish(err error) (*File, error) {
+	if err != nil {
+		f.Close()
+		return nil, err
+	}
+	slices.SortFunc(f.Tensors, byName)
+	return f, nil
+}
+
+func everyTensor(string) bool { return true }
 
 func byName(a, b Tensor) int { return strings.Compare(a.Name, b.Name) }
 
@@ -131,8 +135,11 @@ func (f *File) openIndex(fsys fs.FS, name string) error {
 			return err
 		}
 	}
+	for _, t := range f.Tensors {
+		delete(index, t.Name)
+	}
 	for _, tensor := range slices.Sorted(maps.Keys(index)) {
-		if _, ok := f.Tensor(tensor); !ok && f.Unsupported[tensor] == "" {
+		if f.Unsupported[tensor] == "" {
 			return fmt.Errorf("%s: tensor %.100q is not in its shard, %s", name, tensor, index[tensor])
 		}
 	}

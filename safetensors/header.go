@@ -18,7 +18,7 @@ import (
 // object with an entry for each tensor, and the data.
 const (
 	lengthBytes    = 8
-	maxHeaderBytes = 100_000_000 // the format's own limit
+	maxHeaderBytes = 100_000_000 // the format's own limit, which here holds for all shards together
 	maxRank        = 64
 )
 
@@ -35,12 +35,13 @@ type entry struct {
 	Offsets []int64      `json:"data_offsets"`
 }
 
-// read adds the wanted tensors of one file.
+// read adds the wanted tensors of one file, unsorted.
 func (f *File) read(r io.ReaderAt, size int64, wanted func(name string) bool) error {
-	header, err := readHeader(r, size)
+	header, err := readHeader(r, size, maxHeaderBytes-f.headerBytes)
 	if err != nil {
 		return err
 	}
+	f.headerBytes += len(header)
 	entries, err := f.parse(header)
 	if err != nil {
 		return err
@@ -66,11 +67,10 @@ func (f *File) read(r io.ReaderAt, size int64, wanted func(name string) bool) er
 			}
 		}
 	}
-	slices.SortFunc(f.Tensors, byName)
 	return nil
 }
 
-func readHeader(r io.ReaderAt, size int64) ([]byte, error) {
+func readHeader(r io.ReaderAt, size int64, limit int) ([]byte, error) {
 	start, err := io.ReadAll(io.NewSectionReader(r, 0, min(max(size, 0), modelfile.Prefix)))
 	switch {
 	case err != nil:
@@ -81,8 +81,8 @@ func readHeader(r io.ReaderAt, size int64) ([]byte, error) {
 		return nil, fmt.Errorf("not a safetensors file: %s", modelfile.Describe(start))
 	}
 	length := binary.LittleEndian.Uint64(start)
-	if length > maxHeaderBytes {
-		return nil, fmt.Errorf("a header of %d bytes is past the limit of %d", length, maxHeaderBytes)
+	if length > uint64(limit) {
+		return nil, fmt.Errorf("a header of %d bytes is past the limit of %d for all shards", length, maxHeaderBytes)
 	}
 	if int64(length) > size-lengthBytes {
 		return nil, modelfile.ErrCutShort
@@ -94,6 +94,9 @@ func readHeader(r io.ReaderAt, size int64) ([]byte, error) {
 
 // parse walks the header by tokens, since a map would hide a repeated name.
 func (f *File) parse(header []byte) (entries []entry, err error) {
+	if err := modelfile.CheckValues(header); err != nil {
+		return nil, err
+	}
 	if !json.Valid(header) {
 		return nil, errors.New("the header is not valid JSON")
 	}

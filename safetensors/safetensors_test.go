@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/binary"
 	"errors"
+	"fmt"
 	"io/fs"
 	"os"
 	"slices"
@@ -106,20 +107,89 @@ func TestShards(t *testing.T) {
 	}
 }
 
-func FuzzNewFile(f *testing.F) {
-	f.Add(build(`{"__metadata__":{"k":"v"},"a":`+twoBytes+`}`, "12"))
-	for _, data := range damagedFiles {
-		f.Add(data)
+func TestLimits(t *testing.T) {
+	// Each of the headers is within the limit.
+	padded := build(`{"a":`+twoBytes+`}`+strings.Repeat(" ", 2000), "aa")
+	files := fstest.MapFS{
+		"1":      {Data: padded},
+		"2":      {Data: append(binary.LittleEndian.AppendUint64(nil, maxHeaderBytes-1000), '{')},
+		"i.json": {Data: []byte(`{"weight_map": {"a": "1", "b": "2"}}`)},
 	}
-	f.Fuzz(func(t *testing.T, data []byte) {
-		file, err := parse(data)
-		if err != nil {
-			return
+	_, err := OpenFS(files, "i.json")
+	wantError(t, err, "past the limit of 100000000 for all shards")
+
+	files["i.json"].Data = []byte(`{"weight_map": {` + shardsOf(1025) + `}}`)
+	_, err = OpenFS(files, "i.json")
+	wantError(t, err, "1025 shards, not 1 to 1024")
+
+	zeros := `{"a":{"shape":[` + strings.Repeat("0,", 1<<23) + `0]}}`
+	files["i.json"].Data = []byte(zeros)
+	_, err = OpenFS(files, "i.json")
+	wantError(t, err, "past the limit of 8388608 values")
+	_, err = parse(build(zeros, ""))
+	wantError(t, err, "past the limit of 8388608 values")
+}
+
+func shardsOf(count int) string {
+	entries := make([]string, count)
+	for i := range entries {
+		entries[i] = fmt.Sprintf(`"%d": "%[1]d"`, i)
+	}
+	return strings.Join(entries, ",")
+}
+
+// FuzzOpen takes a header apart from its length, which few mutations would keep right.
+func FuzzOpen(f *testing.F) {
+	const index = `{"weight_map": {"a": "1", "u": "1", "b": "1", "z": "sub/2"}}`
+	const header = `{"__metadata__":{"k":"v"},"a":{"dtype":"BF16","shape":[1,2],"data_offsets":[0,4]},
+		"u":{"dtype":"U8","shape":[],"data_offsets":[4,5]},"b":{"dtype":"BOOL","shape":[3],"data_offsets":[5,8]}}`
+	f.Add(index, header, "12345678", build(`{"z":`+twoBytes+`}`, "12"))
+	for _, data := range damagedFiles {
+		f.Add(index, header, "12345678", data)
+	}
+	f.Fuzz(func(t *testing.T, index, header, data string, whole []byte) {
+		files := fstest.MapFS{
+			"m/i.json": {Data: []byte(index)}, "m/1": {Data: build(header, data)}, "m/sub/2": {Data: whole},
+			"1": {Data: build(`{"__metadata__":{"outside":"yes"},"a":`+twoBytes+`}`, "12")},
 		}
-		for _, x := range file.Tensors {
-			if _, err := tensor.Read(x); err != nil {
-				t.Fatalf("an accepted tensor cannot be read: %v", err)
+		for _, name := range []string{"m/i.json", "m/1", "m/sub/2"} {
+			file, err := OpenFS(files, name)
+			if err != nil {
+				continue
+			}
+			if file.Metadata["outside"] == "yes" {
+				t.Fatal("a shard outside the folder was read")
+			}
+			for _, x := range file.Tensors {
+				found, ok := file.Tensor(x.Name)
+				if _, err := tensor.Read(x); err != nil || !ok || found != x {
+					t.Fatalf("the accepted tensor %q cannot be found or read: %v", x.Name, err)
+				}
 			}
 		}
 	})
+}
+
+// The usual size is that of a large mixture of experts.
+func BenchmarkOpen(b *testing.B) {
+	for _, c := range []struct{ shards, each int }{{50, 500}, {500, 500}, {50, 5000}} {
+		b.Run(fmt.Sprintf("shards=%d/tensors=%d", c.shards, c.shards*c.each), func(b *testing.B) {
+			files, index := fstest.MapFS{}, []string{}
+			for shard := range c.shards {
+				var entries []string
+				for i := range c.each {
+					name := fmt.Sprintf(`"model.layers.%d.mlp.experts.%d.up_proj.weight"`, shard, i)
+					entries = append(entries, fmt.Sprintf(`%s:{"dtype":"I8","shape":[1],"data_offsets":[%d,%d]}`, name, i, i+1))
+					index = append(index, fmt.Sprintf(`%s:"%d"`, name, shard))
+				}
+				files[fmt.Sprint(shard)] = &fstest.MapFile{Data: build("{"+strings.Join(entries, ",")+"}", strings.Repeat("x", c.each))}
+			}
+			files["i.json"] = &fstest.MapFile{Data: []byte(`{"weight_map":{` + strings.Join(index, ",") + "}}")}
+			for b.Loop() {
+				if _, err := OpenFS(files, "i.json"); err != nil {
+					b.Fatal(err)
+				}
+			}
+		})
+	}
 }

@@ -37,10 +37,33 @@ func (s *Set) Open(fsys fs.FS, name string) (*io.SectionReader, error) {
 		return nil, fmt.Errorf("%s: it is not a regular file", name)
 	}
 	if r, ok := file.(io.ReaderAt); ok {
-		return io.NewSectionReader(r, 0, info.Size()), nil
+		return io.NewSectionReader(unchanging{r, file, info}, 0, info.Size()), nil
 	}
 	data, err := io.ReadAll(file)
 	return io.NewSectionReader(bytes.NewReader(data), 0, int64(len(data))), err
+}
+
+// unchanging is a file whose reads fail once it is written to. One that is overwritten
+// in place, as cp does it, would otherwise give a mixture of two models.
+type unchanging struct {
+	data   io.ReaderAt
+	file   fs.File
+	opened fs.FileInfo
+}
+
+func (u unchanging) ReadAt(p []byte, offset int64) (int, error) {
+	n, err := u.data.ReadAt(p, offset)
+	if n < len(p) {
+		return n, err
+	}
+	now, err := u.file.Stat()
+	switch {
+	case err != nil:
+		return 0, err
+	case now.Size() != u.opened.Size() || !now.ModTime().Equal(u.opened.ModTime()):
+		return 0, errors.New("the file was changed while it was open")
+	}
+	return n, nil
 }
 
 // Close closes the files and empties the set.

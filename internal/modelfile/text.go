@@ -1,31 +1,35 @@
 package modelfile
 
 import (
+	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 )
 
-// MaxSideFile bounds the files that accompany weights and are read whole.
-const MaxSideFile = 128 << 20
+// The limits on the files that accompany weights and are read whole.
+const (
+	maxSideFile = 128 << 20
+	maxValues   = 1 << 23 // in JSON; the largest tokenizers have two million
+)
 
 // ReadFile reads a file that accompanies weights.
 func ReadFile(fsys fs.FS, name string) ([]byte, error) {
-	file, err := fsys.Open(name)
+	var files Set
+	defer files.Close()
+	r, err := files.Open(fsys, name)
 	if err != nil {
 		return nil, err
 	}
-	defer file.Close()
-	data, err := io.ReadAll(io.LimitReader(file, MaxSideFile+1))
-	if len(data) > MaxSideFile {
-		return nil, fmt.Errorf("%s is larger than the limit of %d MiB", name, MaxSideFile>>20)
+	if r.Size() > maxSideFile {
+		return nil, fmt.Errorf("%s is larger than the limit of %d MiB", name, maxSideFile>>20)
 	}
-	return data, err
+	data := make([]byte, r.Size())
+	return data, ReadFull(r, data, 0)
 }
 
 // ReadText is like ReadFile, and honours a byte-order mark.
@@ -38,11 +42,23 @@ func ReadText(fsys fs.FS, name string) ([]byte, error) {
 	return data, err
 }
 
+// CheckValues refuses JSON of too many values, each of which may take two bytes
+// there and a hundred once decoded. Punctuation inside strings counts too.
+func CheckValues(data []byte) error {
+	if bytes.Count(data, []byte(","))+bytes.Count(data, []byte("["))+bytes.Count(data, []byte("{")) > maxValues {
+		return fmt.Errorf("the JSON is past the limit of %d values", maxValues)
+	}
+	return nil
+}
+
 // ReadJSON decodes a file into each of the values.
 func ReadJSON(fsys fs.FS, name string, values ...any) error {
 	data, err := ReadText(fsys, name)
 	if err != nil {
 		return err
+	}
+	if err := CheckValues(data); err != nil {
+		return fmt.Errorf("%s: %w", name, err)
 	}
 	for _, v := range values {
 		err := json.Unmarshal(data, v)
