@@ -37,7 +37,8 @@ func Types() []string { return mix.Names() }
 
 // File converts source, which is a checkpoint's folder or a GGUF file, into the
 // GGUF file out. That appears only once it is complete, so after a failure any
-// file that was there is untouched.
+// file that was there is untouched. A process that is killed leaves a partial file
+// beside out, which the next conversion to out removes.
 func File(ctx context.Context, source, out string, opts *Options) error {
 	if info, err := os.Stat(source); err != nil || !info.IsDir() {
 		return FS(ctx, modelfile.Disk{}, source, out, opts)

@@ -4,10 +4,13 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"io/fs"
 	"math"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
+	"sync"
 	"testing"
 
 	"github.com/heddle/heddle/gguf"
@@ -124,6 +127,22 @@ func TestFailuresLoseNothing(t *testing.T) {
 	})
 	if data, entries := must(os.ReadFile(out)), must(os.ReadDir(folder)); string(data) != "precious" || len(entries) != 1 {
 		t.Errorf("the folder holds %v, and the output %.20q", entries, data)
+	}
+}
+
+func TestConversionsToOneFileSpareEachOther(t *testing.T) {
+	folder := t.TempDir()
+	out := filepath.Join(folder, "out.gguf")
+	for _, name := range []string{"out.gguf.KILLED23.partial", "out.gguf.partial", "other.gguf.KILLED23.partial"} {
+		must(0, os.WriteFile(filepath.Join(folder, name), []byte("GGUF"), 0o666))
+	}
+	second := sync.OnceValue(func() error { return convert.FS(t.Context(), synthetic.FS{}, "llama-tiny:q4_0", out, nil) })
+	first := convert.FS(t.Context(), synthetic.FS{}, "llama-tiny:q8_0", out, &convert.Options{Progress: func(int64, int64) { second() }})
+	if err := errors.Join(first, second()); err != nil || open(t, out).Tensors[0].Type() != tensor.Q8_0 {
+		t.Errorf("got error %v, or the file that was finished first", err)
+	}
+	if left := must(fs.Glob(os.DirFS(folder), "*")); !slices.Equal(left, []string{"other.gguf.KILLED23.partial", "out.gguf", "out.gguf.partial"}) {
+		t.Errorf("the folder holds %v", left)
 	}
 }
 

@@ -9,9 +9,14 @@ import (
 	"io"
 	"io/fs"
 	"os"
+	"path/filepath"
+	"regexp"
 	"runtime"
+	"strings"
 	"sync"
 	"sync/atomic"
+
+	"github.com/heddle/heddle/internal/filelock"
 )
 
 // protect returns fsys without the file at out, so that a conversion cannot
@@ -46,12 +51,42 @@ func (p protected) Open(name string) (fs.File, error) {
 	return file, nil
 }
 
+// partialPattern matches what follows the output's name while it is written.
+var partialPattern = regexp.MustCompile(`^\.[A-Z2-7]{8}\.partial$`)
+
+// sweep removes the partial files of out whose writers were killed. It does what it
+// can, since the conversion may succeed anyway.
+func sweep(out string) {
+	entries, _ := os.ReadDir(filepath.Dir(out))
+	for _, entry := range entries {
+		suffix, ok := strings.CutPrefix(entry.Name(), filepath.Base(out))
+		if ok && partialPattern.MatchString(suffix) && entry.Type().IsRegular() && isAbandoned(out+suffix) {
+			os.Remove(out + suffix)
+		}
+	}
+}
+
+func isAbandoned(partial string) bool {
+	file, err := os.OpenFile(partial, os.O_WRONLY, 0)
+	if err != nil {
+		return false
+	}
+	defer file.Close()
+	if info, err := file.Stat(); err != nil || info.Size() == 0 { // it may be about to be locked
+		return false
+	}
+	locked, _ := filelock.Try(file)
+	return locked
+}
+
 // write stores image under a temporary name, and renames it when it is safely on disk.
 func write(ctx context.Context, out string, image *io.SectionReader, o Options) error {
+	sweep(out)
 	file, err := os.OpenFile(out+"."+rand.Text()[:8]+".partial", os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o666)
 	if err != nil {
 		return fmt.Errorf("create %s: %w", out, errors.Unwrap(err))
 	}
+	_, _ = filelock.Try(file) // where there are no locks, nothing is swept either
 	if err = copyConcurrently(ctx, file, image, o); err == nil {
 		err = file.Sync()
 	}

@@ -1,6 +1,7 @@
 package hub
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -19,7 +20,9 @@ import (
 type planner func(s *snapshot, quant string) (*plan, error)
 
 // runnableQuants is the order of preference when no QUANT is given.
-var runnableQuants = []string{"q4_k_m", "q4_k_s", "q5_k_m", "q4_0", "q6_k", "q8_0", "f16", "bf16", "f32"}
+var runnableQuants = []string{
+	"q4_k_m", "q4_k_xl", "q4_k_s", "mxfp4", "q5_k_m", "q4_0", "iq4_xs", "iq4_nl", "q5_k_s", "q6_k", "q8_0", "f16", "bf16", "f32",
+}
 
 // convertedType is nearly lossless, and takes no search.
 const convertedType = "q8_0"
@@ -109,7 +112,7 @@ func (s *snapshot) ggufModels() map[string][]file {
 	whole, split := make(map[string][]file), make(map[string][]file)
 	for _, f := range s.Files {
 		stem, ok := strings.CutSuffix(f.Path, ".gguf")
-		if !ok || companion.MatchString(path.Base(stem)) {
+		if !ok || isCompanion(stem) {
 			continue
 		}
 		if prefix, _, _, ok := modelfile.ParseShard(f.Path); ok {
@@ -122,17 +125,38 @@ func (s *snapshot) ggufModels() map[string][]file {
 	return split
 }
 
-// companion matches the GGUF files that go with a model, and are not one.
-var companion = regexp.MustCompile(`(?i)mmproj|^imatrix|[._-]imatrix$`)
+var (
+	// Projectors for images, and drafts for speculative decoding.
+	accessory = regexp.MustCompile(`(?i)mmproj[^/]*$|(^|/)(mtp|eagle3|dflash)[-/]`)
+	// An importance matrix has no type in its name, unlike a model that was quantized with one.
+	importance = regexp.MustCompile(`(?i)imatrix[^/]*$`)
+	quantized  = regexp.MustCompile(`(?i)(^|[/._-])[it]?q\d`)
+)
 
-// matching returns the models whose names hold quant as a whole word, so that
-// "f16" does not find BF16, nor "q4_k" Q4_K_M. An exact name wins.
+// isCompanion reports whether a GGUF file goes with a model, and is not one.
+func isCompanion(stem string) bool {
+	return accessory.MatchString(stem) || importance.MatchString(stem) && !quantized.MatchString(stem)
+}
+
+// places are where a name may hold a quant, the best first. It must be a whole word, so
+// that "f16" does not find BF16, nor "q4_k" Q4_K_M.
+var places = []string{`^%s$`, `/%s$`, `[._-]%s$`, `(^|[/._-])%s[.-][^/]*$`, `(^|/)%s/`}
+
+// spellings are the patterns of the quants that have two names.
+var spellings = map[string]string{"f16": "fp?16", "f32": "fp?32", "mxfp4": "mxfp4(_moe)?"}
+
+// variant matches the marks of a model that is made another way, and may lie beside the plain one.
+var variant = regexp.MustCompile(`(?i)[._-](ud|mtp|i1|imatrix)\b`)
+
+// matching returns the models whose names hold quant.
 func matching(models []string, quant string) (found []string) {
-	for _, pattern := range []string{`(?i)(^|/)%s$`, `(?i)[._-]%s($|[.-])[^/]*$`} {
-		word := regexp.MustCompile(fmt.Sprintf(pattern, regexp.QuoteMeta(quant)))
-		if found = slices.DeleteFunc(slices.Clone(models), func(m string) bool { return !word.MatchString(m) }); len(found) > 0 {
-			break
-		}
+	word := cmp.Or(spellings[strings.ToLower(quant)], regexp.QuoteMeta(quant))
+	for i := 0; i < len(places) && len(found) == 0; i++ {
+		place := regexp.MustCompile("(?i)" + fmt.Sprintf(places[i], word))
+		found = slices.DeleteFunc(slices.Clone(models), func(m string) bool { return !place.MatchString(m) })
+	}
+	if plain := slices.DeleteFunc(slices.Clone(found), variant.MatchString); len(plain) > 0 {
+		return plain
 	}
 	return found
 }

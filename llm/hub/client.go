@@ -21,6 +21,7 @@ type client struct {
 	repository string
 	endpoint   *url.URL
 	patience   time.Duration // with a connection that has gone silent
+	host       string        // of the latest request, which may have been redirected
 	reached    bool          // the hub has answered at least once
 }
 
@@ -29,7 +30,7 @@ func newClient(opts Options, repository string) (*client, error) {
 	if err != nil || endpoint.Host == "" || endpoint.Scheme != "https" && endpoint.Scheme != "http" {
 		return nil, errors.New("the hub's endpoint (HF_ENDPOINT) is not an http or https URL")
 	}
-	c := &client{Options: opts, repository: repository, endpoint: endpoint, patience: time.Minute}
+	c := &client{Options: opts, repository: repository, endpoint: endpoint, host: endpoint.Host, patience: time.Minute}
 	if patience, err := time.ParseDuration(os.Getenv("HF_HUB_DOWNLOAD_TIMEOUT") + "s"); err == nil && patience > 0 {
 		c.patience = patience
 	}
@@ -46,6 +47,7 @@ func (c *client) RoundTrip(request *http.Request) (*http.Response, error) {
 		request = request.Clone(request.Context())
 		request.Header.Set("Authorization", "Bearer "+token)
 	}
+	c.host = request.URL.Host
 	return cmp.Or(c.Transport, http.DefaultTransport).RoundTrip(request)
 }
 
@@ -57,9 +59,9 @@ type passing struct {
 
 func (p passing) Unwrap() error { return p.error }
 
-// get makes one request, for the bytes from an offset on, and hands a
+// get makes one request, for a range of bytes unless that is empty, and hands a
 // successful response to read.
-func (c *client) get(ctx context.Context, target *url.URL, offset int64, read func(*http.Response) error) error {
+func (c *client) get(ctx context.Context, target *url.URL, byteRange string, read func(*http.Response) error) error {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	watchdog := time.AfterFunc(c.patience, func() { cancel(fmt.Errorf("no data for %v", c.patience)) })
@@ -71,13 +73,13 @@ func (c *client) get(ctx context.Context, target *url.URL, offset int64, read fu
 	}
 	request.Header.Set("User-Agent", "heddle")
 	request.Header.Set("Accept-Encoding", "identity")
-	if offset > 0 {
-		request.Header.Set("Range", fmt.Sprintf("bytes=%d-", offset))
+	if byteRange != "" {
+		request.Header.Set("Range", byteRange)
 	}
 	response, err := (&http.Client{Transport: c}).Do(request)
 	if err != nil {
 		// The URL in the error may be signed, so it is left out.
-		err = fmt.Errorf("cannot reach %s: %w", c.endpoint.Host, cmp.Or(context.Cause(ctx), errors.Unwrap(err), err))
+		err = fmt.Errorf("cannot reach %s: %w", c.host, cmp.Or(context.Cause(ctx), errors.Unwrap(err), err))
 		if c.reached { // otherwise the machine is probably offline, and waiting would not help
 			return passing{error: err}
 		}
@@ -122,11 +124,13 @@ func checkStatus(response *http.Response) error {
 	switch code := header.Get("X-Error-Code"); {
 	case code == "GatedRepo":
 		return fmt.Errorf("the repository is gated: accept its terms on its page, and set HF_TOKEN (%s)", answer)
+	case header.Get("X-Error-Message") == "Invalid credentials in Authorization header":
+		return fmt.Errorf("the token (HF_TOKEN) is wrong or has expired (%s)", answer)
 	case code == "RepoNotFound" || status == http.StatusUnauthorized:
 		return fmt.Errorf("no such repository, or it needs a valid HF_TOKEN (%s)", answer)
 	case status == http.StatusTooManyRequests || status == http.StatusRequestTimeout || status >= 500:
 		wait := header.Get("Retry-After")
-		if match := rateLimitReset.FindStringSubmatch(header.Get("RateLimit")); match != nil {
+		if match := rateLimitReset.FindStringSubmatch(header.Get("RateLimit")); match != nil && status == http.StatusTooManyRequests {
 			wait = match[1]
 		}
 		seconds, _ := strconv.ParseUint(wait, 10, 16) // 0 for a date, and at most 65535
@@ -140,8 +144,9 @@ const (
 	longestWait = 5 * time.Minute // the length of the hub's rate-limit windows
 )
 
-// firstWait doubles with each failure in a row.
-var firstWait = 500 * time.Millisecond
+// firstWait doubles with each failure in a row. It is added to a wait that the
+// server names, which is rounded down to seconds.
+var firstWait = time.Second
 
 // retry repeats try after passing errors. A try that advances starts the count again.
 func retry(ctx context.Context, try func() (advanced bool, err error)) error {
@@ -157,7 +162,7 @@ func retry(ctx context.Context, try func() (advanced bool, err error)) error {
 		if p.wait > longestWait {
 			return fmt.Errorf("%w; try again in %v", err, p.wait)
 		}
-		if err := sleep(ctx, max(p.wait, firstWait<<failures)); err != nil {
+		if err := sleep(ctx, p.wait+firstWait<<failures); err != nil {
 			return err
 		}
 	}

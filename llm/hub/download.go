@@ -18,10 +18,19 @@ import (
 )
 
 // download fetches the rest of a file into a snapshot, whose lock is held.
-func (c *client) download(ctx context.Context, s *snapshot, f file) error {
+func (c *client) download(ctx context.Context, s *snapshot, f file, earlier []*snapshot) error {
 	destination := s.path(f.Path)
 	if err := os.MkdirAll(filepath.Dir(destination), 0o777); err != nil {
 		return err
+	}
+	for _, old := range earlier {
+		if old.Commit != s.Commit {
+			old.handOver(f, destination)
+		}
+	}
+	if s.holds(f) {
+		os.Remove(destination + partialSuffix)
+		return nil
 	}
 	partial, err := os.OpenFile(destination+partialSuffix, os.O_RDWR|os.O_CREATE, 0o666)
 	if err != nil {
@@ -41,8 +50,8 @@ func (c *client) download(ctx context.Context, s *snapshot, f file) error {
 	for resumed := t.have > 0; ; resumed = false {
 		farthest := t.have
 		err := retry(ctx, func() (advanced bool, err error) {
-			if t.have < f.Size {
-				err = c.get(ctx, source, t.have, t.receive)
+			for t.have < f.Size && err == nil {
+				err = c.get(ctx, source, t.nextRange(), t.receive)
 			}
 			advanced, farthest = t.have > farthest, max(t.have, farthest)
 			return advanced, err
@@ -110,15 +119,31 @@ func (t *transfer) Write(p []byte) (int, error) {
 	return n, err
 }
 
+// longestRange is far below the 50 GB past which the hub's storage answers 400 to a request.
+var longestRange int64 = 1 << 30
+
+// nextRange returns the Range header of the next request, if it needs one.
+func (t *transfer) nextRange() string {
+	switch {
+	case t.Size-t.have > longestRange:
+		return fmt.Sprintf("bytes=%d-%d", t.have, t.have+longestRange-1)
+	case t.have > 0:
+		return fmt.Sprintf("bytes=%d-", t.have)
+	}
+	return ""
+}
+
 func (t *transfer) receive(response *http.Response) error {
+	length := min(t.Size-t.have, longestRange)
 	if response.StatusCode != http.StatusPartialContent { // the server sends the whole file
+		length = t.Size
 		if err := t.restart(); err != nil {
 			return err
 		}
 	} else if sent := response.Header.Get("Content-Range"); !strings.HasPrefix(sent, fmt.Sprintf("bytes %d-", t.have)) {
 		return fmt.Errorf("asked for the bytes from %d on, and got %.100q", t.have, sent)
 	}
-	_, err := io.CopyN(t, response.Body, t.Size-t.have)
+	_, err := io.CopyN(t, response.Body, length)
 	if errors.Is(err, io.EOF) {
 		return passing{error: fmt.Errorf("the hub sent %d of %d bytes", t.have, t.Size)}
 	}

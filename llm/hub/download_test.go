@@ -1,6 +1,7 @@
 package hub
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"io"
@@ -10,6 +11,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"slices"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -51,6 +53,14 @@ func TestGivesUp(t *testing.T) {
 			w.Header().Set("X-Error-Code", "GatedRepo")
 			w.WriteHeader(http.StatusUnauthorized)
 		}},
+		"your egress allowance": {1, func(w http.ResponseWriter) {
+			w.Header().Set("X-Error-Message", "You are past your egress allowance.")
+			w.WriteHeader(http.StatusPaymentRequired)
+		}},
+		"wrong or has expired": {1, func(w http.ResponseWriter) {
+			w.Header().Set("X-Error-Message", "Invalid credentials in Authorization header")
+			w.WriteHeader(http.StatusUnauthorized)
+		}},
 		"try again in 1h": {1, func(w http.ResponseWriter) {
 			w.Header().Set("RateLimit", `"resolvers";r=0;t=3600`)
 			w.WriteHeader(http.StatusTooManyRequests)
@@ -66,6 +76,58 @@ func TestGivesUp(t *testing.T) {
 		_, err := m.fetch(t, "")
 		wantError(t, err, want)
 		m.wantPayload(t)
+	}
+}
+
+// The hub's storage refuses to send more than 50 GB in one response.
+func TestLargeFilesComeInRanges(t *testing.T) {
+	defer func(usual int64) { longestRange = usual }(longestRange)
+	longestRange = 40_000
+	m := newPayloadMock(t)
+	m.wantPayload(t)
+	m.wantDownloads(t, "m.gguf bytes=0-39999", "m.gguf bytes=40000-79999", "m.gguf bytes=80000-")
+
+	m = newPayloadMock(t)
+	m.serve = func(w http.ResponseWriter, _ *http.Request, _ int) bool { // a mirror that knows no ranges
+		w.Write(payload)
+		return true
+	}
+	m.wantPayload(t)
+	m.wantDownloads(t, "m.gguf bytes=0-39999")
+}
+
+func TestAPushBetweenTriesLosesNothing(t *testing.T) {
+	const first, second = "m-00001-of-00002.gguf", "m-00002-of-00002.gguf"
+	for name, c := range map[string]struct {
+		pushed []byte
+		last   string
+	}{"the same": {payload, second + " bytes=3000-"}, "changed": {payload[1:], second}} {
+		t.Run(name, func(t *testing.T) {
+			m := newMock(t, map[string][]byte{first: payload, second: payload})
+			m.serve = func(w http.ResponseWriter, _ *http.Request, n int) bool {
+				switch n {
+				case 1:
+					sendStart(w, 3000)
+				case 2:
+					w.WriteHeader(http.StatusNotFound)
+				}
+				return n == 1 || n == 2
+			}
+			_, err := m.fetch(t, "")
+			wantError(t, err, "404")
+
+			m.mu.Lock()
+			m.head, m.files[second] = strings.Repeat("f", len(commit)), c.pushed
+			m.mu.Unlock()
+			path := m.wantPayload(t)
+			m.wantDownloads(t, first, second, second+" bytes=3000-", c.last)
+			if data, err := os.ReadFile(filepath.Join(filepath.Dir(path), second)); !bytes.Equal(data, c.pushed) {
+				t.Errorf("the second shard has %d bytes: %v", len(data), err)
+			}
+			if left, _ := filepath.Glob(filepath.Join(m.opts.Cache, "models/*/*/*/files/*.partial")); len(left) > 0 {
+				t.Errorf("%v are left", left)
+			}
+		})
 	}
 }
 

@@ -90,7 +90,8 @@ func fetchModel(ctx context.Context, ref reference, opts Options, makePlan plann
 	// The hub ignores case in names, and so do some file systems.
 	folder := filepath.Join(opts.Cache, "models", filepath.FromSlash(strings.ToLower(ref.repository)))
 	var cached []*plan
-	for _, s := range readSnapshots(folder) {
+	earlier := readSnapshots(folder)
+	for _, s := range earlier {
 		if p, err := makePlan(s, ref.quant); err == nil {
 			cached = append(cached, p)
 		}
@@ -117,5 +118,5 @@ func fetchModel(ctx context.Context, ref reference, opts Options, makePlan plann
 	if err != nil {
 		return "", err
 	}
-	return p.complete(ctx, opts, func(f file) error { return c.download(ctx, s, f) })
+	return p.complete(ctx, opts, func(f file) error { return c.download(ctx, s, f, earlier) })
 }

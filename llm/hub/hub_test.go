@@ -57,6 +57,42 @@ func TestChoosesAGGUFFile(t *testing.T) {
 	}
 }
 
+func TestNamesThatPublishersUse(t *testing.T) {
+	for _, c := range []struct {
+		files string
+		want  map[string]string
+	}{
+		{`M-Q4_K_M M-UD-Q4_K_M M-UD-Q4_K_XL M-IQ4_XS M-UD-IQ2_XXS M-MXFP4_MOE mmproj-BF16 imatrix_unsloth MTP/M-Q8_0-MTP mtp-M-Q8_0
+			BF16/M-BF16-00001-of-00002 BF16/M-BF16-00002-of-00002 UD-Q8_K_XL/M-UD-Q8_K_XL-00001-of-00001 M-Q8_0`,
+			map[string]string{
+				"": "M-Q4_K_M", "UD-Q4_K_M": "M-UD-Q4_K_M", "UD-Q4_K_XL": "M-UD-Q4_K_XL", "q4_k_xl": "M-UD-Q4_K_XL", "iq4_xs": "M-IQ4_XS",
+				"mxfp4": "M-MXFP4_MOE", "MXFP4_MOE": "M-MXFP4_MOE", "bf16": "BF16/M-BF16-00001-of-00002", "q8_0": "M-Q8_0",
+				"Q8_K_XL": "UD-Q8_K_XL/M-UD-Q8_K_XL-00001-of-00001",
+			}},
+		{"M-qat-UD-Q4_K_XL M-qat-UD-Q2_K_XL mmproj-F16", map[string]string{"": "M-qat-UD-Q4_K_XL"}},
+		{"gpt-oss-20b-mxfp4 eagle3-gpt-oss-20b-Q8_0 dflash-gpt-oss-20b-BF16", map[string]string{"": "gpt-oss-20b-mxfp4"}},
+		{"M.i1-IQ4_XS M.i1-Q6_K M.imatrix M.mmproj-Q8_0", map[string]string{"": "M.i1-IQ4_XS", "i1-Q6_K": "M.i1-Q6_K"}},
+		{"M-Q4_K_M-imatrix M-imatrix", map[string]string{"": "M-Q4_K_M-imatrix"}},
+		{"M-MTP-Q4_K_M M-Q4_K_M", map[string]string{"": "M-Q4_K_M", "MTP-Q4_K_M": "M-MTP-Q4_K_M"}},
+		{"m-fp16 m-q2_k", map[string]string{"": "m-fp16", "f16": "m-fp16", "fp16": "m-fp16"}},
+		{"M-BF16-Q8_0 M-BF16", map[string]string{"bf16": "M-BF16", "": "M-BF16-Q8_0"}},
+		{"Q4_K_M/model Q8_0/model", map[string]string{"": "Q4_K_M/model", "q8_0": "Q8_0/model"}},
+		{"m old/m", map[string]string{"m": "m", "old/m": "old/m"}},
+	} {
+		s := new(snapshot)
+		for name := range strings.FieldsSeq(c.files) {
+			s.Files = append(s.Files, file{Path: name + ".gguf"})
+		}
+		for quant, want := range c.want {
+			if p, err := planRunnable(s, quant); err != nil {
+				t.Errorf("%q: got %v, want %s", quant, err, want)
+			} else if got := p.files[0].Path; got != want+".gguf" {
+				t.Errorf("%q: got %s, want %s", quant, got, want)
+			}
+		}
+	}
+}
+
 func TestCacheNeedsNoNetwork(t *testing.T) {
 	m := newPayloadMock(t)
 	t.Setenv("HF_HUB_OFFLINE", "yes")

@@ -68,7 +68,7 @@ func (c *client) list(ctx context.Context, folder string) (*snapshot, error) {
 // getJSON decodes one page into v, and returns the next page, if there is one.
 func (c *client) getJSON(ctx context.Context, page *url.URL, v any) (next *url.URL, err error) {
 	err = retry(ctx, func() (bool, error) {
-		return false, c.get(ctx, page, 0, func(response *http.Response) error {
+		return false, c.get(ctx, page, "", func(response *http.Response) error {
 			body, err := io.ReadAll(io.LimitReader(response.Body, maxPageBytes))
 			if err != nil {
 				return err

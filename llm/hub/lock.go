@@ -6,29 +6,37 @@ import (
 	"os"
 	"path/filepath"
 	"time"
+
+	"github.com/heddle/heddle/internal/filelock"
 )
 
-// lock creates a folder and waits to be its only writer. The operating system
-// releases the lock if the process dies.
+// lock creates a folder and waits to be its only writer.
 func lock(ctx context.Context, folder string) (unlock func(), err error) {
 	if err := os.MkdirAll(folder, 0o777); err != nil {
 		return nil, err
 	}
-	file, err := os.OpenFile(filepath.Join(folder, "lock"), os.O_RDWR|os.O_CREATE, 0o666)
-	if err != nil {
-		return nil, err
-	}
 	// Polling, since a blocking lock could not be cancelled.
 	for err == nil {
-		var locked bool
-		if locked, err = tryLock(file); locked {
-			return func() { file.Close() }, nil
+		if unlock, err = tryLock(folder); unlock != nil {
+			return unlock, nil
 		} else if err == nil {
 			err = sleep(ctx, 100*time.Millisecond)
 		}
 	}
-	file.Close()
 	return nil, fmt.Errorf("lock %s: %w", folder, err)
+}
+
+// tryLock returns a nil unlock if the folder has another writer.
+func tryLock(folder string) (unlock func(), err error) {
+	file, err := os.OpenFile(filepath.Join(folder, "lock"), os.O_RDWR|os.O_CREATE, 0o666)
+	if err != nil {
+		return nil, err
+	}
+	if locked, err := filelock.Try(file); !locked {
+		file.Close()
+		return nil, err
+	}
+	return func() { file.Close() }, nil
 }
 
 func sleep(ctx context.Context, d time.Duration) error {

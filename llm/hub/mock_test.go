@@ -35,6 +35,7 @@ func TestMain(m *testing.M) {
 // A mock is a hub with one repository, which lists two files to a page.
 type mock struct {
 	*httptest.Server
+	head  string // the commit
 	files map[string][]byte
 	opts  Options
 
@@ -47,12 +48,12 @@ type mock struct {
 }
 
 func newMock(t *testing.T, files map[string][]byte) *mock {
-	m, routes := &mock{files: files}, http.NewServeMux()
+	m, routes := &mock{head: commit, files: files}, http.NewServeMux()
 	routes.HandleFunc("/api/models/"+repository, func(w http.ResponseWriter, r *http.Request) {
-		fmt.Fprintf(w, `{"sha": %q}`, commit)
+		fmt.Fprintf(w, `{"sha": %q}`, m.head)
 	})
-	routes.HandleFunc("/api/models/"+repository+"/tree/"+commit, m.tree)
-	routes.HandleFunc("/"+repository+"/resolve/"+commit+"/{path...}", m.resolve)
+	routes.HandleFunc("/api/models/"+repository+"/tree/{commit}", m.atHead(m.tree))
+	routes.HandleFunc("/"+repository+"/resolve/{commit}/{path...}", m.atHead(m.resolve))
 	routes.HandleFunc("/", func(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set("X-Error-Message", "Invalid username or password.")
 		w.WriteHeader(http.StatusUnauthorized)
@@ -66,6 +67,16 @@ func newMock(t *testing.T, files map[string][]byte) *mock {
 	t.Cleanup(m.Close)
 	m.opts = Options{Cache: t.TempDir(), Endpoint: m.URL}
 	return m
+}
+
+func (m *mock) atHead(serve http.HandlerFunc) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		if r.PathValue("commit") == m.head {
+			serve(w, r)
+		} else {
+			http.NotFound(w, r)
+		}
+	}
 }
 
 func (m *mock) tree(w http.ResponseWriter, r *http.Request) {

@@ -6,7 +6,6 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"strings"
 
 	"github.com/heddle/heddle/gguf"
 	"github.com/heddle/heddle/internal/modelfile"
@@ -103,16 +102,8 @@ func (p *plan) gatherWeights(download func(file) error) error {
 }
 
 func (p *plan) convert(ctx context.Context, opts Options) error {
-	folder := filepath.Dir(p.result)
-	if err := os.MkdirAll(folder, 0o777); err != nil {
+	if err := os.MkdirAll(filepath.Dir(p.result), 0o777); err != nil {
 		return err
-	}
-	// Under the lock, an unfinished file is from a process that was killed.
-	entries, _ := os.ReadDir(folder)
-	for _, entry := range entries {
-		if strings.HasSuffix(entry.Name(), partialSuffix) {
-			os.Remove(filepath.Join(folder, entry.Name()))
-		}
 	}
 	task := "converting to " + p.convertTo
 	return convert.File(ctx, p.path("."), p.result, &convert.Options{

@@ -19,6 +19,8 @@ import (
 //		files/PATH           a file of the repository, complete and checked
 //		files/PATH.partial   the start of one
 //		converted/TYPE.gguf
+//
+// Every later version must read this layout: see testdata/cache.
 type snapshot struct {
 	Commit string    `json:"commit"`
 	Listed time.Time `json:"listed"`
@@ -95,4 +97,25 @@ func (s *snapshot) path(name string) string {
 func (s *snapshot) holds(f file) bool {
 	info, err := os.Stat(s.path(f.Path))
 	return err == nil && info.Size() == f.Size
+}
+
+// handOver saves a download when a repository has moved on to another commit. If
+// this earlier one has the same file, whole or begun, that goes to the destination.
+// The start of a file that has since changed is dropped, since nothing would finish it.
+// A failure costs only the saving.
+func (s *snapshot) handOver(wanted file, destination string) {
+	unlock, _ := tryLock(s.folder)
+	if unlock == nil {
+		return
+	}
+	defer unlock()
+	own, _ := s.find(wanted.Path)
+	if own == wanted && s.holds(own) {
+		_ = os.Link(s.path(own.Path), destination)
+	}
+	partial := s.path(wanted.Path) + partialSuffix
+	if _, err := os.Stat(destination + partialSuffix); own == wanted && err != nil {
+		_ = os.Rename(partial, destination+partialSuffix)
+	}
+	os.Remove(partial)
 }
