@@ -1,6 +1,10 @@
 package specimen
 
-import "math"
+import (
+	"cmp"
+	"math"
+	"strings"
+)
 
 var specimens = map[string]func(*model){
 	"gemma3":    gemma3,
@@ -16,16 +20,20 @@ var specimens = map[string]func(*model){
 	"qwen35moe": func(m *model) { qwen35(m, "qwen35moe") },
 }
 
-const (
-	width, hidden   = 256, 512
-	heads, kvHeads  = 4, 2
-	experts, chosen = 4, 2
-	originalContext = 64
-)
+// classics are the families whose real models are small enough to be tested.
+var classics = map[string]func(*model){
+	"bert":  bert,
+	"gpt2":  gpt2,
+	"llama": func(m *model) { llama(m, "llama", false) },
+	"qwen2": func(m *model) { llama(m, "qwen2", false) },
+	"qwen3": func(m *model) { llama(m, "qwen3", false) },
+}
 
-func (m *model) heads(size, turning int) {
+const width, originalContext = 256, 64
+
+func (m *model) setHeads(size, turning int) {
 	m.set(keys{
-		"attention.head_count": heads, "attention.head_count_kv": kvHeads,
+		"attention.head_count": m.Heads, "attention.head_count_kv": m.KVHeads,
 		"attention.key_length": size, "attention.value_length": size, "rope.dimension_count": turning,
 	})
 }
@@ -36,53 +44,62 @@ func (m *model) yarn() *model {
 }
 
 func (m *model) attention(queries, size int) {
-	m.matrix("attn_q", queries*size, m.width)
-	m.matrix("attn_k", kvHeads*size, m.width)
-	m.matrix("attn_v", kvHeads*size, m.width)
-	m.matrix("attn_output", m.width, heads*size)
+	m.matrix("attn_q", queries*size, m.Width)
+	m.matrix("attn_k", m.KVHeads*size, m.Width)
+	m.matrix("attn_v", m.KVHeads*size, m.Width)
+	m.matrix("attn_output", m.Width, m.Heads*size)
+}
+
+func (m *model) attentionBiases(size int) {
+	m.bias("attn_q", m.Heads*size)
+	m.bias("attn_k", m.KVHeads*size)
+	m.bias("attn_v", m.KVHeads*size)
 }
 
 // feedForward takes the leading axis of a mixture's experts, if any.
 func (m *model) feedForward(suffix string, inner int, leading ...int) {
-	m.matrix("ffn_gate"+suffix, append(leading, inner, m.width)...)
-	m.matrix("ffn_up"+suffix, append(leading, inner, m.width)...)
-	m.matrix("ffn_down"+suffix, append(leading, m.width, inner)...)
+	m.matrix("ffn_gate"+suffix, append(leading, inner, m.Width)...)
+	m.matrix("ffn_up"+suffix, append(leading, inner, m.Width)...)
+	m.matrix("ffn_down"+suffix, append(leading, m.Width, inner)...)
 }
 
 func (m *model) router(inner int) {
-	m.set(keys{"expert_count": experts, "expert_used_count": chosen, "expert_feed_forward_length": inner})
-	m.matrix("ffn_gate_inp", experts, m.width)
+	m.set(keys{"expert_count": m.Experts, "expert_used_count": m.Chosen, "expert_feed_forward_length": inner})
+	m.matrix("ffn_gate_inp", m.Experts, m.Width)
 }
 
 func llama(m *model, architecture string, mixture bool) *model {
-	const size = 128
-	m.begin(architecture, width, 2, func(int) {
-		m.norms(width, "attn_norm ffn_norm")
-		m.attention(heads, size)
-		if architecture == "qwen3moe" {
+	size := m.usually(width, 128)
+	m.begin(architecture, cmp.Or(m.Layers, 2), func(int) {
+		m.norms(m.Width, "attn_norm ffn_norm")
+		m.attention(m.Heads, size)
+		if architecture == "qwen2" {
+			m.attentionBiases(size)
+		}
+		if strings.HasPrefix(architecture, "qwen3") {
 			m.norms(size, "attn_q_norm attn_k_norm")
 		}
 		if mixture {
-			m.router(hidden)
-			m.feedForward("_exps", hidden, experts)
+			m.router(m.Hidden)
+			m.feedForward("_exps", m.Hidden, m.Experts)
 		} else {
-			m.feedForward("", hidden)
+			m.feedForward("", m.Hidden)
 		}
 	})
-	m.heads(size, size)
+	m.setHeads(size, size)
 	return m
 }
 
 func phi3(m *model) {
-	const size, width = 96, heads * 96
-	m.begin("phi3", width, 2, func(int) {
-		m.norms(width, "attn_norm ffn_norm")
-		m.matrix("attn_qkv", (heads+2*kvHeads)*size, width)
-		m.matrix("attn_output", width, width)
-		m.matrix("ffn_up", 2*hidden, width)
-		m.matrix("ffn_down", width, hidden)
+	size := m.usually(4*96, 96)
+	m.begin("phi3", 2, func(int) {
+		m.norms(m.Width, "attn_norm ffn_norm")
+		m.matrix("attn_qkv", (m.Heads+2*m.KVHeads)*size, m.Width)
+		m.matrix("attn_output", m.Width, m.Heads*size)
+		m.matrix("ffn_up", 2*m.Hidden, m.Width)
+		m.matrix("ffn_down", m.Width, m.Hidden)
 	})
-	m.heads(size, size)
+	m.setHeads(size, size)
 	m.set(keys{"rope.scaling.original_context_length": originalContext, "rope.scaling.attn_factor": 1.2, "attention.sliding_window": 262144})
 	m.add("rope_factors_short.weight", 1.5, 0.2, size/2)
 	m.add("rope_factors_long.weight", 8, 3, size/2)
@@ -90,61 +107,60 @@ func phi3(m *model) {
 
 // Like the real ones, its rows are not multiples of 256.
 func gptOSS(m *model) {
-	const size, width = 64, 320
-	m.begin("gpt-oss", width, 2, func(int) {
-		m.norms(width, "attn_norm post_attention_norm")
-		m.attention(heads, size)
-		m.add("attn_sinks.weight", 1, 1, heads)
-		m.router(width)
-		m.feedForward("_exps", width, experts)
-		m.bias("attn_q", heads*size)
-		m.bias("attn_k", kvHeads*size)
-		m.bias("attn_v", kvHeads*size)
-		m.bias("attn_output", width)
-		m.bias("ffn_gate_inp", experts)
+	size := m.usually(320, 64)
+	m.begin("gpt-oss", 2, func(int) {
+		m.norms(m.Width, "attn_norm post_attention_norm")
+		m.attention(m.Heads, size)
+		m.add("attn_sinks.weight", 1, 1, m.Heads)
+		m.router(m.Width)
+		m.feedForward("_exps", m.Width, m.Experts)
+		m.attentionBiases(size)
+		m.bias("attn_output", m.Width)
+		m.bias("ffn_gate_inp", m.Experts)
 		for _, name := range []string{"ffn_gate_exps", "ffn_up_exps", "ffn_down_exps"} {
-			m.bias(name, experts, width)
+			m.bias(name, m.Experts, m.Width)
 		}
 	})
-	m.heads(size, size)
+	m.setHeads(size, size)
 	m.yarn().set(keys{"attention.sliding_window": Window})
 }
 
 // qwen35 has three recurrent layers, one of attention, and a block for multi-token prediction.
 func qwen35(m *model, architecture string) {
-	const layers, size = 4, 256
-	const keyHeads, valueHeads, state, taps = 2, 4, 128, 4
-	const channels = (2*keyHeads + valueHeads) * state
-	m.begin(architecture, width, layers+1, func(layer int) {
-		m.norms(width, "attn_norm post_attention_norm")
+	const layers, taps = 4, 4
+	size, keyHeads, valueHeads := m.usually(width, 256), m.KVHeads, m.Heads
+	state := (size + 1) / 2
+	channels := (2*keyHeads + valueHeads) * state
+	m.begin(architecture, layers+1, func(layer int) {
+		m.norms(m.Width, "attn_norm post_attention_norm")
 		if layer < layers-1 {
-			m.matrix("attn_qkv", channels, width)
-			m.matrix("attn_gate", valueHeads*state, width)
+			m.matrix("attn_qkv", channels, m.Width)
+			m.matrix("attn_gate", valueHeads*state, m.Width)
 			m.matrix("ssm_conv1d", channels, taps)
-			m.matrix("ssm_alpha", valueHeads, width)
-			m.matrix("ssm_beta", valueHeads, width)
+			m.matrix("ssm_alpha", valueHeads, m.Width)
+			m.matrix("ssm_beta", valueHeads, m.Width)
 			m.bias("ssm_dt", valueHeads)
 			m.add("ssm_a", -0.1, 0.05, valueHeads)
 			m.norms(state, "ssm_norm")
-			m.matrix("ssm_out", width, valueHeads*state)
+			m.matrix("ssm_out", m.Width, valueHeads*state)
 		} else {
-			m.attention(2*heads, size)
+			m.attention(2*m.Heads, size)
 			m.norms(size, "attn_q_norm attn_k_norm")
 		}
 		if architecture == "qwen35" {
-			m.feedForward("", hidden)
+			m.feedForward("", m.Hidden)
 		} else {
-			m.router(width)
-			m.feedForward("_exps", width, experts)
-			m.feedForward("_shexp", hidden)
-			m.matrix("ffn_gate_inp_shexp", width)
+			m.router(m.Width)
+			m.feedForward("_exps", m.Width, m.Experts)
+			m.feedForward("_shexp", m.Hidden)
+			m.matrix("ffn_gate_inp_shexp", m.Width)
 		}
 		if layer == layers {
-			m.matrix("nextn.eh_proj", width, 2*width)
-			m.norms(width, "nextn.enorm nextn.hnorm nextn.shared_head_norm")
+			m.matrix("nextn.eh_proj", m.Width, 2*m.Width)
+			m.norms(m.Width, "nextn.enorm nextn.hnorm nextn.shared_head_norm")
 		}
 	})
-	m.heads(size, size/4)
+	m.setHeads(size, size/4)
 	m.set(keys{
 		"nextn_predict_layers": 1, "full_attention_interval": 4, "rope.dimension_sections": []int32{11, 11, 10, 0},
 		"ssm.conv_kernel": taps, "ssm.state_size": state, "ssm.group_count": keyHeads,
@@ -155,14 +171,14 @@ func qwen35(m *model, architecture string) {
 const gemmaNorms = "attn_norm post_attention_norm ffn_norm post_ffw_norm"
 
 func gemma3(m *model) {
-	const size = 256
-	m.begin("gemma3", width, 3, func(int) {
-		m.norms(width, gemmaNorms)
-		m.attention(heads, size)
+	size := m.usually(width, 256)
+	m.begin("gemma3", 3, func(int) {
+		m.norms(m.Width, gemmaNorms)
+		m.attention(m.Heads, size)
 		m.norms(size, "attn_q_norm attn_k_norm")
-		m.feedForward("", hidden)
+		m.feedForward("", m.Hidden)
 	})
-	m.heads(size, size)
+	m.setHeads(size, size)
 	m.set(keys{
 		"attention.sliding_window": Window, "attention.sliding_window_pattern": 3,
 		"rope.scaling.type": "linear", "rope.scaling.factor": 8.0,
@@ -172,53 +188,91 @@ func gemma3(m *model) {
 // gemma4 is of the 26B's kind, whose global layers have fewer heads and no values of
 // their own, or else of the E4B's, whose last layers have no cache.
 func gemma4(m *model, mixture bool) {
-	const localSize, globalSize = 256, 512
-	slides, groups, shared, input := []bool{true, false, true, false}, []int32{2, 2, 2, 2}, 2, 256
+	localSize := m.usually(width, 256)
+	globalSize, kv := 2*localSize, int32(m.KVHeads)
+	slides, groups, shared, input := []bool{true, false, true, false}, []int32{kv, kv, kv, kv}, 2, localSize
 	if mixture {
-		slides, groups, shared, input = []bool{true, false}, []int32{2, 1}, 0, 0
+		slides, groups, shared, input = []bool{true, false}, []int32{kv, 1}, 0, 0
 	}
-	m.begin("gemma4", width, len(slides), func(layer int) {
+	m.begin("gemma4", len(slides), func(layer int) {
 		size := globalSize
 		if slides[layer] {
 			size = localSize
 		}
-		m.norms(width, gemmaNorms)
-		m.matrix("attn_q", heads*size, width)
+		m.norms(m.Width, gemmaNorms)
+		m.matrix("attn_q", m.Heads*size, m.Width)
 		scale := 1 / math.Sqrt(float64(size)) // the scores have no other
 		m.add("attn_q_norm.weight", scale, scale/10, size)
-		m.matrix("attn_output", width, heads*size)
+		m.matrix("attn_output", m.Width, m.Heads*size)
 		if layer < len(slides)-shared {
-			m.matrix("attn_k", int(groups[layer])*size, width)
+			m.matrix("attn_k", int(groups[layer])*size, m.Width)
 			m.norms(size, "attn_k_norm")
 			if slides[layer] || !mixture {
-				m.matrix("attn_v", int(groups[layer])*size, width)
+				m.matrix("attn_v", int(groups[layer])*size, m.Width)
 			}
 		}
-		m.feedForward("", hidden)
+		m.feedForward("", m.Hidden)
 		if mixture {
-			m.router(width)
-			m.matrix("ffn_gate_up_exps", experts, 2*width, width)
-			m.matrix("ffn_down_exps", experts, width, width)
-			m.add("ffn_gate_inp.scale", math.Sqrt(width), 1, width)
-			m.add("ffn_down_exps.scale", 1, 0.2, experts)
-			m.norms(width, "post_ffw_norm_1 pre_ffw_norm_2 post_ffw_norm_2")
+			m.router(m.Width)
+			m.matrix("ffn_gate_up_exps", m.Experts, 2*m.Width, m.Width)
+			m.matrix("ffn_down_exps", m.Experts, m.Width, m.Width)
+			m.add("ffn_gate_inp.scale", math.Sqrt(float64(m.Width)), 1, m.Width)
+			m.add("ffn_down_exps.scale", 1, 0.2, m.Experts)
+			m.norms(m.Width, "post_ffw_norm_1 pre_ffw_norm_2 post_ffw_norm_2")
 		} else {
-			m.matrix("inp_gate", input, width)
-			m.matrix("proj", width, input)
-			m.norms(width, "post_norm")
+			m.matrix("inp_gate", input, m.Width)
+			m.matrix("proj", m.Width, input)
+			m.norms(m.Width, "post_norm")
 		}
 		m.add("layer_output_scale.weight", 0.8, 0.1, 1)
 	})
 	if input > 0 {
-		m.matrix("per_layer_token_embd", Vocabulary, len(slides)*input)
-		m.matrix("per_layer_model_proj", len(slides)*input, width)
+		m.matrix("per_layer_token_embd", m.Vocabulary, len(slides)*input)
+		m.matrix("per_layer_model_proj", len(slides)*input, m.Width)
 		m.norms(input, "per_layer_proj_norm")
 	}
 	m.add("rope_freqs.weight", 8, 3, globalSize/2)
-	m.heads(globalSize, globalSize)
+	m.setHeads(globalSize, globalSize)
 	m.set(keys{
 		"attention.head_count_kv": groups, "attention.sliding_window": Window, "attention.sliding_window_pattern": slides,
 		"attention.key_length_swa": localSize, "attention.value_length_swa": localSize, "rope.dimension_count_swa": localSize,
 		"attention.shared_kv_layers": shared, "embedding_length_per_layer_input": input, "final_logit_softcapping": 30.0,
 	})
+}
+
+// learned describes a family that has a table of positions, and norms with biases.
+func (m *model) learned(architecture, norms string) {
+	size := m.usually(width, 64)
+	m.embedding(architecture, 2)
+	m.blocks(func(int) {
+		m.layerNorms(norms)
+		m.attention(m.Heads, size)
+		m.attentionBiases(size)
+		m.matrix("ffn_up", m.Hidden, m.Width)
+		m.matrix("ffn_down", m.Width, m.Hidden)
+	})
+	m.matrix("position_embd", Context, m.Width)
+	m.setHeads(size, 0)
+	m.set(keys{"attention.layer_norm_epsilon": 1e-5})
+}
+
+func (m *model) layerNorms(names string) {
+	for name := range strings.FieldsSeq(names) {
+		m.norms(m.Width, name)
+		m.bias(name, m.Width)
+	}
+}
+
+func gpt2(m *model) {
+	m.learned("gpt2", "attn_norm ffn_norm")
+	m.layerNorms("output_norm")
+}
+
+// bert is a cross-encoder.
+func bert(m *model) {
+	m.learned("bert", "attn_output_norm layer_output_norm")
+	m.layerNorms("token_embd_norm")
+	m.matrix("token_types", 2, m.Width)
+	m.matrix("cls", m.Width, m.Width)
+	m.matrix("cls.output", 1, m.Width)
 }

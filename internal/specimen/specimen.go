@@ -4,6 +4,7 @@
 package specimen
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"math"
@@ -28,14 +29,34 @@ const (
 // Names lists the specimens.
 func Names() []string { return slices.Sorted(maps.Keys(specimens)) }
 
+// AllNames adds the families that real models test, so that none is left out.
+func AllNames() []string { return append(Names(), slices.Sorted(maps.Keys(classics))...) }
+
+// Sizes change a specimen's shape. A zero stands for its own.
+type Sizes struct {
+	Width, Hidden            int
+	Heads, KVHeads, HeadSize int
+	Experts, Chosen          int
+	Vocabulary               int // at least 260
+	Layers                   int // of the families that are like llama
+}
+
 // Open returns a specimen in a mix of types, such as "f32" or "q4_k_m". Every mix
 // is a rounding of the same weights.
-func Open(name, mixName string) (*gguf.File, error) {
-	describe, ok := specimens[name]
-	if !ok {
+func Open(name, mixName string) (*gguf.File, error) { return OpenSized(name, mixName, Sizes{}) }
+
+// OpenSized is like Open with other sizes, which need not make sense together.
+func OpenSized(name, mixName string, s Sizes) (*gguf.File, error) {
+	describe := specimens[name]
+	if describe == nil {
+		describe = classics[name]
+	}
+	if describe == nil {
 		return nil, fmt.Errorf("there is no specimen %q", name)
 	}
-	m := &model{random: rand.New(rand.NewPCG(1, 2))}
+	s.Hidden, s.Heads, s.KVHeads = cmp.Or(s.Hidden, 512), cmp.Or(s.Heads, 4), cmp.Or(s.KVHeads, 2)
+	s.Experts, s.Chosen, s.Vocabulary = cmp.Or(s.Experts, 4), cmp.Or(s.Chosen, 2), cmp.Or(s.Vocabulary, Vocabulary)
+	m := &model{Sizes: s, random: rand.New(rand.NewPCG(1, 2))}
 	var err error
 	if m.mix, err = mix.Parse(mixName); err != nil {
 		return nil, err
@@ -43,7 +64,7 @@ func Open(name, mixName string) (*gguf.File, error) {
 	if describe(m); m.err != nil {
 		return nil, m.err
 	}
-	synthetic.AddTokenizer(&m.metadata, Vocabulary)
+	synthetic.AddTokenizer(&m.metadata, m.Vocabulary)
 	return assemble(&m.metadata, m.tensors)
 }
 
@@ -57,9 +78,9 @@ func assemble(metadata *gguf.Metadata, tensors []gguf.Tensor) (*gguf.File, error
 
 // A model is a specimen in the making. It keeps its first error.
 type model struct {
-	architecture  string
-	width, layers int
-	prefix        string // of the tensors being added
+	Sizes
+	architecture string
+	prefix       string // of the tensors being added
 
 	metadata gguf.Metadata
 	tensors  []gguf.Tensor
@@ -84,18 +105,31 @@ func (m *model) set(settings keys) {
 	}
 }
 
-// begin adds what every decoder has, and calls block for each layer.
-func (m *model) begin(architecture string, width, layers int, block func(layer int)) {
-	m.architecture, m.width, m.layers = architecture, width, layers
+// usually fills in the sizes that differ among families, and returns that of a head.
+func (m *model) usually(width, headSize int) int {
+	m.Width = cmp.Or(m.Width, width)
+	return cmp.Or(m.HeadSize, headSize)
+}
+
+// embedding adds what every model has.
+func (m *model) embedding(architecture string, layers int) {
+	m.architecture, m.Layers = architecture, layers
 	m.metadata.Set("general.architecture", architecture)
-	m.set(keys{
-		"block_count": layers, "context_length": Context, "embedding_length": width, "feed_forward_length": hidden,
-		"attention.layer_norm_rms_epsilon": 1e-6, "rope.freq_base": 5000.0,
-	})
-	m.matrix("token_embd", Vocabulary, width)
-	m.matrix("output", Vocabulary, width)
-	m.norms(width, "output_norm")
-	for layer := range layers {
+	m.set(keys{"block_count": layers, "context_length": Context, "embedding_length": m.Width, "feed_forward_length": m.Hidden})
+	m.matrix("token_embd", m.Vocabulary, m.Width)
+}
+
+// begin adds what every decoder with rotary positions has, and its blocks.
+func (m *model) begin(architecture string, layers int, block func(layer int)) {
+	m.embedding(architecture, layers)
+	m.set(keys{"attention.layer_norm_rms_epsilon": 1e-6, "rope.freq_base": 5000.0})
+	m.matrix("output", m.Vocabulary, m.Width)
+	m.norms(m.Width, "output_norm")
+	m.blocks(block)
+}
+
+func (m *model) blocks(block func(layer int)) {
+	for layer := range m.Layers {
 		m.prefix = fmt.Sprintf("blk.%d.", layer)
 		block(layer)
 	}
@@ -109,7 +143,7 @@ func (m *model) add(name string, mean, deviation float64, shape ...int) {
 		values[i] = float32(mean + deviation*math.Sqrt(12)*(m.random.Float64()-0.5))
 	}
 	name = m.prefix + name
-	t := m.mix.TypeOf(mix.Model{Layers: m.layers}, name, shape)
+	t := m.mix.TypeOf(mix.Model{Layers: m.Layers}, name, shape)
 	data := make([]byte, len(values)/t.BlockSize()*t.BlockBytes())
 	err := quant.Quantize(t, data, values)
 	if err == nil {
