@@ -125,20 +125,48 @@ func (m *Memory) rename(from, to *op.Value, o Options) bool {
 // whole life, and returns the total size.
 func pack(regions []*region) (size int64) {
 	slices.SortStableFunc(regions, func(a, b *region) int { return cmp.Compare(b.size, a.size) })
-	var placed []*region // by offset
+	placed := timeline{}
+	var rivals []*region
 	for _, r := range regions {
-		for _, other := range placed {
-			if other.first > r.last || other.last < r.first {
-				continue
-			}
+		rivals = placed.during(r, rivals[:0])
+		slices.SortFunc(rivals, func(a, b *region) int { return cmp.Compare(a.Offset, b.Offset) })
+		for _, other := range rivals {
 			if r.Offset+r.size <= other.Offset {
 				break
 			}
 			r.Offset = max(r.Offset, other.Offset+other.size)
 		}
-		i, _ := slices.BinarySearchFunc(placed, r, func(a, b *region) int { return cmp.Compare(a.Offset, b.Offset) })
-		placed = slices.Insert(placed, i, r)
+		placed.add(r)
 		size = max(size, r.Offset+r.size)
 	}
 	return size
+}
+
+// A timeline holds the regions that live in each stretch of steps, so that packing
+// one does not mean looking at those of every other layer.
+type timeline map[int]stretch
+
+type stretch struct{ older, born []*region }
+
+const stretchSteps = 32
+
+func (t timeline) add(r *region) {
+	for i := r.first / stretchSteps; i <= r.last/stretchSteps; i++ {
+		s := t[i]
+		if i == r.first/stretchSteps {
+			s.born = append(s.born, r)
+		} else {
+			s.older = append(s.older, r)
+		}
+		t[i] = s
+	}
+}
+
+// during appends the regions whose lives overlap r's.
+func (t timeline) during(r *region, found []*region) []*region {
+	found = append(found, t[r.first/stretchSteps].older...)
+	for i := r.first / stretchSteps; i <= r.last/stretchSteps; i++ {
+		found = append(found, t[i].born...)
+	}
+	return slices.DeleteFunc(found, func(other *region) bool { return other.first > r.last || other.last < r.first })
 }

@@ -36,7 +36,7 @@ func TestNothingLiveIsOverwritten(t *testing.T) {
 		p := &op.Program{Inputs: []*op.Value{{Shape: []int{3}}}}
 		values := slices.Clone(p.Inputs)
 		colour := map[*op.Value]int{values[0]: 1}
-		for i := range rapid.IntRange(1, 30).Draw(t, "nodes") {
+		for i := range rapid.IntRange(1, 100).Draw(t, "nodes") {
 			n := &op.Node{In: rapid.SliceOfN(rapid.SampledFrom(values), 1, 2).Draw(t, "operands")}
 			out := &op.Value{Shape: []int{rapid.IntRange(1, 9).Draw(t, "size")}}
 			n.Op, colour[out] = work{rapid.Int64Range(0, 20).Draw(t, "scratch")}, i+2
