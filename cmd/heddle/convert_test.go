@@ -4,9 +4,13 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
+	"time"
 )
 
 func TestConvert(t *testing.T) {
@@ -18,6 +22,49 @@ func TestConvert(t *testing.T) {
 	}
 	fail(t, "the types are f32, f16", "convert", "f16.gguf", "out.gguf", "--type", "q9")
 	fail(t, "its own source", "convert", "f16.gguf", "./f16.gguf")
+}
+
+// TestKilledConversions also runs as the process that is killed.
+func TestKilledConversions(t *testing.T) {
+	if out := os.Getenv("HEDDLE_TEST_OUT"); out != "" {
+		succeed(t, "convert", "synthetic:llama-1b:q8_0", out, "--type", "q4_k_m", "-t", "1")
+		return
+	}
+	out := filepath.Join(t.TempDir(), "out.gguf")
+	if err := os.WriteFile(out, []byte("precious"), 0o666); err != nil {
+		t.Fatal(err)
+	}
+	partials := func() []string {
+		names, _ := filepath.Glob(out + ".*")
+		return names
+	}
+	var previous []string
+	for range 2 {
+		child := exec.CommandContext(t.Context(), os.Args[0], "-test.run=^TestKilledConversions$")
+		child.Env = append(os.Environ(), "HEDDLE_TEST_OUT="+out)
+		if err := child.Start(); err != nil {
+			t.Fatal(err)
+		}
+		isBegun := func(name string) bool {
+			info, err := os.Stat(name)
+			return err == nil && info.Size() > 0 && !slices.Contains(previous, name)
+		}
+		for deadline := time.Now().Add(time.Minute); !slices.ContainsFunc(partials(), isBegun); time.Sleep(10 * time.Millisecond) {
+			if time.Now().After(deadline) {
+				t.Fatal("the other process writes nothing")
+			}
+		}
+		child.Process.Kill()
+		child.Wait()
+		data, _ := os.ReadFile(out)
+		if previous = partials(); string(data) != "precious" || len(previous) != 1 {
+			t.Fatalf("the output holds %.20q, beside %v", data, previous)
+		}
+	}
+	succeed(t, "convert", tinyModel, out)
+	if succeed(t, "inspect", out); len(partials()) > 0 {
+		t.Errorf("%v is left", partials())
+	}
 }
 
 func TestOnlyNamesReachTheHub(t *testing.T) {

@@ -67,7 +67,15 @@ func TestReadText(t *testing.T) {
 			t.Errorf("%q: got %q, %v", saved, got, err)
 		}
 	}
-	if _, err := readText(console{in: strings.NewReader("\xe9\nb")}, "-"); err == nil {
-		t.Error("Latin-1 is read as UTF-8")
+	for _, saved := range []string{"\xe9\nb", "a\x00b\x00"} {
+		if _, err := readText(console{in: strings.NewReader(saved)}, "-"); err == nil {
+			t.Errorf("%q is read as UTF-8", saved)
+		}
+	}
+}
+
+func TestAModelCannotControlTheTerminal(t *testing.T) {
+	if got, want := harmless("\x1b[2J\u009b\ra\tb\n👩\u200d💻"), `\x1b[2J\u009b\r`+"a\tb\n👩\u200d💻"; got != want {
+		t.Errorf("got %q, want %q", got, want)
 	}
 }

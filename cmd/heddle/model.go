@@ -14,8 +14,9 @@ import (
 
 // modelFlags are common to the commands that run a model.
 type modelFlags struct {
-	model   string
-	context int
+	model    string
+	context  int
+	template string // the name of a file, if the command chats
 	placement
 	devices []backend.Device // while they are open
 }
@@ -34,6 +35,10 @@ func defineLoading(flags *flag.FlagSet, context int) *modelFlags {
 	return f
 }
 
+func (f *modelFlags) defineTemplate(flags *flag.FlagSet) {
+	flags.StringVar(&f.template, "chat-template-file", "", "a `file` of Jinja that replaces the model's chat template")
+}
+
 // defineSizes declares the flags that size a model for many requests.
 func defineSizes(flags *flag.FlagSet, o *llm.Options) {
 	flags.IntVar(&o.Parallel, "parallel", 0, "the most `requests` that run at once; 0 suits the device")
@@ -42,7 +47,12 @@ func defineSizes(flags *flag.FlagSet, o *llm.Options) {
 }
 
 // with loads the model for the length of a call to use.
-func (f *modelFlags) with(ctx context.Context, con console, options llm.Options, use func(*llm.Model) error) error {
+func (f *modelFlags) with(ctx context.Context, con console, options llm.Options, use func(*llm.Model) error) (err error) {
+	if f.template != "" {
+		if options.ChatTemplate, err = readFilled(con, f.template); err != nil {
+			return err
+		}
+	}
 	return f.withFile(ctx, con, options, func(file *gguf.File, options *llm.Options) error {
 		m, err := llm.Load(ctx, file, options)
 		if err != nil {

@@ -3,6 +3,7 @@ package main
 import (
 	"encoding/json"
 	"math"
+	"os"
 	"strings"
 	"testing"
 
@@ -33,6 +34,29 @@ func TestRunContinuesAText(t *testing.T) {
 	if _, stderr, status := invoke(t, "", args[0], args[1], args[2], "-p", "Hi"); status != 1 || !strings.Contains(stderr, "--raw") {
 		t.Errorf("a chat without a template gave %d: %s", status, stderr)
 	}
+}
+
+func TestSchemasAndTemplatesAsPeopleSaveThem(t *testing.T) {
+	t.Chdir(t.TempDir())
+	save := func(name, text string) {
+		if err := os.WriteFile(name, []byte(text), 0o666); err != nil {
+			t.Fatal(err)
+		}
+	}
+	args := []string{"run", "-m", tinyModel, "--temp", "0", "-n", "8"}
+	want := succeed(t, append(args, "--raw", "-p", "one\ntwo")...)
+	for _, resave := range []func(string) string{strings.TrimSpace, func(s string) string { return "\ufeff" + strings.ReplaceAll(s, "\n", "\r\n") }} {
+		save("template", resave("{{ bos_token }}one\n{{ messages[0].content }}\n"))
+		if got := succeed(t, append(args, "-p", "two", "--chat-template-file", "template")...); got != want {
+			t.Errorf("with the template, got %q, want %q", got, want)
+		}
+		save("schema", resave("{\n\"const\": 7}\n"))
+		if got := succeed(t, append(args, "-p", "Hi", "--json-schema-file", "schema")...); strings.TrimSpace(got) != "7" {
+			t.Errorf("with the schema, got %q", got)
+		}
+	}
+	save("schema", "\ufeff\r\n")
+	fail(t, "schema is empty", append(args, "--json-schema-file", "schema")...)
 }
 
 func TestRunRepeatsWithASeed(t *testing.T) {

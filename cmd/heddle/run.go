@@ -29,10 +29,12 @@ var runCommand = command{
 	summary:  "Answer one prompt, or chat when there is none",
 	define: func(flags *flag.FlagSet) action {
 		model := defineModel(flags, defaultModel, 0)
+		model.defineTemplate(flags)
 		prompt := flags.String("p", "", "the `prompt`")
 		file := flags.String("f", "", "a `file` that holds the prompt, or - for standard input")
 		system := flags.String("sys", "", "the system `message`")
 		raw := flags.Bool("raw", false, "continue the prompt as it is, with no chat template")
+		schemaFile := flags.String("json-schema-file", "", "a `file` that holds the JSON schema")
 		options := defineSampling(flags)
 		return func(ctx context.Context, con console, _ []string) (err error) {
 			prompted := isSet(flags, "p") || *file != ""
@@ -41,11 +43,20 @@ var runCommand = command{
 				return errors.New("give the prompt with -p or with -f, not both")
 			case *raw && (!prompted || *system != ""):
 				return errors.New("--raw needs a prompt, and takes no system message")
+			case options.Schema != nil && *schemaFile != "":
+				return errors.New("give the schema with --json-schema or with --json-schema-file, not both")
 			case *file != "":
 				if *prompt, err = readText(con, *file); err != nil {
 					return err
 				}
 				*prompt = strings.TrimSuffix(*prompt, "\n")
+			}
+			if *schemaFile != "" {
+				schema, err := readFilled(con, *schemaFile)
+				if err != nil {
+					return err
+				}
+				options.Schema = []byte(schema)
 			}
 			if !isSet(flags, "m") && !isSet(flags, "sys") {
 				*system = defaultSystem
@@ -129,11 +140,15 @@ func isSet(flags *flag.FlagSet, name string) (set bool) {
 
 // printReply prints the answer as it comes, and any reasoning as progress.
 func printReply(con console, stream iter.Seq2[llm.Piece, error]) (llm.Reply, error) {
+	shown := strings.Clone // a file or a pipe gets the exact text
+	if isCharacterDevice(con.out) {
+		shown = harmless
+	}
 	reply, err := llm.Collect(func(yield func(llm.Piece, error) bool) {
 		for piece, err := range stream {
 			if err == nil {
-				io.WriteString(con.err, piece.Reasoning)
-				_, err = io.WriteString(con.out, piece.Text)
+				io.WriteString(con.err, harmless(piece.Reasoning))
+				_, err = io.WriteString(con.out, shown(piece.Text))
 			}
 			if !yield(piece, err) {
 				return

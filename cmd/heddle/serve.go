@@ -34,6 +34,7 @@ var serveCommand = command{
 	summary:  "Serve a model over OpenAI's HTTP API",
 	define: func(flags *flag.FlagSet) action {
 		model := defineModel(flags, "", 0)
+		model.defineTemplate(flags)
 		host := flags.String("host", "127.0.0.1", "the `address` to listen on; 0.0.0.0 is all of them")
 		port := flags.Int("port", 8080, "the `port`; 0 picks a free one")
 		key := flags.String("api-key", "", "the `key` that clients must send; the default is $HEDDLE_API_KEY")
