@@ -246,7 +246,7 @@ func FuzzFirstToken(f *testing.F) {
 }
 
 func BenchmarkLoad(b *testing.B) {
-	for _, c := range []struct{ layers, vocabulary, devices int }{{40, 15000, 1}, {400, 15000, 1}, {40, 150000, 1}, {40, 15000, 2}, {400, 15000, 2}} {
+	for _, c := range []struct{ layers, vocabulary, devices int }{{40, 15000, 1}, {400, 15000, 1}, {40, 150000, 1}, {40, 15000, 2}, {400, 15000, 2}, {1024, 15000, 2}} {
 		b.Run(fmt.Sprintf("layers=%d/vocabulary=%d/devices=%d", c.layers, c.vocabulary, c.devices), func(b *testing.B) {
 			sizes := specimen.Sizes{Width: 32, Hidden: 64, HeadSize: 16, Layers: c.layers, Vocabulary: c.vocabulary}
 			file := must(specimen.OpenSized("qwen3moe", "f32", sizes))(b)

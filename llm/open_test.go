@@ -13,6 +13,7 @@ import (
 	"github.com/heddle/heddle/backend"
 	"github.com/heddle/heddle/backend/cpu"
 	"github.com/heddle/heddle/gguf"
+	"github.com/heddle/heddle/internal/specimen"
 	"github.com/heddle/heddle/llm"
 	"github.com/heddle/heddle/tensor"
 )
@@ -79,6 +80,13 @@ func TestAFileThatWouldRunWronglyIsRefusedByName(t *testing.T) {
 		if _, err := llm.Load(t.Context(), reopen(t, f), nil); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %s", err, want)
 		}
+	}
+}
+
+func TestLayersAreLimited(t *testing.T) {
+	f := must(specimen.OpenSized("llama", "f32", specimen.Sizes{Width: 2, Hidden: 2, HeadSize: 2, Layers: 1025}))(t)
+	if _, err := llm.PlanFor(f, nil); err == nil || !strings.Contains(err.Error(), "block_count must be from 1 to 1024") {
+		t.Errorf("got %v", err)
 	}
 }
 

@@ -41,6 +41,7 @@ func TestOddFilesAreRefusedByName(t *testing.T) {
 		{"mixtral", set("expert_count", uint32(8)), `"blk.0.ffn_gate_inp.weight" has the shape [4 256]`},
 		{"mixtral", remove("blk.1.ffn_up_exps.weight"), `"blk.1.ffn_up_exps.weight" is missing`},
 		{"mixtral", put("blk.0.ffn_up_exps.bias", make([]float32, 4), 4), `"blk.0.ffn_up_exps.bias" is no part of a llama`},
+		{"mixtral", func(f *gguf.File) { set("expert_count", uint32(100))(f); set("expert_used_count", uint32(65))(f) }, "from 1 to 64, but is 65"},
 		{"qwen35", set("nextn_predict_layers", uint32(0)), `"blk.4.attn_qkv.weight" is missing`},
 		{"qwen35", set("nextn_predict_layers", uint32(5)), "qwen35.nextn_predict_layers must be from 0 to 4"},
 		{"qwen35", put("blk.5.attn_norm.weight", make([]float32, 4), 4), `"blk.5.attn_norm.weight" is no part`},

@@ -141,7 +141,7 @@ func TestRefusals(t *testing.T) {
 		"by a factor of 0":                              withConfig(`"rope_scaling": {"type": "linear"}`),
 		"beta_fast 32":                                  withConfig(`"rope_scaling": {"type": "yarn", "factor": 2, "beta_fast": 8}`),
 		"use_sliding_window":                            withConfig(`"use_sliding_window": true`),
-		`"layers.1.input_layernorm.weight" is missing`:  withConfig(`"num_hidden_layers": 4000`),
+		`"layers.1.input_layernorm.weight" is missing`:  withConfig(`"num_hidden_layers": 1000`),
 		`"lm_head.weight" is missing`:                   withConfig(`"tie_word_embeddings": false`),
 		"shape [16 32], but config.json implies [32 32": withConfig(`"num_key_value_heads": 2`),
 		`"score.weight" has no place`:                   withTensor("score.weight", 1, 32),
@@ -225,36 +225,4 @@ func TestMXFP4IsRepacked(t *testing.T) {
 	if err := errors.Join(errBlocks, errScales, iotest.TestReader(source, []byte("a"+repacked+"b"+repacked))); err != nil {
 		t.Error(err)
 	}
-}
-
-func FuzzLoad(f *testing.F) {
-	f.Add(checkpointtest.Config, checkpointtest.Tokenizer, `{"bos_token": {"content": "a"}, "chat_template": "x"}`)
-	f.Add(`{"model_type": "bert", "vocab_size": 4, "architectures": ["BertForSequenceClassification"], "id2label": {"0": "x"}}`,
-		`{"normalizer": {"type": "BertNormalizer"}, "model": {"continuing_subword_prefix": "##", "vocab": {"[CLS]": 0, "[SEP]": 1, "##a": 2}}}`, "{}")
-	f.Add(`{"model_type": "gpt2", "vocab_size": 4, "n_layer": 1}`,
-		`{"post_processor": {"single": [{"SpecialToken": {"id": "a"}}, {}]}, "model": {"byte_fallback": true, "unk_token": "a", "vocab": {"a": 0}, "merges": ["a a"]}}`, "{}")
-	for _, modelType := range slices.Concat(sortedKeys(families), sortedKeys(wrappers)) {
-		settings := `"sliding_window": 4, "per_layer_config": {"0": {"head_dim": 16}}, "rope_parameters": {"rope_type": "proportional", "full_attention": null},`
-		f.Add(strings.Replace(checkpointtest.Config, `"llama",`, `"`+modelType+`",`, 1), checkpointtest.Tokenizer, "{}")
-		f.Add(strings.Replace(checkpointtest.Config, `"llama",`, `"`+modelType+`",`+settings, 1), checkpointtest.Tokenizer, "{}")
-	}
-	f.Fuzz(func(t *testing.T, config, tokenizer, settings string) {
-		m, tensors, err := load(with("config.json", config, "tokenizer.json", tokenizer, "tokenizer_config.json", settings))
-		if err != nil {
-			return
-		}
-		if err := gguf.Write(io.Discard, m, tensors); err != nil {
-			t.Fatalf("an accepted checkpoint cannot be written: %v", err)
-		}
-	})
-}
-
-func FuzzSentencePiece(f *testing.F) {
-	f.Add([]byte("\x0a\x0a\x0a\x01a\x15\x00\x00\x80\xbf\x18\x01\x12\x02\x18\x02\x1a\x02\x20\x00"))
-	f.Fuzz(func(t *testing.T, data []byte) {
-		v := newVocabulary(4)
-		if v.readSentencePiece(data) == nil && (slices.Min(v.types) < tokenNormal || slices.Max(v.types) > tokenByte) {
-			t.Fatalf("accepted the token types %v", v.types)
-		}
-	})
 }

@@ -112,8 +112,9 @@ const (
 	maxSize       = 1 << 26 // of any setting; it keeps products of two from overflowing
 	maxVocabulary = 1 << 22
 	maxHeadSize   = 1 << 12
-	maxLayers     = 1 << 12
+	maxLayers     = 1 << 10
 	maxExperts    = 1 << 14
+	maxChosen     = 1 << 6
 )
 
 func readConfig(folder fs.FS) (*config, error) {

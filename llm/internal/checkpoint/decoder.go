@@ -48,7 +48,7 @@ func (m *Model) describeExperts() error {
 	m.set("expert_count", uint32(c.Experts))
 	m.set("expert_used_count", uint32(c.Chosen))
 	m.set("expert_feed_forward_length", uint32(c.ExpertWidth))
-	return checkSizes(size{"num_experts", c.Experts, maxExperts}, size{"num_experts_per_tok", c.Chosen, c.Experts},
+	return checkSizes(size{"num_experts", c.Experts, maxExperts}, size{"num_experts_per_tok", c.Chosen, min(c.Experts, maxChosen)},
 		size{"moe_intermediate_size", c.ExpertWidth, maxSize})
 }
 

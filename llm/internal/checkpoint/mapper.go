@@ -161,10 +161,14 @@ func (m *mapper) digest(t tensor.Source) string {
 func (m *mapper) ignore(prefixes ...string) { m.ignored = append(m.ignored, prefixes...) }
 
 func (m *mapper) finish() ([]gguf.Tensor, error) {
-	for _, name := range sortedKeys(m.left) {
-		if m.err == nil && !slices.ContainsFunc(m.ignored, func(prefix string) bool { return strings.HasPrefix(name, prefix) }) {
-			m.fail("tensor %.100q has no place in the model that config.json describes", name)
+	names := sortedKeys(m.left)
+	for _, prefix := range m.ignored {
+		for i, _ := slices.BinarySearch(names, prefix); i < len(names) && strings.HasPrefix(names[i], prefix); i++ {
+			delete(m.left, names[i])
 		}
+	}
+	if left := sortedKeys(m.left); len(left) > 0 {
+		m.fail("tensor %.100q has no place in the model that config.json describes", left[0])
 	}
 	if m.err != nil {
 		return nil, m.err

@@ -1,0 +1,150 @@
+package checkpoint
+
+import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"io"
+	"maps"
+	"math"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+	"testing/fstest"
+
+	"github.com/heddle/heddle/gguf"
+	"github.com/heddle/heddle/llm/internal/checkpoint/checkpointtest"
+	"github.com/heddle/heddle/tensor"
+)
+
+// complaint matches the errors from which the weights that a config.json wants can be learnt.
+var complaint = regexp.MustCompile(`^tensor "(.*)" (?:is missing|has the dtype F16, not (U8)|has shape .* implies \[(.*)\])`)
+
+// tailor makes up weights to suit a model, starting from the given names, and
+// returns them converted. It returns nil if they would be many or large.
+func tailor(m *Model, optional []string) ([]gguf.Tensor, error) {
+	const mostTries, mostElements = 200, 1 << 14
+	zeros := make([]byte, 2*mostElements)
+	left, dtypes := map[string]tensor.Source{}, map[string]string{}
+	put := func(name, dtype string, shape ...int) bool {
+		typ := map[string]tensor.Type{"F16": tensor.F16, "U8": tensor.I8}[dtype]
+		size, err := typ.Size(shape)
+		if err == nil && size <= int64(len(zeros)) {
+			left[name], err = tensor.FromBytes(typ, zeros[:size], shape...)
+			dtypes[name] = dtype
+			return err == nil
+		}
+		return false
+	}
+	for _, name := range optional {
+		put(name, "F16")
+	}
+	for range mostTries {
+		mapping := &mapper{left: maps.Clone(left), dtypes: dtypes}
+		families[m.config.ModelType].tensors(m.config, mapping)
+		if mapping.err == nil {
+			return mapping.tensors, nil
+		}
+		match := complaint.FindStringSubmatch(mapping.err.Error())
+		if match == nil {
+			return nil, mapping.err
+		}
+		var shape []int
+		for field := range strings.FieldsSeq(match[3]) {
+			n, _ := strconv.Atoi(field)
+			shape = append(shape, n)
+		}
+		if !put(match[1], cmp.Or(match[2], dtypes[match[1]], "F16"), shape...) {
+			break
+		}
+	}
+	return nil, nil
+}
+
+// A setting is a key of config.json and its value in the seeds.
+type setting struct {
+	key   string
+	value any
+}
+
+var smallSettings = []setting{
+	{"num_hidden_layers", 2}, {"hidden_size", 32}, {"intermediate_size", 32}, {"num_attention_heads", 2}, {"num_key_value_heads", 1},
+	{"head_dim", 8}, {"vocab_size", 8}, {"max_position_embeddings", 16}, {"original_max_position_embeddings", 8},
+	{"sliding_window", 4}, {"sliding_window_pattern", 2}, {"num_experts", 2}, {"num_experts_per_tok", 1}, {"norm_topk_prob", true},
+	{"moe_intermediate_size", 32}, {"shared_expert_intermediate_size", 4}, {"type_vocab_size", 2}, {"query_pre_attn_scalar", 8},
+	{"linear_conv_kernel_dim", 2}, {"linear_key_head_dim", 2}, {"linear_value_head_dim", 3}, {"linear_num_key_heads", 2}, {"linear_num_value_heads", 4},
+	{"global_head_dim", 16}, {"num_global_key_value_heads", 1}, {"hidden_size_per_layer_input", 4}, {"num_kv_shared_layers", 0},
+	{"enable_moe_block", true}, {"attention_k_eq_v", true}, {"use_double_wide_mlp", true}, {"tie_word_embeddings", false}, {"rope_theta", 100},
+}
+
+var oddValues = []any{nil, 0, 1, 2, 3, 4, 5, 6, 7, 16, 33, 64, -1, 4096, 1 << 26, 1 << 32, math.MaxInt64, math.MinInt64, 0.5, 1e300, true, false}
+
+const optionalTensors = `lm_head.weight layers.0.self_attn.q_proj.bias layers.0.mlp.experts.gate_up_proj layers.0.experts.gate_up_proj
+	layers.1.block_sparse_moe.gate.weight layers.1.block_sparse_moe.experts.0.w1.weight layers.0.mlp.experts.gate_up_proj_blocks`
+
+// FuzzConvert takes a config.json as text, and as pairs of bytes that each change
+// a setting, since few mutations of a text leave it valid.
+func FuzzConvert(f *testing.F) {
+	const settings = `{"bos_token": {"content": "a"}, "chat_template": "x", "added_tokens_decoder": {"6": {"content": "<six>", "special": true}}}`
+	types := slices.Concat(sortedKeys(families), sortedKeys(wrappers))
+	for i, modelType := range types {
+		extra, tokenizer := `"architectures": ["XForCausalLM"]`, checkpointtest.Tokenizer
+		switch modelType {
+		case "bert":
+			extra = `"architectures": ["BertForSequenceClassification"], "id2label": {"0": "x"}`
+			tokenizer = `{"normalizer": {"type": "BertNormalizer"}, "model": {"continuing_subword_prefix": "##", "vocab": {"[CLS]": 0, "[SEP]": 1, "##a": 2}}}`
+		case "gpt2":
+			tokenizer = `{"post_processor": {"single": [{"SpecialToken": {"id": "a"}}, {}]}, "model": {"byte_fallback": true, "unk_token": "a", "vocab": {"a": 0}, "merges": ["a a"]}}`
+		case "llama":
+			extra = `"rope_scaling": {"rope_type": "llama3", "factor": 8, "low_freq_factor": 1, "high_freq_factor": 4}`
+		case "ministral3":
+			extra = `"rope_parameters": {"rope_type": "yarn", "factor": 4, "mscale": 1, "mscale_all_dim": 1}`
+		case "phi3":
+			extra = `"partial_rotary_factor": 0.5, "rope_scaling": {"type": "su", "long_factor": [1, 2], "short_factor": [1, 1]}`
+		case "gemma4":
+			extra = `"text_config": {"per_layer_config": {"1": {"head_dim": 16}}, "layer_types": ["sliding_attention", "full_attention"]}`
+		}
+		f.Add(byte(i), []byte{}, extra, tokenizer, settings)
+		f.Add(byte(i), []byte{0, 2, 0}, extra, tokenizer, settings) // one layer, and no optional tensors
+	}
+	f.Fuzz(func(t *testing.T, family byte, edits []byte, extra, tokenizer, settings string) {
+		config := map[string]any{"model_type": types[int(family)%len(types)]}
+		for _, s := range smallSettings {
+			config[s.key] = s.value
+		}
+		for i := 1; i < len(edits); i += 2 {
+			config[smallSettings[int(edits[i-1])%len(smallSettings)].key] = oddValues[int(edits[i])%len(oddValues)]
+		}
+		text, _ := json.Marshal(config)
+		m, err := Describe(fstest.MapFS{
+			"config.json":    {Data: fmt.Appendf(nil, "%s, %s}", text[:len(text)-1], extra)},
+			"tokenizer.json": {Data: []byte(tokenizer)}, "tokenizer_config.json": {Data: []byte(settings)},
+		})
+		if err != nil {
+			return
+		}
+		var optional []string
+		if len(edits)%2 == 0 {
+			optional = strings.Fields(optionalTensors)
+		}
+		tensors, err := tailor(m, optional)
+		if err != nil || tensors == nil {
+			return
+		}
+		if err := gguf.Write(io.Discard, m.Metadata, tensors); err != nil {
+			t.Fatalf("an accepted checkpoint cannot be written: %v", err)
+		}
+	})
+}
+
+func FuzzSentencePiece(f *testing.F) {
+	f.Add([]byte("\x0a\x0a\x0a\x01a\x15\x00\x00\x80\xbf\x18\x01\x12\x02\x18\x02\x1a\x02\x20\x00"))
+	f.Fuzz(func(t *testing.T, data []byte) {
+		v := newVocabulary(4)
+		if v.readSentencePiece(data) == nil && (slices.Min(v.types) < tokenNormal || slices.Max(v.types) > tokenByte) {
+			t.Fatalf("accepted the token types %v", v.types)
+		}
+	})
+}
