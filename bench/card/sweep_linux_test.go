@@ -2,6 +2,7 @@ package card
 
 import (
 	"fmt"
+	"slices"
 	"testing"
 
 	"github.com/heddle/heddle/backend/cuda"
@@ -11,10 +12,21 @@ import (
 )
 
 // Both sweeps step across each size at which the kernels or their buckets change.
-var (
-	sweptStreams = []int{1, 2, 3, 4, 5, 7, 8, 9, 12, 16, 17, 24, 32, 33, 40, 48, 49, 63, 64}
-	sweptPrompts = []int{16, 17, 32, 33, 64, 65, 100, 128, 129, 200, 256, 257, 384, 385, 512, 513, 777, 1024, 1025, 1537, 2048, 2049, 3001, 4096, 4097, 8192}
-)
+var sweptStreams = []int{1, 2, 3, 4, 5, 7, 8, 9, 12, 16, 17, 24, 32, 33, 40, 48, 49, 63, 64}
+
+// A product is cut anew at every eighth token. That matters most to short prompts, and
+// where a band of 128 or 136 tokens is full.
+func sweptPrompts() []int {
+	sizes := []int{100, 777, 3001, 8192}
+	for size := 16; size <= 288; size += 8 {
+		sizes = append(sizes, size, size+1)
+	}
+	for _, size := range []int{384, 408, 512, 544, 1024, 1088, 1536, 2048, 4096} {
+		sizes = append(sizes, size, size+1)
+	}
+	slices.Sort(sizes)
+	return sizes
+}
 
 // streamWork is what each of many streams does in the sweep and in the serving check.
 var streamWork = bench.Work{Decode: 128, Depth: 256}
@@ -30,16 +42,18 @@ func (c *check) openFor(w bench.Work) *llm.Model {
 	return m
 }
 
-// rate returns the median of three runs of a work's prefill, or of its decode if it has none.
+// rate returns the median of some runs of a work's prefill, or of its decode if it has none.
 func (c *check) rate(m *llm.Model, w bench.Work) float64 {
 	c.Helper()
 	timer, err := bench.NewTimer(c.Context(), m, w)
 	c.must(err)
-	run := timer.Prefill
+	run, repeats := timer.Prefill, 3
 	if w.Prefill == 0 {
 		run = timer.Decode
+	} else if w.Prefill < 1000 {
+		repeats = 9 // three would take so little time that one pause of the host could spoil two
 	}
-	rate, err := bench.Repeat(c.Context(), 3, run)
+	rate, err := bench.Repeat(c.Context(), repeats, run)
 	c.must(err)
 	return rate
 }
@@ -66,5 +80,5 @@ func TestSweepOfStreams(t *testing.T) {
 }
 
 func TestSweepOfPrompts(t *testing.T) {
-	sweep(t, sweptPrompts, func(n int) bench.Work { return bench.Work{Prefill: n} })
+	sweep(t, sweptPrompts(), func(n int) bench.Work { return bench.Work{Prefill: n} })
 }

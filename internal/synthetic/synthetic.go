@@ -35,6 +35,9 @@ var Shapes = map[string]Shape{
 	"llama-70b":  {Layers: 80, Width: 8192, Heads: 64, KVHeads: 8, HeadSize: 128, FeedForward: 28672, Vocabulary: 128256, Context: 131072},
 	"llama-8b":   {Layers: 32, Width: 4096, Heads: 32, KVHeads: 8, HeadSize: 128, FeedForward: 14336, Vocabulary: 128256, Context: 131072},
 
+	// The 8B's weights, operations and cache, in half as many heads of twice the size.
+	"llama-8b-h256": {Layers: 32, Width: 4096, Heads: 16, KVHeads: 4, HeadSize: 256, FeedForward: 14336, Vocabulary: 128256, Context: 131072},
+
 	"qwen3moe-tiny": {Layers: 2, Width: 256, Heads: 4, KVHeads: 2, HeadSize: 64, FeedForward: 256, Experts: 16, Chosen: 2, Vocabulary: 1024, Context: 4096},
 	"qwen3-30b-a3b": {Layers: 48, Width: 2048, Heads: 32, KVHeads: 4, HeadSize: 128, FeedForward: 768, Experts: 128, Chosen: 8, Vocabulary: 151936, Context: 40960},
 }

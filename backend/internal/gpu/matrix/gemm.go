@@ -7,158 +7,164 @@ import (
 )
 
 const (
-	// The most tokens in a band, for each of the two kernels.
-	narrowTokens, wideTokens = 32, 128
-	groupTokens              = 8
+	groupTokens = 8
+	batchGroups = 4 // as in outlet.cuh
 
-	gemmWaves = 8
-	sumsPitch = 2*tileRows + 4
+	// The most groups in a band: of the narrow kernel, and of the wide one before Hopper and on it.
+	narrowGroups, mmaGroups, wgmmaGroups = 4, 16, 17
+	narrowTokens                         = narrowGroups * groupTokens
+
+	// A patch has this many pairs of tiles, if shared memory allows.
+	patchPairs = 8
 
 	// Rings for narrow patches: more than half of Hopper's shared memory, so that each
 	// multiprocessor gets one block, and no more, so that other loads do not queue behind them.
 	narrowBytes = 144 << 10
 
 	// As in gemm_wgmma.cuh.
-	hopper                  = 90
-	maxPlaces, barrierBytes = 16, 1024
+	hopper                    = 90
+	tokenPlaces, weightPlaces = 8, 6
+	barrierBytes, trayBytes   = 1024, 16 << 10
 )
 
-type depths struct{ Tokens, Weights int32 }
-
 type gemmParams struct {
-	Lines, Scales        launch.Pointer
-	Tokens               launch.Count
-	Products             products
-	Parts                launch.Pointer
-	Blocks, BandPatches  int32
-	Widest, Waves, Grain int32
-	Depths               [maxProducts]depths
+	Lines, Scales                   launch.Pointer
+	Tokens                          launch.Count
+	Products                        products
+	Parts                           launch.Pointer
+	Blocks, BandPatches             int32
+	Groups, Pairs, Grain, SpanBytes int32
+	Cuts                            cuts
 }
 
-// A gemmPlan is the shape of a block.
-type gemmPlan struct {
-	tokens, waves   int // of a patch
-	threads, shared int
-	depths          [maxProducts]depths
+// A gemmBlock is the shape of a block.
+type gemmBlock struct {
+	pairs, threads int
+	widest         int                // groups in a band
+	rings          [wgmmaGroups]rings // for bands of one group, of two, and so on
 }
 
-func (g gemmPlan) slabBytes() int { return g.tokens * slabColumns * halfBytes }
-func (g gemmPlan) sumsBytes() int { return g.waves * g.tokens * sumsPitch * floatBytes }
+// rings says how a block uses its shared memory.
+type rings struct{ tokens, weights, bytes int }
 
-// planGemm returns the largest block that the job can use and the card can hold.
-func (j *job) planGemm() (gemmPlan, error) {
-	g := gemmPlan{tokens: min(roundUp(j.tokens, groupTokens), wideTokens), waves: gemmWaves}
+func slabBytes(groups int) int { return groups * groupTokens * slabColumns * halfBytes }
+
+// largest returns the most that any of the job's weights has of something.
+func (j *job) largest(size func(layout) int) (most int) {
+	for _, l := range j.layouts {
+		most = max(most, size(l))
+	}
+	return most
+}
+
+func (j *job) grain() int     { return j.largest(func(l layout) int { return l.spanSlabs }) }
+func (j *job) spanBytes() int { return j.largest(func(l layout) int { return l.spanBytes }) }
+
+// planBlock returns the largest block that the job can use and the card can hold.
+func (j *job) planBlock() (gemmBlock, error) {
+	fit, widest, pairWaves := j.fitMma, mmaGroups, 1
 	if j.target.Arch >= hopper {
-		return j.fitWgmma(g), nil
+		fit, widest, pairWaves = j.fitWgmma, wgmmaGroups, 2
 	}
-	for g.waves > 0 {
-		if fitted, ok := j.fitMma(g); ok {
-			return fitted, nil
-		}
-		// A patch keeps about twice as many rows as tokens.
-		if g.tokens > max(g.waves*tileRows, narrowTokens) {
-			g.tokens = roundUp(g.tokens/2, groupTokens)
-		} else {
-			g.waves /= 2
-		}
-	}
-	return g, fmt.Errorf("%d bytes of shared memory are too few for a matrix product", j.target.SharedBytes)
-}
-
-// fitWgmma deepens the rings for as long as one more place fits. The weights come from
-// further away, so theirs gets about twice the slabs.
-func (j *job) fitWgmma(g gemmPlan) gemmPlan {
-	copiers, budget := 2, narrowBytes
-	if g.tokens > narrowTokens {
-		copiers, budget = 4, j.target.SharedBytes
-	}
-	g.threads, g.shared = (g.waves+copiers)*j.target.Wave, barrierBytes+g.sumsBytes()
-	for i, l := range j.results() {
-		size := func(tokens, weights int) int {
-			return barrierBytes + tokens*g.slabBytes() + weights*2*g.waves*l.spanBytes
-		}
-		fits := func(tokens, weights int) bool {
-			return max(tokens, weights) <= maxPlaces && size(tokens, weights) <= budget
-		}
-		tokens, weights := 3, 2
-		for {
-			if fits(tokens, weights+1) && (weights*l.spanSlabs <= 2*tokens || !fits(tokens+1, weights)) {
-				weights++
-			} else if fits(tokens+1, weights) {
-				tokens++
-			} else {
-				break
+	widest = min(widest, launch.Blocks(j.tokens, groupTokens))
+	for pairs := patchPairs; pairs > 0; pairs /= 2 {
+		b := gemmBlock{pairs: pairs, threads: pairs * pairWaves * j.target.Wave}
+		for groups := 1; groups <= widest; groups++ {
+			if r := fit(pairs, groups); r.bytes <= j.target.SharedBytes {
+				b.widest, b.rings[groups-1] = groups, r
 			}
 		}
-		g.depths[i], g.shared = depths{int32(tokens), int32(weights)}, max(g.shared, size(tokens, weights))
+		// Rather than narrow bands, a patch gets fewer rows.
+		if b.widest >= min(widest, max(pairs, narrowGroups)) {
+			return b, nil
+		}
 	}
-	return g
+	return gemmBlock{}, fmt.Errorf("%d bytes of shared memory are too few for a matrix product", j.target.SharedBytes)
 }
 
-func (j *job) fitMma(g gemmPlan) (_ gemmPlan, ok bool) {
-	g.threads, g.shared = g.waves*j.target.Wave, g.sumsBytes()
-	for i, l := range j.results() {
-		place := g.slabBytes() + 2*g.waves*l.stagedBytes
-		depth := max(min(j.target.SharedBytes/place, maxDepth), 2)
-		g.depths[i], g.shared = depths{int32(depth), int32(depth)}, max(g.shared, depth*place)
+// fitWgmma deepens the rings for as long as one more place fits, and keeps them about
+// equally long in slabs.
+func (j *job) fitWgmma(pairs, groups int) rings {
+	budget, grain, spans := j.target.SharedBytes, j.grain(), 2*pairs*j.spanBytes()
+	if j.tokens <= narrowTokens {
+		budget = narrowBytes
 	}
-	return g, g.shared <= j.target.SharedBytes
+	size := func(tokens, weights int) rings {
+		return rings{tokens, weights, barrierBytes + tokens*slabBytes(groups) + weights*spans + int(j.Gated)*trayBytes}
+	}
+	fits := func(r rings) bool { return r.tokens <= tokenPlaces && r.weights <= weightPlaces && r.bytes <= budget }
+	for r := size(3, 2); ; {
+		moreTokens, moreWeights := size(r.tokens+1, r.weights), size(r.tokens, r.weights+1)
+		switch {
+		case fits(moreWeights) && (r.weights*grain <= r.tokens || !fits(moreTokens)):
+			r = moreWeights
+		case fits(moreTokens):
+			r = moreTokens
+		default:
+			return r
+		}
+	}
+}
+
+func (j *job) fitMma(pairs, groups int) rings {
+	place := slabBytes(groups) + 2*pairs*j.largest(func(l layout) int { return l.stagedBytes })
+	depth := max(min(j.target.SharedBytes/place, maxDepth), 2)
+	return rings{depth, depth, depth * place}
 }
 
 func (j *job) launchGemm() error {
-	g, err := j.planGemm()
+	b, err := j.planBlock()
 	if err != nil {
 		return err
 	}
-	p := gemmParams{Tokens: j.input.Tokens, Widest: int32(g.tokens), Waves: int32(g.waves), Depths: g.depths}
-	p.Lines, p.Scales = j.prepare(g)
-	for _, l := range j.layouts {
-		p.Grain = max(p.Grain, int32(l.spanSlabs))
+	dealt, bandPatches := j.deal(2 * b.pairs / j.sides())
+	plan := j.newDivision(b, bandPatches).plan(j.tokens)
+	p := gemmParams{
+		Tokens: j.input.Tokens, Products: dealt, Cuts: plan.cuts, Blocks: int32(j.target.Multiprocessors), BandPatches: int32(bandPatches),
+		Groups: int32(plan.groups), Pairs: int32(b.pairs), Grain: int32(j.grain()), SpanBytes: int32(j.spanBytes()),
 	}
-	var bandPatches int
-	p.Products, bandPatches = j.deal(2 * g.waves / j.sides())
-	patches, grains := bandPatches*launch.Blocks(j.tokens, g.tokens), int(j.Slabs/p.Grain)
-	blocks := min(j.target.Multiprocessors, patches*grains)
-	p.Blocks, p.BandPatches = int32(blocks), int32(bandPatches)
-
-	// With one band the patches are known. If their last round keeps three blocks in four
-	// busy, splitting them gains less than another launch costs.
-	lastRound := (patches-1)%blocks + 1
-	if grains > 1 && (patches > bandPatches || 4*lastRound < 3*blocks) {
-		p.Parts = j.builder.Scratch(blocks * 2 * g.waves * g.tokens * 2 * tileRows * floatBytes)
+	p.Lines, p.Scales = j.prepare(plan)
+	if plan.joined > 0 {
+		p.Parts = j.builder.Scratch(plan.blocks * 2 * 2 * b.pairs * tileRows * plan.groups * groupTokens * floatBytes)
 	}
 
-	l := launch.Launch{Module: "matrix/gemm", Kernel: "gemm", Grid: launch.Grid{blocks}, Threads: g.threads, Shared: g.shared, Params: p}
-	if g.tokens <= narrowTokens {
+	l := launch.Launch{Module: "matrix/gemm", Kernel: "gemm", Grid: launch.Grid{plan.blocks}, Threads: b.threads, Shared: plan.shared, Params: p}
+	if j.tokens <= narrowTokens {
 		l.Kernel = "gemm_narrow"
 	}
 	j.launch(l)
-	if p.Parts != 0 {
-		j.builder.Launch(launch.Launch{
-			Module: l.Module, Kernel: "join", Grid: launch.Grid{min(patches, blocks), g.tokens / groupTokens}, Threads: g.waves * j.target.Wave, Params: p,
-		})
+
+	l = launch.Launch{Module: "matrix/join", Kernel: "join", Grid: launch.Grid{plan.joined, 2 / j.sides()}, Threads: b.pairs * j.target.Wave, Params: p}
+	// Past this, the blocks of join would need several rounds.
+	if plan.joined > 3*j.target.Multiprocessors {
+		l.Kernel, l.Grid[0] = "join_many", plan.joinedBatches
 	}
+	j.builder.Launch(l)
 	return nil
 }
 
 type prepareParams struct {
 	In            input
 	Lines, Scales launch.Pointer
-	Slabs, Widest int32
+	Slabs         int32
+	Cuts          cuts
 }
 
 // prepare rounds the tokens to F16.
-func (j *job) prepare(g gemmPlan) (lines, scales launch.Pointer) {
-	// A thread keeps this many columns in registers.
-	const keptColumns, maxThreads = 16, 1024
+func (j *job) prepare(plan gemmPlan) (lines, scales launch.Pointer) {
+	const manyRows, longRow = 256, 4096
 
-	slabs, columns := int(j.Slabs), int(j.input.Columns)
-	lines = j.builder.Scratch(launch.Blocks(j.tokens, g.tokens) * slabs * g.slabBytes())
-	scales = j.builder.Scratch(j.tokens * floatBytes)
+	// The kernel, the columns that one of its threads keeps in registers, and its most threads.
+	kernel, kept, threads, columns := "prepare", 16, 1024, int(j.input.Columns)
+	if j.tokens > manyRows && columns > longRow && columns%4 == 0 && j.input.Norm == 0 {
+		kernel, kept, threads = "prepare_long", 64, 640
+	}
+	lines = j.builder.Scratch(int(j.Slabs) * slabBytes(launch.Blocks(j.tokens, groupTokens)+plan.groups))
+	scales = j.builder.Scratch(roundUp(j.tokens, groupTokens) * floatBytes)
 	j.builder.Launch(launch.Launch{
-		Module: "matrix/prepare", Kernel: "prepare", Grid: launch.Grid{j.tokens},
-		Threads: min(roundUp(launch.Blocks(columns, keptColumns), j.target.Wave), maxThreads),
-		Params:  prepareParams{j.input, lines, scales, j.Slabs, int32(g.tokens)},
+		Module: "matrix/prepare", Kernel: kernel, Grid: launch.Grid{j.tokens},
+		Threads: min(roundUp(launch.Blocks(columns, kept), j.target.Wave), threads),
+		Params:  prepareParams{j.input, lines, scales, j.Slabs, plan.cuts},
 		Bytes:   int64(j.tokens * columns * (floatBytes + halfBytes)),
 	})
 	return lines, scales

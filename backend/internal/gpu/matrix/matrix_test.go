@@ -1,6 +1,7 @@
 package matrix_test
 
 import (
+	"bytes"
 	"math"
 	"math/rand/v2"
 	"slices"
@@ -8,6 +9,7 @@ import (
 
 	"github.com/heddle/heddle/backend"
 	"github.com/heddle/heddle/backend/cuda"
+	"github.com/heddle/heddle/backend/internal/gpu/matrix"
 	"github.com/heddle/heddle/backend/internal/gpu/standin"
 	"github.com/heddle/heddle/graph"
 	"github.com/heddle/heddle/internal/block"
@@ -163,37 +165,79 @@ func TestGatherIsExact(t *testing.T) {
 
 func TestEveryWayOfSharingTheWork(t *testing.T) {
 	for _, c := range []struct {
-		name                           string
+		way                            string
 		multiprocessors, rows, columns int
 		counts                         []int
 	}{
 		{"whole patches", 1, 300, 256, []int{2, 9, 130}},
 		{"even runs", 6, 200, 2048, []int{1, 4, 8, 40}},
+		{"even runs", 3, 37, 6144, []int{91}},
 		{"runs that straddle patches", 5, 3 * 256, 6144, []int{9}},
-		{"whole patches and then runs", 2, 3 * 256, 1024, []int{1, 9}},
-		{"tokens that overflow shared memory", 3, 16, 1 << 15, []int{1, 4}},
+		{"whole patches and then runs", 2, 3 * 256, 2048, []int{1, 9}},
 	} {
-		t.Run(c.name, func(t *testing.T) {
+		t.Run(c.way, func(t *testing.T) {
+			if got := matrix.Sharing(t, c.multiprocessors, c.rows, c.columns, slices.Max(c.counts), false); got != c.way {
+				t.Errorf("the case is done in %s", got)
+			}
 			checkProducts(t, open(t, c.multiprocessors), newWeight(tensor.Q4_K, c.rows, c.columns, 1), c.counts...)
 		})
 	}
 }
 
-func TestEveryWidthOfBand(t *testing.T) {
-	var counts []int
+func TestTokensThatOverflowSharedMemory(t *testing.T) {
+	checkProducts(t, open(t, 3), newWeight(tensor.Q4_K, 16, 1<<15, 1), 1, 4)
+}
+
+// The two sides of a gated product meet in one wave, in two, or only when their parts are joined.
+func TestGatedProductsMatchTheirSides(t *testing.T) {
+	const rows = 37
+	for _, c := range []struct {
+		way             string
+		columns, tokens int
+	}{{"whole patches", 256, 41}, {"even runs", 2048, 13}, {"even runs", 6144, 91}} {
+		if got := matrix.Sharing(t, 3, rows, c.columns, c.tokens, true); got != c.way {
+			t.Errorf("%+v is done in %s", c, got)
+		}
+		d, tokens := open(t, 3), normal(c.tokens, c.columns, 1)
+		gate, up := newWeight(tensor.Q4_K, rows, c.columns, 0.1), newWeight(tensor.Q4_K, rows, c.columns, -0.2, 0.3)
+		run := func(result func(gates, ups graph.Value) graph.Value) []float32 {
+			g := graph.New()
+			x := g.Input(tensor.F32, c.tokens, c.columns)
+			return compile[float32](t, d, g, x, result(x.Linear(g.Weight(gate.Tensor)), x.Linear(g.Weight(up.Tensor))))(tokens)
+		}
+		gates := run(func(gates, _ graph.Value) graph.Value { return gates.SiLU() })
+		ups := run(func(_, ups graph.Value) graph.Value { return ups })
+		for i, y := range run(func(gates, ups graph.Value) graph.Value { return gates.SiLU().Mul(ups) }) {
+			if want := float64(gates[i] * ups[i]); !(math.Abs(float64(y)-want) <= 1e-3*(1+math.Abs(want))) {
+				t.Fatalf("%+v: token %d, row %d is %g, want %g", c, i/rows, i%rows, y, want)
+			}
+		}
+	}
+}
+
+func everyWidth() (counts []int) {
 	for count := 9; count <= 137; count += 8 {
 		counts = append(counts, count)
 	}
-	checkProducts(t, open(t, 2), newWeight(tensor.Q6_K, 20, 256, 1), counts...)
+	return counts
 }
 
-// A real card needs far more patches than the stand-in before runs straddle them.
+func TestEveryWidthOfBand(t *testing.T) {
+	checkProducts(t, open(t, 1), newWeight(tensor.Q6_K, 20, 256, 1), everyWidth()...)
+}
+
+// A real card needs far more patches than the stand-in before runs straddle them, or
+// before wide bands are worth having. Hopper has a loop for each width of some types.
 func TestSharingOnARealCard(t *testing.T) {
 	if _, err := cuda.Count(); err != nil {
 		t.Skip(err)
 	}
 	const patchRows = 256
 	d := open(t, 0)
-	patches := d.Info().Processors * 9 / 16
-	checkProducts(t, d, newWeight(tensor.Q4_0, patches*patchRows, 4096, 1), 1, 8, 9, 100, 130, 330)
+	checkProducts(t, d, newWeight(tensor.Q4_0, d.Info().Processors*9/16*patchRows, 4096, 1), 1, 8, 9, 100, 130, 330)
+	for _, typ := range []tensor.Type{tensor.Q4_K, tensor.Q6_K, tensor.Q8_0, tensor.Q5_K} {
+		w := newWeight(typ, d.Info().Processors, 256, 1)
+		repeated := must(tensor.FromBytes(typ, bytes.Repeat(w.Bytes(), patchRows), w.Shape()[0]*patchRows, 256))
+		checkProducts(t, d, weight{repeated, slices.Repeat(w.values, patchRows)}, everyWidth()...)
+	}
 }

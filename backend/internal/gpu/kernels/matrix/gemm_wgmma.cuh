@@ -1,237 +1,297 @@
-// gemm.cu on Hopper. Eight waves multiply, in two teams of four. One more wave has the
-// copy engine bring the weights, a span of all 16 tiles at a time, and another the
+// gemm.cu on Hopper. A block has sixteen waves, a tile each, in four teams: while one team has
+// the tensor cores, the others unpack. That takes every register, so the waves drive the copy
+// engine themselves. Each brings its own weights, a span at a time, and the last also brings the
 // tokens, a slab at a time. The weights do not wait for the kernel ahead.
 //
-// Shared memory has the rings' barriers, the ring of tokens and the ring of weights.
+// Shared memory has the barriers, the block's Work, the ring of tokens, each wave's ring of weights and,
+// for a gated product, the trays on which the two waves of a pair trade sums.
 #pragma once
 #include "matrix/hopper.cuh"
-#include "matrix/patch.cuh"
+#include "matrix/outlet.cuh"
 #include "matrix/slab.cuh"
 
-constexpr int MULTIPLIERS = 8, WEIGHT_COPIER = MULTIPLIERS, TOKEN_COPIER = MULTIPLIERS + 1;
+constexpr int TEAMS = 4, TEAM_WAVES = 4, WAVES = TEAMS * TEAM_WAVES, GEMM_THREADS = WAVES * WAVE;
 
-// Wide patches need more than an equal share of the registers. The copiers give theirs
-// up, which only a whole team can do, so two waves are there for nothing else.
-constexpr int GEMM_THREADS = (MULTIPLIERS + 4) * WAVE, COPIER_REGISTERS = 40, MULTIPLIER_REGISTERS = 232;
+// The assembler keeps a wgmma's operands out of a lane's first 24 registers and its last
+// two. Of 128, that leaves 32 for the weights and 68 for the sums.
+constexpr int WIDE_GROUPS = 17;
 
 // This bound leaves registers for the small kernels on either side of a narrow one.
-constexpr int NARROW_BOUND = 512;
+constexpr int NARROW_BOUND = 768;
 
-constexpr int MAX_PLACES = 16, BARRIER_BYTES = 1024;
+// Each place of a ring has a barrier that a copy fills. Those of the tokens have another, that the waves empty.
+constexpr int TOKEN_PLACES = 8, WEIGHT_PLACES = 6, BARRIER_BYTES = 8;
+constexpr int FIRST_EMPTY = TOKEN_PLACES, FIRST_OF_WEIGHTS = 2 * TOKEN_PLACES, BARRIERS = FIRST_OF_WEIGHTS + WAVES * WEIGHT_PLACES;
+constexpr int WORK_AT = BARRIERS * BARRIER_BYTES, RINGS_AT = 1024;
+static_assert(WORK_AT + sizeof(Work) <= RINGS_AT);
 
-// Where waves meet. The sums go over the rings, so they wait for both teams to leave
-// those, and the copiers wait for them in turn. Each team has a TURN.
-enum Meeting { RINGS_FREE = 1, SUMS_WRITTEN, TURN };
+// Where waves meet: each team has a TURN at the tensor cores, and each pair a TRADE.
+enum Meeting { TURN = 1, TRADE = TURN + TEAMS };
 
-// One thread's view of a ring. Each place has a barrier that a copy fills, and one
-// that the multipliers empty.
+// Choosing the format and the width at each slab takes up to a fifth of the time. Three common
+// formats get a loop for each width instead, except in the module for all types.
+constexpr bool OWN_LOOPS = !BUILT<Type::Q1_0>;
+using Q4K = Format<Narrow<4>, NestedAffine>;
+using Q6K = Format<Wide<6>, NestedBytes<2, 32>>;
+using Q80 = Format<Wide<8>, Symmetric<128>>;
+
+template <int N> struct Width { static constexpr int GROUPS = N; };
+
+// Calls work with a Width of Least to Most groups.
+template <int Least, int Most, class Call>
+DEVICE void with_width(u32 groups, Call work) {
+  constexpr int MIDDLE = (Least + Most) / 2;
+  if constexpr (Least == Most) work(Width<Most>());
+  else if (groups > MIDDLE) with_width<MIDDLE + 1, Most>(groups, work);
+  else with_width<Least, MIDDLE>(groups, work);
+}
+
+// Tells the compiler that all lanes agree on a value, and keeps it from computing that again.
+DEVICE u32 uniform(u32 x) { return shuffle(x, 0); }
+
+template <class T = u8> DEVICE T* at_shared(u32 address) { return static_cast<T*>(__cvta_shared_to_generic(address)); }
+
+// A position in a ring. Addresses are those of shared memory.
 struct Ring {
-  enum Kind { TOKENS, WEIGHTS };
+  u32 barriers, start, place_bytes, places;
+  u32 place = 0, phase = 0;
 
-  u32 barriers;
-  u32 parities;  // a bit for each place: the phase that this thread awaits next
-  int place, depth;
+  DEVICE u8* bytes() const { return at_shared(start + place * place_bytes); }
+  DEVICE u32 end() const { return start + places * place_bytes; }
+  DEVICE u32 full() const { return barriers + place * BARRIER_BYTES; }
+  DEVICE u32 empty() const { return full() + FIRST_EMPTY * BARRIER_BYTES; }
 
-  // A copier finds every place empty at first.
-  DEVICE Ring(Kind kind, bool copier) : barriers(shared_address(dynamic_shared<u64>() + 2 * MAX_PLACES * kind)), parities(copier ? ~0u : 0) {}
-
-  DEVICE void start(int places) { place = 0, depth = places; }
-  DEVICE void advance() { place = place + 1 == depth ? 0 : place + 1; }
-  DEVICE u32 full() const { return barriers + 16 * place; }
-  DEVICE u32 empty() const { return full() + 8; }
-
-  DEVICE void await(u32 barrier) {
-    await_barrier(barrier, parities >> place & 1);
-    parities ^= 1 << place;
-  }
-
-  DEVICE void release() {
-    sync_wave();
-    arrive_if(lane_index() == 0, empty());
-    advance();
+  DEVICE void advance() {
+    if (++place == places) place = 0, phase ^= 1;
   }
 };
 
-DEVICE u8* token_place(Widths widths, int place) { return dynamic_shared<u8>() + BARRIER_BYTES + place * widths.slab_bytes(); }
+// What a ring has yet to receive of a segment.
+struct Feed {
+  const u8* next;
+  u32 bytes;  // for each place
+  int left;
 
-DEVICE u8* weight_place(Widths widths, Depths depths, int place, int tile, int span_bytes) {
-  return token_place(widths, depths.tokens) + (place * 2 * MULTIPLIERS + tile) * span_bytes;
-}
-
-DEVICE u64 step_of(u64 lines, u32 width, int step) { return lines + (step / LINE_STEPS * width * LINE_BYTES + step % LINE_STEPS * 32) / 16; }
-
-// A lane copies for one tile.
-DEVICE void copy_weights(const GemmParams& p, Widths widths) {
-  const Schedule schedule = p.schedule(widths);
-  const int tile = lane_index() % (2 * MULTIPLIERS);
-  Ring ring(Ring::WEIGHTS, true);
-  Segment segment;
-  for (int number = 0; schedule.segment(number, segment); number++) {
-    const Patch patch(p, widths, segment.patch, tile / 2);
-    const Weight& weight = patch.side(p, tile % 2).weight;
-    const u8* span;
-    int bytes, slabs;
-    with_format(weight.type, [&]<class F>(F) {
-      span = weight.spans + F::span_at(patch.read_tile(p, tile % 2) * p.products.slabs + segment.first);
-      bytes = F::SPAN_BYTES, slabs = F::SPAN_SLABS;
-    });
-    ring.start(p.depths[patch.product].weights);
-    if (number > 0) {
-      if (lane_index() == tile) prefetch_l2(span, min(ring.depth, (segment.end - segment.first) / slabs) * bytes);
-      meet_waves(SUMS_WRITTEN, MULTIPLIERS + 2);
-    }
-    for (int slab = segment.first; slab < segment.end; slab += slabs, span += bytes, ring.advance()) {
-      ring.await(ring.empty());
-      if (lane_index() == 0) expect_bytes(ring.full(), 2 * MULTIPLIERS * bytes);
-      sync_wave();
-      if (lane_index() == tile) copy_bulk(weight_place(widths, p.depths[patch.product], ring.place, tile, bytes), span, bytes, ring.full());
-    }
+  DEVICE void copy_to(const Ring& ring) {
+    copy_counted(ring.bytes(), next, bytes, ring.full());
+    next += bytes, left--;
   }
-}
+};
 
-DEVICE void copy_tokens(const GemmParams& p, Widths widths) {
-  const Schedule schedule = p.schedule(widths);
-  Ring ring(Ring::TOKENS, true);
-  Segment segment;
-  for (int number = 0; schedule.segment(number, segment); number++) {
-    const Patch patch(p, widths, segment.patch, 0);
-    ring.start(p.depths[patch.product].tokens);
-    if (number > 0) meet_waves(SUMS_WRITTEN, MULTIPLIERS + 2);
-    await_inputs();
-    for (int slab = segment.first; slab < segment.end; slab++, ring.advance()) {
-      ring.await(ring.empty());
-      if (lane_index() == 0) {
-        expect_bytes(ring.full(), widths.slab_bytes());
-        copy_bulk(token_place(widths, ring.place), p.lines + widths.lines_at(p.products.slabs, patch.band, slab), widths.slab_bytes(), ring.full());
-      }
-      sync_wave();
-    }
-  }
-  await_inputs();
-}
-
-// Finds the instruction for the band's width, between Least and Most groups.
-template <int Least, int Most, int Groups>
-DEVICE void multiply_at_width(float (&sums)[2][Groups][4], const u32 (&a)[2][STEPS][4], u64 lines, u32 width, int team) {
-  constexpr int MIDDLE = (Least + Most) / 2;
-  if constexpr (Least < Most) {
-    if (width > 8 * MIDDLE) multiply_at_width<MIDDLE + 1, Most>(sums, a, lines, width, team);
-    else multiply_at_width<Least, MIDDLE>(sums, a, lines, width, team);
-  } else {
-    meet_waves(TURN + team, MULTIPLIERS);
-    begin_wgmmas();
-#pragma unroll
-    for (int n = 0; n < 2 * STEPS; n++) wgmma<Most>(sums[n % 2], a[n % 2][n / 2], step_of(lines, 8 * Most, n / 2));
-    commit_wgmmas();
-    pass_waves(TURN + 1 - team, MULTIPLIERS);
-    await_wgmmas<0>();
-  }
-}
-
-// A multiplying wave. The assembler lets instructions overlap only if none is under way
-// at a branch, so each slab ends with all of them done.
+// One wave.
 template <int Groups>
 struct Multiplier {
-  static constexpr bool WIDE = Groups > NARROW_GROUPS;
+  using Sums = float[Groups][4];
+  using Operands = u32[STEPS][4];
 
-  const Widths widths;
-  const int wave;
-  Ring tokens{Ring::TOKENS, false}, weights{Ring::WEIGHTS, false};
+  static constexpr int LEAST_GROUPS = Groups > NARROW_GROUPS ? NARROW_GROUPS : 1;
 
-  // The teams take turns at the tensor cores: one unpacks while the other multiplies.
-  template <class F, class Load>
-  DEVICE void multiply_wide(float (&sums)[2][Groups][4], Load load) {
-    u32 a[2][STEPS][4];
-#pragma unroll
-    for (int i = 0; i < 2; i++) load(i).unpack(a[i]);
-    pin(a);
-    tokens.await(tokens.full());
-    multiply_at_width<1, Groups>(sums, a, describe_lines(token_place(widths, tokens.place)), widths.width, wave / 4);
+  const u32 wave, team = wave / TEAM_WAVES;
+  Ring tokens, vacancy, weights;  // vacancy is where the next tokens go
+  Feed lines, spans;
+
+  // What the loops need to know of a segment.
+  struct Task {
+    int slabs;  // or 0 if there is no such segment
+    Type type;
+    float2 factors;
+  };
+
+  DEVICE Multiplier(const GemmParams& p, u32 wave, u32 shared) : wave(wave) {
+    const Work& work = *at_shared<Work>(shared + WORK_AT);
+    tokens = vacancy = {shared, shared + RINGS_AT, uniform(work.bands.slab_bytes()), uniform(work.cut.token_places)};
+    const u32 places = uniform(work.cut.weight_places), barriers = shared + (FIRST_OF_WEIGHTS + wave * WEIGHT_PLACES) * BARRIER_BYTES;
+    weights = {barriers, tokens.end() + wave * places * p.span_bytes, u32(p.span_bytes), places};
   }
 
-  // Here the tensor cores have time to spare and registers are scarce, so the two tiles
-  // take turns of a line. Groups past the band read whatever follows it, and are never stored.
-  template <class F, class Load>
-  DEVICE void multiply_narrow(float (&sums)[2][Groups][4], Load load) {
-    tokens.await(tokens.full());
-    const u64 lines = describe_lines(token_place(widths, tokens.place));
-#pragma unroll
-    for (int turn = 0; turn < 4; turn++) {
-      const int i = turn / 2, first = turn % 2 * LINE_STEPS;
-      if (turn > 1) await_wgmmas<1>();
-      const Slab<F> slab = load(i);
-      u32 a[LINE_STEPS][4];
-#pragma unroll
-      for (int step = 0; step < LINE_STEPS; step++) slab.unpack(a[step], first + step);
-      pin(a);
-      begin_wgmmas();
-#pragma unroll
-      for (int step = 0; step < LINE_STEPS; step++) wgmma<Groups>(sums[i], a[step], step_of(lines, widths.width, first + step));
-      commit_wgmmas();
-    }
-    await_wgmmas<0>();
+  // It stays in shared memory, since the loops have no registers to spare.
+  DEVICE const Work& work() const { return *at_shared<Work>(tokens.barriers + WORK_AT); }
+
+  // Left to themselves, the teams would multiply together and then all unpack together.
+  DEVICE void await_turn() const { meet_waves(TURN + team, 2 * TEAM_WAVES); }
+  DEVICE void pass_turn() const { pass_waves(TURN + (team + 1) % TEAMS, 2 * TEAM_WAVES); }
+
+  DEVICE void fetch_tokens() {
+    await_barrier(vacancy.empty(), vacancy.phase ^ 1);  // which all places are at first
+    lines.copy_to(vacancy);
+    vacancy.advance();
+  }
+
+  // Fills the rings for a segment, but for the place of tokens that may still be in use.
+  DEVICE Task begin(const GemmParams& p, int number) {
+    Segment segment;
+    if (!uniform(work().schedule.segment(number, segment))) return {};
+    const Patch patch(p, work().bands, uniform(segment.patch), wave / 2);
+    const Weight& weight = patch.side(p, wave % 2).weight;
+    const u32 shift = uniform(weight.span_slabs - 1), slabs = uniform(segment.end - segment.first);
+    const u64 span = uniform((patch.read_tile(p, wave % 2) * p.products.slabs + segment.first) >> shift);
+    spans = {weight.spans + span * weight.span_bytes, u32(weight.span_bytes), int(slabs >> shift)};
+    const Task task = {int(slabs), Type(uniform(u32(weight.type))), patch.factors(p, wave % 2)};
+    Ring ring = weights;
+#pragma unroll 1
+    for (u32 i = 0; i < ring.places && spans.left > 0; i++, ring.advance()) spans.copy_to(ring);
+
+    lines = {p.lines + work().bands.lines_at(p.products.slabs, patch.band, segment.first), tokens.place_bytes, wave == WAVES - 1 ? int(slabs) : 0};
+    if (lines.left > 0) await_inputs();
+#pragma unroll 1
+    for (u32 i = 1; i < tokens.places && lines.left > 0; i++) fetch_tokens();
+    return task;
+  }
+
+  // Gives up the place of the span that was just unpacked to a later one.
+  DEVICE void replace_span() {
+    sync_wave();
+    if (spans.left > 0) spans.copy_to(weights);
+    weights.advance();
+  }
+
+  // Waits for the next slab of tokens, and describes it.
+  DEVICE u64 await_tokens() {
+    if (lines.left > 0) fetch_tokens();
+    await_barrier(tokens.full(), tokens.phase);
+    return describe_lines(tokens.bytes());
+  }
+
+  DEVICE void release_tokens() {
+    arrive_if(lane_index() == 0, tokens.empty());
+    tokens.advance();
   }
 
   template <class F>
-  DEVICE void multiply(Segment segment, Depths depths, const float2 (&factors)[2], float (&sums)[2][Groups][4]) {
+  DEVICE void unpack(Operands& a, u32 half, float2 gains) const {
+    const u8* span = weights.bytes();
+    Slab<F> slab;
+    slab.load(span + F::codes_in_span(half), span + F::own_in_span(half), span + F::SHARED_IN_SPAN, gains);
+    slab.unpack(a);
+    pin(a);
+  }
+
+  // The assembler lets instructions overlap only if none is under way at a branch, so
+  // each slab ends with all of them done.
+  template <class W>
+  DEVICE void multiply_slab(Sums& sums, const Operands& a, u64 b) const {
+    pin(sums);
+    await_turn();
+    begin_wgmmas();
+#pragma unroll
+    for (int step = 0; step < STEPS; step++)
+      wgmma<W::GROUPS>(sums, a[step], move_lines(b, step / LINE_STEPS * W::GROUPS * GROUP_TOKENS * LINE_BYTES + step % LINE_STEPS * 32));
+    commit_wgmmas();
+    pass_turn();
+    await_wgmmas<0>();
+    pin(sums);
+  }
+
+  template <class F, class W>
+  DEVICE void multiply_spans(Sums& sums, int slabs, float2 gains) {
 #pragma unroll 1
-    for (int slab = segment.first; slab < segment.end; slab++) {
-      const u32 half = u32(slab) % F::SPAN_SLABS;
-      if (half == 0) weights.await(weights.full());
-      const auto load = [&](int i) {
-        const u8* span = weight_place(widths, depths, weights.place, 2 * wave + i, F::SPAN_BYTES);
-        Slab<F> mine;
-        mine.load(span + F::codes_in_span(half), span + F::own_in_span(half), span + F::SHARED_IN_SPAN, invert_powers(factors[i]));
-        return mine;
-      };
-      pin(sums);
-      if constexpr (WIDE) multiply_wide<F>(sums, load);
-      else multiply_narrow<F>(sums, load);
-      pin(sums);
-      tokens.release();
-      if (half == F::SPAN_SLABS - 1) weights.release();
+    for (; slabs > 0; slabs -= F::SPAN_SLABS) {
+      await_barrier(weights.full(), weights.phase);
+#pragma unroll
+      for (int half = 0; half < F::SPAN_SLABS; half++) {
+        Operands a;
+        unpack<F>(a, half, gains);
+        if (half == F::SPAN_SLABS - 1) replace_span();
+        multiply_slab<W>(sums, a, await_tokens());
+        release_tokens();
+      }
+    }
+  }
+
+  DEVICE void multiply_any(Sums& sums, int slabs, float2 gains, Type type, u32 groups) {
+    u32 last_half;
+    with_format(type, [&]<class F>(F) { last_half = F::SPAN_SLABS - 1; });
+#pragma unroll 1
+    for (int slab = 0; slab < slabs; slab++) {
+      const u32 half = slab & last_half;
+      if (half == 0) await_barrier(weights.full(), weights.phase);
+      Operands a;
+      with_format(type, [&]<class F>(F) { unpack<F>(a, half, gains); });
+      if (half == last_half) replace_span();
+      const u64 b = await_tokens();
+      with_width<LEAST_GROUPS, Groups>(groups, [&]<class W>(W) { multiply_slab<W>(sums, a, b); });
+      release_tokens();
+    }
+  }
+
+  DEVICE void multiply(Sums& sums, Task task) {
+    const u32 groups = tokens.place_bytes / (2 * GROUP_TOKENS * LINE_BYTES);
+    const float2 gains = invert_powers(task.factors);
+    const auto own_loops = [&]<class F>(F) { with_width<LEAST_GROUPS, Groups>(groups, [&]<class W>(W) { multiply_spans<F, W>(sums, task.slabs, gains); }); };
+    if (OWN_LOOPS && BUILT<Type::Q4_K> && task.type == Type::Q4_K) own_loops(Q4K());
+    else if (OWN_LOOPS && BUILT<Type::Q6_K> && task.type == Type::Q6_K) own_loops(Q6K());
+    else if (OWN_LOOPS && BUILT<Type::Q8_0> && task.type == Type::Q8_0) own_loops(Q80());
+    else multiply_any(sums, task.slabs, gains, task.type, groups);
+  }
+
+  // The two waves of a pair trade halves of each batch, and each finishes one.
+  DEVICE void write_gated(const Outlet& outlet, int groups, Sums& sums, float2 factors) const {
+    constexpr int HALF = BATCH_GROUPS / 2;
+    const bool up = wave % 2;
+    float4* trays = at_shared<float4>(tokens.end() + WAVES * weights.places * weights.place_bytes) + lane_index();
+    auto scales = outlet.scales<BATCH_GROUPS>(0);
+#pragma unroll 1
+    for (int first = 0; first < Groups && first < groups; first += BATCH_GROUPS) {
+      float4 batch[BATCH_GROUPS], gates[HALF], ups[HALF];
+      take_batch(batch, sums, factors);
+      outlet.complete(batch, scales);
+      scales = outlet.scales<BATCH_GROUPS>(first + BATCH_GROUPS);
+      meet_waves(TRADE + wave / 2, 2);
+#pragma unroll
+      for (int j = 0; j < HALF; j++) trays[(wave * HALF + j) * WAVE] = up ? batch[j] : batch[HALF + j];
+      meet_waves(TRADE + wave / 2, 2);
+#pragma unroll
+      for (int j = 0; j < HALF; j++) {
+        const float4 theirs = trays[((wave ^ 1) * HALF + j) * WAVE];
+        gates[j] = up ? theirs : batch[j], ups[j] = up ? batch[HALF + j] : theirs;
+      }
+      outlet.write_gated(first + up * HALF, gates, ups);
+    }
+  }
+
+  DEVICE void finish(const GemmParams& p, int number, Sums& sums, float2 factors) const {
+    Segment segment;
+    work().schedule.segment(number, segment);
+    const Patch patch(p, work().bands, segment.patch, wave / 2);
+    if (segment.is_part(p.products.slabs)) return store_part(p.part(blockIdx.x, segment.second, wave), patch, sums, factors);
+    const Outlet outlet(p, patch, wave % 2);
+    if (p.products.gated) return write_gated(outlet, patch.groups(), sums, factors);
+#pragma unroll 1
+    for (int first = 0; first < Groups && first < patch.groups(); first += BATCH_GROUPS) {
+      const auto scales = outlet.scales<BATCH_GROUPS>(first);
+      const auto residuals = outlet.residuals<BATCH_GROUPS>(first);
+      float4 batch[BATCH_GROUPS];
+      take_batch(batch, sums, factors);
+      outlet.complete(batch, scales);
+      outlet.write(first, batch, residuals);
     }
   }
 
   DEVICE void run(const GemmParams& p) {
-    const Schedule schedule = p.schedule(widths);
-    if (WIDE && wave >= 4) pass_waves(TURN, MULTIPLIERS);
-    Segment segment;
-    for (int number = 0; schedule.segment(number, segment); number++) {
-      const Patch patch(p, widths, segment.patch, wave);
-      const float2 factors[2] = {patch.factors(p, 0), patch.factors(p, 1)};
-      const Depths depths = p.depths[patch.product];
-      tokens.start(depths.tokens), weights.start(depths.weights);
-      if (number > 0) order_for_copy_engine(), meet_waves(SUMS_WRITTEN, MULTIPLIERS + 2);
-      float sums[2][Groups][4] = {};
-      with_format(patch.side(p, 0).weight.type, [&]<class F>(F) { multiply<F>(segment, depths, factors, sums); });
+    if (team == TEAMS - 1) pass_turn();
+    Task task = begin(p, 0);
+    for (int number = 0; task.slabs > 0; number++) {
+      Sums sums = {};
+      multiply(sums, task);
+      const float2 factors = task.factors;
+      task = begin(p, number + 1);
       await_inputs();
-      meet_waves(RINGS_FREE, MULTIPLIERS);
-      finish_patch(p, patch, segment, token_place(widths, 0), sums, factors);
+      finish(p, number, sums, factors);
     }
-    if (WIDE && wave < 4) meet_waves(TURN, MULTIPLIERS);
+    await_inputs();
+    if (team == 0) await_turn();
   }
 };
 
 template <int Groups>
 DEVICE void multiply_patches(const GemmParams& p) {
-  constexpr bool LENDS_REGISTERS = Multiplier<Groups>::WIDE;
   release_next();
-  const u32 tokens = p.tokens.get();
-  if (threadIdx.x < 4 * MAX_PLACES) {
-    init_barrier(shared_address(dynamic_shared<u64>() + threadIdx.x), threadIdx.x % 2 ? MULTIPLIERS : 1);
+  const u32 shared = shared_address(dynamic_shared<u8>());
+  if (threadIdx.x == GEMM_THREADS - 1) *at_shared<Work>(shared + WORK_AT) = Work(p);
+  if (threadIdx.x < BARRIERS) {
+    init_barrier(shared + threadIdx.x * BARRIER_BYTES, threadIdx.x >= FIRST_EMPTY && threadIdx.x < FIRST_OF_WEIGHTS ? WAVES : 1);
     order_for_copy_engine();
   }
   __syncthreads();
-
-  // The shuffle tells the compiler that no branch on it diverges.
-  const int wave = shuffle(wave_index(), 0);
-  if (wave < MULTIPLIERS) {
-    if constexpr (LENDS_REGISTERS) take_registers<MULTIPLIER_REGISTERS>();
-    Multiplier<Groups>{Widths(tokens, p.widest), wave}.run(p);
-  } else {
-    if constexpr (LENDS_REGISTERS) yield_registers<COPIER_REGISTERS>();
-    if (wave == WEIGHT_COPIER) copy_weights(p, Widths(tokens, p.widest));
-    if (wave == TOKEN_COPIER) copy_tokens(p, Widths(tokens, p.widest));
-  }
+  Multiplier<Groups>(p, uniform(wave_index()), uniform(shared)).run(p);
 }

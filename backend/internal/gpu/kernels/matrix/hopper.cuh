@@ -32,6 +32,13 @@ DEVICE void copy_bulk(void* shared, const void* global, u32 bytes, u32 barrier) 
                ::"r"(shared_address(shared)), "l"(global), "r"(bytes), "r"(barrier) : "memory");
 }
 
+// Has one lane of the wave announce a copy at a barrier, and start it.
+DEVICE void copy_counted(void* shared, const void* global, u32 bytes, u32 barrier) {
+  u32 elected;
+  asm volatile("{ .reg .pred p; elect.sync _|p, 0xffffffff; selp.u32 %0, 1, 0, p; }" : "=r"(elected));
+  if (elected) expect_bytes(barrier, bytes), copy_bulk(shared, global, bytes, barrier);
+}
+
 // Orders this thread's uses of shared memory before the copy engine's. A barrier must follow.
 DEVICE void order_for_copy_engine() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
@@ -50,6 +57,12 @@ template <int Count> DEVICE void yield_registers() { asm volatile("setmaxnreg.de
 DEVICE u64 describe_lines(const void* lines) {
   constexpr u64 SWIZZLE_128 = 1ull << 62, EIGHT_LINES_APART = 1024ull / 16 << 32, UNUSED_STRIDE = 1 << 16;
   return SWIZZLE_128 | EIGHT_LINES_APART | UNUSED_STRIDE | (shared_address(lines) & 0x3ffff) / 16;
+}
+
+// Moves a description on in one instruction, since nothing carries into its upper half.
+DEVICE u64 move_lines(u64 lines, u32 bytes) {
+  asm("mov.b64 %0, {%1, %2};" : "=l"(lines) : "r"(u32(lines) + bytes / 16), "r"(u32(lines >> 32)));
+  return lines;
 }
 
 // A batch of instructions starts once its registers are written, and ends as a group.
@@ -91,6 +104,7 @@ DEVICE void wgmma(float (&c)[Groups][4], const u32 (&a)[4], u64 b) {
 #define SUMS_14 SUMS_13, SUMS(13)
 #define SUMS_15 SUMS_14, SUMS(14)
 #define SUMS_16 SUMS_15, SUMS(15)
+#define SUMS_17 SUMS_16, SUMS(16)
 #define NAMES_1 "%0,%1,%2,%3"
 #define NAMES_2 NAMES_1 ",%4,%5,%6,%7"
 #define NAMES_3 NAMES_2 ",%8,%9,%10,%11"
@@ -107,6 +121,7 @@ DEVICE void wgmma(float (&c)[Groups][4], const u32 (&a)[4], u64 b) {
 #define NAMES_14 NAMES_13 ",%52,%53,%54,%55"
 #define NAMES_15 NAMES_14 ",%56,%57,%58,%59"
 #define NAMES_16 NAMES_15 ",%60,%61,%62,%63"
+#define NAMES_17 NAMES_16 ",%64,%65,%66,%67"
   WGMMA(1, 8, "{%4,%5,%6,%7}, %8");
   WGMMA(2, 16, "{%8,%9,%10,%11}, %12");
   WGMMA(3, 24, "{%12,%13,%14,%15}, %16");
@@ -123,4 +138,5 @@ DEVICE void wgmma(float (&c)[Groups][4], const u32 (&a)[4], u64 b) {
   WGMMA(14, 112, "{%56,%57,%58,%59}, %60");
   WGMMA(15, 120, "{%60,%61,%62,%63}, %64");
   WGMMA(16, 128, "{%64,%65,%66,%67}, %68");
+  WGMMA(17, 136, "{%68,%69,%70,%71}, %72");
 }

@@ -2,18 +2,34 @@
 //
 // A line has four steps of one token, in eight pieces of 16 bytes. Piece i lies at
 // place i ^ (token % 8), which spreads a step of eight tokens over all banks. The
-// order is [bands][slabs][2][width] lines.
+// tokens are cut into bands of one width, and the order is [bands][slabs][2][width] lines.
 #pragma once
 #include "port.cuh"
 
-constexpr int LINE_BYTES = 128, LINE_STEPS = 4;
+constexpr int LINE_BYTES = 128, LINE_STEPS = 4, GROUP_TOKENS = 8;
 
-// Cuts the tokens into as few bands as possible, of one width that is a multiple of
-// eight, so that one token more never costs a whole band.
-struct Widths {
-  u32 tokens, bands, width;
+// How a product of some number of tokens is divided: matrix.cut in Go.
+struct alignas(4) Cut {
+  u8 groups;                       // in a band
+  u8 ways;                         // see Schedule
+  u8 token_places, weight_places;  // in a block's rings
+};
 
-  DEVICE Widths(u32 tokens, u32 widest) : tokens(tokens), bands(ceil_div(tokens, widest)), width(ceil_div(tokens, 8 * max(bands, 1u)) * 8) {}
+// The cuts for a bucket, from its most tokens down. Any cut is right for any count, so
+// the last serves all smaller ones.
+struct Cuts {
+  static constexpr u32 COUNT = 64;
+
+  u32 most, step;  // tokens
+  Cut each[COUNT];
+
+  DEVICE Cut of(u32 tokens) const { return each[min((most - tokens) / step, COUNT - 1)]; }
+};
+
+struct Bands {
+  u32 tokens, width, count;
+
+  DEVICE Bands(u32 tokens, Cut cut) : tokens(tokens), width(cut.groups * GROUP_TOKENS), count(ceil_div(tokens, width)) {}
 
   DEVICE u32 slab_bytes() const { return 2 * width * LINE_BYTES; }
   DEVICE u64 lines_at(int slabs, int band, int slab) const { return (u64(band) * slabs + slab) * slab_bytes(); }
