@@ -6,6 +6,9 @@ import (
 	"errors"
 	"log/slog"
 	"math"
+	"os"
+	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"testing/fstest"
@@ -80,6 +83,26 @@ func TestAFileThatWouldRunWronglyIsRefusedByName(t *testing.T) {
 		if _, err := llm.Load(t.Context(), reopen(t, f), nil); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %s", err, want)
 		}
+	}
+}
+
+func TestAFileThatIsCutShortWhileOpen(t *testing.T) {
+	data, path := must(os.ReadFile("testdata/tiny.gguf"))(t), filepath.Join(t.TempDir(), "m.gguf")
+	if err := os.WriteFile(path, data, 0o666); err != nil {
+		t.Fatal(err)
+	}
+	file := must(gguf.Open(path))(t)
+	defer file.Close()
+	loaded := load(t, file, nil)
+	want := must(loaded.Logits(t.Context(), []llm.Token{1, 2}, 0))(t)
+	if err := os.Truncate(path, int64(len(data)/2)); err != nil {
+		t.Fatal(err)
+	}
+	if got := must(loaded.Logits(t.Context(), []llm.Token{1, 2}, 0))(t); !slices.Equal(got[1], want[1]) {
+		t.Error("a loaded model depends on its file")
+	}
+	if _, err := llm.Load(t.Context(), file, &llm.Options{Devices: openCPU(t, nil)}); err == nil || !strings.Contains(err.Error(), "while it was open") {
+		t.Errorf("got %v", err)
 	}
 }
 

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"bufio"
 	"context"
 	"encoding/json"
 	"flag"
@@ -138,18 +139,18 @@ func printFileJSON(w io.Writer, file *gguf.File) error {
 		return err
 	}
 	// JSON lets through DEL, the C1 controls and the marks that reorder text.
-	safe := make([]byte, 0, len(data)+1)
+	out := bufio.NewWriter(w)
 	for _, r := range string(data) {
 		if strconv.IsPrint(r) {
-			safe = append(safe, string(r)...)
+			out.WriteRune(r)
 			continue
 		}
 		for _, unit := range utf16.AppendRune(nil, r) {
-			safe = fmt.Appendf(safe, `\u%04x`, unit)
+			fmt.Fprintf(out, `\u%04x`, unit)
 		}
 	}
-	_, err = w.Write(append(safe, '\n'))
-	return err
+	out.WriteByte('\n')
+	return out.Flush()
 }
 
 // jsonValue keeps bytes from becoming base64, and spells out the floats that JSON lacks.
@@ -157,7 +158,7 @@ func jsonValue(v reflect.Value) any {
 	switch {
 	case v.Kind() == reflect.Interface:
 		return jsonValue(v.Elem())
-	case v.Kind() == reflect.Slice:
+	case v.Kind() == reflect.Slice && v.Type().Elem().Kind() != reflect.String:
 		items := make([]any, v.Len())
 		for i := range items {
 			items[i] = jsonValue(v.Index(i))
