@@ -1,7 +1,9 @@
 package llm
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"math"
 	"slices"
@@ -74,7 +76,7 @@ func (m *Model) EmbedTokens(ctx context.Context, inputs [][]Token, options *Embe
 		vectors[i], requests[i] = mean, r
 	}
 	usage, err := m.evaluate(ctx, requests...)
-	if err != nil {
+	if err := cmp.Or(err, checkFinite(vectors...)); err != nil {
 		return nil, Usage{}, err
 	}
 	if !o.Unnormalized {
@@ -104,10 +106,20 @@ func (m *Model) Rerank(ctx context.Context, query string, documents []string, op
 		requests[i] = engine.Request{Prompt: tokens, Second: second, To: 1, Row: func(_ int, row []float32) { scores[i] = row[0] }}
 	}
 	usage, err := m.evaluate(ctx, requests...)
-	if err != nil {
+	if err := cmp.Or(err, checkFinite(scores)); err != nil {
 		return nil, Usage{}, err
 	}
 	return scores, usage, nil
+}
+
+// checkFinite keeps a NaN out of the caller's index, where it would do its harm later.
+func checkFinite(results ...[]float32) error {
+	for _, result := range results {
+		if slices.ContainsFunc(result, func(x float32) bool { return !(math.Abs(float64(x)) <= math.MaxFloat32) }) {
+			return errors.New("the model's result is not finite, so its weights are probably damaged")
+		}
+	}
+	return nil
 }
 
 // truncate cuts tokens to n, and keeps the marker that the model ends texts with.

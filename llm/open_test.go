@@ -106,6 +106,15 @@ func TestAFileThatIsCutShortWhileOpen(t *testing.T) {
 	}
 }
 
+func TestAnEmbeddingOfNaNIsAnError(t *testing.T) {
+	f := newFixture("llama")
+	f.weights["blk.0.ffn_down.weight"].values[0] = float32(math.NaN())
+	m := load(t, f.file(t, tensor.F32), nil)
+	if _, _, err := m.Embed(t.Context(), []string{"a"}, nil); err == nil || !strings.Contains(err.Error(), "not finite") {
+		t.Errorf("got %v", err)
+	}
+}
+
 func TestLayersAreLimited(t *testing.T) {
 	f := must(specimen.OpenSized("llama", "f32", specimen.Sizes{Width: 2, Hidden: 2, HeadSize: 2, Layers: 1025}))(t)
 	if _, err := llm.PlanFor(f, nil); err == nil || !strings.Contains(err.Error(), "block_count must be from 1 to 1024") {

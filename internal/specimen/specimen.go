@@ -19,7 +19,7 @@ import (
 	"github.com/heddle/heddle/tensor"
 )
 
-// The sizes that all specimens share.
+// The sizes that all specimens share, unless Sizes say otherwise.
 const (
 	Vocabulary = 320
 	Context    = 1024
