@@ -1,6 +1,10 @@
 package sample
 
-import "github.com/heddle/heddle/internal/sampling"
+import (
+	"math"
+
+	"github.com/heddle/heddle/internal/sampling"
+)
 
 // A Scored is a token with the logarithm of its probability.
 type Scored struct {
@@ -12,15 +16,15 @@ type Scored struct {
 // logits, and fills top, which is no longer than logits, with the likeliest
 // tokens in descending order.
 func LogProbs(logits []float32, chosen int32, top []Scored) float32 {
-	for i := range top {
-		top[i] = Scored{int32(i), minusInf}
-	}
 	if last := len(top) - 1; last >= 0 {
 		for id, x := range logits {
-			if !(x > top[last].LogProb) {
+			if id > last && !(x > top[last].LogProb) {
 				continue
 			}
-			i := last
+			if math.IsNaN(float64(x)) {
+				x = minusInf
+			}
+			i := min(id, last)
 			for ; i > 0 && x > top[i-1].LogProb; i-- {
 				top[i] = top[i-1]
 			}

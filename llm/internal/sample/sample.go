@@ -5,6 +5,7 @@ package sample
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"math"
 	"math/bits"
 
@@ -54,6 +55,7 @@ func New(p Params, vocabulary int, prompt []int32, c Constraint) (*Sampler, erro
 	if p.RepeatLastN == 0 {
 		p.RepeatLastN = defaultRepeatLastN
 	}
+	p.Bias = maps.Clone(p.Bias) // a step may still be reading it when the caller has moved on
 	s := &Sampler{params: p, constraint: c}
 	if p.RepeatPenalty != 0 && p.RepeatPenalty != 1 {
 		recent := prompt[max(0, len(prompt)-p.RepeatLastN):]

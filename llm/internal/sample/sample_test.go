@@ -98,6 +98,24 @@ func TestLogProbs(t *testing.T) {
 	}
 }
 
+func TestImpossibleTokensAreListedOnceAndLast(t *testing.T) {
+	top := make([]Scored, 4)
+	LogProbs([]float32{minusInf, float32(math.NaN()), 3, minusInf, minusInf}, 2, top)
+	if want := []Scored{{2, 0}, {0, minusInf}, {1, minusInf}, {3, minusInf}}; !slices.Equal(top, want) {
+		t.Errorf("got %v, want %v", top, want)
+	}
+}
+
+// Writing to a map that the engine's goroutine is ranging over would end the process.
+func TestTheCallersBiasIsNotKept(t *testing.T) {
+	bias := map[int32]float32{1: 5}
+	s, _ := New(Params{Bias: bias}, 2, nil, nil)
+	clear(bias)
+	if id, err := s.Pick(NewWorkspace(2), []float32{1, 0}, 0); id != 1 || err != nil {
+		t.Errorf("got token %d, %v", id, err)
+	}
+}
+
 func TestStepDoesNotAllocate(t *testing.T) {
 	logits := []float32{4, 3, 2, 1}
 	s, _ := New(Params{Temperature: 1, TopP: 0.9, RepeatPenalty: 1.1, PresencePenalty: 1}, 4, nil, only{7})
