@@ -25,7 +25,8 @@ type Func struct {
 	Shape tensor.Shape
 
 	// Run sets every element of out. The tensors have the run's sizes, and are
-	// valid only during the call. Different runners may call it at once.
+	// valid only during the call. Different runners may call it at once. A panic
+	// becomes the run's error.
 	Run func(ctx context.Context, out *tensor.Tensor, in []*tensor.Tensor) error
 }
 

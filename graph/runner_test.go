@@ -190,6 +190,22 @@ func TestFuncBetweenDeviceSegments(t *testing.T) {
 	}
 }
 
+func TestAFuncThatPanicsFailsItsRun(t *testing.T) {
+	second := graph.Func{Name: "Second", Shape: tensor.Shape{1}, Run: func(_ context.Context, out *tensor.Tensor, in []*tensor.Tensor) error {
+		must(tensor.Data[float32](out))[0] = must(tensor.Data[float32](in[0]))[1]
+		return nil
+	}}
+	g := graph.New()
+	x := g.Input(tensor.F32, g.Dim(4))
+	y := g.Func(second, x.Neg())
+	r := newRunner(t, g, &refdevice.Device{}, nil, y)
+	check(t, graph.Set(r, x, []float32{1}))
+	check(t, r.Start(t.Context()))
+	wantError(t, r.Wait(), "Second panicked", "index out of range", "runner_test.go")
+	run(t, r, x, []float32{1, 2})
+	wantValues[float32](t, r, y, -2)
+}
+
 func TestConcurrentRunners(t *testing.T) {
 	g := graph.New()
 	x := g.Input(tensor.F32, g.Dim(40), 256)

@@ -5,6 +5,7 @@ package host
 import (
 	"context"
 	"fmt"
+	"runtime/debug"
 	"time"
 
 	"github.com/heddle/heddle/backend"
@@ -89,6 +90,12 @@ type call struct {
 }
 
 func (c *call) run(ctx context.Context, counts []int) (err error) {
+	defer func() {
+		// This may be a goroutine of the schedule, where no caller could recover.
+		if cause := recover(); cause != nil {
+			err = fmt.Errorf("%s panicked: %v\n%s", c.Name, cause, debug.Stack())
+		}
+	}()
 	for i, v := range c.values {
 		if size := 4 * v.Elements(counts); c.tensors[i] == nil || len(c.tensors[i].Bytes()) != size {
 			if c.tensors[i], err = tensor.FromBytes(v.Type, c.memory[i][:size], v.ShapeAt(counts)...); err != nil {
