@@ -191,8 +191,10 @@ func expect(t testing.TB, j *Job) {
 
 var roomy = Config{Context: 256, Batch: 64, Chunk: 16, Parallel: 4, Scored: 4, Queue: 4, Pages: 32}
 
+var errLost = errors.New("device lost")
+
 func TestAnyMixGivesEachRequestItsOwnResult(t *testing.T) {
-	var preemptions, reused int64
+	var preemptions, reused, interruptions int64
 	rapid.Check(t, func(t *rapid.T) {
 		between := func(low, high int) int { return rapid.IntRange(low, high).Draw(t, "n") }
 		c := Config{Context: 160, Parallel: between(1, 6), Chunk: between(1, 40), Queue: 100, Pages: between(4, 12), Overlap: between(0, 1) == 1}
@@ -205,7 +207,19 @@ func TestAnyMixGivesEachRequestItsOwnResult(t *testing.T) {
 		}
 		var submitted sync.WaitGroup
 		submitted.Add(1)
-		e := start(t, c, func(*Batch) error { submitted.Wait(); return nil })
+		// Some requests are cancelled during a step, and one step may fail after it has written.
+		steps, failing, cancels := 0, between(0, 1)*between(1, 60), map[int]context.CancelFunc{}
+		e := start(t, c, func(*Batch) error {
+			submitted.Wait()
+			steps++
+			if cancel := cancels[steps]; cancel != nil {
+				cancel()
+			}
+			if steps == failing {
+				return errLost
+			}
+			return nil
+		})
 		release := sync.OnceFunc(submitted.Done)
 		defer release()
 
@@ -226,22 +240,35 @@ func TestAnyMixGivesEachRequestItsOwnResult(t *testing.T) {
 					want[i] = append(want[i], int32(position), digest(r.Prompt[:position+1]))
 				}
 			}
-			j, err := e.Submit(context.Background(), r)
+			ctx, cancel := context.WithCancel(context.Background())
+			defer cancel()
+			if between(0, 3) == 0 {
+				cancels[between(1, 60)] = cancel
+			}
+			j, err := e.Submit(ctx, r)
 			if err != nil {
 				t.Fatal(err)
 			}
 			jobs = append(jobs, j)
 		}
 		release()
-		generated := make([][]int32, len(jobs))
+		generated, cutShort := make([][]int32, len(jobs)), make([]bool, len(jobs))
 		for i, j := range jobs {
 			var err error
-			if generated[i], err = drain(j); err != nil {
+			if generated[i], err = drain(j); err == errLost || err == context.Canceled {
+				cutShort[i] = true
+				interruptions++
+			} else if err != nil {
 				t.Fatal(err)
 			}
 		}
+		e.Close()
 		for i := range jobs {
-			if got := append(got[i], generated[i]...); !slices.Equal(got, want[i]) {
+			got := append(got[i], generated[i]...)
+			if cutShort[i] {
+				want[i] = want[i][:min(len(got), len(want[i]))]
+			}
+			if !slices.Equal(got, want[i]) {
 				t.Fatalf("request %d got %v, want %v", i, got, want[i])
 			}
 		}
@@ -251,8 +278,8 @@ func TestAnyMixGivesEachRequestItsOwnResult(t *testing.T) {
 		}
 		preemptions, reused = preemptions+s.Preemptions, reused+s.ReusedTokens
 	})
-	if preemptions == 0 || reused == 0 {
-		t.Errorf("the cases had %d preemptions and reused %d tokens", preemptions, reused)
+	if preemptions == 0 || reused == 0 || interruptions == 0 {
+		t.Errorf("the cases had %d preemptions and %d interruptions, and reused %d tokens", preemptions, interruptions, reused)
 	}
 }
 
@@ -354,7 +381,7 @@ func TestCloseEndsEveryJob(t *testing.T) {
 
 func TestAFailedStepEndsItsJobsAndCachesNothing(t *testing.T) {
 	for _, fail := range []func() error{
-		func() error { return errors.New("device lost") },
+		func() error { return errLost },
 		func() error { panic("device lost") },
 	} {
 		failed := false

@@ -3,6 +3,8 @@ package kv
 import (
 	"slices"
 	"testing"
+
+	"pgregory.net/rapid"
 )
 
 func pagesOf(values ...int32) (tokens []int32) {
@@ -70,6 +72,60 @@ func TestARefusalChangesNothing(t *testing.T) {
 	if _, ok := s.Begin(pagesOf(1, 2), 128); ok || held.Grow(128) || len(s.Table()) != 0 || p.Used() != 2 {
 		t.Errorf("ok %v, table %v, %d pages in use", ok, s.Table(), p.Used())
 	}
+}
+
+// Sequences are given up at any point, even within a step, as a failed one leaves them.
+func TestWindowsAndSlotsNeitherRunOutNorLeak(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		between := func(low, high int) int { return rapid.IntRange(low, high).Draw(t, "n") }
+		const batch, longest = 70, 8 * PageSize
+		runs := make([]struct {
+			*Sequence
+			tokens        []int32
+			computed, end int
+		}, between(1, 8))
+		p := NewPool(SizesFor(between(8, 64), len(runs), batch, between(1, 70), true))
+		for i := range runs {
+			runs[i].Sequence = p.NewSequence(longest)
+		}
+		for range 50 {
+			budget := batch
+			for i := range runs {
+				r := &runs[i]
+				if len(r.Table()) == 0 {
+					r.tokens = append(make([]int32, between(0, longest/2)), slices.Repeat([]int32{int32(between(0, 2))}, between(1, longest/2))...)
+					r.computed, _ = r.Begin(r.tokens[:len(r.tokens)-1], len(r.tokens))
+				}
+				if r.end = r.computed; len(r.Table()) > 0 {
+					r.end = r.Stop(r.computed, min(r.computed+between(0, budget), len(r.tokens)))
+				}
+				if budget -= r.end - r.computed; r.end > r.computed {
+					r.Step(r.end)
+				}
+				if p.windows.free < 0 || p.slots.free < 0 {
+					t.Fatal("a stock ran out")
+				}
+			}
+			for i := range runs {
+				r, givenUp := &runs[i], between(0, 9) == 0
+				if !givenUp && r.end > r.computed {
+					r.computed = r.end
+					r.Share(r.tokens[:r.end])
+				}
+				if givenUp || r.computed == len(r.tokens) {
+					r.Release()
+				}
+			}
+		}
+		for _, r := range runs {
+			r.Release()
+		}
+		for _, s := range []stock{p.stock, p.windows.stock, p.slots.stock} {
+			if s.free != int(s.head()) || slices.ContainsFunc(s.links, func(l link) bool { return l.users != 0 }) {
+				t.Fatalf("%d of %d units are free: %v", s.free, s.head(), s.links)
+			}
+		}
+	})
 }
 
 func TestChurnAllocatesNothing(t *testing.T) {
