@@ -17,6 +17,7 @@
 // A model runs on the CPU unless [Options.Devices] says otherwise. There, a call's
 // result does not depend on what else is running, or on the number of threads.
 //
-// The families are llama, qwen2, qwen3, gpt2 and bert. A nil pointer to options
-// always means the zero value. The package never touches the network.
+// The families are Llama, Mistral and Mixtral, Qwen 1.5 to 3.6, Gemma 3 and 4, gpt-oss,
+// Phi-3 and 4, GPT-2 and BERT; docs/families.md has the details. A nil pointer to
+// options always means the zero value. The package never touches the network.
 package llm

@@ -16,8 +16,8 @@ type Plan struct {
 // Memory is a model's part of one device, in bytes.
 type Memory struct {
 	Device                  string
-	Layers                  int // that it holds, alone or in part
-	Weights, Cache, Scratch int64
+	Layers                  int   // that it holds, alone or in part
+	Weights, Cache, Scratch int64 // Cache includes the states of recurrent layers
 	Free                    int64 // what the device had left when the plan was made
 }
 

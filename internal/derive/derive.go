@@ -29,6 +29,12 @@ func (s Scalar) ReadAt(p []byte, offset int64) (int, error) {
 	return bytes.NewReader(view.Bytes([]Scalar{s})).ReadAt(p, offset)
 }
 
+// Vector returns values as a source. Unlike a derivation, it equals only itself.
+func Vector(values []float32) tensor.Source {
+	t, _ := tensor.New(values, len(values)) // a vector always fits its own length
+	return t
+}
+
 // Widen returns src as a type that graphs compute with: I32 stays, the rest is F32.
 func Widen(src tensor.Source) tensor.Source {
 	if t := src.Type(); t == tensor.F32 || t == tensor.I32 {

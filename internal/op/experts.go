@@ -1,8 +1,6 @@
 package op
 
-import (
-	"github.com/heddle/heddle/tensor"
-)
+import "github.com/heddle/heddle/tensor"
 
 // Experts is a mixture of gated feed-forward networks. Its operands are x
 // [tokens, width], the I32 experts that each token chose and their F32 shares

@@ -153,7 +153,7 @@ func (s *sharder) startsCut(n *op.Node) bool {
 	switch n.Op.(type) {
 	case op.Linear:
 		rows := n.In[1].Shape[0]
-		return rows > 1 && !(s.routes(n.Out[0], rows))
+		return rows > 1 && !s.routes(n.Out[0], rows)
 	case op.Conv:
 		return n.In[1].Source != nil
 	case op.Experts:

@@ -18,7 +18,7 @@ type Result struct {
 	Devices map[*op.Node]backend.Device
 	Teams   map[*op.Node][]*op.Node // for an AllReduce, that of each member
 	Outputs map[*op.Value]*op.Value // what stands for each of the original outputs
-	Caches  map[*op.Value]*op.Value // the original of each cache that is one device's part
+	Caches  map[*op.Value]*op.Value // the original of each opaque state that is one device's part
 }
 
 type sharder struct {

@@ -7,6 +7,7 @@ import (
 
 	"github.com/heddle/heddle/gguf"
 	"github.com/heddle/heddle/graph"
+	"github.com/heddle/heddle/internal/derive"
 )
 
 func readGemma4(k *keys, m *Model) {
@@ -37,7 +38,7 @@ func readGemma4(k *keys, m *Model) {
 				bias[token] = float32(math.Inf(-1))
 			}
 		}
-		g.suppressed = vector(bias)
+		g.suppressed = derive.Vector(bias)
 	}
 }
 
@@ -100,7 +101,7 @@ func (l layer) gemma4Attention(x graph.Value) graph.Value {
 	if l.has(l.prefix + "attn_v.weight") {
 		v = l.byHead(l.linear("attn_v", x, l.kvHeads*l.headSize))
 	}
-	v = v.RMSNorm(l.g.Weight(vector(slices.Repeat([]float32{1}, l.headSize))), l.epsilon)
+	v = v.RMSNorm(l.g.Weight(derive.Vector(slices.Repeat([]float32{1}, l.headSize))), l.epsilon)
 	q, k = l.normalizeAndRotate(q, k)
 	return l.mix(q, k, v, l.gemma.scores)
 }

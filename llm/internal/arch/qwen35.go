@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/heddle/heddle/graph"
+	"github.com/heddle/heddle/internal/op"
 )
 
 // delta is the shape of the recurrent layers.
@@ -14,12 +15,9 @@ type delta struct {
 	keyHeadSize, valueHeadSize int
 }
 
-// maxTaps is the most that ShortConv takes.
-const maxTaps = 8
-
 func readQwen35(k *keys, m *Model) {
 	d := &m.delta
-	d.taps = k.between("ssm.conv_kernel", 0, 2, maxTaps)
+	d.taps = k.between("ssm.conv_kernel", 0, 2, op.MaxTaps)
 	d.valueHeads = k.count("ssm.time_step_rank", 0, maxHeadSize)
 	d.keyHeads = k.count("ssm.group_count", 0, d.valueHeads)
 	d.keyHeadSize = k.count("ssm.state_size", 0, maxHeadSize)

@@ -51,7 +51,7 @@ func frequencies(base float64, factors []float64) tensor.Source {
 	for i, factor := range factors {
 		table[i] = float32(factor * math.Pow(base, -float64(i)/float64(len(factors))))
 	}
-	return vector(table)
+	return derive.Vector(table)
 }
 
 // A ramp says where YaRN's blend of frequencies may begin and end.

@@ -76,8 +76,3 @@ func alternate(run, which int) part {
 		return derive.Reshape(span(1, which*run, run)(pairs), append(tensor.Shape{rows / 2}, rest...))
 	}
 }
-
-func vector(values []float32) tensor.Source {
-	t, _ := tensor.New(values, len(values)) // a vector always fits its own length
-	return t
-}

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+
+	"github.com/heddle/heddle/internal/derive"
 )
 
 type gemma4Config struct {
@@ -103,7 +105,7 @@ func gemma4Tensors(c *config, m *mapper) {
 	for pair := range c.rope().turning(headSize) / 2 {
 		divisors[pair] = 1
 	}
-	m.add("rope_freqs.weight", vector(divisors))
+	m.add("rope_freqs.weight", derive.Vector(divisors))
 
 	input := int(c.InputWidth)
 	if input > 0 {

@@ -128,7 +128,7 @@ func (m *mapper) each(f func(float64) float64) change {
 		for _, x := range view.As[float32](wide.Bytes()) {
 			values = append(values, float32(f(float64(x))))
 		}
-		return vector(values)
+		return derive.Vector(values)
 	}
 }
 

@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"math"
 	"slices"
+
+	"github.com/heddle/heddle/internal/derive"
 )
 
 var phi3 = decoder("phi3", config{Context: 4096, Original: 4096, RMSEpsilon: 1e-5}, describePhi3, phi3Tensors)
@@ -28,8 +30,8 @@ func (m *Model) describeLongRope(r rope) error {
 func phi3Tensors(c *config, m *mapper) {
 	m.weight("embed_tokens", "token_embd", c.Vocabulary, c.Width)
 	if r := c.rope(); r.Type == "longrope" {
-		m.add("rope_factors_long.weight", vector(r.Long))
-		m.add("rope_factors_short.weight", vector(r.Short))
+		m.add("rope_factors_long.weight", derive.Vector(r.Long))
+		m.add("rope_factors_short.weight", derive.Vector(r.Short))
 	}
 	for b := range m.blocks(c) {
 		m.norm(b.from+"input_layernorm", b.to+"attn_norm", c.Width)

@@ -82,8 +82,3 @@ func (t *assembled) ReadAt(p []byte, offset int64) (n int, err error) {
 func byteSize(t tensor.Source) int {
 	return t.Shape().Elements() / t.Type().BlockSize() * t.Type().BlockBytes()
 }
-
-func vector(values []float32) tensor.Source {
-	t, _ := tensor.New(values, len(values)) // a vector always fits its own length
-	return t
-}

@@ -7,6 +7,7 @@ import (
 	"math"
 	"slices"
 
+	"github.com/heddle/heddle/internal/derive"
 	"github.com/heddle/heddle/tensor"
 )
 
@@ -134,5 +135,5 @@ func (r rope) llama3Divisors(headSize int) tensor.Source {
 		}
 		divisors[pair] = float32(1 / (kept + (1-kept)/r.Factor))
 	}
-	return vector(divisors)
+	return derive.Vector(divisors)
 }

@@ -1,5 +1,5 @@
 // Package tokenizer turns text into token ids and back, with the vocabulary of a
-// GGUF file: SentencePiece, byte-level BPE or WordPiece.
+// GGUF file: SentencePiece, BPE over bytes or characters, or WordPiece.
 package tokenizer
 
 import (
