@@ -28,10 +28,13 @@ func Embedded() fs.FS {
 // every driver for CUDA 12, and a later one's would not.
 const Compiler = "12.8"
 
+// Dialect is the flag that names the kernels' language.
+const Dialect = "-std=c++20"
+
 // A Target is a kind of card that the kernels are compiled for.
 type Target struct {
 	Name string
-	Arch int // GPU_ARCH in port.cuh
+	Arch int // its compute capability
 }
 
 var (
@@ -63,13 +66,22 @@ func (t Target) File(module string) string {
 	return t.Name + "/" + strings.ReplaceAll(module, "/", ".") + ".gz"
 }
 
-// Flags returns what nvcc is told.
+// Virtual returns the target of the PTX that this one is assembled from. No kernel
+// uses what Ada adds to Ampere, so one compile serves both.
+func (t Target) Virtual() string {
+	if t == ada {
+		t = ampere
+	}
+	return strings.Replace(t.Name, "sm", "compute", 1)
+}
+
+// Flags returns what has nvcc make the target from a source.
 func (t Target) Flags() []string {
 	output := "-cubin"
 	if t == PTX {
 		output = "-ptx"
 	}
-	return []string{"-std=c++20", output, "-gencode=arch=" + strings.Replace(t.Name, "sm", "compute", 1) + ",code=" + t.Name}
+	return []string{Dialect, output, "-gencode=arch=" + t.Virtual() + ",code=" + t.Name}
 }
 
 // Source returns what a module is built from today, and its hash. The types are

@@ -139,7 +139,28 @@ func write(folder, file string, data []byte) error {
 	return cmp.Or(os.MkdirAll(filepath.Dir(path), 0o777), os.WriteFile(path, data, 0o666))
 }
 
+// translations holds the PTX of each virtual target and module, as a function that makes it once.
+var translations sync.Map
+
+// compile does what the target's flags ask in two steps, since the first takes
+// longer and targets may share it.
 func compile(unit kernels.Unit, target code.Target, module string) ([]byte, error) {
+	translate, _ := translations.LoadOrStore(target.Virtual()+module, sync.OnceValues(func() ([]byte, error) {
+		return run(unit, module+".cu", code.Dialect, "-ptx", "-arch="+target.Virtual())
+	}))
+	ptx, err := translate.(func() ([]byte, error))()
+	if err != nil || target == code.PTX {
+		return ptx, err
+	}
+	flags := target.Flags()
+	if *verbose {
+		flags = append(flags, "--resource-usage")
+	}
+	return run(kernels.Unit{module + ".ptx": ptx}, module+".ptx", flags...)
+}
+
+// run returns what nvcc makes of one of a unit's files.
+func run(unit kernels.Unit, file string, flags ...string) ([]byte, error) {
 	nvcc, err := findCompiler()
 	if err != nil {
 		return nil, err
@@ -154,16 +175,14 @@ func compile(unit kernels.Unit, target code.Target, module string) ([]byte, erro
 	}
 	// conda-forge's nvcc does not know where its own headers are.
 	headers := filepath.Join(filepath.Dir(nvcc), "..", "targets", "x86_64-linux", "include")
-	command := exec.Command(nvcc, append(target.Flags(), "-I.", "-I"+headers, "-o", "image", module+".cu")...)
-	if *verbose {
-		command.Args = append(command.Args, "--resource-usage")
-	}
+	command := exec.Command(nvcc, append(flags, "-I.", "-I"+headers, "-o", "image", file)...)
 	command.Dir = workshop
 	messages, err := command.CombinedOutput()
 	if err != nil {
 		return nil, fmt.Errorf("%w\n%s", err, messages)
 	}
-	log.Printf("%s%-10s %-28s %.1f core-seconds", messages, target.Name, module, (command.ProcessState.UserTime() + command.ProcessState.SystemTime()).Seconds())
+	used := command.ProcessState.UserTime() + command.ProcessState.SystemTime()
+	log.Printf("%s%-24s %5.1f core-seconds  %s", messages, file, used.Seconds(), strings.Join(flags, " "))
 	return os.ReadFile(filepath.Join(workshop, "image"))
 }
 
