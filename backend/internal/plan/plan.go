@@ -14,15 +14,8 @@ type Options struct {
 	// Align divides every offset and size.
 	Align int64
 
-	// Bytes gives an intermediate value's size, if that is not row-major's.
-	Bytes func(*op.Value) int64
-
 	// Scratch gives the memory that a node needs only while it runs.
 	Scratch func(*op.Node) int64
-
-	// Overlap is the number of earlier steps that may still be running when a
-	// step first writes.
-	Overlap int
 }
 
 // Memory says where a program's values are. A step's results and scratch never
@@ -73,29 +66,26 @@ func New(p *op.Program, nodes []*op.Node, o Options) *Memory {
 	var regions []*region
 	reserve := func(size int64) *region {
 		align, step := max(o.Align, 1), len(m.Steps)
-		r := &region{size: (size + align - 1) / align * align, first: step, last: step + o.Overlap}
+		r := &region{size: (size + align - 1) / align * align, first: step, last: step}
 		regions = append(regions, r)
 		return r
-	}
-	if o.Bytes == nil {
-		o.Bytes = (*op.Value).Bytes
 	}
 	if o.Scratch == nil {
 		o.Scratch = func(*op.Node) int64 { return 0 }
 	}
 
 	for _, n := range nodes {
-		if _, ok := n.Op.(op.Reshape); ok && m.rename(n.In[0], n.Out[0], o) {
+		if _, ok := n.Op.(op.Reshape); ok && m.rename(n.In[0], n.Out[0]) {
 			continue
 		}
 		for _, v := range n.In {
 			if v.State == nil {
-				m.home[v].last = len(m.Steps) + o.Overlap
+				m.home[v].last = len(m.Steps)
 			}
 		}
 		for _, v := range n.Out {
 			if v.State == nil && m.home[v] == nil {
-				m.home[v] = reserve(o.Bytes(v))
+				m.home[v] = reserve(v.Bytes())
 			}
 		}
 		m.scratch[n] = reserve(o.Scratch(n))
@@ -107,13 +97,13 @@ func New(p *op.Program, nodes []*op.Node, o Options) *Memory {
 
 // rename makes two values share memory, if they can. A state's may change while
 // the other name is in use, and two buffers cannot become one.
-func (m *Memory) rename(from, to *op.Value, o Options) bool {
+func (m *Memory) rename(from, to *op.Value) bool {
 	switch home := m.home[from]; {
 	case from.State != nil:
 		return false
-	case m.home[to] == nil && o.Bytes(to) <= max(home.size, from.Bytes()):
+	case m.home[to] == nil:
 		m.home[to] = home
-	case m.home[to] != nil && home.Bound == nil && o.Bytes(from) <= to.Bytes():
+	case home.Bound == nil:
 		home.Bound = to
 	default:
 		return false

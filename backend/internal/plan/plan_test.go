@@ -49,8 +49,7 @@ func TestNothingLiveIsOverwritten(t *testing.T) {
 			n.Out, p.Nodes, values = []*op.Value{out}, append(p.Nodes, n), append(values, out)
 		}
 
-		overlap := rapid.IntRange(0, 2).Draw(t, "overlap")
-		m := plan.New(p, p.Nodes, plan.Options{Align: 4, Scratch: scratch, Overlap: overlap})
+		m := plan.New(p, p.Nodes, plan.Options{Align: 4, Scratch: scratch})
 		buffers := map[*op.Value][]int{nil: make([]int, m.Size)}
 		for _, v := range p.Bound() {
 			buffers[v] = make([]int, v.Bytes())
@@ -65,12 +64,10 @@ func TestNothingLiveIsOverwritten(t *testing.T) {
 			}
 		}
 		paint(memory(values[0]), 1)
-		for i, n := range m.Steps {
+		for _, n := range m.Steps {
 			paint(memory(n.Out[0]), colour[n.Out[0]])
 			paint(buffers[nil][m.Scratch(n):][:scratch(n)], -1)
-			for _, running := range m.Steps[max(i-overlap, 0) : i+1] {
-				wantIntact(slices.Concat(running.In, running.Out))
-			}
+			wantIntact(slices.Concat(n.In, n.Out))
 		}
 		wantIntact(p.Outputs)
 	})
