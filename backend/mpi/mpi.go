@@ -37,12 +37,13 @@ type World struct {
 }
 
 // Init joins the job that mpirun or srun started; without either, the job has one
-// rank. A process can call it once. It sets the environment variables that keep
-// MPI's libraries from replacing Go's signal handlers.
-func Init(opts *Options) (*World, error) {
+// rank. A process can call it once, and not after other code has started MPI.
+// It sets the environment variables that keep MPI's libraries from replacing
+// Go's signal handlers.
+func Init(options *Options) (*World, error) {
 	timeout := time.Minute
-	if opts != nil && opts.Timeout > 0 {
-		timeout = opts.Timeout
+	if options != nil && options.Timeout > 0 {
+		timeout = options.Timeout
 	}
 	job, err := native.Join(timeout)
 	if err != nil {

@@ -21,11 +21,17 @@ type connection struct {
 	*library
 	done chan struct{} // closed when err is set
 
-	mu        sync.Mutex // around every call
-	err       error
-	args      [7]uintptr
-	idle      []*operation
-	abandoned []*operation // whose memory MPI may still write to
+	mu   sync.Mutex // around every call
+	err  error
+	args [7]uintptr
+	idle []*operation
+}
+
+// abandoned holds the operations that a failure cut short, for good. MPI may still
+// write to their memory, and a Pinner that is collected with its pins ends the process.
+var abandoned struct {
+	sync.Mutex
+	operations []*operation
 }
 
 // An operation holds all the memory that MPI is given, pinned.
@@ -89,7 +95,9 @@ func (c *connection) end(o *operation) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.err != nil {
-		c.abandoned = append(c.abandoned, o)
+		abandoned.Lock()
+		defer abandoned.Unlock()
+		abandoned.operations = append(abandoned.operations, o)
 		return
 	}
 	o.pins.Unpin()

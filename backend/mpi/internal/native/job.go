@@ -9,14 +9,15 @@ import (
 	"os"
 	"runtime"
 	"strconv"
-	"sync/atomic"
+	"sync"
 	"time"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
 )
 
-var started atomic.Bool
+// joining keeps two calls from both finding that MPI has not been started.
+var joining sync.Mutex
 
 // Join initializes MPI, which a process can do once. Leaving may take as long as patience.
 func Join(patience time.Duration) (Job, error) {
@@ -24,9 +25,8 @@ func Join(patience time.Duration) (Job, error) {
 	if err != nil {
 		return Job{}, err
 	}
-	if started.Swap(true) {
-		return Job{}, errors.New("MPI can be started only once in a process")
-	}
+	joining.Lock()
+	defer joining.Unlock()
 	// The thread that initializes must finalize too.
 	c, joined := &connection{library: l, done: make(chan struct{})}, make(chan error)
 	leave, left := make(chan struct{}), make(chan error, 1)
@@ -63,8 +63,11 @@ func Join(patience time.Duration) (Job, error) {
 func (l *library) start(job *Job) error {
 	var pins runtime.Pinner
 	defer pins.Unpin()
-	const serialized = 2 // MPI_THREAD_SERIALIZED: any thread, one at a time
-	var provided, rank, size int32
+	var initialized, provided, rank, size int32
+	// MPI answers a second start by ending the process.
+	if err := l.call(l.initialized, pin(&pins, &initialized)); err != nil || initialized != 0 {
+		return cmp.Or(err, errors.New("MPI can be started only once in a process"))
+	}
 	if err := l.call(l.initThread, 0, 0, serialized, pin(&pins, &provided)); err != nil {
 		return err
 	}

@@ -22,12 +22,27 @@ var (
 	mpichFamily  = regexp.MustCompile(`MPICH|MVAPICH|Intel\(R\) MPI`)
 )
 
+// The constants of MPICH's ABI.
+const (
+	mpichWorld        = 0x44000000
+	mpichByte         = 0x4c00010d
+	mpichErrorsReturn = 0x54000001
+	mpichNoInfo       = 0x1c000000
+	mpichSharedMemory = 1
+)
+
+// These serve both ABIs.
+const (
+	serialized  = 2    // a level of threading: any thread, one at a time
+	longestText = 8192 // of a version or an error
+)
+
 // A library holds the addresses of functions, and the constants that differ between ABIs.
 type library struct {
 	description string
 
-	initThread, finalize, setErrorHandler, errorString, rank, size, splitType, free, allGather, barrier uintptr
-	send, receive, probe, test, count                                                                   uintptr
+	initialized, initThread, finalize, setErrorHandler, errorString, rank, size, splitType, free, allGather, barrier uintptr
+	send, receive, probe, test, count                                                                                uintptr
 
 	world, byteType, errorsReturn, noInfo, sharedMemory uintptr
 }
@@ -71,7 +86,7 @@ func bind(handle uintptr, name string) (*library, error) {
 	}
 	version := symbol("MPI_Get_library_version")
 	l := &library{
-		initThread: symbol("MPI_Init_thread"), finalize: symbol("MPI_Finalize"),
+		initialized: symbol("MPI_Initialized"), initThread: symbol("MPI_Init_thread"), finalize: symbol("MPI_Finalize"),
 		setErrorHandler: symbol("MPI_Comm_set_errhandler"), errorString: symbol("MPI_Error_string"),
 		rank: symbol("MPI_Comm_rank"), size: symbol("MPI_Comm_size"),
 		splitType: symbol("MPI_Comm_split_type"), free: symbol("MPI_Comm_free"), allGather: symbol("MPI_Allgather"),
@@ -89,8 +104,8 @@ func bind(handle uintptr, name string) (*library, error) {
 		l.world, l.byteType = symbol("ompi_mpi_comm_world"), symbol("ompi_mpi_byte")
 		l.errorsReturn, l.noInfo, l.sharedMemory = symbol("ompi_mpi_errors_return"), symbol("ompi_mpi_info_null"), 0
 	case mpichFamily.MatchString(about):
-		l.world, l.byteType = 0x44000000, 0x4c00010d
-		l.errorsReturn, l.noInfo, l.sharedMemory = 0x54000001, 0x1c000000, 1
+		l.world, l.byteType = mpichWorld, mpichByte
+		l.errorsReturn, l.noInfo, l.sharedMemory = mpichErrorsReturn, mpichNoInfo, mpichSharedMemory
 	default:
 		return nil, fmt.Errorf("%s is %q, which has neither MPICH's ABI nor Open MPI's", name, l.description)
 	}
@@ -101,8 +116,7 @@ func bind(handle uintptr, name string) (*library, error) {
 func text(function uintptr, args ...uintptr) string {
 	var pins runtime.Pinner
 	defer pins.Unpin()
-	const longest = 8192 // MPI_MAX_LIBRARY_VERSION_STRING in MPICH
-	buffer, length := new([longest]byte), new(int32)
+	buffer, length := new([longestText]byte), new(int32)
 	purego.SyscallN(function, append(args, pin(&pins, buffer), pin(&pins, length))...)
 	s, _, _ := bytes.Cut(buffer[:], []byte{0})
 	return string(s)
