@@ -45,14 +45,14 @@ func openCPU(which unit, o Options) (backend.Device, error) {
 	return cpu.Open(&cpu.Options{Threads: o.Threads})
 }
 
-// Open opens the device with the given name; opts may be nil.
+// Open opens the device with the given name; options may be nil.
 //
 // The name "auto", or an empty one, is the first GPU that opens, or else the CPU.
 // Any other, such as "cpu", "cuda" or "hip:1", gives that device or an error that
 // says why it cannot be had. An NVIDIA card is also named by its UUID, "GPU-…" or
 // "MIG-…", and "cuda:0/2of7" is the second of seven equal shares of one.
-func Open(name string, opts *Options) (backend.Device, error) {
-	o := *cmp.Or(opts, &Options{})
+func Open(name string, options *Options) (backend.Device, error) {
+	o := *cmp.Or(options, &Options{})
 	if name == "" || strings.EqualFold(name, "auto") {
 		return openBest(o)
 	}
@@ -85,47 +85,4 @@ func openBest(o Options) (backend.Device, error) {
 		}
 	}
 	return nil, last
-}
-
-// A Backend is what [List] found of one kind of device.
-type Backend struct {
-	Name    string
-	Devices []Description
-	Err     error // why the backend, or one of its devices, is unavailable
-}
-
-// A Description is a device as [List] found it.
-type Description struct {
-	backend.Info
-	Telemetry *backend.Telemetry // nil where the sensors cannot be read
-}
-
-func describe(device backend.Device) Description {
-	d := Description{Info: device.Info()}
-	if monitor, ok := device.(backend.Monitor); ok {
-		if t, err := monitor.Telemetry(); err == nil {
-			d.Telemetry = &t
-		}
-	}
-	return d
-}
-
-// List describes every backend, in the order that "auto" prefers them. It opens
-// each device for a moment.
-func List() []Backend {
-	backends := make([]Backend, len(kinds))
-	for i, k := range kinds {
-		count, err := k.count()
-		b := Backend{Name: k.name, Err: err}
-		for index := range count {
-			device, err := k.open(unit{index: index}, Options{})
-			if err == nil {
-				b.Devices = append(b.Devices, describe(device))
-				err = device.Close()
-			}
-			b.Err = errors.Join(b.Err, err)
-		}
-		backends[i] = b
-	}
-	return backends
 }

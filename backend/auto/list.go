@@ -11,8 +11,8 @@ import (
 // OpenList opens each device of a list such as "cuda:0,cuda:1,cpu", or none of
 // them. A name that comes twice is opened twice, and the CPU's workers are then
 // divided, with at least one for each.
-func OpenList(list string, opts *Options) (devices []backend.Device, err error) {
-	o, names, cpus := *cmp.Or(opts, &Options{}), strings.Split(list, ","), 0
+func OpenList(list string, options *Options) (devices []backend.Device, err error) {
+	o, names, cpus := *cmp.Or(options, &Options{}), strings.Split(list, ","), 0
 	for i := range names {
 		if names[i] = strings.TrimSpace(names[i]); len(names) > 1 && (names[i] == "" || strings.EqualFold(names[i], "auto")) {
 			return nil, fmt.Errorf("the list %q must name each of its devices", list)

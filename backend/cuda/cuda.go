@@ -72,15 +72,13 @@ func Count() (int, error) {
 	return cuda.Cards()
 }
 
-// Open opens a card; o may be nil. An error says why the card cannot be had:
+// Open opens a card; options may be nil. An error says why the card cannot be had:
 // there is no driver, the driver or the card is too old, or there is no such card.
 //
 // The device's executables implement [backend.Profiler]. The device is a
 // [backend.Teamer], and a [backend.Monitor] where NVML loads.
-func Open(o *Options) (backend.Device, error) {
-	if o == nil {
-		o = new(Options)
-	}
+func Open(options *Options) (backend.Device, error) {
+	o := cmp.Or(options, &Options{})
 	config, err := configure(o)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", o.name(cmp.Or(o.UUID, strconv.Itoa(o.Index))), err)

@@ -29,6 +29,7 @@ func TestEachCardGetsItsCode(t *testing.T) {
 		{75, 12040, false, "supports CUDA 12.4, and 12.8"},
 		{80, 12000, false, "sm_80"},
 		{86, 12000, false, "sm_80"},
+		{87, 13000, false, "compute_75"},
 		{89, 12000, false, "sm_89"},
 		{90, 12000, false, "sm_90a"},
 		{90, 13000, true, "compute_75"},
@@ -75,6 +76,7 @@ func TestOpenThroughTheSystemsLoader(t *testing.T) {
 		{2, "", `{"UUID":"GPU-0"}`, "the UUIDs of 2 cards begin so"},
 
 		{1, "", `{"Share":2,"Shares":3}`, "cuda:0/2of3 GPU-00000000-0000-0000-0000-000000000000 [sm_80 cuda-12.8] 4 8589934592 <nil>"},
+		{1, "STANDIN_VERSION=12040", `{"Share":1,"Shares":2}`, "cuda:0/1of2 GPU-"},
 		{1, "", `{"Share":4,"Shares":3}`, "cuda:0/4of3: shares are numbered from 1"},
 
 		{2, oneInstance + " STANDIN_NVML_DENIED=1", `{}`, "MIG-01030000-0000-0000-0000-000000000000 [sm_80 cuda-12.8] 2 10000000 <nil>"},

@@ -7,7 +7,8 @@
 //
 // This backend has been compiled and emulated, but never run on a card. So Open
 // checks its main kernels against the reference, and fails rather than give a
-// device that computes wrongly.
+// device that computes wrongly. Those of a weight type, of experts or of recurrent
+// layers are checked with the first program that has them.
 //
 // A program that imports this package is linked dynamically, even without cgo.
 package hip

@@ -2,12 +2,10 @@ package hip
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"log/slog"
 	"os"
 	"path/filepath"
-	"runtime"
 	"strconv"
 
 	"github.com/heddle/heddle/backend"
@@ -51,12 +49,12 @@ func Count() (int, error) {
 	return r.cards()
 }
 
-// Open opens a card; o may be nil. An error says why the card cannot be had: ROCm
+// Open opens a card; options may be nil. An error says why the card cannot be had: ROCm
 // is missing or too old for it, there is no such card, or a kernel fails its check.
 //
 // The device is a [backend.Teamer], and its executables implement [backend.Profiler].
-func Open(o *Options) (backend.Device, error) {
-	o = cmp.Or(o, &Options{})
+func Open(options *Options) (backend.Device, error) {
+	o := cmp.Or(options, &Options{})
 	config := gpu.Config{
 		Name: "hip:" + strconv.Itoa(o.Index), Managed: o.Managed, Oversubscribe: o.Oversubscribe,
 		Logger: cmp.Or(o.Logger, slog.New(slog.DiscardHandler)),
@@ -85,7 +83,7 @@ func configure(config *gpu.Config, o *Options) (*amd.Compiler, error) {
 		return nil, err
 	}
 	if !o.NoBLAS {
-		config.BLAS, config.MinBLASOperations = []string{r.library("libhipblas.so", 3), r.library("libhipblas.so", 2)}, minBLASOperations
+		config.BLAS, config.MinBLASOperations = []string{r.library("libhipblas.so", hipBLASOf[r.major])}, minBLASOperations
 	}
 	if !o.NoRCCL {
 		config.Collectives = r.library("librccl.so", 1)
@@ -99,49 +97,4 @@ func configure(config *gpu.Config, o *Options) (*amd.Compiler, error) {
 		compiler.Cache = filepath.Join(folder, "heddle", "hip")
 	}
 	return compiler, nil
-}
-
-// A rocm is an installation, whose libraries are used together.
-type rocm struct {
-	folder  string // or empty where the system's loader finds them
-	major   int
-	runtime *driver.Driver
-}
-
-func (r rocm) library(name string, version int) string {
-	return filepath.Join(r.folder, name+"."+strconv.Itoa(version))
-}
-
-// findROCm looks under ROCM_PATH if that is set, and otherwise asks the system's
-// loader and then tries the usual folder.
-func findROCm() (rocm, error) {
-	if runtime.GOOS != "linux" {
-		return rocm{}, errors.New("AMD cards are supported only under Linux")
-	}
-	folders, where := []string{"", "/opt/rocm/lib"}, "on the library path or under /opt/rocm"
-	if root := os.Getenv("ROCM_PATH"); root != "" {
-		folders, where = []string{filepath.Join(root, "lib")}, "under ROCM_PATH, "+root
-	}
-	for _, folder := range folders {
-		for _, major := range []int{7, 6} {
-			r := rocm{folder: folder, major: major}
-			name := r.library("libamdhip64.so", major)
-			var err error
-			if r.runtime, err = driver.LoadHIP(name); err == nil {
-				return r, nil
-			}
-			if _, absent := os.Stat(name); folder != "" && absent == nil {
-				return r, fmt.Errorf("ROCm does not load: %w", err)
-			}
-		}
-	}
-	return rocm{}, fmt.Errorf("ROCm 6 or 7 is not installed: there is no libamdhip64 %s", where)
-}
-
-func (r rocm) cards() (int, error) {
-	count, err := r.runtime.Cards()
-	if driver.Is(err, driver.NoDevice) || err == nil && count == 0 {
-		return 0, fmt.Errorf("ROCm %v is installed, but no AMD card is visible to this process", r.runtime.Version)
-	}
-	return count, err
 }

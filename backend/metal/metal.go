@@ -22,7 +22,10 @@ func Count() (int, error) {
 	return 1, nil
 }
 
-// Open opens the system's GPU. Anywhere but on Apple silicon it returns an error.
-func Open(opts *Options) (backend.Device, error) {
-	return open(cmp.Or(cmp.Or(opts, &Options{}).Logger, slog.New(slog.DiscardHandler)))
+// Open opens the system's GPU; options may be nil. Anywhere but on Apple silicon
+// it returns an error.
+//
+// The device's executables implement [backend.Profiler].
+func Open(options *Options) (backend.Device, error) {
+	return open(cmp.Or(options, &Options{}).Logger)
 }

@@ -25,7 +25,7 @@ func (b *blas) close() {
 // take has the library do a step.
 func (b *blas) take(s *step) {
 	product := s.Product
-	s.Kernel = "cuBLAS"
+	s.Kernel = "BLAS"
 	s.library = func(*driver.Stream) error { return b.library.Product(product) }
 }
 

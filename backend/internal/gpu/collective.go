@@ -32,6 +32,35 @@ func (t *team) join(devices []*Device, largestSum int64) {
 	first.config.Logger.Debug("looked for a library of collectives", "library", first.config.Collectives, "error", err)
 }
 
+// captureInStep captures the members' ladders a rung at a time. The library may
+// keep a thread in its capture until all have begun theirs, and for ever if one
+// does not. So all first do what else can fail, and no other team comes between them.
+func (t *team) captureInStep() error {
+	schedules := make([]*schedule, len(t.members))
+	onThreads := func(f func(int, *executable) error) error {
+		return t.each(func(i int) error {
+			e := t.members[i].run
+			return e.device.do(func() error { return f(i, e) })
+		})
+	}
+	for _, rung := range ladder(t.members[0].run.layout.program.Dims) {
+		err := onThreads(func(i int, e *executable) (err error) {
+			schedules[i], err = e.schedule(rung, true)
+			return err
+		})
+		if err != nil {
+			return err
+		}
+		posting.Lock()
+		err = onThreads(func(i int, e *executable) error { return e.captureRung(rung, schedules[i]) })
+		posting.Unlock()
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 // leave closes the communicators, once. The library's sums have no bound on
 // their wait, so when one member fails, only an abort frees the others.
 func (t *team) leave(abort bool) {

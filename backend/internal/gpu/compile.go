@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"slices"
 
 	"github.com/heddle/heddle/backend"
 	"github.com/heddle/heddle/backend/internal/gpu/driver"
@@ -38,6 +37,11 @@ func (d *Device) Compile(p *backend.Program, buffers map[*backend.Value]backend.
 
 // newExecutable returns an executable that has its memory, but no graphs yet.
 func (d *Device) newExecutable(p *op.Program, buffers map[*op.Value]backend.Buffer) (*executable, error) {
+	if d.config.Check != nil {
+		if err := d.config.Check(p); err != nil {
+			return nil, err
+		}
+	}
 	l, err := d.layOut(p)
 	if err != nil {
 		return nil, d.named(err)
@@ -69,15 +73,23 @@ func (d *Device) newExecutable(p *op.Program, buffers map[*op.Value]backend.Buff
 func (e *executable) captureLadder() error {
 	for _, rung := range ladder(e.layout.program.Dims) {
 		err := e.device.do(func() error {
-			r, err := e.capture(rung, true)
-			e.rungs = append(e.rungs, r)
-			return err
+			s, err := e.schedule(rung, true)
+			if err != nil {
+				return err
+			}
+			return e.captureRung(rung, s)
 		})
 		if err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+func (e *executable) captureRung(rung bucket, s *schedule) error {
+	err := e.capture(rung, s)
+	e.rungs = append(e.rungs, e.replays[string(rung)])
+	return err
 }
 
 // own returns a buffer of this device that has at least the given size.
@@ -117,8 +129,9 @@ func (e *executable) reserve() (err error) {
 	return err
 }
 
-// capture makes a bucket's graph. With race set, it may time kernels to choose between them.
-func (e *executable) capture(b bucket, race bool) (*replay, error) {
+// schedule returns a bucket's steps, with their kernels loaded. With race set, it
+// may time kernels to choose between them.
+func (e *executable) schedule(b bucket, race bool) (*schedule, error) {
 	if e.closed {
 		return nil, backend.ErrClosed
 	}
@@ -135,64 +148,18 @@ func (e *executable) capture(b bucket, race bool) (*replay, error) {
 		return nil, err
 	}
 	s.steps = append(fetch, s.steps...)
-	r := &replay{schedule: s}
-	if r.graph, err = d.capture(s.steps); err != nil {
-		return nil, err
-	}
-	e.graphs = append(e.graphs, r.graph)
-	e.replays[string(b)] = r
-	return r, nil
+	return s, d.prepare(s.steps)
 }
 
-// mirror is Mirror in runtime/run.cu, whose constants follow.
-type mirror struct {
-	host, device launch.Pointer
-	chunks       int64
-}
-
-const fetchThreads, maxMirrors = 256, 16
-
-// fetch returns the steps that copy the counts and the coherent inputs to the device.
-func (e *executable) fetch(b bucket) []step {
-	l := e.layout
-	var mirrors []mirror
-	add := func(host *buffer, offset, bytes int64) {
-		mirrors = append(mirrors, mirror{host.address, e.block().Add(int(offset)), roundUp(bytes, chunkBytes) / chunkBytes})
+// capture makes a bucket's graph.
+func (e *executable) capture(b bucket, s *schedule) error {
+	graph, err := e.device.capture(s.steps)
+	if err != nil {
+		return err
 	}
-	if len(b) > 0 {
-		add(e.words, l.counts, l.countBytes())
-	}
-	for _, v := range l.program.Inputs {
-		if e.mirrored(v) {
-			bytes := v.Bytes()
-			if v.Dim != nil {
-				bytes = bytes / int64(v.Dim.Max) * int64(b.bound(v.Dim))
-			}
-			add(e.buffers[v], l.mirrors[v], bytes)
-		}
-	}
-	return copySteps(mirrors)
-}
-
-func copySteps(mirrors []mirror) []step {
-	r := recorder{op: "Fetch"}
-	for group := range slices.Chunk(mirrors, maxMirrors) {
-		var params [maxMirrors]mirror
-		longest, total := int64(0), int64(0)
-		for i, m := range group {
-			params[i], longest, total = m, max(longest, m.chunks), total+m.chunks
-		}
-		r.Launch(launch.Launch{
-			Module: runtimeModule, Kernel: "fetch", Params: params, Bytes: 2 * total * chunkBytes,
-			Grid: launch.Grid{launch.Blocks(int(longest), fetchThreads), len(group)}, Threads: fetchThreads,
-		})
-	}
-	return r.steps
-}
-
-func (e *executable) mirrored(v *op.Value) bool {
-	_, hasMirror := e.layout.mirrors[v]
-	return hasMirror && e.buffers[v].kind == backend.Coherent
+	e.graphs = append(e.graphs, graph)
+	e.replays[string(b)] = &replay{s, graph}
+	return nil
 }
 
 // An executable gives the real addresses.

@@ -26,6 +26,9 @@ type Config struct {
 	Arch  int
 	Image func(module string) ([]byte, error)
 
+	// Check, if set, may refuse a program before it is compiled.
+	Check func(*backend.Program) error
+
 	// Overlap lets a kernel start before the one before it has ended.
 	Overlap bool
 

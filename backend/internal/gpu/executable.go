@@ -93,12 +93,16 @@ func (e *executable) ready(ctx context.Context, counts []int) error {
 // the same work on larger grids, so it serves if anything stands in the way.
 func (e *executable) refine(rung *replay) *replay {
 	e.replays[string(e.bucket)] = rung
-	_ = e.device.do(func() (err error) {
+	_ = e.device.do(func() error {
 		// The graphs of a library's sums must be captured by all members together.
-		if len(e.graphs) < maxGraphs && e.team.communicator == nil {
-			_, err = e.capture(e.bucket, false)
+		if len(e.graphs) >= maxGraphs || e.team.communicator != nil {
+			return nil
 		}
-		return err
+		s, err := e.schedule(e.bucket, false)
+		if err != nil {
+			return err
+		}
+		return e.capture(e.bucket, s)
 	})
 	return e.replays[string(e.bucket)]
 }

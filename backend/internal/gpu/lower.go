@@ -70,11 +70,8 @@ type recorder struct {
 
 func (r *recorder) Target() launch.Target { return r.target }
 
-// The most blocks along each axis of a grid.
-const maxGridX, maxGridYZ = 1<<31 - 1, 1<<16 - 1
-
 func (r *recorder) Launch(l launch.Launch) {
-	if l.Grid[0] > maxGridX || max(l.Grid[1], l.Grid[2]) > maxGridYZ {
+	if !r.target.Fits(l) {
 		r.fail(fmt.Errorf("kernel %s would need a grid of %v blocks, which is too large", l.Kernel, l.Grid))
 	}
 	if l.Grid[0] > 0 {

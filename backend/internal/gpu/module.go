@@ -11,7 +11,7 @@ import (
 const runtimeModule = "runtime/run"
 
 type module struct {
-	handle  driver.Module
+	handle  *driver.Module
 	kernels map[string]driver.Kernel
 }
 

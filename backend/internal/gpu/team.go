@@ -58,7 +58,7 @@ type team struct {
 	open    int         // members
 }
 
-// posting orders the runs of all teams.
+// posting orders all jobs in which the threads of a team wait for each other.
 var posting sync.Mutex
 
 // A member is an executable in a team, and the job of its run.
@@ -128,20 +128,29 @@ func (t *team) compile(members []backend.Member) error {
 		}
 		mail.mailboxes[i] = m.mailbox.address
 	}
-	if kind == backend.Local {
+	if kind != backend.Coherent {
 		t.join(devices, largestSum(members[0].Program))
 	}
-	// A library's capture of a sum may wait for the other members' captures.
-	failures := make([]error, len(members))
-	var compilers sync.WaitGroup
 	for i, m := range t.members {
 		mail.rank, mail.roundsDone = int32(i), m.roundsDone.address
 		if m.run.team.sumParams = mail; t.communicators != nil {
 			m.run.team.communicator = &t.communicators[i]
 		}
-		compilers.Go(func() { failures[i] = m.run.captureLadder() })
 	}
-	compilers.Wait()
+	if t.communicators != nil {
+		return t.captureInStep()
+	}
+	return t.each(func(i int) error { return t.members[i].run.captureLadder() })
+}
+
+// each calls f with the index of every member, all at once.
+func (t *team) each(f func(int) error) error {
+	failures := make([]error, len(t.members))
+	var calls sync.WaitGroup
+	for i := range t.members {
+		calls.Go(func() { failures[i] = f(i) })
+	}
+	calls.Wait()
 	return errors.Join(failures...)
 }
 

@@ -32,9 +32,8 @@ type summing struct {
 // Rows of this width end inside a quad, and sumRows of them take two rounds among six members.
 const sumRows, sumWidth = 400, 1001
 
-func newSumming(t *testing.T, devices []backend.Device) *summing {
-	s := new(summing)
-	var members []backend.Member
+func sumMembers(devices []backend.Device) (s *summing, members []backend.Member) {
+	s = new(summing)
 	for rank, d := range devices {
 		dim := &op.Dim{Max: sumRows}
 		value := func() *op.Value { return &op.Value{Shape: tensor.Shape{sumRows, sumWidth}, Dim: dim} }
@@ -52,6 +51,11 @@ func newSumming(t *testing.T, devices []backend.Device) *summing {
 		s.inputs, s.outputs = append(s.inputs, in), append(s.outputs, out)
 		members = append(members, backend.Member{Device: d, Program: p, Buffers: map[*op.Value]backend.Buffer{x: in, y: out}})
 	}
+	return s, members
+}
+
+func newSumming(t *testing.T, devices []backend.Device) *summing {
+	s, members := sumMembers(devices)
 	s.executables = must(devices[0].(backend.Teamer).CompileTeam(members))
 	t.Cleanup(func() {
 		for _, e := range s.executables {
@@ -173,6 +177,29 @@ func TestNCCLServesLargeSumsBetweenSoundCards(t *testing.T) {
 	for card, want := range map[*standin.Card]int64{sound[0]: 2, sound[2]: 2, corrupting[0]: 0, divided: 0} {
 		if got := card.Counts().Collectives; got != want {
 			t.Errorf("a card made %d of the library's sums, want %d", got, want)
+		}
+	}
+}
+
+func TestRCCLServesLargeSums(t *testing.T) {
+	cards := []*standin.Card{standin.NewCard(t, standin.Options{NCCL: true}), standin.NewCard(t, standin.Options{NCCL: true})}
+	cards[0].Link(cards[1], standin.Sound)
+	cards[1].Link(cards[0], standin.Sound)
+	newSumming(t, []backend.Device{cards[0].OpenAMD(t, standin.RDNA2), cards[1].OpenAMD(t, standin.RDNA2)}).check(t, 1, 260)
+	if got := cards[1].Counts().Collectives; got != 2 {
+		t.Errorf("a card made %d of the library's sums, want 2", got)
+	}
+}
+
+// A member that went on alone would wait in the library for one that has failed.
+func TestNoMemberCapturesASumAlone(t *testing.T) {
+	for _, function := range []string{"cuModuleLoadData", "cuGraphInstantiateWithFlags"} {
+		cards, devices := linkedCards(t, 2, standin.Sound, standin.Options{NCCL: true})
+		spared := map[string]int{"cuModuleLoadData": 1}[function] // the one that tries peer access
+		cards[1].Plant(function, spared, driver.OutOfMemory)
+		_, members := sumMembers(devices)
+		if _, err := devices[0].(backend.Teamer).CompileTeam(members); !driver.Is(err, driver.OutOfMemory) {
+			t.Errorf("%s failed, and the team gave %v", function, err)
 		}
 	}
 }

@@ -48,9 +48,12 @@ var (
 )
 
 // For returns the best target for a compute capability from 7.5 on. A cubin runs
-// on later cards of its generation, unless its name ends in "a".
+// on later cards of its generation, unless its name ends in "a", but not on a Jetson.
 func For(capability int) Target {
+	const jetsonOrin = 87
 	switch {
+	case capability == jetsonOrin:
+		return PTX
 	case capability == hopper.Arch:
 		return hopper
 	case capability == ada.Arch:

@@ -1,5 +1,5 @@
 // Package amd opens the GPU runtime on an AMD card: it chooses the target,
-// compiles kernels for it on first use, and checks the main ones.
+// compiles kernels for it on first use, and checks them.
 package amd
 
 import (
@@ -55,8 +55,9 @@ func Open(config gpu.Config, portable bool, compile func(target Target, module s
 		config.Coherence = backend.InHost
 	}
 
-	return selfcheck.Open(func(matrixCores bool) (backend.Device, error) {
+	return selfcheck.Open(func(matrixCores bool, check func(*backend.Program) error) (backend.Device, error) {
 		config, target := config, target
+		config.Check = check
 		if matrixCores {
 			config.Features = slices.Concat(features, []string{strings.ToLower(string(target.Cores))})
 		} else {

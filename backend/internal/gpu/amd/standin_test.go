@@ -141,11 +141,19 @@ func TestPlantedFaultsKeepTheDeviceShut(t *testing.T) {
 	}
 }
 
+func TestAKernelIsCheckedBeforeItsFirstUse(t *testing.T) {
+	d := standin.NewCard(t, standin.Options{}).OpenAMD(t, edited(t, standin.RDNA2, "ops/recurrent", "ops/recurrent.cu", "p.activation == Func::SiLU", "false"))
+	only := &backendtest.Options{Match: func(name string) bool { return name == "ShortConv/long" }}
+	if err := backendtest.TestDevice(t.Context(), d, only); err == nil || !strings.Contains(err.Error(), "the kernel of ShortConv fails its check") {
+		t.Errorf("got %v", err)
+	}
+}
+
 func TestMemoryOfAnMI250X(t *testing.T) {
 	const size = 8 << 20
 	card := standin.NewCard(t, standin.Options{Managed: true})
 	d := card.OpenAMD(t, standin.MI250X)
-	if info := d.Info(); info.Coherence != backend.InDevice || !info.PageFaults || !slices.Contains(info.Features, "xnack+") {
+	if info := d.Info(); info.ID != "GPU-0123456789abcdef" || info.Coherence != backend.InDevice || !info.PageFaults || !slices.Contains(info.Features, "xnack+") {
 		t.Errorf("got %+v", info)
 	}
 	before := card.Counts().DeviceBytes
@@ -219,6 +227,9 @@ func TestSplitsAndLibrariesMatchOneDevice(t *testing.T) {
 	cards[0].Link(cards[1], standin.Sound)
 	cards[1].Link(cards[0], standin.Sound)
 	first, second := cards[0].OpenAMD(t, standin.RDNA2), cards[1].OpenAMD(t, standin.RDNA2)
+	if id := first.Info().ID; id != "" {
+		t.Errorf("a card without a UUID has the ID %q", id)
+	}
 	others := []backend.Device{standin.Open(t), host}
 	expect("tensors over HIP, CUDA and the CPU", first, graph.Split{Peers: others})
 	expect("a pipeline of them", first, graph.Split{Peers: others, Stages: 3})

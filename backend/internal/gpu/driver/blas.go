@@ -28,7 +28,7 @@ const workspaceBytes = 32 << 20
 // OpenBLAS loads a BLAS library whose work goes to s.
 func (s *Stream) OpenBLAS(name string) (_ *BLAS, err error) {
 	b := &BLAS{stream: s}
-	if err := loadTableAs(s.driver.vendor(), b, name); err != nil {
+	if err := loadTable(s.driver.vendor(), b, name); err != nil {
 		return nil, err
 	}
 	if err := b.call(&b.Create, uintptr(unsafe.Pointer(&b.handle))); err != nil {

@@ -10,7 +10,7 @@ import (
 // A Card describes one of a driver's devices.
 type Card struct {
 	Name            string
-	UUID            string // "GPU-…", or "MIG-…" for an instance
+	UUID            string // "GPU-…", or "MIG-…" for an instance; empty if the card has none
 	Arch            int    // the compute capability, as 10 × major + minor
 	Wave            int
 	Wavefront       int // on an AMD card, the lanes of the hardware; else 0

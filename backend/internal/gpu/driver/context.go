@@ -123,10 +123,12 @@ func (p Pinned) Pointer() launch.Pointer {
 	return launch.Pointer(uintptr(unsafe.Pointer(unsafe.SliceData(p))))
 }
 
+// Pinned memory serves every context, and kernels may address it.
+const hostPortable, hostMapped = 1, 2
+
 // AllocPinned returns pinned memory of arbitrary content.
 func (c *Context) AllocPinned(size int64) (Pinned, error) {
-	const portable, mapped = 1, 2
-	flags := uintptr(portable | mapped)
+	flags := uintptr(hostPortable | hostMapped)
 	if c.driver.HIP {
 		flags |= hipHostCoherent
 	}

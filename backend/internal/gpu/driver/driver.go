@@ -3,12 +3,8 @@
 package driver
 
 import (
-	"errors"
 	"fmt"
-	"reflect"
 	"unsafe"
-
-	"github.com/ebitengine/purego"
 )
 
 // A Driver is a loaded and initialized driver library. Each field's tag gives
@@ -95,11 +91,13 @@ func Load(name string) (*Driver, error) {
 		return nil, fmt.Errorf("no NVIDIA driver is installed: %w", err)
 	}
 	d := &Driver{library: library}
-	missing := bind(d, library)
+	missing := bind("cuda", d, library)
 	// An old driver lacks functions too, but its age is the better explanation.
 	if d.GetVersion.address != 0 {
 		var version int32
-		d.GetVersion.call(uintptr(unsafe.Pointer(&version)))
+		if d.GetVersion.call(uintptr(unsafe.Pointer(&version))) == stubLibrary {
+			return nil, fmt.Errorf("the %s on the library path is the CUDA toolkit's stub, and not a driver", name)
+		}
 		if d.Version = Version(version); d.Version < minVersion {
 			return nil, fmt.Errorf("the NVIDIA driver is too old: it supports CUDA %v, and %v (driver 525) is needed", d.Version, minVersion)
 		}
@@ -117,53 +115,6 @@ func Load(name string) (*Driver, error) {
 	return d, nil
 }
 
-type function struct {
-	name    string
-	address uintptr
-}
-
-// bind fills in the tagged fields of a table, and returns an error for the first that is missing.
-func bind(table any, library uintptr) error { return bindAs("cuda", table, library) }
-
-func bindAs(vendor string, table any, library uintptr) (missing error) {
-	for field, value := range reflect.ValueOf(table).Elem().Fields() {
-		if name, ok := field.Tag.Lookup(vendor); ok {
-			address, err := findSymbol(library, name)
-			if err != nil && missing == nil {
-				missing = fmt.Errorf("it lacks %s", name)
-			}
-			*value.Addr().Interface().(*function) = function{name, address}
-		}
-	}
-	return missing
-}
-
-// loadTable fills in a table from a library of its own.
-func loadTable(table any, name string) error { return loadTableAs("cuda", table, name) }
-
-func loadTableAs(vendor string, table any, name string) error {
-	library, err := OpenLibrary(name)
-	if err != nil {
-		return err
-	}
-	if err := bindAs(vendor, table, library); err != nil {
-		return fmt.Errorf("%s: %w", name, err)
-	}
-	return nil
-}
-
-// text calls a function that returns a C string.
-func (f *function) text(args ...uintptr) string {
-	result, _, _ := purego.SyscallN(f.address, args...)
-	return goString(*(**byte)(unsafe.Pointer(&result)))
-}
-
-//go:uintptrescapes
-func (f *function) call(args ...uintptr) Code {
-	result, _, _ := purego.SyscallN(f.address, args...)
-	return Code(result)
-}
-
 //go:uintptrescapes
 func (d *Driver) call(f *function, args ...uintptr) error {
 	return d.check(f, f.call(args...))
@@ -176,39 +127,4 @@ func (d *Driver) check(f *function, code Code) error {
 	var text *byte
 	d.ErrorString.call(uintptr(code), uintptr(unsafe.Pointer(&text)))
 	return &Error{f.name, code, goString(text)}
-}
-
-// A Code is a driver's result.
-type Code int32
-
-// The results that are handled in a way of their own.
-const (
-	OutOfMemory Code = 2
-	NoDevice    Code = 100
-	notReady    Code = 600
-)
-
-// sticky reports whether the result leaves the context unusable: a kernel's
-// exception, a watchdog's timeout, or a failure of the hardware.
-func (c Code) sticky() bool {
-	switch c {
-	case 214, 220, 700, 702, 709, 710, 714, 715, 716, 717, 718, 719, 999:
-		return true
-	}
-	return false
-}
-
-// An Error is a call that failed.
-type Error struct {
-	Call string
-	Code Code
-	Text string
-}
-
-func (e *Error) Error() string { return fmt.Sprintf("%s: %s (code %d)", e.Call, e.Text, e.Code) }
-
-// Is reports whether err is or wraps an [*Error] with the given code.
-func Is(err error, code Code) bool {
-	e, ok := errors.AsType[*Error](err)
-	return ok && e.Code == code
 }

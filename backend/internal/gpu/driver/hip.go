@@ -27,7 +27,7 @@ func LoadHIP(name string) (*Driver, error) {
 		return nil, err
 	}
 	d := &Driver{HIP: true, library: library}
-	if err := bindAs(d.vendor(), d, library); err != nil {
+	if err := bind(d.vendor(), d, library); err != nil {
 		return nil, fmt.Errorf("%s is not a complete HIP runtime: %w", name, err)
 	}
 	var version int32 // 10,000,000 × major + 100,000 × minor + patch
@@ -91,11 +91,20 @@ func (d *Driver) hipCard(index int) (Card, error) {
 		HostReaches: p.directManagedMemAccessFromHost != 0, TickNanoseconds: 1e6 / int(cmp.Or(rate, usualRate)),
 	}
 	return Card{
-		Name: cmp.Or(goString(&p.name[0]), amd.Target), UUID: "GPU-" + strings.TrimRight(string(p.uuid[:]), "\x00"),
+		Name: cmp.Or(goString(&p.name[0]), amd.Target), UUID: hipUUID(p.uuid),
 		Wave: kernelWave, Wavefront: int(p.warpSize), Multiprocessors: int(p.multiProcessorCount),
 		ResidentThreads: int(p.maxThreadsPerMultiProcessor), SharedBytes: int(p.sharedMemPerBlock),
 		Unified: p.integrated != 0, PageFaults: amd.XNACK, AMD: amd, handle: uintptr(index),
 	}, err
+}
+
+// hipUUID returns the name that ROCR_VISIBLE_DEVICES takes. All cards that have
+// none, as most Radeons, say "XX".
+func hipUUID(digits [16]byte) string {
+	if slices.Contains(digits[:], 0) {
+		return ""
+	}
+	return "GPU-" + string(digits[:])
 }
 
 // AllocFineGrained returns memory of an AMD card that stays coherent while kernels

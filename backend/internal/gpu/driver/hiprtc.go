@@ -23,7 +23,7 @@ type HIPRTC struct {
 // LoadHIPRTC loads the compiler, which needs no card.
 func LoadHIPRTC(name string) (*HIPRTC, error) {
 	r := new(HIPRTC)
-	return r, loadTableAs("hip", r, name)
+	return r, loadTable("hip", r, name)
 }
 
 // Compile returns the code object for one of the files, which may include the others by name.
@@ -67,8 +67,5 @@ func (r *HIPRTC) read(program uintptr, size, contents *function) ([]byte, error)
 
 //go:uintptrescapes
 func (r *HIPRTC) call(f *function, args ...uintptr) error {
-	if code := f.call(args...); code != 0 {
-		return &Error{f.name, code, r.ErrorString.text(uintptr(code))}
-	}
-	return nil
+	return f.check(&r.ErrorString, args...)
 }

@@ -10,17 +10,26 @@ import (
 )
 
 // A Module is compiled code on the card.
-type Module uintptr
+type Module struct {
+	handle uintptr
+	image  []byte // HIP keeps the address of the code, and makes no copy
+}
 
 // LoadModule loads a cubin, or compiles and loads PTX.
-func (c *Context) LoadModule(image []byte) (module Module, err error) {
+func (c *Context) LoadModule(image []byte) (*Module, error) {
 	image = append(image, 0) // PTX is a C string
-	err = c.call(&c.driver.ModuleLoad, uintptr(unsafe.Pointer(&module)), uintptr(unsafe.Pointer(&image[0])))
-	return module, err
+	m := new(Module)
+	if c.driver.HIP {
+		m.image = image
+	}
+	return m, c.call(&c.driver.ModuleLoad, uintptr(unsafe.Pointer(&m.handle)), uintptr(unsafe.Pointer(&image[0])))
 }
 
 // UnloadModule undoes LoadModule.
-func (c *Context) UnloadModule(m Module) { _ = c.call(&c.driver.ModuleUnload, uintptr(m)) }
+func (c *Context) UnloadModule(m *Module) {
+	_ = c.call(&c.driver.ModuleUnload, m.handle)
+	m.image = nil
+}
 
 // A Kernel is an entry point of a module.
 type Kernel struct {
@@ -42,10 +51,10 @@ const (
 // Every kernel prefers the same split between that and the first-level cache,
 // because a multiprocessor must drain before it changes the split, which would
 // keep one kernel from starting beside another.
-func (c *Context) Kernel(m Module, name string) (Kernel, error) {
+func (c *Context) Kernel(m *Module, name string) (Kernel, error) {
 	d, symbol := c.driver, []byte(name+"\x00")
 	var handle uintptr
-	if err := c.call(&d.KernelGet, uintptr(unsafe.Pointer(&handle)), uintptr(m), uintptr(unsafe.Pointer(&symbol[0]))); err != nil {
+	if err := c.call(&d.KernelGet, uintptr(unsafe.Pointer(&handle)), m.handle, uintptr(unsafe.Pointer(&symbol[0]))); err != nil {
 		return Kernel{}, err
 	}
 	var static, stack, registers int32
@@ -90,11 +99,8 @@ type launchAttribute struct {
 	value [16]uint32
 }
 
-// The values of CUlaunchAttributeID that are set.
-const (
-	launchCluster = 4
-	launchEarly   = 6
-)
+// launchEarly is the CUlaunchAttributeID of a programmatic dependent launch.
+const launchEarly = 6
 
 // parameterBuffer is the list that passes a kernel's parameters as one buffer.
 type parameterBuffer struct {
@@ -105,13 +111,13 @@ type parameterBuffer struct {
 	end       uintptr
 }
 
+// The keys of a parameterBuffer.
+const extraBuffer, extraSize = 1, 2
+
 // Launch runs a kernel. An early one may start before the previous kernel has
 // ended: this is programmatic dependent launch.
 func (s *Stream) Launch(k Kernel, l *launch.Launch, early bool) error {
 	var attributes []launchAttribute
-	if l.Cluster > 1 {
-		attributes = append(attributes, launchAttribute{id: launchCluster, value: [16]uint32{uint32(l.Cluster), 1, 1}})
-	}
 	if early {
 		attributes = append(attributes, launchAttribute{id: launchEarly, value: [16]uint32{1}})
 	}
@@ -126,7 +132,7 @@ func (s *Stream) Launch(k Kernel, l *launch.Launch, early bool) error {
 	given := reflect.Indirect(reflect.ValueOf(l.Params))
 	params := reflect.New(given.Type())
 	params.Elem().Set(given)
-	extra := parameterBuffer{bufferKey: 1, buffer: params.UnsafePointer(), sizeKey: 2, size: new(given.Type().Size())}
+	extra := parameterBuffer{bufferKey: extraBuffer, buffer: params.UnsafePointer(), sizeKey: extraSize, size: new(given.Type().Size())}
 
 	var pinner runtime.Pinner
 	defer pinner.Unpin()

@@ -8,10 +8,15 @@ import (
 	"github.com/heddle/heddle/backend/internal/gpu/launch"
 )
 
+// anyStream may use a managed allocation.
+const anyStream = 1
+
+// The values of CUmem_advise that are given.
+const readMostly, notReadMostly, prefer, preferNone = 1, 2, 3, 4
+
 // AllocManaged returns memory whose pages move between the host and the card.
 // [Context.Free] undoes it.
 func (c *Context) AllocManaged(size int64) ([]byte, launch.Pointer, error) {
-	const anyStream = 1
 	var first *byte
 	if err := c.call(&c.driver.ManagedAlloc, uintptr(unsafe.Pointer(&first)), uintptr(size), anyStream); err != nil {
 		return nil, 0, err
@@ -38,7 +43,6 @@ func (s *Stream) Prefetch(address launch.Pointer, size int64, to backend.Side) e
 
 // Advise replaces the advice on managed pages.
 func (c *Context) Advise(address launch.Pointer, size int64, advice backend.Advice) error {
-	const readMostly, notReadMostly, prefer, preferNone = 1, 2, 3, 4
 	advise := func(what uintptr, side backend.Side) error {
 		return c.call(&c.driver.ManagedAdvise, uintptr(address), uintptr(size), what, c.side(side))
 	}

@@ -7,7 +7,7 @@ import (
 	"github.com/heddle/heddle/backend/internal/gpu/launch"
 )
 
-// collectives holds the functions of NCCL.
+// collectives holds the functions of NCCL, whose names RCCL has too.
 type collectives struct {
 	ErrorString function `cuda:"ncclGetErrorString"`
 	Join        function `cuda:"ncclCommInitAll"`
@@ -16,12 +16,8 @@ type collectives struct {
 	Abort       function `cuda:"ncclCommAbort"`
 }
 
-func (n *collectives) check(f *function, code Code) error {
-	if code == 0 {
-		return nil
-	}
-	return &Error{f.name, code, n.ErrorString.text(uintptr(code))}
-}
+// The element type and the operation of a sum.
+const ncclFloat, ncclSum = 7, 0
 
 // A Communicator is one card's end of the vendor's library for collectives.
 type Communicator struct {
@@ -33,16 +29,16 @@ type Communicator struct {
 // which must be distinct.
 func (c *Context) Join(library string, cards []Card) ([]Communicator, error) {
 	n := new(collectives)
-	if err := loadTable(n, library); err != nil {
+	if err := loadTable("cuda", n, library); err != nil {
 		return nil, err
 	}
 	handles, numbers := make([]uintptr, len(cards)), make([]int32, len(cards))
 	for i, card := range cards {
 		numbers[i] = int32(card.handle)
 	}
-	code := n.Join.call(uintptr(unsafe.Pointer(&handles[0])), uintptr(len(cards)), uintptr(unsafe.Pointer(&numbers[0])))
+	joined := n.Join.check(&n.ErrorString, uintptr(unsafe.Pointer(&handles[0])), uintptr(len(cards)), uintptr(unsafe.Pointer(&numbers[0])))
 	// The library visits each card's context on this thread.
-	if err := cmp.Or(c.call(&c.driver.ContextSet, c.primary), n.check(&n.Join, code)); err != nil {
+	if err := cmp.Or(c.call(&c.driver.ContextSet, c.primary), joined); err != nil {
 		return nil, err
 	}
 	communicators := make([]Communicator, len(cards))
@@ -53,11 +49,10 @@ func (c *Context) Join(library string, cards []Card) ([]Communicator, error) {
 }
 
 // Sum queues the sum of every card's F32 term. The cards must queue, capture and
-// replay such sums alike, each from a thread of its own.
+// replay such sums alike, each from a thread of its own. Even a capture may wait
+// for the others: the library connects the cards when it first needs to.
 func (c Communicator) Sum(s *Stream, out, term launch.Pointer, elements int) error {
-	const f32, sum = 7, 0
-	f := &c.library.AllReduce
-	return c.library.check(f, f.call(uintptr(term), uintptr(out), uintptr(elements), f32, sum, c.handle, s.handle))
+	return c.library.AllReduce.check(&c.library.ErrorString, uintptr(term), uintptr(out), uintptr(elements), ncclFloat, ncclSum, c.handle, s.handle)
 }
 
 // Close releases the communicator, and returns once no graph holds a sum of its.

@@ -22,29 +22,31 @@ type NVML struct {
 // LoadNVML loads and initializes the library, for good.
 func LoadNVML(name string) (*NVML, error) {
 	n := new(NVML)
-	if err := loadTable(n, name); err != nil {
+	if err := loadTable("cuda", n, name); err != nil {
 		return nil, err
 	}
-	if code := n.Init.call(); code != 0 {
-		return nil, n.failed(&n.Init, code)
+	if err := n.Init.check(&n.ErrorString); err != nil {
+		return nil, err
 	}
 	return n, nil
 }
 
-func (n *NVML) failed(f *function, code Code) error {
-	return &Error{f.name, code, n.ErrorString.text(uintptr(code))}
-}
+// The library's results, with its names for their fields.
+type (
+	nvmlMemory      struct{ total, free, used uint64 } // what the driver reserves counts as used
+	nvmlUtilization struct{ gpu, memory uint32 }       // in percent
+)
 
 // Read returns the sensors of the card or the MIG instance with a UUID.
 func (n *NVML) Read(uuid string) (backend.Telemetry, error) {
 	var card uintptr
 	name := []byte(uuid + "\x00")
-	if code := n.Find.call(uintptr(unsafe.Pointer(&name[0])), uintptr(unsafe.Pointer(&card))); code != 0 {
-		return backend.Telemetry{}, n.failed(&n.Find, code)
+	if err := n.Find.check(&n.ErrorString, uintptr(unsafe.Pointer(&name[0])), uintptr(unsafe.Pointer(&card))); err != nil {
+		return backend.Telemetry{}, err
 	}
 	var (
-		memory      struct{ total, free, used uint64 }
-		percent     struct{ kernels, memory uint32 }
+		memory      nvmlMemory
+		percent     nvmlUtilization
 		milliwatts  uint32
 		millijoules uint64
 		answered    bool
@@ -64,7 +66,7 @@ func (n *NVML) Read(uuid string) (backend.Telemetry, error) {
 	}
 	return backend.Telemetry{
 		UsedMemory:  hasMemory * float64(memory.used),
-		Utilization: hasPercent * float64(percent.kernels) / 100,
+		Utilization: hasPercent * float64(percent.gpu) / 100,
 		Watts:       hasPower * float64(milliwatts) / 1000,
 		Joules:      hasEnergy * float64(millijoules) / 1000,
 	}, nil

@@ -30,23 +30,27 @@ type resource struct {
 	_               [44]byte
 }
 
+const (
+	resourceMultiprocessors = 1 // a CUdevResourceType
+	greenDefaultStream      = 1 // a flag that is required
+)
+
 // Confine limits all that the context does from now on to a share of the card,
 // and returns the number of multiprocessors in it.
 func (c *Context) Confine(share Share) (multiprocessors int, err error) {
 	p := new(partitioning)
-	if err := bind(p, c.driver.library); err != nil {
+	if err := bind("cuda", p, c.driver.library); err != nil {
 		return 0, fmt.Errorf("the driver is too old to divide a card, which takes CUDA 12.4 (driver 550): %w", err)
 	}
 	part, err := c.split(p, share)
 	if err != nil {
 		return 0, err
 	}
-	const defaultStream = 1 // a flag that is required
 	var description, green, context uintptr
 	if err := c.call(&p.Describe, uintptr(unsafe.Pointer(&description)), uintptr(unsafe.Pointer(part)), 1); err != nil {
 		return 0, err
 	}
-	if err := c.call(&p.Create, uintptr(unsafe.Pointer(&green)), description, c.card.handle, defaultStream); err != nil {
+	if err := c.call(&p.Create, uintptr(unsafe.Pointer(&green)), description, c.card.handle, greenDefaultStream); err != nil {
 		return 0, err
 	}
 	c.unconfine = func() { p.Destroy.call(green) }
@@ -56,20 +60,30 @@ func (c *Context) Confine(share Share) (multiprocessors int, err error) {
 	return int(part.multiprocessors), c.call(&c.driver.ContextSet, context)
 }
 
+// No kernel uses clusters, and a split that ignores them has finer steps. The
+// first drivers with green contexts have no such flag.
+const (
+	ignoreClusters            = 1
+	splitFlagsVersion Version = 12050
+)
+
 // split finds the largest size of which the card gives enough equal parts. The
 // driver rounds sizes up by rules of its own, so this tries each in turn. Equal
 // requests give equal parts, and so the shares of one split never overlap.
 func (c *Context) split(p *partitioning, share Share) (*resource, error) {
-	const multiprocessors, ignoreClusters = 1, 1
+	flags := uintptr(0)
+	if c.driver.Version >= splitFlagsVersion {
+		flags = ignoreClusters
+	}
 	var whole resource
-	if err := c.call(&p.Resources, c.card.handle, uintptr(unsafe.Pointer(&whole)), multiprocessors); err != nil {
+	if err := c.call(&p.Resources, c.card.handle, uintptr(unsafe.Pointer(&whole)), resourceMultiprocessors); err != nil {
 		return nil, err
 	}
 	var refusal error
 	for size := int(whole.multiprocessors) / share.Of; size > 0; size-- {
 		parts, count := make([]resource, share.Of), uint32(share.Of)
 		refusal = c.call(&p.Split, uintptr(unsafe.Pointer(&parts[0])), uintptr(unsafe.Pointer(&count)),
-			uintptr(unsafe.Pointer(&whole)), 0, ignoreClusters, uintptr(size))
+			uintptr(unsafe.Pointer(&whole)), 0, flags, uintptr(size))
 		if refusal == nil && int(count) == share.Of {
 			return &parts[share.Index], nil
 		}

@@ -16,8 +16,7 @@ func (c *Context) Reach(peer *Context) error {
 	if possible == 0 {
 		return errors.New("the driver offers no peer access")
 	}
-	const alreadyEnabled = 704
-	if err := c.call(&c.driver.PeerEnable, peer.primary, 0); !Is(err, alreadyEnabled) {
+	if err := c.call(&c.driver.PeerEnable, peer.primary, 0); !Is(err, peerEnabled) {
 		return err
 	}
 	return nil

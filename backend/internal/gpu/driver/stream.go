@@ -7,6 +7,14 @@ import (
 	"github.com/heddle/heddle/backend/internal/gpu/launch"
 )
 
+// The flags of streams, captures and events.
+const (
+	streamNonBlocking = 1
+	captureRelaxed    = 2 // other threads, and BLAS on this one, may allocate meanwhile
+	eventBlocking     = 1
+	eventUntimed      = 2
+)
+
 // A Stream is a queue of work for the card. Its methods return once the work is queued.
 type Stream struct {
 	*Context
@@ -15,9 +23,8 @@ type Stream struct {
 
 // NewStream returns a stream that is ordered with no other.
 func (c *Context) NewStream() (*Stream, error) {
-	const nonBlocking = 1
 	s := &Stream{Context: c}
-	if err := c.call(&c.driver.StreamCreate, uintptr(unsafe.Pointer(&s.handle)), nonBlocking); err != nil {
+	if err := c.call(&c.driver.StreamCreate, uintptr(unsafe.Pointer(&s.handle)), streamNonBlocking); err != nil {
 		return nil, err
 	}
 	return s, nil
@@ -55,8 +62,7 @@ type Graph uintptr
 
 // Capture returns a graph of the work that record queues on s, none of which runs.
 func (s *Stream) Capture(record func() error) (Graph, error) {
-	const relaxed = 2 // other threads, and BLAS on this one, may allocate meanwhile
-	if err := s.call(&s.driver.CaptureBegin, s.handle, relaxed); err != nil {
+	if err := s.call(&s.driver.CaptureBegin, s.handle, captureRelaxed); err != nil {
 		return 0, err
 	}
 	var captured uintptr
@@ -90,10 +96,9 @@ type Event uintptr
 
 // NewEvent returns an event. Waiting for a sleepy one uses no CPU, but ends later.
 func (c *Context) NewEvent(sleepy bool) (event Event, err error) {
-	const blockingSync, disableTiming = 1, 2
-	flags := uintptr(disableTiming)
+	flags := uintptr(eventUntimed)
 	if sleepy {
-		flags |= blockingSync
+		flags |= eventBlocking
 	}
 	err = c.call(&c.driver.EventCreate, uintptr(unsafe.Pointer(&event)), flags)
 	return event, err

@@ -6,7 +6,11 @@
 // the kernel reads the true sizes through a [Count] and skips the rest.
 package launch
 
-import "github.com/heddle/heddle/tensor"
+import (
+	"math"
+
+	"github.com/heddle/heddle/tensor"
+)
 
 // A Pointer is an address on the device.
 type Pointer uint64
@@ -43,6 +47,15 @@ type Target struct {
 	SharedBytes     int // the most shared memory that one block may have
 }
 
+// Fits reports whether the device takes a launch's grid. An AMD card counts the
+// threads along x in 32 bits, and in a capture HIP drops the rest without an error.
+func (t Target) Fits(l Launch) bool {
+	if t.Wavefront != 0 && int64(l.Grid[0])*int64(l.Threads) > math.MaxUint32 {
+		return false
+	}
+	return l.Grid[0] <= math.MaxInt32 && max(l.Grid[1], l.Grid[2]) <= math.MaxUint16
+}
+
 // A Grid counts blocks along x, y and z. An omitted y or z counts as 1, and a
 // launch whose x is 0 is dropped.
 type Grid [3]int
@@ -54,7 +67,6 @@ type Launch struct {
 	Grid    Grid
 	Threads int // in a block
 	Shared  int // bytes behind dynamic_shared
-	Cluster int // blocks along x in a cluster, from Arch 90 on; 0 for none
 
 	// Params is a struct of numbers, Pointers, Counts and arrays of them, laid
 	// out as the kernel's own. Go and C++ pad such structs alike.

@@ -56,16 +56,16 @@ func (d *Device) allocate(p *objc.Pool, size int64, shared bool) (*buffer, error
 	if b.id, b.memory = d.gpu.NewBuffer(p, length, shared); b.id == 0 {
 		return nil, shortage
 	}
-	d.buffers[b] = true
+	if !shared {
+		d.private[b] = true
+	}
 	return b, nil
 }
 
 func wholeUnits(n int64) int64 { return (n + mtl.CopyUnit - 1) &^ (mtl.CopyUnit - 1) }
 
 func (b *buffer) Bytes() []byte {
-	b.device.open.RLock()
-	defer b.device.open.RUnlock()
-	if b.device.closed || b.closed.Load() || b.memory == nil {
+	if b.closed.Load() || b.memory == nil {
 		return nil
 	}
 	return b.memory[:b.size]
@@ -130,10 +130,9 @@ func (b *buffer) stage(p *objc.Pool, data []byte, offset int64, writing bool) er
 }
 
 func (b *buffer) Close() error {
-	_ = b.device.use(func(p *objc.Pool) error { // closing the device released it
-		b.release(p)
-		return nil
-	})
+	p := objc.Push()
+	defer p.Pop()
+	b.release(p)
 	return nil
 }
 
@@ -143,6 +142,8 @@ func (b *buffer) release(p *objc.Pool) {
 	}
 	b.device.mu.Lock()
 	defer b.device.mu.Unlock()
-	delete(b.device.buffers, b)
-	p.Release(b.id)
+	if b.memory != nil || b.device.private[b] { // closing the device releases a private one
+		delete(b.device.private, b)
+		p.Release(b.id)
+	}
 }

@@ -9,7 +9,8 @@ import (
 	"github.com/heddle/heddle/backend/internal/selfcheck"
 )
 
-// OpenChecked returns a device whose main kernels agree with the reference.
+// OpenChecked returns a device whose main kernels agree with the reference, and
+// that tries others before it first uses them.
 func OpenChecked(logger *slog.Logger) (backend.Device, error) {
 	probes := []selfcheck.Probe{
 		{Kernel: "run_chain", Case: "Startup/element-wise"},
@@ -24,5 +25,11 @@ func OpenChecked(logger *slog.Logger) (backend.Device, error) {
 			selfcheck.Probe{Kernel: "multiply_vector", Case: "Startup/matrix-vector/" + t},
 			selfcheck.Probe{Kernel: "multiply_tiles", Case: "Startup/matrix-matrix/" + t})
 	}
-	return selfcheck.Open(func(matrixCores bool) (backend.Device, error) { return Open(matrixCores) }, true, probes, logger)
+	return selfcheck.Open(func(matrixCores bool, check func(*backend.Program) error) (backend.Device, error) {
+		d, err := Open(matrixCores)
+		if err == nil {
+			d.check = check
+		}
+		return d, err
+	}, true, probes, logger)
 }

@@ -59,6 +59,11 @@ func (d *Device) Compile(program *op.Program, buffers map[*op.Value]backend.Buff
 			return nil, fmt.Errorf("%v needs an open buffer of %d bytes on this %s device", v, storage.Bytes, name)
 		}
 	}
+	if d.check != nil {
+		if err := d.check(program); err != nil {
+			return nil, err
+		}
+	}
 	e := &executable{device: d, dims: program.Dims}
 	if err := d.use(func(p *objc.Pool) error { return e.build(p, memory, buffers) }); err != nil {
 		e.Close()

@@ -23,13 +23,14 @@ var errClosed = fmt.Errorf("%s: %w", name, backend.ErrClosed)
 type Device struct {
 	gpu         *mtl.GPU
 	matrixCores bool
+	check       func(*backend.Program) error // if set, it may refuse a program
 
 	// open is held for reading around every use of Metal, and by Close for writing.
 	open   sync.RWMutex
 	closed bool
 
 	mu        sync.Mutex
-	buffers   map[*buffer]bool
+	private   map[*buffer]bool // the open buffers that the host cannot address
 	libraries map[kernels.Library]objc.ID
 	pipelines map[kernel]objc.ID
 }
@@ -47,7 +48,7 @@ func Open(matrixCores bool) (*Device, error) {
 	}
 	return &Device{
 		gpu: gpu, matrixCores: matrixCores,
-		buffers: map[*buffer]bool{}, libraries: map[kernels.Library]objc.ID{}, pipelines: map[kernel]objc.ID{},
+		private: map[*buffer]bool{}, libraries: map[kernels.Library]objc.ID{}, pipelines: map[kernel]objc.ID{},
 	}, nil
 }
 
@@ -102,7 +103,8 @@ func (d *Device) pipeline(p *objc.Pool, dispatch lower.Dispatch) (_ objc.ID, err
 	return d.pipelines[k], nil
 }
 
-// Close implements [backend.Device]. A run that is under way holds on to what it uses.
+// Close implements [backend.Device]. A run that is under way holds on to what it uses,
+// and a shared buffer lasts until its own Close, since the host may have its bytes.
 func (d *Device) Close() error {
 	d.open.Lock()
 	defer d.open.Unlock()
@@ -112,9 +114,12 @@ func (d *Device) Close() error {
 	d.closed = true
 	p := objc.Push()
 	defer p.Pop()
-	for b := range d.buffers {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	for b := range d.private {
 		p.Release(b.id)
 	}
+	clear(d.private)
 	for _, pipeline := range d.pipelines {
 		p.Release(pipeline)
 	}

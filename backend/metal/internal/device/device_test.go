@@ -98,7 +98,7 @@ func TestStartupCheck(t *testing.T) {
 		lanes        int64
 		want         string
 	}{
-		"kernel":     {"sums = simd_sum(sums);", "", 32, "the kernel multiply_vector fails"},
+		"kernel":     {"return simd_sum(sums);", "return sums;", 32, "the kernel multiply_vector fails"},
 		"binding":    {"float* out [[buffer(5)]], POSITION", "float* out [[buffer(6)]], POSITION", 32, "multiply_vector: buffer 6 is not both declared and bound"},
 		"syntax":     {"struct Piece {", "struct Piece {{", 32, "weights.metal:"},
 		"SIMD width": {"", "", 64, "SIMD-groups of 32"},
@@ -107,6 +107,20 @@ func TestStartupCheck(t *testing.T) {
 			_, _, err := plant(t, c.right, c.wrong, c.lanes)
 			wantError(t, err, "metal (Mock GPU)", c.want)
 		})
+	}
+}
+
+func TestAKernelIsCheckedBeforeItsFirstUse(t *testing.T) {
+	mock := standin.Emulate(t, nil)
+	d := must(device.OpenChecked(nil))
+	defer d.Close()
+	commits := func() int64 {
+		before := mock.Commits
+		must(0, backendtest.TestDevice(t.Context(), d, &backendtest.Options{Match: func(name string) bool { return name == "ShortConv/1x2" }}))
+		return mock.Commits - before
+	}
+	if first, second := commits(), commits(); first <= second {
+		t.Errorf("the first use took %d command buffers, and the second %d", first, second)
 	}
 }
 
@@ -124,10 +138,17 @@ func TestMemoryLimits(t *testing.T) {
 	if must(private.ReadAt(got, 2)); !bytes.Equal(got[1:len(got)-1], want) || got[0] != 0 || got[len(got)-1] != 0 || private.Bytes() != nil {
 		t.Error("a private buffer did not keep what was written")
 	}
-	must(d.Alloc(5<<20, backend.Coherent))
+	shared := must(d.Alloc(5<<20, backend.Coherent))
+	defer shared.Close()
 	_, err = d.Alloc(2<<20, backend.Coherent)
 	if short, ok := errors.AsType[*backend.MemoryError](err); !ok || short.Free != 1<<20 {
 		t.Errorf("past the working set, got %v", err)
+	}
+
+	memory := shared.Bytes()
+	d.Close()
+	if memory[len(memory)-1] = 7; len(shared.Bytes()) != len(memory) {
+		t.Error("a shared buffer went with its device")
 	}
 }
 

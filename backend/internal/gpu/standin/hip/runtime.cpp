@@ -105,11 +105,12 @@ int hipDeviceEnablePeerAccess(int device, unsigned flags) { return cuCtxEnablePe
 int hipDeviceGetAttribute(int* value, int attribute, int) { return *value = 25'000, attribute == 10017 ? SUCCESS : INVALID_VALUE; }
 
 int hipGetDevicePropertiesR0600(char* properties, int device) {
-  enum { SHARED = 296, WARP = 308, UNITS = 388, THREADS = 624, MANAGED = 652, DIRECT = 708, TARGET = 1160, BYTES = 1472 };
+  enum { UUID = 256, SHARED = 296, WARP = 308, UNITS = 388, THREADS = 624, MANAGED = 652, DIRECT = 708, TARGET = 1160, BYTES = 1472 };
   const auto field = [&](int offset) -> int& { return *reinterpret_cast<int*>(properties + offset); };
   const Model model = model_of(device);
   memset(properties, 0, BYTES);
   strcpy(properties, "Stand-in AMD GPU");
+  strcpy(properties + UUID, model.host_reaches ? "0123456789abcdef" : "XX");
   strcpy(properties + TARGET, model.target);
   field(SHARED) = SHARED_BYTES, field(WARP) = model.wavefront, field(THREADS) = 2048, field(MANAGED) = 1, field(DIRECT) = model.host_reaches;
   return cuDeviceGetAttribute(&field(UNITS), 16, device);

@@ -301,6 +301,7 @@ Result cuLaunchKernelEx(const LaunchConfig* config, Function* function, void**, 
   const Index grid = geometry.grid;
   if (size != function->entry->params_bytes)
     return card->fail(INVALID_VALUE, "the parameters take " + std::to_string(size) + " bytes, but the kernel's take " + std::to_string(function->entry->params_bytes));
+  if (size > 4096) return card->fail(INVALID_VALUE, "the parameters exceed 4 KiB");
   if (grid.x - 1 >= 0x7fffffff || grid.y - 1 >= 0xffff || grid.z - 1 >= 0xffff) return card->fail(INVALID_VALUE, "the grid is empty or too large");
   if (threads - 1 >= std::min<unsigned>(MAX_THREADS, function->entry->max_threads) || geometry.shared_bytes > unsigned(function->shared_bytes))
     return card->fail(LAUNCH_OUT_OF_RESOURCES, "too many threads or too much shared memory");

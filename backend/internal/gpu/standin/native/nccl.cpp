@@ -1,7 +1,9 @@
 // The functions of NCCL that heddle calls. Like the real ones, a sum waits
-// without limit unless its communicator is aborted.
+// without limit unless its communicator is aborted, and the first call waits for
+// the other ranks even in a capture.
 #include <algorithm>
 #include <set>
+#include <utility>
 
 #include "card.h"
 
@@ -29,6 +31,7 @@ struct Communicator : Handle {
   Communicator(Card* card, int rank, std::shared_ptr<Clique> clique) : Handle(card), rank(rank), clique(clique) {}
   const int rank;
   const std::shared_ptr<Clique> clique;
+  bool connected = false;
 };
 
 constexpr int INVALID_USAGE = 5;
@@ -49,6 +52,11 @@ int ncclCommInitAll(Communicator** communicators, int count, const int* devices)
 
 int ncclAllReduce(const float* term, float* out, size_t count, int type, int op, Communicator* communicator, Stream* stream) {
   if (type != 7 || op != 0 || enter(__func__, communicator->card)) return INVALID_USAGE;
+  if (!std::exchange(communicator->connected, true)) {
+    const auto clique = communicator->clique;
+    std::unique_lock lock(clique->mutex);
+    if (!clique->meet(lock)) return INVALID_USAGE;
+  }
   stream->submit([=, card = stream->card, rank = communicator->rank, clique = communicator->clique] {
     card->counts.collectives++;
     std::unique_lock lock(clique->mutex);

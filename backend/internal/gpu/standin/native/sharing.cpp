@@ -78,8 +78,12 @@ Result cuDeviceGetDevResource(int device, Resource* resource, int) {
 }
 
 // Sizes are rounded up to a multiple of 8 from Hopper on, and of 2 before.
-Result cuDevSmResourceSplitByCount(Resource* parts, unsigned* count, const Resource* whole, Resource*, unsigned, unsigned size) {
+Result cuDriverGetVersion(int*);
+
+Result cuDevSmResourceSplitByCount(Resource* parts, unsigned* count, const Resource* whole, Resource*, unsigned flags, unsigned size) {
   ENTER(current_card);
+  int version;
+  if (cuDriverGetVersion(&version); flags && version < 12050) return INVALID_VALUE;
   const unsigned step = current_card->arch >= 90 ? 8 : 2;
   size = (size + step - 1) / step * step;
   *count = std::min(*count, whole->multiprocessors / size);

@@ -1,0 +1,56 @@
+package selfcheck
+
+import (
+	"fmt"
+
+	"github.com/heddle/heddle/internal/op"
+)
+
+// headCases gives the attention case for each head size of real models but 64,
+// which is tried at opening.
+var headCases = map[int]string{80: "2x2x80", 96: "2x2x96", 128: "8x2x128", 256: "2x1x256", 512: "4x1x512"}
+
+// probesOf returns the probes of a program's kernels that differ from one model to
+// the next. Trying all of them at opening would take minutes of compiling.
+func probesOf(p *op.Program) (probes []Probe) {
+	for _, n := range p.Nodes {
+		name := op.Name(n.Op)
+		add := func(variant string) { probes = append(probes, Probe{"of " + name, name + "/" + variant}) }
+		for i, v := range n.In {
+			if !op.KeepsFileType(n.Op, i, v) {
+				continue
+			}
+			if _, linear := n.Op.(op.Linear); linear {
+				add(fmt.Sprint(v.Type, "/37x*"))
+			} else {
+				add(v.Type.String())
+			}
+		}
+		switch o := n.Op.(type) {
+		case op.Experts:
+			add("routed/biased")
+			if o.Biased {
+				add("clamped")
+			}
+		case op.ShortConv:
+			add("21x4")
+		case op.GatedDelta:
+			if o.Sizes(n.In[0].Shape, n.In[1].Shape).KeySize == 128 {
+				add("short/2x1x128x128")
+			} else {
+				add("short/4x2x16x16")
+			}
+		case op.PagedAttention:
+			if shape, ok := headCases[n.In[0].Shape.RowLength()]; ok {
+				add("short/" + shape)
+			}
+			if o.Softcap != 0 {
+				add("softcap/8x1x64")
+			}
+			if o.Sinks {
+				add("sinks/8x1x64")
+			}
+		}
+	}
+	return probes
+}
