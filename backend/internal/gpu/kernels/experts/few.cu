@@ -6,7 +6,7 @@
 // of a token's k experts. A wave takes a run of one source's spans, through a ring of its
 // own, and every column of B is the input. A tile's waves add up in a fixed order.
 //
-// The first stage lets the second start only after its own await_inputs(). The second may
+// A stage lets the next launch start only after its own await_inputs(). The second may
 // therefore read the logits or the choices, and fill its rings, before it waits.
 #include "experts/choice.cuh"
 #include "experts/stage.cuh"
@@ -160,7 +160,7 @@ KERNEL(few, FewParams, MAX_WAVES * WAVE, 1) {
     if (p.round_slabs <= 2) round_slabs<2>(input, row, stage.columns, first, end);
     else round_slabs<6>(input, row, stage.columns, first, end);
   };
-  if (gated || idle) await_inputs();
+  if (gated || idle) await_inputs(), release_next();
   if (idle) return;
 
   // The input would queue behind the weights, so it is read ahead of them, or after they have come.
@@ -180,11 +180,10 @@ KERNEL(few, FewParams, MAX_WAVES * WAVE, 1) {
 #pragma unroll 1
   for (int i = 0; i < p.depth; i++) run.fetch(run.ring + i * weight.span_bytes, i, weight.span_bytes);
   if (!gated) {
-    await_inputs();
+    await_inputs(), release_next();
     if (p.residual && part.finishes && half == 0) total = p.residual[at];
     round(first_span * weight.span_slabs);
   }
-  release_next();  // no sooner, or its loads would get ahead of these
 
   float2 sums;
   with_format(stage.weights[0].type, [&]<class F>(F) { sums = run.multiply<F>(input + first_span * F::SPAN_SLABS, invert_powers(factors)); });
