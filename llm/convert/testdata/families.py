@@ -8,6 +8,7 @@ transformers makes of it now. Given llama.cpp's sources, their converter writes 
 
 import base64
 import copy
+import itertools
 import json
 import sys
 from pathlib import Path
@@ -40,9 +41,9 @@ VISION = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "n
 SLIDING, GLOBAL = "sliding_attention", "full_attention"
 
 
-def randomize(model):
+def randomize(model, seed):
     """Leaves nothing at 0 or 1, where a misplaced tensor would go unseen."""
-    torch.manual_seed(0)
+    torch.manual_seed(seed)
     for name, tensor in model.state_dict().items():
         if tensor.ndim > 1 and "bias" not in name:
             tensor.normal_(0, 0.15)
@@ -56,15 +57,34 @@ def randomize(model):
             tensor *= 0.25  # the scores have no other scale
 
 
+class Routing(torch.overrides.TorchFunctionMode):
+    """Notes the least lead of a chosen expert over the next, as a share of the scores' deviation."""
+
+    # With less, rounding can decide a token's route. An F16 cache overturns leads of up to 0.0006.
+    CLEAR = 0.002
+    lead = float("inf")
+
+    def __torch_function__(self, function, _, args=(), kwargs=None):
+        if function is torch.topk:
+            scores, k = args[0], args[1] if len(args) > 1 else kwargs["k"]
+            ranked = scores.sort(descending=True).values
+            self.lead = min(self.lead, (ranked[..., k - 1] - ranked[..., k]).min() / scores.std())
+        return function(*args, **kwargs or {})
+
+
 def save(name, model_class, tokenizer, settings, wrapper=None, alter=lambda model: None):
     """alter may change the model, and return a function that changes the saved tensors."""
     folder, (files, ids) = root / name, tokenizer
     published = wrapper | {"text_config": TEXT | settings} if wrapper else TEXT | settings
     published |= {"architectures": [model_class.__name__], "model_type": model_class.config_class.model_type}
-    model = model_class(model_class.config_class.from_dict(copy.deepcopy(published))).eval()
-    randomize(model)
-    edit = alter(model)
-    logits = model(input_ids=torch.tensor([ids]), use_cache=False).logits[0]
+    for seed in itertools.count():
+        model = model_class(model_class.config_class.from_dict(copy.deepcopy(published))).eval()
+        randomize(model, seed)
+        edit = alter(model)
+        with Routing() as routing:
+            logits = model(input_ids=torch.tensor([ids]), use_cache=False).logits[0]
+        if routing.lead > Routing.CLEAR:
+            break
     model.save_pretrained(folder)
     if edit:
         tensors = {key: t.clone() for key, t in safetensors.torch.load_file(folder / "model.safetensors").items()}
@@ -107,7 +127,6 @@ def add_draft(_):
 
 
 def use_mxfp4(model):
-    torch.manual_seed(1)  # with which no token has two experts so close that rounding decides
     packed = {}
     for name, weight in model.named_parameters():
         if name.endswith(("gate_up_proj", "down_proj")):

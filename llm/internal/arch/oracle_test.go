@@ -1,14 +1,15 @@
 package arch_test
 
 import (
+	"bytes"
 	"cmp"
+	"encoding/binary"
 	"encoding/json"
 	"flag"
 	"math"
 	"os"
 	"os/exec"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -40,15 +41,13 @@ const (
 	logitTolerance = 0.02 // in standard deviations of a row
 )
 
-func run(t *testing.T, program string, args ...string) string {
+func run(t *testing.T, program string, args ...string) {
 	t.Helper()
 	command := exec.CommandContext(t.Context(), program, args...)
 	command.Env = append(os.Environ(), "HF_HUB_OFFLINE=1")
-	output, err := command.CombinedOutput()
-	if err != nil {
+	if output, err := command.CombinedOutput(); err != nil {
 		t.Fatalf("%s: %v\n%s", program, err, output[max(len(output)-3000, 0):])
 	}
-	return string(output)
 }
 
 func converted(t *testing.T, source string) string {
@@ -73,20 +72,37 @@ type trial struct {
 	perplexities []float64 // of the text up to the end of each chunk, by llama.cpp
 }
 
-// askLlamaCpp has one chunk more scored than it needs, since llama-perplexity may
-// exit before it has printed its last lines.
+// askLlamaCpp reads the predictions that llama-perplexity saves, and not what it
+// prints: it may exit before its logging thread has written the last lines.
 func (t *trial) askLlamaCpp(path string) {
-	file := filepath.Join(t.TempDir(), "text")
+	file, saved := filepath.Join(t.TempDir(), "text"), filepath.Join(t.TempDir(), "predictions")
 	must(0, os.WriteFile(file, []byte(t.text), 0o600))
 	size := strconv.Itoa(chunkTokens)
-	output := run(t.T, testenv.Tool(t, "llama-perplexity"), "-m", path, "-f", file, "-c", size, "-b", size, "--chunks", strconv.Itoa(chunks+1),
-		"-t", "1", "-fa", "off", "-ctk", "f32", "-ctv", "f32", "--no-warmup", "--no-escape", "-fit", "off")
-	t.perplexities = nil
-	for _, match := range regexp.MustCompile(`\[\d+\]([\d.]+),`).FindAllStringSubmatch(output, -1) {
-		t.perplexities = append(t.perplexities, must(strconv.ParseFloat(match[1], 64)))
+	run(t.T, testenv.Tool(t, "llama-perplexity"), "-m", path, "-f", file, "-c", size, "-b", size, "--chunks", strconv.Itoa(chunks),
+		"-t", "1", "-fa", "off", "-ctk", "f32", "-ctv", "f32", "--no-warmup", "--no-escape", "-fit", "off", "--save-all-logits", saved)
+
+	data := bytes.NewReader(must(os.ReadFile(saved)))
+	read := func(v any) { must(0, binary.Read(data, binary.LittleEndian, v)) }
+	var header struct {
+		Magic                       [8]byte
+		Context, Vocabulary, Chunks int32
+		Tokens                      [chunks][chunkTokens]int32
 	}
-	if len(t.perplexities) < chunks {
-		t.Fatalf("llama-perplexity printed %s", output)
+	if read(&header); header.Context != chunkTokens || header.Chunks != chunks {
+		t.Fatalf("llama-perplexity saved %d chunks of %d", header.Chunks, header.Context)
+	}
+	// A prediction is a step and a floor, then each token's log-probability in steps.
+	var scale struct{ Step, Floor float32 }
+	var sum, count float64
+	steps := make([]uint16, (header.Vocabulary+1)&^1)
+	t.perplexities = nil
+	for _, chunk := range header.Tokens {
+		for _, token := range chunk[chunkTokens/2+1:] {
+			read(&scale)
+			read(steps)
+			sum, count = sum+float64(scale.Floor+scale.Step*float32(steps[token])), count+1
+		}
+		t.perplexities = append(t.perplexities, math.Exp(-sum/count))
 	}
 }
 
