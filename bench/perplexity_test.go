@@ -69,7 +69,7 @@ func TestSplittingKeepsThePerplexity(t *testing.T) {
 	}
 }
 
-// tool runs a program of llama.cpp, which can lose the end of its output in a pipe.
+// tool runs a program of llama.cpp, which may exit before it has written the end of its output.
 func tool(t *testing.T, name string, args ...string) string {
 	log := must(os.Create(filepath.Join(t.TempDir(), "log")))(t)
 	defer log.Close()
@@ -83,9 +83,11 @@ func tool(t *testing.T, name string, args ...string) string {
 	return output
 }
 
+// oraclePerplexity asks for a chunk more than it needs, which the text must have, since the last lines may be lost.
 func oraclePerplexity(t *testing.T, model, text string, context, chunks int) float64 {
-	output := tool(t, "llama-perplexity", "-m", model, "-f", text, "--no-warmup", "-c", strconv.Itoa(context), "--chunks", strconv.Itoa(chunks))
-	final := regexp.MustCompile(`Final estimate: PPL = ([0-9.]+)`).FindStringSubmatch(output)
+	size := strconv.Itoa(context)
+	output := tool(t, "llama-perplexity", "-m", model, "-f", text, "--no-warmup", "-c", size, "-b", size, "--chunks", strconv.Itoa(chunks+1))
+	final := regexp.MustCompile(`\[` + strconv.Itoa(chunks) + `\]([0-9.]+),`).FindStringSubmatch(output)
 	if final == nil {
 		t.Fatal(output)
 	}

@@ -43,7 +43,7 @@ func TestEveryTypeAgreesWithLlamaCpp(t *testing.T) {
 			closeLater(t, file)
 			m := must(llm.Load(t.Context(), file, options))(t)
 			closeLater(t, m)
-			text := ownWriting(t, m, chunks)
+			text := ownWriting(t, m, chunks+1)
 			check(t, os.WriteFile(textPath, []byte(text), 0o666))
 			want := oraclePerplexity(t, path, textPath, context, chunks)
 			expectNear(t, must(bench.Perplexity(t.Context(), m, text, chunks, nil))(t), want, tolerance)
