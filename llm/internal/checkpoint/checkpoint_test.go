@@ -92,6 +92,7 @@ func TestKeys(t *testing.T) {
 			"llama.rope.freq_base": float32(1e6), "llama.rope.scaling.type": "yarn", "llama.context_length": uint32(8192),
 		}},
 		{with("chat_template.json", `{"chat_template": "t"}`), map[string]any{"tokenizer.chat_template": "t"}},
+		{with("chat_template.json", `{"chat_template": "t"}`, "tokenizer_config.json", `{"chat_template": null}`), map[string]any{"tokenizer.chat_template": "t"}},
 		{withConfig(`"model_type": "mistral"`), map[string]any{"llama.attention.sliding_window": uint32(4096)}},
 		{withConfig(`"model_type": "mistral", "sliding_window": null`), map[string]any{"llama.attention.sliding_window": nil}},
 		{withTokenizer("{", `{"normalizer": {"type": "NFC"},`), map[string]any{ggml + "normalizer.nfc": true}},

@@ -18,6 +18,9 @@ const defaultTemplate = "default"
 type templates map[string]string
 
 func (t *templates) UnmarshalJSON(data []byte) error {
+	if string(data) == "null" {
+		return nil
+	}
 	list := []struct{ Name, Template string }{{Name: defaultTemplate}}
 	var into any = &list
 	if data[0] == '"' {
