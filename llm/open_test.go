@@ -106,6 +106,18 @@ func TestAFileThatIsCutShortWhileOpen(t *testing.T) {
 	}
 }
 
+func TestLogitsOfNaNAreAnError(t *testing.T) {
+	f := newFixture("llama")
+	f.weights["blk.0.ffn_down.weight"].values[0] = float32(math.NaN())
+	m := load(t, f.file(t, tensor.F32), nil)
+	for _, temperature := range []float32{0, 1} {
+		_, err := llm.Collect(m.Generate(t.Context(), "a", &llm.GenerateOptions{Temperature: temperature, MaxTokens: 2}))
+		if err == nil || !strings.Contains(err.Error(), "no finite logit") {
+			t.Errorf("at temperature %v: %v", temperature, err)
+		}
+	}
+}
+
 func TestAnEmbeddingOfNaNIsAnError(t *testing.T) {
 	f := newFixture("llama")
 	f.weights["blk.0.ffn_down.weight"].values[0] = float32(math.NaN())

@@ -12,6 +12,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"runtime"
 	"sync"
 
@@ -218,12 +219,13 @@ func (e *Engine) choose(s *share) error {
 	}
 	sampler := s.job.request.Sampler
 	s.token = e.network.Sampled()[s.firstRow]
-	if s.onHost {
+	// A device also gives token 0 when none is possible, which the host can report.
+	if s.onHost || s.token == 0 {
 		logits, err := e.network.Logits(s.firstRow)
-		if err != nil {
-			return err
+		if err == nil && (s.onHost || !(logits[0] >= -math.MaxFloat32)) {
+			s.token, err = sampler.Pick(logits)
 		}
-		if s.token, err = sampler.Pick(logits); err != nil {
+		if err != nil {
 			return err
 		}
 	}
