@@ -8,6 +8,7 @@ import (
 	"os/exec"
 	"runtime"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 	"unsafe"
@@ -30,6 +31,26 @@ func TestConstantsAgreeWithMPICHsHeader(t *testing.T) {
 	compiler.Stdin = strings.NewReader(source)
 	if messages, err := compiler.CombinedOutput(); err != nil {
 		t.Fatalf("%v\n%s", err, messages)
+	}
+}
+
+var joinAndLeave = sync.OnceValue(func() error {
+	job, err := Join(time.Minute)
+	if err != nil {
+		return err
+	}
+	return job.Leave()
+})
+
+func TestASecondStartIsAnError(t *testing.T) {
+	testenv.Tool(t, "mpirun.mpich")
+	t.Setenv("HEDDLE_MPI_LIBRARY", "libmpich.so.12")
+	t.Setenv("UCX_TLS", "self")
+	if err := joinAndLeave(); err != nil {
+		t.Fatal(err)
+	}
+	if _, err := Join(time.Minute); err == nil || !strings.Contains(err.Error(), "only once") {
+		t.Errorf("got %v", err)
 	}
 }
 
