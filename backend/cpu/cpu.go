@@ -26,9 +26,9 @@ type Options struct {
 	Memory int64
 }
 
-// Open starts a device. opts may be nil.
-func Open(opts *Options) (backend.Device, error) {
-	o := *cmp.Or(opts, &Options{})
+// Open starts a device. options may be nil.
+func Open(options *Options) (backend.Device, error) {
+	o := *cmp.Or(options, &Options{})
 	if o.Threads < 0 || o.Threads > maxThreads {
 		return nil, fmt.Errorf("cpu: Threads is %d, want 1 to %d, or 0 for the default", o.Threads, maxThreads)
 	}

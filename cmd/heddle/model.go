@@ -72,6 +72,9 @@ func (f *modelFlags) withFile(ctx context.Context, con console, options llm.Opti
 	options.Logger = slog.New(slog.NewTextHandler(con.err, &slog.HandlerOptions{Level: slog.LevelWarn}))
 	if f.context != 0 {
 		options.Context = f.context
+		if options.Cache != 0 {
+			options.Cache = max(options.Cache, f.context)
+		}
 	}
 	if f.mpi {
 		return f.withRanks(ctx, con, options, use)

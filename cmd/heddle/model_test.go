@@ -76,7 +76,7 @@ func TestChatForgetsWhatNoLongerFits(t *testing.T) {
 }
 
 func TestBenchReportsEachPart(t *testing.T) {
-	args := []string{"bench", "-m", tinyModel, "-r", "1", "-n", "4", "-d", "8", "--parallel", "2", "--profile"}
+	args := []string{"bench", "-m", tinyModel, "-r", "1", "-c", "1024", "-n", "4", "-d", "8", "--parallel", "2", "--profile"}
 	r := decodeJSON[speedReport](t, succeed(t, append(args, "-p", "0", "--json")...))
 	if r.Prefill != 0 || r.PrefillKernels != nil || r.Decode <= 0 || r.DecodeKernels == nil {
 		t.Errorf("%+v", r)

@@ -39,19 +39,19 @@ func Types() []string { return mix.Names() }
 // GGUF file out. That appears only once it is complete, so after a failure any
 // file that was there is untouched. A process that is killed leaves a partial file
 // beside out, which the next conversion to out removes.
-func File(ctx context.Context, source, out string, opts *Options) error {
+func File(ctx context.Context, source, out string, options *Options) error {
 	if info, err := os.Stat(source); err != nil || !info.IsDir() {
-		return FS(ctx, modelfile.Disk{}, source, out, opts)
+		return FS(ctx, modelfile.Disk{}, source, out, options)
 	}
-	if err := FS(ctx, os.DirFS(source), ".", out, opts); err != nil {
+	if err := FS(ctx, os.DirFS(source), ".", out, options); err != nil {
 		return fmt.Errorf("%s: %w", source, err)
 	}
 	return nil
 }
 
 // FS is like [File] for a source in a file system.
-func FS(ctx context.Context, fsys fs.FS, source, out string, opts *Options) error {
-	o := *cmp.Or(opts, new(Options))
+func FS(ctx context.Context, fsys fs.FS, source, out string, options *Options) error {
+	o := *cmp.Or(options, new(Options))
 	if _, err := mix.Parse(o.Type); err != nil && o.Type != "" {
 		return err
 	}

@@ -109,7 +109,7 @@ func (t *trial) compare(d backend.Device, tolerance float64, outputs ...graph.Va
 	}
 }
 
-// The runtime's tests run the whole suite on a small card. These are the ops
+// The runtime's tests run the quick suite on a small card. These are the ops
 // whose division of work changes on a larger one.
 func TestConformance(t *testing.T) {
 	divided := func(name string) bool {
