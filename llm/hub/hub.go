@@ -40,14 +40,14 @@ type Options struct {
 // Fetch returns the path of a model's GGUF file, which it downloads or converts
 // unless it is in the cache. Without a QUANT it takes a repository's Q4_K_M file
 // or the nearest to that, or converts its safetensors to Q8_0.
-func Fetch(ctx context.Context, name string, opts *Options) (path string, err error) {
-	return fetch(ctx, name, opts, planRunnable)
+func Fetch(ctx context.Context, name string, options *Options) (path string, err error) {
+	return fetch(ctx, name, options, planRunnable)
 }
 
 // FetchSource is like [Fetch], but returns what is best to convert from: the
 // folder of a repository's safetensors, or else its most precise GGUF file.
-func FetchSource(ctx context.Context, name string, opts *Options) (path string, err error) {
-	return fetch(ctx, name, opts, planSource)
+func FetchSource(ctx context.Context, name string, options *Options) (path string, err error) {
+	return fetch(ctx, name, options, planSource)
 }
 
 func (o *Options) withDefaults() (Options, error) {
