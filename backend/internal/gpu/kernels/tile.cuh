@@ -13,12 +13,16 @@
 //   load_tiles(r, row), load_tiles_transposed(r, row)
 //       Reads one, two or four 8 by 8 tiles of 16-bit elements from shared memory.
 //       Lane 8i+j points to row j of tile i, and r[i] receives (g, 2t) of that tile.
-//   copy_async(shared, global, valid)
+//   copy_async<use>(shared, global, valid)
 //       Starts a copy of 16 aligned bytes, or writes zeros and reads nothing unless valid.
 //   commit_copies(), await_copies<N>()
 //       Ends a group of this thread's copies; waits until at most N groups are pending.
 #pragma once
 #include "port.cuh"
+
+// On Hopper, what is used ONCE is the first to leave the second-level cache. Weights and
+// keys would otherwise flush out the code and the small tables, which the next layer needs again.
+enum class Use { AGAIN, ONCE };
 
 #if PORT_CUDA
 #include "port/cuda_tile.cuh"

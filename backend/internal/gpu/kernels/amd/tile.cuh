@@ -2,6 +2,7 @@
 // instructions there have other layouts, and kernels take them from core.cuh.
 #pragma once
 
+template <Use = Use::AGAIN>
 DEVICE void copy_async(void* shared, const void* global, bool valid = true) {
   *static_cast<uint4*>(shared) = valid ? *static_cast<const uint4*>(global) : uint4{};
 }

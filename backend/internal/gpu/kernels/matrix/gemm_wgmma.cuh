@@ -67,13 +67,14 @@ struct Ring {
 };
 
 // What a ring has yet to receive of a segment.
+template <Use U>
 struct Feed {
   const u8* next;
   u32 bytes;  // for each place
   int left;
 
   DEVICE void copy_to(const Ring& ring) {
-    copy_counted(ring.bytes(), next, bytes, ring.full());
+    if (is_elected()) expect_bytes(ring.full(), bytes), copy_bulk<U>(ring.bytes(), next, bytes, ring.full());
     next += bytes, left--;
   }
 };
@@ -88,7 +89,8 @@ struct Multiplier {
 
   const u32 wave, team = wave / TEAM_WAVES;
   Ring tokens, vacancy, weights;  // vacancy is where the next tokens go
-  Feed lines, spans;
+  Feed<Use::AGAIN> lines;
+  Feed<Use::ONCE> spans;  // any other bands read them at about the same time
 
   // What the loops need to know of a segment.
   struct Task {

@@ -27,16 +27,21 @@ DEVICE void await_barrier(u32 barrier, u32 parity) {
 }
 
 // Has the copy engine move a multiple of 16 aligned bytes, and count them at a barrier.
+template <Use U = Use::AGAIN>
 DEVICE void copy_bulk(void* shared, const void* global, u32 bytes, u32 barrier) {
-  asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];"
-               ::"r"(shared_address(shared)), "l"(global), "r"(bytes), "r"(barrier) : "memory");
+  if constexpr (U == Use::ONCE)
+    asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint [%0], [%1], %2, [%3], %4;"
+                 ::"r"(shared_address(shared)), "l"(global), "r"(bytes), "r"(barrier), "l"(evict_first()) : "memory");
+  else
+    asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];"
+                 ::"r"(shared_address(shared)), "l"(global), "r"(bytes), "r"(barrier) : "memory");
 }
 
-// Has one lane of the wave announce a copy at a barrier, and start it.
-DEVICE void copy_counted(void* shared, const void* global, u32 bytes, u32 barrier) {
+// Picks one lane of the wave, in a way that lets the assembler do its work without a branch.
+DEVICE bool is_elected() {
   u32 elected;
   asm volatile("{ .reg .pred p; elect.sync _|p, 0xffffffff; selp.u32 %0, 1, 0, p; }" : "=r"(elected));
-  if (elected) expect_bytes(barrier, bytes), copy_bulk(shared, global, bytes, barrier);
+  return elected;
 }
 
 // Orders this thread's uses of shared memory before the copy engine's. A barrier must follow.

@@ -88,7 +88,7 @@ struct Stream {
   DEVICE void fetch(u8* place, int span) {
 #pragma unroll
     for (int at = 0; at < F::SPAN_BYTES; at += 16 * WAVE)
-      if (span < end && 16 * lane_index() < F::SPAN_BYTES - at) copy_async(place + 16 * lane_index() + at, next + at);
+      if (span < end && 16 * lane_index() < F::SPAN_BYTES - at) copy_async<Use::ONCE>(place + 16 * lane_index() + at, next + at);
     commit_copies();
     next += F::SPAN_BYTES;
   }

@@ -52,7 +52,7 @@ struct Decoder {
 
   DEVICE void refill(Cache::Side side, int step, i32 entry) const {
     sync_wave();
-    if (step < span.end) span.copy<DECODE_STEP>(p, side, step, entry, room.panels[side], 0);
+    if (step < span.end) span.copy<DECODE_STEP, Use::ONCE>(p, side, step, entry, room.panels[side], 0);
     commit_copies();
   }
 

@@ -90,7 +90,7 @@ struct Span {
 
   // Has one wave copy Count positions of one page into a panel, from a row on.
   // Slots that are not seen may hold anything, so they become zeros.
-  template <int Count, int Rows, int Size>
+  template <int Count, Use U = Use::AGAIN, int Rows, int Size>
   DEVICE void copy(const FlashParams& p, Cache::Side side, int first, i32 entry, Panel<Rows, Size>& panel, int row) const {
     const int key = lane_index() / PANEL_CHUNKS, column = lane_index() % PANEL_CHUNKS * 8;
     const f16* from = p.cache.row(side, p.paging.slot(entry, first + key), kv_head) + column;
@@ -100,7 +100,7 @@ struct Span {
 #pragma unroll
         for (int c = 0; c < Size; c += PANEL_STRIP)
           if (c + PANEL_STRIP <= Size || c + column < Size)
-            copy_async(panel.at(row + key + r, column) + c / PANEL_STRIP * panel.STRIP_CHUNKS, from + r * size + c, wanted(r, c));
+            copy_async<U>(panel.at(row + key + r, column) + c / PANEL_STRIP * panel.STRIP_CHUNKS, from + r * size + c, wanted(r, c));
     };
     // The usual case takes a third of the instructions.
     if (p.cache.size == Size && begin <= first && first + Count <= end) copy_rows(Size, [](int, int) { return true; });

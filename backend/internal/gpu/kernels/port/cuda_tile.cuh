@@ -49,7 +49,23 @@ LOAD_TILES(load_tiles, "")
 LOAD_TILES(load_tiles_transposed, ".trans")
 #undef LOAD_TILES
 
+#if GPU_ARCH >= 90
+DEVICE u64 evict_first() {
+  u64 policy;
+  asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));
+  return policy;
+}
+#endif
+
+template <Use U = Use::AGAIN>
 DEVICE void copy_async(void* shared, const void* global, bool valid = true) {
+#if GPU_ARCH >= 90
+  if constexpr (U == Use::ONCE) {
+    asm volatile("cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, %2, %3;"
+                 ::"r"(shared_address(shared)), "l"(global), "r"(valid ? 16 : 0), "l"(evict_first()) : "memory");
+    return;
+  }
+#endif
 #if GPU_ARCH >= 80
   asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;"
                ::"r"(shared_address(shared)), "l"(global), "r"(valid ? 16 : 0) : "memory");

@@ -49,6 +49,7 @@ template <int N> inline void load_tiles(u32 (&r)[N], const void* row) { standin:
 template <int N> inline void load_tiles_transposed(u32 (&r)[N], const void* row) { standin::load_tiles<true>(r, row); }
 
 // The destination holds NaNs until the copy is awaited, so a missing wait shows.
+template <Use = Use::AGAIN>
 inline void copy_async(void* shared, const void* global, bool valid = true) {
   standin::start_copy(shared, valid ? global : nullptr);
 }
