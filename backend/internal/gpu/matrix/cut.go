@@ -22,7 +22,7 @@ type cuts struct {
 type gemmPlan struct {
 	cuts
 	blocks, groups, shared int
-	joined, joinedBatches  int // groups of patches that are split, and batches of those
+	joins                  [3]int // the groups of split patches, counted in ones, twos and fours
 }
 
 // A model of time in nanoseconds, fitted to products of every cut on an H100. It only ranks
@@ -33,9 +33,9 @@ const (
 	fetchTime     = 0.22 / 1e3 // for a byte from the card's memory
 	storeTime     = 320        // for a block to store a group of sums
 	crowdingTime  = 3.6        // which each busy block adds, for each matrix that it reads or writes
-	launchTime    = 1800       // of join, even if it finds nothing to do
-	splitTime     = 1300       // more if it does
-	straddleTime  = 2500       // and more if a block begins a second part
+	launchTime    = 1500       // of join, even if it finds nothing to do
+	splitTime     = 500        // more if it does
+	straddleTime  = 3600       // and more if a block begins a second part
 	joinGroupTime = 5.3        // for a group of a split patch, and each such matrix
 	joinPartTime  = 15         // for a group of one of a patch's parts
 )
@@ -188,8 +188,9 @@ func (d *division) newPlan(tokens int) (p gemmPlan) {
 		p.Each[i] = cut{uint8(o.groups), uint8(o.ways), uint8(r.tokens), uint8(r.weights)}
 		p.blocks, p.groups, p.shared = max(p.blocks, o.sharers, min(o.rounds, 1)*d.blocks), max(p.groups, o.groups), max(p.shared, r.bytes)
 		if o.ways > 1 {
-			p.joined = max(p.joined, o.remaining*o.groups)
-			p.joinedBatches = max(p.joinedBatches, o.remaining*launch.Blocks(o.groups, batchGroups))
+			for level, most := range p.joins {
+				p.joins[level] = max(most, o.remaining*launch.Blocks(o.groups, 1<<level))
+			}
 		}
 	}
 	return p

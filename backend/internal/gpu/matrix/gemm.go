@@ -8,18 +8,18 @@ import (
 
 const (
 	groupTokens = 8
-	batchGroups = 4 // as in outlet.cuh
 
-	// The most groups in a band: of the narrow kernel, and of the wide one before Hopper and on it.
-	narrowGroups, mmaGroups, wgmmaGroups = 4, 16, 17
-	narrowTokens                         = narrowGroups * groupTokens
+	// The most groups in a band: of the narrow kernel, of the wide one, and of Hopper's medium and wide ones.
+	narrowGroups, mmaGroups, mediumGroups, wgmmaGroups = 4, 16, 8, 17
+	narrowTokens, mediumTokens                         = narrowGroups * groupTokens, mediumGroups * groupTokens
 
 	// A patch has this many pairs of tiles, if shared memory allows.
 	patchPairs = 8
 
-	// Rings for narrow patches: more than half of Hopper's shared memory, so that each
+	// Rings for bands of up to mediumGroups: more than half of Hopper's shared memory, so that each
 	// multiprocessor gets one block, and no more, so that other loads do not queue behind them.
-	narrowBytes = 144 << 10
+	// Wider bands get room for so many places of their further tokens.
+	shortRingBytes, widePlaces = 144 << 10, 5
 
 	// As in gemm_wgmma.cuh.
 	hopper                    = 90
@@ -85,10 +85,8 @@ func (j *job) planBlock() (gemmBlock, error) {
 // fitWgmma deepens the rings for as long as one more place fits, and keeps them about
 // equally long in slabs.
 func (j *job) fitWgmma(pairs, groups int) rings {
-	budget, grain, spans := j.target.SharedBytes, j.grain(), 2*pairs*j.spanBytes()
-	if j.tokens <= narrowTokens {
-		budget = narrowBytes
-	}
+	grain, spans := j.grain(), 2*pairs*j.spanBytes()
+	budget := min(shortRingBytes+widePlaces*slabBytes(max(groups-mediumGroups, 0)), j.target.SharedBytes)
 	size := func(tokens, weights int) rings {
 		return rings{tokens, weights, barrierBytes + tokens*slabBytes(groups) + weights*spans + int(j.Gated)*trayBytes}
 	}
@@ -124,22 +122,27 @@ func (j *job) launchGemm() error {
 		Groups: int32(plan.groups), Pairs: int32(b.pairs), Grain: int32(j.grain()), SpanBytes: int32(j.spanBytes()),
 	}
 	p.Lines, p.Scales = j.prepare(plan)
-	if plan.joined > 0 {
+	if plan.joins[0] > 0 {
 		p.Parts = j.builder.Scratch(plan.blocks * 2 * 2 * b.pairs * tileRows * plan.groups * groupTokens * floatBytes)
 	}
 
 	l := launch.Launch{Module: "matrix/gemm", Kernel: "gemm", Grid: launch.Grid{plan.blocks}, Threads: b.threads, Shared: plan.shared, Params: p}
 	if j.tokens <= narrowTokens {
 		l.Kernel = "gemm_narrow"
+	} else if j.tokens <= mediumTokens && j.target.Arch >= hopper {
+		l.Kernel = "gemm_medium"
 	}
 	j.launch(l)
 
-	l = launch.Launch{Module: "matrix/join", Kernel: "join", Grid: launch.Grid{plan.joined, 2 / j.sides()}, Threads: b.pairs * j.target.Wave, Params: p}
-	// Past this, the blocks of join would need several rounds.
-	if plan.joined > 3*j.target.Multiprocessors {
-		l.Kernel, l.Grid[0] = "join_many", plan.joinedBatches
+	// A block of join takes 1, 2 or 4 groups: about as few as let all blocks run at once.
+	level := 0
+	for level < len(plan.joins)-1 && plan.joins[level] > 3*j.target.Multiprocessors {
+		level++
 	}
-	j.builder.Launch(l)
+	j.builder.Launch(launch.Launch{
+		Module: "matrix/join", Kernel: fmt.Sprint("join_", 1<<level), Grid: launch.Grid{plan.joins[level], 2 / j.sides()},
+		Threads: b.pairs * j.target.Wave, Params: p,
+	})
 	return nil
 }
 

@@ -13,3 +13,6 @@
 
 KERNEL(gemm, GemmParams, GEMM_THREADS, 1) { multiply_patches<WIDE_GROUPS>(p); }
 KERNEL(gemm_narrow, GemmParams, NARROW_BOUND, 1) { multiply_patches<NARROW_GROUPS>(p); }
+#if GPU_ARCH >= 90
+KERNEL(gemm_medium, GemmParams, MEDIUM_BOUND, 1) { multiply_patches<MEDIUM_GROUPS>(p); }
+#endif

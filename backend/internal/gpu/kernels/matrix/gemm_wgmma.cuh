@@ -16,8 +16,8 @@ constexpr int TEAMS = 4, TEAM_WAVES = 4, WAVES = TEAMS * TEAM_WAVES, GEMM_THREAD
 // two. Of 128, that leaves 32 for the weights and 68 for the sums.
 constexpr int WIDE_GROUPS = 17;
 
-// This bound leaves registers for the small kernels on either side of a narrow one.
-constexpr int NARROW_BOUND = 768;
+// These bounds leave registers for the small kernels on either side, which then start early.
+constexpr int NARROW_BOUND = 768, MEDIUM_BOUND = 640;
 
 // Each place of a ring has a barrier that a copy fills. Those of the tokens have another, that the waves empty.
 constexpr int TOKEN_PLACES = 8, WEIGHT_PLACES = 6, BARRIER_BYTES = 8;

@@ -4,8 +4,8 @@
 #include "matrix/product.cuh"
 #include "matrix/schedule.cuh"
 
-// The most groups of tokens in a band of the narrow kernel.
-constexpr int NARROW_GROUPS = 4;
+// The most groups of tokens in a band of the narrow kernel, and of Hopper's medium one.
+constexpr int NARROW_GROUPS = 4, MEDIUM_GROUPS = 8;
 
 struct GemmParams {
   const u8* lines;      // from prepare.cu

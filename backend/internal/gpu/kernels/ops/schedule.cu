@@ -42,7 +42,10 @@ DEVICE Work work_of(const ScheduleParams& p, int i) {
   if (p.tile_tokens > 0) {
     const i32* run = p.runs.starts + p.runs.of_token[i];
     const int first = i - (i - run[0]) % p.tile_tokens, count = min(run[1] - first, p.tile_tokens);
-    if (count >= LEAST_TILE) return {token.sequence, token.position, i == first ? count : 0, 0};
+    // The tail of a short run has too few keys to split, and would only keep its tiles waiting.
+    // It may be a tile if that leaves LEAST_TILE tokens for each, which is what the list has room for.
+    const bool short_tail = first > run[0] && p.tile_tokens >= 2 * LEAST_TILE && token.position + (run[1] - i) <= p.least_keys;
+    if (count >= LEAST_TILE || short_tail) return {token.sequence, token.position, i == first ? count : 0, 0};
   }
   return {token.sequence, token.position, 0, min(token.position + 1, p.window)};
 }

@@ -57,6 +57,8 @@ DEVICE u64 evict_first() {
 }
 #endif
 
+// Where ptxas 12.8 folds a uniform register into the shared address of a copy for one use, it
+// emits an illegal instruction. No LDGSTS of a kernel that makes such copies may have desc[UR1].
 template <Use U = Use::AGAIN>
 DEVICE void copy_async(void* shared, const void* global, bool valid = true) {
 #if GPU_ARCH >= 90
