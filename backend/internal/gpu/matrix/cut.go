@@ -22,7 +22,7 @@ type cuts struct {
 type gemmPlan struct {
 	cuts
 	blocks, groups, shared int
-	joins                  [3]int // the groups of split patches, counted in ones, twos and fours
+	joined, joinedBatches  int // groups of patches that are split, and batches of those
 }
 
 // A model of time in nanoseconds, fitted to products of every cut on an H100. It only ranks
@@ -38,6 +38,10 @@ const (
 	straddleTime  = 3600       // and more if a block begins a second part
 	joinGroupTime = 5.3        // for a group of a split patch, and each such matrix
 	joinPartTime  = 15         // for a group of one of a patch's parts
+	manyPartTime  = 35         // the same in join_many, which loads only two parts at once
+
+	// Larger buckets mostly have join_many.
+	fewGroups = 16
 )
 
 // groupTimes is what a group adds to a slab, and the least that it takes at the tensor cores' peak.
@@ -105,7 +109,11 @@ func (d *division) option(allGroups, groups, ways int) option {
 	if o.time += multiply(run, fetched); ways == 1 {
 		o.time += finish(o.sharers)
 	} else {
-		o.time += splitTime + g*(storeTime+float64(o.remaining)*d.traffic*joinGroupTime+float64(ways)*joinPartTime)
+		part := float64(joinPartTime)
+		if allGroups > fewGroups {
+			part = manyPartTime
+		}
+		o.time += splitTime + g*(storeTime+float64(o.remaining)*d.traffic*joinGroupTime+float64(ways)*part)
 	}
 	return o
 }
@@ -188,9 +196,8 @@ func (d *division) newPlan(tokens int) (p gemmPlan) {
 		p.Each[i] = cut{uint8(o.groups), uint8(o.ways), uint8(r.tokens), uint8(r.weights)}
 		p.blocks, p.groups, p.shared = max(p.blocks, o.sharers, min(o.rounds, 1)*d.blocks), max(p.groups, o.groups), max(p.shared, r.bytes)
 		if o.ways > 1 {
-			for level, most := range p.joins {
-				p.joins[level] = max(most, o.remaining*launch.Blocks(o.groups, 1<<level))
-			}
+			p.joined = max(p.joined, o.remaining*o.groups)
+			p.joinedBatches = max(p.joinedBatches, o.remaining*launch.Blocks(o.groups, batchGroups))
 		}
 	}
 	return p

@@ -8,6 +8,7 @@ import (
 
 const (
 	groupTokens = 8
+	batchGroups = 4 // as in outlet.cuh
 
 	// The most groups in a band: of the narrow kernel, of the wide one, and of Hopper's medium and wide ones.
 	narrowGroups, mmaGroups, mediumGroups, wgmmaGroups = 4, 16, 8, 17
@@ -122,7 +123,7 @@ func (j *job) launchGemm() error {
 		Groups: int32(plan.groups), Pairs: int32(b.pairs), Grain: int32(j.grain()), SpanBytes: int32(j.spanBytes()),
 	}
 	p.Lines, p.Scales = j.prepare(plan)
-	if plan.joins[0] > 0 {
+	if plan.joined > 0 {
 		p.Parts = j.builder.Scratch(plan.blocks * 2 * 2 * b.pairs * tileRows * plan.groups * groupTokens * floatBytes)
 	}
 
@@ -134,15 +135,12 @@ func (j *job) launchGemm() error {
 	}
 	j.launch(l)
 
-	// A block of join takes 1, 2 or 4 groups: about as few as let all blocks run at once.
-	level := 0
-	for level < len(plan.joins)-1 && plan.joins[level] > 3*j.target.Multiprocessors {
-		level++
+	l = launch.Launch{Module: "matrix/join", Kernel: "join", Grid: launch.Grid{plan.joined, 2 / j.sides()}, Threads: b.pairs * j.target.Wave, Params: p}
+	// Past this, the blocks of join would need several rounds.
+	if plan.joined > 3*j.target.Multiprocessors {
+		l.Kernel, l.Grid[0] = "join_many", plan.joinedBatches
 	}
-	j.builder.Launch(launch.Launch{
-		Module: "matrix/join", Kernel: fmt.Sprint("join_", 1<<level), Grid: launch.Grid{plan.joins[level], 2 / j.sides()},
-		Threads: b.pairs * j.target.Wave, Params: p,
-	})
+	j.builder.Launch(l)
 	return nil
 }
 

@@ -52,7 +52,7 @@ func TestPlansHoldEveryCount(t *testing.T) {
 				c := p.Each[min((int(p.Most)-count)/int(p.Step), len(p.Each)-1)]
 				o := d.option(launch.Blocks(count, groupTokens), int(c.Groups), int(c.Ways))
 				fits := max(o.sharers, min(o.rounds, 1)*d.blocks) <= p.blocks && o.groups <= p.groups && o.ways <= d.grains
-				if !fits || o.ways > 1 && p.joins[0] == 0 || tokens > narrowTokens && o.groups < narrowGroups {
+				if !fits || o.ways > 1 && p.joined == 0 || tokens > narrowTokens && o.groups < narrowGroups {
 					t.Fatalf("%v, %d of %d tokens: %+v is outside the plan", shape, count, tokens, o)
 				}
 			}

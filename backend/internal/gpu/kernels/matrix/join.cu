@@ -51,7 +51,6 @@ DEVICE void join_groups(const GemmParams& p) {
   await_inputs();
 }
 
-// The more groups there are, the more a block takes, so that all blocks run at once.
-KERNEL(join_1, GemmParams, 256, 4) { join_groups<1>(p); }
-KERNEL(join_2, GemmParams, 256, 3) { join_groups<2>(p); }
-KERNEL(join_4, GemmParams, 256, 2) { join_groups<4>(p); }
+// For few patches in many parts, and for many in few.
+KERNEL(join, GemmParams, 256, 4) { join_groups<1>(p); }
+KERNEL(join_many, GemmParams, 256, 2) { join_groups<BATCH_GROUPS>(p); }
