@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/heddle/heddle/internal/modelfile"
+	"github.com/heddle/heddle/internal/readat"
 	"github.com/heddle/heddle/internal/view"
 )
 
@@ -51,7 +51,7 @@ func Read(src Source) (*Tensor, error) {
 		return nil, err
 	}
 	data := make([]byte, size)
-	if err := modelfile.ReadFull(src, data, 0); err != nil {
+	if err := readat.Full(src, data, 0); err != nil {
 		return nil, fmt.Errorf("read %v%v: %w", src.Type(), src.Shape(), err)
 	}
 	return FromBytes(src.Type(), data, src.Shape()...)

@@ -7,8 +7,8 @@ import (
 	"io"
 	"slices"
 
-	"github.com/heddle/heddle/internal/modelfile"
 	"github.com/heddle/heddle/internal/op"
+	"github.com/heddle/heddle/internal/readat"
 	"github.com/heddle/heddle/internal/view"
 	"github.com/heddle/heddle/quant"
 	"github.com/heddle/heddle/tensor"
@@ -52,7 +52,7 @@ func (w Widened) ReadAt(p []byte, offset int64) (int, error) {
 	t := w.Source.Type()
 	return readUnits(w, p, offset, 4*t.BlockSize(), func(dst []byte, first, count int) error {
 		blocks := make([]byte, count*t.BlockBytes())
-		if err := modelfile.ReadFull(w.Source, blocks, int64(first*t.BlockBytes())); err != nil {
+		if err := readat.Full(w.Source, blocks, int64(first*t.BlockBytes())); err != nil {
 			return err
 		}
 		return quant.Dequantize(t, view.As[float32](dst), blocks)
@@ -103,7 +103,7 @@ func (t Transposed) ReadAt(p []byte, offset int64) (int, error) {
 	return readUnits(t, p, offset, columns*element, func(dst []byte, first, count int) error {
 		strip := make([]byte, count*element)
 		for column := range columns {
-			if err := modelfile.ReadFull(t.Source, strip, int64((column*rows+first)*element)); err != nil {
+			if err := readat.Full(t.Source, strip, int64((column*rows+first)*element)); err != nil {
 				return err
 			}
 			for row := range count {
@@ -137,7 +137,7 @@ func (s Sliced) ReadAt(p []byte, offset int64) (n int, err error) {
 			return n, io.EOF
 		}
 		part := p[n:min(len(p), n+run-at%run)]
-		if err := modelfile.ReadFull(s.Source, part, int64(at/run*bytesOf(size)+bytesOf(s.Start)+at%run)); err != nil {
+		if err := readat.Full(s.Source, part, int64(at/run*bytesOf(size)+bytesOf(s.Start)+at%run)); err != nil {
 			return n, err
 		}
 		n += len(part)

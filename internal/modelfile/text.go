@@ -9,6 +9,8 @@ import (
 
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
+
+	"github.com/heddle/heddle/internal/readat"
 )
 
 // The limits on the files that accompany weights and are read whole.
@@ -29,7 +31,7 @@ func ReadFile(fsys fs.FS, name string) ([]byte, error) {
 		return nil, fmt.Errorf("%s is larger than the limit of %d MiB", name, maxSideFile>>20)
 	}
 	data := make([]byte, r.Size())
-	return data, ReadFull(r, data, 0)
+	return data, readat.Full(r, data, 0)
 }
 
 // ReadText is like ReadFile, and honours a byte-order mark.

@@ -6,6 +6,7 @@ import (
 	"math"
 	"sync"
 
+	"github.com/heddle/heddle/internal/readat"
 	"github.com/heddle/heddle/quant"
 	"github.com/heddle/heddle/tensor"
 )
@@ -45,7 +46,7 @@ func (r recoded) ReadAt(p []byte, offset int64) (n int, err error) {
 			return n, io.EOF
 		}
 		src, values, dst := w.from[:bytesOf(from, count)], w.values[:count], w.to[:bytesOf(r.to, count)]
-		if read, err := r.Source.ReadAt(src, int64(bytesOf(from, first))); read < len(src) {
+		if err := readat.Full(r.Source, src, int64(bytesOf(from, first))); err != nil {
 			return n, err
 		}
 		if err := quant.Dequantize(from, values, src); err != nil {

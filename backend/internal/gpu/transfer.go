@@ -12,7 +12,7 @@ import (
 	"github.com/heddle/heddle/backend"
 	"github.com/heddle/heddle/backend/internal/gpu/driver"
 	"github.com/heddle/heddle/backend/internal/gpu/launch"
-	"github.com/heddle/heddle/internal/modelfile"
+	"github.com/heddle/heddle/internal/readat"
 )
 
 const (
@@ -67,7 +67,7 @@ func (d *Device) move(ctx context.Context, size int64, f func(piece driver.Pinne
 // upload copies size bytes of a reader, from start on, to the device.
 func (d *Device) upload(ctx context.Context, to launch.Pointer, from io.ReaderAt, start, size int64) error {
 	return d.move(ctx, size, func(piece driver.Pinned, offset int64) error {
-		if err := modelfile.ReadFull(from, piece, start+offset); err != nil {
+		if err := readat.Full(from, piece, start+offset); err != nil {
 			return err
 		}
 		return d.do(func() error {

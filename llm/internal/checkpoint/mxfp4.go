@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"io"
 
+	"github.com/heddle/heddle/internal/readat"
 	"github.com/heddle/heddle/tensor"
 )
 
@@ -41,10 +42,10 @@ func (t *mxfp4) ReadAt(p []byte, offset int64) (int, error) {
 	first := offset / blockBytes
 	count := min(offset+int64(len(p)), int64(byteSize(t))-1)/blockBytes + 1 - first
 	codes, exponents := make([]byte, count*mxfp4CodeBytes), make([]byte, count)
-	if n, err := t.codes.ReadAt(codes, first*mxfp4CodeBytes); n < len(codes) {
+	if err := readat.Full(t.codes, codes, first*mxfp4CodeBytes); err != nil {
 		return 0, err
 	}
-	if n, err := t.exponents.ReadAt(exponents, first); n < len(exponents) {
+	if err := readat.Full(t.exponents, exponents, first); err != nil {
 		return 0, err
 	}
 	blocks := make([]byte, 0, count*blockBytes)

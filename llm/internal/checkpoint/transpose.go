@@ -5,6 +5,7 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/heddle/heddle/internal/readat"
 	"github.com/heddle/heddle/tensor"
 )
 
@@ -60,7 +61,7 @@ func (t transposed) whole() ([]byte, error) {
 	shape, size := t.source.Shape(), t.source.Type().BlockBytes()
 	columns, rows := shape[len(shape)-2], shape[len(shape)-1]
 	src, dst := make([]byte, rows*columns*size), make([]byte, rows*columns*size)
-	if n, err := t.source.ReadAt(src, int64(t.matrix*len(src))); n < len(src) {
+	if err := readat.Full(t.source, src, int64(t.matrix*len(src))); err != nil {
 		return nil, err
 	}
 	for r := range rows {

@@ -12,7 +12,7 @@ import (
 	"github.com/heddle/heddle/backend/cpu/internal/linear"
 	"github.com/heddle/heddle/backend/cpu/internal/ops"
 	"github.com/heddle/heddle/backend/cpu/internal/step"
-	"github.com/heddle/heddle/internal/modelfile"
+	"github.com/heddle/heddle/internal/readat"
 	"github.com/heddle/heddle/tensor"
 )
 
@@ -96,14 +96,14 @@ func (d *Device) Load(ctx context.Context, src tensor.Source, layout backend.Lay
 // mover returns a function that transfers the units in [first, end).
 func (t transfer) mover(dst []byte, src io.ReaderAt) func(first, end int) error {
 	if t.newConverter == nil {
-		return func(first, end int) error { return modelfile.ReadFull(src, dst[first:end], int64(first)) }
+		return func(first, end int) error { return readat.Full(src, dst[first:end], int64(first)) }
 	}
 	convert, unit := t.newConverter(), make([]byte, min(t.unitIn, t.partBytes))
 	return func(first, end int) error {
 		for i := first; i < end; i++ {
 			lo, hi := step.Part(i%t.partUnits(), t.partBytes, t.unitIn)
 			in := unit[:hi-lo]
-			if err := modelfile.ReadFull(src, in, int64(i/t.partUnits()*t.partBytes+lo)); err != nil {
+			if err := readat.Full(src, in, int64(i/t.partUnits()*t.partBytes+lo)); err != nil {
 				return err
 			}
 			convert(dst[i*t.unitOut:][:t.unitOut], in)
