@@ -2,7 +2,7 @@
 // platforms is defined once for each, under port/:
 //
 //   WAVE                  lanes that shuffle and vote together: 32 everywhere
-//   GPU_ARCH              75, 80, 89 or 90: NVIDIA's instructions that may be used; 0 for AMD
+//   GPU_ARCH              75, 80 or 90: NVIDIA's instructions that may be used; 0 for AMD
 //   PORT_CUDA, PORT_STANDIN
 //                         1 on that platform and 0 elsewhere
 //   KERNEL(name, Params, threads[, blocks on a multiprocessor]) { ... p ... }
@@ -14,8 +14,8 @@
 // wave must reach a shuffle, a vote or a matrix instruction.
 //
 // A kernel may start while the ones before it still run. Until it has called
-// await_inputs() it may read weights, constants, counts and the program's
-// inputs, and nothing else, and it may write nothing. At least one thread of
+// await_inputs() it may read weights, constants, counts, the program's inputs and
+// a state that the run has not yet written, and it may write nothing. At least one thread of
 // every launch must make that call, even when there is no work, because later
 // kernels wait only for this one. release_next() lets the next kernel start,
 // once every block has called it or has ended.
