@@ -89,9 +89,9 @@ func (in *input) form(b *step.Builder, kernels matrix.Kernels) *form {
 // since those share cache lines.
 func (in *input) addStep(b *step.Builder) {
 	normalize := in.normalizer(b)
-	var rows, group int
+	rows, group := 0, 1
 	for _, f := range in.forms {
-		group = max(group, f.TokenGroup)
+		group = commonMultiple(group, f.TokenGroup)
 	}
 	b.Add(step.Step{
 		Name: "Prepare",

@@ -14,6 +14,9 @@ const (
 	productColumns = 64
 )
 
+// A product repays weaving its first operand from this width and depth on.
+const wovenColumns, wovenDepth = 1024, 256
+
 // pack copies a block of src into panels that begin stride rows apart. Spare
 // lanes get zeros, since stale subnormals would slow a product down.
 func (b builder) pack(panels []float32, stride int, src vec.Matrix, rows, columns int) {
@@ -44,12 +47,13 @@ type multiplier struct {
 	k      *vec.Kernels
 	result []float32
 	runs   []vec.Run
+	woven  bool // its first operands are
 }
 
 func (b builder) multipliers() []multiplier {
 	each := make([]multiplier, b.Workers)
 	for i := range each {
-		each[i] = multiplier{b.k, b.scratch(productRows * productColumns), step.Scratch[vec.Run](b.Builder, 1)}
+		each[i] = multiplier{k: b.k, result: b.scratch(productRows * productColumns), runs: step.Scratch[vec.Run](b.Builder, 1)}
 	}
 	return each
 }
@@ -59,9 +63,30 @@ func (m *multiplier) multiply(a vec.Matrix, panels []float32, rows, depth, colum
 	c := matrix(m.result, productColumns)
 	m.k.MultiplyDeep(&vec.Product{
 		C: c, A: a, B: vec.Panels{Data: view.Bytes(panels), Stride: depth},
-		Rows: rows, Panels: step.Ceil(columns, m.k.PanelWidth), Runs: m.runs,
+		Rows: rows, Panels: step.Ceil(columns, m.k.PanelWidth), Runs: m.runs, Woven: m.woven,
 	}, depth)
 	return c
+}
+
+// weave adds the step that weaves each matrix of v, from a group of its own on.
+func (b builder) weave(v *op.Value) vec.Matrix {
+	rowAxis, depth, group := len(v.Shape)-2, v.Shape.RowLength(), b.k.TileRows
+	x, stride, most := b.floats(v), vec.WovenStride(depth), v.Shape[rowAxis]
+	woven := matrix(b.scratch(v.Shape.Elements()/(most*depth)*vec.RoundUp(most, group)*stride), stride)
+	var rows, down int
+	groups := func(counts []int) int {
+		rows = v.Size(rowAxis, counts)
+		down = step.Ceil(rows, group)
+		return v.Rows(counts) / max(rows, 1) * down
+	}
+	b.name += " weaving"
+	b.eachRow(groups, group*depth, func(_, i int) {
+		own := part(i%down, rows, group)
+		for row := range own.len() {
+			b.k.Weave(woven.From(i*group, 0).Data, row, rowOf(x, i/down*rows+own.lo+row, depth))
+		}
+	})
+	return woven
 }
 
 // matMul packs each matrix of the second operand once, however often it is broadcast.
@@ -83,7 +108,13 @@ func (b builder) matMul() {
 		b.pack(packed[layer*packedSize+c.lo*depth:], depth, matrix(y, columns).From(layer*depth, c.lo), depth, c.len())
 	})
 
-	multipliers := b.multipliers()
+	a, rowGroup, multipliers := matrix(x, depth), 1, b.multipliers()
+	if columns >= wovenColumns && depth >= wovenDepth && result.Shape[rowAxis] >= productRows {
+		a, rowGroup = b.weave(left), b.k.TileRows
+		for i := range multipliers {
+			multipliers[i].woven = true
+		}
+	}
 	var rows, down int
 	b.Add(step.Step{
 		Name: b.name,
@@ -98,9 +129,9 @@ func (b builder) matMul() {
 		},
 		Task: func(worker, item int) {
 			layer, r, c := item/across/down, part(item/across%down, rows, productRows), part(item%across, columns, productColumns)
-			a := matrix(x, depth).From(offsetOf(layer, batch, leftStrides)*rows+r.lo, 0)
+			band := a.From(offsetOf(layer, batch, leftStrides)*vec.RoundUp(rows, rowGroup)+r.lo, 0)
 			panels := packed[offsetOf(layer, batch, rightStrides)*packedSize+c.lo*depth:]
-			tile := multipliers[worker].multiply(a, panels, r.len(), depth, c.len())
+			tile := multipliers[worker].multiply(band, panels, r.len(), depth, c.len())
 			b.k.Copy(matrix(out, columns).From(layer*rows+r.lo, c.lo), tile, r.len(), c.len())
 		},
 	})

@@ -112,6 +112,26 @@ func TestMoves(t *testing.T) {
 	}
 }
 
+func TestWovenMatMul(t *testing.T) {
+	const rows, depth = productRows + 7, wovenDepth + 1
+	for _, c := range []struct {
+		left, right []int
+		spare       int
+	}{
+		{[]int{2, rows, depth}, []int{depth, wovenColumns + 1}, 1},
+		{[]int{rows, depth}, []int{2, depth, wovenColumns}, 0},
+		{[]int{5, depth}, []int{depth, wovenColumns}, rows},
+	} {
+		r := newRig(t)
+		left := r.normal(c.left...)
+		if c.spare > 0 {
+			r.vary(c.spare, left)
+		}
+		r.apply(op.MatMul{}, left, r.normal(c.right...))
+		r.check(2e-6)
+	}
+}
+
 func TestMatMul(t *testing.T) {
 	for _, shapes := range [][2][]int{{{100, 300}, {300, 70}}, {{2, 1, 5, 33}, {3, 33, 17}}, {{1, 600}, {2, 600, 130}}} {
 		r := newRig(t)

@@ -11817,88 +11817,91 @@ strip375:
 	BNE strip375
 	RET
 
-TEXT ·tileF32Rows1Panels1NEON(SB), $0-89
+TEXT ·tileF32Rows1Panels1NEON(SB), $0-97
 	MOVD b+8(FP), R0
 	MOVD c+16(FP), R1
-	MOVD aheadStep+80(FP), R2
-	MOVD panels+48(FP), R3
+	MOVD aheadStep+88(FP), R2
+	MOVD panels+56(FP), R3
 
 panel376:
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
 	WORD $0x4f00e402 // movi v2.16b, #0
 	WORD $0x4f00e403 // movi v3.16b, #0
-	MOVBU accumulate+88(FP), R17
+	MOVBU accumulate+96(FP), R17
 	CBZ R17, multiply
 	MOVD R1, R4
-	MOVD cStride+32(FP), R5
+	MOVD cStride+40(FP), R5
 	LSL $2, R5
 	FLDPQ 0(R4), (F0, F1)
 	FLDPQ 32(R4), (F2, F3)
 	ADD R5, R4
 
 multiply:
-	MOVD runs+56(FP), R4
-	MOVD runCount+64(FP), R5
+	MOVD runs+64(FP), R4
+	MOVD runCount+72(FP), R5
 
 run377:
-	MOVD a+0(FP), R6
-	MOVD 0(R4), R7
+	MOVD 0(R4), R6
+	MOVD aPace+32(FP), R7
+	MUL R7, R6
+	MOVD a+0(FP), R7
+	ADD R7, R6
+	MOVD aStride+24(FP), R7
 	LSL $2, R7
-	ADD R6, R7
-	MOVD aStride+24(FP), R6
-	LSL $2, R6
-	MOVD 8(R4), R6
-	LSL $6, R6
-	ADD R0, R6
+	MOVD 8(R4), R7
+	LSL $6, R7
+	ADD R0, R7
 	MOVD 24(R4), R8
 	LSL $6, R8
 	ADD R0, R8
 	MOVD 16(R4), R9
-	MOVD aheadPhase+72(FP), R10
+	MOVD aheadPhase+80(FP), R10
 	MUL R9, R10
 	ADD R10, R8
+	MOVD aPace+32(FP), R10
+	LSL $2, R10
 	SUBS $4, R9
 	BLT rest378
 
 steps379:
-	FMOVQ.P 16(R7), F4
-	FMOVQ.P 16(R6), F5
-	FMOVQ.P 16(R6), F6
+	VLD1.P (R6)(R10), [V4.S4]
+	FMOVQ.P 16(R7), F5
+	FMOVQ.P 16(R7), F6
 	WORD $0x4f8410a0 // fmla v0.4s, v5.4s, v4.s[0]
 	WORD $0x4f8410c1 // fmla v1.4s, v6.4s, v4.s[0]
-	FMOVQ.P 16(R6), F5
-	FMOVQ.P 16(R6), F6
+	FMOVQ.P 16(R7), F5
+	FMOVQ.P 16(R7), F6
 	WORD $0x4f8410a2 // fmla v2.4s, v5.4s, v4.s[0]
 	WORD $0x4f8410c3 // fmla v3.4s, v6.4s, v4.s[0]
 	PRFM (R8), PLDL1KEEP
 	ADD R2, R8
-	FMOVQ.P 16(R6), F5
-	FMOVQ.P 16(R6), F6
+	FMOVQ.P 16(R7), F5
+	FMOVQ.P 16(R7), F6
 	WORD $0x4fa410a0 // fmla v0.4s, v5.4s, v4.s[1]
 	WORD $0x4fa410c1 // fmla v1.4s, v6.4s, v4.s[1]
-	FMOVQ.P 16(R6), F5
-	FMOVQ.P 16(R6), F6
+	FMOVQ.P 16(R7), F5
+	FMOVQ.P 16(R7), F6
 	WORD $0x4fa410a2 // fmla v2.4s, v5.4s, v4.s[1]
 	WORD $0x4fa410c3 // fmla v3.4s, v6.4s, v4.s[1]
 	PRFM (R8), PLDL1KEEP
 	ADD R2, R8
-	FMOVQ.P 16(R6), F5
-	FMOVQ.P 16(R6), F6
+	FMOVQ.P 16(R7), F5
+	FMOVQ.P 16(R7), F6
 	WORD $0x4f8418a0 // fmla v0.4s, v5.4s, v4.s[2]
 	WORD $0x4f8418c1 // fmla v1.4s, v6.4s, v4.s[2]
-	FMOVQ.P 16(R6), F5
-	FMOVQ.P 16(R6), F6
+	FMOVQ.P 16(R7), F5
+	FMOVQ.P 16(R7), F6
 	WORD $0x4f8418a2 // fmla v2.4s, v5.4s, v4.s[2]
 	WORD $0x4f8418c3 // fmla v3.4s, v6.4s, v4.s[2]
 	PRFM (R8), PLDL1KEEP
 	ADD R2, R8
-	FMOVQ.P 16(R6), F5
-	FMOVQ.P 16(R6), F6
+	FMOVQ.P 16(R7), F5
+	FMOVQ.P 16(R7), F6
 	WORD $0x4fa418a0 // fmla v0.4s, v5.4s, v4.s[3]
 	WORD $0x4fa418c1 // fmla v1.4s, v6.4s, v4.s[3]
-	FMOVQ.P 16(R6), F5
-	FMOVQ.P 16(R6), F6
+	FMOVQ.P 16(R7), F5
+	FMOVQ.P 16(R7), F6
 	WORD $0x4fa418a2 // fmla v2.4s, v5.4s, v4.s[3]
 	WORD $0x4fa418c3 // fmla v3.4s, v6.4s, v4.s[3]
 	PRFM (R8), PLDL1KEEP
@@ -11912,13 +11915,13 @@ rest378:
 	BLT rest380
 
 steps381:
-	FMOVS.P 4(R7), F4
-	FMOVQ.P 16(R6), F5
-	FMOVQ.P 16(R6), F6
+	FMOVS.P 4(R6), F4
+	FMOVQ.P 16(R7), F5
+	FMOVQ.P 16(R7), F6
 	WORD $0x4f8410a0 // fmla v0.4s, v5.4s, v4.s[0]
 	WORD $0x4f8410c1 // fmla v1.4s, v6.4s, v4.s[0]
-	FMOVQ.P 16(R6), F5
-	FMOVQ.P 16(R6), F6
+	FMOVQ.P 16(R7), F5
+	FMOVQ.P 16(R7), F6
 	WORD $0x4f8410a2 // fmla v2.4s, v5.4s, v4.s[0]
 	WORD $0x4f8410c3 // fmla v3.4s, v6.4s, v4.s[0]
 	SUBS $1, R9
@@ -11930,23 +11933,23 @@ rest380:
 	SUBS $1, R5
 	BNE run377
 	MOVD R1, R4
-	MOVD cStride+32(FP), R5
+	MOVD cStride+40(FP), R5
 	LSL $2, R5
 	FSTPQ (F0, F1), 0(R4)
 	FSTPQ (F2, F3), 32(R4)
 	ADD R5, R4
-	MOVD panelStride+40(FP), R4
+	MOVD panelStride+48(FP), R4
 	ADD R4, R0
 	ADD $64, R1, R1
 	SUBS $1, R3
 	BNE panel376
 	RET
 
-TEXT ·tileF32Rows2Panels1NEON(SB), $0-89
+TEXT ·tileF32Rows2Panels1NEON(SB), $0-97
 	MOVD b+8(FP), R0
 	MOVD c+16(FP), R1
-	MOVD aheadStep+80(FP), R2
-	MOVD panels+48(FP), R3
+	MOVD aheadStep+88(FP), R2
+	MOVD panels+56(FP), R3
 
 panel382:
 	WORD $0x4f00e400 // movi v0.16b, #0
@@ -11957,10 +11960,10 @@ panel382:
 	WORD $0x4f00e405 // movi v5.16b, #0
 	WORD $0x4f00e406 // movi v6.16b, #0
 	WORD $0x4f00e407 // movi v7.16b, #0
-	MOVBU accumulate+88(FP), R17
+	MOVBU accumulate+96(FP), R17
 	CBZ R17, multiply
 	MOVD R1, R4
-	MOVD cStride+32(FP), R5
+	MOVD cStride+40(FP), R5
 	LSL $2, R5
 	FLDPQ 0(R4), (F0, F1)
 	FLDPQ 32(R4), (F2, F3)
@@ -11970,84 +11973,87 @@ panel382:
 	ADD R5, R4
 
 multiply:
-	MOVD runs+56(FP), R4
-	MOVD runCount+64(FP), R5
+	MOVD runs+64(FP), R4
+	MOVD runCount+72(FP), R5
 
 run383:
-	MOVD a+0(FP), R6
-	MOVD 0(R4), R7
+	MOVD 0(R4), R6
+	MOVD aPace+32(FP), R7
+	MUL R7, R6
+	MOVD a+0(FP), R7
+	ADD R7, R6
+	MOVD aStride+24(FP), R7
 	LSL $2, R7
-	ADD R6, R7
-	MOVD aStride+24(FP), R6
-	LSL $2, R6
-	MOVD R7, R8
-	ADD R6, R8
-	MOVD 8(R4), R6
-	LSL $6, R6
-	ADD R0, R6
+	MOVD R6, R8
+	ADD R7, R8
+	MOVD 8(R4), R7
+	LSL $6, R7
+	ADD R0, R7
 	MOVD 24(R4), R9
 	LSL $6, R9
 	ADD R0, R9
 	MOVD 16(R4), R10
-	MOVD aheadPhase+72(FP), R11
+	MOVD aheadPhase+80(FP), R11
 	MUL R10, R11
 	ADD R11, R9
+	MOVD aPace+32(FP), R11
+	LSL $2, R11
 	SUBS $4, R10
 	BLT rest384
 
 steps385:
-	FMOVQ.P 16(R7), F8
-	FMOVQ.P 16(R8), F9
-	FMOVQ.P 16(R6), F10
-	FMOVQ.P 16(R6), F11
+	VLD1.P (R6)(R11), [V8.S4]
+	VLD1.P (R8)(R11), [V9.S4]
+	FMOVQ.P 16(R7), F10
+	FMOVQ.P 16(R7), F11
 	WORD $0x4f881140 // fmla v0.4s, v10.4s, v8.s[0]
 	WORD $0x4f891144 // fmla v4.4s, v10.4s, v9.s[0]
 	WORD $0x4f881161 // fmla v1.4s, v11.4s, v8.s[0]
 	WORD $0x4f891165 // fmla v5.4s, v11.4s, v9.s[0]
-	FMOVQ.P 16(R6), F10
-	FMOVQ.P 16(R6), F11
+	FMOVQ.P 16(R7), F10
+	FMOVQ.P 16(R7), F11
 	WORD $0x4f881142 // fmla v2.4s, v10.4s, v8.s[0]
 	WORD $0x4f891146 // fmla v6.4s, v10.4s, v9.s[0]
 	WORD $0x4f881163 // fmla v3.4s, v11.4s, v8.s[0]
 	WORD $0x4f891167 // fmla v7.4s, v11.4s, v9.s[0]
 	PRFM (R9), PLDL1KEEP
 	ADD R2, R9
-	FMOVQ.P 16(R6), F10
-	FMOVQ.P 16(R6), F11
+	FMOVQ.P 16(R7), F10
+	FMOVQ.P 16(R7), F11
 	WORD $0x4fa81140 // fmla v0.4s, v10.4s, v8.s[1]
 	WORD $0x4fa91144 // fmla v4.4s, v10.4s, v9.s[1]
 	WORD $0x4fa81161 // fmla v1.4s, v11.4s, v8.s[1]
 	WORD $0x4fa91165 // fmla v5.4s, v11.4s, v9.s[1]
-	FMOVQ.P 16(R6), F10
-	FMOVQ.P 16(R6), F11
+	FMOVQ.P 16(R7), F10
+	FMOVQ.P 16(R7), F11
 	WORD $0x4fa81142 // fmla v2.4s, v10.4s, v8.s[1]
 	WORD $0x4fa91146 // fmla v6.4s, v10.4s, v9.s[1]
 	WORD $0x4fa81163 // fmla v3.4s, v11.4s, v8.s[1]
 	WORD $0x4fa91167 // fmla v7.4s, v11.4s, v9.s[1]
 	PRFM (R9), PLDL1KEEP
 	ADD R2, R9
-	FMOVQ.P 16(R6), F10
-	FMOVQ.P 16(R6), F11
+	FMOVQ.P 16(R7), F10
+	FMOVQ.P 16(R7), F11
 	WORD $0x4f881940 // fmla v0.4s, v10.4s, v8.s[2]
 	WORD $0x4f891944 // fmla v4.4s, v10.4s, v9.s[2]
 	WORD $0x4f881961 // fmla v1.4s, v11.4s, v8.s[2]
 	WORD $0x4f891965 // fmla v5.4s, v11.4s, v9.s[2]
-	FMOVQ.P 16(R6), F10
-	FMOVQ.P 16(R6), F11
+	FMOVQ.P 16(R7), F10
+	FMOVQ.P 16(R7), F11
 	WORD $0x4f881942 // fmla v2.4s, v10.4s, v8.s[2]
 	WORD $0x4f891946 // fmla v6.4s, v10.4s, v9.s[2]
 	WORD $0x4f881963 // fmla v3.4s, v11.4s, v8.s[2]
 	WORD $0x4f891967 // fmla v7.4s, v11.4s, v9.s[2]
 	PRFM (R9), PLDL1KEEP
 	ADD R2, R9
-	FMOVQ.P 16(R6), F10
-	FMOVQ.P 16(R6), F11
+	FMOVQ.P 16(R7), F10
+	FMOVQ.P 16(R7), F11
 	WORD $0x4fa81940 // fmla v0.4s, v10.4s, v8.s[3]
 	WORD $0x4fa91944 // fmla v4.4s, v10.4s, v9.s[3]
 	WORD $0x4fa81961 // fmla v1.4s, v11.4s, v8.s[3]
 	WORD $0x4fa91965 // fmla v5.4s, v11.4s, v9.s[3]
-	FMOVQ.P 16(R6), F10
-	FMOVQ.P 16(R6), F11
+	FMOVQ.P 16(R7), F10
+	FMOVQ.P 16(R7), F11
 	WORD $0x4fa81942 // fmla v2.4s, v10.4s, v8.s[3]
 	WORD $0x4fa91946 // fmla v6.4s, v10.4s, v9.s[3]
 	WORD $0x4fa81963 // fmla v3.4s, v11.4s, v8.s[3]
@@ -12063,16 +12069,16 @@ rest384:
 	BLT rest386
 
 steps387:
-	FMOVS.P 4(R7), F8
+	FMOVS.P 4(R6), F8
 	FMOVS.P 4(R8), F9
-	FMOVQ.P 16(R6), F10
-	FMOVQ.P 16(R6), F11
+	FMOVQ.P 16(R7), F10
+	FMOVQ.P 16(R7), F11
 	WORD $0x4f881140 // fmla v0.4s, v10.4s, v8.s[0]
 	WORD $0x4f891144 // fmla v4.4s, v10.4s, v9.s[0]
 	WORD $0x4f881161 // fmla v1.4s, v11.4s, v8.s[0]
 	WORD $0x4f891165 // fmla v5.4s, v11.4s, v9.s[0]
-	FMOVQ.P 16(R6), F10
-	FMOVQ.P 16(R6), F11
+	FMOVQ.P 16(R7), F10
+	FMOVQ.P 16(R7), F11
 	WORD $0x4f881142 // fmla v2.4s, v10.4s, v8.s[0]
 	WORD $0x4f891146 // fmla v6.4s, v10.4s, v9.s[0]
 	WORD $0x4f881163 // fmla v3.4s, v11.4s, v8.s[0]
@@ -12086,7 +12092,7 @@ rest386:
 	SUBS $1, R5
 	BNE run383
 	MOVD R1, R4
-	MOVD cStride+32(FP), R5
+	MOVD cStride+40(FP), R5
 	LSL $2, R5
 	FSTPQ (F0, F1), 0(R4)
 	FSTPQ (F2, F3), 32(R4)
@@ -12094,18 +12100,18 @@ rest386:
 	FSTPQ (F4, F5), 0(R4)
 	FSTPQ (F6, F7), 32(R4)
 	ADD R5, R4
-	MOVD panelStride+40(FP), R4
+	MOVD panelStride+48(FP), R4
 	ADD R4, R0
 	ADD $64, R1, R1
 	SUBS $1, R3
 	BNE panel382
 	RET
 
-TEXT ·tileF32Rows3Panels1NEON(SB), $0-89
+TEXT ·tileF32Rows3Panels1NEON(SB), $0-97
 	MOVD b+8(FP), R0
 	MOVD c+16(FP), R1
-	MOVD aheadStep+80(FP), R2
-	MOVD panels+48(FP), R3
+	MOVD aheadStep+88(FP), R2
+	MOVD panels+56(FP), R3
 
 panel388:
 	WORD $0x4f00e400 // movi v0.16b, #0
@@ -12120,10 +12126,10 @@ panel388:
 	WORD $0x4f00e409 // movi v9.16b, #0
 	WORD $0x4f00e40a // movi v10.16b, #0
 	WORD $0x4f00e40b // movi v11.16b, #0
-	MOVBU accumulate+88(FP), R17
+	MOVBU accumulate+96(FP), R17
 	CBZ R17, multiply
 	MOVD R1, R4
-	MOVD cStride+32(FP), R5
+	MOVD cStride+40(FP), R5
 	LSL $2, R5
 	FLDPQ 0(R4), (F0, F1)
 	FLDPQ 32(R4), (F2, F3)
@@ -12136,47 +12142,50 @@ panel388:
 	ADD R5, R4
 
 multiply:
-	MOVD runs+56(FP), R4
-	MOVD runCount+64(FP), R5
+	MOVD runs+64(FP), R4
+	MOVD runCount+72(FP), R5
 
 run389:
-	MOVD a+0(FP), R6
-	MOVD 0(R4), R7
+	MOVD 0(R4), R6
+	MOVD aPace+32(FP), R7
+	MUL R7, R6
+	MOVD a+0(FP), R7
+	ADD R7, R6
+	MOVD aStride+24(FP), R7
 	LSL $2, R7
-	ADD R6, R7
-	MOVD aStride+24(FP), R6
-	LSL $2, R6
-	MOVD R7, R8
-	ADD R6, R8
+	MOVD R6, R8
+	ADD R7, R8
 	MOVD R8, R9
-	ADD R6, R9
-	MOVD 8(R4), R6
-	LSL $6, R6
-	ADD R0, R6
+	ADD R7, R9
+	MOVD 8(R4), R7
+	LSL $6, R7
+	ADD R0, R7
 	MOVD 24(R4), R10
 	LSL $6, R10
 	ADD R0, R10
 	MOVD 16(R4), R11
-	MOVD aheadPhase+72(FP), R12
+	MOVD aheadPhase+80(FP), R12
 	MUL R11, R12
 	ADD R12, R10
+	MOVD aPace+32(FP), R12
+	LSL $2, R12
 	SUBS $4, R11
 	BLT rest390
 
 steps391:
-	FMOVQ.P 16(R7), F12
-	FMOVQ.P 16(R8), F13
-	FMOVQ.P 16(R9), F14
-	FMOVQ.P 16(R6), F15
-	FMOVQ.P 16(R6), F16
+	VLD1.P (R6)(R12), [V12.S4]
+	VLD1.P (R8)(R12), [V13.S4]
+	VLD1.P (R9)(R12), [V14.S4]
+	FMOVQ.P 16(R7), F15
+	FMOVQ.P 16(R7), F16
 	WORD $0x4f8c11e0 // fmla v0.4s, v15.4s, v12.s[0]
 	WORD $0x4f8d11e4 // fmla v4.4s, v15.4s, v13.s[0]
 	WORD $0x4f8e11e8 // fmla v8.4s, v15.4s, v14.s[0]
 	WORD $0x4f8c1201 // fmla v1.4s, v16.4s, v12.s[0]
 	WORD $0x4f8d1205 // fmla v5.4s, v16.4s, v13.s[0]
 	WORD $0x4f8e1209 // fmla v9.4s, v16.4s, v14.s[0]
-	FMOVQ.P 16(R6), F15
-	FMOVQ.P 16(R6), F16
+	FMOVQ.P 16(R7), F15
+	FMOVQ.P 16(R7), F16
 	WORD $0x4f8c11e2 // fmla v2.4s, v15.4s, v12.s[0]
 	WORD $0x4f8d11e6 // fmla v6.4s, v15.4s, v13.s[0]
 	WORD $0x4f8e11ea // fmla v10.4s, v15.4s, v14.s[0]
@@ -12185,16 +12194,16 @@ steps391:
 	WORD $0x4f8e120b // fmla v11.4s, v16.4s, v14.s[0]
 	PRFM (R10), PLDL1KEEP
 	ADD R2, R10
-	FMOVQ.P 16(R6), F15
-	FMOVQ.P 16(R6), F16
+	FMOVQ.P 16(R7), F15
+	FMOVQ.P 16(R7), F16
 	WORD $0x4fac11e0 // fmla v0.4s, v15.4s, v12.s[1]
 	WORD $0x4fad11e4 // fmla v4.4s, v15.4s, v13.s[1]
 	WORD $0x4fae11e8 // fmla v8.4s, v15.4s, v14.s[1]
 	WORD $0x4fac1201 // fmla v1.4s, v16.4s, v12.s[1]
 	WORD $0x4fad1205 // fmla v5.4s, v16.4s, v13.s[1]
 	WORD $0x4fae1209 // fmla v9.4s, v16.4s, v14.s[1]
-	FMOVQ.P 16(R6), F15
-	FMOVQ.P 16(R6), F16
+	FMOVQ.P 16(R7), F15
+	FMOVQ.P 16(R7), F16
 	WORD $0x4fac11e2 // fmla v2.4s, v15.4s, v12.s[1]
 	WORD $0x4fad11e6 // fmla v6.4s, v15.4s, v13.s[1]
 	WORD $0x4fae11ea // fmla v10.4s, v15.4s, v14.s[1]
@@ -12203,16 +12212,16 @@ steps391:
 	WORD $0x4fae120b // fmla v11.4s, v16.4s, v14.s[1]
 	PRFM (R10), PLDL1KEEP
 	ADD R2, R10
-	FMOVQ.P 16(R6), F15
-	FMOVQ.P 16(R6), F16
+	FMOVQ.P 16(R7), F15
+	FMOVQ.P 16(R7), F16
 	WORD $0x4f8c19e0 // fmla v0.4s, v15.4s, v12.s[2]
 	WORD $0x4f8d19e4 // fmla v4.4s, v15.4s, v13.s[2]
 	WORD $0x4f8e19e8 // fmla v8.4s, v15.4s, v14.s[2]
 	WORD $0x4f8c1a01 // fmla v1.4s, v16.4s, v12.s[2]
 	WORD $0x4f8d1a05 // fmla v5.4s, v16.4s, v13.s[2]
 	WORD $0x4f8e1a09 // fmla v9.4s, v16.4s, v14.s[2]
-	FMOVQ.P 16(R6), F15
-	FMOVQ.P 16(R6), F16
+	FMOVQ.P 16(R7), F15
+	FMOVQ.P 16(R7), F16
 	WORD $0x4f8c19e2 // fmla v2.4s, v15.4s, v12.s[2]
 	WORD $0x4f8d19e6 // fmla v6.4s, v15.4s, v13.s[2]
 	WORD $0x4f8e19ea // fmla v10.4s, v15.4s, v14.s[2]
@@ -12221,16 +12230,16 @@ steps391:
 	WORD $0x4f8e1a0b // fmla v11.4s, v16.4s, v14.s[2]
 	PRFM (R10), PLDL1KEEP
 	ADD R2, R10
-	FMOVQ.P 16(R6), F15
-	FMOVQ.P 16(R6), F16
+	FMOVQ.P 16(R7), F15
+	FMOVQ.P 16(R7), F16
 	WORD $0x4fac19e0 // fmla v0.4s, v15.4s, v12.s[3]
 	WORD $0x4fad19e4 // fmla v4.4s, v15.4s, v13.s[3]
 	WORD $0x4fae19e8 // fmla v8.4s, v15.4s, v14.s[3]
 	WORD $0x4fac1a01 // fmla v1.4s, v16.4s, v12.s[3]
 	WORD $0x4fad1a05 // fmla v5.4s, v16.4s, v13.s[3]
 	WORD $0x4fae1a09 // fmla v9.4s, v16.4s, v14.s[3]
-	FMOVQ.P 16(R6), F15
-	FMOVQ.P 16(R6), F16
+	FMOVQ.P 16(R7), F15
+	FMOVQ.P 16(R7), F16
 	WORD $0x4fac19e2 // fmla v2.4s, v15.4s, v12.s[3]
 	WORD $0x4fad19e6 // fmla v6.4s, v15.4s, v13.s[3]
 	WORD $0x4fae19ea // fmla v10.4s, v15.4s, v14.s[3]
@@ -12248,19 +12257,19 @@ rest390:
 	BLT rest392
 
 steps393:
-	FMOVS.P 4(R7), F12
+	FMOVS.P 4(R6), F12
 	FMOVS.P 4(R8), F13
 	FMOVS.P 4(R9), F14
-	FMOVQ.P 16(R6), F15
-	FMOVQ.P 16(R6), F16
+	FMOVQ.P 16(R7), F15
+	FMOVQ.P 16(R7), F16
 	WORD $0x4f8c11e0 // fmla v0.4s, v15.4s, v12.s[0]
 	WORD $0x4f8d11e4 // fmla v4.4s, v15.4s, v13.s[0]
 	WORD $0x4f8e11e8 // fmla v8.4s, v15.4s, v14.s[0]
 	WORD $0x4f8c1201 // fmla v1.4s, v16.4s, v12.s[0]
 	WORD $0x4f8d1205 // fmla v5.4s, v16.4s, v13.s[0]
 	WORD $0x4f8e1209 // fmla v9.4s, v16.4s, v14.s[0]
-	FMOVQ.P 16(R6), F15
-	FMOVQ.P 16(R6), F16
+	FMOVQ.P 16(R7), F15
+	FMOVQ.P 16(R7), F16
 	WORD $0x4f8c11e2 // fmla v2.4s, v15.4s, v12.s[0]
 	WORD $0x4f8d11e6 // fmla v6.4s, v15.4s, v13.s[0]
 	WORD $0x4f8e11ea // fmla v10.4s, v15.4s, v14.s[0]
@@ -12276,7 +12285,7 @@ rest392:
 	SUBS $1, R5
 	BNE run389
 	MOVD R1, R4
-	MOVD cStride+32(FP), R5
+	MOVD cStride+40(FP), R5
 	LSL $2, R5
 	FSTPQ (F0, F1), 0(R4)
 	FSTPQ (F2, F3), 32(R4)
@@ -12287,18 +12296,18 @@ rest392:
 	FSTPQ (F8, F9), 0(R4)
 	FSTPQ (F10, F11), 32(R4)
 	ADD R5, R4
-	MOVD panelStride+40(FP), R4
+	MOVD panelStride+48(FP), R4
 	ADD R4, R0
 	ADD $64, R1, R1
 	SUBS $1, R3
 	BNE panel388
 	RET
 
-TEXT ·tileF32Rows4Panels1NEON(SB), $0-89
+TEXT ·tileF32Rows4Panels1NEON(SB), $0-97
 	MOVD b+8(FP), R0
 	MOVD c+16(FP), R1
-	MOVD aheadStep+80(FP), R2
-	MOVD panels+48(FP), R3
+	MOVD aheadStep+88(FP), R2
+	MOVD panels+56(FP), R3
 
 panel394:
 	WORD $0x4f00e400 // movi v0.16b, #0
@@ -12317,10 +12326,10 @@ panel394:
 	WORD $0x4f00e40d // movi v13.16b, #0
 	WORD $0x4f00e40e // movi v14.16b, #0
 	WORD $0x4f00e40f // movi v15.16b, #0
-	MOVBU accumulate+88(FP), R17
+	MOVBU accumulate+96(FP), R17
 	CBZ R17, multiply
 	MOVD R1, R4
-	MOVD cStride+32(FP), R5
+	MOVD cStride+40(FP), R5
 	LSL $2, R5
 	FLDPQ 0(R4), (F0, F1)
 	FLDPQ 32(R4), (F2, F3)
@@ -12336,42 +12345,45 @@ panel394:
 	ADD R5, R4
 
 multiply:
-	MOVD runs+56(FP), R4
-	MOVD runCount+64(FP), R5
+	MOVD runs+64(FP), R4
+	MOVD runCount+72(FP), R5
 
 run395:
-	MOVD a+0(FP), R6
-	MOVD 0(R4), R7
+	MOVD 0(R4), R6
+	MOVD aPace+32(FP), R7
+	MUL R7, R6
+	MOVD a+0(FP), R7
+	ADD R7, R6
+	MOVD aStride+24(FP), R7
 	LSL $2, R7
-	ADD R6, R7
-	MOVD aStride+24(FP), R6
-	LSL $2, R6
-	MOVD R7, R8
-	ADD R6, R8
+	MOVD R6, R8
+	ADD R7, R8
 	MOVD R8, R9
-	ADD R6, R9
+	ADD R7, R9
 	MOVD R9, R10
-	ADD R6, R10
-	MOVD 8(R4), R6
-	LSL $6, R6
-	ADD R0, R6
+	ADD R7, R10
+	MOVD 8(R4), R7
+	LSL $6, R7
+	ADD R0, R7
 	MOVD 24(R4), R11
 	LSL $6, R11
 	ADD R0, R11
 	MOVD 16(R4), R12
-	MOVD aheadPhase+72(FP), R13
+	MOVD aheadPhase+80(FP), R13
 	MUL R12, R13
 	ADD R13, R11
+	MOVD aPace+32(FP), R13
+	LSL $2, R13
 	SUBS $4, R12
 	BLT rest396
 
 steps397:
-	FMOVQ.P 16(R7), F16
-	FMOVQ.P 16(R8), F17
-	FMOVQ.P 16(R9), F18
-	FMOVQ.P 16(R10), F19
-	FMOVQ.P 16(R6), F20
-	FMOVQ.P 16(R6), F21
+	VLD1.P (R6)(R13), [V16.S4]
+	VLD1.P (R8)(R13), [V17.S4]
+	VLD1.P (R9)(R13), [V18.S4]
+	VLD1.P (R10)(R13), [V19.S4]
+	FMOVQ.P 16(R7), F20
+	FMOVQ.P 16(R7), F21
 	WORD $0x4f901280 // fmla v0.4s, v20.4s, v16.s[0]
 	WORD $0x4f911284 // fmla v4.4s, v20.4s, v17.s[0]
 	WORD $0x4f921288 // fmla v8.4s, v20.4s, v18.s[0]
@@ -12380,8 +12392,8 @@ steps397:
 	WORD $0x4f9112a5 // fmla v5.4s, v21.4s, v17.s[0]
 	WORD $0x4f9212a9 // fmla v9.4s, v21.4s, v18.s[0]
 	WORD $0x4f9312ad // fmla v13.4s, v21.4s, v19.s[0]
-	FMOVQ.P 16(R6), F20
-	FMOVQ.P 16(R6), F21
+	FMOVQ.P 16(R7), F20
+	FMOVQ.P 16(R7), F21
 	WORD $0x4f901282 // fmla v2.4s, v20.4s, v16.s[0]
 	WORD $0x4f911286 // fmla v6.4s, v20.4s, v17.s[0]
 	WORD $0x4f92128a // fmla v10.4s, v20.4s, v18.s[0]
@@ -12392,8 +12404,8 @@ steps397:
 	WORD $0x4f9312af // fmla v15.4s, v21.4s, v19.s[0]
 	PRFM (R11), PLDL1KEEP
 	ADD R2, R11
-	FMOVQ.P 16(R6), F20
-	FMOVQ.P 16(R6), F21
+	FMOVQ.P 16(R7), F20
+	FMOVQ.P 16(R7), F21
 	WORD $0x4fb01280 // fmla v0.4s, v20.4s, v16.s[1]
 	WORD $0x4fb11284 // fmla v4.4s, v20.4s, v17.s[1]
 	WORD $0x4fb21288 // fmla v8.4s, v20.4s, v18.s[1]
@@ -12402,8 +12414,8 @@ steps397:
 	WORD $0x4fb112a5 // fmla v5.4s, v21.4s, v17.s[1]
 	WORD $0x4fb212a9 // fmla v9.4s, v21.4s, v18.s[1]
 	WORD $0x4fb312ad // fmla v13.4s, v21.4s, v19.s[1]
-	FMOVQ.P 16(R6), F20
-	FMOVQ.P 16(R6), F21
+	FMOVQ.P 16(R7), F20
+	FMOVQ.P 16(R7), F21
 	WORD $0x4fb01282 // fmla v2.4s, v20.4s, v16.s[1]
 	WORD $0x4fb11286 // fmla v6.4s, v20.4s, v17.s[1]
 	WORD $0x4fb2128a // fmla v10.4s, v20.4s, v18.s[1]
@@ -12414,8 +12426,8 @@ steps397:
 	WORD $0x4fb312af // fmla v15.4s, v21.4s, v19.s[1]
 	PRFM (R11), PLDL1KEEP
 	ADD R2, R11
-	FMOVQ.P 16(R6), F20
-	FMOVQ.P 16(R6), F21
+	FMOVQ.P 16(R7), F20
+	FMOVQ.P 16(R7), F21
 	WORD $0x4f901a80 // fmla v0.4s, v20.4s, v16.s[2]
 	WORD $0x4f911a84 // fmla v4.4s, v20.4s, v17.s[2]
 	WORD $0x4f921a88 // fmla v8.4s, v20.4s, v18.s[2]
@@ -12424,8 +12436,8 @@ steps397:
 	WORD $0x4f911aa5 // fmla v5.4s, v21.4s, v17.s[2]
 	WORD $0x4f921aa9 // fmla v9.4s, v21.4s, v18.s[2]
 	WORD $0x4f931aad // fmla v13.4s, v21.4s, v19.s[2]
-	FMOVQ.P 16(R6), F20
-	FMOVQ.P 16(R6), F21
+	FMOVQ.P 16(R7), F20
+	FMOVQ.P 16(R7), F21
 	WORD $0x4f901a82 // fmla v2.4s, v20.4s, v16.s[2]
 	WORD $0x4f911a86 // fmla v6.4s, v20.4s, v17.s[2]
 	WORD $0x4f921a8a // fmla v10.4s, v20.4s, v18.s[2]
@@ -12436,8 +12448,8 @@ steps397:
 	WORD $0x4f931aaf // fmla v15.4s, v21.4s, v19.s[2]
 	PRFM (R11), PLDL1KEEP
 	ADD R2, R11
-	FMOVQ.P 16(R6), F20
-	FMOVQ.P 16(R6), F21
+	FMOVQ.P 16(R7), F20
+	FMOVQ.P 16(R7), F21
 	WORD $0x4fb01a80 // fmla v0.4s, v20.4s, v16.s[3]
 	WORD $0x4fb11a84 // fmla v4.4s, v20.4s, v17.s[3]
 	WORD $0x4fb21a88 // fmla v8.4s, v20.4s, v18.s[3]
@@ -12446,8 +12458,8 @@ steps397:
 	WORD $0x4fb11aa5 // fmla v5.4s, v21.4s, v17.s[3]
 	WORD $0x4fb21aa9 // fmla v9.4s, v21.4s, v18.s[3]
 	WORD $0x4fb31aad // fmla v13.4s, v21.4s, v19.s[3]
-	FMOVQ.P 16(R6), F20
-	FMOVQ.P 16(R6), F21
+	FMOVQ.P 16(R7), F20
+	FMOVQ.P 16(R7), F21
 	WORD $0x4fb01a82 // fmla v2.4s, v20.4s, v16.s[3]
 	WORD $0x4fb11a86 // fmla v6.4s, v20.4s, v17.s[3]
 	WORD $0x4fb21a8a // fmla v10.4s, v20.4s, v18.s[3]
@@ -12467,12 +12479,12 @@ rest396:
 	BLT rest398
 
 steps399:
-	FMOVS.P 4(R7), F16
+	FMOVS.P 4(R6), F16
 	FMOVS.P 4(R8), F17
 	FMOVS.P 4(R9), F18
 	FMOVS.P 4(R10), F19
-	FMOVQ.P 16(R6), F20
-	FMOVQ.P 16(R6), F21
+	FMOVQ.P 16(R7), F20
+	FMOVQ.P 16(R7), F21
 	WORD $0x4f901280 // fmla v0.4s, v20.4s, v16.s[0]
 	WORD $0x4f911284 // fmla v4.4s, v20.4s, v17.s[0]
 	WORD $0x4f921288 // fmla v8.4s, v20.4s, v18.s[0]
@@ -12481,8 +12493,8 @@ steps399:
 	WORD $0x4f9112a5 // fmla v5.4s, v21.4s, v17.s[0]
 	WORD $0x4f9212a9 // fmla v9.4s, v21.4s, v18.s[0]
 	WORD $0x4f9312ad // fmla v13.4s, v21.4s, v19.s[0]
-	FMOVQ.P 16(R6), F20
-	FMOVQ.P 16(R6), F21
+	FMOVQ.P 16(R7), F20
+	FMOVQ.P 16(R7), F21
 	WORD $0x4f901282 // fmla v2.4s, v20.4s, v16.s[0]
 	WORD $0x4f911286 // fmla v6.4s, v20.4s, v17.s[0]
 	WORD $0x4f92128a // fmla v10.4s, v20.4s, v18.s[0]
@@ -12500,7 +12512,7 @@ rest398:
 	SUBS $1, R5
 	BNE run395
 	MOVD R1, R4
-	MOVD cStride+32(FP), R5
+	MOVD cStride+40(FP), R5
 	LSL $2, R5
 	FSTPQ (F0, F1), 0(R4)
 	FSTPQ (F2, F3), 32(R4)
@@ -12514,18 +12526,18 @@ rest398:
 	FSTPQ (F12, F13), 0(R4)
 	FSTPQ (F14, F15), 32(R4)
 	ADD R5, R4
-	MOVD panelStride+40(FP), R4
+	MOVD panelStride+48(FP), R4
 	ADD R4, R0
 	ADD $64, R1, R1
 	SUBS $1, R3
 	BNE panel394
 	RET
 
-TEXT ·tileF32Rows5Panels1NEON(SB), $0-89
+TEXT ·tileF32Rows5Panels1NEON(SB), $0-97
 	MOVD b+8(FP), R0
 	MOVD c+16(FP), R1
-	MOVD aheadStep+80(FP), R2
-	MOVD panels+48(FP), R3
+	MOVD aheadStep+88(FP), R2
+	MOVD panels+56(FP), R3
 
 panel400:
 	WORD $0x4f00e400 // movi v0.16b, #0
@@ -12548,10 +12560,10 @@ panel400:
 	WORD $0x4f00e411 // movi v17.16b, #0
 	WORD $0x4f00e412 // movi v18.16b, #0
 	WORD $0x4f00e413 // movi v19.16b, #0
-	MOVBU accumulate+88(FP), R17
+	MOVBU accumulate+96(FP), R17
 	CBZ R17, multiply
 	MOVD R1, R4
-	MOVD cStride+32(FP), R5
+	MOVD cStride+40(FP), R5
 	LSL $2, R5
 	FLDPQ 0(R4), (F0, F1)
 	FLDPQ 32(R4), (F2, F3)
@@ -12570,45 +12582,48 @@ panel400:
 	ADD R5, R4
 
 multiply:
-	MOVD runs+56(FP), R4
-	MOVD runCount+64(FP), R5
+	MOVD runs+64(FP), R4
+	MOVD runCount+72(FP), R5
 
 run401:
-	MOVD a+0(FP), R6
-	MOVD 0(R4), R7
+	MOVD 0(R4), R6
+	MOVD aPace+32(FP), R7
+	MUL R7, R6
+	MOVD a+0(FP), R7
+	ADD R7, R6
+	MOVD aStride+24(FP), R7
 	LSL $2, R7
-	ADD R6, R7
-	MOVD aStride+24(FP), R6
-	LSL $2, R6
-	MOVD R7, R8
-	ADD R6, R8
+	MOVD R6, R8
+	ADD R7, R8
 	MOVD R8, R9
-	ADD R6, R9
+	ADD R7, R9
 	MOVD R9, R10
-	ADD R6, R10
+	ADD R7, R10
 	MOVD R10, R11
-	ADD R6, R11
-	MOVD 8(R4), R6
-	LSL $6, R6
-	ADD R0, R6
+	ADD R7, R11
+	MOVD 8(R4), R7
+	LSL $6, R7
+	ADD R0, R7
 	MOVD 24(R4), R12
 	LSL $6, R12
 	ADD R0, R12
 	MOVD 16(R4), R13
-	MOVD aheadPhase+72(FP), R14
+	MOVD aheadPhase+80(FP), R14
 	MUL R13, R14
 	ADD R14, R12
+	MOVD aPace+32(FP), R14
+	LSL $2, R14
 	SUBS $4, R13
 	BLT rest402
 
 steps403:
-	FMOVQ.P 16(R7), F20
-	FMOVQ.P 16(R8), F21
-	FMOVQ.P 16(R9), F22
-	FMOVQ.P 16(R10), F23
-	FMOVQ.P 16(R11), F24
-	FMOVQ.P 16(R6), F25
-	FMOVQ.P 16(R6), F26
+	VLD1.P (R6)(R14), [V20.S4]
+	VLD1.P (R8)(R14), [V21.S4]
+	VLD1.P (R9)(R14), [V22.S4]
+	VLD1.P (R10)(R14), [V23.S4]
+	VLD1.P (R11)(R14), [V24.S4]
+	FMOVQ.P 16(R7), F25
+	FMOVQ.P 16(R7), F26
 	WORD $0x4f941320 // fmla v0.4s, v25.4s, v20.s[0]
 	WORD $0x4f951324 // fmla v4.4s, v25.4s, v21.s[0]
 	WORD $0x4f961328 // fmla v8.4s, v25.4s, v22.s[0]
@@ -12619,8 +12634,8 @@ steps403:
 	WORD $0x4f961349 // fmla v9.4s, v26.4s, v22.s[0]
 	WORD $0x4f97134d // fmla v13.4s, v26.4s, v23.s[0]
 	WORD $0x4f981351 // fmla v17.4s, v26.4s, v24.s[0]
-	FMOVQ.P 16(R6), F25
-	FMOVQ.P 16(R6), F26
+	FMOVQ.P 16(R7), F25
+	FMOVQ.P 16(R7), F26
 	WORD $0x4f941322 // fmla v2.4s, v25.4s, v20.s[0]
 	WORD $0x4f951326 // fmla v6.4s, v25.4s, v21.s[0]
 	WORD $0x4f96132a // fmla v10.4s, v25.4s, v22.s[0]
@@ -12633,8 +12648,8 @@ steps403:
 	WORD $0x4f981353 // fmla v19.4s, v26.4s, v24.s[0]
 	PRFM (R12), PLDL1KEEP
 	ADD R2, R12
-	FMOVQ.P 16(R6), F25
-	FMOVQ.P 16(R6), F26
+	FMOVQ.P 16(R7), F25
+	FMOVQ.P 16(R7), F26
 	WORD $0x4fb41320 // fmla v0.4s, v25.4s, v20.s[1]
 	WORD $0x4fb51324 // fmla v4.4s, v25.4s, v21.s[1]
 	WORD $0x4fb61328 // fmla v8.4s, v25.4s, v22.s[1]
@@ -12645,8 +12660,8 @@ steps403:
 	WORD $0x4fb61349 // fmla v9.4s, v26.4s, v22.s[1]
 	WORD $0x4fb7134d // fmla v13.4s, v26.4s, v23.s[1]
 	WORD $0x4fb81351 // fmla v17.4s, v26.4s, v24.s[1]
-	FMOVQ.P 16(R6), F25
-	FMOVQ.P 16(R6), F26
+	FMOVQ.P 16(R7), F25
+	FMOVQ.P 16(R7), F26
 	WORD $0x4fb41322 // fmla v2.4s, v25.4s, v20.s[1]
 	WORD $0x4fb51326 // fmla v6.4s, v25.4s, v21.s[1]
 	WORD $0x4fb6132a // fmla v10.4s, v25.4s, v22.s[1]
@@ -12659,8 +12674,8 @@ steps403:
 	WORD $0x4fb81353 // fmla v19.4s, v26.4s, v24.s[1]
 	PRFM (R12), PLDL1KEEP
 	ADD R2, R12
-	FMOVQ.P 16(R6), F25
-	FMOVQ.P 16(R6), F26
+	FMOVQ.P 16(R7), F25
+	FMOVQ.P 16(R7), F26
 	WORD $0x4f941b20 // fmla v0.4s, v25.4s, v20.s[2]
 	WORD $0x4f951b24 // fmla v4.4s, v25.4s, v21.s[2]
 	WORD $0x4f961b28 // fmla v8.4s, v25.4s, v22.s[2]
@@ -12671,8 +12686,8 @@ steps403:
 	WORD $0x4f961b49 // fmla v9.4s, v26.4s, v22.s[2]
 	WORD $0x4f971b4d // fmla v13.4s, v26.4s, v23.s[2]
 	WORD $0x4f981b51 // fmla v17.4s, v26.4s, v24.s[2]
-	FMOVQ.P 16(R6), F25
-	FMOVQ.P 16(R6), F26
+	FMOVQ.P 16(R7), F25
+	FMOVQ.P 16(R7), F26
 	WORD $0x4f941b22 // fmla v2.4s, v25.4s, v20.s[2]
 	WORD $0x4f951b26 // fmla v6.4s, v25.4s, v21.s[2]
 	WORD $0x4f961b2a // fmla v10.4s, v25.4s, v22.s[2]
@@ -12685,8 +12700,8 @@ steps403:
 	WORD $0x4f981b53 // fmla v19.4s, v26.4s, v24.s[2]
 	PRFM (R12), PLDL1KEEP
 	ADD R2, R12
-	FMOVQ.P 16(R6), F25
-	FMOVQ.P 16(R6), F26
+	FMOVQ.P 16(R7), F25
+	FMOVQ.P 16(R7), F26
 	WORD $0x4fb41b20 // fmla v0.4s, v25.4s, v20.s[3]
 	WORD $0x4fb51b24 // fmla v4.4s, v25.4s, v21.s[3]
 	WORD $0x4fb61b28 // fmla v8.4s, v25.4s, v22.s[3]
@@ -12697,8 +12712,8 @@ steps403:
 	WORD $0x4fb61b49 // fmla v9.4s, v26.4s, v22.s[3]
 	WORD $0x4fb71b4d // fmla v13.4s, v26.4s, v23.s[3]
 	WORD $0x4fb81b51 // fmla v17.4s, v26.4s, v24.s[3]
-	FMOVQ.P 16(R6), F25
-	FMOVQ.P 16(R6), F26
+	FMOVQ.P 16(R7), F25
+	FMOVQ.P 16(R7), F26
 	WORD $0x4fb41b22 // fmla v2.4s, v25.4s, v20.s[3]
 	WORD $0x4fb51b26 // fmla v6.4s, v25.4s, v21.s[3]
 	WORD $0x4fb61b2a // fmla v10.4s, v25.4s, v22.s[3]
@@ -12720,13 +12735,13 @@ rest402:
 	BLT rest404
 
 steps405:
-	FMOVS.P 4(R7), F20
+	FMOVS.P 4(R6), F20
 	FMOVS.P 4(R8), F21
 	FMOVS.P 4(R9), F22
 	FMOVS.P 4(R10), F23
 	FMOVS.P 4(R11), F24
-	FMOVQ.P 16(R6), F25
-	FMOVQ.P 16(R6), F26
+	FMOVQ.P 16(R7), F25
+	FMOVQ.P 16(R7), F26
 	WORD $0x4f941320 // fmla v0.4s, v25.4s, v20.s[0]
 	WORD $0x4f951324 // fmla v4.4s, v25.4s, v21.s[0]
 	WORD $0x4f961328 // fmla v8.4s, v25.4s, v22.s[0]
@@ -12737,8 +12752,8 @@ steps405:
 	WORD $0x4f961349 // fmla v9.4s, v26.4s, v22.s[0]
 	WORD $0x4f97134d // fmla v13.4s, v26.4s, v23.s[0]
 	WORD $0x4f981351 // fmla v17.4s, v26.4s, v24.s[0]
-	FMOVQ.P 16(R6), F25
-	FMOVQ.P 16(R6), F26
+	FMOVQ.P 16(R7), F25
+	FMOVQ.P 16(R7), F26
 	WORD $0x4f941322 // fmla v2.4s, v25.4s, v20.s[0]
 	WORD $0x4f951326 // fmla v6.4s, v25.4s, v21.s[0]
 	WORD $0x4f96132a // fmla v10.4s, v25.4s, v22.s[0]
@@ -12758,7 +12773,7 @@ rest404:
 	SUBS $1, R5
 	BNE run401
 	MOVD R1, R4
-	MOVD cStride+32(FP), R5
+	MOVD cStride+40(FP), R5
 	LSL $2, R5
 	FSTPQ (F0, F1), 0(R4)
 	FSTPQ (F2, F3), 32(R4)
@@ -12775,18 +12790,18 @@ rest404:
 	FSTPQ (F16, F17), 0(R4)
 	FSTPQ (F18, F19), 32(R4)
 	ADD R5, R4
-	MOVD panelStride+40(FP), R4
+	MOVD panelStride+48(FP), R4
 	ADD R4, R0
 	ADD $64, R1, R1
 	SUBS $1, R3
 	BNE panel400
 	RET
 
-TEXT ·tileF32Rows6Panels1NEON(SB), $0-89
+TEXT ·tileF32Rows6Panels1NEON(SB), $0-97
 	MOVD b+8(FP), R0
 	MOVD c+16(FP), R1
-	MOVD aheadStep+80(FP), R2
-	MOVD panels+48(FP), R3
+	MOVD aheadStep+88(FP), R2
+	MOVD panels+56(FP), R3
 
 panel406:
 	WORD $0x4f00e400 // movi v0.16b, #0
@@ -12813,10 +12828,10 @@ panel406:
 	WORD $0x4f00e415 // movi v21.16b, #0
 	WORD $0x4f00e416 // movi v22.16b, #0
 	WORD $0x4f00e417 // movi v23.16b, #0
-	MOVBU accumulate+88(FP), R17
+	MOVBU accumulate+96(FP), R17
 	CBZ R17, multiply
 	MOVD R1, R4
-	MOVD cStride+32(FP), R5
+	MOVD cStride+40(FP), R5
 	LSL $2, R5
 	FLDPQ 0(R4), (F0, F1)
 	FLDPQ 32(R4), (F2, F3)
@@ -12838,48 +12853,51 @@ panel406:
 	ADD R5, R4
 
 multiply:
-	MOVD runs+56(FP), R4
-	MOVD runCount+64(FP), R5
+	MOVD runs+64(FP), R4
+	MOVD runCount+72(FP), R5
 
 run407:
-	MOVD a+0(FP), R6
-	MOVD 0(R4), R7
+	MOVD 0(R4), R6
+	MOVD aPace+32(FP), R7
+	MUL R7, R6
+	MOVD a+0(FP), R7
+	ADD R7, R6
+	MOVD aStride+24(FP), R7
 	LSL $2, R7
-	ADD R6, R7
-	MOVD aStride+24(FP), R6
-	LSL $2, R6
-	MOVD R7, R8
-	ADD R6, R8
+	MOVD R6, R8
+	ADD R7, R8
 	MOVD R8, R9
-	ADD R6, R9
+	ADD R7, R9
 	MOVD R9, R10
-	ADD R6, R10
+	ADD R7, R10
 	MOVD R10, R11
-	ADD R6, R11
+	ADD R7, R11
 	MOVD R11, R12
-	ADD R6, R12
-	MOVD 8(R4), R6
-	LSL $6, R6
-	ADD R0, R6
+	ADD R7, R12
+	MOVD 8(R4), R7
+	LSL $6, R7
+	ADD R0, R7
 	MOVD 24(R4), R13
 	LSL $6, R13
 	ADD R0, R13
 	MOVD 16(R4), R14
-	MOVD aheadPhase+72(FP), R15
+	MOVD aheadPhase+80(FP), R15
 	MUL R14, R15
 	ADD R15, R13
+	MOVD aPace+32(FP), R15
+	LSL $2, R15
 	SUBS $4, R14
 	BLT rest408
 
 steps409:
-	FMOVQ.P 16(R7), F24
-	FMOVQ.P 16(R8), F25
-	FMOVQ.P 16(R9), F26
-	FMOVQ.P 16(R10), F27
-	FMOVQ.P 16(R11), F28
-	FMOVQ.P 16(R12), F29
-	FMOVQ.P 16(R6), F30
-	FMOVQ.P 16(R6), F31
+	VLD1.P (R6)(R15), [V24.S4]
+	VLD1.P (R8)(R15), [V25.S4]
+	VLD1.P (R9)(R15), [V26.S4]
+	VLD1.P (R10)(R15), [V27.S4]
+	VLD1.P (R11)(R15), [V28.S4]
+	VLD1.P (R12)(R15), [V29.S4]
+	FMOVQ.P 16(R7), F30
+	FMOVQ.P 16(R7), F31
 	WORD $0x4f9813c0 // fmla v0.4s, v30.4s, v24.s[0]
 	WORD $0x4f9913c4 // fmla v4.4s, v30.4s, v25.s[0]
 	WORD $0x4f9a13c8 // fmla v8.4s, v30.4s, v26.s[0]
@@ -12892,8 +12910,8 @@ steps409:
 	WORD $0x4f9b13ed // fmla v13.4s, v31.4s, v27.s[0]
 	WORD $0x4f9c13f1 // fmla v17.4s, v31.4s, v28.s[0]
 	WORD $0x4f9d13f5 // fmla v21.4s, v31.4s, v29.s[0]
-	FMOVQ.P 16(R6), F30
-	FMOVQ.P 16(R6), F31
+	FMOVQ.P 16(R7), F30
+	FMOVQ.P 16(R7), F31
 	WORD $0x4f9813c2 // fmla v2.4s, v30.4s, v24.s[0]
 	WORD $0x4f9913c6 // fmla v6.4s, v30.4s, v25.s[0]
 	WORD $0x4f9a13ca // fmla v10.4s, v30.4s, v26.s[0]
@@ -12908,8 +12926,8 @@ steps409:
 	WORD $0x4f9d13f7 // fmla v23.4s, v31.4s, v29.s[0]
 	PRFM (R13), PLDL1KEEP
 	ADD R2, R13
-	FMOVQ.P 16(R6), F30
-	FMOVQ.P 16(R6), F31
+	FMOVQ.P 16(R7), F30
+	FMOVQ.P 16(R7), F31
 	WORD $0x4fb813c0 // fmla v0.4s, v30.4s, v24.s[1]
 	WORD $0x4fb913c4 // fmla v4.4s, v30.4s, v25.s[1]
 	WORD $0x4fba13c8 // fmla v8.4s, v30.4s, v26.s[1]
@@ -12922,8 +12940,8 @@ steps409:
 	WORD $0x4fbb13ed // fmla v13.4s, v31.4s, v27.s[1]
 	WORD $0x4fbc13f1 // fmla v17.4s, v31.4s, v28.s[1]
 	WORD $0x4fbd13f5 // fmla v21.4s, v31.4s, v29.s[1]
-	FMOVQ.P 16(R6), F30
-	FMOVQ.P 16(R6), F31
+	FMOVQ.P 16(R7), F30
+	FMOVQ.P 16(R7), F31
 	WORD $0x4fb813c2 // fmla v2.4s, v30.4s, v24.s[1]
 	WORD $0x4fb913c6 // fmla v6.4s, v30.4s, v25.s[1]
 	WORD $0x4fba13ca // fmla v10.4s, v30.4s, v26.s[1]
@@ -12938,8 +12956,8 @@ steps409:
 	WORD $0x4fbd13f7 // fmla v23.4s, v31.4s, v29.s[1]
 	PRFM (R13), PLDL1KEEP
 	ADD R2, R13
-	FMOVQ.P 16(R6), F30
-	FMOVQ.P 16(R6), F31
+	FMOVQ.P 16(R7), F30
+	FMOVQ.P 16(R7), F31
 	WORD $0x4f981bc0 // fmla v0.4s, v30.4s, v24.s[2]
 	WORD $0x4f991bc4 // fmla v4.4s, v30.4s, v25.s[2]
 	WORD $0x4f9a1bc8 // fmla v8.4s, v30.4s, v26.s[2]
@@ -12952,8 +12970,8 @@ steps409:
 	WORD $0x4f9b1bed // fmla v13.4s, v31.4s, v27.s[2]
 	WORD $0x4f9c1bf1 // fmla v17.4s, v31.4s, v28.s[2]
 	WORD $0x4f9d1bf5 // fmla v21.4s, v31.4s, v29.s[2]
-	FMOVQ.P 16(R6), F30
-	FMOVQ.P 16(R6), F31
+	FMOVQ.P 16(R7), F30
+	FMOVQ.P 16(R7), F31
 	WORD $0x4f981bc2 // fmla v2.4s, v30.4s, v24.s[2]
 	WORD $0x4f991bc6 // fmla v6.4s, v30.4s, v25.s[2]
 	WORD $0x4f9a1bca // fmla v10.4s, v30.4s, v26.s[2]
@@ -12968,8 +12986,8 @@ steps409:
 	WORD $0x4f9d1bf7 // fmla v23.4s, v31.4s, v29.s[2]
 	PRFM (R13), PLDL1KEEP
 	ADD R2, R13
-	FMOVQ.P 16(R6), F30
-	FMOVQ.P 16(R6), F31
+	FMOVQ.P 16(R7), F30
+	FMOVQ.P 16(R7), F31
 	WORD $0x4fb81bc0 // fmla v0.4s, v30.4s, v24.s[3]
 	WORD $0x4fb91bc4 // fmla v4.4s, v30.4s, v25.s[3]
 	WORD $0x4fba1bc8 // fmla v8.4s, v30.4s, v26.s[3]
@@ -12982,8 +13000,8 @@ steps409:
 	WORD $0x4fbb1bed // fmla v13.4s, v31.4s, v27.s[3]
 	WORD $0x4fbc1bf1 // fmla v17.4s, v31.4s, v28.s[3]
 	WORD $0x4fbd1bf5 // fmla v21.4s, v31.4s, v29.s[3]
-	FMOVQ.P 16(R6), F30
-	FMOVQ.P 16(R6), F31
+	FMOVQ.P 16(R7), F30
+	FMOVQ.P 16(R7), F31
 	WORD $0x4fb81bc2 // fmla v2.4s, v30.4s, v24.s[3]
 	WORD $0x4fb91bc6 // fmla v6.4s, v30.4s, v25.s[3]
 	WORD $0x4fba1bca // fmla v10.4s, v30.4s, v26.s[3]
@@ -13007,14 +13025,14 @@ rest408:
 	BLT rest410
 
 steps411:
-	FMOVS.P 4(R7), F24
+	FMOVS.P 4(R6), F24
 	FMOVS.P 4(R8), F25
 	FMOVS.P 4(R9), F26
 	FMOVS.P 4(R10), F27
 	FMOVS.P 4(R11), F28
 	FMOVS.P 4(R12), F29
-	FMOVQ.P 16(R6), F30
-	FMOVQ.P 16(R6), F31
+	FMOVQ.P 16(R7), F30
+	FMOVQ.P 16(R7), F31
 	WORD $0x4f9813c0 // fmla v0.4s, v30.4s, v24.s[0]
 	WORD $0x4f9913c4 // fmla v4.4s, v30.4s, v25.s[0]
 	WORD $0x4f9a13c8 // fmla v8.4s, v30.4s, v26.s[0]
@@ -13027,8 +13045,8 @@ steps411:
 	WORD $0x4f9b13ed // fmla v13.4s, v31.4s, v27.s[0]
 	WORD $0x4f9c13f1 // fmla v17.4s, v31.4s, v28.s[0]
 	WORD $0x4f9d13f5 // fmla v21.4s, v31.4s, v29.s[0]
-	FMOVQ.P 16(R6), F30
-	FMOVQ.P 16(R6), F31
+	FMOVQ.P 16(R7), F30
+	FMOVQ.P 16(R7), F31
 	WORD $0x4f9813c2 // fmla v2.4s, v30.4s, v24.s[0]
 	WORD $0x4f9913c6 // fmla v6.4s, v30.4s, v25.s[0]
 	WORD $0x4f9a13ca // fmla v10.4s, v30.4s, v26.s[0]
@@ -13050,7 +13068,7 @@ rest410:
 	SUBS $1, R5
 	BNE run407
 	MOVD R1, R4
-	MOVD cStride+32(FP), R5
+	MOVD cStride+40(FP), R5
 	LSL $2, R5
 	FSTPQ (F0, F1), 0(R4)
 	FSTPQ (F2, F3), 32(R4)
@@ -13070,97 +13088,100 @@ rest410:
 	FSTPQ (F20, F21), 0(R4)
 	FSTPQ (F22, F23), 32(R4)
 	ADD R5, R4
-	MOVD panelStride+40(FP), R4
+	MOVD panelStride+48(FP), R4
 	ADD R4, R0
 	ADD $64, R1, R1
 	SUBS $1, R3
 	BNE panel406
 	RET
 
-TEXT ·tileF16Rows1Panels1NEON(SB), $0-89
+TEXT ·tileF16Rows1Panels1NEON(SB), $0-97
 	MOVD b+8(FP), R0
 	MOVD c+16(FP), R1
-	MOVD aheadStep+80(FP), R2
-	MOVD panels+48(FP), R3
+	MOVD aheadStep+88(FP), R2
+	MOVD panels+56(FP), R3
 
 panel412:
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
 	WORD $0x4f00e402 // movi v2.16b, #0
 	WORD $0x4f00e403 // movi v3.16b, #0
-	MOVBU accumulate+88(FP), R17
+	MOVBU accumulate+96(FP), R17
 	CBZ R17, multiply
 	MOVD R1, R4
-	MOVD cStride+32(FP), R5
+	MOVD cStride+40(FP), R5
 	LSL $2, R5
 	FLDPQ 0(R4), (F0, F1)
 	FLDPQ 32(R4), (F2, F3)
 	ADD R5, R4
 
 multiply:
-	MOVD runs+56(FP), R4
-	MOVD runCount+64(FP), R5
+	MOVD runs+64(FP), R4
+	MOVD runCount+72(FP), R5
 
 run413:
-	MOVD a+0(FP), R6
-	MOVD 0(R4), R7
+	MOVD 0(R4), R6
+	MOVD aPace+32(FP), R7
+	MUL R7, R6
+	MOVD a+0(FP), R7
+	ADD R7, R6
+	MOVD aStride+24(FP), R7
 	LSL $2, R7
-	ADD R6, R7
-	MOVD aStride+24(FP), R6
-	LSL $2, R6
-	MOVD 8(R4), R6
-	LSL $5, R6
-	ADD R0, R6
+	MOVD 8(R4), R7
+	LSL $5, R7
+	ADD R0, R7
 	MOVD 24(R4), R8
 	LSL $5, R8
 	ADD R0, R8
 	MOVD 16(R4), R9
-	MOVD aheadPhase+72(FP), R10
+	MOVD aheadPhase+80(FP), R10
 	MUL R9, R10
 	ADD R10, R8
+	MOVD aPace+32(FP), R10
+	LSL $2, R10
 	SUBS $4, R9
 	BLT rest414
 
 steps415:
-	FMOVQ.P 16(R7), F4
-	FMOVQ.P 16(R6), F5
+	VLD1.P (R6)(R10), [V4.S4]
+	FMOVQ.P 16(R7), F5
 	WORD $0x0e2178a6 // fcvtl v6.4s, v5.4h
 	WORD $0x4e2178a5 // fcvtl2 v5.4s, v5.8h
 	WORD $0x4f8410c0 // fmla v0.4s, v6.4s, v4.s[0]
 	WORD $0x4f8410a1 // fmla v1.4s, v5.4s, v4.s[0]
-	FMOVQ.P 16(R6), F5
+	FMOVQ.P 16(R7), F5
 	WORD $0x0e2178a6 // fcvtl v6.4s, v5.4h
 	WORD $0x4e2178a5 // fcvtl2 v5.4s, v5.8h
 	WORD $0x4f8410c2 // fmla v2.4s, v6.4s, v4.s[0]
 	WORD $0x4f8410a3 // fmla v3.4s, v5.4s, v4.s[0]
-	FMOVQ.P 16(R6), F5
+	FMOVQ.P 16(R7), F5
 	WORD $0x0e2178a6 // fcvtl v6.4s, v5.4h
 	WORD $0x4e2178a5 // fcvtl2 v5.4s, v5.8h
 	WORD $0x4fa410c0 // fmla v0.4s, v6.4s, v4.s[1]
 	WORD $0x4fa410a1 // fmla v1.4s, v5.4s, v4.s[1]
-	FMOVQ.P 16(R6), F5
+	FMOVQ.P 16(R7), F5
 	WORD $0x0e2178a6 // fcvtl v6.4s, v5.4h
 	WORD $0x4e2178a5 // fcvtl2 v5.4s, v5.8h
 	WORD $0x4fa410c2 // fmla v2.4s, v6.4s, v4.s[1]
 	WORD $0x4fa410a3 // fmla v3.4s, v5.4s, v4.s[1]
 	PRFM (R8), PLDL1KEEP
 	ADD R2, R8
-	FMOVQ.P 16(R6), F5
+	FMOVQ.P 16(R7), F5
 	WORD $0x0e2178a6 // fcvtl v6.4s, v5.4h
 	WORD $0x4e2178a5 // fcvtl2 v5.4s, v5.8h
 	WORD $0x4f8418c0 // fmla v0.4s, v6.4s, v4.s[2]
 	WORD $0x4f8418a1 // fmla v1.4s, v5.4s, v4.s[2]
-	FMOVQ.P 16(R6), F5
+	FMOVQ.P 16(R7), F5
 	WORD $0x0e2178a6 // fcvtl v6.4s, v5.4h
 	WORD $0x4e2178a5 // fcvtl2 v5.4s, v5.8h
 	WORD $0x4f8418c2 // fmla v2.4s, v6.4s, v4.s[2]
 	WORD $0x4f8418a3 // fmla v3.4s, v5.4s, v4.s[2]
-	FMOVQ.P 16(R6), F5
+	FMOVQ.P 16(R7), F5
 	WORD $0x0e2178a6 // fcvtl v6.4s, v5.4h
 	WORD $0x4e2178a5 // fcvtl2 v5.4s, v5.8h
 	WORD $0x4fa418c0 // fmla v0.4s, v6.4s, v4.s[3]
 	WORD $0x4fa418a1 // fmla v1.4s, v5.4s, v4.s[3]
-	FMOVQ.P 16(R6), F5
+	FMOVQ.P 16(R7), F5
 	WORD $0x0e2178a6 // fcvtl v6.4s, v5.4h
 	WORD $0x4e2178a5 // fcvtl2 v5.4s, v5.8h
 	WORD $0x4fa418c2 // fmla v2.4s, v6.4s, v4.s[3]
@@ -13176,13 +13197,13 @@ rest414:
 	BLT rest416
 
 steps417:
-	FMOVS.P 4(R7), F4
-	FMOVQ.P 16(R6), F5
+	FMOVS.P 4(R6), F4
+	FMOVQ.P 16(R7), F5
 	WORD $0x0e2178a6 // fcvtl v6.4s, v5.4h
 	WORD $0x4e2178a5 // fcvtl2 v5.4s, v5.8h
 	WORD $0x4f8410c0 // fmla v0.4s, v6.4s, v4.s[0]
 	WORD $0x4f8410a1 // fmla v1.4s, v5.4s, v4.s[0]
-	FMOVQ.P 16(R6), F5
+	FMOVQ.P 16(R7), F5
 	WORD $0x0e2178a6 // fcvtl v6.4s, v5.4h
 	WORD $0x4e2178a5 // fcvtl2 v5.4s, v5.8h
 	WORD $0x4f8410c2 // fmla v2.4s, v6.4s, v4.s[0]
@@ -13196,23 +13217,23 @@ rest416:
 	SUBS $1, R5
 	BNE run413
 	MOVD R1, R4
-	MOVD cStride+32(FP), R5
+	MOVD cStride+40(FP), R5
 	LSL $2, R5
 	FSTPQ (F0, F1), 0(R4)
 	FSTPQ (F2, F3), 32(R4)
 	ADD R5, R4
-	MOVD panelStride+40(FP), R4
+	MOVD panelStride+48(FP), R4
 	ADD R4, R0
 	ADD $64, R1, R1
 	SUBS $1, R3
 	BNE panel412
 	RET
 
-TEXT ·tileF16Rows2Panels1NEON(SB), $0-89
+TEXT ·tileF16Rows2Panels1NEON(SB), $0-97
 	MOVD b+8(FP), R0
 	MOVD c+16(FP), R1
-	MOVD aheadStep+80(FP), R2
-	MOVD panels+48(FP), R3
+	MOVD aheadStep+88(FP), R2
+	MOVD panels+56(FP), R3
 
 panel418:
 	WORD $0x4f00e400 // movi v0.16b, #0
@@ -13223,10 +13244,10 @@ panel418:
 	WORD $0x4f00e405 // movi v5.16b, #0
 	WORD $0x4f00e406 // movi v6.16b, #0
 	WORD $0x4f00e407 // movi v7.16b, #0
-	MOVBU accumulate+88(FP), R17
+	MOVBU accumulate+96(FP), R17
 	CBZ R17, multiply
 	MOVD R1, R4
-	MOVD cStride+32(FP), R5
+	MOVD cStride+40(FP), R5
 	LSL $2, R5
 	FLDPQ 0(R4), (F0, F1)
 	FLDPQ 32(R4), (F2, F3)
@@ -13236,56 +13257,59 @@ panel418:
 	ADD R5, R4
 
 multiply:
-	MOVD runs+56(FP), R4
-	MOVD runCount+64(FP), R5
+	MOVD runs+64(FP), R4
+	MOVD runCount+72(FP), R5
 
 run419:
-	MOVD a+0(FP), R6
-	MOVD 0(R4), R7
+	MOVD 0(R4), R6
+	MOVD aPace+32(FP), R7
+	MUL R7, R6
+	MOVD a+0(FP), R7
+	ADD R7, R6
+	MOVD aStride+24(FP), R7
 	LSL $2, R7
-	ADD R6, R7
-	MOVD aStride+24(FP), R6
-	LSL $2, R6
-	MOVD R7, R8
-	ADD R6, R8
-	MOVD 8(R4), R6
-	LSL $5, R6
-	ADD R0, R6
+	MOVD R6, R8
+	ADD R7, R8
+	MOVD 8(R4), R7
+	LSL $5, R7
+	ADD R0, R7
 	MOVD 24(R4), R9
 	LSL $5, R9
 	ADD R0, R9
 	MOVD 16(R4), R10
-	MOVD aheadPhase+72(FP), R11
+	MOVD aheadPhase+80(FP), R11
 	MUL R10, R11
 	ADD R11, R9
+	MOVD aPace+32(FP), R11
+	LSL $2, R11
 	SUBS $4, R10
 	BLT rest420
 
 steps421:
-	FMOVQ.P 16(R7), F8
-	FMOVQ.P 16(R8), F9
-	FMOVQ.P 16(R6), F10
+	VLD1.P (R6)(R11), [V8.S4]
+	VLD1.P (R8)(R11), [V9.S4]
+	FMOVQ.P 16(R7), F10
 	WORD $0x0e21794b // fcvtl v11.4s, v10.4h
 	WORD $0x4e21794a // fcvtl2 v10.4s, v10.8h
 	WORD $0x4f881160 // fmla v0.4s, v11.4s, v8.s[0]
 	WORD $0x4f891164 // fmla v4.4s, v11.4s, v9.s[0]
 	WORD $0x4f881141 // fmla v1.4s, v10.4s, v8.s[0]
 	WORD $0x4f891145 // fmla v5.4s, v10.4s, v9.s[0]
-	FMOVQ.P 16(R6), F10
+	FMOVQ.P 16(R7), F10
 	WORD $0x0e21794b // fcvtl v11.4s, v10.4h
 	WORD $0x4e21794a // fcvtl2 v10.4s, v10.8h
 	WORD $0x4f881162 // fmla v2.4s, v11.4s, v8.s[0]
 	WORD $0x4f891166 // fmla v6.4s, v11.4s, v9.s[0]
 	WORD $0x4f881143 // fmla v3.4s, v10.4s, v8.s[0]
 	WORD $0x4f891147 // fmla v7.4s, v10.4s, v9.s[0]
-	FMOVQ.P 16(R6), F10
+	FMOVQ.P 16(R7), F10
 	WORD $0x0e21794b // fcvtl v11.4s, v10.4h
 	WORD $0x4e21794a // fcvtl2 v10.4s, v10.8h
 	WORD $0x4fa81160 // fmla v0.4s, v11.4s, v8.s[1]
 	WORD $0x4fa91164 // fmla v4.4s, v11.4s, v9.s[1]
 	WORD $0x4fa81141 // fmla v1.4s, v10.4s, v8.s[1]
 	WORD $0x4fa91145 // fmla v5.4s, v10.4s, v9.s[1]
-	FMOVQ.P 16(R6), F10
+	FMOVQ.P 16(R7), F10
 	WORD $0x0e21794b // fcvtl v11.4s, v10.4h
 	WORD $0x4e21794a // fcvtl2 v10.4s, v10.8h
 	WORD $0x4fa81162 // fmla v2.4s, v11.4s, v8.s[1]
@@ -13294,28 +13318,28 @@ steps421:
 	WORD $0x4fa91147 // fmla v7.4s, v10.4s, v9.s[1]
 	PRFM (R9), PLDL1KEEP
 	ADD R2, R9
-	FMOVQ.P 16(R6), F10
+	FMOVQ.P 16(R7), F10
 	WORD $0x0e21794b // fcvtl v11.4s, v10.4h
 	WORD $0x4e21794a // fcvtl2 v10.4s, v10.8h
 	WORD $0x4f881960 // fmla v0.4s, v11.4s, v8.s[2]
 	WORD $0x4f891964 // fmla v4.4s, v11.4s, v9.s[2]
 	WORD $0x4f881941 // fmla v1.4s, v10.4s, v8.s[2]
 	WORD $0x4f891945 // fmla v5.4s, v10.4s, v9.s[2]
-	FMOVQ.P 16(R6), F10
+	FMOVQ.P 16(R7), F10
 	WORD $0x0e21794b // fcvtl v11.4s, v10.4h
 	WORD $0x4e21794a // fcvtl2 v10.4s, v10.8h
 	WORD $0x4f881962 // fmla v2.4s, v11.4s, v8.s[2]
 	WORD $0x4f891966 // fmla v6.4s, v11.4s, v9.s[2]
 	WORD $0x4f881943 // fmla v3.4s, v10.4s, v8.s[2]
 	WORD $0x4f891947 // fmla v7.4s, v10.4s, v9.s[2]
-	FMOVQ.P 16(R6), F10
+	FMOVQ.P 16(R7), F10
 	WORD $0x0e21794b // fcvtl v11.4s, v10.4h
 	WORD $0x4e21794a // fcvtl2 v10.4s, v10.8h
 	WORD $0x4fa81960 // fmla v0.4s, v11.4s, v8.s[3]
 	WORD $0x4fa91964 // fmla v4.4s, v11.4s, v9.s[3]
 	WORD $0x4fa81941 // fmla v1.4s, v10.4s, v8.s[3]
 	WORD $0x4fa91945 // fmla v5.4s, v10.4s, v9.s[3]
-	FMOVQ.P 16(R6), F10
+	FMOVQ.P 16(R7), F10
 	WORD $0x0e21794b // fcvtl v11.4s, v10.4h
 	WORD $0x4e21794a // fcvtl2 v10.4s, v10.8h
 	WORD $0x4fa81962 // fmla v2.4s, v11.4s, v8.s[3]
@@ -13333,16 +13357,16 @@ rest420:
 	BLT rest422
 
 steps423:
-	FMOVS.P 4(R7), F8
+	FMOVS.P 4(R6), F8
 	FMOVS.P 4(R8), F9
-	FMOVQ.P 16(R6), F10
+	FMOVQ.P 16(R7), F10
 	WORD $0x0e21794b // fcvtl v11.4s, v10.4h
 	WORD $0x4e21794a // fcvtl2 v10.4s, v10.8h
 	WORD $0x4f881160 // fmla v0.4s, v11.4s, v8.s[0]
 	WORD $0x4f891164 // fmla v4.4s, v11.4s, v9.s[0]
 	WORD $0x4f881141 // fmla v1.4s, v10.4s, v8.s[0]
 	WORD $0x4f891145 // fmla v5.4s, v10.4s, v9.s[0]
-	FMOVQ.P 16(R6), F10
+	FMOVQ.P 16(R7), F10
 	WORD $0x0e21794b // fcvtl v11.4s, v10.4h
 	WORD $0x4e21794a // fcvtl2 v10.4s, v10.8h
 	WORD $0x4f881162 // fmla v2.4s, v11.4s, v8.s[0]
@@ -13358,7 +13382,7 @@ rest422:
 	SUBS $1, R5
 	BNE run419
 	MOVD R1, R4
-	MOVD cStride+32(FP), R5
+	MOVD cStride+40(FP), R5
 	LSL $2, R5
 	FSTPQ (F0, F1), 0(R4)
 	FSTPQ (F2, F3), 32(R4)
@@ -13366,18 +13390,18 @@ rest422:
 	FSTPQ (F4, F5), 0(R4)
 	FSTPQ (F6, F7), 32(R4)
 	ADD R5, R4
-	MOVD panelStride+40(FP), R4
+	MOVD panelStride+48(FP), R4
 	ADD R4, R0
 	ADD $64, R1, R1
 	SUBS $1, R3
 	BNE panel418
 	RET
 
-TEXT ·tileF16Rows3Panels1NEON(SB), $0-89
+TEXT ·tileF16Rows3Panels1NEON(SB), $0-97
 	MOVD b+8(FP), R0
 	MOVD c+16(FP), R1
-	MOVD aheadStep+80(FP), R2
-	MOVD panels+48(FP), R3
+	MOVD aheadStep+88(FP), R2
+	MOVD panels+56(FP), R3
 
 panel424:
 	WORD $0x4f00e400 // movi v0.16b, #0
@@ -13392,10 +13416,10 @@ panel424:
 	WORD $0x4f00e409 // movi v9.16b, #0
 	WORD $0x4f00e40a // movi v10.16b, #0
 	WORD $0x4f00e40b // movi v11.16b, #0
-	MOVBU accumulate+88(FP), R17
+	MOVBU accumulate+96(FP), R17
 	CBZ R17, multiply
 	MOVD R1, R4
-	MOVD cStride+32(FP), R5
+	MOVD cStride+40(FP), R5
 	LSL $2, R5
 	FLDPQ 0(R4), (F0, F1)
 	FLDPQ 32(R4), (F2, F3)
@@ -13408,38 +13432,41 @@ panel424:
 	ADD R5, R4
 
 multiply:
-	MOVD runs+56(FP), R4
-	MOVD runCount+64(FP), R5
+	MOVD runs+64(FP), R4
+	MOVD runCount+72(FP), R5
 
 run425:
-	MOVD a+0(FP), R6
-	MOVD 0(R4), R7
+	MOVD 0(R4), R6
+	MOVD aPace+32(FP), R7
+	MUL R7, R6
+	MOVD a+0(FP), R7
+	ADD R7, R6
+	MOVD aStride+24(FP), R7
 	LSL $2, R7
-	ADD R6, R7
-	MOVD aStride+24(FP), R6
-	LSL $2, R6
-	MOVD R7, R8
-	ADD R6, R8
+	MOVD R6, R8
+	ADD R7, R8
 	MOVD R8, R9
-	ADD R6, R9
-	MOVD 8(R4), R6
-	LSL $5, R6
-	ADD R0, R6
+	ADD R7, R9
+	MOVD 8(R4), R7
+	LSL $5, R7
+	ADD R0, R7
 	MOVD 24(R4), R10
 	LSL $5, R10
 	ADD R0, R10
 	MOVD 16(R4), R11
-	MOVD aheadPhase+72(FP), R12
+	MOVD aheadPhase+80(FP), R12
 	MUL R11, R12
 	ADD R12, R10
+	MOVD aPace+32(FP), R12
+	LSL $2, R12
 	SUBS $4, R11
 	BLT rest426
 
 steps427:
-	FMOVQ.P 16(R7), F12
-	FMOVQ.P 16(R8), F13
-	FMOVQ.P 16(R9), F14
-	FMOVQ.P 16(R6), F15
+	VLD1.P (R6)(R12), [V12.S4]
+	VLD1.P (R8)(R12), [V13.S4]
+	VLD1.P (R9)(R12), [V14.S4]
+	FMOVQ.P 16(R7), F15
 	WORD $0x0e2179f0 // fcvtl v16.4s, v15.4h
 	WORD $0x4e2179ef // fcvtl2 v15.4s, v15.8h
 	WORD $0x4f8c1200 // fmla v0.4s, v16.4s, v12.s[0]
@@ -13448,7 +13475,7 @@ steps427:
 	WORD $0x4f8c11e1 // fmla v1.4s, v15.4s, v12.s[0]
 	WORD $0x4f8d11e5 // fmla v5.4s, v15.4s, v13.s[0]
 	WORD $0x4f8e11e9 // fmla v9.4s, v15.4s, v14.s[0]
-	FMOVQ.P 16(R6), F15
+	FMOVQ.P 16(R7), F15
 	WORD $0x0e2179f0 // fcvtl v16.4s, v15.4h
 	WORD $0x4e2179ef // fcvtl2 v15.4s, v15.8h
 	WORD $0x4f8c1202 // fmla v2.4s, v16.4s, v12.s[0]
@@ -13457,7 +13484,7 @@ steps427:
 	WORD $0x4f8c11e3 // fmla v3.4s, v15.4s, v12.s[0]
 	WORD $0x4f8d11e7 // fmla v7.4s, v15.4s, v13.s[0]
 	WORD $0x4f8e11eb // fmla v11.4s, v15.4s, v14.s[0]
-	FMOVQ.P 16(R6), F15
+	FMOVQ.P 16(R7), F15
 	WORD $0x0e2179f0 // fcvtl v16.4s, v15.4h
 	WORD $0x4e2179ef // fcvtl2 v15.4s, v15.8h
 	WORD $0x4fac1200 // fmla v0.4s, v16.4s, v12.s[1]
@@ -13466,7 +13493,7 @@ steps427:
 	WORD $0x4fac11e1 // fmla v1.4s, v15.4s, v12.s[1]
 	WORD $0x4fad11e5 // fmla v5.4s, v15.4s, v13.s[1]
 	WORD $0x4fae11e9 // fmla v9.4s, v15.4s, v14.s[1]
-	FMOVQ.P 16(R6), F15
+	FMOVQ.P 16(R7), F15
 	WORD $0x0e2179f0 // fcvtl v16.4s, v15.4h
 	WORD $0x4e2179ef // fcvtl2 v15.4s, v15.8h
 	WORD $0x4fac1202 // fmla v2.4s, v16.4s, v12.s[1]
@@ -13477,7 +13504,7 @@ steps427:
 	WORD $0x4fae11eb // fmla v11.4s, v15.4s, v14.s[1]
 	PRFM (R10), PLDL1KEEP
 	ADD R2, R10
-	FMOVQ.P 16(R6), F15
+	FMOVQ.P 16(R7), F15
 	WORD $0x0e2179f0 // fcvtl v16.4s, v15.4h
 	WORD $0x4e2179ef // fcvtl2 v15.4s, v15.8h
 	WORD $0x4f8c1a00 // fmla v0.4s, v16.4s, v12.s[2]
@@ -13486,7 +13513,7 @@ steps427:
 	WORD $0x4f8c19e1 // fmla v1.4s, v15.4s, v12.s[2]
 	WORD $0x4f8d19e5 // fmla v5.4s, v15.4s, v13.s[2]
 	WORD $0x4f8e19e9 // fmla v9.4s, v15.4s, v14.s[2]
-	FMOVQ.P 16(R6), F15
+	FMOVQ.P 16(R7), F15
 	WORD $0x0e2179f0 // fcvtl v16.4s, v15.4h
 	WORD $0x4e2179ef // fcvtl2 v15.4s, v15.8h
 	WORD $0x4f8c1a02 // fmla v2.4s, v16.4s, v12.s[2]
@@ -13495,7 +13522,7 @@ steps427:
 	WORD $0x4f8c19e3 // fmla v3.4s, v15.4s, v12.s[2]
 	WORD $0x4f8d19e7 // fmla v7.4s, v15.4s, v13.s[2]
 	WORD $0x4f8e19eb // fmla v11.4s, v15.4s, v14.s[2]
-	FMOVQ.P 16(R6), F15
+	FMOVQ.P 16(R7), F15
 	WORD $0x0e2179f0 // fcvtl v16.4s, v15.4h
 	WORD $0x4e2179ef // fcvtl2 v15.4s, v15.8h
 	WORD $0x4fac1a00 // fmla v0.4s, v16.4s, v12.s[3]
@@ -13504,7 +13531,7 @@ steps427:
 	WORD $0x4fac19e1 // fmla v1.4s, v15.4s, v12.s[3]
 	WORD $0x4fad19e5 // fmla v5.4s, v15.4s, v13.s[3]
 	WORD $0x4fae19e9 // fmla v9.4s, v15.4s, v14.s[3]
-	FMOVQ.P 16(R6), F15
+	FMOVQ.P 16(R7), F15
 	WORD $0x0e2179f0 // fcvtl v16.4s, v15.4h
 	WORD $0x4e2179ef // fcvtl2 v15.4s, v15.8h
 	WORD $0x4fac1a02 // fmla v2.4s, v16.4s, v12.s[3]
@@ -13524,10 +13551,10 @@ rest426:
 	BLT rest428
 
 steps429:
-	FMOVS.P 4(R7), F12
+	FMOVS.P 4(R6), F12
 	FMOVS.P 4(R8), F13
 	FMOVS.P 4(R9), F14
-	FMOVQ.P 16(R6), F15
+	FMOVQ.P 16(R7), F15
 	WORD $0x0e2179f0 // fcvtl v16.4s, v15.4h
 	WORD $0x4e2179ef // fcvtl2 v15.4s, v15.8h
 	WORD $0x4f8c1200 // fmla v0.4s, v16.4s, v12.s[0]
@@ -13536,7 +13563,7 @@ steps429:
 	WORD $0x4f8c11e1 // fmla v1.4s, v15.4s, v12.s[0]
 	WORD $0x4f8d11e5 // fmla v5.4s, v15.4s, v13.s[0]
 	WORD $0x4f8e11e9 // fmla v9.4s, v15.4s, v14.s[0]
-	FMOVQ.P 16(R6), F15
+	FMOVQ.P 16(R7), F15
 	WORD $0x0e2179f0 // fcvtl v16.4s, v15.4h
 	WORD $0x4e2179ef // fcvtl2 v15.4s, v15.8h
 	WORD $0x4f8c1202 // fmla v2.4s, v16.4s, v12.s[0]
@@ -13554,7 +13581,7 @@ rest428:
 	SUBS $1, R5
 	BNE run425
 	MOVD R1, R4
-	MOVD cStride+32(FP), R5
+	MOVD cStride+40(FP), R5
 	LSL $2, R5
 	FSTPQ (F0, F1), 0(R4)
 	FSTPQ (F2, F3), 32(R4)
@@ -13565,18 +13592,18 @@ rest428:
 	FSTPQ (F8, F9), 0(R4)
 	FSTPQ (F10, F11), 32(R4)
 	ADD R5, R4
-	MOVD panelStride+40(FP), R4
+	MOVD panelStride+48(FP), R4
 	ADD R4, R0
 	ADD $64, R1, R1
 	SUBS $1, R3
 	BNE panel424
 	RET
 
-TEXT ·tileF16Rows4Panels1NEON(SB), $0-89
+TEXT ·tileF16Rows4Panels1NEON(SB), $0-97
 	MOVD b+8(FP), R0
 	MOVD c+16(FP), R1
-	MOVD aheadStep+80(FP), R2
-	MOVD panels+48(FP), R3
+	MOVD aheadStep+88(FP), R2
+	MOVD panels+56(FP), R3
 
 panel430:
 	WORD $0x4f00e400 // movi v0.16b, #0
@@ -13595,10 +13622,10 @@ panel430:
 	WORD $0x4f00e40d // movi v13.16b, #0
 	WORD $0x4f00e40e // movi v14.16b, #0
 	WORD $0x4f00e40f // movi v15.16b, #0
-	MOVBU accumulate+88(FP), R17
+	MOVBU accumulate+96(FP), R17
 	CBZ R17, multiply
 	MOVD R1, R4
-	MOVD cStride+32(FP), R5
+	MOVD cStride+40(FP), R5
 	LSL $2, R5
 	FLDPQ 0(R4), (F0, F1)
 	FLDPQ 32(R4), (F2, F3)
@@ -13614,41 +13641,44 @@ panel430:
 	ADD R5, R4
 
 multiply:
-	MOVD runs+56(FP), R4
-	MOVD runCount+64(FP), R5
+	MOVD runs+64(FP), R4
+	MOVD runCount+72(FP), R5
 
 run431:
-	MOVD a+0(FP), R6
-	MOVD 0(R4), R7
+	MOVD 0(R4), R6
+	MOVD aPace+32(FP), R7
+	MUL R7, R6
+	MOVD a+0(FP), R7
+	ADD R7, R6
+	MOVD aStride+24(FP), R7
 	LSL $2, R7
-	ADD R6, R7
-	MOVD aStride+24(FP), R6
-	LSL $2, R6
-	MOVD R7, R8
-	ADD R6, R8
+	MOVD R6, R8
+	ADD R7, R8
 	MOVD R8, R9
-	ADD R6, R9
+	ADD R7, R9
 	MOVD R9, R10
-	ADD R6, R10
-	MOVD 8(R4), R6
-	LSL $5, R6
-	ADD R0, R6
+	ADD R7, R10
+	MOVD 8(R4), R7
+	LSL $5, R7
+	ADD R0, R7
 	MOVD 24(R4), R11
 	LSL $5, R11
 	ADD R0, R11
 	MOVD 16(R4), R12
-	MOVD aheadPhase+72(FP), R13
+	MOVD aheadPhase+80(FP), R13
 	MUL R12, R13
 	ADD R13, R11
+	MOVD aPace+32(FP), R13
+	LSL $2, R13
 	SUBS $4, R12
 	BLT rest432
 
 steps433:
-	FMOVQ.P 16(R7), F16
-	FMOVQ.P 16(R8), F17
-	FMOVQ.P 16(R9), F18
-	FMOVQ.P 16(R10), F19
-	FMOVQ.P 16(R6), F20
+	VLD1.P (R6)(R13), [V16.S4]
+	VLD1.P (R8)(R13), [V17.S4]
+	VLD1.P (R9)(R13), [V18.S4]
+	VLD1.P (R10)(R13), [V19.S4]
+	FMOVQ.P 16(R7), F20
 	WORD $0x0e217a95 // fcvtl v21.4s, v20.4h
 	WORD $0x4e217a94 // fcvtl2 v20.4s, v20.8h
 	WORD $0x4f9012a0 // fmla v0.4s, v21.4s, v16.s[0]
@@ -13659,7 +13689,7 @@ steps433:
 	WORD $0x4f911285 // fmla v5.4s, v20.4s, v17.s[0]
 	WORD $0x4f921289 // fmla v9.4s, v20.4s, v18.s[0]
 	WORD $0x4f93128d // fmla v13.4s, v20.4s, v19.s[0]
-	FMOVQ.P 16(R6), F20
+	FMOVQ.P 16(R7), F20
 	WORD $0x0e217a95 // fcvtl v21.4s, v20.4h
 	WORD $0x4e217a94 // fcvtl2 v20.4s, v20.8h
 	WORD $0x4f9012a2 // fmla v2.4s, v21.4s, v16.s[0]
@@ -13670,7 +13700,7 @@ steps433:
 	WORD $0x4f911287 // fmla v7.4s, v20.4s, v17.s[0]
 	WORD $0x4f92128b // fmla v11.4s, v20.4s, v18.s[0]
 	WORD $0x4f93128f // fmla v15.4s, v20.4s, v19.s[0]
-	FMOVQ.P 16(R6), F20
+	FMOVQ.P 16(R7), F20
 	WORD $0x0e217a95 // fcvtl v21.4s, v20.4h
 	WORD $0x4e217a94 // fcvtl2 v20.4s, v20.8h
 	WORD $0x4fb012a0 // fmla v0.4s, v21.4s, v16.s[1]
@@ -13681,7 +13711,7 @@ steps433:
 	WORD $0x4fb11285 // fmla v5.4s, v20.4s, v17.s[1]
 	WORD $0x4fb21289 // fmla v9.4s, v20.4s, v18.s[1]
 	WORD $0x4fb3128d // fmla v13.4s, v20.4s, v19.s[1]
-	FMOVQ.P 16(R6), F20
+	FMOVQ.P 16(R7), F20
 	WORD $0x0e217a95 // fcvtl v21.4s, v20.4h
 	WORD $0x4e217a94 // fcvtl2 v20.4s, v20.8h
 	WORD $0x4fb012a2 // fmla v2.4s, v21.4s, v16.s[1]
@@ -13694,7 +13724,7 @@ steps433:
 	WORD $0x4fb3128f // fmla v15.4s, v20.4s, v19.s[1]
 	PRFM (R11), PLDL1KEEP
 	ADD R2, R11
-	FMOVQ.P 16(R6), F20
+	FMOVQ.P 16(R7), F20
 	WORD $0x0e217a95 // fcvtl v21.4s, v20.4h
 	WORD $0x4e217a94 // fcvtl2 v20.4s, v20.8h
 	WORD $0x4f901aa0 // fmla v0.4s, v21.4s, v16.s[2]
@@ -13705,7 +13735,7 @@ steps433:
 	WORD $0x4f911a85 // fmla v5.4s, v20.4s, v17.s[2]
 	WORD $0x4f921a89 // fmla v9.4s, v20.4s, v18.s[2]
 	WORD $0x4f931a8d // fmla v13.4s, v20.4s, v19.s[2]
-	FMOVQ.P 16(R6), F20
+	FMOVQ.P 16(R7), F20
 	WORD $0x0e217a95 // fcvtl v21.4s, v20.4h
 	WORD $0x4e217a94 // fcvtl2 v20.4s, v20.8h
 	WORD $0x4f901aa2 // fmla v2.4s, v21.4s, v16.s[2]
@@ -13716,7 +13746,7 @@ steps433:
 	WORD $0x4f911a87 // fmla v7.4s, v20.4s, v17.s[2]
 	WORD $0x4f921a8b // fmla v11.4s, v20.4s, v18.s[2]
 	WORD $0x4f931a8f // fmla v15.4s, v20.4s, v19.s[2]
-	FMOVQ.P 16(R6), F20
+	FMOVQ.P 16(R7), F20
 	WORD $0x0e217a95 // fcvtl v21.4s, v20.4h
 	WORD $0x4e217a94 // fcvtl2 v20.4s, v20.8h
 	WORD $0x4fb01aa0 // fmla v0.4s, v21.4s, v16.s[3]
@@ -13727,7 +13757,7 @@ steps433:
 	WORD $0x4fb11a85 // fmla v5.4s, v20.4s, v17.s[3]
 	WORD $0x4fb21a89 // fmla v9.4s, v20.4s, v18.s[3]
 	WORD $0x4fb31a8d // fmla v13.4s, v20.4s, v19.s[3]
-	FMOVQ.P 16(R6), F20
+	FMOVQ.P 16(R7), F20
 	WORD $0x0e217a95 // fcvtl v21.4s, v20.4h
 	WORD $0x4e217a94 // fcvtl2 v20.4s, v20.8h
 	WORD $0x4fb01aa2 // fmla v2.4s, v21.4s, v16.s[3]
@@ -13749,11 +13779,11 @@ rest432:
 	BLT rest434
 
 steps435:
-	FMOVS.P 4(R7), F16
+	FMOVS.P 4(R6), F16
 	FMOVS.P 4(R8), F17
 	FMOVS.P 4(R9), F18
 	FMOVS.P 4(R10), F19
-	FMOVQ.P 16(R6), F20
+	FMOVQ.P 16(R7), F20
 	WORD $0x0e217a95 // fcvtl v21.4s, v20.4h
 	WORD $0x4e217a94 // fcvtl2 v20.4s, v20.8h
 	WORD $0x4f9012a0 // fmla v0.4s, v21.4s, v16.s[0]
@@ -13764,7 +13794,7 @@ steps435:
 	WORD $0x4f911285 // fmla v5.4s, v20.4s, v17.s[0]
 	WORD $0x4f921289 // fmla v9.4s, v20.4s, v18.s[0]
 	WORD $0x4f93128d // fmla v13.4s, v20.4s, v19.s[0]
-	FMOVQ.P 16(R6), F20
+	FMOVQ.P 16(R7), F20
 	WORD $0x0e217a95 // fcvtl v21.4s, v20.4h
 	WORD $0x4e217a94 // fcvtl2 v20.4s, v20.8h
 	WORD $0x4f9012a2 // fmla v2.4s, v21.4s, v16.s[0]
@@ -13784,7 +13814,7 @@ rest434:
 	SUBS $1, R5
 	BNE run431
 	MOVD R1, R4
-	MOVD cStride+32(FP), R5
+	MOVD cStride+40(FP), R5
 	LSL $2, R5
 	FSTPQ (F0, F1), 0(R4)
 	FSTPQ (F2, F3), 32(R4)
@@ -13798,18 +13828,18 @@ rest434:
 	FSTPQ (F12, F13), 0(R4)
 	FSTPQ (F14, F15), 32(R4)
 	ADD R5, R4
-	MOVD panelStride+40(FP), R4
+	MOVD panelStride+48(FP), R4
 	ADD R4, R0
 	ADD $64, R1, R1
 	SUBS $1, R3
 	BNE panel430
 	RET
 
-TEXT ·tileF16Rows5Panels1NEON(SB), $0-89
+TEXT ·tileF16Rows5Panels1NEON(SB), $0-97
 	MOVD b+8(FP), R0
 	MOVD c+16(FP), R1
-	MOVD aheadStep+80(FP), R2
-	MOVD panels+48(FP), R3
+	MOVD aheadStep+88(FP), R2
+	MOVD panels+56(FP), R3
 
 panel436:
 	WORD $0x4f00e400 // movi v0.16b, #0
@@ -13832,10 +13862,10 @@ panel436:
 	WORD $0x4f00e411 // movi v17.16b, #0
 	WORD $0x4f00e412 // movi v18.16b, #0
 	WORD $0x4f00e413 // movi v19.16b, #0
-	MOVBU accumulate+88(FP), R17
+	MOVBU accumulate+96(FP), R17
 	CBZ R17, multiply
 	MOVD R1, R4
-	MOVD cStride+32(FP), R5
+	MOVD cStride+40(FP), R5
 	LSL $2, R5
 	FLDPQ 0(R4), (F0, F1)
 	FLDPQ 32(R4), (F2, F3)
@@ -13854,44 +13884,47 @@ panel436:
 	ADD R5, R4
 
 multiply:
-	MOVD runs+56(FP), R4
-	MOVD runCount+64(FP), R5
+	MOVD runs+64(FP), R4
+	MOVD runCount+72(FP), R5
 
 run437:
-	MOVD a+0(FP), R6
-	MOVD 0(R4), R7
+	MOVD 0(R4), R6
+	MOVD aPace+32(FP), R7
+	MUL R7, R6
+	MOVD a+0(FP), R7
+	ADD R7, R6
+	MOVD aStride+24(FP), R7
 	LSL $2, R7
-	ADD R6, R7
-	MOVD aStride+24(FP), R6
-	LSL $2, R6
-	MOVD R7, R8
-	ADD R6, R8
+	MOVD R6, R8
+	ADD R7, R8
 	MOVD R8, R9
-	ADD R6, R9
+	ADD R7, R9
 	MOVD R9, R10
-	ADD R6, R10
+	ADD R7, R10
 	MOVD R10, R11
-	ADD R6, R11
-	MOVD 8(R4), R6
-	LSL $5, R6
-	ADD R0, R6
+	ADD R7, R11
+	MOVD 8(R4), R7
+	LSL $5, R7
+	ADD R0, R7
 	MOVD 24(R4), R12
 	LSL $5, R12
 	ADD R0, R12
 	MOVD 16(R4), R13
-	MOVD aheadPhase+72(FP), R14
+	MOVD aheadPhase+80(FP), R14
 	MUL R13, R14
 	ADD R14, R12
+	MOVD aPace+32(FP), R14
+	LSL $2, R14
 	SUBS $4, R13
 	BLT rest438
 
 steps439:
-	FMOVQ.P 16(R7), F20
-	FMOVQ.P 16(R8), F21
-	FMOVQ.P 16(R9), F22
-	FMOVQ.P 16(R10), F23
-	FMOVQ.P 16(R11), F24
-	FMOVQ.P 16(R6), F25
+	VLD1.P (R6)(R14), [V20.S4]
+	VLD1.P (R8)(R14), [V21.S4]
+	VLD1.P (R9)(R14), [V22.S4]
+	VLD1.P (R10)(R14), [V23.S4]
+	VLD1.P (R11)(R14), [V24.S4]
+	FMOVQ.P 16(R7), F25
 	WORD $0x0e217b3a // fcvtl v26.4s, v25.4h
 	WORD $0x4e217b39 // fcvtl2 v25.4s, v25.8h
 	WORD $0x4f941340 // fmla v0.4s, v26.4s, v20.s[0]
@@ -13904,7 +13937,7 @@ steps439:
 	WORD $0x4f961329 // fmla v9.4s, v25.4s, v22.s[0]
 	WORD $0x4f97132d // fmla v13.4s, v25.4s, v23.s[0]
 	WORD $0x4f981331 // fmla v17.4s, v25.4s, v24.s[0]
-	FMOVQ.P 16(R6), F25
+	FMOVQ.P 16(R7), F25
 	WORD $0x0e217b3a // fcvtl v26.4s, v25.4h
 	WORD $0x4e217b39 // fcvtl2 v25.4s, v25.8h
 	WORD $0x4f941342 // fmla v2.4s, v26.4s, v20.s[0]
@@ -13917,7 +13950,7 @@ steps439:
 	WORD $0x4f96132b // fmla v11.4s, v25.4s, v22.s[0]
 	WORD $0x4f97132f // fmla v15.4s, v25.4s, v23.s[0]
 	WORD $0x4f981333 // fmla v19.4s, v25.4s, v24.s[0]
-	FMOVQ.P 16(R6), F25
+	FMOVQ.P 16(R7), F25
 	WORD $0x0e217b3a // fcvtl v26.4s, v25.4h
 	WORD $0x4e217b39 // fcvtl2 v25.4s, v25.8h
 	WORD $0x4fb41340 // fmla v0.4s, v26.4s, v20.s[1]
@@ -13930,7 +13963,7 @@ steps439:
 	WORD $0x4fb61329 // fmla v9.4s, v25.4s, v22.s[1]
 	WORD $0x4fb7132d // fmla v13.4s, v25.4s, v23.s[1]
 	WORD $0x4fb81331 // fmla v17.4s, v25.4s, v24.s[1]
-	FMOVQ.P 16(R6), F25
+	FMOVQ.P 16(R7), F25
 	WORD $0x0e217b3a // fcvtl v26.4s, v25.4h
 	WORD $0x4e217b39 // fcvtl2 v25.4s, v25.8h
 	WORD $0x4fb41342 // fmla v2.4s, v26.4s, v20.s[1]
@@ -13945,7 +13978,7 @@ steps439:
 	WORD $0x4fb81333 // fmla v19.4s, v25.4s, v24.s[1]
 	PRFM (R12), PLDL1KEEP
 	ADD R2, R12
-	FMOVQ.P 16(R6), F25
+	FMOVQ.P 16(R7), F25
 	WORD $0x0e217b3a // fcvtl v26.4s, v25.4h
 	WORD $0x4e217b39 // fcvtl2 v25.4s, v25.8h
 	WORD $0x4f941b40 // fmla v0.4s, v26.4s, v20.s[2]
@@ -13958,7 +13991,7 @@ steps439:
 	WORD $0x4f961b29 // fmla v9.4s, v25.4s, v22.s[2]
 	WORD $0x4f971b2d // fmla v13.4s, v25.4s, v23.s[2]
 	WORD $0x4f981b31 // fmla v17.4s, v25.4s, v24.s[2]
-	FMOVQ.P 16(R6), F25
+	FMOVQ.P 16(R7), F25
 	WORD $0x0e217b3a // fcvtl v26.4s, v25.4h
 	WORD $0x4e217b39 // fcvtl2 v25.4s, v25.8h
 	WORD $0x4f941b42 // fmla v2.4s, v26.4s, v20.s[2]
@@ -13971,7 +14004,7 @@ steps439:
 	WORD $0x4f961b2b // fmla v11.4s, v25.4s, v22.s[2]
 	WORD $0x4f971b2f // fmla v15.4s, v25.4s, v23.s[2]
 	WORD $0x4f981b33 // fmla v19.4s, v25.4s, v24.s[2]
-	FMOVQ.P 16(R6), F25
+	FMOVQ.P 16(R7), F25
 	WORD $0x0e217b3a // fcvtl v26.4s, v25.4h
 	WORD $0x4e217b39 // fcvtl2 v25.4s, v25.8h
 	WORD $0x4fb41b40 // fmla v0.4s, v26.4s, v20.s[3]
@@ -13984,7 +14017,7 @@ steps439:
 	WORD $0x4fb61b29 // fmla v9.4s, v25.4s, v22.s[3]
 	WORD $0x4fb71b2d // fmla v13.4s, v25.4s, v23.s[3]
 	WORD $0x4fb81b31 // fmla v17.4s, v25.4s, v24.s[3]
-	FMOVQ.P 16(R6), F25
+	FMOVQ.P 16(R7), F25
 	WORD $0x0e217b3a // fcvtl v26.4s, v25.4h
 	WORD $0x4e217b39 // fcvtl2 v25.4s, v25.8h
 	WORD $0x4fb41b42 // fmla v2.4s, v26.4s, v20.s[3]
@@ -14008,12 +14041,12 @@ rest438:
 	BLT rest440
 
 steps441:
-	FMOVS.P 4(R7), F20
+	FMOVS.P 4(R6), F20
 	FMOVS.P 4(R8), F21
 	FMOVS.P 4(R9), F22
 	FMOVS.P 4(R10), F23
 	FMOVS.P 4(R11), F24
-	FMOVQ.P 16(R6), F25
+	FMOVQ.P 16(R7), F25
 	WORD $0x0e217b3a // fcvtl v26.4s, v25.4h
 	WORD $0x4e217b39 // fcvtl2 v25.4s, v25.8h
 	WORD $0x4f941340 // fmla v0.4s, v26.4s, v20.s[0]
@@ -14026,7 +14059,7 @@ steps441:
 	WORD $0x4f961329 // fmla v9.4s, v25.4s, v22.s[0]
 	WORD $0x4f97132d // fmla v13.4s, v25.4s, v23.s[0]
 	WORD $0x4f981331 // fmla v17.4s, v25.4s, v24.s[0]
-	FMOVQ.P 16(R6), F25
+	FMOVQ.P 16(R7), F25
 	WORD $0x0e217b3a // fcvtl v26.4s, v25.4h
 	WORD $0x4e217b39 // fcvtl2 v25.4s, v25.8h
 	WORD $0x4f941342 // fmla v2.4s, v26.4s, v20.s[0]
@@ -14048,7 +14081,7 @@ rest440:
 	SUBS $1, R5
 	BNE run437
 	MOVD R1, R4
-	MOVD cStride+32(FP), R5
+	MOVD cStride+40(FP), R5
 	LSL $2, R5
 	FSTPQ (F0, F1), 0(R4)
 	FSTPQ (F2, F3), 32(R4)
@@ -14065,18 +14098,18 @@ rest440:
 	FSTPQ (F16, F17), 0(R4)
 	FSTPQ (F18, F19), 32(R4)
 	ADD R5, R4
-	MOVD panelStride+40(FP), R4
+	MOVD panelStride+48(FP), R4
 	ADD R4, R0
 	ADD $64, R1, R1
 	SUBS $1, R3
 	BNE panel436
 	RET
 
-TEXT ·tileF16Rows6Panels1NEON(SB), $0-89
+TEXT ·tileF16Rows6Panels1NEON(SB), $0-97
 	MOVD b+8(FP), R0
 	MOVD c+16(FP), R1
-	MOVD aheadStep+80(FP), R2
-	MOVD panels+48(FP), R3
+	MOVD aheadStep+88(FP), R2
+	MOVD panels+56(FP), R3
 
 panel442:
 	WORD $0x4f00e400 // movi v0.16b, #0
@@ -14103,10 +14136,10 @@ panel442:
 	WORD $0x4f00e415 // movi v21.16b, #0
 	WORD $0x4f00e416 // movi v22.16b, #0
 	WORD $0x4f00e417 // movi v23.16b, #0
-	MOVBU accumulate+88(FP), R17
+	MOVBU accumulate+96(FP), R17
 	CBZ R17, multiply
 	MOVD R1, R4
-	MOVD cStride+32(FP), R5
+	MOVD cStride+40(FP), R5
 	LSL $2, R5
 	FLDPQ 0(R4), (F0, F1)
 	FLDPQ 32(R4), (F2, F3)
@@ -14128,47 +14161,50 @@ panel442:
 	ADD R5, R4
 
 multiply:
-	MOVD runs+56(FP), R4
-	MOVD runCount+64(FP), R5
+	MOVD runs+64(FP), R4
+	MOVD runCount+72(FP), R5
 
 run443:
-	MOVD a+0(FP), R6
-	MOVD 0(R4), R7
+	MOVD 0(R4), R6
+	MOVD aPace+32(FP), R7
+	MUL R7, R6
+	MOVD a+0(FP), R7
+	ADD R7, R6
+	MOVD aStride+24(FP), R7
 	LSL $2, R7
-	ADD R6, R7
-	MOVD aStride+24(FP), R6
-	LSL $2, R6
-	MOVD R7, R8
-	ADD R6, R8
+	MOVD R6, R8
+	ADD R7, R8
 	MOVD R8, R9
-	ADD R6, R9
+	ADD R7, R9
 	MOVD R9, R10
-	ADD R6, R10
+	ADD R7, R10
 	MOVD R10, R11
-	ADD R6, R11
+	ADD R7, R11
 	MOVD R11, R12
-	ADD R6, R12
-	MOVD 8(R4), R6
-	LSL $5, R6
-	ADD R0, R6
+	ADD R7, R12
+	MOVD 8(R4), R7
+	LSL $5, R7
+	ADD R0, R7
 	MOVD 24(R4), R13
 	LSL $5, R13
 	ADD R0, R13
 	MOVD 16(R4), R14
-	MOVD aheadPhase+72(FP), R15
+	MOVD aheadPhase+80(FP), R15
 	MUL R14, R15
 	ADD R15, R13
+	MOVD aPace+32(FP), R15
+	LSL $2, R15
 	SUBS $4, R14
 	BLT rest444
 
 steps445:
-	FMOVQ.P 16(R7), F24
-	FMOVQ.P 16(R8), F25
-	FMOVQ.P 16(R9), F26
-	FMOVQ.P 16(R10), F27
-	FMOVQ.P 16(R11), F28
-	FMOVQ.P 16(R12), F29
-	FMOVQ.P 16(R6), F30
+	VLD1.P (R6)(R15), [V24.S4]
+	VLD1.P (R8)(R15), [V25.S4]
+	VLD1.P (R9)(R15), [V26.S4]
+	VLD1.P (R10)(R15), [V27.S4]
+	VLD1.P (R11)(R15), [V28.S4]
+	VLD1.P (R12)(R15), [V29.S4]
+	FMOVQ.P 16(R7), F30
 	WORD $0x0e217bdf // fcvtl v31.4s, v30.4h
 	WORD $0x4e217bde // fcvtl2 v30.4s, v30.8h
 	WORD $0x4f9813e0 // fmla v0.4s, v31.4s, v24.s[0]
@@ -14183,7 +14219,7 @@ steps445:
 	WORD $0x4f9b13cd // fmla v13.4s, v30.4s, v27.s[0]
 	WORD $0x4f9c13d1 // fmla v17.4s, v30.4s, v28.s[0]
 	WORD $0x4f9d13d5 // fmla v21.4s, v30.4s, v29.s[0]
-	FMOVQ.P 16(R6), F30
+	FMOVQ.P 16(R7), F30
 	WORD $0x0e217bdf // fcvtl v31.4s, v30.4h
 	WORD $0x4e217bde // fcvtl2 v30.4s, v30.8h
 	WORD $0x4f9813e2 // fmla v2.4s, v31.4s, v24.s[0]
@@ -14198,7 +14234,7 @@ steps445:
 	WORD $0x4f9b13cf // fmla v15.4s, v30.4s, v27.s[0]
 	WORD $0x4f9c13d3 // fmla v19.4s, v30.4s, v28.s[0]
 	WORD $0x4f9d13d7 // fmla v23.4s, v30.4s, v29.s[0]
-	FMOVQ.P 16(R6), F30
+	FMOVQ.P 16(R7), F30
 	WORD $0x0e217bdf // fcvtl v31.4s, v30.4h
 	WORD $0x4e217bde // fcvtl2 v30.4s, v30.8h
 	WORD $0x4fb813e0 // fmla v0.4s, v31.4s, v24.s[1]
@@ -14213,7 +14249,7 @@ steps445:
 	WORD $0x4fbb13cd // fmla v13.4s, v30.4s, v27.s[1]
 	WORD $0x4fbc13d1 // fmla v17.4s, v30.4s, v28.s[1]
 	WORD $0x4fbd13d5 // fmla v21.4s, v30.4s, v29.s[1]
-	FMOVQ.P 16(R6), F30
+	FMOVQ.P 16(R7), F30
 	WORD $0x0e217bdf // fcvtl v31.4s, v30.4h
 	WORD $0x4e217bde // fcvtl2 v30.4s, v30.8h
 	WORD $0x4fb813e2 // fmla v2.4s, v31.4s, v24.s[1]
@@ -14230,7 +14266,7 @@ steps445:
 	WORD $0x4fbd13d7 // fmla v23.4s, v30.4s, v29.s[1]
 	PRFM (R13), PLDL1KEEP
 	ADD R2, R13
-	FMOVQ.P 16(R6), F30
+	FMOVQ.P 16(R7), F30
 	WORD $0x0e217bdf // fcvtl v31.4s, v30.4h
 	WORD $0x4e217bde // fcvtl2 v30.4s, v30.8h
 	WORD $0x4f981be0 // fmla v0.4s, v31.4s, v24.s[2]
@@ -14245,7 +14281,7 @@ steps445:
 	WORD $0x4f9b1bcd // fmla v13.4s, v30.4s, v27.s[2]
 	WORD $0x4f9c1bd1 // fmla v17.4s, v30.4s, v28.s[2]
 	WORD $0x4f9d1bd5 // fmla v21.4s, v30.4s, v29.s[2]
-	FMOVQ.P 16(R6), F30
+	FMOVQ.P 16(R7), F30
 	WORD $0x0e217bdf // fcvtl v31.4s, v30.4h
 	WORD $0x4e217bde // fcvtl2 v30.4s, v30.8h
 	WORD $0x4f981be2 // fmla v2.4s, v31.4s, v24.s[2]
@@ -14260,7 +14296,7 @@ steps445:
 	WORD $0x4f9b1bcf // fmla v15.4s, v30.4s, v27.s[2]
 	WORD $0x4f9c1bd3 // fmla v19.4s, v30.4s, v28.s[2]
 	WORD $0x4f9d1bd7 // fmla v23.4s, v30.4s, v29.s[2]
-	FMOVQ.P 16(R6), F30
+	FMOVQ.P 16(R7), F30
 	WORD $0x0e217bdf // fcvtl v31.4s, v30.4h
 	WORD $0x4e217bde // fcvtl2 v30.4s, v30.8h
 	WORD $0x4fb81be0 // fmla v0.4s, v31.4s, v24.s[3]
@@ -14275,7 +14311,7 @@ steps445:
 	WORD $0x4fbb1bcd // fmla v13.4s, v30.4s, v27.s[3]
 	WORD $0x4fbc1bd1 // fmla v17.4s, v30.4s, v28.s[3]
 	WORD $0x4fbd1bd5 // fmla v21.4s, v30.4s, v29.s[3]
-	FMOVQ.P 16(R6), F30
+	FMOVQ.P 16(R7), F30
 	WORD $0x0e217bdf // fcvtl v31.4s, v30.4h
 	WORD $0x4e217bde // fcvtl2 v30.4s, v30.8h
 	WORD $0x4fb81be2 // fmla v2.4s, v31.4s, v24.s[3]
@@ -14301,13 +14337,13 @@ rest444:
 	BLT rest446
 
 steps447:
-	FMOVS.P 4(R7), F24
+	FMOVS.P 4(R6), F24
 	FMOVS.P 4(R8), F25
 	FMOVS.P 4(R9), F26
 	FMOVS.P 4(R10), F27
 	FMOVS.P 4(R11), F28
 	FMOVS.P 4(R12), F29
-	FMOVQ.P 16(R6), F30
+	FMOVQ.P 16(R7), F30
 	WORD $0x0e217bdf // fcvtl v31.4s, v30.4h
 	WORD $0x4e217bde // fcvtl2 v30.4s, v30.8h
 	WORD $0x4f9813e0 // fmla v0.4s, v31.4s, v24.s[0]
@@ -14322,7 +14358,7 @@ steps447:
 	WORD $0x4f9b13cd // fmla v13.4s, v30.4s, v27.s[0]
 	WORD $0x4f9c13d1 // fmla v17.4s, v30.4s, v28.s[0]
 	WORD $0x4f9d13d5 // fmla v21.4s, v30.4s, v29.s[0]
-	FMOVQ.P 16(R6), F30
+	FMOVQ.P 16(R7), F30
 	WORD $0x0e217bdf // fcvtl v31.4s, v30.4h
 	WORD $0x4e217bde // fcvtl2 v30.4s, v30.8h
 	WORD $0x4f9813e2 // fmla v2.4s, v31.4s, v24.s[0]
@@ -14346,7 +14382,7 @@ rest446:
 	SUBS $1, R5
 	BNE run443
 	MOVD R1, R4
-	MOVD cStride+32(FP), R5
+	MOVD cStride+40(FP), R5
 	LSL $2, R5
 	FSTPQ (F0, F1), 0(R4)
 	FSTPQ (F2, F3), 32(R4)
@@ -14366,97 +14402,100 @@ rest446:
 	FSTPQ (F20, F21), 0(R4)
 	FSTPQ (F22, F23), 32(R4)
 	ADD R5, R4
-	MOVD panelStride+40(FP), R4
+	MOVD panelStride+48(FP), R4
 	ADD R4, R0
 	ADD $64, R1, R1
 	SUBS $1, R3
 	BNE panel442
 	RET
 
-TEXT ·tileBF16Rows1Panels1NEON(SB), $0-89
+TEXT ·tileBF16Rows1Panels1NEON(SB), $0-97
 	MOVD b+8(FP), R0
 	MOVD c+16(FP), R1
-	MOVD aheadStep+80(FP), R2
-	MOVD panels+48(FP), R3
+	MOVD aheadStep+88(FP), R2
+	MOVD panels+56(FP), R3
 
 panel448:
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
 	WORD $0x4f00e402 // movi v2.16b, #0
 	WORD $0x4f00e403 // movi v3.16b, #0
-	MOVBU accumulate+88(FP), R17
+	MOVBU accumulate+96(FP), R17
 	CBZ R17, multiply
 	MOVD R1, R4
-	MOVD cStride+32(FP), R5
+	MOVD cStride+40(FP), R5
 	LSL $2, R5
 	FLDPQ 0(R4), (F0, F1)
 	FLDPQ 32(R4), (F2, F3)
 	ADD R5, R4
 
 multiply:
-	MOVD runs+56(FP), R4
-	MOVD runCount+64(FP), R5
+	MOVD runs+64(FP), R4
+	MOVD runCount+72(FP), R5
 
 run449:
-	MOVD a+0(FP), R6
-	MOVD 0(R4), R7
+	MOVD 0(R4), R6
+	MOVD aPace+32(FP), R7
+	MUL R7, R6
+	MOVD a+0(FP), R7
+	ADD R7, R6
+	MOVD aStride+24(FP), R7
 	LSL $2, R7
-	ADD R6, R7
-	MOVD aStride+24(FP), R6
-	LSL $2, R6
-	MOVD 8(R4), R6
-	LSL $5, R6
-	ADD R0, R6
+	MOVD 8(R4), R7
+	LSL $5, R7
+	ADD R0, R7
 	MOVD 24(R4), R8
 	LSL $5, R8
 	ADD R0, R8
 	MOVD 16(R4), R9
-	MOVD aheadPhase+72(FP), R10
+	MOVD aheadPhase+80(FP), R10
 	MUL R9, R10
 	ADD R10, R8
+	MOVD aPace+32(FP), R10
+	LSL $2, R10
 	SUBS $4, R9
 	BLT rest450
 
 steps451:
-	FMOVQ.P 16(R7), F4
-	FMOVQ.P 16(R6), F5
+	VLD1.P (R6)(R10), [V4.S4]
+	FMOVQ.P 16(R7), F5
 	WORD $0x2e6138a6 // shll v6.4s, v5.4h, #16
 	WORD $0x6e6138a5 // shll2 v5.4s, v5.8h, #16
 	WORD $0x4f8410c0 // fmla v0.4s, v6.4s, v4.s[0]
 	WORD $0x4f8410a1 // fmla v1.4s, v5.4s, v4.s[0]
-	FMOVQ.P 16(R6), F5
+	FMOVQ.P 16(R7), F5
 	WORD $0x2e6138a6 // shll v6.4s, v5.4h, #16
 	WORD $0x6e6138a5 // shll2 v5.4s, v5.8h, #16
 	WORD $0x4f8410c2 // fmla v2.4s, v6.4s, v4.s[0]
 	WORD $0x4f8410a3 // fmla v3.4s, v5.4s, v4.s[0]
-	FMOVQ.P 16(R6), F5
+	FMOVQ.P 16(R7), F5
 	WORD $0x2e6138a6 // shll v6.4s, v5.4h, #16
 	WORD $0x6e6138a5 // shll2 v5.4s, v5.8h, #16
 	WORD $0x4fa410c0 // fmla v0.4s, v6.4s, v4.s[1]
 	WORD $0x4fa410a1 // fmla v1.4s, v5.4s, v4.s[1]
-	FMOVQ.P 16(R6), F5
+	FMOVQ.P 16(R7), F5
 	WORD $0x2e6138a6 // shll v6.4s, v5.4h, #16
 	WORD $0x6e6138a5 // shll2 v5.4s, v5.8h, #16
 	WORD $0x4fa410c2 // fmla v2.4s, v6.4s, v4.s[1]
 	WORD $0x4fa410a3 // fmla v3.4s, v5.4s, v4.s[1]
 	PRFM (R8), PLDL1KEEP
 	ADD R2, R8
-	FMOVQ.P 16(R6), F5
+	FMOVQ.P 16(R7), F5
 	WORD $0x2e6138a6 // shll v6.4s, v5.4h, #16
 	WORD $0x6e6138a5 // shll2 v5.4s, v5.8h, #16
 	WORD $0x4f8418c0 // fmla v0.4s, v6.4s, v4.s[2]
 	WORD $0x4f8418a1 // fmla v1.4s, v5.4s, v4.s[2]
-	FMOVQ.P 16(R6), F5
+	FMOVQ.P 16(R7), F5
 	WORD $0x2e6138a6 // shll v6.4s, v5.4h, #16
 	WORD $0x6e6138a5 // shll2 v5.4s, v5.8h, #16
 	WORD $0x4f8418c2 // fmla v2.4s, v6.4s, v4.s[2]
 	WORD $0x4f8418a3 // fmla v3.4s, v5.4s, v4.s[2]
-	FMOVQ.P 16(R6), F5
+	FMOVQ.P 16(R7), F5
 	WORD $0x2e6138a6 // shll v6.4s, v5.4h, #16
 	WORD $0x6e6138a5 // shll2 v5.4s, v5.8h, #16
 	WORD $0x4fa418c0 // fmla v0.4s, v6.4s, v4.s[3]
 	WORD $0x4fa418a1 // fmla v1.4s, v5.4s, v4.s[3]
-	FMOVQ.P 16(R6), F5
+	FMOVQ.P 16(R7), F5
 	WORD $0x2e6138a6 // shll v6.4s, v5.4h, #16
 	WORD $0x6e6138a5 // shll2 v5.4s, v5.8h, #16
 	WORD $0x4fa418c2 // fmla v2.4s, v6.4s, v4.s[3]
@@ -14472,13 +14511,13 @@ rest450:
 	BLT rest452
 
 steps453:
-	FMOVS.P 4(R7), F4
-	FMOVQ.P 16(R6), F5
+	FMOVS.P 4(R6), F4
+	FMOVQ.P 16(R7), F5
 	WORD $0x2e6138a6 // shll v6.4s, v5.4h, #16
 	WORD $0x6e6138a5 // shll2 v5.4s, v5.8h, #16
 	WORD $0x4f8410c0 // fmla v0.4s, v6.4s, v4.s[0]
 	WORD $0x4f8410a1 // fmla v1.4s, v5.4s, v4.s[0]
-	FMOVQ.P 16(R6), F5
+	FMOVQ.P 16(R7), F5
 	WORD $0x2e6138a6 // shll v6.4s, v5.4h, #16
 	WORD $0x6e6138a5 // shll2 v5.4s, v5.8h, #16
 	WORD $0x4f8410c2 // fmla v2.4s, v6.4s, v4.s[0]
@@ -14492,23 +14531,23 @@ rest452:
 	SUBS $1, R5
 	BNE run449
 	MOVD R1, R4
-	MOVD cStride+32(FP), R5
+	MOVD cStride+40(FP), R5
 	LSL $2, R5
 	FSTPQ (F0, F1), 0(R4)
 	FSTPQ (F2, F3), 32(R4)
 	ADD R5, R4
-	MOVD panelStride+40(FP), R4
+	MOVD panelStride+48(FP), R4
 	ADD R4, R0
 	ADD $64, R1, R1
 	SUBS $1, R3
 	BNE panel448
 	RET
 
-TEXT ·tileBF16Rows2Panels1NEON(SB), $0-89
+TEXT ·tileBF16Rows2Panels1NEON(SB), $0-97
 	MOVD b+8(FP), R0
 	MOVD c+16(FP), R1
-	MOVD aheadStep+80(FP), R2
-	MOVD panels+48(FP), R3
+	MOVD aheadStep+88(FP), R2
+	MOVD panels+56(FP), R3
 
 panel454:
 	WORD $0x4f00e400 // movi v0.16b, #0
@@ -14519,10 +14558,10 @@ panel454:
 	WORD $0x4f00e405 // movi v5.16b, #0
 	WORD $0x4f00e406 // movi v6.16b, #0
 	WORD $0x4f00e407 // movi v7.16b, #0
-	MOVBU accumulate+88(FP), R17
+	MOVBU accumulate+96(FP), R17
 	CBZ R17, multiply
 	MOVD R1, R4
-	MOVD cStride+32(FP), R5
+	MOVD cStride+40(FP), R5
 	LSL $2, R5
 	FLDPQ 0(R4), (F0, F1)
 	FLDPQ 32(R4), (F2, F3)
@@ -14532,56 +14571,59 @@ panel454:
 	ADD R5, R4
 
 multiply:
-	MOVD runs+56(FP), R4
-	MOVD runCount+64(FP), R5
+	MOVD runs+64(FP), R4
+	MOVD runCount+72(FP), R5
 
 run455:
-	MOVD a+0(FP), R6
-	MOVD 0(R4), R7
+	MOVD 0(R4), R6
+	MOVD aPace+32(FP), R7
+	MUL R7, R6
+	MOVD a+0(FP), R7
+	ADD R7, R6
+	MOVD aStride+24(FP), R7
 	LSL $2, R7
-	ADD R6, R7
-	MOVD aStride+24(FP), R6
-	LSL $2, R6
-	MOVD R7, R8
-	ADD R6, R8
-	MOVD 8(R4), R6
-	LSL $5, R6
-	ADD R0, R6
+	MOVD R6, R8
+	ADD R7, R8
+	MOVD 8(R4), R7
+	LSL $5, R7
+	ADD R0, R7
 	MOVD 24(R4), R9
 	LSL $5, R9
 	ADD R0, R9
 	MOVD 16(R4), R10
-	MOVD aheadPhase+72(FP), R11
+	MOVD aheadPhase+80(FP), R11
 	MUL R10, R11
 	ADD R11, R9
+	MOVD aPace+32(FP), R11
+	LSL $2, R11
 	SUBS $4, R10
 	BLT rest456
 
 steps457:
-	FMOVQ.P 16(R7), F8
-	FMOVQ.P 16(R8), F9
-	FMOVQ.P 16(R6), F10
+	VLD1.P (R6)(R11), [V8.S4]
+	VLD1.P (R8)(R11), [V9.S4]
+	FMOVQ.P 16(R7), F10
 	WORD $0x2e61394b // shll v11.4s, v10.4h, #16
 	WORD $0x6e61394a // shll2 v10.4s, v10.8h, #16
 	WORD $0x4f881160 // fmla v0.4s, v11.4s, v8.s[0]
 	WORD $0x4f891164 // fmla v4.4s, v11.4s, v9.s[0]
 	WORD $0x4f881141 // fmla v1.4s, v10.4s, v8.s[0]
 	WORD $0x4f891145 // fmla v5.4s, v10.4s, v9.s[0]
-	FMOVQ.P 16(R6), F10
+	FMOVQ.P 16(R7), F10
 	WORD $0x2e61394b // shll v11.4s, v10.4h, #16
 	WORD $0x6e61394a // shll2 v10.4s, v10.8h, #16
 	WORD $0x4f881162 // fmla v2.4s, v11.4s, v8.s[0]
 	WORD $0x4f891166 // fmla v6.4s, v11.4s, v9.s[0]
 	WORD $0x4f881143 // fmla v3.4s, v10.4s, v8.s[0]
 	WORD $0x4f891147 // fmla v7.4s, v10.4s, v9.s[0]
-	FMOVQ.P 16(R6), F10
+	FMOVQ.P 16(R7), F10
 	WORD $0x2e61394b // shll v11.4s, v10.4h, #16
 	WORD $0x6e61394a // shll2 v10.4s, v10.8h, #16
 	WORD $0x4fa81160 // fmla v0.4s, v11.4s, v8.s[1]
 	WORD $0x4fa91164 // fmla v4.4s, v11.4s, v9.s[1]
 	WORD $0x4fa81141 // fmla v1.4s, v10.4s, v8.s[1]
 	WORD $0x4fa91145 // fmla v5.4s, v10.4s, v9.s[1]
-	FMOVQ.P 16(R6), F10
+	FMOVQ.P 16(R7), F10
 	WORD $0x2e61394b // shll v11.4s, v10.4h, #16
 	WORD $0x6e61394a // shll2 v10.4s, v10.8h, #16
 	WORD $0x4fa81162 // fmla v2.4s, v11.4s, v8.s[1]
@@ -14590,28 +14632,28 @@ steps457:
 	WORD $0x4fa91147 // fmla v7.4s, v10.4s, v9.s[1]
 	PRFM (R9), PLDL1KEEP
 	ADD R2, R9
-	FMOVQ.P 16(R6), F10
+	FMOVQ.P 16(R7), F10
 	WORD $0x2e61394b // shll v11.4s, v10.4h, #16
 	WORD $0x6e61394a // shll2 v10.4s, v10.8h, #16
 	WORD $0x4f881960 // fmla v0.4s, v11.4s, v8.s[2]
 	WORD $0x4f891964 // fmla v4.4s, v11.4s, v9.s[2]
 	WORD $0x4f881941 // fmla v1.4s, v10.4s, v8.s[2]
 	WORD $0x4f891945 // fmla v5.4s, v10.4s, v9.s[2]
-	FMOVQ.P 16(R6), F10
+	FMOVQ.P 16(R7), F10
 	WORD $0x2e61394b // shll v11.4s, v10.4h, #16
 	WORD $0x6e61394a // shll2 v10.4s, v10.8h, #16
 	WORD $0x4f881962 // fmla v2.4s, v11.4s, v8.s[2]
 	WORD $0x4f891966 // fmla v6.4s, v11.4s, v9.s[2]
 	WORD $0x4f881943 // fmla v3.4s, v10.4s, v8.s[2]
 	WORD $0x4f891947 // fmla v7.4s, v10.4s, v9.s[2]
-	FMOVQ.P 16(R6), F10
+	FMOVQ.P 16(R7), F10
 	WORD $0x2e61394b // shll v11.4s, v10.4h, #16
 	WORD $0x6e61394a // shll2 v10.4s, v10.8h, #16
 	WORD $0x4fa81960 // fmla v0.4s, v11.4s, v8.s[3]
 	WORD $0x4fa91964 // fmla v4.4s, v11.4s, v9.s[3]
 	WORD $0x4fa81941 // fmla v1.4s, v10.4s, v8.s[3]
 	WORD $0x4fa91945 // fmla v5.4s, v10.4s, v9.s[3]
-	FMOVQ.P 16(R6), F10
+	FMOVQ.P 16(R7), F10
 	WORD $0x2e61394b // shll v11.4s, v10.4h, #16
 	WORD $0x6e61394a // shll2 v10.4s, v10.8h, #16
 	WORD $0x4fa81962 // fmla v2.4s, v11.4s, v8.s[3]
@@ -14629,16 +14671,16 @@ rest456:
 	BLT rest458
 
 steps459:
-	FMOVS.P 4(R7), F8
+	FMOVS.P 4(R6), F8
 	FMOVS.P 4(R8), F9
-	FMOVQ.P 16(R6), F10
+	FMOVQ.P 16(R7), F10
 	WORD $0x2e61394b // shll v11.4s, v10.4h, #16
 	WORD $0x6e61394a // shll2 v10.4s, v10.8h, #16
 	WORD $0x4f881160 // fmla v0.4s, v11.4s, v8.s[0]
 	WORD $0x4f891164 // fmla v4.4s, v11.4s, v9.s[0]
 	WORD $0x4f881141 // fmla v1.4s, v10.4s, v8.s[0]
 	WORD $0x4f891145 // fmla v5.4s, v10.4s, v9.s[0]
-	FMOVQ.P 16(R6), F10
+	FMOVQ.P 16(R7), F10
 	WORD $0x2e61394b // shll v11.4s, v10.4h, #16
 	WORD $0x6e61394a // shll2 v10.4s, v10.8h, #16
 	WORD $0x4f881162 // fmla v2.4s, v11.4s, v8.s[0]
@@ -14654,7 +14696,7 @@ rest458:
 	SUBS $1, R5
 	BNE run455
 	MOVD R1, R4
-	MOVD cStride+32(FP), R5
+	MOVD cStride+40(FP), R5
 	LSL $2, R5
 	FSTPQ (F0, F1), 0(R4)
 	FSTPQ (F2, F3), 32(R4)
@@ -14662,18 +14704,18 @@ rest458:
 	FSTPQ (F4, F5), 0(R4)
 	FSTPQ (F6, F7), 32(R4)
 	ADD R5, R4
-	MOVD panelStride+40(FP), R4
+	MOVD panelStride+48(FP), R4
 	ADD R4, R0
 	ADD $64, R1, R1
 	SUBS $1, R3
 	BNE panel454
 	RET
 
-TEXT ·tileBF16Rows3Panels1NEON(SB), $0-89
+TEXT ·tileBF16Rows3Panels1NEON(SB), $0-97
 	MOVD b+8(FP), R0
 	MOVD c+16(FP), R1
-	MOVD aheadStep+80(FP), R2
-	MOVD panels+48(FP), R3
+	MOVD aheadStep+88(FP), R2
+	MOVD panels+56(FP), R3
 
 panel460:
 	WORD $0x4f00e400 // movi v0.16b, #0
@@ -14688,10 +14730,10 @@ panel460:
 	WORD $0x4f00e409 // movi v9.16b, #0
 	WORD $0x4f00e40a // movi v10.16b, #0
 	WORD $0x4f00e40b // movi v11.16b, #0
-	MOVBU accumulate+88(FP), R17
+	MOVBU accumulate+96(FP), R17
 	CBZ R17, multiply
 	MOVD R1, R4
-	MOVD cStride+32(FP), R5
+	MOVD cStride+40(FP), R5
 	LSL $2, R5
 	FLDPQ 0(R4), (F0, F1)
 	FLDPQ 32(R4), (F2, F3)
@@ -14704,38 +14746,41 @@ panel460:
 	ADD R5, R4
 
 multiply:
-	MOVD runs+56(FP), R4
-	MOVD runCount+64(FP), R5
+	MOVD runs+64(FP), R4
+	MOVD runCount+72(FP), R5
 
 run461:
-	MOVD a+0(FP), R6
-	MOVD 0(R4), R7
+	MOVD 0(R4), R6
+	MOVD aPace+32(FP), R7
+	MUL R7, R6
+	MOVD a+0(FP), R7
+	ADD R7, R6
+	MOVD aStride+24(FP), R7
 	LSL $2, R7
-	ADD R6, R7
-	MOVD aStride+24(FP), R6
-	LSL $2, R6
-	MOVD R7, R8
-	ADD R6, R8
+	MOVD R6, R8
+	ADD R7, R8
 	MOVD R8, R9
-	ADD R6, R9
-	MOVD 8(R4), R6
-	LSL $5, R6
-	ADD R0, R6
+	ADD R7, R9
+	MOVD 8(R4), R7
+	LSL $5, R7
+	ADD R0, R7
 	MOVD 24(R4), R10
 	LSL $5, R10
 	ADD R0, R10
 	MOVD 16(R4), R11
-	MOVD aheadPhase+72(FP), R12
+	MOVD aheadPhase+80(FP), R12
 	MUL R11, R12
 	ADD R12, R10
+	MOVD aPace+32(FP), R12
+	LSL $2, R12
 	SUBS $4, R11
 	BLT rest462
 
 steps463:
-	FMOVQ.P 16(R7), F12
-	FMOVQ.P 16(R8), F13
-	FMOVQ.P 16(R9), F14
-	FMOVQ.P 16(R6), F15
+	VLD1.P (R6)(R12), [V12.S4]
+	VLD1.P (R8)(R12), [V13.S4]
+	VLD1.P (R9)(R12), [V14.S4]
+	FMOVQ.P 16(R7), F15
 	WORD $0x2e6139f0 // shll v16.4s, v15.4h, #16
 	WORD $0x6e6139ef // shll2 v15.4s, v15.8h, #16
 	WORD $0x4f8c1200 // fmla v0.4s, v16.4s, v12.s[0]
@@ -14744,7 +14789,7 @@ steps463:
 	WORD $0x4f8c11e1 // fmla v1.4s, v15.4s, v12.s[0]
 	WORD $0x4f8d11e5 // fmla v5.4s, v15.4s, v13.s[0]
 	WORD $0x4f8e11e9 // fmla v9.4s, v15.4s, v14.s[0]
-	FMOVQ.P 16(R6), F15
+	FMOVQ.P 16(R7), F15
 	WORD $0x2e6139f0 // shll v16.4s, v15.4h, #16
 	WORD $0x6e6139ef // shll2 v15.4s, v15.8h, #16
 	WORD $0x4f8c1202 // fmla v2.4s, v16.4s, v12.s[0]
@@ -14753,7 +14798,7 @@ steps463:
 	WORD $0x4f8c11e3 // fmla v3.4s, v15.4s, v12.s[0]
 	WORD $0x4f8d11e7 // fmla v7.4s, v15.4s, v13.s[0]
 	WORD $0x4f8e11eb // fmla v11.4s, v15.4s, v14.s[0]
-	FMOVQ.P 16(R6), F15
+	FMOVQ.P 16(R7), F15
 	WORD $0x2e6139f0 // shll v16.4s, v15.4h, #16
 	WORD $0x6e6139ef // shll2 v15.4s, v15.8h, #16
 	WORD $0x4fac1200 // fmla v0.4s, v16.4s, v12.s[1]
@@ -14762,7 +14807,7 @@ steps463:
 	WORD $0x4fac11e1 // fmla v1.4s, v15.4s, v12.s[1]
 	WORD $0x4fad11e5 // fmla v5.4s, v15.4s, v13.s[1]
 	WORD $0x4fae11e9 // fmla v9.4s, v15.4s, v14.s[1]
-	FMOVQ.P 16(R6), F15
+	FMOVQ.P 16(R7), F15
 	WORD $0x2e6139f0 // shll v16.4s, v15.4h, #16
 	WORD $0x6e6139ef // shll2 v15.4s, v15.8h, #16
 	WORD $0x4fac1202 // fmla v2.4s, v16.4s, v12.s[1]
@@ -14773,7 +14818,7 @@ steps463:
 	WORD $0x4fae11eb // fmla v11.4s, v15.4s, v14.s[1]
 	PRFM (R10), PLDL1KEEP
 	ADD R2, R10
-	FMOVQ.P 16(R6), F15
+	FMOVQ.P 16(R7), F15
 	WORD $0x2e6139f0 // shll v16.4s, v15.4h, #16
 	WORD $0x6e6139ef // shll2 v15.4s, v15.8h, #16
 	WORD $0x4f8c1a00 // fmla v0.4s, v16.4s, v12.s[2]
@@ -14782,7 +14827,7 @@ steps463:
 	WORD $0x4f8c19e1 // fmla v1.4s, v15.4s, v12.s[2]
 	WORD $0x4f8d19e5 // fmla v5.4s, v15.4s, v13.s[2]
 	WORD $0x4f8e19e9 // fmla v9.4s, v15.4s, v14.s[2]
-	FMOVQ.P 16(R6), F15
+	FMOVQ.P 16(R7), F15
 	WORD $0x2e6139f0 // shll v16.4s, v15.4h, #16
 	WORD $0x6e6139ef // shll2 v15.4s, v15.8h, #16
 	WORD $0x4f8c1a02 // fmla v2.4s, v16.4s, v12.s[2]
@@ -14791,7 +14836,7 @@ steps463:
 	WORD $0x4f8c19e3 // fmla v3.4s, v15.4s, v12.s[2]
 	WORD $0x4f8d19e7 // fmla v7.4s, v15.4s, v13.s[2]
 	WORD $0x4f8e19eb // fmla v11.4s, v15.4s, v14.s[2]
-	FMOVQ.P 16(R6), F15
+	FMOVQ.P 16(R7), F15
 	WORD $0x2e6139f0 // shll v16.4s, v15.4h, #16
 	WORD $0x6e6139ef // shll2 v15.4s, v15.8h, #16
 	WORD $0x4fac1a00 // fmla v0.4s, v16.4s, v12.s[3]
@@ -14800,7 +14845,7 @@ steps463:
 	WORD $0x4fac19e1 // fmla v1.4s, v15.4s, v12.s[3]
 	WORD $0x4fad19e5 // fmla v5.4s, v15.4s, v13.s[3]
 	WORD $0x4fae19e9 // fmla v9.4s, v15.4s, v14.s[3]
-	FMOVQ.P 16(R6), F15
+	FMOVQ.P 16(R7), F15
 	WORD $0x2e6139f0 // shll v16.4s, v15.4h, #16
 	WORD $0x6e6139ef // shll2 v15.4s, v15.8h, #16
 	WORD $0x4fac1a02 // fmla v2.4s, v16.4s, v12.s[3]
@@ -14820,10 +14865,10 @@ rest462:
 	BLT rest464
 
 steps465:
-	FMOVS.P 4(R7), F12
+	FMOVS.P 4(R6), F12
 	FMOVS.P 4(R8), F13
 	FMOVS.P 4(R9), F14
-	FMOVQ.P 16(R6), F15
+	FMOVQ.P 16(R7), F15
 	WORD $0x2e6139f0 // shll v16.4s, v15.4h, #16
 	WORD $0x6e6139ef // shll2 v15.4s, v15.8h, #16
 	WORD $0x4f8c1200 // fmla v0.4s, v16.4s, v12.s[0]
@@ -14832,7 +14877,7 @@ steps465:
 	WORD $0x4f8c11e1 // fmla v1.4s, v15.4s, v12.s[0]
 	WORD $0x4f8d11e5 // fmla v5.4s, v15.4s, v13.s[0]
 	WORD $0x4f8e11e9 // fmla v9.4s, v15.4s, v14.s[0]
-	FMOVQ.P 16(R6), F15
+	FMOVQ.P 16(R7), F15
 	WORD $0x2e6139f0 // shll v16.4s, v15.4h, #16
 	WORD $0x6e6139ef // shll2 v15.4s, v15.8h, #16
 	WORD $0x4f8c1202 // fmla v2.4s, v16.4s, v12.s[0]
@@ -14850,7 +14895,7 @@ rest464:
 	SUBS $1, R5
 	BNE run461
 	MOVD R1, R4
-	MOVD cStride+32(FP), R5
+	MOVD cStride+40(FP), R5
 	LSL $2, R5
 	FSTPQ (F0, F1), 0(R4)
 	FSTPQ (F2, F3), 32(R4)
@@ -14861,18 +14906,18 @@ rest464:
 	FSTPQ (F8, F9), 0(R4)
 	FSTPQ (F10, F11), 32(R4)
 	ADD R5, R4
-	MOVD panelStride+40(FP), R4
+	MOVD panelStride+48(FP), R4
 	ADD R4, R0
 	ADD $64, R1, R1
 	SUBS $1, R3
 	BNE panel460
 	RET
 
-TEXT ·tileBF16Rows4Panels1NEON(SB), $0-89
+TEXT ·tileBF16Rows4Panels1NEON(SB), $0-97
 	MOVD b+8(FP), R0
 	MOVD c+16(FP), R1
-	MOVD aheadStep+80(FP), R2
-	MOVD panels+48(FP), R3
+	MOVD aheadStep+88(FP), R2
+	MOVD panels+56(FP), R3
 
 panel466:
 	WORD $0x4f00e400 // movi v0.16b, #0
@@ -14891,10 +14936,10 @@ panel466:
 	WORD $0x4f00e40d // movi v13.16b, #0
 	WORD $0x4f00e40e // movi v14.16b, #0
 	WORD $0x4f00e40f // movi v15.16b, #0
-	MOVBU accumulate+88(FP), R17
+	MOVBU accumulate+96(FP), R17
 	CBZ R17, multiply
 	MOVD R1, R4
-	MOVD cStride+32(FP), R5
+	MOVD cStride+40(FP), R5
 	LSL $2, R5
 	FLDPQ 0(R4), (F0, F1)
 	FLDPQ 32(R4), (F2, F3)
@@ -14910,41 +14955,44 @@ panel466:
 	ADD R5, R4
 
 multiply:
-	MOVD runs+56(FP), R4
-	MOVD runCount+64(FP), R5
+	MOVD runs+64(FP), R4
+	MOVD runCount+72(FP), R5
 
 run467:
-	MOVD a+0(FP), R6
-	MOVD 0(R4), R7
+	MOVD 0(R4), R6
+	MOVD aPace+32(FP), R7
+	MUL R7, R6
+	MOVD a+0(FP), R7
+	ADD R7, R6
+	MOVD aStride+24(FP), R7
 	LSL $2, R7
-	ADD R6, R7
-	MOVD aStride+24(FP), R6
-	LSL $2, R6
-	MOVD R7, R8
-	ADD R6, R8
+	MOVD R6, R8
+	ADD R7, R8
 	MOVD R8, R9
-	ADD R6, R9
+	ADD R7, R9
 	MOVD R9, R10
-	ADD R6, R10
-	MOVD 8(R4), R6
-	LSL $5, R6
-	ADD R0, R6
+	ADD R7, R10
+	MOVD 8(R4), R7
+	LSL $5, R7
+	ADD R0, R7
 	MOVD 24(R4), R11
 	LSL $5, R11
 	ADD R0, R11
 	MOVD 16(R4), R12
-	MOVD aheadPhase+72(FP), R13
+	MOVD aheadPhase+80(FP), R13
 	MUL R12, R13
 	ADD R13, R11
+	MOVD aPace+32(FP), R13
+	LSL $2, R13
 	SUBS $4, R12
 	BLT rest468
 
 steps469:
-	FMOVQ.P 16(R7), F16
-	FMOVQ.P 16(R8), F17
-	FMOVQ.P 16(R9), F18
-	FMOVQ.P 16(R10), F19
-	FMOVQ.P 16(R6), F20
+	VLD1.P (R6)(R13), [V16.S4]
+	VLD1.P (R8)(R13), [V17.S4]
+	VLD1.P (R9)(R13), [V18.S4]
+	VLD1.P (R10)(R13), [V19.S4]
+	FMOVQ.P 16(R7), F20
 	WORD $0x2e613a95 // shll v21.4s, v20.4h, #16
 	WORD $0x6e613a94 // shll2 v20.4s, v20.8h, #16
 	WORD $0x4f9012a0 // fmla v0.4s, v21.4s, v16.s[0]
@@ -14955,7 +15003,7 @@ steps469:
 	WORD $0x4f911285 // fmla v5.4s, v20.4s, v17.s[0]
 	WORD $0x4f921289 // fmla v9.4s, v20.4s, v18.s[0]
 	WORD $0x4f93128d // fmla v13.4s, v20.4s, v19.s[0]
-	FMOVQ.P 16(R6), F20
+	FMOVQ.P 16(R7), F20
 	WORD $0x2e613a95 // shll v21.4s, v20.4h, #16
 	WORD $0x6e613a94 // shll2 v20.4s, v20.8h, #16
 	WORD $0x4f9012a2 // fmla v2.4s, v21.4s, v16.s[0]
@@ -14966,7 +15014,7 @@ steps469:
 	WORD $0x4f911287 // fmla v7.4s, v20.4s, v17.s[0]
 	WORD $0x4f92128b // fmla v11.4s, v20.4s, v18.s[0]
 	WORD $0x4f93128f // fmla v15.4s, v20.4s, v19.s[0]
-	FMOVQ.P 16(R6), F20
+	FMOVQ.P 16(R7), F20
 	WORD $0x2e613a95 // shll v21.4s, v20.4h, #16
 	WORD $0x6e613a94 // shll2 v20.4s, v20.8h, #16
 	WORD $0x4fb012a0 // fmla v0.4s, v21.4s, v16.s[1]
@@ -14977,7 +15025,7 @@ steps469:
 	WORD $0x4fb11285 // fmla v5.4s, v20.4s, v17.s[1]
 	WORD $0x4fb21289 // fmla v9.4s, v20.4s, v18.s[1]
 	WORD $0x4fb3128d // fmla v13.4s, v20.4s, v19.s[1]
-	FMOVQ.P 16(R6), F20
+	FMOVQ.P 16(R7), F20
 	WORD $0x2e613a95 // shll v21.4s, v20.4h, #16
 	WORD $0x6e613a94 // shll2 v20.4s, v20.8h, #16
 	WORD $0x4fb012a2 // fmla v2.4s, v21.4s, v16.s[1]
@@ -14990,7 +15038,7 @@ steps469:
 	WORD $0x4fb3128f // fmla v15.4s, v20.4s, v19.s[1]
 	PRFM (R11), PLDL1KEEP
 	ADD R2, R11
-	FMOVQ.P 16(R6), F20
+	FMOVQ.P 16(R7), F20
 	WORD $0x2e613a95 // shll v21.4s, v20.4h, #16
 	WORD $0x6e613a94 // shll2 v20.4s, v20.8h, #16
 	WORD $0x4f901aa0 // fmla v0.4s, v21.4s, v16.s[2]
@@ -15001,7 +15049,7 @@ steps469:
 	WORD $0x4f911a85 // fmla v5.4s, v20.4s, v17.s[2]
 	WORD $0x4f921a89 // fmla v9.4s, v20.4s, v18.s[2]
 	WORD $0x4f931a8d // fmla v13.4s, v20.4s, v19.s[2]
-	FMOVQ.P 16(R6), F20
+	FMOVQ.P 16(R7), F20
 	WORD $0x2e613a95 // shll v21.4s, v20.4h, #16
 	WORD $0x6e613a94 // shll2 v20.4s, v20.8h, #16
 	WORD $0x4f901aa2 // fmla v2.4s, v21.4s, v16.s[2]
@@ -15012,7 +15060,7 @@ steps469:
 	WORD $0x4f911a87 // fmla v7.4s, v20.4s, v17.s[2]
 	WORD $0x4f921a8b // fmla v11.4s, v20.4s, v18.s[2]
 	WORD $0x4f931a8f // fmla v15.4s, v20.4s, v19.s[2]
-	FMOVQ.P 16(R6), F20
+	FMOVQ.P 16(R7), F20
 	WORD $0x2e613a95 // shll v21.4s, v20.4h, #16
 	WORD $0x6e613a94 // shll2 v20.4s, v20.8h, #16
 	WORD $0x4fb01aa0 // fmla v0.4s, v21.4s, v16.s[3]
@@ -15023,7 +15071,7 @@ steps469:
 	WORD $0x4fb11a85 // fmla v5.4s, v20.4s, v17.s[3]
 	WORD $0x4fb21a89 // fmla v9.4s, v20.4s, v18.s[3]
 	WORD $0x4fb31a8d // fmla v13.4s, v20.4s, v19.s[3]
-	FMOVQ.P 16(R6), F20
+	FMOVQ.P 16(R7), F20
 	WORD $0x2e613a95 // shll v21.4s, v20.4h, #16
 	WORD $0x6e613a94 // shll2 v20.4s, v20.8h, #16
 	WORD $0x4fb01aa2 // fmla v2.4s, v21.4s, v16.s[3]
@@ -15045,11 +15093,11 @@ rest468:
 	BLT rest470
 
 steps471:
-	FMOVS.P 4(R7), F16
+	FMOVS.P 4(R6), F16
 	FMOVS.P 4(R8), F17
 	FMOVS.P 4(R9), F18
 	FMOVS.P 4(R10), F19
-	FMOVQ.P 16(R6), F20
+	FMOVQ.P 16(R7), F20
 	WORD $0x2e613a95 // shll v21.4s, v20.4h, #16
 	WORD $0x6e613a94 // shll2 v20.4s, v20.8h, #16
 	WORD $0x4f9012a0 // fmla v0.4s, v21.4s, v16.s[0]
@@ -15060,7 +15108,7 @@ steps471:
 	WORD $0x4f911285 // fmla v5.4s, v20.4s, v17.s[0]
 	WORD $0x4f921289 // fmla v9.4s, v20.4s, v18.s[0]
 	WORD $0x4f93128d // fmla v13.4s, v20.4s, v19.s[0]
-	FMOVQ.P 16(R6), F20
+	FMOVQ.P 16(R7), F20
 	WORD $0x2e613a95 // shll v21.4s, v20.4h, #16
 	WORD $0x6e613a94 // shll2 v20.4s, v20.8h, #16
 	WORD $0x4f9012a2 // fmla v2.4s, v21.4s, v16.s[0]
@@ -15080,7 +15128,7 @@ rest470:
 	SUBS $1, R5
 	BNE run467
 	MOVD R1, R4
-	MOVD cStride+32(FP), R5
+	MOVD cStride+40(FP), R5
 	LSL $2, R5
 	FSTPQ (F0, F1), 0(R4)
 	FSTPQ (F2, F3), 32(R4)
@@ -15094,18 +15142,18 @@ rest470:
 	FSTPQ (F12, F13), 0(R4)
 	FSTPQ (F14, F15), 32(R4)
 	ADD R5, R4
-	MOVD panelStride+40(FP), R4
+	MOVD panelStride+48(FP), R4
 	ADD R4, R0
 	ADD $64, R1, R1
 	SUBS $1, R3
 	BNE panel466
 	RET
 
-TEXT ·tileBF16Rows5Panels1NEON(SB), $0-89
+TEXT ·tileBF16Rows5Panels1NEON(SB), $0-97
 	MOVD b+8(FP), R0
 	MOVD c+16(FP), R1
-	MOVD aheadStep+80(FP), R2
-	MOVD panels+48(FP), R3
+	MOVD aheadStep+88(FP), R2
+	MOVD panels+56(FP), R3
 
 panel472:
 	WORD $0x4f00e400 // movi v0.16b, #0
@@ -15128,10 +15176,10 @@ panel472:
 	WORD $0x4f00e411 // movi v17.16b, #0
 	WORD $0x4f00e412 // movi v18.16b, #0
 	WORD $0x4f00e413 // movi v19.16b, #0
-	MOVBU accumulate+88(FP), R17
+	MOVBU accumulate+96(FP), R17
 	CBZ R17, multiply
 	MOVD R1, R4
-	MOVD cStride+32(FP), R5
+	MOVD cStride+40(FP), R5
 	LSL $2, R5
 	FLDPQ 0(R4), (F0, F1)
 	FLDPQ 32(R4), (F2, F3)
@@ -15150,44 +15198,47 @@ panel472:
 	ADD R5, R4
 
 multiply:
-	MOVD runs+56(FP), R4
-	MOVD runCount+64(FP), R5
+	MOVD runs+64(FP), R4
+	MOVD runCount+72(FP), R5
 
 run473:
-	MOVD a+0(FP), R6
-	MOVD 0(R4), R7
+	MOVD 0(R4), R6
+	MOVD aPace+32(FP), R7
+	MUL R7, R6
+	MOVD a+0(FP), R7
+	ADD R7, R6
+	MOVD aStride+24(FP), R7
 	LSL $2, R7
-	ADD R6, R7
-	MOVD aStride+24(FP), R6
-	LSL $2, R6
-	MOVD R7, R8
-	ADD R6, R8
+	MOVD R6, R8
+	ADD R7, R8
 	MOVD R8, R9
-	ADD R6, R9
+	ADD R7, R9
 	MOVD R9, R10
-	ADD R6, R10
+	ADD R7, R10
 	MOVD R10, R11
-	ADD R6, R11
-	MOVD 8(R4), R6
-	LSL $5, R6
-	ADD R0, R6
+	ADD R7, R11
+	MOVD 8(R4), R7
+	LSL $5, R7
+	ADD R0, R7
 	MOVD 24(R4), R12
 	LSL $5, R12
 	ADD R0, R12
 	MOVD 16(R4), R13
-	MOVD aheadPhase+72(FP), R14
+	MOVD aheadPhase+80(FP), R14
 	MUL R13, R14
 	ADD R14, R12
+	MOVD aPace+32(FP), R14
+	LSL $2, R14
 	SUBS $4, R13
 	BLT rest474
 
 steps475:
-	FMOVQ.P 16(R7), F20
-	FMOVQ.P 16(R8), F21
-	FMOVQ.P 16(R9), F22
-	FMOVQ.P 16(R10), F23
-	FMOVQ.P 16(R11), F24
-	FMOVQ.P 16(R6), F25
+	VLD1.P (R6)(R14), [V20.S4]
+	VLD1.P (R8)(R14), [V21.S4]
+	VLD1.P (R9)(R14), [V22.S4]
+	VLD1.P (R10)(R14), [V23.S4]
+	VLD1.P (R11)(R14), [V24.S4]
+	FMOVQ.P 16(R7), F25
 	WORD $0x2e613b3a // shll v26.4s, v25.4h, #16
 	WORD $0x6e613b39 // shll2 v25.4s, v25.8h, #16
 	WORD $0x4f941340 // fmla v0.4s, v26.4s, v20.s[0]
@@ -15200,7 +15251,7 @@ steps475:
 	WORD $0x4f961329 // fmla v9.4s, v25.4s, v22.s[0]
 	WORD $0x4f97132d // fmla v13.4s, v25.4s, v23.s[0]
 	WORD $0x4f981331 // fmla v17.4s, v25.4s, v24.s[0]
-	FMOVQ.P 16(R6), F25
+	FMOVQ.P 16(R7), F25
 	WORD $0x2e613b3a // shll v26.4s, v25.4h, #16
 	WORD $0x6e613b39 // shll2 v25.4s, v25.8h, #16
 	WORD $0x4f941342 // fmla v2.4s, v26.4s, v20.s[0]
@@ -15213,7 +15264,7 @@ steps475:
 	WORD $0x4f96132b // fmla v11.4s, v25.4s, v22.s[0]
 	WORD $0x4f97132f // fmla v15.4s, v25.4s, v23.s[0]
 	WORD $0x4f981333 // fmla v19.4s, v25.4s, v24.s[0]
-	FMOVQ.P 16(R6), F25
+	FMOVQ.P 16(R7), F25
 	WORD $0x2e613b3a // shll v26.4s, v25.4h, #16
 	WORD $0x6e613b39 // shll2 v25.4s, v25.8h, #16
 	WORD $0x4fb41340 // fmla v0.4s, v26.4s, v20.s[1]
@@ -15226,7 +15277,7 @@ steps475:
 	WORD $0x4fb61329 // fmla v9.4s, v25.4s, v22.s[1]
 	WORD $0x4fb7132d // fmla v13.4s, v25.4s, v23.s[1]
 	WORD $0x4fb81331 // fmla v17.4s, v25.4s, v24.s[1]
-	FMOVQ.P 16(R6), F25
+	FMOVQ.P 16(R7), F25
 	WORD $0x2e613b3a // shll v26.4s, v25.4h, #16
 	WORD $0x6e613b39 // shll2 v25.4s, v25.8h, #16
 	WORD $0x4fb41342 // fmla v2.4s, v26.4s, v20.s[1]
@@ -15241,7 +15292,7 @@ steps475:
 	WORD $0x4fb81333 // fmla v19.4s, v25.4s, v24.s[1]
 	PRFM (R12), PLDL1KEEP
 	ADD R2, R12
-	FMOVQ.P 16(R6), F25
+	FMOVQ.P 16(R7), F25
 	WORD $0x2e613b3a // shll v26.4s, v25.4h, #16
 	WORD $0x6e613b39 // shll2 v25.4s, v25.8h, #16
 	WORD $0x4f941b40 // fmla v0.4s, v26.4s, v20.s[2]
@@ -15254,7 +15305,7 @@ steps475:
 	WORD $0x4f961b29 // fmla v9.4s, v25.4s, v22.s[2]
 	WORD $0x4f971b2d // fmla v13.4s, v25.4s, v23.s[2]
 	WORD $0x4f981b31 // fmla v17.4s, v25.4s, v24.s[2]
-	FMOVQ.P 16(R6), F25
+	FMOVQ.P 16(R7), F25
 	WORD $0x2e613b3a // shll v26.4s, v25.4h, #16
 	WORD $0x6e613b39 // shll2 v25.4s, v25.8h, #16
 	WORD $0x4f941b42 // fmla v2.4s, v26.4s, v20.s[2]
@@ -15267,7 +15318,7 @@ steps475:
 	WORD $0x4f961b2b // fmla v11.4s, v25.4s, v22.s[2]
 	WORD $0x4f971b2f // fmla v15.4s, v25.4s, v23.s[2]
 	WORD $0x4f981b33 // fmla v19.4s, v25.4s, v24.s[2]
-	FMOVQ.P 16(R6), F25
+	FMOVQ.P 16(R7), F25
 	WORD $0x2e613b3a // shll v26.4s, v25.4h, #16
 	WORD $0x6e613b39 // shll2 v25.4s, v25.8h, #16
 	WORD $0x4fb41b40 // fmla v0.4s, v26.4s, v20.s[3]
@@ -15280,7 +15331,7 @@ steps475:
 	WORD $0x4fb61b29 // fmla v9.4s, v25.4s, v22.s[3]
 	WORD $0x4fb71b2d // fmla v13.4s, v25.4s, v23.s[3]
 	WORD $0x4fb81b31 // fmla v17.4s, v25.4s, v24.s[3]
-	FMOVQ.P 16(R6), F25
+	FMOVQ.P 16(R7), F25
 	WORD $0x2e613b3a // shll v26.4s, v25.4h, #16
 	WORD $0x6e613b39 // shll2 v25.4s, v25.8h, #16
 	WORD $0x4fb41b42 // fmla v2.4s, v26.4s, v20.s[3]
@@ -15304,12 +15355,12 @@ rest474:
 	BLT rest476
 
 steps477:
-	FMOVS.P 4(R7), F20
+	FMOVS.P 4(R6), F20
 	FMOVS.P 4(R8), F21
 	FMOVS.P 4(R9), F22
 	FMOVS.P 4(R10), F23
 	FMOVS.P 4(R11), F24
-	FMOVQ.P 16(R6), F25
+	FMOVQ.P 16(R7), F25
 	WORD $0x2e613b3a // shll v26.4s, v25.4h, #16
 	WORD $0x6e613b39 // shll2 v25.4s, v25.8h, #16
 	WORD $0x4f941340 // fmla v0.4s, v26.4s, v20.s[0]
@@ -15322,7 +15373,7 @@ steps477:
 	WORD $0x4f961329 // fmla v9.4s, v25.4s, v22.s[0]
 	WORD $0x4f97132d // fmla v13.4s, v25.4s, v23.s[0]
 	WORD $0x4f981331 // fmla v17.4s, v25.4s, v24.s[0]
-	FMOVQ.P 16(R6), F25
+	FMOVQ.P 16(R7), F25
 	WORD $0x2e613b3a // shll v26.4s, v25.4h, #16
 	WORD $0x6e613b39 // shll2 v25.4s, v25.8h, #16
 	WORD $0x4f941342 // fmla v2.4s, v26.4s, v20.s[0]
@@ -15344,7 +15395,7 @@ rest476:
 	SUBS $1, R5
 	BNE run473
 	MOVD R1, R4
-	MOVD cStride+32(FP), R5
+	MOVD cStride+40(FP), R5
 	LSL $2, R5
 	FSTPQ (F0, F1), 0(R4)
 	FSTPQ (F2, F3), 32(R4)
@@ -15361,18 +15412,18 @@ rest476:
 	FSTPQ (F16, F17), 0(R4)
 	FSTPQ (F18, F19), 32(R4)
 	ADD R5, R4
-	MOVD panelStride+40(FP), R4
+	MOVD panelStride+48(FP), R4
 	ADD R4, R0
 	ADD $64, R1, R1
 	SUBS $1, R3
 	BNE panel472
 	RET
 
-TEXT ·tileBF16Rows6Panels1NEON(SB), $0-89
+TEXT ·tileBF16Rows6Panels1NEON(SB), $0-97
 	MOVD b+8(FP), R0
 	MOVD c+16(FP), R1
-	MOVD aheadStep+80(FP), R2
-	MOVD panels+48(FP), R3
+	MOVD aheadStep+88(FP), R2
+	MOVD panels+56(FP), R3
 
 panel478:
 	WORD $0x4f00e400 // movi v0.16b, #0
@@ -15399,10 +15450,10 @@ panel478:
 	WORD $0x4f00e415 // movi v21.16b, #0
 	WORD $0x4f00e416 // movi v22.16b, #0
 	WORD $0x4f00e417 // movi v23.16b, #0
-	MOVBU accumulate+88(FP), R17
+	MOVBU accumulate+96(FP), R17
 	CBZ R17, multiply
 	MOVD R1, R4
-	MOVD cStride+32(FP), R5
+	MOVD cStride+40(FP), R5
 	LSL $2, R5
 	FLDPQ 0(R4), (F0, F1)
 	FLDPQ 32(R4), (F2, F3)
@@ -15424,47 +15475,50 @@ panel478:
 	ADD R5, R4
 
 multiply:
-	MOVD runs+56(FP), R4
-	MOVD runCount+64(FP), R5
+	MOVD runs+64(FP), R4
+	MOVD runCount+72(FP), R5
 
 run479:
-	MOVD a+0(FP), R6
-	MOVD 0(R4), R7
+	MOVD 0(R4), R6
+	MOVD aPace+32(FP), R7
+	MUL R7, R6
+	MOVD a+0(FP), R7
+	ADD R7, R6
+	MOVD aStride+24(FP), R7
 	LSL $2, R7
-	ADD R6, R7
-	MOVD aStride+24(FP), R6
-	LSL $2, R6
-	MOVD R7, R8
-	ADD R6, R8
+	MOVD R6, R8
+	ADD R7, R8
 	MOVD R8, R9
-	ADD R6, R9
+	ADD R7, R9
 	MOVD R9, R10
-	ADD R6, R10
+	ADD R7, R10
 	MOVD R10, R11
-	ADD R6, R11
+	ADD R7, R11
 	MOVD R11, R12
-	ADD R6, R12
-	MOVD 8(R4), R6
-	LSL $5, R6
-	ADD R0, R6
+	ADD R7, R12
+	MOVD 8(R4), R7
+	LSL $5, R7
+	ADD R0, R7
 	MOVD 24(R4), R13
 	LSL $5, R13
 	ADD R0, R13
 	MOVD 16(R4), R14
-	MOVD aheadPhase+72(FP), R15
+	MOVD aheadPhase+80(FP), R15
 	MUL R14, R15
 	ADD R15, R13
+	MOVD aPace+32(FP), R15
+	LSL $2, R15
 	SUBS $4, R14
 	BLT rest480
 
 steps481:
-	FMOVQ.P 16(R7), F24
-	FMOVQ.P 16(R8), F25
-	FMOVQ.P 16(R9), F26
-	FMOVQ.P 16(R10), F27
-	FMOVQ.P 16(R11), F28
-	FMOVQ.P 16(R12), F29
-	FMOVQ.P 16(R6), F30
+	VLD1.P (R6)(R15), [V24.S4]
+	VLD1.P (R8)(R15), [V25.S4]
+	VLD1.P (R9)(R15), [V26.S4]
+	VLD1.P (R10)(R15), [V27.S4]
+	VLD1.P (R11)(R15), [V28.S4]
+	VLD1.P (R12)(R15), [V29.S4]
+	FMOVQ.P 16(R7), F30
 	WORD $0x2e613bdf // shll v31.4s, v30.4h, #16
 	WORD $0x6e613bde // shll2 v30.4s, v30.8h, #16
 	WORD $0x4f9813e0 // fmla v0.4s, v31.4s, v24.s[0]
@@ -15479,7 +15533,7 @@ steps481:
 	WORD $0x4f9b13cd // fmla v13.4s, v30.4s, v27.s[0]
 	WORD $0x4f9c13d1 // fmla v17.4s, v30.4s, v28.s[0]
 	WORD $0x4f9d13d5 // fmla v21.4s, v30.4s, v29.s[0]
-	FMOVQ.P 16(R6), F30
+	FMOVQ.P 16(R7), F30
 	WORD $0x2e613bdf // shll v31.4s, v30.4h, #16
 	WORD $0x6e613bde // shll2 v30.4s, v30.8h, #16
 	WORD $0x4f9813e2 // fmla v2.4s, v31.4s, v24.s[0]
@@ -15494,7 +15548,7 @@ steps481:
 	WORD $0x4f9b13cf // fmla v15.4s, v30.4s, v27.s[0]
 	WORD $0x4f9c13d3 // fmla v19.4s, v30.4s, v28.s[0]
 	WORD $0x4f9d13d7 // fmla v23.4s, v30.4s, v29.s[0]
-	FMOVQ.P 16(R6), F30
+	FMOVQ.P 16(R7), F30
 	WORD $0x2e613bdf // shll v31.4s, v30.4h, #16
 	WORD $0x6e613bde // shll2 v30.4s, v30.8h, #16
 	WORD $0x4fb813e0 // fmla v0.4s, v31.4s, v24.s[1]
@@ -15509,7 +15563,7 @@ steps481:
 	WORD $0x4fbb13cd // fmla v13.4s, v30.4s, v27.s[1]
 	WORD $0x4fbc13d1 // fmla v17.4s, v30.4s, v28.s[1]
 	WORD $0x4fbd13d5 // fmla v21.4s, v30.4s, v29.s[1]
-	FMOVQ.P 16(R6), F30
+	FMOVQ.P 16(R7), F30
 	WORD $0x2e613bdf // shll v31.4s, v30.4h, #16
 	WORD $0x6e613bde // shll2 v30.4s, v30.8h, #16
 	WORD $0x4fb813e2 // fmla v2.4s, v31.4s, v24.s[1]
@@ -15526,7 +15580,7 @@ steps481:
 	WORD $0x4fbd13d7 // fmla v23.4s, v30.4s, v29.s[1]
 	PRFM (R13), PLDL1KEEP
 	ADD R2, R13
-	FMOVQ.P 16(R6), F30
+	FMOVQ.P 16(R7), F30
 	WORD $0x2e613bdf // shll v31.4s, v30.4h, #16
 	WORD $0x6e613bde // shll2 v30.4s, v30.8h, #16
 	WORD $0x4f981be0 // fmla v0.4s, v31.4s, v24.s[2]
@@ -15541,7 +15595,7 @@ steps481:
 	WORD $0x4f9b1bcd // fmla v13.4s, v30.4s, v27.s[2]
 	WORD $0x4f9c1bd1 // fmla v17.4s, v30.4s, v28.s[2]
 	WORD $0x4f9d1bd5 // fmla v21.4s, v30.4s, v29.s[2]
-	FMOVQ.P 16(R6), F30
+	FMOVQ.P 16(R7), F30
 	WORD $0x2e613bdf // shll v31.4s, v30.4h, #16
 	WORD $0x6e613bde // shll2 v30.4s, v30.8h, #16
 	WORD $0x4f981be2 // fmla v2.4s, v31.4s, v24.s[2]
@@ -15556,7 +15610,7 @@ steps481:
 	WORD $0x4f9b1bcf // fmla v15.4s, v30.4s, v27.s[2]
 	WORD $0x4f9c1bd3 // fmla v19.4s, v30.4s, v28.s[2]
 	WORD $0x4f9d1bd7 // fmla v23.4s, v30.4s, v29.s[2]
-	FMOVQ.P 16(R6), F30
+	FMOVQ.P 16(R7), F30
 	WORD $0x2e613bdf // shll v31.4s, v30.4h, #16
 	WORD $0x6e613bde // shll2 v30.4s, v30.8h, #16
 	WORD $0x4fb81be0 // fmla v0.4s, v31.4s, v24.s[3]
@@ -15571,7 +15625,7 @@ steps481:
 	WORD $0x4fbb1bcd // fmla v13.4s, v30.4s, v27.s[3]
 	WORD $0x4fbc1bd1 // fmla v17.4s, v30.4s, v28.s[3]
 	WORD $0x4fbd1bd5 // fmla v21.4s, v30.4s, v29.s[3]
-	FMOVQ.P 16(R6), F30
+	FMOVQ.P 16(R7), F30
 	WORD $0x2e613bdf // shll v31.4s, v30.4h, #16
 	WORD $0x6e613bde // shll2 v30.4s, v30.8h, #16
 	WORD $0x4fb81be2 // fmla v2.4s, v31.4s, v24.s[3]
@@ -15597,13 +15651,13 @@ rest480:
 	BLT rest482
 
 steps483:
-	FMOVS.P 4(R7), F24
+	FMOVS.P 4(R6), F24
 	FMOVS.P 4(R8), F25
 	FMOVS.P 4(R9), F26
 	FMOVS.P 4(R10), F27
 	FMOVS.P 4(R11), F28
 	FMOVS.P 4(R12), F29
-	FMOVQ.P 16(R6), F30
+	FMOVQ.P 16(R7), F30
 	WORD $0x2e613bdf // shll v31.4s, v30.4h, #16
 	WORD $0x6e613bde // shll2 v30.4s, v30.8h, #16
 	WORD $0x4f9813e0 // fmla v0.4s, v31.4s, v24.s[0]
@@ -15618,7 +15672,7 @@ steps483:
 	WORD $0x4f9b13cd // fmla v13.4s, v30.4s, v27.s[0]
 	WORD $0x4f9c13d1 // fmla v17.4s, v30.4s, v28.s[0]
 	WORD $0x4f9d13d5 // fmla v21.4s, v30.4s, v29.s[0]
-	FMOVQ.P 16(R6), F30
+	FMOVQ.P 16(R7), F30
 	WORD $0x2e613bdf // shll v31.4s, v30.4h, #16
 	WORD $0x6e613bde // shll2 v30.4s, v30.8h, #16
 	WORD $0x4f9813e2 // fmla v2.4s, v31.4s, v24.s[0]
@@ -15642,7 +15696,7 @@ rest482:
 	SUBS $1, R5
 	BNE run479
 	MOVD R1, R4
-	MOVD cStride+32(FP), R5
+	MOVD cStride+40(FP), R5
 	LSL $2, R5
 	FSTPQ (F0, F1), 0(R4)
 	FSTPQ (F2, F3), 32(R4)
@@ -15662,7 +15716,7 @@ rest482:
 	FSTPQ (F20, F21), 0(R4)
 	FSTPQ (F22, F23), 32(R4)
 	ADD R5, R4
-	MOVD panelStride+40(FP), R4
+	MOVD panelStride+48(FP), R4
 	ADD R4, R0
 	ADD $64, R1, R1
 	SUBS $1, R3

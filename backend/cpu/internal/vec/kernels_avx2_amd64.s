@@ -8938,23 +8938,24 @@ square306:
 	VZEROUPPER
 	RET
 
-// func tileF32Rows1Panels1AVX2(a *float32, b *byte, c *float32, aStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+// func tileF32Rows1Panels1AVX2(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 // Requires: AVX, FMA3, MMX+
-TEXT ·tileF32Rows1Panels1AVX2(SB), $0-89
+TEXT ·tileF32Rows1Panels1AVX2(SB), $0-97
 	MOVQ aStride+24(FP), AX
 	SHLQ $0x02, AX
-	MOVQ aheadStep+80(FP), BX
-	MOVQ panelStride+40(FP), SI
+	MOVQ aPace+32(FP), CX
+	MOVQ aheadStep+88(FP), SI
+	MOVQ panelStride+48(FP), DI
 
 panel:
-	CMPB    accumulate+88(FP), $0x00
+	CMPB    accumulate+96(FP), $0x00
 	JEQ     clear
 	MOVQ    c+16(FP), AX
-	MOVQ    cStride+32(FP), CX
-	SHLQ    $0x02, CX
+	MOVQ    cStride+40(FP), DX
+	SHLQ    $0x02, DX
 	VMOVUPS (AX), Y0
 	VMOVUPS 32(AX), Y1
-	ADDQ    CX, AX
+	ADDQ    DX, AX
 	JMP     multiply
 
 clear:
@@ -8962,113 +8963,115 @@ clear:
 	VXORPS Y1, Y1, Y1
 
 multiply:
-	MOVQ runs+56(FP), DI
-	MOVQ runCount+64(FP), R8
+	MOVQ runs+64(FP), R8
+	MOVQ runCount+72(FP), R9
 
 run307:
-	MOVQ  (DI), R9
-	MOVQ  a+0(FP), CX
-	LEAQ  (CX)(R9*4), AX
-	MOVQ  8(DI), CX
-	MOVQ  24(DI), DX
-	SHLQ  $0x06, CX
-	ADDQ  b+8(FP), CX
+	MOVQ  (R8), R10
+	IMULQ CX, R10
+	ADDQ  a+0(FP), R10
+	LEAQ  (R10), AX
+	MOVQ  8(R8), DX
+	MOVQ  24(R8), BX
 	SHLQ  $0x06, DX
 	ADDQ  b+8(FP), DX
-	MOVQ  aheadPhase+72(FP), R9
-	IMULQ 16(DI), R9
-	ADDQ  R9, DX
-	MOVQ  16(DI), R9
-	SUBQ  $0x04, R9
+	SHLQ  $0x06, BX
+	ADDQ  b+8(FP), BX
+	MOVQ  aheadPhase+80(FP), R10
+	IMULQ 16(R8), R10
+	ADDQ  R10, BX
+	MOVQ  16(R8), R10
+	SUBQ  $0x04, R10
 	JLT   rest309
 
-steps308:
-	VMOVUPS      (CX), Y2
+stitches308:
+	VMOVUPS      (DX), Y2
 	VBROADCASTSS (AX), Y3
 	VFMADD231PS  Y3, Y2, Y0
-	VMOVUPS      32(CX), Y2
+	VMOVUPS      32(DX), Y2
 	VFMADD231PS  Y3, Y2, Y1
-	PREFETCHT0   (DX)
-	LEAQ         (DX)(BX*1), DX
-	VMOVUPS      64(CX), Y2
+	PREFETCHT0   (BX)
+	LEAQ         (BX)(SI*1), BX
+	VMOVUPS      64(DX), Y2
 	VBROADCASTSS 4(AX), Y3
 	VFMADD231PS  Y3, Y2, Y0
-	VMOVUPS      96(CX), Y2
+	VMOVUPS      96(DX), Y2
 	VFMADD231PS  Y3, Y2, Y1
-	PREFETCHT0   (DX)
-	LEAQ         (DX)(BX*1), DX
-	VMOVUPS      128(CX), Y2
+	PREFETCHT0   (BX)
+	LEAQ         (BX)(SI*1), BX
+	VMOVUPS      128(DX), Y2
 	VBROADCASTSS 8(AX), Y3
 	VFMADD231PS  Y3, Y2, Y0
-	VMOVUPS      160(CX), Y2
+	VMOVUPS      160(DX), Y2
 	VFMADD231PS  Y3, Y2, Y1
-	PREFETCHT0   (DX)
-	LEAQ         (DX)(BX*1), DX
-	VMOVUPS      192(CX), Y2
+	PREFETCHT0   (BX)
+	LEAQ         (BX)(SI*1), BX
+	VMOVUPS      192(DX), Y2
 	VBROADCASTSS 12(AX), Y3
 	VFMADD231PS  Y3, Y2, Y0
-	VMOVUPS      224(CX), Y2
+	VMOVUPS      224(DX), Y2
 	VFMADD231PS  Y3, Y2, Y1
-	PREFETCHT0   (DX)
-	LEAQ         (DX)(BX*1), DX
-	ADDQ         $+16, AX
-	ADDQ         $+256, CX
-	SUBQ         $0x04, R9
-	JGE          steps308
+	PREFETCHT0   (BX)
+	LEAQ         (BX)(SI*1), BX
+	ADDQ         $+256, DX
+	LEAQ         (AX)(CX*4), AX
+	SUBQ         $0x04, R10
+	JGE          stitches308
 
 rest309:
-	ADDQ $0x04, R9
-	SUBQ $0x01, R9
+	ADDQ $0x04, R10
+	SUBQ $0x01, R10
 	JLT  rest311
 
 steps310:
-	VMOVUPS      (CX), Y2
+	VMOVUPS      (DX), Y2
 	VBROADCASTSS (AX), Y3
 	VFMADD231PS  Y3, Y2, Y0
-	VMOVUPS      32(CX), Y2
+	VMOVUPS      32(DX), Y2
 	VFMADD231PS  Y3, Y2, Y1
+	ADDQ         $+64, DX
 	ADDQ         $+4, AX
-	ADDQ         $+64, CX
-	SUBQ         $0x01, R9
+	SUBQ         $0x01, R10
 	JGE          steps310
 
 rest311:
-	ADDQ    $0x01, R9
-	ADDQ    $+32, DI
-	DECQ    R8
+	ADDQ    $0x01, R10
+	ADDQ    $+32, R8
+	DECQ    R9
 	JNZ     run307
 	MOVQ    c+16(FP), AX
-	MOVQ    cStride+32(FP), CX
-	SHLQ    $0x02, CX
+	MOVQ    cStride+40(FP), DX
+	SHLQ    $0x02, DX
 	VMOVUPS Y0, (AX)
 	VMOVUPS Y1, 32(AX)
-	ADDQ    CX, AX
-	ADDQ    SI, b+8(FP)
+	ADDQ    DX, AX
+	ADDQ    DI, b+8(FP)
 	ADDQ    $+64, c+16(FP)
-	SUBQ    $0x01, panels+48(FP)
+	SUBQ    $0x01, panels+56(FP)
 	JGT     panel
 	VZEROUPPER
 	RET
 
-// func tileF32Rows1Panels2AVX2(a *float32, b *byte, c *float32, aStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+// func tileF32Rows1Panels2AVX2(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 // Requires: AVX, FMA3, MMX+
-TEXT ·tileF32Rows1Panels2AVX2(SB), $0-89
+TEXT ·tileF32Rows1Panels2AVX2(SB), $0-97
 	MOVQ aStride+24(FP), AX
 	SHLQ $0x02, AX
-	MOVQ aheadStep+80(FP), BX
-	MOVQ panelStride+40(FP), SI
+	MOVQ aPace+32(FP), CX
+	MOVQ aheadStep+88(FP), SI
+	MOVQ panelStride+48(FP), DI
 
 panel:
-	CMPB    accumulate+88(FP), $0x00
+	CMPB    accumulate+96(FP), $0x00
 	JEQ     clear
 	MOVQ    c+16(FP), AX
-	MOVQ    cStride+32(FP), CX
-	SHLQ    $0x02, CX
+	MOVQ    cStride+40(FP), DX
+	SHLQ    $0x02, DX
 	VMOVUPS (AX), Y0
 	VMOVUPS 32(AX), Y1
 	VMOVUPS 64(AX), Y2
 	VMOVUPS 96(AX), Y3
-	ADDQ    CX, AX
+	ADDQ    DX, AX
 	JMP     multiply
 
 clear:
@@ -9078,136 +9081,138 @@ clear:
 	VXORPS Y3, Y3, Y3
 
 multiply:
-	MOVQ runs+56(FP), DI
-	MOVQ runCount+64(FP), R8
+	MOVQ runs+64(FP), R8
+	MOVQ runCount+72(FP), R9
 
 run312:
-	MOVQ  (DI), R9
-	MOVQ  a+0(FP), CX
-	LEAQ  (CX)(R9*4), AX
-	MOVQ  8(DI), CX
-	MOVQ  24(DI), DX
-	SHLQ  $0x06, CX
-	ADDQ  b+8(FP), CX
+	MOVQ  (R8), R10
+	IMULQ CX, R10
+	ADDQ  a+0(FP), R10
+	LEAQ  (R10), AX
+	MOVQ  8(R8), DX
+	MOVQ  24(R8), BX
 	SHLQ  $0x06, DX
 	ADDQ  b+8(FP), DX
-	MOVQ  aheadPhase+72(FP), R9
-	IMULQ 16(DI), R9
-	ADDQ  R9, DX
-	MOVQ  16(DI), R9
-	SUBQ  $0x04, R9
+	SHLQ  $0x06, BX
+	ADDQ  b+8(FP), BX
+	MOVQ  aheadPhase+80(FP), R10
+	IMULQ 16(R8), R10
+	ADDQ  R10, BX
+	MOVQ  16(R8), R10
+	SUBQ  $0x04, R10
 	JLT   rest314
 
-steps313:
-	VMOVUPS      (CX), Y4
+stitches313:
+	VMOVUPS      (DX), Y4
 	VBROADCASTSS (AX), Y5
 	VFMADD231PS  Y5, Y4, Y0
-	VMOVUPS      32(CX), Y4
+	VMOVUPS      32(DX), Y4
 	VFMADD231PS  Y5, Y4, Y1
-	VMOVUPS      (CX)(SI*1), Y4
+	VMOVUPS      (DX)(DI*1), Y4
 	VFMADD231PS  Y5, Y4, Y2
-	VMOVUPS      32(CX)(SI*1), Y4
+	VMOVUPS      32(DX)(DI*1), Y4
 	VFMADD231PS  Y5, Y4, Y3
-	PREFETCHT0   (DX)
-	PREFETCHT0   (DX)(SI*1)
-	LEAQ         (DX)(BX*1), DX
-	VMOVUPS      64(CX), Y4
+	PREFETCHT0   (BX)
+	PREFETCHT0   (BX)(DI*1)
+	LEAQ         (BX)(SI*1), BX
+	VMOVUPS      64(DX), Y4
 	VBROADCASTSS 4(AX), Y5
 	VFMADD231PS  Y5, Y4, Y0
-	VMOVUPS      96(CX), Y4
+	VMOVUPS      96(DX), Y4
 	VFMADD231PS  Y5, Y4, Y1
-	VMOVUPS      64(CX)(SI*1), Y4
+	VMOVUPS      64(DX)(DI*1), Y4
 	VFMADD231PS  Y5, Y4, Y2
-	VMOVUPS      96(CX)(SI*1), Y4
+	VMOVUPS      96(DX)(DI*1), Y4
 	VFMADD231PS  Y5, Y4, Y3
-	PREFETCHT0   (DX)
-	PREFETCHT0   (DX)(SI*1)
-	LEAQ         (DX)(BX*1), DX
-	VMOVUPS      128(CX), Y4
+	PREFETCHT0   (BX)
+	PREFETCHT0   (BX)(DI*1)
+	LEAQ         (BX)(SI*1), BX
+	VMOVUPS      128(DX), Y4
 	VBROADCASTSS 8(AX), Y5
 	VFMADD231PS  Y5, Y4, Y0
-	VMOVUPS      160(CX), Y4
+	VMOVUPS      160(DX), Y4
 	VFMADD231PS  Y5, Y4, Y1
-	VMOVUPS      128(CX)(SI*1), Y4
+	VMOVUPS      128(DX)(DI*1), Y4
 	VFMADD231PS  Y5, Y4, Y2
-	VMOVUPS      160(CX)(SI*1), Y4
+	VMOVUPS      160(DX)(DI*1), Y4
 	VFMADD231PS  Y5, Y4, Y3
-	PREFETCHT0   (DX)
-	PREFETCHT0   (DX)(SI*1)
-	LEAQ         (DX)(BX*1), DX
-	VMOVUPS      192(CX), Y4
+	PREFETCHT0   (BX)
+	PREFETCHT0   (BX)(DI*1)
+	LEAQ         (BX)(SI*1), BX
+	VMOVUPS      192(DX), Y4
 	VBROADCASTSS 12(AX), Y5
 	VFMADD231PS  Y5, Y4, Y0
-	VMOVUPS      224(CX), Y4
+	VMOVUPS      224(DX), Y4
 	VFMADD231PS  Y5, Y4, Y1
-	VMOVUPS      192(CX)(SI*1), Y4
+	VMOVUPS      192(DX)(DI*1), Y4
 	VFMADD231PS  Y5, Y4, Y2
-	VMOVUPS      224(CX)(SI*1), Y4
+	VMOVUPS      224(DX)(DI*1), Y4
 	VFMADD231PS  Y5, Y4, Y3
-	PREFETCHT0   (DX)
-	PREFETCHT0   (DX)(SI*1)
-	LEAQ         (DX)(BX*1), DX
-	ADDQ         $+16, AX
-	ADDQ         $+256, CX
-	SUBQ         $0x04, R9
-	JGE          steps313
+	PREFETCHT0   (BX)
+	PREFETCHT0   (BX)(DI*1)
+	LEAQ         (BX)(SI*1), BX
+	ADDQ         $+256, DX
+	LEAQ         (AX)(CX*4), AX
+	SUBQ         $0x04, R10
+	JGE          stitches313
 
 rest314:
-	ADDQ $0x04, R9
-	SUBQ $0x01, R9
+	ADDQ $0x04, R10
+	SUBQ $0x01, R10
 	JLT  rest316
 
 steps315:
-	VMOVUPS      (CX), Y4
+	VMOVUPS      (DX), Y4
 	VBROADCASTSS (AX), Y5
 	VFMADD231PS  Y5, Y4, Y0
-	VMOVUPS      32(CX), Y4
+	VMOVUPS      32(DX), Y4
 	VFMADD231PS  Y5, Y4, Y1
-	VMOVUPS      (CX)(SI*1), Y4
+	VMOVUPS      (DX)(DI*1), Y4
 	VFMADD231PS  Y5, Y4, Y2
-	VMOVUPS      32(CX)(SI*1), Y4
+	VMOVUPS      32(DX)(DI*1), Y4
 	VFMADD231PS  Y5, Y4, Y3
+	ADDQ         $+64, DX
 	ADDQ         $+4, AX
-	ADDQ         $+64, CX
-	SUBQ         $0x01, R9
+	SUBQ         $0x01, R10
 	JGE          steps315
 
 rest316:
-	ADDQ    $0x01, R9
-	ADDQ    $+32, DI
-	DECQ    R8
+	ADDQ    $0x01, R10
+	ADDQ    $+32, R8
+	DECQ    R9
 	JNZ     run312
 	MOVQ    c+16(FP), AX
-	MOVQ    cStride+32(FP), CX
-	SHLQ    $0x02, CX
+	MOVQ    cStride+40(FP), DX
+	SHLQ    $0x02, DX
 	VMOVUPS Y0, (AX)
 	VMOVUPS Y1, 32(AX)
 	VMOVUPS Y2, 64(AX)
 	VMOVUPS Y3, 96(AX)
-	ADDQ    CX, AX
-	ADDQ    SI, b+8(FP)
-	ADDQ    SI, b+8(FP)
+	ADDQ    DX, AX
+	ADDQ    DI, b+8(FP)
+	ADDQ    DI, b+8(FP)
 	ADDQ    $+128, c+16(FP)
-	SUBQ    $0x02, panels+48(FP)
+	SUBQ    $0x02, panels+56(FP)
 	JGT     panel
 	VZEROUPPER
 	RET
 
-// func tileF32Rows1Panels4AVX2(a *float32, b *byte, c *float32, aStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+// func tileF32Rows1Panels4AVX2(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 // Requires: AVX, FMA3, MMX+
-TEXT ·tileF32Rows1Panels4AVX2(SB), $0-89
+TEXT ·tileF32Rows1Panels4AVX2(SB), $0-97
 	MOVQ aStride+24(FP), AX
 	SHLQ $0x02, AX
-	MOVQ aheadStep+80(FP), BX
-	MOVQ panelStride+40(FP), SI
-	LEAQ (SI)(SI*2), DI
+	MOVQ aPace+32(FP), CX
+	MOVQ aheadStep+88(FP), SI
+	MOVQ panelStride+48(FP), DI
+	LEAQ (DI)(DI*2), R8
 
 panel:
-	CMPB    accumulate+88(FP), $0x00
+	CMPB    accumulate+96(FP), $0x00
 	JEQ     clear
 	MOVQ    c+16(FP), AX
-	MOVQ    cStride+32(FP), CX
-	SHLQ    $0x02, CX
+	MOVQ    cStride+40(FP), DX
+	SHLQ    $0x02, DX
 	VMOVUPS (AX), Y0
 	VMOVUPS 32(AX), Y1
 	VMOVUPS 64(AX), Y2
@@ -9216,7 +9221,7 @@ panel:
 	VMOVUPS 160(AX), Y5
 	VMOVUPS 192(AX), Y6
 	VMOVUPS 224(AX), Y7
-	ADDQ    CX, AX
+	ADDQ    DX, AX
 	JMP     multiply
 
 clear:
@@ -9230,156 +9235,157 @@ clear:
 	VXORPS Y7, Y7, Y7
 
 multiply:
-	MOVQ runs+56(FP), R8
-	MOVQ runCount+64(FP), R9
+	MOVQ runs+64(FP), R9
+	MOVQ runCount+72(FP), R10
 
 run317:
-	MOVQ  (R8), R10
-	MOVQ  a+0(FP), CX
-	LEAQ  (CX)(R10*4), AX
-	MOVQ  8(R8), CX
-	MOVQ  24(R8), DX
-	SHLQ  $0x06, CX
-	ADDQ  b+8(FP), CX
+	MOVQ  (R9), R11
+	IMULQ CX, R11
+	ADDQ  a+0(FP), R11
+	LEAQ  (R11), AX
+	MOVQ  8(R9), DX
+	MOVQ  24(R9), BX
 	SHLQ  $0x06, DX
 	ADDQ  b+8(FP), DX
-	MOVQ  aheadPhase+72(FP), R10
-	IMULQ 16(R8), R10
-	ADDQ  R10, DX
-	MOVQ  16(R8), R10
-	SUBQ  $0x04, R10
+	SHLQ  $0x06, BX
+	ADDQ  b+8(FP), BX
+	MOVQ  aheadPhase+80(FP), R11
+	IMULQ 16(R9), R11
+	ADDQ  R11, BX
+	MOVQ  16(R9), R11
+	SUBQ  $0x04, R11
 	JLT   rest319
 
-steps318:
-	VMOVUPS      (CX), Y8
+stitches318:
+	VMOVUPS      (DX), Y8
 	VBROADCASTSS (AX), Y9
 	VFMADD231PS  Y9, Y8, Y0
-	VMOVUPS      32(CX), Y8
+	VMOVUPS      32(DX), Y8
 	VFMADD231PS  Y9, Y8, Y1
-	VMOVUPS      (CX)(SI*1), Y8
+	VMOVUPS      (DX)(DI*1), Y8
 	VFMADD231PS  Y9, Y8, Y2
-	VMOVUPS      32(CX)(SI*1), Y8
+	VMOVUPS      32(DX)(DI*1), Y8
 	VFMADD231PS  Y9, Y8, Y3
-	VMOVUPS      (CX)(SI*2), Y8
+	VMOVUPS      (DX)(DI*2), Y8
 	VFMADD231PS  Y9, Y8, Y4
-	VMOVUPS      32(CX)(SI*2), Y8
+	VMOVUPS      32(DX)(DI*2), Y8
 	VFMADD231PS  Y9, Y8, Y5
-	VMOVUPS      (CX)(DI*1), Y8
+	VMOVUPS      (DX)(R8*1), Y8
 	VFMADD231PS  Y9, Y8, Y6
-	VMOVUPS      32(CX)(DI*1), Y8
+	VMOVUPS      32(DX)(R8*1), Y8
 	VFMADD231PS  Y9, Y8, Y7
-	PREFETCHT0   (DX)
-	PREFETCHT0   (DX)(SI*1)
-	PREFETCHT0   (DX)(SI*2)
-	PREFETCHT0   (DX)(DI*1)
-	LEAQ         (DX)(BX*1), DX
-	VMOVUPS      64(CX), Y8
+	PREFETCHT0   (BX)
+	PREFETCHT0   (BX)(DI*1)
+	PREFETCHT0   (BX)(DI*2)
+	PREFETCHT0   (BX)(R8*1)
+	LEAQ         (BX)(SI*1), BX
+	VMOVUPS      64(DX), Y8
 	VBROADCASTSS 4(AX), Y9
 	VFMADD231PS  Y9, Y8, Y0
-	VMOVUPS      96(CX), Y8
+	VMOVUPS      96(DX), Y8
 	VFMADD231PS  Y9, Y8, Y1
-	VMOVUPS      64(CX)(SI*1), Y8
+	VMOVUPS      64(DX)(DI*1), Y8
 	VFMADD231PS  Y9, Y8, Y2
-	VMOVUPS      96(CX)(SI*1), Y8
+	VMOVUPS      96(DX)(DI*1), Y8
 	VFMADD231PS  Y9, Y8, Y3
-	VMOVUPS      64(CX)(SI*2), Y8
+	VMOVUPS      64(DX)(DI*2), Y8
 	VFMADD231PS  Y9, Y8, Y4
-	VMOVUPS      96(CX)(SI*2), Y8
+	VMOVUPS      96(DX)(DI*2), Y8
 	VFMADD231PS  Y9, Y8, Y5
-	VMOVUPS      64(CX)(DI*1), Y8
+	VMOVUPS      64(DX)(R8*1), Y8
 	VFMADD231PS  Y9, Y8, Y6
-	VMOVUPS      96(CX)(DI*1), Y8
+	VMOVUPS      96(DX)(R8*1), Y8
 	VFMADD231PS  Y9, Y8, Y7
-	PREFETCHT0   (DX)
-	PREFETCHT0   (DX)(SI*1)
-	PREFETCHT0   (DX)(SI*2)
-	PREFETCHT0   (DX)(DI*1)
-	LEAQ         (DX)(BX*1), DX
-	VMOVUPS      128(CX), Y8
+	PREFETCHT0   (BX)
+	PREFETCHT0   (BX)(DI*1)
+	PREFETCHT0   (BX)(DI*2)
+	PREFETCHT0   (BX)(R8*1)
+	LEAQ         (BX)(SI*1), BX
+	VMOVUPS      128(DX), Y8
 	VBROADCASTSS 8(AX), Y9
 	VFMADD231PS  Y9, Y8, Y0
-	VMOVUPS      160(CX), Y8
+	VMOVUPS      160(DX), Y8
 	VFMADD231PS  Y9, Y8, Y1
-	VMOVUPS      128(CX)(SI*1), Y8
+	VMOVUPS      128(DX)(DI*1), Y8
 	VFMADD231PS  Y9, Y8, Y2
-	VMOVUPS      160(CX)(SI*1), Y8
+	VMOVUPS      160(DX)(DI*1), Y8
 	VFMADD231PS  Y9, Y8, Y3
-	VMOVUPS      128(CX)(SI*2), Y8
+	VMOVUPS      128(DX)(DI*2), Y8
 	VFMADD231PS  Y9, Y8, Y4
-	VMOVUPS      160(CX)(SI*2), Y8
+	VMOVUPS      160(DX)(DI*2), Y8
 	VFMADD231PS  Y9, Y8, Y5
-	VMOVUPS      128(CX)(DI*1), Y8
+	VMOVUPS      128(DX)(R8*1), Y8
 	VFMADD231PS  Y9, Y8, Y6
-	VMOVUPS      160(CX)(DI*1), Y8
+	VMOVUPS      160(DX)(R8*1), Y8
 	VFMADD231PS  Y9, Y8, Y7
-	PREFETCHT0   (DX)
-	PREFETCHT0   (DX)(SI*1)
-	PREFETCHT0   (DX)(SI*2)
-	PREFETCHT0   (DX)(DI*1)
-	LEAQ         (DX)(BX*1), DX
-	VMOVUPS      192(CX), Y8
+	PREFETCHT0   (BX)
+	PREFETCHT0   (BX)(DI*1)
+	PREFETCHT0   (BX)(DI*2)
+	PREFETCHT0   (BX)(R8*1)
+	LEAQ         (BX)(SI*1), BX
+	VMOVUPS      192(DX), Y8
 	VBROADCASTSS 12(AX), Y9
 	VFMADD231PS  Y9, Y8, Y0
-	VMOVUPS      224(CX), Y8
+	VMOVUPS      224(DX), Y8
 	VFMADD231PS  Y9, Y8, Y1
-	VMOVUPS      192(CX)(SI*1), Y8
+	VMOVUPS      192(DX)(DI*1), Y8
 	VFMADD231PS  Y9, Y8, Y2
-	VMOVUPS      224(CX)(SI*1), Y8
+	VMOVUPS      224(DX)(DI*1), Y8
 	VFMADD231PS  Y9, Y8, Y3
-	VMOVUPS      192(CX)(SI*2), Y8
+	VMOVUPS      192(DX)(DI*2), Y8
 	VFMADD231PS  Y9, Y8, Y4
-	VMOVUPS      224(CX)(SI*2), Y8
+	VMOVUPS      224(DX)(DI*2), Y8
 	VFMADD231PS  Y9, Y8, Y5
-	VMOVUPS      192(CX)(DI*1), Y8
+	VMOVUPS      192(DX)(R8*1), Y8
 	VFMADD231PS  Y9, Y8, Y6
-	VMOVUPS      224(CX)(DI*1), Y8
+	VMOVUPS      224(DX)(R8*1), Y8
 	VFMADD231PS  Y9, Y8, Y7
-	PREFETCHT0   (DX)
-	PREFETCHT0   (DX)(SI*1)
-	PREFETCHT0   (DX)(SI*2)
-	PREFETCHT0   (DX)(DI*1)
-	LEAQ         (DX)(BX*1), DX
-	ADDQ         $+16, AX
-	ADDQ         $+256, CX
-	SUBQ         $0x04, R10
-	JGE          steps318
+	PREFETCHT0   (BX)
+	PREFETCHT0   (BX)(DI*1)
+	PREFETCHT0   (BX)(DI*2)
+	PREFETCHT0   (BX)(R8*1)
+	LEAQ         (BX)(SI*1), BX
+	ADDQ         $+256, DX
+	LEAQ         (AX)(CX*4), AX
+	SUBQ         $0x04, R11
+	JGE          stitches318
 
 rest319:
-	ADDQ $0x04, R10
-	SUBQ $0x01, R10
+	ADDQ $0x04, R11
+	SUBQ $0x01, R11
 	JLT  rest321
 
 steps320:
-	VMOVUPS      (CX), Y8
+	VMOVUPS      (DX), Y8
 	VBROADCASTSS (AX), Y9
 	VFMADD231PS  Y9, Y8, Y0
-	VMOVUPS      32(CX), Y8
+	VMOVUPS      32(DX), Y8
 	VFMADD231PS  Y9, Y8, Y1
-	VMOVUPS      (CX)(SI*1), Y8
+	VMOVUPS      (DX)(DI*1), Y8
 	VFMADD231PS  Y9, Y8, Y2
-	VMOVUPS      32(CX)(SI*1), Y8
+	VMOVUPS      32(DX)(DI*1), Y8
 	VFMADD231PS  Y9, Y8, Y3
-	VMOVUPS      (CX)(SI*2), Y8
+	VMOVUPS      (DX)(DI*2), Y8
 	VFMADD231PS  Y9, Y8, Y4
-	VMOVUPS      32(CX)(SI*2), Y8
+	VMOVUPS      32(DX)(DI*2), Y8
 	VFMADD231PS  Y9, Y8, Y5
-	VMOVUPS      (CX)(DI*1), Y8
+	VMOVUPS      (DX)(R8*1), Y8
 	VFMADD231PS  Y9, Y8, Y6
-	VMOVUPS      32(CX)(DI*1), Y8
+	VMOVUPS      32(DX)(R8*1), Y8
 	VFMADD231PS  Y9, Y8, Y7
+	ADDQ         $+64, DX
 	ADDQ         $+4, AX
-	ADDQ         $+64, CX
-	SUBQ         $0x01, R10
+	SUBQ         $0x01, R11
 	JGE          steps320
 
 rest321:
-	ADDQ    $0x01, R10
-	ADDQ    $+32, R8
-	DECQ    R9
+	ADDQ    $0x01, R11
+	ADDQ    $+32, R9
+	DECQ    R10
 	JNZ     run317
 	MOVQ    c+16(FP), AX
-	MOVQ    cStride+32(FP), CX
-	SHLQ    $0x02, CX
+	MOVQ    cStride+40(FP), DX
+	SHLQ    $0x02, DX
 	VMOVUPS Y0, (AX)
 	VMOVUPS Y1, 32(AX)
 	VMOVUPS Y2, 64(AX)
@@ -9388,37 +9394,38 @@ rest321:
 	VMOVUPS Y5, 160(AX)
 	VMOVUPS Y6, 192(AX)
 	VMOVUPS Y7, 224(AX)
-	ADDQ    CX, AX
-	ADDQ    SI, b+8(FP)
-	ADDQ    SI, b+8(FP)
-	ADDQ    SI, b+8(FP)
-	ADDQ    SI, b+8(FP)
+	ADDQ    DX, AX
+	ADDQ    DI, b+8(FP)
+	ADDQ    DI, b+8(FP)
+	ADDQ    DI, b+8(FP)
+	ADDQ    DI, b+8(FP)
 	ADDQ    $+256, c+16(FP)
-	SUBQ    $0x04, panels+48(FP)
+	SUBQ    $0x04, panels+56(FP)
 	JGT     panel
 	VZEROUPPER
 	RET
 
-// func tileF32Rows2Panels1AVX2(a *float32, b *byte, c *float32, aStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+// func tileF32Rows2Panels1AVX2(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 // Requires: AVX, FMA3, MMX+
-TEXT ·tileF32Rows2Panels1AVX2(SB), $0-89
+TEXT ·tileF32Rows2Panels1AVX2(SB), $0-97
 	MOVQ aStride+24(FP), AX
 	SHLQ $0x02, AX
-	MOVQ aheadStep+80(FP), SI
-	MOVQ panelStride+40(FP), DI
+	MOVQ aPace+32(FP), DX
+	MOVQ aheadStep+88(FP), DI
+	MOVQ panelStride+48(FP), R8
 
 panel:
-	CMPB    accumulate+88(FP), $0x00
+	CMPB    accumulate+96(FP), $0x00
 	JEQ     clear
 	MOVQ    c+16(FP), CX
-	MOVQ    cStride+32(FP), DX
-	SHLQ    $0x02, DX
+	MOVQ    cStride+40(FP), BX
+	SHLQ    $0x02, BX
 	VMOVUPS (CX), Y0
 	VMOVUPS 32(CX), Y1
-	ADDQ    DX, CX
+	ADDQ    BX, CX
 	VMOVUPS (CX), Y2
 	VMOVUPS 32(CX), Y3
-	ADDQ    DX, CX
+	ADDQ    BX, CX
 	JMP     multiply
 
 clear:
@@ -9428,136 +9435,138 @@ clear:
 	VXORPS Y3, Y3, Y3
 
 multiply:
-	MOVQ runs+56(FP), R8
-	MOVQ runCount+64(FP), R9
+	MOVQ runs+64(FP), R9
+	MOVQ runCount+72(FP), R10
 
 run322:
-	MOVQ  (R8), R10
-	MOVQ  a+0(FP), DX
-	LEAQ  (DX)(R10*4), CX
-	MOVQ  8(R8), DX
-	MOVQ  24(R8), BX
-	SHLQ  $0x06, DX
-	ADDQ  b+8(FP), DX
+	MOVQ  (R9), R11
+	IMULQ DX, R11
+	ADDQ  a+0(FP), R11
+	LEAQ  (R11), CX
+	MOVQ  8(R9), BX
+	MOVQ  24(R9), SI
 	SHLQ  $0x06, BX
 	ADDQ  b+8(FP), BX
-	MOVQ  aheadPhase+72(FP), R10
-	IMULQ 16(R8), R10
-	ADDQ  R10, BX
-	MOVQ  16(R8), R10
-	SUBQ  $0x04, R10
+	SHLQ  $0x06, SI
+	ADDQ  b+8(FP), SI
+	MOVQ  aheadPhase+80(FP), R11
+	IMULQ 16(R9), R11
+	ADDQ  R11, SI
+	MOVQ  16(R9), R11
+	SUBQ  $0x04, R11
 	JLT   rest324
 
-steps323:
-	VMOVUPS      (DX), Y4
+stitches323:
+	VMOVUPS      (BX), Y4
 	VBROADCASTSS (CX), Y5
 	VFMADD231PS  Y5, Y4, Y0
-	VMOVUPS      32(DX), Y6
+	VMOVUPS      32(BX), Y6
 	VFMADD231PS  Y5, Y6, Y1
 	VBROADCASTSS (CX)(AX*1), Y5
 	VFMADD231PS  Y5, Y4, Y2
 	VFMADD231PS  Y5, Y6, Y3
-	PREFETCHT0   (BX)
-	LEAQ         (BX)(SI*1), BX
-	VMOVUPS      64(DX), Y4
+	PREFETCHT0   (SI)
+	LEAQ         (SI)(DI*1), SI
+	VMOVUPS      64(BX), Y4
 	VBROADCASTSS 4(CX), Y5
 	VFMADD231PS  Y5, Y4, Y0
-	VMOVUPS      96(DX), Y6
+	VMOVUPS      96(BX), Y6
 	VFMADD231PS  Y5, Y6, Y1
 	VBROADCASTSS 4(CX)(AX*1), Y5
 	VFMADD231PS  Y5, Y4, Y2
 	VFMADD231PS  Y5, Y6, Y3
-	PREFETCHT0   (BX)
-	LEAQ         (BX)(SI*1), BX
-	VMOVUPS      128(DX), Y4
+	PREFETCHT0   (SI)
+	LEAQ         (SI)(DI*1), SI
+	VMOVUPS      128(BX), Y4
 	VBROADCASTSS 8(CX), Y5
 	VFMADD231PS  Y5, Y4, Y0
-	VMOVUPS      160(DX), Y6
+	VMOVUPS      160(BX), Y6
 	VFMADD231PS  Y5, Y6, Y1
 	VBROADCASTSS 8(CX)(AX*1), Y5
 	VFMADD231PS  Y5, Y4, Y2
 	VFMADD231PS  Y5, Y6, Y3
-	PREFETCHT0   (BX)
-	LEAQ         (BX)(SI*1), BX
-	VMOVUPS      192(DX), Y4
+	PREFETCHT0   (SI)
+	LEAQ         (SI)(DI*1), SI
+	VMOVUPS      192(BX), Y4
 	VBROADCASTSS 12(CX), Y5
 	VFMADD231PS  Y5, Y4, Y0
-	VMOVUPS      224(DX), Y6
+	VMOVUPS      224(BX), Y6
 	VFMADD231PS  Y5, Y6, Y1
 	VBROADCASTSS 12(CX)(AX*1), Y5
 	VFMADD231PS  Y5, Y4, Y2
 	VFMADD231PS  Y5, Y6, Y3
-	PREFETCHT0   (BX)
-	LEAQ         (BX)(SI*1), BX
-	ADDQ         $+16, CX
-	ADDQ         $+256, DX
-	SUBQ         $0x04, R10
-	JGE          steps323
+	PREFETCHT0   (SI)
+	LEAQ         (SI)(DI*1), SI
+	ADDQ         $+256, BX
+	LEAQ         (CX)(DX*4), CX
+	SUBQ         $0x04, R11
+	JGE          stitches323
 
 rest324:
-	ADDQ $0x04, R10
-	SUBQ $0x01, R10
+	ADDQ $0x04, R11
+	SUBQ $0x01, R11
 	JLT  rest326
 
 steps325:
-	VMOVUPS      (DX), Y4
+	VMOVUPS      (BX), Y4
 	VBROADCASTSS (CX), Y5
 	VFMADD231PS  Y5, Y4, Y0
-	VMOVUPS      32(DX), Y6
+	VMOVUPS      32(BX), Y6
 	VFMADD231PS  Y5, Y6, Y1
 	VBROADCASTSS (CX)(AX*1), Y5
 	VFMADD231PS  Y5, Y4, Y2
 	VFMADD231PS  Y5, Y6, Y3
+	ADDQ         $+64, BX
 	ADDQ         $+4, CX
-	ADDQ         $+64, DX
-	SUBQ         $0x01, R10
+	SUBQ         $0x01, R11
 	JGE          steps325
 
 rest326:
-	ADDQ    $0x01, R10
-	ADDQ    $+32, R8
-	DECQ    R9
+	ADDQ    $0x01, R11
+	ADDQ    $+32, R9
+	DECQ    R10
 	JNZ     run322
 	MOVQ    c+16(FP), CX
-	MOVQ    cStride+32(FP), DX
-	SHLQ    $0x02, DX
+	MOVQ    cStride+40(FP), BX
+	SHLQ    $0x02, BX
 	VMOVUPS Y0, (CX)
 	VMOVUPS Y1, 32(CX)
-	ADDQ    DX, CX
+	ADDQ    BX, CX
 	VMOVUPS Y2, (CX)
 	VMOVUPS Y3, 32(CX)
-	ADDQ    DX, CX
-	ADDQ    DI, b+8(FP)
+	ADDQ    BX, CX
+	ADDQ    R8, b+8(FP)
 	ADDQ    $+64, c+16(FP)
-	SUBQ    $0x01, panels+48(FP)
+	SUBQ    $0x01, panels+56(FP)
 	JGT     panel
 	VZEROUPPER
 	RET
 
-// func tileF32Rows2Panels2AVX2(a *float32, b *byte, c *float32, aStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+// func tileF32Rows2Panels2AVX2(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 // Requires: AVX, FMA3, MMX+
-TEXT ·tileF32Rows2Panels2AVX2(SB), $0-89
+TEXT ·tileF32Rows2Panels2AVX2(SB), $0-97
 	MOVQ aStride+24(FP), AX
 	SHLQ $0x02, AX
-	MOVQ aheadStep+80(FP), SI
-	MOVQ panelStride+40(FP), DI
+	MOVQ aPace+32(FP), DX
+	MOVQ aheadStep+88(FP), DI
+	MOVQ panelStride+48(FP), R8
 
 panel:
-	CMPB    accumulate+88(FP), $0x00
+	CMPB    accumulate+96(FP), $0x00
 	JEQ     clear
 	MOVQ    c+16(FP), CX
-	MOVQ    cStride+32(FP), DX
-	SHLQ    $0x02, DX
+	MOVQ    cStride+40(FP), BX
+	SHLQ    $0x02, BX
 	VMOVUPS (CX), Y0
 	VMOVUPS 32(CX), Y1
 	VMOVUPS 64(CX), Y2
 	VMOVUPS 96(CX), Y3
-	ADDQ    DX, CX
+	ADDQ    BX, CX
 	VMOVUPS (CX), Y4
 	VMOVUPS 32(CX), Y5
 	VMOVUPS 64(CX), Y6
 	VMOVUPS 96(CX), Y7
-	ADDQ    DX, CX
+	ADDQ    BX, CX
 	JMP     multiply
 
 clear:
@@ -9571,174 +9580,176 @@ clear:
 	VXORPS Y7, Y7, Y7
 
 multiply:
-	MOVQ runs+56(FP), R8
-	MOVQ runCount+64(FP), R9
+	MOVQ runs+64(FP), R9
+	MOVQ runCount+72(FP), R10
 
 run327:
-	MOVQ  (R8), R10
-	MOVQ  a+0(FP), DX
-	LEAQ  (DX)(R10*4), CX
-	MOVQ  8(R8), DX
-	MOVQ  24(R8), BX
-	SHLQ  $0x06, DX
-	ADDQ  b+8(FP), DX
+	MOVQ  (R9), R11
+	IMULQ DX, R11
+	ADDQ  a+0(FP), R11
+	LEAQ  (R11), CX
+	MOVQ  8(R9), BX
+	MOVQ  24(R9), SI
 	SHLQ  $0x06, BX
 	ADDQ  b+8(FP), BX
-	MOVQ  aheadPhase+72(FP), R10
-	IMULQ 16(R8), R10
-	ADDQ  R10, BX
-	MOVQ  16(R8), R10
-	SUBQ  $0x04, R10
+	SHLQ  $0x06, SI
+	ADDQ  b+8(FP), SI
+	MOVQ  aheadPhase+80(FP), R11
+	IMULQ 16(R9), R11
+	ADDQ  R11, SI
+	MOVQ  16(R9), R11
+	SUBQ  $0x04, R11
 	JLT   rest329
 
-steps328:
-	VMOVUPS      (DX), Y8
+stitches328:
+	VMOVUPS      (BX), Y8
 	VBROADCASTSS (CX), Y9
 	VFMADD231PS  Y9, Y8, Y0
 	VBROADCASTSS (CX)(AX*1), Y10
 	VFMADD231PS  Y10, Y8, Y4
-	VMOVUPS      32(DX), Y8
+	VMOVUPS      32(BX), Y8
 	VFMADD231PS  Y9, Y8, Y1
 	VFMADD231PS  Y10, Y8, Y5
-	VMOVUPS      (DX)(DI*1), Y8
+	VMOVUPS      (BX)(R8*1), Y8
 	VFMADD231PS  Y9, Y8, Y2
 	VFMADD231PS  Y10, Y8, Y6
-	VMOVUPS      32(DX)(DI*1), Y8
+	VMOVUPS      32(BX)(R8*1), Y8
 	VFMADD231PS  Y9, Y8, Y3
 	VFMADD231PS  Y10, Y8, Y7
-	PREFETCHT0   (BX)
-	PREFETCHT0   (BX)(DI*1)
-	LEAQ         (BX)(SI*1), BX
-	VMOVUPS      64(DX), Y8
+	PREFETCHT0   (SI)
+	PREFETCHT0   (SI)(R8*1)
+	LEAQ         (SI)(DI*1), SI
+	VMOVUPS      64(BX), Y8
 	VBROADCASTSS 4(CX), Y9
 	VFMADD231PS  Y9, Y8, Y0
 	VBROADCASTSS 4(CX)(AX*1), Y10
 	VFMADD231PS  Y10, Y8, Y4
-	VMOVUPS      96(DX), Y8
+	VMOVUPS      96(BX), Y8
 	VFMADD231PS  Y9, Y8, Y1
 	VFMADD231PS  Y10, Y8, Y5
-	VMOVUPS      64(DX)(DI*1), Y8
+	VMOVUPS      64(BX)(R8*1), Y8
 	VFMADD231PS  Y9, Y8, Y2
 	VFMADD231PS  Y10, Y8, Y6
-	VMOVUPS      96(DX)(DI*1), Y8
+	VMOVUPS      96(BX)(R8*1), Y8
 	VFMADD231PS  Y9, Y8, Y3
 	VFMADD231PS  Y10, Y8, Y7
-	PREFETCHT0   (BX)
-	PREFETCHT0   (BX)(DI*1)
-	LEAQ         (BX)(SI*1), BX
-	VMOVUPS      128(DX), Y8
+	PREFETCHT0   (SI)
+	PREFETCHT0   (SI)(R8*1)
+	LEAQ         (SI)(DI*1), SI
+	VMOVUPS      128(BX), Y8
 	VBROADCASTSS 8(CX), Y9
 	VFMADD231PS  Y9, Y8, Y0
 	VBROADCASTSS 8(CX)(AX*1), Y10
 	VFMADD231PS  Y10, Y8, Y4
-	VMOVUPS      160(DX), Y8
+	VMOVUPS      160(BX), Y8
 	VFMADD231PS  Y9, Y8, Y1
 	VFMADD231PS  Y10, Y8, Y5
-	VMOVUPS      128(DX)(DI*1), Y8
+	VMOVUPS      128(BX)(R8*1), Y8
 	VFMADD231PS  Y9, Y8, Y2
 	VFMADD231PS  Y10, Y8, Y6
-	VMOVUPS      160(DX)(DI*1), Y8
+	VMOVUPS      160(BX)(R8*1), Y8
 	VFMADD231PS  Y9, Y8, Y3
 	VFMADD231PS  Y10, Y8, Y7
-	PREFETCHT0   (BX)
-	PREFETCHT0   (BX)(DI*1)
-	LEAQ         (BX)(SI*1), BX
-	VMOVUPS      192(DX), Y8
+	PREFETCHT0   (SI)
+	PREFETCHT0   (SI)(R8*1)
+	LEAQ         (SI)(DI*1), SI
+	VMOVUPS      192(BX), Y8
 	VBROADCASTSS 12(CX), Y9
 	VFMADD231PS  Y9, Y8, Y0
 	VBROADCASTSS 12(CX)(AX*1), Y10
 	VFMADD231PS  Y10, Y8, Y4
-	VMOVUPS      224(DX), Y8
+	VMOVUPS      224(BX), Y8
 	VFMADD231PS  Y9, Y8, Y1
 	VFMADD231PS  Y10, Y8, Y5
-	VMOVUPS      192(DX)(DI*1), Y8
+	VMOVUPS      192(BX)(R8*1), Y8
 	VFMADD231PS  Y9, Y8, Y2
 	VFMADD231PS  Y10, Y8, Y6
-	VMOVUPS      224(DX)(DI*1), Y8
+	VMOVUPS      224(BX)(R8*1), Y8
 	VFMADD231PS  Y9, Y8, Y3
 	VFMADD231PS  Y10, Y8, Y7
-	PREFETCHT0   (BX)
-	PREFETCHT0   (BX)(DI*1)
-	LEAQ         (BX)(SI*1), BX
-	ADDQ         $+16, CX
-	ADDQ         $+256, DX
-	SUBQ         $0x04, R10
-	JGE          steps328
+	PREFETCHT0   (SI)
+	PREFETCHT0   (SI)(R8*1)
+	LEAQ         (SI)(DI*1), SI
+	ADDQ         $+256, BX
+	LEAQ         (CX)(DX*4), CX
+	SUBQ         $0x04, R11
+	JGE          stitches328
 
 rest329:
-	ADDQ $0x04, R10
-	SUBQ $0x01, R10
+	ADDQ $0x04, R11
+	SUBQ $0x01, R11
 	JLT  rest331
 
 steps330:
-	VMOVUPS      (DX), Y8
+	VMOVUPS      (BX), Y8
 	VBROADCASTSS (CX), Y9
 	VFMADD231PS  Y9, Y8, Y0
 	VBROADCASTSS (CX)(AX*1), Y10
 	VFMADD231PS  Y10, Y8, Y4
-	VMOVUPS      32(DX), Y8
+	VMOVUPS      32(BX), Y8
 	VFMADD231PS  Y9, Y8, Y1
 	VFMADD231PS  Y10, Y8, Y5
-	VMOVUPS      (DX)(DI*1), Y8
+	VMOVUPS      (BX)(R8*1), Y8
 	VFMADD231PS  Y9, Y8, Y2
 	VFMADD231PS  Y10, Y8, Y6
-	VMOVUPS      32(DX)(DI*1), Y8
+	VMOVUPS      32(BX)(R8*1), Y8
 	VFMADD231PS  Y9, Y8, Y3
 	VFMADD231PS  Y10, Y8, Y7
+	ADDQ         $+64, BX
 	ADDQ         $+4, CX
-	ADDQ         $+64, DX
-	SUBQ         $0x01, R10
+	SUBQ         $0x01, R11
 	JGE          steps330
 
 rest331:
-	ADDQ    $0x01, R10
-	ADDQ    $+32, R8
-	DECQ    R9
+	ADDQ    $0x01, R11
+	ADDQ    $+32, R9
+	DECQ    R10
 	JNZ     run327
 	MOVQ    c+16(FP), CX
-	MOVQ    cStride+32(FP), DX
-	SHLQ    $0x02, DX
+	MOVQ    cStride+40(FP), BX
+	SHLQ    $0x02, BX
 	VMOVUPS Y0, (CX)
 	VMOVUPS Y1, 32(CX)
 	VMOVUPS Y2, 64(CX)
 	VMOVUPS Y3, 96(CX)
-	ADDQ    DX, CX
+	ADDQ    BX, CX
 	VMOVUPS Y4, (CX)
 	VMOVUPS Y5, 32(CX)
 	VMOVUPS Y6, 64(CX)
 	VMOVUPS Y7, 96(CX)
-	ADDQ    DX, CX
-	ADDQ    DI, b+8(FP)
-	ADDQ    DI, b+8(FP)
+	ADDQ    BX, CX
+	ADDQ    R8, b+8(FP)
+	ADDQ    R8, b+8(FP)
 	ADDQ    $+128, c+16(FP)
-	SUBQ    $0x02, panels+48(FP)
+	SUBQ    $0x02, panels+56(FP)
 	JGT     panel
 	VZEROUPPER
 	RET
 
-// func tileF32Rows3Panels1AVX2(a *float32, b *byte, c *float32, aStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+// func tileF32Rows3Panels1AVX2(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 // Requires: AVX, FMA3, MMX+
-TEXT ·tileF32Rows3Panels1AVX2(SB), $0-89
+TEXT ·tileF32Rows3Panels1AVX2(SB), $0-97
 	MOVQ aStride+24(FP), AX
 	SHLQ $0x02, AX
-	MOVQ aheadStep+80(FP), SI
-	MOVQ panelStride+40(FP), DI
+	MOVQ aPace+32(FP), DX
+	MOVQ aheadStep+88(FP), DI
+	MOVQ panelStride+48(FP), R8
 
 panel:
-	CMPB    accumulate+88(FP), $0x00
+	CMPB    accumulate+96(FP), $0x00
 	JEQ     clear
 	MOVQ    c+16(FP), CX
-	MOVQ    cStride+32(FP), DX
-	SHLQ    $0x02, DX
+	MOVQ    cStride+40(FP), BX
+	SHLQ    $0x02, BX
 	VMOVUPS (CX), Y0
 	VMOVUPS 32(CX), Y1
-	ADDQ    DX, CX
+	ADDQ    BX, CX
 	VMOVUPS (CX), Y2
 	VMOVUPS 32(CX), Y3
-	ADDQ    DX, CX
+	ADDQ    BX, CX
 	VMOVUPS (CX), Y4
 	VMOVUPS 32(CX), Y5
-	ADDQ    DX, CX
+	ADDQ    BX, CX
 	JMP     multiply
 
 clear:
@@ -9750,31 +9761,32 @@ clear:
 	VXORPS Y5, Y5, Y5
 
 multiply:
-	MOVQ runs+56(FP), R8
-	MOVQ runCount+64(FP), R9
+	MOVQ runs+64(FP), R9
+	MOVQ runCount+72(FP), R10
 
 run332:
-	MOVQ  (R8), R10
-	MOVQ  a+0(FP), DX
-	LEAQ  (DX)(R10*4), CX
-	MOVQ  8(R8), DX
-	MOVQ  24(R8), BX
-	SHLQ  $0x06, DX
-	ADDQ  b+8(FP), DX
+	MOVQ  (R9), R11
+	IMULQ DX, R11
+	ADDQ  a+0(FP), R11
+	LEAQ  (R11), CX
+	MOVQ  8(R9), BX
+	MOVQ  24(R9), SI
 	SHLQ  $0x06, BX
 	ADDQ  b+8(FP), BX
-	MOVQ  aheadPhase+72(FP), R10
-	IMULQ 16(R8), R10
-	ADDQ  R10, BX
-	MOVQ  16(R8), R10
-	SUBQ  $0x04, R10
+	SHLQ  $0x06, SI
+	ADDQ  b+8(FP), SI
+	MOVQ  aheadPhase+80(FP), R11
+	IMULQ 16(R9), R11
+	ADDQ  R11, SI
+	MOVQ  16(R9), R11
+	SUBQ  $0x04, R11
 	JLT   rest334
 
-steps333:
-	VMOVUPS      (DX), Y6
+stitches333:
+	VMOVUPS      (BX), Y6
 	VBROADCASTSS (CX), Y7
 	VFMADD231PS  Y7, Y6, Y0
-	VMOVUPS      32(DX), Y8
+	VMOVUPS      32(BX), Y8
 	VFMADD231PS  Y7, Y8, Y1
 	VBROADCASTSS (CX)(AX*1), Y7
 	VFMADD231PS  Y7, Y6, Y2
@@ -9782,12 +9794,12 @@ steps333:
 	VBROADCASTSS (CX)(AX*2), Y7
 	VFMADD231PS  Y7, Y6, Y4
 	VFMADD231PS  Y7, Y8, Y5
-	PREFETCHT0   (BX)
-	LEAQ         (BX)(SI*1), BX
-	VMOVUPS      64(DX), Y6
+	PREFETCHT0   (SI)
+	LEAQ         (SI)(DI*1), SI
+	VMOVUPS      64(BX), Y6
 	VBROADCASTSS 4(CX), Y7
 	VFMADD231PS  Y7, Y6, Y0
-	VMOVUPS      96(DX), Y8
+	VMOVUPS      96(BX), Y8
 	VFMADD231PS  Y7, Y8, Y1
 	VBROADCASTSS 4(CX)(AX*1), Y7
 	VFMADD231PS  Y7, Y6, Y2
@@ -9795,12 +9807,12 @@ steps333:
 	VBROADCASTSS 4(CX)(AX*2), Y7
 	VFMADD231PS  Y7, Y6, Y4
 	VFMADD231PS  Y7, Y8, Y5
-	PREFETCHT0   (BX)
-	LEAQ         (BX)(SI*1), BX
-	VMOVUPS      128(DX), Y6
+	PREFETCHT0   (SI)
+	LEAQ         (SI)(DI*1), SI
+	VMOVUPS      128(BX), Y6
 	VBROADCASTSS 8(CX), Y7
 	VFMADD231PS  Y7, Y6, Y0
-	VMOVUPS      160(DX), Y8
+	VMOVUPS      160(BX), Y8
 	VFMADD231PS  Y7, Y8, Y1
 	VBROADCASTSS 8(CX)(AX*1), Y7
 	VFMADD231PS  Y7, Y6, Y2
@@ -9808,12 +9820,12 @@ steps333:
 	VBROADCASTSS 8(CX)(AX*2), Y7
 	VFMADD231PS  Y7, Y6, Y4
 	VFMADD231PS  Y7, Y8, Y5
-	PREFETCHT0   (BX)
-	LEAQ         (BX)(SI*1), BX
-	VMOVUPS      192(DX), Y6
+	PREFETCHT0   (SI)
+	LEAQ         (SI)(DI*1), SI
+	VMOVUPS      192(BX), Y6
 	VBROADCASTSS 12(CX), Y7
 	VFMADD231PS  Y7, Y6, Y0
-	VMOVUPS      224(DX), Y8
+	VMOVUPS      224(BX), Y8
 	VFMADD231PS  Y7, Y8, Y1
 	VBROADCASTSS 12(CX)(AX*1), Y7
 	VFMADD231PS  Y7, Y6, Y2
@@ -9821,23 +9833,23 @@ steps333:
 	VBROADCASTSS 12(CX)(AX*2), Y7
 	VFMADD231PS  Y7, Y6, Y4
 	VFMADD231PS  Y7, Y8, Y5
-	PREFETCHT0   (BX)
-	LEAQ         (BX)(SI*1), BX
-	ADDQ         $+16, CX
-	ADDQ         $+256, DX
-	SUBQ         $0x04, R10
-	JGE          steps333
+	PREFETCHT0   (SI)
+	LEAQ         (SI)(DI*1), SI
+	ADDQ         $+256, BX
+	LEAQ         (CX)(DX*4), CX
+	SUBQ         $0x04, R11
+	JGE          stitches333
 
 rest334:
-	ADDQ $0x04, R10
-	SUBQ $0x01, R10
+	ADDQ $0x04, R11
+	SUBQ $0x01, R11
 	JLT  rest336
 
 steps335:
-	VMOVUPS      (DX), Y6
+	VMOVUPS      (BX), Y6
 	VBROADCASTSS (CX), Y7
 	VFMADD231PS  Y7, Y6, Y0
-	VMOVUPS      32(DX), Y8
+	VMOVUPS      32(BX), Y8
 	VFMADD231PS  Y7, Y8, Y1
 	VBROADCASTSS (CX)(AX*1), Y7
 	VFMADD231PS  Y7, Y6, Y2
@@ -9845,64 +9857,65 @@ steps335:
 	VBROADCASTSS (CX)(AX*2), Y7
 	VFMADD231PS  Y7, Y6, Y4
 	VFMADD231PS  Y7, Y8, Y5
+	ADDQ         $+64, BX
 	ADDQ         $+4, CX
-	ADDQ         $+64, DX
-	SUBQ         $0x01, R10
+	SUBQ         $0x01, R11
 	JGE          steps335
 
 rest336:
-	ADDQ    $0x01, R10
-	ADDQ    $+32, R8
-	DECQ    R9
+	ADDQ    $0x01, R11
+	ADDQ    $+32, R9
+	DECQ    R10
 	JNZ     run332
 	MOVQ    c+16(FP), CX
-	MOVQ    cStride+32(FP), DX
-	SHLQ    $0x02, DX
+	MOVQ    cStride+40(FP), BX
+	SHLQ    $0x02, BX
 	VMOVUPS Y0, (CX)
 	VMOVUPS Y1, 32(CX)
-	ADDQ    DX, CX
+	ADDQ    BX, CX
 	VMOVUPS Y2, (CX)
 	VMOVUPS Y3, 32(CX)
-	ADDQ    DX, CX
+	ADDQ    BX, CX
 	VMOVUPS Y4, (CX)
 	VMOVUPS Y5, 32(CX)
-	ADDQ    DX, CX
-	ADDQ    DI, b+8(FP)
+	ADDQ    BX, CX
+	ADDQ    R8, b+8(FP)
 	ADDQ    $+64, c+16(FP)
-	SUBQ    $0x01, panels+48(FP)
+	SUBQ    $0x01, panels+56(FP)
 	JGT     panel
 	VZEROUPPER
 	RET
 
-// func tileF32Rows3Panels2AVX2(a *float32, b *byte, c *float32, aStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+// func tileF32Rows3Panels2AVX2(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 // Requires: AVX, FMA3, MMX+
-TEXT ·tileF32Rows3Panels2AVX2(SB), $0-89
+TEXT ·tileF32Rows3Panels2AVX2(SB), $0-97
 	MOVQ aStride+24(FP), AX
 	SHLQ $0x02, AX
-	MOVQ aheadStep+80(FP), SI
-	MOVQ panelStride+40(FP), DI
+	MOVQ aPace+32(FP), DX
+	MOVQ aheadStep+88(FP), DI
+	MOVQ panelStride+48(FP), R8
 
 panel:
-	CMPB    accumulate+88(FP), $0x00
+	CMPB    accumulate+96(FP), $0x00
 	JEQ     clear
 	MOVQ    c+16(FP), CX
-	MOVQ    cStride+32(FP), DX
-	SHLQ    $0x02, DX
+	MOVQ    cStride+40(FP), BX
+	SHLQ    $0x02, BX
 	VMOVUPS (CX), Y0
 	VMOVUPS 32(CX), Y1
 	VMOVUPS 64(CX), Y2
 	VMOVUPS 96(CX), Y3
-	ADDQ    DX, CX
+	ADDQ    BX, CX
 	VMOVUPS (CX), Y4
 	VMOVUPS 32(CX), Y5
 	VMOVUPS 64(CX), Y6
 	VMOVUPS 96(CX), Y7
-	ADDQ    DX, CX
+	ADDQ    BX, CX
 	VMOVUPS (CX), Y8
 	VMOVUPS 32(CX), Y9
 	VMOVUPS 64(CX), Y10
 	VMOVUPS 96(CX), Y11
-	ADDQ    DX, CX
+	ADDQ    BX, CX
 	JMP     multiply
 
 clear:
@@ -9920,208 +9933,210 @@ clear:
 	VXORPS Y11, Y11, Y11
 
 multiply:
-	MOVQ runs+56(FP), R8
-	MOVQ runCount+64(FP), R9
+	MOVQ runs+64(FP), R9
+	MOVQ runCount+72(FP), R10
 
 run337:
-	MOVQ  (R8), R10
-	MOVQ  a+0(FP), DX
-	LEAQ  (DX)(R10*4), CX
-	MOVQ  8(R8), DX
-	MOVQ  24(R8), BX
-	SHLQ  $0x06, DX
-	ADDQ  b+8(FP), DX
+	MOVQ  (R9), R11
+	IMULQ DX, R11
+	ADDQ  a+0(FP), R11
+	LEAQ  (R11), CX
+	MOVQ  8(R9), BX
+	MOVQ  24(R9), SI
 	SHLQ  $0x06, BX
 	ADDQ  b+8(FP), BX
-	MOVQ  aheadPhase+72(FP), R10
-	IMULQ 16(R8), R10
-	ADDQ  R10, BX
-	MOVQ  16(R8), R10
-	SUBQ  $0x04, R10
+	SHLQ  $0x06, SI
+	ADDQ  b+8(FP), SI
+	MOVQ  aheadPhase+80(FP), R11
+	IMULQ 16(R9), R11
+	ADDQ  R11, SI
+	MOVQ  16(R9), R11
+	SUBQ  $0x04, R11
 	JLT   rest339
 
-steps338:
-	VMOVUPS      (DX), Y12
+stitches338:
+	VMOVUPS      (BX), Y12
 	VBROADCASTSS (CX), Y13
 	VFMADD231PS  Y13, Y12, Y0
 	VBROADCASTSS (CX)(AX*1), Y14
 	VFMADD231PS  Y14, Y12, Y4
 	VBROADCASTSS (CX)(AX*2), Y15
 	VFMADD231PS  Y15, Y12, Y8
-	VMOVUPS      32(DX), Y12
+	VMOVUPS      32(BX), Y12
 	VFMADD231PS  Y13, Y12, Y1
 	VFMADD231PS  Y14, Y12, Y5
 	VFMADD231PS  Y15, Y12, Y9
-	VMOVUPS      (DX)(DI*1), Y12
+	VMOVUPS      (BX)(R8*1), Y12
 	VFMADD231PS  Y13, Y12, Y2
 	VFMADD231PS  Y14, Y12, Y6
 	VFMADD231PS  Y15, Y12, Y10
-	VMOVUPS      32(DX)(DI*1), Y12
+	VMOVUPS      32(BX)(R8*1), Y12
 	VFMADD231PS  Y13, Y12, Y3
 	VFMADD231PS  Y14, Y12, Y7
 	VFMADD231PS  Y15, Y12, Y11
-	PREFETCHT0   (BX)
-	PREFETCHT0   (BX)(DI*1)
-	LEAQ         (BX)(SI*1), BX
-	VMOVUPS      64(DX), Y12
+	PREFETCHT0   (SI)
+	PREFETCHT0   (SI)(R8*1)
+	LEAQ         (SI)(DI*1), SI
+	VMOVUPS      64(BX), Y12
 	VBROADCASTSS 4(CX), Y13
 	VFMADD231PS  Y13, Y12, Y0
 	VBROADCASTSS 4(CX)(AX*1), Y14
 	VFMADD231PS  Y14, Y12, Y4
 	VBROADCASTSS 4(CX)(AX*2), Y15
 	VFMADD231PS  Y15, Y12, Y8
-	VMOVUPS      96(DX), Y12
+	VMOVUPS      96(BX), Y12
 	VFMADD231PS  Y13, Y12, Y1
 	VFMADD231PS  Y14, Y12, Y5
 	VFMADD231PS  Y15, Y12, Y9
-	VMOVUPS      64(DX)(DI*1), Y12
+	VMOVUPS      64(BX)(R8*1), Y12
 	VFMADD231PS  Y13, Y12, Y2
 	VFMADD231PS  Y14, Y12, Y6
 	VFMADD231PS  Y15, Y12, Y10
-	VMOVUPS      96(DX)(DI*1), Y12
+	VMOVUPS      96(BX)(R8*1), Y12
 	VFMADD231PS  Y13, Y12, Y3
 	VFMADD231PS  Y14, Y12, Y7
 	VFMADD231PS  Y15, Y12, Y11
-	PREFETCHT0   (BX)
-	PREFETCHT0   (BX)(DI*1)
-	LEAQ         (BX)(SI*1), BX
-	VMOVUPS      128(DX), Y12
+	PREFETCHT0   (SI)
+	PREFETCHT0   (SI)(R8*1)
+	LEAQ         (SI)(DI*1), SI
+	VMOVUPS      128(BX), Y12
 	VBROADCASTSS 8(CX), Y13
 	VFMADD231PS  Y13, Y12, Y0
 	VBROADCASTSS 8(CX)(AX*1), Y14
 	VFMADD231PS  Y14, Y12, Y4
 	VBROADCASTSS 8(CX)(AX*2), Y15
 	VFMADD231PS  Y15, Y12, Y8
-	VMOVUPS      160(DX), Y12
+	VMOVUPS      160(BX), Y12
 	VFMADD231PS  Y13, Y12, Y1
 	VFMADD231PS  Y14, Y12, Y5
 	VFMADD231PS  Y15, Y12, Y9
-	VMOVUPS      128(DX)(DI*1), Y12
+	VMOVUPS      128(BX)(R8*1), Y12
 	VFMADD231PS  Y13, Y12, Y2
 	VFMADD231PS  Y14, Y12, Y6
 	VFMADD231PS  Y15, Y12, Y10
-	VMOVUPS      160(DX)(DI*1), Y12
+	VMOVUPS      160(BX)(R8*1), Y12
 	VFMADD231PS  Y13, Y12, Y3
 	VFMADD231PS  Y14, Y12, Y7
 	VFMADD231PS  Y15, Y12, Y11
-	PREFETCHT0   (BX)
-	PREFETCHT0   (BX)(DI*1)
-	LEAQ         (BX)(SI*1), BX
-	VMOVUPS      192(DX), Y12
+	PREFETCHT0   (SI)
+	PREFETCHT0   (SI)(R8*1)
+	LEAQ         (SI)(DI*1), SI
+	VMOVUPS      192(BX), Y12
 	VBROADCASTSS 12(CX), Y13
 	VFMADD231PS  Y13, Y12, Y0
 	VBROADCASTSS 12(CX)(AX*1), Y14
 	VFMADD231PS  Y14, Y12, Y4
 	VBROADCASTSS 12(CX)(AX*2), Y15
 	VFMADD231PS  Y15, Y12, Y8
-	VMOVUPS      224(DX), Y12
+	VMOVUPS      224(BX), Y12
 	VFMADD231PS  Y13, Y12, Y1
 	VFMADD231PS  Y14, Y12, Y5
 	VFMADD231PS  Y15, Y12, Y9
-	VMOVUPS      192(DX)(DI*1), Y12
+	VMOVUPS      192(BX)(R8*1), Y12
 	VFMADD231PS  Y13, Y12, Y2
 	VFMADD231PS  Y14, Y12, Y6
 	VFMADD231PS  Y15, Y12, Y10
-	VMOVUPS      224(DX)(DI*1), Y12
+	VMOVUPS      224(BX)(R8*1), Y12
 	VFMADD231PS  Y13, Y12, Y3
 	VFMADD231PS  Y14, Y12, Y7
 	VFMADD231PS  Y15, Y12, Y11
-	PREFETCHT0   (BX)
-	PREFETCHT0   (BX)(DI*1)
-	LEAQ         (BX)(SI*1), BX
-	ADDQ         $+16, CX
-	ADDQ         $+256, DX
-	SUBQ         $0x04, R10
-	JGE          steps338
+	PREFETCHT0   (SI)
+	PREFETCHT0   (SI)(R8*1)
+	LEAQ         (SI)(DI*1), SI
+	ADDQ         $+256, BX
+	LEAQ         (CX)(DX*4), CX
+	SUBQ         $0x04, R11
+	JGE          stitches338
 
 rest339:
-	ADDQ $0x04, R10
-	SUBQ $0x01, R10
+	ADDQ $0x04, R11
+	SUBQ $0x01, R11
 	JLT  rest341
 
 steps340:
-	VMOVUPS      (DX), Y12
+	VMOVUPS      (BX), Y12
 	VBROADCASTSS (CX), Y13
 	VFMADD231PS  Y13, Y12, Y0
 	VBROADCASTSS (CX)(AX*1), Y14
 	VFMADD231PS  Y14, Y12, Y4
 	VBROADCASTSS (CX)(AX*2), Y15
 	VFMADD231PS  Y15, Y12, Y8
-	VMOVUPS      32(DX), Y12
+	VMOVUPS      32(BX), Y12
 	VFMADD231PS  Y13, Y12, Y1
 	VFMADD231PS  Y14, Y12, Y5
 	VFMADD231PS  Y15, Y12, Y9
-	VMOVUPS      (DX)(DI*1), Y12
+	VMOVUPS      (BX)(R8*1), Y12
 	VFMADD231PS  Y13, Y12, Y2
 	VFMADD231PS  Y14, Y12, Y6
 	VFMADD231PS  Y15, Y12, Y10
-	VMOVUPS      32(DX)(DI*1), Y12
+	VMOVUPS      32(BX)(R8*1), Y12
 	VFMADD231PS  Y13, Y12, Y3
 	VFMADD231PS  Y14, Y12, Y7
 	VFMADD231PS  Y15, Y12, Y11
+	ADDQ         $+64, BX
 	ADDQ         $+4, CX
-	ADDQ         $+64, DX
-	SUBQ         $0x01, R10
+	SUBQ         $0x01, R11
 	JGE          steps340
 
 rest341:
-	ADDQ    $0x01, R10
-	ADDQ    $+32, R8
-	DECQ    R9
+	ADDQ    $0x01, R11
+	ADDQ    $+32, R9
+	DECQ    R10
 	JNZ     run337
 	MOVQ    c+16(FP), CX
-	MOVQ    cStride+32(FP), DX
-	SHLQ    $0x02, DX
+	MOVQ    cStride+40(FP), BX
+	SHLQ    $0x02, BX
 	VMOVUPS Y0, (CX)
 	VMOVUPS Y1, 32(CX)
 	VMOVUPS Y2, 64(CX)
 	VMOVUPS Y3, 96(CX)
-	ADDQ    DX, CX
+	ADDQ    BX, CX
 	VMOVUPS Y4, (CX)
 	VMOVUPS Y5, 32(CX)
 	VMOVUPS Y6, 64(CX)
 	VMOVUPS Y7, 96(CX)
-	ADDQ    DX, CX
+	ADDQ    BX, CX
 	VMOVUPS Y8, (CX)
 	VMOVUPS Y9, 32(CX)
 	VMOVUPS Y10, 64(CX)
 	VMOVUPS Y11, 96(CX)
-	ADDQ    DX, CX
-	ADDQ    DI, b+8(FP)
-	ADDQ    DI, b+8(FP)
+	ADDQ    BX, CX
+	ADDQ    R8, b+8(FP)
+	ADDQ    R8, b+8(FP)
 	ADDQ    $+128, c+16(FP)
-	SUBQ    $0x02, panels+48(FP)
+	SUBQ    $0x02, panels+56(FP)
 	JGT     panel
 	VZEROUPPER
 	RET
 
-// func tileF32Rows4Panels1AVX2(a *float32, b *byte, c *float32, aStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+// func tileF32Rows4Panels1AVX2(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 // Requires: AVX, FMA3, MMX+
-TEXT ·tileF32Rows4Panels1AVX2(SB), $0-89
+TEXT ·tileF32Rows4Panels1AVX2(SB), $0-97
 	MOVQ aStride+24(FP), AX
 	SHLQ $0x02, AX
 	LEAQ (AX)(AX*2), CX
-	MOVQ aheadStep+80(FP), DI
-	MOVQ panelStride+40(FP), R8
+	MOVQ aPace+32(FP), BX
+	MOVQ aheadStep+88(FP), R8
+	MOVQ panelStride+48(FP), R9
 
 panel:
-	CMPB    accumulate+88(FP), $0x00
+	CMPB    accumulate+96(FP), $0x00
 	JEQ     clear
 	MOVQ    c+16(FP), DX
-	MOVQ    cStride+32(FP), BX
-	SHLQ    $0x02, BX
+	MOVQ    cStride+40(FP), SI
+	SHLQ    $0x02, SI
 	VMOVUPS (DX), Y0
 	VMOVUPS 32(DX), Y1
-	ADDQ    BX, DX
+	ADDQ    SI, DX
 	VMOVUPS (DX), Y2
 	VMOVUPS 32(DX), Y3
-	ADDQ    BX, DX
+	ADDQ    SI, DX
 	VMOVUPS (DX), Y4
 	VMOVUPS 32(DX), Y5
-	ADDQ    BX, DX
+	ADDQ    SI, DX
 	VMOVUPS (DX), Y6
 	VMOVUPS 32(DX), Y7
-	ADDQ    BX, DX
+	ADDQ    SI, DX
 	JMP     multiply
 
 clear:
@@ -10135,31 +10150,32 @@ clear:
 	VXORPS Y7, Y7, Y7
 
 multiply:
-	MOVQ runs+56(FP), R9
-	MOVQ runCount+64(FP), R10
+	MOVQ runs+64(FP), R10
+	MOVQ runCount+72(FP), R11
 
 run342:
-	MOVQ  (R9), R11
-	MOVQ  a+0(FP), BX
-	LEAQ  (BX)(R11*4), DX
-	MOVQ  8(R9), BX
-	MOVQ  24(R9), SI
-	SHLQ  $0x06, BX
-	ADDQ  b+8(FP), BX
+	MOVQ  (R10), R12
+	IMULQ BX, R12
+	ADDQ  a+0(FP), R12
+	LEAQ  (R12), DX
+	MOVQ  8(R10), SI
+	MOVQ  24(R10), DI
 	SHLQ  $0x06, SI
 	ADDQ  b+8(FP), SI
-	MOVQ  aheadPhase+72(FP), R11
-	IMULQ 16(R9), R11
-	ADDQ  R11, SI
-	MOVQ  16(R9), R11
-	SUBQ  $0x04, R11
+	SHLQ  $0x06, DI
+	ADDQ  b+8(FP), DI
+	MOVQ  aheadPhase+80(FP), R12
+	IMULQ 16(R10), R12
+	ADDQ  R12, DI
+	MOVQ  16(R10), R12
+	SUBQ  $0x04, R12
 	JLT   rest344
 
-steps343:
-	VMOVUPS      (BX), Y8
+stitches343:
+	VMOVUPS      (SI), Y8
 	VBROADCASTSS (DX), Y9
 	VFMADD231PS  Y9, Y8, Y0
-	VMOVUPS      32(BX), Y10
+	VMOVUPS      32(SI), Y10
 	VFMADD231PS  Y9, Y10, Y1
 	VBROADCASTSS (DX)(AX*1), Y9
 	VFMADD231PS  Y9, Y8, Y2
@@ -10170,12 +10186,12 @@ steps343:
 	VBROADCASTSS (DX)(CX*1), Y9
 	VFMADD231PS  Y9, Y8, Y6
 	VFMADD231PS  Y9, Y10, Y7
-	PREFETCHT0   (SI)
-	LEAQ         (SI)(DI*1), SI
-	VMOVUPS      64(BX), Y8
+	PREFETCHT0   (DI)
+	LEAQ         (DI)(R8*1), DI
+	VMOVUPS      64(SI), Y8
 	VBROADCASTSS 4(DX), Y9
 	VFMADD231PS  Y9, Y8, Y0
-	VMOVUPS      96(BX), Y10
+	VMOVUPS      96(SI), Y10
 	VFMADD231PS  Y9, Y10, Y1
 	VBROADCASTSS 4(DX)(AX*1), Y9
 	VFMADD231PS  Y9, Y8, Y2
@@ -10186,12 +10202,12 @@ steps343:
 	VBROADCASTSS 4(DX)(CX*1), Y9
 	VFMADD231PS  Y9, Y8, Y6
 	VFMADD231PS  Y9, Y10, Y7
-	PREFETCHT0   (SI)
-	LEAQ         (SI)(DI*1), SI
-	VMOVUPS      128(BX), Y8
+	PREFETCHT0   (DI)
+	LEAQ         (DI)(R8*1), DI
+	VMOVUPS      128(SI), Y8
 	VBROADCASTSS 8(DX), Y9
 	VFMADD231PS  Y9, Y8, Y0
-	VMOVUPS      160(BX), Y10
+	VMOVUPS      160(SI), Y10
 	VFMADD231PS  Y9, Y10, Y1
 	VBROADCASTSS 8(DX)(AX*1), Y9
 	VFMADD231PS  Y9, Y8, Y2
@@ -10202,12 +10218,12 @@ steps343:
 	VBROADCASTSS 8(DX)(CX*1), Y9
 	VFMADD231PS  Y9, Y8, Y6
 	VFMADD231PS  Y9, Y10, Y7
-	PREFETCHT0   (SI)
-	LEAQ         (SI)(DI*1), SI
-	VMOVUPS      192(BX), Y8
+	PREFETCHT0   (DI)
+	LEAQ         (DI)(R8*1), DI
+	VMOVUPS      192(SI), Y8
 	VBROADCASTSS 12(DX), Y9
 	VFMADD231PS  Y9, Y8, Y0
-	VMOVUPS      224(BX), Y10
+	VMOVUPS      224(SI), Y10
 	VFMADD231PS  Y9, Y10, Y1
 	VBROADCASTSS 12(DX)(AX*1), Y9
 	VFMADD231PS  Y9, Y8, Y2
@@ -10218,23 +10234,23 @@ steps343:
 	VBROADCASTSS 12(DX)(CX*1), Y9
 	VFMADD231PS  Y9, Y8, Y6
 	VFMADD231PS  Y9, Y10, Y7
-	PREFETCHT0   (SI)
-	LEAQ         (SI)(DI*1), SI
-	ADDQ         $+16, DX
-	ADDQ         $+256, BX
-	SUBQ         $0x04, R11
-	JGE          steps343
+	PREFETCHT0   (DI)
+	LEAQ         (DI)(R8*1), DI
+	ADDQ         $+256, SI
+	LEAQ         (DX)(BX*4), DX
+	SUBQ         $0x04, R12
+	JGE          stitches343
 
 rest344:
-	ADDQ $0x04, R11
-	SUBQ $0x01, R11
+	ADDQ $0x04, R12
+	SUBQ $0x01, R12
 	JLT  rest346
 
 steps345:
-	VMOVUPS      (BX), Y8
+	VMOVUPS      (SI), Y8
 	VBROADCASTSS (DX), Y9
 	VFMADD231PS  Y9, Y8, Y0
-	VMOVUPS      32(BX), Y10
+	VMOVUPS      32(SI), Y10
 	VFMADD231PS  Y9, Y10, Y1
 	VBROADCASTSS (DX)(AX*1), Y9
 	VFMADD231PS  Y9, Y8, Y2
@@ -10245,52 +10261,53 @@ steps345:
 	VBROADCASTSS (DX)(CX*1), Y9
 	VFMADD231PS  Y9, Y8, Y6
 	VFMADD231PS  Y9, Y10, Y7
+	ADDQ         $+64, SI
 	ADDQ         $+4, DX
-	ADDQ         $+64, BX
-	SUBQ         $0x01, R11
+	SUBQ         $0x01, R12
 	JGE          steps345
 
 rest346:
-	ADDQ    $0x01, R11
-	ADDQ    $+32, R9
-	DECQ    R10
+	ADDQ    $0x01, R12
+	ADDQ    $+32, R10
+	DECQ    R11
 	JNZ     run342
 	MOVQ    c+16(FP), DX
-	MOVQ    cStride+32(FP), BX
-	SHLQ    $0x02, BX
+	MOVQ    cStride+40(FP), SI
+	SHLQ    $0x02, SI
 	VMOVUPS Y0, (DX)
 	VMOVUPS Y1, 32(DX)
-	ADDQ    BX, DX
+	ADDQ    SI, DX
 	VMOVUPS Y2, (DX)
 	VMOVUPS Y3, 32(DX)
-	ADDQ    BX, DX
+	ADDQ    SI, DX
 	VMOVUPS Y4, (DX)
 	VMOVUPS Y5, 32(DX)
-	ADDQ    BX, DX
+	ADDQ    SI, DX
 	VMOVUPS Y6, (DX)
 	VMOVUPS Y7, 32(DX)
-	ADDQ    BX, DX
-	ADDQ    R8, b+8(FP)
+	ADDQ    SI, DX
+	ADDQ    R9, b+8(FP)
 	ADDQ    $+64, c+16(FP)
-	SUBQ    $0x01, panels+48(FP)
+	SUBQ    $0x01, panels+56(FP)
 	JGT     panel
 	VZEROUPPER
 	RET
 
-// func tileF32Rows5Panels1AVX2(a *float32, b *byte, c *float32, aStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+// func tileF32Rows5Panels1AVX2(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 // Requires: AVX, FMA3, MMX+
-TEXT ·tileF32Rows5Panels1AVX2(SB), $0-89
+TEXT ·tileF32Rows5Panels1AVX2(SB), $0-97
 	MOVQ aStride+24(FP), AX
 	SHLQ $0x02, AX
 	LEAQ (AX)(AX*2), CX
-	MOVQ aheadStep+80(FP), R8
-	MOVQ panelStride+40(FP), R9
+	MOVQ aPace+32(FP), SI
+	MOVQ aheadStep+88(FP), R9
+	MOVQ panelStride+48(FP), R10
 
 panel:
-	CMPB    accumulate+88(FP), $0x00
+	CMPB    accumulate+96(FP), $0x00
 	JEQ     clear
 	MOVQ    c+16(FP), DX
-	MOVQ    cStride+32(FP), BX
+	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
 	VMOVUPS (DX), Y0
 	VMOVUPS 32(DX), Y1
@@ -10322,34 +10339,37 @@ clear:
 	VXORPS Y9, Y9, Y9
 
 multiply:
-	MOVQ runs+56(FP), R10
-	MOVQ runCount+64(FP), R11
+	MOVQ runs+64(FP), R11
+	MOVQ runCount+72(FP), R12
 
 run347:
-	MOVQ  (R10), R12
-	MOVQ  a+0(FP), SI
-	LEAQ  (SI)(R12*4), DX
+	MOVQ  (R11), R13
+	IMULQ SI, R13
+	ADDQ  a+0(FP), R13
+	LEAQ  (R13), DX
 	LEAQ  (DX)(AX*4), BX
-	MOVQ  8(R10), SI
-	MOVQ  24(R10), DI
-	SHLQ  $0x06, SI
-	ADDQ  b+8(FP), SI
+	MOVQ  8(R11), DI
+	MOVQ  24(R11), R8
 	SHLQ  $0x06, DI
 	ADDQ  b+8(FP), DI
-	MOVQ  aheadPhase+72(FP), R12
-	IMULQ 16(R10), R12
-	ADDQ  R12, DI
-	MOVQ  16(R10), R12
-	CMPQ  R8, $0x10
-	JGT   eager348
-	SUBQ  $0x08, R12
-	JLT   rest350
+	SHLQ  $0x06, R8
+	ADDQ  b+8(FP), R8
+	MOVQ  aheadPhase+80(FP), R13
+	IMULQ 16(R11), R13
+	ADDQ  R13, R8
+	MOVQ  16(R11), R13
+	CMPQ  R9, $0x10
+	JGT   eager349
+	CMPQ  SI, $0x04
+	JNE   eager349
+	SUBQ  $0x08, R13
+	JLT   rest351
 
-lean349:
-	VMOVUPS      (SI), Y10
+lean350:
+	VMOVUPS      (DI), Y10
 	VBROADCASTSS (DX), Y11
 	VFMADD231PS  Y11, Y10, Y0
-	VMOVUPS      32(SI), Y12
+	VMOVUPS      32(DI), Y12
 	VFMADD231PS  Y11, Y12, Y1
 	VBROADCASTSS (DX)(AX*1), Y11
 	VFMADD231PS  Y11, Y10, Y2
@@ -10363,10 +10383,10 @@ lean349:
 	VBROADCASTSS (BX), Y11
 	VFMADD231PS  Y11, Y10, Y8
 	VFMADD231PS  Y11, Y12, Y9
-	VMOVUPS      64(SI), Y10
+	VMOVUPS      64(DI), Y10
 	VBROADCASTSS 4(DX), Y11
 	VFMADD231PS  Y11, Y10, Y0
-	VMOVUPS      96(SI), Y12
+	VMOVUPS      96(DI), Y12
 	VFMADD231PS  Y11, Y12, Y1
 	VBROADCASTSS 4(DX)(AX*1), Y11
 	VFMADD231PS  Y11, Y10, Y2
@@ -10380,10 +10400,10 @@ lean349:
 	VBROADCASTSS 4(BX), Y11
 	VFMADD231PS  Y11, Y10, Y8
 	VFMADD231PS  Y11, Y12, Y9
-	VMOVUPS      128(SI), Y10
+	VMOVUPS      128(DI), Y10
 	VBROADCASTSS 8(DX), Y11
 	VFMADD231PS  Y11, Y10, Y0
-	VMOVUPS      160(SI), Y12
+	VMOVUPS      160(DI), Y12
 	VFMADD231PS  Y11, Y12, Y1
 	VBROADCASTSS 8(DX)(AX*1), Y11
 	VFMADD231PS  Y11, Y10, Y2
@@ -10397,10 +10417,10 @@ lean349:
 	VBROADCASTSS 8(BX), Y11
 	VFMADD231PS  Y11, Y10, Y8
 	VFMADD231PS  Y11, Y12, Y9
-	VMOVUPS      192(SI), Y10
+	VMOVUPS      192(DI), Y10
 	VBROADCASTSS 12(DX), Y11
 	VFMADD231PS  Y11, Y10, Y0
-	VMOVUPS      224(SI), Y12
+	VMOVUPS      224(DI), Y12
 	VFMADD231PS  Y11, Y12, Y1
 	VBROADCASTSS 12(DX)(AX*1), Y11
 	VFMADD231PS  Y11, Y10, Y2
@@ -10414,12 +10434,12 @@ lean349:
 	VBROADCASTSS 12(BX), Y11
 	VFMADD231PS  Y11, Y10, Y8
 	VFMADD231PS  Y11, Y12, Y9
-	PREFETCHT0   (DI)
-	LEAQ         (DI)(R8*4), DI
-	VMOVUPS      256(SI), Y10
+	PREFETCHT0   (R8)
+	LEAQ         (R8)(R9*4), R8
+	VMOVUPS      256(DI), Y10
 	VBROADCASTSS 16(DX), Y11
 	VFMADD231PS  Y11, Y10, Y0
-	VMOVUPS      288(SI), Y12
+	VMOVUPS      288(DI), Y12
 	VFMADD231PS  Y11, Y12, Y1
 	VBROADCASTSS 16(DX)(AX*1), Y11
 	VFMADD231PS  Y11, Y10, Y2
@@ -10433,10 +10453,10 @@ lean349:
 	VBROADCASTSS 16(BX), Y11
 	VFMADD231PS  Y11, Y10, Y8
 	VFMADD231PS  Y11, Y12, Y9
-	VMOVUPS      320(SI), Y10
+	VMOVUPS      320(DI), Y10
 	VBROADCASTSS 20(DX), Y11
 	VFMADD231PS  Y11, Y10, Y0
-	VMOVUPS      352(SI), Y12
+	VMOVUPS      352(DI), Y12
 	VFMADD231PS  Y11, Y12, Y1
 	VBROADCASTSS 20(DX)(AX*1), Y11
 	VFMADD231PS  Y11, Y10, Y2
@@ -10450,10 +10470,10 @@ lean349:
 	VBROADCASTSS 20(BX), Y11
 	VFMADD231PS  Y11, Y10, Y8
 	VFMADD231PS  Y11, Y12, Y9
-	VMOVUPS      384(SI), Y10
+	VMOVUPS      384(DI), Y10
 	VBROADCASTSS 24(DX), Y11
 	VFMADD231PS  Y11, Y10, Y0
-	VMOVUPS      416(SI), Y12
+	VMOVUPS      416(DI), Y12
 	VFMADD231PS  Y11, Y12, Y1
 	VBROADCASTSS 24(DX)(AX*1), Y11
 	VFMADD231PS  Y11, Y10, Y2
@@ -10467,10 +10487,10 @@ lean349:
 	VBROADCASTSS 24(BX), Y11
 	VFMADD231PS  Y11, Y10, Y8
 	VFMADD231PS  Y11, Y12, Y9
-	VMOVUPS      448(SI), Y10
+	VMOVUPS      448(DI), Y10
 	VBROADCASTSS 28(DX), Y11
 	VFMADD231PS  Y11, Y10, Y0
-	VMOVUPS      480(SI), Y12
+	VMOVUPS      480(DI), Y12
 	VFMADD231PS  Y11, Y12, Y1
 	VBROADCASTSS 28(DX)(AX*1), Y11
 	VFMADD231PS  Y11, Y10, Y2
@@ -10484,26 +10504,26 @@ lean349:
 	VBROADCASTSS 28(BX), Y11
 	VFMADD231PS  Y11, Y10, Y8
 	VFMADD231PS  Y11, Y12, Y9
-	PREFETCHT0   (DI)
-	LEAQ         (DI)(R8*4), DI
+	PREFETCHT0   (R8)
+	LEAQ         (R8)(R9*4), R8
+	ADDQ         $+512, DI
 	ADDQ         $+32, DX
 	ADDQ         $+32, BX
-	ADDQ         $+512, SI
-	SUBQ         $0x08, R12
-	JGE          lean349
+	SUBQ         $0x08, R13
+	JGE          lean350
 
-rest350:
-	ADDQ $0x08, R12
+rest351:
+	ADDQ $0x08, R13
 
-eager348:
-	SUBQ $0x04, R12
-	JLT  rest352
+eager349:
+	SUBQ $0x04, R13
+	JLT  rest353
 
-steps351:
-	VMOVUPS      (SI), Y10
+stitches352:
+	VMOVUPS      (DI), Y10
 	VBROADCASTSS (DX), Y11
 	VFMADD231PS  Y11, Y10, Y0
-	VMOVUPS      32(SI), Y12
+	VMOVUPS      32(DI), Y12
 	VFMADD231PS  Y11, Y12, Y1
 	VBROADCASTSS (DX)(AX*1), Y11
 	VFMADD231PS  Y11, Y10, Y2
@@ -10517,12 +10537,12 @@ steps351:
 	VBROADCASTSS (BX), Y11
 	VFMADD231PS  Y11, Y10, Y8
 	VFMADD231PS  Y11, Y12, Y9
-	PREFETCHT0   (DI)
-	LEAQ         (DI)(R8*1), DI
-	VMOVUPS      64(SI), Y10
+	PREFETCHT0   (R8)
+	LEAQ         (R8)(R9*1), R8
+	VMOVUPS      64(DI), Y10
 	VBROADCASTSS 4(DX), Y11
 	VFMADD231PS  Y11, Y10, Y0
-	VMOVUPS      96(SI), Y12
+	VMOVUPS      96(DI), Y12
 	VFMADD231PS  Y11, Y12, Y1
 	VBROADCASTSS 4(DX)(AX*1), Y11
 	VFMADD231PS  Y11, Y10, Y2
@@ -10536,12 +10556,12 @@ steps351:
 	VBROADCASTSS 4(BX), Y11
 	VFMADD231PS  Y11, Y10, Y8
 	VFMADD231PS  Y11, Y12, Y9
-	PREFETCHT0   (DI)
-	LEAQ         (DI)(R8*1), DI
-	VMOVUPS      128(SI), Y10
+	PREFETCHT0   (R8)
+	LEAQ         (R8)(R9*1), R8
+	VMOVUPS      128(DI), Y10
 	VBROADCASTSS 8(DX), Y11
 	VFMADD231PS  Y11, Y10, Y0
-	VMOVUPS      160(SI), Y12
+	VMOVUPS      160(DI), Y12
 	VFMADD231PS  Y11, Y12, Y1
 	VBROADCASTSS 8(DX)(AX*1), Y11
 	VFMADD231PS  Y11, Y10, Y2
@@ -10555,12 +10575,12 @@ steps351:
 	VBROADCASTSS 8(BX), Y11
 	VFMADD231PS  Y11, Y10, Y8
 	VFMADD231PS  Y11, Y12, Y9
-	PREFETCHT0   (DI)
-	LEAQ         (DI)(R8*1), DI
-	VMOVUPS      192(SI), Y10
+	PREFETCHT0   (R8)
+	LEAQ         (R8)(R9*1), R8
+	VMOVUPS      192(DI), Y10
 	VBROADCASTSS 12(DX), Y11
 	VFMADD231PS  Y11, Y10, Y0
-	VMOVUPS      224(SI), Y12
+	VMOVUPS      224(DI), Y12
 	VFMADD231PS  Y11, Y12, Y1
 	VBROADCASTSS 12(DX)(AX*1), Y11
 	VFMADD231PS  Y11, Y10, Y2
@@ -10574,24 +10594,24 @@ steps351:
 	VBROADCASTSS 12(BX), Y11
 	VFMADD231PS  Y11, Y10, Y8
 	VFMADD231PS  Y11, Y12, Y9
-	PREFETCHT0   (DI)
-	LEAQ         (DI)(R8*1), DI
-	ADDQ         $+16, DX
-	ADDQ         $+16, BX
-	ADDQ         $+256, SI
-	SUBQ         $0x04, R12
-	JGE          steps351
+	PREFETCHT0   (R8)
+	LEAQ         (R8)(R9*1), R8
+	ADDQ         $+256, DI
+	LEAQ         (DX)(SI*4), DX
+	LEAQ         (BX)(SI*4), BX
+	SUBQ         $0x04, R13
+	JGE          stitches352
 
-rest352:
-	ADDQ $0x04, R12
-	SUBQ $0x01, R12
-	JLT  rest354
+rest353:
+	ADDQ $0x04, R13
+	SUBQ $0x01, R13
+	JLT  rest355
 
-steps353:
-	VMOVUPS      (SI), Y10
+steps354:
+	VMOVUPS      (DI), Y10
 	VBROADCASTSS (DX), Y11
 	VFMADD231PS  Y11, Y10, Y0
-	VMOVUPS      32(SI), Y12
+	VMOVUPS      32(DI), Y12
 	VFMADD231PS  Y11, Y12, Y1
 	VBROADCASTSS (DX)(AX*1), Y11
 	VFMADD231PS  Y11, Y10, Y2
@@ -10605,19 +10625,19 @@ steps353:
 	VBROADCASTSS (BX), Y11
 	VFMADD231PS  Y11, Y10, Y8
 	VFMADD231PS  Y11, Y12, Y9
+	ADDQ         $+64, DI
 	ADDQ         $+4, DX
 	ADDQ         $+4, BX
-	ADDQ         $+64, SI
-	SUBQ         $0x01, R12
-	JGE          steps353
+	SUBQ         $0x01, R13
+	JGE          steps354
 
-rest354:
-	ADDQ    $0x01, R12
-	ADDQ    $+32, R10
-	DECQ    R11
+rest355:
+	ADDQ    $0x01, R13
+	ADDQ    $+32, R11
+	DECQ    R12
 	JNZ     run347
 	MOVQ    c+16(FP), DX
-	MOVQ    cStride+32(FP), BX
+	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
 	VMOVUPS Y0, (DX)
 	VMOVUPS Y1, 32(DX)
@@ -10634,27 +10654,28 @@ rest354:
 	VMOVUPS Y8, (DX)
 	VMOVUPS Y9, 32(DX)
 	ADDQ    BX, DX
-	ADDQ    R9, b+8(FP)
+	ADDQ    R10, b+8(FP)
 	ADDQ    $+64, c+16(FP)
-	SUBQ    $0x01, panels+48(FP)
+	SUBQ    $0x01, panels+56(FP)
 	JGT     panel
 	VZEROUPPER
 	RET
 
-// func tileF32Rows6Panels1AVX2(a *float32, b *byte, c *float32, aStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+// func tileF32Rows6Panels1AVX2(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 // Requires: AVX, FMA3, MMX+
-TEXT ·tileF32Rows6Panels1AVX2(SB), $0-89
+TEXT ·tileF32Rows6Panels1AVX2(SB), $0-97
 	MOVQ aStride+24(FP), AX
 	SHLQ $0x02, AX
 	LEAQ (AX)(AX*2), CX
-	MOVQ aheadStep+80(FP), R8
-	MOVQ panelStride+40(FP), R9
+	MOVQ aPace+32(FP), SI
+	MOVQ aheadStep+88(FP), R9
+	MOVQ panelStride+48(FP), R10
 
 panel:
-	CMPB    accumulate+88(FP), $0x00
+	CMPB    accumulate+96(FP), $0x00
 	JEQ     clear
 	MOVQ    c+16(FP), DX
-	MOVQ    cStride+32(FP), BX
+	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
 	VMOVUPS (DX), Y0
 	VMOVUPS 32(DX), Y1
@@ -10691,34 +10712,37 @@ clear:
 	VXORPS Y11, Y11, Y11
 
 multiply:
-	MOVQ runs+56(FP), R10
-	MOVQ runCount+64(FP), R11
+	MOVQ runs+64(FP), R11
+	MOVQ runCount+72(FP), R12
 
-run355:
-	MOVQ  (R10), R12
-	MOVQ  a+0(FP), SI
-	LEAQ  (SI)(R12*4), DX
+run356:
+	MOVQ  (R11), R13
+	IMULQ SI, R13
+	ADDQ  a+0(FP), R13
+	LEAQ  (R13), DX
 	LEAQ  (DX)(AX*4), BX
-	MOVQ  8(R10), SI
-	MOVQ  24(R10), DI
-	SHLQ  $0x06, SI
-	ADDQ  b+8(FP), SI
+	MOVQ  8(R11), DI
+	MOVQ  24(R11), R8
 	SHLQ  $0x06, DI
 	ADDQ  b+8(FP), DI
-	MOVQ  aheadPhase+72(FP), R12
-	IMULQ 16(R10), R12
-	ADDQ  R12, DI
-	MOVQ  16(R10), R12
-	CMPQ  R8, $0x10
-	JGT   eager356
-	SUBQ  $0x08, R12
-	JLT   rest358
+	SHLQ  $0x06, R8
+	ADDQ  b+8(FP), R8
+	MOVQ  aheadPhase+80(FP), R13
+	IMULQ 16(R11), R13
+	ADDQ  R13, R8
+	MOVQ  16(R11), R13
+	CMPQ  R9, $0x10
+	JGT   eager358
+	CMPQ  SI, $0x04
+	JNE   woven357
+	SUBQ  $0x08, R13
+	JLT   rest360
 
-lean357:
-	VMOVUPS      (SI), Y12
+lean359:
+	VMOVUPS      (DI), Y12
 	VBROADCASTSS (DX), Y13
 	VFMADD231PS  Y13, Y12, Y0
-	VMOVUPS      32(SI), Y14
+	VMOVUPS      32(DI), Y14
 	VFMADD231PS  Y13, Y14, Y1
 	VBROADCASTSS (DX)(AX*1), Y13
 	VFMADD231PS  Y13, Y12, Y2
@@ -10735,10 +10759,10 @@ lean357:
 	VBROADCASTSS (BX)(AX*1), Y13
 	VFMADD231PS  Y13, Y12, Y10
 	VFMADD231PS  Y13, Y14, Y11
-	VMOVUPS      64(SI), Y12
+	VMOVUPS      64(DI), Y12
 	VBROADCASTSS 4(DX), Y13
 	VFMADD231PS  Y13, Y12, Y0
-	VMOVUPS      96(SI), Y14
+	VMOVUPS      96(DI), Y14
 	VFMADD231PS  Y13, Y14, Y1
 	VBROADCASTSS 4(DX)(AX*1), Y13
 	VFMADD231PS  Y13, Y12, Y2
@@ -10755,10 +10779,10 @@ lean357:
 	VBROADCASTSS 4(BX)(AX*1), Y13
 	VFMADD231PS  Y13, Y12, Y10
 	VFMADD231PS  Y13, Y14, Y11
-	VMOVUPS      128(SI), Y12
+	VMOVUPS      128(DI), Y12
 	VBROADCASTSS 8(DX), Y13
 	VFMADD231PS  Y13, Y12, Y0
-	VMOVUPS      160(SI), Y14
+	VMOVUPS      160(DI), Y14
 	VFMADD231PS  Y13, Y14, Y1
 	VBROADCASTSS 8(DX)(AX*1), Y13
 	VFMADD231PS  Y13, Y12, Y2
@@ -10775,10 +10799,10 @@ lean357:
 	VBROADCASTSS 8(BX)(AX*1), Y13
 	VFMADD231PS  Y13, Y12, Y10
 	VFMADD231PS  Y13, Y14, Y11
-	VMOVUPS      192(SI), Y12
+	VMOVUPS      192(DI), Y12
 	VBROADCASTSS 12(DX), Y13
 	VFMADD231PS  Y13, Y12, Y0
-	VMOVUPS      224(SI), Y14
+	VMOVUPS      224(DI), Y14
 	VFMADD231PS  Y13, Y14, Y1
 	VBROADCASTSS 12(DX)(AX*1), Y13
 	VFMADD231PS  Y13, Y12, Y2
@@ -10795,12 +10819,12 @@ lean357:
 	VBROADCASTSS 12(BX)(AX*1), Y13
 	VFMADD231PS  Y13, Y12, Y10
 	VFMADD231PS  Y13, Y14, Y11
-	PREFETCHT0   (DI)
-	LEAQ         (DI)(R8*4), DI
-	VMOVUPS      256(SI), Y12
+	PREFETCHT0   (R8)
+	LEAQ         (R8)(R9*4), R8
+	VMOVUPS      256(DI), Y12
 	VBROADCASTSS 16(DX), Y13
 	VFMADD231PS  Y13, Y12, Y0
-	VMOVUPS      288(SI), Y14
+	VMOVUPS      288(DI), Y14
 	VFMADD231PS  Y13, Y14, Y1
 	VBROADCASTSS 16(DX)(AX*1), Y13
 	VFMADD231PS  Y13, Y12, Y2
@@ -10817,10 +10841,10 @@ lean357:
 	VBROADCASTSS 16(BX)(AX*1), Y13
 	VFMADD231PS  Y13, Y12, Y10
 	VFMADD231PS  Y13, Y14, Y11
-	VMOVUPS      320(SI), Y12
+	VMOVUPS      320(DI), Y12
 	VBROADCASTSS 20(DX), Y13
 	VFMADD231PS  Y13, Y12, Y0
-	VMOVUPS      352(SI), Y14
+	VMOVUPS      352(DI), Y14
 	VFMADD231PS  Y13, Y14, Y1
 	VBROADCASTSS 20(DX)(AX*1), Y13
 	VFMADD231PS  Y13, Y12, Y2
@@ -10837,10 +10861,10 @@ lean357:
 	VBROADCASTSS 20(BX)(AX*1), Y13
 	VFMADD231PS  Y13, Y12, Y10
 	VFMADD231PS  Y13, Y14, Y11
-	VMOVUPS      384(SI), Y12
+	VMOVUPS      384(DI), Y12
 	VBROADCASTSS 24(DX), Y13
 	VFMADD231PS  Y13, Y12, Y0
-	VMOVUPS      416(SI), Y14
+	VMOVUPS      416(DI), Y14
 	VFMADD231PS  Y13, Y14, Y1
 	VBROADCASTSS 24(DX)(AX*1), Y13
 	VFMADD231PS  Y13, Y12, Y2
@@ -10857,10 +10881,10 @@ lean357:
 	VBROADCASTSS 24(BX)(AX*1), Y13
 	VFMADD231PS  Y13, Y12, Y10
 	VFMADD231PS  Y13, Y14, Y11
-	VMOVUPS      448(SI), Y12
+	VMOVUPS      448(DI), Y12
 	VBROADCASTSS 28(DX), Y13
 	VFMADD231PS  Y13, Y12, Y0
-	VMOVUPS      480(SI), Y14
+	VMOVUPS      480(DI), Y14
 	VFMADD231PS  Y13, Y14, Y1
 	VBROADCASTSS 28(DX)(AX*1), Y13
 	VFMADD231PS  Y13, Y12, Y2
@@ -10877,26 +10901,206 @@ lean357:
 	VBROADCASTSS 28(BX)(AX*1), Y13
 	VFMADD231PS  Y13, Y12, Y10
 	VFMADD231PS  Y13, Y14, Y11
-	PREFETCHT0   (DI)
-	LEAQ         (DI)(R8*4), DI
+	PREFETCHT0   (R8)
+	LEAQ         (R8)(R9*4), R8
+	ADDQ         $+512, DI
 	ADDQ         $+32, DX
 	ADDQ         $+32, BX
-	ADDQ         $+512, SI
-	SUBQ         $0x08, R12
-	JGE          lean357
+	SUBQ         $0x08, R13
+	JGE          lean359
 
-rest358:
-	ADDQ $0x08, R12
+rest360:
+	ADDQ $0x08, R13
+	JMP  eager358
 
-eager356:
-	SUBQ $0x04, R12
-	JLT  rest360
+woven357:
+	SUBQ $0x08, R13
+	JLT  rest362
 
-steps359:
-	VMOVUPS      (SI), Y12
+lean361:
+	VMOVUPS      (DI), Y12
 	VBROADCASTSS (DX), Y13
 	VFMADD231PS  Y13, Y12, Y0
-	VMOVUPS      32(SI), Y14
+	VMOVUPS      32(DI), Y14
+	VFMADD231PS  Y13, Y14, Y1
+	VBROADCASTSS 16(DX), Y13
+	VFMADD231PS  Y13, Y12, Y2
+	VFMADD231PS  Y13, Y14, Y3
+	VBROADCASTSS 32(DX), Y13
+	VFMADD231PS  Y13, Y12, Y4
+	VFMADD231PS  Y13, Y14, Y5
+	VBROADCASTSS 48(DX), Y13
+	VFMADD231PS  Y13, Y12, Y6
+	VFMADD231PS  Y13, Y14, Y7
+	VBROADCASTSS 64(DX), Y13
+	VFMADD231PS  Y13, Y12, Y8
+	VFMADD231PS  Y13, Y14, Y9
+	VBROADCASTSS 80(DX), Y13
+	VFMADD231PS  Y13, Y12, Y10
+	VFMADD231PS  Y13, Y14, Y11
+	VMOVUPS      64(DI), Y12
+	VBROADCASTSS 4(DX), Y13
+	VFMADD231PS  Y13, Y12, Y0
+	VMOVUPS      96(DI), Y14
+	VFMADD231PS  Y13, Y14, Y1
+	VBROADCASTSS 20(DX), Y13
+	VFMADD231PS  Y13, Y12, Y2
+	VFMADD231PS  Y13, Y14, Y3
+	VBROADCASTSS 36(DX), Y13
+	VFMADD231PS  Y13, Y12, Y4
+	VFMADD231PS  Y13, Y14, Y5
+	VBROADCASTSS 52(DX), Y13
+	VFMADD231PS  Y13, Y12, Y6
+	VFMADD231PS  Y13, Y14, Y7
+	VBROADCASTSS 68(DX), Y13
+	VFMADD231PS  Y13, Y12, Y8
+	VFMADD231PS  Y13, Y14, Y9
+	VBROADCASTSS 84(DX), Y13
+	VFMADD231PS  Y13, Y12, Y10
+	VFMADD231PS  Y13, Y14, Y11
+	VMOVUPS      128(DI), Y12
+	VBROADCASTSS 8(DX), Y13
+	VFMADD231PS  Y13, Y12, Y0
+	VMOVUPS      160(DI), Y14
+	VFMADD231PS  Y13, Y14, Y1
+	VBROADCASTSS 24(DX), Y13
+	VFMADD231PS  Y13, Y12, Y2
+	VFMADD231PS  Y13, Y14, Y3
+	VBROADCASTSS 40(DX), Y13
+	VFMADD231PS  Y13, Y12, Y4
+	VFMADD231PS  Y13, Y14, Y5
+	VBROADCASTSS 56(DX), Y13
+	VFMADD231PS  Y13, Y12, Y6
+	VFMADD231PS  Y13, Y14, Y7
+	VBROADCASTSS 72(DX), Y13
+	VFMADD231PS  Y13, Y12, Y8
+	VFMADD231PS  Y13, Y14, Y9
+	VBROADCASTSS 88(DX), Y13
+	VFMADD231PS  Y13, Y12, Y10
+	VFMADD231PS  Y13, Y14, Y11
+	VMOVUPS      192(DI), Y12
+	VBROADCASTSS 12(DX), Y13
+	VFMADD231PS  Y13, Y12, Y0
+	VMOVUPS      224(DI), Y14
+	VFMADD231PS  Y13, Y14, Y1
+	VBROADCASTSS 28(DX), Y13
+	VFMADD231PS  Y13, Y12, Y2
+	VFMADD231PS  Y13, Y14, Y3
+	VBROADCASTSS 44(DX), Y13
+	VFMADD231PS  Y13, Y12, Y4
+	VFMADD231PS  Y13, Y14, Y5
+	VBROADCASTSS 60(DX), Y13
+	VFMADD231PS  Y13, Y12, Y6
+	VFMADD231PS  Y13, Y14, Y7
+	VBROADCASTSS 76(DX), Y13
+	VFMADD231PS  Y13, Y12, Y8
+	VFMADD231PS  Y13, Y14, Y9
+	VBROADCASTSS 92(DX), Y13
+	VFMADD231PS  Y13, Y12, Y10
+	VFMADD231PS  Y13, Y14, Y11
+	PREFETCHT0   (R8)
+	LEAQ         (R8)(R9*4), R8
+	VMOVUPS      256(DI), Y12
+	VBROADCASTSS 96(DX), Y13
+	VFMADD231PS  Y13, Y12, Y0
+	VMOVUPS      288(DI), Y14
+	VFMADD231PS  Y13, Y14, Y1
+	VBROADCASTSS 112(DX), Y13
+	VFMADD231PS  Y13, Y12, Y2
+	VFMADD231PS  Y13, Y14, Y3
+	VBROADCASTSS 128(DX), Y13
+	VFMADD231PS  Y13, Y12, Y4
+	VFMADD231PS  Y13, Y14, Y5
+	VBROADCASTSS 144(DX), Y13
+	VFMADD231PS  Y13, Y12, Y6
+	VFMADD231PS  Y13, Y14, Y7
+	VBROADCASTSS 160(DX), Y13
+	VFMADD231PS  Y13, Y12, Y8
+	VFMADD231PS  Y13, Y14, Y9
+	VBROADCASTSS 176(DX), Y13
+	VFMADD231PS  Y13, Y12, Y10
+	VFMADD231PS  Y13, Y14, Y11
+	VMOVUPS      320(DI), Y12
+	VBROADCASTSS 100(DX), Y13
+	VFMADD231PS  Y13, Y12, Y0
+	VMOVUPS      352(DI), Y14
+	VFMADD231PS  Y13, Y14, Y1
+	VBROADCASTSS 116(DX), Y13
+	VFMADD231PS  Y13, Y12, Y2
+	VFMADD231PS  Y13, Y14, Y3
+	VBROADCASTSS 132(DX), Y13
+	VFMADD231PS  Y13, Y12, Y4
+	VFMADD231PS  Y13, Y14, Y5
+	VBROADCASTSS 148(DX), Y13
+	VFMADD231PS  Y13, Y12, Y6
+	VFMADD231PS  Y13, Y14, Y7
+	VBROADCASTSS 164(DX), Y13
+	VFMADD231PS  Y13, Y12, Y8
+	VFMADD231PS  Y13, Y14, Y9
+	VBROADCASTSS 180(DX), Y13
+	VFMADD231PS  Y13, Y12, Y10
+	VFMADD231PS  Y13, Y14, Y11
+	VMOVUPS      384(DI), Y12
+	VBROADCASTSS 104(DX), Y13
+	VFMADD231PS  Y13, Y12, Y0
+	VMOVUPS      416(DI), Y14
+	VFMADD231PS  Y13, Y14, Y1
+	VBROADCASTSS 120(DX), Y13
+	VFMADD231PS  Y13, Y12, Y2
+	VFMADD231PS  Y13, Y14, Y3
+	VBROADCASTSS 136(DX), Y13
+	VFMADD231PS  Y13, Y12, Y4
+	VFMADD231PS  Y13, Y14, Y5
+	VBROADCASTSS 152(DX), Y13
+	VFMADD231PS  Y13, Y12, Y6
+	VFMADD231PS  Y13, Y14, Y7
+	VBROADCASTSS 168(DX), Y13
+	VFMADD231PS  Y13, Y12, Y8
+	VFMADD231PS  Y13, Y14, Y9
+	VBROADCASTSS 184(DX), Y13
+	VFMADD231PS  Y13, Y12, Y10
+	VFMADD231PS  Y13, Y14, Y11
+	VMOVUPS      448(DI), Y12
+	VBROADCASTSS 108(DX), Y13
+	VFMADD231PS  Y13, Y12, Y0
+	VMOVUPS      480(DI), Y14
+	VFMADD231PS  Y13, Y14, Y1
+	VBROADCASTSS 124(DX), Y13
+	VFMADD231PS  Y13, Y12, Y2
+	VFMADD231PS  Y13, Y14, Y3
+	VBROADCASTSS 140(DX), Y13
+	VFMADD231PS  Y13, Y12, Y4
+	VFMADD231PS  Y13, Y14, Y5
+	VBROADCASTSS 156(DX), Y13
+	VFMADD231PS  Y13, Y12, Y6
+	VFMADD231PS  Y13, Y14, Y7
+	VBROADCASTSS 172(DX), Y13
+	VFMADD231PS  Y13, Y12, Y8
+	VFMADD231PS  Y13, Y14, Y9
+	VBROADCASTSS 188(DX), Y13
+	VFMADD231PS  Y13, Y12, Y10
+	VFMADD231PS  Y13, Y14, Y11
+	PREFETCHT0   (R8)
+	LEAQ         (R8)(R9*4), R8
+	ADDQ         $+512, DI
+	ADDQ         $+192, DX
+	SUBQ         $0x08, R13
+	JGE          lean361
+
+rest362:
+	ADDQ $0x08, R13
+	LEAQ (DX), DX
+	LEAQ (DX)(AX*4), BX
+
+eager358:
+	SUBQ $0x04, R13
+	JLT  rest364
+
+stitches363:
+	VMOVUPS      (DI), Y12
+	VBROADCASTSS (DX), Y13
+	VFMADD231PS  Y13, Y12, Y0
+	VMOVUPS      32(DI), Y14
 	VFMADD231PS  Y13, Y14, Y1
 	VBROADCASTSS (DX)(AX*1), Y13
 	VFMADD231PS  Y13, Y12, Y2
@@ -10913,12 +11117,12 @@ steps359:
 	VBROADCASTSS (BX)(AX*1), Y13
 	VFMADD231PS  Y13, Y12, Y10
 	VFMADD231PS  Y13, Y14, Y11
-	PREFETCHT0   (DI)
-	LEAQ         (DI)(R8*1), DI
-	VMOVUPS      64(SI), Y12
+	PREFETCHT0   (R8)
+	LEAQ         (R8)(R9*1), R8
+	VMOVUPS      64(DI), Y12
 	VBROADCASTSS 4(DX), Y13
 	VFMADD231PS  Y13, Y12, Y0
-	VMOVUPS      96(SI), Y14
+	VMOVUPS      96(DI), Y14
 	VFMADD231PS  Y13, Y14, Y1
 	VBROADCASTSS 4(DX)(AX*1), Y13
 	VFMADD231PS  Y13, Y12, Y2
@@ -10935,12 +11139,12 @@ steps359:
 	VBROADCASTSS 4(BX)(AX*1), Y13
 	VFMADD231PS  Y13, Y12, Y10
 	VFMADD231PS  Y13, Y14, Y11
-	PREFETCHT0   (DI)
-	LEAQ         (DI)(R8*1), DI
-	VMOVUPS      128(SI), Y12
+	PREFETCHT0   (R8)
+	LEAQ         (R8)(R9*1), R8
+	VMOVUPS      128(DI), Y12
 	VBROADCASTSS 8(DX), Y13
 	VFMADD231PS  Y13, Y12, Y0
-	VMOVUPS      160(SI), Y14
+	VMOVUPS      160(DI), Y14
 	VFMADD231PS  Y13, Y14, Y1
 	VBROADCASTSS 8(DX)(AX*1), Y13
 	VFMADD231PS  Y13, Y12, Y2
@@ -10957,12 +11161,12 @@ steps359:
 	VBROADCASTSS 8(BX)(AX*1), Y13
 	VFMADD231PS  Y13, Y12, Y10
 	VFMADD231PS  Y13, Y14, Y11
-	PREFETCHT0   (DI)
-	LEAQ         (DI)(R8*1), DI
-	VMOVUPS      192(SI), Y12
+	PREFETCHT0   (R8)
+	LEAQ         (R8)(R9*1), R8
+	VMOVUPS      192(DI), Y12
 	VBROADCASTSS 12(DX), Y13
 	VFMADD231PS  Y13, Y12, Y0
-	VMOVUPS      224(SI), Y14
+	VMOVUPS      224(DI), Y14
 	VFMADD231PS  Y13, Y14, Y1
 	VBROADCASTSS 12(DX)(AX*1), Y13
 	VFMADD231PS  Y13, Y12, Y2
@@ -10979,24 +11183,24 @@ steps359:
 	VBROADCASTSS 12(BX)(AX*1), Y13
 	VFMADD231PS  Y13, Y12, Y10
 	VFMADD231PS  Y13, Y14, Y11
-	PREFETCHT0   (DI)
-	LEAQ         (DI)(R8*1), DI
-	ADDQ         $+16, DX
-	ADDQ         $+16, BX
-	ADDQ         $+256, SI
-	SUBQ         $0x04, R12
-	JGE          steps359
+	PREFETCHT0   (R8)
+	LEAQ         (R8)(R9*1), R8
+	ADDQ         $+256, DI
+	LEAQ         (DX)(SI*4), DX
+	LEAQ         (BX)(SI*4), BX
+	SUBQ         $0x04, R13
+	JGE          stitches363
 
-rest360:
-	ADDQ $0x04, R12
-	SUBQ $0x01, R12
-	JLT  rest362
+rest364:
+	ADDQ $0x04, R13
+	SUBQ $0x01, R13
+	JLT  rest366
 
-steps361:
-	VMOVUPS      (SI), Y12
+steps365:
+	VMOVUPS      (DI), Y12
 	VBROADCASTSS (DX), Y13
 	VFMADD231PS  Y13, Y12, Y0
-	VMOVUPS      32(SI), Y14
+	VMOVUPS      32(DI), Y14
 	VFMADD231PS  Y13, Y14, Y1
 	VBROADCASTSS (DX)(AX*1), Y13
 	VFMADD231PS  Y13, Y12, Y2
@@ -11013,19 +11217,19 @@ steps361:
 	VBROADCASTSS (BX)(AX*1), Y13
 	VFMADD231PS  Y13, Y12, Y10
 	VFMADD231PS  Y13, Y14, Y11
+	ADDQ         $+64, DI
 	ADDQ         $+4, DX
 	ADDQ         $+4, BX
-	ADDQ         $+64, SI
-	SUBQ         $0x01, R12
-	JGE          steps361
+	SUBQ         $0x01, R13
+	JGE          steps365
 
-rest362:
-	ADDQ    $0x01, R12
-	ADDQ    $+32, R10
-	DECQ    R11
-	JNZ     run355
+rest366:
+	ADDQ    $0x01, R13
+	ADDQ    $+32, R11
+	DECQ    R12
+	JNZ     run356
 	MOVQ    c+16(FP), DX
-	MOVQ    cStride+32(FP), BX
+	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
 	VMOVUPS Y0, (DX)
 	VMOVUPS Y1, 32(DX)
@@ -11045,30 +11249,31 @@ rest362:
 	VMOVUPS Y10, (DX)
 	VMOVUPS Y11, 32(DX)
 	ADDQ    BX, DX
-	ADDQ    R9, b+8(FP)
+	ADDQ    R10, b+8(FP)
 	ADDQ    $+64, c+16(FP)
-	SUBQ    $0x01, panels+48(FP)
+	SUBQ    $0x01, panels+56(FP)
 	JGT     panel
 	VZEROUPPER
 	RET
 
-// func tileF16Rows1Panels1AVX2(a *float32, b *byte, c *float32, aStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+// func tileF16Rows1Panels1AVX2(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 // Requires: AVX, F16C, FMA3, MMX+
-TEXT ·tileF16Rows1Panels1AVX2(SB), $0-89
+TEXT ·tileF16Rows1Panels1AVX2(SB), $0-97
 	MOVQ aStride+24(FP), AX
 	SHLQ $0x02, AX
-	MOVQ aheadStep+80(FP), BX
-	MOVQ panelStride+40(FP), SI
+	MOVQ aPace+32(FP), CX
+	MOVQ aheadStep+88(FP), SI
+	MOVQ panelStride+48(FP), DI
 
 panel:
-	CMPB    accumulate+88(FP), $0x00
+	CMPB    accumulate+96(FP), $0x00
 	JEQ     clear
 	MOVQ    c+16(FP), AX
-	MOVQ    cStride+32(FP), CX
-	SHLQ    $0x02, CX
+	MOVQ    cStride+40(FP), DX
+	SHLQ    $0x02, DX
 	VMOVUPS (AX), Y0
 	VMOVUPS 32(AX), Y1
-	ADDQ    CX, AX
+	ADDQ    DX, AX
 	JMP     multiply
 
 clear:
@@ -11076,109 +11281,111 @@ clear:
 	VXORPS Y1, Y1, Y1
 
 multiply:
-	MOVQ runs+56(FP), DI
-	MOVQ runCount+64(FP), R8
+	MOVQ runs+64(FP), R8
+	MOVQ runCount+72(FP), R9
 
-run363:
-	MOVQ  (DI), R9
-	MOVQ  a+0(FP), CX
-	LEAQ  (CX)(R9*4), AX
-	MOVQ  8(DI), CX
-	MOVQ  24(DI), DX
-	SHLQ  $0x05, CX
-	ADDQ  b+8(FP), CX
+run367:
+	MOVQ  (R8), R10
+	IMULQ CX, R10
+	ADDQ  a+0(FP), R10
+	LEAQ  (R10), AX
+	MOVQ  8(R8), DX
+	MOVQ  24(R8), BX
 	SHLQ  $0x05, DX
 	ADDQ  b+8(FP), DX
-	MOVQ  aheadPhase+72(FP), R9
-	IMULQ 16(DI), R9
-	ADDQ  R9, DX
-	MOVQ  16(DI), R9
-	SUBQ  $0x04, R9
-	JLT   rest365
+	SHLQ  $0x05, BX
+	ADDQ  b+8(FP), BX
+	MOVQ  aheadPhase+80(FP), R10
+	IMULQ 16(R8), R10
+	ADDQ  R10, BX
+	MOVQ  16(R8), R10
+	SUBQ  $0x04, R10
+	JLT   rest369
 
-steps364:
-	VCVTPH2PS    (CX), Y2
+stitches368:
+	VCVTPH2PS    (DX), Y2
 	VBROADCASTSS (AX), Y3
 	VFMADD231PS  Y3, Y2, Y0
-	VCVTPH2PS    16(CX), Y2
+	VCVTPH2PS    16(DX), Y2
 	VFMADD231PS  Y3, Y2, Y1
-	VCVTPH2PS    32(CX), Y2
+	VCVTPH2PS    32(DX), Y2
 	VBROADCASTSS 4(AX), Y3
 	VFMADD231PS  Y3, Y2, Y0
-	VCVTPH2PS    48(CX), Y2
+	VCVTPH2PS    48(DX), Y2
 	VFMADD231PS  Y3, Y2, Y1
-	PREFETCHT0   (DX)
-	LEAQ         (DX)(BX*1), DX
-	VCVTPH2PS    64(CX), Y2
+	PREFETCHT0   (BX)
+	LEAQ         (BX)(SI*1), BX
+	VCVTPH2PS    64(DX), Y2
 	VBROADCASTSS 8(AX), Y3
 	VFMADD231PS  Y3, Y2, Y0
-	VCVTPH2PS    80(CX), Y2
+	VCVTPH2PS    80(DX), Y2
 	VFMADD231PS  Y3, Y2, Y1
-	VCVTPH2PS    96(CX), Y2
+	VCVTPH2PS    96(DX), Y2
 	VBROADCASTSS 12(AX), Y3
 	VFMADD231PS  Y3, Y2, Y0
-	VCVTPH2PS    112(CX), Y2
+	VCVTPH2PS    112(DX), Y2
 	VFMADD231PS  Y3, Y2, Y1
-	PREFETCHT0   (DX)
-	LEAQ         (DX)(BX*1), DX
-	ADDQ         $+16, AX
-	ADDQ         $+128, CX
-	SUBQ         $0x04, R9
-	JGE          steps364
+	PREFETCHT0   (BX)
+	LEAQ         (BX)(SI*1), BX
+	ADDQ         $+128, DX
+	LEAQ         (AX)(CX*4), AX
+	SUBQ         $0x04, R10
+	JGE          stitches368
 
-rest365:
-	ADDQ $0x04, R9
-	SUBQ $0x01, R9
-	JLT  rest367
+rest369:
+	ADDQ $0x04, R10
+	SUBQ $0x01, R10
+	JLT  rest371
 
-steps366:
-	VCVTPH2PS    (CX), Y2
+steps370:
+	VCVTPH2PS    (DX), Y2
 	VBROADCASTSS (AX), Y3
 	VFMADD231PS  Y3, Y2, Y0
-	VCVTPH2PS    16(CX), Y2
+	VCVTPH2PS    16(DX), Y2
 	VFMADD231PS  Y3, Y2, Y1
+	ADDQ         $+32, DX
 	ADDQ         $+4, AX
-	ADDQ         $+32, CX
-	SUBQ         $0x01, R9
-	JGE          steps366
+	SUBQ         $0x01, R10
+	JGE          steps370
 
-rest367:
-	ADDQ    $0x01, R9
-	ADDQ    $+32, DI
-	DECQ    R8
-	JNZ     run363
+rest371:
+	ADDQ    $0x01, R10
+	ADDQ    $+32, R8
+	DECQ    R9
+	JNZ     run367
 	MOVQ    c+16(FP), AX
-	MOVQ    cStride+32(FP), CX
-	SHLQ    $0x02, CX
+	MOVQ    cStride+40(FP), DX
+	SHLQ    $0x02, DX
 	VMOVUPS Y0, (AX)
 	VMOVUPS Y1, 32(AX)
-	ADDQ    CX, AX
-	ADDQ    SI, b+8(FP)
+	ADDQ    DX, AX
+	ADDQ    DI, b+8(FP)
 	ADDQ    $+64, c+16(FP)
-	SUBQ    $0x01, panels+48(FP)
+	SUBQ    $0x01, panels+56(FP)
 	JGT     panel
 	VZEROUPPER
 	RET
 
-// func tileF16Rows1Panels2AVX2(a *float32, b *byte, c *float32, aStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+// func tileF16Rows1Panels2AVX2(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 // Requires: AVX, F16C, FMA3, MMX+
-TEXT ·tileF16Rows1Panels2AVX2(SB), $0-89
+TEXT ·tileF16Rows1Panels2AVX2(SB), $0-97
 	MOVQ aStride+24(FP), AX
 	SHLQ $0x02, AX
-	MOVQ aheadStep+80(FP), BX
-	MOVQ panelStride+40(FP), SI
+	MOVQ aPace+32(FP), CX
+	MOVQ aheadStep+88(FP), SI
+	MOVQ panelStride+48(FP), DI
 
 panel:
-	CMPB    accumulate+88(FP), $0x00
+	CMPB    accumulate+96(FP), $0x00
 	JEQ     clear
 	MOVQ    c+16(FP), AX
-	MOVQ    cStride+32(FP), CX
-	SHLQ    $0x02, CX
+	MOVQ    cStride+40(FP), DX
+	SHLQ    $0x02, DX
 	VMOVUPS (AX), Y0
 	VMOVUPS 32(AX), Y1
 	VMOVUPS 64(AX), Y2
 	VMOVUPS 96(AX), Y3
-	ADDQ    CX, AX
+	ADDQ    DX, AX
 	JMP     multiply
 
 clear:
@@ -11188,130 +11395,132 @@ clear:
 	VXORPS Y3, Y3, Y3
 
 multiply:
-	MOVQ runs+56(FP), DI
-	MOVQ runCount+64(FP), R8
+	MOVQ runs+64(FP), R8
+	MOVQ runCount+72(FP), R9
 
-run368:
-	MOVQ  (DI), R9
-	MOVQ  a+0(FP), CX
-	LEAQ  (CX)(R9*4), AX
-	MOVQ  8(DI), CX
-	MOVQ  24(DI), DX
-	SHLQ  $0x05, CX
-	ADDQ  b+8(FP), CX
+run372:
+	MOVQ  (R8), R10
+	IMULQ CX, R10
+	ADDQ  a+0(FP), R10
+	LEAQ  (R10), AX
+	MOVQ  8(R8), DX
+	MOVQ  24(R8), BX
 	SHLQ  $0x05, DX
 	ADDQ  b+8(FP), DX
-	MOVQ  aheadPhase+72(FP), R9
-	IMULQ 16(DI), R9
-	ADDQ  R9, DX
-	MOVQ  16(DI), R9
-	SUBQ  $0x04, R9
-	JLT   rest370
+	SHLQ  $0x05, BX
+	ADDQ  b+8(FP), BX
+	MOVQ  aheadPhase+80(FP), R10
+	IMULQ 16(R8), R10
+	ADDQ  R10, BX
+	MOVQ  16(R8), R10
+	SUBQ  $0x04, R10
+	JLT   rest374
 
-steps369:
-	VCVTPH2PS    (CX), Y4
+stitches373:
+	VCVTPH2PS    (DX), Y4
 	VBROADCASTSS (AX), Y5
 	VFMADD231PS  Y5, Y4, Y0
-	VCVTPH2PS    16(CX), Y4
+	VCVTPH2PS    16(DX), Y4
 	VFMADD231PS  Y5, Y4, Y1
-	VCVTPH2PS    (CX)(SI*1), Y4
+	VCVTPH2PS    (DX)(DI*1), Y4
 	VFMADD231PS  Y5, Y4, Y2
-	VCVTPH2PS    16(CX)(SI*1), Y4
+	VCVTPH2PS    16(DX)(DI*1), Y4
 	VFMADD231PS  Y5, Y4, Y3
-	VCVTPH2PS    32(CX), Y4
+	VCVTPH2PS    32(DX), Y4
 	VBROADCASTSS 4(AX), Y5
 	VFMADD231PS  Y5, Y4, Y0
-	VCVTPH2PS    48(CX), Y4
+	VCVTPH2PS    48(DX), Y4
 	VFMADD231PS  Y5, Y4, Y1
-	VCVTPH2PS    32(CX)(SI*1), Y4
+	VCVTPH2PS    32(DX)(DI*1), Y4
 	VFMADD231PS  Y5, Y4, Y2
-	VCVTPH2PS    48(CX)(SI*1), Y4
+	VCVTPH2PS    48(DX)(DI*1), Y4
 	VFMADD231PS  Y5, Y4, Y3
-	PREFETCHT0   (DX)
-	PREFETCHT0   (DX)(SI*1)
-	LEAQ         (DX)(BX*1), DX
-	VCVTPH2PS    64(CX), Y4
+	PREFETCHT0   (BX)
+	PREFETCHT0   (BX)(DI*1)
+	LEAQ         (BX)(SI*1), BX
+	VCVTPH2PS    64(DX), Y4
 	VBROADCASTSS 8(AX), Y5
 	VFMADD231PS  Y5, Y4, Y0
-	VCVTPH2PS    80(CX), Y4
+	VCVTPH2PS    80(DX), Y4
 	VFMADD231PS  Y5, Y4, Y1
-	VCVTPH2PS    64(CX)(SI*1), Y4
+	VCVTPH2PS    64(DX)(DI*1), Y4
 	VFMADD231PS  Y5, Y4, Y2
-	VCVTPH2PS    80(CX)(SI*1), Y4
+	VCVTPH2PS    80(DX)(DI*1), Y4
 	VFMADD231PS  Y5, Y4, Y3
-	VCVTPH2PS    96(CX), Y4
+	VCVTPH2PS    96(DX), Y4
 	VBROADCASTSS 12(AX), Y5
 	VFMADD231PS  Y5, Y4, Y0
-	VCVTPH2PS    112(CX), Y4
+	VCVTPH2PS    112(DX), Y4
 	VFMADD231PS  Y5, Y4, Y1
-	VCVTPH2PS    96(CX)(SI*1), Y4
+	VCVTPH2PS    96(DX)(DI*1), Y4
 	VFMADD231PS  Y5, Y4, Y2
-	VCVTPH2PS    112(CX)(SI*1), Y4
+	VCVTPH2PS    112(DX)(DI*1), Y4
 	VFMADD231PS  Y5, Y4, Y3
-	PREFETCHT0   (DX)
-	PREFETCHT0   (DX)(SI*1)
-	LEAQ         (DX)(BX*1), DX
-	ADDQ         $+16, AX
-	ADDQ         $+128, CX
-	SUBQ         $0x04, R9
-	JGE          steps369
+	PREFETCHT0   (BX)
+	PREFETCHT0   (BX)(DI*1)
+	LEAQ         (BX)(SI*1), BX
+	ADDQ         $+128, DX
+	LEAQ         (AX)(CX*4), AX
+	SUBQ         $0x04, R10
+	JGE          stitches373
 
-rest370:
-	ADDQ $0x04, R9
-	SUBQ $0x01, R9
-	JLT  rest372
+rest374:
+	ADDQ $0x04, R10
+	SUBQ $0x01, R10
+	JLT  rest376
 
-steps371:
-	VCVTPH2PS    (CX), Y4
+steps375:
+	VCVTPH2PS    (DX), Y4
 	VBROADCASTSS (AX), Y5
 	VFMADD231PS  Y5, Y4, Y0
-	VCVTPH2PS    16(CX), Y4
+	VCVTPH2PS    16(DX), Y4
 	VFMADD231PS  Y5, Y4, Y1
-	VCVTPH2PS    (CX)(SI*1), Y4
+	VCVTPH2PS    (DX)(DI*1), Y4
 	VFMADD231PS  Y5, Y4, Y2
-	VCVTPH2PS    16(CX)(SI*1), Y4
+	VCVTPH2PS    16(DX)(DI*1), Y4
 	VFMADD231PS  Y5, Y4, Y3
+	ADDQ         $+32, DX
 	ADDQ         $+4, AX
-	ADDQ         $+32, CX
-	SUBQ         $0x01, R9
-	JGE          steps371
+	SUBQ         $0x01, R10
+	JGE          steps375
 
-rest372:
-	ADDQ    $0x01, R9
-	ADDQ    $+32, DI
-	DECQ    R8
-	JNZ     run368
+rest376:
+	ADDQ    $0x01, R10
+	ADDQ    $+32, R8
+	DECQ    R9
+	JNZ     run372
 	MOVQ    c+16(FP), AX
-	MOVQ    cStride+32(FP), CX
-	SHLQ    $0x02, CX
+	MOVQ    cStride+40(FP), DX
+	SHLQ    $0x02, DX
 	VMOVUPS Y0, (AX)
 	VMOVUPS Y1, 32(AX)
 	VMOVUPS Y2, 64(AX)
 	VMOVUPS Y3, 96(AX)
-	ADDQ    CX, AX
-	ADDQ    SI, b+8(FP)
-	ADDQ    SI, b+8(FP)
+	ADDQ    DX, AX
+	ADDQ    DI, b+8(FP)
+	ADDQ    DI, b+8(FP)
 	ADDQ    $+128, c+16(FP)
-	SUBQ    $0x02, panels+48(FP)
+	SUBQ    $0x02, panels+56(FP)
 	JGT     panel
 	VZEROUPPER
 	RET
 
-// func tileF16Rows1Panels4AVX2(a *float32, b *byte, c *float32, aStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+// func tileF16Rows1Panels4AVX2(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 // Requires: AVX, F16C, FMA3, MMX+
-TEXT ·tileF16Rows1Panels4AVX2(SB), $0-89
+TEXT ·tileF16Rows1Panels4AVX2(SB), $0-97
 	MOVQ aStride+24(FP), AX
 	SHLQ $0x02, AX
-	MOVQ aheadStep+80(FP), BX
-	MOVQ panelStride+40(FP), SI
-	LEAQ (SI)(SI*2), DI
+	MOVQ aPace+32(FP), CX
+	MOVQ aheadStep+88(FP), SI
+	MOVQ panelStride+48(FP), DI
+	LEAQ (DI)(DI*2), R8
 
 panel:
-	CMPB    accumulate+88(FP), $0x00
+	CMPB    accumulate+96(FP), $0x00
 	JEQ     clear
 	MOVQ    c+16(FP), AX
-	MOVQ    cStride+32(FP), CX
-	SHLQ    $0x02, CX
+	MOVQ    cStride+40(FP), DX
+	SHLQ    $0x02, DX
 	VMOVUPS (AX), Y0
 	VMOVUPS 32(AX), Y1
 	VMOVUPS 64(AX), Y2
@@ -11320,7 +11529,7 @@ panel:
 	VMOVUPS 160(AX), Y5
 	VMOVUPS 192(AX), Y6
 	VMOVUPS 224(AX), Y7
-	ADDQ    CX, AX
+	ADDQ    DX, AX
 	JMP     multiply
 
 clear:
@@ -11334,146 +11543,147 @@ clear:
 	VXORPS Y7, Y7, Y7
 
 multiply:
-	MOVQ runs+56(FP), R8
-	MOVQ runCount+64(FP), R9
+	MOVQ runs+64(FP), R9
+	MOVQ runCount+72(FP), R10
 
-run373:
-	MOVQ  (R8), R10
-	MOVQ  a+0(FP), CX
-	LEAQ  (CX)(R10*4), AX
-	MOVQ  8(R8), CX
-	MOVQ  24(R8), DX
-	SHLQ  $0x05, CX
-	ADDQ  b+8(FP), CX
+run377:
+	MOVQ  (R9), R11
+	IMULQ CX, R11
+	ADDQ  a+0(FP), R11
+	LEAQ  (R11), AX
+	MOVQ  8(R9), DX
+	MOVQ  24(R9), BX
 	SHLQ  $0x05, DX
 	ADDQ  b+8(FP), DX
-	MOVQ  aheadPhase+72(FP), R10
-	IMULQ 16(R8), R10
-	ADDQ  R10, DX
-	MOVQ  16(R8), R10
-	SUBQ  $0x04, R10
-	JLT   rest375
+	SHLQ  $0x05, BX
+	ADDQ  b+8(FP), BX
+	MOVQ  aheadPhase+80(FP), R11
+	IMULQ 16(R9), R11
+	ADDQ  R11, BX
+	MOVQ  16(R9), R11
+	SUBQ  $0x04, R11
+	JLT   rest379
 
-steps374:
-	VCVTPH2PS    (CX), Y8
+stitches378:
+	VCVTPH2PS    (DX), Y8
 	VBROADCASTSS (AX), Y9
 	VFMADD231PS  Y9, Y8, Y0
-	VCVTPH2PS    16(CX), Y8
+	VCVTPH2PS    16(DX), Y8
 	VFMADD231PS  Y9, Y8, Y1
-	VCVTPH2PS    (CX)(SI*1), Y8
+	VCVTPH2PS    (DX)(DI*1), Y8
 	VFMADD231PS  Y9, Y8, Y2
-	VCVTPH2PS    16(CX)(SI*1), Y8
+	VCVTPH2PS    16(DX)(DI*1), Y8
 	VFMADD231PS  Y9, Y8, Y3
-	VCVTPH2PS    (CX)(SI*2), Y8
+	VCVTPH2PS    (DX)(DI*2), Y8
 	VFMADD231PS  Y9, Y8, Y4
-	VCVTPH2PS    16(CX)(SI*2), Y8
+	VCVTPH2PS    16(DX)(DI*2), Y8
 	VFMADD231PS  Y9, Y8, Y5
-	VCVTPH2PS    (CX)(DI*1), Y8
+	VCVTPH2PS    (DX)(R8*1), Y8
 	VFMADD231PS  Y9, Y8, Y6
-	VCVTPH2PS    16(CX)(DI*1), Y8
+	VCVTPH2PS    16(DX)(R8*1), Y8
 	VFMADD231PS  Y9, Y8, Y7
-	VCVTPH2PS    32(CX), Y8
+	VCVTPH2PS    32(DX), Y8
 	VBROADCASTSS 4(AX), Y9
 	VFMADD231PS  Y9, Y8, Y0
-	VCVTPH2PS    48(CX), Y8
+	VCVTPH2PS    48(DX), Y8
 	VFMADD231PS  Y9, Y8, Y1
-	VCVTPH2PS    32(CX)(SI*1), Y8
+	VCVTPH2PS    32(DX)(DI*1), Y8
 	VFMADD231PS  Y9, Y8, Y2
-	VCVTPH2PS    48(CX)(SI*1), Y8
+	VCVTPH2PS    48(DX)(DI*1), Y8
 	VFMADD231PS  Y9, Y8, Y3
-	VCVTPH2PS    32(CX)(SI*2), Y8
+	VCVTPH2PS    32(DX)(DI*2), Y8
 	VFMADD231PS  Y9, Y8, Y4
-	VCVTPH2PS    48(CX)(SI*2), Y8
+	VCVTPH2PS    48(DX)(DI*2), Y8
 	VFMADD231PS  Y9, Y8, Y5
-	VCVTPH2PS    32(CX)(DI*1), Y8
+	VCVTPH2PS    32(DX)(R8*1), Y8
 	VFMADD231PS  Y9, Y8, Y6
-	VCVTPH2PS    48(CX)(DI*1), Y8
+	VCVTPH2PS    48(DX)(R8*1), Y8
 	VFMADD231PS  Y9, Y8, Y7
-	PREFETCHT0   (DX)
-	PREFETCHT0   (DX)(SI*1)
-	PREFETCHT0   (DX)(SI*2)
-	PREFETCHT0   (DX)(DI*1)
-	LEAQ         (DX)(BX*1), DX
-	VCVTPH2PS    64(CX), Y8
+	PREFETCHT0   (BX)
+	PREFETCHT0   (BX)(DI*1)
+	PREFETCHT0   (BX)(DI*2)
+	PREFETCHT0   (BX)(R8*1)
+	LEAQ         (BX)(SI*1), BX
+	VCVTPH2PS    64(DX), Y8
 	VBROADCASTSS 8(AX), Y9
 	VFMADD231PS  Y9, Y8, Y0
-	VCVTPH2PS    80(CX), Y8
+	VCVTPH2PS    80(DX), Y8
 	VFMADD231PS  Y9, Y8, Y1
-	VCVTPH2PS    64(CX)(SI*1), Y8
+	VCVTPH2PS    64(DX)(DI*1), Y8
 	VFMADD231PS  Y9, Y8, Y2
-	VCVTPH2PS    80(CX)(SI*1), Y8
+	VCVTPH2PS    80(DX)(DI*1), Y8
 	VFMADD231PS  Y9, Y8, Y3
-	VCVTPH2PS    64(CX)(SI*2), Y8
+	VCVTPH2PS    64(DX)(DI*2), Y8
 	VFMADD231PS  Y9, Y8, Y4
-	VCVTPH2PS    80(CX)(SI*2), Y8
+	VCVTPH2PS    80(DX)(DI*2), Y8
 	VFMADD231PS  Y9, Y8, Y5
-	VCVTPH2PS    64(CX)(DI*1), Y8
+	VCVTPH2PS    64(DX)(R8*1), Y8
 	VFMADD231PS  Y9, Y8, Y6
-	VCVTPH2PS    80(CX)(DI*1), Y8
+	VCVTPH2PS    80(DX)(R8*1), Y8
 	VFMADD231PS  Y9, Y8, Y7
-	VCVTPH2PS    96(CX), Y8
+	VCVTPH2PS    96(DX), Y8
 	VBROADCASTSS 12(AX), Y9
 	VFMADD231PS  Y9, Y8, Y0
-	VCVTPH2PS    112(CX), Y8
+	VCVTPH2PS    112(DX), Y8
 	VFMADD231PS  Y9, Y8, Y1
-	VCVTPH2PS    96(CX)(SI*1), Y8
+	VCVTPH2PS    96(DX)(DI*1), Y8
 	VFMADD231PS  Y9, Y8, Y2
-	VCVTPH2PS    112(CX)(SI*1), Y8
+	VCVTPH2PS    112(DX)(DI*1), Y8
 	VFMADD231PS  Y9, Y8, Y3
-	VCVTPH2PS    96(CX)(SI*2), Y8
+	VCVTPH2PS    96(DX)(DI*2), Y8
 	VFMADD231PS  Y9, Y8, Y4
-	VCVTPH2PS    112(CX)(SI*2), Y8
+	VCVTPH2PS    112(DX)(DI*2), Y8
 	VFMADD231PS  Y9, Y8, Y5
-	VCVTPH2PS    96(CX)(DI*1), Y8
+	VCVTPH2PS    96(DX)(R8*1), Y8
 	VFMADD231PS  Y9, Y8, Y6
-	VCVTPH2PS    112(CX)(DI*1), Y8
+	VCVTPH2PS    112(DX)(R8*1), Y8
 	VFMADD231PS  Y9, Y8, Y7
-	PREFETCHT0   (DX)
-	PREFETCHT0   (DX)(SI*1)
-	PREFETCHT0   (DX)(SI*2)
-	PREFETCHT0   (DX)(DI*1)
-	LEAQ         (DX)(BX*1), DX
-	ADDQ         $+16, AX
-	ADDQ         $+128, CX
-	SUBQ         $0x04, R10
-	JGE          steps374
+	PREFETCHT0   (BX)
+	PREFETCHT0   (BX)(DI*1)
+	PREFETCHT0   (BX)(DI*2)
+	PREFETCHT0   (BX)(R8*1)
+	LEAQ         (BX)(SI*1), BX
+	ADDQ         $+128, DX
+	LEAQ         (AX)(CX*4), AX
+	SUBQ         $0x04, R11
+	JGE          stitches378
 
-rest375:
-	ADDQ $0x04, R10
-	SUBQ $0x01, R10
-	JLT  rest377
+rest379:
+	ADDQ $0x04, R11
+	SUBQ $0x01, R11
+	JLT  rest381
 
-steps376:
-	VCVTPH2PS    (CX), Y8
+steps380:
+	VCVTPH2PS    (DX), Y8
 	VBROADCASTSS (AX), Y9
 	VFMADD231PS  Y9, Y8, Y0
-	VCVTPH2PS    16(CX), Y8
+	VCVTPH2PS    16(DX), Y8
 	VFMADD231PS  Y9, Y8, Y1
-	VCVTPH2PS    (CX)(SI*1), Y8
+	VCVTPH2PS    (DX)(DI*1), Y8
 	VFMADD231PS  Y9, Y8, Y2
-	VCVTPH2PS    16(CX)(SI*1), Y8
+	VCVTPH2PS    16(DX)(DI*1), Y8
 	VFMADD231PS  Y9, Y8, Y3
-	VCVTPH2PS    (CX)(SI*2), Y8
+	VCVTPH2PS    (DX)(DI*2), Y8
 	VFMADD231PS  Y9, Y8, Y4
-	VCVTPH2PS    16(CX)(SI*2), Y8
+	VCVTPH2PS    16(DX)(DI*2), Y8
 	VFMADD231PS  Y9, Y8, Y5
-	VCVTPH2PS    (CX)(DI*1), Y8
+	VCVTPH2PS    (DX)(R8*1), Y8
 	VFMADD231PS  Y9, Y8, Y6
-	VCVTPH2PS    16(CX)(DI*1), Y8
+	VCVTPH2PS    16(DX)(R8*1), Y8
 	VFMADD231PS  Y9, Y8, Y7
+	ADDQ         $+32, DX
 	ADDQ         $+4, AX
-	ADDQ         $+32, CX
-	SUBQ         $0x01, R10
-	JGE          steps376
+	SUBQ         $0x01, R11
+	JGE          steps380
 
-rest377:
-	ADDQ    $0x01, R10
-	ADDQ    $+32, R8
-	DECQ    R9
-	JNZ     run373
+rest381:
+	ADDQ    $0x01, R11
+	ADDQ    $+32, R9
+	DECQ    R10
+	JNZ     run377
 	MOVQ    c+16(FP), AX
-	MOVQ    cStride+32(FP), CX
-	SHLQ    $0x02, CX
+	MOVQ    cStride+40(FP), DX
+	SHLQ    $0x02, DX
 	VMOVUPS Y0, (AX)
 	VMOVUPS Y1, 32(AX)
 	VMOVUPS Y2, 64(AX)
@@ -11482,37 +11692,38 @@ rest377:
 	VMOVUPS Y5, 160(AX)
 	VMOVUPS Y6, 192(AX)
 	VMOVUPS Y7, 224(AX)
-	ADDQ    CX, AX
-	ADDQ    SI, b+8(FP)
-	ADDQ    SI, b+8(FP)
-	ADDQ    SI, b+8(FP)
-	ADDQ    SI, b+8(FP)
+	ADDQ    DX, AX
+	ADDQ    DI, b+8(FP)
+	ADDQ    DI, b+8(FP)
+	ADDQ    DI, b+8(FP)
+	ADDQ    DI, b+8(FP)
 	ADDQ    $+256, c+16(FP)
-	SUBQ    $0x04, panels+48(FP)
+	SUBQ    $0x04, panels+56(FP)
 	JGT     panel
 	VZEROUPPER
 	RET
 
-// func tileF16Rows2Panels1AVX2(a *float32, b *byte, c *float32, aStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+// func tileF16Rows2Panels1AVX2(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 // Requires: AVX, F16C, FMA3, MMX+
-TEXT ·tileF16Rows2Panels1AVX2(SB), $0-89
+TEXT ·tileF16Rows2Panels1AVX2(SB), $0-97
 	MOVQ aStride+24(FP), AX
 	SHLQ $0x02, AX
-	MOVQ aheadStep+80(FP), SI
-	MOVQ panelStride+40(FP), DI
+	MOVQ aPace+32(FP), DX
+	MOVQ aheadStep+88(FP), DI
+	MOVQ panelStride+48(FP), R8
 
 panel:
-	CMPB    accumulate+88(FP), $0x00
+	CMPB    accumulate+96(FP), $0x00
 	JEQ     clear
 	MOVQ    c+16(FP), CX
-	MOVQ    cStride+32(FP), DX
-	SHLQ    $0x02, DX
+	MOVQ    cStride+40(FP), BX
+	SHLQ    $0x02, BX
 	VMOVUPS (CX), Y0
 	VMOVUPS 32(CX), Y1
-	ADDQ    DX, CX
+	ADDQ    BX, CX
 	VMOVUPS (CX), Y2
 	VMOVUPS 32(CX), Y3
-	ADDQ    DX, CX
+	ADDQ    BX, CX
 	JMP     multiply
 
 clear:
@@ -11522,132 +11733,134 @@ clear:
 	VXORPS Y3, Y3, Y3
 
 multiply:
-	MOVQ runs+56(FP), R8
-	MOVQ runCount+64(FP), R9
+	MOVQ runs+64(FP), R9
+	MOVQ runCount+72(FP), R10
 
-run378:
-	MOVQ  (R8), R10
-	MOVQ  a+0(FP), DX
-	LEAQ  (DX)(R10*4), CX
-	MOVQ  8(R8), DX
-	MOVQ  24(R8), BX
-	SHLQ  $0x05, DX
-	ADDQ  b+8(FP), DX
+run382:
+	MOVQ  (R9), R11
+	IMULQ DX, R11
+	ADDQ  a+0(FP), R11
+	LEAQ  (R11), CX
+	MOVQ  8(R9), BX
+	MOVQ  24(R9), SI
 	SHLQ  $0x05, BX
 	ADDQ  b+8(FP), BX
-	MOVQ  aheadPhase+72(FP), R10
-	IMULQ 16(R8), R10
-	ADDQ  R10, BX
-	MOVQ  16(R8), R10
-	SUBQ  $0x04, R10
-	JLT   rest380
+	SHLQ  $0x05, SI
+	ADDQ  b+8(FP), SI
+	MOVQ  aheadPhase+80(FP), R11
+	IMULQ 16(R9), R11
+	ADDQ  R11, SI
+	MOVQ  16(R9), R11
+	SUBQ  $0x04, R11
+	JLT   rest384
 
-steps379:
-	VCVTPH2PS    (DX), Y4
+stitches383:
+	VCVTPH2PS    (BX), Y4
 	VBROADCASTSS (CX), Y5
 	VFMADD231PS  Y5, Y4, Y0
-	VCVTPH2PS    16(DX), Y6
+	VCVTPH2PS    16(BX), Y6
 	VFMADD231PS  Y5, Y6, Y1
 	VBROADCASTSS (CX)(AX*1), Y5
 	VFMADD231PS  Y5, Y4, Y2
 	VFMADD231PS  Y5, Y6, Y3
-	VCVTPH2PS    32(DX), Y4
+	VCVTPH2PS    32(BX), Y4
 	VBROADCASTSS 4(CX), Y5
 	VFMADD231PS  Y5, Y4, Y0
-	VCVTPH2PS    48(DX), Y6
+	VCVTPH2PS    48(BX), Y6
 	VFMADD231PS  Y5, Y6, Y1
 	VBROADCASTSS 4(CX)(AX*1), Y5
 	VFMADD231PS  Y5, Y4, Y2
 	VFMADD231PS  Y5, Y6, Y3
-	PREFETCHT0   (BX)
-	LEAQ         (BX)(SI*1), BX
-	VCVTPH2PS    64(DX), Y4
+	PREFETCHT0   (SI)
+	LEAQ         (SI)(DI*1), SI
+	VCVTPH2PS    64(BX), Y4
 	VBROADCASTSS 8(CX), Y5
 	VFMADD231PS  Y5, Y4, Y0
-	VCVTPH2PS    80(DX), Y6
+	VCVTPH2PS    80(BX), Y6
 	VFMADD231PS  Y5, Y6, Y1
 	VBROADCASTSS 8(CX)(AX*1), Y5
 	VFMADD231PS  Y5, Y4, Y2
 	VFMADD231PS  Y5, Y6, Y3
-	VCVTPH2PS    96(DX), Y4
+	VCVTPH2PS    96(BX), Y4
 	VBROADCASTSS 12(CX), Y5
 	VFMADD231PS  Y5, Y4, Y0
-	VCVTPH2PS    112(DX), Y6
+	VCVTPH2PS    112(BX), Y6
 	VFMADD231PS  Y5, Y6, Y1
 	VBROADCASTSS 12(CX)(AX*1), Y5
 	VFMADD231PS  Y5, Y4, Y2
 	VFMADD231PS  Y5, Y6, Y3
-	PREFETCHT0   (BX)
-	LEAQ         (BX)(SI*1), BX
-	ADDQ         $+16, CX
-	ADDQ         $+128, DX
-	SUBQ         $0x04, R10
-	JGE          steps379
+	PREFETCHT0   (SI)
+	LEAQ         (SI)(DI*1), SI
+	ADDQ         $+128, BX
+	LEAQ         (CX)(DX*4), CX
+	SUBQ         $0x04, R11
+	JGE          stitches383
 
-rest380:
-	ADDQ $0x04, R10
-	SUBQ $0x01, R10
-	JLT  rest382
+rest384:
+	ADDQ $0x04, R11
+	SUBQ $0x01, R11
+	JLT  rest386
 
-steps381:
-	VCVTPH2PS    (DX), Y4
+steps385:
+	VCVTPH2PS    (BX), Y4
 	VBROADCASTSS (CX), Y5
 	VFMADD231PS  Y5, Y4, Y0
-	VCVTPH2PS    16(DX), Y6
+	VCVTPH2PS    16(BX), Y6
 	VFMADD231PS  Y5, Y6, Y1
 	VBROADCASTSS (CX)(AX*1), Y5
 	VFMADD231PS  Y5, Y4, Y2
 	VFMADD231PS  Y5, Y6, Y3
+	ADDQ         $+32, BX
 	ADDQ         $+4, CX
-	ADDQ         $+32, DX
-	SUBQ         $0x01, R10
-	JGE          steps381
+	SUBQ         $0x01, R11
+	JGE          steps385
 
-rest382:
-	ADDQ    $0x01, R10
-	ADDQ    $+32, R8
-	DECQ    R9
-	JNZ     run378
+rest386:
+	ADDQ    $0x01, R11
+	ADDQ    $+32, R9
+	DECQ    R10
+	JNZ     run382
 	MOVQ    c+16(FP), CX
-	MOVQ    cStride+32(FP), DX
-	SHLQ    $0x02, DX
+	MOVQ    cStride+40(FP), BX
+	SHLQ    $0x02, BX
 	VMOVUPS Y0, (CX)
 	VMOVUPS Y1, 32(CX)
-	ADDQ    DX, CX
+	ADDQ    BX, CX
 	VMOVUPS Y2, (CX)
 	VMOVUPS Y3, 32(CX)
-	ADDQ    DX, CX
-	ADDQ    DI, b+8(FP)
+	ADDQ    BX, CX
+	ADDQ    R8, b+8(FP)
 	ADDQ    $+64, c+16(FP)
-	SUBQ    $0x01, panels+48(FP)
+	SUBQ    $0x01, panels+56(FP)
 	JGT     panel
 	VZEROUPPER
 	RET
 
-// func tileF16Rows2Panels2AVX2(a *float32, b *byte, c *float32, aStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+// func tileF16Rows2Panels2AVX2(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 // Requires: AVX, F16C, FMA3, MMX+
-TEXT ·tileF16Rows2Panels2AVX2(SB), $0-89
+TEXT ·tileF16Rows2Panels2AVX2(SB), $0-97
 	MOVQ aStride+24(FP), AX
 	SHLQ $0x02, AX
-	MOVQ aheadStep+80(FP), SI
-	MOVQ panelStride+40(FP), DI
+	MOVQ aPace+32(FP), DX
+	MOVQ aheadStep+88(FP), DI
+	MOVQ panelStride+48(FP), R8
 
 panel:
-	CMPB    accumulate+88(FP), $0x00
+	CMPB    accumulate+96(FP), $0x00
 	JEQ     clear
 	MOVQ    c+16(FP), CX
-	MOVQ    cStride+32(FP), DX
-	SHLQ    $0x02, DX
+	MOVQ    cStride+40(FP), BX
+	SHLQ    $0x02, BX
 	VMOVUPS (CX), Y0
 	VMOVUPS 32(CX), Y1
 	VMOVUPS 64(CX), Y2
 	VMOVUPS 96(CX), Y3
-	ADDQ    DX, CX
+	ADDQ    BX, CX
 	VMOVUPS (CX), Y4
 	VMOVUPS 32(CX), Y5
 	VMOVUPS 64(CX), Y6
 	VMOVUPS 96(CX), Y7
-	ADDQ    DX, CX
+	ADDQ    BX, CX
 	JMP     multiply
 
 clear:
@@ -11661,168 +11874,170 @@ clear:
 	VXORPS Y7, Y7, Y7
 
 multiply:
-	MOVQ runs+56(FP), R8
-	MOVQ runCount+64(FP), R9
+	MOVQ runs+64(FP), R9
+	MOVQ runCount+72(FP), R10
 
-run383:
-	MOVQ  (R8), R10
-	MOVQ  a+0(FP), DX
-	LEAQ  (DX)(R10*4), CX
-	MOVQ  8(R8), DX
-	MOVQ  24(R8), BX
-	SHLQ  $0x05, DX
-	ADDQ  b+8(FP), DX
+run387:
+	MOVQ  (R9), R11
+	IMULQ DX, R11
+	ADDQ  a+0(FP), R11
+	LEAQ  (R11), CX
+	MOVQ  8(R9), BX
+	MOVQ  24(R9), SI
 	SHLQ  $0x05, BX
 	ADDQ  b+8(FP), BX
-	MOVQ  aheadPhase+72(FP), R10
-	IMULQ 16(R8), R10
-	ADDQ  R10, BX
-	MOVQ  16(R8), R10
-	SUBQ  $0x04, R10
-	JLT   rest385
+	SHLQ  $0x05, SI
+	ADDQ  b+8(FP), SI
+	MOVQ  aheadPhase+80(FP), R11
+	IMULQ 16(R9), R11
+	ADDQ  R11, SI
+	MOVQ  16(R9), R11
+	SUBQ  $0x04, R11
+	JLT   rest389
 
-steps384:
-	VCVTPH2PS    (DX), Y8
+stitches388:
+	VCVTPH2PS    (BX), Y8
 	VBROADCASTSS (CX), Y9
 	VFMADD231PS  Y9, Y8, Y0
 	VBROADCASTSS (CX)(AX*1), Y10
 	VFMADD231PS  Y10, Y8, Y4
-	VCVTPH2PS    16(DX), Y8
+	VCVTPH2PS    16(BX), Y8
 	VFMADD231PS  Y9, Y8, Y1
 	VFMADD231PS  Y10, Y8, Y5
-	VCVTPH2PS    (DX)(DI*1), Y8
+	VCVTPH2PS    (BX)(R8*1), Y8
 	VFMADD231PS  Y9, Y8, Y2
 	VFMADD231PS  Y10, Y8, Y6
-	VCVTPH2PS    16(DX)(DI*1), Y8
+	VCVTPH2PS    16(BX)(R8*1), Y8
 	VFMADD231PS  Y9, Y8, Y3
 	VFMADD231PS  Y10, Y8, Y7
-	VCVTPH2PS    32(DX), Y8
+	VCVTPH2PS    32(BX), Y8
 	VBROADCASTSS 4(CX), Y9
 	VFMADD231PS  Y9, Y8, Y0
 	VBROADCASTSS 4(CX)(AX*1), Y10
 	VFMADD231PS  Y10, Y8, Y4
-	VCVTPH2PS    48(DX), Y8
+	VCVTPH2PS    48(BX), Y8
 	VFMADD231PS  Y9, Y8, Y1
 	VFMADD231PS  Y10, Y8, Y5
-	VCVTPH2PS    32(DX)(DI*1), Y8
+	VCVTPH2PS    32(BX)(R8*1), Y8
 	VFMADD231PS  Y9, Y8, Y2
 	VFMADD231PS  Y10, Y8, Y6
-	VCVTPH2PS    48(DX)(DI*1), Y8
+	VCVTPH2PS    48(BX)(R8*1), Y8
 	VFMADD231PS  Y9, Y8, Y3
 	VFMADD231PS  Y10, Y8, Y7
-	PREFETCHT0   (BX)
-	PREFETCHT0   (BX)(DI*1)
-	LEAQ         (BX)(SI*1), BX
-	VCVTPH2PS    64(DX), Y8
+	PREFETCHT0   (SI)
+	PREFETCHT0   (SI)(R8*1)
+	LEAQ         (SI)(DI*1), SI
+	VCVTPH2PS    64(BX), Y8
 	VBROADCASTSS 8(CX), Y9
 	VFMADD231PS  Y9, Y8, Y0
 	VBROADCASTSS 8(CX)(AX*1), Y10
 	VFMADD231PS  Y10, Y8, Y4
-	VCVTPH2PS    80(DX), Y8
+	VCVTPH2PS    80(BX), Y8
 	VFMADD231PS  Y9, Y8, Y1
 	VFMADD231PS  Y10, Y8, Y5
-	VCVTPH2PS    64(DX)(DI*1), Y8
+	VCVTPH2PS    64(BX)(R8*1), Y8
 	VFMADD231PS  Y9, Y8, Y2
 	VFMADD231PS  Y10, Y8, Y6
-	VCVTPH2PS    80(DX)(DI*1), Y8
+	VCVTPH2PS    80(BX)(R8*1), Y8
 	VFMADD231PS  Y9, Y8, Y3
 	VFMADD231PS  Y10, Y8, Y7
-	VCVTPH2PS    96(DX), Y8
+	VCVTPH2PS    96(BX), Y8
 	VBROADCASTSS 12(CX), Y9
 	VFMADD231PS  Y9, Y8, Y0
 	VBROADCASTSS 12(CX)(AX*1), Y10
 	VFMADD231PS  Y10, Y8, Y4
-	VCVTPH2PS    112(DX), Y8
+	VCVTPH2PS    112(BX), Y8
 	VFMADD231PS  Y9, Y8, Y1
 	VFMADD231PS  Y10, Y8, Y5
-	VCVTPH2PS    96(DX)(DI*1), Y8
+	VCVTPH2PS    96(BX)(R8*1), Y8
 	VFMADD231PS  Y9, Y8, Y2
 	VFMADD231PS  Y10, Y8, Y6
-	VCVTPH2PS    112(DX)(DI*1), Y8
+	VCVTPH2PS    112(BX)(R8*1), Y8
 	VFMADD231PS  Y9, Y8, Y3
 	VFMADD231PS  Y10, Y8, Y7
-	PREFETCHT0   (BX)
-	PREFETCHT0   (BX)(DI*1)
-	LEAQ         (BX)(SI*1), BX
-	ADDQ         $+16, CX
-	ADDQ         $+128, DX
-	SUBQ         $0x04, R10
-	JGE          steps384
+	PREFETCHT0   (SI)
+	PREFETCHT0   (SI)(R8*1)
+	LEAQ         (SI)(DI*1), SI
+	ADDQ         $+128, BX
+	LEAQ         (CX)(DX*4), CX
+	SUBQ         $0x04, R11
+	JGE          stitches388
 
-rest385:
-	ADDQ $0x04, R10
-	SUBQ $0x01, R10
-	JLT  rest387
+rest389:
+	ADDQ $0x04, R11
+	SUBQ $0x01, R11
+	JLT  rest391
 
-steps386:
-	VCVTPH2PS    (DX), Y8
+steps390:
+	VCVTPH2PS    (BX), Y8
 	VBROADCASTSS (CX), Y9
 	VFMADD231PS  Y9, Y8, Y0
 	VBROADCASTSS (CX)(AX*1), Y10
 	VFMADD231PS  Y10, Y8, Y4
-	VCVTPH2PS    16(DX), Y8
+	VCVTPH2PS    16(BX), Y8
 	VFMADD231PS  Y9, Y8, Y1
 	VFMADD231PS  Y10, Y8, Y5
-	VCVTPH2PS    (DX)(DI*1), Y8
+	VCVTPH2PS    (BX)(R8*1), Y8
 	VFMADD231PS  Y9, Y8, Y2
 	VFMADD231PS  Y10, Y8, Y6
-	VCVTPH2PS    16(DX)(DI*1), Y8
+	VCVTPH2PS    16(BX)(R8*1), Y8
 	VFMADD231PS  Y9, Y8, Y3
 	VFMADD231PS  Y10, Y8, Y7
+	ADDQ         $+32, BX
 	ADDQ         $+4, CX
-	ADDQ         $+32, DX
-	SUBQ         $0x01, R10
-	JGE          steps386
+	SUBQ         $0x01, R11
+	JGE          steps390
 
-rest387:
-	ADDQ    $0x01, R10
-	ADDQ    $+32, R8
-	DECQ    R9
-	JNZ     run383
+rest391:
+	ADDQ    $0x01, R11
+	ADDQ    $+32, R9
+	DECQ    R10
+	JNZ     run387
 	MOVQ    c+16(FP), CX
-	MOVQ    cStride+32(FP), DX
-	SHLQ    $0x02, DX
+	MOVQ    cStride+40(FP), BX
+	SHLQ    $0x02, BX
 	VMOVUPS Y0, (CX)
 	VMOVUPS Y1, 32(CX)
 	VMOVUPS Y2, 64(CX)
 	VMOVUPS Y3, 96(CX)
-	ADDQ    DX, CX
+	ADDQ    BX, CX
 	VMOVUPS Y4, (CX)
 	VMOVUPS Y5, 32(CX)
 	VMOVUPS Y6, 64(CX)
 	VMOVUPS Y7, 96(CX)
-	ADDQ    DX, CX
-	ADDQ    DI, b+8(FP)
-	ADDQ    DI, b+8(FP)
+	ADDQ    BX, CX
+	ADDQ    R8, b+8(FP)
+	ADDQ    R8, b+8(FP)
 	ADDQ    $+128, c+16(FP)
-	SUBQ    $0x02, panels+48(FP)
+	SUBQ    $0x02, panels+56(FP)
 	JGT     panel
 	VZEROUPPER
 	RET
 
-// func tileF16Rows3Panels1AVX2(a *float32, b *byte, c *float32, aStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+// func tileF16Rows3Panels1AVX2(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 // Requires: AVX, F16C, FMA3, MMX+
-TEXT ·tileF16Rows3Panels1AVX2(SB), $0-89
+TEXT ·tileF16Rows3Panels1AVX2(SB), $0-97
 	MOVQ aStride+24(FP), AX
 	SHLQ $0x02, AX
-	MOVQ aheadStep+80(FP), SI
-	MOVQ panelStride+40(FP), DI
+	MOVQ aPace+32(FP), DX
+	MOVQ aheadStep+88(FP), DI
+	MOVQ panelStride+48(FP), R8
 
 panel:
-	CMPB    accumulate+88(FP), $0x00
+	CMPB    accumulate+96(FP), $0x00
 	JEQ     clear
 	MOVQ    c+16(FP), CX
-	MOVQ    cStride+32(FP), DX
-	SHLQ    $0x02, DX
+	MOVQ    cStride+40(FP), BX
+	SHLQ    $0x02, BX
 	VMOVUPS (CX), Y0
 	VMOVUPS 32(CX), Y1
-	ADDQ    DX, CX
+	ADDQ    BX, CX
 	VMOVUPS (CX), Y2
 	VMOVUPS 32(CX), Y3
-	ADDQ    DX, CX
+	ADDQ    BX, CX
 	VMOVUPS (CX), Y4
 	VMOVUPS 32(CX), Y5
-	ADDQ    DX, CX
+	ADDQ    BX, CX
 	JMP     multiply
 
 clear:
@@ -11834,31 +12049,32 @@ clear:
 	VXORPS Y5, Y5, Y5
 
 multiply:
-	MOVQ runs+56(FP), R8
-	MOVQ runCount+64(FP), R9
+	MOVQ runs+64(FP), R9
+	MOVQ runCount+72(FP), R10
 
-run388:
-	MOVQ  (R8), R10
-	MOVQ  a+0(FP), DX
-	LEAQ  (DX)(R10*4), CX
-	MOVQ  8(R8), DX
-	MOVQ  24(R8), BX
-	SHLQ  $0x05, DX
-	ADDQ  b+8(FP), DX
+run392:
+	MOVQ  (R9), R11
+	IMULQ DX, R11
+	ADDQ  a+0(FP), R11
+	LEAQ  (R11), CX
+	MOVQ  8(R9), BX
+	MOVQ  24(R9), SI
 	SHLQ  $0x05, BX
 	ADDQ  b+8(FP), BX
-	MOVQ  aheadPhase+72(FP), R10
-	IMULQ 16(R8), R10
-	ADDQ  R10, BX
-	MOVQ  16(R8), R10
-	SUBQ  $0x04, R10
-	JLT   rest390
+	SHLQ  $0x05, SI
+	ADDQ  b+8(FP), SI
+	MOVQ  aheadPhase+80(FP), R11
+	IMULQ 16(R9), R11
+	ADDQ  R11, SI
+	MOVQ  16(R9), R11
+	SUBQ  $0x04, R11
+	JLT   rest394
 
-steps389:
-	VCVTPH2PS    (DX), Y6
+stitches393:
+	VCVTPH2PS    (BX), Y6
 	VBROADCASTSS (CX), Y7
 	VFMADD231PS  Y7, Y6, Y0
-	VCVTPH2PS    16(DX), Y8
+	VCVTPH2PS    16(BX), Y8
 	VFMADD231PS  Y7, Y8, Y1
 	VBROADCASTSS (CX)(AX*1), Y7
 	VFMADD231PS  Y7, Y6, Y2
@@ -11866,10 +12082,10 @@ steps389:
 	VBROADCASTSS (CX)(AX*2), Y7
 	VFMADD231PS  Y7, Y6, Y4
 	VFMADD231PS  Y7, Y8, Y5
-	VCVTPH2PS    32(DX), Y6
+	VCVTPH2PS    32(BX), Y6
 	VBROADCASTSS 4(CX), Y7
 	VFMADD231PS  Y7, Y6, Y0
-	VCVTPH2PS    48(DX), Y8
+	VCVTPH2PS    48(BX), Y8
 	VFMADD231PS  Y7, Y8, Y1
 	VBROADCASTSS 4(CX)(AX*1), Y7
 	VFMADD231PS  Y7, Y6, Y2
@@ -11877,12 +12093,12 @@ steps389:
 	VBROADCASTSS 4(CX)(AX*2), Y7
 	VFMADD231PS  Y7, Y6, Y4
 	VFMADD231PS  Y7, Y8, Y5
-	PREFETCHT0   (BX)
-	LEAQ         (BX)(SI*1), BX
-	VCVTPH2PS    64(DX), Y6
+	PREFETCHT0   (SI)
+	LEAQ         (SI)(DI*1), SI
+	VCVTPH2PS    64(BX), Y6
 	VBROADCASTSS 8(CX), Y7
 	VFMADD231PS  Y7, Y6, Y0
-	VCVTPH2PS    80(DX), Y8
+	VCVTPH2PS    80(BX), Y8
 	VFMADD231PS  Y7, Y8, Y1
 	VBROADCASTSS 8(CX)(AX*1), Y7
 	VFMADD231PS  Y7, Y6, Y2
@@ -11890,10 +12106,10 @@ steps389:
 	VBROADCASTSS 8(CX)(AX*2), Y7
 	VFMADD231PS  Y7, Y6, Y4
 	VFMADD231PS  Y7, Y8, Y5
-	VCVTPH2PS    96(DX), Y6
+	VCVTPH2PS    96(BX), Y6
 	VBROADCASTSS 12(CX), Y7
 	VFMADD231PS  Y7, Y6, Y0
-	VCVTPH2PS    112(DX), Y8
+	VCVTPH2PS    112(BX), Y8
 	VFMADD231PS  Y7, Y8, Y1
 	VBROADCASTSS 12(CX)(AX*1), Y7
 	VFMADD231PS  Y7, Y6, Y2
@@ -11901,23 +12117,23 @@ steps389:
 	VBROADCASTSS 12(CX)(AX*2), Y7
 	VFMADD231PS  Y7, Y6, Y4
 	VFMADD231PS  Y7, Y8, Y5
-	PREFETCHT0   (BX)
-	LEAQ         (BX)(SI*1), BX
-	ADDQ         $+16, CX
-	ADDQ         $+128, DX
-	SUBQ         $0x04, R10
-	JGE          steps389
+	PREFETCHT0   (SI)
+	LEAQ         (SI)(DI*1), SI
+	ADDQ         $+128, BX
+	LEAQ         (CX)(DX*4), CX
+	SUBQ         $0x04, R11
+	JGE          stitches393
 
-rest390:
-	ADDQ $0x04, R10
-	SUBQ $0x01, R10
-	JLT  rest392
+rest394:
+	ADDQ $0x04, R11
+	SUBQ $0x01, R11
+	JLT  rest396
 
-steps391:
-	VCVTPH2PS    (DX), Y6
+steps395:
+	VCVTPH2PS    (BX), Y6
 	VBROADCASTSS (CX), Y7
 	VFMADD231PS  Y7, Y6, Y0
-	VCVTPH2PS    16(DX), Y8
+	VCVTPH2PS    16(BX), Y8
 	VFMADD231PS  Y7, Y8, Y1
 	VBROADCASTSS (CX)(AX*1), Y7
 	VFMADD231PS  Y7, Y6, Y2
@@ -11925,64 +12141,65 @@ steps391:
 	VBROADCASTSS (CX)(AX*2), Y7
 	VFMADD231PS  Y7, Y6, Y4
 	VFMADD231PS  Y7, Y8, Y5
+	ADDQ         $+32, BX
 	ADDQ         $+4, CX
-	ADDQ         $+32, DX
-	SUBQ         $0x01, R10
-	JGE          steps391
+	SUBQ         $0x01, R11
+	JGE          steps395
 
-rest392:
-	ADDQ    $0x01, R10
-	ADDQ    $+32, R8
-	DECQ    R9
-	JNZ     run388
+rest396:
+	ADDQ    $0x01, R11
+	ADDQ    $+32, R9
+	DECQ    R10
+	JNZ     run392
 	MOVQ    c+16(FP), CX
-	MOVQ    cStride+32(FP), DX
-	SHLQ    $0x02, DX
+	MOVQ    cStride+40(FP), BX
+	SHLQ    $0x02, BX
 	VMOVUPS Y0, (CX)
 	VMOVUPS Y1, 32(CX)
-	ADDQ    DX, CX
+	ADDQ    BX, CX
 	VMOVUPS Y2, (CX)
 	VMOVUPS Y3, 32(CX)
-	ADDQ    DX, CX
+	ADDQ    BX, CX
 	VMOVUPS Y4, (CX)
 	VMOVUPS Y5, 32(CX)
-	ADDQ    DX, CX
-	ADDQ    DI, b+8(FP)
+	ADDQ    BX, CX
+	ADDQ    R8, b+8(FP)
 	ADDQ    $+64, c+16(FP)
-	SUBQ    $0x01, panels+48(FP)
+	SUBQ    $0x01, panels+56(FP)
 	JGT     panel
 	VZEROUPPER
 	RET
 
-// func tileF16Rows3Panels2AVX2(a *float32, b *byte, c *float32, aStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+// func tileF16Rows3Panels2AVX2(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 // Requires: AVX, F16C, FMA3, MMX+
-TEXT ·tileF16Rows3Panels2AVX2(SB), $0-89
+TEXT ·tileF16Rows3Panels2AVX2(SB), $0-97
 	MOVQ aStride+24(FP), AX
 	SHLQ $0x02, AX
-	MOVQ aheadStep+80(FP), SI
-	MOVQ panelStride+40(FP), DI
+	MOVQ aPace+32(FP), DX
+	MOVQ aheadStep+88(FP), DI
+	MOVQ panelStride+48(FP), R8
 
 panel:
-	CMPB    accumulate+88(FP), $0x00
+	CMPB    accumulate+96(FP), $0x00
 	JEQ     clear
 	MOVQ    c+16(FP), CX
-	MOVQ    cStride+32(FP), DX
-	SHLQ    $0x02, DX
+	MOVQ    cStride+40(FP), BX
+	SHLQ    $0x02, BX
 	VMOVUPS (CX), Y0
 	VMOVUPS 32(CX), Y1
 	VMOVUPS 64(CX), Y2
 	VMOVUPS 96(CX), Y3
-	ADDQ    DX, CX
+	ADDQ    BX, CX
 	VMOVUPS (CX), Y4
 	VMOVUPS 32(CX), Y5
 	VMOVUPS 64(CX), Y6
 	VMOVUPS 96(CX), Y7
-	ADDQ    DX, CX
+	ADDQ    BX, CX
 	VMOVUPS (CX), Y8
 	VMOVUPS 32(CX), Y9
 	VMOVUPS 64(CX), Y10
 	VMOVUPS 96(CX), Y11
-	ADDQ    DX, CX
+	ADDQ    BX, CX
 	JMP     multiply
 
 clear:
@@ -12000,202 +12217,204 @@ clear:
 	VXORPS Y11, Y11, Y11
 
 multiply:
-	MOVQ runs+56(FP), R8
-	MOVQ runCount+64(FP), R9
+	MOVQ runs+64(FP), R9
+	MOVQ runCount+72(FP), R10
 
-run393:
-	MOVQ  (R8), R10
-	MOVQ  a+0(FP), DX
-	LEAQ  (DX)(R10*4), CX
-	MOVQ  8(R8), DX
-	MOVQ  24(R8), BX
-	SHLQ  $0x05, DX
-	ADDQ  b+8(FP), DX
+run397:
+	MOVQ  (R9), R11
+	IMULQ DX, R11
+	ADDQ  a+0(FP), R11
+	LEAQ  (R11), CX
+	MOVQ  8(R9), BX
+	MOVQ  24(R9), SI
 	SHLQ  $0x05, BX
 	ADDQ  b+8(FP), BX
-	MOVQ  aheadPhase+72(FP), R10
-	IMULQ 16(R8), R10
-	ADDQ  R10, BX
-	MOVQ  16(R8), R10
-	SUBQ  $0x04, R10
-	JLT   rest395
+	SHLQ  $0x05, SI
+	ADDQ  b+8(FP), SI
+	MOVQ  aheadPhase+80(FP), R11
+	IMULQ 16(R9), R11
+	ADDQ  R11, SI
+	MOVQ  16(R9), R11
+	SUBQ  $0x04, R11
+	JLT   rest399
 
-steps394:
-	VCVTPH2PS    (DX), Y12
+stitches398:
+	VCVTPH2PS    (BX), Y12
 	VBROADCASTSS (CX), Y13
 	VFMADD231PS  Y13, Y12, Y0
 	VBROADCASTSS (CX)(AX*1), Y14
 	VFMADD231PS  Y14, Y12, Y4
 	VBROADCASTSS (CX)(AX*2), Y15
 	VFMADD231PS  Y15, Y12, Y8
-	VCVTPH2PS    16(DX), Y12
+	VCVTPH2PS    16(BX), Y12
 	VFMADD231PS  Y13, Y12, Y1
 	VFMADD231PS  Y14, Y12, Y5
 	VFMADD231PS  Y15, Y12, Y9
-	VCVTPH2PS    (DX)(DI*1), Y12
+	VCVTPH2PS    (BX)(R8*1), Y12
 	VFMADD231PS  Y13, Y12, Y2
 	VFMADD231PS  Y14, Y12, Y6
 	VFMADD231PS  Y15, Y12, Y10
-	VCVTPH2PS    16(DX)(DI*1), Y12
+	VCVTPH2PS    16(BX)(R8*1), Y12
 	VFMADD231PS  Y13, Y12, Y3
 	VFMADD231PS  Y14, Y12, Y7
 	VFMADD231PS  Y15, Y12, Y11
-	VCVTPH2PS    32(DX), Y12
+	VCVTPH2PS    32(BX), Y12
 	VBROADCASTSS 4(CX), Y13
 	VFMADD231PS  Y13, Y12, Y0
 	VBROADCASTSS 4(CX)(AX*1), Y14
 	VFMADD231PS  Y14, Y12, Y4
 	VBROADCASTSS 4(CX)(AX*2), Y15
 	VFMADD231PS  Y15, Y12, Y8
-	VCVTPH2PS    48(DX), Y12
+	VCVTPH2PS    48(BX), Y12
 	VFMADD231PS  Y13, Y12, Y1
 	VFMADD231PS  Y14, Y12, Y5
 	VFMADD231PS  Y15, Y12, Y9
-	VCVTPH2PS    32(DX)(DI*1), Y12
+	VCVTPH2PS    32(BX)(R8*1), Y12
 	VFMADD231PS  Y13, Y12, Y2
 	VFMADD231PS  Y14, Y12, Y6
 	VFMADD231PS  Y15, Y12, Y10
-	VCVTPH2PS    48(DX)(DI*1), Y12
+	VCVTPH2PS    48(BX)(R8*1), Y12
 	VFMADD231PS  Y13, Y12, Y3
 	VFMADD231PS  Y14, Y12, Y7
 	VFMADD231PS  Y15, Y12, Y11
-	PREFETCHT0   (BX)
-	PREFETCHT0   (BX)(DI*1)
-	LEAQ         (BX)(SI*1), BX
-	VCVTPH2PS    64(DX), Y12
+	PREFETCHT0   (SI)
+	PREFETCHT0   (SI)(R8*1)
+	LEAQ         (SI)(DI*1), SI
+	VCVTPH2PS    64(BX), Y12
 	VBROADCASTSS 8(CX), Y13
 	VFMADD231PS  Y13, Y12, Y0
 	VBROADCASTSS 8(CX)(AX*1), Y14
 	VFMADD231PS  Y14, Y12, Y4
 	VBROADCASTSS 8(CX)(AX*2), Y15
 	VFMADD231PS  Y15, Y12, Y8
-	VCVTPH2PS    80(DX), Y12
+	VCVTPH2PS    80(BX), Y12
 	VFMADD231PS  Y13, Y12, Y1
 	VFMADD231PS  Y14, Y12, Y5
 	VFMADD231PS  Y15, Y12, Y9
-	VCVTPH2PS    64(DX)(DI*1), Y12
+	VCVTPH2PS    64(BX)(R8*1), Y12
 	VFMADD231PS  Y13, Y12, Y2
 	VFMADD231PS  Y14, Y12, Y6
 	VFMADD231PS  Y15, Y12, Y10
-	VCVTPH2PS    80(DX)(DI*1), Y12
+	VCVTPH2PS    80(BX)(R8*1), Y12
 	VFMADD231PS  Y13, Y12, Y3
 	VFMADD231PS  Y14, Y12, Y7
 	VFMADD231PS  Y15, Y12, Y11
-	VCVTPH2PS    96(DX), Y12
+	VCVTPH2PS    96(BX), Y12
 	VBROADCASTSS 12(CX), Y13
 	VFMADD231PS  Y13, Y12, Y0
 	VBROADCASTSS 12(CX)(AX*1), Y14
 	VFMADD231PS  Y14, Y12, Y4
 	VBROADCASTSS 12(CX)(AX*2), Y15
 	VFMADD231PS  Y15, Y12, Y8
-	VCVTPH2PS    112(DX), Y12
+	VCVTPH2PS    112(BX), Y12
 	VFMADD231PS  Y13, Y12, Y1
 	VFMADD231PS  Y14, Y12, Y5
 	VFMADD231PS  Y15, Y12, Y9
-	VCVTPH2PS    96(DX)(DI*1), Y12
+	VCVTPH2PS    96(BX)(R8*1), Y12
 	VFMADD231PS  Y13, Y12, Y2
 	VFMADD231PS  Y14, Y12, Y6
 	VFMADD231PS  Y15, Y12, Y10
-	VCVTPH2PS    112(DX)(DI*1), Y12
+	VCVTPH2PS    112(BX)(R8*1), Y12
 	VFMADD231PS  Y13, Y12, Y3
 	VFMADD231PS  Y14, Y12, Y7
 	VFMADD231PS  Y15, Y12, Y11
-	PREFETCHT0   (BX)
-	PREFETCHT0   (BX)(DI*1)
-	LEAQ         (BX)(SI*1), BX
-	ADDQ         $+16, CX
-	ADDQ         $+128, DX
-	SUBQ         $0x04, R10
-	JGE          steps394
+	PREFETCHT0   (SI)
+	PREFETCHT0   (SI)(R8*1)
+	LEAQ         (SI)(DI*1), SI
+	ADDQ         $+128, BX
+	LEAQ         (CX)(DX*4), CX
+	SUBQ         $0x04, R11
+	JGE          stitches398
 
-rest395:
-	ADDQ $0x04, R10
-	SUBQ $0x01, R10
-	JLT  rest397
+rest399:
+	ADDQ $0x04, R11
+	SUBQ $0x01, R11
+	JLT  rest401
 
-steps396:
-	VCVTPH2PS    (DX), Y12
+steps400:
+	VCVTPH2PS    (BX), Y12
 	VBROADCASTSS (CX), Y13
 	VFMADD231PS  Y13, Y12, Y0
 	VBROADCASTSS (CX)(AX*1), Y14
 	VFMADD231PS  Y14, Y12, Y4
 	VBROADCASTSS (CX)(AX*2), Y15
 	VFMADD231PS  Y15, Y12, Y8
-	VCVTPH2PS    16(DX), Y12
+	VCVTPH2PS    16(BX), Y12
 	VFMADD231PS  Y13, Y12, Y1
 	VFMADD231PS  Y14, Y12, Y5
 	VFMADD231PS  Y15, Y12, Y9
-	VCVTPH2PS    (DX)(DI*1), Y12
+	VCVTPH2PS    (BX)(R8*1), Y12
 	VFMADD231PS  Y13, Y12, Y2
 	VFMADD231PS  Y14, Y12, Y6
 	VFMADD231PS  Y15, Y12, Y10
-	VCVTPH2PS    16(DX)(DI*1), Y12
+	VCVTPH2PS    16(BX)(R8*1), Y12
 	VFMADD231PS  Y13, Y12, Y3
 	VFMADD231PS  Y14, Y12, Y7
 	VFMADD231PS  Y15, Y12, Y11
+	ADDQ         $+32, BX
 	ADDQ         $+4, CX
-	ADDQ         $+32, DX
-	SUBQ         $0x01, R10
-	JGE          steps396
+	SUBQ         $0x01, R11
+	JGE          steps400
 
-rest397:
-	ADDQ    $0x01, R10
-	ADDQ    $+32, R8
-	DECQ    R9
-	JNZ     run393
+rest401:
+	ADDQ    $0x01, R11
+	ADDQ    $+32, R9
+	DECQ    R10
+	JNZ     run397
 	MOVQ    c+16(FP), CX
-	MOVQ    cStride+32(FP), DX
-	SHLQ    $0x02, DX
+	MOVQ    cStride+40(FP), BX
+	SHLQ    $0x02, BX
 	VMOVUPS Y0, (CX)
 	VMOVUPS Y1, 32(CX)
 	VMOVUPS Y2, 64(CX)
 	VMOVUPS Y3, 96(CX)
-	ADDQ    DX, CX
+	ADDQ    BX, CX
 	VMOVUPS Y4, (CX)
 	VMOVUPS Y5, 32(CX)
 	VMOVUPS Y6, 64(CX)
 	VMOVUPS Y7, 96(CX)
-	ADDQ    DX, CX
+	ADDQ    BX, CX
 	VMOVUPS Y8, (CX)
 	VMOVUPS Y9, 32(CX)
 	VMOVUPS Y10, 64(CX)
 	VMOVUPS Y11, 96(CX)
-	ADDQ    DX, CX
-	ADDQ    DI, b+8(FP)
-	ADDQ    DI, b+8(FP)
+	ADDQ    BX, CX
+	ADDQ    R8, b+8(FP)
+	ADDQ    R8, b+8(FP)
 	ADDQ    $+128, c+16(FP)
-	SUBQ    $0x02, panels+48(FP)
+	SUBQ    $0x02, panels+56(FP)
 	JGT     panel
 	VZEROUPPER
 	RET
 
-// func tileF16Rows4Panels1AVX2(a *float32, b *byte, c *float32, aStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+// func tileF16Rows4Panels1AVX2(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 // Requires: AVX, F16C, FMA3, MMX+
-TEXT ·tileF16Rows4Panels1AVX2(SB), $0-89
+TEXT ·tileF16Rows4Panels1AVX2(SB), $0-97
 	MOVQ aStride+24(FP), AX
 	SHLQ $0x02, AX
 	LEAQ (AX)(AX*2), CX
-	MOVQ aheadStep+80(FP), DI
-	MOVQ panelStride+40(FP), R8
+	MOVQ aPace+32(FP), BX
+	MOVQ aheadStep+88(FP), R8
+	MOVQ panelStride+48(FP), R9
 
 panel:
-	CMPB    accumulate+88(FP), $0x00
+	CMPB    accumulate+96(FP), $0x00
 	JEQ     clear
 	MOVQ    c+16(FP), DX
-	MOVQ    cStride+32(FP), BX
-	SHLQ    $0x02, BX
+	MOVQ    cStride+40(FP), SI
+	SHLQ    $0x02, SI
 	VMOVUPS (DX), Y0
 	VMOVUPS 32(DX), Y1
-	ADDQ    BX, DX
+	ADDQ    SI, DX
 	VMOVUPS (DX), Y2
 	VMOVUPS 32(DX), Y3
-	ADDQ    BX, DX
+	ADDQ    SI, DX
 	VMOVUPS (DX), Y4
 	VMOVUPS 32(DX), Y5
-	ADDQ    BX, DX
+	ADDQ    SI, DX
 	VMOVUPS (DX), Y6
 	VMOVUPS 32(DX), Y7
-	ADDQ    BX, DX
+	ADDQ    SI, DX
 	JMP     multiply
 
 clear:
@@ -12209,31 +12428,32 @@ clear:
 	VXORPS Y7, Y7, Y7
 
 multiply:
-	MOVQ runs+56(FP), R9
-	MOVQ runCount+64(FP), R10
+	MOVQ runs+64(FP), R10
+	MOVQ runCount+72(FP), R11
 
-run398:
-	MOVQ  (R9), R11
-	MOVQ  a+0(FP), BX
-	LEAQ  (BX)(R11*4), DX
-	MOVQ  8(R9), BX
-	MOVQ  24(R9), SI
-	SHLQ  $0x05, BX
-	ADDQ  b+8(FP), BX
+run402:
+	MOVQ  (R10), R12
+	IMULQ BX, R12
+	ADDQ  a+0(FP), R12
+	LEAQ  (R12), DX
+	MOVQ  8(R10), SI
+	MOVQ  24(R10), DI
 	SHLQ  $0x05, SI
 	ADDQ  b+8(FP), SI
-	MOVQ  aheadPhase+72(FP), R11
-	IMULQ 16(R9), R11
-	ADDQ  R11, SI
-	MOVQ  16(R9), R11
-	SUBQ  $0x04, R11
-	JLT   rest400
+	SHLQ  $0x05, DI
+	ADDQ  b+8(FP), DI
+	MOVQ  aheadPhase+80(FP), R12
+	IMULQ 16(R10), R12
+	ADDQ  R12, DI
+	MOVQ  16(R10), R12
+	SUBQ  $0x04, R12
+	JLT   rest404
 
-steps399:
-	VCVTPH2PS    (BX), Y8
+stitches403:
+	VCVTPH2PS    (SI), Y8
 	VBROADCASTSS (DX), Y9
 	VFMADD231PS  Y9, Y8, Y0
-	VCVTPH2PS    16(BX), Y10
+	VCVTPH2PS    16(SI), Y10
 	VFMADD231PS  Y9, Y10, Y1
 	VBROADCASTSS (DX)(AX*1), Y9
 	VFMADD231PS  Y9, Y8, Y2
@@ -12244,10 +12464,10 @@ steps399:
 	VBROADCASTSS (DX)(CX*1), Y9
 	VFMADD231PS  Y9, Y8, Y6
 	VFMADD231PS  Y9, Y10, Y7
-	VCVTPH2PS    32(BX), Y8
+	VCVTPH2PS    32(SI), Y8
 	VBROADCASTSS 4(DX), Y9
 	VFMADD231PS  Y9, Y8, Y0
-	VCVTPH2PS    48(BX), Y10
+	VCVTPH2PS    48(SI), Y10
 	VFMADD231PS  Y9, Y10, Y1
 	VBROADCASTSS 4(DX)(AX*1), Y9
 	VFMADD231PS  Y9, Y8, Y2
@@ -12258,12 +12478,12 @@ steps399:
 	VBROADCASTSS 4(DX)(CX*1), Y9
 	VFMADD231PS  Y9, Y8, Y6
 	VFMADD231PS  Y9, Y10, Y7
-	PREFETCHT0   (SI)
-	LEAQ         (SI)(DI*1), SI
-	VCVTPH2PS    64(BX), Y8
+	PREFETCHT0   (DI)
+	LEAQ         (DI)(R8*1), DI
+	VCVTPH2PS    64(SI), Y8
 	VBROADCASTSS 8(DX), Y9
 	VFMADD231PS  Y9, Y8, Y0
-	VCVTPH2PS    80(BX), Y10
+	VCVTPH2PS    80(SI), Y10
 	VFMADD231PS  Y9, Y10, Y1
 	VBROADCASTSS 8(DX)(AX*1), Y9
 	VFMADD231PS  Y9, Y8, Y2
@@ -12274,10 +12494,10 @@ steps399:
 	VBROADCASTSS 8(DX)(CX*1), Y9
 	VFMADD231PS  Y9, Y8, Y6
 	VFMADD231PS  Y9, Y10, Y7
-	VCVTPH2PS    96(BX), Y8
+	VCVTPH2PS    96(SI), Y8
 	VBROADCASTSS 12(DX), Y9
 	VFMADD231PS  Y9, Y8, Y0
-	VCVTPH2PS    112(BX), Y10
+	VCVTPH2PS    112(SI), Y10
 	VFMADD231PS  Y9, Y10, Y1
 	VBROADCASTSS 12(DX)(AX*1), Y9
 	VFMADD231PS  Y9, Y8, Y2
@@ -12288,23 +12508,23 @@ steps399:
 	VBROADCASTSS 12(DX)(CX*1), Y9
 	VFMADD231PS  Y9, Y8, Y6
 	VFMADD231PS  Y9, Y10, Y7
-	PREFETCHT0   (SI)
-	LEAQ         (SI)(DI*1), SI
-	ADDQ         $+16, DX
-	ADDQ         $+128, BX
-	SUBQ         $0x04, R11
-	JGE          steps399
+	PREFETCHT0   (DI)
+	LEAQ         (DI)(R8*1), DI
+	ADDQ         $+128, SI
+	LEAQ         (DX)(BX*4), DX
+	SUBQ         $0x04, R12
+	JGE          stitches403
 
-rest400:
-	ADDQ $0x04, R11
-	SUBQ $0x01, R11
-	JLT  rest402
+rest404:
+	ADDQ $0x04, R12
+	SUBQ $0x01, R12
+	JLT  rest406
 
-steps401:
-	VCVTPH2PS    (BX), Y8
+steps405:
+	VCVTPH2PS    (SI), Y8
 	VBROADCASTSS (DX), Y9
 	VFMADD231PS  Y9, Y8, Y0
-	VCVTPH2PS    16(BX), Y10
+	VCVTPH2PS    16(SI), Y10
 	VFMADD231PS  Y9, Y10, Y1
 	VBROADCASTSS (DX)(AX*1), Y9
 	VFMADD231PS  Y9, Y8, Y2
@@ -12315,52 +12535,53 @@ steps401:
 	VBROADCASTSS (DX)(CX*1), Y9
 	VFMADD231PS  Y9, Y8, Y6
 	VFMADD231PS  Y9, Y10, Y7
+	ADDQ         $+32, SI
 	ADDQ         $+4, DX
-	ADDQ         $+32, BX
-	SUBQ         $0x01, R11
-	JGE          steps401
+	SUBQ         $0x01, R12
+	JGE          steps405
 
-rest402:
-	ADDQ    $0x01, R11
-	ADDQ    $+32, R9
-	DECQ    R10
-	JNZ     run398
+rest406:
+	ADDQ    $0x01, R12
+	ADDQ    $+32, R10
+	DECQ    R11
+	JNZ     run402
 	MOVQ    c+16(FP), DX
-	MOVQ    cStride+32(FP), BX
-	SHLQ    $0x02, BX
+	MOVQ    cStride+40(FP), SI
+	SHLQ    $0x02, SI
 	VMOVUPS Y0, (DX)
 	VMOVUPS Y1, 32(DX)
-	ADDQ    BX, DX
+	ADDQ    SI, DX
 	VMOVUPS Y2, (DX)
 	VMOVUPS Y3, 32(DX)
-	ADDQ    BX, DX
+	ADDQ    SI, DX
 	VMOVUPS Y4, (DX)
 	VMOVUPS Y5, 32(DX)
-	ADDQ    BX, DX
+	ADDQ    SI, DX
 	VMOVUPS Y6, (DX)
 	VMOVUPS Y7, 32(DX)
-	ADDQ    BX, DX
-	ADDQ    R8, b+8(FP)
+	ADDQ    SI, DX
+	ADDQ    R9, b+8(FP)
 	ADDQ    $+64, c+16(FP)
-	SUBQ    $0x01, panels+48(FP)
+	SUBQ    $0x01, panels+56(FP)
 	JGT     panel
 	VZEROUPPER
 	RET
 
-// func tileF16Rows5Panels1AVX2(a *float32, b *byte, c *float32, aStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+// func tileF16Rows5Panels1AVX2(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 // Requires: AVX, F16C, FMA3, MMX+
-TEXT ·tileF16Rows5Panels1AVX2(SB), $0-89
+TEXT ·tileF16Rows5Panels1AVX2(SB), $0-97
 	MOVQ aStride+24(FP), AX
 	SHLQ $0x02, AX
 	LEAQ (AX)(AX*2), CX
-	MOVQ aheadStep+80(FP), R8
-	MOVQ panelStride+40(FP), R9
+	MOVQ aPace+32(FP), SI
+	MOVQ aheadStep+88(FP), R9
+	MOVQ panelStride+48(FP), R10
 
 panel:
-	CMPB    accumulate+88(FP), $0x00
+	CMPB    accumulate+96(FP), $0x00
 	JEQ     clear
 	MOVQ    c+16(FP), DX
-	MOVQ    cStride+32(FP), BX
+	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
 	VMOVUPS (DX), Y0
 	VMOVUPS 32(DX), Y1
@@ -12392,34 +12613,37 @@ clear:
 	VXORPS Y9, Y9, Y9
 
 multiply:
-	MOVQ runs+56(FP), R10
-	MOVQ runCount+64(FP), R11
+	MOVQ runs+64(FP), R11
+	MOVQ runCount+72(FP), R12
 
-run403:
-	MOVQ  (R10), R12
-	MOVQ  a+0(FP), SI
-	LEAQ  (SI)(R12*4), DX
+run407:
+	MOVQ  (R11), R13
+	IMULQ SI, R13
+	ADDQ  a+0(FP), R13
+	LEAQ  (R13), DX
 	LEAQ  (DX)(AX*4), BX
-	MOVQ  8(R10), SI
-	MOVQ  24(R10), DI
-	SHLQ  $0x05, SI
-	ADDQ  b+8(FP), SI
+	MOVQ  8(R11), DI
+	MOVQ  24(R11), R8
 	SHLQ  $0x05, DI
 	ADDQ  b+8(FP), DI
-	MOVQ  aheadPhase+72(FP), R12
-	IMULQ 16(R10), R12
-	ADDQ  R12, DI
-	MOVQ  16(R10), R12
-	CMPQ  R8, $0x10
-	JGT   eager404
-	SUBQ  $0x08, R12
-	JLT   rest406
+	SHLQ  $0x05, R8
+	ADDQ  b+8(FP), R8
+	MOVQ  aheadPhase+80(FP), R13
+	IMULQ 16(R11), R13
+	ADDQ  R13, R8
+	MOVQ  16(R11), R13
+	CMPQ  R9, $0x10
+	JGT   eager409
+	CMPQ  SI, $0x04
+	JNE   eager409
+	SUBQ  $0x08, R13
+	JLT   rest411
 
-lean405:
-	VCVTPH2PS    (SI), Y10
+lean410:
+	VCVTPH2PS    (DI), Y10
 	VBROADCASTSS (DX), Y11
 	VFMADD231PS  Y11, Y10, Y0
-	VCVTPH2PS    16(SI), Y12
+	VCVTPH2PS    16(DI), Y12
 	VFMADD231PS  Y11, Y12, Y1
 	VBROADCASTSS (DX)(AX*1), Y11
 	VFMADD231PS  Y11, Y10, Y2
@@ -12433,10 +12657,10 @@ lean405:
 	VBROADCASTSS (BX), Y11
 	VFMADD231PS  Y11, Y10, Y8
 	VFMADD231PS  Y11, Y12, Y9
-	VCVTPH2PS    32(SI), Y10
+	VCVTPH2PS    32(DI), Y10
 	VBROADCASTSS 4(DX), Y11
 	VFMADD231PS  Y11, Y10, Y0
-	VCVTPH2PS    48(SI), Y12
+	VCVTPH2PS    48(DI), Y12
 	VFMADD231PS  Y11, Y12, Y1
 	VBROADCASTSS 4(DX)(AX*1), Y11
 	VFMADD231PS  Y11, Y10, Y2
@@ -12450,10 +12674,10 @@ lean405:
 	VBROADCASTSS 4(BX), Y11
 	VFMADD231PS  Y11, Y10, Y8
 	VFMADD231PS  Y11, Y12, Y9
-	VCVTPH2PS    64(SI), Y10
+	VCVTPH2PS    64(DI), Y10
 	VBROADCASTSS 8(DX), Y11
 	VFMADD231PS  Y11, Y10, Y0
-	VCVTPH2PS    80(SI), Y12
+	VCVTPH2PS    80(DI), Y12
 	VFMADD231PS  Y11, Y12, Y1
 	VBROADCASTSS 8(DX)(AX*1), Y11
 	VFMADD231PS  Y11, Y10, Y2
@@ -12467,10 +12691,10 @@ lean405:
 	VBROADCASTSS 8(BX), Y11
 	VFMADD231PS  Y11, Y10, Y8
 	VFMADD231PS  Y11, Y12, Y9
-	VCVTPH2PS    96(SI), Y10
+	VCVTPH2PS    96(DI), Y10
 	VBROADCASTSS 12(DX), Y11
 	VFMADD231PS  Y11, Y10, Y0
-	VCVTPH2PS    112(SI), Y12
+	VCVTPH2PS    112(DI), Y12
 	VFMADD231PS  Y11, Y12, Y1
 	VBROADCASTSS 12(DX)(AX*1), Y11
 	VFMADD231PS  Y11, Y10, Y2
@@ -12484,10 +12708,10 @@ lean405:
 	VBROADCASTSS 12(BX), Y11
 	VFMADD231PS  Y11, Y10, Y8
 	VFMADD231PS  Y11, Y12, Y9
-	VCVTPH2PS    128(SI), Y10
+	VCVTPH2PS    128(DI), Y10
 	VBROADCASTSS 16(DX), Y11
 	VFMADD231PS  Y11, Y10, Y0
-	VCVTPH2PS    144(SI), Y12
+	VCVTPH2PS    144(DI), Y12
 	VFMADD231PS  Y11, Y12, Y1
 	VBROADCASTSS 16(DX)(AX*1), Y11
 	VFMADD231PS  Y11, Y10, Y2
@@ -12501,10 +12725,10 @@ lean405:
 	VBROADCASTSS 16(BX), Y11
 	VFMADD231PS  Y11, Y10, Y8
 	VFMADD231PS  Y11, Y12, Y9
-	VCVTPH2PS    160(SI), Y10
+	VCVTPH2PS    160(DI), Y10
 	VBROADCASTSS 20(DX), Y11
 	VFMADD231PS  Y11, Y10, Y0
-	VCVTPH2PS    176(SI), Y12
+	VCVTPH2PS    176(DI), Y12
 	VFMADD231PS  Y11, Y12, Y1
 	VBROADCASTSS 20(DX)(AX*1), Y11
 	VFMADD231PS  Y11, Y10, Y2
@@ -12518,10 +12742,10 @@ lean405:
 	VBROADCASTSS 20(BX), Y11
 	VFMADD231PS  Y11, Y10, Y8
 	VFMADD231PS  Y11, Y12, Y9
-	VCVTPH2PS    192(SI), Y10
+	VCVTPH2PS    192(DI), Y10
 	VBROADCASTSS 24(DX), Y11
 	VFMADD231PS  Y11, Y10, Y0
-	VCVTPH2PS    208(SI), Y12
+	VCVTPH2PS    208(DI), Y12
 	VFMADD231PS  Y11, Y12, Y1
 	VBROADCASTSS 24(DX)(AX*1), Y11
 	VFMADD231PS  Y11, Y10, Y2
@@ -12535,10 +12759,10 @@ lean405:
 	VBROADCASTSS 24(BX), Y11
 	VFMADD231PS  Y11, Y10, Y8
 	VFMADD231PS  Y11, Y12, Y9
-	VCVTPH2PS    224(SI), Y10
+	VCVTPH2PS    224(DI), Y10
 	VBROADCASTSS 28(DX), Y11
 	VFMADD231PS  Y11, Y10, Y0
-	VCVTPH2PS    240(SI), Y12
+	VCVTPH2PS    240(DI), Y12
 	VFMADD231PS  Y11, Y12, Y1
 	VBROADCASTSS 28(DX)(AX*1), Y11
 	VFMADD231PS  Y11, Y10, Y2
@@ -12552,26 +12776,26 @@ lean405:
 	VBROADCASTSS 28(BX), Y11
 	VFMADD231PS  Y11, Y10, Y8
 	VFMADD231PS  Y11, Y12, Y9
-	PREFETCHT0   (DI)
-	LEAQ         (DI)(R8*4), DI
+	PREFETCHT0   (R8)
+	LEAQ         (R8)(R9*4), R8
+	ADDQ         $+256, DI
 	ADDQ         $+32, DX
 	ADDQ         $+32, BX
-	ADDQ         $+256, SI
-	SUBQ         $0x08, R12
-	JGE          lean405
+	SUBQ         $0x08, R13
+	JGE          lean410
 
-rest406:
-	ADDQ $0x08, R12
+rest411:
+	ADDQ $0x08, R13
 
-eager404:
-	SUBQ $0x04, R12
-	JLT  rest408
+eager409:
+	SUBQ $0x04, R13
+	JLT  rest413
 
-steps407:
-	VCVTPH2PS    (SI), Y10
+stitches412:
+	VCVTPH2PS    (DI), Y10
 	VBROADCASTSS (DX), Y11
 	VFMADD231PS  Y11, Y10, Y0
-	VCVTPH2PS    16(SI), Y12
+	VCVTPH2PS    16(DI), Y12
 	VFMADD231PS  Y11, Y12, Y1
 	VBROADCASTSS (DX)(AX*1), Y11
 	VFMADD231PS  Y11, Y10, Y2
@@ -12585,10 +12809,10 @@ steps407:
 	VBROADCASTSS (BX), Y11
 	VFMADD231PS  Y11, Y10, Y8
 	VFMADD231PS  Y11, Y12, Y9
-	VCVTPH2PS    32(SI), Y10
+	VCVTPH2PS    32(DI), Y10
 	VBROADCASTSS 4(DX), Y11
 	VFMADD231PS  Y11, Y10, Y0
-	VCVTPH2PS    48(SI), Y12
+	VCVTPH2PS    48(DI), Y12
 	VFMADD231PS  Y11, Y12, Y1
 	VBROADCASTSS 4(DX)(AX*1), Y11
 	VFMADD231PS  Y11, Y10, Y2
@@ -12602,12 +12826,12 @@ steps407:
 	VBROADCASTSS 4(BX), Y11
 	VFMADD231PS  Y11, Y10, Y8
 	VFMADD231PS  Y11, Y12, Y9
-	PREFETCHT0   (DI)
-	LEAQ         (DI)(R8*1), DI
-	VCVTPH2PS    64(SI), Y10
+	PREFETCHT0   (R8)
+	LEAQ         (R8)(R9*1), R8
+	VCVTPH2PS    64(DI), Y10
 	VBROADCASTSS 8(DX), Y11
 	VFMADD231PS  Y11, Y10, Y0
-	VCVTPH2PS    80(SI), Y12
+	VCVTPH2PS    80(DI), Y12
 	VFMADD231PS  Y11, Y12, Y1
 	VBROADCASTSS 8(DX)(AX*1), Y11
 	VFMADD231PS  Y11, Y10, Y2
@@ -12621,10 +12845,10 @@ steps407:
 	VBROADCASTSS 8(BX), Y11
 	VFMADD231PS  Y11, Y10, Y8
 	VFMADD231PS  Y11, Y12, Y9
-	VCVTPH2PS    96(SI), Y10
+	VCVTPH2PS    96(DI), Y10
 	VBROADCASTSS 12(DX), Y11
 	VFMADD231PS  Y11, Y10, Y0
-	VCVTPH2PS    112(SI), Y12
+	VCVTPH2PS    112(DI), Y12
 	VFMADD231PS  Y11, Y12, Y1
 	VBROADCASTSS 12(DX)(AX*1), Y11
 	VFMADD231PS  Y11, Y10, Y2
@@ -12638,24 +12862,24 @@ steps407:
 	VBROADCASTSS 12(BX), Y11
 	VFMADD231PS  Y11, Y10, Y8
 	VFMADD231PS  Y11, Y12, Y9
-	PREFETCHT0   (DI)
-	LEAQ         (DI)(R8*1), DI
-	ADDQ         $+16, DX
-	ADDQ         $+16, BX
-	ADDQ         $+128, SI
-	SUBQ         $0x04, R12
-	JGE          steps407
+	PREFETCHT0   (R8)
+	LEAQ         (R8)(R9*1), R8
+	ADDQ         $+128, DI
+	LEAQ         (DX)(SI*4), DX
+	LEAQ         (BX)(SI*4), BX
+	SUBQ         $0x04, R13
+	JGE          stitches412
 
-rest408:
-	ADDQ $0x04, R12
-	SUBQ $0x01, R12
-	JLT  rest410
+rest413:
+	ADDQ $0x04, R13
+	SUBQ $0x01, R13
+	JLT  rest415
 
-steps409:
-	VCVTPH2PS    (SI), Y10
+steps414:
+	VCVTPH2PS    (DI), Y10
 	VBROADCASTSS (DX), Y11
 	VFMADD231PS  Y11, Y10, Y0
-	VCVTPH2PS    16(SI), Y12
+	VCVTPH2PS    16(DI), Y12
 	VFMADD231PS  Y11, Y12, Y1
 	VBROADCASTSS (DX)(AX*1), Y11
 	VFMADD231PS  Y11, Y10, Y2
@@ -12669,19 +12893,19 @@ steps409:
 	VBROADCASTSS (BX), Y11
 	VFMADD231PS  Y11, Y10, Y8
 	VFMADD231PS  Y11, Y12, Y9
+	ADDQ         $+32, DI
 	ADDQ         $+4, DX
 	ADDQ         $+4, BX
-	ADDQ         $+32, SI
-	SUBQ         $0x01, R12
-	JGE          steps409
+	SUBQ         $0x01, R13
+	JGE          steps414
 
-rest410:
-	ADDQ    $0x01, R12
-	ADDQ    $+32, R10
-	DECQ    R11
-	JNZ     run403
+rest415:
+	ADDQ    $0x01, R13
+	ADDQ    $+32, R11
+	DECQ    R12
+	JNZ     run407
 	MOVQ    c+16(FP), DX
-	MOVQ    cStride+32(FP), BX
+	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
 	VMOVUPS Y0, (DX)
 	VMOVUPS Y1, 32(DX)
@@ -12698,27 +12922,28 @@ rest410:
 	VMOVUPS Y8, (DX)
 	VMOVUPS Y9, 32(DX)
 	ADDQ    BX, DX
-	ADDQ    R9, b+8(FP)
+	ADDQ    R10, b+8(FP)
 	ADDQ    $+64, c+16(FP)
-	SUBQ    $0x01, panels+48(FP)
+	SUBQ    $0x01, panels+56(FP)
 	JGT     panel
 	VZEROUPPER
 	RET
 
-// func tileF16Rows6Panels1AVX2(a *float32, b *byte, c *float32, aStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+// func tileF16Rows6Panels1AVX2(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 // Requires: AVX, F16C, FMA3, MMX+
-TEXT ·tileF16Rows6Panels1AVX2(SB), $0-89
+TEXT ·tileF16Rows6Panels1AVX2(SB), $0-97
 	MOVQ aStride+24(FP), AX
 	SHLQ $0x02, AX
 	LEAQ (AX)(AX*2), CX
-	MOVQ aheadStep+80(FP), R8
-	MOVQ panelStride+40(FP), R9
+	MOVQ aPace+32(FP), SI
+	MOVQ aheadStep+88(FP), R9
+	MOVQ panelStride+48(FP), R10
 
 panel:
-	CMPB    accumulate+88(FP), $0x00
+	CMPB    accumulate+96(FP), $0x00
 	JEQ     clear
 	MOVQ    c+16(FP), DX
-	MOVQ    cStride+32(FP), BX
+	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
 	VMOVUPS (DX), Y0
 	VMOVUPS 32(DX), Y1
@@ -12755,34 +12980,37 @@ clear:
 	VXORPS Y11, Y11, Y11
 
 multiply:
-	MOVQ runs+56(FP), R10
-	MOVQ runCount+64(FP), R11
+	MOVQ runs+64(FP), R11
+	MOVQ runCount+72(FP), R12
 
-run411:
-	MOVQ  (R10), R12
-	MOVQ  a+0(FP), SI
-	LEAQ  (SI)(R12*4), DX
+run416:
+	MOVQ  (R11), R13
+	IMULQ SI, R13
+	ADDQ  a+0(FP), R13
+	LEAQ  (R13), DX
 	LEAQ  (DX)(AX*4), BX
-	MOVQ  8(R10), SI
-	MOVQ  24(R10), DI
-	SHLQ  $0x05, SI
-	ADDQ  b+8(FP), SI
+	MOVQ  8(R11), DI
+	MOVQ  24(R11), R8
 	SHLQ  $0x05, DI
 	ADDQ  b+8(FP), DI
-	MOVQ  aheadPhase+72(FP), R12
-	IMULQ 16(R10), R12
-	ADDQ  R12, DI
-	MOVQ  16(R10), R12
-	CMPQ  R8, $0x10
-	JGT   eager412
-	SUBQ  $0x08, R12
-	JLT   rest414
+	SHLQ  $0x05, R8
+	ADDQ  b+8(FP), R8
+	MOVQ  aheadPhase+80(FP), R13
+	IMULQ 16(R11), R13
+	ADDQ  R13, R8
+	MOVQ  16(R11), R13
+	CMPQ  R9, $0x10
+	JGT   eager418
+	CMPQ  SI, $0x04
+	JNE   woven417
+	SUBQ  $0x08, R13
+	JLT   rest420
 
-lean413:
-	VCVTPH2PS    (SI), Y12
+lean419:
+	VCVTPH2PS    (DI), Y12
 	VBROADCASTSS (DX), Y13
 	VFMADD231PS  Y13, Y12, Y0
-	VCVTPH2PS    16(SI), Y14
+	VCVTPH2PS    16(DI), Y14
 	VFMADD231PS  Y13, Y14, Y1
 	VBROADCASTSS (DX)(AX*1), Y13
 	VFMADD231PS  Y13, Y12, Y2
@@ -12799,10 +13027,10 @@ lean413:
 	VBROADCASTSS (BX)(AX*1), Y13
 	VFMADD231PS  Y13, Y12, Y10
 	VFMADD231PS  Y13, Y14, Y11
-	VCVTPH2PS    32(SI), Y12
+	VCVTPH2PS    32(DI), Y12
 	VBROADCASTSS 4(DX), Y13
 	VFMADD231PS  Y13, Y12, Y0
-	VCVTPH2PS    48(SI), Y14
+	VCVTPH2PS    48(DI), Y14
 	VFMADD231PS  Y13, Y14, Y1
 	VBROADCASTSS 4(DX)(AX*1), Y13
 	VFMADD231PS  Y13, Y12, Y2
@@ -12819,10 +13047,10 @@ lean413:
 	VBROADCASTSS 4(BX)(AX*1), Y13
 	VFMADD231PS  Y13, Y12, Y10
 	VFMADD231PS  Y13, Y14, Y11
-	VCVTPH2PS    64(SI), Y12
+	VCVTPH2PS    64(DI), Y12
 	VBROADCASTSS 8(DX), Y13
 	VFMADD231PS  Y13, Y12, Y0
-	VCVTPH2PS    80(SI), Y14
+	VCVTPH2PS    80(DI), Y14
 	VFMADD231PS  Y13, Y14, Y1
 	VBROADCASTSS 8(DX)(AX*1), Y13
 	VFMADD231PS  Y13, Y12, Y2
@@ -12839,10 +13067,10 @@ lean413:
 	VBROADCASTSS 8(BX)(AX*1), Y13
 	VFMADD231PS  Y13, Y12, Y10
 	VFMADD231PS  Y13, Y14, Y11
-	VCVTPH2PS    96(SI), Y12
+	VCVTPH2PS    96(DI), Y12
 	VBROADCASTSS 12(DX), Y13
 	VFMADD231PS  Y13, Y12, Y0
-	VCVTPH2PS    112(SI), Y14
+	VCVTPH2PS    112(DI), Y14
 	VFMADD231PS  Y13, Y14, Y1
 	VBROADCASTSS 12(DX)(AX*1), Y13
 	VFMADD231PS  Y13, Y12, Y2
@@ -12859,10 +13087,10 @@ lean413:
 	VBROADCASTSS 12(BX)(AX*1), Y13
 	VFMADD231PS  Y13, Y12, Y10
 	VFMADD231PS  Y13, Y14, Y11
-	VCVTPH2PS    128(SI), Y12
+	VCVTPH2PS    128(DI), Y12
 	VBROADCASTSS 16(DX), Y13
 	VFMADD231PS  Y13, Y12, Y0
-	VCVTPH2PS    144(SI), Y14
+	VCVTPH2PS    144(DI), Y14
 	VFMADD231PS  Y13, Y14, Y1
 	VBROADCASTSS 16(DX)(AX*1), Y13
 	VFMADD231PS  Y13, Y12, Y2
@@ -12879,10 +13107,10 @@ lean413:
 	VBROADCASTSS 16(BX)(AX*1), Y13
 	VFMADD231PS  Y13, Y12, Y10
 	VFMADD231PS  Y13, Y14, Y11
-	VCVTPH2PS    160(SI), Y12
+	VCVTPH2PS    160(DI), Y12
 	VBROADCASTSS 20(DX), Y13
 	VFMADD231PS  Y13, Y12, Y0
-	VCVTPH2PS    176(SI), Y14
+	VCVTPH2PS    176(DI), Y14
 	VFMADD231PS  Y13, Y14, Y1
 	VBROADCASTSS 20(DX)(AX*1), Y13
 	VFMADD231PS  Y13, Y12, Y2
@@ -12899,10 +13127,10 @@ lean413:
 	VBROADCASTSS 20(BX)(AX*1), Y13
 	VFMADD231PS  Y13, Y12, Y10
 	VFMADD231PS  Y13, Y14, Y11
-	VCVTPH2PS    192(SI), Y12
+	VCVTPH2PS    192(DI), Y12
 	VBROADCASTSS 24(DX), Y13
 	VFMADD231PS  Y13, Y12, Y0
-	VCVTPH2PS    208(SI), Y14
+	VCVTPH2PS    208(DI), Y14
 	VFMADD231PS  Y13, Y14, Y1
 	VBROADCASTSS 24(DX)(AX*1), Y13
 	VFMADD231PS  Y13, Y12, Y2
@@ -12919,10 +13147,10 @@ lean413:
 	VBROADCASTSS 24(BX)(AX*1), Y13
 	VFMADD231PS  Y13, Y12, Y10
 	VFMADD231PS  Y13, Y14, Y11
-	VCVTPH2PS    224(SI), Y12
+	VCVTPH2PS    224(DI), Y12
 	VBROADCASTSS 28(DX), Y13
 	VFMADD231PS  Y13, Y12, Y0
-	VCVTPH2PS    240(SI), Y14
+	VCVTPH2PS    240(DI), Y14
 	VFMADD231PS  Y13, Y14, Y1
 	VBROADCASTSS 28(DX)(AX*1), Y13
 	VFMADD231PS  Y13, Y12, Y2
@@ -12939,26 +13167,204 @@ lean413:
 	VBROADCASTSS 28(BX)(AX*1), Y13
 	VFMADD231PS  Y13, Y12, Y10
 	VFMADD231PS  Y13, Y14, Y11
-	PREFETCHT0   (DI)
-	LEAQ         (DI)(R8*4), DI
+	PREFETCHT0   (R8)
+	LEAQ         (R8)(R9*4), R8
+	ADDQ         $+256, DI
 	ADDQ         $+32, DX
 	ADDQ         $+32, BX
-	ADDQ         $+256, SI
-	SUBQ         $0x08, R12
-	JGE          lean413
+	SUBQ         $0x08, R13
+	JGE          lean419
 
-rest414:
-	ADDQ $0x08, R12
+rest420:
+	ADDQ $0x08, R13
+	JMP  eager418
 
-eager412:
-	SUBQ $0x04, R12
-	JLT  rest416
+woven417:
+	SUBQ $0x08, R13
+	JLT  rest422
 
-steps415:
-	VCVTPH2PS    (SI), Y12
+lean421:
+	VCVTPH2PS    (DI), Y12
 	VBROADCASTSS (DX), Y13
 	VFMADD231PS  Y13, Y12, Y0
-	VCVTPH2PS    16(SI), Y14
+	VCVTPH2PS    16(DI), Y14
+	VFMADD231PS  Y13, Y14, Y1
+	VBROADCASTSS 16(DX), Y13
+	VFMADD231PS  Y13, Y12, Y2
+	VFMADD231PS  Y13, Y14, Y3
+	VBROADCASTSS 32(DX), Y13
+	VFMADD231PS  Y13, Y12, Y4
+	VFMADD231PS  Y13, Y14, Y5
+	VBROADCASTSS 48(DX), Y13
+	VFMADD231PS  Y13, Y12, Y6
+	VFMADD231PS  Y13, Y14, Y7
+	VBROADCASTSS 64(DX), Y13
+	VFMADD231PS  Y13, Y12, Y8
+	VFMADD231PS  Y13, Y14, Y9
+	VBROADCASTSS 80(DX), Y13
+	VFMADD231PS  Y13, Y12, Y10
+	VFMADD231PS  Y13, Y14, Y11
+	VCVTPH2PS    32(DI), Y12
+	VBROADCASTSS 4(DX), Y13
+	VFMADD231PS  Y13, Y12, Y0
+	VCVTPH2PS    48(DI), Y14
+	VFMADD231PS  Y13, Y14, Y1
+	VBROADCASTSS 20(DX), Y13
+	VFMADD231PS  Y13, Y12, Y2
+	VFMADD231PS  Y13, Y14, Y3
+	VBROADCASTSS 36(DX), Y13
+	VFMADD231PS  Y13, Y12, Y4
+	VFMADD231PS  Y13, Y14, Y5
+	VBROADCASTSS 52(DX), Y13
+	VFMADD231PS  Y13, Y12, Y6
+	VFMADD231PS  Y13, Y14, Y7
+	VBROADCASTSS 68(DX), Y13
+	VFMADD231PS  Y13, Y12, Y8
+	VFMADD231PS  Y13, Y14, Y9
+	VBROADCASTSS 84(DX), Y13
+	VFMADD231PS  Y13, Y12, Y10
+	VFMADD231PS  Y13, Y14, Y11
+	VCVTPH2PS    64(DI), Y12
+	VBROADCASTSS 8(DX), Y13
+	VFMADD231PS  Y13, Y12, Y0
+	VCVTPH2PS    80(DI), Y14
+	VFMADD231PS  Y13, Y14, Y1
+	VBROADCASTSS 24(DX), Y13
+	VFMADD231PS  Y13, Y12, Y2
+	VFMADD231PS  Y13, Y14, Y3
+	VBROADCASTSS 40(DX), Y13
+	VFMADD231PS  Y13, Y12, Y4
+	VFMADD231PS  Y13, Y14, Y5
+	VBROADCASTSS 56(DX), Y13
+	VFMADD231PS  Y13, Y12, Y6
+	VFMADD231PS  Y13, Y14, Y7
+	VBROADCASTSS 72(DX), Y13
+	VFMADD231PS  Y13, Y12, Y8
+	VFMADD231PS  Y13, Y14, Y9
+	VBROADCASTSS 88(DX), Y13
+	VFMADD231PS  Y13, Y12, Y10
+	VFMADD231PS  Y13, Y14, Y11
+	VCVTPH2PS    96(DI), Y12
+	VBROADCASTSS 12(DX), Y13
+	VFMADD231PS  Y13, Y12, Y0
+	VCVTPH2PS    112(DI), Y14
+	VFMADD231PS  Y13, Y14, Y1
+	VBROADCASTSS 28(DX), Y13
+	VFMADD231PS  Y13, Y12, Y2
+	VFMADD231PS  Y13, Y14, Y3
+	VBROADCASTSS 44(DX), Y13
+	VFMADD231PS  Y13, Y12, Y4
+	VFMADD231PS  Y13, Y14, Y5
+	VBROADCASTSS 60(DX), Y13
+	VFMADD231PS  Y13, Y12, Y6
+	VFMADD231PS  Y13, Y14, Y7
+	VBROADCASTSS 76(DX), Y13
+	VFMADD231PS  Y13, Y12, Y8
+	VFMADD231PS  Y13, Y14, Y9
+	VBROADCASTSS 92(DX), Y13
+	VFMADD231PS  Y13, Y12, Y10
+	VFMADD231PS  Y13, Y14, Y11
+	VCVTPH2PS    128(DI), Y12
+	VBROADCASTSS 96(DX), Y13
+	VFMADD231PS  Y13, Y12, Y0
+	VCVTPH2PS    144(DI), Y14
+	VFMADD231PS  Y13, Y14, Y1
+	VBROADCASTSS 112(DX), Y13
+	VFMADD231PS  Y13, Y12, Y2
+	VFMADD231PS  Y13, Y14, Y3
+	VBROADCASTSS 128(DX), Y13
+	VFMADD231PS  Y13, Y12, Y4
+	VFMADD231PS  Y13, Y14, Y5
+	VBROADCASTSS 144(DX), Y13
+	VFMADD231PS  Y13, Y12, Y6
+	VFMADD231PS  Y13, Y14, Y7
+	VBROADCASTSS 160(DX), Y13
+	VFMADD231PS  Y13, Y12, Y8
+	VFMADD231PS  Y13, Y14, Y9
+	VBROADCASTSS 176(DX), Y13
+	VFMADD231PS  Y13, Y12, Y10
+	VFMADD231PS  Y13, Y14, Y11
+	VCVTPH2PS    160(DI), Y12
+	VBROADCASTSS 100(DX), Y13
+	VFMADD231PS  Y13, Y12, Y0
+	VCVTPH2PS    176(DI), Y14
+	VFMADD231PS  Y13, Y14, Y1
+	VBROADCASTSS 116(DX), Y13
+	VFMADD231PS  Y13, Y12, Y2
+	VFMADD231PS  Y13, Y14, Y3
+	VBROADCASTSS 132(DX), Y13
+	VFMADD231PS  Y13, Y12, Y4
+	VFMADD231PS  Y13, Y14, Y5
+	VBROADCASTSS 148(DX), Y13
+	VFMADD231PS  Y13, Y12, Y6
+	VFMADD231PS  Y13, Y14, Y7
+	VBROADCASTSS 164(DX), Y13
+	VFMADD231PS  Y13, Y12, Y8
+	VFMADD231PS  Y13, Y14, Y9
+	VBROADCASTSS 180(DX), Y13
+	VFMADD231PS  Y13, Y12, Y10
+	VFMADD231PS  Y13, Y14, Y11
+	VCVTPH2PS    192(DI), Y12
+	VBROADCASTSS 104(DX), Y13
+	VFMADD231PS  Y13, Y12, Y0
+	VCVTPH2PS    208(DI), Y14
+	VFMADD231PS  Y13, Y14, Y1
+	VBROADCASTSS 120(DX), Y13
+	VFMADD231PS  Y13, Y12, Y2
+	VFMADD231PS  Y13, Y14, Y3
+	VBROADCASTSS 136(DX), Y13
+	VFMADD231PS  Y13, Y12, Y4
+	VFMADD231PS  Y13, Y14, Y5
+	VBROADCASTSS 152(DX), Y13
+	VFMADD231PS  Y13, Y12, Y6
+	VFMADD231PS  Y13, Y14, Y7
+	VBROADCASTSS 168(DX), Y13
+	VFMADD231PS  Y13, Y12, Y8
+	VFMADD231PS  Y13, Y14, Y9
+	VBROADCASTSS 184(DX), Y13
+	VFMADD231PS  Y13, Y12, Y10
+	VFMADD231PS  Y13, Y14, Y11
+	VCVTPH2PS    224(DI), Y12
+	VBROADCASTSS 108(DX), Y13
+	VFMADD231PS  Y13, Y12, Y0
+	VCVTPH2PS    240(DI), Y14
+	VFMADD231PS  Y13, Y14, Y1
+	VBROADCASTSS 124(DX), Y13
+	VFMADD231PS  Y13, Y12, Y2
+	VFMADD231PS  Y13, Y14, Y3
+	VBROADCASTSS 140(DX), Y13
+	VFMADD231PS  Y13, Y12, Y4
+	VFMADD231PS  Y13, Y14, Y5
+	VBROADCASTSS 156(DX), Y13
+	VFMADD231PS  Y13, Y12, Y6
+	VFMADD231PS  Y13, Y14, Y7
+	VBROADCASTSS 172(DX), Y13
+	VFMADD231PS  Y13, Y12, Y8
+	VFMADD231PS  Y13, Y14, Y9
+	VBROADCASTSS 188(DX), Y13
+	VFMADD231PS  Y13, Y12, Y10
+	VFMADD231PS  Y13, Y14, Y11
+	PREFETCHT0   (R8)
+	LEAQ         (R8)(R9*4), R8
+	ADDQ         $+256, DI
+	ADDQ         $+192, DX
+	SUBQ         $0x08, R13
+	JGE          lean421
+
+rest422:
+	ADDQ $0x08, R13
+	LEAQ (DX), DX
+	LEAQ (DX)(AX*4), BX
+
+eager418:
+	SUBQ $0x04, R13
+	JLT  rest424
+
+stitches423:
+	VCVTPH2PS    (DI), Y12
+	VBROADCASTSS (DX), Y13
+	VFMADD231PS  Y13, Y12, Y0
+	VCVTPH2PS    16(DI), Y14
 	VFMADD231PS  Y13, Y14, Y1
 	VBROADCASTSS (DX)(AX*1), Y13
 	VFMADD231PS  Y13, Y12, Y2
@@ -12975,10 +13381,10 @@ steps415:
 	VBROADCASTSS (BX)(AX*1), Y13
 	VFMADD231PS  Y13, Y12, Y10
 	VFMADD231PS  Y13, Y14, Y11
-	VCVTPH2PS    32(SI), Y12
+	VCVTPH2PS    32(DI), Y12
 	VBROADCASTSS 4(DX), Y13
 	VFMADD231PS  Y13, Y12, Y0
-	VCVTPH2PS    48(SI), Y14
+	VCVTPH2PS    48(DI), Y14
 	VFMADD231PS  Y13, Y14, Y1
 	VBROADCASTSS 4(DX)(AX*1), Y13
 	VFMADD231PS  Y13, Y12, Y2
@@ -12995,12 +13401,12 @@ steps415:
 	VBROADCASTSS 4(BX)(AX*1), Y13
 	VFMADD231PS  Y13, Y12, Y10
 	VFMADD231PS  Y13, Y14, Y11
-	PREFETCHT0   (DI)
-	LEAQ         (DI)(R8*1), DI
-	VCVTPH2PS    64(SI), Y12
+	PREFETCHT0   (R8)
+	LEAQ         (R8)(R9*1), R8
+	VCVTPH2PS    64(DI), Y12
 	VBROADCASTSS 8(DX), Y13
 	VFMADD231PS  Y13, Y12, Y0
-	VCVTPH2PS    80(SI), Y14
+	VCVTPH2PS    80(DI), Y14
 	VFMADD231PS  Y13, Y14, Y1
 	VBROADCASTSS 8(DX)(AX*1), Y13
 	VFMADD231PS  Y13, Y12, Y2
@@ -13017,10 +13423,10 @@ steps415:
 	VBROADCASTSS 8(BX)(AX*1), Y13
 	VFMADD231PS  Y13, Y12, Y10
 	VFMADD231PS  Y13, Y14, Y11
-	VCVTPH2PS    96(SI), Y12
+	VCVTPH2PS    96(DI), Y12
 	VBROADCASTSS 12(DX), Y13
 	VFMADD231PS  Y13, Y12, Y0
-	VCVTPH2PS    112(SI), Y14
+	VCVTPH2PS    112(DI), Y14
 	VFMADD231PS  Y13, Y14, Y1
 	VBROADCASTSS 12(DX)(AX*1), Y13
 	VFMADD231PS  Y13, Y12, Y2
@@ -13037,24 +13443,24 @@ steps415:
 	VBROADCASTSS 12(BX)(AX*1), Y13
 	VFMADD231PS  Y13, Y12, Y10
 	VFMADD231PS  Y13, Y14, Y11
-	PREFETCHT0   (DI)
-	LEAQ         (DI)(R8*1), DI
-	ADDQ         $+16, DX
-	ADDQ         $+16, BX
-	ADDQ         $+128, SI
-	SUBQ         $0x04, R12
-	JGE          steps415
+	PREFETCHT0   (R8)
+	LEAQ         (R8)(R9*1), R8
+	ADDQ         $+128, DI
+	LEAQ         (DX)(SI*4), DX
+	LEAQ         (BX)(SI*4), BX
+	SUBQ         $0x04, R13
+	JGE          stitches423
 
-rest416:
-	ADDQ $0x04, R12
-	SUBQ $0x01, R12
-	JLT  rest418
+rest424:
+	ADDQ $0x04, R13
+	SUBQ $0x01, R13
+	JLT  rest426
 
-steps417:
-	VCVTPH2PS    (SI), Y12
+steps425:
+	VCVTPH2PS    (DI), Y12
 	VBROADCASTSS (DX), Y13
 	VFMADD231PS  Y13, Y12, Y0
-	VCVTPH2PS    16(SI), Y14
+	VCVTPH2PS    16(DI), Y14
 	VFMADD231PS  Y13, Y14, Y1
 	VBROADCASTSS (DX)(AX*1), Y13
 	VFMADD231PS  Y13, Y12, Y2
@@ -13071,19 +13477,19 @@ steps417:
 	VBROADCASTSS (BX)(AX*1), Y13
 	VFMADD231PS  Y13, Y12, Y10
 	VFMADD231PS  Y13, Y14, Y11
+	ADDQ         $+32, DI
 	ADDQ         $+4, DX
 	ADDQ         $+4, BX
-	ADDQ         $+32, SI
-	SUBQ         $0x01, R12
-	JGE          steps417
+	SUBQ         $0x01, R13
+	JGE          steps425
 
-rest418:
-	ADDQ    $0x01, R12
-	ADDQ    $+32, R10
-	DECQ    R11
-	JNZ     run411
+rest426:
+	ADDQ    $0x01, R13
+	ADDQ    $+32, R11
+	DECQ    R12
+	JNZ     run416
 	MOVQ    c+16(FP), DX
-	MOVQ    cStride+32(FP), BX
+	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
 	VMOVUPS Y0, (DX)
 	VMOVUPS Y1, 32(DX)
@@ -13103,31 +13509,32 @@ rest418:
 	VMOVUPS Y10, (DX)
 	VMOVUPS Y11, 32(DX)
 	ADDQ    BX, DX
-	ADDQ    R9, b+8(FP)
+	ADDQ    R10, b+8(FP)
 	ADDQ    $+64, c+16(FP)
-	SUBQ    $0x01, panels+48(FP)
+	SUBQ    $0x01, panels+56(FP)
 	JGT     panel
 	VZEROUPPER
 	RET
 
-// func tileBF16Rows1Panels1AVX2(a *float32, b *byte, c *float32, aStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+// func tileBF16Rows1Panels1AVX2(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 // Requires: AVX, AVX2, FMA3, MMX+
-TEXT ·tileBF16Rows1Panels1AVX2(SB), $0-89
+TEXT ·tileBF16Rows1Panels1AVX2(SB), $0-97
 	MOVQ   aStride+24(FP), AX
 	SHLQ   $0x02, AX
-	MOVQ   aheadStep+80(FP), BX
-	MOVQ   panelStride+40(FP), SI
+	MOVQ   aPace+32(FP), CX
+	MOVQ   aheadStep+88(FP), SI
+	MOVQ   panelStride+48(FP), DI
 	VXORPS Y2, Y2, Y2
 
 panel:
-	CMPB       accumulate+88(FP), $0x00
+	CMPB       accumulate+96(FP), $0x00
 	JEQ        clear
 	MOVQ       c+16(FP), AX
-	MOVQ       cStride+32(FP), CX
-	SHLQ       $0x02, CX
+	MOVQ       cStride+40(FP), DX
+	SHLQ       $0x02, DX
 	VMOVUPS    (AX), Y0
 	VMOVUPS    32(AX), Y1
-	ADDQ       CX, AX
+	ADDQ       DX, AX
 	VPERM2F128 $0x20, Y1, Y0, Y3
 	VPERM2F128 $0x31, Y1, Y0, Y1
 	VMOVAPS    Y3, Y0
@@ -13138,112 +13545,114 @@ clear:
 	VXORPS Y1, Y1, Y1
 
 multiply:
-	MOVQ runs+56(FP), DI
-	MOVQ runCount+64(FP), R8
+	MOVQ runs+64(FP), R8
+	MOVQ runCount+72(FP), R9
 
-run419:
-	MOVQ  (DI), R9
-	MOVQ  a+0(FP), CX
-	LEAQ  (CX)(R9*4), AX
-	MOVQ  8(DI), CX
-	MOVQ  24(DI), DX
-	SHLQ  $0x05, CX
-	ADDQ  b+8(FP), CX
+run427:
+	MOVQ  (R8), R10
+	IMULQ CX, R10
+	ADDQ  a+0(FP), R10
+	LEAQ  (R10), AX
+	MOVQ  8(R8), DX
+	MOVQ  24(R8), BX
 	SHLQ  $0x05, DX
 	ADDQ  b+8(FP), DX
-	MOVQ  aheadPhase+72(FP), R9
-	IMULQ 16(DI), R9
-	ADDQ  R9, DX
-	MOVQ  16(DI), R9
-	SUBQ  $0x04, R9
-	JLT   rest421
+	SHLQ  $0x05, BX
+	ADDQ  b+8(FP), BX
+	MOVQ  aheadPhase+80(FP), R10
+	IMULQ 16(R8), R10
+	ADDQ  R10, BX
+	MOVQ  16(R8), R10
+	SUBQ  $0x04, R10
+	JLT   rest429
 
-steps420:
-	VPUNPCKLWD   (CX), Y2, Y3
+stitches428:
+	VPUNPCKLWD   (DX), Y2, Y3
 	VBROADCASTSS (AX), Y4
 	VFMADD231PS  Y4, Y3, Y0
-	VPUNPCKHWD   (CX), Y2, Y3
+	VPUNPCKHWD   (DX), Y2, Y3
 	VFMADD231PS  Y4, Y3, Y1
-	VPUNPCKLWD   32(CX), Y2, Y3
+	VPUNPCKLWD   32(DX), Y2, Y3
 	VBROADCASTSS 4(AX), Y4
 	VFMADD231PS  Y4, Y3, Y0
-	VPUNPCKHWD   32(CX), Y2, Y3
+	VPUNPCKHWD   32(DX), Y2, Y3
 	VFMADD231PS  Y4, Y3, Y1
-	PREFETCHT0   (DX)
-	LEAQ         (DX)(BX*1), DX
-	VPUNPCKLWD   64(CX), Y2, Y3
+	PREFETCHT0   (BX)
+	LEAQ         (BX)(SI*1), BX
+	VPUNPCKLWD   64(DX), Y2, Y3
 	VBROADCASTSS 8(AX), Y4
 	VFMADD231PS  Y4, Y3, Y0
-	VPUNPCKHWD   64(CX), Y2, Y3
+	VPUNPCKHWD   64(DX), Y2, Y3
 	VFMADD231PS  Y4, Y3, Y1
-	VPUNPCKLWD   96(CX), Y2, Y3
+	VPUNPCKLWD   96(DX), Y2, Y3
 	VBROADCASTSS 12(AX), Y4
 	VFMADD231PS  Y4, Y3, Y0
-	VPUNPCKHWD   96(CX), Y2, Y3
+	VPUNPCKHWD   96(DX), Y2, Y3
 	VFMADD231PS  Y4, Y3, Y1
-	PREFETCHT0   (DX)
-	LEAQ         (DX)(BX*1), DX
-	ADDQ         $+16, AX
-	ADDQ         $+128, CX
-	SUBQ         $0x04, R9
-	JGE          steps420
+	PREFETCHT0   (BX)
+	LEAQ         (BX)(SI*1), BX
+	ADDQ         $+128, DX
+	LEAQ         (AX)(CX*4), AX
+	SUBQ         $0x04, R10
+	JGE          stitches428
 
-rest421:
-	ADDQ $0x04, R9
-	SUBQ $0x01, R9
-	JLT  rest423
+rest429:
+	ADDQ $0x04, R10
+	SUBQ $0x01, R10
+	JLT  rest431
 
-steps422:
-	VPUNPCKLWD   (CX), Y2, Y3
+steps430:
+	VPUNPCKLWD   (DX), Y2, Y3
 	VBROADCASTSS (AX), Y4
 	VFMADD231PS  Y4, Y3, Y0
-	VPUNPCKHWD   (CX), Y2, Y3
+	VPUNPCKHWD   (DX), Y2, Y3
 	VFMADD231PS  Y4, Y3, Y1
+	ADDQ         $+32, DX
 	ADDQ         $+4, AX
-	ADDQ         $+32, CX
-	SUBQ         $0x01, R9
-	JGE          steps422
+	SUBQ         $0x01, R10
+	JGE          steps430
 
-rest423:
-	ADDQ       $0x01, R9
-	ADDQ       $+32, DI
-	DECQ       R8
-	JNZ        run419
+rest431:
+	ADDQ       $0x01, R10
+	ADDQ       $+32, R8
+	DECQ       R9
+	JNZ        run427
 	VPERM2F128 $0x20, Y1, Y0, Y3
 	VPERM2F128 $0x31, Y1, Y0, Y1
 	VMOVAPS    Y3, Y0
 	MOVQ       c+16(FP), AX
-	MOVQ       cStride+32(FP), CX
-	SHLQ       $0x02, CX
+	MOVQ       cStride+40(FP), DX
+	SHLQ       $0x02, DX
 	VMOVUPS    Y0, (AX)
 	VMOVUPS    Y1, 32(AX)
-	ADDQ       CX, AX
-	ADDQ       SI, b+8(FP)
+	ADDQ       DX, AX
+	ADDQ       DI, b+8(FP)
 	ADDQ       $+64, c+16(FP)
-	SUBQ       $0x01, panels+48(FP)
+	SUBQ       $0x01, panels+56(FP)
 	JGT        panel
 	VZEROUPPER
 	RET
 
-// func tileBF16Rows1Panels2AVX2(a *float32, b *byte, c *float32, aStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+// func tileBF16Rows1Panels2AVX2(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 // Requires: AVX, AVX2, FMA3, MMX+
-TEXT ·tileBF16Rows1Panels2AVX2(SB), $0-89
+TEXT ·tileBF16Rows1Panels2AVX2(SB), $0-97
 	MOVQ aStride+24(FP), AX
 	SHLQ $0x02, AX
-	MOVQ aheadStep+80(FP), BX
-	MOVQ panelStride+40(FP), SI
+	MOVQ aPace+32(FP), CX
+	MOVQ aheadStep+88(FP), SI
+	MOVQ panelStride+48(FP), DI
 
 panel:
-	CMPB    accumulate+88(FP), $0x00
+	CMPB    accumulate+96(FP), $0x00
 	JEQ     clear
 	MOVQ    c+16(FP), AX
-	MOVQ    cStride+32(FP), CX
-	SHLQ    $0x02, CX
+	MOVQ    cStride+40(FP), DX
+	SHLQ    $0x02, DX
 	VMOVUPS (AX), Y0
 	VMOVUPS 32(AX), Y1
 	VMOVUPS 64(AX), Y2
 	VMOVUPS 96(AX), Y3
-	ADDQ    CX, AX
+	ADDQ    DX, AX
 	JMP     multiply
 
 clear:
@@ -13253,150 +13662,152 @@ clear:
 	VXORPS Y3, Y3, Y3
 
 multiply:
-	MOVQ runs+56(FP), DI
-	MOVQ runCount+64(FP), R8
+	MOVQ runs+64(FP), R8
+	MOVQ runCount+72(FP), R9
 
-run424:
-	MOVQ  (DI), R9
-	MOVQ  a+0(FP), CX
-	LEAQ  (CX)(R9*4), AX
-	MOVQ  8(DI), CX
-	MOVQ  24(DI), DX
-	SHLQ  $0x05, CX
-	ADDQ  b+8(FP), CX
+run432:
+	MOVQ  (R8), R10
+	IMULQ CX, R10
+	ADDQ  a+0(FP), R10
+	LEAQ  (R10), AX
+	MOVQ  8(R8), DX
+	MOVQ  24(R8), BX
 	SHLQ  $0x05, DX
 	ADDQ  b+8(FP), DX
-	MOVQ  aheadPhase+72(FP), R9
-	IMULQ 16(DI), R9
-	ADDQ  R9, DX
-	MOVQ  16(DI), R9
-	SUBQ  $0x04, R9
-	JLT   rest426
+	SHLQ  $0x05, BX
+	ADDQ  b+8(FP), BX
+	MOVQ  aheadPhase+80(FP), R10
+	IMULQ 16(R8), R10
+	ADDQ  R10, BX
+	MOVQ  16(R8), R10
+	SUBQ  $0x04, R10
+	JLT   rest434
 
-steps425:
-	VPMOVZXWD    (CX), Y4
+stitches433:
+	VPMOVZXWD    (DX), Y4
 	VPSLLD       $0x10, Y4, Y4
 	VBROADCASTSS (AX), Y5
 	VFMADD231PS  Y5, Y4, Y0
-	VPMOVZXWD    16(CX), Y4
+	VPMOVZXWD    16(DX), Y4
 	VPSLLD       $0x10, Y4, Y4
 	VFMADD231PS  Y5, Y4, Y1
-	VPMOVZXWD    (CX)(SI*1), Y4
+	VPMOVZXWD    (DX)(DI*1), Y4
 	VPSLLD       $0x10, Y4, Y4
 	VFMADD231PS  Y5, Y4, Y2
-	VPMOVZXWD    16(CX)(SI*1), Y4
+	VPMOVZXWD    16(DX)(DI*1), Y4
 	VPSLLD       $0x10, Y4, Y4
 	VFMADD231PS  Y5, Y4, Y3
-	VPMOVZXWD    32(CX), Y4
+	VPMOVZXWD    32(DX), Y4
 	VPSLLD       $0x10, Y4, Y4
 	VBROADCASTSS 4(AX), Y5
 	VFMADD231PS  Y5, Y4, Y0
-	VPMOVZXWD    48(CX), Y4
+	VPMOVZXWD    48(DX), Y4
 	VPSLLD       $0x10, Y4, Y4
 	VFMADD231PS  Y5, Y4, Y1
-	VPMOVZXWD    32(CX)(SI*1), Y4
+	VPMOVZXWD    32(DX)(DI*1), Y4
 	VPSLLD       $0x10, Y4, Y4
 	VFMADD231PS  Y5, Y4, Y2
-	VPMOVZXWD    48(CX)(SI*1), Y4
+	VPMOVZXWD    48(DX)(DI*1), Y4
 	VPSLLD       $0x10, Y4, Y4
 	VFMADD231PS  Y5, Y4, Y3
-	PREFETCHT0   (DX)
-	PREFETCHT0   (DX)(SI*1)
-	LEAQ         (DX)(BX*1), DX
-	VPMOVZXWD    64(CX), Y4
+	PREFETCHT0   (BX)
+	PREFETCHT0   (BX)(DI*1)
+	LEAQ         (BX)(SI*1), BX
+	VPMOVZXWD    64(DX), Y4
 	VPSLLD       $0x10, Y4, Y4
 	VBROADCASTSS 8(AX), Y5
 	VFMADD231PS  Y5, Y4, Y0
-	VPMOVZXWD    80(CX), Y4
+	VPMOVZXWD    80(DX), Y4
 	VPSLLD       $0x10, Y4, Y4
 	VFMADD231PS  Y5, Y4, Y1
-	VPMOVZXWD    64(CX)(SI*1), Y4
+	VPMOVZXWD    64(DX)(DI*1), Y4
 	VPSLLD       $0x10, Y4, Y4
 	VFMADD231PS  Y5, Y4, Y2
-	VPMOVZXWD    80(CX)(SI*1), Y4
+	VPMOVZXWD    80(DX)(DI*1), Y4
 	VPSLLD       $0x10, Y4, Y4
 	VFMADD231PS  Y5, Y4, Y3
-	VPMOVZXWD    96(CX), Y4
+	VPMOVZXWD    96(DX), Y4
 	VPSLLD       $0x10, Y4, Y4
 	VBROADCASTSS 12(AX), Y5
 	VFMADD231PS  Y5, Y4, Y0
-	VPMOVZXWD    112(CX), Y4
+	VPMOVZXWD    112(DX), Y4
 	VPSLLD       $0x10, Y4, Y4
 	VFMADD231PS  Y5, Y4, Y1
-	VPMOVZXWD    96(CX)(SI*1), Y4
+	VPMOVZXWD    96(DX)(DI*1), Y4
 	VPSLLD       $0x10, Y4, Y4
 	VFMADD231PS  Y5, Y4, Y2
-	VPMOVZXWD    112(CX)(SI*1), Y4
+	VPMOVZXWD    112(DX)(DI*1), Y4
 	VPSLLD       $0x10, Y4, Y4
 	VFMADD231PS  Y5, Y4, Y3
-	PREFETCHT0   (DX)
-	PREFETCHT0   (DX)(SI*1)
-	LEAQ         (DX)(BX*1), DX
-	ADDQ         $+16, AX
-	ADDQ         $+128, CX
-	SUBQ         $0x04, R9
-	JGE          steps425
+	PREFETCHT0   (BX)
+	PREFETCHT0   (BX)(DI*1)
+	LEAQ         (BX)(SI*1), BX
+	ADDQ         $+128, DX
+	LEAQ         (AX)(CX*4), AX
+	SUBQ         $0x04, R10
+	JGE          stitches433
 
-rest426:
-	ADDQ $0x04, R9
-	SUBQ $0x01, R9
-	JLT  rest428
+rest434:
+	ADDQ $0x04, R10
+	SUBQ $0x01, R10
+	JLT  rest436
 
-steps427:
-	VPMOVZXWD    (CX), Y4
+steps435:
+	VPMOVZXWD    (DX), Y4
 	VPSLLD       $0x10, Y4, Y4
 	VBROADCASTSS (AX), Y5
 	VFMADD231PS  Y5, Y4, Y0
-	VPMOVZXWD    16(CX), Y4
+	VPMOVZXWD    16(DX), Y4
 	VPSLLD       $0x10, Y4, Y4
 	VFMADD231PS  Y5, Y4, Y1
-	VPMOVZXWD    (CX)(SI*1), Y4
+	VPMOVZXWD    (DX)(DI*1), Y4
 	VPSLLD       $0x10, Y4, Y4
 	VFMADD231PS  Y5, Y4, Y2
-	VPMOVZXWD    16(CX)(SI*1), Y4
+	VPMOVZXWD    16(DX)(DI*1), Y4
 	VPSLLD       $0x10, Y4, Y4
 	VFMADD231PS  Y5, Y4, Y3
+	ADDQ         $+32, DX
 	ADDQ         $+4, AX
-	ADDQ         $+32, CX
-	SUBQ         $0x01, R9
-	JGE          steps427
+	SUBQ         $0x01, R10
+	JGE          steps435
 
-rest428:
-	ADDQ    $0x01, R9
-	ADDQ    $+32, DI
-	DECQ    R8
-	JNZ     run424
+rest436:
+	ADDQ    $0x01, R10
+	ADDQ    $+32, R8
+	DECQ    R9
+	JNZ     run432
 	MOVQ    c+16(FP), AX
-	MOVQ    cStride+32(FP), CX
-	SHLQ    $0x02, CX
+	MOVQ    cStride+40(FP), DX
+	SHLQ    $0x02, DX
 	VMOVUPS Y0, (AX)
 	VMOVUPS Y1, 32(AX)
 	VMOVUPS Y2, 64(AX)
 	VMOVUPS Y3, 96(AX)
-	ADDQ    CX, AX
-	ADDQ    SI, b+8(FP)
-	ADDQ    SI, b+8(FP)
+	ADDQ    DX, AX
+	ADDQ    DI, b+8(FP)
+	ADDQ    DI, b+8(FP)
 	ADDQ    $+128, c+16(FP)
-	SUBQ    $0x02, panels+48(FP)
+	SUBQ    $0x02, panels+56(FP)
 	JGT     panel
 	VZEROUPPER
 	RET
 
-// func tileBF16Rows1Panels4AVX2(a *float32, b *byte, c *float32, aStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+// func tileBF16Rows1Panels4AVX2(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 // Requires: AVX, AVX2, FMA3, MMX+
-TEXT ·tileBF16Rows1Panels4AVX2(SB), $0-89
+TEXT ·tileBF16Rows1Panels4AVX2(SB), $0-97
 	MOVQ aStride+24(FP), AX
 	SHLQ $0x02, AX
-	MOVQ aheadStep+80(FP), BX
-	MOVQ panelStride+40(FP), SI
-	LEAQ (SI)(SI*2), DI
+	MOVQ aPace+32(FP), CX
+	MOVQ aheadStep+88(FP), SI
+	MOVQ panelStride+48(FP), DI
+	LEAQ (DI)(DI*2), R8
 
 panel:
-	CMPB    accumulate+88(FP), $0x00
+	CMPB    accumulate+96(FP), $0x00
 	JEQ     clear
 	MOVQ    c+16(FP), AX
-	MOVQ    cStride+32(FP), CX
-	SHLQ    $0x02, CX
+	MOVQ    cStride+40(FP), DX
+	SHLQ    $0x02, DX
 	VMOVUPS (AX), Y0
 	VMOVUPS 32(AX), Y1
 	VMOVUPS 64(AX), Y2
@@ -13405,7 +13816,7 @@ panel:
 	VMOVUPS 160(AX), Y5
 	VMOVUPS 192(AX), Y6
 	VMOVUPS 224(AX), Y7
-	ADDQ    CX, AX
+	ADDQ    DX, AX
 	JMP     multiply
 
 clear:
@@ -13419,569 +13830,575 @@ clear:
 	VXORPS Y7, Y7, Y7
 
 multiply:
-	MOVQ runs+56(FP), R8
-	MOVQ runCount+64(FP), R9
+	MOVQ runs+64(FP), R9
+	MOVQ runCount+72(FP), R10
 
-run429:
-	MOVQ  (R8), R10
-	MOVQ  a+0(FP), CX
-	LEAQ  (CX)(R10*4), AX
-	MOVQ  8(R8), CX
-	MOVQ  24(R8), DX
-	SHLQ  $0x05, CX
-	ADDQ  b+8(FP), CX
+run437:
+	MOVQ  (R9), R11
+	IMULQ CX, R11
+	ADDQ  a+0(FP), R11
+	LEAQ  (R11), AX
+	MOVQ  8(R9), DX
+	MOVQ  24(R9), BX
 	SHLQ  $0x05, DX
 	ADDQ  b+8(FP), DX
-	MOVQ  aheadPhase+72(FP), R10
-	IMULQ 16(R8), R10
-	ADDQ  R10, DX
-	MOVQ  16(R8), R10
-	SUBQ  $0x04, R10
-	JLT   rest431
+	SHLQ  $0x05, BX
+	ADDQ  b+8(FP), BX
+	MOVQ  aheadPhase+80(FP), R11
+	IMULQ 16(R9), R11
+	ADDQ  R11, BX
+	MOVQ  16(R9), R11
+	SUBQ  $0x04, R11
+	JLT   rest439
 
-steps430:
-	VPMOVZXWD    (CX), Y8
+stitches438:
+	VPMOVZXWD    (DX), Y8
 	VPSLLD       $0x10, Y8, Y8
 	VBROADCASTSS (AX), Y9
 	VFMADD231PS  Y9, Y8, Y0
-	VPMOVZXWD    16(CX), Y8
+	VPMOVZXWD    16(DX), Y8
 	VPSLLD       $0x10, Y8, Y8
 	VFMADD231PS  Y9, Y8, Y1
-	VPMOVZXWD    (CX)(SI*1), Y8
+	VPMOVZXWD    (DX)(DI*1), Y8
 	VPSLLD       $0x10, Y8, Y8
 	VFMADD231PS  Y9, Y8, Y2
-	VPMOVZXWD    16(CX)(SI*1), Y8
+	VPMOVZXWD    16(DX)(DI*1), Y8
 	VPSLLD       $0x10, Y8, Y8
 	VFMADD231PS  Y9, Y8, Y3
-	VPMOVZXWD    (CX)(SI*2), Y8
+	VPMOVZXWD    (DX)(DI*2), Y8
 	VPSLLD       $0x10, Y8, Y8
 	VFMADD231PS  Y9, Y8, Y4
-	VPMOVZXWD    16(CX)(SI*2), Y8
+	VPMOVZXWD    16(DX)(DI*2), Y8
 	VPSLLD       $0x10, Y8, Y8
 	VFMADD231PS  Y9, Y8, Y5
-	VPMOVZXWD    (CX)(DI*1), Y8
+	VPMOVZXWD    (DX)(R8*1), Y8
 	VPSLLD       $0x10, Y8, Y8
 	VFMADD231PS  Y9, Y8, Y6
-	VPMOVZXWD    16(CX)(DI*1), Y8
+	VPMOVZXWD    16(DX)(R8*1), Y8
 	VPSLLD       $0x10, Y8, Y8
 	VFMADD231PS  Y9, Y8, Y7
-	VPMOVZXWD    32(CX), Y8
+	VPMOVZXWD    32(DX), Y8
 	VPSLLD       $0x10, Y8, Y8
 	VBROADCASTSS 4(AX), Y9
 	VFMADD231PS  Y9, Y8, Y0
-	VPMOVZXWD    48(CX), Y8
+	VPMOVZXWD    48(DX), Y8
 	VPSLLD       $0x10, Y8, Y8
 	VFMADD231PS  Y9, Y8, Y1
-	VPMOVZXWD    32(CX)(SI*1), Y8
+	VPMOVZXWD    32(DX)(DI*1), Y8
 	VPSLLD       $0x10, Y8, Y8
 	VFMADD231PS  Y9, Y8, Y2
-	VPMOVZXWD    48(CX)(SI*1), Y8
+	VPMOVZXWD    48(DX)(DI*1), Y8
 	VPSLLD       $0x10, Y8, Y8
 	VFMADD231PS  Y9, Y8, Y3
-	VPMOVZXWD    32(CX)(SI*2), Y8
+	VPMOVZXWD    32(DX)(DI*2), Y8
 	VPSLLD       $0x10, Y8, Y8
 	VFMADD231PS  Y9, Y8, Y4
-	VPMOVZXWD    48(CX)(SI*2), Y8
+	VPMOVZXWD    48(DX)(DI*2), Y8
 	VPSLLD       $0x10, Y8, Y8
 	VFMADD231PS  Y9, Y8, Y5
-	VPMOVZXWD    32(CX)(DI*1), Y8
+	VPMOVZXWD    32(DX)(R8*1), Y8
 	VPSLLD       $0x10, Y8, Y8
 	VFMADD231PS  Y9, Y8, Y6
-	VPMOVZXWD    48(CX)(DI*1), Y8
+	VPMOVZXWD    48(DX)(R8*1), Y8
 	VPSLLD       $0x10, Y8, Y8
 	VFMADD231PS  Y9, Y8, Y7
-	PREFETCHT0   (DX)
-	PREFETCHT0   (DX)(SI*1)
-	PREFETCHT0   (DX)(SI*2)
-	PREFETCHT0   (DX)(DI*1)
-	LEAQ         (DX)(BX*1), DX
-	VPMOVZXWD    64(CX), Y8
+	PREFETCHT0   (BX)
+	PREFETCHT0   (BX)(DI*1)
+	PREFETCHT0   (BX)(DI*2)
+	PREFETCHT0   (BX)(R8*1)
+	LEAQ         (BX)(SI*1), BX
+	VPMOVZXWD    64(DX), Y8
 	VPSLLD       $0x10, Y8, Y8
 	VBROADCASTSS 8(AX), Y9
 	VFMADD231PS  Y9, Y8, Y0
-	VPMOVZXWD    80(CX), Y8
+	VPMOVZXWD    80(DX), Y8
 	VPSLLD       $0x10, Y8, Y8
 	VFMADD231PS  Y9, Y8, Y1
-	VPMOVZXWD    64(CX)(SI*1), Y8
+	VPMOVZXWD    64(DX)(DI*1), Y8
 	VPSLLD       $0x10, Y8, Y8
 	VFMADD231PS  Y9, Y8, Y2
-	VPMOVZXWD    80(CX)(SI*1), Y8
+	VPMOVZXWD    80(DX)(DI*1), Y8
 	VPSLLD       $0x10, Y8, Y8
 	VFMADD231PS  Y9, Y8, Y3
-	VPMOVZXWD    64(CX)(SI*2), Y8
+	VPMOVZXWD    64(DX)(DI*2), Y8
 	VPSLLD       $0x10, Y8, Y8
 	VFMADD231PS  Y9, Y8, Y4
-	VPMOVZXWD    80(CX)(SI*2), Y8
+	VPMOVZXWD    80(DX)(DI*2), Y8
 	VPSLLD       $0x10, Y8, Y8
 	VFMADD231PS  Y9, Y8, Y5
-	VPMOVZXWD    64(CX)(DI*1), Y8
+	VPMOVZXWD    64(DX)(R8*1), Y8
 	VPSLLD       $0x10, Y8, Y8
 	VFMADD231PS  Y9, Y8, Y6
-	VPMOVZXWD    80(CX)(DI*1), Y8
+	VPMOVZXWD    80(DX)(R8*1), Y8
 	VPSLLD       $0x10, Y8, Y8
 	VFMADD231PS  Y9, Y8, Y7
-	VPMOVZXWD    96(CX), Y8
+	VPMOVZXWD    96(DX), Y8
 	VPSLLD       $0x10, Y8, Y8
 	VBROADCASTSS 12(AX), Y9
 	VFMADD231PS  Y9, Y8, Y0
-	VPMOVZXWD    112(CX), Y8
+	VPMOVZXWD    112(DX), Y8
 	VPSLLD       $0x10, Y8, Y8
 	VFMADD231PS  Y9, Y8, Y1
-	VPMOVZXWD    96(CX)(SI*1), Y8
+	VPMOVZXWD    96(DX)(DI*1), Y8
 	VPSLLD       $0x10, Y8, Y8
 	VFMADD231PS  Y9, Y8, Y2
-	VPMOVZXWD    112(CX)(SI*1), Y8
+	VPMOVZXWD    112(DX)(DI*1), Y8
 	VPSLLD       $0x10, Y8, Y8
 	VFMADD231PS  Y9, Y8, Y3
-	VPMOVZXWD    96(CX)(SI*2), Y8
+	VPMOVZXWD    96(DX)(DI*2), Y8
 	VPSLLD       $0x10, Y8, Y8
 	VFMADD231PS  Y9, Y8, Y4
-	VPMOVZXWD    112(CX)(SI*2), Y8
+	VPMOVZXWD    112(DX)(DI*2), Y8
 	VPSLLD       $0x10, Y8, Y8
 	VFMADD231PS  Y9, Y8, Y5
-	VPMOVZXWD    96(CX)(DI*1), Y8
+	VPMOVZXWD    96(DX)(R8*1), Y8
 	VPSLLD       $0x10, Y8, Y8
 	VFMADD231PS  Y9, Y8, Y6
-	VPMOVZXWD    112(CX)(DI*1), Y8
+	VPMOVZXWD    112(DX)(R8*1), Y8
 	VPSLLD       $0x10, Y8, Y8
 	VFMADD231PS  Y9, Y8, Y7
-	PREFETCHT0   (DX)
-	PREFETCHT0   (DX)(SI*1)
-	PREFETCHT0   (DX)(SI*2)
-	PREFETCHT0   (DX)(DI*1)
-	LEAQ         (DX)(BX*1), DX
-	ADDQ         $+16, AX
-	ADDQ         $+128, CX
-	SUBQ         $0x04, R10
-	JGE          steps430
-
-rest431:
-	ADDQ $0x04, R10
-	SUBQ $0x01, R10
-	JLT  rest433
-
-steps432:
-	VPMOVZXWD    (CX), Y8
-	VPSLLD       $0x10, Y8, Y8
-	VBROADCASTSS (AX), Y9
-	VFMADD231PS  Y9, Y8, Y0
-	VPMOVZXWD    16(CX), Y8
-	VPSLLD       $0x10, Y8, Y8
-	VFMADD231PS  Y9, Y8, Y1
-	VPMOVZXWD    (CX)(SI*1), Y8
-	VPSLLD       $0x10, Y8, Y8
-	VFMADD231PS  Y9, Y8, Y2
-	VPMOVZXWD    16(CX)(SI*1), Y8
-	VPSLLD       $0x10, Y8, Y8
-	VFMADD231PS  Y9, Y8, Y3
-	VPMOVZXWD    (CX)(SI*2), Y8
-	VPSLLD       $0x10, Y8, Y8
-	VFMADD231PS  Y9, Y8, Y4
-	VPMOVZXWD    16(CX)(SI*2), Y8
-	VPSLLD       $0x10, Y8, Y8
-	VFMADD231PS  Y9, Y8, Y5
-	VPMOVZXWD    (CX)(DI*1), Y8
-	VPSLLD       $0x10, Y8, Y8
-	VFMADD231PS  Y9, Y8, Y6
-	VPMOVZXWD    16(CX)(DI*1), Y8
-	VPSLLD       $0x10, Y8, Y8
-	VFMADD231PS  Y9, Y8, Y7
-	ADDQ         $+4, AX
-	ADDQ         $+32, CX
-	SUBQ         $0x01, R10
-	JGE          steps432
-
-rest433:
-	ADDQ    $0x01, R10
-	ADDQ    $+32, R8
-	DECQ    R9
-	JNZ     run429
-	MOVQ    c+16(FP), AX
-	MOVQ    cStride+32(FP), CX
-	SHLQ    $0x02, CX
-	VMOVUPS Y0, (AX)
-	VMOVUPS Y1, 32(AX)
-	VMOVUPS Y2, 64(AX)
-	VMOVUPS Y3, 96(AX)
-	VMOVUPS Y4, 128(AX)
-	VMOVUPS Y5, 160(AX)
-	VMOVUPS Y6, 192(AX)
-	VMOVUPS Y7, 224(AX)
-	ADDQ    CX, AX
-	ADDQ    SI, b+8(FP)
-	ADDQ    SI, b+8(FP)
-	ADDQ    SI, b+8(FP)
-	ADDQ    SI, b+8(FP)
-	ADDQ    $+256, c+16(FP)
-	SUBQ    $0x04, panels+48(FP)
-	JGT     panel
-	VZEROUPPER
-	RET
-
-// func tileBF16Rows2Panels1AVX2(a *float32, b *byte, c *float32, aStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
-// Requires: AVX, AVX2, FMA3, MMX+
-TEXT ·tileBF16Rows2Panels1AVX2(SB), $0-89
-	MOVQ   aStride+24(FP), AX
-	SHLQ   $0x02, AX
-	MOVQ   aheadStep+80(FP), SI
-	MOVQ   panelStride+40(FP), DI
-	VXORPS Y4, Y4, Y4
-
-panel:
-	CMPB       accumulate+88(FP), $0x00
-	JEQ        clear
-	MOVQ       c+16(FP), CX
-	MOVQ       cStride+32(FP), DX
-	SHLQ       $0x02, DX
-	VMOVUPS    (CX), Y0
-	VMOVUPS    32(CX), Y1
-	ADDQ       DX, CX
-	VMOVUPS    (CX), Y2
-	VMOVUPS    32(CX), Y3
-	ADDQ       DX, CX
-	VPERM2F128 $0x20, Y1, Y0, Y5
-	VPERM2F128 $0x31, Y1, Y0, Y1
-	VMOVAPS    Y5, Y0
-	VPERM2F128 $0x20, Y3, Y2, Y5
-	VPERM2F128 $0x31, Y3, Y2, Y3
-	VMOVAPS    Y5, Y2
-	JMP        multiply
-
-clear:
-	VXORPS Y0, Y0, Y0
-	VXORPS Y1, Y1, Y1
-	VXORPS Y2, Y2, Y2
-	VXORPS Y3, Y3, Y3
-
-multiply:
-	MOVQ runs+56(FP), R8
-	MOVQ runCount+64(FP), R9
-
-run434:
-	MOVQ  (R8), R10
-	MOVQ  a+0(FP), DX
-	LEAQ  (DX)(R10*4), CX
-	MOVQ  8(R8), DX
-	MOVQ  24(R8), BX
-	SHLQ  $0x05, DX
-	ADDQ  b+8(FP), DX
-	SHLQ  $0x05, BX
-	ADDQ  b+8(FP), BX
-	MOVQ  aheadPhase+72(FP), R10
-	IMULQ 16(R8), R10
-	ADDQ  R10, BX
-	MOVQ  16(R8), R10
-	SUBQ  $0x04, R10
-	JLT   rest436
-
-steps435:
-	VPUNPCKLWD   (DX), Y4, Y5
-	VBROADCASTSS (CX), Y6
-	VFMADD231PS  Y6, Y5, Y0
-	VPUNPCKHWD   (DX), Y4, Y7
-	VFMADD231PS  Y6, Y7, Y1
-	VBROADCASTSS (CX)(AX*1), Y6
-	VFMADD231PS  Y6, Y5, Y2
-	VFMADD231PS  Y6, Y7, Y3
-	VPUNPCKLWD   32(DX), Y4, Y5
-	VBROADCASTSS 4(CX), Y6
-	VFMADD231PS  Y6, Y5, Y0
-	VPUNPCKHWD   32(DX), Y4, Y7
-	VFMADD231PS  Y6, Y7, Y1
-	VBROADCASTSS 4(CX)(AX*1), Y6
-	VFMADD231PS  Y6, Y5, Y2
-	VFMADD231PS  Y6, Y7, Y3
 	PREFETCHT0   (BX)
+	PREFETCHT0   (BX)(DI*1)
+	PREFETCHT0   (BX)(DI*2)
+	PREFETCHT0   (BX)(R8*1)
 	LEAQ         (BX)(SI*1), BX
-	VPUNPCKLWD   64(DX), Y4, Y5
-	VBROADCASTSS 8(CX), Y6
-	VFMADD231PS  Y6, Y5, Y0
-	VPUNPCKHWD   64(DX), Y4, Y7
-	VFMADD231PS  Y6, Y7, Y1
-	VBROADCASTSS 8(CX)(AX*1), Y6
-	VFMADD231PS  Y6, Y5, Y2
-	VFMADD231PS  Y6, Y7, Y3
-	VPUNPCKLWD   96(DX), Y4, Y5
-	VBROADCASTSS 12(CX), Y6
-	VFMADD231PS  Y6, Y5, Y0
-	VPUNPCKHWD   96(DX), Y4, Y7
-	VFMADD231PS  Y6, Y7, Y1
-	VBROADCASTSS 12(CX)(AX*1), Y6
-	VFMADD231PS  Y6, Y5, Y2
-	VFMADD231PS  Y6, Y7, Y3
-	PREFETCHT0   (BX)
-	LEAQ         (BX)(SI*1), BX
-	ADDQ         $+16, CX
 	ADDQ         $+128, DX
-	SUBQ         $0x04, R10
-	JGE          steps435
+	LEAQ         (AX)(CX*4), AX
+	SUBQ         $0x04, R11
+	JGE          stitches438
 
-rest436:
-	ADDQ $0x04, R10
-	SUBQ $0x01, R10
-	JLT  rest438
-
-steps437:
-	VPUNPCKLWD   (DX), Y4, Y5
-	VBROADCASTSS (CX), Y6
-	VFMADD231PS  Y6, Y5, Y0
-	VPUNPCKHWD   (DX), Y4, Y7
-	VFMADD231PS  Y6, Y7, Y1
-	VBROADCASTSS (CX)(AX*1), Y6
-	VFMADD231PS  Y6, Y5, Y2
-	VFMADD231PS  Y6, Y7, Y3
-	ADDQ         $+4, CX
-	ADDQ         $+32, DX
-	SUBQ         $0x01, R10
-	JGE          steps437
-
-rest438:
-	ADDQ       $0x01, R10
-	ADDQ       $+32, R8
-	DECQ       R9
-	JNZ        run434
-	VPERM2F128 $0x20, Y1, Y0, Y5
-	VPERM2F128 $0x31, Y1, Y0, Y1
-	VMOVAPS    Y5, Y0
-	VPERM2F128 $0x20, Y3, Y2, Y5
-	VPERM2F128 $0x31, Y3, Y2, Y3
-	VMOVAPS    Y5, Y2
-	MOVQ       c+16(FP), CX
-	MOVQ       cStride+32(FP), DX
-	SHLQ       $0x02, DX
-	VMOVUPS    Y0, (CX)
-	VMOVUPS    Y1, 32(CX)
-	ADDQ       DX, CX
-	VMOVUPS    Y2, (CX)
-	VMOVUPS    Y3, 32(CX)
-	ADDQ       DX, CX
-	ADDQ       DI, b+8(FP)
-	ADDQ       $+64, c+16(FP)
-	SUBQ       $0x01, panels+48(FP)
-	JGT        panel
-	VZEROUPPER
-	RET
-
-// func tileBF16Rows2Panels2AVX2(a *float32, b *byte, c *float32, aStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
-// Requires: AVX, AVX2, FMA3, MMX+
-TEXT ·tileBF16Rows2Panels2AVX2(SB), $0-89
-	MOVQ aStride+24(FP), AX
-	SHLQ $0x02, AX
-	MOVQ aheadStep+80(FP), SI
-	MOVQ panelStride+40(FP), DI
-
-panel:
-	CMPB    accumulate+88(FP), $0x00
-	JEQ     clear
-	MOVQ    c+16(FP), CX
-	MOVQ    cStride+32(FP), DX
-	SHLQ    $0x02, DX
-	VMOVUPS (CX), Y0
-	VMOVUPS 32(CX), Y1
-	VMOVUPS 64(CX), Y2
-	VMOVUPS 96(CX), Y3
-	ADDQ    DX, CX
-	VMOVUPS (CX), Y4
-	VMOVUPS 32(CX), Y5
-	VMOVUPS 64(CX), Y6
-	VMOVUPS 96(CX), Y7
-	ADDQ    DX, CX
-	JMP     multiply
-
-clear:
-	VXORPS Y0, Y0, Y0
-	VXORPS Y1, Y1, Y1
-	VXORPS Y2, Y2, Y2
-	VXORPS Y3, Y3, Y3
-	VXORPS Y4, Y4, Y4
-	VXORPS Y5, Y5, Y5
-	VXORPS Y6, Y6, Y6
-	VXORPS Y7, Y7, Y7
-
-multiply:
-	MOVQ runs+56(FP), R8
-	MOVQ runCount+64(FP), R9
-
-run439:
-	MOVQ  (R8), R10
-	MOVQ  a+0(FP), DX
-	LEAQ  (DX)(R10*4), CX
-	MOVQ  8(R8), DX
-	MOVQ  24(R8), BX
-	SHLQ  $0x05, DX
-	ADDQ  b+8(FP), DX
-	SHLQ  $0x05, BX
-	ADDQ  b+8(FP), BX
-	MOVQ  aheadPhase+72(FP), R10
-	IMULQ 16(R8), R10
-	ADDQ  R10, BX
-	MOVQ  16(R8), R10
-	SUBQ  $0x04, R10
-	JLT   rest441
+rest439:
+	ADDQ $0x04, R11
+	SUBQ $0x01, R11
+	JLT  rest441
 
 steps440:
 	VPMOVZXWD    (DX), Y8
 	VPSLLD       $0x10, Y8, Y8
+	VBROADCASTSS (AX), Y9
+	VFMADD231PS  Y9, Y8, Y0
+	VPMOVZXWD    16(DX), Y8
+	VPSLLD       $0x10, Y8, Y8
+	VFMADD231PS  Y9, Y8, Y1
+	VPMOVZXWD    (DX)(DI*1), Y8
+	VPSLLD       $0x10, Y8, Y8
+	VFMADD231PS  Y9, Y8, Y2
+	VPMOVZXWD    16(DX)(DI*1), Y8
+	VPSLLD       $0x10, Y8, Y8
+	VFMADD231PS  Y9, Y8, Y3
+	VPMOVZXWD    (DX)(DI*2), Y8
+	VPSLLD       $0x10, Y8, Y8
+	VFMADD231PS  Y9, Y8, Y4
+	VPMOVZXWD    16(DX)(DI*2), Y8
+	VPSLLD       $0x10, Y8, Y8
+	VFMADD231PS  Y9, Y8, Y5
+	VPMOVZXWD    (DX)(R8*1), Y8
+	VPSLLD       $0x10, Y8, Y8
+	VFMADD231PS  Y9, Y8, Y6
+	VPMOVZXWD    16(DX)(R8*1), Y8
+	VPSLLD       $0x10, Y8, Y8
+	VFMADD231PS  Y9, Y8, Y7
+	ADDQ         $+32, DX
+	ADDQ         $+4, AX
+	SUBQ         $0x01, R11
+	JGE          steps440
+
+rest441:
+	ADDQ    $0x01, R11
+	ADDQ    $+32, R9
+	DECQ    R10
+	JNZ     run437
+	MOVQ    c+16(FP), AX
+	MOVQ    cStride+40(FP), DX
+	SHLQ    $0x02, DX
+	VMOVUPS Y0, (AX)
+	VMOVUPS Y1, 32(AX)
+	VMOVUPS Y2, 64(AX)
+	VMOVUPS Y3, 96(AX)
+	VMOVUPS Y4, 128(AX)
+	VMOVUPS Y5, 160(AX)
+	VMOVUPS Y6, 192(AX)
+	VMOVUPS Y7, 224(AX)
+	ADDQ    DX, AX
+	ADDQ    DI, b+8(FP)
+	ADDQ    DI, b+8(FP)
+	ADDQ    DI, b+8(FP)
+	ADDQ    DI, b+8(FP)
+	ADDQ    $+256, c+16(FP)
+	SUBQ    $0x04, panels+56(FP)
+	JGT     panel
+	VZEROUPPER
+	RET
+
+// func tileBF16Rows2Panels1AVX2(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+// Requires: AVX, AVX2, FMA3, MMX+
+TEXT ·tileBF16Rows2Panels1AVX2(SB), $0-97
+	MOVQ   aStride+24(FP), AX
+	SHLQ   $0x02, AX
+	MOVQ   aPace+32(FP), DX
+	MOVQ   aheadStep+88(FP), DI
+	MOVQ   panelStride+48(FP), R8
+	VXORPS Y4, Y4, Y4
+
+panel:
+	CMPB       accumulate+96(FP), $0x00
+	JEQ        clear
+	MOVQ       c+16(FP), CX
+	MOVQ       cStride+40(FP), BX
+	SHLQ       $0x02, BX
+	VMOVUPS    (CX), Y0
+	VMOVUPS    32(CX), Y1
+	ADDQ       BX, CX
+	VMOVUPS    (CX), Y2
+	VMOVUPS    32(CX), Y3
+	ADDQ       BX, CX
+	VPERM2F128 $0x20, Y1, Y0, Y5
+	VPERM2F128 $0x31, Y1, Y0, Y1
+	VMOVAPS    Y5, Y0
+	VPERM2F128 $0x20, Y3, Y2, Y5
+	VPERM2F128 $0x31, Y3, Y2, Y3
+	VMOVAPS    Y5, Y2
+	JMP        multiply
+
+clear:
+	VXORPS Y0, Y0, Y0
+	VXORPS Y1, Y1, Y1
+	VXORPS Y2, Y2, Y2
+	VXORPS Y3, Y3, Y3
+
+multiply:
+	MOVQ runs+64(FP), R9
+	MOVQ runCount+72(FP), R10
+
+run442:
+	MOVQ  (R9), R11
+	IMULQ DX, R11
+	ADDQ  a+0(FP), R11
+	LEAQ  (R11), CX
+	MOVQ  8(R9), BX
+	MOVQ  24(R9), SI
+	SHLQ  $0x05, BX
+	ADDQ  b+8(FP), BX
+	SHLQ  $0x05, SI
+	ADDQ  b+8(FP), SI
+	MOVQ  aheadPhase+80(FP), R11
+	IMULQ 16(R9), R11
+	ADDQ  R11, SI
+	MOVQ  16(R9), R11
+	SUBQ  $0x04, R11
+	JLT   rest444
+
+stitches443:
+	VPUNPCKLWD   (BX), Y4, Y5
+	VBROADCASTSS (CX), Y6
+	VFMADD231PS  Y6, Y5, Y0
+	VPUNPCKHWD   (BX), Y4, Y7
+	VFMADD231PS  Y6, Y7, Y1
+	VBROADCASTSS (CX)(AX*1), Y6
+	VFMADD231PS  Y6, Y5, Y2
+	VFMADD231PS  Y6, Y7, Y3
+	VPUNPCKLWD   32(BX), Y4, Y5
+	VBROADCASTSS 4(CX), Y6
+	VFMADD231PS  Y6, Y5, Y0
+	VPUNPCKHWD   32(BX), Y4, Y7
+	VFMADD231PS  Y6, Y7, Y1
+	VBROADCASTSS 4(CX)(AX*1), Y6
+	VFMADD231PS  Y6, Y5, Y2
+	VFMADD231PS  Y6, Y7, Y3
+	PREFETCHT0   (SI)
+	LEAQ         (SI)(DI*1), SI
+	VPUNPCKLWD   64(BX), Y4, Y5
+	VBROADCASTSS 8(CX), Y6
+	VFMADD231PS  Y6, Y5, Y0
+	VPUNPCKHWD   64(BX), Y4, Y7
+	VFMADD231PS  Y6, Y7, Y1
+	VBROADCASTSS 8(CX)(AX*1), Y6
+	VFMADD231PS  Y6, Y5, Y2
+	VFMADD231PS  Y6, Y7, Y3
+	VPUNPCKLWD   96(BX), Y4, Y5
+	VBROADCASTSS 12(CX), Y6
+	VFMADD231PS  Y6, Y5, Y0
+	VPUNPCKHWD   96(BX), Y4, Y7
+	VFMADD231PS  Y6, Y7, Y1
+	VBROADCASTSS 12(CX)(AX*1), Y6
+	VFMADD231PS  Y6, Y5, Y2
+	VFMADD231PS  Y6, Y7, Y3
+	PREFETCHT0   (SI)
+	LEAQ         (SI)(DI*1), SI
+	ADDQ         $+128, BX
+	LEAQ         (CX)(DX*4), CX
+	SUBQ         $0x04, R11
+	JGE          stitches443
+
+rest444:
+	ADDQ $0x04, R11
+	SUBQ $0x01, R11
+	JLT  rest446
+
+steps445:
+	VPUNPCKLWD   (BX), Y4, Y5
+	VBROADCASTSS (CX), Y6
+	VFMADD231PS  Y6, Y5, Y0
+	VPUNPCKHWD   (BX), Y4, Y7
+	VFMADD231PS  Y6, Y7, Y1
+	VBROADCASTSS (CX)(AX*1), Y6
+	VFMADD231PS  Y6, Y5, Y2
+	VFMADD231PS  Y6, Y7, Y3
+	ADDQ         $+32, BX
+	ADDQ         $+4, CX
+	SUBQ         $0x01, R11
+	JGE          steps445
+
+rest446:
+	ADDQ       $0x01, R11
+	ADDQ       $+32, R9
+	DECQ       R10
+	JNZ        run442
+	VPERM2F128 $0x20, Y1, Y0, Y5
+	VPERM2F128 $0x31, Y1, Y0, Y1
+	VMOVAPS    Y5, Y0
+	VPERM2F128 $0x20, Y3, Y2, Y5
+	VPERM2F128 $0x31, Y3, Y2, Y3
+	VMOVAPS    Y5, Y2
+	MOVQ       c+16(FP), CX
+	MOVQ       cStride+40(FP), BX
+	SHLQ       $0x02, BX
+	VMOVUPS    Y0, (CX)
+	VMOVUPS    Y1, 32(CX)
+	ADDQ       BX, CX
+	VMOVUPS    Y2, (CX)
+	VMOVUPS    Y3, 32(CX)
+	ADDQ       BX, CX
+	ADDQ       R8, b+8(FP)
+	ADDQ       $+64, c+16(FP)
+	SUBQ       $0x01, panels+56(FP)
+	JGT        panel
+	VZEROUPPER
+	RET
+
+// func tileBF16Rows2Panels2AVX2(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+// Requires: AVX, AVX2, FMA3, MMX+
+TEXT ·tileBF16Rows2Panels2AVX2(SB), $0-97
+	MOVQ aStride+24(FP), AX
+	SHLQ $0x02, AX
+	MOVQ aPace+32(FP), DX
+	MOVQ aheadStep+88(FP), DI
+	MOVQ panelStride+48(FP), R8
+
+panel:
+	CMPB    accumulate+96(FP), $0x00
+	JEQ     clear
+	MOVQ    c+16(FP), CX
+	MOVQ    cStride+40(FP), BX
+	SHLQ    $0x02, BX
+	VMOVUPS (CX), Y0
+	VMOVUPS 32(CX), Y1
+	VMOVUPS 64(CX), Y2
+	VMOVUPS 96(CX), Y3
+	ADDQ    BX, CX
+	VMOVUPS (CX), Y4
+	VMOVUPS 32(CX), Y5
+	VMOVUPS 64(CX), Y6
+	VMOVUPS 96(CX), Y7
+	ADDQ    BX, CX
+	JMP     multiply
+
+clear:
+	VXORPS Y0, Y0, Y0
+	VXORPS Y1, Y1, Y1
+	VXORPS Y2, Y2, Y2
+	VXORPS Y3, Y3, Y3
+	VXORPS Y4, Y4, Y4
+	VXORPS Y5, Y5, Y5
+	VXORPS Y6, Y6, Y6
+	VXORPS Y7, Y7, Y7
+
+multiply:
+	MOVQ runs+64(FP), R9
+	MOVQ runCount+72(FP), R10
+
+run447:
+	MOVQ  (R9), R11
+	IMULQ DX, R11
+	ADDQ  a+0(FP), R11
+	LEAQ  (R11), CX
+	MOVQ  8(R9), BX
+	MOVQ  24(R9), SI
+	SHLQ  $0x05, BX
+	ADDQ  b+8(FP), BX
+	SHLQ  $0x05, SI
+	ADDQ  b+8(FP), SI
+	MOVQ  aheadPhase+80(FP), R11
+	IMULQ 16(R9), R11
+	ADDQ  R11, SI
+	MOVQ  16(R9), R11
+	SUBQ  $0x04, R11
+	JLT   rest449
+
+stitches448:
+	VPMOVZXWD    (BX), Y8
+	VPSLLD       $0x10, Y8, Y8
 	VBROADCASTSS (CX), Y9
 	VFMADD231PS  Y9, Y8, Y0
 	VBROADCASTSS (CX)(AX*1), Y10
 	VFMADD231PS  Y10, Y8, Y4
-	VPMOVZXWD    16(DX), Y8
+	VPMOVZXWD    16(BX), Y8
 	VPSLLD       $0x10, Y8, Y8
 	VFMADD231PS  Y9, Y8, Y1
 	VFMADD231PS  Y10, Y8, Y5
-	VPMOVZXWD    (DX)(DI*1), Y8
+	VPMOVZXWD    (BX)(R8*1), Y8
 	VPSLLD       $0x10, Y8, Y8
 	VFMADD231PS  Y9, Y8, Y2
 	VFMADD231PS  Y10, Y8, Y6
-	VPMOVZXWD    16(DX)(DI*1), Y8
+	VPMOVZXWD    16(BX)(R8*1), Y8
 	VPSLLD       $0x10, Y8, Y8
 	VFMADD231PS  Y9, Y8, Y3
 	VFMADD231PS  Y10, Y8, Y7
-	VPMOVZXWD    32(DX), Y8
+	VPMOVZXWD    32(BX), Y8
 	VPSLLD       $0x10, Y8, Y8
 	VBROADCASTSS 4(CX), Y9
 	VFMADD231PS  Y9, Y8, Y0
 	VBROADCASTSS 4(CX)(AX*1), Y10
 	VFMADD231PS  Y10, Y8, Y4
-	VPMOVZXWD    48(DX), Y8
+	VPMOVZXWD    48(BX), Y8
 	VPSLLD       $0x10, Y8, Y8
 	VFMADD231PS  Y9, Y8, Y1
 	VFMADD231PS  Y10, Y8, Y5
-	VPMOVZXWD    32(DX)(DI*1), Y8
+	VPMOVZXWD    32(BX)(R8*1), Y8
 	VPSLLD       $0x10, Y8, Y8
 	VFMADD231PS  Y9, Y8, Y2
 	VFMADD231PS  Y10, Y8, Y6
-	VPMOVZXWD    48(DX)(DI*1), Y8
+	VPMOVZXWD    48(BX)(R8*1), Y8
 	VPSLLD       $0x10, Y8, Y8
 	VFMADD231PS  Y9, Y8, Y3
 	VFMADD231PS  Y10, Y8, Y7
-	PREFETCHT0   (BX)
-	PREFETCHT0   (BX)(DI*1)
-	LEAQ         (BX)(SI*1), BX
-	VPMOVZXWD    64(DX), Y8
+	PREFETCHT0   (SI)
+	PREFETCHT0   (SI)(R8*1)
+	LEAQ         (SI)(DI*1), SI
+	VPMOVZXWD    64(BX), Y8
 	VPSLLD       $0x10, Y8, Y8
 	VBROADCASTSS 8(CX), Y9
 	VFMADD231PS  Y9, Y8, Y0
 	VBROADCASTSS 8(CX)(AX*1), Y10
 	VFMADD231PS  Y10, Y8, Y4
-	VPMOVZXWD    80(DX), Y8
+	VPMOVZXWD    80(BX), Y8
 	VPSLLD       $0x10, Y8, Y8
 	VFMADD231PS  Y9, Y8, Y1
 	VFMADD231PS  Y10, Y8, Y5
-	VPMOVZXWD    64(DX)(DI*1), Y8
+	VPMOVZXWD    64(BX)(R8*1), Y8
 	VPSLLD       $0x10, Y8, Y8
 	VFMADD231PS  Y9, Y8, Y2
 	VFMADD231PS  Y10, Y8, Y6
-	VPMOVZXWD    80(DX)(DI*1), Y8
+	VPMOVZXWD    80(BX)(R8*1), Y8
 	VPSLLD       $0x10, Y8, Y8
 	VFMADD231PS  Y9, Y8, Y3
 	VFMADD231PS  Y10, Y8, Y7
-	VPMOVZXWD    96(DX), Y8
+	VPMOVZXWD    96(BX), Y8
 	VPSLLD       $0x10, Y8, Y8
 	VBROADCASTSS 12(CX), Y9
 	VFMADD231PS  Y9, Y8, Y0
 	VBROADCASTSS 12(CX)(AX*1), Y10
 	VFMADD231PS  Y10, Y8, Y4
-	VPMOVZXWD    112(DX), Y8
+	VPMOVZXWD    112(BX), Y8
 	VPSLLD       $0x10, Y8, Y8
 	VFMADD231PS  Y9, Y8, Y1
 	VFMADD231PS  Y10, Y8, Y5
-	VPMOVZXWD    96(DX)(DI*1), Y8
+	VPMOVZXWD    96(BX)(R8*1), Y8
 	VPSLLD       $0x10, Y8, Y8
 	VFMADD231PS  Y9, Y8, Y2
 	VFMADD231PS  Y10, Y8, Y6
-	VPMOVZXWD    112(DX)(DI*1), Y8
+	VPMOVZXWD    112(BX)(R8*1), Y8
 	VPSLLD       $0x10, Y8, Y8
 	VFMADD231PS  Y9, Y8, Y3
 	VFMADD231PS  Y10, Y8, Y7
-	PREFETCHT0   (BX)
-	PREFETCHT0   (BX)(DI*1)
-	LEAQ         (BX)(SI*1), BX
-	ADDQ         $+16, CX
-	ADDQ         $+128, DX
-	SUBQ         $0x04, R10
-	JGE          steps440
+	PREFETCHT0   (SI)
+	PREFETCHT0   (SI)(R8*1)
+	LEAQ         (SI)(DI*1), SI
+	ADDQ         $+128, BX
+	LEAQ         (CX)(DX*4), CX
+	SUBQ         $0x04, R11
+	JGE          stitches448
 
-rest441:
-	ADDQ $0x04, R10
-	SUBQ $0x01, R10
-	JLT  rest443
+rest449:
+	ADDQ $0x04, R11
+	SUBQ $0x01, R11
+	JLT  rest451
 
-steps442:
-	VPMOVZXWD    (DX), Y8
+steps450:
+	VPMOVZXWD    (BX), Y8
 	VPSLLD       $0x10, Y8, Y8
 	VBROADCASTSS (CX), Y9
 	VFMADD231PS  Y9, Y8, Y0
 	VBROADCASTSS (CX)(AX*1), Y10
 	VFMADD231PS  Y10, Y8, Y4
-	VPMOVZXWD    16(DX), Y8
+	VPMOVZXWD    16(BX), Y8
 	VPSLLD       $0x10, Y8, Y8
 	VFMADD231PS  Y9, Y8, Y1
 	VFMADD231PS  Y10, Y8, Y5
-	VPMOVZXWD    (DX)(DI*1), Y8
+	VPMOVZXWD    (BX)(R8*1), Y8
 	VPSLLD       $0x10, Y8, Y8
 	VFMADD231PS  Y9, Y8, Y2
 	VFMADD231PS  Y10, Y8, Y6
-	VPMOVZXWD    16(DX)(DI*1), Y8
+	VPMOVZXWD    16(BX)(R8*1), Y8
 	VPSLLD       $0x10, Y8, Y8
 	VFMADD231PS  Y9, Y8, Y3
 	VFMADD231PS  Y10, Y8, Y7
+	ADDQ         $+32, BX
 	ADDQ         $+4, CX
-	ADDQ         $+32, DX
-	SUBQ         $0x01, R10
-	JGE          steps442
+	SUBQ         $0x01, R11
+	JGE          steps450
 
-rest443:
-	ADDQ    $0x01, R10
-	ADDQ    $+32, R8
-	DECQ    R9
-	JNZ     run439
+rest451:
+	ADDQ    $0x01, R11
+	ADDQ    $+32, R9
+	DECQ    R10
+	JNZ     run447
 	MOVQ    c+16(FP), CX
-	MOVQ    cStride+32(FP), DX
-	SHLQ    $0x02, DX
+	MOVQ    cStride+40(FP), BX
+	SHLQ    $0x02, BX
 	VMOVUPS Y0, (CX)
 	VMOVUPS Y1, 32(CX)
 	VMOVUPS Y2, 64(CX)
 	VMOVUPS Y3, 96(CX)
-	ADDQ    DX, CX
+	ADDQ    BX, CX
 	VMOVUPS Y4, (CX)
 	VMOVUPS Y5, 32(CX)
 	VMOVUPS Y6, 64(CX)
 	VMOVUPS Y7, 96(CX)
-	ADDQ    DX, CX
-	ADDQ    DI, b+8(FP)
-	ADDQ    DI, b+8(FP)
+	ADDQ    BX, CX
+	ADDQ    R8, b+8(FP)
+	ADDQ    R8, b+8(FP)
 	ADDQ    $+128, c+16(FP)
-	SUBQ    $0x02, panels+48(FP)
+	SUBQ    $0x02, panels+56(FP)
 	JGT     panel
 	VZEROUPPER
 	RET
 
-// func tileBF16Rows3Panels1AVX2(a *float32, b *byte, c *float32, aStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+// func tileBF16Rows3Panels1AVX2(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 // Requires: AVX, AVX2, FMA3, MMX+
-TEXT ·tileBF16Rows3Panels1AVX2(SB), $0-89
+TEXT ·tileBF16Rows3Panels1AVX2(SB), $0-97
 	MOVQ   aStride+24(FP), AX
 	SHLQ   $0x02, AX
-	MOVQ   aheadStep+80(FP), SI
-	MOVQ   panelStride+40(FP), DI
+	MOVQ   aPace+32(FP), DX
+	MOVQ   aheadStep+88(FP), DI
+	MOVQ   panelStride+48(FP), R8
 	VXORPS Y6, Y6, Y6
 
 panel:
-	CMPB       accumulate+88(FP), $0x00
+	CMPB       accumulate+96(FP), $0x00
 	JEQ        clear
 	MOVQ       c+16(FP), CX
-	MOVQ       cStride+32(FP), DX
-	SHLQ       $0x02, DX
+	MOVQ       cStride+40(FP), BX
+	SHLQ       $0x02, BX
 	VMOVUPS    (CX), Y0
 	VMOVUPS    32(CX), Y1
-	ADDQ       DX, CX
+	ADDQ       BX, CX
 	VMOVUPS    (CX), Y2
 	VMOVUPS    32(CX), Y3
-	ADDQ       DX, CX
+	ADDQ       BX, CX
 	VMOVUPS    (CX), Y4
 	VMOVUPS    32(CX), Y5
-	ADDQ       DX, CX
+	ADDQ       BX, CX
 	VPERM2F128 $0x20, Y1, Y0, Y7
 	VPERM2F128 $0x31, Y1, Y0, Y1
 	VMOVAPS    Y7, Y0
@@ -14002,31 +14419,32 @@ clear:
 	VXORPS Y5, Y5, Y5
 
 multiply:
-	MOVQ runs+56(FP), R8
-	MOVQ runCount+64(FP), R9
+	MOVQ runs+64(FP), R9
+	MOVQ runCount+72(FP), R10
 
-run444:
-	MOVQ  (R8), R10
-	MOVQ  a+0(FP), DX
-	LEAQ  (DX)(R10*4), CX
-	MOVQ  8(R8), DX
-	MOVQ  24(R8), BX
-	SHLQ  $0x05, DX
-	ADDQ  b+8(FP), DX
+run452:
+	MOVQ  (R9), R11
+	IMULQ DX, R11
+	ADDQ  a+0(FP), R11
+	LEAQ  (R11), CX
+	MOVQ  8(R9), BX
+	MOVQ  24(R9), SI
 	SHLQ  $0x05, BX
 	ADDQ  b+8(FP), BX
-	MOVQ  aheadPhase+72(FP), R10
-	IMULQ 16(R8), R10
-	ADDQ  R10, BX
-	MOVQ  16(R8), R10
-	SUBQ  $0x04, R10
-	JLT   rest446
+	SHLQ  $0x05, SI
+	ADDQ  b+8(FP), SI
+	MOVQ  aheadPhase+80(FP), R11
+	IMULQ 16(R9), R11
+	ADDQ  R11, SI
+	MOVQ  16(R9), R11
+	SUBQ  $0x04, R11
+	JLT   rest454
 
-steps445:
-	VPUNPCKLWD   (DX), Y6, Y7
+stitches453:
+	VPUNPCKLWD   (BX), Y6, Y7
 	VBROADCASTSS (CX), Y8
 	VFMADD231PS  Y8, Y7, Y0
-	VPUNPCKHWD   (DX), Y6, Y9
+	VPUNPCKHWD   (BX), Y6, Y9
 	VFMADD231PS  Y8, Y9, Y1
 	VBROADCASTSS (CX)(AX*1), Y8
 	VFMADD231PS  Y8, Y7, Y2
@@ -14034,10 +14452,10 @@ steps445:
 	VBROADCASTSS (CX)(AX*2), Y8
 	VFMADD231PS  Y8, Y7, Y4
 	VFMADD231PS  Y8, Y9, Y5
-	VPUNPCKLWD   32(DX), Y6, Y7
+	VPUNPCKLWD   32(BX), Y6, Y7
 	VBROADCASTSS 4(CX), Y8
 	VFMADD231PS  Y8, Y7, Y0
-	VPUNPCKHWD   32(DX), Y6, Y9
+	VPUNPCKHWD   32(BX), Y6, Y9
 	VFMADD231PS  Y8, Y9, Y1
 	VBROADCASTSS 4(CX)(AX*1), Y8
 	VFMADD231PS  Y8, Y7, Y2
@@ -14045,12 +14463,12 @@ steps445:
 	VBROADCASTSS 4(CX)(AX*2), Y8
 	VFMADD231PS  Y8, Y7, Y4
 	VFMADD231PS  Y8, Y9, Y5
-	PREFETCHT0   (BX)
-	LEAQ         (BX)(SI*1), BX
-	VPUNPCKLWD   64(DX), Y6, Y7
+	PREFETCHT0   (SI)
+	LEAQ         (SI)(DI*1), SI
+	VPUNPCKLWD   64(BX), Y6, Y7
 	VBROADCASTSS 8(CX), Y8
 	VFMADD231PS  Y8, Y7, Y0
-	VPUNPCKHWD   64(DX), Y6, Y9
+	VPUNPCKHWD   64(BX), Y6, Y9
 	VFMADD231PS  Y8, Y9, Y1
 	VBROADCASTSS 8(CX)(AX*1), Y8
 	VFMADD231PS  Y8, Y7, Y2
@@ -14058,10 +14476,10 @@ steps445:
 	VBROADCASTSS 8(CX)(AX*2), Y8
 	VFMADD231PS  Y8, Y7, Y4
 	VFMADD231PS  Y8, Y9, Y5
-	VPUNPCKLWD   96(DX), Y6, Y7
+	VPUNPCKLWD   96(BX), Y6, Y7
 	VBROADCASTSS 12(CX), Y8
 	VFMADD231PS  Y8, Y7, Y0
-	VPUNPCKHWD   96(DX), Y6, Y9
+	VPUNPCKHWD   96(BX), Y6, Y9
 	VFMADD231PS  Y8, Y9, Y1
 	VBROADCASTSS 12(CX)(AX*1), Y8
 	VFMADD231PS  Y8, Y7, Y2
@@ -14069,23 +14487,23 @@ steps445:
 	VBROADCASTSS 12(CX)(AX*2), Y8
 	VFMADD231PS  Y8, Y7, Y4
 	VFMADD231PS  Y8, Y9, Y5
-	PREFETCHT0   (BX)
-	LEAQ         (BX)(SI*1), BX
-	ADDQ         $+16, CX
-	ADDQ         $+128, DX
-	SUBQ         $0x04, R10
-	JGE          steps445
+	PREFETCHT0   (SI)
+	LEAQ         (SI)(DI*1), SI
+	ADDQ         $+128, BX
+	LEAQ         (CX)(DX*4), CX
+	SUBQ         $0x04, R11
+	JGE          stitches453
 
-rest446:
-	ADDQ $0x04, R10
-	SUBQ $0x01, R10
-	JLT  rest448
+rest454:
+	ADDQ $0x04, R11
+	SUBQ $0x01, R11
+	JLT  rest456
 
-steps447:
-	VPUNPCKLWD   (DX), Y6, Y7
+steps455:
+	VPUNPCKLWD   (BX), Y6, Y7
 	VBROADCASTSS (CX), Y8
 	VFMADD231PS  Y8, Y7, Y0
-	VPUNPCKHWD   (DX), Y6, Y9
+	VPUNPCKHWD   (BX), Y6, Y9
 	VFMADD231PS  Y8, Y9, Y1
 	VBROADCASTSS (CX)(AX*1), Y8
 	VFMADD231PS  Y8, Y7, Y2
@@ -14093,16 +14511,16 @@ steps447:
 	VBROADCASTSS (CX)(AX*2), Y8
 	VFMADD231PS  Y8, Y7, Y4
 	VFMADD231PS  Y8, Y9, Y5
+	ADDQ         $+32, BX
 	ADDQ         $+4, CX
-	ADDQ         $+32, DX
-	SUBQ         $0x01, R10
-	JGE          steps447
+	SUBQ         $0x01, R11
+	JGE          steps455
 
-rest448:
-	ADDQ       $0x01, R10
-	ADDQ       $+32, R8
-	DECQ       R9
-	JNZ        run444
+rest456:
+	ADDQ       $0x01, R11
+	ADDQ       $+32, R9
+	DECQ       R10
+	JNZ        run452
 	VPERM2F128 $0x20, Y1, Y0, Y7
 	VPERM2F128 $0x31, Y1, Y0, Y1
 	VMOVAPS    Y7, Y0
@@ -14113,53 +14531,54 @@ rest448:
 	VPERM2F128 $0x31, Y5, Y4, Y5
 	VMOVAPS    Y7, Y4
 	MOVQ       c+16(FP), CX
-	MOVQ       cStride+32(FP), DX
-	SHLQ       $0x02, DX
+	MOVQ       cStride+40(FP), BX
+	SHLQ       $0x02, BX
 	VMOVUPS    Y0, (CX)
 	VMOVUPS    Y1, 32(CX)
-	ADDQ       DX, CX
+	ADDQ       BX, CX
 	VMOVUPS    Y2, (CX)
 	VMOVUPS    Y3, 32(CX)
-	ADDQ       DX, CX
+	ADDQ       BX, CX
 	VMOVUPS    Y4, (CX)
 	VMOVUPS    Y5, 32(CX)
-	ADDQ       DX, CX
-	ADDQ       DI, b+8(FP)
+	ADDQ       BX, CX
+	ADDQ       R8, b+8(FP)
 	ADDQ       $+64, c+16(FP)
-	SUBQ       $0x01, panels+48(FP)
+	SUBQ       $0x01, panels+56(FP)
 	JGT        panel
 	VZEROUPPER
 	RET
 
-// func tileBF16Rows3Panels2AVX2(a *float32, b *byte, c *float32, aStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+// func tileBF16Rows3Panels2AVX2(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 // Requires: AVX, AVX2, FMA3, MMX+
-TEXT ·tileBF16Rows3Panels2AVX2(SB), $0-89
+TEXT ·tileBF16Rows3Panels2AVX2(SB), $0-97
 	MOVQ aStride+24(FP), AX
 	SHLQ $0x02, AX
-	MOVQ aheadStep+80(FP), SI
-	MOVQ panelStride+40(FP), DI
+	MOVQ aPace+32(FP), DX
+	MOVQ aheadStep+88(FP), DI
+	MOVQ panelStride+48(FP), R8
 
 panel:
-	CMPB    accumulate+88(FP), $0x00
+	CMPB    accumulate+96(FP), $0x00
 	JEQ     clear
 	MOVQ    c+16(FP), CX
-	MOVQ    cStride+32(FP), DX
-	SHLQ    $0x02, DX
+	MOVQ    cStride+40(FP), BX
+	SHLQ    $0x02, BX
 	VMOVUPS (CX), Y0
 	VMOVUPS 32(CX), Y1
 	VMOVUPS 64(CX), Y2
 	VMOVUPS 96(CX), Y3
-	ADDQ    DX, CX
+	ADDQ    BX, CX
 	VMOVUPS (CX), Y4
 	VMOVUPS 32(CX), Y5
 	VMOVUPS 64(CX), Y6
 	VMOVUPS 96(CX), Y7
-	ADDQ    DX, CX
+	ADDQ    BX, CX
 	VMOVUPS (CX), Y8
 	VMOVUPS 32(CX), Y9
 	VMOVUPS 64(CX), Y10
 	VMOVUPS 96(CX), Y11
-	ADDQ    DX, CX
+	ADDQ    BX, CX
 	JMP     multiply
 
 clear:
@@ -14177,28 +14596,29 @@ clear:
 	VXORPS Y11, Y11, Y11
 
 multiply:
-	MOVQ runs+56(FP), R8
-	MOVQ runCount+64(FP), R9
+	MOVQ runs+64(FP), R9
+	MOVQ runCount+72(FP), R10
 
-run449:
-	MOVQ  (R8), R10
-	MOVQ  a+0(FP), DX
-	LEAQ  (DX)(R10*4), CX
-	MOVQ  8(R8), DX
-	MOVQ  24(R8), BX
-	SHLQ  $0x05, DX
-	ADDQ  b+8(FP), DX
+run457:
+	MOVQ  (R9), R11
+	IMULQ DX, R11
+	ADDQ  a+0(FP), R11
+	LEAQ  (R11), CX
+	MOVQ  8(R9), BX
+	MOVQ  24(R9), SI
 	SHLQ  $0x05, BX
 	ADDQ  b+8(FP), BX
-	MOVQ  aheadPhase+72(FP), R10
-	IMULQ 16(R8), R10
-	ADDQ  R10, BX
-	MOVQ  16(R8), R10
-	SUBQ  $0x04, R10
-	JLT   rest451
+	SHLQ  $0x05, SI
+	ADDQ  b+8(FP), SI
+	MOVQ  aheadPhase+80(FP), R11
+	IMULQ 16(R9), R11
+	ADDQ  R11, SI
+	MOVQ  16(R9), R11
+	SUBQ  $0x04, R11
+	JLT   rest459
 
-steps450:
-	VPMOVZXWD    (DX), Y12
+stitches458:
+	VPMOVZXWD    (BX), Y12
 	VPSLLD       $0x10, Y12, Y12
 	VBROADCASTSS (CX), Y13
 	VFMADD231PS  Y13, Y12, Y0
@@ -14206,22 +14626,22 @@ steps450:
 	VFMADD231PS  Y14, Y12, Y4
 	VBROADCASTSS (CX)(AX*2), Y15
 	VFMADD231PS  Y15, Y12, Y8
-	VPMOVZXWD    16(DX), Y12
+	VPMOVZXWD    16(BX), Y12
 	VPSLLD       $0x10, Y12, Y12
 	VFMADD231PS  Y13, Y12, Y1
 	VFMADD231PS  Y14, Y12, Y5
 	VFMADD231PS  Y15, Y12, Y9
-	VPMOVZXWD    (DX)(DI*1), Y12
+	VPMOVZXWD    (BX)(R8*1), Y12
 	VPSLLD       $0x10, Y12, Y12
 	VFMADD231PS  Y13, Y12, Y2
 	VFMADD231PS  Y14, Y12, Y6
 	VFMADD231PS  Y15, Y12, Y10
-	VPMOVZXWD    16(DX)(DI*1), Y12
+	VPMOVZXWD    16(BX)(R8*1), Y12
 	VPSLLD       $0x10, Y12, Y12
 	VFMADD231PS  Y13, Y12, Y3
 	VFMADD231PS  Y14, Y12, Y7
 	VFMADD231PS  Y15, Y12, Y11
-	VPMOVZXWD    32(DX), Y12
+	VPMOVZXWD    32(BX), Y12
 	VPSLLD       $0x10, Y12, Y12
 	VBROADCASTSS 4(CX), Y13
 	VFMADD231PS  Y13, Y12, Y0
@@ -14229,25 +14649,25 @@ steps450:
 	VFMADD231PS  Y14, Y12, Y4
 	VBROADCASTSS 4(CX)(AX*2), Y15
 	VFMADD231PS  Y15, Y12, Y8
-	VPMOVZXWD    48(DX), Y12
+	VPMOVZXWD    48(BX), Y12
 	VPSLLD       $0x10, Y12, Y12
 	VFMADD231PS  Y13, Y12, Y1
 	VFMADD231PS  Y14, Y12, Y5
 	VFMADD231PS  Y15, Y12, Y9
-	VPMOVZXWD    32(DX)(DI*1), Y12
+	VPMOVZXWD    32(BX)(R8*1), Y12
 	VPSLLD       $0x10, Y12, Y12
 	VFMADD231PS  Y13, Y12, Y2
 	VFMADD231PS  Y14, Y12, Y6
 	VFMADD231PS  Y15, Y12, Y10
-	VPMOVZXWD    48(DX)(DI*1), Y12
+	VPMOVZXWD    48(BX)(R8*1), Y12
 	VPSLLD       $0x10, Y12, Y12
 	VFMADD231PS  Y13, Y12, Y3
 	VFMADD231PS  Y14, Y12, Y7
 	VFMADD231PS  Y15, Y12, Y11
-	PREFETCHT0   (BX)
-	PREFETCHT0   (BX)(DI*1)
-	LEAQ         (BX)(SI*1), BX
-	VPMOVZXWD    64(DX), Y12
+	PREFETCHT0   (SI)
+	PREFETCHT0   (SI)(R8*1)
+	LEAQ         (SI)(DI*1), SI
+	VPMOVZXWD    64(BX), Y12
 	VPSLLD       $0x10, Y12, Y12
 	VBROADCASTSS 8(CX), Y13
 	VFMADD231PS  Y13, Y12, Y0
@@ -14255,22 +14675,22 @@ steps450:
 	VFMADD231PS  Y14, Y12, Y4
 	VBROADCASTSS 8(CX)(AX*2), Y15
 	VFMADD231PS  Y15, Y12, Y8
-	VPMOVZXWD    80(DX), Y12
+	VPMOVZXWD    80(BX), Y12
 	VPSLLD       $0x10, Y12, Y12
 	VFMADD231PS  Y13, Y12, Y1
 	VFMADD231PS  Y14, Y12, Y5
 	VFMADD231PS  Y15, Y12, Y9
-	VPMOVZXWD    64(DX)(DI*1), Y12
+	VPMOVZXWD    64(BX)(R8*1), Y12
 	VPSLLD       $0x10, Y12, Y12
 	VFMADD231PS  Y13, Y12, Y2
 	VFMADD231PS  Y14, Y12, Y6
 	VFMADD231PS  Y15, Y12, Y10
-	VPMOVZXWD    80(DX)(DI*1), Y12
+	VPMOVZXWD    80(BX)(R8*1), Y12
 	VPSLLD       $0x10, Y12, Y12
 	VFMADD231PS  Y13, Y12, Y3
 	VFMADD231PS  Y14, Y12, Y7
 	VFMADD231PS  Y15, Y12, Y11
-	VPMOVZXWD    96(DX), Y12
+	VPMOVZXWD    96(BX), Y12
 	VPSLLD       $0x10, Y12, Y12
 	VBROADCASTSS 12(CX), Y13
 	VFMADD231PS  Y13, Y12, Y0
@@ -14278,36 +14698,36 @@ steps450:
 	VFMADD231PS  Y14, Y12, Y4
 	VBROADCASTSS 12(CX)(AX*2), Y15
 	VFMADD231PS  Y15, Y12, Y8
-	VPMOVZXWD    112(DX), Y12
+	VPMOVZXWD    112(BX), Y12
 	VPSLLD       $0x10, Y12, Y12
 	VFMADD231PS  Y13, Y12, Y1
 	VFMADD231PS  Y14, Y12, Y5
 	VFMADD231PS  Y15, Y12, Y9
-	VPMOVZXWD    96(DX)(DI*1), Y12
+	VPMOVZXWD    96(BX)(R8*1), Y12
 	VPSLLD       $0x10, Y12, Y12
 	VFMADD231PS  Y13, Y12, Y2
 	VFMADD231PS  Y14, Y12, Y6
 	VFMADD231PS  Y15, Y12, Y10
-	VPMOVZXWD    112(DX)(DI*1), Y12
+	VPMOVZXWD    112(BX)(R8*1), Y12
 	VPSLLD       $0x10, Y12, Y12
 	VFMADD231PS  Y13, Y12, Y3
 	VFMADD231PS  Y14, Y12, Y7
 	VFMADD231PS  Y15, Y12, Y11
-	PREFETCHT0   (BX)
-	PREFETCHT0   (BX)(DI*1)
-	LEAQ         (BX)(SI*1), BX
-	ADDQ         $+16, CX
-	ADDQ         $+128, DX
-	SUBQ         $0x04, R10
-	JGE          steps450
+	PREFETCHT0   (SI)
+	PREFETCHT0   (SI)(R8*1)
+	LEAQ         (SI)(DI*1), SI
+	ADDQ         $+128, BX
+	LEAQ         (CX)(DX*4), CX
+	SUBQ         $0x04, R11
+	JGE          stitches458
 
-rest451:
-	ADDQ $0x04, R10
-	SUBQ $0x01, R10
-	JLT  rest453
+rest459:
+	ADDQ $0x04, R11
+	SUBQ $0x01, R11
+	JLT  rest461
 
-steps452:
-	VPMOVZXWD    (DX), Y12
+steps460:
+	VPMOVZXWD    (BX), Y12
 	VPSLLD       $0x10, Y12, Y12
 	VBROADCASTSS (CX), Y13
 	VFMADD231PS  Y13, Y12, Y0
@@ -14315,85 +14735,86 @@ steps452:
 	VFMADD231PS  Y14, Y12, Y4
 	VBROADCASTSS (CX)(AX*2), Y15
 	VFMADD231PS  Y15, Y12, Y8
-	VPMOVZXWD    16(DX), Y12
+	VPMOVZXWD    16(BX), Y12
 	VPSLLD       $0x10, Y12, Y12
 	VFMADD231PS  Y13, Y12, Y1
 	VFMADD231PS  Y14, Y12, Y5
 	VFMADD231PS  Y15, Y12, Y9
-	VPMOVZXWD    (DX)(DI*1), Y12
+	VPMOVZXWD    (BX)(R8*1), Y12
 	VPSLLD       $0x10, Y12, Y12
 	VFMADD231PS  Y13, Y12, Y2
 	VFMADD231PS  Y14, Y12, Y6
 	VFMADD231PS  Y15, Y12, Y10
-	VPMOVZXWD    16(DX)(DI*1), Y12
+	VPMOVZXWD    16(BX)(R8*1), Y12
 	VPSLLD       $0x10, Y12, Y12
 	VFMADD231PS  Y13, Y12, Y3
 	VFMADD231PS  Y14, Y12, Y7
 	VFMADD231PS  Y15, Y12, Y11
+	ADDQ         $+32, BX
 	ADDQ         $+4, CX
-	ADDQ         $+32, DX
-	SUBQ         $0x01, R10
-	JGE          steps452
+	SUBQ         $0x01, R11
+	JGE          steps460
 
-rest453:
-	ADDQ    $0x01, R10
-	ADDQ    $+32, R8
-	DECQ    R9
-	JNZ     run449
+rest461:
+	ADDQ    $0x01, R11
+	ADDQ    $+32, R9
+	DECQ    R10
+	JNZ     run457
 	MOVQ    c+16(FP), CX
-	MOVQ    cStride+32(FP), DX
-	SHLQ    $0x02, DX
+	MOVQ    cStride+40(FP), BX
+	SHLQ    $0x02, BX
 	VMOVUPS Y0, (CX)
 	VMOVUPS Y1, 32(CX)
 	VMOVUPS Y2, 64(CX)
 	VMOVUPS Y3, 96(CX)
-	ADDQ    DX, CX
+	ADDQ    BX, CX
 	VMOVUPS Y4, (CX)
 	VMOVUPS Y5, 32(CX)
 	VMOVUPS Y6, 64(CX)
 	VMOVUPS Y7, 96(CX)
-	ADDQ    DX, CX
+	ADDQ    BX, CX
 	VMOVUPS Y8, (CX)
 	VMOVUPS Y9, 32(CX)
 	VMOVUPS Y10, 64(CX)
 	VMOVUPS Y11, 96(CX)
-	ADDQ    DX, CX
-	ADDQ    DI, b+8(FP)
-	ADDQ    DI, b+8(FP)
+	ADDQ    BX, CX
+	ADDQ    R8, b+8(FP)
+	ADDQ    R8, b+8(FP)
 	ADDQ    $+128, c+16(FP)
-	SUBQ    $0x02, panels+48(FP)
+	SUBQ    $0x02, panels+56(FP)
 	JGT     panel
 	VZEROUPPER
 	RET
 
-// func tileBF16Rows4Panels1AVX2(a *float32, b *byte, c *float32, aStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+// func tileBF16Rows4Panels1AVX2(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 // Requires: AVX, AVX2, FMA3, MMX+
-TEXT ·tileBF16Rows4Panels1AVX2(SB), $0-89
+TEXT ·tileBF16Rows4Panels1AVX2(SB), $0-97
 	MOVQ   aStride+24(FP), AX
 	SHLQ   $0x02, AX
 	LEAQ   (AX)(AX*2), CX
-	MOVQ   aheadStep+80(FP), DI
-	MOVQ   panelStride+40(FP), R8
+	MOVQ   aPace+32(FP), BX
+	MOVQ   aheadStep+88(FP), R8
+	MOVQ   panelStride+48(FP), R9
 	VXORPS Y8, Y8, Y8
 
 panel:
-	CMPB       accumulate+88(FP), $0x00
+	CMPB       accumulate+96(FP), $0x00
 	JEQ        clear
 	MOVQ       c+16(FP), DX
-	MOVQ       cStride+32(FP), BX
-	SHLQ       $0x02, BX
+	MOVQ       cStride+40(FP), SI
+	SHLQ       $0x02, SI
 	VMOVUPS    (DX), Y0
 	VMOVUPS    32(DX), Y1
-	ADDQ       BX, DX
+	ADDQ       SI, DX
 	VMOVUPS    (DX), Y2
 	VMOVUPS    32(DX), Y3
-	ADDQ       BX, DX
+	ADDQ       SI, DX
 	VMOVUPS    (DX), Y4
 	VMOVUPS    32(DX), Y5
-	ADDQ       BX, DX
+	ADDQ       SI, DX
 	VMOVUPS    (DX), Y6
 	VMOVUPS    32(DX), Y7
-	ADDQ       BX, DX
+	ADDQ       SI, DX
 	VPERM2F128 $0x20, Y1, Y0, Y9
 	VPERM2F128 $0x31, Y1, Y0, Y1
 	VMOVAPS    Y9, Y0
@@ -14419,31 +14840,32 @@ clear:
 	VXORPS Y7, Y7, Y7
 
 multiply:
-	MOVQ runs+56(FP), R9
-	MOVQ runCount+64(FP), R10
+	MOVQ runs+64(FP), R10
+	MOVQ runCount+72(FP), R11
 
-run454:
-	MOVQ  (R9), R11
-	MOVQ  a+0(FP), BX
-	LEAQ  (BX)(R11*4), DX
-	MOVQ  8(R9), BX
-	MOVQ  24(R9), SI
-	SHLQ  $0x05, BX
-	ADDQ  b+8(FP), BX
+run462:
+	MOVQ  (R10), R12
+	IMULQ BX, R12
+	ADDQ  a+0(FP), R12
+	LEAQ  (R12), DX
+	MOVQ  8(R10), SI
+	MOVQ  24(R10), DI
 	SHLQ  $0x05, SI
 	ADDQ  b+8(FP), SI
-	MOVQ  aheadPhase+72(FP), R11
-	IMULQ 16(R9), R11
-	ADDQ  R11, SI
-	MOVQ  16(R9), R11
-	SUBQ  $0x04, R11
-	JLT   rest456
+	SHLQ  $0x05, DI
+	ADDQ  b+8(FP), DI
+	MOVQ  aheadPhase+80(FP), R12
+	IMULQ 16(R10), R12
+	ADDQ  R12, DI
+	MOVQ  16(R10), R12
+	SUBQ  $0x04, R12
+	JLT   rest464
 
-steps455:
-	VPUNPCKLWD   (BX), Y8, Y9
+stitches463:
+	VPUNPCKLWD   (SI), Y8, Y9
 	VBROADCASTSS (DX), Y10
 	VFMADD231PS  Y10, Y9, Y0
-	VPUNPCKHWD   (BX), Y8, Y11
+	VPUNPCKHWD   (SI), Y8, Y11
 	VFMADD231PS  Y10, Y11, Y1
 	VBROADCASTSS (DX)(AX*1), Y10
 	VFMADD231PS  Y10, Y9, Y2
@@ -14454,10 +14876,10 @@ steps455:
 	VBROADCASTSS (DX)(CX*1), Y10
 	VFMADD231PS  Y10, Y9, Y6
 	VFMADD231PS  Y10, Y11, Y7
-	VPUNPCKLWD   32(BX), Y8, Y9
+	VPUNPCKLWD   32(SI), Y8, Y9
 	VBROADCASTSS 4(DX), Y10
 	VFMADD231PS  Y10, Y9, Y0
-	VPUNPCKHWD   32(BX), Y8, Y11
+	VPUNPCKHWD   32(SI), Y8, Y11
 	VFMADD231PS  Y10, Y11, Y1
 	VBROADCASTSS 4(DX)(AX*1), Y10
 	VFMADD231PS  Y10, Y9, Y2
@@ -14468,12 +14890,12 @@ steps455:
 	VBROADCASTSS 4(DX)(CX*1), Y10
 	VFMADD231PS  Y10, Y9, Y6
 	VFMADD231PS  Y10, Y11, Y7
-	PREFETCHT0   (SI)
-	LEAQ         (SI)(DI*1), SI
-	VPUNPCKLWD   64(BX), Y8, Y9
+	PREFETCHT0   (DI)
+	LEAQ         (DI)(R8*1), DI
+	VPUNPCKLWD   64(SI), Y8, Y9
 	VBROADCASTSS 8(DX), Y10
 	VFMADD231PS  Y10, Y9, Y0
-	VPUNPCKHWD   64(BX), Y8, Y11
+	VPUNPCKHWD   64(SI), Y8, Y11
 	VFMADD231PS  Y10, Y11, Y1
 	VBROADCASTSS 8(DX)(AX*1), Y10
 	VFMADD231PS  Y10, Y9, Y2
@@ -14484,10 +14906,10 @@ steps455:
 	VBROADCASTSS 8(DX)(CX*1), Y10
 	VFMADD231PS  Y10, Y9, Y6
 	VFMADD231PS  Y10, Y11, Y7
-	VPUNPCKLWD   96(BX), Y8, Y9
+	VPUNPCKLWD   96(SI), Y8, Y9
 	VBROADCASTSS 12(DX), Y10
 	VFMADD231PS  Y10, Y9, Y0
-	VPUNPCKHWD   96(BX), Y8, Y11
+	VPUNPCKHWD   96(SI), Y8, Y11
 	VFMADD231PS  Y10, Y11, Y1
 	VBROADCASTSS 12(DX)(AX*1), Y10
 	VFMADD231PS  Y10, Y9, Y2
@@ -14498,23 +14920,23 @@ steps455:
 	VBROADCASTSS 12(DX)(CX*1), Y10
 	VFMADD231PS  Y10, Y9, Y6
 	VFMADD231PS  Y10, Y11, Y7
-	PREFETCHT0   (SI)
-	LEAQ         (SI)(DI*1), SI
-	ADDQ         $+16, DX
-	ADDQ         $+128, BX
-	SUBQ         $0x04, R11
-	JGE          steps455
+	PREFETCHT0   (DI)
+	LEAQ         (DI)(R8*1), DI
+	ADDQ         $+128, SI
+	LEAQ         (DX)(BX*4), DX
+	SUBQ         $0x04, R12
+	JGE          stitches463
 
-rest456:
-	ADDQ $0x04, R11
-	SUBQ $0x01, R11
-	JLT  rest458
+rest464:
+	ADDQ $0x04, R12
+	SUBQ $0x01, R12
+	JLT  rest466
 
-steps457:
-	VPUNPCKLWD   (BX), Y8, Y9
+steps465:
+	VPUNPCKLWD   (SI), Y8, Y9
 	VBROADCASTSS (DX), Y10
 	VFMADD231PS  Y10, Y9, Y0
-	VPUNPCKHWD   (BX), Y8, Y11
+	VPUNPCKHWD   (SI), Y8, Y11
 	VFMADD231PS  Y10, Y11, Y1
 	VBROADCASTSS (DX)(AX*1), Y10
 	VFMADD231PS  Y10, Y9, Y2
@@ -14525,16 +14947,16 @@ steps457:
 	VBROADCASTSS (DX)(CX*1), Y10
 	VFMADD231PS  Y10, Y9, Y6
 	VFMADD231PS  Y10, Y11, Y7
+	ADDQ         $+32, SI
 	ADDQ         $+4, DX
-	ADDQ         $+32, BX
-	SUBQ         $0x01, R11
-	JGE          steps457
+	SUBQ         $0x01, R12
+	JGE          steps465
 
-rest458:
-	ADDQ       $0x01, R11
-	ADDQ       $+32, R9
-	DECQ       R10
-	JNZ        run454
+rest466:
+	ADDQ       $0x01, R12
+	ADDQ       $+32, R10
+	DECQ       R11
+	JNZ        run462
 	VPERM2F128 $0x20, Y1, Y0, Y9
 	VPERM2F128 $0x31, Y1, Y0, Y1
 	VMOVAPS    Y9, Y0
@@ -14548,42 +14970,43 @@ rest458:
 	VPERM2F128 $0x31, Y7, Y6, Y7
 	VMOVAPS    Y9, Y6
 	MOVQ       c+16(FP), DX
-	MOVQ       cStride+32(FP), BX
-	SHLQ       $0x02, BX
+	MOVQ       cStride+40(FP), SI
+	SHLQ       $0x02, SI
 	VMOVUPS    Y0, (DX)
 	VMOVUPS    Y1, 32(DX)
-	ADDQ       BX, DX
+	ADDQ       SI, DX
 	VMOVUPS    Y2, (DX)
 	VMOVUPS    Y3, 32(DX)
-	ADDQ       BX, DX
+	ADDQ       SI, DX
 	VMOVUPS    Y4, (DX)
 	VMOVUPS    Y5, 32(DX)
-	ADDQ       BX, DX
+	ADDQ       SI, DX
 	VMOVUPS    Y6, (DX)
 	VMOVUPS    Y7, 32(DX)
-	ADDQ       BX, DX
-	ADDQ       R8, b+8(FP)
+	ADDQ       SI, DX
+	ADDQ       R9, b+8(FP)
 	ADDQ       $+64, c+16(FP)
-	SUBQ       $0x01, panels+48(FP)
+	SUBQ       $0x01, panels+56(FP)
 	JGT        panel
 	VZEROUPPER
 	RET
 
-// func tileBF16Rows5Panels1AVX2(a *float32, b *byte, c *float32, aStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+// func tileBF16Rows5Panels1AVX2(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 // Requires: AVX, AVX2, FMA3, MMX+
-TEXT ·tileBF16Rows5Panels1AVX2(SB), $0-89
+TEXT ·tileBF16Rows5Panels1AVX2(SB), $0-97
 	MOVQ   aStride+24(FP), AX
 	SHLQ   $0x02, AX
 	LEAQ   (AX)(AX*2), CX
-	MOVQ   aheadStep+80(FP), R8
-	MOVQ   panelStride+40(FP), R9
+	MOVQ   aPace+32(FP), SI
+	MOVQ   aheadStep+88(FP), R9
+	MOVQ   panelStride+48(FP), R10
 	VXORPS Y10, Y10, Y10
 
 panel:
-	CMPB       accumulate+88(FP), $0x00
+	CMPB       accumulate+96(FP), $0x00
 	JEQ        clear
 	MOVQ       c+16(FP), DX
-	MOVQ       cStride+32(FP), BX
+	MOVQ       cStride+40(FP), BX
 	SHLQ       $0x02, BX
 	VMOVUPS    (DX), Y0
 	VMOVUPS    32(DX), Y1
@@ -14630,34 +15053,37 @@ clear:
 	VXORPS Y9, Y9, Y9
 
 multiply:
-	MOVQ runs+56(FP), R10
-	MOVQ runCount+64(FP), R11
+	MOVQ runs+64(FP), R11
+	MOVQ runCount+72(FP), R12
 
-run459:
-	MOVQ  (R10), R12
-	MOVQ  a+0(FP), SI
-	LEAQ  (SI)(R12*4), DX
+run467:
+	MOVQ  (R11), R13
+	IMULQ SI, R13
+	ADDQ  a+0(FP), R13
+	LEAQ  (R13), DX
 	LEAQ  (DX)(AX*4), BX
-	MOVQ  8(R10), SI
-	MOVQ  24(R10), DI
-	SHLQ  $0x05, SI
-	ADDQ  b+8(FP), SI
+	MOVQ  8(R11), DI
+	MOVQ  24(R11), R8
 	SHLQ  $0x05, DI
 	ADDQ  b+8(FP), DI
-	MOVQ  aheadPhase+72(FP), R12
-	IMULQ 16(R10), R12
-	ADDQ  R12, DI
-	MOVQ  16(R10), R12
-	CMPQ  R8, $0x10
-	JGT   eager460
-	SUBQ  $0x08, R12
-	JLT   rest462
+	SHLQ  $0x05, R8
+	ADDQ  b+8(FP), R8
+	MOVQ  aheadPhase+80(FP), R13
+	IMULQ 16(R11), R13
+	ADDQ  R13, R8
+	MOVQ  16(R11), R13
+	CMPQ  R9, $0x10
+	JGT   eager469
+	CMPQ  SI, $0x04
+	JNE   eager469
+	SUBQ  $0x08, R13
+	JLT   rest471
 
-lean461:
-	VPUNPCKLWD   (SI), Y10, Y11
+lean470:
+	VPUNPCKLWD   (DI), Y10, Y11
 	VBROADCASTSS (DX), Y12
 	VFMADD231PS  Y12, Y11, Y0
-	VPUNPCKHWD   (SI), Y10, Y13
+	VPUNPCKHWD   (DI), Y10, Y13
 	VFMADD231PS  Y12, Y13, Y1
 	VBROADCASTSS (DX)(AX*1), Y12
 	VFMADD231PS  Y12, Y11, Y2
@@ -14671,10 +15097,10 @@ lean461:
 	VBROADCASTSS (BX), Y12
 	VFMADD231PS  Y12, Y11, Y8
 	VFMADD231PS  Y12, Y13, Y9
-	VPUNPCKLWD   32(SI), Y10, Y11
+	VPUNPCKLWD   32(DI), Y10, Y11
 	VBROADCASTSS 4(DX), Y12
 	VFMADD231PS  Y12, Y11, Y0
-	VPUNPCKHWD   32(SI), Y10, Y13
+	VPUNPCKHWD   32(DI), Y10, Y13
 	VFMADD231PS  Y12, Y13, Y1
 	VBROADCASTSS 4(DX)(AX*1), Y12
 	VFMADD231PS  Y12, Y11, Y2
@@ -14688,10 +15114,10 @@ lean461:
 	VBROADCASTSS 4(BX), Y12
 	VFMADD231PS  Y12, Y11, Y8
 	VFMADD231PS  Y12, Y13, Y9
-	VPUNPCKLWD   64(SI), Y10, Y11
+	VPUNPCKLWD   64(DI), Y10, Y11
 	VBROADCASTSS 8(DX), Y12
 	VFMADD231PS  Y12, Y11, Y0
-	VPUNPCKHWD   64(SI), Y10, Y13
+	VPUNPCKHWD   64(DI), Y10, Y13
 	VFMADD231PS  Y12, Y13, Y1
 	VBROADCASTSS 8(DX)(AX*1), Y12
 	VFMADD231PS  Y12, Y11, Y2
@@ -14705,10 +15131,10 @@ lean461:
 	VBROADCASTSS 8(BX), Y12
 	VFMADD231PS  Y12, Y11, Y8
 	VFMADD231PS  Y12, Y13, Y9
-	VPUNPCKLWD   96(SI), Y10, Y11
+	VPUNPCKLWD   96(DI), Y10, Y11
 	VBROADCASTSS 12(DX), Y12
 	VFMADD231PS  Y12, Y11, Y0
-	VPUNPCKHWD   96(SI), Y10, Y13
+	VPUNPCKHWD   96(DI), Y10, Y13
 	VFMADD231PS  Y12, Y13, Y1
 	VBROADCASTSS 12(DX)(AX*1), Y12
 	VFMADD231PS  Y12, Y11, Y2
@@ -14722,10 +15148,10 @@ lean461:
 	VBROADCASTSS 12(BX), Y12
 	VFMADD231PS  Y12, Y11, Y8
 	VFMADD231PS  Y12, Y13, Y9
-	VPUNPCKLWD   128(SI), Y10, Y11
+	VPUNPCKLWD   128(DI), Y10, Y11
 	VBROADCASTSS 16(DX), Y12
 	VFMADD231PS  Y12, Y11, Y0
-	VPUNPCKHWD   128(SI), Y10, Y13
+	VPUNPCKHWD   128(DI), Y10, Y13
 	VFMADD231PS  Y12, Y13, Y1
 	VBROADCASTSS 16(DX)(AX*1), Y12
 	VFMADD231PS  Y12, Y11, Y2
@@ -14739,10 +15165,10 @@ lean461:
 	VBROADCASTSS 16(BX), Y12
 	VFMADD231PS  Y12, Y11, Y8
 	VFMADD231PS  Y12, Y13, Y9
-	VPUNPCKLWD   160(SI), Y10, Y11
+	VPUNPCKLWD   160(DI), Y10, Y11
 	VBROADCASTSS 20(DX), Y12
 	VFMADD231PS  Y12, Y11, Y0
-	VPUNPCKHWD   160(SI), Y10, Y13
+	VPUNPCKHWD   160(DI), Y10, Y13
 	VFMADD231PS  Y12, Y13, Y1
 	VBROADCASTSS 20(DX)(AX*1), Y12
 	VFMADD231PS  Y12, Y11, Y2
@@ -14756,10 +15182,10 @@ lean461:
 	VBROADCASTSS 20(BX), Y12
 	VFMADD231PS  Y12, Y11, Y8
 	VFMADD231PS  Y12, Y13, Y9
-	VPUNPCKLWD   192(SI), Y10, Y11
+	VPUNPCKLWD   192(DI), Y10, Y11
 	VBROADCASTSS 24(DX), Y12
 	VFMADD231PS  Y12, Y11, Y0
-	VPUNPCKHWD   192(SI), Y10, Y13
+	VPUNPCKHWD   192(DI), Y10, Y13
 	VFMADD231PS  Y12, Y13, Y1
 	VBROADCASTSS 24(DX)(AX*1), Y12
 	VFMADD231PS  Y12, Y11, Y2
@@ -14773,10 +15199,10 @@ lean461:
 	VBROADCASTSS 24(BX), Y12
 	VFMADD231PS  Y12, Y11, Y8
 	VFMADD231PS  Y12, Y13, Y9
-	VPUNPCKLWD   224(SI), Y10, Y11
+	VPUNPCKLWD   224(DI), Y10, Y11
 	VBROADCASTSS 28(DX), Y12
 	VFMADD231PS  Y12, Y11, Y0
-	VPUNPCKHWD   224(SI), Y10, Y13
+	VPUNPCKHWD   224(DI), Y10, Y13
 	VFMADD231PS  Y12, Y13, Y1
 	VBROADCASTSS 28(DX)(AX*1), Y12
 	VFMADD231PS  Y12, Y11, Y2
@@ -14790,26 +15216,26 @@ lean461:
 	VBROADCASTSS 28(BX), Y12
 	VFMADD231PS  Y12, Y11, Y8
 	VFMADD231PS  Y12, Y13, Y9
-	PREFETCHT0   (DI)
-	LEAQ         (DI)(R8*4), DI
+	PREFETCHT0   (R8)
+	LEAQ         (R8)(R9*4), R8
+	ADDQ         $+256, DI
 	ADDQ         $+32, DX
 	ADDQ         $+32, BX
-	ADDQ         $+256, SI
-	SUBQ         $0x08, R12
-	JGE          lean461
+	SUBQ         $0x08, R13
+	JGE          lean470
 
-rest462:
-	ADDQ $0x08, R12
+rest471:
+	ADDQ $0x08, R13
 
-eager460:
-	SUBQ $0x04, R12
-	JLT  rest464
+eager469:
+	SUBQ $0x04, R13
+	JLT  rest473
 
-steps463:
-	VPUNPCKLWD   (SI), Y10, Y11
+stitches472:
+	VPUNPCKLWD   (DI), Y10, Y11
 	VBROADCASTSS (DX), Y12
 	VFMADD231PS  Y12, Y11, Y0
-	VPUNPCKHWD   (SI), Y10, Y13
+	VPUNPCKHWD   (DI), Y10, Y13
 	VFMADD231PS  Y12, Y13, Y1
 	VBROADCASTSS (DX)(AX*1), Y12
 	VFMADD231PS  Y12, Y11, Y2
@@ -14823,10 +15249,10 @@ steps463:
 	VBROADCASTSS (BX), Y12
 	VFMADD231PS  Y12, Y11, Y8
 	VFMADD231PS  Y12, Y13, Y9
-	VPUNPCKLWD   32(SI), Y10, Y11
+	VPUNPCKLWD   32(DI), Y10, Y11
 	VBROADCASTSS 4(DX), Y12
 	VFMADD231PS  Y12, Y11, Y0
-	VPUNPCKHWD   32(SI), Y10, Y13
+	VPUNPCKHWD   32(DI), Y10, Y13
 	VFMADD231PS  Y12, Y13, Y1
 	VBROADCASTSS 4(DX)(AX*1), Y12
 	VFMADD231PS  Y12, Y11, Y2
@@ -14840,12 +15266,12 @@ steps463:
 	VBROADCASTSS 4(BX), Y12
 	VFMADD231PS  Y12, Y11, Y8
 	VFMADD231PS  Y12, Y13, Y9
-	PREFETCHT0   (DI)
-	LEAQ         (DI)(R8*1), DI
-	VPUNPCKLWD   64(SI), Y10, Y11
+	PREFETCHT0   (R8)
+	LEAQ         (R8)(R9*1), R8
+	VPUNPCKLWD   64(DI), Y10, Y11
 	VBROADCASTSS 8(DX), Y12
 	VFMADD231PS  Y12, Y11, Y0
-	VPUNPCKHWD   64(SI), Y10, Y13
+	VPUNPCKHWD   64(DI), Y10, Y13
 	VFMADD231PS  Y12, Y13, Y1
 	VBROADCASTSS 8(DX)(AX*1), Y12
 	VFMADD231PS  Y12, Y11, Y2
@@ -14859,10 +15285,10 @@ steps463:
 	VBROADCASTSS 8(BX), Y12
 	VFMADD231PS  Y12, Y11, Y8
 	VFMADD231PS  Y12, Y13, Y9
-	VPUNPCKLWD   96(SI), Y10, Y11
+	VPUNPCKLWD   96(DI), Y10, Y11
 	VBROADCASTSS 12(DX), Y12
 	VFMADD231PS  Y12, Y11, Y0
-	VPUNPCKHWD   96(SI), Y10, Y13
+	VPUNPCKHWD   96(DI), Y10, Y13
 	VFMADD231PS  Y12, Y13, Y1
 	VBROADCASTSS 12(DX)(AX*1), Y12
 	VFMADD231PS  Y12, Y11, Y2
@@ -14876,24 +15302,24 @@ steps463:
 	VBROADCASTSS 12(BX), Y12
 	VFMADD231PS  Y12, Y11, Y8
 	VFMADD231PS  Y12, Y13, Y9
-	PREFETCHT0   (DI)
-	LEAQ         (DI)(R8*1), DI
-	ADDQ         $+16, DX
-	ADDQ         $+16, BX
-	ADDQ         $+128, SI
-	SUBQ         $0x04, R12
-	JGE          steps463
+	PREFETCHT0   (R8)
+	LEAQ         (R8)(R9*1), R8
+	ADDQ         $+128, DI
+	LEAQ         (DX)(SI*4), DX
+	LEAQ         (BX)(SI*4), BX
+	SUBQ         $0x04, R13
+	JGE          stitches472
 
-rest464:
-	ADDQ $0x04, R12
-	SUBQ $0x01, R12
-	JLT  rest466
+rest473:
+	ADDQ $0x04, R13
+	SUBQ $0x01, R13
+	JLT  rest475
 
-steps465:
-	VPUNPCKLWD   (SI), Y10, Y11
+steps474:
+	VPUNPCKLWD   (DI), Y10, Y11
 	VBROADCASTSS (DX), Y12
 	VFMADD231PS  Y12, Y11, Y0
-	VPUNPCKHWD   (SI), Y10, Y13
+	VPUNPCKHWD   (DI), Y10, Y13
 	VFMADD231PS  Y12, Y13, Y1
 	VBROADCASTSS (DX)(AX*1), Y12
 	VFMADD231PS  Y12, Y11, Y2
@@ -14907,17 +15333,17 @@ steps465:
 	VBROADCASTSS (BX), Y12
 	VFMADD231PS  Y12, Y11, Y8
 	VFMADD231PS  Y12, Y13, Y9
+	ADDQ         $+32, DI
 	ADDQ         $+4, DX
 	ADDQ         $+4, BX
-	ADDQ         $+32, SI
-	SUBQ         $0x01, R12
-	JGE          steps465
+	SUBQ         $0x01, R13
+	JGE          steps474
 
-rest466:
-	ADDQ       $0x01, R12
-	ADDQ       $+32, R10
-	DECQ       R11
-	JNZ        run459
+rest475:
+	ADDQ       $0x01, R13
+	ADDQ       $+32, R11
+	DECQ       R12
+	JNZ        run467
 	VPERM2F128 $0x20, Y1, Y0, Y11
 	VPERM2F128 $0x31, Y1, Y0, Y1
 	VMOVAPS    Y11, Y0
@@ -14934,7 +15360,7 @@ rest466:
 	VPERM2F128 $0x31, Y9, Y8, Y9
 	VMOVAPS    Y11, Y8
 	MOVQ       c+16(FP), DX
-	MOVQ       cStride+32(FP), BX
+	MOVQ       cStride+40(FP), BX
 	SHLQ       $0x02, BX
 	VMOVUPS    Y0, (DX)
 	VMOVUPS    Y1, 32(DX)
@@ -14951,28 +15377,29 @@ rest466:
 	VMOVUPS    Y8, (DX)
 	VMOVUPS    Y9, 32(DX)
 	ADDQ       BX, DX
-	ADDQ       R9, b+8(FP)
+	ADDQ       R10, b+8(FP)
 	ADDQ       $+64, c+16(FP)
-	SUBQ       $0x01, panels+48(FP)
+	SUBQ       $0x01, panels+56(FP)
 	JGT        panel
 	VZEROUPPER
 	RET
 
-// func tileBF16Rows6Panels1AVX2(a *float32, b *byte, c *float32, aStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+// func tileBF16Rows6Panels1AVX2(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 // Requires: AVX, AVX2, FMA3, MMX+
-TEXT ·tileBF16Rows6Panels1AVX2(SB), $0-89
+TEXT ·tileBF16Rows6Panels1AVX2(SB), $0-97
 	MOVQ   aStride+24(FP), AX
 	SHLQ   $0x02, AX
 	LEAQ   (AX)(AX*2), CX
-	MOVQ   aheadStep+80(FP), R8
-	MOVQ   panelStride+40(FP), R9
+	MOVQ   aPace+32(FP), SI
+	MOVQ   aheadStep+88(FP), R9
+	MOVQ   panelStride+48(FP), R10
 	VXORPS Y12, Y12, Y12
 
 panel:
-	CMPB       accumulate+88(FP), $0x00
+	CMPB       accumulate+96(FP), $0x00
 	JEQ        clear
 	MOVQ       c+16(FP), DX
-	MOVQ       cStride+32(FP), BX
+	MOVQ       cStride+40(FP), BX
 	SHLQ       $0x02, BX
 	VMOVUPS    (DX), Y0
 	VMOVUPS    32(DX), Y1
@@ -15027,34 +15454,37 @@ clear:
 	VXORPS Y11, Y11, Y11
 
 multiply:
-	MOVQ runs+56(FP), R10
-	MOVQ runCount+64(FP), R11
+	MOVQ runs+64(FP), R11
+	MOVQ runCount+72(FP), R12
 
-run467:
-	MOVQ  (R10), R12
-	MOVQ  a+0(FP), SI
-	LEAQ  (SI)(R12*4), DX
+run476:
+	MOVQ  (R11), R13
+	IMULQ SI, R13
+	ADDQ  a+0(FP), R13
+	LEAQ  (R13), DX
 	LEAQ  (DX)(AX*4), BX
-	MOVQ  8(R10), SI
-	MOVQ  24(R10), DI
-	SHLQ  $0x05, SI
-	ADDQ  b+8(FP), SI
+	MOVQ  8(R11), DI
+	MOVQ  24(R11), R8
 	SHLQ  $0x05, DI
 	ADDQ  b+8(FP), DI
-	MOVQ  aheadPhase+72(FP), R12
-	IMULQ 16(R10), R12
-	ADDQ  R12, DI
-	MOVQ  16(R10), R12
-	CMPQ  R8, $0x10
-	JGT   eager468
-	SUBQ  $0x08, R12
-	JLT   rest470
+	SHLQ  $0x05, R8
+	ADDQ  b+8(FP), R8
+	MOVQ  aheadPhase+80(FP), R13
+	IMULQ 16(R11), R13
+	ADDQ  R13, R8
+	MOVQ  16(R11), R13
+	CMPQ  R9, $0x10
+	JGT   eager478
+	CMPQ  SI, $0x04
+	JNE   woven477
+	SUBQ  $0x08, R13
+	JLT   rest480
 
-lean469:
-	VPUNPCKLWD   (SI), Y12, Y13
+lean479:
+	VPUNPCKLWD   (DI), Y12, Y13
 	VBROADCASTSS (DX), Y14
 	VFMADD231PS  Y14, Y13, Y0
-	VPUNPCKHWD   (SI), Y12, Y15
+	VPUNPCKHWD   (DI), Y12, Y15
 	VFMADD231PS  Y14, Y15, Y1
 	VBROADCASTSS (DX)(AX*1), Y14
 	VFMADD231PS  Y14, Y13, Y2
@@ -15071,10 +15501,10 @@ lean469:
 	VBROADCASTSS (BX)(AX*1), Y14
 	VFMADD231PS  Y14, Y13, Y10
 	VFMADD231PS  Y14, Y15, Y11
-	VPUNPCKLWD   32(SI), Y12, Y13
+	VPUNPCKLWD   32(DI), Y12, Y13
 	VBROADCASTSS 4(DX), Y14
 	VFMADD231PS  Y14, Y13, Y0
-	VPUNPCKHWD   32(SI), Y12, Y15
+	VPUNPCKHWD   32(DI), Y12, Y15
 	VFMADD231PS  Y14, Y15, Y1
 	VBROADCASTSS 4(DX)(AX*1), Y14
 	VFMADD231PS  Y14, Y13, Y2
@@ -15091,10 +15521,10 @@ lean469:
 	VBROADCASTSS 4(BX)(AX*1), Y14
 	VFMADD231PS  Y14, Y13, Y10
 	VFMADD231PS  Y14, Y15, Y11
-	VPUNPCKLWD   64(SI), Y12, Y13
+	VPUNPCKLWD   64(DI), Y12, Y13
 	VBROADCASTSS 8(DX), Y14
 	VFMADD231PS  Y14, Y13, Y0
-	VPUNPCKHWD   64(SI), Y12, Y15
+	VPUNPCKHWD   64(DI), Y12, Y15
 	VFMADD231PS  Y14, Y15, Y1
 	VBROADCASTSS 8(DX)(AX*1), Y14
 	VFMADD231PS  Y14, Y13, Y2
@@ -15111,10 +15541,10 @@ lean469:
 	VBROADCASTSS 8(BX)(AX*1), Y14
 	VFMADD231PS  Y14, Y13, Y10
 	VFMADD231PS  Y14, Y15, Y11
-	VPUNPCKLWD   96(SI), Y12, Y13
+	VPUNPCKLWD   96(DI), Y12, Y13
 	VBROADCASTSS 12(DX), Y14
 	VFMADD231PS  Y14, Y13, Y0
-	VPUNPCKHWD   96(SI), Y12, Y15
+	VPUNPCKHWD   96(DI), Y12, Y15
 	VFMADD231PS  Y14, Y15, Y1
 	VBROADCASTSS 12(DX)(AX*1), Y14
 	VFMADD231PS  Y14, Y13, Y2
@@ -15131,10 +15561,10 @@ lean469:
 	VBROADCASTSS 12(BX)(AX*1), Y14
 	VFMADD231PS  Y14, Y13, Y10
 	VFMADD231PS  Y14, Y15, Y11
-	VPUNPCKLWD   128(SI), Y12, Y13
+	VPUNPCKLWD   128(DI), Y12, Y13
 	VBROADCASTSS 16(DX), Y14
 	VFMADD231PS  Y14, Y13, Y0
-	VPUNPCKHWD   128(SI), Y12, Y15
+	VPUNPCKHWD   128(DI), Y12, Y15
 	VFMADD231PS  Y14, Y15, Y1
 	VBROADCASTSS 16(DX)(AX*1), Y14
 	VFMADD231PS  Y14, Y13, Y2
@@ -15151,10 +15581,10 @@ lean469:
 	VBROADCASTSS 16(BX)(AX*1), Y14
 	VFMADD231PS  Y14, Y13, Y10
 	VFMADD231PS  Y14, Y15, Y11
-	VPUNPCKLWD   160(SI), Y12, Y13
+	VPUNPCKLWD   160(DI), Y12, Y13
 	VBROADCASTSS 20(DX), Y14
 	VFMADD231PS  Y14, Y13, Y0
-	VPUNPCKHWD   160(SI), Y12, Y15
+	VPUNPCKHWD   160(DI), Y12, Y15
 	VFMADD231PS  Y14, Y15, Y1
 	VBROADCASTSS 20(DX)(AX*1), Y14
 	VFMADD231PS  Y14, Y13, Y2
@@ -15171,10 +15601,10 @@ lean469:
 	VBROADCASTSS 20(BX)(AX*1), Y14
 	VFMADD231PS  Y14, Y13, Y10
 	VFMADD231PS  Y14, Y15, Y11
-	VPUNPCKLWD   192(SI), Y12, Y13
+	VPUNPCKLWD   192(DI), Y12, Y13
 	VBROADCASTSS 24(DX), Y14
 	VFMADD231PS  Y14, Y13, Y0
-	VPUNPCKHWD   192(SI), Y12, Y15
+	VPUNPCKHWD   192(DI), Y12, Y15
 	VFMADD231PS  Y14, Y15, Y1
 	VBROADCASTSS 24(DX)(AX*1), Y14
 	VFMADD231PS  Y14, Y13, Y2
@@ -15191,10 +15621,10 @@ lean469:
 	VBROADCASTSS 24(BX)(AX*1), Y14
 	VFMADD231PS  Y14, Y13, Y10
 	VFMADD231PS  Y14, Y15, Y11
-	VPUNPCKLWD   224(SI), Y12, Y13
+	VPUNPCKLWD   224(DI), Y12, Y13
 	VBROADCASTSS 28(DX), Y14
 	VFMADD231PS  Y14, Y13, Y0
-	VPUNPCKHWD   224(SI), Y12, Y15
+	VPUNPCKHWD   224(DI), Y12, Y15
 	VFMADD231PS  Y14, Y15, Y1
 	VBROADCASTSS 28(DX)(AX*1), Y14
 	VFMADD231PS  Y14, Y13, Y2
@@ -15211,26 +15641,204 @@ lean469:
 	VBROADCASTSS 28(BX)(AX*1), Y14
 	VFMADD231PS  Y14, Y13, Y10
 	VFMADD231PS  Y14, Y15, Y11
-	PREFETCHT0   (DI)
-	LEAQ         (DI)(R8*4), DI
+	PREFETCHT0   (R8)
+	LEAQ         (R8)(R9*4), R8
+	ADDQ         $+256, DI
 	ADDQ         $+32, DX
 	ADDQ         $+32, BX
-	ADDQ         $+256, SI
-	SUBQ         $0x08, R12
-	JGE          lean469
+	SUBQ         $0x08, R13
+	JGE          lean479
 
-rest470:
-	ADDQ $0x08, R12
+rest480:
+	ADDQ $0x08, R13
+	JMP  eager478
 
-eager468:
-	SUBQ $0x04, R12
-	JLT  rest472
+woven477:
+	SUBQ $0x08, R13
+	JLT  rest482
 
-steps471:
-	VPUNPCKLWD   (SI), Y12, Y13
+lean481:
+	VPUNPCKLWD   (DI), Y12, Y13
 	VBROADCASTSS (DX), Y14
 	VFMADD231PS  Y14, Y13, Y0
-	VPUNPCKHWD   (SI), Y12, Y15
+	VPUNPCKHWD   (DI), Y12, Y15
+	VFMADD231PS  Y14, Y15, Y1
+	VBROADCASTSS 16(DX), Y14
+	VFMADD231PS  Y14, Y13, Y2
+	VFMADD231PS  Y14, Y15, Y3
+	VBROADCASTSS 32(DX), Y14
+	VFMADD231PS  Y14, Y13, Y4
+	VFMADD231PS  Y14, Y15, Y5
+	VBROADCASTSS 48(DX), Y14
+	VFMADD231PS  Y14, Y13, Y6
+	VFMADD231PS  Y14, Y15, Y7
+	VBROADCASTSS 64(DX), Y14
+	VFMADD231PS  Y14, Y13, Y8
+	VFMADD231PS  Y14, Y15, Y9
+	VBROADCASTSS 80(DX), Y14
+	VFMADD231PS  Y14, Y13, Y10
+	VFMADD231PS  Y14, Y15, Y11
+	VPUNPCKLWD   32(DI), Y12, Y13
+	VBROADCASTSS 4(DX), Y14
+	VFMADD231PS  Y14, Y13, Y0
+	VPUNPCKHWD   32(DI), Y12, Y15
+	VFMADD231PS  Y14, Y15, Y1
+	VBROADCASTSS 20(DX), Y14
+	VFMADD231PS  Y14, Y13, Y2
+	VFMADD231PS  Y14, Y15, Y3
+	VBROADCASTSS 36(DX), Y14
+	VFMADD231PS  Y14, Y13, Y4
+	VFMADD231PS  Y14, Y15, Y5
+	VBROADCASTSS 52(DX), Y14
+	VFMADD231PS  Y14, Y13, Y6
+	VFMADD231PS  Y14, Y15, Y7
+	VBROADCASTSS 68(DX), Y14
+	VFMADD231PS  Y14, Y13, Y8
+	VFMADD231PS  Y14, Y15, Y9
+	VBROADCASTSS 84(DX), Y14
+	VFMADD231PS  Y14, Y13, Y10
+	VFMADD231PS  Y14, Y15, Y11
+	VPUNPCKLWD   64(DI), Y12, Y13
+	VBROADCASTSS 8(DX), Y14
+	VFMADD231PS  Y14, Y13, Y0
+	VPUNPCKHWD   64(DI), Y12, Y15
+	VFMADD231PS  Y14, Y15, Y1
+	VBROADCASTSS 24(DX), Y14
+	VFMADD231PS  Y14, Y13, Y2
+	VFMADD231PS  Y14, Y15, Y3
+	VBROADCASTSS 40(DX), Y14
+	VFMADD231PS  Y14, Y13, Y4
+	VFMADD231PS  Y14, Y15, Y5
+	VBROADCASTSS 56(DX), Y14
+	VFMADD231PS  Y14, Y13, Y6
+	VFMADD231PS  Y14, Y15, Y7
+	VBROADCASTSS 72(DX), Y14
+	VFMADD231PS  Y14, Y13, Y8
+	VFMADD231PS  Y14, Y15, Y9
+	VBROADCASTSS 88(DX), Y14
+	VFMADD231PS  Y14, Y13, Y10
+	VFMADD231PS  Y14, Y15, Y11
+	VPUNPCKLWD   96(DI), Y12, Y13
+	VBROADCASTSS 12(DX), Y14
+	VFMADD231PS  Y14, Y13, Y0
+	VPUNPCKHWD   96(DI), Y12, Y15
+	VFMADD231PS  Y14, Y15, Y1
+	VBROADCASTSS 28(DX), Y14
+	VFMADD231PS  Y14, Y13, Y2
+	VFMADD231PS  Y14, Y15, Y3
+	VBROADCASTSS 44(DX), Y14
+	VFMADD231PS  Y14, Y13, Y4
+	VFMADD231PS  Y14, Y15, Y5
+	VBROADCASTSS 60(DX), Y14
+	VFMADD231PS  Y14, Y13, Y6
+	VFMADD231PS  Y14, Y15, Y7
+	VBROADCASTSS 76(DX), Y14
+	VFMADD231PS  Y14, Y13, Y8
+	VFMADD231PS  Y14, Y15, Y9
+	VBROADCASTSS 92(DX), Y14
+	VFMADD231PS  Y14, Y13, Y10
+	VFMADD231PS  Y14, Y15, Y11
+	VPUNPCKLWD   128(DI), Y12, Y13
+	VBROADCASTSS 96(DX), Y14
+	VFMADD231PS  Y14, Y13, Y0
+	VPUNPCKHWD   128(DI), Y12, Y15
+	VFMADD231PS  Y14, Y15, Y1
+	VBROADCASTSS 112(DX), Y14
+	VFMADD231PS  Y14, Y13, Y2
+	VFMADD231PS  Y14, Y15, Y3
+	VBROADCASTSS 128(DX), Y14
+	VFMADD231PS  Y14, Y13, Y4
+	VFMADD231PS  Y14, Y15, Y5
+	VBROADCASTSS 144(DX), Y14
+	VFMADD231PS  Y14, Y13, Y6
+	VFMADD231PS  Y14, Y15, Y7
+	VBROADCASTSS 160(DX), Y14
+	VFMADD231PS  Y14, Y13, Y8
+	VFMADD231PS  Y14, Y15, Y9
+	VBROADCASTSS 176(DX), Y14
+	VFMADD231PS  Y14, Y13, Y10
+	VFMADD231PS  Y14, Y15, Y11
+	VPUNPCKLWD   160(DI), Y12, Y13
+	VBROADCASTSS 100(DX), Y14
+	VFMADD231PS  Y14, Y13, Y0
+	VPUNPCKHWD   160(DI), Y12, Y15
+	VFMADD231PS  Y14, Y15, Y1
+	VBROADCASTSS 116(DX), Y14
+	VFMADD231PS  Y14, Y13, Y2
+	VFMADD231PS  Y14, Y15, Y3
+	VBROADCASTSS 132(DX), Y14
+	VFMADD231PS  Y14, Y13, Y4
+	VFMADD231PS  Y14, Y15, Y5
+	VBROADCASTSS 148(DX), Y14
+	VFMADD231PS  Y14, Y13, Y6
+	VFMADD231PS  Y14, Y15, Y7
+	VBROADCASTSS 164(DX), Y14
+	VFMADD231PS  Y14, Y13, Y8
+	VFMADD231PS  Y14, Y15, Y9
+	VBROADCASTSS 180(DX), Y14
+	VFMADD231PS  Y14, Y13, Y10
+	VFMADD231PS  Y14, Y15, Y11
+	VPUNPCKLWD   192(DI), Y12, Y13
+	VBROADCASTSS 104(DX), Y14
+	VFMADD231PS  Y14, Y13, Y0
+	VPUNPCKHWD   192(DI), Y12, Y15
+	VFMADD231PS  Y14, Y15, Y1
+	VBROADCASTSS 120(DX), Y14
+	VFMADD231PS  Y14, Y13, Y2
+	VFMADD231PS  Y14, Y15, Y3
+	VBROADCASTSS 136(DX), Y14
+	VFMADD231PS  Y14, Y13, Y4
+	VFMADD231PS  Y14, Y15, Y5
+	VBROADCASTSS 152(DX), Y14
+	VFMADD231PS  Y14, Y13, Y6
+	VFMADD231PS  Y14, Y15, Y7
+	VBROADCASTSS 168(DX), Y14
+	VFMADD231PS  Y14, Y13, Y8
+	VFMADD231PS  Y14, Y15, Y9
+	VBROADCASTSS 184(DX), Y14
+	VFMADD231PS  Y14, Y13, Y10
+	VFMADD231PS  Y14, Y15, Y11
+	VPUNPCKLWD   224(DI), Y12, Y13
+	VBROADCASTSS 108(DX), Y14
+	VFMADD231PS  Y14, Y13, Y0
+	VPUNPCKHWD   224(DI), Y12, Y15
+	VFMADD231PS  Y14, Y15, Y1
+	VBROADCASTSS 124(DX), Y14
+	VFMADD231PS  Y14, Y13, Y2
+	VFMADD231PS  Y14, Y15, Y3
+	VBROADCASTSS 140(DX), Y14
+	VFMADD231PS  Y14, Y13, Y4
+	VFMADD231PS  Y14, Y15, Y5
+	VBROADCASTSS 156(DX), Y14
+	VFMADD231PS  Y14, Y13, Y6
+	VFMADD231PS  Y14, Y15, Y7
+	VBROADCASTSS 172(DX), Y14
+	VFMADD231PS  Y14, Y13, Y8
+	VFMADD231PS  Y14, Y15, Y9
+	VBROADCASTSS 188(DX), Y14
+	VFMADD231PS  Y14, Y13, Y10
+	VFMADD231PS  Y14, Y15, Y11
+	PREFETCHT0   (R8)
+	LEAQ         (R8)(R9*4), R8
+	ADDQ         $+256, DI
+	ADDQ         $+192, DX
+	SUBQ         $0x08, R13
+	JGE          lean481
+
+rest482:
+	ADDQ $0x08, R13
+	LEAQ (DX), DX
+	LEAQ (DX)(AX*4), BX
+
+eager478:
+	SUBQ $0x04, R13
+	JLT  rest484
+
+stitches483:
+	VPUNPCKLWD   (DI), Y12, Y13
+	VBROADCASTSS (DX), Y14
+	VFMADD231PS  Y14, Y13, Y0
+	VPUNPCKHWD   (DI), Y12, Y15
 	VFMADD231PS  Y14, Y15, Y1
 	VBROADCASTSS (DX)(AX*1), Y14
 	VFMADD231PS  Y14, Y13, Y2
@@ -15247,10 +15855,10 @@ steps471:
 	VBROADCASTSS (BX)(AX*1), Y14
 	VFMADD231PS  Y14, Y13, Y10
 	VFMADD231PS  Y14, Y15, Y11
-	VPUNPCKLWD   32(SI), Y12, Y13
+	VPUNPCKLWD   32(DI), Y12, Y13
 	VBROADCASTSS 4(DX), Y14
 	VFMADD231PS  Y14, Y13, Y0
-	VPUNPCKHWD   32(SI), Y12, Y15
+	VPUNPCKHWD   32(DI), Y12, Y15
 	VFMADD231PS  Y14, Y15, Y1
 	VBROADCASTSS 4(DX)(AX*1), Y14
 	VFMADD231PS  Y14, Y13, Y2
@@ -15267,12 +15875,12 @@ steps471:
 	VBROADCASTSS 4(BX)(AX*1), Y14
 	VFMADD231PS  Y14, Y13, Y10
 	VFMADD231PS  Y14, Y15, Y11
-	PREFETCHT0   (DI)
-	LEAQ         (DI)(R8*1), DI
-	VPUNPCKLWD   64(SI), Y12, Y13
+	PREFETCHT0   (R8)
+	LEAQ         (R8)(R9*1), R8
+	VPUNPCKLWD   64(DI), Y12, Y13
 	VBROADCASTSS 8(DX), Y14
 	VFMADD231PS  Y14, Y13, Y0
-	VPUNPCKHWD   64(SI), Y12, Y15
+	VPUNPCKHWD   64(DI), Y12, Y15
 	VFMADD231PS  Y14, Y15, Y1
 	VBROADCASTSS 8(DX)(AX*1), Y14
 	VFMADD231PS  Y14, Y13, Y2
@@ -15289,10 +15897,10 @@ steps471:
 	VBROADCASTSS 8(BX)(AX*1), Y14
 	VFMADD231PS  Y14, Y13, Y10
 	VFMADD231PS  Y14, Y15, Y11
-	VPUNPCKLWD   96(SI), Y12, Y13
+	VPUNPCKLWD   96(DI), Y12, Y13
 	VBROADCASTSS 12(DX), Y14
 	VFMADD231PS  Y14, Y13, Y0
-	VPUNPCKHWD   96(SI), Y12, Y15
+	VPUNPCKHWD   96(DI), Y12, Y15
 	VFMADD231PS  Y14, Y15, Y1
 	VBROADCASTSS 12(DX)(AX*1), Y14
 	VFMADD231PS  Y14, Y13, Y2
@@ -15309,24 +15917,24 @@ steps471:
 	VBROADCASTSS 12(BX)(AX*1), Y14
 	VFMADD231PS  Y14, Y13, Y10
 	VFMADD231PS  Y14, Y15, Y11
-	PREFETCHT0   (DI)
-	LEAQ         (DI)(R8*1), DI
-	ADDQ         $+16, DX
-	ADDQ         $+16, BX
-	ADDQ         $+128, SI
-	SUBQ         $0x04, R12
-	JGE          steps471
+	PREFETCHT0   (R8)
+	LEAQ         (R8)(R9*1), R8
+	ADDQ         $+128, DI
+	LEAQ         (DX)(SI*4), DX
+	LEAQ         (BX)(SI*4), BX
+	SUBQ         $0x04, R13
+	JGE          stitches483
 
-rest472:
-	ADDQ $0x04, R12
-	SUBQ $0x01, R12
-	JLT  rest474
+rest484:
+	ADDQ $0x04, R13
+	SUBQ $0x01, R13
+	JLT  rest486
 
-steps473:
-	VPUNPCKLWD   (SI), Y12, Y13
+steps485:
+	VPUNPCKLWD   (DI), Y12, Y13
 	VBROADCASTSS (DX), Y14
 	VFMADD231PS  Y14, Y13, Y0
-	VPUNPCKHWD   (SI), Y12, Y15
+	VPUNPCKHWD   (DI), Y12, Y15
 	VFMADD231PS  Y14, Y15, Y1
 	VBROADCASTSS (DX)(AX*1), Y14
 	VFMADD231PS  Y14, Y13, Y2
@@ -15343,17 +15951,17 @@ steps473:
 	VBROADCASTSS (BX)(AX*1), Y14
 	VFMADD231PS  Y14, Y13, Y10
 	VFMADD231PS  Y14, Y15, Y11
+	ADDQ         $+32, DI
 	ADDQ         $+4, DX
 	ADDQ         $+4, BX
-	ADDQ         $+32, SI
-	SUBQ         $0x01, R12
-	JGE          steps473
+	SUBQ         $0x01, R13
+	JGE          steps485
 
-rest474:
-	ADDQ       $0x01, R12
-	ADDQ       $+32, R10
-	DECQ       R11
-	JNZ        run467
+rest486:
+	ADDQ       $0x01, R13
+	ADDQ       $+32, R11
+	DECQ       R12
+	JNZ        run476
 	VPERM2F128 $0x20, Y1, Y0, Y13
 	VPERM2F128 $0x31, Y1, Y0, Y1
 	VMOVAPS    Y13, Y0
@@ -15373,7 +15981,7 @@ rest474:
 	VPERM2F128 $0x31, Y11, Y10, Y11
 	VMOVAPS    Y13, Y10
 	MOVQ       c+16(FP), DX
-	MOVQ       cStride+32(FP), BX
+	MOVQ       cStride+40(FP), BX
 	SHLQ       $0x02, BX
 	VMOVUPS    Y0, (DX)
 	VMOVUPS    Y1, 32(DX)
@@ -15393,9 +16001,9 @@ rest474:
 	VMOVUPS    Y10, (DX)
 	VMOVUPS    Y11, 32(DX)
 	ADDQ       BX, DX
-	ADDQ       R9, b+8(FP)
+	ADDQ       R10, b+8(FP)
 	ADDQ       $+64, c+16(FP)
-	SUBQ       $0x01, panels+48(FP)
+	SUBQ       $0x01, panels+56(FP)
 	JGT        panel
 	VZEROUPPER
 	RET

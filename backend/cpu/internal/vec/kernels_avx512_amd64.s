@@ -9960,23 +9960,24 @@ square306:
 	VZEROUPPER
 	RET
 
-// func tileF32Rows1Panels1AVX512(a *float32, b *byte, c *float32, aStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+// func tileF32Rows1Panels1AVX512(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·tileF32Rows1Panels1AVX512(SB), $0-89
+TEXT ·tileF32Rows1Panels1AVX512(SB), $0-97
 	MOVQ aStride+24(FP), AX
 	SHLQ $0x02, AX
-	MOVQ aheadStep+80(FP), BX
-	MOVQ panelStride+40(FP), SI
+	MOVQ aPace+32(FP), CX
+	MOVQ aheadStep+88(FP), SI
+	MOVQ panelStride+48(FP), DI
 
 panel:
-	CMPB    accumulate+88(FP), $0x00
+	CMPB    accumulate+96(FP), $0x00
 	JEQ     clear
 	MOVQ    c+16(FP), AX
-	MOVQ    cStride+32(FP), CX
-	SHLQ    $0x02, CX
+	MOVQ    cStride+40(FP), DX
+	SHLQ    $0x02, DX
 	VMOVUPS (AX), Z0
 	VMOVUPS 64(AX), Z1
-	ADDQ    CX, AX
+	ADDQ    DX, AX
 	JMP     multiply
 
 clear:
@@ -9984,121 +9985,123 @@ clear:
 	VXORPS Z1, Z1, Z1
 
 multiply:
-	MOVQ runs+56(FP), DI
-	MOVQ runCount+64(FP), R8
+	MOVQ runs+64(FP), R8
+	MOVQ runCount+72(FP), R9
 
 run307:
-	MOVQ  (DI), R9
-	MOVQ  a+0(FP), CX
-	LEAQ  (CX)(R9*4), AX
-	MOVQ  8(DI), CX
-	MOVQ  24(DI), DX
-	SHLQ  $0x07, CX
-	ADDQ  b+8(FP), CX
+	MOVQ  (R8), R10
+	IMULQ CX, R10
+	ADDQ  a+0(FP), R10
+	LEAQ  (R10), AX
+	MOVQ  8(R8), DX
+	MOVQ  24(R8), BX
 	SHLQ  $0x07, DX
 	ADDQ  b+8(FP), DX
-	MOVQ  aheadPhase+72(FP), R9
-	IMULQ 16(DI), R9
-	ADDQ  R9, DX
-	MOVQ  16(DI), R9
-	SUBQ  $0x04, R9
+	SHLQ  $0x07, BX
+	ADDQ  b+8(FP), BX
+	MOVQ  aheadPhase+80(FP), R10
+	IMULQ 16(R8), R10
+	ADDQ  R10, BX
+	MOVQ  16(R8), R10
+	SUBQ  $0x04, R10
 	JLT   rest309
 
-steps308:
-	VMOVUPS      (CX), Z2
+stitches308:
+	VMOVUPS      (DX), Z2
 	VBROADCASTSS (AX), Z3
 	VFMADD231PS  Z3, Z2, Z0
-	VMOVUPS      64(CX), Z2
+	VMOVUPS      64(DX), Z2
 	VFMADD231PS  Z3, Z2, Z1
-	PREFETCHT0   (DX)
-	LEAQ         (DX)(BX*1), DX
-	PREFETCHT0   (DX)
-	LEAQ         (DX)(BX*1), DX
-	VMOVUPS      128(CX), Z2
+	PREFETCHT0   (BX)
+	LEAQ         (BX)(SI*1), BX
+	PREFETCHT0   (BX)
+	LEAQ         (BX)(SI*1), BX
+	VMOVUPS      128(DX), Z2
 	VBROADCASTSS 4(AX), Z3
 	VFMADD231PS  Z3, Z2, Z0
-	VMOVUPS      192(CX), Z2
+	VMOVUPS      192(DX), Z2
 	VFMADD231PS  Z3, Z2, Z1
-	PREFETCHT0   (DX)
-	LEAQ         (DX)(BX*1), DX
-	PREFETCHT0   (DX)
-	LEAQ         (DX)(BX*1), DX
-	VMOVUPS      256(CX), Z2
+	PREFETCHT0   (BX)
+	LEAQ         (BX)(SI*1), BX
+	PREFETCHT0   (BX)
+	LEAQ         (BX)(SI*1), BX
+	VMOVUPS      256(DX), Z2
 	VBROADCASTSS 8(AX), Z3
 	VFMADD231PS  Z3, Z2, Z0
-	VMOVUPS      320(CX), Z2
+	VMOVUPS      320(DX), Z2
 	VFMADD231PS  Z3, Z2, Z1
-	PREFETCHT0   (DX)
-	LEAQ         (DX)(BX*1), DX
-	PREFETCHT0   (DX)
-	LEAQ         (DX)(BX*1), DX
-	VMOVUPS      384(CX), Z2
+	PREFETCHT0   (BX)
+	LEAQ         (BX)(SI*1), BX
+	PREFETCHT0   (BX)
+	LEAQ         (BX)(SI*1), BX
+	VMOVUPS      384(DX), Z2
 	VBROADCASTSS 12(AX), Z3
 	VFMADD231PS  Z3, Z2, Z0
-	VMOVUPS      448(CX), Z2
+	VMOVUPS      448(DX), Z2
 	VFMADD231PS  Z3, Z2, Z1
-	PREFETCHT0   (DX)
-	LEAQ         (DX)(BX*1), DX
-	PREFETCHT0   (DX)
-	LEAQ         (DX)(BX*1), DX
-	ADDQ         $+16, AX
-	ADDQ         $+512, CX
-	SUBQ         $0x04, R9
-	JGE          steps308
+	PREFETCHT0   (BX)
+	LEAQ         (BX)(SI*1), BX
+	PREFETCHT0   (BX)
+	LEAQ         (BX)(SI*1), BX
+	ADDQ         $+512, DX
+	LEAQ         (AX)(CX*4), AX
+	SUBQ         $0x04, R10
+	JGE          stitches308
 
 rest309:
-	ADDQ $0x04, R9
-	SUBQ $0x01, R9
+	ADDQ $0x04, R10
+	SUBQ $0x01, R10
 	JLT  rest311
 
 steps310:
-	VMOVUPS      (CX), Z2
+	VMOVUPS      (DX), Z2
 	VBROADCASTSS (AX), Z3
 	VFMADD231PS  Z3, Z2, Z0
-	VMOVUPS      64(CX), Z2
+	VMOVUPS      64(DX), Z2
 	VFMADD231PS  Z3, Z2, Z1
+	ADDQ         $+128, DX
 	ADDQ         $+4, AX
-	ADDQ         $+128, CX
-	SUBQ         $0x01, R9
+	SUBQ         $0x01, R10
 	JGE          steps310
 
 rest311:
-	ADDQ    $0x01, R9
-	ADDQ    $+32, DI
-	DECQ    R8
+	ADDQ    $0x01, R10
+	ADDQ    $+32, R8
+	DECQ    R9
 	JNZ     run307
 	MOVQ    c+16(FP), AX
-	MOVQ    cStride+32(FP), CX
-	SHLQ    $0x02, CX
+	MOVQ    cStride+40(FP), DX
+	SHLQ    $0x02, DX
 	VMOVUPS Z0, (AX)
 	VMOVUPS Z1, 64(AX)
-	ADDQ    CX, AX
-	ADDQ    SI, b+8(FP)
+	ADDQ    DX, AX
+	ADDQ    DI, b+8(FP)
 	ADDQ    $+128, c+16(FP)
-	SUBQ    $0x01, panels+48(FP)
+	SUBQ    $0x01, panels+56(FP)
 	JGT     panel
 	VZEROUPPER
 	RET
 
-// func tileF32Rows1Panels2AVX512(a *float32, b *byte, c *float32, aStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+// func tileF32Rows1Panels2AVX512(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·tileF32Rows1Panels2AVX512(SB), $0-89
+TEXT ·tileF32Rows1Panels2AVX512(SB), $0-97
 	MOVQ aStride+24(FP), AX
 	SHLQ $0x02, AX
-	MOVQ aheadStep+80(FP), BX
-	MOVQ panelStride+40(FP), SI
+	MOVQ aPace+32(FP), CX
+	MOVQ aheadStep+88(FP), SI
+	MOVQ panelStride+48(FP), DI
 
 panel:
-	CMPB    accumulate+88(FP), $0x00
+	CMPB    accumulate+96(FP), $0x00
 	JEQ     clear
 	MOVQ    c+16(FP), AX
-	MOVQ    cStride+32(FP), CX
-	SHLQ    $0x02, CX
+	MOVQ    cStride+40(FP), DX
+	SHLQ    $0x02, DX
 	VMOVUPS (AX), Z0
 	VMOVUPS 64(AX), Z1
 	VMOVUPS 128(AX), Z2
 	VMOVUPS 192(AX), Z3
-	ADDQ    CX, AX
+	ADDQ    DX, AX
 	JMP     multiply
 
 clear:
@@ -10108,148 +10111,150 @@ clear:
 	VXORPS Z3, Z3, Z3
 
 multiply:
-	MOVQ runs+56(FP), DI
-	MOVQ runCount+64(FP), R8
+	MOVQ runs+64(FP), R8
+	MOVQ runCount+72(FP), R9
 
 run312:
-	MOVQ  (DI), R9
-	MOVQ  a+0(FP), CX
-	LEAQ  (CX)(R9*4), AX
-	MOVQ  8(DI), CX
-	MOVQ  24(DI), DX
-	SHLQ  $0x07, CX
-	ADDQ  b+8(FP), CX
+	MOVQ  (R8), R10
+	IMULQ CX, R10
+	ADDQ  a+0(FP), R10
+	LEAQ  (R10), AX
+	MOVQ  8(R8), DX
+	MOVQ  24(R8), BX
 	SHLQ  $0x07, DX
 	ADDQ  b+8(FP), DX
-	MOVQ  aheadPhase+72(FP), R9
-	IMULQ 16(DI), R9
-	ADDQ  R9, DX
-	MOVQ  16(DI), R9
-	SUBQ  $0x04, R9
+	SHLQ  $0x07, BX
+	ADDQ  b+8(FP), BX
+	MOVQ  aheadPhase+80(FP), R10
+	IMULQ 16(R8), R10
+	ADDQ  R10, BX
+	MOVQ  16(R8), R10
+	SUBQ  $0x04, R10
 	JLT   rest314
 
-steps313:
-	VMOVUPS      (CX), Z4
+stitches313:
+	VMOVUPS      (DX), Z4
 	VBROADCASTSS (AX), Z5
 	VFMADD231PS  Z5, Z4, Z0
-	VMOVUPS      64(CX), Z4
+	VMOVUPS      64(DX), Z4
 	VFMADD231PS  Z5, Z4, Z1
-	VMOVUPS      (CX)(SI*1), Z4
+	VMOVUPS      (DX)(DI*1), Z4
 	VFMADD231PS  Z5, Z4, Z2
-	VMOVUPS      64(CX)(SI*1), Z4
+	VMOVUPS      64(DX)(DI*1), Z4
 	VFMADD231PS  Z5, Z4, Z3
-	PREFETCHT0   (DX)
-	PREFETCHT0   (DX)(SI*1)
-	LEAQ         (DX)(BX*1), DX
-	PREFETCHT0   (DX)
-	PREFETCHT0   (DX)(SI*1)
-	LEAQ         (DX)(BX*1), DX
-	VMOVUPS      128(CX), Z4
+	PREFETCHT0   (BX)
+	PREFETCHT0   (BX)(DI*1)
+	LEAQ         (BX)(SI*1), BX
+	PREFETCHT0   (BX)
+	PREFETCHT0   (BX)(DI*1)
+	LEAQ         (BX)(SI*1), BX
+	VMOVUPS      128(DX), Z4
 	VBROADCASTSS 4(AX), Z5
 	VFMADD231PS  Z5, Z4, Z0
-	VMOVUPS      192(CX), Z4
+	VMOVUPS      192(DX), Z4
 	VFMADD231PS  Z5, Z4, Z1
-	VMOVUPS      128(CX)(SI*1), Z4
+	VMOVUPS      128(DX)(DI*1), Z4
 	VFMADD231PS  Z5, Z4, Z2
-	VMOVUPS      192(CX)(SI*1), Z4
+	VMOVUPS      192(DX)(DI*1), Z4
 	VFMADD231PS  Z5, Z4, Z3
-	PREFETCHT0   (DX)
-	PREFETCHT0   (DX)(SI*1)
-	LEAQ         (DX)(BX*1), DX
-	PREFETCHT0   (DX)
-	PREFETCHT0   (DX)(SI*1)
-	LEAQ         (DX)(BX*1), DX
-	VMOVUPS      256(CX), Z4
+	PREFETCHT0   (BX)
+	PREFETCHT0   (BX)(DI*1)
+	LEAQ         (BX)(SI*1), BX
+	PREFETCHT0   (BX)
+	PREFETCHT0   (BX)(DI*1)
+	LEAQ         (BX)(SI*1), BX
+	VMOVUPS      256(DX), Z4
 	VBROADCASTSS 8(AX), Z5
 	VFMADD231PS  Z5, Z4, Z0
-	VMOVUPS      320(CX), Z4
+	VMOVUPS      320(DX), Z4
 	VFMADD231PS  Z5, Z4, Z1
-	VMOVUPS      256(CX)(SI*1), Z4
+	VMOVUPS      256(DX)(DI*1), Z4
 	VFMADD231PS  Z5, Z4, Z2
-	VMOVUPS      320(CX)(SI*1), Z4
+	VMOVUPS      320(DX)(DI*1), Z4
 	VFMADD231PS  Z5, Z4, Z3
-	PREFETCHT0   (DX)
-	PREFETCHT0   (DX)(SI*1)
-	LEAQ         (DX)(BX*1), DX
-	PREFETCHT0   (DX)
-	PREFETCHT0   (DX)(SI*1)
-	LEAQ         (DX)(BX*1), DX
-	VMOVUPS      384(CX), Z4
+	PREFETCHT0   (BX)
+	PREFETCHT0   (BX)(DI*1)
+	LEAQ         (BX)(SI*1), BX
+	PREFETCHT0   (BX)
+	PREFETCHT0   (BX)(DI*1)
+	LEAQ         (BX)(SI*1), BX
+	VMOVUPS      384(DX), Z4
 	VBROADCASTSS 12(AX), Z5
 	VFMADD231PS  Z5, Z4, Z0
-	VMOVUPS      448(CX), Z4
+	VMOVUPS      448(DX), Z4
 	VFMADD231PS  Z5, Z4, Z1
-	VMOVUPS      384(CX)(SI*1), Z4
+	VMOVUPS      384(DX)(DI*1), Z4
 	VFMADD231PS  Z5, Z4, Z2
-	VMOVUPS      448(CX)(SI*1), Z4
+	VMOVUPS      448(DX)(DI*1), Z4
 	VFMADD231PS  Z5, Z4, Z3
-	PREFETCHT0   (DX)
-	PREFETCHT0   (DX)(SI*1)
-	LEAQ         (DX)(BX*1), DX
-	PREFETCHT0   (DX)
-	PREFETCHT0   (DX)(SI*1)
-	LEAQ         (DX)(BX*1), DX
-	ADDQ         $+16, AX
-	ADDQ         $+512, CX
-	SUBQ         $0x04, R9
-	JGE          steps313
+	PREFETCHT0   (BX)
+	PREFETCHT0   (BX)(DI*1)
+	LEAQ         (BX)(SI*1), BX
+	PREFETCHT0   (BX)
+	PREFETCHT0   (BX)(DI*1)
+	LEAQ         (BX)(SI*1), BX
+	ADDQ         $+512, DX
+	LEAQ         (AX)(CX*4), AX
+	SUBQ         $0x04, R10
+	JGE          stitches313
 
 rest314:
-	ADDQ $0x04, R9
-	SUBQ $0x01, R9
+	ADDQ $0x04, R10
+	SUBQ $0x01, R10
 	JLT  rest316
 
 steps315:
-	VMOVUPS      (CX), Z4
+	VMOVUPS      (DX), Z4
 	VBROADCASTSS (AX), Z5
 	VFMADD231PS  Z5, Z4, Z0
-	VMOVUPS      64(CX), Z4
+	VMOVUPS      64(DX), Z4
 	VFMADD231PS  Z5, Z4, Z1
-	VMOVUPS      (CX)(SI*1), Z4
+	VMOVUPS      (DX)(DI*1), Z4
 	VFMADD231PS  Z5, Z4, Z2
-	VMOVUPS      64(CX)(SI*1), Z4
+	VMOVUPS      64(DX)(DI*1), Z4
 	VFMADD231PS  Z5, Z4, Z3
+	ADDQ         $+128, DX
 	ADDQ         $+4, AX
-	ADDQ         $+128, CX
-	SUBQ         $0x01, R9
+	SUBQ         $0x01, R10
 	JGE          steps315
 
 rest316:
-	ADDQ    $0x01, R9
-	ADDQ    $+32, DI
-	DECQ    R8
+	ADDQ    $0x01, R10
+	ADDQ    $+32, R8
+	DECQ    R9
 	JNZ     run312
 	MOVQ    c+16(FP), AX
-	MOVQ    cStride+32(FP), CX
-	SHLQ    $0x02, CX
+	MOVQ    cStride+40(FP), DX
+	SHLQ    $0x02, DX
 	VMOVUPS Z0, (AX)
 	VMOVUPS Z1, 64(AX)
 	VMOVUPS Z2, 128(AX)
 	VMOVUPS Z3, 192(AX)
-	ADDQ    CX, AX
-	ADDQ    SI, b+8(FP)
-	ADDQ    SI, b+8(FP)
+	ADDQ    DX, AX
+	ADDQ    DI, b+8(FP)
+	ADDQ    DI, b+8(FP)
 	ADDQ    $+256, c+16(FP)
-	SUBQ    $0x02, panels+48(FP)
+	SUBQ    $0x02, panels+56(FP)
 	JGT     panel
 	VZEROUPPER
 	RET
 
-// func tileF32Rows1Panels4AVX512(a *float32, b *byte, c *float32, aStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+// func tileF32Rows1Panels4AVX512(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·tileF32Rows1Panels4AVX512(SB), $0-89
+TEXT ·tileF32Rows1Panels4AVX512(SB), $0-97
 	MOVQ aStride+24(FP), AX
 	SHLQ $0x02, AX
-	MOVQ aheadStep+80(FP), BX
-	MOVQ panelStride+40(FP), SI
-	LEAQ (SI)(SI*2), DI
+	MOVQ aPace+32(FP), CX
+	MOVQ aheadStep+88(FP), SI
+	MOVQ panelStride+48(FP), DI
+	LEAQ (DI)(DI*2), R8
 
 panel:
-	CMPB    accumulate+88(FP), $0x00
+	CMPB    accumulate+96(FP), $0x00
 	JEQ     clear
 	MOVQ    c+16(FP), AX
-	MOVQ    cStride+32(FP), CX
-	SHLQ    $0x02, CX
+	MOVQ    cStride+40(FP), DX
+	SHLQ    $0x02, DX
 	VMOVUPS (AX), Z0
 	VMOVUPS 64(AX), Z1
 	VMOVUPS 128(AX), Z2
@@ -10258,7 +10263,7 @@ panel:
 	VMOVUPS 320(AX), Z5
 	VMOVUPS 384(AX), Z6
 	VMOVUPS 448(AX), Z7
-	ADDQ    CX, AX
+	ADDQ    DX, AX
 	JMP     multiply
 
 clear:
@@ -10272,176 +10277,177 @@ clear:
 	VXORPS Z7, Z7, Z7
 
 multiply:
-	MOVQ runs+56(FP), R8
-	MOVQ runCount+64(FP), R9
+	MOVQ runs+64(FP), R9
+	MOVQ runCount+72(FP), R10
 
 run317:
-	MOVQ  (R8), R10
-	MOVQ  a+0(FP), CX
-	LEAQ  (CX)(R10*4), AX
-	MOVQ  8(R8), CX
-	MOVQ  24(R8), DX
-	SHLQ  $0x07, CX
-	ADDQ  b+8(FP), CX
+	MOVQ  (R9), R11
+	IMULQ CX, R11
+	ADDQ  a+0(FP), R11
+	LEAQ  (R11), AX
+	MOVQ  8(R9), DX
+	MOVQ  24(R9), BX
 	SHLQ  $0x07, DX
 	ADDQ  b+8(FP), DX
-	MOVQ  aheadPhase+72(FP), R10
-	IMULQ 16(R8), R10
-	ADDQ  R10, DX
-	MOVQ  16(R8), R10
-	SUBQ  $0x04, R10
+	SHLQ  $0x07, BX
+	ADDQ  b+8(FP), BX
+	MOVQ  aheadPhase+80(FP), R11
+	IMULQ 16(R9), R11
+	ADDQ  R11, BX
+	MOVQ  16(R9), R11
+	SUBQ  $0x04, R11
 	JLT   rest319
 
-steps318:
-	VMOVUPS      (CX), Z8
+stitches318:
+	VMOVUPS      (DX), Z8
 	VBROADCASTSS (AX), Z9
 	VFMADD231PS  Z9, Z8, Z0
-	VMOVUPS      64(CX), Z8
+	VMOVUPS      64(DX), Z8
 	VFMADD231PS  Z9, Z8, Z1
-	VMOVUPS      (CX)(SI*1), Z8
+	VMOVUPS      (DX)(DI*1), Z8
 	VFMADD231PS  Z9, Z8, Z2
-	VMOVUPS      64(CX)(SI*1), Z8
+	VMOVUPS      64(DX)(DI*1), Z8
 	VFMADD231PS  Z9, Z8, Z3
-	VMOVUPS      (CX)(SI*2), Z8
+	VMOVUPS      (DX)(DI*2), Z8
 	VFMADD231PS  Z9, Z8, Z4
-	VMOVUPS      64(CX)(SI*2), Z8
+	VMOVUPS      64(DX)(DI*2), Z8
 	VFMADD231PS  Z9, Z8, Z5
-	VMOVUPS      (CX)(DI*1), Z8
+	VMOVUPS      (DX)(R8*1), Z8
 	VFMADD231PS  Z9, Z8, Z6
-	VMOVUPS      64(CX)(DI*1), Z8
+	VMOVUPS      64(DX)(R8*1), Z8
 	VFMADD231PS  Z9, Z8, Z7
-	PREFETCHT0   (DX)
-	PREFETCHT0   (DX)(SI*1)
-	PREFETCHT0   (DX)(SI*2)
-	PREFETCHT0   (DX)(DI*1)
-	LEAQ         (DX)(BX*1), DX
-	PREFETCHT0   (DX)
-	PREFETCHT0   (DX)(SI*1)
-	PREFETCHT0   (DX)(SI*2)
-	PREFETCHT0   (DX)(DI*1)
-	LEAQ         (DX)(BX*1), DX
-	VMOVUPS      128(CX), Z8
+	PREFETCHT0   (BX)
+	PREFETCHT0   (BX)(DI*1)
+	PREFETCHT0   (BX)(DI*2)
+	PREFETCHT0   (BX)(R8*1)
+	LEAQ         (BX)(SI*1), BX
+	PREFETCHT0   (BX)
+	PREFETCHT0   (BX)(DI*1)
+	PREFETCHT0   (BX)(DI*2)
+	PREFETCHT0   (BX)(R8*1)
+	LEAQ         (BX)(SI*1), BX
+	VMOVUPS      128(DX), Z8
 	VBROADCASTSS 4(AX), Z9
 	VFMADD231PS  Z9, Z8, Z0
-	VMOVUPS      192(CX), Z8
+	VMOVUPS      192(DX), Z8
 	VFMADD231PS  Z9, Z8, Z1
-	VMOVUPS      128(CX)(SI*1), Z8
+	VMOVUPS      128(DX)(DI*1), Z8
 	VFMADD231PS  Z9, Z8, Z2
-	VMOVUPS      192(CX)(SI*1), Z8
+	VMOVUPS      192(DX)(DI*1), Z8
 	VFMADD231PS  Z9, Z8, Z3
-	VMOVUPS      128(CX)(SI*2), Z8
+	VMOVUPS      128(DX)(DI*2), Z8
 	VFMADD231PS  Z9, Z8, Z4
-	VMOVUPS      192(CX)(SI*2), Z8
+	VMOVUPS      192(DX)(DI*2), Z8
 	VFMADD231PS  Z9, Z8, Z5
-	VMOVUPS      128(CX)(DI*1), Z8
+	VMOVUPS      128(DX)(R8*1), Z8
 	VFMADD231PS  Z9, Z8, Z6
-	VMOVUPS      192(CX)(DI*1), Z8
+	VMOVUPS      192(DX)(R8*1), Z8
 	VFMADD231PS  Z9, Z8, Z7
-	PREFETCHT0   (DX)
-	PREFETCHT0   (DX)(SI*1)
-	PREFETCHT0   (DX)(SI*2)
-	PREFETCHT0   (DX)(DI*1)
-	LEAQ         (DX)(BX*1), DX
-	PREFETCHT0   (DX)
-	PREFETCHT0   (DX)(SI*1)
-	PREFETCHT0   (DX)(SI*2)
-	PREFETCHT0   (DX)(DI*1)
-	LEAQ         (DX)(BX*1), DX
-	VMOVUPS      256(CX), Z8
+	PREFETCHT0   (BX)
+	PREFETCHT0   (BX)(DI*1)
+	PREFETCHT0   (BX)(DI*2)
+	PREFETCHT0   (BX)(R8*1)
+	LEAQ         (BX)(SI*1), BX
+	PREFETCHT0   (BX)
+	PREFETCHT0   (BX)(DI*1)
+	PREFETCHT0   (BX)(DI*2)
+	PREFETCHT0   (BX)(R8*1)
+	LEAQ         (BX)(SI*1), BX
+	VMOVUPS      256(DX), Z8
 	VBROADCASTSS 8(AX), Z9
 	VFMADD231PS  Z9, Z8, Z0
-	VMOVUPS      320(CX), Z8
+	VMOVUPS      320(DX), Z8
 	VFMADD231PS  Z9, Z8, Z1
-	VMOVUPS      256(CX)(SI*1), Z8
+	VMOVUPS      256(DX)(DI*1), Z8
 	VFMADD231PS  Z9, Z8, Z2
-	VMOVUPS      320(CX)(SI*1), Z8
+	VMOVUPS      320(DX)(DI*1), Z8
 	VFMADD231PS  Z9, Z8, Z3
-	VMOVUPS      256(CX)(SI*2), Z8
+	VMOVUPS      256(DX)(DI*2), Z8
 	VFMADD231PS  Z9, Z8, Z4
-	VMOVUPS      320(CX)(SI*2), Z8
+	VMOVUPS      320(DX)(DI*2), Z8
 	VFMADD231PS  Z9, Z8, Z5
-	VMOVUPS      256(CX)(DI*1), Z8
+	VMOVUPS      256(DX)(R8*1), Z8
 	VFMADD231PS  Z9, Z8, Z6
-	VMOVUPS      320(CX)(DI*1), Z8
+	VMOVUPS      320(DX)(R8*1), Z8
 	VFMADD231PS  Z9, Z8, Z7
-	PREFETCHT0   (DX)
-	PREFETCHT0   (DX)(SI*1)
-	PREFETCHT0   (DX)(SI*2)
-	PREFETCHT0   (DX)(DI*1)
-	LEAQ         (DX)(BX*1), DX
-	PREFETCHT0   (DX)
-	PREFETCHT0   (DX)(SI*1)
-	PREFETCHT0   (DX)(SI*2)
-	PREFETCHT0   (DX)(DI*1)
-	LEAQ         (DX)(BX*1), DX
-	VMOVUPS      384(CX), Z8
+	PREFETCHT0   (BX)
+	PREFETCHT0   (BX)(DI*1)
+	PREFETCHT0   (BX)(DI*2)
+	PREFETCHT0   (BX)(R8*1)
+	LEAQ         (BX)(SI*1), BX
+	PREFETCHT0   (BX)
+	PREFETCHT0   (BX)(DI*1)
+	PREFETCHT0   (BX)(DI*2)
+	PREFETCHT0   (BX)(R8*1)
+	LEAQ         (BX)(SI*1), BX
+	VMOVUPS      384(DX), Z8
 	VBROADCASTSS 12(AX), Z9
 	VFMADD231PS  Z9, Z8, Z0
-	VMOVUPS      448(CX), Z8
+	VMOVUPS      448(DX), Z8
 	VFMADD231PS  Z9, Z8, Z1
-	VMOVUPS      384(CX)(SI*1), Z8
+	VMOVUPS      384(DX)(DI*1), Z8
 	VFMADD231PS  Z9, Z8, Z2
-	VMOVUPS      448(CX)(SI*1), Z8
+	VMOVUPS      448(DX)(DI*1), Z8
 	VFMADD231PS  Z9, Z8, Z3
-	VMOVUPS      384(CX)(SI*2), Z8
+	VMOVUPS      384(DX)(DI*2), Z8
 	VFMADD231PS  Z9, Z8, Z4
-	VMOVUPS      448(CX)(SI*2), Z8
+	VMOVUPS      448(DX)(DI*2), Z8
 	VFMADD231PS  Z9, Z8, Z5
-	VMOVUPS      384(CX)(DI*1), Z8
+	VMOVUPS      384(DX)(R8*1), Z8
 	VFMADD231PS  Z9, Z8, Z6
-	VMOVUPS      448(CX)(DI*1), Z8
+	VMOVUPS      448(DX)(R8*1), Z8
 	VFMADD231PS  Z9, Z8, Z7
-	PREFETCHT0   (DX)
-	PREFETCHT0   (DX)(SI*1)
-	PREFETCHT0   (DX)(SI*2)
-	PREFETCHT0   (DX)(DI*1)
-	LEAQ         (DX)(BX*1), DX
-	PREFETCHT0   (DX)
-	PREFETCHT0   (DX)(SI*1)
-	PREFETCHT0   (DX)(SI*2)
-	PREFETCHT0   (DX)(DI*1)
-	LEAQ         (DX)(BX*1), DX
-	ADDQ         $+16, AX
-	ADDQ         $+512, CX
-	SUBQ         $0x04, R10
-	JGE          steps318
+	PREFETCHT0   (BX)
+	PREFETCHT0   (BX)(DI*1)
+	PREFETCHT0   (BX)(DI*2)
+	PREFETCHT0   (BX)(R8*1)
+	LEAQ         (BX)(SI*1), BX
+	PREFETCHT0   (BX)
+	PREFETCHT0   (BX)(DI*1)
+	PREFETCHT0   (BX)(DI*2)
+	PREFETCHT0   (BX)(R8*1)
+	LEAQ         (BX)(SI*1), BX
+	ADDQ         $+512, DX
+	LEAQ         (AX)(CX*4), AX
+	SUBQ         $0x04, R11
+	JGE          stitches318
 
 rest319:
-	ADDQ $0x04, R10
-	SUBQ $0x01, R10
+	ADDQ $0x04, R11
+	SUBQ $0x01, R11
 	JLT  rest321
 
 steps320:
-	VMOVUPS      (CX), Z8
+	VMOVUPS      (DX), Z8
 	VBROADCASTSS (AX), Z9
 	VFMADD231PS  Z9, Z8, Z0
-	VMOVUPS      64(CX), Z8
+	VMOVUPS      64(DX), Z8
 	VFMADD231PS  Z9, Z8, Z1
-	VMOVUPS      (CX)(SI*1), Z8
+	VMOVUPS      (DX)(DI*1), Z8
 	VFMADD231PS  Z9, Z8, Z2
-	VMOVUPS      64(CX)(SI*1), Z8
+	VMOVUPS      64(DX)(DI*1), Z8
 	VFMADD231PS  Z9, Z8, Z3
-	VMOVUPS      (CX)(SI*2), Z8
+	VMOVUPS      (DX)(DI*2), Z8
 	VFMADD231PS  Z9, Z8, Z4
-	VMOVUPS      64(CX)(SI*2), Z8
+	VMOVUPS      64(DX)(DI*2), Z8
 	VFMADD231PS  Z9, Z8, Z5
-	VMOVUPS      (CX)(DI*1), Z8
+	VMOVUPS      (DX)(R8*1), Z8
 	VFMADD231PS  Z9, Z8, Z6
-	VMOVUPS      64(CX)(DI*1), Z8
+	VMOVUPS      64(DX)(R8*1), Z8
 	VFMADD231PS  Z9, Z8, Z7
+	ADDQ         $+128, DX
 	ADDQ         $+4, AX
-	ADDQ         $+128, CX
-	SUBQ         $0x01, R10
+	SUBQ         $0x01, R11
 	JGE          steps320
 
 rest321:
-	ADDQ    $0x01, R10
-	ADDQ    $+32, R8
-	DECQ    R9
+	ADDQ    $0x01, R11
+	ADDQ    $+32, R9
+	DECQ    R10
 	JNZ     run317
 	MOVQ    c+16(FP), AX
-	MOVQ    cStride+32(FP), CX
-	SHLQ    $0x02, CX
+	MOVQ    cStride+40(FP), DX
+	SHLQ    $0x02, DX
 	VMOVUPS Z0, (AX)
 	VMOVUPS Z1, 64(AX)
 	VMOVUPS Z2, 128(AX)
@@ -10450,37 +10456,38 @@ rest321:
 	VMOVUPS Z5, 320(AX)
 	VMOVUPS Z6, 384(AX)
 	VMOVUPS Z7, 448(AX)
-	ADDQ    CX, AX
-	ADDQ    SI, b+8(FP)
-	ADDQ    SI, b+8(FP)
-	ADDQ    SI, b+8(FP)
-	ADDQ    SI, b+8(FP)
+	ADDQ    DX, AX
+	ADDQ    DI, b+8(FP)
+	ADDQ    DI, b+8(FP)
+	ADDQ    DI, b+8(FP)
+	ADDQ    DI, b+8(FP)
 	ADDQ    $+512, c+16(FP)
-	SUBQ    $0x04, panels+48(FP)
+	SUBQ    $0x04, panels+56(FP)
 	JGT     panel
 	VZEROUPPER
 	RET
 
-// func tileF32Rows2Panels1AVX512(a *float32, b *byte, c *float32, aStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+// func tileF32Rows2Panels1AVX512(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·tileF32Rows2Panels1AVX512(SB), $0-89
+TEXT ·tileF32Rows2Panels1AVX512(SB), $0-97
 	MOVQ aStride+24(FP), AX
 	SHLQ $0x02, AX
-	MOVQ aheadStep+80(FP), SI
-	MOVQ panelStride+40(FP), DI
+	MOVQ aPace+32(FP), DX
+	MOVQ aheadStep+88(FP), DI
+	MOVQ panelStride+48(FP), R8
 
 panel:
-	CMPB    accumulate+88(FP), $0x00
+	CMPB    accumulate+96(FP), $0x00
 	JEQ     clear
 	MOVQ    c+16(FP), CX
-	MOVQ    cStride+32(FP), DX
-	SHLQ    $0x02, DX
+	MOVQ    cStride+40(FP), BX
+	SHLQ    $0x02, BX
 	VMOVUPS (CX), Z0
 	VMOVUPS 64(CX), Z1
-	ADDQ    DX, CX
+	ADDQ    BX, CX
 	VMOVUPS (CX), Z2
 	VMOVUPS 64(CX), Z3
-	ADDQ    DX, CX
+	ADDQ    BX, CX
 	JMP     multiply
 
 clear:
@@ -10490,144 +10497,146 @@ clear:
 	VXORPS Z3, Z3, Z3
 
 multiply:
-	MOVQ runs+56(FP), R8
-	MOVQ runCount+64(FP), R9
+	MOVQ runs+64(FP), R9
+	MOVQ runCount+72(FP), R10
 
 run322:
-	MOVQ  (R8), R10
-	MOVQ  a+0(FP), DX
-	LEAQ  (DX)(R10*4), CX
-	MOVQ  8(R8), DX
-	MOVQ  24(R8), BX
-	SHLQ  $0x07, DX
-	ADDQ  b+8(FP), DX
+	MOVQ  (R9), R11
+	IMULQ DX, R11
+	ADDQ  a+0(FP), R11
+	LEAQ  (R11), CX
+	MOVQ  8(R9), BX
+	MOVQ  24(R9), SI
 	SHLQ  $0x07, BX
 	ADDQ  b+8(FP), BX
-	MOVQ  aheadPhase+72(FP), R10
-	IMULQ 16(R8), R10
-	ADDQ  R10, BX
-	MOVQ  16(R8), R10
-	SUBQ  $0x04, R10
+	SHLQ  $0x07, SI
+	ADDQ  b+8(FP), SI
+	MOVQ  aheadPhase+80(FP), R11
+	IMULQ 16(R9), R11
+	ADDQ  R11, SI
+	MOVQ  16(R9), R11
+	SUBQ  $0x04, R11
 	JLT   rest324
 
-steps323:
-	VMOVUPS      (DX), Z4
+stitches323:
+	VMOVUPS      (BX), Z4
 	VBROADCASTSS (CX), Z5
 	VFMADD231PS  Z5, Z4, Z0
-	VMOVUPS      64(DX), Z6
+	VMOVUPS      64(BX), Z6
 	VFMADD231PS  Z5, Z6, Z1
 	VBROADCASTSS (CX)(AX*1), Z5
 	VFMADD231PS  Z5, Z4, Z2
 	VFMADD231PS  Z5, Z6, Z3
-	PREFETCHT0   (BX)
-	LEAQ         (BX)(SI*1), BX
-	PREFETCHT0   (BX)
-	LEAQ         (BX)(SI*1), BX
-	VMOVUPS      128(DX), Z4
+	PREFETCHT0   (SI)
+	LEAQ         (SI)(DI*1), SI
+	PREFETCHT0   (SI)
+	LEAQ         (SI)(DI*1), SI
+	VMOVUPS      128(BX), Z4
 	VBROADCASTSS 4(CX), Z5
 	VFMADD231PS  Z5, Z4, Z0
-	VMOVUPS      192(DX), Z6
+	VMOVUPS      192(BX), Z6
 	VFMADD231PS  Z5, Z6, Z1
 	VBROADCASTSS 4(CX)(AX*1), Z5
 	VFMADD231PS  Z5, Z4, Z2
 	VFMADD231PS  Z5, Z6, Z3
-	PREFETCHT0   (BX)
-	LEAQ         (BX)(SI*1), BX
-	PREFETCHT0   (BX)
-	LEAQ         (BX)(SI*1), BX
-	VMOVUPS      256(DX), Z4
+	PREFETCHT0   (SI)
+	LEAQ         (SI)(DI*1), SI
+	PREFETCHT0   (SI)
+	LEAQ         (SI)(DI*1), SI
+	VMOVUPS      256(BX), Z4
 	VBROADCASTSS 8(CX), Z5
 	VFMADD231PS  Z5, Z4, Z0
-	VMOVUPS      320(DX), Z6
+	VMOVUPS      320(BX), Z6
 	VFMADD231PS  Z5, Z6, Z1
 	VBROADCASTSS 8(CX)(AX*1), Z5
 	VFMADD231PS  Z5, Z4, Z2
 	VFMADD231PS  Z5, Z6, Z3
-	PREFETCHT0   (BX)
-	LEAQ         (BX)(SI*1), BX
-	PREFETCHT0   (BX)
-	LEAQ         (BX)(SI*1), BX
-	VMOVUPS      384(DX), Z4
+	PREFETCHT0   (SI)
+	LEAQ         (SI)(DI*1), SI
+	PREFETCHT0   (SI)
+	LEAQ         (SI)(DI*1), SI
+	VMOVUPS      384(BX), Z4
 	VBROADCASTSS 12(CX), Z5
 	VFMADD231PS  Z5, Z4, Z0
-	VMOVUPS      448(DX), Z6
+	VMOVUPS      448(BX), Z6
 	VFMADD231PS  Z5, Z6, Z1
 	VBROADCASTSS 12(CX)(AX*1), Z5
 	VFMADD231PS  Z5, Z4, Z2
 	VFMADD231PS  Z5, Z6, Z3
-	PREFETCHT0   (BX)
-	LEAQ         (BX)(SI*1), BX
-	PREFETCHT0   (BX)
-	LEAQ         (BX)(SI*1), BX
-	ADDQ         $+16, CX
-	ADDQ         $+512, DX
-	SUBQ         $0x04, R10
-	JGE          steps323
+	PREFETCHT0   (SI)
+	LEAQ         (SI)(DI*1), SI
+	PREFETCHT0   (SI)
+	LEAQ         (SI)(DI*1), SI
+	ADDQ         $+512, BX
+	LEAQ         (CX)(DX*4), CX
+	SUBQ         $0x04, R11
+	JGE          stitches323
 
 rest324:
-	ADDQ $0x04, R10
-	SUBQ $0x01, R10
+	ADDQ $0x04, R11
+	SUBQ $0x01, R11
 	JLT  rest326
 
 steps325:
-	VMOVUPS      (DX), Z4
+	VMOVUPS      (BX), Z4
 	VBROADCASTSS (CX), Z5
 	VFMADD231PS  Z5, Z4, Z0
-	VMOVUPS      64(DX), Z6
+	VMOVUPS      64(BX), Z6
 	VFMADD231PS  Z5, Z6, Z1
 	VBROADCASTSS (CX)(AX*1), Z5
 	VFMADD231PS  Z5, Z4, Z2
 	VFMADD231PS  Z5, Z6, Z3
+	ADDQ         $+128, BX
 	ADDQ         $+4, CX
-	ADDQ         $+128, DX
-	SUBQ         $0x01, R10
+	SUBQ         $0x01, R11
 	JGE          steps325
 
 rest326:
-	ADDQ    $0x01, R10
-	ADDQ    $+32, R8
-	DECQ    R9
+	ADDQ    $0x01, R11
+	ADDQ    $+32, R9
+	DECQ    R10
 	JNZ     run322
 	MOVQ    c+16(FP), CX
-	MOVQ    cStride+32(FP), DX
-	SHLQ    $0x02, DX
+	MOVQ    cStride+40(FP), BX
+	SHLQ    $0x02, BX
 	VMOVUPS Z0, (CX)
 	VMOVUPS Z1, 64(CX)
-	ADDQ    DX, CX
+	ADDQ    BX, CX
 	VMOVUPS Z2, (CX)
 	VMOVUPS Z3, 64(CX)
-	ADDQ    DX, CX
-	ADDQ    DI, b+8(FP)
+	ADDQ    BX, CX
+	ADDQ    R8, b+8(FP)
 	ADDQ    $+128, c+16(FP)
-	SUBQ    $0x01, panels+48(FP)
+	SUBQ    $0x01, panels+56(FP)
 	JGT     panel
 	VZEROUPPER
 	RET
 
-// func tileF32Rows2Panels2AVX512(a *float32, b *byte, c *float32, aStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+// func tileF32Rows2Panels2AVX512(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·tileF32Rows2Panels2AVX512(SB), $0-89
+TEXT ·tileF32Rows2Panels2AVX512(SB), $0-97
 	MOVQ aStride+24(FP), AX
 	SHLQ $0x02, AX
-	MOVQ aheadStep+80(FP), SI
-	MOVQ panelStride+40(FP), DI
+	MOVQ aPace+32(FP), DX
+	MOVQ aheadStep+88(FP), DI
+	MOVQ panelStride+48(FP), R8
 
 panel:
-	CMPB    accumulate+88(FP), $0x00
+	CMPB    accumulate+96(FP), $0x00
 	JEQ     clear
 	MOVQ    c+16(FP), CX
-	MOVQ    cStride+32(FP), DX
-	SHLQ    $0x02, DX
+	MOVQ    cStride+40(FP), BX
+	SHLQ    $0x02, BX
 	VMOVUPS (CX), Z0
 	VMOVUPS 64(CX), Z1
 	VMOVUPS 128(CX), Z2
 	VMOVUPS 192(CX), Z3
-	ADDQ    DX, CX
+	ADDQ    BX, CX
 	VMOVUPS (CX), Z4
 	VMOVUPS 64(CX), Z5
 	VMOVUPS 128(CX), Z6
 	VMOVUPS 192(CX), Z7
-	ADDQ    DX, CX
+	ADDQ    BX, CX
 	JMP     multiply
 
 clear:
@@ -10641,186 +10650,188 @@ clear:
 	VXORPS Z7, Z7, Z7
 
 multiply:
-	MOVQ runs+56(FP), R8
-	MOVQ runCount+64(FP), R9
+	MOVQ runs+64(FP), R9
+	MOVQ runCount+72(FP), R10
 
 run327:
-	MOVQ  (R8), R10
-	MOVQ  a+0(FP), DX
-	LEAQ  (DX)(R10*4), CX
-	MOVQ  8(R8), DX
-	MOVQ  24(R8), BX
-	SHLQ  $0x07, DX
-	ADDQ  b+8(FP), DX
+	MOVQ  (R9), R11
+	IMULQ DX, R11
+	ADDQ  a+0(FP), R11
+	LEAQ  (R11), CX
+	MOVQ  8(R9), BX
+	MOVQ  24(R9), SI
 	SHLQ  $0x07, BX
 	ADDQ  b+8(FP), BX
-	MOVQ  aheadPhase+72(FP), R10
-	IMULQ 16(R8), R10
-	ADDQ  R10, BX
-	MOVQ  16(R8), R10
-	SUBQ  $0x04, R10
+	SHLQ  $0x07, SI
+	ADDQ  b+8(FP), SI
+	MOVQ  aheadPhase+80(FP), R11
+	IMULQ 16(R9), R11
+	ADDQ  R11, SI
+	MOVQ  16(R9), R11
+	SUBQ  $0x04, R11
 	JLT   rest329
 
-steps328:
-	VMOVUPS      (DX), Z8
+stitches328:
+	VMOVUPS      (BX), Z8
 	VBROADCASTSS (CX), Z9
 	VFMADD231PS  Z9, Z8, Z0
 	VBROADCASTSS (CX)(AX*1), Z10
 	VFMADD231PS  Z10, Z8, Z4
-	VMOVUPS      64(DX), Z8
+	VMOVUPS      64(BX), Z8
 	VFMADD231PS  Z9, Z8, Z1
 	VFMADD231PS  Z10, Z8, Z5
-	VMOVUPS      (DX)(DI*1), Z8
+	VMOVUPS      (BX)(R8*1), Z8
 	VFMADD231PS  Z9, Z8, Z2
 	VFMADD231PS  Z10, Z8, Z6
-	VMOVUPS      64(DX)(DI*1), Z8
+	VMOVUPS      64(BX)(R8*1), Z8
 	VFMADD231PS  Z9, Z8, Z3
 	VFMADD231PS  Z10, Z8, Z7
-	PREFETCHT0   (BX)
-	PREFETCHT0   (BX)(DI*1)
-	LEAQ         (BX)(SI*1), BX
-	PREFETCHT0   (BX)
-	PREFETCHT0   (BX)(DI*1)
-	LEAQ         (BX)(SI*1), BX
-	VMOVUPS      128(DX), Z8
+	PREFETCHT0   (SI)
+	PREFETCHT0   (SI)(R8*1)
+	LEAQ         (SI)(DI*1), SI
+	PREFETCHT0   (SI)
+	PREFETCHT0   (SI)(R8*1)
+	LEAQ         (SI)(DI*1), SI
+	VMOVUPS      128(BX), Z8
 	VBROADCASTSS 4(CX), Z9
 	VFMADD231PS  Z9, Z8, Z0
 	VBROADCASTSS 4(CX)(AX*1), Z10
 	VFMADD231PS  Z10, Z8, Z4
-	VMOVUPS      192(DX), Z8
+	VMOVUPS      192(BX), Z8
 	VFMADD231PS  Z9, Z8, Z1
 	VFMADD231PS  Z10, Z8, Z5
-	VMOVUPS      128(DX)(DI*1), Z8
+	VMOVUPS      128(BX)(R8*1), Z8
 	VFMADD231PS  Z9, Z8, Z2
 	VFMADD231PS  Z10, Z8, Z6
-	VMOVUPS      192(DX)(DI*1), Z8
+	VMOVUPS      192(BX)(R8*1), Z8
 	VFMADD231PS  Z9, Z8, Z3
 	VFMADD231PS  Z10, Z8, Z7
-	PREFETCHT0   (BX)
-	PREFETCHT0   (BX)(DI*1)
-	LEAQ         (BX)(SI*1), BX
-	PREFETCHT0   (BX)
-	PREFETCHT0   (BX)(DI*1)
-	LEAQ         (BX)(SI*1), BX
-	VMOVUPS      256(DX), Z8
+	PREFETCHT0   (SI)
+	PREFETCHT0   (SI)(R8*1)
+	LEAQ         (SI)(DI*1), SI
+	PREFETCHT0   (SI)
+	PREFETCHT0   (SI)(R8*1)
+	LEAQ         (SI)(DI*1), SI
+	VMOVUPS      256(BX), Z8
 	VBROADCASTSS 8(CX), Z9
 	VFMADD231PS  Z9, Z8, Z0
 	VBROADCASTSS 8(CX)(AX*1), Z10
 	VFMADD231PS  Z10, Z8, Z4
-	VMOVUPS      320(DX), Z8
+	VMOVUPS      320(BX), Z8
 	VFMADD231PS  Z9, Z8, Z1
 	VFMADD231PS  Z10, Z8, Z5
-	VMOVUPS      256(DX)(DI*1), Z8
+	VMOVUPS      256(BX)(R8*1), Z8
 	VFMADD231PS  Z9, Z8, Z2
 	VFMADD231PS  Z10, Z8, Z6
-	VMOVUPS      320(DX)(DI*1), Z8
+	VMOVUPS      320(BX)(R8*1), Z8
 	VFMADD231PS  Z9, Z8, Z3
 	VFMADD231PS  Z10, Z8, Z7
-	PREFETCHT0   (BX)
-	PREFETCHT0   (BX)(DI*1)
-	LEAQ         (BX)(SI*1), BX
-	PREFETCHT0   (BX)
-	PREFETCHT0   (BX)(DI*1)
-	LEAQ         (BX)(SI*1), BX
-	VMOVUPS      384(DX), Z8
+	PREFETCHT0   (SI)
+	PREFETCHT0   (SI)(R8*1)
+	LEAQ         (SI)(DI*1), SI
+	PREFETCHT0   (SI)
+	PREFETCHT0   (SI)(R8*1)
+	LEAQ         (SI)(DI*1), SI
+	VMOVUPS      384(BX), Z8
 	VBROADCASTSS 12(CX), Z9
 	VFMADD231PS  Z9, Z8, Z0
 	VBROADCASTSS 12(CX)(AX*1), Z10
 	VFMADD231PS  Z10, Z8, Z4
-	VMOVUPS      448(DX), Z8
+	VMOVUPS      448(BX), Z8
 	VFMADD231PS  Z9, Z8, Z1
 	VFMADD231PS  Z10, Z8, Z5
-	VMOVUPS      384(DX)(DI*1), Z8
+	VMOVUPS      384(BX)(R8*1), Z8
 	VFMADD231PS  Z9, Z8, Z2
 	VFMADD231PS  Z10, Z8, Z6
-	VMOVUPS      448(DX)(DI*1), Z8
+	VMOVUPS      448(BX)(R8*1), Z8
 	VFMADD231PS  Z9, Z8, Z3
 	VFMADD231PS  Z10, Z8, Z7
-	PREFETCHT0   (BX)
-	PREFETCHT0   (BX)(DI*1)
-	LEAQ         (BX)(SI*1), BX
-	PREFETCHT0   (BX)
-	PREFETCHT0   (BX)(DI*1)
-	LEAQ         (BX)(SI*1), BX
-	ADDQ         $+16, CX
-	ADDQ         $+512, DX
-	SUBQ         $0x04, R10
-	JGE          steps328
+	PREFETCHT0   (SI)
+	PREFETCHT0   (SI)(R8*1)
+	LEAQ         (SI)(DI*1), SI
+	PREFETCHT0   (SI)
+	PREFETCHT0   (SI)(R8*1)
+	LEAQ         (SI)(DI*1), SI
+	ADDQ         $+512, BX
+	LEAQ         (CX)(DX*4), CX
+	SUBQ         $0x04, R11
+	JGE          stitches328
 
 rest329:
-	ADDQ $0x04, R10
-	SUBQ $0x01, R10
+	ADDQ $0x04, R11
+	SUBQ $0x01, R11
 	JLT  rest331
 
 steps330:
-	VMOVUPS      (DX), Z8
+	VMOVUPS      (BX), Z8
 	VBROADCASTSS (CX), Z9
 	VFMADD231PS  Z9, Z8, Z0
 	VBROADCASTSS (CX)(AX*1), Z10
 	VFMADD231PS  Z10, Z8, Z4
-	VMOVUPS      64(DX), Z8
+	VMOVUPS      64(BX), Z8
 	VFMADD231PS  Z9, Z8, Z1
 	VFMADD231PS  Z10, Z8, Z5
-	VMOVUPS      (DX)(DI*1), Z8
+	VMOVUPS      (BX)(R8*1), Z8
 	VFMADD231PS  Z9, Z8, Z2
 	VFMADD231PS  Z10, Z8, Z6
-	VMOVUPS      64(DX)(DI*1), Z8
+	VMOVUPS      64(BX)(R8*1), Z8
 	VFMADD231PS  Z9, Z8, Z3
 	VFMADD231PS  Z10, Z8, Z7
+	ADDQ         $+128, BX
 	ADDQ         $+4, CX
-	ADDQ         $+128, DX
-	SUBQ         $0x01, R10
+	SUBQ         $0x01, R11
 	JGE          steps330
 
 rest331:
-	ADDQ    $0x01, R10
-	ADDQ    $+32, R8
-	DECQ    R9
+	ADDQ    $0x01, R11
+	ADDQ    $+32, R9
+	DECQ    R10
 	JNZ     run327
 	MOVQ    c+16(FP), CX
-	MOVQ    cStride+32(FP), DX
-	SHLQ    $0x02, DX
+	MOVQ    cStride+40(FP), BX
+	SHLQ    $0x02, BX
 	VMOVUPS Z0, (CX)
 	VMOVUPS Z1, 64(CX)
 	VMOVUPS Z2, 128(CX)
 	VMOVUPS Z3, 192(CX)
-	ADDQ    DX, CX
+	ADDQ    BX, CX
 	VMOVUPS Z4, (CX)
 	VMOVUPS Z5, 64(CX)
 	VMOVUPS Z6, 128(CX)
 	VMOVUPS Z7, 192(CX)
-	ADDQ    DX, CX
-	ADDQ    DI, b+8(FP)
-	ADDQ    DI, b+8(FP)
+	ADDQ    BX, CX
+	ADDQ    R8, b+8(FP)
+	ADDQ    R8, b+8(FP)
 	ADDQ    $+256, c+16(FP)
-	SUBQ    $0x02, panels+48(FP)
+	SUBQ    $0x02, panels+56(FP)
 	JGT     panel
 	VZEROUPPER
 	RET
 
-// func tileF32Rows3Panels1AVX512(a *float32, b *byte, c *float32, aStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+// func tileF32Rows3Panels1AVX512(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·tileF32Rows3Panels1AVX512(SB), $0-89
+TEXT ·tileF32Rows3Panels1AVX512(SB), $0-97
 	MOVQ aStride+24(FP), AX
 	SHLQ $0x02, AX
-	MOVQ aheadStep+80(FP), SI
-	MOVQ panelStride+40(FP), DI
+	MOVQ aPace+32(FP), DX
+	MOVQ aheadStep+88(FP), DI
+	MOVQ panelStride+48(FP), R8
 
 panel:
-	CMPB    accumulate+88(FP), $0x00
+	CMPB    accumulate+96(FP), $0x00
 	JEQ     clear
 	MOVQ    c+16(FP), CX
-	MOVQ    cStride+32(FP), DX
-	SHLQ    $0x02, DX
+	MOVQ    cStride+40(FP), BX
+	SHLQ    $0x02, BX
 	VMOVUPS (CX), Z0
 	VMOVUPS 64(CX), Z1
-	ADDQ    DX, CX
+	ADDQ    BX, CX
 	VMOVUPS (CX), Z2
 	VMOVUPS 64(CX), Z3
-	ADDQ    DX, CX
+	ADDQ    BX, CX
 	VMOVUPS (CX), Z4
 	VMOVUPS 64(CX), Z5
-	ADDQ    DX, CX
+	ADDQ    BX, CX
 	JMP     multiply
 
 clear:
@@ -10832,31 +10843,32 @@ clear:
 	VXORPS Z5, Z5, Z5
 
 multiply:
-	MOVQ runs+56(FP), R8
-	MOVQ runCount+64(FP), R9
+	MOVQ runs+64(FP), R9
+	MOVQ runCount+72(FP), R10
 
 run332:
-	MOVQ  (R8), R10
-	MOVQ  a+0(FP), DX
-	LEAQ  (DX)(R10*4), CX
-	MOVQ  8(R8), DX
-	MOVQ  24(R8), BX
-	SHLQ  $0x07, DX
-	ADDQ  b+8(FP), DX
+	MOVQ  (R9), R11
+	IMULQ DX, R11
+	ADDQ  a+0(FP), R11
+	LEAQ  (R11), CX
+	MOVQ  8(R9), BX
+	MOVQ  24(R9), SI
 	SHLQ  $0x07, BX
 	ADDQ  b+8(FP), BX
-	MOVQ  aheadPhase+72(FP), R10
-	IMULQ 16(R8), R10
-	ADDQ  R10, BX
-	MOVQ  16(R8), R10
-	SUBQ  $0x04, R10
+	SHLQ  $0x07, SI
+	ADDQ  b+8(FP), SI
+	MOVQ  aheadPhase+80(FP), R11
+	IMULQ 16(R9), R11
+	ADDQ  R11, SI
+	MOVQ  16(R9), R11
+	SUBQ  $0x04, R11
 	JLT   rest334
 
-steps333:
-	VMOVUPS      (DX), Z6
+stitches333:
+	VMOVUPS      (BX), Z6
 	VBROADCASTSS (CX), Z7
 	VFMADD231PS  Z7, Z6, Z0
-	VMOVUPS      64(DX), Z8
+	VMOVUPS      64(BX), Z8
 	VFMADD231PS  Z7, Z8, Z1
 	VBROADCASTSS (CX)(AX*1), Z7
 	VFMADD231PS  Z7, Z6, Z2
@@ -10864,14 +10876,14 @@ steps333:
 	VBROADCASTSS (CX)(AX*2), Z7
 	VFMADD231PS  Z7, Z6, Z4
 	VFMADD231PS  Z7, Z8, Z5
-	PREFETCHT0   (BX)
-	LEAQ         (BX)(SI*1), BX
-	PREFETCHT0   (BX)
-	LEAQ         (BX)(SI*1), BX
-	VMOVUPS      128(DX), Z6
+	PREFETCHT0   (SI)
+	LEAQ         (SI)(DI*1), SI
+	PREFETCHT0   (SI)
+	LEAQ         (SI)(DI*1), SI
+	VMOVUPS      128(BX), Z6
 	VBROADCASTSS 4(CX), Z7
 	VFMADD231PS  Z7, Z6, Z0
-	VMOVUPS      192(DX), Z8
+	VMOVUPS      192(BX), Z8
 	VFMADD231PS  Z7, Z8, Z1
 	VBROADCASTSS 4(CX)(AX*1), Z7
 	VFMADD231PS  Z7, Z6, Z2
@@ -10879,14 +10891,14 @@ steps333:
 	VBROADCASTSS 4(CX)(AX*2), Z7
 	VFMADD231PS  Z7, Z6, Z4
 	VFMADD231PS  Z7, Z8, Z5
-	PREFETCHT0   (BX)
-	LEAQ         (BX)(SI*1), BX
-	PREFETCHT0   (BX)
-	LEAQ         (BX)(SI*1), BX
-	VMOVUPS      256(DX), Z6
+	PREFETCHT0   (SI)
+	LEAQ         (SI)(DI*1), SI
+	PREFETCHT0   (SI)
+	LEAQ         (SI)(DI*1), SI
+	VMOVUPS      256(BX), Z6
 	VBROADCASTSS 8(CX), Z7
 	VFMADD231PS  Z7, Z6, Z0
-	VMOVUPS      320(DX), Z8
+	VMOVUPS      320(BX), Z8
 	VFMADD231PS  Z7, Z8, Z1
 	VBROADCASTSS 8(CX)(AX*1), Z7
 	VFMADD231PS  Z7, Z6, Z2
@@ -10894,14 +10906,14 @@ steps333:
 	VBROADCASTSS 8(CX)(AX*2), Z7
 	VFMADD231PS  Z7, Z6, Z4
 	VFMADD231PS  Z7, Z8, Z5
-	PREFETCHT0   (BX)
-	LEAQ         (BX)(SI*1), BX
-	PREFETCHT0   (BX)
-	LEAQ         (BX)(SI*1), BX
-	VMOVUPS      384(DX), Z6
+	PREFETCHT0   (SI)
+	LEAQ         (SI)(DI*1), SI
+	PREFETCHT0   (SI)
+	LEAQ         (SI)(DI*1), SI
+	VMOVUPS      384(BX), Z6
 	VBROADCASTSS 12(CX), Z7
 	VFMADD231PS  Z7, Z6, Z0
-	VMOVUPS      448(DX), Z8
+	VMOVUPS      448(BX), Z8
 	VFMADD231PS  Z7, Z8, Z1
 	VBROADCASTSS 12(CX)(AX*1), Z7
 	VFMADD231PS  Z7, Z6, Z2
@@ -10909,25 +10921,25 @@ steps333:
 	VBROADCASTSS 12(CX)(AX*2), Z7
 	VFMADD231PS  Z7, Z6, Z4
 	VFMADD231PS  Z7, Z8, Z5
-	PREFETCHT0   (BX)
-	LEAQ         (BX)(SI*1), BX
-	PREFETCHT0   (BX)
-	LEAQ         (BX)(SI*1), BX
-	ADDQ         $+16, CX
-	ADDQ         $+512, DX
-	SUBQ         $0x04, R10
-	JGE          steps333
+	PREFETCHT0   (SI)
+	LEAQ         (SI)(DI*1), SI
+	PREFETCHT0   (SI)
+	LEAQ         (SI)(DI*1), SI
+	ADDQ         $+512, BX
+	LEAQ         (CX)(DX*4), CX
+	SUBQ         $0x04, R11
+	JGE          stitches333
 
 rest334:
-	ADDQ $0x04, R10
-	SUBQ $0x01, R10
+	ADDQ $0x04, R11
+	SUBQ $0x01, R11
 	JLT  rest336
 
 steps335:
-	VMOVUPS      (DX), Z6
+	VMOVUPS      (BX), Z6
 	VBROADCASTSS (CX), Z7
 	VFMADD231PS  Z7, Z6, Z0
-	VMOVUPS      64(DX), Z8
+	VMOVUPS      64(BX), Z8
 	VFMADD231PS  Z7, Z8, Z1
 	VBROADCASTSS (CX)(AX*1), Z7
 	VFMADD231PS  Z7, Z6, Z2
@@ -10935,64 +10947,65 @@ steps335:
 	VBROADCASTSS (CX)(AX*2), Z7
 	VFMADD231PS  Z7, Z6, Z4
 	VFMADD231PS  Z7, Z8, Z5
+	ADDQ         $+128, BX
 	ADDQ         $+4, CX
-	ADDQ         $+128, DX
-	SUBQ         $0x01, R10
+	SUBQ         $0x01, R11
 	JGE          steps335
 
 rest336:
-	ADDQ    $0x01, R10
-	ADDQ    $+32, R8
-	DECQ    R9
+	ADDQ    $0x01, R11
+	ADDQ    $+32, R9
+	DECQ    R10
 	JNZ     run332
 	MOVQ    c+16(FP), CX
-	MOVQ    cStride+32(FP), DX
-	SHLQ    $0x02, DX
+	MOVQ    cStride+40(FP), BX
+	SHLQ    $0x02, BX
 	VMOVUPS Z0, (CX)
 	VMOVUPS Z1, 64(CX)
-	ADDQ    DX, CX
+	ADDQ    BX, CX
 	VMOVUPS Z2, (CX)
 	VMOVUPS Z3, 64(CX)
-	ADDQ    DX, CX
+	ADDQ    BX, CX
 	VMOVUPS Z4, (CX)
 	VMOVUPS Z5, 64(CX)
-	ADDQ    DX, CX
-	ADDQ    DI, b+8(FP)
+	ADDQ    BX, CX
+	ADDQ    R8, b+8(FP)
 	ADDQ    $+128, c+16(FP)
-	SUBQ    $0x01, panels+48(FP)
+	SUBQ    $0x01, panels+56(FP)
 	JGT     panel
 	VZEROUPPER
 	RET
 
-// func tileF32Rows3Panels2AVX512(a *float32, b *byte, c *float32, aStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+// func tileF32Rows3Panels2AVX512(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·tileF32Rows3Panels2AVX512(SB), $0-89
+TEXT ·tileF32Rows3Panels2AVX512(SB), $0-97
 	MOVQ aStride+24(FP), AX
 	SHLQ $0x02, AX
-	MOVQ aheadStep+80(FP), SI
-	MOVQ panelStride+40(FP), DI
+	MOVQ aPace+32(FP), DX
+	MOVQ aheadStep+88(FP), DI
+	MOVQ panelStride+48(FP), R8
 
 panel:
-	CMPB    accumulate+88(FP), $0x00
+	CMPB    accumulate+96(FP), $0x00
 	JEQ     clear
 	MOVQ    c+16(FP), CX
-	MOVQ    cStride+32(FP), DX
-	SHLQ    $0x02, DX
+	MOVQ    cStride+40(FP), BX
+	SHLQ    $0x02, BX
 	VMOVUPS (CX), Z0
 	VMOVUPS 64(CX), Z1
 	VMOVUPS 128(CX), Z2
 	VMOVUPS 192(CX), Z3
-	ADDQ    DX, CX
+	ADDQ    BX, CX
 	VMOVUPS (CX), Z4
 	VMOVUPS 64(CX), Z5
 	VMOVUPS 128(CX), Z6
 	VMOVUPS 192(CX), Z7
-	ADDQ    DX, CX
+	ADDQ    BX, CX
 	VMOVUPS (CX), Z8
 	VMOVUPS 64(CX), Z9
 	VMOVUPS 128(CX), Z10
 	VMOVUPS 192(CX), Z11
-	ADDQ    DX, CX
+	ADDQ    BX, CX
 	JMP     multiply
 
 clear:
@@ -11010,220 +11023,222 @@ clear:
 	VXORPS Z11, Z11, Z11
 
 multiply:
-	MOVQ runs+56(FP), R8
-	MOVQ runCount+64(FP), R9
+	MOVQ runs+64(FP), R9
+	MOVQ runCount+72(FP), R10
 
 run337:
-	MOVQ  (R8), R10
-	MOVQ  a+0(FP), DX
-	LEAQ  (DX)(R10*4), CX
-	MOVQ  8(R8), DX
-	MOVQ  24(R8), BX
-	SHLQ  $0x07, DX
-	ADDQ  b+8(FP), DX
+	MOVQ  (R9), R11
+	IMULQ DX, R11
+	ADDQ  a+0(FP), R11
+	LEAQ  (R11), CX
+	MOVQ  8(R9), BX
+	MOVQ  24(R9), SI
 	SHLQ  $0x07, BX
 	ADDQ  b+8(FP), BX
-	MOVQ  aheadPhase+72(FP), R10
-	IMULQ 16(R8), R10
-	ADDQ  R10, BX
-	MOVQ  16(R8), R10
-	SUBQ  $0x04, R10
+	SHLQ  $0x07, SI
+	ADDQ  b+8(FP), SI
+	MOVQ  aheadPhase+80(FP), R11
+	IMULQ 16(R9), R11
+	ADDQ  R11, SI
+	MOVQ  16(R9), R11
+	SUBQ  $0x04, R11
 	JLT   rest339
 
-steps338:
-	VMOVUPS      (DX), Z12
+stitches338:
+	VMOVUPS      (BX), Z12
 	VBROADCASTSS (CX), Z13
 	VFMADD231PS  Z13, Z12, Z0
 	VBROADCASTSS (CX)(AX*1), Z14
 	VFMADD231PS  Z14, Z12, Z4
 	VBROADCASTSS (CX)(AX*2), Z15
 	VFMADD231PS  Z15, Z12, Z8
-	VMOVUPS      64(DX), Z12
+	VMOVUPS      64(BX), Z12
 	VFMADD231PS  Z13, Z12, Z1
 	VFMADD231PS  Z14, Z12, Z5
 	VFMADD231PS  Z15, Z12, Z9
-	VMOVUPS      (DX)(DI*1), Z12
+	VMOVUPS      (BX)(R8*1), Z12
 	VFMADD231PS  Z13, Z12, Z2
 	VFMADD231PS  Z14, Z12, Z6
 	VFMADD231PS  Z15, Z12, Z10
-	VMOVUPS      64(DX)(DI*1), Z12
+	VMOVUPS      64(BX)(R8*1), Z12
 	VFMADD231PS  Z13, Z12, Z3
 	VFMADD231PS  Z14, Z12, Z7
 	VFMADD231PS  Z15, Z12, Z11
-	PREFETCHT0   (BX)
-	PREFETCHT0   (BX)(DI*1)
-	LEAQ         (BX)(SI*1), BX
-	PREFETCHT0   (BX)
-	PREFETCHT0   (BX)(DI*1)
-	LEAQ         (BX)(SI*1), BX
-	VMOVUPS      128(DX), Z12
+	PREFETCHT0   (SI)
+	PREFETCHT0   (SI)(R8*1)
+	LEAQ         (SI)(DI*1), SI
+	PREFETCHT0   (SI)
+	PREFETCHT0   (SI)(R8*1)
+	LEAQ         (SI)(DI*1), SI
+	VMOVUPS      128(BX), Z12
 	VBROADCASTSS 4(CX), Z13
 	VFMADD231PS  Z13, Z12, Z0
 	VBROADCASTSS 4(CX)(AX*1), Z14
 	VFMADD231PS  Z14, Z12, Z4
 	VBROADCASTSS 4(CX)(AX*2), Z15
 	VFMADD231PS  Z15, Z12, Z8
-	VMOVUPS      192(DX), Z12
+	VMOVUPS      192(BX), Z12
 	VFMADD231PS  Z13, Z12, Z1
 	VFMADD231PS  Z14, Z12, Z5
 	VFMADD231PS  Z15, Z12, Z9
-	VMOVUPS      128(DX)(DI*1), Z12
+	VMOVUPS      128(BX)(R8*1), Z12
 	VFMADD231PS  Z13, Z12, Z2
 	VFMADD231PS  Z14, Z12, Z6
 	VFMADD231PS  Z15, Z12, Z10
-	VMOVUPS      192(DX)(DI*1), Z12
+	VMOVUPS      192(BX)(R8*1), Z12
 	VFMADD231PS  Z13, Z12, Z3
 	VFMADD231PS  Z14, Z12, Z7
 	VFMADD231PS  Z15, Z12, Z11
-	PREFETCHT0   (BX)
-	PREFETCHT0   (BX)(DI*1)
-	LEAQ         (BX)(SI*1), BX
-	PREFETCHT0   (BX)
-	PREFETCHT0   (BX)(DI*1)
-	LEAQ         (BX)(SI*1), BX
-	VMOVUPS      256(DX), Z12
+	PREFETCHT0   (SI)
+	PREFETCHT0   (SI)(R8*1)
+	LEAQ         (SI)(DI*1), SI
+	PREFETCHT0   (SI)
+	PREFETCHT0   (SI)(R8*1)
+	LEAQ         (SI)(DI*1), SI
+	VMOVUPS      256(BX), Z12
 	VBROADCASTSS 8(CX), Z13
 	VFMADD231PS  Z13, Z12, Z0
 	VBROADCASTSS 8(CX)(AX*1), Z14
 	VFMADD231PS  Z14, Z12, Z4
 	VBROADCASTSS 8(CX)(AX*2), Z15
 	VFMADD231PS  Z15, Z12, Z8
-	VMOVUPS      320(DX), Z12
+	VMOVUPS      320(BX), Z12
 	VFMADD231PS  Z13, Z12, Z1
 	VFMADD231PS  Z14, Z12, Z5
 	VFMADD231PS  Z15, Z12, Z9
-	VMOVUPS      256(DX)(DI*1), Z12
+	VMOVUPS      256(BX)(R8*1), Z12
 	VFMADD231PS  Z13, Z12, Z2
 	VFMADD231PS  Z14, Z12, Z6
 	VFMADD231PS  Z15, Z12, Z10
-	VMOVUPS      320(DX)(DI*1), Z12
+	VMOVUPS      320(BX)(R8*1), Z12
 	VFMADD231PS  Z13, Z12, Z3
 	VFMADD231PS  Z14, Z12, Z7
 	VFMADD231PS  Z15, Z12, Z11
-	PREFETCHT0   (BX)
-	PREFETCHT0   (BX)(DI*1)
-	LEAQ         (BX)(SI*1), BX
-	PREFETCHT0   (BX)
-	PREFETCHT0   (BX)(DI*1)
-	LEAQ         (BX)(SI*1), BX
-	VMOVUPS      384(DX), Z12
+	PREFETCHT0   (SI)
+	PREFETCHT0   (SI)(R8*1)
+	LEAQ         (SI)(DI*1), SI
+	PREFETCHT0   (SI)
+	PREFETCHT0   (SI)(R8*1)
+	LEAQ         (SI)(DI*1), SI
+	VMOVUPS      384(BX), Z12
 	VBROADCASTSS 12(CX), Z13
 	VFMADD231PS  Z13, Z12, Z0
 	VBROADCASTSS 12(CX)(AX*1), Z14
 	VFMADD231PS  Z14, Z12, Z4
 	VBROADCASTSS 12(CX)(AX*2), Z15
 	VFMADD231PS  Z15, Z12, Z8
-	VMOVUPS      448(DX), Z12
+	VMOVUPS      448(BX), Z12
 	VFMADD231PS  Z13, Z12, Z1
 	VFMADD231PS  Z14, Z12, Z5
 	VFMADD231PS  Z15, Z12, Z9
-	VMOVUPS      384(DX)(DI*1), Z12
+	VMOVUPS      384(BX)(R8*1), Z12
 	VFMADD231PS  Z13, Z12, Z2
 	VFMADD231PS  Z14, Z12, Z6
 	VFMADD231PS  Z15, Z12, Z10
-	VMOVUPS      448(DX)(DI*1), Z12
+	VMOVUPS      448(BX)(R8*1), Z12
 	VFMADD231PS  Z13, Z12, Z3
 	VFMADD231PS  Z14, Z12, Z7
 	VFMADD231PS  Z15, Z12, Z11
-	PREFETCHT0   (BX)
-	PREFETCHT0   (BX)(DI*1)
-	LEAQ         (BX)(SI*1), BX
-	PREFETCHT0   (BX)
-	PREFETCHT0   (BX)(DI*1)
-	LEAQ         (BX)(SI*1), BX
-	ADDQ         $+16, CX
-	ADDQ         $+512, DX
-	SUBQ         $0x04, R10
-	JGE          steps338
+	PREFETCHT0   (SI)
+	PREFETCHT0   (SI)(R8*1)
+	LEAQ         (SI)(DI*1), SI
+	PREFETCHT0   (SI)
+	PREFETCHT0   (SI)(R8*1)
+	LEAQ         (SI)(DI*1), SI
+	ADDQ         $+512, BX
+	LEAQ         (CX)(DX*4), CX
+	SUBQ         $0x04, R11
+	JGE          stitches338
 
 rest339:
-	ADDQ $0x04, R10
-	SUBQ $0x01, R10
+	ADDQ $0x04, R11
+	SUBQ $0x01, R11
 	JLT  rest341
 
 steps340:
-	VMOVUPS      (DX), Z12
+	VMOVUPS      (BX), Z12
 	VBROADCASTSS (CX), Z13
 	VFMADD231PS  Z13, Z12, Z0
 	VBROADCASTSS (CX)(AX*1), Z14
 	VFMADD231PS  Z14, Z12, Z4
 	VBROADCASTSS (CX)(AX*2), Z15
 	VFMADD231PS  Z15, Z12, Z8
-	VMOVUPS      64(DX), Z12
+	VMOVUPS      64(BX), Z12
 	VFMADD231PS  Z13, Z12, Z1
 	VFMADD231PS  Z14, Z12, Z5
 	VFMADD231PS  Z15, Z12, Z9
-	VMOVUPS      (DX)(DI*1), Z12
+	VMOVUPS      (BX)(R8*1), Z12
 	VFMADD231PS  Z13, Z12, Z2
 	VFMADD231PS  Z14, Z12, Z6
 	VFMADD231PS  Z15, Z12, Z10
-	VMOVUPS      64(DX)(DI*1), Z12
+	VMOVUPS      64(BX)(R8*1), Z12
 	VFMADD231PS  Z13, Z12, Z3
 	VFMADD231PS  Z14, Z12, Z7
 	VFMADD231PS  Z15, Z12, Z11
+	ADDQ         $+128, BX
 	ADDQ         $+4, CX
-	ADDQ         $+128, DX
-	SUBQ         $0x01, R10
+	SUBQ         $0x01, R11
 	JGE          steps340
 
 rest341:
-	ADDQ    $0x01, R10
-	ADDQ    $+32, R8
-	DECQ    R9
+	ADDQ    $0x01, R11
+	ADDQ    $+32, R9
+	DECQ    R10
 	JNZ     run337
 	MOVQ    c+16(FP), CX
-	MOVQ    cStride+32(FP), DX
-	SHLQ    $0x02, DX
+	MOVQ    cStride+40(FP), BX
+	SHLQ    $0x02, BX
 	VMOVUPS Z0, (CX)
 	VMOVUPS Z1, 64(CX)
 	VMOVUPS Z2, 128(CX)
 	VMOVUPS Z3, 192(CX)
-	ADDQ    DX, CX
+	ADDQ    BX, CX
 	VMOVUPS Z4, (CX)
 	VMOVUPS Z5, 64(CX)
 	VMOVUPS Z6, 128(CX)
 	VMOVUPS Z7, 192(CX)
-	ADDQ    DX, CX
+	ADDQ    BX, CX
 	VMOVUPS Z8, (CX)
 	VMOVUPS Z9, 64(CX)
 	VMOVUPS Z10, 128(CX)
 	VMOVUPS Z11, 192(CX)
-	ADDQ    DX, CX
-	ADDQ    DI, b+8(FP)
-	ADDQ    DI, b+8(FP)
+	ADDQ    BX, CX
+	ADDQ    R8, b+8(FP)
+	ADDQ    R8, b+8(FP)
 	ADDQ    $+256, c+16(FP)
-	SUBQ    $0x02, panels+48(FP)
+	SUBQ    $0x02, panels+56(FP)
 	JGT     panel
 	VZEROUPPER
 	RET
 
-// func tileF32Rows4Panels1AVX512(a *float32, b *byte, c *float32, aStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+// func tileF32Rows4Panels1AVX512(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·tileF32Rows4Panels1AVX512(SB), $0-89
+TEXT ·tileF32Rows4Panels1AVX512(SB), $0-97
 	MOVQ aStride+24(FP), AX
 	SHLQ $0x02, AX
 	LEAQ (AX)(AX*2), CX
-	MOVQ aheadStep+80(FP), DI
-	MOVQ panelStride+40(FP), R8
+	MOVQ aPace+32(FP), BX
+	MOVQ aheadStep+88(FP), R8
+	MOVQ panelStride+48(FP), R9
 
 panel:
-	CMPB    accumulate+88(FP), $0x00
+	CMPB    accumulate+96(FP), $0x00
 	JEQ     clear
 	MOVQ    c+16(FP), DX
-	MOVQ    cStride+32(FP), BX
-	SHLQ    $0x02, BX
+	MOVQ    cStride+40(FP), SI
+	SHLQ    $0x02, SI
 	VMOVUPS (DX), Z0
 	VMOVUPS 64(DX), Z1
-	ADDQ    BX, DX
+	ADDQ    SI, DX
 	VMOVUPS (DX), Z2
 	VMOVUPS 64(DX), Z3
-	ADDQ    BX, DX
+	ADDQ    SI, DX
 	VMOVUPS (DX), Z4
 	VMOVUPS 64(DX), Z5
-	ADDQ    BX, DX
+	ADDQ    SI, DX
 	VMOVUPS (DX), Z6
 	VMOVUPS 64(DX), Z7
-	ADDQ    BX, DX
+	ADDQ    SI, DX
 	JMP     multiply
 
 clear:
@@ -11237,31 +11252,32 @@ clear:
 	VXORPS Z7, Z7, Z7
 
 multiply:
-	MOVQ runs+56(FP), R9
-	MOVQ runCount+64(FP), R10
+	MOVQ runs+64(FP), R10
+	MOVQ runCount+72(FP), R11
 
 run342:
-	MOVQ  (R9), R11
-	MOVQ  a+0(FP), BX
-	LEAQ  (BX)(R11*4), DX
-	MOVQ  8(R9), BX
-	MOVQ  24(R9), SI
-	SHLQ  $0x07, BX
-	ADDQ  b+8(FP), BX
+	MOVQ  (R10), R12
+	IMULQ BX, R12
+	ADDQ  a+0(FP), R12
+	LEAQ  (R12), DX
+	MOVQ  8(R10), SI
+	MOVQ  24(R10), DI
 	SHLQ  $0x07, SI
 	ADDQ  b+8(FP), SI
-	MOVQ  aheadPhase+72(FP), R11
-	IMULQ 16(R9), R11
-	ADDQ  R11, SI
-	MOVQ  16(R9), R11
-	SUBQ  $0x04, R11
+	SHLQ  $0x07, DI
+	ADDQ  b+8(FP), DI
+	MOVQ  aheadPhase+80(FP), R12
+	IMULQ 16(R10), R12
+	ADDQ  R12, DI
+	MOVQ  16(R10), R12
+	SUBQ  $0x04, R12
 	JLT   rest344
 
-steps343:
-	VMOVUPS      (BX), Z8
+stitches343:
+	VMOVUPS      (SI), Z8
 	VBROADCASTSS (DX), Z9
 	VFMADD231PS  Z9, Z8, Z0
-	VMOVUPS      64(BX), Z10
+	VMOVUPS      64(SI), Z10
 	VFMADD231PS  Z9, Z10, Z1
 	VBROADCASTSS (DX)(AX*1), Z9
 	VFMADD231PS  Z9, Z8, Z2
@@ -11272,14 +11288,14 @@ steps343:
 	VBROADCASTSS (DX)(CX*1), Z9
 	VFMADD231PS  Z9, Z8, Z6
 	VFMADD231PS  Z9, Z10, Z7
-	PREFETCHT0   (SI)
-	LEAQ         (SI)(DI*1), SI
-	PREFETCHT0   (SI)
-	LEAQ         (SI)(DI*1), SI
-	VMOVUPS      128(BX), Z8
+	PREFETCHT0   (DI)
+	LEAQ         (DI)(R8*1), DI
+	PREFETCHT0   (DI)
+	LEAQ         (DI)(R8*1), DI
+	VMOVUPS      128(SI), Z8
 	VBROADCASTSS 4(DX), Z9
 	VFMADD231PS  Z9, Z8, Z0
-	VMOVUPS      192(BX), Z10
+	VMOVUPS      192(SI), Z10
 	VFMADD231PS  Z9, Z10, Z1
 	VBROADCASTSS 4(DX)(AX*1), Z9
 	VFMADD231PS  Z9, Z8, Z2
@@ -11290,14 +11306,14 @@ steps343:
 	VBROADCASTSS 4(DX)(CX*1), Z9
 	VFMADD231PS  Z9, Z8, Z6
 	VFMADD231PS  Z9, Z10, Z7
-	PREFETCHT0   (SI)
-	LEAQ         (SI)(DI*1), SI
-	PREFETCHT0   (SI)
-	LEAQ         (SI)(DI*1), SI
-	VMOVUPS      256(BX), Z8
+	PREFETCHT0   (DI)
+	LEAQ         (DI)(R8*1), DI
+	PREFETCHT0   (DI)
+	LEAQ         (DI)(R8*1), DI
+	VMOVUPS      256(SI), Z8
 	VBROADCASTSS 8(DX), Z9
 	VFMADD231PS  Z9, Z8, Z0
-	VMOVUPS      320(BX), Z10
+	VMOVUPS      320(SI), Z10
 	VFMADD231PS  Z9, Z10, Z1
 	VBROADCASTSS 8(DX)(AX*1), Z9
 	VFMADD231PS  Z9, Z8, Z2
@@ -11308,14 +11324,14 @@ steps343:
 	VBROADCASTSS 8(DX)(CX*1), Z9
 	VFMADD231PS  Z9, Z8, Z6
 	VFMADD231PS  Z9, Z10, Z7
-	PREFETCHT0   (SI)
-	LEAQ         (SI)(DI*1), SI
-	PREFETCHT0   (SI)
-	LEAQ         (SI)(DI*1), SI
-	VMOVUPS      384(BX), Z8
+	PREFETCHT0   (DI)
+	LEAQ         (DI)(R8*1), DI
+	PREFETCHT0   (DI)
+	LEAQ         (DI)(R8*1), DI
+	VMOVUPS      384(SI), Z8
 	VBROADCASTSS 12(DX), Z9
 	VFMADD231PS  Z9, Z8, Z0
-	VMOVUPS      448(BX), Z10
+	VMOVUPS      448(SI), Z10
 	VFMADD231PS  Z9, Z10, Z1
 	VBROADCASTSS 12(DX)(AX*1), Z9
 	VFMADD231PS  Z9, Z8, Z2
@@ -11326,25 +11342,25 @@ steps343:
 	VBROADCASTSS 12(DX)(CX*1), Z9
 	VFMADD231PS  Z9, Z8, Z6
 	VFMADD231PS  Z9, Z10, Z7
-	PREFETCHT0   (SI)
-	LEAQ         (SI)(DI*1), SI
-	PREFETCHT0   (SI)
-	LEAQ         (SI)(DI*1), SI
-	ADDQ         $+16, DX
-	ADDQ         $+512, BX
-	SUBQ         $0x04, R11
-	JGE          steps343
+	PREFETCHT0   (DI)
+	LEAQ         (DI)(R8*1), DI
+	PREFETCHT0   (DI)
+	LEAQ         (DI)(R8*1), DI
+	ADDQ         $+512, SI
+	LEAQ         (DX)(BX*4), DX
+	SUBQ         $0x04, R12
+	JGE          stitches343
 
 rest344:
-	ADDQ $0x04, R11
-	SUBQ $0x01, R11
+	ADDQ $0x04, R12
+	SUBQ $0x01, R12
 	JLT  rest346
 
 steps345:
-	VMOVUPS      (BX), Z8
+	VMOVUPS      (SI), Z8
 	VBROADCASTSS (DX), Z9
 	VFMADD231PS  Z9, Z8, Z0
-	VMOVUPS      64(BX), Z10
+	VMOVUPS      64(SI), Z10
 	VFMADD231PS  Z9, Z10, Z1
 	VBROADCASTSS (DX)(AX*1), Z9
 	VFMADD231PS  Z9, Z8, Z2
@@ -11355,52 +11371,53 @@ steps345:
 	VBROADCASTSS (DX)(CX*1), Z9
 	VFMADD231PS  Z9, Z8, Z6
 	VFMADD231PS  Z9, Z10, Z7
+	ADDQ         $+128, SI
 	ADDQ         $+4, DX
-	ADDQ         $+128, BX
-	SUBQ         $0x01, R11
+	SUBQ         $0x01, R12
 	JGE          steps345
 
 rest346:
-	ADDQ    $0x01, R11
-	ADDQ    $+32, R9
-	DECQ    R10
+	ADDQ    $0x01, R12
+	ADDQ    $+32, R10
+	DECQ    R11
 	JNZ     run342
 	MOVQ    c+16(FP), DX
-	MOVQ    cStride+32(FP), BX
-	SHLQ    $0x02, BX
+	MOVQ    cStride+40(FP), SI
+	SHLQ    $0x02, SI
 	VMOVUPS Z0, (DX)
 	VMOVUPS Z1, 64(DX)
-	ADDQ    BX, DX
+	ADDQ    SI, DX
 	VMOVUPS Z2, (DX)
 	VMOVUPS Z3, 64(DX)
-	ADDQ    BX, DX
+	ADDQ    SI, DX
 	VMOVUPS Z4, (DX)
 	VMOVUPS Z5, 64(DX)
-	ADDQ    BX, DX
+	ADDQ    SI, DX
 	VMOVUPS Z6, (DX)
 	VMOVUPS Z7, 64(DX)
-	ADDQ    BX, DX
-	ADDQ    R8, b+8(FP)
+	ADDQ    SI, DX
+	ADDQ    R9, b+8(FP)
 	ADDQ    $+128, c+16(FP)
-	SUBQ    $0x01, panels+48(FP)
+	SUBQ    $0x01, panels+56(FP)
 	JGT     panel
 	VZEROUPPER
 	RET
 
-// func tileF32Rows5Panels1AVX512(a *float32, b *byte, c *float32, aStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+// func tileF32Rows5Panels1AVX512(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·tileF32Rows5Panels1AVX512(SB), $0-89
+TEXT ·tileF32Rows5Panels1AVX512(SB), $0-97
 	MOVQ aStride+24(FP), AX
 	SHLQ $0x02, AX
 	LEAQ (AX)(AX*2), CX
-	MOVQ aheadStep+80(FP), R8
-	MOVQ panelStride+40(FP), R9
+	MOVQ aPace+32(FP), SI
+	MOVQ aheadStep+88(FP), R9
+	MOVQ panelStride+48(FP), R10
 
 panel:
-	CMPB    accumulate+88(FP), $0x00
+	CMPB    accumulate+96(FP), $0x00
 	JEQ     clear
 	MOVQ    c+16(FP), DX
-	MOVQ    cStride+32(FP), BX
+	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
 	VMOVUPS (DX), Z0
 	VMOVUPS 64(DX), Z1
@@ -11432,32 +11449,33 @@ clear:
 	VXORPS Z9, Z9, Z9
 
 multiply:
-	MOVQ runs+56(FP), R10
-	MOVQ runCount+64(FP), R11
+	MOVQ runs+64(FP), R11
+	MOVQ runCount+72(FP), R12
 
 run347:
-	MOVQ  (R10), R12
-	MOVQ  a+0(FP), SI
-	LEAQ  (SI)(R12*4), DX
+	MOVQ  (R11), R13
+	IMULQ SI, R13
+	ADDQ  a+0(FP), R13
+	LEAQ  (R13), DX
 	LEAQ  (DX)(AX*4), BX
-	MOVQ  8(R10), SI
-	MOVQ  24(R10), DI
-	SHLQ  $0x07, SI
-	ADDQ  b+8(FP), SI
+	MOVQ  8(R11), DI
+	MOVQ  24(R11), R8
 	SHLQ  $0x07, DI
 	ADDQ  b+8(FP), DI
-	MOVQ  aheadPhase+72(FP), R12
-	IMULQ 16(R10), R12
-	ADDQ  R12, DI
-	MOVQ  16(R10), R12
-	SUBQ  $0x04, R12
+	SHLQ  $0x07, R8
+	ADDQ  b+8(FP), R8
+	MOVQ  aheadPhase+80(FP), R13
+	IMULQ 16(R11), R13
+	ADDQ  R13, R8
+	MOVQ  16(R11), R13
+	SUBQ  $0x04, R13
 	JLT   rest349
 
-steps348:
-	VMOVUPS      (SI), Z10
+stitches348:
+	VMOVUPS      (DI), Z10
 	VBROADCASTSS (DX), Z11
 	VFMADD231PS  Z11, Z10, Z0
-	VMOVUPS      64(SI), Z12
+	VMOVUPS      64(DI), Z12
 	VFMADD231PS  Z11, Z12, Z1
 	VBROADCASTSS (DX)(AX*1), Z11
 	VFMADD231PS  Z11, Z10, Z2
@@ -11471,14 +11489,14 @@ steps348:
 	VBROADCASTSS (BX), Z11
 	VFMADD231PS  Z11, Z10, Z8
 	VFMADD231PS  Z11, Z12, Z9
-	PREFETCHT0   (DI)
-	LEAQ         (DI)(R8*1), DI
-	PREFETCHT0   (DI)
-	LEAQ         (DI)(R8*1), DI
-	VMOVUPS      128(SI), Z10
+	PREFETCHT0   (R8)
+	LEAQ         (R8)(R9*1), R8
+	PREFETCHT0   (R8)
+	LEAQ         (R8)(R9*1), R8
+	VMOVUPS      128(DI), Z10
 	VBROADCASTSS 4(DX), Z11
 	VFMADD231PS  Z11, Z10, Z0
-	VMOVUPS      192(SI), Z12
+	VMOVUPS      192(DI), Z12
 	VFMADD231PS  Z11, Z12, Z1
 	VBROADCASTSS 4(DX)(AX*1), Z11
 	VFMADD231PS  Z11, Z10, Z2
@@ -11492,14 +11510,14 @@ steps348:
 	VBROADCASTSS 4(BX), Z11
 	VFMADD231PS  Z11, Z10, Z8
 	VFMADD231PS  Z11, Z12, Z9
-	PREFETCHT0   (DI)
-	LEAQ         (DI)(R8*1), DI
-	PREFETCHT0   (DI)
-	LEAQ         (DI)(R8*1), DI
-	VMOVUPS      256(SI), Z10
+	PREFETCHT0   (R8)
+	LEAQ         (R8)(R9*1), R8
+	PREFETCHT0   (R8)
+	LEAQ         (R8)(R9*1), R8
+	VMOVUPS      256(DI), Z10
 	VBROADCASTSS 8(DX), Z11
 	VFMADD231PS  Z11, Z10, Z0
-	VMOVUPS      320(SI), Z12
+	VMOVUPS      320(DI), Z12
 	VFMADD231PS  Z11, Z12, Z1
 	VBROADCASTSS 8(DX)(AX*1), Z11
 	VFMADD231PS  Z11, Z10, Z2
@@ -11513,14 +11531,14 @@ steps348:
 	VBROADCASTSS 8(BX), Z11
 	VFMADD231PS  Z11, Z10, Z8
 	VFMADD231PS  Z11, Z12, Z9
-	PREFETCHT0   (DI)
-	LEAQ         (DI)(R8*1), DI
-	PREFETCHT0   (DI)
-	LEAQ         (DI)(R8*1), DI
-	VMOVUPS      384(SI), Z10
+	PREFETCHT0   (R8)
+	LEAQ         (R8)(R9*1), R8
+	PREFETCHT0   (R8)
+	LEAQ         (R8)(R9*1), R8
+	VMOVUPS      384(DI), Z10
 	VBROADCASTSS 12(DX), Z11
 	VFMADD231PS  Z11, Z10, Z0
-	VMOVUPS      448(SI), Z12
+	VMOVUPS      448(DI), Z12
 	VFMADD231PS  Z11, Z12, Z1
 	VBROADCASTSS 12(DX)(AX*1), Z11
 	VFMADD231PS  Z11, Z10, Z2
@@ -11534,26 +11552,26 @@ steps348:
 	VBROADCASTSS 12(BX), Z11
 	VFMADD231PS  Z11, Z10, Z8
 	VFMADD231PS  Z11, Z12, Z9
-	PREFETCHT0   (DI)
-	LEAQ         (DI)(R8*1), DI
-	PREFETCHT0   (DI)
-	LEAQ         (DI)(R8*1), DI
-	ADDQ         $+16, DX
-	ADDQ         $+16, BX
-	ADDQ         $+512, SI
-	SUBQ         $0x04, R12
-	JGE          steps348
+	PREFETCHT0   (R8)
+	LEAQ         (R8)(R9*1), R8
+	PREFETCHT0   (R8)
+	LEAQ         (R8)(R9*1), R8
+	ADDQ         $+512, DI
+	LEAQ         (DX)(SI*4), DX
+	LEAQ         (BX)(SI*4), BX
+	SUBQ         $0x04, R13
+	JGE          stitches348
 
 rest349:
-	ADDQ $0x04, R12
-	SUBQ $0x01, R12
+	ADDQ $0x04, R13
+	SUBQ $0x01, R13
 	JLT  rest351
 
 steps350:
-	VMOVUPS      (SI), Z10
+	VMOVUPS      (DI), Z10
 	VBROADCASTSS (DX), Z11
 	VFMADD231PS  Z11, Z10, Z0
-	VMOVUPS      64(SI), Z12
+	VMOVUPS      64(DI), Z12
 	VFMADD231PS  Z11, Z12, Z1
 	VBROADCASTSS (DX)(AX*1), Z11
 	VFMADD231PS  Z11, Z10, Z2
@@ -11567,19 +11585,19 @@ steps350:
 	VBROADCASTSS (BX), Z11
 	VFMADD231PS  Z11, Z10, Z8
 	VFMADD231PS  Z11, Z12, Z9
+	ADDQ         $+128, DI
 	ADDQ         $+4, DX
 	ADDQ         $+4, BX
-	ADDQ         $+128, SI
-	SUBQ         $0x01, R12
+	SUBQ         $0x01, R13
 	JGE          steps350
 
 rest351:
-	ADDQ    $0x01, R12
-	ADDQ    $+32, R10
-	DECQ    R11
+	ADDQ    $0x01, R13
+	ADDQ    $+32, R11
+	DECQ    R12
 	JNZ     run347
 	MOVQ    c+16(FP), DX
-	MOVQ    cStride+32(FP), BX
+	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
 	VMOVUPS Z0, (DX)
 	VMOVUPS Z1, 64(DX)
@@ -11596,27 +11614,28 @@ rest351:
 	VMOVUPS Z8, (DX)
 	VMOVUPS Z9, 64(DX)
 	ADDQ    BX, DX
-	ADDQ    R9, b+8(FP)
+	ADDQ    R10, b+8(FP)
 	ADDQ    $+128, c+16(FP)
-	SUBQ    $0x01, panels+48(FP)
+	SUBQ    $0x01, panels+56(FP)
 	JGT     panel
 	VZEROUPPER
 	RET
 
-// func tileF32Rows6Panels1AVX512(a *float32, b *byte, c *float32, aStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+// func tileF32Rows6Panels1AVX512(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·tileF32Rows6Panels1AVX512(SB), $0-89
+TEXT ·tileF32Rows6Panels1AVX512(SB), $0-97
 	MOVQ aStride+24(FP), AX
 	SHLQ $0x02, AX
 	LEAQ (AX)(AX*2), CX
-	MOVQ aheadStep+80(FP), R8
-	MOVQ panelStride+40(FP), R9
+	MOVQ aPace+32(FP), SI
+	MOVQ aheadStep+88(FP), R9
+	MOVQ panelStride+48(FP), R10
 
 panel:
-	CMPB    accumulate+88(FP), $0x00
+	CMPB    accumulate+96(FP), $0x00
 	JEQ     clear
 	MOVQ    c+16(FP), DX
-	MOVQ    cStride+32(FP), BX
+	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
 	VMOVUPS (DX), Z0
 	VMOVUPS 64(DX), Z1
@@ -11653,32 +11672,33 @@ clear:
 	VXORPS Z11, Z11, Z11
 
 multiply:
-	MOVQ runs+56(FP), R10
-	MOVQ runCount+64(FP), R11
+	MOVQ runs+64(FP), R11
+	MOVQ runCount+72(FP), R12
 
 run352:
-	MOVQ  (R10), R12
-	MOVQ  a+0(FP), SI
-	LEAQ  (SI)(R12*4), DX
+	MOVQ  (R11), R13
+	IMULQ SI, R13
+	ADDQ  a+0(FP), R13
+	LEAQ  (R13), DX
 	LEAQ  (DX)(AX*4), BX
-	MOVQ  8(R10), SI
-	MOVQ  24(R10), DI
-	SHLQ  $0x07, SI
-	ADDQ  b+8(FP), SI
+	MOVQ  8(R11), DI
+	MOVQ  24(R11), R8
 	SHLQ  $0x07, DI
 	ADDQ  b+8(FP), DI
-	MOVQ  aheadPhase+72(FP), R12
-	IMULQ 16(R10), R12
-	ADDQ  R12, DI
-	MOVQ  16(R10), R12
-	SUBQ  $0x04, R12
+	SHLQ  $0x07, R8
+	ADDQ  b+8(FP), R8
+	MOVQ  aheadPhase+80(FP), R13
+	IMULQ 16(R11), R13
+	ADDQ  R13, R8
+	MOVQ  16(R11), R13
+	SUBQ  $0x04, R13
 	JLT   rest354
 
-steps353:
-	VMOVUPS      (SI), Z12
+stitches353:
+	VMOVUPS      (DI), Z12
 	VBROADCASTSS (DX), Z13
 	VFMADD231PS  Z13, Z12, Z0
-	VMOVUPS      64(SI), Z14
+	VMOVUPS      64(DI), Z14
 	VFMADD231PS  Z13, Z14, Z1
 	VBROADCASTSS (DX)(AX*1), Z13
 	VFMADD231PS  Z13, Z12, Z2
@@ -11695,14 +11715,14 @@ steps353:
 	VBROADCASTSS (BX)(AX*1), Z13
 	VFMADD231PS  Z13, Z12, Z10
 	VFMADD231PS  Z13, Z14, Z11
-	PREFETCHT0   (DI)
-	LEAQ         (DI)(R8*1), DI
-	PREFETCHT0   (DI)
-	LEAQ         (DI)(R8*1), DI
-	VMOVUPS      128(SI), Z12
+	PREFETCHT0   (R8)
+	LEAQ         (R8)(R9*1), R8
+	PREFETCHT0   (R8)
+	LEAQ         (R8)(R9*1), R8
+	VMOVUPS      128(DI), Z12
 	VBROADCASTSS 4(DX), Z13
 	VFMADD231PS  Z13, Z12, Z0
-	VMOVUPS      192(SI), Z14
+	VMOVUPS      192(DI), Z14
 	VFMADD231PS  Z13, Z14, Z1
 	VBROADCASTSS 4(DX)(AX*1), Z13
 	VFMADD231PS  Z13, Z12, Z2
@@ -11719,14 +11739,14 @@ steps353:
 	VBROADCASTSS 4(BX)(AX*1), Z13
 	VFMADD231PS  Z13, Z12, Z10
 	VFMADD231PS  Z13, Z14, Z11
-	PREFETCHT0   (DI)
-	LEAQ         (DI)(R8*1), DI
-	PREFETCHT0   (DI)
-	LEAQ         (DI)(R8*1), DI
-	VMOVUPS      256(SI), Z12
+	PREFETCHT0   (R8)
+	LEAQ         (R8)(R9*1), R8
+	PREFETCHT0   (R8)
+	LEAQ         (R8)(R9*1), R8
+	VMOVUPS      256(DI), Z12
 	VBROADCASTSS 8(DX), Z13
 	VFMADD231PS  Z13, Z12, Z0
-	VMOVUPS      320(SI), Z14
+	VMOVUPS      320(DI), Z14
 	VFMADD231PS  Z13, Z14, Z1
 	VBROADCASTSS 8(DX)(AX*1), Z13
 	VFMADD231PS  Z13, Z12, Z2
@@ -11743,14 +11763,14 @@ steps353:
 	VBROADCASTSS 8(BX)(AX*1), Z13
 	VFMADD231PS  Z13, Z12, Z10
 	VFMADD231PS  Z13, Z14, Z11
-	PREFETCHT0   (DI)
-	LEAQ         (DI)(R8*1), DI
-	PREFETCHT0   (DI)
-	LEAQ         (DI)(R8*1), DI
-	VMOVUPS      384(SI), Z12
+	PREFETCHT0   (R8)
+	LEAQ         (R8)(R9*1), R8
+	PREFETCHT0   (R8)
+	LEAQ         (R8)(R9*1), R8
+	VMOVUPS      384(DI), Z12
 	VBROADCASTSS 12(DX), Z13
 	VFMADD231PS  Z13, Z12, Z0
-	VMOVUPS      448(SI), Z14
+	VMOVUPS      448(DI), Z14
 	VFMADD231PS  Z13, Z14, Z1
 	VBROADCASTSS 12(DX)(AX*1), Z13
 	VFMADD231PS  Z13, Z12, Z2
@@ -11767,26 +11787,26 @@ steps353:
 	VBROADCASTSS 12(BX)(AX*1), Z13
 	VFMADD231PS  Z13, Z12, Z10
 	VFMADD231PS  Z13, Z14, Z11
-	PREFETCHT0   (DI)
-	LEAQ         (DI)(R8*1), DI
-	PREFETCHT0   (DI)
-	LEAQ         (DI)(R8*1), DI
-	ADDQ         $+16, DX
-	ADDQ         $+16, BX
-	ADDQ         $+512, SI
-	SUBQ         $0x04, R12
-	JGE          steps353
+	PREFETCHT0   (R8)
+	LEAQ         (R8)(R9*1), R8
+	PREFETCHT0   (R8)
+	LEAQ         (R8)(R9*1), R8
+	ADDQ         $+512, DI
+	LEAQ         (DX)(SI*4), DX
+	LEAQ         (BX)(SI*4), BX
+	SUBQ         $0x04, R13
+	JGE          stitches353
 
 rest354:
-	ADDQ $0x04, R12
-	SUBQ $0x01, R12
+	ADDQ $0x04, R13
+	SUBQ $0x01, R13
 	JLT  rest356
 
 steps355:
-	VMOVUPS      (SI), Z12
+	VMOVUPS      (DI), Z12
 	VBROADCASTSS (DX), Z13
 	VFMADD231PS  Z13, Z12, Z0
-	VMOVUPS      64(SI), Z14
+	VMOVUPS      64(DI), Z14
 	VFMADD231PS  Z13, Z14, Z1
 	VBROADCASTSS (DX)(AX*1), Z13
 	VFMADD231PS  Z13, Z12, Z2
@@ -11803,19 +11823,19 @@ steps355:
 	VBROADCASTSS (BX)(AX*1), Z13
 	VFMADD231PS  Z13, Z12, Z10
 	VFMADD231PS  Z13, Z14, Z11
+	ADDQ         $+128, DI
 	ADDQ         $+4, DX
 	ADDQ         $+4, BX
-	ADDQ         $+128, SI
-	SUBQ         $0x01, R12
+	SUBQ         $0x01, R13
 	JGE          steps355
 
 rest356:
-	ADDQ    $0x01, R12
-	ADDQ    $+32, R10
-	DECQ    R11
+	ADDQ    $0x01, R13
+	ADDQ    $+32, R11
+	DECQ    R12
 	JNZ     run352
 	MOVQ    c+16(FP), DX
-	MOVQ    cStride+32(FP), BX
+	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
 	VMOVUPS Z0, (DX)
 	VMOVUPS Z1, 64(DX)
@@ -11835,27 +11855,28 @@ rest356:
 	VMOVUPS Z10, (DX)
 	VMOVUPS Z11, 64(DX)
 	ADDQ    BX, DX
-	ADDQ    R9, b+8(FP)
+	ADDQ    R10, b+8(FP)
 	ADDQ    $+128, c+16(FP)
-	SUBQ    $0x01, panels+48(FP)
+	SUBQ    $0x01, panels+56(FP)
 	JGT     panel
 	VZEROUPPER
 	RET
 
-// func tileF32Rows7Panels1AVX512(a *float32, b *byte, c *float32, aStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+// func tileF32Rows7Panels1AVX512(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·tileF32Rows7Panels1AVX512(SB), $0-89
+TEXT ·tileF32Rows7Panels1AVX512(SB), $0-97
 	MOVQ aStride+24(FP), AX
 	SHLQ $0x02, AX
 	LEAQ (AX)(AX*2), CX
-	MOVQ aheadStep+80(FP), R8
-	MOVQ panelStride+40(FP), R9
+	MOVQ aPace+32(FP), SI
+	MOVQ aheadStep+88(FP), R9
+	MOVQ panelStride+48(FP), R10
 
 panel:
-	CMPB    accumulate+88(FP), $0x00
+	CMPB    accumulate+96(FP), $0x00
 	JEQ     clear
 	MOVQ    c+16(FP), DX
-	MOVQ    cStride+32(FP), BX
+	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
 	VMOVUPS (DX), Z0
 	VMOVUPS 64(DX), Z1
@@ -11897,32 +11918,33 @@ clear:
 	VXORPS Z13, Z13, Z13
 
 multiply:
-	MOVQ runs+56(FP), R10
-	MOVQ runCount+64(FP), R11
+	MOVQ runs+64(FP), R11
+	MOVQ runCount+72(FP), R12
 
 run357:
-	MOVQ  (R10), R12
-	MOVQ  a+0(FP), SI
-	LEAQ  (SI)(R12*4), DX
+	MOVQ  (R11), R13
+	IMULQ SI, R13
+	ADDQ  a+0(FP), R13
+	LEAQ  (R13), DX
 	LEAQ  (DX)(AX*4), BX
-	MOVQ  8(R10), SI
-	MOVQ  24(R10), DI
-	SHLQ  $0x07, SI
-	ADDQ  b+8(FP), SI
+	MOVQ  8(R11), DI
+	MOVQ  24(R11), R8
 	SHLQ  $0x07, DI
 	ADDQ  b+8(FP), DI
-	MOVQ  aheadPhase+72(FP), R12
-	IMULQ 16(R10), R12
-	ADDQ  R12, DI
-	MOVQ  16(R10), R12
-	SUBQ  $0x04, R12
+	SHLQ  $0x07, R8
+	ADDQ  b+8(FP), R8
+	MOVQ  aheadPhase+80(FP), R13
+	IMULQ 16(R11), R13
+	ADDQ  R13, R8
+	MOVQ  16(R11), R13
+	SUBQ  $0x04, R13
 	JLT   rest359
 
-steps358:
-	VMOVUPS      (SI), Z14
+stitches358:
+	VMOVUPS      (DI), Z14
 	VBROADCASTSS (DX), Z15
 	VFMADD231PS  Z15, Z14, Z0
-	VMOVUPS      64(SI), Z16
+	VMOVUPS      64(DI), Z16
 	VFMADD231PS  Z15, Z16, Z1
 	VBROADCASTSS (DX)(AX*1), Z15
 	VFMADD231PS  Z15, Z14, Z2
@@ -11942,14 +11964,14 @@ steps358:
 	VBROADCASTSS (BX)(AX*2), Z15
 	VFMADD231PS  Z15, Z14, Z12
 	VFMADD231PS  Z15, Z16, Z13
-	PREFETCHT0   (DI)
-	LEAQ         (DI)(R8*1), DI
-	PREFETCHT0   (DI)
-	LEAQ         (DI)(R8*1), DI
-	VMOVUPS      128(SI), Z14
+	PREFETCHT0   (R8)
+	LEAQ         (R8)(R9*1), R8
+	PREFETCHT0   (R8)
+	LEAQ         (R8)(R9*1), R8
+	VMOVUPS      128(DI), Z14
 	VBROADCASTSS 4(DX), Z15
 	VFMADD231PS  Z15, Z14, Z0
-	VMOVUPS      192(SI), Z16
+	VMOVUPS      192(DI), Z16
 	VFMADD231PS  Z15, Z16, Z1
 	VBROADCASTSS 4(DX)(AX*1), Z15
 	VFMADD231PS  Z15, Z14, Z2
@@ -11969,14 +11991,14 @@ steps358:
 	VBROADCASTSS 4(BX)(AX*2), Z15
 	VFMADD231PS  Z15, Z14, Z12
 	VFMADD231PS  Z15, Z16, Z13
-	PREFETCHT0   (DI)
-	LEAQ         (DI)(R8*1), DI
-	PREFETCHT0   (DI)
-	LEAQ         (DI)(R8*1), DI
-	VMOVUPS      256(SI), Z14
+	PREFETCHT0   (R8)
+	LEAQ         (R8)(R9*1), R8
+	PREFETCHT0   (R8)
+	LEAQ         (R8)(R9*1), R8
+	VMOVUPS      256(DI), Z14
 	VBROADCASTSS 8(DX), Z15
 	VFMADD231PS  Z15, Z14, Z0
-	VMOVUPS      320(SI), Z16
+	VMOVUPS      320(DI), Z16
 	VFMADD231PS  Z15, Z16, Z1
 	VBROADCASTSS 8(DX)(AX*1), Z15
 	VFMADD231PS  Z15, Z14, Z2
@@ -11996,14 +12018,14 @@ steps358:
 	VBROADCASTSS 8(BX)(AX*2), Z15
 	VFMADD231PS  Z15, Z14, Z12
 	VFMADD231PS  Z15, Z16, Z13
-	PREFETCHT0   (DI)
-	LEAQ         (DI)(R8*1), DI
-	PREFETCHT0   (DI)
-	LEAQ         (DI)(R8*1), DI
-	VMOVUPS      384(SI), Z14
+	PREFETCHT0   (R8)
+	LEAQ         (R8)(R9*1), R8
+	PREFETCHT0   (R8)
+	LEAQ         (R8)(R9*1), R8
+	VMOVUPS      384(DI), Z14
 	VBROADCASTSS 12(DX), Z15
 	VFMADD231PS  Z15, Z14, Z0
-	VMOVUPS      448(SI), Z16
+	VMOVUPS      448(DI), Z16
 	VFMADD231PS  Z15, Z16, Z1
 	VBROADCASTSS 12(DX)(AX*1), Z15
 	VFMADD231PS  Z15, Z14, Z2
@@ -12023,26 +12045,26 @@ steps358:
 	VBROADCASTSS 12(BX)(AX*2), Z15
 	VFMADD231PS  Z15, Z14, Z12
 	VFMADD231PS  Z15, Z16, Z13
-	PREFETCHT0   (DI)
-	LEAQ         (DI)(R8*1), DI
-	PREFETCHT0   (DI)
-	LEAQ         (DI)(R8*1), DI
-	ADDQ         $+16, DX
-	ADDQ         $+16, BX
-	ADDQ         $+512, SI
-	SUBQ         $0x04, R12
-	JGE          steps358
+	PREFETCHT0   (R8)
+	LEAQ         (R8)(R9*1), R8
+	PREFETCHT0   (R8)
+	LEAQ         (R8)(R9*1), R8
+	ADDQ         $+512, DI
+	LEAQ         (DX)(SI*4), DX
+	LEAQ         (BX)(SI*4), BX
+	SUBQ         $0x04, R13
+	JGE          stitches358
 
 rest359:
-	ADDQ $0x04, R12
-	SUBQ $0x01, R12
+	ADDQ $0x04, R13
+	SUBQ $0x01, R13
 	JLT  rest361
 
 steps360:
-	VMOVUPS      (SI), Z14
+	VMOVUPS      (DI), Z14
 	VBROADCASTSS (DX), Z15
 	VFMADD231PS  Z15, Z14, Z0
-	VMOVUPS      64(SI), Z16
+	VMOVUPS      64(DI), Z16
 	VFMADD231PS  Z15, Z16, Z1
 	VBROADCASTSS (DX)(AX*1), Z15
 	VFMADD231PS  Z15, Z14, Z2
@@ -12062,19 +12084,19 @@ steps360:
 	VBROADCASTSS (BX)(AX*2), Z15
 	VFMADD231PS  Z15, Z14, Z12
 	VFMADD231PS  Z15, Z16, Z13
+	ADDQ         $+128, DI
 	ADDQ         $+4, DX
 	ADDQ         $+4, BX
-	ADDQ         $+128, SI
-	SUBQ         $0x01, R12
+	SUBQ         $0x01, R13
 	JGE          steps360
 
 rest361:
-	ADDQ    $0x01, R12
-	ADDQ    $+32, R10
-	DECQ    R11
+	ADDQ    $0x01, R13
+	ADDQ    $+32, R11
+	DECQ    R12
 	JNZ     run357
 	MOVQ    c+16(FP), DX
-	MOVQ    cStride+32(FP), BX
+	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
 	VMOVUPS Z0, (DX)
 	VMOVUPS Z1, 64(DX)
@@ -12097,27 +12119,28 @@ rest361:
 	VMOVUPS Z12, (DX)
 	VMOVUPS Z13, 64(DX)
 	ADDQ    BX, DX
-	ADDQ    R9, b+8(FP)
+	ADDQ    R10, b+8(FP)
 	ADDQ    $+128, c+16(FP)
-	SUBQ    $0x01, panels+48(FP)
+	SUBQ    $0x01, panels+56(FP)
 	JGT     panel
 	VZEROUPPER
 	RET
 
-// func tileF32Rows8Panels1AVX512(a *float32, b *byte, c *float32, aStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+// func tileF32Rows8Panels1AVX512(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·tileF32Rows8Panels1AVX512(SB), $0-89
+TEXT ·tileF32Rows8Panels1AVX512(SB), $0-97
 	MOVQ aStride+24(FP), AX
 	SHLQ $0x02, AX
 	LEAQ (AX)(AX*2), CX
-	MOVQ aheadStep+80(FP), R8
-	MOVQ panelStride+40(FP), R9
+	MOVQ aPace+32(FP), SI
+	MOVQ aheadStep+88(FP), R9
+	MOVQ panelStride+48(FP), R10
 
 panel:
-	CMPB    accumulate+88(FP), $0x00
+	CMPB    accumulate+96(FP), $0x00
 	JEQ     clear
 	MOVQ    c+16(FP), DX
-	MOVQ    cStride+32(FP), BX
+	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
 	VMOVUPS (DX), Z0
 	VMOVUPS 64(DX), Z1
@@ -12164,32 +12187,33 @@ clear:
 	VXORPS Z15, Z15, Z15
 
 multiply:
-	MOVQ runs+56(FP), R10
-	MOVQ runCount+64(FP), R11
+	MOVQ runs+64(FP), R11
+	MOVQ runCount+72(FP), R12
 
 run362:
-	MOVQ  (R10), R12
-	MOVQ  a+0(FP), SI
-	LEAQ  (SI)(R12*4), DX
+	MOVQ  (R11), R13
+	IMULQ SI, R13
+	ADDQ  a+0(FP), R13
+	LEAQ  (R13), DX
 	LEAQ  (DX)(AX*4), BX
-	MOVQ  8(R10), SI
-	MOVQ  24(R10), DI
-	SHLQ  $0x07, SI
-	ADDQ  b+8(FP), SI
+	MOVQ  8(R11), DI
+	MOVQ  24(R11), R8
 	SHLQ  $0x07, DI
 	ADDQ  b+8(FP), DI
-	MOVQ  aheadPhase+72(FP), R12
-	IMULQ 16(R10), R12
-	ADDQ  R12, DI
-	MOVQ  16(R10), R12
-	SUBQ  $0x04, R12
+	SHLQ  $0x07, R8
+	ADDQ  b+8(FP), R8
+	MOVQ  aheadPhase+80(FP), R13
+	IMULQ 16(R11), R13
+	ADDQ  R13, R8
+	MOVQ  16(R11), R13
+	SUBQ  $0x04, R13
 	JLT   rest364
 
-steps363:
-	VMOVUPS      (SI), Z16
+stitches363:
+	VMOVUPS      (DI), Z16
 	VBROADCASTSS (DX), Z17
 	VFMADD231PS  Z17, Z16, Z0
-	VMOVUPS      64(SI), Z18
+	VMOVUPS      64(DI), Z18
 	VFMADD231PS  Z17, Z18, Z1
 	VBROADCASTSS (DX)(AX*1), Z17
 	VFMADD231PS  Z17, Z16, Z2
@@ -12212,14 +12236,14 @@ steps363:
 	VBROADCASTSS (BX)(CX*1), Z17
 	VFMADD231PS  Z17, Z16, Z14
 	VFMADD231PS  Z17, Z18, Z15
-	PREFETCHT0   (DI)
-	LEAQ         (DI)(R8*1), DI
-	PREFETCHT0   (DI)
-	LEAQ         (DI)(R8*1), DI
-	VMOVUPS      128(SI), Z16
+	PREFETCHT0   (R8)
+	LEAQ         (R8)(R9*1), R8
+	PREFETCHT0   (R8)
+	LEAQ         (R8)(R9*1), R8
+	VMOVUPS      128(DI), Z16
 	VBROADCASTSS 4(DX), Z17
 	VFMADD231PS  Z17, Z16, Z0
-	VMOVUPS      192(SI), Z18
+	VMOVUPS      192(DI), Z18
 	VFMADD231PS  Z17, Z18, Z1
 	VBROADCASTSS 4(DX)(AX*1), Z17
 	VFMADD231PS  Z17, Z16, Z2
@@ -12242,14 +12266,14 @@ steps363:
 	VBROADCASTSS 4(BX)(CX*1), Z17
 	VFMADD231PS  Z17, Z16, Z14
 	VFMADD231PS  Z17, Z18, Z15
-	PREFETCHT0   (DI)
-	LEAQ         (DI)(R8*1), DI
-	PREFETCHT0   (DI)
-	LEAQ         (DI)(R8*1), DI
-	VMOVUPS      256(SI), Z16
+	PREFETCHT0   (R8)
+	LEAQ         (R8)(R9*1), R8
+	PREFETCHT0   (R8)
+	LEAQ         (R8)(R9*1), R8
+	VMOVUPS      256(DI), Z16
 	VBROADCASTSS 8(DX), Z17
 	VFMADD231PS  Z17, Z16, Z0
-	VMOVUPS      320(SI), Z18
+	VMOVUPS      320(DI), Z18
 	VFMADD231PS  Z17, Z18, Z1
 	VBROADCASTSS 8(DX)(AX*1), Z17
 	VFMADD231PS  Z17, Z16, Z2
@@ -12272,14 +12296,14 @@ steps363:
 	VBROADCASTSS 8(BX)(CX*1), Z17
 	VFMADD231PS  Z17, Z16, Z14
 	VFMADD231PS  Z17, Z18, Z15
-	PREFETCHT0   (DI)
-	LEAQ         (DI)(R8*1), DI
-	PREFETCHT0   (DI)
-	LEAQ         (DI)(R8*1), DI
-	VMOVUPS      384(SI), Z16
+	PREFETCHT0   (R8)
+	LEAQ         (R8)(R9*1), R8
+	PREFETCHT0   (R8)
+	LEAQ         (R8)(R9*1), R8
+	VMOVUPS      384(DI), Z16
 	VBROADCASTSS 12(DX), Z17
 	VFMADD231PS  Z17, Z16, Z0
-	VMOVUPS      448(SI), Z18
+	VMOVUPS      448(DI), Z18
 	VFMADD231PS  Z17, Z18, Z1
 	VBROADCASTSS 12(DX)(AX*1), Z17
 	VFMADD231PS  Z17, Z16, Z2
@@ -12302,26 +12326,26 @@ steps363:
 	VBROADCASTSS 12(BX)(CX*1), Z17
 	VFMADD231PS  Z17, Z16, Z14
 	VFMADD231PS  Z17, Z18, Z15
-	PREFETCHT0   (DI)
-	LEAQ         (DI)(R8*1), DI
-	PREFETCHT0   (DI)
-	LEAQ         (DI)(R8*1), DI
-	ADDQ         $+16, DX
-	ADDQ         $+16, BX
-	ADDQ         $+512, SI
-	SUBQ         $0x04, R12
-	JGE          steps363
+	PREFETCHT0   (R8)
+	LEAQ         (R8)(R9*1), R8
+	PREFETCHT0   (R8)
+	LEAQ         (R8)(R9*1), R8
+	ADDQ         $+512, DI
+	LEAQ         (DX)(SI*4), DX
+	LEAQ         (BX)(SI*4), BX
+	SUBQ         $0x04, R13
+	JGE          stitches363
 
 rest364:
-	ADDQ $0x04, R12
-	SUBQ $0x01, R12
+	ADDQ $0x04, R13
+	SUBQ $0x01, R13
 	JLT  rest366
 
 steps365:
-	VMOVUPS      (SI), Z16
+	VMOVUPS      (DI), Z16
 	VBROADCASTSS (DX), Z17
 	VFMADD231PS  Z17, Z16, Z0
-	VMOVUPS      64(SI), Z18
+	VMOVUPS      64(DI), Z18
 	VFMADD231PS  Z17, Z18, Z1
 	VBROADCASTSS (DX)(AX*1), Z17
 	VFMADD231PS  Z17, Z16, Z2
@@ -12344,19 +12368,19 @@ steps365:
 	VBROADCASTSS (BX)(CX*1), Z17
 	VFMADD231PS  Z17, Z16, Z14
 	VFMADD231PS  Z17, Z18, Z15
+	ADDQ         $+128, DI
 	ADDQ         $+4, DX
 	ADDQ         $+4, BX
-	ADDQ         $+128, SI
-	SUBQ         $0x01, R12
+	SUBQ         $0x01, R13
 	JGE          steps365
 
 rest366:
-	ADDQ    $0x01, R12
-	ADDQ    $+32, R10
-	DECQ    R11
+	ADDQ    $0x01, R13
+	ADDQ    $+32, R11
+	DECQ    R12
 	JNZ     run362
 	MOVQ    c+16(FP), DX
-	MOVQ    cStride+32(FP), BX
+	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
 	VMOVUPS Z0, (DX)
 	VMOVUPS Z1, 64(DX)
@@ -12382,27 +12406,28 @@ rest366:
 	VMOVUPS Z14, (DX)
 	VMOVUPS Z15, 64(DX)
 	ADDQ    BX, DX
-	ADDQ    R9, b+8(FP)
+	ADDQ    R10, b+8(FP)
 	ADDQ    $+128, c+16(FP)
-	SUBQ    $0x01, panels+48(FP)
+	SUBQ    $0x01, panels+56(FP)
 	JGT     panel
 	VZEROUPPER
 	RET
 
-// func tileF32Rows9Panels1AVX512(a *float32, b *byte, c *float32, aStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+// func tileF32Rows9Panels1AVX512(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·tileF32Rows9Panels1AVX512(SB), $0-89
+TEXT ·tileF32Rows9Panels1AVX512(SB), $0-97
 	MOVQ aStride+24(FP), AX
 	SHLQ $0x02, AX
 	LEAQ (AX)(AX*2), CX
-	MOVQ aheadStep+80(FP), R9
-	MOVQ panelStride+40(FP), R10
+	MOVQ aPace+32(FP), DI
+	MOVQ aheadStep+88(FP), R10
+	MOVQ panelStride+48(FP), R11
 
 panel:
-	CMPB    accumulate+88(FP), $0x00
+	CMPB    accumulate+96(FP), $0x00
 	JEQ     clear
 	MOVQ    c+16(FP), DX
-	MOVQ    cStride+32(FP), BX
+	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
 	VMOVUPS (DX), Z0
 	VMOVUPS 64(DX), Z1
@@ -12454,33 +12479,34 @@ clear:
 	VXORPS Z17, Z17, Z17
 
 multiply:
-	MOVQ runs+56(FP), R11
-	MOVQ runCount+64(FP), R12
+	MOVQ runs+64(FP), R12
+	MOVQ runCount+72(FP), R13
 
 run367:
-	MOVQ  (R11), R13
-	MOVQ  a+0(FP), DI
-	LEAQ  (DI)(R13*4), DX
+	MOVQ  (R12), R14
+	IMULQ DI, R14
+	ADDQ  a+0(FP), R14
+	LEAQ  (R14), DX
 	LEAQ  (DX)(AX*4), BX
 	LEAQ  (BX)(AX*4), SI
-	MOVQ  8(R11), DI
-	MOVQ  24(R11), R8
-	SHLQ  $0x07, DI
-	ADDQ  b+8(FP), DI
+	MOVQ  8(R12), R8
+	MOVQ  24(R12), R9
 	SHLQ  $0x07, R8
 	ADDQ  b+8(FP), R8
-	MOVQ  aheadPhase+72(FP), R13
-	IMULQ 16(R11), R13
-	ADDQ  R13, R8
-	MOVQ  16(R11), R13
-	SUBQ  $0x04, R13
+	SHLQ  $0x07, R9
+	ADDQ  b+8(FP), R9
+	MOVQ  aheadPhase+80(FP), R14
+	IMULQ 16(R12), R14
+	ADDQ  R14, R9
+	MOVQ  16(R12), R14
+	SUBQ  $0x04, R14
 	JLT   rest369
 
-steps368:
-	VMOVUPS      (DI), Z18
+stitches368:
+	VMOVUPS      (R8), Z18
 	VBROADCASTSS (DX), Z19
 	VFMADD231PS  Z19, Z18, Z0
-	VMOVUPS      64(DI), Z20
+	VMOVUPS      64(R8), Z20
 	VFMADD231PS  Z19, Z20, Z1
 	VBROADCASTSS (DX)(AX*1), Z19
 	VFMADD231PS  Z19, Z18, Z2
@@ -12506,14 +12532,14 @@ steps368:
 	VBROADCASTSS (SI), Z19
 	VFMADD231PS  Z19, Z18, Z16
 	VFMADD231PS  Z19, Z20, Z17
-	PREFETCHT0   (R8)
-	LEAQ         (R8)(R9*1), R8
-	PREFETCHT0   (R8)
-	LEAQ         (R8)(R9*1), R8
-	VMOVUPS      128(DI), Z18
+	PREFETCHT0   (R9)
+	LEAQ         (R9)(R10*1), R9
+	PREFETCHT0   (R9)
+	LEAQ         (R9)(R10*1), R9
+	VMOVUPS      128(R8), Z18
 	VBROADCASTSS 4(DX), Z19
 	VFMADD231PS  Z19, Z18, Z0
-	VMOVUPS      192(DI), Z20
+	VMOVUPS      192(R8), Z20
 	VFMADD231PS  Z19, Z20, Z1
 	VBROADCASTSS 4(DX)(AX*1), Z19
 	VFMADD231PS  Z19, Z18, Z2
@@ -12539,14 +12565,14 @@ steps368:
 	VBROADCASTSS 4(SI), Z19
 	VFMADD231PS  Z19, Z18, Z16
 	VFMADD231PS  Z19, Z20, Z17
-	PREFETCHT0   (R8)
-	LEAQ         (R8)(R9*1), R8
-	PREFETCHT0   (R8)
-	LEAQ         (R8)(R9*1), R8
-	VMOVUPS      256(DI), Z18
+	PREFETCHT0   (R9)
+	LEAQ         (R9)(R10*1), R9
+	PREFETCHT0   (R9)
+	LEAQ         (R9)(R10*1), R9
+	VMOVUPS      256(R8), Z18
 	VBROADCASTSS 8(DX), Z19
 	VFMADD231PS  Z19, Z18, Z0
-	VMOVUPS      320(DI), Z20
+	VMOVUPS      320(R8), Z20
 	VFMADD231PS  Z19, Z20, Z1
 	VBROADCASTSS 8(DX)(AX*1), Z19
 	VFMADD231PS  Z19, Z18, Z2
@@ -12572,14 +12598,14 @@ steps368:
 	VBROADCASTSS 8(SI), Z19
 	VFMADD231PS  Z19, Z18, Z16
 	VFMADD231PS  Z19, Z20, Z17
-	PREFETCHT0   (R8)
-	LEAQ         (R8)(R9*1), R8
-	PREFETCHT0   (R8)
-	LEAQ         (R8)(R9*1), R8
-	VMOVUPS      384(DI), Z18
+	PREFETCHT0   (R9)
+	LEAQ         (R9)(R10*1), R9
+	PREFETCHT0   (R9)
+	LEAQ         (R9)(R10*1), R9
+	VMOVUPS      384(R8), Z18
 	VBROADCASTSS 12(DX), Z19
 	VFMADD231PS  Z19, Z18, Z0
-	VMOVUPS      448(DI), Z20
+	VMOVUPS      448(R8), Z20
 	VFMADD231PS  Z19, Z20, Z1
 	VBROADCASTSS 12(DX)(AX*1), Z19
 	VFMADD231PS  Z19, Z18, Z2
@@ -12605,27 +12631,27 @@ steps368:
 	VBROADCASTSS 12(SI), Z19
 	VFMADD231PS  Z19, Z18, Z16
 	VFMADD231PS  Z19, Z20, Z17
-	PREFETCHT0   (R8)
-	LEAQ         (R8)(R9*1), R8
-	PREFETCHT0   (R8)
-	LEAQ         (R8)(R9*1), R8
-	ADDQ         $+16, DX
-	ADDQ         $+16, BX
-	ADDQ         $+16, SI
-	ADDQ         $+512, DI
-	SUBQ         $0x04, R13
-	JGE          steps368
+	PREFETCHT0   (R9)
+	LEAQ         (R9)(R10*1), R9
+	PREFETCHT0   (R9)
+	LEAQ         (R9)(R10*1), R9
+	ADDQ         $+512, R8
+	LEAQ         (DX)(DI*4), DX
+	LEAQ         (BX)(DI*4), BX
+	LEAQ         (SI)(DI*4), SI
+	SUBQ         $0x04, R14
+	JGE          stitches368
 
 rest369:
-	ADDQ $0x04, R13
-	SUBQ $0x01, R13
+	ADDQ $0x04, R14
+	SUBQ $0x01, R14
 	JLT  rest371
 
 steps370:
-	VMOVUPS      (DI), Z18
+	VMOVUPS      (R8), Z18
 	VBROADCASTSS (DX), Z19
 	VFMADD231PS  Z19, Z18, Z0
-	VMOVUPS      64(DI), Z20
+	VMOVUPS      64(R8), Z20
 	VFMADD231PS  Z19, Z20, Z1
 	VBROADCASTSS (DX)(AX*1), Z19
 	VFMADD231PS  Z19, Z18, Z2
@@ -12651,20 +12677,20 @@ steps370:
 	VBROADCASTSS (SI), Z19
 	VFMADD231PS  Z19, Z18, Z16
 	VFMADD231PS  Z19, Z20, Z17
+	ADDQ         $+128, R8
 	ADDQ         $+4, DX
 	ADDQ         $+4, BX
 	ADDQ         $+4, SI
-	ADDQ         $+128, DI
-	SUBQ         $0x01, R13
+	SUBQ         $0x01, R14
 	JGE          steps370
 
 rest371:
-	ADDQ    $0x01, R13
-	ADDQ    $+32, R11
-	DECQ    R12
+	ADDQ    $0x01, R14
+	ADDQ    $+32, R12
+	DECQ    R13
 	JNZ     run367
 	MOVQ    c+16(FP), DX
-	MOVQ    cStride+32(FP), BX
+	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
 	VMOVUPS Z0, (DX)
 	VMOVUPS Z1, 64(DX)
@@ -12693,27 +12719,28 @@ rest371:
 	VMOVUPS Z16, (DX)
 	VMOVUPS Z17, 64(DX)
 	ADDQ    BX, DX
-	ADDQ    R10, b+8(FP)
+	ADDQ    R11, b+8(FP)
 	ADDQ    $+128, c+16(FP)
-	SUBQ    $0x01, panels+48(FP)
+	SUBQ    $0x01, panels+56(FP)
 	JGT     panel
 	VZEROUPPER
 	RET
 
-// func tileF32Rows10Panels1AVX512(a *float32, b *byte, c *float32, aStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+// func tileF32Rows10Panels1AVX512(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·tileF32Rows10Panels1AVX512(SB), $0-89
+TEXT ·tileF32Rows10Panels1AVX512(SB), $0-97
 	MOVQ aStride+24(FP), AX
 	SHLQ $0x02, AX
 	LEAQ (AX)(AX*2), CX
-	MOVQ aheadStep+80(FP), R9
-	MOVQ panelStride+40(FP), R10
+	MOVQ aPace+32(FP), DI
+	MOVQ aheadStep+88(FP), R10
+	MOVQ panelStride+48(FP), R11
 
 panel:
-	CMPB    accumulate+88(FP), $0x00
+	CMPB    accumulate+96(FP), $0x00
 	JEQ     clear
 	MOVQ    c+16(FP), DX
-	MOVQ    cStride+32(FP), BX
+	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
 	VMOVUPS (DX), Z0
 	VMOVUPS 64(DX), Z1
@@ -12770,33 +12797,34 @@ clear:
 	VXORPS Z19, Z19, Z19
 
 multiply:
-	MOVQ runs+56(FP), R11
-	MOVQ runCount+64(FP), R12
+	MOVQ runs+64(FP), R12
+	MOVQ runCount+72(FP), R13
 
 run372:
-	MOVQ  (R11), R13
-	MOVQ  a+0(FP), DI
-	LEAQ  (DI)(R13*4), DX
+	MOVQ  (R12), R14
+	IMULQ DI, R14
+	ADDQ  a+0(FP), R14
+	LEAQ  (R14), DX
 	LEAQ  (DX)(AX*4), BX
 	LEAQ  (BX)(AX*4), SI
-	MOVQ  8(R11), DI
-	MOVQ  24(R11), R8
-	SHLQ  $0x07, DI
-	ADDQ  b+8(FP), DI
+	MOVQ  8(R12), R8
+	MOVQ  24(R12), R9
 	SHLQ  $0x07, R8
 	ADDQ  b+8(FP), R8
-	MOVQ  aheadPhase+72(FP), R13
-	IMULQ 16(R11), R13
-	ADDQ  R13, R8
-	MOVQ  16(R11), R13
-	SUBQ  $0x04, R13
+	SHLQ  $0x07, R9
+	ADDQ  b+8(FP), R9
+	MOVQ  aheadPhase+80(FP), R14
+	IMULQ 16(R12), R14
+	ADDQ  R14, R9
+	MOVQ  16(R12), R14
+	SUBQ  $0x04, R14
 	JLT   rest374
 
-steps373:
-	VMOVUPS      (DI), Z20
+stitches373:
+	VMOVUPS      (R8), Z20
 	VBROADCASTSS (DX), Z21
 	VFMADD231PS  Z21, Z20, Z0
-	VMOVUPS      64(DI), Z22
+	VMOVUPS      64(R8), Z22
 	VFMADD231PS  Z21, Z22, Z1
 	VBROADCASTSS (DX)(AX*1), Z21
 	VFMADD231PS  Z21, Z20, Z2
@@ -12825,14 +12853,14 @@ steps373:
 	VBROADCASTSS (SI)(AX*1), Z21
 	VFMADD231PS  Z21, Z20, Z18
 	VFMADD231PS  Z21, Z22, Z19
-	PREFETCHT0   (R8)
-	LEAQ         (R8)(R9*1), R8
-	PREFETCHT0   (R8)
-	LEAQ         (R8)(R9*1), R8
-	VMOVUPS      128(DI), Z20
+	PREFETCHT0   (R9)
+	LEAQ         (R9)(R10*1), R9
+	PREFETCHT0   (R9)
+	LEAQ         (R9)(R10*1), R9
+	VMOVUPS      128(R8), Z20
 	VBROADCASTSS 4(DX), Z21
 	VFMADD231PS  Z21, Z20, Z0
-	VMOVUPS      192(DI), Z22
+	VMOVUPS      192(R8), Z22
 	VFMADD231PS  Z21, Z22, Z1
 	VBROADCASTSS 4(DX)(AX*1), Z21
 	VFMADD231PS  Z21, Z20, Z2
@@ -12861,14 +12889,14 @@ steps373:
 	VBROADCASTSS 4(SI)(AX*1), Z21
 	VFMADD231PS  Z21, Z20, Z18
 	VFMADD231PS  Z21, Z22, Z19
-	PREFETCHT0   (R8)
-	LEAQ         (R8)(R9*1), R8
-	PREFETCHT0   (R8)
-	LEAQ         (R8)(R9*1), R8
-	VMOVUPS      256(DI), Z20
+	PREFETCHT0   (R9)
+	LEAQ         (R9)(R10*1), R9
+	PREFETCHT0   (R9)
+	LEAQ         (R9)(R10*1), R9
+	VMOVUPS      256(R8), Z20
 	VBROADCASTSS 8(DX), Z21
 	VFMADD231PS  Z21, Z20, Z0
-	VMOVUPS      320(DI), Z22
+	VMOVUPS      320(R8), Z22
 	VFMADD231PS  Z21, Z22, Z1
 	VBROADCASTSS 8(DX)(AX*1), Z21
 	VFMADD231PS  Z21, Z20, Z2
@@ -12897,14 +12925,14 @@ steps373:
 	VBROADCASTSS 8(SI)(AX*1), Z21
 	VFMADD231PS  Z21, Z20, Z18
 	VFMADD231PS  Z21, Z22, Z19
-	PREFETCHT0   (R8)
-	LEAQ         (R8)(R9*1), R8
-	PREFETCHT0   (R8)
-	LEAQ         (R8)(R9*1), R8
-	VMOVUPS      384(DI), Z20
+	PREFETCHT0   (R9)
+	LEAQ         (R9)(R10*1), R9
+	PREFETCHT0   (R9)
+	LEAQ         (R9)(R10*1), R9
+	VMOVUPS      384(R8), Z20
 	VBROADCASTSS 12(DX), Z21
 	VFMADD231PS  Z21, Z20, Z0
-	VMOVUPS      448(DI), Z22
+	VMOVUPS      448(R8), Z22
 	VFMADD231PS  Z21, Z22, Z1
 	VBROADCASTSS 12(DX)(AX*1), Z21
 	VFMADD231PS  Z21, Z20, Z2
@@ -12933,27 +12961,27 @@ steps373:
 	VBROADCASTSS 12(SI)(AX*1), Z21
 	VFMADD231PS  Z21, Z20, Z18
 	VFMADD231PS  Z21, Z22, Z19
-	PREFETCHT0   (R8)
-	LEAQ         (R8)(R9*1), R8
-	PREFETCHT0   (R8)
-	LEAQ         (R8)(R9*1), R8
-	ADDQ         $+16, DX
-	ADDQ         $+16, BX
-	ADDQ         $+16, SI
-	ADDQ         $+512, DI
-	SUBQ         $0x04, R13
-	JGE          steps373
+	PREFETCHT0   (R9)
+	LEAQ         (R9)(R10*1), R9
+	PREFETCHT0   (R9)
+	LEAQ         (R9)(R10*1), R9
+	ADDQ         $+512, R8
+	LEAQ         (DX)(DI*4), DX
+	LEAQ         (BX)(DI*4), BX
+	LEAQ         (SI)(DI*4), SI
+	SUBQ         $0x04, R14
+	JGE          stitches373
 
 rest374:
-	ADDQ $0x04, R13
-	SUBQ $0x01, R13
+	ADDQ $0x04, R14
+	SUBQ $0x01, R14
 	JLT  rest376
 
 steps375:
-	VMOVUPS      (DI), Z20
+	VMOVUPS      (R8), Z20
 	VBROADCASTSS (DX), Z21
 	VFMADD231PS  Z21, Z20, Z0
-	VMOVUPS      64(DI), Z22
+	VMOVUPS      64(R8), Z22
 	VFMADD231PS  Z21, Z22, Z1
 	VBROADCASTSS (DX)(AX*1), Z21
 	VFMADD231PS  Z21, Z20, Z2
@@ -12982,20 +13010,20 @@ steps375:
 	VBROADCASTSS (SI)(AX*1), Z21
 	VFMADD231PS  Z21, Z20, Z18
 	VFMADD231PS  Z21, Z22, Z19
+	ADDQ         $+128, R8
 	ADDQ         $+4, DX
 	ADDQ         $+4, BX
 	ADDQ         $+4, SI
-	ADDQ         $+128, DI
-	SUBQ         $0x01, R13
+	SUBQ         $0x01, R14
 	JGE          steps375
 
 rest376:
-	ADDQ    $0x01, R13
-	ADDQ    $+32, R11
-	DECQ    R12
+	ADDQ    $0x01, R14
+	ADDQ    $+32, R12
+	DECQ    R13
 	JNZ     run372
 	MOVQ    c+16(FP), DX
-	MOVQ    cStride+32(FP), BX
+	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
 	VMOVUPS Z0, (DX)
 	VMOVUPS Z1, 64(DX)
@@ -13027,27 +13055,28 @@ rest376:
 	VMOVUPS Z18, (DX)
 	VMOVUPS Z19, 64(DX)
 	ADDQ    BX, DX
-	ADDQ    R10, b+8(FP)
+	ADDQ    R11, b+8(FP)
 	ADDQ    $+128, c+16(FP)
-	SUBQ    $0x01, panels+48(FP)
+	SUBQ    $0x01, panels+56(FP)
 	JGT     panel
 	VZEROUPPER
 	RET
 
-// func tileF32Rows11Panels1AVX512(a *float32, b *byte, c *float32, aStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+// func tileF32Rows11Panels1AVX512(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·tileF32Rows11Panels1AVX512(SB), $0-89
+TEXT ·tileF32Rows11Panels1AVX512(SB), $0-97
 	MOVQ aStride+24(FP), AX
 	SHLQ $0x02, AX
 	LEAQ (AX)(AX*2), CX
-	MOVQ aheadStep+80(FP), R9
-	MOVQ panelStride+40(FP), R10
+	MOVQ aPace+32(FP), DI
+	MOVQ aheadStep+88(FP), R10
+	MOVQ panelStride+48(FP), R11
 
 panel:
-	CMPB    accumulate+88(FP), $0x00
+	CMPB    accumulate+96(FP), $0x00
 	JEQ     clear
 	MOVQ    c+16(FP), DX
-	MOVQ    cStride+32(FP), BX
+	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
 	VMOVUPS (DX), Z0
 	VMOVUPS 64(DX), Z1
@@ -13109,35 +13138,38 @@ clear:
 	VXORPS Z21, Z21, Z21
 
 multiply:
-	MOVQ runs+56(FP), R11
-	MOVQ runCount+64(FP), R12
+	MOVQ runs+64(FP), R12
+	MOVQ runCount+72(FP), R13
 
 run377:
-	MOVQ  (R11), R13
-	MOVQ  a+0(FP), DI
-	LEAQ  (DI)(R13*4), DX
+	MOVQ  (R12), R14
+	IMULQ DI, R14
+	ADDQ  a+0(FP), R14
+	LEAQ  (R14), DX
 	LEAQ  (DX)(AX*4), BX
 	LEAQ  (BX)(AX*4), SI
-	MOVQ  8(R11), DI
-	MOVQ  24(R11), R8
-	SHLQ  $0x07, DI
-	ADDQ  b+8(FP), DI
+	MOVQ  8(R12), R8
+	MOVQ  24(R12), R9
 	SHLQ  $0x07, R8
 	ADDQ  b+8(FP), R8
-	MOVQ  aheadPhase+72(FP), R13
-	IMULQ 16(R11), R13
-	ADDQ  R13, R8
-	MOVQ  16(R11), R13
-	CMPQ  R9, $0x10
-	JGT   eager378
-	SUBQ  $0x08, R13
-	JLT   rest380
+	SHLQ  $0x07, R9
+	ADDQ  b+8(FP), R9
+	MOVQ  aheadPhase+80(FP), R14
+	IMULQ 16(R12), R14
+	ADDQ  R14, R9
+	MOVQ  16(R12), R14
+	CMPQ  R10, $0x10
+	JGT   eager379
+	CMPQ  DI, $0x04
+	JNE   eager379
+	SUBQ  $0x08, R14
+	JLT   rest381
 
-lean379:
-	VMOVUPS      (DI), Z22
+lean380:
+	VMOVUPS      (R8), Z22
 	VBROADCASTSS (DX), Z23
 	VFMADD231PS  Z23, Z22, Z0
-	VMOVUPS      64(DI), Z24
+	VMOVUPS      64(R8), Z24
 	VFMADD231PS  Z23, Z24, Z1
 	VBROADCASTSS (DX)(AX*1), Z23
 	VFMADD231PS  Z23, Z22, Z2
@@ -13169,10 +13201,10 @@ lean379:
 	VBROADCASTSS (SI)(AX*2), Z23
 	VFMADD231PS  Z23, Z22, Z20
 	VFMADD231PS  Z23, Z24, Z21
-	VMOVUPS      128(DI), Z22
+	VMOVUPS      128(R8), Z22
 	VBROADCASTSS 4(DX), Z23
 	VFMADD231PS  Z23, Z22, Z0
-	VMOVUPS      192(DI), Z24
+	VMOVUPS      192(R8), Z24
 	VFMADD231PS  Z23, Z24, Z1
 	VBROADCASTSS 4(DX)(AX*1), Z23
 	VFMADD231PS  Z23, Z22, Z2
@@ -13204,12 +13236,12 @@ lean379:
 	VBROADCASTSS 4(SI)(AX*2), Z23
 	VFMADD231PS  Z23, Z22, Z20
 	VFMADD231PS  Z23, Z24, Z21
-	PREFETCHT0   (R8)
-	LEAQ         (R8)(R9*4), R8
-	VMOVUPS      256(DI), Z22
+	PREFETCHT0   (R9)
+	LEAQ         (R9)(R10*4), R9
+	VMOVUPS      256(R8), Z22
 	VBROADCASTSS 8(DX), Z23
 	VFMADD231PS  Z23, Z22, Z0
-	VMOVUPS      320(DI), Z24
+	VMOVUPS      320(R8), Z24
 	VFMADD231PS  Z23, Z24, Z1
 	VBROADCASTSS 8(DX)(AX*1), Z23
 	VFMADD231PS  Z23, Z22, Z2
@@ -13241,10 +13273,10 @@ lean379:
 	VBROADCASTSS 8(SI)(AX*2), Z23
 	VFMADD231PS  Z23, Z22, Z20
 	VFMADD231PS  Z23, Z24, Z21
-	VMOVUPS      384(DI), Z22
+	VMOVUPS      384(R8), Z22
 	VBROADCASTSS 12(DX), Z23
 	VFMADD231PS  Z23, Z22, Z0
-	VMOVUPS      448(DI), Z24
+	VMOVUPS      448(R8), Z24
 	VFMADD231PS  Z23, Z24, Z1
 	VBROADCASTSS 12(DX)(AX*1), Z23
 	VFMADD231PS  Z23, Z22, Z2
@@ -13276,12 +13308,12 @@ lean379:
 	VBROADCASTSS 12(SI)(AX*2), Z23
 	VFMADD231PS  Z23, Z22, Z20
 	VFMADD231PS  Z23, Z24, Z21
-	PREFETCHT0   (R8)
-	LEAQ         (R8)(R9*4), R8
-	VMOVUPS      512(DI), Z22
+	PREFETCHT0   (R9)
+	LEAQ         (R9)(R10*4), R9
+	VMOVUPS      512(R8), Z22
 	VBROADCASTSS 16(DX), Z23
 	VFMADD231PS  Z23, Z22, Z0
-	VMOVUPS      576(DI), Z24
+	VMOVUPS      576(R8), Z24
 	VFMADD231PS  Z23, Z24, Z1
 	VBROADCASTSS 16(DX)(AX*1), Z23
 	VFMADD231PS  Z23, Z22, Z2
@@ -13313,10 +13345,10 @@ lean379:
 	VBROADCASTSS 16(SI)(AX*2), Z23
 	VFMADD231PS  Z23, Z22, Z20
 	VFMADD231PS  Z23, Z24, Z21
-	VMOVUPS      640(DI), Z22
+	VMOVUPS      640(R8), Z22
 	VBROADCASTSS 20(DX), Z23
 	VFMADD231PS  Z23, Z22, Z0
-	VMOVUPS      704(DI), Z24
+	VMOVUPS      704(R8), Z24
 	VFMADD231PS  Z23, Z24, Z1
 	VBROADCASTSS 20(DX)(AX*1), Z23
 	VFMADD231PS  Z23, Z22, Z2
@@ -13348,12 +13380,12 @@ lean379:
 	VBROADCASTSS 20(SI)(AX*2), Z23
 	VFMADD231PS  Z23, Z22, Z20
 	VFMADD231PS  Z23, Z24, Z21
-	PREFETCHT0   (R8)
-	LEAQ         (R8)(R9*4), R8
-	VMOVUPS      768(DI), Z22
+	PREFETCHT0   (R9)
+	LEAQ         (R9)(R10*4), R9
+	VMOVUPS      768(R8), Z22
 	VBROADCASTSS 24(DX), Z23
 	VFMADD231PS  Z23, Z22, Z0
-	VMOVUPS      832(DI), Z24
+	VMOVUPS      832(R8), Z24
 	VFMADD231PS  Z23, Z24, Z1
 	VBROADCASTSS 24(DX)(AX*1), Z23
 	VFMADD231PS  Z23, Z22, Z2
@@ -13385,10 +13417,10 @@ lean379:
 	VBROADCASTSS 24(SI)(AX*2), Z23
 	VFMADD231PS  Z23, Z22, Z20
 	VFMADD231PS  Z23, Z24, Z21
-	VMOVUPS      896(DI), Z22
+	VMOVUPS      896(R8), Z22
 	VBROADCASTSS 28(DX), Z23
 	VFMADD231PS  Z23, Z22, Z0
-	VMOVUPS      960(DI), Z24
+	VMOVUPS      960(R8), Z24
 	VFMADD231PS  Z23, Z24, Z1
 	VBROADCASTSS 28(DX)(AX*1), Z23
 	VFMADD231PS  Z23, Z22, Z2
@@ -13420,27 +13452,27 @@ lean379:
 	VBROADCASTSS 28(SI)(AX*2), Z23
 	VFMADD231PS  Z23, Z22, Z20
 	VFMADD231PS  Z23, Z24, Z21
-	PREFETCHT0   (R8)
-	LEAQ         (R8)(R9*4), R8
+	PREFETCHT0   (R9)
+	LEAQ         (R9)(R10*4), R9
+	ADDQ         $+1024, R8
 	ADDQ         $+32, DX
 	ADDQ         $+32, BX
 	ADDQ         $+32, SI
-	ADDQ         $+1024, DI
-	SUBQ         $0x08, R13
-	JGE          lean379
+	SUBQ         $0x08, R14
+	JGE          lean380
 
-rest380:
-	ADDQ $0x08, R13
+rest381:
+	ADDQ $0x08, R14
 
-eager378:
-	SUBQ $0x04, R13
-	JLT  rest382
+eager379:
+	SUBQ $0x04, R14
+	JLT  rest383
 
-steps381:
-	VMOVUPS      (DI), Z22
+stitches382:
+	VMOVUPS      (R8), Z22
 	VBROADCASTSS (DX), Z23
 	VFMADD231PS  Z23, Z22, Z0
-	VMOVUPS      64(DI), Z24
+	VMOVUPS      64(R8), Z24
 	VFMADD231PS  Z23, Z24, Z1
 	VBROADCASTSS (DX)(AX*1), Z23
 	VFMADD231PS  Z23, Z22, Z2
@@ -13472,14 +13504,14 @@ steps381:
 	VBROADCASTSS (SI)(AX*2), Z23
 	VFMADD231PS  Z23, Z22, Z20
 	VFMADD231PS  Z23, Z24, Z21
-	PREFETCHT0   (R8)
-	LEAQ         (R8)(R9*1), R8
-	PREFETCHT0   (R8)
-	LEAQ         (R8)(R9*1), R8
-	VMOVUPS      128(DI), Z22
+	PREFETCHT0   (R9)
+	LEAQ         (R9)(R10*1), R9
+	PREFETCHT0   (R9)
+	LEAQ         (R9)(R10*1), R9
+	VMOVUPS      128(R8), Z22
 	VBROADCASTSS 4(DX), Z23
 	VFMADD231PS  Z23, Z22, Z0
-	VMOVUPS      192(DI), Z24
+	VMOVUPS      192(R8), Z24
 	VFMADD231PS  Z23, Z24, Z1
 	VBROADCASTSS 4(DX)(AX*1), Z23
 	VFMADD231PS  Z23, Z22, Z2
@@ -13511,14 +13543,14 @@ steps381:
 	VBROADCASTSS 4(SI)(AX*2), Z23
 	VFMADD231PS  Z23, Z22, Z20
 	VFMADD231PS  Z23, Z24, Z21
-	PREFETCHT0   (R8)
-	LEAQ         (R8)(R9*1), R8
-	PREFETCHT0   (R8)
-	LEAQ         (R8)(R9*1), R8
-	VMOVUPS      256(DI), Z22
+	PREFETCHT0   (R9)
+	LEAQ         (R9)(R10*1), R9
+	PREFETCHT0   (R9)
+	LEAQ         (R9)(R10*1), R9
+	VMOVUPS      256(R8), Z22
 	VBROADCASTSS 8(DX), Z23
 	VFMADD231PS  Z23, Z22, Z0
-	VMOVUPS      320(DI), Z24
+	VMOVUPS      320(R8), Z24
 	VFMADD231PS  Z23, Z24, Z1
 	VBROADCASTSS 8(DX)(AX*1), Z23
 	VFMADD231PS  Z23, Z22, Z2
@@ -13550,14 +13582,14 @@ steps381:
 	VBROADCASTSS 8(SI)(AX*2), Z23
 	VFMADD231PS  Z23, Z22, Z20
 	VFMADD231PS  Z23, Z24, Z21
-	PREFETCHT0   (R8)
-	LEAQ         (R8)(R9*1), R8
-	PREFETCHT0   (R8)
-	LEAQ         (R8)(R9*1), R8
-	VMOVUPS      384(DI), Z22
+	PREFETCHT0   (R9)
+	LEAQ         (R9)(R10*1), R9
+	PREFETCHT0   (R9)
+	LEAQ         (R9)(R10*1), R9
+	VMOVUPS      384(R8), Z22
 	VBROADCASTSS 12(DX), Z23
 	VFMADD231PS  Z23, Z22, Z0
-	VMOVUPS      448(DI), Z24
+	VMOVUPS      448(R8), Z24
 	VFMADD231PS  Z23, Z24, Z1
 	VBROADCASTSS 12(DX)(AX*1), Z23
 	VFMADD231PS  Z23, Z22, Z2
@@ -13589,27 +13621,27 @@ steps381:
 	VBROADCASTSS 12(SI)(AX*2), Z23
 	VFMADD231PS  Z23, Z22, Z20
 	VFMADD231PS  Z23, Z24, Z21
-	PREFETCHT0   (R8)
-	LEAQ         (R8)(R9*1), R8
-	PREFETCHT0   (R8)
-	LEAQ         (R8)(R9*1), R8
-	ADDQ         $+16, DX
-	ADDQ         $+16, BX
-	ADDQ         $+16, SI
-	ADDQ         $+512, DI
-	SUBQ         $0x04, R13
-	JGE          steps381
+	PREFETCHT0   (R9)
+	LEAQ         (R9)(R10*1), R9
+	PREFETCHT0   (R9)
+	LEAQ         (R9)(R10*1), R9
+	ADDQ         $+512, R8
+	LEAQ         (DX)(DI*4), DX
+	LEAQ         (BX)(DI*4), BX
+	LEAQ         (SI)(DI*4), SI
+	SUBQ         $0x04, R14
+	JGE          stitches382
 
-rest382:
-	ADDQ $0x04, R13
-	SUBQ $0x01, R13
-	JLT  rest384
+rest383:
+	ADDQ $0x04, R14
+	SUBQ $0x01, R14
+	JLT  rest385
 
-steps383:
-	VMOVUPS      (DI), Z22
+steps384:
+	VMOVUPS      (R8), Z22
 	VBROADCASTSS (DX), Z23
 	VFMADD231PS  Z23, Z22, Z0
-	VMOVUPS      64(DI), Z24
+	VMOVUPS      64(R8), Z24
 	VFMADD231PS  Z23, Z24, Z1
 	VBROADCASTSS (DX)(AX*1), Z23
 	VFMADD231PS  Z23, Z22, Z2
@@ -13641,20 +13673,20 @@ steps383:
 	VBROADCASTSS (SI)(AX*2), Z23
 	VFMADD231PS  Z23, Z22, Z20
 	VFMADD231PS  Z23, Z24, Z21
+	ADDQ         $+128, R8
 	ADDQ         $+4, DX
 	ADDQ         $+4, BX
 	ADDQ         $+4, SI
-	ADDQ         $+128, DI
-	SUBQ         $0x01, R13
-	JGE          steps383
+	SUBQ         $0x01, R14
+	JGE          steps384
 
-rest384:
-	ADDQ    $0x01, R13
-	ADDQ    $+32, R11
-	DECQ    R12
+rest385:
+	ADDQ    $0x01, R14
+	ADDQ    $+32, R12
+	DECQ    R13
 	JNZ     run377
 	MOVQ    c+16(FP), DX
-	MOVQ    cStride+32(FP), BX
+	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
 	VMOVUPS Z0, (DX)
 	VMOVUPS Z1, 64(DX)
@@ -13689,27 +13721,28 @@ rest384:
 	VMOVUPS Z20, (DX)
 	VMOVUPS Z21, 64(DX)
 	ADDQ    BX, DX
-	ADDQ    R10, b+8(FP)
+	ADDQ    R11, b+8(FP)
 	ADDQ    $+128, c+16(FP)
-	SUBQ    $0x01, panels+48(FP)
+	SUBQ    $0x01, panels+56(FP)
 	JGT     panel
 	VZEROUPPER
 	RET
 
-// func tileF32Rows12Panels1AVX512(a *float32, b *byte, c *float32, aStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+// func tileF32Rows12Panels1AVX512(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·tileF32Rows12Panels1AVX512(SB), $0-89
+TEXT ·tileF32Rows12Panels1AVX512(SB), $0-97
 	MOVQ aStride+24(FP), AX
 	SHLQ $0x02, AX
 	LEAQ (AX)(AX*2), CX
-	MOVQ aheadStep+80(FP), R9
-	MOVQ panelStride+40(FP), R10
+	MOVQ aPace+32(FP), DI
+	MOVQ aheadStep+88(FP), R10
+	MOVQ panelStride+48(FP), R11
 
 panel:
-	CMPB    accumulate+88(FP), $0x00
+	CMPB    accumulate+96(FP), $0x00
 	JEQ     clear
 	MOVQ    c+16(FP), DX
-	MOVQ    cStride+32(FP), BX
+	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
 	VMOVUPS (DX), Z0
 	VMOVUPS 64(DX), Z1
@@ -13776,35 +13809,38 @@ clear:
 	VXORPS Z23, Z23, Z23
 
 multiply:
-	MOVQ runs+56(FP), R11
-	MOVQ runCount+64(FP), R12
+	MOVQ runs+64(FP), R12
+	MOVQ runCount+72(FP), R13
 
-run385:
-	MOVQ  (R11), R13
-	MOVQ  a+0(FP), DI
-	LEAQ  (DI)(R13*4), DX
+run386:
+	MOVQ  (R12), R14
+	IMULQ DI, R14
+	ADDQ  a+0(FP), R14
+	LEAQ  (R14), DX
 	LEAQ  (DX)(AX*4), BX
 	LEAQ  (BX)(AX*4), SI
-	MOVQ  8(R11), DI
-	MOVQ  24(R11), R8
-	SHLQ  $0x07, DI
-	ADDQ  b+8(FP), DI
+	MOVQ  8(R12), R8
+	MOVQ  24(R12), R9
 	SHLQ  $0x07, R8
 	ADDQ  b+8(FP), R8
-	MOVQ  aheadPhase+72(FP), R13
-	IMULQ 16(R11), R13
-	ADDQ  R13, R8
-	MOVQ  16(R11), R13
-	CMPQ  R9, $0x10
-	JGT   eager386
-	SUBQ  $0x08, R13
-	JLT   rest388
+	SHLQ  $0x07, R9
+	ADDQ  b+8(FP), R9
+	MOVQ  aheadPhase+80(FP), R14
+	IMULQ 16(R12), R14
+	ADDQ  R14, R9
+	MOVQ  16(R12), R14
+	CMPQ  R10, $0x10
+	JGT   eager388
+	CMPQ  DI, $0x04
+	JNE   woven387
+	SUBQ  $0x08, R14
+	JLT   rest390
 
-lean387:
-	VMOVUPS      (DI), Z24
+lean389:
+	VMOVUPS      (R8), Z24
 	VBROADCASTSS (DX), Z25
 	VFMADD231PS  Z25, Z24, Z0
-	VMOVUPS      64(DI), Z26
+	VMOVUPS      64(R8), Z26
 	VFMADD231PS  Z25, Z26, Z1
 	VBROADCASTSS (DX)(AX*1), Z25
 	VFMADD231PS  Z25, Z24, Z2
@@ -13839,10 +13875,10 @@ lean387:
 	VBROADCASTSS (SI)(CX*1), Z25
 	VFMADD231PS  Z25, Z24, Z22
 	VFMADD231PS  Z25, Z26, Z23
-	VMOVUPS      128(DI), Z24
+	VMOVUPS      128(R8), Z24
 	VBROADCASTSS 4(DX), Z25
 	VFMADD231PS  Z25, Z24, Z0
-	VMOVUPS      192(DI), Z26
+	VMOVUPS      192(R8), Z26
 	VFMADD231PS  Z25, Z26, Z1
 	VBROADCASTSS 4(DX)(AX*1), Z25
 	VFMADD231PS  Z25, Z24, Z2
@@ -13877,12 +13913,12 @@ lean387:
 	VBROADCASTSS 4(SI)(CX*1), Z25
 	VFMADD231PS  Z25, Z24, Z22
 	VFMADD231PS  Z25, Z26, Z23
-	PREFETCHT0   (R8)
-	LEAQ         (R8)(R9*4), R8
-	VMOVUPS      256(DI), Z24
+	PREFETCHT0   (R9)
+	LEAQ         (R9)(R10*4), R9
+	VMOVUPS      256(R8), Z24
 	VBROADCASTSS 8(DX), Z25
 	VFMADD231PS  Z25, Z24, Z0
-	VMOVUPS      320(DI), Z26
+	VMOVUPS      320(R8), Z26
 	VFMADD231PS  Z25, Z26, Z1
 	VBROADCASTSS 8(DX)(AX*1), Z25
 	VFMADD231PS  Z25, Z24, Z2
@@ -13917,10 +13953,10 @@ lean387:
 	VBROADCASTSS 8(SI)(CX*1), Z25
 	VFMADD231PS  Z25, Z24, Z22
 	VFMADD231PS  Z25, Z26, Z23
-	VMOVUPS      384(DI), Z24
+	VMOVUPS      384(R8), Z24
 	VBROADCASTSS 12(DX), Z25
 	VFMADD231PS  Z25, Z24, Z0
-	VMOVUPS      448(DI), Z26
+	VMOVUPS      448(R8), Z26
 	VFMADD231PS  Z25, Z26, Z1
 	VBROADCASTSS 12(DX)(AX*1), Z25
 	VFMADD231PS  Z25, Z24, Z2
@@ -13955,12 +13991,12 @@ lean387:
 	VBROADCASTSS 12(SI)(CX*1), Z25
 	VFMADD231PS  Z25, Z24, Z22
 	VFMADD231PS  Z25, Z26, Z23
-	PREFETCHT0   (R8)
-	LEAQ         (R8)(R9*4), R8
-	VMOVUPS      512(DI), Z24
+	PREFETCHT0   (R9)
+	LEAQ         (R9)(R10*4), R9
+	VMOVUPS      512(R8), Z24
 	VBROADCASTSS 16(DX), Z25
 	VFMADD231PS  Z25, Z24, Z0
-	VMOVUPS      576(DI), Z26
+	VMOVUPS      576(R8), Z26
 	VFMADD231PS  Z25, Z26, Z1
 	VBROADCASTSS 16(DX)(AX*1), Z25
 	VFMADD231PS  Z25, Z24, Z2
@@ -13995,10 +14031,10 @@ lean387:
 	VBROADCASTSS 16(SI)(CX*1), Z25
 	VFMADD231PS  Z25, Z24, Z22
 	VFMADD231PS  Z25, Z26, Z23
-	VMOVUPS      640(DI), Z24
+	VMOVUPS      640(R8), Z24
 	VBROADCASTSS 20(DX), Z25
 	VFMADD231PS  Z25, Z24, Z0
-	VMOVUPS      704(DI), Z26
+	VMOVUPS      704(R8), Z26
 	VFMADD231PS  Z25, Z26, Z1
 	VBROADCASTSS 20(DX)(AX*1), Z25
 	VFMADD231PS  Z25, Z24, Z2
@@ -14033,12 +14069,12 @@ lean387:
 	VBROADCASTSS 20(SI)(CX*1), Z25
 	VFMADD231PS  Z25, Z24, Z22
 	VFMADD231PS  Z25, Z26, Z23
-	PREFETCHT0   (R8)
-	LEAQ         (R8)(R9*4), R8
-	VMOVUPS      768(DI), Z24
+	PREFETCHT0   (R9)
+	LEAQ         (R9)(R10*4), R9
+	VMOVUPS      768(R8), Z24
 	VBROADCASTSS 24(DX), Z25
 	VFMADD231PS  Z25, Z24, Z0
-	VMOVUPS      832(DI), Z26
+	VMOVUPS      832(R8), Z26
 	VFMADD231PS  Z25, Z26, Z1
 	VBROADCASTSS 24(DX)(AX*1), Z25
 	VFMADD231PS  Z25, Z24, Z2
@@ -14073,10 +14109,10 @@ lean387:
 	VBROADCASTSS 24(SI)(CX*1), Z25
 	VFMADD231PS  Z25, Z24, Z22
 	VFMADD231PS  Z25, Z26, Z23
-	VMOVUPS      896(DI), Z24
+	VMOVUPS      896(R8), Z24
 	VBROADCASTSS 28(DX), Z25
 	VFMADD231PS  Z25, Z24, Z0
-	VMOVUPS      960(DI), Z26
+	VMOVUPS      960(R8), Z26
 	VFMADD231PS  Z25, Z26, Z1
 	VBROADCASTSS 28(DX)(AX*1), Z25
 	VFMADD231PS  Z25, Z24, Z2
@@ -14111,27 +14147,356 @@ lean387:
 	VBROADCASTSS 28(SI)(CX*1), Z25
 	VFMADD231PS  Z25, Z24, Z22
 	VFMADD231PS  Z25, Z26, Z23
-	PREFETCHT0   (R8)
-	LEAQ         (R8)(R9*4), R8
+	PREFETCHT0   (R9)
+	LEAQ         (R9)(R10*4), R9
+	ADDQ         $+1024, R8
 	ADDQ         $+32, DX
 	ADDQ         $+32, BX
 	ADDQ         $+32, SI
-	ADDQ         $+1024, DI
-	SUBQ         $0x08, R13
-	JGE          lean387
+	SUBQ         $0x08, R14
+	JGE          lean389
 
-rest388:
-	ADDQ $0x08, R13
+rest390:
+	ADDQ $0x08, R14
+	JMP  eager388
 
-eager386:
-	SUBQ $0x04, R13
-	JLT  rest390
+woven387:
+	SUBQ $0x08, R14
+	JLT  rest392
 
-steps389:
-	VMOVUPS      (DI), Z24
+lean391:
+	VMOVUPS      (R8), Z24
 	VBROADCASTSS (DX), Z25
 	VFMADD231PS  Z25, Z24, Z0
-	VMOVUPS      64(DI), Z26
+	VMOVUPS      64(R8), Z26
+	VFMADD231PS  Z25, Z26, Z1
+	VBROADCASTSS 16(DX), Z25
+	VFMADD231PS  Z25, Z24, Z2
+	VFMADD231PS  Z25, Z26, Z3
+	VBROADCASTSS 32(DX), Z25
+	VFMADD231PS  Z25, Z24, Z4
+	VFMADD231PS  Z25, Z26, Z5
+	VBROADCASTSS 48(DX), Z25
+	VFMADD231PS  Z25, Z24, Z6
+	VFMADD231PS  Z25, Z26, Z7
+	VBROADCASTSS 64(DX), Z25
+	VFMADD231PS  Z25, Z24, Z8
+	VFMADD231PS  Z25, Z26, Z9
+	VBROADCASTSS 80(DX), Z25
+	VFMADD231PS  Z25, Z24, Z10
+	VFMADD231PS  Z25, Z26, Z11
+	VBROADCASTSS 96(DX), Z25
+	VFMADD231PS  Z25, Z24, Z12
+	VFMADD231PS  Z25, Z26, Z13
+	VBROADCASTSS 112(DX), Z25
+	VFMADD231PS  Z25, Z24, Z14
+	VFMADD231PS  Z25, Z26, Z15
+	VBROADCASTSS 128(DX), Z25
+	VFMADD231PS  Z25, Z24, Z16
+	VFMADD231PS  Z25, Z26, Z17
+	VBROADCASTSS 144(DX), Z25
+	VFMADD231PS  Z25, Z24, Z18
+	VFMADD231PS  Z25, Z26, Z19
+	VBROADCASTSS 160(DX), Z25
+	VFMADD231PS  Z25, Z24, Z20
+	VFMADD231PS  Z25, Z26, Z21
+	VBROADCASTSS 176(DX), Z25
+	VFMADD231PS  Z25, Z24, Z22
+	VFMADD231PS  Z25, Z26, Z23
+	VMOVUPS      128(R8), Z24
+	VBROADCASTSS 4(DX), Z25
+	VFMADD231PS  Z25, Z24, Z0
+	VMOVUPS      192(R8), Z26
+	VFMADD231PS  Z25, Z26, Z1
+	VBROADCASTSS 20(DX), Z25
+	VFMADD231PS  Z25, Z24, Z2
+	VFMADD231PS  Z25, Z26, Z3
+	VBROADCASTSS 36(DX), Z25
+	VFMADD231PS  Z25, Z24, Z4
+	VFMADD231PS  Z25, Z26, Z5
+	VBROADCASTSS 52(DX), Z25
+	VFMADD231PS  Z25, Z24, Z6
+	VFMADD231PS  Z25, Z26, Z7
+	VBROADCASTSS 68(DX), Z25
+	VFMADD231PS  Z25, Z24, Z8
+	VFMADD231PS  Z25, Z26, Z9
+	VBROADCASTSS 84(DX), Z25
+	VFMADD231PS  Z25, Z24, Z10
+	VFMADD231PS  Z25, Z26, Z11
+	VBROADCASTSS 100(DX), Z25
+	VFMADD231PS  Z25, Z24, Z12
+	VFMADD231PS  Z25, Z26, Z13
+	VBROADCASTSS 116(DX), Z25
+	VFMADD231PS  Z25, Z24, Z14
+	VFMADD231PS  Z25, Z26, Z15
+	VBROADCASTSS 132(DX), Z25
+	VFMADD231PS  Z25, Z24, Z16
+	VFMADD231PS  Z25, Z26, Z17
+	VBROADCASTSS 148(DX), Z25
+	VFMADD231PS  Z25, Z24, Z18
+	VFMADD231PS  Z25, Z26, Z19
+	VBROADCASTSS 164(DX), Z25
+	VFMADD231PS  Z25, Z24, Z20
+	VFMADD231PS  Z25, Z26, Z21
+	VBROADCASTSS 180(DX), Z25
+	VFMADD231PS  Z25, Z24, Z22
+	VFMADD231PS  Z25, Z26, Z23
+	PREFETCHT0   (R9)
+	LEAQ         (R9)(R10*4), R9
+	VMOVUPS      256(R8), Z24
+	VBROADCASTSS 8(DX), Z25
+	VFMADD231PS  Z25, Z24, Z0
+	VMOVUPS      320(R8), Z26
+	VFMADD231PS  Z25, Z26, Z1
+	VBROADCASTSS 24(DX), Z25
+	VFMADD231PS  Z25, Z24, Z2
+	VFMADD231PS  Z25, Z26, Z3
+	VBROADCASTSS 40(DX), Z25
+	VFMADD231PS  Z25, Z24, Z4
+	VFMADD231PS  Z25, Z26, Z5
+	VBROADCASTSS 56(DX), Z25
+	VFMADD231PS  Z25, Z24, Z6
+	VFMADD231PS  Z25, Z26, Z7
+	VBROADCASTSS 72(DX), Z25
+	VFMADD231PS  Z25, Z24, Z8
+	VFMADD231PS  Z25, Z26, Z9
+	VBROADCASTSS 88(DX), Z25
+	VFMADD231PS  Z25, Z24, Z10
+	VFMADD231PS  Z25, Z26, Z11
+	VBROADCASTSS 104(DX), Z25
+	VFMADD231PS  Z25, Z24, Z12
+	VFMADD231PS  Z25, Z26, Z13
+	VBROADCASTSS 120(DX), Z25
+	VFMADD231PS  Z25, Z24, Z14
+	VFMADD231PS  Z25, Z26, Z15
+	VBROADCASTSS 136(DX), Z25
+	VFMADD231PS  Z25, Z24, Z16
+	VFMADD231PS  Z25, Z26, Z17
+	VBROADCASTSS 152(DX), Z25
+	VFMADD231PS  Z25, Z24, Z18
+	VFMADD231PS  Z25, Z26, Z19
+	VBROADCASTSS 168(DX), Z25
+	VFMADD231PS  Z25, Z24, Z20
+	VFMADD231PS  Z25, Z26, Z21
+	VBROADCASTSS 184(DX), Z25
+	VFMADD231PS  Z25, Z24, Z22
+	VFMADD231PS  Z25, Z26, Z23
+	VMOVUPS      384(R8), Z24
+	VBROADCASTSS 12(DX), Z25
+	VFMADD231PS  Z25, Z24, Z0
+	VMOVUPS      448(R8), Z26
+	VFMADD231PS  Z25, Z26, Z1
+	VBROADCASTSS 28(DX), Z25
+	VFMADD231PS  Z25, Z24, Z2
+	VFMADD231PS  Z25, Z26, Z3
+	VBROADCASTSS 44(DX), Z25
+	VFMADD231PS  Z25, Z24, Z4
+	VFMADD231PS  Z25, Z26, Z5
+	VBROADCASTSS 60(DX), Z25
+	VFMADD231PS  Z25, Z24, Z6
+	VFMADD231PS  Z25, Z26, Z7
+	VBROADCASTSS 76(DX), Z25
+	VFMADD231PS  Z25, Z24, Z8
+	VFMADD231PS  Z25, Z26, Z9
+	VBROADCASTSS 92(DX), Z25
+	VFMADD231PS  Z25, Z24, Z10
+	VFMADD231PS  Z25, Z26, Z11
+	VBROADCASTSS 108(DX), Z25
+	VFMADD231PS  Z25, Z24, Z12
+	VFMADD231PS  Z25, Z26, Z13
+	VBROADCASTSS 124(DX), Z25
+	VFMADD231PS  Z25, Z24, Z14
+	VFMADD231PS  Z25, Z26, Z15
+	VBROADCASTSS 140(DX), Z25
+	VFMADD231PS  Z25, Z24, Z16
+	VFMADD231PS  Z25, Z26, Z17
+	VBROADCASTSS 156(DX), Z25
+	VFMADD231PS  Z25, Z24, Z18
+	VFMADD231PS  Z25, Z26, Z19
+	VBROADCASTSS 172(DX), Z25
+	VFMADD231PS  Z25, Z24, Z20
+	VFMADD231PS  Z25, Z26, Z21
+	VBROADCASTSS 188(DX), Z25
+	VFMADD231PS  Z25, Z24, Z22
+	VFMADD231PS  Z25, Z26, Z23
+	PREFETCHT0   (R9)
+	LEAQ         (R9)(R10*4), R9
+	VMOVUPS      512(R8), Z24
+	VBROADCASTSS 192(DX), Z25
+	VFMADD231PS  Z25, Z24, Z0
+	VMOVUPS      576(R8), Z26
+	VFMADD231PS  Z25, Z26, Z1
+	VBROADCASTSS 208(DX), Z25
+	VFMADD231PS  Z25, Z24, Z2
+	VFMADD231PS  Z25, Z26, Z3
+	VBROADCASTSS 224(DX), Z25
+	VFMADD231PS  Z25, Z24, Z4
+	VFMADD231PS  Z25, Z26, Z5
+	VBROADCASTSS 240(DX), Z25
+	VFMADD231PS  Z25, Z24, Z6
+	VFMADD231PS  Z25, Z26, Z7
+	VBROADCASTSS 256(DX), Z25
+	VFMADD231PS  Z25, Z24, Z8
+	VFMADD231PS  Z25, Z26, Z9
+	VBROADCASTSS 272(DX), Z25
+	VFMADD231PS  Z25, Z24, Z10
+	VFMADD231PS  Z25, Z26, Z11
+	VBROADCASTSS 288(DX), Z25
+	VFMADD231PS  Z25, Z24, Z12
+	VFMADD231PS  Z25, Z26, Z13
+	VBROADCASTSS 304(DX), Z25
+	VFMADD231PS  Z25, Z24, Z14
+	VFMADD231PS  Z25, Z26, Z15
+	VBROADCASTSS 320(DX), Z25
+	VFMADD231PS  Z25, Z24, Z16
+	VFMADD231PS  Z25, Z26, Z17
+	VBROADCASTSS 336(DX), Z25
+	VFMADD231PS  Z25, Z24, Z18
+	VFMADD231PS  Z25, Z26, Z19
+	VBROADCASTSS 352(DX), Z25
+	VFMADD231PS  Z25, Z24, Z20
+	VFMADD231PS  Z25, Z26, Z21
+	VBROADCASTSS 368(DX), Z25
+	VFMADD231PS  Z25, Z24, Z22
+	VFMADD231PS  Z25, Z26, Z23
+	VMOVUPS      640(R8), Z24
+	VBROADCASTSS 196(DX), Z25
+	VFMADD231PS  Z25, Z24, Z0
+	VMOVUPS      704(R8), Z26
+	VFMADD231PS  Z25, Z26, Z1
+	VBROADCASTSS 212(DX), Z25
+	VFMADD231PS  Z25, Z24, Z2
+	VFMADD231PS  Z25, Z26, Z3
+	VBROADCASTSS 228(DX), Z25
+	VFMADD231PS  Z25, Z24, Z4
+	VFMADD231PS  Z25, Z26, Z5
+	VBROADCASTSS 244(DX), Z25
+	VFMADD231PS  Z25, Z24, Z6
+	VFMADD231PS  Z25, Z26, Z7
+	VBROADCASTSS 260(DX), Z25
+	VFMADD231PS  Z25, Z24, Z8
+	VFMADD231PS  Z25, Z26, Z9
+	VBROADCASTSS 276(DX), Z25
+	VFMADD231PS  Z25, Z24, Z10
+	VFMADD231PS  Z25, Z26, Z11
+	VBROADCASTSS 292(DX), Z25
+	VFMADD231PS  Z25, Z24, Z12
+	VFMADD231PS  Z25, Z26, Z13
+	VBROADCASTSS 308(DX), Z25
+	VFMADD231PS  Z25, Z24, Z14
+	VFMADD231PS  Z25, Z26, Z15
+	VBROADCASTSS 324(DX), Z25
+	VFMADD231PS  Z25, Z24, Z16
+	VFMADD231PS  Z25, Z26, Z17
+	VBROADCASTSS 340(DX), Z25
+	VFMADD231PS  Z25, Z24, Z18
+	VFMADD231PS  Z25, Z26, Z19
+	VBROADCASTSS 356(DX), Z25
+	VFMADD231PS  Z25, Z24, Z20
+	VFMADD231PS  Z25, Z26, Z21
+	VBROADCASTSS 372(DX), Z25
+	VFMADD231PS  Z25, Z24, Z22
+	VFMADD231PS  Z25, Z26, Z23
+	PREFETCHT0   (R9)
+	LEAQ         (R9)(R10*4), R9
+	VMOVUPS      768(R8), Z24
+	VBROADCASTSS 200(DX), Z25
+	VFMADD231PS  Z25, Z24, Z0
+	VMOVUPS      832(R8), Z26
+	VFMADD231PS  Z25, Z26, Z1
+	VBROADCASTSS 216(DX), Z25
+	VFMADD231PS  Z25, Z24, Z2
+	VFMADD231PS  Z25, Z26, Z3
+	VBROADCASTSS 232(DX), Z25
+	VFMADD231PS  Z25, Z24, Z4
+	VFMADD231PS  Z25, Z26, Z5
+	VBROADCASTSS 248(DX), Z25
+	VFMADD231PS  Z25, Z24, Z6
+	VFMADD231PS  Z25, Z26, Z7
+	VBROADCASTSS 264(DX), Z25
+	VFMADD231PS  Z25, Z24, Z8
+	VFMADD231PS  Z25, Z26, Z9
+	VBROADCASTSS 280(DX), Z25
+	VFMADD231PS  Z25, Z24, Z10
+	VFMADD231PS  Z25, Z26, Z11
+	VBROADCASTSS 296(DX), Z25
+	VFMADD231PS  Z25, Z24, Z12
+	VFMADD231PS  Z25, Z26, Z13
+	VBROADCASTSS 312(DX), Z25
+	VFMADD231PS  Z25, Z24, Z14
+	VFMADD231PS  Z25, Z26, Z15
+	VBROADCASTSS 328(DX), Z25
+	VFMADD231PS  Z25, Z24, Z16
+	VFMADD231PS  Z25, Z26, Z17
+	VBROADCASTSS 344(DX), Z25
+	VFMADD231PS  Z25, Z24, Z18
+	VFMADD231PS  Z25, Z26, Z19
+	VBROADCASTSS 360(DX), Z25
+	VFMADD231PS  Z25, Z24, Z20
+	VFMADD231PS  Z25, Z26, Z21
+	VBROADCASTSS 376(DX), Z25
+	VFMADD231PS  Z25, Z24, Z22
+	VFMADD231PS  Z25, Z26, Z23
+	VMOVUPS      896(R8), Z24
+	VBROADCASTSS 204(DX), Z25
+	VFMADD231PS  Z25, Z24, Z0
+	VMOVUPS      960(R8), Z26
+	VFMADD231PS  Z25, Z26, Z1
+	VBROADCASTSS 220(DX), Z25
+	VFMADD231PS  Z25, Z24, Z2
+	VFMADD231PS  Z25, Z26, Z3
+	VBROADCASTSS 236(DX), Z25
+	VFMADD231PS  Z25, Z24, Z4
+	VFMADD231PS  Z25, Z26, Z5
+	VBROADCASTSS 252(DX), Z25
+	VFMADD231PS  Z25, Z24, Z6
+	VFMADD231PS  Z25, Z26, Z7
+	VBROADCASTSS 268(DX), Z25
+	VFMADD231PS  Z25, Z24, Z8
+	VFMADD231PS  Z25, Z26, Z9
+	VBROADCASTSS 284(DX), Z25
+	VFMADD231PS  Z25, Z24, Z10
+	VFMADD231PS  Z25, Z26, Z11
+	VBROADCASTSS 300(DX), Z25
+	VFMADD231PS  Z25, Z24, Z12
+	VFMADD231PS  Z25, Z26, Z13
+	VBROADCASTSS 316(DX), Z25
+	VFMADD231PS  Z25, Z24, Z14
+	VFMADD231PS  Z25, Z26, Z15
+	VBROADCASTSS 332(DX), Z25
+	VFMADD231PS  Z25, Z24, Z16
+	VFMADD231PS  Z25, Z26, Z17
+	VBROADCASTSS 348(DX), Z25
+	VFMADD231PS  Z25, Z24, Z18
+	VFMADD231PS  Z25, Z26, Z19
+	VBROADCASTSS 364(DX), Z25
+	VFMADD231PS  Z25, Z24, Z20
+	VFMADD231PS  Z25, Z26, Z21
+	VBROADCASTSS 380(DX), Z25
+	VFMADD231PS  Z25, Z24, Z22
+	VFMADD231PS  Z25, Z26, Z23
+	PREFETCHT0   (R9)
+	LEAQ         (R9)(R10*4), R9
+	ADDQ         $+1024, R8
+	ADDQ         $+384, DX
+	SUBQ         $0x08, R14
+	JGE          lean391
+
+rest392:
+	ADDQ $0x08, R14
+	LEAQ (DX), DX
+	LEAQ (DX)(AX*4), BX
+	LEAQ (BX)(AX*4), SI
+
+eager388:
+	SUBQ $0x04, R14
+	JLT  rest394
+
+stitches393:
+	VMOVUPS      (R8), Z24
+	VBROADCASTSS (DX), Z25
+	VFMADD231PS  Z25, Z24, Z0
+	VMOVUPS      64(R8), Z26
 	VFMADD231PS  Z25, Z26, Z1
 	VBROADCASTSS (DX)(AX*1), Z25
 	VFMADD231PS  Z25, Z24, Z2
@@ -14166,14 +14531,14 @@ steps389:
 	VBROADCASTSS (SI)(CX*1), Z25
 	VFMADD231PS  Z25, Z24, Z22
 	VFMADD231PS  Z25, Z26, Z23
-	PREFETCHT0   (R8)
-	LEAQ         (R8)(R9*1), R8
-	PREFETCHT0   (R8)
-	LEAQ         (R8)(R9*1), R8
-	VMOVUPS      128(DI), Z24
+	PREFETCHT0   (R9)
+	LEAQ         (R9)(R10*1), R9
+	PREFETCHT0   (R9)
+	LEAQ         (R9)(R10*1), R9
+	VMOVUPS      128(R8), Z24
 	VBROADCASTSS 4(DX), Z25
 	VFMADD231PS  Z25, Z24, Z0
-	VMOVUPS      192(DI), Z26
+	VMOVUPS      192(R8), Z26
 	VFMADD231PS  Z25, Z26, Z1
 	VBROADCASTSS 4(DX)(AX*1), Z25
 	VFMADD231PS  Z25, Z24, Z2
@@ -14208,14 +14573,14 @@ steps389:
 	VBROADCASTSS 4(SI)(CX*1), Z25
 	VFMADD231PS  Z25, Z24, Z22
 	VFMADD231PS  Z25, Z26, Z23
-	PREFETCHT0   (R8)
-	LEAQ         (R8)(R9*1), R8
-	PREFETCHT0   (R8)
-	LEAQ         (R8)(R9*1), R8
-	VMOVUPS      256(DI), Z24
+	PREFETCHT0   (R9)
+	LEAQ         (R9)(R10*1), R9
+	PREFETCHT0   (R9)
+	LEAQ         (R9)(R10*1), R9
+	VMOVUPS      256(R8), Z24
 	VBROADCASTSS 8(DX), Z25
 	VFMADD231PS  Z25, Z24, Z0
-	VMOVUPS      320(DI), Z26
+	VMOVUPS      320(R8), Z26
 	VFMADD231PS  Z25, Z26, Z1
 	VBROADCASTSS 8(DX)(AX*1), Z25
 	VFMADD231PS  Z25, Z24, Z2
@@ -14250,14 +14615,14 @@ steps389:
 	VBROADCASTSS 8(SI)(CX*1), Z25
 	VFMADD231PS  Z25, Z24, Z22
 	VFMADD231PS  Z25, Z26, Z23
-	PREFETCHT0   (R8)
-	LEAQ         (R8)(R9*1), R8
-	PREFETCHT0   (R8)
-	LEAQ         (R8)(R9*1), R8
-	VMOVUPS      384(DI), Z24
+	PREFETCHT0   (R9)
+	LEAQ         (R9)(R10*1), R9
+	PREFETCHT0   (R9)
+	LEAQ         (R9)(R10*1), R9
+	VMOVUPS      384(R8), Z24
 	VBROADCASTSS 12(DX), Z25
 	VFMADD231PS  Z25, Z24, Z0
-	VMOVUPS      448(DI), Z26
+	VMOVUPS      448(R8), Z26
 	VFMADD231PS  Z25, Z26, Z1
 	VBROADCASTSS 12(DX)(AX*1), Z25
 	VFMADD231PS  Z25, Z24, Z2
@@ -14292,27 +14657,27 @@ steps389:
 	VBROADCASTSS 12(SI)(CX*1), Z25
 	VFMADD231PS  Z25, Z24, Z22
 	VFMADD231PS  Z25, Z26, Z23
-	PREFETCHT0   (R8)
-	LEAQ         (R8)(R9*1), R8
-	PREFETCHT0   (R8)
-	LEAQ         (R8)(R9*1), R8
-	ADDQ         $+16, DX
-	ADDQ         $+16, BX
-	ADDQ         $+16, SI
-	ADDQ         $+512, DI
-	SUBQ         $0x04, R13
-	JGE          steps389
+	PREFETCHT0   (R9)
+	LEAQ         (R9)(R10*1), R9
+	PREFETCHT0   (R9)
+	LEAQ         (R9)(R10*1), R9
+	ADDQ         $+512, R8
+	LEAQ         (DX)(DI*4), DX
+	LEAQ         (BX)(DI*4), BX
+	LEAQ         (SI)(DI*4), SI
+	SUBQ         $0x04, R14
+	JGE          stitches393
 
-rest390:
-	ADDQ $0x04, R13
-	SUBQ $0x01, R13
-	JLT  rest392
+rest394:
+	ADDQ $0x04, R14
+	SUBQ $0x01, R14
+	JLT  rest396
 
-steps391:
-	VMOVUPS      (DI), Z24
+steps395:
+	VMOVUPS      (R8), Z24
 	VBROADCASTSS (DX), Z25
 	VFMADD231PS  Z25, Z24, Z0
-	VMOVUPS      64(DI), Z26
+	VMOVUPS      64(R8), Z26
 	VFMADD231PS  Z25, Z26, Z1
 	VBROADCASTSS (DX)(AX*1), Z25
 	VFMADD231PS  Z25, Z24, Z2
@@ -14347,20 +14712,20 @@ steps391:
 	VBROADCASTSS (SI)(CX*1), Z25
 	VFMADD231PS  Z25, Z24, Z22
 	VFMADD231PS  Z25, Z26, Z23
+	ADDQ         $+128, R8
 	ADDQ         $+4, DX
 	ADDQ         $+4, BX
 	ADDQ         $+4, SI
-	ADDQ         $+128, DI
-	SUBQ         $0x01, R13
-	JGE          steps391
+	SUBQ         $0x01, R14
+	JGE          steps395
 
-rest392:
-	ADDQ    $0x01, R13
-	ADDQ    $+32, R11
-	DECQ    R12
-	JNZ     run385
+rest396:
+	ADDQ    $0x01, R14
+	ADDQ    $+32, R12
+	DECQ    R13
+	JNZ     run386
 	MOVQ    c+16(FP), DX
-	MOVQ    cStride+32(FP), BX
+	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
 	VMOVUPS Z0, (DX)
 	VMOVUPS Z1, 64(DX)
@@ -14398,30 +14763,31 @@ rest392:
 	VMOVUPS Z22, (DX)
 	VMOVUPS Z23, 64(DX)
 	ADDQ    BX, DX
-	ADDQ    R10, b+8(FP)
+	ADDQ    R11, b+8(FP)
 	ADDQ    $+128, c+16(FP)
-	SUBQ    $0x01, panels+48(FP)
+	SUBQ    $0x01, panels+56(FP)
 	JGT     panel
 	VZEROUPPER
 	RET
 
-// func tileF16Rows1Panels1AVX512(a *float32, b *byte, c *float32, aStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+// func tileF16Rows1Panels1AVX512(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·tileF16Rows1Panels1AVX512(SB), $0-89
+TEXT ·tileF16Rows1Panels1AVX512(SB), $0-97
 	MOVQ aStride+24(FP), AX
 	SHLQ $0x02, AX
-	MOVQ aheadStep+80(FP), BX
-	MOVQ panelStride+40(FP), SI
+	MOVQ aPace+32(FP), CX
+	MOVQ aheadStep+88(FP), SI
+	MOVQ panelStride+48(FP), DI
 
 panel:
-	CMPB    accumulate+88(FP), $0x00
+	CMPB    accumulate+96(FP), $0x00
 	JEQ     clear
 	MOVQ    c+16(FP), AX
-	MOVQ    cStride+32(FP), CX
-	SHLQ    $0x02, CX
+	MOVQ    cStride+40(FP), DX
+	SHLQ    $0x02, DX
 	VMOVUPS (AX), Z0
 	VMOVUPS 64(AX), Z1
-	ADDQ    CX, AX
+	ADDQ    DX, AX
 	JMP     multiply
 
 clear:
@@ -14429,113 +14795,115 @@ clear:
 	VXORPS Z1, Z1, Z1
 
 multiply:
-	MOVQ runs+56(FP), DI
-	MOVQ runCount+64(FP), R8
+	MOVQ runs+64(FP), R8
+	MOVQ runCount+72(FP), R9
 
-run393:
-	MOVQ  (DI), R9
-	MOVQ  a+0(FP), CX
-	LEAQ  (CX)(R9*4), AX
-	MOVQ  8(DI), CX
-	MOVQ  24(DI), DX
-	SHLQ  $0x06, CX
-	ADDQ  b+8(FP), CX
+run397:
+	MOVQ  (R8), R10
+	IMULQ CX, R10
+	ADDQ  a+0(FP), R10
+	LEAQ  (R10), AX
+	MOVQ  8(R8), DX
+	MOVQ  24(R8), BX
 	SHLQ  $0x06, DX
 	ADDQ  b+8(FP), DX
-	MOVQ  aheadPhase+72(FP), R9
-	IMULQ 16(DI), R9
-	ADDQ  R9, DX
-	MOVQ  16(DI), R9
-	SUBQ  $0x04, R9
-	JLT   rest395
+	SHLQ  $0x06, BX
+	ADDQ  b+8(FP), BX
+	MOVQ  aheadPhase+80(FP), R10
+	IMULQ 16(R8), R10
+	ADDQ  R10, BX
+	MOVQ  16(R8), R10
+	SUBQ  $0x04, R10
+	JLT   rest399
 
-steps394:
-	VCVTPH2PS    (CX), Z2
+stitches398:
+	VCVTPH2PS    (DX), Z2
 	VBROADCASTSS (AX), Z3
 	VFMADD231PS  Z3, Z2, Z0
-	VCVTPH2PS    32(CX), Z2
+	VCVTPH2PS    32(DX), Z2
 	VFMADD231PS  Z3, Z2, Z1
-	PREFETCHT0   (DX)
-	LEAQ         (DX)(BX*1), DX
-	VCVTPH2PS    64(CX), Z2
+	PREFETCHT0   (BX)
+	LEAQ         (BX)(SI*1), BX
+	VCVTPH2PS    64(DX), Z2
 	VBROADCASTSS 4(AX), Z3
 	VFMADD231PS  Z3, Z2, Z0
-	VCVTPH2PS    96(CX), Z2
+	VCVTPH2PS    96(DX), Z2
 	VFMADD231PS  Z3, Z2, Z1
-	PREFETCHT0   (DX)
-	LEAQ         (DX)(BX*1), DX
-	VCVTPH2PS    128(CX), Z2
+	PREFETCHT0   (BX)
+	LEAQ         (BX)(SI*1), BX
+	VCVTPH2PS    128(DX), Z2
 	VBROADCASTSS 8(AX), Z3
 	VFMADD231PS  Z3, Z2, Z0
-	VCVTPH2PS    160(CX), Z2
+	VCVTPH2PS    160(DX), Z2
 	VFMADD231PS  Z3, Z2, Z1
-	PREFETCHT0   (DX)
-	LEAQ         (DX)(BX*1), DX
-	VCVTPH2PS    192(CX), Z2
+	PREFETCHT0   (BX)
+	LEAQ         (BX)(SI*1), BX
+	VCVTPH2PS    192(DX), Z2
 	VBROADCASTSS 12(AX), Z3
 	VFMADD231PS  Z3, Z2, Z0
-	VCVTPH2PS    224(CX), Z2
+	VCVTPH2PS    224(DX), Z2
 	VFMADD231PS  Z3, Z2, Z1
-	PREFETCHT0   (DX)
-	LEAQ         (DX)(BX*1), DX
-	ADDQ         $+16, AX
-	ADDQ         $+256, CX
-	SUBQ         $0x04, R9
-	JGE          steps394
+	PREFETCHT0   (BX)
+	LEAQ         (BX)(SI*1), BX
+	ADDQ         $+256, DX
+	LEAQ         (AX)(CX*4), AX
+	SUBQ         $0x04, R10
+	JGE          stitches398
 
-rest395:
-	ADDQ $0x04, R9
-	SUBQ $0x01, R9
-	JLT  rest397
+rest399:
+	ADDQ $0x04, R10
+	SUBQ $0x01, R10
+	JLT  rest401
 
-steps396:
-	VCVTPH2PS    (CX), Z2
+steps400:
+	VCVTPH2PS    (DX), Z2
 	VBROADCASTSS (AX), Z3
 	VFMADD231PS  Z3, Z2, Z0
-	VCVTPH2PS    32(CX), Z2
+	VCVTPH2PS    32(DX), Z2
 	VFMADD231PS  Z3, Z2, Z1
+	ADDQ         $+64, DX
 	ADDQ         $+4, AX
-	ADDQ         $+64, CX
-	SUBQ         $0x01, R9
-	JGE          steps396
+	SUBQ         $0x01, R10
+	JGE          steps400
 
-rest397:
-	ADDQ    $0x01, R9
-	ADDQ    $+32, DI
-	DECQ    R8
-	JNZ     run393
+rest401:
+	ADDQ    $0x01, R10
+	ADDQ    $+32, R8
+	DECQ    R9
+	JNZ     run397
 	MOVQ    c+16(FP), AX
-	MOVQ    cStride+32(FP), CX
-	SHLQ    $0x02, CX
+	MOVQ    cStride+40(FP), DX
+	SHLQ    $0x02, DX
 	VMOVUPS Z0, (AX)
 	VMOVUPS Z1, 64(AX)
-	ADDQ    CX, AX
-	ADDQ    SI, b+8(FP)
+	ADDQ    DX, AX
+	ADDQ    DI, b+8(FP)
 	ADDQ    $+128, c+16(FP)
-	SUBQ    $0x01, panels+48(FP)
+	SUBQ    $0x01, panels+56(FP)
 	JGT     panel
 	VZEROUPPER
 	RET
 
-// func tileF16Rows1Panels2AVX512(a *float32, b *byte, c *float32, aStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+// func tileF16Rows1Panels2AVX512(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·tileF16Rows1Panels2AVX512(SB), $0-89
+TEXT ·tileF16Rows1Panels2AVX512(SB), $0-97
 	MOVQ aStride+24(FP), AX
 	SHLQ $0x02, AX
-	MOVQ aheadStep+80(FP), BX
-	MOVQ panelStride+40(FP), SI
+	MOVQ aPace+32(FP), CX
+	MOVQ aheadStep+88(FP), SI
+	MOVQ panelStride+48(FP), DI
 
 panel:
-	CMPB    accumulate+88(FP), $0x00
+	CMPB    accumulate+96(FP), $0x00
 	JEQ     clear
 	MOVQ    c+16(FP), AX
-	MOVQ    cStride+32(FP), CX
-	SHLQ    $0x02, CX
+	MOVQ    cStride+40(FP), DX
+	SHLQ    $0x02, DX
 	VMOVUPS (AX), Z0
 	VMOVUPS 64(AX), Z1
 	VMOVUPS 128(AX), Z2
 	VMOVUPS 192(AX), Z3
-	ADDQ    CX, AX
+	ADDQ    DX, AX
 	JMP     multiply
 
 clear:
@@ -14545,136 +14913,138 @@ clear:
 	VXORPS Z3, Z3, Z3
 
 multiply:
-	MOVQ runs+56(FP), DI
-	MOVQ runCount+64(FP), R8
+	MOVQ runs+64(FP), R8
+	MOVQ runCount+72(FP), R9
 
-run398:
-	MOVQ  (DI), R9
-	MOVQ  a+0(FP), CX
-	LEAQ  (CX)(R9*4), AX
-	MOVQ  8(DI), CX
-	MOVQ  24(DI), DX
-	SHLQ  $0x06, CX
-	ADDQ  b+8(FP), CX
+run402:
+	MOVQ  (R8), R10
+	IMULQ CX, R10
+	ADDQ  a+0(FP), R10
+	LEAQ  (R10), AX
+	MOVQ  8(R8), DX
+	MOVQ  24(R8), BX
 	SHLQ  $0x06, DX
 	ADDQ  b+8(FP), DX
-	MOVQ  aheadPhase+72(FP), R9
-	IMULQ 16(DI), R9
-	ADDQ  R9, DX
-	MOVQ  16(DI), R9
-	SUBQ  $0x04, R9
-	JLT   rest400
+	SHLQ  $0x06, BX
+	ADDQ  b+8(FP), BX
+	MOVQ  aheadPhase+80(FP), R10
+	IMULQ 16(R8), R10
+	ADDQ  R10, BX
+	MOVQ  16(R8), R10
+	SUBQ  $0x04, R10
+	JLT   rest404
 
-steps399:
-	VCVTPH2PS    (CX), Z4
+stitches403:
+	VCVTPH2PS    (DX), Z4
 	VBROADCASTSS (AX), Z5
 	VFMADD231PS  Z5, Z4, Z0
-	VCVTPH2PS    32(CX), Z4
+	VCVTPH2PS    32(DX), Z4
 	VFMADD231PS  Z5, Z4, Z1
-	VCVTPH2PS    (CX)(SI*1), Z4
+	VCVTPH2PS    (DX)(DI*1), Z4
 	VFMADD231PS  Z5, Z4, Z2
-	VCVTPH2PS    32(CX)(SI*1), Z4
+	VCVTPH2PS    32(DX)(DI*1), Z4
 	VFMADD231PS  Z5, Z4, Z3
-	PREFETCHT0   (DX)
-	PREFETCHT0   (DX)(SI*1)
-	LEAQ         (DX)(BX*1), DX
-	VCVTPH2PS    64(CX), Z4
+	PREFETCHT0   (BX)
+	PREFETCHT0   (BX)(DI*1)
+	LEAQ         (BX)(SI*1), BX
+	VCVTPH2PS    64(DX), Z4
 	VBROADCASTSS 4(AX), Z5
 	VFMADD231PS  Z5, Z4, Z0
-	VCVTPH2PS    96(CX), Z4
+	VCVTPH2PS    96(DX), Z4
 	VFMADD231PS  Z5, Z4, Z1
-	VCVTPH2PS    64(CX)(SI*1), Z4
+	VCVTPH2PS    64(DX)(DI*1), Z4
 	VFMADD231PS  Z5, Z4, Z2
-	VCVTPH2PS    96(CX)(SI*1), Z4
+	VCVTPH2PS    96(DX)(DI*1), Z4
 	VFMADD231PS  Z5, Z4, Z3
-	PREFETCHT0   (DX)
-	PREFETCHT0   (DX)(SI*1)
-	LEAQ         (DX)(BX*1), DX
-	VCVTPH2PS    128(CX), Z4
+	PREFETCHT0   (BX)
+	PREFETCHT0   (BX)(DI*1)
+	LEAQ         (BX)(SI*1), BX
+	VCVTPH2PS    128(DX), Z4
 	VBROADCASTSS 8(AX), Z5
 	VFMADD231PS  Z5, Z4, Z0
-	VCVTPH2PS    160(CX), Z4
+	VCVTPH2PS    160(DX), Z4
 	VFMADD231PS  Z5, Z4, Z1
-	VCVTPH2PS    128(CX)(SI*1), Z4
+	VCVTPH2PS    128(DX)(DI*1), Z4
 	VFMADD231PS  Z5, Z4, Z2
-	VCVTPH2PS    160(CX)(SI*1), Z4
+	VCVTPH2PS    160(DX)(DI*1), Z4
 	VFMADD231PS  Z5, Z4, Z3
-	PREFETCHT0   (DX)
-	PREFETCHT0   (DX)(SI*1)
-	LEAQ         (DX)(BX*1), DX
-	VCVTPH2PS    192(CX), Z4
+	PREFETCHT0   (BX)
+	PREFETCHT0   (BX)(DI*1)
+	LEAQ         (BX)(SI*1), BX
+	VCVTPH2PS    192(DX), Z4
 	VBROADCASTSS 12(AX), Z5
 	VFMADD231PS  Z5, Z4, Z0
-	VCVTPH2PS    224(CX), Z4
+	VCVTPH2PS    224(DX), Z4
 	VFMADD231PS  Z5, Z4, Z1
-	VCVTPH2PS    192(CX)(SI*1), Z4
+	VCVTPH2PS    192(DX)(DI*1), Z4
 	VFMADD231PS  Z5, Z4, Z2
-	VCVTPH2PS    224(CX)(SI*1), Z4
+	VCVTPH2PS    224(DX)(DI*1), Z4
 	VFMADD231PS  Z5, Z4, Z3
-	PREFETCHT0   (DX)
-	PREFETCHT0   (DX)(SI*1)
-	LEAQ         (DX)(BX*1), DX
-	ADDQ         $+16, AX
-	ADDQ         $+256, CX
-	SUBQ         $0x04, R9
-	JGE          steps399
+	PREFETCHT0   (BX)
+	PREFETCHT0   (BX)(DI*1)
+	LEAQ         (BX)(SI*1), BX
+	ADDQ         $+256, DX
+	LEAQ         (AX)(CX*4), AX
+	SUBQ         $0x04, R10
+	JGE          stitches403
 
-rest400:
-	ADDQ $0x04, R9
-	SUBQ $0x01, R9
-	JLT  rest402
+rest404:
+	ADDQ $0x04, R10
+	SUBQ $0x01, R10
+	JLT  rest406
 
-steps401:
-	VCVTPH2PS    (CX), Z4
+steps405:
+	VCVTPH2PS    (DX), Z4
 	VBROADCASTSS (AX), Z5
 	VFMADD231PS  Z5, Z4, Z0
-	VCVTPH2PS    32(CX), Z4
+	VCVTPH2PS    32(DX), Z4
 	VFMADD231PS  Z5, Z4, Z1
-	VCVTPH2PS    (CX)(SI*1), Z4
+	VCVTPH2PS    (DX)(DI*1), Z4
 	VFMADD231PS  Z5, Z4, Z2
-	VCVTPH2PS    32(CX)(SI*1), Z4
+	VCVTPH2PS    32(DX)(DI*1), Z4
 	VFMADD231PS  Z5, Z4, Z3
+	ADDQ         $+64, DX
 	ADDQ         $+4, AX
-	ADDQ         $+64, CX
-	SUBQ         $0x01, R9
-	JGE          steps401
+	SUBQ         $0x01, R10
+	JGE          steps405
 
-rest402:
-	ADDQ    $0x01, R9
-	ADDQ    $+32, DI
-	DECQ    R8
-	JNZ     run398
+rest406:
+	ADDQ    $0x01, R10
+	ADDQ    $+32, R8
+	DECQ    R9
+	JNZ     run402
 	MOVQ    c+16(FP), AX
-	MOVQ    cStride+32(FP), CX
-	SHLQ    $0x02, CX
+	MOVQ    cStride+40(FP), DX
+	SHLQ    $0x02, DX
 	VMOVUPS Z0, (AX)
 	VMOVUPS Z1, 64(AX)
 	VMOVUPS Z2, 128(AX)
 	VMOVUPS Z3, 192(AX)
-	ADDQ    CX, AX
-	ADDQ    SI, b+8(FP)
-	ADDQ    SI, b+8(FP)
+	ADDQ    DX, AX
+	ADDQ    DI, b+8(FP)
+	ADDQ    DI, b+8(FP)
 	ADDQ    $+256, c+16(FP)
-	SUBQ    $0x02, panels+48(FP)
+	SUBQ    $0x02, panels+56(FP)
 	JGT     panel
 	VZEROUPPER
 	RET
 
-// func tileF16Rows1Panels4AVX512(a *float32, b *byte, c *float32, aStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+// func tileF16Rows1Panels4AVX512(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·tileF16Rows1Panels4AVX512(SB), $0-89
+TEXT ·tileF16Rows1Panels4AVX512(SB), $0-97
 	MOVQ aStride+24(FP), AX
 	SHLQ $0x02, AX
-	MOVQ aheadStep+80(FP), BX
-	MOVQ panelStride+40(FP), SI
-	LEAQ (SI)(SI*2), DI
+	MOVQ aPace+32(FP), CX
+	MOVQ aheadStep+88(FP), SI
+	MOVQ panelStride+48(FP), DI
+	LEAQ (DI)(DI*2), R8
 
 panel:
-	CMPB    accumulate+88(FP), $0x00
+	CMPB    accumulate+96(FP), $0x00
 	JEQ     clear
 	MOVQ    c+16(FP), AX
-	MOVQ    cStride+32(FP), CX
-	SHLQ    $0x02, CX
+	MOVQ    cStride+40(FP), DX
+	SHLQ    $0x02, DX
 	VMOVUPS (AX), Z0
 	VMOVUPS 64(AX), Z1
 	VMOVUPS 128(AX), Z2
@@ -14683,7 +15053,7 @@ panel:
 	VMOVUPS 320(AX), Z5
 	VMOVUPS 384(AX), Z6
 	VMOVUPS 448(AX), Z7
-	ADDQ    CX, AX
+	ADDQ    DX, AX
 	JMP     multiply
 
 clear:
@@ -14697,156 +15067,157 @@ clear:
 	VXORPS Z7, Z7, Z7
 
 multiply:
-	MOVQ runs+56(FP), R8
-	MOVQ runCount+64(FP), R9
+	MOVQ runs+64(FP), R9
+	MOVQ runCount+72(FP), R10
 
-run403:
-	MOVQ  (R8), R10
-	MOVQ  a+0(FP), CX
-	LEAQ  (CX)(R10*4), AX
-	MOVQ  8(R8), CX
-	MOVQ  24(R8), DX
-	SHLQ  $0x06, CX
-	ADDQ  b+8(FP), CX
+run407:
+	MOVQ  (R9), R11
+	IMULQ CX, R11
+	ADDQ  a+0(FP), R11
+	LEAQ  (R11), AX
+	MOVQ  8(R9), DX
+	MOVQ  24(R9), BX
 	SHLQ  $0x06, DX
 	ADDQ  b+8(FP), DX
-	MOVQ  aheadPhase+72(FP), R10
-	IMULQ 16(R8), R10
-	ADDQ  R10, DX
-	MOVQ  16(R8), R10
-	SUBQ  $0x04, R10
-	JLT   rest405
+	SHLQ  $0x06, BX
+	ADDQ  b+8(FP), BX
+	MOVQ  aheadPhase+80(FP), R11
+	IMULQ 16(R9), R11
+	ADDQ  R11, BX
+	MOVQ  16(R9), R11
+	SUBQ  $0x04, R11
+	JLT   rest409
 
-steps404:
-	VCVTPH2PS    (CX), Z8
+stitches408:
+	VCVTPH2PS    (DX), Z8
 	VBROADCASTSS (AX), Z9
 	VFMADD231PS  Z9, Z8, Z0
-	VCVTPH2PS    32(CX), Z8
+	VCVTPH2PS    32(DX), Z8
 	VFMADD231PS  Z9, Z8, Z1
-	VCVTPH2PS    (CX)(SI*1), Z8
+	VCVTPH2PS    (DX)(DI*1), Z8
 	VFMADD231PS  Z9, Z8, Z2
-	VCVTPH2PS    32(CX)(SI*1), Z8
+	VCVTPH2PS    32(DX)(DI*1), Z8
 	VFMADD231PS  Z9, Z8, Z3
-	VCVTPH2PS    (CX)(SI*2), Z8
+	VCVTPH2PS    (DX)(DI*2), Z8
 	VFMADD231PS  Z9, Z8, Z4
-	VCVTPH2PS    32(CX)(SI*2), Z8
+	VCVTPH2PS    32(DX)(DI*2), Z8
 	VFMADD231PS  Z9, Z8, Z5
-	VCVTPH2PS    (CX)(DI*1), Z8
+	VCVTPH2PS    (DX)(R8*1), Z8
 	VFMADD231PS  Z9, Z8, Z6
-	VCVTPH2PS    32(CX)(DI*1), Z8
+	VCVTPH2PS    32(DX)(R8*1), Z8
 	VFMADD231PS  Z9, Z8, Z7
-	PREFETCHT0   (DX)
-	PREFETCHT0   (DX)(SI*1)
-	PREFETCHT0   (DX)(SI*2)
-	PREFETCHT0   (DX)(DI*1)
-	LEAQ         (DX)(BX*1), DX
-	VCVTPH2PS    64(CX), Z8
+	PREFETCHT0   (BX)
+	PREFETCHT0   (BX)(DI*1)
+	PREFETCHT0   (BX)(DI*2)
+	PREFETCHT0   (BX)(R8*1)
+	LEAQ         (BX)(SI*1), BX
+	VCVTPH2PS    64(DX), Z8
 	VBROADCASTSS 4(AX), Z9
 	VFMADD231PS  Z9, Z8, Z0
-	VCVTPH2PS    96(CX), Z8
+	VCVTPH2PS    96(DX), Z8
 	VFMADD231PS  Z9, Z8, Z1
-	VCVTPH2PS    64(CX)(SI*1), Z8
+	VCVTPH2PS    64(DX)(DI*1), Z8
 	VFMADD231PS  Z9, Z8, Z2
-	VCVTPH2PS    96(CX)(SI*1), Z8
+	VCVTPH2PS    96(DX)(DI*1), Z8
 	VFMADD231PS  Z9, Z8, Z3
-	VCVTPH2PS    64(CX)(SI*2), Z8
+	VCVTPH2PS    64(DX)(DI*2), Z8
 	VFMADD231PS  Z9, Z8, Z4
-	VCVTPH2PS    96(CX)(SI*2), Z8
+	VCVTPH2PS    96(DX)(DI*2), Z8
 	VFMADD231PS  Z9, Z8, Z5
-	VCVTPH2PS    64(CX)(DI*1), Z8
+	VCVTPH2PS    64(DX)(R8*1), Z8
 	VFMADD231PS  Z9, Z8, Z6
-	VCVTPH2PS    96(CX)(DI*1), Z8
+	VCVTPH2PS    96(DX)(R8*1), Z8
 	VFMADD231PS  Z9, Z8, Z7
-	PREFETCHT0   (DX)
-	PREFETCHT0   (DX)(SI*1)
-	PREFETCHT0   (DX)(SI*2)
-	PREFETCHT0   (DX)(DI*1)
-	LEAQ         (DX)(BX*1), DX
-	VCVTPH2PS    128(CX), Z8
+	PREFETCHT0   (BX)
+	PREFETCHT0   (BX)(DI*1)
+	PREFETCHT0   (BX)(DI*2)
+	PREFETCHT0   (BX)(R8*1)
+	LEAQ         (BX)(SI*1), BX
+	VCVTPH2PS    128(DX), Z8
 	VBROADCASTSS 8(AX), Z9
 	VFMADD231PS  Z9, Z8, Z0
-	VCVTPH2PS    160(CX), Z8
+	VCVTPH2PS    160(DX), Z8
 	VFMADD231PS  Z9, Z8, Z1
-	VCVTPH2PS    128(CX)(SI*1), Z8
+	VCVTPH2PS    128(DX)(DI*1), Z8
 	VFMADD231PS  Z9, Z8, Z2
-	VCVTPH2PS    160(CX)(SI*1), Z8
+	VCVTPH2PS    160(DX)(DI*1), Z8
 	VFMADD231PS  Z9, Z8, Z3
-	VCVTPH2PS    128(CX)(SI*2), Z8
+	VCVTPH2PS    128(DX)(DI*2), Z8
 	VFMADD231PS  Z9, Z8, Z4
-	VCVTPH2PS    160(CX)(SI*2), Z8
+	VCVTPH2PS    160(DX)(DI*2), Z8
 	VFMADD231PS  Z9, Z8, Z5
-	VCVTPH2PS    128(CX)(DI*1), Z8
+	VCVTPH2PS    128(DX)(R8*1), Z8
 	VFMADD231PS  Z9, Z8, Z6
-	VCVTPH2PS    160(CX)(DI*1), Z8
+	VCVTPH2PS    160(DX)(R8*1), Z8
 	VFMADD231PS  Z9, Z8, Z7
-	PREFETCHT0   (DX)
-	PREFETCHT0   (DX)(SI*1)
-	PREFETCHT0   (DX)(SI*2)
-	PREFETCHT0   (DX)(DI*1)
-	LEAQ         (DX)(BX*1), DX
-	VCVTPH2PS    192(CX), Z8
+	PREFETCHT0   (BX)
+	PREFETCHT0   (BX)(DI*1)
+	PREFETCHT0   (BX)(DI*2)
+	PREFETCHT0   (BX)(R8*1)
+	LEAQ         (BX)(SI*1), BX
+	VCVTPH2PS    192(DX), Z8
 	VBROADCASTSS 12(AX), Z9
 	VFMADD231PS  Z9, Z8, Z0
-	VCVTPH2PS    224(CX), Z8
+	VCVTPH2PS    224(DX), Z8
 	VFMADD231PS  Z9, Z8, Z1
-	VCVTPH2PS    192(CX)(SI*1), Z8
+	VCVTPH2PS    192(DX)(DI*1), Z8
 	VFMADD231PS  Z9, Z8, Z2
-	VCVTPH2PS    224(CX)(SI*1), Z8
+	VCVTPH2PS    224(DX)(DI*1), Z8
 	VFMADD231PS  Z9, Z8, Z3
-	VCVTPH2PS    192(CX)(SI*2), Z8
+	VCVTPH2PS    192(DX)(DI*2), Z8
 	VFMADD231PS  Z9, Z8, Z4
-	VCVTPH2PS    224(CX)(SI*2), Z8
+	VCVTPH2PS    224(DX)(DI*2), Z8
 	VFMADD231PS  Z9, Z8, Z5
-	VCVTPH2PS    192(CX)(DI*1), Z8
+	VCVTPH2PS    192(DX)(R8*1), Z8
 	VFMADD231PS  Z9, Z8, Z6
-	VCVTPH2PS    224(CX)(DI*1), Z8
+	VCVTPH2PS    224(DX)(R8*1), Z8
 	VFMADD231PS  Z9, Z8, Z7
-	PREFETCHT0   (DX)
-	PREFETCHT0   (DX)(SI*1)
-	PREFETCHT0   (DX)(SI*2)
-	PREFETCHT0   (DX)(DI*1)
-	LEAQ         (DX)(BX*1), DX
-	ADDQ         $+16, AX
-	ADDQ         $+256, CX
-	SUBQ         $0x04, R10
-	JGE          steps404
+	PREFETCHT0   (BX)
+	PREFETCHT0   (BX)(DI*1)
+	PREFETCHT0   (BX)(DI*2)
+	PREFETCHT0   (BX)(R8*1)
+	LEAQ         (BX)(SI*1), BX
+	ADDQ         $+256, DX
+	LEAQ         (AX)(CX*4), AX
+	SUBQ         $0x04, R11
+	JGE          stitches408
 
-rest405:
-	ADDQ $0x04, R10
-	SUBQ $0x01, R10
-	JLT  rest407
+rest409:
+	ADDQ $0x04, R11
+	SUBQ $0x01, R11
+	JLT  rest411
 
-steps406:
-	VCVTPH2PS    (CX), Z8
+steps410:
+	VCVTPH2PS    (DX), Z8
 	VBROADCASTSS (AX), Z9
 	VFMADD231PS  Z9, Z8, Z0
-	VCVTPH2PS    32(CX), Z8
+	VCVTPH2PS    32(DX), Z8
 	VFMADD231PS  Z9, Z8, Z1
-	VCVTPH2PS    (CX)(SI*1), Z8
+	VCVTPH2PS    (DX)(DI*1), Z8
 	VFMADD231PS  Z9, Z8, Z2
-	VCVTPH2PS    32(CX)(SI*1), Z8
+	VCVTPH2PS    32(DX)(DI*1), Z8
 	VFMADD231PS  Z9, Z8, Z3
-	VCVTPH2PS    (CX)(SI*2), Z8
+	VCVTPH2PS    (DX)(DI*2), Z8
 	VFMADD231PS  Z9, Z8, Z4
-	VCVTPH2PS    32(CX)(SI*2), Z8
+	VCVTPH2PS    32(DX)(DI*2), Z8
 	VFMADD231PS  Z9, Z8, Z5
-	VCVTPH2PS    (CX)(DI*1), Z8
+	VCVTPH2PS    (DX)(R8*1), Z8
 	VFMADD231PS  Z9, Z8, Z6
-	VCVTPH2PS    32(CX)(DI*1), Z8
+	VCVTPH2PS    32(DX)(R8*1), Z8
 	VFMADD231PS  Z9, Z8, Z7
+	ADDQ         $+64, DX
 	ADDQ         $+4, AX
-	ADDQ         $+64, CX
-	SUBQ         $0x01, R10
-	JGE          steps406
+	SUBQ         $0x01, R11
+	JGE          steps410
 
-rest407:
-	ADDQ    $0x01, R10
-	ADDQ    $+32, R8
-	DECQ    R9
-	JNZ     run403
+rest411:
+	ADDQ    $0x01, R11
+	ADDQ    $+32, R9
+	DECQ    R10
+	JNZ     run407
 	MOVQ    c+16(FP), AX
-	MOVQ    cStride+32(FP), CX
-	SHLQ    $0x02, CX
+	MOVQ    cStride+40(FP), DX
+	SHLQ    $0x02, DX
 	VMOVUPS Z0, (AX)
 	VMOVUPS Z1, 64(AX)
 	VMOVUPS Z2, 128(AX)
@@ -14855,37 +15226,38 @@ rest407:
 	VMOVUPS Z5, 320(AX)
 	VMOVUPS Z6, 384(AX)
 	VMOVUPS Z7, 448(AX)
-	ADDQ    CX, AX
-	ADDQ    SI, b+8(FP)
-	ADDQ    SI, b+8(FP)
-	ADDQ    SI, b+8(FP)
-	ADDQ    SI, b+8(FP)
+	ADDQ    DX, AX
+	ADDQ    DI, b+8(FP)
+	ADDQ    DI, b+8(FP)
+	ADDQ    DI, b+8(FP)
+	ADDQ    DI, b+8(FP)
 	ADDQ    $+512, c+16(FP)
-	SUBQ    $0x04, panels+48(FP)
+	SUBQ    $0x04, panels+56(FP)
 	JGT     panel
 	VZEROUPPER
 	RET
 
-// func tileF16Rows2Panels1AVX512(a *float32, b *byte, c *float32, aStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+// func tileF16Rows2Panels1AVX512(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·tileF16Rows2Panels1AVX512(SB), $0-89
+TEXT ·tileF16Rows2Panels1AVX512(SB), $0-97
 	MOVQ aStride+24(FP), AX
 	SHLQ $0x02, AX
-	MOVQ aheadStep+80(FP), SI
-	MOVQ panelStride+40(FP), DI
+	MOVQ aPace+32(FP), DX
+	MOVQ aheadStep+88(FP), DI
+	MOVQ panelStride+48(FP), R8
 
 panel:
-	CMPB    accumulate+88(FP), $0x00
+	CMPB    accumulate+96(FP), $0x00
 	JEQ     clear
 	MOVQ    c+16(FP), CX
-	MOVQ    cStride+32(FP), DX
-	SHLQ    $0x02, DX
+	MOVQ    cStride+40(FP), BX
+	SHLQ    $0x02, BX
 	VMOVUPS (CX), Z0
 	VMOVUPS 64(CX), Z1
-	ADDQ    DX, CX
+	ADDQ    BX, CX
 	VMOVUPS (CX), Z2
 	VMOVUPS 64(CX), Z3
-	ADDQ    DX, CX
+	ADDQ    BX, CX
 	JMP     multiply
 
 clear:
@@ -14895,136 +15267,138 @@ clear:
 	VXORPS Z3, Z3, Z3
 
 multiply:
-	MOVQ runs+56(FP), R8
-	MOVQ runCount+64(FP), R9
+	MOVQ runs+64(FP), R9
+	MOVQ runCount+72(FP), R10
 
-run408:
-	MOVQ  (R8), R10
-	MOVQ  a+0(FP), DX
-	LEAQ  (DX)(R10*4), CX
-	MOVQ  8(R8), DX
-	MOVQ  24(R8), BX
-	SHLQ  $0x06, DX
-	ADDQ  b+8(FP), DX
+run412:
+	MOVQ  (R9), R11
+	IMULQ DX, R11
+	ADDQ  a+0(FP), R11
+	LEAQ  (R11), CX
+	MOVQ  8(R9), BX
+	MOVQ  24(R9), SI
 	SHLQ  $0x06, BX
 	ADDQ  b+8(FP), BX
-	MOVQ  aheadPhase+72(FP), R10
-	IMULQ 16(R8), R10
-	ADDQ  R10, BX
-	MOVQ  16(R8), R10
-	SUBQ  $0x04, R10
-	JLT   rest410
+	SHLQ  $0x06, SI
+	ADDQ  b+8(FP), SI
+	MOVQ  aheadPhase+80(FP), R11
+	IMULQ 16(R9), R11
+	ADDQ  R11, SI
+	MOVQ  16(R9), R11
+	SUBQ  $0x04, R11
+	JLT   rest414
 
-steps409:
-	VCVTPH2PS    (DX), Z4
+stitches413:
+	VCVTPH2PS    (BX), Z4
 	VBROADCASTSS (CX), Z5
 	VFMADD231PS  Z5, Z4, Z0
-	VCVTPH2PS    32(DX), Z6
+	VCVTPH2PS    32(BX), Z6
 	VFMADD231PS  Z5, Z6, Z1
 	VBROADCASTSS (CX)(AX*1), Z5
 	VFMADD231PS  Z5, Z4, Z2
 	VFMADD231PS  Z5, Z6, Z3
-	PREFETCHT0   (BX)
-	LEAQ         (BX)(SI*1), BX
-	VCVTPH2PS    64(DX), Z4
+	PREFETCHT0   (SI)
+	LEAQ         (SI)(DI*1), SI
+	VCVTPH2PS    64(BX), Z4
 	VBROADCASTSS 4(CX), Z5
 	VFMADD231PS  Z5, Z4, Z0
-	VCVTPH2PS    96(DX), Z6
+	VCVTPH2PS    96(BX), Z6
 	VFMADD231PS  Z5, Z6, Z1
 	VBROADCASTSS 4(CX)(AX*1), Z5
 	VFMADD231PS  Z5, Z4, Z2
 	VFMADD231PS  Z5, Z6, Z3
-	PREFETCHT0   (BX)
-	LEAQ         (BX)(SI*1), BX
-	VCVTPH2PS    128(DX), Z4
+	PREFETCHT0   (SI)
+	LEAQ         (SI)(DI*1), SI
+	VCVTPH2PS    128(BX), Z4
 	VBROADCASTSS 8(CX), Z5
 	VFMADD231PS  Z5, Z4, Z0
-	VCVTPH2PS    160(DX), Z6
+	VCVTPH2PS    160(BX), Z6
 	VFMADD231PS  Z5, Z6, Z1
 	VBROADCASTSS 8(CX)(AX*1), Z5
 	VFMADD231PS  Z5, Z4, Z2
 	VFMADD231PS  Z5, Z6, Z3
-	PREFETCHT0   (BX)
-	LEAQ         (BX)(SI*1), BX
-	VCVTPH2PS    192(DX), Z4
+	PREFETCHT0   (SI)
+	LEAQ         (SI)(DI*1), SI
+	VCVTPH2PS    192(BX), Z4
 	VBROADCASTSS 12(CX), Z5
 	VFMADD231PS  Z5, Z4, Z0
-	VCVTPH2PS    224(DX), Z6
+	VCVTPH2PS    224(BX), Z6
 	VFMADD231PS  Z5, Z6, Z1
 	VBROADCASTSS 12(CX)(AX*1), Z5
 	VFMADD231PS  Z5, Z4, Z2
 	VFMADD231PS  Z5, Z6, Z3
-	PREFETCHT0   (BX)
-	LEAQ         (BX)(SI*1), BX
-	ADDQ         $+16, CX
-	ADDQ         $+256, DX
-	SUBQ         $0x04, R10
-	JGE          steps409
+	PREFETCHT0   (SI)
+	LEAQ         (SI)(DI*1), SI
+	ADDQ         $+256, BX
+	LEAQ         (CX)(DX*4), CX
+	SUBQ         $0x04, R11
+	JGE          stitches413
 
-rest410:
-	ADDQ $0x04, R10
-	SUBQ $0x01, R10
-	JLT  rest412
+rest414:
+	ADDQ $0x04, R11
+	SUBQ $0x01, R11
+	JLT  rest416
 
-steps411:
-	VCVTPH2PS    (DX), Z4
+steps415:
+	VCVTPH2PS    (BX), Z4
 	VBROADCASTSS (CX), Z5
 	VFMADD231PS  Z5, Z4, Z0
-	VCVTPH2PS    32(DX), Z6
+	VCVTPH2PS    32(BX), Z6
 	VFMADD231PS  Z5, Z6, Z1
 	VBROADCASTSS (CX)(AX*1), Z5
 	VFMADD231PS  Z5, Z4, Z2
 	VFMADD231PS  Z5, Z6, Z3
+	ADDQ         $+64, BX
 	ADDQ         $+4, CX
-	ADDQ         $+64, DX
-	SUBQ         $0x01, R10
-	JGE          steps411
+	SUBQ         $0x01, R11
+	JGE          steps415
 
-rest412:
-	ADDQ    $0x01, R10
-	ADDQ    $+32, R8
-	DECQ    R9
-	JNZ     run408
+rest416:
+	ADDQ    $0x01, R11
+	ADDQ    $+32, R9
+	DECQ    R10
+	JNZ     run412
 	MOVQ    c+16(FP), CX
-	MOVQ    cStride+32(FP), DX
-	SHLQ    $0x02, DX
+	MOVQ    cStride+40(FP), BX
+	SHLQ    $0x02, BX
 	VMOVUPS Z0, (CX)
 	VMOVUPS Z1, 64(CX)
-	ADDQ    DX, CX
+	ADDQ    BX, CX
 	VMOVUPS Z2, (CX)
 	VMOVUPS Z3, 64(CX)
-	ADDQ    DX, CX
-	ADDQ    DI, b+8(FP)
+	ADDQ    BX, CX
+	ADDQ    R8, b+8(FP)
 	ADDQ    $+128, c+16(FP)
-	SUBQ    $0x01, panels+48(FP)
+	SUBQ    $0x01, panels+56(FP)
 	JGT     panel
 	VZEROUPPER
 	RET
 
-// func tileF16Rows2Panels2AVX512(a *float32, b *byte, c *float32, aStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+// func tileF16Rows2Panels2AVX512(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·tileF16Rows2Panels2AVX512(SB), $0-89
+TEXT ·tileF16Rows2Panels2AVX512(SB), $0-97
 	MOVQ aStride+24(FP), AX
 	SHLQ $0x02, AX
-	MOVQ aheadStep+80(FP), SI
-	MOVQ panelStride+40(FP), DI
+	MOVQ aPace+32(FP), DX
+	MOVQ aheadStep+88(FP), DI
+	MOVQ panelStride+48(FP), R8
 
 panel:
-	CMPB    accumulate+88(FP), $0x00
+	CMPB    accumulate+96(FP), $0x00
 	JEQ     clear
 	MOVQ    c+16(FP), CX
-	MOVQ    cStride+32(FP), DX
-	SHLQ    $0x02, DX
+	MOVQ    cStride+40(FP), BX
+	SHLQ    $0x02, BX
 	VMOVUPS (CX), Z0
 	VMOVUPS 64(CX), Z1
 	VMOVUPS 128(CX), Z2
 	VMOVUPS 192(CX), Z3
-	ADDQ    DX, CX
+	ADDQ    BX, CX
 	VMOVUPS (CX), Z4
 	VMOVUPS 64(CX), Z5
 	VMOVUPS 128(CX), Z6
 	VMOVUPS 192(CX), Z7
-	ADDQ    DX, CX
+	ADDQ    BX, CX
 	JMP     multiply
 
 clear:
@@ -15038,174 +15412,176 @@ clear:
 	VXORPS Z7, Z7, Z7
 
 multiply:
-	MOVQ runs+56(FP), R8
-	MOVQ runCount+64(FP), R9
+	MOVQ runs+64(FP), R9
+	MOVQ runCount+72(FP), R10
 
-run413:
-	MOVQ  (R8), R10
-	MOVQ  a+0(FP), DX
-	LEAQ  (DX)(R10*4), CX
-	MOVQ  8(R8), DX
-	MOVQ  24(R8), BX
-	SHLQ  $0x06, DX
-	ADDQ  b+8(FP), DX
+run417:
+	MOVQ  (R9), R11
+	IMULQ DX, R11
+	ADDQ  a+0(FP), R11
+	LEAQ  (R11), CX
+	MOVQ  8(R9), BX
+	MOVQ  24(R9), SI
 	SHLQ  $0x06, BX
 	ADDQ  b+8(FP), BX
-	MOVQ  aheadPhase+72(FP), R10
-	IMULQ 16(R8), R10
-	ADDQ  R10, BX
-	MOVQ  16(R8), R10
-	SUBQ  $0x04, R10
-	JLT   rest415
+	SHLQ  $0x06, SI
+	ADDQ  b+8(FP), SI
+	MOVQ  aheadPhase+80(FP), R11
+	IMULQ 16(R9), R11
+	ADDQ  R11, SI
+	MOVQ  16(R9), R11
+	SUBQ  $0x04, R11
+	JLT   rest419
 
-steps414:
-	VCVTPH2PS    (DX), Z8
+stitches418:
+	VCVTPH2PS    (BX), Z8
 	VBROADCASTSS (CX), Z9
 	VFMADD231PS  Z9, Z8, Z0
 	VBROADCASTSS (CX)(AX*1), Z10
 	VFMADD231PS  Z10, Z8, Z4
-	VCVTPH2PS    32(DX), Z8
+	VCVTPH2PS    32(BX), Z8
 	VFMADD231PS  Z9, Z8, Z1
 	VFMADD231PS  Z10, Z8, Z5
-	VCVTPH2PS    (DX)(DI*1), Z8
+	VCVTPH2PS    (BX)(R8*1), Z8
 	VFMADD231PS  Z9, Z8, Z2
 	VFMADD231PS  Z10, Z8, Z6
-	VCVTPH2PS    32(DX)(DI*1), Z8
+	VCVTPH2PS    32(BX)(R8*1), Z8
 	VFMADD231PS  Z9, Z8, Z3
 	VFMADD231PS  Z10, Z8, Z7
-	PREFETCHT0   (BX)
-	PREFETCHT0   (BX)(DI*1)
-	LEAQ         (BX)(SI*1), BX
-	VCVTPH2PS    64(DX), Z8
+	PREFETCHT0   (SI)
+	PREFETCHT0   (SI)(R8*1)
+	LEAQ         (SI)(DI*1), SI
+	VCVTPH2PS    64(BX), Z8
 	VBROADCASTSS 4(CX), Z9
 	VFMADD231PS  Z9, Z8, Z0
 	VBROADCASTSS 4(CX)(AX*1), Z10
 	VFMADD231PS  Z10, Z8, Z4
-	VCVTPH2PS    96(DX), Z8
+	VCVTPH2PS    96(BX), Z8
 	VFMADD231PS  Z9, Z8, Z1
 	VFMADD231PS  Z10, Z8, Z5
-	VCVTPH2PS    64(DX)(DI*1), Z8
+	VCVTPH2PS    64(BX)(R8*1), Z8
 	VFMADD231PS  Z9, Z8, Z2
 	VFMADD231PS  Z10, Z8, Z6
-	VCVTPH2PS    96(DX)(DI*1), Z8
+	VCVTPH2PS    96(BX)(R8*1), Z8
 	VFMADD231PS  Z9, Z8, Z3
 	VFMADD231PS  Z10, Z8, Z7
-	PREFETCHT0   (BX)
-	PREFETCHT0   (BX)(DI*1)
-	LEAQ         (BX)(SI*1), BX
-	VCVTPH2PS    128(DX), Z8
+	PREFETCHT0   (SI)
+	PREFETCHT0   (SI)(R8*1)
+	LEAQ         (SI)(DI*1), SI
+	VCVTPH2PS    128(BX), Z8
 	VBROADCASTSS 8(CX), Z9
 	VFMADD231PS  Z9, Z8, Z0
 	VBROADCASTSS 8(CX)(AX*1), Z10
 	VFMADD231PS  Z10, Z8, Z4
-	VCVTPH2PS    160(DX), Z8
+	VCVTPH2PS    160(BX), Z8
 	VFMADD231PS  Z9, Z8, Z1
 	VFMADD231PS  Z10, Z8, Z5
-	VCVTPH2PS    128(DX)(DI*1), Z8
+	VCVTPH2PS    128(BX)(R8*1), Z8
 	VFMADD231PS  Z9, Z8, Z2
 	VFMADD231PS  Z10, Z8, Z6
-	VCVTPH2PS    160(DX)(DI*1), Z8
+	VCVTPH2PS    160(BX)(R8*1), Z8
 	VFMADD231PS  Z9, Z8, Z3
 	VFMADD231PS  Z10, Z8, Z7
-	PREFETCHT0   (BX)
-	PREFETCHT0   (BX)(DI*1)
-	LEAQ         (BX)(SI*1), BX
-	VCVTPH2PS    192(DX), Z8
+	PREFETCHT0   (SI)
+	PREFETCHT0   (SI)(R8*1)
+	LEAQ         (SI)(DI*1), SI
+	VCVTPH2PS    192(BX), Z8
 	VBROADCASTSS 12(CX), Z9
 	VFMADD231PS  Z9, Z8, Z0
 	VBROADCASTSS 12(CX)(AX*1), Z10
 	VFMADD231PS  Z10, Z8, Z4
-	VCVTPH2PS    224(DX), Z8
+	VCVTPH2PS    224(BX), Z8
 	VFMADD231PS  Z9, Z8, Z1
 	VFMADD231PS  Z10, Z8, Z5
-	VCVTPH2PS    192(DX)(DI*1), Z8
+	VCVTPH2PS    192(BX)(R8*1), Z8
 	VFMADD231PS  Z9, Z8, Z2
 	VFMADD231PS  Z10, Z8, Z6
-	VCVTPH2PS    224(DX)(DI*1), Z8
+	VCVTPH2PS    224(BX)(R8*1), Z8
 	VFMADD231PS  Z9, Z8, Z3
 	VFMADD231PS  Z10, Z8, Z7
-	PREFETCHT0   (BX)
-	PREFETCHT0   (BX)(DI*1)
-	LEAQ         (BX)(SI*1), BX
-	ADDQ         $+16, CX
-	ADDQ         $+256, DX
-	SUBQ         $0x04, R10
-	JGE          steps414
+	PREFETCHT0   (SI)
+	PREFETCHT0   (SI)(R8*1)
+	LEAQ         (SI)(DI*1), SI
+	ADDQ         $+256, BX
+	LEAQ         (CX)(DX*4), CX
+	SUBQ         $0x04, R11
+	JGE          stitches418
 
-rest415:
-	ADDQ $0x04, R10
-	SUBQ $0x01, R10
-	JLT  rest417
+rest419:
+	ADDQ $0x04, R11
+	SUBQ $0x01, R11
+	JLT  rest421
 
-steps416:
-	VCVTPH2PS    (DX), Z8
+steps420:
+	VCVTPH2PS    (BX), Z8
 	VBROADCASTSS (CX), Z9
 	VFMADD231PS  Z9, Z8, Z0
 	VBROADCASTSS (CX)(AX*1), Z10
 	VFMADD231PS  Z10, Z8, Z4
-	VCVTPH2PS    32(DX), Z8
+	VCVTPH2PS    32(BX), Z8
 	VFMADD231PS  Z9, Z8, Z1
 	VFMADD231PS  Z10, Z8, Z5
-	VCVTPH2PS    (DX)(DI*1), Z8
+	VCVTPH2PS    (BX)(R8*1), Z8
 	VFMADD231PS  Z9, Z8, Z2
 	VFMADD231PS  Z10, Z8, Z6
-	VCVTPH2PS    32(DX)(DI*1), Z8
+	VCVTPH2PS    32(BX)(R8*1), Z8
 	VFMADD231PS  Z9, Z8, Z3
 	VFMADD231PS  Z10, Z8, Z7
+	ADDQ         $+64, BX
 	ADDQ         $+4, CX
-	ADDQ         $+64, DX
-	SUBQ         $0x01, R10
-	JGE          steps416
+	SUBQ         $0x01, R11
+	JGE          steps420
 
-rest417:
-	ADDQ    $0x01, R10
-	ADDQ    $+32, R8
-	DECQ    R9
-	JNZ     run413
+rest421:
+	ADDQ    $0x01, R11
+	ADDQ    $+32, R9
+	DECQ    R10
+	JNZ     run417
 	MOVQ    c+16(FP), CX
-	MOVQ    cStride+32(FP), DX
-	SHLQ    $0x02, DX
+	MOVQ    cStride+40(FP), BX
+	SHLQ    $0x02, BX
 	VMOVUPS Z0, (CX)
 	VMOVUPS Z1, 64(CX)
 	VMOVUPS Z2, 128(CX)
 	VMOVUPS Z3, 192(CX)
-	ADDQ    DX, CX
+	ADDQ    BX, CX
 	VMOVUPS Z4, (CX)
 	VMOVUPS Z5, 64(CX)
 	VMOVUPS Z6, 128(CX)
 	VMOVUPS Z7, 192(CX)
-	ADDQ    DX, CX
-	ADDQ    DI, b+8(FP)
-	ADDQ    DI, b+8(FP)
+	ADDQ    BX, CX
+	ADDQ    R8, b+8(FP)
+	ADDQ    R8, b+8(FP)
 	ADDQ    $+256, c+16(FP)
-	SUBQ    $0x02, panels+48(FP)
+	SUBQ    $0x02, panels+56(FP)
 	JGT     panel
 	VZEROUPPER
 	RET
 
-// func tileF16Rows3Panels1AVX512(a *float32, b *byte, c *float32, aStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+// func tileF16Rows3Panels1AVX512(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·tileF16Rows3Panels1AVX512(SB), $0-89
+TEXT ·tileF16Rows3Panels1AVX512(SB), $0-97
 	MOVQ aStride+24(FP), AX
 	SHLQ $0x02, AX
-	MOVQ aheadStep+80(FP), SI
-	MOVQ panelStride+40(FP), DI
+	MOVQ aPace+32(FP), DX
+	MOVQ aheadStep+88(FP), DI
+	MOVQ panelStride+48(FP), R8
 
 panel:
-	CMPB    accumulate+88(FP), $0x00
+	CMPB    accumulate+96(FP), $0x00
 	JEQ     clear
 	MOVQ    c+16(FP), CX
-	MOVQ    cStride+32(FP), DX
-	SHLQ    $0x02, DX
+	MOVQ    cStride+40(FP), BX
+	SHLQ    $0x02, BX
 	VMOVUPS (CX), Z0
 	VMOVUPS 64(CX), Z1
-	ADDQ    DX, CX
+	ADDQ    BX, CX
 	VMOVUPS (CX), Z2
 	VMOVUPS 64(CX), Z3
-	ADDQ    DX, CX
+	ADDQ    BX, CX
 	VMOVUPS (CX), Z4
 	VMOVUPS 64(CX), Z5
-	ADDQ    DX, CX
+	ADDQ    BX, CX
 	JMP     multiply
 
 clear:
@@ -15217,31 +15593,32 @@ clear:
 	VXORPS Z5, Z5, Z5
 
 multiply:
-	MOVQ runs+56(FP), R8
-	MOVQ runCount+64(FP), R9
+	MOVQ runs+64(FP), R9
+	MOVQ runCount+72(FP), R10
 
-run418:
-	MOVQ  (R8), R10
-	MOVQ  a+0(FP), DX
-	LEAQ  (DX)(R10*4), CX
-	MOVQ  8(R8), DX
-	MOVQ  24(R8), BX
-	SHLQ  $0x06, DX
-	ADDQ  b+8(FP), DX
+run422:
+	MOVQ  (R9), R11
+	IMULQ DX, R11
+	ADDQ  a+0(FP), R11
+	LEAQ  (R11), CX
+	MOVQ  8(R9), BX
+	MOVQ  24(R9), SI
 	SHLQ  $0x06, BX
 	ADDQ  b+8(FP), BX
-	MOVQ  aheadPhase+72(FP), R10
-	IMULQ 16(R8), R10
-	ADDQ  R10, BX
-	MOVQ  16(R8), R10
-	SUBQ  $0x04, R10
-	JLT   rest420
+	SHLQ  $0x06, SI
+	ADDQ  b+8(FP), SI
+	MOVQ  aheadPhase+80(FP), R11
+	IMULQ 16(R9), R11
+	ADDQ  R11, SI
+	MOVQ  16(R9), R11
+	SUBQ  $0x04, R11
+	JLT   rest424
 
-steps419:
-	VCVTPH2PS    (DX), Z6
+stitches423:
+	VCVTPH2PS    (BX), Z6
 	VBROADCASTSS (CX), Z7
 	VFMADD231PS  Z7, Z6, Z0
-	VCVTPH2PS    32(DX), Z8
+	VCVTPH2PS    32(BX), Z8
 	VFMADD231PS  Z7, Z8, Z1
 	VBROADCASTSS (CX)(AX*1), Z7
 	VFMADD231PS  Z7, Z6, Z2
@@ -15249,12 +15626,12 @@ steps419:
 	VBROADCASTSS (CX)(AX*2), Z7
 	VFMADD231PS  Z7, Z6, Z4
 	VFMADD231PS  Z7, Z8, Z5
-	PREFETCHT0   (BX)
-	LEAQ         (BX)(SI*1), BX
-	VCVTPH2PS    64(DX), Z6
+	PREFETCHT0   (SI)
+	LEAQ         (SI)(DI*1), SI
+	VCVTPH2PS    64(BX), Z6
 	VBROADCASTSS 4(CX), Z7
 	VFMADD231PS  Z7, Z6, Z0
-	VCVTPH2PS    96(DX), Z8
+	VCVTPH2PS    96(BX), Z8
 	VFMADD231PS  Z7, Z8, Z1
 	VBROADCASTSS 4(CX)(AX*1), Z7
 	VFMADD231PS  Z7, Z6, Z2
@@ -15262,12 +15639,12 @@ steps419:
 	VBROADCASTSS 4(CX)(AX*2), Z7
 	VFMADD231PS  Z7, Z6, Z4
 	VFMADD231PS  Z7, Z8, Z5
-	PREFETCHT0   (BX)
-	LEAQ         (BX)(SI*1), BX
-	VCVTPH2PS    128(DX), Z6
+	PREFETCHT0   (SI)
+	LEAQ         (SI)(DI*1), SI
+	VCVTPH2PS    128(BX), Z6
 	VBROADCASTSS 8(CX), Z7
 	VFMADD231PS  Z7, Z6, Z0
-	VCVTPH2PS    160(DX), Z8
+	VCVTPH2PS    160(BX), Z8
 	VFMADD231PS  Z7, Z8, Z1
 	VBROADCASTSS 8(CX)(AX*1), Z7
 	VFMADD231PS  Z7, Z6, Z2
@@ -15275,12 +15652,12 @@ steps419:
 	VBROADCASTSS 8(CX)(AX*2), Z7
 	VFMADD231PS  Z7, Z6, Z4
 	VFMADD231PS  Z7, Z8, Z5
-	PREFETCHT0   (BX)
-	LEAQ         (BX)(SI*1), BX
-	VCVTPH2PS    192(DX), Z6
+	PREFETCHT0   (SI)
+	LEAQ         (SI)(DI*1), SI
+	VCVTPH2PS    192(BX), Z6
 	VBROADCASTSS 12(CX), Z7
 	VFMADD231PS  Z7, Z6, Z0
-	VCVTPH2PS    224(DX), Z8
+	VCVTPH2PS    224(BX), Z8
 	VFMADD231PS  Z7, Z8, Z1
 	VBROADCASTSS 12(CX)(AX*1), Z7
 	VFMADD231PS  Z7, Z6, Z2
@@ -15288,23 +15665,23 @@ steps419:
 	VBROADCASTSS 12(CX)(AX*2), Z7
 	VFMADD231PS  Z7, Z6, Z4
 	VFMADD231PS  Z7, Z8, Z5
-	PREFETCHT0   (BX)
-	LEAQ         (BX)(SI*1), BX
-	ADDQ         $+16, CX
-	ADDQ         $+256, DX
-	SUBQ         $0x04, R10
-	JGE          steps419
+	PREFETCHT0   (SI)
+	LEAQ         (SI)(DI*1), SI
+	ADDQ         $+256, BX
+	LEAQ         (CX)(DX*4), CX
+	SUBQ         $0x04, R11
+	JGE          stitches423
 
-rest420:
-	ADDQ $0x04, R10
-	SUBQ $0x01, R10
-	JLT  rest422
+rest424:
+	ADDQ $0x04, R11
+	SUBQ $0x01, R11
+	JLT  rest426
 
-steps421:
-	VCVTPH2PS    (DX), Z6
+steps425:
+	VCVTPH2PS    (BX), Z6
 	VBROADCASTSS (CX), Z7
 	VFMADD231PS  Z7, Z6, Z0
-	VCVTPH2PS    32(DX), Z8
+	VCVTPH2PS    32(BX), Z8
 	VFMADD231PS  Z7, Z8, Z1
 	VBROADCASTSS (CX)(AX*1), Z7
 	VFMADD231PS  Z7, Z6, Z2
@@ -15312,64 +15689,65 @@ steps421:
 	VBROADCASTSS (CX)(AX*2), Z7
 	VFMADD231PS  Z7, Z6, Z4
 	VFMADD231PS  Z7, Z8, Z5
+	ADDQ         $+64, BX
 	ADDQ         $+4, CX
-	ADDQ         $+64, DX
-	SUBQ         $0x01, R10
-	JGE          steps421
+	SUBQ         $0x01, R11
+	JGE          steps425
 
-rest422:
-	ADDQ    $0x01, R10
-	ADDQ    $+32, R8
-	DECQ    R9
-	JNZ     run418
+rest426:
+	ADDQ    $0x01, R11
+	ADDQ    $+32, R9
+	DECQ    R10
+	JNZ     run422
 	MOVQ    c+16(FP), CX
-	MOVQ    cStride+32(FP), DX
-	SHLQ    $0x02, DX
+	MOVQ    cStride+40(FP), BX
+	SHLQ    $0x02, BX
 	VMOVUPS Z0, (CX)
 	VMOVUPS Z1, 64(CX)
-	ADDQ    DX, CX
+	ADDQ    BX, CX
 	VMOVUPS Z2, (CX)
 	VMOVUPS Z3, 64(CX)
-	ADDQ    DX, CX
+	ADDQ    BX, CX
 	VMOVUPS Z4, (CX)
 	VMOVUPS Z5, 64(CX)
-	ADDQ    DX, CX
-	ADDQ    DI, b+8(FP)
+	ADDQ    BX, CX
+	ADDQ    R8, b+8(FP)
 	ADDQ    $+128, c+16(FP)
-	SUBQ    $0x01, panels+48(FP)
+	SUBQ    $0x01, panels+56(FP)
 	JGT     panel
 	VZEROUPPER
 	RET
 
-// func tileF16Rows3Panels2AVX512(a *float32, b *byte, c *float32, aStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+// func tileF16Rows3Panels2AVX512(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·tileF16Rows3Panels2AVX512(SB), $0-89
+TEXT ·tileF16Rows3Panels2AVX512(SB), $0-97
 	MOVQ aStride+24(FP), AX
 	SHLQ $0x02, AX
-	MOVQ aheadStep+80(FP), SI
-	MOVQ panelStride+40(FP), DI
+	MOVQ aPace+32(FP), DX
+	MOVQ aheadStep+88(FP), DI
+	MOVQ panelStride+48(FP), R8
 
 panel:
-	CMPB    accumulate+88(FP), $0x00
+	CMPB    accumulate+96(FP), $0x00
 	JEQ     clear
 	MOVQ    c+16(FP), CX
-	MOVQ    cStride+32(FP), DX
-	SHLQ    $0x02, DX
+	MOVQ    cStride+40(FP), BX
+	SHLQ    $0x02, BX
 	VMOVUPS (CX), Z0
 	VMOVUPS 64(CX), Z1
 	VMOVUPS 128(CX), Z2
 	VMOVUPS 192(CX), Z3
-	ADDQ    DX, CX
+	ADDQ    BX, CX
 	VMOVUPS (CX), Z4
 	VMOVUPS 64(CX), Z5
 	VMOVUPS 128(CX), Z6
 	VMOVUPS 192(CX), Z7
-	ADDQ    DX, CX
+	ADDQ    BX, CX
 	VMOVUPS (CX), Z8
 	VMOVUPS 64(CX), Z9
 	VMOVUPS 128(CX), Z10
 	VMOVUPS 192(CX), Z11
-	ADDQ    DX, CX
+	ADDQ    BX, CX
 	JMP     multiply
 
 clear:
@@ -15387,208 +15765,210 @@ clear:
 	VXORPS Z11, Z11, Z11
 
 multiply:
-	MOVQ runs+56(FP), R8
-	MOVQ runCount+64(FP), R9
+	MOVQ runs+64(FP), R9
+	MOVQ runCount+72(FP), R10
 
-run423:
-	MOVQ  (R8), R10
-	MOVQ  a+0(FP), DX
-	LEAQ  (DX)(R10*4), CX
-	MOVQ  8(R8), DX
-	MOVQ  24(R8), BX
-	SHLQ  $0x06, DX
-	ADDQ  b+8(FP), DX
+run427:
+	MOVQ  (R9), R11
+	IMULQ DX, R11
+	ADDQ  a+0(FP), R11
+	LEAQ  (R11), CX
+	MOVQ  8(R9), BX
+	MOVQ  24(R9), SI
 	SHLQ  $0x06, BX
 	ADDQ  b+8(FP), BX
-	MOVQ  aheadPhase+72(FP), R10
-	IMULQ 16(R8), R10
-	ADDQ  R10, BX
-	MOVQ  16(R8), R10
-	SUBQ  $0x04, R10
-	JLT   rest425
+	SHLQ  $0x06, SI
+	ADDQ  b+8(FP), SI
+	MOVQ  aheadPhase+80(FP), R11
+	IMULQ 16(R9), R11
+	ADDQ  R11, SI
+	MOVQ  16(R9), R11
+	SUBQ  $0x04, R11
+	JLT   rest429
 
-steps424:
-	VCVTPH2PS    (DX), Z12
+stitches428:
+	VCVTPH2PS    (BX), Z12
 	VBROADCASTSS (CX), Z13
 	VFMADD231PS  Z13, Z12, Z0
 	VBROADCASTSS (CX)(AX*1), Z14
 	VFMADD231PS  Z14, Z12, Z4
 	VBROADCASTSS (CX)(AX*2), Z15
 	VFMADD231PS  Z15, Z12, Z8
-	VCVTPH2PS    32(DX), Z12
+	VCVTPH2PS    32(BX), Z12
 	VFMADD231PS  Z13, Z12, Z1
 	VFMADD231PS  Z14, Z12, Z5
 	VFMADD231PS  Z15, Z12, Z9
-	VCVTPH2PS    (DX)(DI*1), Z12
+	VCVTPH2PS    (BX)(R8*1), Z12
 	VFMADD231PS  Z13, Z12, Z2
 	VFMADD231PS  Z14, Z12, Z6
 	VFMADD231PS  Z15, Z12, Z10
-	VCVTPH2PS    32(DX)(DI*1), Z12
+	VCVTPH2PS    32(BX)(R8*1), Z12
 	VFMADD231PS  Z13, Z12, Z3
 	VFMADD231PS  Z14, Z12, Z7
 	VFMADD231PS  Z15, Z12, Z11
-	PREFETCHT0   (BX)
-	PREFETCHT0   (BX)(DI*1)
-	LEAQ         (BX)(SI*1), BX
-	VCVTPH2PS    64(DX), Z12
+	PREFETCHT0   (SI)
+	PREFETCHT0   (SI)(R8*1)
+	LEAQ         (SI)(DI*1), SI
+	VCVTPH2PS    64(BX), Z12
 	VBROADCASTSS 4(CX), Z13
 	VFMADD231PS  Z13, Z12, Z0
 	VBROADCASTSS 4(CX)(AX*1), Z14
 	VFMADD231PS  Z14, Z12, Z4
 	VBROADCASTSS 4(CX)(AX*2), Z15
 	VFMADD231PS  Z15, Z12, Z8
-	VCVTPH2PS    96(DX), Z12
+	VCVTPH2PS    96(BX), Z12
 	VFMADD231PS  Z13, Z12, Z1
 	VFMADD231PS  Z14, Z12, Z5
 	VFMADD231PS  Z15, Z12, Z9
-	VCVTPH2PS    64(DX)(DI*1), Z12
+	VCVTPH2PS    64(BX)(R8*1), Z12
 	VFMADD231PS  Z13, Z12, Z2
 	VFMADD231PS  Z14, Z12, Z6
 	VFMADD231PS  Z15, Z12, Z10
-	VCVTPH2PS    96(DX)(DI*1), Z12
+	VCVTPH2PS    96(BX)(R8*1), Z12
 	VFMADD231PS  Z13, Z12, Z3
 	VFMADD231PS  Z14, Z12, Z7
 	VFMADD231PS  Z15, Z12, Z11
-	PREFETCHT0   (BX)
-	PREFETCHT0   (BX)(DI*1)
-	LEAQ         (BX)(SI*1), BX
-	VCVTPH2PS    128(DX), Z12
+	PREFETCHT0   (SI)
+	PREFETCHT0   (SI)(R8*1)
+	LEAQ         (SI)(DI*1), SI
+	VCVTPH2PS    128(BX), Z12
 	VBROADCASTSS 8(CX), Z13
 	VFMADD231PS  Z13, Z12, Z0
 	VBROADCASTSS 8(CX)(AX*1), Z14
 	VFMADD231PS  Z14, Z12, Z4
 	VBROADCASTSS 8(CX)(AX*2), Z15
 	VFMADD231PS  Z15, Z12, Z8
-	VCVTPH2PS    160(DX), Z12
+	VCVTPH2PS    160(BX), Z12
 	VFMADD231PS  Z13, Z12, Z1
 	VFMADD231PS  Z14, Z12, Z5
 	VFMADD231PS  Z15, Z12, Z9
-	VCVTPH2PS    128(DX)(DI*1), Z12
+	VCVTPH2PS    128(BX)(R8*1), Z12
 	VFMADD231PS  Z13, Z12, Z2
 	VFMADD231PS  Z14, Z12, Z6
 	VFMADD231PS  Z15, Z12, Z10
-	VCVTPH2PS    160(DX)(DI*1), Z12
+	VCVTPH2PS    160(BX)(R8*1), Z12
 	VFMADD231PS  Z13, Z12, Z3
 	VFMADD231PS  Z14, Z12, Z7
 	VFMADD231PS  Z15, Z12, Z11
-	PREFETCHT0   (BX)
-	PREFETCHT0   (BX)(DI*1)
-	LEAQ         (BX)(SI*1), BX
-	VCVTPH2PS    192(DX), Z12
+	PREFETCHT0   (SI)
+	PREFETCHT0   (SI)(R8*1)
+	LEAQ         (SI)(DI*1), SI
+	VCVTPH2PS    192(BX), Z12
 	VBROADCASTSS 12(CX), Z13
 	VFMADD231PS  Z13, Z12, Z0
 	VBROADCASTSS 12(CX)(AX*1), Z14
 	VFMADD231PS  Z14, Z12, Z4
 	VBROADCASTSS 12(CX)(AX*2), Z15
 	VFMADD231PS  Z15, Z12, Z8
-	VCVTPH2PS    224(DX), Z12
+	VCVTPH2PS    224(BX), Z12
 	VFMADD231PS  Z13, Z12, Z1
 	VFMADD231PS  Z14, Z12, Z5
 	VFMADD231PS  Z15, Z12, Z9
-	VCVTPH2PS    192(DX)(DI*1), Z12
+	VCVTPH2PS    192(BX)(R8*1), Z12
 	VFMADD231PS  Z13, Z12, Z2
 	VFMADD231PS  Z14, Z12, Z6
 	VFMADD231PS  Z15, Z12, Z10
-	VCVTPH2PS    224(DX)(DI*1), Z12
+	VCVTPH2PS    224(BX)(R8*1), Z12
 	VFMADD231PS  Z13, Z12, Z3
 	VFMADD231PS  Z14, Z12, Z7
 	VFMADD231PS  Z15, Z12, Z11
-	PREFETCHT0   (BX)
-	PREFETCHT0   (BX)(DI*1)
-	LEAQ         (BX)(SI*1), BX
-	ADDQ         $+16, CX
-	ADDQ         $+256, DX
-	SUBQ         $0x04, R10
-	JGE          steps424
+	PREFETCHT0   (SI)
+	PREFETCHT0   (SI)(R8*1)
+	LEAQ         (SI)(DI*1), SI
+	ADDQ         $+256, BX
+	LEAQ         (CX)(DX*4), CX
+	SUBQ         $0x04, R11
+	JGE          stitches428
 
-rest425:
-	ADDQ $0x04, R10
-	SUBQ $0x01, R10
-	JLT  rest427
+rest429:
+	ADDQ $0x04, R11
+	SUBQ $0x01, R11
+	JLT  rest431
 
-steps426:
-	VCVTPH2PS    (DX), Z12
+steps430:
+	VCVTPH2PS    (BX), Z12
 	VBROADCASTSS (CX), Z13
 	VFMADD231PS  Z13, Z12, Z0
 	VBROADCASTSS (CX)(AX*1), Z14
 	VFMADD231PS  Z14, Z12, Z4
 	VBROADCASTSS (CX)(AX*2), Z15
 	VFMADD231PS  Z15, Z12, Z8
-	VCVTPH2PS    32(DX), Z12
+	VCVTPH2PS    32(BX), Z12
 	VFMADD231PS  Z13, Z12, Z1
 	VFMADD231PS  Z14, Z12, Z5
 	VFMADD231PS  Z15, Z12, Z9
-	VCVTPH2PS    (DX)(DI*1), Z12
+	VCVTPH2PS    (BX)(R8*1), Z12
 	VFMADD231PS  Z13, Z12, Z2
 	VFMADD231PS  Z14, Z12, Z6
 	VFMADD231PS  Z15, Z12, Z10
-	VCVTPH2PS    32(DX)(DI*1), Z12
+	VCVTPH2PS    32(BX)(R8*1), Z12
 	VFMADD231PS  Z13, Z12, Z3
 	VFMADD231PS  Z14, Z12, Z7
 	VFMADD231PS  Z15, Z12, Z11
+	ADDQ         $+64, BX
 	ADDQ         $+4, CX
-	ADDQ         $+64, DX
-	SUBQ         $0x01, R10
-	JGE          steps426
+	SUBQ         $0x01, R11
+	JGE          steps430
 
-rest427:
-	ADDQ    $0x01, R10
-	ADDQ    $+32, R8
-	DECQ    R9
-	JNZ     run423
+rest431:
+	ADDQ    $0x01, R11
+	ADDQ    $+32, R9
+	DECQ    R10
+	JNZ     run427
 	MOVQ    c+16(FP), CX
-	MOVQ    cStride+32(FP), DX
-	SHLQ    $0x02, DX
+	MOVQ    cStride+40(FP), BX
+	SHLQ    $0x02, BX
 	VMOVUPS Z0, (CX)
 	VMOVUPS Z1, 64(CX)
 	VMOVUPS Z2, 128(CX)
 	VMOVUPS Z3, 192(CX)
-	ADDQ    DX, CX
+	ADDQ    BX, CX
 	VMOVUPS Z4, (CX)
 	VMOVUPS Z5, 64(CX)
 	VMOVUPS Z6, 128(CX)
 	VMOVUPS Z7, 192(CX)
-	ADDQ    DX, CX
+	ADDQ    BX, CX
 	VMOVUPS Z8, (CX)
 	VMOVUPS Z9, 64(CX)
 	VMOVUPS Z10, 128(CX)
 	VMOVUPS Z11, 192(CX)
-	ADDQ    DX, CX
-	ADDQ    DI, b+8(FP)
-	ADDQ    DI, b+8(FP)
+	ADDQ    BX, CX
+	ADDQ    R8, b+8(FP)
+	ADDQ    R8, b+8(FP)
 	ADDQ    $+256, c+16(FP)
-	SUBQ    $0x02, panels+48(FP)
+	SUBQ    $0x02, panels+56(FP)
 	JGT     panel
 	VZEROUPPER
 	RET
 
-// func tileF16Rows4Panels1AVX512(a *float32, b *byte, c *float32, aStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+// func tileF16Rows4Panels1AVX512(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·tileF16Rows4Panels1AVX512(SB), $0-89
+TEXT ·tileF16Rows4Panels1AVX512(SB), $0-97
 	MOVQ aStride+24(FP), AX
 	SHLQ $0x02, AX
 	LEAQ (AX)(AX*2), CX
-	MOVQ aheadStep+80(FP), DI
-	MOVQ panelStride+40(FP), R8
+	MOVQ aPace+32(FP), BX
+	MOVQ aheadStep+88(FP), R8
+	MOVQ panelStride+48(FP), R9
 
 panel:
-	CMPB    accumulate+88(FP), $0x00
+	CMPB    accumulate+96(FP), $0x00
 	JEQ     clear
 	MOVQ    c+16(FP), DX
-	MOVQ    cStride+32(FP), BX
-	SHLQ    $0x02, BX
+	MOVQ    cStride+40(FP), SI
+	SHLQ    $0x02, SI
 	VMOVUPS (DX), Z0
 	VMOVUPS 64(DX), Z1
-	ADDQ    BX, DX
+	ADDQ    SI, DX
 	VMOVUPS (DX), Z2
 	VMOVUPS 64(DX), Z3
-	ADDQ    BX, DX
+	ADDQ    SI, DX
 	VMOVUPS (DX), Z4
 	VMOVUPS 64(DX), Z5
-	ADDQ    BX, DX
+	ADDQ    SI, DX
 	VMOVUPS (DX), Z6
 	VMOVUPS 64(DX), Z7
-	ADDQ    BX, DX
+	ADDQ    SI, DX
 	JMP     multiply
 
 clear:
@@ -15602,31 +15982,32 @@ clear:
 	VXORPS Z7, Z7, Z7
 
 multiply:
-	MOVQ runs+56(FP), R9
-	MOVQ runCount+64(FP), R10
+	MOVQ runs+64(FP), R10
+	MOVQ runCount+72(FP), R11
 
-run428:
-	MOVQ  (R9), R11
-	MOVQ  a+0(FP), BX
-	LEAQ  (BX)(R11*4), DX
-	MOVQ  8(R9), BX
-	MOVQ  24(R9), SI
-	SHLQ  $0x06, BX
-	ADDQ  b+8(FP), BX
+run432:
+	MOVQ  (R10), R12
+	IMULQ BX, R12
+	ADDQ  a+0(FP), R12
+	LEAQ  (R12), DX
+	MOVQ  8(R10), SI
+	MOVQ  24(R10), DI
 	SHLQ  $0x06, SI
 	ADDQ  b+8(FP), SI
-	MOVQ  aheadPhase+72(FP), R11
-	IMULQ 16(R9), R11
-	ADDQ  R11, SI
-	MOVQ  16(R9), R11
-	SUBQ  $0x04, R11
-	JLT   rest430
+	SHLQ  $0x06, DI
+	ADDQ  b+8(FP), DI
+	MOVQ  aheadPhase+80(FP), R12
+	IMULQ 16(R10), R12
+	ADDQ  R12, DI
+	MOVQ  16(R10), R12
+	SUBQ  $0x04, R12
+	JLT   rest434
 
-steps429:
-	VCVTPH2PS    (BX), Z8
+stitches433:
+	VCVTPH2PS    (SI), Z8
 	VBROADCASTSS (DX), Z9
 	VFMADD231PS  Z9, Z8, Z0
-	VCVTPH2PS    32(BX), Z10
+	VCVTPH2PS    32(SI), Z10
 	VFMADD231PS  Z9, Z10, Z1
 	VBROADCASTSS (DX)(AX*1), Z9
 	VFMADD231PS  Z9, Z8, Z2
@@ -15637,12 +16018,12 @@ steps429:
 	VBROADCASTSS (DX)(CX*1), Z9
 	VFMADD231PS  Z9, Z8, Z6
 	VFMADD231PS  Z9, Z10, Z7
-	PREFETCHT0   (SI)
-	LEAQ         (SI)(DI*1), SI
-	VCVTPH2PS    64(BX), Z8
+	PREFETCHT0   (DI)
+	LEAQ         (DI)(R8*1), DI
+	VCVTPH2PS    64(SI), Z8
 	VBROADCASTSS 4(DX), Z9
 	VFMADD231PS  Z9, Z8, Z0
-	VCVTPH2PS    96(BX), Z10
+	VCVTPH2PS    96(SI), Z10
 	VFMADD231PS  Z9, Z10, Z1
 	VBROADCASTSS 4(DX)(AX*1), Z9
 	VFMADD231PS  Z9, Z8, Z2
@@ -15653,12 +16034,12 @@ steps429:
 	VBROADCASTSS 4(DX)(CX*1), Z9
 	VFMADD231PS  Z9, Z8, Z6
 	VFMADD231PS  Z9, Z10, Z7
-	PREFETCHT0   (SI)
-	LEAQ         (SI)(DI*1), SI
-	VCVTPH2PS    128(BX), Z8
+	PREFETCHT0   (DI)
+	LEAQ         (DI)(R8*1), DI
+	VCVTPH2PS    128(SI), Z8
 	VBROADCASTSS 8(DX), Z9
 	VFMADD231PS  Z9, Z8, Z0
-	VCVTPH2PS    160(BX), Z10
+	VCVTPH2PS    160(SI), Z10
 	VFMADD231PS  Z9, Z10, Z1
 	VBROADCASTSS 8(DX)(AX*1), Z9
 	VFMADD231PS  Z9, Z8, Z2
@@ -15669,12 +16050,12 @@ steps429:
 	VBROADCASTSS 8(DX)(CX*1), Z9
 	VFMADD231PS  Z9, Z8, Z6
 	VFMADD231PS  Z9, Z10, Z7
-	PREFETCHT0   (SI)
-	LEAQ         (SI)(DI*1), SI
-	VCVTPH2PS    192(BX), Z8
+	PREFETCHT0   (DI)
+	LEAQ         (DI)(R8*1), DI
+	VCVTPH2PS    192(SI), Z8
 	VBROADCASTSS 12(DX), Z9
 	VFMADD231PS  Z9, Z8, Z0
-	VCVTPH2PS    224(BX), Z10
+	VCVTPH2PS    224(SI), Z10
 	VFMADD231PS  Z9, Z10, Z1
 	VBROADCASTSS 12(DX)(AX*1), Z9
 	VFMADD231PS  Z9, Z8, Z2
@@ -15685,23 +16066,23 @@ steps429:
 	VBROADCASTSS 12(DX)(CX*1), Z9
 	VFMADD231PS  Z9, Z8, Z6
 	VFMADD231PS  Z9, Z10, Z7
-	PREFETCHT0   (SI)
-	LEAQ         (SI)(DI*1), SI
-	ADDQ         $+16, DX
-	ADDQ         $+256, BX
-	SUBQ         $0x04, R11
-	JGE          steps429
+	PREFETCHT0   (DI)
+	LEAQ         (DI)(R8*1), DI
+	ADDQ         $+256, SI
+	LEAQ         (DX)(BX*4), DX
+	SUBQ         $0x04, R12
+	JGE          stitches433
 
-rest430:
-	ADDQ $0x04, R11
-	SUBQ $0x01, R11
-	JLT  rest432
+rest434:
+	ADDQ $0x04, R12
+	SUBQ $0x01, R12
+	JLT  rest436
 
-steps431:
-	VCVTPH2PS    (BX), Z8
+steps435:
+	VCVTPH2PS    (SI), Z8
 	VBROADCASTSS (DX), Z9
 	VFMADD231PS  Z9, Z8, Z0
-	VCVTPH2PS    32(BX), Z10
+	VCVTPH2PS    32(SI), Z10
 	VFMADD231PS  Z9, Z10, Z1
 	VBROADCASTSS (DX)(AX*1), Z9
 	VFMADD231PS  Z9, Z8, Z2
@@ -15712,52 +16093,53 @@ steps431:
 	VBROADCASTSS (DX)(CX*1), Z9
 	VFMADD231PS  Z9, Z8, Z6
 	VFMADD231PS  Z9, Z10, Z7
+	ADDQ         $+64, SI
 	ADDQ         $+4, DX
-	ADDQ         $+64, BX
-	SUBQ         $0x01, R11
-	JGE          steps431
+	SUBQ         $0x01, R12
+	JGE          steps435
 
-rest432:
-	ADDQ    $0x01, R11
-	ADDQ    $+32, R9
-	DECQ    R10
-	JNZ     run428
+rest436:
+	ADDQ    $0x01, R12
+	ADDQ    $+32, R10
+	DECQ    R11
+	JNZ     run432
 	MOVQ    c+16(FP), DX
-	MOVQ    cStride+32(FP), BX
-	SHLQ    $0x02, BX
+	MOVQ    cStride+40(FP), SI
+	SHLQ    $0x02, SI
 	VMOVUPS Z0, (DX)
 	VMOVUPS Z1, 64(DX)
-	ADDQ    BX, DX
+	ADDQ    SI, DX
 	VMOVUPS Z2, (DX)
 	VMOVUPS Z3, 64(DX)
-	ADDQ    BX, DX
+	ADDQ    SI, DX
 	VMOVUPS Z4, (DX)
 	VMOVUPS Z5, 64(DX)
-	ADDQ    BX, DX
+	ADDQ    SI, DX
 	VMOVUPS Z6, (DX)
 	VMOVUPS Z7, 64(DX)
-	ADDQ    BX, DX
-	ADDQ    R8, b+8(FP)
+	ADDQ    SI, DX
+	ADDQ    R9, b+8(FP)
 	ADDQ    $+128, c+16(FP)
-	SUBQ    $0x01, panels+48(FP)
+	SUBQ    $0x01, panels+56(FP)
 	JGT     panel
 	VZEROUPPER
 	RET
 
-// func tileF16Rows5Panels1AVX512(a *float32, b *byte, c *float32, aStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+// func tileF16Rows5Panels1AVX512(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·tileF16Rows5Panels1AVX512(SB), $0-89
+TEXT ·tileF16Rows5Panels1AVX512(SB), $0-97
 	MOVQ aStride+24(FP), AX
 	SHLQ $0x02, AX
 	LEAQ (AX)(AX*2), CX
-	MOVQ aheadStep+80(FP), R8
-	MOVQ panelStride+40(FP), R9
+	MOVQ aPace+32(FP), SI
+	MOVQ aheadStep+88(FP), R9
+	MOVQ panelStride+48(FP), R10
 
 panel:
-	CMPB    accumulate+88(FP), $0x00
+	CMPB    accumulate+96(FP), $0x00
 	JEQ     clear
 	MOVQ    c+16(FP), DX
-	MOVQ    cStride+32(FP), BX
+	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
 	VMOVUPS (DX), Z0
 	VMOVUPS 64(DX), Z1
@@ -15789,32 +16171,33 @@ clear:
 	VXORPS Z9, Z9, Z9
 
 multiply:
-	MOVQ runs+56(FP), R10
-	MOVQ runCount+64(FP), R11
+	MOVQ runs+64(FP), R11
+	MOVQ runCount+72(FP), R12
 
-run433:
-	MOVQ  (R10), R12
-	MOVQ  a+0(FP), SI
-	LEAQ  (SI)(R12*4), DX
+run437:
+	MOVQ  (R11), R13
+	IMULQ SI, R13
+	ADDQ  a+0(FP), R13
+	LEAQ  (R13), DX
 	LEAQ  (DX)(AX*4), BX
-	MOVQ  8(R10), SI
-	MOVQ  24(R10), DI
-	SHLQ  $0x06, SI
-	ADDQ  b+8(FP), SI
+	MOVQ  8(R11), DI
+	MOVQ  24(R11), R8
 	SHLQ  $0x06, DI
 	ADDQ  b+8(FP), DI
-	MOVQ  aheadPhase+72(FP), R12
-	IMULQ 16(R10), R12
-	ADDQ  R12, DI
-	MOVQ  16(R10), R12
-	SUBQ  $0x04, R12
-	JLT   rest435
+	SHLQ  $0x06, R8
+	ADDQ  b+8(FP), R8
+	MOVQ  aheadPhase+80(FP), R13
+	IMULQ 16(R11), R13
+	ADDQ  R13, R8
+	MOVQ  16(R11), R13
+	SUBQ  $0x04, R13
+	JLT   rest439
 
-steps434:
-	VCVTPH2PS    (SI), Z10
+stitches438:
+	VCVTPH2PS    (DI), Z10
 	VBROADCASTSS (DX), Z11
 	VFMADD231PS  Z11, Z10, Z0
-	VCVTPH2PS    32(SI), Z12
+	VCVTPH2PS    32(DI), Z12
 	VFMADD231PS  Z11, Z12, Z1
 	VBROADCASTSS (DX)(AX*1), Z11
 	VFMADD231PS  Z11, Z10, Z2
@@ -15828,12 +16211,12 @@ steps434:
 	VBROADCASTSS (BX), Z11
 	VFMADD231PS  Z11, Z10, Z8
 	VFMADD231PS  Z11, Z12, Z9
-	PREFETCHT0   (DI)
-	LEAQ         (DI)(R8*1), DI
-	VCVTPH2PS    64(SI), Z10
+	PREFETCHT0   (R8)
+	LEAQ         (R8)(R9*1), R8
+	VCVTPH2PS    64(DI), Z10
 	VBROADCASTSS 4(DX), Z11
 	VFMADD231PS  Z11, Z10, Z0
-	VCVTPH2PS    96(SI), Z12
+	VCVTPH2PS    96(DI), Z12
 	VFMADD231PS  Z11, Z12, Z1
 	VBROADCASTSS 4(DX)(AX*1), Z11
 	VFMADD231PS  Z11, Z10, Z2
@@ -15847,12 +16230,12 @@ steps434:
 	VBROADCASTSS 4(BX), Z11
 	VFMADD231PS  Z11, Z10, Z8
 	VFMADD231PS  Z11, Z12, Z9
-	PREFETCHT0   (DI)
-	LEAQ         (DI)(R8*1), DI
-	VCVTPH2PS    128(SI), Z10
+	PREFETCHT0   (R8)
+	LEAQ         (R8)(R9*1), R8
+	VCVTPH2PS    128(DI), Z10
 	VBROADCASTSS 8(DX), Z11
 	VFMADD231PS  Z11, Z10, Z0
-	VCVTPH2PS    160(SI), Z12
+	VCVTPH2PS    160(DI), Z12
 	VFMADD231PS  Z11, Z12, Z1
 	VBROADCASTSS 8(DX)(AX*1), Z11
 	VFMADD231PS  Z11, Z10, Z2
@@ -15866,12 +16249,12 @@ steps434:
 	VBROADCASTSS 8(BX), Z11
 	VFMADD231PS  Z11, Z10, Z8
 	VFMADD231PS  Z11, Z12, Z9
-	PREFETCHT0   (DI)
-	LEAQ         (DI)(R8*1), DI
-	VCVTPH2PS    192(SI), Z10
+	PREFETCHT0   (R8)
+	LEAQ         (R8)(R9*1), R8
+	VCVTPH2PS    192(DI), Z10
 	VBROADCASTSS 12(DX), Z11
 	VFMADD231PS  Z11, Z10, Z0
-	VCVTPH2PS    224(SI), Z12
+	VCVTPH2PS    224(DI), Z12
 	VFMADD231PS  Z11, Z12, Z1
 	VBROADCASTSS 12(DX)(AX*1), Z11
 	VFMADD231PS  Z11, Z10, Z2
@@ -15885,24 +16268,24 @@ steps434:
 	VBROADCASTSS 12(BX), Z11
 	VFMADD231PS  Z11, Z10, Z8
 	VFMADD231PS  Z11, Z12, Z9
-	PREFETCHT0   (DI)
-	LEAQ         (DI)(R8*1), DI
-	ADDQ         $+16, DX
-	ADDQ         $+16, BX
-	ADDQ         $+256, SI
-	SUBQ         $0x04, R12
-	JGE          steps434
+	PREFETCHT0   (R8)
+	LEAQ         (R8)(R9*1), R8
+	ADDQ         $+256, DI
+	LEAQ         (DX)(SI*4), DX
+	LEAQ         (BX)(SI*4), BX
+	SUBQ         $0x04, R13
+	JGE          stitches438
 
-rest435:
-	ADDQ $0x04, R12
-	SUBQ $0x01, R12
-	JLT  rest437
+rest439:
+	ADDQ $0x04, R13
+	SUBQ $0x01, R13
+	JLT  rest441
 
-steps436:
-	VCVTPH2PS    (SI), Z10
+steps440:
+	VCVTPH2PS    (DI), Z10
 	VBROADCASTSS (DX), Z11
 	VFMADD231PS  Z11, Z10, Z0
-	VCVTPH2PS    32(SI), Z12
+	VCVTPH2PS    32(DI), Z12
 	VFMADD231PS  Z11, Z12, Z1
 	VBROADCASTSS (DX)(AX*1), Z11
 	VFMADD231PS  Z11, Z10, Z2
@@ -15916,19 +16299,19 @@ steps436:
 	VBROADCASTSS (BX), Z11
 	VFMADD231PS  Z11, Z10, Z8
 	VFMADD231PS  Z11, Z12, Z9
+	ADDQ         $+64, DI
 	ADDQ         $+4, DX
 	ADDQ         $+4, BX
-	ADDQ         $+64, SI
-	SUBQ         $0x01, R12
-	JGE          steps436
+	SUBQ         $0x01, R13
+	JGE          steps440
 
-rest437:
-	ADDQ    $0x01, R12
-	ADDQ    $+32, R10
-	DECQ    R11
-	JNZ     run433
+rest441:
+	ADDQ    $0x01, R13
+	ADDQ    $+32, R11
+	DECQ    R12
+	JNZ     run437
 	MOVQ    c+16(FP), DX
-	MOVQ    cStride+32(FP), BX
+	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
 	VMOVUPS Z0, (DX)
 	VMOVUPS Z1, 64(DX)
@@ -15945,27 +16328,28 @@ rest437:
 	VMOVUPS Z8, (DX)
 	VMOVUPS Z9, 64(DX)
 	ADDQ    BX, DX
-	ADDQ    R9, b+8(FP)
+	ADDQ    R10, b+8(FP)
 	ADDQ    $+128, c+16(FP)
-	SUBQ    $0x01, panels+48(FP)
+	SUBQ    $0x01, panels+56(FP)
 	JGT     panel
 	VZEROUPPER
 	RET
 
-// func tileF16Rows6Panels1AVX512(a *float32, b *byte, c *float32, aStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+// func tileF16Rows6Panels1AVX512(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·tileF16Rows6Panels1AVX512(SB), $0-89
+TEXT ·tileF16Rows6Panels1AVX512(SB), $0-97
 	MOVQ aStride+24(FP), AX
 	SHLQ $0x02, AX
 	LEAQ (AX)(AX*2), CX
-	MOVQ aheadStep+80(FP), R8
-	MOVQ panelStride+40(FP), R9
+	MOVQ aPace+32(FP), SI
+	MOVQ aheadStep+88(FP), R9
+	MOVQ panelStride+48(FP), R10
 
 panel:
-	CMPB    accumulate+88(FP), $0x00
+	CMPB    accumulate+96(FP), $0x00
 	JEQ     clear
 	MOVQ    c+16(FP), DX
-	MOVQ    cStride+32(FP), BX
+	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
 	VMOVUPS (DX), Z0
 	VMOVUPS 64(DX), Z1
@@ -16002,32 +16386,33 @@ clear:
 	VXORPS Z11, Z11, Z11
 
 multiply:
-	MOVQ runs+56(FP), R10
-	MOVQ runCount+64(FP), R11
+	MOVQ runs+64(FP), R11
+	MOVQ runCount+72(FP), R12
 
-run438:
-	MOVQ  (R10), R12
-	MOVQ  a+0(FP), SI
-	LEAQ  (SI)(R12*4), DX
+run442:
+	MOVQ  (R11), R13
+	IMULQ SI, R13
+	ADDQ  a+0(FP), R13
+	LEAQ  (R13), DX
 	LEAQ  (DX)(AX*4), BX
-	MOVQ  8(R10), SI
-	MOVQ  24(R10), DI
-	SHLQ  $0x06, SI
-	ADDQ  b+8(FP), SI
+	MOVQ  8(R11), DI
+	MOVQ  24(R11), R8
 	SHLQ  $0x06, DI
 	ADDQ  b+8(FP), DI
-	MOVQ  aheadPhase+72(FP), R12
-	IMULQ 16(R10), R12
-	ADDQ  R12, DI
-	MOVQ  16(R10), R12
-	SUBQ  $0x04, R12
-	JLT   rest440
+	SHLQ  $0x06, R8
+	ADDQ  b+8(FP), R8
+	MOVQ  aheadPhase+80(FP), R13
+	IMULQ 16(R11), R13
+	ADDQ  R13, R8
+	MOVQ  16(R11), R13
+	SUBQ  $0x04, R13
+	JLT   rest444
 
-steps439:
-	VCVTPH2PS    (SI), Z12
+stitches443:
+	VCVTPH2PS    (DI), Z12
 	VBROADCASTSS (DX), Z13
 	VFMADD231PS  Z13, Z12, Z0
-	VCVTPH2PS    32(SI), Z14
+	VCVTPH2PS    32(DI), Z14
 	VFMADD231PS  Z13, Z14, Z1
 	VBROADCASTSS (DX)(AX*1), Z13
 	VFMADD231PS  Z13, Z12, Z2
@@ -16044,12 +16429,12 @@ steps439:
 	VBROADCASTSS (BX)(AX*1), Z13
 	VFMADD231PS  Z13, Z12, Z10
 	VFMADD231PS  Z13, Z14, Z11
-	PREFETCHT0   (DI)
-	LEAQ         (DI)(R8*1), DI
-	VCVTPH2PS    64(SI), Z12
+	PREFETCHT0   (R8)
+	LEAQ         (R8)(R9*1), R8
+	VCVTPH2PS    64(DI), Z12
 	VBROADCASTSS 4(DX), Z13
 	VFMADD231PS  Z13, Z12, Z0
-	VCVTPH2PS    96(SI), Z14
+	VCVTPH2PS    96(DI), Z14
 	VFMADD231PS  Z13, Z14, Z1
 	VBROADCASTSS 4(DX)(AX*1), Z13
 	VFMADD231PS  Z13, Z12, Z2
@@ -16066,12 +16451,12 @@ steps439:
 	VBROADCASTSS 4(BX)(AX*1), Z13
 	VFMADD231PS  Z13, Z12, Z10
 	VFMADD231PS  Z13, Z14, Z11
-	PREFETCHT0   (DI)
-	LEAQ         (DI)(R8*1), DI
-	VCVTPH2PS    128(SI), Z12
+	PREFETCHT0   (R8)
+	LEAQ         (R8)(R9*1), R8
+	VCVTPH2PS    128(DI), Z12
 	VBROADCASTSS 8(DX), Z13
 	VFMADD231PS  Z13, Z12, Z0
-	VCVTPH2PS    160(SI), Z14
+	VCVTPH2PS    160(DI), Z14
 	VFMADD231PS  Z13, Z14, Z1
 	VBROADCASTSS 8(DX)(AX*1), Z13
 	VFMADD231PS  Z13, Z12, Z2
@@ -16088,12 +16473,12 @@ steps439:
 	VBROADCASTSS 8(BX)(AX*1), Z13
 	VFMADD231PS  Z13, Z12, Z10
 	VFMADD231PS  Z13, Z14, Z11
-	PREFETCHT0   (DI)
-	LEAQ         (DI)(R8*1), DI
-	VCVTPH2PS    192(SI), Z12
+	PREFETCHT0   (R8)
+	LEAQ         (R8)(R9*1), R8
+	VCVTPH2PS    192(DI), Z12
 	VBROADCASTSS 12(DX), Z13
 	VFMADD231PS  Z13, Z12, Z0
-	VCVTPH2PS    224(SI), Z14
+	VCVTPH2PS    224(DI), Z14
 	VFMADD231PS  Z13, Z14, Z1
 	VBROADCASTSS 12(DX)(AX*1), Z13
 	VFMADD231PS  Z13, Z12, Z2
@@ -16110,24 +16495,24 @@ steps439:
 	VBROADCASTSS 12(BX)(AX*1), Z13
 	VFMADD231PS  Z13, Z12, Z10
 	VFMADD231PS  Z13, Z14, Z11
-	PREFETCHT0   (DI)
-	LEAQ         (DI)(R8*1), DI
-	ADDQ         $+16, DX
-	ADDQ         $+16, BX
-	ADDQ         $+256, SI
-	SUBQ         $0x04, R12
-	JGE          steps439
+	PREFETCHT0   (R8)
+	LEAQ         (R8)(R9*1), R8
+	ADDQ         $+256, DI
+	LEAQ         (DX)(SI*4), DX
+	LEAQ         (BX)(SI*4), BX
+	SUBQ         $0x04, R13
+	JGE          stitches443
 
-rest440:
-	ADDQ $0x04, R12
-	SUBQ $0x01, R12
-	JLT  rest442
+rest444:
+	ADDQ $0x04, R13
+	SUBQ $0x01, R13
+	JLT  rest446
 
-steps441:
-	VCVTPH2PS    (SI), Z12
+steps445:
+	VCVTPH2PS    (DI), Z12
 	VBROADCASTSS (DX), Z13
 	VFMADD231PS  Z13, Z12, Z0
-	VCVTPH2PS    32(SI), Z14
+	VCVTPH2PS    32(DI), Z14
 	VFMADD231PS  Z13, Z14, Z1
 	VBROADCASTSS (DX)(AX*1), Z13
 	VFMADD231PS  Z13, Z12, Z2
@@ -16144,19 +16529,19 @@ steps441:
 	VBROADCASTSS (BX)(AX*1), Z13
 	VFMADD231PS  Z13, Z12, Z10
 	VFMADD231PS  Z13, Z14, Z11
+	ADDQ         $+64, DI
 	ADDQ         $+4, DX
 	ADDQ         $+4, BX
-	ADDQ         $+64, SI
-	SUBQ         $0x01, R12
-	JGE          steps441
+	SUBQ         $0x01, R13
+	JGE          steps445
 
-rest442:
-	ADDQ    $0x01, R12
-	ADDQ    $+32, R10
-	DECQ    R11
-	JNZ     run438
+rest446:
+	ADDQ    $0x01, R13
+	ADDQ    $+32, R11
+	DECQ    R12
+	JNZ     run442
 	MOVQ    c+16(FP), DX
-	MOVQ    cStride+32(FP), BX
+	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
 	VMOVUPS Z0, (DX)
 	VMOVUPS Z1, 64(DX)
@@ -16176,27 +16561,28 @@ rest442:
 	VMOVUPS Z10, (DX)
 	VMOVUPS Z11, 64(DX)
 	ADDQ    BX, DX
-	ADDQ    R9, b+8(FP)
+	ADDQ    R10, b+8(FP)
 	ADDQ    $+128, c+16(FP)
-	SUBQ    $0x01, panels+48(FP)
+	SUBQ    $0x01, panels+56(FP)
 	JGT     panel
 	VZEROUPPER
 	RET
 
-// func tileF16Rows7Panels1AVX512(a *float32, b *byte, c *float32, aStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+// func tileF16Rows7Panels1AVX512(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·tileF16Rows7Panels1AVX512(SB), $0-89
+TEXT ·tileF16Rows7Panels1AVX512(SB), $0-97
 	MOVQ aStride+24(FP), AX
 	SHLQ $0x02, AX
 	LEAQ (AX)(AX*2), CX
-	MOVQ aheadStep+80(FP), R8
-	MOVQ panelStride+40(FP), R9
+	MOVQ aPace+32(FP), SI
+	MOVQ aheadStep+88(FP), R9
+	MOVQ panelStride+48(FP), R10
 
 panel:
-	CMPB    accumulate+88(FP), $0x00
+	CMPB    accumulate+96(FP), $0x00
 	JEQ     clear
 	MOVQ    c+16(FP), DX
-	MOVQ    cStride+32(FP), BX
+	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
 	VMOVUPS (DX), Z0
 	VMOVUPS 64(DX), Z1
@@ -16238,32 +16624,33 @@ clear:
 	VXORPS Z13, Z13, Z13
 
 multiply:
-	MOVQ runs+56(FP), R10
-	MOVQ runCount+64(FP), R11
+	MOVQ runs+64(FP), R11
+	MOVQ runCount+72(FP), R12
 
-run443:
-	MOVQ  (R10), R12
-	MOVQ  a+0(FP), SI
-	LEAQ  (SI)(R12*4), DX
+run447:
+	MOVQ  (R11), R13
+	IMULQ SI, R13
+	ADDQ  a+0(FP), R13
+	LEAQ  (R13), DX
 	LEAQ  (DX)(AX*4), BX
-	MOVQ  8(R10), SI
-	MOVQ  24(R10), DI
-	SHLQ  $0x06, SI
-	ADDQ  b+8(FP), SI
+	MOVQ  8(R11), DI
+	MOVQ  24(R11), R8
 	SHLQ  $0x06, DI
 	ADDQ  b+8(FP), DI
-	MOVQ  aheadPhase+72(FP), R12
-	IMULQ 16(R10), R12
-	ADDQ  R12, DI
-	MOVQ  16(R10), R12
-	SUBQ  $0x04, R12
-	JLT   rest445
+	SHLQ  $0x06, R8
+	ADDQ  b+8(FP), R8
+	MOVQ  aheadPhase+80(FP), R13
+	IMULQ 16(R11), R13
+	ADDQ  R13, R8
+	MOVQ  16(R11), R13
+	SUBQ  $0x04, R13
+	JLT   rest449
 
-steps444:
-	VCVTPH2PS    (SI), Z14
+stitches448:
+	VCVTPH2PS    (DI), Z14
 	VBROADCASTSS (DX), Z15
 	VFMADD231PS  Z15, Z14, Z0
-	VCVTPH2PS    32(SI), Z16
+	VCVTPH2PS    32(DI), Z16
 	VFMADD231PS  Z15, Z16, Z1
 	VBROADCASTSS (DX)(AX*1), Z15
 	VFMADD231PS  Z15, Z14, Z2
@@ -16283,12 +16670,12 @@ steps444:
 	VBROADCASTSS (BX)(AX*2), Z15
 	VFMADD231PS  Z15, Z14, Z12
 	VFMADD231PS  Z15, Z16, Z13
-	PREFETCHT0   (DI)
-	LEAQ         (DI)(R8*1), DI
-	VCVTPH2PS    64(SI), Z14
+	PREFETCHT0   (R8)
+	LEAQ         (R8)(R9*1), R8
+	VCVTPH2PS    64(DI), Z14
 	VBROADCASTSS 4(DX), Z15
 	VFMADD231PS  Z15, Z14, Z0
-	VCVTPH2PS    96(SI), Z16
+	VCVTPH2PS    96(DI), Z16
 	VFMADD231PS  Z15, Z16, Z1
 	VBROADCASTSS 4(DX)(AX*1), Z15
 	VFMADD231PS  Z15, Z14, Z2
@@ -16308,12 +16695,12 @@ steps444:
 	VBROADCASTSS 4(BX)(AX*2), Z15
 	VFMADD231PS  Z15, Z14, Z12
 	VFMADD231PS  Z15, Z16, Z13
-	PREFETCHT0   (DI)
-	LEAQ         (DI)(R8*1), DI
-	VCVTPH2PS    128(SI), Z14
+	PREFETCHT0   (R8)
+	LEAQ         (R8)(R9*1), R8
+	VCVTPH2PS    128(DI), Z14
 	VBROADCASTSS 8(DX), Z15
 	VFMADD231PS  Z15, Z14, Z0
-	VCVTPH2PS    160(SI), Z16
+	VCVTPH2PS    160(DI), Z16
 	VFMADD231PS  Z15, Z16, Z1
 	VBROADCASTSS 8(DX)(AX*1), Z15
 	VFMADD231PS  Z15, Z14, Z2
@@ -16333,12 +16720,12 @@ steps444:
 	VBROADCASTSS 8(BX)(AX*2), Z15
 	VFMADD231PS  Z15, Z14, Z12
 	VFMADD231PS  Z15, Z16, Z13
-	PREFETCHT0   (DI)
-	LEAQ         (DI)(R8*1), DI
-	VCVTPH2PS    192(SI), Z14
+	PREFETCHT0   (R8)
+	LEAQ         (R8)(R9*1), R8
+	VCVTPH2PS    192(DI), Z14
 	VBROADCASTSS 12(DX), Z15
 	VFMADD231PS  Z15, Z14, Z0
-	VCVTPH2PS    224(SI), Z16
+	VCVTPH2PS    224(DI), Z16
 	VFMADD231PS  Z15, Z16, Z1
 	VBROADCASTSS 12(DX)(AX*1), Z15
 	VFMADD231PS  Z15, Z14, Z2
@@ -16358,24 +16745,24 @@ steps444:
 	VBROADCASTSS 12(BX)(AX*2), Z15
 	VFMADD231PS  Z15, Z14, Z12
 	VFMADD231PS  Z15, Z16, Z13
-	PREFETCHT0   (DI)
-	LEAQ         (DI)(R8*1), DI
-	ADDQ         $+16, DX
-	ADDQ         $+16, BX
-	ADDQ         $+256, SI
-	SUBQ         $0x04, R12
-	JGE          steps444
+	PREFETCHT0   (R8)
+	LEAQ         (R8)(R9*1), R8
+	ADDQ         $+256, DI
+	LEAQ         (DX)(SI*4), DX
+	LEAQ         (BX)(SI*4), BX
+	SUBQ         $0x04, R13
+	JGE          stitches448
 
-rest445:
-	ADDQ $0x04, R12
-	SUBQ $0x01, R12
-	JLT  rest447
+rest449:
+	ADDQ $0x04, R13
+	SUBQ $0x01, R13
+	JLT  rest451
 
-steps446:
-	VCVTPH2PS    (SI), Z14
+steps450:
+	VCVTPH2PS    (DI), Z14
 	VBROADCASTSS (DX), Z15
 	VFMADD231PS  Z15, Z14, Z0
-	VCVTPH2PS    32(SI), Z16
+	VCVTPH2PS    32(DI), Z16
 	VFMADD231PS  Z15, Z16, Z1
 	VBROADCASTSS (DX)(AX*1), Z15
 	VFMADD231PS  Z15, Z14, Z2
@@ -16395,19 +16782,19 @@ steps446:
 	VBROADCASTSS (BX)(AX*2), Z15
 	VFMADD231PS  Z15, Z14, Z12
 	VFMADD231PS  Z15, Z16, Z13
+	ADDQ         $+64, DI
 	ADDQ         $+4, DX
 	ADDQ         $+4, BX
-	ADDQ         $+64, SI
-	SUBQ         $0x01, R12
-	JGE          steps446
+	SUBQ         $0x01, R13
+	JGE          steps450
 
-rest447:
-	ADDQ    $0x01, R12
-	ADDQ    $+32, R10
-	DECQ    R11
-	JNZ     run443
+rest451:
+	ADDQ    $0x01, R13
+	ADDQ    $+32, R11
+	DECQ    R12
+	JNZ     run447
 	MOVQ    c+16(FP), DX
-	MOVQ    cStride+32(FP), BX
+	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
 	VMOVUPS Z0, (DX)
 	VMOVUPS Z1, 64(DX)
@@ -16430,27 +16817,28 @@ rest447:
 	VMOVUPS Z12, (DX)
 	VMOVUPS Z13, 64(DX)
 	ADDQ    BX, DX
-	ADDQ    R9, b+8(FP)
+	ADDQ    R10, b+8(FP)
 	ADDQ    $+128, c+16(FP)
-	SUBQ    $0x01, panels+48(FP)
+	SUBQ    $0x01, panels+56(FP)
 	JGT     panel
 	VZEROUPPER
 	RET
 
-// func tileF16Rows8Panels1AVX512(a *float32, b *byte, c *float32, aStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+// func tileF16Rows8Panels1AVX512(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·tileF16Rows8Panels1AVX512(SB), $0-89
+TEXT ·tileF16Rows8Panels1AVX512(SB), $0-97
 	MOVQ aStride+24(FP), AX
 	SHLQ $0x02, AX
 	LEAQ (AX)(AX*2), CX
-	MOVQ aheadStep+80(FP), R8
-	MOVQ panelStride+40(FP), R9
+	MOVQ aPace+32(FP), SI
+	MOVQ aheadStep+88(FP), R9
+	MOVQ panelStride+48(FP), R10
 
 panel:
-	CMPB    accumulate+88(FP), $0x00
+	CMPB    accumulate+96(FP), $0x00
 	JEQ     clear
 	MOVQ    c+16(FP), DX
-	MOVQ    cStride+32(FP), BX
+	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
 	VMOVUPS (DX), Z0
 	VMOVUPS 64(DX), Z1
@@ -16497,32 +16885,33 @@ clear:
 	VXORPS Z15, Z15, Z15
 
 multiply:
-	MOVQ runs+56(FP), R10
-	MOVQ runCount+64(FP), R11
+	MOVQ runs+64(FP), R11
+	MOVQ runCount+72(FP), R12
 
-run448:
-	MOVQ  (R10), R12
-	MOVQ  a+0(FP), SI
-	LEAQ  (SI)(R12*4), DX
+run452:
+	MOVQ  (R11), R13
+	IMULQ SI, R13
+	ADDQ  a+0(FP), R13
+	LEAQ  (R13), DX
 	LEAQ  (DX)(AX*4), BX
-	MOVQ  8(R10), SI
-	MOVQ  24(R10), DI
-	SHLQ  $0x06, SI
-	ADDQ  b+8(FP), SI
+	MOVQ  8(R11), DI
+	MOVQ  24(R11), R8
 	SHLQ  $0x06, DI
 	ADDQ  b+8(FP), DI
-	MOVQ  aheadPhase+72(FP), R12
-	IMULQ 16(R10), R12
-	ADDQ  R12, DI
-	MOVQ  16(R10), R12
-	SUBQ  $0x04, R12
-	JLT   rest450
+	SHLQ  $0x06, R8
+	ADDQ  b+8(FP), R8
+	MOVQ  aheadPhase+80(FP), R13
+	IMULQ 16(R11), R13
+	ADDQ  R13, R8
+	MOVQ  16(R11), R13
+	SUBQ  $0x04, R13
+	JLT   rest454
 
-steps449:
-	VCVTPH2PS    (SI), Z16
+stitches453:
+	VCVTPH2PS    (DI), Z16
 	VBROADCASTSS (DX), Z17
 	VFMADD231PS  Z17, Z16, Z0
-	VCVTPH2PS    32(SI), Z18
+	VCVTPH2PS    32(DI), Z18
 	VFMADD231PS  Z17, Z18, Z1
 	VBROADCASTSS (DX)(AX*1), Z17
 	VFMADD231PS  Z17, Z16, Z2
@@ -16545,12 +16934,12 @@ steps449:
 	VBROADCASTSS (BX)(CX*1), Z17
 	VFMADD231PS  Z17, Z16, Z14
 	VFMADD231PS  Z17, Z18, Z15
-	PREFETCHT0   (DI)
-	LEAQ         (DI)(R8*1), DI
-	VCVTPH2PS    64(SI), Z16
+	PREFETCHT0   (R8)
+	LEAQ         (R8)(R9*1), R8
+	VCVTPH2PS    64(DI), Z16
 	VBROADCASTSS 4(DX), Z17
 	VFMADD231PS  Z17, Z16, Z0
-	VCVTPH2PS    96(SI), Z18
+	VCVTPH2PS    96(DI), Z18
 	VFMADD231PS  Z17, Z18, Z1
 	VBROADCASTSS 4(DX)(AX*1), Z17
 	VFMADD231PS  Z17, Z16, Z2
@@ -16573,12 +16962,12 @@ steps449:
 	VBROADCASTSS 4(BX)(CX*1), Z17
 	VFMADD231PS  Z17, Z16, Z14
 	VFMADD231PS  Z17, Z18, Z15
-	PREFETCHT0   (DI)
-	LEAQ         (DI)(R8*1), DI
-	VCVTPH2PS    128(SI), Z16
+	PREFETCHT0   (R8)
+	LEAQ         (R8)(R9*1), R8
+	VCVTPH2PS    128(DI), Z16
 	VBROADCASTSS 8(DX), Z17
 	VFMADD231PS  Z17, Z16, Z0
-	VCVTPH2PS    160(SI), Z18
+	VCVTPH2PS    160(DI), Z18
 	VFMADD231PS  Z17, Z18, Z1
 	VBROADCASTSS 8(DX)(AX*1), Z17
 	VFMADD231PS  Z17, Z16, Z2
@@ -16601,12 +16990,12 @@ steps449:
 	VBROADCASTSS 8(BX)(CX*1), Z17
 	VFMADD231PS  Z17, Z16, Z14
 	VFMADD231PS  Z17, Z18, Z15
-	PREFETCHT0   (DI)
-	LEAQ         (DI)(R8*1), DI
-	VCVTPH2PS    192(SI), Z16
+	PREFETCHT0   (R8)
+	LEAQ         (R8)(R9*1), R8
+	VCVTPH2PS    192(DI), Z16
 	VBROADCASTSS 12(DX), Z17
 	VFMADD231PS  Z17, Z16, Z0
-	VCVTPH2PS    224(SI), Z18
+	VCVTPH2PS    224(DI), Z18
 	VFMADD231PS  Z17, Z18, Z1
 	VBROADCASTSS 12(DX)(AX*1), Z17
 	VFMADD231PS  Z17, Z16, Z2
@@ -16629,24 +17018,24 @@ steps449:
 	VBROADCASTSS 12(BX)(CX*1), Z17
 	VFMADD231PS  Z17, Z16, Z14
 	VFMADD231PS  Z17, Z18, Z15
-	PREFETCHT0   (DI)
-	LEAQ         (DI)(R8*1), DI
-	ADDQ         $+16, DX
-	ADDQ         $+16, BX
-	ADDQ         $+256, SI
-	SUBQ         $0x04, R12
-	JGE          steps449
+	PREFETCHT0   (R8)
+	LEAQ         (R8)(R9*1), R8
+	ADDQ         $+256, DI
+	LEAQ         (DX)(SI*4), DX
+	LEAQ         (BX)(SI*4), BX
+	SUBQ         $0x04, R13
+	JGE          stitches453
 
-rest450:
-	ADDQ $0x04, R12
-	SUBQ $0x01, R12
-	JLT  rest452
+rest454:
+	ADDQ $0x04, R13
+	SUBQ $0x01, R13
+	JLT  rest456
 
-steps451:
-	VCVTPH2PS    (SI), Z16
+steps455:
+	VCVTPH2PS    (DI), Z16
 	VBROADCASTSS (DX), Z17
 	VFMADD231PS  Z17, Z16, Z0
-	VCVTPH2PS    32(SI), Z18
+	VCVTPH2PS    32(DI), Z18
 	VFMADD231PS  Z17, Z18, Z1
 	VBROADCASTSS (DX)(AX*1), Z17
 	VFMADD231PS  Z17, Z16, Z2
@@ -16669,19 +17058,19 @@ steps451:
 	VBROADCASTSS (BX)(CX*1), Z17
 	VFMADD231PS  Z17, Z16, Z14
 	VFMADD231PS  Z17, Z18, Z15
+	ADDQ         $+64, DI
 	ADDQ         $+4, DX
 	ADDQ         $+4, BX
-	ADDQ         $+64, SI
-	SUBQ         $0x01, R12
-	JGE          steps451
+	SUBQ         $0x01, R13
+	JGE          steps455
 
-rest452:
-	ADDQ    $0x01, R12
-	ADDQ    $+32, R10
-	DECQ    R11
-	JNZ     run448
+rest456:
+	ADDQ    $0x01, R13
+	ADDQ    $+32, R11
+	DECQ    R12
+	JNZ     run452
 	MOVQ    c+16(FP), DX
-	MOVQ    cStride+32(FP), BX
+	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
 	VMOVUPS Z0, (DX)
 	VMOVUPS Z1, 64(DX)
@@ -16707,27 +17096,28 @@ rest452:
 	VMOVUPS Z14, (DX)
 	VMOVUPS Z15, 64(DX)
 	ADDQ    BX, DX
-	ADDQ    R9, b+8(FP)
+	ADDQ    R10, b+8(FP)
 	ADDQ    $+128, c+16(FP)
-	SUBQ    $0x01, panels+48(FP)
+	SUBQ    $0x01, panels+56(FP)
 	JGT     panel
 	VZEROUPPER
 	RET
 
-// func tileF16Rows9Panels1AVX512(a *float32, b *byte, c *float32, aStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+// func tileF16Rows9Panels1AVX512(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·tileF16Rows9Panels1AVX512(SB), $0-89
+TEXT ·tileF16Rows9Panels1AVX512(SB), $0-97
 	MOVQ aStride+24(FP), AX
 	SHLQ $0x02, AX
 	LEAQ (AX)(AX*2), CX
-	MOVQ aheadStep+80(FP), R9
-	MOVQ panelStride+40(FP), R10
+	MOVQ aPace+32(FP), DI
+	MOVQ aheadStep+88(FP), R10
+	MOVQ panelStride+48(FP), R11
 
 panel:
-	CMPB    accumulate+88(FP), $0x00
+	CMPB    accumulate+96(FP), $0x00
 	JEQ     clear
 	MOVQ    c+16(FP), DX
-	MOVQ    cStride+32(FP), BX
+	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
 	VMOVUPS (DX), Z0
 	VMOVUPS 64(DX), Z1
@@ -16779,33 +17169,34 @@ clear:
 	VXORPS Z17, Z17, Z17
 
 multiply:
-	MOVQ runs+56(FP), R11
-	MOVQ runCount+64(FP), R12
+	MOVQ runs+64(FP), R12
+	MOVQ runCount+72(FP), R13
 
-run453:
-	MOVQ  (R11), R13
-	MOVQ  a+0(FP), DI
-	LEAQ  (DI)(R13*4), DX
+run457:
+	MOVQ  (R12), R14
+	IMULQ DI, R14
+	ADDQ  a+0(FP), R14
+	LEAQ  (R14), DX
 	LEAQ  (DX)(AX*4), BX
 	LEAQ  (BX)(AX*4), SI
-	MOVQ  8(R11), DI
-	MOVQ  24(R11), R8
-	SHLQ  $0x06, DI
-	ADDQ  b+8(FP), DI
+	MOVQ  8(R12), R8
+	MOVQ  24(R12), R9
 	SHLQ  $0x06, R8
 	ADDQ  b+8(FP), R8
-	MOVQ  aheadPhase+72(FP), R13
-	IMULQ 16(R11), R13
-	ADDQ  R13, R8
-	MOVQ  16(R11), R13
-	SUBQ  $0x04, R13
-	JLT   rest455
+	SHLQ  $0x06, R9
+	ADDQ  b+8(FP), R9
+	MOVQ  aheadPhase+80(FP), R14
+	IMULQ 16(R12), R14
+	ADDQ  R14, R9
+	MOVQ  16(R12), R14
+	SUBQ  $0x04, R14
+	JLT   rest459
 
-steps454:
-	VCVTPH2PS    (DI), Z18
+stitches458:
+	VCVTPH2PS    (R8), Z18
 	VBROADCASTSS (DX), Z19
 	VFMADD231PS  Z19, Z18, Z0
-	VCVTPH2PS    32(DI), Z20
+	VCVTPH2PS    32(R8), Z20
 	VFMADD231PS  Z19, Z20, Z1
 	VBROADCASTSS (DX)(AX*1), Z19
 	VFMADD231PS  Z19, Z18, Z2
@@ -16831,12 +17222,12 @@ steps454:
 	VBROADCASTSS (SI), Z19
 	VFMADD231PS  Z19, Z18, Z16
 	VFMADD231PS  Z19, Z20, Z17
-	PREFETCHT0   (R8)
-	LEAQ         (R8)(R9*1), R8
-	VCVTPH2PS    64(DI), Z18
+	PREFETCHT0   (R9)
+	LEAQ         (R9)(R10*1), R9
+	VCVTPH2PS    64(R8), Z18
 	VBROADCASTSS 4(DX), Z19
 	VFMADD231PS  Z19, Z18, Z0
-	VCVTPH2PS    96(DI), Z20
+	VCVTPH2PS    96(R8), Z20
 	VFMADD231PS  Z19, Z20, Z1
 	VBROADCASTSS 4(DX)(AX*1), Z19
 	VFMADD231PS  Z19, Z18, Z2
@@ -16862,12 +17253,12 @@ steps454:
 	VBROADCASTSS 4(SI), Z19
 	VFMADD231PS  Z19, Z18, Z16
 	VFMADD231PS  Z19, Z20, Z17
-	PREFETCHT0   (R8)
-	LEAQ         (R8)(R9*1), R8
-	VCVTPH2PS    128(DI), Z18
+	PREFETCHT0   (R9)
+	LEAQ         (R9)(R10*1), R9
+	VCVTPH2PS    128(R8), Z18
 	VBROADCASTSS 8(DX), Z19
 	VFMADD231PS  Z19, Z18, Z0
-	VCVTPH2PS    160(DI), Z20
+	VCVTPH2PS    160(R8), Z20
 	VFMADD231PS  Z19, Z20, Z1
 	VBROADCASTSS 8(DX)(AX*1), Z19
 	VFMADD231PS  Z19, Z18, Z2
@@ -16893,12 +17284,12 @@ steps454:
 	VBROADCASTSS 8(SI), Z19
 	VFMADD231PS  Z19, Z18, Z16
 	VFMADD231PS  Z19, Z20, Z17
-	PREFETCHT0   (R8)
-	LEAQ         (R8)(R9*1), R8
-	VCVTPH2PS    192(DI), Z18
+	PREFETCHT0   (R9)
+	LEAQ         (R9)(R10*1), R9
+	VCVTPH2PS    192(R8), Z18
 	VBROADCASTSS 12(DX), Z19
 	VFMADD231PS  Z19, Z18, Z0
-	VCVTPH2PS    224(DI), Z20
+	VCVTPH2PS    224(R8), Z20
 	VFMADD231PS  Z19, Z20, Z1
 	VBROADCASTSS 12(DX)(AX*1), Z19
 	VFMADD231PS  Z19, Z18, Z2
@@ -16924,25 +17315,25 @@ steps454:
 	VBROADCASTSS 12(SI), Z19
 	VFMADD231PS  Z19, Z18, Z16
 	VFMADD231PS  Z19, Z20, Z17
-	PREFETCHT0   (R8)
-	LEAQ         (R8)(R9*1), R8
-	ADDQ         $+16, DX
-	ADDQ         $+16, BX
-	ADDQ         $+16, SI
-	ADDQ         $+256, DI
-	SUBQ         $0x04, R13
-	JGE          steps454
+	PREFETCHT0   (R9)
+	LEAQ         (R9)(R10*1), R9
+	ADDQ         $+256, R8
+	LEAQ         (DX)(DI*4), DX
+	LEAQ         (BX)(DI*4), BX
+	LEAQ         (SI)(DI*4), SI
+	SUBQ         $0x04, R14
+	JGE          stitches458
 
-rest455:
-	ADDQ $0x04, R13
-	SUBQ $0x01, R13
-	JLT  rest457
+rest459:
+	ADDQ $0x04, R14
+	SUBQ $0x01, R14
+	JLT  rest461
 
-steps456:
-	VCVTPH2PS    (DI), Z18
+steps460:
+	VCVTPH2PS    (R8), Z18
 	VBROADCASTSS (DX), Z19
 	VFMADD231PS  Z19, Z18, Z0
-	VCVTPH2PS    32(DI), Z20
+	VCVTPH2PS    32(R8), Z20
 	VFMADD231PS  Z19, Z20, Z1
 	VBROADCASTSS (DX)(AX*1), Z19
 	VFMADD231PS  Z19, Z18, Z2
@@ -16968,20 +17359,20 @@ steps456:
 	VBROADCASTSS (SI), Z19
 	VFMADD231PS  Z19, Z18, Z16
 	VFMADD231PS  Z19, Z20, Z17
+	ADDQ         $+64, R8
 	ADDQ         $+4, DX
 	ADDQ         $+4, BX
 	ADDQ         $+4, SI
-	ADDQ         $+64, DI
-	SUBQ         $0x01, R13
-	JGE          steps456
+	SUBQ         $0x01, R14
+	JGE          steps460
 
-rest457:
-	ADDQ    $0x01, R13
-	ADDQ    $+32, R11
-	DECQ    R12
-	JNZ     run453
+rest461:
+	ADDQ    $0x01, R14
+	ADDQ    $+32, R12
+	DECQ    R13
+	JNZ     run457
 	MOVQ    c+16(FP), DX
-	MOVQ    cStride+32(FP), BX
+	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
 	VMOVUPS Z0, (DX)
 	VMOVUPS Z1, 64(DX)
@@ -17010,27 +17401,28 @@ rest457:
 	VMOVUPS Z16, (DX)
 	VMOVUPS Z17, 64(DX)
 	ADDQ    BX, DX
-	ADDQ    R10, b+8(FP)
+	ADDQ    R11, b+8(FP)
 	ADDQ    $+128, c+16(FP)
-	SUBQ    $0x01, panels+48(FP)
+	SUBQ    $0x01, panels+56(FP)
 	JGT     panel
 	VZEROUPPER
 	RET
 
-// func tileF16Rows10Panels1AVX512(a *float32, b *byte, c *float32, aStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+// func tileF16Rows10Panels1AVX512(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·tileF16Rows10Panels1AVX512(SB), $0-89
+TEXT ·tileF16Rows10Panels1AVX512(SB), $0-97
 	MOVQ aStride+24(FP), AX
 	SHLQ $0x02, AX
 	LEAQ (AX)(AX*2), CX
-	MOVQ aheadStep+80(FP), R9
-	MOVQ panelStride+40(FP), R10
+	MOVQ aPace+32(FP), DI
+	MOVQ aheadStep+88(FP), R10
+	MOVQ panelStride+48(FP), R11
 
 panel:
-	CMPB    accumulate+88(FP), $0x00
+	CMPB    accumulate+96(FP), $0x00
 	JEQ     clear
 	MOVQ    c+16(FP), DX
-	MOVQ    cStride+32(FP), BX
+	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
 	VMOVUPS (DX), Z0
 	VMOVUPS 64(DX), Z1
@@ -17087,33 +17479,34 @@ clear:
 	VXORPS Z19, Z19, Z19
 
 multiply:
-	MOVQ runs+56(FP), R11
-	MOVQ runCount+64(FP), R12
+	MOVQ runs+64(FP), R12
+	MOVQ runCount+72(FP), R13
 
-run458:
-	MOVQ  (R11), R13
-	MOVQ  a+0(FP), DI
-	LEAQ  (DI)(R13*4), DX
+run462:
+	MOVQ  (R12), R14
+	IMULQ DI, R14
+	ADDQ  a+0(FP), R14
+	LEAQ  (R14), DX
 	LEAQ  (DX)(AX*4), BX
 	LEAQ  (BX)(AX*4), SI
-	MOVQ  8(R11), DI
-	MOVQ  24(R11), R8
-	SHLQ  $0x06, DI
-	ADDQ  b+8(FP), DI
+	MOVQ  8(R12), R8
+	MOVQ  24(R12), R9
 	SHLQ  $0x06, R8
 	ADDQ  b+8(FP), R8
-	MOVQ  aheadPhase+72(FP), R13
-	IMULQ 16(R11), R13
-	ADDQ  R13, R8
-	MOVQ  16(R11), R13
-	SUBQ  $0x04, R13
-	JLT   rest460
+	SHLQ  $0x06, R9
+	ADDQ  b+8(FP), R9
+	MOVQ  aheadPhase+80(FP), R14
+	IMULQ 16(R12), R14
+	ADDQ  R14, R9
+	MOVQ  16(R12), R14
+	SUBQ  $0x04, R14
+	JLT   rest464
 
-steps459:
-	VCVTPH2PS    (DI), Z20
+stitches463:
+	VCVTPH2PS    (R8), Z20
 	VBROADCASTSS (DX), Z21
 	VFMADD231PS  Z21, Z20, Z0
-	VCVTPH2PS    32(DI), Z22
+	VCVTPH2PS    32(R8), Z22
 	VFMADD231PS  Z21, Z22, Z1
 	VBROADCASTSS (DX)(AX*1), Z21
 	VFMADD231PS  Z21, Z20, Z2
@@ -17142,12 +17535,12 @@ steps459:
 	VBROADCASTSS (SI)(AX*1), Z21
 	VFMADD231PS  Z21, Z20, Z18
 	VFMADD231PS  Z21, Z22, Z19
-	PREFETCHT0   (R8)
-	LEAQ         (R8)(R9*1), R8
-	VCVTPH2PS    64(DI), Z20
+	PREFETCHT0   (R9)
+	LEAQ         (R9)(R10*1), R9
+	VCVTPH2PS    64(R8), Z20
 	VBROADCASTSS 4(DX), Z21
 	VFMADD231PS  Z21, Z20, Z0
-	VCVTPH2PS    96(DI), Z22
+	VCVTPH2PS    96(R8), Z22
 	VFMADD231PS  Z21, Z22, Z1
 	VBROADCASTSS 4(DX)(AX*1), Z21
 	VFMADD231PS  Z21, Z20, Z2
@@ -17176,12 +17569,12 @@ steps459:
 	VBROADCASTSS 4(SI)(AX*1), Z21
 	VFMADD231PS  Z21, Z20, Z18
 	VFMADD231PS  Z21, Z22, Z19
-	PREFETCHT0   (R8)
-	LEAQ         (R8)(R9*1), R8
-	VCVTPH2PS    128(DI), Z20
+	PREFETCHT0   (R9)
+	LEAQ         (R9)(R10*1), R9
+	VCVTPH2PS    128(R8), Z20
 	VBROADCASTSS 8(DX), Z21
 	VFMADD231PS  Z21, Z20, Z0
-	VCVTPH2PS    160(DI), Z22
+	VCVTPH2PS    160(R8), Z22
 	VFMADD231PS  Z21, Z22, Z1
 	VBROADCASTSS 8(DX)(AX*1), Z21
 	VFMADD231PS  Z21, Z20, Z2
@@ -17210,12 +17603,12 @@ steps459:
 	VBROADCASTSS 8(SI)(AX*1), Z21
 	VFMADD231PS  Z21, Z20, Z18
 	VFMADD231PS  Z21, Z22, Z19
-	PREFETCHT0   (R8)
-	LEAQ         (R8)(R9*1), R8
-	VCVTPH2PS    192(DI), Z20
+	PREFETCHT0   (R9)
+	LEAQ         (R9)(R10*1), R9
+	VCVTPH2PS    192(R8), Z20
 	VBROADCASTSS 12(DX), Z21
 	VFMADD231PS  Z21, Z20, Z0
-	VCVTPH2PS    224(DI), Z22
+	VCVTPH2PS    224(R8), Z22
 	VFMADD231PS  Z21, Z22, Z1
 	VBROADCASTSS 12(DX)(AX*1), Z21
 	VFMADD231PS  Z21, Z20, Z2
@@ -17244,25 +17637,25 @@ steps459:
 	VBROADCASTSS 12(SI)(AX*1), Z21
 	VFMADD231PS  Z21, Z20, Z18
 	VFMADD231PS  Z21, Z22, Z19
-	PREFETCHT0   (R8)
-	LEAQ         (R8)(R9*1), R8
-	ADDQ         $+16, DX
-	ADDQ         $+16, BX
-	ADDQ         $+16, SI
-	ADDQ         $+256, DI
-	SUBQ         $0x04, R13
-	JGE          steps459
+	PREFETCHT0   (R9)
+	LEAQ         (R9)(R10*1), R9
+	ADDQ         $+256, R8
+	LEAQ         (DX)(DI*4), DX
+	LEAQ         (BX)(DI*4), BX
+	LEAQ         (SI)(DI*4), SI
+	SUBQ         $0x04, R14
+	JGE          stitches463
 
-rest460:
-	ADDQ $0x04, R13
-	SUBQ $0x01, R13
-	JLT  rest462
+rest464:
+	ADDQ $0x04, R14
+	SUBQ $0x01, R14
+	JLT  rest466
 
-steps461:
-	VCVTPH2PS    (DI), Z20
+steps465:
+	VCVTPH2PS    (R8), Z20
 	VBROADCASTSS (DX), Z21
 	VFMADD231PS  Z21, Z20, Z0
-	VCVTPH2PS    32(DI), Z22
+	VCVTPH2PS    32(R8), Z22
 	VFMADD231PS  Z21, Z22, Z1
 	VBROADCASTSS (DX)(AX*1), Z21
 	VFMADD231PS  Z21, Z20, Z2
@@ -17291,20 +17684,20 @@ steps461:
 	VBROADCASTSS (SI)(AX*1), Z21
 	VFMADD231PS  Z21, Z20, Z18
 	VFMADD231PS  Z21, Z22, Z19
+	ADDQ         $+64, R8
 	ADDQ         $+4, DX
 	ADDQ         $+4, BX
 	ADDQ         $+4, SI
-	ADDQ         $+64, DI
-	SUBQ         $0x01, R13
-	JGE          steps461
+	SUBQ         $0x01, R14
+	JGE          steps465
 
-rest462:
-	ADDQ    $0x01, R13
-	ADDQ    $+32, R11
-	DECQ    R12
-	JNZ     run458
+rest466:
+	ADDQ    $0x01, R14
+	ADDQ    $+32, R12
+	DECQ    R13
+	JNZ     run462
 	MOVQ    c+16(FP), DX
-	MOVQ    cStride+32(FP), BX
+	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
 	VMOVUPS Z0, (DX)
 	VMOVUPS Z1, 64(DX)
@@ -17336,27 +17729,28 @@ rest462:
 	VMOVUPS Z18, (DX)
 	VMOVUPS Z19, 64(DX)
 	ADDQ    BX, DX
-	ADDQ    R10, b+8(FP)
+	ADDQ    R11, b+8(FP)
 	ADDQ    $+128, c+16(FP)
-	SUBQ    $0x01, panels+48(FP)
+	SUBQ    $0x01, panels+56(FP)
 	JGT     panel
 	VZEROUPPER
 	RET
 
-// func tileF16Rows11Panels1AVX512(a *float32, b *byte, c *float32, aStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+// func tileF16Rows11Panels1AVX512(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·tileF16Rows11Panels1AVX512(SB), $0-89
+TEXT ·tileF16Rows11Panels1AVX512(SB), $0-97
 	MOVQ aStride+24(FP), AX
 	SHLQ $0x02, AX
 	LEAQ (AX)(AX*2), CX
-	MOVQ aheadStep+80(FP), R9
-	MOVQ panelStride+40(FP), R10
+	MOVQ aPace+32(FP), DI
+	MOVQ aheadStep+88(FP), R10
+	MOVQ panelStride+48(FP), R11
 
 panel:
-	CMPB    accumulate+88(FP), $0x00
+	CMPB    accumulate+96(FP), $0x00
 	JEQ     clear
 	MOVQ    c+16(FP), DX
-	MOVQ    cStride+32(FP), BX
+	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
 	VMOVUPS (DX), Z0
 	VMOVUPS 64(DX), Z1
@@ -17418,35 +17812,38 @@ clear:
 	VXORPS Z21, Z21, Z21
 
 multiply:
-	MOVQ runs+56(FP), R11
-	MOVQ runCount+64(FP), R12
+	MOVQ runs+64(FP), R12
+	MOVQ runCount+72(FP), R13
 
-run463:
-	MOVQ  (R11), R13
-	MOVQ  a+0(FP), DI
-	LEAQ  (DI)(R13*4), DX
+run467:
+	MOVQ  (R12), R14
+	IMULQ DI, R14
+	ADDQ  a+0(FP), R14
+	LEAQ  (R14), DX
 	LEAQ  (DX)(AX*4), BX
 	LEAQ  (BX)(AX*4), SI
-	MOVQ  8(R11), DI
-	MOVQ  24(R11), R8
-	SHLQ  $0x06, DI
-	ADDQ  b+8(FP), DI
+	MOVQ  8(R12), R8
+	MOVQ  24(R12), R9
 	SHLQ  $0x06, R8
 	ADDQ  b+8(FP), R8
-	MOVQ  aheadPhase+72(FP), R13
-	IMULQ 16(R11), R13
-	ADDQ  R13, R8
-	MOVQ  16(R11), R13
-	CMPQ  R9, $0x10
-	JGT   eager464
-	SUBQ  $0x08, R13
-	JLT   rest466
+	SHLQ  $0x06, R9
+	ADDQ  b+8(FP), R9
+	MOVQ  aheadPhase+80(FP), R14
+	IMULQ 16(R12), R14
+	ADDQ  R14, R9
+	MOVQ  16(R12), R14
+	CMPQ  R10, $0x10
+	JGT   eager469
+	CMPQ  DI, $0x04
+	JNE   eager469
+	SUBQ  $0x08, R14
+	JLT   rest471
 
-lean465:
-	VCVTPH2PS    (DI), Z22
+lean470:
+	VCVTPH2PS    (R8), Z22
 	VBROADCASTSS (DX), Z23
 	VFMADD231PS  Z23, Z22, Z0
-	VCVTPH2PS    32(DI), Z24
+	VCVTPH2PS    32(R8), Z24
 	VFMADD231PS  Z23, Z24, Z1
 	VBROADCASTSS (DX)(AX*1), Z23
 	VFMADD231PS  Z23, Z22, Z2
@@ -17478,10 +17875,10 @@ lean465:
 	VBROADCASTSS (SI)(AX*2), Z23
 	VFMADD231PS  Z23, Z22, Z20
 	VFMADD231PS  Z23, Z24, Z21
-	VCVTPH2PS    64(DI), Z22
+	VCVTPH2PS    64(R8), Z22
 	VBROADCASTSS 4(DX), Z23
 	VFMADD231PS  Z23, Z22, Z0
-	VCVTPH2PS    96(DI), Z24
+	VCVTPH2PS    96(R8), Z24
 	VFMADD231PS  Z23, Z24, Z1
 	VBROADCASTSS 4(DX)(AX*1), Z23
 	VFMADD231PS  Z23, Z22, Z2
@@ -17513,10 +17910,10 @@ lean465:
 	VBROADCASTSS 4(SI)(AX*2), Z23
 	VFMADD231PS  Z23, Z22, Z20
 	VFMADD231PS  Z23, Z24, Z21
-	VCVTPH2PS    128(DI), Z22
+	VCVTPH2PS    128(R8), Z22
 	VBROADCASTSS 8(DX), Z23
 	VFMADD231PS  Z23, Z22, Z0
-	VCVTPH2PS    160(DI), Z24
+	VCVTPH2PS    160(R8), Z24
 	VFMADD231PS  Z23, Z24, Z1
 	VBROADCASTSS 8(DX)(AX*1), Z23
 	VFMADD231PS  Z23, Z22, Z2
@@ -17548,10 +17945,10 @@ lean465:
 	VBROADCASTSS 8(SI)(AX*2), Z23
 	VFMADD231PS  Z23, Z22, Z20
 	VFMADD231PS  Z23, Z24, Z21
-	VCVTPH2PS    192(DI), Z22
+	VCVTPH2PS    192(R8), Z22
 	VBROADCASTSS 12(DX), Z23
 	VFMADD231PS  Z23, Z22, Z0
-	VCVTPH2PS    224(DI), Z24
+	VCVTPH2PS    224(R8), Z24
 	VFMADD231PS  Z23, Z24, Z1
 	VBROADCASTSS 12(DX)(AX*1), Z23
 	VFMADD231PS  Z23, Z22, Z2
@@ -17583,12 +17980,12 @@ lean465:
 	VBROADCASTSS 12(SI)(AX*2), Z23
 	VFMADD231PS  Z23, Z22, Z20
 	VFMADD231PS  Z23, Z24, Z21
-	PREFETCHT0   (R8)
-	LEAQ         (R8)(R9*4), R8
-	VCVTPH2PS    256(DI), Z22
+	PREFETCHT0   (R9)
+	LEAQ         (R9)(R10*4), R9
+	VCVTPH2PS    256(R8), Z22
 	VBROADCASTSS 16(DX), Z23
 	VFMADD231PS  Z23, Z22, Z0
-	VCVTPH2PS    288(DI), Z24
+	VCVTPH2PS    288(R8), Z24
 	VFMADD231PS  Z23, Z24, Z1
 	VBROADCASTSS 16(DX)(AX*1), Z23
 	VFMADD231PS  Z23, Z22, Z2
@@ -17620,10 +18017,10 @@ lean465:
 	VBROADCASTSS 16(SI)(AX*2), Z23
 	VFMADD231PS  Z23, Z22, Z20
 	VFMADD231PS  Z23, Z24, Z21
-	VCVTPH2PS    320(DI), Z22
+	VCVTPH2PS    320(R8), Z22
 	VBROADCASTSS 20(DX), Z23
 	VFMADD231PS  Z23, Z22, Z0
-	VCVTPH2PS    352(DI), Z24
+	VCVTPH2PS    352(R8), Z24
 	VFMADD231PS  Z23, Z24, Z1
 	VBROADCASTSS 20(DX)(AX*1), Z23
 	VFMADD231PS  Z23, Z22, Z2
@@ -17655,10 +18052,10 @@ lean465:
 	VBROADCASTSS 20(SI)(AX*2), Z23
 	VFMADD231PS  Z23, Z22, Z20
 	VFMADD231PS  Z23, Z24, Z21
-	VCVTPH2PS    384(DI), Z22
+	VCVTPH2PS    384(R8), Z22
 	VBROADCASTSS 24(DX), Z23
 	VFMADD231PS  Z23, Z22, Z0
-	VCVTPH2PS    416(DI), Z24
+	VCVTPH2PS    416(R8), Z24
 	VFMADD231PS  Z23, Z24, Z1
 	VBROADCASTSS 24(DX)(AX*1), Z23
 	VFMADD231PS  Z23, Z22, Z2
@@ -17690,10 +18087,10 @@ lean465:
 	VBROADCASTSS 24(SI)(AX*2), Z23
 	VFMADD231PS  Z23, Z22, Z20
 	VFMADD231PS  Z23, Z24, Z21
-	VCVTPH2PS    448(DI), Z22
+	VCVTPH2PS    448(R8), Z22
 	VBROADCASTSS 28(DX), Z23
 	VFMADD231PS  Z23, Z22, Z0
-	VCVTPH2PS    480(DI), Z24
+	VCVTPH2PS    480(R8), Z24
 	VFMADD231PS  Z23, Z24, Z1
 	VBROADCASTSS 28(DX)(AX*1), Z23
 	VFMADD231PS  Z23, Z22, Z2
@@ -17725,27 +18122,27 @@ lean465:
 	VBROADCASTSS 28(SI)(AX*2), Z23
 	VFMADD231PS  Z23, Z22, Z20
 	VFMADD231PS  Z23, Z24, Z21
-	PREFETCHT0   (R8)
-	LEAQ         (R8)(R9*4), R8
+	PREFETCHT0   (R9)
+	LEAQ         (R9)(R10*4), R9
+	ADDQ         $+512, R8
 	ADDQ         $+32, DX
 	ADDQ         $+32, BX
 	ADDQ         $+32, SI
-	ADDQ         $+512, DI
-	SUBQ         $0x08, R13
-	JGE          lean465
+	SUBQ         $0x08, R14
+	JGE          lean470
 
-rest466:
-	ADDQ $0x08, R13
+rest471:
+	ADDQ $0x08, R14
 
-eager464:
-	SUBQ $0x04, R13
-	JLT  rest468
+eager469:
+	SUBQ $0x04, R14
+	JLT  rest473
 
-steps467:
-	VCVTPH2PS    (DI), Z22
+stitches472:
+	VCVTPH2PS    (R8), Z22
 	VBROADCASTSS (DX), Z23
 	VFMADD231PS  Z23, Z22, Z0
-	VCVTPH2PS    32(DI), Z24
+	VCVTPH2PS    32(R8), Z24
 	VFMADD231PS  Z23, Z24, Z1
 	VBROADCASTSS (DX)(AX*1), Z23
 	VFMADD231PS  Z23, Z22, Z2
@@ -17777,12 +18174,12 @@ steps467:
 	VBROADCASTSS (SI)(AX*2), Z23
 	VFMADD231PS  Z23, Z22, Z20
 	VFMADD231PS  Z23, Z24, Z21
-	PREFETCHT0   (R8)
-	LEAQ         (R8)(R9*1), R8
-	VCVTPH2PS    64(DI), Z22
+	PREFETCHT0   (R9)
+	LEAQ         (R9)(R10*1), R9
+	VCVTPH2PS    64(R8), Z22
 	VBROADCASTSS 4(DX), Z23
 	VFMADD231PS  Z23, Z22, Z0
-	VCVTPH2PS    96(DI), Z24
+	VCVTPH2PS    96(R8), Z24
 	VFMADD231PS  Z23, Z24, Z1
 	VBROADCASTSS 4(DX)(AX*1), Z23
 	VFMADD231PS  Z23, Z22, Z2
@@ -17814,12 +18211,12 @@ steps467:
 	VBROADCASTSS 4(SI)(AX*2), Z23
 	VFMADD231PS  Z23, Z22, Z20
 	VFMADD231PS  Z23, Z24, Z21
-	PREFETCHT0   (R8)
-	LEAQ         (R8)(R9*1), R8
-	VCVTPH2PS    128(DI), Z22
+	PREFETCHT0   (R9)
+	LEAQ         (R9)(R10*1), R9
+	VCVTPH2PS    128(R8), Z22
 	VBROADCASTSS 8(DX), Z23
 	VFMADD231PS  Z23, Z22, Z0
-	VCVTPH2PS    160(DI), Z24
+	VCVTPH2PS    160(R8), Z24
 	VFMADD231PS  Z23, Z24, Z1
 	VBROADCASTSS 8(DX)(AX*1), Z23
 	VFMADD231PS  Z23, Z22, Z2
@@ -17851,12 +18248,12 @@ steps467:
 	VBROADCASTSS 8(SI)(AX*2), Z23
 	VFMADD231PS  Z23, Z22, Z20
 	VFMADD231PS  Z23, Z24, Z21
-	PREFETCHT0   (R8)
-	LEAQ         (R8)(R9*1), R8
-	VCVTPH2PS    192(DI), Z22
+	PREFETCHT0   (R9)
+	LEAQ         (R9)(R10*1), R9
+	VCVTPH2PS    192(R8), Z22
 	VBROADCASTSS 12(DX), Z23
 	VFMADD231PS  Z23, Z22, Z0
-	VCVTPH2PS    224(DI), Z24
+	VCVTPH2PS    224(R8), Z24
 	VFMADD231PS  Z23, Z24, Z1
 	VBROADCASTSS 12(DX)(AX*1), Z23
 	VFMADD231PS  Z23, Z22, Z2
@@ -17888,25 +18285,25 @@ steps467:
 	VBROADCASTSS 12(SI)(AX*2), Z23
 	VFMADD231PS  Z23, Z22, Z20
 	VFMADD231PS  Z23, Z24, Z21
-	PREFETCHT0   (R8)
-	LEAQ         (R8)(R9*1), R8
-	ADDQ         $+16, DX
-	ADDQ         $+16, BX
-	ADDQ         $+16, SI
-	ADDQ         $+256, DI
-	SUBQ         $0x04, R13
-	JGE          steps467
+	PREFETCHT0   (R9)
+	LEAQ         (R9)(R10*1), R9
+	ADDQ         $+256, R8
+	LEAQ         (DX)(DI*4), DX
+	LEAQ         (BX)(DI*4), BX
+	LEAQ         (SI)(DI*4), SI
+	SUBQ         $0x04, R14
+	JGE          stitches472
 
-rest468:
-	ADDQ $0x04, R13
-	SUBQ $0x01, R13
-	JLT  rest470
+rest473:
+	ADDQ $0x04, R14
+	SUBQ $0x01, R14
+	JLT  rest475
 
-steps469:
-	VCVTPH2PS    (DI), Z22
+steps474:
+	VCVTPH2PS    (R8), Z22
 	VBROADCASTSS (DX), Z23
 	VFMADD231PS  Z23, Z22, Z0
-	VCVTPH2PS    32(DI), Z24
+	VCVTPH2PS    32(R8), Z24
 	VFMADD231PS  Z23, Z24, Z1
 	VBROADCASTSS (DX)(AX*1), Z23
 	VFMADD231PS  Z23, Z22, Z2
@@ -17938,20 +18335,20 @@ steps469:
 	VBROADCASTSS (SI)(AX*2), Z23
 	VFMADD231PS  Z23, Z22, Z20
 	VFMADD231PS  Z23, Z24, Z21
+	ADDQ         $+64, R8
 	ADDQ         $+4, DX
 	ADDQ         $+4, BX
 	ADDQ         $+4, SI
-	ADDQ         $+64, DI
-	SUBQ         $0x01, R13
-	JGE          steps469
+	SUBQ         $0x01, R14
+	JGE          steps474
 
-rest470:
-	ADDQ    $0x01, R13
-	ADDQ    $+32, R11
-	DECQ    R12
-	JNZ     run463
+rest475:
+	ADDQ    $0x01, R14
+	ADDQ    $+32, R12
+	DECQ    R13
+	JNZ     run467
 	MOVQ    c+16(FP), DX
-	MOVQ    cStride+32(FP), BX
+	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
 	VMOVUPS Z0, (DX)
 	VMOVUPS Z1, 64(DX)
@@ -17986,27 +18383,28 @@ rest470:
 	VMOVUPS Z20, (DX)
 	VMOVUPS Z21, 64(DX)
 	ADDQ    BX, DX
-	ADDQ    R10, b+8(FP)
+	ADDQ    R11, b+8(FP)
 	ADDQ    $+128, c+16(FP)
-	SUBQ    $0x01, panels+48(FP)
+	SUBQ    $0x01, panels+56(FP)
 	JGT     panel
 	VZEROUPPER
 	RET
 
-// func tileF16Rows12Panels1AVX512(a *float32, b *byte, c *float32, aStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+// func tileF16Rows12Panels1AVX512(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·tileF16Rows12Panels1AVX512(SB), $0-89
+TEXT ·tileF16Rows12Panels1AVX512(SB), $0-97
 	MOVQ aStride+24(FP), AX
 	SHLQ $0x02, AX
 	LEAQ (AX)(AX*2), CX
-	MOVQ aheadStep+80(FP), R9
-	MOVQ panelStride+40(FP), R10
+	MOVQ aPace+32(FP), DI
+	MOVQ aheadStep+88(FP), R10
+	MOVQ panelStride+48(FP), R11
 
 panel:
-	CMPB    accumulate+88(FP), $0x00
+	CMPB    accumulate+96(FP), $0x00
 	JEQ     clear
 	MOVQ    c+16(FP), DX
-	MOVQ    cStride+32(FP), BX
+	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
 	VMOVUPS (DX), Z0
 	VMOVUPS 64(DX), Z1
@@ -18073,35 +18471,38 @@ clear:
 	VXORPS Z23, Z23, Z23
 
 multiply:
-	MOVQ runs+56(FP), R11
-	MOVQ runCount+64(FP), R12
+	MOVQ runs+64(FP), R12
+	MOVQ runCount+72(FP), R13
 
-run471:
-	MOVQ  (R11), R13
-	MOVQ  a+0(FP), DI
-	LEAQ  (DI)(R13*4), DX
+run476:
+	MOVQ  (R12), R14
+	IMULQ DI, R14
+	ADDQ  a+0(FP), R14
+	LEAQ  (R14), DX
 	LEAQ  (DX)(AX*4), BX
 	LEAQ  (BX)(AX*4), SI
-	MOVQ  8(R11), DI
-	MOVQ  24(R11), R8
-	SHLQ  $0x06, DI
-	ADDQ  b+8(FP), DI
+	MOVQ  8(R12), R8
+	MOVQ  24(R12), R9
 	SHLQ  $0x06, R8
 	ADDQ  b+8(FP), R8
-	MOVQ  aheadPhase+72(FP), R13
-	IMULQ 16(R11), R13
-	ADDQ  R13, R8
-	MOVQ  16(R11), R13
-	CMPQ  R9, $0x10
-	JGT   eager472
-	SUBQ  $0x08, R13
-	JLT   rest474
+	SHLQ  $0x06, R9
+	ADDQ  b+8(FP), R9
+	MOVQ  aheadPhase+80(FP), R14
+	IMULQ 16(R12), R14
+	ADDQ  R14, R9
+	MOVQ  16(R12), R14
+	CMPQ  R10, $0x10
+	JGT   eager478
+	CMPQ  DI, $0x04
+	JNE   woven477
+	SUBQ  $0x08, R14
+	JLT   rest480
 
-lean473:
-	VCVTPH2PS    (DI), Z24
+lean479:
+	VCVTPH2PS    (R8), Z24
 	VBROADCASTSS (DX), Z25
 	VFMADD231PS  Z25, Z24, Z0
-	VCVTPH2PS    32(DI), Z26
+	VCVTPH2PS    32(R8), Z26
 	VFMADD231PS  Z25, Z26, Z1
 	VBROADCASTSS (DX)(AX*1), Z25
 	VFMADD231PS  Z25, Z24, Z2
@@ -18136,10 +18537,10 @@ lean473:
 	VBROADCASTSS (SI)(CX*1), Z25
 	VFMADD231PS  Z25, Z24, Z22
 	VFMADD231PS  Z25, Z26, Z23
-	VCVTPH2PS    64(DI), Z24
+	VCVTPH2PS    64(R8), Z24
 	VBROADCASTSS 4(DX), Z25
 	VFMADD231PS  Z25, Z24, Z0
-	VCVTPH2PS    96(DI), Z26
+	VCVTPH2PS    96(R8), Z26
 	VFMADD231PS  Z25, Z26, Z1
 	VBROADCASTSS 4(DX)(AX*1), Z25
 	VFMADD231PS  Z25, Z24, Z2
@@ -18174,10 +18575,10 @@ lean473:
 	VBROADCASTSS 4(SI)(CX*1), Z25
 	VFMADD231PS  Z25, Z24, Z22
 	VFMADD231PS  Z25, Z26, Z23
-	VCVTPH2PS    128(DI), Z24
+	VCVTPH2PS    128(R8), Z24
 	VBROADCASTSS 8(DX), Z25
 	VFMADD231PS  Z25, Z24, Z0
-	VCVTPH2PS    160(DI), Z26
+	VCVTPH2PS    160(R8), Z26
 	VFMADD231PS  Z25, Z26, Z1
 	VBROADCASTSS 8(DX)(AX*1), Z25
 	VFMADD231PS  Z25, Z24, Z2
@@ -18212,10 +18613,10 @@ lean473:
 	VBROADCASTSS 8(SI)(CX*1), Z25
 	VFMADD231PS  Z25, Z24, Z22
 	VFMADD231PS  Z25, Z26, Z23
-	VCVTPH2PS    192(DI), Z24
+	VCVTPH2PS    192(R8), Z24
 	VBROADCASTSS 12(DX), Z25
 	VFMADD231PS  Z25, Z24, Z0
-	VCVTPH2PS    224(DI), Z26
+	VCVTPH2PS    224(R8), Z26
 	VFMADD231PS  Z25, Z26, Z1
 	VBROADCASTSS 12(DX)(AX*1), Z25
 	VFMADD231PS  Z25, Z24, Z2
@@ -18250,12 +18651,12 @@ lean473:
 	VBROADCASTSS 12(SI)(CX*1), Z25
 	VFMADD231PS  Z25, Z24, Z22
 	VFMADD231PS  Z25, Z26, Z23
-	PREFETCHT0   (R8)
-	LEAQ         (R8)(R9*4), R8
-	VCVTPH2PS    256(DI), Z24
+	PREFETCHT0   (R9)
+	LEAQ         (R9)(R10*4), R9
+	VCVTPH2PS    256(R8), Z24
 	VBROADCASTSS 16(DX), Z25
 	VFMADD231PS  Z25, Z24, Z0
-	VCVTPH2PS    288(DI), Z26
+	VCVTPH2PS    288(R8), Z26
 	VFMADD231PS  Z25, Z26, Z1
 	VBROADCASTSS 16(DX)(AX*1), Z25
 	VFMADD231PS  Z25, Z24, Z2
@@ -18290,10 +18691,10 @@ lean473:
 	VBROADCASTSS 16(SI)(CX*1), Z25
 	VFMADD231PS  Z25, Z24, Z22
 	VFMADD231PS  Z25, Z26, Z23
-	VCVTPH2PS    320(DI), Z24
+	VCVTPH2PS    320(R8), Z24
 	VBROADCASTSS 20(DX), Z25
 	VFMADD231PS  Z25, Z24, Z0
-	VCVTPH2PS    352(DI), Z26
+	VCVTPH2PS    352(R8), Z26
 	VFMADD231PS  Z25, Z26, Z1
 	VBROADCASTSS 20(DX)(AX*1), Z25
 	VFMADD231PS  Z25, Z24, Z2
@@ -18328,10 +18729,10 @@ lean473:
 	VBROADCASTSS 20(SI)(CX*1), Z25
 	VFMADD231PS  Z25, Z24, Z22
 	VFMADD231PS  Z25, Z26, Z23
-	VCVTPH2PS    384(DI), Z24
+	VCVTPH2PS    384(R8), Z24
 	VBROADCASTSS 24(DX), Z25
 	VFMADD231PS  Z25, Z24, Z0
-	VCVTPH2PS    416(DI), Z26
+	VCVTPH2PS    416(R8), Z26
 	VFMADD231PS  Z25, Z26, Z1
 	VBROADCASTSS 24(DX)(AX*1), Z25
 	VFMADD231PS  Z25, Z24, Z2
@@ -18366,10 +18767,10 @@ lean473:
 	VBROADCASTSS 24(SI)(CX*1), Z25
 	VFMADD231PS  Z25, Z24, Z22
 	VFMADD231PS  Z25, Z26, Z23
-	VCVTPH2PS    448(DI), Z24
+	VCVTPH2PS    448(R8), Z24
 	VBROADCASTSS 28(DX), Z25
 	VFMADD231PS  Z25, Z24, Z0
-	VCVTPH2PS    480(DI), Z26
+	VCVTPH2PS    480(R8), Z26
 	VFMADD231PS  Z25, Z26, Z1
 	VBROADCASTSS 28(DX)(AX*1), Z25
 	VFMADD231PS  Z25, Z24, Z2
@@ -18404,27 +18805,352 @@ lean473:
 	VBROADCASTSS 28(SI)(CX*1), Z25
 	VFMADD231PS  Z25, Z24, Z22
 	VFMADD231PS  Z25, Z26, Z23
-	PREFETCHT0   (R8)
-	LEAQ         (R8)(R9*4), R8
+	PREFETCHT0   (R9)
+	LEAQ         (R9)(R10*4), R9
+	ADDQ         $+512, R8
 	ADDQ         $+32, DX
 	ADDQ         $+32, BX
 	ADDQ         $+32, SI
-	ADDQ         $+512, DI
-	SUBQ         $0x08, R13
-	JGE          lean473
+	SUBQ         $0x08, R14
+	JGE          lean479
 
-rest474:
-	ADDQ $0x08, R13
+rest480:
+	ADDQ $0x08, R14
+	JMP  eager478
 
-eager472:
-	SUBQ $0x04, R13
-	JLT  rest476
+woven477:
+	SUBQ $0x08, R14
+	JLT  rest482
 
-steps475:
-	VCVTPH2PS    (DI), Z24
+lean481:
+	VCVTPH2PS    (R8), Z24
 	VBROADCASTSS (DX), Z25
 	VFMADD231PS  Z25, Z24, Z0
-	VCVTPH2PS    32(DI), Z26
+	VCVTPH2PS    32(R8), Z26
+	VFMADD231PS  Z25, Z26, Z1
+	VBROADCASTSS 16(DX), Z25
+	VFMADD231PS  Z25, Z24, Z2
+	VFMADD231PS  Z25, Z26, Z3
+	VBROADCASTSS 32(DX), Z25
+	VFMADD231PS  Z25, Z24, Z4
+	VFMADD231PS  Z25, Z26, Z5
+	VBROADCASTSS 48(DX), Z25
+	VFMADD231PS  Z25, Z24, Z6
+	VFMADD231PS  Z25, Z26, Z7
+	VBROADCASTSS 64(DX), Z25
+	VFMADD231PS  Z25, Z24, Z8
+	VFMADD231PS  Z25, Z26, Z9
+	VBROADCASTSS 80(DX), Z25
+	VFMADD231PS  Z25, Z24, Z10
+	VFMADD231PS  Z25, Z26, Z11
+	VBROADCASTSS 96(DX), Z25
+	VFMADD231PS  Z25, Z24, Z12
+	VFMADD231PS  Z25, Z26, Z13
+	VBROADCASTSS 112(DX), Z25
+	VFMADD231PS  Z25, Z24, Z14
+	VFMADD231PS  Z25, Z26, Z15
+	VBROADCASTSS 128(DX), Z25
+	VFMADD231PS  Z25, Z24, Z16
+	VFMADD231PS  Z25, Z26, Z17
+	VBROADCASTSS 144(DX), Z25
+	VFMADD231PS  Z25, Z24, Z18
+	VFMADD231PS  Z25, Z26, Z19
+	VBROADCASTSS 160(DX), Z25
+	VFMADD231PS  Z25, Z24, Z20
+	VFMADD231PS  Z25, Z26, Z21
+	VBROADCASTSS 176(DX), Z25
+	VFMADD231PS  Z25, Z24, Z22
+	VFMADD231PS  Z25, Z26, Z23
+	VCVTPH2PS    64(R8), Z24
+	VBROADCASTSS 4(DX), Z25
+	VFMADD231PS  Z25, Z24, Z0
+	VCVTPH2PS    96(R8), Z26
+	VFMADD231PS  Z25, Z26, Z1
+	VBROADCASTSS 20(DX), Z25
+	VFMADD231PS  Z25, Z24, Z2
+	VFMADD231PS  Z25, Z26, Z3
+	VBROADCASTSS 36(DX), Z25
+	VFMADD231PS  Z25, Z24, Z4
+	VFMADD231PS  Z25, Z26, Z5
+	VBROADCASTSS 52(DX), Z25
+	VFMADD231PS  Z25, Z24, Z6
+	VFMADD231PS  Z25, Z26, Z7
+	VBROADCASTSS 68(DX), Z25
+	VFMADD231PS  Z25, Z24, Z8
+	VFMADD231PS  Z25, Z26, Z9
+	VBROADCASTSS 84(DX), Z25
+	VFMADD231PS  Z25, Z24, Z10
+	VFMADD231PS  Z25, Z26, Z11
+	VBROADCASTSS 100(DX), Z25
+	VFMADD231PS  Z25, Z24, Z12
+	VFMADD231PS  Z25, Z26, Z13
+	VBROADCASTSS 116(DX), Z25
+	VFMADD231PS  Z25, Z24, Z14
+	VFMADD231PS  Z25, Z26, Z15
+	VBROADCASTSS 132(DX), Z25
+	VFMADD231PS  Z25, Z24, Z16
+	VFMADD231PS  Z25, Z26, Z17
+	VBROADCASTSS 148(DX), Z25
+	VFMADD231PS  Z25, Z24, Z18
+	VFMADD231PS  Z25, Z26, Z19
+	VBROADCASTSS 164(DX), Z25
+	VFMADD231PS  Z25, Z24, Z20
+	VFMADD231PS  Z25, Z26, Z21
+	VBROADCASTSS 180(DX), Z25
+	VFMADD231PS  Z25, Z24, Z22
+	VFMADD231PS  Z25, Z26, Z23
+	VCVTPH2PS    128(R8), Z24
+	VBROADCASTSS 8(DX), Z25
+	VFMADD231PS  Z25, Z24, Z0
+	VCVTPH2PS    160(R8), Z26
+	VFMADD231PS  Z25, Z26, Z1
+	VBROADCASTSS 24(DX), Z25
+	VFMADD231PS  Z25, Z24, Z2
+	VFMADD231PS  Z25, Z26, Z3
+	VBROADCASTSS 40(DX), Z25
+	VFMADD231PS  Z25, Z24, Z4
+	VFMADD231PS  Z25, Z26, Z5
+	VBROADCASTSS 56(DX), Z25
+	VFMADD231PS  Z25, Z24, Z6
+	VFMADD231PS  Z25, Z26, Z7
+	VBROADCASTSS 72(DX), Z25
+	VFMADD231PS  Z25, Z24, Z8
+	VFMADD231PS  Z25, Z26, Z9
+	VBROADCASTSS 88(DX), Z25
+	VFMADD231PS  Z25, Z24, Z10
+	VFMADD231PS  Z25, Z26, Z11
+	VBROADCASTSS 104(DX), Z25
+	VFMADD231PS  Z25, Z24, Z12
+	VFMADD231PS  Z25, Z26, Z13
+	VBROADCASTSS 120(DX), Z25
+	VFMADD231PS  Z25, Z24, Z14
+	VFMADD231PS  Z25, Z26, Z15
+	VBROADCASTSS 136(DX), Z25
+	VFMADD231PS  Z25, Z24, Z16
+	VFMADD231PS  Z25, Z26, Z17
+	VBROADCASTSS 152(DX), Z25
+	VFMADD231PS  Z25, Z24, Z18
+	VFMADD231PS  Z25, Z26, Z19
+	VBROADCASTSS 168(DX), Z25
+	VFMADD231PS  Z25, Z24, Z20
+	VFMADD231PS  Z25, Z26, Z21
+	VBROADCASTSS 184(DX), Z25
+	VFMADD231PS  Z25, Z24, Z22
+	VFMADD231PS  Z25, Z26, Z23
+	VCVTPH2PS    192(R8), Z24
+	VBROADCASTSS 12(DX), Z25
+	VFMADD231PS  Z25, Z24, Z0
+	VCVTPH2PS    224(R8), Z26
+	VFMADD231PS  Z25, Z26, Z1
+	VBROADCASTSS 28(DX), Z25
+	VFMADD231PS  Z25, Z24, Z2
+	VFMADD231PS  Z25, Z26, Z3
+	VBROADCASTSS 44(DX), Z25
+	VFMADD231PS  Z25, Z24, Z4
+	VFMADD231PS  Z25, Z26, Z5
+	VBROADCASTSS 60(DX), Z25
+	VFMADD231PS  Z25, Z24, Z6
+	VFMADD231PS  Z25, Z26, Z7
+	VBROADCASTSS 76(DX), Z25
+	VFMADD231PS  Z25, Z24, Z8
+	VFMADD231PS  Z25, Z26, Z9
+	VBROADCASTSS 92(DX), Z25
+	VFMADD231PS  Z25, Z24, Z10
+	VFMADD231PS  Z25, Z26, Z11
+	VBROADCASTSS 108(DX), Z25
+	VFMADD231PS  Z25, Z24, Z12
+	VFMADD231PS  Z25, Z26, Z13
+	VBROADCASTSS 124(DX), Z25
+	VFMADD231PS  Z25, Z24, Z14
+	VFMADD231PS  Z25, Z26, Z15
+	VBROADCASTSS 140(DX), Z25
+	VFMADD231PS  Z25, Z24, Z16
+	VFMADD231PS  Z25, Z26, Z17
+	VBROADCASTSS 156(DX), Z25
+	VFMADD231PS  Z25, Z24, Z18
+	VFMADD231PS  Z25, Z26, Z19
+	VBROADCASTSS 172(DX), Z25
+	VFMADD231PS  Z25, Z24, Z20
+	VFMADD231PS  Z25, Z26, Z21
+	VBROADCASTSS 188(DX), Z25
+	VFMADD231PS  Z25, Z24, Z22
+	VFMADD231PS  Z25, Z26, Z23
+	PREFETCHT0   (R9)
+	LEAQ         (R9)(R10*4), R9
+	VCVTPH2PS    256(R8), Z24
+	VBROADCASTSS 192(DX), Z25
+	VFMADD231PS  Z25, Z24, Z0
+	VCVTPH2PS    288(R8), Z26
+	VFMADD231PS  Z25, Z26, Z1
+	VBROADCASTSS 208(DX), Z25
+	VFMADD231PS  Z25, Z24, Z2
+	VFMADD231PS  Z25, Z26, Z3
+	VBROADCASTSS 224(DX), Z25
+	VFMADD231PS  Z25, Z24, Z4
+	VFMADD231PS  Z25, Z26, Z5
+	VBROADCASTSS 240(DX), Z25
+	VFMADD231PS  Z25, Z24, Z6
+	VFMADD231PS  Z25, Z26, Z7
+	VBROADCASTSS 256(DX), Z25
+	VFMADD231PS  Z25, Z24, Z8
+	VFMADD231PS  Z25, Z26, Z9
+	VBROADCASTSS 272(DX), Z25
+	VFMADD231PS  Z25, Z24, Z10
+	VFMADD231PS  Z25, Z26, Z11
+	VBROADCASTSS 288(DX), Z25
+	VFMADD231PS  Z25, Z24, Z12
+	VFMADD231PS  Z25, Z26, Z13
+	VBROADCASTSS 304(DX), Z25
+	VFMADD231PS  Z25, Z24, Z14
+	VFMADD231PS  Z25, Z26, Z15
+	VBROADCASTSS 320(DX), Z25
+	VFMADD231PS  Z25, Z24, Z16
+	VFMADD231PS  Z25, Z26, Z17
+	VBROADCASTSS 336(DX), Z25
+	VFMADD231PS  Z25, Z24, Z18
+	VFMADD231PS  Z25, Z26, Z19
+	VBROADCASTSS 352(DX), Z25
+	VFMADD231PS  Z25, Z24, Z20
+	VFMADD231PS  Z25, Z26, Z21
+	VBROADCASTSS 368(DX), Z25
+	VFMADD231PS  Z25, Z24, Z22
+	VFMADD231PS  Z25, Z26, Z23
+	VCVTPH2PS    320(R8), Z24
+	VBROADCASTSS 196(DX), Z25
+	VFMADD231PS  Z25, Z24, Z0
+	VCVTPH2PS    352(R8), Z26
+	VFMADD231PS  Z25, Z26, Z1
+	VBROADCASTSS 212(DX), Z25
+	VFMADD231PS  Z25, Z24, Z2
+	VFMADD231PS  Z25, Z26, Z3
+	VBROADCASTSS 228(DX), Z25
+	VFMADD231PS  Z25, Z24, Z4
+	VFMADD231PS  Z25, Z26, Z5
+	VBROADCASTSS 244(DX), Z25
+	VFMADD231PS  Z25, Z24, Z6
+	VFMADD231PS  Z25, Z26, Z7
+	VBROADCASTSS 260(DX), Z25
+	VFMADD231PS  Z25, Z24, Z8
+	VFMADD231PS  Z25, Z26, Z9
+	VBROADCASTSS 276(DX), Z25
+	VFMADD231PS  Z25, Z24, Z10
+	VFMADD231PS  Z25, Z26, Z11
+	VBROADCASTSS 292(DX), Z25
+	VFMADD231PS  Z25, Z24, Z12
+	VFMADD231PS  Z25, Z26, Z13
+	VBROADCASTSS 308(DX), Z25
+	VFMADD231PS  Z25, Z24, Z14
+	VFMADD231PS  Z25, Z26, Z15
+	VBROADCASTSS 324(DX), Z25
+	VFMADD231PS  Z25, Z24, Z16
+	VFMADD231PS  Z25, Z26, Z17
+	VBROADCASTSS 340(DX), Z25
+	VFMADD231PS  Z25, Z24, Z18
+	VFMADD231PS  Z25, Z26, Z19
+	VBROADCASTSS 356(DX), Z25
+	VFMADD231PS  Z25, Z24, Z20
+	VFMADD231PS  Z25, Z26, Z21
+	VBROADCASTSS 372(DX), Z25
+	VFMADD231PS  Z25, Z24, Z22
+	VFMADD231PS  Z25, Z26, Z23
+	VCVTPH2PS    384(R8), Z24
+	VBROADCASTSS 200(DX), Z25
+	VFMADD231PS  Z25, Z24, Z0
+	VCVTPH2PS    416(R8), Z26
+	VFMADD231PS  Z25, Z26, Z1
+	VBROADCASTSS 216(DX), Z25
+	VFMADD231PS  Z25, Z24, Z2
+	VFMADD231PS  Z25, Z26, Z3
+	VBROADCASTSS 232(DX), Z25
+	VFMADD231PS  Z25, Z24, Z4
+	VFMADD231PS  Z25, Z26, Z5
+	VBROADCASTSS 248(DX), Z25
+	VFMADD231PS  Z25, Z24, Z6
+	VFMADD231PS  Z25, Z26, Z7
+	VBROADCASTSS 264(DX), Z25
+	VFMADD231PS  Z25, Z24, Z8
+	VFMADD231PS  Z25, Z26, Z9
+	VBROADCASTSS 280(DX), Z25
+	VFMADD231PS  Z25, Z24, Z10
+	VFMADD231PS  Z25, Z26, Z11
+	VBROADCASTSS 296(DX), Z25
+	VFMADD231PS  Z25, Z24, Z12
+	VFMADD231PS  Z25, Z26, Z13
+	VBROADCASTSS 312(DX), Z25
+	VFMADD231PS  Z25, Z24, Z14
+	VFMADD231PS  Z25, Z26, Z15
+	VBROADCASTSS 328(DX), Z25
+	VFMADD231PS  Z25, Z24, Z16
+	VFMADD231PS  Z25, Z26, Z17
+	VBROADCASTSS 344(DX), Z25
+	VFMADD231PS  Z25, Z24, Z18
+	VFMADD231PS  Z25, Z26, Z19
+	VBROADCASTSS 360(DX), Z25
+	VFMADD231PS  Z25, Z24, Z20
+	VFMADD231PS  Z25, Z26, Z21
+	VBROADCASTSS 376(DX), Z25
+	VFMADD231PS  Z25, Z24, Z22
+	VFMADD231PS  Z25, Z26, Z23
+	VCVTPH2PS    448(R8), Z24
+	VBROADCASTSS 204(DX), Z25
+	VFMADD231PS  Z25, Z24, Z0
+	VCVTPH2PS    480(R8), Z26
+	VFMADD231PS  Z25, Z26, Z1
+	VBROADCASTSS 220(DX), Z25
+	VFMADD231PS  Z25, Z24, Z2
+	VFMADD231PS  Z25, Z26, Z3
+	VBROADCASTSS 236(DX), Z25
+	VFMADD231PS  Z25, Z24, Z4
+	VFMADD231PS  Z25, Z26, Z5
+	VBROADCASTSS 252(DX), Z25
+	VFMADD231PS  Z25, Z24, Z6
+	VFMADD231PS  Z25, Z26, Z7
+	VBROADCASTSS 268(DX), Z25
+	VFMADD231PS  Z25, Z24, Z8
+	VFMADD231PS  Z25, Z26, Z9
+	VBROADCASTSS 284(DX), Z25
+	VFMADD231PS  Z25, Z24, Z10
+	VFMADD231PS  Z25, Z26, Z11
+	VBROADCASTSS 300(DX), Z25
+	VFMADD231PS  Z25, Z24, Z12
+	VFMADD231PS  Z25, Z26, Z13
+	VBROADCASTSS 316(DX), Z25
+	VFMADD231PS  Z25, Z24, Z14
+	VFMADD231PS  Z25, Z26, Z15
+	VBROADCASTSS 332(DX), Z25
+	VFMADD231PS  Z25, Z24, Z16
+	VFMADD231PS  Z25, Z26, Z17
+	VBROADCASTSS 348(DX), Z25
+	VFMADD231PS  Z25, Z24, Z18
+	VFMADD231PS  Z25, Z26, Z19
+	VBROADCASTSS 364(DX), Z25
+	VFMADD231PS  Z25, Z24, Z20
+	VFMADD231PS  Z25, Z26, Z21
+	VBROADCASTSS 380(DX), Z25
+	VFMADD231PS  Z25, Z24, Z22
+	VFMADD231PS  Z25, Z26, Z23
+	PREFETCHT0   (R9)
+	LEAQ         (R9)(R10*4), R9
+	ADDQ         $+512, R8
+	ADDQ         $+384, DX
+	SUBQ         $0x08, R14
+	JGE          lean481
+
+rest482:
+	ADDQ $0x08, R14
+	LEAQ (DX), DX
+	LEAQ (DX)(AX*4), BX
+	LEAQ (BX)(AX*4), SI
+
+eager478:
+	SUBQ $0x04, R14
+	JLT  rest484
+
+stitches483:
+	VCVTPH2PS    (R8), Z24
+	VBROADCASTSS (DX), Z25
+	VFMADD231PS  Z25, Z24, Z0
+	VCVTPH2PS    32(R8), Z26
 	VFMADD231PS  Z25, Z26, Z1
 	VBROADCASTSS (DX)(AX*1), Z25
 	VFMADD231PS  Z25, Z24, Z2
@@ -18459,12 +19185,12 @@ steps475:
 	VBROADCASTSS (SI)(CX*1), Z25
 	VFMADD231PS  Z25, Z24, Z22
 	VFMADD231PS  Z25, Z26, Z23
-	PREFETCHT0   (R8)
-	LEAQ         (R8)(R9*1), R8
-	VCVTPH2PS    64(DI), Z24
+	PREFETCHT0   (R9)
+	LEAQ         (R9)(R10*1), R9
+	VCVTPH2PS    64(R8), Z24
 	VBROADCASTSS 4(DX), Z25
 	VFMADD231PS  Z25, Z24, Z0
-	VCVTPH2PS    96(DI), Z26
+	VCVTPH2PS    96(R8), Z26
 	VFMADD231PS  Z25, Z26, Z1
 	VBROADCASTSS 4(DX)(AX*1), Z25
 	VFMADD231PS  Z25, Z24, Z2
@@ -18499,12 +19225,12 @@ steps475:
 	VBROADCASTSS 4(SI)(CX*1), Z25
 	VFMADD231PS  Z25, Z24, Z22
 	VFMADD231PS  Z25, Z26, Z23
-	PREFETCHT0   (R8)
-	LEAQ         (R8)(R9*1), R8
-	VCVTPH2PS    128(DI), Z24
+	PREFETCHT0   (R9)
+	LEAQ         (R9)(R10*1), R9
+	VCVTPH2PS    128(R8), Z24
 	VBROADCASTSS 8(DX), Z25
 	VFMADD231PS  Z25, Z24, Z0
-	VCVTPH2PS    160(DI), Z26
+	VCVTPH2PS    160(R8), Z26
 	VFMADD231PS  Z25, Z26, Z1
 	VBROADCASTSS 8(DX)(AX*1), Z25
 	VFMADD231PS  Z25, Z24, Z2
@@ -18539,12 +19265,12 @@ steps475:
 	VBROADCASTSS 8(SI)(CX*1), Z25
 	VFMADD231PS  Z25, Z24, Z22
 	VFMADD231PS  Z25, Z26, Z23
-	PREFETCHT0   (R8)
-	LEAQ         (R8)(R9*1), R8
-	VCVTPH2PS    192(DI), Z24
+	PREFETCHT0   (R9)
+	LEAQ         (R9)(R10*1), R9
+	VCVTPH2PS    192(R8), Z24
 	VBROADCASTSS 12(DX), Z25
 	VFMADD231PS  Z25, Z24, Z0
-	VCVTPH2PS    224(DI), Z26
+	VCVTPH2PS    224(R8), Z26
 	VFMADD231PS  Z25, Z26, Z1
 	VBROADCASTSS 12(DX)(AX*1), Z25
 	VFMADD231PS  Z25, Z24, Z2
@@ -18579,25 +19305,25 @@ steps475:
 	VBROADCASTSS 12(SI)(CX*1), Z25
 	VFMADD231PS  Z25, Z24, Z22
 	VFMADD231PS  Z25, Z26, Z23
-	PREFETCHT0   (R8)
-	LEAQ         (R8)(R9*1), R8
-	ADDQ         $+16, DX
-	ADDQ         $+16, BX
-	ADDQ         $+16, SI
-	ADDQ         $+256, DI
-	SUBQ         $0x04, R13
-	JGE          steps475
+	PREFETCHT0   (R9)
+	LEAQ         (R9)(R10*1), R9
+	ADDQ         $+256, R8
+	LEAQ         (DX)(DI*4), DX
+	LEAQ         (BX)(DI*4), BX
+	LEAQ         (SI)(DI*4), SI
+	SUBQ         $0x04, R14
+	JGE          stitches483
 
-rest476:
-	ADDQ $0x04, R13
-	SUBQ $0x01, R13
-	JLT  rest478
+rest484:
+	ADDQ $0x04, R14
+	SUBQ $0x01, R14
+	JLT  rest486
 
-steps477:
-	VCVTPH2PS    (DI), Z24
+steps485:
+	VCVTPH2PS    (R8), Z24
 	VBROADCASTSS (DX), Z25
 	VFMADD231PS  Z25, Z24, Z0
-	VCVTPH2PS    32(DI), Z26
+	VCVTPH2PS    32(R8), Z26
 	VFMADD231PS  Z25, Z26, Z1
 	VBROADCASTSS (DX)(AX*1), Z25
 	VFMADD231PS  Z25, Z24, Z2
@@ -18632,20 +19358,20 @@ steps477:
 	VBROADCASTSS (SI)(CX*1), Z25
 	VFMADD231PS  Z25, Z24, Z22
 	VFMADD231PS  Z25, Z26, Z23
+	ADDQ         $+64, R8
 	ADDQ         $+4, DX
 	ADDQ         $+4, BX
 	ADDQ         $+4, SI
-	ADDQ         $+64, DI
-	SUBQ         $0x01, R13
-	JGE          steps477
+	SUBQ         $0x01, R14
+	JGE          steps485
 
-rest478:
-	ADDQ    $0x01, R13
-	ADDQ    $+32, R11
-	DECQ    R12
-	JNZ     run471
+rest486:
+	ADDQ    $0x01, R14
+	ADDQ    $+32, R12
+	DECQ    R13
+	JNZ     run476
 	MOVQ    c+16(FP), DX
-	MOVQ    cStride+32(FP), BX
+	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
 	VMOVUPS Z0, (DX)
 	VMOVUPS Z1, 64(DX)
@@ -18683,713 +19409,327 @@ rest478:
 	VMOVUPS Z22, (DX)
 	VMOVUPS Z23, 64(DX)
 	ADDQ    BX, DX
-	ADDQ    R10, b+8(FP)
+	ADDQ    R11, b+8(FP)
 	ADDQ    $+128, c+16(FP)
-	SUBQ    $0x01, panels+48(FP)
+	SUBQ    $0x01, panels+56(FP)
 	JGT     panel
 	VZEROUPPER
 	RET
 
-// func tileBF16Rows1Panels1AVX512(a *float32, b *byte, c *float32, aStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+// func tileBF16Rows1Panels1AVX512(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·tileBF16Rows1Panels1AVX512(SB), $0-89
+TEXT ·tileBF16Rows1Panels1AVX512(SB), $0-97
 	MOVQ aStride+24(FP), AX
 	SHLQ $0x02, AX
-	MOVQ aheadStep+80(FP), BX
-	MOVQ panelStride+40(FP), SI
+	MOVQ aPace+32(FP), CX
+	MOVQ aheadStep+88(FP), SI
+	MOVQ panelStride+48(FP), DI
 
 panel:
-	CMPB    accumulate+88(FP), $0x00
+	CMPB    accumulate+96(FP), $0x00
 	JEQ     clear
 	MOVQ    c+16(FP), AX
-	MOVQ    cStride+32(FP), CX
-	SHLQ    $0x02, CX
-	VMOVUPS (AX), Z0
-	VMOVUPS 64(AX), Z1
-	ADDQ    CX, AX
-	JMP     multiply
-
-clear:
-	VXORPS Z0, Z0, Z0
-	VXORPS Z1, Z1, Z1
-
-multiply:
-	MOVQ runs+56(FP), DI
-	MOVQ runCount+64(FP), R8
-
-run479:
-	MOVQ  (DI), R9
-	MOVQ  a+0(FP), CX
-	LEAQ  (CX)(R9*4), AX
-	MOVQ  8(DI), CX
-	MOVQ  24(DI), DX
-	SHLQ  $0x06, CX
-	ADDQ  b+8(FP), CX
-	SHLQ  $0x06, DX
-	ADDQ  b+8(FP), DX
-	MOVQ  aheadPhase+72(FP), R9
-	IMULQ 16(DI), R9
-	ADDQ  R9, DX
-	MOVQ  16(DI), R9
-	SUBQ  $0x04, R9
-	JLT   rest481
-
-steps480:
-	VPMOVZXWD    (CX), Z2
-	VPSLLD       $0x10, Z2, Z2
-	VBROADCASTSS (AX), Z3
-	VFMADD231PS  Z3, Z2, Z0
-	VPMOVZXWD    32(CX), Z2
-	VPSLLD       $0x10, Z2, Z2
-	VFMADD231PS  Z3, Z2, Z1
-	PREFETCHT0   (DX)
-	LEAQ         (DX)(BX*1), DX
-	VPMOVZXWD    64(CX), Z2
-	VPSLLD       $0x10, Z2, Z2
-	VBROADCASTSS 4(AX), Z3
-	VFMADD231PS  Z3, Z2, Z0
-	VPMOVZXWD    96(CX), Z2
-	VPSLLD       $0x10, Z2, Z2
-	VFMADD231PS  Z3, Z2, Z1
-	PREFETCHT0   (DX)
-	LEAQ         (DX)(BX*1), DX
-	VPMOVZXWD    128(CX), Z2
-	VPSLLD       $0x10, Z2, Z2
-	VBROADCASTSS 8(AX), Z3
-	VFMADD231PS  Z3, Z2, Z0
-	VPMOVZXWD    160(CX), Z2
-	VPSLLD       $0x10, Z2, Z2
-	VFMADD231PS  Z3, Z2, Z1
-	PREFETCHT0   (DX)
-	LEAQ         (DX)(BX*1), DX
-	VPMOVZXWD    192(CX), Z2
-	VPSLLD       $0x10, Z2, Z2
-	VBROADCASTSS 12(AX), Z3
-	VFMADD231PS  Z3, Z2, Z0
-	VPMOVZXWD    224(CX), Z2
-	VPSLLD       $0x10, Z2, Z2
-	VFMADD231PS  Z3, Z2, Z1
-	PREFETCHT0   (DX)
-	LEAQ         (DX)(BX*1), DX
-	ADDQ         $+16, AX
-	ADDQ         $+256, CX
-	SUBQ         $0x04, R9
-	JGE          steps480
-
-rest481:
-	ADDQ $0x04, R9
-	SUBQ $0x01, R9
-	JLT  rest483
-
-steps482:
-	VPMOVZXWD    (CX), Z2
-	VPSLLD       $0x10, Z2, Z2
-	VBROADCASTSS (AX), Z3
-	VFMADD231PS  Z3, Z2, Z0
-	VPMOVZXWD    32(CX), Z2
-	VPSLLD       $0x10, Z2, Z2
-	VFMADD231PS  Z3, Z2, Z1
-	ADDQ         $+4, AX
-	ADDQ         $+64, CX
-	SUBQ         $0x01, R9
-	JGE          steps482
-
-rest483:
-	ADDQ    $0x01, R9
-	ADDQ    $+32, DI
-	DECQ    R8
-	JNZ     run479
-	MOVQ    c+16(FP), AX
-	MOVQ    cStride+32(FP), CX
-	SHLQ    $0x02, CX
-	VMOVUPS Z0, (AX)
-	VMOVUPS Z1, 64(AX)
-	ADDQ    CX, AX
-	ADDQ    SI, b+8(FP)
-	ADDQ    $+128, c+16(FP)
-	SUBQ    $0x01, panels+48(FP)
-	JGT     panel
-	VZEROUPPER
-	RET
-
-// func tileBF16Rows1Panels2AVX512(a *float32, b *byte, c *float32, aStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
-// Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·tileBF16Rows1Panels2AVX512(SB), $0-89
-	MOVQ aStride+24(FP), AX
-	SHLQ $0x02, AX
-	MOVQ aheadStep+80(FP), BX
-	MOVQ panelStride+40(FP), SI
-
-panel:
-	CMPB    accumulate+88(FP), $0x00
-	JEQ     clear
-	MOVQ    c+16(FP), AX
-	MOVQ    cStride+32(FP), CX
-	SHLQ    $0x02, CX
-	VMOVUPS (AX), Z0
-	VMOVUPS 64(AX), Z1
-	VMOVUPS 128(AX), Z2
-	VMOVUPS 192(AX), Z3
-	ADDQ    CX, AX
-	JMP     multiply
-
-clear:
-	VXORPS Z0, Z0, Z0
-	VXORPS Z1, Z1, Z1
-	VXORPS Z2, Z2, Z2
-	VXORPS Z3, Z3, Z3
-
-multiply:
-	MOVQ runs+56(FP), DI
-	MOVQ runCount+64(FP), R8
-
-run484:
-	MOVQ  (DI), R9
-	MOVQ  a+0(FP), CX
-	LEAQ  (CX)(R9*4), AX
-	MOVQ  8(DI), CX
-	MOVQ  24(DI), DX
-	SHLQ  $0x06, CX
-	ADDQ  b+8(FP), CX
-	SHLQ  $0x06, DX
-	ADDQ  b+8(FP), DX
-	MOVQ  aheadPhase+72(FP), R9
-	IMULQ 16(DI), R9
-	ADDQ  R9, DX
-	MOVQ  16(DI), R9
-	SUBQ  $0x04, R9
-	JLT   rest486
-
-steps485:
-	VPMOVZXWD    (CX), Z4
-	VPSLLD       $0x10, Z4, Z4
-	VBROADCASTSS (AX), Z5
-	VFMADD231PS  Z5, Z4, Z0
-	VPMOVZXWD    32(CX), Z4
-	VPSLLD       $0x10, Z4, Z4
-	VFMADD231PS  Z5, Z4, Z1
-	VPMOVZXWD    (CX)(SI*1), Z4
-	VPSLLD       $0x10, Z4, Z4
-	VFMADD231PS  Z5, Z4, Z2
-	VPMOVZXWD    32(CX)(SI*1), Z4
-	VPSLLD       $0x10, Z4, Z4
-	VFMADD231PS  Z5, Z4, Z3
-	PREFETCHT0   (DX)
-	PREFETCHT0   (DX)(SI*1)
-	LEAQ         (DX)(BX*1), DX
-	VPMOVZXWD    64(CX), Z4
-	VPSLLD       $0x10, Z4, Z4
-	VBROADCASTSS 4(AX), Z5
-	VFMADD231PS  Z5, Z4, Z0
-	VPMOVZXWD    96(CX), Z4
-	VPSLLD       $0x10, Z4, Z4
-	VFMADD231PS  Z5, Z4, Z1
-	VPMOVZXWD    64(CX)(SI*1), Z4
-	VPSLLD       $0x10, Z4, Z4
-	VFMADD231PS  Z5, Z4, Z2
-	VPMOVZXWD    96(CX)(SI*1), Z4
-	VPSLLD       $0x10, Z4, Z4
-	VFMADD231PS  Z5, Z4, Z3
-	PREFETCHT0   (DX)
-	PREFETCHT0   (DX)(SI*1)
-	LEAQ         (DX)(BX*1), DX
-	VPMOVZXWD    128(CX), Z4
-	VPSLLD       $0x10, Z4, Z4
-	VBROADCASTSS 8(AX), Z5
-	VFMADD231PS  Z5, Z4, Z0
-	VPMOVZXWD    160(CX), Z4
-	VPSLLD       $0x10, Z4, Z4
-	VFMADD231PS  Z5, Z4, Z1
-	VPMOVZXWD    128(CX)(SI*1), Z4
-	VPSLLD       $0x10, Z4, Z4
-	VFMADD231PS  Z5, Z4, Z2
-	VPMOVZXWD    160(CX)(SI*1), Z4
-	VPSLLD       $0x10, Z4, Z4
-	VFMADD231PS  Z5, Z4, Z3
-	PREFETCHT0   (DX)
-	PREFETCHT0   (DX)(SI*1)
-	LEAQ         (DX)(BX*1), DX
-	VPMOVZXWD    192(CX), Z4
-	VPSLLD       $0x10, Z4, Z4
-	VBROADCASTSS 12(AX), Z5
-	VFMADD231PS  Z5, Z4, Z0
-	VPMOVZXWD    224(CX), Z4
-	VPSLLD       $0x10, Z4, Z4
-	VFMADD231PS  Z5, Z4, Z1
-	VPMOVZXWD    192(CX)(SI*1), Z4
-	VPSLLD       $0x10, Z4, Z4
-	VFMADD231PS  Z5, Z4, Z2
-	VPMOVZXWD    224(CX)(SI*1), Z4
-	VPSLLD       $0x10, Z4, Z4
-	VFMADD231PS  Z5, Z4, Z3
-	PREFETCHT0   (DX)
-	PREFETCHT0   (DX)(SI*1)
-	LEAQ         (DX)(BX*1), DX
-	ADDQ         $+16, AX
-	ADDQ         $+256, CX
-	SUBQ         $0x04, R9
-	JGE          steps485
-
-rest486:
-	ADDQ $0x04, R9
-	SUBQ $0x01, R9
-	JLT  rest488
-
-steps487:
-	VPMOVZXWD    (CX), Z4
-	VPSLLD       $0x10, Z4, Z4
-	VBROADCASTSS (AX), Z5
-	VFMADD231PS  Z5, Z4, Z0
-	VPMOVZXWD    32(CX), Z4
-	VPSLLD       $0x10, Z4, Z4
-	VFMADD231PS  Z5, Z4, Z1
-	VPMOVZXWD    (CX)(SI*1), Z4
-	VPSLLD       $0x10, Z4, Z4
-	VFMADD231PS  Z5, Z4, Z2
-	VPMOVZXWD    32(CX)(SI*1), Z4
-	VPSLLD       $0x10, Z4, Z4
-	VFMADD231PS  Z5, Z4, Z3
-	ADDQ         $+4, AX
-	ADDQ         $+64, CX
-	SUBQ         $0x01, R9
-	JGE          steps487
-
-rest488:
-	ADDQ    $0x01, R9
-	ADDQ    $+32, DI
-	DECQ    R8
-	JNZ     run484
-	MOVQ    c+16(FP), AX
-	MOVQ    cStride+32(FP), CX
-	SHLQ    $0x02, CX
-	VMOVUPS Z0, (AX)
-	VMOVUPS Z1, 64(AX)
-	VMOVUPS Z2, 128(AX)
-	VMOVUPS Z3, 192(AX)
-	ADDQ    CX, AX
-	ADDQ    SI, b+8(FP)
-	ADDQ    SI, b+8(FP)
-	ADDQ    $+256, c+16(FP)
-	SUBQ    $0x02, panels+48(FP)
-	JGT     panel
-	VZEROUPPER
-	RET
-
-// func tileBF16Rows1Panels4AVX512(a *float32, b *byte, c *float32, aStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
-// Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·tileBF16Rows1Panels4AVX512(SB), $0-89
-	MOVQ aStride+24(FP), AX
-	SHLQ $0x02, AX
-	MOVQ aheadStep+80(FP), BX
-	MOVQ panelStride+40(FP), SI
-	LEAQ (SI)(SI*2), DI
-
-panel:
-	CMPB    accumulate+88(FP), $0x00
-	JEQ     clear
-	MOVQ    c+16(FP), AX
-	MOVQ    cStride+32(FP), CX
-	SHLQ    $0x02, CX
-	VMOVUPS (AX), Z0
-	VMOVUPS 64(AX), Z1
-	VMOVUPS 128(AX), Z2
-	VMOVUPS 192(AX), Z3
-	VMOVUPS 256(AX), Z4
-	VMOVUPS 320(AX), Z5
-	VMOVUPS 384(AX), Z6
-	VMOVUPS 448(AX), Z7
-	ADDQ    CX, AX
-	JMP     multiply
-
-clear:
-	VXORPS Z0, Z0, Z0
-	VXORPS Z1, Z1, Z1
-	VXORPS Z2, Z2, Z2
-	VXORPS Z3, Z3, Z3
-	VXORPS Z4, Z4, Z4
-	VXORPS Z5, Z5, Z5
-	VXORPS Z6, Z6, Z6
-	VXORPS Z7, Z7, Z7
-
-multiply:
-	MOVQ runs+56(FP), R8
-	MOVQ runCount+64(FP), R9
-
-run489:
-	MOVQ  (R8), R10
-	MOVQ  a+0(FP), CX
-	LEAQ  (CX)(R10*4), AX
-	MOVQ  8(R8), CX
-	MOVQ  24(R8), DX
-	SHLQ  $0x06, CX
-	ADDQ  b+8(FP), CX
-	SHLQ  $0x06, DX
-	ADDQ  b+8(FP), DX
-	MOVQ  aheadPhase+72(FP), R10
-	IMULQ 16(R8), R10
-	ADDQ  R10, DX
-	MOVQ  16(R8), R10
-	SUBQ  $0x04, R10
-	JLT   rest491
-
-steps490:
-	VPMOVZXWD    (CX), Z8
-	VPSLLD       $0x10, Z8, Z8
-	VBROADCASTSS (AX), Z9
-	VFMADD231PS  Z9, Z8, Z0
-	VPMOVZXWD    32(CX), Z8
-	VPSLLD       $0x10, Z8, Z8
-	VFMADD231PS  Z9, Z8, Z1
-	VPMOVZXWD    (CX)(SI*1), Z8
-	VPSLLD       $0x10, Z8, Z8
-	VFMADD231PS  Z9, Z8, Z2
-	VPMOVZXWD    32(CX)(SI*1), Z8
-	VPSLLD       $0x10, Z8, Z8
-	VFMADD231PS  Z9, Z8, Z3
-	VPMOVZXWD    (CX)(SI*2), Z8
-	VPSLLD       $0x10, Z8, Z8
-	VFMADD231PS  Z9, Z8, Z4
-	VPMOVZXWD    32(CX)(SI*2), Z8
-	VPSLLD       $0x10, Z8, Z8
-	VFMADD231PS  Z9, Z8, Z5
-	VPMOVZXWD    (CX)(DI*1), Z8
-	VPSLLD       $0x10, Z8, Z8
-	VFMADD231PS  Z9, Z8, Z6
-	VPMOVZXWD    32(CX)(DI*1), Z8
-	VPSLLD       $0x10, Z8, Z8
-	VFMADD231PS  Z9, Z8, Z7
-	PREFETCHT0   (DX)
-	PREFETCHT0   (DX)(SI*1)
-	PREFETCHT0   (DX)(SI*2)
-	PREFETCHT0   (DX)(DI*1)
-	LEAQ         (DX)(BX*1), DX
-	VPMOVZXWD    64(CX), Z8
-	VPSLLD       $0x10, Z8, Z8
-	VBROADCASTSS 4(AX), Z9
-	VFMADD231PS  Z9, Z8, Z0
-	VPMOVZXWD    96(CX), Z8
-	VPSLLD       $0x10, Z8, Z8
-	VFMADD231PS  Z9, Z8, Z1
-	VPMOVZXWD    64(CX)(SI*1), Z8
-	VPSLLD       $0x10, Z8, Z8
-	VFMADD231PS  Z9, Z8, Z2
-	VPMOVZXWD    96(CX)(SI*1), Z8
-	VPSLLD       $0x10, Z8, Z8
-	VFMADD231PS  Z9, Z8, Z3
-	VPMOVZXWD    64(CX)(SI*2), Z8
-	VPSLLD       $0x10, Z8, Z8
-	VFMADD231PS  Z9, Z8, Z4
-	VPMOVZXWD    96(CX)(SI*2), Z8
-	VPSLLD       $0x10, Z8, Z8
-	VFMADD231PS  Z9, Z8, Z5
-	VPMOVZXWD    64(CX)(DI*1), Z8
-	VPSLLD       $0x10, Z8, Z8
-	VFMADD231PS  Z9, Z8, Z6
-	VPMOVZXWD    96(CX)(DI*1), Z8
-	VPSLLD       $0x10, Z8, Z8
-	VFMADD231PS  Z9, Z8, Z7
-	PREFETCHT0   (DX)
-	PREFETCHT0   (DX)(SI*1)
-	PREFETCHT0   (DX)(SI*2)
-	PREFETCHT0   (DX)(DI*1)
-	LEAQ         (DX)(BX*1), DX
-	VPMOVZXWD    128(CX), Z8
-	VPSLLD       $0x10, Z8, Z8
-	VBROADCASTSS 8(AX), Z9
-	VFMADD231PS  Z9, Z8, Z0
-	VPMOVZXWD    160(CX), Z8
-	VPSLLD       $0x10, Z8, Z8
-	VFMADD231PS  Z9, Z8, Z1
-	VPMOVZXWD    128(CX)(SI*1), Z8
-	VPSLLD       $0x10, Z8, Z8
-	VFMADD231PS  Z9, Z8, Z2
-	VPMOVZXWD    160(CX)(SI*1), Z8
-	VPSLLD       $0x10, Z8, Z8
-	VFMADD231PS  Z9, Z8, Z3
-	VPMOVZXWD    128(CX)(SI*2), Z8
-	VPSLLD       $0x10, Z8, Z8
-	VFMADD231PS  Z9, Z8, Z4
-	VPMOVZXWD    160(CX)(SI*2), Z8
-	VPSLLD       $0x10, Z8, Z8
-	VFMADD231PS  Z9, Z8, Z5
-	VPMOVZXWD    128(CX)(DI*1), Z8
-	VPSLLD       $0x10, Z8, Z8
-	VFMADD231PS  Z9, Z8, Z6
-	VPMOVZXWD    160(CX)(DI*1), Z8
-	VPSLLD       $0x10, Z8, Z8
-	VFMADD231PS  Z9, Z8, Z7
-	PREFETCHT0   (DX)
-	PREFETCHT0   (DX)(SI*1)
-	PREFETCHT0   (DX)(SI*2)
-	PREFETCHT0   (DX)(DI*1)
-	LEAQ         (DX)(BX*1), DX
-	VPMOVZXWD    192(CX), Z8
-	VPSLLD       $0x10, Z8, Z8
-	VBROADCASTSS 12(AX), Z9
-	VFMADD231PS  Z9, Z8, Z0
-	VPMOVZXWD    224(CX), Z8
-	VPSLLD       $0x10, Z8, Z8
-	VFMADD231PS  Z9, Z8, Z1
-	VPMOVZXWD    192(CX)(SI*1), Z8
-	VPSLLD       $0x10, Z8, Z8
-	VFMADD231PS  Z9, Z8, Z2
-	VPMOVZXWD    224(CX)(SI*1), Z8
-	VPSLLD       $0x10, Z8, Z8
-	VFMADD231PS  Z9, Z8, Z3
-	VPMOVZXWD    192(CX)(SI*2), Z8
-	VPSLLD       $0x10, Z8, Z8
-	VFMADD231PS  Z9, Z8, Z4
-	VPMOVZXWD    224(CX)(SI*2), Z8
-	VPSLLD       $0x10, Z8, Z8
-	VFMADD231PS  Z9, Z8, Z5
-	VPMOVZXWD    192(CX)(DI*1), Z8
-	VPSLLD       $0x10, Z8, Z8
-	VFMADD231PS  Z9, Z8, Z6
-	VPMOVZXWD    224(CX)(DI*1), Z8
-	VPSLLD       $0x10, Z8, Z8
-	VFMADD231PS  Z9, Z8, Z7
-	PREFETCHT0   (DX)
-	PREFETCHT0   (DX)(SI*1)
-	PREFETCHT0   (DX)(SI*2)
-	PREFETCHT0   (DX)(DI*1)
-	LEAQ         (DX)(BX*1), DX
-	ADDQ         $+16, AX
-	ADDQ         $+256, CX
-	SUBQ         $0x04, R10
-	JGE          steps490
-
-rest491:
-	ADDQ $0x04, R10
-	SUBQ $0x01, R10
-	JLT  rest493
-
-steps492:
-	VPMOVZXWD    (CX), Z8
-	VPSLLD       $0x10, Z8, Z8
-	VBROADCASTSS (AX), Z9
-	VFMADD231PS  Z9, Z8, Z0
-	VPMOVZXWD    32(CX), Z8
-	VPSLLD       $0x10, Z8, Z8
-	VFMADD231PS  Z9, Z8, Z1
-	VPMOVZXWD    (CX)(SI*1), Z8
-	VPSLLD       $0x10, Z8, Z8
-	VFMADD231PS  Z9, Z8, Z2
-	VPMOVZXWD    32(CX)(SI*1), Z8
-	VPSLLD       $0x10, Z8, Z8
-	VFMADD231PS  Z9, Z8, Z3
-	VPMOVZXWD    (CX)(SI*2), Z8
-	VPSLLD       $0x10, Z8, Z8
-	VFMADD231PS  Z9, Z8, Z4
-	VPMOVZXWD    32(CX)(SI*2), Z8
-	VPSLLD       $0x10, Z8, Z8
-	VFMADD231PS  Z9, Z8, Z5
-	VPMOVZXWD    (CX)(DI*1), Z8
-	VPSLLD       $0x10, Z8, Z8
-	VFMADD231PS  Z9, Z8, Z6
-	VPMOVZXWD    32(CX)(DI*1), Z8
-	VPSLLD       $0x10, Z8, Z8
-	VFMADD231PS  Z9, Z8, Z7
-	ADDQ         $+4, AX
-	ADDQ         $+64, CX
-	SUBQ         $0x01, R10
-	JGE          steps492
-
-rest493:
-	ADDQ    $0x01, R10
-	ADDQ    $+32, R8
-	DECQ    R9
-	JNZ     run489
-	MOVQ    c+16(FP), AX
-	MOVQ    cStride+32(FP), CX
-	SHLQ    $0x02, CX
-	VMOVUPS Z0, (AX)
-	VMOVUPS Z1, 64(AX)
-	VMOVUPS Z2, 128(AX)
-	VMOVUPS Z3, 192(AX)
-	VMOVUPS Z4, 256(AX)
-	VMOVUPS Z5, 320(AX)
-	VMOVUPS Z6, 384(AX)
-	VMOVUPS Z7, 448(AX)
-	ADDQ    CX, AX
-	ADDQ    SI, b+8(FP)
-	ADDQ    SI, b+8(FP)
-	ADDQ    SI, b+8(FP)
-	ADDQ    SI, b+8(FP)
-	ADDQ    $+512, c+16(FP)
-	SUBQ    $0x04, panels+48(FP)
-	JGT     panel
-	VZEROUPPER
-	RET
-
-// func tileBF16Rows2Panels1AVX512(a *float32, b *byte, c *float32, aStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
-// Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·tileBF16Rows2Panels1AVX512(SB), $0-89
-	MOVQ aStride+24(FP), AX
-	SHLQ $0x02, AX
-	MOVQ aheadStep+80(FP), SI
-	MOVQ panelStride+40(FP), DI
-
-panel:
-	CMPB    accumulate+88(FP), $0x00
-	JEQ     clear
-	MOVQ    c+16(FP), CX
-	MOVQ    cStride+32(FP), DX
+	MOVQ    cStride+40(FP), DX
 	SHLQ    $0x02, DX
-	VMOVUPS (CX), Z0
-	VMOVUPS 64(CX), Z1
-	ADDQ    DX, CX
-	VMOVUPS (CX), Z2
-	VMOVUPS 64(CX), Z3
-	ADDQ    DX, CX
+	VMOVUPS (AX), Z0
+	VMOVUPS 64(AX), Z1
+	ADDQ    DX, AX
 	JMP     multiply
 
 clear:
 	VXORPS Z0, Z0, Z0
 	VXORPS Z1, Z1, Z1
-	VXORPS Z2, Z2, Z2
-	VXORPS Z3, Z3, Z3
 
 multiply:
-	MOVQ runs+56(FP), R8
-	MOVQ runCount+64(FP), R9
+	MOVQ runs+64(FP), R8
+	MOVQ runCount+72(FP), R9
 
-run494:
+run487:
 	MOVQ  (R8), R10
-	MOVQ  a+0(FP), DX
-	LEAQ  (DX)(R10*4), CX
+	IMULQ CX, R10
+	ADDQ  a+0(FP), R10
+	LEAQ  (R10), AX
 	MOVQ  8(R8), DX
 	MOVQ  24(R8), BX
 	SHLQ  $0x06, DX
 	ADDQ  b+8(FP), DX
 	SHLQ  $0x06, BX
 	ADDQ  b+8(FP), BX
-	MOVQ  aheadPhase+72(FP), R10
+	MOVQ  aheadPhase+80(FP), R10
 	IMULQ 16(R8), R10
 	ADDQ  R10, BX
 	MOVQ  16(R8), R10
 	SUBQ  $0x04, R10
-	JLT   rest496
+	JLT   rest489
+
+stitches488:
+	VPMOVZXWD    (DX), Z2
+	VPSLLD       $0x10, Z2, Z2
+	VBROADCASTSS (AX), Z3
+	VFMADD231PS  Z3, Z2, Z0
+	VPMOVZXWD    32(DX), Z2
+	VPSLLD       $0x10, Z2, Z2
+	VFMADD231PS  Z3, Z2, Z1
+	PREFETCHT0   (BX)
+	LEAQ         (BX)(SI*1), BX
+	VPMOVZXWD    64(DX), Z2
+	VPSLLD       $0x10, Z2, Z2
+	VBROADCASTSS 4(AX), Z3
+	VFMADD231PS  Z3, Z2, Z0
+	VPMOVZXWD    96(DX), Z2
+	VPSLLD       $0x10, Z2, Z2
+	VFMADD231PS  Z3, Z2, Z1
+	PREFETCHT0   (BX)
+	LEAQ         (BX)(SI*1), BX
+	VPMOVZXWD    128(DX), Z2
+	VPSLLD       $0x10, Z2, Z2
+	VBROADCASTSS 8(AX), Z3
+	VFMADD231PS  Z3, Z2, Z0
+	VPMOVZXWD    160(DX), Z2
+	VPSLLD       $0x10, Z2, Z2
+	VFMADD231PS  Z3, Z2, Z1
+	PREFETCHT0   (BX)
+	LEAQ         (BX)(SI*1), BX
+	VPMOVZXWD    192(DX), Z2
+	VPSLLD       $0x10, Z2, Z2
+	VBROADCASTSS 12(AX), Z3
+	VFMADD231PS  Z3, Z2, Z0
+	VPMOVZXWD    224(DX), Z2
+	VPSLLD       $0x10, Z2, Z2
+	VFMADD231PS  Z3, Z2, Z1
+	PREFETCHT0   (BX)
+	LEAQ         (BX)(SI*1), BX
+	ADDQ         $+256, DX
+	LEAQ         (AX)(CX*4), AX
+	SUBQ         $0x04, R10
+	JGE          stitches488
+
+rest489:
+	ADDQ $0x04, R10
+	SUBQ $0x01, R10
+	JLT  rest491
+
+steps490:
+	VPMOVZXWD    (DX), Z2
+	VPSLLD       $0x10, Z2, Z2
+	VBROADCASTSS (AX), Z3
+	VFMADD231PS  Z3, Z2, Z0
+	VPMOVZXWD    32(DX), Z2
+	VPSLLD       $0x10, Z2, Z2
+	VFMADD231PS  Z3, Z2, Z1
+	ADDQ         $+64, DX
+	ADDQ         $+4, AX
+	SUBQ         $0x01, R10
+	JGE          steps490
+
+rest491:
+	ADDQ    $0x01, R10
+	ADDQ    $+32, R8
+	DECQ    R9
+	JNZ     run487
+	MOVQ    c+16(FP), AX
+	MOVQ    cStride+40(FP), DX
+	SHLQ    $0x02, DX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	ADDQ    DX, AX
+	ADDQ    DI, b+8(FP)
+	ADDQ    $+128, c+16(FP)
+	SUBQ    $0x01, panels+56(FP)
+	JGT     panel
+	VZEROUPPER
+	RET
+
+// func tileBF16Rows1Panels2AVX512(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
+TEXT ·tileBF16Rows1Panels2AVX512(SB), $0-97
+	MOVQ aStride+24(FP), AX
+	SHLQ $0x02, AX
+	MOVQ aPace+32(FP), CX
+	MOVQ aheadStep+88(FP), SI
+	MOVQ panelStride+48(FP), DI
+
+panel:
+	CMPB    accumulate+96(FP), $0x00
+	JEQ     clear
+	MOVQ    c+16(FP), AX
+	MOVQ    cStride+40(FP), DX
+	SHLQ    $0x02, DX
+	VMOVUPS (AX), Z0
+	VMOVUPS 64(AX), Z1
+	VMOVUPS 128(AX), Z2
+	VMOVUPS 192(AX), Z3
+	ADDQ    DX, AX
+	JMP     multiply
+
+clear:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+
+multiply:
+	MOVQ runs+64(FP), R8
+	MOVQ runCount+72(FP), R9
+
+run492:
+	MOVQ  (R8), R10
+	IMULQ CX, R10
+	ADDQ  a+0(FP), R10
+	LEAQ  (R10), AX
+	MOVQ  8(R8), DX
+	MOVQ  24(R8), BX
+	SHLQ  $0x06, DX
+	ADDQ  b+8(FP), DX
+	SHLQ  $0x06, BX
+	ADDQ  b+8(FP), BX
+	MOVQ  aheadPhase+80(FP), R10
+	IMULQ 16(R8), R10
+	ADDQ  R10, BX
+	MOVQ  16(R8), R10
+	SUBQ  $0x04, R10
+	JLT   rest494
+
+stitches493:
+	VPMOVZXWD    (DX), Z4
+	VPSLLD       $0x10, Z4, Z4
+	VBROADCASTSS (AX), Z5
+	VFMADD231PS  Z5, Z4, Z0
+	VPMOVZXWD    32(DX), Z4
+	VPSLLD       $0x10, Z4, Z4
+	VFMADD231PS  Z5, Z4, Z1
+	VPMOVZXWD    (DX)(DI*1), Z4
+	VPSLLD       $0x10, Z4, Z4
+	VFMADD231PS  Z5, Z4, Z2
+	VPMOVZXWD    32(DX)(DI*1), Z4
+	VPSLLD       $0x10, Z4, Z4
+	VFMADD231PS  Z5, Z4, Z3
+	PREFETCHT0   (BX)
+	PREFETCHT0   (BX)(DI*1)
+	LEAQ         (BX)(SI*1), BX
+	VPMOVZXWD    64(DX), Z4
+	VPSLLD       $0x10, Z4, Z4
+	VBROADCASTSS 4(AX), Z5
+	VFMADD231PS  Z5, Z4, Z0
+	VPMOVZXWD    96(DX), Z4
+	VPSLLD       $0x10, Z4, Z4
+	VFMADD231PS  Z5, Z4, Z1
+	VPMOVZXWD    64(DX)(DI*1), Z4
+	VPSLLD       $0x10, Z4, Z4
+	VFMADD231PS  Z5, Z4, Z2
+	VPMOVZXWD    96(DX)(DI*1), Z4
+	VPSLLD       $0x10, Z4, Z4
+	VFMADD231PS  Z5, Z4, Z3
+	PREFETCHT0   (BX)
+	PREFETCHT0   (BX)(DI*1)
+	LEAQ         (BX)(SI*1), BX
+	VPMOVZXWD    128(DX), Z4
+	VPSLLD       $0x10, Z4, Z4
+	VBROADCASTSS 8(AX), Z5
+	VFMADD231PS  Z5, Z4, Z0
+	VPMOVZXWD    160(DX), Z4
+	VPSLLD       $0x10, Z4, Z4
+	VFMADD231PS  Z5, Z4, Z1
+	VPMOVZXWD    128(DX)(DI*1), Z4
+	VPSLLD       $0x10, Z4, Z4
+	VFMADD231PS  Z5, Z4, Z2
+	VPMOVZXWD    160(DX)(DI*1), Z4
+	VPSLLD       $0x10, Z4, Z4
+	VFMADD231PS  Z5, Z4, Z3
+	PREFETCHT0   (BX)
+	PREFETCHT0   (BX)(DI*1)
+	LEAQ         (BX)(SI*1), BX
+	VPMOVZXWD    192(DX), Z4
+	VPSLLD       $0x10, Z4, Z4
+	VBROADCASTSS 12(AX), Z5
+	VFMADD231PS  Z5, Z4, Z0
+	VPMOVZXWD    224(DX), Z4
+	VPSLLD       $0x10, Z4, Z4
+	VFMADD231PS  Z5, Z4, Z1
+	VPMOVZXWD    192(DX)(DI*1), Z4
+	VPSLLD       $0x10, Z4, Z4
+	VFMADD231PS  Z5, Z4, Z2
+	VPMOVZXWD    224(DX)(DI*1), Z4
+	VPSLLD       $0x10, Z4, Z4
+	VFMADD231PS  Z5, Z4, Z3
+	PREFETCHT0   (BX)
+	PREFETCHT0   (BX)(DI*1)
+	LEAQ         (BX)(SI*1), BX
+	ADDQ         $+256, DX
+	LEAQ         (AX)(CX*4), AX
+	SUBQ         $0x04, R10
+	JGE          stitches493
+
+rest494:
+	ADDQ $0x04, R10
+	SUBQ $0x01, R10
+	JLT  rest496
 
 steps495:
 	VPMOVZXWD    (DX), Z4
 	VPSLLD       $0x10, Z4, Z4
-	VBROADCASTSS (CX), Z5
+	VBROADCASTSS (AX), Z5
 	VFMADD231PS  Z5, Z4, Z0
-	VPMOVZXWD    32(DX), Z6
-	VPSLLD       $0x10, Z6, Z6
-	VFMADD231PS  Z5, Z6, Z1
-	VBROADCASTSS (CX)(AX*1), Z5
-	VFMADD231PS  Z5, Z4, Z2
-	VFMADD231PS  Z5, Z6, Z3
-	PREFETCHT0   (BX)
-	LEAQ         (BX)(SI*1), BX
-	VPMOVZXWD    64(DX), Z4
+	VPMOVZXWD    32(DX), Z4
 	VPSLLD       $0x10, Z4, Z4
-	VBROADCASTSS 4(CX), Z5
-	VFMADD231PS  Z5, Z4, Z0
-	VPMOVZXWD    96(DX), Z6
-	VPSLLD       $0x10, Z6, Z6
-	VFMADD231PS  Z5, Z6, Z1
-	VBROADCASTSS 4(CX)(AX*1), Z5
-	VFMADD231PS  Z5, Z4, Z2
-	VFMADD231PS  Z5, Z6, Z3
-	PREFETCHT0   (BX)
-	LEAQ         (BX)(SI*1), BX
-	VPMOVZXWD    128(DX), Z4
+	VFMADD231PS  Z5, Z4, Z1
+	VPMOVZXWD    (DX)(DI*1), Z4
 	VPSLLD       $0x10, Z4, Z4
-	VBROADCASTSS 8(CX), Z5
-	VFMADD231PS  Z5, Z4, Z0
-	VPMOVZXWD    160(DX), Z6
-	VPSLLD       $0x10, Z6, Z6
-	VFMADD231PS  Z5, Z6, Z1
-	VBROADCASTSS 8(CX)(AX*1), Z5
 	VFMADD231PS  Z5, Z4, Z2
-	VFMADD231PS  Z5, Z6, Z3
-	PREFETCHT0   (BX)
-	LEAQ         (BX)(SI*1), BX
-	VPMOVZXWD    192(DX), Z4
+	VPMOVZXWD    32(DX)(DI*1), Z4
 	VPSLLD       $0x10, Z4, Z4
-	VBROADCASTSS 12(CX), Z5
-	VFMADD231PS  Z5, Z4, Z0
-	VPMOVZXWD    224(DX), Z6
-	VPSLLD       $0x10, Z6, Z6
-	VFMADD231PS  Z5, Z6, Z1
-	VBROADCASTSS 12(CX)(AX*1), Z5
-	VFMADD231PS  Z5, Z4, Z2
-	VFMADD231PS  Z5, Z6, Z3
-	PREFETCHT0   (BX)
-	LEAQ         (BX)(SI*1), BX
-	ADDQ         $+16, CX
-	ADDQ         $+256, DX
-	SUBQ         $0x04, R10
+	VFMADD231PS  Z5, Z4, Z3
+	ADDQ         $+64, DX
+	ADDQ         $+4, AX
+	SUBQ         $0x01, R10
 	JGE          steps495
 
 rest496:
-	ADDQ $0x04, R10
-	SUBQ $0x01, R10
-	JLT  rest498
-
-steps497:
-	VPMOVZXWD    (DX), Z4
-	VPSLLD       $0x10, Z4, Z4
-	VBROADCASTSS (CX), Z5
-	VFMADD231PS  Z5, Z4, Z0
-	VPMOVZXWD    32(DX), Z6
-	VPSLLD       $0x10, Z6, Z6
-	VFMADD231PS  Z5, Z6, Z1
-	VBROADCASTSS (CX)(AX*1), Z5
-	VFMADD231PS  Z5, Z4, Z2
-	VFMADD231PS  Z5, Z6, Z3
-	ADDQ         $+4, CX
-	ADDQ         $+64, DX
-	SUBQ         $0x01, R10
-	JGE          steps497
-
-rest498:
 	ADDQ    $0x01, R10
 	ADDQ    $+32, R8
 	DECQ    R9
-	JNZ     run494
-	MOVQ    c+16(FP), CX
-	MOVQ    cStride+32(FP), DX
+	JNZ     run492
+	MOVQ    c+16(FP), AX
+	MOVQ    cStride+40(FP), DX
 	SHLQ    $0x02, DX
-	VMOVUPS Z0, (CX)
-	VMOVUPS Z1, 64(CX)
-	ADDQ    DX, CX
-	VMOVUPS Z2, (CX)
-	VMOVUPS Z3, 64(CX)
-	ADDQ    DX, CX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	VMOVUPS Z2, 128(AX)
+	VMOVUPS Z3, 192(AX)
+	ADDQ    DX, AX
 	ADDQ    DI, b+8(FP)
-	ADDQ    $+128, c+16(FP)
-	SUBQ    $0x01, panels+48(FP)
+	ADDQ    DI, b+8(FP)
+	ADDQ    $+256, c+16(FP)
+	SUBQ    $0x02, panels+56(FP)
 	JGT     panel
 	VZEROUPPER
 	RET
 
-// func tileBF16Rows2Panels2AVX512(a *float32, b *byte, c *float32, aStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+// func tileBF16Rows1Panels4AVX512(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·tileBF16Rows2Panels2AVX512(SB), $0-89
+TEXT ·tileBF16Rows1Panels4AVX512(SB), $0-97
 	MOVQ aStride+24(FP), AX
 	SHLQ $0x02, AX
-	MOVQ aheadStep+80(FP), SI
-	MOVQ panelStride+40(FP), DI
+	MOVQ aPace+32(FP), CX
+	MOVQ aheadStep+88(FP), SI
+	MOVQ panelStride+48(FP), DI
+	LEAQ (DI)(DI*2), R8
 
 panel:
-	CMPB    accumulate+88(FP), $0x00
+	CMPB    accumulate+96(FP), $0x00
 	JEQ     clear
-	MOVQ    c+16(FP), CX
-	MOVQ    cStride+32(FP), DX
+	MOVQ    c+16(FP), AX
+	MOVQ    cStride+40(FP), DX
 	SHLQ    $0x02, DX
-	VMOVUPS (CX), Z0
-	VMOVUPS 64(CX), Z1
-	VMOVUPS 128(CX), Z2
-	VMOVUPS 192(CX), Z3
-	ADDQ    DX, CX
-	VMOVUPS (CX), Z4
-	VMOVUPS 64(CX), Z5
-	VMOVUPS 128(CX), Z6
-	VMOVUPS 192(CX), Z7
-	ADDQ    DX, CX
+	VMOVUPS (AX), Z0
+	VMOVUPS 64(AX), Z1
+	VMOVUPS 128(AX), Z2
+	VMOVUPS 192(AX), Z3
+	VMOVUPS 256(AX), Z4
+	VMOVUPS 320(AX), Z5
+	VMOVUPS 384(AX), Z6
+	VMOVUPS 448(AX), Z7
+	ADDQ    DX, AX
 	JMP     multiply
 
 clear:
@@ -19403,194 +19743,591 @@ clear:
 	VXORPS Z7, Z7, Z7
 
 multiply:
-	MOVQ runs+56(FP), R8
-	MOVQ runCount+64(FP), R9
+	MOVQ runs+64(FP), R9
+	MOVQ runCount+72(FP), R10
 
-run499:
-	MOVQ  (R8), R10
-	MOVQ  a+0(FP), DX
-	LEAQ  (DX)(R10*4), CX
-	MOVQ  8(R8), DX
-	MOVQ  24(R8), BX
+run497:
+	MOVQ  (R9), R11
+	IMULQ CX, R11
+	ADDQ  a+0(FP), R11
+	LEAQ  (R11), AX
+	MOVQ  8(R9), DX
+	MOVQ  24(R9), BX
 	SHLQ  $0x06, DX
 	ADDQ  b+8(FP), DX
 	SHLQ  $0x06, BX
 	ADDQ  b+8(FP), BX
-	MOVQ  aheadPhase+72(FP), R10
-	IMULQ 16(R8), R10
-	ADDQ  R10, BX
-	MOVQ  16(R8), R10
-	SUBQ  $0x04, R10
-	JLT   rest501
+	MOVQ  aheadPhase+80(FP), R11
+	IMULQ 16(R9), R11
+	ADDQ  R11, BX
+	MOVQ  16(R9), R11
+	SUBQ  $0x04, R11
+	JLT   rest499
+
+stitches498:
+	VPMOVZXWD    (DX), Z8
+	VPSLLD       $0x10, Z8, Z8
+	VBROADCASTSS (AX), Z9
+	VFMADD231PS  Z9, Z8, Z0
+	VPMOVZXWD    32(DX), Z8
+	VPSLLD       $0x10, Z8, Z8
+	VFMADD231PS  Z9, Z8, Z1
+	VPMOVZXWD    (DX)(DI*1), Z8
+	VPSLLD       $0x10, Z8, Z8
+	VFMADD231PS  Z9, Z8, Z2
+	VPMOVZXWD    32(DX)(DI*1), Z8
+	VPSLLD       $0x10, Z8, Z8
+	VFMADD231PS  Z9, Z8, Z3
+	VPMOVZXWD    (DX)(DI*2), Z8
+	VPSLLD       $0x10, Z8, Z8
+	VFMADD231PS  Z9, Z8, Z4
+	VPMOVZXWD    32(DX)(DI*2), Z8
+	VPSLLD       $0x10, Z8, Z8
+	VFMADD231PS  Z9, Z8, Z5
+	VPMOVZXWD    (DX)(R8*1), Z8
+	VPSLLD       $0x10, Z8, Z8
+	VFMADD231PS  Z9, Z8, Z6
+	VPMOVZXWD    32(DX)(R8*1), Z8
+	VPSLLD       $0x10, Z8, Z8
+	VFMADD231PS  Z9, Z8, Z7
+	PREFETCHT0   (BX)
+	PREFETCHT0   (BX)(DI*1)
+	PREFETCHT0   (BX)(DI*2)
+	PREFETCHT0   (BX)(R8*1)
+	LEAQ         (BX)(SI*1), BX
+	VPMOVZXWD    64(DX), Z8
+	VPSLLD       $0x10, Z8, Z8
+	VBROADCASTSS 4(AX), Z9
+	VFMADD231PS  Z9, Z8, Z0
+	VPMOVZXWD    96(DX), Z8
+	VPSLLD       $0x10, Z8, Z8
+	VFMADD231PS  Z9, Z8, Z1
+	VPMOVZXWD    64(DX)(DI*1), Z8
+	VPSLLD       $0x10, Z8, Z8
+	VFMADD231PS  Z9, Z8, Z2
+	VPMOVZXWD    96(DX)(DI*1), Z8
+	VPSLLD       $0x10, Z8, Z8
+	VFMADD231PS  Z9, Z8, Z3
+	VPMOVZXWD    64(DX)(DI*2), Z8
+	VPSLLD       $0x10, Z8, Z8
+	VFMADD231PS  Z9, Z8, Z4
+	VPMOVZXWD    96(DX)(DI*2), Z8
+	VPSLLD       $0x10, Z8, Z8
+	VFMADD231PS  Z9, Z8, Z5
+	VPMOVZXWD    64(DX)(R8*1), Z8
+	VPSLLD       $0x10, Z8, Z8
+	VFMADD231PS  Z9, Z8, Z6
+	VPMOVZXWD    96(DX)(R8*1), Z8
+	VPSLLD       $0x10, Z8, Z8
+	VFMADD231PS  Z9, Z8, Z7
+	PREFETCHT0   (BX)
+	PREFETCHT0   (BX)(DI*1)
+	PREFETCHT0   (BX)(DI*2)
+	PREFETCHT0   (BX)(R8*1)
+	LEAQ         (BX)(SI*1), BX
+	VPMOVZXWD    128(DX), Z8
+	VPSLLD       $0x10, Z8, Z8
+	VBROADCASTSS 8(AX), Z9
+	VFMADD231PS  Z9, Z8, Z0
+	VPMOVZXWD    160(DX), Z8
+	VPSLLD       $0x10, Z8, Z8
+	VFMADD231PS  Z9, Z8, Z1
+	VPMOVZXWD    128(DX)(DI*1), Z8
+	VPSLLD       $0x10, Z8, Z8
+	VFMADD231PS  Z9, Z8, Z2
+	VPMOVZXWD    160(DX)(DI*1), Z8
+	VPSLLD       $0x10, Z8, Z8
+	VFMADD231PS  Z9, Z8, Z3
+	VPMOVZXWD    128(DX)(DI*2), Z8
+	VPSLLD       $0x10, Z8, Z8
+	VFMADD231PS  Z9, Z8, Z4
+	VPMOVZXWD    160(DX)(DI*2), Z8
+	VPSLLD       $0x10, Z8, Z8
+	VFMADD231PS  Z9, Z8, Z5
+	VPMOVZXWD    128(DX)(R8*1), Z8
+	VPSLLD       $0x10, Z8, Z8
+	VFMADD231PS  Z9, Z8, Z6
+	VPMOVZXWD    160(DX)(R8*1), Z8
+	VPSLLD       $0x10, Z8, Z8
+	VFMADD231PS  Z9, Z8, Z7
+	PREFETCHT0   (BX)
+	PREFETCHT0   (BX)(DI*1)
+	PREFETCHT0   (BX)(DI*2)
+	PREFETCHT0   (BX)(R8*1)
+	LEAQ         (BX)(SI*1), BX
+	VPMOVZXWD    192(DX), Z8
+	VPSLLD       $0x10, Z8, Z8
+	VBROADCASTSS 12(AX), Z9
+	VFMADD231PS  Z9, Z8, Z0
+	VPMOVZXWD    224(DX), Z8
+	VPSLLD       $0x10, Z8, Z8
+	VFMADD231PS  Z9, Z8, Z1
+	VPMOVZXWD    192(DX)(DI*1), Z8
+	VPSLLD       $0x10, Z8, Z8
+	VFMADD231PS  Z9, Z8, Z2
+	VPMOVZXWD    224(DX)(DI*1), Z8
+	VPSLLD       $0x10, Z8, Z8
+	VFMADD231PS  Z9, Z8, Z3
+	VPMOVZXWD    192(DX)(DI*2), Z8
+	VPSLLD       $0x10, Z8, Z8
+	VFMADD231PS  Z9, Z8, Z4
+	VPMOVZXWD    224(DX)(DI*2), Z8
+	VPSLLD       $0x10, Z8, Z8
+	VFMADD231PS  Z9, Z8, Z5
+	VPMOVZXWD    192(DX)(R8*1), Z8
+	VPSLLD       $0x10, Z8, Z8
+	VFMADD231PS  Z9, Z8, Z6
+	VPMOVZXWD    224(DX)(R8*1), Z8
+	VPSLLD       $0x10, Z8, Z8
+	VFMADD231PS  Z9, Z8, Z7
+	PREFETCHT0   (BX)
+	PREFETCHT0   (BX)(DI*1)
+	PREFETCHT0   (BX)(DI*2)
+	PREFETCHT0   (BX)(R8*1)
+	LEAQ         (BX)(SI*1), BX
+	ADDQ         $+256, DX
+	LEAQ         (AX)(CX*4), AX
+	SUBQ         $0x04, R11
+	JGE          stitches498
+
+rest499:
+	ADDQ $0x04, R11
+	SUBQ $0x01, R11
+	JLT  rest501
 
 steps500:
 	VPMOVZXWD    (DX), Z8
+	VPSLLD       $0x10, Z8, Z8
+	VBROADCASTSS (AX), Z9
+	VFMADD231PS  Z9, Z8, Z0
+	VPMOVZXWD    32(DX), Z8
+	VPSLLD       $0x10, Z8, Z8
+	VFMADD231PS  Z9, Z8, Z1
+	VPMOVZXWD    (DX)(DI*1), Z8
+	VPSLLD       $0x10, Z8, Z8
+	VFMADD231PS  Z9, Z8, Z2
+	VPMOVZXWD    32(DX)(DI*1), Z8
+	VPSLLD       $0x10, Z8, Z8
+	VFMADD231PS  Z9, Z8, Z3
+	VPMOVZXWD    (DX)(DI*2), Z8
+	VPSLLD       $0x10, Z8, Z8
+	VFMADD231PS  Z9, Z8, Z4
+	VPMOVZXWD    32(DX)(DI*2), Z8
+	VPSLLD       $0x10, Z8, Z8
+	VFMADD231PS  Z9, Z8, Z5
+	VPMOVZXWD    (DX)(R8*1), Z8
+	VPSLLD       $0x10, Z8, Z8
+	VFMADD231PS  Z9, Z8, Z6
+	VPMOVZXWD    32(DX)(R8*1), Z8
+	VPSLLD       $0x10, Z8, Z8
+	VFMADD231PS  Z9, Z8, Z7
+	ADDQ         $+64, DX
+	ADDQ         $+4, AX
+	SUBQ         $0x01, R11
+	JGE          steps500
+
+rest501:
+	ADDQ    $0x01, R11
+	ADDQ    $+32, R9
+	DECQ    R10
+	JNZ     run497
+	MOVQ    c+16(FP), AX
+	MOVQ    cStride+40(FP), DX
+	SHLQ    $0x02, DX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	VMOVUPS Z2, 128(AX)
+	VMOVUPS Z3, 192(AX)
+	VMOVUPS Z4, 256(AX)
+	VMOVUPS Z5, 320(AX)
+	VMOVUPS Z6, 384(AX)
+	VMOVUPS Z7, 448(AX)
+	ADDQ    DX, AX
+	ADDQ    DI, b+8(FP)
+	ADDQ    DI, b+8(FP)
+	ADDQ    DI, b+8(FP)
+	ADDQ    DI, b+8(FP)
+	ADDQ    $+512, c+16(FP)
+	SUBQ    $0x04, panels+56(FP)
+	JGT     panel
+	VZEROUPPER
+	RET
+
+// func tileBF16Rows2Panels1AVX512(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
+TEXT ·tileBF16Rows2Panels1AVX512(SB), $0-97
+	MOVQ aStride+24(FP), AX
+	SHLQ $0x02, AX
+	MOVQ aPace+32(FP), DX
+	MOVQ aheadStep+88(FP), DI
+	MOVQ panelStride+48(FP), R8
+
+panel:
+	CMPB    accumulate+96(FP), $0x00
+	JEQ     clear
+	MOVQ    c+16(FP), CX
+	MOVQ    cStride+40(FP), BX
+	SHLQ    $0x02, BX
+	VMOVUPS (CX), Z0
+	VMOVUPS 64(CX), Z1
+	ADDQ    BX, CX
+	VMOVUPS (CX), Z2
+	VMOVUPS 64(CX), Z3
+	ADDQ    BX, CX
+	JMP     multiply
+
+clear:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+
+multiply:
+	MOVQ runs+64(FP), R9
+	MOVQ runCount+72(FP), R10
+
+run502:
+	MOVQ  (R9), R11
+	IMULQ DX, R11
+	ADDQ  a+0(FP), R11
+	LEAQ  (R11), CX
+	MOVQ  8(R9), BX
+	MOVQ  24(R9), SI
+	SHLQ  $0x06, BX
+	ADDQ  b+8(FP), BX
+	SHLQ  $0x06, SI
+	ADDQ  b+8(FP), SI
+	MOVQ  aheadPhase+80(FP), R11
+	IMULQ 16(R9), R11
+	ADDQ  R11, SI
+	MOVQ  16(R9), R11
+	SUBQ  $0x04, R11
+	JLT   rest504
+
+stitches503:
+	VPMOVZXWD    (BX), Z4
+	VPSLLD       $0x10, Z4, Z4
+	VBROADCASTSS (CX), Z5
+	VFMADD231PS  Z5, Z4, Z0
+	VPMOVZXWD    32(BX), Z6
+	VPSLLD       $0x10, Z6, Z6
+	VFMADD231PS  Z5, Z6, Z1
+	VBROADCASTSS (CX)(AX*1), Z5
+	VFMADD231PS  Z5, Z4, Z2
+	VFMADD231PS  Z5, Z6, Z3
+	PREFETCHT0   (SI)
+	LEAQ         (SI)(DI*1), SI
+	VPMOVZXWD    64(BX), Z4
+	VPSLLD       $0x10, Z4, Z4
+	VBROADCASTSS 4(CX), Z5
+	VFMADD231PS  Z5, Z4, Z0
+	VPMOVZXWD    96(BX), Z6
+	VPSLLD       $0x10, Z6, Z6
+	VFMADD231PS  Z5, Z6, Z1
+	VBROADCASTSS 4(CX)(AX*1), Z5
+	VFMADD231PS  Z5, Z4, Z2
+	VFMADD231PS  Z5, Z6, Z3
+	PREFETCHT0   (SI)
+	LEAQ         (SI)(DI*1), SI
+	VPMOVZXWD    128(BX), Z4
+	VPSLLD       $0x10, Z4, Z4
+	VBROADCASTSS 8(CX), Z5
+	VFMADD231PS  Z5, Z4, Z0
+	VPMOVZXWD    160(BX), Z6
+	VPSLLD       $0x10, Z6, Z6
+	VFMADD231PS  Z5, Z6, Z1
+	VBROADCASTSS 8(CX)(AX*1), Z5
+	VFMADD231PS  Z5, Z4, Z2
+	VFMADD231PS  Z5, Z6, Z3
+	PREFETCHT0   (SI)
+	LEAQ         (SI)(DI*1), SI
+	VPMOVZXWD    192(BX), Z4
+	VPSLLD       $0x10, Z4, Z4
+	VBROADCASTSS 12(CX), Z5
+	VFMADD231PS  Z5, Z4, Z0
+	VPMOVZXWD    224(BX), Z6
+	VPSLLD       $0x10, Z6, Z6
+	VFMADD231PS  Z5, Z6, Z1
+	VBROADCASTSS 12(CX)(AX*1), Z5
+	VFMADD231PS  Z5, Z4, Z2
+	VFMADD231PS  Z5, Z6, Z3
+	PREFETCHT0   (SI)
+	LEAQ         (SI)(DI*1), SI
+	ADDQ         $+256, BX
+	LEAQ         (CX)(DX*4), CX
+	SUBQ         $0x04, R11
+	JGE          stitches503
+
+rest504:
+	ADDQ $0x04, R11
+	SUBQ $0x01, R11
+	JLT  rest506
+
+steps505:
+	VPMOVZXWD    (BX), Z4
+	VPSLLD       $0x10, Z4, Z4
+	VBROADCASTSS (CX), Z5
+	VFMADD231PS  Z5, Z4, Z0
+	VPMOVZXWD    32(BX), Z6
+	VPSLLD       $0x10, Z6, Z6
+	VFMADD231PS  Z5, Z6, Z1
+	VBROADCASTSS (CX)(AX*1), Z5
+	VFMADD231PS  Z5, Z4, Z2
+	VFMADD231PS  Z5, Z6, Z3
+	ADDQ         $+64, BX
+	ADDQ         $+4, CX
+	SUBQ         $0x01, R11
+	JGE          steps505
+
+rest506:
+	ADDQ    $0x01, R11
+	ADDQ    $+32, R9
+	DECQ    R10
+	JNZ     run502
+	MOVQ    c+16(FP), CX
+	MOVQ    cStride+40(FP), BX
+	SHLQ    $0x02, BX
+	VMOVUPS Z0, (CX)
+	VMOVUPS Z1, 64(CX)
+	ADDQ    BX, CX
+	VMOVUPS Z2, (CX)
+	VMOVUPS Z3, 64(CX)
+	ADDQ    BX, CX
+	ADDQ    R8, b+8(FP)
+	ADDQ    $+128, c+16(FP)
+	SUBQ    $0x01, panels+56(FP)
+	JGT     panel
+	VZEROUPPER
+	RET
+
+// func tileBF16Rows2Panels2AVX512(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
+TEXT ·tileBF16Rows2Panels2AVX512(SB), $0-97
+	MOVQ aStride+24(FP), AX
+	SHLQ $0x02, AX
+	MOVQ aPace+32(FP), DX
+	MOVQ aheadStep+88(FP), DI
+	MOVQ panelStride+48(FP), R8
+
+panel:
+	CMPB    accumulate+96(FP), $0x00
+	JEQ     clear
+	MOVQ    c+16(FP), CX
+	MOVQ    cStride+40(FP), BX
+	SHLQ    $0x02, BX
+	VMOVUPS (CX), Z0
+	VMOVUPS 64(CX), Z1
+	VMOVUPS 128(CX), Z2
+	VMOVUPS 192(CX), Z3
+	ADDQ    BX, CX
+	VMOVUPS (CX), Z4
+	VMOVUPS 64(CX), Z5
+	VMOVUPS 128(CX), Z6
+	VMOVUPS 192(CX), Z7
+	ADDQ    BX, CX
+	JMP     multiply
+
+clear:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	VXORPS Z6, Z6, Z6
+	VXORPS Z7, Z7, Z7
+
+multiply:
+	MOVQ runs+64(FP), R9
+	MOVQ runCount+72(FP), R10
+
+run507:
+	MOVQ  (R9), R11
+	IMULQ DX, R11
+	ADDQ  a+0(FP), R11
+	LEAQ  (R11), CX
+	MOVQ  8(R9), BX
+	MOVQ  24(R9), SI
+	SHLQ  $0x06, BX
+	ADDQ  b+8(FP), BX
+	SHLQ  $0x06, SI
+	ADDQ  b+8(FP), SI
+	MOVQ  aheadPhase+80(FP), R11
+	IMULQ 16(R9), R11
+	ADDQ  R11, SI
+	MOVQ  16(R9), R11
+	SUBQ  $0x04, R11
+	JLT   rest509
+
+stitches508:
+	VPMOVZXWD    (BX), Z8
 	VPSLLD       $0x10, Z8, Z8
 	VBROADCASTSS (CX), Z9
 	VFMADD231PS  Z9, Z8, Z0
 	VBROADCASTSS (CX)(AX*1), Z10
 	VFMADD231PS  Z10, Z8, Z4
-	VPMOVZXWD    32(DX), Z8
+	VPMOVZXWD    32(BX), Z8
 	VPSLLD       $0x10, Z8, Z8
 	VFMADD231PS  Z9, Z8, Z1
 	VFMADD231PS  Z10, Z8, Z5
-	VPMOVZXWD    (DX)(DI*1), Z8
+	VPMOVZXWD    (BX)(R8*1), Z8
 	VPSLLD       $0x10, Z8, Z8
 	VFMADD231PS  Z9, Z8, Z2
 	VFMADD231PS  Z10, Z8, Z6
-	VPMOVZXWD    32(DX)(DI*1), Z8
+	VPMOVZXWD    32(BX)(R8*1), Z8
 	VPSLLD       $0x10, Z8, Z8
 	VFMADD231PS  Z9, Z8, Z3
 	VFMADD231PS  Z10, Z8, Z7
-	PREFETCHT0   (BX)
-	PREFETCHT0   (BX)(DI*1)
-	LEAQ         (BX)(SI*1), BX
-	VPMOVZXWD    64(DX), Z8
+	PREFETCHT0   (SI)
+	PREFETCHT0   (SI)(R8*1)
+	LEAQ         (SI)(DI*1), SI
+	VPMOVZXWD    64(BX), Z8
 	VPSLLD       $0x10, Z8, Z8
 	VBROADCASTSS 4(CX), Z9
 	VFMADD231PS  Z9, Z8, Z0
 	VBROADCASTSS 4(CX)(AX*1), Z10
 	VFMADD231PS  Z10, Z8, Z4
-	VPMOVZXWD    96(DX), Z8
+	VPMOVZXWD    96(BX), Z8
 	VPSLLD       $0x10, Z8, Z8
 	VFMADD231PS  Z9, Z8, Z1
 	VFMADD231PS  Z10, Z8, Z5
-	VPMOVZXWD    64(DX)(DI*1), Z8
+	VPMOVZXWD    64(BX)(R8*1), Z8
 	VPSLLD       $0x10, Z8, Z8
 	VFMADD231PS  Z9, Z8, Z2
 	VFMADD231PS  Z10, Z8, Z6
-	VPMOVZXWD    96(DX)(DI*1), Z8
+	VPMOVZXWD    96(BX)(R8*1), Z8
 	VPSLLD       $0x10, Z8, Z8
 	VFMADD231PS  Z9, Z8, Z3
 	VFMADD231PS  Z10, Z8, Z7
-	PREFETCHT0   (BX)
-	PREFETCHT0   (BX)(DI*1)
-	LEAQ         (BX)(SI*1), BX
-	VPMOVZXWD    128(DX), Z8
+	PREFETCHT0   (SI)
+	PREFETCHT0   (SI)(R8*1)
+	LEAQ         (SI)(DI*1), SI
+	VPMOVZXWD    128(BX), Z8
 	VPSLLD       $0x10, Z8, Z8
 	VBROADCASTSS 8(CX), Z9
 	VFMADD231PS  Z9, Z8, Z0
 	VBROADCASTSS 8(CX)(AX*1), Z10
 	VFMADD231PS  Z10, Z8, Z4
-	VPMOVZXWD    160(DX), Z8
+	VPMOVZXWD    160(BX), Z8
 	VPSLLD       $0x10, Z8, Z8
 	VFMADD231PS  Z9, Z8, Z1
 	VFMADD231PS  Z10, Z8, Z5
-	VPMOVZXWD    128(DX)(DI*1), Z8
+	VPMOVZXWD    128(BX)(R8*1), Z8
 	VPSLLD       $0x10, Z8, Z8
 	VFMADD231PS  Z9, Z8, Z2
 	VFMADD231PS  Z10, Z8, Z6
-	VPMOVZXWD    160(DX)(DI*1), Z8
+	VPMOVZXWD    160(BX)(R8*1), Z8
 	VPSLLD       $0x10, Z8, Z8
 	VFMADD231PS  Z9, Z8, Z3
 	VFMADD231PS  Z10, Z8, Z7
-	PREFETCHT0   (BX)
-	PREFETCHT0   (BX)(DI*1)
-	LEAQ         (BX)(SI*1), BX
-	VPMOVZXWD    192(DX), Z8
+	PREFETCHT0   (SI)
+	PREFETCHT0   (SI)(R8*1)
+	LEAQ         (SI)(DI*1), SI
+	VPMOVZXWD    192(BX), Z8
 	VPSLLD       $0x10, Z8, Z8
 	VBROADCASTSS 12(CX), Z9
 	VFMADD231PS  Z9, Z8, Z0
 	VBROADCASTSS 12(CX)(AX*1), Z10
 	VFMADD231PS  Z10, Z8, Z4
-	VPMOVZXWD    224(DX), Z8
+	VPMOVZXWD    224(BX), Z8
 	VPSLLD       $0x10, Z8, Z8
 	VFMADD231PS  Z9, Z8, Z1
 	VFMADD231PS  Z10, Z8, Z5
-	VPMOVZXWD    192(DX)(DI*1), Z8
+	VPMOVZXWD    192(BX)(R8*1), Z8
 	VPSLLD       $0x10, Z8, Z8
 	VFMADD231PS  Z9, Z8, Z2
 	VFMADD231PS  Z10, Z8, Z6
-	VPMOVZXWD    224(DX)(DI*1), Z8
+	VPMOVZXWD    224(BX)(R8*1), Z8
 	VPSLLD       $0x10, Z8, Z8
 	VFMADD231PS  Z9, Z8, Z3
 	VFMADD231PS  Z10, Z8, Z7
-	PREFETCHT0   (BX)
-	PREFETCHT0   (BX)(DI*1)
-	LEAQ         (BX)(SI*1), BX
-	ADDQ         $+16, CX
-	ADDQ         $+256, DX
-	SUBQ         $0x04, R10
-	JGE          steps500
+	PREFETCHT0   (SI)
+	PREFETCHT0   (SI)(R8*1)
+	LEAQ         (SI)(DI*1), SI
+	ADDQ         $+256, BX
+	LEAQ         (CX)(DX*4), CX
+	SUBQ         $0x04, R11
+	JGE          stitches508
 
-rest501:
-	ADDQ $0x04, R10
-	SUBQ $0x01, R10
-	JLT  rest503
+rest509:
+	ADDQ $0x04, R11
+	SUBQ $0x01, R11
+	JLT  rest511
 
-steps502:
-	VPMOVZXWD    (DX), Z8
+steps510:
+	VPMOVZXWD    (BX), Z8
 	VPSLLD       $0x10, Z8, Z8
 	VBROADCASTSS (CX), Z9
 	VFMADD231PS  Z9, Z8, Z0
 	VBROADCASTSS (CX)(AX*1), Z10
 	VFMADD231PS  Z10, Z8, Z4
-	VPMOVZXWD    32(DX), Z8
+	VPMOVZXWD    32(BX), Z8
 	VPSLLD       $0x10, Z8, Z8
 	VFMADD231PS  Z9, Z8, Z1
 	VFMADD231PS  Z10, Z8, Z5
-	VPMOVZXWD    (DX)(DI*1), Z8
+	VPMOVZXWD    (BX)(R8*1), Z8
 	VPSLLD       $0x10, Z8, Z8
 	VFMADD231PS  Z9, Z8, Z2
 	VFMADD231PS  Z10, Z8, Z6
-	VPMOVZXWD    32(DX)(DI*1), Z8
+	VPMOVZXWD    32(BX)(R8*1), Z8
 	VPSLLD       $0x10, Z8, Z8
 	VFMADD231PS  Z9, Z8, Z3
 	VFMADD231PS  Z10, Z8, Z7
+	ADDQ         $+64, BX
 	ADDQ         $+4, CX
-	ADDQ         $+64, DX
-	SUBQ         $0x01, R10
-	JGE          steps502
+	SUBQ         $0x01, R11
+	JGE          steps510
 
-rest503:
-	ADDQ    $0x01, R10
-	ADDQ    $+32, R8
-	DECQ    R9
-	JNZ     run499
+rest511:
+	ADDQ    $0x01, R11
+	ADDQ    $+32, R9
+	DECQ    R10
+	JNZ     run507
 	MOVQ    c+16(FP), CX
-	MOVQ    cStride+32(FP), DX
-	SHLQ    $0x02, DX
+	MOVQ    cStride+40(FP), BX
+	SHLQ    $0x02, BX
 	VMOVUPS Z0, (CX)
 	VMOVUPS Z1, 64(CX)
 	VMOVUPS Z2, 128(CX)
 	VMOVUPS Z3, 192(CX)
-	ADDQ    DX, CX
+	ADDQ    BX, CX
 	VMOVUPS Z4, (CX)
 	VMOVUPS Z5, 64(CX)
 	VMOVUPS Z6, 128(CX)
 	VMOVUPS Z7, 192(CX)
-	ADDQ    DX, CX
-	ADDQ    DI, b+8(FP)
-	ADDQ    DI, b+8(FP)
+	ADDQ    BX, CX
+	ADDQ    R8, b+8(FP)
+	ADDQ    R8, b+8(FP)
 	ADDQ    $+256, c+16(FP)
-	SUBQ    $0x02, panels+48(FP)
+	SUBQ    $0x02, panels+56(FP)
 	JGT     panel
 	VZEROUPPER
 	RET
 
-// func tileBF16Rows3Panels1AVX512(a *float32, b *byte, c *float32, aStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+// func tileBF16Rows3Panels1AVX512(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·tileBF16Rows3Panels1AVX512(SB), $0-89
+TEXT ·tileBF16Rows3Panels1AVX512(SB), $0-97
 	MOVQ aStride+24(FP), AX
 	SHLQ $0x02, AX
-	MOVQ aheadStep+80(FP), SI
-	MOVQ panelStride+40(FP), DI
+	MOVQ aPace+32(FP), DX
+	MOVQ aheadStep+88(FP), DI
+	MOVQ panelStride+48(FP), R8
 
 panel:
-	CMPB    accumulate+88(FP), $0x00
+	CMPB    accumulate+96(FP), $0x00
 	JEQ     clear
 	MOVQ    c+16(FP), CX
-	MOVQ    cStride+32(FP), DX
-	SHLQ    $0x02, DX
+	MOVQ    cStride+40(FP), BX
+	SHLQ    $0x02, BX
 	VMOVUPS (CX), Z0
 	VMOVUPS 64(CX), Z1
-	ADDQ    DX, CX
+	ADDQ    BX, CX
 	VMOVUPS (CX), Z2
 	VMOVUPS 64(CX), Z3
-	ADDQ    DX, CX
+	ADDQ    BX, CX
 	VMOVUPS (CX), Z4
 	VMOVUPS 64(CX), Z5
-	ADDQ    DX, CX
+	ADDQ    BX, CX
 	JMP     multiply
 
 clear:
@@ -19602,32 +20339,33 @@ clear:
 	VXORPS Z5, Z5, Z5
 
 multiply:
-	MOVQ runs+56(FP), R8
-	MOVQ runCount+64(FP), R9
+	MOVQ runs+64(FP), R9
+	MOVQ runCount+72(FP), R10
 
-run504:
-	MOVQ  (R8), R10
-	MOVQ  a+0(FP), DX
-	LEAQ  (DX)(R10*4), CX
-	MOVQ  8(R8), DX
-	MOVQ  24(R8), BX
-	SHLQ  $0x06, DX
-	ADDQ  b+8(FP), DX
+run512:
+	MOVQ  (R9), R11
+	IMULQ DX, R11
+	ADDQ  a+0(FP), R11
+	LEAQ  (R11), CX
+	MOVQ  8(R9), BX
+	MOVQ  24(R9), SI
 	SHLQ  $0x06, BX
 	ADDQ  b+8(FP), BX
-	MOVQ  aheadPhase+72(FP), R10
-	IMULQ 16(R8), R10
-	ADDQ  R10, BX
-	MOVQ  16(R8), R10
-	SUBQ  $0x04, R10
-	JLT   rest506
+	SHLQ  $0x06, SI
+	ADDQ  b+8(FP), SI
+	MOVQ  aheadPhase+80(FP), R11
+	IMULQ 16(R9), R11
+	ADDQ  R11, SI
+	MOVQ  16(R9), R11
+	SUBQ  $0x04, R11
+	JLT   rest514
 
-steps505:
-	VPMOVZXWD    (DX), Z6
+stitches513:
+	VPMOVZXWD    (BX), Z6
 	VPSLLD       $0x10, Z6, Z6
 	VBROADCASTSS (CX), Z7
 	VFMADD231PS  Z7, Z6, Z0
-	VPMOVZXWD    32(DX), Z8
+	VPMOVZXWD    32(BX), Z8
 	VPSLLD       $0x10, Z8, Z8
 	VFMADD231PS  Z7, Z8, Z1
 	VBROADCASTSS (CX)(AX*1), Z7
@@ -19636,13 +20374,13 @@ steps505:
 	VBROADCASTSS (CX)(AX*2), Z7
 	VFMADD231PS  Z7, Z6, Z4
 	VFMADD231PS  Z7, Z8, Z5
-	PREFETCHT0   (BX)
-	LEAQ         (BX)(SI*1), BX
-	VPMOVZXWD    64(DX), Z6
+	PREFETCHT0   (SI)
+	LEAQ         (SI)(DI*1), SI
+	VPMOVZXWD    64(BX), Z6
 	VPSLLD       $0x10, Z6, Z6
 	VBROADCASTSS 4(CX), Z7
 	VFMADD231PS  Z7, Z6, Z0
-	VPMOVZXWD    96(DX), Z8
+	VPMOVZXWD    96(BX), Z8
 	VPSLLD       $0x10, Z8, Z8
 	VFMADD231PS  Z7, Z8, Z1
 	VBROADCASTSS 4(CX)(AX*1), Z7
@@ -19651,13 +20389,13 @@ steps505:
 	VBROADCASTSS 4(CX)(AX*2), Z7
 	VFMADD231PS  Z7, Z6, Z4
 	VFMADD231PS  Z7, Z8, Z5
-	PREFETCHT0   (BX)
-	LEAQ         (BX)(SI*1), BX
-	VPMOVZXWD    128(DX), Z6
+	PREFETCHT0   (SI)
+	LEAQ         (SI)(DI*1), SI
+	VPMOVZXWD    128(BX), Z6
 	VPSLLD       $0x10, Z6, Z6
 	VBROADCASTSS 8(CX), Z7
 	VFMADD231PS  Z7, Z6, Z0
-	VPMOVZXWD    160(DX), Z8
+	VPMOVZXWD    160(BX), Z8
 	VPSLLD       $0x10, Z8, Z8
 	VFMADD231PS  Z7, Z8, Z1
 	VBROADCASTSS 8(CX)(AX*1), Z7
@@ -19666,13 +20404,13 @@ steps505:
 	VBROADCASTSS 8(CX)(AX*2), Z7
 	VFMADD231PS  Z7, Z6, Z4
 	VFMADD231PS  Z7, Z8, Z5
-	PREFETCHT0   (BX)
-	LEAQ         (BX)(SI*1), BX
-	VPMOVZXWD    192(DX), Z6
+	PREFETCHT0   (SI)
+	LEAQ         (SI)(DI*1), SI
+	VPMOVZXWD    192(BX), Z6
 	VPSLLD       $0x10, Z6, Z6
 	VBROADCASTSS 12(CX), Z7
 	VFMADD231PS  Z7, Z6, Z0
-	VPMOVZXWD    224(DX), Z8
+	VPMOVZXWD    224(BX), Z8
 	VPSLLD       $0x10, Z8, Z8
 	VFMADD231PS  Z7, Z8, Z1
 	VBROADCASTSS 12(CX)(AX*1), Z7
@@ -19681,24 +20419,24 @@ steps505:
 	VBROADCASTSS 12(CX)(AX*2), Z7
 	VFMADD231PS  Z7, Z6, Z4
 	VFMADD231PS  Z7, Z8, Z5
-	PREFETCHT0   (BX)
-	LEAQ         (BX)(SI*1), BX
-	ADDQ         $+16, CX
-	ADDQ         $+256, DX
-	SUBQ         $0x04, R10
-	JGE          steps505
+	PREFETCHT0   (SI)
+	LEAQ         (SI)(DI*1), SI
+	ADDQ         $+256, BX
+	LEAQ         (CX)(DX*4), CX
+	SUBQ         $0x04, R11
+	JGE          stitches513
 
-rest506:
-	ADDQ $0x04, R10
-	SUBQ $0x01, R10
-	JLT  rest508
+rest514:
+	ADDQ $0x04, R11
+	SUBQ $0x01, R11
+	JLT  rest516
 
-steps507:
-	VPMOVZXWD    (DX), Z6
+steps515:
+	VPMOVZXWD    (BX), Z6
 	VPSLLD       $0x10, Z6, Z6
 	VBROADCASTSS (CX), Z7
 	VFMADD231PS  Z7, Z6, Z0
-	VPMOVZXWD    32(DX), Z8
+	VPMOVZXWD    32(BX), Z8
 	VPSLLD       $0x10, Z8, Z8
 	VFMADD231PS  Z7, Z8, Z1
 	VBROADCASTSS (CX)(AX*1), Z7
@@ -19707,64 +20445,65 @@ steps507:
 	VBROADCASTSS (CX)(AX*2), Z7
 	VFMADD231PS  Z7, Z6, Z4
 	VFMADD231PS  Z7, Z8, Z5
+	ADDQ         $+64, BX
 	ADDQ         $+4, CX
-	ADDQ         $+64, DX
-	SUBQ         $0x01, R10
-	JGE          steps507
+	SUBQ         $0x01, R11
+	JGE          steps515
 
-rest508:
-	ADDQ    $0x01, R10
-	ADDQ    $+32, R8
-	DECQ    R9
-	JNZ     run504
+rest516:
+	ADDQ    $0x01, R11
+	ADDQ    $+32, R9
+	DECQ    R10
+	JNZ     run512
 	MOVQ    c+16(FP), CX
-	MOVQ    cStride+32(FP), DX
-	SHLQ    $0x02, DX
+	MOVQ    cStride+40(FP), BX
+	SHLQ    $0x02, BX
 	VMOVUPS Z0, (CX)
 	VMOVUPS Z1, 64(CX)
-	ADDQ    DX, CX
+	ADDQ    BX, CX
 	VMOVUPS Z2, (CX)
 	VMOVUPS Z3, 64(CX)
-	ADDQ    DX, CX
+	ADDQ    BX, CX
 	VMOVUPS Z4, (CX)
 	VMOVUPS Z5, 64(CX)
-	ADDQ    DX, CX
-	ADDQ    DI, b+8(FP)
+	ADDQ    BX, CX
+	ADDQ    R8, b+8(FP)
 	ADDQ    $+128, c+16(FP)
-	SUBQ    $0x01, panels+48(FP)
+	SUBQ    $0x01, panels+56(FP)
 	JGT     panel
 	VZEROUPPER
 	RET
 
-// func tileBF16Rows3Panels2AVX512(a *float32, b *byte, c *float32, aStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+// func tileBF16Rows3Panels2AVX512(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·tileBF16Rows3Panels2AVX512(SB), $0-89
+TEXT ·tileBF16Rows3Panels2AVX512(SB), $0-97
 	MOVQ aStride+24(FP), AX
 	SHLQ $0x02, AX
-	MOVQ aheadStep+80(FP), SI
-	MOVQ panelStride+40(FP), DI
+	MOVQ aPace+32(FP), DX
+	MOVQ aheadStep+88(FP), DI
+	MOVQ panelStride+48(FP), R8
 
 panel:
-	CMPB    accumulate+88(FP), $0x00
+	CMPB    accumulate+96(FP), $0x00
 	JEQ     clear
 	MOVQ    c+16(FP), CX
-	MOVQ    cStride+32(FP), DX
-	SHLQ    $0x02, DX
+	MOVQ    cStride+40(FP), BX
+	SHLQ    $0x02, BX
 	VMOVUPS (CX), Z0
 	VMOVUPS 64(CX), Z1
 	VMOVUPS 128(CX), Z2
 	VMOVUPS 192(CX), Z3
-	ADDQ    DX, CX
+	ADDQ    BX, CX
 	VMOVUPS (CX), Z4
 	VMOVUPS 64(CX), Z5
 	VMOVUPS 128(CX), Z6
 	VMOVUPS 192(CX), Z7
-	ADDQ    DX, CX
+	ADDQ    BX, CX
 	VMOVUPS (CX), Z8
 	VMOVUPS 64(CX), Z9
 	VMOVUPS 128(CX), Z10
 	VMOVUPS 192(CX), Z11
-	ADDQ    DX, CX
+	ADDQ    BX, CX
 	JMP     multiply
 
 clear:
@@ -19782,28 +20521,29 @@ clear:
 	VXORPS Z11, Z11, Z11
 
 multiply:
-	MOVQ runs+56(FP), R8
-	MOVQ runCount+64(FP), R9
+	MOVQ runs+64(FP), R9
+	MOVQ runCount+72(FP), R10
 
-run509:
-	MOVQ  (R8), R10
-	MOVQ  a+0(FP), DX
-	LEAQ  (DX)(R10*4), CX
-	MOVQ  8(R8), DX
-	MOVQ  24(R8), BX
-	SHLQ  $0x06, DX
-	ADDQ  b+8(FP), DX
+run517:
+	MOVQ  (R9), R11
+	IMULQ DX, R11
+	ADDQ  a+0(FP), R11
+	LEAQ  (R11), CX
+	MOVQ  8(R9), BX
+	MOVQ  24(R9), SI
 	SHLQ  $0x06, BX
 	ADDQ  b+8(FP), BX
-	MOVQ  aheadPhase+72(FP), R10
-	IMULQ 16(R8), R10
-	ADDQ  R10, BX
-	MOVQ  16(R8), R10
-	SUBQ  $0x04, R10
-	JLT   rest511
+	SHLQ  $0x06, SI
+	ADDQ  b+8(FP), SI
+	MOVQ  aheadPhase+80(FP), R11
+	IMULQ 16(R9), R11
+	ADDQ  R11, SI
+	MOVQ  16(R9), R11
+	SUBQ  $0x04, R11
+	JLT   rest519
 
-steps510:
-	VPMOVZXWD    (DX), Z12
+stitches518:
+	VPMOVZXWD    (BX), Z12
 	VPSLLD       $0x10, Z12, Z12
 	VBROADCASTSS (CX), Z13
 	VFMADD231PS  Z13, Z12, Z0
@@ -19811,25 +20551,25 @@ steps510:
 	VFMADD231PS  Z14, Z12, Z4
 	VBROADCASTSS (CX)(AX*2), Z15
 	VFMADD231PS  Z15, Z12, Z8
-	VPMOVZXWD    32(DX), Z12
+	VPMOVZXWD    32(BX), Z12
 	VPSLLD       $0x10, Z12, Z12
 	VFMADD231PS  Z13, Z12, Z1
 	VFMADD231PS  Z14, Z12, Z5
 	VFMADD231PS  Z15, Z12, Z9
-	VPMOVZXWD    (DX)(DI*1), Z12
+	VPMOVZXWD    (BX)(R8*1), Z12
 	VPSLLD       $0x10, Z12, Z12
 	VFMADD231PS  Z13, Z12, Z2
 	VFMADD231PS  Z14, Z12, Z6
 	VFMADD231PS  Z15, Z12, Z10
-	VPMOVZXWD    32(DX)(DI*1), Z12
+	VPMOVZXWD    32(BX)(R8*1), Z12
 	VPSLLD       $0x10, Z12, Z12
 	VFMADD231PS  Z13, Z12, Z3
 	VFMADD231PS  Z14, Z12, Z7
 	VFMADD231PS  Z15, Z12, Z11
-	PREFETCHT0   (BX)
-	PREFETCHT0   (BX)(DI*1)
-	LEAQ         (BX)(SI*1), BX
-	VPMOVZXWD    64(DX), Z12
+	PREFETCHT0   (SI)
+	PREFETCHT0   (SI)(R8*1)
+	LEAQ         (SI)(DI*1), SI
+	VPMOVZXWD    64(BX), Z12
 	VPSLLD       $0x10, Z12, Z12
 	VBROADCASTSS 4(CX), Z13
 	VFMADD231PS  Z13, Z12, Z0
@@ -19837,25 +20577,25 @@ steps510:
 	VFMADD231PS  Z14, Z12, Z4
 	VBROADCASTSS 4(CX)(AX*2), Z15
 	VFMADD231PS  Z15, Z12, Z8
-	VPMOVZXWD    96(DX), Z12
+	VPMOVZXWD    96(BX), Z12
 	VPSLLD       $0x10, Z12, Z12
 	VFMADD231PS  Z13, Z12, Z1
 	VFMADD231PS  Z14, Z12, Z5
 	VFMADD231PS  Z15, Z12, Z9
-	VPMOVZXWD    64(DX)(DI*1), Z12
+	VPMOVZXWD    64(BX)(R8*1), Z12
 	VPSLLD       $0x10, Z12, Z12
 	VFMADD231PS  Z13, Z12, Z2
 	VFMADD231PS  Z14, Z12, Z6
 	VFMADD231PS  Z15, Z12, Z10
-	VPMOVZXWD    96(DX)(DI*1), Z12
+	VPMOVZXWD    96(BX)(R8*1), Z12
 	VPSLLD       $0x10, Z12, Z12
 	VFMADD231PS  Z13, Z12, Z3
 	VFMADD231PS  Z14, Z12, Z7
 	VFMADD231PS  Z15, Z12, Z11
-	PREFETCHT0   (BX)
-	PREFETCHT0   (BX)(DI*1)
-	LEAQ         (BX)(SI*1), BX
-	VPMOVZXWD    128(DX), Z12
+	PREFETCHT0   (SI)
+	PREFETCHT0   (SI)(R8*1)
+	LEAQ         (SI)(DI*1), SI
+	VPMOVZXWD    128(BX), Z12
 	VPSLLD       $0x10, Z12, Z12
 	VBROADCASTSS 8(CX), Z13
 	VFMADD231PS  Z13, Z12, Z0
@@ -19863,25 +20603,25 @@ steps510:
 	VFMADD231PS  Z14, Z12, Z4
 	VBROADCASTSS 8(CX)(AX*2), Z15
 	VFMADD231PS  Z15, Z12, Z8
-	VPMOVZXWD    160(DX), Z12
+	VPMOVZXWD    160(BX), Z12
 	VPSLLD       $0x10, Z12, Z12
 	VFMADD231PS  Z13, Z12, Z1
 	VFMADD231PS  Z14, Z12, Z5
 	VFMADD231PS  Z15, Z12, Z9
-	VPMOVZXWD    128(DX)(DI*1), Z12
+	VPMOVZXWD    128(BX)(R8*1), Z12
 	VPSLLD       $0x10, Z12, Z12
 	VFMADD231PS  Z13, Z12, Z2
 	VFMADD231PS  Z14, Z12, Z6
 	VFMADD231PS  Z15, Z12, Z10
-	VPMOVZXWD    160(DX)(DI*1), Z12
+	VPMOVZXWD    160(BX)(R8*1), Z12
 	VPSLLD       $0x10, Z12, Z12
 	VFMADD231PS  Z13, Z12, Z3
 	VFMADD231PS  Z14, Z12, Z7
 	VFMADD231PS  Z15, Z12, Z11
-	PREFETCHT0   (BX)
-	PREFETCHT0   (BX)(DI*1)
-	LEAQ         (BX)(SI*1), BX
-	VPMOVZXWD    192(DX), Z12
+	PREFETCHT0   (SI)
+	PREFETCHT0   (SI)(R8*1)
+	LEAQ         (SI)(DI*1), SI
+	VPMOVZXWD    192(BX), Z12
 	VPSLLD       $0x10, Z12, Z12
 	VBROADCASTSS 12(CX), Z13
 	VFMADD231PS  Z13, Z12, Z0
@@ -19889,36 +20629,36 @@ steps510:
 	VFMADD231PS  Z14, Z12, Z4
 	VBROADCASTSS 12(CX)(AX*2), Z15
 	VFMADD231PS  Z15, Z12, Z8
-	VPMOVZXWD    224(DX), Z12
+	VPMOVZXWD    224(BX), Z12
 	VPSLLD       $0x10, Z12, Z12
 	VFMADD231PS  Z13, Z12, Z1
 	VFMADD231PS  Z14, Z12, Z5
 	VFMADD231PS  Z15, Z12, Z9
-	VPMOVZXWD    192(DX)(DI*1), Z12
+	VPMOVZXWD    192(BX)(R8*1), Z12
 	VPSLLD       $0x10, Z12, Z12
 	VFMADD231PS  Z13, Z12, Z2
 	VFMADD231PS  Z14, Z12, Z6
 	VFMADD231PS  Z15, Z12, Z10
-	VPMOVZXWD    224(DX)(DI*1), Z12
+	VPMOVZXWD    224(BX)(R8*1), Z12
 	VPSLLD       $0x10, Z12, Z12
 	VFMADD231PS  Z13, Z12, Z3
 	VFMADD231PS  Z14, Z12, Z7
 	VFMADD231PS  Z15, Z12, Z11
-	PREFETCHT0   (BX)
-	PREFETCHT0   (BX)(DI*1)
-	LEAQ         (BX)(SI*1), BX
-	ADDQ         $+16, CX
-	ADDQ         $+256, DX
-	SUBQ         $0x04, R10
-	JGE          steps510
+	PREFETCHT0   (SI)
+	PREFETCHT0   (SI)(R8*1)
+	LEAQ         (SI)(DI*1), SI
+	ADDQ         $+256, BX
+	LEAQ         (CX)(DX*4), CX
+	SUBQ         $0x04, R11
+	JGE          stitches518
 
-rest511:
-	ADDQ $0x04, R10
-	SUBQ $0x01, R10
-	JLT  rest513
+rest519:
+	ADDQ $0x04, R11
+	SUBQ $0x01, R11
+	JLT  rest521
 
-steps512:
-	VPMOVZXWD    (DX), Z12
+steps520:
+	VPMOVZXWD    (BX), Z12
 	VPSLLD       $0x10, Z12, Z12
 	VBROADCASTSS (CX), Z13
 	VFMADD231PS  Z13, Z12, Z0
@@ -19926,84 +20666,85 @@ steps512:
 	VFMADD231PS  Z14, Z12, Z4
 	VBROADCASTSS (CX)(AX*2), Z15
 	VFMADD231PS  Z15, Z12, Z8
-	VPMOVZXWD    32(DX), Z12
+	VPMOVZXWD    32(BX), Z12
 	VPSLLD       $0x10, Z12, Z12
 	VFMADD231PS  Z13, Z12, Z1
 	VFMADD231PS  Z14, Z12, Z5
 	VFMADD231PS  Z15, Z12, Z9
-	VPMOVZXWD    (DX)(DI*1), Z12
+	VPMOVZXWD    (BX)(R8*1), Z12
 	VPSLLD       $0x10, Z12, Z12
 	VFMADD231PS  Z13, Z12, Z2
 	VFMADD231PS  Z14, Z12, Z6
 	VFMADD231PS  Z15, Z12, Z10
-	VPMOVZXWD    32(DX)(DI*1), Z12
+	VPMOVZXWD    32(BX)(R8*1), Z12
 	VPSLLD       $0x10, Z12, Z12
 	VFMADD231PS  Z13, Z12, Z3
 	VFMADD231PS  Z14, Z12, Z7
 	VFMADD231PS  Z15, Z12, Z11
+	ADDQ         $+64, BX
 	ADDQ         $+4, CX
-	ADDQ         $+64, DX
-	SUBQ         $0x01, R10
-	JGE          steps512
+	SUBQ         $0x01, R11
+	JGE          steps520
 
-rest513:
-	ADDQ    $0x01, R10
-	ADDQ    $+32, R8
-	DECQ    R9
-	JNZ     run509
+rest521:
+	ADDQ    $0x01, R11
+	ADDQ    $+32, R9
+	DECQ    R10
+	JNZ     run517
 	MOVQ    c+16(FP), CX
-	MOVQ    cStride+32(FP), DX
-	SHLQ    $0x02, DX
+	MOVQ    cStride+40(FP), BX
+	SHLQ    $0x02, BX
 	VMOVUPS Z0, (CX)
 	VMOVUPS Z1, 64(CX)
 	VMOVUPS Z2, 128(CX)
 	VMOVUPS Z3, 192(CX)
-	ADDQ    DX, CX
+	ADDQ    BX, CX
 	VMOVUPS Z4, (CX)
 	VMOVUPS Z5, 64(CX)
 	VMOVUPS Z6, 128(CX)
 	VMOVUPS Z7, 192(CX)
-	ADDQ    DX, CX
+	ADDQ    BX, CX
 	VMOVUPS Z8, (CX)
 	VMOVUPS Z9, 64(CX)
 	VMOVUPS Z10, 128(CX)
 	VMOVUPS Z11, 192(CX)
-	ADDQ    DX, CX
-	ADDQ    DI, b+8(FP)
-	ADDQ    DI, b+8(FP)
+	ADDQ    BX, CX
+	ADDQ    R8, b+8(FP)
+	ADDQ    R8, b+8(FP)
 	ADDQ    $+256, c+16(FP)
-	SUBQ    $0x02, panels+48(FP)
+	SUBQ    $0x02, panels+56(FP)
 	JGT     panel
 	VZEROUPPER
 	RET
 
-// func tileBF16Rows4Panels1AVX512(a *float32, b *byte, c *float32, aStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+// func tileBF16Rows4Panels1AVX512(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·tileBF16Rows4Panels1AVX512(SB), $0-89
+TEXT ·tileBF16Rows4Panels1AVX512(SB), $0-97
 	MOVQ aStride+24(FP), AX
 	SHLQ $0x02, AX
 	LEAQ (AX)(AX*2), CX
-	MOVQ aheadStep+80(FP), DI
-	MOVQ panelStride+40(FP), R8
+	MOVQ aPace+32(FP), BX
+	MOVQ aheadStep+88(FP), R8
+	MOVQ panelStride+48(FP), R9
 
 panel:
-	CMPB    accumulate+88(FP), $0x00
+	CMPB    accumulate+96(FP), $0x00
 	JEQ     clear
 	MOVQ    c+16(FP), DX
-	MOVQ    cStride+32(FP), BX
-	SHLQ    $0x02, BX
+	MOVQ    cStride+40(FP), SI
+	SHLQ    $0x02, SI
 	VMOVUPS (DX), Z0
 	VMOVUPS 64(DX), Z1
-	ADDQ    BX, DX
+	ADDQ    SI, DX
 	VMOVUPS (DX), Z2
 	VMOVUPS 64(DX), Z3
-	ADDQ    BX, DX
+	ADDQ    SI, DX
 	VMOVUPS (DX), Z4
 	VMOVUPS 64(DX), Z5
-	ADDQ    BX, DX
+	ADDQ    SI, DX
 	VMOVUPS (DX), Z6
 	VMOVUPS 64(DX), Z7
-	ADDQ    BX, DX
+	ADDQ    SI, DX
 	JMP     multiply
 
 clear:
@@ -20017,32 +20758,33 @@ clear:
 	VXORPS Z7, Z7, Z7
 
 multiply:
-	MOVQ runs+56(FP), R9
-	MOVQ runCount+64(FP), R10
+	MOVQ runs+64(FP), R10
+	MOVQ runCount+72(FP), R11
 
-run514:
-	MOVQ  (R9), R11
-	MOVQ  a+0(FP), BX
-	LEAQ  (BX)(R11*4), DX
-	MOVQ  8(R9), BX
-	MOVQ  24(R9), SI
-	SHLQ  $0x06, BX
-	ADDQ  b+8(FP), BX
+run522:
+	MOVQ  (R10), R12
+	IMULQ BX, R12
+	ADDQ  a+0(FP), R12
+	LEAQ  (R12), DX
+	MOVQ  8(R10), SI
+	MOVQ  24(R10), DI
 	SHLQ  $0x06, SI
 	ADDQ  b+8(FP), SI
-	MOVQ  aheadPhase+72(FP), R11
-	IMULQ 16(R9), R11
-	ADDQ  R11, SI
-	MOVQ  16(R9), R11
-	SUBQ  $0x04, R11
-	JLT   rest516
+	SHLQ  $0x06, DI
+	ADDQ  b+8(FP), DI
+	MOVQ  aheadPhase+80(FP), R12
+	IMULQ 16(R10), R12
+	ADDQ  R12, DI
+	MOVQ  16(R10), R12
+	SUBQ  $0x04, R12
+	JLT   rest524
 
-steps515:
-	VPMOVZXWD    (BX), Z8
+stitches523:
+	VPMOVZXWD    (SI), Z8
 	VPSLLD       $0x10, Z8, Z8
 	VBROADCASTSS (DX), Z9
 	VFMADD231PS  Z9, Z8, Z0
-	VPMOVZXWD    32(BX), Z10
+	VPMOVZXWD    32(SI), Z10
 	VPSLLD       $0x10, Z10, Z10
 	VFMADD231PS  Z9, Z10, Z1
 	VBROADCASTSS (DX)(AX*1), Z9
@@ -20054,13 +20796,13 @@ steps515:
 	VBROADCASTSS (DX)(CX*1), Z9
 	VFMADD231PS  Z9, Z8, Z6
 	VFMADD231PS  Z9, Z10, Z7
-	PREFETCHT0   (SI)
-	LEAQ         (SI)(DI*1), SI
-	VPMOVZXWD    64(BX), Z8
+	PREFETCHT0   (DI)
+	LEAQ         (DI)(R8*1), DI
+	VPMOVZXWD    64(SI), Z8
 	VPSLLD       $0x10, Z8, Z8
 	VBROADCASTSS 4(DX), Z9
 	VFMADD231PS  Z9, Z8, Z0
-	VPMOVZXWD    96(BX), Z10
+	VPMOVZXWD    96(SI), Z10
 	VPSLLD       $0x10, Z10, Z10
 	VFMADD231PS  Z9, Z10, Z1
 	VBROADCASTSS 4(DX)(AX*1), Z9
@@ -20072,13 +20814,13 @@ steps515:
 	VBROADCASTSS 4(DX)(CX*1), Z9
 	VFMADD231PS  Z9, Z8, Z6
 	VFMADD231PS  Z9, Z10, Z7
-	PREFETCHT0   (SI)
-	LEAQ         (SI)(DI*1), SI
-	VPMOVZXWD    128(BX), Z8
+	PREFETCHT0   (DI)
+	LEAQ         (DI)(R8*1), DI
+	VPMOVZXWD    128(SI), Z8
 	VPSLLD       $0x10, Z8, Z8
 	VBROADCASTSS 8(DX), Z9
 	VFMADD231PS  Z9, Z8, Z0
-	VPMOVZXWD    160(BX), Z10
+	VPMOVZXWD    160(SI), Z10
 	VPSLLD       $0x10, Z10, Z10
 	VFMADD231PS  Z9, Z10, Z1
 	VBROADCASTSS 8(DX)(AX*1), Z9
@@ -20090,13 +20832,13 @@ steps515:
 	VBROADCASTSS 8(DX)(CX*1), Z9
 	VFMADD231PS  Z9, Z8, Z6
 	VFMADD231PS  Z9, Z10, Z7
-	PREFETCHT0   (SI)
-	LEAQ         (SI)(DI*1), SI
-	VPMOVZXWD    192(BX), Z8
+	PREFETCHT0   (DI)
+	LEAQ         (DI)(R8*1), DI
+	VPMOVZXWD    192(SI), Z8
 	VPSLLD       $0x10, Z8, Z8
 	VBROADCASTSS 12(DX), Z9
 	VFMADD231PS  Z9, Z8, Z0
-	VPMOVZXWD    224(BX), Z10
+	VPMOVZXWD    224(SI), Z10
 	VPSLLD       $0x10, Z10, Z10
 	VFMADD231PS  Z9, Z10, Z1
 	VBROADCASTSS 12(DX)(AX*1), Z9
@@ -20108,24 +20850,24 @@ steps515:
 	VBROADCASTSS 12(DX)(CX*1), Z9
 	VFMADD231PS  Z9, Z8, Z6
 	VFMADD231PS  Z9, Z10, Z7
-	PREFETCHT0   (SI)
-	LEAQ         (SI)(DI*1), SI
-	ADDQ         $+16, DX
-	ADDQ         $+256, BX
-	SUBQ         $0x04, R11
-	JGE          steps515
+	PREFETCHT0   (DI)
+	LEAQ         (DI)(R8*1), DI
+	ADDQ         $+256, SI
+	LEAQ         (DX)(BX*4), DX
+	SUBQ         $0x04, R12
+	JGE          stitches523
 
-rest516:
-	ADDQ $0x04, R11
-	SUBQ $0x01, R11
-	JLT  rest518
+rest524:
+	ADDQ $0x04, R12
+	SUBQ $0x01, R12
+	JLT  rest526
 
-steps517:
-	VPMOVZXWD    (BX), Z8
+steps525:
+	VPMOVZXWD    (SI), Z8
 	VPSLLD       $0x10, Z8, Z8
 	VBROADCASTSS (DX), Z9
 	VFMADD231PS  Z9, Z8, Z0
-	VPMOVZXWD    32(BX), Z10
+	VPMOVZXWD    32(SI), Z10
 	VPSLLD       $0x10, Z10, Z10
 	VFMADD231PS  Z9, Z10, Z1
 	VBROADCASTSS (DX)(AX*1), Z9
@@ -20137,52 +20879,53 @@ steps517:
 	VBROADCASTSS (DX)(CX*1), Z9
 	VFMADD231PS  Z9, Z8, Z6
 	VFMADD231PS  Z9, Z10, Z7
+	ADDQ         $+64, SI
 	ADDQ         $+4, DX
-	ADDQ         $+64, BX
-	SUBQ         $0x01, R11
-	JGE          steps517
+	SUBQ         $0x01, R12
+	JGE          steps525
 
-rest518:
-	ADDQ    $0x01, R11
-	ADDQ    $+32, R9
-	DECQ    R10
-	JNZ     run514
+rest526:
+	ADDQ    $0x01, R12
+	ADDQ    $+32, R10
+	DECQ    R11
+	JNZ     run522
 	MOVQ    c+16(FP), DX
-	MOVQ    cStride+32(FP), BX
-	SHLQ    $0x02, BX
+	MOVQ    cStride+40(FP), SI
+	SHLQ    $0x02, SI
 	VMOVUPS Z0, (DX)
 	VMOVUPS Z1, 64(DX)
-	ADDQ    BX, DX
+	ADDQ    SI, DX
 	VMOVUPS Z2, (DX)
 	VMOVUPS Z3, 64(DX)
-	ADDQ    BX, DX
+	ADDQ    SI, DX
 	VMOVUPS Z4, (DX)
 	VMOVUPS Z5, 64(DX)
-	ADDQ    BX, DX
+	ADDQ    SI, DX
 	VMOVUPS Z6, (DX)
 	VMOVUPS Z7, 64(DX)
-	ADDQ    BX, DX
-	ADDQ    R8, b+8(FP)
+	ADDQ    SI, DX
+	ADDQ    R9, b+8(FP)
 	ADDQ    $+128, c+16(FP)
-	SUBQ    $0x01, panels+48(FP)
+	SUBQ    $0x01, panels+56(FP)
 	JGT     panel
 	VZEROUPPER
 	RET
 
-// func tileBF16Rows5Panels1AVX512(a *float32, b *byte, c *float32, aStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+// func tileBF16Rows5Panels1AVX512(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·tileBF16Rows5Panels1AVX512(SB), $0-89
+TEXT ·tileBF16Rows5Panels1AVX512(SB), $0-97
 	MOVQ aStride+24(FP), AX
 	SHLQ $0x02, AX
 	LEAQ (AX)(AX*2), CX
-	MOVQ aheadStep+80(FP), R8
-	MOVQ panelStride+40(FP), R9
+	MOVQ aPace+32(FP), SI
+	MOVQ aheadStep+88(FP), R9
+	MOVQ panelStride+48(FP), R10
 
 panel:
-	CMPB    accumulate+88(FP), $0x00
+	CMPB    accumulate+96(FP), $0x00
 	JEQ     clear
 	MOVQ    c+16(FP), DX
-	MOVQ    cStride+32(FP), BX
+	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
 	VMOVUPS (DX), Z0
 	VMOVUPS 64(DX), Z1
@@ -20214,33 +20957,34 @@ clear:
 	VXORPS Z9, Z9, Z9
 
 multiply:
-	MOVQ runs+56(FP), R10
-	MOVQ runCount+64(FP), R11
+	MOVQ runs+64(FP), R11
+	MOVQ runCount+72(FP), R12
 
-run519:
-	MOVQ  (R10), R12
-	MOVQ  a+0(FP), SI
-	LEAQ  (SI)(R12*4), DX
+run527:
+	MOVQ  (R11), R13
+	IMULQ SI, R13
+	ADDQ  a+0(FP), R13
+	LEAQ  (R13), DX
 	LEAQ  (DX)(AX*4), BX
-	MOVQ  8(R10), SI
-	MOVQ  24(R10), DI
-	SHLQ  $0x06, SI
-	ADDQ  b+8(FP), SI
+	MOVQ  8(R11), DI
+	MOVQ  24(R11), R8
 	SHLQ  $0x06, DI
 	ADDQ  b+8(FP), DI
-	MOVQ  aheadPhase+72(FP), R12
-	IMULQ 16(R10), R12
-	ADDQ  R12, DI
-	MOVQ  16(R10), R12
-	SUBQ  $0x04, R12
-	JLT   rest521
+	SHLQ  $0x06, R8
+	ADDQ  b+8(FP), R8
+	MOVQ  aheadPhase+80(FP), R13
+	IMULQ 16(R11), R13
+	ADDQ  R13, R8
+	MOVQ  16(R11), R13
+	SUBQ  $0x04, R13
+	JLT   rest529
 
-steps520:
-	VPMOVZXWD    (SI), Z10
+stitches528:
+	VPMOVZXWD    (DI), Z10
 	VPSLLD       $0x10, Z10, Z10
 	VBROADCASTSS (DX), Z11
 	VFMADD231PS  Z11, Z10, Z0
-	VPMOVZXWD    32(SI), Z12
+	VPMOVZXWD    32(DI), Z12
 	VPSLLD       $0x10, Z12, Z12
 	VFMADD231PS  Z11, Z12, Z1
 	VBROADCASTSS (DX)(AX*1), Z11
@@ -20255,13 +20999,13 @@ steps520:
 	VBROADCASTSS (BX), Z11
 	VFMADD231PS  Z11, Z10, Z8
 	VFMADD231PS  Z11, Z12, Z9
-	PREFETCHT0   (DI)
-	LEAQ         (DI)(R8*1), DI
-	VPMOVZXWD    64(SI), Z10
+	PREFETCHT0   (R8)
+	LEAQ         (R8)(R9*1), R8
+	VPMOVZXWD    64(DI), Z10
 	VPSLLD       $0x10, Z10, Z10
 	VBROADCASTSS 4(DX), Z11
 	VFMADD231PS  Z11, Z10, Z0
-	VPMOVZXWD    96(SI), Z12
+	VPMOVZXWD    96(DI), Z12
 	VPSLLD       $0x10, Z12, Z12
 	VFMADD231PS  Z11, Z12, Z1
 	VBROADCASTSS 4(DX)(AX*1), Z11
@@ -20276,13 +21020,13 @@ steps520:
 	VBROADCASTSS 4(BX), Z11
 	VFMADD231PS  Z11, Z10, Z8
 	VFMADD231PS  Z11, Z12, Z9
-	PREFETCHT0   (DI)
-	LEAQ         (DI)(R8*1), DI
-	VPMOVZXWD    128(SI), Z10
+	PREFETCHT0   (R8)
+	LEAQ         (R8)(R9*1), R8
+	VPMOVZXWD    128(DI), Z10
 	VPSLLD       $0x10, Z10, Z10
 	VBROADCASTSS 8(DX), Z11
 	VFMADD231PS  Z11, Z10, Z0
-	VPMOVZXWD    160(SI), Z12
+	VPMOVZXWD    160(DI), Z12
 	VPSLLD       $0x10, Z12, Z12
 	VFMADD231PS  Z11, Z12, Z1
 	VBROADCASTSS 8(DX)(AX*1), Z11
@@ -20297,13 +21041,13 @@ steps520:
 	VBROADCASTSS 8(BX), Z11
 	VFMADD231PS  Z11, Z10, Z8
 	VFMADD231PS  Z11, Z12, Z9
-	PREFETCHT0   (DI)
-	LEAQ         (DI)(R8*1), DI
-	VPMOVZXWD    192(SI), Z10
+	PREFETCHT0   (R8)
+	LEAQ         (R8)(R9*1), R8
+	VPMOVZXWD    192(DI), Z10
 	VPSLLD       $0x10, Z10, Z10
 	VBROADCASTSS 12(DX), Z11
 	VFMADD231PS  Z11, Z10, Z0
-	VPMOVZXWD    224(SI), Z12
+	VPMOVZXWD    224(DI), Z12
 	VPSLLD       $0x10, Z12, Z12
 	VFMADD231PS  Z11, Z12, Z1
 	VBROADCASTSS 12(DX)(AX*1), Z11
@@ -20318,25 +21062,25 @@ steps520:
 	VBROADCASTSS 12(BX), Z11
 	VFMADD231PS  Z11, Z10, Z8
 	VFMADD231PS  Z11, Z12, Z9
-	PREFETCHT0   (DI)
-	LEAQ         (DI)(R8*1), DI
-	ADDQ         $+16, DX
-	ADDQ         $+16, BX
-	ADDQ         $+256, SI
-	SUBQ         $0x04, R12
-	JGE          steps520
+	PREFETCHT0   (R8)
+	LEAQ         (R8)(R9*1), R8
+	ADDQ         $+256, DI
+	LEAQ         (DX)(SI*4), DX
+	LEAQ         (BX)(SI*4), BX
+	SUBQ         $0x04, R13
+	JGE          stitches528
 
-rest521:
-	ADDQ $0x04, R12
-	SUBQ $0x01, R12
-	JLT  rest523
+rest529:
+	ADDQ $0x04, R13
+	SUBQ $0x01, R13
+	JLT  rest531
 
-steps522:
-	VPMOVZXWD    (SI), Z10
+steps530:
+	VPMOVZXWD    (DI), Z10
 	VPSLLD       $0x10, Z10, Z10
 	VBROADCASTSS (DX), Z11
 	VFMADD231PS  Z11, Z10, Z0
-	VPMOVZXWD    32(SI), Z12
+	VPMOVZXWD    32(DI), Z12
 	VPSLLD       $0x10, Z12, Z12
 	VFMADD231PS  Z11, Z12, Z1
 	VBROADCASTSS (DX)(AX*1), Z11
@@ -20351,19 +21095,19 @@ steps522:
 	VBROADCASTSS (BX), Z11
 	VFMADD231PS  Z11, Z10, Z8
 	VFMADD231PS  Z11, Z12, Z9
+	ADDQ         $+64, DI
 	ADDQ         $+4, DX
 	ADDQ         $+4, BX
-	ADDQ         $+64, SI
-	SUBQ         $0x01, R12
-	JGE          steps522
+	SUBQ         $0x01, R13
+	JGE          steps530
 
-rest523:
-	ADDQ    $0x01, R12
-	ADDQ    $+32, R10
-	DECQ    R11
-	JNZ     run519
+rest531:
+	ADDQ    $0x01, R13
+	ADDQ    $+32, R11
+	DECQ    R12
+	JNZ     run527
 	MOVQ    c+16(FP), DX
-	MOVQ    cStride+32(FP), BX
+	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
 	VMOVUPS Z0, (DX)
 	VMOVUPS Z1, 64(DX)
@@ -20380,27 +21124,28 @@ rest523:
 	VMOVUPS Z8, (DX)
 	VMOVUPS Z9, 64(DX)
 	ADDQ    BX, DX
-	ADDQ    R9, b+8(FP)
+	ADDQ    R10, b+8(FP)
 	ADDQ    $+128, c+16(FP)
-	SUBQ    $0x01, panels+48(FP)
+	SUBQ    $0x01, panels+56(FP)
 	JGT     panel
 	VZEROUPPER
 	RET
 
-// func tileBF16Rows6Panels1AVX512(a *float32, b *byte, c *float32, aStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+// func tileBF16Rows6Panels1AVX512(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·tileBF16Rows6Panels1AVX512(SB), $0-89
+TEXT ·tileBF16Rows6Panels1AVX512(SB), $0-97
 	MOVQ aStride+24(FP), AX
 	SHLQ $0x02, AX
 	LEAQ (AX)(AX*2), CX
-	MOVQ aheadStep+80(FP), R8
-	MOVQ panelStride+40(FP), R9
+	MOVQ aPace+32(FP), SI
+	MOVQ aheadStep+88(FP), R9
+	MOVQ panelStride+48(FP), R10
 
 panel:
-	CMPB    accumulate+88(FP), $0x00
+	CMPB    accumulate+96(FP), $0x00
 	JEQ     clear
 	MOVQ    c+16(FP), DX
-	MOVQ    cStride+32(FP), BX
+	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
 	VMOVUPS (DX), Z0
 	VMOVUPS 64(DX), Z1
@@ -20437,33 +21182,34 @@ clear:
 	VXORPS Z11, Z11, Z11
 
 multiply:
-	MOVQ runs+56(FP), R10
-	MOVQ runCount+64(FP), R11
+	MOVQ runs+64(FP), R11
+	MOVQ runCount+72(FP), R12
 
-run524:
-	MOVQ  (R10), R12
-	MOVQ  a+0(FP), SI
-	LEAQ  (SI)(R12*4), DX
+run532:
+	MOVQ  (R11), R13
+	IMULQ SI, R13
+	ADDQ  a+0(FP), R13
+	LEAQ  (R13), DX
 	LEAQ  (DX)(AX*4), BX
-	MOVQ  8(R10), SI
-	MOVQ  24(R10), DI
-	SHLQ  $0x06, SI
-	ADDQ  b+8(FP), SI
+	MOVQ  8(R11), DI
+	MOVQ  24(R11), R8
 	SHLQ  $0x06, DI
 	ADDQ  b+8(FP), DI
-	MOVQ  aheadPhase+72(FP), R12
-	IMULQ 16(R10), R12
-	ADDQ  R12, DI
-	MOVQ  16(R10), R12
-	SUBQ  $0x04, R12
-	JLT   rest526
+	SHLQ  $0x06, R8
+	ADDQ  b+8(FP), R8
+	MOVQ  aheadPhase+80(FP), R13
+	IMULQ 16(R11), R13
+	ADDQ  R13, R8
+	MOVQ  16(R11), R13
+	SUBQ  $0x04, R13
+	JLT   rest534
 
-steps525:
-	VPMOVZXWD    (SI), Z12
+stitches533:
+	VPMOVZXWD    (DI), Z12
 	VPSLLD       $0x10, Z12, Z12
 	VBROADCASTSS (DX), Z13
 	VFMADD231PS  Z13, Z12, Z0
-	VPMOVZXWD    32(SI), Z14
+	VPMOVZXWD    32(DI), Z14
 	VPSLLD       $0x10, Z14, Z14
 	VFMADD231PS  Z13, Z14, Z1
 	VBROADCASTSS (DX)(AX*1), Z13
@@ -20481,13 +21227,13 @@ steps525:
 	VBROADCASTSS (BX)(AX*1), Z13
 	VFMADD231PS  Z13, Z12, Z10
 	VFMADD231PS  Z13, Z14, Z11
-	PREFETCHT0   (DI)
-	LEAQ         (DI)(R8*1), DI
-	VPMOVZXWD    64(SI), Z12
+	PREFETCHT0   (R8)
+	LEAQ         (R8)(R9*1), R8
+	VPMOVZXWD    64(DI), Z12
 	VPSLLD       $0x10, Z12, Z12
 	VBROADCASTSS 4(DX), Z13
 	VFMADD231PS  Z13, Z12, Z0
-	VPMOVZXWD    96(SI), Z14
+	VPMOVZXWD    96(DI), Z14
 	VPSLLD       $0x10, Z14, Z14
 	VFMADD231PS  Z13, Z14, Z1
 	VBROADCASTSS 4(DX)(AX*1), Z13
@@ -20505,13 +21251,13 @@ steps525:
 	VBROADCASTSS 4(BX)(AX*1), Z13
 	VFMADD231PS  Z13, Z12, Z10
 	VFMADD231PS  Z13, Z14, Z11
-	PREFETCHT0   (DI)
-	LEAQ         (DI)(R8*1), DI
-	VPMOVZXWD    128(SI), Z12
+	PREFETCHT0   (R8)
+	LEAQ         (R8)(R9*1), R8
+	VPMOVZXWD    128(DI), Z12
 	VPSLLD       $0x10, Z12, Z12
 	VBROADCASTSS 8(DX), Z13
 	VFMADD231PS  Z13, Z12, Z0
-	VPMOVZXWD    160(SI), Z14
+	VPMOVZXWD    160(DI), Z14
 	VPSLLD       $0x10, Z14, Z14
 	VFMADD231PS  Z13, Z14, Z1
 	VBROADCASTSS 8(DX)(AX*1), Z13
@@ -20529,13 +21275,13 @@ steps525:
 	VBROADCASTSS 8(BX)(AX*1), Z13
 	VFMADD231PS  Z13, Z12, Z10
 	VFMADD231PS  Z13, Z14, Z11
-	PREFETCHT0   (DI)
-	LEAQ         (DI)(R8*1), DI
-	VPMOVZXWD    192(SI), Z12
+	PREFETCHT0   (R8)
+	LEAQ         (R8)(R9*1), R8
+	VPMOVZXWD    192(DI), Z12
 	VPSLLD       $0x10, Z12, Z12
 	VBROADCASTSS 12(DX), Z13
 	VFMADD231PS  Z13, Z12, Z0
-	VPMOVZXWD    224(SI), Z14
+	VPMOVZXWD    224(DI), Z14
 	VPSLLD       $0x10, Z14, Z14
 	VFMADD231PS  Z13, Z14, Z1
 	VBROADCASTSS 12(DX)(AX*1), Z13
@@ -20553,25 +21299,25 @@ steps525:
 	VBROADCASTSS 12(BX)(AX*1), Z13
 	VFMADD231PS  Z13, Z12, Z10
 	VFMADD231PS  Z13, Z14, Z11
-	PREFETCHT0   (DI)
-	LEAQ         (DI)(R8*1), DI
-	ADDQ         $+16, DX
-	ADDQ         $+16, BX
-	ADDQ         $+256, SI
-	SUBQ         $0x04, R12
-	JGE          steps525
+	PREFETCHT0   (R8)
+	LEAQ         (R8)(R9*1), R8
+	ADDQ         $+256, DI
+	LEAQ         (DX)(SI*4), DX
+	LEAQ         (BX)(SI*4), BX
+	SUBQ         $0x04, R13
+	JGE          stitches533
 
-rest526:
-	ADDQ $0x04, R12
-	SUBQ $0x01, R12
-	JLT  rest528
+rest534:
+	ADDQ $0x04, R13
+	SUBQ $0x01, R13
+	JLT  rest536
 
-steps527:
-	VPMOVZXWD    (SI), Z12
+steps535:
+	VPMOVZXWD    (DI), Z12
 	VPSLLD       $0x10, Z12, Z12
 	VBROADCASTSS (DX), Z13
 	VFMADD231PS  Z13, Z12, Z0
-	VPMOVZXWD    32(SI), Z14
+	VPMOVZXWD    32(DI), Z14
 	VPSLLD       $0x10, Z14, Z14
 	VFMADD231PS  Z13, Z14, Z1
 	VBROADCASTSS (DX)(AX*1), Z13
@@ -20589,19 +21335,19 @@ steps527:
 	VBROADCASTSS (BX)(AX*1), Z13
 	VFMADD231PS  Z13, Z12, Z10
 	VFMADD231PS  Z13, Z14, Z11
+	ADDQ         $+64, DI
 	ADDQ         $+4, DX
 	ADDQ         $+4, BX
-	ADDQ         $+64, SI
-	SUBQ         $0x01, R12
-	JGE          steps527
+	SUBQ         $0x01, R13
+	JGE          steps535
 
-rest528:
-	ADDQ    $0x01, R12
-	ADDQ    $+32, R10
-	DECQ    R11
-	JNZ     run524
+rest536:
+	ADDQ    $0x01, R13
+	ADDQ    $+32, R11
+	DECQ    R12
+	JNZ     run532
 	MOVQ    c+16(FP), DX
-	MOVQ    cStride+32(FP), BX
+	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
 	VMOVUPS Z0, (DX)
 	VMOVUPS Z1, 64(DX)
@@ -20621,27 +21367,28 @@ rest528:
 	VMOVUPS Z10, (DX)
 	VMOVUPS Z11, 64(DX)
 	ADDQ    BX, DX
-	ADDQ    R9, b+8(FP)
+	ADDQ    R10, b+8(FP)
 	ADDQ    $+128, c+16(FP)
-	SUBQ    $0x01, panels+48(FP)
+	SUBQ    $0x01, panels+56(FP)
 	JGT     panel
 	VZEROUPPER
 	RET
 
-// func tileBF16Rows7Panels1AVX512(a *float32, b *byte, c *float32, aStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+// func tileBF16Rows7Panels1AVX512(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·tileBF16Rows7Panels1AVX512(SB), $0-89
+TEXT ·tileBF16Rows7Panels1AVX512(SB), $0-97
 	MOVQ aStride+24(FP), AX
 	SHLQ $0x02, AX
 	LEAQ (AX)(AX*2), CX
-	MOVQ aheadStep+80(FP), R8
-	MOVQ panelStride+40(FP), R9
+	MOVQ aPace+32(FP), SI
+	MOVQ aheadStep+88(FP), R9
+	MOVQ panelStride+48(FP), R10
 
 panel:
-	CMPB    accumulate+88(FP), $0x00
+	CMPB    accumulate+96(FP), $0x00
 	JEQ     clear
 	MOVQ    c+16(FP), DX
-	MOVQ    cStride+32(FP), BX
+	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
 	VMOVUPS (DX), Z0
 	VMOVUPS 64(DX), Z1
@@ -20683,33 +21430,34 @@ clear:
 	VXORPS Z13, Z13, Z13
 
 multiply:
-	MOVQ runs+56(FP), R10
-	MOVQ runCount+64(FP), R11
+	MOVQ runs+64(FP), R11
+	MOVQ runCount+72(FP), R12
 
-run529:
-	MOVQ  (R10), R12
-	MOVQ  a+0(FP), SI
-	LEAQ  (SI)(R12*4), DX
+run537:
+	MOVQ  (R11), R13
+	IMULQ SI, R13
+	ADDQ  a+0(FP), R13
+	LEAQ  (R13), DX
 	LEAQ  (DX)(AX*4), BX
-	MOVQ  8(R10), SI
-	MOVQ  24(R10), DI
-	SHLQ  $0x06, SI
-	ADDQ  b+8(FP), SI
+	MOVQ  8(R11), DI
+	MOVQ  24(R11), R8
 	SHLQ  $0x06, DI
 	ADDQ  b+8(FP), DI
-	MOVQ  aheadPhase+72(FP), R12
-	IMULQ 16(R10), R12
-	ADDQ  R12, DI
-	MOVQ  16(R10), R12
-	SUBQ  $0x04, R12
-	JLT   rest531
+	SHLQ  $0x06, R8
+	ADDQ  b+8(FP), R8
+	MOVQ  aheadPhase+80(FP), R13
+	IMULQ 16(R11), R13
+	ADDQ  R13, R8
+	MOVQ  16(R11), R13
+	SUBQ  $0x04, R13
+	JLT   rest539
 
-steps530:
-	VPMOVZXWD    (SI), Z14
+stitches538:
+	VPMOVZXWD    (DI), Z14
 	VPSLLD       $0x10, Z14, Z14
 	VBROADCASTSS (DX), Z15
 	VFMADD231PS  Z15, Z14, Z0
-	VPMOVZXWD    32(SI), Z16
+	VPMOVZXWD    32(DI), Z16
 	VPSLLD       $0x10, Z16, Z16
 	VFMADD231PS  Z15, Z16, Z1
 	VBROADCASTSS (DX)(AX*1), Z15
@@ -20730,13 +21478,13 @@ steps530:
 	VBROADCASTSS (BX)(AX*2), Z15
 	VFMADD231PS  Z15, Z14, Z12
 	VFMADD231PS  Z15, Z16, Z13
-	PREFETCHT0   (DI)
-	LEAQ         (DI)(R8*1), DI
-	VPMOVZXWD    64(SI), Z14
+	PREFETCHT0   (R8)
+	LEAQ         (R8)(R9*1), R8
+	VPMOVZXWD    64(DI), Z14
 	VPSLLD       $0x10, Z14, Z14
 	VBROADCASTSS 4(DX), Z15
 	VFMADD231PS  Z15, Z14, Z0
-	VPMOVZXWD    96(SI), Z16
+	VPMOVZXWD    96(DI), Z16
 	VPSLLD       $0x10, Z16, Z16
 	VFMADD231PS  Z15, Z16, Z1
 	VBROADCASTSS 4(DX)(AX*1), Z15
@@ -20757,13 +21505,13 @@ steps530:
 	VBROADCASTSS 4(BX)(AX*2), Z15
 	VFMADD231PS  Z15, Z14, Z12
 	VFMADD231PS  Z15, Z16, Z13
-	PREFETCHT0   (DI)
-	LEAQ         (DI)(R8*1), DI
-	VPMOVZXWD    128(SI), Z14
+	PREFETCHT0   (R8)
+	LEAQ         (R8)(R9*1), R8
+	VPMOVZXWD    128(DI), Z14
 	VPSLLD       $0x10, Z14, Z14
 	VBROADCASTSS 8(DX), Z15
 	VFMADD231PS  Z15, Z14, Z0
-	VPMOVZXWD    160(SI), Z16
+	VPMOVZXWD    160(DI), Z16
 	VPSLLD       $0x10, Z16, Z16
 	VFMADD231PS  Z15, Z16, Z1
 	VBROADCASTSS 8(DX)(AX*1), Z15
@@ -20784,13 +21532,13 @@ steps530:
 	VBROADCASTSS 8(BX)(AX*2), Z15
 	VFMADD231PS  Z15, Z14, Z12
 	VFMADD231PS  Z15, Z16, Z13
-	PREFETCHT0   (DI)
-	LEAQ         (DI)(R8*1), DI
-	VPMOVZXWD    192(SI), Z14
+	PREFETCHT0   (R8)
+	LEAQ         (R8)(R9*1), R8
+	VPMOVZXWD    192(DI), Z14
 	VPSLLD       $0x10, Z14, Z14
 	VBROADCASTSS 12(DX), Z15
 	VFMADD231PS  Z15, Z14, Z0
-	VPMOVZXWD    224(SI), Z16
+	VPMOVZXWD    224(DI), Z16
 	VPSLLD       $0x10, Z16, Z16
 	VFMADD231PS  Z15, Z16, Z1
 	VBROADCASTSS 12(DX)(AX*1), Z15
@@ -20811,25 +21559,25 @@ steps530:
 	VBROADCASTSS 12(BX)(AX*2), Z15
 	VFMADD231PS  Z15, Z14, Z12
 	VFMADD231PS  Z15, Z16, Z13
-	PREFETCHT0   (DI)
-	LEAQ         (DI)(R8*1), DI
-	ADDQ         $+16, DX
-	ADDQ         $+16, BX
-	ADDQ         $+256, SI
-	SUBQ         $0x04, R12
-	JGE          steps530
+	PREFETCHT0   (R8)
+	LEAQ         (R8)(R9*1), R8
+	ADDQ         $+256, DI
+	LEAQ         (DX)(SI*4), DX
+	LEAQ         (BX)(SI*4), BX
+	SUBQ         $0x04, R13
+	JGE          stitches538
 
-rest531:
-	ADDQ $0x04, R12
-	SUBQ $0x01, R12
-	JLT  rest533
+rest539:
+	ADDQ $0x04, R13
+	SUBQ $0x01, R13
+	JLT  rest541
 
-steps532:
-	VPMOVZXWD    (SI), Z14
+steps540:
+	VPMOVZXWD    (DI), Z14
 	VPSLLD       $0x10, Z14, Z14
 	VBROADCASTSS (DX), Z15
 	VFMADD231PS  Z15, Z14, Z0
-	VPMOVZXWD    32(SI), Z16
+	VPMOVZXWD    32(DI), Z16
 	VPSLLD       $0x10, Z16, Z16
 	VFMADD231PS  Z15, Z16, Z1
 	VBROADCASTSS (DX)(AX*1), Z15
@@ -20850,19 +21598,19 @@ steps532:
 	VBROADCASTSS (BX)(AX*2), Z15
 	VFMADD231PS  Z15, Z14, Z12
 	VFMADD231PS  Z15, Z16, Z13
+	ADDQ         $+64, DI
 	ADDQ         $+4, DX
 	ADDQ         $+4, BX
-	ADDQ         $+64, SI
-	SUBQ         $0x01, R12
-	JGE          steps532
+	SUBQ         $0x01, R13
+	JGE          steps540
 
-rest533:
-	ADDQ    $0x01, R12
-	ADDQ    $+32, R10
-	DECQ    R11
-	JNZ     run529
+rest541:
+	ADDQ    $0x01, R13
+	ADDQ    $+32, R11
+	DECQ    R12
+	JNZ     run537
 	MOVQ    c+16(FP), DX
-	MOVQ    cStride+32(FP), BX
+	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
 	VMOVUPS Z0, (DX)
 	VMOVUPS Z1, 64(DX)
@@ -20885,27 +21633,28 @@ rest533:
 	VMOVUPS Z12, (DX)
 	VMOVUPS Z13, 64(DX)
 	ADDQ    BX, DX
-	ADDQ    R9, b+8(FP)
+	ADDQ    R10, b+8(FP)
 	ADDQ    $+128, c+16(FP)
-	SUBQ    $0x01, panels+48(FP)
+	SUBQ    $0x01, panels+56(FP)
 	JGT     panel
 	VZEROUPPER
 	RET
 
-// func tileBF16Rows8Panels1AVX512(a *float32, b *byte, c *float32, aStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+// func tileBF16Rows8Panels1AVX512(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·tileBF16Rows8Panels1AVX512(SB), $0-89
+TEXT ·tileBF16Rows8Panels1AVX512(SB), $0-97
 	MOVQ aStride+24(FP), AX
 	SHLQ $0x02, AX
 	LEAQ (AX)(AX*2), CX
-	MOVQ aheadStep+80(FP), R8
-	MOVQ panelStride+40(FP), R9
+	MOVQ aPace+32(FP), SI
+	MOVQ aheadStep+88(FP), R9
+	MOVQ panelStride+48(FP), R10
 
 panel:
-	CMPB    accumulate+88(FP), $0x00
+	CMPB    accumulate+96(FP), $0x00
 	JEQ     clear
 	MOVQ    c+16(FP), DX
-	MOVQ    cStride+32(FP), BX
+	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
 	VMOVUPS (DX), Z0
 	VMOVUPS 64(DX), Z1
@@ -20952,33 +21701,34 @@ clear:
 	VXORPS Z15, Z15, Z15
 
 multiply:
-	MOVQ runs+56(FP), R10
-	MOVQ runCount+64(FP), R11
+	MOVQ runs+64(FP), R11
+	MOVQ runCount+72(FP), R12
 
-run534:
-	MOVQ  (R10), R12
-	MOVQ  a+0(FP), SI
-	LEAQ  (SI)(R12*4), DX
+run542:
+	MOVQ  (R11), R13
+	IMULQ SI, R13
+	ADDQ  a+0(FP), R13
+	LEAQ  (R13), DX
 	LEAQ  (DX)(AX*4), BX
-	MOVQ  8(R10), SI
-	MOVQ  24(R10), DI
-	SHLQ  $0x06, SI
-	ADDQ  b+8(FP), SI
+	MOVQ  8(R11), DI
+	MOVQ  24(R11), R8
 	SHLQ  $0x06, DI
 	ADDQ  b+8(FP), DI
-	MOVQ  aheadPhase+72(FP), R12
-	IMULQ 16(R10), R12
-	ADDQ  R12, DI
-	MOVQ  16(R10), R12
-	SUBQ  $0x04, R12
-	JLT   rest536
+	SHLQ  $0x06, R8
+	ADDQ  b+8(FP), R8
+	MOVQ  aheadPhase+80(FP), R13
+	IMULQ 16(R11), R13
+	ADDQ  R13, R8
+	MOVQ  16(R11), R13
+	SUBQ  $0x04, R13
+	JLT   rest544
 
-steps535:
-	VPMOVZXWD    (SI), Z16
+stitches543:
+	VPMOVZXWD    (DI), Z16
 	VPSLLD       $0x10, Z16, Z16
 	VBROADCASTSS (DX), Z17
 	VFMADD231PS  Z17, Z16, Z0
-	VPMOVZXWD    32(SI), Z18
+	VPMOVZXWD    32(DI), Z18
 	VPSLLD       $0x10, Z18, Z18
 	VFMADD231PS  Z17, Z18, Z1
 	VBROADCASTSS (DX)(AX*1), Z17
@@ -21002,13 +21752,13 @@ steps535:
 	VBROADCASTSS (BX)(CX*1), Z17
 	VFMADD231PS  Z17, Z16, Z14
 	VFMADD231PS  Z17, Z18, Z15
-	PREFETCHT0   (DI)
-	LEAQ         (DI)(R8*1), DI
-	VPMOVZXWD    64(SI), Z16
+	PREFETCHT0   (R8)
+	LEAQ         (R8)(R9*1), R8
+	VPMOVZXWD    64(DI), Z16
 	VPSLLD       $0x10, Z16, Z16
 	VBROADCASTSS 4(DX), Z17
 	VFMADD231PS  Z17, Z16, Z0
-	VPMOVZXWD    96(SI), Z18
+	VPMOVZXWD    96(DI), Z18
 	VPSLLD       $0x10, Z18, Z18
 	VFMADD231PS  Z17, Z18, Z1
 	VBROADCASTSS 4(DX)(AX*1), Z17
@@ -21032,13 +21782,13 @@ steps535:
 	VBROADCASTSS 4(BX)(CX*1), Z17
 	VFMADD231PS  Z17, Z16, Z14
 	VFMADD231PS  Z17, Z18, Z15
-	PREFETCHT0   (DI)
-	LEAQ         (DI)(R8*1), DI
-	VPMOVZXWD    128(SI), Z16
+	PREFETCHT0   (R8)
+	LEAQ         (R8)(R9*1), R8
+	VPMOVZXWD    128(DI), Z16
 	VPSLLD       $0x10, Z16, Z16
 	VBROADCASTSS 8(DX), Z17
 	VFMADD231PS  Z17, Z16, Z0
-	VPMOVZXWD    160(SI), Z18
+	VPMOVZXWD    160(DI), Z18
 	VPSLLD       $0x10, Z18, Z18
 	VFMADD231PS  Z17, Z18, Z1
 	VBROADCASTSS 8(DX)(AX*1), Z17
@@ -21062,13 +21812,13 @@ steps535:
 	VBROADCASTSS 8(BX)(CX*1), Z17
 	VFMADD231PS  Z17, Z16, Z14
 	VFMADD231PS  Z17, Z18, Z15
-	PREFETCHT0   (DI)
-	LEAQ         (DI)(R8*1), DI
-	VPMOVZXWD    192(SI), Z16
+	PREFETCHT0   (R8)
+	LEAQ         (R8)(R9*1), R8
+	VPMOVZXWD    192(DI), Z16
 	VPSLLD       $0x10, Z16, Z16
 	VBROADCASTSS 12(DX), Z17
 	VFMADD231PS  Z17, Z16, Z0
-	VPMOVZXWD    224(SI), Z18
+	VPMOVZXWD    224(DI), Z18
 	VPSLLD       $0x10, Z18, Z18
 	VFMADD231PS  Z17, Z18, Z1
 	VBROADCASTSS 12(DX)(AX*1), Z17
@@ -21092,25 +21842,25 @@ steps535:
 	VBROADCASTSS 12(BX)(CX*1), Z17
 	VFMADD231PS  Z17, Z16, Z14
 	VFMADD231PS  Z17, Z18, Z15
-	PREFETCHT0   (DI)
-	LEAQ         (DI)(R8*1), DI
-	ADDQ         $+16, DX
-	ADDQ         $+16, BX
-	ADDQ         $+256, SI
-	SUBQ         $0x04, R12
-	JGE          steps535
+	PREFETCHT0   (R8)
+	LEAQ         (R8)(R9*1), R8
+	ADDQ         $+256, DI
+	LEAQ         (DX)(SI*4), DX
+	LEAQ         (BX)(SI*4), BX
+	SUBQ         $0x04, R13
+	JGE          stitches543
 
-rest536:
-	ADDQ $0x04, R12
-	SUBQ $0x01, R12
-	JLT  rest538
+rest544:
+	ADDQ $0x04, R13
+	SUBQ $0x01, R13
+	JLT  rest546
 
-steps537:
-	VPMOVZXWD    (SI), Z16
+steps545:
+	VPMOVZXWD    (DI), Z16
 	VPSLLD       $0x10, Z16, Z16
 	VBROADCASTSS (DX), Z17
 	VFMADD231PS  Z17, Z16, Z0
-	VPMOVZXWD    32(SI), Z18
+	VPMOVZXWD    32(DI), Z18
 	VPSLLD       $0x10, Z18, Z18
 	VFMADD231PS  Z17, Z18, Z1
 	VBROADCASTSS (DX)(AX*1), Z17
@@ -21134,19 +21884,19 @@ steps537:
 	VBROADCASTSS (BX)(CX*1), Z17
 	VFMADD231PS  Z17, Z16, Z14
 	VFMADD231PS  Z17, Z18, Z15
+	ADDQ         $+64, DI
 	ADDQ         $+4, DX
 	ADDQ         $+4, BX
-	ADDQ         $+64, SI
-	SUBQ         $0x01, R12
-	JGE          steps537
+	SUBQ         $0x01, R13
+	JGE          steps545
 
-rest538:
-	ADDQ    $0x01, R12
-	ADDQ    $+32, R10
-	DECQ    R11
-	JNZ     run534
+rest546:
+	ADDQ    $0x01, R13
+	ADDQ    $+32, R11
+	DECQ    R12
+	JNZ     run542
 	MOVQ    c+16(FP), DX
-	MOVQ    cStride+32(FP), BX
+	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
 	VMOVUPS Z0, (DX)
 	VMOVUPS Z1, 64(DX)
@@ -21172,27 +21922,28 @@ rest538:
 	VMOVUPS Z14, (DX)
 	VMOVUPS Z15, 64(DX)
 	ADDQ    BX, DX
-	ADDQ    R9, b+8(FP)
+	ADDQ    R10, b+8(FP)
 	ADDQ    $+128, c+16(FP)
-	SUBQ    $0x01, panels+48(FP)
+	SUBQ    $0x01, panels+56(FP)
 	JGT     panel
 	VZEROUPPER
 	RET
 
-// func tileBF16Rows9Panels1AVX512(a *float32, b *byte, c *float32, aStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+// func tileBF16Rows9Panels1AVX512(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·tileBF16Rows9Panels1AVX512(SB), $0-89
+TEXT ·tileBF16Rows9Panels1AVX512(SB), $0-97
 	MOVQ aStride+24(FP), AX
 	SHLQ $0x02, AX
 	LEAQ (AX)(AX*2), CX
-	MOVQ aheadStep+80(FP), R9
-	MOVQ panelStride+40(FP), R10
+	MOVQ aPace+32(FP), DI
+	MOVQ aheadStep+88(FP), R10
+	MOVQ panelStride+48(FP), R11
 
 panel:
-	CMPB    accumulate+88(FP), $0x00
+	CMPB    accumulate+96(FP), $0x00
 	JEQ     clear
 	MOVQ    c+16(FP), DX
-	MOVQ    cStride+32(FP), BX
+	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
 	VMOVUPS (DX), Z0
 	VMOVUPS 64(DX), Z1
@@ -21244,34 +21995,35 @@ clear:
 	VXORPS Z17, Z17, Z17
 
 multiply:
-	MOVQ runs+56(FP), R11
-	MOVQ runCount+64(FP), R12
+	MOVQ runs+64(FP), R12
+	MOVQ runCount+72(FP), R13
 
-run539:
-	MOVQ  (R11), R13
-	MOVQ  a+0(FP), DI
-	LEAQ  (DI)(R13*4), DX
+run547:
+	MOVQ  (R12), R14
+	IMULQ DI, R14
+	ADDQ  a+0(FP), R14
+	LEAQ  (R14), DX
 	LEAQ  (DX)(AX*4), BX
 	LEAQ  (BX)(AX*4), SI
-	MOVQ  8(R11), DI
-	MOVQ  24(R11), R8
-	SHLQ  $0x06, DI
-	ADDQ  b+8(FP), DI
+	MOVQ  8(R12), R8
+	MOVQ  24(R12), R9
 	SHLQ  $0x06, R8
 	ADDQ  b+8(FP), R8
-	MOVQ  aheadPhase+72(FP), R13
-	IMULQ 16(R11), R13
-	ADDQ  R13, R8
-	MOVQ  16(R11), R13
-	SUBQ  $0x04, R13
-	JLT   rest541
+	SHLQ  $0x06, R9
+	ADDQ  b+8(FP), R9
+	MOVQ  aheadPhase+80(FP), R14
+	IMULQ 16(R12), R14
+	ADDQ  R14, R9
+	MOVQ  16(R12), R14
+	SUBQ  $0x04, R14
+	JLT   rest549
 
-steps540:
-	VPMOVZXWD    (DI), Z18
+stitches548:
+	VPMOVZXWD    (R8), Z18
 	VPSLLD       $0x10, Z18, Z18
 	VBROADCASTSS (DX), Z19
 	VFMADD231PS  Z19, Z18, Z0
-	VPMOVZXWD    32(DI), Z20
+	VPMOVZXWD    32(R8), Z20
 	VPSLLD       $0x10, Z20, Z20
 	VFMADD231PS  Z19, Z20, Z1
 	VBROADCASTSS (DX)(AX*1), Z19
@@ -21298,13 +22050,13 @@ steps540:
 	VBROADCASTSS (SI), Z19
 	VFMADD231PS  Z19, Z18, Z16
 	VFMADD231PS  Z19, Z20, Z17
-	PREFETCHT0   (R8)
-	LEAQ         (R8)(R9*1), R8
-	VPMOVZXWD    64(DI), Z18
+	PREFETCHT0   (R9)
+	LEAQ         (R9)(R10*1), R9
+	VPMOVZXWD    64(R8), Z18
 	VPSLLD       $0x10, Z18, Z18
 	VBROADCASTSS 4(DX), Z19
 	VFMADD231PS  Z19, Z18, Z0
-	VPMOVZXWD    96(DI), Z20
+	VPMOVZXWD    96(R8), Z20
 	VPSLLD       $0x10, Z20, Z20
 	VFMADD231PS  Z19, Z20, Z1
 	VBROADCASTSS 4(DX)(AX*1), Z19
@@ -21331,13 +22083,13 @@ steps540:
 	VBROADCASTSS 4(SI), Z19
 	VFMADD231PS  Z19, Z18, Z16
 	VFMADD231PS  Z19, Z20, Z17
-	PREFETCHT0   (R8)
-	LEAQ         (R8)(R9*1), R8
-	VPMOVZXWD    128(DI), Z18
+	PREFETCHT0   (R9)
+	LEAQ         (R9)(R10*1), R9
+	VPMOVZXWD    128(R8), Z18
 	VPSLLD       $0x10, Z18, Z18
 	VBROADCASTSS 8(DX), Z19
 	VFMADD231PS  Z19, Z18, Z0
-	VPMOVZXWD    160(DI), Z20
+	VPMOVZXWD    160(R8), Z20
 	VPSLLD       $0x10, Z20, Z20
 	VFMADD231PS  Z19, Z20, Z1
 	VBROADCASTSS 8(DX)(AX*1), Z19
@@ -21364,13 +22116,13 @@ steps540:
 	VBROADCASTSS 8(SI), Z19
 	VFMADD231PS  Z19, Z18, Z16
 	VFMADD231PS  Z19, Z20, Z17
-	PREFETCHT0   (R8)
-	LEAQ         (R8)(R9*1), R8
-	VPMOVZXWD    192(DI), Z18
+	PREFETCHT0   (R9)
+	LEAQ         (R9)(R10*1), R9
+	VPMOVZXWD    192(R8), Z18
 	VPSLLD       $0x10, Z18, Z18
 	VBROADCASTSS 12(DX), Z19
 	VFMADD231PS  Z19, Z18, Z0
-	VPMOVZXWD    224(DI), Z20
+	VPMOVZXWD    224(R8), Z20
 	VPSLLD       $0x10, Z20, Z20
 	VFMADD231PS  Z19, Z20, Z1
 	VBROADCASTSS 12(DX)(AX*1), Z19
@@ -21397,26 +22149,26 @@ steps540:
 	VBROADCASTSS 12(SI), Z19
 	VFMADD231PS  Z19, Z18, Z16
 	VFMADD231PS  Z19, Z20, Z17
-	PREFETCHT0   (R8)
-	LEAQ         (R8)(R9*1), R8
-	ADDQ         $+16, DX
-	ADDQ         $+16, BX
-	ADDQ         $+16, SI
-	ADDQ         $+256, DI
-	SUBQ         $0x04, R13
-	JGE          steps540
+	PREFETCHT0   (R9)
+	LEAQ         (R9)(R10*1), R9
+	ADDQ         $+256, R8
+	LEAQ         (DX)(DI*4), DX
+	LEAQ         (BX)(DI*4), BX
+	LEAQ         (SI)(DI*4), SI
+	SUBQ         $0x04, R14
+	JGE          stitches548
 
-rest541:
-	ADDQ $0x04, R13
-	SUBQ $0x01, R13
-	JLT  rest543
+rest549:
+	ADDQ $0x04, R14
+	SUBQ $0x01, R14
+	JLT  rest551
 
-steps542:
-	VPMOVZXWD    (DI), Z18
+steps550:
+	VPMOVZXWD    (R8), Z18
 	VPSLLD       $0x10, Z18, Z18
 	VBROADCASTSS (DX), Z19
 	VFMADD231PS  Z19, Z18, Z0
-	VPMOVZXWD    32(DI), Z20
+	VPMOVZXWD    32(R8), Z20
 	VPSLLD       $0x10, Z20, Z20
 	VFMADD231PS  Z19, Z20, Z1
 	VBROADCASTSS (DX)(AX*1), Z19
@@ -21443,20 +22195,20 @@ steps542:
 	VBROADCASTSS (SI), Z19
 	VFMADD231PS  Z19, Z18, Z16
 	VFMADD231PS  Z19, Z20, Z17
+	ADDQ         $+64, R8
 	ADDQ         $+4, DX
 	ADDQ         $+4, BX
 	ADDQ         $+4, SI
-	ADDQ         $+64, DI
-	SUBQ         $0x01, R13
-	JGE          steps542
+	SUBQ         $0x01, R14
+	JGE          steps550
 
-rest543:
-	ADDQ    $0x01, R13
-	ADDQ    $+32, R11
-	DECQ    R12
-	JNZ     run539
+rest551:
+	ADDQ    $0x01, R14
+	ADDQ    $+32, R12
+	DECQ    R13
+	JNZ     run547
 	MOVQ    c+16(FP), DX
-	MOVQ    cStride+32(FP), BX
+	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
 	VMOVUPS Z0, (DX)
 	VMOVUPS Z1, 64(DX)
@@ -21485,27 +22237,28 @@ rest543:
 	VMOVUPS Z16, (DX)
 	VMOVUPS Z17, 64(DX)
 	ADDQ    BX, DX
-	ADDQ    R10, b+8(FP)
+	ADDQ    R11, b+8(FP)
 	ADDQ    $+128, c+16(FP)
-	SUBQ    $0x01, panels+48(FP)
+	SUBQ    $0x01, panels+56(FP)
 	JGT     panel
 	VZEROUPPER
 	RET
 
-// func tileBF16Rows10Panels1AVX512(a *float32, b *byte, c *float32, aStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+// func tileBF16Rows10Panels1AVX512(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·tileBF16Rows10Panels1AVX512(SB), $0-89
+TEXT ·tileBF16Rows10Panels1AVX512(SB), $0-97
 	MOVQ aStride+24(FP), AX
 	SHLQ $0x02, AX
 	LEAQ (AX)(AX*2), CX
-	MOVQ aheadStep+80(FP), R9
-	MOVQ panelStride+40(FP), R10
+	MOVQ aPace+32(FP), DI
+	MOVQ aheadStep+88(FP), R10
+	MOVQ panelStride+48(FP), R11
 
 panel:
-	CMPB    accumulate+88(FP), $0x00
+	CMPB    accumulate+96(FP), $0x00
 	JEQ     clear
 	MOVQ    c+16(FP), DX
-	MOVQ    cStride+32(FP), BX
+	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
 	VMOVUPS (DX), Z0
 	VMOVUPS 64(DX), Z1
@@ -21562,34 +22315,35 @@ clear:
 	VXORPS Z19, Z19, Z19
 
 multiply:
-	MOVQ runs+56(FP), R11
-	MOVQ runCount+64(FP), R12
+	MOVQ runs+64(FP), R12
+	MOVQ runCount+72(FP), R13
 
-run544:
-	MOVQ  (R11), R13
-	MOVQ  a+0(FP), DI
-	LEAQ  (DI)(R13*4), DX
+run552:
+	MOVQ  (R12), R14
+	IMULQ DI, R14
+	ADDQ  a+0(FP), R14
+	LEAQ  (R14), DX
 	LEAQ  (DX)(AX*4), BX
 	LEAQ  (BX)(AX*4), SI
-	MOVQ  8(R11), DI
-	MOVQ  24(R11), R8
-	SHLQ  $0x06, DI
-	ADDQ  b+8(FP), DI
+	MOVQ  8(R12), R8
+	MOVQ  24(R12), R9
 	SHLQ  $0x06, R8
 	ADDQ  b+8(FP), R8
-	MOVQ  aheadPhase+72(FP), R13
-	IMULQ 16(R11), R13
-	ADDQ  R13, R8
-	MOVQ  16(R11), R13
-	SUBQ  $0x04, R13
-	JLT   rest546
+	SHLQ  $0x06, R9
+	ADDQ  b+8(FP), R9
+	MOVQ  aheadPhase+80(FP), R14
+	IMULQ 16(R12), R14
+	ADDQ  R14, R9
+	MOVQ  16(R12), R14
+	SUBQ  $0x04, R14
+	JLT   rest554
 
-steps545:
-	VPMOVZXWD    (DI), Z20
+stitches553:
+	VPMOVZXWD    (R8), Z20
 	VPSLLD       $0x10, Z20, Z20
 	VBROADCASTSS (DX), Z21
 	VFMADD231PS  Z21, Z20, Z0
-	VPMOVZXWD    32(DI), Z22
+	VPMOVZXWD    32(R8), Z22
 	VPSLLD       $0x10, Z22, Z22
 	VFMADD231PS  Z21, Z22, Z1
 	VBROADCASTSS (DX)(AX*1), Z21
@@ -21619,13 +22373,13 @@ steps545:
 	VBROADCASTSS (SI)(AX*1), Z21
 	VFMADD231PS  Z21, Z20, Z18
 	VFMADD231PS  Z21, Z22, Z19
-	PREFETCHT0   (R8)
-	LEAQ         (R8)(R9*1), R8
-	VPMOVZXWD    64(DI), Z20
+	PREFETCHT0   (R9)
+	LEAQ         (R9)(R10*1), R9
+	VPMOVZXWD    64(R8), Z20
 	VPSLLD       $0x10, Z20, Z20
 	VBROADCASTSS 4(DX), Z21
 	VFMADD231PS  Z21, Z20, Z0
-	VPMOVZXWD    96(DI), Z22
+	VPMOVZXWD    96(R8), Z22
 	VPSLLD       $0x10, Z22, Z22
 	VFMADD231PS  Z21, Z22, Z1
 	VBROADCASTSS 4(DX)(AX*1), Z21
@@ -21655,13 +22409,13 @@ steps545:
 	VBROADCASTSS 4(SI)(AX*1), Z21
 	VFMADD231PS  Z21, Z20, Z18
 	VFMADD231PS  Z21, Z22, Z19
-	PREFETCHT0   (R8)
-	LEAQ         (R8)(R9*1), R8
-	VPMOVZXWD    128(DI), Z20
+	PREFETCHT0   (R9)
+	LEAQ         (R9)(R10*1), R9
+	VPMOVZXWD    128(R8), Z20
 	VPSLLD       $0x10, Z20, Z20
 	VBROADCASTSS 8(DX), Z21
 	VFMADD231PS  Z21, Z20, Z0
-	VPMOVZXWD    160(DI), Z22
+	VPMOVZXWD    160(R8), Z22
 	VPSLLD       $0x10, Z22, Z22
 	VFMADD231PS  Z21, Z22, Z1
 	VBROADCASTSS 8(DX)(AX*1), Z21
@@ -21691,13 +22445,13 @@ steps545:
 	VBROADCASTSS 8(SI)(AX*1), Z21
 	VFMADD231PS  Z21, Z20, Z18
 	VFMADD231PS  Z21, Z22, Z19
-	PREFETCHT0   (R8)
-	LEAQ         (R8)(R9*1), R8
-	VPMOVZXWD    192(DI), Z20
+	PREFETCHT0   (R9)
+	LEAQ         (R9)(R10*1), R9
+	VPMOVZXWD    192(R8), Z20
 	VPSLLD       $0x10, Z20, Z20
 	VBROADCASTSS 12(DX), Z21
 	VFMADD231PS  Z21, Z20, Z0
-	VPMOVZXWD    224(DI), Z22
+	VPMOVZXWD    224(R8), Z22
 	VPSLLD       $0x10, Z22, Z22
 	VFMADD231PS  Z21, Z22, Z1
 	VBROADCASTSS 12(DX)(AX*1), Z21
@@ -21727,26 +22481,26 @@ steps545:
 	VBROADCASTSS 12(SI)(AX*1), Z21
 	VFMADD231PS  Z21, Z20, Z18
 	VFMADD231PS  Z21, Z22, Z19
-	PREFETCHT0   (R8)
-	LEAQ         (R8)(R9*1), R8
-	ADDQ         $+16, DX
-	ADDQ         $+16, BX
-	ADDQ         $+16, SI
-	ADDQ         $+256, DI
-	SUBQ         $0x04, R13
-	JGE          steps545
+	PREFETCHT0   (R9)
+	LEAQ         (R9)(R10*1), R9
+	ADDQ         $+256, R8
+	LEAQ         (DX)(DI*4), DX
+	LEAQ         (BX)(DI*4), BX
+	LEAQ         (SI)(DI*4), SI
+	SUBQ         $0x04, R14
+	JGE          stitches553
 
-rest546:
-	ADDQ $0x04, R13
-	SUBQ $0x01, R13
-	JLT  rest548
+rest554:
+	ADDQ $0x04, R14
+	SUBQ $0x01, R14
+	JLT  rest556
 
-steps547:
-	VPMOVZXWD    (DI), Z20
+steps555:
+	VPMOVZXWD    (R8), Z20
 	VPSLLD       $0x10, Z20, Z20
 	VBROADCASTSS (DX), Z21
 	VFMADD231PS  Z21, Z20, Z0
-	VPMOVZXWD    32(DI), Z22
+	VPMOVZXWD    32(R8), Z22
 	VPSLLD       $0x10, Z22, Z22
 	VFMADD231PS  Z21, Z22, Z1
 	VBROADCASTSS (DX)(AX*1), Z21
@@ -21776,20 +22530,20 @@ steps547:
 	VBROADCASTSS (SI)(AX*1), Z21
 	VFMADD231PS  Z21, Z20, Z18
 	VFMADD231PS  Z21, Z22, Z19
+	ADDQ         $+64, R8
 	ADDQ         $+4, DX
 	ADDQ         $+4, BX
 	ADDQ         $+4, SI
-	ADDQ         $+64, DI
-	SUBQ         $0x01, R13
-	JGE          steps547
+	SUBQ         $0x01, R14
+	JGE          steps555
 
-rest548:
-	ADDQ    $0x01, R13
-	ADDQ    $+32, R11
-	DECQ    R12
-	JNZ     run544
+rest556:
+	ADDQ    $0x01, R14
+	ADDQ    $+32, R12
+	DECQ    R13
+	JNZ     run552
 	MOVQ    c+16(FP), DX
-	MOVQ    cStride+32(FP), BX
+	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
 	VMOVUPS Z0, (DX)
 	VMOVUPS Z1, 64(DX)
@@ -21821,27 +22575,28 @@ rest548:
 	VMOVUPS Z18, (DX)
 	VMOVUPS Z19, 64(DX)
 	ADDQ    BX, DX
-	ADDQ    R10, b+8(FP)
+	ADDQ    R11, b+8(FP)
 	ADDQ    $+128, c+16(FP)
-	SUBQ    $0x01, panels+48(FP)
+	SUBQ    $0x01, panels+56(FP)
 	JGT     panel
 	VZEROUPPER
 	RET
 
-// func tileBF16Rows11Panels1AVX512(a *float32, b *byte, c *float32, aStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+// func tileBF16Rows11Panels1AVX512(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·tileBF16Rows11Panels1AVX512(SB), $0-89
+TEXT ·tileBF16Rows11Panels1AVX512(SB), $0-97
 	MOVQ aStride+24(FP), AX
 	SHLQ $0x02, AX
 	LEAQ (AX)(AX*2), CX
-	MOVQ aheadStep+80(FP), R9
-	MOVQ panelStride+40(FP), R10
+	MOVQ aPace+32(FP), DI
+	MOVQ aheadStep+88(FP), R10
+	MOVQ panelStride+48(FP), R11
 
 panel:
-	CMPB    accumulate+88(FP), $0x00
+	CMPB    accumulate+96(FP), $0x00
 	JEQ     clear
 	MOVQ    c+16(FP), DX
-	MOVQ    cStride+32(FP), BX
+	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
 	VMOVUPS (DX), Z0
 	VMOVUPS 64(DX), Z1
@@ -21903,36 +22658,39 @@ clear:
 	VXORPS Z21, Z21, Z21
 
 multiply:
-	MOVQ runs+56(FP), R11
-	MOVQ runCount+64(FP), R12
+	MOVQ runs+64(FP), R12
+	MOVQ runCount+72(FP), R13
 
-run549:
-	MOVQ  (R11), R13
-	MOVQ  a+0(FP), DI
-	LEAQ  (DI)(R13*4), DX
+run557:
+	MOVQ  (R12), R14
+	IMULQ DI, R14
+	ADDQ  a+0(FP), R14
+	LEAQ  (R14), DX
 	LEAQ  (DX)(AX*4), BX
 	LEAQ  (BX)(AX*4), SI
-	MOVQ  8(R11), DI
-	MOVQ  24(R11), R8
-	SHLQ  $0x06, DI
-	ADDQ  b+8(FP), DI
+	MOVQ  8(R12), R8
+	MOVQ  24(R12), R9
 	SHLQ  $0x06, R8
 	ADDQ  b+8(FP), R8
-	MOVQ  aheadPhase+72(FP), R13
-	IMULQ 16(R11), R13
-	ADDQ  R13, R8
-	MOVQ  16(R11), R13
-	CMPQ  R9, $0x10
-	JGT   eager550
-	SUBQ  $0x08, R13
-	JLT   rest552
+	SHLQ  $0x06, R9
+	ADDQ  b+8(FP), R9
+	MOVQ  aheadPhase+80(FP), R14
+	IMULQ 16(R12), R14
+	ADDQ  R14, R9
+	MOVQ  16(R12), R14
+	CMPQ  R10, $0x10
+	JGT   eager559
+	CMPQ  DI, $0x04
+	JNE   eager559
+	SUBQ  $0x08, R14
+	JLT   rest561
 
-lean551:
-	VPMOVZXWD    (DI), Z22
+lean560:
+	VPMOVZXWD    (R8), Z22
 	VPSLLD       $0x10, Z22, Z22
 	VBROADCASTSS (DX), Z23
 	VFMADD231PS  Z23, Z22, Z0
-	VPMOVZXWD    32(DI), Z24
+	VPMOVZXWD    32(R8), Z24
 	VPSLLD       $0x10, Z24, Z24
 	VFMADD231PS  Z23, Z24, Z1
 	VBROADCASTSS (DX)(AX*1), Z23
@@ -21965,11 +22723,11 @@ lean551:
 	VBROADCASTSS (SI)(AX*2), Z23
 	VFMADD231PS  Z23, Z22, Z20
 	VFMADD231PS  Z23, Z24, Z21
-	VPMOVZXWD    64(DI), Z22
+	VPMOVZXWD    64(R8), Z22
 	VPSLLD       $0x10, Z22, Z22
 	VBROADCASTSS 4(DX), Z23
 	VFMADD231PS  Z23, Z22, Z0
-	VPMOVZXWD    96(DI), Z24
+	VPMOVZXWD    96(R8), Z24
 	VPSLLD       $0x10, Z24, Z24
 	VFMADD231PS  Z23, Z24, Z1
 	VBROADCASTSS 4(DX)(AX*1), Z23
@@ -22002,11 +22760,11 @@ lean551:
 	VBROADCASTSS 4(SI)(AX*2), Z23
 	VFMADD231PS  Z23, Z22, Z20
 	VFMADD231PS  Z23, Z24, Z21
-	VPMOVZXWD    128(DI), Z22
+	VPMOVZXWD    128(R8), Z22
 	VPSLLD       $0x10, Z22, Z22
 	VBROADCASTSS 8(DX), Z23
 	VFMADD231PS  Z23, Z22, Z0
-	VPMOVZXWD    160(DI), Z24
+	VPMOVZXWD    160(R8), Z24
 	VPSLLD       $0x10, Z24, Z24
 	VFMADD231PS  Z23, Z24, Z1
 	VBROADCASTSS 8(DX)(AX*1), Z23
@@ -22039,11 +22797,11 @@ lean551:
 	VBROADCASTSS 8(SI)(AX*2), Z23
 	VFMADD231PS  Z23, Z22, Z20
 	VFMADD231PS  Z23, Z24, Z21
-	VPMOVZXWD    192(DI), Z22
+	VPMOVZXWD    192(R8), Z22
 	VPSLLD       $0x10, Z22, Z22
 	VBROADCASTSS 12(DX), Z23
 	VFMADD231PS  Z23, Z22, Z0
-	VPMOVZXWD    224(DI), Z24
+	VPMOVZXWD    224(R8), Z24
 	VPSLLD       $0x10, Z24, Z24
 	VFMADD231PS  Z23, Z24, Z1
 	VBROADCASTSS 12(DX)(AX*1), Z23
@@ -22076,13 +22834,13 @@ lean551:
 	VBROADCASTSS 12(SI)(AX*2), Z23
 	VFMADD231PS  Z23, Z22, Z20
 	VFMADD231PS  Z23, Z24, Z21
-	PREFETCHT0   (R8)
-	LEAQ         (R8)(R9*4), R8
-	VPMOVZXWD    256(DI), Z22
+	PREFETCHT0   (R9)
+	LEAQ         (R9)(R10*4), R9
+	VPMOVZXWD    256(R8), Z22
 	VPSLLD       $0x10, Z22, Z22
 	VBROADCASTSS 16(DX), Z23
 	VFMADD231PS  Z23, Z22, Z0
-	VPMOVZXWD    288(DI), Z24
+	VPMOVZXWD    288(R8), Z24
 	VPSLLD       $0x10, Z24, Z24
 	VFMADD231PS  Z23, Z24, Z1
 	VBROADCASTSS 16(DX)(AX*1), Z23
@@ -22115,11 +22873,11 @@ lean551:
 	VBROADCASTSS 16(SI)(AX*2), Z23
 	VFMADD231PS  Z23, Z22, Z20
 	VFMADD231PS  Z23, Z24, Z21
-	VPMOVZXWD    320(DI), Z22
+	VPMOVZXWD    320(R8), Z22
 	VPSLLD       $0x10, Z22, Z22
 	VBROADCASTSS 20(DX), Z23
 	VFMADD231PS  Z23, Z22, Z0
-	VPMOVZXWD    352(DI), Z24
+	VPMOVZXWD    352(R8), Z24
 	VPSLLD       $0x10, Z24, Z24
 	VFMADD231PS  Z23, Z24, Z1
 	VBROADCASTSS 20(DX)(AX*1), Z23
@@ -22152,11 +22910,11 @@ lean551:
 	VBROADCASTSS 20(SI)(AX*2), Z23
 	VFMADD231PS  Z23, Z22, Z20
 	VFMADD231PS  Z23, Z24, Z21
-	VPMOVZXWD    384(DI), Z22
+	VPMOVZXWD    384(R8), Z22
 	VPSLLD       $0x10, Z22, Z22
 	VBROADCASTSS 24(DX), Z23
 	VFMADD231PS  Z23, Z22, Z0
-	VPMOVZXWD    416(DI), Z24
+	VPMOVZXWD    416(R8), Z24
 	VPSLLD       $0x10, Z24, Z24
 	VFMADD231PS  Z23, Z24, Z1
 	VBROADCASTSS 24(DX)(AX*1), Z23
@@ -22189,11 +22947,11 @@ lean551:
 	VBROADCASTSS 24(SI)(AX*2), Z23
 	VFMADD231PS  Z23, Z22, Z20
 	VFMADD231PS  Z23, Z24, Z21
-	VPMOVZXWD    448(DI), Z22
+	VPMOVZXWD    448(R8), Z22
 	VPSLLD       $0x10, Z22, Z22
 	VBROADCASTSS 28(DX), Z23
 	VFMADD231PS  Z23, Z22, Z0
-	VPMOVZXWD    480(DI), Z24
+	VPMOVZXWD    480(R8), Z24
 	VPSLLD       $0x10, Z24, Z24
 	VFMADD231PS  Z23, Z24, Z1
 	VBROADCASTSS 28(DX)(AX*1), Z23
@@ -22226,28 +22984,28 @@ lean551:
 	VBROADCASTSS 28(SI)(AX*2), Z23
 	VFMADD231PS  Z23, Z22, Z20
 	VFMADD231PS  Z23, Z24, Z21
-	PREFETCHT0   (R8)
-	LEAQ         (R8)(R9*4), R8
+	PREFETCHT0   (R9)
+	LEAQ         (R9)(R10*4), R9
+	ADDQ         $+512, R8
 	ADDQ         $+32, DX
 	ADDQ         $+32, BX
 	ADDQ         $+32, SI
-	ADDQ         $+512, DI
-	SUBQ         $0x08, R13
-	JGE          lean551
+	SUBQ         $0x08, R14
+	JGE          lean560
 
-rest552:
-	ADDQ $0x08, R13
+rest561:
+	ADDQ $0x08, R14
 
-eager550:
-	SUBQ $0x04, R13
-	JLT  rest554
+eager559:
+	SUBQ $0x04, R14
+	JLT  rest563
 
-steps553:
-	VPMOVZXWD    (DI), Z22
+stitches562:
+	VPMOVZXWD    (R8), Z22
 	VPSLLD       $0x10, Z22, Z22
 	VBROADCASTSS (DX), Z23
 	VFMADD231PS  Z23, Z22, Z0
-	VPMOVZXWD    32(DI), Z24
+	VPMOVZXWD    32(R8), Z24
 	VPSLLD       $0x10, Z24, Z24
 	VFMADD231PS  Z23, Z24, Z1
 	VBROADCASTSS (DX)(AX*1), Z23
@@ -22280,13 +23038,13 @@ steps553:
 	VBROADCASTSS (SI)(AX*2), Z23
 	VFMADD231PS  Z23, Z22, Z20
 	VFMADD231PS  Z23, Z24, Z21
-	PREFETCHT0   (R8)
-	LEAQ         (R8)(R9*1), R8
-	VPMOVZXWD    64(DI), Z22
+	PREFETCHT0   (R9)
+	LEAQ         (R9)(R10*1), R9
+	VPMOVZXWD    64(R8), Z22
 	VPSLLD       $0x10, Z22, Z22
 	VBROADCASTSS 4(DX), Z23
 	VFMADD231PS  Z23, Z22, Z0
-	VPMOVZXWD    96(DI), Z24
+	VPMOVZXWD    96(R8), Z24
 	VPSLLD       $0x10, Z24, Z24
 	VFMADD231PS  Z23, Z24, Z1
 	VBROADCASTSS 4(DX)(AX*1), Z23
@@ -22319,13 +23077,13 @@ steps553:
 	VBROADCASTSS 4(SI)(AX*2), Z23
 	VFMADD231PS  Z23, Z22, Z20
 	VFMADD231PS  Z23, Z24, Z21
-	PREFETCHT0   (R8)
-	LEAQ         (R8)(R9*1), R8
-	VPMOVZXWD    128(DI), Z22
+	PREFETCHT0   (R9)
+	LEAQ         (R9)(R10*1), R9
+	VPMOVZXWD    128(R8), Z22
 	VPSLLD       $0x10, Z22, Z22
 	VBROADCASTSS 8(DX), Z23
 	VFMADD231PS  Z23, Z22, Z0
-	VPMOVZXWD    160(DI), Z24
+	VPMOVZXWD    160(R8), Z24
 	VPSLLD       $0x10, Z24, Z24
 	VFMADD231PS  Z23, Z24, Z1
 	VBROADCASTSS 8(DX)(AX*1), Z23
@@ -22358,13 +23116,13 @@ steps553:
 	VBROADCASTSS 8(SI)(AX*2), Z23
 	VFMADD231PS  Z23, Z22, Z20
 	VFMADD231PS  Z23, Z24, Z21
-	PREFETCHT0   (R8)
-	LEAQ         (R8)(R9*1), R8
-	VPMOVZXWD    192(DI), Z22
+	PREFETCHT0   (R9)
+	LEAQ         (R9)(R10*1), R9
+	VPMOVZXWD    192(R8), Z22
 	VPSLLD       $0x10, Z22, Z22
 	VBROADCASTSS 12(DX), Z23
 	VFMADD231PS  Z23, Z22, Z0
-	VPMOVZXWD    224(DI), Z24
+	VPMOVZXWD    224(R8), Z24
 	VPSLLD       $0x10, Z24, Z24
 	VFMADD231PS  Z23, Z24, Z1
 	VBROADCASTSS 12(DX)(AX*1), Z23
@@ -22397,26 +23155,26 @@ steps553:
 	VBROADCASTSS 12(SI)(AX*2), Z23
 	VFMADD231PS  Z23, Z22, Z20
 	VFMADD231PS  Z23, Z24, Z21
-	PREFETCHT0   (R8)
-	LEAQ         (R8)(R9*1), R8
-	ADDQ         $+16, DX
-	ADDQ         $+16, BX
-	ADDQ         $+16, SI
-	ADDQ         $+256, DI
-	SUBQ         $0x04, R13
-	JGE          steps553
+	PREFETCHT0   (R9)
+	LEAQ         (R9)(R10*1), R9
+	ADDQ         $+256, R8
+	LEAQ         (DX)(DI*4), DX
+	LEAQ         (BX)(DI*4), BX
+	LEAQ         (SI)(DI*4), SI
+	SUBQ         $0x04, R14
+	JGE          stitches562
 
-rest554:
-	ADDQ $0x04, R13
-	SUBQ $0x01, R13
-	JLT  rest556
+rest563:
+	ADDQ $0x04, R14
+	SUBQ $0x01, R14
+	JLT  rest565
 
-steps555:
-	VPMOVZXWD    (DI), Z22
+steps564:
+	VPMOVZXWD    (R8), Z22
 	VPSLLD       $0x10, Z22, Z22
 	VBROADCASTSS (DX), Z23
 	VFMADD231PS  Z23, Z22, Z0
-	VPMOVZXWD    32(DI), Z24
+	VPMOVZXWD    32(R8), Z24
 	VPSLLD       $0x10, Z24, Z24
 	VFMADD231PS  Z23, Z24, Z1
 	VBROADCASTSS (DX)(AX*1), Z23
@@ -22449,20 +23207,20 @@ steps555:
 	VBROADCASTSS (SI)(AX*2), Z23
 	VFMADD231PS  Z23, Z22, Z20
 	VFMADD231PS  Z23, Z24, Z21
+	ADDQ         $+64, R8
 	ADDQ         $+4, DX
 	ADDQ         $+4, BX
 	ADDQ         $+4, SI
-	ADDQ         $+64, DI
-	SUBQ         $0x01, R13
-	JGE          steps555
+	SUBQ         $0x01, R14
+	JGE          steps564
 
-rest556:
-	ADDQ    $0x01, R13
-	ADDQ    $+32, R11
-	DECQ    R12
-	JNZ     run549
+rest565:
+	ADDQ    $0x01, R14
+	ADDQ    $+32, R12
+	DECQ    R13
+	JNZ     run557
 	MOVQ    c+16(FP), DX
-	MOVQ    cStride+32(FP), BX
+	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
 	VMOVUPS Z0, (DX)
 	VMOVUPS Z1, 64(DX)
@@ -22497,27 +23255,28 @@ rest556:
 	VMOVUPS Z20, (DX)
 	VMOVUPS Z21, 64(DX)
 	ADDQ    BX, DX
-	ADDQ    R10, b+8(FP)
+	ADDQ    R11, b+8(FP)
 	ADDQ    $+128, c+16(FP)
-	SUBQ    $0x01, panels+48(FP)
+	SUBQ    $0x01, panels+56(FP)
 	JGT     panel
 	VZEROUPPER
 	RET
 
-// func tileBF16Rows12Panels1AVX512(a *float32, b *byte, c *float32, aStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+// func tileBF16Rows12Panels1AVX512(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·tileBF16Rows12Panels1AVX512(SB), $0-89
+TEXT ·tileBF16Rows12Panels1AVX512(SB), $0-97
 	MOVQ aStride+24(FP), AX
 	SHLQ $0x02, AX
 	LEAQ (AX)(AX*2), CX
-	MOVQ aheadStep+80(FP), R9
-	MOVQ panelStride+40(FP), R10
+	MOVQ aPace+32(FP), DI
+	MOVQ aheadStep+88(FP), R10
+	MOVQ panelStride+48(FP), R11
 
 panel:
-	CMPB    accumulate+88(FP), $0x00
+	CMPB    accumulate+96(FP), $0x00
 	JEQ     clear
 	MOVQ    c+16(FP), DX
-	MOVQ    cStride+32(FP), BX
+	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
 	VMOVUPS (DX), Z0
 	VMOVUPS 64(DX), Z1
@@ -22584,36 +23343,39 @@ clear:
 	VXORPS Z23, Z23, Z23
 
 multiply:
-	MOVQ runs+56(FP), R11
-	MOVQ runCount+64(FP), R12
+	MOVQ runs+64(FP), R12
+	MOVQ runCount+72(FP), R13
 
-run557:
-	MOVQ  (R11), R13
-	MOVQ  a+0(FP), DI
-	LEAQ  (DI)(R13*4), DX
+run566:
+	MOVQ  (R12), R14
+	IMULQ DI, R14
+	ADDQ  a+0(FP), R14
+	LEAQ  (R14), DX
 	LEAQ  (DX)(AX*4), BX
 	LEAQ  (BX)(AX*4), SI
-	MOVQ  8(R11), DI
-	MOVQ  24(R11), R8
-	SHLQ  $0x06, DI
-	ADDQ  b+8(FP), DI
+	MOVQ  8(R12), R8
+	MOVQ  24(R12), R9
 	SHLQ  $0x06, R8
 	ADDQ  b+8(FP), R8
-	MOVQ  aheadPhase+72(FP), R13
-	IMULQ 16(R11), R13
-	ADDQ  R13, R8
-	MOVQ  16(R11), R13
-	CMPQ  R9, $0x10
-	JGT   eager558
-	SUBQ  $0x08, R13
-	JLT   rest560
+	SHLQ  $0x06, R9
+	ADDQ  b+8(FP), R9
+	MOVQ  aheadPhase+80(FP), R14
+	IMULQ 16(R12), R14
+	ADDQ  R14, R9
+	MOVQ  16(R12), R14
+	CMPQ  R10, $0x10
+	JGT   eager568
+	CMPQ  DI, $0x04
+	JNE   woven567
+	SUBQ  $0x08, R14
+	JLT   rest570
 
-lean559:
-	VPMOVZXWD    (DI), Z24
+lean569:
+	VPMOVZXWD    (R8), Z24
 	VPSLLD       $0x10, Z24, Z24
 	VBROADCASTSS (DX), Z25
 	VFMADD231PS  Z25, Z24, Z0
-	VPMOVZXWD    32(DI), Z26
+	VPMOVZXWD    32(R8), Z26
 	VPSLLD       $0x10, Z26, Z26
 	VFMADD231PS  Z25, Z26, Z1
 	VBROADCASTSS (DX)(AX*1), Z25
@@ -22649,11 +23411,11 @@ lean559:
 	VBROADCASTSS (SI)(CX*1), Z25
 	VFMADD231PS  Z25, Z24, Z22
 	VFMADD231PS  Z25, Z26, Z23
-	VPMOVZXWD    64(DI), Z24
+	VPMOVZXWD    64(R8), Z24
 	VPSLLD       $0x10, Z24, Z24
 	VBROADCASTSS 4(DX), Z25
 	VFMADD231PS  Z25, Z24, Z0
-	VPMOVZXWD    96(DI), Z26
+	VPMOVZXWD    96(R8), Z26
 	VPSLLD       $0x10, Z26, Z26
 	VFMADD231PS  Z25, Z26, Z1
 	VBROADCASTSS 4(DX)(AX*1), Z25
@@ -22689,11 +23451,11 @@ lean559:
 	VBROADCASTSS 4(SI)(CX*1), Z25
 	VFMADD231PS  Z25, Z24, Z22
 	VFMADD231PS  Z25, Z26, Z23
-	VPMOVZXWD    128(DI), Z24
+	VPMOVZXWD    128(R8), Z24
 	VPSLLD       $0x10, Z24, Z24
 	VBROADCASTSS 8(DX), Z25
 	VFMADD231PS  Z25, Z24, Z0
-	VPMOVZXWD    160(DI), Z26
+	VPMOVZXWD    160(R8), Z26
 	VPSLLD       $0x10, Z26, Z26
 	VFMADD231PS  Z25, Z26, Z1
 	VBROADCASTSS 8(DX)(AX*1), Z25
@@ -22729,11 +23491,11 @@ lean559:
 	VBROADCASTSS 8(SI)(CX*1), Z25
 	VFMADD231PS  Z25, Z24, Z22
 	VFMADD231PS  Z25, Z26, Z23
-	VPMOVZXWD    192(DI), Z24
+	VPMOVZXWD    192(R8), Z24
 	VPSLLD       $0x10, Z24, Z24
 	VBROADCASTSS 12(DX), Z25
 	VFMADD231PS  Z25, Z24, Z0
-	VPMOVZXWD    224(DI), Z26
+	VPMOVZXWD    224(R8), Z26
 	VPSLLD       $0x10, Z26, Z26
 	VFMADD231PS  Z25, Z26, Z1
 	VBROADCASTSS 12(DX)(AX*1), Z25
@@ -22769,13 +23531,13 @@ lean559:
 	VBROADCASTSS 12(SI)(CX*1), Z25
 	VFMADD231PS  Z25, Z24, Z22
 	VFMADD231PS  Z25, Z26, Z23
-	PREFETCHT0   (R8)
-	LEAQ         (R8)(R9*4), R8
-	VPMOVZXWD    256(DI), Z24
+	PREFETCHT0   (R9)
+	LEAQ         (R9)(R10*4), R9
+	VPMOVZXWD    256(R8), Z24
 	VPSLLD       $0x10, Z24, Z24
 	VBROADCASTSS 16(DX), Z25
 	VFMADD231PS  Z25, Z24, Z0
-	VPMOVZXWD    288(DI), Z26
+	VPMOVZXWD    288(R8), Z26
 	VPSLLD       $0x10, Z26, Z26
 	VFMADD231PS  Z25, Z26, Z1
 	VBROADCASTSS 16(DX)(AX*1), Z25
@@ -22811,11 +23573,11 @@ lean559:
 	VBROADCASTSS 16(SI)(CX*1), Z25
 	VFMADD231PS  Z25, Z24, Z22
 	VFMADD231PS  Z25, Z26, Z23
-	VPMOVZXWD    320(DI), Z24
+	VPMOVZXWD    320(R8), Z24
 	VPSLLD       $0x10, Z24, Z24
 	VBROADCASTSS 20(DX), Z25
 	VFMADD231PS  Z25, Z24, Z0
-	VPMOVZXWD    352(DI), Z26
+	VPMOVZXWD    352(R8), Z26
 	VPSLLD       $0x10, Z26, Z26
 	VFMADD231PS  Z25, Z26, Z1
 	VBROADCASTSS 20(DX)(AX*1), Z25
@@ -22851,11 +23613,11 @@ lean559:
 	VBROADCASTSS 20(SI)(CX*1), Z25
 	VFMADD231PS  Z25, Z24, Z22
 	VFMADD231PS  Z25, Z26, Z23
-	VPMOVZXWD    384(DI), Z24
+	VPMOVZXWD    384(R8), Z24
 	VPSLLD       $0x10, Z24, Z24
 	VBROADCASTSS 24(DX), Z25
 	VFMADD231PS  Z25, Z24, Z0
-	VPMOVZXWD    416(DI), Z26
+	VPMOVZXWD    416(R8), Z26
 	VPSLLD       $0x10, Z26, Z26
 	VFMADD231PS  Z25, Z26, Z1
 	VBROADCASTSS 24(DX)(AX*1), Z25
@@ -22891,11 +23653,11 @@ lean559:
 	VBROADCASTSS 24(SI)(CX*1), Z25
 	VFMADD231PS  Z25, Z24, Z22
 	VFMADD231PS  Z25, Z26, Z23
-	VPMOVZXWD    448(DI), Z24
+	VPMOVZXWD    448(R8), Z24
 	VPSLLD       $0x10, Z24, Z24
 	VBROADCASTSS 28(DX), Z25
 	VFMADD231PS  Z25, Z24, Z0
-	VPMOVZXWD    480(DI), Z26
+	VPMOVZXWD    480(R8), Z26
 	VPSLLD       $0x10, Z26, Z26
 	VFMADD231PS  Z25, Z26, Z1
 	VBROADCASTSS 28(DX)(AX*1), Z25
@@ -22931,28 +23693,369 @@ lean559:
 	VBROADCASTSS 28(SI)(CX*1), Z25
 	VFMADD231PS  Z25, Z24, Z22
 	VFMADD231PS  Z25, Z26, Z23
-	PREFETCHT0   (R8)
-	LEAQ         (R8)(R9*4), R8
+	PREFETCHT0   (R9)
+	LEAQ         (R9)(R10*4), R9
+	ADDQ         $+512, R8
 	ADDQ         $+32, DX
 	ADDQ         $+32, BX
 	ADDQ         $+32, SI
-	ADDQ         $+512, DI
-	SUBQ         $0x08, R13
-	JGE          lean559
+	SUBQ         $0x08, R14
+	JGE          lean569
 
-rest560:
-	ADDQ $0x08, R13
+rest570:
+	ADDQ $0x08, R14
+	JMP  eager568
 
-eager558:
-	SUBQ $0x04, R13
-	JLT  rest562
+woven567:
+	SUBQ $0x08, R14
+	JLT  rest572
 
-steps561:
-	VPMOVZXWD    (DI), Z24
+lean571:
+	VPMOVZXWD    (R8), Z24
 	VPSLLD       $0x10, Z24, Z24
 	VBROADCASTSS (DX), Z25
 	VFMADD231PS  Z25, Z24, Z0
-	VPMOVZXWD    32(DI), Z26
+	VPMOVZXWD    32(R8), Z26
+	VPSLLD       $0x10, Z26, Z26
+	VFMADD231PS  Z25, Z26, Z1
+	VBROADCASTSS 16(DX), Z25
+	VFMADD231PS  Z25, Z24, Z2
+	VFMADD231PS  Z25, Z26, Z3
+	VBROADCASTSS 32(DX), Z25
+	VFMADD231PS  Z25, Z24, Z4
+	VFMADD231PS  Z25, Z26, Z5
+	VBROADCASTSS 48(DX), Z25
+	VFMADD231PS  Z25, Z24, Z6
+	VFMADD231PS  Z25, Z26, Z7
+	VBROADCASTSS 64(DX), Z25
+	VFMADD231PS  Z25, Z24, Z8
+	VFMADD231PS  Z25, Z26, Z9
+	VBROADCASTSS 80(DX), Z25
+	VFMADD231PS  Z25, Z24, Z10
+	VFMADD231PS  Z25, Z26, Z11
+	VBROADCASTSS 96(DX), Z25
+	VFMADD231PS  Z25, Z24, Z12
+	VFMADD231PS  Z25, Z26, Z13
+	VBROADCASTSS 112(DX), Z25
+	VFMADD231PS  Z25, Z24, Z14
+	VFMADD231PS  Z25, Z26, Z15
+	VBROADCASTSS 128(DX), Z25
+	VFMADD231PS  Z25, Z24, Z16
+	VFMADD231PS  Z25, Z26, Z17
+	VBROADCASTSS 144(DX), Z25
+	VFMADD231PS  Z25, Z24, Z18
+	VFMADD231PS  Z25, Z26, Z19
+	VBROADCASTSS 160(DX), Z25
+	VFMADD231PS  Z25, Z24, Z20
+	VFMADD231PS  Z25, Z26, Z21
+	VBROADCASTSS 176(DX), Z25
+	VFMADD231PS  Z25, Z24, Z22
+	VFMADD231PS  Z25, Z26, Z23
+	VPMOVZXWD    64(R8), Z24
+	VPSLLD       $0x10, Z24, Z24
+	VBROADCASTSS 4(DX), Z25
+	VFMADD231PS  Z25, Z24, Z0
+	VPMOVZXWD    96(R8), Z26
+	VPSLLD       $0x10, Z26, Z26
+	VFMADD231PS  Z25, Z26, Z1
+	VBROADCASTSS 20(DX), Z25
+	VFMADD231PS  Z25, Z24, Z2
+	VFMADD231PS  Z25, Z26, Z3
+	VBROADCASTSS 36(DX), Z25
+	VFMADD231PS  Z25, Z24, Z4
+	VFMADD231PS  Z25, Z26, Z5
+	VBROADCASTSS 52(DX), Z25
+	VFMADD231PS  Z25, Z24, Z6
+	VFMADD231PS  Z25, Z26, Z7
+	VBROADCASTSS 68(DX), Z25
+	VFMADD231PS  Z25, Z24, Z8
+	VFMADD231PS  Z25, Z26, Z9
+	VBROADCASTSS 84(DX), Z25
+	VFMADD231PS  Z25, Z24, Z10
+	VFMADD231PS  Z25, Z26, Z11
+	VBROADCASTSS 100(DX), Z25
+	VFMADD231PS  Z25, Z24, Z12
+	VFMADD231PS  Z25, Z26, Z13
+	VBROADCASTSS 116(DX), Z25
+	VFMADD231PS  Z25, Z24, Z14
+	VFMADD231PS  Z25, Z26, Z15
+	VBROADCASTSS 132(DX), Z25
+	VFMADD231PS  Z25, Z24, Z16
+	VFMADD231PS  Z25, Z26, Z17
+	VBROADCASTSS 148(DX), Z25
+	VFMADD231PS  Z25, Z24, Z18
+	VFMADD231PS  Z25, Z26, Z19
+	VBROADCASTSS 164(DX), Z25
+	VFMADD231PS  Z25, Z24, Z20
+	VFMADD231PS  Z25, Z26, Z21
+	VBROADCASTSS 180(DX), Z25
+	VFMADD231PS  Z25, Z24, Z22
+	VFMADD231PS  Z25, Z26, Z23
+	VPMOVZXWD    128(R8), Z24
+	VPSLLD       $0x10, Z24, Z24
+	VBROADCASTSS 8(DX), Z25
+	VFMADD231PS  Z25, Z24, Z0
+	VPMOVZXWD    160(R8), Z26
+	VPSLLD       $0x10, Z26, Z26
+	VFMADD231PS  Z25, Z26, Z1
+	VBROADCASTSS 24(DX), Z25
+	VFMADD231PS  Z25, Z24, Z2
+	VFMADD231PS  Z25, Z26, Z3
+	VBROADCASTSS 40(DX), Z25
+	VFMADD231PS  Z25, Z24, Z4
+	VFMADD231PS  Z25, Z26, Z5
+	VBROADCASTSS 56(DX), Z25
+	VFMADD231PS  Z25, Z24, Z6
+	VFMADD231PS  Z25, Z26, Z7
+	VBROADCASTSS 72(DX), Z25
+	VFMADD231PS  Z25, Z24, Z8
+	VFMADD231PS  Z25, Z26, Z9
+	VBROADCASTSS 88(DX), Z25
+	VFMADD231PS  Z25, Z24, Z10
+	VFMADD231PS  Z25, Z26, Z11
+	VBROADCASTSS 104(DX), Z25
+	VFMADD231PS  Z25, Z24, Z12
+	VFMADD231PS  Z25, Z26, Z13
+	VBROADCASTSS 120(DX), Z25
+	VFMADD231PS  Z25, Z24, Z14
+	VFMADD231PS  Z25, Z26, Z15
+	VBROADCASTSS 136(DX), Z25
+	VFMADD231PS  Z25, Z24, Z16
+	VFMADD231PS  Z25, Z26, Z17
+	VBROADCASTSS 152(DX), Z25
+	VFMADD231PS  Z25, Z24, Z18
+	VFMADD231PS  Z25, Z26, Z19
+	VBROADCASTSS 168(DX), Z25
+	VFMADD231PS  Z25, Z24, Z20
+	VFMADD231PS  Z25, Z26, Z21
+	VBROADCASTSS 184(DX), Z25
+	VFMADD231PS  Z25, Z24, Z22
+	VFMADD231PS  Z25, Z26, Z23
+	VPMOVZXWD    192(R8), Z24
+	VPSLLD       $0x10, Z24, Z24
+	VBROADCASTSS 12(DX), Z25
+	VFMADD231PS  Z25, Z24, Z0
+	VPMOVZXWD    224(R8), Z26
+	VPSLLD       $0x10, Z26, Z26
+	VFMADD231PS  Z25, Z26, Z1
+	VBROADCASTSS 28(DX), Z25
+	VFMADD231PS  Z25, Z24, Z2
+	VFMADD231PS  Z25, Z26, Z3
+	VBROADCASTSS 44(DX), Z25
+	VFMADD231PS  Z25, Z24, Z4
+	VFMADD231PS  Z25, Z26, Z5
+	VBROADCASTSS 60(DX), Z25
+	VFMADD231PS  Z25, Z24, Z6
+	VFMADD231PS  Z25, Z26, Z7
+	VBROADCASTSS 76(DX), Z25
+	VFMADD231PS  Z25, Z24, Z8
+	VFMADD231PS  Z25, Z26, Z9
+	VBROADCASTSS 92(DX), Z25
+	VFMADD231PS  Z25, Z24, Z10
+	VFMADD231PS  Z25, Z26, Z11
+	VBROADCASTSS 108(DX), Z25
+	VFMADD231PS  Z25, Z24, Z12
+	VFMADD231PS  Z25, Z26, Z13
+	VBROADCASTSS 124(DX), Z25
+	VFMADD231PS  Z25, Z24, Z14
+	VFMADD231PS  Z25, Z26, Z15
+	VBROADCASTSS 140(DX), Z25
+	VFMADD231PS  Z25, Z24, Z16
+	VFMADD231PS  Z25, Z26, Z17
+	VBROADCASTSS 156(DX), Z25
+	VFMADD231PS  Z25, Z24, Z18
+	VFMADD231PS  Z25, Z26, Z19
+	VBROADCASTSS 172(DX), Z25
+	VFMADD231PS  Z25, Z24, Z20
+	VFMADD231PS  Z25, Z26, Z21
+	VBROADCASTSS 188(DX), Z25
+	VFMADD231PS  Z25, Z24, Z22
+	VFMADD231PS  Z25, Z26, Z23
+	PREFETCHT0   (R9)
+	LEAQ         (R9)(R10*4), R9
+	VPMOVZXWD    256(R8), Z24
+	VPSLLD       $0x10, Z24, Z24
+	VBROADCASTSS 192(DX), Z25
+	VFMADD231PS  Z25, Z24, Z0
+	VPMOVZXWD    288(R8), Z26
+	VPSLLD       $0x10, Z26, Z26
+	VFMADD231PS  Z25, Z26, Z1
+	VBROADCASTSS 208(DX), Z25
+	VFMADD231PS  Z25, Z24, Z2
+	VFMADD231PS  Z25, Z26, Z3
+	VBROADCASTSS 224(DX), Z25
+	VFMADD231PS  Z25, Z24, Z4
+	VFMADD231PS  Z25, Z26, Z5
+	VBROADCASTSS 240(DX), Z25
+	VFMADD231PS  Z25, Z24, Z6
+	VFMADD231PS  Z25, Z26, Z7
+	VBROADCASTSS 256(DX), Z25
+	VFMADD231PS  Z25, Z24, Z8
+	VFMADD231PS  Z25, Z26, Z9
+	VBROADCASTSS 272(DX), Z25
+	VFMADD231PS  Z25, Z24, Z10
+	VFMADD231PS  Z25, Z26, Z11
+	VBROADCASTSS 288(DX), Z25
+	VFMADD231PS  Z25, Z24, Z12
+	VFMADD231PS  Z25, Z26, Z13
+	VBROADCASTSS 304(DX), Z25
+	VFMADD231PS  Z25, Z24, Z14
+	VFMADD231PS  Z25, Z26, Z15
+	VBROADCASTSS 320(DX), Z25
+	VFMADD231PS  Z25, Z24, Z16
+	VFMADD231PS  Z25, Z26, Z17
+	VBROADCASTSS 336(DX), Z25
+	VFMADD231PS  Z25, Z24, Z18
+	VFMADD231PS  Z25, Z26, Z19
+	VBROADCASTSS 352(DX), Z25
+	VFMADD231PS  Z25, Z24, Z20
+	VFMADD231PS  Z25, Z26, Z21
+	VBROADCASTSS 368(DX), Z25
+	VFMADD231PS  Z25, Z24, Z22
+	VFMADD231PS  Z25, Z26, Z23
+	VPMOVZXWD    320(R8), Z24
+	VPSLLD       $0x10, Z24, Z24
+	VBROADCASTSS 196(DX), Z25
+	VFMADD231PS  Z25, Z24, Z0
+	VPMOVZXWD    352(R8), Z26
+	VPSLLD       $0x10, Z26, Z26
+	VFMADD231PS  Z25, Z26, Z1
+	VBROADCASTSS 212(DX), Z25
+	VFMADD231PS  Z25, Z24, Z2
+	VFMADD231PS  Z25, Z26, Z3
+	VBROADCASTSS 228(DX), Z25
+	VFMADD231PS  Z25, Z24, Z4
+	VFMADD231PS  Z25, Z26, Z5
+	VBROADCASTSS 244(DX), Z25
+	VFMADD231PS  Z25, Z24, Z6
+	VFMADD231PS  Z25, Z26, Z7
+	VBROADCASTSS 260(DX), Z25
+	VFMADD231PS  Z25, Z24, Z8
+	VFMADD231PS  Z25, Z26, Z9
+	VBROADCASTSS 276(DX), Z25
+	VFMADD231PS  Z25, Z24, Z10
+	VFMADD231PS  Z25, Z26, Z11
+	VBROADCASTSS 292(DX), Z25
+	VFMADD231PS  Z25, Z24, Z12
+	VFMADD231PS  Z25, Z26, Z13
+	VBROADCASTSS 308(DX), Z25
+	VFMADD231PS  Z25, Z24, Z14
+	VFMADD231PS  Z25, Z26, Z15
+	VBROADCASTSS 324(DX), Z25
+	VFMADD231PS  Z25, Z24, Z16
+	VFMADD231PS  Z25, Z26, Z17
+	VBROADCASTSS 340(DX), Z25
+	VFMADD231PS  Z25, Z24, Z18
+	VFMADD231PS  Z25, Z26, Z19
+	VBROADCASTSS 356(DX), Z25
+	VFMADD231PS  Z25, Z24, Z20
+	VFMADD231PS  Z25, Z26, Z21
+	VBROADCASTSS 372(DX), Z25
+	VFMADD231PS  Z25, Z24, Z22
+	VFMADD231PS  Z25, Z26, Z23
+	VPMOVZXWD    384(R8), Z24
+	VPSLLD       $0x10, Z24, Z24
+	VBROADCASTSS 200(DX), Z25
+	VFMADD231PS  Z25, Z24, Z0
+	VPMOVZXWD    416(R8), Z26
+	VPSLLD       $0x10, Z26, Z26
+	VFMADD231PS  Z25, Z26, Z1
+	VBROADCASTSS 216(DX), Z25
+	VFMADD231PS  Z25, Z24, Z2
+	VFMADD231PS  Z25, Z26, Z3
+	VBROADCASTSS 232(DX), Z25
+	VFMADD231PS  Z25, Z24, Z4
+	VFMADD231PS  Z25, Z26, Z5
+	VBROADCASTSS 248(DX), Z25
+	VFMADD231PS  Z25, Z24, Z6
+	VFMADD231PS  Z25, Z26, Z7
+	VBROADCASTSS 264(DX), Z25
+	VFMADD231PS  Z25, Z24, Z8
+	VFMADD231PS  Z25, Z26, Z9
+	VBROADCASTSS 280(DX), Z25
+	VFMADD231PS  Z25, Z24, Z10
+	VFMADD231PS  Z25, Z26, Z11
+	VBROADCASTSS 296(DX), Z25
+	VFMADD231PS  Z25, Z24, Z12
+	VFMADD231PS  Z25, Z26, Z13
+	VBROADCASTSS 312(DX), Z25
+	VFMADD231PS  Z25, Z24, Z14
+	VFMADD231PS  Z25, Z26, Z15
+	VBROADCASTSS 328(DX), Z25
+	VFMADD231PS  Z25, Z24, Z16
+	VFMADD231PS  Z25, Z26, Z17
+	VBROADCASTSS 344(DX), Z25
+	VFMADD231PS  Z25, Z24, Z18
+	VFMADD231PS  Z25, Z26, Z19
+	VBROADCASTSS 360(DX), Z25
+	VFMADD231PS  Z25, Z24, Z20
+	VFMADD231PS  Z25, Z26, Z21
+	VBROADCASTSS 376(DX), Z25
+	VFMADD231PS  Z25, Z24, Z22
+	VFMADD231PS  Z25, Z26, Z23
+	VPMOVZXWD    448(R8), Z24
+	VPSLLD       $0x10, Z24, Z24
+	VBROADCASTSS 204(DX), Z25
+	VFMADD231PS  Z25, Z24, Z0
+	VPMOVZXWD    480(R8), Z26
+	VPSLLD       $0x10, Z26, Z26
+	VFMADD231PS  Z25, Z26, Z1
+	VBROADCASTSS 220(DX), Z25
+	VFMADD231PS  Z25, Z24, Z2
+	VFMADD231PS  Z25, Z26, Z3
+	VBROADCASTSS 236(DX), Z25
+	VFMADD231PS  Z25, Z24, Z4
+	VFMADD231PS  Z25, Z26, Z5
+	VBROADCASTSS 252(DX), Z25
+	VFMADD231PS  Z25, Z24, Z6
+	VFMADD231PS  Z25, Z26, Z7
+	VBROADCASTSS 268(DX), Z25
+	VFMADD231PS  Z25, Z24, Z8
+	VFMADD231PS  Z25, Z26, Z9
+	VBROADCASTSS 284(DX), Z25
+	VFMADD231PS  Z25, Z24, Z10
+	VFMADD231PS  Z25, Z26, Z11
+	VBROADCASTSS 300(DX), Z25
+	VFMADD231PS  Z25, Z24, Z12
+	VFMADD231PS  Z25, Z26, Z13
+	VBROADCASTSS 316(DX), Z25
+	VFMADD231PS  Z25, Z24, Z14
+	VFMADD231PS  Z25, Z26, Z15
+	VBROADCASTSS 332(DX), Z25
+	VFMADD231PS  Z25, Z24, Z16
+	VFMADD231PS  Z25, Z26, Z17
+	VBROADCASTSS 348(DX), Z25
+	VFMADD231PS  Z25, Z24, Z18
+	VFMADD231PS  Z25, Z26, Z19
+	VBROADCASTSS 364(DX), Z25
+	VFMADD231PS  Z25, Z24, Z20
+	VFMADD231PS  Z25, Z26, Z21
+	VBROADCASTSS 380(DX), Z25
+	VFMADD231PS  Z25, Z24, Z22
+	VFMADD231PS  Z25, Z26, Z23
+	PREFETCHT0   (R9)
+	LEAQ         (R9)(R10*4), R9
+	ADDQ         $+512, R8
+	ADDQ         $+384, DX
+	SUBQ         $0x08, R14
+	JGE          lean571
+
+rest572:
+	ADDQ $0x08, R14
+	LEAQ (DX), DX
+	LEAQ (DX)(AX*4), BX
+	LEAQ (BX)(AX*4), SI
+
+eager568:
+	SUBQ $0x04, R14
+	JLT  rest574
+
+stitches573:
+	VPMOVZXWD    (R8), Z24
+	VPSLLD       $0x10, Z24, Z24
+	VBROADCASTSS (DX), Z25
+	VFMADD231PS  Z25, Z24, Z0
+	VPMOVZXWD    32(R8), Z26
 	VPSLLD       $0x10, Z26, Z26
 	VFMADD231PS  Z25, Z26, Z1
 	VBROADCASTSS (DX)(AX*1), Z25
@@ -22988,13 +24091,13 @@ steps561:
 	VBROADCASTSS (SI)(CX*1), Z25
 	VFMADD231PS  Z25, Z24, Z22
 	VFMADD231PS  Z25, Z26, Z23
-	PREFETCHT0   (R8)
-	LEAQ         (R8)(R9*1), R8
-	VPMOVZXWD    64(DI), Z24
+	PREFETCHT0   (R9)
+	LEAQ         (R9)(R10*1), R9
+	VPMOVZXWD    64(R8), Z24
 	VPSLLD       $0x10, Z24, Z24
 	VBROADCASTSS 4(DX), Z25
 	VFMADD231PS  Z25, Z24, Z0
-	VPMOVZXWD    96(DI), Z26
+	VPMOVZXWD    96(R8), Z26
 	VPSLLD       $0x10, Z26, Z26
 	VFMADD231PS  Z25, Z26, Z1
 	VBROADCASTSS 4(DX)(AX*1), Z25
@@ -23030,13 +24133,13 @@ steps561:
 	VBROADCASTSS 4(SI)(CX*1), Z25
 	VFMADD231PS  Z25, Z24, Z22
 	VFMADD231PS  Z25, Z26, Z23
-	PREFETCHT0   (R8)
-	LEAQ         (R8)(R9*1), R8
-	VPMOVZXWD    128(DI), Z24
+	PREFETCHT0   (R9)
+	LEAQ         (R9)(R10*1), R9
+	VPMOVZXWD    128(R8), Z24
 	VPSLLD       $0x10, Z24, Z24
 	VBROADCASTSS 8(DX), Z25
 	VFMADD231PS  Z25, Z24, Z0
-	VPMOVZXWD    160(DI), Z26
+	VPMOVZXWD    160(R8), Z26
 	VPSLLD       $0x10, Z26, Z26
 	VFMADD231PS  Z25, Z26, Z1
 	VBROADCASTSS 8(DX)(AX*1), Z25
@@ -23072,13 +24175,13 @@ steps561:
 	VBROADCASTSS 8(SI)(CX*1), Z25
 	VFMADD231PS  Z25, Z24, Z22
 	VFMADD231PS  Z25, Z26, Z23
-	PREFETCHT0   (R8)
-	LEAQ         (R8)(R9*1), R8
-	VPMOVZXWD    192(DI), Z24
+	PREFETCHT0   (R9)
+	LEAQ         (R9)(R10*1), R9
+	VPMOVZXWD    192(R8), Z24
 	VPSLLD       $0x10, Z24, Z24
 	VBROADCASTSS 12(DX), Z25
 	VFMADD231PS  Z25, Z24, Z0
-	VPMOVZXWD    224(DI), Z26
+	VPMOVZXWD    224(R8), Z26
 	VPSLLD       $0x10, Z26, Z26
 	VFMADD231PS  Z25, Z26, Z1
 	VBROADCASTSS 12(DX)(AX*1), Z25
@@ -23114,26 +24217,26 @@ steps561:
 	VBROADCASTSS 12(SI)(CX*1), Z25
 	VFMADD231PS  Z25, Z24, Z22
 	VFMADD231PS  Z25, Z26, Z23
-	PREFETCHT0   (R8)
-	LEAQ         (R8)(R9*1), R8
-	ADDQ         $+16, DX
-	ADDQ         $+16, BX
-	ADDQ         $+16, SI
-	ADDQ         $+256, DI
-	SUBQ         $0x04, R13
-	JGE          steps561
+	PREFETCHT0   (R9)
+	LEAQ         (R9)(R10*1), R9
+	ADDQ         $+256, R8
+	LEAQ         (DX)(DI*4), DX
+	LEAQ         (BX)(DI*4), BX
+	LEAQ         (SI)(DI*4), SI
+	SUBQ         $0x04, R14
+	JGE          stitches573
 
-rest562:
-	ADDQ $0x04, R13
-	SUBQ $0x01, R13
-	JLT  rest564
+rest574:
+	ADDQ $0x04, R14
+	SUBQ $0x01, R14
+	JLT  rest576
 
-steps563:
-	VPMOVZXWD    (DI), Z24
+steps575:
+	VPMOVZXWD    (R8), Z24
 	VPSLLD       $0x10, Z24, Z24
 	VBROADCASTSS (DX), Z25
 	VFMADD231PS  Z25, Z24, Z0
-	VPMOVZXWD    32(DI), Z26
+	VPMOVZXWD    32(R8), Z26
 	VPSLLD       $0x10, Z26, Z26
 	VFMADD231PS  Z25, Z26, Z1
 	VBROADCASTSS (DX)(AX*1), Z25
@@ -23169,20 +24272,20 @@ steps563:
 	VBROADCASTSS (SI)(CX*1), Z25
 	VFMADD231PS  Z25, Z24, Z22
 	VFMADD231PS  Z25, Z26, Z23
+	ADDQ         $+64, R8
 	ADDQ         $+4, DX
 	ADDQ         $+4, BX
 	ADDQ         $+4, SI
-	ADDQ         $+64, DI
-	SUBQ         $0x01, R13
-	JGE          steps563
+	SUBQ         $0x01, R14
+	JGE          steps575
 
-rest564:
-	ADDQ    $0x01, R13
-	ADDQ    $+32, R11
-	DECQ    R12
-	JNZ     run557
+rest576:
+	ADDQ    $0x01, R14
+	ADDQ    $+32, R12
+	DECQ    R13
+	JNZ     run566
 	MOVQ    c+16(FP), DX
-	MOVQ    cStride+32(FP), BX
+	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
 	VMOVUPS Z0, (DX)
 	VMOVUPS Z1, 64(DX)
@@ -23220,9 +24323,9 @@ rest564:
 	VMOVUPS Z22, (DX)
 	VMOVUPS Z23, 64(DX)
 	ADDQ    BX, DX
-	ADDQ    R10, b+8(FP)
+	ADDQ    R11, b+8(FP)
 	ADDQ    $+128, c+16(FP)
-	SUBQ    $0x01, panels+48(FP)
+	SUBQ    $0x01, panels+56(FP)
 	JGT     panel
 	VZEROUPPER
 	RET

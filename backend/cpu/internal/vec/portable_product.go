@@ -25,7 +25,7 @@ func (k *Kernels) usePortableTiles() {
 
 func portableTile(format Format, rows int) tile {
 	rowBytes := portableWidth * format.Bytes()
-	return func(a *float32, b *byte, c *float32, aStride, cStride, panelStride, panels int,
+	return func(a *float32, b *byte, c *float32, aStride, aPace, cStride, panelStride, panels int,
 		runs *byte, runCount, _, _ int, accumulate bool) {
 		var wide [portableDepth * portableWidth]float32
 		for panel := range panels {
@@ -34,13 +34,13 @@ func portableTile(format Format, rows int) tile {
 				clear(sums.Row(row, portableWidth))
 			}
 			for _, run := range unsafe.Slice((*Run)(unsafe.Pointer(runs)), runCount) {
-				x := matrixAt(a, aStride, rows, run.A+run.Depth)
+				x := matrixAt(a, aStride, rows, paced(run.A+run.Depth-1, aPace)+1)
 				w := unsafe.Slice(b, panel*panelStride+(run.B+run.Depth)*rowBytes)[panel*panelStride+run.B*rowBytes:]
 				for done := 0; done < run.Depth; done += portableDepth {
 					depth := min(portableDepth, run.Depth-done)
 					format.Widen(wide[:depth*portableWidth], w[done*rowBytes:], 1)
 					for row := range rows {
-						addProducts(sums.Row(row, portableWidth), x.From(0, run.A+done).Row(row, depth), wide[:])
+						addProducts(sums.Row(row, portableWidth), x.From(row, paced(run.A+done, aPace)).Data, aPace, wide[:depth*portableWidth])
 					}
 				}
 			}
@@ -48,10 +48,10 @@ func portableTile(format Format, rows int) tile {
 	}
 }
 
-func addProducts(sums, x, panel []float32) {
+func addProducts(sums, x []float32, pace int, panel []float32) {
 	s0, s1, s2, s3, s4, s5, s6, s7 := sums[0], sums[1], sums[2], sums[3], sums[4], sums[5], sums[6], sums[7]
-	for i, e := range x {
-		w := (*[portableWidth]float32)(panel[i*portableWidth:])
+	for i := range len(panel) / portableWidth {
+		e, w := x[paced(i, pace)], (*[portableWidth]float32)(panel[i*portableWidth:])
 		s0, s1, s2, s3 = s0+e*w[0], s1+e*w[1], s2+e*w[2], s3+e*w[3]
 		s4, s5, s6, s7 = s4+e*w[4], s5+e*w[5], s6+e*w[6], s7+e*w[7]
 	}

@@ -49,12 +49,37 @@ type Product struct {
 	Rows, Panels int
 	Runs         []Run
 	Accumulate   bool
+
+	// Woven says that A is in groups of TileRows rows, which [Kernels.Weave] has
+	// filled. A group takes the room of its rows, and runs begin with a stitch.
+	Woven bool
 }
 
-// A tile does a Product for the number of rows that it was made for. panelStride
-// is in bytes. Its prefetches begin aheadPhase × Depth bytes past a run's Ahead, and
-// move by aheadStep bytes for each cache line of B that it reads.
-type tile = func(a *float32, b *byte, c *float32, aStride, cStride, panelStride, panels int,
+// A stitch is the columns that a row of a woven group has before the next row's.
+const stitch = 4
+
+// paced returns the offset of a column in a row whose stitches are pace apart.
+func paced(column, pace int) int { return column/stitch*pace + column%stitch }
+
+// WovenStride returns the Stride of a woven matrix. Each group begins a cache line,
+// so that no two workers write to one.
+func WovenStride(columns int) int { return RoundUp(columns, cacheLine/4) }
+
+// Weave makes x a row of a group. A tile then reads one stream of memory, which
+// the hardware prefetches better than a short one for each row.
+func (k *Kernels) Weave(group []float32, row int, x []float32) {
+	at, pace := row*stitch, k.TileRows*stitch
+	for ; len(x) > stitch; x, at = x[stitch:], at+pace {
+		*(*[stitch]float32)(group[at:]) = [stitch]float32(x)
+	}
+	copy(group[at:], x)
+}
+
+// A tile does a Product for the number of rows that it was made for. The stitches
+// of A are aPace apart, and panelStride is in bytes. Its prefetches begin
+// aheadPhase × Depth bytes past a run's Ahead, and move by aheadStep bytes for each
+// cache line of B that it reads.
+type tile = func(a *float32, b *byte, c *float32, aStride, aPace, cStride, panelStride, panels int,
 	runs *byte, runCount, aheadPhase, aheadStep int, accumulate bool)
 
 const (
@@ -76,7 +101,6 @@ func (k *Kernels) Multiply(p *Product) {
 	rowBytes := k.PanelWidth * p.B.Format.Bytes()
 	panelStride := p.B.Stride * rowBytes
 	_ = p.B.Data[(p.Panels-1)*panelStride:][depth*rowBytes-1]
-	p.A.corner(p.Rows, columns)
 	p.C.corner(p.Rows, p.Panels*k.PanelWidth)
 
 	passes, rows, taller, aheadStep := 1, p.Rows, 0, cacheLine
@@ -84,8 +108,15 @@ func (k *Kernels) Multiply(p *Product) {
 		passes = (p.Rows + k.TileRows - 1) / k.TileRows
 		rows, taller, aheadStep = p.Rows/passes, p.Rows%passes, (cacheLine+passes-1)/passes
 	}
+	aStride, aPace := p.A.Stride, stitch
+	if p.Woven {
+		rows, taller, aStride, aPace = k.TileRows, 0, stitch, stitch*k.TileRows
+		p.A.From((passes-1)*rows, 0).corner(1, (p.Rows-1)%rows*aStride+paced(columns-1, aPace)+1)
+	} else {
+		p.A.corner(p.Rows, columns)
+	}
 	for pass, row := 0, 0; pass < passes; pass++ {
-		height := rows
+		height := min(rows, p.Rows-row)
 		if pass < taller {
 			height++
 		}
@@ -93,7 +124,7 @@ func (k *Kernels) Multiply(p *Product) {
 		for log, first := len(tiles)-1, 0; first < p.Panels; log-- {
 			if panels := (p.Panels - first) >> log << log; panels > 0 && tiles[log] != nil {
 				tiles[log](&p.A.Data[row*p.A.Stride], &p.B.Data[first*panelStride], &p.C.Data[row*p.C.Stride+first*k.PanelWidth],
-					p.A.Stride, p.C.Stride, panelStride, panels,
+					aStride, aPace, p.C.Stride, panelStride, panels,
 					(*byte)(unsafe.Pointer(&p.Runs[0])), len(p.Runs), pass*aheadStep*rowBytes/cacheLine, aheadStep, p.Accumulate)
 				first += panels
 			}
@@ -103,9 +134,12 @@ func (k *Kernels) Multiply(p *Product) {
 }
 
 const (
-	// blockDepth cuts a deep product so that a tile's rows of A stay in the
-	// first-level cache, and two blocks of a 64-column B in the second.
-	blockDepth = 256
+	// blockElements of B stay in the second-level cache, with the next block.
+	blockElements = 32 << 10
+
+	// A block is so shallow that a tile's plain rows of A stay in the first-level
+	// cache. Woven ones stream from afar, so their tiles start and stop less often.
+	plainDepth, wovenDepth = 256, 1024
 
 	// streamAhead is how many rows ahead a single pass over B prefetches.
 	streamAhead = 32
@@ -122,16 +156,24 @@ func (k *Kernels) MultiplyDeep(p *Product, depth int) {
 		k.Multiply(&block)
 		return
 	}
-	blocks := (depth + blockDepth - 1) / blockDepth
+	deepest := plainDepth
+	if p.Woven {
+		deepest = wovenDepth
+	}
+	blocks := (depth + deepest - 1) / deepest
 	size := RoundUp((depth+blocks-1)/blocks, cacheLine/4)
-	for first := 0; first < depth; first += size {
-		run := Run{A: first, B: first, Depth: size, Ahead: first + size}
-		if run.Ahead >= depth {
-			run.Depth, run.Ahead = depth-first, p.Panels*p.B.Stride
+	width := blockElements / size / k.PanelWidth // in panels
+	for panel := 0; panel < p.Panels; panel += width {
+		block.B.Data = p.B.Data[panel*p.B.Stride*k.PanelWidth*p.B.Format.Bytes():]
+		block.C, block.Panels = p.C.From(0, panel*k.PanelWidth), min(width, p.Panels-panel)
+		for first := 0; first < depth; first += size {
+			run := Run{A: first, B: first, Depth: size, Ahead: first + size}
+			if run.Ahead >= depth {
+				run.Depth, run.Ahead = depth-first, block.Panels*p.B.Stride
+			}
+			block.Runs[0], block.Accumulate = run, p.Accumulate || first > 0
+			k.Multiply(&block)
 		}
-		block.Runs[0] = run
-		k.Multiply(&block)
-		block.Accumulate = true
 	}
 }
 

@@ -2,6 +2,7 @@ package vec
 
 import (
 	"math"
+	"slices"
 	"testing"
 
 	"github.com/x448/float16"
@@ -69,23 +70,84 @@ func TestEveryTileGivesTheSameBits(t *testing.T) {
 	})
 }
 
+// weave returns the rows of a in woven groups, which end with the last element that they hold.
+func weave(t *testing.T, k *Kernels, a Matrix, rows, columns int) Matrix {
+	stride := WovenStride(columns)
+	group := func(row int) int { return row / k.TileRows * k.TileRows * stride }
+	data := guard.Make[float32](t, group(rows-1)+(rows-1)%k.TileRows*stitch+paced(columns-1, stitch*k.TileRows)+1)
+	for row := range rows {
+		k.Weave(data[group(row):], row%k.TileRows, a.Row(row, columns))
+	}
+	return Matrix{data, stride}
+}
+
+func TestWeavingChangesNoBit(t *testing.T) {
+	const panels, depth = 7, 35
+	runs := []Run{{A: 12, B: 12, Depth: 23}, {Depth: 12}}
+	eachLevel(t, func(t *testing.T, k *Kernels) {
+		width := panels * k.PanelWidth
+		for format := range formats {
+			b := Panels{encode(t, format, normal(t, 2, depth*width)), format, depth}
+			for rows := 1; rows <= 5*k.TileRows; rows++ {
+				plain := Product{A: Matrix{normal(t, 1, rows*depth), depth}, B: b, Rows: rows, Panels: panels, Runs: runs}
+				woven := plain
+				woven.A, woven.Woven = weave(t, k, plain.A, rows, depth), true
+				for _, p := range []*Product{&plain, &woven} {
+					p.C = Matrix{make([]float32, rows*width), width}
+					k.Multiply(p)
+				}
+				if !sameBits(woven.C.Data, plain.C.Data) {
+					t.Errorf("format %d: %d woven rows give other bits", format, rows)
+				}
+			}
+		}
+	})
+}
+
+func TestBlocksChangeNoBit(t *testing.T) {
+	const rows, panels = maxTileRows + 1, 9
+	eachLevel(t, func(t *testing.T, k *Kernels) {
+		for _, depth := range []int{wovenDepth/3 - 20, wovenDepth + 89} {
+			for _, accumulate := range []bool{false, true} {
+				width := panels * k.PanelWidth
+				whole := Product{
+					C: Matrix{normal(t, 1, rows*width), width}, A: Matrix{normal(t, 2, rows*depth), depth},
+					B:    Panels{encode(t, F16, normal(t, 3, depth*width)), F16, depth},
+					Rows: rows, Panels: panels, Runs: []Run{{Depth: depth}}, Accumulate: accumulate,
+				}
+				blocked := whole
+				blocked.C.Data = slices.Clone(whole.C.Data)
+				blocked.A, blocked.Woven = weave(t, k, whole.A, rows, depth), true
+				k.Multiply(&whole)
+				if k.MultiplyDeep(&blocked, depth); !sameBits(blocked.C.Data, whole.C.Data) {
+					t.Errorf("depth %d, accumulating %v: blocks give other bits", depth, accumulate)
+				}
+			}
+		}
+	})
+}
+
 func TestMatrix(t *testing.T) {
-	const in, tokens = 601, 29
+	const in, tokens = 601, 53
 	for _, level := range isa.Available() {
 		for format, typ := range []tensor.Type{F32: tensor.F32, F16: tensor.F16, BF16: tensor.BF16} {
 			m := NewMatrix(typ, in, level)
 			g := m.Geometry()
-			outputs := g.PanelRows - 1
+			outputs := matrix.TileWidth - 1
 			x, w := normal(t, 1, tokens*in), normal(t, 2, outputs*in)
-			panel, groups, scratch := guard.Make[byte](t, g.PanelBytes), guard.Make[byte](t, tokens*g.GroupBytes), make([]byte, g.ScratchBytes)
-			m.Packer()(panel, encode(t, Format(format), w))
+			panels, scratch := guard.Make[byte](t, matrix.TileWidth/g.PanelRows*g.PanelBytes), make([]byte, g.ScratchBytes)
+			groups := guard.Make[byte](t, RoundUp(tokens, g.TokenGroup)/g.TokenGroup*g.GroupBytes)
+			panel := func(output int) []byte { return panels[output/g.PanelRows*g.PanelBytes:][:g.PanelBytes] }
+			for j := 0; j < outputs; j += g.PanelRows {
+				m.Packer()(panel(j), encode(t, Format(format), w[j*in:min(j+g.PanelRows, outputs)*in]))
+			}
 			for token := range tokens {
-				m.Prepare(groups[token*g.GroupBytes:], 0, x[token*in:][:in])
+				m.Prepare(groups[token/g.TokenGroup*g.GroupBytes:], token%g.TokenGroup, x[token*in:][:in])
 			}
 			out, alone, row := guard.Make[matrix.TileRow](t, tokens), make([]matrix.TileRow, 1), make([]float32, in)
-			m.Multiply(out, panel, groups, scratch)
+			m.Multiply(out, panels, groups, scratch)
 			for j := range outputs {
-				if m.Row(row, panel, j); !sameBits(row, w[j*in:][:in]) {
+				if m.Row(row, panel(j), j%g.PanelRows); !sameBits(row, w[j*in:][:in]) {
 					t.Fatalf("%v %v: row %d does not survive packing", level, typ, j)
 				}
 				for token := range tokens {
@@ -98,7 +160,7 @@ func TestMatrix(t *testing.T) {
 					}
 				}
 			}
-			if m.Multiply(alone, panel, groups, scratch); !sameBits(alone[0][:outputs], out[0][:outputs]) {
+			if m.Multiply(alone, panels, groups, scratch); !sameBits(alone[0][:outputs], out[0][:outputs]) {
 				t.Errorf("%v %v: a token alone gives other bits", level, typ)
 			}
 		}

@@ -26,17 +26,14 @@ type floatMatrix struct {
 }
 
 // tileTokens makes loading a weight's tile a small part of multiplying by it.
-const tileTokens = 96
-
-// inputStride keeps a tile's tokens out of each other's cache sets.
-func (m *floatMatrix) inputStride() int { return OddLines(m.in) }
+const tileTokens = 192
 
 func (m *floatMatrix) panelBytes() int { return m.in * m.k.PanelWidth * m.format.Bytes() }
 
 func (m *floatMatrix) Geometry() matrix.Geometry {
 	return matrix.Geometry{
 		PanelRows: m.k.PanelWidth, PanelBytes: m.panelBytes(),
-		Input: "f32", TokenGroup: 1, GroupBytes: 4 * m.inputStride(),
+		Input: "f32", TokenGroup: m.k.TileRows, GroupBytes: 4 * m.k.TileRows * WovenStride(m.in),
 		TileTokens: tileTokens, ScratchBytes: int(unsafe.Sizeof(Run{})),
 	}
 }
@@ -65,14 +62,16 @@ func (m *floatMatrix) Row(dst []float32, panel []byte, row int) {
 	m.format.Widen(dst[:m.in], panel[row*m.format.Bytes():], m.k.PanelWidth)
 }
 
-func (m *floatMatrix) Prepare(group []byte, _ int, x []float32) { copy(group, view.Bytes(x)) }
+func (m *floatMatrix) Prepare(group []byte, token int, x []float32) {
+	m.k.Weave(view.As[float32](group), token, x)
+}
 
 func (m *floatMatrix) Multiply(out []matrix.TileRow, panels, groups, scratch []byte) {
 	m.k.MultiplyDeep(&Product{
 		C:    Matrix{view.As[float32](view.Bytes(out)), matrix.TileWidth},
-		A:    Matrix{view.As[float32](groups), m.inputStride()},
+		A:    Matrix{view.As[float32](groups), WovenStride(m.in)},
 		B:    Panels{panels, m.format, m.in},
 		Rows: len(out), Panels: len(panels) / m.panelBytes(),
-		Runs: view.As[Run](scratch),
+		Runs: view.As[Run](scratch), Woven: true,
 	}, m.in)
 }

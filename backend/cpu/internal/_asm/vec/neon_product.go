@@ -38,6 +38,7 @@ type neonTile struct {
 
 	sums                []value
 	a                   []register
+	aPace               register // in bytes
 	b, ahead, aheadStep register
 }
 
@@ -97,29 +98,35 @@ func (t *neonTile) run(g *generator, run, panel register) {
 	field := func(offset int) register {
 		return t.newWord(func(dst a64.R) { t.Go("MOVD %d(%v), %v", offset, asR(run), dst) }, run)
 	}
-	past := func(start register, offset, bytes int) register {
+	panelRow := func(offset int) register {
 		pointer := field(offset)
-		t.shiftWord(pointer, bits.TrailingZeros(uint(bytes)))
-		t.advance(pointer, start)
+		t.shiftWord(pointer, bits.TrailingZeros(uint(t.rowBytes())))
+		t.advance(pointer, panel)
 		return pointer
 	}
-	t.a = []register{past(g.integer("a"), runA, 4)}
+	t.a = []register{field(runA)}
+	t.line("MUL %v, %v", g.integer("aPace"), t.a[0])
+	t.advanceBy(t.a[0], g.parameter("a"))
 	for stride := g.stride("aStride"); len(t.a) < t.rows; {
 		t.a = append(t.a, t.copyWord(t.a[len(t.a)-1]))
 		t.advance(t.a[len(t.a)-1], stride)
 	}
-	t.b, t.ahead = past(panel, runB, t.rowBytes()), past(panel, runAhead, t.rowBytes())
+	t.b, t.ahead = panelRow(runB), panelRow(runAhead)
 	depth, phase := field(runDepth), g.integer("aheadPhase")
 	t.line("MUL %v, %v", depth, phase)
 	t.advance(t.ahead, phase)
-	for _, count := range []int{neonLanes, 1} {
+	t.aPace = g.stride("aPace")
+	for _, count := range []int{stitch, 1} {
 		t.while(depth, count, "steps", func() { t.steps(count) })
 	}
 }
 
 func (t *neonTile) steps(count int) {
 	a := produce(func(r int) register {
-		return t.newVector(func(dst a64.V) { t.Go("%s.P %d(%v), F%d", moves[4*count], 4*count, asR(t.a[r]), dst) }, t.a[r])
+		if count == 1 {
+			return t.newVector(func(dst a64.V) { t.Go("FMOVS.P 4(%v), F%d", asR(t.a[r]), dst) }, t.a[r])
+		}
+		return t.newVector(func(dst a64.V) { t.Go("VLD1.P (%v)(%v), [V%d.S4]", asR(t.a[r]), asR(t.aPace), dst) }, t.a[r], t.aPace)
 	}, t.a)
 	for lane := range count {
 		for v := 0; v < neonPanelVectors; v += 2 {

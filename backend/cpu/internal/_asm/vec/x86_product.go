@@ -12,7 +12,6 @@ import (
 
 const (
 	panelVectors = 2
-	depthUnroll  = 4
 
 	// Where this many passes share the prefetching, the tallest tiles take a leaner
 	// loop that prefetches that much less often. When a core's other hardware thread
@@ -42,7 +41,7 @@ func (m *x86) products(g *generator) {
 	for _, f := range formats {
 		for rows := 1; rows <= g.tileRows; rows++ {
 			for _, panels := range append([]int{1}, severalPanels[rows]...) {
-				g.tileKernel(f.name, rows, panels, (&x86Tile{x86: m, format: f, rows: rows, panels: panels, lean: rows >= g.tileRows-1}).emit)
+				g.tileKernel(f.name, rows, panels, (&x86Tile{x86: m, format: f, rows: rows, panels: panels, tallest: g.tileRows}).emit)
 			}
 		}
 	}
@@ -58,11 +57,12 @@ type x86Tile struct {
 	*x86
 	format
 	rows, panels int
-	lean         bool
+	tallest      int // the rows of the tallest tile, which a woven A interleaves
 
 	sums                [][]reg.VecVirtual
 	zero                reg.Register // if crossed
 	a                   ladder
+	aPace               reg.Register
 	b, ahead, aheadStep reg.Register
 	apart               ladder // only its strides, from panel to panel
 }
@@ -100,7 +100,7 @@ func (t *x86Tile) emit() {
 	for range t.rows {
 		t.sums = append(t.sums, t.Vecs(t.panels*panelVectors))
 	}
-	t.a = newLadder(stride("aStride"), t.rows)
+	t.a, t.aPace = newLadder(stride("aStride"), t.rows), integer("aPace")
 	t.b, t.ahead, t.aheadStep = GP64(), GP64(), integer("aheadStep")
 	t.apart = newLadder(integer("panelStride"), t.panels)
 	if t.crossed() {
@@ -152,8 +152,9 @@ func (t *x86Tile) eachSum(visit func(Mem, reg.Register)) {
 func (t *x86Tile) run(run Mem) {
 	depth := GP64()
 	MOVQ(run.Offset(runA), depth)
-	Load(Param("a"), t.b)
-	t.a.place(Mem{Base: t.b, Index: depth, Scale: 4})
+	IMULQ(t.aPace, depth)
+	ADDQ(address("a"), depth)
+	t.a.place(Mem{Base: depth})
 
 	rowShift := U8(bits.TrailingZeros(uint(t.rowBytes())))
 	MOVQ(run.Offset(runB), t.b)
@@ -167,22 +168,59 @@ func (t *x86Tile) run(run Mem) {
 	ADDQ(depth, t.ahead)
 
 	MOVQ(run.Offset(runDepth), depth)
-	if t.lean {
-		eager := simd.NewLabel("eager")
-		CMPQ(t.aheadStep, U8(cacheLine/leanPasses))
-		JGT(LabelRef(eager))
-		while(depth, leanUnroll, "lean", func() { t.steps(leanUnroll, leanPasses) })
-		Label(eager)
+	if t.rows >= t.tallest-1 {
+		t.leanLoops(depth)
 	}
-	for _, count := range widths(depthUnroll) {
-		while(depth, count, "steps", func() { t.steps(count, 1) })
-	}
+	while(depth, stitch, "stitches", func() {
+		t.steps(stitch, 1, t.plain)
+		for _, rung := range t.a.rungs {
+			LEAQ(Mem{Base: rung, Index: t.aPace, Scale: 4}, rung)
+		}
+	})
+	while(depth, 1, "steps", func() {
+		t.steps(1, 1, t.plain)
+		t.a.advance(4)
+	})
 }
 
-// steps prefetches once for every few cache lines of a panel, unless it is a single step.
-func (t *x86Tile) steps(count, lines int) {
+// leanLoops take most of the depth, if enough passes share the prefetching.
+func (t *x86Tile) leanLoops(depth reg.Register) {
+	woven, done := simd.NewLabel("woven"), simd.NewLabel("eager")
+	CMPQ(t.aheadStep, U8(cacheLine/leanPasses))
+	JGT(LabelRef(done))
+	CMPQ(t.aPace, U8(stitch))
+	if t.rows < t.tallest {
+		woven = done
+	}
+	JNE(LabelRef(woven))
+	while(depth, leanUnroll, "lean", func() {
+		t.steps(leanUnroll, leanPasses, t.plain)
+		t.a.advance(4 * leanUnroll)
+	})
+	if t.rows == t.tallest {
+		JMP(LabelRef(done))
+		Label(woven)
+		while(depth, leanUnroll, "lean", func() {
+			t.steps(leanUnroll, leanPasses, t.woven)
+			ADDQ(I32(4*leanUnroll*t.rows), t.a.rungs[0])
+		})
+		t.a.place(t.a.row(0))
+	}
+	Label(done)
+}
+
+// plain and woven address an element of A, some columns ahead.
+func (t *x86Tile) plain(row, column int) Mem { return t.a.row(row).Offset(4 * column) }
+
+func (t *x86Tile) woven(row, column int) Mem {
+	return t.a.row(0).Offset(4 * ((column/stitch*t.tallest+row)*stitch + column%stitch))
+}
+
+// steps prefetches once for every few cache lines of a panel, unless it is a single
+// step. It moves along B, and leaves A to its caller.
+func (t *x86Tile) steps(count, lines int, a func(row, column int) Mem) {
 	for i := range count {
-		t.step(i)
+		t.step(i, a)
 		for n := (i+1)*t.rowBytes()/(lines*cacheLine) - i*t.rowBytes()/(lines*cacheLine); n > 0 && count > 1; n-- {
 			for panel := range t.panels {
 				PREFETCHT0(t.apart.above(t.ahead, panel))
@@ -190,19 +228,18 @@ func (t *x86Tile) steps(count, lines int) {
 			LEAQ(Mem{Base: t.ahead, Index: t.aheadStep, Scale: uint8(lines)}, t.ahead)
 		}
 	}
-	t.a.advance(4 * count)
 	ADDQ(I32(count*t.rowBytes()), t.b)
 }
 
 // step keeps the shorter of its two operands in registers and streams the other.
-func (t *x86Tile) step(i int) {
+func (t *x86Tile) step(i int, element func(row, column int) Mem) {
 	a, b := make([]reg.Register, t.rows), make([]reg.Register, t.panels*panelVectors)
 	multiply := func(r, v int) {
 		if b[v] == nil {
 			b[v] = t.loadVector(t.apart.above(t.b, v/panelVectors).Offset(i*t.rowBytes()), v%panelVectors)
 		}
 		if a[r] == nil {
-			a[r] = t.Broadcast(t.a.row(r).Offset(4 * i))
+			a[r] = t.Broadcast(element(r, i))
 		}
 		VFMADD231PS(a[r], b[v], t.sums[r][v])
 	}
