@@ -104,9 +104,7 @@ func (o *Options) config(m *arch.Model, t temperament) (c engine.Config, err err
 	c.Parallel = cmp.Or(o.Parallel, min(t.parallel, c.Batch))
 	c.Chunk, c.Queue, c.Overlap = t.chunk, max(cmp.Or(o.Queue, defaultQueue), 0), t.overlap
 	c.Window, c.Recurrent = m.Window, m.Recurrent
-	if c.Scored = c.Parallel; o.AllLogits {
-		c.Scored = c.Batch
-	}
+	c.Scored = o.scored(&c)
 	if !m.Encoder {
 		c.Pages = kv.PagesFor(cmp.Or(o.Cache, max(c.Context, c.Parallel*min(c.Context, cachePerSequence))))
 	}
@@ -142,10 +140,16 @@ func (o *Options) shrink(c *engine.Config, leastContext int) bool {
 	default:
 		return false
 	}
-	if c.Scored = c.Parallel; o.AllLogits {
-		c.Scored = c.Batch
-	}
+	c.Scored = o.scored(c)
 	return true
+}
+
+// scored returns the rows of logits that a step may need.
+func (o *Options) scored(c *engine.Config) int {
+	if o.AllLogits {
+		return c.Batch
+	}
+	return c.Parallel
 }
 
 func (o *Options) logger() *slog.Logger { return cmp.Or(o.Logger, slog.New(slog.DiscardHandler)) }

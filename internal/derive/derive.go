@@ -50,7 +50,7 @@ func (Widened) Type() tensor.Type { return tensor.F32 }
 
 func (w Widened) ReadAt(p []byte, offset int64) (int, error) {
 	t := w.Source.Type()
-	return readUnits(w, p, offset, 4*t.BlockSize(), func(dst []byte, first, count int) error {
+	return ReadUnits(w, p, offset, 4*t.BlockSize(), func(dst []byte, first, count int) error {
 		blocks := make([]byte, count*t.BlockBytes())
 		if err := readat.Full(w.Source, blocks, int64(first*t.BlockBytes())); err != nil {
 			return err
@@ -100,7 +100,7 @@ func (t Transposed) Shape() tensor.Shape {
 func (t Transposed) ReadAt(p []byte, offset int64) (int, error) {
 	shape, element := t.Shape(), t.Type().BlockBytes()
 	rows, columns := shape[0], shape[1]
-	return readUnits(t, p, offset, columns*element, func(dst []byte, first, count int) error {
+	return ReadUnits(t, p, offset, columns*element, func(dst []byte, first, count int) error {
 		strip := make([]byte, count*element)
 		for column := range columns {
 			if err := readat.Full(t.Source, strip, int64((column*rows+first)*element)); err != nil {
@@ -145,15 +145,18 @@ func (s Sliced) ReadAt(p []byte, offset int64) (n int, err error) {
 	return n, nil
 }
 
-// readUnits serves a ReadAt of src from a function that can only produce whole
+// ReadUnits serves a ReadAt of src from a function that can only produce whole
 // units of the given size.
-func readUnits(src tensor.Source, p []byte, offset int64, unit int, produce func(dst []byte, first, count int) error) (int, error) {
+func ReadUnits(src tensor.Source, p []byte, offset int64, unit int, produce func(dst []byte, first, count int) error) (int, error) {
 	size, err := src.Type().Size(src.Shape())
 	if err != nil {
 		return 0, err
 	}
 	if offset < 0 || offset >= size {
 		return 0, io.EOF
+	}
+	if len(p) == 0 {
+		return 0, nil
 	}
 	first, end := int(offset)/unit, (min(int(offset)+len(p), int(size))+unit-1)/unit
 	units := make([]byte, (end-first)*unit)

@@ -41,10 +41,10 @@ var families = map[string]family{
 
 // These are far above any real model's sizes.
 const (
-	maxLayers   = 1024
-	maxHeadSize = 4096
-	maxExperts  = 1 << 14
-	maxChosen   = 64
+	MaxLayers   = 1024
+	MaxHeadSize = 4096
+	MaxExperts  = 1 << 14
+	MaxChosen   = 64
 	maxContext  = 1 << 30
 )
 
@@ -100,13 +100,13 @@ func Read(f *gguf.File) (*Model, error) {
 	k := &keys{metadata: f.Metadata, prefix: name + "."}
 	m := &Model{Architecture: name, Encoder: family.encoder, FixedContext: family.pairing == unturned, file: f, family: family, consumed: map[string]bool{}}
 	m.Vocabulary, m.Width = embedding.Shape()[0], embedding.Shape()[1]
-	blocks := k.count("block_count", 0, min(len(f.Tensors), maxLayers))
+	blocks := k.count("block_count", 0, min(len(f.Tensors), MaxLayers))
 	m.drafts = k.between("nextn_predict_layers", 0, 0, blocks-1)
 	m.Layers, m.remembering = blocks-m.drafts, blocks-m.drafts
 	m.Context = k.count("context_length", 0, maxContext)
 	m.Pooling = read(k, "pooling_type", 0)
-	if m.Experts = k.between("expert_count", 0, 0, maxExperts); m.Experts > 0 {
-		m.chosen = k.count("expert_used_count", 0, min(m.Experts, maxChosen))
+	if m.Experts = k.between("expert_count", 0, 0, MaxExperts); m.Experts > 0 {
+		m.chosen = k.count("expert_used_count", 0, min(m.Experts, MaxChosen))
 	}
 	if family.pairing == unturned {
 		m.epsilon = float32(k.positive("attention.layer_norm_epsilon", 0))

@@ -13,7 +13,7 @@ type attention struct {
 func readAttention(k *keys, m *Model) {
 	heads := k.counts(m, "attention.head_count", nil, m.Width)
 	kvHeads := k.counts(m, "attention.head_count_kv", heads, m.Width)
-	a := attention{headSize: k.count("attention.key_length", m.Width/heads[0], maxHeadSize)}
+	a := attention{headSize: k.count("attention.key_length", m.Width/heads[0], MaxHeadSize)}
 	if m.family.pairing != unturned {
 		a.rope = readRope(k, m, a.headSize, k.positive("rope.freq_base", defaultBase), wholePairs)
 	}

@@ -21,7 +21,7 @@ type gemma struct {
 // readGemma leaves the sliding layers unscaled, with a base of their own: they
 // never see farther than they did in training.
 func readGemma(k *keys, m *Model) {
-	size := k.count("attention.key_length_swa", m.attention[0].headSize, maxHeadSize)
+	size := k.count("attention.key_length_swa", m.attention[0].headSize, MaxHeadSize)
 	turning := k.between("rope.dimension_count_swa", min(size, read(k, "rope.dimension_count", size)), 2, size)
 	local := plainRope(turning/2, k.positive("rope.freq_base_swa", defaultBase))
 	for _, a := range readWindow(k, m, 6) {

@@ -15,7 +15,7 @@ func readGemma4(k *keys, m *Model) {
 	readGemma(k, m)
 	g := &m.gemma
 	g.scores.Scale = 1
-	g.inputWidth = k.between("embedding_length_per_layer_input", 0, 0, maxHeadSize)
+	g.inputWidth = k.between("embedding_length_per_layer_input", 0, 0, MaxHeadSize)
 
 	// Each of the last layers reads the cache of the latest one of its kind that has any.
 	m.remembering -= k.between("attention.shared_kv_layers", 0, 0, m.Layers-1)

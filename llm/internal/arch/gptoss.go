@@ -3,7 +3,7 @@ package arch
 import "github.com/heddle/heddle/graph"
 
 func readGPTOSS(k *keys, m *Model) {
-	k.count("expert_count", 0, maxExperts)
+	k.count("expert_count", 0, MaxExperts)
 	k.count("attention.sliding_window", 0, maxContext)
 	// Its YaRN was trained with an exact ramp, which no key records.
 	size, base := m.attention[0].headSize, k.positive("rope.freq_base", defaultBase)

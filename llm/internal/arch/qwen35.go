@@ -18,10 +18,10 @@ type delta struct {
 func readQwen35(k *keys, m *Model) {
 	d := &m.delta
 	d.taps = k.between("ssm.conv_kernel", 0, 2, op.MaxTaps)
-	d.valueHeads = k.count("ssm.time_step_rank", 0, maxHeadSize)
+	d.valueHeads = k.count("ssm.time_step_rank", 0, MaxHeadSize)
 	d.keyHeads = k.count("ssm.group_count", 0, d.valueHeads)
-	d.keyHeadSize = k.count("ssm.state_size", 0, maxHeadSize)
-	values := k.between("ssm.inner_size", 0, d.valueHeads, d.valueHeads*maxHeadSize)
+	d.keyHeadSize = k.count("ssm.state_size", 0, MaxHeadSize)
+	values := k.between("ssm.inner_size", 0, d.valueHeads, d.valueHeads*MaxHeadSize)
 	if d.valueHeadSize = values / d.valueHeads; values%d.valueHeads != 0 {
 		k.fail("ssm.inner_size", "is no multiple of the %d heads", d.valueHeads)
 	}

@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/heddle/heddle/internal/modelfile"
+	"github.com/heddle/heddle/llm/internal/arch"
 )
 
 // A config is config.json.
@@ -111,10 +112,6 @@ func textConfig[T any](v T) any {
 const (
 	maxSize       = 1 << 26 // of any setting; it keeps products of two from overflowing
 	maxVocabulary = 1 << 22
-	maxHeadSize   = 1 << 12
-	maxLayers     = 1 << 10
-	maxExperts    = 1 << 14
-	maxChosen     = 1 << 6
 )
 
 func readConfig(folder fs.FS) (*config, error) {
@@ -176,10 +173,10 @@ func (c *config) check() error {
 		return errors.New("the weights are already quantized (quantization_config); convert the original checkpoint")
 	}
 	err := checkSizes(
-		size{"num_hidden_layers", c.Layers, maxLayers}, size{"max_position_embeddings", c.Context, maxSize},
+		size{"num_hidden_layers", c.Layers, arch.MaxLayers}, size{"max_position_embeddings", c.Context, maxSize},
 		size{"hidden_size", c.Width, maxSize}, size{"intermediate_size", c.FeedForward, maxSize},
 		size{"num_attention_heads", c.Heads, maxSize}, size{"num_key_value_heads", c.KVHeads, c.Heads},
-		size{"head_dim", c.HeadSize, maxHeadSize}, size{"vocab_size", c.Vocabulary, maxVocabulary},
+		size{"head_dim", c.HeadSize, arch.MaxHeadSize}, size{"vocab_size", c.Vocabulary, maxVocabulary},
 	)
 	if err == nil && c.Heads%c.KVHeads != 0 {
 		return fmt.Errorf("num_key_value_heads, %d, does not divide num_attention_heads, %d", c.KVHeads, c.Heads)

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+
+	"github.com/heddle/heddle/llm/internal/arch"
 )
 
 // decoder returns a family with rotary positions, and fills in the usual defaults.
@@ -45,7 +47,7 @@ func (m *Model) describeExperts() error {
 	m.set("expert_count", uint32(c.Experts))
 	m.set("expert_used_count", uint32(c.Chosen))
 	m.set("expert_feed_forward_length", uint32(c.ExpertWidth))
-	return checkSizes(size{"num_experts", c.Experts, maxExperts}, size{"num_experts_per_tok", c.Chosen, min(c.Experts, maxChosen)},
+	return checkSizes(size{"num_experts", c.Experts, arch.MaxExperts}, size{"num_experts_per_tok", c.Chosen, min(c.Experts, arch.MaxChosen)},
 		size{"moe_intermediate_size", c.ExpertWidth, maxSize})
 }
 

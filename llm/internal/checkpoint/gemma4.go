@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/heddle/heddle/internal/derive"
+	"github.com/heddle/heddle/llm/internal/arch"
 )
 
 type gemma4Config struct {
@@ -74,7 +75,7 @@ func describeGemma4(m *Model) error {
 	sizes := map[string]int{sliding: c.HeadSize, global: c.headsOf(c.Layers - 1).Size}
 	for i, t := range c.LayerTypes {
 		h := c.headsOf(i)
-		if err := checkSizes(size{"global_head_dim", h.Size, maxHeadSize}, size{"num_global_key_value_heads", h.Count, c.Heads}); err != nil {
+		if err := checkSizes(size{"global_head_dim", h.Size, arch.MaxHeadSize}, size{"num_global_key_value_heads", h.Count, c.Heads}); err != nil {
 			return err
 		} else if h.Size != sizes[t] {
 			return errors.New("per_layer_config is supported only with one head_dim for each type of layer")

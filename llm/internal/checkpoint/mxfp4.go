@@ -1,9 +1,7 @@
 package checkpoint
 
 import (
-	"bytes"
-	"io"
-
+	"github.com/heddle/heddle/internal/derive"
 	"github.com/heddle/heddle/internal/readat"
 	"github.com/heddle/heddle/tensor"
 )
@@ -35,20 +33,18 @@ func (*mxfp4) Type() tensor.Type     { return tensor.MXFP4 }
 func (t *mxfp4) Shape() tensor.Shape { return t.shape }
 
 func (t *mxfp4) ReadAt(p []byte, offset int64) (int, error) {
-	const blockBytes = 1 + mxfp4CodeBytes
-	if offset < 0 || offset >= int64(byteSize(t)) {
-		return 0, io.EOF
-	}
-	first := offset / blockBytes
-	count := min(offset+int64(len(p)), int64(byteSize(t))-1)/blockBytes + 1 - first
+	return derive.ReadUnits(t, p, offset, 1+mxfp4CodeBytes, t.repack)
+}
+
+func (t *mxfp4) repack(blocks []byte, first, count int) error {
 	codes, exponents := make([]byte, count*mxfp4CodeBytes), make([]byte, count)
-	if err := readat.Full(t.codes, codes, first*mxfp4CodeBytes); err != nil {
-		return 0, err
+	if err := readat.Full(t.codes, codes, int64(first)*mxfp4CodeBytes); err != nil {
+		return err
 	}
-	if err := readat.Full(t.exponents, exponents, first); err != nil {
-		return 0, err
+	if err := readat.Full(t.exponents, exponents, int64(first)); err != nil {
+		return err
 	}
-	blocks := make([]byte, 0, count*blockBytes)
+	blocks = blocks[:0]
 	for i, exponent := range exponents {
 		blocks = append(blocks, exponent)
 		for pair := range mxfp4CodeBytes / 2 {
@@ -56,5 +52,5 @@ func (t *mxfp4) ReadAt(p []byte, offset int64) (int, error) {
 			blocks = append(blocks, low&0x0F|high<<4, low>>4|high&0xF0)
 		}
 	}
-	return bytes.NewReader(blocks).ReadAt(p, offset%blockBytes)
+	return nil
 }

@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"errors"
 	"math"
+
+	"github.com/heddle/heddle/llm/internal/arch"
 )
 
 // deltaConfig describes the recurrent layers of Qwen 3.5.
@@ -29,9 +31,9 @@ func qwen35Family(architecture string, defaults config) family {
 func describeQwen35(m *Model) error {
 	c := m.config
 	err := cmp.Or(describeQwen(m), m.describePeriod("full_attention_interval", recurrent), checkSizes(
-		size{"linear_conv_kernel_dim", c.Taps, maxHeadSize},
-		size{"linear_key_head_dim", c.KeySize, maxHeadSize}, size{"linear_value_head_dim", c.ValueSize, maxHeadSize},
-		size{"linear_num_value_heads", c.ValueHeads, maxHeadSize}, size{"linear_num_key_heads", c.KeyHeads, c.ValueHeads},
+		size{"linear_conv_kernel_dim", c.Taps, arch.MaxHeadSize},
+		size{"linear_key_head_dim", c.KeySize, arch.MaxHeadSize}, size{"linear_value_head_dim", c.ValueSize, arch.MaxHeadSize},
+		size{"linear_num_value_heads", c.ValueHeads, arch.MaxHeadSize}, size{"linear_num_key_heads", c.KeyHeads, c.ValueHeads},
 	))
 	if err != nil {
 		return err

@@ -60,7 +60,7 @@ func TestWavefronts(t *testing.T) {
 			d := open(t, standin.NewCard(t, standin.Options{}), c.model, c.cores)
 			if c.main || *full {
 				sampled := func(name string) bool {
-					if !*full && slices.ContainsFunc(strings.Split(name, "/"), rare) {
+					if !*full && standin.Rare(name) {
 						return c.model.Wavefront == 64 && (name == "Linear/IQ4_XS/37x768" || name == "Linear/IQ2_S/tied")
 					}
 					return *full || strings.HasPrefix(name, "PagedAttention/short") || crc32.ChecksumIEEE([]byte(name))%6 == 0
@@ -72,12 +72,6 @@ func TestWavefronts(t *testing.T) {
 			}
 		})
 	}
-}
-
-// rare reports whether a word names a type that only the larger modules have.
-func rare(word string) bool {
-	t, err := tensor.ParseType(word)
-	return err == nil && t.BlockSize() > 1 && !kernels.Common(t)
 }
 
 func tellStory(t *testing.T, d backend.Device) {
