@@ -88,11 +88,11 @@ func (in *input) form(b *step.Builder, kernels matrix.Kernels) *form {
 // addStep adds the step that prepares every form. An item is a group of tokens,
 // since those share cache lines.
 func (in *input) addStep(b *step.Builder) {
-	normalize := in.normalizer(b)
 	rows, group := 0, 1
 	for _, f := range in.forms {
 		group = commonMultiple(group, f.TokenGroup)
 	}
+	normalize, gathered := in.normalizer(b, min(group, in.maxRows)), step.RowLists(b, group)
 	b.Add(step.Step{
 		Name: "Prepare",
 		Begin: func(counts []int) step.Work {
@@ -104,30 +104,34 @@ func (in *input) addStep(b *step.Builder) {
 			return step.Work{Items: step.Ceil(rows, group), Bytes: int64(min(rows, in.tokens()) * in.length * (4 + len(in.forms)))}
 		},
 		Task: func(worker, item int) {
-			for row, end := step.Part(item, rows, group); row < end; row++ {
-				if t := in.source(row); t >= 0 {
-					token := normalize(worker, in.x[t*in.length:][:in.length])
-					for _, f := range in.forms {
-						f.kernels.Prepare(f.span(row, row+1), row%f.TokenGroup, token)
-					}
+			first, end := step.Part(item, rows, group)
+			tokens := gathered[worker][:0]
+			for row := first; row < end && in.source(row) >= 0; row++ {
+				tokens = append(tokens, normalize(worker, len(tokens), in.x[in.source(row)*in.length:][:in.length]))
+			}
+			for _, f := range in.forms {
+				for i := 0; i < len(tokens); i += f.TokenGroup {
+					f.kernels.Prepare(f.span(first+i, first+i+1), tokens[i:min(i+f.TokenGroup, len(tokens))])
 				}
 			}
 		},
 	})
 }
 
-func (in *input) normalizer(b *step.Builder) func(worker int, x []float32) []float32 {
+// normalizer returns a function that keeps a result for each of a worker's slots.
+func (in *input) normalizer(b *step.Builder, slots int) func(worker, slot int, x []float32) []float32 {
 	if in.norm == nil {
-		return func(_ int, x []float32) []float32 { return x }
+		return func(_, _ int, x []float32) []float32 { return x }
 	}
-	k, rows := vec.New(b.ISA), step.WorkerScratch[float32](b, in.length)
+	k, rows := vec.New(b.ISA), step.WorkerScratch[float32](b, slots*in.length)
 	scale, shift := optional(b, in.norm.Scale), optional(b, in.norm.Shift)
-	return func(worker int, x []float32) []float32 {
+	return func(worker, slot int, x []float32) []float32 {
+		row := rows[worker][slot*in.length:][:in.length]
 		if shift == nil {
-			k.RMSNorm(rows[worker], x, scale, in.norm.Epsilon)
+			k.RMSNorm(row, x, scale, in.norm.Epsilon)
 		} else {
-			k.LayerNorm(rows[worker], x, scale, shift, in.norm.Epsilon)
+			k.LayerNorm(row, x, scale, shift, in.norm.Epsilon)
 		}
-		return rows[worker]
+		return row
 	}
 }

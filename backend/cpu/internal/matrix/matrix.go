@@ -38,8 +38,8 @@ type Kernels interface {
 	// Row decodes one of a panel's rows.
 	Row(dst []float32, panel []byte, row int)
 
-	// Prepare puts x into a group of the input, as its token'th member.
-	Prepare(group []byte, token int, x []float32)
+	// Prepare fills a group of the input with at least one token.
+	Prepare(group []byte, tokens [][]float32)
 
 	// Multiply sets out[t][j] to the product of token t of groups and row j of
 	// panels, which are at most TileWidth rows in all. It may leave anything in

@@ -73,6 +73,7 @@ func (b builder) weave(v *op.Value) vec.Matrix {
 	rowAxis, depth, group := len(v.Shape)-2, v.Shape.RowLength(), b.k.TileRows
 	x, stride, most := b.floats(v), vec.WovenStride(depth), v.Shape[rowAxis]
 	woven := matrix(b.scratch(v.Shape.Elements()/(most*depth)*vec.RoundUp(most, group)*stride), stride)
+	gathered := step.RowLists(b.Builder, group)
 	var rows, down int
 	groups := func(counts []int) int {
 		rows = v.Size(rowAxis, counts)
@@ -80,11 +81,13 @@ func (b builder) weave(v *op.Value) vec.Matrix {
 		return v.Rows(counts) / max(rows, 1) * down
 	}
 	b.name += " weaving"
-	b.eachRow(groups, group*depth, func(_, i int) {
+	b.eachRow(groups, group*depth, func(worker, i int) {
 		own := part(i%down, rows, group)
-		for row := range own.len() {
-			b.k.Weave(woven.From(i*group, 0).Data, row, rowOf(x, i/down*rows+own.lo+row, depth))
+		list := gathered[worker][:own.len()]
+		for row := range list {
+			list[row] = rowOf(x, i/down*rows+own.lo+row, depth)
 		}
+		b.k.Weave(woven.From(i*group, 0).Data, list)
 	})
 	return woven
 }

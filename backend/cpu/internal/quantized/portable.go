@@ -39,8 +39,10 @@ func (p *portable) packer(putCodes func(panel []byte, first, rows int, planes *b
 	}
 }
 
-func (p *portable) Prepare(group []byte, token int, x []float32) {
-	p.Quantize(group[token*p.TokenBytes():], x)
+func (p *portable) Prepare(group []byte, tokens [][]float32) {
+	for token, x := range tokens {
+		p.Quantize(group[token*p.TokenBytes():], x)
+	}
 }
 
 func (p *portable) Multiply(out []matrix.TileRow, panels, groups, _ []byte) {

@@ -115,8 +115,8 @@ func (x fixture) normal(_, _ int) float32 { return float32(x.random.NormFloat64(
 func (x fixture) prepare(k matrix.Kernels, tokens [][]float32) []byte {
 	g := k.Geometry()
 	groups := guard.Make[byte](x, (len(tokens)+g.TokenGroup-1)/g.TokenGroup*g.GroupBytes)
-	for t, token := range tokens {
-		k.Prepare(groups[t/g.TokenGroup*g.GroupBytes:][:g.GroupBytes], t%g.TokenGroup, token)
+	for t := 0; t < len(tokens); t += g.TokenGroup {
+		k.Prepare(groups[t/g.TokenGroup*g.GroupBytes:][:g.GroupBytes], tokens[t:min(t+g.TokenGroup, len(tokens))])
 	}
 	return groups
 }

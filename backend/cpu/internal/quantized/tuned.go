@@ -38,9 +38,11 @@ func (k *tuned) Packer() func(panel, rows []byte) {
 	})
 }
 
-func (k *tuned) Prepare(group []byte, token int, x []float32) {
-	x = x[:k.blocks*k.Size]
-	k.quantize(&group[:k.groupBytes][token*k.TokenBytes()], &x[0], len(x)/packed.Chunk)
+func (k *tuned) Prepare(group []byte, tokens [][]float32) {
+	for i, x := range tokens {
+		x = x[:k.blocks*k.Size]
+		k.quantize(&group[:k.groupBytes][i*k.TokenBytes()], &x[0], len(x)/packed.Chunk)
+	}
 }
 
 func (k *tuned) Multiply(out []matrix.TileRow, panels, groups, scratch []byte) {

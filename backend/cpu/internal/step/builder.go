@@ -58,3 +58,13 @@ func WorkerScratch[E any](b *Builder, n int) [][]E {
 	}
 	return each
 }
+
+// RowLists returns a list of n rows for each worker. They hold pointers, so they
+// cannot be a [Scratch], which the garbage collector does not know.
+func RowLists(b *Builder, n int) [][][]float32 {
+	each := make([][][]float32, b.Workers)
+	for i := range each {
+		each[i] = make([][]float32, n)
+	}
+	return each
+}

@@ -107,6 +107,14 @@ func (f *fence) tryBlocks(k *Kernels, n int) {
 
 func (f *fence) tryProducts(k *Kernels) {
 	for format := range formats {
+		for _, depth := range []int{1, 4, 15} {
+			rows, stride := sweepGroups*k.TileRows, WovenStride(depth)
+			k.MultiplyDeep(&Product{
+				C: f.matrix(rows, k.PanelWidth), A: Matrix{f.floats((rows-k.TileRows)*stride + k.wovenSize(k.TileRows, depth)), stride},
+				B:    Panels{f.bytes(depth * k.PanelWidth * format.Bytes()), format, depth},
+				Rows: rows, Panels: 1, Runs: make([]Run, 1), Accumulate: depth > 1, Woven: true,
+			}, depth)
+		}
 		for rows := 1; rows <= maxTileRows; rows++ {
 			for _, panels := range []int{1, 2, 4} {
 				for _, depth := range []int{1, 4, 9} {

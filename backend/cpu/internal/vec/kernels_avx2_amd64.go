@@ -228,6 +228,9 @@ func tileF32Rows5Panels1AVX2(a *float32, b *byte, c *float32, aStride int, aPace
 func tileF32Rows6Panels1AVX2(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 
 //go:noescape
+func sweepF32AVX2(a *float32, b *byte, c *float32, groupStride int, cStride int, groups int, depth int, ahead int, aheadStep int, accumulate bool)
+
+//go:noescape
 func tileF16Rows1Panels1AVX2(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 
 //go:noescape
@@ -258,6 +261,9 @@ func tileF16Rows5Panels1AVX2(a *float32, b *byte, c *float32, aStride int, aPace
 func tileF16Rows6Panels1AVX2(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 
 //go:noescape
+func sweepF16AVX2(a *float32, b *byte, c *float32, groupStride int, cStride int, groups int, depth int, ahead int, aheadStep int, accumulate bool)
+
+//go:noescape
 func tileBF16Rows1Panels1AVX2(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 
 //go:noescape
@@ -286,3 +292,6 @@ func tileBF16Rows5Panels1AVX2(a *float32, b *byte, c *float32, aStride int, aPac
 
 //go:noescape
 func tileBF16Rows6Panels1AVX2(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+
+//go:noescape
+func sweepBF16AVX2(a *float32, b *byte, c *float32, groupStride int, cStride int, groups int, depth int, ahead int, aheadStep int, accumulate bool)

@@ -246,6 +246,9 @@ func tileF32Rows11Panels1AVX512(a *float32, b *byte, c *float32, aStride int, aP
 func tileF32Rows12Panels1AVX512(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 
 //go:noescape
+func sweepF32AVX512(a *float32, b *byte, c *float32, groupStride int, cStride int, groups int, depth int, ahead int, aheadStep int, accumulate bool)
+
+//go:noescape
 func tileF16Rows1Panels1AVX512(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 
 //go:noescape
@@ -294,6 +297,9 @@ func tileF16Rows11Panels1AVX512(a *float32, b *byte, c *float32, aStride int, aP
 func tileF16Rows12Panels1AVX512(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 
 //go:noescape
+func sweepF16AVX512(a *float32, b *byte, c *float32, groupStride int, cStride int, groups int, depth int, ahead int, aheadStep int, accumulate bool)
+
+//go:noescape
 func tileBF16Rows1Panels1AVX512(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 
 //go:noescape
@@ -340,3 +346,6 @@ func tileBF16Rows11Panels1AVX512(a *float32, b *byte, c *float32, aStride int, a
 
 //go:noescape
 func tileBF16Rows12Panels1AVX512(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+
+//go:noescape
+func sweepBF16AVX512(a *float32, b *byte, c *float32, groupStride int, cStride int, groups int, depth int, ahead int, aheadStep int, accumulate bool)

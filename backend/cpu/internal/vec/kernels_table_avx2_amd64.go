@@ -81,6 +81,7 @@ func (k *Kernels) useAVX2() {
 	k.tiles[F32][3][0] = tileF32Rows4Panels1AVX2
 	k.tiles[F32][4][0] = tileF32Rows5Panels1AVX2
 	k.tiles[F32][5][0] = tileF32Rows6Panels1AVX2
+	k.sweeps[F32] = sweepF32AVX2
 	k.tiles[F16][0][0] = tileF16Rows1Panels1AVX2
 	k.tiles[F16][0][1] = tileF16Rows1Panels2AVX2
 	k.tiles[F16][0][2] = tileF16Rows1Panels4AVX2
@@ -91,6 +92,7 @@ func (k *Kernels) useAVX2() {
 	k.tiles[F16][3][0] = tileF16Rows4Panels1AVX2
 	k.tiles[F16][4][0] = tileF16Rows5Panels1AVX2
 	k.tiles[F16][5][0] = tileF16Rows6Panels1AVX2
+	k.sweeps[F16] = sweepF16AVX2
 	k.tiles[BF16][0][0] = tileBF16Rows1Panels1AVX2
 	k.tiles[BF16][0][1] = tileBF16Rows1Panels2AVX2
 	k.tiles[BF16][0][2] = tileBF16Rows1Panels4AVX2
@@ -101,4 +103,5 @@ func (k *Kernels) useAVX2() {
 	k.tiles[BF16][3][0] = tileBF16Rows4Panels1AVX2
 	k.tiles[BF16][4][0] = tileBF16Rows5Panels1AVX2
 	k.tiles[BF16][5][0] = tileBF16Rows6Panels1AVX2
+	k.sweeps[BF16] = sweepBF16AVX2
 }

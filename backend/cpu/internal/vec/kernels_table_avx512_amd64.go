@@ -87,6 +87,7 @@ func (k *Kernels) useAVX512() {
 	k.tiles[F32][9][0] = tileF32Rows10Panels1AVX512
 	k.tiles[F32][10][0] = tileF32Rows11Panels1AVX512
 	k.tiles[F32][11][0] = tileF32Rows12Panels1AVX512
+	k.sweeps[F32] = sweepF32AVX512
 	k.tiles[F16][0][0] = tileF16Rows1Panels1AVX512
 	k.tiles[F16][0][1] = tileF16Rows1Panels2AVX512
 	k.tiles[F16][0][2] = tileF16Rows1Panels4AVX512
@@ -103,6 +104,7 @@ func (k *Kernels) useAVX512() {
 	k.tiles[F16][9][0] = tileF16Rows10Panels1AVX512
 	k.tiles[F16][10][0] = tileF16Rows11Panels1AVX512
 	k.tiles[F16][11][0] = tileF16Rows12Panels1AVX512
+	k.sweeps[F16] = sweepF16AVX512
 	k.tiles[BF16][0][0] = tileBF16Rows1Panels1AVX512
 	k.tiles[BF16][0][1] = tileBF16Rows1Panels2AVX512
 	k.tiles[BF16][0][2] = tileBF16Rows1Panels4AVX512
@@ -119,4 +121,5 @@ func (k *Kernels) useAVX512() {
 	k.tiles[BF16][9][0] = tileBF16Rows10Panels1AVX512
 	k.tiles[BF16][10][0] = tileBF16Rows11Panels1AVX512
 	k.tiles[BF16][11][0] = tileBF16Rows12Panels1AVX512
+	k.sweeps[BF16] = sweepBF16AVX512
 }

@@ -55,26 +55,6 @@ type Product struct {
 	Woven bool
 }
 
-// A stitch is the columns that a row of a woven group has before the next row's.
-const stitch = 4
-
-// paced returns the offset of a column in a row whose stitches are pace apart.
-func paced(column, pace int) int { return column/stitch*pace + column%stitch }
-
-// WovenStride returns the Stride of a woven matrix. Each group begins a cache line,
-// so that no two workers write to one.
-func WovenStride(columns int) int { return RoundUp(columns, cacheLine/4) }
-
-// Weave makes x a row of a group. A tile then reads one stream of memory, which
-// the hardware prefetches better than a short one for each row.
-func (k *Kernels) Weave(group []float32, row int, x []float32) {
-	at, pace := row*stitch, k.TileRows*stitch
-	for ; len(x) > stitch; x, at = x[stitch:], at+pace {
-		*(*[stitch]float32)(group[at:]) = [stitch]float32(x)
-	}
-	copy(group[at:], x)
-}
-
 // A tile does a Product for the number of rows that it was made for. The stitches
 // of A are aPace apart, and panelStride is in bytes. Its prefetches begin
 // aheadPhase × Depth bytes past a run's Ahead, and move by aheadStep bytes for each
@@ -111,7 +91,7 @@ func (k *Kernels) Multiply(p *Product) {
 	aStride, aPace := p.A.Stride, stitch
 	if p.Woven {
 		rows, taller, aStride, aPace = k.TileRows, 0, stitch, stitch*k.TileRows
-		p.A.From((passes-1)*rows, 0).corner(1, (p.Rows-1)%rows*aStride+paced(columns-1, aPace)+1)
+		p.A.From((passes-1)*rows, 0).corner(1, k.wovenSize((p.Rows-1)%rows+1, columns))
 	} else {
 		p.A.corner(p.Rows, columns)
 	}
@@ -134,12 +114,9 @@ func (k *Kernels) Multiply(p *Product) {
 }
 
 const (
-	// blockElements of B stay in the second-level cache, with the next block.
-	blockElements = 32 << 10
-
-	// A block is so shallow that a tile's plain rows of A stay in the first-level
-	// cache. Woven ones stream from afar, so their tiles start and stop less often.
-	plainDepth, wovenDepth = 256, 1024
+	// blockDepth cuts a deep product so that a tile's rows of A stay in the
+	// first-level cache, and two blocks of a 64-column B in the second.
+	blockDepth = 256
 
 	// streamAhead is how many rows ahead a single pass over B prefetches.
 	streamAhead = 32
@@ -151,30 +128,35 @@ const (
 func (k *Kernels) MultiplyDeep(p *Product, depth int) {
 	block := *p
 	block.Runs = p.Runs[:1]
-	if p.Rows <= k.TileRows {
+	if groups := p.Rows / k.TileRows; p.Woven && groups >= sweepGroups && k.sweeps[p.B.Format] != nil {
+		k.sweep(p, groups, depth)
+		if block.Rows %= k.TileRows; block.Rows == 0 {
+			return
+		}
+		block.A, block.C = p.A.From(groups*k.TileRows, 0), p.C.From(groups*k.TileRows, 0)
+	}
+	if block.Rows <= k.TileRows {
 		block.Runs[0] = Run{Depth: depth, Ahead: streamAhead}
 		k.Multiply(&block)
 		return
 	}
-	deepest := plainDepth
-	if p.Woven {
-		deepest = wovenDepth
-	}
-	blocks := (depth + deepest - 1) / deepest
-	size := RoundUp((depth+blocks-1)/blocks, cacheLine/4)
-	width := blockElements / size / k.PanelWidth // in panels
-	for panel := 0; panel < p.Panels; panel += width {
-		block.B.Data = p.B.Data[panel*p.B.Stride*k.PanelWidth*p.B.Format.Bytes():]
-		block.C, block.Panels = p.C.From(0, panel*k.PanelWidth), min(width, p.Panels-panel)
-		for first := 0; first < depth; first += size {
-			run := Run{A: first, B: first, Depth: size, Ahead: first + size}
-			if run.Ahead >= depth {
-				run.Depth, run.Ahead = depth-first, block.Panels*p.B.Stride
-			}
-			block.Runs[0], block.Accumulate = run, p.Accumulate || first > 0
-			k.Multiply(&block)
+	size := evenBlock(depth, blockDepth)
+	for first := 0; first < depth; first += size {
+		run := Run{A: first, B: first, Depth: size, Ahead: first + size}
+		if run.Ahead >= depth {
+			run.Depth, run.Ahead = depth-first, p.Panels*p.B.Stride
 		}
+		block.Runs[0] = run
+		k.Multiply(&block)
+		block.Accumulate = true
 	}
+}
+
+// evenBlock returns the size, in whole cache lines, that cuts a depth into nearly
+// equal blocks of at most deepest.
+func evenBlock(depth, deepest int) int {
+	blocks := (depth + deepest - 1) / deepest
+	return RoundUp((depth+blocks-1)/blocks, cacheLine/4)
 }
 
 // OddLines rounds a number of float32s up to an odd number of cache lines. Rows

@@ -70,13 +70,17 @@ func TestEveryTileGivesTheSameBits(t *testing.T) {
 	})
 }
 
+func inGroups(x []float32, columns, group int) [][][]float32 {
+	return slices.Collect(slices.Chunk(slices.Collect(slices.Chunk(x, columns)), group))
+}
+
 // weave returns the rows of a in woven groups, which end with the last element that they hold.
 func weave(t *testing.T, k *Kernels, a Matrix, rows, columns int) Matrix {
 	stride := WovenStride(columns)
 	group := func(row int) int { return row / k.TileRows * k.TileRows * stride }
-	data := guard.Make[float32](t, group(rows-1)+(rows-1)%k.TileRows*stitch+paced(columns-1, stitch*k.TileRows)+1)
-	for row := range rows {
-		k.Weave(data[group(row):], row%k.TileRows, a.Row(row, columns))
+	data := guard.Make[float32](t, group(rows-1)+k.wovenSize((rows-1)%k.TileRows+1, columns))
+	for i, members := range inGroups(a.Data[:rows*columns], columns, k.TileRows) {
+		k.Weave(data[group(i*k.TileRows):], members)
 	}
 	return Matrix{data, stride}
 }
@@ -105,14 +109,14 @@ func TestWeavingChangesNoBit(t *testing.T) {
 }
 
 func TestBlocksChangeNoBit(t *testing.T) {
-	const rows, panels = maxTileRows + 1, 9
+	const panels = 3
 	eachLevel(t, func(t *testing.T, k *Kernels) {
-		for _, depth := range []int{wovenDepth/3 - 20, wovenDepth + 89} {
-			for _, accumulate := range []bool{false, true} {
-				width := panels * k.PanelWidth
+		for format := range formats {
+			for i, rows := range []int{k.TileRows + 1, sweepGroups * k.TileRows, sweepGroups*k.TileRows + 2} {
+				width, depth, accumulate := panels*k.PanelWidth, sweepElements/k.PanelWidth+79, i%2 == 0
 				whole := Product{
 					C: Matrix{normal(t, 1, rows*width), width}, A: Matrix{normal(t, 2, rows*depth), depth},
-					B:    Panels{encode(t, F16, normal(t, 3, depth*width)), F16, depth},
+					B:    Panels{encode(t, format, normal(t, 3, depth*width)), format, depth},
 					Rows: rows, Panels: panels, Runs: []Run{{Depth: depth}}, Accumulate: accumulate,
 				}
 				blocked := whole
@@ -120,7 +124,7 @@ func TestBlocksChangeNoBit(t *testing.T) {
 				blocked.A, blocked.Woven = weave(t, k, whole.A, rows, depth), true
 				k.Multiply(&whole)
 				if k.MultiplyDeep(&blocked, depth); !sameBits(blocked.C.Data, whole.C.Data) {
-					t.Errorf("depth %d, accumulating %v: blocks give other bits", depth, accumulate)
+					t.Errorf("format %d, %d rows: blocks give other bits", format, rows)
 				}
 			}
 		}
@@ -141,8 +145,8 @@ func TestMatrix(t *testing.T) {
 			for j := 0; j < outputs; j += g.PanelRows {
 				m.Packer()(panel(j), encode(t, Format(format), w[j*in:min(j+g.PanelRows, outputs)*in]))
 			}
-			for token := range tokens {
-				m.Prepare(groups[token/g.TokenGroup*g.GroupBytes:], token%g.TokenGroup, x[token*in:][:in])
+			for i, members := range inGroups(x, in, g.TokenGroup) {
+				m.Prepare(groups[i*g.GroupBytes:], members)
 			}
 			out, alone, row := guard.Make[matrix.TileRow](t, tokens), make([]matrix.TileRow, 1), make([]float32, in)
 			m.Multiply(out, panels, groups, scratch)

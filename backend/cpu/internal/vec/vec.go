@@ -45,7 +45,8 @@ type Kernels struct {
 	copyRows  func(dst, src *float32, dstStride, srcStride, rows, columns int)
 	transpose func(dst, src *float32, dstStride, srcStride, squares int)
 
-	tiles [formats][maxTileRows][3]tile // by format, rows-1 and log₂ of the panels taken at once
+	tiles  [formats][maxTileRows][3]tile // by format, rows-1 and log₂ of the panels taken at once
+	sweeps [formats]sweep                // optional
 
 	windows        [windowKinds]window
 	finish         func(dst, x, residual *float32, dstStride, xStride, residualStride, pixels int, scale, shift []float32, floor float32)

@@ -62,8 +62,8 @@ func (m *floatMatrix) Row(dst []float32, panel []byte, row int) {
 	m.format.Widen(dst[:m.in], panel[row*m.format.Bytes():], m.k.PanelWidth)
 }
 
-func (m *floatMatrix) Prepare(group []byte, token int, x []float32) {
-	m.k.Weave(view.As[float32](group), token, x)
+func (m *floatMatrix) Prepare(group []byte, tokens [][]float32) {
+	m.k.Weave(view.As[float32](group), tokens)
 }
 
 func (m *floatMatrix) Multiply(out []matrix.TileRow, panels, groups, scratch []byte) {

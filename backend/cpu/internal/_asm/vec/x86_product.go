@@ -41,9 +41,10 @@ func (m *x86) products(g *generator) {
 	for _, f := range formats {
 		for rows := 1; rows <= g.tileRows; rows++ {
 			for _, panels := range append([]int{1}, severalPanels[rows]...) {
-				g.tileKernel(f.name, rows, panels, (&x86Tile{x86: m, format: f, rows: rows, panels: panels, tallest: g.tileRows}).emit)
+				g.tileKernel(f.name, rows, panels, (&x86Tile{x86: m, format: f, rows: rows, panels: panels, lean: rows >= g.tileRows-1}).emit)
 			}
 		}
+		g.kernel("sweeps["+f.name+"]", "sweep"+f.name, sweepSignature, (&x86Tile{x86: m, format: f, rows: g.tileRows, panels: 1}).sweep)
 	}
 }
 
@@ -57,7 +58,7 @@ type x86Tile struct {
 	*x86
 	format
 	rows, panels int
-	tallest      int // the rows of the tallest tile, which a woven A interleaves
+	lean         bool
 
 	sums                [][]reg.VecVirtual
 	zero                reg.Register // if crossed
@@ -97,17 +98,40 @@ func (t *x86Tile) rowBytes() int { return panelVectors * t.Lanes * t.bytes }
 
 // emit uses the arguments b, c and panels as variables, for want of registers.
 func (t *x86Tile) emit() {
-	for range t.rows {
-		t.sums = append(t.sums, t.Vecs(t.panels*panelVectors))
-	}
+	t.reserve()
 	t.a, t.aPace = newLadder(stride("aStride"), t.rows), integer("aPace")
 	t.b, t.ahead, t.aheadStep = GP64(), GP64(), integer("aheadStep")
 	t.apart = newLadder(integer("panelStride"), t.panels)
+
+	Label("panel")
+	t.start()
+	run := simd.Pointer("runs")
+	simd.Repeat(integer("runCount"), "run", func() {
+		t.run(run)
+		simd.Advance(run, runSize)
+	})
+	t.finish()
+
+	for range t.panels {
+		ADDQ(t.apart.stride, address("b"))
+	}
+	ADDQ(I32(t.panels*panelVectors*t.Bytes()), address("c"))
+	SUBQ(U8(t.panels), address("panels"))
+	JGT(LabelRef("panel"))
+}
+
+// reserve takes the vector registers that last through a kernel.
+func (t *x86Tile) reserve() {
+	for range t.rows {
+		t.sums = append(t.sums, t.Vecs(t.panels*panelVectors))
+	}
 	if t.crossed() {
 		t.zero = t.Zero()
 	}
+}
 
-	Label("panel")
+// start loads the sums or clears them.
+func (t *x86Tile) start() {
 	CMPB(address("accumulate"), U8(0))
 	JEQ(LabelRef("clear"))
 	t.eachSum(func(m Mem, sum reg.Register) { VMOVUPS(m, sum) })
@@ -119,22 +143,12 @@ func (t *x86Tile) emit() {
 			VXORPS(sum, sum, sum)
 		}
 	}
-
 	Label("multiply")
-	run := simd.Pointer("runs")
-	simd.Repeat(integer("runCount"), "run", func() {
-		t.run(run)
-		simd.Advance(run, runSize)
-	})
+}
+
+func (t *x86Tile) finish() {
 	t.cross()
 	t.eachSum(func(m Mem, sum reg.Register) { VMOVUPS(sum, m) })
-
-	for range t.panels {
-		ADDQ(t.apart.stride, address("b"))
-	}
-	ADDQ(I32(t.panels*panelVectors*t.Bytes()), address("c"))
-	SUBQ(U8(t.panels), address("panels"))
-	JGT(LabelRef("panel"))
 }
 
 // eachSum visits the sums with their places in C.
@@ -168,53 +182,32 @@ func (t *x86Tile) run(run Mem) {
 	ADDQ(depth, t.ahead)
 
 	MOVQ(run.Offset(runDepth), depth)
-	if t.rows >= t.tallest-1 {
-		t.leanLoops(depth)
+	if t.lean {
+		eager := simd.NewLabel("eager")
+		CMPQ(t.aheadStep, U8(cacheLine/leanPasses))
+		JGT(LabelRef(eager))
+		CMPQ(t.aPace, U8(stitch))
+		JNE(LabelRef(eager))
+		while(depth, leanUnroll, "lean", func() {
+			t.steps(leanUnroll, leanPasses, t.element)
+			t.a.advance(4 * leanUnroll)
+		})
+		Label(eager)
 	}
 	while(depth, stitch, "stitches", func() {
-		t.steps(stitch, 1, t.plain)
+		t.steps(stitch, 1, t.element)
 		for _, rung := range t.a.rungs {
 			LEAQ(Mem{Base: rung, Index: t.aPace, Scale: 4}, rung)
 		}
 	})
 	while(depth, 1, "steps", func() {
-		t.steps(1, 1, t.plain)
+		t.steps(1, 1, t.element)
 		t.a.advance(4)
 	})
 }
 
-// leanLoops take most of the depth, if enough passes share the prefetching.
-func (t *x86Tile) leanLoops(depth reg.Register) {
-	woven, done := simd.NewLabel("woven"), simd.NewLabel("eager")
-	CMPQ(t.aheadStep, U8(cacheLine/leanPasses))
-	JGT(LabelRef(done))
-	CMPQ(t.aPace, U8(stitch))
-	if t.rows < t.tallest {
-		woven = done
-	}
-	JNE(LabelRef(woven))
-	while(depth, leanUnroll, "lean", func() {
-		t.steps(leanUnroll, leanPasses, t.plain)
-		t.a.advance(4 * leanUnroll)
-	})
-	if t.rows == t.tallest {
-		JMP(LabelRef(done))
-		Label(woven)
-		while(depth, leanUnroll, "lean", func() {
-			t.steps(leanUnroll, leanPasses, t.woven)
-			ADDQ(I32(4*leanUnroll*t.rows), t.a.rungs[0])
-		})
-		t.a.place(t.a.row(0))
-	}
-	Label(done)
-}
-
-// plain and woven address an element of A, some columns ahead.
-func (t *x86Tile) plain(row, column int) Mem { return t.a.row(row).Offset(4 * column) }
-
-func (t *x86Tile) woven(row, column int) Mem {
-	return t.a.row(0).Offset(4 * ((column/stitch*t.tallest+row)*stitch + column%stitch))
-}
+// element addresses a row of A, some columns ahead.
+func (t *x86Tile) element(row, column int) Mem { return t.a.row(row).Offset(4 * column) }
 
 // steps prefetches once for every few cache lines of a panel, unless it is a single
 // step. It moves along B, and leaves A to its caller.
