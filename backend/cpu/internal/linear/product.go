@@ -1,6 +1,7 @@
 package linear
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 	"unsafe"
@@ -71,14 +72,6 @@ type stretch struct {
 type tile struct {
 	stretch
 	band
-}
-
-// place returns the token and the first output of a tile's row.
-func (t *tile) place(row int) (token, output int) {
-	if t.stride > 0 {
-		return t.token, t.first + row*t.stride
-	}
-	return t.token + row, t.first
 }
 
 // products is the step that computes some targets from one input.
@@ -223,19 +216,21 @@ func (p *products) compute(space *workspace, t *tile) {
 	if t.factor != nil {
 		factors = p.multiply(space.factor, space.scratch, t.factor, t)
 	}
+	first, apart := t.token*t.width()+t.first, cmp.Or(t.stride, t.width())
+	if factors == nil && t.residual == nil {
+		p.vec.Copy(vec.Matrix{Data: t.out[first:], Stride: apart}, vec.Matrix{Data: flat(rows, t.outputs), Stride: matrix.TileWidth}, len(rows), t.outputs)
+		return
+	}
 	for i := range rows {
-		token, output := t.place(i)
-		start := token*t.width() + output
+		start := first + i*apart
 		out, row := t.out[start:][:t.outputs], rows[i][:t.outputs]
 		switch {
 		case t.gate != nil:
 			t.gate(out, row, factors[i][:])
 		case factors != nil:
 			p.vec.Binary(op.Mul, out, row, factors[i][:])
-		case t.residual != nil:
-			p.vec.Binary(op.Add, out, row, t.residual[start:])
 		default:
-			copy(out, row)
+			p.vec.Binary(op.Add, out, row, t.residual[start:])
 		}
 	}
 }
@@ -250,9 +245,8 @@ func (p *products) multiply(rows []matrix.TileRow, scratch []byte, w *weight, t 
 		w.kernels.Multiply(rows, panels[:w.bytes(t.outputs)], w.input.span(token, token+t.rows), scratch)
 	}
 	for i := 0; w.bias != nil && i < len(rows); i++ {
-		_, output := t.place(i)
 		row := rows[i][:t.outputs]
-		p.vec.Binary(op.Add, row, row, w.bias[t.matrix*w.outputs+output:])
+		p.vec.Binary(op.Add, row, row, w.bias[t.matrix*w.outputs+t.first+i*t.stride:])
 	}
 	return rows
 }

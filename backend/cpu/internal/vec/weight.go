@@ -25,8 +25,14 @@ type floatMatrix struct {
 	in     int
 }
 
-// tileTokens makes loading a weight's tile a small part of multiplying by it.
-const tileTokens = 192
+// tileTokens makes loading a weight's tile a small part of multiplying by it. A deep
+// tile has fewer, since the host's goroutines wait for it.
+func (m *floatMatrix) tileTokens() int {
+	if m.in > 4096 {
+		return 96
+	}
+	return 192
+}
 
 func (m *floatMatrix) panelBytes() int { return m.in * m.k.PanelWidth * m.format.Bytes() }
 
@@ -34,7 +40,7 @@ func (m *floatMatrix) Geometry() matrix.Geometry {
 	return matrix.Geometry{
 		PanelRows: m.k.PanelWidth, PanelBytes: m.panelBytes(),
 		Input: "f32", TokenGroup: m.k.TileRows, GroupBytes: 4 * m.k.TileRows * WovenStride(m.in),
-		TileTokens: tileTokens, ScratchBytes: int(unsafe.Sizeof(Run{})),
+		TileTokens: m.tileTokens(), ScratchBytes: int(unsafe.Sizeof(Run{})),
 	}
 }
 
