@@ -28,6 +28,7 @@ func portableTile(format Format, rows int) tile {
 	return func(a *float32, b *byte, c *float32, aStride, aPace, cStride, panelStride, panels int,
 		runs *byte, runCount, _, _ int, accumulate bool) {
 		var wide [portableDepth * portableWidth]float32
+		var plain [portableDepth]float32
 		for panel := range panels {
 			sums := matrixAt(c, cStride, rows, panels*portableWidth).From(0, panel*portableWidth)
 			for row := 0; row < rows && !accumulate; row++ {
@@ -40,7 +41,7 @@ func portableTile(format Format, rows int) tile {
 					depth := min(portableDepth, run.Depth-done)
 					format.Widen(wide[:depth*portableWidth], w[done*rowBytes:], 1)
 					for row := range rows {
-						addProducts(sums.Row(row, portableWidth), x.From(row, paced(run.A+done, aPace)).Data, aPace, wide[:depth*portableWidth])
+						addProducts(sums.Row(row, portableWidth), unweave(plain[:depth], x.From(row, paced(run.A+done, aPace)).Data, aPace), wide[:])
 					}
 				}
 			}
@@ -48,10 +49,21 @@ func portableTile(format Format, rows int) tile {
 	}
 }
 
-func addProducts(sums, x []float32, pace int, panel []float32) {
+// unweave returns as many elements of a row as room has, side by side.
+func unweave(room, row []float32, pace int) []float32 {
+	if pace == stitch {
+		return row[:len(room)]
+	}
+	for i := range room {
+		room[i] = row[paced(i, pace)]
+	}
+	return room
+}
+
+func addProducts(sums, x, panel []float32) {
 	s0, s1, s2, s3, s4, s5, s6, s7 := sums[0], sums[1], sums[2], sums[3], sums[4], sums[5], sums[6], sums[7]
-	for i := range len(panel) / portableWidth {
-		e, w := x[paced(i, pace)], (*[portableWidth]float32)(panel[i*portableWidth:])
+	for i, e := range x {
+		w := (*[portableWidth]float32)(panel[i*portableWidth:])
 		s0, s1, s2, s3 = s0+e*w[0], s1+e*w[1], s2+e*w[2], s3+e*w[3]
 		s4, s5, s6, s7 = s4+e*w[4], s5+e*w[5], s6+e*w[6], s7+e*w[7]
 	}

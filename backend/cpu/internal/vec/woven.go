@@ -1,10 +1,6 @@
 package vec
 
-import (
-	"unsafe"
-
-	"github.com/heddle/heddle/internal/view"
-)
+import "github.com/heddle/heddle/internal/view"
 
 // A stitch is the columns that a row of a woven group has before the next row's.
 const stitch = 4
@@ -19,21 +15,22 @@ func WovenStride(columns int) int { return RoundUp(columns, cacheLine/4) }
 // Weave fills a group with up to TileRows rows of one length. A tile then reads one
 // stream of memory, which the hardware prefetches better than a short one for each row.
 func (k *Kernels) Weave(group []float32, rows [][]float32) {
-	const line = 4 // stitches
-	pace, columns, done := k.TileRows, len(rows[0]), 0
+	const line = 4 * stitch
+	height, columns, done := k.TileRows, len(rows[0]), 0
 	stitches := view.As[[stitch]float32](view.Bytes(group))
-	for ; done+line*stitch <= columns; done, stitches = done+line*stitch, stitches[min(line*pace, len(stitches)):] {
+	for ; done+line <= columns; done += line {
+		to := stitches[done/stitch*height:]
 		for i, row := range rows {
-			from := (*[line][stitch]float32)(unsafe.Pointer((*[line * stitch]float32)(row[done:])))
-			stitches[i] = from[0]
-			stitches[i+pace] = from[1]
-			stitches[i+2*pace] = from[2]
-			stitches[i+3*pace] = from[3]
+			from := (*[line]float32)(row[done:])
+			to[i] = [stitch]float32(from[:])
+			to[i+height] = [stitch]float32(from[stitch:])
+			to[i+2*height] = [stitch]float32(from[2*stitch:])
+			to[i+3*height] = [stitch]float32(from[3*stitch:])
 		}
 	}
 	for ; done < columns; done += stitch {
 		for i, row := range rows {
-			copy(group[done*pace+i*stitch:], row[done:min(done+stitch, columns)])
+			copy(group[done*height+i*stitch:], row[done:min(done+stitch, columns)])
 		}
 	}
 }
