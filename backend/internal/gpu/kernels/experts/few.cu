@@ -67,7 +67,7 @@ struct Run {
     if (span < spans)
 #pragma unroll
       for (int at = 0; at < MAX_SPAN_BYTES; at += 16 * WAVE)
-        if (at + 16 * lane_index() < span_bytes) copy_async(place + 16 * lane_index() + at, next + at);
+        if (at + 16 * lane_index() < span_bytes) copy_async<Use::ONCE>(place + 16 * lane_index() + at, next + at);
     commit_copies();
     next += span_bytes;
   }
@@ -186,7 +186,7 @@ KERNEL(few, FewParams, MAX_WAVES * WAVE, 1) {
   }
 
   float2 sums;
-  with_format(stage.weights[0].type, [&]<class F>(F) { sums = run.multiply<F>(input + first_span * F::SPAN_SLABS, invert_powers(factors)); });
+  with_likely_format(stage.weights[0].type, [&]<class F>(F) { sums = run.multiply<F>(input + first_span * F::SPAN_SLABS, invert_powers(factors)); });
   const float share = gated ? 1 : choices[part.rank].share;
   u8* posted = shared + p.sums_at + (part.block_source * (p.tile_waves / p.sources) + part.way) * sizeof(float[TILE_ROWS]);
   if (lane % 4 == 0) store_as(posted, lane / 4, make_float2(sums.x * factors.x * share, sums.y * factors.y * share));

@@ -21,13 +21,14 @@ struct Format {
 // A bit for each type that is compiled in. Go narrows it: see types.go.
 constexpr u64 BUILT_TYPES = ~0ull;
 
-template <Type T> constexpr bool BUILT = BUILT_TYPES >> i32(T) & 1;
+template <Type T> constexpr u64 BIT = 1ull << i32(T);
+template <Type T> constexpr bool BUILT = BUILT_TYPES & BIT<T>;
 
 // Calls work with the format of a type. Each format compiles its own copy of work,
 // so that should hold little besides the unpacking.
-template <class Work>
+template <u64 Types = BUILT_TYPES, class Work>
 DEVICE void with_format(Type type, Work work) {
-#define FORMAT(name, ...) case Type::name: if constexpr (BUILT<Type::name>) return work(Format<__VA_ARGS__>()); else break
+#define FORMAT(name, ...) case Type::name: if constexpr ((Types & BIT<Type::name>) != 0) return work(Format<__VA_ARGS__>()); else break
   switch (type) {
     FORMAT(Q1_0, Signs, Symmetric<1, 128>);
     FORMAT(Q2_0, Narrow<2>, Symmetric<1, 64>);
@@ -59,4 +60,13 @@ DEVICE void with_format(Type type, Work work) {
   }
 #undef FORMAT
   __trap();
+}
+
+// The same for a kernel of a few microseconds, in which a jump table is cold. The types
+// of most models go around it.
+template <class Work>
+DEVICE void with_likely_format(Type type, Work work) {
+  constexpr u64 LIKELY = BIT<Type::Q4_K> | BIT<Type::Q6_K>;
+  if (LIKELY >> i32(type) & 1) with_format<BUILT_TYPES & LIKELY>(type, work);
+  else with_format<BUILT_TYPES & ~LIKELY>(type, work);
 }

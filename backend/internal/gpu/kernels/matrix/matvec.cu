@@ -242,7 +242,7 @@ KERNEL(matvec, MatvecParams, MAX_THREADS, 2) {
   const Share share(p);
   const Type type = p.products.each[share.product].weight.type;
   Stream stream(p, share);
-  with_format(type, [&]<class F>(F) {
+  with_likely_format(type, [&]<class F>(F) {
     stream.fill<F>(p, share);
     if constexpr (constexpr int pieces = F::LaneCodes::BOOK_BYTES / 16; pieces > 0)
 #pragma unroll 1
@@ -272,7 +272,7 @@ KERNEL(matvec, MatvecParams, MAX_THREADS, 2) {
     for (int wave = result.token; wave < int(blockDim.x / WAVE); wave += 1 << p.token_bits) squares += shared_at<float>(p.squares_at)[wave];
   const float scale = p.in.norm_factor(squares);
 
-  with_format(type, [&]<class F>(F) { multiply<F>(p, share, stream, tokens); });
+  with_likely_format(type, [&]<class F>(F) { multiply<F>(p, share, stream, tokens); });
   __syncthreads();
   if (result.wanted) result.write(p, share, scale);
 }

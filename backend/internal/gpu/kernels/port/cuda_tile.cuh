@@ -58,12 +58,12 @@ DEVICE u64 evict_first() {
 #endif
 
 // Where ptxas 12.8 folds a uniform register into the shared address of a copy for one use, it
-// emits an illegal instruction. No LDGSTS of a kernel that makes such copies may have desc[UR1].
+// emits an illegal instruction (LDGSTS with desc[UR1]). The mask, which changes no address, stops it.
 template <Use U = Use::AGAIN>
 DEVICE void copy_async(void* shared, const void* global, bool valid = true) {
 #if GPU_ARCH >= 90
   if constexpr (U == Use::ONCE) {
-    asm volatile("cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, %2, %3;"
+    asm volatile("{ .reg .b32 to; and.b32 to, %0, -16; cp.async.cg.shared.global.L2::cache_hint [to], [%1], 16, %2, %3; }"
                  ::"r"(shared_address(shared)), "l"(global), "r"(valid ? 16 : 0), "l"(evict_first()) : "memory");
     return;
   }
