@@ -54,9 +54,11 @@ func unweave(room, row []float32, pace int) []float32 {
 	if pace == stitch {
 		return row[:len(room)]
 	}
-	for i := range room {
-		room[i] = row[paced(i, pace)]
+	rest := room
+	for ; len(rest) > stitch; rest, row = rest[stitch:], row[pace:] {
+		*(*[stitch]float32)(rest) = [stitch]float32(row)
 	}
+	copy(rest, row)
 	return room
 }
 
