@@ -1,7 +1,6 @@
 package llm
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -76,7 +75,10 @@ func (m *Model) EmbedTokens(ctx context.Context, inputs [][]Token, options *Embe
 		vectors[i], requests[i] = mean, r
 	}
 	usage, err := m.evaluate(ctx, requests...)
-	if err := cmp.Or(err, checkFinite(vectors...)); err != nil {
+	if err == nil {
+		err = checkFinite(vectors...)
+	}
+	if err != nil {
 		return nil, Usage{}, err
 	}
 	if !o.Unnormalized {
@@ -106,7 +108,10 @@ func (m *Model) Rerank(ctx context.Context, query string, documents []string, op
 		requests[i] = engine.Request{Prompt: tokens, Second: second, To: 1, Row: func(_ int, row []float32) { scores[i] = row[0] }}
 	}
 	usage, err := m.evaluate(ctx, requests...)
-	if err := cmp.Or(err, checkFinite(scores)); err != nil {
+	if err == nil {
+		err = checkFinite(scores)
+	}
+	if err != nil {
 		return nil, Usage{}, err
 	}
 	return scores, usage, nil

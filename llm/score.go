@@ -51,6 +51,7 @@ func (m *Model) predict(ctx context.Context, tokens []Token, from, to int, row f
 
 // evaluate runs requests that generate nothing. It queues enough of them to fill
 // the step after the current one, so that other calls get their turns in between.
+// After an error the engine may still hand over rows, so their results must not be read.
 func (m *Model) evaluate(ctx context.Context, requests ...engine.Request) (usage Usage, err error) {
 	ctx, abandon := context.WithCancel(ctx)
 	defer abandon()

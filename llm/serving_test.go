@@ -200,3 +200,21 @@ func TestModelsShareTheCPUsWorkersAndLeaveNone(t *testing.T) {
 		t.Errorf("%d goroutines are left", after-before)
 	}
 }
+
+// The engine may be filling in a vector as its call gives up, which the race detector would see.
+func TestConcurrentCancellationOfEmbeddings(t *testing.T) {
+	m, texts := small(t, nil), slices.Repeat([]string{"abcdefgh"}, 500)
+	for range 5 {
+		ctx, cancel := context.WithCancel(t.Context())
+		go func(idle llm.Stats) {
+			for m.Stats().Steps < idle.Steps+2 && ctx.Err() == nil {
+				runtime.Gosched()
+			}
+			cancel()
+		}(m.Stats())
+		vectors, _, err := m.Embed(ctx, texts, nil)
+		if cancel(); err != nil && !errors.Is(err, context.Canceled) || (err == nil) != (len(vectors) == len(texts)) {
+			t.Fatalf("got %d vectors and the error %v", len(vectors), err)
+		}
+	}
+}
