@@ -106,8 +106,12 @@ func (in *input) addStep(b *step.Builder) {
 		Task: func(worker, item int) {
 			first, end := step.Part(item, rows, group)
 			tokens := gathered[worker][:0]
-			for row := first; row < end && in.source(row) >= 0; row++ {
-				tokens = append(tokens, normalize(worker, len(tokens), in.x[in.source(row)*in.length:][:in.length]))
+			for row := first; row < end; row++ {
+				t := in.source(row)
+				if t < 0 { // the band has ended, and the next begins with a group
+					break
+				}
+				tokens = append(tokens, normalize(worker, len(tokens), in.x[t*in.length:][:in.length]))
 			}
 			for _, f := range in.forms {
 				for i := 0; i < len(tokens); i += f.TokenGroup {

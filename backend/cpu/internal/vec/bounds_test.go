@@ -110,7 +110,7 @@ func (f *fence) tryProducts(k *Kernels) {
 		for _, depth := range []int{1, 4, 15} {
 			rows, stride := sweepGroups*k.TileRows, WovenStride(depth)
 			k.MultiplyDeep(&Product{
-				C: f.matrix(rows, k.PanelWidth), A: Matrix{f.floats((rows-k.TileRows)*stride + k.wovenSize(k.TileRows, depth)), stride},
+				C: f.matrix(rows, k.PanelWidth), A: Matrix{f.floats(k.wovenSize(rows, depth, stride)), stride},
 				B:    Panels{f.bytes(depth * k.PanelWidth * format.Bytes()), format, depth},
 				Rows: rows, Panels: 1, Runs: make([]Run, 1), Accumulate: depth > 1, Woven: true,
 			}, depth)

@@ -91,7 +91,7 @@ func (k *Kernels) Multiply(p *Product) {
 	aStride, aPace := p.A.Stride, stitch
 	if p.Woven {
 		rows, taller, aStride, aPace = k.TileRows, 0, stitch, stitch*k.TileRows
-		p.A.From((passes-1)*rows, 0).corner(1, k.wovenSize((p.Rows-1)%rows+1, columns))
+		_ = p.A.Data[k.wovenSize(p.Rows, columns, p.A.Stride)-1]
 	} else {
 		p.A.corner(p.Rows, columns)
 	}

@@ -77,10 +77,9 @@ func inGroups(x []float32, columns, group int) [][][]float32 {
 // weave returns the rows of a in woven groups, which end with the last element that they hold.
 func weave(t *testing.T, k *Kernels, a Matrix, rows, columns int) Matrix {
 	stride := WovenStride(columns)
-	group := func(row int) int { return row / k.TileRows * k.TileRows * stride }
-	data := guard.Make[float32](t, group(rows-1)+k.wovenSize((rows-1)%k.TileRows+1, columns))
+	data := guard.Make[float32](t, k.wovenSize(rows, columns, stride))
 	for i, members := range inGroups(a.Data[:rows*columns], columns, k.TileRows) {
-		k.Weave(data[group(i*k.TileRows):], members)
+		k.Weave(data[i*k.TileRows*stride:], members)
 	}
 	return Matrix{data, stride}
 }

@@ -52,7 +52,7 @@ const (
 // sweep is MultiplyDeep for the first groups of a woven A.
 func (k *Kernels) sweep(p *Product, groups, depth int) {
 	rows, rowBytes := groups*k.TileRows, k.PanelWidth*p.B.Format.Bytes()
-	p.A.From(rows-k.TileRows, 0).corner(1, k.wovenSize(k.TileRows, depth))
+	_ = p.A.Data[k.wovenSize(rows, depth, p.A.Stride)-1]
 	size := evenBlock(depth, sweepElements/k.PanelWidth)
 	for panel := range p.Panels {
 		b := p.B.Data[panel*p.B.Stride*rowBytes:][:depth*rowBytes]
@@ -68,7 +68,8 @@ func (k *Kernels) sweep(p *Product, groups, depth int) {
 	}
 }
 
-// wovenSize returns the elements of a group that its first rows reach.
-func (k *Kernels) wovenSize(rows, columns int) int {
-	return (rows-1)*stitch + paced(columns-1, stitch*k.TileRows) + 1
+// wovenSize returns the elements of a woven matrix, up to the end of its last row.
+func (k *Kernels) wovenSize(rows, columns, stride int) int {
+	member := (rows - 1) % k.TileRows
+	return (rows-1-member)*stride + member*stitch + paced(columns-1, stitch*k.TileRows) + 1
 }
