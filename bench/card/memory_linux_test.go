@@ -110,8 +110,9 @@ func TestOutOfMemory(t *testing.T) {
 	ballast, err := device.Alloc(device.Info().FreeMemory-left, backend.Local)
 	c.must(err)
 	defer ballast.Close()
-	free := device.Info().FreeMemory
 	_, allocErr := device.Alloc(2*left, backend.Local)
+	// Before it refuses, the driver gives up what it has kept from earlier work.
+	free := device.Info().FreeMemory
 	_, loadErr := llm.Load(t.Context(), c.synthetic("llama-8b:q4_k_m"), &llm.Options{Devices: []backend.Device{device}})
 	for _, err := range []error{allocErr, loadErr} {
 		if lack, ok := errors.AsType[*backend.MemoryError](err); !ok || lack.Needed < 2*left || lack.Free != free {
