@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/heddle/heddle/llm/internal/engine"
+	"github.com/heddle/heddle/llm/internal/tokenizer"
 )
 
 // Pooling says how the states of a text's tokens become one vector.
@@ -37,7 +38,13 @@ type RerankOptions struct {
 func (m *Model) Embed(ctx context.Context, texts []string, options *EmbedOptions) ([][]float32, Usage, error) {
 	inputs := make([][]Token, len(texts))
 	for i, text := range texts {
-		inputs[i] = m.Tokenize(text, nil)
+		tokens, whole, err := m.tokenizer.EncodeAtMost(ctx, text, m.info.Context, tokenizer.Options{AddSpecial: true})
+		if err != nil {
+			return nil, Usage{}, err
+		}
+		if inputs[i] = tokens; !whole && !orZero(options).Truncate {
+			return nil, Usage{}, fmt.Errorf("text %d: %w", i+1, tooLong(m.info.Context))
+		}
 	}
 	return m.EmbedTokens(ctx, inputs, options)
 }
@@ -95,13 +102,23 @@ func (m *Model) Rerank(ctx context.Context, query string, documents []string, op
 	if !m.info.Reranks {
 		return nil, Usage{}, invalid("the model has no scoring head, so it cannot rerank")
 	}
+	markers, _ := m.tokenizer.Pair(nil, nil)
+	room := max(m.info.Context-len(markers), 0)
+	// One token more than there is room for shows that a text is too long.
+	a, _, err := m.tokenizer.EncodeAtMost(ctx, query, room+1, tokenizer.Options{})
+	if err != nil {
+		return nil, Usage{}, err
+	}
 	scores, requests := make([]float32, len(documents)), make([]engine.Request, len(documents))
 	for i, document := range documents {
-		tokens, second := m.tokenizer.EncodePair(nil, query, document)
-		if room := m.info.Context; orZero(options).Truncate && len(tokens) > room {
-			first := m.truncate(tokens[:second], max(room-len(tokens[second:]), room/2))
-			tokens, second = slices.Concat(first, m.truncate(tokens[second:], room-len(first))), len(first)
+		b, _, err := m.tokenizer.EncodeAtMost(ctx, document, room+1, tokenizer.Options{})
+		if err != nil {
+			return nil, Usage{}, err
 		}
+		if len(a)+len(b) > room && !orZero(options).Truncate {
+			return nil, Usage{}, fmt.Errorf("document %d, with the query: %w", i+1, tooLong(m.info.Context))
+		}
+		tokens, second := m.tokenizer.Pair(truncatePair(a, b, room))
 		if err := m.check(tokens, 0); err != nil {
 			return nil, Usage{}, fmt.Errorf("document %d: %w", i+1, err)
 		}
@@ -137,6 +154,16 @@ func (m *Model) truncate(tokens []Token, n int) []Token {
 		return append(slices.Clip(tokens[:n-1]), last)
 	}
 	return tokens[:n]
+}
+
+// truncatePair cuts two texts to n tokens in all, the longer first, as transformers does.
+func truncatePair(a, b []Token, n int) ([]Token, []Token) {
+	if len(a) > len(b) {
+		b, a = truncatePair(b, a, n)
+		return a, b
+	}
+	a = a[:min(len(a), n/2)]
+	return a, b[:min(len(b), n-len(a))]
 }
 
 func normalize(v []float32) {

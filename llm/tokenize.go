@@ -1,6 +1,9 @@
 package llm
 
 import (
+	"context"
+	"fmt"
+
 	"github.com/heddle/heddle/gguf"
 	"github.com/heddle/heddle/llm/internal/tokenizer"
 )
@@ -15,6 +18,10 @@ type TokenizeOptions struct {
 	// Special turns the spelling of a control token into that token. It is only
 	// for text that you trust.
 	Special bool
+}
+
+func (o TokenizeOptions) internal() tokenizer.Options {
+	return tokenizer.Options{AddSpecial: !o.Bare, ParseControl: o.Special}
 }
 
 // OpenTokenizer reads only the vocabulary of a GGUF file, which need not have
@@ -40,8 +47,21 @@ func LoadTokenizer(f *gguf.File) (*Tokenizer, error) {
 
 // Tokenize returns the tokens of a text.
 func (t *Tokenizer) Tokenize(text string, options *TokenizeOptions) []Token {
-	o := orZero(options)
-	return t.tokenizer.Encode(nil, text, tokenizer.Options{AddSpecial: !o.Bare, ParseControl: o.Special})
+	return t.tokenizer.Encode(nil, text, orZero(options).internal())
+}
+
+// TokenizeAtMost is like [Tokenizer.Tokenize] for a text of unknown size. It fails with
+// [ErrTooLong] as soon as there are more tokens than limit, and reads no further.
+func (t *Tokenizer) TokenizeAtMost(ctx context.Context, text string, limit int, options *TokenizeOptions) ([]Token, error) {
+	tokens, whole, err := t.tokenizer.EncodeAtMost(ctx, text, limit, orZero(options).internal())
+	if err == nil && !whole {
+		return nil, tooLong(limit)
+	}
+	return tokens, err
+}
+
+func tooLong(room int) error {
+	return fmt.Errorf("%w: it has more than the %d tokens for which there is room", ErrTooLong, room)
 }
 
 // Detokenize returns the text of tokens, without the control tokens. It is not
@@ -57,6 +77,11 @@ func (t *Tokenizer) Detokenize(tokens []Token) (string, error) {
 // Tokenize is [Tokenizer.Tokenize] with the model's vocabulary.
 func (m *Model) Tokenize(text string, options *TokenizeOptions) []Token {
 	return (&Tokenizer{m.tokenizer}).Tokenize(text, options)
+}
+
+// TokenizeAtMost is [Tokenizer.TokenizeAtMost] with the model's vocabulary.
+func (m *Model) TokenizeAtMost(ctx context.Context, text string, limit int, options *TokenizeOptions) ([]Token, error) {
+	return (&Tokenizer{m.tokenizer}).TokenizeAtMost(ctx, text, limit, options)
 }
 
 // Detokenize is [Tokenizer.Detokenize] with the model's vocabulary.

@@ -5,6 +5,9 @@ import (
 	"unicode/utf8"
 )
 
+// stepsPerCheck is how many pairs of a long word are tried between looks at the context.
+const stepsPerCheck = 1 << 12
+
 // A merger repeatedly joins the best pair of neighbouring symbols in a word,
 // the leftmost of equals. SentencePiece and BPE differ only in which is best.
 type merger struct {
@@ -64,7 +67,11 @@ func (e *encoder) merge(word string, p pairing, bytes *[256]int32) {
 	for i := int32(0); i < size; i = symbols[i].end {
 		propose(i)
 	}
-	for len(e.queue) > 0 {
+	for step := 0; len(e.queue) > 0; step++ {
+		if step%stepsPerCheck == 0 && e.ctx.Err() != nil {
+			e.queue = e.queue[:0]
+			return
+		}
 		best := e.pop()
 		left := int32(best.order)
 		right := symbols[left].end

@@ -3,6 +3,7 @@
 package tokenizer
 
 import (
+	"context"
 	"fmt"
 	"slices"
 	"strings"
@@ -37,6 +38,7 @@ type model interface {
 
 // An encoder is the state of one call to Encode.
 type encoder struct {
+	ctx context.Context // once it is done, ids mean nothing
 	ids []int32
 	merger
 }
@@ -55,11 +57,44 @@ type Options struct {
 
 // Encode appends the ids of text to dst, in O(n log n) time.
 func (t *Tokenizer) Encode(dst []int32, text string, options Options) []int32 {
+	e := &encoder{ctx: context.Background(), ids: dst}
+	t.encode(e, text, options)
+	return e.ids
+}
+
+// EncodeAtMost is like Encode, but its time and memory follow limit and not the size
+// of text. If text has more tokens than limit, whole is false and ids are the first of
+// them, still ended by the marker that AddSpecial asks for. The only error is ctx's.
+func (t *Tokenizer) EncodeAtMost(ctx context.Context, text string, limit int, options Options) (ids []int32, whole bool, err error) {
+	// Cutting a text changes only its last tokens, and most of them if the cut is
+	// inside a special token. So ever longer prefixes are tried until one has too many.
+	const unsettled, ampleBytesPerToken = maxSpecialBytes, 6
+	limit = max(limit, 0)
+	e := &encoder{ctx: ctx}
+	for size := ampleBytesPerToken * (min(limit, len(text)) + unsettled); ; size *= 2 {
+		e.ids = e.ids[:0]
+		t.encode(e, text[:min(size, len(text))], options)
+		if err := ctx.Err(); err != nil {
+			return nil, false, err
+		}
+		if size >= len(text) || len(e.ids)-unsettled > limit {
+			break
+		}
+	}
+	if len(e.ids) <= limit {
+		return e.ids, true, nil
+	}
+	if ids = slices.Clone(e.ids[:limit]); options.AddSpecial && t.addEOS && limit > 0 {
+		ids[limit-1] = t.eos
+	}
+	return ids, false, nil
+}
+
+func (t *Tokenizer) encode(e *encoder, text string, options Options) {
 	allow := options.Allow
 	if allow == nil {
 		allow = func(id int32, _, _ int) bool { return options.ParseControl || !t.IsControl(id) }
 	}
-	e := &encoder{ids: dst}
 	if options.AddSpecial && t.addBOS {
 		e.ids = append(e.ids, t.bos)
 	}
@@ -78,7 +113,6 @@ func (t *Tokenizer) Encode(dst []int32, text string, options Options) []int32 {
 	if options.AddSpecial && t.addEOS {
 		e.ids = append(e.ids, t.eos)
 	}
-	return e.ids
 }
 
 func (t *Tokenizer) encodeOrdinary(e *encoder, text string) {
@@ -94,16 +128,20 @@ func (t *Tokenizer) encodeOrdinary(e *encoder, text string) {
 	t.model.encode(e, text)
 }
 
-// EncodePair appends the input of a cross-encoder to dst: [CLS] a [SEP] b [SEP].
-// The second segment begins at ids[second].
-func (t *Tokenizer) EncodePair(dst []int32, a, b string) (ids []int32, second int) {
-	ids = t.Encode(dst, a, Options{AddSpecial: true})
-	if !t.addEOS && t.separator != None {
+// Pair returns the input of a cross-encoder, [CLS] a [SEP] b [SEP], for two texts that
+// were encoded without AddSpecial. The second segment begins at ids[second].
+func (t *Tokenizer) Pair(a, b []int32) (ids []int32, second int) {
+	ids = make([]int32, 0, len(a)+len(b)+3)
+	if t.addBOS {
+		ids = append(ids, t.bos)
+	}
+	if ids = append(ids, a...); t.addEOS {
+		ids = append(ids, t.eos)
+	} else if t.separator != None {
 		ids = append(ids, t.separator)
 	}
 	second = len(ids)
-	ids = t.Encode(ids, b, Options{})
-	if t.addEOS {
+	if ids = append(ids, b...); t.addEOS {
 		ids = append(ids, t.eos)
 	}
 	return ids, second

@@ -1,9 +1,12 @@
 package tokenizer
 
 import (
+	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"os"
+	"runtime"
 	"slices"
 	"strings"
 	"testing"
@@ -97,6 +100,40 @@ func TestRoundTrip(t *testing.T) {
 	}
 }
 
+func TestEncodeAtMost(t *testing.T) {
+	prose, huge := read(t, testenv.Data(t, "text/war-and-peace-book1.txt"))[:12000], strings.Repeat("a", 4<<20)
+	for _, name := range []string{"llama-spm", "gpt-2", "bert-bge"} {
+		tok, options := load(t, open(t, name)), Options{AddSpecial: true, ParseControl: true}
+		for _, text := range []string{"", "a b", prose, huge[:12000], strings.Repeat("中 <s><|endoftext|>    ", 1000), huge[:9000] + prose} {
+			all := tok.Encode(nil, text, options)
+			for _, limit := range []int{0, 2, 100, len(all) / 3, len(all) - 1, len(all)} {
+				want := slices.Clone(all[:min(max(limit, 0), len(all))])
+				if tok.addEOS && len(want) > 0 {
+					want[len(want)-1] = tok.eos
+				}
+				got, whole, err := tok.EncodeAtMost(t.Context(), text, limit, options)
+				if !slices.Equal(got, want) || whole != (len(want) == len(all)) || err != nil {
+					t.Errorf("%s, %.20q, %d of %d: got %d tokens, %v, %v", name, text, limit, len(all), len(got), whole, err)
+				}
+			}
+		}
+
+		var before, after runtime.MemStats
+		runtime.ReadMemStats(&before)
+		_, whole, _ := tok.EncodeAtMost(t.Context(), huge, 2048, options)
+		runtime.ReadMemStats(&after)
+		// To BERT, a word of any length is one unknown token.
+		if used := after.TotalAlloc - before.TotalAlloc; whole != (name == "bert-bge") || used > 4<<20 {
+			t.Errorf("%s: one long word is whole: %v, with %d bytes allocated", name, whole, used)
+		}
+		ctx, cancel := context.WithCancel(t.Context())
+		cancel()
+		if _, _, err := tok.EncodeAtMost(ctx, prose, 1<<20, options); !errors.Is(err, context.Canceled) {
+			t.Errorf("%s: a cancelled call gave %v", name, err)
+		}
+	}
+}
+
 func TestByteFallback(t *testing.T) {
 	tok := load(t, tiny("model", "llama", "add_space_prefix", false, "tokens", []string{"G", "r", "Gr", "ß", "e", "<0xC3>", "<0xB6>"}))
 	ids := tok.Encode(nil, "Größe", Options{})
@@ -138,7 +175,7 @@ func TestSpecialTokens(t *testing.T) {
 
 func TestWordPiece(t *testing.T) {
 	tok := load(t, open(t, "bert-bge"))
-	ids, second := tok.EncodePair(nil, "Héllo [SEP]", "world "+strings.Repeat("z", 101))
+	ids, second := tok.Pair(tok.Encode(nil, "Héllo [SEP]", Options{}), tok.Encode(nil, "world "+strings.Repeat("z", 101), Options{}))
 	if want := []int32{101, 7592, 1031, 19802, 1033, 102, 2088, 100, 102}; !slices.Equal(ids, want) || second != 6 {
 		t.Errorf("got %v and %d, want %v and 6", ids, second, want)
 	}
@@ -220,7 +257,7 @@ func FuzzLoad(f *testing.F) {
 		if err != nil {
 			return
 		}
-		pair, _ := tok.EncodePair(nil, text, text)
+		pair, _ := tok.Pair(nil, tok.Encode(nil, text, Options{}))
 		if _, err := tok.Decode(tok.Encode(pair, text, Options{AddSpecial: true, ParseControl: true})); err != nil {
 			t.Fatal(err)
 		}
@@ -255,6 +292,19 @@ func BenchmarkEncode(b *testing.B) {
 				})
 			}
 		}
+	}
+}
+
+func BenchmarkRefuse(b *testing.B) {
+	text := strings.Repeat("a", 4<<20)
+	for _, name := range []string{"llama-spm", "llama-bpe", "bert-bge"} {
+		tok := load(b, open(b, name))
+		b.Run(name, func(b *testing.B) {
+			b.ReportAllocs()
+			for b.Loop() {
+				_, _, _ = tok.EncodeAtMost(b.Context(), text, 8192, Options{})
+			}
+		})
 	}
 }
 

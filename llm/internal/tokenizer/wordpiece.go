@@ -38,6 +38,7 @@ func (w *wordPiece) encode(e *encoder, text string) {
 			flush()
 			word = utf8.AppendRune(word, r)
 			flush()
+		case len(word) > 1+utf8.UTFMax*maxWordRunes: // it is unknown already
 		case w.lowercase:
 			word = utf8.AppendRune(word, unicode.ToLower(r))
 		default:
