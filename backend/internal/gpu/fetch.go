@@ -8,13 +8,7 @@ import (
 	"github.com/heddle/heddle/internal/op"
 )
 
-// mirror is Mirror in runtime/run.cu, whose constants follow.
-type mirror struct {
-	host, device launch.Pointer
-	chunks       int64
-}
-
-const fetchThreads, maxMirrors = 256, 16
+const fetchThreads = 256 // FETCH_THREADS in runtime/run.cu
 
 // fetch returns the steps that copy the counts and the coherent inputs to the device.
 func (e *executable) fetch(b bucket) []step {
@@ -40,11 +34,11 @@ func (e *executable) fetch(b bucket) []step {
 
 func copySteps(mirrors []mirror) []step {
 	r := recorder{op: "Fetch"}
-	for group := range slices.Chunk(mirrors, maxMirrors) {
-		var params [maxMirrors]mirror
+	for group := range slices.Chunk(mirrors, len(fetchParams{}.Mirrors)) {
+		var params fetchParams
 		longest, total := int64(0), int64(0)
 		for i, m := range group {
-			params[i], longest, total = m, max(longest, m.chunks), total+m.chunks
+			params.Mirrors[i], longest, total = m, max(longest, m.Chunks), total+m.Chunks
 		}
 		r.Launch(launch.Launch{
 			Module: runtimeModule, Kernel: "fetch", Params: params, Bytes: 2 * total * chunkBytes,

@@ -88,7 +88,7 @@ func (w *stopwatch) wind(steps []step) (err error) {
 			stamped = append(stamped, steps[i-idleStamps])
 		}
 		stamped = append(stamped, step{early: true, Launch: launch.Launch{
-			Module: runtimeModule, Kernel: "stamp", Grid: launch.Grid{1}, Threads: 1, Params: w.onCard.address.Add(i * stampBytes),
+			Module: runtimeModule, Kernel: "stamp", Grid: launch.Grid{1}, Threads: 1, Params: stampParams{w.onCard.address.Add(i * stampBytes)},
 		}})
 	}
 	w.graph, err = d.capture(stamped)

@@ -3,7 +3,6 @@ package gpu
 import (
 	"errors"
 	"slices"
-	"time"
 
 	"github.com/heddle/heddle/backend/internal/fuse"
 	"github.com/heddle/heddle/backend/internal/gpu/driver"
@@ -21,19 +20,6 @@ const (
 	letterBytes   = 2 * maxMembers * 4 * letterQuads * 8
 	mailboxHeader = letterBytes + maxMembers*sumBlocks*wordBytes + alignment
 )
-
-// sumParams is SumParams there.
-type sumParams struct {
-	mailboxes         [maxMembers]launch.Pointer
-	roundsDone        launch.Pointer
-	term, addend, out launch.Pointer
-	elements          launch.Count
-	capacity          int64
-	patience          time.Duration
-	fault             launch.Pointer
-	members, rank     int32
-	oneCard           int32
-}
 
 // A teamSum is an AllReduce, with the addition that follows it if there is one.
 type teamSum struct{ term, addend, out *op.Value }
@@ -75,9 +61,9 @@ type seat struct {
 func (b *builder) sum(s teamSum) {
 	seat, out := b.at.seat(), b.Tensor(s.out)
 	params, elements := seat.sumParams, out.Shape.Elements()
-	params.out, params.elements, params.fault = out.Data, launch.Fixed(elements), b.Fault(errDisbanded)
+	params.Out, params.Elements, params.Fault = out.Data, launch.Fixed(elements), b.Fault(errDisbanded)
 	if s.out.Dim != nil {
-		params.elements = out.Leading.Times(out.Shape[1:].Elements())
+		params.Elements = out.Leading.Times(out.Shape[1:].Elements())
 	}
 	var term, addend launch.Pointer
 	if s.term != nil {
@@ -87,7 +73,7 @@ func (b *builder) sum(s teamSum) {
 		addend = b.Tensor(s.addend).Data
 	}
 	kernel := func(term, addend launch.Pointer) {
-		params.term, params.addend = term, addend
+		params.Term, params.Addend = term, addend
 		b.Launch(launch.Launch{
 			Module: "runtime/team", Kernel: "all_reduce", Params: params,
 			Grid: launch.Grid{min(launch.Blocks(elements, sumTile), sumBlocks)}, Threads: sumThreads,
@@ -99,8 +85,8 @@ func (b *builder) sum(s teamSum) {
 	}
 
 	// What the library cannot do, the kernel does as a team of one.
-	params.mailboxes[0], params.rank, params.members = params.mailboxes[params.rank], 0, 1
-	params.roundsDone = params.roundsDone.Add(sumBlocks * wordBytes)
+	params.Mailboxes[0], params.Rank, params.Members = params.Mailboxes[params.Rank], 0, 1
+	params.RoundsDone = params.RoundsDone.Add(sumBlocks * wordBytes)
 	if term == 0 {
 		kernel(0, 0)
 		term = out.Data

@@ -104,10 +104,10 @@ func (t *team) compile(members []backend.Member) error {
 		devices[i] = m.Device.(*Device)
 	}
 	capacity, mailboxBytes := mailboxSize(largestSum(members[0].Program), len(members))
-	mail := sumParams{capacity: capacity, patience: t.patience, members: int32(len(members))}
+	mail := sumParams{Capacity: capacity, Patience: uint64(t.patience), Members: int32(len(members))}
 	kind := backend.Local
 	if !slices.ContainsFunc(devices, func(d *Device) bool { return !d.sameCard(devices[0]) }) {
-		mail.oneCard = 1
+		mail.OneCard = 1
 	} else if !allReach(devices) {
 		kind = backend.Coherent
 	} else if devices[0].config.Driver.HIP {
@@ -126,13 +126,13 @@ func (t *team) compile(members []backend.Member) error {
 		if m.run, err = devices[i].newExecutable(members[i].Program, members[i].Buffers); err != nil {
 			return err
 		}
-		mail.mailboxes[i] = m.mailbox.address
+		mail.Mailboxes[i] = m.mailbox.address
 	}
 	if kind != backend.Coherent {
 		t.join(devices, largestSum(members[0].Program))
 	}
 	for i, m := range t.members {
-		mail.rank, mail.roundsDone = int32(i), m.roundsDone.address
+		mail.Rank, mail.RoundsDone = int32(i), m.roundsDone.address
 		if m.run.team.sumParams = mail; t.communicators != nil {
 			m.run.team.communicator = &t.communicators[i]
 		}

@@ -1,10 +1,7 @@
 package kernels
 
 import (
-	"bytes"
-	"flag"
 	"fmt"
-	"os"
 	"slices"
 	"testing"
 
@@ -12,20 +9,8 @@ import (
 	"github.com/heddle/heddle/tensor"
 )
 
-var update = flag.Bool("update", false, "rewrite matrix/codebooks.cuh")
-
 func TestCodebooksAreThoseOfPackageBlock(t *testing.T) {
-	const file = "matrix/codebooks.cuh"
-	want := codebooks()
-	if *update {
-		if err := os.WriteFile(file, want, 0o666); err != nil {
-			t.Fatal(err)
-		}
-	}
-	got, err := os.ReadFile(file)
-	if err != nil || !bytes.Equal(bytes.ReplaceAll(got, []byte("\r\n"), []byte("\n")), want) {
-		t.Errorf("%s is stale (%v): run this test with -update", file, err)
-	}
+	checkGenerated(t, "matrix/codebooks.cuh", codebooks())
 }
 
 // codebooks returns the tables in the forms that matrix/codes.cuh describes.

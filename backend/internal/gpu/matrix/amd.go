@@ -6,12 +6,6 @@ import (
 	"github.com/heddle/heddle/backend/internal/gpu/launch"
 )
 
-type linearParams struct {
-	Input          input
-	Products       products
-	Halves, Scales launch.Pointer
-}
-
 // launchAMD does a job with the kernels of amd/linear.cu.
 func (j *job) launchAMD() {
 	const (
@@ -28,7 +22,7 @@ func (j *job) launchAMD() {
 	}
 	dealt, blocks := j.deal(2 * pairs / j.sides())
 	p := linearParams{
-		Input: j.input, Products: dealt,
+		In: j.input, Products: dealt,
 		Halves: j.builder.Scratch(j.tokens * int(j.Slabs) * slabColumns * halfBytes), Scales: j.builder.Scratch(j.tokens * floatBytes),
 	}
 	j.builder.Launch(launch.Launch{

@@ -7,17 +7,6 @@ import (
 	"github.com/heddle/heddle/backend/internal/gpu/launch"
 )
 
-// A cut divides a product among blocks: into bands of some groups of tokens, and so into
-// patches. The patches of the last, partial round are each split some ways along the columns.
-// Narrow bands unpack the weights more often, and a split needs another launch to add it up.
-type cut struct{ Groups, Ways, TokenPlaces, WeightPlaces uint8 }
-
-// cuts holds a cut for each Step tokens from Most down. The kernels choose by the true count.
-type cuts struct {
-	Most, Step uint32
-	Each       [64]cut
-}
-
 // A gemmPlan has the cuts of a bucket, and the most that any of them needs.
 type gemmPlan struct {
 	cuts
@@ -193,7 +182,7 @@ func (d *division) newPlan(tokens int) (p gemmPlan) {
 	for i := range p.Each {
 		o := options[min(i, len(options)-1)]
 		r := d.rings[o.groups-1]
-		p.Each[i] = cut{uint8(o.groups), uint8(o.ways), uint8(r.tokens), uint8(r.weights)}
+		p.Each[i] = cut{Groups: uint8(o.groups), Ways: uint8(o.ways), TokenPlaces: uint8(r.tokens), WeightPlaces: uint8(r.weights)}
 		p.blocks, p.groups, p.shared = max(p.blocks, o.sharers, min(o.rounds, 1)*d.blocks), max(p.groups, o.groups), max(p.shared, r.bytes)
 		if o.ways > 1 {
 			p.joined = max(p.joined, o.remaining*o.groups)

@@ -41,8 +41,6 @@ func supportsExperts(n *op.Node) bool {
 	return false
 }
 
-type gating struct{ Slope, Cubic, Offset, Limit float32 }
-
 var (
 	unlimited = float32(math.Inf(1))
 	geluSlope = float32(math.Sqrt(8 / math.Pi))
@@ -60,14 +58,6 @@ const (
 	bothSides
 	upSide
 )
-
-type stage struct {
-	Weights                     [2]weight
-	Biases                      [2]launch.Pointer
-	Out                         launch.Pointer
-	Gating                      gating
-	Sides, Rows, Columns, Slabs int32
-}
 
 // A mixture is a fuse.Mixture in one bucket.
 type mixture struct {

@@ -16,23 +16,9 @@ const (
 	smallTiles, smallWaves, smallDepth = 2, 8, 2
 )
 
-type fewShape struct {
-	BlockTiles, TileWaves, Sources      int32
-	TileSpans, WaveSpans, RoundSlabs    int32
-	Depth, SourceBytes, InputAt, SumsAt int32
-}
-
-type fewParams struct {
-	Stage                stage
-	Choices              choices
-	Logits, In, Residual launch.Pointer
-	Tokens               launch.Count
-	fewShape
-}
-
 // A fewPlan is a stage's launch.
 type fewPlan struct {
-	fewShape
+	fewParams
 	blocks, waves, shared int // blocks for each token
 }
 
@@ -88,7 +74,7 @@ func (m *mixture) fitFew(l layout, tiles, sources, waves, depth int, gated bool)
 	sourceBytes := min(sourceWaves*depth, l.tileSpans()) * l.spanBytes
 	rings := tiles * sources * sourceBytes
 	p.shared = rings + input + sums
-	p.fewShape = fewShape{
+	p.fewParams = fewParams{
 		BlockTiles: int32(tiles), TileWaves: int32(sources * sourceWaves), Sources: int32(sources),
 		TileSpans: int32(l.tileSpans()), WaveSpans: int32(waveSpans), RoundSlabs: int32(roundSlabs),
 		Depth: int32(depth), SourceBytes: int32(sourceBytes), InputAt: int32(rings), SumsAt: int32(rings + input),
@@ -106,9 +92,10 @@ func (m *mixture) launchFew(plans [2]fewPlan) {
 		m.scoreFew()
 	}
 	few := func(p fewPlan, s stage, in, residual launch.Pointer) launch.Launch {
+		p.Stage, p.Choices, p.Logits, p.In, p.Residual, p.Tokens = s, m.route.Choices, m.route.Logits, in, residual, m.route.In.Tokens
 		return launch.Launch{
 			Module: "experts/few", Kernel: "few", Grid: launch.Grid{p.blocks, m.tokens}, Threads: p.waves * m.target.Wave, Shared: p.shared,
-			Params: fewParams{s, m.route.Choices, m.route.Logits, in, residual, m.route.In.Tokens, p.fewShape},
+			Params: p.fewParams,
 		}
 	}
 	first, second := m.stage(bothSides, m.hidden, m.Gate, m.Up), m.stage(plainSide, address(b, m.Output), m.Down)

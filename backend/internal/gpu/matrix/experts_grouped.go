@@ -22,25 +22,6 @@ var (
 	hopperBands = bandKernel{"grouped", 64, 8, 2}
 )
 
-type lists struct {
-	Lengths, Visits   launch.Pointer
-	Experts, Capacity int32
-}
-
-type bandParams struct {
-	Stage                                     stage
-	Lists                                     lists
-	In, Scales                                launch.Pointer
-	RowVisits, RowSlabs, Patches, SharedBytes int32
-}
-
-type blendParams struct {
-	Results, Shares, Residual, Out launch.Pointer
-	Lists                          lists
-	Tokens                         launch.Count
-	K, Columns                     int32
-}
-
 // A stageInput holds the rows that a stage multiplies, in the forms that its weights need.
 type stageInput struct {
 	floats, halves, scales launch.Pointer

@@ -28,16 +28,6 @@ const (
 	barrierBytes, trayBytes   = 1024, 16 << 10
 )
 
-type gemmParams struct {
-	Lines, Scales                   launch.Pointer
-	Tokens                          launch.Count
-	Products                        products
-	Parts                           launch.Pointer
-	Blocks, BandPatches             int32
-	Groups, Pairs, Grain, SpanBytes int32
-	Cuts                            cuts
-}
-
 // A gemmBlock is the shape of a block.
 type gemmBlock struct {
 	pairs, threads int
@@ -142,13 +132,6 @@ func (j *job) launchGemm() error {
 	}
 	j.builder.Launch(l)
 	return nil
-}
-
-type prepareParams struct {
-	In            input
-	Lines, Scales launch.Pointer
-	Slabs         int32
-	Cuts          cuts
 }
 
 // prepare rounds the tokens to F16.

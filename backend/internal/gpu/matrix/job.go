@@ -7,13 +7,6 @@ import (
 	"github.com/heddle/heddle/internal/op"
 )
 
-type input struct {
-	Data, Norm launch.Pointer
-	Tokens     launch.Count
-	Columns    int32
-	Epsilon    float32
-}
-
 // newInput also returns the bucket's bound on the tokens.
 func newInput(b launch.Builder, x *op.Value, norm *fuse.Norm) (in input, tokens int) {
 	in = input{Data: address(b, x), Columns: int32(x.Shape.RowLength())}
@@ -24,19 +17,7 @@ func newInput(b launch.Builder, x *op.Value, norm *fuse.Norm) (in input, tokens 
 	return in, tokens
 }
 
-type product struct {
-	Weight     weight
-	Bias, Out  launch.Pointer
-	FirstBlock int32
-}
-
 const maxProducts = 4
-
-type products struct {
-	Each                            [maxProducts]product
-	Residual                        launch.Pointer
-	Activation, Count, Gated, Slabs int32
-}
 
 // A job is up to four products of one input with packed weights.
 type job struct {

@@ -69,26 +69,11 @@ func (l layout) tileSpans() int { return l.slabs / l.spanSlabs }
 func (l layout) factorsAt() int { return l.tiles * l.tileSpans() * l.spanBytes }
 func (l layout) bytes() int     { return l.factorsAt() + l.tiles*tileRows*floatBytes }
 
-type weight struct {
-	Spans, Factors launch.Pointer
-	Type           tensor.Type
-	Rows           int32
-
-	SpanBytes, SpanSlabs int32
-}
-
 func (l layout) at(data launch.Pointer) weight {
 	return weight{data, data.Add(l.factorsAt()), l.typ, int32(l.rows), int32(l.spanBytes), int32(l.spanSlabs)}
 }
 
 const packModule, packThreads = "matrix/pack", 256
-
-type packParams struct {
-	File                      launch.Pointer
-	Weight                    weight
-	FirstTile, Columns, Slabs int32
-	BlockColumns, BlockBytes  int32
-}
 
 // Packing returns the layout of a weight that keeps its file type.
 func Packing(t tensor.Type, shape tensor.Shape) launch.Packing {
@@ -103,14 +88,6 @@ func Packing(t tensor.Type, shape tensor.Shape) launch.Packing {
 		})
 	}
 	return launch.Packing{Name: "tiles", Bytes: int64(l.bytes()), Repack: repack, RowGroup: tileRows}
-}
-
-type gatherParams struct {
-	Weight         weight
-	Picks, Out     launch.Pointer
-	Count          launch.Count
-	Fault          launch.Pointer
-	Columns, Slabs int32
 }
 
 var errPick = fmt.Errorf("a row of an embedding: %w", op.ErrIndex)

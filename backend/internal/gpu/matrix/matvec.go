@@ -5,7 +5,6 @@ import (
 
 	"github.com/heddle/heddle/backend/internal/gpu/kernels"
 	"github.com/heddle/heddle/backend/internal/gpu/launch"
-	"github.com/heddle/heddle/backend/internal/gpu/ops"
 )
 
 const (
@@ -21,22 +20,6 @@ const (
 	// Each block reserves this much shared memory besides its own.
 	reservedBytes = 1024
 )
-
-type heads struct {
-	Cache        ops.Cache
-	Slots, Turns launch.Pointer
-	Pairs        int32
-}
-
-type matvecParams struct {
-	In                    input
-	Products              products
-	Heads                 heads
-	BlockTiles, TokenBits int32
-	Depths, Spans         [maxProducts]int32
-
-	RingsAt, RingBytes, HalvesAt, TokenBytes, PowersAt, FactorsAt, SumsAt, SquaresAt int32
-}
 
 type matvecPlan struct {
 	params         matvecParams

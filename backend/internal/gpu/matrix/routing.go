@@ -28,21 +28,6 @@ func routable(f fuse.Routing) bool {
 		f.Input.Shape.Elements()/w.Shape[1] <= math.MaxInt32/maxChosen
 }
 
-type choices struct {
-	Chosen, Shares, Fault launch.Pointer
-	Experts, K            int32
-}
-
-type routeParams struct {
-	In                       input
-	Router, Bias, Logits     launch.Pointer
-	Parts, PartColumns, Room int32
-	Choices                  choices
-	Lists                    lists
-	Normed, Halves, Scales   launch.Pointer
-	Slabs                    int32
-}
-
 // A router is a fuse.Routing in one bucket. If that has no weight, the choices are given.
 type router struct {
 	builder launch.Builder

@@ -7,12 +7,6 @@ import (
 	"github.com/heddle/heddle/internal/op"
 )
 
-type singleParams struct {
-	In, Weight, Out launch.Pointer
-	Tokens          launch.Count
-	Rows, Columns   int32
-}
-
 // lowerSingle multiplies by an F32 weight.
 func lowerSingle(b launch.Builder, n *op.Node) {
 	const (

@@ -18,15 +18,6 @@ func (l lowering) exactAttention(kernel string, tiles int, params any) {
 	l.launchMain(k)
 }
 
-type plainParams struct {
-	Queries, Keys, Values, Ends, Mask, Out launch.Pointer
-	Batches, Tokens, KeyCount, Sequences   launch.Count
-	Fault                                  launch.Pointer
-	MaskStrides                            [4]uint32
-	Heads, KVHeads, Size, Causal           int32
-	Scale                                  float32
-}
-
 func (l lowering) attention(o op.Attention) {
 	q, k := l.In[0], l.In[1]
 	t := len(q.Shape) - 3 // the axis of tokens
@@ -47,14 +38,6 @@ func (l lowering) attention(o op.Attention) {
 	}
 	// Even with no tokens, one block checks the ends.
 	l.exactAttention("attend_plain", max(batches.bound*heads*launch.Blocks(tokens.bound, exactQueries), 1), p)
-}
-
-type pagedParams struct {
-	Queries, Sinks, Out launch.Pointer
-	Cache               Cache
-	Paging              paging
-	Heads, Window       int32
-	Scale, Softcap      float32
 }
 
 func (l lowering) exactPagedAttention(o op.PagedAttention, t batch, window int32) {

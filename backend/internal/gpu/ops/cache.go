@@ -8,12 +8,6 @@ import (
 	"github.com/heddle/heddle/internal/op"
 )
 
-// A Cache is one layer's keys and values: Cache in cache.cuh.
-type Cache struct {
-	Data        launch.Pointer
-	Heads, Size int32
-}
-
 // NewCache locates any version of a cache.
 func NewCache(b launch.Builder, cache *op.Value) Cache {
 	return Cache{address(b, cache), int32(cache.Shape[3]), int32(cache.Shape[4])}
@@ -28,13 +22,6 @@ type batch struct {
 	pages                       int
 }
 
-type paging struct {
-	Sequences, Positions, Table launch.Pointer
-	Tokens, SequenceCount       launch.Count
-	TableWidth, PageCount       int32
-	Fault                       launch.Pointer
-}
-
 func (t batch) paging(b launch.Builder) paging {
 	positions, table := b.Tensor(t.positions), b.Tensor(t.table)
 	return paging{
@@ -43,24 +30,12 @@ func (t batch) paging(b launch.Builder) paging {
 	}
 }
 
-type slotParams struct {
-	Paging paging
-	Slots  launch.Pointer
-}
-
 // Slots returns each token's int32 slot in the cache. It may be read before await_inputs.
 func Slots(b launch.Builder, cache, sequences, positions, table *op.Value) launch.Pointer {
 	t, tokens := batch{sequences, positions, table, cache.Shape[0]}, b.Tensor(positions).Shape[0]
 	return b.Once(t, tokens*wordBytes, func(slots launch.Pointer) {
 		b.Launch(spreading(b, "heads", "find_slots", tokens, slotParams{t.paging(b), slots}))
 	})
-}
-
-type turnParams struct {
-	Positions, Frequencies, Turns launch.Pointer
-	Tokens                        launch.Count
-	Pairs                         divisor
-	Scale                         float32
 }
 
 // Turns returns the float2 [tokens][pairs] that rotate, in cache.cuh, takes.
@@ -81,27 +56,11 @@ func Turns(b launch.Builder, rope op.RoPE, positions, frequencies *op.Value) lau
 	})
 }
 
-type heads struct {
-	X, Norm launch.Pointer
-	Count   uint32
-	Epsilon float32
-}
-
 func newHeads(b launch.Builder, x launch.Pointer, count int, norm *fuse.Norm) heads {
 	if norm == nil {
 		return heads{X: x, Count: uint32(count)}
 	}
 	return heads{x, address(b, norm.Scale), uint32(count), norm.Epsilon}
-}
-
-type placeParams struct {
-	Queries, Keys, Values heads
-	Out, Turns, Slots     launch.Pointer
-	Cache                 Cache
-	Tokens                launch.Count
-	AllHeads              divisor
-	Size, Pairs           uint32
-	Halves                int32
 }
 
 // FinishQKV does the heads of the projections q, k and v, which are F32. It leaves

@@ -7,23 +7,9 @@ import (
 )
 
 const (
-	maxChainSteps = 8
+	maxChainSteps = len(chainParams{}.Steps)
 	chainTile     = 4 * blockThreads // elements that a block takes at a time
 )
-
-type chainStep struct {
-	Func, Integer int32
-	Args          [3]int32
-}
-
-type chainParams struct {
-	Inputs                [walkOperands]launch.Pointer
-	Out                   launch.Pointer
-	Elements              launch.Count
-	Walk                  walk
-	InputCount, StepCount int32
-	Steps                 [maxChainSteps]chainStep
-}
 
 func (l lowering) chain(c fuse.Chain) {
 	elements := l.elements(c.Output)

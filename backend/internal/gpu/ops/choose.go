@@ -5,24 +5,12 @@ import (
 	"github.com/heddle/heddle/internal/op"
 )
 
-type topKParams struct {
-	X, Chosen, Values, Indices launch.Pointer
-	Rows                       launch.Count
-	Length, K                  uint32
-}
-
 func (l lowering) topK(o op.TopK) {
 	const rankingBytes = 8
 	rows := l.rows(l.In[0])
 	p := topKParams{l.in(0), l.Scratch(rows.bound * o.K * rankingBytes), l.out(0), l.out(1), rows.Count, uint32(l.In[0].Shape.RowLength()), uint32(o.K)}
 	l.launchMain(looping(l, "topk", "choose_top", rows.bound, maxThreads, p))
 	l.Launch(spreading(l, "topk", "order_top", rows.bound*o.K, p))
-}
-
-type sampleParams struct {
-	Logits, Settings, Tokens, Summaries, Arrivals launch.Pointer
-	Rows                                          launch.Count
-	Vocabulary, SegmentLength, Segments           uint32
 }
 
 func (l lowering) sample() {

@@ -45,10 +45,8 @@ const (
 	spareTiles      = 8
 )
 
-type schedule struct{ TileCount, Tiles, Pieces launch.Pointer }
-
-// A division is everything that a schedule depends on.
-type division struct {
+// A scheduleKey is everything that a schedule depends on.
+type scheduleKey struct {
 	batch
 	window               int32
 	tileTokens           int // or 0 for no tiles
@@ -57,14 +55,7 @@ type division struct {
 	wholeKeys, leastKeys int
 }
 
-type scheduleParams struct {
-	Paging                                                              paging
-	Schedule                                                            schedule
-	Runs                                                                runs
-	Window, TileTokens, PieceBudget, WholeKeys, LeastKeys, DecodeBlocks int32
-}
-
-func (l lowering) schedule(d division, tokens int) schedule {
+func (l lowering) schedule(d scheduleKey, tokens int) schedule {
 	const countBytes = 16
 	piecesStart := countBytes + tokens/leastTile*tileBytes
 	within := func(memory launch.Pointer) schedule {
@@ -78,19 +69,9 @@ func (l lowering) schedule(d division, tokens int) schedule {
 	}))
 }
 
-type flashParams struct {
-	Queries, Sinks, Out, Partials, Arrivals launch.Pointer
-	Cache                                   Cache
-	Paging                                  paging
-	Schedule                                schedule
-	Heads, Group, SquadSize, Squads         int32
-	PieceBudget, Window                     int32
-	Scale, Softcap                          float32
-}
-
 func (l lowering) pagedAttention(o op.PagedAttention) {
 	cache, tokens, heads := NewCache(l, l.In[1]), l.axis(l.In[0], 0).bound, l.In[0].Shape[1]
-	d := division{batch: batch{l.In[2], l.In[3], l.In[4], l.In[1].Shape[0]}, window: int32(cmp.Or(o.Window, math.MaxInt32))}
+	d := scheduleKey{batch: batch{l.In[2], l.In[3], l.In[4], l.In[1].Shape[0]}, window: int32(cmp.Or(o.Window, math.MaxInt32))}
 	size, name := flashSize(l.Target(), int(cache.Size), o.Softcap > 0)
 	if size == 0 {
 		l.exactPagedAttention(o, d.batch, d.window)

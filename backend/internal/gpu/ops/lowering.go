@@ -92,9 +92,6 @@ func (l lowering) threadsFor(items int) int {
 	return min(launch.Blocks(max(items, 1), wave)*wave, maxThreads)
 }
 
-// runs is Runs in runs.cuh.
-type runs struct{ OfToken, Starts launch.Pointer }
-
 func (l lowering) runs(tokens int) runs {
 	return runs{l.Scratch(tokens * wordBytes), l.Scratch((tokens + 1) * wordBytes)}
 }

@@ -8,12 +8,6 @@ import (
 	"github.com/heddle/heddle/internal/op"
 )
 
-type copyParams struct {
-	From, To launch.Pointer
-	Elements launch.Count
-	Walk     walk
-}
-
 func (l lowering) copy(from, to launch.Pointer, elements extent, w walk) {
 	k := spreading(l, "move", "copy_strided", elements.bound, copyParams{from, to, elements.Count, w})
 	k.Bytes = 2 * int64(elements.bound) * wordBytes
@@ -77,13 +71,6 @@ func (l lowering) pad(o op.Pad) {
 	l.copyBand(fill, o.Axis, 0, o.Before)
 	l.copyBand(l.band(l.In[0], o.Axis, 0), o.Axis, o.Before, size)
 	l.copyBand(fill, o.Axis, o.Before+size, o.After)
-}
-
-type pickParams struct {
-	Table, Entries, Picks, Winners launch.Pointer
-	EntryElements, PickCount, Size launch.Count
-	Inner                          divisor
-	Fault                          launch.Pointer
 }
 
 // picking returns the launch of a gather or a scatter, whose second operand holds the indices.

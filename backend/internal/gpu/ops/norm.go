@@ -9,14 +9,6 @@ import (
 // rowThreads returns the size of a block that passes over a row, with a few loads in flight on each thread.
 func (l lowering) rowThreads(length int) int { return l.threadsFor(launch.Blocks(length, 4)) }
 
-type normParams struct {
-	X, Scale, Shift, Out launch.Pointer
-	Rows                 launch.Count
-	Length, Groups       uint32
-	Area                 divisor
-	Epsilon              float32
-}
-
 func (l lowering) normalize(shift *op.Value, rows extent, length, groups, area int, epsilon float32) {
 	l.launchMain(looping(l, "norm", "normalize", rows.bound, l.rowThreads(length), normParams{
 		l.in(0), l.in(1), address(l, shift), l.out(0), rows.Count, uint32(length), uint32(groups), newDivisor(area), epsilon,
@@ -33,29 +25,10 @@ func (l lowering) groupNorm(o op.GroupNorm) {
 	l.normalize(l.In[2], l.axis(l.In[0], 0).times(o.Groups), channels/o.Groups*area, o.Groups, area, o.Epsilon)
 }
 
-type postNormParams struct {
-	X, Scale, Gate, Residual, Factor, Out launch.Pointer
-	Rows                                  launch.Count
-	Length                                uint32
-	Epsilon                               float32
-	Activation                            int32
-}
-
 func (l lowering) postNorm(o fuse.PostNorm) {
 	rows, length := l.rows(o.Input), o.Input.Shape.RowLength()
 	l.launchMain(looping(l, "norm", "post_norm", rows.bound, l.rowThreads(length), postNormParams{
 		address(l, o.Input), address(l, o.Scale), address(l, o.Gate), address(l, o.Residual), address(l, o.Factor), address(l, o.Output),
 		rows.Count, uint32(length), o.Epsilon, int32(o.Activation),
 	}))
-}
-
-type softmaxParams struct {
-	X, Out launch.Pointer
-	Rows   launch.Count
-	Length uint32
-}
-
-func (l lowering) softmax() {
-	rows, length := l.rows(l.In[0]), l.In[0].Shape.RowLength()
-	l.launchMain(looping(l, "norm", "softmax", rows.bound, l.rowThreads(length), softmaxParams{l.in(0), l.out(0), rows.Count, uint32(length)}))
 }

@@ -1,6 +1,5 @@
 // Package ops turns every op but the products with weights into launches of the
-// kernels under kernels/ops. Each params struct here mirrors the one of the same
-// name there.
+// kernels under kernels/ops.
 package ops
 
 import (
@@ -30,97 +29,96 @@ var Family = launch.Family{
 	Lower:    lower,
 }
 
-// Kernels index with 32 bits, so only a cache or a recurrent state may have 2³¹ elements or more.
+// Kernels index with 32 bits, so only a KV cache or a recurrent state may have 2³¹ elements or more.
 func supports(n *op.Node) bool {
-	switch n.Op.(type) {
-	case op.Map, fuse.Chain, op.Reduce, op.CumSum, op.TopK, op.Sample, op.Softmax, op.RMSNorm, op.LayerNorm, op.GroupNorm,
-		op.Reshape, op.Transpose, op.Slice, op.Concat, op.Pad, op.Scatter, op.Store,
-		op.MatMul, op.Conv, fuse.ConvBlock, op.ConvTranspose, op.Pool, op.Interpolate,
-		op.RoPE, op.CacheWrite, op.Attention, op.PagedAttention, op.ShortConv, fuse.Placement, fuse.PostNorm, fuse.Delta:
-	case op.GatedDelta:
-		if n.In[0].Shape[2] > maxKeySize {
-			return false
-		}
-	case op.Gather:
-		if t := n.In[0].Type; t != tensor.F32 && t != tensor.I32 {
-			return false
-		}
-	default:
-		return false
-	}
-	return !slices.ContainsFunc(slices.Concat(n.In, n.Out), func(v *op.Value) bool {
+	_, isMap := n.Op.(op.Map) // which always becomes part of a chain
+	return (isMap || lowering{Node: n}.emitter() != nil) && !slices.ContainsFunc(slices.Concat(n.In, n.Out), func(v *op.Value) bool {
 		return !op.IsOpaque(v) && v.Shape.Elements() > math.MaxInt32
 	})
 }
 
 func lower(b launch.Builder, n *op.Node) error {
-	l := lowering{b, n}
-	switch o := n.Op.(type) {
-	case fuse.Chain:
-		l.chain(o)
-	case op.Reduce:
-		l.reduce(o)
-	case op.CumSum:
-		l.cumSum(o)
-	case op.TopK:
-		l.topK(o)
-	case op.Sample:
-		l.sample()
-	case op.Softmax:
-		l.softmax()
-	case op.RMSNorm:
-		l.rowNorm(nil, o.Epsilon)
-	case op.LayerNorm:
-		l.rowNorm(n.In[2], o.Epsilon)
-	case op.GroupNorm:
-		l.groupNorm(o)
-	case op.Reshape:
-		l.copyAll(n.In[0])
-	case op.Transpose:
-		l.transpose(o)
-	case op.Slice:
-		l.slice(o)
-	case op.Concat:
-		l.concat(o)
-	case op.Pad:
-		l.pad(o)
-	case op.Gather:
-		l.gather(o)
-	case op.Scatter:
-		l.copyAll(n.In[0])
-		l.scatter(o.Axis)
-	case op.Store:
-		l.store(o)
-	case op.MatMul:
-		l.matMul()
-	case fuse.ConvBlock:
-		l.conv(o, false)
-	case op.ConvTranspose:
-		l.conv(fuse.ConvBlock{Conv: o.Conv, Input: n.In[0], Filters: n.In[1], Output: n.Out[0]}, true)
-	case op.Pool:
-		l.resample("pool", o.Mean, o)
-	case op.Interpolate:
-		l.resample("interpolate", o.Bilinear, op.Pool{})
-	case op.RoPE:
-		l.rope(o)
-	case op.CacheWrite:
-		l.cacheWrite()
-	case op.Attention:
-		l.attention(o)
-	case op.PagedAttention:
-		l.pagedAttention(o)
-	case op.ShortConv:
-		l.shortConv(o)
-	case op.GatedDelta:
-		l.gatedDelta(fuse.Delta{GatedDelta: o, State: n.In[0], Rows: n.In[1], Steps: n.In[2], Rates: n.In[3], From: n.In[4], To: n.In[5], Output: n.Out[0]})
-	case fuse.Delta:
-		l.gatedDelta(o)
-	case fuse.Placement:
-		FinishQKV(b, o.Heads, address(b, o.Q), address(b, o.K), address(b, o.V))
-	case fuse.PostNorm:
-		l.postNorm(o)
-	default:
+	emit := lowering{b, n}.emitter()
+	if emit == nil {
 		return fmt.Errorf("no GPU kernel does %v", n)
+	}
+	emit()
+	return nil
+}
+
+// emitter returns the function that adds the node's launches, or nil if no kernel computes it.
+func (l lowering) emitter() func() {
+	switch o := l.Op.(type) {
+	case fuse.Chain:
+		return func() { l.chain(o) }
+	case op.Reduce:
+		return func() { l.reduce(o) }
+	case op.CumSum:
+		return func() { l.cumSum(o) }
+	case op.TopK:
+		return func() { l.topK(o) }
+	case op.Sample:
+		return l.sample
+	case op.Softmax:
+		return l.softmax
+	case op.RMSNorm:
+		return func() { l.rowNorm(nil, o.Epsilon) }
+	case op.LayerNorm:
+		return func() { l.rowNorm(l.In[2], o.Epsilon) }
+	case op.GroupNorm:
+		return func() { l.groupNorm(o) }
+	case op.Reshape:
+		return func() { l.copyAll(l.In[0]) }
+	case op.Transpose:
+		return func() { l.transpose(o) }
+	case op.Slice:
+		return func() { l.slice(o) }
+	case op.Concat:
+		return func() { l.concat(o) }
+	case op.Pad:
+		return func() { l.pad(o) }
+	case op.Gather:
+		if t := l.In[0].Type; t != tensor.F32 && t != tensor.I32 {
+			return nil
+		}
+		return func() { l.gather(o) }
+	case op.Scatter:
+		return func() { l.copyAll(l.In[0]); l.scatter(o.Axis) }
+	case op.Store:
+		return func() { l.store(o) }
+	case op.MatMul:
+		return l.matMul
+	case fuse.ConvBlock:
+		return func() { l.conv(o, false) }
+	case op.ConvTranspose:
+		return func() { l.conv(fuse.ConvBlock{Conv: o.Conv, Input: l.In[0], Filters: l.In[1], Output: l.Out[0]}, true) }
+	case op.Pool:
+		return func() { l.resample("pool", o.Mean, o) }
+	case op.Interpolate:
+		return func() { l.resample("interpolate", o.Bilinear, op.Pool{}) }
+	case op.RoPE:
+		return func() { l.rope(o) }
+	case op.CacheWrite:
+		return l.cacheWrite
+	case op.Attention:
+		return func() { l.attention(o) }
+	case op.PagedAttention:
+		return func() { l.pagedAttention(o) }
+	case op.ShortConv:
+		return func() { l.shortConv(o) }
+	case op.GatedDelta:
+		if l.In[0].Shape[2] > maxKeySize {
+			return nil
+		}
+		return func() {
+			l.gatedDelta(fuse.Delta{GatedDelta: o, State: l.In[0], Rows: l.In[1], Steps: l.In[2], Rates: l.In[3], From: l.In[4], To: l.In[5], Output: l.Out[0]})
+		}
+	case fuse.Delta:
+		return func() { l.gatedDelta(o) }
+	case fuse.Placement:
+		return func() { FinishQKV(l, o.Heads, address(l, o.Q), address(l, o.K), address(l, o.V)) }
+	case fuse.PostNorm:
+		return func() { l.postNorm(o) }
 	}
 	return nil
 }

@@ -13,13 +13,6 @@ func productTiles(matrices, m, n int) int {
 	return matrices * launch.Blocks(m, productTile) * launch.Blocks(n, productTile)
 }
 
-type matMulParams struct {
-	A, B, Out   launch.Pointer
-	Matrices, M launch.Count
-	N, K        uint32
-	Batch       walk
-}
-
 func (l lowering) matMul() {
 	a, b, y := l.In[0], l.In[1], l.Out[0]
 	rank := len(y.Shape)
@@ -38,20 +31,6 @@ func (l lowering) matMul() {
 		}
 	}
 	l.launchMain(k)
-}
-
-type convAxis struct {
-	Out, Taps, Stride     divisor
-	In, Padding, Dilation int32
-}
-
-type convParams struct {
-	X, Filters, Scale, Shift, Residual, Out launch.Pointer
-	Pixels                                  launch.Count
-	Down, Across                            convAxis
-	Area, Window                            divisor
-	Groups, InChannels, OutChannels         uint32
-	Transposed, Activation                  int32
 }
 
 func (l lowering) conv(c fuse.ConvBlock, transposed bool) {

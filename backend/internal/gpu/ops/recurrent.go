@@ -43,20 +43,8 @@ const (
 
 var errSlot = fmt.Errorf("a token's slot: %w", op.ErrIndex)
 
-// stretches is Division in recurrence.cuh.
-type stretches struct{ Counts, OfToken, Stretches, FirstChunks, Chunks launch.Pointer }
-
-type divideParams struct {
-	From, To         launch.Pointer
-	Division         stretches
-	Runs             runs
-	Tokens           launch.Count
-	Fault            launch.Pointer
-	Slots, LeastLong int32
-}
-
 // stretches divides the tokens of a recurrent op. Ops with the same slots share the result.
-func (l lowering) stretches(state, from, to *op.Value) stretches {
+func (l lowering) stretches(state, from, to *op.Value) division {
 	const countsBytes, chunkBytes = 16, 8
 	key := struct {
 		from, to *op.Value
@@ -64,20 +52,15 @@ func (l lowering) stretches(state, from, to *op.Value) stretches {
 	}{from, to, state.Shape[0]}
 	tokens := l.axis(to, 0)
 	list, chunks := tokens.bound*stretchBytes, tokens.bound/leastLongStretch
-	within := func(memory launch.Pointer) stretches {
+	within := func(memory launch.Pointer) division {
 		rest := memory.Add(countsBytes + 2*list)
-		return stretches{memory, memory.Add(countsBytes), memory.Add(countsBytes + list), rest.Add(chunks * chunkBytes), rest}
+		return division{memory, memory.Add(countsBytes), memory.Add(countsBytes + list), rest.Add(chunks * chunkBytes), rest}
 	}
 	return within(l.Once(key, countsBytes+2*list+chunks*(chunkBytes+wordBytes), func(memory launch.Pointer) {
 		l.Launch(looping(l, "recurrent", "divide_tokens", 1, l.threadsFor(tokens.bound), divideParams{
 			address(l, from), address(l, to), within(memory), l.runs(tokens.bound), tokens.Count, l.Fault(errSlot), int32(key.slots), leastLongStretch,
 		}))
 	}))
-}
-
-type slots struct {
-	Data launch.Pointer
-	Size int64
 }
 
 func (l lowering) slots(state *op.Value) slots {
@@ -94,13 +77,6 @@ func stateTraffic(s slots, tokens int) int64 {
 		tokens = 1
 	}
 	return 2 * int64(tokens) * s.Size * wordBytes
-}
-
-type shortConvParams struct {
-	State                                    slots
-	X, Weight, Out, Stretches                launch.Pointer
-	Tokens                                   launch.Count
-	Channels, Taps, Strip, Early, Activation int32
 }
 
 func (l lowering) shortConv(o op.ShortConv) {
@@ -123,14 +99,6 @@ func (l lowering) shortConv(o op.ShortConv) {
 		Grid:  launch.Grid{launch.Blocks(tokens.bound, strip), launch.Blocks(channels, width*blockThreads)},
 		Bytes: l.traffic() + stateTraffic(p.State, tokens.bound),
 	})
-}
-
-type deltaParams struct {
-	State                                               slots
-	Rows, Steps, Rates, Bias, Scale, Out, Prepared      launch.Pointer
-	Division                                            stretches
-	Heads, KeyHeads, KeySize, ValueSize, RowSize, Early int32
-	Epsilon                                             float32
 }
 
 // gatedDelta takes the gates as they are if there is no Scale.

@@ -5,24 +5,12 @@ import (
 	"github.com/heddle/heddle/internal/op"
 )
 
-type lines struct {
-	Count, Size launch.Count
-	Inner       uint32
-}
-
 // linesAlong describes the lines of the operand along an axis, with the bounds of their number and size.
 func (l lowering) linesAlong(axis int) (_ lines, count, size int) {
 	x := l.In[0]
 	inner := x.Shape[axis+1:].Elements()
 	all, along := l.axes(x, 0, axis).times(inner), l.axis(x, axis)
 	return lines{all.Count, along.Count, uint32(inner)}, all.bound, along.bound
-}
-
-type reduceParams struct {
-	X, Out, Partials, Arrivals launch.Pointer
-	Lines                      lines
-	Kind                       int32
-	Team                       uint32
 }
 
 func (l lowering) reduce(o op.Reduce) {
@@ -46,11 +34,6 @@ func (l lowering) reduce(o op.Reduce) {
 	l.launchMain(launch.Launch{Module: "ops/reduce", Kernel: "reduce", Grid: launch.Grid{blocks, slices}, Threads: blockThreads, Params: p})
 }
 
-type cumSumParams struct {
-	X, Out launch.Pointer
-	Lines  lines
-}
-
 func (l lowering) cumSum(o op.CumSum) {
 	along, count, size := l.linesAlong(o.Axis)
 	p := cumSumParams{l.in(0), l.out(0), along}
@@ -60,4 +43,9 @@ func (l lowering) cumSum(o op.CumSum) {
 	} else {
 		l.launchMain(spreading(l, "reduce", "cumsum_by_thread", count, p))
 	}
+}
+
+func (l lowering) softmax() {
+	rows, length := l.rows(l.In[0]), l.In[0].Shape.RowLength()
+	l.launchMain(looping(l, "softmax", "softmax", rows.bound, l.rowThreads(length), softmaxParams{l.in(0), l.out(0), rows.Count, uint32(length)}))
 }

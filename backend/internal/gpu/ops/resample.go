@@ -1,21 +1,6 @@
 package ops
 
-import (
-	"github.com/heddle/heddle/backend/internal/gpu/launch"
-	"github.com/heddle/heddle/internal/op"
-)
-
-type resampleAxis struct {
-	Out                       divisor
-	In, Size, Stride, Padding int32
-}
-
-type resampleParams struct {
-	X, Out       launch.Pointer
-	Elements     launch.Count
-	Down, Across resampleAxis
-	Blend        int32
-}
+import "github.com/heddle/heddle/internal/op"
 
 // resample lowers a Pool, or an Interpolate, which has no window.
 func (l lowering) resample(kernel string, blend bool, window op.Pool) {

@@ -8,7 +8,9 @@
 
 constexpr int LINE_BYTES = 128, LINE_STEPS = 4, GROUP_TOKENS = 8;
 
-// How a product of some number of tokens is divided: matrix.cut in Go.
+// A cut divides a product among blocks: into bands of some groups of tokens, and so into
+// patches. The patches of the last, partial round are each split some ways along the columns.
+// Narrow bands unpack the weights more often, and a split needs another launch to add it up.
 struct alignas(4) Cut {
   u8 groups;                       // in a band
   u8 ways;                         // see Schedule

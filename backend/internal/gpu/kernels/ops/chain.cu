@@ -5,7 +5,7 @@
 constexpr int MAX_STEPS = 8;
 constexpr int ELEMENTS = 4;  // of a thread, so that several loads are in flight
 
-struct Step {
+struct ChainStep {
   Func func;
   i32 integer;  // whether the last argument is an I32
   i32 args[3];  // inputs are numbered first, and then the results of steps
@@ -17,7 +17,7 @@ struct ChainParams {
   Count elements;
   Walk walk;
   i32 input_count, step_count;
-  Step steps[MAX_STEPS];
+  ChainStep steps[MAX_STEPS];
 };
 
 template <class T>
@@ -96,7 +96,7 @@ KERNEL(chain, ChainParams, BLOCK_THREADS) {
       u32 result = 0;
 #pragma unroll 1
       for (int s = 0; s < p.step_count; s++) {
-        const Step& step = p.steps[s];
+        const ChainStep& step = p.steps[s];
         const auto arg = [&](int i) { return values[step.args[i] * TILE + e]; };
         values[(p.input_count + s) * TILE + e] = result = apply(step.func, step.integer, arg(0), arg(1), arg(2));
       }

@@ -1,12 +1,6 @@
 // The element-wise functions that other kernels fuse.
 #pragma once
-#include "port.cuh"
-
-// In the order of op.Func.
-enum class Func : i32 {
-  Identity, Add, Sub, Mul, Div, Pow, Min, Max, Equal, NotEqual, Less, LessEqual, Where, Neg, Abs,
-  Exp, Log, Sqrt, Sin, Cos, Tanh, Sigmoid, ReLU, SiLU, GELU, GELUTanh, Softplus, ToF32, ToI32,
-};
+#include "ops/func.cuh"
 
 // Unlike fmaxf and fminf, these give NaN if either operand is.
 DEVICE float strict_max(float a, float b) { return a > b || a != a ? a : b; }

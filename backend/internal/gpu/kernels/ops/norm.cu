@@ -86,26 +86,3 @@ KERNEL(post_norm, PostNormParams, MAX_THREADS) {
     for (u32 i = rest; i < p.length; i += blockDim.x) store(i, load(i));
   }
 }
-
-struct SoftmaxParams {
-  const float* x;
-  float* out;
-  Count rows;
-  u32 length;
-};
-
-KERNEL(softmax, SoftmaxParams, MAX_THREADS) {
-  begin_kernel();
-  const u32 rows = p.rows.get();
-  for (u32 row = blockIdx.x; row < rows; row += gridDim.x) {
-    const float* x = p.x + row * p.length;
-    float greatest = -INF;
-#pragma unroll 4
-    for (u32 i = threadIdx.x; i < p.length; i += blockDim.x) greatest = fmaxf(greatest, x[i]);
-    greatest = block_max(greatest);
-    const auto weight = [&](float v) { return expf(v - greatest); };
-    const float share = 1 / row_sum(x, p.length, weight);
-#pragma unroll 4
-    for (u32 i = threadIdx.x; i < p.length; i += blockDim.x) p.out[row * p.length + i] = weight(x[i]) * share;
-  }
-}
