@@ -1,0 +1,6 @@
+// Package networks times graphs that are not language models, on any device: whole
+// networks beside PyTorch, and single ops against their floors. It has only benchmarks.
+//
+//	python peer.py > peer.json
+//	go test -bench Network -device cuda -peer peer.json -kernels
+package networks
