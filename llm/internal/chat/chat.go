@@ -19,6 +19,9 @@ import (
 // ErrNoTemplate is the error of a chat with a model that can only continue text.
 var ErrNoTemplate = errors.New("the model has no chat template")
 
+// ErrTooLong is the error of a prompt that has more tokens than its request has room for.
+var ErrTooLong = errors.New("the input is too long")
+
 // reasoningTags are the ways in which models mark their reasoning.
 var reasoningTags = []toolcall.Tags{
 	{Open: "<think>", Close: "</think>"}, {Open: "[THINK]", Close: "[/THINK]"}, {Open: "<|channel>thought", Close: "<channel|>"},
@@ -36,11 +39,10 @@ type Format struct {
 	calls *toolcall.Format
 	// native is set if the template itself shows tools, calls and results.
 	native bool
-	// hasSystem is set if the template shows a system message, and hasLaterSystem
-	// if it shows one that is not the first.
-	hasSystem, hasLaterSystem bool
-	// oneCall is set if the template shows no more than one call of a message.
-	oneCall bool
+	// takesString is set if it shows a call's arguments that are a string, not an object.
+	takesString bool
+	// repairs gives those that the template needs, by whether the request has tools.
+	repairs map[bool]func() []repair
 	tags    toolcall.Tags
 	// markers are the control tokens that a reply's parser must see.
 	markers map[int32]string
@@ -57,7 +59,11 @@ func New(tok *tokenizer.Tokenizer, file *gguf.File, override string) *Format {
 	if f.err = f.parse(file, override); f.err != nil {
 		return f
 	}
-	f.probe()
+	f.probeCalls()
+	f.repairs = map[bool]func() []repair{
+		false: sync.OnceValue(func() []repair { return f.probeRepairs(nil) }),
+		true:  sync.OnceValue(func() []repair { return f.probeRepairs(probeTools) }),
+	}
 	for _, tags := range reasoningTags {
 		if strings.Contains(f.source, tags.Close) || tok.Special(tags.Close) != tokenizer.None {
 			f.tags = tags
@@ -94,33 +100,6 @@ func (f *Format) parse(file *gguf.File, override string) error {
 	f.source = plain + forTools
 	f.withTools, err = template.Parse(forTools)
 	return err
-}
-
-// probe learns what the template shows by rendering small conversations. One that
-// it refuses renders as nothing, which shows nothing.
-func (f *Format) probe() {
-	const canary = "canary"
-	render := func(tools []Tool, messages ...Message) string {
-		prompt, _ := f.render(Request{Messages: messages, Tools: tools})
-		return prompt.String()
-	}
-	question, system := Message{Role: "user", Content: "?"}, Message{Role: "system", Content: canary}
-	f.hasSystem = strings.Contains(render(nil, system, question), canary)
-	f.hasLaterSystem = strings.Contains(render(nil, question, Message{Role: "assistant", Content: "!"}, system, question), canary)
-
-	tools := []Tool{{Name: "probe", Description: canary, Parameters: []byte(`{"type":"object","properties":{"a":{"type":"string","description":"a"}},"required":["a"]}`)}}
-	first, second := Call{ID: "123456789", Name: "probe", Arguments: `{"a":"b"}`}, Call{ID: "987654321", Name: "probe", Arguments: `{"a":"987 654"}`}
-	renderCalls := func(calls ...Call) string {
-		messages := []Message{question, {Role: "assistant", ToolCalls: calls}}
-		for _, c := range calls {
-			messages = append(messages, Message{Role: "tool", Name: c.Name, ToolCallID: c.ID, Content: "!"})
-		}
-		return render(tools, messages...)
-	}
-	prompt := renderCalls(first)
-	if calls := toolcall.Recognize(prompt); calls != nil && strings.Contains(prompt, canary) {
-		f.calls, f.native, f.oneCall = calls, true, !strings.Contains(renderCalls(first, second), "987 654")
-	}
 }
 
 // piece returns the bytes that a token adds to a reply.

@@ -101,8 +101,7 @@ func TestRealTemplatesShowToolsAndKeepTextPlain(t *testing.T) {
 			f := newFormat(t, source)
 			text, want := spell(f, prepare(t, f, roundTrip("x")).Prompt)
 			for _, part := range []string{"rulesx", "questionx", "purposex", "argumentx", "resultx"} {
-				// Nemo's template shows the system message only when a user has the last word.
-				if !strings.Contains(text, part) && (part != "rulesx" || !strings.Contains(name, "Nemo")) {
+				if !strings.Contains(text, part) {
 					t.Errorf("%s is missing from %q", part, text)
 				}
 			}
@@ -254,7 +253,12 @@ func TestBadRequests(t *testing.T) {
 		"is not offered":      {Messages: hello, ToolName: "f"},
 		"none is offered":     {Messages: hello, RequireTool: true},
 		"parameters of the":   {Messages: hello, Tools: []Tool{{Name: "f", Parameters: []byte("{")}}},
-		"arguments of the":    {Messages: []Message{{Role: "assistant", ToolCalls: []Call{{Arguments: "{"}}}}},
+		"has calls, but":      {Messages: []Message{{Role: "user", ToolCalls: []Call{{Name: "f"}}}}},
+		"to continue must be": {Messages: hello, Continue: true},
+		"only one of":         {Messages: hello, Pattern: "a", OneOf: []string{"a"}},
+		"tools cannot be set": {Messages: hello, Vars: map[string]any{"tools": nil}},
+		"cannot be continued": {Messages: []Message{{Role: "assistant"}}, Continue: true, OneOf: []string{"a"}},
+		"too long":            {Messages: hello, Room: 5},
 		`"not" is not`:        {Messages: hello, Schema: []byte(`{"not":{}}`)},
 		"tool f: no value":    {Messages: hello, RequireTool: true, Tools: []Tool{{Name: "f", Parameters: []byte(`{"type":"string"}`)}}},
 		"template's variable": {Messages: hello, Vars: map[string]any{"f": func() {}}},

@@ -86,7 +86,7 @@ func TestNothingIsDropped(t *testing.T) {
 	for name, parts := range map[string]string{
 		gptOSS:                             "thought remark to=functions.first functions.first result-1 to=functions.second functions.second result-2 <|start|>assistant",
 		gemma4:                             "thought remark call:first call:second response:second result-2 response:first result-1 <tool_response|>",
-		"meta-llama-Llama-3.2-3B-Instruct": `"first" result-1 "second" result-2 <|end_header_id|>`,
+		"meta-llama-Llama-3.2-3B-Instruct": `remark "first" result-1 "second" result-2 <|end_header_id|>`,
 		"Qwen3.5-4B":                       "thought remark =first =second result-2 result-1 <think>",
 		"trl-gemma3":                       `remark "first" "second" result-2 result-1 model`,
 	} {

@@ -1,9 +1,11 @@
 package chat
 
 import (
-	"cmp"
+	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
+	"math"
 	"slices"
 	"strings"
 
@@ -20,9 +22,50 @@ func object(pairs ...any) (o ordered.Object) {
 	return o
 }
 
+// Render returns the text of a request's prompt.
+func (f *Format) Render(r Request) (none template.Text, err error) {
+	if f.err != nil {
+		return none, f.err
+	}
+	if err := r.check(); err != nil {
+		return none, err
+	}
+	// A template closes each message, so one that is to go on is cut at a mark after its text.
+	const mark = "END_OF_THE_TEXT_TO_CONTINUE"
+	if r.Continue {
+		r.Messages = slices.Clone(r.Messages)
+		if last := &r.Messages[len(r.Messages)-1]; r.continuesReasoning() {
+			last.Reasoning += mark
+		} else {
+			last.Content += mark
+		}
+	}
+	if r, err = f.adapt(r, f.repairs[len(r.Tools) > 0]()); err != nil {
+		return none, err
+	}
+	prompt, err := f.render(r)
+	if err != nil || !r.Continue {
+		return prompt, err
+	}
+	prompt, found := prompt.Before(mark)
+	if !found {
+		return none, errors.New("the last message cannot be continued, since the chat template does not show it")
+	}
+	return prompt, nil
+}
+
+// Tokens returns the tokens of a request's prompt.
+func (f *Format) Tokens(ctx context.Context, r Request) ([]int32, error) {
+	prompt, err := f.Render(r)
+	if err != nil {
+		return nil, err
+	}
+	return f.encode(ctx, prompt, r.Room)
+}
+
 // render runs the template, with variables in the form that transformers gives them.
 func (f *Format) render(r Request) (none template.Text, err error) {
-	var variables ordered.Object
+	variables := object("add_generation_prompt", !r.Continue)
 	if len(r.Vars) > 0 {
 		data, err := json.Marshal(r.Vars)
 		if err != nil {
@@ -32,13 +75,11 @@ func (f *Format) render(r Request) (none template.Text, err error) {
 		if err != nil {
 			return none, fmt.Errorf("the template's variables: %w", err)
 		}
-		variables = v.(ordered.Object)
+		variables = append(variables, v.(ordered.Object)...)
 	}
 	messages := make([]any, len(r.Messages))
 	for i, m := range r.Messages {
-		if messages[i], err = m.value(); err != nil {
-			return none, fmt.Errorf("message %d: %w", i, err)
-		}
+		messages[i] = f.messageValue(m)
 	}
 	t, tools := f.plain, any(nil)
 	if len(r.Tools) > 0 {
@@ -49,12 +90,12 @@ func (f *Format) render(r Request) (none template.Text, err error) {
 	}
 	tok := f.tokenizer
 	return t.Render(append(variables, object(
-		"messages", messages, "tools", tools, "add_generation_prompt", true,
+		"messages", messages, "tools", tools,
 		"bos_token", template.Trust(tok.Spelling(tok.BOS())), "eos_token", template.Trust(tok.Spelling(tok.EOS())),
 	)...), f.now())
 }
 
-func (m Message) value() (any, error) {
+func (f *Format) messageValue(m Message) any {
 	v := object("role", template.Trust(m.Role), "content", m.Content)
 	for _, field := range object("reasoning_content", m.Reasoning, "thinking", m.Reasoning, "name", m.Name, "tool_call_id", m.ToolCallID) {
 		if field.Value != "" {
@@ -63,24 +104,12 @@ func (m Message) value() (any, error) {
 	}
 	var calls []any
 	for _, c := range m.ToolCalls {
-		arguments, err := argumentsOf(c)
-		if err != nil {
-			return nil, err
-		}
-		calls = append(calls, object("id", c.ID, "type", "function", "function", object("name", c.Name, "arguments", arguments)))
+		calls = append(calls, object("id", c.ID, "type", "function", "function", object("name", c.Name, "arguments", argumentsOf(c, f.takesString))))
 	}
 	if calls != nil {
 		v = append(v, object("tool_calls", calls)...)
 	}
-	return v, nil
-}
-
-func argumentsOf(c Call) (any, error) {
-	arguments, err := ordered.Parse([]byte(cmp.Or(c.Arguments, "{}")))
-	if err != nil {
-		return nil, fmt.Errorf("the arguments of the call of %.80s: %w", c.Name, err)
-	}
-	return arguments, nil
+	return v
 }
 
 func toolValues(tools []Tool) (values []any, err error) {
@@ -97,15 +126,24 @@ func toolValues(tools []Tool) (values []any, err error) {
 
 // encode tokenizes a prompt, with one BOS if the model wants it. A token that
 // gives a conversation its structure counts only where the template spelt it.
-func (f *Format) encode(prompt template.Text) []int32 {
+func (f *Format) encode(ctx context.Context, prompt template.Text, room int) ([]int32, error) {
+	if room == 0 {
+		room = math.MaxInt32
+	}
 	tok := f.tokenizer
-	ids := tok.Encode(nil, prompt.String(), tokenizer.Options{Allow: func(id int32, start, end int) bool {
+	ids, whole, err := tok.EncodeAtMost(ctx, prompt.String(), room, tokenizer.Options{Allow: func(id int32, start, end int) bool {
 		return !f.structural(id) || prompt.Trusted(start, end)
 	}})
+	if err != nil {
+		return nil, err
+	}
 	if tok.AddsBOS() && (len(ids) == 0 || ids[0] != tok.BOS()) {
 		ids = slices.Insert(ids, 0, tok.BOS())
 	}
-	return ids
+	if !whole || len(ids) > room {
+		return nil, fmt.Errorf("%w: the chat has more than the %d tokens for which there is room", ErrTooLong, room)
+	}
+	return ids, nil
 }
 
 // structural reports whether a special token is more than text. Files mark some

@@ -20,8 +20,17 @@ type Request struct {
 	// RequireTool makes the reply a call of one of Tools, and ToolName of that one.
 	RequireTool bool
 	ToolName    string
-	// Schema is a JSON Schema that the answer must satisfy, unless it calls a tool.
-	Schema []byte
+	// OneCall ends the reply with its first call.
+	OneCall bool
+	// Unless it calls a tool, the answer must satisfy the JSON Schema in Schema, be one
+	// of the texts in OneOf, or match the regular expression in Pattern.
+	Schema  []byte
+	OneOf   []string
+	Pattern string
+	// Continue has the reply go on from the last message, an assistant's.
+	Continue bool
+	// Room is the most tokens that the prompt may have, or 0 for any number.
+	Room int
 	// Vars are further variables of the template, such as enable_thinking.
 	Vars map[string]any
 }
@@ -54,53 +63,61 @@ type Turn struct {
 	// Piece returns a token's bytes, which go to the parser once they are whole characters.
 	Piece func(id int32) string
 	*toolcall.Parser
+
+	format *Format
+	rule   *grammar.Rule // of Constraint
 }
 
-// Raw returns the turn that continues prompt, with a schema if that is not empty.
+// Fork returns a turn for another reply to the same prompt.
+func (t *Turn) Fork() (_ *Turn, err error) {
+	fork := *t
+	if fork.Parser = toolcall.NewParser(t.Options); t.rule != nil {
+		fork.Constraint, err = grammar.NewMatcher(t.rule, t.format.vocabulary())
+	}
+	return &fork, err
+}
+
+// Raw is Complete with a schema alone.
 func (f *Format) Raw(prompt []int32, schema []byte) (*Turn, error) {
+	return f.Complete(prompt, Request{Schema: schema})
+}
+
+// Complete returns the turn that continues prompt. Of r, only what the answer must be counts.
+func (f *Format) Complete(prompt []int32, r Request) (*Turn, error) {
 	turn := &Turn{Prompt: prompt, Piece: f.tokenizer.Piece, Parser: toolcall.NewParser(toolcall.Options{})}
-	if len(schema) == 0 {
-		return turn, nil
+	rule, err := r.answer(new(grammar.Compiler))
+	if err != nil || rule == nil {
+		return turn, err
 	}
-	rule, err := new(grammar.Compiler).Value(schema)
-	if err != nil {
-		return nil, err
+	if len(r.Schema) > 0 {
+		rule = grammar.Sequence(grammar.Space, rule)
 	}
-	return turn, f.constrain(turn, grammar.Sequence(grammar.Space, rule))
+	return turn, f.constrain(turn, rule)
 }
 
 func (f *Format) constrain(turn *Turn, rule *grammar.Rule) (err error) {
-	turn.Piece = f.piece // the bytes that the grammar sees
+	turn.Piece, turn.format, turn.rule = f.piece, f, rule // Piece gives the bytes that the grammar sees
 	turn.Constraint, err = grammar.NewMatcher(rule, f.vocabulary())
 	return err
 }
 
 // Prepare returns the assistant's turn after the request's messages. Its errors
-// are faults of the request, or of the template.
+// are ctx's, or faults of the request or of the template.
 func (f *Format) Prepare(ctx context.Context, r Request) (*Turn, error) {
-	if f.err != nil {
-		return nil, f.err
+	prompt, err := f.Render(r)
+	if err != nil {
+		return nil, err
 	}
-	if err := r.check(); err != nil {
+	tokens, err := f.encode(ctx, prompt, r.Room)
+	if err != nil {
 		return nil, err
 	}
 	shape, err := f.shape(r)
 	if err != nil {
 		return nil, err
 	}
-	adapted, err := f.adapt(r)
-	if err != nil {
-		return nil, err
-	}
-	prompt, err := f.render(adapted)
-	if err != nil {
-		return nil, err
-	}
-	if err := ctx.Err(); err != nil {
-		return nil, err
-	}
 
-	o := toolcall.Options{Tags: f.tags, Format: f.calls, Tools: map[string][]byte{}}
+	o := toolcall.Options{Tags: f.tags, Format: f.calls, Tools: map[string][]byte{}, MustCall: r.mustCall(), OneCall: r.OneCall}
 	for _, tool := range r.Tools {
 		o.Tools[tool.Name] = tool.Parameters
 	}
@@ -110,12 +127,45 @@ func (f *Format) Prepare(ctx context.Context, r Request) (*Turn, error) {
 		return tag != "" && strings.HasSuffix(text, tag) && prompt.Trusted(len(text)-len(tag), len(text))
 	}
 	o.Thinking, o.Thought = endsWith(f.tags.Open), endsWith(f.tags.Close)
+	if r.Continue {
+		o.Thinking, o.Continued = r.continuesReasoning(), true
+	}
 
-	turn := &Turn{Prompt: f.encode(prompt), Piece: f.piece, Parser: toolcall.NewParser(o)}
-	if shape == nil {
+	turn := &Turn{Prompt: tokens, Piece: f.piece, Parser: toolcall.NewParser(o)}
+	switch {
+	case shape == nil:
 		return turn, nil
+	case r.Continue:
+		return nil, errors.New("a message cannot be continued under a schema, a pattern, or a strict or required tool")
 	}
 	return turn, f.constrain(turn, o.Rule(*shape))
+}
+
+func (r *Request) mustCall() bool { return r.RequireTool || r.ToolName != "" }
+
+// continuesReasoning reports whether the message to continue has not reached its answer.
+func (r *Request) continuesReasoning() bool {
+	last := r.Messages[len(r.Messages)-1]
+	return last.Content == "" && last.Reasoning != ""
+}
+
+// answer returns the rule for the answer's text, or nil if it is free.
+func (r *Request) answer(compiler *grammar.Compiler) (*grammar.Rule, error) {
+	switch schema, oneOf, pattern := len(r.Schema) > 0, len(r.OneOf) > 0, r.Pattern != ""; {
+	case schema && (oneOf || pattern) || oneOf && pattern:
+		return nil, errors.New("an answer can be held to only one of a schema, a list of texts and a pattern")
+	case schema:
+		return compiler.Value(r.Schema)
+	case oneOf:
+		texts := make([]*grammar.Rule, len(r.OneOf))
+		for i, text := range r.OneOf {
+			texts[i] = grammar.Literal(text)
+		}
+		return grammar.Choice(texts...), nil
+	case pattern:
+		return nil, errors.New("a pattern is not supported")
+	}
+	return nil, nil
 }
 
 func (r *Request) check() error {
@@ -126,6 +176,17 @@ func (r *Request) check() error {
 		// Templates build control tokens from a role, so it is never free text.
 		if !slices.Contains([]string{"system", "developer", "user", "assistant", "tool"}, m.Role) {
 			return fmt.Errorf("message %d has the role %.40q, not system, developer, user, assistant or tool", i, m.Role)
+		}
+		if len(m.ToolCalls) > 0 && m.Role != "assistant" {
+			return fmt.Errorf("message %d has calls, but is not an assistant's", i)
+		}
+	}
+	if r.Continue && !r.Messages[len(r.Messages)-1].isAnswer() {
+		return errors.New("the message to continue must be an assistant's, without calls")
+	}
+	for _, name := range []string{"messages", "tools", "bos_token", "eos_token"} {
+		if _, ok := r.Vars[name]; ok {
+			return fmt.Errorf("the template's variable %s cannot be set", name)
 		}
 	}
 	names := map[string]bool{}
@@ -154,14 +215,11 @@ const maxConstrainedTools = 128
 // shape returns what the reply must be after any reasoning, or nil if it is free.
 func (f *Format) shape(r Request) (*toolcall.Shape, error) {
 	var compiler grammar.Compiler
-	var value *grammar.Rule
-	if len(r.Schema) > 0 {
-		var err error
-		if value, err = compiler.Value(r.Schema); err != nil {
-			return nil, err
-		}
+	value, err := r.answer(&compiler)
+	if err != nil {
+		return nil, err
 	}
-	forced := r.RequireTool || r.ToolName != ""
+	forced := r.mustCall()
 	if !forced && value == nil && !slices.ContainsFunc(r.Tools, func(t Tool) bool { return t.Strict }) {
 		return nil, nil
 	}
@@ -186,7 +244,7 @@ func (f *Format) shape(r Request) (*toolcall.Shape, error) {
 	if forced {
 		return &toolcall.Shape{Tools: tools}, nil
 	}
-	return &toolcall.Shape{Value: value, Tools: tools, Text: value == nil}, nil
+	return &toolcall.Shape{Value: value, Tools: tools, Text: value == nil, Exact: value != nil && len(r.Schema) == 0}, nil
 }
 
 func (t Tool) parameters() []byte {

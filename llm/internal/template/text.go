@@ -25,6 +25,12 @@ func (t Text) Trusted(start, end int) bool {
 	return t.marks != "" && !strings.Contains(t.marks[start:end], untrusted)
 }
 
+// Before returns what precedes the last marker, if there is one.
+func (t Text) Before(marker string) (before Text, found bool) {
+	i := strings.LastIndex(t.s, marker)
+	return t.slice(0, max(i, 0)), i >= 0
+}
+
 func (t Text) slice(start, end int) Text {
 	if t.marks == "" {
 		return Text{s: t.s[start:end]}

@@ -27,8 +27,10 @@ func newCall(name, arguments string) []Call {
 	if name == "" || json.Compact(&compact, []byte(arguments)) != nil || compact.Bytes()[0] != '{' {
 		return nil
 	}
-	return []Call{{rand.Text()[:IDLength], name, compact.String()}}
+	return []Call{{newID(), name, compact.String()}}
 }
+
+func newID() string { return rand.Text()[:IDLength] }
 
 // A Format is how a family of models writes a call: an opener, a body, and perhaps a closer.
 type Format struct {
@@ -49,6 +51,9 @@ type Format struct {
 	scan func(s *scanner, body string) (end int, ended bool)
 	// decode returns the calls in a whole body, or nil if it is malformed.
 	decode func(body string, tools map[string][]byte) []Call
+	// preview returns the name of the first call in a body that has not ended, and as
+	// much of its arguments as is certain. The name is empty until they begin.
+	preview func(body string, tools map[string][]byte) (name, arguments string)
 }
 
 // Recognize returns the format of a prompt that holds a call of a tool named "probe", or nil.

@@ -27,6 +27,15 @@ var Gemma4 = &Format{
 		}
 		return nil
 	},
+	preview: func(body string, _ map[string][]byte) (string, string) {
+		name, rest, ok := cutBetween(body, gemmaCall, "{")
+		if !ok {
+			return "", ""
+		}
+		g := gemmaReader{rest: "{" + rest}
+		g.value(0)
+		return name, g.json.String()
+	},
 }
 
 // A gemmaReader rewrites Gemma's notation as JSON. Its methods report success,
@@ -66,7 +75,9 @@ func (g *gemmaReader) key() bool {
 		return true
 	}
 	name, ok := g.bare(":")
-	g.json.WriteString(ordered.Encode(name))
+	if ok {
+		g.json.WriteString(ordered.Encode(name))
+	}
 	return ok
 }
 
@@ -83,6 +94,9 @@ func (g *gemmaReader) quoted() bool {
 	if ok {
 		g.json.WriteString(ordered.Encode(text))
 		g.rest = rest
+	} else if text != "" { // the string has not ended
+		g.json.WriteString(openString(text, len(grammar.GemmaQuote)))
+		g.rest = ""
 	}
 	return ok
 }

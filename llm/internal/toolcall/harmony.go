@@ -62,13 +62,14 @@ func (p *Parser) harmonyStep(d *Delta) bool {
 		return p.through(harmonyEnd, &d.Text, beginning)
 	case call:
 		end, ended := p.scanner.json(p.pending())
-		if !ended && !p.final {
+		if !ended && (!p.final || p.cut) {
+			if p.previewIsDue(p.pending()) {
+				name, arguments := previewJSON(p.recipient, p.pending())
+				p.preview(d, name, arguments)
+			}
 			return false
 		}
-		if calls := newCall(p.recipient, p.pending()[:end]); calls != nil {
-			d.Calls = append(d.Calls, calls...)
-			p.enter(afterCall, end)
-		} else {
+		if !p.deliver(d, newCall(p.recipient, p.pending()[:end]), end) {
 			p.phase = answer
 		}
 		return true

@@ -15,14 +15,14 @@ const mistralCalls, mistralID, mistralArguments = "[TOOL_CALLS]", "[CALL_ID]", "
 var (
 	Hermes = &Format{
 		opener: "<tool_call>", closer: "</tool_call>", Markers: []string{"<tool_call>", "</tool_call>"},
-		Notation: grammar.JSON, scan: (*scanner).json, decode: decodeObjects,
+		Notation: grammar.JSON, scan: (*scanner).json, decode: decodeObjects, preview: previewObject,
 		signature: regexp.MustCompile(`<tool_call>\s*\{"name": "probe", "arguments": \{`),
 		rule: func(name string, arguments *grammar.Rule) *grammar.Rule {
 			return grammar.Sequence(grammar.Literal("\n"), object(name, "arguments", arguments), grammar.Literal("}\n</tool_call>"))
 		},
 	}
 	Llama3 = &Format{
-		Notation: grammar.JSON, scan: (*scanner).json, decode: decodeOffered,
+		Notation: grammar.JSON, scan: (*scanner).json, decode: decodeOffered, preview: previewOffered,
 		signature: regexp.MustCompile(`\|>\s*\{"name": "probe", "parameters": \{`),
 		rule: func(name string, arguments *grammar.Rule) *grammar.Rule {
 			return grammar.Sequence(object(name, "parameters", arguments), grammar.Literal("}"))
@@ -31,7 +31,7 @@ var (
 	// MistralList is that of Mistral 7B, Mixtral and Nemo.
 	MistralList = &Format{
 		opener: mistralCalls, Markers: []string{mistralCalls}, ShortIDs: true,
-		Notation: grammar.JSON, scan: (*scanner).json, decode: decodeObjects,
+		Notation: grammar.JSON, scan: (*scanner).json, decode: decodeObjects, preview: previewObject,
 		signature: regexp.MustCompile(`\[TOOL_CALLS\] ?\[\{"name": "probe"`),
 		rule: func(name string, arguments *grammar.Rule) *grammar.Rule {
 			return grammar.Sequence(optional(" "), grammar.Literal("["), object(name, "arguments", arguments),
@@ -54,12 +54,17 @@ var (
 			return s.json(body)
 		},
 		decode: func(body string, _ map[string][]byte) []Call {
-			header, arguments, _ := strings.Cut(body, mistralArguments)
-			name, _, _ := strings.Cut(header, mistralID)
-			return newCall(strings.TrimSpace(name), arguments)
+			return newCall(cutNamed(body))
 		},
+		preview: func(body string, _ map[string][]byte) (string, string) { return previewJSON(cutNamed(body)) },
 	}
 )
+
+func cutNamed(body string) (name, arguments string) {
+	header, arguments, _ := strings.Cut(body, mistralArguments)
+	name, _, _ = strings.Cut(header, mistralID)
+	return strings.TrimSpace(name), arguments
+}
 
 var shortID = grammar.Repeat(grammar.Alphanumeric, IDLength, IDLength)
 
@@ -103,4 +108,37 @@ func decodeOffered(body string, tools map[string][]byte) []Call {
 		}
 	}
 	return calls
+}
+
+var objectStart = regexp.MustCompile(`^\s*\[?\s*\{\s*"name"\s*:\s*"([^"\\]+)"\s*,\s*"(?:arguments|parameters)"\s*:`)
+
+func previewObject(body string, _ map[string][]byte) (name, arguments string) {
+	match := objectStart.FindStringSubmatch(body)
+	if match == nil {
+		return "", ""
+	}
+	return previewJSON(match[1], body[len(match[0]):])
+}
+
+func previewOffered(body string, tools map[string][]byte) (name, arguments string) {
+	name, arguments = previewObject(body, tools)
+	if _, offered := tools[name]; !offered {
+		return "", ""
+	}
+	return name, arguments
+}
+
+// previewJSON is a preview of the object with which text begins. Like a whole call, it is compact.
+func previewJSON(name, text string) (string, string) {
+	if !strings.HasPrefix(trimLeft(text), "{") {
+		return "", ""
+	}
+	var s scanner
+	var compact strings.Builder
+	for i, ended := 0, false; i < len(text) && !ended; i++ {
+		if _, ended = s.json(text[:i+1]); s.inString || strings.IndexByte(whiteSpace, text[i]) < 0 {
+			compact.WriteByte(text[i])
+		}
+	}
+	return name, compact.String()
 }

@@ -5,7 +5,11 @@ import "strings"
 // A Delta is what more of a reply has become clear.
 type Delta struct {
 	Text, Reasoning string
-	Calls           []Call
+	// Parts are the calls as they are written. Those with one ID have the next
+	// bytes of its arguments, and they stop early if it is cut short or malformed.
+	Parts []Call
+	Calls []Call // that have ended well
+	Done  bool   // the one call that is allowed has ended
 }
 
 // Tags enclose the reasoning at the start of a reply. The zero value is a model without any.
@@ -16,6 +20,10 @@ type Options struct {
 	Tags
 	// Thinking is set if the prompt has already opened the reasoning, and Thought if it has closed it.
 	Thinking, Thought bool
+	// Continued is set if the prompt ends within a text: the reasoning if Thinking, or else the answer.
+	Continued bool
+	// MustCall is set if the reply can only be a call, and OneCall if it ends with its first.
+	MustCall, OneCall bool
 	// Format is that of calls. Unless it is Harmony, it matters only if there are Tools.
 	Format *Format
 	// Tools holds the schema of each tool's arguments, by its name.
@@ -23,16 +31,21 @@ type Options struct {
 }
 
 // A Parser reads one reply. It drops the white space next to a marker, and gives
-// back a call that is malformed or cut short as text, so that nothing is lost.
+// back a malformed call as text, so that nothing is lost.
 type Parser struct {
 	Options
 	reply strings.Builder // what is handed out are slices of this
 	done  int             // how much of it has been
-	final bool
-	phase phase
+	// final is set once the reply has ended, and cut if that was not the model's doing.
+	final, cut bool
+	phase      phase
 	// atEdge is set from a marker, or the start, until some text is handed out.
 	atEdge, afterMarker bool
 	scanner             scanner
+
+	// open is what Parts have held of the pending call, when its body had previewedAt bytes.
+	open        Call
+	previewedAt int
 
 	// Harmony's current recipient, and the kinds of message that there have been.
 	recipient string
@@ -53,9 +66,11 @@ const whiteSpace = " \t\r\n"
 
 // NewParser returns a Parser at the start of a reply.
 func NewParser(o Options) *Parser {
-	p := &Parser{Options: o, atEdge: true}
+	p := &Parser{Options: o, atEdge: !o.Continued}
 	if o.Thinking {
 		p.phase, p.afterMarker = reasoning, true
+	} else if o.Continued {
+		p.phase = answer
 	}
 	return p
 }
@@ -68,7 +83,10 @@ func (p *Parser) Parse(text string) (d Delta) {
 	// White space settles nothing that is held back, and a long run is not scanned again.
 	waiting := p.pending() != "" && trimLeft(text) == "" && !p.final
 	p.reply.WriteString(text)
-	for !waiting && p.step(&d) {
+	for !waiting && !d.Done && p.step(&d) {
+	}
+	if p.MustCall && p.cut {
+		d.Text = "" // the start of an opener
 	}
 	return d
 }
@@ -77,6 +95,12 @@ func (p *Parser) Parse(text string) (d Delta) {
 func (p *Parser) Finish(text string) Delta {
 	p.final = true
 	return p.Parse(text)
+}
+
+// Cut is Finish for a reply that a limit ended. A call that it interrupts is not text.
+func (p *Parser) Cut(text string) Delta {
+	p.cut = true
+	return p.Finish(text)
 }
 
 func (p *Parser) pending() string { return p.reply.String()[p.done:] }
@@ -174,25 +198,4 @@ func (p *Parser) untilCall(out *string) bool {
 		}
 	}
 	return p.until(p.Format.opener, out)
-}
-
-// call waits for the end of the body of the call that is pending.
-func (p *Parser) call(d *Delta) bool {
-	f, text := p.Format, p.pending()
-	body := trimLeft(text)[len(f.opener):]
-	n, ended := f.scan(&p.scanner, body)
-	if !ended {
-		if n = len(body); !p.final {
-			return false
-		}
-	}
-	end := len(text) - len(body) + n
-	if calls := f.decode(body[:n], p.Tools); calls != nil {
-		d.Calls = append(d.Calls, calls...)
-		p.enter(afterCall, end)
-	} else {
-		p.emit(text[:end], &d.Text)
-		p.phase = answer
-	}
-	return true
 }

@@ -15,11 +15,17 @@ type result struct{ text, reasoning, calls string }
 
 // parse feeds a reply in parts of size characters.
 func parse(t *testing.T, o Options, reply string, size int) (r result) {
+	streamed := map[string]string{}
 	add := func(d Delta) {
 		r.text, r.reasoning = r.text+d.Text, r.reasoning+d.Reasoning
+		for _, part := range d.Parts {
+			if streamed[part.ID] += part.Arguments; !utf8.ValidString(part.Arguments) {
+				t.Errorf("invalid UTF-8 in %+v", part)
+			}
+		}
 		for _, c := range d.Calls {
-			if r.calls += c.Name + c.Arguments; len(c.ID) != IDLength || !json.Valid([]byte(c.Arguments)) {
-				t.Errorf("a bad call: %+v", c)
+			if r.calls += c.Name + c.Arguments; len(c.ID) != IDLength || !json.Valid([]byte(c.Arguments)) || streamed[c.ID] != c.Arguments {
+				t.Errorf("a bad call: %+v, which streamed as %q", c, streamed[c.ID])
 			}
 		}
 		if !utf8.ValidString(d.Text) || !utf8.ValidString(d.Reasoning) {
@@ -117,6 +123,63 @@ func TestReplies(t *testing.T) {
 				t.Errorf("%q in parts of %d:\n got %q\nwant %q", c.reply, size, got, c.want)
 			}
 		}
+	}
+}
+
+func TestArgumentsStreamAndACutCallIsNotText(t *testing.T) {
+	long := strings.Repeat("é word ", 100)
+	want := `{"n":1,"s":"` + long + `"}`
+	for _, c := range []struct {
+		options    Options
+		start, end string
+	}{
+		{hermes, `<tool_call>{"name": "f", "arguments": {"n": 1, "s": "`, `"}}</tool_call>`},
+		{llama, `{"name": "f", "parameters": {"n": 1, "s": "`, `"}}`},
+		{Options{Format: MistralList, Tools: tools}, `[TOOL_CALLS][{"name": "f", "arguments": {"n": 1, "s": "`, `"}}]`},
+		{named, `[TOOL_CALLS]f[ARGS]{"n": 1, "s": "`, `"}`},
+		{qwen, "<tool_call>\n<function=f>\n<parameter=n>\n1\n</parameter>\n<parameter=s>\n", "\n</parameter>\n</function>"},
+		{gemma, `<|tool_call>call:f{n:1,s:<|"|>`, `<|"|>}<tool_call|>`},
+		{harmony, `<|channel|>commentary to=functions.f<|message|>{"n": 1, "s": "`, `"}`},
+	} {
+		reply := []rune(c.start + long + c.end)
+		play := func(o Options, n int) (text, arguments string, ids map[string]bool) {
+			p, ids := NewParser(o), map[string]bool{}
+			for i := range n + 1 {
+				var d Delta
+				if i < n {
+					d = p.Parse(string(reply[i]))
+				} else {
+					d = p.Cut("")
+				}
+				for text += d.Text; len(d.Parts) > 0; d.Parts = d.Parts[1:] {
+					if arguments, ids[d.Parts[0].ID] = arguments+d.Parts[0].Arguments, true; len(d.Parts[0].Arguments) > 40 {
+						t.Errorf("%s: %q was held back", c.start, d.Parts[0].Arguments)
+					}
+				}
+			}
+			return text, arguments, ids
+		}
+		if text, got, ids := play(c.options, len(reply)); text != "" || got != want || len(ids) != 1 {
+			t.Errorf("%s: got %q and %q, in the calls %v", c.start, text, got, ids)
+		}
+		if text, got, _ := play(c.options, len(reply)/2); text != "" || len(got) < len(want)/3 || !strings.HasPrefix(want, got) {
+			t.Errorf("%s: half of it gave %q and %q", c.start, text, got)
+		}
+		c.options.MustCall = true
+		for n := range len(c.start) {
+			if text, got, _ := play(c.options, n); text != "" || !strings.HasPrefix(want, got) {
+				t.Errorf("%q gave %q and %q", string(reply[:n]), text, got)
+			}
+		}
+	}
+}
+
+func TestOneCall(t *testing.T) {
+	o := hermes
+	o.OneCall = true
+	d := NewParser(o).Parse(`<tool_call>[{"name": "f"}, {"name": "g"}]</tool_call> more`)
+	if !d.Done || len(d.Calls) != 1 || len(d.Parts) != 1 || d.Text != "" {
+		t.Errorf("got %+v", d)
 	}
 }
 

@@ -3,6 +3,7 @@ package toolcall
 import (
 	"regexp"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/heddle/heddle/llm/internal/grammar"
 	"github.com/heddle/heddle/llm/internal/ordered"
@@ -21,6 +22,10 @@ var QwenXML = &Format{
 	},
 	scan:   tagged(functionOpen, functionClose, grammar.ParameterOpen, valueEnds...),
 	decode: decodeXML,
+	preview: func(body string, tools map[string][]byte) (name, arguments string) {
+		name, arguments, _ = readXML(body, tools)
+		return name, arguments
+	},
 }
 
 // A value ends at a closing tag that begins or ends a line, which one within a string of JSON cannot do.
@@ -30,24 +35,60 @@ var (
 )
 
 func decodeXML(body string, tools map[string][]byte) []Call {
+	if name, arguments, whole := readXML(body, tools); whole {
+		return newCall(name, arguments)
+	}
+	return nil
+}
+
+// readXML rewrites the parameters as JSON, as far as they go.
+func readXML(body string, tools map[string][]byte) (name, arguments string, whole bool) {
 	name, rest, ok := cutBetween(body, functionOpen, ">")
 	if !ok {
-		return nil
+		return "", "", false
 	}
 	properties := grammar.NewProperties(tools[name])
 	var members []string
-	for trimLeft(rest) != functionClose {
+	for ok && trimLeft(rest) != functionClose {
 		var key string
-		key, rest, ok = cutBetween(rest, grammar.ParameterOpen, ">")
-		end := valueEnd.FindStringIndex(rest)
-		if !ok || end == nil {
-			return nil
+		if key, rest, ok = cutBetween(rest, grammar.ParameterOpen, ">"); !ok {
+			break
 		}
-		text := strings.TrimPrefix(rest[:end[0]], "\n")
-		rest = rest[end[1]:]
-		members = append(members, ordered.Encode(key)+":"+properties.Value(key, text))
+		end := valueEnd.FindStringIndex(rest)
+		if ok = end != nil; ok {
+			members = append(members, ordered.Encode(key)+":"+properties.Value(key, strings.TrimPrefix(rest[:end[0]], "\n")))
+			rest = rest[end[1]:]
+		} else if text := strings.TrimPrefix(rest, "\n"); staysString(properties, key, text) {
+			members = append(members, ordered.Encode(key)+":"+openString(text, len(valueEnds[0])))
+		}
 	}
-	return newCall(name, "{"+strings.Join(members, ",")+"}")
+	if arguments = "{" + strings.Join(members, ","); ok {
+		arguments += "}"
+	}
+	return name, arguments, ok
+}
+
+// staysString reports whether a parameter that begins with text is a string, however it goes on.
+func staysString(properties *grammar.Properties, key, text string) bool {
+	if text = strings.TrimSpace(text); len(text) <= len("false")+len(valueEnds[0]) {
+		return false
+	}
+	for first, value := range map[string]string{"{": "{}", "[": "[]", "-0123456789": "1"} {
+		if strings.ContainsAny(text[:1], first) {
+			return properties.Value(key, value) != value
+		}
+	}
+	return true
+}
+
+// openString returns text as a JSON string that has not ended, less the last
+// bytes, which may be the start of its closing tag.
+func openString(text string, held int) string {
+	n := max(0, len(text)-held)
+	for n > 0 && !utf8.RuneStart(text[n]) {
+		n--
+	}
+	return strings.TrimSuffix(ordered.Encode(text[:n]), `"`)
 }
 
 // cutBetween returns what is between open, which must come first but for white space, and close.

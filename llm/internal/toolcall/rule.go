@@ -6,6 +6,8 @@ import "github.com/heddle/heddle/llm/internal/grammar"
 type Shape struct {
 	// Value matches an answer, unless it is nil.
 	Value *grammar.Rule
+	// Exact allows no white space before it, but after reasoning, where the parser drops it.
+	Exact bool
 	// Tools are those of which the reply may be one call.
 	Tools []Signature
 	// Text allows any text instead, which may end in well-formed calls of Tools.
@@ -23,18 +25,21 @@ func (o Options) Rule(s Shape) *grammar.Rule {
 	if o.Format == Harmony {
 		return harmonyRule(s)
 	}
-	thought := grammar.Sequence()
+	thought, before, after := grammar.Sequence(), grammar.Space, grammar.Sequence()
+	if s.Exact {
+		before, after = after, before
+	}
 	switch {
 	case o.Thinking:
-		thought = grammar.Until(o.Close)
+		thought = grammar.Sequence(grammar.Until(o.Close), after)
 	case o.Open != "" && !o.Thought:
-		thought = grammar.Optional(grammar.Sequence(grammar.Literal(o.Open), grammar.Until(o.Close)))
+		thought = grammar.Optional(grammar.Sequence(grammar.Literal(o.Open), grammar.Until(o.Close), after))
 	}
 	answer := s.Value
 	if len(s.Tools) > 0 {
 		answer = grammar.Choice(answer, o.Format.calls(s))
 	}
-	return grammar.Sequence(thought, grammar.Space, answer)
+	return grammar.Sequence(thought, before, answer)
 }
 
 func (f *Format) calls(s Shape) *grammar.Rule {

@@ -1,0 +1,83 @@
+package chat
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/heddle/heddle/llm/internal/toolcall"
+)
+
+// A template is a program, so what it shows is learnt by rendering small histories.
+// One that it refuses renders as nothing, which shows nothing.
+
+var probeTools = []Tool{{
+	Name: "probe", Description: "canary",
+	Parameters: []byte(`{"type":"object","properties":{"a":{"type":"string","description":"a"}},"required":["a"]}`),
+}}
+
+// probeCalls learns whether the template shows tools and calls, and in which format.
+func (f *Format) probeCalls() {
+	render := func(arguments string) string {
+		c := Call{ID: "123456789", Name: "probe", Arguments: arguments}
+		prompt, _ := f.render(Request{Tools: probeTools, Messages: []Message{
+			{Role: "user", Content: "?"}, {Role: "assistant", ToolCalls: []Call{c}}, {Role: "tool", Name: c.Name, ToolCallID: c.ID, Content: "!"},
+		}})
+		return prompt.String()
+	}
+	prompt := render(`{"a":"b"}`)
+	if calls := toolcall.Recognize(prompt); calls != nil && strings.Contains(prompt, probeTools[0].Description) {
+		f.calls, f.native = calls, true
+	}
+	const cut = `{"a": "canary`
+	f.takesString = true // for the next rendering
+	f.takesString = strings.Contains(render(cut), cut)
+}
+
+// histories have a letter for each message: system, user, answer, empty answer, call,
+// remark with a call, double call, and a tool's result.
+var histories = strings.Fields("su s ssu suasu sua suct uu uaau ueu au sct ctu uctu ucu urtau udtt ut t uctat")
+
+// probeRepairs returns the repairs without which the template would lose part of a
+// history. It gets no others, so that what it can show it shows as transformers does.
+func (f *Format) probeRepairs(tools []Tool) []repair {
+	shown := func(with []repair) int {
+		return len(slices.DeleteFunc(slices.Clone(histories), func(h string) bool { return !f.shows(h, tools, with) }))
+	}
+	needed, most := repairs, shown(repairs)
+	for i := 0; i < len(needed); {
+		fewer := slices.Delete(slices.Clone(needed), i, i+1)
+		if n := shown(fewer); n >= most {
+			needed, most = fewer, n
+		} else {
+			i++
+		}
+	}
+	return needed
+}
+
+// shows reports whether every text of one of histories reaches the prompt.
+func (f *Format) shows(history string, tools []Tool, with []repair) bool {
+	var texts []string
+	text := func() string {
+		texts = append(texts, fmt.Sprintf("canary%d", len(texts)))
+		return texts[len(texts)-1]
+	}
+	r := Request{Tools: tools}
+	for _, kind := range history {
+		m := Message{Role: map[rune]string{'s': "system", 'u': "user", 't': "tool"}[kind]}
+		if m.Role == "" {
+			m.Role = "assistant"
+		}
+		if strings.ContainsRune("suart", kind) {
+			m.Content = text()
+		}
+		for range map[rune]int{'c': 1, 'r': 1, 'd': 2}[kind] {
+			m.ToolCalls = append(m.ToolCalls, Call{Name: "probe", Arguments: `{"a":"` + text() + `"}`})
+		}
+		r.Messages = append(r.Messages, m)
+	}
+	r, _ = f.adapt(r, with)
+	prompt, _ := f.render(r)
+	return !slices.ContainsFunc(texts, func(text string) bool { return !strings.Contains(prompt.String(), text) })
+}
