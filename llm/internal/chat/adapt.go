@@ -1,6 +1,7 @@
 package chat
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"encoding/hex"
 	"fmt"
@@ -16,7 +17,7 @@ import (
 // given the repairs that it needs.
 func (f *Format) adapt(r Request, needed []repair) (Request, error) {
 	r.Messages = slices.Clone(r.Messages)
-	toolNames := map[string]string{} // by the id of a call
+	toolNames, lastName := map[string]string{}, "" // by the id of a call, and of the latest
 	for i := range r.Messages {
 		m := &r.Messages[i]
 		if m.Role == "developer" { // OpenAI's newer name
@@ -25,13 +26,10 @@ func (f *Format) adapt(r Request, needed []repair) (Request, error) {
 		m.ToolCalls = slices.Clone(m.ToolCalls)
 		for j := range m.ToolCalls {
 			c := &m.ToolCalls[j]
-			toolNames[c.ID], c.ID = c.Name, f.callID(c.ID)
+			toolNames[c.ID], lastName, c.ID = c.Name, c.Name, f.callID(c.ID)
 		}
 		if m.Role == "tool" {
-			if m.Name == "" {
-				m.Name = toolNames[m.ToolCallID]
-			}
-			m.ToolCallID = f.callID(m.ToolCallID)
+			m.Name, m.ToolCallID = cmp.Or(m.Name, toolNames[m.ToolCallID], lastName), f.callID(m.ToolCallID)
 		}
 	}
 	// A template that is only for requests with tools may be the only one that shows calls.
@@ -62,9 +60,9 @@ func silenceCalls(messages []Message) {
 	current := true
 	for i := range slices.Backward(messages) {
 		switch m := &messages[i]; {
-		case m.Role == "user" || m.isAnswer():
-			current = false
+		case m.Role == "tool":
 		case len(m.ToolCalls) == 0:
+			current = false
 		case current:
 			m.Reasoning, m.Content = paragraphs(m.Reasoning, m.Content), ""
 		default:

@@ -39,6 +39,8 @@ type Format struct {
 	calls *toolcall.Format
 	// native is set if the template itself shows tools, calls and results.
 	native bool
+	// noTools is the variable "tools" without any: none, unless the template always loops over it.
+	noTools any
 	// takesString is set if it shows a call's arguments that are a string, not an object.
 	takesString bool
 	// repairs gives those that the template needs, by whether the request has tools.

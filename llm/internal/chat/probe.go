@@ -12,7 +12,7 @@ import (
 // One that it refuses renders as nothing, which shows nothing.
 
 var probeTools = []Tool{{
-	Name: "probe", Description: "canary",
+	Name: "probe", Description: "purpose of the probe",
 	Parameters: []byte(`{"type":"object","properties":{"a":{"type":"string","description":"a"}},"required":["a"]}`),
 }}
 
@@ -29,6 +29,9 @@ func (f *Format) probeCalls() {
 	if calls := toolcall.Recognize(prompt); calls != nil && strings.Contains(prompt, probeTools[0].Description) {
 		f.calls, f.native = calls, true
 	}
+	if _, err := f.render(Request{Messages: []Message{{Role: "user", Content: "?"}}}); err != nil {
+		f.noTools = []any{}
+	}
 	const cut = `{"a": "canary`
 	f.takesString = true // for the next rendering
 	f.takesString = strings.Contains(render(cut), cut)
@@ -36,7 +39,7 @@ func (f *Format) probeCalls() {
 
 // histories have a letter for each message: system, user, answer, empty answer, call,
 // remark with a call, double call, and a tool's result.
-var histories = strings.Fields("su s ssu suasu sua suct uu uaau ueu au sct ctu uctu ucu urtau udtt ut t uctat")
+var histories = strings.Fields("su s ssu uss suasu sua suct uu uaau e ueu au sct ctu uctu ucu urtau udtt ut t uctat")
 
 // probeRepairs returns the repairs without which the template would lose part of a
 // history. It gets no others, so that what it can show it shows as transformers does.
@@ -45,12 +48,10 @@ func (f *Format) probeRepairs(tools []Tool) []repair {
 		return len(slices.DeleteFunc(slices.Clone(histories), func(h string) bool { return !f.shows(h, tools, with) }))
 	}
 	needed, most := repairs, shown(repairs)
-	for i := 0; i < len(needed); {
+	for i := range slices.Backward(repairs) {
 		fewer := slices.Delete(slices.Clone(needed), i, i+1)
 		if n := shown(fewer); n >= most {
 			needed, most = fewer, n
-		} else {
-			i++
 		}
 	}
 	return needed
@@ -64,6 +65,9 @@ func (f *Format) shows(history string, tools []Tool, with []repair) bool {
 		return texts[len(texts)-1]
 	}
 	r := Request{Tools: tools}
+	for _, tool := range tools {
+		texts = append(texts, tool.Description)
+	}
 	for _, kind := range history {
 		m := Message{Role: map[rune]string{'s': "system", 'u': "user", 't': "tool"}[kind]}
 		if m.Role == "" {
@@ -78,6 +82,6 @@ func (f *Format) shows(history string, tools []Tool, with []repair) bool {
 		r.Messages = append(r.Messages, m)
 	}
 	r, _ = f.adapt(r, with)
-	prompt, _ := f.render(r)
-	return !slices.ContainsFunc(texts, func(text string) bool { return !strings.Contains(prompt.String(), text) })
+	prompt, err := f.render(r)
+	return err == nil && !slices.ContainsFunc(texts, func(text string) bool { return !strings.Contains(prompt.String(), text) })
 }

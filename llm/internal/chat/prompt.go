@@ -81,7 +81,7 @@ func (f *Format) render(r Request) (none template.Text, err error) {
 	for i, m := range r.Messages {
 		messages[i] = f.messageValue(m)
 	}
-	t, tools := f.plain, any(nil)
+	t, tools := f.plain, f.noTools
 	if len(r.Tools) > 0 {
 		t = f.withTools
 		if tools, err = toolValues(r.Tools); err != nil {

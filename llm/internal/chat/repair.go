@@ -9,10 +9,10 @@ import (
 // It keeps every text, and may change the slice that it is given.
 type repair func([]Message) []Message
 
-// repairs are in the order in which they apply.
+// repairs are in the order in which they apply. Where either of two would do, the earlier is chosen.
 var repairs = []repair{
 	gatherSystem, adoptResults, splitRemarks, separateCalls, dropEmptyAnswers,
-	alternate, beginWithUser, ensureUser, systemIntoFirstUser, systemIntoLastUser,
+	ensureUser, beginWithUser, alternate, systemIntoLastUser, systemIntoFirstUser,
 }
 
 // isAnswer reports whether m is an assistant's message without calls.
