@@ -9,6 +9,58 @@ import (
 	"github.com/heddle/heddle/tensor"
 )
 
+// A Format is the way in which weights of one type are packed.
+type Format struct {
+	Type tensor.Type
+
+	// Template has the arguments of Format in formats.cuh: a kind of codes and one of scales.
+	Template string
+
+	// The sizes are in bytes, and the kernels do not compile unless they are right.
+	Codes, Scales int // of each row in a K tile
+	Shared        int // of each row in a span of two K tiles, or 0 if a span is one
+	Codebook      int
+}
+
+// Formats lists the types that are packed. matrix/types.cuh is generated from it.
+var Formats = []Format{
+	{tensor.Q1_0, "Signs, Symmetric<1, 128>", 16, 2, 0, 0},
+	{tensor.Q2_0, "Narrow<2>, Symmetric<1, 64>", 32, 4, 0, 0},
+	{tensor.Q4_0, "Narrow<4>, Symmetric<8>", 64, 8, 0, 0},
+	{tensor.Q4_1, "Narrow<4>, Affine", 64, 16, 0, 0},
+	{tensor.Q5_0, "Wide<5>, Symmetric<16>", 80, 8, 0, 0},
+	{tensor.Q5_1, "Wide<5>, Affine", 80, 16, 0, 0},
+	{tensor.Q8_0, "Wide<8>, Symmetric<128>", 128, 8, 0, 0},
+	{tensor.Q2_K, "Narrow<2>, NestedNibbles", 32, 8, 4, 0},
+	{tensor.Q3_K, "Narrow<3>, NestedBytes<2, 4>", 48, 8, 2, 0},
+	{tensor.Q4_K, "Narrow<4>, NestedAffine", 64, 6, 4, 0},
+	{tensor.Q5_K, "Wide<5>, NestedAffine", 80, 6, 4, 0},
+	{tensor.Q6_K, "Wide<6>, NestedBytes<2, 32>", 96, 8, 2, 0},
+	{tensor.TQ1_0, "Trits, SpanSymmetric<1>", 26, 0, 2, 0},
+	{tensor.TQ2_0, "Narrow<2>, SpanSymmetric<1>", 32, 0, 2, 0},
+	{tensor.IQ1_S, "TritVectors, NestedOdd<1, 8, 9>", 24, 2, 2, 4 << 10},
+	{tensor.IQ1_M, "TritVectors, NestedOdd<2, 8, 9>", 24, 4, 2, 4 << 10},
+	{tensor.IQ2_XXS, "Vectors<IQ2_XXS_VECTORS, 8>, NestedOdd<1, 8>", 32, 2, 2, 2 << 10},
+	{tensor.IQ2_XS, "Vectors<IQ2_XS_VECTORS, 9>, NestedOdd<2, 8>", 34, 4, 2, 4 << 10},
+	{tensor.IQ2_S, "Vectors<IQ2_S_VECTORS, 10>, NestedOdd<2, 8>", 36, 4, 2, 8 << 10},
+	{tensor.IQ3_XXS, "Vectors<IQ3_XXS_VECTORS, 8>, NestedOdd<1, 4>", 48, 2, 2, 1 << 10},
+	{tensor.IQ3_S, "Vectors<IQ3_S_VECTORS, 9>, NestedOdd<1, 1>", 52, 2, 2, 2 << 10},
+	{tensor.IQ4_NL, "Nonlinear, Symmetric<128>", 64, 8, 0, 0},
+	{tensor.IQ4_XS, "Nonlinear, NestedBytes<1, 128>", 64, 4, 2, 0},
+	{tensor.MXFP4, "Floats4, Powers", 64, 4, 0, 0},
+	{tensor.NVFP4, "Floats4, Floats8", 64, 8, 0, 0},
+	{tensor.F16, "Floats16, Unscaled", 256, 0, 0, 0},
+	{tensor.BF16, "Floats16, Unscaled, true", 256, 0, 0, 0},
+}
+
+// FormatOf returns the format of a type, or nil if its weights are not packed.
+func FormatOf(t tensor.Type) *Format {
+	if i := slices.IndexFunc(Formats, func(f Format) bool { return f.Type == t }); i >= 0 {
+		return &Formats[i]
+	}
+	return nil
+}
+
 // A source that unpacks weights makes two modules. The one of its own name has the common
 // types, so that the others cost those neither registers nor a compile on the user's machine.
 // The one with this suffix has every type, since a launch may mix any of them.

@@ -20,10 +20,10 @@ func (j *job) launchAMD() {
 	if j.tokens > mostDotted {
 		kernel, pairs, blockTokens = "tiled", tiledPairs, tiledTokens
 	}
-	dealt, blocks := j.deal(2 * pairs / j.sides())
+	assigned, blocks := j.assignBlocks(2 * pairs / j.sides())
 	p := linearParams{
-		In: j.input, Products: dealt,
-		Halves: j.builder.Scratch(j.tokens * int(j.Slabs) * slabColumns * halfBytes), Scales: j.builder.Scratch(j.tokens * floatBytes),
+		In: j.input, Products: assigned,
+		Halves: j.builder.Scratch(j.tokens * int(j.KTiles) * kTileColumns * halfBytes), Scales: j.builder.Scratch(j.tokens * floatBytes),
 	}
 	j.builder.Launch(launch.Launch{
 		Module: module, Kernel: "narrow", Grid: launch.Grid{j.tokens}, Threads: threads, Params: p,

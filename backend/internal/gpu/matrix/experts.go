@@ -12,7 +12,7 @@ import (
 )
 
 // Experts holds the kernels under kernels/experts, which compute a mixture of experts with
-// its routing. A token with one of its experts is a visit. The visits of a few tokens are
+// its routing. A token with one of its experts is an assignment. The assignments of a few tokens are
 // multiplied one by one, and those of more are grouped by expert.
 var Experts = launch.Family{
 	Rules: []fuse.Rule{
@@ -26,7 +26,7 @@ var Experts = launch.Family{
 	Lower:    lowerExperts,
 }
 
-// staticBytes is a stage's fixed shared memory, rounded up to the alignment of the rest.
+// staticBytes is a projection's fixed shared memory, rounded up to the alignment of the rest.
 const staticBytes = 1024
 
 func supportsExperts(n *op.Node) bool {
@@ -52,7 +52,7 @@ var (
 	}
 )
 
-// The values of Sides in stage.cuh.
+// The values of Sides in projection.cuh.
 const (
 	plainSide = iota
 	bothSides
@@ -63,9 +63,9 @@ const (
 type mixture struct {
 	fuse.Mixture
 	router
-	visits     int // the bucket's bound
-	hiddenSize int
-	hidden     launch.Pointer // the first stage's results
+	assignments int // the bucket's bound
+	hiddenSize  int
+	hidden      launch.Pointer // the first projection's results
 }
 
 func lowerExperts(b launch.Builder, n *op.Node) error {
@@ -80,8 +80,8 @@ func lowerExperts(b launch.Builder, n *op.Node) error {
 		m.Mixture = fuse.BareMixture(n)
 	}
 	m.router = newRouter(b, m.Routing, m.Gate.Weight.Shape[0])
-	m.visits, m.hiddenSize = m.tokens*m.K, m.Gate.Weight.Shape[1]
-	m.hidden = b.Scratch(m.visits * m.hiddenSize * floatBytes)
+	m.assignments, m.hiddenSize = m.tokens*m.K, m.Gate.Weight.Shape[1]
+	m.hidden = b.Scratch(m.assignments * m.hiddenSize * floatBytes)
 	if plans, ok := m.planFew(); ok {
 		m.launchFew(plans)
 		return nil
@@ -89,27 +89,27 @@ func lowerExperts(b launch.Builder, n *op.Node) error {
 	return m.launchGrouped()
 }
 
-// stage describes the products with one weight, or with two of one type.
-func (m *mixture) stage(sides int32, out launch.Pointer, each ...fuse.Product) stage {
+// projection describes the products with one weight, or with two of one type.
+func (m *mixture) projection(sides int32, out launch.Pointer, each ...fuse.Product) projection {
 	shape := each[0].Weight.Shape
-	s := stage{Out: out, Gating: gatings[m.Gating], Sides: sides, Rows: int32(shape[1]), Columns: int32(shape[2])}
+	s := projection{Out: out, Gating: gatings[m.Gating], Sides: sides, Rows: int32(shape[1]), Columns: int32(shape[2])}
 	for i, p := range each {
 		s.Weights[i], s.Biases[i] = weight{Spans: address(m.builder, p.Weight)}, address(m.builder, p.Bias)
 		if packed(p.Weight) {
 			l := newLayout(p.Weight.Type, shape)
-			s.Weights[i], s.Slabs = l.at(s.Weights[i].Spans), int32(l.slabs)
+			s.Weights[i], s.KTiles = l.at(s.Weights[i].Spans), int32(l.kTiles)
 		}
 	}
 	return s
 }
 
-// launchStage adds a launch with the cost that it has when tokens choose their experts at random.
-func (m *mixture) launchStage(l launch.Launch, each ...fuse.Product) {
-	visited := 1 - math.Pow(max(1-float64(m.K)/float64(m.experts), 0), float64(m.tokens))
+// launchProjection adds a launch with the cost that it has when tokens choose their experts at random.
+func (m *mixture) launchProjection(l launch.Launch, each ...fuse.Product) {
+	used := 1 - math.Pow(max(1-float64(m.K)/float64(m.experts), 0), float64(m.tokens))
 	for _, p := range each {
 		l.Module = kernels.ModuleFor(l.Module, p.Weight.Type)
-		l.Bytes += int64(visited * float64(p.Weight.Bytes()))
-		l.Operations += 2 * int64(m.visits) * int64(m.width) * int64(m.hiddenSize)
+		l.Bytes += int64(used * float64(p.Weight.Bytes()))
+		l.Operations += 2 * int64(m.assignments) * int64(m.width) * int64(m.hiddenSize)
 	}
 	m.builder.Launch(l)
 }

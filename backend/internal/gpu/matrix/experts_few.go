@@ -5,10 +5,10 @@ import (
 )
 
 const (
-	fewWaves     = 32                         // MAX_WAVES in few.cu, which is all that a multiprocessor has registers for
-	roundedBytes = slabColumns*halfBytes + 16 // Rounded there
+	fewWaves     = 32                          // MAX_WAVES in few.cu, which is all that a multiprocessor has registers for
+	roundedBytes = kTileColumns*halfBytes + 16 // Rounded there
 
-	// One token's stages get a block on each multiprocessor, with about so many waves.
+	// One token's projections get a block on each multiprocessor, with about so many waves.
 	// Those of both then fit together, or the second's with a matvec.
 	loneGateWaves, loneDownWaves = 12, 16
 
@@ -16,17 +16,17 @@ const (
 	smallTiles, smallWaves, smallDepth = 2, 8, 2
 )
 
-// A fewPlan is a stage's launch.
+// A fewPlan is a projection's launch.
 type fewPlan struct {
 	fewParams
 	blocks, waves, shared int // blocks for each token
 }
 
-// planFew reports whether the visits are best multiplied one by one, and how.
+// planFew reports whether the assignments are best multiplied one by one, and how.
 func (m *mixture) planFew() (plans [2]fewPlan, ok bool) {
-	// With visits for half of the experts, one in five reads weights that another does too.
+	// With assignments for half of the experts, one in five reads weights that another does too.
 	// That costs as much as the further launches that would group them.
-	sparse := m.tokens == 1 || 2*m.visits <= m.experts
+	sparse := m.tokens == 1 || 2*m.assignments <= m.experts
 	plain := packed(m.Gate.Weight) && packed(m.Down.Weight) && m.Gate.Weight.Type == m.Up.Weight.Type && m.width%tileRows == 0 && m.hiddenSize%tileRows == 0
 	if !sparse || !plain || m.K > fewWaves {
 		return plans, false
@@ -34,8 +34,8 @@ func (m *mixture) planFew() (plans [2]fewPlan, ok bool) {
 	gate, down := newLayout(m.Gate.Weight.Type, m.Gate.Weight.Shape), newLayout(m.Down.Weight.Type, m.Down.Weight.Shape)
 	tiles, places := m.K*m.hiddenSize/tileRows, m.target.Multiprocessors
 	if each := launch.Blocks(tiles, places); m.tokens == 1 && 2*each <= fewWaves {
-		plans[0], ok = m.fitFew(gate, each, 2, loneGateWaves, maxDepth, true)
-		// The second stage's blocks would crowd onto a multiprocessor that had none of these.
+		plans[0], ok = m.fitFew(gate, each, 2, loneGateWaves, maxStages, true)
+		// The second projection's blocks would crowd onto a multiprocessor that had none of these.
 		plans[0].blocks = places
 	}
 	if !ok {
@@ -46,7 +46,7 @@ func (m *mixture) planFew() (plans [2]fewPlan, ok bool) {
 		return plans, false
 	}
 	if blocks := m.tokens * m.width / tileRows; blocks <= 2*places {
-		plans[1], ok = m.fitFew(down, 1, m.K, loneDownWaves, maxDepth, false)
+		plans[1], ok = m.fitFew(down, 1, m.K, loneDownWaves, maxStages, false)
 	} else {
 		plans[1], ok = m.fitFew(down, 1, m.K, smallWaves, smallDepth, false)
 	}
@@ -61,10 +61,10 @@ func (m *mixture) fitFew(l layout, tiles, sources, waves, depth int, gated bool)
 	sourceWaves := launch.Blocks(l.tileSpans(), waveSpans)
 	p.waves = tiles * sources * sourceWaves
 
-	// In the first stage one wave routes while the others round. In the second each rounds for itself.
-	input, roundSlabs := sources*l.slabs*roundedBytes, waveSpans*l.spanSlabs
+	// In the first projection one wave routes while the others round. In the second each rounds for itself.
+	input, roundKTiles := sources*l.kTiles*roundedBytes, waveSpans*l.spanKTiles
 	if gated {
-		input, roundSlabs = l.slabs*roundedBytes, launch.Blocks(l.slabs, p.waves-1)
+		input, roundKTiles = l.kTiles*roundedBytes, launch.Blocks(l.kTiles, p.waves-1)
 	}
 	sums := p.waves * tileRows * floatBytes
 	room := (m.target.SharedBytes - staticBytes - input - sums) / (tiles * sources * l.spanBytes) // in spans for a source
@@ -76,7 +76,7 @@ func (m *mixture) fitFew(l layout, tiles, sources, waves, depth int, gated bool)
 	p.shared = rings + input + sums
 	p.fewParams = fewParams{
 		BlockTiles: int32(tiles), TileWaves: int32(sources * sourceWaves), Sources: int32(sources),
-		TileSpans: int32(l.tileSpans()), WaveSpans: int32(waveSpans), RoundSlabs: int32(roundSlabs),
+		TileSpans: int32(l.tileSpans()), WaveSpans: int32(waveSpans), RoundKTiles: int32(roundKTiles),
 		Depth: int32(depth), SourceBytes: int32(sourceBytes), InputAt: int32(rings), SumsAt: int32(rings + input),
 	}
 	return p, depth > 0
@@ -91,14 +91,14 @@ func (m *mixture) launchFew(plans [2]fewPlan) {
 		}
 		m.scoreFew()
 	}
-	few := func(p fewPlan, s stage, in, residual launch.Pointer) launch.Launch {
-		p.Stage, p.Choices, p.Logits, p.In, p.Residual, p.Tokens = s, m.route.Choices, m.route.Logits, in, residual, m.route.In.Tokens
+	few := func(p fewPlan, s projection, in, residual launch.Pointer) launch.Launch {
+		p.Projection, p.Choices, p.Logits, p.In, p.Residual, p.Tokens = s, m.route.Choices, m.route.Logits, in, residual, m.route.In.Tokens
 		return launch.Launch{
 			Module: "experts/few", Kernel: "few", Grid: launch.Grid{p.blocks, m.tokens}, Threads: p.waves * m.target.Wave, Shared: p.shared,
 			Params: p.fewParams,
 		}
 	}
-	first, second := m.stage(bothSides, m.hidden, m.Gate, m.Up), m.stage(plainSide, address(b, m.Output), m.Down)
-	m.launchStage(few(plans[0], first, in, 0), m.Gate, m.Up)
-	m.launchStage(few(plans[1], second, m.hidden, address(b, m.Residual)), m.Down)
+	first, second := m.projection(bothSides, m.hidden, m.Gate, m.Up), m.projection(plainSide, address(b, m.Output), m.Down)
+	m.launchProjection(few(plans[0], first, in, 0), m.Gate, m.Up)
+	m.launchProjection(few(plans[1], second, m.hidden, address(b, m.Residual)), m.Down)
 }

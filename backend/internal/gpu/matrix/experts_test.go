@@ -9,8 +9,8 @@ import (
 	"github.com/heddle/heddle/tensor"
 )
 
-// An expert's list is in the order in which blocks happen to run, so a token's
-// result must not depend on its place there, nor on the size of its band.
+// An expert's bucket is in the order in which blocks happen to run, so a token's
+// result must not depend on its place there, nor on the size of its M tile.
 func TestExpertsDoNotDependOnTheOrderOfTokens(t *testing.T) {
 	const experts, width, hidden = 16, 64, 32
 	g := graph.New()
@@ -19,7 +19,7 @@ func TestExpertsDoNotDependOnTheOrderOfTokens(t *testing.T) {
 	}
 	x := g.Input(tensor.F32, g.Dim(150), width)
 
-	// Nearly every token chooses the first expert, which so has several bands.
+	// Nearly every token chooses the first expert, which so has several M tiles.
 	favour := make([]float32, experts)
 	favour[0] = 3
 	best, chosen := x.Linear(g.Weight(newWeight(tensor.F32, experts, width, 0.1).Tensor)).Add(graph.Const(g, favour, experts)).TopK(2)

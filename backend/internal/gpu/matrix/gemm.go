@@ -8,37 +8,37 @@ import (
 
 const (
 	groupTokens = 8
-	batchGroups = 4 // as in outlet.cuh
+	batchGroups = 4 // as in epilogue.cuh
 
-	// The most groups in a band: of the narrow kernel, of the wide one, and of Hopper's medium and wide ones.
+	// The most groups in an M tile: of the narrow kernel, of the wide one, and of Hopper's medium and wide ones.
 	narrowGroups, mmaGroups, mediumGroups, wgmmaGroups = 4, 16, 8, 17
 	narrowTokens, mediumTokens                         = narrowGroups * groupTokens, mediumGroups * groupTokens
 
-	// A patch has this many pairs of tiles, if shared memory allows.
-	patchPairs = 8
+	// An output tile has this many pairs of tiles, if shared memory allows.
+	outTilePairs = 8
 
-	// Rings for bands of up to mediumGroups: more than half of Hopper's shared memory, so that each
+	// Rings for M tiles of up to mediumGroups: more than half of Hopper's shared memory, so that each
 	// multiprocessor gets one block, and no more, so that other loads do not queue behind them.
-	// Wider bands get room for so many places of their further tokens.
-	shortRingBytes, widePlaces = 144 << 10, 5
+	// Wider M tiles get room for so many stages of their further tokens.
+	shortRingBytes, wideStages = 144 << 10, 5
 
 	// As in gemm_wgmma.cuh.
-	hopper                    = 90
-	tokenPlaces, weightPlaces = 8, 6
-	barrierBytes, trayBytes   = 1024, 16 << 10
+	hopper                      = 90
+	tokenStages, weightStages   = 8, 6
+	barrierBytes, exchangeBytes = 1024, 16 << 10
 )
 
 // A gemmBlock is the shape of a block.
 type gemmBlock struct {
 	pairs, threads int
-	widest         int                // groups in a band
-	rings          [wgmmaGroups]rings // for bands of one group, of two, and so on
+	widest         int                // groups in an M tile
+	rings          [wgmmaGroups]rings // for M tiles of one group, of two, and so on
 }
 
 // rings says how a block uses its shared memory.
 type rings struct{ tokens, weights, bytes int }
 
-func slabBytes(groups int) int { return groups * groupTokens * slabColumns * halfBytes }
+func kTileBytes(groups int) int { return groups * groupTokens * kTileColumns * halfBytes }
 
 // largest returns the most that any of the job's weights has of something.
 func (j *job) largest(size func(layout) int) (most int) {
@@ -48,7 +48,7 @@ func (j *job) largest(size func(layout) int) (most int) {
 	return most
 }
 
-func (j *job) grain() int     { return j.largest(func(l layout) int { return l.spanSlabs }) }
+func (j *job) grain() int     { return j.largest(func(l layout) int { return l.spanKTiles }) }
 func (j *job) spanBytes() int { return j.largest(func(l layout) int { return l.spanBytes }) }
 
 // planBlock returns the largest block that the job can use and the card can hold.
@@ -58,14 +58,14 @@ func (j *job) planBlock() (gemmBlock, error) {
 		fit, widest, pairWaves = j.fitWgmma, wgmmaGroups, 2
 	}
 	widest = min(widest, launch.Blocks(j.tokens, groupTokens))
-	for pairs := patchPairs; pairs > 0; pairs /= 2 {
+	for pairs := outTilePairs; pairs > 0; pairs /= 2 {
 		b := gemmBlock{pairs: pairs, threads: pairs * pairWaves * j.target.Wave}
 		for groups := 1; groups <= widest; groups++ {
 			if r := fit(pairs, groups); r.bytes <= j.target.SharedBytes {
 				b.widest, b.rings[groups-1] = groups, r
 			}
 		}
-		// Rather than narrow bands, a patch gets fewer rows.
+		// Rather than narrow M tiles, an output tile gets fewer rows.
 		if b.widest >= min(widest, max(pairs, narrowGroups)) {
 			return b, nil
 		}
@@ -73,15 +73,15 @@ func (j *job) planBlock() (gemmBlock, error) {
 	return gemmBlock{}, fmt.Errorf("%d bytes of shared memory are too few for a matrix product", j.target.SharedBytes)
 }
 
-// fitWgmma deepens the rings for as long as one more place fits, and keeps them about
-// equally long in slabs.
+// fitWgmma deepens the rings for as long as one more stage fits, and keeps them about
+// equally long in K tiles.
 func (j *job) fitWgmma(pairs, groups int) rings {
 	grain, spans := j.grain(), 2*pairs*j.spanBytes()
-	budget := min(shortRingBytes+widePlaces*slabBytes(max(groups-mediumGroups, 0)), j.target.SharedBytes)
+	budget := min(shortRingBytes+wideStages*kTileBytes(max(groups-mediumGroups, 0)), j.target.SharedBytes)
 	size := func(tokens, weights int) rings {
-		return rings{tokens, weights, barrierBytes + tokens*slabBytes(groups) + weights*spans + int(j.Gated)*trayBytes}
+		return rings{tokens, weights, barrierBytes + tokens*kTileBytes(groups) + weights*spans + int(j.Gated)*exchangeBytes}
 	}
-	fits := func(r rings) bool { return r.tokens <= tokenPlaces && r.weights <= weightPlaces && r.bytes <= budget }
+	fits := func(r rings) bool { return r.tokens <= tokenStages && r.weights <= weightStages && r.bytes <= budget }
 	for r := size(3, 2); ; {
 		moreTokens, moreWeights := size(r.tokens+1, r.weights), size(r.tokens, r.weights+1)
 		switch {
@@ -96,9 +96,9 @@ func (j *job) fitWgmma(pairs, groups int) rings {
 }
 
 func (j *job) fitMma(pairs, groups int) rings {
-	place := slabBytes(groups) + 2*pairs*j.largest(func(l layout) int { return l.stagedBytes })
-	depth := max(min(j.target.SharedBytes/place, maxDepth), 2)
-	return rings{depth, depth, depth * place}
+	stage := kTileBytes(groups) + 2*pairs*j.largest(func(l layout) int { return l.stagedBytes })
+	depth := max(min(j.target.SharedBytes/stage, maxStages), 2)
+	return rings{depth, depth, depth * stage}
 }
 
 func (j *job) launchGemm() error {
@@ -106,10 +106,10 @@ func (j *job) launchGemm() error {
 	if err != nil {
 		return err
 	}
-	dealt, bandPatches := j.deal(2 * b.pairs / j.sides())
-	plan := j.newDivision(b, bandPatches).plan(j.tokens)
+	assigned, nTiles := j.assignBlocks(2 * b.pairs / j.sides())
+	plan := j.newDivision(b, nTiles).plan(j.tokens)
 	p := gemmParams{
-		Tokens: j.input.Tokens, Products: dealt, Cuts: plan.cuts, Blocks: int32(j.target.Multiprocessors), BandPatches: int32(bandPatches),
+		Tokens: j.input.Tokens, Products: assigned, Tilings: plan.tilings, Blocks: int32(j.target.Multiprocessors), NTiles: int32(nTiles),
 		Groups: int32(plan.groups), Pairs: int32(b.pairs), Grain: int32(j.grain()), SpanBytes: int32(j.spanBytes()),
 	}
 	p.Lines, p.Scales = j.prepare(plan)
@@ -143,12 +143,12 @@ func (j *job) prepare(plan gemmPlan) (lines, scales launch.Pointer) {
 	if j.tokens > manyRows && columns > longRow && columns%4 == 0 && j.input.Norm == 0 {
 		kernel, kept, threads = "prepare_long", 64, 640
 	}
-	lines = j.builder.Scratch(int(j.Slabs) * slabBytes(launch.Blocks(j.tokens, groupTokens)+plan.groups))
+	lines = j.builder.Scratch(int(j.KTiles) * kTileBytes(launch.Blocks(j.tokens, groupTokens)+plan.groups))
 	scales = j.builder.Scratch(roundUp(j.tokens, groupTokens) * floatBytes)
 	j.builder.Launch(launch.Launch{
 		Module: "matrix/prepare", Kernel: kernel, Grid: launch.Grid{j.tokens},
 		Threads: min(roundUp(launch.Blocks(columns, kept), j.target.Wave), threads),
-		Params:  prepareParams{j.input, lines, scales, j.Slabs, plan.cuts},
+		Params:  prepareParams{j.input, lines, scales, j.KTiles, plan.tilings},
 		Bytes:   int64(j.tokens * columns * (floatBytes + halfBytes)),
 	})
 	return lines, scales

@@ -29,8 +29,8 @@ type job struct {
 	layouts []layout
 }
 
-// maxDepth is the most places in a ring that threads fill themselves.
-const maxDepth = 4
+// maxStages is the most stages in a ring that threads fill themselves.
+const maxStages = 4
 
 func newJob(b launch.Builder, x *op.Value, norm *fuse.Norm, each ...fuse.Product) *job {
 	j := &job{builder: b, target: b.Target()}
@@ -40,7 +40,7 @@ func newJob(b launch.Builder, x *op.Value, norm *fuse.Norm, each ...fuse.Product
 		j.layouts = append(j.layouts, l)
 		j.Each[i] = product{Weight: l.at(address(b, p.Weight)), Bias: address(b, p.Bias)}
 	}
-	j.Count, j.Slabs = int32(len(each)), int32(j.layouts[0].slabs)
+	j.Count, j.KTiles = int32(len(each)), int32(j.layouts[0].kTiles)
 	return j
 }
 
@@ -62,14 +62,14 @@ func (j *job) sides() int { return 1 + int(j.Gated) }
 // results returns the layout behind each result. The sides of a gated one are alike.
 func (j *job) results() []layout { return j.layouts[:len(j.layouts)/j.sides()] }
 
-// deal gives each block a number of one result's tiles, and counts the blocks.
-func (j *job) deal(blockTiles int) (dealt products, blocks int) {
-	dealt = j.products
+// assignBlocks gives each block a number of one result's tiles, and counts the blocks.
+func (j *job) assignBlocks(blockTiles int) (assigned products, blocks int) {
+	assigned = j.products
 	for i, l := range j.results() {
-		dealt.Each[i].FirstBlock = int32(blocks)
+		assigned.Each[i].FirstBlock = int32(blocks)
 		blocks += launch.Blocks(l.tiles, blockTiles)
 	}
-	return dealt, blocks
+	return assigned, blocks
 }
 
 // launch adds the launch that does the products, with their cost and from the module that has their types.

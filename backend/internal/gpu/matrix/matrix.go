@@ -12,6 +12,7 @@ import (
 	"slices"
 
 	"github.com/heddle/heddle/backend/internal/fuse"
+	"github.com/heddle/heddle/backend/internal/gpu/kernels"
 	"github.com/heddle/heddle/backend/internal/gpu/launch"
 	"github.com/heddle/heddle/backend/internal/gpu/ops"
 	"github.com/heddle/heddle/internal/op"
@@ -36,10 +37,7 @@ func gainsFromQKV(f fuse.QKV) bool {
 	return packed(f.Q.Weight) && packed(f.K.Weight) && packed(f.V.Weight) && (f.Norm != nil || f.QNorm == nil)
 }
 
-func packed(v *op.Value) bool {
-	_, ok := formats[v.Type]
-	return ok
-}
+func packed(v *op.Value) bool { return kernels.FormatOf(v.Type) != nil }
 
 // maxAxis leaves room in 32 bits to round an axis up and to step past its end.
 const maxAxis = math.MaxInt32 / 2

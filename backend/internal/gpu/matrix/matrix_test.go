@@ -126,7 +126,7 @@ func rowSizes(t tensor.Type) []float64 {
 	return []float64{1, 1e-5, 0, 5e4, 0.02}
 }
 
-// raggedColumns end inside a slab, where the type allows it.
+// raggedColumns end inside a K tile, where the type allows it.
 func raggedColumns(t tensor.Type) int {
 	return map[int]int{1: 300, 32: 352, 64: 320, 128: 384, 256: 768}[t.BlockSize()]
 }
@@ -169,11 +169,11 @@ func TestEveryWayOfSharingTheWork(t *testing.T) {
 		multiprocessors, rows, columns int
 		counts                         []int
 	}{
-		{"whole patches", 1, 300, 256, []int{2, 9, 130}},
+		{"whole output tiles", 1, 300, 256, []int{2, 9, 130}},
 		{"even runs", 6, 200, 2048, []int{1, 4, 8, 40}},
 		{"even runs", 3, 37, 6144, []int{91}},
-		{"runs that straddle patches", 5, 3 * 256, 6144, []int{9}},
-		{"whole patches and then runs", 2, 3 * 256, 2048, []int{1, 9}},
+		{"runs that straddle output tiles", 5, 3 * 256, 6144, []int{9}},
+		{"whole output tiles and then runs", 2, 3 * 256, 2048, []int{1, 9}},
 	} {
 		t.Run(c.way, func(t *testing.T) {
 			if got := matrix.Sharing(t, c.multiprocessors, c.rows, c.columns, slices.Max(c.counts), false); got != c.way {
@@ -194,7 +194,7 @@ func TestGatedProductsMatchTheirSides(t *testing.T) {
 	for _, c := range []struct {
 		way             string
 		columns, tokens int
-	}{{"whole patches", 256, 41}, {"even runs", 2048, 13}, {"even runs", 6144, 91}} {
+	}{{"whole output tiles", 256, 41}, {"even runs", 2048, 13}, {"even runs", 6144, 91}} {
 		if got := matrix.Sharing(t, 3, rows, c.columns, c.tokens, true); got != c.way {
 			t.Errorf("%+v is done in %s", c, got)
 		}
@@ -222,22 +222,22 @@ func everyWidth() (counts []int) {
 	return counts
 }
 
-func TestEveryWidthOfBand(t *testing.T) {
+func TestEveryWidthOfMTile(t *testing.T) {
 	checkProducts(t, open(t, 1), newWeight(tensor.Q6_K, 20, 256, 1), everyWidth()...)
 }
 
-// A real card needs far more patches than the stand-in before runs straddle them, or
-// before wide bands are worth having. Hopper has a loop for each width of some types.
+// A real card needs far more output tiles than the stand-in before runs straddle them, or
+// before wide M tiles are worth having. Hopper has a loop for each width of some types.
 func TestSharingOnARealCard(t *testing.T) {
 	if _, err := cuda.Count(); err != nil {
 		t.Skip(err)
 	}
-	const patchRows = 256
+	const outTileRows = 256
 	d := open(t, 0)
-	checkProducts(t, d, newWeight(tensor.Q4_0, d.Info().Processors*9/16*patchRows, 4096, 1), 1, 8, 9, 100, 130, 330)
+	checkProducts(t, d, newWeight(tensor.Q4_0, d.Info().Processors*9/16*outTileRows, 4096, 1), 1, 8, 9, 100, 130, 330)
 	for _, typ := range []tensor.Type{tensor.Q4_K, tensor.Q6_K, tensor.Q8_0, tensor.Q5_K} {
 		w := newWeight(typ, d.Info().Processors, 256, 1)
-		repeated := must(tensor.FromBytes(typ, bytes.Repeat(w.Bytes(), patchRows), w.Shape()[0]*patchRows, 256))
-		checkProducts(t, d, weight{repeated, slices.Repeat(w.values, patchRows)}, everyWidth()...)
+		repeated := must(tensor.FromBytes(typ, bytes.Repeat(w.Bytes(), outTileRows), w.Shape()[0]*outTileRows, 256))
+		checkProducts(t, d, weight{repeated, slices.Repeat(w.values, outTileRows)}, everyWidth()...)
 	}
 }

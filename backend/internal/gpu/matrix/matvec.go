@@ -39,7 +39,7 @@ func (j *job) planMatvec() (matvecPlan, bool) {
 		if kernels.Common(l.typ) {
 			spans += l.tiles * l.tileSpans()
 		} else {
-			spans += l.tiles * l.slabs // unpacking limits these, and more waves hide its waits
+			spans += l.tiles * l.kTiles // unpacking limits these, and more waves hide its waits
 		}
 	}
 	if spans >= longRun*matvecWaves*j.target.Multiprocessors {
@@ -63,7 +63,7 @@ func (j *job) matvecTiles(places, room int) int {
 	slots := roundUp(launch.Blocks(all, most), places)
 	tiles := launch.Blocks(all, slots)
 	for ; tiles < most; tiles++ {
-		if _, blocks := j.deal(tiles); blocks <= max(slots, len(j.results())) {
+		if _, blocks := j.assignBlocks(tiles); blocks <= max(slots, len(j.results())) {
 			break
 		}
 	}
@@ -76,11 +76,11 @@ func (j *job) fitMatvec(places, budget int) (m matvecPlan, ok bool) {
 	const tokenPadding = 64
 
 	tokenBits := bits.Len(uint(j.tokens - 1))
-	room, slabs := 1<<tokenBits, int(j.Slabs)
-	tiles, tokenBytes := j.matvecTiles(places, room), slabs*slabColumns*halfBytes+tokenPadding
+	room, kTiles := 1<<tokenBits, int(j.KTiles)
+	tiles, tokenBytes := j.matvecTiles(places, room), kTiles*kTileColumns*halfBytes+tokenPadding
 	p := &m.params
 	p.In, p.BlockTiles, p.TokenBits, p.TokenBytes = j.input, int32(tiles), int32(tokenBits), int32(tokenBytes)
-	p.Products, m.blocks = j.deal(tiles)
+	p.Products, m.blocks = j.assignBlocks(tiles)
 
 	// Each block rounds all the tokens. With several, doing so in round after round
 	// of blocks costs more than gemm's extra launches.
@@ -89,7 +89,7 @@ func (j *job) fitMatvec(places, budget int) (m matvecPlan, ok bool) {
 	}
 
 	for _, l := range j.layouts {
-		p.RingsAt = max(p.RingsAt, int32(codebookBytes[l.typ]))
+		p.RingsAt = max(p.RingsAt, int32(kernels.FormatOf(l.typ).Codebook))
 	}
 	budget -= int(p.RingsAt)
 	parts := []struct {
@@ -97,7 +97,7 @@ func (j *job) fitMatvec(places, budget int) (m matvecPlan, ok bool) {
 		bytes int
 	}{
 		{&p.HalvesAt, j.tokens * tokenBytes},
-		{&p.PowersAt, slabs * matvecTokens * floatBytes},
+		{&p.PowersAt, kTiles * matvecTokens * floatBytes},
 		{&p.FactorsAt, j.sides() * tiles * tileRows * floatBytes},
 		{&p.SumsAt, (j.sides()*tiles + matvecWaves) * room * tileRows * floatBytes},
 		{&p.SquaresAt, matvecWaves * floatBytes},
@@ -107,7 +107,7 @@ func (j *job) fitMatvec(places, budget int) (m matvecPlan, ok bool) {
 	}
 	for i, l := range j.results() {
 		spans := launch.Blocks(j.sides()*tiles*l.tileSpans(), matvecWaves)
-		depth := min(budget/matvecWaves/l.spanBytes, spans, launch.Blocks(ringBytes, l.spanBytes), maxDepth)
+		depth := min(budget/matvecWaves/l.spanBytes, spans, launch.Blocks(ringBytes, l.spanBytes), maxStages)
 		if depth < min(spans, 2) {
 			return m, false
 		}

@@ -16,26 +16,6 @@ type linearParams struct {
 	Scales   launch.Pointer
 }
 
-// bandParams is BandParams in experts/band.cuh.
-type bandParams struct {
-	Stage       stage
-	Lists       lists
-	In          launch.Pointer
-	Scales      launch.Pointer
-	RowVisits   int32
-	RowSlabs    int32
-	Patches     int32
-	SharedBytes int32
-}
-
-// lists is Lists in experts/band.cuh.
-type lists struct {
-	Lengths  launch.Pointer
-	Visits   launch.Pointer
-	Experts  int32
-	Capacity int32
-}
-
 // choices is Choices in experts/choice.cuh.
 type choices struct {
 	Chosen  launch.Pointer
@@ -47,7 +27,7 @@ type choices struct {
 
 // fewParams is FewParams in experts/few.cu.
 type fewParams struct {
-	Stage       stage
+	Projection  projection
 	Choices     choices
 	Logits      launch.Pointer
 	In          launch.Pointer
@@ -58,20 +38,60 @@ type fewParams struct {
 	Sources     int32
 	TileSpans   int32
 	WaveSpans   int32
-	RoundSlabs  int32
+	RoundKTiles int32
 	Depth       int32
 	SourceBytes int32
 	InputAt     int32
 	SumsAt      int32
 }
 
-// blendParams is BlendParams in experts/route.cu.
-type blendParams struct {
+// buckets is Buckets in experts/grouped.cuh.
+type buckets struct {
+	Lengths     launch.Pointer
+	Assignments launch.Pointer
+	Experts     int32
+	Capacity    int32
+}
+
+// groupedParams is GroupedParams in experts/grouped.cuh.
+type groupedParams struct {
+	Projection     projection
+	Buckets        buckets
+	In             launch.Pointer
+	Scales         launch.Pointer
+	RowAssignments int32
+	RowKTiles      int32
+	NTiles         int32
+	SharedBytes    int32
+}
+
+// gating is Gating in experts/projection.cuh.
+type gating struct {
+	Slope  float32
+	Cubic  float32
+	Offset float32
+	Limit  float32
+}
+
+// projection is Projection in experts/projection.cuh.
+type projection struct {
+	Weights [2]weight
+	Biases  [2]launch.Pointer
+	Out     launch.Pointer
+	Gating  gating
+	Sides   int32
+	Rows    int32
+	Columns int32
+	KTiles  int32
+}
+
+// combineParams is CombineParams in experts/route.cu.
+type combineParams struct {
 	Results  launch.Pointer
 	Shares   launch.Pointer
 	Residual launch.Pointer
 	Out      launch.Pointer
-	Lists    lists
+	Buckets  buckets
 	Tokens   launch.Count
 	K        int32
 	Columns  int32
@@ -87,57 +107,37 @@ type routeParams struct {
 	PartColumns int32
 	Room        int32
 	Choices     choices
-	Lists       lists
+	Buckets     buckets
 	Normed      launch.Pointer
 	Halves      launch.Pointer
 	Scales      launch.Pointer
-	Slabs       int32
-}
-
-// gating is Gating in experts/stage.cuh.
-type gating struct {
-	Slope  float32
-	Cubic  float32
-	Offset float32
-	Limit  float32
-}
-
-// stage is Stage in experts/stage.cuh.
-type stage struct {
-	Weights [2]weight
-	Biases  [2]launch.Pointer
-	Out     launch.Pointer
-	Gating  gating
-	Sides   int32
-	Rows    int32
-	Columns int32
-	Slabs   int32
+	KTiles      int32
 }
 
 // weight is Weight in matrix/layout.cuh.
 type weight struct {
-	Spans     launch.Pointer
-	Factors   launch.Pointer
-	Type      tensor.Type
-	Rows      int32
-	SpanBytes int32
-	SpanSlabs int32
+	Spans      launch.Pointer
+	Factors    launch.Pointer
+	Type       tensor.Type
+	Rows       int32
+	SpanBytes  int32
+	SpanKTiles int32
 }
 
-// cut is Cut in matrix/lines.cuh.
-type cut struct {
+// tiling is Tiling in matrix/lines.cuh.
+type tiling struct {
 	_            [0]uint32
 	Groups       uint8
 	Ways         uint8
-	TokenPlaces  uint8
-	WeightPlaces uint8
+	TokenStages  uint8
+	WeightStages uint8
 }
 
-// cuts is Cuts in matrix/lines.cuh.
-type cuts struct {
+// tilings is Tilings in matrix/lines.cuh.
+type tilings struct {
 	Most uint32
 	Step uint32
-	Each [64]cut
+	Each [64]tiling
 }
 
 // heads is Heads in matrix/matvec.cu.
@@ -175,7 +175,7 @@ type gatherParams struct {
 	Count   launch.Count
 	Fault   launch.Pointer
 	Columns int32
-	Slabs   int32
+	KTiles  int32
 }
 
 // packParams is PackParams in matrix/pack.cu.
@@ -184,34 +184,18 @@ type packParams struct {
 	Weight       weight
 	FirstTile    int32
 	Columns      int32
-	Slabs        int32
+	KTiles       int32
 	BlockColumns int32
 	BlockBytes   int32
 }
 
-// gemmParams is GemmParams in matrix/patch.cuh.
-type gemmParams struct {
-	Lines       launch.Pointer
-	Scales      launch.Pointer
-	Tokens      launch.Count
-	Products    products
-	Parts       launch.Pointer
-	Blocks      int32
-	BandPatches int32
-	Groups      int32
-	Pairs       int32
-	Grain       int32
-	SpanBytes   int32
-	Cuts        cuts
-}
-
 // prepareParams is PrepareParams in matrix/prepare.cu.
 type prepareParams struct {
-	In     input
-	Lines  launch.Pointer
-	Scales launch.Pointer
-	Slabs  int32
-	Cuts   cuts
+	In      input
+	Lines   launch.Pointer
+	Scales  launch.Pointer
+	KTiles  int32
+	Tilings tilings
 }
 
 // input is Input in matrix/product.cuh.
@@ -238,7 +222,7 @@ type products struct {
 	Activation int32
 	Count      int32
 	Gated      int32
-	Slabs      int32
+	KTiles     int32
 }
 
 // singleParams is SingleParams in matrix/single.cu.
@@ -249,4 +233,20 @@ type singleParams struct {
 	Tokens  launch.Count
 	Rows    int32
 	Columns int32
+}
+
+// gemmParams is GemmParams in matrix/work.cuh.
+type gemmParams struct {
+	Lines     launch.Pointer
+	Scales    launch.Pointer
+	Tokens    launch.Count
+	Products  products
+	Parts     launch.Pointer
+	Blocks    int32
+	NTiles    int32
+	Groups    int32
+	Pairs     int32
+	Grain     int32
+	SpanBytes int32
+	Tilings   tilings
 }

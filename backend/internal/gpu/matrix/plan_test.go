@@ -3,6 +3,7 @@ package matrix
 import (
 	"testing"
 
+	"github.com/heddle/heddle/backend/internal/gpu/kernels"
 	"github.com/heddle/heddle/backend/internal/gpu/launch"
 	"github.com/heddle/heddle/tensor"
 )
@@ -11,7 +12,7 @@ var h100 = launch.Target{Arch: 90, Wave: 32, Multiprocessors: 132, SharedBytes: 
 
 func testJob(target launch.Target, t tensor.Type, rows, columns, tokens int, gated bool) *job {
 	l := newLayout(t, tensor.Shape{rows, columns})
-	j := &job{products: products{Count: 1, Slabs: int32(l.slabs)}, target: target, tokens: tokens, layouts: []layout{l}}
+	j := &job{products: products{Count: 1, KTiles: int32(l.kTiles)}, target: target, tokens: tokens, layouts: []layout{l}}
 	if gated {
 		j.Count, j.Gated, j.layouts = 2, 1, []layout{l, l}
 	}
@@ -23,8 +24,8 @@ func (j *job) testDivision(t *testing.T) division {
 	if err != nil {
 		t.Fatal(err)
 	}
-	_, bandPatches := j.deal(2 * b.pairs / j.sides())
-	return j.newDivision(b, bandPatches)
+	_, nTiles := j.assignBlocks(2 * b.pairs / j.sides())
+	return j.newDivision(b, nTiles)
 }
 
 // Sharing describes how a card without Hopper's instructions divides the largest product of a bucket.
@@ -33,11 +34,11 @@ func Sharing(t *testing.T, multiprocessors, rows, columns, tokens int, gated boo
 	d := testJob(target, tensor.Q4_K, rows, columns, tokens, gated).testDivision(t)
 	switch o := d.choose(launch.Blocks(tokens, groupTokens), 1)[0]; {
 	case o.ways == 1:
-		return "whole patches"
+		return "whole output tiles"
 	case o.rounds > 0:
-		return "whole patches and then runs"
+		return "whole output tiles and then runs"
 	case o.straddles():
-		return "runs that straddle patches"
+		return "runs that straddle output tiles"
 	}
 	return "even runs"
 }
@@ -68,16 +69,17 @@ func TestBlocksFitEveryCard(t *testing.T) {
 		"L4":   {Arch: 89, Wave: 32, Multiprocessors: 58, SharedBytes: 99 << 10},
 		"H100": h100,
 	} {
-		for typ := range formats {
-			for _, visits := range []int{1, 100} {
-				if k, shared := planBands(target, newLayout(typ, tensor.Shape{16, 256}), visits); shared == 0 || shared > target.SharedBytes {
+		for _, f := range kernels.Formats {
+			typ := f.Type
+			for _, assignments := range []int{1, 100} {
+				if k, shared := planGrouped(target, newLayout(typ, tensor.Shape{16, 256}), assignments); shared == 0 || shared > target.SharedBytes {
 					t.Fatalf("%s, %v: %s takes %d bytes", name, typ, k.name, shared)
 				}
 			}
 			for tokens := 1; tokens <= 300; tokens++ {
 				j := testJob(target, typ, 4096, 14336, tokens, tokens%2 == 0)
 				b, err := j.planBlock()
-				if err != nil || b.widest == 0 || b.rings[b.widest-1].bytes > target.SharedBytes || target.Arch == hopper && b.pairs != patchPairs {
+				if err != nil || b.widest == 0 || b.rings[b.widest-1].bytes > target.SharedBytes || target.Arch == hopper && b.pairs != outTilePairs {
 					t.Fatalf("%s, %v, %d tokens: gemm's block is %+v: %v", name, typ, tokens, b, err)
 				}
 				if m, ok := j.planMatvec(); ok && m.shared > target.SharedBytes {

@@ -16,7 +16,7 @@ const (
 	// One wave makes a token's choices, and leaves each in a lane.
 	maxRouted, maxChosen = 512, 32
 
-	// The side of a tile of the router's product, and of a stage's with F32 weights.
+	// The side of a tile of the router's product, and of a projection's with F32 weights.
 	singleTile = 64
 
 	indexBytes = 4
@@ -69,7 +69,7 @@ func lowerRouting(b launch.Builder, f fuse.Routing) {
 	if r.route.In.Norm == 0 {
 		r.route.In.Columns = 0 // nothing more is wanted of the input
 	}
-	b.Launch(launch.Launch{Module: routeModule, Kernel: "enlist", Grid: launch.Grid{r.tokens}, Threads: routeThreads, Params: r.route})
+	b.Launch(launch.Launch{Module: routeModule, Kernel: "bucket", Grid: launch.Grid{r.tokens}, Threads: routeThreads, Params: r.route})
 }
 
 // scoreFew computes finished logits, and the normed tokens if they are wanted.

@@ -11,11 +11,11 @@ constexpr int THREADS = 256, WAVES = THREADS / WAVE;
 struct LinearParams {
   Input in;
   Products products;
-  f16* halves;    // [tokens][slabs × 128], padded with zeros
+  f16* halves;    // [tokens][K tiles × 128], padded with zeros
   float* scales;  // [tokens]: what a product of the halves must be multiplied by
 
-  DEVICE int padded() const { return products.slabs * SLAB_COLUMNS; }
-  DEVICE const uint4* chunks(int token, int slab) const { return reinterpret_cast<const uint4*>(halves + i64(token) * padded() + slab * SLAB_COLUMNS); }
+  DEVICE int padded() const { return products.k_tiles * K_TILE_COLUMNS; }
+  DEVICE const uint4* chunks(int token, int k_tile) const { return reinterpret_cast<const uint4*>(halves + i64(token) * padded() + k_tile * K_TILE_COLUMNS); }
 };
 
 // A block does one token. The norm's division goes into its scale, with the power
@@ -46,17 +46,17 @@ struct Pairs {
   DEVICE const Product& side(int i) const { return p.products.each[p.products.gated ? i : product]; }
   DEVICE int tile(int pair, int i) const { return p.products.gated ? first + pair : 2 * (first + pair) + i; }
 
-  // Unpacks a wave's share of a slab. A tile past the end repeats the last one.
+  // Unpacks a wave's share of a K tile. A tile past the end repeats the last one.
   template <class F>
   DEVICE void unpack(u32 (&a)[STEPS][4], int pair, int i, int index) const {
     const Weight& w = side(i).weight;
     const u32 held = min(tile(pair, i), (w.rows - 1) / TILE_ROWS);
-    const u8* span = w.spans + F::span_at(held * p.products.slabs + index);
+    const u8* span = w.spans + F::span_at(held * p.products.k_tiles + index);
     const float2 factors = reinterpret_cast<const float2*>(w.factors)[held * (TILE_ROWS / 2) + lane_index() / 4];
-    Slab<F> slab;
-    slab.load(span + F::codes_in_span(index), span + F::own_in_span(index), span + F::SHARED_IN_SPAN, invert_powers(factors));
+    KTile<F> k_tile;
+    k_tile.load(span + F::codes_in_span(index), span + F::own_in_span(index), span + F::SHARED_IN_SPAN, invert_powers(factors));
 #pragma unroll
-    for (int step = 0; step < STEPS; step++) slab.unpack(a[step], step);
+    for (int step = 0; step < STEPS; step++) k_tile.unpack(a[step], step);
   }
 
   // Takes the sums of one token with one row of each of a pair's tiles.
@@ -79,7 +79,7 @@ struct Pairs {
 constexpr int DOT_TOKENS = 4;
 
 // A block takes one pair, and blockIdx.y says which tokens. Even waves have its first
-// tile and odd ones its second, and four waves take turns at a tile's slabs.
+// tile and odd ones its second, and four waves take turns at a tile's K tiles.
 KERNEL(dot, LinearParams, THREADS) {
   __shared__ float posted[WAVES][DOT_TOKENS][TILE_ROWS];
   await_inputs();
@@ -90,7 +90,7 @@ KERNEL(dot, LinearParams, THREADS) {
 
   float sums[DOT_TOKENS][2] = {};
   with_format(pairs.side(0).weight.type, [&]<class F>(F) {
-    for (int index = wave_index() / 2; index < p.products.slabs; index += WAVES / 2) {
+    for (int index = wave_index() / 2; index < p.products.k_tiles; index += WAVES / 2) {
       u32 a[STEPS][4];
       pairs.unpack<F>(a, 0, wave_index() % 2, index);
 #pragma unroll
@@ -125,44 +125,44 @@ KERNEL(dot, LinearParams, THREADS) {
 
 constexpr int TILED_PAIRS = WAVES / 2, TILED_TOKENS = 64;
 
-// A block takes four pairs and 64 tokens through shared memory, a slab at a time.
+// A block takes four pairs and 64 tokens through shared memory, a K tile at a time.
 // Each wave unpacks one tile, and each wavefront multiplies one pair by all of the
 // tokens, or by half of them where wavefronts are narrow and twice as many.
 KERNEL(tiled, LinearParams, THREADS) {
-  constexpr int PITCH = SLAB_COLUMNS + CORE_PADDING, CHUNKS = SLAB_COLUMNS / 8;
-  constexpr int BANDS = TILED_TOKENS / Core::SIDE * TILED_PAIRS * AMD_WAVE / THREADS;  // of 16 tokens, for a wavefront
+  constexpr int PITCH = K_TILE_COLUMNS + CORE_PADDING, CHUNKS = K_TILE_COLUMNS / 8;
+  constexpr int FRAGMENTS = TILED_TOKENS / Core::SIDE * TILED_PAIRS * AMD_WAVE / THREADS;  // of 16 tokens, for a wavefront
   __shared__ __align__(16) f16 weights[WAVES][TILE_ROWS][PITCH], rows[TILED_TOKENS][PITCH];
   await_inputs();
   const Pairs pairs(p, TILED_PAIRS);
-  const int wavefront = threadIdx.x / AMD_WAVE, pair = wavefront % TILED_PAIRS, first_row = wavefront / TILED_PAIRS * BANDS * Core::SIDE;
+  const int wavefront = threadIdx.x / AMD_WAVE, pair = wavefront % TILED_PAIRS, first_row = wavefront / TILED_PAIRS * FRAGMENTS * Core::SIDE;
   const int tokens = p.in.tokens.get();
 
   for (int first_token = blockIdx.y * TILED_TOKENS; first_token < tokens; first_token += gridDim.y * TILED_TOKENS) {
-    Core cores[BANDS][2];
-    for (int index = 0; index < p.products.slabs; index++) {
+    Core cores[FRAGMENTS][2];
+    for (int index = 0; index < p.products.k_tiles; index++) {
       u32 a[STEPS][4];
       with_format(pairs.side(0).weight.type, [&]<class F>(F) { pairs.unpack<F>(a, wave_index() / 2, wave_index() % 2, index); });
       __syncthreads();
-      store_slab(weights[wave_index()], a);
+      store_k_tile(weights[wave_index()], a);
 #pragma unroll
       for (int row = threadIdx.x / CHUNKS, i = 0; i < TILED_TOKENS * CHUNKS / THREADS; i++, row += THREADS / CHUNKS)
         reinterpret_cast<uint4*>(rows[row])[threadIdx.x % CHUNKS] = p.chunks(min(first_token + row, tokens - 1), index)[threadIdx.x % CHUNKS];
       __syncthreads();
 #pragma unroll 2
-      for (int k = 0; k < SLAB_COLUMNS; k += Core::SIDE)
+      for (int k = 0; k < K_TILE_COLUMNS; k += Core::SIDE)
 #pragma unroll
-        for (int i = 0; i < 2 * BANDS; i++)
+        for (int i = 0; i < 2 * FRAGMENTS; i++)
           cores[i / 2][i % 2].multiply<PITCH, PITCH>(rows[first_row + i / 2 * Core::SIDE] + k, weights[2 * pair + i % 2][0] + k);
     }
 
     // The sums pass through shared memory, so that one copy of finish serves them all.
-    auto& sums = reinterpret_cast<float (&)[BANDS * Core::OWN][2][THREADS]>(weights);
+    auto& sums = reinterpret_cast<float (&)[FRAGMENTS * Core::OWN][2][THREADS]>(weights);
     static_assert(sizeof sums <= sizeof weights);
     __syncthreads();
 #pragma unroll
-    for (int i = 0; i < 2 * BANDS * Core::OWN; i++) sums[i / 2][i % 2][threadIdx.x] = cores[i / 2 / Core::OWN][i % 2].sums[i / 2 % Core::OWN];
+    for (int i = 0; i < 2 * FRAGMENTS * Core::OWN; i++) sums[i / 2][i % 2][threadIdx.x] = cores[i / 2 / Core::OWN][i % 2].sums[i / 2 % Core::OWN];
 #pragma unroll 1
-    for (int i = 0; i < BANDS * Core::OWN; i++)
+    for (int i = 0; i < FRAGMENTS * Core::OWN; i++)
       if (const int token = first_token + first_row + i / Core::OWN * Core::SIDE + Core::row(i % Core::OWN); token < tokens)
         pairs.finish(pair, Core::column(), token, sums[i][0][threadIdx.x], sums[i][1][threadIdx.x]);
   }

@@ -1,9 +1,9 @@
-// Lays a wave's unpacked slab out as the rows that core.cuh reads.
+// Lays a wave's unpacked K tile out as the rows that core.cuh reads.
 #pragma once
-#include "matrix/slab.cuh"
+#include "matrix/unpack.cuh"
 
 template <int Pitch>
-DEVICE void store_slab(f16 (&rows)[TILE_ROWS][Pitch], const u32 (&a)[STEPS][4]) {
+DEVICE void store_k_tile(f16 (&rows)[TILE_ROWS][Pitch], const u32 (&a)[STEPS][4]) {
 #pragma unroll
   for (int i = 0; i < STEPS; i++) {
     const int r = i % 2, step = i - r;

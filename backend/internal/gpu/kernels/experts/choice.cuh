@@ -1,5 +1,5 @@
-// Which experts a token goes to. A token with one of its k experts is a visit, and
-// visits are numbered as the elements of [tokens][k] are.
+// Which experts a token goes to. A token with one of its k experts is an assignment, and
+// assignments are numbered as the elements of [tokens][k] are.
 #pragma once
 #include "ops/order.cuh"
 
@@ -43,7 +43,6 @@ DEVICE Choice choose_among(int experts, int k, Logits logit) {
   return {i32(kept), __fdividef(weight, wave_sum(weight))};
 }
 
-// matrix.choices in Go.
 struct Choices {
   i32* chosen;  // [tokens][k], and written only if they are made from logits
   float* shares;
@@ -57,6 +56,6 @@ struct Choices {
     return choose_among<Most / WAVE>(experts, k, logit);
   }
 
-  DEVICE Choice read(i64 visit) const { return {checked_index(load_fresh(chosen + visit), experts, fault), load_fresh(shares + visit)}; }
-  DEVICE void write(i64 visit, Choice choice) const { chosen[visit] = choice.expert, shares[visit] = choice.share; }
+  DEVICE Choice read(i64 assignment) const { return {checked_index(load_fresh(chosen + assignment), experts, fault), load_fresh(shares + assignment)}; }
+  DEVICE void write(i64 assignment, Choice choice) const { chosen[assignment] = choice.expert, shares[assignment] = choice.share; }
 };

@@ -1,10 +1,10 @@
 // All of a mixture of experts but its products with packed weights. The router's product
 // is in full F32, since a small error in a logit can change a choice.
 //
-//   a few tokens:  score_few, and the two stages of few.cu
-//   more:          score, enlist, the first stage, narrow, the second stage, blend
-//   choices alone: either score, and enlist
-#include "experts/band.cuh"
+//   a few tokens:  score_few, and the two projections of few.cu
+//   more:          score, bucket, the first projection, narrow, the second projection, combine
+//   choices alone: either score, and bucket
+#include "experts/grouped.cuh"
 #include "experts/choice.cuh"
 #include "ops/product.cuh"
 
@@ -17,11 +17,11 @@ struct RouteParams {
   float* logits;        // [parts][room][experts]
   i32 parts, part_columns, room;
   Choices choices;
-  Lists lists;    // null if only the choices are wanted
-  float* normed;  // [tokens][columns], or null
-  u8* halves;     // for narrow_row, or null
+  Buckets buckets;  // null if only the choices are wanted
+  float* normed;    // [tokens][columns], or null
+  u8* halves;       // for narrow_row, or null
   float* scales;
-  i32 slabs;
+  i32 k_tiles;
 };
 
 // Calls work with a row's length. Where that is a multiple of four, as it is in real models,
@@ -87,7 +87,7 @@ KERNEL(score_few, RouteParams, THREADS) {
 }
 
 // A block takes 64 tokens and 64 experts. Those are few, so the columns are cut into parts
-// too, which enlist adds up and divides by the norm. They pass through shared memory 64 at a
+// too, which bucket adds up and divides by the norm. They pass through shared memory 64 at a
 // time, while the next wait in registers. A thread holds 4 by 4 sums, 16 rows apart.
 KERNEL(score, RouteParams, THREADS, 2) {
   constexpr int SIDE = 64, FOURS = SIDE / 4, APART = THREADS / FOURS, OWN = SIDE / APART;
@@ -134,12 +134,12 @@ KERNEL(score, RouteParams, THREADS, 2) {
   }
 }
 
-// Rounds the block's row to whole slabs of F16, and returns the norm's factor. That goes into
+// Rounds the block's row to whole K tiles of F16, and returns the norm's factor. That goes into
 // the row's scale, with the power of two that brings the row within F16. On NVIDIA cards a
-// slab is in the order of B, step by step.
+// K tile is in the order of B, step by step.
 DEVICE float narrow_row(const RouteParams& p, int columns) {
   constexpr int KEPT = 2;  // fours that a thread keeps between its passes. It reads the rest again.
-  const int first = 4 * threadIdx.x, stride = 4 * blockDim.x, rest = first + KEPT * stride, padded = p.slabs * SLAB_COLUMNS;
+  const int first = 4 * threadIdx.x, stride = 4 * blockDim.x, rest = first + KEPT * stride, padded = p.k_tiles * K_TILE_COLUMNS;
   const auto read = [&](int at) { return load_four(p.in.data + i64(blockIdx.x) * columns, at, columns); };
   const auto norm = [&](int at) { return p.in.norm ? load_four(p.in.norm, at, columns) : float4{1, 1, 1, 1}; };
   float peak = 0, squares = 0;
@@ -160,7 +160,7 @@ DEVICE float narrow_row(const RouteParams& p, int columns) {
   const float power = power_for(block_max(peak));
   if (threadIdx.x == 0) p.scales[blockIdx.x] = power * factor;
   const auto write = [&](float4 v, int at) {
-    u32* pairs = reinterpret_cast<u32*>(p.halves) + (i64(blockIdx.x) * p.slabs + at / SLAB_COLUMNS) * (SLAB_COLUMNS / 2);
+    u32* pairs = reinterpret_cast<u32*>(p.halves) + (i64(blockIdx.x) * p.k_tiles + at / K_TILE_COLUMNS) * (K_TILE_COLUMNS / 2);
 #ifdef AMD_WAVE
     const int low = 2 * lane_index(), high = low + 1;
 #else
@@ -181,15 +181,15 @@ DEVICE float narrow_row(const RouteParams& p) {
   return with_length(p.in.columns, [&](int columns) { return narrow_row(p, columns); });
 }
 
-// A block does a row of the first stage's results.
+// A block does a row of the first projection's results.
 KERNEL(narrow, RouteParams, THREADS) {
   release_next();
   await_inputs();
   if (blockIdx.x < p.in.tokens.get()) narrow_row(p);
 }
 
-// A block makes a token's choices, gets it ready for the first stage, and adds its visits to their experts' lists.
-KERNEL(enlist, RouteParams, THREADS) {
+// A block makes a token's choices, gets it ready for the first projection, and adds its assignments to their experts' buckets.
+KERNEL(bucket, RouteParams, THREADS) {
   constexpr int BATCH = 16;  // parts whose loads overlap
   __shared__ float logits[MAX_ROUTED];
   release_next();
@@ -214,52 +214,52 @@ KERNEL(enlist, RouteParams, THREADS) {
   __syncthreads();
   if (wave_index() > 0) return;
 
-  const auto add = [&](int visit, int expert) {
-    if (p.lists.lengths) p.lists.visits[i64(expert) * p.lists.capacity + atomicAdd(p.lists.lengths + expert, 1u)] = visit;
+  const auto add = [&](int assignment, int expert) {
+    if (p.buckets.lengths) p.buckets.assignments[i64(expert) * p.buckets.capacity + atomicAdd(p.buckets.lengths + expert, 1u)] = assignment;
   };
   if (p.router) {
     const Choice choice = p.choices.make([&](int expert) { return logits[expert] * factor + (p.bias ? p.bias[expert] : 0); });
     if (lane_index() < k) p.choices.write(token * k + lane_index(), choice), add(token * k + lane_index(), choice.expert);
   } else
-    for (int visit = token * k + lane_index(); visit < (token + 1) * k; visit += WAVE) add(visit, p.choices.read(visit).expert);
+    for (int assignment = token * k + lane_index(); assignment < (token + 1) * k; assignment += WAVE) add(assignment, p.choices.read(assignment).expert);
 }
 
-// A stage with F32 weights, one side at a time.
-KERNEL(single, BandParams, PRODUCT_THREADS) {
+// A projection with F32 weights, one side at a time.
+KERNEL(single, GroupedParams, PRODUCT_THREADS) {
   release_next();
   await_inputs();
-  const Band band(p, PRODUCT_TILE);
-  if (band.size == 0) return;
-  const Stage& stage = p.stage;
-  const float* weight = reinterpret_cast<const float*>(stage.weights[0].spans) + i64(band.expert) * stage.rows * stage.columns;
+  const MTile m_tile(p, PRODUCT_TILE);
+  if (m_tile.size == 0) return;
+  const Projection& projection = p.projection;
+  const float* weight = reinterpret_cast<const float*>(projection.weights[0].spans) + i64(m_tile.expert) * projection.rows * projection.columns;
   product_tile<true>(
-      0, band.patch * PRODUCT_TILE, band.size, stage.rows, stage.columns,
-      [&](u32 i, u32 k) { return reinterpret_cast<const float*>(p.in)[i64(band.visits[i] / p.row_visits) * stage.columns + k]; },
-      [&](u32 row, u32 k) { return weight[u64(row) * stage.columns + k]; },
+      0, m_tile.n_tile * PRODUCT_TILE, m_tile.size, projection.rows, projection.columns,
+      [&](u32 i, u32 k) { return reinterpret_cast<const float*>(p.in)[i64(m_tile.assignments[i] / p.row_assignments) * projection.columns + k]; },
+      [&](u32 row, u32 k) { return weight[u64(row) * projection.columns + k]; },
       [&](u32 i, u32 row, float sum) {
-        float& out = stage.out[i64(band.visits[i]) * stage.rows + row];
-        sum += stage.bias(0, band.expert, row);
-        out = stage.sides == Sides::UP ? stage.gating.join(out, sum) : sum;
+        float& out = projection.out[i64(m_tile.assignments[i]) * projection.rows + row];
+        sum += projection.bias(0, m_tile.expert, row);
+        out = projection.sides == Sides::UP ? projection.gating.join(out, sum) : sum;
       });
 }
 
-struct BlendParams {
-  const float* results;  // [visits][columns]
+struct CombineParams {
+  const float* results;  // [assignments][columns]
   const float* shares;
   const float* residual;  // or null
   float* out;
-  Lists lists;
+  Buckets buckets;
   Count tokens;
   i32 k, columns;
 };
 
-// Adds up a token's visits in their order, and empties the lists. blockIdx.x is the token.
-KERNEL(blend, BlendParams, THREADS) {
-  constexpr int BATCH = 4;  // visits whose loads overlap
+// Adds up a token's assignments in their order, and empties the buckets. blockIdx.x is the token.
+KERNEL(combine, CombineParams, THREADS) {
+  constexpr int BATCH = 4;  // assignments whose loads overlap
   release_next();
   await_inputs();
   if (blockIdx.x == 0)
-    for (int expert = threadIdx.x; expert < p.lists.experts; expert += THREADS) p.lists.lengths[expert] = 0;
+    for (int expert = threadIdx.x; expert < p.buckets.experts; expert += THREADS) p.buckets.lengths[expert] = 0;
   const i64 token = blockIdx.x;
   if (token >= p.tokens.get()) return;
   with_length(p.columns, [&](int columns) {
@@ -272,8 +272,8 @@ KERNEL(blend, BlendParams, THREADS) {
         float shares[BATCH];
 #pragma unroll
         for (int i = 0; i < BATCH; i++) {
-          const i64 visit = token * p.k + min(first + i, p.k - 1);
-          results[i] = load_four(p.results + visit * columns, at, columns), shares[i] = p.shares[visit];
+          const i64 assignment = token * p.k + min(first + i, p.k - 1);
+          results[i] = load_four(p.results + assignment * columns, at, columns), shares[i] = p.shares[assignment];
         }
 #pragma unroll
         for (int i = 0; i < BATCH; i++)

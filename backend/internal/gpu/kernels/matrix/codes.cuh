@@ -1,4 +1,4 @@
-// The ways in which a lane keeps its 64 codes of a slab, and turns them into levels.
+// The ways in which a lane keeps its 64 codes of a K tile, and turns them into levels.
 //
 //   set(row, column, code)  puts a code of file.cuh in its place, which must be zero. The
 //                           row is one of the lane's two, and the column one of its 32

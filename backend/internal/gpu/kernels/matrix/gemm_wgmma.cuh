@@ -1,16 +1,16 @@
-// gemm.cu on Hopper. A block has sixteen waves, a tile each, in four teams: while one team has
-// the tensor cores, the others unpack. That takes every register, so the waves drive the copy
-// engine themselves. Each brings its own weights, a span at a time, and the last also brings the
-// tokens, a slab at a time. The weights do not wait for the kernel ahead.
+// gemm.cu on Hopper. A block has sixteen waves, a tile each, in four warpgroups: while one warpgroup has
+// the tensor cores, the others unpack. That takes every register, so the waves issue the TMA
+// copies themselves. Each brings its own weights, a span at a time, and the last also brings the
+// tokens, a K tile at a time. The weights do not wait for the kernel ahead.
 //
 // Shared memory has the barriers, the block's Work, the ring of tokens, each wave's ring of weights and,
-// for a gated product, the trays on which the two waves of a pair trade sums.
+// for a gated product, the buffers through which the two waves of a pair trade sums.
 #pragma once
 #include "matrix/hopper.cuh"
-#include "matrix/outlet.cuh"
-#include "matrix/slab.cuh"
+#include "matrix/epilogue.cuh"
+#include "matrix/unpack.cuh"
 
-constexpr int TEAMS = 4, TEAM_WAVES = 4, WAVES = TEAMS * TEAM_WAVES, GEMM_THREADS = WAVES * WAVE;
+constexpr int WARPGROUPS = 4, WARPGROUP_WAVES = 4, WAVES = WARPGROUPS * WARPGROUP_WAVES, GEMM_THREADS = WAVES * WAVE;
 
 // The assembler keeps a wgmma's operands out of a lane's first 24 registers and its last
 // two. Of 128, that leaves 32 for the weights and 68 for the sums.
@@ -19,21 +19,18 @@ constexpr int WIDE_GROUPS = 17;
 // These bounds leave registers for the small kernels on either side, which then start early.
 constexpr int NARROW_BOUND = 768, MEDIUM_BOUND = 640;
 
-// Each place of a ring has a barrier that a copy fills. Those of the tokens have another, that the waves empty.
-constexpr int TOKEN_PLACES = 8, WEIGHT_PLACES = 6, BARRIER_BYTES = 8;
-constexpr int FIRST_EMPTY = TOKEN_PLACES, FIRST_OF_WEIGHTS = 2 * TOKEN_PLACES, BARRIERS = FIRST_OF_WEIGHTS + WAVES * WEIGHT_PLACES;
+// Each stage of a ring has a barrier that a copy fills. Those of the tokens have another, that the waves empty.
+constexpr int TOKEN_STAGES = 8, WEIGHT_STAGES = 6, BARRIER_BYTES = 8;
+constexpr int FIRST_EMPTY = TOKEN_STAGES, FIRST_OF_WEIGHTS = 2 * TOKEN_STAGES, BARRIERS = FIRST_OF_WEIGHTS + WAVES * WEIGHT_STAGES;
 constexpr int WORK_AT = BARRIERS * BARRIER_BYTES, RINGS_AT = 1024;
 static_assert(WORK_AT + sizeof(Work) <= RINGS_AT);
 
-// Where waves meet: each team has a TURN at the tensor cores, and each pair a TRADE.
-enum Meeting { TURN = 1, TRADE = TURN + TEAMS };
+// The named barriers: each warpgroup has one for its TURN at the tensor cores, and each pair one to TRADE sums.
+enum NamedBarrier { TURN = 1, TRADE = TURN + WARPGROUPS };
 
-// Choosing the format and the width at each slab takes up to a fifth of the time. Three common
+// Choosing the format and the width at each K tile takes up to a fifth of the time. Three common
 // formats get a loop for each width instead, except in the module for all types.
 constexpr bool OWN_LOOPS = !BUILT<Type::Q1_0>;
-using Q4K = Format<Narrow<4>, NestedAffine>;
-using Q6K = Format<Wide<6>, NestedBytes<2, 32>>;
-using Q80 = Format<Wide<8>, Symmetric<128>>;
 
 template <int N> struct Width { static constexpr int GROUPS = N; };
 
@@ -53,16 +50,16 @@ template <class T = u8> DEVICE T* at_shared(u32 address) { return static_cast<T*
 
 // A position in a ring. Addresses are those of shared memory.
 struct Ring {
-  u32 barriers, start, place_bytes, places;
-  u32 place = 0, phase = 0;
+  u32 barriers, start, stage_bytes, stages;
+  u32 stage = 0, phase = 0;
 
-  DEVICE u8* bytes() const { return at_shared(start + place * place_bytes); }
-  DEVICE u32 end() const { return start + places * place_bytes; }
-  DEVICE u32 full() const { return barriers + place * BARRIER_BYTES; }
+  DEVICE u8* bytes() const { return at_shared(start + stage * stage_bytes); }
+  DEVICE u32 end() const { return start + stages * stage_bytes; }
+  DEVICE u32 full() const { return barriers + stage * BARRIER_BYTES; }
   DEVICE u32 empty() const { return full() + FIRST_EMPTY * BARRIER_BYTES; }
 
   DEVICE void advance() {
-    if (++place == places) place = 0, phase ^= 1;
+    if (++stage == stages) stage = 0, phase ^= 1;
   }
 };
 
@@ -70,7 +67,7 @@ struct Ring {
 template <Use U>
 struct Feed {
   const u8* next;
-  u32 bytes;  // for each place
+  u32 bytes;  // for each stage
   int left;
 
   DEVICE void copy_to(const Ring& ring) {
@@ -87,67 +84,67 @@ struct Multiplier {
 
   static constexpr int LEAST_GROUPS = Groups > NARROW_GROUPS ? NARROW_GROUPS : 1;
 
-  const u32 wave, team = wave / TEAM_WAVES;
+  const u32 wave, warpgroup = wave / WARPGROUP_WAVES;
   Ring tokens, vacancy, weights;  // vacancy is where the next tokens go
   Feed<Use::AGAIN> lines;
-  Feed<Use::ONCE> spans;  // any other bands read them at about the same time
+  Feed<Use::ONCE> spans;  // any other M tiles read them at about the same time
 
   // What the loops need to know of a segment.
   struct Task {
-    int slabs;  // or 0 if there is no such segment
+    int k_tiles;  // or 0 if there is no such segment
     Type type;
     float2 factors;
   };
 
   DEVICE Multiplier(const GemmParams& p, u32 wave, u32 shared) : wave(wave) {
     const Work& work = *at_shared<Work>(shared + WORK_AT);
-    tokens = vacancy = {shared, shared + RINGS_AT, uniform(work.bands.slab_bytes()), uniform(work.cut.token_places)};
-    const u32 places = uniform(work.cut.weight_places), barriers = shared + (FIRST_OF_WEIGHTS + wave * WEIGHT_PLACES) * BARRIER_BYTES;
-    weights = {barriers, tokens.end() + wave * places * p.span_bytes, u32(p.span_bytes), places};
+    tokens = vacancy = {shared, shared + RINGS_AT, uniform(work.m_tiles.k_tile_bytes()), uniform(work.tiling.token_stages)};
+    const u32 stages = uniform(work.tiling.weight_stages), barriers = shared + (FIRST_OF_WEIGHTS + wave * WEIGHT_STAGES) * BARRIER_BYTES;
+    weights = {barriers, tokens.end() + wave * stages * p.span_bytes, u32(p.span_bytes), stages};
   }
 
   // It stays in shared memory, since the loops have no registers to spare.
   DEVICE const Work& work() const { return *at_shared<Work>(tokens.barriers + WORK_AT); }
 
-  // Left to themselves, the teams would multiply together and then all unpack together.
-  DEVICE void await_turn() const { meet_waves(TURN + team, 2 * TEAM_WAVES); }
-  DEVICE void pass_turn() const { pass_waves(TURN + (team + 1) % TEAMS, 2 * TEAM_WAVES); }
+  // Left to themselves, the warpgroups would multiply together and then all unpack together.
+  DEVICE void await_turn() const { meet_waves(TURN + warpgroup, 2 * WARPGROUP_WAVES); }
+  DEVICE void pass_turn() const { pass_waves(TURN + (warpgroup + 1) % WARPGROUPS, 2 * WARPGROUP_WAVES); }
 
   DEVICE void fetch_tokens() {
-    await_barrier(vacancy.empty(), vacancy.phase ^ 1);  // which all places are at first
+    await_barrier(vacancy.empty(), vacancy.phase ^ 1);  // which all stages are at first
     lines.copy_to(vacancy);
     vacancy.advance();
   }
 
-  // Fills the rings for a segment, but for the place of tokens that may still be in use.
+  // Fills the rings for a segment, but for the stage of tokens that may still be in use.
   DEVICE Task begin(const GemmParams& p, int number) {
     Segment segment;
     if (!uniform(work().schedule.segment(number, segment))) return {};
-    const Patch patch(p, work().bands, uniform(segment.patch), wave / 2);
-    const Weight& weight = patch.side(p, wave % 2).weight;
-    const u32 shift = uniform(weight.span_slabs - 1), slabs = uniform(segment.end - segment.first);
-    const u64 span = uniform((patch.read_tile(p, wave % 2) * p.products.slabs + segment.first) >> shift);
-    spans = {weight.spans + span * weight.span_bytes, u32(weight.span_bytes), int(slabs >> shift)};
-    const Task task = {int(slabs), Type(uniform(u32(weight.type))), patch.factors(p, wave % 2)};
+    const OutTile out_tile(p, work().m_tiles, uniform(segment.out_tile), wave / 2);
+    const Weight& weight = out_tile.side(p, wave % 2).weight;
+    const u32 shift = uniform(weight.span_k_tiles - 1), k_tiles = uniform(segment.end - segment.first);
+    const u64 span = uniform((out_tile.read_tile(p, wave % 2) * p.products.k_tiles + segment.first) >> shift);
+    spans = {weight.spans + span * weight.span_bytes, u32(weight.span_bytes), int(k_tiles >> shift)};
+    const Task task = {int(k_tiles), Type(uniform(u32(weight.type))), out_tile.factors(p, wave % 2)};
     Ring ring = weights;
 #pragma unroll 1
-    for (u32 i = 0; i < ring.places && spans.left > 0; i++, ring.advance()) spans.copy_to(ring);
+    for (u32 i = 0; i < ring.stages && spans.left > 0; i++, ring.advance()) spans.copy_to(ring);
 
-    lines = {p.lines + work().bands.lines_at(p.products.slabs, patch.band, segment.first), tokens.place_bytes, wave == WAVES - 1 ? int(slabs) : 0};
+    lines = {p.lines + work().m_tiles.lines_at(p.products.k_tiles, out_tile.m_tile, segment.first), tokens.stage_bytes, wave == WAVES - 1 ? int(k_tiles) : 0};
     if (lines.left > 0) await_inputs();
 #pragma unroll 1
-    for (u32 i = 1; i < tokens.places && lines.left > 0; i++) fetch_tokens();
+    for (u32 i = 1; i < tokens.stages && lines.left > 0; i++) fetch_tokens();
     return task;
   }
 
-  // Gives up the place of the span that was just unpacked to a later one.
+  // Gives up the stage of the span that was just unpacked to a later one.
   DEVICE void replace_span() {
     sync_wave();
     if (spans.left > 0) spans.copy_to(weights);
     weights.advance();
   }
 
-  // Waits for the next slab of tokens, and describes it.
+  // Waits for the next K tile of tokens, and describes it.
   DEVICE u64 await_tokens() {
     if (lines.left > 0) fetch_tokens();
     await_barrier(tokens.full(), tokens.phase);
@@ -162,16 +159,16 @@ struct Multiplier {
   template <class F>
   DEVICE void unpack(Operands& a, u32 half, float2 gains) const {
     const u8* span = weights.bytes();
-    Slab<F> slab;
-    slab.load(span + F::codes_in_span(half), span + F::own_in_span(half), span + F::SHARED_IN_SPAN, gains);
-    slab.unpack(a);
+    KTile<F> k_tile;
+    k_tile.load(span + F::codes_in_span(half), span + F::own_in_span(half), span + F::SHARED_IN_SPAN, gains);
+    k_tile.unpack(a);
     pin(a);
   }
 
   // The assembler lets instructions overlap only if none is under way at a branch, so
-  // each slab ends with all of them done.
+  // each K tile ends with all of them done.
   template <class W>
-  DEVICE void multiply_slab(Sums& sums, const Operands& a, u64 b) const {
+  DEVICE void multiply_k_tile(Sums& sums, const Operands& a, u64 b) const {
     pin(sums);
     await_turn();
     begin_wgmmas();
@@ -185,94 +182,94 @@ struct Multiplier {
   }
 
   template <class F, class W>
-  DEVICE void multiply_spans(Sums& sums, int slabs, float2 gains) {
+  DEVICE void multiply_spans(Sums& sums, int k_tiles, float2 gains) {
 #pragma unroll 1
-    for (; slabs > 0; slabs -= F::SPAN_SLABS) {
+    for (; k_tiles > 0; k_tiles -= F::SPAN_K_TILES) {
       await_barrier(weights.full(), weights.phase);
 #pragma unroll
-      for (int half = 0; half < F::SPAN_SLABS; half++) {
+      for (int half = 0; half < F::SPAN_K_TILES; half++) {
         Operands a;
         unpack<F>(a, half, gains);
-        if (half == F::SPAN_SLABS - 1) replace_span();
-        multiply_slab<W>(sums, a, await_tokens());
+        if (half == F::SPAN_K_TILES - 1) replace_span();
+        multiply_k_tile<W>(sums, a, await_tokens());
         release_tokens();
       }
     }
   }
 
-  DEVICE void multiply_any(Sums& sums, int slabs, float2 gains, Type type, u32 groups) {
+  DEVICE void multiply_any(Sums& sums, int k_tiles, float2 gains, Type type, u32 groups) {
     u32 last_half;
-    with_format(type, [&]<class F>(F) { last_half = F::SPAN_SLABS - 1; });
+    with_format(type, [&]<class F>(F) { last_half = F::SPAN_K_TILES - 1; });
 #pragma unroll 1
-    for (int slab = 0; slab < slabs; slab++) {
-      const u32 half = slab & last_half;
+    for (int k_tile = 0; k_tile < k_tiles; k_tile++) {
+      const u32 half = k_tile & last_half;
       if (half == 0) await_barrier(weights.full(), weights.phase);
       Operands a;
       with_format(type, [&]<class F>(F) { unpack<F>(a, half, gains); });
       if (half == last_half) replace_span();
       const u64 b = await_tokens();
-      with_width<LEAST_GROUPS, Groups>(groups, [&]<class W>(W) { multiply_slab<W>(sums, a, b); });
+      with_width<LEAST_GROUPS, Groups>(groups, [&]<class W>(W) { multiply_k_tile<W>(sums, a, b); });
       release_tokens();
     }
   }
 
   DEVICE void multiply(Sums& sums, Task task) {
-    const u32 groups = tokens.place_bytes / (2 * GROUP_TOKENS * LINE_BYTES);
+    const u32 groups = tokens.stage_bytes / (2 * GROUP_TOKENS * LINE_BYTES);
     const float2 gains = invert_powers(task.factors);
-    const auto own_loops = [&]<class F>(F) { with_width<LEAST_GROUPS, Groups>(groups, [&]<class W>(W) { multiply_spans<F, W>(sums, task.slabs, gains); }); };
-    if (OWN_LOOPS && BUILT<Type::Q4_K> && task.type == Type::Q4_K) own_loops(Q4K());
-    else if (OWN_LOOPS && BUILT<Type::Q6_K> && task.type == Type::Q6_K) own_loops(Q6K());
-    else if (OWN_LOOPS && BUILT<Type::Q8_0> && task.type == Type::Q8_0) own_loops(Q80());
-    else multiply_any(sums, task.slabs, gains, task.type, groups);
+    const auto own_loops = [&]<class F>(F) { with_width<LEAST_GROUPS, Groups>(groups, [&]<class W>(W) { multiply_spans<F, W>(sums, task.k_tiles, gains); }); };
+    if (OWN_LOOPS && BUILT<Type::Q4_K> && task.type == Type::Q4_K) own_loops(FormatOf<Type::Q4_K>());
+    else if (OWN_LOOPS && BUILT<Type::Q6_K> && task.type == Type::Q6_K) own_loops(FormatOf<Type::Q6_K>());
+    else if (OWN_LOOPS && BUILT<Type::Q8_0> && task.type == Type::Q8_0) own_loops(FormatOf<Type::Q8_0>());
+    else multiply_any(sums, task.k_tiles, gains, task.type, groups);
   }
 
   // The two waves of a pair trade halves of each batch, and each finishes one.
-  DEVICE void write_gated(const Outlet& outlet, int groups, Sums& sums, float2 factors) const {
+  DEVICE void write_gated(const Epilogue& epilogue, int groups, Sums& sums, float2 factors) const {
     constexpr int HALF = BATCH_GROUPS / 2;
     const bool up = wave % 2;
-    float4* trays = at_shared<float4>(tokens.end() + WAVES * weights.places * weights.place_bytes) + lane_index();
-    auto scales = outlet.scales<BATCH_GROUPS>(0);
+    float4* exchanges = at_shared<float4>(tokens.end() + WAVES * weights.stages * weights.stage_bytes) + lane_index();
+    auto scales = epilogue.scales<BATCH_GROUPS>(0);
 #pragma unroll 1
     for (int first = 0; first < Groups && first < groups; first += BATCH_GROUPS) {
       float4 batch[BATCH_GROUPS], gates[HALF], ups[HALF];
       take_batch(batch, sums, factors);
-      outlet.complete(batch, scales);
-      scales = outlet.scales<BATCH_GROUPS>(first + BATCH_GROUPS);
+      epilogue.complete(batch, scales);
+      scales = epilogue.scales<BATCH_GROUPS>(first + BATCH_GROUPS);
       meet_waves(TRADE + wave / 2, 2);
 #pragma unroll
-      for (int j = 0; j < HALF; j++) trays[(wave * HALF + j) * WAVE] = up ? batch[j] : batch[HALF + j];
+      for (int j = 0; j < HALF; j++) exchanges[(wave * HALF + j) * WAVE] = up ? batch[j] : batch[HALF + j];
       meet_waves(TRADE + wave / 2, 2);
 #pragma unroll
       for (int j = 0; j < HALF; j++) {
-        const float4 theirs = trays[((wave ^ 1) * HALF + j) * WAVE];
+        const float4 theirs = exchanges[((wave ^ 1) * HALF + j) * WAVE];
         gates[j] = up ? theirs : batch[j], ups[j] = up ? batch[HALF + j] : theirs;
       }
-      outlet.write_gated(first + up * HALF, gates, ups);
+      epilogue.write_gated(first + up * HALF, gates, ups);
     }
   }
 
   DEVICE void finish(const GemmParams& p, int number, Sums& sums, float2 factors) const {
     Segment segment;
     work().schedule.segment(number, segment);
-    const Patch patch(p, work().bands, segment.patch, wave / 2);
-    if (segment.is_part(p.products.slabs)) return store_part(p.part(blockIdx.x, segment.second, wave), patch, sums, factors);
-    const Outlet outlet(p, patch, wave % 2);
-    if (p.products.gated) return write_gated(outlet, patch.groups(), sums, factors);
+    const OutTile out_tile(p, work().m_tiles, segment.out_tile, wave / 2);
+    if (segment.is_part(p.products.k_tiles)) return store_part(p.part(blockIdx.x, segment.second, wave), out_tile, sums, factors);
+    const Epilogue epilogue(p, out_tile, wave % 2);
+    if (p.products.gated) return write_gated(epilogue, out_tile.groups(), sums, factors);
 #pragma unroll 1
-    for (int first = 0; first < Groups && first < patch.groups(); first += BATCH_GROUPS) {
-      const auto scales = outlet.scales<BATCH_GROUPS>(first);
-      const auto residuals = outlet.residuals<BATCH_GROUPS>(first);
+    for (int first = 0; first < Groups && first < out_tile.groups(); first += BATCH_GROUPS) {
+      const auto scales = epilogue.scales<BATCH_GROUPS>(first);
+      const auto residuals = epilogue.residuals<BATCH_GROUPS>(first);
       float4 batch[BATCH_GROUPS];
       take_batch(batch, sums, factors);
-      outlet.complete(batch, scales);
-      outlet.write(first, batch, residuals);
+      epilogue.complete(batch, scales);
+      epilogue.write(first, batch, residuals);
     }
   }
 
   DEVICE void run(const GemmParams& p) {
-    if (team == TEAMS - 1) pass_turn();
+    if (warpgroup == WARPGROUPS - 1) pass_turn();
     Task task = begin(p, 0);
-    for (int number = 0; task.slabs > 0; number++) {
+    for (int number = 0; task.k_tiles > 0; number++) {
       Sums sums = {};
       multiply(sums, task);
       const float2 factors = task.factors;
@@ -281,12 +278,12 @@ struct Multiplier {
       finish(p, number, sums, factors);
     }
     await_inputs();
-    if (team == 0) await_turn();
+    if (warpgroup == 0) await_turn();
   }
 };
 
 template <int Groups>
-DEVICE void multiply_patches(const GemmParams& p) {
+DEVICE void multiply_out_tiles(const GemmParams& p) {
   release_next();
   const u32 shared = shared_address(dynamic_shared<u8>());
   if (threadIdx.x == GEMM_THREADS - 1) *at_shared<Work>(shared + WORK_AT) = Work(p);

@@ -1,5 +1,5 @@
-// The instructions that only Hopper has: barriers in shared memory, the copy engine,
-// and matrix instructions that span four waves.
+// The instructions that only Hopper has: mbarriers in shared memory, the copy engine (TMA),
+// and wgmma, the matrix instruction of a warpgroup of four waves.
 #pragma once
 #include "tile.cuh"
 
@@ -47,16 +47,16 @@ DEVICE bool is_elected() {
 // Orders this thread's uses of shared memory before the copy engine's. A barrier must follow.
 DEVICE void order_for_copy_engine() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
-// Like __syncthreads, for some of a block's waves, at a meeting with a number from 1 to 15.
+// Like __syncthreads, for some of a block's waves, at a named barrier from 1 to 15.
 // A wave that passes counts as having come, and does not wait.
-DEVICE void meet_waves(int meeting, int waves) { asm volatile("bar.sync %0, %1;" ::"r"(meeting), "r"(waves * WAVE) : "memory"); }
-DEVICE void pass_waves(int meeting, int waves) { asm volatile("bar.arrive %0, %1;" ::"r"(meeting), "r"(waves * WAVE) : "memory"); }
+DEVICE void meet_waves(int name, int waves) { asm volatile("bar.sync %0, %1;" ::"r"(name), "r"(waves * WAVE) : "memory"); }
+DEVICE void pass_waves(int name, int waves) { asm volatile("bar.arrive %0, %1;" ::"r"(name), "r"(waves * WAVE) : "memory"); }
 
-// Change the registers of each thread in a team of four neighbouring waves.
+// Change the registers of each thread in a warpgroup of four neighbouring waves.
 template <int Count> DEVICE void take_registers() { asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(Count)); }
 template <int Count> DEVICE void yield_registers() { asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(Count)); }
 
-// A team issues a wgmma together, and it runs while they go on. A and
+// A warpgroup issues a wgmma together, and it runs while they go on. A and
 // C lie in each wave's registers as in tile.cuh. B stays in shared memory, as the lines
 // of lines.cuh from a multiple of 1,024 bytes on. Adding n/16 moves it n bytes on.
 DEVICE u64 describe_lines(const void* lines) {

@@ -6,11 +6,11 @@
 // in shared memory, and needs no other wave until the end. The rings are filled
 // before await_inputs(), so memory stays busy while the kernel ahead finishes.
 //
-// The tokens are the columns of B, as F16 with a power of two for each slab.
+// The tokens are the columns of B, as F16 with a power of two for each K tile.
 // Whenever a wave leaves a tile it posts its sums. In the end a thread adds those
 // of two neighbouring rows and one token, in a fixed order.
 #include "matrix/product.cuh"
-#include "matrix/slab.cuh"
+#include "matrix/unpack.cuh"
 #include "ops/cache.cuh"
 
 constexpr int MAX_TOKENS = 8;
@@ -18,7 +18,7 @@ constexpr int MAX_TOKENS = 8;
 // Two blocks fit the registers of a multiprocessor, so that launches overlap.
 constexpr int MAX_THREADS = 256;
 
-// Makes three products into queries, keys and values: matrix.heads in Go.
+// Makes three products into queries, keys and values.
 struct Heads {
   Cache cache;
   const i32* slots;     // null if the products are something else
@@ -31,14 +31,14 @@ struct MatvecParams {
   Products products;
   Heads heads;
   i32 block_tiles;
-  i32 token_bits;  // there is room for 1 << token_bits tokens
+  i32 token_bits;              // there is room for 1 << token_bits tokens
   i32 depths[Products::MOST];  // for each product, the spans in a ring
   i32 spans[Products::MOST];   // and those in a tile
 
   // Shared memory starts with the codebook, if the block's type has one. These are offsets into it.
   i32 rings_at, ring_bytes;    // u8 [waves][ring_bytes]
-  i32 halves_at, token_bytes;  // f16 [tokens][slabs][128]
-  i32 powers_at;               // float [slabs][MAX_TOKENS]
+  i32 halves_at, token_bytes;  // f16 [tokens][K tiles][128]
+  i32 powers_at;               // float [K tiles][MAX_TOKENS]
   i32 factors_at;              // float [sides][block_tiles][16]
   i32 sums_at;                 // float [sides × block_tiles + waves][tokens][16]
   i32 squares_at;              // float [waves]
@@ -94,7 +94,7 @@ struct Stream {
   }
 };
 
-// Rounds the tokens to F16 in shared memory, Batch slabs of a wave at a time so that
+// Rounds the tokens to F16 in shared memory, Batch K tiles of a wave at a time so that
 // their loads overlap. The 16 bytes for steps 2j and 2j+1 of lane t go to place 4j+t.
 template <int Batch, bool Normed>
 DEVICE void stage_tokens(const MatvecParams& p, int tokens) {
@@ -104,7 +104,7 @@ DEVICE void stage_tokens(const MatvecParams& p, int tokens) {
   const float4* norm = reinterpret_cast<const float4*>(p.in.norm);
   uint2* halves = shared_at<uint2>(p.halves_at + token * p.token_bytes) + (lane % 8 / 2 * 8 + lane / 8 * 2 + lane % 2);
   float squares = 0;
-  for (int first = wave_index() >> p.token_bits; first < p.products.slabs; first += Batch * stride) {
+  for (int first = wave_index() >> p.token_bits; first < p.products.k_tiles; first += Batch * stride) {
     float4 values[Batch], scales[Batch];
 #pragma unroll
     for (int i = 0; i < Batch; i++) {
@@ -114,14 +114,14 @@ DEVICE void stage_tokens(const MatvecParams& p, int tokens) {
     }
 #pragma unroll
     for (int i = 0; i < Batch; i++) {
-      const int slab = first + i * stride;
-      if (i % 2 == 0 && slab >= p.products.slabs) break;
+      const int k_tile = first + i * stride;
+      if (i % 2 == 0 && k_tile >= p.products.k_tiles) break;
       float4 v = values[i];
       if constexpr (Normed) squares += sum_of_squares(v), v = v * scales[i];
       const float power = power_for(wave_max_magnitude(magnitude(v)));
       v = v * invert_power(power);
-      if (slab < p.products.slabs) halves[slab * WAVE] = make_uint2(pack_f16(v.x, v.y), pack_f16(v.z, v.w));
-      if (slab < p.products.slabs && lane == 0) shared_at<float>(p.powers_at)[slab * MAX_TOKENS + token] = power;
+      if (k_tile < p.products.k_tiles) halves[k_tile * WAVE] = make_uint2(pack_f16(v.x, v.y), pack_f16(v.z, v.w));
+      if (k_tile < p.products.k_tiles && lane == 0) shared_at<float>(p.powers_at)[k_tile * MAX_TOKENS + token] = power;
     }
   }
   if constexpr (Normed) {
@@ -136,7 +136,7 @@ DEVICE void multiply(const MatvecParams& p, const Share& share, Stream& stream, 
   const uint4* halves = shared_at<uint4>(p.halves_at + g * p.token_bytes) + t;
   const float2* powers = shared_at<float2>(p.powers_at) + t;
   u8 *place = stream.ring, *ring_end = stream.ring + depth * F::SPAN_BYTES;
-  uint4 x[F::SPAN_SLABS][STEPS / 2] = {};  // only the lanes of real tokens load these
+  uint4 x[F::SPAN_K_TILES][STEPS / 2] = {};  // only the lanes of real tokens load these
 
   for (int span = stream.first, tile = u32(span) / share.tile_spans; span < stream.end; tile++) {
     const float2 factor = shared_at<float2>(p.factors_at)[(stream.side * p.block_tiles + tile) * (TILE_ROWS / 2) + g];
@@ -144,15 +144,15 @@ DEVICE void multiply(const MatvecParams& p, const Share& share, Stream& stream, 
     const int end = min(stream.end, (tile + 1) * share.tile_spans);
     float sums[4] = {};
 #pragma unroll 1
-    for (int slab = (span - tile * share.tile_spans) * F::SPAN_SLABS; span < end; span++, slab += F::SPAN_SLABS) {
+    for (int k_tile = (span - tile * share.tile_spans) * F::SPAN_K_TILES; span < end; span++, k_tile += F::SPAN_K_TILES) {
       if (g < tokens)
 #pragma unroll
-        for (int j = 0; j < F::SPAN_SLABS * STEPS / 2; j++) x[j / 4][j % 4] = halves[slab * 16 + 4 * j];
+        for (int j = 0; j < F::SPAN_K_TILES * STEPS / 2; j++) x[j / 4][j % 4] = halves[k_tile * 16 + 4 * j];
       await_copies_but(depth - 1);
       sync_wave();
 #pragma unroll
-      for (int i = 0; i < F::SPAN_SLABS; i++) {
-        Slab<F> weights;
+      for (int i = 0; i < F::SPAN_K_TILES; i++) {
+        KTile<F> weights;
         weights.load(place + F::codes_in_span(i), place + F::own_in_span(i), place + F::SHARED_IN_SPAN, gain, dynamic_shared<u8>());
         float c[4] = {};
 #pragma unroll
@@ -162,7 +162,7 @@ DEVICE void multiply(const MatvecParams& p, const Share& share, Stream& stream, 
           const uint4 v = x[i][step / 2];
           mma_f16(c, a, {step % 2 ? v.z : v.x, step % 2 ? v.w : v.y});
         }
-        const float2 power = powers[(slab + i) * (MAX_TOKENS / 2)];
+        const float2 power = powers[(k_tile + i) * (MAX_TOKENS / 2)];
 #pragma unroll
         for (int j = 0; j < 4; j++) sums[j] += c[j] * (j % 2 ? power.y : power.x);
       }

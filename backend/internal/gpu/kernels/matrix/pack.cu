@@ -8,11 +8,11 @@ constexpr int THREADS = 256;
 struct PackParams {
   const u8* file;  // whole rows, from the first of first_tile on
   Weight weight;
-  i32 first_tile, columns, slabs;  // slabs in a tile
-  i32 block_columns, block_bytes;  // in the file
+  i32 first_tile, columns, k_tiles;  // K tiles in a tile
+  i32 block_columns, block_bytes;    // in the file
 };
 
-// What a file says of a lane's share of a slab. The codes wait in shared memory, where a loop can
+// What a file says of a lane's share of a K tile. The codes wait in shared memory, where a loop can
 // index them: unrolled for every type, the reading would take most of the kernels' compile time.
 struct Staging {
   u16 (*codes)[THREADS];
@@ -20,8 +20,8 @@ struct Staging {
 
   DEVICE u16& code(int row, int column) const { return codes[row * LANE_COLUMNS + column][threadIdx.x]; }
 
-  DEVICE void read(const PackParams& p, int slab) {
-    const int first = slab * SLAB_COLUMNS + lane_index() % 4 * LANE_COLUMNS, group = u32(first) % p.block_columns / LANE_COLUMNS;
+  DEVICE void read(const PackParams& p, int k_tile) {
+    const int first = k_tile * K_TILE_COLUMNS + lane_index() % 4 * LANE_COLUMNS, group = u32(first) % p.block_columns / LANE_COLUMNS;
 #pragma unroll 1
     for (int r = 0; r < 2; r++) {
       const int row = blockIdx.x * TILE_ROWS + lane_index() / 4 * 2 + r;
@@ -40,10 +40,10 @@ struct Staging {
   }
 };
 
-// Packs one slab. It raises each of the lane's two peaks to what the row's
+// Packs one K tile. It raises each of the lane's two peaks to what the row's
 // factor must bring within F16.
 template <class F>
-DEVICE void pack_slab(const PackParams& p, const Staging& staging, int slab, float (&peaks)[2]) {
+DEVICE void pack_k_tile(const PackParams& p, const Staging& staging, int k_tile, float (&peaks)[2]) {
   // With less, the reciprocal of the factor would overflow when it is lifted.
   constexpr float LEAST_PEAK = 0x1p-96f;
 
@@ -56,16 +56,16 @@ DEVICE void pack_slab(const PackParams& p, const Staging& staging, int slab, flo
     if constexpr (F::BF16) peaks[i % 2] = fmaxf(peaks[i % 2], fabsf(to_float(bf16{code})));
   }
 
-  u8* span = p.weight.spans + F::span_at(u32(p.first_tile + blockIdx.x) * p.slabs + slab);
-  codes.store(span + F::codes_in_span(slab), lane);
+  u8* span = p.weight.spans + F::span_at(u32(p.first_tile + blockIdx.x) * p.k_tiles + k_tile);
+  codes.store(span + F::codes_in_span(k_tile), lane);
   if constexpr (F::QUANTIZED) {
-    // A wave packs a whole span, so it can read back what the first slab shares.
-    u8 *own = span + F::own_in_span(slab), *shared = span + F::SHARED_IN_SPAN;
-    F::Scales::write(own, slab % F::SPAN_SLABS == 0 && lane % 4 == 0 ? shared : nullptr, lane, staging.fields);
+    // A wave packs a whole span, so it can read back what the first K tile shares.
+    u8 *own = span + F::own_in_span(k_tile), *shared = span + F::SHARED_IN_SPAN;
+    F::Scales::write(own, k_tile % F::SPAN_K_TILES == 0 && lane % 4 == 0 ? shared : nullptr, lane, staging.fields);
     sync_wave();
 #pragma unroll
     for (int i = 0; i < 2 * F::Scales::GROUPS; i++) {
-      const Line line = F::Scales::read(own, shared, lane, i % 2, i / 2, {F::LaneCodes::lift(0), 1});
+      const ScaleOffset line = F::Scales::read(own, shared, lane, i % 2, i / 2, {F::LaneCodes::lift(0), 1});
       const float peak = fmaxf(fabsf(line.scale), fabsf(line.offset));
       if (peak > 0) peaks[i % 2] = fmaxf(peaks[i % 2], fmaxf(peak, LEAST_PEAK));
     }
@@ -82,11 +82,11 @@ KERNEL(pack, PackParams, THREADS) {
 
   float peaks[2] = {};
   Staging staging = {codes};
-  for (int first = wave_index() * p.weight.span_slabs; first < p.slabs; first += THREADS / WAVE * p.weight.span_slabs)
+  for (int first = wave_index() * p.weight.span_k_tiles; first < p.k_tiles; first += THREADS / WAVE * p.weight.span_k_tiles)
 #pragma unroll 1
-    for (int slab = first; slab < first + p.weight.span_slabs; slab++) {
-      staging.read(p, slab);
-      with_format(p.weight.type, [&]<class F>(F) { pack_slab<F>(p, staging, slab, peaks); });
+    for (int k_tile = first; k_tile < first + p.weight.span_k_tiles; k_tile++) {
+      staging.read(p, k_tile);
+      with_format(p.weight.type, [&]<class F>(F) { pack_k_tile<F>(p, staging, k_tile, peaks); });
     }
   for (int r = 0; r < 2; r++) atomicMax(&row_peaks[lane_index() / 4 * 2 + r], __float_as_uint(peaks[r]));
   __syncthreads();
@@ -103,38 +103,38 @@ struct GatherParams {
   float* out;
   Count count;
   Fault fault;
-  i32 columns, slabs;
+  i32 columns, k_tiles;
 };
 
-// What one lane owns of one row in a slab, in terms that no longer depend on the format.
-struct Excerpt {
+// What one lane owns of one row in a K tile, in terms that no longer depend on the format.
+struct RowPart {
   u32 pairs[LANE_COLUMNS / 2];
-  Line lines[2];
+  ScaleOffset lines[2];
   float lift;
   bool brain;
 
   template <class F>
-  DEVICE void load(const u8* span, u32 slab, int lane, bool odd) {
+  DEVICE void load(const u8* span, u32 k_tile, int lane, bool odd) {
     typename F::LaneCodes codes;
-    codes.load(span + F::codes_in_span(slab), lane);
+    codes.load(span + F::codes_in_span(k_tile), lane);
     codes.consult(codes.book());
 #pragma unroll
     for (int n = 0; n < LANE_COLUMNS / 2; n++) pairs[n] = odd ? codes.pair(n / 2, n % 2 * 2 + 1) : codes.pair(n / 2, n % 2 * 2);
     lift = F::LaneCodes::lift(odd), brain = F::BF16;
 #pragma unroll
     for (int i = 0; i < 2; i++)
-      if constexpr (F::QUANTIZED) lines[i] = F::Scales::read(span + F::own_in_span(slab), span + F::SHARED_IN_SPAN, lane, odd, i % F::Scales::GROUPS, {1, 1});
+      if constexpr (F::QUANTIZED) lines[i] = F::Scales::read(span + F::own_in_span(k_tile), span + F::SHARED_IN_SPAN, lane, odd, i % F::Scales::GROUPS, {1, 1});
       else lines[i] = {1, -0.0f};
   }
 
   DEVICE float operator[](int column) const {
     const u16 half = pairs[column / 2] >> column % 2 * 16;
-    const Line line = lines[2 * column / LANE_COLUMNS];
+    const ScaleOffset line = lines[2 * column / LANE_COLUMNS];
     return brain ? to_float(bf16{half}) : fmaf(line.scale, to_float(f16{half}) * lift, line.offset);
   }
 };
 
-// A block writes one picked row, exactly as the file has it, and a thread an excerpt at a time.
+// A block writes one picked row, exactly as the file has it, and a thread a RowPart at a time.
 KERNEL(gather, GatherParams, THREADS) {
   release_next();
   await_inputs();
@@ -145,9 +145,9 @@ KERNEL(gather, GatherParams, THREADS) {
 #pragma unroll 1
   for (int first = threadIdx.x * LANE_COLUMNS; first < p.columns; first += THREADS * LANE_COLUMNS) {
     const int lane = row % TILE_ROWS / 2 * 4 + threadIdx.x % 4;
-    const u32 slab = u32(row / TILE_ROWS) * p.slabs + first / SLAB_COLUMNS;
-    Excerpt e;
-    with_format(p.weight.type, [&]<class F>(F) { e.load<F>(p.weight.spans + F::span_at(slab), slab, lane, row % 2); });
+    const u32 k_tile = u32(row / TILE_ROWS) * p.k_tiles + first / K_TILE_COLUMNS;
+    RowPart e;
+    with_format(p.weight.type, [&]<class F>(F) { e.load<F>(p.weight.spans + F::span_at(k_tile), k_tile, lane, row % 2); });
 #pragma unroll
     for (int c = 0; c < LANE_COLUMNS; c += 4) store_four(out, first + c, p.columns, make_float4(e[c], e[c + 1], e[c + 2], e[c + 3]));
   }

@@ -6,8 +6,8 @@ struct PrepareParams {
   Input in;
   u8* lines;
   float* scales;  // [tokens]: what a product of the lines must be multiplied by
-  i32 slabs;
-  Cuts cuts;
+  i32 k_tiles;
+  Tilings tilings;
 };
 
 // A block does one token. The norm's division and the power of two that brings the
@@ -17,9 +17,9 @@ template <int Kept>
 DEVICE void prepare_token(const PrepareParams& p, const Input& in) {
   __shared__ float wave_peaks[WAVE], wave_squares[WAVE];
   release_next();
-  const int lane = lane_index(), waves = blockDim.x / WAVE, stride = 4 * blockDim.x, padded = p.slabs * SLAB_COLUMNS;
+  const int lane = lane_index(), waves = blockDim.x / WAVE, stride = 4 * blockDim.x, padded = p.k_tiles * K_TILE_COLUMNS;
   const u32 tokens = in.tokens.get();
-  const Bands bands(tokens, p.cuts.of(tokens));
+  const MTiles m_tiles(tokens, p.tilings.of(tokens));
   if (in.norm)
     for (int at = threadIdx.x * 8; at < in.columns; at += blockDim.x * 8) prefetch_l2(in.norm + at);
   await_inputs();
@@ -49,11 +49,11 @@ DEVICE void prepare_token(const PrepareParams& p, const Input& in) {
   const float power = power_for(wave_max_magnitude(lane < waves ? wave_peaks[lane] : 0));
 
   // Lane 8t+s has the four columns that lane t multiplies in step s.
-  const int n = bands.width, t = lane / 8, step = lane % 8;
+  const int n = m_tiles.width, t = lane / 8, step = lane % 8;
   const int piece = step / LINE_STEPS * n * LINE_BYTES + piece_at(blockIdx.x % n, step % LINE_STEPS * 2) + 4 * t;
   const auto write = [&](float4 v, int at) {
     v = v * invert_power(power);
-    u8* lines = p.lines + bands.lines_at(p.slabs, blockIdx.x / n, at / SLAB_COLUMNS);
+    u8* lines = p.lines + m_tiles.lines_at(p.k_tiles, blockIdx.x / n, at / K_TILE_COLUMNS);
     store_as(lines + piece, 0, pack_f16(v.x, v.y));
     store_as(lines + (piece ^ 16), 0, pack_f16(v.z, v.w));
   };

@@ -4,7 +4,7 @@
 #include "ops/functions.cuh"
 
 // The rows that are multiplied, which are called tokens here to tell them from
-// a weight's: matrix.input in Go.
+// a weight's.
 struct Input {
   const float* data;
   const float* norm;  // the scale of an RMSNorm, or null
@@ -15,7 +15,7 @@ struct Input {
   DEVICE float norm_factor(float squares) const { return norm ? rsqrtf(squares / columns + epsilon) : 1; }
 };
 
-// One weight with its bias and its result: matrix.product in Go.
+// One weight with its bias and its result.
 struct Product {
   Weight weight;
   const float* bias;  // or null
@@ -23,7 +23,7 @@ struct Product {
   i32 first_block;  // of those that work on it, if each product has its own
 };
 
-// One launch computes up to four products of one input: matrix.products in Go.
+// One launch computes up to four products of one input.
 //
 //   separate:  out = activation(product + bias) + residual, for each
 //   gated:     the first's out = activation(first + its bias) × (second + its bias)
@@ -34,7 +34,7 @@ struct Products {
   const float* residual;  // or null
   Func activation;
   i32 count, gated;
-  i32 slabs;  // in a tile
+  i32 k_tiles;  // in a tile
 
   DEVICE int index_of(int block) const {
     int index = 0;

@@ -1,13 +1,13 @@
-// The ways in which a slab keeps its scales.
+// The ways in which a K tile keeps its scales.
 //
-// Each kind has OWN bytes for a slab and SHARED bytes for a span, and cuts a lane's
+// Each kind has OWN bytes for a K tile and SHARED bytes for a span, and cuts a lane's
 // columns into GROUPS. read() gives a group's line, with its parts multiplied by those
-// of gain. write() is given shared only in the one lane and slab that should write it.
+// of gain. write() is given shared only in the one lane and K tile that should write it.
 #pragma once
 #include "matrix/layout.cuh"
 
 // A weight is scale × level + offset.
-struct Line { float scale, offset; };
+struct ScaleOffset { float scale, offset; };
 
 // What a file says of a lane's columns in one row. A format uses the fields that it has.
 struct Fields {
@@ -19,7 +19,7 @@ DEVICE float half_for_row(u32 both, int row) { return row ? unpack_f16(both).y :
 
 // The line of d × (level − Zero).
 template <int Zero>
-DEVICE Line line_about(float d, Line gain) { return {d * gain.scale, Zero ? d * (-Zero * gain.offset) : 0}; }
+DEVICE ScaleOffset line_about(float d, ScaleOffset gain) { return {d * gain.scale, Zero ? d * (-Zero * gain.offset) : 0}; }
 
 // A field of Bits for each of a lane's rows and groups. Row r and group g have field 2g+r.
 template <int Groups, int Bits>
@@ -46,7 +46,7 @@ template <int Zero, int Columns = LANE_COLUMNS>
 struct Symmetric {
   static constexpr int LANES = Columns / LANE_COLUMNS, OWN = 4 * WAVE / LANES, SHARED = 0, GROUPS = 1;
 
-  static DEVICE Line read(const u8* own, const u8*, int lane, int row, int, Line gain) {
+  static DEVICE ScaleOffset read(const u8* own, const u8*, int lane, int row, int, ScaleOffset gain) {
     return line_about<Zero>(half_for_row(load_as<u32>(own, lane / LANES), row), gain);
   }
 
@@ -59,7 +59,7 @@ struct Symmetric {
 struct Affine {
   static constexpr int OWN = 8 * WAVE, SHARED = 0, GROUPS = 1;
 
-  static DEVICE Line read(const u8* own, const u8*, int lane, int row, int, Line gain) {
+  static DEVICE ScaleOffset read(const u8* own, const u8*, int lane, int row, int, ScaleOffset gain) {
     const float2 d = both(own, lane, row);
     return {d.x * gain.scale, d.y * gain.offset};
   }
@@ -79,7 +79,7 @@ struct Affine {
 struct NestedAffine {
   static constexpr int OWN = 3 * WAVE, SHARED = 4 * TILE_ROWS, GROUPS = 1;
 
-  static DEVICE Line read(const u8* own, const u8* shared, int lane, int row, int, Line gain) {
+  static DEVICE ScaleOffset read(const u8* own, const u8* shared, int lane, int row, int, ScaleOffset gain) {
     const u32 sixes = __byte_perm(load_as<u16>(own, lane), own[2 * WAVE + lane], 0x4110);
     const float2 subnormal = unpack_f16(sixes >> 6 * row & 0x03f0003f), d = Affine::both(shared, lane / 4, row);
     return {d.x * subnormal.x * (0x1p24f * gain.scale), d.y * subnormal.y * (-0x1p20f * gain.offset)};
@@ -98,7 +98,7 @@ struct NestedAffine {
 struct NestedNibbles {
   static constexpr int OWN = 4 * WAVE, SHARED = 4 * TILE_ROWS, GROUPS = 2;
 
-  static DEVICE Line read(const u8* own, const u8* shared, int lane, int row, int group, Line gain) {
+  static DEVICE ScaleOffset read(const u8* own, const u8* shared, int lane, int row, int group, ScaleOffset gain) {
     const float2 subnormal = unpack_f16(load_as<u32>(own, lane) >> 4 * (2 * group + row) & 0x000f000f), d = Affine::both(shared, lane / 4, row);
     return {d.x * (0x1p24f * gain.scale) * subnormal.x, d.y * (-0x1p24f * gain.offset) * subnormal.y};
   }
@@ -118,7 +118,7 @@ struct SpanSymmetric {
   static constexpr int OWN = 0, SHARED = 2 * TILE_ROWS, GROUPS = 1;
 
   static DEVICE float d(const u8* shared, int lane, int row) { return half_for_row(load_as<u32>(shared, lane / 4), row); }
-  static DEVICE Line read(const u8*, const u8* shared, int lane, int row, int, Line gain) { return line_about<Zero>(d(shared, lane, row), gain); }
+  static DEVICE ScaleOffset read(const u8*, const u8* shared, int lane, int row, int, ScaleOffset gain) { return line_about<Zero>(d(shared, lane, row), gain); }
 
   static DEVICE void write(u8*, u8* shared, int lane, const Fields (&f)[2]) {
     if (shared) store_as(shared, lane / 4, f[0].d | f[1].d << 16);
@@ -132,7 +132,7 @@ struct Nested : LaneFields<Groups, Bits> {
   using Span = SpanSymmetric<Zero>;
   static constexpr int SHARED = Span::SHARED;
 
-  static DEVICE Line read(const u8* own, const u8* shared, int lane, int row, int group, Line gain) {
+  static DEVICE ScaleOffset read(const u8* own, const u8* shared, int lane, int row, int group, ScaleOffset gain) {
     const u32 field = Nested::get(own, lane, row, group);
     const float scale = Bits == 8 ? i8(field) : to_float(f16{u16(field & 15)}) * (0x1p25f / Divisor) + 1.0f / Divisor;
     return line_about<Zero>(Span::d(shared, lane, row) * scale, gain);
@@ -151,7 +151,7 @@ template <int Groups, int Divisor, int Zero = 0> using NestedOdd = Nested<Groups
 struct Powers : LaneFields<1, 8> {
   static constexpr int SHARED = 0;
 
-  static DEVICE Line read(const u8* own, const u8*, int lane, int row, int, Line gain) {
+  static DEVICE ScaleOffset read(const u8* own, const u8*, int lane, int row, int, ScaleOffset gain) {
     const u32 e = u8(get(own, lane, row, 0));
     return line_about<0>(__uint_as_float(e < 2 ? e + 1 << 21 : e - 1 << 23), gain);
   }
@@ -164,7 +164,7 @@ struct Powers : LaneFields<1, 8> {
 struct Floats8 : LaneFields<2, 8> {
   static constexpr int SHARED = 0;
 
-  static DEVICE Line read(const u8* own, const u8*, int lane, int row, int group, Line gain) {
+  static DEVICE ScaleOffset read(const u8* own, const u8*, int lane, int row, int group, ScaleOffset gain) {
     return {to_float(f16{u16(get(own, lane, row, group) << 7 & 0x3f80)}) * (0x1p7f * gain.scale), 0};
   }
 

@@ -1,10 +1,10 @@
-// An expert's work is two stages: the gate and up products with the gating that joins
-// them, and the down product. Each gives a row of F32 for every visit.
+// An expert's work is two projections: the gate and up products with the gating that joins
+// them, and the down product. Each gives a row of F32 for every assignment.
 #pragma once
 #include "matrix/product.cuh"
 
 // Every op.Gating is g × sigmoid(g × (slope + cubic × g²)) × (u + offset), with g and |u|
-// at most limit: matrix.gating in Go.
+// at most limit.
 struct Gating {
   float slope, cubic, offset, limit;
 
@@ -21,16 +21,15 @@ enum class Sides : i32 {
   UP,     // the up weight, with the gate's results in out
 };
 
-// matrix.stage in Go. A weight has the rows of one expert after another, so an
-// expert's may begin inside a tile.
-struct Stage {
+// A weight has the rows of one expert after another, so an expert's may begin inside a tile.
+struct Projection {
   Weight weights[2];       // F32 ones are as in the file, at spans
   const float* biases[2];  // or null
-  float* out;              // [visits][rows]
+  float* out;              // [assignments][rows]
   Gating gating;
   Sides sides;
   i32 rows, columns;  // of one expert
-  i32 slabs;          // in a tile
+  i32 k_tiles;        // in a tile
 
   DEVICE bool both() const { return sides == Sides::BOTH; }
   DEVICE float bias(int side, int expert, int row) const { return biases[side] ? biases[side][expert * rows + row] : 0; }

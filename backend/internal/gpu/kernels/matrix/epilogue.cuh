@@ -1,9 +1,9 @@
-// The way of gemm.cu's sums to memory, straight from registers.
+// The epilogue of gemm.cu, which stores results straight from registers.
 //
 // For each group a lane has a float4: two neighbouring rows for one token, and then
 // for the next. The eight lanes that share those tokens write 64 adjacent bytes.
 #pragma once
-#include "matrix/patch.cuh"
+#include "matrix/work.cuh"
 
 // The groups whose loads are under way at once.
 constexpr int BATCH_GROUPS = 4;
@@ -21,23 +21,23 @@ DEVICE void take_batch(float4 (&batch)[BATCH_GROUPS], float (&sums)[Groups][4], 
 }
 
 template <int Groups>
-DEVICE void store_part(float4* part, const Patch& patch, const float (&sums)[Groups][4], float2 factors) {
+DEVICE void store_part(float4* part, const OutTile& out_tile, const float (&sums)[Groups][4], float2 factors) {
 #pragma unroll
   for (int group = 0; group < Groups; group++)
-    if (group < patch.groups()) part[group * WAVE] = weigh(sums[group], factors);
+    if (group < out_tile.groups()) part[group * WAVE] = weigh(sums[group], factors);
 }
 
 // Turns a lane's sums for one tile of a pair into results.
-struct Outlet {
+struct Epilogue {
   const GemmParams& p;
   const int rows, row, first_token, end_token;
   float* const out;
   float4 bias = {};
 
-  DEVICE Outlet(const GemmParams& p, const Patch& patch, int i)
-      : p(p), rows(patch.side(p, 0).weight.rows), row(patch.tile(p, i) * TILE_ROWS + lane_index() / 4 * 2),
-        first_token(patch.first_token + lane_index() % 4 * 2), end_token(row < rows ? patch.first_token + patch.tokens : 0), out(patch.side(p, 0).out) {
-    if (const float* from = patch.side(p, i).bias; from && row < rows) bias.x = bias.z = from[row], bias.y = bias.w = from[min(row + 1, rows - 1)];
+  DEVICE Epilogue(const GemmParams& p, const OutTile& out_tile, int i)
+      : p(p), rows(out_tile.side(p, 0).weight.rows), row(out_tile.tile(p, i) * TILE_ROWS + lane_index() / 4 * 2),
+        first_token(out_tile.first_token + lane_index() % 4 * 2), end_token(row < rows ? out_tile.first_token + out_tile.tokens : 0), out(out_tile.side(p, 0).out) {
+    if (const float* from = out_tile.side(p, i).bias; from && row < rows) bias.x = bias.z = from[row], bias.y = bias.w = from[min(row + 1, rows - 1)];
   }
 
   // What N groups need from memory is read apart, so that the loads can start early.
@@ -57,8 +57,8 @@ struct Outlet {
   DEVICE Residuals<N> residuals(int first) const {
     Residuals<N> residuals = {};
     if (!p.products.residual) return residuals;
-    if (rows % 2 == 0) visit<N>(p.products.residual, first, [&](const float* at, int j, int k) { residuals.each[j][k] = *reinterpret_cast<const float2*>(at); });
-    else visit<N>(p.products.residual, first, [&](const float* at, int j, int k) { residuals.each[j][k] = make_float2(at[0], at[row + 1 < rows]); });
+    if (rows % 2 == 0) for_each_pair<N>(p.products.residual, first, [&](const float* at, int j, int k) { residuals.each[j][k] = *reinterpret_cast<const float2*>(at); });
+    else for_each_pair<N>(p.products.residual, first, [&](const float* at, int j, int k) { residuals.each[j][k] = make_float2(at[0], at[row + 1 < rows]); });
     return residuals;
   }
 
@@ -93,7 +93,7 @@ struct Outlet {
 
   // Calls move with the lane's first row in a matrix, for token k of group j.
   template <int N, class T, class Move>
-  DEVICE void visit(T* matrix, int first, Move move) const {
+  DEVICE void for_each_pair(T* matrix, int first, Move move) const {
     T* at = matrix + (i64(token(first)) * rows + row);
 #pragma unroll
     for (int j = 0; j < N; j++, at += i64(GROUP_TOKENS) * rows)
@@ -105,8 +105,8 @@ struct Outlet {
   template <int N>
   DEVICE void store(int first, const float4 (&y)[N]) const {
     const auto two = [&](int j, int k) { return k ? make_float2(y[j].z, y[j].w) : make_float2(y[j].x, y[j].y); };
-    if (rows % 2 == 0) return visit<N>(out, first, [&](float* at, int j, int k) { *reinterpret_cast<float2*>(at) = two(j, k); });
-    visit<N>(out, first, [&](float* at, int j, int k) {
+    if (rows % 2 == 0) return for_each_pair<N>(out, first, [&](float* at, int j, int k) { *reinterpret_cast<float2*>(at) = two(j, k); });
+    for_each_pair<N>(out, first, [&](float* at, int j, int k) {
       at[0] = two(j, k).x;
       if (row + 1 < rows) at[1] = two(j, k).y;
     });

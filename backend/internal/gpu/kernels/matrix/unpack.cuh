@@ -1,21 +1,21 @@
-// Unpacks a slab into matrix operands.
+// Unpacks a K tile into matrix operands.
 #pragma once
 #include "matrix/formats.cuh"
 #include "tile.cuh"
 
-// The most places in a ring of copies: maxDepth in Go.
-constexpr int MAX_DEPTH = 4;
+// The most stages in a ring of copies: maxStages in Go.
+constexpr int MAX_STAGES = 4;
 
 // Waits until at most the given number of groups of copies are pending.
-template <int Most = MAX_DEPTH - 1>
+template <int Most = MAX_STAGES - 1>
 DEVICE void await_copies_but(int pending) {
   if (Most == 0 || pending >= Most) await_copies<Most>();
   else if constexpr (Most > 0) await_copies_but<Most - 1>(pending);
 }
 
-// A lane's share of a slab, in registers.
+// A lane's share of a K tile, in registers.
 template <class F>
-struct Slab {
+struct KTile {
   using Scales = typename F::Scales;
 
   // gain has the reciprocals of the factors of the lane's two rows. A codebook is read through
@@ -28,7 +28,7 @@ struct Slab {
 #pragma unroll
       for (int i = 0; i < 2 * Scales::GROUPS; i++) {
         const int row = i % 2, group = i / 2;
-        const Line line = Scales::read(own, shared, lane_index(), row, group, {gains[row] * F::LaneCodes::lift(row), gains[row]});
+        const ScaleOffset line = Scales::read(own, shared, lane_index(), row, group, {gains[row] * F::LaneCodes::lift(row), gains[row]});
         scales[row][group] = pack_f16(line.scale, line.scale);
         offsets[row][group] = pack_f16(line.offset, line.offset);
       }

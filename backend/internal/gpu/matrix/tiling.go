@@ -7,17 +7,17 @@ import (
 	"github.com/heddle/heddle/backend/internal/gpu/launch"
 )
 
-// A gemmPlan has the cuts of a bucket, and the most that any of them needs.
+// A gemmPlan has the tilings of a bucket, and the most that any of them needs.
 type gemmPlan struct {
-	cuts
+	tilings
 	blocks, groups, shared int
-	joined, joinedBatches  int // groups of patches that are split, and batches of those
+	joined, joinedBatches  int // groups of output tiles that are split, and batches of those
 }
 
-// A model of time in nanoseconds, fitted to products of every cut on an H100. It only ranks
-// the cuts, so it serves other cards too.
+// A model of time in nanoseconds, fitted to products of every tiling on an H100. It only ranks
+// the tilings, so it serves other cards too.
 const (
-	slabTime      = 275        // a slab of a patch, whatever it holds
+	kTileTime     = 275        // a K tile of an output tile, whatever it holds
 	unpackTime    = 11.3 / 1e3 // for each byte of its weights
 	fetchTime     = 0.22 / 1e3 // for a byte from the card's memory
 	storeTime     = 320        // for a block to store a group of sums
@@ -25,34 +25,34 @@ const (
 	launchTime    = 1500       // of join, even if it finds nothing to do
 	splitTime     = 500        // more if it does
 	straddleTime  = 3600       // and more if a block begins a second part
-	joinGroupTime = 5.3        // for a group of a split patch, and each such matrix
-	joinPartTime  = 15         // for a group of one of a patch's parts
+	joinGroupTime = 5.3        // for a group of a split output tile, and each such matrix
+	joinPartTime  = 15         // for a group of one of an output tile's parts
 	manyPartTime  = 35         // the same in join_many, which loads only two parts at once
 
 	// Larger buckets mostly have join_many.
 	fewGroups = 16
 )
 
-// groupTimes is what a group adds to a slab, and the least that it takes at the tensor cores' peak.
+// groupTimes is what a group adds to a K tile, and the least that it takes at the tensor cores' peak.
 type groupTimes struct{ added, least float64 }
 
 var wgmmaTimes, mmaTimes = groupTimes{added: 38.5, least: 77}, groupTimes{added: 260}
 
-// A division finds the cuts of one product.
+// A division finds the tilings of one product.
 type division struct {
 	group groupTimes
 	gemmBlock
-	blocks, bandPatches int
-	grain, grains       int     // slabs that are never parted, and how many such a patch has
-	slabBytes           float64 // of a patch's weights
-	traffic             float64 // matrices of a patch's size that finishing it reads or writes
+	blocks, nTiles int
+	grain, grains  int     // K tiles that are never parted, and how many such an output tile has
+	kTileBytes     float64 // of an output tile's weights
+	traffic        float64 // matrices of an output tile's size that finishing it reads or writes
 }
 
-func (j *job) newDivision(b gemmBlock, bandPatches int) division {
+func (j *job) newDivision(b gemmBlock, nTiles int) division {
 	d := division{
-		group: mmaTimes, gemmBlock: b, blocks: j.target.Multiprocessors, bandPatches: bandPatches,
-		grain: j.grain(), grains: int(j.Slabs) / j.grain(),
-		slabBytes: float64(2 * b.pairs * j.spanBytes() / j.grain()), traffic: 1 / float64(j.sides()),
+		group: mmaTimes, gemmBlock: b, blocks: j.target.Multiprocessors, nTiles: nTiles,
+		grain: j.grain(), grains: int(j.KTiles) / j.grain(),
+		kTileBytes: float64(2 * b.pairs * j.spanBytes() / j.grain()), traffic: 1 / float64(j.sides()),
 	}
 	if j.target.Arch >= hopper {
 		d.group = wgmmaTimes
@@ -70,28 +70,28 @@ type option struct {
 	time                       float64 // without launchTime
 }
 
-// straddles reports whether a block's run may cross from one patch into the next.
+// straddles reports whether a block's run may cross from one output tile into the next.
 func (o option) straddles() bool { return o.sharers < o.remaining*o.ways }
 
 func (d *division) option(allGroups, groups, ways int) option {
-	bands, g := launch.Blocks(allGroups, groups), float64(groups)
-	o := option{groups: groups, ways: ways, rounds: d.bandPatches * bands / d.blocks, remaining: d.bandPatches * bands % d.blocks}
+	mTiles, g := launch.Blocks(allGroups, groups), float64(groups)
+	o := option{groups: groups, ways: ways, rounds: d.nTiles * mTiles / d.blocks, remaining: d.nTiles * mTiles % d.blocks}
 	o.sharers = min(o.remaining*ways, d.blocks)
 
-	slab := max(slabTime+d.slabBytes*unpackTime+g*d.group.added, g*d.group.least)
-	// A block multiplies some grains while the card fetches some patches' weights. The two overlap in part.
+	kTile := max(kTileTime+d.kTileBytes*unpackTime+g*d.group.added, g*d.group.least)
+	// A block multiplies some grains while the card fetches some output tiles' weights. The two overlap in part.
 	multiply := func(grains, fetched int) float64 {
-		return float64(d.grain) * math.Hypot(float64(grains)*slab, float64(fetched*d.grains)*d.slabBytes*fetchTime)
+		return float64(d.grain) * math.Hypot(float64(grains)*kTile, float64(fetched*d.grains)*d.kTileBytes*fetchTime)
 	}
 	finish := func(blocks int) float64 { return g * (storeTime + float64(blocks)*d.traffic*crowdingTime) }
 
-	o.time = float64(o.rounds) * (multiply(d.grains, launch.Blocks(d.blocks, bands)) + finish(d.blocks))
+	o.time = float64(o.rounds) * (multiply(d.grains, launch.Blocks(d.blocks, mTiles)) + finish(d.blocks))
 	if o.remaining == 0 {
 		return o
 	}
-	run, fetched := launch.Blocks(o.remaining*d.grains, o.sharers), launch.Blocks(o.remaining, bands)
+	run, fetched := launch.Blocks(o.remaining*d.grains, o.sharers), launch.Blocks(o.remaining, mTiles)
 	if o.straddles() {
-		// The bands no longer read the same weights at the same time.
+		// The M tiles no longer read the same weights at the same time.
 		fetched = o.remaining
 		o.time += straddleTime + g*storeTime
 	}
@@ -107,16 +107,16 @@ func (d *division) option(allGroups, groups, ways int) option {
 	return o
 }
 
-// best returns the fastest option that splits no patch, and the fastest of all.
+// best returns the fastest option that splits no output tile, and the fastest of all.
 func (d *division) best(allGroups int) (whole, fastest option) {
 	whole.time, fastest.time = math.Inf(1), math.Inf(1)
-	// Narrower bands are hardly faster, and Hopper's wide kernel has none.
+	// Narrower M tiles are hardly faster, and Hopper's wide kernel has none.
 	least := min(d.widest, narrowGroups)
 	if d.widest <= narrowGroups {
 		least = min(least, allGroups)
 	}
 	for groups := d.widest; groups >= least; groups-- {
-		// The bands are as narrow as so many can be.
+		// The M tiles are as narrow as so many can be.
 		groups = max(launch.Blocks(allGroups, launch.Blocks(allGroups, groups)), least)
 		o := d.option(allGroups, groups, 1)
 		whole, fastest = faster(whole, o), faster(fastest, o)
@@ -182,7 +182,7 @@ func (d *division) newPlan(tokens int) (p gemmPlan) {
 	for i := range p.Each {
 		o := options[min(i, len(options)-1)]
 		r := d.rings[o.groups-1]
-		p.Each[i] = cut{Groups: uint8(o.groups), Ways: uint8(o.ways), TokenPlaces: uint8(r.tokens), WeightPlaces: uint8(r.weights)}
+		p.Each[i] = tiling{Groups: uint8(o.groups), Ways: uint8(o.ways), TokenStages: uint8(r.tokens), WeightStages: uint8(r.weights)}
 		p.blocks, p.groups, p.shared = max(p.blocks, o.sharers, min(o.rounds, 1)*d.blocks), max(p.groups, o.groups), max(p.shared, r.bytes)
 		if o.ways > 1 {
 			p.joined = max(p.joined, o.remaining*o.groups)

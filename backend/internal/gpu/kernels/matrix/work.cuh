@@ -1,48 +1,48 @@
-// A block's work in gemm.cu: patches of the result, each a band of tokens by some pairs of tiles.
+// A block's work in gemm.cu: output tiles of the result, each an M tile of tokens by some pairs of tiles.
 #pragma once
 #include "matrix/lines.cuh"
 #include "matrix/product.cuh"
 #include "matrix/schedule.cuh"
 
-// The most groups of tokens in a band of the narrow kernel, and of Hopper's medium one.
+// The most groups of tokens in an M tile of the narrow kernel, and of Hopper's medium one.
 constexpr int NARROW_GROUPS = 4, MEDIUM_GROUPS = 8;
 
 struct GemmParams {
   const u8* lines;      // from prepare.cu
   const float* scales;  // likewise
   Count tokens;
-  Products products;  // first_block counts patches within a band
-  float4* parts;      // [blocks][2][2 × pairs][groups][WAVE], if any cut splits a patch
-  i32 blocks, band_patches;
-  i32 groups;      // in the widest band
-  i32 pairs;       // of tiles in a patch
-  i32 grain;       // slabs in the longest span: work is split only at multiples of it
+  Products products;  // first_block counts output tiles within an M tile
+  float4* parts;      // [blocks][2][2 × pairs][groups][WAVE], if any tiling splits an output tile
+  i32 blocks, n_tiles;
+  i32 groups;      // in the widest M tile
+  i32 pairs;       // of tiles in an output tile
+  i32 grain;       // K tiles in the longest span: work is split only at multiples of it
   i32 span_bytes;  // of the largest span
-  Cuts cuts;
+  Tilings tilings;
 
-  // A lane's first sums of a tile, in a block's first or second split patch.
+  // A lane's first sums of a tile, in a block's first or second split output tile.
   DEVICE float4* part(int block, bool second, int tile) const { return parts + ((2 * block + second) * 2 * pairs + tile) * (groups * WAVE) + lane_index(); }
 };
 
 // What follows from the true number of tokens.
 struct Work {
-  Cut cut;
-  Bands bands;
+  Tiling tiling;
+  MTiles m_tiles;
   Schedule schedule;
 
   DEVICE explicit Work(const GemmParams& p) : Work(p, p.tokens.get()) {}
   DEVICE Work(const GemmParams& p, u32 tokens)
-      : cut(p.cuts.of(tokens)), bands(tokens, cut), schedule(p.blocks, p.band_patches * bands.count, p.products.slabs, p.grain, cut.ways) {}
+      : tiling(p.tilings.of(tokens)), m_tiles(tokens, tiling), schedule(p.blocks, p.n_tiles * m_tiles.count, p.products.k_tiles, p.grain, tiling.ways) {}
 };
 
-// One pair of a patch: two neighbouring tiles, or the same tile of both sides of a gated product.
-struct Patch {
-  int product, band, first_token, tokens, first_tile;
+// One pair of an output tile: two neighbouring tiles, or the same tile of both sides of a gated product.
+struct OutTile {
+  int product, m_tile, first_token, tokens, first_tile;
 
-  DEVICE Patch(const GemmParams& p, Bands bands, u32 index, int pair) {
-    const u32 along = index / bands.count;
+  DEVICE OutTile(const GemmParams& p, MTiles m_tiles, u32 index, int pair) {
+    const u32 along = index / m_tiles.count;
     product = p.products.index_of(along);
-    band = index % bands.count, first_token = band * bands.width, tokens = min(bands.width, bands.tokens - first_token);
+    m_tile = index % m_tiles.count, first_token = m_tile * m_tiles.width, tokens = min(m_tiles.width, m_tiles.tokens - first_token);
     first_tile = ((along - p.products.each[product].first_block) * p.pairs + pair) << !p.products.gated;
   }
 
