@@ -25,8 +25,8 @@ type merge struct {
 }
 
 // newBPE reads merges written as "left right" with the escapes that unescape undoes.
-func newBPE(v *vocabulary, pre *preTokenizer, merges []string, unescape func([]byte, string) []byte) (*bpe, error) {
-	b := &bpe{vocabulary: v, pre: pre, bytes: v.byteTokens(), first: make([]uint32, v.Len()+1)}
+func newBPE(v *vocabulary, merges []string, unescape func([]byte, string) []byte) (*bpe, error) {
+	b := &bpe{vocabulary: v, bytes: v.byteTokens(), first: make([]uint32, v.Len()+1)}
 	type entry struct {
 		left int32
 		merge

@@ -20,13 +20,6 @@ const (
 	metadataPrefix  = "tokenizer.ggml."
 )
 
-// endSpellings are tokens that end a generation whether or not a file says so.
-var endSpellings = []string{
-	"<|eot_id|>", "<|eom_id|>", "<|end_of_text|>", "<|im_end|>", "<|endoftext|>", "<|end|>", "<|return|>", "<|call|>",
-	"<end_of_turn>", "<end_of_utterance>", "<eos>", "<turn|>", "<|tool_response>", "<EOT>", "[EOT]", "[EOS]",
-	"<｜end▁of▁sentence｜>", "<|fim_pad|>", "<|repo_name|>", "<|file_sep|>",
-}
-
 // A loader reads the keys under metadataPrefix, and keeps the first error.
 type loader struct {
 	metadata *gguf.Metadata
@@ -39,18 +32,6 @@ func get[T gguf.Value](l *loader, key string, fallback T) T {
 	return v
 }
 
-// id returns the token that a key names. Real files hold ids that are out of
-// range, and llama.cpp keeps its default for those.
-func (l *loader) id(v *vocabulary, key string, fallback int32) int32 {
-	if id := get(l, key+"_token_id", -1); 0 <= id && id < v.Len() {
-		return int32(id)
-	}
-	if !v.has(fallback) {
-		return None
-	}
-	return fallback
-}
-
 // Load builds the tokenizer of a file. It keeps no reference to the file's metadata.
 func Load(f *gguf.File) (*Tokenizer, error) {
 	l, t := &loader{metadata: f.Metadata}, new(Tokenizer)
@@ -59,7 +40,7 @@ func Load(f *gguf.File) (*Tokenizer, error) {
 	case "llama":
 		err = l.sentencePiece(t)
 	case "gpt2":
-		err = l.bpe(t, cmp.Or(get(l, "pre", ""), "default"), appendByteLevel)
+		err = l.bpe(t, get(l, "pre", ""), appendByteLevel)
 	case "gemma4":
 		if err = l.bpe(t, name, appendSpaced); err == nil {
 			t.model, t.addBOS = runeBPE{t.model.(*bpe)}, true
@@ -74,22 +55,13 @@ func Load(f *gguf.File) (*Tokenizer, error) {
 	if err := cmp.Or(l.err, err); err != nil {
 		return nil, err
 	}
-	t.addBOS, t.addEOS = t.addBOS && t.bos != None, t.addEOS && t.eos != None
+	t.bos, t.addBOS = l.marker(&t.vocabulary, "bos", t.bos, t.addBOS)
+	t.eos, t.addEOS = l.marker(&t.vocabulary, "eos", t.eos, t.addEOS)
 	t.compose = get(l, "normalizer.nfc", false)
 	t.specials = newSpecials(&t.vocabulary)
 	l.findEnds(t)
-	t.trimAfterSpecial = isPhi3(f.Metadata, t.model)
+	l.findEdges(t)
 	return t, l.err
-}
-
-// isPhi3 recognizes Phi-3's tokenizer, which no key does. Phi-4 has its architecture
-// but BPE, and some files of Phi-3 have only its name, which is what llama.cpp goes by.
-func isPhi3(metadata *gguf.Metadata, m model) bool {
-	architecture, _ := gguf.GetOr(metadata, "general.architecture", "")
-	name, _ := gguf.GetOr(metadata, "general.name", "")
-	_, ok := m.(*sentencePiece)
-	name = strings.ToLower(name)
-	return ok && architecture == "phi3" || strings.Contains(name, "phi-3") || strings.Contains(name, "phi3")
 }
 
 func (l *loader) sentencePiece(t *Tokenizer) error {
@@ -102,17 +74,13 @@ func (l *loader) sentencePiece(t *Tokenizer) error {
 		return fmt.Errorf("tokenizer.ggml.scores: %d scores for %d tokens", len(scores), v.Len())
 	}
 	t.model = newSentencePiece(v, scores)
-	t.bos, t.eos, t.separator = l.id(v, "bos", 1), l.id(v, "eos", 2), l.id(v, "seperator", None)
+	t.bos, t.eos, t.separator = l.id(v, "bos", v.spelt("bos", 1)), l.id(v, "eos", v.spelt("eos", 2)), l.id(v, "seperator", None)
 	t.addBOS, t.addEOS = get(l, "add_bos_token", true), get(l, "add_eos_token", false)
 	t.spacePrefix = get(l, "add_space_prefix", true)
 	return nil
 }
 
 func (l *loader) bpe(t *Tokenizer, preName string, unescape func([]byte, string) []byte) error {
-	pre, err := newPreTokenizer(preName)
-	if err != nil {
-		return err
-	}
 	v := &t.vocabulary
 	if err := l.vocabulary(v, unescape); err != nil {
 		return err
@@ -121,10 +89,21 @@ func (l *loader) bpe(t *Tokenizer, preName string, unescape func([]byte, string)
 	if err != nil {
 		return err
 	}
+	b, err := newBPE(v, merges, unescape)
+	if err != nil {
+		return err
+	}
+	if preName == "" {
+		if preName, err = recognizePreTokenizer(merges); err != nil {
+			return err
+		}
+	}
+	if b.pre, err = newPreTokenizer(preName); err != nil {
+		return err
+	}
 	t.bos, t.eos, t.separator = l.id(v, "bos", None), l.id(v, "eos", None), l.id(v, "seperator", None)
-	t.addBOS, t.addEOS = get(l, "add_bos_token", pre.addBOS), get(l, "add_eos_token", false)
-	t.model, err = newBPE(v, pre, merges, unescape)
-	return err
+	t.model, t.addBOS, t.addEOS = b, get(l, "add_bos_token", b.pre.addBOS), get(l, "add_eos_token", false)
+	return nil
 }
 
 func (l *loader) wordPiece(t *Tokenizer) error {
@@ -132,11 +111,11 @@ func (l *loader) wordPiece(t *Tokenizer) error {
 	if err := l.vocabulary(v, appendSpaced); err != nil {
 		return err
 	}
-	w := &wordPiece{vocabulary: v, unknown: l.id(v, "unknown", 100), lowercase: get(l, "normalizer.lowercase", true)}
+	w := &wordPiece{vocabulary: v, unknown: l.id(v, "unknown", v.spelt("unknown", 100)), lowercase: get(l, "normalizer.lowercase", true)}
 	if w.stripAccents = get(l, "normalizer.strip_accents", w.lowercase); w.unknown == None {
 		return errors.New("tokenizer.ggml.unknown_token_id: WordPiece needs a token for unknown words")
 	}
-	t.bos, t.separator = l.id(v, "bos", l.id(v, "cls", 101)), l.id(v, "seperator", 102)
+	t.bos, t.separator = l.id(v, "bos", l.id(v, "cls", v.spelt("cls", 101))), l.id(v, "seperator", v.spelt("seperator", 102))
 	t.model, t.eos, t.addBOS, t.addEOS = w, t.separator, true, true
 	return nil
 }
@@ -197,20 +176,4 @@ func parseByteToken(token string) (b byte, ok bool) {
 	}
 	n, err := strconv.ParseUint(token[3:5], 16, 8)
 	return byte(n), err == nil
-}
-
-func (l *loader) findEnds(t *Tokenizer) {
-	ids := []int32{t.eos, l.id(&t.vocabulary, "eot", None), l.id(&t.vocabulary, "eom", None)}
-	// In gpt-oss, <|end|> closes one message of a turn, and <|return|> the turn.
-	harmony := t.Special("<|return|>") != None && t.Special("<|call|>") != None
-	for _, spelling := range endSpellings {
-		if spelling != "<|end|>" || !harmony {
-			ids = append(ids, t.Special(spelling))
-		}
-	}
-	for _, id := range ids {
-		if id != None && !t.IsEnd(id) {
-			t.ends = append(t.ends, id)
-		}
-	}
 }

@@ -1,7 +1,10 @@
 package tokenizer
 
 import (
+	"crypto/sha256"
+	"errors"
 	"fmt"
+	"io"
 	"maps"
 	"slices"
 	"strings"
@@ -84,6 +87,29 @@ var preRules = func() map[string]preRule {
 	}
 	return rules
 }()
+
+// preByMerges knows well-known vocabularies by the start of the SHA-256 of their
+// merges, with a line feed after each.
+var preByMerges = map[string]string{
+	"e3b0c44298fc1c14": "gpt-2", // no merges, so that any rule gives the same tokens
+	"ac33235097fe06d4": "gpt-2",
+	"b8976ea9a5406f0e": "llama-bpe",
+	"599bab5407508877": "qwen2",
+	"d9826c39f608134a": "smollm",
+}
+
+// recognizePreTokenizer is for files older than tokenizer.ggml.pre. With the wrong
+// rule a model still runs, on tokens that it was not trained on.
+func recognizePreTokenizer(merges []string) (string, error) {
+	sum := sha256.New()
+	for _, m := range merges {
+		io.WriteString(sum, m+"\n")
+	}
+	if name, ok := preByMerges[fmt.Sprintf("%.8x", sum.Sum(nil))]; ok {
+		return name, nil
+	}
+	return "", errors.New("tokenizer.ggml.pre is missing, and the vocabulary is not a known one, so how text is split is unknown; convert the model again")
+}
 
 type preTokenizer struct {
 	preRule

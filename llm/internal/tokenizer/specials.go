@@ -4,6 +4,8 @@ import (
 	"slices"
 	"sort"
 	"strings"
+	"unicode"
+	"unicode/utf8"
 )
 
 // specials finds the tokens that are cut out of a text before it is encoded.
@@ -17,6 +19,21 @@ type specials struct {
 type special struct {
 	spelling string
 	id       int32
+}
+
+// An edge is a set of rules about the text beside a special token.
+type edge uint8
+
+const (
+	stripLeft  edge = 1 << iota // white space before the token is dropped
+	stripRight                  // white space after it is dropped
+	singleWord                  // inside a word it is ordinary text
+)
+
+// touchesWord reports whether a word ends before or begins after.
+func touchesWord(before, after string) bool {
+	inWord := func(r rune, _ int) bool { return unicode.In(r, unicode.L, unicode.M, unicode.Nd, unicode.Pc) }
+	return inWord(utf8.DecodeLastRuneInString(before)) || inWord(utf8.DecodeRuneInString(after))
 }
 
 func newSpecials(v *vocabulary) specials {

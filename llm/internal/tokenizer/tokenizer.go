@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"unicode"
 
 	"golang.org/x/text/unicode/norm"
 )
@@ -19,7 +20,7 @@ type Tokenizer struct {
 	vocabulary
 	model    model
 	specials specials
-	ends     []int32 // the tokens that end a generation
+	ends     []int32 // the tokens that end a generation, sorted
 
 	bos, eos, separator int32
 	addBOS, addEOS      bool
@@ -27,8 +28,8 @@ type Tokenizer struct {
 	spacePrefix bool
 	// compose normalizes ordinary text to NFC.
 	compose bool
-	// trimAfterSpecial drops the white space that follows a special token, as Phi-3 does.
-	trimAfterSpecial bool
+	// edges holds the special tokens that have a rule about the text beside them.
+	edges map[int32]edge
 }
 
 // A model encodes text that holds no special token.
@@ -91,23 +92,32 @@ func (t *Tokenizer) EncodeAtMost(ctx context.Context, text string, limit int, op
 }
 
 func (t *Tokenizer) encode(e *encoder, text string, options Options) {
-	allow := options.Allow
-	if allow == nil {
-		allow = func(id int32, _, _ int) bool { return options.ParseControl || !t.IsControl(id) }
+	allow := func(id int32, start, end int) bool {
+		switch {
+		case t.edges[id]&singleWord != 0 && touchesWord(text[:start], text[end:]):
+			return false
+		case options.Allow != nil:
+			return options.Allow(id, start, end)
+		}
+		return options.ParseControl || !t.IsControl(id)
 	}
 	if options.AddSpecial && t.addBOS {
 		e.ids = append(e.ids, t.bos)
 	}
 	for from := 0; from < len(text); {
 		id, start, end := t.specials.find(text, from, allow)
-		t.encodeOrdinary(e, text[from:start])
+		before := text[from:start]
+		if t.edges[id]&stripLeft != 0 {
+			before = strings.TrimRightFunc(before, unicode.IsSpace)
+		}
+		t.encodeOrdinary(e, before)
 		if id == None {
 			break
 		}
 		e.ids = append(e.ids, id)
 		from = end
-		if t.trimAfterSpecial && !slices.Contains([]string{"<s>", "<unk>", "<|endoftext|>"}, t.Spelling(id)) {
-			from = len(text) - len(strings.TrimLeft(text[end:], " \t\n\v\f\r"))
+		if t.edges[id]&stripRight != 0 {
+			from = len(text) - len(strings.TrimLeftFunc(text[end:], unicode.IsSpace))
 		}
 	}
 	if options.AddSpecial && t.addEOS {
@@ -174,7 +184,7 @@ func (t *Tokenizer) Decode(ids []int32) (string, error) {
 func (t *Tokenizer) Special(spelling string) int32 { return t.specials.lookup(spelling) }
 
 // IsEnd reports whether the token ends a generation.
-func (t *Tokenizer) IsEnd(id int32) bool { return slices.Contains(t.ends, id) }
+func (t *Tokenizer) IsEnd(id int32) bool { _, ok := slices.BinarySearch(t.ends, id); return ok }
 
 // BOS returns the token that begins a text, or None.
 func (t *Tokenizer) BOS() int32 { return t.bos }

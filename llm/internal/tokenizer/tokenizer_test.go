@@ -173,6 +173,31 @@ func TestSpecialTokens(t *testing.T) {
 	}
 }
 
+func TestTheVocabularySettlesWhatAFileLacks(t *testing.T) {
+	for _, name := range []string{"gpt-2", "llama-bpe", "qwen2"} {
+		merges, _ := gguf.Get[[]string](open(t, name).Metadata, metadataPrefix+"merges")
+		if got, err := recognizePreTokenizer(merges); got != name {
+			t.Errorf("%s was recognized as %q, %v", name, got, err)
+		}
+	}
+	tok := load(t, tiny("model", "llama", "tokens", []string{"</s>", "a", "b", "<s>"}, "token_type", []int32{3, 1, 1, 3},
+		"bos_token_id", uint32(99), "eos_token_id", uint32(0xffffffff), "eos_token_ids", []int32{2}))
+	if tok.BOS() != 3 || !slices.Equal(tok.ends, []int32{0, 2}) {
+		t.Errorf("BOS is %d, and the ends are %v", tok.BOS(), tok.ends)
+	}
+}
+
+func TestTextBesideSpecialTokens(t *testing.T) {
+	tok := load(t, tiny("model", "llama", "add_space_prefix", false,
+		"tokens", []string{"a", "▁", "L", "R", "W", "<0x57>"}, "token_type", []int32{1, 1, 4, 4, 4, 6},
+		"lstrip_token_ids", []int32{2}, "rstrip_token_ids", []int32{3}, "single_word_token_ids", []int32{4}))
+	for text, want := range map[string][]int32{"a \n L a": {0, 2, 1, 0}, "a R\u00a0 a": {0, 1, 3, 0}, "aW W Wa": {0, 5, 1, 4, 1, 5, 0}} {
+		if got := tok.Encode(nil, text, Options{}); !slices.Equal(got, want) {
+			t.Errorf("%q: got %v, want %v", text, got, want)
+		}
+	}
+}
+
 func TestWordPiece(t *testing.T) {
 	tok := load(t, open(t, "bert-bge"))
 	ids, second := tok.Pair(tok.Encode(nil, "Héllo [SEP]", Options{}), tok.Encode(nil, "world "+strings.Repeat("z", 101), Options{}))
@@ -194,18 +219,24 @@ func TestGemma4(t *testing.T) {
 func TestBadMetadata(t *testing.T) {
 	two := []string{"a", "b"}
 	for want, f := range map[string]*gguf.File{
-		"no tokenizer":          tiny(),
-		`"rwkv" is not`:         tiny("model", "rwkv"),
-		"these are: chatglm":    tiny("model", "gpt2", "pre", "novel"),
-		"0 tokens":              tiny("model", "llama"),
-		"tokenizer.ggml.tokens": tiny("model", "llama", "tokens", []int32{1}),
-		"token 0 has more":      tiny("model", "llama", "tokens", []string{strings.Repeat("a", maxTokenBytes+1)}),
-		"special token 0 has":   tiny("model", "llama", "tokens", []string{strings.Repeat("a", maxSpecialBytes+1)}, "token_type", []int32{4}),
-		"1 scores for 2":        tiny("model", "llama", "tokens", two, "scores", []float32{0}),
-		"1 types for 2":         tiny("model", "llama", "tokens", two, "token_type", []int32{1}),
-		"tokenizer.ggml.merges": tiny("model", "gpt2", "tokens", two),
-		"is not two tokens":     tiny("model", "gpt2", "tokens", two, "merges", []string{""}),
-		"unknown words":         tiny("model", "bert", "tokens", two),
+		"no tokenizer":           tiny(),
+		`"rwkv" is not`:          tiny("model", "rwkv"),
+		"these are: chatglm":     tiny("model", "gpt2", "pre", "novel", "tokens", two, "merges", []string{}),
+		"ggml.pre is missing":    tiny("model", "gpt2", "tokens", two, "merges", []string{"a b"}),
+		"bos_token_id is 7":      tiny("model", "llama", "tokens", two, "bos_token_id", uint32(7)),
+		"eot_token_id is 7":      tiny("model", "llama", "tokens", two, "eot_token_id", uint32(7)),
+		"eos_token_id is 2":      tiny("model", "llama", "tokens", []string{"</s>", "<|im_end|>"}, "token_type", []int32{3, 3}, "eos_token_id", uint32(2)),
+		"add_bos_token is set":   tiny("model", "gpt2", "tokens", two, "merges", []string{}, "add_bos_token", true),
+		"rstrip_token_ids has 2": tiny("model", "llama", "tokens", two, "rstrip_token_ids", []int32{2}),
+		"0 tokens":               tiny("model", "llama"),
+		"tokenizer.ggml.tokens":  tiny("model", "llama", "tokens", []int32{1}),
+		"token 0 has more":       tiny("model", "llama", "tokens", []string{strings.Repeat("a", maxTokenBytes+1)}),
+		"special token 0 has":    tiny("model", "llama", "tokens", []string{strings.Repeat("a", maxSpecialBytes+1)}, "token_type", []int32{4}),
+		"1 scores for 2":         tiny("model", "llama", "tokens", two, "scores", []float32{0}),
+		"1 types for 2":          tiny("model", "llama", "tokens", two, "token_type", []int32{1}),
+		"tokenizer.ggml.merges":  tiny("model", "gpt2", "tokens", two),
+		"is not two tokens":      tiny("model", "gpt2", "tokens", two, "merges", []string{""}),
+		"unknown words":          tiny("model", "bert", "tokens", two),
 	} {
 		if _, err := Load(f); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want an error with %q", err, want)
