@@ -1,13 +1,16 @@
 package llm
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"math"
 	"slices"
 
+	"github.com/heddle/heddle/gguf"
 	"github.com/heddle/heddle/llm/internal/engine"
+	"github.com/heddle/heddle/llm/internal/pipeline"
 	"github.com/heddle/heddle/llm/internal/tokenizer"
 )
 
@@ -18,68 +21,147 @@ type Pooling int
 const (
 	PoolDefault Pooling = iota // the file's own, or else PoolLast for a decoder and PoolMean for an encoder
 	PoolMean
-	PoolCLS // the first token
+	PoolCLS // the first token, for an encoder
 	PoolLast
+
+	poolRank // a scoring head takes the place of pooling
 )
 
 // EmbedOptions steer [Model.Embed].
 type EmbedOptions struct {
-	Pooling      Pooling
-	Unnormalized bool // leave vectors as they are, and not of length 1
-	Truncate     bool // cut a text that is too long, instead of refusing it
+	// Prompt names the model's prompt that goes before each text: "query", "document"
+	// or another that it has. The first two are empty for a model that needs none.
+	// Without a name, the model's default prompt is used, if it has one.
+	Prompt string
+
+	Pooling  Pooling
+	Truncate bool // cut a text that is too long, instead of refusing it
+
+	// Vectors have length 1, unless the model's own pipeline leaves them as they are.
+	// One of these overrides that.
+	Normalized, Unnormalized bool
 }
 
-// RerankOptions steer [Model.Rerank].
-type RerankOptions struct {
-	Truncate bool // cut a pair that is too long, the longer text first, instead of refusing it
+// An embedder holds how a model's file says to embed.
+type embedder struct {
+	pipeline.Settings
+	pooling Pooling
+	width   int // of a token's state
 }
 
-// Embed returns a vector of [Info.Width] for each text. Any model can embed.
+// readEmbedder takes the file's pooling_type, and sets the width of an embedding.
+func (m *Model) readEmbedder(file *gguf.File, pooling int) (err error) {
+	e := &m.embedder
+	if e.Settings, err = pipeline.Read(file.Metadata); err != nil {
+		return err
+	}
+	switch e.pooling = Pooling(pooling); {
+	case PoolMean <= e.pooling && e.pooling <= poolRank:
+	case m.info.Generates:
+		e.pooling = PoolLast
+	default:
+		e.pooling = PoolMean
+	}
+	e.width = m.info.Width
+	m.info.Width = min(e.width, cmp.Or(e.Dimensions, e.width))
+	return nil
+}
+
+// Embed returns a vector of [Info.Width] for each text, as sentence-transformers would.
+// Any model can embed but one with a scoring head. A text that has no tokens to pool
+// gets a vector of zeros.
 func (m *Model) Embed(ctx context.Context, texts []string, options *EmbedOptions) ([][]float32, Usage, error) {
+	o, err := m.embedOptions(options)
+	if err != nil {
+		return nil, Usage{}, err
+	}
+	prompt, err := m.embedder.Prompt(o.Prompt)
+	if err != nil {
+		return nil, Usage{}, invalid("%w", err)
+	}
+	// The prompt is the model's, so unlike the text it may spell control tokens.
+	encoding := tokenizer.Options{AddSpecial: true, Allow: func(id int32, _, end int) bool {
+		return end <= len(prompt) || !m.tokenizer.IsControl(id)
+	}}
 	inputs := make([][]Token, len(texts))
 	for i, text := range texts {
-		tokens, whole, err := m.tokenizer.EncodeAtMost(ctx, text, m.info.Context, tokenizer.Options{AddSpecial: true})
+		tokens, whole, err := m.tokenizer.EncodeAtMost(ctx, prompt+text, m.info.Context, encoding)
 		if err != nil {
 			return nil, Usage{}, err
 		}
-		if inputs[i] = tokens; !whole && !orZero(options).Truncate {
+		if inputs[i] = tokens; !whole && !o.Truncate {
 			return nil, Usage{}, fmt.Errorf("text %d: %w", i+1, tooLong(m.info.Context))
 		}
 	}
-	return m.EmbedTokens(ctx, inputs, options)
+	skip := 0
+	if m.embedder.ExcludePrompt && prompt != "" {
+		tokens := m.tokenizer.Encode(nil, prompt, encoding)
+		if skip = len(tokens); skip > 0 && m.tokenizer.IsControl(tokens[skip-1]) {
+			skip--
+		}
+	}
+	return m.embed(ctx, inputs, skip, o)
 }
 
-// EmbedTokens is [Model.Embed] for texts that are tokenized already.
+// EmbedTokens is [Model.Embed] for texts that are tokenized already. It adds no prompt.
 func (m *Model) EmbedTokens(ctx context.Context, inputs [][]Token, options *EmbedOptions) ([][]float32, Usage, error) {
-	o := orZero(options)
-	if o.Pooling == PoolDefault {
-		o.Pooling = m.pooling
+	o, err := m.embedOptions(options)
+	if err != nil {
+		return nil, Usage{}, err
 	}
-	vectors, requests := make([][]float32, len(inputs)), make([]engine.Request, len(inputs))
-	for i, tokens := range inputs {
+	if o.Prompt != "" {
+		return nil, Usage{}, invalid("a prompt can go before texts, but not before tokens")
+	}
+	inputs = slices.Clone(inputs)
+	for i := range inputs {
 		if o.Truncate {
-			tokens = m.truncate(tokens, m.info.Context)
+			inputs[i] = m.truncate(inputs[i], m.info.Context)
 		}
-		if err := m.check(tokens, 0); err != nil {
+		if err := m.check(inputs[i], 0); err != nil {
 			return nil, Usage{}, fmt.Errorf("text %d: %w", i+1, err)
 		}
-		r := engine.Request{Prompt: tokens, Hidden: true, To: len(tokens)}
+	}
+	return m.embed(ctx, inputs, 0, o)
+}
+
+// embedOptions fills in the model's defaults, and refuses what would give vectors without meaning.
+func (m *Model) embedOptions(options *EmbedOptions) (o EmbedOptions, err error) {
+	o = orZero(options)
+	switch o.Pooling = cmp.Or(o.Pooling, m.embedder.pooling); {
+	case m.info.Reranks || m.embedder.pooling == poolRank:
+		err = invalid("the model was trained to score texts, so it has no embeddings")
+	case o.Pooling < PoolMean || o.Pooling > PoolLast:
+		err = invalid("unknown pooling %d", o.Pooling)
+	case o.Pooling == PoolCLS && m.info.Generates:
+		err = invalid("cls pooling needs an encoder: a decoder's first token sees nothing of the text")
+	case o.Normalized && o.Unnormalized:
+		err = invalid("vectors cannot be both normalized and unnormalized")
+	}
+	return o, err
+}
+
+// embed pools the tokens of each input but the first skip.
+func (m *Model) embed(ctx context.Context, inputs [][]Token, skip int, o EmbedOptions) ([][]float32, Usage, error) {
+	vectors, requests := make([][]float32, len(inputs)), make([]engine.Request, 0, len(inputs))
+	for i, tokens := range inputs {
+		mean := make([]float32, m.embedder.width)
+		if vectors[i] = mean; len(tokens) <= skip {
+			continue
+		}
+		r := engine.Request{Prompt: tokens, Hidden: true, From: skip, To: len(tokens)}
 		switch o.Pooling {
-		case PoolMean:
 		case PoolCLS:
-			r.To = 1
+			r.To = r.From + 1
 		case PoolLast:
 			r.From = r.To - 1
-		default:
-			return nil, Usage{}, invalid("unknown pooling %d", o.Pooling)
 		}
-		mean, weight := make([]float32, m.info.Width), 1/float32(r.To-r.From)
+		weight := 1 / float32(r.To-r.From)
 		r.Row = func(_ int, row []float32) {
 			for i, x := range row[:len(mean)] {
 				mean[i] += weight * x
 			}
 		}
-		vectors[i], requests[i] = mean, r
+		requests = append(requests, r)
 	}
 	usage, err := m.evaluate(ctx, requests...)
 	if err == nil {
@@ -88,50 +170,15 @@ func (m *Model) EmbedTokens(ctx context.Context, inputs [][]Token, options *Embe
 	if err != nil {
 		return nil, Usage{}, err
 	}
-	if !o.Unnormalized {
-		for _, v := range vectors {
+	for i, v := range vectors {
+		// sentence-transformers shortens a vector after its own normalizing, and before its caller's.
+		if vectors[i] = v[:m.info.Width]; o.Normalized {
+			normalize(vectors[i])
+		} else if !o.Unnormalized && !m.embedder.Unnormalized {
 			normalize(v)
 		}
 	}
 	return vectors, usage, nil
-}
-
-// Rerank scores how well each document answers the query, with a model for which
-// [Info.Reranks] is true. The scores are logits: higher is better.
-func (m *Model) Rerank(ctx context.Context, query string, documents []string, options *RerankOptions) ([]float32, Usage, error) {
-	if !m.info.Reranks {
-		return nil, Usage{}, invalid("the model has no scoring head, so it cannot rerank")
-	}
-	markers, _ := m.tokenizer.Pair(nil, nil)
-	room := max(m.info.Context-len(markers), 0)
-	// One token more than there is room for shows that a text is too long.
-	a, _, err := m.tokenizer.EncodeAtMost(ctx, query, room+1, tokenizer.Options{})
-	if err != nil {
-		return nil, Usage{}, err
-	}
-	scores, requests := make([]float32, len(documents)), make([]engine.Request, len(documents))
-	for i, document := range documents {
-		b, _, err := m.tokenizer.EncodeAtMost(ctx, document, room+1, tokenizer.Options{})
-		if err != nil {
-			return nil, Usage{}, err
-		}
-		if len(a)+len(b) > room && !orZero(options).Truncate {
-			return nil, Usage{}, fmt.Errorf("document %d, with the query: %w", i+1, tooLong(m.info.Context))
-		}
-		tokens, second := m.tokenizer.Pair(truncatePair(a, b, room))
-		if err := m.check(tokens, 0); err != nil {
-			return nil, Usage{}, fmt.Errorf("document %d: %w", i+1, err)
-		}
-		requests[i] = engine.Request{Prompt: tokens, Second: second, To: 1, Row: func(_ int, row []float32) { scores[i] = row[0] }}
-	}
-	usage, err := m.evaluate(ctx, requests...)
-	if err == nil {
-		err = checkFinite(scores)
-	}
-	if err != nil {
-		return nil, Usage{}, err
-	}
-	return scores, usage, nil
 }
 
 // checkFinite keeps a NaN out of the caller's index, where it would do its harm later.
@@ -154,16 +201,6 @@ func (m *Model) truncate(tokens []Token, n int) []Token {
 		return append(slices.Clip(tokens[:n-1]), last)
 	}
 	return tokens[:n]
-}
-
-// truncatePair cuts two texts to n tokens in all, the longer first, as transformers does.
-func truncatePair(a, b []Token, n int) ([]Token, []Token) {
-	if len(a) > len(b) {
-		b, a = truncatePair(b, a, n)
-		return a, b
-	}
-	a = a[:min(len(a), n/2)]
-	return a, b[:min(len(b), n-len(a))]
 }
 
 func normalize(v []float32) {

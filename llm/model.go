@@ -21,9 +21,9 @@ import (
 // A Model is a language model that is loaded. It is safe for concurrent use, and
 // concurrent calls share its steps.
 type Model struct {
-	info    Info
-	plan    Plan
-	pooling Pooling
+	info     Info
+	plan     Plan
+	embedder embedder
 
 	tokenizer *tokenizer.Tokenizer
 	format    *chat.Format
@@ -102,15 +102,13 @@ func load(ctx context.Context, file *gguf.File, o *Options) (*Model, error) {
 		return nil, err
 	}
 	name, _ := gguf.Get[string](file.Metadata, "general.name") // only a label
-	m := &Model{plan: d.plan, network: d.network, pooling: Pooling(d.model.Pooling), info: Info{
+	m := &Model{plan: d.plan, network: d.network, info: Info{
 		Name: cmp.Or(name, d.model.Architecture), Architecture: d.model.Architecture,
 		Vocabulary: d.model.Vocabulary, Width: d.model.Width, Context: d.config.Context, Parallel: d.config.Parallel,
 		Generates: !d.model.Encoder, Reranks: d.model.Encoder && d.network.Scores(),
 	}}
-	if m.pooling < PoolMean || m.pooling > PoolLast {
-		if m.pooling = PoolLast; d.model.Encoder {
-			m.pooling = PoolMean
-		}
+	if err := m.readEmbedder(file, d.model.Pooling); err != nil {
+		return nil, err
 	}
 
 	// The vocabulary is indexed while the weights load.

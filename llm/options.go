@@ -20,7 +20,7 @@ type Options struct {
 	Split   Split
 
 	// Context is the most tokens in a prompt and its reply. The default is what the
-	// model was trained for, up to 8,192.
+	// model was trained for, up to 8,192, or an embedding model's max_seq_length.
 	Context int
 
 	// Parallel is the most requests that share a step. The default is 8 on the CPU,
@@ -96,7 +96,7 @@ func (o *Options) config(m *arch.Model, t temperament) (c engine.Config, err err
 	if m.Encoder {
 		t.parallel = encoderParallel
 	}
-	c.Context = cmp.Or(o.Context, min(m.Context, defaultContext, cmp.Or(o.Cache, maxSize)))
+	c.Context = cmp.Or(o.Context, min(m.Context, cmp.Or(m.MaxSequence, defaultContext), cmp.Or(o.Cache, maxSize)))
 	c.Batch = cmp.Or(o.Batch, max(t.batch, o.Parallel))
 	if m.Encoder {
 		c.Batch = max(c.Batch, c.Context)

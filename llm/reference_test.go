@@ -2,6 +2,7 @@ package llm_test
 
 import (
 	"encoding/json"
+	"errors"
 	"maps"
 	"math"
 	"os"
@@ -127,34 +128,47 @@ func TestRealModelsAgreeWithTransformers(t *testing.T) {
 func TestEncodersAgreeWithSentenceTransformers(t *testing.T) {
 	embedder, reranker := testenv.Model(t, "sentence-transformers/all-MiniLM-L6-v2"), testenv.Model(t, "cross-encoder/ms-marco-MiniLM-L6-v2")
 	want := reference[struct {
-		Texts     []string // the last is longer than the context
-		Mean, CLS [][]float32
-		Query     string
-		Scores    []float32 // of all texts but the first, which is empty
-	}](t, "encoder", embedder, reranker, testenv.Data(t, "text/war-and-peace-book1.txt"))
-
-	m := open(t, converted(t, embedder, "f32"), nil)
-	for pooling, vectors := range map[llm.Pooling][][]float32{llm.PoolDefault: want.Mean, llm.PoolCLS: want.CLS} {
-		got, _, err := m.Embed(t.Context(), want.Texts, &llm.EmbedOptions{Pooling: pooling, Truncate: true})
-		worst := 1.0
-		for i, v := range must(got, err)(t) {
-			worst = min(worst, dot(v, vectors[i])/math.Sqrt(dot(v, v)*dot(vectors[i], vectors[i])))
-			if math.Abs(dot(v, v)-1) > 1e-5 {
-				t.Errorf("vector %d has the squared length %v", i, dot(v, v))
-			}
+		Texts      []string // the last three have 20, 300 and 600 tokens
+		Embeddings []struct {
+			Name, Folder, Prompt string
+			Context              int
+			Vectors              [][]float32
 		}
-		if t.Logf("with pooling %d, the least cosine is %.7f", pooling, worst); !(worst >= 0.9999) {
+		Scores map[string][]float32 // by query, of all texts but the first, which is empty
+	}](t, "encoder", embedder, reranker, testenv.Data(t, "text/war-and-peace-book1.txt"), t.TempDir())
+
+	models := map[string]*llm.Model{}
+	for _, c := range want.Embeddings {
+		if models[c.Name] == nil {
+			models[c.Name] = open(t, converted(t, c.Folder, "f32"), nil)
+		}
+		m := models[c.Name]
+		got, _, err := m.Embed(t.Context(), want.Texts, &llm.EmbedOptions{Prompt: c.Prompt, Truncate: true})
+		e := worstError(t, must(got, err)(t), c.Vectors)
+		if t.Logf("%s, prompt %q: off by %.2g standard deviations", c.Name, c.Prompt, e); e > 1e-3 {
 			t.Fail()
 		}
+		if _, _, err := m.Embed(t.Context(), want.Texts, nil); m.Info().Context != c.Context || !errors.Is(err, llm.ErrTooLong) {
+			t.Errorf("%s: the context is %d, want %d, and a longer text gave %v", c.Name, m.Info().Context, c.Context, err)
+		}
+	}
+	got, _, err := models["excluded"].Embed(t.Context(), []string{"a"}, &llm.EmbedOptions{Normalized: true})
+	if v := must(got, err)(t)[0]; math.Abs(dot(v, v)-1) > 1e-5 {
+		t.Errorf("a normalized vector has the squared length %v", dot(v, v))
 	}
 
-	m = open(t, converted(t, reranker, "f32"), nil)
-	scores, _, err := m.Rerank(t.Context(), want.Query, want.Texts[1:], &llm.RerankOptions{Truncate: true})
-	var worst float64
-	for i, score := range must(scores, err)(t) {
-		worst = max(worst, math.Abs(float64(score-want.Scores[i])))
+	m := open(t, converted(t, reranker, "f32"), nil)
+	for query, wanted := range want.Scores {
+		scores, _, err := m.Rerank(t.Context(), query, want.Texts[1:], &llm.RerankOptions{Truncate: true})
+		var worst float64
+		for i, score := range must(scores, err)(t) {
+			worst = max(worst, math.Abs(float64(score-wanted[i])))
+		}
+		if t.Logf("scores are off by %.2g", worst); !(worst <= 1e-3) {
+			t.Errorf("got %v, want %v", scores, wanted)
+		}
 	}
-	if t.Logf("scores are off by %.2g", worst); !(worst <= 1e-3) {
-		t.Errorf("got %v, want %v", scores, want.Scores)
+	if _, _, err := m.Embed(t.Context(), []string{"a"}, &llm.EmbedOptions{Pooling: llm.PoolMean}); !errors.Is(err, llm.ErrInvalid) {
+		t.Errorf("a reranker's embedding gave %v", err)
 	}
 }

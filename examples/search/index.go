@@ -48,7 +48,7 @@ func newIndex(ctx context.Context, model *llm.Model, folder fs.FS) (*index, erro
 	for i, p := range passages {
 		texts[i] = p.text
 	}
-	vectors, _, err := model.Embed(ctx, texts, &llm.EmbedOptions{Truncate: true})
+	vectors, _, err := model.Embed(ctx, texts, &llm.EmbedOptions{Prompt: "document", Truncate: true, Normalized: true})
 	for i, vector := range vectors {
 		passages[i].vector = vector
 	}
@@ -74,7 +74,7 @@ func split(file, text string) (passages []passage) {
 
 // nearest returns up to n passages, the most similar to the question first.
 func (x *index) nearest(ctx context.Context, question string, n int) ([]passage, error) {
-	vectors, _, err := x.model.Embed(ctx, []string{question}, nil)
+	vectors, _, err := x.model.Embed(ctx, []string{question}, &llm.EmbedOptions{Prompt: "query", Normalized: true})
 	if err != nil {
 		return nil, err
 	}

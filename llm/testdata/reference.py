@@ -113,25 +113,46 @@ def decoder(*folders: str) -> dict[str, object]:
     return results
 
 
-def encoder(embedder: str, reranker: str, text: str) -> dict[str, object]:
+def variants(embedder: str, folder: str) -> dict[str, str]:
+    """Returns the embedder, and copies of it with other settings, as sentence-transformers saves them."""
+    import sentence_transformers as st
+
+    prompts = {"query": "Find the passage that answers: ", "document": "Passage: ", "topic": "Topic [SEP] "}
+    folders = {"plain": embedder}
+    for name in ("prompts", "excluded", "shortened"):
+        model = st.SentenceTransformer(embedder, device="cpu")
+        model.prompts = prompts
+        if name == "prompts":
+            model.default_prompt_name, model.max_seq_length = "topic", 400
+        elif name == "excluded":
+            model.set_pooling_include_prompt(False)
+            del model[2]  # Normalize
+        else:
+            model.truncate_dim, model[1].pooling_mode = 100, "cls"
+        folders[name] = str(Path(folder, name))
+        model.save(folders[name], create_model_card=False)
+    return folders
+
+
+def encoder(embedder: str, reranker: str, text: str, folder: str) -> dict[str, object]:
     import sentence_transformers as st
 
     words = Path(text).read_text(encoding="utf-8").split()
+    tokenizer = tf.AutoTokenizer.from_pretrained(embedder)
+    ids = tokenizer.encode(" ".join(words[1000:2000]), add_special_tokens=False)
     texts = ["", "Größe, naïve café — 東京 and 한국어!", "Berlin has 3,520,031 registered inhabitants."]
-    texts += [" ".join(words[100 * n : 100 * n + n]) for n in (1, 7, 23, 64, 150, 700)]
-    query = "How many people live in Berlin?"
-    model = st.SentenceTransformer(embedder, device="cpu")
-    model.max_seq_length = 512
-    scores = st.CrossEncoder(reranker, device="cpu").predict(
-        [(query, text) for text in texts[1:]], activation_fn=torch.nn.Identity()
-    )
-    return {
-        "Texts": texts,
-        "Mean": model.encode(texts).tolist(),
-        "CLS": [rows[0].tolist() for rows in model.encode(texts, output_value="token_embeddings")],
-        "Query": query,
-        "Scores": scores.tolist(),
-    }
+    texts += [tokenizer.decode(ids[: n - 2]) for n in (20, 300, 600)]
+    embeddings = []
+    for name, path in variants(embedder, folder).items():
+        model = st.SentenceTransformer(path, device="cpu")
+        for prompt, encode in {"": model.encode, "query": model.encode_query, "document": model.encode_document}.items():
+            if name in ("prompts", "excluded") or prompt == "":
+                case = {"Name": name, "Folder": path, "Prompt": prompt, "Context": model.max_seq_length}
+                embeddings.append(case | {"Vectors": encode(texts, batch_size=1).tolist()})
+    queries, model = ["How many people live in Berlin?", texts[-2]], st.CrossEncoder(reranker, device="cpu")
+    pairs = {query: [(query, text) for text in texts[1:]] for query in queries}
+    scores = {query: model.predict(pairs[query], batch_size=1, activation_fn=torch.nn.Identity()).tolist() for query in queries}
+    return {"Texts": texts, "Embeddings": embeddings, "Scores": scores}
 
 
 if __name__ == "__main__":

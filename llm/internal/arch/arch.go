@@ -13,6 +13,7 @@ import (
 
 	"github.com/heddle/heddle/gguf"
 	"github.com/heddle/heddle/graph"
+	"github.com/heddle/heddle/llm/internal/pipeline"
 	"github.com/heddle/heddle/quant"
 )
 
@@ -57,6 +58,7 @@ type Model struct {
 	Context                   int  // that it was trained for
 	FixedContext              bool // it has no position past Context
 	Pooling                   int  // GGUF's pooling_type, or 0
+	MaxSequence               int  // max_seq_length of sentence-transformers, or 0
 
 	Window    int  // the positions that a sliding-window layer sees, or 0 if there is none
 	Recurrent bool // some layers keep a state for each sequence
@@ -105,6 +107,10 @@ func Read(f *gguf.File) (*Model, error) {
 	m.Layers, m.remembering = blocks-m.drafts, blocks-m.drafts
 	m.Context = k.count("context_length", 0, maxContext)
 	m.Pooling = read(k, "pooling_type", 0)
+	settings, err := pipeline.Read(f.Metadata)
+	if m.MaxSequence = settings.MaxLength; err != nil {
+		return nil, err
+	}
 	if m.Experts = k.between("expert_count", 0, 0, MaxExperts); m.Experts > 0 {
 		m.chosen = k.count("expert_used_count", 0, min(m.Experts, MaxChosen))
 	}

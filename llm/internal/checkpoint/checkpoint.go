@@ -19,7 +19,8 @@ import (
 
 // SideFiles are patterns for the files, other than weights, that Describe may read.
 var SideFiles = []string{
-	"config.json", "generation_config.json", "modules.json", "*_Pooling/config.json", "sentence_bert_config.json",
+	"config.json", "generation_config.json",
+	"modules.json", "*_Pooling/config.json", "*_Normalize/config.json", "sentence_*_config.json", "config_sentence_transformers.json",
 	"tokenizer.json", "tokenizer.model", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json",
 	"chat_template.jinja", "chat_template.json", "additional_chat_templates/*.jinja",
 }
@@ -73,7 +74,7 @@ func Describe(folder fs.FS) (*Model, error) {
 	if err := m.describeTokenizer(); err != nil {
 		return nil, err
 	}
-	if err := m.describePooling(); err != nil {
+	if err := m.describeUse(); err != nil {
 		return nil, err
 	}
 	return m, nil

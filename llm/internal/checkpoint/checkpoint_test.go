@@ -96,7 +96,6 @@ func TestKeys(t *testing.T) {
 		{withConfig(`"model_type": "mistral"`), map[string]any{"llama.attention.sliding_window": uint32(4096)}},
 		{withConfig(`"model_type": "mistral", "sliding_window": null`), map[string]any{"llama.attention.sliding_window": nil}},
 		{withTokenizer("{", `{"normalizer": {"type": "NFC"},`), map[string]any{ggml + "normalizer.nfc": true}},
-		{with("modules.json", `[{"path": "p", "type": "x.Pooling"}]`, "p/config.json", `{"pooling_mode": "lasttoken"}`), map[string]any{"llama.pooling_type": poolLast}},
 	} {
 		got := keys(t, c.folder)
 		for key, want := range c.want {
@@ -154,9 +153,6 @@ func TestRefusals(t *testing.T) {
 		"has id 9, but vocab_size is 8":                 withTokenizer(`"ab": 2`, `"ab": 9`),
 		"tokenizer.json is not JSON: it is a Git LFS":   with("tokenizer.json", "version https://git-lfs"),
 		"config.json: byte 7":                           with("config.json", `{"a": ,}`),
-		`the module "Dense"`:                            with("modules.json", `[{"type": "x.Dense"}]`),
-		"outside the model's folder":                    with("modules.json", `[{"type": "x.Pooling", "path": ".."}]`),
-		`the pooling "max_tokens"`:                      with("modules.json", `[{"type": "x.Pooling", "path": "p"}]`, "p/config.json", `{"pooling_mode_max_tokens": true}`),
 		"num_hidden_layers is 60000000":                 withConfig(`"num_hidden_layers": 60000000`),
 		`"mistral4" is not supported`:                   withConfig(`"model_type": "mistral3", "text_config": {"model_type": "mistral4"}`),
 		"num_experts_per_tok is 9":                      withConfig(`"model_type": "mixtral", "num_experts_per_tok": 9`),

@@ -32,9 +32,6 @@ type tokenizerSettings struct {
 		EOS        idList  `json:"eos_token_id"`
 		Suppressed []int32 `json:"suppress_tokens"`
 	}
-	sentences struct {
-		Lowercase bool `json:"do_lower_case"`
-	}
 }
 
 // A spelling is a token's text, written alone or in an object.
@@ -70,7 +67,6 @@ func (s *tokenizerSettings) read(folder fs.FS) error {
 		readOptional(folder, "special_tokens_map.json", s),
 		readOptional(folder, "chat_template.json", s),
 		readOptional(folder, "tokenizer_config.json", s),
-		readOptional(folder, "sentence_bert_config.json", &s.sentences),
 	)
 }
 
@@ -94,24 +90,24 @@ func (s *tokenizerSettings) apply(v *vocabulary) error {
 		}
 	}
 	if v.model == "bert" {
-		v.switches["normalizer.lowercase"] = v.switches["normalizer.lowercase"] || s.sentences.Lowercase
 		return nil
 	}
 
 	for _, id := range s.ids.BOS {
 		assign("bos", id)
 	}
-	// GGUF has room for three tokens that end generation.
+	// GGUF has roles for three tokens that end generation. Any more go in a list.
 	ends := s.ids.EOS
 	if id, ok := v.ids[string(s.EOS)]; ok {
 		ends = slices.Insert(ends, 0, id)
 	}
 	for _, id := range ends {
-		for _, role := range []string{"eos", "eot", "eom"} {
+		placed := slices.ContainsFunc([]string{"eos", "eot", "eom"}, func(role string) bool {
 			assign(role, id)
-			if v.roles[role] == id {
-				break
-			}
+			return v.roles[role] == id
+		})
+		if !placed && 0 <= id && id < len(v.tokens) {
+			v.lists["eos_token_ids"] = append(v.lists["eos_token_ids"], int32(id))
 		}
 	}
 	for name, value := range map[string]*bool{"add_bos_token": s.AddBOS, "add_eos_token": s.AddEOS} {
@@ -120,7 +116,15 @@ func (s *tokenizerSettings) apply(v *vocabulary) error {
 		}
 	}
 	if v.model == "gemma4" { // which needs its BOS, though its files may leave that to the chat template
-		v.suppressed, v.switches["add_bos_token"] = s.ids.Suppressed, true
+		if v.switches["add_bos_token"] = true; len(s.ids.Suppressed) > 0 {
+			v.lists["suppress_tokens"] = s.ids.Suppressed
+		}
+	}
+	if _, ok := v.roles["eos"]; !ok && len(ends) > 0 && slices.Max(ends) >= len(v.tokens) {
+		return fmt.Errorf("eos_token_id is %d, but vocab_size is %d", slices.Max(ends), len(v.tokens))
+	}
+	if _, ok := v.roles["bos"]; !ok && v.switches["add_bos_token"] && len(s.ids.BOS) > 0 {
+		return fmt.Errorf("bos_token_id is %d, but vocab_size is %d", s.ids.BOS[0], len(v.tokens))
 	}
 	if s.PrefixSpace != nil && v.model == "llama" {
 		v.switches["add_space_prefix"] = *s.PrefixSpace
@@ -131,7 +135,9 @@ func (s *tokenizerSettings) apply(v *vocabulary) error {
 func (s *tokenizerSettings) addTokens(v *vocabulary) error {
 	var added []addedToken
 	for _, id := range slices.Sorted(maps.Keys(s.Added)) {
-		added = append(added, addedToken{id, s.Added[id].Content, s.Added[id].Special})
+		t := s.Added[id]
+		t.ID = id
+		added = append(added, t)
 	}
 	for _, text := range sortedKeys(s.oldAdded) {
 		added = append(added, addedToken{ID: s.oldAdded[text], Content: text})

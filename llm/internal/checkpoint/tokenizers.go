@@ -55,6 +55,8 @@ type stage struct {
 
 	Lowercase    bool
 	StripAccents *bool `json:"strip_accents"`
+	CleanText    *bool `json:"clean_text"`
+	Ideographs   *bool `json:"handle_chinese_chars"`
 
 	Single []struct{ SpecialToken *struct{ ID string } } // the template around one text
 }
@@ -98,10 +100,10 @@ func (t *tokenizerFile) fill(v *vocabulary, ranked bool) error {
 			return err
 		}
 	}
-	if v.model != "bert" {
-		t.fillEnds(v)
+	if v.model == "bert" {
+		return nil
 	}
-	return nil
+	return t.fillEnds(v)
 }
 
 func (t *tokenizerFile) fillModel(v *vocabulary) error {
@@ -132,7 +134,7 @@ func (t *tokenizerFile) fillModel(v *vocabulary) error {
 }
 
 // fillEnds notes the tokens that the post-processor puts around a text.
-func (t *tokenizerFile) fillEnds(v *vocabulary) {
+func (t *tokenizerFile) fillEnds(v *vocabulary) error {
 	v.switches["add_bos_token"], v.switches["add_eos_token"] = false, false
 	for _, s := range t.Processor.flatten() {
 		if len(s.Single) < 2 {
@@ -140,12 +142,15 @@ func (t *tokenizerFile) fillEnds(v *vocabulary) {
 		}
 		for role, piece := range map[string]int{"bos": 0, "eos": len(s.Single) - 1} {
 			if token := s.Single[piece].SpecialToken; token != nil {
-				if id, ok := v.ids[token.ID]; ok {
-					v.roles[role], v.switches["add_"+role+"_token"] = id, true
+				id, ok := v.ids[token.ID]
+				if !ok {
+					return fmt.Errorf("the post-processor adds %.50q, which is not among the %d tokens of vocab_size", token.ID, len(v.tokens))
 				}
+				v.roles[role], v.switches["add_"+role+"_token"] = id, true
 			}
 		}
 	}
+	return nil
 }
 
 func (t *tokenizerFile) merges() []string {
@@ -223,6 +228,9 @@ func (t *tokenizerFile) fillWordPiece(v *vocabulary) error {
 	}
 	var lowercase, stripAccents bool
 	for _, s := range t.Normalizer.flatten() {
+		if s.CleanText != nil && !*s.CleanText || s.Ideographs != nil && !*s.Ideographs {
+			return errors.New("a BertNormalizer without clean_text or handle_chinese_chars is not supported")
+		}
 		lowercase, stripAccents = s.Lowercase, *cmp.Or(s.StripAccents, &s.Lowercase)
 	}
 	v.switches["normalizer.lowercase"], v.switches["normalizer.strip_accents"] = lowercase, stripAccents

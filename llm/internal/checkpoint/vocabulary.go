@@ -28,17 +28,17 @@ type vocabulary struct {
 	types      []int32
 	scores     []float32 // SentencePiece only
 	merges     []string  // ranked BPE only
-	suppressed []int32   // tokens that must never be generated
 
-	ids      map[string]int  // by the checkpoint's spelling
-	roles    map[string]int  // such as "bos"
-	switches map[string]bool // such as "add_bos_token"
+	ids      map[string]int     // by the checkpoint's spelling
+	roles    map[string]int     // such as "bos"
+	switches map[string]bool    // such as "add_bos_token"
+	lists    map[string][]int32 // of tokens, such as "suppress_tokens"
 }
 
 func newVocabulary(size int) *vocabulary {
 	v := &vocabulary{
 		pre: "default", tokens: make([]string, size), types: slices.Repeat([]int32{tokenUnused}, size),
-		ids: make(map[string]int), roles: make(map[string]int), switches: make(map[string]bool),
+		ids: make(map[string]int), roles: make(map[string]int), switches: make(map[string]bool), lists: make(map[string][]int32),
 	}
 	for id := range v.tokens {
 		v.tokens[id] = fmt.Sprintf("[PAD%d]", id)
@@ -59,11 +59,19 @@ type addedToken struct {
 	ID      int
 	Content string
 	Special bool
+
+	LStrip, RStrip bool // it swallows the white space on that side
+	SingleWord     bool `json:"single_word"` // it is not found inside a word
 }
 
 func (v *vocabulary) add(t addedToken) error {
 	if t.ID >= len(v.tokens) { // often a padding token, which the model never sees
 		return nil
+	}
+	for list, set := range map[string]bool{"lstrip_token_ids": t.LStrip, "rstrip_token_ids": t.RStrip, "single_word_token_ids": t.SingleWord} {
+		if set {
+			v.lists[list] = append(v.lists[list], int32(t.ID))
+		}
 	}
 	// Markers such as <|fim_prefix|> are often not flagged, yet users' text must not make them.
 	marker := strings.HasPrefix(t.Content, "<|") && strings.HasSuffix(t.Content, "|>") ||
@@ -90,6 +98,10 @@ func (m *Model) describeTokenizer() error {
 	}
 	if err := settings.apply(v); err != nil {
 		return err
+	}
+	// Without this list, a reader must assume that Phi-3's tokens are as they were published.
+	if architecture, _ := gguf.Get[string](m.Metadata, "general.architecture"); architecture == "phi3" {
+		v.lists["rstrip_token_ids"] = append([]int32{}, v.lists["rstrip_token_ids"]...)
 	}
 	v.write(m.Metadata)
 	return writeTemplates(m.Metadata, m.folder, settings.Templates)
@@ -135,8 +147,9 @@ func (v *vocabulary) write(m *gguf.Metadata) {
 	if v.merges != nil {
 		m.Set(prefix+"merges", v.merges)
 	}
-	if len(v.suppressed) > 0 {
-		m.Set(prefix+"suppress_tokens", v.suppressed)
+	for _, name := range sortedKeys(v.lists) {
+		slices.Sort(v.lists[name])
+		m.Set(prefix+name, slices.Compact(v.lists[name])) // several files may describe a token
 	}
 	for _, role := range sortedKeys(v.roles) {
 		m.Set(prefix+role+"_token_id", uint32(v.roles[role]))
