@@ -11,6 +11,7 @@ import (
 	"github.com/heddle/heddle/gguf"
 	"github.com/heddle/heddle/llm/internal/engine"
 	"github.com/heddle/heddle/llm/internal/pipeline"
+	"github.com/heddle/heddle/llm/internal/step"
 	"github.com/heddle/heddle/llm/internal/tokenizer"
 )
 
@@ -148,7 +149,7 @@ func (m *Model) embed(ctx context.Context, inputs [][]Token, skip int, o EmbedOp
 		if vectors[i] = mean; len(tokens) <= skip {
 			continue
 		}
-		r := engine.Request{Prompt: tokens, Hidden: true, From: skip, To: len(tokens)}
+		r := engine.Request{Prompt: step.Text(tokens), Hidden: true, From: skip, To: len(tokens)}
 		switch o.Pooling {
 		case PoolCLS:
 			r.To = r.From + 1

@@ -10,12 +10,12 @@ import (
 
 // The reasons for which a call is refused. Test for them with [errors.Is].
 var (
-	// ErrBusy means that the queue is full, and the call may be tried again later.
+	// ErrBusy means that the calls in the model are too many or hold too much. The call may be tried again later.
 	ErrBusy = engine.ErrBusy
 	// ErrClosed means that the model was closed before or during the call.
 	ErrClosed = engine.ErrClosed
 	// ErrTooLong means that an input does not fit in the model's context.
-	ErrTooLong = errors.New("the input is too long")
+	ErrTooLong = chat.ErrTooLong
 	// ErrNoTemplate means that a model cannot Chat. It comes with ErrInvalid.
 	ErrNoTemplate = chat.ErrNoTemplate
 	// ErrInvalid means that the call itself is wrong, or is not for this kind of model.

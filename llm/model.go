@@ -30,6 +30,7 @@ type Model struct {
 	network   *network.Network
 	engine    *engine.Engine
 	workspace *sample.Workspace // for the engine's goroutine
+	ends      []Token           // of a text
 	close     func() error
 }
 
@@ -43,16 +44,17 @@ type Info struct {
 	Parallel     int
 	Generates    bool // it is a decoder, which can Generate, Chat and Score
 	Reranks      bool
+	Sampling     Sampling // that the file recommends
 }
 
 // Stats is a snapshot of a model's load, with its totals since it was opened.
 type Stats struct {
-	Running, Waiting int // requests; each text of an Embed or Rerank is one
+	Running, Waiting int // calls, however many texts or choices they have
 	Pages, UsedPages int // of the cache; a page that is kept only for reuse is not used
 
 	PromptTokens, ReusedTokens, GeneratedTokens int64
 	Steps                                       int64
-	Preemptions                                 int64 // requests that gave up their pages, to be computed again
+	Preemptions                                 int64 // sequences that gave up their pages, to be computed again
 }
 
 // Open loads the GGUF file at a path, or the split file of which that is a shard.
@@ -139,6 +141,12 @@ func (m *Model) loadText(file *gguf.File, o *Options) (err error) {
 	}
 	if m.info.Generates {
 		m.format, m.workspace = chat.New(m.tokenizer, file, o.ChatTemplate), sample.NewWorkspace(m.info.Vocabulary)
+		m.info.Sampling = readSampling(file.Metadata, o.logger())
+		for id := range Token(m.info.Vocabulary) {
+			if m.tokenizer.IsEnd(id) {
+				m.ends = append(m.ends, id)
+			}
+		}
 	}
 	return nil
 }

@@ -112,7 +112,7 @@ func TestLogitsOfNaNAreAnError(t *testing.T) {
 	m := load(t, f.file(t, tensor.F32), nil)
 	for _, temperature := range []float32{0, 1} {
 		_, err := llm.Collect(m.Generate(t.Context(), "a", &llm.GenerateOptions{Temperature: temperature, MaxTokens: 2}))
-		if err == nil || !strings.Contains(err.Error(), "no finite logit") {
+		if err == nil || !strings.Contains(err.Error(), "not finite") {
 			t.Errorf("at temperature %v: %v", temperature, err)
 		}
 	}

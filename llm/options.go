@@ -23,12 +23,12 @@ type Options struct {
 	// model was trained for, up to 8,192, or an embedding model's max_seq_length.
 	Context int
 
-	// Parallel is the most requests that share a step. The default is 8 on the CPU,
-	// 32 on a GPU and 64 for an encoder.
+	// Parallel is the most sequences that share a step: a choice or a text is one. The
+	// default is 8 on the CPU, 32 on a GPU and 64 for an encoder.
 	Parallel int
 
-	// Queue is how many more may wait before calls fail with [ErrBusy]. The default
-	// is 256, and a negative number allows none.
+	// Queue is how many calls beyond Parallel are admitted before others fail with
+	// [ErrBusy]. The default is 256, and a negative number allows none.
 	Queue int
 
 	// Cache is the number of tokens that all requests together can keep, and at
@@ -103,7 +103,7 @@ func (o *Options) config(m *arch.Model, t temperament) (c engine.Config, err err
 	}
 	c.Parallel = cmp.Or(o.Parallel, min(t.parallel, c.Batch))
 	c.Chunk, c.Queue, c.Overlap = t.chunk, max(cmp.Or(o.Queue, defaultQueue), 0), t.overlap
-	c.Window, c.Recurrent = m.Window, m.Recurrent
+	c.Window, c.Recurrent, c.LongRoPE = m.Window, m.Recurrent, m.LongRoPE
 	c.Scored = o.scored(&c)
 	if !m.Encoder {
 		c.Pages = kv.PagesFor(cmp.Or(o.Cache, max(c.Context, c.Parallel*min(c.Context, cachePerSequence))))

@@ -3,19 +3,29 @@ package llm
 import (
 	"iter"
 	"strings"
+	"time"
 )
 
 // A Piece is the next part of a stream. There is one for each generated token,
 // though its text may be empty or late: a character is held back until it is
 // whole, and so is what may turn out to be a stop string or a tool call.
 type Piece struct {
+	Choice    int // of [Model.Start]: the prompt's index times the number of choices, plus the choice's
 	Token     Token
-	Text      string // of the answer; always valid UTF-8
-	Reasoning string // of the thinking before the answer, in Chat
-	ToolCalls []ToolCall
-	LogProb   *LogProb // of Token, when asked for
-	Usage     Usage    // so far
-	Finish    Finish   // set on the last piece only
+	Text      string     // of the answer; always valid UTF-8
+	Reasoning string     // of the thinking before the answer, in Chat
+	ToolCalls []ToolCall // that are complete now
+	ToolParts []ToolCall // of calls under way, each with the next fragment of its Arguments
+
+	LogProb *LogProb // of Token, when asked for
+	// Prompt is set on the first piece, when asked for. It is of each token of the prompt
+	// but the first, and a prompt's choices share it.
+	Prompt []LogProb
+
+	Usage  Usage         // so far
+	Queued time.Duration // from the call's admission until the model began on this choice
+	Finish Finish        // set on the last piece only
+	Stop   string        // the stop string that ended the text, if one did
 }
 
 // A Finish says why a generation ended.
@@ -47,12 +57,13 @@ type LogProb struct {
 // A Reply is a whole stream. Its Message can be appended to the chat.
 type Reply struct {
 	Message
-	LogProbs []LogProb
-	Usage    Usage
-	Finish   Finish
+	LogProbs       []LogProb
+	PromptLogProbs []LogProb
+	Usage          Usage
+	Finish         Finish
 }
 
-// Collect reads a stream to its end. With an error it returns what came before.
+// Collect reads a stream of one choice to its end. With an error it returns what came before.
 func Collect(stream iter.Seq2[Piece, error]) (reply Reply, err error) {
 	var text, reasoning strings.Builder
 	for piece, failure := range stream {
@@ -65,6 +76,7 @@ func Collect(stream iter.Seq2[Piece, error]) (reply Reply, err error) {
 		if piece.LogProb != nil {
 			reply.LogProbs = append(reply.LogProbs, *piece.LogProb)
 		}
+		reply.PromptLogProbs = append(reply.PromptLogProbs, piece.Prompt...)
 		reply.Usage, reply.Finish = piece.Usage, piece.Finish
 	}
 	reply.Role, reply.Content, reply.Reasoning = RoleAssistant, text.String(), reasoning.String()

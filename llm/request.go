@@ -27,6 +27,14 @@ type Message struct {
 	ToolCallID string     // the call that a RoleTool message answers
 }
 
+// A Prompt is what [Model.Start] continues: Messages if that is not nil, or else Tokens
+// if that is not nil, or else Text.
+type Prompt struct {
+	Text     string
+	Tokens   []Token
+	Messages []Message
+}
+
 // A Tool is a function that the model may ask the caller to run.
 type Tool struct {
 	Name        string // without white space or brackets
@@ -47,9 +55,12 @@ type ToolCall struct {
 // GenerateOptions steer one generation. The zero value takes the likeliest
 // token until the model stops or the context is full.
 type GenerateOptions struct {
-	MaxTokens int      // the most tokens to generate; 0 is no limit
-	Stop      []string // texts that end the output and are left out of it
-	IgnoreEnd bool     // go on past the model's end-of-text tokens
+	MaxTokens  int      // the most tokens to generate; 0 is no limit
+	Stop       []string // texts that end the output and are left out of it
+	StopTokens []Token  // tokens that do the same
+	IgnoreEnd  bool     // go on past the model's end-of-text tokens
+	MinTokens  int      // nothing but the context stops the text before it has this many
+	PromptOnly bool     // generate no token: the one piece has only Usage, Prompt and a Token of -1
 
 	Temperature float32 // 0 is greedy
 	TopK        int     // keep this many of the likeliest tokens; 0 keeps all
@@ -58,7 +69,7 @@ type GenerateOptions struct {
 	Seed        uint64  // makes sampling repeatable; 0 picks a fresh seed
 
 	RepeatPenalty    float32           // divides the logits of recent tokens; 0 is 1, no penalty
-	RepeatWindow     int               // how many tokens count as recent; 0 is 64
+	RepeatWindow     int               // how many tokens count as recent; 0 is 64, and less is all
 	PresencePenalty  float32           // taken off the logit of each token already generated
 	FrequencyPenalty float32           // the same, once for each time that it was generated
 	LogitBias        map[Token]float32 // added to logits
@@ -66,14 +77,20 @@ type GenerateOptions struct {
 	// Schema is a JSON Schema that the text must satisfy. A keyword that cannot
 	// be enforced is an error.
 	Schema json.RawMessage
+	// Or else the text must be one of OneOf, or match the regular expression Pattern.
+	OneOf   []string
+	Pattern string
 
-	LogProbs    bool // report each token's log-probability
-	TopLogProbs int  // and this many of the likeliest alternatives
+	LogProbs       bool // report each token's log-probability
+	TopLogProbs    int  // and this many of the likeliest alternatives
+	PromptLogProbs bool // report the same of the prompt, which then takes nothing from the cache
 
 	// The rest apply to Chat alone.
 
 	Tools       []Tool
 	RequireTool bool           // the reply must call one of Tools
 	ForceTool   string         // the reply must call the tool of this name
+	OneCall     bool           // the reply ends with its first call
+	Continue    bool           // go on from the last message, which is the assistant's
 	Variables   map[string]any // for the chat template, such as "enable_thinking"
 }

@@ -5,6 +5,7 @@ import (
 	"fmt"
 
 	"github.com/heddle/heddle/llm/internal/engine"
+	"github.com/heddle/heddle/llm/internal/step"
 	"github.com/heddle/heddle/llm/internal/tokenizer"
 )
 
@@ -39,7 +40,7 @@ func (m *Model) Rerank(ctx context.Context, query string, documents []string, op
 		if err := m.check(tokens, 0); err != nil {
 			return nil, Usage{}, fmt.Errorf("document %d: %w", i+1, err)
 		}
-		requests[i] = engine.Request{Prompt: tokens, Second: second, To: 1, Row: func(_ int, row []float32) { scores[i] = row[0] }}
+		requests[i] = engine.Request{Prompt: step.Pair(tokens, second), To: 1, Row: func(_ int, row []float32) { scores[i] = row[0] }}
 	}
 	usage, err := m.evaluate(ctx, requests...)
 	if err == nil {

@@ -6,6 +6,7 @@ import (
 
 	"github.com/heddle/heddle/llm/internal/engine"
 	"github.com/heddle/heddle/llm/internal/sample"
+	"github.com/heddle/heddle/llm/internal/step"
 )
 
 // Logits returns the model's prediction after each of tokens[from:], as a logit
@@ -27,7 +28,9 @@ func (m *Model) Score(ctx context.Context, tokens []Token, from int) ([]float32,
 	tokens = slices.Clone(tokens) // the engine may outlast a cancelled call
 	var scores []float32
 	err := m.predict(ctx, tokens, from-1, len(tokens)-1, func(position int, logits []float32) {
-		scores = append(scores, sample.LogProbs(logits, tokens[position+1], nil))
+		var row [1]sample.Scored
+		sample.Score(row[:], logits, tokens[position+1])
+		scores = append(scores, row[0].LogProb)
 	})
 	if err != nil {
 		return nil, err
@@ -45,32 +48,41 @@ func (m *Model) predict(ctx context.Context, tokens []Token, from, to int, row f
 	if from < 0 || from >= to {
 		return invalid("from is out of range for %d tokens", len(tokens))
 	}
-	_, err := m.evaluate(ctx, engine.Request{Prompt: tokens, From: from, To: to, Row: row})
+	_, err := m.evaluate(ctx, engine.Request{Prompt: step.Text(tokens), From: from, To: to, Row: row})
 	return err
 }
 
-// evaluate runs requests that generate nothing. It queues enough of them to fill
-// the step after the current one, so that other calls get their turns in between.
+// evaluate runs requests that generate nothing, as one call. It submits only enough of
+// them to fill the step after the current one.
 // After an error the engine may still hand over rows, so their results must not be read.
 func (m *Model) evaluate(ctx context.Context, requests ...engine.Request) (usage Usage, err error) {
-	ctx, abandon := context.WithCancel(ctx)
-	defer abandon()
-	var queued []*engine.Job
-	for submitted := 0; submitted < len(requests) || len(queued) > 0; queued = queued[1:] {
-		for ; submitted < len(requests) && len(queued) < 2*m.info.Parallel; submitted++ {
-			r := requests[submitted]
-			r.Admitted = submitted > 0
-			job, err := m.engine.Submit(ctx, r)
-			if err != nil {
-				return usage, err
-			}
-			queued = append(queued, job)
-			usage.Prompt += len(r.Prompt)
+	var size engine.Size
+	for _, r := range requests {
+		size.Prompt += r.Prompt.Len()
+		if size.Bytes += bytesPerToken * int64(r.Prompt.Len()); r.Hidden {
+			size.Bytes += 4 * int64(m.info.Width) // its vector
 		}
-		if err := queued[0].Wait(); err != nil {
-			return usage, err
-		}
-		usage.Reused += queued[0].Reused()
 	}
+	ctx, end := context.WithCancel(ctx)
+	defer end()
+	call, err := m.engine.Admit(ctx, cacheScope(ctx), size)
+	if err != nil {
+		return usage, err
+	}
+	var submitted []*engine.Sequence
+	for len(requests)+len(submitted) > 0 {
+		for ; len(requests) > 0 && len(submitted) < 2*m.info.Parallel; requests = requests[1:] {
+			submitted = append(submitted, call.Submit(requests[0]))
+		}
+		switch finished, err := submitted[0].Finished(); {
+		case err != nil:
+			return usage, err
+		case finished:
+			usage.Reused, submitted = usage.Reused+submitted[0].Reused(), submitted[1:]
+		default:
+			call.Wait()
+		}
+	}
+	usage.Prompt = size.Prompt
 	return usage, nil
 }

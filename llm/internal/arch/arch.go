@@ -14,6 +14,7 @@ import (
 	"github.com/heddle/heddle/gguf"
 	"github.com/heddle/heddle/graph"
 	"github.com/heddle/heddle/llm/internal/pipeline"
+	"github.com/heddle/heddle/llm/internal/step"
 	"github.com/heddle/heddle/quant"
 )
 
@@ -62,6 +63,7 @@ type Model struct {
 
 	Window    int  // the positions that a sliding-window layer sees, or 0 if there is none
 	Recurrent bool // some layers keep a state for each sequence
+	LongRoPE  int  // a longer sequence than this takes the long factors; 0 if there are none
 	Experts   int  // in a layer that has a mixture of them, or 0
 
 	file        *gguf.File
@@ -128,20 +130,14 @@ func Read(f *gguf.File) (*Model, error) {
 	return m, k.err
 }
 
-// Inputs are the I32 values that a step starts from.
-type Inputs struct {
-	Tokens  graph.Value
-	Longest int // sequence that the model is loaded for
-	graph.Batch
-
-	Memory         *Memory     // of a decoder
-	WindowPages    graph.Value // like Pages, if the model has a Window
-	Slots          graph.Slots // if the model is Recurrent
-	Segments, Ends graph.Value // of an encoder
-
-	// Kept picks the tokens that get a final state, and Scored those of them that
-	// get logits. The zero Value picks all.
-	Kept, Scored graph.Value
+// A Program is what a model is built into.
+type Program struct {
+	// Input returns an input of the step, which asking for it declares. It is the zero
+	// Value for Kept and Scored if all tokens are, and for Embeddings if there are none.
+	Input   func(step.Input) graph.Value
+	Memory  *Memory    // of a decoder
+	Longest int        // sequence that the model is loaded for
+	Enter   func(Site) // is called as the model comes to each site
 }
 
 // Outputs are the results of a step.
@@ -156,12 +152,12 @@ type Site struct {
 	Experts bool // the layer's routed experts, rather than the rest of it
 }
 
-// Build adds one step of the model to g, and calls enter as it comes to each site.
+// Build adds one step of the model to g.
 // A tensor that the family neither uses nor marks as used is an error: it belongs
 // to a variant that would run wrongly.
-func (m *Model) Build(g *graph.Graph, in Inputs, enter func(Site)) (Outputs, error) {
-	b := &builder{Model: m, Inputs: in, g: g, enter: enter, used: maps.Clone(m.consumed)}
-	enter(Site{})
+func (m *Model) Build(g *graph.Graph, p Program) (Outputs, error) {
+	b := &builder{Model: m, Program: p, g: g, used: maps.Clone(m.consumed)}
+	p.Enter(Site{})
 	out := m.family.build(b)
 	if err := cmp.Or(b.err, g.Err()); err != nil {
 		return out, err

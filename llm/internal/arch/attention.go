@@ -1,6 +1,9 @@
 package arch
 
-import "github.com/heddle/heddle/graph"
+import (
+	"github.com/heddle/heddle/graph"
+	"github.com/heddle/heddle/llm/internal/step"
+)
 
 // attention is the shape of one layer's attention.
 type attention struct {
@@ -65,7 +68,7 @@ func (l layer) byHead(x graph.Value) graph.Value {
 // mix remembers the keys and values, and attends. It gives [tokens, heads × headSize].
 func (l layer) mix(q, k, v graph.Value, options graph.PagedOptions) graph.Value {
 	if l.Encoder {
-		return q.Attention(k, v, &graph.AttentionOptions{Ends: l.Ends}).Reshape(-1, l.heads*l.headSize)
+		return q.Attention(k, v, &graph.AttentionOptions{Ends: l.Input(step.Ends)}).Reshape(-1, l.heads*l.headSize)
 	}
 	cache, batch := l.cache()
 	cache.WriteCache(k, v, batch)

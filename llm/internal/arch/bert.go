@@ -1,13 +1,16 @@
 package arch
 
-import "github.com/heddle/heddle/graph"
+import (
+	"github.com/heddle/heddle/graph"
+	"github.com/heddle/heddle/llm/internal/step"
+)
 
 // bert embeds, and reranks if the file has a head that scores a text's first token.
 func bert(b *builder) Outputs {
 	stem := b.stem()
-	x := b.lookup("token_embd", b.Vocabulary, b.Tokens).Add(b.lookup("position_embd", b.Context, b.Positions))
+	x := b.embed().Add(b.lookup("position_embd", b.Context, b.Input(step.Positions)))
 	if b.has("token_types.weight") {
-		x = x.Add(b.lookup("token_types", anySize, b.Segments))
+		x = x.Add(b.lookup("token_types", anySize, b.Input(step.Segments)))
 	}
 	x = stem.layerNorm("token_embd_norm", x)
 	for l := range b.layers() {
@@ -18,7 +21,7 @@ func bert(b *builder) Outputs {
 	if !b.has("cls.output.weight") {
 		return Outputs{Hidden: x}
 	}
-	first := pick(x, b.Scored)
+	first := pick(x, b.Input(step.Scored))
 	if b.has("cls.weight") {
 		first = stem.linear("cls", first, b.Width).Tanh()
 	}

@@ -1,21 +1,22 @@
 package arch
 
 import (
+	"cmp"
 	"fmt"
 	"iter"
 
 	"github.com/heddle/heddle/graph"
+	"github.com/heddle/heddle/llm/internal/step"
 )
 
 // A builder holds the parts that families are made of. A name that they take is
 // a tensor's without ".weight". Like a graph, it keeps its first error.
 type builder struct {
 	*Model
-	Inputs
-	g     *graph.Graph
-	enter func(Site)
-	used  map[string]bool
-	err   error
+	Program
+	g    *graph.Graph
+	used map[string]bool
+	err  error
 }
 
 // A layer is a builder's view of one block, whose names it prefixes.
@@ -34,7 +35,7 @@ func (b *builder) layer(i int) layer { return layer{b, b.attention[i], i, fmt.Sp
 func (b *builder) layers() iter.Seq[layer] {
 	return func(yield func(layer) bool) {
 		for i := range b.Layers {
-			if b.enter(Site{Layer: i}); b.err != nil || !yield(b.layer(i)) {
+			if b.Enter(Site{Layer: i}); b.err != nil || !yield(b.layer(i)) {
 				return
 			}
 		}
@@ -44,6 +45,15 @@ func (b *builder) layers() iter.Seq[layer] {
 // lookup picks from a table that has the given number of rows.
 func (b *builder) lookup(name string, rows int, indices graph.Value) graph.Value {
 	return b.weight(name+".weight", rows, b.Width).Gather(0, indices)
+}
+
+// embed gives each token's row of the embedding table, or the row that a span has in its place.
+func (b *builder) embed() graph.Value {
+	x := b.lookup("token_embd", b.Vocabulary, b.Input(step.Tokens))
+	if given := b.Input(step.Embeddings); given != (graph.Value{}) {
+		return b.Input(step.Embedded).Reshape(-1, 1).Where(given, x)
+	}
+	return x
 }
 
 // linear applies a matrix, and the scale and bias that it may have.
@@ -80,7 +90,16 @@ func (l layer) kept(x graph.Value) graph.Value {
 	if l.index != l.remembering-1 {
 		return x
 	}
-	return pick(x, l.Kept)
+	return pick(x, l.Input(step.Kept))
+}
+
+// keepOnly makes the layers from here on read some inputs for the kept tokens alone.
+func (b *builder) keepOnly(names ...step.Input) {
+	all, kept := b.Input, map[step.Input]graph.Value{}
+	for _, name := range names {
+		kept[name] = pick(all(name), all(step.Kept))
+	}
+	b.Input = func(name step.Input) graph.Value { return cmp.Or(kept[name], all(name)) }
 }
 
 func (l layer) feedForward(x graph.Value, activation func(graph.Value) graph.Value) graph.Value {
@@ -99,7 +118,7 @@ func (b *builder) predict(hidden graph.Value) Outputs {
 	if !b.has("output.weight") {
 		name = "token_embd"
 	}
-	return Outputs{hidden, b.stem().linear(name, pick(hidden, b.Scored), b.Vocabulary)}
+	return Outputs{hidden, b.stem().linear(name, pick(hidden, b.Input(step.Scored)), b.Vocabulary)}
 }
 
 func pick(x, indices graph.Value) graph.Value {

@@ -26,8 +26,8 @@ func (l layer) experts(x, scores graph.Value, gating graph.Gating) graph.Value {
 
 	options := &graph.ExpertsOptions{Gating: gating}
 	run := func(x, chosen, shares graph.Value) graph.Value {
-		l.enter(Site{Layer: l.index, Experts: true})
-		defer l.enter(Site{Layer: l.index})
+		l.Enter(Site{Layer: l.index, Experts: true})
+		defer l.Enter(Site{Layer: l.index})
 		return x.Experts(chosen, shares, gate, up, down, options)
 	}
 	if gating == graph.GateClamped {

@@ -43,7 +43,7 @@ func sqrt(n int) float32 { return float32(math.Sqrt(float64(n))) }
 
 // gemma3 normalizes what leaves each half of a layer, as well as what enters it.
 func gemma3(b *builder) Outputs {
-	x := b.lookup("token_embd", b.Vocabulary, b.Tokens).Scale(sqrt(b.Width))
+	x := b.embed().Scale(sqrt(b.Width))
 	for l := range b.layers() {
 		q, k, v := l.project(l.rmsNorm("attn_norm", x))
 		q, k = l.normalizeAndRotate(q, k)

@@ -8,6 +8,7 @@ import (
 	"github.com/heddle/heddle/gguf"
 	"github.com/heddle/heddle/graph"
 	"github.com/heddle/heddle/internal/derive"
+	"github.com/heddle/heddle/llm/internal/step"
 )
 
 func readGemma4(k *keys, m *Model) {
@@ -45,7 +46,7 @@ func readGemma4(k *keys, m *Model) {
 // gemma4 is gemma3 with larger heads in its global layers. The 26B has experts beside
 // each dense network, and the E2B and E4B feed the tokens to every layer.
 func gemma4(b *builder) Outputs {
-	x := b.lookup("token_embd", b.Vocabulary, b.Tokens).Scale(sqrt(b.Width))
+	x := b.embed().Scale(sqrt(b.Width))
 	var inputs graph.Value
 	if b.gemma.inputWidth > 0 {
 		inputs = b.layerInputs(x)
@@ -53,7 +54,9 @@ func gemma4(b *builder) Outputs {
 	for l := range b.layers() {
 		x = l.joinNormalized(x, l.gemma4Attention(l.rmsNorm("attn_norm", x)))
 		// Only the kept tokens go through the layers that have no cache of their own.
-		b.Sequences, b.Positions = l.kept(b.Sequences), l.kept(b.Positions)
+		if l.index == l.remembering-1 {
+			b.keepOnly(step.Sequences, step.Positions)
+		}
 		y := l.gatedFeedForward("", l.rmsNorm("ffn_norm", x), graph.Value.GELUTanh)
 		if l.has(l.prefix + "ffn_gate_inp.weight") {
 			y = l.rmsNorm("post_ffw_norm_1", y).Add(l.rmsNorm("post_ffw_norm_2", l.gemma4Mixture(x)))
@@ -78,7 +81,7 @@ func gemma4(b *builder) Outputs {
 // layerInputs gives [tokens, layers, inputWidth], from the tokens and their embeddings x.
 func (b *builder) layerInputs(x graph.Value) graph.Value {
 	stem, width := b.stem(), b.gemma.inputWidth
-	looked := b.weight("per_layer_token_embd.weight", b.Vocabulary, b.Layers*width).Gather(0, b.Tokens).Scale(sqrt(width))
+	looked := b.weight("per_layer_token_embd.weight", b.Vocabulary, b.Layers*width).Gather(0, b.Input(step.Tokens)).Scale(sqrt(width))
 	projected := stem.linear("per_layer_model_proj", x, b.Layers*width).Scale(1 / sqrt(b.Width))
 	projected = stem.rmsNorm("per_layer_proj_norm", projected.Reshape(-1, b.Layers, width))
 	return projected.Add(looked.Reshape(-1, b.Layers, width)).Scale(1 / sqrt(2))
@@ -91,8 +94,8 @@ func (l layer) gemma4Attention(x graph.Value) graph.Value {
 			l.used[l.prefix+name+".weight"], l.used[l.prefix+name+".scale"] = true, true
 		}
 		q = l.rotate(l.rmsNorm("attn_q_norm", q))
-		l.enter(Site{Layer: owner})
-		defer l.enter(Site{Layer: l.index})
+		l.Enter(Site{Layer: owner})
+		defer l.Enter(Site{Layer: l.index})
 		return l.layer(owner).recall(q, l.gemma.scores)
 	}
 	// Without a matrix of their own, the values start out as the keys.

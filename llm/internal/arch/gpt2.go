@@ -1,9 +1,12 @@
 package arch
 
-import "github.com/heddle/heddle/graph"
+import (
+	"github.com/heddle/heddle/graph"
+	"github.com/heddle/heddle/llm/internal/step"
+)
 
 func gpt2(b *builder) Outputs {
-	x := b.lookup("token_embd", b.Vocabulary, b.Tokens).Add(b.lookup("position_embd", b.Context, b.Positions))
+	x := b.embed().Add(b.lookup("position_embd", b.Context, b.Input(step.Positions)))
 	for l := range b.layers() {
 		q, k, v := l.project(l.layerNorm("attn_norm", x))
 		x = l.attend(x, q, k, v)

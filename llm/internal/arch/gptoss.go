@@ -19,7 +19,7 @@ func readGPTOSS(k *keys, m *Model) {
 // gptOSS has a sliding window in every other layer, and a sink that lets each
 // head attend to nothing.
 func gptOSS(b *builder) Outputs {
-	x := b.lookup("token_embd", b.Vocabulary, b.Tokens)
+	x := b.embed()
 	for l := range b.layers() {
 		q, k, v := l.project(l.rmsNorm("attn_norm", x))
 		sinks := l.weight(l.prefix+"attn_sinks.weight", l.heads)

@@ -2,6 +2,7 @@ package arch
 
 import (
 	"github.com/heddle/heddle/graph"
+	"github.com/heddle/heddle/llm/internal/step"
 	"github.com/heddle/heddle/tensor"
 )
 
@@ -31,7 +32,7 @@ func mistral3(b *builder) Outputs {
 		return llama(b)
 	}
 	// The half keeps the quotient clear of whole numbers, where rounding would matter.
-	steps := b.Positions.Cast(tensor.F32).Add(b.g.Scalar(0.5)).Scale(1 / float32(original)).Cast(tensor.I32)
+	steps := b.Input(step.Positions).Cast(tensor.F32).Add(b.g.Scalar(0.5)).Scale(1 / float32(original)).Cast(tensor.I32)
 	one := b.g.Scalar(1)
 	sharpness := steps.Cast(tensor.F32).Add(one).Log().Scale(b.temperature).Add(one).Reshape(-1, 1, 1)
 	return llamaLike(b, func(l layer, q, k graph.Value) (graph.Value, graph.Value) {
@@ -41,7 +42,7 @@ func mistral3(b *builder) Outputs {
 
 // llamaLike is the decoder of families that differ only in how they place heads.
 func llamaLike(b *builder, place func(l layer, q, k graph.Value) (graph.Value, graph.Value)) Outputs {
-	x := b.lookup("token_embd", b.Vocabulary, b.Tokens)
+	x := b.embed()
 	for l := range b.layers() {
 		q, k, v := l.project(l.rmsNorm("attn_norm", x))
 		q, k = place(l, q, k)

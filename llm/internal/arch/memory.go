@@ -1,6 +1,9 @@
 package arch
 
-import "github.com/heddle/heddle/graph"
+import (
+	"github.com/heddle/heddle/graph"
+	"github.com/heddle/heddle/llm/internal/step"
+)
 
 // Memory holds what a decoder remembers of its sequences. Its states are made as
 // the family asks for them, and every graph of the model shares them.
@@ -31,9 +34,10 @@ func (l layer) state(role string, describe func() *graph.State) graph.Value {
 // cache returns the newest version of the layer's cache, and the batch's place in
 // it. A windowed one keeps only the last Model.Window positions.
 func (l layer) cache() (graph.Value, graph.Batch) {
-	pages, batch := l.Memory.Pages, l.Batch
+	pages, table := l.Memory.Pages, step.Pages
 	if l.window > 0 {
-		pages, batch.Pages = l.Memory.WindowPages, l.WindowPages
+		pages, table = l.Memory.WindowPages, step.WindowPages
 	}
+	batch := graph.Batch{Sequences: l.Input(step.Sequences), Positions: l.Input(step.Positions), Pages: l.Input(table)}
 	return l.state("cache", func() *graph.State { return graph.NewCache(pages, l.kvHeads, l.headSize) }), batch
 }

@@ -2,7 +2,7 @@ package arch
 
 // phi3 covers Phi-3, Phi-3.5 and Phi-4. It is llama with joint matrices.
 func phi3(b *builder) Outputs {
-	x := b.lookup("token_embd", b.Vocabulary, b.Tokens)
+	x := b.embed()
 	for l := range b.layers() {
 		q, k, v := l.project(l.rmsNorm("attn_norm", x))
 		x = l.attend(x, l.rotate(q), l.rotate(k), v)

@@ -5,6 +5,7 @@ import (
 
 	"github.com/heddle/heddle/graph"
 	"github.com/heddle/heddle/internal/op"
+	"github.com/heddle/heddle/llm/internal/step"
 )
 
 // delta is the shape of the recurrent layers.
@@ -39,7 +40,7 @@ func readQwen35(k *keys, m *Model) {
 // qwen35 covers Qwen 3.5 and 3.6, in which three layers of four are recurrent. Its
 // rotation has an axis for each of time, height and width, which in text are all one.
 func qwen35(b *builder) Outputs {
-	x := b.lookup("token_embd", b.Vocabulary, b.Tokens)
+	x := b.embed()
 	for l := range b.layers() {
 		if h := l.rmsNorm("attn_norm", x); b.delta.layers[l.index] {
 			x = l.join(x, "ssm_out", l.gatedDelta(h))
@@ -78,11 +79,12 @@ func (l layer) gatedDelta(x graph.Value) graph.Value {
 		return l.state(role, func() *graph.State { return graph.NewRecurrence(l.Memory.Slots, shape...) })
 	}
 	qkv, gate := l.linear("attn_qkv", x, channels), l.linear("attn_gate", x, values)
-	step, rate := l.linear("ssm_alpha", x, d.valueHeads), l.linear("ssm_beta", x, d.valueHeads)
-	decay := step.Add(l.weight(l.prefix+"ssm_dt.bias", d.valueHeads)).Softplus().Mul(l.weight(l.prefix+"ssm_a", d.valueHeads))
+	alpha, rate := l.linear("ssm_alpha", x, d.valueHeads), l.linear("ssm_beta", x, d.valueHeads)
+	decay := alpha.Add(l.weight(l.prefix+"ssm_dt.bias", d.valueHeads)).Softplus().Mul(l.weight(l.prefix+"ssm_a", d.valueHeads))
 
+	slots := graph.Slots{From: l.Input(step.From), To: l.Input(step.To)}
 	taps := l.weight(l.prefix+"ssm_conv1d.weight", channels, d.taps)
-	qkv = qkv.ShortConv(taps, state("recent", d.taps-1, channels), l.Slots, &graph.ShortConvOptions{SiLU: true})
-	y := qkv.GatedDelta(decay, rate.Sigmoid(), state("delta", d.valueHeads, d.keyHeadSize, d.valueHeadSize), l.Slots, deltaEpsilon)
+	qkv = qkv.ShortConv(taps, state("recent", d.taps-1, channels), slots, &graph.ShortConvOptions{SiLU: true})
+	y := qkv.GatedDelta(decay, rate.Sigmoid(), state("delta", d.valueHeads, d.keyHeadSize, d.valueHeadSize), slots, deltaEpsilon)
 	return l.rmsNorm("ssm_norm", y).Reshape(-1, values).Mul(gate.SiLU())
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/heddle/heddle/graph"
 	"github.com/heddle/heddle/internal/derive"
 	"github.com/heddle/heddle/internal/view"
+	"github.com/heddle/heddle/llm/internal/step"
 	"github.com/heddle/heddle/tensor"
 )
 
@@ -104,6 +105,7 @@ func readRope(k *keys, m *Model, headSize int, base float64, r ramp) *rope {
 	result := &rope{magnitude: float32(magnitude * k.positive("rope.scaling.attn_factor", 1)), original: original}
 	if _, ok := m.file.Tensor(longDivisors); ok || scheme == "longrope" {
 		result.frequencies, result.long = dividedBy(shortDivisors), dividedBy(longDivisors)
+		m.LongRoPE = original
 	} else {
 		result.frequencies = dividedBy(ropeDivisors)
 	}
@@ -134,12 +136,13 @@ func (m *Model) readDivisors(name string, pairs int) ([]float64, error) {
 	return divisors, nil
 }
 
-// rotate gives heads their positions. LongRoPE goes by the context that the model
-// is loaded for, since cached keys cannot be turned again as a sequence grows.
+// rotate gives heads their positions. LongRoPE goes by the length of each token's sequence.
 func (l layer) rotate(heads graph.Value) graph.Value {
-	table := l.rope.frequencies
-	if l.rope.long != nil && l.Longest > l.rope.original {
-		table = l.rope.long
+	with := func(table tensor.Source) graph.Value {
+		return heads.RoPE(l.Input(step.Positions), l.g.Weight(table), &graph.RoPEOptions{Halves: l.family.pairing == halves, Scale: l.rope.magnitude})
 	}
-	return heads.RoPE(l.Positions, l.g.Weight(table), &graph.RoPEOptions{Halves: l.family.pairing == halves, Scale: l.rope.magnitude})
+	if l.rope.long == nil || l.Longest <= l.rope.original {
+		return with(l.rope.frequencies)
+	}
+	return l.Input(step.Long).Reshape(-1, 1, 1).Where(with(l.rope.long), with(l.rope.frequencies))
 }

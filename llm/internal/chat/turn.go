@@ -77,11 +77,6 @@ func (t *Turn) Fork() (_ *Turn, err error) {
 	return &fork, err
 }
 
-// Raw is Complete with a schema alone.
-func (f *Format) Raw(prompt []int32, schema []byte) (*Turn, error) {
-	return f.Complete(prompt, Request{Schema: schema})
-}
-
 // Complete returns the turn that continues prompt. Of r, only what the answer must be counts.
 func (f *Format) Complete(prompt []int32, r Request) (*Turn, error) {
 	turn := &Turn{Prompt: prompt, Piece: f.tokenizer.Piece, Parser: toolcall.NewParser(toolcall.Options{})}

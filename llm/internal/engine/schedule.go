@@ -3,204 +3,243 @@ package engine
 import (
 	"cmp"
 	"slices"
+	"time"
 
 	"github.com/heddle/heddle/llm/internal/kv"
 )
 
-// A share is one job's part of a step.
-type share struct {
-	job            *Job
-	tokens         int
-	firstRow, rows int // of the hidden states or the logits, whichever the job wants
-	onHost         bool
+const (
+	// quantum is the number of steps that a sequence runs before a waiting one may preempt
+	// it. So preemption costs little, and cannot keep a sequence from finishing.
+	quantum = 16
+	// maxStall is how long a stalled sequence keeps its place while others wait.
+	maxStall = 100 * time.Millisecond
+)
 
-	// What came of it.
-	token int32
-	end   bool
-	err   error
+// A plan is the scheduler's choice for one step.
+type plan struct {
+	chunks       []chunk
+	tokens, rows int // in the chunks; rows are those of logits
+	budget       int // the most tokens
+
+	full          bool        // prompts have taken all the room
+	shortestFirst bool        // the order in which prompts are taken
+	candidates    []*Sequence // scratch
 }
 
-// schedule builds the next batch, which is not empty if any job is left: the
-// oldest job can always have the whole cache.
+// A chunk is one sequence's part of a step.
+type chunk struct {
+	*Sequence
+	count, drafts  int // of known tokens, and of the proposed ones that follow
+	firstRow, rows int // of the hidden states or the logits, whichever it wants; each draft has one more
+}
+
+// schedule plans a step: first the streams, then their drafts, then prompts.
 func (e *Engine) schedule() {
-	e.batch.reset()
-	for i := 0; i < len(e.running); i++ {
-		if j := e.running[i]; j.decoding() && e.makeRoom(j) {
-			e.add(j, 1)
+	e.chunks, e.tokens, e.rows = slices.Delete(e.chunks, 0, len(e.chunks)), 0, 0
+
+	e.candidates = append(e.candidates[:0], e.running...)
+	for _, s := range e.candidates {
+		if s.running && !s.stalled() && s.long != e.config.long(s.length) {
+			e.preempt(s) // every key must be rotated with the other factors
+		}
+		for s.running && s.decoding() && !s.pages.Grow(s.length) {
+			e.preempt(e.victim(func(*Sequence) bool { return true }))
+		}
+		if s.running && s.decoding() {
+			e.add(s, 1)
 		}
 	}
-	budget := e.config.Batch
-	if streams := len(e.shares); streams > 0 {
-		budget = min(budget, streams+e.config.Chunk)
-	}
-	for _, j := range e.running {
-		if !j.decoding() {
-			e.add(j, e.chunk(j, budget))
+	for i := range e.chunks {
+		c, room := &e.chunks[i], min(e.config.Batch-e.tokens, e.config.Scored-e.rows)-1 // a prompt needs one
+		if c.proposed > 0 && room > 0 {
+			c.drafts = c.pages.GrowForDrafts(c.length, min(c.proposed, room))
+			e.tokens, e.rows = e.tokens+c.drafts, e.rows+c.drafts
 		}
 	}
-	// Jobs are admitted no sooner than they can run, so that each finds in the
-	// cache what those before it have computed.
-	for len(e.waiting) > 0 && len(e.running) < e.config.Parallel && len(e.batch.Tokens) < budget {
-		j := e.waiting[0]
-		if !e.admit(j) {
-			break
-		}
-		e.waiting = slices.Delete(e.waiting, 0, 1)
-		e.running = append(e.running, j)
-		e.add(j, e.chunk(j, budget))
+
+	if e.budget = e.config.Batch; e.tokens > 0 {
+		e.budget = min(e.budget, e.tokens+e.config.Chunk)
 	}
+	// While prompts compete for the batch, every other step serves the shortest first.
+	e.shortestFirst = e.full && !e.shortestFirst && !slices.ContainsFunc(e.calls, func(c *Call) bool {
+		return len(c.waiting) > 0 && e.overdue(c.waiting[0])
+	})
+	for e.full = false; e.schedulePrompts(); {
+	}
+	clear(e.candidates[:cap(e.candidates)])
 }
 
-// makeRoom finds a page for j's next token by sending the youngest jobs back to
-// the queue. It reports false if j was among them.
-func (e *Engine) makeRoom(j *Job) bool {
-	for !j.pages.Grow(j.length) {
-		last := len(e.running) - 1
-		youngest := e.running[last]
-		youngest.pages.Release()
-		e.running = slices.Delete(e.running, last, last+1)
-		e.waiting = slices.Insert(e.waiting, 0, youngest)
-		e.stats.Preemptions++
-		if youngest == j {
+// schedulePrompts offers the rest of the step to the prompts that are under way, and to
+// the first waiting sequence of each call. It reports whether to go round again.
+//
+// A sequence is admitted no sooner than it can run, so that it finds in the cache what
+// those before it have computed.
+func (e *Engine) schedulePrompts() (again bool) {
+	var blocked *Sequence // the first that could not be admitted
+	closed := false       // a small call could not, so no other can
+	for _, s := range e.sortedCandidates() {
+		waiting := !s.running
+		switch {
+		case waiting && (closed || blocked != nil && !e.mayOvertake(s, blocked)):
+			continue
+		case e.pool == nil && (e.tokens+s.length > e.budget || len(e.running) == e.config.Parallel):
+			e.full = true // an encoder takes a text whole
+			return false
+		case waiting && !e.admit(s):
+			blocked, closed = cmp.Or(blocked, s), s.call.small
+			continue
+		}
+		e.add(s, e.chunkSize(s))
+		if e.full = e.tokens >= e.budget || e.rows >= e.config.Scored; e.full || waiting && len(s.call.waiting) > 0 {
+			return !e.full // the call's next sequence has its own place in the order
+		}
+	}
+	return false
+}
+
+// sortedCandidates puts the prompts under way first. Then come the calls with the fewest
+// sequences running, in order of their tickets.
+func (e *Engine) sortedCandidates() []*Sequence {
+	list := e.candidates[:0]
+	for _, s := range e.running {
+		if !s.stalled() && !s.decoding() && e.chunkOf(s) < 0 {
+			list = append(list, s)
+		}
+	}
+	underWay := len(list)
+	for _, c := range e.calls {
+		if len(c.waiting) > 0 && c.waiting[0].canStart() {
+			list = append(list, c.waiting[0])
+		}
+	}
+	slices.SortFunc(list[underWay:], func(a, b *Sequence) int {
+		return cmp.Or(a.call.running-b.call.running, cmp.Compare(a.ticket, b.ticket))
+	})
+	if e.shortestFirst {
+		slices.SortStableFunc(list, func(a, b *Sequence) int { return a.call.promptLeft - b.call.promptLeft })
+	}
+	e.candidates = list
+	return list
+}
+
+// canStart keeps a sequence that was preempted while it was stalled from coming back too soon.
+func (s *Sequence) canStart() bool {
+	return !s.started || s.request.Sampler == nil || s.request.Sampler.Ready()
+}
+
+// mayOvertake reports whether s may be admitted although blocked comes first. A small call
+// may. So may any new call, if blocked is a new prompt that lacks only pages; one that
+// was preempted would lose those that it has left in the cache.
+func (e *Engine) mayOvertake(s, blocked *Sequence) bool {
+	isNew := !s.started && s.call.running == 0
+	return (s.call.small || isNew && !blocked.started && len(e.running) < e.config.Parallel) && !e.overdue(blocked)
+}
+
+// overdue reports whether a waiting sequence has been overtaken by all that are running.
+func (e *Engine) overdue(s *Sequence) bool {
+	return len(e.running) > 0 && !slices.ContainsFunc(e.running, func(r *Sequence) bool { return r.ticket < s.ticket }) && s.canStart()
+}
+
+// admit finds a waiting sequence a place and pages for all its known tokens, if need be
+// by preempting those that must yield to it.
+func (e *Engine) admit(s *Sequence) bool {
+	c := s.call
+	for len(e.running) == e.config.Parallel || !e.allocate(s) {
+		overdue := e.overdue(s)
+		victim := e.victim(func(r *Sequence) bool {
+			if r.stalled() && (c.small || time.Since(r.stalledAt) >= maxStall) {
+				return true
+			}
+			return r.steps >= quantum && (overdue || r.call.running > c.running+1 || c.small && !r.call.small)
+		})
+		if victim == nil {
 			return false
 		}
+		e.preempt(victim)
+	}
+	s.leaveQueue()
+	s.running, s.steps = true, 0
+	e.running = append(e.running, s)
+	c.running++
+	if len(c.waiting) > 0 && !c.waiting[0].started {
+		c.waiting[0].ticket = e.nextTicket() // calls take turns
+	}
+	if !s.started {
+		s.started, s.reused, s.queued = true, s.computed, time.Since(c.admitted)
+		e.stats.PromptTokens += int64(s.length)
+		e.stats.ReusedTokens += int64(s.reused)
 	}
 	return true
 }
 
-// admit reserves room for all of j's known tokens, if there is enough.
-func (e *Engine) admit(j *Job) bool {
-	reused, ok := 0, len(e.batch.Tokens)+j.length <= e.config.Batch
-	if e.pool != nil {
-		// Rows that were handed over before a preemption are not wanted again.
-		from, _ := j.wanted()
-		reused, ok = j.pages.Begin(j.tokens[:from], j.length)
+func (e *Engine) allocate(s *Sequence) (ok bool) {
+	if s.long = e.config.long(s.length); e.pool == nil {
+		return true
 	}
-	if !ok {
-		return false
-	}
-	j.computed = reused
-	if !j.started {
-		j.started, j.reused = true, reused
-		e.stats.PromptTokens += int64(j.length)
-		e.stats.ReusedTokens += int64(reused)
-	}
-	return true
+	from, _ := s.wanted()
+	s.computed, ok = s.pages.Allocate(kv.Scope{Caller: s.call.scope, Long: s.long}, s.tokens[:from], s.length)
+	return ok
 }
 
-// chunk returns how many of j's next tokens the batch has room for.
-func (e *Engine) chunk(j *Job, budget int) int {
-	end := min(j.length, j.computed+budget-len(e.batch.Tokens))
-	if from, to := j.wanted(); !j.request.Hidden {
-		if limit := max(from, j.computed) + e.config.Scored - len(e.batch.Scored); limit < to {
+// victim returns the youngest sequence of the call that has the most running, among
+// those that yield. It is nil if none does.
+func (e *Engine) victim(yields func(*Sequence) bool) (victim *Sequence) {
+	for _, s := range e.running {
+		if yields(s) && (victim == nil || cmp.Or(s.call.running-victim.call.running, cmp.Compare(s.ticket, victim.ticket)) > 0) {
+			victim = s
+		}
+	}
+	return victim
+}
+
+// preempt sends a running sequence back to the front of its call's queue. It will be
+// computed again from the last of its pages that is still cached.
+func (e *Engine) preempt(s *Sequence) {
+	if i := e.chunkOf(s); i >= 0 {
+		c := e.chunks[i]
+		if e.tokens -= c.count + c.drafts; !s.request.Hidden {
+			e.rows -= c.rows + c.drafts
+		}
+		e.chunks = slices.Delete(e.chunks, i, i+1)
+	}
+	e.release(s)
+	i := slices.Index(e.running, s)
+	e.running = slices.Delete(e.running, i, i+1)
+	s.call.waiting = slices.Insert(s.call.waiting, 0, s)
+	e.stats.Preemptions++
+}
+
+// chunkSize returns how many of a prompt's next tokens the step has room for.
+func (e *Engine) chunkSize(s *Sequence) int {
+	end := min(s.length, s.computed+e.budget-e.tokens)
+	if from, to := s.wanted(); !s.request.Hidden {
+		if limit := max(from, s.computed) + e.config.Scored - e.rows; limit < to {
 			end = min(end, limit)
 		}
 	}
 	if e.pool != nil {
-		end = j.pages.Stop(j.computed, end)
+		end = s.pages.ChunkEnd(end)
 	}
-	return end - j.computed
+	return end - s.computed
 }
 
-// add puts j's next n tokens in the batch.
-func (e *Engine) add(j *Job, n int) {
-	if n == 0 {
-		return
+// add gives the step a sequence's next tokens, of which there is at least one.
+func (e *Engine) add(s *Sequence, count int) {
+	from, to := s.wanted()
+	c := chunk{Sequence: s, count: count, rows: max(min(to, s.computed+count)-max(from, s.computed), 0)}
+	if e.tokens += count; !s.request.Hidden {
+		e.rows += c.rows
 	}
-	b, r := &e.batch, &j.request
-	s := share{job: j, tokens: n, firstRow: len(b.Scored)}
-	if r.Hidden {
-		s.firstRow = len(b.Kept)
-	}
-	var sampling Sampling
-	if r.Sampler != nil && j.computed+n == j.length {
-		sampling, s.onHost = r.Sampler.Sampling()
-	}
-	from, to := j.wanted()
-	for position := j.computed; position < j.computed+n; position++ {
-		if from <= position && position < to {
-			if !r.Hidden {
-				b.Scored = append(b.Scored, int32(len(b.Kept)))
-				b.Sampling = append(b.Sampling, sampling)
-			}
-			b.Kept = append(b.Kept, int32(len(b.Tokens)))
-			s.rows++
-		}
-		var segment int32
-		if 0 < r.Second && r.Second <= position {
-			segment = 1
-		}
-		b.Tokens = append(b.Tokens, j.tokens[position])
-		b.Sequences = append(b.Sequences, int32(len(e.shares)))
-		b.Positions = append(b.Positions, int32(position))
-		b.Segments = append(b.Segments, segment)
-	}
-	b.Ends = append(b.Ends, int32(len(b.Tokens)))
-	if e.pool != nil {
-		e.place(j.pages, j.computed, n)
-	}
-	e.shares = append(e.shares, s)
+	e.chunks = append(e.chunks, c)
 }
 
-// place tells the batch where a sequence keeps its next n tokens.
-func (e *Engine) place(pages *kv.Sequence, computed, n int) {
-	b := &e.batch
-	withRow := func(rows, table []int32) []int32 {
-		return append(rows, table...)[:len(rows)+e.config.TableWidth()]
-	}
-	from, to := pages.Step(computed + n)
-	b.Pages = withRow(b.Pages, pages.Table())
-	if e.config.Window > 0 {
-		b.WindowPages = withRow(b.WindowPages, pages.WindowTable())
-	}
-	for range n {
-		b.From, b.To, from = append(b.From, from), append(b.To, to), to
-	}
+// chunkOf returns the index of a sequence's chunk, or -1.
+func (e *Engine) chunkOf(s *Sequence) int {
+	return slices.IndexFunc(e.chunks, func(c chunk) bool { return c.Sequence == s })
 }
 
-// advance records a step, or that it failed.
-func (e *Engine) advance(failure error) {
-	e.stats.Steps++
-	for _, s := range e.shares {
-		j, r := s.job, &s.job.request
-		if j.err = cmp.Or(failure, s.err); j.err != nil {
-			j.ended = true
-			continue
-		}
-		j.computed += s.tokens
-		if e.pool != nil {
-			j.pages.Share(j.tokens[:j.computed])
-		}
-		switch {
-		case r.Sampler == nil:
-			r.From = max(r.From, j.computed)
-			j.ended = j.computed == j.length
-		case s.rows > 0:
-			j.tokens[j.length] = s.token
-			j.length++
-			e.stats.GeneratedTokens++
-			if j.ended = s.end || j.length == len(j.tokens); !j.ended {
-				e.changed = append(e.changed, j)
-			}
-		}
-	}
-	clear(e.shares)
-	e.shares = e.shares[:0]
-}
-
-// sweep retires the jobs that have ended or that nobody waits for.
-func (e *Engine) sweep() {
-	closed := e.closed()
-	retire := func(j *Job) bool {
-		if j.ended = j.ended || closed || j.ctx.Err() != nil; !j.ended {
-			return false
-		}
-		if e.pool != nil {
-			j.pages.Release()
-		}
-		e.changed = append(e.changed, j)
-		return true
-	}
-	e.running = slices.DeleteFunc(e.running, retire)
-	e.waiting = slices.DeleteFunc(e.waiting, retire)
+func (e *Engine) nextTicket() int64 {
+	e.tickets++
+	return e.tickets
 }

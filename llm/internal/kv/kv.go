@@ -1,15 +1,16 @@
-// Package kv decides which page of the key-value cache holds which tokens, and which
-// slot holds which recurrent state. It deals in numbers only: the memory and its
-// layout belong to the device.
+// Package kv decides which page of the KV cache holds which tokens, and which slot
+// holds which recurrent state. It deals in numbers only: the memory and its layout
+// belong to the device.
 //
-// A full page is named by its tokens and by the page before it, so sequences
-// that begin alike share pages. A named page that nobody uses keeps its
-// contents until the room is needed, and the least recently used goes first.
+// A full page is registered under a key: its scope, its content and the page before it.
+// So sequences of one scope share the pages of a common prefix. A registered page that
+// nobody uses stays cached until the room is needed, and the least recently used is
+// evicted first.
 //
-// Layers with a sliding window have fewer pages, which a sequence gives up as its
+// Layers with a sliding window have fewer pages, which a sequence releases as its
 // window leaves them, and recurrent layers have a slot for each sequence. A window's
 // page, or a checkpoint of the state at a page's end, is cached under that page's
-// name. A sequence resumes at the last page at which all that it needs is cached.
+// key. A sequence resumes at the last page at which all that it needs is cached.
 //
 // Nothing here allocates after [NewPool] and [Pool.NewSequence].
 package kv
@@ -18,6 +19,7 @@ import (
 	"hash/maphash"
 
 	"github.com/heddle/heddle/backend"
+	"github.com/heddle/heddle/llm/internal/step"
 )
 
 // PageSize is the number of tokens in a page.
@@ -51,14 +53,20 @@ func SizesFor(pages, sequences, batch, window int, recurrent bool) Sizes {
 	return s
 }
 
+// A Scope divides the cache: sequences share nothing unless theirs are equal.
+type Scope struct {
+	Caller step.Digest
+	Long   bool // keys are rotated with LongRoPE's long factors
+}
+
 // A Pool hands out the pages and slots of one model. It is not safe for concurrent use.
 type Pool struct {
 	sizes Sizes
-	stock
+	freeList
 	pages          []page
-	windows, slots annex
+	windows, slots sidePool
 
-	// Named pages are chained from buckets, since a Go map may allocate as
+	// Registered pages are in a chained hash table, since a Go map may allocate as
 	// entries come and go.
 	buckets []*page
 	seed    maphash.Seed
@@ -66,22 +74,24 @@ type Pool struct {
 }
 
 type page struct {
-	number  int32
-	name    name
-	serial  uint64 // never repeated, so no name outlives its parent's contents; 0 if unnamed
-	sibling *page  // in the same bucket
+	number int32
+	key    key
+	serial uint64 // never repeated, so no key outlives its parent's contents; 0 if not registered
+	next   *page  // in the same bucket
 }
 
-type name struct {
+type key struct {
 	parent uint64 // the serial of the page before, or 0
 	tokens [PageSize]int32
+	digest step.Digest // of the embeddings and inputs that come with the tokens
+	scope  Scope
 }
 
 // NewPool returns a pool whose pages and slots are numbered from 0.
 func NewPool(s Sizes) *Pool {
 	p := &Pool{
-		sizes: s, stock: newStock(s.Pages), pages: make([]page, s.Pages),
-		windows: newAnnex(s.WindowPages, s.Pages), slots: newAnnex(s.Slots, s.Pages),
+		sizes: s, freeList: newFreeList(s.Pages), pages: make([]page, s.Pages),
+		windows: newSidePool(s.WindowPages, s.Pages), slots: newSidePool(s.Slots, s.Pages),
 		buckets: make([]*page, s.Pages), seed: maphash.MakeSeed(),
 	}
 	for i := range p.pages {
@@ -93,15 +103,15 @@ func NewPool(s Sizes) *Pool {
 // Used returns the number of pages that some sequence holds.
 func (p *Pool) Used() int { return len(p.pages) - p.free }
 
-// claim holds an unused page, forgetting what it held.
-func (p *Pool) claim() int32 {
+// allocate takes a free page, and evicts what it held.
+func (p *Pool) allocate() int32 {
 	pg := &p.pages[p.take()]
 	if pg.serial != 0 {
-		link := p.bucket(pg.name)
+		link := p.bucket(pg.key)
 		for *link != pg {
-			link = &(*link).sibling
+			link = &(*link).next
 		}
-		*link, pg.serial = pg.sibling, 0
+		*link, pg.serial = pg.next, 0
 		p.windows.detach(pg.number)
 		p.slots.detach(pg.number)
 	}
@@ -110,21 +120,21 @@ func (p *Pool) claim() int32 {
 
 func (p *Pool) release(page int32) { p.drop(page, p.pages[page].serial != 0) }
 
-func (p *Pool) bucket(n name) **page {
-	return &p.buckets[maphash.Comparable(p.seed, n)%uint64(len(p.buckets))]
+func (p *Pool) bucket(k key) **page {
+	return &p.buckets[maphash.Comparable(p.seed, k)%uint64(len(p.buckets))]
 }
 
-func (p *Pool) find(n name) *page {
-	pg := *p.bucket(n)
-	for pg != nil && pg.name != n {
-		pg = pg.sibling
+func (p *Pool) find(k key) *page {
+	pg := *p.bucket(k)
+	for pg != nil && pg.key != k {
+		pg = pg.next
 	}
 	return pg
 }
 
-func (p *Pool) christen(pg *page, n name) {
+func (p *Pool) register(pg *page, k key) {
 	p.serial++
-	head := p.bucket(n)
-	pg.name, pg.serial, pg.sibling = n, p.serial, *head
+	head := p.bucket(k)
+	pg.key, pg.serial, pg.next = k, p.serial, *head
 	*head = pg
 }

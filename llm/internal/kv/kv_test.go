@@ -17,12 +17,12 @@ func pagesOf(values ...int32) (tokens []int32) {
 // compute takes a new sequence through the tokens, and returns how many were cached.
 func compute(t *testing.T, p *Pool, tokens []int32) (*Sequence, int) {
 	t.Helper()
-	s := p.NewSequence(len(tokens))
-	reused, ok := s.Begin(tokens, len(tokens))
+	s := p.NewSequence(len(tokens), nil)
+	reused, ok := s.Allocate(Scope{}, tokens, len(tokens))
 	if !ok {
 		t.Fatalf("no room for %d tokens", len(tokens))
 	}
-	s.Share(tokens)
+	s.Commit(tokens)
 	return s, reused
 }
 
@@ -40,13 +40,13 @@ func TestAPageIsSharedOnlyAfterTheSamePrefix(t *testing.T) {
 	}
 }
 
-func TestTwinsMergeIntoOnePage(t *testing.T) {
+func TestDuplicatesMergeIntoOnePage(t *testing.T) {
 	p, tokens := NewPool(Sizes{Pages: 4}), pagesOf(1, 2)
-	a, b := p.NewSequence(64), p.NewSequence(64)
-	a.Begin(tokens, 64)
-	b.Begin(tokens, 64)
-	a.Share(tokens)
-	b.Share(tokens)
+	a, b := p.NewSequence(64, nil), p.NewSequence(64, nil)
+	a.Allocate(Scope{}, tokens, 64)
+	b.Allocate(Scope{}, tokens, 64)
+	a.Commit(tokens)
+	b.Commit(tokens)
 	if p.Used() != 2 || !slices.Equal(a.Table(), b.Table()) {
 		t.Errorf("tables %v and %v use %d pages", a.Table(), b.Table(), p.Used())
 	}
@@ -68,8 +68,8 @@ func TestEvictionTakesTheTailFirst(t *testing.T) {
 func TestARefusalChangesNothing(t *testing.T) {
 	p := NewPool(Sizes{Pages: 3})
 	held, _ := compute(t, p, pagesOf(1, 2))
-	s := p.NewSequence(128)
-	if _, ok := s.Begin(pagesOf(1, 2), 128); ok || held.Grow(128) || len(s.Table()) != 0 || p.Used() != 2 {
+	s := p.NewSequence(128, nil)
+	if _, ok := s.Allocate(Scope{}, pagesOf(1, 2), 128); ok || held.Grow(128) || len(s.Table()) != 0 || p.Used() != 2 {
 		t.Errorf("ok %v, table %v, %d pages in use", ok, s.Table(), p.Used())
 	}
 }
@@ -86,7 +86,7 @@ func TestWindowsAndSlotsNeitherRunOutNorLeak(t *testing.T) {
 		}, between(1, 8))
 		p := NewPool(SizesFor(between(8, 64), len(runs), batch, between(1, 70), true))
 		for i := range runs {
-			runs[i].Sequence = p.NewSequence(longest)
+			runs[i].Sequence = p.NewSequence(longest, nil)
 		}
 		for range 50 {
 			budget := batch
@@ -94,23 +94,23 @@ func TestWindowsAndSlotsNeitherRunOutNorLeak(t *testing.T) {
 				r := &runs[i]
 				if len(r.Table()) == 0 {
 					r.tokens = append(make([]int32, between(0, longest/2)), slices.Repeat([]int32{int32(between(0, 2))}, between(1, longest/2))...)
-					r.computed, _ = r.Begin(r.tokens[:len(r.tokens)-1], len(r.tokens))
+					r.computed, _ = r.Allocate(Scope{}, r.tokens[:len(r.tokens)-1], len(r.tokens))
 				}
 				if r.end = r.computed; len(r.Table()) > 0 {
-					r.end = r.Stop(r.computed, min(r.computed+between(0, budget), len(r.tokens)))
+					r.end = r.ChunkEnd(min(r.computed+between(0, budget), len(r.tokens)))
 				}
 				if budget -= r.end - r.computed; r.end > r.computed {
-					r.Step(r.end)
+					r.Prepare(r.end, false)
 				}
 				if p.windows.free < 0 || p.slots.free < 0 {
-					t.Fatal("a stock ran out")
+					t.Fatal("a side pool ran out")
 				}
 			}
 			for i := range runs {
 				r, givenUp := &runs[i], between(0, 9) == 0
 				if !givenUp && r.end > r.computed {
 					r.computed = r.end
-					r.Share(r.tokens[:r.end])
+					r.Commit(r.tokens[:r.end])
 				}
 				if givenUp || r.computed == len(r.tokens) {
 					r.Release()
@@ -120,9 +120,9 @@ func TestWindowsAndSlotsNeitherRunOutNorLeak(t *testing.T) {
 		for _, r := range runs {
 			r.Release()
 		}
-		for _, s := range []stock{p.stock, p.windows.stock, p.slots.stock} {
-			if s.free != int(s.head()) || slices.ContainsFunc(s.links, func(l link) bool { return l.users != 0 }) {
-				t.Fatalf("%d of %d units are free: %v", s.free, s.head(), s.links)
+		for _, s := range []freeList{p.freeList, p.windows.freeList, p.slots.freeList} {
+			if s.free != int(s.head()) || slices.ContainsFunc(s.links, func(l link) bool { return l.references != 0 }) {
+				t.Fatalf("%d of %d blocks are free: %v", s.free, s.head(), s.links)
 			}
 		}
 	})
@@ -130,12 +130,12 @@ func TestWindowsAndSlotsNeitherRunOutNorLeak(t *testing.T) {
 
 func TestChurnAllocatesNothing(t *testing.T) {
 	p, tokens := NewPool(Sizes{Pages: 16}), pagesOf(0, 1, 2)
-	s := p.NewSequence(len(tokens))
+	s := p.NewSequence(len(tokens), nil)
 	if n := testing.AllocsPerRun(1, func() {
 		for range 10000 {
 			tokens[0]++
-			s.Begin(tokens, len(tokens))
-			s.Share(tokens)
+			s.Allocate(Scope{}, tokens, len(tokens))
+			s.Commit(tokens)
 			s.Release()
 		}
 	}); n != 0 {

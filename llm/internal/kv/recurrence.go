@@ -2,16 +2,19 @@ package kv
 
 // A recurrence holds a sequence's slot of recurrent state.
 //
-// A step that ends with a page leaves its slot as that page's checkpoint, and the next
-// step goes on into another, so nothing is copied. Steps are made to end at the marks,
-// which are where a later sequence is likely to branch off. Of the other checkpoints,
-// only the last before a mark and the newest are worth keeping.
+// A step that ends at the end of a page leaves its slot as that page's checkpoint. The
+// next step reads it and writes another slot, so nothing is copied. A step with drafts
+// writes another slot too, so that it can be rolled back.
+//
+// Chunks of a prompt are cut to end at the branch points, where a later sequence is
+// likely to diverge. A checkpoint anywhere else is evicted first once the sequence has a
+// newer one, unless that newer one is at a branch point.
 type recurrence struct {
-	*annex         // nil if the model has no such layer, which makes every method do nothing
-	from, to int32 // they differ only during a step
-	known    int   // the tokens that the sequence began with
-	marks    [2]int
-	passing  int32 // the page of the newest checkpoint, unless that is at a mark
+	*sidePool       // nil if the model has no such layer, which makes every method do nothing
+	from, to  int32 // they differ only during a step
+	prompt    int   // the number of tokens that the sequence began with
+	branches  [2]int
+	latest    int32 // the page of the newest checkpoint, unless that is at a branch point
 }
 
 // editedTail is how far before its end the next turn may rewrite a prompt: chat
@@ -19,77 +22,85 @@ type recurrence struct {
 const editedTail = 16
 
 func newRecurrence(p *Pool) recurrence {
-	r := recurrence{from: none, to: none, passing: none}
+	r := recurrence{from: none, to: none, latest: none}
 	if p.sizes.Slots > 0 {
-		r.annex = &p.slots
+		r.sidePool = &p.slots
 	}
 	return r
 }
 
-func (r *recurrence) resumesAt(page int32) bool { return r.annex == nil || r.unitOf[page] != none }
+func (r *recurrence) absent() bool { return r.sidePool == nil }
 
-// begin resumes after the given pages. Another sequence shared the first matched of
-// the known tokens, so a third may too.
-func (r *recurrence) begin(pages []int32, matched, known int) {
-	if r.annex == nil {
+func (r *recurrence) resumesAt(page int32) bool { return r.absent() || r.blockOf[page] != none }
+
+// resume continues from the checkpoint of the prefix's last page. The first matched
+// tokens of the prompt were in the KV cache, so an earlier sequence diverged there.
+func (r *recurrence) resume(prefix []int32, matched, prompt int) {
+	if r.absent() {
 		return
 	}
-	r.known, r.marks = known, [2]int{matched, (known - editedTail) / PageSize * PageSize}
-	if len(pages) > 0 {
-		r.from = r.unitOf[pages[len(pages)-1]]
-		r.hold(r.from)
+	r.prompt, r.branches = prompt, [2]int{matched, (prompt - editedTail) / PageSize * PageSize}
+	if len(prefix) > 0 {
+		r.from = r.blockOf[prefix[len(prefix)-1]]
+		r.retain(r.from)
 	}
 }
 
-func (r *recurrence) stop(computed, end int) int {
-	if r.annex == nil {
+func (r *recurrence) chunkEnd(computed, end int) int {
+	if r.absent() {
 		return end
 	}
-	if whole := end / PageSize * PageSize; end < r.known && whole > computed {
+	if whole := end / PageSize * PageSize; end < r.prompt && whole > computed {
 		end = whole
 	}
-	for _, mark := range r.marks {
-		if computed < mark {
-			end = min(end, mark)
+	for _, branch := range r.branches {
+		if computed < branch {
+			end = min(end, branch)
 		}
 	}
 	return end
 }
 
-func (r *recurrence) step() (from, to int32) {
-	if r.annex != nil && (r.from == none || r.attached(r.from)) {
-		r.to = r.claim()
+func (r *recurrence) prepare(drafts bool) (from, to int32) {
+	if !r.absent() && (drafts || r.from == none || r.attached(r.from)) {
+		r.to = r.allocate()
 	}
 	return r.from, r.to
 }
 
-// share ends a step, after which the pages hold so many tokens.
-func (r *recurrence) share(pages []int32, computed int) {
-	if r.annex == nil {
+// rollBack discards a step that had drafts.
+func (r *recurrence) rollBack() {
+	r.release(r.to)
+	r.to = r.from
+}
+
+// commit ends a step, after which the pages hold so many tokens.
+func (r *recurrence) commit(pages []int32, computed int) {
+	if r.absent() {
 		return
 	}
 	if r.from != r.to {
 		r.release(r.from)
 		r.from = r.to
 	}
-	if computed%PageSize != 0 || r.unitOf[pages[computed/PageSize-1]] != none {
+	if computed%PageSize != 0 || r.blockOf[pages[computed/PageSize-1]] != none {
 		return
 	}
-	page, superseded := pages[computed/PageSize-1], r.passing
+	page, previous := pages[computed/PageSize-1], r.latest
 	r.attach(r.to, page)
-	if r.passing = page; computed == r.marks[0] || computed == r.marks[1] {
-		r.passing = none
-	} else if superseded != none && r.unitOf[superseded] != none {
-		r.devalue(r.unitOf[superseded])
+	if r.latest = page; computed == r.branches[0] || computed == r.branches[1] {
+		r.latest = none
+	} else if previous != none && r.blockOf[previous] != none {
+		r.evictFirst(r.blockOf[previous])
 	}
 }
 
-func (r *recurrence) end() {
-	if r.annex == nil {
+func (r *recurrence) reset() {
+	if r.absent() {
 		return
 	}
 	if r.release(r.from); r.to != r.from {
 		r.release(r.to)
 	}
-	r.from, r.to, r.passing = none, none, none
+	r.from, r.to, r.latest = none, none, none
 }

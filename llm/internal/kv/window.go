@@ -1,60 +1,65 @@
 package kv
 
-// A window holds a sequence's pages in the layers that see only the latest positions.
+// A window holds a sequence's pages in the sliding-window layers.
 type window struct {
-	*annex
+	*sidePool
 	size  int // 0 if the model has no such layer, which makes every method do nothing
 	table []int32
-	left  int // the leading entries, which are none
+	first int // the entries of table before this one are released
 }
 
 // firstPage returns the index of the first page that the token at a position sees.
 func (w *window) firstPage(position int) int { return max(position+1-w.size, 0) / PageSize }
 
-// begin holds what the token after the given pages sees.
-func (w *window) begin(pages []int32) {
+// resume retains the cached pages that the token after the given prefix sees.
+func (w *window) resume(prefix []int32) {
 	if w.size == 0 {
 		return
 	}
-	w.left = w.firstPage(len(pages) * PageSize)
-	for i, page := range pages {
-		unit := int32(none)
-		if i >= w.left {
-			unit = w.unitOf[page]
-			w.hold(unit)
+	w.first = w.firstPage(len(prefix) * PageSize)
+	for i, page := range prefix {
+		block := int32(none)
+		if i >= w.first {
+			block = w.blockOf[page]
+			w.retain(block)
 		}
-		w.table = append(w.table, unit)
+		w.table = append(w.table, block)
 	}
 }
 
-func (w *window) reach(tokens int) {
+// resize allocates or releases pages at the end, to hold so many tokens.
+func (w *window) resize(tokens int) {
 	for w.size > 0 && len(w.table) < PagesFor(tokens) {
-		w.table = append(w.table, w.claim())
+		w.table = append(w.table, w.allocate())
+	}
+	for last := len(w.table) - 1; last >= PagesFor(tokens); last-- {
+		w.release(w.table[last])
+		w.table = w.table[:last]
 	}
 }
 
-// share caches entry i under a page's name, or trades it for the copy that is there.
-func (w *window) share(i int, page int32) {
+// register caches entry i under a page's key, or swaps it for the copy that is there.
+func (w *window) register(i int, page int32) {
 	switch {
 	case w.size == 0:
-	case w.unitOf[page] == none:
+	case w.blockOf[page] == none:
 		w.attach(w.table[i], page)
 	default:
-		w.hold(w.unitOf[page])
+		w.retain(w.blockOf[page])
 		w.release(w.table[i])
-		w.table[i] = w.unitOf[page]
+		w.table[i] = w.blockOf[page]
 	}
 }
 
-// leave gives up the entries before i.
-func (w *window) leave(i int) {
-	for ; w.left < min(i, len(w.table)); w.left++ {
-		w.release(w.table[w.left])
-		w.table[w.left] = none
+// slide releases the entries before i.
+func (w *window) slide(i int) {
+	for ; w.first < min(i, len(w.table)); w.first++ {
+		w.release(w.table[w.first])
+		w.table[w.first] = none
 	}
 }
 
-func (w *window) end() {
-	w.leave(len(w.table))
-	w.table, w.left = w.table[:0], 0
+func (w *window) reset() {
+	w.slide(len(w.table))
+	w.table, w.first = w.table[:0], 0
 }

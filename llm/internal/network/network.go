@@ -12,6 +12,7 @@ import (
 	"github.com/heddle/heddle/graph"
 	"github.com/heddle/heddle/llm/internal/arch"
 	"github.com/heddle/heddle/llm/internal/engine"
+	"github.com/heddle/heddle/llm/internal/step"
 )
 
 // A Profiler is given the kernels of a step, and the number of its tokens.
@@ -22,21 +23,21 @@ type Network struct {
 	Profiler atomic.Pointer[Profiler] // while it is set, every step is profiled
 
 	layout   Layout
-	programs []*program // for any batch, and then a decoder's for streams alone
+	programs []*program // for any batch, and then a decoder's for decode steps alone
 	width    int
 
 	// The latest step.
-	lanes   []lane
-	running int // of lanes, from the first
-	sampled []int32
-	logits  []float32 // one row
-	hidden  []float32 // the rows of cached
-	cached  span
+	microbatches []microbatch
+	running      int // of microbatches, from the first
+	sampled      []int32
+	logits       []float32 // one row
+	hidden       []float32 // the rows of cached
+	cached       interval
 }
 
-// window is the number of hidden states that are fetched at once, since each
+// hiddenRows is the number of hidden states that are fetched at once, since each
 // fetch from a GPU costs about as much as copying that many.
-const window = 64
+const hiddenRows = 64
 
 // New builds a model's graphs, and reads no weight.
 func New(m *arch.Model, c engine.Config, l Layout) (*Network, error) {
@@ -52,14 +53,14 @@ func New(m *arch.Model, c engine.Config, l Layout) (*Network, error) {
 	if err != nil {
 		return nil, err
 	}
-	general.lanes = make([]lane, (c.Batch+tokens-1)/tokens)
+	general.microbatches = make([]microbatch, (c.Batch+tokens-1)/tokens)
 	n := &Network{layout: l, programs: []*program{general}, width: m.Width}
 	if !m.Encoder {
-		streams, err := build(m, c, l, memory, c.Parallel, true)
+		decode, err := build(m, c, l, memory, c.Parallel, true)
 		if err != nil {
 			return nil, err
 		}
-		streams.lanes, n.programs = make([]lane, 1), append(n.programs, streams)
+		decode.microbatches, n.programs = make([]microbatch, 1), append(n.programs, decode)
 	}
 	return n, nil
 }
@@ -77,7 +78,7 @@ func (n *Network) Plan() (map[backend.Device]graph.Memory, error) {
 			return nil, err
 		}
 		for _, m := range plan {
-			m.Scratch = m.Scratch*int64(len(p.lanes)) + total[m.Device].Scratch // lanes share all else
+			m.Scratch = m.Scratch*int64(len(p.microbatches)) + total[m.Device].Scratch // microbatches share all else
 			total[m.Device] = m
 		}
 	}
@@ -91,12 +92,12 @@ func (n *Network) Load(ctx context.Context) error {
 		if err := p.load(ctx, n.layout, share...); err != nil {
 			return errors.Join(err, n.Close())
 		}
-		share = []*graph.Runner{p.lanes[0].runner}
+		share = []*graph.Runner{p.microbatches[0].runner}
 	}
 	general := n.programs[0]
-	n.hidden = make([]float32, window*n.width)
+	n.hidden = make([]float32, hiddenRows*n.width)
 	if n.Scores() {
-		n.sampled, n.logits = make([]int32, len(general.lanes)*general.tokens), make([]float32, general.Logits.Size(1))
+		n.sampled, n.logits = make([]int32, len(general.microbatches)*general.tokens), make([]float32, general.Logits.Size(1))
 	}
 	return nil
 }
@@ -104,9 +105,9 @@ func (n *Network) Load(ctx context.Context) error {
 // Close releases the devices' memory.
 func (n *Network) Close() (err error) {
 	for _, p := range n.programs {
-		for _, l := range p.lanes {
-			if l.runner != nil {
-				err = errors.Join(err, l.runner.Close())
+		for _, m := range p.microbatches {
+			if m.runner != nil {
+				err = errors.Join(err, m.runner.Close())
 			}
 		}
 	}
@@ -114,14 +115,14 @@ func (n *Network) Close() (err error) {
 }
 
 // Start implements [engine.Network], as do the methods below.
-func (n *Network) Start(ctx context.Context, b *engine.Batch) error {
+func (n *Network) Start(ctx context.Context, b *step.Batch) error {
 	p := n.programs[0]
-	if len(b.Scored) == len(b.Tokens) && len(b.Tokens) == len(b.Ends) {
+	if len(b.Scored) == len(b.Tokens) && len(b.Tokens) == len(b.Ends) && !(p.embeddings != nil && b.HasEmbeddings()) {
 		p = n.programs[len(n.programs)-1]
 	}
-	n.lanes, n.cached = p.lanes[:(len(b.Tokens)+p.tokens-1)/p.tokens], span{}
-	for i := range n.lanes {
-		if err := n.lanes[i].set(b, i*p.tokens); err != nil {
+	n.microbatches, n.cached = p.microbatches[:(len(b.Tokens)+p.tokens-1)/p.tokens], interval{}
+	for i := range n.microbatches {
+		if err := n.microbatches[i].set(b, i*p.tokens); err != nil {
 			return err
 		}
 	}
@@ -129,8 +130,8 @@ func (n *Network) Start(ctx context.Context, b *engine.Batch) error {
 		return n.profile(ctx, len(b.Tokens), *report)
 	}
 	var previous *graph.Runner
-	for i := range n.lanes {
-		runner := n.lanes[i].runner
+	for i := range n.microbatches {
+		runner := n.microbatches[i].runner
 		if err := runner.Start(ctx, previous); err != nil {
 			return cmp.Or(n.finish(), err)
 		}
@@ -141,8 +142,8 @@ func (n *Network) Start(ctx context.Context, b *engine.Batch) error {
 
 func (n *Network) profile(ctx context.Context, tokens int, report Profiler) error {
 	var all []backend.Timing
-	for _, l := range n.lanes {
-		kernels, err := l.runner.Profile(ctx)
+	for _, m := range n.microbatches {
+		kernels, err := m.runner.Profile(ctx)
 		if err != nil {
 			return err
 		}
@@ -152,10 +153,10 @@ func (n *Network) profile(ctx context.Context, tokens int, report Profiler) erro
 	return nil
 }
 
-// finish waits for every lane that was started, and returns the first failure.
+// finish waits for every microbatch that was started, and returns the first failure.
 func (n *Network) finish() (err error) {
-	for _, l := range n.lanes[:n.running] {
-		err = cmp.Or(err, l.runner.Wait())
+	for _, m := range n.microbatches[:n.running] {
+		err = cmp.Or(err, m.runner.Wait())
 	}
 	n.running = 0
 	return err
@@ -163,9 +164,9 @@ func (n *Network) finish() (err error) {
 
 func (n *Network) Wait() error {
 	err := n.finish()
-	for _, l := range n.lanes {
-		if err == nil && l.sampled != none {
-			err = graph.GetAt(l.runner, l.sampled, 0, n.sampled[l.scored.start:l.scored.end])
+	for _, m := range n.microbatches {
+		if err == nil && m.sampled != none {
+			err = graph.GetAt(m.runner, m.sampled, 0, n.sampled[m.scored.start:m.scored.end])
 		}
 	}
 	return err
@@ -174,19 +175,19 @@ func (n *Network) Wait() error {
 func (n *Network) Sampled() []int32 { return n.sampled }
 
 func (n *Network) Logits(row int) ([]float32, error) {
-	l := &n.lanes[slices.IndexFunc(n.lanes, func(l lane) bool { return row < l.scored.end })]
-	return n.logits, graph.GetAt(l.runner, l.Logits, (row-l.scored.start)*len(n.logits), n.logits)
+	m := &n.microbatches[slices.IndexFunc(n.microbatches, func(m microbatch) bool { return row < m.scored.end })]
+	return n.logits, graph.GetAt(m.runner, m.Logits, (row-m.scored.start)*len(n.logits), n.logits)
 }
 
 func (n *Network) Hidden(row int) ([]float32, error) {
 	if row < n.cached.start || row >= n.cached.end {
-		l := &n.lanes[slices.IndexFunc(n.lanes, func(l lane) bool { return row < l.kept.end })]
-		rows := min(window, l.kept.end-row)
-		if err := graph.GetAt(l.runner, l.Hidden, (row-l.kept.start)*n.width, n.hidden[:rows*n.width]); err != nil {
-			n.cached = span{}
+		m := &n.microbatches[slices.IndexFunc(n.microbatches, func(m microbatch) bool { return row < m.kept.end })]
+		rows := min(hiddenRows, m.kept.end-row)
+		if err := graph.GetAt(m.runner, m.Hidden, (row-m.kept.start)*n.width, n.hidden[:rows*n.width]); err != nil {
+			n.cached = interval{}
 			return nil, err
 		}
-		n.cached = span{row, row + rows}
+		n.cached = interval{row, row + rows}
 	}
 	return n.hidden[(row-n.cached.start)*n.width:][:n.width], nil
 }

@@ -7,58 +7,90 @@ import (
 	"github.com/heddle/heddle/graph"
 	"github.com/heddle/heddle/llm/internal/arch"
 	"github.com/heddle/heddle/llm/internal/engine"
+	"github.com/heddle/heddle/llm/internal/step"
 	"github.com/heddle/heddle/tensor"
 )
 
-// A program is one graph of a model, with its inputs and outputs.
+// A program is one graph of a model, with the inputs that the model asked for.
 type program struct {
-	graph *graph.Graph
-	arch.Inputs
+	graph  *graph.Graph
+	inputs []input
 	arch.Outputs
 	settings, sampled graph.Value // of a decoder
 
-	tokens int    // the most in a run
-	lanes  []lane // for the runs of one step
+	tokens       int          // the most in a run
+	microbatches []microbatch // for the runs of one step
+
+	// For inputs that must be gathered.
+	scratch    []int32
+	embeddings []float32
+}
+
+type input struct {
+	name  step.Input
+	value graph.Value
 }
 
 var none graph.Value
 
-// build returns a program for runs of up to so many tokens. With streamsOnly it is
-// for those in which every token is scored, and spares them the kernels that pick rows.
-func build(m *arch.Model, c engine.Config, l Layout, memory *arch.Memory, tokens int, streamsOnly bool) (p *program, err error) {
+// build returns a program for runs of up to so many tokens. With decodeOnly it is for
+// those of plain tokens that are all scored, and spares them the kernels that pick rows.
+func build(m *arch.Model, c engine.Config, l Layout, memory *arch.Memory, tokens int, decodeOnly bool) (p *program, err error) {
 	g := graph.New()
 	p = &program{graph: g, tokens: tokens}
-	list := func(length int) graph.Value { return g.Input(tensor.I32, length) }
-	all := g.Dim(tokens)
+	all, sequences := g.Dim(tokens), g.Dim(c.Parallel)
 	scored := all
-	if !streamsOnly {
+	if !decodeOnly {
 		scored = g.Dim(min(c.Scored, tokens))
-		p.Kept, p.Scored = list(g.Dim(tokens)), list(scored)
 	}
-	p.Tokens, p.Positions, p.Longest = list(all), list(all), c.Context
-	if m.Encoder {
-		p.Segments, p.Ends = list(all), list(g.Dim(c.Parallel))
-	} else {
-		sequences := g.Dim(c.Parallel)
-		p.Sequences, p.Pages, p.Memory = list(all), g.Input(tensor.I32, sequences, c.TableWidth()), memory
-		if m.Window > 0 {
-			p.WindowPages = g.Input(tensor.I32, sequences, c.TableWidth())
+	declare := func(name step.Input) graph.Value {
+		switch picks, embeds := name == step.Kept || name == step.Scored, name == step.Embeddings || name == step.Embedded; {
+		case decodeOnly && (picks || embeds), embeds && !c.Embeddings:
+			return none
+		case name == step.Embeddings:
+			return g.Input(tensor.F32, all, m.Width)
+		case name == step.Kept:
+			return g.Input(tensor.I32, g.Dim(tokens))
+		case name == step.Scored:
+			return g.Input(tensor.I32, scored)
+		case name == step.Ends:
+			return g.Input(tensor.I32, sequences)
+		case name == step.Pages, name == step.WindowPages:
+			return g.Input(tensor.I32, sequences, c.TableWidth())
 		}
+		return g.Input(tensor.I32, all)
 	}
-	if m.Recurrent {
-		p.Slots = graph.Slots{From: list(all), To: list(all)}
+	bind := func(name step.Input) graph.Value {
+		value := p.input(name)
+		if value == none {
+			if value = declare(name); value != none {
+				p.inputs = append(p.inputs, input{name, value})
+			}
+		}
+		return value
 	}
-	if p.Outputs, err = m.Build(g, p.Inputs, func(site arch.Site) { g.Place(l.devicesOf(site)...) }); err != nil {
+	place := func(site arch.Site) { g.Place(l.devicesOf(site)...) }
+	if p.Outputs, err = m.Build(g, arch.Program{Input: bind, Memory: memory, Longest: c.Context, Enter: place}); err != nil {
 		return nil, err
 	}
-	if streamsOnly {
-		p.Hidden = none // so that the last norm can join the output matrix
+	if decodeOnly {
+		p.Hidden = none // so that the last norm can be fused with the output matrix
 	}
 	if !m.Encoder {
 		p.settings = g.Input(tensor.F32, scored, graph.SampleSettings)
 		p.sampled = p.Logits.Sample(p.settings)
 	}
 	return p, nil
+}
+
+// input returns the value of a name, or none if the model has not asked for it.
+func (p *program) input(name step.Input) graph.Value {
+	for _, in := range p.inputs {
+		if in.name == name {
+			return in.value
+		}
+	}
+	return none
 }
 
 func (p *program) outputs() (values []graph.Value) {
@@ -70,17 +102,22 @@ func (p *program) outputs() (values []graph.Value) {
 	return values
 }
 
-// load gives each lane a runner, and all of them the states of the one to share.
+// load gives each microbatch a runner, and all of them the states of the one to share.
 func (p *program) load(ctx context.Context, l Layout, share ...*graph.Runner) error {
 	main, options := l.arguments()
 	compiled, err := p.graph.Compile(ctx, main, options, p.outputs()...)
 	if err != nil {
 		return err
 	}
-	for i := 0; i < len(p.lanes) && err == nil; i++ {
-		p.lanes[i] = lane{program: p, rows: make([]int32, p.tokens)}
-		p.lanes[i].runner, err = compiled.NewRunner(share...)
-		share = []*graph.Runner{p.lanes[i].runner}
+	p.scratch = make([]int32, p.tokens)
+	if v := p.input(step.Embeddings); v != none {
+		p.embeddings = make([]float32, p.tokens*v.Size(1))
+	}
+	for i := 0; i < len(p.microbatches) && err == nil; i++ {
+		m := &p.microbatches[i]
+		m.program = p
+		m.runner, err = compiled.NewRunner(share...)
+		share = []*graph.Runner{m.runner}
 	}
 	return cmp.Or(err, compiled.Close()) // the runners hold the weights now
 }

@@ -1,7 +1,7 @@
 package sample
 
 import (
-	"math"
+	"sync/atomic"
 
 	"github.com/heddle/heddle/internal/sampling"
 )
@@ -12,17 +12,17 @@ type Scored struct {
 	LogProb float32
 }
 
-// LogProbs returns the log-probability of the chosen token under the model's own
-// logits, and fills top, which is no longer than logits, with the likeliest
-// tokens in descending order.
-func LogProbs(logits []float32, chosen int32, top []Scored) float32 {
-	if last := len(top) - 1; last >= 0 {
+// ScoredBytes is the size of a Scored.
+const ScoredBytes = 8
+
+// Score fills row with the chosen token and then the likeliest ones in descending order,
+// under the model's own logits. Those are finite, and no fewer than the likeliest.
+func Score(row []Scored, logits []float32, chosen int32) {
+	row[0] = Scored{chosen, logits[chosen]}
+	if top, last := row[1:], len(row)-2; last >= 0 {
 		for id, x := range logits {
-			if id > last && !(x > top[last].LogProb) {
+			if id > last && x <= top[last].LogProb {
 				continue
-			}
-			if math.IsNaN(float64(x)) {
-				x = minusInf
 			}
 			i := min(id, last)
 			for ; i > 0 && x > top[i-1].LogProb; i-- {
@@ -32,8 +32,41 @@ func LogProbs(logits []float32, chosen int32, top []Scored) float32 {
 		}
 	}
 	total := sampling.LogSumExp(logits)
-	for i := range top {
-		top[i].LogProb = float32(float64(top[i].LogProb) - total)
+	for i := range row {
+		row[i].LogProb = float32(float64(row[i].LogProb) - total)
 	}
-	return float32(float64(logits[chosen]) - total)
+}
+
+// A ring holds the rows of [Score] that the reader has yet to take. When it is full the
+// generation stalls, so a slow reader costs no memory.
+type ring struct {
+	entries []Scored
+	width   int
+	taken   atomic.Int64 // rows
+}
+
+// ringEntries is enough for a reader to be a hundred tokens late with twenty alternatives.
+const ringEntries = 2048
+
+// RingBytes returns what a sampler holds for so many alternatives.
+func RingBytes(top int) int64 { return ScoredBytes * int64(max(ringEntries, 1+top)) }
+
+func newRing(width int) *ring {
+	return &ring{entries: make([]Scored, max(ringEntries/width, 1)*width), width: width}
+}
+
+func (r *ring) rows() int { return len(r.entries) / r.width }
+
+func (r *ring) row(i int) []Scored { return r.entries[i%r.rows()*r.width:][:r.width] }
+
+func (r *ring) hasRoomFor(i int) bool { return i-int(r.taken.Load()) < r.rows() }
+
+// NextLogProbs lends read the row of the next token, which must have been chosen. It does
+// nothing unless they were asked for. It is for the reader's goroutine.
+func (s *Sampler) NextLogProbs(read func([]Scored)) {
+	if r := s.logProbs; r != nil {
+		read(r.row(int(r.taken.Load())))
+		r.taken.Add(1)
+		s.wake()
+	}
 }

@@ -1,62 +1,38 @@
-// Package sample chooses a generation's next token on the host, when the choice
-// needs more than the Sample op offers: penalties, a bias or a constraint.
+// Package sample chooses a generation's tokens. It gives the device its settings, and
+// picks on the host when the choice needs more than the Sample op offers: penalties, a
+// bias, a constraint or log-probabilities.
 package sample
 
 import (
+	"context"
 	"errors"
-	"fmt"
-	"maps"
 	"math"
 	"math/bits"
+	"math/rand/v2"
 
+	"github.com/heddle/heddle/internal/op"
 	"github.com/heddle/heddle/internal/sampling"
+	"github.com/heddle/heddle/llm/internal/step"
 )
 
-// Params shape the choice. Each zero value turns its step off.
-type Params struct {
-	// Temperature (0 is greedy), TopP, MinP and TopK are those of the Sample op.
-	Temperature, TopP, MinP float32
-	TopK                    int
-	// RepeatPenalty divides the positive logits, and multiplies the negative
-	// ones, of the last RepeatLastN tokens (64 if 0), the prompt's included.
-	RepeatPenalty float32
-	RepeatLastN   int
-	// FrequencyPenalty is subtracted for each time that a token was generated,
-	// and PresencePenalty if it ever was.
-	FrequencyPenalty, PresencePenalty float32
-	// Bias is added to logits. -Inf forbids a token.
-	Bias map[int32]float32
-}
-
-const defaultRepeatLastN = 64
-
-// A Constraint limits which tokens may come next.
-type Constraint interface {
-	// Allowed returns a set with bit id%64 of word id/64 for each token, or nil
-	// if all are allowed. The set is good until the next call of either method.
-	Allowed() ([]uint64, error)
-	Accept(id int32)
-}
-
-// A Sampler holds what one generation's choices depend on.
+// A Sampler holds what one generation's choices depend on. It is an engine's Sampler, and
+// all its methods but NextLogProbs are for the engine's goroutine.
 type Sampler struct {
-	params     Params
-	constraint Constraint
+	*Group
+	random rand.PCG // before the next token's draw
+	chosen int      // tokens so far
 	// history is kept for the repeat penalty, and counts for the other two.
-	history []int32
-	counts  map[int32]int32
+	history  []int32
+	counts   map[int32]int32
+	mask     *mask // nil without a constraint
+	logProbs *ring // nil unless asked for
 }
 
 // New returns the sampler of a generation that follows prompt. The constraint may be nil.
-func New(p Params, vocabulary int, prompt []int32, c Constraint) (*Sampler, error) {
-	if err := p.check(vocabulary); err != nil {
-		return nil, err
-	}
-	if p.RepeatLastN == 0 {
-		p.RepeatLastN = defaultRepeatLastN
-	}
-	p.Bias = maps.Clone(p.Bias) // a step may still be reading it when the caller has moved on
-	s := &Sampler{params: p, constraint: c}
+// If it is not, it is run on a goroutine of its own until ctx ends.
+func (g *Group) New(ctx context.Context, prompt []int32, seed uint64, c Constraint) *Sampler {
+	s, p := &Sampler{Group: g}, &g.params
+	s.random.Seed(seed, 0)
 	if p.RepeatPenalty != 0 && p.RepeatPenalty != 1 {
 		recent := prompt[max(0, len(prompt)-p.RepeatLastN):]
 		s.history = append(make([]int32, 0, len(recent)+defaultRepeatLastN), recent...)
@@ -64,43 +40,45 @@ func New(p Params, vocabulary int, prompt []int32, c Constraint) (*Sampler, erro
 	if p.FrequencyPenalty != 0 || p.PresencePenalty != 0 {
 		s.counts = map[int32]int32{}
 	}
-	return s, nil
+	if c != nil {
+		s.mask = g.startMask(ctx, c)
+	}
+	if p.LogProbs {
+		s.logProbs = newRing(1 + p.TopLogProbs)
+	}
+	return s
 }
 
-func (p *Params) check(vocabulary int) error {
-	const most = math.MaxFloat32
-	for _, r := range []struct {
-		name             string
-		value, low, high float32
-		want             string
-	}{
-		{"temperature", p.Temperature, 0, most, "0 or more"},
-		{"top-k", float32(p.TopK), 0, most, "0 or more"},
-		{"top-p", p.TopP, 0, 1, "between 0 and 1"},
-		{"min-p", p.MinP, 0, 1, "between 0 and 1"},
-		{"the repeat penalty", p.RepeatPenalty, 0, most, "0 or more"},
-		{"the repeat window", float32(p.RepeatLastN), 0, most, "0 or more"},
-		{"the frequency penalty", p.FrequencyPenalty, -most, most, "finite"},
-		{"the presence penalty", p.PresencePenalty, -most, most, "finite"},
-	} {
-		if !(r.low <= r.value && r.value <= r.high) {
-			return fmt.Errorf("%s is %v, but must be %s", r.name, r.value, r.want)
-		}
+// Settings returns the device's settings for the next token, or the one that many after it.
+// A token's draw depends only on the seed and on its index.
+func (s *Sampler) Settings(ahead int) step.Settings {
+	if s.onHost(ahead) {
+		return step.Settings{} // the device's token is not used, so ask for the cheapest
 	}
-	for id, bias := range p.Bias {
-		if id < 0 || int(id) >= vocabulary {
-			return fmt.Errorf("the bias names token %d, outside the vocabulary of %d", id, vocabulary)
-		}
-		if !(bias <= most) {
-			return fmt.Errorf("the bias of token %d is %v", id, bias)
-		}
-	}
-	return nil
+	return s.settings(ahead)
 }
 
-// NeedsLogits reports whether Pick may differ from the Sample op.
-func (s *Sampler) NeedsLogits() bool {
-	return s.constraint != nil || s.history != nil || s.counts != nil || len(s.params.Bias) > 0
+func (s *Sampler) settings(ahead int) step.Settings {
+	const mantissa = 24
+	random, settings := s.random, s.params.Settings
+	for range ahead {
+		random.Uint64()
+	}
+	settings[op.SampleDraw] = float32(random.Uint64()>>(64-mantissa)) / (1 << mantissa)
+	return settings
+}
+
+// NeedsLogits reports whether the next token must come from Pick.
+func (s *Sampler) NeedsLogits() bool { return s.onHost(0) }
+
+func (s *Sampler) onHost(ahead int) bool {
+	return s.mask != nil || s.logProbs != nil || s.history != nil || s.counts != nil ||
+		len(s.params.Bias) > 0 || s.chosen+ahead < s.params.MinTokens
+}
+
+// Ready reports whether the next token's mask is computed, and its log-probabilities have room.
+func (s *Sampler) Ready() bool {
+	return (s.mask == nil || s.mask.ready.Load()) && (s.logProbs == nil || s.logProbs.hasRoomFor(s.chosen))
 }
 
 // A Workspace is scratch memory for one goroutine, which any number of samplers can share.
@@ -116,27 +94,28 @@ func NewWorkspace(vocabulary int) *Workspace {
 
 var minusInf = float32(math.Inf(-1))
 
-// Pick chooses the next token with a draw that is uniform in [0, 1). It changes
-// neither logits nor s.
-func (s *Sampler) Pick(w *Workspace, logits []float32, draw float32) (int32, error) {
-	adjusted := w.logits[:len(logits)]
+// Pick chooses the next token, once the sampler is ready. It does not change logits.
+func (s *Sampler) Pick(logits []float32) (int32, error) {
+	adjusted := s.workspace.logits[:len(logits)]
 	copy(adjusted, logits)
 	s.penalize(adjusted, logits)
-	if s.constraint != nil {
-		allowed, err := s.constraint.Allowed()
-		if err != nil {
-			return 0, err
-		}
-		if allowed != nil {
-			forbid(adjusted, allowed)
+	if s.chosen < s.params.MinTokens {
+		for _, id := range s.params.Ends {
+			adjusted[id] = minusInf
 		}
 	}
-	p := &s.params
-	id := w.sampler.Sample(adjusted, sampling.Settings{
-		Temperature: p.Temperature, TopK: float32(p.TopK), TopP: p.TopP, MinP: p.MinP, Draw: draw,
-	})
+	if m := s.mask; m != nil && m.err != nil {
+		return 0, m.err
+	} else if m != nil && m.allowed != nil {
+		forbid(adjusted, m.allowed)
+	}
+	row := s.settings(0)
+	id := s.workspace.sampler.Sample(adjusted, sampling.Settings{Temperature: row[0], TopK: row[1], TopP: row[2], MinP: row[3], Draw: row[4]})
 	if !(adjusted[id] > minusInf) {
-		return 0, errors.New("no token is possible: each is forbidden or has no finite logit")
+		return 0, errors.New("no token is possible: each is forbidden, or a penalty or a bias overflows")
+	}
+	if s.logProbs != nil {
+		Score(s.logProbs.row(s.chosen), logits, id)
 	}
 	return id, nil
 }
@@ -175,8 +154,11 @@ func forbid(logits []float32, allowed []uint64) {
 	}
 }
 
-// Accept records the token that was chosen, by Pick or otherwise.
-func (s *Sampler) Accept(id int32) {
+// Accept records the token that was chosen, by Pick or by the device, and reports whether it
+// ends the text.
+func (s *Sampler) Accept(id int32) (end bool) {
+	s.random.Uint64()
+	s.chosen++
 	if s.history != nil {
 		if stale := len(s.history) - s.params.RepeatLastN; stale > 0 && len(s.history) == cap(s.history) {
 			s.history = append(s.history[:0], s.history[stale:]...)
@@ -186,7 +168,8 @@ func (s *Sampler) Accept(id int32) {
 	if s.counts != nil {
 		s.counts[id]++
 	}
-	if s.constraint != nil {
-		s.constraint.Accept(id)
+	if end = s.Ends(id); s.mask != nil && !end {
+		s.mask.advance(id)
 	}
+	return end
 }

@@ -3,6 +3,7 @@
 package stream
 
 import (
+	"slices"
 	"strings"
 	"unicode/utf8"
 )
@@ -10,27 +11,35 @@ import (
 // chunkSize is how much text shares one allocation: about a thousand tokens.
 const chunkSize = 4096
 
-// A Text is the text of one generation.
+// A Text is the text of one generation. The zero value has no stop strings.
 type Text struct {
 	stops   []matcher
 	partial []byte // the start of a character
 	held    []byte // whole characters that may begin a stop string
 	stopped bool
+	stop    string // that was found
 	// chunk backs the strings that are not simply a token's own.
 	chunk strings.Builder
 }
 
-// New returns a Text that ends before the first of stops to be completed.
-// Empty stop strings are ignored.
-func New(stops []string) *Text {
-	t := new(Text)
+// Stops are stop strings with their tables, which any number of texts can share.
+type Stops struct{ matchers []matcher }
+
+// NewStops ignores empty strings.
+func NewStops(stops []string) (s Stops) {
 	for _, stop := range stops {
 		if stop != "" {
-			t.stops = append(t.stops, newMatcher(strings.ToValidUTF8(stop, "\uFFFD")))
+			s.matchers = append(s.matchers, newMatcher(strings.ToValidUTF8(stop, "\uFFFD")))
 		}
 	}
-	return t
+	return s
 }
+
+// Watch makes the text end before the first of stops to be completed from here on.
+func (t *Text) Watch(stops Stops) { t.stops = slices.Clone(stops.matchers) }
+
+// Stop returns the stop string that ended the text, if one did.
+func (t *Text) Stop() string { return t.stop }
 
 // Push adds a token's bytes and returns the text that is now certain. A byte that
 // belongs to no character becomes U+FFFD. The result may be kept.
@@ -60,15 +69,14 @@ func (t *Text) Push(piece string) (text string, stopped bool) {
 // scan looks for stop strings in held[from:], and returns how much of held is before any.
 func (t *Text) scan(from int) int {
 	for i := from; i < len(t.held); i++ {
-		longest := 0
 		for j := range t.stops {
-			if m := &t.stops[j]; m.step(t.held[i]) {
-				longest = max(longest, m.matched)
+			if m := &t.stops[j]; m.step(t.held[i]) && len(m.stop) > len(t.stop) {
+				t.stop = m.stop
 			}
 		}
-		if longest > 0 {
+		if t.stop != "" {
 			t.stopped = true
-			return i + 1 - longest
+			return i + 1 - len(t.stop)
 		}
 	}
 	pending := 0

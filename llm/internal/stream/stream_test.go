@@ -11,7 +11,8 @@ import (
 
 // run returns the result of each Push up to a stop, then that of Flush.
 func run(stops, pieces []string) (out []string, stopped bool) {
-	s := New(stops)
+	var s Text
+	s.Watch(NewStops(stops))
 	for _, piece := range pieces {
 		var text string
 		text, stopped = s.Push(piece)
@@ -72,7 +73,8 @@ func TestTokenBoundariesDoNotMatter(t *testing.T) {
 }
 
 func TestPushDoesNotAllocate(t *testing.T) {
-	s := New([]string{"END\nX"})
+	var s Text
+	s.Watch(NewStops([]string{"END\nX"}))
 	if n := testing.AllocsPerRun(100, func() {
 		for _, piece := range []string{" word", "\xf0\x9f", "\x98\x80", "EN", "D", "."} {
 			s.Push(piece)

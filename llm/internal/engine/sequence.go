@@ -1,0 +1,180 @@
+package engine
+
+import (
+	"errors"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/heddle/heddle/llm/internal/kv"
+	"github.com/heddle/heddle/llm/internal/step"
+)
+
+// A Request describes a sequence: a prompt to continue, or to read the model's outputs
+// along, or both. The engine calls Sampler, Proposer and Row on its own goroutine, and
+// may do so for one more step after the call has ended.
+type Request struct {
+	Prompt step.Prompt // at least one token, all in the vocabulary
+
+	// A request with a Sampler is continued by up to MaxTokens, which is at least
+	// 1 and fits in the context with the prompt.
+	Sampler   Sampler
+	MaxTokens int
+	Proposer  Proposer // may be nil
+
+	// Row is lent the logits, or else the final hidden states, at the positions from
+	// From up to To. Beside a Sampler they are logits, and To is the last position.
+	Row      func(position int, row []float32)
+	From, To int
+	Hidden   bool
+}
+
+// A Sampler chooses the tokens of one sequence.
+type Sampler interface {
+	// Settings say how the network draws the next token, or the one that many after it.
+	Settings(ahead int) step.Settings
+	// NeedsLogits reports whether the next token must come from Pick instead.
+	NeedsLogits() bool
+	// Ready reports whether Pick can be called. While it cannot, the sequence is
+	// stalled and the others go on. The sampler ends that with [Engine.Wake].
+	Ready() bool
+	Pick(logits []float32) (int32, error)
+	// Accept takes note of the token chosen, and reports whether it ends the text.
+	Accept(token int32) (end bool)
+}
+
+// A Proposer guesses how a sequence goes on. A draft is accepted only if it is the
+// token that the sampler chooses there, so drafts never change the text.
+type Proposer interface {
+	// Propose fills the start of drafts with what may follow tokens, and returns how many.
+	Propose(tokens, drafts []int32) int
+}
+
+// A Sequence is a request that was submitted. There is room for all of its tokens from
+// the start, so they never wait for the reader.
+type Sequence struct {
+	request Request
+	call    *Call
+	tokens  []int32 // the prompt, then room for the output
+	prompt  int     // its length
+	pages   *kv.Sequence
+
+	// Guarded by the engine's lock.
+	ticket    int64 // a lower one has waited longer
+	cancelled bool
+
+	// The engine's side. Of tokens, the first length are known and the first computed
+	// are in the KV cache. Before a preemption it had come as far as furthest.
+	length, computed, furthest int
+	proposed                   int // drafts in tokens, after the known ones
+	started, running, ended    bool
+	long                       bool      // its pages hold keys with LongRoPE's long factors
+	steps                      int       // since it was last admitted, that took it past furthest
+	logits                     []float32 // of its next token, while it is stalled
+	stalledAt                  time.Time
+
+	// The reader sees a token once published covers it, and err once done is set.
+	published atomic.Int64
+	done      atomic.Bool
+	reused    int
+	queued    time.Duration
+	err       error
+	read      int
+}
+
+// Submit queues a sequence of the call.
+func (c *Call) Submit(r Request) *Sequence {
+	e, n := c.engine, r.Prompt.Len()
+	s := &Sequence{request: r, call: c, tokens: make([]int32, n+r.MaxTokens), prompt: n, read: n}
+	for _, span := range r.Prompt {
+		s.length += copy(s.tokens[s.length:], span.Tokens)
+	}
+	if r.Prompt.HasEmbeddings() && !e.config.Embeddings {
+		s.fail(errors.New("the model was not opened to take embeddings"))
+		s.publish()
+		return s
+	}
+	if e.pool != nil {
+		s.pages = e.pool.NewSequence(len(s.tokens), r.Prompt.Digests(kv.PageSize))
+	}
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	s.ticket = e.nextTicket()
+	c.waiting = append(c.waiting, s)
+	e.Wake()
+	return s
+}
+
+// Cancel abandons the sequence, and leaves the others of its call alone.
+func (s *Sequence) Cancel() {
+	e := s.call.engine
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	s.cancelled = true
+	s.leaveQueue()
+	e.Wake()
+}
+
+// Next returns the next generated token, if there is one yet. The error is that of the
+// call, or else of the sequence once its tokens are read.
+func (s *Sequence) Next() (token int32, ok bool, err error) {
+	switch err := s.call.err(); {
+	case err != nil:
+		return 0, false, err
+	case s.drained():
+		return 0, false, s.err
+	case s.read < int(s.published.Load()):
+		s.read++
+		return s.tokens[s.read-1], true, nil
+	}
+	return 0, false, nil
+}
+
+// Finished reports whether the sequence has given all its tokens and rows, or why not.
+func (s *Sequence) Finished() (bool, error) {
+	if err := s.call.err(); err != nil || !s.drained() {
+		return false, err
+	}
+	return s.err == nil, s.err
+}
+
+func (s *Sequence) drained() bool { return s.done.Load() && s.read == int(s.published.Load()) }
+
+// Reused returns how many tokens of the prompt came from the cache, and Queued how long
+// after its call's admission the sequence started. Both need a first token, or the end.
+func (s *Sequence) Reused() int           { return s.reused }
+func (s *Sequence) Queued() time.Duration { return s.queued }
+
+func (s *Sequence) publish() {
+	s.published.Store(int64(s.length))
+	if s.ended {
+		s.done.Store(true)
+	}
+	signal(s.call.news)
+}
+
+func (s *Sequence) fail(err error) { s.err, s.ended = err, true }
+
+func (s *Sequence) leaveQueue() {
+	if i := slices.Index(s.call.waiting, s); i >= 0 {
+		s.call.waiting = slices.Delete(s.call.waiting, i, i+1)
+	}
+}
+
+// decoding reports whether the sequence is a stream whose last token alone is not computed.
+func (s *Sequence) decoding() bool {
+	return s.request.Sampler != nil && s.computed == s.length-1 && !s.stalled()
+}
+
+func (s *Sequence) stalled() bool { return s.logits != nil }
+
+// wanted returns the range of known positions whose outputs are still needed.
+func (s *Sequence) wanted() (from, to int) {
+	switch r := &s.request; {
+	case r.Sampler == nil:
+		return r.From, r.To
+	case r.From < r.To:
+		return r.From, s.length
+	}
+	return s.length - 1, s.length
+}

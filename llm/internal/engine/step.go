@@ -1,0 +1,276 @@
+package engine
+
+import (
+	"context"
+	"fmt"
+	"math"
+	"runtime"
+	"time"
+
+	"github.com/heddle/heddle/llm/internal/step"
+)
+
+// A Network runs batches through a model. The engine calls it from one goroutine.
+type Network interface {
+	// Start begins a step and Wait ends it. The batch does not change in between.
+	Start(context.Context, *step.Batch) error
+	Wait() error
+
+	// Sampled returns the token that a decoder drew for each scored row, which is
+	// -1 where a logit is not finite.
+	Sampled() []int32
+	// Logits returns a scored row and Hidden a kept one, until the next call.
+	Logits(row int) ([]float32, error)
+	Hidden(row int) ([]float32, error)
+}
+
+// step takes the sequences one step on, and reports false if none could run.
+func (e *Engine) step() bool {
+	for _, s := range e.running {
+		e.try(s, func() error { return e.resume(s) })
+		e.try(s, func() error { return e.propose(s) })
+	}
+
+	e.mu.Lock()
+	e.retire()
+	e.schedule()
+	e.fillBatch()
+	e.mu.Unlock()
+	if len(e.chunks) == 0 {
+		return false
+	}
+
+	err := catch(e.run)
+	for _, c := range e.chunks {
+		e.try(c.Sequence, func() error {
+			if err != nil {
+				return err
+			}
+			return e.accept(c)
+		})
+	}
+
+	e.mu.Lock()
+	for _, c := range e.chunks {
+		e.commit(c)
+	}
+	e.stats.Steps++
+	e.mu.Unlock()
+	return true
+}
+
+// try does some work for a sequence, and fails it if that fails.
+func (e *Engine) try(s *Sequence, work func() error) {
+	if err := catch(work); err != nil {
+		s.fail(err)
+		e.changed = append(e.changed, s)
+	}
+}
+
+// catch turns a panic into an error, since no caller could recover it on this goroutine.
+func catch(work func() error) (err error) {
+	defer func() {
+		if cause := recover(); cause != nil {
+			err = fmt.Errorf("internal error in a step: %v", cause)
+		}
+	}()
+	return work()
+}
+
+// propose asks for a stream's drafts. The token after the last of them must still fit in
+// the sequence, and none may take it across LongRoPE's length.
+func (e *Engine) propose(s *Sequence) error {
+	if s.proposed = 0; s.request.Proposer == nil || s.ended || !s.decoding() {
+		return nil
+	}
+	end := len(s.tokens) - 1
+	if e.config.long(end) && !e.config.long(s.length) {
+		end = e.config.LongRoPE
+	}
+	s.proposed = s.request.Proposer.Propose(s.tokens[:s.length], s.tokens[s.length:end])
+	return nil
+}
+
+// fillBatch lays out the chunks as the network's inputs.
+func (e *Engine) fillBatch() {
+	b := &e.batch
+	b.Reset()
+	for i := range e.chunks {
+		c := &e.chunks[i]
+		r, end := &c.request, c.computed+c.count+c.drafts
+		if c.firstRow = len(b.Scored); r.Hidden {
+			c.firstRow = len(b.Kept)
+		}
+		var fromSlot, toSlot, long int32
+		if e.pool != nil {
+			fromSlot, toSlot = c.pages.Prepare(end, c.drafts > 0)
+			b.Pages = e.appendTable(b.Pages, c.pages.Table())
+			b.WindowPages = e.appendTable(b.WindowPages, c.pages.WindowTable())
+		}
+		if c.long {
+			long = 1
+		}
+		from, to := c.wanted()
+		for position := c.computed; position < end; position++ {
+			if from <= position && position < to+c.drafts {
+				if !r.Hidden {
+					settings := c.settingsAt(position)
+					b.Scored, b.Sampling = append(b.Scored, int32(len(b.Kept))), append(b.Sampling, settings[:]...)
+				}
+				b.Kept = append(b.Kept, int32(len(b.Tokens)))
+			}
+			b.Tokens, b.Positions = append(b.Tokens, c.tokens[position]), append(b.Positions, int32(position))
+			b.Sequences, b.Long = append(b.Sequences, int32(i)), append(b.Long, long)
+			b.From, b.To, fromSlot = append(b.From, fromSlot), append(b.To, toSlot), toSlot
+		}
+		b.Ends, b.Prompts = append(b.Ends, int32(len(b.Tokens))), append(b.Prompts, r.Prompt)
+	}
+}
+
+// appendTable adds a row for a page table, unless the model has no such table.
+func (e *Engine) appendTable(rows, table []int32) []int32 {
+	if len(table) == 0 {
+		return rows
+	}
+	return append(rows, table...)[:len(rows)+e.config.TableWidth()]
+}
+
+// settingsAt returns how to sample the logits at a position. Those whose token is of no
+// use are sampled greedily all the same, which checks that they are finite.
+func (s *Sequence) settingsAt(position int) (settings step.Settings) {
+	if ahead := position - (s.length - 1); ahead >= 0 && s.request.Sampler != nil {
+		settings = s.request.Sampler.Settings(ahead)
+	}
+	return settings
+}
+
+// run has the network compute the batch, and meanwhile hands out the last step's tokens.
+func (e *Engine) run() error {
+	if !e.config.Overlap && len(e.changed) > 0 {
+		e.notify()
+		runtime.Gosched() // the step may occupy every processor
+	}
+	if err := e.network.Start(e.life, &e.batch); err != nil {
+		return err
+	}
+	e.notify()
+	return e.network.Wait()
+}
+
+// accept hands out a chunk's rows, and samples for as long as the tokens equal its drafts.
+func (e *Engine) accept(c chunk) error {
+	s, r := c.Sequence, &c.request
+	from, _ := s.wanted()
+	position := max(from, s.computed)
+	for row := c.firstRow; row < c.firstRow+c.rows+c.drafts; row, position = row+1, position+1 {
+		if e.pool != nil && !r.Hidden && e.noToken(row) {
+			return ErrNotFinite
+		}
+		if position < r.To {
+			read := e.network.Logits
+			if r.Hidden {
+				read = e.network.Hidden
+			}
+			values, err := read(row)
+			if err != nil {
+				return err
+			}
+			r.Row(position, values)
+			r.From = position + 1
+			continue
+		}
+		draft := s.tokens[position+1]
+		if err := e.sample(s, row); err != nil || s.ended || s.stalled() || s.tokens[position+1] != draft {
+			return err
+		}
+	}
+	return nil
+}
+
+// noToken reports whether the device could draw no token, for which it may also give 0.
+func (e *Engine) noToken(row int) bool {
+	if token := e.network.Sampled()[row]; token != 0 {
+		return token < 0
+	}
+	logits, err := e.network.Logits(row)
+	return err == nil && len(logits) > 0 && math.IsNaN(float64(logits[0]))
+}
+
+// sample settles a sequence's next token from a row of logits. If the sampler is not ready
+// for them, the sequence is stalled, and keeps a copy.
+func (e *Engine) sample(s *Sequence, row int) error {
+	if !s.request.Sampler.NeedsLogits() {
+		e.extend(s, e.network.Sampled()[row])
+		return nil
+	}
+	logits, err := e.network.Logits(row)
+	if err != nil {
+		return err
+	}
+	if s.request.Sampler.Ready() {
+		return e.pick(s, logits)
+	}
+	if last := len(e.spareRows) - 1; last >= 0 {
+		s.logits, e.spareRows = e.spareRows[last], e.spareRows[:last]
+	}
+	s.logits, s.stalledAt = append(s.logits[:0], logits...), time.Now()
+	return nil
+}
+
+// resume picks the token of a stalled sequence, if its sampler has become ready.
+func (e *Engine) resume(s *Sequence) error {
+	if !s.stalled() || !s.request.Sampler.Ready() {
+		return nil
+	}
+	defer e.unstall(s)
+	return e.pick(s, s.logits)
+}
+
+func (e *Engine) unstall(s *Sequence) {
+	if s.stalled() {
+		e.spareRows, s.logits = append(e.spareRows, s.logits), nil
+	}
+}
+
+func (e *Engine) pick(s *Sequence, logits []float32) error {
+	token, err := s.request.Sampler.Pick(logits)
+	if err == nil {
+		e.extend(s, token)
+	}
+	return err
+}
+
+func (e *Engine) extend(s *Sequence, token int32) {
+	s.tokens[s.length] = token
+	s.length++
+	s.ended = s.request.Sampler.Accept(token) || s.length == len(s.tokens)
+	e.generated.Add(1)
+	e.changed = append(e.changed, s)
+}
+
+// commit makes the tokens that stand a part of the KV cache. Nothing of a failed chunk is kept.
+func (e *Engine) commit(c chunk) {
+	s := c.Sequence
+	end := s.computed + c.count + c.drafts
+	if s.err != nil {
+		return
+	}
+	switch {
+	case s.stalled():
+		end = s.length
+	case s.request.Sampler != nil:
+		end = min(end, s.length-1) // the newest token is the next step's input
+	}
+	if s.computed = end; e.pool != nil {
+		s.computed = s.pages.Commit(s.tokens[:end])
+	}
+	if end > s.furthest {
+		s.call.promptLeft -= min(end, s.prompt) - min(s.furthest, s.prompt)
+		s.furthest = end
+		s.steps++
+	}
+	if s.request.Sampler == nil && end == s.length {
+		s.ended = true
+		e.changed = append(e.changed, s)
+	}
+}

@@ -1,0 +1,78 @@
+package network
+
+import (
+	"slices"
+
+	"github.com/heddle/heddle/graph"
+	"github.com/heddle/heddle/llm/internal/step"
+)
+
+// A microbatch runs a range of a batch's tokens. A pipeline has several, so that one
+// can be in each stage; anything else runs the whole batch in one.
+type microbatch struct {
+	*program
+	runner       *graph.Runner
+	kept, scored interval // of the batch's rows
+}
+
+type interval struct{ start, end int }
+
+// within returns the part of a rising list whose values lie in the interval.
+func (r interval) within(list []int32) interval {
+	start, _ := slices.BinarySearch(list, int32(r.start))
+	end, _ := slices.BinarySearch(list, int32(r.end))
+	return interval{start, end}
+}
+
+// set fills the program's inputs with the batch's tokens from start on, as many as it holds.
+func (m *microbatch) set(b *step.Batch, start int) (err error) {
+	tokens := interval{start, min(start+m.tokens, len(b.Tokens))}
+	m.kept = tokens.within(b.Kept)
+	m.scored = m.kept.within(b.Scored)
+	for _, in := range m.inputs {
+		if in.name == step.Embeddings {
+			err = graph.Set(m.runner, in.value, m.embeddingsOf(b, tokens, in.value.Size(1)))
+		} else {
+			err = graph.Set(m.runner, in.value, m.values(in.name, b, tokens))
+		}
+		if err != nil {
+			return err
+		}
+	}
+	if m.settings == none {
+		return nil
+	}
+	return graph.Set(m.runner, m.settings, b.Sampling[m.scored.start*graph.SampleSettings:m.scored.end*graph.SampleSettings])
+}
+
+func (m *microbatch) values(name step.Input, b *step.Batch, tokens interval) []int32 {
+	switch name {
+	case step.Ends:
+		return b.Ends
+	case step.Pages:
+		return b.Pages
+	case step.WindowPages:
+		return b.WindowPages
+	case step.Kept:
+		return m.rebase(b.Kept[m.kept.start:m.kept.end], tokens.start)
+	case step.Scored:
+		return m.rebase(b.Scored[m.scored.start:m.scored.end], m.kept.start)
+	}
+	return b.PerToken(name, tokens.start, tokens.end, m.scratch)
+}
+
+// rebase returns indices that count from origin.
+func (m *microbatch) rebase(indices []int32, origin int) []int32 {
+	for i, index := range indices {
+		m.scratch[i] = index - int32(origin)
+	}
+	return m.scratch[:len(indices)]
+}
+
+// embeddingsOf leaves stale the rows that the model does not use.
+func (m *microbatch) embeddingsOf(b *step.Batch, tokens interval, width int) []float32 {
+	for i := tokens.start; i < tokens.end; i++ {
+		copy(m.embeddings[(i-tokens.start)*width:][:width], b.Embedding(i))
+	}
+	return m.embeddings[:(tokens.end-tokens.start)*width]
+}
