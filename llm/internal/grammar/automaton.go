@@ -3,34 +3,29 @@ package grammar
 import (
 	"cmp"
 	"encoding/binary"
-	"errors"
 	"math/bits"
 	"slices"
 )
 
 const (
-	// maxStates is when the states met so far, a kilobyte each, are forgotten.
-	maxStates = 1024
-	// maxWork bounds the frames visited for one token, since a server's other
-	// streams wait for it. Real schemas take a few thousand at most.
-	maxWork = 1 << 18
-	// stateWork is what a new state counts for.
-	stateWork = 16
+	// maxStates and maxFrames are when the states met so far, a kilobyte each, are forgotten.
+	maxStates, maxFrames = 1024, 1 << 17
+	// A new state and a new frame count for this much work, and a visit to a frame for 1.
+	stateWork, frameWork = 64, 4
 )
 
-var errTooComplex = errors.New("the schema is too ambiguous or too wide to follow")
-
-// A frame is what remains to match: a rule from its part or repetition at
-// onwards, then next. Equal frames are one pointer, and nil is the end.
+// A frame is what remains to match: a rule from its part, repetition or character at
+// onwards, then next. One without a rule stands for either next or other. Equal frames
+// are one pointer, and nil is the end.
 type frame struct {
 	frameKey
 	id, visited uint64
 }
 
 type frameKey struct {
-	rule *Rule
-	at   int
-	next *frame
+	rule        *Rule
+	at          int
+	next, other *frame
 }
 
 // A state is every way in which the text so far can go on.
@@ -53,32 +48,41 @@ type automaton struct {
 	numbers     map[string]int32 // of states, by their threads' ids
 	frames      map[frameKey]*frame
 
+	// items follows one item of a set at a time, while this automaton is busy with the set.
+	items  *automaton
+	starts map[*Rule]int32 // in items
+	// volatile says that the last transition depended on the text before it.
+	volatile bool
+
 	clock uint64 // gives out frames' ids, and marks of a visit
 	work  int
 	stack []*frame
+	nests []*frame // the arrays and objects that are about to begin
 	found []*frame
 	key   []byte
 }
 
 func newAutomaton(root *Rule) (a *automaton, start int32) {
-	a = &automaton{numbers: map[string]int32{}, frames: map[frameKey]*frame{}}
+	a = new(automaton)
 	a.forget()
+	return a, a.start(root)
+}
+
+func (a *automaton) start(root *Rule) int32 {
 	if root != nil {
-		a.stack = append(a.stack, a.frame(root, 0, nil))
+		a.push(root, 0, nil)
 	}
-	return a, a.settle()
+	return a.settle(nil)
 }
 
 func (a *automaton) forget() {
-	a.states = append(a.states[:0], state{}, state{})
-	a.transitions = append(a.transitions[:0], [256]int32{}, [256]int32{})
-	clear(a.numbers)
-	clear(a.frames)
+	a.states, a.transitions = make([]state, dead+1), make([][256]int32, dead+1)
+	a.numbers, a.frames, a.items = map[string]int32{}, map[frameKey]*frame{}, nil
 }
 
 // compact forgets all but one state if there are too many, and returns its new number.
 func (a *automaton) compact(keep int32) int32 {
-	if keep == dead || len(a.states) < maxStates && len(a.frames) < maxWork {
+	if keep == dead || len(a.states) < maxStates && len(a.frames) < maxFrames {
 		return keep
 	}
 	s := a.states[keep]
@@ -96,65 +100,117 @@ func (a *automaton) frame(rule *Rule, at int, next *frame) *frame {
 	if rule.kind == ruleSequence && at == len(rule.parts) {
 		return next // so that recursion in last place, as in Until, needs no stack
 	}
-	key := frameKey{rule, at, next}
+	return a.intern(frameKey{rule: rule, at: at, next: next})
+}
+
+func (a *automaton) intern(key frameKey) *frame {
 	f := a.frames[key]
 	if f == nil {
 		a.clock++
+		a.work += frameWork
 		f = &frame{frameKey: key, id: a.clock}
 		a.frames[key] = f
 	}
 	return f
 }
 
-func (a *automaton) exhausted() bool { return a.work > maxWork }
+func (a *automaton) push(rule *Rule, at int, next *frame) {
+	a.stack = append(a.stack, a.frame(rule, at, next))
+}
 
-// settle expands the frames on the stack until each needs a byte, and returns the state that they make.
-func (a *automaton) settle() int32 {
+// settle expands the frames on the stack until each needs a byte, and returns the state
+// that they make after text.
+func (a *automaton) settle(text []byte) int32 {
 	a.clock++
 	visit, s := a.clock, state{threads: a.found[:0]}
-	for len(a.stack) > 0 && !a.exhausted() {
+	for a.volatile = false; len(a.stack) > 0 || a.enterNests(); a.work++ {
 		f := a.stack[len(a.stack)-1]
 		a.stack = a.stack[:len(a.stack)-1]
-		if a.work++; f == nil {
+		if f == nil {
 			s.complete = true
-			continue
-		}
-		if f.visited == visit {
-			continue
-		}
-		f.visited = visit
-		switch r := f.rule; r.kind {
-		case ruleByte:
-			s.threads = append(s.threads, f)
-		case ruleSequence:
-			a.stack = append(a.stack, a.frame(r.parts[f.at], 0, a.frame(r, f.at+1, f.next)))
-		case ruleChoice:
-			s.open = s.open || r.open
-			for _, part := range r.parts {
-				a.stack = append(a.stack, a.frame(part, 0, f.next))
-			}
-		case ruleRepeat:
-			s.open = s.open || r.open && r.max-f.at >= maxPlainRunes
-			if f.at >= r.min {
-				a.stack = append(a.stack, f.next)
-			}
-			if done := f.at + 1; done <= r.max {
-				if r.max == Unbounded {
-					done = min(done, r.min) // further counts are all alike
-				}
-				a.stack = append(a.stack, a.frame(r.parts[0], 0, a.frame(r, done, f.next)))
-			}
+		} else if f.visited != visit {
+			f.visited = visit
+			a.expand(f, &s, text)
 		}
 	}
-	a.stack, a.found = a.stack[:0], s.threads
-	if a.exhausted() || len(s.threads) == 0 && !s.complete {
+	if a.found = s.threads; len(s.threads) == 0 && !s.complete {
 		return dead
 	}
 	return a.number(s)
 }
 
+func (a *automaton) expand(f *frame, s *state, text []byte) {
+	r := f.rule
+	if r == nil {
+		a.stack = append(a.stack, f.next, f.other)
+		return
+	}
+	switch r.kind {
+	case ruleByte:
+		s.threads = append(s.threads, f)
+	case ruleSequence:
+		if r.nests && f.at == 0 {
+			a.nests = append(a.nests, f)
+		} else {
+			a.push(r.parts[f.at], 0, a.frame(r, f.at+1, f.next))
+		}
+	case ruleChoice:
+		s.open = s.open || r.open
+		for _, part := range r.parts {
+			a.push(part, 0, f.next)
+		}
+	case ruleRepeat:
+		s.open = s.open || r.open && r.max-f.at >= maxPlainRunes
+		if f.at >= r.min {
+			a.stack = append(a.stack, f.next)
+		}
+		if done := f.at + 1; done <= r.max {
+			if r.max == Unbounded {
+				done = min(done, r.min) // further counts are all alike
+			}
+			a.push(r.parts[0], 0, a.frame(r, done, f.next))
+		}
+	case ruleState:
+		if r.min == 0 {
+			a.stack = append(a.stack, f.next)
+		}
+		length := f.at + 1
+		if r.max == Unbounded {
+			length = 0
+		}
+		for edge := range slices.Chunk(r.parts, 2) {
+			if length+edge[1].min <= r.max {
+				a.push(edge[0], 0, a.frame(edge[1], length, f.next))
+			}
+		}
+	default:
+		a.expandSet(f, text)
+	}
+}
+
+// enterNests begins each waiting array or object once, with all that may follow it in one
+// frame. Otherwise choices that begin alike would multiply with each level of nesting.
+func (a *automaton) enterNests() bool {
+	slices.SortFunc(a.nests, byFrameID)
+	follows := map[*Rule]*frame{}
+	for _, f := range a.nests {
+		if other, ok := follows[f.rule]; ok {
+			follows[f.rule] = a.intern(frameKey{next: f.next, other: other})
+		} else {
+			follows[f.rule] = f.next
+		}
+	}
+	for _, f := range a.nests {
+		a.push(f.rule.parts[0], 0, a.frame(f.rule, 1, follows[f.rule]))
+	}
+	a.nests = a.nests[:0]
+	return len(a.stack) > 0
+}
+
+func byFrameID(x, y *frame) int { return cmp.Compare(x.id, y.id) }
+
 func (a *automaton) number(s state) int32 {
-	slices.SortFunc(s.threads, func(x, y *frame) int { return cmp.Compare(x.id, y.id) })
+	slices.SortFunc(s.threads, byFrameID)
 	a.key = a.key[:0]
 	for _, f := range s.threads {
 		a.key = binary.AppendUvarint(a.key, f.id)
@@ -171,11 +227,10 @@ func (a *automaton) number(s state) int32 {
 	return n
 }
 
-// explore computes a transition, and with it those of all the bytes that no thread tells from b.
-func (a *automaton) explore(from int32, b byte) int32 {
-	if a.exhausted() {
-		return dead
-	}
+// explore computes the transition on the last byte of text, and with it those of all
+// the bytes that no thread tells from that one.
+func (a *automaton) explore(from int32, text []byte) int32 {
+	b := text[len(text)-1]
 	alike := byteSet{^uint64(0), ^uint64(0), ^uint64(0), ^uint64(0)}
 	for _, f := range a.states[from].threads {
 		flip := ^uint64(0)
@@ -186,8 +241,11 @@ func (a *automaton) explore(from int32, b byte) int32 {
 			alike[i] &= word ^ flip
 		}
 	}
-	a.work += len(a.states[from].threads) / stateWork
-	to := a.settle()
+	a.work += len(a.states[from].threads) / 16
+	to := a.settle(text)
+	if a.volatile {
+		return to
+	}
 	for i, word := range alike {
 		for ; word != 0; word &= word - 1 {
 			a.transitions[from][64*i+bits.TrailingZeros64(word)] = to
@@ -196,16 +254,18 @@ func (a *automaton) explore(from int32, b byte) int32 {
 	return to
 }
 
-func (a *automaton) step(from int32, b byte) int32 {
-	if to := a.transitions[from][b]; to != unknown {
+// step moves from the state before the last byte of text to the one after it.
+func (a *automaton) step(from int32, text []byte) int32 {
+	if to := a.transitions[from][text[len(text)-1]]; to != unknown {
 		return to
 	}
-	return a.explore(from, b)
+	return a.explore(from, text)
 }
 
-func (a *automaton) advance(from int32, text string) int32 {
-	for i := 0; i < len(text) && from != dead; i++ {
-		from = a.step(from, text[i])
+// advance moves from the state after the first done bytes of text to the one after all of it.
+func (a *automaton) advance(from int32, text []byte, done int) int32 {
+	for ; done < len(text) && from != dead; done++ {
+		from = a.step(from, text[:done+1])
 	}
 	return from
 }

@@ -3,11 +3,11 @@ package grammar
 import (
 	"cmp"
 	"encoding/binary"
-	"errors"
 	"fmt"
 	"maps"
 	"slices"
 
+	"github.com/heddle/heddle/llm/internal/grammar/pattern"
 	"github.com/heddle/heddle/llm/internal/ordered"
 )
 
@@ -23,7 +23,10 @@ const (
 
 // A Compiler turns JSON Schemas into rules. The zero value is ready to use, and
 // all that one compiles shares a limit on effort, as the schemas of a request should.
-type Compiler struct{ effort int }
+type Compiler struct {
+	effort   int
+	automata map[string]pattern.DFA // by their patterns
+}
 
 // Value returns a rule whose every text is JSON that satisfies a schema. It does
 // not allow every such text: an object has only the properties that the schema
@@ -45,11 +48,12 @@ func (c *Compiler) document(data []byte, n *Notation, allowed types) (rule *Rule
 	}
 	defer catch(&err)
 	r := newReader(document, false)
-	one := &compiler{Compiler: c, root: r.read(document, "#"), rules: map[ruleKey]*compiled{}}
+	root := r.read(document, "#")
+	one := &compiler{Compiler: c, reader: r, at: root, rules: map[ruleKey]*compiled{}}
 	outer := r.newSchema("#")
 	outer.types = allowed
-	if rule = one.compile(n, one.root, outer); rule == nil {
-		return nil, errors.New("no value that can be generated satisfies the schema")
+	if rule = one.compile(n, root, outer); rule == nil {
+		cmp.Or(one.impossible, root).fail("no value that can be generated satisfies it")
 	}
 	return rule, nil
 }
@@ -61,9 +65,11 @@ type conjunction []*schema
 // A compiler works on one document.
 type compiler struct {
 	*Compiler
-	root  *schema
-	rules map[ruleKey]*compiled
-	depth int
+	reader *reader
+	rules  map[ruleKey]*compiled
+	depth  int
+	// For errors: the schema that is being compiled, and the first that turned out to allow nothing.
+	at, impossible *schema
 }
 
 type ruleKey struct {
@@ -78,7 +84,7 @@ type compiled struct {
 
 func (c *compiler) spend(effort int) {
 	if c.effort += effort; c.effort > maxEffort || c.depth > maxDepth {
-		c.root.fail("the schema is too complex")
+		c.at.fail("the schema is too complex")
 	}
 }
 
@@ -107,10 +113,6 @@ func (j conjunction) each(keyword func(*schema) *schema) []*schema {
 		schemas[i] = keyword(s)
 	}
 	return schemas
-}
-
-func (j conjunction) property(name string) []*schema {
-	return j.each(func(s *schema) *schema { return cmp.Or(s.properties[name], s.additional) })
 }
 
 func (j conjunction) types() types {
@@ -157,9 +159,15 @@ func (c *compiler) compile(n *Notation, schemas ...*schema) *Rule {
 	}
 	entry := &compiled{rule: new(Rule)} // stands in, should the schema refer to itself
 	c.rules[key] = entry
-	c.depth++
+	outer := c.at
+	if c.depth++; len(j) > 0 {
+		c.at = j[0]
+	}
 	rule := c.choose(n, j)
-	c.depth--
+	if rule == nil && c.impossible == nil && j.types() != 0 {
+		c.impossible = c.at
+	}
+	c.depth, c.at = c.depth-1, outer
 	if rule == nil && entry.recursive {
 		j[0].fail("it refers to itself, and no value satisfies it")
 	}
@@ -183,7 +191,7 @@ func (c *compiler) choose(n *Notation, j conjunction) *Rule {
 	for _, choice := range j[i].choices {
 		rules = append(rules, c.compile(n, append(slices.Clone(j), choice)...))
 	}
-	return Choice(rules...)
+	return factored(rules)
 }
 
 // checkExclusive refuses a oneOf unless the choice that j has made rules out the others.
@@ -194,7 +202,7 @@ func (c *compiler) checkExclusive(s *schema, j conjunction) {
 	made := slices.IndexFunc(s.choices, j.has)
 	for i, other := range s.choices {
 		if i != made && !c.excludes(j, c.conjoin(other), true) {
-			s.fail("oneOf is supported only when its choices differ in type, or in the enum or const of a required property; use anyOf")
+			s.fail("oneOf is supported only when its choices differ in type, in their required properties, or in the enum or const of one; use anyOf")
 		}
 	}
 }
@@ -208,10 +216,16 @@ func (c *compiler) excludes(a, b conjunction, lookInside bool) bool {
 	if values := c.values(slices.Concat(a, b)); values != nil && len(values) == 0 {
 		return true
 	}
-	return lookInside && common == typeObject && slices.ContainsFunc(a, func(s *schema) bool {
-		return slices.ContainsFunc(s.required, func(name string) bool {
-			return c.excludes(c.conjoin(a.property(name)...), c.conjoin(b.property(name)...), false)
-		})
+	if !lookInside || common != typeObject {
+		return false
+	}
+	// An object has only the properties that its schema names, if it names any.
+	names, required := c.names(a)
+	if _, needed := c.names(b); names != nil && c.values(a) == nil && slices.ContainsFunc(needed, func(name string) bool { return !slices.Contains(names, name) }) {
+		return true
+	}
+	return slices.ContainsFunc(required, func(name string) bool {
+		return c.excludes(c.conjoin(c.property(a, name)...), c.conjoin(c.property(b, name)...), false)
 	})
 }
 
@@ -221,17 +235,27 @@ func (c *compiler) enumerate(n *Notation, j conjunction) *Rule {
 	if values == nil {
 		return c.byType(n, j)
 	}
-	a, start := newAutomaton(c.byType(JSON, j))
+	allows := c.checker(c.byType(JSON, j))
 	var rules []*Rule
 	for _, v := range values {
-		if end := a.advance(start, v); a.states[end].complete {
-			value, _ := ordered.Parse([]byte(v)) // which was just encoded
+		if value, _ := ordered.Parse([]byte(v)); allows(value) { // which was just encoded
 			rules = append(rules, n.literal(value))
 		}
-		c.spend(len(v)/4 + a.work)
-		start, a.work = a.compact(start), 0
 	}
-	return Choice(rules...)
+	return factored(rules)
+}
+
+// checker returns a function that reports whether a rule in JSON matches a value.
+func (c *compiler) checker(rule *Rule) func(value any) bool {
+	a, start := newAutomaton(rule)
+	return func(value any) bool {
+		text := []byte(ordered.Encode(value))
+		end := a.advance(start, text, 0)
+		ok := a.states[end].complete
+		c.spend(len(text)/4 + a.work/stateWork)
+		start, a.work = a.compact(start), 0
+		return ok
+	}
 }
 
 func (c *compiler) byType(n *Notation, j conjunction) *Rule {
@@ -244,7 +268,7 @@ func (c *compiler) byType(n *Notation, j conjunction) *Rule {
 		rules = append(rules, n.constant("true"), n.constant("false"))
 	}
 	if set&typeInteger != 0 {
-		rules = append(rules, c.number(j, set&typeFraction != 0))
+		rules = append(rules, c.number(n, j, set&typeFraction != 0))
 	}
 	if set&typeArray != 0 {
 		rules = append(rules, c.array(n.within(), j))
@@ -262,14 +286,12 @@ func (c *compiler) byType(n *Notation, j conjunction) *Rule {
 	return rule
 }
 
-func (c *compiler) array(items *Notation, j conjunction) *Rule {
-	count, fixed := span{0, Unbounded}, 1 // the first item is apart, having no comma
+func (c *compiler) array(n *Notation, j conjunction) *Rule {
+	count, prefix, unique := anyCount, 0, false
 	for _, s := range j {
-		count, fixed = count.intersect(s.count), max(fixed, len(s.prefix))
+		count, prefix, unique = count.intersect(s.count), max(prefix, len(s.prefix)), unique || s.unique
 	}
-	if count.min > count.max {
-		return nil
-	}
+	items := n
 	item := func(i int) *Rule {
 		return c.compile(items, j.each(func(s *schema) *schema {
 			if i < len(s.prefix) {
@@ -278,51 +300,23 @@ func (c *compiler) array(items *Notation, j conjunction) *Rule {
 			return s.items
 		})...)
 	}
-	if count.max == 0 {
-		return enclosed("[]", nil, true)
+	switch {
+	case count.min > count.max:
+		return nil
+	case count.max == 0:
+		return n.enclosed("[]", nil, true)
+	case unique && prefix > 0 && count.max > 1:
+		c.at.fail("uniqueItems is not supported with prefixItems")
+	case unique && count.max > 1:
+		items = n.canonical
+		return n.enclosed("[]", c.set(item(0), empty, n.comma, count), count.min == 0)
 	}
-	fixed = min(fixed, count.max)
-	more := count.max
-	if more != Unbounded {
-		more -= fixed
-	}
-	rest := Repeat(Sequence(comma, item(fixed)), max(0, count.min-fixed), more)
+	fixed := min(max(prefix, 1), count.max) // the first item is apart, having no comma
+	rest := Repeat(Sequence(n.comma, item(fixed)), max(0, count.min-fixed), count.after(fixed).max)
 	for i := fixed - 1; i > 0; i-- {
-		if rest = Sequence(comma, item(i), rest); i >= count.min {
+		if rest = Sequence(n.comma, item(i), rest); i >= count.min {
 			rest = Optional(rest)
 		}
 	}
-	return enclosed("[]", Sequence(item(0), rest), count.min == 0)
-}
-
-func (c *compiler) object(n *Notation, j conjunction) *Rule {
-	var listed, required []string
-	for _, s := range j {
-		listed, required = append(listed, s.names...), append(required, s.required...)
-	}
-	var names []string
-	seen, isRequired := map[string]bool{}, setOf(required)
-	for _, name := range append(listed, required...) {
-		if c.spend(1 + len(name)/4); !seen[name] {
-			seen[name], names = true, append(names, name)
-		}
-	}
-	if !slices.ContainsFunc(j, func(s *schema) bool { return s.properties != nil || s.required != nil }) {
-		member := Sequence(n.anyKey, c.compile(n.within(), j.each(func(s *schema) *schema { return s.additional })...))
-		return n.object(Sequence(member, Repeat(Sequence(n.comma, member), 0, Unbounded)), true)
-	}
-	n.order(names)
-	// From the last property back: first matches the remaining ones when none
-	// has been written yet, and rest when one has.
-	var first *Rule
-	rest := empty
-	for _, name := range slices.Backward(names) {
-		members := Sequence(n.key(name), c.compile(n.within(), j.property(name)...), rest)
-		if isRequired[name] {
-			first, rest = members, Sequence(n.comma, members)
-		} else {
-			first, rest = Choice(members, first), Choice(Sequence(n.comma, members), rest)
-		}
-	}
-	return n.object(first, len(required) == 0)
+	return n.enclosed("[]", Sequence(item(0), rest), count.min == 0)
 }

@@ -1,17 +1,26 @@
 package grammar
 
-import "errors"
+import (
+	"errors"
+	"slices"
+)
+
+// maxWork bounds the search for one token's choices. Past it, a Matcher offers the tokens that
+// it has found, so a costly schema narrows the choice but never fails. Real ones take a few thousand.
+const maxWork = 1 << 20
 
 // A Matcher follows one generation through a grammar.
 type Matcher struct {
 	*automaton
 	vocabulary *Vocabulary
+	text       []byte
 	state      int32
 	allowed    []uint64
+	any        bool    // allowed has a token
 	path       []int32 // during a walk, the state at each depth of the trie
 }
 
-// NewMatcher returns a Matcher at the start of root.
+// NewMatcher returns a Matcher at the start of root. Matchers may share rules.
 func NewMatcher(root *Rule, v *Vocabulary) (*Matcher, error) {
 	m := &Matcher{vocabulary: v, allowed: make([]uint64, len(v.plainSet)), path: make([]int32, v.longest+1)}
 	m.automaton, m.state = newAutomaton(root)
@@ -19,10 +28,7 @@ func NewMatcher(root *Rule, v *Vocabulary) (*Matcher, error) {
 }
 
 func (m *Matcher) err() error {
-	switch {
-	case m.exhausted():
-		return errTooComplex
-	case m.state == dead:
+	if m.state == dead {
 		return errors.New("the text has left the grammar")
 	}
 	return nil
@@ -34,43 +40,53 @@ func (m *Matcher) Allowed() ([]uint64, error) {
 	if err := m.err(); err != nil {
 		return nil, err
 	}
-	m.state, m.work = m.compact(m.state), 0
 	v, s := m.vocabulary, m.states[m.state]
-	if s.open {
+	if clear(m.allowed); s.open {
 		copy(m.allowed, v.plainSet)
-	} else {
-		clear(m.allowed)
+	}
+	m.work, m.any, m.text = 0, false, slices.Grow(m.text, v.longest)
+	if m.walk(v.others); !s.open {
 		m.walk(v.plain)
 	}
-	m.walk(v.others)
 	if s.complete {
 		for _, id := range v.ends {
 			m.allowed[id/64] |= 1 << (id % 64)
 		}
 	}
-	return m.allowed, m.err()
+	m.state = m.compact(m.state)
+	return m.allowed, nil
 }
 
 // walk adds the tokens of a trie that the automaton can follow to their end.
 func (m *Matcher) walk(nodes trie) {
-	path := m.path
+	path, written := m.path, len(m.text)
 	path[0] = m.state
+	text := m.text[:cap(m.text)]
 	for i := 0; i < len(nodes); {
 		n := nodes[i]
 		to := path[n.depth]
 		if !n.twin {
-			to = m.step(path[n.depth-1], n.b)
+			from, end := path[n.depth-1], written+int(n.depth)
+			text[end-1] = n.b
+			if to = m.transitions[from][n.b]; to == unknown && (m.work < maxWork || !m.any) {
+				to = m.explore(from, text[:end])
+			}
 		}
-		if to == dead {
+		if to <= dead {
 			i = int(n.skip)
 			continue
 		}
 		if path[n.depth] = to; n.token >= 0 {
 			m.allowed[uint32(n.token)/64] |= 1 << (uint32(n.token) % 64)
+			m.any = true
 		}
 		i++
 	}
 }
 
 // Accept moves past a token.
-func (m *Matcher) Accept(id int32) { m.state = m.advance(m.state, m.vocabulary.piece(id)) }
+func (m *Matcher) Accept(id int32) {
+	written := len(m.text)
+	m.text = append(m.text, m.vocabulary.piece(id)...)
+	m.state = m.advance(m.state, m.text, written)
+}

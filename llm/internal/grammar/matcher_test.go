@@ -1,7 +1,7 @@
 package grammar
 
 import (
-	"errors"
+	"fmt"
 	"math/rand/v2"
 	"slices"
 	"strings"
@@ -46,10 +46,13 @@ func TestAllowedIsExact(t *testing.T) {
 			}
 			var choices []int32
 			for id := range int32(tok.Len()) {
-				want := tok.Piece(id) != "" && m.advance(m.state, tok.Piece(id)) != dead
-				if want {
+				if set[id/64]>>(id%64)&1 != 0 && !tok.IsEnd(id) {
 					choices = append(choices, id)
 				}
+			}
+			const stride = 13 // a token may take microseconds within a set
+			for id := random.Int32N(stride); id < int32(tok.Len()); id += stride {
+				want := tok.Piece(id) != "" && m.advance(m.state, append(m.text, tok.Piece(id)...), len(m.text)) != dead
 				if want = want || tok.IsEnd(id) && m.states[m.state].complete; want != (set[id/64]>>(id%64)&1 != 0) {
 					t.Fatalf("rule %d: %q is allowed: %v", i, tok.Spelling(id), !want)
 				}
@@ -105,12 +108,41 @@ func TestSteadyStateDoesNotAllocate(t *testing.T) {
 	}
 }
 
-func TestAmbiguityIsAnError(t *testing.T) {
+// Each of these has very many ways to match a prefix, and must still allow its text within the limit on work.
+func TestAmbiguousSchemasAreFollowed(t *testing.T) {
 	tok, v := load(t, "gpt-2")
 	array := `{"type":"array","items":{"$ref":"#"}}`
-	m, _ := NewMatcher(compile(t, `{"anyOf":[`+array+`,`+array+`]}`), v)
-	if err := follow(t, m, slices.Repeat(tok.Encode(nil, "[", tokenizer.Options{}), 100)); !errors.Is(err, errTooComplex) {
-		t.Errorf("got %v", err)
+	var names, properties []string
+	for i := range 5000 {
+		names = append(names, fmt.Sprintf(`"item %d"`, i*7919))
+		properties = append(properties, names[i]+`:{"type":"null"}`)
+	}
+	for schema, text := range map[string]string{
+		`{"anyOf":[` + array + `,` + array + `]}`:                                                 strings.Repeat("[", 100) + strings.Repeat("]", 100),
+		`{"type":"string","pattern":"^(\\S+\\s*){1,50}$"}`:                                        `"` + strings.Repeat("some words ", 25) + `"`,
+		`{"type":"string","pattern":"^(.{1,80}\\n?){1,10}$"}`:                                     `"` + strings.Repeat("0123456789", 72) + `\nlast line"`,
+		`{"type":"string","pattern":"^(\\w{1,30}\\s?){1,100}$"}`:                                  `"` + strings.Repeat("word ", 100) + `"`,
+		`{"type":"array","uniqueItems":true,"items":{"enum":[` + strings.Join(names, ",") + `]}}`: "[\n  " + names[4999] + ",\n  " + names[0] + "]",
+		`{"properties":{` + strings.Join(properties, ",") + `}}`:                                  "{" + names[1] + ":null, " + names[4999] + ":null}",
+	} {
+		m, _ := NewMatcher(compile(t, schema), v)
+		if err := follow(t, m, append(tok.Encode(nil, text, tokenizer.Options{}), tok.EOS())); err != nil {
+			t.Errorf("%.60s: %v", schema, err)
+		}
+	}
+}
+
+func TestACostlyMaskIsNarrowed(t *testing.T) {
+	tok, v := load(t, "gpt-2")
+	var choices []string
+	for i := range 26 * 26 { // nearly every token leads to a state of its own
+		choices = append(choices, fmt.Sprintf(`{"pattern":"%c.*%c"}`, 'a'+i/26, 'a'+i%26))
+	}
+	m, _ := NewMatcher(compile(t, `{"type":"string","anyOf":[`+strings.Join(choices, ",")+`]}`), v)
+	m.Accept(tok.Encode(nil, `"`, tokenizer.Options{})[0])
+	set, err := m.Allowed()
+	if err != nil || m.work < maxWork || m.work > 2*maxWork || !slices.ContainsFunc(set, func(word uint64) bool { return word != 0 }) {
+		t.Errorf("%d steps gave no token, or the error %v", m.work, err)
 	}
 }
 
@@ -122,6 +154,7 @@ func BenchmarkAllowed(b *testing.B) {
 		{"record", `{"type":"object","properties":{"name":{"type":"string"},"age":{"type":"integer","minimum":0,"maximum":150},
 			"tags":{"type":"array","items":{"enum":["a","b"]}},"about":{"type":"string"}}}`,
 			`{"name": "Ada Lovelace", "age": 36, "tags": ["a", "b"], "about": "` + prose + `"}`},
+		{"set", `{"type":"array","items":{"type":"string"},"uniqueItems":true}`, `["quick brown fox", "lazy dog", "` + prose + `"]`},
 		{"max-length", `{"type":"string","maxLength":180}`, `"` + prose + `"`},
 		{"pattern", `{"type":"string","pattern":"^[A-Za-z ]{1,200}$"}`, `"` + prose + `"`},
 	} {

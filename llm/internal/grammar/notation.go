@@ -3,6 +3,7 @@ package grammar
 import (
 	"cmp"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/heddle/heddle/llm/internal/ordered"
@@ -12,11 +13,17 @@ import (
 type Notation struct {
 	inner *Notation // of the values within an array or an object, if it is another
 
-	braces        string // around an object
-	comma, anyKey *Rule
-	key           func(name string) *Rule // all that comes before a member's value
-	sorted        bool                    // members come in order of name
-	python        bool                    // None, True and False are words too
+	// canonical has one spelling for each value, so that the items of a set differ if their texts do.
+	canonical *Notation
+
+	braces     string // around an object
+	space      *Rule  // inside brackets and braces
+	comma      *Rule
+	keyOpen    string // comes before the name of a member, and keyClose after it
+	keyClose   *Rule
+	quotedKeys bool // a name may be a string of this notation too
+	sorted     bool // members come in order of name
+	python     bool // None, True and False are words too
 
 	// If end is set, a string has no escapes. It is written as open, its text,
 	// padding and end, and cannot hold end, which begins with '<'.
@@ -35,36 +42,66 @@ var (
 	word         = Repeat(Choice(Alphanumeric, oneOf("_-.$")), 1, Unbounded)
 
 	// JSON is JSON itself.
-	JSON = &Notation{
-		braces: "{}", comma: comma, anyKey: Sequence(anyString, colon),
-		key: func(name string) *Rule { return Sequence(Quoted(name), colon) },
-	}
+	JSON = withCanonical(Notation{braces: "{}", space: Space, comma: comma, keyOpen: `"`, keyClose: Sequence(quote, colon)}, ", ", `": `)
+
+	// bare is for the name of a member: a string of canonical JSON, without its quotes.
+	bare = withCanonical(Notation{}, "", "").canonical
 
 	// Gemma is that of Gemma 4: {count:1,name:<|"|>text<|"|>}.
-	Gemma = &Notation{
-		braces: "{}", comma: comma, sorted: true, python: true, open: GemmaQuote, end: GemmaQuote,
-		anyKey: Sequence(Choice(word, Sequence(Literal(GemmaQuote), Until(GemmaQuote))), colon),
-		key: func(name string) *Rule {
-			if name == "" || name != strings.TrimSpace(name) || strings.ContainsAny(name, ":<}") {
-				return Sequence(unescapedText(GemmaQuote, name, "", GemmaQuote), colon)
-			}
-			return Sequence(Literal(name), colon)
-		},
-	}
+	Gemma = withCanonical(Notation{
+		braces: "{}", space: Space, comma: comma, keyClose: colon, quotedKeys: true, sorted: true, python: true, open: GemmaQuote, end: GemmaQuote,
+	}, ",", ":")
 
 	// XML is that of Qwen 3.5, for an object only. Each member is a parameter
 	// element, which holds a string as it is and any other value as JSON.
 	XML = &Notation{
 		inner: &Notation{
-			inner: JSON, braces: JSON.braces, comma: comma, anyKey: JSON.anyKey, key: JSON.key,
+			inner: JSON, braces: JSON.braces, space: Space, comma: comma, keyOpen: JSON.keyOpen, keyClose: JSON.keyClose,
 			python: true, padding: "\n", end: ParameterClose, after: "\n" + ParameterClose,
 		},
-		comma: Literal("\n"), anyKey: Sequence(Literal(ParameterOpen), word, Literal(">\n")),
-		key: func(name string) *Rule {
-			return Sequence(unescapedText(ParameterOpen, name, "", ">"), Literal("\n"))
-		},
+		comma: Literal("\n"), keyOpen: ParameterOpen, keyClose: Literal(">\n"),
 	}
 )
+
+// wordPattern is word as a pattern.
+const wordPattern = `^[\w.$-]+$`
+
+func withCanonical(n Notation, comma, keyClose string) *Notation {
+	canonical := n
+	canonical.space, canonical.comma, canonical.keyClose = empty, Literal(comma), Literal(keyClose)
+	canonical.sorted, canonical.python = true, false
+	n.canonical, canonical.canonical = &canonical, &canonical
+	return &n
+}
+
+func (n *Notation) isCanonical() bool { return n.canonical == n }
+
+// hasJSONKeys reports whether a member's name is a string of JSON, rather than bare text.
+func (n *Notation) hasJSONKeys() bool { return n.keyOpen == `"` }
+
+// key matches all that comes before the value of the member with this name.
+func (n *Notation) key(name string) *Rule {
+	switch {
+	case n.hasJSONKeys():
+		return Sequence(Literal(strings.TrimSuffix(ordered.Encode(name), `"`)), n.keyClose)
+	case !n.quotedKeys:
+		return Sequence(unescapedText(n.keyOpen, name, "", ">"), Literal("\n"))
+	case name == "" || name != strings.TrimSpace(name) || strings.ContainsAny(name, ":<}"):
+		return Sequence(unescapedText(n.open, name, "", n.end), n.keyClose)
+	}
+	return Sequence(Literal(name), n.keyClose)
+}
+
+// anyKey is key for a member of any name.
+func (n *Notation) anyKey() *Rule {
+	name := word
+	if n.hasJSONKeys() {
+		name = Repeat(n.within().character(), 0, Unbounded)
+	} else if n.quotedKeys && !n.isCanonical() {
+		name = Choice(word, Sequence(Literal(n.open), Until(n.end)))
+	}
+	return Sequence(Literal(n.keyOpen), name, n.keyClose)
+}
 
 func (n *Notation) within() *Notation { return cmp.Or(n.inner, n) }
 
@@ -89,12 +126,18 @@ func (n *Notation) constant(text string) *Rule {
 // object puts members between braces, or none if that may be. Without braces, each ends its line.
 func (n *Notation) object(members *Rule, mayBeEmpty bool) *Rule {
 	if n.braces != "" {
-		return enclosed(n.braces, members, mayBeEmpty)
+		return n.enclosed(n.braces, members, mayBeEmpty)
 	}
 	if members = Sequence(members, n.comma); mayBeEmpty {
 		return Optional(members)
 	}
 	return members
+}
+
+// list matches one or more items with commas between them.
+func (n *Notation) list(item *Rule, count span) *Rule {
+	more := count.after(1)
+	return Sequence(item, Repeat(Sequence(n.comma, item), more.min, more.max))
 }
 
 // order arranges an object's names as the notation writes them.
@@ -112,12 +155,15 @@ func (n *Notation) literal(v any) (rule *Rule) {
 	var parts []*Rule
 	switch v := v.(type) {
 	case string:
+		if text := ordered.Encode(v); n.end == "" {
+			return n.quoted(Literal(text[1 : len(text)-1]))
+		}
 		return unescapedText(n.open, v, n.padding, n.end)
 	case []any:
 		for _, item := range v {
-			parts = append(parts, comma, n.within().literal(item))
+			parts = append(parts, n.comma, n.within().literal(item))
 		}
-		rule = enclosed("[]", separated(parts), len(v) == 0)
+		rule = n.enclosed("[]", separated(parts), len(v) == 0)
 	case ordered.Object:
 		names, values := make([]string, len(v)), map[string]any{}
 		for i, m := range v {
@@ -129,7 +175,11 @@ func (n *Notation) literal(v any) (rule *Rule) {
 		}
 		rule = n.object(separated(parts), len(v) == 0)
 	default:
-		rule = n.constant(ordered.Encode(v))
+		text := ordered.Encode(v)
+		if f, err := strconv.ParseFloat(text, 64); err == nil && n.isCanonical() && strings.ContainsAny(text, ".eE") {
+			text = strconv.FormatFloat(f, 'f', -1, 64)
+		}
+		rule = n.constant(text)
 	}
 	return Sequence(rule, Literal(n.after))
 }
@@ -143,10 +193,14 @@ func separated(parts []*Rule) *Rule {
 }
 
 // enclosed puts content between brackets, or nothing if that may be.
-func enclosed(brackets string, content *Rule, mayBeEmpty bool) *Rule {
-	content = Sequence(content, Space)
+func (n *Notation) enclosed(brackets string, content *Rule, mayBeEmpty bool) *Rule {
+	content = Sequence(content, n.space)
 	if mayBeEmpty {
 		content = Optional(content)
 	}
-	return Sequence(Literal(brackets[:1]), Space, content, Literal(brackets[1:]))
+	rule := Sequence(Literal(brackets[:1]), n.space, content, Literal(brackets[1:]))
+	if rule != nil {
+		rule.nests = true
+	}
+	return rule
 }

@@ -17,9 +17,15 @@ type Rule struct {
 	kind     ruleKind
 	bytes    byteSet
 	parts    []*Rule
-	min, max int // of a repeat
+	min, max int
 	// open marks a repeat or a choice that allows any plain token; see Vocabulary.
 	open bool
+	// nests marks a sequence that begins with a bracket, and may hold others like it.
+	nests bool
+	// then makes a rule once it is reached.
+	then func(a *automaton, text []byte) *Rule
+	// threads are those that a resume goes on with.
+	threads []*frame
 }
 
 type ruleKind uint8
@@ -27,8 +33,15 @@ type ruleKind uint8
 const (
 	ruleChoice ruleKind = iota
 	ruleSequence
-	ruleRepeat
+	ruleRepeat // parts[0], from min to max times
 	ruleByte
+	// A state of a pattern's automaton. Its parts are pairs of a character and the next state. It
+	// is min characters from the end of a string that may have max of them in all.
+	ruleState
+	ruleCapture  // parts[0], then parts[1], which is a ruleCaptured
+	ruleCaptured // what then gives for the captured text
+	ruleDeferred // what then gives for any text
+	ruleResume   // threads as they stood after min bytes, but none of bytes comes first
 )
 
 // Unbounded is the upper limit of a repeat that has none.
@@ -38,6 +51,10 @@ type byteSet [4]uint64
 
 func (s *byteSet) has(b byte) bool { return s[b/64]>>(b%64)&1 != 0 }
 func (s *byteSet) add(b byte)      { s[b/64] |= 1 << (b % 64) }
+
+func (s byteSet) minus(t byteSet) byteSet {
+	return byteSet{s[0] &^ t[0], s[1] &^ t[1], s[2] &^ t[2], s[3] &^ t[3]}
+}
 
 func byteRange(low, high byte) *Rule {
 	r := &Rule{kind: ruleByte}
@@ -111,6 +128,39 @@ func Choice(parts ...*Rule) *Rule {
 	return &Rule{kind: ruleChoice, parts: parts}
 }
 
+// factored is Choice for many sequences that begin alike, such as the values of an enum.
+// It makes a trie of them, so that a state need not follow each.
+func factored(parts []*Rule) *Rule {
+	var choices, heads []*Rule
+	groups := map[*Rule][]*Rule{}
+	for _, r := range parts {
+		if r == nil || r.kind != ruleSequence || r.nests || len(r.parts) == 0 {
+			choices = append(choices, r)
+			continue
+		}
+		if groups[r.parts[0]] == nil {
+			heads = append(heads, r.parts[0])
+		}
+		groups[r.parts[0]] = append(groups[r.parts[0]], r)
+	}
+	for _, head := range heads {
+		group := groups[head]
+		if len(group) == 1 {
+			choices = append(choices, group[0])
+			continue
+		}
+		first, shared := group[0].parts, 1
+		for shared < len(first) && !slices.ContainsFunc(group, func(r *Rule) bool { return len(r.parts) == shared || r.parts[shared] != first[shared] }) {
+			shared++
+		}
+		for i, r := range group {
+			group[i] = Sequence(r.parts[shared:]...)
+		}
+		choices = append(choices, Sequence(Sequence(first[:shared]...), factored(group)))
+	}
+	return Choice(choices...)
+}
+
 // Optional matches r or nothing.
 func Optional(r *Rule) *Rule { return Choice(r, empty) }
 
@@ -122,7 +172,7 @@ func Repeat(r *Rule, low, high int) *Rule {
 	case r == nil || high == 0:
 		return empty
 	}
-	return &Rule{kind: ruleRepeat, parts: []*Rule{r}, min: low, max: high, open: r == anyCharacter || r == rawCharacter}
+	return &Rule{kind: ruleRepeat, parts: []*Rule{r}, min: low, max: high, open: r == anyCharacter || r == canonicalCharacter || r == rawCharacter}
 }
 
 // Until matches any text that ends with its first occurrence of marker, in which

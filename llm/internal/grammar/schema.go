@@ -3,6 +3,7 @@ package grammar
 import (
 	"encoding/json"
 	"fmt"
+	"math"
 	"math/big"
 	"net/url"
 	"slices"
@@ -31,9 +32,10 @@ var typeNames = map[string]types{
 	"string": typeString, "array": typeArray, "object": typeObject,
 }
 
-// annotations are the keywords that constrain nothing.
-var annotations = strings.Fields(`$schema $comment $defs definitions title description default examples
-	deprecated readOnly writeOnly discriminator contentEncoding contentMediaType`)
+// unsupported are the keywords that constrain a value and cannot be enforced. Any
+// other that is unknown is an annotation, as the specification says.
+var unsupported = strings.Fields(`not if contains dependencies dependentRequired dependentSchemas
+	unevaluatedItems unevaluatedProperties $dynamicRef $recursiveRef extends disallow divisibleBy`)
 
 // A schema holds the keywords of one JSON Schema object.
 type schema struct {
@@ -45,23 +47,44 @@ type schema struct {
 
 	all       []*schema // from allOf and $ref, and one for each of anyOf, oneOf, enum and const
 	choices   []*schema
-	exclusive bool // the choices are oneOf's
+	exclusive bool   // the choices are oneOf's
+	tag       string // the property that tells the choices apart, if one is named
 
 	names, required []string
 	properties      map[string]*schema
+	byPattern       []patternProperty
 	additional      *schema
+	keys            *schema // from propertyNames
 
 	prefix []*schema
 	items  *schema
+	unique bool
 
-	length, count span
-	patterns      []string
-	bounds        []bound
+	length, count, members span // of a string, an array and an object
+	patterns               []string
+	format                 string
+	bounds                 []bound
+	multipleOf             *big.Rat
+}
+
+type patternProperty struct {
+	pattern string
+	value   *schema
 }
 
 type span struct{ min, max int }
 
+var anyCount = span{0, Unbounded}
+
 func (s span) intersect(t span) span { return span{max(s.min, t.min), min(s.max, t.max)} }
+
+// after returns what is left of a count once there are n.
+func (s span) after(n int) span {
+	if s.max != Unbounded {
+		s.max -= n
+	}
+	return span{max(s.min-n, 0), s.max}
+}
 
 // A reader turns a JSON document into schemas. It unwinds by panicking with a schemaError.
 type reader struct {
@@ -69,7 +92,9 @@ type reader struct {
 	byPath map[string]*schema
 	count  int
 	depth  int
-	// lenient ignores the keywords and formats that cannot be enforced.
+	// rebased says that a subschema's $id changes what the references within it mean.
+	rebased bool
+	// lenient ignores the keywords that cannot be enforced.
 	lenient bool
 }
 
@@ -95,7 +120,7 @@ func (s *schema) fail(format string, args ...any) {
 
 func (r *reader) newSchema(path string) *schema {
 	r.count++
-	s := &schema{id: r.count, path: path, types: allTypes, length: span{0, Unbounded}, count: span{0, Unbounded}}
+	s := &schema{id: r.count, path: path, types: allTypes, length: anyCount, count: anyCount, members: anyCount}
 	if r.count > maxSchemas {
 		s.fail("there are more than %d schemas", maxSchemas)
 	}
@@ -119,9 +144,15 @@ func (r *reader) read(v any, path string) *schema {
 			s.types = 0
 		}
 	case ordered.Object:
+		outer := r.rebased
+		_, hasID := v.Get("$id")
+		r.rebased = outer || hasID && path != "#"
 		for _, m := range v {
-			r.keyword(s, m)
+			if m.Value != nil || m.Name == "const" { // programs write null for a keyword that is not set
+				r.keyword(s, m, v)
+			}
 		}
+		r.rebased = outer
 	default:
 		s.fail("a schema must be an object or a boolean")
 	}
@@ -138,7 +169,7 @@ func valueOf[T any](s *schema, keyword string, v any) T {
 	return t
 }
 
-func (r *reader) keyword(s *schema, m ordered.Member) {
+func (r *reader) keyword(s *schema, m ordered.Member, siblings ordered.Object) {
 	name, v, path := m.Name, m.Value, s.path+"/"+m.Name
 	// A keyword that may meet another of its kind gets a schema to itself.
 	part := func() *schema {
@@ -152,9 +183,17 @@ func (r *reader) keyword(s *schema, m ordered.Member) {
 		}
 		return schemas
 	}
+	members := func() ordered.Object {
+		if list, ok := v.([]any); ok && len(list) == 0 { // PHP's and Lua's empty object
+			return nil
+		}
+		return valueOf[ordered.Object](s, name, v)
+	}
 	switch name {
 	case "type":
-		s.types = s.readTypes(v)
+		if s.types &= s.readTypes(v); get(siblings, "nullable") == true {
+			s.types |= typeNull
+		}
 	case "const":
 		part().values = []string{ordered.Encode(v)}
 	case "enum":
@@ -172,21 +211,46 @@ func (r *reader) keyword(s *schema, m ordered.Member) {
 		if p.choices, p.exclusive = list(), name == "oneOf"; p.choices == nil {
 			s.fail("%s is empty", name)
 		}
+		// A discriminator may have a default, but only the written one tells the choices apart.
+		if tag, ok := get(get(siblings, "discriminator"), "propertyName").(string); ok {
+			p.tag = tag
+		}
 	case "properties":
 		s.properties = map[string]*schema{}
-		for _, p := range valueOf[ordered.Object](s, name, v) {
+		for _, p := range members() {
 			s.names, s.properties[p.Name] = append(s.names, p.Name), r.read(p.Value, path+"/"+escapePointer.Replace(p.Name))
+			if get(p.Value, "required") == true { // as in draft 3
+				s.required = append(s.required, p.Name)
+			}
+		}
+	case "patternProperties":
+		for _, p := range members() {
+			s.byPattern = append(s.byPattern, patternProperty{p.Name, r.read(p.Value, path+"/"+escapePointer.Replace(p.Name))})
 		}
 	case "required":
-		for _, item := range valueOf[[]any](s, name, v) {
-			s.required = append(s.required, valueOf[string](s, name, item))
+		if _, ofProperty := v.(bool); !ofProperty {
+			for _, item := range valueOf[[]any](s, name, v) {
+				s.required = append(s.required, valueOf[string](s, name, item))
+			}
 		}
 	case "additionalProperties":
 		s.additional = r.read(v, path)
+	case "propertyNames":
+		s.keys = r.read(v, path)
+	case "minProperties":
+		s.members.min = s.readCount(m)
+	case "maxProperties":
+		s.members.max = s.readCount(m)
 	case "prefixItems":
 		s.prefix = list()
 	case "items":
-		s.items = r.read(v, path)
+		if _, tuple := v.([]any); !tuple {
+			s.items = r.read(v, path)
+		} else if s.prefix = list(); get(siblings, "additionalItems") != nil { // as before draft 2020-12
+			s.items = r.read(get(siblings, "additionalItems"), s.path+"/additionalItems")
+		}
+	case "uniqueItems":
+		s.unique = valueOf[bool](s, name, v)
 	case "minItems":
 		s.count.min = s.readCount(m)
 	case "maxItems":
@@ -198,20 +262,34 @@ func (r *reader) keyword(s *schema, m ordered.Member) {
 	case "pattern":
 		s.patterns = append(s.patterns, valueOf[string](s, name, v))
 	case "format":
-		if pattern, ok := formats[valueOf[string](s, name, v)]; !ok && !r.lenient {
-			s.fail("the format %.40q is not supported", v)
-		} else if pattern != "" {
-			s.patterns = append(s.patterns, "^(?:"+pattern+")$")
+		if s.format = valueOf[string](s, name, v); s.format == "int32" {
+			s.bounds = append(s.bounds, bound{value: big.NewRat(math.MinInt32, 1)}, bound{value: big.NewRat(math.MaxInt32, 1), upper: true})
 		}
-	case "minimum", "exclusiveMinimum", "maximum", "exclusiveMaximum":
-		s.bounds = append(s.bounds, bound{s.readNumber(m), strings.HasSuffix(name, "aximum"), strings.HasPrefix(name, "exclusive")})
+	case "minimum", "maximum":
+		exclusive := get(siblings, "exclusiveM"+name[1:]) == true // as in draft 4
+		s.bounds = append(s.bounds, bound{s.readNumber(m), name == "maximum", exclusive})
+	case "exclusiveMinimum", "exclusiveMaximum":
+		if _, ofBound := v.(bool); !ofBound {
+			s.bounds = append(s.bounds, bound{s.readNumber(m), name == "exclusiveMaximum", true})
+		}
+	case "multipleOf":
+		if s.multipleOf = s.readNumber(m); s.multipleOf.Sign() <= 0 {
+			s.fail("multipleOf must be greater than 0")
+		}
 	default:
-		harmless := slices.Contains(annotations, name) || strings.HasPrefix(name, "x-") ||
-			name == "$id" && s.path == "#" || name == "uniqueItems" && v == false
-		if !harmless && !r.lenient {
-			s.fail("the keyword %.40q is not supported", name)
+		if name == "not" && (v == true || ordered.Encode(v) == "{}") {
+			part().types = 0
+		} else if slices.Contains(unsupported, name) && !r.lenient {
+			s.fail("the keyword %q is not supported", name)
 		}
 	}
+}
+
+// get returns a member of what may be an object, or nil.
+func get(v any, name string) any {
+	object, _ := v.(ordered.Object)
+	member, _ := object.Get(name)
+	return member
 }
 
 func (s *schema) readTypes(v any) (set types) {
@@ -257,6 +335,9 @@ func (r *reader) resolve(from *schema, reference string) *schema {
 	path, err := url.PathUnescape(reference)
 	if err != nil || path != "#" && !strings.HasPrefix(path, "#/") {
 		from.fail("the $ref %.100q is not supported: it must begin with #/", reference)
+	}
+	if r.rebased {
+		from.fail("a $ref is not supported within a subschema that has an $id")
 	}
 	if s := r.byPath[path]; s != nil {
 		return s

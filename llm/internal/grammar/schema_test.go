@@ -58,6 +58,40 @@ var schemas = []struct{ schema, good, bad string }{
 	{`{"type":"string","format":"date-time"}`, `"2024-02-29T23:59:00.5+01:00"`, "\"2023-02-29T00:00:00Z\"\n\"2024-04-31T00:00:00Z\""},
 	{`{"type":"string","format":"email","maxLength":254}`, `"ada.l@example.org"`, `"ada"`},
 	{`{"type":"string","format":"ipv4"}`, `"10.0.0.255"`, `"10.0.0.256"`},
+	{`{"type":"string","format":"ipv6"}`, "\"::1\"\n\"2001:db8::8:1\"", `"1::2::3"`},
+	{`{"type":"string","format":"uri","minLength":14,"maxLength":30}`, `"http://localhost:8080/a?b#c"`, "\"http://a.de\"\n\"s3://bucket/key\""},
+	{`{"type":"string","format":"uri","pattern":"^s3://"}`, `"s3://bucket/key"`, `"s3://a b"`},
+	{`{"type":"string","format":"email","pattern":"@example\\.org$","maxLength":14}`, `"ab@example.org"`, "\"abc@example.org\"\n\"a@example.com\""},
+	{`{"type":"string","format":"unheard-of","label":"x","pattern":"a+b+","maxLength":3}`, "\"xab\"\n\"abb\"", "\"xxab\"\n\"ba\""},
+	{`{"type":"string","pattern":"^(?:[a-z]{4})*$","minLength":5,"maxLength":11}`, `"abcdefgh"`, "\"abcd\"\n\"abcdefghijkl\""},
+	{`{"type":"string","pattern":"^(\\S+\\s*){1,3}$"}`, `"a  bb c "`, "\"a b c d\"\n\"a\u00a0\""},
+	{`{"type":"string","nullable":true,"description":null}`, "null\n\"\"", "1"},
+	{`{"type":"integer","multipleOf":7,"minimum":-20,"exclusiveMaximum":700}`, "-14\n0\n693", "700\n15\n-21"},
+	{`{"type":"integer","allOf":[{"multipleOf":86400},{"multipleOf":3.5}]}`, "604800", "86400"},
+	{`{"type":"number","multipleOf":0.25,"exclusiveMinimum":0}`, "0.25\n1.5\n1.50\n2", "0\n0.2\n0.3"},
+	{`{"type":"array","items":{"enum":["red","re","blue"]},"uniqueItems":true}`, "[]\n[\"blue\",\"re\", \"red\"]", "[\"re\",\"re\"]\n[\"red\",\"blue\",\"red\"]"},
+	{`{"type":"array","items":{"type":"integer","minimum":8,"maximum":12},"uniqueItems":true,"minItems":5}`, "[12,8,10,9,11]", "[8,9,10,11]\n[8,9,10,11,11]"},
+	{`{"type":"array","items":{"type":"number"},"uniqueItems":true,"maxItems":3}`, "[1,1.5,12]\n[0.01,0.1,0]", "[1,1.0]\n[0,-0]\n[1,1e0]\n[1,2,3,4]"},
+	{`{"type":"array","items":{"type":"string"},"uniqueItems":true,"minItems":2}`, `["b","a","ab","","\n"]`, "[\"a\",\"a\"]\n[\"a\",\"\\u0061\"]"},
+	{`{"type":"array","uniqueItems":true,"minItems":5,"items":{"type":"array","items":{"type":"boolean"},"uniqueItems":true}}`,
+		`[[true, false],[],[false],[false, true],[true]]`, `[[true, false],[],[false],[true, true],[true]]`},
+	{`{"type":"array","uniqueItems":true,"maxItems":9,"items":{"type":"object","properties":{"b":{"enum":[1,1.0,2]},"a":{"type":"null"}}}}`,
+		`[{"b": 1},{},{"a": null, "b": 1}]`, "[{\"b\": 1},{\"b\":1}]\n[{\"b\": 1},{\"b\": 1.0}]"},
+	{`{"type":"object","propertyNames":{"pattern":"^x\\d$"},"additionalProperties":{"type":"null"}}`, `{"x1":null, "x2":null}`, `{"y":null}`},
+	{`{"type":"object","propertyNames":{"enum":["a","b"]},"additionalProperties":{"const":1}}`, `{"b":1,"a":1}`, "{\"c\":1}\n{\"a\":1,\"a\":1}"},
+	{`{"type":"object","propertyNames":{"maxLength":1},"properties":{"a":{"const":1},"bb":{"const":1}}}`, `{"a":1}`, `{"bb":1}`},
+	{`{"type":"object","minProperties":2,"maxProperties":3,"additionalProperties":{"const":1}}`, `{"a":1,"ab":1}`, "{\"a\":1}\n{\"a\":1,\"a\":1}"},
+	{`{"type":"object","minProperties":1,"maxProperties":2,"properties":{"a":{"const":1},"b":{"const":1},"c":{"const":1}}}`,
+		"{\"c\":1}\n{\"a\":1,\"c\":1}", "{}\n{\"a\":1,\"b\":1,\"c\":1}"},
+	{`{"type":"object","patternProperties":{"^a":{"type":"null"},"z$":{"type":"boolean"}},"additionalProperties":{"const":1}}`,
+		`{"ab":null,"bz":true,"b":1}`, "{\"ab\":1}\n{\"az\":null}"},
+	{`{"type":"object","properties":{"a":{"not":{}},"b":{"const":1}}}`, `{"b":1}`, `{"a":1}`},
+	{`{"discriminator":{"propertyName":"k"},"oneOf":[{"type":"object","properties":{"k":{"const":1}}},{"type":"object","properties":{"k":{"const":2}}}]}`, `{"k":2}`, `{}`},
+	{`{"type":"object","oneOf":[{"properties":{"a":{"const":1}},"required":["a"]},{"properties":{"b":{"const":1}},"required":["b"]}]}`, `{"b":1}`, `{"a":1,"b":1}`},
+	// The validator reads none of these older forms.
+	{`{"type":"object","properties":[],"required":null}`, `{}`, `{"a":1}`},
+	{`{"type":"object","properties":{"a":{"type":"number","minimum":0,"exclusiveMinimum":true,"required":true}}}`, `{"a":1}`, "{}\n{\"a\":0}"},
+	{`{"type":"array","items":[{"const":1}],"additionalItems":{"const":2}}`, `[1,2,2]`, `[1,1]`},
 }
 
 func compile(t testing.TB, schema string) *Rule {
@@ -71,7 +105,7 @@ func compile(t testing.TB, schema string) *Rule {
 
 func matches(rule *Rule, text string) bool {
 	a, start := newAutomaton(rule)
-	end := a.advance(start, text)
+	end := a.advance(start, []byte(text), 0)
 	return a.states[end].complete
 }
 
@@ -91,14 +125,19 @@ func TestSchemas(t *testing.T) {
 	}
 }
 
+func TestPatternIsPlainText(t *testing.T) {
+	rule, err := new(Compiler).Pattern(`"\d+"\n|<a>`)
+	if err != nil || !matches(rule, "\"12\"\n") || !matches(rule, "<a>") || matches(rule, "<a>b") {
+		t.Errorf("the rule is wrong, or the error is %v", err)
+	}
+}
+
 // wander returns a random text of the rule, or false if it has found no end in time.
 func wander(t *testing.T, rule *Rule, random *rand.Rand) (text []byte, ended bool) {
 	a, at := newAutomaton(rule)
 	for range 2000 {
 		s := a.states[at]
-		if a.exhausted() {
-			break
-		} else if len(s.threads) == 0 && !s.complete {
+		if len(s.threads) == 0 && !s.complete {
 			t.Fatalf("%q is a dead end", text)
 		} else if s.complete && random.IntN(1+len(s.threads)) == 0 {
 			return text, true
@@ -107,8 +146,8 @@ func wander(t *testing.T, rule *Rule, random *rand.Rand) (text []byte, ended boo
 		for !set.has(b) {
 			b++
 		}
-		a.work = 0
-		text, at = append(text, b), a.compact(a.step(at, b))
+		text = append(text, b)
+		at = a.compact(a.step(at, text))
 	}
 	return nil, false
 }
@@ -116,7 +155,8 @@ func wander(t *testing.T, rule *Rule, random *rand.Rand) (text []byte, ended boo
 // checkTexts has an independent validator judge n random texts, and returns how many came to an end.
 func checkTexts(t *testing.T, schema string, rule *Rule, n int) (ended int) {
 	var s jsonschema.Schema
-	if json.Unmarshal([]byte(schema), &s) != nil {
+	schema = strings.Replace(schema, `"type":"string","nullable":true`, `"type":["string","null"]`, 1)
+	if json.Unmarshal([]byte(schema), &s) != nil || s.ItemsArray != nil {
 		return n
 	}
 	resolved, err := s.Resolve(nil)
@@ -156,9 +196,15 @@ func TestNumberRangesAreExact(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		low, high := hundredths.Draw(t, "low"), hundredths.Draw(t, "high")
 		kind := rapid.SampledFrom([]string{"integer", "number"}).Draw(t, "type")
-		rule, _ := new(Compiler).Value(fmt.Appendf(nil, `{"type":%q,"exclusiveMinimum":%s,"maximum":%s}`, kind, decimal(low), decimal(high)))
-		for _, n := range []int{low, low + 1, high, high + 1, 0, low / 100 * 100, high / 100 * 100, hundredths.Draw(t, "n")} {
-			if want := low < n && n <= high && (kind == "number" || n%100 == 0); matches(rule, decimal(n)) != want {
+		step := rapid.SampledFrom([]int{0, 0, 1, 25, 30, 700}).Draw(t, "step")
+		schema := fmt.Appendf(nil, `{"type":%q,"exclusiveMinimum":%s,"maximum":%s`, kind, decimal(low), decimal(high))
+		if step > 0 {
+			schema = fmt.Appendf(schema, `,"multipleOf":%s`, decimal(step))
+		}
+		rule, _ := new(Compiler).Value(append(schema, '}'))
+		step = max(step, 1)
+		for _, n := range []int{low, low + 1, high, high + 1, 0, low / 100 * 100, high / 100 * 100, low / step * step, high / step * step, hundredths.Draw(t, "n")} {
+			if want := low < n && n <= high && n%step == 0 && (kind == "number" || n%100 == 0); matches(rule, decimal(n)) != want {
 				t.Fatalf("%s is allowed: %v", decimal(n), !want)
 			}
 		}
@@ -171,22 +217,24 @@ func TestBadSchemas(t *testing.T) {
 		chain += fmt.Sprintf(`"%d":{"$ref":"#/$defs/%d"},`, i, i+1)
 	}
 	for schema, want := range map[string]string{
-		`{`:                                "unexpected end",
-		`[]`:                               "must be an object",
-		`{"properties":{"a":{"not":{}}}}`:  `#/properties/a: the keyword "not" is not supported`,
-		`{"uniqueItems":true}`:             `"uniqueItems" is not supported`,
-		`{"multipleOf":2}`:                 `"multipleOf" is not supported`,
-		`{"format":"iri"}`:                 `format "iri" is not supported`,
-		`{"type":"text"}`:                  "is not a type",
-		`{"maxLength":-1}`:                 "whole number",
-		`{"required":"a"}`:                 "wrong type",
-		`{"$ref":"other.json"}`:            "must begin with #/",
-		`{"$ref":"#/a"}`:                   "leads nowhere",
-		`{"pattern":"(?=a)"}`:              "pattern is not supported",
-		`{"pattern":"a\\bc"}`:              "at this place",
-		`{"pattern":"a","format":"date"}`:  "more than one pattern",
-		`{"pattern":"a+b+","maxLength":3}`: "not supported with this pattern",
-		`{"oneOf":[{"type":"integer"},{"type":"number"}]}`: "use anyOf",
+		`{`:                              "unexpected end",
+		`[]`:                             "must be an object",
+		`{"properties":{"a":{"if":{}}}}`: `#/properties/a: the keyword "if" is not supported`,
+		`{"not":{"const":1}}`:            `"not" is not supported`,
+		`{"uniqueItems":true,"prefixItems":[{}]}`: "not supported with prefixItems",
+		`{"multipleOf":0}`:                        "greater than 0",
+		`{"items":{"$id":"a","$ref":"#"}}`:        "that has an $id",
+		`{"type":"text"}`:                         "is not a type",
+		`{"maxLength":-1}`:                        "whole number",
+		`{"required":"a"}`:                        "wrong type",
+		`{"$ref":"other.json"}`:                   "must begin with #/",
+		`{"$ref":"#/a"}`:                          "leads nowhere",
+		`{"pattern":"(?<=a)"}`:                    "look-behind is not supported",
+		`{"items":{"pattern":"a.{30}$"}}`:         "#/items: the pattern a.{30}$ is refused: it takes too many steps",
+		`{"items":{"multipleOf":1000003}}`:        "#/items: the schema is too complex",
+		`{"type":"array","items":{"type":"boolean"},"uniqueItems":true,"minItems":3}`:                           "no value",
+		`{"type":"object","required":["a"],"properties":{"a":{"type":"string","pattern":"a","format":"date"}}}`: "#/properties/a: no value",
+		`{"oneOf":[{"type":"integer"},{"type":"number"}]}`:                                                      "use anyOf",
 		`false`:       "no value",
 		`{"enum":[]}`: "no value",
 		`{"type":"integer","minimum":0.2,"maximum":0.8}`:                 "no value",

@@ -1,40 +1,15 @@
 package grammar
 
 import (
-	"regexp"
-	"regexp/syntax"
+	"fmt"
 	"slices"
+	"strings"
 	"unicode"
 	"unicode/utf8"
 
+	"github.com/heddle/heddle/llm/internal/grammar/pattern"
 	"github.com/heddle/heddle/llm/internal/ordered"
 )
-
-const (
-	datePattern = `[1-9]\d{3}-(?:(?:0[1-9]|1[0-2])-(?:0[1-9]|1\d|2[0-8])|(?:0[13-9]|1[0-2])-(?:29|30)|(?:0[13578]|1[02])-31)` +
-		`|[1-9]\d(?:0[48]|[2468][048]|[13579][26])-02-29|(?:[2468][048]|[13579][26])00-02-29`
-	clockPattern = `(?:[01]\d|2[0-3]):[0-5]\d`
-	timePattern  = clockPattern + `:[0-5]\d(?:\.\d{1,9})?(?:Z|[+-]` + clockPattern + `)`
-	labelPattern = `[a-z\d](?:[a-z\d-]{0,30}[a-z\d])?`
-	hostPattern  = labelPattern + `(?:\.` + labelPattern + `){0,3}\.[a-z]{2,12}`
-	octetPattern = `(?:25[0-5]|2[0-4]\d|1\d\d|[1-9]?\d)`
-	spanPattern  = `T(?:\d{1,9}H(?:\d{1,9}M(?:\d{1,9}S)?)?|\d{1,9}M(?:\d{1,9}S)?|\d{1,9}S)`
-)
-
-// formats holds a pattern for each format, or "" for one that says nothing about a string.
-var formats = map[string]string{
-	"date":      datePattern,
-	"time":      timePattern,
-	"date-time": `(?:` + datePattern + `)T` + timePattern,
-	"duration":  `P(?:\d{1,9}W|\d{1,9}[YMD](?:` + spanPattern + `)?|` + spanPattern + `)`,
-	"uuid":      `[\da-f]{8}(?:-[\da-f]{4}){3}-[\da-f]{12}`,
-	"hostname":  hostPattern,
-	"email":     `[\w+-]{1,20}(?:\.[\w+-]{1,20}){0,2}@` + hostPattern,
-	"uri":       `https?://` + hostPattern + `(?:[/?](?:[\w.~/?&=+:@-]|%[\dA-F]{2})*)?`,
-	"ipv4":      octetPattern + `(?:\.` + octetPattern + `){3}`,
-	"ipv6":      `[\da-f]{1,4}(?::[\da-f]{1,4}){7}`,
-	"int64":     "", "float": "", "double": "", "password": "",
-}
 
 var (
 	quote    = Literal(`"`)
@@ -45,21 +20,27 @@ var (
 		Sequence(oneOf("dD"), byteRange('0', '7'), hexDigit, hexDigit),
 		Sequence(oneOf("dD"), oneOf("89abAB"), hexDigit, hexDigit, Literal(`\u`), oneOf("dD"), oneOf("cdefCDEF"), hexDigit, hexDigit),
 	)))))
-	anyString = Sequence(quote, Repeat(anyCharacter, 0, Unbounded), quote)
+	// canonicalCharacter is the same in its shortest spelling.
+	canonicalCharacter = spell([]rune{0, unicode.MaxRune}, true)
 	// rawCharacter is one of a string without escapes. It is never '<', which may begin the string's end.
 	rawCharacter = characters(0, unicode.MaxRune, rawRanges)
 )
 
 func (n *Notation) character() *Rule {
-	if n.end == "" {
-		return anyCharacter
+	switch {
+	case n.end != "":
+		return rawCharacter
+	case n.isCanonical():
+		return canonicalCharacter
 	}
-	return rawCharacter
+	return anyCharacter
 }
 
 // quoted puts a string's characters between its delimiters.
 func (n *Notation) quoted(text *Rule) *Rule {
-	if n.end == "" {
+	if n == bare {
+		return text
+	} else if n.end == "" {
 		return Sequence(quote, text, quote)
 	}
 	return Sequence(Literal(n.open), text, Literal(n.padding+n.end))
@@ -72,187 +53,116 @@ func (n *Notation) atLeast(length int) *Rule {
 }
 
 func (c *compiler) string(n *Notation, j conjunction) *Rule {
-	length := span{0, Unbounded}
-	var patterns []string
-	var owner *schema
+	length := anyCount
+	var patterns, named []string
 	for _, s := range j {
-		if length = length.intersect(s.length); s.patterns != nil {
-			patterns, owner = append(patterns, s.patterns...), s
+		if length, patterns = length.intersect(s.length), append(patterns, s.patterns...); formats[s.format] != nil {
+			named = append(named, s.format)
 		}
 	}
 	switch {
-	case patterns == nil && n.end != "" && length.max == Unbounded:
+	case patterns != nil || named != nil:
+		return n.quoted(c.formatted(n, named, patterns, length))
+	case n.end != "" && length.max == Unbounded:
 		return n.atLeast(length.min)
-	case patterns == nil:
-		return n.quoted(Repeat(n.character(), length.min, length.max))
-	case len(slices.Compact(patterns)) > 1:
-		owner.fail("a string with more than one pattern or format is not supported")
 	}
-	return n.quoted(c.pattern(n, owner, patterns[0], length))
+	return n.quoted(Repeat(n.character(), length.min, length.max))
 }
 
-// unicodeEscape finds ECMAScript's \uXXXX, which Go spells \x{XXXX}.
-var unicodeEscape = regexp.MustCompile(`((?:^|[^\\])(?:\\\\)*)\\u([[:xdigit:]]{4})`)
-
-// A translator turns a pattern into a rule for its matches, as a notation writes them.
-type translator struct {
-	*compiler
-	notation     *Notation
-	owner        *schema
-	begins, ends bool // the pattern has such an anchor
-}
-
-func (c *compiler) pattern(n *Notation, owner *schema, pattern string, length span) *Rule {
-	c.spend(len(pattern))
-	for range 2 { // neighbouring escapes overlap
-		pattern = unicodeEscape.ReplaceAllString(pattern, `$1\x{$2}`)
+// formatted takes for each format its first pattern that leaves some text.
+func (c *compiler) formatted(n *Notation, named, patterns []string, length span) *Rule {
+	if len(named) == 0 {
+		return c.matching(n, patterns, length)
 	}
-	re, err := syntax.Parse(pattern, syntax.Perl)
-	if err != nil {
-		owner.fail("the pattern is not supported: %.200s", err)
-	}
-	t := &translator{compiler: c, notation: n, owner: owner}
-	if length != (span{0, Unbounded}) {
-		return t.limited(re, length)
-	}
-	rule, anyText := t.translate(re, true, true), Repeat(n.character(), 0, Unbounded)
-	if !t.begins {
-		rule = Sequence(anyText, rule)
-	}
-	if !t.ends {
-		rule = Sequence(rule, anyText)
-	}
-	return rule
-}
-
-// limited matches re within a length. The limit goes to the one part that can
-// vary, which must be a repeat of single characters, unless re keeps it anyway.
-func (t *translator) limited(re *syntax.Regexp, length span) *Rule {
-	if own := lengthOf(re); own.intersect(length) == own {
-		return t.translate(re, true, true)
-	}
-	parts := []*syntax.Regexp{re}
-	if re.Op == syntax.OpConcat {
-		parts = re.Sub
-	}
-	var varying []*syntax.Regexp
-	for _, part := range parts {
-		if own := lengthOf(part); own.min != own.max {
-			varying = append(varying, part)
-		} else if length.min -= own.min; length.max != Unbounded {
-			length.max -= own.min
+	for _, p := range formats[named[0]] {
+		if rule := c.formatted(n, named[1:], append(slices.Clip(patterns), "^(?:"+p+")$"), length); rule != nil {
+			return rule
 		}
 	}
-	if len(varying) != 1 || !isRepeat(varying[0]) || lengthOf(varying[0].Sub[0]) != (span{1, 1}) {
-		t.owner.fail("minLength and maxLength are not supported with this pattern or format")
+	return nil
+}
+
+// matching returns the rule for the characters of a string that matches all the patterns.
+func (c *compiler) matching(n *Notation, patterns []string, length span) *Rule {
+	if length.min > 0 {
+		patterns = append(patterns, fmt.Sprintf("^[^]{%d}", length.min))
 	}
-	times := timesOf(varying[0]).intersect(length)
-	if times.min > times.max {
+	if n.end != "" {
+		patterns = append(patterns, "^[^<]*$")
+	}
+	return c.states(c.dfa(patterns), length.max, n.end == "")
+}
+
+// Pattern returns a rule for the plain texts that match a regular expression from start to end.
+func (c *Compiler) Pattern(expression string) (rule *Rule, err error) {
+	defer catch(&err)
+	one := &compiler{Compiler: c, at: &schema{path: "#"}}
+	if rule = one.states(one.dfa([]string{"^(?:" + expression + ")$"}), Unbounded, false); rule == nil {
+		one.at.fail("no text matches the pattern")
+	}
+	return rule, nil
+}
+
+// states turns an automaton into a rule for up to longest characters, with or without JSON's escapes.
+func (c *compiler) states(dfa pattern.DFA, longest int, escaped bool) *Rule {
+	if dfa == nil || dfa[0].Distance > longest {
 		return nil
 	}
-	varying[0].Op, varying[0].Min, varying[0].Max = syntax.OpRepeat, times.min, times.max
-	return t.translate(re, true, true)
-}
-
-func isRepeat(re *syntax.Regexp) bool {
-	return re.Op == syntax.OpStar || re.Op == syntax.OpPlus || re.Op == syntax.OpQuest || re.Op == syntax.OpRepeat
-}
-
-func timesOf(re *syntax.Regexp) span {
-	switch {
-	case re.Op == syntax.OpStar:
-		return span{0, Unbounded}
-	case re.Op == syntax.OpPlus:
-		return span{1, Unbounded}
-	case re.Op == syntax.OpQuest:
-		return span{0, 1}
-	case re.Max < 0:
-		return span{re.Min, Unbounded}
-	}
-	return span{re.Min, re.Max}
-}
-
-// lengthOf returns how many characters a match of re can have.
-func lengthOf(re *syntax.Regexp) (length span) {
-	switch re.Op {
-	case syntax.OpLiteral:
-		return span{len(re.Rune), len(re.Rune)}
-	case syntax.OpCharClass, syntax.OpAnyChar, syntax.OpAnyCharNotNL:
-		return span{1, 1}
-	}
-	for i, sub := range re.Sub {
-		switch part := lengthOf(sub); {
-		case isRepeat(re):
-			length = span{part.min * timesOf(re).min, part.max * timesOf(re).max}
-		case re.Op == syntax.OpAlternate && i > 0:
-			length = span{min(length.min, part.min), max(length.max, part.max)}
-		default:
-			length = span{length.min + part.min, length.max + part.max}
-		}
-	}
-	return span{min(length.min, Unbounded), min(length.max, Unbounded)}
-}
-
-// translate returns the rule for re, which may be at the pattern's very start or end.
-func (t *translator) translate(re *syntax.Regexp, first, last bool) *Rule {
-	var rules []*Rule
-	switch {
-	case re.Op == syntax.OpBeginText && first:
-		t.begins = true
-	case re.Op == syntax.OpEndText && last:
-		t.ends = true
-	case re.Op == syntax.OpEmptyMatch:
-	case re.Op == syntax.OpNoMatch:
-		return nil
-	case re.Op == syntax.OpLiteral:
-		for _, r := range re.Rune {
-			ranges := []rune{r, r}
-			for other := unicode.SimpleFold(r); re.Flags&syntax.FoldCase != 0 && other != r; other = unicode.SimpleFold(other) {
-				ranges = append(ranges, other, other)
+	c.spend(len(dfa))
+	states, spelt := make([]Rule, len(dfa)), map[*rune]*Rule{}
+	for i, s := range dfa {
+		states[i] = Rule{kind: ruleState, min: s.Distance, max: longest}
+		for _, e := range s.Edges {
+			if spelt[&e.Ranges[0]] == nil {
+				c.spend(2 * len(e.Ranges))
+				spelt[&e.Ranges[0]] = spell(e.Ranges, escaped)
 			}
-			rules = append(rules, t.class(ranges...))
+			states[i].parts = append(states[i].parts, spelt[&e.Ranges[0]], &states[e.To])
 		}
-	case re.Op == syntax.OpCharClass:
-		return t.class(re.Rune...)
-	case re.Op == syntax.OpAnyChar:
-		return t.notation.character()
-	case re.Op == syntax.OpAnyCharNotNL:
-		return t.class(0, '\n'-1, '\n'+1, '\r'-1, '\r'+1, 0x2027, 0x202a, unicode.MaxRune)
-	case isRepeat(re):
-		return Repeat(t.translate(re.Sub[0], false, false), timesOf(re).min, timesOf(re).max)
-	case re.Op == syntax.OpAlternate:
-		for _, sub := range re.Sub {
-			rules = append(rules, t.translate(sub, first, last))
-		}
-		return Choice(rules...)
-	case re.Op == syntax.OpConcat || re.Op == syntax.OpCapture:
-		for i, sub := range re.Sub {
-			rules = append(rules, t.translate(sub, first && i == 0, last && i == len(re.Sub)-1))
-		}
-	default:
-		t.owner.fail("%.40s is not supported at this place in a pattern", re)
 	}
-	return Sequence(rules...)
+	return &states[0]
 }
 
-// class matches a character in any of the ranges, each given as its low and high.
-func (t *translator) class(ranges ...rune) *Rule {
-	var rules []*Rule
+// patternSteps is how many steps of compiling a pattern count as one of effort.
+const patternSteps = 8
+
+// dfa compiles patterns, once for all the schemas that have them.
+func (c *compiler) dfa(patterns []string) pattern.DFA {
+	key := fmt.Sprintf("%q", patterns)
+	c.spend(1 + len(key)/64)
+	dfa, ok := c.automata[key]
+	if ok {
+		return dfa
+	}
+	dfa, steps, err := pattern.Compile(patterns, patternSteps*(maxEffort-c.effort))
+	if c.effort += steps / patternSteps; err != nil {
+		c.at.fail("the pattern %.100s is refused: %s", strings.Join(patterns, " with "), err)
+	}
+	if c.automata == nil {
+		c.automata = map[string]pattern.DFA{}
+	}
+	c.automata[key] = dfa
+	return dfa
+}
+
+// spell matches a character in any of the ranges, each given as its low and high.
+func spell(ranges []rune, escaped bool) *Rule {
+	ascii, rules := &Rule{kind: ruleByte}, []*Rule{}
 	for r := range slices.Chunk(ranges, 2) {
-		if t.notation.end != "" {
-			rules = append(rules, characters(r[0], r[1], rawRanges))
-			continue
-		}
-		rules = append(rules, characters(r[0], r[1], jsonRanges))
-		for c := r[0]; c <= min(r[1], '\\'); c++ {
-			if c < ' ' || c == '"' || c == '\\' {
+		for c := r[0]; c <= min(r[1], unicode.MaxASCII); c++ {
+			if escaped && (c < ' ' || c == '"' || c == '\\') {
 				quoted := ordered.Encode(string(c))
 				rules = append(rules, Literal(quoted[1:len(quoted)-1]))
+			} else {
+				ascii.bytes.add(byte(c))
 			}
 		}
+		rules = append(rules, characters(r[0], r[1], wideRanges))
 	}
-	t.spend(8 * len(rules))
-	return Choice(rules...)
+	if ascii.bytes != (byteSet{}) {
+		rules = append(rules, ascii)
+	}
+	return factored(rules)
 }
 
 // The characters that stand as they are: in a string of JSON, and in one without
