@@ -132,9 +132,21 @@ func TestPatternIsPlainText(t *testing.T) {
 	}
 }
 
-// wander returns a random text of the rule, or false if it has found no end in time.
-func wander(t *testing.T, rule *Rule, random *rand.Rand) (text []byte, ended bool) {
-	a, at := newAutomaton(rule)
+// A wanderer makes random texts of a rule.
+type wanderer struct {
+	*automaton
+	root   *Rule
+	random *rand.Rand
+}
+
+func newWanderer(rule *Rule, random *rand.Rand) wanderer {
+	a, _ := newAutomaton(rule)
+	return wanderer{a, rule, random}
+}
+
+// wander returns a text, or false if it has found no end in time.
+func (a wanderer) wander(t *testing.T) (text []byte, ended bool) {
+	at, random := a.start(a.root), a.random
 	for range 2000 {
 		s := a.states[at]
 		if len(s.threads) == 0 && !s.complete {
@@ -142,7 +154,13 @@ func wander(t *testing.T, rule *Rule, random *rand.Rand) (text []byte, ended boo
 		} else if s.complete && random.IntN(1+len(s.threads)) == 0 {
 			return text, true
 		}
-		set, b := s.threads[random.IntN(len(s.threads))].rule.bytes, byte(random.Uint32())
+		thread := s.threads[random.IntN(len(s.threads))]
+		for _, f := range s.threads { // chance alone seldom ends a pattern such as .*\.go$
+			if len(text) > 60 && random.IntN(4) > 0 && distance(f) < distance(thread) {
+				thread = f
+			}
+		}
+		set, b := thread.rule.bytes, byte(random.Uint32())
 		for !set.has(b) {
 			b++
 		}
@@ -150,6 +168,14 @@ func wander(t *testing.T, rule *Rule, random *rand.Rand) (text []byte, ended boo
 		at = a.compact(a.step(at, text))
 	}
 	return nil, false
+}
+
+// distance returns how far a thread's byte leaves it from the end of a pattern.
+func distance(f *frame) int {
+	if f.next == nil || f.next.rule == nil || f.next.rule.kind != ruleState {
+		return Unbounded
+	}
+	return f.next.rule.min
 }
 
 // checkTexts has an independent validator judge n random texts, and returns how many came to an end.
@@ -163,9 +189,9 @@ func checkTexts(t *testing.T, schema string, rule *Rule, n int) (ended int) {
 	if err != nil {
 		return n
 	}
-	random := rand.New(rand.NewPCG(1, 2))
+	w := newWanderer(rule, rand.New(rand.NewPCG(1, 2)))
 	for range n {
-		text, ok := wander(t, rule, random)
+		text, ok := w.wander(t)
 		if !ok {
 			continue
 		}
@@ -269,7 +295,7 @@ func FuzzSchema(f *testing.F) {
 			return
 		}
 		if strings.Contains(schema, "$ref") { // the validator follows a cycle for ever
-			wander(t, rule, rand.New(rand.NewPCG(1, 2)))
+			newWanderer(rule, rand.New(rand.NewPCG(1, 2))).wander(t)
 		} else {
 			checkTexts(t, schema, rule, 3)
 		}

@@ -2,7 +2,9 @@ package grammar
 
 import (
 	"fmt"
+	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 	"unicode"
 	"unicode/utf8"
@@ -52,12 +54,23 @@ func (n *Notation) atLeast(length int) *Rule {
 	return n.quoted(Sequence(Repeat(unit, length, length), Unless(n.end, nil)))
 }
 
+// lengthAhead finds the usual way for a pattern to limit the whole length, as in ^(?=.{1,253}\.?$).
+// As maxLength that is a counter, where the automaton would need each of its states at each length.
+var lengthAhead = regexp.MustCompile(`^\^\(\?=\.\{(\d+),(\d{1,9})\}(?:\\\.\?)?\$\)`)
+
 func (c *compiler) string(n *Notation, j conjunction) *Rule {
 	length := anyCount
 	var patterns, named []string
 	for _, s := range j {
-		if length, patterns = length.intersect(s.length), append(patterns, s.patterns...); formats[s.format] != nil {
+		if length = length.intersect(s.length); formats[s.format] != nil {
 			named = append(named, s.format)
+		}
+		for _, p := range s.patterns {
+			if m := lengthAhead.FindStringSubmatch(p); m != nil {
+				longest, _ := strconv.Atoi(m[2])
+				length.max, p = min(length.max, longest), "^(?=.{"+m[1]+",}$)"+p[len(m[0]):]
+			}
+			patterns = append(patterns, p)
 		}
 	}
 	switch {
