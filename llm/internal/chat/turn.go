@@ -158,7 +158,7 @@ func (r *Request) answer(compiler *grammar.Compiler) (*grammar.Rule, error) {
 		}
 		return grammar.Choice(texts...), nil
 	case pattern:
-		return nil, errors.New("a pattern is not supported")
+		return compiler.Pattern(r.Pattern)
 	}
 	return nil, nil
 }

@@ -162,7 +162,7 @@ func (a wanderer) wander(t *testing.T) (text []byte, ended bool) {
 		}
 		set, b := thread.rule.bytes, byte(random.Uint32())
 		for !set.has(b) {
-			b++
+			b = byte(random.Uint32())
 		}
 		text = append(text, b)
 		at = a.compact(a.step(at, text))
