@@ -13,6 +13,7 @@ import (
 	"github.com/heddle/heddle/internal/mix"
 	"github.com/heddle/heddle/internal/modelfile"
 	"github.com/heddle/heddle/llm/internal/checkpoint"
+	"github.com/heddle/heddle/llm/internal/runnable"
 	"github.com/heddle/heddle/quant"
 	"github.com/heddle/heddle/safetensors"
 	"github.com/heddle/heddle/tensor"
@@ -38,7 +39,11 @@ func Types() []string { return mix.Names() }
 // File converts source, which is a checkpoint's folder or a GGUF file, into the
 // GGUF file out. That appears only once it is complete, so after a failure any
 // file that was there is untouched. A process that is killed leaves a partial file
-// beside out, which the next conversion to out removes.
+// beside out, which the next conversion to out removes. Only a GGUF file or an empty
+// one is replaced, and it keeps its mode.
+//
+// A result that would not open as a model is refused, unless the source is a GGUF
+// file that does not either.
 func File(ctx context.Context, source, out string, options *Options) error {
 	if info, err := os.Stat(source); err != nil || !info.IsDir() {
 		return FS(ctx, modelfile.Disk{}, source, out, options)
@@ -73,13 +78,13 @@ func FS(ctx context.Context, fsys fs.FS, source, out string, options *Options) e
 		return err
 	}
 	defer file.Close()
-	tensors := file.Tensors
+	tensors, runs := file.Tensors, runnable.Check(file) == nil
 	if o.Type != "" {
 		if tensors, err = retype(file.Metadata, tensors, o.Type, integerTypes...); err != nil {
 			return err
 		}
 	}
-	return save(ctx, file.Metadata, tensors, out, o)
+	return save(ctx, file.Metadata, tensors, runs, out, o)
 }
 
 func fromCheckpoint(ctx context.Context, fsys fs.FS, source, out string, o Options) error {
@@ -104,7 +109,7 @@ func fromCheckpoint(ctx context.Context, fsys fs.FS, source, out string, o Optio
 	if tensors, err = retype(model.Metadata, tensors, cmp.Or(o.Type, savedType(tensors).String()), tensor.MXFP4); err != nil {
 		return err
 	}
-	return save(ctx, model.Metadata, tensors, out, o)
+	return save(ctx, model.Metadata, tensors, true, out, o)
 }
 
 // savedType returns the type that all the unquantized matrices have, or else F32.
@@ -118,10 +123,19 @@ func savedType(tensors []gguf.Tensor) tensor.Type {
 	return first
 }
 
-func save(ctx context.Context, m *gguf.Metadata, tensors []gguf.Tensor, out string, o Options) error {
+func save(ctx context.Context, m *gguf.Metadata, tensors []gguf.Tensor, mustOpen bool, out string, o Options) error {
 	image, err := gguf.Image(m, tensors)
 	if err != nil {
 		return err
+	}
+	if mustOpen {
+		file, err := gguf.NewFile(image, image.Size())
+		if err == nil {
+			err = runnable.Check(file)
+		}
+		if err != nil {
+			return fmt.Errorf("the result would not open: %w", err)
+		}
 	}
 	return write(ctx, out, image, o)
 }

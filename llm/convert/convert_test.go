@@ -8,10 +8,12 @@ import (
 	"math"
 	"os"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strings"
 	"sync"
 	"testing"
+	"testing/fstest"
 
 	"github.com/heddle/heddle/gguf"
 	"github.com/heddle/heddle/internal/synthetic"
@@ -95,7 +97,7 @@ func TestEqualsQuantizingWholeTensors(t *testing.T) {
 func TestFailuresLoseNothing(t *testing.T) {
 	folder := t.TempDir()
 	source, out := filepath.Join(t.TempDir(), "source.gguf"), filepath.Join(folder, "out.gguf")
-	must(0, os.WriteFile(out, []byte("precious"), 0o666))
+	must(0, os.WriteFile(out, []byte("GGUF precious"), 0o666))
 	matrix := func(x float64) tensor.Source {
 		data := make([]float32, 64)
 		data[63] = float32(x)
@@ -125,7 +127,7 @@ func TestFailuresLoseNothing(t *testing.T) {
 			wantError(t, convert.FS(t.Context(), synthetic.FS{}, "llama-tiny:f32", out, nil), "file too large")
 		})
 	})
-	if data, entries := must(os.ReadFile(out)), must(os.ReadDir(folder)); string(data) != "precious" || len(entries) != 1 {
+	if data, entries := must(os.ReadFile(out)), must(os.ReadDir(folder)); string(data) != "GGUF precious" || len(entries) != 1 {
 		t.Errorf("the folder holds %v, and the output %.20q", entries, data)
 	}
 }
@@ -143,6 +145,31 @@ func TestConversionsToOneFileSpareEachOther(t *testing.T) {
 	}
 	if left := must(fs.Glob(os.DirFS(folder), "*")); !slices.Equal(left, []string{"other.gguf.KILLED23.partial", "out.gguf", "out.gguf.partial"}) {
 		t.Errorf("the folder holds %v", left)
+	}
+}
+
+func TestOnlyAGGUFFileIsReplaced(t *testing.T) {
+	out := filepath.Join(t.TempDir(), "notes.txt")
+	convertTo := func() error { return convert.FS(t.Context(), synthetic.FS{}, "llama-tiny:q4_0", out, nil) }
+	must(0, os.WriteFile(out, []byte("no"), 0o600))
+	if wantError(t, convertTo(), "is not a GGUF file"); string(must(os.ReadFile(out))) != "no" {
+		t.Error("the file was changed")
+	}
+	must(0, os.Truncate(out, 0)) // as mktemp leaves it
+	for range 2 {
+		must(0, convertTo())
+		if mode := must(os.Stat(out)).Mode(); mode != 0o600 && runtime.GOOS != "windows" {
+			t.Errorf("the mode became %v", mode)
+		}
+	}
+}
+
+func TestWhatCannotOpenIsNotWritten(t *testing.T) {
+	folder, out := checkpointtest.Llama(), filepath.Join(t.TempDir(), "out.gguf")
+	folder["tokenizer_config.json"] = &fstest.MapFile{Data: []byte(`{"add_bos_token": true}`)}
+	wantError(t, convert.FS(t.Context(), folder, ".", out, nil), "would not open: tokenizer.ggml.add_bos_token")
+	if _, err := os.Stat(out); err == nil {
+		t.Error("the file was written")
 	}
 }
 

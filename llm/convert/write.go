@@ -79,12 +79,39 @@ func isAbandoned(partial string) bool {
 	return locked
 }
 
+// replaceable describes the file at out, if there is one. It must be a GGUF file or empty.
+func replaceable(out string) (fs.FileInfo, error) {
+	file, err := os.Open(out)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	} else if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	const magic = "GGUF"
+	if start, err := io.ReadAll(io.LimitReader(file, int64(len(magic)))); err != nil || len(start) > 0 && string(start) != magic {
+		return nil, cmp.Or(err, fmt.Errorf("the output, %s, exists and is not a GGUF file, so it is not replaced", out))
+	}
+	return file.Stat()
+}
+
 // write stores image under a temporary name, and renames it when it is safely on disk.
 func write(ctx context.Context, out string, image *io.SectionReader, o Options) error {
+	old, err := replaceable(out)
+	if err != nil {
+		return err
+	}
 	sweep(out)
-	file, err := os.OpenFile(out+"."+rand.Text()[:8]+".partial", os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o666)
+	mode := fs.FileMode(0o666)
+	if old != nil {
+		mode = old.Mode().Perm()
+	}
+	file, err := os.OpenFile(out+"."+rand.Text()[:8]+".partial", os.O_WRONLY|os.O_CREATE|os.O_EXCL, mode)
 	if err != nil {
 		return fmt.Errorf("create %s: %w", out, errors.Unwrap(err))
+	}
+	if old != nil {
+		_ = file.Chmod(mode) // the umask may have narrowed it; some file systems have no modes
 	}
 	_, _ = filelock.Try(file) // where there are no locks, nothing is swept either
 	if err = copyConcurrently(ctx, file, image, o); err == nil {
