@@ -31,7 +31,7 @@ func TestKilledConversions(t *testing.T) {
 		return
 	}
 	out := filepath.Join(t.TempDir(), "out.gguf")
-	if err := os.WriteFile(out, []byte("precious"), 0o666); err != nil {
+	if err := os.WriteFile(out, []byte("GGUF precious"), 0o666); err != nil {
 		t.Fatal(err)
 	}
 	partials := func() []string {
@@ -57,7 +57,7 @@ func TestKilledConversions(t *testing.T) {
 		child.Process.Kill()
 		child.Wait()
 		data, _ := os.ReadFile(out)
-		if previous = partials(); string(data) != "precious" || len(previous) != 1 {
+		if previous = partials(); string(data) != "GGUF precious" || len(previous) != 1 {
 			t.Fatalf("the output holds %.20q, beside %v", data, previous)
 		}
 	}

@@ -100,20 +100,6 @@ func dispatch(ctx context.Context, con console, args []string) error {
 	return run(ctx, con, operands)
 }
 
-// parseAnywhere parses flags before, between and after the operands, up to "--".
-func parseAnywhere(flags *flag.FlagSet, args []string) (operands []string, err error) {
-	for {
-		if err := flags.Parse(args); err != nil {
-			return nil, err
-		}
-		rest := flags.Args()
-		if used := len(args) - len(rest); len(rest) == 0 || used > 0 && args[used-1] == "--" {
-			return append(operands, rest...), nil
-		}
-		operands, args = append(operands, rest[0]), rest[1:]
-	}
-}
-
 func printCommands(w io.Writer) error {
 	table := tabwriter.NewWriter(w, 0, 0, 3, ' ', 0)
 	fmt.Fprint(table, "usage: heddle COMMAND [flags]\n\n")

@@ -52,6 +52,23 @@ func TestUsageErrors(t *testing.T) {
 	fail(t, `a\x1b; b.gguf`, "inspect", "a\x1b\nb.gguf")
 }
 
+func TestNoFlagIsLost(t *testing.T) {
+	for _, c := range commands {
+		flags := flag.NewFlagSet("", flag.ContinueOnError)
+		c.define(flags)
+		flags.VisitAll(func(f *flag.Flag) {
+			if _, repeats := f.Value.(*list); !repeats && f.DefValue != "" && f.DefValue != "false" && f.DefValue != "true" {
+				fail(t, "takes one value", c.name, "-"+f.Name, f.DefValue, "-"+f.Name, f.DefValue)
+			}
+		})
+	}
+	fail(t, "takes one value", "embed", "-m", "a", "-m", "b")
+	fail(t, "takes one value", "run", "--raw", "--raw=false")
+	for _, name := range []string{"-m", "-f", "--json-schema", "--json-schema-file", "--chat-template-file"} {
+		fail(t, "it is empty", "run", name, "")
+	}
+}
+
 func TestFlagsAnywhere(t *testing.T) {
 	flags := flag.NewFlagSet("", flag.ContinueOnError)
 	n, v := flags.Int("n", 0, ""), flags.Bool("v", false, "")
@@ -62,13 +79,13 @@ func TestFlagsAnywhere(t *testing.T) {
 }
 
 func TestReadText(t *testing.T) {
-	for _, saved := range []string{"é\nb", "é\r\nb", "\ufeffé\r\nb", "\xff\xfe\xe9\x00\r\x00\n\x00b\x00"} {
-		if got, err := readText(console{in: strings.NewReader(saved)}, "-"); got != "é\nb" || err != nil {
+	for _, saved := range []string{"é\nb", "é\r\nb", "é\rb", "\ufeffé\r\nb", "\xff\xfe\xe9\x00\r\x00\n\x00b\x00"} {
+		if got, err := readText(t.Context(), console{in: strings.NewReader(saved)}, "-"); got != "é\nb" || err != nil {
 			t.Errorf("%q: got %q, %v", saved, got, err)
 		}
 	}
 	for _, saved := range []string{"\xe9\nb", "a\x00b\x00"} {
-		if _, err := readText(console{in: strings.NewReader(saved)}, "-"); err == nil {
+		if _, err := readText(t.Context(), console{in: strings.NewReader(saved)}, "-"); err == nil {
 			t.Errorf("%q is read as UTF-8", saved)
 		}
 	}

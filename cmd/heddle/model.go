@@ -49,7 +49,7 @@ func defineSizes(flags *flag.FlagSet, o *llm.Options) {
 // with loads the model for the length of a call to use.
 func (f *modelFlags) with(ctx context.Context, con console, options llm.Options, use func(*llm.Model) error) (err error) {
 	if f.template != "" {
-		if options.ChatTemplate, err = readFilled(con, f.template); err != nil {
+		if options.ChatTemplate, err = readFilled(ctx, con, f.template); err != nil {
 			return err
 		}
 	}

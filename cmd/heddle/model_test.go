@@ -1,7 +1,10 @@
 package main
 
 import (
+	"bufio"
+	"context"
 	"encoding/json"
+	"io"
 	"math"
 	"os"
 	"strings"
@@ -33,6 +36,17 @@ func TestRunContinuesAText(t *testing.T) {
 	}
 	if _, stderr, status := invoke(t, "", args[0], args[1], args[2], "-p", "Hi"); status != 1 || !strings.Contains(stderr, "--raw") {
 		t.Errorf("a chat without a template gave %d: %s", status, stderr)
+	}
+}
+
+func TestRunLosesNothing(t *testing.T) {
+	args := []string{"run", "-m", tinyModel, "--raw", "--temp", "0", "--stop", "\x01a", "--stop", "\x01b"}
+	want := succeed(t, append(args, "-n", "8", "-p", "one\n\ntwo")...)
+	if got, stderr, _ := invoke(t, "two\n", append(args, "-n", "8", "-p", "one")...); got != want {
+		t.Errorf("with piped input, got %q, want %q: %s", got, want, stderr)
+	}
+	if got, stderr, status := invoke(t, "", append(args, "-c", "24", "-p", "one\n\ntwo")...); status != 1 || got == "" || !strings.Contains(stderr, "cut short") {
+		t.Errorf("at a full context, got status %d and %q: %s", status, got, stderr)
 	}
 }
 
@@ -100,8 +114,31 @@ func TestEmbedPrintsALineForEachLine(t *testing.T) {
 	if len(lines) != 3 || len(decodeJSON[[]float32](t, lines[0])) != 256 || lines[0] == lines[2] {
 		t.Fatalf("%.200s%s", want, stderr)
 	}
-	if got, _, _ := invoke(t, "\ufeffa\r\n\r\nb c", "embed", "-m", tinyModel, "-f", "-"); got != want {
-		t.Error("a byte-order mark, CRLF or the lack of a last newline changes the vectors")
+	if got, _, _ := invoke(t, "\ufeffa\r\n\rb c", "embed", "-m", tinyModel, "-f", "-"); got != want {
+		t.Error("a byte-order mark, CRLF, CR or the lack of a last newline changes the vectors")
+	}
+}
+
+func TestEmbedStreams(t *testing.T) {
+	text := strings.Repeat("a\n", 600) + strings.Repeat("1", 100) + "\nb\n"
+	got, stderr, status := invoke(t, text, "embed", "-m", tinyModel, "-c", "32", "-f", "-")
+	if n := strings.Count(got, "\n"); status != 1 || n != 600 || !strings.Contains(stderr, "line 601 is too long") {
+		t.Errorf("status %d after %d vectors: %s", status, n, stderr)
+	}
+
+	// A line is answered while the input stays open, and a signal ends the wait for more.
+	ctx, interrupt := context.WithCancel(t.Context())
+	in, feed := io.Pipe()
+	defer feed.Close()
+	results, out := io.Pipe()
+	go func() {
+		io.WriteString(feed, "a line\n")
+		bufio.NewReader(results).ReadString('\n')
+		interrupt()
+	}()
+	var messages strings.Builder
+	if execute(ctx, console{in, out, &messages}, []string{"embed", "-m", tinyModel, "-f", "-"}); !strings.Contains(messages.String(), "interrupted") {
+		t.Error(messages.String())
 	}
 }
 

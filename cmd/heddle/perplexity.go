@@ -6,6 +6,7 @@ import (
 	"errors"
 	"flag"
 	"fmt"
+	"math"
 
 	"github.com/heddle/heddle/bench"
 	"github.com/heddle/heddle/llm"
@@ -25,7 +26,7 @@ var perplexityCommand = command{
 			if *file == "" {
 				return errors.New("name a text with -f")
 			}
-			text, err := readText(con, *file)
+			text, err := readText(ctx, con, *file)
 			if err != nil {
 				return err
 			}
@@ -35,6 +36,9 @@ var perplexityCommand = command{
 				})
 				if err != nil {
 					return err
+				}
+				if math.IsNaN(perplexity) || math.IsInf(perplexity, 0) {
+					return fmt.Errorf("the perplexity is %v, so the model's weights are probably damaged", perplexity)
 				}
 				if *asJSON {
 					return json.NewEncoder(con.out).Encode(map[string]float64{"perplexity": perplexity})

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"bufio"
 	"context"
 	"errors"
 	"flag"
@@ -9,9 +8,9 @@ import (
 	"io"
 	"iter"
 	"math"
-	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/heddle/heddle/llm"
 )
@@ -30,7 +29,7 @@ var runCommand = command{
 	define: func(flags *flag.FlagSet) action {
 		model := defineModel(flags, defaultModel, 0)
 		model.defineTemplate(flags)
-		prompt := flags.String("p", "", "the `prompt`")
+		prompt := flags.String("p", "", "the `prompt`; any input that is piped in follows it")
 		file := flags.String("f", "", "a `file` that holds the prompt, or - for standard input")
 		system := flags.String("sys", "", "the system `message`")
 		raw := flags.Bool("raw", false, "continue the prompt as it is, with no chat template")
@@ -46,13 +45,18 @@ var runCommand = command{
 			case options.Schema != nil && *schemaFile != "":
 				return errors.New("give the schema with --json-schema or with --json-schema-file, not both")
 			case *file != "":
-				if *prompt, err = readText(con, *file); err != nil {
+				if *prompt, err = readText(ctx, con, *file); err != nil {
 					return err
 				}
 				*prompt = strings.TrimSuffix(*prompt, "\n")
 			}
+			if prompted && *file != "-" && *schemaFile != "-" && model.template != "-" {
+				if *prompt, err = withPipedInput(ctx, con, *prompt); err != nil {
+					return err
+				}
+			}
 			if *schemaFile != "" {
-				schema, err := readFilled(con, *schemaFile)
+				schema, err := readFilled(ctx, con, *schemaFile)
 				if err != nil {
 					return err
 				}
@@ -68,11 +72,11 @@ var runCommand = command{
 			return model.with(ctx, con, llm.Options{Parallel: 1}, func(m *llm.Model) (err error) {
 				switch {
 				case *raw:
-					_, err = printReply(con, m.Generate(ctx, *prompt, options))
+					_, err = printReply(con, m.Generate(ctx, *prompt, options), options)
 				case prompted:
-					_, err = printReply(con, m.Chat(ctx, append(messages, llm.Message{Role: llm.RoleUser, Content: *prompt}), options))
+					_, err = printReply(con, m.Chat(ctx, append(messages, llm.Message{Role: llm.RoleUser, Content: *prompt}), options), options)
 				default:
-					err = converse(ctx, con, m, messages, options)
+					err = (&chat{model: m, options: options, opening: messages}).run(ctx, con)
 				}
 				if errors.Is(err, llm.ErrNoTemplate) {
 					return fmt.Errorf("%w; --raw continues a prompt without one", llm.ErrNoTemplate)
@@ -81,6 +85,23 @@ var runCommand = command{
 			})
 		}
 	},
+}
+
+// withPipedInput returns a prompt and what is piped in, with a blank line between them.
+func withPipedInput(ctx context.Context, con console, prompt string) (string, error) {
+	if isCharacterDevice(con.in) {
+		return prompt, nil
+	}
+	hint := time.AfterFunc(2*time.Second, func() { fmt.Fprintln(con.err, "waiting for standard input to end") })
+	defer hint.Stop()
+	piped, err := readText(ctx, con, "-")
+	if strings.TrimSpace(piped) == "" {
+		return prompt, err
+	}
+	if prompt != "" {
+		prompt += "\n\n"
+	}
+	return prompt + strings.TrimSuffix(piped, "\n"), err
 }
 
 func defineSampling(flags *flag.FlagSet) *llm.GenerateOptions {
@@ -122,10 +143,7 @@ func defineSampling(flags *flag.FlagSet) *llm.GenerateOptions {
 		}
 		return err
 	})
-	flags.Func("stop", "end the reply at this `text`; may be repeated", func(s string) error {
-		o.Stop = append(o.Stop, s)
-		return nil
-	})
+	flags.Var((*list)(&o.Stop), "stop", "end the reply at this `text`; may be repeated")
 	flags.Func("json-schema", "hold the reply to this JSON `schema`", func(s string) error {
 		o.Schema = []byte(s)
 		return nil
@@ -133,13 +151,10 @@ func defineSampling(flags *flag.FlagSet) *llm.GenerateOptions {
 	return o
 }
 
-func isSet(flags *flag.FlagSet, name string) (set bool) {
-	flags.Visit(func(f *flag.Flag) { set = set || f.Name == name })
-	return set
-}
+var errCut = errors.New("the reply is cut short, because the context is full; -c sets a larger one")
 
 // printReply prints the answer as it comes, and any reasoning as progress.
-func printReply(con console, stream iter.Seq2[llm.Piece, error]) (llm.Reply, error) {
+func printReply(con console, stream iter.Seq2[llm.Piece, error], options *llm.GenerateOptions) (llm.Reply, error) {
 	shown := strings.Clone // a file or a pipe gets the exact text
 	if isCharacterDevice(con.out) {
 		shown = harmless
@@ -158,50 +173,8 @@ func printReply(con console, stream iter.Seq2[llm.Piece, error]) (llm.Reply, err
 	if err == nil || reply.Content != "" {
 		fmt.Fprintln(con.out)
 	}
+	if err == nil && reply.Finish == llm.FinishLength && reply.Usage.Generated != options.MaxTokens {
+		err = errCut
+	}
 	return reply, err
-}
-
-// converse answers each line of the input, until that ends.
-func converse(ctx context.Context, con console, m *llm.Model, messages []llm.Message, options *llm.GenerateOptions) error {
-	input, opening := bufio.NewReader(con.in), len(messages)
-	for {
-		fmt.Fprint(con.err, "> ")
-		line, err := readLine(ctx, input)
-		if line = strings.TrimSpace(strings.TrimPrefix(line, "\ufeff")); line != "" {
-			messages = append(messages, llm.Message{Role: llm.RoleUser, Content: line})
-			reply, err := printReply(con, m.Chat(ctx, messages, options))
-			for errors.Is(err, llm.ErrTooLong) && len(messages) > opening+1 {
-				fmt.Fprintln(con.err, "[the context is full, so the oldest exchange is forgotten]")
-				messages = slices.Delete(messages, opening, opening+2)
-				reply, err = printReply(con, m.Chat(ctx, messages, options))
-			}
-			if err != nil {
-				return err
-			}
-			messages = append(messages, reply.Message)
-		}
-		if err == io.EOF {
-			fmt.Fprintln(con.err)
-			return nil
-		} else if err != nil {
-			return err
-		}
-	}
-}
-
-// readLine gives up when ctx ends, which a read from a terminal does not.
-func readLine(ctx context.Context, r *bufio.Reader) (string, error) {
-	var line string
-	done := make(chan error, 1)
-	go func() {
-		var err error
-		line, err = r.ReadString('\n')
-		done <- err
-	}()
-	select {
-	case err := <-done:
-		return line, err
-	case <-ctx.Done():
-		return "", ctx.Err()
-	}
 }

@@ -24,7 +24,7 @@ var tokenizeCommand = command{
 			if *model == "" || *path == "" {
 				return errors.New("name a model with -m and a text with -f")
 			}
-			text, err := readText(con, *path)
+			text, err := readExact(ctx, con, *path)
 			if err != nil {
 				return err
 			}
