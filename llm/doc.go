@@ -10,9 +10,9 @@
 //	}
 //
 // One [Model] serves any number of goroutines. Their calls share each step of the
-// model, prompts that begin alike are computed once, and a full queue is
-// [ErrBusy]. All memory is reserved when the model is opened; [PlanFor] says how
-// much beforehand.
+// model, and a full queue is [ErrBusy]. Prompts that begin alike are computed once,
+// unless [WithCacheScope] keeps them apart. All device memory is reserved when the
+// model is opened; [PlanFor] says how much beforehand.
 //
 // A model runs on the CPU unless [Options.Devices] says otherwise. There, a call's
 // result does not depend on what else is running, or on the number of threads.

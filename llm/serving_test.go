@@ -160,16 +160,38 @@ func TestAFullQueueIsBusyAndCancellingAWaiterTouchesNoOther(t *testing.T) {
 	}
 }
 
-func TestAStalledReaderDelaysNoOtherAndLosesNothing(t *testing.T) {
-	m, o := small(t, &llm.Options{Parallel: 1}), &llm.GenerateOptions{MaxTokens: 100, IgnoreEnd: true}
-	var want, got []llm.Token
-	for piece, err := range m.Generate(t.Context(), "a", o) {
-		if got = append(got, must(piece, err)(t).Token); want == nil {
-			want = tokensOf(t, m.Generate(t.Context(), "a", o))
-		}
+func TestTheQueueCountsCallsAndNotTheirTexts(t *testing.T) {
+	m, texts := stories(t, &llm.Options{Parallel: 4, Queue: 3}), slices.Repeat([]string{opening}, 250)
+	resume := pause(m)
+	var callers sync.WaitGroup
+	for i, n := range []int{250, 250, 250, 250, 250, 250, 1} {
+		callers.Go(func() {
+			if vectors, _, err := m.Embed(t.Context(), texts[:n], nil); err != nil || len(vectors) != n {
+				t.Errorf("call %d got %d vectors: %v", i, len(vectors), err)
+			}
+		})
+		waitForRequests(m, i+1)
 	}
-	if !slices.Equal(got, want) {
-		t.Errorf("got %v, want %v", got, want)
+	resume()
+	callers.Wait()
+}
+
+func TestAStalledReaderDelaysNoOtherAndLosesNothing(t *testing.T) {
+	m := small(t, &llm.Options{Parallel: 1})
+	for _, top := range []int{0, vocabulary} { // so many log-probabilities stall the stream too
+		o := &llm.GenerateOptions{MaxTokens: 100, IgnoreEnd: true, TopLogProbs: top}
+		var want, got []llm.Token
+		for piece, err := range m.Generate(t.Context(), "a", o) {
+			if got = append(got, must(piece, err)(t).Token); want == nil {
+				want = tokensOf(t, m.Generate(t.Context(), "a", o))
+			}
+			if top > 0 && piece.LogProb.Top[0].Token != piece.Token {
+				t.Fatalf("token %d has another's log-probabilities", len(got))
+			}
+		}
+		if !slices.Equal(got, want) {
+			t.Errorf("got %v, want %v", got, want)
+		}
 	}
 }
 

@@ -144,6 +144,7 @@ type Program struct {
 type Outputs struct {
 	Hidden graph.Value // [kept, Width]
 	Logits graph.Value // [scored, Vocabulary]; a reranker's [scored, 1]; or the zero Value
+	Masked bool        // the model itself forbids some tokens, with logits of -Inf
 }
 
 // A Site is a part of a model that can have devices of its own.

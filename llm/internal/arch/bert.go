@@ -25,5 +25,5 @@ func bert(b *builder) Outputs {
 	if b.has("cls.weight") {
 		first = stem.linear("cls", first, b.Width).Tanh()
 	}
-	return Outputs{x, stem.linear("cls.output", first, 1)}
+	return Outputs{Hidden: x, Logits: stem.linear("cls.output", first, 1)}
 }

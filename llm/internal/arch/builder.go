@@ -118,7 +118,7 @@ func (b *builder) predict(hidden graph.Value) Outputs {
 	if !b.has("output.weight") {
 		name = "token_embd"
 	}
-	return Outputs{hidden, b.stem().linear(name, pick(hidden, b.Input(step.Scored)), b.Vocabulary)}
+	return Outputs{Hidden: hidden, Logits: b.stem().linear(name, pick(hidden, b.Input(step.Scored)), b.Vocabulary)}
 }
 
 func pick(x, indices graph.Value) graph.Value {

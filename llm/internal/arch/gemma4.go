@@ -73,7 +73,7 @@ func gemma4(b *builder) Outputs {
 	}
 	out := b.predictCapped(x)
 	if b.gemma.suppressed != nil {
-		out.Logits = out.Logits.Add(b.g.Weight(b.gemma.suppressed))
+		out.Logits, out.Masked = out.Logits.Add(b.g.Weight(b.gemma.suppressed)), true
 	}
 	return out
 }

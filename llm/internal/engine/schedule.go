@@ -23,6 +23,7 @@ type plan struct {
 	budget       int // the most tokens
 
 	full          bool        // prompts have taken all the room
+	smallWaits    bool        // a small call could not be admitted, so no other is tried
 	shortestFirst bool        // the order in which prompts are taken
 	candidates    []*Sequence // scratch
 }
@@ -61,11 +62,12 @@ func (e *Engine) schedule() {
 	if e.budget = e.config.Batch; e.tokens > 0 {
 		e.budget = min(e.budget, e.tokens+e.config.Chunk)
 	}
-	// While prompts compete for the batch, every other step serves the shortest first.
-	e.shortestFirst = e.full && !e.shortestFirst && !slices.ContainsFunc(e.calls, func(c *Call) bool {
+	// The shortest prompts go first in every other step while prompts fill the batch, and in
+	// every step while a small call waits for room. That stops while anything is overdue.
+	e.shortestFirst = (e.full && !e.shortestFirst || e.smallWaits) && !slices.ContainsFunc(e.calls, func(c *Call) bool {
 		return len(c.waiting) > 0 && e.overdue(c.waiting[0])
 	})
-	for e.full = false; e.schedulePrompts(); {
+	for e.full, e.smallWaits = false, false; e.schedulePrompts(); {
 	}
 	clear(e.candidates[:cap(e.candidates)])
 }
@@ -77,17 +79,16 @@ func (e *Engine) schedule() {
 // those before it have computed.
 func (e *Engine) schedulePrompts() (again bool) {
 	var blocked *Sequence // the first that could not be admitted
-	closed := false       // a small call could not, so no other can
 	for _, s := range e.sortedCandidates() {
 		waiting := !s.running
 		switch {
-		case waiting && (closed || blocked != nil && !e.mayOvertake(s, blocked)):
+		case waiting && (e.smallWaits || blocked != nil && !e.mayOvertake(s, blocked)):
 			continue
 		case e.pool == nil && (e.tokens+s.length > e.budget || len(e.running) == e.config.Parallel):
 			e.full = true // an encoder takes a text whole
 			return false
 		case waiting && !e.admit(s):
-			blocked, closed = cmp.Or(blocked, s), s.call.small
+			blocked, e.smallWaits = cmp.Or(blocked, s), s.call.small
 			continue
 		}
 		e.add(s, e.chunkSize(s))

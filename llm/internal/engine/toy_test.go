@@ -200,16 +200,6 @@ func count(from, n int) []int32 {
 	return tokens
 }
 
-// admit starts a call that is not small.
-func admit(t testing.TB, ctx context.Context, e *Engine) *Call {
-	t.Helper()
-	c, err := e.Admit(ctx, step.Digest{}, Size{Prompt: 1 << 20})
-	if err != nil {
-		t.Fatal(err)
-	}
-	return c
-}
-
 func continuing(prompt []int32, n int) Request {
 	return Request{Prompt: step.Text(prompt), Sampler: plain{}, MaxTokens: n}
 }

@@ -16,7 +16,7 @@ type Scored struct {
 const ScoredBytes = 8
 
 // Score fills row with the chosen token and then the likeliest ones in descending order,
-// under the model's own logits. Those are finite, and no fewer than the likeliest.
+// under the model's own logits. Those hold no NaN, and are no fewer than the likeliest.
 func Score(row []Scored, logits []float32, chosen int32) {
 	row[0] = Scored{chosen, logits[chosen]}
 	if top, last := row[1:], len(row)-2; last >= 0 {

@@ -129,6 +129,14 @@ func TestLogProbs(t *testing.T) {
 	}
 }
 
+func TestImpossibleTokensAreListedOnceAndLast(t *testing.T) {
+	row := make([]Scored, 5)
+	Score(row, []float32{minusInf, minusInf, 3, minusInf, minusInf}, 2)
+	if want := []Scored{{2, 0}, {2, 0}, {0, minusInf}, {1, minusInf}, {3, minusInf}}; !slices.Equal(row, want) {
+		t.Errorf("got %v, want %v", row, want)
+	}
+}
+
 func TestADrawDoesNotDependOnWhenItIsAskedFor(t *testing.T) {
 	s := newSampler(t, Params{}, 4, nil, nil)
 	want := []step.Settings{s.Settings(0), s.Settings(1), s.Settings(2)}

@@ -1,0 +1,125 @@
+package network_test
+
+import (
+	"context"
+	"slices"
+	"testing"
+
+	"github.com/heddle/heddle/backend"
+	"github.com/heddle/heddle/backend/cpu"
+	"github.com/heddle/heddle/gguf"
+	"github.com/heddle/heddle/internal/specimen"
+	"github.com/heddle/heddle/internal/view"
+	"github.com/heddle/heddle/llm/internal/arch"
+	"github.com/heddle/heddle/llm/internal/engine"
+	"github.com/heddle/heddle/llm/internal/network"
+	"github.com/heddle/heddle/llm/internal/sample"
+	"github.com/heddle/heddle/llm/internal/step"
+	"github.com/heddle/heddle/tensor"
+)
+
+func must[T any](value T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return value
+}
+
+// start runs a tiny model on the CPU, where results do not depend on the batch.
+func start(t *testing.T, f *gguf.File, embeddings bool) *engine.Engine {
+	m, device := must(arch.Read(f)), must(cpu.Open(&cpu.Options{Threads: 1}))
+	c := engine.Config{
+		Context: 128, Batch: 33, Chunk: 33, Parallel: 1, Scored: 8, Pages: 16,
+		Window: m.Window, Recurrent: m.Recurrent, LongRoPE: m.LongRoPE, Embeddings: embeddings,
+	}
+	n := must(network.New(m, c, network.Layout{{Devices: []backend.Device{device}, Shares: []float64{1}, Layers: m.Layers}}))
+	must(0, n.Load(t.Context()))
+	e := engine.New(n, c)
+	t.Cleanup(func() {
+		e.Close()
+		n.Close()
+		device.Close()
+	})
+	return e
+}
+
+func run(t *testing.T, e *engine.Engine, r engine.Request) (tokens []int32, reused int) {
+	ctx, end := context.WithCancel(t.Context())
+	defer end()
+	call := must(e.Admit(ctx, step.Digest{}, engine.Size{}))
+	for s := call.Submit(r); ; {
+		if token, ok, _ := s.Next(); ok {
+			tokens = append(tokens, token)
+		} else if must(s.Finished()) {
+			return tokens, s.Reused()
+		} else {
+			call.Wait()
+		}
+	}
+}
+
+// lastLogits returns the logits after a prompt.
+func lastLogits(t *testing.T, e *engine.Engine, p step.Prompt) (logits []float32, reused int) {
+	_, reused = run(t, e, engine.Request{Prompt: p, From: p.Len() - 1, To: p.Len(), Row: func(_ int, row []float32) { logits = slices.Clone(row) }})
+	return logits, reused
+}
+
+func count(from, n int) (tokens []int32) {
+	for i := range n {
+		tokens = append(tokens, int32(from+i))
+	}
+	return tokens
+}
+
+// A script proposes a text that it knows, with every eleventh token wrong.
+type script []int32
+
+func (s script) Propose(tokens, drafts []int32) int {
+	n := copy(drafts[:min(len(drafts), 4)], s[len(tokens):])
+	for i := range n {
+		if (len(tokens)+i)%11 == 0 {
+			drafts[i] = (drafts[i] + 1) % specimen.Vocabulary
+		}
+	}
+	return n
+}
+
+func TestDraftsChangeNeitherTheTextNorTheCache(t *testing.T) {
+	for _, name := range []string{"gemma3", "qwen35", "phi3"} { // windows, recurrent layers and LongRoPE
+		t.Run(name, func(t *testing.T) {
+			f, prompt := must(specimen.Open(name, "f32")), count(10, 20)
+			generate := func(p engine.Proposer) (text []int32, logits []float32, reused int, steps int64) {
+				e := start(t, f, false)
+				samplers := must(sample.NewGroup(sample.Params{Settings: step.Settings{1}}, sample.NewWorkspace(specimen.Vocabulary), e.Wake))
+				text, _ = run(t, e, engine.Request{Prompt: step.Text(prompt), Sampler: samplers.New(t.Context(), prompt, 1, nil), MaxTokens: 80, Proposer: p})
+				text, steps = slices.Concat(prompt, text), e.Stats().Steps
+				logits, reused = lastLogits(t, e, step.Text(text))
+				return text, logits, reused, steps
+			}
+			want, wantLogits, _, plainSteps := generate(nil)
+			got, logits, reused, steps := generate(script(want))
+			if !slices.Equal(got, want) || !slices.Equal(logits, wantLogits) || reused != 96 || steps > plainSteps*2/3 {
+				t.Errorf("the same text: %v; the same logits from %d cached tokens: %v; %d steps, against %d",
+					slices.Equal(got, want), reused, slices.Equal(logits, wantLogits), steps, plainSteps)
+			}
+		})
+	}
+}
+
+func TestEmbeddingsStandInForTokens(t *testing.T) {
+	f := must(specimen.Open("gemma3", "f32"))
+	source, _ := f.Tensor("token_embd.weight")
+	table, width := view.As[float32](must(tensor.Read(source)).Bytes()), source.Shape()[1]
+	plain, e := start(t, f, false), start(t, f, true)
+	// After the cached page, the last position is a step of its own, which must not go to the decode program.
+	const before, length = 10, 23
+	for _, first := range []int{100, 150} {
+		rows := step.Span{Tokens: make([]int32, length), Embeddings: table[first*width:][:length*width]}
+		want, _ := lastLogits(t, plain, step.Text(append(count(0, before), count(first, length)...)))
+		for _, wantReused := range []int{0, 32} {
+			if got, reused := lastLogits(t, e, step.Prompt{{Tokens: count(0, before)}, rows}); !slices.Equal(got, want) || reused != wantReused {
+				t.Errorf("the rows from %d, with %d tokens reused, give their tokens' logits: %v", first, reused, slices.Equal(got, want))
+			}
+		}
+	}
+}
