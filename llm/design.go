@@ -5,15 +5,16 @@ import (
 
 	"github.com/heddle/heddle/backend"
 	"github.com/heddle/heddle/gguf"
-	"github.com/heddle/heddle/llm/internal/arch"
 	"github.com/heddle/heddle/llm/internal/engine"
 	"github.com/heddle/heddle/llm/internal/kv"
+	"github.com/heddle/heddle/llm/internal/model"
+	"github.com/heddle/heddle/llm/internal/model/families"
 	"github.com/heddle/heddle/llm/internal/network"
 )
 
 // A design is a model that is sized, placed and ready to load.
 type design struct {
-	model *arch.Model
+	model *model.Model
 	arrangement
 	wished, config engine.Config
 
@@ -25,7 +26,7 @@ type design struct {
 const contextWorthSpilling = 4096
 
 func newDesign(file *gguf.File, o *Options) (d design, err error) {
-	if d.model, err = arch.Read(file); err != nil {
+	if d.model, err = families.Open(file); err != nil {
 		return d, err
 	}
 	if d.arrangement, err = o.Split.arrange(o.Devices, d.model.Layers); err != nil {

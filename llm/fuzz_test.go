@@ -16,8 +16,8 @@ import (
 	"github.com/heddle/heddle/backend"
 	"github.com/heddle/heddle/backend/cpu"
 	"github.com/heddle/heddle/gguf"
-	"github.com/heddle/heddle/internal/specimen"
 	"github.com/heddle/heddle/llm"
+	"github.com/heddle/heddle/llm/internal/modeltest"
 	"github.com/heddle/heddle/quant"
 	"github.com/heddle/heddle/tensor"
 )
@@ -186,7 +186,7 @@ func (s *steady) Info() backend.Info { return s.info }
 // its tensors and keys together, so that odd shapes reach the kernels. The edits then break it.
 func FuzzFirstToken(f *testing.F) {
 	const deviceMemory, heapMemory = 192 << 20, 128 << 20
-	names, usual := specimen.AllNames(), []byte{32, 32, 2, 1, 16, 3, 2}
+	names, usual := modeltest.Names(), []byte{32, 32, 2, 1, 16, 3, 2}
 	for family := range byte(len(names)) {
 		f.Add(family, byte(0), usual, []byte{}, []byte{0})
 		f.Add(family, 1+family%2, []byte{32, 64, 4, 2, 16, 3, 2}, []byte{}, []byte{0})
@@ -208,11 +208,15 @@ func FuzzFirstToken(f *testing.F) {
 			return
 		}
 		upTo := func(most, i int) int { return (int(sizes[i])+most-1)%most + 1 }
-		m := newMutant(must(specimen.OpenSized(pick(names, family), "f32", specimen.Sizes{
-			Width: upTo(256, 0), Hidden: upTo(256, 1), Heads: upTo(6, 2), KVHeads: upTo(3, 3), HeadSize: upTo(40, 4),
+		tiny, err := modeltest.OpenSized(pick(names, family), "f32", modeltest.Sizes{
+			Width: upTo(256, 0), FeedForward: upTo(256, 1), Heads: upTo(6, 2), KVHeads: upTo(3, 3), HeadSize: upTo(40, 4),
 			Experts: upTo(5, 5), Chosen: upTo(4, 6), Vocabulary: 264,
-		}))(t), pattern)
+		})
 		sound := bytes.Equal(sizes, usual) && len(edits) == 0 && placement%3 == 0
+		if err != nil && !sound {
+			return
+		}
+		m := newMutant(must(tiny, err)(t), pattern)
 		for ; len(edits) >= 4; edits = edits[4:] {
 			m.edit(edits[0], edits[1], edits[2], edits[3])
 		}
@@ -248,8 +252,8 @@ func FuzzFirstToken(f *testing.F) {
 func BenchmarkLoad(b *testing.B) {
 	for _, c := range []struct{ layers, vocabulary, devices int }{{40, 15000, 1}, {400, 15000, 1}, {40, 150000, 1}, {40, 15000, 2}, {400, 15000, 2}, {1024, 15000, 2}} {
 		b.Run(fmt.Sprintf("layers=%d/vocabulary=%d/devices=%d", c.layers, c.vocabulary, c.devices), func(b *testing.B) {
-			sizes := specimen.Sizes{Width: 32, Hidden: 64, HeadSize: 16, Layers: c.layers, Vocabulary: c.vocabulary}
-			file := must(specimen.OpenSized("qwen3moe", "f32", sizes))(b)
+			sizes := modeltest.Sizes{Width: 32, FeedForward: 64, HeadSize: 16, Layers: c.layers, Vocabulary: c.vocabulary}
+			file := must(modeltest.OpenSized("qwen3moe", "f32", sizes))(b)
 			options := llm.Options{Context: 64, Parallel: 1, Batch: 16, Split: llm.Split{Tensor: true}, Devices: openCPUs(b, c.devices)}
 			for b.Loop() {
 				must(llm.Load(b.Context(), file, &options))(b).Close()

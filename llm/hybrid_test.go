@@ -6,15 +6,15 @@ import (
 	"testing"
 
 	"github.com/heddle/heddle/backend"
-	"github.com/heddle/heddle/internal/specimen"
 	"github.com/heddle/heddle/llm"
+	"github.com/heddle/heddle/llm/internal/modeltest"
 )
 
 func TestATurnThatEditsTheLastResumesWithTheLogitsOfAFreshRun(t *testing.T) {
 	first := randomTokens(1, 150)
 	second := slices.Concat(first[:145], randomTokens(2, 40))
 	for _, name := range []string{"qwen35", "gemma3"} {
-		file := must(specimen.Open(name, "q8_0"))(t)
+		file := must(modeltest.Open(name, "q8_0"))(t)
 		want, _ := observe(t, load(t, file, nil), second)
 		m := load(t, file, nil)
 		observe(t, m, first)
@@ -25,7 +25,7 @@ func TestATurnThatEditsTheLastResumesWithTheLogitsOfAFreshRun(t *testing.T) {
 }
 
 func TestWindowedLayersDoNotGrowWithTheContext(t *testing.T) {
-	file := must(specimen.Open("gpt-oss", "q8_0"))(t) // every other layer slides
+	file := must(modeltest.Open("gpt-oss", "q8_0"))(t) // every other layer slides
 	cache := func(context int) float64 {
 		return float64(must(llm.PlanFor(file, &llm.Options{Context: context, Parallel: 1, Batch: 64}))(t).Memory[0].Cache)
 	}
@@ -37,7 +37,7 @@ func TestWindowedLayersDoNotGrowWithTheContext(t *testing.T) {
 }
 
 func TestExpertsCanStayOnTheCPU(t *testing.T) {
-	file := must(specimen.Open("qwen35moe", "q8_0"))(t)
+	file := must(modeltest.Open("qwen35moe", "q8_0"))(t)
 	var experts int64
 	for _, w := range file.Tensors {
 		if strings.HasSuffix(w.Name, "_exps.weight") && !strings.HasPrefix(w.Name, "blk.4.") { // that block predicts further tokens, and is ignored

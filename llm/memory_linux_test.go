@@ -10,8 +10,8 @@ import (
 	"testing"
 
 	"github.com/heddle/heddle/gguf"
-	"github.com/heddle/heddle/internal/synthetic"
 	"github.com/heddle/heddle/llm"
+	"github.com/heddle/heddle/llm/internal/modeltest"
 )
 
 func TestPeakMemoryIsThePlans(t *testing.T) {
@@ -32,7 +32,7 @@ func TestPeakMemoryIsThePlans(t *testing.T) {
 		status := must(os.ReadFile("/proc/self/status"))(t)
 		return 1024 * must(strconv.ParseInt(string(regexp.MustCompile(`VmHWM:\s*(\d+)`).FindSubmatch(status)[1]), 10, 64))(t)
 	}
-	before, image := peak(), must(synthetic.Image("llama-1b:q4_k_m"))(t)
+	before, image := peak(), must(modeltest.Image("llama-1b:q4_k_m"))(t)
 	m := load(t, must(gguf.NewFile(image, image.Size()))(t), &llm.Options{Context: 544, Cache: 544})
 	tokensOf(t, m.GenerateTokens(t.Context(), randomTokens(1, 540), &llm.GenerateOptions{IgnoreEnd: true})) // touches all that is reserved
 

@@ -16,7 +16,6 @@ import (
 	"github.com/heddle/heddle/backend"
 	"github.com/heddle/heddle/backend/cpu"
 	"github.com/heddle/heddle/gguf"
-	"github.com/heddle/heddle/internal/specimen"
 	"github.com/heddle/heddle/llm"
 	"github.com/heddle/heddle/tensor"
 )
@@ -58,7 +57,7 @@ func TestAFileThatWouldRunWronglyIsRefusedByName(t *testing.T) {
 	}
 	for want, damage := range map[string]func(*gguf.File){
 		`"mamba" is not supported; these are: bert, gemma3, gemma4`: set("general.architecture", "mamba"),
-		"llama.block_count must be":                                 set("llama.block_count", uint32(math.MaxUint32)),
+		"llama.block_count must be from 1 to 1024":                  set("llama.block_count", uint32(1025)),
 		`"blk.2.attn_norm.weight" is missing`:                       set("llama.block_count", uint32(3)),
 		"llama.attention.head_count must be":                        set("llama.attention.head_count", uint32(0)),
 		"head_count_kv does not divide":                             set("llama.attention.head_count_kv", uint32(3)),
@@ -123,13 +122,6 @@ func TestAnEmbeddingOfNaNIsAnError(t *testing.T) {
 	f.weights["blk.0.ffn_down.weight"].values[0] = float32(math.NaN())
 	m := load(t, f.file(t, tensor.F32), nil)
 	if _, _, err := m.Embed(t.Context(), []string{"a"}, nil); err == nil || !strings.Contains(err.Error(), "not finite") {
-		t.Errorf("got %v", err)
-	}
-}
-
-func TestLayersAreLimited(t *testing.T) {
-	f := must(specimen.OpenSized("llama", "f32", specimen.Sizes{Width: 2, Hidden: 2, HeadSize: 2, Layers: 1025}))(t)
-	if _, err := llm.PlanFor(f, nil); err == nil || !strings.Contains(err.Error(), "block_count must be from 1 to 1024") {
 		t.Errorf("got %v", err)
 	}
 }

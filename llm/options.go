@@ -6,9 +6,9 @@ import (
 	"log/slog"
 
 	"github.com/heddle/heddle/backend"
-	"github.com/heddle/heddle/llm/internal/arch"
 	"github.com/heddle/heddle/llm/internal/engine"
 	"github.com/heddle/heddle/llm/internal/kv"
+	"github.com/heddle/heddle/llm/internal/model"
 )
 
 // Options say where a model runs and how much it reserves. Each size that is left
@@ -87,7 +87,7 @@ var (
 const encoderParallel = 64
 
 // config fills in the defaults, with no regard for memory.
-func (o *Options) config(m *arch.Model, t temperament) (c engine.Config, err error) {
+func (o *Options) config(m *model.Model, t temperament) (c engine.Config, err error) {
 	for _, size := range []int{o.Context, o.Parallel, o.Cache, o.Batch, max(o.Queue, 0)} {
 		if size < 0 || size > maxSize {
 			return c, fmt.Errorf("the context, cache, batch and numbers of requests must be from 0 to %d, not %d", maxSize, size)

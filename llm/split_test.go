@@ -13,8 +13,8 @@ import (
 	"github.com/heddle/heddle/backend"
 	"github.com/heddle/heddle/backend/cpu"
 	"github.com/heddle/heddle/gguf"
-	"github.com/heddle/heddle/internal/synthetic"
 	"github.com/heddle/heddle/llm"
+	"github.com/heddle/heddle/llm/internal/modeltest"
 	"github.com/heddle/heddle/tensor"
 )
 
@@ -77,9 +77,7 @@ func TestAPipelineIsBitIdenticalToOneDevice(t *testing.T) {
 }
 
 func TestATensorSplitAgreesWithOneDevice(t *testing.T) {
-	shape := synthetic.Shape{Layers: 4, Width: 256, Heads: 8, KVHeads: 4, HeadSize: 32, FeedForward: 768, Vocabulary: vocabulary, Context: 256}
-	image := must(shape.Image("f32"))(t)
-	file := must(gguf.NewFile(image, image.Size()))(t)
+	file := must(modeltest.OpenSized("llama", "f32", modeltest.Sizes{Layers: 4, Heads: 8, KVHeads: 4, HeadSize: 32, FeedForward: 768}))(t)
 	whole := load(t, file, nil)
 	for devices, split := range map[int]llm.Split{2: {Shares: []float64{3, 1}}, 3: {}, 4: {Stages: 2}, 5: {}} {
 		split.Tensor = true
@@ -106,7 +104,7 @@ func TestATensorSplitAgreesWithOneDevice(t *testing.T) {
 
 func TestWhereLayersGo(t *testing.T) {
 	const megabyte = 1_000_000
-	image := must(synthetic.Image("llama-1b:q4_k_m"))(t) // 16 layers of 37 MB, and a tied embedding of 215
+	image := must(modeltest.Image("llama-1b:q4_k_m"))(t) // 16 layers of 37 MB, and a tied embedding of 215
 	file := must(gguf.NewFile(image, image.Size()))(t)
 	for _, c := range []struct {
 		cards []int64 // megabytes free, or 0 for the CPU
@@ -145,7 +143,7 @@ func TestWhereLayersGo(t *testing.T) {
 }
 
 func TestAModelIsFittedToUnequalMemory(t *testing.T) {
-	image := must(synthetic.Image("llama-1b:q4_k_m"))(t)
+	image := must(modeltest.Image("llama-1b:q4_k_m"))(t)
 	file, cpus := must(gguf.NewFile(image, image.Size()))(t), openCPUs(t, 3)
 	small, large := card{cpus[0], 600e6}, card{cpus[1], 3000e6}
 	for _, c := range []struct {

@@ -5,14 +5,14 @@ import (
 
 	"github.com/heddle/heddle/backend"
 	"github.com/heddle/heddle/backend/cuda"
-	"github.com/heddle/heddle/internal/specimen"
 	"github.com/heddle/heddle/llm"
+	"github.com/heddle/heddle/llm/llmtest"
 )
 
 // TestFamilies holds a tiny model of each family against F32 arithmetic on the CPU.
 func TestFamilies(t *testing.T) {
 	share := func(i int) cuda.Options { return cuda.Options{Share: i, Shares: 2} }
-	for _, name := range specimen.Names() {
+	for _, name := range llmtest.Models() {
 		t.Run(name, func(t *testing.T) {
 			c := begin(t)
 			whole, halves := []backend.Device{c.gpu(cuda.Options{})}, []backend.Device{c.gpu(share(1)), c.gpu(share(2))}
@@ -28,8 +28,8 @@ func TestFamilies(t *testing.T) {
 				{"by tensor", "q8_0", 2, llm.Options{Devices: halves, Split: llm.Split{Tensor: true}}},
 				{"experts on the CPU", "f32", 2, llm.Options{Devices: append(whole, c.cpu()), Split: llm.Split{CPUExperts: true}}},
 			} {
-				off, err := specimen.Workload{Texts: run.texts, Length: 210}.Compare(t.Context(), name, run.mix, run.options)
-				if c.note("%s %.4f", run.what, off); err != nil || off > specimen.GPUTolerance {
+				off, err := llmtest.Workload{Texts: run.texts, Length: 210}.Compare(t.Context(), name, run.mix, run.options)
+				if c.note("%s %.4f", run.what, off); err != nil || off > llmtest.GPUTolerance {
 					t.Errorf("%s: off by %.4f deviations: %v", run.what, off, err)
 				}
 			}

@@ -16,7 +16,7 @@ import (
 
 	"github.com/heddle/heddle/backend"
 	"github.com/heddle/heddle/backend/cuda"
-	"github.com/heddle/heddle/internal/synthetic"
+	"github.com/heddle/heddle/bench/synthetic"
 	"github.com/heddle/heddle/llm"
 )
 
@@ -51,8 +51,12 @@ func TestFirstToken(t *testing.T) {
 
 // writeModel puts a synthetic model in a file, and so in the page cache.
 func (c *check) writeModel(name string) string {
-	image, err := synthetic.Image(name)
+	source, err := synthetic.FS().Open(name)
 	c.must(err)
+	image := source.(interface {
+		io.ReaderAt
+		Size() int64
+	})
 	file, err := os.Create(filepath.Join(c.TempDir(), "model.gguf"))
 	c.must(err)
 	failures := make([]error, runtime.GOMAXPROCS(0))

@@ -3,7 +3,7 @@ package synthetic
 import (
 	"io/fs"
 
-	"github.com/heddle/heddle/internal/synthetic"
+	"github.com/heddle/heddle/llm/llmtest"
 )
 
 // FS returns a file system with a GGUF file for each name SHAPE:TYPE, such as
@@ -12,4 +12,4 @@ import (
 //
 // The files are computed as they are read, and take no room. Copied to disk, they
 // load in llama.cpp. Their weights may differ between releases.
-func FS() fs.FS { return synthetic.FS{} }
+func FS() fs.FS { return llmtest.Synthetic() }

@@ -16,10 +16,10 @@ import (
 	"testing/fstest"
 
 	"github.com/heddle/heddle/gguf"
-	"github.com/heddle/heddle/internal/synthetic"
 	"github.com/heddle/heddle/internal/testenv"
 	"github.com/heddle/heddle/llm/convert"
 	"github.com/heddle/heddle/llm/internal/checkpoint/checkpointtest"
+	"github.com/heddle/heddle/llm/internal/modeltest"
 	"github.com/heddle/heddle/quant"
 	"github.com/heddle/heddle/tensor"
 )
@@ -76,13 +76,13 @@ func TestEqualsQuantizingWholeTensors(t *testing.T) {
 	for name, threads := range map[string]int{"f32": 1, "q5_0": 3, "q4_k_m": 100} {
 		out := filepath.Join(t.TempDir(), "out.gguf")
 		var done, total int64
-		must(0, convert.FS(t.Context(), synthetic.FS{}, source, out, &convert.Options{
+		must(0, convert.FS(t.Context(), modeltest.FS{}, source, out, &convert.Options{
 			Type: name, Threads: threads, Progress: func(d, t int64) { done, total = d, t },
 		}))
 		if size := must(os.Stat(out)).Size(); done != size || total != size {
 			t.Errorf("%s: progress ends at %d of %d, in a file of %d", name, done, total, size)
 		}
-		original := must(gguf.OpenFS(synthetic.FS{}, source))
+		original := must(gguf.OpenFS(modeltest.FS{}, source))
 		for i, x := range open(t, out).Tensors {
 			got := must(tensor.Read(x)).Bytes()
 			want := make([]byte, len(got))
@@ -118,13 +118,13 @@ func TestFailuresLoseNothing(t *testing.T) {
 	}
 
 	ctx, cancel := context.WithCancel(t.Context())
-	err := convert.FS(ctx, synthetic.FS{}, "llama-tiny:f32", out, &convert.Options{Progress: func(int64, int64) { cancel() }})
+	err := convert.FS(ctx, modeltest.FS{}, "llama-tiny:f32", out, &convert.Options{Progress: func(int64, int64) { cancel() }})
 	if !errors.Is(err, context.Canceled) {
 		t.Errorf("got %v after cancelling", err)
 	}
 	t.Run("full disk", func(t *testing.T) {
 		testenv.WithFullDisk(t, 4<<20, func() {
-			wantError(t, convert.FS(t.Context(), synthetic.FS{}, "llama-tiny:f32", out, nil), "file too large")
+			wantError(t, convert.FS(t.Context(), modeltest.FS{}, "llama-tiny:f32", out, nil), "file too large")
 		})
 	})
 	if data, entries := must(os.ReadFile(out)), must(os.ReadDir(folder)); string(data) != "GGUF precious" || len(entries) != 1 {
@@ -138,8 +138,8 @@ func TestConversionsToOneFileSpareEachOther(t *testing.T) {
 	for _, name := range []string{"out.gguf.KILLED23.partial", "out.gguf.partial", "other.gguf.KILLED23.partial"} {
 		must(0, os.WriteFile(filepath.Join(folder, name), []byte("GGUF"), 0o666))
 	}
-	second := sync.OnceValue(func() error { return convert.FS(t.Context(), synthetic.FS{}, "llama-tiny:q4_0", out, nil) })
-	first := convert.FS(t.Context(), synthetic.FS{}, "llama-tiny:q8_0", out, &convert.Options{Progress: func(int64, int64) { second() }})
+	second := sync.OnceValue(func() error { return convert.FS(t.Context(), modeltest.FS{}, "llama-tiny:q4_0", out, nil) })
+	first := convert.FS(t.Context(), modeltest.FS{}, "llama-tiny:q8_0", out, &convert.Options{Progress: func(int64, int64) { second() }})
 	if err := errors.Join(first, second()); err != nil || open(t, out).Tensors[0].Type() != tensor.Q8_0 {
 		t.Errorf("got error %v, or the file that was finished first", err)
 	}
@@ -150,7 +150,7 @@ func TestConversionsToOneFileSpareEachOther(t *testing.T) {
 
 func TestOnlyAGGUFFileIsReplaced(t *testing.T) {
 	out := filepath.Join(t.TempDir(), "notes.txt")
-	convertTo := func() error { return convert.FS(t.Context(), synthetic.FS{}, "llama-tiny:q4_0", out, nil) }
+	convertTo := func() error { return convert.FS(t.Context(), modeltest.FS{}, "llama-tiny:q4_0", out, nil) }
 	must(0, os.WriteFile(out, []byte("no"), 0o600))
 	if wantError(t, convertTo(), "is not a GGUF file"); string(must(os.ReadFile(out))) != "no" {
 		t.Error("the file was changed")

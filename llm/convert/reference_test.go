@@ -13,10 +13,10 @@ import (
 	"testing"
 
 	"github.com/heddle/heddle/gguf"
-	"github.com/heddle/heddle/internal/synthetic"
 	"github.com/heddle/heddle/internal/testenv"
 	"github.com/heddle/heddle/internal/view"
 	"github.com/heddle/heddle/llm/convert"
+	"github.com/heddle/heddle/llm/internal/modeltest"
 	"github.com/heddle/heddle/tensor"
 )
 
@@ -97,13 +97,12 @@ func TestLlamaCppAgreesWithTransformers(t *testing.T) {
 func TestMixesMatchLlamaQuantize(t *testing.T) {
 	quantize := testenv.Tool(t, "llama-quantize")
 	// Each tensor has rows of 256 in one shape, and needs a fallback type in the other.
-	for _, shape := range []synthetic.Shape{
+	for _, shape := range []modeltest.Sizes{
 		{Layers: 9, Width: 256, Heads: 1, KVHeads: 1, HeadSize: 32, FeedForward: 32, Vocabulary: 300, Context: 256},
 		{Layers: 9, Width: 32, Heads: 1, KVHeads: 1, HeadSize: 32, FeedForward: 256, Vocabulary: 300, Context: 256, Tied: true},
 	} {
 		source := filepath.Join(t.TempDir(), "f32.gguf")
-		image := must(shape.Image("f32"))
-		file := must(gguf.NewFile(image, image.Size()))
+		file := must(modeltest.OpenSized("llama", "f32", shape))
 		save(t, source, file.Metadata, file.Tensors...)
 		original := values(file.Tensors)
 
@@ -158,7 +157,7 @@ func TestSearchBeatsLlamaQuantize(t *testing.T) {
 		tensors = append(tensors, gguf.Tensor{Name: kind.name + ".weight", Source: must(tensor.New(x, 128, 256))})
 	}
 	source, path := filepath.Join(t.TempDir(), "f32.gguf"), filepath.Join(t.TempDir(), "theirs.gguf")
-	save(t, source, must(gguf.OpenFS(synthetic.FS{}, "llama-tiny:f32")).Metadata, tensors...)
+	save(t, source, must(gguf.OpenFS(modeltest.FS{}, "llama-tiny:f32")).Metadata, tensors...)
 
 	for _, name := range []string{"q4_k_m", "q5_k_m", "q6_k"} {
 		run(t, quantize, source, path+name, name, "1")
@@ -179,7 +178,7 @@ func TestSearchBeatsLlamaQuantize(t *testing.T) {
 func TestLlamaCppReadsOurBlocks(t *testing.T) {
 	for _, name := range []string{"q4_k_m", "q5_k_s"} {
 		path := filepath.Join(t.TempDir(), "quantized.gguf")
-		must(0, convert.FS(t.Context(), synthetic.FS{}, "llama-tiny:f32", path, &convert.Options{Type: name}))
+		must(0, convert.FS(t.Context(), modeltest.FS{}, "llama-tiny:f32", path, &convert.Options{Type: name}))
 		_, got := llamaCpp(t, path, false)
 		_, want := llamaCpp(t, converted(t, path, "f32"), false)
 		if d := distance(got, want); !(d < 0.05) {

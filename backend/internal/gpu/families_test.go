@@ -6,8 +6,8 @@ import (
 
 	"github.com/heddle/heddle/backend"
 	"github.com/heddle/heddle/backend/internal/gpu/standin"
-	"github.com/heddle/heddle/internal/specimen"
 	"github.com/heddle/heddle/llm"
+	"github.com/heddle/heddle/llm/llmtest"
 )
 
 var families = flag.Bool("families", false, "run a tiny model of every family on the stand-in")
@@ -16,12 +16,12 @@ func TestFamiliesAgreeWithTheCPU(t *testing.T) {
 	if !*families {
 		t.Skip("needs -families")
 	}
-	for _, name := range specimen.Names() {
+	for _, name := range llmtest.Models() {
 		for _, mix := range []string{"f32", "q4_k_m"} {
 			t.Run(name+"/"+mix, func(t *testing.T) {
 				options := llm.Options{Devices: []backend.Device{standin.Open(t)}, Batch: 32, Parallel: 2}
-				off, err := specimen.Workload{Texts: 1, Length: 72}.Compare(t.Context(), name, mix, options)
-				if t.Logf("off by %.4f deviations", off); err != nil || off > specimen.GPUTolerance {
+				off, err := llmtest.Workload{Texts: 1, Length: 72}.Compare(t.Context(), name, mix, options)
+				if t.Logf("off by %.4f deviations", off); err != nil || off > llmtest.GPUTolerance {
 					t.Error(err)
 				}
 			})

@@ -2,14 +2,11 @@ package checkpoint
 
 import (
 	"bytes"
-	"errors"
-	"io"
 	"maps"
 	"slices"
 	"strings"
 	"testing"
 	"testing/fstest"
-	"testing/iotest"
 
 	"github.com/google/go-cmp/cmp"
 	"golang.org/x/text/encoding/unicode"
@@ -131,45 +128,45 @@ func TestRefusals(t *testing.T) {
 	delete(noTokenizer, "tokenizer.json")
 	delete(onlySentencePiece, "tokenizer.json")
 	for want, folder := range map[string]fstest.MapFS{
-		`"mamba" is not supported, only bert, gemma`:    withConfig(`"model_type": "mamba"`),
-		"already quantized":                             withConfig(`"quantization_config": {}`),
-		`the activation "relu"`:                         withConfig(`"hidden_act": "relu"`),
-		"num_attention_heads is 0":                      withConfig(`"num_attention_heads": 0`),
-		"vocab_size is 4000000000":                      withConfig(`"vocab_size": 4000000000`),
-		`unexpected string for "hidden_size"`:           withConfig(`"hidden_size": "32"`),
-		`the RoPE type "longrope"`:                      withConfig(`"rope_scaling": {"rope_type": "longrope"}`),
-		"by a factor of 0":                              withConfig(`"rope_scaling": {"type": "linear"}`),
-		"beta_fast 32":                                  withConfig(`"rope_scaling": {"type": "yarn", "factor": 2, "beta_fast": 8}`),
-		"use_sliding_window":                            withConfig(`"use_sliding_window": true`),
-		`"layers.1.input_layernorm.weight" is missing`:  withConfig(`"num_hidden_layers": 1000`),
-		`"lm_head.weight" is missing`:                   withConfig(`"tie_word_embeddings": false`),
-		"shape [16 32], but config.json implies [32 32": withConfig(`"num_key_value_heads": 2`),
-		`"score.weight" has no place`:                   withTensor("score.weight", 1, 32),
-		"under two names":                               withTensor("norm.weight", 32),
-		`the model "Unigram"`:                           withTokenizer(`"BPE"`, `"Unigram"`),
-		`the pre-tokenizer "Whitespace"`:                withTokenizer("ByteLevel", "Whitespace"),
-		"ignore_merges true is none of gpt-2":           withTokenizer(`"merges"`, `"ignore_merges": true, "merges"`),
-		`the normalizer "Lowercase"`:                    withTokenizer("{", `{"normalizer": {"type": "Lowercase"},`),
-		"has id 9, but vocab_size is 8":                 withTokenizer(`"ab": 2`, `"ab": 9`),
-		"tokenizer.json is not JSON: it is a Git LFS":   with("tokenizer.json", "version https://git-lfs"),
-		"config.json: byte 7":                           with("config.json", `{"a": ,}`),
-		"num_hidden_layers is 60000000":                 withConfig(`"num_hidden_layers": 60000000`),
-		`"mistral4" is not supported`:                   withConfig(`"model_type": "mistral3", "text_config": {"model_type": "mistral4"}`),
-		"num_experts_per_tok is 9":                      withConfig(`"model_type": "mixtral", "num_experts_per_tok": 9`),
-		`"layers.0.mlp.gate.weight" is missing`:         withConfig(`"model_type": "mixtral"`),
-		"norm_topk_prob":                                withConfig(`"model_type": "qwen3_moe"`),
-		"layer_types has 2 entries":                     withConfig(`"model_type": "qwen3_5_text", "layer_types": ["a", "b"]`),
-		`the layer type "a"`:                            withConfig(`"model_type": "gpt_oss", "layer_types": ["a"]`),
-		"at regular intervals":                          withConfig(`"model_type": "gpt_oss", "num_hidden_layers": 2, "layer_types": ["full_attention", "sliding_attention"]`),
-		"linear_num_key_heads does not divide":          withConfig(`"model_type": "qwen3_5_text", "linear_num_key_heads": 5`),
-		"query_pre_attn_scalar is 100":                  withConfig(`"model_type": "gemma3_text", "query_pre_attn_scalar": 100`),
-		"use_bidirectional_attention":                   withConfig(`"model_type": "gemma3_text", "use_bidirectional_attention": true`),
-		"num_kv_shared_layers is 1 of 1":                withConfig(`"model_type": "gemma4_text", "num_kv_shared_layers": 1`),
-		"global_head_dim is 1000000":                    withConfig(`"model_type": "gemma4_text", "global_head_dim": 1000000`),
-		"must each be 8 positive numbers":               withConfig(`"model_type": "phi3", "rope_scaling": {"type": "su", "long_factor": [1]}`),
-		"swiglu_limit 7":                                withConfig(`"model_type": "gpt_oss", "swiglu_limit": 8`),
-		"neither tokenizer.json nor":                    noTokenizer,
-		"not a SentencePiece model: it is a Git LFS":    onlySentencePiece,
+		`"mamba" is not supported, only bert, gemma`:      withConfig(`"model_type": "mamba"`),
+		"already quantized":                               withConfig(`"quantization_config": {}`),
+		"hidden_act silu or swish is supported, not relu": withConfig(`"hidden_act": "relu"`),
+		"num_attention_heads is 0":                        withConfig(`"num_attention_heads": 0`),
+		"vocab_size is 4000000000":                        withConfig(`"vocab_size": 4000000000`),
+		`unexpected string for "hidden_size"`:             withConfig(`"hidden_size": "32"`),
+		`the RoPE type "longrope"`:                        withConfig(`"rope_scaling": {"rope_type": "longrope"}`),
+		"by a factor of 0":                                withConfig(`"rope_scaling": {"type": "linear"}`),
+		"beta_fast 32":                                    withConfig(`"rope_scaling": {"type": "yarn", "factor": 2, "beta_fast": 8}`),
+		"use_sliding_window":                              withConfig(`"use_sliding_window": true`),
+		`"layers.1.input_layernorm.weight" is missing`:    withConfig(`"num_hidden_layers": 1000`),
+		`"lm_head.weight" is missing`:                     withConfig(`"tie_word_embeddings": false`),
+		"shape [16 32], but config.json implies [32 32":   withConfig(`"num_key_value_heads": 2`),
+		`"score.weight" has no place`:                     withTensor("score.weight", 1, 32),
+		"under two names":                                 withTensor("norm.weight", 32),
+		`the model "Unigram"`:                             withTokenizer(`"BPE"`, `"Unigram"`),
+		`the pre-tokenizer "Whitespace"`:                  withTokenizer("ByteLevel", "Whitespace"),
+		"ignore_merges true is none of gpt-2":             withTokenizer(`"merges"`, `"ignore_merges": true, "merges"`),
+		`the normalizer "Lowercase"`:                      withTokenizer("{", `{"normalizer": {"type": "Lowercase"},`),
+		"has id 9, but vocab_size is 8":                   withTokenizer(`"ab": 2`, `"ab": 9`),
+		"tokenizer.json is not JSON: it is a Git LFS":     with("tokenizer.json", "version https://git-lfs"),
+		"config.json: byte 7":                             with("config.json", `{"a": ,}`),
+		"num_hidden_layers is 60000000":                   withConfig(`"num_hidden_layers": 60000000`),
+		`"mistral4" is not supported`:                     withConfig(`"model_type": "mistral3", "text_config": {"model_type": "mistral4"}`),
+		"num_experts_per_tok is 9":                        withConfig(`"model_type": "mixtral", "num_experts_per_tok": 9`),
+		`"layers.0.mlp.gate.weight" is missing`:           withConfig(`"model_type": "mixtral"`),
+		"norm_topk_prob":                                  withConfig(`"model_type": "qwen3_moe"`),
+		"layer_types has 2 entries":                       withConfig(`"model_type": "qwen3_5_text", "layer_types": ["a", "b"]`),
+		`the layer type "a"`:                              withConfig(`"model_type": "gpt_oss", "layer_types": ["a"]`),
+		"at regular intervals":                            withConfig(`"model_type": "gpt_oss", "num_hidden_layers": 2, "layer_types": ["full_attention", "sliding_attention"]`),
+		"linear_num_key_heads does not divide":            withConfig(`"model_type": "qwen3_5_text", "linear_num_key_heads": 5`),
+		"query_pre_attn_scalar is 100":                    withConfig(`"model_type": "gemma3_text", "query_pre_attn_scalar": 100`),
+		"use_bidirectional_attention":                     withConfig(`"model_type": "gemma3_text", "use_bidirectional_attention": true`),
+		"num_kv_shared_layers is 1 of 1":                  withConfig(`"model_type": "gemma4_text", "num_kv_shared_layers": 1`),
+		"global_head_dim is 1000000":                      withConfig(`"model_type": "gemma4_text", "global_head_dim": 1000000`),
+		"must each be 8 positive numbers":                 withConfig(`"model_type": "phi3", "rope_scaling": {"type": "su", "long_factor": [1]}`),
+		"swiglu_limit 7":                                  withConfig(`"model_type": "gpt_oss", "swiglu_limit": 8`),
+		"neither tokenizer.json nor":                      noTokenizer,
+		"not a SentencePiece model: it is a Git LFS":      onlySentencePiece,
 	} {
 		if _, _, err := load(folder); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got error %v, want one with %q", err, want)
@@ -191,35 +188,5 @@ func TestTiedOutputIsStoredOnce(t *testing.T) {
 	data[bytes.Index(data, stored.Bytes())]++
 	if _, tensors, err = load(folder); err != nil || tensors[len(tensors)-1].Name != "output.weight" {
 		t.Errorf("got %d tensors and error %v", len(tensors), err)
-	}
-}
-
-func TestRearrangements(t *testing.T) {
-	matrix, err := tensor.FromBytes(tensor.I8, []byte("aAbBcCdDeEfFgGhH"), 8, 2)
-	if err != nil {
-		t.Fatal(err)
-	}
-	for want, source := range map[string]tensor.Source{
-		"aAcCbBdDeEgGfFhH": regroup(0, 0, 2, 2, 1)(matrix),
-		"aAbBcCeEgGdDfFhH": regroup(0, 2, 3, 2, 1)(matrix),
-		"abABcdCDefEFghGH": regroup(1, 0, 2, 2, 1)(reshape(4, 4)(matrix)),
-		"eEfFgGhHaAbBcCdD": stack([]tensor.Source{half(0, 1)(matrix), half(0, 0)(matrix)}),
-		"abcdABCDefghEFGH": new(transposeCache).transpose(reshape(2, 4, 2)(matrix)),
-		"abcdefghABCDEFGH": new(transposeCache).transpose(matrix),
-	} {
-		if err := iotest.TestReader(io.NewSectionReader(source, 0, 16), []byte(want)); err != nil {
-			t.Error(err)
-		}
-	}
-}
-
-func TestMXFP4IsRepacked(t *testing.T) {
-	codes := bytes.Repeat([]byte{0x10, 0x32, 0x54, 0x76, 0x98, 0xBA, 0xDC, 0xFE, 0xEF, 0xCD, 0xAB, 0x89, 0x67, 0x45, 0x23, 0x01}, 2)
-	const repacked = "\xF0\xE1\xD2\xC3\xB4\xA5\x96\x87\x78\x69\x5A\x4B\x3C\x2D\x1E\x0F"
-	blocks, errBlocks := tensor.FromBytes(tensor.I8, codes, 32)
-	scales, errScales := tensor.FromBytes(tensor.I8, []byte("ab"), 2)
-	source := io.NewSectionReader(&mxfp4{blocks, scales, tensor.Shape{1, 1, 64}}, 0, 34)
-	if err := errors.Join(errBlocks, errScales, iotest.TestReader(source, []byte("a"+repacked+"b"+repacked))); err != nil {
-		t.Error(err)
 	}
 }

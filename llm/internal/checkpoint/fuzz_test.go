@@ -4,8 +4,6 @@ import (
 	"cmp"
 	"encoding/json"
 	"fmt"
-	"io"
-	"maps"
 	"math"
 	"regexp"
 	"slices"
@@ -16,6 +14,7 @@ import (
 
 	"github.com/heddle/heddle/gguf"
 	"github.com/heddle/heddle/llm/internal/checkpoint/checkpointtest"
+	"github.com/heddle/heddle/llm/internal/model/families"
 	"github.com/heddle/heddle/tensor"
 )
 
@@ -27,12 +26,12 @@ var complaint = regexp.MustCompile(`^tensor "(.*)" (?:is missing|has the dtype F
 func tailor(m *Model, optional []string) ([]gguf.Tensor, error) {
 	const mostTries, mostElements = 200, 1 << 14
 	zeros := make([]byte, 2*mostElements)
-	left, dtypes := map[string]tensor.Source{}, map[string]string{}
+	sources, dtypes := map[string]tensor.Source{}, map[string]string{}
 	put := func(name, dtype string, shape ...int) bool {
 		typ := map[string]tensor.Type{"F16": tensor.F16, "U8": tensor.I8}[dtype]
 		size, err := typ.Size(shape)
 		if err == nil && size <= int64(len(zeros)) {
-			left[name], err = tensor.FromBytes(typ, zeros[:size], shape...)
+			sources[name], err = tensor.FromBytes(typ, zeros[:size], shape...)
 			dtypes[name] = dtype
 			return err == nil
 		}
@@ -42,14 +41,20 @@ func tailor(m *Model, optional []string) ([]gguf.Tensor, error) {
 		put(name, "F16")
 	}
 	for range mostTries {
-		mapping := &mapper{left: maps.Clone(left), dtypes: dtypes}
-		families[m.config.ModelType].tensors(m.config, mapping)
-		if mapping.err == nil {
-			return mapping.tensors, nil
+		weights := m.config.NewWeights()
+		for name, source := range sources {
+			if err := weights.Add("language_model."+name, dtypes[name], source); err != nil {
+				return nil, err
+			}
 		}
-		match := complaint.FindStringSubmatch(mapping.err.Error())
+		declared, err := m.declare(weights)
+		if err != nil {
+			return nil, err
+		}
+		tensors, err := m.convert(declared, weights)
+		match := complaint.FindStringSubmatch(fmt.Sprint(err))
 		if match == nil {
-			return nil, mapping.err
+			return tensors, err
 		}
 		var shape []int
 		for field := range strings.FieldsSeq(match[3]) {
@@ -88,7 +93,10 @@ const optionalTensors = `lm_head.weight layers.0.self_attn.q_proj.bias layers.0.
 // a setting, since few mutations of a text leave it valid.
 func FuzzConvert(f *testing.F) {
 	const settings = `{"bos_token": {"content": "a"}, "chat_template": "x", "added_tokens_decoder": {"6": {"content": "<six>", "special": true}}}`
-	types := slices.Concat(sortedKeys(families), sortedKeys(wrappers))
+	var types []string
+	for _, format := range families.Formats() {
+		types = append(types, slices.Compact([]string{format.ModelType, cmp.Or(format.Wrapper, format.ModelType)})...)
+	}
 	for i, modelType := range types {
 		extra, tokenizer := `"architectures": ["XForCausalLM"]`, checkpointtest.Tokenizer
 		switch modelType {
@@ -133,8 +141,16 @@ func FuzzConvert(f *testing.F) {
 		if err != nil || tensors == nil {
 			return
 		}
-		if err := gguf.Write(io.Discard, m.Metadata, tensors); err != nil {
+		image, err := gguf.Image(m.Metadata, tensors)
+		if err != nil {
 			t.Fatalf("an accepted checkpoint cannot be written: %v", err)
+		}
+		file, err := gguf.NewFile(image, image.Size())
+		if err == nil {
+			_, err = families.Open(file)
+		}
+		if err != nil {
+			t.Fatalf("a conversion cannot be opened: %v", err)
 		}
 	})
 }

@@ -12,18 +12,11 @@ import (
 
 	"github.com/heddle/heddle/gguf"
 	"github.com/heddle/heddle/internal/modelfile"
+	"github.com/heddle/heddle/llm/internal/model/hf"
 	"github.com/heddle/heddle/llm/internal/pipeline"
 )
 
-// The values of pooling_type.
-const (
-	poolMean uint32 = iota + 1
-	poolCLS
-	poolLast
-	poolRank
-)
-
-var poolings = map[string]uint32{"mean": poolMean, "mean_tokens": poolMean, "cls": poolCLS, "cls_token": poolCLS, "lasttoken": poolLast}
+var poolings = map[string]uint32{"mean": hf.PoolMean, "mean_tokens": hf.PoolMean, "cls": hf.PoolCLS, "cls_token": hf.PoolCLS, "lasttoken": hf.PoolLast}
 
 // describeUse writes how the model's makers mean it to be run.
 func (m *Model) describeUse() error {
@@ -32,7 +25,7 @@ func (m *Model) describeUse() error {
 		return err
 	}
 	if p.pooling != 0 {
-		m.set("pooling_type", p.pooling)
+		m.config.Set("pooling_type", p.pooling)
 	}
 	if p.lowercase {
 		if model, _ := gguf.Get[string](m.Metadata, "tokenizer.ggml.model"); model != "bert" {
@@ -108,7 +101,7 @@ func (p *sentencePipeline) readModules(folder fs.FS, modules []module) (err erro
 		class, config := strings.TrimPrefix(path.Ext(m.Type), "."), path.Join(m.Path, "config.json")
 		switch {
 		case !slices.Contains(order, class):
-			err = unsupported("modules.json: the module", class, order...)
+			err = hf.Unsupported("modules.json: the module", class, order...)
 		case !modelfile.IsLocal(config):
 			err = fmt.Errorf("modules.json: %.100q is outside the model's folder", config)
 		case !strings.HasPrefix(m.Type, "sentence_transformers."):
@@ -147,7 +140,7 @@ func (p *sentencePipeline) readPooling(folder fs.FS, name string) error {
 	}
 	mode := strings.Join(modes, " ")
 	if p.pooling, p.ExcludePrompt = poolings[mode], settings["include_prompt"] == false; p.pooling == 0 {
-		return unsupported(name+": the pooling", mode, "mean", "cls", "lasttoken")
+		return hf.Unsupported(name+": the pooling", mode, "mean", "cls", "lasttoken")
 	}
 	return nil
 }
@@ -183,7 +176,7 @@ func (p *sentencePipeline) readPrompts(folder fs.FS) error {
 		Dimensions *int               `json:"truncate_dim"`
 	}{&kind, &p.Prompts, &p.DefaultPrompt, &p.Dimensions})
 	if kinds := []string{"SentenceTransformer", "CrossEncoder"}; err == nil && !slices.Contains(kinds, kind) {
-		return unsupported(name+": model_type", kind, kinds...)
+		return hf.Unsupported(name+": model_type", kind, kinds...)
 	}
 	return err
 }

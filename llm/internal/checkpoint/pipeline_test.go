@@ -6,6 +6,8 @@ import (
 	"testing/fstest"
 
 	"github.com/google/go-cmp/cmp"
+
+	"github.com/heddle/heddle/llm/internal/model/hf"
 )
 
 // withModules returns the tiny checkpoint as a model of sentence-transformers.
@@ -23,7 +25,7 @@ func TestRecommendedSettings(t *testing.T) {
 		folder fstest.MapFS
 		want   map[string]any
 	}{
-		{withModules(usual), map[string]any{"llama.pooling_type": poolLast, st + "normalize": nil, st + "max_seq_length": nil, sampling + "temp": nil}},
+		{withModules(usual), map[string]any{"llama.pooling_type": hf.PoolLast, st + "normalize": nil, st + "max_seq_length": nil, sampling + "temp": nil}},
 		{withModules("Transformer Pooling", "tokenizer_config.json", `{"model_max_length": 99}`), map[string]any{st + "normalize": false, st + "max_seq_length": uint32(99)}},
 		{withModules(usual, "tokenizer_config.json", `{"model_max_length": 1000000000000000019884624838656}`), map[string]any{st + "max_seq_length": nil}},
 		{withModules(usual, "tokenizer_config.json", `{"model_max_length": 99}`, "sentence_bert_config.json", `{"max_seq_length": 7}`), map[string]any{st + "max_seq_length": uint32(7)}},

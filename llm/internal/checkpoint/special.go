@@ -60,7 +60,9 @@ func (l *idList) UnmarshalJSON(data []byte) error {
 // read goes from the weakest file to the strongest.
 func (s *tokenizerSettings) read(folder fs.FS) error {
 	return cmp.Or(
-		readOptional(folder, "config.json", textConfig(&s.ids)),
+		readOptional(folder, "config.json", &struct {
+			Text any `json:"text_config"`
+		}{&s.ids}),
 		readOptional(folder, "config.json", &s.ids),
 		readOptional(folder, "generation_config.json", &s.ids),
 		readOptional(folder, "added_tokens.json", &s.oldAdded),

@@ -8,6 +8,8 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+
+	"github.com/heddle/heddle/llm/internal/model/hf"
 )
 
 // A tokenizerFile is tokenizer.json, the format of the tokenizers library.
@@ -79,7 +81,7 @@ func (s *stage) flatten() (stages []*stage) {
 func (s *stage) only(what string, types ...string) error {
 	for _, inner := range s.flatten() {
 		if !slices.Contains(types, inner.Type) {
-			return unsupported(what, inner.Type, types...)
+			return hf.Unsupported(what, inner.Type, types...)
 		}
 	}
 	return nil
@@ -108,7 +110,7 @@ func (t *tokenizerFile) fill(v *vocabulary, ranked bool) error {
 
 func (t *tokenizerFile) fillModel(v *vocabulary) error {
 	if !slices.Contains([]string{"", "BPE", "WordPiece"}, t.Model.Type) {
-		return unsupported("the model", t.Model.Type, "BPE", "WordPiece")
+		return hf.Unsupported("the model", t.Model.Type, "BPE", "WordPiece")
 	}
 	var ids map[string]int
 	if json.Unmarshal(t.Model.Vocab, &ids) != nil || len(ids) == 0 {

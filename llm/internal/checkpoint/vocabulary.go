@@ -89,7 +89,7 @@ func (v *vocabulary) add(t addedToken) error {
 
 func (m *Model) describeTokenizer() error {
 	v := newVocabulary(m.config.Vocabulary)
-	if err := v.read(m.folder, m.config.architecture == "gemma4"); err != nil {
+	if err := v.read(m.folder, m.config.RankedMerges); err != nil {
 		return err
 	}
 	var settings tokenizerSettings

@@ -5,7 +5,7 @@ import (
 
 	"github.com/heddle/heddle/backend"
 	"github.com/heddle/heddle/graph"
-	"github.com/heddle/heddle/llm/internal/arch"
+	"github.com/heddle/heddle/llm/internal/model"
 )
 
 // A Layout is a pipeline. Its first stage also holds the embedding, and its last
@@ -22,7 +22,7 @@ type Stage struct {
 }
 
 // devicesOf returns the devices that hold a part of the model.
-func (l Layout) devicesOf(site arch.Site) []backend.Device {
+func (l Layout) devicesOf(site model.Site) []backend.Device {
 	for _, s := range l {
 		if site.Layer -= s.Layers; site.Layer >= 0 {
 			continue

@@ -10,8 +10,8 @@ import (
 
 	"github.com/heddle/heddle/backend"
 	"github.com/heddle/heddle/graph"
-	"github.com/heddle/heddle/llm/internal/arch"
 	"github.com/heddle/heddle/llm/internal/engine"
+	"github.com/heddle/heddle/llm/internal/model"
 	"github.com/heddle/heddle/llm/internal/step"
 )
 
@@ -40,9 +40,9 @@ type Network struct {
 const hiddenRows = 64
 
 // New builds a model's graphs, and reads no weight.
-func New(m *arch.Model, c engine.Config, l Layout) (*Network, error) {
+func New(m *model.Model, c engine.Config, l Layout) (*Network, error) {
 	sizes := c.Memory()
-	memory := &arch.Memory{Pages: sizes.Pages, WindowPages: sizes.WindowPages, Slots: sizes.Slots}
+	memory := &model.Memory{Pages: sizes.Pages, WindowPages: sizes.WindowPages, Slots: sizes.Slots}
 	// A pipeline cuts a batch into the smallest runs that keep a device busy. An
 	// encoder's texts cannot be cut.
 	tokens := c.Batch

@@ -8,10 +8,10 @@ import (
 	"github.com/heddle/heddle/backend"
 	"github.com/heddle/heddle/backend/cpu"
 	"github.com/heddle/heddle/gguf"
-	"github.com/heddle/heddle/internal/specimen"
 	"github.com/heddle/heddle/internal/view"
-	"github.com/heddle/heddle/llm/internal/arch"
 	"github.com/heddle/heddle/llm/internal/engine"
+	"github.com/heddle/heddle/llm/internal/model/families"
+	"github.com/heddle/heddle/llm/internal/modeltest"
 	"github.com/heddle/heddle/llm/internal/network"
 	"github.com/heddle/heddle/llm/internal/sample"
 	"github.com/heddle/heddle/llm/internal/step"
@@ -27,7 +27,7 @@ func must[T any](value T, err error) T {
 
 // start runs a tiny model on the CPU, where results do not depend on the batch.
 func start(t *testing.T, f *gguf.File, embeddings bool) *engine.Engine {
-	m, device := must(arch.Read(f)), must(cpu.Open(&cpu.Options{Threads: 1}))
+	m, device := must(families.Open(f)), must(cpu.Open(&cpu.Options{Threads: 1}))
 	c := engine.Config{
 		Context: 128, Batch: 33, Chunk: 33, Parallel: 1, Scored: 8, Pages: 16,
 		Window: m.Window, Recurrent: m.Recurrent, LongRoPE: m.LongRoPE, Embeddings: embeddings,
@@ -78,7 +78,7 @@ func (s script) Propose(tokens, drafts []int32) int {
 	n := copy(drafts[:min(len(drafts), 4)], s[len(tokens):])
 	for i := range n {
 		if (len(tokens)+i)%11 == 0 {
-			drafts[i] = (drafts[i] + 1) % specimen.Vocabulary
+			drafts[i] = (drafts[i] + 1) % modeltest.Vocabulary
 		}
 	}
 	return n
@@ -87,10 +87,10 @@ func (s script) Propose(tokens, drafts []int32) int {
 func TestDraftsChangeNeitherTheTextNorTheCache(t *testing.T) {
 	for _, name := range []string{"gemma3", "qwen35", "phi3"} { // windows, recurrent layers and LongRoPE
 		t.Run(name, func(t *testing.T) {
-			f, prompt := must(specimen.Open(name, "f32")), count(10, 20)
+			f, prompt := must(modeltest.Open(name, "f32")), count(10, 20)
 			generate := func(p engine.Proposer) (text []int32, logits []float32, reused int, steps int64) {
 				e := start(t, f, false)
-				samplers := must(sample.NewGroup(sample.Params{Settings: step.Settings{1}}, sample.NewWorkspace(specimen.Vocabulary), e.Wake))
+				samplers := must(sample.NewGroup(sample.Params{Settings: step.Settings{1}}, sample.NewWorkspace(modeltest.Vocabulary), e.Wake))
 				text, _ = run(t, e, engine.Request{Prompt: step.Text(prompt), Sampler: samplers.New(t.Context(), prompt, 1, nil), MaxTokens: 80, Proposer: p})
 				text, steps = slices.Concat(prompt, text), e.Stats().Steps
 				logits, reused = lastLogits(t, e, step.Text(text))
@@ -107,7 +107,7 @@ func TestDraftsChangeNeitherTheTextNorTheCache(t *testing.T) {
 }
 
 func TestEmbeddingsStandInForTokens(t *testing.T) {
-	f := must(specimen.Open("gemma3", "f32"))
+	f := must(modeltest.Open("mistral", "f32"))
 	source, _ := f.Tensor("token_embd.weight")
 	table, width := view.As[float32](must(tensor.Read(source)).Bytes()), source.Shape()[1]
 	plain, e := start(t, f, false), start(t, f, true)

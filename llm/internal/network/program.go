@@ -5,8 +5,8 @@ import (
 	"context"
 
 	"github.com/heddle/heddle/graph"
-	"github.com/heddle/heddle/llm/internal/arch"
 	"github.com/heddle/heddle/llm/internal/engine"
+	"github.com/heddle/heddle/llm/internal/model"
 	"github.com/heddle/heddle/llm/internal/step"
 	"github.com/heddle/heddle/tensor"
 )
@@ -15,7 +15,7 @@ import (
 type program struct {
 	graph  *graph.Graph
 	inputs []input
-	arch.Outputs
+	model.Outputs
 	settings, sampled graph.Value // of a decoder
 
 	tokens       int          // the most in a run
@@ -35,7 +35,7 @@ var none graph.Value
 
 // build returns a program for runs of up to so many tokens. With decodeOnly it is for
 // those of plain tokens that are all scored, and spares them the kernels that pick rows.
-func build(m *arch.Model, c engine.Config, l Layout, memory *arch.Memory, tokens int, decodeOnly bool) (p *program, err error) {
+func build(m *model.Model, c engine.Config, l Layout, memory *model.Memory, tokens int, decodeOnly bool) (p *program, err error) {
 	g := graph.New()
 	p = &program{graph: g, tokens: tokens}
 	all, sequences := g.Dim(tokens), g.Dim(c.Parallel)
@@ -69,8 +69,8 @@ func build(m *arch.Model, c engine.Config, l Layout, memory *arch.Memory, tokens
 		}
 		return value
 	}
-	place := func(site arch.Site) { g.Place(l.devicesOf(site)...) }
-	if p.Outputs, err = m.Build(g, arch.Program{Input: bind, Memory: memory, Longest: c.Context, Enter: place}); err != nil {
+	place := func(site model.Site) { g.Place(l.devicesOf(site)...) }
+	if p.Outputs, err = m.Build(g, model.Program{Input: bind, Memory: memory, Longest: c.Context, Enter: place}); err != nil {
 		return nil, err
 	}
 	if decodeOnly {

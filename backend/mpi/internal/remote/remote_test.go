@@ -1,9 +1,11 @@
 package remote
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"io"
+	"io/fs"
 	"math"
 	"math/rand/v2"
 	"slices"
@@ -18,8 +20,8 @@ import (
 	"github.com/heddle/heddle/graph"
 	"github.com/heddle/heddle/internal/derive"
 	"github.com/heddle/heddle/internal/refdevice"
-	"github.com/heddle/heddle/internal/synthetic"
 	"github.com/heddle/heddle/llm"
+	"github.com/heddle/heddle/llm/llmtest"
 	"github.com/heddle/heddle/tensor"
 )
 
@@ -66,8 +68,7 @@ func (c *counting) ReadAt(p []byte, offset int64) (int, error) {
 }
 
 func TestSplitModels(t *testing.T) {
-	shape := synthetic.Shape{Layers: 4, Width: 256, Heads: 8, KVHeads: 4, HeadSize: 32, FeedForward: 512, Vocabulary: 512, Context: 256}
-	image := must(shape.Image("f32"))
+	image := bytes.NewReader(must(fs.ReadFile(llmtest.Synthetic(), "llama-small-h32:f32")))
 	tokens := make([]int32, 150) // enough that the prompt's sums are shared out
 	for i := range tokens {
 		tokens[i] = int32(i * 7 % 500)
@@ -200,7 +201,7 @@ func TestTeamStartsWholeOrNotAtAll(t *testing.T) {
 }
 
 func TestDerivedWeightsTravelByName(t *testing.T) {
-	file := must(gguf.OpenFS(synthetic.FS{}, "llama-tiny:q8_0"))
+	file := must(gguf.OpenFS(llmtest.Synthetic(), "llama-tiny:q8_0"))
 	src := derive.Sliced{Source: derive.Transpose(derive.Reshape(file.Tensors[2], tensor.Shape{128, 512})), Axis: 1, Start: 3, End: 9}
 	message := must(encode(must(newCatalog(file).pack(src))))
 	var w wireSource
@@ -210,7 +211,7 @@ func TestDerivedWeightsTravelByName(t *testing.T) {
 }
 
 func TestRanksMustAgree(t *testing.T) {
-	open := func(name string) *gguf.File { return must(gguf.OpenFS(synthetic.FS{}, name)) }
+	open := func(name string) *gguf.File { return must(gguf.OpenFS(llmtest.Synthetic(), name)) }
 	file := open("llama-tiny:q8_0")
 	tuned := &gguf.File{Tensors: slices.Clone(file.Tensors)}
 	tuned.Tensors[1].Source = random(256)

@@ -1,0 +1,180 @@
+package model
+
+import (
+	"cmp"
+	"fmt"
+	"iter"
+	"maps"
+
+	"github.com/heddle/heddle/graph"
+	"github.com/heddle/heddle/llm/internal/step"
+	"github.com/heddle/heddle/tensor"
+)
+
+// A Program is what one graph of a model is built for.
+type Program struct {
+	// Input returns a named input of the step, or the zero Value if this program has
+	// none. A model declares an input by asking for it.
+	Input func(step.Input) graph.Value
+
+	Memory  *Memory    // of a decoder
+	Longest int        // sequence that the model is loaded for
+	Enter   func(Site) // is called as the model comes to each site
+}
+
+// Outputs are the results of a step.
+type Outputs struct {
+	Hidden graph.Value // [kept, Width]
+	Logits graph.Value // [scored, Vocabulary]; an encoder's [scored, Labels]; or the zero Value
+	Masked bool        // the model itself rules tokens out, with logits of -Inf
+}
+
+// A Site is a part of a model that can have devices of its own.
+type Site struct {
+	Layer   int
+	Experts bool // the layer's routed experts, rather than the rest of it
+}
+
+// Build adds one step of a model that was opened to g.
+func (m *Model) Build(g *graph.Graph, p Program) (Outputs, error) {
+	b := Builder{pass: &pass{Model: m, Program: p, Graph: g, unused: maps.Clone(m.weights)}}
+	p.Enter(Site{})
+	if b.positions = p.Input(step.Positions); !m.Encoder {
+		b.sequences = p.Input(step.Sequences)
+	}
+	if 0 < m.LongRoPE && m.LongRoPE < p.Longest {
+		b.longPositions = b.positions.Mul(p.Input(step.Long))
+		b.shortPositions = b.positions.Sub(b.longPositions)
+	}
+	out := m.definition.Forward(b)
+	for name := range b.unused {
+		b.err = cmp.Or(b.err, g.Err(), fmt.Errorf("the forward pass of %s does not use %q", m.Architecture, name))
+	}
+	return out, cmp.Or(b.err, g.Err())
+}
+
+// A pass is a forward pass in the making. Like a graph, it keeps its first error.
+type pass struct {
+	*Model
+	Program
+	Graph *graph.Graph
+
+	// Of the tokens that go through the present layer. The last two are for LongRoPE's tables.
+	sequences, positions, longPositions, shortPositions graph.Value
+
+	unused map[string]tensor.Source
+	err    error
+}
+
+// A Builder writes the forward pass of one block, or of what lies outside the blocks.
+// It takes names as the block's [Schema] does.
+type Builder struct {
+	*pass
+	Attention
+	Index  int // of the block
+	prefix string
+}
+
+// Block returns the builder of one layer.
+func (b Builder) Block(i int) Builder { return Builder{b.pass, b.Attentions[i], i, blockPrefix(i)} }
+
+// Blocks yields the builder of each layer.
+func (b Builder) Blocks() iter.Seq[Builder] {
+	return func(yield func(Builder) bool) {
+		for i := range b.Layers {
+			if i == b.Stateful { // only the kept tokens have come this far
+				for _, list := range []*graph.Value{&b.sequences, &b.positions, &b.longPositions, &b.shortPositions} {
+					*list = Pick(*list, b.Input(step.Kept))
+				}
+			}
+			if b.Enter(Site{Layer: i}); b.err != nil || !yield(b.Block(i)) {
+				return
+			}
+		}
+	}
+}
+
+// Keep drops the tokens that need no final state, in the last layer that lets one
+// token affect another. In any other it returns x.
+func (b Builder) Keep(x graph.Value) graph.Value {
+	if b.Index != b.Stateful-1 {
+		return x
+	}
+	return Pick(x, b.Input(step.Kept))
+}
+
+// Pick returns the given rows of x, or x itself if either is the zero Value.
+func Pick(x, rows graph.Value) graph.Value {
+	if x == (graph.Value{}) || rows == (graph.Value{}) {
+		return x
+	}
+	return x.Gather(0, rows)
+}
+
+// Lookup picks the rows of a table by an input.
+func (b Builder) Lookup(name string, indices step.Input) graph.Value {
+	return b.Weight(name+".weight").Gather(0, b.Input(indices))
+}
+
+// Embed gives the tokens' embeddings times a scale. Where the step brings embeddings
+// of its own, such as an image's, those stand in as they are.
+func (b Builder) Embed(scale float32) graph.Value {
+	x := b.Lookup("token_embd", step.Tokens)
+	if scale != 1 {
+		x = x.Scale(scale)
+	}
+	if given := b.Input(step.Embeddings); given != (graph.Value{}) {
+		x = b.Input(step.Embedded).Reshape(-1, 1).Where(given, x)
+	}
+	return x
+}
+
+// Linear applies a matrix, and the scale and bias that it may have.
+func (b Builder) Linear(name string, x graph.Value) graph.Value {
+	return b.PartOfLinear(name, x, whole)
+}
+
+// PartOfLinear gives some outputs of a joint matrix. Cutting the weights, rather
+// than the result, lets backends meet one pattern.
+func (b Builder) PartOfLinear(name string, x graph.Value, p Part) graph.Value {
+	y := x.Linear(b.partOf(name+".weight", p))
+	if b.Has(name + ".scale") {
+		y = y.Mul(b.Weight(name + ".scale"))
+	}
+	if b.Has(name + ".bias") {
+		y = y.Add(b.partOf(name+".bias", p))
+	}
+	return y
+}
+
+// RMSNorm normalizes the last axis.
+func (b Builder) RMSNorm(name string, x graph.Value) graph.Value {
+	return x.RMSNorm(b.Weight(name+".weight"), b.Epsilon)
+}
+
+// LayerNorm normalizes the last axis.
+func (b Builder) LayerNorm(name string, x graph.Value) graph.Value {
+	return x.LayerNorm(b.Weight(name+".weight"), b.Weight(name+".bias"), b.Epsilon)
+}
+
+// An Activation is a method such as graph.Value.SiLU.
+type Activation func(graph.Value) graph.Value
+
+// FeedForward is the network without a gate.
+func (b Builder) FeedForward(x graph.Value, activation Activation) graph.Value {
+	return b.Linear("ffn_down", activation(b.Linear("ffn_up", x)))
+}
+
+// GatedFeedForward takes the suffix of its tensors' names.
+func (b Builder) GatedFeedForward(suffix string, x graph.Value, activation Activation) graph.Value {
+	return b.Linear("ffn_down"+suffix, activation(b.Linear("ffn_gate"+suffix, x)).Mul(b.Linear("ffn_up"+suffix, x)))
+}
+
+// Predict ends a decoder. A model without an output matrix ties it to the embedding.
+func (b Builder) Predict(hidden graph.Value) Outputs {
+	name := "output"
+	if !b.Has(OutputName) {
+		name = "token_embd"
+	}
+	return Outputs{Hidden: hidden, Logits: b.Linear(name, Pick(hidden, b.Input(step.Scored)))}
+}

@@ -1,0 +1,55 @@
+package families_test
+
+import (
+	"slices"
+	"testing"
+
+	"github.com/heddle/heddle/llm"
+	"github.com/heddle/heddle/llm/internal/modeltest"
+	"github.com/heddle/heddle/llm/llmtest"
+)
+
+// The texts outgrow the window in their prompts, and the original context after them.
+var workload = llmtest.Workload{Texts: 2, Length: 75}
+
+func eachDecoder(t *testing.T, test func(t *testing.T, name string)) {
+	for _, name := range modeltest.Decoders() {
+		t.Run(name, func(t *testing.T) { test(t, name) })
+	}
+}
+
+// Qwen 3.5's tiny models end in a block for multi-token prediction, which no device may be left with.
+func TestBatchesAndPipelinesChangeNoBit(t *testing.T) {
+	eachDecoder(t, func(t *testing.T, name string) {
+		f := must(modeltest.Open(name, "q8_0"))
+		want := must(workload.Run(t.Context(), f, llm.Options{Devices: cpus(t, 1), Parallel: 1}))
+		for what, options := range map[string]llm.Options{
+			"in shared batches":  {Devices: cpus(t, 1), Batch: 19},
+			"on a pipeline of 2": {Devices: cpus(t, 2)},
+			"on a pipeline of 3": {Devices: cpus(t, 3)},
+		} {
+			if got, err := workload.Run(t.Context(), f, options); err != nil || !slices.EqualFunc(got, want, slices.Equal) {
+				t.Errorf("%s, the logits differ: %v", what, err)
+			}
+		}
+	})
+}
+
+// A split adds in another order. That can tip the rounding of a quantized product's activations.
+func TestATensorSplitAgreesWithOneDevice(t *testing.T) {
+	eachDecoder(t, func(t *testing.T, name string) {
+		for _, c := range []struct {
+			devices, stages int
+			mix             string
+			tolerance       float64
+		}{{3, 0, "f32", 0.01}, {4, 2, "q8_0", 0.15}} {
+			f := must(modeltest.Open(name, c.mix))
+			want := must(workload.Run(t.Context(), f, llm.Options{Devices: cpus(t, 1)}))
+			got := must(workload.Run(t.Context(), f, llm.Options{Devices: cpus(t, c.devices), Split: llm.Split{Tensor: true, Stages: c.stages}}))
+			e := llmtest.Distance(f, got, want)
+			if t.Logf("%+v: off by %.4f deviations", c, e); e > c.tolerance {
+				t.Fail()
+			}
+		}
+	})
+}

@@ -1,0 +1,220 @@
+package families_test
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/binary"
+	"encoding/json"
+	"flag"
+	"math"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+
+	"github.com/heddle/heddle/bench"
+	"github.com/heddle/heddle/gguf"
+	"github.com/heddle/heddle/internal/testenv"
+	"github.com/heddle/heddle/internal/view"
+	"github.com/heddle/heddle/llm"
+	"github.com/heddle/heddle/llm/convert"
+	"github.com/heddle/heddle/llm/internal/model"
+	"github.com/heddle/heddle/llm/internal/model/families"
+	"github.com/heddle/heddle/llm/llmtest"
+	"github.com/heddle/heddle/tensor"
+)
+
+var (
+	llamaCppSources = flag.String("llama.cpp", "", "a checkout of llama.cpp, whose converter is then tried on each checkpoint too")
+	keptCheckpoints = flag.String("checkpoints", "", "a folder in which the tiny checkpoints are kept from run to run")
+)
+
+const (
+	// The prompt has about 130 tokens, and a chunk for perplexity 256. Windows have 24.
+	prompt = "Well, Prince, so Genoa and Lucca are now just family estates of the Buonapartes: 12345 Größe! But I warn you, " +
+		"if you don't tell me that this means war, if you still try to defend the infamies and horrors perpetrated by that " +
+		"Antichrist I will have nothing more to do with you."
+	chunkTokens, chunks = 256, 3
+
+	logitTolerance = 0.02 // in standard deviations of a row
+)
+
+func run(t *testing.T, program string, args ...string) {
+	t.Helper()
+	command := exec.CommandContext(t.Context(), program, args...)
+	command.Env = append(os.Environ(), "HF_HUB_OFFLINE=1")
+	if output, err := command.CombinedOutput(); err != nil {
+		t.Fatalf("%s: %v\n%s", program, err, output[max(len(output)-3000, 0):])
+	}
+}
+
+func converted(t *testing.T, source string) string {
+	path := filepath.Join(t.TempDir(), "model.gguf")
+	must(0, convert.File(t.Context(), source, path, &convert.Options{Type: "f32"}))
+	return path
+}
+
+func open(t *testing.T, path string) *gguf.File {
+	f := must(gguf.Open(path))
+	t.Cleanup(func() { f.Close() })
+	return f
+}
+
+// A trial holds what the two oracles make of one checkpoint.
+type trial struct {
+	*testing.T
+	IDs    []llm.Token // of the prompt
+	Logits []byte      // by transformers
+
+	text         string
+	perplexities []float64 // of the text up to the end of each chunk, by llama.cpp
+}
+
+// askLlamaCpp reads the predictions that llama-perplexity saves, and not what it
+// prints: it may exit before its logging thread has written the last lines.
+func (t *trial) askLlamaCpp(path string) {
+	file, saved := filepath.Join(t.TempDir(), "text"), filepath.Join(t.TempDir(), "predictions")
+	must(0, os.WriteFile(file, []byte(t.text), 0o600))
+	size := strconv.Itoa(chunkTokens)
+	run(t.T, testenv.Tool(t, "llama-perplexity"), "-m", path, "-f", file, "-c", size, "-b", size, "--chunks", strconv.Itoa(chunks),
+		"-t", "1", "-fa", "off", "-ctk", "f32", "-ctv", "f32", "--no-warmup", "--no-escape", "-fit", "off", "--save-all-logits", saved)
+
+	data := bytes.NewReader(must(os.ReadFile(saved)))
+	read := func(v any) { must(0, binary.Read(data, binary.LittleEndian, v)) }
+	var header struct {
+		Magic                       [8]byte
+		Context, Vocabulary, Chunks int32
+		Tokens                      [chunks][chunkTokens]int32
+	}
+	if read(&header); header.Context != chunkTokens || header.Chunks != chunks {
+		t.Fatalf("llama-perplexity saved %d chunks of %d", header.Chunks, header.Context)
+	}
+	// A prediction is a step and a floor, then each token's log-probability in steps.
+	var scale struct{ Step, Floor float32 }
+	var sum, count float64
+	steps := make([]uint16, (header.Vocabulary+1)&^1)
+	t.perplexities = nil
+	for _, chunk := range header.Tokens {
+		for _, token := range chunk[chunkTokens/2+1:] {
+			read(&scale)
+			read(steps)
+			sum, count = sum+float64(scale.Floor+scale.Step*float32(steps[token])), count+1
+		}
+		t.perplexities = append(t.perplexities, math.Exp(-sum/count))
+	}
+}
+
+func (t *trial) logitError(f *gguf.File) float64 {
+	m := load(t, f, llm.Options{Context: chunkTokens})
+	if got := m.Tokenize(prompt, nil); !slices.Equal(got, t.IDs) {
+		t.Errorf("got the ids\n%v, want\n%v", got, t.IDs)
+	}
+	got := must(m.Logits(t.Context(), t.IDs, 0))
+	return slices.Max(llmtest.Errors(got, slices.Collect(slices.Chunk(view.As[float32](t.Logits), len(got[0])))))
+}
+
+// perplexityError is the worst after any chunk, since a random model's errors tend to cancel.
+func (t *trial) perplexityError(f *gguf.File) (worst float64) {
+	// llama.cpp disregards the windows of Mistral and Phi-3.
+	if name := architecture(f); name == "llama" || name == "phi3" {
+		f = edited(f, set("attention.sliding_window", uint32(0)))
+	}
+	must(bench.Perplexity(t.Context(), load(t, f, llm.Options{Context: chunkTokens}), t.text, chunks, func(done, _ int, got float64) {
+		worst = max(worst, math.Abs(got/t.perplexities[done-1]-1))
+	}))
+	return worst
+}
+
+// agrees reports whether a file passes the comparison with each oracle.
+func (t *trial) agrees(what string, f *gguf.File) (transformers, llamaCpp bool) {
+	tolerance := 0.003
+	if _, ok := f.Metadata.Lookup(architecture(f) + ".expert_count"); ok {
+		tolerance = 0.005
+	}
+	logits, perplexity := t.logitError(f), t.perplexityError(f)
+	t.Logf("%s: logits are off by %.2f%% of a deviation, and perplexity by %.3f%%", what, 100*logits, 100*perplexity)
+	return logits <= logitTolerance, perplexity <= tolerance
+}
+
+func (t *trial) check(what string, f *gguf.File) {
+	if transformers, llamaCpp := t.agrees(what, f); !transformers || !llamaCpp {
+		t.Errorf("%s disagrees", what)
+	}
+}
+
+func (t *trial) checkFails(what string, f *gguf.File) {
+	if transformers, llamaCpp := t.agrees(what, f); transformers || llamaCpp {
+		t.Errorf("%s went unnoticed", what)
+	}
+}
+
+func TestFamiliesAgreeWithTransformersAndLlamaCpp(t *testing.T) {
+	if testing.Short() {
+		t.Skip("imports PyTorch")
+	}
+	testenv.Tool(t, "llama-perplexity")
+	root, book := cmp.Or(*keptCheckpoints, t.TempDir()), testenv.Data(t, "text/war-and-peace-book1.txt")
+	if made, _ := os.ReadDir(root); len(made) == 0 {
+		args := []string{"-B", "../../../convert/testdata/families.py", root, book, prompt, *llamaCppSources}
+		run(t, testenv.Python(t), slices.DeleteFunc(args, func(arg string) bool { return arg == "" })...)
+	}
+	checkpoints := must(os.ReadDir(root))
+	if len(checkpoints) != 17 {
+		t.Fatalf("got %d checkpoints", len(checkpoints))
+	}
+	text := strings.Join(strings.Fields(string(must(os.ReadFile(book))))[:800], " ")
+	for _, entry := range checkpoints {
+		t.Run(entry.Name(), func(test *testing.T) {
+			t, folder := &trial{T: test, text: text}, filepath.Join(root, entry.Name())
+			must(0, json.Unmarshal(must(os.ReadFile(filepath.Join(folder, "expected.json"))), t))
+			path := converted(test, folder)
+			if entry.Name() == "gpt-oss-mxfp4" {
+				if experts, _ := open(test, path).Tensor("blk.0.ffn_up_exps.weight"); experts.Type() != tensor.MXFP4 {
+					t.Errorf("the experts became %v", experts.Type())
+				}
+				path = converted(test, path) // so that no activation is rounded
+			}
+			ours := open(test, path)
+			t.askLlamaCpp(path)
+			t.check("our conversion", ours)
+			t.checkResaved(folder, path)
+
+			swapRoPE(ours)
+			t.checkFails("the wrong RoPE style", ours)
+			swapRoPE(ours)
+			t.checkFails("a norm without its weights", edited(ours, fill("blk.0.attn_norm.weight", 1)))
+			if entry.Name() == "gemma3" {
+				t.checkFails("a linear scale on no layer", edited(ours, set("rope.scaling.factor", float32(1))))
+			}
+
+			if *llamaCppSources != "" {
+				theirs := converted(test, filepath.Join(folder, "theirs.gguf"))
+				t.askLlamaCpp(theirs)
+				f := open(test, theirs)
+				if entry.Name() == "mistral-window" { // which their converter leaves out
+					f = edited(f, set("attention.sliding_window", uint32(24)))
+				}
+				t.check("llama.cpp's conversion", f)
+			}
+		})
+	}
+}
+
+// swapRoPE gives a file's family the wrong style of RoPE, or the right one again.
+func swapRoPE(f *gguf.File) {
+	family := must(families.Of(architecture(f)))
+	family.RoPE = model.Interleaved + model.Halves - family.RoPE
+}
+
+// checkResaved converts the checkpoint again, with its settings in transformers' newest form.
+func (t *trial) checkResaved(folder, want string) {
+	resaved := t.TempDir()
+	must(0, os.CopyFS(resaved, os.DirFS(folder)))
+	must(0, os.Rename(filepath.Join(resaved, "resaved.json"), filepath.Join(resaved, "config.json")))
+	if got := converted(t.T, converted(t.T, resaved)); !slices.Equal(must(os.ReadFile(got)), must(os.ReadFile(want))) {
+		t.Error("with the config.json that transformers saves, the conversion differs")
+	}
+}

@@ -1,0 +1,103 @@
+// Package gemma3 covers Gemma 3, which normalizes what leaves each half of a layer as
+// well as what enters it. Gemma 4 shares most of its parts.
+package gemma3
+
+import (
+	"math"
+
+	"github.com/heddle/heddle/graph"
+	"github.com/heddle/heddle/llm/internal/model"
+	"github.com/heddle/heddle/llm/internal/model/hf"
+	"github.com/heddle/heddle/llm/internal/model/limit"
+)
+
+var Family = model.Family{
+	Architectures: []string{"gemma3"},
+	RoPE:          model.Halves,
+	Read:          read,
+	Formats:       []hf.Format{format},
+	Tiny: []model.Example{{Name: "gemma3", Sizes: model.Sizes{Layers: 3, HeadSize: 256}, Keys: func(model.Sizes) map[string]any {
+		return map[string]any{
+			"attention.sliding_window": model.TinyWindow, "attention.sliding_window_pattern": 3, "rope.scaling.type": "linear", "rope.scaling.factor": 8.0,
+		}
+	}}},
+}
+
+// Gemma holds the settings of Gemma 3 and 4.
+type Gemma struct {
+	Scores   graph.PagedOptions
+	logitCap float32
+}
+
+// Read leaves the sliding layers unscaled, with a base of their own: they never see
+// farther than they did in training.
+func Read(k *model.Keys) Gemma {
+	size := k.Count("attention.key_length_swa", k.Attentions[0].HeadSize, limit.HeadSize)
+	rotated := k.Between("rope.dimension_count_swa", min(size, model.Get(k, "rope.dimension_count", size)), 2, size)
+	local := model.PlainRoPE(rotated/2, k.Positive("rope.freq_base_swa", model.DefaultBase))
+	for _, a := range k.ReadWindow(6) {
+		a.HeadSize, a.RoPE = size, local
+	}
+	return Gemma{logitCap: k.Optional("final_logit_softcapping")}
+}
+
+// The 27B divides its scores by another number than the head size. No key records
+// that, so readers know the model by its depth.
+const layersOf27B = 62
+
+func read(k *model.Keys) model.Definition {
+	g := Read(k)
+	if k.Layers == layersOf27B {
+		g.Scores.Scale = 1 / Sqrt(k.Width/k.Attentions[0].Heads)
+	}
+	return g
+}
+
+// Sqrt returns the root of a size.
+func Sqrt(n int) float32 { return float32(math.Sqrt(float64(n))) }
+
+// Norms declares the four norms of a layer.
+func Norms(l model.Schema, transforms ...hf.Transform) {
+	l.RMSNorm("attn_norm", "input_layernorm", l.Width, transforms...)
+	l.RMSNorm("post_attention_norm", "post_attention_layernorm", l.Width, transforms...)
+	l.RMSNorm("ffn_norm", "pre_feedforward_layernorm", l.Width, transforms...)
+	l.RMSNorm("post_ffw_norm", "post_feedforward_layernorm", l.Width, transforms...)
+}
+
+func (Gemma) Tensors(s model.Schema) {
+	s.Embedding("embed_tokens")
+	for l := range s.Blocks("layers") {
+		Norms(l, hf.PlusOne)
+		l.SelfAttention()
+		l.QKNorms(hf.PlusOne)
+		l.GatedFeedForward("", "mlp", 0)
+	}
+	s.RMSNorm("output_norm", "norm", s.Width, hf.PlusOne)
+	s.Output()
+}
+
+func (g Gemma) Forward(b model.Builder) model.Outputs {
+	x := b.Embed(Sqrt(b.Width))
+	for l := range b.Blocks() {
+		q, k, v := l.QKV(l.RMSNorm("attn_norm", x))
+		q, k = l.NormalizeAndRotate(q, k)
+		x = AddOutput(l, x, l.Attend(q, k, v, g.Scores))
+		x = x.Add(l.RMSNorm("post_ffw_norm", l.GatedFeedForward("", l.RMSNorm("ffn_norm", x), graph.Value.GELUTanh)))
+	}
+	return g.Predict(b, x)
+}
+
+// AddOutput adds attention's y, through the output matrix and a norm, to the residual x.
+func AddOutput(l model.Builder, x, y graph.Value) graph.Value {
+	x, y = l.Keep(x), l.Keep(y)
+	return x.Add(l.RMSNorm("post_attention_norm", l.Linear("attn_output", y)))
+}
+
+// Predict ends the model, with any soft cap on its logits.
+func (g Gemma) Predict(b model.Builder, x graph.Value) model.Outputs {
+	out := b.Predict(b.RMSNorm("output_norm", x))
+	if g.logitCap > 0 {
+		out.Logits = out.Logits.Scale(1 / g.logitCap).Tanh().Scale(g.logitCap)
+	}
+	return out
+}

@@ -1,0 +1,44 @@
+package model
+
+import (
+	"github.com/heddle/heddle/graph"
+	"github.com/heddle/heddle/llm/internal/step"
+)
+
+// Memory holds a decoder's KV caches and recurrent states. They are made as the
+// family asks for them, and every graph of the model shares them.
+type Memory struct {
+	// Pages sizes the cache of a layer that sees the whole context, WindowPages that
+	// of a layer with a sliding window, and Slots a recurrent state.
+	Pages, WindowPages, Slots int
+
+	states map[string]*graph.State
+}
+
+func (b Builder) state(name string, describe func() *graph.State) graph.Value {
+	if b.Memory.states == nil {
+		b.Memory.states = map[string]*graph.State{}
+	}
+	if name = b.prefix + name; b.Memory.states[name] == nil {
+		b.Memory.states[name] = describe()
+	}
+	return b.Graph.State(b.Memory.states[name])
+}
+
+// Recurrence declares a state of the layer that each sequence has in the given shape.
+// It returns that with the slots of the step's tokens. The model must be Recurrent.
+func (b Builder) Recurrence(name string, shape ...int) (graph.Value, graph.Slots) {
+	state := b.state(name, func() *graph.State { return graph.NewRecurrence(b.Memory.Slots, shape...) })
+	return state, graph.Slots{From: b.Input(step.From), To: b.Input(step.To)}
+}
+
+// cache returns the newest version of the layer's KV cache, and the batch's place in
+// it. A windowed one keeps only the last Model.Window positions.
+func (b Builder) cache() (graph.Value, graph.Batch) {
+	pages, table := b.Memory.Pages, step.Pages
+	if b.SlidingWindow > 0 {
+		pages, table = b.Memory.WindowPages, step.WindowPages
+	}
+	cache := b.state("cache", func() *graph.State { return graph.NewCache(pages, b.KVHeads, b.HeadSize) })
+	return cache, graph.Batch{Sequences: b.sequences, Positions: b.positions, Pages: b.Input(table)}
+}

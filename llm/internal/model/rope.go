@@ -1,0 +1,165 @@
+package model
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"math"
+	"slices"
+
+	"github.com/heddle/heddle/graph"
+	"github.com/heddle/heddle/internal/derive"
+	"github.com/heddle/heddle/internal/view"
+	"github.com/heddle/heddle/llm/internal/model/limit"
+	"github.com/heddle/heddle/tensor"
+)
+
+// A RoPEStyle says which two elements of a head rotate together.
+type RoPEStyle uint8
+
+const (
+	NoRoPE      RoPEStyle = iota // positions are a learned table
+	Interleaved                  // 2i and 2i+1, which is ggml's NORM
+	Halves                       // i and i+n/2, which is ggml's NEOX
+)
+
+// DefaultBase is RoPE's base in a file that names none.
+const DefaultBase = 10000
+
+// The tensors that hold a divisor for each pair's frequency: Llama 3's and Gemma 4's,
+// and LongRoPE's for sequences up to the original length and beyond it.
+const (
+	Divisors      = "rope_freqs.weight"
+	ShortDivisors = "rope_factors_short.weight"
+	LongDivisors  = "rope_factors_long.weight"
+)
+
+// RoPE is a rotary embedding with its scaling scheme.
+type RoPE struct {
+	Original int // the context before it was extended
+
+	base      float64
+	factors   []float64 // of each pair's usual frequency
+	magnitude float32
+
+	divisors []string        // the tensors, of which each gives a table; "" for none
+	tables   []tensor.Source // of frequencies, once the file is open
+}
+
+// PlainRoPE has no scaling.
+func PlainRoPE(pairs int, base float64) *RoPE {
+	return &RoPE{base: base, factors: slices.Repeat([]float64{1}, pairs), magnitude: 1, divisors: []string{""}}
+}
+
+// A Ramp says where YaRN's blend of frequencies may begin and end.
+type Ramp bool
+
+// RoundedRamp does so at whole pairs, and ExactRamp anywhere.
+const RoundedRamp, ExactRamp Ramp = true, false
+
+// RoPE reads the file's scaling scheme.
+func (k *Keys) RoPE(headSize int, base float64, ramp Ramp) *RoPE {
+	pairs := k.Between("rope.dimension_count", headSize, 2, headSize) / 2
+	factor := cmp.Or(Get(k, "rope.scaling.factor", Get(k, "rope.scale_linear", 0.0)), 1)
+	if !(0 < factor && factor < math.MaxFloat32) {
+		k.Fail("rope.scaling.factor", "must be positive, but is %v", factor)
+	}
+	r, magnitude := PlainRoPE(pairs, base), 1.0
+	r.Original = k.Count("rope.scaling.original_context_length", k.Context, limit.Context)
+
+	// slowed gives the share of a pair's frequency that is divided by factor.
+	slowed := func(pair float64) float64 { return 1 }
+	scheme := Get(k, "rope.scaling.type", "linear")
+	switch scheme {
+	case "linear", "longrope":
+	case "none":
+		factor = 1
+	case "yarn":
+		// Pairs that turned many times over the original context keep their
+		// frequency, those that turned less than once are slowed, and the rest blend.
+		pairThatTurns := func(times float64) float64 {
+			return float64(pairs) * math.Log(float64(r.Original)/(2*math.Pi*times)) / math.Log(base)
+		}
+		low, high := pairThatTurns(k.Positive("rope.scaling.yarn_beta_fast", 32)), pairThatTurns(k.Positive("rope.scaling.yarn_beta_slow", 1))
+		if ramp == RoundedRamp {
+			low, high = math.Floor(low), math.Ceil(high)
+		}
+		low, high = max(low, 0), min(high, float64(2*pairs-1))
+		slowed = func(pair float64) float64 { return min(max((pair-low)/max(high-low, 1e-3), 0), 1) }
+		growth := 0.1 * math.Log(max(factor, 1))
+		magnitude = k.Positive("rope.scaling.yarn_attn_factor", (1+growth)/(1+growth*float64(k.Optional("rope.scaling.yarn_log_multiplier"))))
+	default:
+		k.Fail("rope.scaling.type", "is %q, which is not supported; these are: linear, longrope, none, yarn", scheme)
+	}
+	for i := range r.factors {
+		share := slowed(float64(i))
+		r.factors[i] = 1 - share + share/factor
+	}
+	r.magnitude = float32(magnitude * k.Positive("rope.scaling.attn_factor", 1))
+	if scheme == "longrope" || k.Has(LongDivisors) {
+		r.divisors, k.LongRoPE = []string{ShortDivisors, LongDivisors}, r.Original
+	} else if k.Has(Divisors) {
+		r.divisors = []string{Divisors}
+	}
+	return r
+}
+
+// ropeDivisors declares the tensors that the layers' RoPE needs.
+func (s Schema) ropeDivisors() {
+	for _, a := range s.Attentions {
+		if a.RoPE != nil && a.RoPE.divisors[0] != "" {
+			for _, name := range a.RoPE.divisors {
+				s.Tensor(name, "", len(a.RoPE.factors)).Random(4, 1.5)
+			}
+		}
+	}
+}
+
+// loadRoPE computes the tables of frequencies, which take the place of the divisors.
+func (m *Model) loadRoPE() error {
+	for _, a := range m.Attentions {
+		for r := a.RoPE; r != nil && len(r.tables) < len(r.divisors); {
+			table, err := m.frequencies(r, r.divisors[len(r.tables)])
+			if err != nil {
+				return err
+			}
+			r.tables = append(r.tables, table)
+		}
+	}
+	maps.DeleteFunc(m.weights, func(name string, _ tensor.Source) bool {
+		return name == Divisors || name == ShortDivisors || name == LongDivisors
+	})
+	return nil
+}
+
+func (m *Model) frequencies(r *RoPE, name string) (tensor.Source, error) {
+	pairs := len(r.factors)
+	table := slices.Repeat([]float32{1}, pairs)
+	if name != "" {
+		t, err := tensor.Read(derive.Widen(m.weights[name]))
+		if err != nil {
+			return nil, err
+		}
+		copy(table, view.As[float32](t.Bytes()))
+	}
+	for i, divisor := range table {
+		if !(divisor > 0) {
+			return nil, fmt.Errorf("tensor %q holds %v, but divisors must be positive", name, divisor)
+		}
+		table[i] = float32(r.factors[i] / float64(divisor) * math.Pow(r.base, -float64(i)/float64(pairs)))
+	}
+	return derive.Vector(table), nil
+}
+
+// Rotate applies RoPE to [tokens, heads, HeadSize].
+func (b Builder) Rotate(heads graph.Value) graph.Value {
+	rotate := func(x, positions graph.Value, table int, magnitude float32) graph.Value {
+		return x.RoPE(positions, b.Graph.Weight(b.RoPE.tables[table]), &graph.RoPEOptions{Halves: b.style == Halves, Scale: magnitude})
+	}
+	if len(b.RoPE.tables) == 1 || b.longPositions == (graph.Value{}) {
+		return rotate(heads, b.positions, 0, b.RoPE.magnitude)
+	}
+	// LongRoPE's table goes by the length of each token's sequence. A token goes through
+	// both, and has position 0, which rotates nothing, in the one that is not its own.
+	return rotate(rotate(heads, b.longPositions, 1, b.RoPE.magnitude), b.shortPositions, 0, 1)
+}
