@@ -54,9 +54,15 @@ func checkDevices(devices []backend.Device) error {
 	return nil
 }
 
-// groups decides which devices compute each node.
-func (g *Graph) groups(p *op.Program, main backend.Device, split Split) (map[*op.Node]*shard.Group, error) {
-	devices, shares, stages := append([]backend.Device{main}, split.Peers...), split.Shares, max(split.Stages, 1)
+// A Group is the devices of one stage, and the share of each.
+type Group struct {
+	Devices []backend.Device
+	Shares  []float64
+}
+
+// Groups checks the split, and returns its stages in order.
+func (s Split) Groups(main backend.Device) (groups []Group, err error) {
+	devices, shares, stages := append([]backend.Device{main}, s.Peers...), s.Shares, max(s.Stages, 1)
 	if err := checkDevices(devices); err != nil {
 		return nil, err
 	}
@@ -66,8 +72,26 @@ func (g *Graph) groups(p *op.Program, main backend.Device, split Split) (map[*op
 	if len(shares) != len(devices) || !(slices.Min(shares) >= 0 && slices.Max(shares) > 0 && slices.Max(shares) <= math.MaxFloat32) {
 		return nil, fmt.Errorf("the shares %v must be %d finite numbers, none negative and not all zero", shares, len(devices))
 	}
-	if split.Stages < 0 || len(devices)%stages != 0 {
-		return nil, fmt.Errorf("%d devices do not divide into %d stages", len(devices), split.Stages)
+	if s.Stages < 0 || len(devices)%stages != 0 {
+		return nil, fmt.Errorf("%d devices do not divide into %d stages", len(devices), s.Stages)
+	}
+	for first, width := 0, len(devices)/stages; first < len(devices); first += width {
+		groups = append(groups, Group{slices.Clone(devices[first:][:width]), slices.Clone(shares[first:][:width])})
+	}
+	return groups, nil
+}
+
+// groups decides which devices compute each node.
+func (g *Graph) groups(p *op.Program, main backend.Device, split Split) (map[*op.Node]*shard.Group, error) {
+	stages, err := split.Groups(main)
+	if err != nil {
+		return nil, err
+	}
+	shares, stageShares := map[backend.Device]float64{}, make([]float64, len(stages))
+	for i, stage := range stages {
+		for k, d := range stage.Devices {
+			shares[d], stageShares[i] = stage.Shares[k], stageShares[i]+stage.Shares[k]
+		}
 	}
 
 	// Equal lists of devices get one group, so that a value stays divided between them.
@@ -75,11 +99,11 @@ func (g *Graph) groups(p *op.Program, main backend.Device, split Split) (map[*op
 	groupOf := func(members []backend.Device) *shard.Group {
 		group := &shard.Group{}
 		for _, d := range members {
-			if i := slices.Index(devices, d); i >= 0 && shares[i] > 0 {
-				group.Devices, group.Shares = append(group.Devices, d), append(group.Shares, shares[i])
+			if shares[d] > 0 {
+				group.Devices, group.Shares = append(group.Devices, d), append(group.Shares, shares[d])
 			}
 		}
-		unlisted := func(d backend.Device) bool { return !slices.Contains(devices, d) }
+		unlisted := func(d backend.Device) bool { return d != main && !slices.Contains(split.Peers, d) }
 		if group.Devices == nil || slices.ContainsFunc(members, unlisted) {
 			group.Devices, group.Shares = members, slices.Repeat([]float64{1}, len(members))
 		}
@@ -90,10 +114,6 @@ func (g *Graph) groups(p *op.Program, main backend.Device, split Split) (map[*op
 		return group
 	}
 
-	width, stageShares := len(devices)/stages, make([]float64, stages)
-	for i, share := range shares {
-		stageShares[i/width] += share
-	}
 	groups, ends, stage := map[*op.Node]*shard.Group{}, pipeline.Cut(p, stageShares), 0
 	for i, n := range p.Nodes {
 		for i >= ends[stage] {
@@ -101,7 +121,7 @@ func (g *Graph) groups(p *op.Program, main backend.Device, split Split) (map[*op
 		}
 		members := g.placed[n]
 		if len(members) == 0 {
-			members = devices[stage*width:][:width]
+			members = stages[stage].Devices
 		}
 		groups[n] = groupOf(members)
 	}

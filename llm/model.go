@@ -82,34 +82,33 @@ func OpenFS(ctx context.Context, fsys fs.FS, name string, options *Options) (*Mo
 // that does not fit is refused before it is read, as [Plan.Err] says.
 func Load(ctx context.Context, file *gguf.File, options *Options) (*Model, error) {
 	o := orZero(options)
-	release, err := o.holdDevices()
+	p, err := o.place(file)
 	if err != nil {
 		return nil, err
 	}
-	m, err := load(ctx, file, &o)
+	m, err := load(ctx, file, &o, p)
 	if err != nil {
-		release()
+		p.release()
 		return nil, err
 	}
 	m.close = sync.OnceValue(func() error {
 		m.engine.Close()
-		return errors.Join(m.network.Close(), release())
+		return errors.Join(m.network.Close(), p.release())
 	})
 	return m, nil
 }
 
-func load(ctx context.Context, file *gguf.File, o *Options) (*Model, error) {
-	d, err := newDesign(file, o)
-	if err := cmp.Or(err, d.plan.Err()); err != nil {
+func load(ctx context.Context, file *gguf.File, o *Options, p placed) (*Model, error) {
+	if err := p.plan.Err(); err != nil {
 		return nil, err
 	}
 	name, _ := gguf.Get[string](file.Metadata, "general.name") // only a label
-	m := &Model{plan: d.plan, network: d.network, info: Info{
-		Name: cmp.Or(name, d.model.Architecture), Architecture: d.model.Architecture,
-		Vocabulary: d.model.Vocabulary, Width: d.model.Width, Context: d.config.Context, Parallel: d.config.Parallel,
-		Generates: !d.model.Encoder, Reranks: d.model.Encoder && d.network.Scores(),
+	m := &Model{plan: p.plan, network: p.Network, info: Info{
+		Name: cmp.Or(name, p.model.Architecture), Architecture: p.model.Architecture,
+		Vocabulary: p.model.Vocabulary, Width: p.model.Width, Context: p.Config.Context, Parallel: p.Config.Parallel,
+		Generates: !p.model.Encoder, Reranks: p.model.Labels == 1,
 	}}
-	if err := m.readEmbedder(file, d.model.Pooling); err != nil {
+	if err := m.readEmbedder(file, p.model.Pooling); err != nil {
 		return nil, err
 	}
 
@@ -128,7 +127,7 @@ func load(ctx context.Context, file *gguf.File, o *Options) (*Model, error) {
 	if err := <-weights; err != nil {
 		return nil, err
 	}
-	m.engine = engine.New(m.network, d.config)
+	m.engine = engine.New(m.network, p.Config)
 	return m, nil
 }
 

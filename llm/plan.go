@@ -1,10 +1,16 @@
 package llm
 
 import (
+	"errors"
 	"fmt"
 
 	"github.com/heddle/heddle/backend"
+	"github.com/heddle/heddle/backend/cpu"
 	"github.com/heddle/heddle/gguf"
+	"github.com/heddle/heddle/llm/internal/kv"
+	"github.com/heddle/heddle/llm/internal/model"
+	"github.com/heddle/heddle/llm/internal/model/families"
+	"github.com/heddle/heddle/llm/internal/place"
 )
 
 // A Plan is what a model reserves when it is opened. It takes no more later.
@@ -15,20 +21,14 @@ type Plan struct {
 
 // Memory is a model's part of one device, in bytes.
 type Memory struct {
-	Device                  string
-	Layers                  int   // that it holds, alone or in part
-	Weights, Cache, Scratch int64 // Cache includes the states of recurrent layers
-	Free                    int64 // what the device had left when the plan was made
+	Device, Description     string // as in [backend.Info]
+	Layers                  int    // that it holds, alone or in part
+	Weights, Cache, Scratch int64  // Cache includes the states of recurrent layers
+	Free                    int64  // what the device had left when the plan was made
 }
 
 // Total returns the bytes that the model needs of the device.
 func (m Memory) Total() int64 { return m.Weights + m.Cache + m.Scratch }
-
-// headroom is left free by the defaults: for the Go heap beside a model on the
-// CPU, and for the driver's own needs on a GPU.
-const headroom = 128 << 20
-
-func (m Memory) spare() int64 { return m.Free - headroom - m.Total() }
 
 // Err returns nil if the plan fits, and otherwise wraps a [*backend.MemoryError].
 func (p Plan) Err() error {
@@ -44,11 +44,53 @@ func (p Plan) Err() error {
 // model cannot fit, it is the smallest plan that the options allow: see [Plan.Err].
 func PlanFor(file *gguf.File, options *Options) (Plan, error) {
 	o := orZero(options)
-	release, err := o.holdDevices()
+	p, err := o.place(file)
 	if err != nil {
 		return Plan{}, err
 	}
-	defer release()
-	d, err := newDesign(file, &o)
-	return d.plan, err
+	return p.plan, p.release()
+}
+
+// A placed model is ready to load.
+type placed struct {
+	*place.Placement
+	model   *model.Model
+	plan    Plan
+	release func() error // lets go of the CPU, if the model opened one
+}
+
+func (o *Options) place(file *gguf.File) (p placed, err error) {
+	if p.model, err = families.Open(file); err != nil {
+		return p, err
+	}
+	p.release = func() error { return nil }
+	p.Placement, err = place.Fit(p.model, place.Options{
+		Devices: o.Devices, Split: place.Split(o.Split), Logger: o.logger(),
+		Context: o.Context, Parallel: o.Parallel, Queue: o.Queue, Cache: o.Cache, Batch: o.Batch, AllLogits: o.AllLogits,
+		OpenCPU: func() (backend.Device, error) {
+			device, release, err := holdCPU(o.Threads)
+			if err == nil {
+				p.release = release
+			}
+			return device, err
+		},
+	})
+	if err != nil {
+		return p, errors.Join(err, p.release())
+	}
+	c := p.Config
+	p.plan = Plan{Context: c.Context, Parallel: c.Parallel, Cache: c.Pages * kv.PageSize, Batch: c.Batch}
+	for _, m := range p.Memory {
+		p.plan.Memory = append(p.plan.Memory, Memory(m))
+	}
+	return p, nil
+}
+
+// holdCPU returns the shared CPU device, or one with a number of workers.
+func holdCPU(threads int) (device backend.Device, release func() error, err error) {
+	if threads == 0 {
+		return sharedCPU.hold()
+	}
+	device, err = cpu.Open(&cpu.Options{Threads: threads})
+	return device, func() error { return device.Close() }, err
 }

@@ -59,7 +59,7 @@ func (f *modelFlags) with(ctx context.Context, con console, options llm.Options,
 			return err
 		}
 		defer m.Close()
-		fmt.Fprintf(con.err, "%s on %s, context %d\n", printable(shorten(m.Info().Name)), describePlacement(m.Plan(), options.Devices), m.Info().Context)
+		fmt.Fprintf(con.err, "%s on %s, context %d\n", printable(shorten(m.Info().Name)), describePlacement(m.Plan()), m.Info().Context)
 		return use(m)
 	})
 }

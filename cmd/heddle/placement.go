@@ -5,12 +5,10 @@ import (
 	"flag"
 	"fmt"
 	"math"
-	"slices"
 	"strconv"
 	"strings"
 	"time"
 
-	"github.com/heddle/heddle/backend"
 	"github.com/heddle/heddle/backend/auto"
 	"github.com/heddle/heddle/llm"
 )
@@ -61,43 +59,27 @@ func (p *placement) define(flags *flag.FlagSet) {
 	flags.DurationVar(&p.mpiTimeout, "mpi-timeout", time.Minute, "fail the job if a rank is silent for this `long`")
 }
 
-// open sets the devices and the split. The caller closes the devices, even after an error.
+// open sets the devices and the split. The caller closes the devices.
 func (p *placement) open(options *llm.Options) (err error) {
-	how := &auto.Options{Threads: p.threads, Logger: options.Logger}
-	if p.gpuLayers == 0 {
-		options.Devices, err = auto.OpenList("cpu", how)
-		return err
+	devices := "cpu"
+	if p.gpuLayers != 0 {
+		devices, options.Split = p.device, p.split
+		options.Split.GPULayers = max(p.gpuLayers, 0)
+		options.Split.UseCPU = strings.EqualFold(p.device, "auto") || p.gpuLayers > 0 || p.split.CPUExperts
 	}
-	options.Split = p.split
-	if options.Devices, err = auto.OpenList(p.device, how); err != nil {
-		return err
-	}
-	onHost := func(d backend.Device) bool { return d.Info().Host }
-	if !slices.ContainsFunc(options.Devices, func(d backend.Device) bool { return !onHost(d) }) {
-		if p.gpuLayers > 0 {
-			options.Logger.Warn("-ngl has no effect without a GPU")
-		}
-		return nil
-	}
-	options.Split.GPULayers = max(p.gpuLayers, 0)
-	fitted := strings.EqualFold(p.device, "auto") && !p.split.Tensor && p.split.Shares == nil
-	if (fitted || p.gpuLayers > 0 || p.split.CPUExperts) && !slices.ContainsFunc(options.Devices, onHost) {
-		cpu, err := auto.OpenList("cpu", how)
-		options.Devices = append(options.Devices, cpu...)
-		return err
-	}
-	return nil
+	options.Threads = p.threads
+	options.Devices, err = auto.OpenList(devices, &auto.Options{Threads: p.threads, Logger: options.Logger})
+	return err
 }
 
 // describePlacement names the devices that have a part of the model.
-func describePlacement(plan llm.Plan, devices []backend.Device) string {
+func describePlacement(plan llm.Plan) string {
 	var parts []string
 	for _, m := range plan.Memory {
-		info := devices[slices.IndexFunc(devices, func(d backend.Device) bool { return d.Info().Name == m.Device })].Info()
 		if len(plan.Memory) > 1 {
-			info.Description += fmt.Sprintf("; layers: %d", m.Layers)
+			m.Description += fmt.Sprintf("; layers: %d", m.Layers)
 		}
-		parts = append(parts, fmt.Sprintf("%s (%s)", info.Name, info.Description))
+		parts = append(parts, fmt.Sprintf("%s (%s)", m.Device, m.Description))
 	}
 	return strings.Join(parts, " and ")
 }

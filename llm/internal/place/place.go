@@ -1,0 +1,150 @@
+// Package place decides where a model runs and how much it reserves: it divides the
+// layers among the devices, fills in the default sizes, and fits both to the free memory.
+package place
+
+import (
+	"log/slog"
+	"slices"
+
+	"github.com/heddle/heddle/backend"
+	"github.com/heddle/heddle/llm/internal/engine"
+	"github.com/heddle/heddle/llm/internal/kv"
+	"github.com/heddle/heddle/llm/internal/model"
+	"github.com/heddle/heddle/llm/internal/network"
+)
+
+// Options are what the user asked for. Package llm describes them.
+type Options struct {
+	Devices []backend.Device
+	Split   Split
+	OpenCPU func() (backend.Device, error) // is called at most once, if a CPU is needed and none is listed
+
+	Context, Parallel, Queue, Cache, Batch int
+	AllLogits                              bool
+
+	Logger *slog.Logger
+}
+
+// A Placement is a model that is sized, placed and ready to load.
+type Placement struct {
+	Config  engine.Config
+	Network *network.Network
+	Memory  []Memory // for each device that has a part, from the first layer to the last
+}
+
+// Memory is a model's part of one device, as in package llm.
+type Memory struct {
+	Device, Description     string
+	Layers                  int
+	Weights, Cache, Scratch int64
+	Free                    int64
+}
+
+func (m Memory) total() int64 { return m.Weights + m.Cache + m.Scratch }
+
+// headroom is left free by the defaults: for the Go heap beside a model on the
+// CPU, and for the driver's own needs on a GPU.
+const headroom = 128 << 20
+
+func (m Memory) spare() int64 { return m.Free - headroom - m.total() }
+
+// Rather than let the context fall below this, layers go to the CPU if they may.
+const contextWorthSpilling = 4096
+
+// A fitter is a placement in the making.
+type fitter struct {
+	Placement
+	Options
+	pipeline
+	model  *model.Model
+	wanted engine.Config // the defaults, before any shrank
+	infos  map[backend.Device]backend.Info
+	usage  map[backend.Device]Memory
+}
+
+// Fit places a model, and reads no weight. If it cannot fit, the result is the
+// smallest that the options allow, and some device has less free than it needs.
+func Fit(m *model.Model, o Options) (_ *Placement, err error) {
+	f := &fitter{Options: o, model: m, infos: map[backend.Device]backend.Info{}}
+	if err := f.divide(); err != nil {
+		return nil, err
+	}
+	canSpill, least := f.onCPUFirst && !f.fixed, leastContext
+	if canSpill {
+		least = contextWorthSpilling
+	}
+	fits, err := f.fit(least, false)
+	if err == nil && !fits && canSpill {
+		_, err = f.fit(leastContext, true)
+	}
+	if err != nil || slices.ContainsFunc(f.Memory, func(m Memory) bool { return m.total() > m.Free }) {
+		return &f.Placement, err
+	}
+
+	c := f.Config
+	if spilt := f.stages[0].Layers; canSpill && spilt > 0 {
+		o.Logger.Warn("the model is too large for the GPU, so some layers run on the CPU", "cpu", spilt, "gpu", m.Layers-spilt)
+	}
+	if c != f.wanted {
+		o.Logger.Warn("defaults reduced to fit the memory", "context", c.Context, "parallel", c.Parallel, "cache", c.Pages*kv.PageSize, "batch", c.Batch)
+	}
+	if c.Context > m.Context {
+		o.Logger.Warn("the context is longer than the model was trained for", "context", c.Context, "trained", m.Context)
+	}
+	return &f.Placement, nil
+}
+
+// fit starts from the default sizes, and moves layers and then shrinks sizes until
+// every device has its headroom. It reports false if that is not to be had.
+func (f *fitter) fit(leastContext int, spill bool) (_ bool, err error) {
+	d, layout := onGPU, f.layout()
+	usesHost := func(s network.Stage) bool {
+		return slices.ContainsFunc(s.Devices, f.isHost) || s.Experts != nil && f.model.Experts > 0
+	}
+	if spill || slices.ContainsFunc(layout, usesHost) {
+		d = onCPU
+	} else if len(layout) > 1 {
+		d = onGPUPipeline
+	}
+	if f.wanted, err = f.config(f.model, d); err != nil {
+		return false, err
+	}
+	f.Config = f.wanted
+	// A layer's size is an estimate, so moves could go back and forth for ever.
+	const movesPerStage = 4
+	for moves := 0; ; moves++ {
+		switch err := f.plan(); {
+		case err != nil:
+			return false, err
+		case !slices.ContainsFunc(f.Memory, func(m Memory) bool { return m.spare() < 0 }):
+			return true, nil
+		case moves < movesPerStage*len(f.stages) && f.rebalance(spill):
+		case f.shrink(&f.Config, leastContext):
+			moves = -1
+		default:
+			return false, nil
+		}
+	}
+}
+
+// plan builds the network as it is now sized and placed, and plans its memory.
+func (f *fitter) plan() (err error) {
+	if f.Network, err = network.New(f.model, f.Config, f.layout()); err != nil {
+		return err
+	}
+	needs, err := f.Network.Plan()
+	if err != nil {
+		return err
+	}
+	f.usage, f.Memory = map[backend.Device]Memory{}, nil
+	for _, stage := range f.stages {
+		for _, device := range stage.Devices {
+			need, info := needs[device], f.infos[device]
+			f.usage[device] = Memory{info.Name, info.Description, stage.Layers, need.Weights, need.State, need.Scratch, info.FreeMemory}
+			if stage.Layers > 0 || need.Weights > 0 {
+				f.Memory = append(f.Memory, f.usage[device])
+			}
+		}
+	}
+	return nil
+}

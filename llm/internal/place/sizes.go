@@ -1,0 +1,110 @@
+package place
+
+import (
+	"cmp"
+	"fmt"
+
+	"github.com/heddle/heddle/llm/internal/engine"
+	"github.com/heddle/heddle/llm/internal/kv"
+	"github.com/heddle/heddle/llm/internal/model"
+)
+
+const (
+	defaultContext   = 8192
+	defaultQueue     = 256
+	cachePerSequence = 1024
+
+	// A default is not shrunk below these: a refusal serves the user better.
+	leastContext, leastBatch, leastParallel = 512, 64, 2
+
+	// A larger batch than this gains too little to be worth any of the context.
+	ampleBatch = 1024
+
+	// maxSize keeps positions and products of sizes far from overflow.
+	maxSize = 1 << 24
+)
+
+// defaults are the sizes that suit a kind of device.
+type defaults struct {
+	parallel, batch int
+	// chunk is enough prompt tokens to keep the matrix kernels busy, and few
+	// enough that streams in the same step slow by a small multiple.
+	chunk   int
+	overlap bool
+}
+
+var (
+	onCPU = defaults{8, 512, 64, false}
+	onGPU = defaults{32, 2048, 512, true}
+	// A pipeline fills and drains in each step. With eight chunks, two stages idle for a ninth of it.
+	onGPUPipeline = defaults{32, 8 * 512, 512, true}
+)
+
+// encoderParallel is enough short texts to fill a batch.
+const encoderParallel = 64
+
+// config fills in the defaults, with no regard for memory.
+func (o *Options) config(m *model.Model, d defaults) (c engine.Config, err error) {
+	for _, size := range []int{o.Context, o.Parallel, o.Cache, o.Batch, max(o.Queue, 0)} {
+		if size < 0 || size > maxSize {
+			return c, fmt.Errorf("the context, cache, batch and numbers of requests must be from 0 to %d, not %d", maxSize, size)
+		}
+	}
+	if m.Encoder {
+		d.parallel = encoderParallel
+	}
+	c.Context = cmp.Or(o.Context, min(m.Context, cmp.Or(m.MaxSequence, defaultContext), cmp.Or(o.Cache, maxSize)))
+	c.Batch = cmp.Or(o.Batch, max(d.batch, o.Parallel))
+	if m.Encoder {
+		c.Batch = max(c.Batch, c.Context)
+	}
+	c.Parallel = cmp.Or(o.Parallel, min(d.parallel, c.Batch))
+	c.Chunk, c.Queue, c.Overlap = d.chunk, max(cmp.Or(o.Queue, defaultQueue), 0), d.overlap
+	c.Window, c.Recurrent, c.LongRoPE = m.Window, m.Recurrent, m.LongRoPE
+	c.Scored = o.scored(&c)
+	if !m.Encoder {
+		c.Pages = kv.PagesFor(cmp.Or(o.Cache, max(c.Context, c.Parallel*min(c.Context, cachePerSequence))))
+	}
+	switch {
+	case c.Context > m.Context && m.FixedContext:
+		return c, fmt.Errorf("a context of %d is more than the model's %d positions", c.Context, m.Context)
+	case c.Batch < c.Parallel:
+		return c, fmt.Errorf("a batch of %d tokens cannot hold %d parallel requests", c.Batch, c.Parallel)
+	case !m.Encoder && c.Pages < kv.PagesFor(c.Context):
+		return c, fmt.Errorf("a cache of %d tokens cannot hold a context of %d", o.Cache, c.Context)
+	}
+	return c, nil
+}
+
+// shrink halves the size in c that matters least, of those that the user left
+// open. It reports false if none is left.
+func (o *Options) shrink(c *engine.Config, leastContext int) bool {
+	canHalveBatch := func(least int) bool { return o.Batch == 0 && c.Batch/2 >= max(least, c.Parallel) }
+	switch least := kv.PagesFor(c.Context); {
+	case c.Pages == 0:
+		return false
+	case o.Cache == 0 && c.Pages > least:
+		c.Pages = max(c.Pages/2, least)
+	case c.Recurrent && o.Parallel == 0 && c.Parallel > leastParallel:
+		c.Parallel /= 2
+	case canHalveBatch(ampleBatch):
+		c.Batch /= 2
+	case o.Cache == 0 && o.Context == 0 && c.Context > leastContext:
+		c.Context = max(c.Context/2, leastContext)
+		c.Pages = kv.PagesFor(c.Context)
+	case canHalveBatch(leastBatch):
+		c.Batch /= 2
+	default:
+		return false
+	}
+	c.Scored = o.scored(c)
+	return true
+}
+
+// scored returns the rows of logits that a step may need.
+func (o *Options) scored(c *engine.Config) int {
+	if o.AllLogits {
+		return c.Batch
+	}
+	return c.Parallel
+}
