@@ -81,6 +81,10 @@ func (l *loader) sentencePiece(t *Tokenizer) error {
 }
 
 func (l *loader) bpe(t *Tokenizer, preName string, unescape func([]byte, string) []byte) error {
+	pre, err := newPreTokenizer(preName)
+	if err != nil && preName != "" {
+		return err
+	}
 	v := &t.vocabulary
 	if err := l.vocabulary(v, unescape); err != nil {
 		return err
@@ -93,13 +97,10 @@ func (l *loader) bpe(t *Tokenizer, preName string, unescape func([]byte, string)
 	if err != nil {
 		return err
 	}
-	if preName == "" {
-		if preName, err = recognizePreTokenizer(merges); err != nil {
+	if b.pre = pre; pre == nil {
+		if b.pre, err = recognizePreTokenizer(merges); err != nil {
 			return err
 		}
-	}
-	if b.pre, err = newPreTokenizer(preName); err != nil {
-		return err
 	}
 	t.bos, t.eos, t.separator = l.id(v, "bos", None), l.id(v, "eos", None), l.id(v, "seperator", None)
 	t.model, t.addBOS, t.addEOS = b, get(l, "add_bos_token", b.pre.addBOS), get(l, "add_eos_token", false)

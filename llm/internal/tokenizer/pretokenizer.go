@@ -100,15 +100,15 @@ var preByMerges = map[string]string{
 
 // recognizePreTokenizer is for files older than tokenizer.ggml.pre. With the wrong
 // rule a model still runs, on tokens that it was not trained on.
-func recognizePreTokenizer(merges []string) (string, error) {
+func recognizePreTokenizer(merges []string) (*preTokenizer, error) {
 	sum := sha256.New()
 	for _, m := range merges {
 		io.WriteString(sum, m+"\n")
 	}
 	if name, ok := preByMerges[fmt.Sprintf("%.8x", sum.Sum(nil))]; ok {
-		return name, nil
+		return newPreTokenizer(name)
 	}
-	return "", errors.New("tokenizer.ggml.pre is missing, and the vocabulary is not a known one, so how text is split is unknown; convert the model again")
+	return nil, errors.New("tokenizer.ggml.pre is missing, and the vocabulary is not a known one, so how text is split is unknown; convert the model again")
 }
 
 type preTokenizer struct {

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"os"
+	"reflect"
 	"runtime"
 	"slices"
 	"strings"
@@ -176,8 +177,8 @@ func TestSpecialTokens(t *testing.T) {
 func TestTheVocabularySettlesWhatAFileLacks(t *testing.T) {
 	for _, name := range []string{"gpt-2", "llama-bpe", "qwen2"} {
 		merges, _ := gguf.Get[[]string](open(t, name).Metadata, metadataPrefix+"merges")
-		if got, err := recognizePreTokenizer(merges); got != name {
-			t.Errorf("%s was recognized as %q, %v", name, got, err)
+		if got, err := recognizePreTokenizer(merges); err != nil || !reflect.DeepEqual(got.preRule, preRules[name]) {
+			t.Errorf("%s was recognized as %v, %v", name, got, err)
 		}
 	}
 	tok := load(t, tiny("model", "llama", "tokens", []string{"</s>", "a", "b", "<s>"}, "token_type", []int32{3, 1, 1, 3},
