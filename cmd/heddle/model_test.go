@@ -2,14 +2,19 @@ package main
 
 import (
 	"bufio"
+	"bytes"
 	"context"
 	"encoding/json"
+	"errors"
 	"io"
 	"math"
 	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 
+	"github.com/heddle/heddle/bench/synthetic"
+	"github.com/heddle/heddle/gguf"
 	"github.com/heddle/heddle/internal/testenv"
 )
 
@@ -79,6 +84,47 @@ func TestRunRepeatsWithASeed(t *testing.T) {
 	}
 	if first := run("0"); first != run("0") || first == run("1") {
 		t.Errorf("the seed 0 gave %q, then %q; the seed 1 gave %q", first, run("0"), run("1"))
+	}
+}
+
+// altered writes the tiny model with a key set, and returns its path.
+func altered(t *testing.T, key string, value any) string {
+	f, err := gguf.OpenFS(synthetic.FS(), strings.TrimPrefix(tinyModel, syntheticPrefix))
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer f.Close()
+	f.Metadata.Set(key, value)
+	var data bytes.Buffer
+	path := filepath.Join(t.TempDir(), "model.gguf")
+	if err := errors.Join(gguf.Write(&data, f.Metadata, f.Tensors), os.WriteFile(path, data.Bytes(), 0o666)); err != nil {
+		t.Fatal(err)
+	}
+	return path
+}
+
+func TestRunFollowsTheModelsSampling(t *testing.T) {
+	run := func(model string, more ...string) string {
+		return succeed(t, append([]string{"run", "-m", model, "-p", "Hi", "-n", "20", "--seed", "1"}, more...)...)
+	}
+	hot := altered(t, "general.sampling.temp", float32(5))
+	if run(hot) != run(tinyModel, "--temp", "5") || run(hot) == run(tinyModel) {
+		t.Error("the model's temperature is not the default")
+	}
+	if run(hot, "--temp", "0.3") != run(tinyModel) {
+		t.Error("the model's temperature overrides the flag")
+	}
+}
+
+func TestPerplexityOfADamagedModel(t *testing.T) {
+	path := altered(t, "general.name", "damaged")
+	data, _ := os.ReadFile(path)
+	copy(data[len(data)/2:], bytes.Repeat([]byte{0xff}, 4096)) // NaN in any float type
+	if err := os.WriteFile(path, data, 0o666); err != nil {
+		t.Fatal(err)
+	}
+	if got, stderr, status := invoke(t, strings.Repeat("1 2 ", 50), "perplexity", "-m", path, "-c", "32", "-f", "-"); status != 1 || got != "" || !strings.Contains(stderr, "damaged\n") {
+		t.Errorf("status %d, output %q: %s", status, got, stderr)
 	}
 }
 
