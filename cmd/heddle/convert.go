@@ -38,7 +38,7 @@ var convertCommand = command{
 				return convert.FS(ctx, synthetic.FS(), name, out, &opts)
 			}
 			if hub.IsName(source) {
-				if source, err = hub.FetchSource(ctx, source, &hub.Options{Progress: bar.show}); err != nil {
+				if source, err = hub.FetchSource(ctx, source, &hub.Options{Progress: bar.show, Logger: warnings(con)}); err != nil {
 					return err
 				}
 			}

@@ -42,7 +42,7 @@ var inspectCommand = command{
 					return printPlan(con.out, plan, *asJSON)
 				})
 			}
-			fsys, name, err := locateModel(ctx, con, operands[0])
+			fsys, name, err := locateFile(ctx, con, operands[0])
 			if err != nil {
 				return err
 			}

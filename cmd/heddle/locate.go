@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"io/fs"
+	"log/slog"
 	"os"
 	"strings"
 
@@ -12,12 +13,21 @@ import (
 )
 
 // modelUsage describes the -m flag.
-const modelUsage = "the `model`: a GGUF file, owner/name[:QUANT] on Hugging Face, or synthetic:SHAPE:TYPE"
+const modelUsage = "the `model`: a GGUF file, owner/name[@REVISION][:QUANT] on Hugging Face, or synthetic:SHAPE:TYPE"
 
 const syntheticPrefix = "synthetic:"
 
 // locateModel finds the GGUF file that a -m flag names, downloading it if need be.
 func locateModel(ctx context.Context, con console, model string) (fsys fs.FS, name string, err error) {
+	return locate(ctx, con, model, hub.Options{})
+}
+
+// locateFile is like locateModel for a file that need not run.
+func locateFile(ctx context.Context, con console, model string) (fsys fs.FS, name string, err error) {
+	return locate(ctx, con, model, hub.Options{Unchecked: true})
+}
+
+func locate(ctx context.Context, con console, model string, options hub.Options) (fsys fs.FS, name string, err error) {
 	if name, ok := strings.CutPrefix(model, syntheticPrefix); ok {
 		return synthetic.FS(), name, nil
 	}
@@ -25,11 +35,20 @@ func locateModel(ctx context.Context, con console, model string) (fsys fs.FS, na
 		return nil, "", fmt.Errorf(`%s is a folder, not a GGUF file; "heddle convert" makes one from safetensors`, model)
 	}
 	if hub.IsName(model) {
-		bar := progress{con: con}
-		defer bar.close()
-		model, err = hub.Fetch(ctx, model, &hub.Options{Progress: bar.show})
+		model, err = fetch(ctx, con, model, options)
 	}
 	return disk{}, model, err
+}
+
+func fetch(ctx context.Context, con console, name string, options hub.Options) (path string, err error) {
+	bar := progress{con: con}
+	defer bar.close()
+	options.Progress, options.Logger = bar.show, warnings(con)
+	return hub.Fetch(ctx, name, &options)
+}
+
+func warnings(con console) *slog.Logger {
+	return slog.New(slog.NewTextHandler(con.err, &slog.HandlerOptions{Level: slog.LevelWarn}))
 }
 
 // disk opens the operating system's paths as they are.

@@ -24,10 +24,14 @@ var commands = []command{
 	benchCommand,
 	perplexityCommand,
 	tokenizeCommand,
+	pullCommand,
+	listCommand,
+	removeCommand,
 	convertCommand,
 	inspectCommand,
 	devicesCommand,
 	selftestCommand,
+	versionCommand,
 }
 
 type command struct {
@@ -71,6 +75,8 @@ func dispatch(ctx context.Context, con console, args []string) error {
 	switch {
 	case len(args) == 2 && args[0] == "help":
 		args = []string{args[1], "-h"}
+	case len(args) == 1 && (args[0] == "-version" || args[0] == "--version"):
+		args = []string{"version"}
 	case len(args) == 0 || slices.Contains([]string{"help", "-h", "-help", "--help"}, args[0]):
 		return printCommands(con.out)
 	}

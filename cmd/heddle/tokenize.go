@@ -28,7 +28,7 @@ var tokenizeCommand = command{
 			if err != nil {
 				return err
 			}
-			fsys, name, err := locateModel(ctx, con, *model)
+			fsys, name, err := locateFile(ctx, con, *model)
 			if err != nil {
 				return err
 			}

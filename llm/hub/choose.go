@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"maps"
 	"path"
-	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
@@ -40,7 +39,7 @@ func planRunnable(s *snapshot, quant string) (*plan, error) {
 		return nil, err
 	}
 	p = planCheckpoint(s)
-	p.convertTo, p.result = target.Name, filepath.Join(s.folder, "converted", target.Name+".gguf")
+	p.convertTo, p.result = target.Name, s.converted(target.Name+".gguf")
 	return p, nil
 }
 

@@ -18,19 +18,24 @@ import (
 // A client asks the hub about one repository.
 type client struct {
 	Options
-	repository string
-	endpoint   *url.URL
-	patience   time.Duration // with a connection that has gone silent
-	host       string        // of the latest request, which may have been redirected
-	reached    bool          // the hub has answered at least once
+	reference
+	theirs   theirCache
+	endpoint *url.URL
+	patience time.Duration // with a connection that has gone silent
+	host     string        // of the latest request, which may have been redirected
+	reached  bool          // the hub has answered at least once
+
+	// branch replaces the commit in the URLs of files, for a mirror that needs it.
+	branch string
+	served string // the commit from which the latest file came, if the hub said
 }
 
-func newClient(opts Options, repository string) (*client, error) {
+func newClient(opts Options, ref reference) (*client, error) {
 	endpoint, err := url.Parse(opts.Endpoint)
 	if err != nil || endpoint.Host == "" || endpoint.Scheme != "https" && endpoint.Scheme != "http" {
 		return nil, errors.New("the hub's endpoint (HF_ENDPOINT) is not an http or https URL")
 	}
-	c := &client{Options: opts, repository: repository, endpoint: endpoint, host: endpoint.Host, patience: time.Minute}
+	c := &client{Options: opts, reference: ref, theirs: findTheirCache(ref.repository), endpoint: endpoint, host: endpoint.Host, patience: time.Minute}
 	if patience, err := time.ParseDuration(os.Getenv("HF_HUB_DOWNLOAD_TIMEOUT") + "s"); err == nil && patience > 0 {
 		c.patience = patience
 	}
@@ -48,7 +53,11 @@ func (c *client) RoundTrip(request *http.Request) (*http.Response, error) {
 		request.Header.Set("Authorization", "Bearer "+token)
 	}
 	c.host = request.URL.Host
-	return cmp.Or(c.Transport, http.DefaultTransport).RoundTrip(request)
+	response, err := cmp.Or(c.Transport, http.DefaultTransport).RoundTrip(request)
+	if err == nil { // the header comes with a redirect, and not from the storage behind it
+		c.served = cmp.Or(response.Header.Get("X-Repo-Commit"), c.served)
+	}
+	return response, err
 }
 
 // A passing error may be gone after a wait, which the server may have named.
@@ -58,6 +67,8 @@ type passing struct {
 }
 
 func (p passing) Unwrap() error { return p.error }
+
+type notFound struct{ error }
 
 // get makes one request, for a range of bytes unless that is empty, and hands a
 // successful response to read.
@@ -76,10 +87,11 @@ func (c *client) get(ctx context.Context, target *url.URL, byteRange string, rea
 	if byteRange != "" {
 		request.Header.Set("Range", byteRange)
 	}
+	// Errors leave out a password, and where redirects led, since that URL may be signed.
+	shown := &url.URL{Scheme: target.Scheme, Host: target.Host, Path: target.Path, RawPath: target.RawPath}
 	response, err := (&http.Client{Transport: c}).Do(request)
 	if err != nil {
-		// The URL in the error may be signed, so it is left out.
-		err = fmt.Errorf("cannot reach %s: %w", c.host, cmp.Or(context.Cause(ctx), errors.Unwrap(err), err))
+		err = fmt.Errorf("cannot reach %s for %s: %w", c.host, shown, cmp.Or(context.Cause(ctx), errors.Unwrap(err), err))
 		if c.reached { // otherwise the machine is probably offline, and waiting would not help
 			return passing{error: err}
 		}
@@ -88,7 +100,7 @@ func (c *client) get(ctx context.Context, target *url.URL, byteRange string, rea
 	defer response.Body.Close()
 	c.reached = true
 	if err := checkStatus(response); err != nil {
-		return err
+		return fmt.Errorf("%s: %w", shown, err)
 	}
 	response.Body = watched{response.Body, ctx, func() { watchdog.Reset(c.patience) }}
 	return read(response)
@@ -125,9 +137,11 @@ func checkStatus(response *http.Response) error {
 	case code == "GatedRepo":
 		return fmt.Errorf("the repository is gated: accept its terms on its page, and set HF_TOKEN (%s)", answer)
 	case header.Get("X-Error-Message") == "Invalid credentials in Authorization header":
-		return fmt.Errorf("the token (HF_TOKEN) is wrong or has expired (%s)", answer)
+		return fmt.Errorf("the token (HF_TOKEN, or the saved login) is wrong or has expired (%s)", answer)
 	case code == "RepoNotFound" || status == http.StatusUnauthorized:
 		return fmt.Errorf("no such repository, or it needs a valid HF_TOKEN (%s)", answer)
+	case status == http.StatusNotFound:
+		return notFound{errors.New(answer)}
 	case status == http.StatusTooManyRequests || status == http.StatusRequestTimeout || status >= 500:
 		wait := header.Get("Retry-After")
 		if match := rateLimitReset.FindStringSubmatch(header.Get("RateLimit")); match != nil && status == http.StatusTooManyRequests {

@@ -1,6 +1,7 @@
 package hub
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha1"
 	"crypto/sha256"
@@ -25,28 +26,30 @@ func (c *client) download(ctx context.Context, s *snapshot, f file, earlier []*s
 	}
 	for _, old := range earlier {
 		if old.Commit != s.Commit {
-			old.handOver(f, destination)
+			old.handOver(f, destination, s.Revisions)
 		}
 	}
 	if s.holds(f) {
 		os.Remove(destination + partialSuffix)
 		return nil
 	}
+	if c.theirs.lend(ctx, s, f, c.Options) {
+		return nil
+	}
+	if c.Offline || s.Partial {
+		return errOffline
+	}
 	partial, err := os.OpenFile(destination+partialSuffix, os.O_RDWR|os.O_CREATE, 0o666)
 	if err != nil {
 		return err
 	}
 	defer partial.Close()
-	task := "downloading " + path.Base(f.Path)
-	t := &transfer{file: f, partial: partial, sum: f.newHash(), report: func(done int64) { c.Progress(task, done, f.Size) }}
+	t := newTransfer(f, partial, "downloading", c.Options)
 	if err := t.resume(ctx); err != nil {
 		return err
 	}
 
-	source := c.endpoint.JoinPath(c.repository, "resolve", s.Commit)
-	for element := range strings.SplitSeq(f.Path, "/") {
-		source = source.JoinPath(url.PathEscape(element))
-	}
+	source := c.fileURL(s, f.Path)
 	for resumed := t.have > 0; ; resumed = false {
 		farthest := t.have
 		err := retry(ctx, func() (advanced bool, err error) {
@@ -59,7 +62,7 @@ func (c *client) download(ctx context.Context, s *snapshot, f file, earlier []*s
 		if err != nil {
 			return err
 		}
-		got, want := hex.EncodeToString(t.sum.Sum(nil)), f.SHA256+f.GitBlob
+		got, want := hex.EncodeToString(t.sum.Sum(nil)), f.checksum()
 		if got == want {
 			return publish(partial, destination)
 		}
@@ -70,6 +73,14 @@ func (c *client) download(ctx context.Context, s *snapshot, f file, earlier []*s
 			return fmt.Errorf("the download has the checksum %s, but the hub lists %.64q", got, want)
 		}
 	}
+}
+
+func (c *client) fileURL(s *snapshot, name string) *url.URL {
+	source := c.endpoint.JoinPath(c.repository, "resolve", url.PathEscape(cmp.Or(c.branch, s.Commit)))
+	for element := range strings.SplitSeq(name, "/") {
+		source = source.JoinPath(url.PathEscape(element))
+	}
+	return source
 }
 
 func (f file) newHash() hash.Hash {
@@ -88,6 +99,11 @@ type transfer struct {
 	sum     hash.Hash
 	have    int64
 	report  func(done int64)
+}
+
+func newTransfer(f file, partial *os.File, verb string, opts Options) *transfer {
+	task := verb + " " + path.Base(f.Path)
+	return &transfer{file: f, partial: partial, sum: f.newHash(), report: func(done int64) { opts.Progress(task, done, f.Size) }}
 }
 
 // resume takes in what an earlier download left.

@@ -167,13 +167,17 @@ func TestCancelKeepsWhatArrived(t *testing.T) {
 }
 
 func TestFullDiskKeepsWhatArrived(t *testing.T) {
-	m := newPayloadMock(t)
-	testenv.WithFullDisk(t, 90_000, func() {
+	// The limit holds for the log of "go test" too, so it must be well above that.
+	m := newMock(t, map[string][]byte{"m.gguf": bytes.Repeat(payload, 50)})
+	m.opts.Unchecked = true
+	testenv.WithFullDisk(t, 4_000_000, func() {
 		_, err := m.fetch(t, "")
 		wantError(t, err, "file too large")
 	})
-	m.wantPayload(t)
-	m.wantDownloads(t, "m.gguf", "m.gguf bytes=90000-")
+	if _, err := m.fetch(t, ""); err != nil {
+		t.Error(err)
+	}
+	m.wantDownloads(t, "m.gguf", "m.gguf bytes=4000000-")
 }
 
 // TestKilledProcess also runs as the process that is killed.

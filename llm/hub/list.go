@@ -3,6 +3,7 @@ package hub
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"net/http"
@@ -26,19 +27,59 @@ var (
 	nextPattern   = regexp.MustCompile(`<([^>]*)>\s*;\s*rel="?next\b`)
 )
 
-// list returns the head of the repository's main branch. Everything later is
-// asked for by commit, so that a push cannot mix two versions.
-func (c *client) list(ctx context.Context, folder string) (*snapshot, error) {
+// list returns the commit that the revision names now. Everything later is asked
+// for by commit, so that a push cannot mix two versions.
+func (c *client) list(ctx context.Context) (*snapshot, error) {
+	record := c.endpoint.JoinPath("api/models", c.repository)
+	if c.revision != mainBranch {
+		record = record.JoinPath("revision", url.PathEscape(c.revision))
+	}
 	var info struct{ SHA string }
-	if _, err := c.getJSON(ctx, c.endpoint.JoinPath("api/models", c.repository), &info); err != nil {
+	if _, err := c.getJSON(ctx, record, &info); err != nil {
 		return nil, err
 	}
-	if !commitPattern.MatchString(info.SHA) {
-		return nil, fmt.Errorf("the hub names its commit %.100q", info.SHA)
+	s, err := c.newSnapshot(info.SHA)
+	if err == nil {
+		s.Files, err = c.listFiles(ctx, s.Commit)
 	}
-	s := &snapshot{Commit: info.SHA, Listed: time.Now().UTC(), folder: filepath.Join(folder, info.SHA)}
+	return s, err
+}
 
-	page := c.endpoint.JoinPath("api/models", c.repository, "tree", s.Commit)
+// listServed is for a mirror whose record names a commit that it does not serve. It
+// goes by the revision's name instead, and only checksums keep two versions apart.
+func (c *client) listServed(ctx context.Context) (*snapshot, error) {
+	c.branch, c.served = c.revision, ""
+	files, errList := c.listFiles(ctx, c.revision)
+	probe := "config.json"
+	if i := slices.IndexFunc(files, func(f file) bool { return f.Size > 0 && modelfile.IsLocal(f.Path) && f.Path[0] != '.' }); i >= 0 {
+		probe = files[i].Path
+	}
+	if err := c.get(ctx, c.fileURL(new(snapshot), probe), "bytes=0-0", func(*http.Response) error { return nil }); c.served == "" {
+		return nil, errors.Join(errors.New("the hub does not say which commit it serves"), err)
+	}
+	s, err := c.newSnapshot(c.served)
+	if err != nil {
+		return nil, err
+	}
+	if s.Files = files; errList != nil {
+		s.Files, err = c.listFiles(ctx, s.Commit)
+	}
+	return s, err
+}
+
+func (c *client) newSnapshot(commit string) (*snapshot, error) {
+	switch {
+	case !commitPattern.MatchString(commit):
+		return nil, fmt.Errorf("the hub names its commit %.100q", commit)
+	case commitPattern.MatchString(c.revision) && commit != c.revision:
+		return nil, fmt.Errorf("the hub offers the commit %s in place of %s", commit, c.revision)
+	}
+	folder := filepath.Join(c.folder(c.repository), commit)
+	return &snapshot{Commit: commit, Listed: time.Now().UTC(), Revisions: []string{c.revision}, folder: folder, fresh: true}, nil
+}
+
+func (c *client) listFiles(ctx context.Context, revision string) (files []file, err error) {
+	page := c.endpoint.JoinPath("api/models", c.repository, "tree", url.PathEscape(revision))
 	page.RawQuery = "recursive=true&expand=false"
 	for pages := 0; page != nil; pages++ {
 		if pages == maxPages {
@@ -49,20 +90,19 @@ func (c *client) list(ctx context.Context, folder string) (*snapshot, error) {
 			Size            int64
 			LFS             *struct{ OID string }
 		}
-		var err error
 		if page, err = c.getJSON(ctx, page, &entries); err != nil {
 			return nil, err
 		}
 		for _, e := range entries {
 			if e.Type == "file" && e.LFS != nil {
-				s.Files = append(s.Files, file{Path: e.Path, Size: e.Size, SHA256: e.LFS.OID})
+				files = append(files, file{Path: e.Path, Size: e.Size, SHA256: e.LFS.OID})
 			} else if e.Type == "file" {
-				s.Files = append(s.Files, file{Path: e.Path, Size: e.Size, GitBlob: e.OID})
+				files = append(files, file{Path: e.Path, Size: e.Size, GitBlob: e.OID})
 			}
 		}
 	}
-	slices.SortFunc(s.Files, func(a, b file) int { return strings.Compare(a.Path, b.Path) })
-	return s, nil
+	slices.SortFunc(files, func(a, b file) int { return strings.Compare(a.Path, b.Path) })
+	return files, nil
 }
 
 // getJSON decodes one page into v, and returns the next page, if there is one.
@@ -74,7 +114,7 @@ func (c *client) getJSON(ctx context.Context, page *url.URL, v any) (next *url.U
 				return err
 			}
 			if json.Unmarshal(body, v) != nil {
-				return fmt.Errorf("%s does not answer like the hub: %s", c.endpoint.Host, modelfile.Describe(body))
+				return fmt.Errorf("%s does not answer like the hub: %s", c.endpoint.Host+page.EscapedPath(), modelfile.Describe(body))
 			}
 			if match := nextPattern.FindStringSubmatch(strings.Join(response.Header.Values("Link"), ",")); match != nil {
 				next, err = response.Request.URL.Parse(match[1])

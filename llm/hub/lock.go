@@ -12,11 +12,11 @@ import (
 
 // lock creates a folder and waits to be its only writer.
 func lock(ctx context.Context, folder string) (unlock func(), err error) {
-	if err := os.MkdirAll(folder, 0o777); err != nil {
-		return nil, err
-	}
 	// Polling, since a blocking lock could not be cancelled.
 	for err == nil {
+		if err := os.MkdirAll(folder, 0o777); err != nil { // the other writer may have removed it
+			return nil, err
+		}
 		if unlock, err = tryLock(folder); unlock != nil {
 			return unlock, nil
 		} else if err == nil {

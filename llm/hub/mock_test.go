@@ -2,6 +2,7 @@ package hub
 
 import (
 	"bytes"
+	"cmp"
 	"crypto/sha1"
 	"crypto/sha256"
 	"encoding/json"
@@ -26,18 +27,22 @@ const (
 
 func TestMain(m *testing.M) {
 	firstWait = time.Millisecond
-	for _, name := range []string{"HF_TOKEN", "HF_ENDPOINT", "HF_HUB_OFFLINE", "HF_HUB_DOWNLOAD_TIMEOUT"} {
+	for _, name := range []string{"HF_TOKEN", "HF_ENDPOINT", "HF_HUB_OFFLINE", "HF_HUB_DOWNLOAD_TIMEOUT", "HF_TOKEN_PATH", "HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE", "HF_HUB_DISABLE_IMPLICIT_TOKEN"} {
 		os.Unsetenv(name)
 	}
+	os.Setenv("HF_HOME", "testdata/absent")
 	os.Exit(m.Run())
 }
 
 // A mock is a hub with one repository, which lists two files to a page.
 type mock struct {
 	*httptest.Server
-	head  string // the commit
-	files map[string][]byte
-	opts  Options
+	head   string // the commit
+	record string // the commit that the record names, if a mirror has it wrong
+	files  map[string][]byte
+	opts   Options
+
+	listsRecord bool // the mirror lists the files of its record, though it serves none
 
 	// serve, if set, may answer a request for a file itself; n counts them from 0.
 	serve func(w http.ResponseWriter, r *http.Request, n int) (handled bool)
@@ -50,8 +55,11 @@ type mock struct {
 func newMock(t *testing.T, files map[string][]byte) *mock {
 	m, routes := &mock{head: commit, files: files}, http.NewServeMux()
 	routes.HandleFunc("/api/models/"+repository, func(w http.ResponseWriter, r *http.Request) {
-		fmt.Fprintf(w, `{"sha": %q}`, m.head)
+		fmt.Fprintf(w, `{"sha": %q}`, cmp.Or(m.record, m.head))
 	})
+	routes.HandleFunc("/api/models/"+repository+"/revision/{commit}", m.atHead(func(w http.ResponseWriter, r *http.Request) {
+		fmt.Fprintf(w, `{"sha": %q}`, m.head)
+	}))
 	routes.HandleFunc("/api/models/"+repository+"/tree/{commit}", m.atHead(m.tree))
 	routes.HandleFunc("/"+repository+"/resolve/{commit}/{path...}", m.atHead(m.resolve))
 	routes.HandleFunc("/", func(w http.ResponseWriter, r *http.Request) {
@@ -71,7 +79,10 @@ func newMock(t *testing.T, files map[string][]byte) *mock {
 
 func (m *mock) atHead(serve http.HandlerFunc) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
-		if r.PathValue("commit") == m.head {
+		revision := r.PathValue("commit")
+		mirrored := m.record != "" && (revision == "main" || revision == m.record && m.listsRecord && r.PathValue("path") == "")
+		if revision == m.head || revision == "release/1" || mirrored {
+			w.Header().Set("X-Repo-Commit", m.head)
 			serve(w, r)
 		} else {
 			http.NotFound(w, r)

@@ -1,6 +1,7 @@
 package hub
 
 import (
+	"cmp"
 	"os"
 	"path"
 	"regexp"
@@ -11,16 +12,21 @@ import (
 const hostPrefix = "hf.co/"
 
 // An owner or a name starts and ends with a letter, a digit or an underscore.
-var namePattern = regexp.MustCompile(`^(\b[\w.-]{1,96}\b/\b[\w.-]{1,96}\b)(?::([\w./-]+))?$`)
+var namePattern = regexp.MustCompile(`^(\b[\w.-]{1,96}\b/\b[\w.-]{1,96}\b)(?:@([\w./-]+))?(?::([\w./-]+))?$`)
 
-type reference struct{ repository, quant string }
+const mainBranch = "main"
+
+type reference struct {
+	repository, revision, quant string
+	pinned                      bool // the name gave the revision
+}
 
 func parseName(name string) (ref reference, ok bool) {
 	match := namePattern.FindStringSubmatch(strings.TrimPrefix(name, hostPrefix))
-	if match == nil || strings.Contains(match[1], "..") {
+	if match == nil || strings.Contains(match[1]+"@"+match[2], "..") {
 		return ref, false
 	}
-	return reference{match[1], match[2]}, true
+	return reference{match[1], cmp.Or(match[2], mainBranch), match[3], match[2] != ""}, true
 }
 
 // IsName reports whether s names a model on the hub, as opposed to a path. So
@@ -35,5 +41,5 @@ func IsName(s string) bool {
 		return false
 	}
 	extension := strings.ToLower(path.Ext(ref.repository))
-	return ref.quant != "" || !slices.Contains([]string{".gguf", ".ggml", ".bin", ".safetensors"}, extension)
+	return ref.pinned || ref.quant != "" || !slices.Contains([]string{".gguf", ".ggml", ".bin", ".safetensors"}, extension)
 }

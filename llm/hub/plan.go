@@ -20,62 +20,102 @@ type plan struct {
 	checkpoint bool   // the files describe a checkpoint, whose weights are needed too
 	convertTo  string // a type, or empty
 	result     string
+	metadata   *gguf.Metadata // of a conversion that is done
 }
+
+// A downloader puts a file into its snapshot.
+type downloader func(context.Context, file) error
+
+func absent(context.Context, file) error { return fs.ErrNotExist }
 
 func (p *plan) done() bool {
 	if p.convertTo == "" {
 		return p.downloaded()
 	}
-	f, err := gguf.Open(p.result)
-	if err == nil {
-		f.Close()
+	for _, suffix := range []string{renewedSuffix, ".gguf"} {
+		path := p.converted(p.convertTo + suffix)
+		if f, err := gguf.Open(path); err == nil {
+			f.Close()
+			p.result, p.metadata = path, f.Metadata
+			return true
+		}
 	}
-	return err == nil
+	return false
 }
 
+// downloaded reports whether the weights are there. A checkpoint's other files come
+// first, so it has all of those that the heddle which fetched it knew of.
 func (p *plan) downloaded() bool {
-	absent := func(file) error { return fs.ErrNotExist }
-	return p.gather(p.files, absent) == nil && (!p.checkpoint || p.gatherWeights(absent) == nil)
+	if !p.checkpoint {
+		return p.gather(context.Background(), p.files, absent) == nil
+	}
+	config, _ := p.find("config.json")
+	return p.holds(config) && p.gatherWeights(context.Background(), absent) == nil
 }
 
-// complete takes the steps that remain, calling download for each missing file.
-func (p *plan) complete(ctx context.Context, opts Options, download func(file) error) (string, error) {
+// finish takes the steps that remain, calling download for each missing file. If
+// none do, it needs no right to write.
+func (p *plan) finish(ctx context.Context, opts Options, download downloader) (string, error) {
+	if !p.done() || p.fresh {
+		if err := p.complete(ctx, opts, download); err != nil {
+			return "", err
+		}
+	}
+	switch {
+	case p.metadata != nil:
+		p.renew(ctx, opts, download)
+	case p.checkpoint && p.convertTo == "" && p.gather(ctx, p.files, absent) != nil:
+		if unlock, err := lock(ctx, p.folder); err == nil {
+			defer unlock()
+			p.catchUp(ctx, opts, download)
+		}
+	}
+	if ctx.Err() != nil {
+		return "", context.Cause(ctx)
+	}
+	return p.result, nil
+}
+
+func (p *plan) complete(ctx context.Context, opts Options, download downloader) error {
 	unlock, err := lock(ctx, p.folder)
 	if err != nil {
-		return "", err
+		return err
 	}
 	defer unlock()
-	if err := p.save(); err != nil {
-		return "", err
+	if old, ok := readSnapshot(p.folder); ok && old.Partial && !p.Partial && p.checkpoint && p.gather(ctx, p.files, absent) != nil {
+		os.RemoveAll(p.converted(".")) // they were made without some of the model's files
 	}
-	if p.done() { // by whoever held the lock
-		return p.result, nil
+	if err := p.save(); err != nil || p.done() { // by whoever held the lock
+		return err
 	}
-	if err := p.gather(p.files, download); err != nil {
-		return "", err
+	if p.downloaded() {
+		p.catchUp(ctx, opts, download)
+	} else if err := p.gather(ctx, p.files, download); err != nil {
+		return err
 	}
 	if p.checkpoint {
 		// A model that cannot be converted is refused before gigabytes are fetched.
 		if _, err := checkpoint.Describe(os.DirFS(p.path("."))); err != nil {
-			return "", err
+			return err
 		}
-		if err := p.gatherWeights(download); err != nil {
-			return "", err
+		if err := p.gatherWeights(ctx, download); err != nil {
+			return err
 		}
 	}
-	if p.convertTo != "" {
-		err = p.convert(ctx, opts)
+	if p.convertTo == "" {
+		return nil
 	}
-	return p.result, err
+	os.Remove(p.result) // whatever is there does not open
+	return p.convert(ctx, opts)
 }
 
-func (p *plan) gather(files []file, download func(file) error) error {
+func (p *plan) gather(ctx context.Context, files []file, download downloader) error {
 	for _, f := range files {
 		if !modelfile.IsLocal(f.Path) {
 			return fmt.Errorf("the file %.200q would lie outside the cache", f.Path)
 		}
 		if !p.holds(f) {
-			if err := download(f); err != nil {
+			if err := download(ctx, f); err != nil {
 				return fmt.Errorf("%s: %w", f.Path, err)
 			}
 		}
@@ -83,9 +123,9 @@ func (p *plan) gather(files []file, download func(file) error) error {
 	return nil
 }
 
-func (p *plan) gatherWeights(download func(file) error) error {
+func (p *plan) gatherWeights(ctx context.Context, download downloader) error {
 	if whole, ok := p.find(modelfile.Weights); ok {
-		return p.gather([]file{whole}, download)
+		return p.gather(ctx, []file{whole}, download)
 	}
 	_, names, err := modelfile.ReadIndex(os.DirFS(p.path(".")), modelfile.WeightIndex)
 	if err != nil {
@@ -98,7 +138,7 @@ func (p *plan) gatherWeights(download func(file) error) error {
 			return fmt.Errorf("the shard %.200q is missing from the repository", name)
 		}
 	}
-	return p.gather(shards, download)
+	return p.gather(ctx, shards, download)
 }
 
 func (p *plan) convert(ctx context.Context, opts Options) error {

@@ -6,6 +6,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/heddle/heddle/internal/modelfile"
@@ -19,6 +20,7 @@ import (
 //		files/PATH           a file of the repository, complete and checked
 //		files/PATH.partial   the start of one
 //		converted/TYPE.gguf
+//		converted/TYPE.2.gguf  the same with settings that the first lacks
 //
 // Every later version must read this layout: see testdata/cache.
 type snapshot struct {
@@ -26,7 +28,13 @@ type snapshot struct {
 	Listed time.Time `json:"listed"`
 	Files  []file    `json:"files"`
 
+	// Revisions are the names by which it was asked for. The first release knew only main.
+	Revisions []string `json:"revisions"`
+	// Partial is set if Files came from Hugging Face's cache, and not from the hub.
+	Partial bool `json:"partial,omitempty"`
+
 	folder string
+	fresh  bool // it was listed just now, and is yet to be saved
 }
 
 // A file has one of the two checksums.
@@ -37,6 +45,8 @@ type file struct {
 	GitBlob string `json:"git_blob,omitempty"`
 }
 
+func (f file) checksum() string { return f.SHA256 + f.GitBlob }
+
 const snapshotFile = "snapshot.json"
 
 // readSnapshots returns those in a repository's folder, newest first. One that
@@ -44,8 +54,7 @@ const snapshotFile = "snapshot.json"
 func readSnapshots(folder string) (all []*snapshot) {
 	entries, _ := os.ReadDir(folder)
 	for _, entry := range entries {
-		s := &snapshot{folder: filepath.Join(folder, entry.Name())}
-		if modelfile.ReadJSON(os.DirFS(s.folder), snapshotFile, s) == nil {
+		if s, ok := readSnapshot(filepath.Join(folder, entry.Name())); ok {
 			all = append(all, s)
 		}
 	}
@@ -53,8 +62,33 @@ func readSnapshots(folder string) (all []*snapshot) {
 	return all
 }
 
+func readSnapshot(folder string) (s *snapshot, ok bool) {
+	s = &snapshot{Revisions: []string{mainBranch}, folder: folder}
+	return s, modelfile.ReadJSON(os.DirFS(folder), snapshotFile, s) == nil
+}
+
+// has reports whether a revision names the snapshot, or did when that was listed.
+func (s *snapshot) has(revision string) bool {
+	return slices.Contains(s.Revisions, revision) || s.hasCommit(revision)
+}
+
+func (s *snapshot) hasCommit(revision string) bool {
+	const shortest = 7 // as Git abbreviates
+	return len(revision) >= shortest && strings.HasPrefix(s.Commit, revision)
+}
+
 // save needs the lock.
 func (s *snapshot) save() error {
+	if old, ok := readSnapshot(s.folder); ok {
+		// The time decides among the commits of main, so asking for an old one by name must not change it.
+		if old.has(mainBranch) && !s.has(mainBranch) {
+			s.Listed = old.Listed
+		}
+		if s.Partial && !old.Partial {
+			s.Files, s.Listed, s.Partial = old.Files, old.Listed, false
+		}
+		s.Revisions = slices.Compact(slices.Sorted(slices.Values(append(old.Revisions, s.Revisions...))))
+	}
 	data, err := json.Marshal(s)
 	if err != nil {
 		return err
@@ -69,6 +103,16 @@ func (s *snapshot) save() error {
 		return err
 	}
 	return publish(partial, path)
+}
+
+// discardIfEmpty removes a snapshot of which nothing could be downloaded.
+func (s *snapshot) discardIfEmpty() {
+	if unlock, _ := tryLock(s.folder); unlock != nil {
+		defer unlock()
+		if sizeOf(s.path("."), s.converted(".")) == 0 {
+			os.RemoveAll(s.folder)
+		}
+	}
 }
 
 const partialSuffix = ".partial"
@@ -94,6 +138,8 @@ func (s *snapshot) path(name string) string {
 	return filepath.Join(s.folder, "files", filepath.FromSlash(name))
 }
 
+func (s *snapshot) converted(name string) string { return filepath.Join(s.folder, "converted", name) }
+
 func (s *snapshot) holds(f file) bool {
 	info, err := os.Stat(s.path(f.Path))
 	return err == nil && info.Size() == f.Size
@@ -101,9 +147,9 @@ func (s *snapshot) holds(f file) bool {
 
 // handOver saves a download when a repository has moved on to another commit. If
 // this earlier one has the same file, whole or begun, that goes to the destination.
-// The start of a file that has since changed is dropped, since nothing would finish it.
+// The start of a file that has since changed in these revisions is dropped: nothing would finish it.
 // A failure costs only the saving.
-func (s *snapshot) handOver(wanted file, destination string) {
+func (s *snapshot) handOver(wanted file, destination string, revisions []string) {
 	unlock, _ := tryLock(s.folder)
 	if unlock == nil {
 		return
@@ -117,5 +163,7 @@ func (s *snapshot) handOver(wanted file, destination string) {
 	if _, err := os.Stat(destination + partialSuffix); own == wanted && err != nil {
 		_ = os.Rename(partial, destination+partialSuffix)
 	}
-	os.Remove(partial)
+	if slices.ContainsFunc(revisions, s.has) {
+		os.Remove(partial)
+	}
 }
