@@ -54,6 +54,13 @@ type Info struct {
 	Memory      int64    // bytes in all, within any limit on this process
 	FreeMemory  int64    // bytes that could be allocated now
 
+	// Pool names the memory that the device draws on. What one device of a pool
+	// allocates, the others lose. It is [HostPool] for the CPU and for a GPU with no
+	// memory of its own, and a card's ID for each share of that card. Empty means not shared.
+	Pool string
+	// PoolFree is what is free in the whole pool, if a limit of the device holds FreeMemory below that.
+	PoolFree int64
+
 	Kinds      []MemoryKind // those that Alloc offers besides Local
 	Coherence  Coherence    // where its Coherent memory is
 	PageFaults bool         // Managed pages move when they are touched, not only when prefetched
@@ -65,6 +72,17 @@ type Info struct {
 	// Remote is set if the device is in another process, such as an MPI rank. It
 	// then shares no memory with this one, even if Host is set.
 	Remote bool
+}
+
+// HostPool is the [Info.Pool] of the devices that use this host's main memory.
+const HostPool = "host"
+
+// A Borrower is a [Device] whose executables can share their scratch memory.
+type Borrower interface {
+	// CompileIn is like Compile, but takes the [Plan.Scratch] bytes from the start
+	// of a [Local] buffer, which may hold anything when a run begins. Inputs and
+	// outputs may be larger than Plan asked.
+	CompileIn(p *Program, buffers map[*Value]Buffer, scratch Buffer) (Executable, error)
 }
 
 // A Plan is what a program needs of a device.

@@ -39,6 +39,8 @@ type Profiler interface {
 // What a backend does not know is zero.
 type Timing struct {
 	Name       string
+	Shapes     string // of its operands and results
+	Source     string // the result's name, or else the file and line that asked for it
 	Duration   time.Duration
 	Bytes      int64   // the least that the step must read and write
 	Operations int64   // arithmetic, where a multiply-add is two

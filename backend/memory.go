@@ -56,6 +56,14 @@ type Buffer interface {
 	Close() error
 }
 
+// A Retirer is a [Buffer] whose Bytes may still be in use when it is no longer needed.
+// Package graph never closes such a buffer if it is not a Retirer.
+type Retirer interface {
+	// Retire is like Close, but the addresses stay valid, even after the device's
+	// Close, and never serve another buffer. What they hold is undefined.
+	Retire() error
+}
+
 // A Copier is a [Buffer] that can be filled from some other devices' buffers
 // without passing through the host.
 type Copier interface {

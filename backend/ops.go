@@ -20,6 +20,12 @@ type Reduce = op.Reduce
 //	x → the like of x
 type CumSum = op.CumSum
 
+// Fold combines the elements along an axis with Add, Mul, Min or Max. They are I32, or for Mul F32 too.
+//
+//	struct{ Func Func; Axis int; Running bool }
+//	x → x without the axis, or if Running the like of x
+type Fold = op.Fold
+
 // TopK gives the greatest elements of each row, greatest first.
 //
 //	struct{ K int }
@@ -74,6 +80,19 @@ type Gather = op.Gather
 //	x, I32 indices, entries → the like of x
 type Scatter = op.Scatter
 
+// GatherElements picks single elements along an axis.
+//
+//	struct{ Axis int }
+//	x, I32 indices whose other axes are x's → an element for each index
+type GatherElements = op.GatherElements
+
+// ScatterElements combines single elements with updates, by Add, Mul, Min or Max. With
+// [Identity] it replaces them, and of two equal indices the later wins.
+//
+//	struct{ Axis int; Func Func }
+//	x, I32 indices whose other axes are x's, an update for each → the like of x
+type ScatterElements = op.ScatterElements
+
 // Store overwrites a state, or with Rows its entries along axis 0.
 //
 //	struct{ Rows bool }
@@ -98,6 +117,18 @@ type Experts = op.Experts
 //	struct{}
 //	[..., m, k], [..., k, n] → [..., m, n]
 type MatMul = op.MatMul
+
+// MatrixWrite overwrites rows of a matrix, an opaque state [rows, columns] of a weight's type.
+//
+//	struct{}
+//	matrix, I32 indices [n], F32 [n, columns] → the matrix's next version
+type MatrixWrite = op.MatrixWrite
+
+// MatrixProduct is [Linear] with such a matrix for its weight.
+//
+//	struct{}
+//	x [..., columns], matrix → [..., rows]
+type MatrixProduct = op.MatrixProduct
 
 // RMSNorm divides each row by its root mean square.
 //
@@ -179,10 +210,26 @@ type ShortConv = op.ShortConv
 //	I32 from and to [tokens] → [tokens, heads, valueSize], and the state's next version
 type GatedDelta = op.GatedDelta
 
+// RNN runs an LSTM or a GRU over a sequence whose part in the g gates is already computed.
+//
+//	struct{ Cell Cell; Reverse bool }
+//	gates [time, batch, g·size], weights [size, g·size], bias [g·size], hidden [batch, size],
+//	for an LSTM cell [batch, size] → [time, batch, size], and the last hidden and cell
+type RNN = op.RNN
+
+// Cell is the kind of an [RNN].
+type Cell = op.Cell
+
+// The cells.
+const (
+	LSTM = op.LSTM
+	GRU  = op.GRU
+)
+
 // Sample draws an index from each row of logits.
 //
 //	struct{}
-//	logits [rows, vocabulary], settings [rows, 5] → I32 [rows]
+//	logits [rows, vocabulary], settings [rows, 6] → I32 [rows], with -1 for a row that cannot be drawn from
 type Sample = op.Sample
 
 // Func is the function that a [Map] applies to each element.
@@ -190,6 +237,7 @@ type Func = op.Func
 
 // The functions of a [Map].
 const (
+	Identity  = op.Identity
 	Add       = op.Add
 	Sub       = op.Sub
 	Mul       = op.Mul
@@ -218,6 +266,14 @@ const (
 	Softplus  = op.Softplus
 	ToF32     = op.ToF32
 	ToI32     = op.ToI32
+	Erf       = op.Erf
+	Floor     = op.Floor
+	Ceil      = op.Ceil
+	Round     = op.Round
+	Atan      = op.Atan
+	Rem       = op.Rem
+	Quotient  = op.Quotient
+	Uniform   = op.Uniform
 )
 
 // Gating joins the results of the gate and up weights of [Experts].

@@ -13,8 +13,21 @@ import "github.com/heddle/heddle/internal/op"
 //	States  []*Value // the first version of each
 //	Nodes   []*Node  // in order
 //
+//	Precision Precision
+//
 //	Bound() []*Value // all that live in buffers
 type Program = op.Program
+
+// Precision says which products may round their operands to 16 bits. Such a product
+// keeps F32's range, and adds in F32. A backend may always be more precise.
+type Precision = op.Precision
+
+// The precisions.
+const (
+	PrecisionOfWeights = op.PrecisionOfWeights // those with a 16-bit or quantized weight
+	PrecisionFull      = op.PrecisionFull      // none; package graph then gives every product an F32 weight
+	PrecisionHalf      = op.PrecisionHalf      // all, attention and convolution included
+)
 
 // A Node applies an op to values.
 //
@@ -22,6 +35,8 @@ type Program = op.Program
 //	In, Out []*Value
 //
 //	Writes(state *Value) bool // whether it gives a new version of the state
+//	Shapes() string           // for a Timing
+//	Source() string           // for a Timing
 type Node = op.Node
 
 // A Value is an operand or a result. Computed values are F32 or I32, in row-major

@@ -129,6 +129,9 @@ func (d *decoder) entry() (e entry) {
 		slices.Reverse(e.shape)
 	}
 	e.typ, e.offset = tensor.Type(d.uint32()), int64(d.int())
+	if e.typ >= tensor.U8 {
+		d.fail("the type %d is not one of GGUF's", uint32(e.typ))
+	}
 	if d.err == nil {
 		if e.size, d.err = e.typ.Size(e.shape); e.typ.BlockSize() == 0 {
 			d.err = fmt.Errorf("%w; weights may have these: %v", d.err, quant.Types())

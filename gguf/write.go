@@ -11,6 +11,8 @@ import (
 	"reflect"
 	"slices"
 	"sort"
+
+	"github.com/heddle/heddle/tensor"
 )
 
 const (
@@ -128,6 +130,8 @@ func (e *encoder) entry(t Tensor, offset int64) (size int64, err error) {
 		return 0, errors.New("it has no source")
 	case len(t.Name) > maxNameBytes:
 		return 0, fmt.Errorf("its name is longer than %d bytes", maxNameBytes)
+	case t.Type() >= tensor.U8:
+		return 0, fmt.Errorf("GGUF has no type %v", t.Type())
 	case len(t.Shape()) > maxRank:
 		return 0, fmt.Errorf("it has %d axes, more than %d", len(t.Shape()), maxRank)
 	}

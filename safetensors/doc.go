@@ -2,5 +2,5 @@
 // one .safetensors file, or shards that a .safetensors.index.json lists.
 //
 // Opening a file reads only its header, and checks all of it against the file's
-// size. The tensors are read on demand.
+// size. The tensors are read on demand. [Write] makes a file.
 package safetensors

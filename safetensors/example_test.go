@@ -29,7 +29,8 @@ func Example() {
 	// Output:
 	// fc.bias F16 [2]
 	// fc.weight F32 [2 3]
+	// mask Bool [2]
 	// steps I64 []
-	// map[format:np] map[mask:BOOL]
+	// map[format:np] map[]
 	// [0 1 2 3 4 5] <nil>
 }

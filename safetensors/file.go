@@ -28,10 +28,9 @@ type File struct {
 	Tensors  []Tensor // sorted by name
 
 	// Unsupported gives the dtype of each tensor that is left out of Tensors
-	// because no [tensor.Type] stores it, such as BOOL, U8 or F8_E4M3.
+	// because no [tensor.Type] stores it, such as F8_E4M3.
 	Unsupported map[string]string
 
-	unsigned    map[string]tensor.Source
 	files       modelfile.Set
 	headerBytes int
 }
@@ -69,18 +68,14 @@ func (f *File) Tensor(name string) (t Tensor, ok bool) {
 	return f.Tensors[i], true
 }
 
-// Unsigned returns a tensor of the dtype U8, in which checkpoints pack quantized
-// weights, as an I8 tensor with the same bytes.
-func (f *File) Unsigned(name string) (t Tensor, ok bool) {
-	source, ok := f.unsigned[name]
-	return Tensor{name, source}, ok
-}
+// Unsigned is like Tensor.
+func (f *File) Unsigned(name string) (t Tensor, ok bool) { return f.Tensor(name) }
 
 // Close closes the files that were opened. Their tensors can no longer be read.
 func (f *File) Close() error { return f.files.Close() }
 
 func newFile() *File {
-	return &File{Metadata: make(map[string]string), Unsupported: make(map[string]string), unsigned: make(map[string]tensor.Source)}
+	return &File{Metadata: make(map[string]string), Unsupported: make(map[string]string)}
 }
 
 // finish takes the outcome of reading the headers.

@@ -25,7 +25,7 @@ const (
 var types = map[string]tensor.Type{
 	"F64": tensor.F64, "F32": tensor.F32, "F16": tensor.F16, "BF16": tensor.BF16,
 	"I64": tensor.I64, "I32": tensor.I32, "I16": tensor.I16, "I8": tensor.I8,
-	"U8": tensor.I8, // only through File.Unsigned
+	"U8": tensor.U8, "BOOL": tensor.Bool,
 }
 
 type entry struct {
@@ -60,11 +60,7 @@ func (f *File) read(r io.ReaderAt, size int64, wanted func(name string) bool) er
 			if err != nil {
 				return err
 			}
-			if e.DType == "U8" {
-				f.Unsupported[e.name], f.unsigned[e.name] = e.DType, source
-			} else {
-				f.Tensors = append(f.Tensors, Tensor{e.name, source})
-			}
+			f.Tensors = append(f.Tensors, Tensor{e.name, source})
 		}
 	}
 	return nil

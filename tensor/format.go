@@ -17,22 +17,32 @@ const (
 	precision        = 8
 )
 
-// String prints an F32 or I32 tensor as NumPy's print does. Of other types it
-// gives only the type and shape.
+// String prints a tensor of F32 or integers as NumPy's print does, with a Bool as
+// 0 or 1. Of other types it gives only the type and shape.
 func (t *Tensor) String() string {
-	if t.typ != F32 && t.typ != I32 {
+	if t.typ != F32 && !t.typ.IsInteger() {
 		return fmt.Sprintf("%v%v", t.typ, t.shape)
 	}
 	if t.shape.Elements() == 0 {
 		return "[]"
 	}
 	p := printer{shape: t.shape, summarize: t.shape.Elements() > summaryThreshold}
-	if t.typ == I32 {
-		p.words = formatIntegers(shown(p, view.As[int32](t.data), 0))
-	} else if len(t.shape) == 0 {
-		return formatScalar(view.As[float32](t.data)[0])
-	} else {
+	switch t.typ {
+	case F32:
+		if len(t.shape) == 0 {
+			return formatScalar(view.As[float32](t.data)[0])
+		}
 		p.words = formatFloats(shown(p, view.As[float32](t.data), 0))
+	case I8:
+		p.words = formatIntegers[int8](p, t.data)
+	case I16:
+		p.words = formatIntegers[int16](p, t.data)
+	case I32:
+		p.words = formatIntegers[int32](p, t.data)
+	case I64:
+		p.words = formatIntegers[int64](p, t.data)
+	default:
+		p.words = formatIntegers[uint8](p, t.data)
 	}
 	return p.nest(0)
 }
@@ -102,10 +112,9 @@ func (p *printer) nest(axis int) string {
 	return text + line + "]"
 }
 
-func formatIntegers(values []int32) []string {
-	words := make([]string, len(values))
-	for i, x := range values {
-		words[i] = strconv.Itoa(int(x))
+func formatIntegers[E Element](p printer, data []byte) (words []string) {
+	for _, x := range shown(p, view.As[E](data), 0) {
+		words = append(words, fmt.Sprint(x))
 	}
 	return alignRight(words)
 }

@@ -9,13 +9,28 @@ import (
 	"github.com/heddle/heddle/internal/view"
 )
 
-// Element lists the Go types of the values that graphs compute.
-type Element interface{ float32 | int32 }
+// Element lists the Go types that a tensor can hold. Graphs compute with float32 and int32.
+type Element interface {
+	float32 | float64 | int8 | int16 | int32 | int64 | uint8 | bool
+}
 
 // TypeOf returns the Type that stores E.
 func TypeOf[E Element]() Type {
-	if _, ok := any(E(0)).(int32); ok {
+	switch any((*E)(nil)).(type) {
+	case *float64:
+		return F64
+	case *int8:
+		return I8
+	case *int16:
+		return I16
+	case *int32:
 		return I32
+	case *int64:
+		return I64
+	case *uint8:
+		return U8
+	case *bool:
+		return Bool
 	}
 	return F32
 }

@@ -6,7 +6,8 @@ import (
 	"strings"
 )
 
-// Type says how elements are stored. Its values are the type numbers of GGUF.
+// Type says how elements are stored. Its values are the type numbers of GGUF,
+// which has all but U8 and Bool.
 type Type uint32
 
 // The plain types.
@@ -19,6 +20,8 @@ const (
 	I64  Type = 27
 	F64  Type = 28
 	BF16 Type = 30
+	U8   Type = 256
+	Bool Type = 257 // a byte of 0 or 1
 )
 
 // The block formats. Each has a size, so any GGUF file can be listed; weights
@@ -61,6 +64,7 @@ type storage struct {
 var storages = [...]storage{
 	F32: {"F32", 1, 4}, F16: {"F16", 1, 2}, BF16: {"BF16", 1, 2}, F64: {"F64", 1, 8},
 	I8: {"I8", 1, 1}, I16: {"I16", 1, 2}, I32: {"I32", 1, 4}, I64: {"I64", 1, 8},
+	U8: {"U8", 1, 1}, Bool: {"Bool", 1, 1},
 
 	Q4_0: {"Q4_0", 32, 18}, Q4_1: {"Q4_1", 32, 20}, Q5_0: {"Q5_0", 32, 22},
 	Q5_1: {"Q5_1", 32, 24}, Q8_0: {"Q8_0", 32, 34}, Q8_1: {"Q8_1", 32, 36},
@@ -107,6 +111,9 @@ func (t Type) String() string {
 	}
 	return fmt.Sprintf("Type(%d)", uint32(t))
 }
+
+// IsInteger reports whether t holds whole numbers, as I8 to I64, U8 and Bool do.
+func (t Type) IsInteger() bool { return I8 <= t && t <= I64 || t == U8 || t == Bool }
 
 // BlockSize returns the number of elements that are stored together: 1 for a
 // plain type, and 0 for an unknown or retired one.

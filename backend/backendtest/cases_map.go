@@ -2,6 +2,7 @@ package backendtest
 
 import (
 	"math"
+	"slices"
 
 	"github.com/heddle/heddle/internal/op"
 	"github.com/heddle/heddle/tensor"
@@ -9,7 +10,7 @@ import (
 
 // edges are the values at which element-wise kernels tend to go wrong.
 var edges = []float64{
-	0, math.Copysign(0, -1), 1, -1, 0.5, -2, 3, -3, 1e-30, 20, -20, 88, -88, 100, -110, 12345, 3e9, -3e9, 1e30, -1e30,
+	0, math.Copysign(0, -1), 1, -1, 0.5, 1.5, -2.5, -2, 3, -3, 1e-30, 20, -20, 88, -88, 100, -110, 12345, 3e9, -3e9, 1e30, -1e30,
 	math.Inf(1), math.Inf(-1), math.NaN(),
 }
 
@@ -25,14 +26,17 @@ func (s *suite) elementwise() {
 			}
 			return in
 		}
-		if f != op.ToF32 {
+		takes := func(t tensor.Type) bool {
+			_, err := op.NewNode(op.Map{Func: f}, slices.Repeat([]*op.Value{{Type: t}}, f.Arity())...)
+			return err == nil
+		}
+		if takes(tensor.F32) || f == op.Where {
 			s.add(label("Map", f, "F32"), func(b *builder) {
 				b.apply(f, operands(b, tensor.F32, func() float64 { return 3 * b.NormFloat64() })...)
 			})
 			s.add(label("Map", f, "edges"), func(b *builder) { b.apply(f, operands(b, tensor.F32, b.among(edges...))...) })
 		}
-		integer := &op.Value{Type: tensor.I32}
-		if _, err := op.NewNode(op.Map{Func: f}, []*op.Value{integer, integer, integer}[:f.Arity()]...); err == nil {
+		if takes(tensor.I32) {
 			s.add(label("Map", f, "I32"), func(b *builder) {
 				b.apply(f, operands(b, tensor.I32, b.among(0, 1, -1, 7, -300, 1<<24+1, 1<<24, math.MaxInt32, math.MinInt32))...)
 			})

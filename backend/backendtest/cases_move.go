@@ -135,3 +135,62 @@ func (s *suite) states() {
 		b.do(op.Reshape{Shape: []int{45}}, b.do(op.Store{Rows: true}, slots, picks, sums))
 	})
 }
+
+func (s *suite) elements() {
+	combinations := []op.Func{op.Identity, op.Add, op.Mul, op.Min, op.Max}
+	s.alongEachAxis("GatherElements", func(b *builder, x *op.Value, axis, size int) {
+		b.do(op.GatherElements{Axis: axis}, x, b.indicesFor(b.resized(x, axis, 6), size))
+	})
+	s.alongEachAxis("ScatterElements", func(b *builder, x *op.Value, axis, size int) {
+		b.tolerance = roundingTolerance
+		updates := b.resized(x, axis, 6)
+		picks := b.indicesFor(updates, size)
+		for _, f := range combinations {
+			b.do(op.ScatterElements{Axis: axis, Func: f}, x, picks, updates)
+		}
+	})
+	s.add("ScatterElements/edges", func(b *builder) {
+		picks := b.below(9, nil, 30, 7)
+		for _, f := range combinations {
+			b.do(op.ScatterElements{Func: f}, b.below(math.MaxInt32, nil, 9, 7), picks, b.below(math.MaxInt32, nil, 30, 7))
+			b.do(op.ScatterElements{Func: f}, b.sprinkle(b.floats(nil, 9, 7), 9), picks, b.sprinkle(b.floats(nil, 30, 7), 9))
+		}
+	})
+	// The indices stay below 8, so they are out of range when fewer rows are left.
+	for _, o := range []op.Op{op.GatherElements{}, op.ScatterElements{Func: op.Add}} {
+		s.add(label(op.Name(o), "varying"), func(b *builder) {
+			b.runs = [][]int{{9, 30}, {2, 30}, {0, 0}, {9, 0}, {0, 1}, {8, 5}}
+			x, picks := b.varying(9, 35), b.dim(30)
+			in := []*op.Value{x, b.below(8, picks, 35)}
+			if _, scatters := o.(op.ScatterElements); scatters {
+				in = append(in, b.floats(picks, 35))
+			}
+			b.do(o, in...)
+		})
+	}
+}
+
+// indicesFor returns an input of x's shape, with integers from 0 up to limit.
+func (b *builder) indicesFor(x *op.Value, limit int) *op.Value {
+	if x.Dim != nil {
+		return b.below(limit, x.Dim, x.Shape[1:]...)
+	}
+	return b.below(limit, nil, x.Shape...)
+}
+
+func (s *suite) matrices() {
+	for _, t := range op.MatrixTypes {
+		for _, queries := range []int{1, 37} {
+			s.add(label("Matrix", t, queries), func(b *builder) {
+				b.tolerance, b.runs = weightTolerance(t), [][]int{{0}, {50}, {1}, {50}}
+				rows, columns := b.dim(50), columnsFor(t, 3)
+				b.typical = math.Sqrt(float64(columns))
+				matrix := b.do(op.MatrixWrite{}, b.state(op.NewMatrix(t, 77, columns)), b.below(77, rows), b.floats(rows, columns))
+				b.do(op.MatrixProduct{}, b.floats(nil, queries, columns), matrix)
+			})
+		}
+	}
+	s.add("Matrix/out-of-range", func(b *builder) {
+		b.do(op.MatrixWrite{}, b.state(op.NewMatrix(tensor.F16, 5, 32)), b.input(tensor.I32, each(b.among(5, -1)), nil, 1), b.floats(nil, 1, 32))
+	})
+}

@@ -93,3 +93,19 @@ func (s *suite) recurrences() {
 	s.add("ShortConv/out-of-range", func(b *builder) { b.shortConv(spoiled, op.ShortConv{}, 32, 4) })
 	s.add("GatedDelta/out-of-range", func(b *builder) { b.gatedDelta(spoiled, sizes(2, 1, 16, 16)) })
 }
+
+func (s *suite) rnns() {
+	for _, o := range []op.RNN{{Cell: op.LSTM}, {Cell: op.LSTM, Reverse: true}, {Cell: op.GRU}, {Cell: op.GRU, Reverse: true}} {
+		for _, c := range [][2]int{{1, 1}, {15, 7}, {2, 64}, {1, 270}} {
+			s.add(label(o, o.Reverse, c), func(b *builder) {
+				b.tolerance = productTolerance
+				batch, size, width := c[0], c[1], o.Cell.Gates()*c[1]
+				in := []*op.Value{b.varying(9, batch, width), b.weight(0, 1/math.Sqrt(float64(size)), size, width), b.weight(0, 1, width), b.floats(nil, batch, size)}
+				if o.Cell == op.LSTM {
+					in = append(in, b.floats(nil, batch, size))
+				}
+				b.node(o, in...)
+			})
+		}
+	}
+}

@@ -81,3 +81,59 @@ func (s *suite) norms() {
 		})
 	}
 }
+
+func (s *suite) folds() {
+	for _, shape := range awkwardShapes {
+		for axis := range shape {
+			s.add(label("Fold", shape, axis), func(b *builder) {
+				rows := b.dim(shape[0])
+				odd := b.input(tensor.I32, each(func() float64 { return float64(b.Int32()<<1 | 1) }), rows, shape[1:]...)
+				near1 := b.input(tensor.F32, each(b.among(1, 1, 1, -1, 1.25, 0.8)), rows, shape[1:]...)
+				b.tolerance = productTolerance
+				for _, running := range []bool{false, true} {
+					b.do(op.Fold{Func: op.Mul, Axis: axis, Running: running}, near1)
+					for _, f := range []op.Func{op.Add, op.Mul, op.Min, op.Max} {
+						b.do(op.Fold{Func: f, Axis: axis, Running: running}, odd)
+					}
+				}
+			})
+		}
+	}
+}
+
+// drift adds one number many times. Each step of a plain F32 sum then rounds the
+// same way, and the result is off by up to 0.4%.
+func (s *suite) drift() {
+	const n = 1 << 19
+	add := func(name string, build func(b *builder, tenths func(shape ...int) *op.Value)) {
+		s.add("Drift/"+name, func(b *builder) {
+			b.runs, b.typical = [][]int{nil}, 0
+			build(b, func(shape ...int) *op.Value { return b.input(tensor.F32, each(b.among(0.1)), nil, shape...) })
+		})
+	}
+	for _, shape := range [][]int{{n}, {n, 2}} {
+		for _, o := range []op.Op{op.CumSum{}, op.Reduce{Kind: op.ReduceSum}, op.Reduce{Kind: op.ReduceMean}} {
+			add(label(op.Name(o), shape), func(b *builder, tenths func(...int) *op.Value) { b.do(o, tenths(shape...)) })
+		}
+	}
+	add("Softmax", func(b *builder, _ func(...int) *op.Value) {
+		b.do(op.Softmax{}, b.input(tensor.F32, func(_ int, a op.Array) { a.Data[0] = math.Ln10 }, nil, n))
+	})
+	add("RMSNorm", func(b *builder, tenths func(...int) *op.Value) { b.do(op.RMSNorm{}, tenths(n), tenths(n)) })
+	add("GroupNorm", func(b *builder, tenths func(...int) *op.Value) {
+		b.do(op.GroupNorm{Groups: 1, Epsilon: 0.01}, tenths(1, 1, n), tenths(1), tenths(1))
+	})
+	for _, size := range [][2]int{{1, n}, {512, n / 512}} {
+		add(label("AvgPool", size), func(b *builder, tenths func(...int) *op.Value) {
+			b.do(op.Pool{Mean: true, Size: size, Stride: size}, tenths(1, 1, size[0], size[1]))
+		})
+	}
+	add("ScatterElements", func(b *builder, tenths func(...int) *op.Value) {
+		b.do(op.ScatterElements{Func: op.Add}, tenths(2), b.below(1, nil, n), tenths(n))
+	})
+	add("Attention", func(b *builder, tenths func(...int) *op.Value) {
+		b.tolerance = productTolerance
+		values := tenths(n/4, 1, 1)
+		b.do(op.Attention{Scale: 1}, b.input(tensor.F32, each(b.among(0)), nil, 1, 1, 1), values, values)
+	})
+}

@@ -20,8 +20,16 @@ func (s *suite) sampling() {
 			b.sample(vocabulary, func() float64 { return 4 * b.NormFloat64() })
 		})
 	}
-	s.add("Sample/ties", func(b *builder) { b.sample(67, b.among(0, 1, 2.5, -3, math.Inf(-1), math.NaN())) })
-	s.add("Sample/infinite", func(b *builder) { b.sample(3, b.among(1, math.Inf(1), math.Inf(-1), math.Inf(-1), math.NaN())) })
+	s.add("Sample/ties", func(b *builder) { b.sample(67, b.among(0, 1, 2.5, -3, math.Inf(-1))) })
+	s.add("Sample/infinite", func(b *builder) {
+		b.sample(3, b.among(1, 1, 1, 2, 2, math.Inf(1), math.Inf(-1), math.Inf(-1), math.NaN()))
+	})
+	s.add("Sample/masked", func(b *builder) { b.sample(2, b.among(1, math.Inf(-1))) })
+	for _, fault := range []float64{math.NaN(), math.Inf(1), math.Inf(-1)} {
+		s.add(label("Sample", "one", fault), func(b *builder) {
+			b.sample(3001, func() float64 { return []float64{fault, b.NormFloat64()}[min(b.IntN(3001), 1)] })
+		})
+	}
 }
 
 func (b *builder) sample(vocabulary int, logit func() float64) {
@@ -36,6 +44,7 @@ func (b *builder) sample(vocabulary int, logit func() float64) {
 		for r := range a.Shape[0] {
 			settings := a.Data[r*op.SampleSettings:][:op.SampleSettings]
 			copy(settings, samplers[(run+r)%len(samplers)][:])
+			settings[op.SampleFinite] = float64(b.IntN(3) / 2)
 			for settings[op.SampleDraw] = b.Float64(); !isSteady(node, logits.Data[r*vocabulary:][:vocabulary], settings); {
 				settings[op.SampleDraw] = b.Float64()
 			}

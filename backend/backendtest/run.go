@@ -82,7 +82,7 @@ func (t *trial) bind(ctx context.Context, device backend.Device, v *op.Value, st
 	if v.State != nil {
 		t.expected[v] = op.NewArray(v.Type, v.Shape)
 	}
-	if op.IsOpaque(v) {
+	if op.IsOpaque(v) && !op.IsMatrix(v) {
 		infinityAndNaN := []byte{0x00, 0x7c, 0xff, 0x7f}
 		_, err = t.buffers[v].WriteAt(bytes.Repeat(infinityAndNaN, int(storage.Bytes/4)), 0)
 	}

@@ -6,8 +6,8 @@ import (
 
 	"github.com/heddle/heddle/backend"
 	"github.com/heddle/heddle/backend/cpu/internal/device"
-	"github.com/heddle/heddle/backend/cpu/internal/host"
 	"github.com/heddle/heddle/backend/cpu/internal/isa"
+	"github.com/heddle/heddle/backend/internal/host"
 )
 
 // maxThreads is more cores than a machine has. Each thread has its own scratch

@@ -4,8 +4,9 @@ package derive
 
 import (
 	"bytes"
-	"io"
 	"slices"
+	"strings"
+	"unique"
 
 	"github.com/heddle/heddle/internal/op"
 	"github.com/heddle/heddle/internal/readat"
@@ -19,6 +20,11 @@ func Weight(src tensor.Source) *op.Value {
 	return &op.Value{Type: src.Type(), Shape: src.Shape(), Source: src}
 }
 
+// WeightFrom is like Weight for a source that is made from v's, and keeps v's name.
+func WeightFrom(v *op.Value, src tensor.Source) *op.Value {
+	return &op.Value{Type: src.Type(), Shape: src.Shape(), Source: src, Origin: v.Origin}
+}
+
 // Scalar is an F32 with no axes, kept as its bits so that NaN equals itself.
 type Scalar uint32
 
@@ -29,121 +35,125 @@ func (s Scalar) ReadAt(p []byte, offset int64) (int, error) {
 	return bytes.NewReader(view.Bytes([]Scalar{s})).ReadAt(p, offset)
 }
 
+// Literal returns a copy of t that equals every other with the same contents.
+func Literal(t *tensor.Tensor) tensor.Source {
+	return literal{t.Type(), SizesOf(t.Shape()), unique.Make(string(t.Bytes()))}
+}
+
+type literal struct {
+	typ tensor.Type
+	Sizes
+	data unique.Handle[string]
+}
+
+func (l literal) Type() tensor.Type { return l.typ }
+
+func (l literal) ReadAt(p []byte, offset int64) (int, error) {
+	return strings.NewReader(l.data.Value()).ReadAt(p, offset)
+}
+
+// Range is the I32 vector from 0 up to its value.
+type Range int
+
+func (Range) Type() tensor.Type     { return tensor.I32 }
+func (r Range) Shape() tensor.Shape { return tensor.Shape{int(r)} }
+
+func (r Range) ReadAt(p []byte, offset int64) (int, error) {
+	return ReadUnits(r, p, offset, 4, func(dst []byte, first, _ int) error {
+		numbers := view.As[int32](dst)
+		for i := range numbers {
+			numbers[i] = int32(first + i)
+		}
+		return nil
+	})
+}
+
 // Vector returns values as a source. Unlike a derivation, it equals only itself.
 func Vector(values []float32) tensor.Source {
 	t, _ := tensor.New(values, len(values)) // a vector always fits its own length
 	return t
 }
 
-// Widen returns src as a type that graphs compute with: I32 stays, the rest is F32.
+// Computed returns the type in which graphs compute with t.
+func Computed(t tensor.Type) tensor.Type {
+	if t.IsInteger() {
+		return tensor.I32
+	}
+	return tensor.F32
+}
+
+// Widen returns src as the type that graphs compute with.
 func Widen(src tensor.Source) tensor.Source {
-	if t := src.Type(); t == tensor.F32 || t == tensor.I32 {
+	if t := src.Type(); t == Computed(t) {
 		return src
 	}
 	return Widened{src}
 }
 
-// Widened is a source of floats as F32.
+// Widened is a source of integers as I32, or of floats as F32.
 type Widened struct{ tensor.Source }
 
-func (Widened) Type() tensor.Type { return tensor.F32 }
+func (w Widened) Type() tensor.Type { return Computed(w.Source.Type()) }
 
 func (w Widened) ReadAt(p []byte, offset int64) (int, error) {
-	t := w.Source.Type()
-	return ReadUnits(w, p, offset, 4*t.BlockSize(), func(dst []byte, first, count int) error {
-		blocks := make([]byte, count*t.BlockBytes())
-		if err := readat.Full(w.Source, blocks, int64(first*t.BlockBytes())); err != nil {
-			return err
-		}
-		return quant.Dequantize(t, view.As[float32](dst), blocks)
-	})
+	converted, err := quant.Convert(w.Source, w.Type())
+	if err != nil {
+		return 0, err
+	}
+	return converted.ReadAt(p, offset)
 }
+
+// Narrow reports whether src is stored in 16 bits or fewer for each element,
+// however it has been widened or rearranged since.
+func Narrow(src tensor.Source) bool {
+	switch s := src.(type) {
+	case Widened:
+		return Narrow(s.Source)
+	case Reshaped:
+		return Narrow(s.Source)
+	case Transposed:
+		return Narrow(s.Source)
+	case Sliced:
+		return Narrow(s.Source)
+	}
+	return src.Type().BlockBytes() <= 2*src.Type().BlockSize()
+}
+
+// Sizes is a shape in a form that is comparable.
+type Sizes struct {
+	sizes [op.MaxRank]int
+	rank  int
+}
+
+// SizesOf takes a shape of at most [op.MaxRank] axes.
+func SizesOf(shape tensor.Shape) (s Sizes) {
+	s.rank = copy(s.sizes[:], shape)
+	return s
+}
+
+func (s Sizes) Shape() tensor.Shape { return s.sizes[:s.rank] }
 
 // Reshape returns src with another valid shape of as many elements.
 func Reshape(src tensor.Source, shape tensor.Shape) tensor.Source {
+	if r, ok := src.(Reshaped); ok {
+		src = r.Source
+	}
+	if slices.Equal(src.Shape(), shape) {
+		return src
+	}
 	if shape.RowLength()%src.Type().BlockSize() != 0 {
 		src = Widen(src)
 	}
-	r := Reshaped{Source: src, rank: len(shape)}
-	copy(r.sizes[:], shape)
-	return r
+	return Reshaped{src, SizesOf(shape)}
 }
 
 // Reshaped is a source's bytes with another shape.
 type Reshaped struct {
 	tensor.Source
-	sizes [op.MaxRank]int // a slice would not be comparable
-	rank  int
+	sizes Sizes
 }
 
-func (r Reshaped) Shape() tensor.Shape { return r.sizes[:r.rank] }
-
-// Transpose swaps the two axes of a matrix.
-func Transpose(src tensor.Source) tensor.Source {
-	if t, ok := src.(Transposed); ok {
-		return t.Source
-	}
-	if src.Type().BlockSize() > 1 {
-		src = Widen(src)
-	}
-	return Transposed{src}
-}
-
-// Transposed is a matrix of a plain type with its axes swapped.
-type Transposed struct{ tensor.Source }
-
-func (t Transposed) Shape() tensor.Shape {
-	shape := t.Source.Shape()
-	return tensor.Shape{shape[1], shape[0]}
-}
-
-func (t Transposed) ReadAt(p []byte, offset int64) (int, error) {
-	shape, element := t.Shape(), t.Type().BlockBytes()
-	rows, columns := shape[0], shape[1]
-	return ReadUnits(t, p, offset, columns*element, func(dst []byte, first, count int) error {
-		strip := make([]byte, count*element)
-		for column := range columns {
-			if err := readat.Full(t.Source, strip, int64((column*rows+first)*element)); err != nil {
-				return err
-			}
-			for row := range count {
-				copy(dst[(row*columns+column)*element:], strip[row*element:][:element])
-			}
-		}
-		return nil
-	})
-}
-
-// Sliced is the part of a source from Start to End along an axis. Along the last
-// one, those are multiples of the type's block. It reads nothing outside the part.
-type Sliced struct {
-	tensor.Source
-	Axis, Start, End int
-}
-
-func (s Sliced) Shape() tensor.Shape {
-	shape := slices.Clone(s.Source.Shape())
-	shape[s.Axis] = s.End - s.Start
-	return shape
-}
-
-func (s Sliced) ReadAt(p []byte, offset int64) (n int, err error) {
-	t := s.Type()
-	outer, size, inner := op.Around(s.Source.Shape(), s.Axis)
-	bytesOf := func(entries int) int { return entries * inner / t.BlockSize() * t.BlockBytes() }
-	run := bytesOf(s.End - s.Start)
-	for at := int(offset); n < len(p); at = int(offset) + n {
-		if at < 0 || at >= outer*run {
-			return n, io.EOF
-		}
-		part := p[n:min(len(p), n+run-at%run)]
-		if err := readat.Full(s.Source, part, int64(at/run*bytesOf(size)+bytesOf(s.Start)+at%run)); err != nil {
-			return n, err
-		}
-		n += len(part)
-	}
-	return n, nil
-}
+func (r Reshaped) Shape() tensor.Shape { return r.sizes.Shape() }
 
 // ReadUnits serves a ReadAt of src from a function that can only produce whole
 // units of the given size.
@@ -152,16 +162,5 @@ func ReadUnits(src tensor.Source, p []byte, offset int64, unit int, produce func
 	if err != nil {
 		return 0, err
 	}
-	if offset < 0 || offset >= size {
-		return 0, io.EOF
-	}
-	if len(p) == 0 {
-		return 0, nil
-	}
-	first, end := int(offset)/unit, (min(int(offset)+len(p), int(size))+unit-1)/unit
-	units := make([]byte, (end-first)*unit)
-	if err := produce(units, first, end-first); err != nil {
-		return 0, err
-	}
-	return bytes.NewReader(units).ReadAt(p, offset%int64(unit))
+	return readat.Units(size, p, offset, unit, produce)
 }

@@ -103,6 +103,61 @@ func (o Scatter) eval(in, out []Array) {
 	}
 }
 
+// GatherElements picks single elements along an axis, as PyTorch's gather does. Its
+// operands are a value and I32 indices, whose other axes are the value's. The result
+// has the indices' shape.
+type GatherElements struct{ Axis int }
+
+func (o GatherElements) infer(in []*Value) []*Value {
+	x, picks := in[0], in[1]
+	needComputed(x)
+	needAxis(x, o.Axis)
+	needRank(len(x.Shape), picks)
+	dim := x.Dim
+	if o.Axis == 0 {
+		dim = picks.Dim
+	}
+	needShape(picks, tensor.I32, dim, withAxis(x.Shape, o.Axis, picks.Shape[o.Axis])...)
+	return result(x.Type, dim, picks.Shape...)
+}
+
+func (o GatherElements) eval(in, out []Array) {
+	for i := range in[1].Data {
+		out[0].Data[i] = *in[0].picked(o.Axis, in[1], i)
+	}
+}
+
+// picked returns the element that the i'th of the indices names.
+func (a Array) picked(axis int, picks Array, i int) *float64 {
+	_, size, inner := Around(a.Shape, axis)
+	layer := i / inner / picks.Shape[axis]
+	return &a.Data[(layer*size+checkIndex(picks.Data[i], size))*inner+i%inner]
+}
+
+// ScatterElements is the inverse of [GatherElements]. Its third operand holds an update
+// for each index, which Func (Add, Mul, Min or Max) combines with the element. With
+// Identity it replaces the element, and of two equal indices the later one wins.
+type ScatterElements struct {
+	Axis int
+	Func Func
+}
+
+func (o ScatterElements) infer(in []*Value) []*Value {
+	need(o.Func == Identity || combines(o.Func), "%v does not combine elements", o.Func)
+	updates := GatherElements{o.Axis}.infer(in)[0]
+	needShape(in[2], updates.Type, updates.Dim, updates.Shape...)
+	return like(in[0])
+}
+
+func (o ScatterElements) eval(in, out []Array) {
+	copy(out[0].Data, in[0].Data)
+	combine := o.Func.on(in[0].Type)
+	for i, update := range in[2].Data {
+		element := out[0].picked(o.Axis, in[1], i)
+		*element = combine(update, *element, 0)
+	}
+}
+
 // Store overwrites an F32 or I32 state in place and gives its next version.
 // Its operands are the state and the new contents or, with Rows, those of a
 // [Scatter] along axis 0. The new contents never share the state's memory.

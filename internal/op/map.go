@@ -44,6 +44,14 @@ const (
 	Softplus
 	ToF32
 	ToI32 // truncates and saturates; NaN gives 0
+	Erf
+	Floor
+	Ceil
+	Round // to the even integer in a tie
+	Atan
+	Rem      // has the sign of the dividend, as in Go and C; an I32 divisor of 0 gives 0
+	Quotient // of I32, without the fraction; a divisor of 0 gives 0
+	Uniform  // operands: an I32 seed and an I32 counter; see [UniformAt]
 	NumFuncs
 )
 
@@ -53,6 +61,7 @@ type typing uint8
 const (
 	floats     typing = iota // F32 to F32
 	numbers                  // F32 to F32, or I32 to I32
+	integers                 // I32 to I32
 	comparison               // either to I32
 	selection
 	widening
@@ -124,6 +133,38 @@ var definitions = [NumFuncs]definition{
 	ToI32: unary("ToI32", narrowing, func(x float64) float64 {
 		return choose(math.IsNaN(x), 0, min(max(x, math.MinInt32), math.MaxInt32))
 	}),
+	Erf:      unary("Erf", floats, math.Erf),
+	Floor:    unary("Floor", floats, math.Floor),
+	Ceil:     unary("Ceil", floats, math.Ceil),
+	Round:    unary("Round", floats, math.RoundToEven),
+	Atan:     unary("Atan", floats, math.Atan),
+	Rem:      binary("Rem", numbers, math.Mod),
+	Quotient: binary("Quotient", integers, func(a, b float64) float64 { return choose(b == 0, 0, math.Trunc(a/b)) }),
+	Uniform:  binary("Uniform", widening, func(a, b float64) float64 { return float64(UniformAt(int32(a), int32(b))) }),
+}
+
+// UniformAt returns one number in [0, 1) of the stream that a seed names.
+func UniformAt(seed, counter int32) float32 {
+	mix := func(h uint32) uint32 { // MurmurHash3's finalizer
+		h = (h ^ h>>16) * 0x85ebca6b
+		h = (h ^ h>>13) * 0xc2b2ae35
+		return h ^ h>>16
+	}
+	return float32(mix(mix(uint32(counter)+0x9e3779b9)^mix(uint32(seed)))>>8) * 0x1p-24
+}
+
+// on returns the function for results of a type.
+func (f Func) on(t tensor.Type) func(a, b, c float64) float64 {
+	apply := definitions[f].apply
+	switch {
+	case t != tensor.I32:
+		return apply
+	case f == Mul: // the full product does not fit a float64's significand
+		return func(a, b, _ float64) float64 { return float64(int32(a) * int32(b)) }
+	case f == Rem:
+		return func(a, b, _ float64) float64 { return choose(b == 0, 0, math.Mod(a, b)) }
+	}
+	return func(a, b, c float64) float64 { return float64(int32(int64(apply(a, b, c)))) }
 }
 
 func (f Func) String() string { return definitions[f].name }
@@ -141,6 +182,8 @@ func (o Map) infer(in []*Value) []*Value {
 		needType(tensor.F32, in...)
 	case numbers:
 		needType(t, in...)
+	case integers:
+		needType(tensor.I32, in...)
 	case comparison:
 		needType(t, in...)
 		t = tensor.I32
@@ -173,11 +216,7 @@ func (Map) splits(n *Node) (splits []Split) {
 }
 
 func (o Map) eval(in, out []Array) {
-	apply := definitions[o.Func].apply
-	if o.Func == Mul && out[0].Type == tensor.I32 {
-		// The full product does not fit a float64's significand.
-		apply = func(a, b, _ float64) float64 { return float64(int32(a) * int32(b)) }
-	}
+	apply := o.Func.on(out[0].Type)
 	for i, index := range indices(out[0].Shape) {
 		var x [3]float64
 		for j, operand := range in {

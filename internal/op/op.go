@@ -8,6 +8,7 @@
 package op
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"reflect"
@@ -25,11 +26,26 @@ type primitive interface {
 	eval(in, out []Array)
 }
 
-// IsPrimitive reports whether o is one of this package's ops.
-func IsPrimitive(o Op) bool {
-	_, ok := o.(primitive)
-	return ok
+// Primitives holds one op of each type.
+var Primitives = []Op{
+	Map{}, Reduce{}, CumSum{}, Fold{}, TopK{}, Softmax{}, Sample{},
+	Reshape{}, Transpose{}, Slice{}, Concat{}, Pad{},
+	Gather{}, Scatter{}, GatherElements{}, ScatterElements{}, Store{},
+	Linear{}, MatMul{}, Experts{}, MatrixWrite{}, MatrixProduct{},
+	RMSNorm{}, LayerNorm{}, GroupNorm{}, Conv{}, ConvTranspose{}, Pool{}, Interpolate{},
+	RoPE{}, Attention{}, CacheWrite{}, PagedAttention{}, ShortConv{}, GatedDelta{}, RNN{},
 }
+
+// IsPrimitive reports whether o is one of this package's ops.
+func IsPrimitive(o Op) bool { return primitiveTypes[reflect.TypeOf(o)] }
+
+var primitiveTypes = func() map[reflect.Type]bool {
+	types := map[reflect.Type]bool{}
+	for _, o := range Primitives {
+		types[reflect.TypeOf(o.(primitive))] = true
+	}
+	return types
+}()
 
 // ErrIndex is wrapped by the error of a run that met an index out of range.
 var ErrIndex = errors.New("index out of range")
@@ -47,6 +63,7 @@ func Name(o Op) string {
 func NewNode(o Op, in ...*Value) (*Node, error) {
 	n := &Node{Op: o, In: in}
 	err := catch(func() {
+		need(IsPrimitive(o), "it is not among the Primitives")
 		for i, v := range in {
 			need(!IsOpaque(v) || i == stateOperand(o), "only its own op can read or write the state %v", v)
 		}
@@ -66,9 +83,9 @@ func NewNode(o Op, in ...*Value) (*Node, error) {
 // stateOperand returns the operand of o that is an opaque state, or -1.
 func stateOperand(o Op) int {
 	switch o.(type) {
-	case CacheWrite, ShortConv, GatedDelta:
+	case CacheWrite, ShortConv, GatedDelta, MatrixWrite:
 		return 0
-	case PagedAttention:
+	case PagedAttention, MatrixProduct:
 		return 1
 	}
 	return -1
@@ -81,12 +98,20 @@ type Node struct {
 }
 
 // String gives the op and its operands, as in "Add(F32[2 3], F32[3])".
-func (n *Node) String() string {
-	operands := make([]string, len(n.In))
-	for i, v := range n.In {
-		operands[i] = v.String()
+func (n *Node) String() string { return Name(n.Op) + "(" + list(n.In) + ")" }
+
+// Shapes describes the operands and results, as in "F32[2 3], F32[3] → F32[2 3]".
+func (n *Node) Shapes() string { return list(n.In) + " → " + list(n.Out) }
+
+// Source gives the name of the node's result, or else the line that asked for it.
+func (n *Node) Source() string { return cmp.Or(n.Out[0].Origin.Name, n.Out[0].Origin.Line) }
+
+func list(values []*Value) string {
+	texts := make([]string, len(values))
+	for i, v := range values {
+		texts[i] = v.String()
 	}
-	return Name(n.Op) + "(" + strings.Join(operands, ", ") + ")"
+	return strings.Join(texts, ", ")
 }
 
 // Writes reports whether the node gives a new version of the state.

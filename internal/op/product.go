@@ -7,9 +7,12 @@ import "github.com/heddle/heddle/tensor"
 type Linear struct{}
 
 func (o Linear) infer(in []*Value) []*Value {
-	x, w := in[0], in[1]
+	need(KeepsFileType(o, 1, in[1]), "%v must be a float weight of two axes", in[1])
+	return rowProducts(in[0], in[1])
+}
+
+func rowProducts(x, w *Value) []*Value {
 	n := needRows(x)
-	need(KeepsFileType(o, 1, w), "%v must be a float weight of two axes", w)
 	need(n == w.Shape[1], "rows of %d do not match the weight's rows of %d", n, w.Shape[1])
 	return result(tensor.F32, x.Dim, withAxis(x.Shape, len(x.Shape)-1, w.Shape[0])...)
 }

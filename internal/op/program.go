@@ -20,7 +20,20 @@ type Program struct {
 	Weights []*Value // each is one operand of one node; several may share a Source
 	States  []*Value // the first version of each
 	Nodes   []*Node  // in an order that respects values and the versions of states
+
+	Precision Precision
 }
+
+// Precision says which products may round their operands to 16 bits. Such a product
+// keeps F32's range, and adds in F32. A backend may always be more precise.
+type Precision uint8
+
+// The precisions.
+const (
+	PrecisionOfWeights Precision = iota // those with a 16-bit or quantized weight
+	PrecisionFull                       // none; package graph then gives every product an F32 weight
+	PrecisionHalf                       // all, attention and convolution included
+)
 
 // Bound returns the values that live in buffers.
 func (p *Program) Bound() []*Value {
@@ -54,9 +67,16 @@ type Value struct {
 	Source tensor.Source // set for a weight
 	State  *Value        // set for each version of a state: the first, whose memory all share
 	Opaque bool          // set for the first version of a state that only its device can interpret
+	Origin Origin
 }
 
-// IsOpaque reports whether v is a version of a cache or of a recurrent state.
+// An Origin says where a value came from, for errors and profiles.
+type Origin struct {
+	Name string
+	Line string // such as "main.go:31"
+}
+
+// IsOpaque reports whether v is a version of a cache, a matrix or a recurrent state.
 func IsOpaque(v *Value) bool { return v.State != nil && v.State.Opaque }
 
 // MaxRank is the most axes that a value may have.
@@ -118,11 +138,11 @@ func (v *Value) ShapeAt(counts []int) tensor.Shape {
 	return shape
 }
 
-// String gives the type and shape, as in "F32[≤64 784]".
+// String gives any name, the type and the shape, as in "pixels F32[≤64 784]".
 func (v *Value) String() string {
 	shape := fmt.Sprint([]int(v.Shape))
 	if v.Dim != nil {
 		shape = strings.Replace(shape, "[", "[≤", 1)
 	}
-	return v.Type.String() + shape
+	return strings.TrimPrefix(v.Origin.Name+" "+v.Type.String()+shape, " ")
 }

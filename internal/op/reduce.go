@@ -35,14 +35,18 @@ func (o Reduce) infer(in []*Value) []*Value {
 	x := in[0]
 	needType(tensor.F32, x)
 	needAxis(x, o.Axis)
-	t, dim := tensor.F32, x.Dim
 	if o.Kind == ReduceArgMax {
-		t = tensor.I32
+		return withoutAxis(tensor.I32, x, o.Axis)
 	}
-	if o.Axis == 0 {
+	return withoutAxis(tensor.F32, x, o.Axis)
+}
+
+func withoutAxis(t tensor.Type, x *Value, axis int) []*Value {
+	dim := x.Dim
+	if axis == 0 {
 		dim = nil
 	}
-	return result(t, dim, slices.Concat(x.Shape[:o.Axis], x.Shape[o.Axis+1:])...)
+	return result(t, dim, slices.Concat(x.Shape[:axis], x.Shape[axis+1:])...)
 }
 
 func (o Reduce) splits(n *Node) []Split {
@@ -98,6 +102,58 @@ func (o CumSum) eval(in, out []Array) {
 		sums[i] = x
 		if i/inner%size > 0 {
 			sums[i] += sums[i-inner]
+		}
+	}
+}
+
+// Fold combines the elements along an axis with Add, Mul, Min or Max, and removes
+// the axis. With Running it keeps the axis, and gives the result so far at each
+// element. The value is I32, or for Mul it may be F32. An empty axis gives [Fold.Neutral].
+type Fold struct {
+	Func    Func
+	Axis    int
+	Running bool
+}
+
+func (o Fold) String() string {
+	if o.Running {
+		return "Running" + o.Func.String()
+	}
+	return "Fold" + o.Func.String()
+}
+
+// Neutral returns the number that changes no result.
+func (o Fold) Neutral() int32 {
+	return map[Func]int32{Mul: 1, Min: math.MaxInt32, Max: math.MinInt32}[o.Func]
+}
+
+func combines(f Func) bool { return f == Add || f == Mul || f == Min || f == Max }
+
+func (o Fold) infer(in []*Value) []*Value {
+	x := in[0]
+	need(combines(o.Func), "%v does not combine elements", o.Func)
+	if needComputed(x); o.Func != Mul {
+		needType(tensor.I32, x)
+	}
+	if needAxis(x, o.Axis); o.Running {
+		return like(x)
+	}
+	return withoutAxis(x.Type, x, o.Axis)
+}
+
+func (o Fold) eval(in, out []Array) {
+	outer, size, inner := Around(in[0].Shape, o.Axis)
+	combine := o.Func.on(in[0].Type)
+	for line := range outer * inner {
+		total := float64(o.Neutral())
+		for j := range size {
+			at := (line/inner*size+j)*inner + line%inner
+			if total = combine(total, in[0].Data[at], 0); o.Running {
+				out[0].Data[at] = total
+			}
+		}
+		if !o.Running {
+			out[0].Data[line] = total
 		}
 	}
 }

@@ -10,19 +10,20 @@ import (
 // Sample draws an I32 index [rows] from each row of logits [rows, vocabulary].
 // Its second operand [rows, SampleSettings] holds each row's settings.
 //
-// A token's weight is exp((logit - greatest) / temperature), and NaN counts as
-// -Inf. The filters apply in the order below, and each keeps or drops equal
+// A token's weight is exp((logit - greatest) / temperature). The filters apply in the order below, and each keeps or drops equal
 // logits together. The result is the first token, in the vocabulary's order, at
-// which the running weight of the survivors passes draw × their total.
+// which the running weight of the survivors passes draw × their total. It is -1
+// for a row that holds NaN or +Inf, or no finite logit.
 type Sample struct{}
 
 // The columns of a [Sample]'s settings.
 const (
-	SampleTemperature = iota // at 0 or less, or with an infinite greatest logit, the first greatest wins
+	SampleTemperature = iota // at 0 or less, the first greatest wins
 	SampleTopK               // keeps logits no less than the k-th greatest; off below 1
 	SampleTopP               // keeps a token if greater ones weigh under p × the total; off outside (0, 1)
 	SampleMinP               // keeps weights no less than min(p, 1)
 	SampleDraw               // uniform in [0, 1)
+	SampleFinite             // unless it is 0, a logit of -Inf gives -1 too
 	SampleSettings
 )
 
@@ -36,16 +37,16 @@ func (Sample) infer(in []*Value) []*Value {
 
 func (Sample) eval(in, out []Array) {
 	for r := range out[0].Data {
-		out[0].Data[r] = float64(sample(slices.Clone(in[0].row(r)), in[1].row(r)))
+		out[0].Data[r] = float64(sample(in[0].row(r), in[1].row(r)))
 	}
 }
 
 func sample(logits, settings []float64) int {
-	for i, x := range logits {
-		logits[i] = choose(math.IsNaN(x), math.Inf(-1), x)
-	}
 	greatest, temperature := slices.Max(logits), settings[SampleTemperature]
-	if !(temperature > 0) || math.IsInf(greatest, 0) {
+	if math.IsNaN(greatest) || math.IsInf(greatest, 0) || settings[SampleFinite] != 0 && math.IsInf(slices.Min(logits), -1) {
+		return -1
+	}
+	if !(temperature > 0) {
 		return slices.Index(logits, greatest)
 	}
 	weight := func(logit float64) float64 { return math.Exp((logit - greatest) / temperature) }

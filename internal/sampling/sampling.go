@@ -8,12 +8,12 @@ package sampling
 import (
 	"math"
 	"slices"
+
+	"github.com/heddle/heddle/internal/op"
 )
 
 // Settings are one row of the Sample op's settings, which defines them.
-type Settings struct {
-	Temperature, TopK, TopP, MinP, Draw float32
-}
+type Settings = [op.SampleSettings]float32
 
 const (
 	// horizon is how far, in temperatures, a logit may lie under the greatest
@@ -41,21 +41,24 @@ func New(vocabulary int) *Sampler {
 	return &Sampler{candidates: make([]candidate, vocabulary), values: make([]float32, vocabulary)}
 }
 
-// Sample draws an index from logits, which it does not change. It allocates nothing.
+// Sample draws an index from logits, or gives -1 as the op does. It changes and allocates nothing.
 func (s *Sampler) Sample(logits []float32, settings Settings) int32 {
 	best, greatest := Greatest(logits)
-	if !(settings.Temperature > 0) || math.IsInf(float64(greatest), 0) {
+	if math.IsInf(float64(greatest), 0) || !noneUnder(logits, Least(settings)) {
+		return -1
+	}
+	if !(settings[op.SampleTemperature] > 0) {
 		return best
 	}
-	top, temperature := float64(greatest), float64(settings.Temperature)
+	top, temperature := float64(greatest), float64(settings[op.SampleTemperature])
 	w := weigher{top, bucketsPerUnit / temperature}
 
 	floor := max(top-horizon*temperature, -math.MaxFloat32)
-	if k := settings.TopK; k >= 1 && k < float32(len(logits)) {
+	if k := settings[op.SampleTopK]; k >= 1 && k < float32(len(logits)) {
 		floor = max(floor, float64(s.kthGreatest(logits, int(k))))
 	}
 	minPFloor := floor
-	if p := float64(settings.MinP); p >= 1 {
+	if p := float64(settings[op.SampleMinP]); p >= 1 {
 		minPFloor = top
 	} else if p > 0 {
 		minPFloor = max(floor, top+temperature*math.Log(p))
@@ -63,7 +66,7 @@ func (s *Sampler) Sample(logits []float32, settings Settings) int32 {
 
 	var survivors []candidate
 	var total float64
-	if p := float64(settings.TopP); p > 0 && p < 1 {
+	if p := float64(settings[op.SampleTopP]); p > 0 && p < 1 {
 		// Top-p weighs the tokens that min-p will drop, too.
 		survivors, total = s.gather(logits, floor, w)
 		floor = max(minPFloor, s.nucleusFloor(logits, survivors, p*total, w))
@@ -72,13 +75,31 @@ func (s *Sampler) Sample(logits []float32, settings Settings) int32 {
 		survivors, total = s.gather(logits, minPFloor, w)
 	}
 
-	goal, sum := float64(settings.Draw)*total, 0.0
+	goal, sum := float64(settings[op.SampleDraw])*total, 0.0
 	for _, c := range survivors {
 		if sum += float64(c.weight); sum > goal {
 			return c.id
 		}
 	}
 	return survivors[len(survivors)-1].id
+}
+
+// Least returns the least logit that the settings admit.
+func Least(settings Settings) float32 {
+	if settings[op.SampleFinite] != 0 {
+		return -math.MaxFloat32
+	}
+	return float32(math.Inf(-1))
+}
+
+// noneUnder reports whether every logit is at least least, which NaN is not.
+func noneUnder(logits []float32, least float32) bool {
+	for ; len(logits) > 4; logits = logits[4:] {
+		if !(logits[0] >= least && logits[1] >= least && logits[2] >= least && logits[3] >= least) {
+			return false
+		}
+	}
+	return !slices.ContainsFunc(logits, func(x float32) bool { return !(x >= least) })
 }
 
 // Greatest returns the first of the greatest logits. NaN counts as -Inf.

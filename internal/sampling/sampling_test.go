@@ -14,7 +14,7 @@ func reference(t *testing.T, logits []float32, s Settings) int32 {
 	t.Helper()
 	var values []*op.Value
 	var arrays []op.Array
-	for _, row := range [][]float32{logits, {s.Temperature, s.TopK, s.TopP, s.MinP, s.Draw}} {
+	for _, row := range [][]float32{logits, s[:]} {
 		a := op.NewArray(tensor.F32, tensor.Shape{1, len(row)})
 		for i, x := range row {
 			a.Data[i] = float64(x)
@@ -52,14 +52,18 @@ func TestAgainstReference(t *testing.T) {
 			}
 		}
 		for range random.IntN(4) {
-			logits[random.IntN(len(logits))] = oneOf(math.NaN(), math.Inf(-1), math.Inf(-1), -3e38, math.Inf(1))
+			logits[random.IntN(len(logits))] = oneOf(math.Inf(-1), -3e38)
+		}
+		if random.IntN(10) == 0 {
+			logits[random.IntN(len(logits))] = oneOf(math.NaN(), math.Inf(1))
 		}
 		s := Settings{
-			Temperature: oneOf(0, 1e-30, 0.3, 1, 1, 2, 1e6),
-			TopK:        oneOf(0, 0, 1, 2.5, 40, 2999, 1e9),
-			TopP:        oneOf(0, 1e-9, 0.513, 0.9517, 1),
-			MinP:        oneOf(0, 0, 0.05, 1, 2),
-			Draw:        random.Float32(),
+			op.SampleTemperature: oneOf(0, 1e-30, 0.3, 1, 1, 2, 1e6),
+			op.SampleTopK:        oneOf(0, 0, 1, 2.5, 40, 2999, 1e9),
+			op.SampleTopP:        oneOf(0, 1e-9, 0.513, 0.9517, 1),
+			op.SampleMinP:        oneOf(0, 0, 0.05, 1, 2),
+			op.SampleDraw:        random.Float32(),
+			op.SampleFinite:      oneOf(0, 0, 0, 1),
 		}
 		if got, want := sampler.Sample(logits, s), reference(t, logits, s); got != want {
 			t.Fatalf("%+v over %d logits: got %d, want %d", s, len(logits), got, want)
@@ -70,7 +74,7 @@ func TestAgainstReference(t *testing.T) {
 func TestExtremeDrawsPickSurvivors(t *testing.T) {
 	logits := []float32{-5, 1, 1, -5}
 	for draw, want := range map[float32]int32{0: 1, math.Nextafter32(1, 0): 2, 1: 2} {
-		if got := New(4).Sample(logits, Settings{Temperature: 1, TopK: 2, Draw: draw}); got != want {
+		if got := New(4).Sample(logits, Settings{op.SampleTemperature: 1, op.SampleTopK: 2, op.SampleDraw: draw}); got != want {
 			t.Errorf("draw %v: got %d, want %d", draw, got, want)
 		}
 	}
@@ -88,13 +92,13 @@ func TestLogSumExp(t *testing.T) {
 }
 
 var typical = []struct {
-	name string
-	Settings
+	name     string
+	Settings Settings
 }{
 	{"greedy", Settings{}},
-	{"temperature", Settings{Temperature: 1, Draw: 0.5}},
-	{"top-p", Settings{Temperature: 1, TopP: 0.95, Draw: 0.5}},
-	{"all-filters", Settings{Temperature: 0.8, TopK: 40, TopP: 0.95, MinP: 0.05, Draw: 0.5}},
+	{"temperature", Settings{op.SampleTemperature: 1, op.SampleDraw: 0.5}},
+	{"top-p", Settings{op.SampleTemperature: 1, op.SampleTopP: 0.95, op.SampleDraw: 0.5}},
+	{"all-filters", Settings{op.SampleTemperature: 0.8, op.SampleTopK: 40, op.SampleTopP: 0.95, op.SampleMinP: 0.05, op.SampleDraw: 0.5}},
 }
 
 func TestNoAllocationOrChange(t *testing.T) {

@@ -109,9 +109,8 @@ func (s *Sampler) Pick(logits []float32) (int32, error) {
 	} else if m != nil && m.allowed != nil {
 		forbid(adjusted, m.allowed)
 	}
-	row := s.settings(0)
-	id := s.workspace.sampler.Sample(adjusted, sampling.Settings{Temperature: row[0], TopK: row[1], TopP: row[2], MinP: row[3], Draw: row[4]})
-	if !(adjusted[id] > minusInf) {
+	id := s.workspace.sampler.Sample(adjusted, s.settings(0))
+	if id < 0 {
 		return 0, errors.New("no token is possible: each is forbidden, or a penalty or a bias overflows")
 	}
 	if s.logProbs != nil {

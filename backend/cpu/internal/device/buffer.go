@@ -6,7 +6,7 @@ import (
 	"sync"
 
 	"github.com/heddle/heddle/backend"
-	"github.com/heddle/heddle/backend/cpu/internal/host"
+	"github.com/heddle/heddle/backend/internal/host"
 )
 
 var errBufferClosed = fmt.Errorf("%s: the buffer is %w", name, backend.ErrClosed)
@@ -74,5 +74,12 @@ func (b *buffer) from(offset int64) ([]byte, error) {
 func (b *buffer) Close() error {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	return b.device.release(&b.region)
+	return b.device.release(&b.region, (*host.Region).Free)
+}
+
+// Retire implements [backend.Retirer].
+func (b *buffer) Retire() error {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.device.release(&b.region, (*host.Region).Retire)
 }

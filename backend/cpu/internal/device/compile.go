@@ -1,10 +1,10 @@
 package device
 
 import (
+	"cmp"
 	"fmt"
 
 	"github.com/heddle/heddle/backend"
-	"github.com/heddle/heddle/backend/cpu/internal/host"
 	"github.com/heddle/heddle/backend/cpu/internal/linear"
 	"github.com/heddle/heddle/backend/cpu/internal/ops"
 	"github.com/heddle/heddle/backend/cpu/internal/step"
@@ -36,10 +36,21 @@ type blueprint struct {
 
 func (d *Device) draw(p *op.Program) (blueprint, error) {
 	storage := map[*op.Value]backend.Storage{}
+	var err error
+	pack := func(v *op.Value, layout backend.Layout) {
+		t, failure := d.newTransfer(v.Type, v.Shape, layout)
+		if err = cmp.Or(err, failure); err == nil {
+			storage[v] = backend.Storage{Bytes: t.bytes(), Layout: layout}
+		}
+	}
 	for _, v := range p.Bound() {
-		storage[v] = backend.Storage{Bytes: v.Bytes(), Kind: backend.Coherent}
-		if v.State != nil && v.Type == tensor.F16 {
+		switch {
+		case op.IsMatrix(v):
+			pack(v, panels)
+		case v.State != nil && v.Type == tensor.F16:
 			storage[v] = backend.Storage{Bytes: ops.CacheBytes(v, d.level)}
+		default:
+			storage[v] = backend.Storage{Bytes: v.Bytes(), Kind: backend.Coherent}
 		}
 	}
 	for _, n := range p.Nodes {
@@ -48,23 +59,18 @@ func (d *Device) draw(p *op.Program) (blueprint, error) {
 		}
 		for i, v := range n.In {
 			if op.KeepsFileType(n.Op, i, v) {
-				t, err := d.newTransfer(v.Type, v.Shape, panels)
-				if err != nil {
-					return blueprint{}, err
-				}
-				storage[v] = backend.Storage{Bytes: t.bytes(), Layout: panels}
+				pack(v, panels)
 			}
 		}
 	}
 	nodes := ops.Rewrite(p, fuse.Apply(p, rules...))
 	for _, n := range nodes {
 		if v, layout := ops.FilterLayout(n); v != nil {
-			t, err := d.newTransfer(v.Type, v.Shape, backend.Layout(layout))
-			if err != nil {
-				return blueprint{}, err
-			}
-			storage[v] = backend.Storage{Bytes: t.bytes(), Layout: backend.Layout(layout)}
+			pack(v, backend.Layout(layout))
 		}
+	}
+	if err != nil {
+		return blueprint{}, err
 	}
 	scratch := func(n *op.Node) int64 {
 		b := d.builder()
@@ -89,6 +95,11 @@ func (d *Device) Plan(p *op.Program) (backend.Plan, error) {
 
 // Compile implements [backend.Device].
 func (d *Device) Compile(p *op.Program, buffers map[*op.Value]backend.Buffer) (backend.Executable, error) {
+	return d.CompileIn(p, buffers, nil)
+}
+
+// CompileIn implements [backend.Borrower]. With no scratch, it allocates its own.
+func (d *Device) CompileIn(p *op.Program, buffers map[*op.Value]backend.Buffer, scratch backend.Buffer) (backend.Executable, error) {
 	if d.closed.Load() {
 		return nil, errClosed
 	}
@@ -104,26 +115,34 @@ func (d *Device) Compile(p *op.Program, buffers map[*op.Value]backend.Buffer) (b
 			return nil, fmt.Errorf("%v needs an open buffer of %d bytes on this %s device", v, s.Bytes, name)
 		}
 	}
-	arena, err := d.allocate(b.Size, host.NewRegion)
-	if err != nil {
-		return nil, err
+	e := &executable{device: d, dims: p.Dims, counts: make([]int, len(p.Dims))}
+	if scratch == nil {
+		if scratch, err = d.Alloc(b.Size, backend.Local); err != nil {
+			return nil, err
+		}
+		e.arena = scratch
+	}
+	arena := scratch.Bytes()
+	if int64(len(arena)) < b.Size {
+		return nil, fmt.Errorf("the program needs an open buffer of %d bytes for its scratch", b.Size)
 	}
 	memory := func(v *op.Value) []byte {
 		place := b.Of(v)
 		switch place.Bound {
 		case nil:
-			return arena.Bytes[place.Offset:][:v.Bytes()]
+			return arena[place.Offset:][:v.Bytes()]
 		case v, v.State:
 			return buffers[place.Bound].Bytes()[:b.storage[place.Bound].Bytes]
 		}
 		return buffers[place.Bound].Bytes()[:v.Bytes()]
 	}
-	e := &executable{device: d, dims: p.Dims, arena: arena, counts: make([]int, len(p.Dims))}
 	for _, n := range b.Steps {
 		builder := d.builder()
-		builder.Memory, builder.Arena = memory, arena.Bytes[b.Scratch(n):]
+		builder.Memory, builder.Arena = memory, arena[b.Scratch(n):]
 		d.lowering(n)(builder)
-		e.steps = append(e.steps, builder.Steps...)
+		for _, s := range builder.Steps {
+			e.steps, e.nodes = append(e.steps, s), append(e.nodes, n)
+		}
 	}
 	return e, nil
 }

@@ -11,9 +11,9 @@ import (
 	"github.com/klauspost/cpuid/v2"
 
 	"github.com/heddle/heddle/backend"
-	"github.com/heddle/heddle/backend/cpu/internal/host"
 	"github.com/heddle/heddle/backend/cpu/internal/isa"
 	"github.com/heddle/heddle/backend/cpu/internal/pool"
+	"github.com/heddle/heddle/backend/internal/host"
 )
 
 const name = "cpu"
@@ -42,13 +42,16 @@ func New(level isa.Level, workers int, limit int64) *Device {
 func (d *Device) Info() backend.Info {
 	d.mu.Lock()
 	defer d.mu.Unlock()
+	available := host.ReadMemory().Available
 	return backend.Info{
 		Name:        name,
 		Description: cmp.Or(cpuid.CPU.BrandName, runtime.GOARCH),
 		Features:    []string{d.level.String()},
 		Processors:  d.pool.Workers(),
 		Memory:      d.budget,
-		FreeMemory:  d.free(),
+		FreeMemory:  min(d.budget-d.reserved, available),
+		PoolFree:    available,
+		Pool:        backend.HostPool,
 		Kinds:       []backend.MemoryKind{backend.Coherent},
 		Coherence:   backend.Unified,
 		Host:        true,
@@ -91,9 +94,9 @@ func (d *Device) allocate(size int64, newRegion func(size int) (host.Region, err
 }
 
 // release returns a region to the budget, and empties it.
-func (d *Device) release(r *host.Region) error {
+func (d *Device) release(r *host.Region, free func(*host.Region) error) error {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	d.reserved -= int64(len(r.Bytes))
-	return r.Free()
+	return free(r)
 }

@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"github.com/heddle/heddle/backend"
-	"github.com/heddle/heddle/backend/cpu/internal/host"
 	"github.com/heddle/heddle/backend/cpu/internal/pool"
 	"github.com/heddle/heddle/backend/cpu/internal/step"
 	"github.com/heddle/heddle/internal/op"
@@ -23,9 +22,11 @@ type executable struct {
 	device *Device
 	dims   []*op.Dim
 	steps  []step.Step
+	nodes  []*op.Node // of each step
 
-	mu     sync.Mutex // held for the length of a run
-	arena  host.Region
+	mu     sync.Mutex     // held for the length of a run
+	arena  backend.Buffer // nil if it is borrowed
+	closed bool
 	counts []int
 	err    error // of the latest run
 }
@@ -62,7 +63,10 @@ func (e *executable) Profile(ctx context.Context, counts []int) ([]backend.Timin
 func (e *executable) Close() error {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	return e.device.release(&e.arena)
+	if e.closed = true; e.arena == nil {
+		return nil
+	}
+	return e.arena.Close()
 }
 
 // run does the steps, and fills in timings unless that is nil.
@@ -93,6 +97,7 @@ func (e *executable) run(ctx context.Context, counts []int, timings []backend.Ti
 		}
 		if timings != nil {
 			timings[i] = backend.Timing{Name: s.Name, Duration: time.Since(start), Bytes: work.Bytes, Operations: work.Operations}
+			timings[i].Shapes, timings[i].Source = e.nodes[i].Shapes(), e.nodes[i].Source()
 		}
 	}
 	return nil
@@ -102,7 +107,7 @@ func (e *executable) usable(ctx context.Context) error {
 	switch {
 	case e.device.closed.Load():
 		return errClosed
-	case e.arena.Bytes == nil:
+	case e.closed:
 		return errExecutableClosed
 	}
 	return ctx.Err()

@@ -9,7 +9,7 @@ import (
 	"testing"
 	"unsafe"
 
-	"github.com/heddle/heddle/backend/cpu/internal/host"
+	"github.com/heddle/heddle/backend/internal/host"
 	"github.com/heddle/heddle/internal/view"
 )
 

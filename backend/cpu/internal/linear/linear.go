@@ -47,8 +47,10 @@ func Lower(n *op.Node, level isa.Level) func(*step.Builder) {
 		if inPanels(0) {
 			return func(b *step.Builder) { embed(b, n.In[0], n.In[1], n.Out[0]) }
 		}
-	case op.Linear:
-		if inPanels(1) {
+	case op.MatrixWrite:
+		return func(b *step.Builder) { writeRows(b, n.In[0], n.In[1], n.In[2]) }
+	case op.Linear, op.MatrixProduct:
+		if inPanels(1) || op.IsMatrix(n.In[1]) {
 			return func(b *step.Builder) {
 				dense(b, fuse.Dense{Input: n.In[0], Product: fuse.Product{Weight: n.In[1]}, Output: n.Out[0]})
 			}
@@ -118,6 +120,41 @@ func embed(b *step.Builder, table, indices, result *op.Value) {
 		Task: func(_, i int) {
 			row := step.Index(picks[i], rows)
 			kernels.Row(out[i*length:][:length], panels[row/g.PanelRows*g.PanelBytes:][:g.PanelBytes], row%g.PanelRows)
+		},
+	})
+}
+
+// writeRows gives each item its own panels, so that the later of two equal indices wins.
+func writeRows(b *step.Builder, matrix, indices, rows *op.Value) {
+	length := matrix.Shape[1]
+	kernels := Kernels(matrix.Type, length, b.ISA)
+	g, rowBytes := kernels.Geometry(), int(matrix.Bytes())/matrix.Shape[0]
+	panels, all, x := step.Value[byte](b, matrix), step.Value[int32](b, indices), step.Value[float32](b, rows)
+	copies, rounded := step.WorkerScratch[float32](b, length), step.WorkerScratch[byte](b, rowBytes)
+	packers := make([]func(panel, row []byte, i int), b.Workers)
+	for i := range packers {
+		packers[i] = kernels.RowPacker()
+	}
+	var picks []int32
+	var items int
+	b.Add(step.Step{
+		Name: "MatrixWrite " + matrix.Type.String(),
+		Begin: func(counts []int) step.Work {
+			picks = all[:indices.Elements(counts)]
+			for _, pick := range picks {
+				step.Index(pick, matrix.Shape[0])
+			}
+			items = min(step.Ceil(len(picks), g.PanelRows), batchItemsPerWorker*b.Workers)
+			return step.Work{Items: items, Bytes: int64(len(picks)) * int64(4*length+rowBytes)}
+		},
+		Task: func(worker, item int) {
+			for i, pick := range picks {
+				if panel := int(pick) / g.PanelRows; panel%items == item {
+					copy(copies[worker], x[i*length:])
+					op.RoundRow(matrix.Type, rounded[worker], copies[worker])
+					packers[worker](panels[panel*g.PanelBytes:][:g.PanelBytes], rounded[worker], int(pick)%g.PanelRows)
+				}
+			}
 		},
 	})
 }

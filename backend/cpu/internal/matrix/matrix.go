@@ -27,13 +27,16 @@ type Geometry struct {
 }
 
 // Kernels work on weights of one type and one length of row. They have no
-// state, and only Packer allocates.
+// state, and only the packers allocate.
 type Kernels interface {
 	Geometry() Geometry
 
 	// Packer returns a function, for one goroutine's use, that fills a zeroed
 	// panel from up to PanelRows rows as a file stores them.
 	Packer() func(panel, rows []byte)
+
+	// RowPacker is like Packer, for overwriting the i'th row of a panel.
+	RowPacker() func(panel, row []byte, i int)
 
 	// Row decodes one of a panel's rows.
 	Row(dst []float32, panel []byte, row int)

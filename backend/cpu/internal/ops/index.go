@@ -82,3 +82,24 @@ func (b builder) overwrite(axis int) {
 		}
 	})
 }
+
+func (b builder) gatherElements(o op.GatherElements) {
+	table, out, p := b.floats(b.In[0]), b.floats(b.Out[0]), b.picks(o.Axis)
+	var layerSize int
+	elements := func(counts []int) int {
+		p.begin(counts)
+		layerSize = b.In[1].Size(o.Axis, counts) * p.inner
+		return len(p.indices)
+	}
+	b.eachRange(elements, 1, func(_, lo, hi int) {
+		for layer, column := lo/layerSize, lo%p.inner; lo < hi; layer++ {
+			entries := rowOf(table, layer, p.size*p.inner)
+			for end := min(hi, (layer+1)*layerSize); lo < end; lo++ {
+				out[lo] = entries[int(p.indices[lo])*p.inner+column]
+				if column++; column == p.inner {
+					column = 0
+				}
+			}
+		}
+	})
+}

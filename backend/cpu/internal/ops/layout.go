@@ -65,7 +65,7 @@ func asImages(shape tensor.Shape) tensor.Shape {
 }
 
 func reshaped(v *op.Value, shape ...int) *op.Value {
-	return &op.Value{Type: v.Type, Shape: shape, Dim: v.Dim}
+	return &op.Value{Type: v.Type, Shape: shape, Dim: v.Dim, Origin: v.Origin}
 }
 
 func twinOf(v *op.Value) *op.Value {

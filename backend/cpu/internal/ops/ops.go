@@ -48,6 +48,8 @@ func lowering(o op.Op) func(builder) {
 		return with(o, builder.reduce)
 	case op.CumSum:
 		return with(o, builder.cumSum)
+	case op.Fold:
+		return with(o, builder.fold)
 	case op.TopK:
 		return with(o, builder.topK)
 	case op.Softmax:
@@ -72,6 +74,10 @@ func lowering(o op.Op) func(builder) {
 		return with(o, builder.gather)
 	case op.Scatter:
 		return with(o, builder.scatter)
+	case op.GatherElements:
+		return with(o, builder.gatherElements)
+	case op.ScatterElements:
+		return with(o, builder.scatterElements)
 	case op.Store:
 		return with(o, builder.store)
 	case op.MatMul:
@@ -98,6 +104,8 @@ func lowering(o op.Op) func(builder) {
 		return with(o, builder.shortConv)
 	case op.GatedDelta:
 		return with(o, builder.gatedDelta)
+	case op.RNN:
+		return with(o, builder.rnn)
 	case op.Sample:
 		return builder.sample
 	}

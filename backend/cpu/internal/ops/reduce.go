@@ -48,14 +48,14 @@ func (b builder) reduce(o op.Reduce) {
 		b.eachBundle(o.Axis, func(_ int, l lines) { out[l.layer] = reduceRow(b.k, o.Kind, rowOf(x, l.layer, l.size)) })
 		return
 	}
-	temporaries := b.workerScratch(4 * lineWidth)
+	temporaries, totals := b.workerScratch(4*lineWidth), step.WorkerScratch[float64](b.Builder, lineWidth)
 	b.eachBundle(o.Axis, func(worker int, l lines) {
 		r := reduction{b.k, l, x, inner, temporaries[worker]}
 		switch dst := rowOf(out, l.layer, inner)[l.columns.lo:l.columns.hi]; o.Kind {
 		case op.ReduceSum:
-			r.sum(dst)
+			r.sum(dst, totals[worker])
 		case op.ReduceMean:
-			r.sum(dst)
+			r.sum(dst, totals[worker])
 			b.k.Binary(op.Div, dst, dst, r.constant(0, float32(l.size)))
 		case op.ReduceMax:
 			r.fold(dst, op.Max, -inf, interval{0, l.size})
@@ -120,13 +120,28 @@ func (r *reduction) fold(dst []float32, f op.Func, neutral float32, rows interva
 	}
 }
 
-// sum adds about √size sums of √size terms, which keeps the rounding error small.
-func (r *reduction) sum(dst []float32) {
-	clear(dst)
-	span := max(64, int(math.Sqrt(float64(r.size))))
-	for i := range step.Ceil(r.size, span) {
-		r.fold(r.temporary(0), op.Add, 0, part(i, r.size, span))
-		r.k.Binary(op.Add, dst, dst, r.temporary(0))
+// sumSpan terms are added in float32, and such sums in float64, so that the error
+// does not grow with the axis.
+const sumSpan = 64
+
+func (r *reduction) sum(dst []float32, totals []float64) {
+	if r.size <= sumSpan {
+		r.fold(dst, op.Add, 0, interval{0, r.size})
+		return
+	}
+	clear(totals[:len(dst)])
+	for i := range step.Ceil(r.size, sumSpan) {
+		r.fold(dst, op.Add, 0, part(i, r.size, sumSpan))
+		accumulate(dst, totals, dst)
+	}
+}
+
+// accumulate adds x to totals, and sets dst to them.
+func accumulate(dst []float32, totals []float64, x []float32) {
+	dst, totals = dst[:len(x)], totals[:len(x)]
+	for i, e := range x {
+		totals[i] += float64(e)
+		dst[i] = float32(totals[i])
 	}
 }
 
@@ -159,13 +174,11 @@ func (b builder) cumSum(o op.CumSum) {
 		})
 		return
 	}
-	b.eachBundle(o.Axis, func(_ int, l lines) {
+	totals := step.WorkerScratch[float64](b.Builder, lineWidth)
+	b.eachBundle(o.Axis, func(worker int, l lines) {
+		clear(totals[worker][:l.columns.len()])
 		for i := range l.size {
-			if i == 0 {
-				copy(l.row(out, 0, inner), l.row(x, 0, inner))
-			} else {
-				b.k.Binary(op.Add, l.row(out, i, inner), l.row(out, i-1, inner), l.row(x, i, inner))
-			}
+			accumulate(l.row(out, i, inner), totals[worker], l.row(x, i, inner))
 		}
 	})
 }

@@ -14,18 +14,15 @@ func (b builder) sample() {
 		samplers <- sampling.New(vocabulary)
 	}
 	b.eachRow(b.In[0].Rows, vocabulary, func(_, r int) {
-		row, s := rowOf(logits, r, vocabulary), rowOf(settings, r, op.SampleSettings)
+		row, s := rowOf(logits, r, vocabulary), sampling.Settings(rowOf(settings, r, op.SampleSettings))
 		if !(s[op.SampleTemperature] > 0) {
-			if best := argMax(b.k, row); row[best] == row[best] { // a NaN wins there, but must lose here
+			if best := argMax(b.k, row); -inf < row[best] && row[best] < inf && b.k.Min(row) >= sampling.Least(s) {
 				out[r] = int32(best)
 				return
 			}
 		}
 		sampler := <-samplers
-		out[r] = sampler.Sample(row, sampling.Settings{
-			Temperature: s[op.SampleTemperature], TopK: s[op.SampleTopK], TopP: s[op.SampleTopP],
-			MinP: s[op.SampleMinP], Draw: s[op.SampleDraw],
-		})
+		out[r] = sampler.Sample(row, s)
 		samplers <- sampler
 	})
 }

@@ -99,11 +99,40 @@ func (b builder) pool(o op.Pool) {
 		s.kind = vec.WindowSum
 	}
 	area := o.Size[0] * o.Size[1]
+	if o.Mean && area > maxSummedTaps {
+		totals := step.WorkerScratch[float64](b.Builder, s.in.channels)
+		b.eachLine(area, func(worker, line int) { s.wideMeans(line, totals[worker]) })
+		return
+	}
 	b.eachLine(area, func(_, line int) {
 		if s.line(line); o.Mean {
 			b.k.Scale(s.out.line(line), s.out.line(line), 1/float32(area))
 		}
 	})
+}
+
+// maxSummedTaps is the largest window whose sum in float32 stays within 1e-5 of the truth.
+const maxSummedTaps = 512
+
+// wideMeans computes a line of the result in float64.
+func (s *slider) wideMeans(line int, totals []float64) {
+	image, y, channels := line/s.out.height, line%s.out.height, s.in.channels
+	rows := s.down.inside(y)
+	for x := range s.out.width {
+		clear(totals)
+		columns := s.across.inside(x)
+		for row := rows.lo; row < rows.hi; row++ {
+			pixels := s.in.from(image, s.down.at(y, row), s.across.at(x, columns.lo))
+			for pixel := range columns.len() {
+				for c, e := range rowOf(pixels, pixel, channels) {
+					totals[c] += float64(e)
+				}
+			}
+		}
+		for c, total := range totals {
+			s.out.line(line)[x*channels+c] = float32(total / float64(s.down.taps*s.across.taps))
+		}
+	}
 }
 
 // overlapAdd is the op that ends a ConvTranspose: its operand has a patch

@@ -39,6 +39,15 @@ func (p *portable) packer(putCodes func(panel []byte, first, rows int, planes *b
 	}
 }
 
+func (p *portable) RowPacker() func(panel, row []byte, i int) {
+	planes := p.Format.NewPlanes(p.blocks * p.Size)
+	return func(panel, row []byte, i int) {
+		p.Format.Unpack(planes, row)
+		p.PutHeaders(panel, i, 1, planes)
+		p.PutCodes(panel, i, 1, planes)
+	}
+}
+
 func (p *portable) Prepare(group []byte, tokens [][]float32) {
 	for token, x := range tokens {
 		p.Quantize(group[token*p.TokenBytes():], x)

@@ -45,6 +45,21 @@ func floatGELUTanhNEON(dst []float32, x []float32)
 func floatSoftplusNEON(dst []float32, x []float32)
 
 //go:noescape
+func floatErfNEON(dst []float32, x []float32)
+
+//go:noescape
+func floatFloorNEON(dst []float32, x []float32)
+
+//go:noescape
+func floatCeilNEON(dst []float32, x []float32)
+
+//go:noescape
+func floatRoundNEON(dst []float32, x []float32)
+
+//go:noescape
+func floatAtanNEON(dst []float32, x []float32)
+
+//go:noescape
 func floatToI32NEON(dst []float32, x []float32)
 
 //go:noescape

@@ -3196,6 +3196,1071 @@ done83:
 done84:
 	RET
 
+TEXT ·floatErfNEON(SB), $0-48
+	MOVD $0x7fffffff, R17
+	VDUP R17, V0.S4
+	MOVD $0x3fb504f3, R17
+	VDUP R17, V1.S4
+	MOVD $0xb4db3713, R17
+	VDUP R17, V2.S4
+	MOVD $0x36eee5b1, R17
+	VDUP R17, V3.S4
+	MOVD $0xb7d7a059, R17
+	VDUP R17, V4.S4
+	MOVD $0xb9bde6e7, R17
+	VDUP R17, V5.S4
+	MOVD $0x3bac94b6, R17
+	VDUP R17, V6.S4
+	MOVD $0xbd1626b0, R17
+	VDUP R17, V7.S4
+	MOVD $0xbea2ebbf, R17
+	VDUP R17, V8.S4
+	MOVD $0xbf4c4303, R17
+	VDUP R17, V9.S4
+	MOVD $0xbf317214, R17
+	VDUP R17, V10.S4
+	MOVD $0xc2b00000, R17
+	VDUP R17, V11.S4
+	MOVD dst_base+0(FP), R0
+	MOVD x_base+24(FP), R1
+	MOVD dst_len+8(FP), R2
+	MOVD ZR, R3
+	MOVD R2, R2
+	SUBS $8, R2
+	BLT rest85
+
+vectors86:
+	ADD R3, R1, R17
+	FMOVQ 0(R17), F12
+	FMOVQ 16(R17), F13
+	WORD $0x4e201d8e // and v14.16b, v12.16b, v0.16b
+	WORD $0x4e201daf // and v15.16b, v13.16b, v0.16b
+	WORD $0x6e21ddd0 // fmul v16.4s, v14.4s, v1.4s
+	WORD $0x6e21ddf1 // fmul v17.4s, v15.4s, v1.4s
+	VMOV V2.B16, V18.B16
+	VMOV V2.B16, V19.B16
+	VMOV V3.B16, V20.B16
+	WORD $0x4e30ce54 // fmla v20.4s, v18.4s, v16.4s
+	VMOV V3.B16, V18.B16
+	WORD $0x4e31ce72 // fmla v18.4s, v19.4s, v17.4s
+	VMOV V4.B16, V19.B16
+	WORD $0x4e30ce93 // fmla v19.4s, v20.4s, v16.4s
+	VMOV V4.B16, V20.B16
+	WORD $0x4e31ce54 // fmla v20.4s, v18.4s, v17.4s
+	VMOV V5.B16, V18.B16
+	WORD $0x4e30ce72 // fmla v18.4s, v19.4s, v16.4s
+	VMOV V5.B16, V19.B16
+	WORD $0x4e31ce93 // fmla v19.4s, v20.4s, v17.4s
+	VMOV V6.B16, V20.B16
+	WORD $0x4e30ce54 // fmla v20.4s, v18.4s, v16.4s
+	VMOV V6.B16, V18.B16
+	WORD $0x4e31ce72 // fmla v18.4s, v19.4s, v17.4s
+	VMOV V7.B16, V19.B16
+	WORD $0x4e30ce93 // fmla v19.4s, v20.4s, v16.4s
+	VMOV V7.B16, V20.B16
+	WORD $0x4e31ce54 // fmla v20.4s, v18.4s, v17.4s
+	VMOV V8.B16, V18.B16
+	WORD $0x4e30ce72 // fmla v18.4s, v19.4s, v16.4s
+	VMOV V8.B16, V19.B16
+	WORD $0x4e31ce93 // fmla v19.4s, v20.4s, v17.4s
+	VMOV V9.B16, V20.B16
+	WORD $0x4e30ce54 // fmla v20.4s, v18.4s, v16.4s
+	VMOV V9.B16, V18.B16
+	WORD $0x4e31ce72 // fmla v18.4s, v19.4s, v17.4s
+	VMOV V10.B16, V19.B16
+	WORD $0x4e30ce93 // fmla v19.4s, v20.4s, v16.4s
+	VMOV V10.B16, V16.B16
+	WORD $0x4e31ce50 // fmla v16.4s, v18.4s, v17.4s
+	WORD $0x4e33f571 // fmax v17.4s, v11.4s, v19.4s
+	WORD $0x4e30f570 // fmax v16.4s, v11.4s, v16.4s
+	MOVD $0x4b40007f, R17
+	VDUP R17, V18.S4
+	MOVD $0x3fb8aa3b, R17
+	VDUP R17, V19.S4
+	VMOV V18.B16, V20.B16
+	WORD $0x4e33ce34 // fmla v20.4s, v17.4s, v19.4s
+	VMOV V18.B16, V21.B16
+	WORD $0x4e33ce15 // fmla v21.4s, v16.4s, v19.4s
+	WORD $0x4eb2d693 // fsub v19.4s, v20.4s, v18.4s
+	WORD $0x4eb2d6b2 // fsub v18.4s, v21.4s, v18.4s
+	MOVD $0xbf317218, R17
+	VDUP R17, V22.S4
+	WORD $0x4e36ce71 // fmla v17.4s, v19.4s, v22.4s
+	WORD $0x4e36ce50 // fmla v16.4s, v18.4s, v22.4s
+	WORD $0x4f375692 // shl v18.4s, v20.4s, #23
+	WORD $0x4f3756b3 // shl v19.4s, v21.4s, #23
+	MOVD $0x3c07d41a, R17
+	VDUP R17, V20.S4
+	MOVD $0x3c07d41a, R17
+	VDUP R17, V21.S4
+	MOVD $0x3d2b9d2a, R17
+	VDUP R17, V22.S4
+	VMOV V22.B16, V23.B16
+	WORD $0x4e31ce97 // fmla v23.4s, v20.4s, v17.4s
+	WORD $0x4e30ceb6 // fmla v22.4s, v21.4s, v16.4s
+	MOVD $0x3e2aad35, R17
+	VDUP R17, V20.S4
+	VMOV V20.B16, V21.B16
+	WORD $0x4e31cef5 // fmla v21.4s, v23.4s, v17.4s
+	WORD $0x4e30ced4 // fmla v20.4s, v22.4s, v16.4s
+	MOVD $0x3efffee3, R17
+	VDUP R17, V22.S4
+	VMOV V22.B16, V23.B16
+	WORD $0x4e31ceb7 // fmla v23.4s, v21.4s, v17.4s
+	WORD $0x4e30ce96 // fmla v22.4s, v20.4s, v16.4s
+	MOVD $0x3f7ffffb, R17
+	VDUP R17, V20.S4
+	VMOV V20.B16, V21.B16
+	WORD $0x4e31cef5 // fmla v21.4s, v23.4s, v17.4s
+	WORD $0x4e30ced4 // fmla v20.4s, v22.4s, v16.4s
+	MOVD $0x3f800000, R17
+	VDUP R17, V22.S4
+	VMOV V22.B16, V23.B16
+	WORD $0x4e31ceb7 // fmla v23.4s, v21.4s, v17.4s
+	WORD $0x4e30ce96 // fmla v22.4s, v20.4s, v16.4s
+	WORD $0x6e37de50 // fmul v16.4s, v18.4s, v23.4s
+	WORD $0x6e36de71 // fmul v17.4s, v19.4s, v22.4s
+	MOVD $0xc0000000, R17
+	VDUP R17, V18.S4
+	MOVD $0x3f800000, R17
+	VDUP R17, V19.S4
+	VMOV V19.B16, V20.B16
+	WORD $0x4e32ce14 // fmla v20.4s, v16.4s, v18.4s
+	WORD $0x4e32ce33 // fmla v19.4s, v17.4s, v18.4s
+	WORD $0x6e2cdd90 // fmul v16.4s, v12.4s, v12.4s
+	WORD $0x6e2dddb1 // fmul v17.4s, v13.4s, v13.4s
+	MOVD $0xb42fba17, R17
+	VDUP R17, V18.S4
+	MOVD $0xb42fba17, R17
+	VDUP R17, V21.S4
+	MOVD $0x35dcf365, R17
+	VDUP R17, V22.S4
+	VMOV V22.B16, V23.B16
+	WORD $0x4e30ce57 // fmla v23.4s, v18.4s, v16.4s
+	WORD $0x4e31ceb6 // fmla v22.4s, v21.4s, v17.4s
+	MOVD $0xb77a692e, R17
+	VDUP R17, V18.S4
+	VMOV V18.B16, V21.B16
+	WORD $0x4e30cef5 // fmla v21.4s, v23.4s, v16.4s
+	WORD $0x4e31ced2 // fmla v18.4s, v22.4s, v17.4s
+	MOVD $0x38fcd193, R17
+	VDUP R17, V22.S4
+	VMOV V22.B16, V23.B16
+	WORD $0x4e30ceb7 // fmla v23.4s, v21.4s, v16.4s
+	WORD $0x4e31ce56 // fmla v22.4s, v18.4s, v17.4s
+	MOVD $0xba6016da, R17
+	VDUP R17, V18.S4
+	VMOV V18.B16, V21.B16
+	WORD $0x4e30cef5 // fmla v21.4s, v23.4s, v16.4s
+	WORD $0x4e31ced2 // fmla v18.4s, v22.4s, v17.4s
+	MOVD $0x3bab2de7, R17
+	VDUP R17, V22.S4
+	VMOV V22.B16, V23.B16
+	WORD $0x4e30ceb7 // fmla v23.4s, v21.4s, v16.4s
+	WORD $0x4e31ce56 // fmla v22.4s, v18.4s, v17.4s
+	MOVD $0xbcdc1672, R17
+	VDUP R17, V18.S4
+	VMOV V18.B16, V21.B16
+	WORD $0x4e30cef5 // fmla v21.4s, v23.4s, v16.4s
+	WORD $0x4e31ced2 // fmla v18.4s, v22.4s, v17.4s
+	MOVD $0x3de71791, R17
+	VDUP R17, V22.S4
+	VMOV V22.B16, V23.B16
+	WORD $0x4e30ceb7 // fmla v23.4s, v21.4s, v16.4s
+	WORD $0x4e31ce56 // fmla v22.4s, v18.4s, v17.4s
+	MOVD $0xbec093a3, R17
+	VDUP R17, V18.S4
+	VMOV V18.B16, V21.B16
+	WORD $0x4e30cef5 // fmla v21.4s, v23.4s, v16.4s
+	WORD $0x4e31ced2 // fmla v18.4s, v22.4s, v17.4s
+	MOVD $0x3f906ebb, R17
+	VDUP R17, V22.S4
+	VMOV V22.B16, V23.B16
+	WORD $0x4e30ceb7 // fmla v23.4s, v21.4s, v16.4s
+	WORD $0x4e31ce56 // fmla v22.4s, v18.4s, v17.4s
+	WORD $0x6e37ddd0 // fmul v16.4s, v14.4s, v23.4s
+	WORD $0x6e36ddf1 // fmul v17.4s, v15.4s, v22.4s
+	MOVD $0x3f800000, R17
+	VDUP R17, V18.S4
+	WORD $0x6eaee64e // fcmgt v14.4s, v18.4s, v14.4s
+	WORD $0x6eafe64f // fcmgt v15.4s, v18.4s, v15.4s
+	WORD $0x6e741e0e // bsl v14.16b, v16.16b, v20.16b
+	WORD $0x6e731e2f // bsl v15.16b, v17.16b, v19.16b
+	MOVD $0x80000000, R17
+	VDUP R17, V16.S4
+	WORD $0x4e301d8c // and v12.16b, v12.16b, v16.16b
+	WORD $0x4e301dad // and v13.16b, v13.16b, v16.16b
+	WORD $0x6e2c1dcc // eor v12.16b, v14.16b, v12.16b
+	WORD $0x6e2d1ded // eor v13.16b, v15.16b, v13.16b
+	ADD R3, R0, R17
+	FMOVQ F12, 0(R17)
+	FMOVQ F13, 16(R17)
+	ADD $32, R3, R3
+	SUBS $8, R2
+	BGE vectors86
+
+rest85:
+	ADD $8, R2, R2
+	SUBS $4, R2
+	BLT rest87
+
+vectors88:
+	ADD R3, R1, R17
+	FMOVQ 0(R17), F12
+	WORD $0x4e201d8d // and v13.16b, v12.16b, v0.16b
+	WORD $0x6e21ddae // fmul v14.4s, v13.4s, v1.4s
+	VMOV V2.B16, V15.B16
+	VMOV V3.B16, V16.B16
+	WORD $0x4e2ecdf0 // fmla v16.4s, v15.4s, v14.4s
+	VMOV V4.B16, V15.B16
+	WORD $0x4e2ece0f // fmla v15.4s, v16.4s, v14.4s
+	VMOV V5.B16, V16.B16
+	WORD $0x4e2ecdf0 // fmla v16.4s, v15.4s, v14.4s
+	VMOV V6.B16, V15.B16
+	WORD $0x4e2ece0f // fmla v15.4s, v16.4s, v14.4s
+	VMOV V7.B16, V16.B16
+	WORD $0x4e2ecdf0 // fmla v16.4s, v15.4s, v14.4s
+	VMOV V8.B16, V15.B16
+	WORD $0x4e2ece0f // fmla v15.4s, v16.4s, v14.4s
+	VMOV V9.B16, V16.B16
+	WORD $0x4e2ecdf0 // fmla v16.4s, v15.4s, v14.4s
+	VMOV V10.B16, V15.B16
+	WORD $0x4e2ece0f // fmla v15.4s, v16.4s, v14.4s
+	WORD $0x4e2ff56e // fmax v14.4s, v11.4s, v15.4s
+	MOVD $0x4b40007f, R17
+	VDUP R17, V15.S4
+	MOVD $0x3fb8aa3b, R17
+	VDUP R17, V16.S4
+	VMOV V15.B16, V17.B16
+	WORD $0x4e30cdd1 // fmla v17.4s, v14.4s, v16.4s
+	WORD $0x4eafd62f // fsub v15.4s, v17.4s, v15.4s
+	MOVD $0xbf317218, R17
+	VDUP R17, V16.S4
+	WORD $0x4e30cdee // fmla v14.4s, v15.4s, v16.4s
+	WORD $0x4f37562f // shl v15.4s, v17.4s, #23
+	MOVD $0x3c07d41a, R17
+	VDUP R17, V16.S4
+	MOVD $0x3d2b9d2a, R17
+	VDUP R17, V17.S4
+	WORD $0x4e2ece11 // fmla v17.4s, v16.4s, v14.4s
+	MOVD $0x3e2aad35, R17
+	VDUP R17, V16.S4
+	WORD $0x4e2ece30 // fmla v16.4s, v17.4s, v14.4s
+	MOVD $0x3efffee3, R17
+	VDUP R17, V17.S4
+	WORD $0x4e2ece11 // fmla v17.4s, v16.4s, v14.4s
+	MOVD $0x3f7ffffb, R17
+	VDUP R17, V16.S4
+	WORD $0x4e2ece30 // fmla v16.4s, v17.4s, v14.4s
+	MOVD $0x3f800000, R17
+	VDUP R17, V17.S4
+	WORD $0x4e2ece11 // fmla v17.4s, v16.4s, v14.4s
+	WORD $0x6e31ddee // fmul v14.4s, v15.4s, v17.4s
+	MOVD $0xc0000000, R17
+	VDUP R17, V15.S4
+	MOVD $0x3f800000, R17
+	VDUP R17, V16.S4
+	WORD $0x4e2fcdd0 // fmla v16.4s, v14.4s, v15.4s
+	WORD $0x6e2cdd8e // fmul v14.4s, v12.4s, v12.4s
+	MOVD $0xb42fba17, R17
+	VDUP R17, V15.S4
+	MOVD $0x35dcf365, R17
+	VDUP R17, V17.S4
+	WORD $0x4e2ecdf1 // fmla v17.4s, v15.4s, v14.4s
+	MOVD $0xb77a692e, R17
+	VDUP R17, V15.S4
+	WORD $0x4e2ece2f // fmla v15.4s, v17.4s, v14.4s
+	MOVD $0x38fcd193, R17
+	VDUP R17, V17.S4
+	WORD $0x4e2ecdf1 // fmla v17.4s, v15.4s, v14.4s
+	MOVD $0xba6016da, R17
+	VDUP R17, V15.S4
+	WORD $0x4e2ece2f // fmla v15.4s, v17.4s, v14.4s
+	MOVD $0x3bab2de7, R17
+	VDUP R17, V17.S4
+	WORD $0x4e2ecdf1 // fmla v17.4s, v15.4s, v14.4s
+	MOVD $0xbcdc1672, R17
+	VDUP R17, V15.S4
+	WORD $0x4e2ece2f // fmla v15.4s, v17.4s, v14.4s
+	MOVD $0x3de71791, R17
+	VDUP R17, V17.S4
+	WORD $0x4e2ecdf1 // fmla v17.4s, v15.4s, v14.4s
+	MOVD $0xbec093a3, R17
+	VDUP R17, V15.S4
+	WORD $0x4e2ece2f // fmla v15.4s, v17.4s, v14.4s
+	MOVD $0x3f906ebb, R17
+	VDUP R17, V17.S4
+	WORD $0x4e2ecdf1 // fmla v17.4s, v15.4s, v14.4s
+	WORD $0x6e31ddae // fmul v14.4s, v13.4s, v17.4s
+	MOVD $0x3f800000, R17
+	VDUP R17, V15.S4
+	WORD $0x6eade5ed // fcmgt v13.4s, v15.4s, v13.4s
+	WORD $0x6e701dcd // bsl v13.16b, v14.16b, v16.16b
+	MOVD $0x80000000, R17
+	VDUP R17, V14.S4
+	WORD $0x4e2e1d8c // and v12.16b, v12.16b, v14.16b
+	WORD $0x6e2c1dac // eor v12.16b, v13.16b, v12.16b
+	ADD R3, R0, R17
+	FMOVQ F12, 0(R17)
+	ADD $16, R3, R3
+	SUBS $4, R2
+	BGE vectors88
+
+rest87:
+	ADD $4, R2, R2
+	TBZ $1, R2, done89
+	MOVD $-1, R17
+	FMOVD R17, F12
+	ADD R3, R1, R17
+	FMOVD 0(R17), F12
+	WORD $0x4e201d8d // and v13.16b, v12.16b, v0.16b
+	WORD $0x6e21ddae // fmul v14.4s, v13.4s, v1.4s
+	VMOV V2.B16, V15.B16
+	VMOV V3.B16, V16.B16
+	WORD $0x4e2ecdf0 // fmla v16.4s, v15.4s, v14.4s
+	VMOV V4.B16, V15.B16
+	WORD $0x4e2ece0f // fmla v15.4s, v16.4s, v14.4s
+	VMOV V5.B16, V16.B16
+	WORD $0x4e2ecdf0 // fmla v16.4s, v15.4s, v14.4s
+	VMOV V6.B16, V15.B16
+	WORD $0x4e2ece0f // fmla v15.4s, v16.4s, v14.4s
+	VMOV V7.B16, V16.B16
+	WORD $0x4e2ecdf0 // fmla v16.4s, v15.4s, v14.4s
+	VMOV V8.B16, V15.B16
+	WORD $0x4e2ece0f // fmla v15.4s, v16.4s, v14.4s
+	VMOV V9.B16, V16.B16
+	WORD $0x4e2ecdf0 // fmla v16.4s, v15.4s, v14.4s
+	VMOV V10.B16, V15.B16
+	WORD $0x4e2ece0f // fmla v15.4s, v16.4s, v14.4s
+	WORD $0x4e2ff56e // fmax v14.4s, v11.4s, v15.4s
+	MOVD $0x4b40007f, R17
+	VDUP R17, V15.S4
+	MOVD $0x3fb8aa3b, R17
+	VDUP R17, V16.S4
+	VMOV V15.B16, V17.B16
+	WORD $0x4e30cdd1 // fmla v17.4s, v14.4s, v16.4s
+	WORD $0x4eafd62f // fsub v15.4s, v17.4s, v15.4s
+	MOVD $0xbf317218, R17
+	VDUP R17, V16.S4
+	WORD $0x4e30cdee // fmla v14.4s, v15.4s, v16.4s
+	WORD $0x4f37562f // shl v15.4s, v17.4s, #23
+	MOVD $0x3c07d41a, R17
+	VDUP R17, V16.S4
+	MOVD $0x3d2b9d2a, R17
+	VDUP R17, V17.S4
+	WORD $0x4e2ece11 // fmla v17.4s, v16.4s, v14.4s
+	MOVD $0x3e2aad35, R17
+	VDUP R17, V16.S4
+	WORD $0x4e2ece30 // fmla v16.4s, v17.4s, v14.4s
+	MOVD $0x3efffee3, R17
+	VDUP R17, V17.S4
+	WORD $0x4e2ece11 // fmla v17.4s, v16.4s, v14.4s
+	MOVD $0x3f7ffffb, R17
+	VDUP R17, V16.S4
+	WORD $0x4e2ece30 // fmla v16.4s, v17.4s, v14.4s
+	MOVD $0x3f800000, R17
+	VDUP R17, V17.S4
+	WORD $0x4e2ece11 // fmla v17.4s, v16.4s, v14.4s
+	WORD $0x6e31ddee // fmul v14.4s, v15.4s, v17.4s
+	MOVD $0xc0000000, R17
+	VDUP R17, V15.S4
+	MOVD $0x3f800000, R17
+	VDUP R17, V16.S4
+	WORD $0x4e2fcdd0 // fmla v16.4s, v14.4s, v15.4s
+	WORD $0x6e2cdd8e // fmul v14.4s, v12.4s, v12.4s
+	MOVD $0xb42fba17, R17
+	VDUP R17, V15.S4
+	MOVD $0x35dcf365, R17
+	VDUP R17, V17.S4
+	WORD $0x4e2ecdf1 // fmla v17.4s, v15.4s, v14.4s
+	MOVD $0xb77a692e, R17
+	VDUP R17, V15.S4
+	WORD $0x4e2ece2f // fmla v15.4s, v17.4s, v14.4s
+	MOVD $0x38fcd193, R17
+	VDUP R17, V17.S4
+	WORD $0x4e2ecdf1 // fmla v17.4s, v15.4s, v14.4s
+	MOVD $0xba6016da, R17
+	VDUP R17, V15.S4
+	WORD $0x4e2ece2f // fmla v15.4s, v17.4s, v14.4s
+	MOVD $0x3bab2de7, R17
+	VDUP R17, V17.S4
+	WORD $0x4e2ecdf1 // fmla v17.4s, v15.4s, v14.4s
+	MOVD $0xbcdc1672, R17
+	VDUP R17, V15.S4
+	WORD $0x4e2ece2f // fmla v15.4s, v17.4s, v14.4s
+	MOVD $0x3de71791, R17
+	VDUP R17, V17.S4
+	WORD $0x4e2ecdf1 // fmla v17.4s, v15.4s, v14.4s
+	MOVD $0xbec093a3, R17
+	VDUP R17, V15.S4
+	WORD $0x4e2ece2f // fmla v15.4s, v17.4s, v14.4s
+	MOVD $0x3f906ebb, R17
+	VDUP R17, V17.S4
+	WORD $0x4e2ecdf1 // fmla v17.4s, v15.4s, v14.4s
+	WORD $0x6e31ddae // fmul v14.4s, v13.4s, v17.4s
+	MOVD $0x3f800000, R17
+	VDUP R17, V15.S4
+	WORD $0x6eade5ed // fcmgt v13.4s, v15.4s, v13.4s
+	WORD $0x6e701dcd // bsl v13.16b, v14.16b, v16.16b
+	MOVD $0x80000000, R17
+	VDUP R17, V14.S4
+	WORD $0x4e2e1d8c // and v12.16b, v12.16b, v14.16b
+	WORD $0x6e2c1dac // eor v12.16b, v13.16b, v12.16b
+	ADD R3, R0, R17
+	FMOVD F12, 0(R17)
+	ADD $8, R3, R3
+
+done89:
+	TBZ $0, R2, done90
+	MOVD $4294967295, R17
+	FMOVD R17, F12
+	ADD R3, R1, R17
+	FMOVS 0(R17), F12
+	WORD $0x4e201d80 // and v0.16b, v12.16b, v0.16b
+	WORD $0x6e21dc01 // fmul v1.4s, v0.4s, v1.4s
+	WORD $0x4e21cc43 // fmla v3.4s, v2.4s, v1.4s
+	WORD $0x4e21cc64 // fmla v4.4s, v3.4s, v1.4s
+	WORD $0x4e21cc85 // fmla v5.4s, v4.4s, v1.4s
+	WORD $0x4e21cca6 // fmla v6.4s, v5.4s, v1.4s
+	WORD $0x4e21ccc7 // fmla v7.4s, v6.4s, v1.4s
+	WORD $0x4e21cce8 // fmla v8.4s, v7.4s, v1.4s
+	WORD $0x4e21cd09 // fmla v9.4s, v8.4s, v1.4s
+	WORD $0x4e21cd2a // fmla v10.4s, v9.4s, v1.4s
+	WORD $0x4e2af561 // fmax v1.4s, v11.4s, v10.4s
+	MOVD $0x4b40007f, R17
+	VDUP R17, V2.S4
+	MOVD $0x3fb8aa3b, R17
+	VDUP R17, V3.S4
+	VMOV V2.B16, V4.B16
+	WORD $0x4e23cc24 // fmla v4.4s, v1.4s, v3.4s
+	WORD $0x4ea2d482 // fsub v2.4s, v4.4s, v2.4s
+	MOVD $0xbf317218, R17
+	VDUP R17, V3.S4
+	WORD $0x4e23cc41 // fmla v1.4s, v2.4s, v3.4s
+	WORD $0x4f375482 // shl v2.4s, v4.4s, #23
+	MOVD $0x3c07d41a, R17
+	VDUP R17, V3.S4
+	MOVD $0x3d2b9d2a, R17
+	VDUP R17, V4.S4
+	WORD $0x4e21cc64 // fmla v4.4s, v3.4s, v1.4s
+	MOVD $0x3e2aad35, R17
+	VDUP R17, V3.S4
+	WORD $0x4e21cc83 // fmla v3.4s, v4.4s, v1.4s
+	MOVD $0x3efffee3, R17
+	VDUP R17, V4.S4
+	WORD $0x4e21cc64 // fmla v4.4s, v3.4s, v1.4s
+	MOVD $0x3f7ffffb, R17
+	VDUP R17, V3.S4
+	WORD $0x4e21cc83 // fmla v3.4s, v4.4s, v1.4s
+	MOVD $0x3f800000, R17
+	VDUP R17, V4.S4
+	WORD $0x4e21cc64 // fmla v4.4s, v3.4s, v1.4s
+	WORD $0x6e24dc41 // fmul v1.4s, v2.4s, v4.4s
+	MOVD $0xc0000000, R17
+	VDUP R17, V2.S4
+	MOVD $0x3f800000, R17
+	VDUP R17, V3.S4
+	WORD $0x4e22cc23 // fmla v3.4s, v1.4s, v2.4s
+	WORD $0x6e2cdd81 // fmul v1.4s, v12.4s, v12.4s
+	MOVD $0xb42fba17, R17
+	VDUP R17, V2.S4
+	MOVD $0x35dcf365, R17
+	VDUP R17, V4.S4
+	WORD $0x4e21cc44 // fmla v4.4s, v2.4s, v1.4s
+	MOVD $0xb77a692e, R17
+	VDUP R17, V2.S4
+	WORD $0x4e21cc82 // fmla v2.4s, v4.4s, v1.4s
+	MOVD $0x38fcd193, R17
+	VDUP R17, V4.S4
+	WORD $0x4e21cc44 // fmla v4.4s, v2.4s, v1.4s
+	MOVD $0xba6016da, R17
+	VDUP R17, V2.S4
+	WORD $0x4e21cc82 // fmla v2.4s, v4.4s, v1.4s
+	MOVD $0x3bab2de7, R17
+	VDUP R17, V4.S4
+	WORD $0x4e21cc44 // fmla v4.4s, v2.4s, v1.4s
+	MOVD $0xbcdc1672, R17
+	VDUP R17, V2.S4
+	WORD $0x4e21cc82 // fmla v2.4s, v4.4s, v1.4s
+	MOVD $0x3de71791, R17
+	VDUP R17, V4.S4
+	WORD $0x4e21cc44 // fmla v4.4s, v2.4s, v1.4s
+	MOVD $0xbec093a3, R17
+	VDUP R17, V2.S4
+	WORD $0x4e21cc82 // fmla v2.4s, v4.4s, v1.4s
+	MOVD $0x3f906ebb, R17
+	VDUP R17, V4.S4
+	WORD $0x4e21cc44 // fmla v4.4s, v2.4s, v1.4s
+	WORD $0x6e24dc01 // fmul v1.4s, v0.4s, v4.4s
+	MOVD $0x3f800000, R17
+	VDUP R17, V2.S4
+	WORD $0x6ea0e440 // fcmgt v0.4s, v2.4s, v0.4s
+	WORD $0x6e631c20 // bsl v0.16b, v1.16b, v3.16b
+	MOVD $0x80000000, R17
+	VDUP R17, V1.S4
+	WORD $0x4e211d81 // and v1.16b, v12.16b, v1.16b
+	WORD $0x6e211c00 // eor v0.16b, v0.16b, v1.16b
+	ADD R3, R0, R17
+	FMOVS F0, 0(R17)
+	ADD $4, R3, R3
+
+done90:
+	RET
+
+TEXT ·floatFloorNEON(SB), $0-48
+	MOVD $0x7fffffff, R17
+	VDUP R17, V0.S4
+	MOVD $0x4b000000, R17
+	VDUP R17, V1.S4
+	MOVD $0x80000000, R17
+	VDUP R17, V2.S4
+	MOVD $0x3f800000, R17
+	VDUP R17, V3.S4
+	MOVD dst_base+0(FP), R0
+	MOVD x_base+24(FP), R1
+	MOVD dst_len+8(FP), R2
+	MOVD ZR, R3
+	MOVD R2, R2
+	SUBS $8, R2
+	BLT rest91
+
+vectors92:
+	ADD R3, R1, R17
+	FMOVQ 0(R17), F4
+	FMOVQ 16(R17), F5
+	WORD $0x4e201c86 // and v6.16b, v4.16b, v0.16b
+	WORD $0x4e201ca7 // and v7.16b, v5.16b, v0.16b
+	WORD $0x6ea6e428 // fcmgt v8.4s, v1.4s, v6.4s
+	WORD $0x6ea7e429 // fcmgt v9.4s, v1.4s, v7.4s
+	WORD $0x4e21d4c6 // fadd v6.4s, v6.4s, v1.4s
+	WORD $0x4e21d4e7 // fadd v7.4s, v7.4s, v1.4s
+	WORD $0x4ea1d4c6 // fsub v6.4s, v6.4s, v1.4s
+	WORD $0x4ea1d4e7 // fsub v7.4s, v7.4s, v1.4s
+	WORD $0x4e221c8a // and v10.16b, v4.16b, v2.16b
+	WORD $0x4e221cab // and v11.16b, v5.16b, v2.16b
+	WORD $0x6e2a1cc6 // eor v6.16b, v6.16b, v10.16b
+	WORD $0x6e2b1ce7 // eor v7.16b, v7.16b, v11.16b
+	WORD $0x6e641cc8 // bsl v8.16b, v6.16b, v4.16b
+	WORD $0x6e651ce9 // bsl v9.16b, v7.16b, v5.16b
+	WORD $0x6ea4e504 // fcmgt v4.4s, v8.4s, v4.4s
+	WORD $0x6ea5e525 // fcmgt v5.4s, v9.4s, v5.4s
+	WORD $0x4ea3d506 // fsub v6.4s, v8.4s, v3.4s
+	WORD $0x4ea3d527 // fsub v7.4s, v9.4s, v3.4s
+	WORD $0x6e681cc4 // bsl v4.16b, v6.16b, v8.16b
+	WORD $0x6e691ce5 // bsl v5.16b, v7.16b, v9.16b
+	ADD R3, R0, R17
+	FMOVQ F4, 0(R17)
+	FMOVQ F5, 16(R17)
+	ADD $32, R3, R3
+	SUBS $8, R2
+	BGE vectors92
+
+rest91:
+	ADD $8, R2, R2
+	SUBS $4, R2
+	BLT rest93
+
+vectors94:
+	ADD R3, R1, R17
+	FMOVQ 0(R17), F4
+	WORD $0x4e201c85 // and v5.16b, v4.16b, v0.16b
+	WORD $0x6ea5e426 // fcmgt v6.4s, v1.4s, v5.4s
+	WORD $0x4e21d4a5 // fadd v5.4s, v5.4s, v1.4s
+	WORD $0x4ea1d4a5 // fsub v5.4s, v5.4s, v1.4s
+	WORD $0x4e221c87 // and v7.16b, v4.16b, v2.16b
+	WORD $0x6e271ca5 // eor v5.16b, v5.16b, v7.16b
+	WORD $0x6e641ca6 // bsl v6.16b, v5.16b, v4.16b
+	WORD $0x6ea4e4c4 // fcmgt v4.4s, v6.4s, v4.4s
+	WORD $0x4ea3d4c5 // fsub v5.4s, v6.4s, v3.4s
+	WORD $0x6e661ca4 // bsl v4.16b, v5.16b, v6.16b
+	ADD R3, R0, R17
+	FMOVQ F4, 0(R17)
+	ADD $16, R3, R3
+	SUBS $4, R2
+	BGE vectors94
+
+rest93:
+	ADD $4, R2, R2
+	TBZ $1, R2, done95
+	MOVD $-1, R17
+	FMOVD R17, F4
+	ADD R3, R1, R17
+	FMOVD 0(R17), F4
+	WORD $0x4e201c85 // and v5.16b, v4.16b, v0.16b
+	WORD $0x6ea5e426 // fcmgt v6.4s, v1.4s, v5.4s
+	WORD $0x4e21d4a5 // fadd v5.4s, v5.4s, v1.4s
+	WORD $0x4ea1d4a5 // fsub v5.4s, v5.4s, v1.4s
+	WORD $0x4e221c87 // and v7.16b, v4.16b, v2.16b
+	WORD $0x6e271ca5 // eor v5.16b, v5.16b, v7.16b
+	WORD $0x6e641ca6 // bsl v6.16b, v5.16b, v4.16b
+	WORD $0x6ea4e4c4 // fcmgt v4.4s, v6.4s, v4.4s
+	WORD $0x4ea3d4c5 // fsub v5.4s, v6.4s, v3.4s
+	WORD $0x6e661ca4 // bsl v4.16b, v5.16b, v6.16b
+	ADD R3, R0, R17
+	FMOVD F4, 0(R17)
+	ADD $8, R3, R3
+
+done95:
+	TBZ $0, R2, done96
+	MOVD $4294967295, R17
+	FMOVD R17, F4
+	ADD R3, R1, R17
+	FMOVS 0(R17), F4
+	WORD $0x4e201c80 // and v0.16b, v4.16b, v0.16b
+	WORD $0x6ea0e425 // fcmgt v5.4s, v1.4s, v0.4s
+	WORD $0x4e21d400 // fadd v0.4s, v0.4s, v1.4s
+	WORD $0x4ea1d400 // fsub v0.4s, v0.4s, v1.4s
+	WORD $0x4e221c81 // and v1.16b, v4.16b, v2.16b
+	WORD $0x6e211c00 // eor v0.16b, v0.16b, v1.16b
+	WORD $0x6e641c05 // bsl v5.16b, v0.16b, v4.16b
+	WORD $0x6ea4e4a0 // fcmgt v0.4s, v5.4s, v4.4s
+	WORD $0x4ea3d4a1 // fsub v1.4s, v5.4s, v3.4s
+	WORD $0x6e651c20 // bsl v0.16b, v1.16b, v5.16b
+	ADD R3, R0, R17
+	FMOVS F0, 0(R17)
+	ADD $4, R3, R3
+
+done96:
+	RET
+
+TEXT ·floatCeilNEON(SB), $0-48
+	MOVD $0x80000000, R17
+	VDUP R17, V0.S4
+	MOVD $0x7fffffff, R17
+	VDUP R17, V1.S4
+	MOVD $0x4b000000, R17
+	VDUP R17, V2.S4
+	MOVD $0x3f800000, R17
+	VDUP R17, V3.S4
+	MOVD dst_base+0(FP), R0
+	MOVD x_base+24(FP), R1
+	MOVD dst_len+8(FP), R2
+	MOVD ZR, R3
+	MOVD R2, R2
+	SUBS $8, R2
+	BLT rest97
+
+vectors98:
+	ADD R3, R1, R17
+	FMOVQ 0(R17), F4
+	FMOVQ 16(R17), F5
+	WORD $0x6e201c84 // eor v4.16b, v4.16b, v0.16b
+	WORD $0x6e201ca5 // eor v5.16b, v5.16b, v0.16b
+	WORD $0x4e211c86 // and v6.16b, v4.16b, v1.16b
+	WORD $0x4e211ca7 // and v7.16b, v5.16b, v1.16b
+	WORD $0x6ea6e448 // fcmgt v8.4s, v2.4s, v6.4s
+	WORD $0x6ea7e449 // fcmgt v9.4s, v2.4s, v7.4s
+	WORD $0x4e22d4c6 // fadd v6.4s, v6.4s, v2.4s
+	WORD $0x4e22d4e7 // fadd v7.4s, v7.4s, v2.4s
+	WORD $0x4ea2d4c6 // fsub v6.4s, v6.4s, v2.4s
+	WORD $0x4ea2d4e7 // fsub v7.4s, v7.4s, v2.4s
+	WORD $0x4e201c8a // and v10.16b, v4.16b, v0.16b
+	WORD $0x4e201cab // and v11.16b, v5.16b, v0.16b
+	WORD $0x6e2a1cc6 // eor v6.16b, v6.16b, v10.16b
+	WORD $0x6e2b1ce7 // eor v7.16b, v7.16b, v11.16b
+	WORD $0x6e641cc8 // bsl v8.16b, v6.16b, v4.16b
+	WORD $0x6e651ce9 // bsl v9.16b, v7.16b, v5.16b
+	WORD $0x6ea4e504 // fcmgt v4.4s, v8.4s, v4.4s
+	WORD $0x6ea5e525 // fcmgt v5.4s, v9.4s, v5.4s
+	WORD $0x4ea3d506 // fsub v6.4s, v8.4s, v3.4s
+	WORD $0x4ea3d527 // fsub v7.4s, v9.4s, v3.4s
+	WORD $0x6e681cc4 // bsl v4.16b, v6.16b, v8.16b
+	WORD $0x6e691ce5 // bsl v5.16b, v7.16b, v9.16b
+	WORD $0x6e201c84 // eor v4.16b, v4.16b, v0.16b
+	WORD $0x6e201ca5 // eor v5.16b, v5.16b, v0.16b
+	ADD R3, R0, R17
+	FMOVQ F4, 0(R17)
+	FMOVQ F5, 16(R17)
+	ADD $32, R3, R3
+	SUBS $8, R2
+	BGE vectors98
+
+rest97:
+	ADD $8, R2, R2
+	SUBS $4, R2
+	BLT rest99
+
+vectors100:
+	ADD R3, R1, R17
+	FMOVQ 0(R17), F4
+	WORD $0x6e201c84 // eor v4.16b, v4.16b, v0.16b
+	WORD $0x4e211c85 // and v5.16b, v4.16b, v1.16b
+	WORD $0x6ea5e446 // fcmgt v6.4s, v2.4s, v5.4s
+	WORD $0x4e22d4a5 // fadd v5.4s, v5.4s, v2.4s
+	WORD $0x4ea2d4a5 // fsub v5.4s, v5.4s, v2.4s
+	WORD $0x4e201c87 // and v7.16b, v4.16b, v0.16b
+	WORD $0x6e271ca5 // eor v5.16b, v5.16b, v7.16b
+	WORD $0x6e641ca6 // bsl v6.16b, v5.16b, v4.16b
+	WORD $0x6ea4e4c4 // fcmgt v4.4s, v6.4s, v4.4s
+	WORD $0x4ea3d4c5 // fsub v5.4s, v6.4s, v3.4s
+	WORD $0x6e661ca4 // bsl v4.16b, v5.16b, v6.16b
+	WORD $0x6e201c84 // eor v4.16b, v4.16b, v0.16b
+	ADD R3, R0, R17
+	FMOVQ F4, 0(R17)
+	ADD $16, R3, R3
+	SUBS $4, R2
+	BGE vectors100
+
+rest99:
+	ADD $4, R2, R2
+	TBZ $1, R2, done101
+	MOVD $-1, R17
+	FMOVD R17, F4
+	ADD R3, R1, R17
+	FMOVD 0(R17), F4
+	WORD $0x6e201c84 // eor v4.16b, v4.16b, v0.16b
+	WORD $0x4e211c85 // and v5.16b, v4.16b, v1.16b
+	WORD $0x6ea5e446 // fcmgt v6.4s, v2.4s, v5.4s
+	WORD $0x4e22d4a5 // fadd v5.4s, v5.4s, v2.4s
+	WORD $0x4ea2d4a5 // fsub v5.4s, v5.4s, v2.4s
+	WORD $0x4e201c87 // and v7.16b, v4.16b, v0.16b
+	WORD $0x6e271ca5 // eor v5.16b, v5.16b, v7.16b
+	WORD $0x6e641ca6 // bsl v6.16b, v5.16b, v4.16b
+	WORD $0x6ea4e4c4 // fcmgt v4.4s, v6.4s, v4.4s
+	WORD $0x4ea3d4c5 // fsub v5.4s, v6.4s, v3.4s
+	WORD $0x6e661ca4 // bsl v4.16b, v5.16b, v6.16b
+	WORD $0x6e201c84 // eor v4.16b, v4.16b, v0.16b
+	ADD R3, R0, R17
+	FMOVD F4, 0(R17)
+	ADD $8, R3, R3
+
+done101:
+	TBZ $0, R2, done102
+	MOVD $4294967295, R17
+	FMOVD R17, F4
+	ADD R3, R1, R17
+	FMOVS 0(R17), F4
+	WORD $0x6e201c84 // eor v4.16b, v4.16b, v0.16b
+	WORD $0x4e211c81 // and v1.16b, v4.16b, v1.16b
+	WORD $0x6ea1e445 // fcmgt v5.4s, v2.4s, v1.4s
+	WORD $0x4e22d421 // fadd v1.4s, v1.4s, v2.4s
+	WORD $0x4ea2d421 // fsub v1.4s, v1.4s, v2.4s
+	WORD $0x4e201c82 // and v2.16b, v4.16b, v0.16b
+	WORD $0x6e221c21 // eor v1.16b, v1.16b, v2.16b
+	WORD $0x6e641c25 // bsl v5.16b, v1.16b, v4.16b
+	WORD $0x6ea4e4a1 // fcmgt v1.4s, v5.4s, v4.4s
+	WORD $0x4ea3d4a2 // fsub v2.4s, v5.4s, v3.4s
+	WORD $0x6e651c41 // bsl v1.16b, v2.16b, v5.16b
+	WORD $0x6e201c20 // eor v0.16b, v1.16b, v0.16b
+	ADD R3, R0, R17
+	FMOVS F0, 0(R17)
+	ADD $4, R3, R3
+
+done102:
+	RET
+
+TEXT ·floatRoundNEON(SB), $0-48
+	MOVD $0x7fffffff, R17
+	VDUP R17, V0.S4
+	MOVD $0x4b000000, R17
+	VDUP R17, V1.S4
+	MOVD $0x80000000, R17
+	VDUP R17, V2.S4
+	MOVD dst_base+0(FP), R0
+	MOVD x_base+24(FP), R1
+	MOVD dst_len+8(FP), R2
+	MOVD ZR, R3
+	MOVD R2, R2
+	SUBS $8, R2
+	BLT rest103
+
+vectors104:
+	ADD R3, R1, R17
+	FMOVQ 0(R17), F3
+	FMOVQ 16(R17), F4
+	WORD $0x4e201c65 // and v5.16b, v3.16b, v0.16b
+	WORD $0x4e201c86 // and v6.16b, v4.16b, v0.16b
+	WORD $0x6ea5e427 // fcmgt v7.4s, v1.4s, v5.4s
+	WORD $0x6ea6e428 // fcmgt v8.4s, v1.4s, v6.4s
+	WORD $0x4e21d4a5 // fadd v5.4s, v5.4s, v1.4s
+	WORD $0x4e21d4c6 // fadd v6.4s, v6.4s, v1.4s
+	WORD $0x4ea1d4a5 // fsub v5.4s, v5.4s, v1.4s
+	WORD $0x4ea1d4c6 // fsub v6.4s, v6.4s, v1.4s
+	WORD $0x4e221c69 // and v9.16b, v3.16b, v2.16b
+	WORD $0x4e221c8a // and v10.16b, v4.16b, v2.16b
+	WORD $0x6e291ca5 // eor v5.16b, v5.16b, v9.16b
+	WORD $0x6e2a1cc6 // eor v6.16b, v6.16b, v10.16b
+	WORD $0x6e631ca7 // bsl v7.16b, v5.16b, v3.16b
+	WORD $0x6e641cc8 // bsl v8.16b, v6.16b, v4.16b
+	ADD R3, R0, R17
+	FMOVQ F7, 0(R17)
+	FMOVQ F8, 16(R17)
+	ADD $32, R3, R3
+	SUBS $8, R2
+	BGE vectors104
+
+rest103:
+	ADD $8, R2, R2
+	SUBS $4, R2
+	BLT rest105
+
+vectors106:
+	ADD R3, R1, R17
+	FMOVQ 0(R17), F3
+	WORD $0x4e201c64 // and v4.16b, v3.16b, v0.16b
+	WORD $0x6ea4e425 // fcmgt v5.4s, v1.4s, v4.4s
+	WORD $0x4e21d484 // fadd v4.4s, v4.4s, v1.4s
+	WORD $0x4ea1d484 // fsub v4.4s, v4.4s, v1.4s
+	WORD $0x4e221c66 // and v6.16b, v3.16b, v2.16b
+	WORD $0x6e261c84 // eor v4.16b, v4.16b, v6.16b
+	WORD $0x6e631c85 // bsl v5.16b, v4.16b, v3.16b
+	ADD R3, R0, R17
+	FMOVQ F5, 0(R17)
+	ADD $16, R3, R3
+	SUBS $4, R2
+	BGE vectors106
+
+rest105:
+	ADD $4, R2, R2
+	TBZ $1, R2, done107
+	MOVD $-1, R17
+	FMOVD R17, F3
+	ADD R3, R1, R17
+	FMOVD 0(R17), F3
+	WORD $0x4e201c64 // and v4.16b, v3.16b, v0.16b
+	WORD $0x6ea4e425 // fcmgt v5.4s, v1.4s, v4.4s
+	WORD $0x4e21d484 // fadd v4.4s, v4.4s, v1.4s
+	WORD $0x4ea1d484 // fsub v4.4s, v4.4s, v1.4s
+	WORD $0x4e221c66 // and v6.16b, v3.16b, v2.16b
+	WORD $0x6e261c84 // eor v4.16b, v4.16b, v6.16b
+	WORD $0x6e631c85 // bsl v5.16b, v4.16b, v3.16b
+	ADD R3, R0, R17
+	FMOVD F5, 0(R17)
+	ADD $8, R3, R3
+
+done107:
+	TBZ $0, R2, done108
+	MOVD $4294967295, R17
+	FMOVD R17, F3
+	ADD R3, R1, R17
+	FMOVS 0(R17), F3
+	WORD $0x4e201c60 // and v0.16b, v3.16b, v0.16b
+	WORD $0x6ea0e424 // fcmgt v4.4s, v1.4s, v0.4s
+	WORD $0x4e21d400 // fadd v0.4s, v0.4s, v1.4s
+	WORD $0x4ea1d400 // fsub v0.4s, v0.4s, v1.4s
+	WORD $0x4e221c61 // and v1.16b, v3.16b, v2.16b
+	WORD $0x6e211c00 // eor v0.16b, v0.16b, v1.16b
+	WORD $0x6e631c04 // bsl v4.16b, v0.16b, v3.16b
+	ADD R3, R0, R17
+	FMOVS F4, 0(R17)
+	ADD $4, R3, R3
+
+done108:
+	RET
+
+TEXT ·floatAtanNEON(SB), $0-48
+	MOVD $0x7fffffff, R17
+	VDUP R17, V0.S4
+	MOVD $0x3f800000, R17
+	VDUP R17, V1.S4
+	MOVD $0x3b3bd74a, R17
+	VDUP R17, V2.S4
+	MOVD $0xbc846e02, R17
+	VDUP R17, V3.S4
+	MOVD $0x3d2fc1fe, R17
+	VDUP R17, V4.S4
+	MOVD $0xbd9a3174, R17
+	VDUP R17, V5.S4
+	MOVD $0x3dda3d83, R17
+	VDUP R17, V6.S4
+	MOVD $0xbe117fc7, R17
+	VDUP R17, V7.S4
+	MOVD $0x3e4cbbe5, R17
+	VDUP R17, V8.S4
+	MOVD $0xbeaaaa6c, R17
+	VDUP R17, V9.S4
+	MOVD $0x3fc90fdb, R17
+	VDUP R17, V10.S4
+	MOVD $0x80000000, R17
+	VDUP R17, V11.S4
+	MOVD dst_base+0(FP), R0
+	MOVD x_base+24(FP), R1
+	MOVD dst_len+8(FP), R2
+	MOVD ZR, R3
+	MOVD R2, R2
+	SUBS $8, R2
+	BLT rest109
+
+vectors110:
+	ADD R3, R1, R17
+	FMOVQ 0(R17), F12
+	FMOVQ 16(R17), F13
+	WORD $0x4e201d8e // and v14.16b, v12.16b, v0.16b
+	WORD $0x4e201daf // and v15.16b, v13.16b, v0.16b
+	WORD $0x6ea1e5d0 // fcmgt v16.4s, v14.4s, v1.4s
+	WORD $0x6ea1e5f1 // fcmgt v17.4s, v15.4s, v1.4s
+	WORD $0x6e2efc32 // fdiv v18.4s, v1.4s, v14.4s
+	WORD $0x6e2ffc33 // fdiv v19.4s, v1.4s, v15.4s
+	VMOV V16.B16, V20.B16
+	WORD $0x6e6e1e54 // bsl v20.16b, v18.16b, v14.16b
+	VMOV V17.B16, V14.B16
+	WORD $0x6e6f1e6e // bsl v14.16b, v19.16b, v15.16b
+	WORD $0x6e34de8f // fmul v15.4s, v20.4s, v20.4s
+	WORD $0x6e2eddd2 // fmul v18.4s, v14.4s, v14.4s
+	VMOV V2.B16, V19.B16
+	VMOV V2.B16, V21.B16
+	VMOV V3.B16, V22.B16
+	WORD $0x4e2fce76 // fmla v22.4s, v19.4s, v15.4s
+	VMOV V3.B16, V19.B16
+	WORD $0x4e32ceb3 // fmla v19.4s, v21.4s, v18.4s
+	VMOV V4.B16, V21.B16
+	WORD $0x4e2fced5 // fmla v21.4s, v22.4s, v15.4s
+	VMOV V4.B16, V22.B16
+	WORD $0x4e32ce76 // fmla v22.4s, v19.4s, v18.4s
+	VMOV V5.B16, V19.B16
+	WORD $0x4e2fceb3 // fmla v19.4s, v21.4s, v15.4s
+	VMOV V5.B16, V21.B16
+	WORD $0x4e32ced5 // fmla v21.4s, v22.4s, v18.4s
+	VMOV V6.B16, V22.B16
+	WORD $0x4e2fce76 // fmla v22.4s, v19.4s, v15.4s
+	VMOV V6.B16, V19.B16
+	WORD $0x4e32ceb3 // fmla v19.4s, v21.4s, v18.4s
+	VMOV V7.B16, V21.B16
+	WORD $0x4e2fced5 // fmla v21.4s, v22.4s, v15.4s
+	VMOV V7.B16, V22.B16
+	WORD $0x4e32ce76 // fmla v22.4s, v19.4s, v18.4s
+	VMOV V8.B16, V19.B16
+	WORD $0x4e2fceb3 // fmla v19.4s, v21.4s, v15.4s
+	VMOV V8.B16, V21.B16
+	WORD $0x4e32ced5 // fmla v21.4s, v22.4s, v18.4s
+	VMOV V9.B16, V22.B16
+	WORD $0x4e2fce76 // fmla v22.4s, v19.4s, v15.4s
+	VMOV V9.B16, V19.B16
+	WORD $0x4e32ceb3 // fmla v19.4s, v21.4s, v18.4s
+	VMOV V1.B16, V21.B16
+	WORD $0x4e2fced5 // fmla v21.4s, v22.4s, v15.4s
+	VMOV V1.B16, V15.B16
+	WORD $0x4e32ce6f // fmla v15.4s, v19.4s, v18.4s
+	WORD $0x6e35de92 // fmul v18.4s, v20.4s, v21.4s
+	WORD $0x6e2fddce // fmul v14.4s, v14.4s, v15.4s
+	WORD $0x4eb2d54f // fsub v15.4s, v10.4s, v18.4s
+	WORD $0x4eaed553 // fsub v19.4s, v10.4s, v14.4s
+	WORD $0x6e721df0 // bsl v16.16b, v15.16b, v18.16b
+	WORD $0x6e6e1e71 // bsl v17.16b, v19.16b, v14.16b
+	WORD $0x4e2b1d8c // and v12.16b, v12.16b, v11.16b
+	WORD $0x4e2b1dad // and v13.16b, v13.16b, v11.16b
+	WORD $0x6e2c1e0c // eor v12.16b, v16.16b, v12.16b
+	WORD $0x6e2d1e2d // eor v13.16b, v17.16b, v13.16b
+	ADD R3, R0, R17
+	FMOVQ F12, 0(R17)
+	FMOVQ F13, 16(R17)
+	ADD $32, R3, R3
+	SUBS $8, R2
+	BGE vectors110
+
+rest109:
+	ADD $8, R2, R2
+	SUBS $4, R2
+	BLT rest111
+
+vectors112:
+	ADD R3, R1, R17
+	FMOVQ 0(R17), F12
+	WORD $0x4e201d8d // and v13.16b, v12.16b, v0.16b
+	WORD $0x6ea1e5ae // fcmgt v14.4s, v13.4s, v1.4s
+	WORD $0x6e2dfc2f // fdiv v15.4s, v1.4s, v13.4s
+	VMOV V14.B16, V16.B16
+	WORD $0x6e6d1df0 // bsl v16.16b, v15.16b, v13.16b
+	WORD $0x6e30de0d // fmul v13.4s, v16.4s, v16.4s
+	VMOV V2.B16, V15.B16
+	VMOV V3.B16, V17.B16
+	WORD $0x4e2dcdf1 // fmla v17.4s, v15.4s, v13.4s
+	VMOV V4.B16, V15.B16
+	WORD $0x4e2dce2f // fmla v15.4s, v17.4s, v13.4s
+	VMOV V5.B16, V17.B16
+	WORD $0x4e2dcdf1 // fmla v17.4s, v15.4s, v13.4s
+	VMOV V6.B16, V15.B16
+	WORD $0x4e2dce2f // fmla v15.4s, v17.4s, v13.4s
+	VMOV V7.B16, V17.B16
+	WORD $0x4e2dcdf1 // fmla v17.4s, v15.4s, v13.4s
+	VMOV V8.B16, V15.B16
+	WORD $0x4e2dce2f // fmla v15.4s, v17.4s, v13.4s
+	VMOV V9.B16, V17.B16
+	WORD $0x4e2dcdf1 // fmla v17.4s, v15.4s, v13.4s
+	VMOV V1.B16, V15.B16
+	WORD $0x4e2dce2f // fmla v15.4s, v17.4s, v13.4s
+	WORD $0x6e2fde0d // fmul v13.4s, v16.4s, v15.4s
+	WORD $0x4eadd54f // fsub v15.4s, v10.4s, v13.4s
+	WORD $0x6e6d1dee // bsl v14.16b, v15.16b, v13.16b
+	WORD $0x4e2b1d8c // and v12.16b, v12.16b, v11.16b
+	WORD $0x6e2c1dcc // eor v12.16b, v14.16b, v12.16b
+	ADD R3, R0, R17
+	FMOVQ F12, 0(R17)
+	ADD $16, R3, R3
+	SUBS $4, R2
+	BGE vectors112
+
+rest111:
+	ADD $4, R2, R2
+	TBZ $1, R2, done113
+	MOVD $-1, R17
+	FMOVD R17, F12
+	ADD R3, R1, R17
+	FMOVD 0(R17), F12
+	WORD $0x4e201d8d // and v13.16b, v12.16b, v0.16b
+	WORD $0x6ea1e5ae // fcmgt v14.4s, v13.4s, v1.4s
+	WORD $0x6e2dfc2f // fdiv v15.4s, v1.4s, v13.4s
+	VMOV V14.B16, V16.B16
+	WORD $0x6e6d1df0 // bsl v16.16b, v15.16b, v13.16b
+	WORD $0x6e30de0d // fmul v13.4s, v16.4s, v16.4s
+	VMOV V2.B16, V15.B16
+	VMOV V3.B16, V17.B16
+	WORD $0x4e2dcdf1 // fmla v17.4s, v15.4s, v13.4s
+	VMOV V4.B16, V15.B16
+	WORD $0x4e2dce2f // fmla v15.4s, v17.4s, v13.4s
+	VMOV V5.B16, V17.B16
+	WORD $0x4e2dcdf1 // fmla v17.4s, v15.4s, v13.4s
+	VMOV V6.B16, V15.B16
+	WORD $0x4e2dce2f // fmla v15.4s, v17.4s, v13.4s
+	VMOV V7.B16, V17.B16
+	WORD $0x4e2dcdf1 // fmla v17.4s, v15.4s, v13.4s
+	VMOV V8.B16, V15.B16
+	WORD $0x4e2dce2f // fmla v15.4s, v17.4s, v13.4s
+	VMOV V9.B16, V17.B16
+	WORD $0x4e2dcdf1 // fmla v17.4s, v15.4s, v13.4s
+	VMOV V1.B16, V15.B16
+	WORD $0x4e2dce2f // fmla v15.4s, v17.4s, v13.4s
+	WORD $0x6e2fde0d // fmul v13.4s, v16.4s, v15.4s
+	WORD $0x4eadd54f // fsub v15.4s, v10.4s, v13.4s
+	WORD $0x6e6d1dee // bsl v14.16b, v15.16b, v13.16b
+	WORD $0x4e2b1d8c // and v12.16b, v12.16b, v11.16b
+	WORD $0x6e2c1dcc // eor v12.16b, v14.16b, v12.16b
+	ADD R3, R0, R17
+	FMOVD F12, 0(R17)
+	ADD $8, R3, R3
+
+done113:
+	TBZ $0, R2, done114
+	MOVD $4294967295, R17
+	FMOVD R17, F12
+	ADD R3, R1, R17
+	FMOVS 0(R17), F12
+	WORD $0x4e201d80 // and v0.16b, v12.16b, v0.16b
+	WORD $0x6ea1e40d // fcmgt v13.4s, v0.4s, v1.4s
+	WORD $0x6e20fc2e // fdiv v14.4s, v1.4s, v0.4s
+	VMOV V13.B16, V15.B16
+	WORD $0x6e601dcf // bsl v15.16b, v14.16b, v0.16b
+	WORD $0x6e2fdde0 // fmul v0.4s, v15.4s, v15.4s
+	WORD $0x4e20cc43 // fmla v3.4s, v2.4s, v0.4s
+	WORD $0x4e20cc64 // fmla v4.4s, v3.4s, v0.4s
+	WORD $0x4e20cc85 // fmla v5.4s, v4.4s, v0.4s
+	WORD $0x4e20cca6 // fmla v6.4s, v5.4s, v0.4s
+	WORD $0x4e20ccc7 // fmla v7.4s, v6.4s, v0.4s
+	WORD $0x4e20cce8 // fmla v8.4s, v7.4s, v0.4s
+	WORD $0x4e20cd09 // fmla v9.4s, v8.4s, v0.4s
+	WORD $0x4e20cd21 // fmla v1.4s, v9.4s, v0.4s
+	WORD $0x6e21dde0 // fmul v0.4s, v15.4s, v1.4s
+	WORD $0x4ea0d541 // fsub v1.4s, v10.4s, v0.4s
+	WORD $0x6e601c2d // bsl v13.16b, v1.16b, v0.16b
+	WORD $0x4e2b1d80 // and v0.16b, v12.16b, v11.16b
+	WORD $0x6e201da0 // eor v0.16b, v13.16b, v0.16b
+	ADD R3, R0, R17
+	FMOVS F0, 0(R17)
+	ADD $4, R3, R3
+
+done114:
+	RET
+
 TEXT ·floatToI32NEON(SB), $0-48
 	MOVD $0x4f000000, R17
 	VDUP R17, V0.S4
@@ -3209,9 +4274,9 @@ TEXT ·floatToI32NEON(SB), $0-48
 	MOVD ZR, R3
 	MOVD R2, R2
 	SUBS $16, R2
-	BLT rest85
+	BLT rest115
 
-vectors86:
+vectors116:
 	ADD R3, R1, R17
 	FMOVQ 0(R17), F3
 	FMOVQ 16(R17), F4
@@ -3244,14 +4309,14 @@ vectors86:
 	FMOVQ F6, 48(R17)
 	ADD $64, R3, R3
 	SUBS $16, R2
-	BGE vectors86
+	BGE vectors116
 
-rest85:
+rest115:
 	ADD $16, R2, R2
 	SUBS $4, R2
-	BLT rest87
+	BLT rest117
 
-vectors88:
+vectors118:
 	ADD R3, R1, R17
 	FMOVQ 0(R17), F3
 	WORD $0x4ea1b864 // fcvtzs v4.4s, v3.4s
@@ -3263,11 +4328,11 @@ vectors88:
 	FMOVQ F3, 0(R17)
 	ADD $16, R3, R3
 	SUBS $4, R2
-	BGE vectors88
+	BGE vectors118
 
-rest87:
+rest117:
 	ADD $4, R2, R2
-	TBZ $1, R2, done89
+	TBZ $1, R2, done119
 	MOVD $-1, R17
 	FMOVD R17, F3
 	ADD R3, R1, R17
@@ -3281,8 +4346,8 @@ rest87:
 	FMOVD F3, 0(R17)
 	ADD $8, R3, R3
 
-done89:
-	TBZ $0, R2, done90
+done119:
+	TBZ $0, R2, done120
 	MOVD $4294967295, R17
 	FMOVD R17, F3
 	ADD R3, R1, R17
@@ -3296,7 +4361,7 @@ done89:
 	FMOVS F1, 0(R17)
 	ADD $4, R3, R3
 
-done90:
+done120:
 	RET
 
 TEXT ·floatAddNEON(SB), $0-72
@@ -3307,9 +4372,9 @@ TEXT ·floatAddNEON(SB), $0-72
 	MOVD ZR, R4
 	MOVD R3, R3
 	SUBS $16, R3
-	BLT rest91
+	BLT rest121
 
-vectors92:
+vectors122:
 	ADD R4, R1, R17
 	FMOVQ 0(R17), F0
 	FMOVQ 16(R17), F1
@@ -3331,14 +4396,14 @@ vectors92:
 	FMOVQ F3, 48(R17)
 	ADD $64, R4, R4
 	SUBS $16, R3
-	BGE vectors92
+	BGE vectors122
 
-rest91:
+rest121:
 	ADD $16, R3, R3
 	SUBS $4, R3
-	BLT rest93
+	BLT rest123
 
-vectors94:
+vectors124:
 	ADD R4, R1, R17
 	FMOVQ 0(R17), F0
 	ADD R4, R2, R17
@@ -3348,11 +4413,11 @@ vectors94:
 	FMOVQ F0, 0(R17)
 	ADD $16, R4, R4
 	SUBS $4, R3
-	BGE vectors94
+	BGE vectors124
 
-rest93:
+rest123:
 	ADD $4, R3, R3
-	TBZ $1, R3, done95
+	TBZ $1, R3, done125
 	MOVD $-1, R17
 	FMOVD R17, F0
 	ADD R4, R1, R17
@@ -3364,8 +4429,8 @@ rest93:
 	FMOVD F0, 0(R17)
 	ADD $8, R4, R4
 
-done95:
-	TBZ $0, R3, done96
+done125:
+	TBZ $0, R3, done126
 	MOVD $4294967295, R17
 	FMOVD R17, F0
 	ADD R4, R1, R17
@@ -3377,7 +4442,7 @@ done95:
 	FMOVS F0, 0(R17)
 	ADD $4, R4, R4
 
-done96:
+done126:
 	RET
 
 TEXT ·floatSubNEON(SB), $0-72
@@ -3388,9 +4453,9 @@ TEXT ·floatSubNEON(SB), $0-72
 	MOVD ZR, R4
 	MOVD R3, R3
 	SUBS $16, R3
-	BLT rest97
+	BLT rest127
 
-vectors98:
+vectors128:
 	ADD R4, R1, R17
 	FMOVQ 0(R17), F0
 	FMOVQ 16(R17), F1
@@ -3412,14 +4477,14 @@ vectors98:
 	FMOVQ F3, 48(R17)
 	ADD $64, R4, R4
 	SUBS $16, R3
-	BGE vectors98
+	BGE vectors128
 
-rest97:
+rest127:
 	ADD $16, R3, R3
 	SUBS $4, R3
-	BLT rest99
+	BLT rest129
 
-vectors100:
+vectors130:
 	ADD R4, R1, R17
 	FMOVQ 0(R17), F0
 	ADD R4, R2, R17
@@ -3429,11 +4494,11 @@ vectors100:
 	FMOVQ F0, 0(R17)
 	ADD $16, R4, R4
 	SUBS $4, R3
-	BGE vectors100
+	BGE vectors130
 
-rest99:
+rest129:
 	ADD $4, R3, R3
-	TBZ $1, R3, done101
+	TBZ $1, R3, done131
 	MOVD $-1, R17
 	FMOVD R17, F0
 	ADD R4, R1, R17
@@ -3445,8 +4510,8 @@ rest99:
 	FMOVD F0, 0(R17)
 	ADD $8, R4, R4
 
-done101:
-	TBZ $0, R3, done102
+done131:
+	TBZ $0, R3, done132
 	MOVD $4294967295, R17
 	FMOVD R17, F0
 	ADD R4, R1, R17
@@ -3458,7 +4523,7 @@ done101:
 	FMOVS F0, 0(R17)
 	ADD $4, R4, R4
 
-done102:
+done132:
 	RET
 
 TEXT ·floatMulNEON(SB), $0-72
@@ -3469,9 +4534,9 @@ TEXT ·floatMulNEON(SB), $0-72
 	MOVD ZR, R4
 	MOVD R3, R3
 	SUBS $16, R3
-	BLT rest103
+	BLT rest133
 
-vectors104:
+vectors134:
 	ADD R4, R1, R17
 	FMOVQ 0(R17), F0
 	FMOVQ 16(R17), F1
@@ -3493,14 +4558,14 @@ vectors104:
 	FMOVQ F3, 48(R17)
 	ADD $64, R4, R4
 	SUBS $16, R3
-	BGE vectors104
+	BGE vectors134
 
-rest103:
+rest133:
 	ADD $16, R3, R3
 	SUBS $4, R3
-	BLT rest105
+	BLT rest135
 
-vectors106:
+vectors136:
 	ADD R4, R1, R17
 	FMOVQ 0(R17), F0
 	ADD R4, R2, R17
@@ -3510,11 +4575,11 @@ vectors106:
 	FMOVQ F0, 0(R17)
 	ADD $16, R4, R4
 	SUBS $4, R3
-	BGE vectors106
+	BGE vectors136
 
-rest105:
+rest135:
 	ADD $4, R3, R3
-	TBZ $1, R3, done107
+	TBZ $1, R3, done137
 	MOVD $-1, R17
 	FMOVD R17, F0
 	ADD R4, R1, R17
@@ -3526,8 +4591,8 @@ rest105:
 	FMOVD F0, 0(R17)
 	ADD $8, R4, R4
 
-done107:
-	TBZ $0, R3, done108
+done137:
+	TBZ $0, R3, done138
 	MOVD $4294967295, R17
 	FMOVD R17, F0
 	ADD R4, R1, R17
@@ -3539,7 +4604,7 @@ done107:
 	FMOVS F0, 0(R17)
 	ADD $4, R4, R4
 
-done108:
+done138:
 	RET
 
 TEXT ·floatDivNEON(SB), $0-72
@@ -3550,9 +4615,9 @@ TEXT ·floatDivNEON(SB), $0-72
 	MOVD ZR, R4
 	MOVD R3, R3
 	SUBS $16, R3
-	BLT rest109
+	BLT rest139
 
-vectors110:
+vectors140:
 	ADD R4, R1, R17
 	FMOVQ 0(R17), F0
 	FMOVQ 16(R17), F1
@@ -3574,14 +4639,14 @@ vectors110:
 	FMOVQ F3, 48(R17)
 	ADD $64, R4, R4
 	SUBS $16, R3
-	BGE vectors110
+	BGE vectors140
 
-rest109:
+rest139:
 	ADD $16, R3, R3
 	SUBS $4, R3
-	BLT rest111
+	BLT rest141
 
-vectors112:
+vectors142:
 	ADD R4, R1, R17
 	FMOVQ 0(R17), F0
 	ADD R4, R2, R17
@@ -3591,11 +4656,11 @@ vectors112:
 	FMOVQ F0, 0(R17)
 	ADD $16, R4, R4
 	SUBS $4, R3
-	BGE vectors112
+	BGE vectors142
 
-rest111:
+rest141:
 	ADD $4, R3, R3
-	TBZ $1, R3, done113
+	TBZ $1, R3, done143
 	MOVD $-1, R17
 	FMOVD R17, F0
 	ADD R4, R1, R17
@@ -3607,8 +4672,8 @@ rest111:
 	FMOVD F0, 0(R17)
 	ADD $8, R4, R4
 
-done113:
-	TBZ $0, R3, done114
+done143:
+	TBZ $0, R3, done144
 	MOVD $4294967295, R17
 	FMOVD R17, F0
 	ADD R4, R1, R17
@@ -3620,7 +4685,7 @@ done113:
 	FMOVS F0, 0(R17)
 	ADD $4, R4, R4
 
-done114:
+done144:
 	RET
 
 TEXT ·floatPowNEON(SB), $0-72
@@ -3655,9 +4720,9 @@ TEXT ·floatPowNEON(SB), $0-72
 	MOVD ZR, R4
 	MOVD R3, R3
 	SUBS $4, R3
-	BLT rest115
+	BLT rest145
 
-vectors116:
+vectors146:
 	ADD R4, R1, R17
 	FMOVQ 0(R17), F12
 	ADD R4, R2, R17
@@ -3819,11 +4884,11 @@ vectors116:
 	FMOVQ F12, 0(R17)
 	ADD $16, R4, R4
 	SUBS $4, R3
-	BGE vectors116
+	BGE vectors146
 
-rest115:
+rest145:
 	ADD $4, R3, R3
-	TBZ $1, R3, done117
+	TBZ $1, R3, done147
 	MOVD $-1, R17
 	FMOVD R17, F12
 	ADD R4, R1, R17
@@ -3987,8 +5052,8 @@ rest115:
 	FMOVD F12, 0(R17)
 	ADD $8, R4, R4
 
-done117:
-	TBZ $0, R3, done118
+done147:
+	TBZ $0, R3, done148
 	MOVD $4294967295, R17
 	FMOVD R17, F12
 	ADD R4, R1, R17
@@ -4148,7 +5213,7 @@ done117:
 	FMOVS F0, 0(R17)
 	ADD $4, R4, R4
 
-done118:
+done148:
 	RET
 
 TEXT ·floatMinNEON(SB), $0-72
@@ -4159,9 +5224,9 @@ TEXT ·floatMinNEON(SB), $0-72
 	MOVD ZR, R4
 	MOVD R3, R3
 	SUBS $16, R3
-	BLT rest119
+	BLT rest149
 
-vectors120:
+vectors150:
 	ADD R4, R1, R17
 	FMOVQ 0(R17), F0
 	FMOVQ 16(R17), F1
@@ -4183,14 +5248,14 @@ vectors120:
 	FMOVQ F3, 48(R17)
 	ADD $64, R4, R4
 	SUBS $16, R3
-	BGE vectors120
+	BGE vectors150
 
-rest119:
+rest149:
 	ADD $16, R3, R3
 	SUBS $4, R3
-	BLT rest121
+	BLT rest151
 
-vectors122:
+vectors152:
 	ADD R4, R1, R17
 	FMOVQ 0(R17), F0
 	ADD R4, R2, R17
@@ -4200,11 +5265,11 @@ vectors122:
 	FMOVQ F0, 0(R17)
 	ADD $16, R4, R4
 	SUBS $4, R3
-	BGE vectors122
+	BGE vectors152
 
-rest121:
+rest151:
 	ADD $4, R3, R3
-	TBZ $1, R3, done123
+	TBZ $1, R3, done153
 	MOVD $-1, R17
 	FMOVD R17, F0
 	ADD R4, R1, R17
@@ -4216,8 +5281,8 @@ rest121:
 	FMOVD F0, 0(R17)
 	ADD $8, R4, R4
 
-done123:
-	TBZ $0, R3, done124
+done153:
+	TBZ $0, R3, done154
 	MOVD $4294967295, R17
 	FMOVD R17, F0
 	ADD R4, R1, R17
@@ -4229,7 +5294,7 @@ done123:
 	FMOVS F0, 0(R17)
 	ADD $4, R4, R4
 
-done124:
+done154:
 	RET
 
 TEXT ·floatMaxNEON(SB), $0-72
@@ -4240,9 +5305,9 @@ TEXT ·floatMaxNEON(SB), $0-72
 	MOVD ZR, R4
 	MOVD R3, R3
 	SUBS $16, R3
-	BLT rest125
+	BLT rest155
 
-vectors126:
+vectors156:
 	ADD R4, R1, R17
 	FMOVQ 0(R17), F0
 	FMOVQ 16(R17), F1
@@ -4264,14 +5329,14 @@ vectors126:
 	FMOVQ F3, 48(R17)
 	ADD $64, R4, R4
 	SUBS $16, R3
-	BGE vectors126
+	BGE vectors156
 
-rest125:
+rest155:
 	ADD $16, R3, R3
 	SUBS $4, R3
-	BLT rest127
+	BLT rest157
 
-vectors128:
+vectors158:
 	ADD R4, R1, R17
 	FMOVQ 0(R17), F0
 	ADD R4, R2, R17
@@ -4281,11 +5346,11 @@ vectors128:
 	FMOVQ F0, 0(R17)
 	ADD $16, R4, R4
 	SUBS $4, R3
-	BGE vectors128
+	BGE vectors158
 
-rest127:
+rest157:
 	ADD $4, R3, R3
-	TBZ $1, R3, done129
+	TBZ $1, R3, done159
 	MOVD $-1, R17
 	FMOVD R17, F0
 	ADD R4, R1, R17
@@ -4297,8 +5362,8 @@ rest127:
 	FMOVD F0, 0(R17)
 	ADD $8, R4, R4
 
-done129:
-	TBZ $0, R3, done130
+done159:
+	TBZ $0, R3, done160
 	MOVD $4294967295, R17
 	FMOVD R17, F0
 	ADD R4, R1, R17
@@ -4310,7 +5375,7 @@ done129:
 	FMOVS F0, 0(R17)
 	ADD $4, R4, R4
 
-done130:
+done160:
 	RET
 
 TEXT ·floatEqualNEON(SB), $0-72
@@ -4325,9 +5390,9 @@ TEXT ·floatEqualNEON(SB), $0-72
 	MOVD ZR, R4
 	MOVD R3, R3
 	SUBS $16, R3
-	BLT rest131
+	BLT rest161
 
-vectors132:
+vectors162:
 	ADD R4, R1, R17
 	FMOVQ 0(R17), F2
 	FMOVQ 16(R17), F3
@@ -4353,14 +5418,14 @@ vectors132:
 	FMOVQ F5, 48(R17)
 	ADD $64, R4, R4
 	SUBS $16, R3
-	BGE vectors132
+	BGE vectors162
 
-rest131:
+rest161:
 	ADD $16, R3, R3
 	SUBS $4, R3
-	BLT rest133
+	BLT rest163
 
-vectors134:
+vectors164:
 	ADD R4, R1, R17
 	FMOVQ 0(R17), F2
 	ADD R4, R2, R17
@@ -4371,11 +5436,11 @@ vectors134:
 	FMOVQ F2, 0(R17)
 	ADD $16, R4, R4
 	SUBS $4, R3
-	BGE vectors134
+	BGE vectors164
 
-rest133:
+rest163:
 	ADD $4, R3, R3
-	TBZ $1, R3, done135
+	TBZ $1, R3, done165
 	MOVD $-1, R17
 	FMOVD R17, F2
 	ADD R4, R1, R17
@@ -4388,8 +5453,8 @@ rest133:
 	FMOVD F2, 0(R17)
 	ADD $8, R4, R4
 
-done135:
-	TBZ $0, R3, done136
+done165:
+	TBZ $0, R3, done166
 	MOVD $4294967295, R17
 	FMOVD R17, F2
 	ADD R4, R1, R17
@@ -4402,7 +5467,7 @@ done135:
 	FMOVS F2, 0(R17)
 	ADD $4, R4, R4
 
-done136:
+done166:
 	RET
 
 TEXT ·floatNotEqualNEON(SB), $0-72
@@ -4417,9 +5482,9 @@ TEXT ·floatNotEqualNEON(SB), $0-72
 	MOVD ZR, R4
 	MOVD R3, R3
 	SUBS $16, R3
-	BLT rest137
+	BLT rest167
 
-vectors138:
+vectors168:
 	ADD R4, R1, R17
 	FMOVQ 0(R17), F2
 	FMOVQ 16(R17), F3
@@ -4445,14 +5510,14 @@ vectors138:
 	FMOVQ F5, 48(R17)
 	ADD $64, R4, R4
 	SUBS $16, R3
-	BGE vectors138
+	BGE vectors168
 
-rest137:
+rest167:
 	ADD $16, R3, R3
 	SUBS $4, R3
-	BLT rest139
+	BLT rest169
 
-vectors140:
+vectors170:
 	ADD R4, R1, R17
 	FMOVQ 0(R17), F2
 	ADD R4, R2, R17
@@ -4463,11 +5528,11 @@ vectors140:
 	FMOVQ F2, 0(R17)
 	ADD $16, R4, R4
 	SUBS $4, R3
-	BGE vectors140
+	BGE vectors170
 
-rest139:
+rest169:
 	ADD $4, R3, R3
-	TBZ $1, R3, done141
+	TBZ $1, R3, done171
 	MOVD $-1, R17
 	FMOVD R17, F2
 	ADD R4, R1, R17
@@ -4480,8 +5545,8 @@ rest139:
 	FMOVD F2, 0(R17)
 	ADD $8, R4, R4
 
-done141:
-	TBZ $0, R3, done142
+done171:
+	TBZ $0, R3, done172
 	MOVD $4294967295, R17
 	FMOVD R17, F2
 	ADD R4, R1, R17
@@ -4494,7 +5559,7 @@ done141:
 	FMOVS F2, 0(R17)
 	ADD $4, R4, R4
 
-done142:
+done172:
 	RET
 
 TEXT ·floatLessNEON(SB), $0-72
@@ -4509,9 +5574,9 @@ TEXT ·floatLessNEON(SB), $0-72
 	MOVD ZR, R4
 	MOVD R3, R3
 	SUBS $16, R3
-	BLT rest143
+	BLT rest173
 
-vectors144:
+vectors174:
 	ADD R4, R1, R17
 	FMOVQ 0(R17), F2
 	FMOVQ 16(R17), F3
@@ -4537,14 +5602,14 @@ vectors144:
 	FMOVQ F5, 48(R17)
 	ADD $64, R4, R4
 	SUBS $16, R3
-	BGE vectors144
+	BGE vectors174
 
-rest143:
+rest173:
 	ADD $16, R3, R3
 	SUBS $4, R3
-	BLT rest145
+	BLT rest175
 
-vectors146:
+vectors176:
 	ADD R4, R1, R17
 	FMOVQ 0(R17), F2
 	ADD R4, R2, R17
@@ -4555,11 +5620,11 @@ vectors146:
 	FMOVQ F2, 0(R17)
 	ADD $16, R4, R4
 	SUBS $4, R3
-	BGE vectors146
+	BGE vectors176
 
-rest145:
+rest175:
 	ADD $4, R3, R3
-	TBZ $1, R3, done147
+	TBZ $1, R3, done177
 	MOVD $-1, R17
 	FMOVD R17, F2
 	ADD R4, R1, R17
@@ -4572,8 +5637,8 @@ rest145:
 	FMOVD F2, 0(R17)
 	ADD $8, R4, R4
 
-done147:
-	TBZ $0, R3, done148
+done177:
+	TBZ $0, R3, done178
 	MOVD $4294967295, R17
 	FMOVD R17, F2
 	ADD R4, R1, R17
@@ -4586,7 +5651,7 @@ done147:
 	FMOVS F2, 0(R17)
 	ADD $4, R4, R4
 
-done148:
+done178:
 	RET
 
 TEXT ·floatLessEqualNEON(SB), $0-72
@@ -4601,9 +5666,9 @@ TEXT ·floatLessEqualNEON(SB), $0-72
 	MOVD ZR, R4
 	MOVD R3, R3
 	SUBS $16, R3
-	BLT rest149
+	BLT rest179
 
-vectors150:
+vectors180:
 	ADD R4, R1, R17
 	FMOVQ 0(R17), F2
 	FMOVQ 16(R17), F3
@@ -4629,14 +5694,14 @@ vectors150:
 	FMOVQ F5, 48(R17)
 	ADD $64, R4, R4
 	SUBS $16, R3
-	BGE vectors150
+	BGE vectors180
 
-rest149:
+rest179:
 	ADD $16, R3, R3
 	SUBS $4, R3
-	BLT rest151
+	BLT rest181
 
-vectors152:
+vectors182:
 	ADD R4, R1, R17
 	FMOVQ 0(R17), F2
 	ADD R4, R2, R17
@@ -4647,11 +5712,11 @@ vectors152:
 	FMOVQ F2, 0(R17)
 	ADD $16, R4, R4
 	SUBS $4, R3
-	BGE vectors152
+	BGE vectors182
 
-rest151:
+rest181:
 	ADD $4, R3, R3
-	TBZ $1, R3, done153
+	TBZ $1, R3, done183
 	MOVD $-1, R17
 	FMOVD R17, F2
 	ADD R4, R1, R17
@@ -4664,8 +5729,8 @@ rest151:
 	FMOVD F2, 0(R17)
 	ADD $8, R4, R4
 
-done153:
-	TBZ $0, R3, done154
+done183:
+	TBZ $0, R3, done184
 	MOVD $4294967295, R17
 	FMOVD R17, F2
 	ADD R4, R1, R17
@@ -4678,7 +5743,7 @@ done153:
 	FMOVS F2, 0(R17)
 	ADD $4, R4, R4
 
-done154:
+done184:
 	RET
 
 TEXT ·intNegNEON(SB), $0-48
@@ -4690,9 +5755,9 @@ TEXT ·intNegNEON(SB), $0-48
 	MOVD ZR, R3
 	MOVD R2, R2
 	SUBS $4, R2
-	BLT rest155
+	BLT rest185
 
-vectors156:
+vectors186:
 	ADD R3, R1, R17
 	FMOVQ 0(R17), F1
 	WORD $0x6ea18401 // sub v1.4s, v0.4s, v1.4s
@@ -4700,11 +5765,11 @@ vectors156:
 	FMOVQ F1, 0(R17)
 	ADD $16, R3, R3
 	SUBS $4, R2
-	BGE vectors156
+	BGE vectors186
 
-rest155:
+rest185:
 	ADD $4, R2, R2
-	TBZ $1, R2, done157
+	TBZ $1, R2, done187
 	MOVD $-1, R17
 	FMOVD R17, F1
 	ADD R3, R1, R17
@@ -4714,8 +5779,8 @@ rest155:
 	FMOVD F1, 0(R17)
 	ADD $8, R3, R3
 
-done157:
-	TBZ $0, R2, done158
+done187:
+	TBZ $0, R2, done188
 	MOVD $4294967295, R17
 	FMOVD R17, F1
 	ADD R3, R1, R17
@@ -4725,7 +5790,7 @@ done157:
 	FMOVS F0, 0(R17)
 	ADD $4, R3, R3
 
-done158:
+done188:
 	RET
 
 TEXT ·intAbsNEON(SB), $0-48
@@ -4735,9 +5800,9 @@ TEXT ·intAbsNEON(SB), $0-48
 	MOVD ZR, R3
 	MOVD R2, R2
 	SUBS $4, R2
-	BLT rest159
+	BLT rest189
 
-vectors160:
+vectors190:
 	ADD R3, R1, R17
 	FMOVQ 0(R17), F0
 	WORD $0x4ea0b800 // abs v0.4s, v0.4s
@@ -4745,11 +5810,11 @@ vectors160:
 	FMOVQ F0, 0(R17)
 	ADD $16, R3, R3
 	SUBS $4, R2
-	BGE vectors160
+	BGE vectors190
 
-rest159:
+rest189:
 	ADD $4, R2, R2
-	TBZ $1, R2, done161
+	TBZ $1, R2, done191
 	MOVD $-1, R17
 	FMOVD R17, F0
 	ADD R3, R1, R17
@@ -4759,8 +5824,8 @@ rest159:
 	FMOVD F0, 0(R17)
 	ADD $8, R3, R3
 
-done161:
-	TBZ $0, R2, done162
+done191:
+	TBZ $0, R2, done192
 	MOVD $4294967295, R17
 	FMOVD R17, F0
 	ADD R3, R1, R17
@@ -4770,7 +5835,7 @@ done161:
 	FMOVS F0, 0(R17)
 	ADD $4, R3, R3
 
-done162:
+done192:
 	RET
 
 TEXT ·intToF32NEON(SB), $0-48
@@ -4780,9 +5845,9 @@ TEXT ·intToF32NEON(SB), $0-48
 	MOVD ZR, R3
 	MOVD R2, R2
 	SUBS $4, R2
-	BLT rest163
+	BLT rest193
 
-vectors164:
+vectors194:
 	ADD R3, R1, R17
 	FMOVQ 0(R17), F0
 	WORD $0x4e21d800 // scvtf v0.4s, v0.4s
@@ -4790,11 +5855,11 @@ vectors164:
 	FMOVQ F0, 0(R17)
 	ADD $16, R3, R3
 	SUBS $4, R2
-	BGE vectors164
+	BGE vectors194
 
-rest163:
+rest193:
 	ADD $4, R2, R2
-	TBZ $1, R2, done165
+	TBZ $1, R2, done195
 	MOVD $-1, R17
 	FMOVD R17, F0
 	ADD R3, R1, R17
@@ -4804,8 +5869,8 @@ rest163:
 	FMOVD F0, 0(R17)
 	ADD $8, R3, R3
 
-done165:
-	TBZ $0, R2, done166
+done195:
+	TBZ $0, R2, done196
 	MOVD $4294967295, R17
 	FMOVD R17, F0
 	ADD R3, R1, R17
@@ -4815,7 +5880,7 @@ done165:
 	FMOVS F0, 0(R17)
 	ADD $4, R3, R3
 
-done166:
+done196:
 	RET
 
 TEXT ·intAddNEON(SB), $0-72
@@ -4826,9 +5891,9 @@ TEXT ·intAddNEON(SB), $0-72
 	MOVD ZR, R4
 	MOVD R3, R3
 	SUBS $4, R3
-	BLT rest167
+	BLT rest197
 
-vectors168:
+vectors198:
 	ADD R4, R1, R17
 	FMOVQ 0(R17), F0
 	ADD R4, R2, R17
@@ -4838,11 +5903,11 @@ vectors168:
 	FMOVQ F0, 0(R17)
 	ADD $16, R4, R4
 	SUBS $4, R3
-	BGE vectors168
+	BGE vectors198
 
-rest167:
+rest197:
 	ADD $4, R3, R3
-	TBZ $1, R3, done169
+	TBZ $1, R3, done199
 	MOVD $-1, R17
 	FMOVD R17, F0
 	ADD R4, R1, R17
@@ -4854,8 +5919,8 @@ rest167:
 	FMOVD F0, 0(R17)
 	ADD $8, R4, R4
 
-done169:
-	TBZ $0, R3, done170
+done199:
+	TBZ $0, R3, done200
 	MOVD $4294967295, R17
 	FMOVD R17, F0
 	ADD R4, R1, R17
@@ -4867,7 +5932,7 @@ done169:
 	FMOVS F0, 0(R17)
 	ADD $4, R4, R4
 
-done170:
+done200:
 	RET
 
 TEXT ·intSubNEON(SB), $0-72
@@ -4878,9 +5943,9 @@ TEXT ·intSubNEON(SB), $0-72
 	MOVD ZR, R4
 	MOVD R3, R3
 	SUBS $4, R3
-	BLT rest171
+	BLT rest201
 
-vectors172:
+vectors202:
 	ADD R4, R1, R17
 	FMOVQ 0(R17), F0
 	ADD R4, R2, R17
@@ -4890,11 +5955,11 @@ vectors172:
 	FMOVQ F0, 0(R17)
 	ADD $16, R4, R4
 	SUBS $4, R3
-	BGE vectors172
+	BGE vectors202
 
-rest171:
+rest201:
 	ADD $4, R3, R3
-	TBZ $1, R3, done173
+	TBZ $1, R3, done203
 	MOVD $-1, R17
 	FMOVD R17, F0
 	ADD R4, R1, R17
@@ -4906,8 +5971,8 @@ rest171:
 	FMOVD F0, 0(R17)
 	ADD $8, R4, R4
 
-done173:
-	TBZ $0, R3, done174
+done203:
+	TBZ $0, R3, done204
 	MOVD $4294967295, R17
 	FMOVD R17, F0
 	ADD R4, R1, R17
@@ -4919,7 +5984,7 @@ done173:
 	FMOVS F0, 0(R17)
 	ADD $4, R4, R4
 
-done174:
+done204:
 	RET
 
 TEXT ·intMulNEON(SB), $0-72
@@ -4930,9 +5995,9 @@ TEXT ·intMulNEON(SB), $0-72
 	MOVD ZR, R4
 	MOVD R3, R3
 	SUBS $4, R3
-	BLT rest175
+	BLT rest205
 
-vectors176:
+vectors206:
 	ADD R4, R1, R17
 	FMOVQ 0(R17), F0
 	ADD R4, R2, R17
@@ -4942,11 +6007,11 @@ vectors176:
 	FMOVQ F0, 0(R17)
 	ADD $16, R4, R4
 	SUBS $4, R3
-	BGE vectors176
+	BGE vectors206
 
-rest175:
+rest205:
 	ADD $4, R3, R3
-	TBZ $1, R3, done177
+	TBZ $1, R3, done207
 	MOVD $-1, R17
 	FMOVD R17, F0
 	ADD R4, R1, R17
@@ -4958,8 +6023,8 @@ rest175:
 	FMOVD F0, 0(R17)
 	ADD $8, R4, R4
 
-done177:
-	TBZ $0, R3, done178
+done207:
+	TBZ $0, R3, done208
 	MOVD $4294967295, R17
 	FMOVD R17, F0
 	ADD R4, R1, R17
@@ -4971,7 +6036,7 @@ done177:
 	FMOVS F0, 0(R17)
 	ADD $4, R4, R4
 
-done178:
+done208:
 	RET
 
 TEXT ·intMinNEON(SB), $0-72
@@ -4982,9 +6047,9 @@ TEXT ·intMinNEON(SB), $0-72
 	MOVD ZR, R4
 	MOVD R3, R3
 	SUBS $4, R3
-	BLT rest179
+	BLT rest209
 
-vectors180:
+vectors210:
 	ADD R4, R1, R17
 	FMOVQ 0(R17), F0
 	ADD R4, R2, R17
@@ -4994,11 +6059,11 @@ vectors180:
 	FMOVQ F0, 0(R17)
 	ADD $16, R4, R4
 	SUBS $4, R3
-	BGE vectors180
+	BGE vectors210
 
-rest179:
+rest209:
 	ADD $4, R3, R3
-	TBZ $1, R3, done181
+	TBZ $1, R3, done211
 	MOVD $-1, R17
 	FMOVD R17, F0
 	ADD R4, R1, R17
@@ -5010,8 +6075,8 @@ rest179:
 	FMOVD F0, 0(R17)
 	ADD $8, R4, R4
 
-done181:
-	TBZ $0, R3, done182
+done211:
+	TBZ $0, R3, done212
 	MOVD $4294967295, R17
 	FMOVD R17, F0
 	ADD R4, R1, R17
@@ -5023,7 +6088,7 @@ done181:
 	FMOVS F0, 0(R17)
 	ADD $4, R4, R4
 
-done182:
+done212:
 	RET
 
 TEXT ·intMaxNEON(SB), $0-72
@@ -5034,9 +6099,9 @@ TEXT ·intMaxNEON(SB), $0-72
 	MOVD ZR, R4
 	MOVD R3, R3
 	SUBS $4, R3
-	BLT rest183
+	BLT rest213
 
-vectors184:
+vectors214:
 	ADD R4, R1, R17
 	FMOVQ 0(R17), F0
 	ADD R4, R2, R17
@@ -5046,11 +6111,11 @@ vectors184:
 	FMOVQ F0, 0(R17)
 	ADD $16, R4, R4
 	SUBS $4, R3
-	BGE vectors184
+	BGE vectors214
 
-rest183:
+rest213:
 	ADD $4, R3, R3
-	TBZ $1, R3, done185
+	TBZ $1, R3, done215
 	MOVD $-1, R17
 	FMOVD R17, F0
 	ADD R4, R1, R17
@@ -5062,8 +6127,8 @@ rest183:
 	FMOVD F0, 0(R17)
 	ADD $8, R4, R4
 
-done185:
-	TBZ $0, R3, done186
+done215:
+	TBZ $0, R3, done216
 	MOVD $4294967295, R17
 	FMOVD R17, F0
 	ADD R4, R1, R17
@@ -5075,7 +6140,7 @@ done185:
 	FMOVS F0, 0(R17)
 	ADD $4, R4, R4
 
-done186:
+done216:
 	RET
 
 TEXT ·intEqualNEON(SB), $0-72
@@ -5090,9 +6155,9 @@ TEXT ·intEqualNEON(SB), $0-72
 	MOVD ZR, R4
 	MOVD R3, R3
 	SUBS $4, R3
-	BLT rest187
+	BLT rest217
 
-vectors188:
+vectors218:
 	ADD R4, R1, R17
 	FMOVQ 0(R17), F2
 	ADD R4, R2, R17
@@ -5103,11 +6168,11 @@ vectors188:
 	FMOVQ F2, 0(R17)
 	ADD $16, R4, R4
 	SUBS $4, R3
-	BGE vectors188
+	BGE vectors218
 
-rest187:
+rest217:
 	ADD $4, R3, R3
-	TBZ $1, R3, done189
+	TBZ $1, R3, done219
 	MOVD $-1, R17
 	FMOVD R17, F2
 	ADD R4, R1, R17
@@ -5120,8 +6185,8 @@ rest187:
 	FMOVD F2, 0(R17)
 	ADD $8, R4, R4
 
-done189:
-	TBZ $0, R3, done190
+done219:
+	TBZ $0, R3, done220
 	MOVD $4294967295, R17
 	FMOVD R17, F2
 	ADD R4, R1, R17
@@ -5134,7 +6199,7 @@ done189:
 	FMOVS F2, 0(R17)
 	ADD $4, R4, R4
 
-done190:
+done220:
 	RET
 
 TEXT ·intNotEqualNEON(SB), $0-72
@@ -5149,9 +6214,9 @@ TEXT ·intNotEqualNEON(SB), $0-72
 	MOVD ZR, R4
 	MOVD R3, R3
 	SUBS $4, R3
-	BLT rest191
+	BLT rest221
 
-vectors192:
+vectors222:
 	ADD R4, R1, R17
 	FMOVQ 0(R17), F2
 	ADD R4, R2, R17
@@ -5162,11 +6227,11 @@ vectors192:
 	FMOVQ F2, 0(R17)
 	ADD $16, R4, R4
 	SUBS $4, R3
-	BGE vectors192
+	BGE vectors222
 
-rest191:
+rest221:
 	ADD $4, R3, R3
-	TBZ $1, R3, done193
+	TBZ $1, R3, done223
 	MOVD $-1, R17
 	FMOVD R17, F2
 	ADD R4, R1, R17
@@ -5179,8 +6244,8 @@ rest191:
 	FMOVD F2, 0(R17)
 	ADD $8, R4, R4
 
-done193:
-	TBZ $0, R3, done194
+done223:
+	TBZ $0, R3, done224
 	MOVD $4294967295, R17
 	FMOVD R17, F2
 	ADD R4, R1, R17
@@ -5193,7 +6258,7 @@ done193:
 	FMOVS F2, 0(R17)
 	ADD $4, R4, R4
 
-done194:
+done224:
 	RET
 
 TEXT ·intLessNEON(SB), $0-72
@@ -5208,9 +6273,9 @@ TEXT ·intLessNEON(SB), $0-72
 	MOVD ZR, R4
 	MOVD R3, R3
 	SUBS $4, R3
-	BLT rest195
+	BLT rest225
 
-vectors196:
+vectors226:
 	ADD R4, R1, R17
 	FMOVQ 0(R17), F2
 	ADD R4, R2, R17
@@ -5221,11 +6286,11 @@ vectors196:
 	FMOVQ F2, 0(R17)
 	ADD $16, R4, R4
 	SUBS $4, R3
-	BGE vectors196
+	BGE vectors226
 
-rest195:
+rest225:
 	ADD $4, R3, R3
-	TBZ $1, R3, done197
+	TBZ $1, R3, done227
 	MOVD $-1, R17
 	FMOVD R17, F2
 	ADD R4, R1, R17
@@ -5238,8 +6303,8 @@ rest195:
 	FMOVD F2, 0(R17)
 	ADD $8, R4, R4
 
-done197:
-	TBZ $0, R3, done198
+done227:
+	TBZ $0, R3, done228
 	MOVD $4294967295, R17
 	FMOVD R17, F2
 	ADD R4, R1, R17
@@ -5252,7 +6317,7 @@ done197:
 	FMOVS F2, 0(R17)
 	ADD $4, R4, R4
 
-done198:
+done228:
 	RET
 
 TEXT ·intLessEqualNEON(SB), $0-72
@@ -5267,9 +6332,9 @@ TEXT ·intLessEqualNEON(SB), $0-72
 	MOVD ZR, R4
 	MOVD R3, R3
 	SUBS $4, R3
-	BLT rest199
+	BLT rest229
 
-vectors200:
+vectors230:
 	ADD R4, R1, R17
 	FMOVQ 0(R17), F2
 	ADD R4, R2, R17
@@ -5280,11 +6345,11 @@ vectors200:
 	FMOVQ F2, 0(R17)
 	ADD $16, R4, R4
 	SUBS $4, R3
-	BGE vectors200
+	BGE vectors230
 
-rest199:
+rest229:
 	ADD $4, R3, R3
-	TBZ $1, R3, done201
+	TBZ $1, R3, done231
 	MOVD $-1, R17
 	FMOVD R17, F2
 	ADD R4, R1, R17
@@ -5297,8 +6362,8 @@ rest199:
 	FMOVD F2, 0(R17)
 	ADD $8, R4, R4
 
-done201:
-	TBZ $0, R3, done202
+done231:
+	TBZ $0, R3, done232
 	MOVD $4294967295, R17
 	FMOVD R17, F2
 	ADD R4, R1, R17
@@ -5311,7 +6376,7 @@ done201:
 	FMOVS F2, 0(R17)
 	ADD $4, R4, R4
 
-done202:
+done232:
 	RET
 
 TEXT ·fillNEON(SB), $0-28
@@ -5322,9 +6387,9 @@ TEXT ·fillNEON(SB), $0-28
 	MOVD ZR, R2
 	MOVD R1, R1
 	SUBS $16, R1
-	BLT rest203
+	BLT rest233
 
-vectors204:
+vectors234:
 	ADD R2, R0, R17
 	FMOVQ F0, 0(R17)
 	FMOVQ F0, 16(R17)
@@ -5332,38 +6397,38 @@ vectors204:
 	FMOVQ F0, 48(R17)
 	ADD $64, R2, R2
 	SUBS $16, R1
-	BGE vectors204
+	BGE vectors234
 
-rest203:
+rest233:
 	ADD $16, R1, R1
 	SUBS $4, R1
-	BLT rest205
+	BLT rest235
 
-vectors206:
+vectors236:
 	ADD R2, R0, R17
 	FMOVQ F0, 0(R17)
 	ADD $16, R2, R2
 	SUBS $4, R1
-	BGE vectors206
+	BGE vectors236
 
-rest205:
+rest235:
 	ADD $4, R1, R1
-	TBZ $1, R1, done207
+	TBZ $1, R1, done237
 	MOVD $-1, R17
 	FMOVD R17, F1
 	ADD R2, R0, R17
 	FMOVD F0, 0(R17)
 	ADD $8, R2, R2
 
-done207:
-	TBZ $0, R1, done208
+done237:
+	TBZ $0, R1, done238
 	MOVD $4294967295, R17
 	FMOVD R17, F1
 	ADD R2, R0, R17
 	FMOVS F0, 0(R17)
 	ADD $4, R2, R2
 
-done208:
+done238:
 	RET
 
 TEXT ·narrowNEON(SB), $0-48
@@ -5377,9 +6442,9 @@ TEXT ·narrowNEON(SB), $0-48
 	MOVD ZR, R3
 	MOVD R2, R2
 	SUBS $4, R2
-	BLT rest209
+	BLT rest239
 
-vectors210:
+vectors240:
 	ADD R3, R1, R17
 	FMOVQ 0(R17), F2
 	WORD $0x4e22f402 // fmax v2.4s, v0.4s, v2.4s
@@ -5389,11 +6454,11 @@ vectors210:
 	FMOVD F2, (R17)
 	ADD $16, R3, R3
 	SUBS $4, R2
-	BGE vectors210
+	BGE vectors240
 
-rest209:
+rest239:
 	ADD $4, R2, R2
-	TBZ $1, R2, done211
+	TBZ $1, R2, done241
 	MOVD $-1, R17
 	FMOVD R17, F2
 	ADD R3, R1, R17
@@ -5405,8 +6470,8 @@ rest209:
 	FMOVS F2, (R17)
 	ADD $8, R3, R3
 
-done211:
-	TBZ $0, R2, done212
+done241:
+	TBZ $0, R2, done242
 	MOVD $4294967295, R17
 	FMOVD R17, F2
 	ADD R3, R1, R17
@@ -5418,7 +6483,7 @@ done211:
 	FMOVS F0, (R17)
 	ADD $4, R3, R3
 
-done212:
+done242:
 	RET
 
 TEXT ·gateClampedNEON(SB), $0-80
@@ -5453,9 +6518,9 @@ TEXT ·gateClampedNEON(SB), $0-80
 	MOVD ZR, R4
 	MOVD R3, R3
 	SUBS $16, R3
-	BLT rest213
+	BLT rest243
 
-vectors214:
+vectors244:
 	FMOVS limit+76(FP), F12
 	WORD $0x4e04058c // dup v12.4s, v12.s[0]
 	ADD R4, R1, R17
@@ -5587,14 +6652,14 @@ vectors214:
 	FMOVQ F15, 48(R17)
 	ADD $64, R4, R4
 	SUBS $16, R3
-	BGE vectors214
+	BGE vectors244
 
-rest213:
+rest243:
 	ADD $16, R3, R3
 	SUBS $4, R3
-	BLT rest215
+	BLT rest245
 
-vectors216:
+vectors246:
 	FMOVS limit+76(FP), F12
 	WORD $0x4e04058c // dup v12.4s, v12.s[0]
 	ADD R4, R1, R17
@@ -5636,11 +6701,11 @@ vectors216:
 	FMOVQ F14, 0(R17)
 	ADD $16, R4, R4
 	SUBS $4, R3
-	BGE vectors216
+	BGE vectors246
 
-rest215:
+rest245:
 	ADD $4, R3, R3
-	TBZ $1, R3, done217
+	TBZ $1, R3, done247
 	MOVD $-1, R17
 	FMOVD R17, F12
 	FMOVS limit+76(FP), F12
@@ -5684,8 +6749,8 @@ rest215:
 	FMOVD F14, 0(R17)
 	ADD $8, R4, R4
 
-done217:
-	TBZ $0, R3, done218
+done247:
+	TBZ $0, R3, done248
 	MOVD $4294967295, R17
 	FMOVD R17, F12
 	FMOVS limit+76(FP), F12
@@ -5724,7 +6789,7 @@ done217:
 	FMOVS F2, 0(R17)
 	ADD $4, R4, R4
 
-done218:
+done248:
 	RET
 
 TEXT ·whereNEON(SB), $0-96
@@ -5738,9 +6803,9 @@ TEXT ·whereNEON(SB), $0-96
 	MOVD ZR, R5
 	MOVD R4, R4
 	SUBS $16, R4
-	BLT rest219
+	BLT rest249
 
-vectors220:
+vectors250:
 	ADD R5, R1, R17
 	FMOVQ 0(R17), F1
 	FMOVQ 16(R17), F2
@@ -5771,14 +6836,14 @@ vectors220:
 	FMOVQ F4, 48(R17)
 	ADD $64, R5, R5
 	SUBS $16, R4
-	BGE vectors220
+	BGE vectors250
 
-rest219:
+rest249:
 	ADD $16, R4, R4
 	SUBS $4, R4
-	BLT rest221
+	BLT rest251
 
-vectors222:
+vectors252:
 	ADD R5, R1, R17
 	FMOVQ 0(R17), F1
 	WORD $0x6ea18c01 // cmeq v1.4s, v0.4s, v1.4s
@@ -5791,11 +6856,11 @@ vectors222:
 	FMOVQ F1, 0(R17)
 	ADD $16, R5, R5
 	SUBS $4, R4
-	BGE vectors222
+	BGE vectors252
 
-rest221:
+rest251:
 	ADD $4, R4, R4
-	TBZ $1, R4, done223
+	TBZ $1, R4, done253
 	MOVD $-1, R17
 	FMOVD R17, F1
 	ADD R5, R1, R17
@@ -5810,8 +6875,8 @@ rest221:
 	FMOVD F1, 0(R17)
 	ADD $8, R5, R5
 
-done223:
-	TBZ $0, R4, done224
+done253:
+	TBZ $0, R4, done254
 	MOVD $4294967295, R17
 	FMOVD R17, F1
 	ADD R5, R1, R17
@@ -5826,7 +6891,7 @@ done223:
 	FMOVS F0, 0(R17)
 	ADD $4, R5, R5
 
-done224:
+done254:
 	RET
 
 TEXT ·sumNEON(SB), $0-28
@@ -5841,9 +6906,9 @@ TEXT ·sumNEON(SB), $0-28
 	MOVD ZR, R2
 	MOVD R1, R1
 	SUBS $16, R1
-	BLT rest225
+	BLT rest255
 
-vectors226:
+vectors256:
 	ADD R2, R0, R17
 	FMOVQ 0(R17), F5
 	FMOVQ 16(R17), F6
@@ -5859,25 +6924,25 @@ vectors226:
 	VMOV V8.B16, V4.B16
 	ADD $64, R2, R2
 	SUBS $16, R1
-	BGE vectors226
+	BGE vectors256
 
-rest225:
+rest255:
 	ADD $16, R1, R1
 	SUBS $4, R1
-	BLT rest227
+	BLT rest257
 
-vectors228:
+vectors258:
 	ADD R2, R0, R17
 	FMOVQ 0(R17), F5
 	WORD $0x4e25d425 // fadd v5.4s, v1.4s, v5.4s
 	VMOV V5.B16, V1.B16
 	ADD $16, R2, R2
 	SUBS $4, R1
-	BGE vectors228
+	BGE vectors258
 
-rest227:
+rest257:
 	ADD $4, R1, R1
-	TBZ $1, R1, done229
+	TBZ $1, R1, done259
 	MOVD $-1, R17
 	FMOVD R17, F5
 	ADD R2, R0, R17
@@ -5887,8 +6952,8 @@ rest227:
 	VMOV V5.B16, V1.B16
 	ADD $8, R2, R2
 
-done229:
-	TBZ $0, R1, done230
+done259:
+	TBZ $0, R1, done260
 	MOVD $4294967295, R17
 	FMOVD R17, F5
 	ADD R2, R0, R17
@@ -5898,7 +6963,7 @@ done229:
 	VMOV V0.B16, V1.B16
 	ADD $4, R2, R2
 
-done230:
+done260:
 	WORD $0x4e23d420 // fadd v0.4s, v1.4s, v3.4s
 	WORD $0x4e24d441 // fadd v1.4s, v2.4s, v4.4s
 	WORD $0x4e21d400 // fadd v0.4s, v0.4s, v1.4s
@@ -5921,9 +6986,9 @@ TEXT ·greatestNEON(SB), $0-28
 	MOVD ZR, R2
 	MOVD R1, R1
 	SUBS $16, R1
-	BLT rest231
+	BLT rest261
 
-vectors232:
+vectors262:
 	ADD R2, R0, R17
 	FMOVQ 0(R17), F5
 	FMOVQ 16(R17), F6
@@ -5939,25 +7004,25 @@ vectors232:
 	VMOV V8.B16, V4.B16
 	ADD $64, R2, R2
 	SUBS $16, R1
-	BGE vectors232
+	BGE vectors262
 
-rest231:
+rest261:
 	ADD $16, R1, R1
 	SUBS $4, R1
-	BLT rest233
+	BLT rest263
 
-vectors234:
+vectors264:
 	ADD R2, R0, R17
 	FMOVQ 0(R17), F5
 	WORD $0x4e25f425 // fmax v5.4s, v1.4s, v5.4s
 	VMOV V5.B16, V1.B16
 	ADD $16, R2, R2
 	SUBS $4, R1
-	BGE vectors234
+	BGE vectors264
 
-rest233:
+rest263:
 	ADD $4, R1, R1
-	TBZ $1, R1, done235
+	TBZ $1, R1, done265
 	MOVD $-1, R17
 	FMOVD R17, F5
 	ADD R2, R0, R17
@@ -5967,8 +7032,8 @@ rest233:
 	VMOV V5.B16, V1.B16
 	ADD $8, R2, R2
 
-done235:
-	TBZ $0, R1, done236
+done265:
+	TBZ $0, R1, done266
 	MOVD $4294967295, R17
 	FMOVD R17, F5
 	ADD R2, R0, R17
@@ -5978,7 +7043,7 @@ done235:
 	VMOV V0.B16, V1.B16
 	ADD $4, R2, R2
 
-done236:
+done266:
 	WORD $0x4e23f420 // fmax v0.4s, v1.4s, v3.4s
 	WORD $0x4e24f441 // fmax v1.4s, v2.4s, v4.4s
 	WORD $0x4e21f400 // fmax v0.4s, v0.4s, v1.4s
@@ -6001,9 +7066,9 @@ TEXT ·leastNEON(SB), $0-28
 	MOVD ZR, R2
 	MOVD R1, R1
 	SUBS $16, R1
-	BLT rest237
+	BLT rest267
 
-vectors238:
+vectors268:
 	ADD R2, R0, R17
 	FMOVQ 0(R17), F5
 	FMOVQ 16(R17), F6
@@ -6019,25 +7084,25 @@ vectors238:
 	VMOV V8.B16, V4.B16
 	ADD $64, R2, R2
 	SUBS $16, R1
-	BGE vectors238
+	BGE vectors268
 
-rest237:
+rest267:
 	ADD $16, R1, R1
 	SUBS $4, R1
-	BLT rest239
+	BLT rest269
 
-vectors240:
+vectors270:
 	ADD R2, R0, R17
 	FMOVQ 0(R17), F5
 	WORD $0x4ea5f425 // fmin v5.4s, v1.4s, v5.4s
 	VMOV V5.B16, V1.B16
 	ADD $16, R2, R2
 	SUBS $4, R1
-	BGE vectors240
+	BGE vectors270
 
-rest239:
+rest269:
 	ADD $4, R1, R1
-	TBZ $1, R1, done241
+	TBZ $1, R1, done271
 	MOVD $-1, R17
 	FMOVD R17, F5
 	ADD R2, R0, R17
@@ -6047,8 +7112,8 @@ rest239:
 	VMOV V5.B16, V1.B16
 	ADD $8, R2, R2
 
-done241:
-	TBZ $0, R1, done242
+done271:
+	TBZ $0, R1, done272
 	MOVD $4294967295, R17
 	FMOVD R17, F5
 	ADD R2, R0, R17
@@ -6058,7 +7123,7 @@ done241:
 	VMOV V0.B16, V1.B16
 	ADD $4, R2, R2
 
-done242:
+done272:
 	WORD $0x4ea3f420 // fmin v0.4s, v1.4s, v3.4s
 	WORD $0x4ea4f441 // fmin v1.4s, v2.4s, v4.4s
 	WORD $0x4ea1f400 // fmin v0.4s, v0.4s, v1.4s
@@ -6083,9 +7148,9 @@ TEXT ·squaresNEON(SB), $0-36
 	MOVD ZR, R2
 	MOVD R1, R1
 	SUBS $16, R1
-	BLT rest243
+	BLT rest273
 
-vectors244:
+vectors274:
 	ADD R2, R0, R17
 	FMOVQ 0(R17), F6
 	FMOVQ 16(R17), F7
@@ -6109,14 +7174,14 @@ vectors244:
 	VMOV V9.B16, V5.B16
 	ADD $64, R2, R2
 	SUBS $16, R1
-	BGE vectors244
+	BGE vectors274
 
-rest243:
+rest273:
 	ADD $16, R1, R1
 	SUBS $4, R1
-	BLT rest245
+	BLT rest275
 
-vectors246:
+vectors276:
 	ADD R2, R0, R17
 	FMOVQ 0(R17), F6
 	WORD $0x4ea1d4c6 // fsub v6.4s, v6.4s, v1.4s
@@ -6125,11 +7190,11 @@ vectors246:
 	VMOV V6.B16, V2.B16
 	ADD $16, R2, R2
 	SUBS $4, R1
-	BGE vectors246
+	BGE vectors276
 
-rest245:
+rest275:
 	ADD $4, R1, R1
-	TBZ $1, R1, done247
+	TBZ $1, R1, done277
 	MOVD $-1, R17
 	FMOVD R17, F6
 	ADD R2, R0, R17
@@ -6141,8 +7206,8 @@ rest245:
 	VMOV V6.B16, V2.B16
 	ADD $8, R2, R2
 
-done247:
-	TBZ $0, R1, done248
+done277:
+	TBZ $0, R1, done278
 	MOVD $4294967295, R17
 	FMOVD R17, F6
 	ADD R2, R0, R17
@@ -6154,7 +7219,7 @@ done247:
 	VMOV V0.B16, V2.B16
 	ADD $4, R2, R2
 
-done248:
+done278:
 	WORD $0x4e24d440 // fadd v0.4s, v2.4s, v4.4s
 	WORD $0x4e25d461 // fadd v1.4s, v3.4s, v5.4s
 	WORD $0x4e21d400 // fadd v0.4s, v0.4s, v1.4s
@@ -6178,9 +7243,9 @@ TEXT ·dotNEON(SB), $0-52
 	MOVD ZR, R3
 	MOVD R2, R2
 	SUBS $16, R2
-	BLT rest249
+	BLT rest279
 
-vectors250:
+vectors280:
 	ADD R3, R0, R17
 	FMOVQ 0(R17), F5
 	FMOVQ 16(R17), F6
@@ -6205,14 +7270,14 @@ vectors250:
 	VMOV V8.B16, V4.B16
 	ADD $64, R3, R3
 	SUBS $16, R2
-	BGE vectors250
+	BGE vectors280
 
-rest249:
+rest279:
 	ADD $16, R2, R2
 	SUBS $4, R2
-	BLT rest251
+	BLT rest281
 
-vectors252:
+vectors282:
 	ADD R3, R0, R17
 	FMOVQ 0(R17), F5
 	ADD R3, R1, R17
@@ -6222,11 +7287,11 @@ vectors252:
 	VMOV V5.B16, V1.B16
 	ADD $16, R3, R3
 	SUBS $4, R2
-	BGE vectors252
+	BGE vectors282
 
-rest251:
+rest281:
 	ADD $4, R2, R2
-	TBZ $1, R2, done253
+	TBZ $1, R2, done283
 	MOVD $-1, R17
 	FMOVD R17, F5
 	ADD R3, R0, R17
@@ -6239,8 +7304,8 @@ rest251:
 	VMOV V5.B16, V1.B16
 	ADD $8, R3, R3
 
-done253:
-	TBZ $0, R2, done254
+done283:
+	TBZ $0, R2, done284
 	MOVD $4294967295, R17
 	FMOVD R17, F5
 	ADD R3, R0, R17
@@ -6253,7 +7318,7 @@ done253:
 	VMOV V0.B16, V1.B16
 	ADD $4, R3, R3
 
-done254:
+done284:
 	WORD $0x4e23d420 // fadd v0.4s, v1.4s, v3.4s
 	WORD $0x4e24d441 // fadd v1.4s, v2.4s, v4.4s
 	WORD $0x4e21d400 // fadd v0.4s, v0.4s, v1.4s
@@ -6296,9 +7361,9 @@ TEXT ·expSumNEON(SB), $0-60
 	MOVD ZR, R3
 	MOVD R2, R2
 	SUBS $16, R2
-	BLT rest255
+	BLT rest285
 
-vectors256:
+vectors286:
 	ADD R3, R1, R17
 	FMOVQ 0(R17), F13
 	FMOVQ 16(R17), F14
@@ -6392,14 +7457,14 @@ vectors256:
 	VMOV V13.B16, V12.B16
 	ADD $64, R3, R3
 	SUBS $16, R2
-	BGE vectors256
+	BGE vectors286
 
-rest255:
+rest285:
 	ADD $16, R2, R2
 	SUBS $4, R2
-	BLT rest257
+	BLT rest287
 
-vectors258:
+vectors288:
 	ADD R3, R1, R17
 	FMOVQ 0(R17), F13
 	WORD $0x4eabd5ad // fsub v13.4s, v13.4s, v11.4s
@@ -6427,11 +7492,11 @@ vectors258:
 	VMOV V13.B16, V12.B16
 	ADD $16, R3, R3
 	SUBS $4, R2
-	BGE vectors258
+	BGE vectors288
 
-rest257:
+rest287:
 	ADD $4, R2, R2
-	TBZ $1, R2, done259
+	TBZ $1, R2, done289
 	MOVD $-1, R17
 	FMOVD R17, F13
 	ADD R3, R1, R17
@@ -6462,8 +7527,8 @@ rest257:
 	VMOV V13.B16, V12.B16
 	ADD $8, R3, R3
 
-done259:
-	TBZ $0, R2, done260
+done289:
+	TBZ $0, R2, done290
 	MOVD $4294967295, R17
 	FMOVD R17, F13
 	ADD R3, R1, R17
@@ -6488,7 +7553,7 @@ done259:
 	VMOV V0.B16, V12.B16
 	ADD $4, R3, R3
 
-done260:
+done290:
 	WORD $0x6e0c4180 // ext v0.16b, v12.16b, v12.16b, #8
 	WORD $0x4e20d580 // fadd v0.4s, v12.4s, v0.4s
 	WORD $0x4ea00801 // rev64 v1.4s, v0.4s
@@ -6509,9 +7574,9 @@ TEXT ·affineNEON(SB), $0-60
 	MOVD ZR, R3
 	MOVD R2, R2
 	SUBS $16, R2
-	BLT rest261
+	BLT rest291
 
-vectors262:
+vectors292:
 	ADD R3, R1, R17
 	FMOVQ 0(R17), F3
 	FMOVQ 16(R17), F4
@@ -6536,14 +7601,14 @@ vectors262:
 	FMOVQ F5, 48(R17)
 	ADD $64, R3, R3
 	SUBS $16, R2
-	BGE vectors262
+	BGE vectors292
 
-rest261:
+rest291:
 	ADD $16, R2, R2
 	SUBS $4, R2
-	BLT rest263
+	BLT rest293
 
-vectors264:
+vectors294:
 	ADD R3, R1, R17
 	FMOVQ 0(R17), F3
 	WORD $0x4ea0d463 // fsub v3.4s, v3.4s, v0.4s
@@ -6553,11 +7618,11 @@ vectors264:
 	FMOVQ F4, 0(R17)
 	ADD $16, R3, R3
 	SUBS $4, R2
-	BGE vectors264
+	BGE vectors294
 
-rest263:
+rest293:
 	ADD $4, R2, R2
-	TBZ $1, R2, done265
+	TBZ $1, R2, done295
 	MOVD $-1, R17
 	FMOVD R17, F3
 	ADD R3, R1, R17
@@ -6569,8 +7634,8 @@ rest263:
 	FMOVD F4, 0(R17)
 	ADD $8, R3, R3
 
-done265:
-	TBZ $0, R2, done266
+done295:
+	TBZ $0, R2, done296
 	MOVD $4294967295, R17
 	FMOVD R17, F3
 	ADD R3, R1, R17
@@ -6581,7 +7646,7 @@ done265:
 	FMOVS F2, 0(R17)
 	ADD $4, R3, R3
 
-done266:
+done296:
 	RET
 
 TEXT ·weighNEON(SB), $0-76
@@ -6594,9 +7659,9 @@ TEXT ·weighNEON(SB), $0-76
 	MOVD ZR, R4
 	MOVD R3, R3
 	SUBS $16, R3
-	BLT rest267
+	BLT rest297
 
-vectors268:
+vectors298:
 	ADD R4, R1, R17
 	FMOVQ 0(R17), F1
 	FMOVQ 16(R17), F2
@@ -6622,14 +7687,14 @@ vectors268:
 	FMOVQ F4, 48(R17)
 	ADD $64, R4, R4
 	SUBS $16, R3
-	BGE vectors268
+	BGE vectors298
 
-rest267:
+rest297:
 	ADD $16, R3, R3
 	SUBS $4, R3
-	BLT rest269
+	BLT rest299
 
-vectors270:
+vectors300:
 	ADD R4, R1, R17
 	FMOVQ 0(R17), F1
 	WORD $0x6e20dc21 // fmul v1.4s, v1.4s, v0.4s
@@ -6640,11 +7705,11 @@ vectors270:
 	FMOVQ F1, 0(R17)
 	ADD $16, R4, R4
 	SUBS $4, R3
-	BGE vectors270
+	BGE vectors300
 
-rest269:
+rest299:
 	ADD $4, R3, R3
-	TBZ $1, R3, done271
+	TBZ $1, R3, done301
 	MOVD $-1, R17
 	FMOVD R17, F1
 	ADD R4, R1, R17
@@ -6657,8 +7722,8 @@ rest269:
 	FMOVD F1, 0(R17)
 	ADD $8, R4, R4
 
-done271:
-	TBZ $0, R3, done272
+done301:
+	TBZ $0, R3, done302
 	MOVD $4294967295, R17
 	FMOVD R17, F1
 	ADD R4, R1, R17
@@ -6671,7 +7736,7 @@ done271:
 	FMOVS F0, 0(R17)
 	ADD $4, R4, R4
 
-done272:
+done302:
 	RET
 
 TEXT ·mulAddNEON(SB), $0-96
@@ -6683,9 +7748,9 @@ TEXT ·mulAddNEON(SB), $0-96
 	MOVD ZR, R5
 	MOVD R4, R4
 	SUBS $16, R4
-	BLT rest273
+	BLT rest303
 
-vectors274:
+vectors304:
 	ADD R5, R1, R17
 	FMOVQ 0(R17), F0
 	FMOVQ 16(R17), F1
@@ -6712,14 +7777,14 @@ vectors274:
 	FMOVQ F11, 48(R17)
 	ADD $64, R5, R5
 	SUBS $16, R4
-	BGE vectors274
+	BGE vectors304
 
-rest273:
+rest303:
 	ADD $16, R4, R4
 	SUBS $4, R4
-	BLT rest275
+	BLT rest305
 
-vectors276:
+vectors306:
 	ADD R5, R1, R17
 	FMOVQ 0(R17), F0
 	ADD R5, R2, R17
@@ -6731,11 +7796,11 @@ vectors276:
 	FMOVQ F2, 0(R17)
 	ADD $16, R5, R5
 	SUBS $4, R4
-	BGE vectors276
+	BGE vectors306
 
-rest275:
+rest305:
 	ADD $4, R4, R4
-	TBZ $1, R4, done277
+	TBZ $1, R4, done307
 	MOVD $-1, R17
 	FMOVD R17, F0
 	ADD R5, R1, R17
@@ -6749,8 +7814,8 @@ rest275:
 	FMOVD F2, 0(R17)
 	ADD $8, R5, R5
 
-done277:
-	TBZ $0, R4, done278
+done307:
+	TBZ $0, R4, done308
 	MOVD $4294967295, R17
 	FMOVD R17, F0
 	ADD R5, R1, R17
@@ -6764,7 +7829,7 @@ done277:
 	FMOVS F2, 0(R17)
 	ADD $4, R5, R5
 
-done278:
+done308:
 	RET
 
 TEXT ·mixNEON(SB), $0-80
@@ -6779,9 +7844,9 @@ TEXT ·mixNEON(SB), $0-80
 	MOVD ZR, R4
 	MOVD R3, R3
 	SUBS $16, R3
-	BLT rest279
+	BLT rest309
 
-vectors280:
+vectors310:
 	ADD R4, R1, R17
 	FMOVQ 0(R17), F2
 	FMOVQ 16(R17), F3
@@ -6807,14 +7872,14 @@ vectors280:
 	FMOVQ F5, 48(R17)
 	ADD $64, R4, R4
 	SUBS $16, R3
-	BGE vectors280
+	BGE vectors310
 
-rest279:
+rest309:
 	ADD $16, R3, R3
 	SUBS $4, R3
-	BLT rest281
+	BLT rest311
 
-vectors282:
+vectors312:
 	ADD R4, R1, R17
 	FMOVQ 0(R17), F2
 	WORD $0x6e20dc42 // fmul v2.4s, v2.4s, v0.4s
@@ -6825,11 +7890,11 @@ vectors282:
 	FMOVQ F2, 0(R17)
 	ADD $16, R4, R4
 	SUBS $4, R3
-	BGE vectors282
+	BGE vectors312
 
-rest281:
+rest311:
 	ADD $4, R3, R3
-	TBZ $1, R3, done283
+	TBZ $1, R3, done313
 	MOVD $-1, R17
 	FMOVD R17, F2
 	ADD R4, R1, R17
@@ -6842,8 +7907,8 @@ rest281:
 	FMOVD F2, 0(R17)
 	ADD $8, R4, R4
 
-done283:
-	TBZ $0, R3, done284
+done313:
+	TBZ $0, R3, done314
 	MOVD $4294967295, R17
 	FMOVD R17, F2
 	ADD R4, R1, R17
@@ -6856,7 +7921,7 @@ done283:
 	FMOVS F0, 0(R17)
 	ADD $4, R4, R4
 
-done284:
+done314:
 	RET
 
 TEXT ·rotatePairsNEON(SB), $0-72
@@ -6869,9 +7934,9 @@ TEXT ·rotatePairsNEON(SB), $0-72
 	MOVD ZR, R4
 	MOVD R3, R3
 	SUBS $4, R3
-	BLT rest285
+	BLT rest315
 
-vectors286:
+vectors316:
 	ADD R4, R1, R17
 	FMOVQ 0(R17), F1
 	ADD R4, R2, R17
@@ -6886,11 +7951,11 @@ vectors286:
 	FMOVQ F2, 0(R17)
 	ADD $16, R4, R4
 	SUBS $4, R3
-	BGE vectors286
+	BGE vectors316
 
-rest285:
+rest315:
 	ADD $4, R3, R3
-	TBZ $1, R3, done287
+	TBZ $1, R3, done317
 	MOVD $-1, R17
 	FMOVD R17, F1
 	ADD R4, R1, R17
@@ -6907,8 +7972,8 @@ rest285:
 	FMOVD F2, 0(R17)
 	ADD $8, R4, R4
 
-done287:
-	TBZ $0, R3, done288
+done317:
+	TBZ $0, R3, done318
 	MOVD $4294967295, R17
 	FMOVD R17, F1
 	ADD R4, R1, R17
@@ -6925,7 +7990,7 @@ done287:
 	FMOVS F0, 0(R17)
 	ADD $4, R4, R4
 
-done288:
+done318:
 	RET
 
 TEXT ·rotateHalvesNEON(SB), $0-72
@@ -6947,9 +8012,9 @@ TEXT ·rotateHalvesNEON(SB), $0-72
 	MOVD ZR, R1
 	MOVD R0, R0
 	SUBS $4, R0
-	BLT rest289
+	BLT rest319
 
-vectors290:
+vectors320:
 	ADD R1, R4, R17
 	FMOVQ 0(R17), F1
 	ADD R1, R5, R17
@@ -6969,11 +8034,11 @@ vectors290:
 	FMOVQ F1, 0(R17)
 	ADD $16, R1, R1
 	SUBS $4, R0
-	BGE vectors290
+	BGE vectors320
 
-rest289:
+rest319:
 	ADD $4, R0, R0
-	TBZ $1, R0, done291
+	TBZ $1, R0, done321
 	MOVD $-1, R17
 	FMOVD R17, F1
 	ADD R1, R4, R17
@@ -6995,8 +8060,8 @@ rest289:
 	FMOVD F1, 0(R17)
 	ADD $8, R1, R1
 
-done291:
-	TBZ $0, R0, done292
+done321:
+	TBZ $0, R0, done322
 	MOVD $4294967295, R17
 	FMOVD R17, F1
 	ADD R1, R4, R17
@@ -7018,387 +8083,11 @@ done291:
 	FMOVS F0, 0(R17)
 	ADD $4, R1, R1
 
-done292:
+done322:
 	RET
 
 TEXT ·windowWeightedNEON(SB), $0-88
 	MOVD $0x0, R17
-	VDUP R17, V0.S4
-	MOVD dst+0(FP), R0
-	MOVD x+8(FP), R1
-	MOVD channels+32(FP), R2
-	LSL $2, R2
-	MOVD pixels+24(FP), R3
-
-pixel293:
-	MOVD channels+32(FP), R4
-	MOVD ZR, R5
-	MOVD R4, R4
-	SUBS $16, R4
-	BLT rest294
-
-vectors295:
-	VMOV V0.B16, V1.B16
-	VMOV V0.B16, V2.B16
-	VMOV V0.B16, V3.B16
-	VMOV V0.B16, V4.B16
-	MOVD R1, R6
-	MOVD weights+16(FP), R7
-	MOVD rows+40(FP), R8
-
-row296:
-	MOVD R6, R9
-	MOVD R7, R10
-	MOVD columns+48(FP), R11
-
-tap297:
-	ADD R5, R9, R17
-	FMOVQ 0(R17), F5
-	FMOVQ 16(R17), F6
-	FMOVQ 32(R17), F7
-	FMOVQ 48(R17), F8
-	ADD R5, R10, R17
-	FMOVQ 0(R17), F9
-	FMOVQ 16(R17), F10
-	FMOVQ 32(R17), F11
-	FMOVQ 48(R17), F12
-	VMOV V1.B16, V13.B16
-	WORD $0x4e29ccad // fmla v13.4s, v5.4s, v9.4s
-	VMOV V2.B16, V5.B16
-	WORD $0x4e2accc5 // fmla v5.4s, v6.4s, v10.4s
-	VMOV V3.B16, V6.B16
-	WORD $0x4e2bcce6 // fmla v6.4s, v7.4s, v11.4s
-	VMOV V4.B16, V7.B16
-	WORD $0x4e2ccd07 // fmla v7.4s, v8.4s, v12.4s
-	VMOV V13.B16, V1.B16
-	VMOV V5.B16, V2.B16
-	VMOV V6.B16, V3.B16
-	VMOV V7.B16, V4.B16
-	MOVD columnStep+72(FP), R12
-	ADD R12, R9
-	ADD R2, R10
-	SUBS $1, R11
-	BNE tap297
-	MOVD rowStep+64(FP), R9
-	ADD R9, R6
-	MOVD weightRowStep+80(FP), R9
-	ADD R9, R7
-	SUBS $1, R8
-	BNE row296
-	ADD R5, R0, R17
-	FMOVQ F1, 0(R17)
-	FMOVQ F2, 16(R17)
-	FMOVQ F3, 32(R17)
-	FMOVQ F4, 48(R17)
-	ADD $64, R5, R5
-	SUBS $16, R4
-	BGE vectors295
-
-rest294:
-	ADD $16, R4, R4
-	SUBS $4, R4
-	BLT rest298
-
-vectors299:
-	VMOV V0.B16, V1.B16
-	MOVD R1, R6
-	MOVD weights+16(FP), R7
-	MOVD rows+40(FP), R8
-
-row300:
-	MOVD R6, R9
-	MOVD R7, R10
-	MOVD columns+48(FP), R11
-
-tap301:
-	ADD R5, R9, R17
-	FMOVQ 0(R17), F2
-	ADD R5, R10, R17
-	FMOVQ 0(R17), F3
-	VMOV V1.B16, V4.B16
-	WORD $0x4e23cc44 // fmla v4.4s, v2.4s, v3.4s
-	VMOV V4.B16, V1.B16
-	MOVD columnStep+72(FP), R12
-	ADD R12, R9
-	ADD R2, R10
-	SUBS $1, R11
-	BNE tap301
-	MOVD rowStep+64(FP), R9
-	ADD R9, R6
-	MOVD weightRowStep+80(FP), R9
-	ADD R9, R7
-	SUBS $1, R8
-	BNE row300
-	ADD R5, R0, R17
-	FMOVQ F1, 0(R17)
-	ADD $16, R5, R5
-	SUBS $4, R4
-	BGE vectors299
-
-rest298:
-	ADD $4, R4, R4
-	TBZ $1, R4, done302
-	MOVD $-1, R17
-	FMOVD R17, F1
-	VMOV V0.B16, V1.B16
-	MOVD R1, R6
-	MOVD weights+16(FP), R7
-	MOVD rows+40(FP), R8
-
-row303:
-	MOVD R6, R9
-	MOVD R7, R10
-	MOVD columns+48(FP), R11
-
-tap304:
-	ADD R5, R9, R17
-	FMOVD 0(R17), F2
-	ADD R5, R10, R17
-	FMOVD 0(R17), F3
-	VMOV V1.B16, V4.B16
-	WORD $0x4e23cc44 // fmla v4.4s, v2.4s, v3.4s
-	VMOV V4.B16, V1.B16
-	MOVD columnStep+72(FP), R12
-	ADD R12, R9
-	ADD R2, R10
-	SUBS $1, R11
-	BNE tap304
-	MOVD rowStep+64(FP), R9
-	ADD R9, R6
-	MOVD weightRowStep+80(FP), R9
-	ADD R9, R7
-	SUBS $1, R8
-	BNE row303
-	ADD R5, R0, R17
-	FMOVD F1, 0(R17)
-	ADD $8, R5, R5
-
-done302:
-	TBZ $0, R4, done305
-	MOVD $4294967295, R17
-	FMOVD R17, F1
-	VMOV V0.B16, V1.B16
-	MOVD R1, R4
-	MOVD weights+16(FP), R6
-	MOVD rows+40(FP), R7
-
-row306:
-	MOVD R4, R8
-	MOVD R6, R9
-	MOVD columns+48(FP), R10
-
-tap307:
-	ADD R5, R8, R17
-	FMOVS 0(R17), F2
-	ADD R5, R9, R17
-	FMOVS 0(R17), F3
-	VMOV V1.B16, V4.B16
-	WORD $0x4e23cc44 // fmla v4.4s, v2.4s, v3.4s
-	VMOV V4.B16, V1.B16
-	MOVD columnStep+72(FP), R11
-	ADD R11, R8
-	ADD R2, R9
-	SUBS $1, R10
-	BNE tap307
-	MOVD rowStep+64(FP), R8
-	ADD R8, R4
-	MOVD weightRowStep+80(FP), R8
-	ADD R8, R6
-	SUBS $1, R7
-	BNE row306
-	ADD R5, R0, R17
-	FMOVS F1, 0(R17)
-	ADD $4, R5, R5
-
-done305:
-	MOVD pixelStep+56(FP), R4
-	ADD R4, R1
-	ADD R2, R0
-	SUBS $1, R3
-	BNE pixel293
-	RET
-
-TEXT ·windowSumNEON(SB), $0-88
-	MOVD $0x0, R17
-	VDUP R17, V0.S4
-	MOVD dst+0(FP), R0
-	MOVD x+8(FP), R1
-	MOVD channels+32(FP), R2
-	LSL $2, R2
-	MOVD pixels+24(FP), R3
-
-pixel308:
-	MOVD channels+32(FP), R4
-	MOVD ZR, R5
-	MOVD R4, R4
-	SUBS $16, R4
-	BLT rest309
-
-vectors310:
-	VMOV V0.B16, V1.B16
-	VMOV V0.B16, V2.B16
-	VMOV V0.B16, V3.B16
-	VMOV V0.B16, V4.B16
-	MOVD R1, R6
-	MOVD weights+16(FP), R7
-	MOVD rows+40(FP), R8
-
-row311:
-	MOVD R6, R9
-	MOVD R7, R10
-	MOVD columns+48(FP), R11
-
-tap312:
-	ADD R5, R9, R17
-	FMOVQ 0(R17), F5
-	FMOVQ 16(R17), F6
-	FMOVQ 32(R17), F7
-	FMOVQ 48(R17), F8
-	WORD $0x4e25d425 // fadd v5.4s, v1.4s, v5.4s
-	WORD $0x4e26d446 // fadd v6.4s, v2.4s, v6.4s
-	WORD $0x4e27d467 // fadd v7.4s, v3.4s, v7.4s
-	WORD $0x4e28d488 // fadd v8.4s, v4.4s, v8.4s
-	VMOV V5.B16, V1.B16
-	VMOV V6.B16, V2.B16
-	VMOV V7.B16, V3.B16
-	VMOV V8.B16, V4.B16
-	MOVD columnStep+72(FP), R12
-	ADD R12, R9
-	ADD R2, R10
-	SUBS $1, R11
-	BNE tap312
-	MOVD rowStep+64(FP), R9
-	ADD R9, R6
-	MOVD weightRowStep+80(FP), R9
-	ADD R9, R7
-	SUBS $1, R8
-	BNE row311
-	ADD R5, R0, R17
-	FMOVQ F1, 0(R17)
-	FMOVQ F2, 16(R17)
-	FMOVQ F3, 32(R17)
-	FMOVQ F4, 48(R17)
-	ADD $64, R5, R5
-	SUBS $16, R4
-	BGE vectors310
-
-rest309:
-	ADD $16, R4, R4
-	SUBS $4, R4
-	BLT rest313
-
-vectors314:
-	VMOV V0.B16, V1.B16
-	MOVD R1, R6
-	MOVD weights+16(FP), R7
-	MOVD rows+40(FP), R8
-
-row315:
-	MOVD R6, R9
-	MOVD R7, R10
-	MOVD columns+48(FP), R11
-
-tap316:
-	ADD R5, R9, R17
-	FMOVQ 0(R17), F2
-	WORD $0x4e22d422 // fadd v2.4s, v1.4s, v2.4s
-	VMOV V2.B16, V1.B16
-	MOVD columnStep+72(FP), R12
-	ADD R12, R9
-	ADD R2, R10
-	SUBS $1, R11
-	BNE tap316
-	MOVD rowStep+64(FP), R9
-	ADD R9, R6
-	MOVD weightRowStep+80(FP), R9
-	ADD R9, R7
-	SUBS $1, R8
-	BNE row315
-	ADD R5, R0, R17
-	FMOVQ F1, 0(R17)
-	ADD $16, R5, R5
-	SUBS $4, R4
-	BGE vectors314
-
-rest313:
-	ADD $4, R4, R4
-	TBZ $1, R4, done317
-	MOVD $-1, R17
-	FMOVD R17, F1
-	VMOV V0.B16, V1.B16
-	MOVD R1, R6
-	MOVD weights+16(FP), R7
-	MOVD rows+40(FP), R8
-
-row318:
-	MOVD R6, R9
-	MOVD R7, R10
-	MOVD columns+48(FP), R11
-
-tap319:
-	ADD R5, R9, R17
-	FMOVD 0(R17), F2
-	WORD $0x4e22d422 // fadd v2.4s, v1.4s, v2.4s
-	VMOV V2.B16, V1.B16
-	MOVD columnStep+72(FP), R12
-	ADD R12, R9
-	ADD R2, R10
-	SUBS $1, R11
-	BNE tap319
-	MOVD rowStep+64(FP), R9
-	ADD R9, R6
-	MOVD weightRowStep+80(FP), R9
-	ADD R9, R7
-	SUBS $1, R8
-	BNE row318
-	ADD R5, R0, R17
-	FMOVD F1, 0(R17)
-	ADD $8, R5, R5
-
-done317:
-	TBZ $0, R4, done320
-	MOVD $4294967295, R17
-	FMOVD R17, F1
-	VMOV V0.B16, V1.B16
-	MOVD R1, R4
-	MOVD weights+16(FP), R6
-	MOVD rows+40(FP), R7
-
-row321:
-	MOVD R4, R8
-	MOVD R6, R9
-	MOVD columns+48(FP), R10
-
-tap322:
-	ADD R5, R8, R17
-	FMOVS 0(R17), F2
-	WORD $0x4e22d422 // fadd v2.4s, v1.4s, v2.4s
-	VMOV V2.B16, V1.B16
-	MOVD columnStep+72(FP), R11
-	ADD R11, R8
-	ADD R2, R9
-	SUBS $1, R10
-	BNE tap322
-	MOVD rowStep+64(FP), R8
-	ADD R8, R4
-	MOVD weightRowStep+80(FP), R8
-	ADD R8, R6
-	SUBS $1, R7
-	BNE row321
-	ADD R5, R0, R17
-	FMOVS F1, 0(R17)
-	ADD $4, R5, R5
-
-done320:
-	MOVD pixelStep+56(FP), R4
-	ADD R4, R1
-	ADD R2, R0
-	SUBS $1, R3
-	BNE pixel308
-	RET
-
-TEXT ·windowMaxNEON(SB), $0-88
-	MOVD $0xff800000, R17
 	VDUP R17, V0.S4
 	MOVD dst+0(FP), R0
 	MOVD x+8(FP), R1
@@ -7433,14 +8122,23 @@ tap327:
 	FMOVQ 16(R17), F6
 	FMOVQ 32(R17), F7
 	FMOVQ 48(R17), F8
-	WORD $0x4e25f425 // fmax v5.4s, v1.4s, v5.4s
-	WORD $0x4e26f446 // fmax v6.4s, v2.4s, v6.4s
-	WORD $0x4e27f467 // fmax v7.4s, v3.4s, v7.4s
-	WORD $0x4e28f488 // fmax v8.4s, v4.4s, v8.4s
-	VMOV V5.B16, V1.B16
-	VMOV V6.B16, V2.B16
-	VMOV V7.B16, V3.B16
-	VMOV V8.B16, V4.B16
+	ADD R5, R10, R17
+	FMOVQ 0(R17), F9
+	FMOVQ 16(R17), F10
+	FMOVQ 32(R17), F11
+	FMOVQ 48(R17), F12
+	VMOV V1.B16, V13.B16
+	WORD $0x4e29ccad // fmla v13.4s, v5.4s, v9.4s
+	VMOV V2.B16, V5.B16
+	WORD $0x4e2accc5 // fmla v5.4s, v6.4s, v10.4s
+	VMOV V3.B16, V6.B16
+	WORD $0x4e2bcce6 // fmla v6.4s, v7.4s, v11.4s
+	VMOV V4.B16, V7.B16
+	WORD $0x4e2ccd07 // fmla v7.4s, v8.4s, v12.4s
+	VMOV V13.B16, V1.B16
+	VMOV V5.B16, V2.B16
+	VMOV V6.B16, V3.B16
+	VMOV V7.B16, V4.B16
 	MOVD columnStep+72(FP), R12
 	ADD R12, R9
 	ADD R2, R10
@@ -7480,8 +8178,11 @@ row330:
 tap331:
 	ADD R5, R9, R17
 	FMOVQ 0(R17), F2
-	WORD $0x4e22f422 // fmax v2.4s, v1.4s, v2.4s
-	VMOV V2.B16, V1.B16
+	ADD R5, R10, R17
+	FMOVQ 0(R17), F3
+	VMOV V1.B16, V4.B16
+	WORD $0x4e23cc44 // fmla v4.4s, v2.4s, v3.4s
+	VMOV V4.B16, V1.B16
 	MOVD columnStep+72(FP), R12
 	ADD R12, R9
 	ADD R2, R10
@@ -7517,8 +8218,11 @@ row333:
 tap334:
 	ADD R5, R9, R17
 	FMOVD 0(R17), F2
-	WORD $0x4e22f422 // fmax v2.4s, v1.4s, v2.4s
-	VMOV V2.B16, V1.B16
+	ADD R5, R10, R17
+	FMOVD 0(R17), F3
+	VMOV V1.B16, V4.B16
+	WORD $0x4e23cc44 // fmla v4.4s, v2.4s, v3.4s
+	VMOV V4.B16, V1.B16
 	MOVD columnStep+72(FP), R12
 	ADD R12, R9
 	ADD R2, R10
@@ -7551,8 +8255,11 @@ row336:
 tap337:
 	ADD R5, R8, R17
 	FMOVS 0(R17), F2
-	WORD $0x4e22f422 // fmax v2.4s, v1.4s, v2.4s
-	VMOV V2.B16, V1.B16
+	ADD R5, R9, R17
+	FMOVS 0(R17), F3
+	VMOV V1.B16, V4.B16
+	WORD $0x4e23cc44 // fmla v4.4s, v2.4s, v3.4s
+	VMOV V4.B16, V1.B16
 	MOVD columnStep+72(FP), R11
 	ADD R11, R8
 	ADD R2, R9
@@ -7576,6 +8283,364 @@ done335:
 	BNE pixel323
 	RET
 
+TEXT ·windowSumNEON(SB), $0-88
+	MOVD $0x0, R17
+	VDUP R17, V0.S4
+	MOVD dst+0(FP), R0
+	MOVD x+8(FP), R1
+	MOVD channels+32(FP), R2
+	LSL $2, R2
+	MOVD pixels+24(FP), R3
+
+pixel338:
+	MOVD channels+32(FP), R4
+	MOVD ZR, R5
+	MOVD R4, R4
+	SUBS $16, R4
+	BLT rest339
+
+vectors340:
+	VMOV V0.B16, V1.B16
+	VMOV V0.B16, V2.B16
+	VMOV V0.B16, V3.B16
+	VMOV V0.B16, V4.B16
+	MOVD R1, R6
+	MOVD weights+16(FP), R7
+	MOVD rows+40(FP), R8
+
+row341:
+	MOVD R6, R9
+	MOVD R7, R10
+	MOVD columns+48(FP), R11
+
+tap342:
+	ADD R5, R9, R17
+	FMOVQ 0(R17), F5
+	FMOVQ 16(R17), F6
+	FMOVQ 32(R17), F7
+	FMOVQ 48(R17), F8
+	WORD $0x4e25d425 // fadd v5.4s, v1.4s, v5.4s
+	WORD $0x4e26d446 // fadd v6.4s, v2.4s, v6.4s
+	WORD $0x4e27d467 // fadd v7.4s, v3.4s, v7.4s
+	WORD $0x4e28d488 // fadd v8.4s, v4.4s, v8.4s
+	VMOV V5.B16, V1.B16
+	VMOV V6.B16, V2.B16
+	VMOV V7.B16, V3.B16
+	VMOV V8.B16, V4.B16
+	MOVD columnStep+72(FP), R12
+	ADD R12, R9
+	ADD R2, R10
+	SUBS $1, R11
+	BNE tap342
+	MOVD rowStep+64(FP), R9
+	ADD R9, R6
+	MOVD weightRowStep+80(FP), R9
+	ADD R9, R7
+	SUBS $1, R8
+	BNE row341
+	ADD R5, R0, R17
+	FMOVQ F1, 0(R17)
+	FMOVQ F2, 16(R17)
+	FMOVQ F3, 32(R17)
+	FMOVQ F4, 48(R17)
+	ADD $64, R5, R5
+	SUBS $16, R4
+	BGE vectors340
+
+rest339:
+	ADD $16, R4, R4
+	SUBS $4, R4
+	BLT rest343
+
+vectors344:
+	VMOV V0.B16, V1.B16
+	MOVD R1, R6
+	MOVD weights+16(FP), R7
+	MOVD rows+40(FP), R8
+
+row345:
+	MOVD R6, R9
+	MOVD R7, R10
+	MOVD columns+48(FP), R11
+
+tap346:
+	ADD R5, R9, R17
+	FMOVQ 0(R17), F2
+	WORD $0x4e22d422 // fadd v2.4s, v1.4s, v2.4s
+	VMOV V2.B16, V1.B16
+	MOVD columnStep+72(FP), R12
+	ADD R12, R9
+	ADD R2, R10
+	SUBS $1, R11
+	BNE tap346
+	MOVD rowStep+64(FP), R9
+	ADD R9, R6
+	MOVD weightRowStep+80(FP), R9
+	ADD R9, R7
+	SUBS $1, R8
+	BNE row345
+	ADD R5, R0, R17
+	FMOVQ F1, 0(R17)
+	ADD $16, R5, R5
+	SUBS $4, R4
+	BGE vectors344
+
+rest343:
+	ADD $4, R4, R4
+	TBZ $1, R4, done347
+	MOVD $-1, R17
+	FMOVD R17, F1
+	VMOV V0.B16, V1.B16
+	MOVD R1, R6
+	MOVD weights+16(FP), R7
+	MOVD rows+40(FP), R8
+
+row348:
+	MOVD R6, R9
+	MOVD R7, R10
+	MOVD columns+48(FP), R11
+
+tap349:
+	ADD R5, R9, R17
+	FMOVD 0(R17), F2
+	WORD $0x4e22d422 // fadd v2.4s, v1.4s, v2.4s
+	VMOV V2.B16, V1.B16
+	MOVD columnStep+72(FP), R12
+	ADD R12, R9
+	ADD R2, R10
+	SUBS $1, R11
+	BNE tap349
+	MOVD rowStep+64(FP), R9
+	ADD R9, R6
+	MOVD weightRowStep+80(FP), R9
+	ADD R9, R7
+	SUBS $1, R8
+	BNE row348
+	ADD R5, R0, R17
+	FMOVD F1, 0(R17)
+	ADD $8, R5, R5
+
+done347:
+	TBZ $0, R4, done350
+	MOVD $4294967295, R17
+	FMOVD R17, F1
+	VMOV V0.B16, V1.B16
+	MOVD R1, R4
+	MOVD weights+16(FP), R6
+	MOVD rows+40(FP), R7
+
+row351:
+	MOVD R4, R8
+	MOVD R6, R9
+	MOVD columns+48(FP), R10
+
+tap352:
+	ADD R5, R8, R17
+	FMOVS 0(R17), F2
+	WORD $0x4e22d422 // fadd v2.4s, v1.4s, v2.4s
+	VMOV V2.B16, V1.B16
+	MOVD columnStep+72(FP), R11
+	ADD R11, R8
+	ADD R2, R9
+	SUBS $1, R10
+	BNE tap352
+	MOVD rowStep+64(FP), R8
+	ADD R8, R4
+	MOVD weightRowStep+80(FP), R8
+	ADD R8, R6
+	SUBS $1, R7
+	BNE row351
+	ADD R5, R0, R17
+	FMOVS F1, 0(R17)
+	ADD $4, R5, R5
+
+done350:
+	MOVD pixelStep+56(FP), R4
+	ADD R4, R1
+	ADD R2, R0
+	SUBS $1, R3
+	BNE pixel338
+	RET
+
+TEXT ·windowMaxNEON(SB), $0-88
+	MOVD $0xff800000, R17
+	VDUP R17, V0.S4
+	MOVD dst+0(FP), R0
+	MOVD x+8(FP), R1
+	MOVD channels+32(FP), R2
+	LSL $2, R2
+	MOVD pixels+24(FP), R3
+
+pixel353:
+	MOVD channels+32(FP), R4
+	MOVD ZR, R5
+	MOVD R4, R4
+	SUBS $16, R4
+	BLT rest354
+
+vectors355:
+	VMOV V0.B16, V1.B16
+	VMOV V0.B16, V2.B16
+	VMOV V0.B16, V3.B16
+	VMOV V0.B16, V4.B16
+	MOVD R1, R6
+	MOVD weights+16(FP), R7
+	MOVD rows+40(FP), R8
+
+row356:
+	MOVD R6, R9
+	MOVD R7, R10
+	MOVD columns+48(FP), R11
+
+tap357:
+	ADD R5, R9, R17
+	FMOVQ 0(R17), F5
+	FMOVQ 16(R17), F6
+	FMOVQ 32(R17), F7
+	FMOVQ 48(R17), F8
+	WORD $0x4e25f425 // fmax v5.4s, v1.4s, v5.4s
+	WORD $0x4e26f446 // fmax v6.4s, v2.4s, v6.4s
+	WORD $0x4e27f467 // fmax v7.4s, v3.4s, v7.4s
+	WORD $0x4e28f488 // fmax v8.4s, v4.4s, v8.4s
+	VMOV V5.B16, V1.B16
+	VMOV V6.B16, V2.B16
+	VMOV V7.B16, V3.B16
+	VMOV V8.B16, V4.B16
+	MOVD columnStep+72(FP), R12
+	ADD R12, R9
+	ADD R2, R10
+	SUBS $1, R11
+	BNE tap357
+	MOVD rowStep+64(FP), R9
+	ADD R9, R6
+	MOVD weightRowStep+80(FP), R9
+	ADD R9, R7
+	SUBS $1, R8
+	BNE row356
+	ADD R5, R0, R17
+	FMOVQ F1, 0(R17)
+	FMOVQ F2, 16(R17)
+	FMOVQ F3, 32(R17)
+	FMOVQ F4, 48(R17)
+	ADD $64, R5, R5
+	SUBS $16, R4
+	BGE vectors355
+
+rest354:
+	ADD $16, R4, R4
+	SUBS $4, R4
+	BLT rest358
+
+vectors359:
+	VMOV V0.B16, V1.B16
+	MOVD R1, R6
+	MOVD weights+16(FP), R7
+	MOVD rows+40(FP), R8
+
+row360:
+	MOVD R6, R9
+	MOVD R7, R10
+	MOVD columns+48(FP), R11
+
+tap361:
+	ADD R5, R9, R17
+	FMOVQ 0(R17), F2
+	WORD $0x4e22f422 // fmax v2.4s, v1.4s, v2.4s
+	VMOV V2.B16, V1.B16
+	MOVD columnStep+72(FP), R12
+	ADD R12, R9
+	ADD R2, R10
+	SUBS $1, R11
+	BNE tap361
+	MOVD rowStep+64(FP), R9
+	ADD R9, R6
+	MOVD weightRowStep+80(FP), R9
+	ADD R9, R7
+	SUBS $1, R8
+	BNE row360
+	ADD R5, R0, R17
+	FMOVQ F1, 0(R17)
+	ADD $16, R5, R5
+	SUBS $4, R4
+	BGE vectors359
+
+rest358:
+	ADD $4, R4, R4
+	TBZ $1, R4, done362
+	MOVD $-1, R17
+	FMOVD R17, F1
+	VMOV V0.B16, V1.B16
+	MOVD R1, R6
+	MOVD weights+16(FP), R7
+	MOVD rows+40(FP), R8
+
+row363:
+	MOVD R6, R9
+	MOVD R7, R10
+	MOVD columns+48(FP), R11
+
+tap364:
+	ADD R5, R9, R17
+	FMOVD 0(R17), F2
+	WORD $0x4e22f422 // fmax v2.4s, v1.4s, v2.4s
+	VMOV V2.B16, V1.B16
+	MOVD columnStep+72(FP), R12
+	ADD R12, R9
+	ADD R2, R10
+	SUBS $1, R11
+	BNE tap364
+	MOVD rowStep+64(FP), R9
+	ADD R9, R6
+	MOVD weightRowStep+80(FP), R9
+	ADD R9, R7
+	SUBS $1, R8
+	BNE row363
+	ADD R5, R0, R17
+	FMOVD F1, 0(R17)
+	ADD $8, R5, R5
+
+done362:
+	TBZ $0, R4, done365
+	MOVD $4294967295, R17
+	FMOVD R17, F1
+	VMOV V0.B16, V1.B16
+	MOVD R1, R4
+	MOVD weights+16(FP), R6
+	MOVD rows+40(FP), R7
+
+row366:
+	MOVD R4, R8
+	MOVD R6, R9
+	MOVD columns+48(FP), R10
+
+tap367:
+	ADD R5, R8, R17
+	FMOVS 0(R17), F2
+	WORD $0x4e22f422 // fmax v2.4s, v1.4s, v2.4s
+	VMOV V2.B16, V1.B16
+	MOVD columnStep+72(FP), R11
+	ADD R11, R8
+	ADD R2, R9
+	SUBS $1, R10
+	BNE tap367
+	MOVD rowStep+64(FP), R8
+	ADD R8, R4
+	MOVD weightRowStep+80(FP), R8
+	ADD R8, R6
+	SUBS $1, R7
+	BNE row366
+	ADD R5, R0, R17
+	FMOVS F1, 0(R17)
+	ADD $4, R5, R5
+
+done365:
+	MOVD pixelStep+56(FP), R4
+	ADD R4, R1
+	ADD R2, R0
+	SUBS $1, R3
+	BNE pixel353
+	RET
+
 TEXT ·finishNEON(SB), $0-108
 	MOVD dst+0(FP), R0
 	MOVD x+8(FP), R1
@@ -7592,14 +8657,14 @@ TEXT ·finishNEON(SB), $0-108
 	WORD $0x4e040400 // dup v0.4s, v0.s[0]
 	MOVD pixels+48(FP), R8
 
-pixel338:
+pixel368:
 	MOVD scale_len+64(FP), R9
 	MOVD ZR, R10
 	MOVD R9, R9
 	SUBS $16, R9
-	BLT rest339
+	BLT rest369
 
-vectors340:
+vectors370:
 	ADD R10, R1, R17
 	FMOVQ 0(R17), F1
 	FMOVQ 16(R17), F2
@@ -7643,14 +8708,14 @@ vectors340:
 	FMOVQ F4, 48(R17)
 	ADD $64, R10, R10
 	SUBS $16, R9
-	BGE vectors340
+	BGE vectors370
 
-rest339:
+rest369:
 	ADD $16, R9, R9
 	SUBS $4, R9
-	BLT rest341
+	BLT rest371
 
-vectors342:
+vectors372:
 	ADD R10, R1, R17
 	FMOVQ 0(R17), F1
 	ADD R10, R3, R17
@@ -7667,11 +8732,11 @@ vectors342:
 	FMOVQ F1, 0(R17)
 	ADD $16, R10, R10
 	SUBS $4, R9
-	BGE vectors342
+	BGE vectors372
 
-rest341:
+rest371:
 	ADD $4, R9, R9
-	TBZ $1, R9, done343
+	TBZ $1, R9, done373
 	MOVD $-1, R17
 	FMOVD R17, F1
 	ADD R10, R1, R17
@@ -7690,8 +8755,8 @@ rest341:
 	FMOVD F1, 0(R17)
 	ADD $8, R10, R10
 
-done343:
-	TBZ $0, R9, done344
+done373:
+	TBZ $0, R9, done374
 	MOVD $4294967295, R17
 	FMOVD R17, F1
 	ADD R10, R1, R17
@@ -7710,12 +8775,12 @@ done343:
 	FMOVS F1, 0(R17)
 	ADD $4, R10, R10
 
-done344:
+done374:
 	ADD R5, R0
 	ADD R6, R1
 	ADD R7, R2
 	SUBS $1, R8
-	BNE pixel338
+	BNE pixel368
 	RET
 
 TEXT ·spread2NEON(SB), $272-60
@@ -7733,9 +8798,9 @@ TEXT ·spread2NEON(SB), $272-60
 	MOVD ZR, R5
 	MOVD R4, R4
 	SUBS $4, R4
-	BLT rest345
+	BLT rest375
 
-vectors346:
+vectors376:
 	MOVD src+8(FP), R6
 	MOVD R6, R7
 	ADD R5, R7, R17
@@ -7916,11 +8981,11 @@ vectors346:
 	ADD R0, R6
 	ADD $16, R5, R5
 	SUBS $4, R4
-	BGE vectors346
+	BGE vectors376
 
-rest345:
+rest375:
 	ADD $4, R4, R4
-	TBZ $1, R4, done347
+	TBZ $1, R4, done377
 	MOVD $-1, R17
 	FMOVD R17, F1
 	MOVD src+8(FP), R6
@@ -8103,8 +9168,8 @@ rest345:
 	ADD R0, R6
 	ADD $8, R5, R5
 
-done347:
-	TBZ $0, R4, done348
+done377:
+	TBZ $0, R4, done378
 	MOVD $4294967295, R17
 	FMOVD R17, F1
 	MOVD src+8(FP), R4
@@ -8287,7 +9352,7 @@ done347:
 	ADD R0, R2
 	ADD $4, R5, R5
 
-done348:
+done378:
 	WORD $0x6e004001 // ext v1.16b, v0.16b, v0.16b, #8
 	WORD $0x4e21d400 // fadd v0.4s, v0.4s, v1.4s
 	WORD $0x4ea00801 // rev64 v1.4s, v0.4s
@@ -8310,9 +9375,9 @@ TEXT ·gather2NEON(SB), $272-60
 	MOVD ZR, R5
 	MOVD R4, R4
 	SUBS $4, R4
-	BLT rest349
+	BLT rest379
 
-vectors350:
+vectors380:
 	MOVD src+8(FP), R6
 	MOVD R6, R7
 	ADD R5, R7, R17
@@ -8437,11 +9502,11 @@ vectors350:
 	ADD R0, R6
 	ADD $16, R5, R5
 	SUBS $4, R4
-	BGE vectors350
+	BGE vectors380
 
-rest349:
+rest379:
 	ADD $4, R4, R4
-	TBZ $1, R4, done351
+	TBZ $1, R4, done381
 	MOVD $-1, R17
 	FMOVD R17, F1
 	MOVD src+8(FP), R6
@@ -8568,8 +9633,8 @@ rest349:
 	ADD R0, R6
 	ADD $8, R5, R5
 
-done351:
-	TBZ $0, R4, done352
+done381:
+	TBZ $0, R4, done382
 	MOVD $4294967295, R17
 	FMOVD R17, F1
 	MOVD src+8(FP), R4
@@ -8696,7 +9761,7 @@ done351:
 	ADD R0, R2
 	ADD $4, R5, R5
 
-done352:
+done382:
 	WORD $0x6e004001 // ext v1.16b, v0.16b, v0.16b, #8
 	WORD $0x4e21d400 // fadd v0.4s, v0.4s, v1.4s
 	WORD $0x4ea00801 // rev64 v1.4s, v0.4s
@@ -8735,9 +9800,9 @@ TEXT ·spread4NEON(SB), $592-60
 	MOVD ZR, R5
 	MOVD R4, R4
 	SUBS $4, R4
-	BLT rest353
+	BLT rest383
 
-vectors354:
+vectors384:
 	MOVD src+8(FP), R6
 	MOVD R6, R7
 	ADD R5, R7, R17
@@ -9258,11 +10323,11 @@ vectors354:
 	ADD R0, R6
 	ADD $16, R5, R5
 	SUBS $4, R4
-	BGE vectors354
+	BGE vectors384
 
-rest353:
+rest383:
 	ADD $4, R4, R4
-	TBZ $1, R4, done355
+	TBZ $1, R4, done385
 	MOVD $-1, R17
 	FMOVD R17, F9
 	MOVD src+8(FP), R6
@@ -9785,8 +10850,8 @@ rest353:
 	ADD R0, R6
 	ADD $8, R5, R5
 
-done355:
-	TBZ $0, R4, done356
+done385:
+	TBZ $0, R4, done386
 	MOVD $4294967295, R17
 	FMOVD R17, F9
 	MOVD src+8(FP), R4
@@ -10309,7 +11374,7 @@ done355:
 	ADD R0, R2
 	ADD $4, R5, R5
 
-done356:
+done386:
 	WORD $0x6e004001 // ext v1.16b, v0.16b, v0.16b, #8
 	WORD $0x4e21d400 // fadd v0.4s, v0.4s, v1.4s
 	WORD $0x4ea00801 // rev64 v1.4s, v0.4s
@@ -10344,9 +11409,9 @@ TEXT ·gather4NEON(SB), $592-60
 	MOVD ZR, R5
 	MOVD R4, R4
 	SUBS $4, R4
-	BLT rest357
+	BLT rest387
 
-vectors358:
+vectors388:
 	MOVD src+8(FP), R6
 	MOVD R6, R7
 	ADD R5, R7, R17
@@ -10719,11 +11784,11 @@ vectors358:
 	ADD R0, R6
 	ADD $16, R5, R5
 	SUBS $4, R4
-	BGE vectors358
+	BGE vectors388
 
-rest357:
+rest387:
 	ADD $4, R4, R4
-	TBZ $1, R4, done359
+	TBZ $1, R4, done389
 	MOVD $-1, R17
 	FMOVD R17, F7
 	MOVD src+8(FP), R6
@@ -11098,8 +12163,8 @@ rest357:
 	ADD R0, R6
 	ADD $8, R5, R5
 
-done359:
-	TBZ $0, R4, done360
+done389:
+	TBZ $0, R4, done390
 	MOVD $4294967295, R17
 	FMOVD R17, F7
 	MOVD src+8(FP), R4
@@ -11474,7 +12539,7 @@ done359:
 	ADD R0, R2
 	ADD $4, R5, R5
 
-done360:
+done390:
 	WORD $0x6e004001 // ext v1.16b, v0.16b, v0.16b, #8
 	WORD $0x4e21d400 // fadd v0.4s, v0.4s, v1.4s
 	WORD $0x4ea00801 // rev64 v1.4s, v0.4s
@@ -11492,9 +12557,9 @@ TEXT ·deltaNEON(SB), $0-92
 	MOVD ZR, R3
 	MOVD R2, R2
 	SUBS $16, R2
-	BLT rest361
+	BLT rest391
 
-vectors362:
+vectors392:
 	VMOV V0.B16, V1.B16
 	VMOV V0.B16, V2.B16
 	VMOV V0.B16, V3.B16
@@ -11508,7 +12573,7 @@ vectors362:
 	MOVD key_base+56(FP), R6
 	MOVD key_len+64(FP), R7
 
-row363:
+row393:
 	VLD1R.P 4(R6), [V9.S4]
 	ADD R3, R5, R17
 	FMOVQ 0(R17), F10
@@ -11526,7 +12591,7 @@ row363:
 	WORD $0x4e29cda8 // fmla v8.4s, v13.4s, v9.4s
 	ADD R1, R5
 	SUBS $1, R7
-	BNE row363
+	BNE row393
 	FMOVS decay+80(FP), F9
 	WORD $0x4e040529 // dup v9.4s, v9.s[0]
 	WORD $0x6e29dc21 // fmul v1.4s, v1.4s, v9.4s
@@ -11567,7 +12632,7 @@ row363:
 	MOVD key_base+56(FP), R5
 	MOVD key_len+64(FP), R6
 
-row364:
+row394:
 	VLD1R.P 4(R5), [V5.S4]
 	ADD R3, R4, R17
 	FMOVQ 0(R17), F6
@@ -11589,17 +12654,17 @@ row364:
 	FMOVQ F10, 48(R17)
 	ADD R1, R4
 	SUBS $1, R6
-	BNE row364
+	BNE row394
 	ADD $64, R3, R3
 	SUBS $16, R2
-	BGE vectors362
+	BGE vectors392
 
-rest361:
+rest391:
 	ADD $16, R2, R2
 	SUBS $4, R2
-	BLT rest365
+	BLT rest395
 
-vectors366:
+vectors396:
 	VMOV V0.B16, V1.B16
 	VMOV V0.B16, V2.B16
 	MOVD query_base+32(FP), R4
@@ -11607,7 +12672,7 @@ vectors366:
 	MOVD key_base+56(FP), R6
 	MOVD key_len+64(FP), R7
 
-row367:
+row397:
 	VLD1R.P 4(R6), [V3.S4]
 	ADD R3, R5, R17
 	FMOVQ 0(R17), F4
@@ -11616,7 +12681,7 @@ row367:
 	WORD $0x4e23cc82 // fmla v2.4s, v4.4s, v3.4s
 	ADD R1, R5
 	SUBS $1, R7
-	BNE row367
+	BNE row397
 	FMOVS decay+80(FP), F3
 	WORD $0x4e040463 // dup v3.4s, v3.s[0]
 	WORD $0x6e23dc21 // fmul v1.4s, v1.4s, v3.4s
@@ -11636,7 +12701,7 @@ row367:
 	MOVD key_base+56(FP), R5
 	MOVD key_len+64(FP), R6
 
-row368:
+row398:
 	VLD1R.P 4(R5), [V2.S4]
 	ADD R3, R4, R17
 	FMOVQ 0(R17), F4
@@ -11646,14 +12711,14 @@ row368:
 	FMOVQ F4, 0(R17)
 	ADD R1, R4
 	SUBS $1, R6
-	BNE row368
+	BNE row398
 	ADD $16, R3, R3
 	SUBS $4, R2
-	BGE vectors366
+	BGE vectors396
 
-rest365:
+rest395:
 	ADD $4, R2, R2
-	TBZ $1, R2, done369
+	TBZ $1, R2, done399
 	MOVD $-1, R17
 	FMOVD R17, F1
 	VMOV V0.B16, V1.B16
@@ -11663,7 +12728,7 @@ rest365:
 	MOVD key_base+56(FP), R6
 	MOVD key_len+64(FP), R7
 
-row370:
+row400:
 	VLD1R.P 4(R6), [V3.S4]
 	ADD R3, R5, R17
 	FMOVD 0(R17), F4
@@ -11672,7 +12737,7 @@ row370:
 	WORD $0x4e23cc82 // fmla v2.4s, v4.4s, v3.4s
 	ADD R1, R5
 	SUBS $1, R7
-	BNE row370
+	BNE row400
 	FMOVS decay+80(FP), F3
 	WORD $0x4e040463 // dup v3.4s, v3.s[0]
 	WORD $0x6e23dc21 // fmul v1.4s, v1.4s, v3.4s
@@ -11692,7 +12757,7 @@ row370:
 	MOVD key_base+56(FP), R5
 	MOVD key_len+64(FP), R6
 
-row371:
+row401:
 	VLD1R.P 4(R5), [V2.S4]
 	ADD R3, R4, R17
 	FMOVD 0(R17), F4
@@ -11702,11 +12767,11 @@ row371:
 	FMOVD F4, 0(R17)
 	ADD R1, R4
 	SUBS $1, R6
-	BNE row371
+	BNE row401
 	ADD $8, R3, R3
 
-done369:
-	TBZ $0, R2, done372
+done399:
+	TBZ $0, R2, done402
 	MOVD $4294967295, R17
 	FMOVD R17, F1
 	VMOV V0.B16, V1.B16
@@ -11715,7 +12780,7 @@ done369:
 	MOVD key_base+56(FP), R5
 	MOVD key_len+64(FP), R6
 
-row373:
+row403:
 	VLD1R.P 4(R5), [V2.S4]
 	ADD R3, R4, R17
 	FMOVS 0(R17), F3
@@ -11724,7 +12789,7 @@ row373:
 	WORD $0x4e22cc60 // fmla v0.4s, v3.4s, v2.4s
 	ADD R1, R4
 	SUBS $1, R6
-	BNE row373
+	BNE row403
 	FMOVS decay+80(FP), F2
 	WORD $0x4e040442 // dup v2.4s, v2.s[0]
 	WORD $0x6e22dc21 // fmul v1.4s, v1.4s, v2.4s
@@ -11744,7 +12809,7 @@ row373:
 	MOVD key_base+56(FP), R2
 	MOVD key_len+64(FP), R4
 
-row374:
+row404:
 	VLD1R.P 4(R2), [V0.S4]
 	ADD R3, R0, R17
 	FMOVS 0(R17), F3
@@ -11754,10 +12819,10 @@ row374:
 	FMOVS F3, 0(R17)
 	ADD R1, R0
 	SUBS $1, R4
-	BNE row374
+	BNE row404
 	ADD $4, R3, R3
 
-done372:
+done402:
 	RET
 
 TEXT ·transposeNEON(SB), $0-40
@@ -11770,7 +12835,7 @@ TEXT ·transposeNEON(SB), $0-40
 	MOVD squares+32(FP), R4
 	LSL $1, R4
 
-strip375:
+strip405:
 	MOVD R1, R5
 	FMOVQ (R5), F0
 	ADD R3, R5
@@ -11814,7 +12879,7 @@ strip375:
 	ADD R2, R0
 	ADD $16, R1, R1
 	SUBS $1, R4
-	BNE strip375
+	BNE strip405
 	RET
 
 TEXT ·tileF32Rows1Panels1NEON(SB), $0-97
@@ -11823,7 +12888,7 @@ TEXT ·tileF32Rows1Panels1NEON(SB), $0-97
 	MOVD aheadStep+88(FP), R2
 	MOVD panels+56(FP), R3
 
-panel376:
+panel406:
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
 	WORD $0x4f00e402 // movi v2.16b, #0
@@ -11841,7 +12906,7 @@ multiply:
 	MOVD runs+64(FP), R4
 	MOVD runCount+72(FP), R5
 
-run377:
+run407:
 	MOVD 0(R4), R6
 	MOVD aPace+32(FP), R7
 	MUL R7, R6
@@ -11862,9 +12927,9 @@ run377:
 	MOVD aPace+32(FP), R10
 	LSL $2, R10
 	SUBS $4, R9
-	BLT rest378
+	BLT rest408
 
-steps379:
+steps409:
 	VLD1.P (R6)(R10), [V4.S4]
 	FMOVQ.P 16(R7), F5
 	FMOVQ.P 16(R7), F6
@@ -11907,14 +12972,14 @@ steps379:
 	PRFM (R8), PLDL1KEEP
 	ADD R2, R8
 	SUBS $4, R9
-	BGE steps379
+	BGE steps409
 
-rest378:
+rest408:
 	ADD $4, R9, R9
 	SUBS $1, R9
-	BLT rest380
+	BLT rest410
 
-steps381:
+steps411:
 	FMOVS.P 4(R6), F4
 	FMOVQ.P 16(R7), F5
 	FMOVQ.P 16(R7), F6
@@ -11925,13 +12990,13 @@ steps381:
 	WORD $0x4f8410a2 // fmla v2.4s, v5.4s, v4.s[0]
 	WORD $0x4f8410c3 // fmla v3.4s, v6.4s, v4.s[0]
 	SUBS $1, R9
-	BGE steps381
+	BGE steps411
 
-rest380:
+rest410:
 	ADD $1, R9, R9
 	ADD $32, R4, R4
 	SUBS $1, R5
-	BNE run377
+	BNE run407
 	MOVD R1, R4
 	MOVD cStride+40(FP), R5
 	LSL $2, R5
@@ -11942,7 +13007,7 @@ rest380:
 	ADD R4, R0
 	ADD $64, R1, R1
 	SUBS $1, R3
-	BNE panel376
+	BNE panel406
 	RET
 
 TEXT ·tileF32Rows2Panels1NEON(SB), $0-97
@@ -11951,7 +13016,7 @@ TEXT ·tileF32Rows2Panels1NEON(SB), $0-97
 	MOVD aheadStep+88(FP), R2
 	MOVD panels+56(FP), R3
 
-panel382:
+panel412:
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
 	WORD $0x4f00e402 // movi v2.16b, #0
@@ -11976,7 +13041,7 @@ multiply:
 	MOVD runs+64(FP), R4
 	MOVD runCount+72(FP), R5
 
-run383:
+run413:
 	MOVD 0(R4), R6
 	MOVD aPace+32(FP), R7
 	MUL R7, R6
@@ -11999,9 +13064,9 @@ run383:
 	MOVD aPace+32(FP), R11
 	LSL $2, R11
 	SUBS $4, R10
-	BLT rest384
+	BLT rest414
 
-steps385:
+steps415:
 	VLD1.P (R6)(R11), [V8.S4]
 	VLD1.P (R8)(R11), [V9.S4]
 	FMOVQ.P 16(R7), F10
@@ -12061,14 +13126,14 @@ steps385:
 	PRFM (R9), PLDL1KEEP
 	ADD R2, R9
 	SUBS $4, R10
-	BGE steps385
+	BGE steps415
 
-rest384:
+rest414:
 	ADD $4, R10, R10
 	SUBS $1, R10
-	BLT rest386
+	BLT rest416
 
-steps387:
+steps417:
 	FMOVS.P 4(R6), F8
 	FMOVS.P 4(R8), F9
 	FMOVQ.P 16(R7), F10
@@ -12084,13 +13149,13 @@ steps387:
 	WORD $0x4f881163 // fmla v3.4s, v11.4s, v8.s[0]
 	WORD $0x4f891167 // fmla v7.4s, v11.4s, v9.s[0]
 	SUBS $1, R10
-	BGE steps387
+	BGE steps417
 
-rest386:
+rest416:
 	ADD $1, R10, R10
 	ADD $32, R4, R4
 	SUBS $1, R5
-	BNE run383
+	BNE run413
 	MOVD R1, R4
 	MOVD cStride+40(FP), R5
 	LSL $2, R5
@@ -12104,7 +13169,7 @@ rest386:
 	ADD R4, R0
 	ADD $64, R1, R1
 	SUBS $1, R3
-	BNE panel382
+	BNE panel412
 	RET
 
 TEXT ·tileF32Rows3Panels1NEON(SB), $0-97
@@ -12113,7 +13178,7 @@ TEXT ·tileF32Rows3Panels1NEON(SB), $0-97
 	MOVD aheadStep+88(FP), R2
 	MOVD panels+56(FP), R3
 
-panel388:
+panel418:
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
 	WORD $0x4f00e402 // movi v2.16b, #0
@@ -12145,7 +13210,7 @@ multiply:
 	MOVD runs+64(FP), R4
 	MOVD runCount+72(FP), R5
 
-run389:
+run419:
 	MOVD 0(R4), R6
 	MOVD aPace+32(FP), R7
 	MUL R7, R6
@@ -12170,9 +13235,9 @@ run389:
 	MOVD aPace+32(FP), R12
 	LSL $2, R12
 	SUBS $4, R11
-	BLT rest390
+	BLT rest420
 
-steps391:
+steps421:
 	VLD1.P (R6)(R12), [V12.S4]
 	VLD1.P (R8)(R12), [V13.S4]
 	VLD1.P (R9)(R12), [V14.S4]
@@ -12249,14 +13314,14 @@ steps391:
 	PRFM (R10), PLDL1KEEP
 	ADD R2, R10
 	SUBS $4, R11
-	BGE steps391
+	BGE steps421
 
-rest390:
+rest420:
 	ADD $4, R11, R11
 	SUBS $1, R11
-	BLT rest392
+	BLT rest422
 
-steps393:
+steps423:
 	FMOVS.P 4(R6), F12
 	FMOVS.P 4(R8), F13
 	FMOVS.P 4(R9), F14
@@ -12277,13 +13342,13 @@ steps393:
 	WORD $0x4f8d1207 // fmla v7.4s, v16.4s, v13.s[0]
 	WORD $0x4f8e120b // fmla v11.4s, v16.4s, v14.s[0]
 	SUBS $1, R11
-	BGE steps393
+	BGE steps423
 
-rest392:
+rest422:
 	ADD $1, R11, R11
 	ADD $32, R4, R4
 	SUBS $1, R5
-	BNE run389
+	BNE run419
 	MOVD R1, R4
 	MOVD cStride+40(FP), R5
 	LSL $2, R5
@@ -12300,7 +13365,7 @@ rest392:
 	ADD R4, R0
 	ADD $64, R1, R1
 	SUBS $1, R3
-	BNE panel388
+	BNE panel418
 	RET
 
 TEXT ·tileF32Rows4Panels1NEON(SB), $0-97
@@ -12309,7 +13374,7 @@ TEXT ·tileF32Rows4Panels1NEON(SB), $0-97
 	MOVD aheadStep+88(FP), R2
 	MOVD panels+56(FP), R3
 
-panel394:
+panel424:
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
 	WORD $0x4f00e402 // movi v2.16b, #0
@@ -12348,7 +13413,7 @@ multiply:
 	MOVD runs+64(FP), R4
 	MOVD runCount+72(FP), R5
 
-run395:
+run425:
 	MOVD 0(R4), R6
 	MOVD aPace+32(FP), R7
 	MUL R7, R6
@@ -12375,9 +13440,9 @@ run395:
 	MOVD aPace+32(FP), R13
 	LSL $2, R13
 	SUBS $4, R12
-	BLT rest396
+	BLT rest426
 
-steps397:
+steps427:
 	VLD1.P (R6)(R13), [V16.S4]
 	VLD1.P (R8)(R13), [V17.S4]
 	VLD1.P (R9)(R13), [V18.S4]
@@ -12471,14 +13536,14 @@ steps397:
 	PRFM (R11), PLDL1KEEP
 	ADD R2, R11
 	SUBS $4, R12
-	BGE steps397
+	BGE steps427
 
-rest396:
+rest426:
 	ADD $4, R12, R12
 	SUBS $1, R12
-	BLT rest398
+	BLT rest428
 
-steps399:
+steps429:
 	FMOVS.P 4(R6), F16
 	FMOVS.P 4(R8), F17
 	FMOVS.P 4(R9), F18
@@ -12504,13 +13569,13 @@ steps399:
 	WORD $0x4f9212ab // fmla v11.4s, v21.4s, v18.s[0]
 	WORD $0x4f9312af // fmla v15.4s, v21.4s, v19.s[0]
 	SUBS $1, R12
-	BGE steps399
+	BGE steps429
 
-rest398:
+rest428:
 	ADD $1, R12, R12
 	ADD $32, R4, R4
 	SUBS $1, R5
-	BNE run395
+	BNE run425
 	MOVD R1, R4
 	MOVD cStride+40(FP), R5
 	LSL $2, R5
@@ -12530,7 +13595,7 @@ rest398:
 	ADD R4, R0
 	ADD $64, R1, R1
 	SUBS $1, R3
-	BNE panel394
+	BNE panel424
 	RET
 
 TEXT ·tileF32Rows5Panels1NEON(SB), $0-97
@@ -12539,7 +13604,7 @@ TEXT ·tileF32Rows5Panels1NEON(SB), $0-97
 	MOVD aheadStep+88(FP), R2
 	MOVD panels+56(FP), R3
 
-panel400:
+panel430:
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
 	WORD $0x4f00e402 // movi v2.16b, #0
@@ -12585,7 +13650,7 @@ multiply:
 	MOVD runs+64(FP), R4
 	MOVD runCount+72(FP), R5
 
-run401:
+run431:
 	MOVD 0(R4), R6
 	MOVD aPace+32(FP), R7
 	MUL R7, R6
@@ -12614,9 +13679,9 @@ run401:
 	MOVD aPace+32(FP), R14
 	LSL $2, R14
 	SUBS $4, R13
-	BLT rest402
+	BLT rest432
 
-steps403:
+steps433:
 	VLD1.P (R6)(R14), [V20.S4]
 	VLD1.P (R8)(R14), [V21.S4]
 	VLD1.P (R9)(R14), [V22.S4]
@@ -12727,14 +13792,14 @@ steps403:
 	PRFM (R12), PLDL1KEEP
 	ADD R2, R12
 	SUBS $4, R13
-	BGE steps403
+	BGE steps433
 
-rest402:
+rest432:
 	ADD $4, R13, R13
 	SUBS $1, R13
-	BLT rest404
+	BLT rest434
 
-steps405:
+steps435:
 	FMOVS.P 4(R6), F20
 	FMOVS.P 4(R8), F21
 	FMOVS.P 4(R9), F22
@@ -12765,13 +13830,13 @@ steps405:
 	WORD $0x4f97134f // fmla v15.4s, v26.4s, v23.s[0]
 	WORD $0x4f981353 // fmla v19.4s, v26.4s, v24.s[0]
 	SUBS $1, R13
-	BGE steps405
+	BGE steps435
 
-rest404:
+rest434:
 	ADD $1, R13, R13
 	ADD $32, R4, R4
 	SUBS $1, R5
-	BNE run401
+	BNE run431
 	MOVD R1, R4
 	MOVD cStride+40(FP), R5
 	LSL $2, R5
@@ -12794,7 +13859,7 @@ rest404:
 	ADD R4, R0
 	ADD $64, R1, R1
 	SUBS $1, R3
-	BNE panel400
+	BNE panel430
 	RET
 
 TEXT ·tileF32Rows6Panels1NEON(SB), $0-97
@@ -12803,7 +13868,7 @@ TEXT ·tileF32Rows6Panels1NEON(SB), $0-97
 	MOVD aheadStep+88(FP), R2
 	MOVD panels+56(FP), R3
 
-panel406:
+panel436:
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
 	WORD $0x4f00e402 // movi v2.16b, #0
@@ -12856,7 +13921,7 @@ multiply:
 	MOVD runs+64(FP), R4
 	MOVD runCount+72(FP), R5
 
-run407:
+run437:
 	MOVD 0(R4), R6
 	MOVD aPace+32(FP), R7
 	MUL R7, R6
@@ -12887,9 +13952,9 @@ run407:
 	MOVD aPace+32(FP), R15
 	LSL $2, R15
 	SUBS $4, R14
-	BLT rest408
+	BLT rest438
 
-steps409:
+steps439:
 	VLD1.P (R6)(R15), [V24.S4]
 	VLD1.P (R8)(R15), [V25.S4]
 	VLD1.P (R9)(R15), [V26.S4]
@@ -13017,14 +14082,14 @@ steps409:
 	PRFM (R13), PLDL1KEEP
 	ADD R2, R13
 	SUBS $4, R14
-	BGE steps409
+	BGE steps439
 
-rest408:
+rest438:
 	ADD $4, R14, R14
 	SUBS $1, R14
-	BLT rest410
+	BLT rest440
 
-steps411:
+steps441:
 	FMOVS.P 4(R6), F24
 	FMOVS.P 4(R8), F25
 	FMOVS.P 4(R9), F26
@@ -13060,13 +14125,13 @@ steps411:
 	WORD $0x4f9c13f3 // fmla v19.4s, v31.4s, v28.s[0]
 	WORD $0x4f9d13f7 // fmla v23.4s, v31.4s, v29.s[0]
 	SUBS $1, R14
-	BGE steps411
+	BGE steps441
 
-rest410:
+rest440:
 	ADD $1, R14, R14
 	ADD $32, R4, R4
 	SUBS $1, R5
-	BNE run407
+	BNE run437
 	MOVD R1, R4
 	MOVD cStride+40(FP), R5
 	LSL $2, R5
@@ -13092,7 +14157,7 @@ rest410:
 	ADD R4, R0
 	ADD $64, R1, R1
 	SUBS $1, R3
-	BNE panel406
+	BNE panel436
 	RET
 
 TEXT ·tileF16Rows1Panels1NEON(SB), $0-97
@@ -13101,7 +14166,7 @@ TEXT ·tileF16Rows1Panels1NEON(SB), $0-97
 	MOVD aheadStep+88(FP), R2
 	MOVD panels+56(FP), R3
 
-panel412:
+panel442:
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
 	WORD $0x4f00e402 // movi v2.16b, #0
@@ -13119,7 +14184,7 @@ multiply:
 	MOVD runs+64(FP), R4
 	MOVD runCount+72(FP), R5
 
-run413:
+run443:
 	MOVD 0(R4), R6
 	MOVD aPace+32(FP), R7
 	MUL R7, R6
@@ -13140,9 +14205,9 @@ run413:
 	MOVD aPace+32(FP), R10
 	LSL $2, R10
 	SUBS $4, R9
-	BLT rest414
+	BLT rest444
 
-steps415:
+steps445:
 	VLD1.P (R6)(R10), [V4.S4]
 	FMOVQ.P 16(R7), F5
 	WORD $0x0e2178a6 // fcvtl v6.4s, v5.4h
@@ -13189,14 +14254,14 @@ steps415:
 	PRFM (R8), PLDL1KEEP
 	ADD R2, R8
 	SUBS $4, R9
-	BGE steps415
+	BGE steps445
 
-rest414:
+rest444:
 	ADD $4, R9, R9
 	SUBS $1, R9
-	BLT rest416
+	BLT rest446
 
-steps417:
+steps447:
 	FMOVS.P 4(R6), F4
 	FMOVQ.P 16(R7), F5
 	WORD $0x0e2178a6 // fcvtl v6.4s, v5.4h
@@ -13209,13 +14274,13 @@ steps417:
 	WORD $0x4f8410c2 // fmla v2.4s, v6.4s, v4.s[0]
 	WORD $0x4f8410a3 // fmla v3.4s, v5.4s, v4.s[0]
 	SUBS $1, R9
-	BGE steps417
+	BGE steps447
 
-rest416:
+rest446:
 	ADD $1, R9, R9
 	ADD $32, R4, R4
 	SUBS $1, R5
-	BNE run413
+	BNE run443
 	MOVD R1, R4
 	MOVD cStride+40(FP), R5
 	LSL $2, R5
@@ -13226,7 +14291,7 @@ rest416:
 	ADD R4, R0
 	ADD $64, R1, R1
 	SUBS $1, R3
-	BNE panel412
+	BNE panel442
 	RET
 
 TEXT ·tileF16Rows2Panels1NEON(SB), $0-97
@@ -13235,7 +14300,7 @@ TEXT ·tileF16Rows2Panels1NEON(SB), $0-97
 	MOVD aheadStep+88(FP), R2
 	MOVD panels+56(FP), R3
 
-panel418:
+panel448:
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
 	WORD $0x4f00e402 // movi v2.16b, #0
@@ -13260,7 +14325,7 @@ multiply:
 	MOVD runs+64(FP), R4
 	MOVD runCount+72(FP), R5
 
-run419:
+run449:
 	MOVD 0(R4), R6
 	MOVD aPace+32(FP), R7
 	MUL R7, R6
@@ -13283,9 +14348,9 @@ run419:
 	MOVD aPace+32(FP), R11
 	LSL $2, R11
 	SUBS $4, R10
-	BLT rest420
+	BLT rest450
 
-steps421:
+steps451:
 	VLD1.P (R6)(R11), [V8.S4]
 	VLD1.P (R8)(R11), [V9.S4]
 	FMOVQ.P 16(R7), F10
@@ -13349,14 +14414,14 @@ steps421:
 	PRFM (R9), PLDL1KEEP
 	ADD R2, R9
 	SUBS $4, R10
-	BGE steps421
+	BGE steps451
 
-rest420:
+rest450:
 	ADD $4, R10, R10
 	SUBS $1, R10
-	BLT rest422
+	BLT rest452
 
-steps423:
+steps453:
 	FMOVS.P 4(R6), F8
 	FMOVS.P 4(R8), F9
 	FMOVQ.P 16(R7), F10
@@ -13374,13 +14439,13 @@ steps423:
 	WORD $0x4f881143 // fmla v3.4s, v10.4s, v8.s[0]
 	WORD $0x4f891147 // fmla v7.4s, v10.4s, v9.s[0]
 	SUBS $1, R10
-	BGE steps423
+	BGE steps453
 
-rest422:
+rest452:
 	ADD $1, R10, R10
 	ADD $32, R4, R4
 	SUBS $1, R5
-	BNE run419
+	BNE run449
 	MOVD R1, R4
 	MOVD cStride+40(FP), R5
 	LSL $2, R5
@@ -13394,7 +14459,7 @@ rest422:
 	ADD R4, R0
 	ADD $64, R1, R1
 	SUBS $1, R3
-	BNE panel418
+	BNE panel448
 	RET
 
 TEXT ·tileF16Rows3Panels1NEON(SB), $0-97
@@ -13403,7 +14468,7 @@ TEXT ·tileF16Rows3Panels1NEON(SB), $0-97
 	MOVD aheadStep+88(FP), R2
 	MOVD panels+56(FP), R3
 
-panel424:
+panel454:
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
 	WORD $0x4f00e402 // movi v2.16b, #0
@@ -13435,7 +14500,7 @@ multiply:
 	MOVD runs+64(FP), R4
 	MOVD runCount+72(FP), R5
 
-run425:
+run455:
 	MOVD 0(R4), R6
 	MOVD aPace+32(FP), R7
 	MUL R7, R6
@@ -13460,9 +14525,9 @@ run425:
 	MOVD aPace+32(FP), R12
 	LSL $2, R12
 	SUBS $4, R11
-	BLT rest426
+	BLT rest456
 
-steps427:
+steps457:
 	VLD1.P (R6)(R12), [V12.S4]
 	VLD1.P (R8)(R12), [V13.S4]
 	VLD1.P (R9)(R12), [V14.S4]
@@ -13543,14 +14608,14 @@ steps427:
 	PRFM (R10), PLDL1KEEP
 	ADD R2, R10
 	SUBS $4, R11
-	BGE steps427
+	BGE steps457
 
-rest426:
+rest456:
 	ADD $4, R11, R11
 	SUBS $1, R11
-	BLT rest428
+	BLT rest458
 
-steps429:
+steps459:
 	FMOVS.P 4(R6), F12
 	FMOVS.P 4(R8), F13
 	FMOVS.P 4(R9), F14
@@ -13573,13 +14638,13 @@ steps429:
 	WORD $0x4f8d11e7 // fmla v7.4s, v15.4s, v13.s[0]
 	WORD $0x4f8e11eb // fmla v11.4s, v15.4s, v14.s[0]
 	SUBS $1, R11
-	BGE steps429
+	BGE steps459
 
-rest428:
+rest458:
 	ADD $1, R11, R11
 	ADD $32, R4, R4
 	SUBS $1, R5
-	BNE run425
+	BNE run455
 	MOVD R1, R4
 	MOVD cStride+40(FP), R5
 	LSL $2, R5
@@ -13596,7 +14661,7 @@ rest428:
 	ADD R4, R0
 	ADD $64, R1, R1
 	SUBS $1, R3
-	BNE panel424
+	BNE panel454
 	RET
 
 TEXT ·tileF16Rows4Panels1NEON(SB), $0-97
@@ -13605,7 +14670,7 @@ TEXT ·tileF16Rows4Panels1NEON(SB), $0-97
 	MOVD aheadStep+88(FP), R2
 	MOVD panels+56(FP), R3
 
-panel430:
+panel460:
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
 	WORD $0x4f00e402 // movi v2.16b, #0
@@ -13644,7 +14709,7 @@ multiply:
 	MOVD runs+64(FP), R4
 	MOVD runCount+72(FP), R5
 
-run431:
+run461:
 	MOVD 0(R4), R6
 	MOVD aPace+32(FP), R7
 	MUL R7, R6
@@ -13671,9 +14736,9 @@ run431:
 	MOVD aPace+32(FP), R13
 	LSL $2, R13
 	SUBS $4, R12
-	BLT rest432
+	BLT rest462
 
-steps433:
+steps463:
 	VLD1.P (R6)(R13), [V16.S4]
 	VLD1.P (R8)(R13), [V17.S4]
 	VLD1.P (R9)(R13), [V18.S4]
@@ -13771,14 +14836,14 @@ steps433:
 	PRFM (R11), PLDL1KEEP
 	ADD R2, R11
 	SUBS $4, R12
-	BGE steps433
+	BGE steps463
 
-rest432:
+rest462:
 	ADD $4, R12, R12
 	SUBS $1, R12
-	BLT rest434
+	BLT rest464
 
-steps435:
+steps465:
 	FMOVS.P 4(R6), F16
 	FMOVS.P 4(R8), F17
 	FMOVS.P 4(R9), F18
@@ -13806,13 +14871,13 @@ steps435:
 	WORD $0x4f92128b // fmla v11.4s, v20.4s, v18.s[0]
 	WORD $0x4f93128f // fmla v15.4s, v20.4s, v19.s[0]
 	SUBS $1, R12
-	BGE steps435
+	BGE steps465
 
-rest434:
+rest464:
 	ADD $1, R12, R12
 	ADD $32, R4, R4
 	SUBS $1, R5
-	BNE run431
+	BNE run461
 	MOVD R1, R4
 	MOVD cStride+40(FP), R5
 	LSL $2, R5
@@ -13832,7 +14897,7 @@ rest434:
 	ADD R4, R0
 	ADD $64, R1, R1
 	SUBS $1, R3
-	BNE panel430
+	BNE panel460
 	RET
 
 TEXT ·tileF16Rows5Panels1NEON(SB), $0-97
@@ -13841,7 +14906,7 @@ TEXT ·tileF16Rows5Panels1NEON(SB), $0-97
 	MOVD aheadStep+88(FP), R2
 	MOVD panels+56(FP), R3
 
-panel436:
+panel466:
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
 	WORD $0x4f00e402 // movi v2.16b, #0
@@ -13887,7 +14952,7 @@ multiply:
 	MOVD runs+64(FP), R4
 	MOVD runCount+72(FP), R5
 
-run437:
+run467:
 	MOVD 0(R4), R6
 	MOVD aPace+32(FP), R7
 	MUL R7, R6
@@ -13916,9 +14981,9 @@ run437:
 	MOVD aPace+32(FP), R14
 	LSL $2, R14
 	SUBS $4, R13
-	BLT rest438
+	BLT rest468
 
-steps439:
+steps469:
 	VLD1.P (R6)(R14), [V20.S4]
 	VLD1.P (R8)(R14), [V21.S4]
 	VLD1.P (R9)(R14), [V22.S4]
@@ -14033,14 +15098,14 @@ steps439:
 	PRFM (R12), PLDL1KEEP
 	ADD R2, R12
 	SUBS $4, R13
-	BGE steps439
+	BGE steps469
 
-rest438:
+rest468:
 	ADD $4, R13, R13
 	SUBS $1, R13
-	BLT rest440
+	BLT rest470
 
-steps441:
+steps471:
 	FMOVS.P 4(R6), F20
 	FMOVS.P 4(R8), F21
 	FMOVS.P 4(R9), F22
@@ -14073,1057 +15138,10 @@ steps441:
 	WORD $0x4f97132f // fmla v15.4s, v25.4s, v23.s[0]
 	WORD $0x4f981333 // fmla v19.4s, v25.4s, v24.s[0]
 	SUBS $1, R13
-	BGE steps441
-
-rest440:
-	ADD $1, R13, R13
-	ADD $32, R4, R4
-	SUBS $1, R5
-	BNE run437
-	MOVD R1, R4
-	MOVD cStride+40(FP), R5
-	LSL $2, R5
-	FSTPQ (F0, F1), 0(R4)
-	FSTPQ (F2, F3), 32(R4)
-	ADD R5, R4
-	FSTPQ (F4, F5), 0(R4)
-	FSTPQ (F6, F7), 32(R4)
-	ADD R5, R4
-	FSTPQ (F8, F9), 0(R4)
-	FSTPQ (F10, F11), 32(R4)
-	ADD R5, R4
-	FSTPQ (F12, F13), 0(R4)
-	FSTPQ (F14, F15), 32(R4)
-	ADD R5, R4
-	FSTPQ (F16, F17), 0(R4)
-	FSTPQ (F18, F19), 32(R4)
-	ADD R5, R4
-	MOVD panelStride+48(FP), R4
-	ADD R4, R0
-	ADD $64, R1, R1
-	SUBS $1, R3
-	BNE panel436
-	RET
-
-TEXT ·tileF16Rows6Panels1NEON(SB), $0-97
-	MOVD b+8(FP), R0
-	MOVD c+16(FP), R1
-	MOVD aheadStep+88(FP), R2
-	MOVD panels+56(FP), R3
-
-panel442:
-	WORD $0x4f00e400 // movi v0.16b, #0
-	WORD $0x4f00e401 // movi v1.16b, #0
-	WORD $0x4f00e402 // movi v2.16b, #0
-	WORD $0x4f00e403 // movi v3.16b, #0
-	WORD $0x4f00e404 // movi v4.16b, #0
-	WORD $0x4f00e405 // movi v5.16b, #0
-	WORD $0x4f00e406 // movi v6.16b, #0
-	WORD $0x4f00e407 // movi v7.16b, #0
-	WORD $0x4f00e408 // movi v8.16b, #0
-	WORD $0x4f00e409 // movi v9.16b, #0
-	WORD $0x4f00e40a // movi v10.16b, #0
-	WORD $0x4f00e40b // movi v11.16b, #0
-	WORD $0x4f00e40c // movi v12.16b, #0
-	WORD $0x4f00e40d // movi v13.16b, #0
-	WORD $0x4f00e40e // movi v14.16b, #0
-	WORD $0x4f00e40f // movi v15.16b, #0
-	WORD $0x4f00e410 // movi v16.16b, #0
-	WORD $0x4f00e411 // movi v17.16b, #0
-	WORD $0x4f00e412 // movi v18.16b, #0
-	WORD $0x4f00e413 // movi v19.16b, #0
-	WORD $0x4f00e414 // movi v20.16b, #0
-	WORD $0x4f00e415 // movi v21.16b, #0
-	WORD $0x4f00e416 // movi v22.16b, #0
-	WORD $0x4f00e417 // movi v23.16b, #0
-	MOVBU accumulate+96(FP), R17
-	CBZ R17, multiply
-	MOVD R1, R4
-	MOVD cStride+40(FP), R5
-	LSL $2, R5
-	FLDPQ 0(R4), (F0, F1)
-	FLDPQ 32(R4), (F2, F3)
-	ADD R5, R4
-	FLDPQ 0(R4), (F4, F5)
-	FLDPQ 32(R4), (F6, F7)
-	ADD R5, R4
-	FLDPQ 0(R4), (F8, F9)
-	FLDPQ 32(R4), (F10, F11)
-	ADD R5, R4
-	FLDPQ 0(R4), (F12, F13)
-	FLDPQ 32(R4), (F14, F15)
-	ADD R5, R4
-	FLDPQ 0(R4), (F16, F17)
-	FLDPQ 32(R4), (F18, F19)
-	ADD R5, R4
-	FLDPQ 0(R4), (F20, F21)
-	FLDPQ 32(R4), (F22, F23)
-	ADD R5, R4
-
-multiply:
-	MOVD runs+64(FP), R4
-	MOVD runCount+72(FP), R5
-
-run443:
-	MOVD 0(R4), R6
-	MOVD aPace+32(FP), R7
-	MUL R7, R6
-	MOVD a+0(FP), R7
-	ADD R7, R6
-	MOVD aStride+24(FP), R7
-	LSL $2, R7
-	MOVD R6, R8
-	ADD R7, R8
-	MOVD R8, R9
-	ADD R7, R9
-	MOVD R9, R10
-	ADD R7, R10
-	MOVD R10, R11
-	ADD R7, R11
-	MOVD R11, R12
-	ADD R7, R12
-	MOVD 8(R4), R7
-	LSL $5, R7
-	ADD R0, R7
-	MOVD 24(R4), R13
-	LSL $5, R13
-	ADD R0, R13
-	MOVD 16(R4), R14
-	MOVD aheadPhase+80(FP), R15
-	MUL R14, R15
-	ADD R15, R13
-	MOVD aPace+32(FP), R15
-	LSL $2, R15
-	SUBS $4, R14
-	BLT rest444
-
-steps445:
-	VLD1.P (R6)(R15), [V24.S4]
-	VLD1.P (R8)(R15), [V25.S4]
-	VLD1.P (R9)(R15), [V26.S4]
-	VLD1.P (R10)(R15), [V27.S4]
-	VLD1.P (R11)(R15), [V28.S4]
-	VLD1.P (R12)(R15), [V29.S4]
-	FMOVQ.P 16(R7), F30
-	WORD $0x0e217bdf // fcvtl v31.4s, v30.4h
-	WORD $0x4e217bde // fcvtl2 v30.4s, v30.8h
-	WORD $0x4f9813e0 // fmla v0.4s, v31.4s, v24.s[0]
-	WORD $0x4f9913e4 // fmla v4.4s, v31.4s, v25.s[0]
-	WORD $0x4f9a13e8 // fmla v8.4s, v31.4s, v26.s[0]
-	WORD $0x4f9b13ec // fmla v12.4s, v31.4s, v27.s[0]
-	WORD $0x4f9c13f0 // fmla v16.4s, v31.4s, v28.s[0]
-	WORD $0x4f9d13f4 // fmla v20.4s, v31.4s, v29.s[0]
-	WORD $0x4f9813c1 // fmla v1.4s, v30.4s, v24.s[0]
-	WORD $0x4f9913c5 // fmla v5.4s, v30.4s, v25.s[0]
-	WORD $0x4f9a13c9 // fmla v9.4s, v30.4s, v26.s[0]
-	WORD $0x4f9b13cd // fmla v13.4s, v30.4s, v27.s[0]
-	WORD $0x4f9c13d1 // fmla v17.4s, v30.4s, v28.s[0]
-	WORD $0x4f9d13d5 // fmla v21.4s, v30.4s, v29.s[0]
-	FMOVQ.P 16(R7), F30
-	WORD $0x0e217bdf // fcvtl v31.4s, v30.4h
-	WORD $0x4e217bde // fcvtl2 v30.4s, v30.8h
-	WORD $0x4f9813e2 // fmla v2.4s, v31.4s, v24.s[0]
-	WORD $0x4f9913e6 // fmla v6.4s, v31.4s, v25.s[0]
-	WORD $0x4f9a13ea // fmla v10.4s, v31.4s, v26.s[0]
-	WORD $0x4f9b13ee // fmla v14.4s, v31.4s, v27.s[0]
-	WORD $0x4f9c13f2 // fmla v18.4s, v31.4s, v28.s[0]
-	WORD $0x4f9d13f6 // fmla v22.4s, v31.4s, v29.s[0]
-	WORD $0x4f9813c3 // fmla v3.4s, v30.4s, v24.s[0]
-	WORD $0x4f9913c7 // fmla v7.4s, v30.4s, v25.s[0]
-	WORD $0x4f9a13cb // fmla v11.4s, v30.4s, v26.s[0]
-	WORD $0x4f9b13cf // fmla v15.4s, v30.4s, v27.s[0]
-	WORD $0x4f9c13d3 // fmla v19.4s, v30.4s, v28.s[0]
-	WORD $0x4f9d13d7 // fmla v23.4s, v30.4s, v29.s[0]
-	FMOVQ.P 16(R7), F30
-	WORD $0x0e217bdf // fcvtl v31.4s, v30.4h
-	WORD $0x4e217bde // fcvtl2 v30.4s, v30.8h
-	WORD $0x4fb813e0 // fmla v0.4s, v31.4s, v24.s[1]
-	WORD $0x4fb913e4 // fmla v4.4s, v31.4s, v25.s[1]
-	WORD $0x4fba13e8 // fmla v8.4s, v31.4s, v26.s[1]
-	WORD $0x4fbb13ec // fmla v12.4s, v31.4s, v27.s[1]
-	WORD $0x4fbc13f0 // fmla v16.4s, v31.4s, v28.s[1]
-	WORD $0x4fbd13f4 // fmla v20.4s, v31.4s, v29.s[1]
-	WORD $0x4fb813c1 // fmla v1.4s, v30.4s, v24.s[1]
-	WORD $0x4fb913c5 // fmla v5.4s, v30.4s, v25.s[1]
-	WORD $0x4fba13c9 // fmla v9.4s, v30.4s, v26.s[1]
-	WORD $0x4fbb13cd // fmla v13.4s, v30.4s, v27.s[1]
-	WORD $0x4fbc13d1 // fmla v17.4s, v30.4s, v28.s[1]
-	WORD $0x4fbd13d5 // fmla v21.4s, v30.4s, v29.s[1]
-	FMOVQ.P 16(R7), F30
-	WORD $0x0e217bdf // fcvtl v31.4s, v30.4h
-	WORD $0x4e217bde // fcvtl2 v30.4s, v30.8h
-	WORD $0x4fb813e2 // fmla v2.4s, v31.4s, v24.s[1]
-	WORD $0x4fb913e6 // fmla v6.4s, v31.4s, v25.s[1]
-	WORD $0x4fba13ea // fmla v10.4s, v31.4s, v26.s[1]
-	WORD $0x4fbb13ee // fmla v14.4s, v31.4s, v27.s[1]
-	WORD $0x4fbc13f2 // fmla v18.4s, v31.4s, v28.s[1]
-	WORD $0x4fbd13f6 // fmla v22.4s, v31.4s, v29.s[1]
-	WORD $0x4fb813c3 // fmla v3.4s, v30.4s, v24.s[1]
-	WORD $0x4fb913c7 // fmla v7.4s, v30.4s, v25.s[1]
-	WORD $0x4fba13cb // fmla v11.4s, v30.4s, v26.s[1]
-	WORD $0x4fbb13cf // fmla v15.4s, v30.4s, v27.s[1]
-	WORD $0x4fbc13d3 // fmla v19.4s, v30.4s, v28.s[1]
-	WORD $0x4fbd13d7 // fmla v23.4s, v30.4s, v29.s[1]
-	PRFM (R13), PLDL1KEEP
-	ADD R2, R13
-	FMOVQ.P 16(R7), F30
-	WORD $0x0e217bdf // fcvtl v31.4s, v30.4h
-	WORD $0x4e217bde // fcvtl2 v30.4s, v30.8h
-	WORD $0x4f981be0 // fmla v0.4s, v31.4s, v24.s[2]
-	WORD $0x4f991be4 // fmla v4.4s, v31.4s, v25.s[2]
-	WORD $0x4f9a1be8 // fmla v8.4s, v31.4s, v26.s[2]
-	WORD $0x4f9b1bec // fmla v12.4s, v31.4s, v27.s[2]
-	WORD $0x4f9c1bf0 // fmla v16.4s, v31.4s, v28.s[2]
-	WORD $0x4f9d1bf4 // fmla v20.4s, v31.4s, v29.s[2]
-	WORD $0x4f981bc1 // fmla v1.4s, v30.4s, v24.s[2]
-	WORD $0x4f991bc5 // fmla v5.4s, v30.4s, v25.s[2]
-	WORD $0x4f9a1bc9 // fmla v9.4s, v30.4s, v26.s[2]
-	WORD $0x4f9b1bcd // fmla v13.4s, v30.4s, v27.s[2]
-	WORD $0x4f9c1bd1 // fmla v17.4s, v30.4s, v28.s[2]
-	WORD $0x4f9d1bd5 // fmla v21.4s, v30.4s, v29.s[2]
-	FMOVQ.P 16(R7), F30
-	WORD $0x0e217bdf // fcvtl v31.4s, v30.4h
-	WORD $0x4e217bde // fcvtl2 v30.4s, v30.8h
-	WORD $0x4f981be2 // fmla v2.4s, v31.4s, v24.s[2]
-	WORD $0x4f991be6 // fmla v6.4s, v31.4s, v25.s[2]
-	WORD $0x4f9a1bea // fmla v10.4s, v31.4s, v26.s[2]
-	WORD $0x4f9b1bee // fmla v14.4s, v31.4s, v27.s[2]
-	WORD $0x4f9c1bf2 // fmla v18.4s, v31.4s, v28.s[2]
-	WORD $0x4f9d1bf6 // fmla v22.4s, v31.4s, v29.s[2]
-	WORD $0x4f981bc3 // fmla v3.4s, v30.4s, v24.s[2]
-	WORD $0x4f991bc7 // fmla v7.4s, v30.4s, v25.s[2]
-	WORD $0x4f9a1bcb // fmla v11.4s, v30.4s, v26.s[2]
-	WORD $0x4f9b1bcf // fmla v15.4s, v30.4s, v27.s[2]
-	WORD $0x4f9c1bd3 // fmla v19.4s, v30.4s, v28.s[2]
-	WORD $0x4f9d1bd7 // fmla v23.4s, v30.4s, v29.s[2]
-	FMOVQ.P 16(R7), F30
-	WORD $0x0e217bdf // fcvtl v31.4s, v30.4h
-	WORD $0x4e217bde // fcvtl2 v30.4s, v30.8h
-	WORD $0x4fb81be0 // fmla v0.4s, v31.4s, v24.s[3]
-	WORD $0x4fb91be4 // fmla v4.4s, v31.4s, v25.s[3]
-	WORD $0x4fba1be8 // fmla v8.4s, v31.4s, v26.s[3]
-	WORD $0x4fbb1bec // fmla v12.4s, v31.4s, v27.s[3]
-	WORD $0x4fbc1bf0 // fmla v16.4s, v31.4s, v28.s[3]
-	WORD $0x4fbd1bf4 // fmla v20.4s, v31.4s, v29.s[3]
-	WORD $0x4fb81bc1 // fmla v1.4s, v30.4s, v24.s[3]
-	WORD $0x4fb91bc5 // fmla v5.4s, v30.4s, v25.s[3]
-	WORD $0x4fba1bc9 // fmla v9.4s, v30.4s, v26.s[3]
-	WORD $0x4fbb1bcd // fmla v13.4s, v30.4s, v27.s[3]
-	WORD $0x4fbc1bd1 // fmla v17.4s, v30.4s, v28.s[3]
-	WORD $0x4fbd1bd5 // fmla v21.4s, v30.4s, v29.s[3]
-	FMOVQ.P 16(R7), F30
-	WORD $0x0e217bdf // fcvtl v31.4s, v30.4h
-	WORD $0x4e217bde // fcvtl2 v30.4s, v30.8h
-	WORD $0x4fb81be2 // fmla v2.4s, v31.4s, v24.s[3]
-	WORD $0x4fb91be6 // fmla v6.4s, v31.4s, v25.s[3]
-	WORD $0x4fba1bea // fmla v10.4s, v31.4s, v26.s[3]
-	WORD $0x4fbb1bee // fmla v14.4s, v31.4s, v27.s[3]
-	WORD $0x4fbc1bf2 // fmla v18.4s, v31.4s, v28.s[3]
-	WORD $0x4fbd1bf6 // fmla v22.4s, v31.4s, v29.s[3]
-	WORD $0x4fb81bc3 // fmla v3.4s, v30.4s, v24.s[3]
-	WORD $0x4fb91bc7 // fmla v7.4s, v30.4s, v25.s[3]
-	WORD $0x4fba1bcb // fmla v11.4s, v30.4s, v26.s[3]
-	WORD $0x4fbb1bcf // fmla v15.4s, v30.4s, v27.s[3]
-	WORD $0x4fbc1bd3 // fmla v19.4s, v30.4s, v28.s[3]
-	WORD $0x4fbd1bd7 // fmla v23.4s, v30.4s, v29.s[3]
-	PRFM (R13), PLDL1KEEP
-	ADD R2, R13
-	SUBS $4, R14
-	BGE steps445
-
-rest444:
-	ADD $4, R14, R14
-	SUBS $1, R14
-	BLT rest446
-
-steps447:
-	FMOVS.P 4(R6), F24
-	FMOVS.P 4(R8), F25
-	FMOVS.P 4(R9), F26
-	FMOVS.P 4(R10), F27
-	FMOVS.P 4(R11), F28
-	FMOVS.P 4(R12), F29
-	FMOVQ.P 16(R7), F30
-	WORD $0x0e217bdf // fcvtl v31.4s, v30.4h
-	WORD $0x4e217bde // fcvtl2 v30.4s, v30.8h
-	WORD $0x4f9813e0 // fmla v0.4s, v31.4s, v24.s[0]
-	WORD $0x4f9913e4 // fmla v4.4s, v31.4s, v25.s[0]
-	WORD $0x4f9a13e8 // fmla v8.4s, v31.4s, v26.s[0]
-	WORD $0x4f9b13ec // fmla v12.4s, v31.4s, v27.s[0]
-	WORD $0x4f9c13f0 // fmla v16.4s, v31.4s, v28.s[0]
-	WORD $0x4f9d13f4 // fmla v20.4s, v31.4s, v29.s[0]
-	WORD $0x4f9813c1 // fmla v1.4s, v30.4s, v24.s[0]
-	WORD $0x4f9913c5 // fmla v5.4s, v30.4s, v25.s[0]
-	WORD $0x4f9a13c9 // fmla v9.4s, v30.4s, v26.s[0]
-	WORD $0x4f9b13cd // fmla v13.4s, v30.4s, v27.s[0]
-	WORD $0x4f9c13d1 // fmla v17.4s, v30.4s, v28.s[0]
-	WORD $0x4f9d13d5 // fmla v21.4s, v30.4s, v29.s[0]
-	FMOVQ.P 16(R7), F30
-	WORD $0x0e217bdf // fcvtl v31.4s, v30.4h
-	WORD $0x4e217bde // fcvtl2 v30.4s, v30.8h
-	WORD $0x4f9813e2 // fmla v2.4s, v31.4s, v24.s[0]
-	WORD $0x4f9913e6 // fmla v6.4s, v31.4s, v25.s[0]
-	WORD $0x4f9a13ea // fmla v10.4s, v31.4s, v26.s[0]
-	WORD $0x4f9b13ee // fmla v14.4s, v31.4s, v27.s[0]
-	WORD $0x4f9c13f2 // fmla v18.4s, v31.4s, v28.s[0]
-	WORD $0x4f9d13f6 // fmla v22.4s, v31.4s, v29.s[0]
-	WORD $0x4f9813c3 // fmla v3.4s, v30.4s, v24.s[0]
-	WORD $0x4f9913c7 // fmla v7.4s, v30.4s, v25.s[0]
-	WORD $0x4f9a13cb // fmla v11.4s, v30.4s, v26.s[0]
-	WORD $0x4f9b13cf // fmla v15.4s, v30.4s, v27.s[0]
-	WORD $0x4f9c13d3 // fmla v19.4s, v30.4s, v28.s[0]
-	WORD $0x4f9d13d7 // fmla v23.4s, v30.4s, v29.s[0]
-	SUBS $1, R14
-	BGE steps447
-
-rest446:
-	ADD $1, R14, R14
-	ADD $32, R4, R4
-	SUBS $1, R5
-	BNE run443
-	MOVD R1, R4
-	MOVD cStride+40(FP), R5
-	LSL $2, R5
-	FSTPQ (F0, F1), 0(R4)
-	FSTPQ (F2, F3), 32(R4)
-	ADD R5, R4
-	FSTPQ (F4, F5), 0(R4)
-	FSTPQ (F6, F7), 32(R4)
-	ADD R5, R4
-	FSTPQ (F8, F9), 0(R4)
-	FSTPQ (F10, F11), 32(R4)
-	ADD R5, R4
-	FSTPQ (F12, F13), 0(R4)
-	FSTPQ (F14, F15), 32(R4)
-	ADD R5, R4
-	FSTPQ (F16, F17), 0(R4)
-	FSTPQ (F18, F19), 32(R4)
-	ADD R5, R4
-	FSTPQ (F20, F21), 0(R4)
-	FSTPQ (F22, F23), 32(R4)
-	ADD R5, R4
-	MOVD panelStride+48(FP), R4
-	ADD R4, R0
-	ADD $64, R1, R1
-	SUBS $1, R3
-	BNE panel442
-	RET
-
-TEXT ·tileBF16Rows1Panels1NEON(SB), $0-97
-	MOVD b+8(FP), R0
-	MOVD c+16(FP), R1
-	MOVD aheadStep+88(FP), R2
-	MOVD panels+56(FP), R3
-
-panel448:
-	WORD $0x4f00e400 // movi v0.16b, #0
-	WORD $0x4f00e401 // movi v1.16b, #0
-	WORD $0x4f00e402 // movi v2.16b, #0
-	WORD $0x4f00e403 // movi v3.16b, #0
-	MOVBU accumulate+96(FP), R17
-	CBZ R17, multiply
-	MOVD R1, R4
-	MOVD cStride+40(FP), R5
-	LSL $2, R5
-	FLDPQ 0(R4), (F0, F1)
-	FLDPQ 32(R4), (F2, F3)
-	ADD R5, R4
-
-multiply:
-	MOVD runs+64(FP), R4
-	MOVD runCount+72(FP), R5
-
-run449:
-	MOVD 0(R4), R6
-	MOVD aPace+32(FP), R7
-	MUL R7, R6
-	MOVD a+0(FP), R7
-	ADD R7, R6
-	MOVD aStride+24(FP), R7
-	LSL $2, R7
-	MOVD 8(R4), R7
-	LSL $5, R7
-	ADD R0, R7
-	MOVD 24(R4), R8
-	LSL $5, R8
-	ADD R0, R8
-	MOVD 16(R4), R9
-	MOVD aheadPhase+80(FP), R10
-	MUL R9, R10
-	ADD R10, R8
-	MOVD aPace+32(FP), R10
-	LSL $2, R10
-	SUBS $4, R9
-	BLT rest450
-
-steps451:
-	VLD1.P (R6)(R10), [V4.S4]
-	FMOVQ.P 16(R7), F5
-	WORD $0x2e6138a6 // shll v6.4s, v5.4h, #16
-	WORD $0x6e6138a5 // shll2 v5.4s, v5.8h, #16
-	WORD $0x4f8410c0 // fmla v0.4s, v6.4s, v4.s[0]
-	WORD $0x4f8410a1 // fmla v1.4s, v5.4s, v4.s[0]
-	FMOVQ.P 16(R7), F5
-	WORD $0x2e6138a6 // shll v6.4s, v5.4h, #16
-	WORD $0x6e6138a5 // shll2 v5.4s, v5.8h, #16
-	WORD $0x4f8410c2 // fmla v2.4s, v6.4s, v4.s[0]
-	WORD $0x4f8410a3 // fmla v3.4s, v5.4s, v4.s[0]
-	FMOVQ.P 16(R7), F5
-	WORD $0x2e6138a6 // shll v6.4s, v5.4h, #16
-	WORD $0x6e6138a5 // shll2 v5.4s, v5.8h, #16
-	WORD $0x4fa410c0 // fmla v0.4s, v6.4s, v4.s[1]
-	WORD $0x4fa410a1 // fmla v1.4s, v5.4s, v4.s[1]
-	FMOVQ.P 16(R7), F5
-	WORD $0x2e6138a6 // shll v6.4s, v5.4h, #16
-	WORD $0x6e6138a5 // shll2 v5.4s, v5.8h, #16
-	WORD $0x4fa410c2 // fmla v2.4s, v6.4s, v4.s[1]
-	WORD $0x4fa410a3 // fmla v3.4s, v5.4s, v4.s[1]
-	PRFM (R8), PLDL1KEEP
-	ADD R2, R8
-	FMOVQ.P 16(R7), F5
-	WORD $0x2e6138a6 // shll v6.4s, v5.4h, #16
-	WORD $0x6e6138a5 // shll2 v5.4s, v5.8h, #16
-	WORD $0x4f8418c0 // fmla v0.4s, v6.4s, v4.s[2]
-	WORD $0x4f8418a1 // fmla v1.4s, v5.4s, v4.s[2]
-	FMOVQ.P 16(R7), F5
-	WORD $0x2e6138a6 // shll v6.4s, v5.4h, #16
-	WORD $0x6e6138a5 // shll2 v5.4s, v5.8h, #16
-	WORD $0x4f8418c2 // fmla v2.4s, v6.4s, v4.s[2]
-	WORD $0x4f8418a3 // fmla v3.4s, v5.4s, v4.s[2]
-	FMOVQ.P 16(R7), F5
-	WORD $0x2e6138a6 // shll v6.4s, v5.4h, #16
-	WORD $0x6e6138a5 // shll2 v5.4s, v5.8h, #16
-	WORD $0x4fa418c0 // fmla v0.4s, v6.4s, v4.s[3]
-	WORD $0x4fa418a1 // fmla v1.4s, v5.4s, v4.s[3]
-	FMOVQ.P 16(R7), F5
-	WORD $0x2e6138a6 // shll v6.4s, v5.4h, #16
-	WORD $0x6e6138a5 // shll2 v5.4s, v5.8h, #16
-	WORD $0x4fa418c2 // fmla v2.4s, v6.4s, v4.s[3]
-	WORD $0x4fa418a3 // fmla v3.4s, v5.4s, v4.s[3]
-	PRFM (R8), PLDL1KEEP
-	ADD R2, R8
-	SUBS $4, R9
-	BGE steps451
-
-rest450:
-	ADD $4, R9, R9
-	SUBS $1, R9
-	BLT rest452
-
-steps453:
-	FMOVS.P 4(R6), F4
-	FMOVQ.P 16(R7), F5
-	WORD $0x2e6138a6 // shll v6.4s, v5.4h, #16
-	WORD $0x6e6138a5 // shll2 v5.4s, v5.8h, #16
-	WORD $0x4f8410c0 // fmla v0.4s, v6.4s, v4.s[0]
-	WORD $0x4f8410a1 // fmla v1.4s, v5.4s, v4.s[0]
-	FMOVQ.P 16(R7), F5
-	WORD $0x2e6138a6 // shll v6.4s, v5.4h, #16
-	WORD $0x6e6138a5 // shll2 v5.4s, v5.8h, #16
-	WORD $0x4f8410c2 // fmla v2.4s, v6.4s, v4.s[0]
-	WORD $0x4f8410a3 // fmla v3.4s, v5.4s, v4.s[0]
-	SUBS $1, R9
-	BGE steps453
-
-rest452:
-	ADD $1, R9, R9
-	ADD $32, R4, R4
-	SUBS $1, R5
-	BNE run449
-	MOVD R1, R4
-	MOVD cStride+40(FP), R5
-	LSL $2, R5
-	FSTPQ (F0, F1), 0(R4)
-	FSTPQ (F2, F3), 32(R4)
-	ADD R5, R4
-	MOVD panelStride+48(FP), R4
-	ADD R4, R0
-	ADD $64, R1, R1
-	SUBS $1, R3
-	BNE panel448
-	RET
-
-TEXT ·tileBF16Rows2Panels1NEON(SB), $0-97
-	MOVD b+8(FP), R0
-	MOVD c+16(FP), R1
-	MOVD aheadStep+88(FP), R2
-	MOVD panels+56(FP), R3
-
-panel454:
-	WORD $0x4f00e400 // movi v0.16b, #0
-	WORD $0x4f00e401 // movi v1.16b, #0
-	WORD $0x4f00e402 // movi v2.16b, #0
-	WORD $0x4f00e403 // movi v3.16b, #0
-	WORD $0x4f00e404 // movi v4.16b, #0
-	WORD $0x4f00e405 // movi v5.16b, #0
-	WORD $0x4f00e406 // movi v6.16b, #0
-	WORD $0x4f00e407 // movi v7.16b, #0
-	MOVBU accumulate+96(FP), R17
-	CBZ R17, multiply
-	MOVD R1, R4
-	MOVD cStride+40(FP), R5
-	LSL $2, R5
-	FLDPQ 0(R4), (F0, F1)
-	FLDPQ 32(R4), (F2, F3)
-	ADD R5, R4
-	FLDPQ 0(R4), (F4, F5)
-	FLDPQ 32(R4), (F6, F7)
-	ADD R5, R4
-
-multiply:
-	MOVD runs+64(FP), R4
-	MOVD runCount+72(FP), R5
-
-run455:
-	MOVD 0(R4), R6
-	MOVD aPace+32(FP), R7
-	MUL R7, R6
-	MOVD a+0(FP), R7
-	ADD R7, R6
-	MOVD aStride+24(FP), R7
-	LSL $2, R7
-	MOVD R6, R8
-	ADD R7, R8
-	MOVD 8(R4), R7
-	LSL $5, R7
-	ADD R0, R7
-	MOVD 24(R4), R9
-	LSL $5, R9
-	ADD R0, R9
-	MOVD 16(R4), R10
-	MOVD aheadPhase+80(FP), R11
-	MUL R10, R11
-	ADD R11, R9
-	MOVD aPace+32(FP), R11
-	LSL $2, R11
-	SUBS $4, R10
-	BLT rest456
-
-steps457:
-	VLD1.P (R6)(R11), [V8.S4]
-	VLD1.P (R8)(R11), [V9.S4]
-	FMOVQ.P 16(R7), F10
-	WORD $0x2e61394b // shll v11.4s, v10.4h, #16
-	WORD $0x6e61394a // shll2 v10.4s, v10.8h, #16
-	WORD $0x4f881160 // fmla v0.4s, v11.4s, v8.s[0]
-	WORD $0x4f891164 // fmla v4.4s, v11.4s, v9.s[0]
-	WORD $0x4f881141 // fmla v1.4s, v10.4s, v8.s[0]
-	WORD $0x4f891145 // fmla v5.4s, v10.4s, v9.s[0]
-	FMOVQ.P 16(R7), F10
-	WORD $0x2e61394b // shll v11.4s, v10.4h, #16
-	WORD $0x6e61394a // shll2 v10.4s, v10.8h, #16
-	WORD $0x4f881162 // fmla v2.4s, v11.4s, v8.s[0]
-	WORD $0x4f891166 // fmla v6.4s, v11.4s, v9.s[0]
-	WORD $0x4f881143 // fmla v3.4s, v10.4s, v8.s[0]
-	WORD $0x4f891147 // fmla v7.4s, v10.4s, v9.s[0]
-	FMOVQ.P 16(R7), F10
-	WORD $0x2e61394b // shll v11.4s, v10.4h, #16
-	WORD $0x6e61394a // shll2 v10.4s, v10.8h, #16
-	WORD $0x4fa81160 // fmla v0.4s, v11.4s, v8.s[1]
-	WORD $0x4fa91164 // fmla v4.4s, v11.4s, v9.s[1]
-	WORD $0x4fa81141 // fmla v1.4s, v10.4s, v8.s[1]
-	WORD $0x4fa91145 // fmla v5.4s, v10.4s, v9.s[1]
-	FMOVQ.P 16(R7), F10
-	WORD $0x2e61394b // shll v11.4s, v10.4h, #16
-	WORD $0x6e61394a // shll2 v10.4s, v10.8h, #16
-	WORD $0x4fa81162 // fmla v2.4s, v11.4s, v8.s[1]
-	WORD $0x4fa91166 // fmla v6.4s, v11.4s, v9.s[1]
-	WORD $0x4fa81143 // fmla v3.4s, v10.4s, v8.s[1]
-	WORD $0x4fa91147 // fmla v7.4s, v10.4s, v9.s[1]
-	PRFM (R9), PLDL1KEEP
-	ADD R2, R9
-	FMOVQ.P 16(R7), F10
-	WORD $0x2e61394b // shll v11.4s, v10.4h, #16
-	WORD $0x6e61394a // shll2 v10.4s, v10.8h, #16
-	WORD $0x4f881960 // fmla v0.4s, v11.4s, v8.s[2]
-	WORD $0x4f891964 // fmla v4.4s, v11.4s, v9.s[2]
-	WORD $0x4f881941 // fmla v1.4s, v10.4s, v8.s[2]
-	WORD $0x4f891945 // fmla v5.4s, v10.4s, v9.s[2]
-	FMOVQ.P 16(R7), F10
-	WORD $0x2e61394b // shll v11.4s, v10.4h, #16
-	WORD $0x6e61394a // shll2 v10.4s, v10.8h, #16
-	WORD $0x4f881962 // fmla v2.4s, v11.4s, v8.s[2]
-	WORD $0x4f891966 // fmla v6.4s, v11.4s, v9.s[2]
-	WORD $0x4f881943 // fmla v3.4s, v10.4s, v8.s[2]
-	WORD $0x4f891947 // fmla v7.4s, v10.4s, v9.s[2]
-	FMOVQ.P 16(R7), F10
-	WORD $0x2e61394b // shll v11.4s, v10.4h, #16
-	WORD $0x6e61394a // shll2 v10.4s, v10.8h, #16
-	WORD $0x4fa81960 // fmla v0.4s, v11.4s, v8.s[3]
-	WORD $0x4fa91964 // fmla v4.4s, v11.4s, v9.s[3]
-	WORD $0x4fa81941 // fmla v1.4s, v10.4s, v8.s[3]
-	WORD $0x4fa91945 // fmla v5.4s, v10.4s, v9.s[3]
-	FMOVQ.P 16(R7), F10
-	WORD $0x2e61394b // shll v11.4s, v10.4h, #16
-	WORD $0x6e61394a // shll2 v10.4s, v10.8h, #16
-	WORD $0x4fa81962 // fmla v2.4s, v11.4s, v8.s[3]
-	WORD $0x4fa91966 // fmla v6.4s, v11.4s, v9.s[3]
-	WORD $0x4fa81943 // fmla v3.4s, v10.4s, v8.s[3]
-	WORD $0x4fa91947 // fmla v7.4s, v10.4s, v9.s[3]
-	PRFM (R9), PLDL1KEEP
-	ADD R2, R9
-	SUBS $4, R10
-	BGE steps457
-
-rest456:
-	ADD $4, R10, R10
-	SUBS $1, R10
-	BLT rest458
-
-steps459:
-	FMOVS.P 4(R6), F8
-	FMOVS.P 4(R8), F9
-	FMOVQ.P 16(R7), F10
-	WORD $0x2e61394b // shll v11.4s, v10.4h, #16
-	WORD $0x6e61394a // shll2 v10.4s, v10.8h, #16
-	WORD $0x4f881160 // fmla v0.4s, v11.4s, v8.s[0]
-	WORD $0x4f891164 // fmla v4.4s, v11.4s, v9.s[0]
-	WORD $0x4f881141 // fmla v1.4s, v10.4s, v8.s[0]
-	WORD $0x4f891145 // fmla v5.4s, v10.4s, v9.s[0]
-	FMOVQ.P 16(R7), F10
-	WORD $0x2e61394b // shll v11.4s, v10.4h, #16
-	WORD $0x6e61394a // shll2 v10.4s, v10.8h, #16
-	WORD $0x4f881162 // fmla v2.4s, v11.4s, v8.s[0]
-	WORD $0x4f891166 // fmla v6.4s, v11.4s, v9.s[0]
-	WORD $0x4f881143 // fmla v3.4s, v10.4s, v8.s[0]
-	WORD $0x4f891147 // fmla v7.4s, v10.4s, v9.s[0]
-	SUBS $1, R10
-	BGE steps459
-
-rest458:
-	ADD $1, R10, R10
-	ADD $32, R4, R4
-	SUBS $1, R5
-	BNE run455
-	MOVD R1, R4
-	MOVD cStride+40(FP), R5
-	LSL $2, R5
-	FSTPQ (F0, F1), 0(R4)
-	FSTPQ (F2, F3), 32(R4)
-	ADD R5, R4
-	FSTPQ (F4, F5), 0(R4)
-	FSTPQ (F6, F7), 32(R4)
-	ADD R5, R4
-	MOVD panelStride+48(FP), R4
-	ADD R4, R0
-	ADD $64, R1, R1
-	SUBS $1, R3
-	BNE panel454
-	RET
-
-TEXT ·tileBF16Rows3Panels1NEON(SB), $0-97
-	MOVD b+8(FP), R0
-	MOVD c+16(FP), R1
-	MOVD aheadStep+88(FP), R2
-	MOVD panels+56(FP), R3
-
-panel460:
-	WORD $0x4f00e400 // movi v0.16b, #0
-	WORD $0x4f00e401 // movi v1.16b, #0
-	WORD $0x4f00e402 // movi v2.16b, #0
-	WORD $0x4f00e403 // movi v3.16b, #0
-	WORD $0x4f00e404 // movi v4.16b, #0
-	WORD $0x4f00e405 // movi v5.16b, #0
-	WORD $0x4f00e406 // movi v6.16b, #0
-	WORD $0x4f00e407 // movi v7.16b, #0
-	WORD $0x4f00e408 // movi v8.16b, #0
-	WORD $0x4f00e409 // movi v9.16b, #0
-	WORD $0x4f00e40a // movi v10.16b, #0
-	WORD $0x4f00e40b // movi v11.16b, #0
-	MOVBU accumulate+96(FP), R17
-	CBZ R17, multiply
-	MOVD R1, R4
-	MOVD cStride+40(FP), R5
-	LSL $2, R5
-	FLDPQ 0(R4), (F0, F1)
-	FLDPQ 32(R4), (F2, F3)
-	ADD R5, R4
-	FLDPQ 0(R4), (F4, F5)
-	FLDPQ 32(R4), (F6, F7)
-	ADD R5, R4
-	FLDPQ 0(R4), (F8, F9)
-	FLDPQ 32(R4), (F10, F11)
-	ADD R5, R4
-
-multiply:
-	MOVD runs+64(FP), R4
-	MOVD runCount+72(FP), R5
-
-run461:
-	MOVD 0(R4), R6
-	MOVD aPace+32(FP), R7
-	MUL R7, R6
-	MOVD a+0(FP), R7
-	ADD R7, R6
-	MOVD aStride+24(FP), R7
-	LSL $2, R7
-	MOVD R6, R8
-	ADD R7, R8
-	MOVD R8, R9
-	ADD R7, R9
-	MOVD 8(R4), R7
-	LSL $5, R7
-	ADD R0, R7
-	MOVD 24(R4), R10
-	LSL $5, R10
-	ADD R0, R10
-	MOVD 16(R4), R11
-	MOVD aheadPhase+80(FP), R12
-	MUL R11, R12
-	ADD R12, R10
-	MOVD aPace+32(FP), R12
-	LSL $2, R12
-	SUBS $4, R11
-	BLT rest462
-
-steps463:
-	VLD1.P (R6)(R12), [V12.S4]
-	VLD1.P (R8)(R12), [V13.S4]
-	VLD1.P (R9)(R12), [V14.S4]
-	FMOVQ.P 16(R7), F15
-	WORD $0x2e6139f0 // shll v16.4s, v15.4h, #16
-	WORD $0x6e6139ef // shll2 v15.4s, v15.8h, #16
-	WORD $0x4f8c1200 // fmla v0.4s, v16.4s, v12.s[0]
-	WORD $0x4f8d1204 // fmla v4.4s, v16.4s, v13.s[0]
-	WORD $0x4f8e1208 // fmla v8.4s, v16.4s, v14.s[0]
-	WORD $0x4f8c11e1 // fmla v1.4s, v15.4s, v12.s[0]
-	WORD $0x4f8d11e5 // fmla v5.4s, v15.4s, v13.s[0]
-	WORD $0x4f8e11e9 // fmla v9.4s, v15.4s, v14.s[0]
-	FMOVQ.P 16(R7), F15
-	WORD $0x2e6139f0 // shll v16.4s, v15.4h, #16
-	WORD $0x6e6139ef // shll2 v15.4s, v15.8h, #16
-	WORD $0x4f8c1202 // fmla v2.4s, v16.4s, v12.s[0]
-	WORD $0x4f8d1206 // fmla v6.4s, v16.4s, v13.s[0]
-	WORD $0x4f8e120a // fmla v10.4s, v16.4s, v14.s[0]
-	WORD $0x4f8c11e3 // fmla v3.4s, v15.4s, v12.s[0]
-	WORD $0x4f8d11e7 // fmla v7.4s, v15.4s, v13.s[0]
-	WORD $0x4f8e11eb // fmla v11.4s, v15.4s, v14.s[0]
-	FMOVQ.P 16(R7), F15
-	WORD $0x2e6139f0 // shll v16.4s, v15.4h, #16
-	WORD $0x6e6139ef // shll2 v15.4s, v15.8h, #16
-	WORD $0x4fac1200 // fmla v0.4s, v16.4s, v12.s[1]
-	WORD $0x4fad1204 // fmla v4.4s, v16.4s, v13.s[1]
-	WORD $0x4fae1208 // fmla v8.4s, v16.4s, v14.s[1]
-	WORD $0x4fac11e1 // fmla v1.4s, v15.4s, v12.s[1]
-	WORD $0x4fad11e5 // fmla v5.4s, v15.4s, v13.s[1]
-	WORD $0x4fae11e9 // fmla v9.4s, v15.4s, v14.s[1]
-	FMOVQ.P 16(R7), F15
-	WORD $0x2e6139f0 // shll v16.4s, v15.4h, #16
-	WORD $0x6e6139ef // shll2 v15.4s, v15.8h, #16
-	WORD $0x4fac1202 // fmla v2.4s, v16.4s, v12.s[1]
-	WORD $0x4fad1206 // fmla v6.4s, v16.4s, v13.s[1]
-	WORD $0x4fae120a // fmla v10.4s, v16.4s, v14.s[1]
-	WORD $0x4fac11e3 // fmla v3.4s, v15.4s, v12.s[1]
-	WORD $0x4fad11e7 // fmla v7.4s, v15.4s, v13.s[1]
-	WORD $0x4fae11eb // fmla v11.4s, v15.4s, v14.s[1]
-	PRFM (R10), PLDL1KEEP
-	ADD R2, R10
-	FMOVQ.P 16(R7), F15
-	WORD $0x2e6139f0 // shll v16.4s, v15.4h, #16
-	WORD $0x6e6139ef // shll2 v15.4s, v15.8h, #16
-	WORD $0x4f8c1a00 // fmla v0.4s, v16.4s, v12.s[2]
-	WORD $0x4f8d1a04 // fmla v4.4s, v16.4s, v13.s[2]
-	WORD $0x4f8e1a08 // fmla v8.4s, v16.4s, v14.s[2]
-	WORD $0x4f8c19e1 // fmla v1.4s, v15.4s, v12.s[2]
-	WORD $0x4f8d19e5 // fmla v5.4s, v15.4s, v13.s[2]
-	WORD $0x4f8e19e9 // fmla v9.4s, v15.4s, v14.s[2]
-	FMOVQ.P 16(R7), F15
-	WORD $0x2e6139f0 // shll v16.4s, v15.4h, #16
-	WORD $0x6e6139ef // shll2 v15.4s, v15.8h, #16
-	WORD $0x4f8c1a02 // fmla v2.4s, v16.4s, v12.s[2]
-	WORD $0x4f8d1a06 // fmla v6.4s, v16.4s, v13.s[2]
-	WORD $0x4f8e1a0a // fmla v10.4s, v16.4s, v14.s[2]
-	WORD $0x4f8c19e3 // fmla v3.4s, v15.4s, v12.s[2]
-	WORD $0x4f8d19e7 // fmla v7.4s, v15.4s, v13.s[2]
-	WORD $0x4f8e19eb // fmla v11.4s, v15.4s, v14.s[2]
-	FMOVQ.P 16(R7), F15
-	WORD $0x2e6139f0 // shll v16.4s, v15.4h, #16
-	WORD $0x6e6139ef // shll2 v15.4s, v15.8h, #16
-	WORD $0x4fac1a00 // fmla v0.4s, v16.4s, v12.s[3]
-	WORD $0x4fad1a04 // fmla v4.4s, v16.4s, v13.s[3]
-	WORD $0x4fae1a08 // fmla v8.4s, v16.4s, v14.s[3]
-	WORD $0x4fac19e1 // fmla v1.4s, v15.4s, v12.s[3]
-	WORD $0x4fad19e5 // fmla v5.4s, v15.4s, v13.s[3]
-	WORD $0x4fae19e9 // fmla v9.4s, v15.4s, v14.s[3]
-	FMOVQ.P 16(R7), F15
-	WORD $0x2e6139f0 // shll v16.4s, v15.4h, #16
-	WORD $0x6e6139ef // shll2 v15.4s, v15.8h, #16
-	WORD $0x4fac1a02 // fmla v2.4s, v16.4s, v12.s[3]
-	WORD $0x4fad1a06 // fmla v6.4s, v16.4s, v13.s[3]
-	WORD $0x4fae1a0a // fmla v10.4s, v16.4s, v14.s[3]
-	WORD $0x4fac19e3 // fmla v3.4s, v15.4s, v12.s[3]
-	WORD $0x4fad19e7 // fmla v7.4s, v15.4s, v13.s[3]
-	WORD $0x4fae19eb // fmla v11.4s, v15.4s, v14.s[3]
-	PRFM (R10), PLDL1KEEP
-	ADD R2, R10
-	SUBS $4, R11
-	BGE steps463
-
-rest462:
-	ADD $4, R11, R11
-	SUBS $1, R11
-	BLT rest464
-
-steps465:
-	FMOVS.P 4(R6), F12
-	FMOVS.P 4(R8), F13
-	FMOVS.P 4(R9), F14
-	FMOVQ.P 16(R7), F15
-	WORD $0x2e6139f0 // shll v16.4s, v15.4h, #16
-	WORD $0x6e6139ef // shll2 v15.4s, v15.8h, #16
-	WORD $0x4f8c1200 // fmla v0.4s, v16.4s, v12.s[0]
-	WORD $0x4f8d1204 // fmla v4.4s, v16.4s, v13.s[0]
-	WORD $0x4f8e1208 // fmla v8.4s, v16.4s, v14.s[0]
-	WORD $0x4f8c11e1 // fmla v1.4s, v15.4s, v12.s[0]
-	WORD $0x4f8d11e5 // fmla v5.4s, v15.4s, v13.s[0]
-	WORD $0x4f8e11e9 // fmla v9.4s, v15.4s, v14.s[0]
-	FMOVQ.P 16(R7), F15
-	WORD $0x2e6139f0 // shll v16.4s, v15.4h, #16
-	WORD $0x6e6139ef // shll2 v15.4s, v15.8h, #16
-	WORD $0x4f8c1202 // fmla v2.4s, v16.4s, v12.s[0]
-	WORD $0x4f8d1206 // fmla v6.4s, v16.4s, v13.s[0]
-	WORD $0x4f8e120a // fmla v10.4s, v16.4s, v14.s[0]
-	WORD $0x4f8c11e3 // fmla v3.4s, v15.4s, v12.s[0]
-	WORD $0x4f8d11e7 // fmla v7.4s, v15.4s, v13.s[0]
-	WORD $0x4f8e11eb // fmla v11.4s, v15.4s, v14.s[0]
-	SUBS $1, R11
-	BGE steps465
-
-rest464:
-	ADD $1, R11, R11
-	ADD $32, R4, R4
-	SUBS $1, R5
-	BNE run461
-	MOVD R1, R4
-	MOVD cStride+40(FP), R5
-	LSL $2, R5
-	FSTPQ (F0, F1), 0(R4)
-	FSTPQ (F2, F3), 32(R4)
-	ADD R5, R4
-	FSTPQ (F4, F5), 0(R4)
-	FSTPQ (F6, F7), 32(R4)
-	ADD R5, R4
-	FSTPQ (F8, F9), 0(R4)
-	FSTPQ (F10, F11), 32(R4)
-	ADD R5, R4
-	MOVD panelStride+48(FP), R4
-	ADD R4, R0
-	ADD $64, R1, R1
-	SUBS $1, R3
-	BNE panel460
-	RET
-
-TEXT ·tileBF16Rows4Panels1NEON(SB), $0-97
-	MOVD b+8(FP), R0
-	MOVD c+16(FP), R1
-	MOVD aheadStep+88(FP), R2
-	MOVD panels+56(FP), R3
-
-panel466:
-	WORD $0x4f00e400 // movi v0.16b, #0
-	WORD $0x4f00e401 // movi v1.16b, #0
-	WORD $0x4f00e402 // movi v2.16b, #0
-	WORD $0x4f00e403 // movi v3.16b, #0
-	WORD $0x4f00e404 // movi v4.16b, #0
-	WORD $0x4f00e405 // movi v5.16b, #0
-	WORD $0x4f00e406 // movi v6.16b, #0
-	WORD $0x4f00e407 // movi v7.16b, #0
-	WORD $0x4f00e408 // movi v8.16b, #0
-	WORD $0x4f00e409 // movi v9.16b, #0
-	WORD $0x4f00e40a // movi v10.16b, #0
-	WORD $0x4f00e40b // movi v11.16b, #0
-	WORD $0x4f00e40c // movi v12.16b, #0
-	WORD $0x4f00e40d // movi v13.16b, #0
-	WORD $0x4f00e40e // movi v14.16b, #0
-	WORD $0x4f00e40f // movi v15.16b, #0
-	MOVBU accumulate+96(FP), R17
-	CBZ R17, multiply
-	MOVD R1, R4
-	MOVD cStride+40(FP), R5
-	LSL $2, R5
-	FLDPQ 0(R4), (F0, F1)
-	FLDPQ 32(R4), (F2, F3)
-	ADD R5, R4
-	FLDPQ 0(R4), (F4, F5)
-	FLDPQ 32(R4), (F6, F7)
-	ADD R5, R4
-	FLDPQ 0(R4), (F8, F9)
-	FLDPQ 32(R4), (F10, F11)
-	ADD R5, R4
-	FLDPQ 0(R4), (F12, F13)
-	FLDPQ 32(R4), (F14, F15)
-	ADD R5, R4
-
-multiply:
-	MOVD runs+64(FP), R4
-	MOVD runCount+72(FP), R5
-
-run467:
-	MOVD 0(R4), R6
-	MOVD aPace+32(FP), R7
-	MUL R7, R6
-	MOVD a+0(FP), R7
-	ADD R7, R6
-	MOVD aStride+24(FP), R7
-	LSL $2, R7
-	MOVD R6, R8
-	ADD R7, R8
-	MOVD R8, R9
-	ADD R7, R9
-	MOVD R9, R10
-	ADD R7, R10
-	MOVD 8(R4), R7
-	LSL $5, R7
-	ADD R0, R7
-	MOVD 24(R4), R11
-	LSL $5, R11
-	ADD R0, R11
-	MOVD 16(R4), R12
-	MOVD aheadPhase+80(FP), R13
-	MUL R12, R13
-	ADD R13, R11
-	MOVD aPace+32(FP), R13
-	LSL $2, R13
-	SUBS $4, R12
-	BLT rest468
-
-steps469:
-	VLD1.P (R6)(R13), [V16.S4]
-	VLD1.P (R8)(R13), [V17.S4]
-	VLD1.P (R9)(R13), [V18.S4]
-	VLD1.P (R10)(R13), [V19.S4]
-	FMOVQ.P 16(R7), F20
-	WORD $0x2e613a95 // shll v21.4s, v20.4h, #16
-	WORD $0x6e613a94 // shll2 v20.4s, v20.8h, #16
-	WORD $0x4f9012a0 // fmla v0.4s, v21.4s, v16.s[0]
-	WORD $0x4f9112a4 // fmla v4.4s, v21.4s, v17.s[0]
-	WORD $0x4f9212a8 // fmla v8.4s, v21.4s, v18.s[0]
-	WORD $0x4f9312ac // fmla v12.4s, v21.4s, v19.s[0]
-	WORD $0x4f901281 // fmla v1.4s, v20.4s, v16.s[0]
-	WORD $0x4f911285 // fmla v5.4s, v20.4s, v17.s[0]
-	WORD $0x4f921289 // fmla v9.4s, v20.4s, v18.s[0]
-	WORD $0x4f93128d // fmla v13.4s, v20.4s, v19.s[0]
-	FMOVQ.P 16(R7), F20
-	WORD $0x2e613a95 // shll v21.4s, v20.4h, #16
-	WORD $0x6e613a94 // shll2 v20.4s, v20.8h, #16
-	WORD $0x4f9012a2 // fmla v2.4s, v21.4s, v16.s[0]
-	WORD $0x4f9112a6 // fmla v6.4s, v21.4s, v17.s[0]
-	WORD $0x4f9212aa // fmla v10.4s, v21.4s, v18.s[0]
-	WORD $0x4f9312ae // fmla v14.4s, v21.4s, v19.s[0]
-	WORD $0x4f901283 // fmla v3.4s, v20.4s, v16.s[0]
-	WORD $0x4f911287 // fmla v7.4s, v20.4s, v17.s[0]
-	WORD $0x4f92128b // fmla v11.4s, v20.4s, v18.s[0]
-	WORD $0x4f93128f // fmla v15.4s, v20.4s, v19.s[0]
-	FMOVQ.P 16(R7), F20
-	WORD $0x2e613a95 // shll v21.4s, v20.4h, #16
-	WORD $0x6e613a94 // shll2 v20.4s, v20.8h, #16
-	WORD $0x4fb012a0 // fmla v0.4s, v21.4s, v16.s[1]
-	WORD $0x4fb112a4 // fmla v4.4s, v21.4s, v17.s[1]
-	WORD $0x4fb212a8 // fmla v8.4s, v21.4s, v18.s[1]
-	WORD $0x4fb312ac // fmla v12.4s, v21.4s, v19.s[1]
-	WORD $0x4fb01281 // fmla v1.4s, v20.4s, v16.s[1]
-	WORD $0x4fb11285 // fmla v5.4s, v20.4s, v17.s[1]
-	WORD $0x4fb21289 // fmla v9.4s, v20.4s, v18.s[1]
-	WORD $0x4fb3128d // fmla v13.4s, v20.4s, v19.s[1]
-	FMOVQ.P 16(R7), F20
-	WORD $0x2e613a95 // shll v21.4s, v20.4h, #16
-	WORD $0x6e613a94 // shll2 v20.4s, v20.8h, #16
-	WORD $0x4fb012a2 // fmla v2.4s, v21.4s, v16.s[1]
-	WORD $0x4fb112a6 // fmla v6.4s, v21.4s, v17.s[1]
-	WORD $0x4fb212aa // fmla v10.4s, v21.4s, v18.s[1]
-	WORD $0x4fb312ae // fmla v14.4s, v21.4s, v19.s[1]
-	WORD $0x4fb01283 // fmla v3.4s, v20.4s, v16.s[1]
-	WORD $0x4fb11287 // fmla v7.4s, v20.4s, v17.s[1]
-	WORD $0x4fb2128b // fmla v11.4s, v20.4s, v18.s[1]
-	WORD $0x4fb3128f // fmla v15.4s, v20.4s, v19.s[1]
-	PRFM (R11), PLDL1KEEP
-	ADD R2, R11
-	FMOVQ.P 16(R7), F20
-	WORD $0x2e613a95 // shll v21.4s, v20.4h, #16
-	WORD $0x6e613a94 // shll2 v20.4s, v20.8h, #16
-	WORD $0x4f901aa0 // fmla v0.4s, v21.4s, v16.s[2]
-	WORD $0x4f911aa4 // fmla v4.4s, v21.4s, v17.s[2]
-	WORD $0x4f921aa8 // fmla v8.4s, v21.4s, v18.s[2]
-	WORD $0x4f931aac // fmla v12.4s, v21.4s, v19.s[2]
-	WORD $0x4f901a81 // fmla v1.4s, v20.4s, v16.s[2]
-	WORD $0x4f911a85 // fmla v5.4s, v20.4s, v17.s[2]
-	WORD $0x4f921a89 // fmla v9.4s, v20.4s, v18.s[2]
-	WORD $0x4f931a8d // fmla v13.4s, v20.4s, v19.s[2]
-	FMOVQ.P 16(R7), F20
-	WORD $0x2e613a95 // shll v21.4s, v20.4h, #16
-	WORD $0x6e613a94 // shll2 v20.4s, v20.8h, #16
-	WORD $0x4f901aa2 // fmla v2.4s, v21.4s, v16.s[2]
-	WORD $0x4f911aa6 // fmla v6.4s, v21.4s, v17.s[2]
-	WORD $0x4f921aaa // fmla v10.4s, v21.4s, v18.s[2]
-	WORD $0x4f931aae // fmla v14.4s, v21.4s, v19.s[2]
-	WORD $0x4f901a83 // fmla v3.4s, v20.4s, v16.s[2]
-	WORD $0x4f911a87 // fmla v7.4s, v20.4s, v17.s[2]
-	WORD $0x4f921a8b // fmla v11.4s, v20.4s, v18.s[2]
-	WORD $0x4f931a8f // fmla v15.4s, v20.4s, v19.s[2]
-	FMOVQ.P 16(R7), F20
-	WORD $0x2e613a95 // shll v21.4s, v20.4h, #16
-	WORD $0x6e613a94 // shll2 v20.4s, v20.8h, #16
-	WORD $0x4fb01aa0 // fmla v0.4s, v21.4s, v16.s[3]
-	WORD $0x4fb11aa4 // fmla v4.4s, v21.4s, v17.s[3]
-	WORD $0x4fb21aa8 // fmla v8.4s, v21.4s, v18.s[3]
-	WORD $0x4fb31aac // fmla v12.4s, v21.4s, v19.s[3]
-	WORD $0x4fb01a81 // fmla v1.4s, v20.4s, v16.s[3]
-	WORD $0x4fb11a85 // fmla v5.4s, v20.4s, v17.s[3]
-	WORD $0x4fb21a89 // fmla v9.4s, v20.4s, v18.s[3]
-	WORD $0x4fb31a8d // fmla v13.4s, v20.4s, v19.s[3]
-	FMOVQ.P 16(R7), F20
-	WORD $0x2e613a95 // shll v21.4s, v20.4h, #16
-	WORD $0x6e613a94 // shll2 v20.4s, v20.8h, #16
-	WORD $0x4fb01aa2 // fmla v2.4s, v21.4s, v16.s[3]
-	WORD $0x4fb11aa6 // fmla v6.4s, v21.4s, v17.s[3]
-	WORD $0x4fb21aaa // fmla v10.4s, v21.4s, v18.s[3]
-	WORD $0x4fb31aae // fmla v14.4s, v21.4s, v19.s[3]
-	WORD $0x4fb01a83 // fmla v3.4s, v20.4s, v16.s[3]
-	WORD $0x4fb11a87 // fmla v7.4s, v20.4s, v17.s[3]
-	WORD $0x4fb21a8b // fmla v11.4s, v20.4s, v18.s[3]
-	WORD $0x4fb31a8f // fmla v15.4s, v20.4s, v19.s[3]
-	PRFM (R11), PLDL1KEEP
-	ADD R2, R11
-	SUBS $4, R12
-	BGE steps469
-
-rest468:
-	ADD $4, R12, R12
-	SUBS $1, R12
-	BLT rest470
-
-steps471:
-	FMOVS.P 4(R6), F16
-	FMOVS.P 4(R8), F17
-	FMOVS.P 4(R9), F18
-	FMOVS.P 4(R10), F19
-	FMOVQ.P 16(R7), F20
-	WORD $0x2e613a95 // shll v21.4s, v20.4h, #16
-	WORD $0x6e613a94 // shll2 v20.4s, v20.8h, #16
-	WORD $0x4f9012a0 // fmla v0.4s, v21.4s, v16.s[0]
-	WORD $0x4f9112a4 // fmla v4.4s, v21.4s, v17.s[0]
-	WORD $0x4f9212a8 // fmla v8.4s, v21.4s, v18.s[0]
-	WORD $0x4f9312ac // fmla v12.4s, v21.4s, v19.s[0]
-	WORD $0x4f901281 // fmla v1.4s, v20.4s, v16.s[0]
-	WORD $0x4f911285 // fmla v5.4s, v20.4s, v17.s[0]
-	WORD $0x4f921289 // fmla v9.4s, v20.4s, v18.s[0]
-	WORD $0x4f93128d // fmla v13.4s, v20.4s, v19.s[0]
-	FMOVQ.P 16(R7), F20
-	WORD $0x2e613a95 // shll v21.4s, v20.4h, #16
-	WORD $0x6e613a94 // shll2 v20.4s, v20.8h, #16
-	WORD $0x4f9012a2 // fmla v2.4s, v21.4s, v16.s[0]
-	WORD $0x4f9112a6 // fmla v6.4s, v21.4s, v17.s[0]
-	WORD $0x4f9212aa // fmla v10.4s, v21.4s, v18.s[0]
-	WORD $0x4f9312ae // fmla v14.4s, v21.4s, v19.s[0]
-	WORD $0x4f901283 // fmla v3.4s, v20.4s, v16.s[0]
-	WORD $0x4f911287 // fmla v7.4s, v20.4s, v17.s[0]
-	WORD $0x4f92128b // fmla v11.4s, v20.4s, v18.s[0]
-	WORD $0x4f93128f // fmla v15.4s, v20.4s, v19.s[0]
-	SUBS $1, R12
 	BGE steps471
 
 rest470:
-	ADD $1, R12, R12
+	ADD $1, R13, R13
 	ADD $32, R4, R4
 	SUBS $1, R5
 	BNE run467
@@ -15142,6 +15160,9 @@ rest470:
 	FSTPQ (F12, F13), 0(R4)
 	FSTPQ (F14, F15), 32(R4)
 	ADD R5, R4
+	FSTPQ (F16, F17), 0(R4)
+	FSTPQ (F18, F19), 32(R4)
+	ADD R5, R4
 	MOVD panelStride+48(FP), R4
 	ADD R4, R0
 	ADD $64, R1, R1
@@ -15149,7 +15170,7 @@ rest470:
 	BNE panel466
 	RET
 
-TEXT ·tileBF16Rows5Panels1NEON(SB), $0-97
+TEXT ·tileF16Rows6Panels1NEON(SB), $0-97
 	MOVD b+8(FP), R0
 	MOVD c+16(FP), R1
 	MOVD aheadStep+88(FP), R2
@@ -15176,6 +15197,1050 @@ panel472:
 	WORD $0x4f00e411 // movi v17.16b, #0
 	WORD $0x4f00e412 // movi v18.16b, #0
 	WORD $0x4f00e413 // movi v19.16b, #0
+	WORD $0x4f00e414 // movi v20.16b, #0
+	WORD $0x4f00e415 // movi v21.16b, #0
+	WORD $0x4f00e416 // movi v22.16b, #0
+	WORD $0x4f00e417 // movi v23.16b, #0
+	MOVBU accumulate+96(FP), R17
+	CBZ R17, multiply
+	MOVD R1, R4
+	MOVD cStride+40(FP), R5
+	LSL $2, R5
+	FLDPQ 0(R4), (F0, F1)
+	FLDPQ 32(R4), (F2, F3)
+	ADD R5, R4
+	FLDPQ 0(R4), (F4, F5)
+	FLDPQ 32(R4), (F6, F7)
+	ADD R5, R4
+	FLDPQ 0(R4), (F8, F9)
+	FLDPQ 32(R4), (F10, F11)
+	ADD R5, R4
+	FLDPQ 0(R4), (F12, F13)
+	FLDPQ 32(R4), (F14, F15)
+	ADD R5, R4
+	FLDPQ 0(R4), (F16, F17)
+	FLDPQ 32(R4), (F18, F19)
+	ADD R5, R4
+	FLDPQ 0(R4), (F20, F21)
+	FLDPQ 32(R4), (F22, F23)
+	ADD R5, R4
+
+multiply:
+	MOVD runs+64(FP), R4
+	MOVD runCount+72(FP), R5
+
+run473:
+	MOVD 0(R4), R6
+	MOVD aPace+32(FP), R7
+	MUL R7, R6
+	MOVD a+0(FP), R7
+	ADD R7, R6
+	MOVD aStride+24(FP), R7
+	LSL $2, R7
+	MOVD R6, R8
+	ADD R7, R8
+	MOVD R8, R9
+	ADD R7, R9
+	MOVD R9, R10
+	ADD R7, R10
+	MOVD R10, R11
+	ADD R7, R11
+	MOVD R11, R12
+	ADD R7, R12
+	MOVD 8(R4), R7
+	LSL $5, R7
+	ADD R0, R7
+	MOVD 24(R4), R13
+	LSL $5, R13
+	ADD R0, R13
+	MOVD 16(R4), R14
+	MOVD aheadPhase+80(FP), R15
+	MUL R14, R15
+	ADD R15, R13
+	MOVD aPace+32(FP), R15
+	LSL $2, R15
+	SUBS $4, R14
+	BLT rest474
+
+steps475:
+	VLD1.P (R6)(R15), [V24.S4]
+	VLD1.P (R8)(R15), [V25.S4]
+	VLD1.P (R9)(R15), [V26.S4]
+	VLD1.P (R10)(R15), [V27.S4]
+	VLD1.P (R11)(R15), [V28.S4]
+	VLD1.P (R12)(R15), [V29.S4]
+	FMOVQ.P 16(R7), F30
+	WORD $0x0e217bdf // fcvtl v31.4s, v30.4h
+	WORD $0x4e217bde // fcvtl2 v30.4s, v30.8h
+	WORD $0x4f9813e0 // fmla v0.4s, v31.4s, v24.s[0]
+	WORD $0x4f9913e4 // fmla v4.4s, v31.4s, v25.s[0]
+	WORD $0x4f9a13e8 // fmla v8.4s, v31.4s, v26.s[0]
+	WORD $0x4f9b13ec // fmla v12.4s, v31.4s, v27.s[0]
+	WORD $0x4f9c13f0 // fmla v16.4s, v31.4s, v28.s[0]
+	WORD $0x4f9d13f4 // fmla v20.4s, v31.4s, v29.s[0]
+	WORD $0x4f9813c1 // fmla v1.4s, v30.4s, v24.s[0]
+	WORD $0x4f9913c5 // fmla v5.4s, v30.4s, v25.s[0]
+	WORD $0x4f9a13c9 // fmla v9.4s, v30.4s, v26.s[0]
+	WORD $0x4f9b13cd // fmla v13.4s, v30.4s, v27.s[0]
+	WORD $0x4f9c13d1 // fmla v17.4s, v30.4s, v28.s[0]
+	WORD $0x4f9d13d5 // fmla v21.4s, v30.4s, v29.s[0]
+	FMOVQ.P 16(R7), F30
+	WORD $0x0e217bdf // fcvtl v31.4s, v30.4h
+	WORD $0x4e217bde // fcvtl2 v30.4s, v30.8h
+	WORD $0x4f9813e2 // fmla v2.4s, v31.4s, v24.s[0]
+	WORD $0x4f9913e6 // fmla v6.4s, v31.4s, v25.s[0]
+	WORD $0x4f9a13ea // fmla v10.4s, v31.4s, v26.s[0]
+	WORD $0x4f9b13ee // fmla v14.4s, v31.4s, v27.s[0]
+	WORD $0x4f9c13f2 // fmla v18.4s, v31.4s, v28.s[0]
+	WORD $0x4f9d13f6 // fmla v22.4s, v31.4s, v29.s[0]
+	WORD $0x4f9813c3 // fmla v3.4s, v30.4s, v24.s[0]
+	WORD $0x4f9913c7 // fmla v7.4s, v30.4s, v25.s[0]
+	WORD $0x4f9a13cb // fmla v11.4s, v30.4s, v26.s[0]
+	WORD $0x4f9b13cf // fmla v15.4s, v30.4s, v27.s[0]
+	WORD $0x4f9c13d3 // fmla v19.4s, v30.4s, v28.s[0]
+	WORD $0x4f9d13d7 // fmla v23.4s, v30.4s, v29.s[0]
+	FMOVQ.P 16(R7), F30
+	WORD $0x0e217bdf // fcvtl v31.4s, v30.4h
+	WORD $0x4e217bde // fcvtl2 v30.4s, v30.8h
+	WORD $0x4fb813e0 // fmla v0.4s, v31.4s, v24.s[1]
+	WORD $0x4fb913e4 // fmla v4.4s, v31.4s, v25.s[1]
+	WORD $0x4fba13e8 // fmla v8.4s, v31.4s, v26.s[1]
+	WORD $0x4fbb13ec // fmla v12.4s, v31.4s, v27.s[1]
+	WORD $0x4fbc13f0 // fmla v16.4s, v31.4s, v28.s[1]
+	WORD $0x4fbd13f4 // fmla v20.4s, v31.4s, v29.s[1]
+	WORD $0x4fb813c1 // fmla v1.4s, v30.4s, v24.s[1]
+	WORD $0x4fb913c5 // fmla v5.4s, v30.4s, v25.s[1]
+	WORD $0x4fba13c9 // fmla v9.4s, v30.4s, v26.s[1]
+	WORD $0x4fbb13cd // fmla v13.4s, v30.4s, v27.s[1]
+	WORD $0x4fbc13d1 // fmla v17.4s, v30.4s, v28.s[1]
+	WORD $0x4fbd13d5 // fmla v21.4s, v30.4s, v29.s[1]
+	FMOVQ.P 16(R7), F30
+	WORD $0x0e217bdf // fcvtl v31.4s, v30.4h
+	WORD $0x4e217bde // fcvtl2 v30.4s, v30.8h
+	WORD $0x4fb813e2 // fmla v2.4s, v31.4s, v24.s[1]
+	WORD $0x4fb913e6 // fmla v6.4s, v31.4s, v25.s[1]
+	WORD $0x4fba13ea // fmla v10.4s, v31.4s, v26.s[1]
+	WORD $0x4fbb13ee // fmla v14.4s, v31.4s, v27.s[1]
+	WORD $0x4fbc13f2 // fmla v18.4s, v31.4s, v28.s[1]
+	WORD $0x4fbd13f6 // fmla v22.4s, v31.4s, v29.s[1]
+	WORD $0x4fb813c3 // fmla v3.4s, v30.4s, v24.s[1]
+	WORD $0x4fb913c7 // fmla v7.4s, v30.4s, v25.s[1]
+	WORD $0x4fba13cb // fmla v11.4s, v30.4s, v26.s[1]
+	WORD $0x4fbb13cf // fmla v15.4s, v30.4s, v27.s[1]
+	WORD $0x4fbc13d3 // fmla v19.4s, v30.4s, v28.s[1]
+	WORD $0x4fbd13d7 // fmla v23.4s, v30.4s, v29.s[1]
+	PRFM (R13), PLDL1KEEP
+	ADD R2, R13
+	FMOVQ.P 16(R7), F30
+	WORD $0x0e217bdf // fcvtl v31.4s, v30.4h
+	WORD $0x4e217bde // fcvtl2 v30.4s, v30.8h
+	WORD $0x4f981be0 // fmla v0.4s, v31.4s, v24.s[2]
+	WORD $0x4f991be4 // fmla v4.4s, v31.4s, v25.s[2]
+	WORD $0x4f9a1be8 // fmla v8.4s, v31.4s, v26.s[2]
+	WORD $0x4f9b1bec // fmla v12.4s, v31.4s, v27.s[2]
+	WORD $0x4f9c1bf0 // fmla v16.4s, v31.4s, v28.s[2]
+	WORD $0x4f9d1bf4 // fmla v20.4s, v31.4s, v29.s[2]
+	WORD $0x4f981bc1 // fmla v1.4s, v30.4s, v24.s[2]
+	WORD $0x4f991bc5 // fmla v5.4s, v30.4s, v25.s[2]
+	WORD $0x4f9a1bc9 // fmla v9.4s, v30.4s, v26.s[2]
+	WORD $0x4f9b1bcd // fmla v13.4s, v30.4s, v27.s[2]
+	WORD $0x4f9c1bd1 // fmla v17.4s, v30.4s, v28.s[2]
+	WORD $0x4f9d1bd5 // fmla v21.4s, v30.4s, v29.s[2]
+	FMOVQ.P 16(R7), F30
+	WORD $0x0e217bdf // fcvtl v31.4s, v30.4h
+	WORD $0x4e217bde // fcvtl2 v30.4s, v30.8h
+	WORD $0x4f981be2 // fmla v2.4s, v31.4s, v24.s[2]
+	WORD $0x4f991be6 // fmla v6.4s, v31.4s, v25.s[2]
+	WORD $0x4f9a1bea // fmla v10.4s, v31.4s, v26.s[2]
+	WORD $0x4f9b1bee // fmla v14.4s, v31.4s, v27.s[2]
+	WORD $0x4f9c1bf2 // fmla v18.4s, v31.4s, v28.s[2]
+	WORD $0x4f9d1bf6 // fmla v22.4s, v31.4s, v29.s[2]
+	WORD $0x4f981bc3 // fmla v3.4s, v30.4s, v24.s[2]
+	WORD $0x4f991bc7 // fmla v7.4s, v30.4s, v25.s[2]
+	WORD $0x4f9a1bcb // fmla v11.4s, v30.4s, v26.s[2]
+	WORD $0x4f9b1bcf // fmla v15.4s, v30.4s, v27.s[2]
+	WORD $0x4f9c1bd3 // fmla v19.4s, v30.4s, v28.s[2]
+	WORD $0x4f9d1bd7 // fmla v23.4s, v30.4s, v29.s[2]
+	FMOVQ.P 16(R7), F30
+	WORD $0x0e217bdf // fcvtl v31.4s, v30.4h
+	WORD $0x4e217bde // fcvtl2 v30.4s, v30.8h
+	WORD $0x4fb81be0 // fmla v0.4s, v31.4s, v24.s[3]
+	WORD $0x4fb91be4 // fmla v4.4s, v31.4s, v25.s[3]
+	WORD $0x4fba1be8 // fmla v8.4s, v31.4s, v26.s[3]
+	WORD $0x4fbb1bec // fmla v12.4s, v31.4s, v27.s[3]
+	WORD $0x4fbc1bf0 // fmla v16.4s, v31.4s, v28.s[3]
+	WORD $0x4fbd1bf4 // fmla v20.4s, v31.4s, v29.s[3]
+	WORD $0x4fb81bc1 // fmla v1.4s, v30.4s, v24.s[3]
+	WORD $0x4fb91bc5 // fmla v5.4s, v30.4s, v25.s[3]
+	WORD $0x4fba1bc9 // fmla v9.4s, v30.4s, v26.s[3]
+	WORD $0x4fbb1bcd // fmla v13.4s, v30.4s, v27.s[3]
+	WORD $0x4fbc1bd1 // fmla v17.4s, v30.4s, v28.s[3]
+	WORD $0x4fbd1bd5 // fmla v21.4s, v30.4s, v29.s[3]
+	FMOVQ.P 16(R7), F30
+	WORD $0x0e217bdf // fcvtl v31.4s, v30.4h
+	WORD $0x4e217bde // fcvtl2 v30.4s, v30.8h
+	WORD $0x4fb81be2 // fmla v2.4s, v31.4s, v24.s[3]
+	WORD $0x4fb91be6 // fmla v6.4s, v31.4s, v25.s[3]
+	WORD $0x4fba1bea // fmla v10.4s, v31.4s, v26.s[3]
+	WORD $0x4fbb1bee // fmla v14.4s, v31.4s, v27.s[3]
+	WORD $0x4fbc1bf2 // fmla v18.4s, v31.4s, v28.s[3]
+	WORD $0x4fbd1bf6 // fmla v22.4s, v31.4s, v29.s[3]
+	WORD $0x4fb81bc3 // fmla v3.4s, v30.4s, v24.s[3]
+	WORD $0x4fb91bc7 // fmla v7.4s, v30.4s, v25.s[3]
+	WORD $0x4fba1bcb // fmla v11.4s, v30.4s, v26.s[3]
+	WORD $0x4fbb1bcf // fmla v15.4s, v30.4s, v27.s[3]
+	WORD $0x4fbc1bd3 // fmla v19.4s, v30.4s, v28.s[3]
+	WORD $0x4fbd1bd7 // fmla v23.4s, v30.4s, v29.s[3]
+	PRFM (R13), PLDL1KEEP
+	ADD R2, R13
+	SUBS $4, R14
+	BGE steps475
+
+rest474:
+	ADD $4, R14, R14
+	SUBS $1, R14
+	BLT rest476
+
+steps477:
+	FMOVS.P 4(R6), F24
+	FMOVS.P 4(R8), F25
+	FMOVS.P 4(R9), F26
+	FMOVS.P 4(R10), F27
+	FMOVS.P 4(R11), F28
+	FMOVS.P 4(R12), F29
+	FMOVQ.P 16(R7), F30
+	WORD $0x0e217bdf // fcvtl v31.4s, v30.4h
+	WORD $0x4e217bde // fcvtl2 v30.4s, v30.8h
+	WORD $0x4f9813e0 // fmla v0.4s, v31.4s, v24.s[0]
+	WORD $0x4f9913e4 // fmla v4.4s, v31.4s, v25.s[0]
+	WORD $0x4f9a13e8 // fmla v8.4s, v31.4s, v26.s[0]
+	WORD $0x4f9b13ec // fmla v12.4s, v31.4s, v27.s[0]
+	WORD $0x4f9c13f0 // fmla v16.4s, v31.4s, v28.s[0]
+	WORD $0x4f9d13f4 // fmla v20.4s, v31.4s, v29.s[0]
+	WORD $0x4f9813c1 // fmla v1.4s, v30.4s, v24.s[0]
+	WORD $0x4f9913c5 // fmla v5.4s, v30.4s, v25.s[0]
+	WORD $0x4f9a13c9 // fmla v9.4s, v30.4s, v26.s[0]
+	WORD $0x4f9b13cd // fmla v13.4s, v30.4s, v27.s[0]
+	WORD $0x4f9c13d1 // fmla v17.4s, v30.4s, v28.s[0]
+	WORD $0x4f9d13d5 // fmla v21.4s, v30.4s, v29.s[0]
+	FMOVQ.P 16(R7), F30
+	WORD $0x0e217bdf // fcvtl v31.4s, v30.4h
+	WORD $0x4e217bde // fcvtl2 v30.4s, v30.8h
+	WORD $0x4f9813e2 // fmla v2.4s, v31.4s, v24.s[0]
+	WORD $0x4f9913e6 // fmla v6.4s, v31.4s, v25.s[0]
+	WORD $0x4f9a13ea // fmla v10.4s, v31.4s, v26.s[0]
+	WORD $0x4f9b13ee // fmla v14.4s, v31.4s, v27.s[0]
+	WORD $0x4f9c13f2 // fmla v18.4s, v31.4s, v28.s[0]
+	WORD $0x4f9d13f6 // fmla v22.4s, v31.4s, v29.s[0]
+	WORD $0x4f9813c3 // fmla v3.4s, v30.4s, v24.s[0]
+	WORD $0x4f9913c7 // fmla v7.4s, v30.4s, v25.s[0]
+	WORD $0x4f9a13cb // fmla v11.4s, v30.4s, v26.s[0]
+	WORD $0x4f9b13cf // fmla v15.4s, v30.4s, v27.s[0]
+	WORD $0x4f9c13d3 // fmla v19.4s, v30.4s, v28.s[0]
+	WORD $0x4f9d13d7 // fmla v23.4s, v30.4s, v29.s[0]
+	SUBS $1, R14
+	BGE steps477
+
+rest476:
+	ADD $1, R14, R14
+	ADD $32, R4, R4
+	SUBS $1, R5
+	BNE run473
+	MOVD R1, R4
+	MOVD cStride+40(FP), R5
+	LSL $2, R5
+	FSTPQ (F0, F1), 0(R4)
+	FSTPQ (F2, F3), 32(R4)
+	ADD R5, R4
+	FSTPQ (F4, F5), 0(R4)
+	FSTPQ (F6, F7), 32(R4)
+	ADD R5, R4
+	FSTPQ (F8, F9), 0(R4)
+	FSTPQ (F10, F11), 32(R4)
+	ADD R5, R4
+	FSTPQ (F12, F13), 0(R4)
+	FSTPQ (F14, F15), 32(R4)
+	ADD R5, R4
+	FSTPQ (F16, F17), 0(R4)
+	FSTPQ (F18, F19), 32(R4)
+	ADD R5, R4
+	FSTPQ (F20, F21), 0(R4)
+	FSTPQ (F22, F23), 32(R4)
+	ADD R5, R4
+	MOVD panelStride+48(FP), R4
+	ADD R4, R0
+	ADD $64, R1, R1
+	SUBS $1, R3
+	BNE panel472
+	RET
+
+TEXT ·tileBF16Rows1Panels1NEON(SB), $0-97
+	MOVD b+8(FP), R0
+	MOVD c+16(FP), R1
+	MOVD aheadStep+88(FP), R2
+	MOVD panels+56(FP), R3
+
+panel478:
+	WORD $0x4f00e400 // movi v0.16b, #0
+	WORD $0x4f00e401 // movi v1.16b, #0
+	WORD $0x4f00e402 // movi v2.16b, #0
+	WORD $0x4f00e403 // movi v3.16b, #0
+	MOVBU accumulate+96(FP), R17
+	CBZ R17, multiply
+	MOVD R1, R4
+	MOVD cStride+40(FP), R5
+	LSL $2, R5
+	FLDPQ 0(R4), (F0, F1)
+	FLDPQ 32(R4), (F2, F3)
+	ADD R5, R4
+
+multiply:
+	MOVD runs+64(FP), R4
+	MOVD runCount+72(FP), R5
+
+run479:
+	MOVD 0(R4), R6
+	MOVD aPace+32(FP), R7
+	MUL R7, R6
+	MOVD a+0(FP), R7
+	ADD R7, R6
+	MOVD aStride+24(FP), R7
+	LSL $2, R7
+	MOVD 8(R4), R7
+	LSL $5, R7
+	ADD R0, R7
+	MOVD 24(R4), R8
+	LSL $5, R8
+	ADD R0, R8
+	MOVD 16(R4), R9
+	MOVD aheadPhase+80(FP), R10
+	MUL R9, R10
+	ADD R10, R8
+	MOVD aPace+32(FP), R10
+	LSL $2, R10
+	SUBS $4, R9
+	BLT rest480
+
+steps481:
+	VLD1.P (R6)(R10), [V4.S4]
+	FMOVQ.P 16(R7), F5
+	WORD $0x2e6138a6 // shll v6.4s, v5.4h, #16
+	WORD $0x6e6138a5 // shll2 v5.4s, v5.8h, #16
+	WORD $0x4f8410c0 // fmla v0.4s, v6.4s, v4.s[0]
+	WORD $0x4f8410a1 // fmla v1.4s, v5.4s, v4.s[0]
+	FMOVQ.P 16(R7), F5
+	WORD $0x2e6138a6 // shll v6.4s, v5.4h, #16
+	WORD $0x6e6138a5 // shll2 v5.4s, v5.8h, #16
+	WORD $0x4f8410c2 // fmla v2.4s, v6.4s, v4.s[0]
+	WORD $0x4f8410a3 // fmla v3.4s, v5.4s, v4.s[0]
+	FMOVQ.P 16(R7), F5
+	WORD $0x2e6138a6 // shll v6.4s, v5.4h, #16
+	WORD $0x6e6138a5 // shll2 v5.4s, v5.8h, #16
+	WORD $0x4fa410c0 // fmla v0.4s, v6.4s, v4.s[1]
+	WORD $0x4fa410a1 // fmla v1.4s, v5.4s, v4.s[1]
+	FMOVQ.P 16(R7), F5
+	WORD $0x2e6138a6 // shll v6.4s, v5.4h, #16
+	WORD $0x6e6138a5 // shll2 v5.4s, v5.8h, #16
+	WORD $0x4fa410c2 // fmla v2.4s, v6.4s, v4.s[1]
+	WORD $0x4fa410a3 // fmla v3.4s, v5.4s, v4.s[1]
+	PRFM (R8), PLDL1KEEP
+	ADD R2, R8
+	FMOVQ.P 16(R7), F5
+	WORD $0x2e6138a6 // shll v6.4s, v5.4h, #16
+	WORD $0x6e6138a5 // shll2 v5.4s, v5.8h, #16
+	WORD $0x4f8418c0 // fmla v0.4s, v6.4s, v4.s[2]
+	WORD $0x4f8418a1 // fmla v1.4s, v5.4s, v4.s[2]
+	FMOVQ.P 16(R7), F5
+	WORD $0x2e6138a6 // shll v6.4s, v5.4h, #16
+	WORD $0x6e6138a5 // shll2 v5.4s, v5.8h, #16
+	WORD $0x4f8418c2 // fmla v2.4s, v6.4s, v4.s[2]
+	WORD $0x4f8418a3 // fmla v3.4s, v5.4s, v4.s[2]
+	FMOVQ.P 16(R7), F5
+	WORD $0x2e6138a6 // shll v6.4s, v5.4h, #16
+	WORD $0x6e6138a5 // shll2 v5.4s, v5.8h, #16
+	WORD $0x4fa418c0 // fmla v0.4s, v6.4s, v4.s[3]
+	WORD $0x4fa418a1 // fmla v1.4s, v5.4s, v4.s[3]
+	FMOVQ.P 16(R7), F5
+	WORD $0x2e6138a6 // shll v6.4s, v5.4h, #16
+	WORD $0x6e6138a5 // shll2 v5.4s, v5.8h, #16
+	WORD $0x4fa418c2 // fmla v2.4s, v6.4s, v4.s[3]
+	WORD $0x4fa418a3 // fmla v3.4s, v5.4s, v4.s[3]
+	PRFM (R8), PLDL1KEEP
+	ADD R2, R8
+	SUBS $4, R9
+	BGE steps481
+
+rest480:
+	ADD $4, R9, R9
+	SUBS $1, R9
+	BLT rest482
+
+steps483:
+	FMOVS.P 4(R6), F4
+	FMOVQ.P 16(R7), F5
+	WORD $0x2e6138a6 // shll v6.4s, v5.4h, #16
+	WORD $0x6e6138a5 // shll2 v5.4s, v5.8h, #16
+	WORD $0x4f8410c0 // fmla v0.4s, v6.4s, v4.s[0]
+	WORD $0x4f8410a1 // fmla v1.4s, v5.4s, v4.s[0]
+	FMOVQ.P 16(R7), F5
+	WORD $0x2e6138a6 // shll v6.4s, v5.4h, #16
+	WORD $0x6e6138a5 // shll2 v5.4s, v5.8h, #16
+	WORD $0x4f8410c2 // fmla v2.4s, v6.4s, v4.s[0]
+	WORD $0x4f8410a3 // fmla v3.4s, v5.4s, v4.s[0]
+	SUBS $1, R9
+	BGE steps483
+
+rest482:
+	ADD $1, R9, R9
+	ADD $32, R4, R4
+	SUBS $1, R5
+	BNE run479
+	MOVD R1, R4
+	MOVD cStride+40(FP), R5
+	LSL $2, R5
+	FSTPQ (F0, F1), 0(R4)
+	FSTPQ (F2, F3), 32(R4)
+	ADD R5, R4
+	MOVD panelStride+48(FP), R4
+	ADD R4, R0
+	ADD $64, R1, R1
+	SUBS $1, R3
+	BNE panel478
+	RET
+
+TEXT ·tileBF16Rows2Panels1NEON(SB), $0-97
+	MOVD b+8(FP), R0
+	MOVD c+16(FP), R1
+	MOVD aheadStep+88(FP), R2
+	MOVD panels+56(FP), R3
+
+panel484:
+	WORD $0x4f00e400 // movi v0.16b, #0
+	WORD $0x4f00e401 // movi v1.16b, #0
+	WORD $0x4f00e402 // movi v2.16b, #0
+	WORD $0x4f00e403 // movi v3.16b, #0
+	WORD $0x4f00e404 // movi v4.16b, #0
+	WORD $0x4f00e405 // movi v5.16b, #0
+	WORD $0x4f00e406 // movi v6.16b, #0
+	WORD $0x4f00e407 // movi v7.16b, #0
+	MOVBU accumulate+96(FP), R17
+	CBZ R17, multiply
+	MOVD R1, R4
+	MOVD cStride+40(FP), R5
+	LSL $2, R5
+	FLDPQ 0(R4), (F0, F1)
+	FLDPQ 32(R4), (F2, F3)
+	ADD R5, R4
+	FLDPQ 0(R4), (F4, F5)
+	FLDPQ 32(R4), (F6, F7)
+	ADD R5, R4
+
+multiply:
+	MOVD runs+64(FP), R4
+	MOVD runCount+72(FP), R5
+
+run485:
+	MOVD 0(R4), R6
+	MOVD aPace+32(FP), R7
+	MUL R7, R6
+	MOVD a+0(FP), R7
+	ADD R7, R6
+	MOVD aStride+24(FP), R7
+	LSL $2, R7
+	MOVD R6, R8
+	ADD R7, R8
+	MOVD 8(R4), R7
+	LSL $5, R7
+	ADD R0, R7
+	MOVD 24(R4), R9
+	LSL $5, R9
+	ADD R0, R9
+	MOVD 16(R4), R10
+	MOVD aheadPhase+80(FP), R11
+	MUL R10, R11
+	ADD R11, R9
+	MOVD aPace+32(FP), R11
+	LSL $2, R11
+	SUBS $4, R10
+	BLT rest486
+
+steps487:
+	VLD1.P (R6)(R11), [V8.S4]
+	VLD1.P (R8)(R11), [V9.S4]
+	FMOVQ.P 16(R7), F10
+	WORD $0x2e61394b // shll v11.4s, v10.4h, #16
+	WORD $0x6e61394a // shll2 v10.4s, v10.8h, #16
+	WORD $0x4f881160 // fmla v0.4s, v11.4s, v8.s[0]
+	WORD $0x4f891164 // fmla v4.4s, v11.4s, v9.s[0]
+	WORD $0x4f881141 // fmla v1.4s, v10.4s, v8.s[0]
+	WORD $0x4f891145 // fmla v5.4s, v10.4s, v9.s[0]
+	FMOVQ.P 16(R7), F10
+	WORD $0x2e61394b // shll v11.4s, v10.4h, #16
+	WORD $0x6e61394a // shll2 v10.4s, v10.8h, #16
+	WORD $0x4f881162 // fmla v2.4s, v11.4s, v8.s[0]
+	WORD $0x4f891166 // fmla v6.4s, v11.4s, v9.s[0]
+	WORD $0x4f881143 // fmla v3.4s, v10.4s, v8.s[0]
+	WORD $0x4f891147 // fmla v7.4s, v10.4s, v9.s[0]
+	FMOVQ.P 16(R7), F10
+	WORD $0x2e61394b // shll v11.4s, v10.4h, #16
+	WORD $0x6e61394a // shll2 v10.4s, v10.8h, #16
+	WORD $0x4fa81160 // fmla v0.4s, v11.4s, v8.s[1]
+	WORD $0x4fa91164 // fmla v4.4s, v11.4s, v9.s[1]
+	WORD $0x4fa81141 // fmla v1.4s, v10.4s, v8.s[1]
+	WORD $0x4fa91145 // fmla v5.4s, v10.4s, v9.s[1]
+	FMOVQ.P 16(R7), F10
+	WORD $0x2e61394b // shll v11.4s, v10.4h, #16
+	WORD $0x6e61394a // shll2 v10.4s, v10.8h, #16
+	WORD $0x4fa81162 // fmla v2.4s, v11.4s, v8.s[1]
+	WORD $0x4fa91166 // fmla v6.4s, v11.4s, v9.s[1]
+	WORD $0x4fa81143 // fmla v3.4s, v10.4s, v8.s[1]
+	WORD $0x4fa91147 // fmla v7.4s, v10.4s, v9.s[1]
+	PRFM (R9), PLDL1KEEP
+	ADD R2, R9
+	FMOVQ.P 16(R7), F10
+	WORD $0x2e61394b // shll v11.4s, v10.4h, #16
+	WORD $0x6e61394a // shll2 v10.4s, v10.8h, #16
+	WORD $0x4f881960 // fmla v0.4s, v11.4s, v8.s[2]
+	WORD $0x4f891964 // fmla v4.4s, v11.4s, v9.s[2]
+	WORD $0x4f881941 // fmla v1.4s, v10.4s, v8.s[2]
+	WORD $0x4f891945 // fmla v5.4s, v10.4s, v9.s[2]
+	FMOVQ.P 16(R7), F10
+	WORD $0x2e61394b // shll v11.4s, v10.4h, #16
+	WORD $0x6e61394a // shll2 v10.4s, v10.8h, #16
+	WORD $0x4f881962 // fmla v2.4s, v11.4s, v8.s[2]
+	WORD $0x4f891966 // fmla v6.4s, v11.4s, v9.s[2]
+	WORD $0x4f881943 // fmla v3.4s, v10.4s, v8.s[2]
+	WORD $0x4f891947 // fmla v7.4s, v10.4s, v9.s[2]
+	FMOVQ.P 16(R7), F10
+	WORD $0x2e61394b // shll v11.4s, v10.4h, #16
+	WORD $0x6e61394a // shll2 v10.4s, v10.8h, #16
+	WORD $0x4fa81960 // fmla v0.4s, v11.4s, v8.s[3]
+	WORD $0x4fa91964 // fmla v4.4s, v11.4s, v9.s[3]
+	WORD $0x4fa81941 // fmla v1.4s, v10.4s, v8.s[3]
+	WORD $0x4fa91945 // fmla v5.4s, v10.4s, v9.s[3]
+	FMOVQ.P 16(R7), F10
+	WORD $0x2e61394b // shll v11.4s, v10.4h, #16
+	WORD $0x6e61394a // shll2 v10.4s, v10.8h, #16
+	WORD $0x4fa81962 // fmla v2.4s, v11.4s, v8.s[3]
+	WORD $0x4fa91966 // fmla v6.4s, v11.4s, v9.s[3]
+	WORD $0x4fa81943 // fmla v3.4s, v10.4s, v8.s[3]
+	WORD $0x4fa91947 // fmla v7.4s, v10.4s, v9.s[3]
+	PRFM (R9), PLDL1KEEP
+	ADD R2, R9
+	SUBS $4, R10
+	BGE steps487
+
+rest486:
+	ADD $4, R10, R10
+	SUBS $1, R10
+	BLT rest488
+
+steps489:
+	FMOVS.P 4(R6), F8
+	FMOVS.P 4(R8), F9
+	FMOVQ.P 16(R7), F10
+	WORD $0x2e61394b // shll v11.4s, v10.4h, #16
+	WORD $0x6e61394a // shll2 v10.4s, v10.8h, #16
+	WORD $0x4f881160 // fmla v0.4s, v11.4s, v8.s[0]
+	WORD $0x4f891164 // fmla v4.4s, v11.4s, v9.s[0]
+	WORD $0x4f881141 // fmla v1.4s, v10.4s, v8.s[0]
+	WORD $0x4f891145 // fmla v5.4s, v10.4s, v9.s[0]
+	FMOVQ.P 16(R7), F10
+	WORD $0x2e61394b // shll v11.4s, v10.4h, #16
+	WORD $0x6e61394a // shll2 v10.4s, v10.8h, #16
+	WORD $0x4f881162 // fmla v2.4s, v11.4s, v8.s[0]
+	WORD $0x4f891166 // fmla v6.4s, v11.4s, v9.s[0]
+	WORD $0x4f881143 // fmla v3.4s, v10.4s, v8.s[0]
+	WORD $0x4f891147 // fmla v7.4s, v10.4s, v9.s[0]
+	SUBS $1, R10
+	BGE steps489
+
+rest488:
+	ADD $1, R10, R10
+	ADD $32, R4, R4
+	SUBS $1, R5
+	BNE run485
+	MOVD R1, R4
+	MOVD cStride+40(FP), R5
+	LSL $2, R5
+	FSTPQ (F0, F1), 0(R4)
+	FSTPQ (F2, F3), 32(R4)
+	ADD R5, R4
+	FSTPQ (F4, F5), 0(R4)
+	FSTPQ (F6, F7), 32(R4)
+	ADD R5, R4
+	MOVD panelStride+48(FP), R4
+	ADD R4, R0
+	ADD $64, R1, R1
+	SUBS $1, R3
+	BNE panel484
+	RET
+
+TEXT ·tileBF16Rows3Panels1NEON(SB), $0-97
+	MOVD b+8(FP), R0
+	MOVD c+16(FP), R1
+	MOVD aheadStep+88(FP), R2
+	MOVD panels+56(FP), R3
+
+panel490:
+	WORD $0x4f00e400 // movi v0.16b, #0
+	WORD $0x4f00e401 // movi v1.16b, #0
+	WORD $0x4f00e402 // movi v2.16b, #0
+	WORD $0x4f00e403 // movi v3.16b, #0
+	WORD $0x4f00e404 // movi v4.16b, #0
+	WORD $0x4f00e405 // movi v5.16b, #0
+	WORD $0x4f00e406 // movi v6.16b, #0
+	WORD $0x4f00e407 // movi v7.16b, #0
+	WORD $0x4f00e408 // movi v8.16b, #0
+	WORD $0x4f00e409 // movi v9.16b, #0
+	WORD $0x4f00e40a // movi v10.16b, #0
+	WORD $0x4f00e40b // movi v11.16b, #0
+	MOVBU accumulate+96(FP), R17
+	CBZ R17, multiply
+	MOVD R1, R4
+	MOVD cStride+40(FP), R5
+	LSL $2, R5
+	FLDPQ 0(R4), (F0, F1)
+	FLDPQ 32(R4), (F2, F3)
+	ADD R5, R4
+	FLDPQ 0(R4), (F4, F5)
+	FLDPQ 32(R4), (F6, F7)
+	ADD R5, R4
+	FLDPQ 0(R4), (F8, F9)
+	FLDPQ 32(R4), (F10, F11)
+	ADD R5, R4
+
+multiply:
+	MOVD runs+64(FP), R4
+	MOVD runCount+72(FP), R5
+
+run491:
+	MOVD 0(R4), R6
+	MOVD aPace+32(FP), R7
+	MUL R7, R6
+	MOVD a+0(FP), R7
+	ADD R7, R6
+	MOVD aStride+24(FP), R7
+	LSL $2, R7
+	MOVD R6, R8
+	ADD R7, R8
+	MOVD R8, R9
+	ADD R7, R9
+	MOVD 8(R4), R7
+	LSL $5, R7
+	ADD R0, R7
+	MOVD 24(R4), R10
+	LSL $5, R10
+	ADD R0, R10
+	MOVD 16(R4), R11
+	MOVD aheadPhase+80(FP), R12
+	MUL R11, R12
+	ADD R12, R10
+	MOVD aPace+32(FP), R12
+	LSL $2, R12
+	SUBS $4, R11
+	BLT rest492
+
+steps493:
+	VLD1.P (R6)(R12), [V12.S4]
+	VLD1.P (R8)(R12), [V13.S4]
+	VLD1.P (R9)(R12), [V14.S4]
+	FMOVQ.P 16(R7), F15
+	WORD $0x2e6139f0 // shll v16.4s, v15.4h, #16
+	WORD $0x6e6139ef // shll2 v15.4s, v15.8h, #16
+	WORD $0x4f8c1200 // fmla v0.4s, v16.4s, v12.s[0]
+	WORD $0x4f8d1204 // fmla v4.4s, v16.4s, v13.s[0]
+	WORD $0x4f8e1208 // fmla v8.4s, v16.4s, v14.s[0]
+	WORD $0x4f8c11e1 // fmla v1.4s, v15.4s, v12.s[0]
+	WORD $0x4f8d11e5 // fmla v5.4s, v15.4s, v13.s[0]
+	WORD $0x4f8e11e9 // fmla v9.4s, v15.4s, v14.s[0]
+	FMOVQ.P 16(R7), F15
+	WORD $0x2e6139f0 // shll v16.4s, v15.4h, #16
+	WORD $0x6e6139ef // shll2 v15.4s, v15.8h, #16
+	WORD $0x4f8c1202 // fmla v2.4s, v16.4s, v12.s[0]
+	WORD $0x4f8d1206 // fmla v6.4s, v16.4s, v13.s[0]
+	WORD $0x4f8e120a // fmla v10.4s, v16.4s, v14.s[0]
+	WORD $0x4f8c11e3 // fmla v3.4s, v15.4s, v12.s[0]
+	WORD $0x4f8d11e7 // fmla v7.4s, v15.4s, v13.s[0]
+	WORD $0x4f8e11eb // fmla v11.4s, v15.4s, v14.s[0]
+	FMOVQ.P 16(R7), F15
+	WORD $0x2e6139f0 // shll v16.4s, v15.4h, #16
+	WORD $0x6e6139ef // shll2 v15.4s, v15.8h, #16
+	WORD $0x4fac1200 // fmla v0.4s, v16.4s, v12.s[1]
+	WORD $0x4fad1204 // fmla v4.4s, v16.4s, v13.s[1]
+	WORD $0x4fae1208 // fmla v8.4s, v16.4s, v14.s[1]
+	WORD $0x4fac11e1 // fmla v1.4s, v15.4s, v12.s[1]
+	WORD $0x4fad11e5 // fmla v5.4s, v15.4s, v13.s[1]
+	WORD $0x4fae11e9 // fmla v9.4s, v15.4s, v14.s[1]
+	FMOVQ.P 16(R7), F15
+	WORD $0x2e6139f0 // shll v16.4s, v15.4h, #16
+	WORD $0x6e6139ef // shll2 v15.4s, v15.8h, #16
+	WORD $0x4fac1202 // fmla v2.4s, v16.4s, v12.s[1]
+	WORD $0x4fad1206 // fmla v6.4s, v16.4s, v13.s[1]
+	WORD $0x4fae120a // fmla v10.4s, v16.4s, v14.s[1]
+	WORD $0x4fac11e3 // fmla v3.4s, v15.4s, v12.s[1]
+	WORD $0x4fad11e7 // fmla v7.4s, v15.4s, v13.s[1]
+	WORD $0x4fae11eb // fmla v11.4s, v15.4s, v14.s[1]
+	PRFM (R10), PLDL1KEEP
+	ADD R2, R10
+	FMOVQ.P 16(R7), F15
+	WORD $0x2e6139f0 // shll v16.4s, v15.4h, #16
+	WORD $0x6e6139ef // shll2 v15.4s, v15.8h, #16
+	WORD $0x4f8c1a00 // fmla v0.4s, v16.4s, v12.s[2]
+	WORD $0x4f8d1a04 // fmla v4.4s, v16.4s, v13.s[2]
+	WORD $0x4f8e1a08 // fmla v8.4s, v16.4s, v14.s[2]
+	WORD $0x4f8c19e1 // fmla v1.4s, v15.4s, v12.s[2]
+	WORD $0x4f8d19e5 // fmla v5.4s, v15.4s, v13.s[2]
+	WORD $0x4f8e19e9 // fmla v9.4s, v15.4s, v14.s[2]
+	FMOVQ.P 16(R7), F15
+	WORD $0x2e6139f0 // shll v16.4s, v15.4h, #16
+	WORD $0x6e6139ef // shll2 v15.4s, v15.8h, #16
+	WORD $0x4f8c1a02 // fmla v2.4s, v16.4s, v12.s[2]
+	WORD $0x4f8d1a06 // fmla v6.4s, v16.4s, v13.s[2]
+	WORD $0x4f8e1a0a // fmla v10.4s, v16.4s, v14.s[2]
+	WORD $0x4f8c19e3 // fmla v3.4s, v15.4s, v12.s[2]
+	WORD $0x4f8d19e7 // fmla v7.4s, v15.4s, v13.s[2]
+	WORD $0x4f8e19eb // fmla v11.4s, v15.4s, v14.s[2]
+	FMOVQ.P 16(R7), F15
+	WORD $0x2e6139f0 // shll v16.4s, v15.4h, #16
+	WORD $0x6e6139ef // shll2 v15.4s, v15.8h, #16
+	WORD $0x4fac1a00 // fmla v0.4s, v16.4s, v12.s[3]
+	WORD $0x4fad1a04 // fmla v4.4s, v16.4s, v13.s[3]
+	WORD $0x4fae1a08 // fmla v8.4s, v16.4s, v14.s[3]
+	WORD $0x4fac19e1 // fmla v1.4s, v15.4s, v12.s[3]
+	WORD $0x4fad19e5 // fmla v5.4s, v15.4s, v13.s[3]
+	WORD $0x4fae19e9 // fmla v9.4s, v15.4s, v14.s[3]
+	FMOVQ.P 16(R7), F15
+	WORD $0x2e6139f0 // shll v16.4s, v15.4h, #16
+	WORD $0x6e6139ef // shll2 v15.4s, v15.8h, #16
+	WORD $0x4fac1a02 // fmla v2.4s, v16.4s, v12.s[3]
+	WORD $0x4fad1a06 // fmla v6.4s, v16.4s, v13.s[3]
+	WORD $0x4fae1a0a // fmla v10.4s, v16.4s, v14.s[3]
+	WORD $0x4fac19e3 // fmla v3.4s, v15.4s, v12.s[3]
+	WORD $0x4fad19e7 // fmla v7.4s, v15.4s, v13.s[3]
+	WORD $0x4fae19eb // fmla v11.4s, v15.4s, v14.s[3]
+	PRFM (R10), PLDL1KEEP
+	ADD R2, R10
+	SUBS $4, R11
+	BGE steps493
+
+rest492:
+	ADD $4, R11, R11
+	SUBS $1, R11
+	BLT rest494
+
+steps495:
+	FMOVS.P 4(R6), F12
+	FMOVS.P 4(R8), F13
+	FMOVS.P 4(R9), F14
+	FMOVQ.P 16(R7), F15
+	WORD $0x2e6139f0 // shll v16.4s, v15.4h, #16
+	WORD $0x6e6139ef // shll2 v15.4s, v15.8h, #16
+	WORD $0x4f8c1200 // fmla v0.4s, v16.4s, v12.s[0]
+	WORD $0x4f8d1204 // fmla v4.4s, v16.4s, v13.s[0]
+	WORD $0x4f8e1208 // fmla v8.4s, v16.4s, v14.s[0]
+	WORD $0x4f8c11e1 // fmla v1.4s, v15.4s, v12.s[0]
+	WORD $0x4f8d11e5 // fmla v5.4s, v15.4s, v13.s[0]
+	WORD $0x4f8e11e9 // fmla v9.4s, v15.4s, v14.s[0]
+	FMOVQ.P 16(R7), F15
+	WORD $0x2e6139f0 // shll v16.4s, v15.4h, #16
+	WORD $0x6e6139ef // shll2 v15.4s, v15.8h, #16
+	WORD $0x4f8c1202 // fmla v2.4s, v16.4s, v12.s[0]
+	WORD $0x4f8d1206 // fmla v6.4s, v16.4s, v13.s[0]
+	WORD $0x4f8e120a // fmla v10.4s, v16.4s, v14.s[0]
+	WORD $0x4f8c11e3 // fmla v3.4s, v15.4s, v12.s[0]
+	WORD $0x4f8d11e7 // fmla v7.4s, v15.4s, v13.s[0]
+	WORD $0x4f8e11eb // fmla v11.4s, v15.4s, v14.s[0]
+	SUBS $1, R11
+	BGE steps495
+
+rest494:
+	ADD $1, R11, R11
+	ADD $32, R4, R4
+	SUBS $1, R5
+	BNE run491
+	MOVD R1, R4
+	MOVD cStride+40(FP), R5
+	LSL $2, R5
+	FSTPQ (F0, F1), 0(R4)
+	FSTPQ (F2, F3), 32(R4)
+	ADD R5, R4
+	FSTPQ (F4, F5), 0(R4)
+	FSTPQ (F6, F7), 32(R4)
+	ADD R5, R4
+	FSTPQ (F8, F9), 0(R4)
+	FSTPQ (F10, F11), 32(R4)
+	ADD R5, R4
+	MOVD panelStride+48(FP), R4
+	ADD R4, R0
+	ADD $64, R1, R1
+	SUBS $1, R3
+	BNE panel490
+	RET
+
+TEXT ·tileBF16Rows4Panels1NEON(SB), $0-97
+	MOVD b+8(FP), R0
+	MOVD c+16(FP), R1
+	MOVD aheadStep+88(FP), R2
+	MOVD panels+56(FP), R3
+
+panel496:
+	WORD $0x4f00e400 // movi v0.16b, #0
+	WORD $0x4f00e401 // movi v1.16b, #0
+	WORD $0x4f00e402 // movi v2.16b, #0
+	WORD $0x4f00e403 // movi v3.16b, #0
+	WORD $0x4f00e404 // movi v4.16b, #0
+	WORD $0x4f00e405 // movi v5.16b, #0
+	WORD $0x4f00e406 // movi v6.16b, #0
+	WORD $0x4f00e407 // movi v7.16b, #0
+	WORD $0x4f00e408 // movi v8.16b, #0
+	WORD $0x4f00e409 // movi v9.16b, #0
+	WORD $0x4f00e40a // movi v10.16b, #0
+	WORD $0x4f00e40b // movi v11.16b, #0
+	WORD $0x4f00e40c // movi v12.16b, #0
+	WORD $0x4f00e40d // movi v13.16b, #0
+	WORD $0x4f00e40e // movi v14.16b, #0
+	WORD $0x4f00e40f // movi v15.16b, #0
+	MOVBU accumulate+96(FP), R17
+	CBZ R17, multiply
+	MOVD R1, R4
+	MOVD cStride+40(FP), R5
+	LSL $2, R5
+	FLDPQ 0(R4), (F0, F1)
+	FLDPQ 32(R4), (F2, F3)
+	ADD R5, R4
+	FLDPQ 0(R4), (F4, F5)
+	FLDPQ 32(R4), (F6, F7)
+	ADD R5, R4
+	FLDPQ 0(R4), (F8, F9)
+	FLDPQ 32(R4), (F10, F11)
+	ADD R5, R4
+	FLDPQ 0(R4), (F12, F13)
+	FLDPQ 32(R4), (F14, F15)
+	ADD R5, R4
+
+multiply:
+	MOVD runs+64(FP), R4
+	MOVD runCount+72(FP), R5
+
+run497:
+	MOVD 0(R4), R6
+	MOVD aPace+32(FP), R7
+	MUL R7, R6
+	MOVD a+0(FP), R7
+	ADD R7, R6
+	MOVD aStride+24(FP), R7
+	LSL $2, R7
+	MOVD R6, R8
+	ADD R7, R8
+	MOVD R8, R9
+	ADD R7, R9
+	MOVD R9, R10
+	ADD R7, R10
+	MOVD 8(R4), R7
+	LSL $5, R7
+	ADD R0, R7
+	MOVD 24(R4), R11
+	LSL $5, R11
+	ADD R0, R11
+	MOVD 16(R4), R12
+	MOVD aheadPhase+80(FP), R13
+	MUL R12, R13
+	ADD R13, R11
+	MOVD aPace+32(FP), R13
+	LSL $2, R13
+	SUBS $4, R12
+	BLT rest498
+
+steps499:
+	VLD1.P (R6)(R13), [V16.S4]
+	VLD1.P (R8)(R13), [V17.S4]
+	VLD1.P (R9)(R13), [V18.S4]
+	VLD1.P (R10)(R13), [V19.S4]
+	FMOVQ.P 16(R7), F20
+	WORD $0x2e613a95 // shll v21.4s, v20.4h, #16
+	WORD $0x6e613a94 // shll2 v20.4s, v20.8h, #16
+	WORD $0x4f9012a0 // fmla v0.4s, v21.4s, v16.s[0]
+	WORD $0x4f9112a4 // fmla v4.4s, v21.4s, v17.s[0]
+	WORD $0x4f9212a8 // fmla v8.4s, v21.4s, v18.s[0]
+	WORD $0x4f9312ac // fmla v12.4s, v21.4s, v19.s[0]
+	WORD $0x4f901281 // fmla v1.4s, v20.4s, v16.s[0]
+	WORD $0x4f911285 // fmla v5.4s, v20.4s, v17.s[0]
+	WORD $0x4f921289 // fmla v9.4s, v20.4s, v18.s[0]
+	WORD $0x4f93128d // fmla v13.4s, v20.4s, v19.s[0]
+	FMOVQ.P 16(R7), F20
+	WORD $0x2e613a95 // shll v21.4s, v20.4h, #16
+	WORD $0x6e613a94 // shll2 v20.4s, v20.8h, #16
+	WORD $0x4f9012a2 // fmla v2.4s, v21.4s, v16.s[0]
+	WORD $0x4f9112a6 // fmla v6.4s, v21.4s, v17.s[0]
+	WORD $0x4f9212aa // fmla v10.4s, v21.4s, v18.s[0]
+	WORD $0x4f9312ae // fmla v14.4s, v21.4s, v19.s[0]
+	WORD $0x4f901283 // fmla v3.4s, v20.4s, v16.s[0]
+	WORD $0x4f911287 // fmla v7.4s, v20.4s, v17.s[0]
+	WORD $0x4f92128b // fmla v11.4s, v20.4s, v18.s[0]
+	WORD $0x4f93128f // fmla v15.4s, v20.4s, v19.s[0]
+	FMOVQ.P 16(R7), F20
+	WORD $0x2e613a95 // shll v21.4s, v20.4h, #16
+	WORD $0x6e613a94 // shll2 v20.4s, v20.8h, #16
+	WORD $0x4fb012a0 // fmla v0.4s, v21.4s, v16.s[1]
+	WORD $0x4fb112a4 // fmla v4.4s, v21.4s, v17.s[1]
+	WORD $0x4fb212a8 // fmla v8.4s, v21.4s, v18.s[1]
+	WORD $0x4fb312ac // fmla v12.4s, v21.4s, v19.s[1]
+	WORD $0x4fb01281 // fmla v1.4s, v20.4s, v16.s[1]
+	WORD $0x4fb11285 // fmla v5.4s, v20.4s, v17.s[1]
+	WORD $0x4fb21289 // fmla v9.4s, v20.4s, v18.s[1]
+	WORD $0x4fb3128d // fmla v13.4s, v20.4s, v19.s[1]
+	FMOVQ.P 16(R7), F20
+	WORD $0x2e613a95 // shll v21.4s, v20.4h, #16
+	WORD $0x6e613a94 // shll2 v20.4s, v20.8h, #16
+	WORD $0x4fb012a2 // fmla v2.4s, v21.4s, v16.s[1]
+	WORD $0x4fb112a6 // fmla v6.4s, v21.4s, v17.s[1]
+	WORD $0x4fb212aa // fmla v10.4s, v21.4s, v18.s[1]
+	WORD $0x4fb312ae // fmla v14.4s, v21.4s, v19.s[1]
+	WORD $0x4fb01283 // fmla v3.4s, v20.4s, v16.s[1]
+	WORD $0x4fb11287 // fmla v7.4s, v20.4s, v17.s[1]
+	WORD $0x4fb2128b // fmla v11.4s, v20.4s, v18.s[1]
+	WORD $0x4fb3128f // fmla v15.4s, v20.4s, v19.s[1]
+	PRFM (R11), PLDL1KEEP
+	ADD R2, R11
+	FMOVQ.P 16(R7), F20
+	WORD $0x2e613a95 // shll v21.4s, v20.4h, #16
+	WORD $0x6e613a94 // shll2 v20.4s, v20.8h, #16
+	WORD $0x4f901aa0 // fmla v0.4s, v21.4s, v16.s[2]
+	WORD $0x4f911aa4 // fmla v4.4s, v21.4s, v17.s[2]
+	WORD $0x4f921aa8 // fmla v8.4s, v21.4s, v18.s[2]
+	WORD $0x4f931aac // fmla v12.4s, v21.4s, v19.s[2]
+	WORD $0x4f901a81 // fmla v1.4s, v20.4s, v16.s[2]
+	WORD $0x4f911a85 // fmla v5.4s, v20.4s, v17.s[2]
+	WORD $0x4f921a89 // fmla v9.4s, v20.4s, v18.s[2]
+	WORD $0x4f931a8d // fmla v13.4s, v20.4s, v19.s[2]
+	FMOVQ.P 16(R7), F20
+	WORD $0x2e613a95 // shll v21.4s, v20.4h, #16
+	WORD $0x6e613a94 // shll2 v20.4s, v20.8h, #16
+	WORD $0x4f901aa2 // fmla v2.4s, v21.4s, v16.s[2]
+	WORD $0x4f911aa6 // fmla v6.4s, v21.4s, v17.s[2]
+	WORD $0x4f921aaa // fmla v10.4s, v21.4s, v18.s[2]
+	WORD $0x4f931aae // fmla v14.4s, v21.4s, v19.s[2]
+	WORD $0x4f901a83 // fmla v3.4s, v20.4s, v16.s[2]
+	WORD $0x4f911a87 // fmla v7.4s, v20.4s, v17.s[2]
+	WORD $0x4f921a8b // fmla v11.4s, v20.4s, v18.s[2]
+	WORD $0x4f931a8f // fmla v15.4s, v20.4s, v19.s[2]
+	FMOVQ.P 16(R7), F20
+	WORD $0x2e613a95 // shll v21.4s, v20.4h, #16
+	WORD $0x6e613a94 // shll2 v20.4s, v20.8h, #16
+	WORD $0x4fb01aa0 // fmla v0.4s, v21.4s, v16.s[3]
+	WORD $0x4fb11aa4 // fmla v4.4s, v21.4s, v17.s[3]
+	WORD $0x4fb21aa8 // fmla v8.4s, v21.4s, v18.s[3]
+	WORD $0x4fb31aac // fmla v12.4s, v21.4s, v19.s[3]
+	WORD $0x4fb01a81 // fmla v1.4s, v20.4s, v16.s[3]
+	WORD $0x4fb11a85 // fmla v5.4s, v20.4s, v17.s[3]
+	WORD $0x4fb21a89 // fmla v9.4s, v20.4s, v18.s[3]
+	WORD $0x4fb31a8d // fmla v13.4s, v20.4s, v19.s[3]
+	FMOVQ.P 16(R7), F20
+	WORD $0x2e613a95 // shll v21.4s, v20.4h, #16
+	WORD $0x6e613a94 // shll2 v20.4s, v20.8h, #16
+	WORD $0x4fb01aa2 // fmla v2.4s, v21.4s, v16.s[3]
+	WORD $0x4fb11aa6 // fmla v6.4s, v21.4s, v17.s[3]
+	WORD $0x4fb21aaa // fmla v10.4s, v21.4s, v18.s[3]
+	WORD $0x4fb31aae // fmla v14.4s, v21.4s, v19.s[3]
+	WORD $0x4fb01a83 // fmla v3.4s, v20.4s, v16.s[3]
+	WORD $0x4fb11a87 // fmla v7.4s, v20.4s, v17.s[3]
+	WORD $0x4fb21a8b // fmla v11.4s, v20.4s, v18.s[3]
+	WORD $0x4fb31a8f // fmla v15.4s, v20.4s, v19.s[3]
+	PRFM (R11), PLDL1KEEP
+	ADD R2, R11
+	SUBS $4, R12
+	BGE steps499
+
+rest498:
+	ADD $4, R12, R12
+	SUBS $1, R12
+	BLT rest500
+
+steps501:
+	FMOVS.P 4(R6), F16
+	FMOVS.P 4(R8), F17
+	FMOVS.P 4(R9), F18
+	FMOVS.P 4(R10), F19
+	FMOVQ.P 16(R7), F20
+	WORD $0x2e613a95 // shll v21.4s, v20.4h, #16
+	WORD $0x6e613a94 // shll2 v20.4s, v20.8h, #16
+	WORD $0x4f9012a0 // fmla v0.4s, v21.4s, v16.s[0]
+	WORD $0x4f9112a4 // fmla v4.4s, v21.4s, v17.s[0]
+	WORD $0x4f9212a8 // fmla v8.4s, v21.4s, v18.s[0]
+	WORD $0x4f9312ac // fmla v12.4s, v21.4s, v19.s[0]
+	WORD $0x4f901281 // fmla v1.4s, v20.4s, v16.s[0]
+	WORD $0x4f911285 // fmla v5.4s, v20.4s, v17.s[0]
+	WORD $0x4f921289 // fmla v9.4s, v20.4s, v18.s[0]
+	WORD $0x4f93128d // fmla v13.4s, v20.4s, v19.s[0]
+	FMOVQ.P 16(R7), F20
+	WORD $0x2e613a95 // shll v21.4s, v20.4h, #16
+	WORD $0x6e613a94 // shll2 v20.4s, v20.8h, #16
+	WORD $0x4f9012a2 // fmla v2.4s, v21.4s, v16.s[0]
+	WORD $0x4f9112a6 // fmla v6.4s, v21.4s, v17.s[0]
+	WORD $0x4f9212aa // fmla v10.4s, v21.4s, v18.s[0]
+	WORD $0x4f9312ae // fmla v14.4s, v21.4s, v19.s[0]
+	WORD $0x4f901283 // fmla v3.4s, v20.4s, v16.s[0]
+	WORD $0x4f911287 // fmla v7.4s, v20.4s, v17.s[0]
+	WORD $0x4f92128b // fmla v11.4s, v20.4s, v18.s[0]
+	WORD $0x4f93128f // fmla v15.4s, v20.4s, v19.s[0]
+	SUBS $1, R12
+	BGE steps501
+
+rest500:
+	ADD $1, R12, R12
+	ADD $32, R4, R4
+	SUBS $1, R5
+	BNE run497
+	MOVD R1, R4
+	MOVD cStride+40(FP), R5
+	LSL $2, R5
+	FSTPQ (F0, F1), 0(R4)
+	FSTPQ (F2, F3), 32(R4)
+	ADD R5, R4
+	FSTPQ (F4, F5), 0(R4)
+	FSTPQ (F6, F7), 32(R4)
+	ADD R5, R4
+	FSTPQ (F8, F9), 0(R4)
+	FSTPQ (F10, F11), 32(R4)
+	ADD R5, R4
+	FSTPQ (F12, F13), 0(R4)
+	FSTPQ (F14, F15), 32(R4)
+	ADD R5, R4
+	MOVD panelStride+48(FP), R4
+	ADD R4, R0
+	ADD $64, R1, R1
+	SUBS $1, R3
+	BNE panel496
+	RET
+
+TEXT ·tileBF16Rows5Panels1NEON(SB), $0-97
+	MOVD b+8(FP), R0
+	MOVD c+16(FP), R1
+	MOVD aheadStep+88(FP), R2
+	MOVD panels+56(FP), R3
+
+panel502:
+	WORD $0x4f00e400 // movi v0.16b, #0
+	WORD $0x4f00e401 // movi v1.16b, #0
+	WORD $0x4f00e402 // movi v2.16b, #0
+	WORD $0x4f00e403 // movi v3.16b, #0
+	WORD $0x4f00e404 // movi v4.16b, #0
+	WORD $0x4f00e405 // movi v5.16b, #0
+	WORD $0x4f00e406 // movi v6.16b, #0
+	WORD $0x4f00e407 // movi v7.16b, #0
+	WORD $0x4f00e408 // movi v8.16b, #0
+	WORD $0x4f00e409 // movi v9.16b, #0
+	WORD $0x4f00e40a // movi v10.16b, #0
+	WORD $0x4f00e40b // movi v11.16b, #0
+	WORD $0x4f00e40c // movi v12.16b, #0
+	WORD $0x4f00e40d // movi v13.16b, #0
+	WORD $0x4f00e40e // movi v14.16b, #0
+	WORD $0x4f00e40f // movi v15.16b, #0
+	WORD $0x4f00e410 // movi v16.16b, #0
+	WORD $0x4f00e411 // movi v17.16b, #0
+	WORD $0x4f00e412 // movi v18.16b, #0
+	WORD $0x4f00e413 // movi v19.16b, #0
 	MOVBU accumulate+96(FP), R17
 	CBZ R17, multiply
 	MOVD R1, R4
@@ -15201,7 +16266,7 @@ multiply:
 	MOVD runs+64(FP), R4
 	MOVD runCount+72(FP), R5
 
-run473:
+run503:
 	MOVD 0(R4), R6
 	MOVD aPace+32(FP), R7
 	MUL R7, R6
@@ -15230,9 +16295,9 @@ run473:
 	MOVD aPace+32(FP), R14
 	LSL $2, R14
 	SUBS $4, R13
-	BLT rest474
+	BLT rest504
 
-steps475:
+steps505:
 	VLD1.P (R6)(R14), [V20.S4]
 	VLD1.P (R8)(R14), [V21.S4]
 	VLD1.P (R9)(R14), [V22.S4]
@@ -15347,14 +16412,14 @@ steps475:
 	PRFM (R12), PLDL1KEEP
 	ADD R2, R12
 	SUBS $4, R13
-	BGE steps475
+	BGE steps505
 
-rest474:
+rest504:
 	ADD $4, R13, R13
 	SUBS $1, R13
-	BLT rest476
+	BLT rest506
 
-steps477:
+steps507:
 	FMOVS.P 4(R6), F20
 	FMOVS.P 4(R8), F21
 	FMOVS.P 4(R9), F22
@@ -15387,13 +16452,13 @@ steps477:
 	WORD $0x4f97132f // fmla v15.4s, v25.4s, v23.s[0]
 	WORD $0x4f981333 // fmla v19.4s, v25.4s, v24.s[0]
 	SUBS $1, R13
-	BGE steps477
+	BGE steps507
 
-rest476:
+rest506:
 	ADD $1, R13, R13
 	ADD $32, R4, R4
 	SUBS $1, R5
-	BNE run473
+	BNE run503
 	MOVD R1, R4
 	MOVD cStride+40(FP), R5
 	LSL $2, R5
@@ -15416,7 +16481,7 @@ rest476:
 	ADD R4, R0
 	ADD $64, R1, R1
 	SUBS $1, R3
-	BNE panel472
+	BNE panel502
 	RET
 
 TEXT ·tileBF16Rows6Panels1NEON(SB), $0-97
@@ -15425,7 +16490,7 @@ TEXT ·tileBF16Rows6Panels1NEON(SB), $0-97
 	MOVD aheadStep+88(FP), R2
 	MOVD panels+56(FP), R3
 
-panel478:
+panel508:
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
 	WORD $0x4f00e402 // movi v2.16b, #0
@@ -15478,7 +16543,7 @@ multiply:
 	MOVD runs+64(FP), R4
 	MOVD runCount+72(FP), R5
 
-run479:
+run509:
 	MOVD 0(R4), R6
 	MOVD aPace+32(FP), R7
 	MUL R7, R6
@@ -15509,9 +16574,9 @@ run479:
 	MOVD aPace+32(FP), R15
 	LSL $2, R15
 	SUBS $4, R14
-	BLT rest480
+	BLT rest510
 
-steps481:
+steps511:
 	VLD1.P (R6)(R15), [V24.S4]
 	VLD1.P (R8)(R15), [V25.S4]
 	VLD1.P (R9)(R15), [V26.S4]
@@ -15643,14 +16708,14 @@ steps481:
 	PRFM (R13), PLDL1KEEP
 	ADD R2, R13
 	SUBS $4, R14
-	BGE steps481
+	BGE steps511
 
-rest480:
+rest510:
 	ADD $4, R14, R14
 	SUBS $1, R14
-	BLT rest482
+	BLT rest512
 
-steps483:
+steps513:
 	FMOVS.P 4(R6), F24
 	FMOVS.P 4(R8), F25
 	FMOVS.P 4(R9), F26
@@ -15688,13 +16753,13 @@ steps483:
 	WORD $0x4f9c13d3 // fmla v19.4s, v30.4s, v28.s[0]
 	WORD $0x4f9d13d7 // fmla v23.4s, v30.4s, v29.s[0]
 	SUBS $1, R14
-	BGE steps483
+	BGE steps513
 
-rest482:
+rest512:
 	ADD $1, R14, R14
 	ADD $32, R4, R4
 	SUBS $1, R5
-	BNE run479
+	BNE run509
 	MOVD R1, R4
 	MOVD cStride+40(FP), R5
 	LSL $2, R5
@@ -15720,5 +16785,5 @@ rest482:
 	ADD R4, R0
 	ADD $64, R1, R1
 	SUBS $1, R3
-	BNE panel478
+	BNE panel508
 	RET

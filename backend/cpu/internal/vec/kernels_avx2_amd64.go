@@ -45,6 +45,21 @@ func floatGELUTanhAVX2(dst []float32, x []float32)
 func floatSoftplusAVX2(dst []float32, x []float32)
 
 //go:noescape
+func floatErfAVX2(dst []float32, x []float32)
+
+//go:noescape
+func floatFloorAVX2(dst []float32, x []float32)
+
+//go:noescape
+func floatCeilAVX2(dst []float32, x []float32)
+
+//go:noescape
+func floatRoundAVX2(dst []float32, x []float32)
+
+//go:noescape
+func floatAtanAVX2(dst []float32, x []float32)
+
+//go:noescape
 func floatToI32AVX2(dst []float32, x []float32)
 
 //go:noescape

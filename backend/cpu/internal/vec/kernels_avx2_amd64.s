@@ -2567,9 +2567,9 @@ done70:
 	VZEROUPPER
 	RET
 
-// func floatToI32AVX2(dst []float32, x []float32)
-// Requires: AVX, AVX2
-TEXT ·floatToI32AVX2(SB), $0-48
+// func floatErfAVX2(dst []float32, x []float32)
+// Requires: AVX, AVX2, FMA3
+TEXT ·floatErfAVX2(SB), $0-48
 	MOVQ dst_base+0(FP), AX
 	MOVQ x_base+24(FP), CX
 	MOVQ dst_len+8(FP), DX
@@ -2579,6 +2579,900 @@ TEXT ·floatToI32AVX2(SB), $0-48
 	JLT  rest72
 
 vectors71:
+	VMOVUPS      (CX)(DX*4), Y0
+	VMOVUPS      32(CX)(DX*4), Y1
+	VBROADCASTSS lanes8_7fffffff<>+0(SB), Y2
+	VANDPS       Y2, Y0, Y3
+	VANDPS       Y2, Y1, Y2
+	VBROADCASTSS lanes8_3fb504f3<>+0(SB), Y4
+	VMULPS       Y4, Y3, Y5
+	VMULPS       Y4, Y2, Y4
+	VBROADCASTSS lanes8_b4db3713<>+0(SB), Y6
+	VBROADCASTSS lanes8_b4db3713<>+0(SB), Y7
+	VBROADCASTSS lanes8_36eee5b1<>+0(SB), Y8
+	VFMADD213PS  Y8, Y5, Y6
+	VFMADD213PS  Y8, Y4, Y7
+	VBROADCASTSS lanes8_b7d7a059<>+0(SB), Y8
+	VFMADD213PS  Y8, Y5, Y6
+	VFMADD213PS  Y8, Y4, Y7
+	VBROADCASTSS lanes8_b9bde6e7<>+0(SB), Y8
+	VFMADD213PS  Y8, Y5, Y6
+	VFMADD213PS  Y8, Y4, Y7
+	VBROADCASTSS lanes8_3bac94b6<>+0(SB), Y8
+	VFMADD213PS  Y8, Y5, Y6
+	VFMADD213PS  Y8, Y4, Y7
+	VBROADCASTSS lanes8_bd1626b0<>+0(SB), Y8
+	VFMADD213PS  Y8, Y5, Y6
+	VFMADD213PS  Y8, Y4, Y7
+	VBROADCASTSS lanes8_bea2ebbf<>+0(SB), Y8
+	VFMADD213PS  Y8, Y5, Y6
+	VFMADD213PS  Y8, Y4, Y7
+	VBROADCASTSS lanes8_bf4c4303<>+0(SB), Y8
+	VFMADD213PS  Y8, Y5, Y6
+	VFMADD213PS  Y8, Y4, Y7
+	VBROADCASTSS lanes8_bf317214<>+0(SB), Y8
+	VFMADD213PS  Y8, Y5, Y6
+	VFMADD213PS  Y8, Y4, Y7
+	VBROADCASTSS lanes8_c2b00000<>+0(SB), Y4
+	VMAXPS       Y6, Y4, Y5
+	VMAXPS       Y7, Y4, Y4
+	VBROADCASTSS lanes8_4b40007f<>+0(SB), Y6
+	VBROADCASTSS lanes8_3fb8aa3b<>+0(SB), Y7
+	VMOVAPS      Y6, Y8
+	VFMADD231PS  Y5, Y7, Y8
+	VMOVAPS      Y6, Y9
+	VFMADD231PS  Y4, Y7, Y9
+	VSUBPS       Y6, Y8, Y7
+	VSUBPS       Y6, Y9, Y6
+	VBROADCASTSS lanes8_bf317218<>+0(SB), Y10
+	VMOVAPS      Y5, Y5
+	VFMADD231PS  Y7, Y10, Y5
+	VMOVAPS      Y4, Y4
+	VFMADD231PS  Y6, Y10, Y4
+	VPSLLD       $0x17, Y8, Y6
+	VPSLLD       $0x17, Y9, Y7
+	VBROADCASTSS lanes8_3c07d41a<>+0(SB), Y8
+	VBROADCASTSS lanes8_3c07d41a<>+0(SB), Y9
+	VBROADCASTSS lanes8_3d2b9d2a<>+0(SB), Y10
+	VFMADD213PS  Y10, Y5, Y8
+	VFMADD213PS  Y10, Y4, Y9
+	VBROADCASTSS lanes8_3e2aad35<>+0(SB), Y10
+	VFMADD213PS  Y10, Y5, Y8
+	VFMADD213PS  Y10, Y4, Y9
+	VBROADCASTSS lanes8_3efffee3<>+0(SB), Y10
+	VFMADD213PS  Y10, Y5, Y8
+	VFMADD213PS  Y10, Y4, Y9
+	VBROADCASTSS lanes8_3f7ffffb<>+0(SB), Y10
+	VFMADD213PS  Y10, Y5, Y8
+	VFMADD213PS  Y10, Y4, Y9
+	VBROADCASTSS lanes8_3f800000<>+0(SB), Y10
+	VFMADD213PS  Y10, Y5, Y8
+	VFMADD213PS  Y10, Y4, Y9
+	VMULPS       Y8, Y6, Y4
+	VMULPS       Y9, Y7, Y5
+	VBROADCASTSS lanes8_c0000000<>+0(SB), Y6
+	VBROADCASTSS lanes8_3f800000<>+0(SB), Y7
+	VMOVAPS      Y7, Y8
+	VFMADD231PS  Y4, Y6, Y8
+	VMOVAPS      Y7, Y4
+	VFMADD231PS  Y5, Y6, Y4
+	VMULPS       Y0, Y0, Y5
+	VMULPS       Y1, Y1, Y6
+	VBROADCASTSS lanes8_b42fba17<>+0(SB), Y7
+	VBROADCASTSS lanes8_b42fba17<>+0(SB), Y9
+	VBROADCASTSS lanes8_35dcf365<>+0(SB), Y10
+	VFMADD213PS  Y10, Y5, Y7
+	VFMADD213PS  Y10, Y6, Y9
+	VBROADCASTSS lanes8_b77a692e<>+0(SB), Y10
+	VFMADD213PS  Y10, Y5, Y7
+	VFMADD213PS  Y10, Y6, Y9
+	VBROADCASTSS lanes8_38fcd193<>+0(SB), Y10
+	VFMADD213PS  Y10, Y5, Y7
+	VFMADD213PS  Y10, Y6, Y9
+	VBROADCASTSS lanes8_ba6016da<>+0(SB), Y10
+	VFMADD213PS  Y10, Y5, Y7
+	VFMADD213PS  Y10, Y6, Y9
+	VBROADCASTSS lanes8_3bab2de7<>+0(SB), Y10
+	VFMADD213PS  Y10, Y5, Y7
+	VFMADD213PS  Y10, Y6, Y9
+	VBROADCASTSS lanes8_bcdc1672<>+0(SB), Y10
+	VFMADD213PS  Y10, Y5, Y7
+	VFMADD213PS  Y10, Y6, Y9
+	VBROADCASTSS lanes8_3de71791<>+0(SB), Y10
+	VFMADD213PS  Y10, Y5, Y7
+	VFMADD213PS  Y10, Y6, Y9
+	VBROADCASTSS lanes8_bec093a3<>+0(SB), Y10
+	VFMADD213PS  Y10, Y5, Y7
+	VFMADD213PS  Y10, Y6, Y9
+	VBROADCASTSS lanes8_3f906ebb<>+0(SB), Y10
+	VFMADD213PS  Y10, Y5, Y7
+	VFMADD213PS  Y10, Y6, Y9
+	VMULPS       Y7, Y3, Y5
+	VMULPS       Y9, Y2, Y6
+	VBROADCASTSS lanes8_3f800000<>+0(SB), Y7
+	VCMPPS       $0x11, Y7, Y3, Y3
+	VCMPPS       $0x11, Y7, Y2, Y2
+	VBLENDVPS    Y3, Y5, Y8, Y3
+	VBLENDVPS    Y2, Y6, Y4, Y2
+	VBROADCASTSS lanes8_80000000<>+0(SB), Y4
+	VANDPS       Y4, Y0, Y0
+	VANDPS       Y4, Y1, Y1
+	VXORPS       Y0, Y3, Y0
+	VXORPS       Y1, Y2, Y1
+	VMOVUPS      Y0, (AX)(DX*4)
+	VMOVUPS      Y1, 32(AX)(DX*4)
+	ADDQ         $0x10, DX
+	SUBQ         $0x10, BX
+	JGE          vectors71
+
+rest72:
+	ADDQ $0x10, BX
+	SUBQ $0x08, BX
+	JLT  rest74
+
+vectors73:
+	VMOVUPS      (CX)(DX*4), Y0
+	VBROADCASTSS lanes8_7fffffff<>+0(SB), Y1
+	VANDPS       Y1, Y0, Y1
+	VBROADCASTSS lanes8_3fb504f3<>+0(SB), Y2
+	VMULPS       Y2, Y1, Y2
+	VBROADCASTSS lanes8_b4db3713<>+0(SB), Y3
+	VBROADCASTSS lanes8_36eee5b1<>+0(SB), Y4
+	VFMADD213PS  Y4, Y2, Y3
+	VBROADCASTSS lanes8_b7d7a059<>+0(SB), Y4
+	VFMADD213PS  Y4, Y2, Y3
+	VBROADCASTSS lanes8_b9bde6e7<>+0(SB), Y4
+	VFMADD213PS  Y4, Y2, Y3
+	VBROADCASTSS lanes8_3bac94b6<>+0(SB), Y4
+	VFMADD213PS  Y4, Y2, Y3
+	VBROADCASTSS lanes8_bd1626b0<>+0(SB), Y4
+	VFMADD213PS  Y4, Y2, Y3
+	VBROADCASTSS lanes8_bea2ebbf<>+0(SB), Y4
+	VFMADD213PS  Y4, Y2, Y3
+	VBROADCASTSS lanes8_bf4c4303<>+0(SB), Y4
+	VFMADD213PS  Y4, Y2, Y3
+	VBROADCASTSS lanes8_bf317214<>+0(SB), Y4
+	VFMADD213PS  Y4, Y2, Y3
+	VBROADCASTSS lanes8_c2b00000<>+0(SB), Y2
+	VMAXPS       Y3, Y2, Y2
+	VBROADCASTSS lanes8_4b40007f<>+0(SB), Y3
+	VBROADCASTSS lanes8_3fb8aa3b<>+0(SB), Y4
+	VMOVAPS      Y3, Y5
+	VFMADD231PS  Y2, Y4, Y5
+	VSUBPS       Y3, Y5, Y3
+	VBROADCASTSS lanes8_bf317218<>+0(SB), Y4
+	VMOVAPS      Y2, Y2
+	VFMADD231PS  Y3, Y4, Y2
+	VPSLLD       $0x17, Y5, Y3
+	VBROADCASTSS lanes8_3c07d41a<>+0(SB), Y4
+	VBROADCASTSS lanes8_3d2b9d2a<>+0(SB), Y5
+	VFMADD213PS  Y5, Y2, Y4
+	VBROADCASTSS lanes8_3e2aad35<>+0(SB), Y5
+	VFMADD213PS  Y5, Y2, Y4
+	VBROADCASTSS lanes8_3efffee3<>+0(SB), Y5
+	VFMADD213PS  Y5, Y2, Y4
+	VBROADCASTSS lanes8_3f7ffffb<>+0(SB), Y5
+	VFMADD213PS  Y5, Y2, Y4
+	VBROADCASTSS lanes8_3f800000<>+0(SB), Y5
+	VFMADD213PS  Y5, Y2, Y4
+	VMULPS       Y4, Y3, Y2
+	VBROADCASTSS lanes8_c0000000<>+0(SB), Y3
+	VBROADCASTSS lanes8_3f800000<>+0(SB), Y4
+	VMOVAPS      Y4, Y4
+	VFMADD231PS  Y2, Y3, Y4
+	VMULPS       Y0, Y0, Y2
+	VBROADCASTSS lanes8_b42fba17<>+0(SB), Y3
+	VBROADCASTSS lanes8_35dcf365<>+0(SB), Y5
+	VFMADD213PS  Y5, Y2, Y3
+	VBROADCASTSS lanes8_b77a692e<>+0(SB), Y5
+	VFMADD213PS  Y5, Y2, Y3
+	VBROADCASTSS lanes8_38fcd193<>+0(SB), Y5
+	VFMADD213PS  Y5, Y2, Y3
+	VBROADCASTSS lanes8_ba6016da<>+0(SB), Y5
+	VFMADD213PS  Y5, Y2, Y3
+	VBROADCASTSS lanes8_3bab2de7<>+0(SB), Y5
+	VFMADD213PS  Y5, Y2, Y3
+	VBROADCASTSS lanes8_bcdc1672<>+0(SB), Y5
+	VFMADD213PS  Y5, Y2, Y3
+	VBROADCASTSS lanes8_3de71791<>+0(SB), Y5
+	VFMADD213PS  Y5, Y2, Y3
+	VBROADCASTSS lanes8_bec093a3<>+0(SB), Y5
+	VFMADD213PS  Y5, Y2, Y3
+	VBROADCASTSS lanes8_3f906ebb<>+0(SB), Y5
+	VFMADD213PS  Y5, Y2, Y3
+	VMULPS       Y3, Y1, Y2
+	VBROADCASTSS lanes8_3f800000<>+0(SB), Y3
+	VCMPPS       $0x11, Y3, Y1, Y1
+	VBLENDVPS    Y1, Y2, Y4, Y1
+	VBROADCASTSS lanes8_80000000<>+0(SB), Y2
+	VANDPS       Y2, Y0, Y0
+	VXORPS       Y0, Y1, Y0
+	VMOVUPS      Y0, (AX)(DX*4)
+	ADDQ         $0x08, DX
+	SUBQ         $0x08, BX
+	JGE          vectors73
+
+rest74:
+	ADDQ         $0x08, BX
+	JZ           done75
+	VMOVQ        BX, X0
+	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y1
+	VBROADCASTSS X0, Y0
+	VPCMPGTD     Y1, Y0, Y0
+	VMASKMOVPS   (CX)(DX*4), Y0, Y1
+	VBROADCASTSS lanes8_7fffffff<>+0(SB), Y2
+	VANDPS       Y2, Y1, Y2
+	VBROADCASTSS lanes8_3fb504f3<>+0(SB), Y3
+	VMULPS       Y3, Y2, Y3
+	VBROADCASTSS lanes8_b4db3713<>+0(SB), Y4
+	VBROADCASTSS lanes8_36eee5b1<>+0(SB), Y5
+	VFMADD213PS  Y5, Y3, Y4
+	VBROADCASTSS lanes8_b7d7a059<>+0(SB), Y5
+	VFMADD213PS  Y5, Y3, Y4
+	VBROADCASTSS lanes8_b9bde6e7<>+0(SB), Y5
+	VFMADD213PS  Y5, Y3, Y4
+	VBROADCASTSS lanes8_3bac94b6<>+0(SB), Y5
+	VFMADD213PS  Y5, Y3, Y4
+	VBROADCASTSS lanes8_bd1626b0<>+0(SB), Y5
+	VFMADD213PS  Y5, Y3, Y4
+	VBROADCASTSS lanes8_bea2ebbf<>+0(SB), Y5
+	VFMADD213PS  Y5, Y3, Y4
+	VBROADCASTSS lanes8_bf4c4303<>+0(SB), Y5
+	VFMADD213PS  Y5, Y3, Y4
+	VBROADCASTSS lanes8_bf317214<>+0(SB), Y5
+	VFMADD213PS  Y5, Y3, Y4
+	VBROADCASTSS lanes8_c2b00000<>+0(SB), Y3
+	VMAXPS       Y4, Y3, Y3
+	VBROADCASTSS lanes8_4b40007f<>+0(SB), Y4
+	VBROADCASTSS lanes8_3fb8aa3b<>+0(SB), Y5
+	VMOVAPS      Y4, Y6
+	VFMADD231PS  Y3, Y5, Y6
+	VSUBPS       Y4, Y6, Y4
+	VBROADCASTSS lanes8_bf317218<>+0(SB), Y5
+	VMOVAPS      Y3, Y3
+	VFMADD231PS  Y4, Y5, Y3
+	VPSLLD       $0x17, Y6, Y4
+	VBROADCASTSS lanes8_3c07d41a<>+0(SB), Y5
+	VBROADCASTSS lanes8_3d2b9d2a<>+0(SB), Y6
+	VFMADD213PS  Y6, Y3, Y5
+	VBROADCASTSS lanes8_3e2aad35<>+0(SB), Y6
+	VFMADD213PS  Y6, Y3, Y5
+	VBROADCASTSS lanes8_3efffee3<>+0(SB), Y6
+	VFMADD213PS  Y6, Y3, Y5
+	VBROADCASTSS lanes8_3f7ffffb<>+0(SB), Y6
+	VFMADD213PS  Y6, Y3, Y5
+	VBROADCASTSS lanes8_3f800000<>+0(SB), Y6
+	VFMADD213PS  Y6, Y3, Y5
+	VMULPS       Y5, Y4, Y3
+	VBROADCASTSS lanes8_c0000000<>+0(SB), Y4
+	VBROADCASTSS lanes8_3f800000<>+0(SB), Y5
+	VMOVAPS      Y5, Y5
+	VFMADD231PS  Y3, Y4, Y5
+	VMULPS       Y1, Y1, Y3
+	VBROADCASTSS lanes8_b42fba17<>+0(SB), Y4
+	VBROADCASTSS lanes8_35dcf365<>+0(SB), Y6
+	VFMADD213PS  Y6, Y3, Y4
+	VBROADCASTSS lanes8_b77a692e<>+0(SB), Y6
+	VFMADD213PS  Y6, Y3, Y4
+	VBROADCASTSS lanes8_38fcd193<>+0(SB), Y6
+	VFMADD213PS  Y6, Y3, Y4
+	VBROADCASTSS lanes8_ba6016da<>+0(SB), Y6
+	VFMADD213PS  Y6, Y3, Y4
+	VBROADCASTSS lanes8_3bab2de7<>+0(SB), Y6
+	VFMADD213PS  Y6, Y3, Y4
+	VBROADCASTSS lanes8_bcdc1672<>+0(SB), Y6
+	VFMADD213PS  Y6, Y3, Y4
+	VBROADCASTSS lanes8_3de71791<>+0(SB), Y6
+	VFMADD213PS  Y6, Y3, Y4
+	VBROADCASTSS lanes8_bec093a3<>+0(SB), Y6
+	VFMADD213PS  Y6, Y3, Y4
+	VBROADCASTSS lanes8_3f906ebb<>+0(SB), Y6
+	VFMADD213PS  Y6, Y3, Y4
+	VMULPS       Y4, Y2, Y3
+	VBROADCASTSS lanes8_3f800000<>+0(SB), Y4
+	VCMPPS       $0x11, Y4, Y2, Y2
+	VBLENDVPS    Y2, Y3, Y5, Y2
+	VBROADCASTSS lanes8_80000000<>+0(SB), Y3
+	VANDPS       Y3, Y1, Y1
+	VXORPS       Y1, Y2, Y1
+	VMASKMOVPS   Y1, Y0, (AX)(DX*4)
+
+done75:
+	VZEROUPPER
+	RET
+
+DATA lanes8_3fb504f3<>+0(SB)/8, $0x3fb504f33fb504f3
+DATA lanes8_3fb504f3<>+8(SB)/8, $0x3fb504f33fb504f3
+DATA lanes8_3fb504f3<>+16(SB)/8, $0x3fb504f33fb504f3
+DATA lanes8_3fb504f3<>+24(SB)/8, $0x3fb504f33fb504f3
+GLOBL lanes8_3fb504f3<>(SB), RODATA|NOPTR, $32
+
+DATA lanes8_c0000000<>+0(SB)/8, $0xc0000000c0000000
+DATA lanes8_c0000000<>+8(SB)/8, $0xc0000000c0000000
+DATA lanes8_c0000000<>+16(SB)/8, $0xc0000000c0000000
+DATA lanes8_c0000000<>+24(SB)/8, $0xc0000000c0000000
+GLOBL lanes8_c0000000<>(SB), RODATA|NOPTR, $32
+
+DATA lanes8_b42fba17<>+0(SB)/8, $0xb42fba17b42fba17
+DATA lanes8_b42fba17<>+8(SB)/8, $0xb42fba17b42fba17
+DATA lanes8_b42fba17<>+16(SB)/8, $0xb42fba17b42fba17
+DATA lanes8_b42fba17<>+24(SB)/8, $0xb42fba17b42fba17
+GLOBL lanes8_b42fba17<>(SB), RODATA|NOPTR, $32
+
+DATA lanes8_35dcf365<>+0(SB)/8, $0x35dcf36535dcf365
+DATA lanes8_35dcf365<>+8(SB)/8, $0x35dcf36535dcf365
+DATA lanes8_35dcf365<>+16(SB)/8, $0x35dcf36535dcf365
+DATA lanes8_35dcf365<>+24(SB)/8, $0x35dcf36535dcf365
+GLOBL lanes8_35dcf365<>(SB), RODATA|NOPTR, $32
+
+DATA lanes8_b77a692e<>+0(SB)/8, $0xb77a692eb77a692e
+DATA lanes8_b77a692e<>+8(SB)/8, $0xb77a692eb77a692e
+DATA lanes8_b77a692e<>+16(SB)/8, $0xb77a692eb77a692e
+DATA lanes8_b77a692e<>+24(SB)/8, $0xb77a692eb77a692e
+GLOBL lanes8_b77a692e<>(SB), RODATA|NOPTR, $32
+
+DATA lanes8_38fcd193<>+0(SB)/8, $0x38fcd19338fcd193
+DATA lanes8_38fcd193<>+8(SB)/8, $0x38fcd19338fcd193
+DATA lanes8_38fcd193<>+16(SB)/8, $0x38fcd19338fcd193
+DATA lanes8_38fcd193<>+24(SB)/8, $0x38fcd19338fcd193
+GLOBL lanes8_38fcd193<>(SB), RODATA|NOPTR, $32
+
+DATA lanes8_ba6016da<>+0(SB)/8, $0xba6016daba6016da
+DATA lanes8_ba6016da<>+8(SB)/8, $0xba6016daba6016da
+DATA lanes8_ba6016da<>+16(SB)/8, $0xba6016daba6016da
+DATA lanes8_ba6016da<>+24(SB)/8, $0xba6016daba6016da
+GLOBL lanes8_ba6016da<>(SB), RODATA|NOPTR, $32
+
+DATA lanes8_3bab2de7<>+0(SB)/8, $0x3bab2de73bab2de7
+DATA lanes8_3bab2de7<>+8(SB)/8, $0x3bab2de73bab2de7
+DATA lanes8_3bab2de7<>+16(SB)/8, $0x3bab2de73bab2de7
+DATA lanes8_3bab2de7<>+24(SB)/8, $0x3bab2de73bab2de7
+GLOBL lanes8_3bab2de7<>(SB), RODATA|NOPTR, $32
+
+DATA lanes8_bcdc1672<>+0(SB)/8, $0xbcdc1672bcdc1672
+DATA lanes8_bcdc1672<>+8(SB)/8, $0xbcdc1672bcdc1672
+DATA lanes8_bcdc1672<>+16(SB)/8, $0xbcdc1672bcdc1672
+DATA lanes8_bcdc1672<>+24(SB)/8, $0xbcdc1672bcdc1672
+GLOBL lanes8_bcdc1672<>(SB), RODATA|NOPTR, $32
+
+DATA lanes8_3de71791<>+0(SB)/8, $0x3de717913de71791
+DATA lanes8_3de71791<>+8(SB)/8, $0x3de717913de71791
+DATA lanes8_3de71791<>+16(SB)/8, $0x3de717913de71791
+DATA lanes8_3de71791<>+24(SB)/8, $0x3de717913de71791
+GLOBL lanes8_3de71791<>(SB), RODATA|NOPTR, $32
+
+DATA lanes8_bec093a3<>+0(SB)/8, $0xbec093a3bec093a3
+DATA lanes8_bec093a3<>+8(SB)/8, $0xbec093a3bec093a3
+DATA lanes8_bec093a3<>+16(SB)/8, $0xbec093a3bec093a3
+DATA lanes8_bec093a3<>+24(SB)/8, $0xbec093a3bec093a3
+GLOBL lanes8_bec093a3<>(SB), RODATA|NOPTR, $32
+
+DATA lanes8_3f906ebb<>+0(SB)/8, $0x3f906ebb3f906ebb
+DATA lanes8_3f906ebb<>+8(SB)/8, $0x3f906ebb3f906ebb
+DATA lanes8_3f906ebb<>+16(SB)/8, $0x3f906ebb3f906ebb
+DATA lanes8_3f906ebb<>+24(SB)/8, $0x3f906ebb3f906ebb
+GLOBL lanes8_3f906ebb<>(SB), RODATA|NOPTR, $32
+
+// func floatFloorAVX2(dst []float32, x []float32)
+// Requires: AVX, AVX2
+TEXT ·floatFloorAVX2(SB), $0-48
+	MOVQ dst_base+0(FP), AX
+	MOVQ x_base+24(FP), CX
+	MOVQ dst_len+8(FP), DX
+	MOVQ DX, BX
+	XORQ DX, DX
+	SUBQ $0x10, BX
+	JLT  rest77
+
+vectors76:
+	VMOVUPS      (CX)(DX*4), Y0
+	VMOVUPS      32(CX)(DX*4), Y1
+	VBROADCASTSS lanes8_7fffffff<>+0(SB), Y2
+	VANDPS       Y2, Y0, Y3
+	VANDPS       Y2, Y1, Y2
+	VBROADCASTSS lanes8_4b000000<>+0(SB), Y4
+	VCMPPS       $0x11, Y4, Y3, Y5
+	VCMPPS       $0x11, Y4, Y2, Y6
+	VADDPS       Y4, Y3, Y3
+	VADDPS       Y4, Y2, Y2
+	VSUBPS       Y4, Y3, Y3
+	VSUBPS       Y4, Y2, Y2
+	VBROADCASTSS lanes8_80000000<>+0(SB), Y4
+	VANDPS       Y4, Y0, Y7
+	VANDPS       Y4, Y1, Y4
+	VXORPS       Y7, Y3, Y3
+	VXORPS       Y4, Y2, Y2
+	VBLENDVPS    Y5, Y3, Y0, Y3
+	VBLENDVPS    Y6, Y2, Y1, Y2
+	VCMPPS       $0x11, Y3, Y0, Y0
+	VCMPPS       $0x11, Y2, Y1, Y1
+	VBROADCASTSS lanes8_3f800000<>+0(SB), Y4
+	VSUBPS       Y4, Y3, Y5
+	VSUBPS       Y4, Y2, Y4
+	VBLENDVPS    Y0, Y5, Y3, Y0
+	VBLENDVPS    Y1, Y4, Y2, Y1
+	VMOVUPS      Y0, (AX)(DX*4)
+	VMOVUPS      Y1, 32(AX)(DX*4)
+	ADDQ         $0x10, DX
+	SUBQ         $0x10, BX
+	JGE          vectors76
+
+rest77:
+	ADDQ $0x10, BX
+	SUBQ $0x08, BX
+	JLT  rest79
+
+vectors78:
+	VMOVUPS      (CX)(DX*4), Y0
+	VBROADCASTSS lanes8_7fffffff<>+0(SB), Y1
+	VANDPS       Y1, Y0, Y1
+	VBROADCASTSS lanes8_4b000000<>+0(SB), Y2
+	VCMPPS       $0x11, Y2, Y1, Y3
+	VADDPS       Y2, Y1, Y1
+	VSUBPS       Y2, Y1, Y1
+	VBROADCASTSS lanes8_80000000<>+0(SB), Y2
+	VANDPS       Y2, Y0, Y2
+	VXORPS       Y2, Y1, Y1
+	VBLENDVPS    Y3, Y1, Y0, Y1
+	VCMPPS       $0x11, Y1, Y0, Y0
+	VBROADCASTSS lanes8_3f800000<>+0(SB), Y2
+	VSUBPS       Y2, Y1, Y2
+	VBLENDVPS    Y0, Y2, Y1, Y0
+	VMOVUPS      Y0, (AX)(DX*4)
+	ADDQ         $0x08, DX
+	SUBQ         $0x08, BX
+	JGE          vectors78
+
+rest79:
+	ADDQ         $0x08, BX
+	JZ           done80
+	VMOVQ        BX, X0
+	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y1
+	VBROADCASTSS X0, Y0
+	VPCMPGTD     Y1, Y0, Y0
+	VMASKMOVPS   (CX)(DX*4), Y0, Y1
+	VBROADCASTSS lanes8_7fffffff<>+0(SB), Y2
+	VANDPS       Y2, Y1, Y2
+	VBROADCASTSS lanes8_4b000000<>+0(SB), Y3
+	VCMPPS       $0x11, Y3, Y2, Y4
+	VADDPS       Y3, Y2, Y2
+	VSUBPS       Y3, Y2, Y2
+	VBROADCASTSS lanes8_80000000<>+0(SB), Y3
+	VANDPS       Y3, Y1, Y3
+	VXORPS       Y3, Y2, Y2
+	VBLENDVPS    Y4, Y2, Y1, Y2
+	VCMPPS       $0x11, Y2, Y1, Y1
+	VBROADCASTSS lanes8_3f800000<>+0(SB), Y3
+	VSUBPS       Y3, Y2, Y3
+	VBLENDVPS    Y1, Y3, Y2, Y1
+	VMASKMOVPS   Y1, Y0, (AX)(DX*4)
+
+done80:
+	VZEROUPPER
+	RET
+
+// func floatCeilAVX2(dst []float32, x []float32)
+// Requires: AVX, AVX2
+TEXT ·floatCeilAVX2(SB), $0-48
+	MOVQ dst_base+0(FP), AX
+	MOVQ x_base+24(FP), CX
+	MOVQ dst_len+8(FP), DX
+	MOVQ DX, BX
+	XORQ DX, DX
+	SUBQ $0x10, BX
+	JLT  rest82
+
+vectors81:
+	VMOVUPS      (CX)(DX*4), Y0
+	VMOVUPS      32(CX)(DX*4), Y1
+	VBROADCASTSS lanes8_80000000<>+0(SB), Y2
+	VXORPS       Y2, Y0, Y0
+	VXORPS       Y2, Y1, Y1
+	VBROADCASTSS lanes8_7fffffff<>+0(SB), Y2
+	VANDPS       Y2, Y0, Y3
+	VANDPS       Y2, Y1, Y2
+	VBROADCASTSS lanes8_4b000000<>+0(SB), Y4
+	VCMPPS       $0x11, Y4, Y3, Y5
+	VCMPPS       $0x11, Y4, Y2, Y6
+	VADDPS       Y4, Y3, Y3
+	VADDPS       Y4, Y2, Y2
+	VSUBPS       Y4, Y3, Y3
+	VSUBPS       Y4, Y2, Y2
+	VBROADCASTSS lanes8_80000000<>+0(SB), Y4
+	VANDPS       Y4, Y0, Y7
+	VANDPS       Y4, Y1, Y4
+	VXORPS       Y7, Y3, Y3
+	VXORPS       Y4, Y2, Y2
+	VBLENDVPS    Y5, Y3, Y0, Y3
+	VBLENDVPS    Y6, Y2, Y1, Y2
+	VCMPPS       $0x11, Y3, Y0, Y0
+	VCMPPS       $0x11, Y2, Y1, Y1
+	VBROADCASTSS lanes8_3f800000<>+0(SB), Y4
+	VSUBPS       Y4, Y3, Y5
+	VSUBPS       Y4, Y2, Y4
+	VBLENDVPS    Y0, Y5, Y3, Y0
+	VBLENDVPS    Y1, Y4, Y2, Y1
+	VBROADCASTSS lanes8_80000000<>+0(SB), Y2
+	VXORPS       Y2, Y0, Y0
+	VXORPS       Y2, Y1, Y1
+	VMOVUPS      Y0, (AX)(DX*4)
+	VMOVUPS      Y1, 32(AX)(DX*4)
+	ADDQ         $0x10, DX
+	SUBQ         $0x10, BX
+	JGE          vectors81
+
+rest82:
+	ADDQ $0x10, BX
+	SUBQ $0x08, BX
+	JLT  rest84
+
+vectors83:
+	VMOVUPS      (CX)(DX*4), Y0
+	VBROADCASTSS lanes8_80000000<>+0(SB), Y1
+	VXORPS       Y1, Y0, Y0
+	VBROADCASTSS lanes8_7fffffff<>+0(SB), Y1
+	VANDPS       Y1, Y0, Y1
+	VBROADCASTSS lanes8_4b000000<>+0(SB), Y2
+	VCMPPS       $0x11, Y2, Y1, Y3
+	VADDPS       Y2, Y1, Y1
+	VSUBPS       Y2, Y1, Y1
+	VBROADCASTSS lanes8_80000000<>+0(SB), Y2
+	VANDPS       Y2, Y0, Y2
+	VXORPS       Y2, Y1, Y1
+	VBLENDVPS    Y3, Y1, Y0, Y1
+	VCMPPS       $0x11, Y1, Y0, Y0
+	VBROADCASTSS lanes8_3f800000<>+0(SB), Y2
+	VSUBPS       Y2, Y1, Y2
+	VBLENDVPS    Y0, Y2, Y1, Y0
+	VBROADCASTSS lanes8_80000000<>+0(SB), Y1
+	VXORPS       Y1, Y0, Y0
+	VMOVUPS      Y0, (AX)(DX*4)
+	ADDQ         $0x08, DX
+	SUBQ         $0x08, BX
+	JGE          vectors83
+
+rest84:
+	ADDQ         $0x08, BX
+	JZ           done85
+	VMOVQ        BX, X0
+	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y1
+	VBROADCASTSS X0, Y0
+	VPCMPGTD     Y1, Y0, Y0
+	VMASKMOVPS   (CX)(DX*4), Y0, Y1
+	VBROADCASTSS lanes8_80000000<>+0(SB), Y2
+	VXORPS       Y2, Y1, Y1
+	VBROADCASTSS lanes8_7fffffff<>+0(SB), Y2
+	VANDPS       Y2, Y1, Y2
+	VBROADCASTSS lanes8_4b000000<>+0(SB), Y3
+	VCMPPS       $0x11, Y3, Y2, Y4
+	VADDPS       Y3, Y2, Y2
+	VSUBPS       Y3, Y2, Y2
+	VBROADCASTSS lanes8_80000000<>+0(SB), Y3
+	VANDPS       Y3, Y1, Y3
+	VXORPS       Y3, Y2, Y2
+	VBLENDVPS    Y4, Y2, Y1, Y2
+	VCMPPS       $0x11, Y2, Y1, Y1
+	VBROADCASTSS lanes8_3f800000<>+0(SB), Y3
+	VSUBPS       Y3, Y2, Y3
+	VBLENDVPS    Y1, Y3, Y2, Y1
+	VBROADCASTSS lanes8_80000000<>+0(SB), Y2
+	VXORPS       Y2, Y1, Y1
+	VMASKMOVPS   Y1, Y0, (AX)(DX*4)
+
+done85:
+	VZEROUPPER
+	RET
+
+// func floatRoundAVX2(dst []float32, x []float32)
+// Requires: AVX, AVX2
+TEXT ·floatRoundAVX2(SB), $0-48
+	MOVQ dst_base+0(FP), AX
+	MOVQ x_base+24(FP), CX
+	MOVQ dst_len+8(FP), DX
+	MOVQ DX, BX
+	XORQ DX, DX
+	SUBQ $0x10, BX
+	JLT  rest87
+
+vectors86:
+	VMOVUPS      (CX)(DX*4), Y0
+	VMOVUPS      32(CX)(DX*4), Y1
+	VBROADCASTSS lanes8_7fffffff<>+0(SB), Y2
+	VANDPS       Y2, Y0, Y3
+	VANDPS       Y2, Y1, Y2
+	VBROADCASTSS lanes8_4b000000<>+0(SB), Y4
+	VCMPPS       $0x11, Y4, Y3, Y5
+	VCMPPS       $0x11, Y4, Y2, Y6
+	VADDPS       Y4, Y3, Y3
+	VADDPS       Y4, Y2, Y2
+	VSUBPS       Y4, Y3, Y3
+	VSUBPS       Y4, Y2, Y2
+	VBROADCASTSS lanes8_80000000<>+0(SB), Y4
+	VANDPS       Y4, Y0, Y7
+	VANDPS       Y4, Y1, Y4
+	VXORPS       Y7, Y3, Y3
+	VXORPS       Y4, Y2, Y2
+	VBLENDVPS    Y5, Y3, Y0, Y0
+	VBLENDVPS    Y6, Y2, Y1, Y1
+	VMOVUPS      Y0, (AX)(DX*4)
+	VMOVUPS      Y1, 32(AX)(DX*4)
+	ADDQ         $0x10, DX
+	SUBQ         $0x10, BX
+	JGE          vectors86
+
+rest87:
+	ADDQ $0x10, BX
+	SUBQ $0x08, BX
+	JLT  rest89
+
+vectors88:
+	VMOVUPS      (CX)(DX*4), Y0
+	VBROADCASTSS lanes8_7fffffff<>+0(SB), Y1
+	VANDPS       Y1, Y0, Y1
+	VBROADCASTSS lanes8_4b000000<>+0(SB), Y2
+	VCMPPS       $0x11, Y2, Y1, Y3
+	VADDPS       Y2, Y1, Y1
+	VSUBPS       Y2, Y1, Y1
+	VBROADCASTSS lanes8_80000000<>+0(SB), Y2
+	VANDPS       Y2, Y0, Y2
+	VXORPS       Y2, Y1, Y1
+	VBLENDVPS    Y3, Y1, Y0, Y0
+	VMOVUPS      Y0, (AX)(DX*4)
+	ADDQ         $0x08, DX
+	SUBQ         $0x08, BX
+	JGE          vectors88
+
+rest89:
+	ADDQ         $0x08, BX
+	JZ           done90
+	VMOVQ        BX, X0
+	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y1
+	VBROADCASTSS X0, Y0
+	VPCMPGTD     Y1, Y0, Y0
+	VMASKMOVPS   (CX)(DX*4), Y0, Y1
+	VBROADCASTSS lanes8_7fffffff<>+0(SB), Y2
+	VANDPS       Y2, Y1, Y2
+	VBROADCASTSS lanes8_4b000000<>+0(SB), Y3
+	VCMPPS       $0x11, Y3, Y2, Y4
+	VADDPS       Y3, Y2, Y2
+	VSUBPS       Y3, Y2, Y2
+	VBROADCASTSS lanes8_80000000<>+0(SB), Y3
+	VANDPS       Y3, Y1, Y3
+	VXORPS       Y3, Y2, Y2
+	VBLENDVPS    Y4, Y2, Y1, Y1
+	VMASKMOVPS   Y1, Y0, (AX)(DX*4)
+
+done90:
+	VZEROUPPER
+	RET
+
+// func floatAtanAVX2(dst []float32, x []float32)
+// Requires: AVX, AVX2, FMA3
+TEXT ·floatAtanAVX2(SB), $0-48
+	MOVQ dst_base+0(FP), AX
+	MOVQ x_base+24(FP), CX
+	MOVQ dst_len+8(FP), DX
+	MOVQ DX, BX
+	XORQ DX, DX
+	SUBQ $0x10, BX
+	JLT  rest92
+
+vectors91:
+	VMOVUPS      (CX)(DX*4), Y0
+	VMOVUPS      32(CX)(DX*4), Y1
+	VBROADCASTSS lanes8_7fffffff<>+0(SB), Y2
+	VANDPS       Y2, Y0, Y3
+	VANDPS       Y2, Y1, Y2
+	VBROADCASTSS lanes8_3f800000<>+0(SB), Y4
+	VCMPPS       $0x11, Y3, Y4, Y5
+	VCMPPS       $0x11, Y2, Y4, Y4
+	VBROADCASTSS lanes8_3f800000<>+0(SB), Y6
+	VDIVPS       Y3, Y6, Y7
+	VDIVPS       Y2, Y6, Y6
+	VBLENDVPS    Y5, Y7, Y3, Y3
+	VBLENDVPS    Y4, Y6, Y2, Y2
+	VMULPS       Y3, Y3, Y6
+	VMULPS       Y2, Y2, Y7
+	VBROADCASTSS lanes8_3b3bd74a<>+0(SB), Y8
+	VBROADCASTSS lanes8_3b3bd74a<>+0(SB), Y9
+	VBROADCASTSS lanes8_bc846e02<>+0(SB), Y10
+	VFMADD213PS  Y10, Y6, Y8
+	VFMADD213PS  Y10, Y7, Y9
+	VBROADCASTSS lanes8_3d2fc1fe<>+0(SB), Y10
+	VFMADD213PS  Y10, Y6, Y8
+	VFMADD213PS  Y10, Y7, Y9
+	VBROADCASTSS lanes8_bd9a3174<>+0(SB), Y10
+	VFMADD213PS  Y10, Y6, Y8
+	VFMADD213PS  Y10, Y7, Y9
+	VBROADCASTSS lanes8_3dda3d83<>+0(SB), Y10
+	VFMADD213PS  Y10, Y6, Y8
+	VFMADD213PS  Y10, Y7, Y9
+	VBROADCASTSS lanes8_be117fc7<>+0(SB), Y10
+	VFMADD213PS  Y10, Y6, Y8
+	VFMADD213PS  Y10, Y7, Y9
+	VBROADCASTSS lanes8_3e4cbbe5<>+0(SB), Y10
+	VFMADD213PS  Y10, Y6, Y8
+	VFMADD213PS  Y10, Y7, Y9
+	VBROADCASTSS lanes8_beaaaa6c<>+0(SB), Y10
+	VFMADD213PS  Y10, Y6, Y8
+	VFMADD213PS  Y10, Y7, Y9
+	VBROADCASTSS lanes8_3f800000<>+0(SB), Y10
+	VFMADD213PS  Y10, Y6, Y8
+	VFMADD213PS  Y10, Y7, Y9
+	VMULPS       Y8, Y3, Y3
+	VMULPS       Y9, Y2, Y2
+	VBROADCASTSS lanes8_3fc90fdb<>+0(SB), Y6
+	VSUBPS       Y3, Y6, Y7
+	VSUBPS       Y2, Y6, Y6
+	VBLENDVPS    Y5, Y7, Y3, Y3
+	VBLENDVPS    Y4, Y6, Y2, Y2
+	VBROADCASTSS lanes8_80000000<>+0(SB), Y4
+	VANDPS       Y4, Y0, Y0
+	VANDPS       Y4, Y1, Y1
+	VXORPS       Y0, Y3, Y0
+	VXORPS       Y1, Y2, Y1
+	VMOVUPS      Y0, (AX)(DX*4)
+	VMOVUPS      Y1, 32(AX)(DX*4)
+	ADDQ         $0x10, DX
+	SUBQ         $0x10, BX
+	JGE          vectors91
+
+rest92:
+	ADDQ $0x10, BX
+	SUBQ $0x08, BX
+	JLT  rest94
+
+vectors93:
+	VMOVUPS      (CX)(DX*4), Y0
+	VBROADCASTSS lanes8_7fffffff<>+0(SB), Y1
+	VANDPS       Y1, Y0, Y1
+	VBROADCASTSS lanes8_3f800000<>+0(SB), Y2
+	VCMPPS       $0x11, Y1, Y2, Y2
+	VBROADCASTSS lanes8_3f800000<>+0(SB), Y3
+	VDIVPS       Y1, Y3, Y3
+	VBLENDVPS    Y2, Y3, Y1, Y1
+	VMULPS       Y1, Y1, Y3
+	VBROADCASTSS lanes8_3b3bd74a<>+0(SB), Y4
+	VBROADCASTSS lanes8_bc846e02<>+0(SB), Y5
+	VFMADD213PS  Y5, Y3, Y4
+	VBROADCASTSS lanes8_3d2fc1fe<>+0(SB), Y5
+	VFMADD213PS  Y5, Y3, Y4
+	VBROADCASTSS lanes8_bd9a3174<>+0(SB), Y5
+	VFMADD213PS  Y5, Y3, Y4
+	VBROADCASTSS lanes8_3dda3d83<>+0(SB), Y5
+	VFMADD213PS  Y5, Y3, Y4
+	VBROADCASTSS lanes8_be117fc7<>+0(SB), Y5
+	VFMADD213PS  Y5, Y3, Y4
+	VBROADCASTSS lanes8_3e4cbbe5<>+0(SB), Y5
+	VFMADD213PS  Y5, Y3, Y4
+	VBROADCASTSS lanes8_beaaaa6c<>+0(SB), Y5
+	VFMADD213PS  Y5, Y3, Y4
+	VBROADCASTSS lanes8_3f800000<>+0(SB), Y5
+	VFMADD213PS  Y5, Y3, Y4
+	VMULPS       Y4, Y1, Y1
+	VBROADCASTSS lanes8_3fc90fdb<>+0(SB), Y3
+	VSUBPS       Y1, Y3, Y3
+	VBLENDVPS    Y2, Y3, Y1, Y1
+	VBROADCASTSS lanes8_80000000<>+0(SB), Y2
+	VANDPS       Y2, Y0, Y0
+	VXORPS       Y0, Y1, Y0
+	VMOVUPS      Y0, (AX)(DX*4)
+	ADDQ         $0x08, DX
+	SUBQ         $0x08, BX
+	JGE          vectors93
+
+rest94:
+	ADDQ         $0x08, BX
+	JZ           done95
+	VMOVQ        BX, X0
+	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y1
+	VBROADCASTSS X0, Y0
+	VPCMPGTD     Y1, Y0, Y0
+	VMASKMOVPS   (CX)(DX*4), Y0, Y1
+	VBROADCASTSS lanes8_7fffffff<>+0(SB), Y2
+	VANDPS       Y2, Y1, Y2
+	VBROADCASTSS lanes8_3f800000<>+0(SB), Y3
+	VCMPPS       $0x11, Y2, Y3, Y3
+	VBROADCASTSS lanes8_3f800000<>+0(SB), Y4
+	VDIVPS       Y2, Y4, Y4
+	VBLENDVPS    Y3, Y4, Y2, Y2
+	VMULPS       Y2, Y2, Y4
+	VBROADCASTSS lanes8_3b3bd74a<>+0(SB), Y5
+	VBROADCASTSS lanes8_bc846e02<>+0(SB), Y6
+	VFMADD213PS  Y6, Y4, Y5
+	VBROADCASTSS lanes8_3d2fc1fe<>+0(SB), Y6
+	VFMADD213PS  Y6, Y4, Y5
+	VBROADCASTSS lanes8_bd9a3174<>+0(SB), Y6
+	VFMADD213PS  Y6, Y4, Y5
+	VBROADCASTSS lanes8_3dda3d83<>+0(SB), Y6
+	VFMADD213PS  Y6, Y4, Y5
+	VBROADCASTSS lanes8_be117fc7<>+0(SB), Y6
+	VFMADD213PS  Y6, Y4, Y5
+	VBROADCASTSS lanes8_3e4cbbe5<>+0(SB), Y6
+	VFMADD213PS  Y6, Y4, Y5
+	VBROADCASTSS lanes8_beaaaa6c<>+0(SB), Y6
+	VFMADD213PS  Y6, Y4, Y5
+	VBROADCASTSS lanes8_3f800000<>+0(SB), Y6
+	VFMADD213PS  Y6, Y4, Y5
+	VMULPS       Y5, Y2, Y2
+	VBROADCASTSS lanes8_3fc90fdb<>+0(SB), Y4
+	VSUBPS       Y2, Y4, Y4
+	VBLENDVPS    Y3, Y4, Y2, Y2
+	VBROADCASTSS lanes8_80000000<>+0(SB), Y3
+	VANDPS       Y3, Y1, Y1
+	VXORPS       Y1, Y2, Y1
+	VMASKMOVPS   Y1, Y0, (AX)(DX*4)
+
+done95:
+	VZEROUPPER
+	RET
+
+DATA lanes8_3b3bd74a<>+0(SB)/8, $0x3b3bd74a3b3bd74a
+DATA lanes8_3b3bd74a<>+8(SB)/8, $0x3b3bd74a3b3bd74a
+DATA lanes8_3b3bd74a<>+16(SB)/8, $0x3b3bd74a3b3bd74a
+DATA lanes8_3b3bd74a<>+24(SB)/8, $0x3b3bd74a3b3bd74a
+GLOBL lanes8_3b3bd74a<>(SB), RODATA|NOPTR, $32
+
+DATA lanes8_bc846e02<>+0(SB)/8, $0xbc846e02bc846e02
+DATA lanes8_bc846e02<>+8(SB)/8, $0xbc846e02bc846e02
+DATA lanes8_bc846e02<>+16(SB)/8, $0xbc846e02bc846e02
+DATA lanes8_bc846e02<>+24(SB)/8, $0xbc846e02bc846e02
+GLOBL lanes8_bc846e02<>(SB), RODATA|NOPTR, $32
+
+DATA lanes8_3d2fc1fe<>+0(SB)/8, $0x3d2fc1fe3d2fc1fe
+DATA lanes8_3d2fc1fe<>+8(SB)/8, $0x3d2fc1fe3d2fc1fe
+DATA lanes8_3d2fc1fe<>+16(SB)/8, $0x3d2fc1fe3d2fc1fe
+DATA lanes8_3d2fc1fe<>+24(SB)/8, $0x3d2fc1fe3d2fc1fe
+GLOBL lanes8_3d2fc1fe<>(SB), RODATA|NOPTR, $32
+
+DATA lanes8_bd9a3174<>+0(SB)/8, $0xbd9a3174bd9a3174
+DATA lanes8_bd9a3174<>+8(SB)/8, $0xbd9a3174bd9a3174
+DATA lanes8_bd9a3174<>+16(SB)/8, $0xbd9a3174bd9a3174
+DATA lanes8_bd9a3174<>+24(SB)/8, $0xbd9a3174bd9a3174
+GLOBL lanes8_bd9a3174<>(SB), RODATA|NOPTR, $32
+
+DATA lanes8_3dda3d83<>+0(SB)/8, $0x3dda3d833dda3d83
+DATA lanes8_3dda3d83<>+8(SB)/8, $0x3dda3d833dda3d83
+DATA lanes8_3dda3d83<>+16(SB)/8, $0x3dda3d833dda3d83
+DATA lanes8_3dda3d83<>+24(SB)/8, $0x3dda3d833dda3d83
+GLOBL lanes8_3dda3d83<>(SB), RODATA|NOPTR, $32
+
+DATA lanes8_be117fc7<>+0(SB)/8, $0xbe117fc7be117fc7
+DATA lanes8_be117fc7<>+8(SB)/8, $0xbe117fc7be117fc7
+DATA lanes8_be117fc7<>+16(SB)/8, $0xbe117fc7be117fc7
+DATA lanes8_be117fc7<>+24(SB)/8, $0xbe117fc7be117fc7
+GLOBL lanes8_be117fc7<>(SB), RODATA|NOPTR, $32
+
+DATA lanes8_3e4cbbe5<>+0(SB)/8, $0x3e4cbbe53e4cbbe5
+DATA lanes8_3e4cbbe5<>+8(SB)/8, $0x3e4cbbe53e4cbbe5
+DATA lanes8_3e4cbbe5<>+16(SB)/8, $0x3e4cbbe53e4cbbe5
+DATA lanes8_3e4cbbe5<>+24(SB)/8, $0x3e4cbbe53e4cbbe5
+GLOBL lanes8_3e4cbbe5<>(SB), RODATA|NOPTR, $32
+
+DATA lanes8_beaaaa6c<>+0(SB)/8, $0xbeaaaa6cbeaaaa6c
+DATA lanes8_beaaaa6c<>+8(SB)/8, $0xbeaaaa6cbeaaaa6c
+DATA lanes8_beaaaa6c<>+16(SB)/8, $0xbeaaaa6cbeaaaa6c
+DATA lanes8_beaaaa6c<>+24(SB)/8, $0xbeaaaa6cbeaaaa6c
+GLOBL lanes8_beaaaa6c<>(SB), RODATA|NOPTR, $32
+
+DATA lanes8_3fc90fdb<>+0(SB)/8, $0x3fc90fdb3fc90fdb
+DATA lanes8_3fc90fdb<>+8(SB)/8, $0x3fc90fdb3fc90fdb
+DATA lanes8_3fc90fdb<>+16(SB)/8, $0x3fc90fdb3fc90fdb
+DATA lanes8_3fc90fdb<>+24(SB)/8, $0x3fc90fdb3fc90fdb
+GLOBL lanes8_3fc90fdb<>(SB), RODATA|NOPTR, $32
+
+// func floatToI32AVX2(dst []float32, x []float32)
+// Requires: AVX, AVX2
+TEXT ·floatToI32AVX2(SB), $0-48
+	MOVQ dst_base+0(FP), AX
+	MOVQ x_base+24(FP), CX
+	MOVQ dst_len+8(FP), DX
+	MOVQ DX, BX
+	XORQ DX, DX
+	SUBQ $0x10, BX
+	JLT  rest97
+
+vectors96:
 	VMOVUPS      (CX)(DX*4), Y0
 	VMOVUPS      32(CX)(DX*4), Y1
 	VCVTTPS2DQ   Y0, Y2
@@ -2598,14 +3492,14 @@ vectors71:
 	VMOVUPS      Y1, 32(AX)(DX*4)
 	ADDQ         $0x10, DX
 	SUBQ         $0x10, BX
-	JGE          vectors71
+	JGE          vectors96
 
-rest72:
+rest97:
 	ADDQ $0x10, BX
 	SUBQ $0x08, BX
-	JLT  rest74
+	JLT  rest99
 
-vectors73:
+vectors98:
 	VMOVUPS      (CX)(DX*4), Y0
 	VCVTTPS2DQ   Y0, Y1
 	VBROADCASTSS lanes8_4f000000<>+0(SB), Y2
@@ -2618,11 +3512,11 @@ vectors73:
 	VMOVUPS      Y0, (AX)(DX*4)
 	ADDQ         $0x08, DX
 	SUBQ         $0x08, BX
-	JGE          vectors73
+	JGE          vectors98
 
-rest74:
+rest99:
 	ADDQ         $0x08, BX
-	JZ           done75
+	JZ           done100
 	VMOVQ        BX, X0
 	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y1
 	VBROADCASTSS X0, Y0
@@ -2638,7 +3532,7 @@ rest74:
 	VBLENDVPS    Y1, Y2, Y3, Y1
 	VMASKMOVPS   Y1, Y0, (AX)(DX*4)
 
-done75:
+done100:
 	VZEROUPPER
 	RET
 
@@ -2658,9 +3552,9 @@ TEXT ·floatAddAVX2(SB), $0-72
 	MOVQ BX, SI
 	XORQ BX, BX
 	SUBQ $0x20, SI
-	JLT  rest77
+	JLT  rest102
 
-vectors76:
+vectors101:
 	VMOVUPS (CX)(BX*4), Y0
 	VMOVUPS 32(CX)(BX*4), Y1
 	VMOVUPS 64(CX)(BX*4), Y2
@@ -2679,25 +3573,25 @@ vectors76:
 	VMOVUPS Y3, 96(AX)(BX*4)
 	ADDQ    $0x20, BX
 	SUBQ    $0x20, SI
-	JGE     vectors76
+	JGE     vectors101
 
-rest77:
+rest102:
 	ADDQ $0x20, SI
 	SUBQ $0x08, SI
-	JLT  rest79
+	JLT  rest104
 
-vectors78:
+vectors103:
 	VMOVUPS (CX)(BX*4), Y0
 	VMOVUPS (DX)(BX*4), Y1
 	VADDPS  Y1, Y0, Y0
 	VMOVUPS Y0, (AX)(BX*4)
 	ADDQ    $0x08, BX
 	SUBQ    $0x08, SI
-	JGE     vectors78
+	JGE     vectors103
 
-rest79:
+rest104:
 	ADDQ         $0x08, SI
-	JZ           done80
+	JZ           done105
 	VMOVQ        SI, X0
 	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y1
 	VBROADCASTSS X0, Y0
@@ -2707,7 +3601,7 @@ rest79:
 	VADDPS       Y2, Y1, Y1
 	VMASKMOVPS   Y1, Y0, (AX)(BX*4)
 
-done80:
+done105:
 	VZEROUPPER
 	RET
 
@@ -2721,9 +3615,9 @@ TEXT ·floatSubAVX2(SB), $0-72
 	MOVQ BX, SI
 	XORQ BX, BX
 	SUBQ $0x20, SI
-	JLT  rest82
+	JLT  rest107
 
-vectors81:
+vectors106:
 	VMOVUPS (CX)(BX*4), Y0
 	VMOVUPS 32(CX)(BX*4), Y1
 	VMOVUPS 64(CX)(BX*4), Y2
@@ -2742,25 +3636,25 @@ vectors81:
 	VMOVUPS Y3, 96(AX)(BX*4)
 	ADDQ    $0x20, BX
 	SUBQ    $0x20, SI
-	JGE     vectors81
+	JGE     vectors106
 
-rest82:
+rest107:
 	ADDQ $0x20, SI
 	SUBQ $0x08, SI
-	JLT  rest84
+	JLT  rest109
 
-vectors83:
+vectors108:
 	VMOVUPS (CX)(BX*4), Y0
 	VMOVUPS (DX)(BX*4), Y1
 	VSUBPS  Y1, Y0, Y0
 	VMOVUPS Y0, (AX)(BX*4)
 	ADDQ    $0x08, BX
 	SUBQ    $0x08, SI
-	JGE     vectors83
+	JGE     vectors108
 
-rest84:
+rest109:
 	ADDQ         $0x08, SI
-	JZ           done85
+	JZ           done110
 	VMOVQ        SI, X0
 	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y1
 	VBROADCASTSS X0, Y0
@@ -2770,7 +3664,7 @@ rest84:
 	VSUBPS       Y2, Y1, Y1
 	VMASKMOVPS   Y1, Y0, (AX)(BX*4)
 
-done85:
+done110:
 	VZEROUPPER
 	RET
 
@@ -2784,9 +3678,9 @@ TEXT ·floatMulAVX2(SB), $0-72
 	MOVQ BX, SI
 	XORQ BX, BX
 	SUBQ $0x20, SI
-	JLT  rest87
+	JLT  rest112
 
-vectors86:
+vectors111:
 	VMOVUPS (CX)(BX*4), Y0
 	VMOVUPS 32(CX)(BX*4), Y1
 	VMOVUPS 64(CX)(BX*4), Y2
@@ -2805,25 +3699,25 @@ vectors86:
 	VMOVUPS Y3, 96(AX)(BX*4)
 	ADDQ    $0x20, BX
 	SUBQ    $0x20, SI
-	JGE     vectors86
+	JGE     vectors111
 
-rest87:
+rest112:
 	ADDQ $0x20, SI
 	SUBQ $0x08, SI
-	JLT  rest89
+	JLT  rest114
 
-vectors88:
+vectors113:
 	VMOVUPS (CX)(BX*4), Y0
 	VMOVUPS (DX)(BX*4), Y1
 	VMULPS  Y1, Y0, Y0
 	VMOVUPS Y0, (AX)(BX*4)
 	ADDQ    $0x08, BX
 	SUBQ    $0x08, SI
-	JGE     vectors88
+	JGE     vectors113
 
-rest89:
+rest114:
 	ADDQ         $0x08, SI
-	JZ           done90
+	JZ           done115
 	VMOVQ        SI, X0
 	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y1
 	VBROADCASTSS X0, Y0
@@ -2833,7 +3727,7 @@ rest89:
 	VMULPS       Y2, Y1, Y1
 	VMASKMOVPS   Y1, Y0, (AX)(BX*4)
 
-done90:
+done115:
 	VZEROUPPER
 	RET
 
@@ -2847,9 +3741,9 @@ TEXT ·floatDivAVX2(SB), $0-72
 	MOVQ BX, SI
 	XORQ BX, BX
 	SUBQ $0x20, SI
-	JLT  rest92
+	JLT  rest117
 
-vectors91:
+vectors116:
 	VMOVUPS (CX)(BX*4), Y0
 	VMOVUPS 32(CX)(BX*4), Y1
 	VMOVUPS 64(CX)(BX*4), Y2
@@ -2868,25 +3762,25 @@ vectors91:
 	VMOVUPS Y3, 96(AX)(BX*4)
 	ADDQ    $0x20, BX
 	SUBQ    $0x20, SI
-	JGE     vectors91
+	JGE     vectors116
 
-rest92:
+rest117:
 	ADDQ $0x20, SI
 	SUBQ $0x08, SI
-	JLT  rest94
+	JLT  rest119
 
-vectors93:
+vectors118:
 	VMOVUPS (CX)(BX*4), Y0
 	VMOVUPS (DX)(BX*4), Y1
 	VDIVPS  Y1, Y0, Y0
 	VMOVUPS Y0, (AX)(BX*4)
 	ADDQ    $0x08, BX
 	SUBQ    $0x08, SI
-	JGE     vectors93
+	JGE     vectors118
 
-rest94:
+rest119:
 	ADDQ         $0x08, SI
-	JZ           done95
+	JZ           done120
 	VMOVQ        SI, X0
 	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y1
 	VBROADCASTSS X0, Y0
@@ -2896,7 +3790,7 @@ rest94:
 	VDIVPS       Y2, Y1, Y1
 	VMASKMOVPS   Y1, Y0, (AX)(BX*4)
 
-done95:
+done120:
 	VZEROUPPER
 	RET
 
@@ -2910,9 +3804,9 @@ TEXT ·floatPowAVX2(SB), $0-72
 	MOVQ BX, SI
 	XORQ BX, BX
 	SUBQ $0x08, SI
-	JLT  rest97
+	JLT  rest122
 
-vectors96:
+vectors121:
 	VMOVUPS      (CX)(BX*4), Y0
 	VMOVUPS      (DX)(BX*4), Y1
 	VBROADCASTSS lanes8_7fffffff<>+0(SB), Y2
@@ -3068,11 +3962,11 @@ vectors96:
 	VMOVUPS      Y0, (AX)(BX*4)
 	ADDQ         $0x08, BX
 	SUBQ         $0x08, SI
-	JGE          vectors96
+	JGE          vectors121
 
-rest97:
+rest122:
 	ADDQ         $0x08, SI
-	JZ           done98
+	JZ           done123
 	VMOVQ        SI, X0
 	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y1
 	VBROADCASTSS X0, Y0
@@ -3231,7 +4125,7 @@ rest97:
 	VBLENDVPS    Y2, Y3, Y1, Y1
 	VMASKMOVPS   Y1, Y0, (AX)(BX*4)
 
-done98:
+done123:
 	VZEROUPPER
 	RET
 
@@ -3299,9 +4193,9 @@ TEXT ·floatMinAVX2(SB), $0-72
 	MOVQ BX, SI
 	XORQ BX, BX
 	SUBQ $0x10, SI
-	JLT  rest100
+	JLT  rest125
 
-vectors99:
+vectors124:
 	VMOVUPS (CX)(BX*4), Y0
 	VMOVUPS 32(CX)(BX*4), Y1
 	VMOVUPS (DX)(BX*4), Y2
@@ -3316,14 +4210,14 @@ vectors99:
 	VMOVUPS Y1, 32(AX)(BX*4)
 	ADDQ    $0x10, BX
 	SUBQ    $0x10, SI
-	JGE     vectors99
+	JGE     vectors124
 
-rest100:
+rest125:
 	ADDQ $0x10, SI
 	SUBQ $0x08, SI
-	JLT  rest102
+	JLT  rest127
 
-vectors101:
+vectors126:
 	VMOVUPS (CX)(BX*4), Y0
 	VMOVUPS (DX)(BX*4), Y1
 	VMINPS  Y0, Y1, Y0
@@ -3332,11 +4226,11 @@ vectors101:
 	VMOVUPS Y0, (AX)(BX*4)
 	ADDQ    $0x08, BX
 	SUBQ    $0x08, SI
-	JGE     vectors101
+	JGE     vectors126
 
-rest102:
+rest127:
 	ADDQ         $0x08, SI
-	JZ           done103
+	JZ           done128
 	VMOVQ        SI, X0
 	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y1
 	VBROADCASTSS X0, Y0
@@ -3348,7 +4242,7 @@ rest102:
 	VORPS        Y2, Y1, Y1
 	VMASKMOVPS   Y1, Y0, (AX)(BX*4)
 
-done103:
+done128:
 	VZEROUPPER
 	RET
 
@@ -3362,9 +4256,9 @@ TEXT ·floatMaxAVX2(SB), $0-72
 	MOVQ BX, SI
 	XORQ BX, BX
 	SUBQ $0x10, SI
-	JLT  rest105
+	JLT  rest130
 
-vectors104:
+vectors129:
 	VMOVUPS (CX)(BX*4), Y0
 	VMOVUPS 32(CX)(BX*4), Y1
 	VMOVUPS (DX)(BX*4), Y2
@@ -3379,14 +4273,14 @@ vectors104:
 	VMOVUPS Y1, 32(AX)(BX*4)
 	ADDQ    $0x10, BX
 	SUBQ    $0x10, SI
-	JGE     vectors104
+	JGE     vectors129
 
-rest105:
+rest130:
 	ADDQ $0x10, SI
 	SUBQ $0x08, SI
-	JLT  rest107
+	JLT  rest132
 
-vectors106:
+vectors131:
 	VMOVUPS (CX)(BX*4), Y0
 	VMOVUPS (DX)(BX*4), Y1
 	VMAXPS  Y0, Y1, Y0
@@ -3395,11 +4289,11 @@ vectors106:
 	VMOVUPS Y0, (AX)(BX*4)
 	ADDQ    $0x08, BX
 	SUBQ    $0x08, SI
-	JGE     vectors106
+	JGE     vectors131
 
-rest107:
+rest132:
 	ADDQ         $0x08, SI
-	JZ           done108
+	JZ           done133
 	VMOVQ        SI, X0
 	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y1
 	VBROADCASTSS X0, Y0
@@ -3411,7 +4305,7 @@ rest107:
 	VORPS        Y2, Y1, Y1
 	VMASKMOVPS   Y1, Y0, (AX)(BX*4)
 
-done108:
+done133:
 	VZEROUPPER
 	RET
 
@@ -3425,9 +4319,9 @@ TEXT ·floatEqualAVX2(SB), $0-72
 	MOVQ BX, SI
 	XORQ BX, BX
 	SUBQ $0x10, SI
-	JLT  rest110
+	JLT  rest135
 
-vectors109:
+vectors134:
 	VMOVUPS      (CX)(BX*4), Y0
 	VMOVUPS      32(CX)(BX*4), Y1
 	VMOVUPS      (DX)(BX*4), Y2
@@ -3442,14 +4336,14 @@ vectors109:
 	VMOVUPS      Y1, 32(AX)(BX*4)
 	ADDQ         $0x10, BX
 	SUBQ         $0x10, SI
-	JGE          vectors109
+	JGE          vectors134
 
-rest110:
+rest135:
 	ADDQ $0x10, SI
 	SUBQ $0x08, SI
-	JLT  rest112
+	JLT  rest137
 
-vectors111:
+vectors136:
 	VMOVUPS      (CX)(BX*4), Y0
 	VMOVUPS      (DX)(BX*4), Y1
 	VCMPPS       $0x00, Y1, Y0, Y0
@@ -3459,11 +4353,11 @@ vectors111:
 	VMOVUPS      Y0, (AX)(BX*4)
 	ADDQ         $0x08, BX
 	SUBQ         $0x08, SI
-	JGE          vectors111
+	JGE          vectors136
 
-rest112:
+rest137:
 	ADDQ         $0x08, SI
-	JZ           done113
+	JZ           done138
 	VMOVQ        SI, X0
 	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y1
 	VBROADCASTSS X0, Y0
@@ -3476,7 +4370,7 @@ rest112:
 	VBLENDVPS    Y1, Y2, Y3, Y1
 	VMASKMOVPS   Y1, Y0, (AX)(BX*4)
 
-done113:
+done138:
 	VZEROUPPER
 	RET
 
@@ -3496,9 +4390,9 @@ TEXT ·floatNotEqualAVX2(SB), $0-72
 	MOVQ BX, SI
 	XORQ BX, BX
 	SUBQ $0x10, SI
-	JLT  rest115
+	JLT  rest140
 
-vectors114:
+vectors139:
 	VMOVUPS      (CX)(BX*4), Y0
 	VMOVUPS      32(CX)(BX*4), Y1
 	VMOVUPS      (DX)(BX*4), Y2
@@ -3513,14 +4407,14 @@ vectors114:
 	VMOVUPS      Y1, 32(AX)(BX*4)
 	ADDQ         $0x10, BX
 	SUBQ         $0x10, SI
-	JGE          vectors114
+	JGE          vectors139
 
-rest115:
+rest140:
 	ADDQ $0x10, SI
 	SUBQ $0x08, SI
-	JLT  rest117
+	JLT  rest142
 
-vectors116:
+vectors141:
 	VMOVUPS      (CX)(BX*4), Y0
 	VMOVUPS      (DX)(BX*4), Y1
 	VCMPPS       $0x00, Y1, Y0, Y0
@@ -3530,11 +4424,11 @@ vectors116:
 	VMOVUPS      Y0, (AX)(BX*4)
 	ADDQ         $0x08, BX
 	SUBQ         $0x08, SI
-	JGE          vectors116
+	JGE          vectors141
 
-rest117:
+rest142:
 	ADDQ         $0x08, SI
-	JZ           done118
+	JZ           done143
 	VMOVQ        SI, X0
 	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y1
 	VBROADCASTSS X0, Y0
@@ -3547,7 +4441,7 @@ rest117:
 	VBLENDVPS    Y1, Y2, Y3, Y1
 	VMASKMOVPS   Y1, Y0, (AX)(BX*4)
 
-done118:
+done143:
 	VZEROUPPER
 	RET
 
@@ -3561,9 +4455,9 @@ TEXT ·floatLessAVX2(SB), $0-72
 	MOVQ BX, SI
 	XORQ BX, BX
 	SUBQ $0x10, SI
-	JLT  rest120
+	JLT  rest145
 
-vectors119:
+vectors144:
 	VMOVUPS      (CX)(BX*4), Y0
 	VMOVUPS      32(CX)(BX*4), Y1
 	VMOVUPS      (DX)(BX*4), Y2
@@ -3578,14 +4472,14 @@ vectors119:
 	VMOVUPS      Y1, 32(AX)(BX*4)
 	ADDQ         $0x10, BX
 	SUBQ         $0x10, SI
-	JGE          vectors119
+	JGE          vectors144
 
-rest120:
+rest145:
 	ADDQ $0x10, SI
 	SUBQ $0x08, SI
-	JLT  rest122
+	JLT  rest147
 
-vectors121:
+vectors146:
 	VMOVUPS      (CX)(BX*4), Y0
 	VMOVUPS      (DX)(BX*4), Y1
 	VCMPPS       $0x11, Y1, Y0, Y0
@@ -3595,11 +4489,11 @@ vectors121:
 	VMOVUPS      Y0, (AX)(BX*4)
 	ADDQ         $0x08, BX
 	SUBQ         $0x08, SI
-	JGE          vectors121
+	JGE          vectors146
 
-rest122:
+rest147:
 	ADDQ         $0x08, SI
-	JZ           done123
+	JZ           done148
 	VMOVQ        SI, X0
 	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y1
 	VBROADCASTSS X0, Y0
@@ -3612,7 +4506,7 @@ rest122:
 	VBLENDVPS    Y1, Y2, Y3, Y1
 	VMASKMOVPS   Y1, Y0, (AX)(BX*4)
 
-done123:
+done148:
 	VZEROUPPER
 	RET
 
@@ -3626,9 +4520,9 @@ TEXT ·floatLessEqualAVX2(SB), $0-72
 	MOVQ BX, SI
 	XORQ BX, BX
 	SUBQ $0x10, SI
-	JLT  rest125
+	JLT  rest150
 
-vectors124:
+vectors149:
 	VMOVUPS      (CX)(BX*4), Y0
 	VMOVUPS      32(CX)(BX*4), Y1
 	VMOVUPS      (DX)(BX*4), Y2
@@ -3643,14 +4537,14 @@ vectors124:
 	VMOVUPS      Y1, 32(AX)(BX*4)
 	ADDQ         $0x10, BX
 	SUBQ         $0x10, SI
-	JGE          vectors124
+	JGE          vectors149
 
-rest125:
+rest150:
 	ADDQ $0x10, SI
 	SUBQ $0x08, SI
-	JLT  rest127
+	JLT  rest152
 
-vectors126:
+vectors151:
 	VMOVUPS      (CX)(BX*4), Y0
 	VMOVUPS      (DX)(BX*4), Y1
 	VCMPPS       $0x12, Y1, Y0, Y0
@@ -3660,11 +4554,11 @@ vectors126:
 	VMOVUPS      Y0, (AX)(BX*4)
 	ADDQ         $0x08, BX
 	SUBQ         $0x08, SI
-	JGE          vectors126
+	JGE          vectors151
 
-rest127:
+rest152:
 	ADDQ         $0x08, SI
-	JZ           done128
+	JZ           done153
 	VMOVQ        SI, X0
 	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y1
 	VBROADCASTSS X0, Y0
@@ -3677,7 +4571,7 @@ rest127:
 	VBLENDVPS    Y1, Y2, Y3, Y1
 	VMASKMOVPS   Y1, Y0, (AX)(BX*4)
 
-done128:
+done153:
 	VZEROUPPER
 	RET
 
@@ -3690,20 +4584,20 @@ TEXT ·intNegAVX2(SB), $0-48
 	MOVQ DX, BX
 	XORQ DX, DX
 	SUBQ $0x08, BX
-	JLT  rest130
+	JLT  rest155
 
-vectors129:
+vectors154:
 	VMOVUPS (CX)(DX*4), Y0
 	VXORPS  Y1, Y1, Y1
 	VPSUBD  Y0, Y1, Y0
 	VMOVUPS Y0, (AX)(DX*4)
 	ADDQ    $0x08, DX
 	SUBQ    $0x08, BX
-	JGE     vectors129
+	JGE     vectors154
 
-rest130:
+rest155:
 	ADDQ         $0x08, BX
-	JZ           done131
+	JZ           done156
 	VMOVQ        BX, X0
 	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y1
 	VBROADCASTSS X0, Y0
@@ -3713,7 +4607,7 @@ rest130:
 	VPSUBD       Y1, Y2, Y1
 	VMASKMOVPS   Y1, Y0, (AX)(DX*4)
 
-done131:
+done156:
 	VZEROUPPER
 	RET
 
@@ -3726,19 +4620,19 @@ TEXT ·intAbsAVX2(SB), $0-48
 	MOVQ DX, BX
 	XORQ DX, DX
 	SUBQ $0x08, BX
-	JLT  rest133
+	JLT  rest158
 
-vectors132:
+vectors157:
 	VMOVUPS (CX)(DX*4), Y0
 	VPABSD  Y0, Y0
 	VMOVUPS Y0, (AX)(DX*4)
 	ADDQ    $0x08, DX
 	SUBQ    $0x08, BX
-	JGE     vectors132
+	JGE     vectors157
 
-rest133:
+rest158:
 	ADDQ         $0x08, BX
-	JZ           done134
+	JZ           done159
 	VMOVQ        BX, X0
 	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y1
 	VBROADCASTSS X0, Y0
@@ -3747,7 +4641,7 @@ rest133:
 	VPABSD       Y1, Y1
 	VMASKMOVPS   Y1, Y0, (AX)(DX*4)
 
-done134:
+done159:
 	VZEROUPPER
 	RET
 
@@ -3760,19 +4654,19 @@ TEXT ·intToF32AVX2(SB), $0-48
 	MOVQ DX, BX
 	XORQ DX, DX
 	SUBQ $0x08, BX
-	JLT  rest136
+	JLT  rest161
 
-vectors135:
+vectors160:
 	VMOVUPS   (CX)(DX*4), Y0
 	VCVTDQ2PS Y0, Y0
 	VMOVUPS   Y0, (AX)(DX*4)
 	ADDQ      $0x08, DX
 	SUBQ      $0x08, BX
-	JGE       vectors135
+	JGE       vectors160
 
-rest136:
+rest161:
 	ADDQ         $0x08, BX
-	JZ           done137
+	JZ           done162
 	VMOVQ        BX, X0
 	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y1
 	VBROADCASTSS X0, Y0
@@ -3781,7 +4675,7 @@ rest136:
 	VCVTDQ2PS    Y1, Y1
 	VMASKMOVPS   Y1, Y0, (AX)(DX*4)
 
-done137:
+done162:
 	VZEROUPPER
 	RET
 
@@ -3795,20 +4689,20 @@ TEXT ·intAddAVX2(SB), $0-72
 	MOVQ BX, SI
 	XORQ BX, BX
 	SUBQ $0x08, SI
-	JLT  rest139
+	JLT  rest164
 
-vectors138:
+vectors163:
 	VMOVUPS (CX)(BX*4), Y0
 	VMOVUPS (DX)(BX*4), Y1
 	VPADDD  Y1, Y0, Y0
 	VMOVUPS Y0, (AX)(BX*4)
 	ADDQ    $0x08, BX
 	SUBQ    $0x08, SI
-	JGE     vectors138
+	JGE     vectors163
 
-rest139:
+rest164:
 	ADDQ         $0x08, SI
-	JZ           done140
+	JZ           done165
 	VMOVQ        SI, X0
 	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y1
 	VBROADCASTSS X0, Y0
@@ -3818,7 +4712,7 @@ rest139:
 	VPADDD       Y2, Y1, Y1
 	VMASKMOVPS   Y1, Y0, (AX)(BX*4)
 
-done140:
+done165:
 	VZEROUPPER
 	RET
 
@@ -3832,20 +4726,20 @@ TEXT ·intSubAVX2(SB), $0-72
 	MOVQ BX, SI
 	XORQ BX, BX
 	SUBQ $0x08, SI
-	JLT  rest142
+	JLT  rest167
 
-vectors141:
+vectors166:
 	VMOVUPS (CX)(BX*4), Y0
 	VMOVUPS (DX)(BX*4), Y1
 	VPSUBD  Y1, Y0, Y0
 	VMOVUPS Y0, (AX)(BX*4)
 	ADDQ    $0x08, BX
 	SUBQ    $0x08, SI
-	JGE     vectors141
+	JGE     vectors166
 
-rest142:
+rest167:
 	ADDQ         $0x08, SI
-	JZ           done143
+	JZ           done168
 	VMOVQ        SI, X0
 	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y1
 	VBROADCASTSS X0, Y0
@@ -3855,7 +4749,7 @@ rest142:
 	VPSUBD       Y2, Y1, Y1
 	VMASKMOVPS   Y1, Y0, (AX)(BX*4)
 
-done143:
+done168:
 	VZEROUPPER
 	RET
 
@@ -3869,20 +4763,20 @@ TEXT ·intMulAVX2(SB), $0-72
 	MOVQ BX, SI
 	XORQ BX, BX
 	SUBQ $0x08, SI
-	JLT  rest145
+	JLT  rest170
 
-vectors144:
+vectors169:
 	VMOVUPS (CX)(BX*4), Y0
 	VMOVUPS (DX)(BX*4), Y1
 	VPMULLD Y1, Y0, Y0
 	VMOVUPS Y0, (AX)(BX*4)
 	ADDQ    $0x08, BX
 	SUBQ    $0x08, SI
-	JGE     vectors144
+	JGE     vectors169
 
-rest145:
+rest170:
 	ADDQ         $0x08, SI
-	JZ           done146
+	JZ           done171
 	VMOVQ        SI, X0
 	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y1
 	VBROADCASTSS X0, Y0
@@ -3892,7 +4786,7 @@ rest145:
 	VPMULLD      Y2, Y1, Y1
 	VMASKMOVPS   Y1, Y0, (AX)(BX*4)
 
-done146:
+done171:
 	VZEROUPPER
 	RET
 
@@ -3906,20 +4800,20 @@ TEXT ·intMinAVX2(SB), $0-72
 	MOVQ BX, SI
 	XORQ BX, BX
 	SUBQ $0x08, SI
-	JLT  rest148
+	JLT  rest173
 
-vectors147:
+vectors172:
 	VMOVUPS (CX)(BX*4), Y0
 	VMOVUPS (DX)(BX*4), Y1
 	VPMINSD Y1, Y0, Y0
 	VMOVUPS Y0, (AX)(BX*4)
 	ADDQ    $0x08, BX
 	SUBQ    $0x08, SI
-	JGE     vectors147
+	JGE     vectors172
 
-rest148:
+rest173:
 	ADDQ         $0x08, SI
-	JZ           done149
+	JZ           done174
 	VMOVQ        SI, X0
 	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y1
 	VBROADCASTSS X0, Y0
@@ -3929,7 +4823,7 @@ rest148:
 	VPMINSD      Y2, Y1, Y1
 	VMASKMOVPS   Y1, Y0, (AX)(BX*4)
 
-done149:
+done174:
 	VZEROUPPER
 	RET
 
@@ -3943,20 +4837,20 @@ TEXT ·intMaxAVX2(SB), $0-72
 	MOVQ BX, SI
 	XORQ BX, BX
 	SUBQ $0x08, SI
-	JLT  rest151
+	JLT  rest176
 
-vectors150:
+vectors175:
 	VMOVUPS (CX)(BX*4), Y0
 	VMOVUPS (DX)(BX*4), Y1
 	VPMAXSD Y1, Y0, Y0
 	VMOVUPS Y0, (AX)(BX*4)
 	ADDQ    $0x08, BX
 	SUBQ    $0x08, SI
-	JGE     vectors150
+	JGE     vectors175
 
-rest151:
+rest176:
 	ADDQ         $0x08, SI
-	JZ           done152
+	JZ           done177
 	VMOVQ        SI, X0
 	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y1
 	VBROADCASTSS X0, Y0
@@ -3966,7 +4860,7 @@ rest151:
 	VPMAXSD      Y2, Y1, Y1
 	VMASKMOVPS   Y1, Y0, (AX)(BX*4)
 
-done152:
+done177:
 	VZEROUPPER
 	RET
 
@@ -3980,9 +4874,9 @@ TEXT ·intEqualAVX2(SB), $0-72
 	MOVQ BX, SI
 	XORQ BX, BX
 	SUBQ $0x08, SI
-	JLT  rest154
+	JLT  rest179
 
-vectors153:
+vectors178:
 	VMOVUPS      (CX)(BX*4), Y0
 	VMOVUPS      (DX)(BX*4), Y1
 	VPCMPEQD     Y1, Y0, Y0
@@ -3992,11 +4886,11 @@ vectors153:
 	VMOVUPS      Y0, (AX)(BX*4)
 	ADDQ         $0x08, BX
 	SUBQ         $0x08, SI
-	JGE          vectors153
+	JGE          vectors178
 
-rest154:
+rest179:
 	ADDQ         $0x08, SI
-	JZ           done155
+	JZ           done180
 	VMOVQ        SI, X0
 	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y1
 	VBROADCASTSS X0, Y0
@@ -4009,7 +4903,7 @@ rest154:
 	VBLENDVPS    Y1, Y2, Y3, Y1
 	VMASKMOVPS   Y1, Y0, (AX)(BX*4)
 
-done155:
+done180:
 	VZEROUPPER
 	RET
 
@@ -4023,9 +4917,9 @@ TEXT ·intNotEqualAVX2(SB), $0-72
 	MOVQ BX, SI
 	XORQ BX, BX
 	SUBQ $0x08, SI
-	JLT  rest157
+	JLT  rest182
 
-vectors156:
+vectors181:
 	VMOVUPS      (CX)(BX*4), Y0
 	VMOVUPS      (DX)(BX*4), Y1
 	VPCMPEQD     Y1, Y0, Y0
@@ -4035,11 +4929,11 @@ vectors156:
 	VMOVUPS      Y0, (AX)(BX*4)
 	ADDQ         $0x08, BX
 	SUBQ         $0x08, SI
-	JGE          vectors156
+	JGE          vectors181
 
-rest157:
+rest182:
 	ADDQ         $0x08, SI
-	JZ           done158
+	JZ           done183
 	VMOVQ        SI, X0
 	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y1
 	VBROADCASTSS X0, Y0
@@ -4052,7 +4946,7 @@ rest157:
 	VBLENDVPS    Y1, Y2, Y3, Y1
 	VMASKMOVPS   Y1, Y0, (AX)(BX*4)
 
-done158:
+done183:
 	VZEROUPPER
 	RET
 
@@ -4066,9 +4960,9 @@ TEXT ·intLessAVX2(SB), $0-72
 	MOVQ BX, SI
 	XORQ BX, BX
 	SUBQ $0x08, SI
-	JLT  rest160
+	JLT  rest185
 
-vectors159:
+vectors184:
 	VMOVUPS      (CX)(BX*4), Y0
 	VMOVUPS      (DX)(BX*4), Y1
 	VPCMPGTD     Y0, Y1, Y0
@@ -4078,11 +4972,11 @@ vectors159:
 	VMOVUPS      Y0, (AX)(BX*4)
 	ADDQ         $0x08, BX
 	SUBQ         $0x08, SI
-	JGE          vectors159
+	JGE          vectors184
 
-rest160:
+rest185:
 	ADDQ         $0x08, SI
-	JZ           done161
+	JZ           done186
 	VMOVQ        SI, X0
 	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y1
 	VBROADCASTSS X0, Y0
@@ -4095,7 +4989,7 @@ rest160:
 	VBLENDVPS    Y1, Y2, Y3, Y1
 	VMASKMOVPS   Y1, Y0, (AX)(BX*4)
 
-done161:
+done186:
 	VZEROUPPER
 	RET
 
@@ -4109,9 +5003,9 @@ TEXT ·intLessEqualAVX2(SB), $0-72
 	MOVQ BX, SI
 	XORQ BX, BX
 	SUBQ $0x08, SI
-	JLT  rest163
+	JLT  rest188
 
-vectors162:
+vectors187:
 	VMOVUPS      (CX)(BX*4), Y0
 	VMOVUPS      (DX)(BX*4), Y1
 	VPCMPGTD     Y1, Y0, Y0
@@ -4121,11 +5015,11 @@ vectors162:
 	VMOVUPS      Y0, (AX)(BX*4)
 	ADDQ         $0x08, BX
 	SUBQ         $0x08, SI
-	JGE          vectors162
+	JGE          vectors187
 
-rest163:
+rest188:
 	ADDQ         $0x08, SI
-	JZ           done164
+	JZ           done189
 	VMOVQ        SI, X0
 	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y1
 	VBROADCASTSS X0, Y0
@@ -4138,7 +5032,7 @@ rest163:
 	VBLENDVPS    Y1, Y2, Y3, Y1
 	VMASKMOVPS   Y1, Y0, (AX)(BX*4)
 
-done164:
+done189:
 	VZEROUPPER
 	RET
 
@@ -4151,38 +5045,38 @@ TEXT ·fillAVX2(SB), $0-28
 	MOVQ         CX, DX
 	XORQ         CX, CX
 	SUBQ         $0x20, DX
-	JLT          rest166
+	JLT          rest191
 
-vectors165:
+vectors190:
 	VMOVUPS Y0, (AX)(CX*4)
 	VMOVUPS Y0, 32(AX)(CX*4)
 	VMOVUPS Y0, 64(AX)(CX*4)
 	VMOVUPS Y0, 96(AX)(CX*4)
 	ADDQ    $0x20, CX
 	SUBQ    $0x20, DX
-	JGE     vectors165
+	JGE     vectors190
 
-rest166:
+rest191:
 	ADDQ $0x20, DX
 	SUBQ $0x08, DX
-	JLT  rest168
+	JLT  rest193
 
-vectors167:
+vectors192:
 	VMOVUPS Y0, (AX)(CX*4)
 	ADDQ    $0x08, CX
 	SUBQ    $0x08, DX
-	JGE     vectors167
+	JGE     vectors192
 
-rest168:
+rest193:
 	ADDQ         $0x08, DX
-	JZ           done169
+	JZ           done194
 	VMOVQ        DX, X1
 	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y2
 	VBROADCASTSS X1, Y1
 	VPCMPGTD     Y2, Y1, Y1
 	VMASKMOVPS   Y0, Y1, (AX)(CX*4)
 
-done169:
+done194:
 	VZEROUPPER
 	RET
 
@@ -4197,20 +5091,20 @@ TEXT ·narrowAVX2(SB), $0-48
 	MOVQ         DX, BX
 	XORQ         DX, DX
 	SUBQ         $0x08, BX
-	JLT          rest171
+	JLT          rest196
 
-vectors170:
+vectors195:
 	VMOVUPS   (CX)(DX*4), Y2
 	VMAXPS    Y2, Y0, Y2
 	VMINPS    Y2, Y1, Y2
 	VCVTPS2PH $0x00, Y2, (AX)(DX*2)
 	ADDQ      $0x08, DX
 	SUBQ      $0x08, BX
-	JGE       vectors170
+	JGE       vectors195
 
-rest171:
+rest196:
 	ADDQ         $0x08, BX
-	JZ           done172
+	JZ           done197
 	VMOVQ        BX, X2
 	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y3
 	VBROADCASTSS X2, Y2
@@ -4220,7 +5114,7 @@ rest171:
 	VMINPS       Y0, Y1, Y0
 	VCVTPS2PH    $0x00, Y0, (AX)(DX*2)
 
-done172:
+done197:
 	VZEROUPPER
 	RET
 
@@ -4246,9 +5140,9 @@ TEXT ·gateClampedAVX2(SB), $0-80
 	MOVQ BX, SI
 	XORQ BX, BX
 	SUBQ $0x10, SI
-	JLT  rest174
+	JLT  rest199
 
-vectors173:
+vectors198:
 	VBROADCASTSS limit+76(FP), Y0
 	VMOVUPS      (CX)(BX*4), Y1
 	VMOVUPS      32(CX)(BX*4), Y2
@@ -4320,14 +5214,14 @@ vectors173:
 	VMOVUPS      Y1, 32(AX)(BX*4)
 	ADDQ         $0x10, BX
 	SUBQ         $0x10, SI
-	JGE          vectors173
+	JGE          vectors198
 
-rest174:
+rest199:
 	ADDQ $0x10, SI
 	SUBQ $0x08, SI
-	JLT  rest176
+	JLT  rest201
 
-vectors175:
+vectors200:
 	VBROADCASTSS limit+76(FP), Y0
 	VMOVUPS      (CX)(BX*4), Y1
 	VMINPS       Y1, Y0, Y1
@@ -4373,11 +5267,11 @@ vectors175:
 	VMOVUPS      Y2, (AX)(BX*4)
 	ADDQ         $0x08, BX
 	SUBQ         $0x08, SI
-	JGE          vectors175
+	JGE          vectors200
 
-rest176:
+rest201:
 	ADDQ         $0x08, SI
-	JZ           done177
+	JZ           done202
 	VMOVQ        SI, X0
 	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y1
 	VBROADCASTSS X0, Y0
@@ -4426,7 +5320,7 @@ rest176:
 	VFMADD231PS  Y2, Y1, Y3
 	VMASKMOVPS   Y3, Y0, (AX)(BX*4)
 
-done177:
+done202:
 	VZEROUPPER
 	RET
 
@@ -4441,9 +5335,9 @@ TEXT ·whereAVX2(SB), $0-96
 	MOVQ SI, DI
 	XORQ SI, SI
 	SUBQ $0x10, DI
-	JLT  rest179
+	JLT  rest204
 
-vectors178:
+vectors203:
 	VMOVUPS   (CX)(SI*4), Y0
 	VMOVUPS   32(CX)(SI*4), Y1
 	VXORPS    Y2, Y2, Y2
@@ -4459,14 +5353,14 @@ vectors178:
 	VMOVUPS   Y1, 32(AX)(SI*4)
 	ADDQ      $0x10, SI
 	SUBQ      $0x10, DI
-	JGE       vectors178
+	JGE       vectors203
 
-rest179:
+rest204:
 	ADDQ $0x10, DI
 	SUBQ $0x08, DI
-	JLT  rest181
+	JLT  rest206
 
-vectors180:
+vectors205:
 	VMOVUPS   (CX)(SI*4), Y0
 	VXORPS    Y1, Y1, Y1
 	VPCMPEQD  Y1, Y0, Y0
@@ -4476,11 +5370,11 @@ vectors180:
 	VMOVUPS   Y0, (AX)(SI*4)
 	ADDQ      $0x08, SI
 	SUBQ      $0x08, DI
-	JGE       vectors180
+	JGE       vectors205
 
-rest181:
+rest206:
 	ADDQ         $0x08, DI
-	JZ           done182
+	JZ           done207
 	VMOVQ        DI, X0
 	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y1
 	VBROADCASTSS X0, Y0
@@ -4493,7 +5387,7 @@ rest181:
 	VBLENDVPS    Y1, Y2, Y3, Y1
 	VMASKMOVPS   Y1, Y0, (AX)(SI*4)
 
-done182:
+done207:
 	VZEROUPPER
 	RET
 
@@ -4509,9 +5403,9 @@ TEXT ·sumAVX2(SB), $0-28
 	MOVQ   CX, DX
 	XORQ   CX, CX
 	SUBQ   $0x20, DX
-	JLT    rest184
+	JLT    rest209
 
-vectors183:
+vectors208:
 	VMOVUPS (AX)(CX*4), Y4
 	VMOVUPS 32(AX)(CX*4), Y5
 	VMOVUPS 64(AX)(CX*4), Y6
@@ -4526,24 +5420,24 @@ vectors183:
 	VMOVAPS Y3, Y3
 	ADDQ    $0x20, CX
 	SUBQ    $0x20, DX
-	JGE     vectors183
+	JGE     vectors208
 
-rest184:
+rest209:
 	ADDQ $0x20, DX
 	SUBQ $0x08, DX
-	JLT  rest186
+	JLT  rest211
 
-vectors185:
+vectors210:
 	VMOVUPS (AX)(CX*4), Y4
 	VADDPS  Y4, Y0, Y0
 	VMOVAPS Y0, Y0
 	ADDQ    $0x08, CX
 	SUBQ    $0x08, DX
-	JGE     vectors185
+	JGE     vectors210
 
-rest186:
+rest211:
 	ADDQ         $0x08, DX
-	JZ           done187
+	JZ           done212
 	VMOVQ        DX, X4
 	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y5
 	VBROADCASTSS X4, Y4
@@ -4554,7 +5448,7 @@ rest186:
 	VADDPS       Y4, Y0, Y0
 	VMOVAPS      Y0, Y0
 
-done187:
+done212:
 	VADDPS     Y2, Y0, Y0
 	VADDPS     Y3, Y1, Y1
 	VADDPS     Y1, Y0, Y0
@@ -4580,9 +5474,9 @@ TEXT ·greatestAVX2(SB), $0-28
 	MOVQ         CX, DX
 	XORQ         CX, CX
 	SUBQ         $0x20, DX
-	JLT          rest189
+	JLT          rest214
 
-vectors188:
+vectors213:
 	VMOVUPS (AX)(CX*4), Y4
 	VMOVUPS 32(AX)(CX*4), Y5
 	VMOVUPS 64(AX)(CX*4), Y6
@@ -4605,14 +5499,14 @@ vectors188:
 	VMOVAPS Y3, Y3
 	ADDQ    $0x20, CX
 	SUBQ    $0x20, DX
-	JGE     vectors188
+	JGE     vectors213
 
-rest189:
+rest214:
 	ADDQ $0x20, DX
 	SUBQ $0x08, DX
-	JLT  rest191
+	JLT  rest216
 
-vectors190:
+vectors215:
 	VMOVUPS (AX)(CX*4), Y4
 	VMAXPS  Y0, Y4, Y0
 	VCMPPS  $0x03, Y4, Y4, Y4
@@ -4620,11 +5514,11 @@ vectors190:
 	VMOVAPS Y0, Y0
 	ADDQ    $0x08, CX
 	SUBQ    $0x08, DX
-	JGE     vectors190
+	JGE     vectors215
 
-rest191:
+rest216:
 	ADDQ         $0x08, DX
-	JZ           done192
+	JZ           done217
 	VMOVQ        DX, X4
 	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y5
 	VBROADCASTSS X4, Y4
@@ -4637,7 +5531,7 @@ rest191:
 	VORPS        Y4, Y0, Y0
 	VMOVAPS      Y0, Y0
 
-done192:
+done217:
 	VMAXPS     Y0, Y2, Y0
 	VCMPPS     $0x03, Y2, Y2, Y2
 	VORPS      Y2, Y0, Y0
@@ -4675,9 +5569,9 @@ TEXT ·leastAVX2(SB), $0-28
 	MOVQ         CX, DX
 	XORQ         CX, CX
 	SUBQ         $0x20, DX
-	JLT          rest194
+	JLT          rest219
 
-vectors193:
+vectors218:
 	VMOVUPS (AX)(CX*4), Y4
 	VMOVUPS 32(AX)(CX*4), Y5
 	VMOVUPS 64(AX)(CX*4), Y6
@@ -4700,14 +5594,14 @@ vectors193:
 	VMOVAPS Y3, Y3
 	ADDQ    $0x20, CX
 	SUBQ    $0x20, DX
-	JGE     vectors193
+	JGE     vectors218
 
-rest194:
+rest219:
 	ADDQ $0x20, DX
 	SUBQ $0x08, DX
-	JLT  rest196
+	JLT  rest221
 
-vectors195:
+vectors220:
 	VMOVUPS (AX)(CX*4), Y4
 	VMINPS  Y0, Y4, Y0
 	VCMPPS  $0x03, Y4, Y4, Y4
@@ -4715,11 +5609,11 @@ vectors195:
 	VMOVAPS Y0, Y0
 	ADDQ    $0x08, CX
 	SUBQ    $0x08, DX
-	JGE     vectors195
+	JGE     vectors220
 
-rest196:
+rest221:
 	ADDQ         $0x08, DX
-	JZ           done197
+	JZ           done222
 	VMOVQ        DX, X4
 	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y5
 	VBROADCASTSS X4, Y4
@@ -4732,7 +5626,7 @@ rest196:
 	VORPS        Y4, Y0, Y0
 	VMOVAPS      Y0, Y0
 
-done197:
+done222:
 	VMINPS     Y0, Y2, Y0
 	VCMPPS     $0x03, Y2, Y2, Y2
 	VORPS      Y2, Y0, Y0
@@ -4771,9 +5665,9 @@ TEXT ·squaresAVX2(SB), $0-36
 	MOVQ         CX, DX
 	XORQ         CX, CX
 	SUBQ         $0x20, DX
-	JLT          rest199
+	JLT          rest224
 
-vectors198:
+vectors223:
 	VMOVUPS (AX)(CX*4), Y5
 	VMOVUPS 32(AX)(CX*4), Y6
 	VMOVUPS 64(AX)(CX*4), Y7
@@ -4796,14 +5690,14 @@ vectors198:
 	VMOVAPS Y4, Y4
 	ADDQ    $0x20, CX
 	SUBQ    $0x20, DX
-	JGE     vectors198
+	JGE     vectors223
 
-rest199:
+rest224:
 	ADDQ $0x20, DX
 	SUBQ $0x08, DX
-	JLT  rest201
+	JLT  rest226
 
-vectors200:
+vectors225:
 	VMOVUPS (AX)(CX*4), Y5
 	VSUBPS  Y0, Y5, Y5
 	VMULPS  Y5, Y5, Y5
@@ -4811,11 +5705,11 @@ vectors200:
 	VMOVAPS Y1, Y1
 	ADDQ    $0x08, CX
 	SUBQ    $0x08, DX
-	JGE     vectors200
+	JGE     vectors225
 
-rest201:
+rest226:
 	ADDQ         $0x08, DX
-	JZ           done202
+	JZ           done227
 	VMOVQ        DX, X5
 	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y6
 	VBROADCASTSS X5, Y5
@@ -4828,7 +5722,7 @@ rest201:
 	VADDPS       Y0, Y1, Y0
 	VMOVAPS      Y0, Y1
 
-done202:
+done227:
 	VADDPS     Y3, Y1, Y0
 	VADDPS     Y4, Y2, Y1
 	VADDPS     Y1, Y0, Y0
@@ -4855,9 +5749,9 @@ TEXT ·dotAVX2(SB), $0-52
 	MOVQ   DX, BX
 	XORQ   DX, DX
 	SUBQ   $0x20, BX
-	JLT    rest204
+	JLT    rest229
 
-vectors203:
+vectors228:
 	VMOVUPS (AX)(DX*4), Y4
 	VMOVUPS 32(AX)(DX*4), Y5
 	VMOVUPS 64(AX)(DX*4), Y6
@@ -4880,14 +5774,14 @@ vectors203:
 	VMOVAPS Y3, Y3
 	ADDQ    $0x20, DX
 	SUBQ    $0x20, BX
-	JGE     vectors203
+	JGE     vectors228
 
-rest204:
+rest229:
 	ADDQ $0x20, BX
 	SUBQ $0x08, BX
-	JLT  rest206
+	JLT  rest231
 
-vectors205:
+vectors230:
 	VMOVUPS (AX)(DX*4), Y4
 	VMOVUPS (CX)(DX*4), Y5
 	VMULPS  Y5, Y4, Y4
@@ -4895,11 +5789,11 @@ vectors205:
 	VMOVAPS Y0, Y0
 	ADDQ    $0x08, DX
 	SUBQ    $0x08, BX
-	JGE     vectors205
+	JGE     vectors230
 
-rest206:
+rest231:
 	ADDQ         $0x08, BX
-	JZ           done207
+	JZ           done232
 	VMOVQ        BX, X4
 	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y5
 	VBROADCASTSS X4, Y4
@@ -4912,7 +5806,7 @@ rest206:
 	VADDPS       Y4, Y0, Y0
 	VMOVAPS      Y0, Y0
 
-done207:
+done232:
 	VADDPS     Y2, Y0, Y0
 	VADDPS     Y3, Y1, Y1
 	VADDPS     Y1, Y0, Y0
@@ -4937,9 +5831,9 @@ TEXT ·expSumAVX2(SB), $0-60
 	MOVQ         DX, BX
 	XORQ         DX, DX
 	SUBQ         $0x20, BX
-	JLT          rest209
+	JLT          rest234
 
-vectors208:
+vectors233:
 	VMOVUPS      (CX)(DX*4), Y2
 	VMOVUPS      32(CX)(DX*4), Y3
 	VMOVUPS      64(CX)(DX*4), Y4
@@ -5024,14 +5918,14 @@ vectors208:
 	VMOVAPS      Y1, Y1
 	ADDQ         $0x20, DX
 	SUBQ         $0x20, BX
-	JGE          vectors208
+	JGE          vectors233
 
-rest209:
+rest234:
 	ADDQ $0x20, BX
 	SUBQ $0x08, BX
-	JLT  rest211
+	JLT  rest236
 
-vectors210:
+vectors235:
 	VMOVUPS      (CX)(DX*4), Y2
 	VSUBPS       Y0, Y2, Y2
 	VBROADCASTSS lanes8_c2b00000<>+0(SB), Y3
@@ -5062,11 +5956,11 @@ vectors210:
 	VMOVAPS      Y1, Y1
 	ADDQ         $0x08, DX
 	SUBQ         $0x08, BX
-	JGE          vectors210
+	JGE          vectors235
 
-rest211:
+rest236:
 	ADDQ         $0x08, BX
-	JZ           done212
+	JZ           done237
 	VMOVQ        BX, X2
 	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y3
 	VBROADCASTSS X2, Y2
@@ -5102,7 +5996,7 @@ rest211:
 	VADDPS       Y0, Y1, Y0
 	VMOVAPS      Y0, Y1
 
-done212:
+done237:
 	VPERM2F128 $0x01, Y1, Y1, Y0
 	VADDPS     Y0, Y1, Y0
 	VPERMILPS  $0x4e, Y0, Y1
@@ -5125,9 +6019,9 @@ TEXT ·affineAVX2(SB), $0-60
 	MOVQ         DX, BX
 	XORQ         DX, DX
 	SUBQ         $0x20, BX
-	JLT          rest214
+	JLT          rest239
 
-vectors213:
+vectors238:
 	VMOVUPS     (CX)(DX*4), Y3
 	VMOVUPS     32(CX)(DX*4), Y4
 	VMOVUPS     64(CX)(DX*4), Y5
@@ -5150,14 +6044,14 @@ vectors213:
 	VMOVUPS     Y5, 96(AX)(DX*4)
 	ADDQ        $0x20, DX
 	SUBQ        $0x20, BX
-	JGE         vectors213
+	JGE         vectors238
 
-rest214:
+rest239:
 	ADDQ $0x20, BX
 	SUBQ $0x08, BX
-	JLT  rest216
+	JLT  rest241
 
-vectors215:
+vectors240:
 	VMOVUPS     (CX)(DX*4), Y3
 	VSUBPS      Y0, Y3, Y3
 	VMOVAPS     Y2, Y4
@@ -5165,11 +6059,11 @@ vectors215:
 	VMOVUPS     Y4, (AX)(DX*4)
 	ADDQ        $0x08, DX
 	SUBQ        $0x08, BX
-	JGE         vectors215
+	JGE         vectors240
 
-rest216:
+rest241:
 	ADDQ         $0x08, BX
-	JZ           done217
+	JZ           done242
 	VMOVQ        BX, X3
 	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y4
 	VBROADCASTSS X3, Y3
@@ -5180,7 +6074,7 @@ rest216:
 	VFMADD231PS  Y0, Y1, Y2
 	VMASKMOVPS   Y2, Y3, (AX)(DX*4)
 
-done217:
+done242:
 	VZEROUPPER
 	RET
 
@@ -5195,9 +6089,9 @@ TEXT ·weighAVX2(SB), $0-76
 	MOVQ         BX, SI
 	XORQ         BX, BX
 	SUBQ         $0x20, SI
-	JLT          rest219
+	JLT          rest244
 
-vectors218:
+vectors243:
 	VMOVUPS (CX)(BX*4), Y1
 	VMOVUPS 32(CX)(BX*4), Y2
 	VMOVUPS 64(CX)(BX*4), Y3
@@ -5220,14 +6114,14 @@ vectors218:
 	VMOVUPS Y4, 96(AX)(BX*4)
 	ADDQ    $0x20, BX
 	SUBQ    $0x20, SI
-	JGE     vectors218
+	JGE     vectors243
 
-rest219:
+rest244:
 	ADDQ $0x20, SI
 	SUBQ $0x08, SI
-	JLT  rest221
+	JLT  rest246
 
-vectors220:
+vectors245:
 	VMOVUPS (CX)(BX*4), Y1
 	VMULPS  Y0, Y1, Y1
 	VMOVUPS (DX)(BX*4), Y2
@@ -5235,11 +6129,11 @@ vectors220:
 	VMOVUPS Y1, (AX)(BX*4)
 	ADDQ    $0x08, BX
 	SUBQ    $0x08, SI
-	JGE     vectors220
+	JGE     vectors245
 
-rest221:
+rest246:
 	ADDQ         $0x08, SI
-	JZ           done222
+	JZ           done247
 	VMOVQ        SI, X1
 	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y2
 	VBROADCASTSS X1, Y1
@@ -5250,7 +6144,7 @@ rest221:
 	VMULPS       Y2, Y0, Y0
 	VMASKMOVPS   Y0, Y1, (AX)(BX*4)
 
-done222:
+done247:
 	VZEROUPPER
 	RET
 
@@ -5265,9 +6159,9 @@ TEXT ·mulAddAVX2(SB), $0-96
 	MOVQ SI, DI
 	XORQ SI, SI
 	SUBQ $0x10, DI
-	JLT  rest224
+	JLT  rest249
 
-vectors223:
+vectors248:
 	VMOVUPS     (CX)(SI*4), Y0
 	VMOVUPS     32(CX)(SI*4), Y1
 	VMOVUPS     (DX)(SI*4), Y2
@@ -5282,14 +6176,14 @@ vectors223:
 	VMOVUPS     Y0, 32(AX)(SI*4)
 	ADDQ        $0x10, SI
 	SUBQ        $0x10, DI
-	JGE         vectors223
+	JGE         vectors248
 
-rest224:
+rest249:
 	ADDQ $0x10, DI
 	SUBQ $0x08, DI
-	JLT  rest226
+	JLT  rest251
 
-vectors225:
+vectors250:
 	VMOVUPS     (CX)(SI*4), Y0
 	VMOVUPS     (DX)(SI*4), Y1
 	VMOVUPS     (BX)(SI*4), Y2
@@ -5298,11 +6192,11 @@ vectors225:
 	VMOVUPS     Y2, (AX)(SI*4)
 	ADDQ        $0x08, SI
 	SUBQ        $0x08, DI
-	JGE         vectors225
+	JGE         vectors250
 
-rest226:
+rest251:
 	ADDQ         $0x08, DI
-	JZ           done227
+	JZ           done252
 	VMOVQ        DI, X0
 	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y1
 	VBROADCASTSS X0, Y0
@@ -5314,7 +6208,7 @@ rest226:
 	VFMADD231PS  Y1, Y2, Y3
 	VMASKMOVPS   Y3, Y0, (AX)(SI*4)
 
-done227:
+done252:
 	VZEROUPPER
 	RET
 
@@ -5330,9 +6224,9 @@ TEXT ·mixAVX2(SB), $0-80
 	MOVQ         BX, SI
 	XORQ         BX, BX
 	SUBQ         $0x20, SI
-	JLT          rest229
+	JLT          rest254
 
-vectors228:
+vectors253:
 	VMOVUPS     (CX)(BX*4), Y2
 	VMOVUPS     32(CX)(BX*4), Y3
 	VMOVUPS     64(CX)(BX*4), Y4
@@ -5359,14 +6253,14 @@ vectors228:
 	VMOVUPS     Y5, 96(AX)(BX*4)
 	ADDQ        $0x20, BX
 	SUBQ        $0x20, SI
-	JGE         vectors228
+	JGE         vectors253
 
-rest229:
+rest254:
 	ADDQ $0x20, SI
 	SUBQ $0x08, SI
-	JLT  rest231
+	JLT  rest256
 
-vectors230:
+vectors255:
 	VMOVUPS     (CX)(BX*4), Y2
 	VMULPS      Y0, Y2, Y2
 	VMOVUPS     (DX)(BX*4), Y3
@@ -5375,11 +6269,11 @@ vectors230:
 	VMOVUPS     Y2, (AX)(BX*4)
 	ADDQ        $0x08, BX
 	SUBQ        $0x08, SI
-	JGE         vectors230
+	JGE         vectors255
 
-rest231:
+rest256:
 	ADDQ         $0x08, SI
-	JZ           done232
+	JZ           done257
 	VMOVQ        SI, X2
 	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y3
 	VBROADCASTSS X2, Y2
@@ -5391,7 +6285,7 @@ rest231:
 	VFMADD231PS  Y3, Y1, Y0
 	VMASKMOVPS   Y0, Y2, (AX)(BX*4)
 
-done232:
+done257:
 	VZEROUPPER
 	RET
 
@@ -5405,9 +6299,9 @@ TEXT ·rotatePairsAVX2(SB), $0-72
 	MOVQ BX, SI
 	XORQ BX, BX
 	SUBQ $0x08, SI
-	JLT  rest234
+	JLT  rest259
 
-vectors233:
+vectors258:
 	VMOVUPS     (CX)(BX*4), Y0
 	VMOVUPS     (DX)(BX*4), Y1
 	VPERMILPS   $0xb1, Y0, Y2
@@ -5421,11 +6315,11 @@ vectors233:
 	VMOVUPS     Y1, (AX)(BX*4)
 	ADDQ        $0x08, BX
 	SUBQ        $0x08, SI
-	JGE         vectors233
+	JGE         vectors258
 
-rest234:
+rest259:
 	ADDQ         $0x08, SI
-	JZ           done235
+	JZ           done260
 	VMOVQ        SI, X0
 	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y1
 	VBROADCASTSS X0, Y0
@@ -5442,7 +6336,7 @@ rest234:
 	VFMADD231PS  Y1, Y4, Y2
 	VMASKMOVPS   Y2, Y0, (AX)(BX*4)
 
-done235:
+done260:
 	VZEROUPPER
 	RET
 
@@ -5471,9 +6365,9 @@ TEXT ·rotateHalvesAVX2(SB), $0-72
 	MOVQ AX, CX
 	XORQ AX, AX
 	SUBQ $0x08, CX
-	JLT  rest237
+	JLT  rest262
 
-vectors236:
+vectors261:
 	VMOVUPS      (SI)(AX*4), Y0
 	VMOVUPS      (DI)(AX*4), Y1
 	VMOVUPS      (R8)(AX*4), Y2
@@ -5490,11 +6384,11 @@ vectors236:
 	VMOVUPS      Y0, (BX)(AX*4)
 	ADDQ         $0x08, AX
 	SUBQ         $0x08, CX
-	JGE          vectors236
+	JGE          vectors261
 
-rest237:
+rest262:
 	ADDQ         $0x08, CX
-	JZ           done238
+	JZ           done263
 	VMOVQ        CX, X0
 	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y1
 	VBROADCASTSS X0, Y0
@@ -5514,7 +6408,7 @@ rest237:
 	VFMADD231PS  Y2, Y3, Y1
 	VMASKMOVPS   Y1, Y0, (BX)(AX*4)
 
-done238:
+done263:
 	VZEROUPPER
 	RET
 
@@ -5527,14 +6421,14 @@ TEXT ·windowWeightedAVX2(SB), $0-88
 	SHLQ $0x02, DX
 	MOVQ pixels+24(FP), BX
 
-pixel239:
+pixel264:
 	MOVQ channels+32(FP), SI
 	MOVQ SI, DI
 	XORQ SI, SI
 	SUBQ $0x20, DI
-	JLT  rest241
+	JLT  rest266
 
-vectors240:
+vectors265:
 	VXORPS Y0, Y0, Y0
 	VXORPS Y1, Y1, Y1
 	VXORPS Y2, Y2, Y2
@@ -5543,12 +6437,12 @@ vectors240:
 	MOVQ   weights+16(FP), R9
 	MOVQ   rows+40(FP), R10
 
-row242:
+row267:
 	MOVQ R8, R11
 	MOVQ R9, R12
 	MOVQ columns+48(FP), R13
 
-tap243:
+tap268:
 	VMOVUPS     (R11)(SI*4), Y4
 	VMOVUPS     32(R11)(SI*4), Y5
 	VMOVUPS     64(R11)(SI*4), Y6
@@ -5572,36 +6466,36 @@ tap243:
 	ADDQ        columnStep+72(FP), R11
 	ADDQ        DX, R12
 	DECQ        R13
-	JNZ         tap243
+	JNZ         tap268
 	ADDQ        rowStep+64(FP), R8
 	ADDQ        weightRowStep+80(FP), R9
 	DECQ        R10
-	JNZ         row242
+	JNZ         row267
 	VMOVUPS     Y0, (AX)(SI*4)
 	VMOVUPS     Y1, 32(AX)(SI*4)
 	VMOVUPS     Y2, 64(AX)(SI*4)
 	VMOVUPS     Y3, 96(AX)(SI*4)
 	ADDQ        $0x20, SI
 	SUBQ        $0x20, DI
-	JGE         vectors240
+	JGE         vectors265
 
-rest241:
+rest266:
 	ADDQ $0x20, DI
 	SUBQ $0x08, DI
-	JLT  rest245
+	JLT  rest270
 
-vectors244:
+vectors269:
 	VXORPS Y0, Y0, Y0
 	MOVQ   CX, R8
 	MOVQ   weights+16(FP), R9
 	MOVQ   rows+40(FP), R10
 
-row246:
+row271:
 	MOVQ R8, R11
 	MOVQ R9, R12
 	MOVQ columns+48(FP), R13
 
-tap247:
+tap272:
 	VMOVUPS     (R11)(SI*4), Y1
 	VMOVUPS     (R12)(SI*4), Y2
 	VMOVAPS     Y0, Y0
@@ -5610,19 +6504,19 @@ tap247:
 	ADDQ        columnStep+72(FP), R11
 	ADDQ        DX, R12
 	DECQ        R13
-	JNZ         tap247
+	JNZ         tap272
 	ADDQ        rowStep+64(FP), R8
 	ADDQ        weightRowStep+80(FP), R9
 	DECQ        R10
-	JNZ         row246
+	JNZ         row271
 	VMOVUPS     Y0, (AX)(SI*4)
 	ADDQ        $0x08, SI
 	SUBQ        $0x08, DI
-	JGE         vectors244
+	JGE         vectors269
 
-rest245:
+rest270:
 	ADDQ         $0x08, DI
-	JZ           done248
+	JZ           done273
 	VMOVQ        DI, X0
 	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y1
 	VBROADCASTSS X0, Y0
@@ -5632,12 +6526,12 @@ rest245:
 	MOVQ         weights+16(FP), R8
 	MOVQ         rows+40(FP), R9
 
-row249:
+row274:
 	MOVQ DI, R10
 	MOVQ R8, R11
 	MOVQ columns+48(FP), R12
 
-tap250:
+tap275:
 	VMASKMOVPS  (R10)(SI*4), Y0, Y2
 	VMASKMOVPS  (R11)(SI*4), Y0, Y3
 	VMOVAPS     Y1, Y1
@@ -5646,18 +6540,18 @@ tap250:
 	ADDQ        columnStep+72(FP), R10
 	ADDQ        DX, R11
 	DECQ        R12
-	JNZ         tap250
+	JNZ         tap275
 	ADDQ        rowStep+64(FP), DI
 	ADDQ        weightRowStep+80(FP), R8
 	DECQ        R9
-	JNZ         row249
+	JNZ         row274
 	VMASKMOVPS  Y1, Y0, (AX)(SI*4)
 
-done248:
+done273:
 	ADDQ pixelStep+56(FP), CX
 	ADDQ DX, AX
 	DECQ BX
-	JNZ  pixel239
+	JNZ  pixel264
 	VZEROUPPER
 	RET
 
@@ -5670,14 +6564,14 @@ TEXT ·windowSumAVX2(SB), $0-88
 	SHLQ $0x02, DX
 	MOVQ pixels+24(FP), BX
 
-pixel251:
+pixel276:
 	MOVQ channels+32(FP), SI
 	MOVQ SI, DI
 	XORQ SI, SI
 	SUBQ $0x20, DI
-	JLT  rest253
+	JLT  rest278
 
-vectors252:
+vectors277:
 	VXORPS Y0, Y0, Y0
 	VXORPS Y1, Y1, Y1
 	VXORPS Y2, Y2, Y2
@@ -5686,12 +6580,12 @@ vectors252:
 	MOVQ   weights+16(FP), R9
 	MOVQ   rows+40(FP), R10
 
-row254:
+row279:
 	MOVQ R8, R11
 	MOVQ R9, R12
 	MOVQ columns+48(FP), R13
 
-tap255:
+tap280:
 	VMOVUPS (R11)(SI*4), Y4
 	VMOVUPS 32(R11)(SI*4), Y5
 	VMOVUPS 64(R11)(SI*4), Y6
@@ -5707,55 +6601,55 @@ tap255:
 	ADDQ    columnStep+72(FP), R11
 	ADDQ    DX, R12
 	DECQ    R13
-	JNZ     tap255
+	JNZ     tap280
 	ADDQ    rowStep+64(FP), R8
 	ADDQ    weightRowStep+80(FP), R9
 	DECQ    R10
-	JNZ     row254
+	JNZ     row279
 	VMOVUPS Y0, (AX)(SI*4)
 	VMOVUPS Y1, 32(AX)(SI*4)
 	VMOVUPS Y2, 64(AX)(SI*4)
 	VMOVUPS Y3, 96(AX)(SI*4)
 	ADDQ    $0x20, SI
 	SUBQ    $0x20, DI
-	JGE     vectors252
+	JGE     vectors277
 
-rest253:
+rest278:
 	ADDQ $0x20, DI
 	SUBQ $0x08, DI
-	JLT  rest257
+	JLT  rest282
 
-vectors256:
+vectors281:
 	VXORPS Y0, Y0, Y0
 	MOVQ   CX, R8
 	MOVQ   weights+16(FP), R9
 	MOVQ   rows+40(FP), R10
 
-row258:
+row283:
 	MOVQ R8, R11
 	MOVQ R9, R12
 	MOVQ columns+48(FP), R13
 
-tap259:
+tap284:
 	VMOVUPS (R11)(SI*4), Y1
 	VADDPS  Y1, Y0, Y0
 	VMOVAPS Y0, Y0
 	ADDQ    columnStep+72(FP), R11
 	ADDQ    DX, R12
 	DECQ    R13
-	JNZ     tap259
+	JNZ     tap284
 	ADDQ    rowStep+64(FP), R8
 	ADDQ    weightRowStep+80(FP), R9
 	DECQ    R10
-	JNZ     row258
+	JNZ     row283
 	VMOVUPS Y0, (AX)(SI*4)
 	ADDQ    $0x08, SI
 	SUBQ    $0x08, DI
-	JGE     vectors256
+	JGE     vectors281
 
-rest257:
+rest282:
 	ADDQ         $0x08, DI
-	JZ           done260
+	JZ           done285
 	VMOVQ        DI, X0
 	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y1
 	VBROADCASTSS X0, Y0
@@ -5765,30 +6659,30 @@ rest257:
 	MOVQ         weights+16(FP), R8
 	MOVQ         rows+40(FP), R9
 
-row261:
+row286:
 	MOVQ DI, R10
 	MOVQ R8, R11
 	MOVQ columns+48(FP), R12
 
-tap262:
+tap287:
 	VMASKMOVPS (R10)(SI*4), Y0, Y2
 	VADDPS     Y2, Y1, Y1
 	VMOVAPS    Y1, Y1
 	ADDQ       columnStep+72(FP), R10
 	ADDQ       DX, R11
 	DECQ       R12
-	JNZ        tap262
+	JNZ        tap287
 	ADDQ       rowStep+64(FP), DI
 	ADDQ       weightRowStep+80(FP), R8
 	DECQ       R9
-	JNZ        row261
+	JNZ        row286
 	VMASKMOVPS Y1, Y0, (AX)(SI*4)
 
-done260:
+done285:
 	ADDQ pixelStep+56(FP), CX
 	ADDQ DX, AX
 	DECQ BX
-	JNZ  pixel251
+	JNZ  pixel276
 	VZEROUPPER
 	RET
 
@@ -5801,14 +6695,14 @@ TEXT ·windowMaxAVX2(SB), $0-88
 	SHLQ $0x02, DX
 	MOVQ pixels+24(FP), BX
 
-pixel263:
+pixel288:
 	MOVQ channels+32(FP), SI
 	MOVQ SI, DI
 	XORQ SI, SI
 	SUBQ $0x20, DI
-	JLT  rest265
+	JLT  rest290
 
-vectors264:
+vectors289:
 	VBROADCASTSS lanes8_ff800000<>+0(SB), Y0
 	VBROADCASTSS lanes8_ff800000<>+0(SB), Y1
 	VBROADCASTSS lanes8_ff800000<>+0(SB), Y2
@@ -5817,12 +6711,12 @@ vectors264:
 	MOVQ         weights+16(FP), R9
 	MOVQ         rows+40(FP), R10
 
-row266:
+row291:
 	MOVQ R8, R11
 	MOVQ R9, R12
 	MOVQ columns+48(FP), R13
 
-tap267:
+tap292:
 	VMOVUPS (R11)(SI*4), Y4
 	VMOVUPS 32(R11)(SI*4), Y5
 	VMOVUPS 64(R11)(SI*4), Y6
@@ -5846,36 +6740,36 @@ tap267:
 	ADDQ    columnStep+72(FP), R11
 	ADDQ    DX, R12
 	DECQ    R13
-	JNZ     tap267
+	JNZ     tap292
 	ADDQ    rowStep+64(FP), R8
 	ADDQ    weightRowStep+80(FP), R9
 	DECQ    R10
-	JNZ     row266
+	JNZ     row291
 	VMOVUPS Y0, (AX)(SI*4)
 	VMOVUPS Y1, 32(AX)(SI*4)
 	VMOVUPS Y2, 64(AX)(SI*4)
 	VMOVUPS Y3, 96(AX)(SI*4)
 	ADDQ    $0x20, SI
 	SUBQ    $0x20, DI
-	JGE     vectors264
+	JGE     vectors289
 
-rest265:
+rest290:
 	ADDQ $0x20, DI
 	SUBQ $0x08, DI
-	JLT  rest269
+	JLT  rest294
 
-vectors268:
+vectors293:
 	VBROADCASTSS lanes8_ff800000<>+0(SB), Y0
 	MOVQ         CX, R8
 	MOVQ         weights+16(FP), R9
 	MOVQ         rows+40(FP), R10
 
-row270:
+row295:
 	MOVQ R8, R11
 	MOVQ R9, R12
 	MOVQ columns+48(FP), R13
 
-tap271:
+tap296:
 	VMOVUPS (R11)(SI*4), Y1
 	VMAXPS  Y0, Y1, Y0
 	VCMPPS  $0x03, Y1, Y1, Y1
@@ -5884,19 +6778,19 @@ tap271:
 	ADDQ    columnStep+72(FP), R11
 	ADDQ    DX, R12
 	DECQ    R13
-	JNZ     tap271
+	JNZ     tap296
 	ADDQ    rowStep+64(FP), R8
 	ADDQ    weightRowStep+80(FP), R9
 	DECQ    R10
-	JNZ     row270
+	JNZ     row295
 	VMOVUPS Y0, (AX)(SI*4)
 	ADDQ    $0x08, SI
 	SUBQ    $0x08, DI
-	JGE     vectors268
+	JGE     vectors293
 
-rest269:
+rest294:
 	ADDQ         $0x08, DI
-	JZ           done272
+	JZ           done297
 	VMOVQ        DI, X0
 	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y1
 	VBROADCASTSS X0, Y0
@@ -5906,12 +6800,12 @@ rest269:
 	MOVQ         weights+16(FP), R8
 	MOVQ         rows+40(FP), R9
 
-row273:
+row298:
 	MOVQ DI, R10
 	MOVQ R8, R11
 	MOVQ columns+48(FP), R12
 
-tap274:
+tap299:
 	VMASKMOVPS (R10)(SI*4), Y0, Y2
 	VMAXPS     Y1, Y2, Y1
 	VCMPPS     $0x03, Y2, Y2, Y2
@@ -5920,18 +6814,18 @@ tap274:
 	ADDQ       columnStep+72(FP), R10
 	ADDQ       DX, R11
 	DECQ       R12
-	JNZ        tap274
+	JNZ        tap299
 	ADDQ       rowStep+64(FP), DI
 	ADDQ       weightRowStep+80(FP), R8
 	DECQ       R9
-	JNZ        row273
+	JNZ        row298
 	VMASKMOVPS Y1, Y0, (AX)(SI*4)
 
-done272:
+done297:
 	ADDQ pixelStep+56(FP), CX
 	ADDQ DX, AX
 	DECQ BX
-	JNZ  pixel263
+	JNZ  pixel288
 	VZEROUPPER
 	RET
 
@@ -5952,14 +6846,14 @@ TEXT ·finishAVX2(SB), $0-108
 	VBROADCASTSS floor+104(FP), Y0
 	MOVQ         pixels+48(FP), R10
 
-pixel275:
+pixel300:
 	MOVQ scale_len+64(FP), R11
 	MOVQ R11, R12
 	XORQ R11, R11
 	SUBQ $0x20, R12
-	JLT  rest277
+	JLT  rest302
 
-vectors276:
+vectors301:
 	VMOVUPS (CX)(R11*4), Y1
 	VMOVUPS 32(CX)(R11*4), Y2
 	VMOVUPS 64(CX)(R11*4), Y3
@@ -5998,14 +6892,14 @@ vectors276:
 	VMOVUPS Y4, 96(AX)(R11*4)
 	ADDQ    $0x20, R11
 	SUBQ    $0x20, R12
-	JGE     vectors276
+	JGE     vectors301
 
-rest277:
+rest302:
 	ADDQ $0x20, R12
 	SUBQ $0x08, R12
-	JLT  rest279
+	JLT  rest304
 
-vectors278:
+vectors303:
 	VMOVUPS (CX)(R11*4), Y1
 	VMOVUPS (BX)(R11*4), Y2
 	VMULPS  Y2, Y1, Y1
@@ -6017,11 +6911,11 @@ vectors278:
 	VMOVUPS Y1, (AX)(R11*4)
 	ADDQ    $0x08, R11
 	SUBQ    $0x08, R12
-	JGE     vectors278
+	JGE     vectors303
 
-rest279:
+rest304:
 	ADDQ         $0x08, R12
-	JZ           done280
+	JZ           done305
 	VMOVQ        R12, X1
 	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y2
 	VBROADCASTSS X1, Y1
@@ -6036,12 +6930,12 @@ rest279:
 	VMAXPS       Y2, Y0, Y2
 	VMASKMOVPS   Y2, Y1, (AX)(R11*4)
 
-done280:
+done305:
 	ADDQ DI, AX
 	ADDQ R8, CX
 	ADDQ R9, DX
 	DECQ R10
-	JNZ  pixel275
+	JNZ  pixel300
 	VZEROUPPER
 	RET
 
@@ -6063,9 +6957,9 @@ TEXT ·spread2AVX2(SB), $544-60
 	MOVQ   DI, R8
 	XORQ   DI, DI
 	SUBQ   $0x08, R8
-	JLT    rest282
+	JLT    rest307
 
-vectors281:
+vectors306:
 	MOVQ    src+8(FP), R9
 	MOVQ    R9, R10
 	VMOVUPS (R10)(DI*4), Y1
@@ -6214,11 +7108,11 @@ vectors281:
 	ADDQ    AX, R9
 	ADDQ    $0x08, DI
 	SUBQ    $0x08, R8
-	JGE     vectors281
+	JGE     vectors306
 
-rest282:
+rest307:
 	ADDQ         $0x08, R8
-	JZ           done283
+	JZ           done308
 	VMOVQ        R8, X1
 	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y2
 	VBROADCASTSS X1, Y1
@@ -6370,7 +7264,7 @@ rest282:
 	ADDQ         CX, BX
 	ADDQ         AX, DX
 
-done283:
+done308:
 	VPERM2F128 $0x01, Y0, Y0, Y1
 	VADDPS     Y1, Y0, Y0
 	VPERMILPS  $0x4e, Y0, Y1
@@ -6399,9 +7293,9 @@ TEXT ·gather2AVX2(SB), $544-60
 	MOVQ   DI, R8
 	XORQ   DI, DI
 	SUBQ   $0x08, R8
-	JLT    rest285
+	JLT    rest310
 
-vectors284:
+vectors309:
 	MOVQ    src+8(FP), R9
 	MOVQ    R9, R10
 	VMOVUPS (R10)(DI*4), Y1
@@ -6506,11 +7400,11 @@ vectors284:
 	ADDQ    AX, R9
 	ADDQ    $0x08, DI
 	SUBQ    $0x08, R8
-	JGE     vectors284
+	JGE     vectors309
 
-rest285:
+rest310:
 	ADDQ         $0x08, R8
-	JZ           done286
+	JZ           done311
 	VMOVQ        R8, X1
 	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y2
 	VBROADCASTSS X1, Y1
@@ -6618,7 +7512,7 @@ rest285:
 	VMOVAPS      Y0, Y0
 	ADDQ         AX, DX
 
-done286:
+done311:
 	VPERM2F128 $0x01, Y0, Y0, Y1
 	VADDPS     Y1, Y0, Y0
 	VPERMILPS  $0x4e, Y0, Y1
@@ -6647,9 +7541,9 @@ TEXT ·spread4AVX2(SB), $1184-60
 	MOVQ   DI, R8
 	XORQ   DI, DI
 	SUBQ   $0x08, R8
-	JLT    rest288
+	JLT    rest313
 
-vectors287:
+vectors312:
 	MOVQ         src+8(FP), R9
 	MOVQ         R9, R10
 	VMOVUPS      (R10)(DI*4), Y1
@@ -7182,11 +8076,11 @@ vectors287:
 	ADDQ         AX, R9
 	ADDQ         $0x08, DI
 	SUBQ         $0x08, R8
-	JGE          vectors287
+	JGE          vectors312
 
-rest288:
+rest313:
 	ADDQ         $0x08, R8
-	JZ           done289
+	JZ           done314
 	VMOVQ        R8, X1
 	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y2
 	VBROADCASTSS X1, Y1
@@ -7722,7 +8616,7 @@ rest288:
 	ADDQ         CX, BX
 	ADDQ         AX, DX
 
-done289:
+done314:
 	VPERM2F128 $0x01, Y0, Y0, Y1
 	VADDPS     Y1, Y0, Y0
 	VPERMILPS  $0x4e, Y0, Y1
@@ -7799,9 +8693,9 @@ TEXT ·gather4AVX2(SB), $1184-60
 	MOVQ   DI, R8
 	XORQ   DI, DI
 	SUBQ   $0x08, R8
-	JLT    rest291
+	JLT    rest316
 
-vectors290:
+vectors315:
 	MOVQ         src+8(FP), R9
 	MOVQ         R9, R10
 	VMOVUPS      (R10)(DI*4), Y1
@@ -8182,11 +9076,11 @@ vectors290:
 	ADDQ         AX, R9
 	ADDQ         $0x08, DI
 	SUBQ         $0x08, R8
-	JGE          vectors290
+	JGE          vectors315
 
-rest291:
+rest316:
 	ADDQ         $0x08, R8
-	JZ           done292
+	JZ           done317
 	VMOVQ        R8, X1
 	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y2
 	VBROADCASTSS X1, Y1
@@ -8570,7 +9464,7 @@ rest291:
 	VMOVAPS      Y0, Y0
 	ADDQ         AX, DX
 
-done292:
+done317:
 	VPERM2F128 $0x01, Y0, Y0, Y1
 	VADDPS     Y1, Y0, Y0
 	VPERMILPS  $0x4e, Y0, Y1
@@ -8615,9 +9509,9 @@ TEXT ·deltaAVX2(SB), $0-92
 	MOVQ DX, BX
 	XORQ DX, DX
 	SUBQ $0x20, BX
-	JLT  rest294
+	JLT  rest319
 
-vectors293:
+vectors318:
 	VXORPS Y0, Y0, Y0
 	VXORPS Y1, Y1, Y1
 	VXORPS Y2, Y2, Y2
@@ -8631,7 +9525,7 @@ vectors293:
 	MOVQ   key_base+56(FP), R8
 	MOVQ   key_len+64(FP), R9
 
-row295:
+row320:
 	VBROADCASTSS (R8), Y8
 	ADDQ         $+4, R8
 	VMOVUPS      (DI)(DX*4), Y9
@@ -8650,7 +9544,7 @@ row295:
 	VFMADD231PS  Y12, Y8, Y7
 	ADDQ         CX, DI
 	DECQ         R9
-	JNZ          row295
+	JNZ          row320
 	VBROADCASTSS decay+80(FP), Y8
 	VMULPS       Y8, Y0, Y0
 	VMULPS       Y8, Y1, Y1
@@ -8686,7 +9580,7 @@ row295:
 	MOVQ         key_base+56(FP), DI
 	MOVQ         key_len+64(FP), R8
 
-row296:
+row321:
 	VBROADCASTSS (DI), Y4
 	ADDQ         $+4, DI
 	VMOVUPS      (SI)(DX*4), Y5
@@ -8707,17 +9601,17 @@ row296:
 	VMOVUPS      Y9, 96(SI)(DX*4)
 	ADDQ         CX, SI
 	DECQ         R8
-	JNZ          row296
+	JNZ          row321
 	ADDQ         $0x20, DX
 	SUBQ         $0x20, BX
-	JGE          vectors293
+	JGE          vectors318
 
-rest294:
+rest319:
 	ADDQ $0x20, BX
 	SUBQ $0x08, BX
-	JLT  rest298
+	JLT  rest323
 
-vectors297:
+vectors322:
 	VXORPS Y0, Y0, Y0
 	VXORPS Y1, Y1, Y1
 	MOVQ   query_base+32(FP), SI
@@ -8725,7 +9619,7 @@ vectors297:
 	MOVQ   key_base+56(FP), R8
 	MOVQ   key_len+64(FP), R9
 
-row299:
+row324:
 	VBROADCASTSS (R8), Y2
 	ADDQ         $+4, R8
 	VMOVUPS      (DI)(DX*4), Y3
@@ -8735,7 +9629,7 @@ row299:
 	VFMADD231PS  Y3, Y2, Y1
 	ADDQ         CX, DI
 	DECQ         R9
-	JNZ          row299
+	JNZ          row324
 	VBROADCASTSS decay+80(FP), Y2
 	VMULPS       Y2, Y0, Y0
 	VMOVUPS      (AX)(DX*4), Y3
@@ -8750,7 +9644,7 @@ row299:
 	MOVQ         key_base+56(FP), DI
 	MOVQ         key_len+64(FP), R8
 
-row300:
+row325:
 	VBROADCASTSS (DI), Y1
 	ADDQ         $+4, DI
 	VMOVUPS      (SI)(DX*4), Y3
@@ -8759,14 +9653,14 @@ row300:
 	VMOVUPS      Y3, (SI)(DX*4)
 	ADDQ         CX, SI
 	DECQ         R8
-	JNZ          row300
+	JNZ          row325
 	ADDQ         $0x08, DX
 	SUBQ         $0x08, BX
-	JGE          vectors297
+	JGE          vectors322
 
-rest298:
+rest323:
 	ADDQ         $0x08, BX
-	JZ           done301
+	JZ           done326
 	VMOVQ        BX, X0
 	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y1
 	VBROADCASTSS X0, Y0
@@ -8778,7 +9672,7 @@ rest298:
 	MOVQ         key_base+56(FP), DI
 	MOVQ         key_len+64(FP), R8
 
-row302:
+row327:
 	VBROADCASTSS (DI), Y3
 	ADDQ         $+4, DI
 	VMASKMOVPS   (SI)(DX*4), Y0, Y4
@@ -8788,7 +9682,7 @@ row302:
 	VFMADD231PS  Y4, Y3, Y2
 	ADDQ         CX, SI
 	DECQ         R8
-	JNZ          row302
+	JNZ          row327
 	VBROADCASTSS decay+80(FP), Y3
 	VMULPS       Y3, Y1, Y1
 	VMASKMOVPS   (AX)(DX*4), Y0, Y4
@@ -8803,7 +9697,7 @@ row302:
 	MOVQ         key_base+56(FP), BX
 	MOVQ         key_len+64(FP), SI
 
-row303:
+row328:
 	VBROADCASTSS (BX), Y2
 	ADDQ         $+4, BX
 	VMASKMOVPS   (AX)(DX*4), Y0, Y4
@@ -8812,9 +9706,9 @@ row303:
 	VMASKMOVPS   Y4, Y0, (AX)(DX*4)
 	ADDQ         CX, AX
 	DECQ         SI
-	JNZ          row303
+	JNZ          row328
 
-done301:
+done326:
 	VZEROUPPER
 	RET
 
@@ -8832,7 +9726,7 @@ TEXT ·copyRowsAVX2(SB), $0-48
 	SUBQ $0x08, DI
 	JLT  short
 
-row304:
+row329:
 	XORQ R8, R8
 
 vector:
@@ -8846,7 +9740,7 @@ vector:
 	ADDQ    DX, AX
 	ADDQ    BX, CX
 	DECQ    SI
-	JNZ     row304
+	JNZ     row329
 	VZEROUPPER
 	RET
 
@@ -8858,13 +9752,13 @@ short:
 	VBROADCASTSS X0, Y0
 	VPCMPGTD     Y1, Y0, Y0
 
-row305:
+row330:
 	VMASKMOVPS (CX)(R8*4), Y0, Y1
 	VMASKMOVPS Y1, Y0, (AX)(R8*4)
 	ADDQ       DX, AX
 	ADDQ       BX, CX
 	DECQ       SI
-	JNZ        row305
+	JNZ        row330
 	VZEROUPPER
 	RET
 
@@ -8882,7 +9776,7 @@ TEXT ·transposeAVX2(SB), $0-40
 	LEAQ (SI)(DX*4), DI
 	MOVQ squares+32(FP), R8
 
-square306:
+square331:
 	VMOVUPS     (SI), X0
 	VINSERTF128 $0x01, (DI), Y0, Y0
 	VMOVUPS     (SI)(DX*1), X1
@@ -8934,7 +9828,7 @@ square306:
 	ADDQ        $+32, SI
 	ADDQ        $+32, DI
 	DECQ        R8
-	JNZ         square306
+	JNZ         square331
 	VZEROUPPER
 	RET
 
@@ -8966,7 +9860,7 @@ multiply:
 	MOVQ runs+64(FP), R8
 	MOVQ runCount+72(FP), R9
 
-run307:
+run332:
 	MOVQ  (R8), R10
 	IMULQ CX, R10
 	ADDQ  a+0(FP), R10
@@ -8982,9 +9876,9 @@ run307:
 	ADDQ  R10, BX
 	MOVQ  16(R8), R10
 	SUBQ  $0x04, R10
-	JLT   rest309
+	JLT   rest334
 
-stitches308:
+stitches333:
 	VMOVUPS      (DX), Y2
 	VBROADCASTSS (AX), Y3
 	VFMADD231PS  Y3, Y2, Y0
@@ -9016,14 +9910,14 @@ stitches308:
 	ADDQ         $+256, DX
 	LEAQ         (AX)(CX*4), AX
 	SUBQ         $0x04, R10
-	JGE          stitches308
+	JGE          stitches333
 
-rest309:
+rest334:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest311
+	JLT  rest336
 
-steps310:
+steps335:
 	VMOVUPS      (DX), Y2
 	VBROADCASTSS (AX), Y3
 	VFMADD231PS  Y3, Y2, Y0
@@ -9032,13 +9926,13 @@ steps310:
 	ADDQ         $+64, DX
 	ADDQ         $+4, AX
 	SUBQ         $0x01, R10
-	JGE          steps310
+	JGE          steps335
 
-rest311:
+rest336:
 	ADDQ    $0x01, R10
 	ADDQ    $+32, R8
 	DECQ    R9
-	JNZ     run307
+	JNZ     run332
 	MOVQ    c+16(FP), AX
 	MOVQ    cStride+40(FP), DX
 	SHLQ    $0x02, DX
@@ -9084,7 +9978,7 @@ multiply:
 	MOVQ runs+64(FP), R8
 	MOVQ runCount+72(FP), R9
 
-run312:
+run337:
 	MOVQ  (R8), R10
 	IMULQ CX, R10
 	ADDQ  a+0(FP), R10
@@ -9100,9 +9994,9 @@ run312:
 	ADDQ  R10, BX
 	MOVQ  16(R8), R10
 	SUBQ  $0x04, R10
-	JLT   rest314
+	JLT   rest339
 
-stitches313:
+stitches338:
 	VMOVUPS      (DX), Y4
 	VBROADCASTSS (AX), Y5
 	VFMADD231PS  Y5, Y4, Y0
@@ -9154,14 +10048,14 @@ stitches313:
 	ADDQ         $+256, DX
 	LEAQ         (AX)(CX*4), AX
 	SUBQ         $0x04, R10
-	JGE          stitches313
+	JGE          stitches338
 
-rest314:
+rest339:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest316
+	JLT  rest341
 
-steps315:
+steps340:
 	VMOVUPS      (DX), Y4
 	VBROADCASTSS (AX), Y5
 	VFMADD231PS  Y5, Y4, Y0
@@ -9174,13 +10068,13 @@ steps315:
 	ADDQ         $+64, DX
 	ADDQ         $+4, AX
 	SUBQ         $0x01, R10
-	JGE          steps315
+	JGE          steps340
 
-rest316:
+rest341:
 	ADDQ    $0x01, R10
 	ADDQ    $+32, R8
 	DECQ    R9
-	JNZ     run312
+	JNZ     run337
 	MOVQ    c+16(FP), AX
 	MOVQ    cStride+40(FP), DX
 	SHLQ    $0x02, DX
@@ -9238,7 +10132,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run317:
+run342:
 	MOVQ  (R9), R11
 	IMULQ CX, R11
 	ADDQ  a+0(FP), R11
@@ -9254,9 +10148,9 @@ run317:
 	ADDQ  R11, BX
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest319
+	JLT   rest344
 
-stitches318:
+stitches343:
 	VMOVUPS      (DX), Y8
 	VBROADCASTSS (AX), Y9
 	VFMADD231PS  Y9, Y8, Y0
@@ -9348,14 +10242,14 @@ stitches318:
 	ADDQ         $+256, DX
 	LEAQ         (AX)(CX*4), AX
 	SUBQ         $0x04, R11
-	JGE          stitches318
+	JGE          stitches343
 
-rest319:
+rest344:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest321
+	JLT  rest346
 
-steps320:
+steps345:
 	VMOVUPS      (DX), Y8
 	VBROADCASTSS (AX), Y9
 	VFMADD231PS  Y9, Y8, Y0
@@ -9376,13 +10270,13 @@ steps320:
 	ADDQ         $+64, DX
 	ADDQ         $+4, AX
 	SUBQ         $0x01, R11
-	JGE          steps320
+	JGE          steps345
 
-rest321:
+rest346:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run317
+	JNZ     run342
 	MOVQ    c+16(FP), AX
 	MOVQ    cStride+40(FP), DX
 	SHLQ    $0x02, DX
@@ -9438,7 +10332,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run322:
+run347:
 	MOVQ  (R9), R11
 	IMULQ DX, R11
 	ADDQ  a+0(FP), R11
@@ -9454,9 +10348,9 @@ run322:
 	ADDQ  R11, SI
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest324
+	JLT   rest349
 
-stitches323:
+stitches348:
 	VMOVUPS      (BX), Y4
 	VBROADCASTSS (CX), Y5
 	VFMADD231PS  Y5, Y4, Y0
@@ -9500,14 +10394,14 @@ stitches323:
 	ADDQ         $+256, BX
 	LEAQ         (CX)(DX*4), CX
 	SUBQ         $0x04, R11
-	JGE          stitches323
+	JGE          stitches348
 
-rest324:
+rest349:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest326
+	JLT  rest351
 
-steps325:
+steps350:
 	VMOVUPS      (BX), Y4
 	VBROADCASTSS (CX), Y5
 	VFMADD231PS  Y5, Y4, Y0
@@ -9519,13 +10413,13 @@ steps325:
 	ADDQ         $+64, BX
 	ADDQ         $+4, CX
 	SUBQ         $0x01, R11
-	JGE          steps325
+	JGE          steps350
 
-rest326:
+rest351:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run322
+	JNZ     run347
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -9583,7 +10477,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run327:
+run352:
 	MOVQ  (R9), R11
 	IMULQ DX, R11
 	ADDQ  a+0(FP), R11
@@ -9599,9 +10493,9 @@ run327:
 	ADDQ  R11, SI
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest329
+	JLT   rest354
 
-stitches328:
+stitches353:
 	VMOVUPS      (BX), Y8
 	VBROADCASTSS (CX), Y9
 	VFMADD231PS  Y9, Y8, Y0
@@ -9673,14 +10567,14 @@ stitches328:
 	ADDQ         $+256, BX
 	LEAQ         (CX)(DX*4), CX
 	SUBQ         $0x04, R11
-	JGE          stitches328
+	JGE          stitches353
 
-rest329:
+rest354:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest331
+	JLT  rest356
 
-steps330:
+steps355:
 	VMOVUPS      (BX), Y8
 	VBROADCASTSS (CX), Y9
 	VFMADD231PS  Y9, Y8, Y0
@@ -9698,13 +10592,13 @@ steps330:
 	ADDQ         $+64, BX
 	ADDQ         $+4, CX
 	SUBQ         $0x01, R11
-	JGE          steps330
+	JGE          steps355
 
-rest331:
+rest356:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run327
+	JNZ     run352
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -9764,7 +10658,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run332:
+run357:
 	MOVQ  (R9), R11
 	IMULQ DX, R11
 	ADDQ  a+0(FP), R11
@@ -9780,9 +10674,9 @@ run332:
 	ADDQ  R11, SI
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest334
+	JLT   rest359
 
-stitches333:
+stitches358:
 	VMOVUPS      (BX), Y6
 	VBROADCASTSS (CX), Y7
 	VFMADD231PS  Y7, Y6, Y0
@@ -9838,14 +10732,14 @@ stitches333:
 	ADDQ         $+256, BX
 	LEAQ         (CX)(DX*4), CX
 	SUBQ         $0x04, R11
-	JGE          stitches333
+	JGE          stitches358
 
-rest334:
+rest359:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest336
+	JLT  rest361
 
-steps335:
+steps360:
 	VMOVUPS      (BX), Y6
 	VBROADCASTSS (CX), Y7
 	VFMADD231PS  Y7, Y6, Y0
@@ -9860,13 +10754,13 @@ steps335:
 	ADDQ         $+64, BX
 	ADDQ         $+4, CX
 	SUBQ         $0x01, R11
-	JGE          steps335
+	JGE          steps360
 
-rest336:
+rest361:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run332
+	JNZ     run357
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -9936,7 +10830,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run337:
+run362:
 	MOVQ  (R9), R11
 	IMULQ DX, R11
 	ADDQ  a+0(FP), R11
@@ -9952,9 +10846,9 @@ run337:
 	ADDQ  R11, SI
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest339
+	JLT   rest364
 
-stitches338:
+stitches363:
 	VMOVUPS      (BX), Y12
 	VBROADCASTSS (CX), Y13
 	VFMADD231PS  Y13, Y12, Y0
@@ -10046,14 +10940,14 @@ stitches338:
 	ADDQ         $+256, BX
 	LEAQ         (CX)(DX*4), CX
 	SUBQ         $0x04, R11
-	JGE          stitches338
+	JGE          stitches363
 
-rest339:
+rest364:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest341
+	JLT  rest366
 
-steps340:
+steps365:
 	VMOVUPS      (BX), Y12
 	VBROADCASTSS (CX), Y13
 	VFMADD231PS  Y13, Y12, Y0
@@ -10076,13 +10970,13 @@ steps340:
 	ADDQ         $+64, BX
 	ADDQ         $+4, CX
 	SUBQ         $0x01, R11
-	JGE          steps340
+	JGE          steps365
 
-rest341:
+rest366:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run337
+	JNZ     run362
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -10153,7 +11047,7 @@ multiply:
 	MOVQ runs+64(FP), R10
 	MOVQ runCount+72(FP), R11
 
-run342:
+run367:
 	MOVQ  (R10), R12
 	IMULQ BX, R12
 	ADDQ  a+0(FP), R12
@@ -10169,9 +11063,9 @@ run342:
 	ADDQ  R12, DI
 	MOVQ  16(R10), R12
 	SUBQ  $0x04, R12
-	JLT   rest344
+	JLT   rest369
 
-stitches343:
+stitches368:
 	VMOVUPS      (SI), Y8
 	VBROADCASTSS (DX), Y9
 	VFMADD231PS  Y9, Y8, Y0
@@ -10239,14 +11133,14 @@ stitches343:
 	ADDQ         $+256, SI
 	LEAQ         (DX)(BX*4), DX
 	SUBQ         $0x04, R12
-	JGE          stitches343
+	JGE          stitches368
 
-rest344:
+rest369:
 	ADDQ $0x04, R12
 	SUBQ $0x01, R12
-	JLT  rest346
+	JLT  rest371
 
-steps345:
+steps370:
 	VMOVUPS      (SI), Y8
 	VBROADCASTSS (DX), Y9
 	VFMADD231PS  Y9, Y8, Y0
@@ -10264,13 +11158,13 @@ steps345:
 	ADDQ         $+64, SI
 	ADDQ         $+4, DX
 	SUBQ         $0x01, R12
-	JGE          steps345
+	JGE          steps370
 
-rest346:
+rest371:
 	ADDQ    $0x01, R12
 	ADDQ    $+32, R10
 	DECQ    R11
-	JNZ     run342
+	JNZ     run367
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), SI
 	SHLQ    $0x02, SI
@@ -10342,7 +11236,7 @@ multiply:
 	MOVQ runs+64(FP), R11
 	MOVQ runCount+72(FP), R12
 
-run347:
+run372:
 	MOVQ  (R11), R13
 	IMULQ SI, R13
 	ADDQ  a+0(FP), R13
@@ -10359,13 +11253,13 @@ run347:
 	ADDQ  R13, R8
 	MOVQ  16(R11), R13
 	CMPQ  R9, $0x10
-	JGT   eager348
+	JGT   eager373
 	CMPQ  SI, $0x04
-	JNE   eager348
+	JNE   eager373
 	SUBQ  $0x08, R13
-	JLT   rest350
+	JLT   rest375
 
-lean349:
+lean374:
 	VMOVUPS      (DI), Y10
 	VBROADCASTSS (DX), Y11
 	VFMADD231PS  Y11, Y10, Y0
@@ -10510,16 +11404,16 @@ lean349:
 	ADDQ         $+32, DX
 	ADDQ         $+32, BX
 	SUBQ         $0x08, R13
-	JGE          lean349
+	JGE          lean374
 
-rest350:
+rest375:
 	ADDQ $0x08, R13
 
-eager348:
+eager373:
 	SUBQ $0x04, R13
-	JLT  rest352
+	JLT  rest377
 
-stitches351:
+stitches376:
 	VMOVUPS      (DI), Y10
 	VBROADCASTSS (DX), Y11
 	VFMADD231PS  Y11, Y10, Y0
@@ -10600,14 +11494,14 @@ stitches351:
 	LEAQ         (DX)(SI*4), DX
 	LEAQ         (BX)(SI*4), BX
 	SUBQ         $0x04, R13
-	JGE          stitches351
+	JGE          stitches376
 
-rest352:
+rest377:
 	ADDQ $0x04, R13
 	SUBQ $0x01, R13
-	JLT  rest354
+	JLT  rest379
 
-steps353:
+steps378:
 	VMOVUPS      (DI), Y10
 	VBROADCASTSS (DX), Y11
 	VFMADD231PS  Y11, Y10, Y0
@@ -10629,13 +11523,13 @@ steps353:
 	ADDQ         $+4, DX
 	ADDQ         $+4, BX
 	SUBQ         $0x01, R13
-	JGE          steps353
+	JGE          steps378
 
-rest354:
+rest379:
 	ADDQ    $0x01, R13
 	ADDQ    $+32, R11
 	DECQ    R12
-	JNZ     run347
+	JNZ     run372
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -10715,7 +11609,7 @@ multiply:
 	MOVQ runs+64(FP), R11
 	MOVQ runCount+72(FP), R12
 
-run355:
+run380:
 	MOVQ  (R11), R13
 	IMULQ SI, R13
 	ADDQ  a+0(FP), R13
@@ -10732,13 +11626,13 @@ run355:
 	ADDQ  R13, R8
 	MOVQ  16(R11), R13
 	CMPQ  R9, $0x10
-	JGT   eager356
+	JGT   eager381
 	CMPQ  SI, $0x04
-	JNE   eager356
+	JNE   eager381
 	SUBQ  $0x08, R13
-	JLT   rest358
+	JLT   rest383
 
-lean357:
+lean382:
 	VMOVUPS      (DI), Y12
 	VBROADCASTSS (DX), Y13
 	VFMADD231PS  Y13, Y12, Y0
@@ -10907,16 +11801,16 @@ lean357:
 	ADDQ         $+32, DX
 	ADDQ         $+32, BX
 	SUBQ         $0x08, R13
-	JGE          lean357
+	JGE          lean382
 
-rest358:
+rest383:
 	ADDQ $0x08, R13
 
-eager356:
+eager381:
 	SUBQ $0x04, R13
-	JLT  rest360
+	JLT  rest385
 
-stitches359:
+stitches384:
 	VMOVUPS      (DI), Y12
 	VBROADCASTSS (DX), Y13
 	VFMADD231PS  Y13, Y12, Y0
@@ -11009,14 +11903,14 @@ stitches359:
 	LEAQ         (DX)(SI*4), DX
 	LEAQ         (BX)(SI*4), BX
 	SUBQ         $0x04, R13
-	JGE          stitches359
+	JGE          stitches384
 
-rest360:
+rest385:
 	ADDQ $0x04, R13
 	SUBQ $0x01, R13
-	JLT  rest362
+	JLT  rest387
 
-steps361:
+steps386:
 	VMOVUPS      (DI), Y12
 	VBROADCASTSS (DX), Y13
 	VFMADD231PS  Y13, Y12, Y0
@@ -11041,13 +11935,13 @@ steps361:
 	ADDQ         $+4, DX
 	ADDQ         $+4, BX
 	SUBQ         $0x01, R13
-	JGE          steps361
+	JGE          steps386
 
-rest362:
+rest387:
 	ADDQ    $0x01, R13
 	ADDQ    $+32, R11
 	DECQ    R12
-	JNZ     run355
+	JNZ     run380
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -11090,7 +11984,7 @@ TEXT ·sweepF32AVX2(SB), $0-73
 	IMUL3Q $0x06, R8, R8
 	MOVQ   groups+40(FP), R9
 
-group363:
+group388:
 	CMPB    accumulate+72(FP), $0x00
 	JEQ     clear
 	MOVQ    c+16(FP), DX
@@ -11135,9 +12029,9 @@ multiply:
 	MOVQ b+8(FP), BX
 	MOVQ depth+48(FP), R10
 	SUBQ $0x08, R10
-	JLT  rest365
+	JLT  rest390
 
-steps364:
+steps389:
 	VMOVUPS      (BX), Y12
 	VBROADCASTSS (DX), Y13
 	VFMADD231PS  Y13, Y12, Y0
@@ -11305,14 +12199,14 @@ steps364:
 	ADDQ         $+512, BX
 	ADDQ         $+192, DX
 	SUBQ         $0x08, R10
-	JGE          steps364
+	JGE          steps389
 
-rest365:
+rest390:
 	ADDQ $0x08, R10
 	SUBQ $0x04, R10
-	JLT  rest367
+	JLT  rest392
 
-steps366:
+steps391:
 	VMOVUPS      (BX), Y12
 	VBROADCASTSS (DX), Y13
 	VFMADD231PS  Y13, Y12, Y0
@@ -11398,14 +12292,14 @@ steps366:
 	ADDQ         $+256, BX
 	ADDQ         $+96, DX
 	SUBQ         $0x04, R10
-	JGE          steps366
+	JGE          steps391
 
-rest367:
+rest392:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest369
+	JLT  rest394
 
-steps368:
+steps393:
 	VMOVUPS      (BX), Y12
 	VBROADCASTSS (DX), Y13
 	VFMADD231PS  Y13, Y12, Y0
@@ -11429,9 +12323,9 @@ steps368:
 	ADDQ         $+64, BX
 	ADDQ         $+4, DX
 	SUBQ         $0x01, R10
-	JGE          steps368
+	JGE          steps393
 
-rest369:
+rest394:
 	ADDQ    $0x01, R10
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+32(FP), BX
@@ -11457,7 +12351,7 @@ rest369:
 	ADDQ    CX, AX
 	ADDQ    R8, c+16(FP)
 	DECQ    R9
-	JNZ     group363
+	JNZ     group388
 	VZEROUPPER
 	RET
 
@@ -11489,7 +12383,7 @@ multiply:
 	MOVQ runs+64(FP), R8
 	MOVQ runCount+72(FP), R9
 
-run370:
+run395:
 	MOVQ  (R8), R10
 	IMULQ CX, R10
 	ADDQ  a+0(FP), R10
@@ -11505,9 +12399,9 @@ run370:
 	ADDQ  R10, BX
 	MOVQ  16(R8), R10
 	SUBQ  $0x04, R10
-	JLT   rest372
+	JLT   rest397
 
-stitches371:
+stitches396:
 	VCVTPH2PS    (DX), Y2
 	VBROADCASTSS (AX), Y3
 	VFMADD231PS  Y3, Y2, Y0
@@ -11535,14 +12429,14 @@ stitches371:
 	ADDQ         $+128, DX
 	LEAQ         (AX)(CX*4), AX
 	SUBQ         $0x04, R10
-	JGE          stitches371
+	JGE          stitches396
 
-rest372:
+rest397:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest374
+	JLT  rest399
 
-steps373:
+steps398:
 	VCVTPH2PS    (DX), Y2
 	VBROADCASTSS (AX), Y3
 	VFMADD231PS  Y3, Y2, Y0
@@ -11551,13 +12445,13 @@ steps373:
 	ADDQ         $+32, DX
 	ADDQ         $+4, AX
 	SUBQ         $0x01, R10
-	JGE          steps373
+	JGE          steps398
 
-rest374:
+rest399:
 	ADDQ    $0x01, R10
 	ADDQ    $+32, R8
 	DECQ    R9
-	JNZ     run370
+	JNZ     run395
 	MOVQ    c+16(FP), AX
 	MOVQ    cStride+40(FP), DX
 	SHLQ    $0x02, DX
@@ -11603,7 +12497,7 @@ multiply:
 	MOVQ runs+64(FP), R8
 	MOVQ runCount+72(FP), R9
 
-run375:
+run400:
 	MOVQ  (R8), R10
 	IMULQ CX, R10
 	ADDQ  a+0(FP), R10
@@ -11619,9 +12513,9 @@ run375:
 	ADDQ  R10, BX
 	MOVQ  16(R8), R10
 	SUBQ  $0x04, R10
-	JLT   rest377
+	JLT   rest402
 
-stitches376:
+stitches401:
 	VCVTPH2PS    (DX), Y4
 	VBROADCASTSS (AX), Y5
 	VFMADD231PS  Y5, Y4, Y0
@@ -11667,14 +12561,14 @@ stitches376:
 	ADDQ         $+128, DX
 	LEAQ         (AX)(CX*4), AX
 	SUBQ         $0x04, R10
-	JGE          stitches376
+	JGE          stitches401
 
-rest377:
+rest402:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest379
+	JLT  rest404
 
-steps378:
+steps403:
 	VCVTPH2PS    (DX), Y4
 	VBROADCASTSS (AX), Y5
 	VFMADD231PS  Y5, Y4, Y0
@@ -11687,13 +12581,13 @@ steps378:
 	ADDQ         $+32, DX
 	ADDQ         $+4, AX
 	SUBQ         $0x01, R10
-	JGE          steps378
+	JGE          steps403
 
-rest379:
+rest404:
 	ADDQ    $0x01, R10
 	ADDQ    $+32, R8
 	DECQ    R9
-	JNZ     run375
+	JNZ     run400
 	MOVQ    c+16(FP), AX
 	MOVQ    cStride+40(FP), DX
 	SHLQ    $0x02, DX
@@ -11751,7 +12645,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run380:
+run405:
 	MOVQ  (R9), R11
 	IMULQ CX, R11
 	ADDQ  a+0(FP), R11
@@ -11767,9 +12661,9 @@ run380:
 	ADDQ  R11, BX
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest382
+	JLT   rest407
 
-stitches381:
+stitches406:
 	VCVTPH2PS    (DX), Y8
 	VBROADCASTSS (AX), Y9
 	VFMADD231PS  Y9, Y8, Y0
@@ -11851,14 +12745,14 @@ stitches381:
 	ADDQ         $+128, DX
 	LEAQ         (AX)(CX*4), AX
 	SUBQ         $0x04, R11
-	JGE          stitches381
+	JGE          stitches406
 
-rest382:
+rest407:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest384
+	JLT  rest409
 
-steps383:
+steps408:
 	VCVTPH2PS    (DX), Y8
 	VBROADCASTSS (AX), Y9
 	VFMADD231PS  Y9, Y8, Y0
@@ -11879,13 +12773,13 @@ steps383:
 	ADDQ         $+32, DX
 	ADDQ         $+4, AX
 	SUBQ         $0x01, R11
-	JGE          steps383
+	JGE          steps408
 
-rest384:
+rest409:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run380
+	JNZ     run405
 	MOVQ    c+16(FP), AX
 	MOVQ    cStride+40(FP), DX
 	SHLQ    $0x02, DX
@@ -11941,7 +12835,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run385:
+run410:
 	MOVQ  (R9), R11
 	IMULQ DX, R11
 	ADDQ  a+0(FP), R11
@@ -11957,9 +12851,9 @@ run385:
 	ADDQ  R11, SI
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest387
+	JLT   rest412
 
-stitches386:
+stitches411:
 	VCVTPH2PS    (BX), Y4
 	VBROADCASTSS (CX), Y5
 	VFMADD231PS  Y5, Y4, Y0
@@ -11999,14 +12893,14 @@ stitches386:
 	ADDQ         $+128, BX
 	LEAQ         (CX)(DX*4), CX
 	SUBQ         $0x04, R11
-	JGE          stitches386
+	JGE          stitches411
 
-rest387:
+rest412:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest389
+	JLT  rest414
 
-steps388:
+steps413:
 	VCVTPH2PS    (BX), Y4
 	VBROADCASTSS (CX), Y5
 	VFMADD231PS  Y5, Y4, Y0
@@ -12018,13 +12912,13 @@ steps388:
 	ADDQ         $+32, BX
 	ADDQ         $+4, CX
 	SUBQ         $0x01, R11
-	JGE          steps388
+	JGE          steps413
 
-rest389:
+rest414:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run385
+	JNZ     run410
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -12082,7 +12976,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run390:
+run415:
 	MOVQ  (R9), R11
 	IMULQ DX, R11
 	ADDQ  a+0(FP), R11
@@ -12098,9 +12992,9 @@ run390:
 	ADDQ  R11, SI
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest392
+	JLT   rest417
 
-stitches391:
+stitches416:
 	VCVTPH2PS    (BX), Y8
 	VBROADCASTSS (CX), Y9
 	VFMADD231PS  Y9, Y8, Y0
@@ -12166,14 +13060,14 @@ stitches391:
 	ADDQ         $+128, BX
 	LEAQ         (CX)(DX*4), CX
 	SUBQ         $0x04, R11
-	JGE          stitches391
+	JGE          stitches416
 
-rest392:
+rest417:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest394
+	JLT  rest419
 
-steps393:
+steps418:
 	VCVTPH2PS    (BX), Y8
 	VBROADCASTSS (CX), Y9
 	VFMADD231PS  Y9, Y8, Y0
@@ -12191,13 +13085,13 @@ steps393:
 	ADDQ         $+32, BX
 	ADDQ         $+4, CX
 	SUBQ         $0x01, R11
-	JGE          steps393
+	JGE          steps418
 
-rest394:
+rest419:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run390
+	JNZ     run415
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -12257,7 +13151,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run395:
+run420:
 	MOVQ  (R9), R11
 	IMULQ DX, R11
 	ADDQ  a+0(FP), R11
@@ -12273,9 +13167,9 @@ run395:
 	ADDQ  R11, SI
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest397
+	JLT   rest422
 
-stitches396:
+stitches421:
 	VCVTPH2PS    (BX), Y6
 	VBROADCASTSS (CX), Y7
 	VFMADD231PS  Y7, Y6, Y0
@@ -12327,14 +13221,14 @@ stitches396:
 	ADDQ         $+128, BX
 	LEAQ         (CX)(DX*4), CX
 	SUBQ         $0x04, R11
-	JGE          stitches396
+	JGE          stitches421
 
-rest397:
+rest422:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest399
+	JLT  rest424
 
-steps398:
+steps423:
 	VCVTPH2PS    (BX), Y6
 	VBROADCASTSS (CX), Y7
 	VFMADD231PS  Y7, Y6, Y0
@@ -12349,13 +13243,13 @@ steps398:
 	ADDQ         $+32, BX
 	ADDQ         $+4, CX
 	SUBQ         $0x01, R11
-	JGE          steps398
+	JGE          steps423
 
-rest399:
+rest424:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run395
+	JNZ     run420
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -12425,7 +13319,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run400:
+run425:
 	MOVQ  (R9), R11
 	IMULQ DX, R11
 	ADDQ  a+0(FP), R11
@@ -12441,9 +13335,9 @@ run400:
 	ADDQ  R11, SI
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest402
+	JLT   rest427
 
-stitches401:
+stitches426:
 	VCVTPH2PS    (BX), Y12
 	VBROADCASTSS (CX), Y13
 	VFMADD231PS  Y13, Y12, Y0
@@ -12529,14 +13423,14 @@ stitches401:
 	ADDQ         $+128, BX
 	LEAQ         (CX)(DX*4), CX
 	SUBQ         $0x04, R11
-	JGE          stitches401
+	JGE          stitches426
 
-rest402:
+rest427:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest404
+	JLT  rest429
 
-steps403:
+steps428:
 	VCVTPH2PS    (BX), Y12
 	VBROADCASTSS (CX), Y13
 	VFMADD231PS  Y13, Y12, Y0
@@ -12559,13 +13453,13 @@ steps403:
 	ADDQ         $+32, BX
 	ADDQ         $+4, CX
 	SUBQ         $0x01, R11
-	JGE          steps403
+	JGE          steps428
 
-rest404:
+rest429:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run400
+	JNZ     run425
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -12636,7 +13530,7 @@ multiply:
 	MOVQ runs+64(FP), R10
 	MOVQ runCount+72(FP), R11
 
-run405:
+run430:
 	MOVQ  (R10), R12
 	IMULQ BX, R12
 	ADDQ  a+0(FP), R12
@@ -12652,9 +13546,9 @@ run405:
 	ADDQ  R12, DI
 	MOVQ  16(R10), R12
 	SUBQ  $0x04, R12
-	JLT   rest407
+	JLT   rest432
 
-stitches406:
+stitches431:
 	VCVTPH2PS    (SI), Y8
 	VBROADCASTSS (DX), Y9
 	VFMADD231PS  Y9, Y8, Y0
@@ -12718,14 +13612,14 @@ stitches406:
 	ADDQ         $+128, SI
 	LEAQ         (DX)(BX*4), DX
 	SUBQ         $0x04, R12
-	JGE          stitches406
+	JGE          stitches431
 
-rest407:
+rest432:
 	ADDQ $0x04, R12
 	SUBQ $0x01, R12
-	JLT  rest409
+	JLT  rest434
 
-steps408:
+steps433:
 	VCVTPH2PS    (SI), Y8
 	VBROADCASTSS (DX), Y9
 	VFMADD231PS  Y9, Y8, Y0
@@ -12743,13 +13637,13 @@ steps408:
 	ADDQ         $+32, SI
 	ADDQ         $+4, DX
 	SUBQ         $0x01, R12
-	JGE          steps408
+	JGE          steps433
 
-rest409:
+rest434:
 	ADDQ    $0x01, R12
 	ADDQ    $+32, R10
 	DECQ    R11
-	JNZ     run405
+	JNZ     run430
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), SI
 	SHLQ    $0x02, SI
@@ -12821,7 +13715,7 @@ multiply:
 	MOVQ runs+64(FP), R11
 	MOVQ runCount+72(FP), R12
 
-run410:
+run435:
 	MOVQ  (R11), R13
 	IMULQ SI, R13
 	ADDQ  a+0(FP), R13
@@ -12838,13 +13732,13 @@ run410:
 	ADDQ  R13, R8
 	MOVQ  16(R11), R13
 	CMPQ  R9, $0x10
-	JGT   eager411
+	JGT   eager436
 	CMPQ  SI, $0x04
-	JNE   eager411
+	JNE   eager436
 	SUBQ  $0x08, R13
-	JLT   rest413
+	JLT   rest438
 
-lean412:
+lean437:
 	VCVTPH2PS    (DI), Y10
 	VBROADCASTSS (DX), Y11
 	VFMADD231PS  Y11, Y10, Y0
@@ -12987,16 +13881,16 @@ lean412:
 	ADDQ         $+32, DX
 	ADDQ         $+32, BX
 	SUBQ         $0x08, R13
-	JGE          lean412
+	JGE          lean437
 
-rest413:
+rest438:
 	ADDQ $0x08, R13
 
-eager411:
+eager436:
 	SUBQ $0x04, R13
-	JLT  rest415
+	JLT  rest440
 
-stitches414:
+stitches439:
 	VCVTPH2PS    (DI), Y10
 	VBROADCASTSS (DX), Y11
 	VFMADD231PS  Y11, Y10, Y0
@@ -13073,14 +13967,14 @@ stitches414:
 	LEAQ         (DX)(SI*4), DX
 	LEAQ         (BX)(SI*4), BX
 	SUBQ         $0x04, R13
-	JGE          stitches414
+	JGE          stitches439
 
-rest415:
+rest440:
 	ADDQ $0x04, R13
 	SUBQ $0x01, R13
-	JLT  rest417
+	JLT  rest442
 
-steps416:
+steps441:
 	VCVTPH2PS    (DI), Y10
 	VBROADCASTSS (DX), Y11
 	VFMADD231PS  Y11, Y10, Y0
@@ -13102,13 +13996,13 @@ steps416:
 	ADDQ         $+4, DX
 	ADDQ         $+4, BX
 	SUBQ         $0x01, R13
-	JGE          steps416
+	JGE          steps441
 
-rest417:
+rest442:
 	ADDQ    $0x01, R13
 	ADDQ    $+32, R11
 	DECQ    R12
-	JNZ     run410
+	JNZ     run435
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -13188,7 +14082,7 @@ multiply:
 	MOVQ runs+64(FP), R11
 	MOVQ runCount+72(FP), R12
 
-run418:
+run443:
 	MOVQ  (R11), R13
 	IMULQ SI, R13
 	ADDQ  a+0(FP), R13
@@ -13205,13 +14099,13 @@ run418:
 	ADDQ  R13, R8
 	MOVQ  16(R11), R13
 	CMPQ  R9, $0x10
-	JGT   eager419
+	JGT   eager444
 	CMPQ  SI, $0x04
-	JNE   eager419
+	JNE   eager444
 	SUBQ  $0x08, R13
-	JLT   rest421
+	JLT   rest446
 
-lean420:
+lean445:
 	VCVTPH2PS    (DI), Y12
 	VBROADCASTSS (DX), Y13
 	VFMADD231PS  Y13, Y12, Y0
@@ -13378,16 +14272,16 @@ lean420:
 	ADDQ         $+32, DX
 	ADDQ         $+32, BX
 	SUBQ         $0x08, R13
-	JGE          lean420
+	JGE          lean445
 
-rest421:
+rest446:
 	ADDQ $0x08, R13
 
-eager419:
+eager444:
 	SUBQ $0x04, R13
-	JLT  rest423
+	JLT  rest448
 
-stitches422:
+stitches447:
 	VCVTPH2PS    (DI), Y12
 	VBROADCASTSS (DX), Y13
 	VFMADD231PS  Y13, Y12, Y0
@@ -13476,14 +14370,14 @@ stitches422:
 	LEAQ         (DX)(SI*4), DX
 	LEAQ         (BX)(SI*4), BX
 	SUBQ         $0x04, R13
-	JGE          stitches422
+	JGE          stitches447
 
-rest423:
+rest448:
 	ADDQ $0x04, R13
 	SUBQ $0x01, R13
-	JLT  rest425
+	JLT  rest450
 
-steps424:
+steps449:
 	VCVTPH2PS    (DI), Y12
 	VBROADCASTSS (DX), Y13
 	VFMADD231PS  Y13, Y12, Y0
@@ -13508,13 +14402,13 @@ steps424:
 	ADDQ         $+4, DX
 	ADDQ         $+4, BX
 	SUBQ         $0x01, R13
-	JGE          steps424
+	JGE          steps449
 
-rest425:
+rest450:
 	ADDQ    $0x01, R13
 	ADDQ    $+32, R11
 	DECQ    R12
-	JNZ     run418
+	JNZ     run443
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -13557,7 +14451,7 @@ TEXT ·sweepF16AVX2(SB), $0-73
 	IMUL3Q $0x06, R8, R8
 	MOVQ   groups+40(FP), R9
 
-group426:
+group451:
 	CMPB    accumulate+72(FP), $0x00
 	JEQ     clear
 	MOVQ    c+16(FP), DX
@@ -13602,9 +14496,9 @@ multiply:
 	MOVQ b+8(FP), BX
 	MOVQ depth+48(FP), R10
 	SUBQ $0x08, R10
-	JLT  rest428
+	JLT  rest453
 
-steps427:
+steps452:
 	VCVTPH2PS    (BX), Y12
 	VBROADCASTSS (DX), Y13
 	VFMADD231PS  Y13, Y12, Y0
@@ -13770,14 +14664,14 @@ steps427:
 	ADDQ         $+256, BX
 	ADDQ         $+192, DX
 	SUBQ         $0x08, R10
-	JGE          steps427
+	JGE          steps452
 
-rest428:
+rest453:
 	ADDQ $0x08, R10
 	SUBQ $0x04, R10
-	JLT  rest430
+	JLT  rest455
 
-steps429:
+steps454:
 	VCVTPH2PS    (BX), Y12
 	VBROADCASTSS (DX), Y13
 	VFMADD231PS  Y13, Y12, Y0
@@ -13861,14 +14755,14 @@ steps429:
 	ADDQ         $+128, BX
 	ADDQ         $+96, DX
 	SUBQ         $0x04, R10
-	JGE          steps429
+	JGE          steps454
 
-rest430:
+rest455:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest432
+	JLT  rest457
 
-steps431:
+steps456:
 	VCVTPH2PS    (BX), Y12
 	VBROADCASTSS (DX), Y13
 	VFMADD231PS  Y13, Y12, Y0
@@ -13892,9 +14786,9 @@ steps431:
 	ADDQ         $+32, BX
 	ADDQ         $+4, DX
 	SUBQ         $0x01, R10
-	JGE          steps431
+	JGE          steps456
 
-rest432:
+rest457:
 	ADDQ    $0x01, R10
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+32(FP), BX
@@ -13920,7 +14814,7 @@ rest432:
 	ADDQ    CX, AX
 	ADDQ    R8, c+16(FP)
 	DECQ    R9
-	JNZ     group426
+	JNZ     group451
 	VZEROUPPER
 	RET
 
@@ -13956,7 +14850,7 @@ multiply:
 	MOVQ runs+64(FP), R8
 	MOVQ runCount+72(FP), R9
 
-run433:
+run458:
 	MOVQ  (R8), R10
 	IMULQ CX, R10
 	ADDQ  a+0(FP), R10
@@ -13972,9 +14866,9 @@ run433:
 	ADDQ  R10, BX
 	MOVQ  16(R8), R10
 	SUBQ  $0x04, R10
-	JLT   rest435
+	JLT   rest460
 
-stitches434:
+stitches459:
 	VPUNPCKLWD   (DX), Y2, Y3
 	VBROADCASTSS (AX), Y4
 	VFMADD231PS  Y4, Y3, Y0
@@ -14002,14 +14896,14 @@ stitches434:
 	ADDQ         $+128, DX
 	LEAQ         (AX)(CX*4), AX
 	SUBQ         $0x04, R10
-	JGE          stitches434
+	JGE          stitches459
 
-rest435:
+rest460:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest437
+	JLT  rest462
 
-steps436:
+steps461:
 	VPUNPCKLWD   (DX), Y2, Y3
 	VBROADCASTSS (AX), Y4
 	VFMADD231PS  Y4, Y3, Y0
@@ -14018,13 +14912,13 @@ steps436:
 	ADDQ         $+32, DX
 	ADDQ         $+4, AX
 	SUBQ         $0x01, R10
-	JGE          steps436
+	JGE          steps461
 
-rest437:
+rest462:
 	ADDQ       $0x01, R10
 	ADDQ       $+32, R8
 	DECQ       R9
-	JNZ        run433
+	JNZ        run458
 	VPERM2F128 $0x20, Y1, Y0, Y3
 	VPERM2F128 $0x31, Y1, Y0, Y1
 	VMOVAPS    Y3, Y0
@@ -14073,7 +14967,7 @@ multiply:
 	MOVQ runs+64(FP), R8
 	MOVQ runCount+72(FP), R9
 
-run438:
+run463:
 	MOVQ  (R8), R10
 	IMULQ CX, R10
 	ADDQ  a+0(FP), R10
@@ -14089,9 +14983,9 @@ run438:
 	ADDQ  R10, BX
 	MOVQ  16(R8), R10
 	SUBQ  $0x04, R10
-	JLT   rest440
+	JLT   rest465
 
-stitches439:
+stitches464:
 	VPMOVZXWD    (DX), Y4
 	VPSLLD       $0x10, Y4, Y4
 	VBROADCASTSS (AX), Y5
@@ -14153,14 +15047,14 @@ stitches439:
 	ADDQ         $+128, DX
 	LEAQ         (AX)(CX*4), AX
 	SUBQ         $0x04, R10
-	JGE          stitches439
+	JGE          stitches464
 
-rest440:
+rest465:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest442
+	JLT  rest467
 
-steps441:
+steps466:
 	VPMOVZXWD    (DX), Y4
 	VPSLLD       $0x10, Y4, Y4
 	VBROADCASTSS (AX), Y5
@@ -14177,13 +15071,13 @@ steps441:
 	ADDQ         $+32, DX
 	ADDQ         $+4, AX
 	SUBQ         $0x01, R10
-	JGE          steps441
+	JGE          steps466
 
-rest442:
+rest467:
 	ADDQ    $0x01, R10
 	ADDQ    $+32, R8
 	DECQ    R9
-	JNZ     run438
+	JNZ     run463
 	MOVQ    c+16(FP), AX
 	MOVQ    cStride+40(FP), DX
 	SHLQ    $0x02, DX
@@ -14241,7 +15135,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run443:
+run468:
 	MOVQ  (R9), R11
 	IMULQ CX, R11
 	ADDQ  a+0(FP), R11
@@ -14257,9 +15151,9 @@ run443:
 	ADDQ  R11, BX
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest445
+	JLT   rest470
 
-stitches444:
+stitches469:
 	VPMOVZXWD    (DX), Y8
 	VPSLLD       $0x10, Y8, Y8
 	VBROADCASTSS (AX), Y9
@@ -14373,14 +15267,14 @@ stitches444:
 	ADDQ         $+128, DX
 	LEAQ         (AX)(CX*4), AX
 	SUBQ         $0x04, R11
-	JGE          stitches444
+	JGE          stitches469
 
-rest445:
+rest470:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest447
+	JLT  rest472
 
-steps446:
+steps471:
 	VPMOVZXWD    (DX), Y8
 	VPSLLD       $0x10, Y8, Y8
 	VBROADCASTSS (AX), Y9
@@ -14409,13 +15303,13 @@ steps446:
 	ADDQ         $+32, DX
 	ADDQ         $+4, AX
 	SUBQ         $0x01, R11
-	JGE          steps446
+	JGE          steps471
 
-rest447:
+rest472:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run443
+	JNZ     run468
 	MOVQ    c+16(FP), AX
 	MOVQ    cStride+40(FP), DX
 	SHLQ    $0x02, DX
@@ -14478,7 +15372,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run448:
+run473:
 	MOVQ  (R9), R11
 	IMULQ DX, R11
 	ADDQ  a+0(FP), R11
@@ -14494,9 +15388,9 @@ run448:
 	ADDQ  R11, SI
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest450
+	JLT   rest475
 
-stitches449:
+stitches474:
 	VPUNPCKLWD   (BX), Y4, Y5
 	VBROADCASTSS (CX), Y6
 	VFMADD231PS  Y6, Y5, Y0
@@ -14536,14 +15430,14 @@ stitches449:
 	ADDQ         $+128, BX
 	LEAQ         (CX)(DX*4), CX
 	SUBQ         $0x04, R11
-	JGE          stitches449
+	JGE          stitches474
 
-rest450:
+rest475:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest452
+	JLT  rest477
 
-steps451:
+steps476:
 	VPUNPCKLWD   (BX), Y4, Y5
 	VBROADCASTSS (CX), Y6
 	VFMADD231PS  Y6, Y5, Y0
@@ -14555,13 +15449,13 @@ steps451:
 	ADDQ         $+32, BX
 	ADDQ         $+4, CX
 	SUBQ         $0x01, R11
-	JGE          steps451
+	JGE          steps476
 
-rest452:
+rest477:
 	ADDQ       $0x01, R11
 	ADDQ       $+32, R9
 	DECQ       R10
-	JNZ        run448
+	JNZ        run473
 	VPERM2F128 $0x20, Y1, Y0, Y5
 	VPERM2F128 $0x31, Y1, Y0, Y1
 	VMOVAPS    Y5, Y0
@@ -14625,7 +15519,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run453:
+run478:
 	MOVQ  (R9), R11
 	IMULQ DX, R11
 	ADDQ  a+0(FP), R11
@@ -14641,9 +15535,9 @@ run453:
 	ADDQ  R11, SI
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest455
+	JLT   rest480
 
-stitches454:
+stitches479:
 	VPMOVZXWD    (BX), Y8
 	VPSLLD       $0x10, Y8, Y8
 	VBROADCASTSS (CX), Y9
@@ -14725,14 +15619,14 @@ stitches454:
 	ADDQ         $+128, BX
 	LEAQ         (CX)(DX*4), CX
 	SUBQ         $0x04, R11
-	JGE          stitches454
+	JGE          stitches479
 
-rest455:
+rest480:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest457
+	JLT  rest482
 
-steps456:
+steps481:
 	VPMOVZXWD    (BX), Y8
 	VPSLLD       $0x10, Y8, Y8
 	VBROADCASTSS (CX), Y9
@@ -14754,13 +15648,13 @@ steps456:
 	ADDQ         $+32, BX
 	ADDQ         $+4, CX
 	SUBQ         $0x01, R11
-	JGE          steps456
+	JGE          steps481
 
-rest457:
+rest482:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run453
+	JNZ     run478
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -14830,7 +15724,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run458:
+run483:
 	MOVQ  (R9), R11
 	IMULQ DX, R11
 	ADDQ  a+0(FP), R11
@@ -14846,9 +15740,9 @@ run458:
 	ADDQ  R11, SI
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest460
+	JLT   rest485
 
-stitches459:
+stitches484:
 	VPUNPCKLWD   (BX), Y6, Y7
 	VBROADCASTSS (CX), Y8
 	VFMADD231PS  Y8, Y7, Y0
@@ -14900,14 +15794,14 @@ stitches459:
 	ADDQ         $+128, BX
 	LEAQ         (CX)(DX*4), CX
 	SUBQ         $0x04, R11
-	JGE          stitches459
+	JGE          stitches484
 
-rest460:
+rest485:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest462
+	JLT  rest487
 
-steps461:
+steps486:
 	VPUNPCKLWD   (BX), Y6, Y7
 	VBROADCASTSS (CX), Y8
 	VFMADD231PS  Y8, Y7, Y0
@@ -14922,13 +15816,13 @@ steps461:
 	ADDQ         $+32, BX
 	ADDQ         $+4, CX
 	SUBQ         $0x01, R11
-	JGE          steps461
+	JGE          steps486
 
-rest462:
+rest487:
 	ADDQ       $0x01, R11
 	ADDQ       $+32, R9
 	DECQ       R10
-	JNZ        run458
+	JNZ        run483
 	VPERM2F128 $0x20, Y1, Y0, Y7
 	VPERM2F128 $0x31, Y1, Y0, Y1
 	VMOVAPS    Y7, Y0
@@ -15007,7 +15901,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run463:
+run488:
 	MOVQ  (R9), R11
 	IMULQ DX, R11
 	ADDQ  a+0(FP), R11
@@ -15023,9 +15917,9 @@ run463:
 	ADDQ  R11, SI
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest465
+	JLT   rest490
 
-stitches464:
+stitches489:
 	VPMOVZXWD    (BX), Y12
 	VPSLLD       $0x10, Y12, Y12
 	VBROADCASTSS (CX), Y13
@@ -15127,14 +16021,14 @@ stitches464:
 	ADDQ         $+128, BX
 	LEAQ         (CX)(DX*4), CX
 	SUBQ         $0x04, R11
-	JGE          stitches464
+	JGE          stitches489
 
-rest465:
+rest490:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest467
+	JLT  rest492
 
-steps466:
+steps491:
 	VPMOVZXWD    (BX), Y12
 	VPSLLD       $0x10, Y12, Y12
 	VBROADCASTSS (CX), Y13
@@ -15161,13 +16055,13 @@ steps466:
 	ADDQ         $+32, BX
 	ADDQ         $+4, CX
 	SUBQ         $0x01, R11
-	JGE          steps466
+	JGE          steps491
 
-rest467:
+rest492:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run463
+	JNZ     run488
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -15251,7 +16145,7 @@ multiply:
 	MOVQ runs+64(FP), R10
 	MOVQ runCount+72(FP), R11
 
-run468:
+run493:
 	MOVQ  (R10), R12
 	IMULQ BX, R12
 	ADDQ  a+0(FP), R12
@@ -15267,9 +16161,9 @@ run468:
 	ADDQ  R12, DI
 	MOVQ  16(R10), R12
 	SUBQ  $0x04, R12
-	JLT   rest470
+	JLT   rest495
 
-stitches469:
+stitches494:
 	VPUNPCKLWD   (SI), Y8, Y9
 	VBROADCASTSS (DX), Y10
 	VFMADD231PS  Y10, Y9, Y0
@@ -15333,14 +16227,14 @@ stitches469:
 	ADDQ         $+128, SI
 	LEAQ         (DX)(BX*4), DX
 	SUBQ         $0x04, R12
-	JGE          stitches469
+	JGE          stitches494
 
-rest470:
+rest495:
 	ADDQ $0x04, R12
 	SUBQ $0x01, R12
-	JLT  rest472
+	JLT  rest497
 
-steps471:
+steps496:
 	VPUNPCKLWD   (SI), Y8, Y9
 	VBROADCASTSS (DX), Y10
 	VFMADD231PS  Y10, Y9, Y0
@@ -15358,13 +16252,13 @@ steps471:
 	ADDQ         $+32, SI
 	ADDQ         $+4, DX
 	SUBQ         $0x01, R12
-	JGE          steps471
+	JGE          steps496
 
-rest472:
+rest497:
 	ADDQ       $0x01, R12
 	ADDQ       $+32, R10
 	DECQ       R11
-	JNZ        run468
+	JNZ        run493
 	VPERM2F128 $0x20, Y1, Y0, Y9
 	VPERM2F128 $0x31, Y1, Y0, Y1
 	VMOVAPS    Y9, Y0
@@ -15464,7 +16358,7 @@ multiply:
 	MOVQ runs+64(FP), R11
 	MOVQ runCount+72(FP), R12
 
-run473:
+run498:
 	MOVQ  (R11), R13
 	IMULQ SI, R13
 	ADDQ  a+0(FP), R13
@@ -15481,13 +16375,13 @@ run473:
 	ADDQ  R13, R8
 	MOVQ  16(R11), R13
 	CMPQ  R9, $0x10
-	JGT   eager474
+	JGT   eager499
 	CMPQ  SI, $0x04
-	JNE   eager474
+	JNE   eager499
 	SUBQ  $0x08, R13
-	JLT   rest476
+	JLT   rest501
 
-lean475:
+lean500:
 	VPUNPCKLWD   (DI), Y10, Y11
 	VBROADCASTSS (DX), Y12
 	VFMADD231PS  Y12, Y11, Y0
@@ -15630,16 +16524,16 @@ lean475:
 	ADDQ         $+32, DX
 	ADDQ         $+32, BX
 	SUBQ         $0x08, R13
-	JGE          lean475
+	JGE          lean500
 
-rest476:
+rest501:
 	ADDQ $0x08, R13
 
-eager474:
+eager499:
 	SUBQ $0x04, R13
-	JLT  rest478
+	JLT  rest503
 
-stitches477:
+stitches502:
 	VPUNPCKLWD   (DI), Y10, Y11
 	VBROADCASTSS (DX), Y12
 	VFMADD231PS  Y12, Y11, Y0
@@ -15716,14 +16610,14 @@ stitches477:
 	LEAQ         (DX)(SI*4), DX
 	LEAQ         (BX)(SI*4), BX
 	SUBQ         $0x04, R13
-	JGE          stitches477
+	JGE          stitches502
 
-rest478:
+rest503:
 	ADDQ $0x04, R13
 	SUBQ $0x01, R13
-	JLT  rest480
+	JLT  rest505
 
-steps479:
+steps504:
 	VPUNPCKLWD   (DI), Y10, Y11
 	VBROADCASTSS (DX), Y12
 	VFMADD231PS  Y12, Y11, Y0
@@ -15745,13 +16639,13 @@ steps479:
 	ADDQ         $+4, DX
 	ADDQ         $+4, BX
 	SUBQ         $0x01, R13
-	JGE          steps479
+	JGE          steps504
 
-rest480:
+rest505:
 	ADDQ       $0x01, R13
 	ADDQ       $+32, R11
 	DECQ       R12
-	JNZ        run473
+	JNZ        run498
 	VPERM2F128 $0x20, Y1, Y0, Y11
 	VPERM2F128 $0x31, Y1, Y0, Y1
 	VMOVAPS    Y11, Y0
@@ -15865,7 +16759,7 @@ multiply:
 	MOVQ runs+64(FP), R11
 	MOVQ runCount+72(FP), R12
 
-run481:
+run506:
 	MOVQ  (R11), R13
 	IMULQ SI, R13
 	ADDQ  a+0(FP), R13
@@ -15882,13 +16776,13 @@ run481:
 	ADDQ  R13, R8
 	MOVQ  16(R11), R13
 	CMPQ  R9, $0x10
-	JGT   eager482
+	JGT   eager507
 	CMPQ  SI, $0x04
-	JNE   eager482
+	JNE   eager507
 	SUBQ  $0x08, R13
-	JLT   rest484
+	JLT   rest509
 
-lean483:
+lean508:
 	VPUNPCKLWD   (DI), Y12, Y13
 	VBROADCASTSS (DX), Y14
 	VFMADD231PS  Y14, Y13, Y0
@@ -16055,16 +16949,16 @@ lean483:
 	ADDQ         $+32, DX
 	ADDQ         $+32, BX
 	SUBQ         $0x08, R13
-	JGE          lean483
+	JGE          lean508
 
-rest484:
+rest509:
 	ADDQ $0x08, R13
 
-eager482:
+eager507:
 	SUBQ $0x04, R13
-	JLT  rest486
+	JLT  rest511
 
-stitches485:
+stitches510:
 	VPUNPCKLWD   (DI), Y12, Y13
 	VBROADCASTSS (DX), Y14
 	VFMADD231PS  Y14, Y13, Y0
@@ -16153,14 +17047,14 @@ stitches485:
 	LEAQ         (DX)(SI*4), DX
 	LEAQ         (BX)(SI*4), BX
 	SUBQ         $0x04, R13
-	JGE          stitches485
+	JGE          stitches510
 
-rest486:
+rest511:
 	ADDQ $0x04, R13
 	SUBQ $0x01, R13
-	JLT  rest488
+	JLT  rest513
 
-steps487:
+steps512:
 	VPUNPCKLWD   (DI), Y12, Y13
 	VBROADCASTSS (DX), Y14
 	VFMADD231PS  Y14, Y13, Y0
@@ -16185,13 +17079,13 @@ steps487:
 	ADDQ         $+4, DX
 	ADDQ         $+4, BX
 	SUBQ         $0x01, R13
-	JGE          steps487
+	JGE          steps512
 
-rest488:
+rest513:
 	ADDQ       $0x01, R13
 	ADDQ       $+32, R11
 	DECQ       R12
-	JNZ        run481
+	JNZ        run506
 	VPERM2F128 $0x20, Y1, Y0, Y13
 	VPERM2F128 $0x31, Y1, Y0, Y1
 	VMOVAPS    Y13, Y0
@@ -16253,7 +17147,7 @@ TEXT ·sweepBF16AVX2(SB), $0-73
 	IMUL3Q $0x06, R8, R8
 	MOVQ   groups+40(FP), R9
 
-group489:
+group514:
 	CMPB       accumulate+72(FP), $0x00
 	JEQ        clear
 	MOVQ       c+16(FP), DX
@@ -16316,9 +17210,9 @@ multiply:
 	MOVQ b+8(FP), BX
 	MOVQ depth+48(FP), R10
 	SUBQ $0x08, R10
-	JLT  rest491
+	JLT  rest516
 
-steps490:
+steps515:
 	VPUNPCKLWD   (BX), Y12, Y13
 	VBROADCASTSS (DX), Y14
 	VFMADD231PS  Y14, Y13, Y0
@@ -16484,14 +17378,14 @@ steps490:
 	ADDQ         $+256, BX
 	ADDQ         $+192, DX
 	SUBQ         $0x08, R10
-	JGE          steps490
+	JGE          steps515
 
-rest491:
+rest516:
 	ADDQ $0x08, R10
 	SUBQ $0x04, R10
-	JLT  rest493
+	JLT  rest518
 
-steps492:
+steps517:
 	VPUNPCKLWD   (BX), Y12, Y13
 	VBROADCASTSS (DX), Y14
 	VFMADD231PS  Y14, Y13, Y0
@@ -16575,14 +17469,14 @@ steps492:
 	ADDQ         $+128, BX
 	ADDQ         $+96, DX
 	SUBQ         $0x04, R10
-	JGE          steps492
+	JGE          steps517
 
-rest493:
+rest518:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest495
+	JLT  rest520
 
-steps494:
+steps519:
 	VPUNPCKLWD   (BX), Y12, Y13
 	VBROADCASTSS (DX), Y14
 	VFMADD231PS  Y14, Y13, Y0
@@ -16606,9 +17500,9 @@ steps494:
 	ADDQ         $+32, BX
 	ADDQ         $+4, DX
 	SUBQ         $0x01, R10
-	JGE          steps494
+	JGE          steps519
 
-rest495:
+rest520:
 	ADDQ       $0x01, R10
 	VPERM2F128 $0x20, Y1, Y0, Y13
 	VPERM2F128 $0x31, Y1, Y0, Y1
@@ -16652,6 +17546,6 @@ rest495:
 	ADDQ       CX, AX
 	ADDQ       R8, c+16(FP)
 	DECQ       R9
-	JNZ        group489
+	JNZ        group514
 	VZEROUPPER
 	RET

@@ -45,6 +45,21 @@ func floatGELUTanhAVX512(dst []float32, x []float32)
 func floatSoftplusAVX512(dst []float32, x []float32)
 
 //go:noescape
+func floatErfAVX512(dst []float32, x []float32)
+
+//go:noescape
+func floatFloorAVX512(dst []float32, x []float32)
+
+//go:noescape
+func floatCeilAVX512(dst []float32, x []float32)
+
+//go:noescape
+func floatRoundAVX512(dst []float32, x []float32)
+
+//go:noescape
+func floatAtanAVX512(dst []float32, x []float32)
+
+//go:noescape
 func floatToI32AVX512(dst []float32, x []float32)
 
 //go:noescape

@@ -3183,6 +3183,1016 @@ done70:
 	VZEROUPPER
 	RET
 
+// func floatErfAVX512(dst []float32, x []float32)
+// Requires: AVX, AVX512DQ, AVX512F
+TEXT ·floatErfAVX512(SB), $0-48
+	MOVQ dst_base+0(FP), AX
+	MOVQ x_base+24(FP), CX
+	MOVQ dst_len+8(FP), DX
+	MOVQ DX, BX
+	XORQ DX, DX
+	SUBQ $0x20, BX
+	JLT  rest72
+
+vectors71:
+	VMOVUPS      (CX)(DX*4), Z0
+	VMOVUPS      64(CX)(DX*4), Z1
+	VBROADCASTSS lanes16_7fffffff<>+0(SB), Z2
+	VANDPS       Z2, Z0, Z3
+	VANDPS       Z2, Z1, Z2
+	VBROADCASTSS lanes16_3fb504f3<>+0(SB), Z4
+	VMULPS       Z4, Z3, Z5
+	VMULPS       Z4, Z2, Z4
+	VBROADCASTSS lanes16_b4db3713<>+0(SB), Z6
+	VBROADCASTSS lanes16_b4db3713<>+0(SB), Z7
+	VBROADCASTSS lanes16_36eee5b1<>+0(SB), Z8
+	VFMADD213PS  Z8, Z5, Z6
+	VFMADD213PS  Z8, Z4, Z7
+	VBROADCASTSS lanes16_b7d7a059<>+0(SB), Z8
+	VFMADD213PS  Z8, Z5, Z6
+	VFMADD213PS  Z8, Z4, Z7
+	VBROADCASTSS lanes16_b9bde6e7<>+0(SB), Z8
+	VFMADD213PS  Z8, Z5, Z6
+	VFMADD213PS  Z8, Z4, Z7
+	VBROADCASTSS lanes16_3bac94b6<>+0(SB), Z8
+	VFMADD213PS  Z8, Z5, Z6
+	VFMADD213PS  Z8, Z4, Z7
+	VBROADCASTSS lanes16_bd1626b0<>+0(SB), Z8
+	VFMADD213PS  Z8, Z5, Z6
+	VFMADD213PS  Z8, Z4, Z7
+	VBROADCASTSS lanes16_bea2ebbf<>+0(SB), Z8
+	VFMADD213PS  Z8, Z5, Z6
+	VFMADD213PS  Z8, Z4, Z7
+	VBROADCASTSS lanes16_bf4c4303<>+0(SB), Z8
+	VFMADD213PS  Z8, Z5, Z6
+	VFMADD213PS  Z8, Z4, Z7
+	VBROADCASTSS lanes16_bf317214<>+0(SB), Z8
+	VFMADD213PS  Z8, Z5, Z6
+	VFMADD213PS  Z8, Z4, Z7
+	VBROADCASTSS lanes16_c2b00000<>+0(SB), Z4
+	VMAXPS       Z6, Z4, Z5
+	VMAXPS       Z7, Z4, Z4
+	VBROADCASTSS lanes16_4b40007f<>+0(SB), Z6
+	VBROADCASTSS lanes16_3fb8aa3b<>+0(SB), Z7
+	VMOVAPS      Z6, Z8
+	VFMADD231PS  Z5, Z7, Z8
+	VMOVAPS      Z6, Z9
+	VFMADD231PS  Z4, Z7, Z9
+	VSUBPS       Z6, Z8, Z7
+	VSUBPS       Z6, Z9, Z6
+	VBROADCASTSS lanes16_bf317218<>+0(SB), Z10
+	VMOVAPS      Z5, Z5
+	VFMADD231PS  Z7, Z10, Z5
+	VMOVAPS      Z4, Z4
+	VFMADD231PS  Z6, Z10, Z4
+	VPSLLD       $0x17, Z8, Z6
+	VPSLLD       $0x17, Z9, Z7
+	VBROADCASTSS lanes16_3c07d41a<>+0(SB), Z8
+	VBROADCASTSS lanes16_3c07d41a<>+0(SB), Z9
+	VBROADCASTSS lanes16_3d2b9d2a<>+0(SB), Z10
+	VFMADD213PS  Z10, Z5, Z8
+	VFMADD213PS  Z10, Z4, Z9
+	VBROADCASTSS lanes16_3e2aad35<>+0(SB), Z10
+	VFMADD213PS  Z10, Z5, Z8
+	VFMADD213PS  Z10, Z4, Z9
+	VBROADCASTSS lanes16_3efffee3<>+0(SB), Z10
+	VFMADD213PS  Z10, Z5, Z8
+	VFMADD213PS  Z10, Z4, Z9
+	VBROADCASTSS lanes16_3f7ffffb<>+0(SB), Z10
+	VFMADD213PS  Z10, Z5, Z8
+	VFMADD213PS  Z10, Z4, Z9
+	VBROADCASTSS lanes16_3f800000<>+0(SB), Z10
+	VFMADD213PS  Z10, Z5, Z8
+	VFMADD213PS  Z10, Z4, Z9
+	VMULPS       Z8, Z6, Z4
+	VMULPS       Z9, Z7, Z5
+	VBROADCASTSS lanes16_c0000000<>+0(SB), Z6
+	VBROADCASTSS lanes16_3f800000<>+0(SB), Z7
+	VMOVAPS      Z7, Z8
+	VFMADD231PS  Z4, Z6, Z8
+	VMOVAPS      Z7, Z4
+	VFMADD231PS  Z5, Z6, Z4
+	VMULPS       Z0, Z0, Z5
+	VMULPS       Z1, Z1, Z6
+	VBROADCASTSS lanes16_b42fba17<>+0(SB), Z7
+	VBROADCASTSS lanes16_b42fba17<>+0(SB), Z9
+	VBROADCASTSS lanes16_35dcf365<>+0(SB), Z10
+	VFMADD213PS  Z10, Z5, Z7
+	VFMADD213PS  Z10, Z6, Z9
+	VBROADCASTSS lanes16_b77a692e<>+0(SB), Z10
+	VFMADD213PS  Z10, Z5, Z7
+	VFMADD213PS  Z10, Z6, Z9
+	VBROADCASTSS lanes16_38fcd193<>+0(SB), Z10
+	VFMADD213PS  Z10, Z5, Z7
+	VFMADD213PS  Z10, Z6, Z9
+	VBROADCASTSS lanes16_ba6016da<>+0(SB), Z10
+	VFMADD213PS  Z10, Z5, Z7
+	VFMADD213PS  Z10, Z6, Z9
+	VBROADCASTSS lanes16_3bab2de7<>+0(SB), Z10
+	VFMADD213PS  Z10, Z5, Z7
+	VFMADD213PS  Z10, Z6, Z9
+	VBROADCASTSS lanes16_bcdc1672<>+0(SB), Z10
+	VFMADD213PS  Z10, Z5, Z7
+	VFMADD213PS  Z10, Z6, Z9
+	VBROADCASTSS lanes16_3de71791<>+0(SB), Z10
+	VFMADD213PS  Z10, Z5, Z7
+	VFMADD213PS  Z10, Z6, Z9
+	VBROADCASTSS lanes16_bec093a3<>+0(SB), Z10
+	VFMADD213PS  Z10, Z5, Z7
+	VFMADD213PS  Z10, Z6, Z9
+	VBROADCASTSS lanes16_3f906ebb<>+0(SB), Z10
+	VFMADD213PS  Z10, Z5, Z7
+	VFMADD213PS  Z10, Z6, Z9
+	VMULPS       Z7, Z3, Z5
+	VMULPS       Z9, Z2, Z6
+	VBROADCASTSS lanes16_3f800000<>+0(SB), Z7
+	VCMPPS       $0x11, Z7, Z3, K1
+	VCMPPS       $0x11, Z7, Z2, K2
+	VMOVAPS      Z8, Z2
+	VMOVAPS      Z5, K1, Z2
+	VMOVAPS      Z4, Z3
+	VMOVAPS      Z6, K2, Z3
+	VBROADCASTSS lanes16_80000000<>+0(SB), Z4
+	VANDPS       Z4, Z0, Z0
+	VANDPS       Z4, Z1, Z1
+	VXORPS       Z0, Z2, Z0
+	VXORPS       Z1, Z3, Z1
+	VMOVUPS      Z0, (AX)(DX*4)
+	VMOVUPS      Z1, 64(AX)(DX*4)
+	ADDQ         $0x20, DX
+	SUBQ         $0x20, BX
+	JGE          vectors71
+
+rest72:
+	ADDQ $0x20, BX
+	SUBQ $0x10, BX
+	JLT  rest74
+
+vectors73:
+	VMOVUPS      (CX)(DX*4), Z0
+	VBROADCASTSS lanes16_7fffffff<>+0(SB), Z1
+	VANDPS       Z1, Z0, Z1
+	VBROADCASTSS lanes16_3fb504f3<>+0(SB), Z2
+	VMULPS       Z2, Z1, Z2
+	VBROADCASTSS lanes16_b4db3713<>+0(SB), Z3
+	VBROADCASTSS lanes16_36eee5b1<>+0(SB), Z4
+	VFMADD213PS  Z4, Z2, Z3
+	VBROADCASTSS lanes16_b7d7a059<>+0(SB), Z4
+	VFMADD213PS  Z4, Z2, Z3
+	VBROADCASTSS lanes16_b9bde6e7<>+0(SB), Z4
+	VFMADD213PS  Z4, Z2, Z3
+	VBROADCASTSS lanes16_3bac94b6<>+0(SB), Z4
+	VFMADD213PS  Z4, Z2, Z3
+	VBROADCASTSS lanes16_bd1626b0<>+0(SB), Z4
+	VFMADD213PS  Z4, Z2, Z3
+	VBROADCASTSS lanes16_bea2ebbf<>+0(SB), Z4
+	VFMADD213PS  Z4, Z2, Z3
+	VBROADCASTSS lanes16_bf4c4303<>+0(SB), Z4
+	VFMADD213PS  Z4, Z2, Z3
+	VBROADCASTSS lanes16_bf317214<>+0(SB), Z4
+	VFMADD213PS  Z4, Z2, Z3
+	VBROADCASTSS lanes16_c2b00000<>+0(SB), Z2
+	VMAXPS       Z3, Z2, Z2
+	VBROADCASTSS lanes16_4b40007f<>+0(SB), Z3
+	VBROADCASTSS lanes16_3fb8aa3b<>+0(SB), Z4
+	VMOVAPS      Z3, Z5
+	VFMADD231PS  Z2, Z4, Z5
+	VSUBPS       Z3, Z5, Z3
+	VBROADCASTSS lanes16_bf317218<>+0(SB), Z4
+	VMOVAPS      Z2, Z2
+	VFMADD231PS  Z3, Z4, Z2
+	VPSLLD       $0x17, Z5, Z3
+	VBROADCASTSS lanes16_3c07d41a<>+0(SB), Z4
+	VBROADCASTSS lanes16_3d2b9d2a<>+0(SB), Z5
+	VFMADD213PS  Z5, Z2, Z4
+	VBROADCASTSS lanes16_3e2aad35<>+0(SB), Z5
+	VFMADD213PS  Z5, Z2, Z4
+	VBROADCASTSS lanes16_3efffee3<>+0(SB), Z5
+	VFMADD213PS  Z5, Z2, Z4
+	VBROADCASTSS lanes16_3f7ffffb<>+0(SB), Z5
+	VFMADD213PS  Z5, Z2, Z4
+	VBROADCASTSS lanes16_3f800000<>+0(SB), Z5
+	VFMADD213PS  Z5, Z2, Z4
+	VMULPS       Z4, Z3, Z2
+	VBROADCASTSS lanes16_c0000000<>+0(SB), Z3
+	VBROADCASTSS lanes16_3f800000<>+0(SB), Z4
+	VMOVAPS      Z4, Z4
+	VFMADD231PS  Z2, Z3, Z4
+	VMULPS       Z0, Z0, Z2
+	VBROADCASTSS lanes16_b42fba17<>+0(SB), Z3
+	VBROADCASTSS lanes16_35dcf365<>+0(SB), Z5
+	VFMADD213PS  Z5, Z2, Z3
+	VBROADCASTSS lanes16_b77a692e<>+0(SB), Z5
+	VFMADD213PS  Z5, Z2, Z3
+	VBROADCASTSS lanes16_38fcd193<>+0(SB), Z5
+	VFMADD213PS  Z5, Z2, Z3
+	VBROADCASTSS lanes16_ba6016da<>+0(SB), Z5
+	VFMADD213PS  Z5, Z2, Z3
+	VBROADCASTSS lanes16_3bab2de7<>+0(SB), Z5
+	VFMADD213PS  Z5, Z2, Z3
+	VBROADCASTSS lanes16_bcdc1672<>+0(SB), Z5
+	VFMADD213PS  Z5, Z2, Z3
+	VBROADCASTSS lanes16_3de71791<>+0(SB), Z5
+	VFMADD213PS  Z5, Z2, Z3
+	VBROADCASTSS lanes16_bec093a3<>+0(SB), Z5
+	VFMADD213PS  Z5, Z2, Z3
+	VBROADCASTSS lanes16_3f906ebb<>+0(SB), Z5
+	VFMADD213PS  Z5, Z2, Z3
+	VMULPS       Z3, Z1, Z2
+	VBROADCASTSS lanes16_3f800000<>+0(SB), Z3
+	VCMPPS       $0x11, Z3, Z1, K1
+	VMOVAPS      Z4, Z1
+	VMOVAPS      Z2, K1, Z1
+	VBROADCASTSS lanes16_80000000<>+0(SB), Z2
+	VANDPS       Z2, Z0, Z0
+	VXORPS       Z0, Z1, Z0
+	VMOVUPS      Z0, (AX)(DX*4)
+	ADDQ         $0x10, DX
+	SUBQ         $0x10, BX
+	JGE          vectors73
+
+rest74:
+	ADDQ         $0x10, BX
+	JZ           done75
+	VMOVQ        BX, X0
+	VMOVUPS      lanes16_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007_00000008_00000009_0000000a_0000000b_0000000c_0000000d_0000000e_0000000f<>+0(SB), Z1
+	VBROADCASTSS X0, Z0
+	VPCMPGTD     Z1, Z0, K1
+	VMOVUPS.Z    (CX)(DX*4), K1, Z0
+	VBROADCASTSS lanes16_7fffffff<>+0(SB), Z1
+	VANDPS       Z1, Z0, Z1
+	VBROADCASTSS lanes16_3fb504f3<>+0(SB), Z2
+	VMULPS       Z2, Z1, Z2
+	VBROADCASTSS lanes16_b4db3713<>+0(SB), Z3
+	VBROADCASTSS lanes16_36eee5b1<>+0(SB), Z4
+	VFMADD213PS  Z4, Z2, Z3
+	VBROADCASTSS lanes16_b7d7a059<>+0(SB), Z4
+	VFMADD213PS  Z4, Z2, Z3
+	VBROADCASTSS lanes16_b9bde6e7<>+0(SB), Z4
+	VFMADD213PS  Z4, Z2, Z3
+	VBROADCASTSS lanes16_3bac94b6<>+0(SB), Z4
+	VFMADD213PS  Z4, Z2, Z3
+	VBROADCASTSS lanes16_bd1626b0<>+0(SB), Z4
+	VFMADD213PS  Z4, Z2, Z3
+	VBROADCASTSS lanes16_bea2ebbf<>+0(SB), Z4
+	VFMADD213PS  Z4, Z2, Z3
+	VBROADCASTSS lanes16_bf4c4303<>+0(SB), Z4
+	VFMADD213PS  Z4, Z2, Z3
+	VBROADCASTSS lanes16_bf317214<>+0(SB), Z4
+	VFMADD213PS  Z4, Z2, Z3
+	VBROADCASTSS lanes16_c2b00000<>+0(SB), Z2
+	VMAXPS       Z3, Z2, Z2
+	VBROADCASTSS lanes16_4b40007f<>+0(SB), Z3
+	VBROADCASTSS lanes16_3fb8aa3b<>+0(SB), Z4
+	VMOVAPS      Z3, Z5
+	VFMADD231PS  Z2, Z4, Z5
+	VSUBPS       Z3, Z5, Z3
+	VBROADCASTSS lanes16_bf317218<>+0(SB), Z4
+	VMOVAPS      Z2, Z2
+	VFMADD231PS  Z3, Z4, Z2
+	VPSLLD       $0x17, Z5, Z3
+	VBROADCASTSS lanes16_3c07d41a<>+0(SB), Z4
+	VBROADCASTSS lanes16_3d2b9d2a<>+0(SB), Z5
+	VFMADD213PS  Z5, Z2, Z4
+	VBROADCASTSS lanes16_3e2aad35<>+0(SB), Z5
+	VFMADD213PS  Z5, Z2, Z4
+	VBROADCASTSS lanes16_3efffee3<>+0(SB), Z5
+	VFMADD213PS  Z5, Z2, Z4
+	VBROADCASTSS lanes16_3f7ffffb<>+0(SB), Z5
+	VFMADD213PS  Z5, Z2, Z4
+	VBROADCASTSS lanes16_3f800000<>+0(SB), Z5
+	VFMADD213PS  Z5, Z2, Z4
+	VMULPS       Z4, Z3, Z2
+	VBROADCASTSS lanes16_c0000000<>+0(SB), Z3
+	VBROADCASTSS lanes16_3f800000<>+0(SB), Z4
+	VMOVAPS      Z4, Z4
+	VFMADD231PS  Z2, Z3, Z4
+	VMULPS       Z0, Z0, Z2
+	VBROADCASTSS lanes16_b42fba17<>+0(SB), Z3
+	VBROADCASTSS lanes16_35dcf365<>+0(SB), Z5
+	VFMADD213PS  Z5, Z2, Z3
+	VBROADCASTSS lanes16_b77a692e<>+0(SB), Z5
+	VFMADD213PS  Z5, Z2, Z3
+	VBROADCASTSS lanes16_38fcd193<>+0(SB), Z5
+	VFMADD213PS  Z5, Z2, Z3
+	VBROADCASTSS lanes16_ba6016da<>+0(SB), Z5
+	VFMADD213PS  Z5, Z2, Z3
+	VBROADCASTSS lanes16_3bab2de7<>+0(SB), Z5
+	VFMADD213PS  Z5, Z2, Z3
+	VBROADCASTSS lanes16_bcdc1672<>+0(SB), Z5
+	VFMADD213PS  Z5, Z2, Z3
+	VBROADCASTSS lanes16_3de71791<>+0(SB), Z5
+	VFMADD213PS  Z5, Z2, Z3
+	VBROADCASTSS lanes16_bec093a3<>+0(SB), Z5
+	VFMADD213PS  Z5, Z2, Z3
+	VBROADCASTSS lanes16_3f906ebb<>+0(SB), Z5
+	VFMADD213PS  Z5, Z2, Z3
+	VMULPS       Z3, Z1, Z2
+	VBROADCASTSS lanes16_3f800000<>+0(SB), Z3
+	VCMPPS       $0x11, Z3, Z1, K2
+	VMOVAPS      Z4, Z1
+	VMOVAPS      Z2, K2, Z1
+	VBROADCASTSS lanes16_80000000<>+0(SB), Z2
+	VANDPS       Z2, Z0, Z0
+	VXORPS       Z0, Z1, Z0
+	VMOVUPS      Z0, K1, (AX)(DX*4)
+
+done75:
+	VZEROUPPER
+	RET
+
+DATA lanes16_3fb504f3<>+0(SB)/8, $0x3fb504f33fb504f3
+DATA lanes16_3fb504f3<>+8(SB)/8, $0x3fb504f33fb504f3
+DATA lanes16_3fb504f3<>+16(SB)/8, $0x3fb504f33fb504f3
+DATA lanes16_3fb504f3<>+24(SB)/8, $0x3fb504f33fb504f3
+DATA lanes16_3fb504f3<>+32(SB)/8, $0x3fb504f33fb504f3
+DATA lanes16_3fb504f3<>+40(SB)/8, $0x3fb504f33fb504f3
+DATA lanes16_3fb504f3<>+48(SB)/8, $0x3fb504f33fb504f3
+DATA lanes16_3fb504f3<>+56(SB)/8, $0x3fb504f33fb504f3
+GLOBL lanes16_3fb504f3<>(SB), RODATA|NOPTR, $64
+
+DATA lanes16_c0000000<>+0(SB)/8, $0xc0000000c0000000
+DATA lanes16_c0000000<>+8(SB)/8, $0xc0000000c0000000
+DATA lanes16_c0000000<>+16(SB)/8, $0xc0000000c0000000
+DATA lanes16_c0000000<>+24(SB)/8, $0xc0000000c0000000
+DATA lanes16_c0000000<>+32(SB)/8, $0xc0000000c0000000
+DATA lanes16_c0000000<>+40(SB)/8, $0xc0000000c0000000
+DATA lanes16_c0000000<>+48(SB)/8, $0xc0000000c0000000
+DATA lanes16_c0000000<>+56(SB)/8, $0xc0000000c0000000
+GLOBL lanes16_c0000000<>(SB), RODATA|NOPTR, $64
+
+DATA lanes16_b42fba17<>+0(SB)/8, $0xb42fba17b42fba17
+DATA lanes16_b42fba17<>+8(SB)/8, $0xb42fba17b42fba17
+DATA lanes16_b42fba17<>+16(SB)/8, $0xb42fba17b42fba17
+DATA lanes16_b42fba17<>+24(SB)/8, $0xb42fba17b42fba17
+DATA lanes16_b42fba17<>+32(SB)/8, $0xb42fba17b42fba17
+DATA lanes16_b42fba17<>+40(SB)/8, $0xb42fba17b42fba17
+DATA lanes16_b42fba17<>+48(SB)/8, $0xb42fba17b42fba17
+DATA lanes16_b42fba17<>+56(SB)/8, $0xb42fba17b42fba17
+GLOBL lanes16_b42fba17<>(SB), RODATA|NOPTR, $64
+
+DATA lanes16_35dcf365<>+0(SB)/8, $0x35dcf36535dcf365
+DATA lanes16_35dcf365<>+8(SB)/8, $0x35dcf36535dcf365
+DATA lanes16_35dcf365<>+16(SB)/8, $0x35dcf36535dcf365
+DATA lanes16_35dcf365<>+24(SB)/8, $0x35dcf36535dcf365
+DATA lanes16_35dcf365<>+32(SB)/8, $0x35dcf36535dcf365
+DATA lanes16_35dcf365<>+40(SB)/8, $0x35dcf36535dcf365
+DATA lanes16_35dcf365<>+48(SB)/8, $0x35dcf36535dcf365
+DATA lanes16_35dcf365<>+56(SB)/8, $0x35dcf36535dcf365
+GLOBL lanes16_35dcf365<>(SB), RODATA|NOPTR, $64
+
+DATA lanes16_b77a692e<>+0(SB)/8, $0xb77a692eb77a692e
+DATA lanes16_b77a692e<>+8(SB)/8, $0xb77a692eb77a692e
+DATA lanes16_b77a692e<>+16(SB)/8, $0xb77a692eb77a692e
+DATA lanes16_b77a692e<>+24(SB)/8, $0xb77a692eb77a692e
+DATA lanes16_b77a692e<>+32(SB)/8, $0xb77a692eb77a692e
+DATA lanes16_b77a692e<>+40(SB)/8, $0xb77a692eb77a692e
+DATA lanes16_b77a692e<>+48(SB)/8, $0xb77a692eb77a692e
+DATA lanes16_b77a692e<>+56(SB)/8, $0xb77a692eb77a692e
+GLOBL lanes16_b77a692e<>(SB), RODATA|NOPTR, $64
+
+DATA lanes16_38fcd193<>+0(SB)/8, $0x38fcd19338fcd193
+DATA lanes16_38fcd193<>+8(SB)/8, $0x38fcd19338fcd193
+DATA lanes16_38fcd193<>+16(SB)/8, $0x38fcd19338fcd193
+DATA lanes16_38fcd193<>+24(SB)/8, $0x38fcd19338fcd193
+DATA lanes16_38fcd193<>+32(SB)/8, $0x38fcd19338fcd193
+DATA lanes16_38fcd193<>+40(SB)/8, $0x38fcd19338fcd193
+DATA lanes16_38fcd193<>+48(SB)/8, $0x38fcd19338fcd193
+DATA lanes16_38fcd193<>+56(SB)/8, $0x38fcd19338fcd193
+GLOBL lanes16_38fcd193<>(SB), RODATA|NOPTR, $64
+
+DATA lanes16_ba6016da<>+0(SB)/8, $0xba6016daba6016da
+DATA lanes16_ba6016da<>+8(SB)/8, $0xba6016daba6016da
+DATA lanes16_ba6016da<>+16(SB)/8, $0xba6016daba6016da
+DATA lanes16_ba6016da<>+24(SB)/8, $0xba6016daba6016da
+DATA lanes16_ba6016da<>+32(SB)/8, $0xba6016daba6016da
+DATA lanes16_ba6016da<>+40(SB)/8, $0xba6016daba6016da
+DATA lanes16_ba6016da<>+48(SB)/8, $0xba6016daba6016da
+DATA lanes16_ba6016da<>+56(SB)/8, $0xba6016daba6016da
+GLOBL lanes16_ba6016da<>(SB), RODATA|NOPTR, $64
+
+DATA lanes16_3bab2de7<>+0(SB)/8, $0x3bab2de73bab2de7
+DATA lanes16_3bab2de7<>+8(SB)/8, $0x3bab2de73bab2de7
+DATA lanes16_3bab2de7<>+16(SB)/8, $0x3bab2de73bab2de7
+DATA lanes16_3bab2de7<>+24(SB)/8, $0x3bab2de73bab2de7
+DATA lanes16_3bab2de7<>+32(SB)/8, $0x3bab2de73bab2de7
+DATA lanes16_3bab2de7<>+40(SB)/8, $0x3bab2de73bab2de7
+DATA lanes16_3bab2de7<>+48(SB)/8, $0x3bab2de73bab2de7
+DATA lanes16_3bab2de7<>+56(SB)/8, $0x3bab2de73bab2de7
+GLOBL lanes16_3bab2de7<>(SB), RODATA|NOPTR, $64
+
+DATA lanes16_bcdc1672<>+0(SB)/8, $0xbcdc1672bcdc1672
+DATA lanes16_bcdc1672<>+8(SB)/8, $0xbcdc1672bcdc1672
+DATA lanes16_bcdc1672<>+16(SB)/8, $0xbcdc1672bcdc1672
+DATA lanes16_bcdc1672<>+24(SB)/8, $0xbcdc1672bcdc1672
+DATA lanes16_bcdc1672<>+32(SB)/8, $0xbcdc1672bcdc1672
+DATA lanes16_bcdc1672<>+40(SB)/8, $0xbcdc1672bcdc1672
+DATA lanes16_bcdc1672<>+48(SB)/8, $0xbcdc1672bcdc1672
+DATA lanes16_bcdc1672<>+56(SB)/8, $0xbcdc1672bcdc1672
+GLOBL lanes16_bcdc1672<>(SB), RODATA|NOPTR, $64
+
+DATA lanes16_3de71791<>+0(SB)/8, $0x3de717913de71791
+DATA lanes16_3de71791<>+8(SB)/8, $0x3de717913de71791
+DATA lanes16_3de71791<>+16(SB)/8, $0x3de717913de71791
+DATA lanes16_3de71791<>+24(SB)/8, $0x3de717913de71791
+DATA lanes16_3de71791<>+32(SB)/8, $0x3de717913de71791
+DATA lanes16_3de71791<>+40(SB)/8, $0x3de717913de71791
+DATA lanes16_3de71791<>+48(SB)/8, $0x3de717913de71791
+DATA lanes16_3de71791<>+56(SB)/8, $0x3de717913de71791
+GLOBL lanes16_3de71791<>(SB), RODATA|NOPTR, $64
+
+DATA lanes16_bec093a3<>+0(SB)/8, $0xbec093a3bec093a3
+DATA lanes16_bec093a3<>+8(SB)/8, $0xbec093a3bec093a3
+DATA lanes16_bec093a3<>+16(SB)/8, $0xbec093a3bec093a3
+DATA lanes16_bec093a3<>+24(SB)/8, $0xbec093a3bec093a3
+DATA lanes16_bec093a3<>+32(SB)/8, $0xbec093a3bec093a3
+DATA lanes16_bec093a3<>+40(SB)/8, $0xbec093a3bec093a3
+DATA lanes16_bec093a3<>+48(SB)/8, $0xbec093a3bec093a3
+DATA lanes16_bec093a3<>+56(SB)/8, $0xbec093a3bec093a3
+GLOBL lanes16_bec093a3<>(SB), RODATA|NOPTR, $64
+
+DATA lanes16_3f906ebb<>+0(SB)/8, $0x3f906ebb3f906ebb
+DATA lanes16_3f906ebb<>+8(SB)/8, $0x3f906ebb3f906ebb
+DATA lanes16_3f906ebb<>+16(SB)/8, $0x3f906ebb3f906ebb
+DATA lanes16_3f906ebb<>+24(SB)/8, $0x3f906ebb3f906ebb
+DATA lanes16_3f906ebb<>+32(SB)/8, $0x3f906ebb3f906ebb
+DATA lanes16_3f906ebb<>+40(SB)/8, $0x3f906ebb3f906ebb
+DATA lanes16_3f906ebb<>+48(SB)/8, $0x3f906ebb3f906ebb
+DATA lanes16_3f906ebb<>+56(SB)/8, $0x3f906ebb3f906ebb
+GLOBL lanes16_3f906ebb<>(SB), RODATA|NOPTR, $64
+
+// func floatFloorAVX512(dst []float32, x []float32)
+// Requires: AVX, AVX512DQ, AVX512F
+TEXT ·floatFloorAVX512(SB), $0-48
+	MOVQ dst_base+0(FP), AX
+	MOVQ x_base+24(FP), CX
+	MOVQ dst_len+8(FP), DX
+	MOVQ DX, BX
+	XORQ DX, DX
+	SUBQ $0x20, BX
+	JLT  rest77
+
+vectors76:
+	VMOVUPS      (CX)(DX*4), Z0
+	VMOVUPS      64(CX)(DX*4), Z1
+	VBROADCASTSS lanes16_7fffffff<>+0(SB), Z2
+	VANDPS       Z2, Z0, Z3
+	VANDPS       Z2, Z1, Z2
+	VBROADCASTSS lanes16_4b000000<>+0(SB), Z4
+	VCMPPS       $0x11, Z4, Z3, K1
+	VCMPPS       $0x11, Z4, Z2, K2
+	VADDPS       Z4, Z3, Z3
+	VADDPS       Z4, Z2, Z2
+	VSUBPS       Z4, Z3, Z3
+	VSUBPS       Z4, Z2, Z2
+	VBROADCASTSS lanes16_80000000<>+0(SB), Z4
+	VANDPS       Z4, Z0, Z5
+	VANDPS       Z4, Z1, Z4
+	VXORPS       Z5, Z3, Z3
+	VXORPS       Z4, Z2, Z2
+	VMOVAPS      Z0, Z4
+	VMOVAPS      Z3, K1, Z4
+	VMOVAPS      Z1, Z3
+	VMOVAPS      Z2, K2, Z3
+	VCMPPS       $0x11, Z4, Z0, K1
+	VCMPPS       $0x11, Z3, Z1, K2
+	VBROADCASTSS lanes16_3f800000<>+0(SB), Z0
+	VSUBPS       Z0, Z4, Z1
+	VSUBPS       Z0, Z3, Z0
+	VMOVAPS      Z4, Z2
+	VMOVAPS      Z1, K1, Z2
+	VMOVAPS      Z3, Z1
+	VMOVAPS      Z0, K2, Z1
+	VMOVUPS      Z2, (AX)(DX*4)
+	VMOVUPS      Z1, 64(AX)(DX*4)
+	ADDQ         $0x20, DX
+	SUBQ         $0x20, BX
+	JGE          vectors76
+
+rest77:
+	ADDQ $0x20, BX
+	SUBQ $0x10, BX
+	JLT  rest79
+
+vectors78:
+	VMOVUPS      (CX)(DX*4), Z0
+	VBROADCASTSS lanes16_7fffffff<>+0(SB), Z1
+	VANDPS       Z1, Z0, Z1
+	VBROADCASTSS lanes16_4b000000<>+0(SB), Z2
+	VCMPPS       $0x11, Z2, Z1, K1
+	VADDPS       Z2, Z1, Z1
+	VSUBPS       Z2, Z1, Z1
+	VBROADCASTSS lanes16_80000000<>+0(SB), Z2
+	VANDPS       Z2, Z0, Z2
+	VXORPS       Z2, Z1, Z1
+	VMOVAPS      Z0, Z2
+	VMOVAPS      Z1, K1, Z2
+	VCMPPS       $0x11, Z2, Z0, K1
+	VBROADCASTSS lanes16_3f800000<>+0(SB), Z0
+	VSUBPS       Z0, Z2, Z0
+	VMOVAPS      Z2, Z1
+	VMOVAPS      Z0, K1, Z1
+	VMOVUPS      Z1, (AX)(DX*4)
+	ADDQ         $0x10, DX
+	SUBQ         $0x10, BX
+	JGE          vectors78
+
+rest79:
+	ADDQ         $0x10, BX
+	JZ           done80
+	VMOVQ        BX, X0
+	VMOVUPS      lanes16_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007_00000008_00000009_0000000a_0000000b_0000000c_0000000d_0000000e_0000000f<>+0(SB), Z1
+	VBROADCASTSS X0, Z0
+	VPCMPGTD     Z1, Z0, K1
+	VMOVUPS.Z    (CX)(DX*4), K1, Z0
+	VBROADCASTSS lanes16_7fffffff<>+0(SB), Z1
+	VANDPS       Z1, Z0, Z1
+	VBROADCASTSS lanes16_4b000000<>+0(SB), Z2
+	VCMPPS       $0x11, Z2, Z1, K2
+	VADDPS       Z2, Z1, Z1
+	VSUBPS       Z2, Z1, Z1
+	VBROADCASTSS lanes16_80000000<>+0(SB), Z2
+	VANDPS       Z2, Z0, Z2
+	VXORPS       Z2, Z1, Z1
+	VMOVAPS      Z0, Z2
+	VMOVAPS      Z1, K2, Z2
+	VCMPPS       $0x11, Z2, Z0, K2
+	VBROADCASTSS lanes16_3f800000<>+0(SB), Z0
+	VSUBPS       Z0, Z2, Z0
+	VMOVAPS      Z2, Z1
+	VMOVAPS      Z0, K2, Z1
+	VMOVUPS      Z1, K1, (AX)(DX*4)
+
+done80:
+	VZEROUPPER
+	RET
+
+// func floatCeilAVX512(dst []float32, x []float32)
+// Requires: AVX, AVX512DQ, AVX512F
+TEXT ·floatCeilAVX512(SB), $0-48
+	MOVQ dst_base+0(FP), AX
+	MOVQ x_base+24(FP), CX
+	MOVQ dst_len+8(FP), DX
+	MOVQ DX, BX
+	XORQ DX, DX
+	SUBQ $0x20, BX
+	JLT  rest82
+
+vectors81:
+	VMOVUPS      (CX)(DX*4), Z0
+	VMOVUPS      64(CX)(DX*4), Z1
+	VBROADCASTSS lanes16_80000000<>+0(SB), Z2
+	VXORPS       Z2, Z0, Z0
+	VXORPS       Z2, Z1, Z1
+	VBROADCASTSS lanes16_7fffffff<>+0(SB), Z2
+	VANDPS       Z2, Z0, Z3
+	VANDPS       Z2, Z1, Z2
+	VBROADCASTSS lanes16_4b000000<>+0(SB), Z4
+	VCMPPS       $0x11, Z4, Z3, K1
+	VCMPPS       $0x11, Z4, Z2, K2
+	VADDPS       Z4, Z3, Z3
+	VADDPS       Z4, Z2, Z2
+	VSUBPS       Z4, Z3, Z3
+	VSUBPS       Z4, Z2, Z2
+	VBROADCASTSS lanes16_80000000<>+0(SB), Z4
+	VANDPS       Z4, Z0, Z5
+	VANDPS       Z4, Z1, Z4
+	VXORPS       Z5, Z3, Z3
+	VXORPS       Z4, Z2, Z2
+	VMOVAPS      Z0, Z4
+	VMOVAPS      Z3, K1, Z4
+	VMOVAPS      Z1, Z3
+	VMOVAPS      Z2, K2, Z3
+	VCMPPS       $0x11, Z4, Z0, K1
+	VCMPPS       $0x11, Z3, Z1, K2
+	VBROADCASTSS lanes16_3f800000<>+0(SB), Z0
+	VSUBPS       Z0, Z4, Z1
+	VSUBPS       Z0, Z3, Z0
+	VMOVAPS      Z4, Z2
+	VMOVAPS      Z1, K1, Z2
+	VMOVAPS      Z3, Z1
+	VMOVAPS      Z0, K2, Z1
+	VBROADCASTSS lanes16_80000000<>+0(SB), Z0
+	VXORPS       Z0, Z2, Z2
+	VXORPS       Z0, Z1, Z0
+	VMOVUPS      Z2, (AX)(DX*4)
+	VMOVUPS      Z0, 64(AX)(DX*4)
+	ADDQ         $0x20, DX
+	SUBQ         $0x20, BX
+	JGE          vectors81
+
+rest82:
+	ADDQ $0x20, BX
+	SUBQ $0x10, BX
+	JLT  rest84
+
+vectors83:
+	VMOVUPS      (CX)(DX*4), Z0
+	VBROADCASTSS lanes16_80000000<>+0(SB), Z1
+	VXORPS       Z1, Z0, Z0
+	VBROADCASTSS lanes16_7fffffff<>+0(SB), Z1
+	VANDPS       Z1, Z0, Z1
+	VBROADCASTSS lanes16_4b000000<>+0(SB), Z2
+	VCMPPS       $0x11, Z2, Z1, K1
+	VADDPS       Z2, Z1, Z1
+	VSUBPS       Z2, Z1, Z1
+	VBROADCASTSS lanes16_80000000<>+0(SB), Z2
+	VANDPS       Z2, Z0, Z2
+	VXORPS       Z2, Z1, Z1
+	VMOVAPS      Z0, Z2
+	VMOVAPS      Z1, K1, Z2
+	VCMPPS       $0x11, Z2, Z0, K1
+	VBROADCASTSS lanes16_3f800000<>+0(SB), Z0
+	VSUBPS       Z0, Z2, Z0
+	VMOVAPS      Z2, Z1
+	VMOVAPS      Z0, K1, Z1
+	VBROADCASTSS lanes16_80000000<>+0(SB), Z0
+	VXORPS       Z0, Z1, Z0
+	VMOVUPS      Z0, (AX)(DX*4)
+	ADDQ         $0x10, DX
+	SUBQ         $0x10, BX
+	JGE          vectors83
+
+rest84:
+	ADDQ         $0x10, BX
+	JZ           done85
+	VMOVQ        BX, X0
+	VMOVUPS      lanes16_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007_00000008_00000009_0000000a_0000000b_0000000c_0000000d_0000000e_0000000f<>+0(SB), Z1
+	VBROADCASTSS X0, Z0
+	VPCMPGTD     Z1, Z0, K1
+	VMOVUPS.Z    (CX)(DX*4), K1, Z0
+	VBROADCASTSS lanes16_80000000<>+0(SB), Z1
+	VXORPS       Z1, Z0, Z0
+	VBROADCASTSS lanes16_7fffffff<>+0(SB), Z1
+	VANDPS       Z1, Z0, Z1
+	VBROADCASTSS lanes16_4b000000<>+0(SB), Z2
+	VCMPPS       $0x11, Z2, Z1, K2
+	VADDPS       Z2, Z1, Z1
+	VSUBPS       Z2, Z1, Z1
+	VBROADCASTSS lanes16_80000000<>+0(SB), Z2
+	VANDPS       Z2, Z0, Z2
+	VXORPS       Z2, Z1, Z1
+	VMOVAPS      Z0, Z2
+	VMOVAPS      Z1, K2, Z2
+	VCMPPS       $0x11, Z2, Z0, K2
+	VBROADCASTSS lanes16_3f800000<>+0(SB), Z0
+	VSUBPS       Z0, Z2, Z0
+	VMOVAPS      Z2, Z1
+	VMOVAPS      Z0, K2, Z1
+	VBROADCASTSS lanes16_80000000<>+0(SB), Z0
+	VXORPS       Z0, Z1, Z0
+	VMOVUPS      Z0, K1, (AX)(DX*4)
+
+done85:
+	VZEROUPPER
+	RET
+
+// func floatRoundAVX512(dst []float32, x []float32)
+// Requires: AVX, AVX512DQ, AVX512F
+TEXT ·floatRoundAVX512(SB), $0-48
+	MOVQ dst_base+0(FP), AX
+	MOVQ x_base+24(FP), CX
+	MOVQ dst_len+8(FP), DX
+	MOVQ DX, BX
+	XORQ DX, DX
+	SUBQ $0x20, BX
+	JLT  rest87
+
+vectors86:
+	VMOVUPS      (CX)(DX*4), Z0
+	VMOVUPS      64(CX)(DX*4), Z1
+	VBROADCASTSS lanes16_7fffffff<>+0(SB), Z2
+	VANDPS       Z2, Z0, Z3
+	VANDPS       Z2, Z1, Z2
+	VBROADCASTSS lanes16_4b000000<>+0(SB), Z4
+	VCMPPS       $0x11, Z4, Z3, K1
+	VCMPPS       $0x11, Z4, Z2, K2
+	VADDPS       Z4, Z3, Z3
+	VADDPS       Z4, Z2, Z2
+	VSUBPS       Z4, Z3, Z3
+	VSUBPS       Z4, Z2, Z2
+	VBROADCASTSS lanes16_80000000<>+0(SB), Z4
+	VANDPS       Z4, Z0, Z5
+	VANDPS       Z4, Z1, Z4
+	VXORPS       Z5, Z3, Z3
+	VXORPS       Z4, Z2, Z2
+	VMOVAPS      Z0, Z0
+	VMOVAPS      Z3, K1, Z0
+	VMOVAPS      Z1, Z1
+	VMOVAPS      Z2, K2, Z1
+	VMOVUPS      Z0, (AX)(DX*4)
+	VMOVUPS      Z1, 64(AX)(DX*4)
+	ADDQ         $0x20, DX
+	SUBQ         $0x20, BX
+	JGE          vectors86
+
+rest87:
+	ADDQ $0x20, BX
+	SUBQ $0x10, BX
+	JLT  rest89
+
+vectors88:
+	VMOVUPS      (CX)(DX*4), Z0
+	VBROADCASTSS lanes16_7fffffff<>+0(SB), Z1
+	VANDPS       Z1, Z0, Z1
+	VBROADCASTSS lanes16_4b000000<>+0(SB), Z2
+	VCMPPS       $0x11, Z2, Z1, K1
+	VADDPS       Z2, Z1, Z1
+	VSUBPS       Z2, Z1, Z1
+	VBROADCASTSS lanes16_80000000<>+0(SB), Z2
+	VANDPS       Z2, Z0, Z2
+	VXORPS       Z2, Z1, Z1
+	VMOVAPS      Z0, Z0
+	VMOVAPS      Z1, K1, Z0
+	VMOVUPS      Z0, (AX)(DX*4)
+	ADDQ         $0x10, DX
+	SUBQ         $0x10, BX
+	JGE          vectors88
+
+rest89:
+	ADDQ         $0x10, BX
+	JZ           done90
+	VMOVQ        BX, X0
+	VMOVUPS      lanes16_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007_00000008_00000009_0000000a_0000000b_0000000c_0000000d_0000000e_0000000f<>+0(SB), Z1
+	VBROADCASTSS X0, Z0
+	VPCMPGTD     Z1, Z0, K1
+	VMOVUPS.Z    (CX)(DX*4), K1, Z0
+	VBROADCASTSS lanes16_7fffffff<>+0(SB), Z1
+	VANDPS       Z1, Z0, Z1
+	VBROADCASTSS lanes16_4b000000<>+0(SB), Z2
+	VCMPPS       $0x11, Z2, Z1, K2
+	VADDPS       Z2, Z1, Z1
+	VSUBPS       Z2, Z1, Z1
+	VBROADCASTSS lanes16_80000000<>+0(SB), Z2
+	VANDPS       Z2, Z0, Z2
+	VXORPS       Z2, Z1, Z1
+	VMOVAPS      Z0, Z0
+	VMOVAPS      Z1, K2, Z0
+	VMOVUPS      Z0, K1, (AX)(DX*4)
+
+done90:
+	VZEROUPPER
+	RET
+
+// func floatAtanAVX512(dst []float32, x []float32)
+// Requires: AVX, AVX512DQ, AVX512F
+TEXT ·floatAtanAVX512(SB), $0-48
+	MOVQ dst_base+0(FP), AX
+	MOVQ x_base+24(FP), CX
+	MOVQ dst_len+8(FP), DX
+	MOVQ DX, BX
+	XORQ DX, DX
+	SUBQ $0x20, BX
+	JLT  rest92
+
+vectors91:
+	VMOVUPS      (CX)(DX*4), Z0
+	VMOVUPS      64(CX)(DX*4), Z1
+	VBROADCASTSS lanes16_7fffffff<>+0(SB), Z2
+	VANDPS       Z2, Z0, Z3
+	VANDPS       Z2, Z1, Z2
+	VBROADCASTSS lanes16_3f800000<>+0(SB), Z4
+	VCMPPS       $0x11, Z3, Z4, K1
+	VCMPPS       $0x11, Z2, Z4, K2
+	VBROADCASTSS lanes16_3f800000<>+0(SB), Z4
+	VDIVPS       Z3, Z4, Z5
+	VDIVPS       Z2, Z4, Z4
+	VMOVAPS      Z3, Z3
+	VMOVAPS      Z5, K1, Z3
+	VMOVAPS      Z2, Z2
+	VMOVAPS      Z4, K2, Z2
+	VMULPS       Z3, Z3, Z4
+	VMULPS       Z2, Z2, Z5
+	VBROADCASTSS lanes16_3b3bd74a<>+0(SB), Z6
+	VBROADCASTSS lanes16_3b3bd74a<>+0(SB), Z7
+	VBROADCASTSS lanes16_bc846e02<>+0(SB), Z8
+	VFMADD213PS  Z8, Z4, Z6
+	VFMADD213PS  Z8, Z5, Z7
+	VBROADCASTSS lanes16_3d2fc1fe<>+0(SB), Z8
+	VFMADD213PS  Z8, Z4, Z6
+	VFMADD213PS  Z8, Z5, Z7
+	VBROADCASTSS lanes16_bd9a3174<>+0(SB), Z8
+	VFMADD213PS  Z8, Z4, Z6
+	VFMADD213PS  Z8, Z5, Z7
+	VBROADCASTSS lanes16_3dda3d83<>+0(SB), Z8
+	VFMADD213PS  Z8, Z4, Z6
+	VFMADD213PS  Z8, Z5, Z7
+	VBROADCASTSS lanes16_be117fc7<>+0(SB), Z8
+	VFMADD213PS  Z8, Z4, Z6
+	VFMADD213PS  Z8, Z5, Z7
+	VBROADCASTSS lanes16_3e4cbbe5<>+0(SB), Z8
+	VFMADD213PS  Z8, Z4, Z6
+	VFMADD213PS  Z8, Z5, Z7
+	VBROADCASTSS lanes16_beaaaa6c<>+0(SB), Z8
+	VFMADD213PS  Z8, Z4, Z6
+	VFMADD213PS  Z8, Z5, Z7
+	VBROADCASTSS lanes16_3f800000<>+0(SB), Z8
+	VFMADD213PS  Z8, Z4, Z6
+	VFMADD213PS  Z8, Z5, Z7
+	VMULPS       Z6, Z3, Z3
+	VMULPS       Z7, Z2, Z2
+	VBROADCASTSS lanes16_3fc90fdb<>+0(SB), Z4
+	VSUBPS       Z3, Z4, Z5
+	VSUBPS       Z2, Z4, Z4
+	VMOVAPS      Z3, Z3
+	VMOVAPS      Z5, K1, Z3
+	VMOVAPS      Z2, Z2
+	VMOVAPS      Z4, K2, Z2
+	VBROADCASTSS lanes16_80000000<>+0(SB), Z4
+	VANDPS       Z4, Z0, Z0
+	VANDPS       Z4, Z1, Z1
+	VXORPS       Z0, Z3, Z0
+	VXORPS       Z1, Z2, Z1
+	VMOVUPS      Z0, (AX)(DX*4)
+	VMOVUPS      Z1, 64(AX)(DX*4)
+	ADDQ         $0x20, DX
+	SUBQ         $0x20, BX
+	JGE          vectors91
+
+rest92:
+	ADDQ $0x20, BX
+	SUBQ $0x10, BX
+	JLT  rest94
+
+vectors93:
+	VMOVUPS      (CX)(DX*4), Z0
+	VBROADCASTSS lanes16_7fffffff<>+0(SB), Z1
+	VANDPS       Z1, Z0, Z1
+	VBROADCASTSS lanes16_3f800000<>+0(SB), Z2
+	VCMPPS       $0x11, Z1, Z2, K1
+	VBROADCASTSS lanes16_3f800000<>+0(SB), Z2
+	VDIVPS       Z1, Z2, Z2
+	VMOVAPS      Z1, Z1
+	VMOVAPS      Z2, K1, Z1
+	VMULPS       Z1, Z1, Z2
+	VBROADCASTSS lanes16_3b3bd74a<>+0(SB), Z3
+	VBROADCASTSS lanes16_bc846e02<>+0(SB), Z4
+	VFMADD213PS  Z4, Z2, Z3
+	VBROADCASTSS lanes16_3d2fc1fe<>+0(SB), Z4
+	VFMADD213PS  Z4, Z2, Z3
+	VBROADCASTSS lanes16_bd9a3174<>+0(SB), Z4
+	VFMADD213PS  Z4, Z2, Z3
+	VBROADCASTSS lanes16_3dda3d83<>+0(SB), Z4
+	VFMADD213PS  Z4, Z2, Z3
+	VBROADCASTSS lanes16_be117fc7<>+0(SB), Z4
+	VFMADD213PS  Z4, Z2, Z3
+	VBROADCASTSS lanes16_3e4cbbe5<>+0(SB), Z4
+	VFMADD213PS  Z4, Z2, Z3
+	VBROADCASTSS lanes16_beaaaa6c<>+0(SB), Z4
+	VFMADD213PS  Z4, Z2, Z3
+	VBROADCASTSS lanes16_3f800000<>+0(SB), Z4
+	VFMADD213PS  Z4, Z2, Z3
+	VMULPS       Z3, Z1, Z1
+	VBROADCASTSS lanes16_3fc90fdb<>+0(SB), Z2
+	VSUBPS       Z1, Z2, Z2
+	VMOVAPS      Z1, Z1
+	VMOVAPS      Z2, K1, Z1
+	VBROADCASTSS lanes16_80000000<>+0(SB), Z2
+	VANDPS       Z2, Z0, Z0
+	VXORPS       Z0, Z1, Z0
+	VMOVUPS      Z0, (AX)(DX*4)
+	ADDQ         $0x10, DX
+	SUBQ         $0x10, BX
+	JGE          vectors93
+
+rest94:
+	ADDQ         $0x10, BX
+	JZ           done95
+	VMOVQ        BX, X0
+	VMOVUPS      lanes16_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007_00000008_00000009_0000000a_0000000b_0000000c_0000000d_0000000e_0000000f<>+0(SB), Z1
+	VBROADCASTSS X0, Z0
+	VPCMPGTD     Z1, Z0, K1
+	VMOVUPS.Z    (CX)(DX*4), K1, Z0
+	VBROADCASTSS lanes16_7fffffff<>+0(SB), Z1
+	VANDPS       Z1, Z0, Z1
+	VBROADCASTSS lanes16_3f800000<>+0(SB), Z2
+	VCMPPS       $0x11, Z1, Z2, K2
+	VBROADCASTSS lanes16_3f800000<>+0(SB), Z2
+	VDIVPS       Z1, Z2, Z2
+	VMOVAPS      Z1, Z1
+	VMOVAPS      Z2, K2, Z1
+	VMULPS       Z1, Z1, Z2
+	VBROADCASTSS lanes16_3b3bd74a<>+0(SB), Z3
+	VBROADCASTSS lanes16_bc846e02<>+0(SB), Z4
+	VFMADD213PS  Z4, Z2, Z3
+	VBROADCASTSS lanes16_3d2fc1fe<>+0(SB), Z4
+	VFMADD213PS  Z4, Z2, Z3
+	VBROADCASTSS lanes16_bd9a3174<>+0(SB), Z4
+	VFMADD213PS  Z4, Z2, Z3
+	VBROADCASTSS lanes16_3dda3d83<>+0(SB), Z4
+	VFMADD213PS  Z4, Z2, Z3
+	VBROADCASTSS lanes16_be117fc7<>+0(SB), Z4
+	VFMADD213PS  Z4, Z2, Z3
+	VBROADCASTSS lanes16_3e4cbbe5<>+0(SB), Z4
+	VFMADD213PS  Z4, Z2, Z3
+	VBROADCASTSS lanes16_beaaaa6c<>+0(SB), Z4
+	VFMADD213PS  Z4, Z2, Z3
+	VBROADCASTSS lanes16_3f800000<>+0(SB), Z4
+	VFMADD213PS  Z4, Z2, Z3
+	VMULPS       Z3, Z1, Z1
+	VBROADCASTSS lanes16_3fc90fdb<>+0(SB), Z2
+	VSUBPS       Z1, Z2, Z2
+	VMOVAPS      Z1, Z1
+	VMOVAPS      Z2, K2, Z1
+	VBROADCASTSS lanes16_80000000<>+0(SB), Z2
+	VANDPS       Z2, Z0, Z0
+	VXORPS       Z0, Z1, Z0
+	VMOVUPS      Z0, K1, (AX)(DX*4)
+
+done95:
+	VZEROUPPER
+	RET
+
+DATA lanes16_3b3bd74a<>+0(SB)/8, $0x3b3bd74a3b3bd74a
+DATA lanes16_3b3bd74a<>+8(SB)/8, $0x3b3bd74a3b3bd74a
+DATA lanes16_3b3bd74a<>+16(SB)/8, $0x3b3bd74a3b3bd74a
+DATA lanes16_3b3bd74a<>+24(SB)/8, $0x3b3bd74a3b3bd74a
+DATA lanes16_3b3bd74a<>+32(SB)/8, $0x3b3bd74a3b3bd74a
+DATA lanes16_3b3bd74a<>+40(SB)/8, $0x3b3bd74a3b3bd74a
+DATA lanes16_3b3bd74a<>+48(SB)/8, $0x3b3bd74a3b3bd74a
+DATA lanes16_3b3bd74a<>+56(SB)/8, $0x3b3bd74a3b3bd74a
+GLOBL lanes16_3b3bd74a<>(SB), RODATA|NOPTR, $64
+
+DATA lanes16_bc846e02<>+0(SB)/8, $0xbc846e02bc846e02
+DATA lanes16_bc846e02<>+8(SB)/8, $0xbc846e02bc846e02
+DATA lanes16_bc846e02<>+16(SB)/8, $0xbc846e02bc846e02
+DATA lanes16_bc846e02<>+24(SB)/8, $0xbc846e02bc846e02
+DATA lanes16_bc846e02<>+32(SB)/8, $0xbc846e02bc846e02
+DATA lanes16_bc846e02<>+40(SB)/8, $0xbc846e02bc846e02
+DATA lanes16_bc846e02<>+48(SB)/8, $0xbc846e02bc846e02
+DATA lanes16_bc846e02<>+56(SB)/8, $0xbc846e02bc846e02
+GLOBL lanes16_bc846e02<>(SB), RODATA|NOPTR, $64
+
+DATA lanes16_3d2fc1fe<>+0(SB)/8, $0x3d2fc1fe3d2fc1fe
+DATA lanes16_3d2fc1fe<>+8(SB)/8, $0x3d2fc1fe3d2fc1fe
+DATA lanes16_3d2fc1fe<>+16(SB)/8, $0x3d2fc1fe3d2fc1fe
+DATA lanes16_3d2fc1fe<>+24(SB)/8, $0x3d2fc1fe3d2fc1fe
+DATA lanes16_3d2fc1fe<>+32(SB)/8, $0x3d2fc1fe3d2fc1fe
+DATA lanes16_3d2fc1fe<>+40(SB)/8, $0x3d2fc1fe3d2fc1fe
+DATA lanes16_3d2fc1fe<>+48(SB)/8, $0x3d2fc1fe3d2fc1fe
+DATA lanes16_3d2fc1fe<>+56(SB)/8, $0x3d2fc1fe3d2fc1fe
+GLOBL lanes16_3d2fc1fe<>(SB), RODATA|NOPTR, $64
+
+DATA lanes16_bd9a3174<>+0(SB)/8, $0xbd9a3174bd9a3174
+DATA lanes16_bd9a3174<>+8(SB)/8, $0xbd9a3174bd9a3174
+DATA lanes16_bd9a3174<>+16(SB)/8, $0xbd9a3174bd9a3174
+DATA lanes16_bd9a3174<>+24(SB)/8, $0xbd9a3174bd9a3174
+DATA lanes16_bd9a3174<>+32(SB)/8, $0xbd9a3174bd9a3174
+DATA lanes16_bd9a3174<>+40(SB)/8, $0xbd9a3174bd9a3174
+DATA lanes16_bd9a3174<>+48(SB)/8, $0xbd9a3174bd9a3174
+DATA lanes16_bd9a3174<>+56(SB)/8, $0xbd9a3174bd9a3174
+GLOBL lanes16_bd9a3174<>(SB), RODATA|NOPTR, $64
+
+DATA lanes16_3dda3d83<>+0(SB)/8, $0x3dda3d833dda3d83
+DATA lanes16_3dda3d83<>+8(SB)/8, $0x3dda3d833dda3d83
+DATA lanes16_3dda3d83<>+16(SB)/8, $0x3dda3d833dda3d83
+DATA lanes16_3dda3d83<>+24(SB)/8, $0x3dda3d833dda3d83
+DATA lanes16_3dda3d83<>+32(SB)/8, $0x3dda3d833dda3d83
+DATA lanes16_3dda3d83<>+40(SB)/8, $0x3dda3d833dda3d83
+DATA lanes16_3dda3d83<>+48(SB)/8, $0x3dda3d833dda3d83
+DATA lanes16_3dda3d83<>+56(SB)/8, $0x3dda3d833dda3d83
+GLOBL lanes16_3dda3d83<>(SB), RODATA|NOPTR, $64
+
+DATA lanes16_be117fc7<>+0(SB)/8, $0xbe117fc7be117fc7
+DATA lanes16_be117fc7<>+8(SB)/8, $0xbe117fc7be117fc7
+DATA lanes16_be117fc7<>+16(SB)/8, $0xbe117fc7be117fc7
+DATA lanes16_be117fc7<>+24(SB)/8, $0xbe117fc7be117fc7
+DATA lanes16_be117fc7<>+32(SB)/8, $0xbe117fc7be117fc7
+DATA lanes16_be117fc7<>+40(SB)/8, $0xbe117fc7be117fc7
+DATA lanes16_be117fc7<>+48(SB)/8, $0xbe117fc7be117fc7
+DATA lanes16_be117fc7<>+56(SB)/8, $0xbe117fc7be117fc7
+GLOBL lanes16_be117fc7<>(SB), RODATA|NOPTR, $64
+
+DATA lanes16_3e4cbbe5<>+0(SB)/8, $0x3e4cbbe53e4cbbe5
+DATA lanes16_3e4cbbe5<>+8(SB)/8, $0x3e4cbbe53e4cbbe5
+DATA lanes16_3e4cbbe5<>+16(SB)/8, $0x3e4cbbe53e4cbbe5
+DATA lanes16_3e4cbbe5<>+24(SB)/8, $0x3e4cbbe53e4cbbe5
+DATA lanes16_3e4cbbe5<>+32(SB)/8, $0x3e4cbbe53e4cbbe5
+DATA lanes16_3e4cbbe5<>+40(SB)/8, $0x3e4cbbe53e4cbbe5
+DATA lanes16_3e4cbbe5<>+48(SB)/8, $0x3e4cbbe53e4cbbe5
+DATA lanes16_3e4cbbe5<>+56(SB)/8, $0x3e4cbbe53e4cbbe5
+GLOBL lanes16_3e4cbbe5<>(SB), RODATA|NOPTR, $64
+
+DATA lanes16_beaaaa6c<>+0(SB)/8, $0xbeaaaa6cbeaaaa6c
+DATA lanes16_beaaaa6c<>+8(SB)/8, $0xbeaaaa6cbeaaaa6c
+DATA lanes16_beaaaa6c<>+16(SB)/8, $0xbeaaaa6cbeaaaa6c
+DATA lanes16_beaaaa6c<>+24(SB)/8, $0xbeaaaa6cbeaaaa6c
+DATA lanes16_beaaaa6c<>+32(SB)/8, $0xbeaaaa6cbeaaaa6c
+DATA lanes16_beaaaa6c<>+40(SB)/8, $0xbeaaaa6cbeaaaa6c
+DATA lanes16_beaaaa6c<>+48(SB)/8, $0xbeaaaa6cbeaaaa6c
+DATA lanes16_beaaaa6c<>+56(SB)/8, $0xbeaaaa6cbeaaaa6c
+GLOBL lanes16_beaaaa6c<>(SB), RODATA|NOPTR, $64
+
+DATA lanes16_3fc90fdb<>+0(SB)/8, $0x3fc90fdb3fc90fdb
+DATA lanes16_3fc90fdb<>+8(SB)/8, $0x3fc90fdb3fc90fdb
+DATA lanes16_3fc90fdb<>+16(SB)/8, $0x3fc90fdb3fc90fdb
+DATA lanes16_3fc90fdb<>+24(SB)/8, $0x3fc90fdb3fc90fdb
+DATA lanes16_3fc90fdb<>+32(SB)/8, $0x3fc90fdb3fc90fdb
+DATA lanes16_3fc90fdb<>+40(SB)/8, $0x3fc90fdb3fc90fdb
+DATA lanes16_3fc90fdb<>+48(SB)/8, $0x3fc90fdb3fc90fdb
+DATA lanes16_3fc90fdb<>+56(SB)/8, $0x3fc90fdb3fc90fdb
+GLOBL lanes16_3fc90fdb<>(SB), RODATA|NOPTR, $64
+
 // func floatToI32AVX512(dst []float32, x []float32)
 // Requires: AVX, AVX512DQ, AVX512F
 TEXT ·floatToI32AVX512(SB), $0-48
@@ -3192,9 +4202,9 @@ TEXT ·floatToI32AVX512(SB), $0-48
 	MOVQ DX, BX
 	XORQ DX, DX
 	SUBQ $0x40, BX
-	JLT  rest72
+	JLT  rest97
 
-vectors71:
+vectors96:
 	VMOVUPS      (CX)(DX*4), Z0
 	VMOVUPS      64(CX)(DX*4), Z1
 	VMOVUPS      128(CX)(DX*4), Z2
@@ -3236,14 +4246,14 @@ vectors71:
 	VMOVUPS      Z0, 192(AX)(DX*4)
 	ADDQ         $0x40, DX
 	SUBQ         $0x40, BX
-	JGE          vectors71
+	JGE          vectors96
 
-rest72:
+rest97:
 	ADDQ $0x40, BX
 	SUBQ $0x10, BX
-	JLT  rest74
+	JLT  rest99
 
-vectors73:
+vectors98:
 	VMOVUPS      (CX)(DX*4), Z0
 	VCVTTPS2DQ   Z0, Z1
 	VBROADCASTSS lanes16_4f000000<>+0(SB), Z2
@@ -3258,11 +4268,11 @@ vectors73:
 	VMOVUPS      Z0, (AX)(DX*4)
 	ADDQ         $0x10, DX
 	SUBQ         $0x10, BX
-	JGE          vectors73
+	JGE          vectors98
 
-rest74:
+rest99:
 	ADDQ         $0x10, BX
-	JZ           done75
+	JZ           done100
 	VMOVQ        BX, X0
 	VMOVUPS      lanes16_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007_00000008_00000009_0000000a_0000000b_0000000c_0000000d_0000000e_0000000f<>+0(SB), Z1
 	VBROADCASTSS X0, Z0
@@ -3280,7 +4290,7 @@ rest74:
 	VMOVAPS      Z1, K2, Z0
 	VMOVUPS      Z0, K1, (AX)(DX*4)
 
-done75:
+done100:
 	VZEROUPPER
 	RET
 
@@ -3304,9 +4314,9 @@ TEXT ·floatAddAVX512(SB), $0-72
 	MOVQ BX, SI
 	XORQ BX, BX
 	SUBQ $0x40, SI
-	JLT  rest77
+	JLT  rest102
 
-vectors76:
+vectors101:
 	VMOVUPS (CX)(BX*4), Z0
 	VMOVUPS 64(CX)(BX*4), Z1
 	VMOVUPS 128(CX)(BX*4), Z2
@@ -3325,25 +4335,25 @@ vectors76:
 	VMOVUPS Z3, 192(AX)(BX*4)
 	ADDQ    $0x40, BX
 	SUBQ    $0x40, SI
-	JGE     vectors76
+	JGE     vectors101
 
-rest77:
+rest102:
 	ADDQ $0x40, SI
 	SUBQ $0x10, SI
-	JLT  rest79
+	JLT  rest104
 
-vectors78:
+vectors103:
 	VMOVUPS (CX)(BX*4), Z0
 	VMOVUPS (DX)(BX*4), Z1
 	VADDPS  Z1, Z0, Z0
 	VMOVUPS Z0, (AX)(BX*4)
 	ADDQ    $0x10, BX
 	SUBQ    $0x10, SI
-	JGE     vectors78
+	JGE     vectors103
 
-rest79:
+rest104:
 	ADDQ         $0x10, SI
-	JZ           done80
+	JZ           done105
 	VMOVQ        SI, X0
 	VMOVUPS      lanes16_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007_00000008_00000009_0000000a_0000000b_0000000c_0000000d_0000000e_0000000f<>+0(SB), Z1
 	VBROADCASTSS X0, Z0
@@ -3353,7 +4363,7 @@ rest79:
 	VADDPS       Z1, Z0, Z0
 	VMOVUPS      Z0, K1, (AX)(BX*4)
 
-done80:
+done105:
 	VZEROUPPER
 	RET
 
@@ -3367,9 +4377,9 @@ TEXT ·floatSubAVX512(SB), $0-72
 	MOVQ BX, SI
 	XORQ BX, BX
 	SUBQ $0x40, SI
-	JLT  rest82
+	JLT  rest107
 
-vectors81:
+vectors106:
 	VMOVUPS (CX)(BX*4), Z0
 	VMOVUPS 64(CX)(BX*4), Z1
 	VMOVUPS 128(CX)(BX*4), Z2
@@ -3388,25 +4398,25 @@ vectors81:
 	VMOVUPS Z3, 192(AX)(BX*4)
 	ADDQ    $0x40, BX
 	SUBQ    $0x40, SI
-	JGE     vectors81
+	JGE     vectors106
 
-rest82:
+rest107:
 	ADDQ $0x40, SI
 	SUBQ $0x10, SI
-	JLT  rest84
+	JLT  rest109
 
-vectors83:
+vectors108:
 	VMOVUPS (CX)(BX*4), Z0
 	VMOVUPS (DX)(BX*4), Z1
 	VSUBPS  Z1, Z0, Z0
 	VMOVUPS Z0, (AX)(BX*4)
 	ADDQ    $0x10, BX
 	SUBQ    $0x10, SI
-	JGE     vectors83
+	JGE     vectors108
 
-rest84:
+rest109:
 	ADDQ         $0x10, SI
-	JZ           done85
+	JZ           done110
 	VMOVQ        SI, X0
 	VMOVUPS      lanes16_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007_00000008_00000009_0000000a_0000000b_0000000c_0000000d_0000000e_0000000f<>+0(SB), Z1
 	VBROADCASTSS X0, Z0
@@ -3416,7 +4426,7 @@ rest84:
 	VSUBPS       Z1, Z0, Z0
 	VMOVUPS      Z0, K1, (AX)(BX*4)
 
-done85:
+done110:
 	VZEROUPPER
 	RET
 
@@ -3430,9 +4440,9 @@ TEXT ·floatMulAVX512(SB), $0-72
 	MOVQ BX, SI
 	XORQ BX, BX
 	SUBQ $0x40, SI
-	JLT  rest87
+	JLT  rest112
 
-vectors86:
+vectors111:
 	VMOVUPS (CX)(BX*4), Z0
 	VMOVUPS 64(CX)(BX*4), Z1
 	VMOVUPS 128(CX)(BX*4), Z2
@@ -3451,25 +4461,25 @@ vectors86:
 	VMOVUPS Z3, 192(AX)(BX*4)
 	ADDQ    $0x40, BX
 	SUBQ    $0x40, SI
-	JGE     vectors86
+	JGE     vectors111
 
-rest87:
+rest112:
 	ADDQ $0x40, SI
 	SUBQ $0x10, SI
-	JLT  rest89
+	JLT  rest114
 
-vectors88:
+vectors113:
 	VMOVUPS (CX)(BX*4), Z0
 	VMOVUPS (DX)(BX*4), Z1
 	VMULPS  Z1, Z0, Z0
 	VMOVUPS Z0, (AX)(BX*4)
 	ADDQ    $0x10, BX
 	SUBQ    $0x10, SI
-	JGE     vectors88
+	JGE     vectors113
 
-rest89:
+rest114:
 	ADDQ         $0x10, SI
-	JZ           done90
+	JZ           done115
 	VMOVQ        SI, X0
 	VMOVUPS      lanes16_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007_00000008_00000009_0000000a_0000000b_0000000c_0000000d_0000000e_0000000f<>+0(SB), Z1
 	VBROADCASTSS X0, Z0
@@ -3479,7 +4489,7 @@ rest89:
 	VMULPS       Z1, Z0, Z0
 	VMOVUPS      Z0, K1, (AX)(BX*4)
 
-done90:
+done115:
 	VZEROUPPER
 	RET
 
@@ -3493,9 +4503,9 @@ TEXT ·floatDivAVX512(SB), $0-72
 	MOVQ BX, SI
 	XORQ BX, BX
 	SUBQ $0x40, SI
-	JLT  rest92
+	JLT  rest117
 
-vectors91:
+vectors116:
 	VMOVUPS (CX)(BX*4), Z0
 	VMOVUPS 64(CX)(BX*4), Z1
 	VMOVUPS 128(CX)(BX*4), Z2
@@ -3514,25 +4524,25 @@ vectors91:
 	VMOVUPS Z3, 192(AX)(BX*4)
 	ADDQ    $0x40, BX
 	SUBQ    $0x40, SI
-	JGE     vectors91
+	JGE     vectors116
 
-rest92:
+rest117:
 	ADDQ $0x40, SI
 	SUBQ $0x10, SI
-	JLT  rest94
+	JLT  rest119
 
-vectors93:
+vectors118:
 	VMOVUPS (CX)(BX*4), Z0
 	VMOVUPS (DX)(BX*4), Z1
 	VDIVPS  Z1, Z0, Z0
 	VMOVUPS Z0, (AX)(BX*4)
 	ADDQ    $0x10, BX
 	SUBQ    $0x10, SI
-	JGE     vectors93
+	JGE     vectors118
 
-rest94:
+rest119:
 	ADDQ         $0x10, SI
-	JZ           done95
+	JZ           done120
 	VMOVQ        SI, X0
 	VMOVUPS      lanes16_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007_00000008_00000009_0000000a_0000000b_0000000c_0000000d_0000000e_0000000f<>+0(SB), Z1
 	VBROADCASTSS X0, Z0
@@ -3542,7 +4552,7 @@ rest94:
 	VDIVPS       Z1, Z0, Z0
 	VMOVUPS      Z0, K1, (AX)(BX*4)
 
-done95:
+done120:
 	VZEROUPPER
 	RET
 
@@ -3556,9 +4566,9 @@ TEXT ·floatPowAVX512(SB), $0-72
 	MOVQ BX, SI
 	XORQ BX, BX
 	SUBQ $0x10, SI
-	JLT  rest97
+	JLT  rest122
 
-vectors96:
+vectors121:
 	VMOVUPS      (CX)(BX*4), Z0
 	VMOVUPS      (DX)(BX*4), Z1
 	VBROADCASTSS lanes16_7fffffff<>+0(SB), Z2
@@ -3726,11 +4736,11 @@ vectors96:
 	VMOVUPS      Z1, (AX)(BX*4)
 	ADDQ         $0x10, BX
 	SUBQ         $0x10, SI
-	JGE          vectors96
+	JGE          vectors121
 
-rest97:
+rest122:
 	ADDQ         $0x10, SI
-	JZ           done98
+	JZ           done123
 	VMOVQ        SI, X0
 	VMOVUPS      lanes16_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007_00000008_00000009_0000000a_0000000b_0000000c_0000000d_0000000e_0000000f<>+0(SB), Z1
 	VBROADCASTSS X0, Z0
@@ -3901,7 +4911,7 @@ rest97:
 	VMOVAPS      Z0, K2, Z1
 	VMOVUPS      Z1, K1, (AX)(BX*4)
 
-done98:
+done123:
 	VZEROUPPER
 	RET
 
@@ -4005,9 +5015,9 @@ TEXT ·floatMinAVX512(SB), $0-72
 	MOVQ BX, SI
 	XORQ BX, BX
 	SUBQ $0x40, SI
-	JLT  rest100
+	JLT  rest125
 
-vectors99:
+vectors124:
 	VMOVUPS (CX)(BX*4), Z0
 	VMOVUPS 64(CX)(BX*4), Z1
 	VMOVUPS 128(CX)(BX*4), Z2
@@ -4038,14 +5048,14 @@ vectors99:
 	VMOVUPS Z3, 192(AX)(BX*4)
 	ADDQ    $0x40, BX
 	SUBQ    $0x40, SI
-	JGE     vectors99
+	JGE     vectors124
 
-rest100:
+rest125:
 	ADDQ $0x40, SI
 	SUBQ $0x10, SI
-	JLT  rest102
+	JLT  rest127
 
-vectors101:
+vectors126:
 	VMOVUPS (CX)(BX*4), Z0
 	VMOVUPS (DX)(BX*4), Z1
 	VMINPS  Z0, Z1, Z0
@@ -4055,11 +5065,11 @@ vectors101:
 	VMOVUPS Z0, (AX)(BX*4)
 	ADDQ    $0x10, BX
 	SUBQ    $0x10, SI
-	JGE     vectors101
+	JGE     vectors126
 
-rest102:
+rest127:
 	ADDQ         $0x10, SI
-	JZ           done103
+	JZ           done128
 	VMOVQ        SI, X0
 	VMOVUPS      lanes16_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007_00000008_00000009_0000000a_0000000b_0000000c_0000000d_0000000e_0000000f<>+0(SB), Z1
 	VBROADCASTSS X0, Z0
@@ -4072,7 +5082,7 @@ rest102:
 	VMOVAPS      Z1, K2, Z0
 	VMOVUPS      Z0, K1, (AX)(BX*4)
 
-done103:
+done128:
 	VZEROUPPER
 	RET
 
@@ -4086,9 +5096,9 @@ TEXT ·floatMaxAVX512(SB), $0-72
 	MOVQ BX, SI
 	XORQ BX, BX
 	SUBQ $0x40, SI
-	JLT  rest105
+	JLT  rest130
 
-vectors104:
+vectors129:
 	VMOVUPS (CX)(BX*4), Z0
 	VMOVUPS 64(CX)(BX*4), Z1
 	VMOVUPS 128(CX)(BX*4), Z2
@@ -4119,14 +5129,14 @@ vectors104:
 	VMOVUPS Z3, 192(AX)(BX*4)
 	ADDQ    $0x40, BX
 	SUBQ    $0x40, SI
-	JGE     vectors104
+	JGE     vectors129
 
-rest105:
+rest130:
 	ADDQ $0x40, SI
 	SUBQ $0x10, SI
-	JLT  rest107
+	JLT  rest132
 
-vectors106:
+vectors131:
 	VMOVUPS (CX)(BX*4), Z0
 	VMOVUPS (DX)(BX*4), Z1
 	VMAXPS  Z0, Z1, Z0
@@ -4136,11 +5146,11 @@ vectors106:
 	VMOVUPS Z0, (AX)(BX*4)
 	ADDQ    $0x10, BX
 	SUBQ    $0x10, SI
-	JGE     vectors106
+	JGE     vectors131
 
-rest107:
+rest132:
 	ADDQ         $0x10, SI
-	JZ           done108
+	JZ           done133
 	VMOVQ        SI, X0
 	VMOVUPS      lanes16_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007_00000008_00000009_0000000a_0000000b_0000000c_0000000d_0000000e_0000000f<>+0(SB), Z1
 	VBROADCASTSS X0, Z0
@@ -4153,7 +5163,7 @@ rest107:
 	VMOVAPS      Z1, K2, Z0
 	VMOVUPS      Z0, K1, (AX)(BX*4)
 
-done108:
+done133:
 	VZEROUPPER
 	RET
 
@@ -4167,9 +5177,9 @@ TEXT ·floatEqualAVX512(SB), $0-72
 	MOVQ BX, SI
 	XORQ BX, BX
 	SUBQ $0x40, SI
-	JLT  rest110
+	JLT  rest135
 
-vectors109:
+vectors134:
 	VMOVUPS      (CX)(BX*4), Z0
 	VMOVUPS      64(CX)(BX*4), Z1
 	VMOVUPS      128(CX)(BX*4), Z2
@@ -4198,14 +5208,14 @@ vectors109:
 	VMOVUPS      Z1, 192(AX)(BX*4)
 	ADDQ         $0x40, BX
 	SUBQ         $0x40, SI
-	JGE          vectors109
+	JGE          vectors134
 
-rest110:
+rest135:
 	ADDQ $0x40, SI
 	SUBQ $0x10, SI
-	JLT  rest112
+	JLT  rest137
 
-vectors111:
+vectors136:
 	VMOVUPS      (CX)(BX*4), Z0
 	VMOVUPS      (DX)(BX*4), Z1
 	VCMPPS       $0x00, Z1, Z0, K1
@@ -4216,11 +5226,11 @@ vectors111:
 	VMOVUPS      Z1, (AX)(BX*4)
 	ADDQ         $0x10, BX
 	SUBQ         $0x10, SI
-	JGE          vectors111
+	JGE          vectors136
 
-rest112:
+rest137:
 	ADDQ         $0x10, SI
-	JZ           done113
+	JZ           done138
 	VMOVQ        SI, X0
 	VMOVUPS      lanes16_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007_00000008_00000009_0000000a_0000000b_0000000c_0000000d_0000000e_0000000f<>+0(SB), Z1
 	VBROADCASTSS X0, Z0
@@ -4234,7 +5244,7 @@ rest112:
 	VMOVAPS      Z0, K2, Z1
 	VMOVUPS      Z1, K1, (AX)(BX*4)
 
-done113:
+done138:
 	VZEROUPPER
 	RET
 
@@ -4258,9 +5268,9 @@ TEXT ·floatNotEqualAVX512(SB), $0-72
 	MOVQ BX, SI
 	XORQ BX, BX
 	SUBQ $0x40, SI
-	JLT  rest115
+	JLT  rest140
 
-vectors114:
+vectors139:
 	VMOVUPS      (CX)(BX*4), Z0
 	VMOVUPS      64(CX)(BX*4), Z1
 	VMOVUPS      128(CX)(BX*4), Z2
@@ -4289,14 +5299,14 @@ vectors114:
 	VMOVUPS      Z1, 192(AX)(BX*4)
 	ADDQ         $0x40, BX
 	SUBQ         $0x40, SI
-	JGE          vectors114
+	JGE          vectors139
 
-rest115:
+rest140:
 	ADDQ $0x40, SI
 	SUBQ $0x10, SI
-	JLT  rest117
+	JLT  rest142
 
-vectors116:
+vectors141:
 	VMOVUPS      (CX)(BX*4), Z0
 	VMOVUPS      (DX)(BX*4), Z1
 	VCMPPS       $0x00, Z1, Z0, K1
@@ -4307,11 +5317,11 @@ vectors116:
 	VMOVUPS      Z1, (AX)(BX*4)
 	ADDQ         $0x10, BX
 	SUBQ         $0x10, SI
-	JGE          vectors116
+	JGE          vectors141
 
-rest117:
+rest142:
 	ADDQ         $0x10, SI
-	JZ           done118
+	JZ           done143
 	VMOVQ        SI, X0
 	VMOVUPS      lanes16_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007_00000008_00000009_0000000a_0000000b_0000000c_0000000d_0000000e_0000000f<>+0(SB), Z1
 	VBROADCASTSS X0, Z0
@@ -4325,7 +5335,7 @@ rest117:
 	VMOVAPS      Z0, K2, Z1
 	VMOVUPS      Z1, K1, (AX)(BX*4)
 
-done118:
+done143:
 	VZEROUPPER
 	RET
 
@@ -4339,9 +5349,9 @@ TEXT ·floatLessAVX512(SB), $0-72
 	MOVQ BX, SI
 	XORQ BX, BX
 	SUBQ $0x40, SI
-	JLT  rest120
+	JLT  rest145
 
-vectors119:
+vectors144:
 	VMOVUPS      (CX)(BX*4), Z0
 	VMOVUPS      64(CX)(BX*4), Z1
 	VMOVUPS      128(CX)(BX*4), Z2
@@ -4370,14 +5380,14 @@ vectors119:
 	VMOVUPS      Z1, 192(AX)(BX*4)
 	ADDQ         $0x40, BX
 	SUBQ         $0x40, SI
-	JGE          vectors119
+	JGE          vectors144
 
-rest120:
+rest145:
 	ADDQ $0x40, SI
 	SUBQ $0x10, SI
-	JLT  rest122
+	JLT  rest147
 
-vectors121:
+vectors146:
 	VMOVUPS      (CX)(BX*4), Z0
 	VMOVUPS      (DX)(BX*4), Z1
 	VCMPPS       $0x11, Z1, Z0, K1
@@ -4388,11 +5398,11 @@ vectors121:
 	VMOVUPS      Z1, (AX)(BX*4)
 	ADDQ         $0x10, BX
 	SUBQ         $0x10, SI
-	JGE          vectors121
+	JGE          vectors146
 
-rest122:
+rest147:
 	ADDQ         $0x10, SI
-	JZ           done123
+	JZ           done148
 	VMOVQ        SI, X0
 	VMOVUPS      lanes16_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007_00000008_00000009_0000000a_0000000b_0000000c_0000000d_0000000e_0000000f<>+0(SB), Z1
 	VBROADCASTSS X0, Z0
@@ -4406,7 +5416,7 @@ rest122:
 	VMOVAPS      Z0, K2, Z1
 	VMOVUPS      Z1, K1, (AX)(BX*4)
 
-done123:
+done148:
 	VZEROUPPER
 	RET
 
@@ -4420,9 +5430,9 @@ TEXT ·floatLessEqualAVX512(SB), $0-72
 	MOVQ BX, SI
 	XORQ BX, BX
 	SUBQ $0x40, SI
-	JLT  rest125
+	JLT  rest150
 
-vectors124:
+vectors149:
 	VMOVUPS      (CX)(BX*4), Z0
 	VMOVUPS      64(CX)(BX*4), Z1
 	VMOVUPS      128(CX)(BX*4), Z2
@@ -4451,14 +5461,14 @@ vectors124:
 	VMOVUPS      Z1, 192(AX)(BX*4)
 	ADDQ         $0x40, BX
 	SUBQ         $0x40, SI
-	JGE          vectors124
+	JGE          vectors149
 
-rest125:
+rest150:
 	ADDQ $0x40, SI
 	SUBQ $0x10, SI
-	JLT  rest127
+	JLT  rest152
 
-vectors126:
+vectors151:
 	VMOVUPS      (CX)(BX*4), Z0
 	VMOVUPS      (DX)(BX*4), Z1
 	VCMPPS       $0x12, Z1, Z0, K1
@@ -4469,11 +5479,11 @@ vectors126:
 	VMOVUPS      Z1, (AX)(BX*4)
 	ADDQ         $0x10, BX
 	SUBQ         $0x10, SI
-	JGE          vectors126
+	JGE          vectors151
 
-rest127:
+rest152:
 	ADDQ         $0x10, SI
-	JZ           done128
+	JZ           done153
 	VMOVQ        SI, X0
 	VMOVUPS      lanes16_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007_00000008_00000009_0000000a_0000000b_0000000c_0000000d_0000000e_0000000f<>+0(SB), Z1
 	VBROADCASTSS X0, Z0
@@ -4487,7 +5497,7 @@ rest127:
 	VMOVAPS      Z0, K2, Z1
 	VMOVUPS      Z1, K1, (AX)(BX*4)
 
-done128:
+done153:
 	VZEROUPPER
 	RET
 
@@ -4500,20 +5510,20 @@ TEXT ·intNegAVX512(SB), $0-48
 	MOVQ DX, BX
 	XORQ DX, DX
 	SUBQ $0x10, BX
-	JLT  rest130
+	JLT  rest155
 
-vectors129:
+vectors154:
 	VMOVUPS (CX)(DX*4), Z0
 	VXORPS  Z1, Z1, Z1
 	VPSUBD  Z0, Z1, Z0
 	VMOVUPS Z0, (AX)(DX*4)
 	ADDQ    $0x10, DX
 	SUBQ    $0x10, BX
-	JGE     vectors129
+	JGE     vectors154
 
-rest130:
+rest155:
 	ADDQ         $0x10, BX
-	JZ           done131
+	JZ           done156
 	VMOVQ        BX, X0
 	VMOVUPS      lanes16_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007_00000008_00000009_0000000a_0000000b_0000000c_0000000d_0000000e_0000000f<>+0(SB), Z1
 	VBROADCASTSS X0, Z0
@@ -4523,7 +5533,7 @@ rest130:
 	VPSUBD       Z0, Z1, Z0
 	VMOVUPS      Z0, K1, (AX)(DX*4)
 
-done131:
+done156:
 	VZEROUPPER
 	RET
 
@@ -4536,19 +5546,19 @@ TEXT ·intAbsAVX512(SB), $0-48
 	MOVQ DX, BX
 	XORQ DX, DX
 	SUBQ $0x10, BX
-	JLT  rest133
+	JLT  rest158
 
-vectors132:
+vectors157:
 	VMOVUPS (CX)(DX*4), Z0
 	VPABSD  Z0, Z0
 	VMOVUPS Z0, (AX)(DX*4)
 	ADDQ    $0x10, DX
 	SUBQ    $0x10, BX
-	JGE     vectors132
+	JGE     vectors157
 
-rest133:
+rest158:
 	ADDQ         $0x10, BX
-	JZ           done134
+	JZ           done159
 	VMOVQ        BX, X0
 	VMOVUPS      lanes16_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007_00000008_00000009_0000000a_0000000b_0000000c_0000000d_0000000e_0000000f<>+0(SB), Z1
 	VBROADCASTSS X0, Z0
@@ -4557,7 +5567,7 @@ rest133:
 	VPABSD       Z0, Z0
 	VMOVUPS      Z0, K1, (AX)(DX*4)
 
-done134:
+done159:
 	VZEROUPPER
 	RET
 
@@ -4570,19 +5580,19 @@ TEXT ·intToF32AVX512(SB), $0-48
 	MOVQ DX, BX
 	XORQ DX, DX
 	SUBQ $0x10, BX
-	JLT  rest136
+	JLT  rest161
 
-vectors135:
+vectors160:
 	VMOVUPS   (CX)(DX*4), Z0
 	VCVTDQ2PS Z0, Z0
 	VMOVUPS   Z0, (AX)(DX*4)
 	ADDQ      $0x10, DX
 	SUBQ      $0x10, BX
-	JGE       vectors135
+	JGE       vectors160
 
-rest136:
+rest161:
 	ADDQ         $0x10, BX
-	JZ           done137
+	JZ           done162
 	VMOVQ        BX, X0
 	VMOVUPS      lanes16_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007_00000008_00000009_0000000a_0000000b_0000000c_0000000d_0000000e_0000000f<>+0(SB), Z1
 	VBROADCASTSS X0, Z0
@@ -4591,7 +5601,7 @@ rest136:
 	VCVTDQ2PS    Z0, Z0
 	VMOVUPS      Z0, K1, (AX)(DX*4)
 
-done137:
+done162:
 	VZEROUPPER
 	RET
 
@@ -4605,20 +5615,20 @@ TEXT ·intAddAVX512(SB), $0-72
 	MOVQ BX, SI
 	XORQ BX, BX
 	SUBQ $0x10, SI
-	JLT  rest139
+	JLT  rest164
 
-vectors138:
+vectors163:
 	VMOVUPS (CX)(BX*4), Z0
 	VMOVUPS (DX)(BX*4), Z1
 	VPADDD  Z1, Z0, Z0
 	VMOVUPS Z0, (AX)(BX*4)
 	ADDQ    $0x10, BX
 	SUBQ    $0x10, SI
-	JGE     vectors138
+	JGE     vectors163
 
-rest139:
+rest164:
 	ADDQ         $0x10, SI
-	JZ           done140
+	JZ           done165
 	VMOVQ        SI, X0
 	VMOVUPS      lanes16_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007_00000008_00000009_0000000a_0000000b_0000000c_0000000d_0000000e_0000000f<>+0(SB), Z1
 	VBROADCASTSS X0, Z0
@@ -4628,7 +5638,7 @@ rest139:
 	VPADDD       Z1, Z0, Z0
 	VMOVUPS      Z0, K1, (AX)(BX*4)
 
-done140:
+done165:
 	VZEROUPPER
 	RET
 
@@ -4642,20 +5652,20 @@ TEXT ·intSubAVX512(SB), $0-72
 	MOVQ BX, SI
 	XORQ BX, BX
 	SUBQ $0x10, SI
-	JLT  rest142
+	JLT  rest167
 
-vectors141:
+vectors166:
 	VMOVUPS (CX)(BX*4), Z0
 	VMOVUPS (DX)(BX*4), Z1
 	VPSUBD  Z1, Z0, Z0
 	VMOVUPS Z0, (AX)(BX*4)
 	ADDQ    $0x10, BX
 	SUBQ    $0x10, SI
-	JGE     vectors141
+	JGE     vectors166
 
-rest142:
+rest167:
 	ADDQ         $0x10, SI
-	JZ           done143
+	JZ           done168
 	VMOVQ        SI, X0
 	VMOVUPS      lanes16_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007_00000008_00000009_0000000a_0000000b_0000000c_0000000d_0000000e_0000000f<>+0(SB), Z1
 	VBROADCASTSS X0, Z0
@@ -4665,7 +5675,7 @@ rest142:
 	VPSUBD       Z1, Z0, Z0
 	VMOVUPS      Z0, K1, (AX)(BX*4)
 
-done143:
+done168:
 	VZEROUPPER
 	RET
 
@@ -4679,20 +5689,20 @@ TEXT ·intMulAVX512(SB), $0-72
 	MOVQ BX, SI
 	XORQ BX, BX
 	SUBQ $0x10, SI
-	JLT  rest145
+	JLT  rest170
 
-vectors144:
+vectors169:
 	VMOVUPS (CX)(BX*4), Z0
 	VMOVUPS (DX)(BX*4), Z1
 	VPMULLD Z1, Z0, Z0
 	VMOVUPS Z0, (AX)(BX*4)
 	ADDQ    $0x10, BX
 	SUBQ    $0x10, SI
-	JGE     vectors144
+	JGE     vectors169
 
-rest145:
+rest170:
 	ADDQ         $0x10, SI
-	JZ           done146
+	JZ           done171
 	VMOVQ        SI, X0
 	VMOVUPS      lanes16_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007_00000008_00000009_0000000a_0000000b_0000000c_0000000d_0000000e_0000000f<>+0(SB), Z1
 	VBROADCASTSS X0, Z0
@@ -4702,7 +5712,7 @@ rest145:
 	VPMULLD      Z1, Z0, Z0
 	VMOVUPS      Z0, K1, (AX)(BX*4)
 
-done146:
+done171:
 	VZEROUPPER
 	RET
 
@@ -4716,20 +5726,20 @@ TEXT ·intMinAVX512(SB), $0-72
 	MOVQ BX, SI
 	XORQ BX, BX
 	SUBQ $0x10, SI
-	JLT  rest148
+	JLT  rest173
 
-vectors147:
+vectors172:
 	VMOVUPS (CX)(BX*4), Z0
 	VMOVUPS (DX)(BX*4), Z1
 	VPMINSD Z1, Z0, Z0
 	VMOVUPS Z0, (AX)(BX*4)
 	ADDQ    $0x10, BX
 	SUBQ    $0x10, SI
-	JGE     vectors147
+	JGE     vectors172
 
-rest148:
+rest173:
 	ADDQ         $0x10, SI
-	JZ           done149
+	JZ           done174
 	VMOVQ        SI, X0
 	VMOVUPS      lanes16_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007_00000008_00000009_0000000a_0000000b_0000000c_0000000d_0000000e_0000000f<>+0(SB), Z1
 	VBROADCASTSS X0, Z0
@@ -4739,7 +5749,7 @@ rest148:
 	VPMINSD      Z1, Z0, Z0
 	VMOVUPS      Z0, K1, (AX)(BX*4)
 
-done149:
+done174:
 	VZEROUPPER
 	RET
 
@@ -4753,20 +5763,20 @@ TEXT ·intMaxAVX512(SB), $0-72
 	MOVQ BX, SI
 	XORQ BX, BX
 	SUBQ $0x10, SI
-	JLT  rest151
+	JLT  rest176
 
-vectors150:
+vectors175:
 	VMOVUPS (CX)(BX*4), Z0
 	VMOVUPS (DX)(BX*4), Z1
 	VPMAXSD Z1, Z0, Z0
 	VMOVUPS Z0, (AX)(BX*4)
 	ADDQ    $0x10, BX
 	SUBQ    $0x10, SI
-	JGE     vectors150
+	JGE     vectors175
 
-rest151:
+rest176:
 	ADDQ         $0x10, SI
-	JZ           done152
+	JZ           done177
 	VMOVQ        SI, X0
 	VMOVUPS      lanes16_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007_00000008_00000009_0000000a_0000000b_0000000c_0000000d_0000000e_0000000f<>+0(SB), Z1
 	VBROADCASTSS X0, Z0
@@ -4776,7 +5786,7 @@ rest151:
 	VPMAXSD      Z1, Z0, Z0
 	VMOVUPS      Z0, K1, (AX)(BX*4)
 
-done152:
+done177:
 	VZEROUPPER
 	RET
 
@@ -4790,9 +5800,9 @@ TEXT ·intEqualAVX512(SB), $0-72
 	MOVQ BX, SI
 	XORQ BX, BX
 	SUBQ $0x10, SI
-	JLT  rest154
+	JLT  rest179
 
-vectors153:
+vectors178:
 	VMOVUPS      (CX)(BX*4), Z0
 	VMOVUPS      (DX)(BX*4), Z1
 	VPCMPEQD     Z1, Z0, K1
@@ -4803,11 +5813,11 @@ vectors153:
 	VMOVUPS      Z1, (AX)(BX*4)
 	ADDQ         $0x10, BX
 	SUBQ         $0x10, SI
-	JGE          vectors153
+	JGE          vectors178
 
-rest154:
+rest179:
 	ADDQ         $0x10, SI
-	JZ           done155
+	JZ           done180
 	VMOVQ        SI, X0
 	VMOVUPS      lanes16_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007_00000008_00000009_0000000a_0000000b_0000000c_0000000d_0000000e_0000000f<>+0(SB), Z1
 	VBROADCASTSS X0, Z0
@@ -4821,7 +5831,7 @@ rest154:
 	VMOVAPS      Z0, K2, Z1
 	VMOVUPS      Z1, K1, (AX)(BX*4)
 
-done155:
+done180:
 	VZEROUPPER
 	RET
 
@@ -4835,9 +5845,9 @@ TEXT ·intNotEqualAVX512(SB), $0-72
 	MOVQ BX, SI
 	XORQ BX, BX
 	SUBQ $0x10, SI
-	JLT  rest157
+	JLT  rest182
 
-vectors156:
+vectors181:
 	VMOVUPS      (CX)(BX*4), Z0
 	VMOVUPS      (DX)(BX*4), Z1
 	VPCMPEQD     Z1, Z0, K1
@@ -4848,11 +5858,11 @@ vectors156:
 	VMOVUPS      Z1, (AX)(BX*4)
 	ADDQ         $0x10, BX
 	SUBQ         $0x10, SI
-	JGE          vectors156
+	JGE          vectors181
 
-rest157:
+rest182:
 	ADDQ         $0x10, SI
-	JZ           done158
+	JZ           done183
 	VMOVQ        SI, X0
 	VMOVUPS      lanes16_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007_00000008_00000009_0000000a_0000000b_0000000c_0000000d_0000000e_0000000f<>+0(SB), Z1
 	VBROADCASTSS X0, Z0
@@ -4866,7 +5876,7 @@ rest157:
 	VMOVAPS      Z0, K2, Z1
 	VMOVUPS      Z1, K1, (AX)(BX*4)
 
-done158:
+done183:
 	VZEROUPPER
 	RET
 
@@ -4880,9 +5890,9 @@ TEXT ·intLessAVX512(SB), $0-72
 	MOVQ BX, SI
 	XORQ BX, BX
 	SUBQ $0x10, SI
-	JLT  rest160
+	JLT  rest185
 
-vectors159:
+vectors184:
 	VMOVUPS      (CX)(BX*4), Z0
 	VMOVUPS      (DX)(BX*4), Z1
 	VPCMPGTD     Z0, Z1, K1
@@ -4893,11 +5903,11 @@ vectors159:
 	VMOVUPS      Z1, (AX)(BX*4)
 	ADDQ         $0x10, BX
 	SUBQ         $0x10, SI
-	JGE          vectors159
+	JGE          vectors184
 
-rest160:
+rest185:
 	ADDQ         $0x10, SI
-	JZ           done161
+	JZ           done186
 	VMOVQ        SI, X0
 	VMOVUPS      lanes16_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007_00000008_00000009_0000000a_0000000b_0000000c_0000000d_0000000e_0000000f<>+0(SB), Z1
 	VBROADCASTSS X0, Z0
@@ -4911,7 +5921,7 @@ rest160:
 	VMOVAPS      Z0, K2, Z1
 	VMOVUPS      Z1, K1, (AX)(BX*4)
 
-done161:
+done186:
 	VZEROUPPER
 	RET
 
@@ -4925,9 +5935,9 @@ TEXT ·intLessEqualAVX512(SB), $0-72
 	MOVQ BX, SI
 	XORQ BX, BX
 	SUBQ $0x10, SI
-	JLT  rest163
+	JLT  rest188
 
-vectors162:
+vectors187:
 	VMOVUPS      (CX)(BX*4), Z0
 	VMOVUPS      (DX)(BX*4), Z1
 	VPCMPGTD     Z1, Z0, K1
@@ -4938,11 +5948,11 @@ vectors162:
 	VMOVUPS      Z1, (AX)(BX*4)
 	ADDQ         $0x10, BX
 	SUBQ         $0x10, SI
-	JGE          vectors162
+	JGE          vectors187
 
-rest163:
+rest188:
 	ADDQ         $0x10, SI
-	JZ           done164
+	JZ           done189
 	VMOVQ        SI, X0
 	VMOVUPS      lanes16_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007_00000008_00000009_0000000a_0000000b_0000000c_0000000d_0000000e_0000000f<>+0(SB), Z1
 	VBROADCASTSS X0, Z0
@@ -4956,7 +5966,7 @@ rest163:
 	VMOVAPS      Z0, K2, Z1
 	VMOVUPS      Z1, K1, (AX)(BX*4)
 
-done164:
+done189:
 	VZEROUPPER
 	RET
 
@@ -4969,38 +5979,38 @@ TEXT ·fillAVX512(SB), $0-28
 	MOVQ         CX, DX
 	XORQ         CX, CX
 	SUBQ         $0x40, DX
-	JLT          rest166
+	JLT          rest191
 
-vectors165:
+vectors190:
 	VMOVUPS Z0, (AX)(CX*4)
 	VMOVUPS Z0, 64(AX)(CX*4)
 	VMOVUPS Z0, 128(AX)(CX*4)
 	VMOVUPS Z0, 192(AX)(CX*4)
 	ADDQ    $0x40, CX
 	SUBQ    $0x40, DX
-	JGE     vectors165
+	JGE     vectors190
 
-rest166:
+rest191:
 	ADDQ $0x40, DX
 	SUBQ $0x10, DX
-	JLT  rest168
+	JLT  rest193
 
-vectors167:
+vectors192:
 	VMOVUPS Z0, (AX)(CX*4)
 	ADDQ    $0x10, CX
 	SUBQ    $0x10, DX
-	JGE     vectors167
+	JGE     vectors192
 
-rest168:
+rest193:
 	ADDQ         $0x10, DX
-	JZ           done169
+	JZ           done194
 	VMOVQ        DX, X1
 	VMOVUPS      lanes16_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007_00000008_00000009_0000000a_0000000b_0000000c_0000000d_0000000e_0000000f<>+0(SB), Z2
 	VBROADCASTSS X1, Z1
 	VPCMPGTD     Z2, Z1, K1
 	VMOVUPS      Z0, K1, (AX)(CX*4)
 
-done169:
+done194:
 	VZEROUPPER
 	RET
 
@@ -5015,20 +6025,20 @@ TEXT ·narrowAVX512(SB), $0-48
 	MOVQ         DX, BX
 	XORQ         DX, DX
 	SUBQ         $0x10, BX
-	JLT          rest171
+	JLT          rest196
 
-vectors170:
+vectors195:
 	VMOVUPS   (CX)(DX*4), Z2
 	VMAXPS    Z2, Z0, Z2
 	VMINPS    Z2, Z1, Z2
 	VCVTPS2PH $0x00, Z2, (AX)(DX*2)
 	ADDQ      $0x10, DX
 	SUBQ      $0x10, BX
-	JGE       vectors170
+	JGE       vectors195
 
-rest171:
+rest196:
 	ADDQ         $0x10, BX
-	JZ           done172
+	JZ           done197
 	VMOVQ        BX, X2
 	VMOVUPS      lanes16_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007_00000008_00000009_0000000a_0000000b_0000000c_0000000d_0000000e_0000000f<>+0(SB), Z3
 	VBROADCASTSS X2, Z2
@@ -5038,7 +6048,7 @@ rest171:
 	VMINPS       Z0, Z1, Z0
 	VCVTPS2PH    $0x00, Z0, (AX)(DX*2)
 
-done172:
+done197:
 	VZEROUPPER
 	RET
 
@@ -5072,9 +6082,9 @@ TEXT ·gateClampedAVX512(SB), $0-80
 	MOVQ BX, SI
 	XORQ BX, BX
 	SUBQ $0x40, SI
-	JLT  rest174
+	JLT  rest199
 
-vectors173:
+vectors198:
 	VBROADCASTSS limit+76(FP), Z0
 	VMOVUPS      (CX)(BX*4), Z1
 	VMOVUPS      64(CX)(BX*4), Z2
@@ -5198,14 +6208,14 @@ vectors173:
 	VMOVUPS      Z3, 192(AX)(BX*4)
 	ADDQ         $0x40, BX
 	SUBQ         $0x40, SI
-	JGE          vectors173
+	JGE          vectors198
 
-rest174:
+rest199:
 	ADDQ $0x40, SI
 	SUBQ $0x10, SI
-	JLT  rest176
+	JLT  rest201
 
-vectors175:
+vectors200:
 	VBROADCASTSS limit+76(FP), Z0
 	VMOVUPS      (CX)(BX*4), Z1
 	VMINPS       Z1, Z0, Z1
@@ -5251,11 +6261,11 @@ vectors175:
 	VMOVUPS      Z2, (AX)(BX*4)
 	ADDQ         $0x10, BX
 	SUBQ         $0x10, SI
-	JGE          vectors175
+	JGE          vectors200
 
-rest176:
+rest201:
 	ADDQ         $0x10, SI
-	JZ           done177
+	JZ           done202
 	VMOVQ        SI, X0
 	VMOVUPS      lanes16_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007_00000008_00000009_0000000a_0000000b_0000000c_0000000d_0000000e_0000000f<>+0(SB), Z1
 	VBROADCASTSS X0, Z0
@@ -5304,7 +6314,7 @@ rest176:
 	VFMADD231PS  Z1, Z0, Z2
 	VMOVUPS      Z2, K1, (AX)(BX*4)
 
-done177:
+done202:
 	VZEROUPPER
 	RET
 
@@ -5319,9 +6329,9 @@ TEXT ·whereAVX512(SB), $0-96
 	MOVQ SI, DI
 	XORQ SI, SI
 	SUBQ $0x40, DI
-	JLT  rest179
+	JLT  rest204
 
-vectors178:
+vectors203:
 	VMOVUPS  (CX)(SI*4), Z0
 	VMOVUPS  64(CX)(SI*4), Z1
 	VMOVUPS  128(CX)(SI*4), Z2
@@ -5353,14 +6363,14 @@ vectors178:
 	VMOVUPS  Z2, 192(AX)(SI*4)
 	ADDQ     $0x40, SI
 	SUBQ     $0x40, DI
-	JGE      vectors178
+	JGE      vectors203
 
-rest179:
+rest204:
 	ADDQ $0x40, DI
 	SUBQ $0x10, DI
-	JLT  rest181
+	JLT  rest206
 
-vectors180:
+vectors205:
 	VMOVUPS  (CX)(SI*4), Z0
 	VXORPS   Z1, Z1, Z1
 	VPCMPEQD Z1, Z0, K1
@@ -5371,11 +6381,11 @@ vectors180:
 	VMOVUPS  Z1, (AX)(SI*4)
 	ADDQ     $0x10, SI
 	SUBQ     $0x10, DI
-	JGE      vectors180
+	JGE      vectors205
 
-rest181:
+rest206:
 	ADDQ         $0x10, DI
-	JZ           done182
+	JZ           done207
 	VMOVQ        DI, X0
 	VMOVUPS      lanes16_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007_00000008_00000009_0000000a_0000000b_0000000c_0000000d_0000000e_0000000f<>+0(SB), Z1
 	VBROADCASTSS X0, Z0
@@ -5389,7 +6399,7 @@ rest181:
 	VMOVAPS      Z0, K2, Z1
 	VMOVUPS      Z1, K1, (AX)(SI*4)
 
-done182:
+done207:
 	VZEROUPPER
 	RET
 
@@ -5405,9 +6415,9 @@ TEXT ·sumAVX512(SB), $0-28
 	MOVQ   CX, DX
 	XORQ   CX, CX
 	SUBQ   $0x40, DX
-	JLT    rest184
+	JLT    rest209
 
-vectors183:
+vectors208:
 	VMOVUPS (AX)(CX*4), Z4
 	VMOVUPS 64(AX)(CX*4), Z5
 	VMOVUPS 128(AX)(CX*4), Z6
@@ -5422,24 +6432,24 @@ vectors183:
 	VMOVAPS Z3, Z3
 	ADDQ    $0x40, CX
 	SUBQ    $0x40, DX
-	JGE     vectors183
+	JGE     vectors208
 
-rest184:
+rest209:
 	ADDQ $0x40, DX
 	SUBQ $0x10, DX
-	JLT  rest186
+	JLT  rest211
 
-vectors185:
+vectors210:
 	VMOVUPS (AX)(CX*4), Z4
 	VADDPS  Z4, Z0, Z0
 	VMOVAPS Z0, Z0
 	ADDQ    $0x10, CX
 	SUBQ    $0x10, DX
-	JGE     vectors185
+	JGE     vectors210
 
-rest186:
+rest211:
 	ADDQ         $0x10, DX
-	JZ           done187
+	JZ           done212
 	VMOVQ        DX, X4
 	VMOVUPS      lanes16_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007_00000008_00000009_0000000a_0000000b_0000000c_0000000d_0000000e_0000000f<>+0(SB), Z5
 	VBROADCASTSS X4, Z4
@@ -5451,7 +6461,7 @@ rest186:
 	VADDPS       Z5, Z0, Z0
 	VMOVAPS      Z0, Z0
 
-done187:
+done212:
 	VADDPS     Z2, Z0, Z0
 	VADDPS     Z3, Z1, Z1
 	VADDPS     Z1, Z0, Z0
@@ -5479,9 +6489,9 @@ TEXT ·greatestAVX512(SB), $0-28
 	MOVQ         CX, DX
 	XORQ         CX, CX
 	SUBQ         $0x40, DX
-	JLT          rest189
+	JLT          rest214
 
-vectors188:
+vectors213:
 	VMOVUPS (AX)(CX*4), Z4
 	VMOVUPS 64(AX)(CX*4), Z5
 	VMOVUPS 128(AX)(CX*4), Z6
@@ -5508,14 +6518,14 @@ vectors188:
 	VMOVAPS Z3, Z3
 	ADDQ    $0x40, CX
 	SUBQ    $0x40, DX
-	JGE     vectors188
+	JGE     vectors213
 
-rest189:
+rest214:
 	ADDQ $0x40, DX
 	SUBQ $0x10, DX
-	JLT  rest191
+	JLT  rest216
 
-vectors190:
+vectors215:
 	VMOVUPS (AX)(CX*4), Z4
 	VMAXPS  Z0, Z4, Z0
 	VCMPPS  $0x03, Z4, Z4, K1
@@ -5524,11 +6534,11 @@ vectors190:
 	VMOVAPS Z0, Z0
 	ADDQ    $0x10, CX
 	SUBQ    $0x10, DX
-	JGE     vectors190
+	JGE     vectors215
 
-rest191:
+rest216:
 	ADDQ         $0x10, DX
-	JZ           done192
+	JZ           done217
 	VMOVQ        DX, X4
 	VMOVUPS      lanes16_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007_00000008_00000009_0000000a_0000000b_0000000c_0000000d_0000000e_0000000f<>+0(SB), Z5
 	VBROADCASTSS X4, Z4
@@ -5543,7 +6553,7 @@ rest191:
 	VMOVAPS      Z5, K1, Z0
 	VMOVAPS      Z0, Z0
 
-done192:
+done217:
 	VMAXPS     Z0, Z2, Z0
 	VCMPPS     $0x03, Z2, Z2, K1
 	VMOVAPS    Z0, Z0
@@ -5592,9 +6602,9 @@ TEXT ·leastAVX512(SB), $0-28
 	MOVQ         CX, DX
 	XORQ         CX, CX
 	SUBQ         $0x40, DX
-	JLT          rest194
+	JLT          rest219
 
-vectors193:
+vectors218:
 	VMOVUPS (AX)(CX*4), Z4
 	VMOVUPS 64(AX)(CX*4), Z5
 	VMOVUPS 128(AX)(CX*4), Z6
@@ -5621,14 +6631,14 @@ vectors193:
 	VMOVAPS Z3, Z3
 	ADDQ    $0x40, CX
 	SUBQ    $0x40, DX
-	JGE     vectors193
+	JGE     vectors218
 
-rest194:
+rest219:
 	ADDQ $0x40, DX
 	SUBQ $0x10, DX
-	JLT  rest196
+	JLT  rest221
 
-vectors195:
+vectors220:
 	VMOVUPS (AX)(CX*4), Z4
 	VMINPS  Z0, Z4, Z0
 	VCMPPS  $0x03, Z4, Z4, K1
@@ -5637,11 +6647,11 @@ vectors195:
 	VMOVAPS Z0, Z0
 	ADDQ    $0x10, CX
 	SUBQ    $0x10, DX
-	JGE     vectors195
+	JGE     vectors220
 
-rest196:
+rest221:
 	ADDQ         $0x10, DX
-	JZ           done197
+	JZ           done222
 	VMOVQ        DX, X4
 	VMOVUPS      lanes16_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007_00000008_00000009_0000000a_0000000b_0000000c_0000000d_0000000e_0000000f<>+0(SB), Z5
 	VBROADCASTSS X4, Z4
@@ -5656,7 +6666,7 @@ rest196:
 	VMOVAPS      Z5, K1, Z0
 	VMOVAPS      Z0, Z0
 
-done197:
+done222:
 	VMINPS     Z0, Z2, Z0
 	VCMPPS     $0x03, Z2, Z2, K1
 	VMOVAPS    Z0, Z0
@@ -5706,9 +6716,9 @@ TEXT ·squaresAVX512(SB), $0-36
 	MOVQ         CX, DX
 	XORQ         CX, CX
 	SUBQ         $0x40, DX
-	JLT          rest199
+	JLT          rest224
 
-vectors198:
+vectors223:
 	VMOVUPS (AX)(CX*4), Z5
 	VMOVUPS 64(AX)(CX*4), Z6
 	VMOVUPS 128(AX)(CX*4), Z7
@@ -5731,14 +6741,14 @@ vectors198:
 	VMOVAPS Z4, Z4
 	ADDQ    $0x40, CX
 	SUBQ    $0x40, DX
-	JGE     vectors198
+	JGE     vectors223
 
-rest199:
+rest224:
 	ADDQ $0x40, DX
 	SUBQ $0x10, DX
-	JLT  rest201
+	JLT  rest226
 
-vectors200:
+vectors225:
 	VMOVUPS (AX)(CX*4), Z5
 	VSUBPS  Z0, Z5, Z5
 	VMULPS  Z5, Z5, Z5
@@ -5746,11 +6756,11 @@ vectors200:
 	VMOVAPS Z1, Z1
 	ADDQ    $0x10, CX
 	SUBQ    $0x10, DX
-	JGE     vectors200
+	JGE     vectors225
 
-rest201:
+rest226:
 	ADDQ         $0x10, DX
-	JZ           done202
+	JZ           done227
 	VMOVQ        DX, X5
 	VMOVUPS      lanes16_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007_00000008_00000009_0000000a_0000000b_0000000c_0000000d_0000000e_0000000f<>+0(SB), Z6
 	VBROADCASTSS X5, Z5
@@ -5764,7 +6774,7 @@ rest201:
 	VADDPS       Z5, Z1, Z0
 	VMOVAPS      Z0, Z1
 
-done202:
+done227:
 	VADDPS     Z3, Z1, Z0
 	VADDPS     Z4, Z2, Z1
 	VADDPS     Z1, Z0, Z0
@@ -5793,9 +6803,9 @@ TEXT ·dotAVX512(SB), $0-52
 	MOVQ   DX, BX
 	XORQ   DX, DX
 	SUBQ   $0x40, BX
-	JLT    rest204
+	JLT    rest229
 
-vectors203:
+vectors228:
 	VMOVUPS (AX)(DX*4), Z4
 	VMOVUPS 64(AX)(DX*4), Z5
 	VMOVUPS 128(AX)(DX*4), Z6
@@ -5818,14 +6828,14 @@ vectors203:
 	VMOVAPS Z3, Z3
 	ADDQ    $0x40, DX
 	SUBQ    $0x40, BX
-	JGE     vectors203
+	JGE     vectors228
 
-rest204:
+rest229:
 	ADDQ $0x40, BX
 	SUBQ $0x10, BX
-	JLT  rest206
+	JLT  rest231
 
-vectors205:
+vectors230:
 	VMOVUPS (AX)(DX*4), Z4
 	VMOVUPS (CX)(DX*4), Z5
 	VMULPS  Z5, Z4, Z4
@@ -5833,11 +6843,11 @@ vectors205:
 	VMOVAPS Z0, Z0
 	ADDQ    $0x10, DX
 	SUBQ    $0x10, BX
-	JGE     vectors205
+	JGE     vectors230
 
-rest206:
+rest231:
 	ADDQ         $0x10, BX
-	JZ           done207
+	JZ           done232
 	VMOVQ        BX, X4
 	VMOVUPS      lanes16_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007_00000008_00000009_0000000a_0000000b_0000000c_0000000d_0000000e_0000000f<>+0(SB), Z5
 	VBROADCASTSS X4, Z4
@@ -5851,7 +6861,7 @@ rest206:
 	VADDPS       Z5, Z0, Z0
 	VMOVAPS      Z0, Z0
 
-done207:
+done232:
 	VADDPS     Z2, Z0, Z0
 	VADDPS     Z3, Z1, Z1
 	VADDPS     Z1, Z0, Z0
@@ -5878,9 +6888,9 @@ TEXT ·expSumAVX512(SB), $0-60
 	MOVQ         DX, BX
 	XORQ         DX, DX
 	SUBQ         $0x40, BX
-	JLT          rest209
+	JLT          rest234
 
-vectors208:
+vectors233:
 	VMOVUPS      (CX)(DX*4), Z2
 	VMOVUPS      64(CX)(DX*4), Z3
 	VMOVUPS      128(CX)(DX*4), Z4
@@ -5965,14 +6975,14 @@ vectors208:
 	VMOVAPS      Z1, Z1
 	ADDQ         $0x40, DX
 	SUBQ         $0x40, BX
-	JGE          vectors208
+	JGE          vectors233
 
-rest209:
+rest234:
 	ADDQ $0x40, BX
 	SUBQ $0x10, BX
-	JLT  rest211
+	JLT  rest236
 
-vectors210:
+vectors235:
 	VMOVUPS      (CX)(DX*4), Z2
 	VSUBPS       Z0, Z2, Z2
 	VBROADCASTSS lanes16_c2b00000<>+0(SB), Z3
@@ -6003,11 +7013,11 @@ vectors210:
 	VMOVAPS      Z1, Z1
 	ADDQ         $0x10, DX
 	SUBQ         $0x10, BX
-	JGE          vectors210
+	JGE          vectors235
 
-rest211:
+rest236:
 	ADDQ         $0x10, BX
-	JZ           done212
+	JZ           done237
 	VMOVQ        BX, X2
 	VMOVUPS      lanes16_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007_00000008_00000009_0000000a_0000000b_0000000c_0000000d_0000000e_0000000f<>+0(SB), Z3
 	VBROADCASTSS X2, Z2
@@ -6044,7 +7054,7 @@ rest211:
 	VADDPS       Z2, Z1, Z0
 	VMOVAPS      Z0, Z1
 
-done212:
+done237:
 	VSHUFF32X4 $0x4e, Z1, Z1, Z0
 	VADDPS     Z0, Z1, Z0
 	VSHUFF32X4 $0xb1, Z0, Z0, Z1
@@ -6069,9 +7079,9 @@ TEXT ·affineAVX512(SB), $0-60
 	MOVQ         DX, BX
 	XORQ         DX, DX
 	SUBQ         $0x40, BX
-	JLT          rest214
+	JLT          rest239
 
-vectors213:
+vectors238:
 	VMOVUPS     (CX)(DX*4), Z3
 	VMOVUPS     64(CX)(DX*4), Z4
 	VMOVUPS     128(CX)(DX*4), Z5
@@ -6094,14 +7104,14 @@ vectors213:
 	VMOVUPS     Z5, 192(AX)(DX*4)
 	ADDQ        $0x40, DX
 	SUBQ        $0x40, BX
-	JGE         vectors213
+	JGE         vectors238
 
-rest214:
+rest239:
 	ADDQ $0x40, BX
 	SUBQ $0x10, BX
-	JLT  rest216
+	JLT  rest241
 
-vectors215:
+vectors240:
 	VMOVUPS     (CX)(DX*4), Z3
 	VSUBPS      Z0, Z3, Z3
 	VMOVAPS     Z2, Z4
@@ -6109,11 +7119,11 @@ vectors215:
 	VMOVUPS     Z4, (AX)(DX*4)
 	ADDQ        $0x10, DX
 	SUBQ        $0x10, BX
-	JGE         vectors215
+	JGE         vectors240
 
-rest216:
+rest241:
 	ADDQ         $0x10, BX
-	JZ           done217
+	JZ           done242
 	VMOVQ        BX, X3
 	VMOVUPS      lanes16_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007_00000008_00000009_0000000a_0000000b_0000000c_0000000d_0000000e_0000000f<>+0(SB), Z4
 	VBROADCASTSS X3, Z3
@@ -6124,7 +7134,7 @@ rest216:
 	VFMADD231PS  Z0, Z1, Z2
 	VMOVUPS      Z2, K1, (AX)(DX*4)
 
-done217:
+done242:
 	VZEROUPPER
 	RET
 
@@ -6139,9 +7149,9 @@ TEXT ·weighAVX512(SB), $0-76
 	MOVQ         BX, SI
 	XORQ         BX, BX
 	SUBQ         $0x40, SI
-	JLT          rest219
+	JLT          rest244
 
-vectors218:
+vectors243:
 	VMOVUPS (CX)(BX*4), Z1
 	VMOVUPS 64(CX)(BX*4), Z2
 	VMOVUPS 128(CX)(BX*4), Z3
@@ -6164,14 +7174,14 @@ vectors218:
 	VMOVUPS Z4, 192(AX)(BX*4)
 	ADDQ    $0x40, BX
 	SUBQ    $0x40, SI
-	JGE     vectors218
+	JGE     vectors243
 
-rest219:
+rest244:
 	ADDQ $0x40, SI
 	SUBQ $0x10, SI
-	JLT  rest221
+	JLT  rest246
 
-vectors220:
+vectors245:
 	VMOVUPS (CX)(BX*4), Z1
 	VMULPS  Z0, Z1, Z1
 	VMOVUPS (DX)(BX*4), Z2
@@ -6179,11 +7189,11 @@ vectors220:
 	VMOVUPS Z1, (AX)(BX*4)
 	ADDQ    $0x10, BX
 	SUBQ    $0x10, SI
-	JGE     vectors220
+	JGE     vectors245
 
-rest221:
+rest246:
 	ADDQ         $0x10, SI
-	JZ           done222
+	JZ           done247
 	VMOVQ        SI, X1
 	VMOVUPS      lanes16_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007_00000008_00000009_0000000a_0000000b_0000000c_0000000d_0000000e_0000000f<>+0(SB), Z2
 	VBROADCASTSS X1, Z1
@@ -6194,7 +7204,7 @@ rest221:
 	VMULPS       Z1, Z0, Z0
 	VMOVUPS      Z0, K1, (AX)(BX*4)
 
-done222:
+done247:
 	VZEROUPPER
 	RET
 
@@ -6209,9 +7219,9 @@ TEXT ·mulAddAVX512(SB), $0-96
 	MOVQ SI, DI
 	XORQ SI, SI
 	SUBQ $0x40, DI
-	JLT  rest224
+	JLT  rest249
 
-vectors223:
+vectors248:
 	VMOVUPS     (CX)(SI*4), Z0
 	VMOVUPS     64(CX)(SI*4), Z1
 	VMOVUPS     128(CX)(SI*4), Z2
@@ -6238,14 +7248,14 @@ vectors223:
 	VMOVUPS     Z2, 192(AX)(SI*4)
 	ADDQ        $0x40, SI
 	SUBQ        $0x40, DI
-	JGE         vectors223
+	JGE         vectors248
 
-rest224:
+rest249:
 	ADDQ $0x40, DI
 	SUBQ $0x10, DI
-	JLT  rest226
+	JLT  rest251
 
-vectors225:
+vectors250:
 	VMOVUPS     (CX)(SI*4), Z0
 	VMOVUPS     (DX)(SI*4), Z1
 	VMOVUPS     (BX)(SI*4), Z2
@@ -6254,11 +7264,11 @@ vectors225:
 	VMOVUPS     Z2, (AX)(SI*4)
 	ADDQ        $0x10, SI
 	SUBQ        $0x10, DI
-	JGE         vectors225
+	JGE         vectors250
 
-rest226:
+rest251:
 	ADDQ         $0x10, DI
-	JZ           done227
+	JZ           done252
 	VMOVQ        DI, X0
 	VMOVUPS      lanes16_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007_00000008_00000009_0000000a_0000000b_0000000c_0000000d_0000000e_0000000f<>+0(SB), Z1
 	VBROADCASTSS X0, Z0
@@ -6270,7 +7280,7 @@ rest226:
 	VFMADD231PS  Z0, Z1, Z2
 	VMOVUPS      Z2, K1, (AX)(SI*4)
 
-done227:
+done252:
 	VZEROUPPER
 	RET
 
@@ -6286,9 +7296,9 @@ TEXT ·mixAVX512(SB), $0-80
 	MOVQ         BX, SI
 	XORQ         BX, BX
 	SUBQ         $0x40, SI
-	JLT          rest229
+	JLT          rest254
 
-vectors228:
+vectors253:
 	VMOVUPS     (CX)(BX*4), Z2
 	VMOVUPS     64(CX)(BX*4), Z3
 	VMOVUPS     128(CX)(BX*4), Z4
@@ -6315,14 +7325,14 @@ vectors228:
 	VMOVUPS     Z5, 192(AX)(BX*4)
 	ADDQ        $0x40, BX
 	SUBQ        $0x40, SI
-	JGE         vectors228
+	JGE         vectors253
 
-rest229:
+rest254:
 	ADDQ $0x40, SI
 	SUBQ $0x10, SI
-	JLT  rest231
+	JLT  rest256
 
-vectors230:
+vectors255:
 	VMOVUPS     (CX)(BX*4), Z2
 	VMULPS      Z0, Z2, Z2
 	VMOVUPS     (DX)(BX*4), Z3
@@ -6331,11 +7341,11 @@ vectors230:
 	VMOVUPS     Z2, (AX)(BX*4)
 	ADDQ        $0x10, BX
 	SUBQ        $0x10, SI
-	JGE         vectors230
+	JGE         vectors255
 
-rest231:
+rest256:
 	ADDQ         $0x10, SI
-	JZ           done232
+	JZ           done257
 	VMOVQ        SI, X2
 	VMOVUPS      lanes16_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007_00000008_00000009_0000000a_0000000b_0000000c_0000000d_0000000e_0000000f<>+0(SB), Z3
 	VBROADCASTSS X2, Z2
@@ -6347,7 +7357,7 @@ rest231:
 	VFMADD231PS  Z2, Z1, Z0
 	VMOVUPS      Z0, K1, (AX)(BX*4)
 
-done232:
+done257:
 	VZEROUPPER
 	RET
 
@@ -6361,9 +7371,9 @@ TEXT ·rotatePairsAVX512(SB), $0-72
 	MOVQ BX, SI
 	XORQ BX, BX
 	SUBQ $0x10, SI
-	JLT  rest234
+	JLT  rest259
 
-vectors233:
+vectors258:
 	VMOVUPS     (CX)(BX*4), Z0
 	VMOVUPS     (DX)(BX*4), Z1
 	VPERMILPS   $0xb1, Z0, Z2
@@ -6377,11 +7387,11 @@ vectors233:
 	VMOVUPS     Z1, (AX)(BX*4)
 	ADDQ        $0x10, BX
 	SUBQ        $0x10, SI
-	JGE         vectors233
+	JGE         vectors258
 
-rest234:
+rest259:
 	ADDQ         $0x10, SI
-	JZ           done235
+	JZ           done260
 	VMOVQ        SI, X0
 	VMOVUPS      lanes16_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007_00000008_00000009_0000000a_0000000b_0000000c_0000000d_0000000e_0000000f<>+0(SB), Z1
 	VBROADCASTSS X0, Z0
@@ -6398,7 +7408,7 @@ rest234:
 	VFMADD231PS  Z0, Z3, Z1
 	VMOVUPS      Z1, K1, (AX)(BX*4)
 
-done235:
+done260:
 	VZEROUPPER
 	RET
 
@@ -6431,9 +7441,9 @@ TEXT ·rotateHalvesAVX512(SB), $0-72
 	MOVQ AX, CX
 	XORQ AX, AX
 	SUBQ $0x10, CX
-	JLT  rest237
+	JLT  rest262
 
-vectors236:
+vectors261:
 	VMOVUPS      (SI)(AX*4), Z0
 	VMOVUPS      (DI)(AX*4), Z1
 	VMOVUPS      (R8)(AX*4), Z2
@@ -6450,11 +7460,11 @@ vectors236:
 	VMOVUPS      Z0, (BX)(AX*4)
 	ADDQ         $0x10, AX
 	SUBQ         $0x10, CX
-	JGE          vectors236
+	JGE          vectors261
 
-rest237:
+rest262:
 	ADDQ         $0x10, CX
-	JZ           done238
+	JZ           done263
 	VMOVQ        CX, X0
 	VMOVUPS      lanes16_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007_00000008_00000009_0000000a_0000000b_0000000c_0000000d_0000000e_0000000f<>+0(SB), Z1
 	VBROADCASTSS X0, Z0
@@ -6474,7 +7484,7 @@ rest237:
 	VFMADD231PS  Z1, Z2, Z0
 	VMOVUPS      Z0, K1, (BX)(AX*4)
 
-done238:
+done263:
 	VZEROUPPER
 	RET
 
@@ -6487,14 +7497,14 @@ TEXT ·windowWeightedAVX512(SB), $0-88
 	SHLQ $0x02, DX
 	MOVQ pixels+24(FP), BX
 
-pixel239:
+pixel264:
 	MOVQ channels+32(FP), SI
 	MOVQ SI, DI
 	XORQ SI, SI
 	SUBQ $0x40, DI
-	JLT  rest241
+	JLT  rest266
 
-vectors240:
+vectors265:
 	VXORPS Z0, Z0, Z0
 	VXORPS Z1, Z1, Z1
 	VXORPS Z2, Z2, Z2
@@ -6503,12 +7513,12 @@ vectors240:
 	MOVQ   weights+16(FP), R9
 	MOVQ   rows+40(FP), R10
 
-row242:
+row267:
 	MOVQ R8, R11
 	MOVQ R9, R12
 	MOVQ columns+48(FP), R13
 
-tap243:
+tap268:
 	VMOVUPS     (R11)(SI*4), Z4
 	VMOVUPS     64(R11)(SI*4), Z5
 	VMOVUPS     128(R11)(SI*4), Z6
@@ -6532,36 +7542,36 @@ tap243:
 	ADDQ        columnStep+72(FP), R11
 	ADDQ        DX, R12
 	DECQ        R13
-	JNZ         tap243
+	JNZ         tap268
 	ADDQ        rowStep+64(FP), R8
 	ADDQ        weightRowStep+80(FP), R9
 	DECQ        R10
-	JNZ         row242
+	JNZ         row267
 	VMOVUPS     Z0, (AX)(SI*4)
 	VMOVUPS     Z1, 64(AX)(SI*4)
 	VMOVUPS     Z2, 128(AX)(SI*4)
 	VMOVUPS     Z3, 192(AX)(SI*4)
 	ADDQ        $0x40, SI
 	SUBQ        $0x40, DI
-	JGE         vectors240
+	JGE         vectors265
 
-rest241:
+rest266:
 	ADDQ $0x40, DI
 	SUBQ $0x10, DI
-	JLT  rest245
+	JLT  rest270
 
-vectors244:
+vectors269:
 	VXORPS Z0, Z0, Z0
 	MOVQ   CX, R8
 	MOVQ   weights+16(FP), R9
 	MOVQ   rows+40(FP), R10
 
-row246:
+row271:
 	MOVQ R8, R11
 	MOVQ R9, R12
 	MOVQ columns+48(FP), R13
 
-tap247:
+tap272:
 	VMOVUPS     (R11)(SI*4), Z1
 	VMOVUPS     (R12)(SI*4), Z2
 	VMOVAPS     Z0, Z0
@@ -6570,19 +7580,19 @@ tap247:
 	ADDQ        columnStep+72(FP), R11
 	ADDQ        DX, R12
 	DECQ        R13
-	JNZ         tap247
+	JNZ         tap272
 	ADDQ        rowStep+64(FP), R8
 	ADDQ        weightRowStep+80(FP), R9
 	DECQ        R10
-	JNZ         row246
+	JNZ         row271
 	VMOVUPS     Z0, (AX)(SI*4)
 	ADDQ        $0x10, SI
 	SUBQ        $0x10, DI
-	JGE         vectors244
+	JGE         vectors269
 
-rest245:
+rest270:
 	ADDQ         $0x10, DI
-	JZ           done248
+	JZ           done273
 	VMOVQ        DI, X0
 	VMOVUPS      lanes16_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007_00000008_00000009_0000000a_0000000b_0000000c_0000000d_0000000e_0000000f<>+0(SB), Z1
 	VBROADCASTSS X0, Z0
@@ -6592,12 +7602,12 @@ rest245:
 	MOVQ         weights+16(FP), R8
 	MOVQ         rows+40(FP), R9
 
-row249:
+row274:
 	MOVQ DI, R10
 	MOVQ R8, R11
 	MOVQ columns+48(FP), R12
 
-tap250:
+tap275:
 	VMOVUPS.Z   (R10)(SI*4), K1, Z1
 	VMOVUPS.Z   (R11)(SI*4), K1, Z2
 	VMOVAPS     Z0, Z0
@@ -6606,18 +7616,18 @@ tap250:
 	ADDQ        columnStep+72(FP), R10
 	ADDQ        DX, R11
 	DECQ        R12
-	JNZ         tap250
+	JNZ         tap275
 	ADDQ        rowStep+64(FP), DI
 	ADDQ        weightRowStep+80(FP), R8
 	DECQ        R9
-	JNZ         row249
+	JNZ         row274
 	VMOVUPS     Z0, K1, (AX)(SI*4)
 
-done248:
+done273:
 	ADDQ pixelStep+56(FP), CX
 	ADDQ DX, AX
 	DECQ BX
-	JNZ  pixel239
+	JNZ  pixel264
 	VZEROUPPER
 	RET
 
@@ -6630,14 +7640,14 @@ TEXT ·windowSumAVX512(SB), $0-88
 	SHLQ $0x02, DX
 	MOVQ pixels+24(FP), BX
 
-pixel251:
+pixel276:
 	MOVQ channels+32(FP), SI
 	MOVQ SI, DI
 	XORQ SI, SI
 	SUBQ $0x40, DI
-	JLT  rest253
+	JLT  rest278
 
-vectors252:
+vectors277:
 	VXORPS Z0, Z0, Z0
 	VXORPS Z1, Z1, Z1
 	VXORPS Z2, Z2, Z2
@@ -6646,12 +7656,12 @@ vectors252:
 	MOVQ   weights+16(FP), R9
 	MOVQ   rows+40(FP), R10
 
-row254:
+row279:
 	MOVQ R8, R11
 	MOVQ R9, R12
 	MOVQ columns+48(FP), R13
 
-tap255:
+tap280:
 	VMOVUPS (R11)(SI*4), Z4
 	VMOVUPS 64(R11)(SI*4), Z5
 	VMOVUPS 128(R11)(SI*4), Z6
@@ -6667,55 +7677,55 @@ tap255:
 	ADDQ    columnStep+72(FP), R11
 	ADDQ    DX, R12
 	DECQ    R13
-	JNZ     tap255
+	JNZ     tap280
 	ADDQ    rowStep+64(FP), R8
 	ADDQ    weightRowStep+80(FP), R9
 	DECQ    R10
-	JNZ     row254
+	JNZ     row279
 	VMOVUPS Z0, (AX)(SI*4)
 	VMOVUPS Z1, 64(AX)(SI*4)
 	VMOVUPS Z2, 128(AX)(SI*4)
 	VMOVUPS Z3, 192(AX)(SI*4)
 	ADDQ    $0x40, SI
 	SUBQ    $0x40, DI
-	JGE     vectors252
+	JGE     vectors277
 
-rest253:
+rest278:
 	ADDQ $0x40, DI
 	SUBQ $0x10, DI
-	JLT  rest257
+	JLT  rest282
 
-vectors256:
+vectors281:
 	VXORPS Z0, Z0, Z0
 	MOVQ   CX, R8
 	MOVQ   weights+16(FP), R9
 	MOVQ   rows+40(FP), R10
 
-row258:
+row283:
 	MOVQ R8, R11
 	MOVQ R9, R12
 	MOVQ columns+48(FP), R13
 
-tap259:
+tap284:
 	VMOVUPS (R11)(SI*4), Z1
 	VADDPS  Z1, Z0, Z0
 	VMOVAPS Z0, Z0
 	ADDQ    columnStep+72(FP), R11
 	ADDQ    DX, R12
 	DECQ    R13
-	JNZ     tap259
+	JNZ     tap284
 	ADDQ    rowStep+64(FP), R8
 	ADDQ    weightRowStep+80(FP), R9
 	DECQ    R10
-	JNZ     row258
+	JNZ     row283
 	VMOVUPS Z0, (AX)(SI*4)
 	ADDQ    $0x10, SI
 	SUBQ    $0x10, DI
-	JGE     vectors256
+	JGE     vectors281
 
-rest257:
+rest282:
 	ADDQ         $0x10, DI
-	JZ           done260
+	JZ           done285
 	VMOVQ        DI, X0
 	VMOVUPS      lanes16_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007_00000008_00000009_0000000a_0000000b_0000000c_0000000d_0000000e_0000000f<>+0(SB), Z1
 	VBROADCASTSS X0, Z0
@@ -6725,30 +7735,30 @@ rest257:
 	MOVQ         weights+16(FP), R8
 	MOVQ         rows+40(FP), R9
 
-row261:
+row286:
 	MOVQ DI, R10
 	MOVQ R8, R11
 	MOVQ columns+48(FP), R12
 
-tap262:
+tap287:
 	VMOVUPS.Z (R10)(SI*4), K1, Z1
 	VADDPS    Z1, Z0, Z0
 	VMOVAPS   Z0, Z0
 	ADDQ      columnStep+72(FP), R10
 	ADDQ      DX, R11
 	DECQ      R12
-	JNZ       tap262
+	JNZ       tap287
 	ADDQ      rowStep+64(FP), DI
 	ADDQ      weightRowStep+80(FP), R8
 	DECQ      R9
-	JNZ       row261
+	JNZ       row286
 	VMOVUPS   Z0, K1, (AX)(SI*4)
 
-done260:
+done285:
 	ADDQ pixelStep+56(FP), CX
 	ADDQ DX, AX
 	DECQ BX
-	JNZ  pixel251
+	JNZ  pixel276
 	VZEROUPPER
 	RET
 
@@ -6761,14 +7771,14 @@ TEXT ·windowMaxAVX512(SB), $0-88
 	SHLQ $0x02, DX
 	MOVQ pixels+24(FP), BX
 
-pixel263:
+pixel288:
 	MOVQ channels+32(FP), SI
 	MOVQ SI, DI
 	XORQ SI, SI
 	SUBQ $0x40, DI
-	JLT  rest265
+	JLT  rest290
 
-vectors264:
+vectors289:
 	VBROADCASTSS lanes16_ff800000<>+0(SB), Z0
 	VBROADCASTSS lanes16_ff800000<>+0(SB), Z1
 	VBROADCASTSS lanes16_ff800000<>+0(SB), Z2
@@ -6777,12 +7787,12 @@ vectors264:
 	MOVQ         weights+16(FP), R9
 	MOVQ         rows+40(FP), R10
 
-row266:
+row291:
 	MOVQ R8, R11
 	MOVQ R9, R12
 	MOVQ columns+48(FP), R13
 
-tap267:
+tap292:
 	VMOVUPS (R11)(SI*4), Z4
 	VMOVUPS 64(R11)(SI*4), Z5
 	VMOVUPS 128(R11)(SI*4), Z6
@@ -6810,36 +7820,36 @@ tap267:
 	ADDQ    columnStep+72(FP), R11
 	ADDQ    DX, R12
 	DECQ    R13
-	JNZ     tap267
+	JNZ     tap292
 	ADDQ    rowStep+64(FP), R8
 	ADDQ    weightRowStep+80(FP), R9
 	DECQ    R10
-	JNZ     row266
+	JNZ     row291
 	VMOVUPS Z0, (AX)(SI*4)
 	VMOVUPS Z1, 64(AX)(SI*4)
 	VMOVUPS Z2, 128(AX)(SI*4)
 	VMOVUPS Z3, 192(AX)(SI*4)
 	ADDQ    $0x40, SI
 	SUBQ    $0x40, DI
-	JGE     vectors264
+	JGE     vectors289
 
-rest265:
+rest290:
 	ADDQ $0x40, DI
 	SUBQ $0x10, DI
-	JLT  rest269
+	JLT  rest294
 
-vectors268:
+vectors293:
 	VBROADCASTSS lanes16_ff800000<>+0(SB), Z0
 	MOVQ         CX, R8
 	MOVQ         weights+16(FP), R9
 	MOVQ         rows+40(FP), R10
 
-row270:
+row295:
 	MOVQ R8, R11
 	MOVQ R9, R12
 	MOVQ columns+48(FP), R13
 
-tap271:
+tap296:
 	VMOVUPS (R11)(SI*4), Z1
 	VMAXPS  Z0, Z1, Z0
 	VCMPPS  $0x03, Z1, Z1, K1
@@ -6849,19 +7859,19 @@ tap271:
 	ADDQ    columnStep+72(FP), R11
 	ADDQ    DX, R12
 	DECQ    R13
-	JNZ     tap271
+	JNZ     tap296
 	ADDQ    rowStep+64(FP), R8
 	ADDQ    weightRowStep+80(FP), R9
 	DECQ    R10
-	JNZ     row270
+	JNZ     row295
 	VMOVUPS Z0, (AX)(SI*4)
 	ADDQ    $0x10, SI
 	SUBQ    $0x10, DI
-	JGE     vectors268
+	JGE     vectors293
 
-rest269:
+rest294:
 	ADDQ         $0x10, DI
-	JZ           done272
+	JZ           done297
 	VMOVQ        DI, X0
 	VMOVUPS      lanes16_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007_00000008_00000009_0000000a_0000000b_0000000c_0000000d_0000000e_0000000f<>+0(SB), Z1
 	VBROADCASTSS X0, Z0
@@ -6871,12 +7881,12 @@ rest269:
 	MOVQ         weights+16(FP), R8
 	MOVQ         rows+40(FP), R9
 
-row273:
+row298:
 	MOVQ DI, R10
 	MOVQ R8, R11
 	MOVQ columns+48(FP), R12
 
-tap274:
+tap299:
 	VMOVUPS.Z (R10)(SI*4), K1, Z1
 	VMAXPS    Z0, Z1, Z0
 	VCMPPS    $0x03, Z1, Z1, K2
@@ -6886,18 +7896,18 @@ tap274:
 	ADDQ      columnStep+72(FP), R10
 	ADDQ      DX, R11
 	DECQ      R12
-	JNZ       tap274
+	JNZ       tap299
 	ADDQ      rowStep+64(FP), DI
 	ADDQ      weightRowStep+80(FP), R8
 	DECQ      R9
-	JNZ       row273
+	JNZ       row298
 	VMOVUPS   Z0, K1, (AX)(SI*4)
 
-done272:
+done297:
 	ADDQ pixelStep+56(FP), CX
 	ADDQ DX, AX
 	DECQ BX
-	JNZ  pixel263
+	JNZ  pixel288
 	VZEROUPPER
 	RET
 
@@ -6918,14 +7928,14 @@ TEXT ·finishAVX512(SB), $0-108
 	VBROADCASTSS floor+104(FP), Z0
 	MOVQ         pixels+48(FP), R10
 
-pixel275:
+pixel300:
 	MOVQ scale_len+64(FP), R11
 	MOVQ R11, R12
 	XORQ R11, R11
 	SUBQ $0x40, R12
-	JLT  rest277
+	JLT  rest302
 
-vectors276:
+vectors301:
 	VMOVUPS (CX)(R11*4), Z1
 	VMOVUPS 64(CX)(R11*4), Z2
 	VMOVUPS 128(CX)(R11*4), Z3
@@ -6964,14 +7974,14 @@ vectors276:
 	VMOVUPS Z4, 192(AX)(R11*4)
 	ADDQ    $0x40, R11
 	SUBQ    $0x40, R12
-	JGE     vectors276
+	JGE     vectors301
 
-rest277:
+rest302:
 	ADDQ $0x40, R12
 	SUBQ $0x10, R12
-	JLT  rest279
+	JLT  rest304
 
-vectors278:
+vectors303:
 	VMOVUPS (CX)(R11*4), Z1
 	VMOVUPS (BX)(R11*4), Z2
 	VMULPS  Z2, Z1, Z1
@@ -6983,11 +7993,11 @@ vectors278:
 	VMOVUPS Z1, (AX)(R11*4)
 	ADDQ    $0x10, R11
 	SUBQ    $0x10, R12
-	JGE     vectors278
+	JGE     vectors303
 
-rest279:
+rest304:
 	ADDQ         $0x10, R12
-	JZ           done280
+	JZ           done305
 	VMOVQ        R12, X1
 	VMOVUPS      lanes16_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007_00000008_00000009_0000000a_0000000b_0000000c_0000000d_0000000e_0000000f<>+0(SB), Z2
 	VBROADCASTSS X1, Z1
@@ -7002,12 +8012,12 @@ rest279:
 	VMAXPS       Z1, Z0, Z1
 	VMOVUPS      Z1, K1, (AX)(R11*4)
 
-done280:
+done305:
 	ADDQ DI, AX
 	ADDQ R8, CX
 	ADDQ R9, DX
 	DECQ R10
-	JNZ  pixel275
+	JNZ  pixel300
 	VZEROUPPER
 	RET
 
@@ -7029,9 +8039,9 @@ TEXT ·spread2AVX512(SB), $1088-60
 	MOVQ   DI, R8
 	XORQ   DI, DI
 	SUBQ   $0x10, R8
-	JLT    rest282
+	JLT    rest307
 
-vectors281:
+vectors306:
 	MOVQ    src+8(FP), R9
 	MOVQ    R9, R10
 	VMOVUPS (R10)(DI*4), Z1
@@ -7180,11 +8190,11 @@ vectors281:
 	ADDQ    AX, R9
 	ADDQ    $0x10, DI
 	SUBQ    $0x10, R8
-	JGE     vectors281
+	JGE     vectors306
 
-rest282:
+rest307:
 	ADDQ         $0x10, R8
-	JZ           done283
+	JZ           done308
 	VMOVQ        R8, X1
 	VMOVUPS      lanes16_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007_00000008_00000009_0000000a_0000000b_0000000c_0000000d_0000000e_0000000f<>+0(SB), Z2
 	VBROADCASTSS X1, Z1
@@ -7336,7 +8346,7 @@ rest282:
 	ADDQ         CX, BX
 	ADDQ         AX, DX
 
-done283:
+done308:
 	VSHUFF32X4 $0x4e, Z0, Z0, Z1
 	VADDPS     Z1, Z0, Z0
 	VSHUFF32X4 $0xb1, Z0, Z0, Z1
@@ -7367,9 +8377,9 @@ TEXT ·gather2AVX512(SB), $1088-60
 	MOVQ   DI, R8
 	XORQ   DI, DI
 	SUBQ   $0x10, R8
-	JLT    rest285
+	JLT    rest310
 
-vectors284:
+vectors309:
 	MOVQ    src+8(FP), R9
 	MOVQ    R9, R10
 	VMOVUPS (R10)(DI*4), Z1
@@ -7474,11 +8484,11 @@ vectors284:
 	ADDQ    AX, R9
 	ADDQ    $0x10, DI
 	SUBQ    $0x10, R8
-	JGE     vectors284
+	JGE     vectors309
 
-rest285:
+rest310:
 	ADDQ         $0x10, R8
-	JZ           done286
+	JZ           done311
 	VMOVQ        R8, X1
 	VMOVUPS      lanes16_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007_00000008_00000009_0000000a_0000000b_0000000c_0000000d_0000000e_0000000f<>+0(SB), Z2
 	VBROADCASTSS X1, Z1
@@ -7586,7 +8596,7 @@ rest285:
 	VMOVAPS      Z0, Z0
 	ADDQ         AX, DX
 
-done286:
+done311:
 	VSHUFF32X4 $0x4e, Z0, Z0, Z1
 	VADDPS     Z1, Z0, Z0
 	VSHUFF32X4 $0xb1, Z0, Z0, Z1
@@ -7617,9 +8627,9 @@ TEXT ·spread4AVX512(SB), $2368-60
 	MOVQ   DI, R8
 	XORQ   DI, DI
 	SUBQ   $0x10, R8
-	JLT    rest288
+	JLT    rest313
 
-vectors287:
+vectors312:
 	MOVQ         src+8(FP), R9
 	MOVQ         R9, R10
 	VMOVUPS      (R10)(DI*4), Z1
@@ -8152,11 +9162,11 @@ vectors287:
 	ADDQ         AX, R9
 	ADDQ         $0x10, DI
 	SUBQ         $0x10, R8
-	JGE          vectors287
+	JGE          vectors312
 
-rest288:
+rest313:
 	ADDQ         $0x10, R8
-	JZ           done289
+	JZ           done314
 	VMOVQ        R8, X1
 	VMOVUPS      lanes16_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007_00000008_00000009_0000000a_0000000b_0000000c_0000000d_0000000e_0000000f<>+0(SB), Z2
 	VBROADCASTSS X1, Z1
@@ -8692,7 +9702,7 @@ rest288:
 	ADDQ         CX, BX
 	ADDQ         AX, DX
 
-done289:
+done314:
 	VSHUFF32X4 $0x4e, Z0, Z0, Z1
 	VADDPS     Z1, Z0, Z0
 	VSHUFF32X4 $0xb1, Z0, Z0, Z1
@@ -8803,9 +9813,9 @@ TEXT ·gather4AVX512(SB), $2368-60
 	MOVQ   DI, R8
 	XORQ   DI, DI
 	SUBQ   $0x10, R8
-	JLT    rest291
+	JLT    rest316
 
-vectors290:
+vectors315:
 	MOVQ         src+8(FP), R9
 	MOVQ         R9, R10
 	VMOVUPS      (R10)(DI*4), Z1
@@ -9186,11 +10196,11 @@ vectors290:
 	ADDQ         AX, R9
 	ADDQ         $0x10, DI
 	SUBQ         $0x10, R8
-	JGE          vectors290
+	JGE          vectors315
 
-rest291:
+rest316:
 	ADDQ         $0x10, R8
-	JZ           done292
+	JZ           done317
 	VMOVQ        R8, X1
 	VMOVUPS      lanes16_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007_00000008_00000009_0000000a_0000000b_0000000c_0000000d_0000000e_0000000f<>+0(SB), Z2
 	VBROADCASTSS X1, Z1
@@ -9574,7 +10584,7 @@ rest291:
 	VMOVAPS      Z0, Z0
 	ADDQ         AX, DX
 
-done292:
+done317:
 	VSHUFF32X4 $0x4e, Z0, Z0, Z1
 	VADDPS     Z1, Z0, Z0
 	VSHUFF32X4 $0xb1, Z0, Z0, Z1
@@ -9637,9 +10647,9 @@ TEXT ·deltaAVX512(SB), $0-92
 	MOVQ DX, BX
 	XORQ DX, DX
 	SUBQ $0x40, BX
-	JLT  rest294
+	JLT  rest319
 
-vectors293:
+vectors318:
 	VXORPS Z0, Z0, Z0
 	VXORPS Z1, Z1, Z1
 	VXORPS Z2, Z2, Z2
@@ -9653,7 +10663,7 @@ vectors293:
 	MOVQ   key_base+56(FP), R8
 	MOVQ   key_len+64(FP), R9
 
-row295:
+row320:
 	VBROADCASTSS (R8), Z8
 	ADDQ         $+4, R8
 	VMOVUPS      (DI)(DX*4), Z9
@@ -9672,7 +10682,7 @@ row295:
 	VFMADD231PS  Z12, Z8, Z7
 	ADDQ         CX, DI
 	DECQ         R9
-	JNZ          row295
+	JNZ          row320
 	VBROADCASTSS decay+80(FP), Z8
 	VMULPS       Z8, Z0, Z0
 	VMULPS       Z8, Z1, Z1
@@ -9708,7 +10718,7 @@ row295:
 	MOVQ         key_base+56(FP), DI
 	MOVQ         key_len+64(FP), R8
 
-row296:
+row321:
 	VBROADCASTSS (DI), Z4
 	ADDQ         $+4, DI
 	VMOVUPS      (SI)(DX*4), Z5
@@ -9729,17 +10739,17 @@ row296:
 	VMOVUPS      Z9, 192(SI)(DX*4)
 	ADDQ         CX, SI
 	DECQ         R8
-	JNZ          row296
+	JNZ          row321
 	ADDQ         $0x40, DX
 	SUBQ         $0x40, BX
-	JGE          vectors293
+	JGE          vectors318
 
-rest294:
+rest319:
 	ADDQ $0x40, BX
 	SUBQ $0x10, BX
-	JLT  rest298
+	JLT  rest323
 
-vectors297:
+vectors322:
 	VXORPS Z0, Z0, Z0
 	VXORPS Z1, Z1, Z1
 	MOVQ   query_base+32(FP), SI
@@ -9747,7 +10757,7 @@ vectors297:
 	MOVQ   key_base+56(FP), R8
 	MOVQ   key_len+64(FP), R9
 
-row299:
+row324:
 	VBROADCASTSS (R8), Z2
 	ADDQ         $+4, R8
 	VMOVUPS      (DI)(DX*4), Z3
@@ -9757,7 +10767,7 @@ row299:
 	VFMADD231PS  Z3, Z2, Z1
 	ADDQ         CX, DI
 	DECQ         R9
-	JNZ          row299
+	JNZ          row324
 	VBROADCASTSS decay+80(FP), Z2
 	VMULPS       Z2, Z0, Z0
 	VMOVUPS      (AX)(DX*4), Z3
@@ -9772,7 +10782,7 @@ row299:
 	MOVQ         key_base+56(FP), DI
 	MOVQ         key_len+64(FP), R8
 
-row300:
+row325:
 	VBROADCASTSS (DI), Z1
 	ADDQ         $+4, DI
 	VMOVUPS      (SI)(DX*4), Z3
@@ -9781,14 +10791,14 @@ row300:
 	VMOVUPS      Z3, (SI)(DX*4)
 	ADDQ         CX, SI
 	DECQ         R8
-	JNZ          row300
+	JNZ          row325
 	ADDQ         $0x10, DX
 	SUBQ         $0x10, BX
-	JGE          vectors297
+	JGE          vectors322
 
-rest298:
+rest323:
 	ADDQ         $0x10, BX
-	JZ           done301
+	JZ           done326
 	VMOVQ        BX, X0
 	VMOVUPS      lanes16_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007_00000008_00000009_0000000a_0000000b_0000000c_0000000d_0000000e_0000000f<>+0(SB), Z1
 	VBROADCASTSS X0, Z0
@@ -9800,7 +10810,7 @@ rest298:
 	MOVQ         key_base+56(FP), DI
 	MOVQ         key_len+64(FP), R8
 
-row302:
+row327:
 	VBROADCASTSS (DI), Z2
 	ADDQ         $+4, DI
 	VMOVUPS.Z    (SI)(DX*4), K1, Z3
@@ -9810,7 +10820,7 @@ row302:
 	VFMADD231PS  Z3, Z2, Z1
 	ADDQ         CX, SI
 	DECQ         R8
-	JNZ          row302
+	JNZ          row327
 	VBROADCASTSS decay+80(FP), Z2
 	VMULPS       Z2, Z0, Z0
 	VMOVUPS.Z    (AX)(DX*4), K1, Z3
@@ -9825,7 +10835,7 @@ row302:
 	MOVQ         key_base+56(FP), BX
 	MOVQ         key_len+64(FP), SI
 
-row303:
+row328:
 	VBROADCASTSS (BX), Z1
 	ADDQ         $+4, BX
 	VMOVUPS.Z    (AX)(DX*4), K1, Z3
@@ -9834,9 +10844,9 @@ row303:
 	VMOVUPS      Z3, K1, (AX)(DX*4)
 	ADDQ         CX, AX
 	DECQ         SI
-	JNZ          row303
+	JNZ          row328
 
-done301:
+done326:
 	VZEROUPPER
 	RET
 
@@ -9854,7 +10864,7 @@ TEXT ·copyRowsAVX512(SB), $0-48
 	SUBQ $0x10, DI
 	JLT  short
 
-row304:
+row329:
 	XORQ R8, R8
 
 vector:
@@ -9868,7 +10878,7 @@ vector:
 	ADDQ    DX, AX
 	ADDQ    BX, CX
 	DECQ    SI
-	JNZ     row304
+	JNZ     row329
 	VZEROUPPER
 	RET
 
@@ -9880,13 +10890,13 @@ short:
 	VBROADCASTSS X0, Z0
 	VPCMPGTD     Z1, Z0, K1
 
-row305:
+row330:
 	VMOVUPS.Z (CX)(R8*4), K1, Z0
 	VMOVUPS   Z0, K1, (AX)(R8*4)
 	ADDQ      DX, AX
 	ADDQ      BX, CX
 	DECQ      SI
-	JNZ       row305
+	JNZ       row330
 	VZEROUPPER
 	RET
 
@@ -9904,7 +10914,7 @@ TEXT ·transposeAVX512(SB), $0-40
 	LEAQ (SI)(DX*4), DI
 	MOVQ squares+32(FP), R8
 
-square306:
+square331:
 	VMOVUPS     (SI), X0
 	VINSERTF128 $0x01, (DI), Y0, Y0
 	VMOVUPS     (SI)(DX*1), X1
@@ -9956,7 +10966,7 @@ square306:
 	ADDQ        $+32, SI
 	ADDQ        $+32, DI
 	DECQ        R8
-	JNZ         square306
+	JNZ         square331
 	VZEROUPPER
 	RET
 
@@ -9988,7 +10998,7 @@ multiply:
 	MOVQ runs+64(FP), R8
 	MOVQ runCount+72(FP), R9
 
-run307:
+run332:
 	MOVQ  (R8), R10
 	IMULQ CX, R10
 	ADDQ  a+0(FP), R10
@@ -10004,9 +11014,9 @@ run307:
 	ADDQ  R10, BX
 	MOVQ  16(R8), R10
 	SUBQ  $0x04, R10
-	JLT   rest309
+	JLT   rest334
 
-stitches308:
+stitches333:
 	VMOVUPS      (DX), Z2
 	VBROADCASTSS (AX), Z3
 	VFMADD231PS  Z3, Z2, Z0
@@ -10046,14 +11056,14 @@ stitches308:
 	ADDQ         $+512, DX
 	LEAQ         (AX)(CX*4), AX
 	SUBQ         $0x04, R10
-	JGE          stitches308
+	JGE          stitches333
 
-rest309:
+rest334:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest311
+	JLT  rest336
 
-steps310:
+steps335:
 	VMOVUPS      (DX), Z2
 	VBROADCASTSS (AX), Z3
 	VFMADD231PS  Z3, Z2, Z0
@@ -10062,13 +11072,13 @@ steps310:
 	ADDQ         $+128, DX
 	ADDQ         $+4, AX
 	SUBQ         $0x01, R10
-	JGE          steps310
+	JGE          steps335
 
-rest311:
+rest336:
 	ADDQ    $0x01, R10
 	ADDQ    $+32, R8
 	DECQ    R9
-	JNZ     run307
+	JNZ     run332
 	MOVQ    c+16(FP), AX
 	MOVQ    cStride+40(FP), DX
 	SHLQ    $0x02, DX
@@ -10114,7 +11124,7 @@ multiply:
 	MOVQ runs+64(FP), R8
 	MOVQ runCount+72(FP), R9
 
-run312:
+run337:
 	MOVQ  (R8), R10
 	IMULQ CX, R10
 	ADDQ  a+0(FP), R10
@@ -10130,9 +11140,9 @@ run312:
 	ADDQ  R10, BX
 	MOVQ  16(R8), R10
 	SUBQ  $0x04, R10
-	JLT   rest314
+	JLT   rest339
 
-stitches313:
+stitches338:
 	VMOVUPS      (DX), Z4
 	VBROADCASTSS (AX), Z5
 	VFMADD231PS  Z5, Z4, Z0
@@ -10196,14 +11206,14 @@ stitches313:
 	ADDQ         $+512, DX
 	LEAQ         (AX)(CX*4), AX
 	SUBQ         $0x04, R10
-	JGE          stitches313
+	JGE          stitches338
 
-rest314:
+rest339:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest316
+	JLT  rest341
 
-steps315:
+steps340:
 	VMOVUPS      (DX), Z4
 	VBROADCASTSS (AX), Z5
 	VFMADD231PS  Z5, Z4, Z0
@@ -10216,13 +11226,13 @@ steps315:
 	ADDQ         $+128, DX
 	ADDQ         $+4, AX
 	SUBQ         $0x01, R10
-	JGE          steps315
+	JGE          steps340
 
-rest316:
+rest341:
 	ADDQ    $0x01, R10
 	ADDQ    $+32, R8
 	DECQ    R9
-	JNZ     run312
+	JNZ     run337
 	MOVQ    c+16(FP), AX
 	MOVQ    cStride+40(FP), DX
 	SHLQ    $0x02, DX
@@ -10280,7 +11290,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run317:
+run342:
 	MOVQ  (R9), R11
 	IMULQ CX, R11
 	ADDQ  a+0(FP), R11
@@ -10296,9 +11306,9 @@ run317:
 	ADDQ  R11, BX
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest319
+	JLT   rest344
 
-stitches318:
+stitches343:
 	VMOVUPS      (DX), Z8
 	VBROADCASTSS (AX), Z9
 	VFMADD231PS  Z9, Z8, Z0
@@ -10410,14 +11420,14 @@ stitches318:
 	ADDQ         $+512, DX
 	LEAQ         (AX)(CX*4), AX
 	SUBQ         $0x04, R11
-	JGE          stitches318
+	JGE          stitches343
 
-rest319:
+rest344:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest321
+	JLT  rest346
 
-steps320:
+steps345:
 	VMOVUPS      (DX), Z8
 	VBROADCASTSS (AX), Z9
 	VFMADD231PS  Z9, Z8, Z0
@@ -10438,13 +11448,13 @@ steps320:
 	ADDQ         $+128, DX
 	ADDQ         $+4, AX
 	SUBQ         $0x01, R11
-	JGE          steps320
+	JGE          steps345
 
-rest321:
+rest346:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run317
+	JNZ     run342
 	MOVQ    c+16(FP), AX
 	MOVQ    cStride+40(FP), DX
 	SHLQ    $0x02, DX
@@ -10500,7 +11510,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run322:
+run347:
 	MOVQ  (R9), R11
 	IMULQ DX, R11
 	ADDQ  a+0(FP), R11
@@ -10516,9 +11526,9 @@ run322:
 	ADDQ  R11, SI
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest324
+	JLT   rest349
 
-stitches323:
+stitches348:
 	VMOVUPS      (BX), Z4
 	VBROADCASTSS (CX), Z5
 	VFMADD231PS  Z5, Z4, Z0
@@ -10570,14 +11580,14 @@ stitches323:
 	ADDQ         $+512, BX
 	LEAQ         (CX)(DX*4), CX
 	SUBQ         $0x04, R11
-	JGE          stitches323
+	JGE          stitches348
 
-rest324:
+rest349:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest326
+	JLT  rest351
 
-steps325:
+steps350:
 	VMOVUPS      (BX), Z4
 	VBROADCASTSS (CX), Z5
 	VFMADD231PS  Z5, Z4, Z0
@@ -10589,13 +11599,13 @@ steps325:
 	ADDQ         $+128, BX
 	ADDQ         $+4, CX
 	SUBQ         $0x01, R11
-	JGE          steps325
+	JGE          steps350
 
-rest326:
+rest351:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run322
+	JNZ     run347
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -10653,7 +11663,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run327:
+run352:
 	MOVQ  (R9), R11
 	IMULQ DX, R11
 	ADDQ  a+0(FP), R11
@@ -10669,9 +11679,9 @@ run327:
 	ADDQ  R11, SI
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest329
+	JLT   rest354
 
-stitches328:
+stitches353:
 	VMOVUPS      (BX), Z8
 	VBROADCASTSS (CX), Z9
 	VFMADD231PS  Z9, Z8, Z0
@@ -10755,14 +11765,14 @@ stitches328:
 	ADDQ         $+512, BX
 	LEAQ         (CX)(DX*4), CX
 	SUBQ         $0x04, R11
-	JGE          stitches328
+	JGE          stitches353
 
-rest329:
+rest354:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest331
+	JLT  rest356
 
-steps330:
+steps355:
 	VMOVUPS      (BX), Z8
 	VBROADCASTSS (CX), Z9
 	VFMADD231PS  Z9, Z8, Z0
@@ -10780,13 +11790,13 @@ steps330:
 	ADDQ         $+128, BX
 	ADDQ         $+4, CX
 	SUBQ         $0x01, R11
-	JGE          steps330
+	JGE          steps355
 
-rest331:
+rest356:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run327
+	JNZ     run352
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -10846,7 +11856,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run332:
+run357:
 	MOVQ  (R9), R11
 	IMULQ DX, R11
 	ADDQ  a+0(FP), R11
@@ -10862,9 +11872,9 @@ run332:
 	ADDQ  R11, SI
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest334
+	JLT   rest359
 
-stitches333:
+stitches358:
 	VMOVUPS      (BX), Z6
 	VBROADCASTSS (CX), Z7
 	VFMADD231PS  Z7, Z6, Z0
@@ -10928,14 +11938,14 @@ stitches333:
 	ADDQ         $+512, BX
 	LEAQ         (CX)(DX*4), CX
 	SUBQ         $0x04, R11
-	JGE          stitches333
+	JGE          stitches358
 
-rest334:
+rest359:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest336
+	JLT  rest361
 
-steps335:
+steps360:
 	VMOVUPS      (BX), Z6
 	VBROADCASTSS (CX), Z7
 	VFMADD231PS  Z7, Z6, Z0
@@ -10950,13 +11960,13 @@ steps335:
 	ADDQ         $+128, BX
 	ADDQ         $+4, CX
 	SUBQ         $0x01, R11
-	JGE          steps335
+	JGE          steps360
 
-rest336:
+rest361:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run332
+	JNZ     run357
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -11026,7 +12036,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run337:
+run362:
 	MOVQ  (R9), R11
 	IMULQ DX, R11
 	ADDQ  a+0(FP), R11
@@ -11042,9 +12052,9 @@ run337:
 	ADDQ  R11, SI
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest339
+	JLT   rest364
 
-stitches338:
+stitches363:
 	VMOVUPS      (BX), Z12
 	VBROADCASTSS (CX), Z13
 	VFMADD231PS  Z13, Z12, Z0
@@ -11148,14 +12158,14 @@ stitches338:
 	ADDQ         $+512, BX
 	LEAQ         (CX)(DX*4), CX
 	SUBQ         $0x04, R11
-	JGE          stitches338
+	JGE          stitches363
 
-rest339:
+rest364:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest341
+	JLT  rest366
 
-steps340:
+steps365:
 	VMOVUPS      (BX), Z12
 	VBROADCASTSS (CX), Z13
 	VFMADD231PS  Z13, Z12, Z0
@@ -11178,13 +12188,13 @@ steps340:
 	ADDQ         $+128, BX
 	ADDQ         $+4, CX
 	SUBQ         $0x01, R11
-	JGE          steps340
+	JGE          steps365
 
-rest341:
+rest366:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run337
+	JNZ     run362
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -11255,7 +12265,7 @@ multiply:
 	MOVQ runs+64(FP), R10
 	MOVQ runCount+72(FP), R11
 
-run342:
+run367:
 	MOVQ  (R10), R12
 	IMULQ BX, R12
 	ADDQ  a+0(FP), R12
@@ -11271,9 +12281,9 @@ run342:
 	ADDQ  R12, DI
 	MOVQ  16(R10), R12
 	SUBQ  $0x04, R12
-	JLT   rest344
+	JLT   rest369
 
-stitches343:
+stitches368:
 	VMOVUPS      (SI), Z8
 	VBROADCASTSS (DX), Z9
 	VFMADD231PS  Z9, Z8, Z0
@@ -11349,14 +12359,14 @@ stitches343:
 	ADDQ         $+512, SI
 	LEAQ         (DX)(BX*4), DX
 	SUBQ         $0x04, R12
-	JGE          stitches343
+	JGE          stitches368
 
-rest344:
+rest369:
 	ADDQ $0x04, R12
 	SUBQ $0x01, R12
-	JLT  rest346
+	JLT  rest371
 
-steps345:
+steps370:
 	VMOVUPS      (SI), Z8
 	VBROADCASTSS (DX), Z9
 	VFMADD231PS  Z9, Z8, Z0
@@ -11374,13 +12384,13 @@ steps345:
 	ADDQ         $+128, SI
 	ADDQ         $+4, DX
 	SUBQ         $0x01, R12
-	JGE          steps345
+	JGE          steps370
 
-rest346:
+rest371:
 	ADDQ    $0x01, R12
 	ADDQ    $+32, R10
 	DECQ    R11
-	JNZ     run342
+	JNZ     run367
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), SI
 	SHLQ    $0x02, SI
@@ -11452,7 +12462,7 @@ multiply:
 	MOVQ runs+64(FP), R11
 	MOVQ runCount+72(FP), R12
 
-run347:
+run372:
 	MOVQ  (R11), R13
 	IMULQ SI, R13
 	ADDQ  a+0(FP), R13
@@ -11469,9 +12479,9 @@ run347:
 	ADDQ  R13, R8
 	MOVQ  16(R11), R13
 	SUBQ  $0x04, R13
-	JLT   rest349
+	JLT   rest374
 
-stitches348:
+stitches373:
 	VMOVUPS      (DI), Z10
 	VBROADCASTSS (DX), Z11
 	VFMADD231PS  Z11, Z10, Z0
@@ -11560,14 +12570,14 @@ stitches348:
 	LEAQ         (DX)(SI*4), DX
 	LEAQ         (BX)(SI*4), BX
 	SUBQ         $0x04, R13
-	JGE          stitches348
+	JGE          stitches373
 
-rest349:
+rest374:
 	ADDQ $0x04, R13
 	SUBQ $0x01, R13
-	JLT  rest351
+	JLT  rest376
 
-steps350:
+steps375:
 	VMOVUPS      (DI), Z10
 	VBROADCASTSS (DX), Z11
 	VFMADD231PS  Z11, Z10, Z0
@@ -11589,13 +12599,13 @@ steps350:
 	ADDQ         $+4, DX
 	ADDQ         $+4, BX
 	SUBQ         $0x01, R13
-	JGE          steps350
+	JGE          steps375
 
-rest351:
+rest376:
 	ADDQ    $0x01, R13
 	ADDQ    $+32, R11
 	DECQ    R12
-	JNZ     run347
+	JNZ     run372
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -11675,7 +12685,7 @@ multiply:
 	MOVQ runs+64(FP), R11
 	MOVQ runCount+72(FP), R12
 
-run352:
+run377:
 	MOVQ  (R11), R13
 	IMULQ SI, R13
 	ADDQ  a+0(FP), R13
@@ -11692,9 +12702,9 @@ run352:
 	ADDQ  R13, R8
 	MOVQ  16(R11), R13
 	SUBQ  $0x04, R13
-	JLT   rest354
+	JLT   rest379
 
-stitches353:
+stitches378:
 	VMOVUPS      (DI), Z12
 	VBROADCASTSS (DX), Z13
 	VFMADD231PS  Z13, Z12, Z0
@@ -11795,14 +12805,14 @@ stitches353:
 	LEAQ         (DX)(SI*4), DX
 	LEAQ         (BX)(SI*4), BX
 	SUBQ         $0x04, R13
-	JGE          stitches353
+	JGE          stitches378
 
-rest354:
+rest379:
 	ADDQ $0x04, R13
 	SUBQ $0x01, R13
-	JLT  rest356
+	JLT  rest381
 
-steps355:
+steps380:
 	VMOVUPS      (DI), Z12
 	VBROADCASTSS (DX), Z13
 	VFMADD231PS  Z13, Z12, Z0
@@ -11827,13 +12837,13 @@ steps355:
 	ADDQ         $+4, DX
 	ADDQ         $+4, BX
 	SUBQ         $0x01, R13
-	JGE          steps355
+	JGE          steps380
 
-rest356:
+rest381:
 	ADDQ    $0x01, R13
 	ADDQ    $+32, R11
 	DECQ    R12
-	JNZ     run352
+	JNZ     run377
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -11921,7 +12931,7 @@ multiply:
 	MOVQ runs+64(FP), R11
 	MOVQ runCount+72(FP), R12
 
-run357:
+run382:
 	MOVQ  (R11), R13
 	IMULQ SI, R13
 	ADDQ  a+0(FP), R13
@@ -11938,9 +12948,9 @@ run357:
 	ADDQ  R13, R8
 	MOVQ  16(R11), R13
 	SUBQ  $0x04, R13
-	JLT   rest359
+	JLT   rest384
 
-stitches358:
+stitches383:
 	VMOVUPS      (DI), Z14
 	VBROADCASTSS (DX), Z15
 	VFMADD231PS  Z15, Z14, Z0
@@ -12053,14 +13063,14 @@ stitches358:
 	LEAQ         (DX)(SI*4), DX
 	LEAQ         (BX)(SI*4), BX
 	SUBQ         $0x04, R13
-	JGE          stitches358
+	JGE          stitches383
 
-rest359:
+rest384:
 	ADDQ $0x04, R13
 	SUBQ $0x01, R13
-	JLT  rest361
+	JLT  rest386
 
-steps360:
+steps385:
 	VMOVUPS      (DI), Z14
 	VBROADCASTSS (DX), Z15
 	VFMADD231PS  Z15, Z14, Z0
@@ -12088,13 +13098,13 @@ steps360:
 	ADDQ         $+4, DX
 	ADDQ         $+4, BX
 	SUBQ         $0x01, R13
-	JGE          steps360
+	JGE          steps385
 
-rest361:
+rest386:
 	ADDQ    $0x01, R13
 	ADDQ    $+32, R11
 	DECQ    R12
-	JNZ     run357
+	JNZ     run382
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -12190,7 +13200,7 @@ multiply:
 	MOVQ runs+64(FP), R11
 	MOVQ runCount+72(FP), R12
 
-run362:
+run387:
 	MOVQ  (R11), R13
 	IMULQ SI, R13
 	ADDQ  a+0(FP), R13
@@ -12207,9 +13217,9 @@ run362:
 	ADDQ  R13, R8
 	MOVQ  16(R11), R13
 	SUBQ  $0x04, R13
-	JLT   rest364
+	JLT   rest389
 
-stitches363:
+stitches388:
 	VMOVUPS      (DI), Z16
 	VBROADCASTSS (DX), Z17
 	VFMADD231PS  Z17, Z16, Z0
@@ -12334,14 +13344,14 @@ stitches363:
 	LEAQ         (DX)(SI*4), DX
 	LEAQ         (BX)(SI*4), BX
 	SUBQ         $0x04, R13
-	JGE          stitches363
+	JGE          stitches388
 
-rest364:
+rest389:
 	ADDQ $0x04, R13
 	SUBQ $0x01, R13
-	JLT  rest366
+	JLT  rest391
 
-steps365:
+steps390:
 	VMOVUPS      (DI), Z16
 	VBROADCASTSS (DX), Z17
 	VFMADD231PS  Z17, Z16, Z0
@@ -12372,13 +13382,13 @@ steps365:
 	ADDQ         $+4, DX
 	ADDQ         $+4, BX
 	SUBQ         $0x01, R13
-	JGE          steps365
+	JGE          steps390
 
-rest366:
+rest391:
 	ADDQ    $0x01, R13
 	ADDQ    $+32, R11
 	DECQ    R12
-	JNZ     run362
+	JNZ     run387
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -12482,7 +13492,7 @@ multiply:
 	MOVQ runs+64(FP), R12
 	MOVQ runCount+72(FP), R13
 
-run367:
+run392:
 	MOVQ  (R12), R14
 	IMULQ DI, R14
 	ADDQ  a+0(FP), R14
@@ -12500,9 +13510,9 @@ run367:
 	ADDQ  R14, R9
 	MOVQ  16(R12), R14
 	SUBQ  $0x04, R14
-	JLT   rest369
+	JLT   rest394
 
-stitches368:
+stitches393:
 	VMOVUPS      (R8), Z18
 	VBROADCASTSS (DX), Z19
 	VFMADD231PS  Z19, Z18, Z0
@@ -12640,14 +13650,14 @@ stitches368:
 	LEAQ         (BX)(DI*4), BX
 	LEAQ         (SI)(DI*4), SI
 	SUBQ         $0x04, R14
-	JGE          stitches368
+	JGE          stitches393
 
-rest369:
+rest394:
 	ADDQ $0x04, R14
 	SUBQ $0x01, R14
-	JLT  rest371
+	JLT  rest396
 
-steps370:
+steps395:
 	VMOVUPS      (R8), Z18
 	VBROADCASTSS (DX), Z19
 	VFMADD231PS  Z19, Z18, Z0
@@ -12682,13 +13692,13 @@ steps370:
 	ADDQ         $+4, BX
 	ADDQ         $+4, SI
 	SUBQ         $0x01, R14
-	JGE          steps370
+	JGE          steps395
 
-rest371:
+rest396:
 	ADDQ    $0x01, R14
 	ADDQ    $+32, R12
 	DECQ    R13
-	JNZ     run367
+	JNZ     run392
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -12800,7 +13810,7 @@ multiply:
 	MOVQ runs+64(FP), R12
 	MOVQ runCount+72(FP), R13
 
-run372:
+run397:
 	MOVQ  (R12), R14
 	IMULQ DI, R14
 	ADDQ  a+0(FP), R14
@@ -12818,9 +13828,9 @@ run372:
 	ADDQ  R14, R9
 	MOVQ  16(R12), R14
 	SUBQ  $0x04, R14
-	JLT   rest374
+	JLT   rest399
 
-stitches373:
+stitches398:
 	VMOVUPS      (R8), Z20
 	VBROADCASTSS (DX), Z21
 	VFMADD231PS  Z21, Z20, Z0
@@ -12970,14 +13980,14 @@ stitches373:
 	LEAQ         (BX)(DI*4), BX
 	LEAQ         (SI)(DI*4), SI
 	SUBQ         $0x04, R14
-	JGE          stitches373
+	JGE          stitches398
 
-rest374:
+rest399:
 	ADDQ $0x04, R14
 	SUBQ $0x01, R14
-	JLT  rest376
+	JLT  rest401
 
-steps375:
+steps400:
 	VMOVUPS      (R8), Z20
 	VBROADCASTSS (DX), Z21
 	VFMADD231PS  Z21, Z20, Z0
@@ -13015,13 +14025,13 @@ steps375:
 	ADDQ         $+4, BX
 	ADDQ         $+4, SI
 	SUBQ         $0x01, R14
-	JGE          steps375
+	JGE          steps400
 
-rest376:
+rest401:
 	ADDQ    $0x01, R14
 	ADDQ    $+32, R12
 	DECQ    R13
-	JNZ     run372
+	JNZ     run397
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -13141,7 +14151,7 @@ multiply:
 	MOVQ runs+64(FP), R12
 	MOVQ runCount+72(FP), R13
 
-run377:
+run402:
 	MOVQ  (R12), R14
 	IMULQ DI, R14
 	ADDQ  a+0(FP), R14
@@ -13159,13 +14169,13 @@ run377:
 	ADDQ  R14, R9
 	MOVQ  16(R12), R14
 	CMPQ  R10, $0x10
-	JGT   eager378
+	JGT   eager403
 	CMPQ  DI, $0x04
-	JNE   eager378
+	JNE   eager403
 	SUBQ  $0x08, R14
-	JLT   rest380
+	JLT   rest405
 
-lean379:
+lean404:
 	VMOVUPS      (R8), Z22
 	VBROADCASTSS (DX), Z23
 	VFMADD231PS  Z23, Z22, Z0
@@ -13459,16 +14469,16 @@ lean379:
 	ADDQ         $+32, BX
 	ADDQ         $+32, SI
 	SUBQ         $0x08, R14
-	JGE          lean379
+	JGE          lean404
 
-rest380:
+rest405:
 	ADDQ $0x08, R14
 
-eager378:
+eager403:
 	SUBQ $0x04, R14
-	JLT  rest382
+	JLT  rest407
 
-stitches381:
+stitches406:
 	VMOVUPS      (R8), Z22
 	VBROADCASTSS (DX), Z23
 	VFMADD231PS  Z23, Z22, Z0
@@ -13630,14 +14640,14 @@ stitches381:
 	LEAQ         (BX)(DI*4), BX
 	LEAQ         (SI)(DI*4), SI
 	SUBQ         $0x04, R14
-	JGE          stitches381
+	JGE          stitches406
 
-rest382:
+rest407:
 	ADDQ $0x04, R14
 	SUBQ $0x01, R14
-	JLT  rest384
+	JLT  rest409
 
-steps383:
+steps408:
 	VMOVUPS      (R8), Z22
 	VBROADCASTSS (DX), Z23
 	VFMADD231PS  Z23, Z22, Z0
@@ -13678,13 +14688,13 @@ steps383:
 	ADDQ         $+4, BX
 	ADDQ         $+4, SI
 	SUBQ         $0x01, R14
-	JGE          steps383
+	JGE          steps408
 
-rest384:
+rest409:
 	ADDQ    $0x01, R14
 	ADDQ    $+32, R12
 	DECQ    R13
-	JNZ     run377
+	JNZ     run402
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -13812,7 +14822,7 @@ multiply:
 	MOVQ runs+64(FP), R12
 	MOVQ runCount+72(FP), R13
 
-run385:
+run410:
 	MOVQ  (R12), R14
 	IMULQ DI, R14
 	ADDQ  a+0(FP), R14
@@ -13830,13 +14840,13 @@ run385:
 	ADDQ  R14, R9
 	MOVQ  16(R12), R14
 	CMPQ  R10, $0x10
-	JGT   eager386
+	JGT   eager411
 	CMPQ  DI, $0x04
-	JNE   eager386
+	JNE   eager411
 	SUBQ  $0x08, R14
-	JLT   rest388
+	JLT   rest413
 
-lean387:
+lean412:
 	VMOVUPS      (R8), Z24
 	VBROADCASTSS (DX), Z25
 	VFMADD231PS  Z25, Z24, Z0
@@ -14154,16 +15164,16 @@ lean387:
 	ADDQ         $+32, BX
 	ADDQ         $+32, SI
 	SUBQ         $0x08, R14
-	JGE          lean387
+	JGE          lean412
 
-rest388:
+rest413:
 	ADDQ $0x08, R14
 
-eager386:
+eager411:
 	SUBQ $0x04, R14
-	JLT  rest390
+	JLT  rest415
 
-stitches389:
+stitches414:
 	VMOVUPS      (R8), Z24
 	VBROADCASTSS (DX), Z25
 	VFMADD231PS  Z25, Z24, Z0
@@ -14337,14 +15347,14 @@ stitches389:
 	LEAQ         (BX)(DI*4), BX
 	LEAQ         (SI)(DI*4), SI
 	SUBQ         $0x04, R14
-	JGE          stitches389
+	JGE          stitches414
 
-rest390:
+rest415:
 	ADDQ $0x04, R14
 	SUBQ $0x01, R14
-	JLT  rest392
+	JLT  rest417
 
-steps391:
+steps416:
 	VMOVUPS      (R8), Z24
 	VBROADCASTSS (DX), Z25
 	VFMADD231PS  Z25, Z24, Z0
@@ -14388,13 +15398,13 @@ steps391:
 	ADDQ         $+4, BX
 	ADDQ         $+4, SI
 	SUBQ         $0x01, R14
-	JGE          steps391
+	JGE          steps416
 
-rest392:
+rest417:
 	ADDQ    $0x01, R14
 	ADDQ    $+32, R12
 	DECQ    R13
-	JNZ     run385
+	JNZ     run410
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -14455,7 +15465,7 @@ TEXT ·sweepF32AVX512(SB), $0-73
 	IMUL3Q $0x0c, R8, R8
 	MOVQ   groups+40(FP), R9
 
-group393:
+group418:
 	CMPB    accumulate+72(FP), $0x00
 	JEQ     clear
 	MOVQ    c+16(FP), DX
@@ -14530,9 +15540,9 @@ multiply:
 	MOVQ b+8(FP), BX
 	MOVQ depth+48(FP), R10
 	SUBQ $0x08, R10
-	JLT  rest395
+	JLT  rest420
 
-steps394:
+steps419:
 	VMOVUPS      (BX), Z24
 	VBROADCASTSS (DX), Z25
 	VFMADD231PS  Z25, Z24, Z0
@@ -14848,14 +15858,14 @@ steps394:
 	ADDQ         $+1024, BX
 	ADDQ         $+384, DX
 	SUBQ         $0x08, R10
-	JGE          steps394
+	JGE          steps419
 
-rest395:
+rest420:
 	ADDQ $0x08, R10
 	SUBQ $0x04, R10
-	JLT  rest397
+	JLT  rest422
 
-steps396:
+steps421:
 	VMOVUPS      (BX), Z24
 	VBROADCASTSS (DX), Z25
 	VFMADD231PS  Z25, Z24, Z0
@@ -15015,14 +16025,14 @@ steps396:
 	ADDQ         $+512, BX
 	ADDQ         $+192, DX
 	SUBQ         $0x04, R10
-	JGE          steps396
+	JGE          steps421
 
-rest397:
+rest422:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest399
+	JLT  rest424
 
-steps398:
+steps423:
 	VMOVUPS      (BX), Z24
 	VBROADCASTSS (DX), Z25
 	VFMADD231PS  Z25, Z24, Z0
@@ -15064,9 +16074,9 @@ steps398:
 	ADDQ         $+128, BX
 	ADDQ         $+4, DX
 	SUBQ         $0x01, R10
-	JGE          steps398
+	JGE          steps423
 
-rest399:
+rest424:
 	ADDQ    $0x01, R10
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+32(FP), BX
@@ -15110,7 +16120,7 @@ rest399:
 	ADDQ    CX, AX
 	ADDQ    R8, c+16(FP)
 	DECQ    R9
-	JNZ     group393
+	JNZ     group418
 	VZEROUPPER
 	RET
 
@@ -15142,7 +16152,7 @@ multiply:
 	MOVQ runs+64(FP), R8
 	MOVQ runCount+72(FP), R9
 
-run400:
+run425:
 	MOVQ  (R8), R10
 	IMULQ CX, R10
 	ADDQ  a+0(FP), R10
@@ -15158,9 +16168,9 @@ run400:
 	ADDQ  R10, BX
 	MOVQ  16(R8), R10
 	SUBQ  $0x04, R10
-	JLT   rest402
+	JLT   rest427
 
-stitches401:
+stitches426:
 	VCVTPH2PS    (DX), Z2
 	VBROADCASTSS (AX), Z3
 	VFMADD231PS  Z3, Z2, Z0
@@ -15192,14 +16202,14 @@ stitches401:
 	ADDQ         $+256, DX
 	LEAQ         (AX)(CX*4), AX
 	SUBQ         $0x04, R10
-	JGE          stitches401
+	JGE          stitches426
 
-rest402:
+rest427:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest404
+	JLT  rest429
 
-steps403:
+steps428:
 	VCVTPH2PS    (DX), Z2
 	VBROADCASTSS (AX), Z3
 	VFMADD231PS  Z3, Z2, Z0
@@ -15208,13 +16218,13 @@ steps403:
 	ADDQ         $+64, DX
 	ADDQ         $+4, AX
 	SUBQ         $0x01, R10
-	JGE          steps403
+	JGE          steps428
 
-rest404:
+rest429:
 	ADDQ    $0x01, R10
 	ADDQ    $+32, R8
 	DECQ    R9
-	JNZ     run400
+	JNZ     run425
 	MOVQ    c+16(FP), AX
 	MOVQ    cStride+40(FP), DX
 	SHLQ    $0x02, DX
@@ -15260,7 +16270,7 @@ multiply:
 	MOVQ runs+64(FP), R8
 	MOVQ runCount+72(FP), R9
 
-run405:
+run430:
 	MOVQ  (R8), R10
 	IMULQ CX, R10
 	ADDQ  a+0(FP), R10
@@ -15276,9 +16286,9 @@ run405:
 	ADDQ  R10, BX
 	MOVQ  16(R8), R10
 	SUBQ  $0x04, R10
-	JLT   rest407
+	JLT   rest432
 
-stitches406:
+stitches431:
 	VCVTPH2PS    (DX), Z4
 	VBROADCASTSS (AX), Z5
 	VFMADD231PS  Z5, Z4, Z0
@@ -15330,14 +16340,14 @@ stitches406:
 	ADDQ         $+256, DX
 	LEAQ         (AX)(CX*4), AX
 	SUBQ         $0x04, R10
-	JGE          stitches406
+	JGE          stitches431
 
-rest407:
+rest432:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest409
+	JLT  rest434
 
-steps408:
+steps433:
 	VCVTPH2PS    (DX), Z4
 	VBROADCASTSS (AX), Z5
 	VFMADD231PS  Z5, Z4, Z0
@@ -15350,13 +16360,13 @@ steps408:
 	ADDQ         $+64, DX
 	ADDQ         $+4, AX
 	SUBQ         $0x01, R10
-	JGE          steps408
+	JGE          steps433
 
-rest409:
+rest434:
 	ADDQ    $0x01, R10
 	ADDQ    $+32, R8
 	DECQ    R9
-	JNZ     run405
+	JNZ     run430
 	MOVQ    c+16(FP), AX
 	MOVQ    cStride+40(FP), DX
 	SHLQ    $0x02, DX
@@ -15414,7 +16424,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run410:
+run435:
 	MOVQ  (R9), R11
 	IMULQ CX, R11
 	ADDQ  a+0(FP), R11
@@ -15430,9 +16440,9 @@ run410:
 	ADDQ  R11, BX
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest412
+	JLT   rest437
 
-stitches411:
+stitches436:
 	VCVTPH2PS    (DX), Z8
 	VBROADCASTSS (AX), Z9
 	VFMADD231PS  Z9, Z8, Z0
@@ -15524,14 +16534,14 @@ stitches411:
 	ADDQ         $+256, DX
 	LEAQ         (AX)(CX*4), AX
 	SUBQ         $0x04, R11
-	JGE          stitches411
+	JGE          stitches436
 
-rest412:
+rest437:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest414
+	JLT  rest439
 
-steps413:
+steps438:
 	VCVTPH2PS    (DX), Z8
 	VBROADCASTSS (AX), Z9
 	VFMADD231PS  Z9, Z8, Z0
@@ -15552,13 +16562,13 @@ steps413:
 	ADDQ         $+64, DX
 	ADDQ         $+4, AX
 	SUBQ         $0x01, R11
-	JGE          steps413
+	JGE          steps438
 
-rest414:
+rest439:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run410
+	JNZ     run435
 	MOVQ    c+16(FP), AX
 	MOVQ    cStride+40(FP), DX
 	SHLQ    $0x02, DX
@@ -15614,7 +16624,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run415:
+run440:
 	MOVQ  (R9), R11
 	IMULQ DX, R11
 	ADDQ  a+0(FP), R11
@@ -15630,9 +16640,9 @@ run415:
 	ADDQ  R11, SI
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest417
+	JLT   rest442
 
-stitches416:
+stitches441:
 	VCVTPH2PS    (BX), Z4
 	VBROADCASTSS (CX), Z5
 	VFMADD231PS  Z5, Z4, Z0
@@ -15676,14 +16686,14 @@ stitches416:
 	ADDQ         $+256, BX
 	LEAQ         (CX)(DX*4), CX
 	SUBQ         $0x04, R11
-	JGE          stitches416
+	JGE          stitches441
 
-rest417:
+rest442:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest419
+	JLT  rest444
 
-steps418:
+steps443:
 	VCVTPH2PS    (BX), Z4
 	VBROADCASTSS (CX), Z5
 	VFMADD231PS  Z5, Z4, Z0
@@ -15695,13 +16705,13 @@ steps418:
 	ADDQ         $+64, BX
 	ADDQ         $+4, CX
 	SUBQ         $0x01, R11
-	JGE          steps418
+	JGE          steps443
 
-rest419:
+rest444:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run415
+	JNZ     run440
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -15759,7 +16769,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run420:
+run445:
 	MOVQ  (R9), R11
 	IMULQ DX, R11
 	ADDQ  a+0(FP), R11
@@ -15775,9 +16785,9 @@ run420:
 	ADDQ  R11, SI
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest422
+	JLT   rest447
 
-stitches421:
+stitches446:
 	VCVTPH2PS    (BX), Z8
 	VBROADCASTSS (CX), Z9
 	VFMADD231PS  Z9, Z8, Z0
@@ -15849,14 +16859,14 @@ stitches421:
 	ADDQ         $+256, BX
 	LEAQ         (CX)(DX*4), CX
 	SUBQ         $0x04, R11
-	JGE          stitches421
+	JGE          stitches446
 
-rest422:
+rest447:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest424
+	JLT  rest449
 
-steps423:
+steps448:
 	VCVTPH2PS    (BX), Z8
 	VBROADCASTSS (CX), Z9
 	VFMADD231PS  Z9, Z8, Z0
@@ -15874,13 +16884,13 @@ steps423:
 	ADDQ         $+64, BX
 	ADDQ         $+4, CX
 	SUBQ         $0x01, R11
-	JGE          steps423
+	JGE          steps448
 
-rest424:
+rest449:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run420
+	JNZ     run445
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -15940,7 +16950,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run425:
+run450:
 	MOVQ  (R9), R11
 	IMULQ DX, R11
 	ADDQ  a+0(FP), R11
@@ -15956,9 +16966,9 @@ run425:
 	ADDQ  R11, SI
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest427
+	JLT   rest452
 
-stitches426:
+stitches451:
 	VCVTPH2PS    (BX), Z6
 	VBROADCASTSS (CX), Z7
 	VFMADD231PS  Z7, Z6, Z0
@@ -16014,14 +17024,14 @@ stitches426:
 	ADDQ         $+256, BX
 	LEAQ         (CX)(DX*4), CX
 	SUBQ         $0x04, R11
-	JGE          stitches426
+	JGE          stitches451
 
-rest427:
+rest452:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest429
+	JLT  rest454
 
-steps428:
+steps453:
 	VCVTPH2PS    (BX), Z6
 	VBROADCASTSS (CX), Z7
 	VFMADD231PS  Z7, Z6, Z0
@@ -16036,13 +17046,13 @@ steps428:
 	ADDQ         $+64, BX
 	ADDQ         $+4, CX
 	SUBQ         $0x01, R11
-	JGE          steps428
+	JGE          steps453
 
-rest429:
+rest454:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run425
+	JNZ     run450
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -16112,7 +17122,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run430:
+run455:
 	MOVQ  (R9), R11
 	IMULQ DX, R11
 	ADDQ  a+0(FP), R11
@@ -16128,9 +17138,9 @@ run430:
 	ADDQ  R11, SI
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest432
+	JLT   rest457
 
-stitches431:
+stitches456:
 	VCVTPH2PS    (BX), Z12
 	VBROADCASTSS (CX), Z13
 	VFMADD231PS  Z13, Z12, Z0
@@ -16222,14 +17232,14 @@ stitches431:
 	ADDQ         $+256, BX
 	LEAQ         (CX)(DX*4), CX
 	SUBQ         $0x04, R11
-	JGE          stitches431
+	JGE          stitches456
 
-rest432:
+rest457:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest434
+	JLT  rest459
 
-steps433:
+steps458:
 	VCVTPH2PS    (BX), Z12
 	VBROADCASTSS (CX), Z13
 	VFMADD231PS  Z13, Z12, Z0
@@ -16252,13 +17262,13 @@ steps433:
 	ADDQ         $+64, BX
 	ADDQ         $+4, CX
 	SUBQ         $0x01, R11
-	JGE          steps433
+	JGE          steps458
 
-rest434:
+rest459:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run430
+	JNZ     run455
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -16329,7 +17339,7 @@ multiply:
 	MOVQ runs+64(FP), R10
 	MOVQ runCount+72(FP), R11
 
-run435:
+run460:
 	MOVQ  (R10), R12
 	IMULQ BX, R12
 	ADDQ  a+0(FP), R12
@@ -16345,9 +17355,9 @@ run435:
 	ADDQ  R12, DI
 	MOVQ  16(R10), R12
 	SUBQ  $0x04, R12
-	JLT   rest437
+	JLT   rest462
 
-stitches436:
+stitches461:
 	VCVTPH2PS    (SI), Z8
 	VBROADCASTSS (DX), Z9
 	VFMADD231PS  Z9, Z8, Z0
@@ -16415,14 +17425,14 @@ stitches436:
 	ADDQ         $+256, SI
 	LEAQ         (DX)(BX*4), DX
 	SUBQ         $0x04, R12
-	JGE          stitches436
+	JGE          stitches461
 
-rest437:
+rest462:
 	ADDQ $0x04, R12
 	SUBQ $0x01, R12
-	JLT  rest439
+	JLT  rest464
 
-steps438:
+steps463:
 	VCVTPH2PS    (SI), Z8
 	VBROADCASTSS (DX), Z9
 	VFMADD231PS  Z9, Z8, Z0
@@ -16440,13 +17450,13 @@ steps438:
 	ADDQ         $+64, SI
 	ADDQ         $+4, DX
 	SUBQ         $0x01, R12
-	JGE          steps438
+	JGE          steps463
 
-rest439:
+rest464:
 	ADDQ    $0x01, R12
 	ADDQ    $+32, R10
 	DECQ    R11
-	JNZ     run435
+	JNZ     run460
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), SI
 	SHLQ    $0x02, SI
@@ -16518,7 +17528,7 @@ multiply:
 	MOVQ runs+64(FP), R11
 	MOVQ runCount+72(FP), R12
 
-run440:
+run465:
 	MOVQ  (R11), R13
 	IMULQ SI, R13
 	ADDQ  a+0(FP), R13
@@ -16535,9 +17545,9 @@ run440:
 	ADDQ  R13, R8
 	MOVQ  16(R11), R13
 	SUBQ  $0x04, R13
-	JLT   rest442
+	JLT   rest467
 
-stitches441:
+stitches466:
 	VCVTPH2PS    (DI), Z10
 	VBROADCASTSS (DX), Z11
 	VFMADD231PS  Z11, Z10, Z0
@@ -16618,14 +17628,14 @@ stitches441:
 	LEAQ         (DX)(SI*4), DX
 	LEAQ         (BX)(SI*4), BX
 	SUBQ         $0x04, R13
-	JGE          stitches441
+	JGE          stitches466
 
-rest442:
+rest467:
 	ADDQ $0x04, R13
 	SUBQ $0x01, R13
-	JLT  rest444
+	JLT  rest469
 
-steps443:
+steps468:
 	VCVTPH2PS    (DI), Z10
 	VBROADCASTSS (DX), Z11
 	VFMADD231PS  Z11, Z10, Z0
@@ -16647,13 +17657,13 @@ steps443:
 	ADDQ         $+4, DX
 	ADDQ         $+4, BX
 	SUBQ         $0x01, R13
-	JGE          steps443
+	JGE          steps468
 
-rest444:
+rest469:
 	ADDQ    $0x01, R13
 	ADDQ    $+32, R11
 	DECQ    R12
-	JNZ     run440
+	JNZ     run465
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -16733,7 +17743,7 @@ multiply:
 	MOVQ runs+64(FP), R11
 	MOVQ runCount+72(FP), R12
 
-run445:
+run470:
 	MOVQ  (R11), R13
 	IMULQ SI, R13
 	ADDQ  a+0(FP), R13
@@ -16750,9 +17760,9 @@ run445:
 	ADDQ  R13, R8
 	MOVQ  16(R11), R13
 	SUBQ  $0x04, R13
-	JLT   rest447
+	JLT   rest472
 
-stitches446:
+stitches471:
 	VCVTPH2PS    (DI), Z12
 	VBROADCASTSS (DX), Z13
 	VFMADD231PS  Z13, Z12, Z0
@@ -16845,14 +17855,14 @@ stitches446:
 	LEAQ         (DX)(SI*4), DX
 	LEAQ         (BX)(SI*4), BX
 	SUBQ         $0x04, R13
-	JGE          stitches446
+	JGE          stitches471
 
-rest447:
+rest472:
 	ADDQ $0x04, R13
 	SUBQ $0x01, R13
-	JLT  rest449
+	JLT  rest474
 
-steps448:
+steps473:
 	VCVTPH2PS    (DI), Z12
 	VBROADCASTSS (DX), Z13
 	VFMADD231PS  Z13, Z12, Z0
@@ -16877,13 +17887,13 @@ steps448:
 	ADDQ         $+4, DX
 	ADDQ         $+4, BX
 	SUBQ         $0x01, R13
-	JGE          steps448
+	JGE          steps473
 
-rest449:
+rest474:
 	ADDQ    $0x01, R13
 	ADDQ    $+32, R11
 	DECQ    R12
-	JNZ     run445
+	JNZ     run470
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -16971,7 +17981,7 @@ multiply:
 	MOVQ runs+64(FP), R11
 	MOVQ runCount+72(FP), R12
 
-run450:
+run475:
 	MOVQ  (R11), R13
 	IMULQ SI, R13
 	ADDQ  a+0(FP), R13
@@ -16988,9 +17998,9 @@ run450:
 	ADDQ  R13, R8
 	MOVQ  16(R11), R13
 	SUBQ  $0x04, R13
-	JLT   rest452
+	JLT   rest477
 
-stitches451:
+stitches476:
 	VCVTPH2PS    (DI), Z14
 	VBROADCASTSS (DX), Z15
 	VFMADD231PS  Z15, Z14, Z0
@@ -17095,14 +18105,14 @@ stitches451:
 	LEAQ         (DX)(SI*4), DX
 	LEAQ         (BX)(SI*4), BX
 	SUBQ         $0x04, R13
-	JGE          stitches451
+	JGE          stitches476
 
-rest452:
+rest477:
 	ADDQ $0x04, R13
 	SUBQ $0x01, R13
-	JLT  rest454
+	JLT  rest479
 
-steps453:
+steps478:
 	VCVTPH2PS    (DI), Z14
 	VBROADCASTSS (DX), Z15
 	VFMADD231PS  Z15, Z14, Z0
@@ -17130,13 +18140,13 @@ steps453:
 	ADDQ         $+4, DX
 	ADDQ         $+4, BX
 	SUBQ         $0x01, R13
-	JGE          steps453
+	JGE          steps478
 
-rest454:
+rest479:
 	ADDQ    $0x01, R13
 	ADDQ    $+32, R11
 	DECQ    R12
-	JNZ     run450
+	JNZ     run475
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -17232,7 +18242,7 @@ multiply:
 	MOVQ runs+64(FP), R11
 	MOVQ runCount+72(FP), R12
 
-run455:
+run480:
 	MOVQ  (R11), R13
 	IMULQ SI, R13
 	ADDQ  a+0(FP), R13
@@ -17249,9 +18259,9 @@ run455:
 	ADDQ  R13, R8
 	MOVQ  16(R11), R13
 	SUBQ  $0x04, R13
-	JLT   rest457
+	JLT   rest482
 
-stitches456:
+stitches481:
 	VCVTPH2PS    (DI), Z16
 	VBROADCASTSS (DX), Z17
 	VFMADD231PS  Z17, Z16, Z0
@@ -17368,14 +18378,14 @@ stitches456:
 	LEAQ         (DX)(SI*4), DX
 	LEAQ         (BX)(SI*4), BX
 	SUBQ         $0x04, R13
-	JGE          stitches456
+	JGE          stitches481
 
-rest457:
+rest482:
 	ADDQ $0x04, R13
 	SUBQ $0x01, R13
-	JLT  rest459
+	JLT  rest484
 
-steps458:
+steps483:
 	VCVTPH2PS    (DI), Z16
 	VBROADCASTSS (DX), Z17
 	VFMADD231PS  Z17, Z16, Z0
@@ -17406,13 +18416,13 @@ steps458:
 	ADDQ         $+4, DX
 	ADDQ         $+4, BX
 	SUBQ         $0x01, R13
-	JGE          steps458
+	JGE          steps483
 
-rest459:
+rest484:
 	ADDQ    $0x01, R13
 	ADDQ    $+32, R11
 	DECQ    R12
-	JNZ     run455
+	JNZ     run480
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -17516,7 +18526,7 @@ multiply:
 	MOVQ runs+64(FP), R12
 	MOVQ runCount+72(FP), R13
 
-run460:
+run485:
 	MOVQ  (R12), R14
 	IMULQ DI, R14
 	ADDQ  a+0(FP), R14
@@ -17534,9 +18544,9 @@ run460:
 	ADDQ  R14, R9
 	MOVQ  16(R12), R14
 	SUBQ  $0x04, R14
-	JLT   rest462
+	JLT   rest487
 
-stitches461:
+stitches486:
 	VCVTPH2PS    (R8), Z18
 	VBROADCASTSS (DX), Z19
 	VFMADD231PS  Z19, Z18, Z0
@@ -17666,14 +18676,14 @@ stitches461:
 	LEAQ         (BX)(DI*4), BX
 	LEAQ         (SI)(DI*4), SI
 	SUBQ         $0x04, R14
-	JGE          stitches461
+	JGE          stitches486
 
-rest462:
+rest487:
 	ADDQ $0x04, R14
 	SUBQ $0x01, R14
-	JLT  rest464
+	JLT  rest489
 
-steps463:
+steps488:
 	VCVTPH2PS    (R8), Z18
 	VBROADCASTSS (DX), Z19
 	VFMADD231PS  Z19, Z18, Z0
@@ -17708,13 +18718,13 @@ steps463:
 	ADDQ         $+4, BX
 	ADDQ         $+4, SI
 	SUBQ         $0x01, R14
-	JGE          steps463
+	JGE          steps488
 
-rest464:
+rest489:
 	ADDQ    $0x01, R14
 	ADDQ    $+32, R12
 	DECQ    R13
-	JNZ     run460
+	JNZ     run485
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -17826,7 +18836,7 @@ multiply:
 	MOVQ runs+64(FP), R12
 	MOVQ runCount+72(FP), R13
 
-run465:
+run490:
 	MOVQ  (R12), R14
 	IMULQ DI, R14
 	ADDQ  a+0(FP), R14
@@ -17844,9 +18854,9 @@ run465:
 	ADDQ  R14, R9
 	MOVQ  16(R12), R14
 	SUBQ  $0x04, R14
-	JLT   rest467
+	JLT   rest492
 
-stitches466:
+stitches491:
 	VCVTPH2PS    (R8), Z20
 	VBROADCASTSS (DX), Z21
 	VFMADD231PS  Z21, Z20, Z0
@@ -17988,14 +18998,14 @@ stitches466:
 	LEAQ         (BX)(DI*4), BX
 	LEAQ         (SI)(DI*4), SI
 	SUBQ         $0x04, R14
-	JGE          stitches466
+	JGE          stitches491
 
-rest467:
+rest492:
 	ADDQ $0x04, R14
 	SUBQ $0x01, R14
-	JLT  rest469
+	JLT  rest494
 
-steps468:
+steps493:
 	VCVTPH2PS    (R8), Z20
 	VBROADCASTSS (DX), Z21
 	VFMADD231PS  Z21, Z20, Z0
@@ -18033,13 +19043,13 @@ steps468:
 	ADDQ         $+4, BX
 	ADDQ         $+4, SI
 	SUBQ         $0x01, R14
-	JGE          steps468
+	JGE          steps493
 
-rest469:
+rest494:
 	ADDQ    $0x01, R14
 	ADDQ    $+32, R12
 	DECQ    R13
-	JNZ     run465
+	JNZ     run490
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -18159,7 +19169,7 @@ multiply:
 	MOVQ runs+64(FP), R12
 	MOVQ runCount+72(FP), R13
 
-run470:
+run495:
 	MOVQ  (R12), R14
 	IMULQ DI, R14
 	ADDQ  a+0(FP), R14
@@ -18177,13 +19187,13 @@ run470:
 	ADDQ  R14, R9
 	MOVQ  16(R12), R14
 	CMPQ  R10, $0x10
-	JGT   eager471
+	JGT   eager496
 	CMPQ  DI, $0x04
-	JNE   eager471
+	JNE   eager496
 	SUBQ  $0x08, R14
-	JLT   rest473
+	JLT   rest498
 
-lean472:
+lean497:
 	VCVTPH2PS    (R8), Z22
 	VBROADCASTSS (DX), Z23
 	VFMADD231PS  Z23, Z22, Z0
@@ -18473,16 +19483,16 @@ lean472:
 	ADDQ         $+32, BX
 	ADDQ         $+32, SI
 	SUBQ         $0x08, R14
-	JGE          lean472
+	JGE          lean497
 
-rest473:
+rest498:
 	ADDQ $0x08, R14
 
-eager471:
+eager496:
 	SUBQ $0x04, R14
-	JLT  rest475
+	JLT  rest500
 
-stitches474:
+stitches499:
 	VCVTPH2PS    (R8), Z22
 	VBROADCASTSS (DX), Z23
 	VFMADD231PS  Z23, Z22, Z0
@@ -18636,14 +19646,14 @@ stitches474:
 	LEAQ         (BX)(DI*4), BX
 	LEAQ         (SI)(DI*4), SI
 	SUBQ         $0x04, R14
-	JGE          stitches474
+	JGE          stitches499
 
-rest475:
+rest500:
 	ADDQ $0x04, R14
 	SUBQ $0x01, R14
-	JLT  rest477
+	JLT  rest502
 
-steps476:
+steps501:
 	VCVTPH2PS    (R8), Z22
 	VBROADCASTSS (DX), Z23
 	VFMADD231PS  Z23, Z22, Z0
@@ -18684,13 +19694,13 @@ steps476:
 	ADDQ         $+4, BX
 	ADDQ         $+4, SI
 	SUBQ         $0x01, R14
-	JGE          steps476
+	JGE          steps501
 
-rest477:
+rest502:
 	ADDQ    $0x01, R14
 	ADDQ    $+32, R12
 	DECQ    R13
-	JNZ     run470
+	JNZ     run495
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -18818,7 +19828,7 @@ multiply:
 	MOVQ runs+64(FP), R12
 	MOVQ runCount+72(FP), R13
 
-run478:
+run503:
 	MOVQ  (R12), R14
 	IMULQ DI, R14
 	ADDQ  a+0(FP), R14
@@ -18836,13 +19846,13 @@ run478:
 	ADDQ  R14, R9
 	MOVQ  16(R12), R14
 	CMPQ  R10, $0x10
-	JGT   eager479
+	JGT   eager504
 	CMPQ  DI, $0x04
-	JNE   eager479
+	JNE   eager504
 	SUBQ  $0x08, R14
-	JLT   rest481
+	JLT   rest506
 
-lean480:
+lean505:
 	VCVTPH2PS    (R8), Z24
 	VBROADCASTSS (DX), Z25
 	VFMADD231PS  Z25, Z24, Z0
@@ -19156,16 +20166,16 @@ lean480:
 	ADDQ         $+32, BX
 	ADDQ         $+32, SI
 	SUBQ         $0x08, R14
-	JGE          lean480
+	JGE          lean505
 
-rest481:
+rest506:
 	ADDQ $0x08, R14
 
-eager479:
+eager504:
 	SUBQ $0x04, R14
-	JLT  rest483
+	JLT  rest508
 
-stitches482:
+stitches507:
 	VCVTPH2PS    (R8), Z24
 	VBROADCASTSS (DX), Z25
 	VFMADD231PS  Z25, Z24, Z0
@@ -19331,14 +20341,14 @@ stitches482:
 	LEAQ         (BX)(DI*4), BX
 	LEAQ         (SI)(DI*4), SI
 	SUBQ         $0x04, R14
-	JGE          stitches482
+	JGE          stitches507
 
-rest483:
+rest508:
 	ADDQ $0x04, R14
 	SUBQ $0x01, R14
-	JLT  rest485
+	JLT  rest510
 
-steps484:
+steps509:
 	VCVTPH2PS    (R8), Z24
 	VBROADCASTSS (DX), Z25
 	VFMADD231PS  Z25, Z24, Z0
@@ -19382,13 +20392,13 @@ steps484:
 	ADDQ         $+4, BX
 	ADDQ         $+4, SI
 	SUBQ         $0x01, R14
-	JGE          steps484
+	JGE          steps509
 
-rest485:
+rest510:
 	ADDQ    $0x01, R14
 	ADDQ    $+32, R12
 	DECQ    R13
-	JNZ     run478
+	JNZ     run503
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -19449,7 +20459,7 @@ TEXT ·sweepF16AVX512(SB), $0-73
 	IMUL3Q $0x0c, R8, R8
 	MOVQ   groups+40(FP), R9
 
-group486:
+group511:
 	CMPB    accumulate+72(FP), $0x00
 	JEQ     clear
 	MOVQ    c+16(FP), DX
@@ -19524,9 +20534,9 @@ multiply:
 	MOVQ b+8(FP), BX
 	MOVQ depth+48(FP), R10
 	SUBQ $0x08, R10
-	JLT  rest488
+	JLT  rest513
 
-steps487:
+steps512:
 	VCVTPH2PS    (BX), Z24
 	VBROADCASTSS (DX), Z25
 	VFMADD231PS  Z25, Z24, Z0
@@ -19838,14 +20848,14 @@ steps487:
 	ADDQ         $+512, BX
 	ADDQ         $+384, DX
 	SUBQ         $0x08, R10
-	JGE          steps487
+	JGE          steps512
 
-rest488:
+rest513:
 	ADDQ $0x08, R10
 	SUBQ $0x04, R10
-	JLT  rest490
+	JLT  rest515
 
-steps489:
+steps514:
 	VCVTPH2PS    (BX), Z24
 	VBROADCASTSS (DX), Z25
 	VFMADD231PS  Z25, Z24, Z0
@@ -20003,14 +21013,14 @@ steps489:
 	ADDQ         $+256, BX
 	ADDQ         $+192, DX
 	SUBQ         $0x04, R10
-	JGE          steps489
+	JGE          steps514
 
-rest490:
+rest515:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest492
+	JLT  rest517
 
-steps491:
+steps516:
 	VCVTPH2PS    (BX), Z24
 	VBROADCASTSS (DX), Z25
 	VFMADD231PS  Z25, Z24, Z0
@@ -20052,9 +21062,9 @@ steps491:
 	ADDQ         $+64, BX
 	ADDQ         $+4, DX
 	SUBQ         $0x01, R10
-	JGE          steps491
+	JGE          steps516
 
-rest492:
+rest517:
 	ADDQ    $0x01, R10
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+32(FP), BX
@@ -20098,7 +21108,7 @@ rest492:
 	ADDQ    CX, AX
 	ADDQ    R8, c+16(FP)
 	DECQ    R9
-	JNZ     group486
+	JNZ     group511
 	VZEROUPPER
 	RET
 
@@ -20130,7 +21140,7 @@ multiply:
 	MOVQ runs+64(FP), R8
 	MOVQ runCount+72(FP), R9
 
-run493:
+run518:
 	MOVQ  (R8), R10
 	IMULQ CX, R10
 	ADDQ  a+0(FP), R10
@@ -20146,9 +21156,9 @@ run493:
 	ADDQ  R10, BX
 	MOVQ  16(R8), R10
 	SUBQ  $0x04, R10
-	JLT   rest495
+	JLT   rest520
 
-stitches494:
+stitches519:
 	VPMOVZXWD    (DX), Z2
 	VPSLLD       $0x10, Z2, Z2
 	VBROADCASTSS (AX), Z3
@@ -20188,14 +21198,14 @@ stitches494:
 	ADDQ         $+256, DX
 	LEAQ         (AX)(CX*4), AX
 	SUBQ         $0x04, R10
-	JGE          stitches494
+	JGE          stitches519
 
-rest495:
+rest520:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest497
+	JLT  rest522
 
-steps496:
+steps521:
 	VPMOVZXWD    (DX), Z2
 	VPSLLD       $0x10, Z2, Z2
 	VBROADCASTSS (AX), Z3
@@ -20206,13 +21216,13 @@ steps496:
 	ADDQ         $+64, DX
 	ADDQ         $+4, AX
 	SUBQ         $0x01, R10
-	JGE          steps496
+	JGE          steps521
 
-rest497:
+rest522:
 	ADDQ    $0x01, R10
 	ADDQ    $+32, R8
 	DECQ    R9
-	JNZ     run493
+	JNZ     run518
 	MOVQ    c+16(FP), AX
 	MOVQ    cStride+40(FP), DX
 	SHLQ    $0x02, DX
@@ -20258,7 +21268,7 @@ multiply:
 	MOVQ runs+64(FP), R8
 	MOVQ runCount+72(FP), R9
 
-run498:
+run523:
 	MOVQ  (R8), R10
 	IMULQ CX, R10
 	ADDQ  a+0(FP), R10
@@ -20274,9 +21284,9 @@ run498:
 	ADDQ  R10, BX
 	MOVQ  16(R8), R10
 	SUBQ  $0x04, R10
-	JLT   rest500
+	JLT   rest525
 
-stitches499:
+stitches524:
 	VPMOVZXWD    (DX), Z4
 	VPSLLD       $0x10, Z4, Z4
 	VBROADCASTSS (AX), Z5
@@ -20344,14 +21354,14 @@ stitches499:
 	ADDQ         $+256, DX
 	LEAQ         (AX)(CX*4), AX
 	SUBQ         $0x04, R10
-	JGE          stitches499
+	JGE          stitches524
 
-rest500:
+rest525:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest502
+	JLT  rest527
 
-steps501:
+steps526:
 	VPMOVZXWD    (DX), Z4
 	VPSLLD       $0x10, Z4, Z4
 	VBROADCASTSS (AX), Z5
@@ -20368,13 +21378,13 @@ steps501:
 	ADDQ         $+64, DX
 	ADDQ         $+4, AX
 	SUBQ         $0x01, R10
-	JGE          steps501
+	JGE          steps526
 
-rest502:
+rest527:
 	ADDQ    $0x01, R10
 	ADDQ    $+32, R8
 	DECQ    R9
-	JNZ     run498
+	JNZ     run523
 	MOVQ    c+16(FP), AX
 	MOVQ    cStride+40(FP), DX
 	SHLQ    $0x02, DX
@@ -20432,7 +21442,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run503:
+run528:
 	MOVQ  (R9), R11
 	IMULQ CX, R11
 	ADDQ  a+0(FP), R11
@@ -20448,9 +21458,9 @@ run503:
 	ADDQ  R11, BX
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest505
+	JLT   rest530
 
-stitches504:
+stitches529:
 	VPMOVZXWD    (DX), Z8
 	VPSLLD       $0x10, Z8, Z8
 	VBROADCASTSS (AX), Z9
@@ -20574,14 +21584,14 @@ stitches504:
 	ADDQ         $+256, DX
 	LEAQ         (AX)(CX*4), AX
 	SUBQ         $0x04, R11
-	JGE          stitches504
+	JGE          stitches529
 
-rest505:
+rest530:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest507
+	JLT  rest532
 
-steps506:
+steps531:
 	VPMOVZXWD    (DX), Z8
 	VPSLLD       $0x10, Z8, Z8
 	VBROADCASTSS (AX), Z9
@@ -20610,13 +21620,13 @@ steps506:
 	ADDQ         $+64, DX
 	ADDQ         $+4, AX
 	SUBQ         $0x01, R11
-	JGE          steps506
+	JGE          steps531
 
-rest507:
+rest532:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run503
+	JNZ     run528
 	MOVQ    c+16(FP), AX
 	MOVQ    cStride+40(FP), DX
 	SHLQ    $0x02, DX
@@ -20672,7 +21682,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run508:
+run533:
 	MOVQ  (R9), R11
 	IMULQ DX, R11
 	ADDQ  a+0(FP), R11
@@ -20688,9 +21698,9 @@ run508:
 	ADDQ  R11, SI
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest510
+	JLT   rest535
 
-stitches509:
+stitches534:
 	VPMOVZXWD    (BX), Z4
 	VPSLLD       $0x10, Z4, Z4
 	VBROADCASTSS (CX), Z5
@@ -20742,14 +21752,14 @@ stitches509:
 	ADDQ         $+256, BX
 	LEAQ         (CX)(DX*4), CX
 	SUBQ         $0x04, R11
-	JGE          stitches509
+	JGE          stitches534
 
-rest510:
+rest535:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest512
+	JLT  rest537
 
-steps511:
+steps536:
 	VPMOVZXWD    (BX), Z4
 	VPSLLD       $0x10, Z4, Z4
 	VBROADCASTSS (CX), Z5
@@ -20763,13 +21773,13 @@ steps511:
 	ADDQ         $+64, BX
 	ADDQ         $+4, CX
 	SUBQ         $0x01, R11
-	JGE          steps511
+	JGE          steps536
 
-rest512:
+rest537:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run508
+	JNZ     run533
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -20827,7 +21837,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run513:
+run538:
 	MOVQ  (R9), R11
 	IMULQ DX, R11
 	ADDQ  a+0(FP), R11
@@ -20843,9 +21853,9 @@ run513:
 	ADDQ  R11, SI
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest515
+	JLT   rest540
 
-stitches514:
+stitches539:
 	VPMOVZXWD    (BX), Z8
 	VPSLLD       $0x10, Z8, Z8
 	VBROADCASTSS (CX), Z9
@@ -20933,14 +21943,14 @@ stitches514:
 	ADDQ         $+256, BX
 	LEAQ         (CX)(DX*4), CX
 	SUBQ         $0x04, R11
-	JGE          stitches514
+	JGE          stitches539
 
-rest515:
+rest540:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest517
+	JLT  rest542
 
-steps516:
+steps541:
 	VPMOVZXWD    (BX), Z8
 	VPSLLD       $0x10, Z8, Z8
 	VBROADCASTSS (CX), Z9
@@ -20962,13 +21972,13 @@ steps516:
 	ADDQ         $+64, BX
 	ADDQ         $+4, CX
 	SUBQ         $0x01, R11
-	JGE          steps516
+	JGE          steps541
 
-rest517:
+rest542:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run513
+	JNZ     run538
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -21028,7 +22038,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run518:
+run543:
 	MOVQ  (R9), R11
 	IMULQ DX, R11
 	ADDQ  a+0(FP), R11
@@ -21044,9 +22054,9 @@ run518:
 	ADDQ  R11, SI
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest520
+	JLT   rest545
 
-stitches519:
+stitches544:
 	VPMOVZXWD    (BX), Z6
 	VPSLLD       $0x10, Z6, Z6
 	VBROADCASTSS (CX), Z7
@@ -21110,14 +22120,14 @@ stitches519:
 	ADDQ         $+256, BX
 	LEAQ         (CX)(DX*4), CX
 	SUBQ         $0x04, R11
-	JGE          stitches519
+	JGE          stitches544
 
-rest520:
+rest545:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest522
+	JLT  rest547
 
-steps521:
+steps546:
 	VPMOVZXWD    (BX), Z6
 	VPSLLD       $0x10, Z6, Z6
 	VBROADCASTSS (CX), Z7
@@ -21134,13 +22144,13 @@ steps521:
 	ADDQ         $+64, BX
 	ADDQ         $+4, CX
 	SUBQ         $0x01, R11
-	JGE          steps521
+	JGE          steps546
 
-rest522:
+rest547:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run518
+	JNZ     run543
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -21210,7 +22220,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run523:
+run548:
 	MOVQ  (R9), R11
 	IMULQ DX, R11
 	ADDQ  a+0(FP), R11
@@ -21226,9 +22236,9 @@ run523:
 	ADDQ  R11, SI
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest525
+	JLT   rest550
 
-stitches524:
+stitches549:
 	VPMOVZXWD    (BX), Z12
 	VPSLLD       $0x10, Z12, Z12
 	VBROADCASTSS (CX), Z13
@@ -21336,14 +22346,14 @@ stitches524:
 	ADDQ         $+256, BX
 	LEAQ         (CX)(DX*4), CX
 	SUBQ         $0x04, R11
-	JGE          stitches524
+	JGE          stitches549
 
-rest525:
+rest550:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest527
+	JLT  rest552
 
-steps526:
+steps551:
 	VPMOVZXWD    (BX), Z12
 	VPSLLD       $0x10, Z12, Z12
 	VBROADCASTSS (CX), Z13
@@ -21370,13 +22380,13 @@ steps526:
 	ADDQ         $+64, BX
 	ADDQ         $+4, CX
 	SUBQ         $0x01, R11
-	JGE          steps526
+	JGE          steps551
 
-rest527:
+rest552:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run523
+	JNZ     run548
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -21447,7 +22457,7 @@ multiply:
 	MOVQ runs+64(FP), R10
 	MOVQ runCount+72(FP), R11
 
-run528:
+run553:
 	MOVQ  (R10), R12
 	IMULQ BX, R12
 	ADDQ  a+0(FP), R12
@@ -21463,9 +22473,9 @@ run528:
 	ADDQ  R12, DI
 	MOVQ  16(R10), R12
 	SUBQ  $0x04, R12
-	JLT   rest530
+	JLT   rest555
 
-stitches529:
+stitches554:
 	VPMOVZXWD    (SI), Z8
 	VPSLLD       $0x10, Z8, Z8
 	VBROADCASTSS (DX), Z9
@@ -21541,14 +22551,14 @@ stitches529:
 	ADDQ         $+256, SI
 	LEAQ         (DX)(BX*4), DX
 	SUBQ         $0x04, R12
-	JGE          stitches529
+	JGE          stitches554
 
-rest530:
+rest555:
 	ADDQ $0x04, R12
 	SUBQ $0x01, R12
-	JLT  rest532
+	JLT  rest557
 
-steps531:
+steps556:
 	VPMOVZXWD    (SI), Z8
 	VPSLLD       $0x10, Z8, Z8
 	VBROADCASTSS (DX), Z9
@@ -21568,13 +22578,13 @@ steps531:
 	ADDQ         $+64, SI
 	ADDQ         $+4, DX
 	SUBQ         $0x01, R12
-	JGE          steps531
+	JGE          steps556
 
-rest532:
+rest557:
 	ADDQ    $0x01, R12
 	ADDQ    $+32, R10
 	DECQ    R11
-	JNZ     run528
+	JNZ     run553
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), SI
 	SHLQ    $0x02, SI
@@ -21646,7 +22656,7 @@ multiply:
 	MOVQ runs+64(FP), R11
 	MOVQ runCount+72(FP), R12
 
-run533:
+run558:
 	MOVQ  (R11), R13
 	IMULQ SI, R13
 	ADDQ  a+0(FP), R13
@@ -21663,9 +22673,9 @@ run533:
 	ADDQ  R13, R8
 	MOVQ  16(R11), R13
 	SUBQ  $0x04, R13
-	JLT   rest535
+	JLT   rest560
 
-stitches534:
+stitches559:
 	VPMOVZXWD    (DI), Z10
 	VPSLLD       $0x10, Z10, Z10
 	VBROADCASTSS (DX), Z11
@@ -21754,14 +22764,14 @@ stitches534:
 	LEAQ         (DX)(SI*4), DX
 	LEAQ         (BX)(SI*4), BX
 	SUBQ         $0x04, R13
-	JGE          stitches534
+	JGE          stitches559
 
-rest535:
+rest560:
 	ADDQ $0x04, R13
 	SUBQ $0x01, R13
-	JLT  rest537
+	JLT  rest562
 
-steps536:
+steps561:
 	VPMOVZXWD    (DI), Z10
 	VPSLLD       $0x10, Z10, Z10
 	VBROADCASTSS (DX), Z11
@@ -21785,13 +22795,13 @@ steps536:
 	ADDQ         $+4, DX
 	ADDQ         $+4, BX
 	SUBQ         $0x01, R13
-	JGE          steps536
+	JGE          steps561
 
-rest537:
+rest562:
 	ADDQ    $0x01, R13
 	ADDQ    $+32, R11
 	DECQ    R12
-	JNZ     run533
+	JNZ     run558
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -21871,7 +22881,7 @@ multiply:
 	MOVQ runs+64(FP), R11
 	MOVQ runCount+72(FP), R12
 
-run538:
+run563:
 	MOVQ  (R11), R13
 	IMULQ SI, R13
 	ADDQ  a+0(FP), R13
@@ -21888,9 +22898,9 @@ run538:
 	ADDQ  R13, R8
 	MOVQ  16(R11), R13
 	SUBQ  $0x04, R13
-	JLT   rest540
+	JLT   rest565
 
-stitches539:
+stitches564:
 	VPMOVZXWD    (DI), Z12
 	VPSLLD       $0x10, Z12, Z12
 	VBROADCASTSS (DX), Z13
@@ -21991,14 +23001,14 @@ stitches539:
 	LEAQ         (DX)(SI*4), DX
 	LEAQ         (BX)(SI*4), BX
 	SUBQ         $0x04, R13
-	JGE          stitches539
+	JGE          stitches564
 
-rest540:
+rest565:
 	ADDQ $0x04, R13
 	SUBQ $0x01, R13
-	JLT  rest542
+	JLT  rest567
 
-steps541:
+steps566:
 	VPMOVZXWD    (DI), Z12
 	VPSLLD       $0x10, Z12, Z12
 	VBROADCASTSS (DX), Z13
@@ -22025,13 +23035,13 @@ steps541:
 	ADDQ         $+4, DX
 	ADDQ         $+4, BX
 	SUBQ         $0x01, R13
-	JGE          steps541
+	JGE          steps566
 
-rest542:
+rest567:
 	ADDQ    $0x01, R13
 	ADDQ    $+32, R11
 	DECQ    R12
-	JNZ     run538
+	JNZ     run563
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -22119,7 +23129,7 @@ multiply:
 	MOVQ runs+64(FP), R11
 	MOVQ runCount+72(FP), R12
 
-run543:
+run568:
 	MOVQ  (R11), R13
 	IMULQ SI, R13
 	ADDQ  a+0(FP), R13
@@ -22136,9 +23146,9 @@ run543:
 	ADDQ  R13, R8
 	MOVQ  16(R11), R13
 	SUBQ  $0x04, R13
-	JLT   rest545
+	JLT   rest570
 
-stitches544:
+stitches569:
 	VPMOVZXWD    (DI), Z14
 	VPSLLD       $0x10, Z14, Z14
 	VBROADCASTSS (DX), Z15
@@ -22251,14 +23261,14 @@ stitches544:
 	LEAQ         (DX)(SI*4), DX
 	LEAQ         (BX)(SI*4), BX
 	SUBQ         $0x04, R13
-	JGE          stitches544
+	JGE          stitches569
 
-rest545:
+rest570:
 	ADDQ $0x04, R13
 	SUBQ $0x01, R13
-	JLT  rest547
+	JLT  rest572
 
-steps546:
+steps571:
 	VPMOVZXWD    (DI), Z14
 	VPSLLD       $0x10, Z14, Z14
 	VBROADCASTSS (DX), Z15
@@ -22288,13 +23298,13 @@ steps546:
 	ADDQ         $+4, DX
 	ADDQ         $+4, BX
 	SUBQ         $0x01, R13
-	JGE          steps546
+	JGE          steps571
 
-rest547:
+rest572:
 	ADDQ    $0x01, R13
 	ADDQ    $+32, R11
 	DECQ    R12
-	JNZ     run543
+	JNZ     run568
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -22390,7 +23400,7 @@ multiply:
 	MOVQ runs+64(FP), R11
 	MOVQ runCount+72(FP), R12
 
-run548:
+run573:
 	MOVQ  (R11), R13
 	IMULQ SI, R13
 	ADDQ  a+0(FP), R13
@@ -22407,9 +23417,9 @@ run548:
 	ADDQ  R13, R8
 	MOVQ  16(R11), R13
 	SUBQ  $0x04, R13
-	JLT   rest550
+	JLT   rest575
 
-stitches549:
+stitches574:
 	VPMOVZXWD    (DI), Z16
 	VPSLLD       $0x10, Z16, Z16
 	VBROADCASTSS (DX), Z17
@@ -22534,14 +23544,14 @@ stitches549:
 	LEAQ         (DX)(SI*4), DX
 	LEAQ         (BX)(SI*4), BX
 	SUBQ         $0x04, R13
-	JGE          stitches549
+	JGE          stitches574
 
-rest550:
+rest575:
 	ADDQ $0x04, R13
 	SUBQ $0x01, R13
-	JLT  rest552
+	JLT  rest577
 
-steps551:
+steps576:
 	VPMOVZXWD    (DI), Z16
 	VPSLLD       $0x10, Z16, Z16
 	VBROADCASTSS (DX), Z17
@@ -22574,13 +23584,13 @@ steps551:
 	ADDQ         $+4, DX
 	ADDQ         $+4, BX
 	SUBQ         $0x01, R13
-	JGE          steps551
+	JGE          steps576
 
-rest552:
+rest577:
 	ADDQ    $0x01, R13
 	ADDQ    $+32, R11
 	DECQ    R12
-	JNZ     run548
+	JNZ     run573
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -22684,7 +23694,7 @@ multiply:
 	MOVQ runs+64(FP), R12
 	MOVQ runCount+72(FP), R13
 
-run553:
+run578:
 	MOVQ  (R12), R14
 	IMULQ DI, R14
 	ADDQ  a+0(FP), R14
@@ -22702,9 +23712,9 @@ run553:
 	ADDQ  R14, R9
 	MOVQ  16(R12), R14
 	SUBQ  $0x04, R14
-	JLT   rest555
+	JLT   rest580
 
-stitches554:
+stitches579:
 	VPMOVZXWD    (R8), Z18
 	VPSLLD       $0x10, Z18, Z18
 	VBROADCASTSS (DX), Z19
@@ -22842,14 +23852,14 @@ stitches554:
 	LEAQ         (BX)(DI*4), BX
 	LEAQ         (SI)(DI*4), SI
 	SUBQ         $0x04, R14
-	JGE          stitches554
+	JGE          stitches579
 
-rest555:
+rest580:
 	ADDQ $0x04, R14
 	SUBQ $0x01, R14
-	JLT  rest557
+	JLT  rest582
 
-steps556:
+steps581:
 	VPMOVZXWD    (R8), Z18
 	VPSLLD       $0x10, Z18, Z18
 	VBROADCASTSS (DX), Z19
@@ -22886,13 +23896,13 @@ steps556:
 	ADDQ         $+4, BX
 	ADDQ         $+4, SI
 	SUBQ         $0x01, R14
-	JGE          steps556
+	JGE          steps581
 
-rest557:
+rest582:
 	ADDQ    $0x01, R14
 	ADDQ    $+32, R12
 	DECQ    R13
-	JNZ     run553
+	JNZ     run578
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -23004,7 +24014,7 @@ multiply:
 	MOVQ runs+64(FP), R12
 	MOVQ runCount+72(FP), R13
 
-run558:
+run583:
 	MOVQ  (R12), R14
 	IMULQ DI, R14
 	ADDQ  a+0(FP), R14
@@ -23022,9 +24032,9 @@ run558:
 	ADDQ  R14, R9
 	MOVQ  16(R12), R14
 	SUBQ  $0x04, R14
-	JLT   rest560
+	JLT   rest585
 
-stitches559:
+stitches584:
 	VPMOVZXWD    (R8), Z20
 	VPSLLD       $0x10, Z20, Z20
 	VBROADCASTSS (DX), Z21
@@ -23174,14 +24184,14 @@ stitches559:
 	LEAQ         (BX)(DI*4), BX
 	LEAQ         (SI)(DI*4), SI
 	SUBQ         $0x04, R14
-	JGE          stitches559
+	JGE          stitches584
 
-rest560:
+rest585:
 	ADDQ $0x04, R14
 	SUBQ $0x01, R14
-	JLT  rest562
+	JLT  rest587
 
-steps561:
+steps586:
 	VPMOVZXWD    (R8), Z20
 	VPSLLD       $0x10, Z20, Z20
 	VBROADCASTSS (DX), Z21
@@ -23221,13 +24231,13 @@ steps561:
 	ADDQ         $+4, BX
 	ADDQ         $+4, SI
 	SUBQ         $0x01, R14
-	JGE          steps561
+	JGE          steps586
 
-rest562:
+rest587:
 	ADDQ    $0x01, R14
 	ADDQ    $+32, R12
 	DECQ    R13
-	JNZ     run558
+	JNZ     run583
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -23347,7 +24357,7 @@ multiply:
 	MOVQ runs+64(FP), R12
 	MOVQ runCount+72(FP), R13
 
-run563:
+run588:
 	MOVQ  (R12), R14
 	IMULQ DI, R14
 	ADDQ  a+0(FP), R14
@@ -23365,13 +24375,13 @@ run563:
 	ADDQ  R14, R9
 	MOVQ  16(R12), R14
 	CMPQ  R10, $0x10
-	JGT   eager564
+	JGT   eager589
 	CMPQ  DI, $0x04
-	JNE   eager564
+	JNE   eager589
 	SUBQ  $0x08, R14
-	JLT   rest566
+	JLT   rest591
 
-lean565:
+lean590:
 	VPMOVZXWD    (R8), Z22
 	VPSLLD       $0x10, Z22, Z22
 	VBROADCASTSS (DX), Z23
@@ -23677,16 +24687,16 @@ lean565:
 	ADDQ         $+32, BX
 	ADDQ         $+32, SI
 	SUBQ         $0x08, R14
-	JGE          lean565
+	JGE          lean590
 
-rest566:
+rest591:
 	ADDQ $0x08, R14
 
-eager564:
+eager589:
 	SUBQ $0x04, R14
-	JLT  rest568
+	JLT  rest593
 
-stitches567:
+stitches592:
 	VPMOVZXWD    (R8), Z22
 	VPSLLD       $0x10, Z22, Z22
 	VBROADCASTSS (DX), Z23
@@ -23848,14 +24858,14 @@ stitches567:
 	LEAQ         (BX)(DI*4), BX
 	LEAQ         (SI)(DI*4), SI
 	SUBQ         $0x04, R14
-	JGE          stitches567
+	JGE          stitches592
 
-rest568:
+rest593:
 	ADDQ $0x04, R14
 	SUBQ $0x01, R14
-	JLT  rest570
+	JLT  rest595
 
-steps569:
+steps594:
 	VPMOVZXWD    (R8), Z22
 	VPSLLD       $0x10, Z22, Z22
 	VBROADCASTSS (DX), Z23
@@ -23898,13 +24908,13 @@ steps569:
 	ADDQ         $+4, BX
 	ADDQ         $+4, SI
 	SUBQ         $0x01, R14
-	JGE          steps569
+	JGE          steps594
 
-rest570:
+rest595:
 	ADDQ    $0x01, R14
 	ADDQ    $+32, R12
 	DECQ    R13
-	JNZ     run563
+	JNZ     run588
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -24032,7 +25042,7 @@ multiply:
 	MOVQ runs+64(FP), R12
 	MOVQ runCount+72(FP), R13
 
-run571:
+run596:
 	MOVQ  (R12), R14
 	IMULQ DI, R14
 	ADDQ  a+0(FP), R14
@@ -24050,13 +25060,13 @@ run571:
 	ADDQ  R14, R9
 	MOVQ  16(R12), R14
 	CMPQ  R10, $0x10
-	JGT   eager572
+	JGT   eager597
 	CMPQ  DI, $0x04
-	JNE   eager572
+	JNE   eager597
 	SUBQ  $0x08, R14
-	JLT   rest574
+	JLT   rest599
 
-lean573:
+lean598:
 	VPMOVZXWD    (R8), Z24
 	VPSLLD       $0x10, Z24, Z24
 	VBROADCASTSS (DX), Z25
@@ -24386,16 +25396,16 @@ lean573:
 	ADDQ         $+32, BX
 	ADDQ         $+32, SI
 	SUBQ         $0x08, R14
-	JGE          lean573
+	JGE          lean598
 
-rest574:
+rest599:
 	ADDQ $0x08, R14
 
-eager572:
+eager597:
 	SUBQ $0x04, R14
-	JLT  rest576
+	JLT  rest601
 
-stitches575:
+stitches600:
 	VPMOVZXWD    (R8), Z24
 	VPSLLD       $0x10, Z24, Z24
 	VBROADCASTSS (DX), Z25
@@ -24569,14 +25579,14 @@ stitches575:
 	LEAQ         (BX)(DI*4), BX
 	LEAQ         (SI)(DI*4), SI
 	SUBQ         $0x04, R14
-	JGE          stitches575
+	JGE          stitches600
 
-rest576:
+rest601:
 	ADDQ $0x04, R14
 	SUBQ $0x01, R14
-	JLT  rest578
+	JLT  rest603
 
-steps577:
+steps602:
 	VPMOVZXWD    (R8), Z24
 	VPSLLD       $0x10, Z24, Z24
 	VBROADCASTSS (DX), Z25
@@ -24622,13 +25632,13 @@ steps577:
 	ADDQ         $+4, BX
 	ADDQ         $+4, SI
 	SUBQ         $0x01, R14
-	JGE          steps577
+	JGE          steps602
 
-rest578:
+rest603:
 	ADDQ    $0x01, R14
 	ADDQ    $+32, R12
 	DECQ    R13
-	JNZ     run571
+	JNZ     run596
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -24689,7 +25699,7 @@ TEXT ·sweepBF16AVX512(SB), $0-73
 	IMUL3Q $0x0c, R8, R8
 	MOVQ   groups+40(FP), R9
 
-group579:
+group604:
 	CMPB    accumulate+72(FP), $0x00
 	JEQ     clear
 	MOVQ    c+16(FP), DX
@@ -24764,9 +25774,9 @@ multiply:
 	MOVQ b+8(FP), BX
 	MOVQ depth+48(FP), R10
 	SUBQ $0x08, R10
-	JLT  rest581
+	JLT  rest606
 
-steps580:
+steps605:
 	VPMOVZXWD    (BX), Z24
 	VPSLLD       $0x10, Z24, Z24
 	VBROADCASTSS (DX), Z25
@@ -25094,14 +26104,14 @@ steps580:
 	ADDQ         $+512, BX
 	ADDQ         $+384, DX
 	SUBQ         $0x08, R10
-	JGE          steps580
+	JGE          steps605
 
-rest581:
+rest606:
 	ADDQ $0x08, R10
 	SUBQ $0x04, R10
-	JLT  rest583
+	JLT  rest608
 
-steps582:
+steps607:
 	VPMOVZXWD    (BX), Z24
 	VPSLLD       $0x10, Z24, Z24
 	VBROADCASTSS (DX), Z25
@@ -25267,14 +26277,14 @@ steps582:
 	ADDQ         $+256, BX
 	ADDQ         $+192, DX
 	SUBQ         $0x04, R10
-	JGE          steps582
+	JGE          steps607
 
-rest583:
+rest608:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest585
+	JLT  rest610
 
-steps584:
+steps609:
 	VPMOVZXWD    (BX), Z24
 	VPSLLD       $0x10, Z24, Z24
 	VBROADCASTSS (DX), Z25
@@ -25318,9 +26328,9 @@ steps584:
 	ADDQ         $+64, BX
 	ADDQ         $+4, DX
 	SUBQ         $0x01, R10
-	JGE          steps584
+	JGE          steps609
 
-rest585:
+rest610:
 	ADDQ    $0x01, R10
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+32(FP), BX
@@ -25364,6 +26374,6 @@ rest585:
 	ADDQ    CX, AX
 	ADDQ    R8, c+16(FP)
 	DECQ    R9
-	JNZ     group579
+	JNZ     group604
 	VZEROUPPER
 	RET

@@ -20,6 +20,11 @@ func (k *Kernels) useAVX2() {
 	k.floats.unary[op.GELU] = floatGELUAVX2
 	k.floats.unary[op.GELUTanh] = floatGELUTanhAVX2
 	k.floats.unary[op.Softplus] = floatSoftplusAVX2
+	k.floats.unary[op.Erf] = floatErfAVX2
+	k.floats.unary[op.Floor] = floatFloorAVX2
+	k.floats.unary[op.Ceil] = floatCeilAVX2
+	k.floats.unary[op.Round] = floatRoundAVX2
+	k.floats.unary[op.Atan] = floatAtanAVX2
 	k.floats.unary[op.ToI32] = floatToI32AVX2
 	k.floats.binary[op.Add] = floatAddAVX2
 	k.floats.binary[op.Sub] = floatSubAVX2

@@ -20,6 +20,11 @@ func (k *Kernels) useAVX512() {
 	k.floats.unary[op.GELU] = floatGELUAVX512
 	k.floats.unary[op.GELUTanh] = floatGELUTanhAVX512
 	k.floats.unary[op.Softplus] = floatSoftplusAVX512
+	k.floats.unary[op.Erf] = floatErfAVX512
+	k.floats.unary[op.Floor] = floatFloorAVX512
+	k.floats.unary[op.Ceil] = floatCeilAVX512
+	k.floats.unary[op.Round] = floatRoundAVX512
+	k.floats.unary[op.Atan] = floatAtanAVX512
 	k.floats.unary[op.ToI32] = floatToI32AVX512
 	k.floats.binary[op.Add] = floatAddAVX512
 	k.floats.binary[op.Sub] = floatSubAVX512

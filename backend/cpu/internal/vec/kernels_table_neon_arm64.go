@@ -20,6 +20,11 @@ func (k *Kernels) useNEON() {
 	k.floats.unary[op.GELU] = floatGELUNEON
 	k.floats.unary[op.GELUTanh] = floatGELUTanhNEON
 	k.floats.unary[op.Softplus] = floatSoftplusNEON
+	k.floats.unary[op.Erf] = floatErfNEON
+	k.floats.unary[op.Floor] = floatFloorNEON
+	k.floats.unary[op.Ceil] = floatCeilNEON
+	k.floats.unary[op.Round] = floatRoundNEON
+	k.floats.unary[op.Atan] = floatAtanNEON
 	k.floats.unary[op.ToI32] = floatToI32NEON
 	k.floats.binary[op.Add] = floatAddNEON
 	k.floats.binary[op.Sub] = floatSubNEON

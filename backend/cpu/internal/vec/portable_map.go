@@ -1,16 +1,19 @@
 package vec
 
 import (
+	"cmp"
 	"math"
 
 	"github.com/heddle/heddle/internal/op"
 	"github.com/heddle/heddle/internal/view"
-	"github.com/heddle/heddle/tensor"
 )
 
-func as[E tensor.Element](s []float32) []E { return view.As[E](view.Bytes(s)) }
+// A number is an element of a computed value.
+type number interface{ float32 | int32 }
 
-func map1[In, Out tensor.Element](f func(x In) Out) func(dst, x []float32) {
+func as[E number](s []float32) []E { return view.As[E](view.Bytes(s)) }
+
+func map1[In, Out number](f func(x In) Out) func(dst, x []float32) {
 	return func(dst, x []float32) {
 		out := as[Out](dst)
 		for i, e := range as[In](x) {
@@ -19,7 +22,7 @@ func map1[In, Out tensor.Element](f func(x In) Out) func(dst, x []float32) {
 	}
 }
 
-func map2[In, Out tensor.Element](f func(x, y In) Out) func(dst, x, y []float32) {
+func map2[In, Out number](f func(x, y In) Out) func(dst, x, y []float32) {
 	return func(dst, x, y []float32) {
 		out, second := as[Out](dst), as[In](y)
 		for i, e := range as[In](x) {
@@ -35,8 +38,18 @@ func truth(holds bool) int32 {
 	return 0
 }
 
+// remainder is exact. While the quotient is under 2²⁴, float64 holds its product
+// with y and is not near enough to a whole number to round to one.
+func remainder(x, y float32) float32 {
+	a, b := float64(x), float64(y)
+	if q := a / b; math.Abs(q) < 1<<24 && !math.IsInf(b, 0) {
+		return float32(math.Copysign(a-math.Trunc(q)*b, a))
+	}
+	return float32(math.Mod(a, b))
+}
+
 // arithmetic returns the functions that floats and integers have in common.
-func arithmetic[E tensor.Element]() (f functions) {
+func arithmetic[E number]() (f functions) {
 	f.unary[op.Identity] = func(dst, x []float32) { copy(dst, x) }
 	f.unary[op.Neg] = map1(func(x E) E { return -x })
 	f.unary[op.Abs] = map1(func(x E) E { return max(x, -x) })
@@ -57,6 +70,7 @@ func (k *Kernels) usePortableMaps() {
 	sigmoid := func(x float64) float64 { return 1 / (1 + math.Exp(-x)) }
 	for name, f := range map[op.Func]func(x float64) float64{
 		op.Exp: math.Exp, op.Log: math.Log, op.Sqrt: math.Sqrt, op.Sin: math.Sin, op.Cos: math.Cos, op.Tanh: math.Tanh,
+		op.Erf: math.Erf, op.Floor: math.Floor, op.Ceil: math.Ceil, op.Round: math.RoundToEven, op.Atan: math.Atan,
 		op.Sigmoid:  sigmoid,
 		op.SiLU:     func(x float64) float64 { return x * sigmoid(x) },
 		op.GELU:     func(x float64) float64 { return x / 2 * math.Erfc(-x/math.Sqrt2) },
@@ -68,6 +82,10 @@ func (k *Kernels) usePortableMaps() {
 	k.floats.unary[op.ReLU] = map1(func(x float32) float32 { return max(x, 0) })
 	k.floats.binary[op.Div] = map2(func(x, y float32) float32 { return x / y })
 	k.floats.binary[op.Pow] = map2(func(x, y float32) float32 { return float32(math.Pow(float64(x), float64(y))) })
+	k.floats.binary[op.Rem] = map2(remainder)
+	k.ints.binary[op.Rem] = map2(func(x, y int32) int32 { return x % cmp.Or(y, 1) })
+	k.ints.binary[op.Quotient] = map2(func(x, y int32) int32 { return x / cmp.Or(y, 1) * truth(y != 0) })
+	k.ints.binary[op.Uniform] = map2(op.UniformAt)
 	k.ints.unary[op.ToF32] = map1(func(x int32) float32 { return float32(x) })
 	k.floats.unary[op.ToI32] = map1(func(x float32) int32 {
 		if x != x {

@@ -64,6 +64,23 @@ func (m *floatMatrix) Packer() func(panel, rows []byte) {
 	}
 }
 
+func (m *floatMatrix) RowPacker() func(panel, row []byte, i int) {
+	return func(panel, row []byte, i int) {
+		if m.format == F32 {
+			putColumn[uint32](panel, row, i, m.k.PanelWidth)
+		} else {
+			putColumn[uint16](panel, row, i, m.k.PanelWidth)
+		}
+	}
+}
+
+func putColumn[E any](panel, elements []byte, column, width int) {
+	to := view.As[E](panel)[column:]
+	for i, e := range view.As[E](elements) {
+		to[i*width] = e
+	}
+}
+
 func (m *floatMatrix) Row(dst []float32, panel []byte, row int) {
 	m.format.Widen(dst[:m.in], panel[row*m.format.Bytes():], m.k.PanelWidth)
 }

@@ -136,6 +136,19 @@ func (b *buffer) Close() error {
 	return nil
 }
 
+// Retire implements [backend.Retirer].
+func (b *buffer) Retire() error {
+	if b.memory == nil {
+		return b.Close()
+	}
+	if !b.closed.Swap(true) {
+		p := objc.Push()
+		defer p.Pop()
+		mtl.Purge(p, b.id)
+	}
+	return nil
+}
+
 func (b *buffer) release(p *objc.Pool) {
 	if b.closed.Swap(true) {
 		return

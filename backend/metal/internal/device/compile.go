@@ -23,7 +23,9 @@ func lay(p *op.Program) (backend.Plan, *plan.Memory, error) {
 	storage := map[*op.Value]backend.Storage{}
 	for _, v := range p.Bound() {
 		storage[v] = backend.Storage{Bytes: v.Bytes(), Kind: backend.Coherent}
-		if op.IsOpaque(v) {
+		if op.IsMatrix(v) {
+			storage[v] = backend.Storage{Bytes: int64(v.Shape[0] * lower.RowBytes(v.Type, v.Shape[1]))}
+		} else if op.IsOpaque(v) {
 			storage[v] = backend.Storage{Bytes: v.Bytes(), Kind: backend.Local}
 		}
 	}

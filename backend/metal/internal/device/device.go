@@ -8,6 +8,7 @@ import (
 	"sync"
 
 	"github.com/heddle/heddle/backend"
+	"github.com/heddle/heddle/backend/internal/host"
 	"github.com/heddle/heddle/backend/metal/internal/kernels"
 	"github.com/heddle/heddle/backend/metal/internal/lower"
 	"github.com/heddle/heddle/backend/metal/internal/mtl"
@@ -67,14 +68,14 @@ func (d *Device) use(f func(*objc.Pool) error) error {
 // Info implements [backend.Device].
 func (d *Device) Info() backend.Info {
 	info := backend.Info{
-		Name: name, Description: d.gpu.Name, Memory: d.gpu.WorkingSet,
+		Name: name, Description: d.gpu.Name, Memory: d.gpu.WorkingSet, Pool: backend.HostPool, PoolFree: host.ReadMemory().Available,
 		Kinds: []backend.MemoryKind{backend.Coherent}, Coherence: backend.Unified,
 	}
 	if d.matrixCores {
 		info.Features = []string{"simdgroup_matrix"}
 	}
 	_ = d.use(func(p *objc.Pool) error { // a closed device has nothing free
-		info.FreeMemory = d.free(p)
+		info.FreeMemory = min(d.free(p), info.PoolFree)
 		return nil
 	})
 	return info

@@ -64,7 +64,9 @@ inline void mixture_add(thread Mixture& m, float4 scores, device const T* values
   simdgroup_barrier(mem_flags::mem_threadgroup);
   for (int i = 0; i < SLICE / LANES; i++) {
     int d = int(group.z) * SLICE + i * LANES + lane;
-    for (int j = first; j < end && d < size; j++) m.sums[i] += shared[int(member) - lane + j] * float(values[j * apart + d]);
+    float4 run = float4(0.0f);  // summed apart, so that a long context rounds less often
+    for (int j = first; j < end && d < size; j++) run += shared[int(member) - lane + j] * float(values[j * apart + d]);
+    m.sums[i] += run;
   }
   simdgroup_barrier(mem_flags::mem_threadgroup);
 }

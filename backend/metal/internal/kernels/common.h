@@ -43,6 +43,14 @@ inline uint order_of(float x) {
   return isnan(x) ? 0xffffffffu : (bits >> 31) != 0u ? ~bits : bits | 0x80000000u;
 }
 
+// Kahan's sum, whose error does not grow with the number of terms.
+struct Sum { float total, lost; };
+
+inline Sum plus(Sum s, float x) {
+  float term = x + s.lost, total = s.total + term;
+  return Sum{total, fabs(total) < INFINITY ? term - (total - s.total) : 0.0f};
+}
+
 // Reductions over THREADS threads, through a word for each SIMD-group.
 constant constexpr int PARTS = THREADS / LANES;
 

@@ -11,6 +11,12 @@ inline float normal_below(float x) {
   return x < 0.0f ? tail : 1.0f - tail;
 }
 
+// Near 0 that formula loses digits, and the Taylor series is short.
+inline float error_function(float x) {
+  float square = x * x, series = 1.0f + square * (-1.0f / 3.0f + square * (0.1f - square / 42.0f));
+  return fabs(x) < 0.25f ? 1.12837917f * x * series : 2.0f * normal_below(1.41421356f * x) - 1.0f;
+}
+
 inline float apply_unary(int func, float x) {
   switch (func) {
     case FUNC_Neg: return -x;
@@ -27,6 +33,11 @@ inline float apply_unary(int func, float x) {
     case FUNC_GELU: return x * normal_below(x);
     case FUNC_GELUTanh: return x * logistic(1.59576912f * (x + 0.044715f * x * x * x));
     case FUNC_Softplus: return greater(x, 0.0f) + log(1.0f + exp(-fabs(x)));
+    case FUNC_Erf: return error_function(x);
+    case FUNC_Floor: return floor(x);
+    case FUNC_Ceil: return ceil(x);
+    case FUNC_Round: return rint(x);
+    case FUNC_Atan: return atan(x);
     default: return x;
   }
 }

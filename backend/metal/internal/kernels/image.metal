@@ -81,14 +81,15 @@ kernel void pool_windows(constant Window& p [[buffer(0)]], device const float* x
   int e = element_of(group, member), taps = p.taps[0] * p.taps[1], out_area = p.out_size[0] * p.out_size[1];
   if (e >= p.count) return;
   x += e / out_area * p.in_size[0] * p.in_size[1];
-  float sum = 0.0f, greatest = -INFINITY;
+  Sum sum = Sum{0.0f, 0.0f};
+  float greatest = -INFINITY;
   for (int tap = 0; tap < taps; tap++) {
     int source = tapped_pixel(p, e % out_area, tap);
     if (source < 0) continue;
-    sum += x[source];
+    sum = plus(sum, x[source]);
     greatest = greater(greatest, x[source]);
   }
-  out[e] = p.variant != 0 ? sum / float(taps) : greatest;
+  out[e] = p.variant != 0 ? sum.total / float(taps) : greatest;
 }
 
 // The two input pixels around the centre of an output pixel, along one axis.

@@ -23,7 +23,7 @@ var (
 	reductions    = []string{op.ReduceSum: "SUM", op.ReduceMean: "MEAN", op.ReduceMax: "MAX", op.ReduceMin: "MIN", op.ReduceArgMax: "ARGMAX"}
 	sampleColumns = []string{
 		op.SampleTemperature: "TEMPERATURE", op.SampleTopK: "TOP_K", op.SampleTopP: "TOP_P", op.SampleMinP: "MIN_P",
-		op.SampleDraw: "DRAW", op.SampleSettings: "SETTINGS",
+		op.SampleDraw: "DRAW", op.SampleFinite: "FINITE", op.SampleSettings: "SETTINGS",
 	}
 )
 

@@ -38,3 +38,34 @@ kernel void scatter_entries(constant Indexing& p [[buffer(0)]], device uint* tab
   for (int i = 0; i < p.picks && outer < p.outer; i++)
     table[(outer * p.size + checked_index(picks[i], p.size, fault)) * p.inner + inner] = entries[(outer * p.picks + i) * p.inner + inner];
 }
+
+// Here there is a pick for each entry's every element.
+kernel void gather_elements(constant Indexing& p [[buffer(0)]], device const uint* table [[buffer(1)]],
+                            device const int* picks [[buffer(2)]], device uint* entries [[buffer(3)]],
+                            device int* fault [[buffer(4)]], POSITION) {
+  int e = element_of(group, member);
+  if (e >= p.outer * p.picks * p.inner) return;
+  entries[e] = table[(e / p.inner / p.picks * p.size + checked_index(picks[e], p.size, fault)) * p.inner + e % p.inner];
+}
+
+struct Scattering { Indexing shape; int func, integers; };
+
+// A thread takes the picks of one line in order. lost begins as zeros, and is the
+// other half of each element's Sum.
+kernel void scatter_elements(constant Scattering& s [[buffer(0)]], device uint* table [[buffer(1)]],
+                             device const int* picks [[buffer(2)]], device const uint* entries [[buffer(3)]],
+                             device float* lost [[buffer(4)]], device int* fault [[buffer(5)]], POSITION) {
+  constant Indexing& p = s.shape;
+  int e = element_of(group, member), outer = e / p.inner, inner = e % p.inner;
+  for (int i = 0; i < p.picks && outer < p.outer; i++) {
+    int from = (outer * p.picks + i) * p.inner + inner;
+    int to = (outer * p.size + checked_index(picks[from], p.size, fault)) * p.inner + inner;
+    if (s.func != FUNC_Add || s.integers != 0) {
+      table[to] = apply_to_bits(s.func, s.integers, entries[from], table[to]);
+      continue;
+    }
+    Sum sum = plus(Sum{as_type<float>(table[to]), lost[to]}, as_type<float>(entries[from]));
+    table[to] = as_type<uint>(sum.total);
+    lost[to] = sum.lost;
+  }
+}

@@ -1,8 +1,6 @@
 // Sampling, by a threadgroup for each row. Each filter raises a floor under the
 // logits, which is found without sorting.
 
-inline float logit_at(device const float* logits, int i) { return isnan(logits[i]) ? -INFINITY : logits[i]; }
-
 struct Weighing {
   float greatest, temperature;
   uint least;  // the order of the least logit that survives
@@ -23,8 +21,8 @@ inline uint floor_reaching(device const float* logits, int size, Weighing w, boo
     float bins[16];
     for (int digit = 0; digit < 16; digit++) bins[digit] = 0.0f;
     for (int i = int(member); i < size; i += THREADS) {
-      uint digit = (order_of(logit_at(logits, i)) ^ prefix) >> shift;
-      if (digit < 16u) bins[digit] += counting ? 1.0f : weight_of(w, logit_at(logits, i));
+      uint digit = (order_of(logits[i]) ^ prefix) >> shift;
+      if (digit < 16u) bins[digit] += counting ? 1.0f : weight_of(w, logits[i]);
     }
     int digit = 15;
     for (; digit > 0; digit--) {
@@ -39,7 +37,7 @@ inline uint floor_reaching(device const float* logits, int size, Weighing w, boo
 
 inline float weight_between(device const float* logits, Weighing w, int first, int end, int apart) {
   float sum = 0.0f;
-  for (int i = first; i < end; i += apart) sum += weight_of(w, logit_at(logits, i));
+  for (int i = first; i < end; i += apart) sum += weight_of(w, logits[i]);
   return sum;
 }
 
@@ -53,11 +51,14 @@ kernel void sample_rows(constant Rows& p [[buffer(0)]], device const float* logi
   int own = int(member);
 
   Best best = Best{0u, 0};
-  for (int i = own; i < p.size; i += THREADS) best = better(best, Best{order_of(logit_at(logits, i)), i});
+  // A fault ranks with NaN, above everything.
+  bool finite = settings[SAMPLE_FINITE] != 0.0f;
+  for (int i = own; i < p.size; i += THREADS) best = better(best, Best{finite && isinf(logits[i]) ? 0xffffffffu : order_of(logits[i]), i});
   int choice = group_best(best, ranks, member).index;
-  Weighing w = Weighing{logit_at(logits, choice), settings[SAMPLE_TEMPERATURE], 0u, 0.0f};
-  if (!(w.temperature > 0.0f) || isinf(w.greatest)) {
-    if (own == 0) out[group.x] = choice;
+  Weighing w = Weighing{logits[choice], settings[SAMPLE_TEMPERATURE], 0u, 0.0f};
+  bool faulty = isnan(w.greatest) || isinf(w.greatest);
+  if (faulty || !(w.temperature > 0.0f)) {
+    if (own == 0) out[group.x] = faulty ? -1 : choice;
     return;
   }
 
@@ -83,7 +84,7 @@ kernel void sample_rows(constant Rows& p [[buffer(0)]], device const float* logi
   }
   rest += stretches[stretch];
   for (int i = stretch * span; i < min((stretch + 1) * span, p.size); i++) {
-    float weight = weight_of(w, logit_at(logits, i));
+    float weight = weight_of(w, logits[i]);
     if (!(weight > 0.0f)) continue;
     choice = i;
     rest -= weight;

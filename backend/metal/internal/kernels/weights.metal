@@ -188,3 +188,37 @@ kernel void look_up(constant Lookup& p [[buffer(0)]], device const uchar* weight
   Piece w = load_piece(weight + ulong(checked_index(picks[pick], p.rows, fault)) * ulong(p.row_bytes), p.columns, index);
   for (int i = 0; i < PIECE && index * PIECE + i < p.columns; i++) out[pick * p.columns + index * PIECE + i] = w.quads[i / 4][i % 4];
 }
+
+// Rounds up to 32 elements, from the first on, into a row, as op.RoundRow does for the types of a matrix.
+inline void store_block(device uchar* row, device const float* x, int columns, int first) {
+#if PLAIN
+  for (int k = first; k < min(first + 32, columns); k++) {
+    uint bits = as_type<uint>(x[k]);
+    if (PLAIN == 1) ((device float*)row)[k] = x[k];
+    if (PLAIN == 2) ((device half*)row)[k] = half(lesser(greater(x[k], -65504.0f), 65504.0f));
+    if (PLAIN == 3) ((device ushort*)row)[k] = ushort(isnan(x[k]) ? 0x7fc0u : (bits + 0x7fffu + (bits >> 16 & 1u)) >> 16);
+  }
+#elif LOW_BITS == 8
+  float values[32], peak = 0.0f;
+  for (int i = 0; i < 32; i++) {
+    values[i] = isnan(x[first + i]) ? 0.0f : fmin(fmax(x[first + i], -127.0f * 65504.0f), 127.0f * 65504.0f);
+    peak = fmax(peak, fabs(values[i]));
+  }
+  float d = peak / 127.0f, inverse = d > 1e-30f ? 1.0f / d : 0.0f;
+  ((device half*)(row + columns))[first / 32] = half(d);
+  for (int i = 0; i < 32; i++) row[first + i] = uchar(int(round(values[i] * inverse)) + ZERO);
+#endif
+}
+
+// The rows are dealt out among the values of group.y, so that the later of two equal picks wins.
+struct Writing { Lookup shape; int stripes; };
+
+kernel void write_rows(constant Writing& w [[buffer(0)]], device uchar* matrix [[buffer(1)]], device const int* picks [[buffer(2)]],
+                       device const float* x [[buffer(3)]], device int* fault [[buffer(4)]], POSITION) {
+  constant Lookup& p = w.shape;
+  int first = 32 * (int(group.x) * LANES + int(member));
+  for (int i = 0; i < p.picks && first < p.columns; i++) {
+    int row = checked_index(picks[i], p.rows, fault);
+    if (row % w.stripes == int(group.y)) store_block(matrix + ulong(row) * ulong(p.row_bytes), x + i * p.columns, p.columns, first);
+  }
+}

@@ -73,6 +73,8 @@ func ScratchBytes(n *op.Node) int64 {
 	switch o := n.Op.(type) {
 	case fuse.Gated:
 		return o.Output.Bytes()
+	case op.ScatterElements:
+		return n.Out[0].Bytes()
 	case op.Experts:
 		return int64(newMixture(n).end) * wordBytes
 	}
@@ -91,6 +93,12 @@ func Node(n *op.Node) []Dispatch {
 		return one(chain(o))
 	case fuse.ConvBlock:
 		return one(convBlock(o))
+	case op.MatrixProduct:
+		return dense(fuse.Dense{Input: n.In[0], Product: fuse.Product{Weight: n.In[1]}, Output: n.Out[0]})
+	case op.MatrixWrite:
+		return one(writeRows(n))
+	case op.RNN:
+		return one(rnn(n, o))
 	case op.MatMul:
 		return one(matMul(n))
 	case op.ConvTranspose:
@@ -103,6 +111,8 @@ func Node(n *op.Node) []Dispatch {
 		return one(alongAxis("reduce_lines", n, o.Axis, o.Kind))
 	case op.CumSum:
 		return one(alongAxis("sum_lines", n, o.Axis, 0))
+	case op.Fold:
+		return one(fold(n, o))
 	case op.TopK:
 		return one(alongRows("keep_greatest", n, o.K))
 	case op.Softmax:

@@ -1,6 +1,9 @@
 package lower
 
-import "github.com/heddle/heddle/internal/op"
+import (
+	"github.com/heddle/heddle/internal/op"
+	"github.com/heddle/heddle/tensor"
+)
 
 // moves lowers the ops that only rearrange elements, and returns nil for any other.
 func moves(n *op.Node) (dispatches []Dispatch) {
@@ -24,7 +27,7 @@ func moves(n *op.Node) (dispatches []Dispatch) {
 		}
 		return dispatches
 	case op.Pad:
-		return []Dispatch{fill(out, o.Fill), move(x, whole(x), whole(out).from(o.Axis, o.Before))}
+		return []Dispatch{fill(out, out, o.Fill), move(x, whole(x), whole(out).from(o.Axis, o.Before))}
 	case op.Gather:
 		if op.KeepsFileType(o, 0, x) {
 			return []Dispatch{lookUp(n)}
@@ -32,6 +35,12 @@ func moves(n *op.Node) (dispatches []Dispatch) {
 		return []Dispatch{index("gather_entries", x, o.Axis, n.In[1], out)}
 	case op.Scatter:
 		return []Dispatch{duplicate(x, out), index("scatter_entries", out, o.Axis, n.In[1], n.In[2])}
+	case op.GatherElements:
+		return []Dispatch{dispatch("gather_elements", operandsOf(n, Fault), func(counts []int) (indexing, Grid) {
+			return indexingOf(x, o.Axis, out.Size(o.Axis, counts), counts), threadEach(out.Elements(counts))
+		})}
+	case op.ScatterElements:
+		return []Dispatch{duplicate(x, out), fill(Scratch, out, 0), scatterElements(n, o)}
 	case op.Store:
 		if o.Rows {
 			return []Dispatch{index("scatter_entries", x, 0, n.In[1], n.In[2])}
@@ -73,25 +82,44 @@ func duplicate(from, to *op.Value) Dispatch {
 	return move(from, walk, window{to, 0, walk.strides})
 }
 
-func fill(v *op.Value, value float32) Dispatch {
+// fill sets as many elements of v as like has.
+func fill(v, like *op.Value, value float32) Dispatch {
 	type params struct {
 		count int32
 		value float32
 	}
 	return dispatch("fill_elements", []*op.Value{v}, func(counts []int) (params, Grid) {
-		return params{int32(v.Elements(counts)), value}, threadEach(v.Elements(counts))
+		return params{int32(like.Elements(counts)), value}, threadEach(like.Elements(counts))
 	})
+}
+
+type indexing struct{ outer, size, inner, picks int32 }
+
+func indexingOf(table *op.Value, axis, picks int, counts []int) indexing {
+	outer, size, inner := table.Around(axis, counts)
+	return indexing{int32(outer), int32(size), int32(inner), int32(picks)}
 }
 
 // index moves entries out of a table or into it.
 func index(kernel string, table *op.Value, axis int, picks, entries *op.Value) Dispatch {
-	type params struct{ outer, size, inner, picks int32 }
-	return dispatch(kernel, []*op.Value{table, picks, entries, Fault}, func(counts []int) (params, Grid) {
-		outer, size, inner := table.Around(axis, counts)
-		threads := outer * inner
+	return dispatch(kernel, []*op.Value{table, picks, entries, Fault}, func(counts []int) (indexing, Grid) {
+		p := indexingOf(table, axis, picks.Elements(counts), counts)
+		threads := p.outer * p.inner
 		if kernel == "gather_entries" {
-			threads *= picks.Elements(counts)
+			threads *= p.picks
 		}
-		return params{int32(outer), int32(size), int32(inner), int32(picks.Elements(counts))}, threadEach(threads)
+		return p, threadEach(int(threads))
+	})
+}
+
+func scatterElements(n *op.Node, o op.ScatterElements) Dispatch {
+	type params struct {
+		indexing
+		function, integers int32
+	}
+	picks, out := n.In[1], n.Out[0]
+	return dispatch("scatter_elements", []*op.Value{out, picks, n.In[2], Scratch, Fault}, func(counts []int) (params, Grid) {
+		p := indexingOf(out, o.Axis, picks.Size(o.Axis, counts), counts)
+		return params{p, int32(o.Func), flag(out.Type == tensor.I32)}, threadEach(int(p.outer * p.inner))
 	})
 }

@@ -74,6 +74,21 @@ func lookUp(n *op.Node) Dispatch {
 	return d
 }
 
+func writeRows(n *op.Node) Dispatch {
+	const maxStripes, block = 1024, 32
+	type params struct{ picks, rows, columns, rowBytes, stripes int32 }
+	matrix := n.In[0]
+	columns := matrix.Shape[1]
+	d := dispatch("write_rows", []*op.Value{matrix, n.In[1], n.In[2], Fault}, func(counts []int) (params, Grid) {
+		picks := n.In[1].Elements(counts)
+		stripes := min(picks, maxStripes)
+		return params{int32(picks), int32(matrix.Shape[0]), int32(columns), int32(RowBytes(matrix.Type, columns)), int32(stripes)},
+			Grid{covering(columns, block*lanes), stripes, 1}
+	})
+	d.Library = kernels.ForWeights(matrix.Type)
+	return d.withThreads(lanes)
+}
+
 func matMul(n *op.Node) Dispatch {
 	type params struct {
 		m, n, k, rank      int32

@@ -45,3 +45,13 @@ func gatedDelta(n *op.Node, o op.GatedDelta) Dispatch {
 		return p, Grid{covering(s.ValueSize, deltaColumns), s.Heads, turns}
 	}).withThreads(deltaThreads)
 }
+
+func rnn(n *op.Node, o op.RNN) Dispatch {
+	type params struct{ steps, batch, size, gates, reverse int32 }
+	y := n.Out[0]
+	// A GRU has no cell state, and binds its hidden state there too.
+	operands := []*op.Value{n.In[0], n.In[1], n.In[2], n.In[3], n.In[len(n.In)-1], y, n.Out[1], n.Out[len(n.Out)-1]}
+	return dispatch("run_rnn", operands, func(counts []int) (params, Grid) {
+		return params{int32(y.Size(0, counts)), int32(y.Shape[1]), int32(y.Shape[2]), int32(o.Cell.Gates()), flag(o.Reverse)}, Grid{y.Shape[1], 1, 1}
+	})
+}

@@ -1,6 +1,9 @@
 package lower
 
-import "github.com/heddle/heddle/internal/op"
+import (
+	"github.com/heddle/heddle/internal/op"
+	"github.com/heddle/heddle/tensor"
+)
 
 // alongAxis gives a SIMD-group to each line along an axis.
 func alongAxis(kernel string, n *op.Node, axis int, kind op.Reduction) Dispatch {
@@ -8,6 +11,15 @@ func alongAxis(kernel string, n *op.Node, axis int, kind op.Reduction) Dispatch 
 	return dispatch(kernel, operandsOf(n), func(counts []int) (params, Grid) {
 		outer, size, inner := n.In[0].Around(axis, counts)
 		return params{int32(outer * inner), int32(size), int32(inner), int32(kind)}, threadEach(outer * inner * lanes)
+	})
+}
+
+func fold(n *op.Node, o op.Fold) Dispatch {
+	type params struct{ count, size, inner, function, integers, running, neutral int32 }
+	integers, neutral := flag(n.In[0].Type == tensor.I32), o.Neutral()
+	return dispatch("fold_lines", operandsOf(n), func(counts []int) (params, Grid) {
+		outer, size, inner := n.In[0].Around(o.Axis, counts)
+		return params{int32(outer * inner), int32(size), int32(inner), int32(o.Func), integers, flag(o.Running), neutral}, threadEach(outer * inner)
 	})
 }
 

@@ -21,6 +21,7 @@ const (
 	ResourceStorageModePrivate   = 32
 	GPUFamilyApple7              = 1007
 	CommandBufferStatusCompleted = 4
+	PurgeableStateEmpty          = 4
 	LanguageVersion2_4           = 2<<16 + 4
 )
 
@@ -41,6 +42,7 @@ var (
 	maxThreads         = objc.Declare("maxTotalThreadsPerThreadgroup")
 	executionWidth     = objc.Declare("threadExecutionWidth")
 	contents           = objc.Declare("contents")
+	setPurgeable       = objc.Declare("setPurgeableState:")
 
 	commandBuffer  = objc.Declare("commandBuffer")
 	computeEncoder = objc.Declare("computeCommandEncoder")
@@ -136,6 +138,9 @@ func (g *GPU) NewBuffer(p *objc.Pool, size int64, shared bool) (objc.ID, []byte)
 	}
 	return b, unsafe.Slice(objc.Pointer(p.Send(b, contents)), size)
 }
+
+// Purge lets the system take a buffer's pages. Its addresses stay valid.
+func Purge(p *objc.Pool, buffer objc.ID) { p.Send(buffer, setPurgeable, PurgeableStateEmpty) }
 
 // NewLibrary compiles source without fast math, which would lose NaN and the infinities.
 func (g *GPU) NewLibrary(p *objc.Pool, source string) (objc.ID, error) {

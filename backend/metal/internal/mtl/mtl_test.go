@@ -48,6 +48,9 @@ func TestShim(t *testing.T) {
 		t.Errorf("the buffer holds %q, of %d bytes in all", memory, gpu.Allocated(p))
 	}
 
+	retired, _ := gpu.NewBuffer(p, 16, true)
+	mtl.Purge(p, retired)
+
 	if _, err := gpu.NewLibrary(p, "#error"); err == nil || !strings.Contains(err.Error(), "program_source:1:2") {
 		t.Errorf("got %v, want the compiler's message", err)
 	}
@@ -104,7 +107,7 @@ func TestNamesAgreeWithMetalCpp(t *testing.T) {
 	for name, want := range map[string]int64{
 		"ResourceStorageModeShared": mtl.ResourceStorageModeShared, "ResourceStorageModePrivate": mtl.ResourceStorageModePrivate,
 		"GPUFamilyApple7": mtl.GPUFamilyApple7, "CommandBufferStatusCompleted": mtl.CommandBufferStatusCompleted,
-		"LanguageVersion2_4": mtl.LanguageVersion2_4, "UTF8StringEncoding": objc.UTF8StringEncoding,
+		"PurgeableStateEmpty": mtl.PurgeableStateEmpty, "LanguageVersion2_4": mtl.LanguageVersion2_4, "UTF8StringEncoding": objc.UTF8StringEncoding,
 	} {
 		m := regexp.MustCompile(`\s` + name + ` = (\d+)(?: << (\d+))?,`).FindStringSubmatch(headers)
 		if m == nil || must(strconv.ParseInt(m[1], 10, 64))<<must(strconv.Atoi("0"+m[2])) != want {

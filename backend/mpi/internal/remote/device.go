@@ -3,6 +3,8 @@ package remote
 import (
 	"context"
 	"fmt"
+	"os"
+	"strings"
 	"sync/atomic"
 
 	"github.com/heddle/heddle/backend"
@@ -57,9 +59,15 @@ func (d *device) Info() (info backend.Info) {
 	if err := d.ask(header{verb: inform}, nil, &info); err != nil {
 		info = backend.Info{Name: "lost", Description: err.Error()}
 	}
-	info.Name = deviceName(d.rank, info.Name)
+	info.Name, info.Pool = deviceName(d.rank, info.Name), strings.TrimPrefix(info.Pool, hostPrefix())
 	info.Kinds, info.Coherence, info.PageFaults, info.Remote = nil, backend.Incoherent, false, true
 	return info
+}
+
+// hostPrefix tells the memory pools of different hosts apart. Ranks on one host share theirs.
+func hostPrefix() string {
+	name, _ := os.Hostname() // hosts with no name count as one, which errs on the safe side
+	return name + "/"
 }
 
 func (d *device) Supports(n *backend.Node) (supported bool) {

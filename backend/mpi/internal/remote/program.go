@@ -5,20 +5,14 @@ import (
 	"errors"
 
 	"github.com/heddle/heddle/backend"
+	"github.com/heddle/heddle/internal/op"
 	"github.com/heddle/heddle/tensor"
 )
 
 func init() {
-	for _, op := range []backend.Op{
-		backend.Map{}, backend.Reduce{}, backend.CumSum{}, backend.TopK{}, backend.Softmax{},
-		backend.Reshape{}, backend.Transpose{}, backend.Slice{}, backend.Concat{}, backend.Pad{},
-		backend.Gather{}, backend.Scatter{}, backend.Store{}, backend.Linear{}, backend.MatMul{},
-		backend.RMSNorm{}, backend.LayerNorm{}, backend.GroupNorm{}, backend.Conv{}, backend.ConvTranspose{},
-		backend.Pool{}, backend.Interpolate{}, backend.RoPE{}, backend.Attention{}, backend.CacheWrite{},
-		backend.PagedAttention{}, backend.Experts{}, backend.ShortConv{}, backend.GatedDelta{},
-		backend.Sample{}, backend.AllReduce{},
-	} {
-		gob.Register(op)
+	gob.Register(op.AllReduce{})
+	for _, o := range op.Primitives {
+		gob.Register(o)
 	}
 }
 
@@ -29,6 +23,7 @@ type wireProgram struct {
 	Nodes                            []wireNode
 	ProgramDims                      []int
 	Inputs, Outputs, Weights, States []int
+	Precision                        backend.Precision
 }
 
 type wireValue struct {
@@ -36,6 +31,7 @@ type wireValue struct {
 	Shape              tensor.Shape
 	Dim, Source, State int
 	Opaque             bool
+	Origin             op.Origin
 }
 
 type wireNode struct {
@@ -76,14 +72,14 @@ func packProgram(p *backend.Program) wireProgram {
 		sources numbering[tensor.Source]
 	)
 	w := wireProgram{
-		ProgramDims: each(p.Dims, dims.of),
-		Inputs:      each(p.Inputs, values.of), Outputs: each(p.Outputs, values.of),
+		ProgramDims: each(p.Dims, dims.of), Precision: p.Precision,
+		Inputs: each(p.Inputs, values.of), Outputs: each(p.Outputs, values.of),
 		Weights: each(p.Weights, values.of), States: each(p.States, values.of),
 		Nodes: each(p.Nodes, func(n *backend.Node) wireNode { return wireNode{n.Op, each(n.In, values.of), each(n.Out, values.of)} }),
 	}
 	for i := 0; i < len(values.things); i++ { // a state may add its first version
 		v := values.things[i]
-		w.Values = append(w.Values, wireValue{v.Type, v.Shape, dims.of(v.Dim), sources.of(v.Source), values.of(v.State), v.Opaque})
+		w.Values = append(w.Values, wireValue{v.Type, v.Shape, dims.of(v.Dim), sources.of(v.Source), values.of(v.State), v.Opaque, v.Origin})
 	}
 	w.Dims = each(dims.things, func(d *backend.Dim) backend.Dim { return *d })
 	return w
@@ -97,10 +93,10 @@ func (w wireProgram) unpack() *backend.Program {
 		if v.Source != 0 && sources[v.Source] == nil {
 			sources[v.Source] = &unread{v.Type, v.Shape}
 		}
-		values[i] = backend.Value{Type: v.Type, Shape: v.Shape, Dim: dim(v.Dim), Source: sources[v.Source], State: value(v.State), Opaque: v.Opaque}
+		values[i] = backend.Value{Type: v.Type, Shape: v.Shape, Dim: dim(v.Dim), Source: sources[v.Source], State: value(v.State), Opaque: v.Opaque, Origin: v.Origin}
 	}
 	return &backend.Program{
-		Dims:   each(w.ProgramDims, dim),
+		Dims: each(w.ProgramDims, dim), Precision: w.Precision,
 		Inputs: each(w.Inputs, value), Outputs: each(w.Outputs, value), Weights: each(w.Weights, value), States: each(w.States, value),
 		Nodes: each(w.Nodes, func(n wireNode) *backend.Node {
 			return &backend.Node{Op: n.Op, In: each(n.In, value), Out: each(n.Out, value)}

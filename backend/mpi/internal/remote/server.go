@@ -95,7 +95,11 @@ func (s *server) handle(ctx context.Context, h header, payload []byte) ([]byte, 
 	case ping:
 		return nil, nil
 	case inform:
-		return encode(s.device.Info())
+		info := s.device.Info()
+		if info.Pool != "" {
+			info.Pool = hostPrefix() + info.Pool
+		}
+		return encode(info)
 	case support, plan:
 		var w wireProgram
 		if err := decode(payload, &w); err != nil {

@@ -104,7 +104,7 @@ func (w *wireSource) unpack(file *gguf.File) (tensor.Source, error) {
 	case w.Kind == reshaped:
 		return derive.Reshape(from, w.Shape), nil
 	case w.Kind == transposed:
-		return derive.Transposed{Source: from}, nil
+		return derive.Transposed{Source: from}.Buffered(), nil
 	}
 	return derive.Sliced{Source: from, Axis: w.Axis, Start: w.Start, End: w.End}, nil
 }

@@ -120,13 +120,47 @@ func (g *generator) geluTanh(x value) value {
 	return g.div(x, g.onePlusExp(g.mul(x, g.polynomial(g.mul(x, x), slope, slope*0.044715))))
 }
 
-// gelu needs no erf and no division: the logarithm of the normal distribution's
-// tail is close to a polynomial. The fit is good to 2e-7 in the result, and falls
-// steadily beyond its range of |x| ≤ 6.
-func (g *generator) gelu(x value) value {
-	tail := g.quickExp(g.polynomial(g.abs(x), -0.693146944, -0.797897518, -0.31820485, -0.036657989,
+// normalTail gives the normal distribution's probability above x, which is not
+// negative. Its logarithm is close to a polynomial. The fit is good to 2e-7 in
+// GELU, and falls steadily beyond its range of x ≤ 6.
+func (g *generator) normalTail(x value) value {
+	return g.quickExp(g.polynomial(x, -0.693146944, -0.797897518, -0.31820485, -0.036657989,
 		0.00526675116, -0.000362209248, -2.57046649e-05, 7.11969233e-06, -4.08320005e-07))
+}
+
+func (g *generator) gelu(x value) value {
+	tail := g.normalTail(g.abs(x))
 	return g.mul(x, g.choose(g.compare(x, less, g.zero()), tail, g.sub(g.float(1), tail)))
+}
+
+// erf uses its Taylor series below 1, where 1 - 2·tail would lose digits.
+func (g *generator) erf(x value) value {
+	const k = 2 / math.SqrtPi
+	size := g.abs(x)
+	far := g.fma(g.normalTail(g.mul(size, g.float(math.Sqrt2))), g.float(-2), g.float(1))
+	near := g.mul(size, g.polynomial(g.mul(x, x), k, -k/3, k/10, -k/42, k/216, -k/1320, k/9360, -k/75600, k/685440, -k/6894720))
+	return g.xor(g.choose(g.compare(size, less, g.float(1)), near, far), g.sign(x))
+}
+
+// atan uses formula 4.4.49 of Abramowitz and Stegun, good to 2e-8 up to 1, on |x| or its reciprocal.
+func (g *generator) atan(x value) value {
+	size := g.abs(x)
+	steep := g.compare(g.float(1), less, size)
+	t := g.choose(steep, g.div(g.float(1), size), size)
+	y := g.mul(t, g.polynomial(g.mul(t, t), 1, -0.3333314528, 0.1999355085, -0.1420889944, 0.1065626393,
+		-0.0752896400, 0.0429096138, -0.0161657367, 0.0028662257))
+	return g.xor(g.choose(steep, g.sub(g.float(math.Pi/2), y), y), g.sign(x))
+}
+
+// nearest rounds to an integer by adding 2²³, from which on every float is one.
+func (g *generator) nearest(x value) value {
+	size, whole := g.abs(x), g.float(1<<mantissaBits)
+	return g.choose(g.compare(size, less, whole), g.xor(g.sub(g.add(size, whole), whole), g.sign(x)), x)
+}
+
+func (g *generator) floor(x value) value {
+	y := g.nearest(x)
+	return g.choose(g.compare(x, less, y), g.sub(y, g.float(1)), y)
 }
 
 // tanh uses a fit, good to 4e-8, below 0.55, where 1 - 2/(1 + e^2x) would cancel.

@@ -123,6 +123,13 @@ static id string(const char* text) { return [NSString stringWithCString:text enc
   require(shared, "a private buffer has no contents");
   return shared ? data : NULL;
 }
+// An emptied buffer is kept for ever, so it no longer counts.
+- (NSUInteger)setPurgeableState:(NSUInteger)state {
+  require(state == 4, "the state is not MTLPurgeableStateEmpty");
+  ADD(bytes, -length);
+  ADD(objects, -1);
+  return 2;
+}
 - (void)finish {
   munmap(mapping, mapped);
   ADD(bytes, -length);

@@ -50,3 +50,12 @@ func (r *Region) Free() error {
 	}
 	return nil
 }
+
+// Retire releases the memory of a region from [NewRegion], but keeps its addresses for ever.
+func (r *Region) Retire() error {
+	old := *r
+	if *r = (Region{}); old.mapping == nil {
+		return nil // the garbage collector knows who still uses it
+	}
+	return empty(old.mapping)
+}

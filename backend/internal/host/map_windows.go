@@ -20,3 +20,9 @@ func Map(size int) ([]byte, error) {
 func Unmap(b []byte) error {
 	return windows.VirtualFree(uintptr(unsafe.Pointer(unsafe.SliceData(b))), 0, windows.MEM_RELEASE)
 }
+
+// empty lets the system take the pages of a result of Map, which stay usable.
+func empty(b []byte) error {
+	_, err := windows.VirtualAlloc(uintptr(unsafe.Pointer(&b[0])), uintptr(len(b)), windows.MEM_RESET, windows.PAGE_READWRITE)
+	return err
+}
