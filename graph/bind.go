@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"runtime"
 	"slices"
 
 	"github.com/heddle/heddle/backend"
@@ -18,13 +19,18 @@ import (
 // its contents, and their runs must not overlap except as [Runner.Start] orders
 // them. Other states start as zeros.
 func (p *Program) NewRunner(share ...*Runner) (*Runner, error) {
+	defer runtime.KeepAlive(share)
+	return withReclaim(func() (*Runner, error) { return p.newRunner(share, nil) })
+}
+
+// newRunner takes its large buffers from w, unless that is nil.
+func (p *Program) newRunner(share []*Runner, w *workspace) (*Runner, error) {
 	r := &Runner{program: p, counts: make([]int, len(p.whole.Dims))}
-	weights, err := p.holdWeights(r)
+	r.holdings = holdingsOf(r)
+	r.forget()
+	err := r.allocate(share, w)
 	if err == nil {
-		err = r.allocate(share)
-	}
-	if err == nil {
-		err = r.compile(weights)
+		err = r.compile(w)
 	}
 	if err != nil {
 		if closeErr := r.Close(); closeErr != nil {
@@ -35,40 +41,38 @@ func (p *Program) NewRunner(share ...*Runner) (*Runner, error) {
 	return r, nil
 }
 
-func (p *Program) holdWeights(r *Runner) (map[weightKey]*sharedBuffer, error) {
+func (r *Runner) holdWeights() (map[weightKey]*sharedBuffer, error) {
+	p := r.program
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.weights == nil {
 		return nil, fmt.Errorf("the program is %w", backend.ErrClosed)
 	}
 	for _, w := range p.weights {
-		r.weights = append(r.weights, w.hold())
+		r.buffers = append(r.buffers, w.hold())
 	}
 	return p.weights, nil
 }
 
-func (r *Runner) allocate(share []*Runner) error {
-	p := r.program
-	for _, b := range p.buffers {
-		shared, err := p.findState(b, share)
+func (r *Runner) allocate(share []*Runner, w *workspace) error {
+	large := 0
+	for _, b := range r.program.buffers {
+		shared, err := r.program.findState(b, share)
+		switch _, borrows := b.device.(backend.Borrower); {
+		case err != nil:
+		case shared != nil:
+			shared.hold()
+		case w != nil && borrows && b.Bytes >= sharedBytes:
+			shared, err = w.lend(role{b.device, b.Kind, large}, b.Bytes)
+			large++
+		default:
+			shared = &sharedBuffer{holders: 1}
+			shared.Buffer, err = b.device.Alloc(b.Bytes, b.Kind)
+		}
 		if err != nil {
 			return err
 		}
-		if shared == nil {
-			buffer, err := b.device.Alloc(b.Bytes, b.Kind)
-			if err != nil {
-				return err
-			}
-			shared = &sharedBuffer{Buffer: buffer}
-		}
-		r.buffers = append(r.buffers, shared.hold())
-	}
-	for _, v := range p.whole.Inputs {
-		// One that nothing reads need not be set, unless it sizes a Dim.
-		read := slices.ContainsFunc(p.segments, func(s *segment) bool { return s.Origin[v] != nil })
-		if r.inputs = append(r.inputs, input{value: v}); read || v.Dim != nil {
-			r.inputs[len(r.inputs)-1].rows = unset
-		}
+		r.buffers = append(r.buffers, shared)
 	}
 	return nil
 }
@@ -98,7 +102,11 @@ func (p *Program) findState(b *place, share []*Runner) (*sharedBuffer, error) {
 	return nil, nil
 }
 
-func (r *Runner) compile(weights map[weightKey]*sharedBuffer) error {
+func (r *Runner) compile(w *workspace) error {
+	weights, err := r.holdWeights()
+	if err != nil {
+		return err
+	}
 	members, stages := map[*partition.Segment]backend.Member{}, map[*partition.Segment]*schedule.Stage{}
 	var all []*schedule.Stage
 	for _, s := range r.program.segments {
@@ -121,11 +129,10 @@ func (r *Runner) compile(weights map[weightKey]*sharedBuffer) error {
 	r.schedule = schedule.New(all)
 
 	for _, s := range r.program.segments {
-		var err error
 		switch {
 		case s.Team == nil:
 			var e backend.Executable
-			if e, err = s.Device.Compile(s.Program, members[s.Segment].Buffers); err == nil {
+			if e, err = r.compileSegment(s, members[s.Segment].Buffers, w); err == nil {
 				stages[s.Segment].Executable = e
 			}
 		case s.Team[0] == s.Segment:
@@ -144,4 +151,23 @@ func (r *Runner) compile(weights map[weightKey]*sharedBuffer) error {
 		}
 	}
 	return nil
+}
+
+func (r *Runner) compileSegment(s *segment, buffers map[*op.Value]backend.Buffer, w *workspace) (backend.Executable, error) {
+	borrower, ok := s.Device.(backend.Borrower)
+	if !ok || w == nil {
+		return s.Device.Compile(s.Program, buffers)
+	}
+	var bytes int64 // a device's segments run in turn
+	for _, other := range r.program.segments {
+		if other.Device == s.Device {
+			bytes = max(bytes, other.plan.Scratch)
+		}
+	}
+	scratch, err := w.lend(role{s.Device, backend.Local, scratchRole}, bytes)
+	if err != nil {
+		return nil, err
+	}
+	r.buffers = append(r.buffers, scratch)
+	return borrower.CompileIn(s.Program, buffers, scratch.Buffer)
 }

@@ -3,8 +3,8 @@ package graph
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"sync"
 
@@ -29,6 +29,12 @@ type Options struct {
 	// outputs, so that [View] can reach them. By default each device chooses.
 	Memory backend.MemoryKind
 
+	// Precision says which products a GPU may compute from 16-bit operands. By default
+	// those with 16-bit or quantized weights may. If all the weights of products
+	// are such, so may attention and the products of two computed values.
+	// PrecisionFull loads those weights as F32, on any device.
+	Precision backend.Precision
+
 	// KeepAll makes every value of the graph readable after a run, for debugging.
 	// It turns off fusion and the reuse of memory.
 	KeepAll bool
@@ -46,8 +52,9 @@ type Program struct {
 	places   map[*op.Value]*place // where the host reaches an input, an output or a state
 	buffers  []*place             // all that a runner has
 
-	mu      sync.Mutex
-	weights map[weightKey]*sharedBuffer // nil once closed
+	mu       sync.Mutex
+	weights  map[weightKey]*sharedBuffer // nil once closed
+	holdings *holdings
 }
 
 type segment struct {
@@ -67,6 +74,8 @@ func (g *Graph) Compile(ctx context.Context, device backend.Device, options *Opt
 	if p.weights, err = loadWeights(ctx, p.segments); err != nil {
 		return nil, err
 	}
+	p.holdings = holdingsOf(p)
+	p.holdings.buffers = slices.Collect(maps.Values(p.weights))
 	return p, nil
 }
 
@@ -80,6 +89,9 @@ func (g *Graph) lower(device backend.Device, options *Options, outputs []Value) 
 	if err != nil {
 		return nil, err
 	}
+	if whole.Precision, err = choosePrecision(whole, o.Precision); err != nil {
+		return nil, err
+	}
 	groups, err := g.groups(whole, device, o.Split)
 	if err != nil {
 		return nil, err
@@ -87,6 +99,9 @@ func (g *Graph) lower(device backend.Device, options *Options, outputs []Value) 
 	sharded, err := shard.Rewrite(whole, groups)
 	if err != nil {
 		return nil, err
+	}
+	if whole.Precision == backend.PrecisionFull {
+		widenProducts(sharded.Program)
 	}
 	for v, output := range stands {
 		stands[v] = sharded.Outputs[output]
@@ -107,6 +122,41 @@ func (g *Graph) lower(device backend.Device, options *Options, outputs []Value) 
 	return p, p.arrange(device, o.Memory)
 }
 
+// choosePrecision settles the default while the whole program is in view.
+func choosePrecision(p *op.Program, asked backend.Precision) (backend.Precision, error) {
+	if asked > backend.PrecisionHalf {
+		return 0, fmt.Errorf("there is no precision %d", asked)
+	}
+	var narrow []bool
+	for _, n := range p.Nodes {
+		var weight *op.Value
+		switch n.Op.(type) {
+		case op.Linear, op.Conv, op.ConvTranspose:
+			weight = n.In[1]
+		case op.Experts:
+			weight = n.In[op.ExpertsDown]
+		}
+		if weight != nil && weight.Source != nil {
+			narrow = append(narrow, derive.Narrow(weight.Source))
+		}
+	}
+	if asked == backend.PrecisionOfWeights && len(narrow) > 0 && !slices.Contains(narrow, false) {
+		return backend.PrecisionHalf, nil
+	}
+	return asked, nil
+}
+
+// widenProducts gives every product F32 weights, so that no kernel rounds an operand.
+func widenProducts(p *op.Program) {
+	for _, n := range p.Nodes {
+		for i, v := range n.In {
+			if _, looksUp := n.Op.(op.Gather); !looksUp && op.KeepsFileType(n.Op, i, v) {
+				n.In[i] = derive.WeightFrom(v, derive.Widen(v.Source))
+			}
+		}
+	}
+}
+
 // collect returns the part of the graph that is needed, and the output that
 // stands for each value that is to be read.
 func (g *Graph) collect(outputs []Value, keepAll bool) (*op.Program, map[*op.Value]*op.Value, error) {
@@ -117,7 +167,7 @@ func (g *Graph) collect(outputs []Value, keepAll bool) (*op.Program, map[*op.Val
 			return nil, nil, fmt.Errorf("output %d %w", i, err)
 		}
 		if x.isWeight() && !wanted[x.v] {
-			n, err := op.NewNode(op.Reshape{Shape: x.v.Shape}, derive.Weight(derive.Widen(x.v.Source)))
+			n, err := op.NewNode(op.Reshape{Shape: x.v.Shape}, derive.WeightFrom(x.v, derive.Widen(x.v.Source)))
 			if err != nil {
 				return nil, nil, err
 			}
@@ -147,10 +197,6 @@ func (g *Graph) collect(outputs []Value, keepAll bool) (*op.Program, map[*op.Val
 func (p *Program) Close() error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	var err error
-	for _, w := range p.weights {
-		err = errors.Join(err, w.release())
-	}
 	p.weights = nil
-	return err
+	return p.holdings.free(false)
 }

@@ -20,8 +20,23 @@ func (x Value) Sub(y Value) Value { return x.each(op.Sub, y) }
 // Mul returns x × y.
 func (x Value) Mul(y Value) Value { return x.each(op.Mul, y) }
 
-// Div returns x / y, for F32.
-func (x Value) Div(y Value) Value { return x.each(op.Div, y) }
+// Div returns x / y. For I32 it drops the fraction, as Go does, and a divisor of 0 gives 0.
+func (x Value) Div(y Value) Value {
+	if x.Type() == tensor.I32 {
+		return x.each(op.Quotient, y)
+	}
+	return x.each(op.Div, y)
+}
+
+// Rem returns the remainder with the sign of x, like Go's % and math.Mod. For I32
+// a divisor of 0 gives 0.
+func (x Value) Rem(y Value) Value { return x.each(op.Rem, y) }
+
+// Mod returns the remainder with the sign of y, like Python's %.
+func (x Value) Mod(y Value) Value {
+	r, zero := x.Rem(y), x.number(0)
+	return r.NotEqual(zero).Mul(r.Less(zero).NotEqual(y.Less(zero))).Where(r.Add(y), r)
+}
 
 // Pow returns x to the power of y, for F32.
 func (x Value) Pow(y Value) Value { return x.each(op.Pow, y) }
@@ -58,6 +73,23 @@ func (x Value) Greater(y Value) Value { return y.Less(x) }
 // GreaterEqual returns I32 ones where x ≥ y.
 func (x Value) GreaterEqual(y Value) Value { return y.LessEqual(x) }
 
+// IsNaN returns I32 ones where x is NaN.
+func (x Value) IsNaN() Value { return x.NotEqual(x) }
+
+// Not returns I32 ones where x is zero. In logic every other number is true.
+func (x Value) Not() Value { return x.Equal(x.number(0)) }
+
+// And returns I32 ones where both x and y are true.
+func (x Value) And(y Value) Value { return x.truth().Minimum(y.truth()) }
+
+// Or returns I32 ones where x or y is true.
+func (x Value) Or(y Value) Value { return x.truth().Maximum(y.truth()) }
+
+// Xor returns I32 ones where just one of x and y is true.
+func (x Value) Xor(y Value) Value { return x.Not().NotEqual(y.Not()) }
+
+func (x Value) truth() Value { return x.NotEqual(x.number(0)) }
+
 // Where returns yes where the I32 x is not zero, and no elsewhere.
 func (x Value) Where(yes, no Value) Value { return x.each(op.Where, yes, no) }
 
@@ -72,7 +104,7 @@ func (x Value) Cast(t tensor.Type) Value {
 	case x.Type() == tensor.I32:
 		return x.each(op.ToF32)
 	case t == tensor.F32 && x.isWeight():
-		return x.g.Weight(derive.Widen(x.v.Source))
+		return Value{x.g, derive.WeightFrom(x.v, derive.Widen(x.v.Source))}
 	}
 	return x.each(op.ToI32)
 }
@@ -82,6 +114,21 @@ func (x Value) Neg() Value { return x.each(op.Neg) }
 
 // Abs returns |x|.
 func (x Value) Abs() Value { return x.each(op.Abs) }
+
+// Sign returns -1, 0 or 1, and NaN for NaN.
+func (x Value) Sign() Value {
+	zero := x.number(0)
+	return x.Greater(zero).Where(x.number(1), x.Less(zero).Where(x.number(-1), x))
+}
+
+// Floor rounds down.
+func (x Value) Floor() Value { return x.each(op.Floor) }
+
+// Ceil rounds up.
+func (x Value) Ceil() Value { return x.each(op.Ceil) }
+
+// Round rounds to the nearest integer, and a tie to the even one.
+func (x Value) Round() Value { return x.each(op.Round) }
 
 // Exp returns eˣ.
 func (x Value) Exp() Value { return x.each(op.Exp) }
@@ -97,6 +144,12 @@ func (x Value) Sin() Value { return x.each(op.Sin) }
 
 // Cos returns the cosine of x radians.
 func (x Value) Cos() Value { return x.each(op.Cos) }
+
+// Atan returns the arctangent, in radians.
+func (x Value) Atan() Value { return x.each(op.Atan) }
+
+// Erf returns the error function.
+func (x Value) Erf() Value { return x.each(op.Erf) }
 
 // Tanh returns the hyperbolic tangent.
 func (x Value) Tanh() Value { return x.each(op.Tanh) }

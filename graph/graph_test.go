@@ -3,10 +3,15 @@ package graph_test
 import (
 	"fmt"
 	"math"
+	"math/rand/v2"
+	"reflect"
 	"runtime"
+	"strconv"
+	"strings"
 	"testing"
 
 	"github.com/heddle/heddle/backend"
+	"github.com/heddle/heddle/gguf"
 	"github.com/heddle/heddle/graph"
 	"github.com/heddle/heddle/internal/refdevice"
 	"github.com/heddle/heddle/quant"
@@ -30,6 +35,7 @@ func TestMistakesNameTheirCauseAndLine(t *testing.T) {
 		V = graph.Value
 	)
 	f32, i32 := tensor.F32, tensor.I32
+	image := func(g G) V { return g.Input(f32, 1, 1, 4, 4) }
 	for _, c := range []struct {
 		line  string
 		build func(g G, x V) V // x is F32[≤8 6]
@@ -56,7 +62,7 @@ func TestMistakesNameTheirCauseAndLine(t *testing.T) {
 		{here(), func(g G, x V) V { return x.Cast(tensor.F16) }, "not F16"},
 		{here(), func(g G, x V) V { return x.Unsqueeze(4) }, "no place for axis 4"},
 		{here(), func(g G, x V) V { return x.Conv2D(x, nil) }, "4 axes"},
-		{here(), func(g G, x V) V { return x.Unsqueeze(1).MaxPool(graph.PoolOptions{}) }, "size is 0"},
+		{here(), func(g G, x V) V { return x.Unsqueeze(1).MaxPool(graph.PoolOptions{}) }, "MaxPool: a window needs a Size"},
 		{here(), func(g G, x V) V { return x.BatchNorm(x, x, x, x, 0) }, "each channel"},
 		{here(), func(g G, x V) V { return x.Attention(x, x, nil) }, "3 or 4 axes"},
 		{here(), func(g G, x V) V { return x.Store(x) }, "not a state"},
@@ -69,9 +75,24 @@ func TestMistakesNameTheirCauseAndLine(t *testing.T) {
 		{here(), func(g G, x V) V { return g.Weight(nil) }, "missing"},
 		{here(), func(g G, x V) V { return g.Weight((*tensor.Tensor)(nil)) }, "missing"},
 		{here(), func(g G, x V) V { return g.Weight(uncomparable{random(1, 1, 2), []string{""}}) }, "not comparable"},
-		{here(), func(g G, x V) V { return g.Weight(must(tensor.FromBytes(tensor.I64, make([]byte, 8), 1))) }, "cannot compute with I64"},
+		{here(), func(g G, x V) V { return g.Weight(must(tensor.FromBytes(tensor.Q8_1, make([]byte, 36), 32))) }, "compute with Q8_1"},
 		{here(), func(g G, x V) V { return graph.Const(g, []float32{1}, 2) }, "takes 8 bytes"},
-		{here(), func(g G, x V) V { return g.Scalar(1).Unsqueeze(0).Gather(0, graph.Const(g, []int32{3})) }, "3 is not in [0, 1)"},
+		{here(), func(g G, x V) V { return g.Input(f32, graph.New().Dim(8), 6) }, "in the graph that made it"},
+		{here(), func(g G, x V) V { return x.Reshape(graph.New().Dim(8), 6) }, "cannot be reshaped to [Dim 6]"},
+		{here(), func(g G, x V) V { return x.Slice(1, 0, g.Dim(4)) }, "[0:Dim] is empty"},
+		{here(), func(g G, x V) V { return g.Range(g.Dim(4)) }, "Range: no input has the Dim"},
+		{here(), func(g G, x V) V { return x.Named("ids").Greater(g.Input(i32).Named("n")) }, "Greater: Less(n I32[], ids F32[≤8 6])"},
+		{here(), func(g G, x V) V { return x.Linear(g.Weight(gguf.Tensor{Name: "fc", Source: random(1, 1, 6, 4)})) }, "fc F32[6 4])"},
+		{here(), func(g G, x V) V { return image(g).Conv2D(image(g), &graph.ConvOptions{Stride: [2]int{2}}) }, "Stride is [2 0]: give both"},
+		{here(), func(g G, x V) V { return image(g).Conv2D(image(g), &graph.ConvOptions{Dilation: [2]int{0, 2}}) }, "Dilation is [0 2]"},
+		{here(), func(g G, x V) V { return image(g).AvgPool(graph.PoolOptions{Size: [2]int{2, 2}, Stride: [2]int{1}}) }, "Stride is [1 0]"},
+		{here(), func(g G, x V) V { return x.Unsqueeze(1).MaxPool(graph.PoolOptions{Size: [2]int{1, 3}}) }, "only one axis"},
+		{here(), func(g G, x V) V { return x.Flip(0) }, "Flip: SliceStep"},
+		{here(), func(g G, x V) V { return x.Expand(4) }, "Expand: "},
+		{here(), func(g G, x V) V { return x.Split(1, 2, 3)[0] }, "do not add up"},
+		{here(), func(g G, x V) V { return x.Cast(i32).Pad(1, 1, 1, 0.5) }, "I32 cannot hold 0.5"},
+		{here(), func(g G, x V) V { return g.State(graph.NewMatrix(tensor.Q4_K, 4, 256)) }, "a matrix cannot be Q4_K"},
+		{"node 7: ", func(g G, x V) V { g.Label("node 7"); return x.Sum(2) }, "no axis 2"},
 		{here(), func(g G, x V) V { return g.State(graph.NewCache(0, 1, 8)) }, "empty"},
 		{here(), func(g G, x V) V { return g.Func(graph.Func{}, x) }, "no Run function"},
 		{here(), func(g G, x V) V { s := g.State(graph.NewState(f32, 6)); return s.Store(s.Neg()).Add(s) }, "overwritten"},
@@ -89,6 +110,48 @@ func TestZeroValueIsAnError(t *testing.T) {
 	values, _ := x.Scale(2).Clamp(0, 1).BatchNorm(x, x, x, x, 0).Reshape(1).MaxPool(graph.PoolOptions{}).TopK(1)
 	_, err := graph.New().Compile(t.Context(), &refdevice.Device{}, nil, values)
 	wantError(t, err, "output 0 is the zero Value")
+}
+
+// Every method meets arguments that are absent, failed, varying or far out of range.
+func TestNoMethodPanics(t *testing.T) {
+	r := rand.New(rand.NewPCG(1, 2))
+	for method := range reflect.TypeFor[graph.Value]().Methods() {
+		for range 150 {
+			g := graph.New()
+			dim := g.Dim(3)
+			values := []graph.Value{
+				{}, g.Input(tensor.F32, dim, 2), g.Input(tensor.I32, 2, 1), g.Scalar(1), g.Input(tensor.F32, 1, 2, 2), g.Range(2),
+				g.Weight(random(1, 1, 2, 2)), g.State(graph.NewMatrix(tensor.F16, 2, 2)), graph.New().Scalar(1).Sum(0),
+			}
+			var arguments []reflect.Value
+			for in := range method.Type.Ins() {
+				argument := reflect.New(in).Elem()
+				if in.Kind() == reflect.Slice {
+					argument = reflect.MakeSlice(in, 1+r.IntN(2), 2)
+				}
+				fill := func(v reflect.Value) {
+					if v.Kind() == reflect.Int {
+						v.SetInt(int64([]int{0, 0, 1, 1, 2, -1, -7, 9, dim, math.MaxInt, math.MinInt}[r.IntN(11)]))
+					} else if v.Type() == reflect.TypeFor[graph.Value]() {
+						v.Set(reflect.ValueOf(values[r.IntN(len(values))]))
+					}
+				}
+				fill(argument)
+				for i := 0; in.Kind() == reflect.Slice && i < argument.Len(); i++ {
+					fill(argument.Index(i))
+				}
+				arguments = append(arguments, argument)
+			}
+			if method.Type.IsVariadic() {
+				method.Func.CallSlice(arguments)
+			} else {
+				method.Func.Call(arguments)
+			}
+			if err := g.Err(); err != nil && strings.Contains(err.Error(), strconv.Itoa(dim)) {
+				t.Fatalf("an error shows a Dim's stand-in: %v", err)
+			}
+		}
+	}
 }
 
 func quantized(typ tensor.Type, from *tensor.Tensor) *tensor.Tensor {

@@ -11,10 +11,30 @@ import (
 // [..., out]. A quantized weight is used as it is stored. A bias, an activation
 // and a residual that follow it run in the same kernel.
 func (x Value) Linear(w Value) Value {
-	if w.rank() == 2 && !w.isWeight() {
+	switch {
+	case w.isMatrix():
+		return x.apply(op.MatrixProduct{}, w)
+	case w.rank() == 2 && !w.isWeight():
 		return x.MatMul(w.Transpose())
+	case w.rank() == 2 && x.Size(-1) == w.Size(1) && x.Size(-1) > maxDepth:
+		return inParts(0, x.Size(-1), func(start, end int) Value { return x.Slice(-1, start, end).Linear(w.Slice(1, start, end)) })
 	}
 	return x.apply(op.Linear{}, w)
+}
+
+// A kernel adds the terms of a product one after another in F32, so its error grows
+// with their number. Past maxDepth, which no model's layer reaches, a product is a
+// sum of shorter ones.
+const maxDepth, partDepth = 1 << 16, 1 << 12
+
+// inParts adds, in pairs, the products over the parts from start to end.
+func inParts(start, end int, product func(start, end int) Value) Value {
+	parts := (end - start + partDepth - 1) / partDepth
+	if parts == 1 {
+		return product(start, end)
+	}
+	middle := start + parts/2*partDepth
+	return inParts(start, middle, product).Add(inParts(middle, end, product))
 }
 
 // MatMul multiplies the matrices x [..., m, k] and y [..., k, n], and broadcasts
@@ -22,6 +42,9 @@ func (x Value) Linear(w Value) Value {
 func (x Value) MatMul(y Value) Value {
 	if y.isWeight() && y.rank() == 2 && x.rank() >= 2 && x.Size(-1) == y.Size(0) {
 		return x.Linear(y.Transpose())
+	}
+	if depth := x.Size(-1); depth > maxDepth && depth == y.Size(-2) {
+		return inParts(0, depth, func(start, end int) Value { return x.Slice(-1, start, end).MatMul(y.Slice(-2, start, end)) })
 	}
 	return x.apply(op.MatMul{}, y)
 }
@@ -32,9 +55,9 @@ func (x Value) RMSNorm(scale Value, epsilon float32) Value {
 }
 
 // LayerNorm gives each row a mean of 0 and a variance of 1, then applies the
-// vectors scale and shift.
+// vectors scale and shift. Either may be the zero Value.
 func (x Value) LayerNorm(scale, shift Value, epsilon float32) Value {
-	return x.apply(op.LayerNorm{Epsilon: epsilon}, scale, shift)
+	return x.apply(op.LayerNorm{Epsilon: epsilon}, x.g.orFilled(scale, 1, x.Size(-1)), x.g.orFilled(shift, 0, x.Size(-1)))
 }
 
 // GroupNorm normalizes each group of channels in x [batch, channels, ...], then

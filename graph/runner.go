@@ -4,20 +4,21 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"runtime"
 	"slices"
 
 	"github.com/heddle/heddle/backend"
-	"github.com/heddle/heddle/graph/internal/schedule"
 	"github.com/heddle/heddle/internal/op"
 )
 
 // A Runner holds the memory of one run: inputs, outputs, states and scratch.
 // One goroutine uses it at a time. Inputs keep their contents between runs.
+//
+// One that is dropped without Close is freed after a garbage collection, except for
+// what [View] or [Runner.Buffer] has handed out.
 type Runner struct {
-	program  *Program // nil once closed
-	schedule *schedule.Schedule
-	weights  []*sharedBuffer
-	buffers  []*sharedBuffer // one for each of the program's
+	program *Program // nil once closed
+	*holdings
 	inputs   []input
 	counts   []int // of the latest run
 	finished bool  // the outputs hold results
@@ -48,6 +49,8 @@ func (r *Runner) Run(ctx context.Context) error {
 // have finished with it. That lets micro-batches overlap in a pipeline: give each
 // a runner that shares the first one's states, and start it after the one before.
 func (r *Runner) Start(ctx context.Context, after ...*Runner) error {
+	defer runtime.KeepAlive(r)
+	defer runtime.KeepAlive(after)
 	if err := r.prepare(ctx); err != nil {
 		return err
 	}
@@ -109,6 +112,18 @@ func (r *Runner) prepare(ctx context.Context) error {
 	return ctx.Err()
 }
 
+// forget leaves the inputs unset, and the outputs with no result. An input that
+// nothing reads need not be set, unless it sizes a Dim.
+func (r *Runner) forget() {
+	r.inputs, r.finished = r.inputs[:0], false
+	for _, v := range r.program.whole.Inputs {
+		read := slices.ContainsFunc(r.program.segments, func(s *segment) bool { return s.Origin[v] != nil })
+		if r.inputs = append(r.inputs, input{value: v}); read || v.Dim != nil {
+			r.inputs[len(r.inputs)-1].rows = unset
+		}
+	}
+}
+
 func (r *Runner) finish(err error) error {
 	r.finished = err == nil
 	return err
@@ -116,11 +131,8 @@ func (r *Runner) finish(err error) error {
 
 // Close releases the runner's memory.
 func (r *Runner) Close() (err error) {
-	if r.schedule != nil {
-		err = r.schedule.Close()
-	}
-	for _, b := range slices.Concat(r.buffers, r.weights) {
-		err = errors.Join(err, b.release())
+	if r.holdings != nil {
+		err = r.free(false)
 	}
 	*r = Runner{}
 	return err

@@ -35,12 +35,24 @@ func NewCache(pages, kvHeads, size int) *State {
 	return &State{v, v.Validate()}
 }
 
+// NewMatrix describes a matrix [rows, columns] that can be written row by row, and
+// that its device keeps packed as it does a weight: as F32, F16, BF16 or Q8_0.
+// [Value.StoreRows] rounds rows into it, and [Value.Linear] multiplies by it as fast as by
+// a weight. Nothing else can read it.
+func NewMatrix(t tensor.Type, rows, columns int) *State {
+	v := op.NewMatrix(t, rows, columns)
+	if !op.IsMatrix(v) {
+		return &State{v, fmt.Errorf("a matrix cannot be %v, only one of %v", t, op.MatrixTypes)}
+	}
+	return &State{v, v.Validate()}
+}
+
 // State returns the newest version of a state in this graph: at first, what the
 // last run left. A write gives a new version, after which the old one cannot be
 // used. Writes happen in every run, whether or not an output needs them.
 func (g *Graph) State(s *State) Value {
 	if s == nil || *s == (State{}) {
-		return g.fail(errors.New("State: use NewState, NewCache or NewRecurrence"))
+		return g.fail(errors.New("State: use NewState, NewMatrix, NewCache or NewRecurrence"))
 	}
 	if s.err != nil {
 		return g.fail(fmt.Errorf("State: %w", s.err))
@@ -63,13 +75,18 @@ func (x Value) Store(contents Value) Value {
 // StoreRows overwrites the entries of the state x at a vector of I32 indices
 // along axis 0, and returns its next version.
 func (x Value) StoreRows(indices, rows Value) Value {
+	if x.isMatrix() {
+		return x.apply(op.MatrixWrite{}, indices, rows)
+	}
 	return x.apply(op.Store{Rows: true}, indices.detach(), rows.detach())
 }
+
+func (x Value) isMatrix() bool { return x.v != nil && op.IsMatrix(x.v) }
 
 // detach copies a state, so that a write does not read what it overwrites.
 func (x Value) detach() Value {
 	if x.v != nil && x.v.State != nil {
-		return x.Reshape(x.Shape()...)
+		return x.apply(op.Reshape{Shape: x.v.Shape})
 	}
 	return x
 }

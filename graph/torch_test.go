@@ -6,6 +6,7 @@ import (
 	"os/exec"
 	"reflect"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/heddle/heddle/backend"
@@ -53,6 +54,37 @@ func (c torchCase) build(g *graph.Graph, in []graph.Value) []graph.Value {
 		arguments = []any{c.Out[0].tensor().Type()}
 	case "Pad":
 		arguments = []any{a[0], a[1], a[2], float32(-1.5)}
+	case "PadI32":
+		name, arguments = "Pad", []any{a[0], a[1], a[2], float32(-7)}
+	case "PadWith":
+		arguments = []any{a[0], a[1], a[2], graph.PadMode(a[3])}
+	case "Sort":
+		arguments = []any{a[0], a[1] == 1}
+	case "Split":
+		return x.Split(a[0], a[1:]...)
+	case "ScatterElements":
+		arguments = []any{a[0], in[1], in[2], graph.ScatterMode(a[1])}
+	case "ScatterND":
+		arguments = []any{in[1], in[2], graph.ScatterMode(a[0])}
+	case "GatherND", "STFT":
+		arguments = []any{in[1], a[0]}
+	case "LSTM", "GRU":
+		weights, options := graph.RNNWeights{Input: in[1], Hidden: in[2]}, &graph.RNNOptions{Reverse: a[0] == 1}
+		if len(in) > 3 {
+			weights.InputBias, weights.HiddenBias, options.Hidden = in[3], in[4], in[5]
+		}
+		if len(in) > 6 {
+			options.Cell = in[6]
+		}
+		arguments = []any{weights, options}
+	case "PlainLayerNorm":
+		name, arguments = "LayerNorm", []any{in[1], graph.Value{}, float32(1e-3)}
+	case "UnevenConv", "UnevenConvTranspose":
+		name = map[string]string{"UnevenConv": "Conv2D", "UnevenConvTranspose": "ConvTranspose"}[name]
+		arguments = []any{in[1], &graph.ConvOptions{Stride: [2]int{2, 1}, Padding: [2]int(a), EndPadding: [2]int(a[2:])}}
+	case "UnevenMaxPool", "UnevenAvgPool":
+		options := graph.PoolOptions{Size: [2]int{3, 3}, Stride: [2]int{2, 1}, Padding: [2]int(a), EndPadding: [2]int(a[2:]), SkipPadding: true}
+		name, arguments = strings.TrimPrefix(name, "Uneven"), []any{options}
 	case "Concat":
 		arguments = []any{a[0], in[1], x}
 	case "RMSNorm", "LayerNorm", "GroupNorm", "BatchNorm":
@@ -123,9 +155,9 @@ func anys[T any](values []T) (out []any) {
 	return out
 }
 
-// run gives the first operand as an input, and the others as inputs or weights.
+// run gives so many operands as inputs, and the others as weights. With no inputs, the op folds.
 // An empty batch is a varying axis with a count of zero.
-func (c torchCase) run(t *testing.T, device backend.Device, weights bool) {
+func (c torchCase) run(t *testing.T, device backend.Device, inputs int) {
 	g := graph.New()
 	var in []graph.Value
 	var data []any
@@ -134,7 +166,7 @@ func (c torchCase) run(t *testing.T, device backend.Device, weights bool) {
 		shape := slices.Clone(x.Shape)
 		if shape[0] == 0 {
 			shape[0] = batch
-		} else if weights && i > 0 || c.Name == "Experts" && i >= 3 {
+		} else if i >= inputs || c.Name == "Experts" && i >= 3 {
 			in = append(in, g.Weight(x.tensor()))
 			continue
 		}
@@ -161,8 +193,9 @@ func TestAgreesWithPyTorch(t *testing.T) {
 	for _, device := range []backend.Device{&refdevice.Device{Name: "reference"}, openCPU(t)} {
 		for _, c := range cases {
 			t.Run(fmt.Sprint(device.Info().Name, "/", c.Name, c.In[0].Shape, c.Args), func(t *testing.T) {
-				c.run(t, device, false)
-				c.run(t, device, true)
+				for _, inputs := range []int{len(c.In), 1, 0} {
+					c.run(t, device, inputs)
+				}
 			})
 		}
 	}

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/heddle/heddle/graph/internal/fold"
 	"github.com/heddle/heddle/internal/derive"
 	"github.com/heddle/heddle/internal/op"
 	"github.com/heddle/heddle/tensor"
@@ -34,7 +35,8 @@ func (x Value) Shape() tensor.Shape {
 	return slices.Clone(x.v.Shape)
 }
 
-// Size returns the size of one axis, or 0 if there is no such axis.
+// Size returns the size of one axis, or 0 if there is no such axis. Of a varying
+// axis it gives the maximum; [Value.Len] gives the size in each run.
 func (x Value) Size(axis int) int {
 	if axis = x.axis(axis); axis < 0 || axis >= x.rank() {
 		return 0
@@ -42,7 +44,16 @@ func (x Value) Size(axis int) int {
 	return x.v.Shape[axis]
 }
 
-// String gives the type and shape, as in "F32[≤64 784]".
+// Source returns the contents of a weight, or of a value that is computed from weights
+// alone, and otherwise nil. Each read of a computed one does all its work again.
+func (x Value) Source() tensor.Source {
+	if x.v == nil {
+		return nil
+	}
+	return x.v.Source
+}
+
+// String gives any name, the type and the shape, as in "pixels F32[≤64 784]".
 func (x Value) String() string {
 	if x.v == nil {
 		return "invalid"
@@ -50,7 +61,22 @@ func (x Value) String() string {
 	return x.v.String()
 }
 
-func (x Value) rank() int { return len(x.Shape()) }
+func (x Value) rank() int {
+	if x.v == nil {
+		return 0
+	}
+	return len(x.v.Shape)
+}
+
+func (x Value) varies(axis int) bool { return x.v != nil && x.v.Dim != nil && x.axis(axis) == 0 }
+
+// number returns a constant that x can be combined with.
+func (x Value) number(n int) Value {
+	if x.Type() == tensor.I32 {
+		return Const(x.g, []int32{int32(n)})
+	}
+	return x.g.Scalar(float32(n))
+}
 
 func (x Value) isWeight() bool { return x.v != nil && x.v.Source != nil }
 
@@ -68,11 +94,11 @@ func (x Value) apply(o op.Op, others ...Value) Value {
 	return x.g.apply(o, append([]Value{x}, others...))[0]
 }
 
-// apply adds an op and returns its results, or two invalid values.
+// apply adds an op and returns its results, or three invalid values.
 func (g *Graph) apply(o op.Op, operands []Value) []Value {
 	out, err := g.add(o, operands)
 	if err != nil {
-		return []Value{g.fail(err), {g: g}}
+		return []Value{g.fail(err), {g: g}, {g: g}}
 	}
 	results := make([]Value, len(out))
 	for i, v := range out {
@@ -90,8 +116,8 @@ func (g *Graph) add(o op.Op, operands []Value) ([]*op.Value, error) {
 	if err != nil {
 		return nil, err
 	}
-	if foldable(n) {
-		return fold(n)
+	if !slices.ContainsFunc(in, func(v *op.Value) bool { return v.Source == nil }) {
+		return foldNode(n, operands), nil
 	}
 	g.record(n)
 	for _, v := range n.Out {
@@ -112,9 +138,9 @@ func (g *Graph) operands(o op.Op, operands []Value) ([]*op.Value, error) {
 		}
 		switch in[i] = x.v; {
 		case op.KeepsFileType(o, i, x.v):
-			in[i] = derive.Weight(x.v.Source)
+			in[i] = derive.WeightFrom(x.v, x.v.Source)
 		case x.isWeight():
-			in[i] = derive.Weight(derive.Widen(x.v.Source))
+			in[i] = derive.WeightFrom(x.v, derive.Widen(x.v.Source))
 		}
 	}
 	return in, nil
@@ -122,7 +148,7 @@ func (g *Graph) operands(o op.Op, operands []Value) ([]*op.Value, error) {
 
 func (g *Graph) check(x Value) error {
 	switch {
-	case x.v == nil:
+	case x.v == nil || x.g == nil:
 		return errors.New("is the zero Value, or came from one")
 	case x.g != g:
 		return errors.New("belongs to another graph")
@@ -132,29 +158,14 @@ func (g *Graph) check(x Value) error {
 	return nil
 }
 
-// foldLimit is the most elements in a weight that the graph computes on as it is
-// built. It covers scales, biases and masks, and keeps the reference quick.
-const foldLimit = 1 << 14
-
-func foldable(n *op.Node) bool {
-	large := func(v *op.Value) bool { return v.Shape.Elements() > foldLimit }
-	variable := func(v *op.Value) bool { return v.Source == nil || large(v) }
-	return !slices.ContainsFunc(n.In, variable) && !slices.ContainsFunc(n.Out, large)
-}
-
-// fold computes a node of constants now, and returns its results as weights.
-func fold(n *op.Node) ([]*op.Value, error) {
-	values := map[*op.Value]op.Array{}
-	if err := op.Interpret(&op.Program{Nodes: []*op.Node{n}}, nil, values); err != nil {
-		return nil, err
+// foldNode returns the results of a node whose operands are all constants, as weights.
+func foldNode(n *op.Node, operands []Value) (out []*op.Value) {
+	stored := make([]tensor.Source, len(operands))
+	for i, x := range operands {
+		stored[i] = x.v.Source
 	}
-	out := make([]*op.Value, len(n.Out))
-	for i, v := range n.Out {
-		t, err := values[v].Tensor()
-		if err != nil {
-			return nil, err
-		}
-		out[i] = derive.Weight(t)
+	for _, src := range fold.Node(n, stored) {
+		out = append(out, derive.WeightFrom(operands[0].v, src))
 	}
-	return out, nil
+	return out
 }

@@ -3,11 +3,13 @@ package graph
 import (
 	"context"
 	"errors"
+	"fmt"
 	"runtime"
 	"sync"
 	"sync/atomic"
 
 	"github.com/heddle/heddle/backend"
+	"github.com/heddle/heddle/graph/internal/fold"
 	"github.com/heddle/heddle/internal/op"
 	"github.com/heddle/heddle/tensor"
 )
@@ -35,6 +37,9 @@ type sharedBuffer struct {
 	key     weightKey // zero for a state
 	holders int
 	loading sync.Mutex
+
+	// The caller has been given the buffer, or a slice of its memory.
+	lent, viewed atomic.Bool
 }
 
 func (b *sharedBuffer) hold() *sharedBuffer {
@@ -42,6 +47,16 @@ func (b *sharedBuffer) hold() *sharedBuffer {
 	defer loaded.Unlock()
 	b.holders++
 	return b
+}
+
+// holdIfOpen is hold for a buffer that its last holder may have closed.
+func (b *sharedBuffer) holdIfOpen() bool {
+	loaded.Lock()
+	defer loaded.Unlock()
+	if b.holders > 0 {
+		b.holders++
+	}
+	return b.holders > 0
 }
 
 func (b *sharedBuffer) release() error {
@@ -55,7 +70,14 @@ func (b *sharedBuffer) release() error {
 	if !last || b.Buffer == nil {
 		return nil
 	}
-	return b.Close()
+	if !b.viewed.Load() {
+		return b.Close()
+	}
+	// A view may outlive its runner, so its addresses must never be another buffer's.
+	if r, ok := b.Buffer.(backend.Retirer); ok {
+		return r.Retire()
+	}
+	return nil
 }
 
 // holdWeight returns the buffer for a key, which may not be loaded yet.
@@ -77,7 +99,11 @@ func (b *sharedBuffer) load(ctx context.Context) error {
 	if b.Buffer != nil {
 		return nil
 	}
-	buffer, err := b.key.device.Load(ctx, b.key.source, b.key.layout)
+	src, err := fold.Resolve(ctx, b.key.source)
+	if err != nil {
+		return err
+	}
+	buffer, err := withReclaim(func() (backend.Buffer, error) { return b.key.device.Load(ctx, src, b.key.layout) })
 	if err == nil {
 		b.Buffer = buffer
 	}
@@ -91,11 +117,12 @@ const maxLoaders = 8
 func loadWeights(ctx context.Context, segments []*segment) (map[weightKey]*sharedBuffer, error) {
 	weights := map[weightKey]*sharedBuffer{}
 	var queue []*sharedBuffer
+	var values []*op.Value
 	for _, s := range segments {
 		for _, v := range s.Program.Weights {
 			if key := s.key(v); weights[key] == nil {
 				weights[key] = holdWeight(key)
-				queue = append(queue, weights[key])
+				queue, values = append(queue, weights[key]), append(values, v)
 			}
 		}
 	}
@@ -108,7 +135,7 @@ func loadWeights(ctx context.Context, segments []*segment) (map[weightKey]*share
 		loaders.Go(func() {
 			for i := next.Add(1) - 1; i < int64(len(queue)) && ctx.Err() == nil; i = next.Add(1) - 1 {
 				if err := queue[i].load(ctx); err != nil {
-					cancel(err)
+					cancel(fmt.Errorf("load %v: %w", values[i], err))
 				}
 			}
 		})

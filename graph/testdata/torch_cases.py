@@ -11,6 +11,7 @@ import base64
 import json
 import math
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 
@@ -52,11 +53,14 @@ def elementwise():
         "SiLU": F.silu, "GELU": lambda x: x * torch.special.ndtr(x), "Softplus": F.softplus,
         "GELUTanh": lambda x: F.gelu(x, approximate="tanh"), "LeakyReLU": lambda x: F.leaky_relu(x, 0.25),
         "Clamp": lambda x: x.clamp(-1, 2), "Scale": lambda x: x * 1.5, "Softmax": lambda x: x.softmax(-1),
+        "Erf": torch.erf, "Floor": torch.floor, "Ceil": torch.ceil, "Round": torch.round, "Atan": torch.atan,
+        "Sign": lambda x: torch.where(x.isnan(), x, x.sign()), "IsNaN": torch.isnan, "Not": torch.logical_not,
     }  # fmt: skip
     binary = {
         "Add": torch.add, "Sub": torch.sub, "Mul": torch.mul, "Div": torch.div, "Pow": torch.pow,
         "Minimum": torch.minimum, "Maximum": torch.maximum, "Equal": torch.eq, "NotEqual": torch.ne,
         "Less": torch.lt, "LessEqual": torch.le, "Greater": torch.gt, "GreaterEqual": torch.ge,
+        "And": torch.logical_and, "Or": torch.logical_or, "Xor": torch.logical_xor,
     }  # fmt: skip
     for name, f in unary.items():
         for x in rand(1, 1), rand(0, 5), 3 * rand(3, 37), wild(30, 7):
@@ -67,6 +71,11 @@ def elementwise():
             case(name, f, x, y)
         if name not in ("Div", "Pow"):
             case(name, f, below(9, 4, 9) - 4, below(9, 9) - 4)
+    for name, f in ("Rem", torch.fmod), ("Mod", torch.remainder):
+        case(name, f, wild(40, 9), 3 * rand(9))
+        case(name, f, below(99, 4, 9) - 50, 2 * below(9, 9) - 9)
+    case("Div", lambda x, y: x.div(y, rounding_mode="trunc"), below(1 << 31, 4, 9) - (1 << 30), 2 * below(9, 9) - 9)
+    case("Sign", torch.sign, below(5, 9) - 2)
     case("Where", lambda c, x, y: torch.where(c != 0, x, y), below(3, 5, 1), wild(5, 9), wild(9))
     case("Cast", lambda x: x.int(), 50 * rand(4, 9))
     case("Cast", lambda x: x.float(), below(1 << 30, 4, 9))
@@ -75,7 +84,7 @@ def elementwise():
 def along_axes():
     reductions = {
         "Sum": torch.sum, "Mean": torch.mean, "Max": torch.amax, "Min": torch.amin,
-        "ArgMax": torch.argmax, "CumSum": torch.cumsum,
+        "ArgMax": torch.argmax, "CumSum": torch.cumsum, "ArgMin": torch.argmin, "Prod": torch.prod,
     }  # fmt: skip
     for x in rand(1, 1, 1), rand(5, 1, 35), rand(0, 3, 2), wild(6, 7, 5, every=12):
         for axis in 0, 1, -1:
@@ -104,6 +113,93 @@ def along_axes():
         case("TopK", lambda x: tuple(x.topk(k)), x, args=[k])
 
 
+def integers():
+    # Neighbours this large are one number in F32.
+    x = (below(3, 5, 6, 7) - 1) * (1 << 28) + below(5, 5, 6, 7) - 2
+    for axis in 0, 1, -1:
+        for name, f in {"Sum": torch.sum, "Max": torch.amax, "Min": torch.amin, "CumSum": torch.cumsum,
+                        "ArgMax": torch.argmax, "ArgMin": torch.argmin}.items():  # fmt: skip
+            case(name, lambda x: f(x, axis), x, args=[axis])
+        case("Prod", lambda x: x.prod(axis), below(9, 5, 6, 7) - 4, args=[axis])
+        case("PadI32", lambda x: F.pad(x, [0, 0] * (2 - axis % 3) + [2, 1], value=-7), x, args=[axis, 2, 1])
+        for y in x, wild(5, 6, 7):
+            for down in 0, 1:
+                case("Sort", lambda y: tuple(y.sort(dim=axis, descending=down == 1, stable=True)), y, args=[axis, down])
+    case("TopK", lambda x: tuple(t[..., :3] for t in x.sort(descending=True, stable=True)), x, args=[3])
+
+
+def moves():
+    for x in rand(4, 1, 7), rand(0, 1, 7), below(1 << 30, 4, 1, 7):
+        case("Squeeze", lambda x: x.squeeze(1), x, args=[-2])
+        case("Expand", lambda x: x.expand(-1, 5, -1), x, args=[-1, 5, 1])
+        case("Split", lambda x: x.split([2, 1, 4], -1), x, args=[-1, 2, 1, 4])
+        case("Flip", lambda x: x.flip(2), x, args=[2])
+        for start, end, step in (1, 7, 2), (0, 7, 9), (5, -1, -2), (6, 2, -4):
+            case("SliceStep", lambda x: x[..., list(range(start, end, step))], x, args=[-1, start, end, step])
+        for number, mode in enumerate(["reflect", "edge", "wrap"]):
+            for margins in (2, 0), (15, 9):
+                picks = np.pad(np.arange(7), margins, mode)
+                case("PadWith", lambda x: x[..., picks], x, args=[-1, *margins, number])
+    case("Expand", lambda x: x.expand(2, 3, 4, 5), rand(3, 1, 5), args=[2, 1, 4, 5])
+
+    reductions = ["sum", "prod", "amin", "amax"]
+    for x in rand(4, 5, 6), below(9, 4, 5, 6):
+        for axis, shape in (0, (7, 5, 6)), (1, (4, 2, 6)), (-1, (3, 2, 9)):
+            picks = below(x.shape[axis], *shape)
+            updates = rand(*shape) if x.is_floating_point() else below(9, *shape)
+            case("GatherElements", lambda x, i: x.gather(axis, i), x, picks, args=[axis])
+            case("ScatterElements", lambda x, i, u: x.scatter(axis, i, u), x, picks, updates, args=[axis, 0])
+            for how, name in enumerate(reductions, 1):
+                case("ScatterElements", lambda x, i, u: x.scatter_reduce(axis, i, u, name), x, picks, updates, args=[axis, how])
+    case("GatherElements", lambda x, i: x.gather(1, i), rand(0, 5), below(5, 0, 1), args=[1])
+    x = rand(4, 5, 6)
+    for k in 1, 2, 3:
+        places, updates = below(4, 3, 2, k), rand(3, 2, *x.shape[k:])
+        case("GatherND", lambda x, i: x[i.unbind(-1)], x, places, args=[0])
+        for add in 0, 1:
+            case("ScatterND", lambda x, i, u: x.index_put(i.unbind(-1), u, add == 1), x, places, updates, args=[add])
+    for k in 1, 2:
+        case("GatherND", lambda x, i: x[(torch.arange(4)[:, None], *i.unbind(-1))], x, below(5, 4, 3, k), args=[1])
+
+
+def recur(kind, reverse, x, *operands):
+    layer = kind(5, 6, bias=len(operands) > 2).double().requires_grad_(False)
+    for parameter, value in zip(layer.parameters(), operands, strict=False):
+        parameter.copy_(value)
+    first = tuple(state[None] for state in operands[4:])
+    y, last = layer(x.flip(0) if reverse else x, first if len(first) == 2 else first[0] if first else None)
+    return (y.flip(0) if reverse else y, *(state[0] for state in (last if isinstance(last, tuple) else (last,))))
+
+
+def signals():
+    for kind, gates, states in (torch.nn.LSTM, 4, 2), (torch.nn.GRU, 3, 1):
+        operands = [rand(9, 2, 5), rand(6 * gates, 5), rand(6 * gates, 6) / 2, rand(6 * gates), rand(6 * gates), *rand(states, 2, 6)]
+        for reverse in 0, 1:
+            for given in operands, operands[:3]:
+                case(kind.__name__, lambda *v: recur(kind, reverse, *v), *given, args=[reverse])
+    for n, hop in (16, 4), (25, 7), (100, 200):
+        def spectra(x, window):
+            return torch.view_as_real(torch.stft(x, n, hop, window=window, center=False, return_complex=True).mT)
+        case("STFT", spectra, rand(2, 100), torch.hann_window(n), args=[hop])
+    x = rand(2, 4, 9, 11)
+    for args in [0, 1, 1, -1], [1, 0, -1, 2]:
+        top, left, bottom, right = args[0], args[1], args[0] + args[2], args[1] + args[3]
+
+        def pad(x, fill=0):
+            return F.pad(x, [left, right, top, bottom], value=fill)
+
+        def mean(x):
+            return F.avg_pool2d(pad(x), 3, (2, 1))
+
+        def crop(x):
+            return F.pad(x, [-left, -right, -top, -bottom])
+
+        case("UnevenConv", lambda x, w: F.conv2d(pad(x), w, stride=(2, 1)), x, rand(3, 4, 3, 3), args=args)
+        case("UnevenConvTranspose", lambda x, w: crop(F.conv_transpose2d(x, w, stride=(2, 1))), x, rand(4, 2, 3, 3), args=args)
+        case("UnevenMaxPool", lambda x: F.max_pool2d(pad(x, -math.inf), 3, (2, 1)), x, args=args)
+        case("UnevenAvgPool", lambda x: mean(x) / mean(torch.ones_like(x)), x, args=args)
+
+
 def layers():
     for x in rand(1, 1), rand(0, 6), rand(3, 2, 35), wild(20, 9, every=25):
         n = x.shape[-1]
@@ -111,6 +207,7 @@ def layers():
         case("MatMul", torch.matmul, x, rand(n, 3))
         case("RMSNorm", lambda x, w: F.rms_norm(x, [n], w, 1e-3), x, rand(n))
         case("LayerNorm", lambda x, w, b: F.layer_norm(x, [n], w, b, 1e-3), x, rand(n), rand(n))
+    case("PlainLayerNorm", lambda x, w: F.layer_norm(x, [9], w, None, 1e-3), rand(3, 9), rand(9))
     case("MatMul", torch.matmul, rand(2, 1, 5, 3), rand(4, 3, 7))
     case("MatMul", torch.matmul, rand(0, 5, 3), rand(0, 3, 7))
     for x in rand(2, 6), rand(0, 6, 3), rand(3, 6, 5, 1), wild(5, 6, 3, every=25):
@@ -220,4 +317,7 @@ along_axes()
 layers()
 images()
 attention()
+integers()
+moves()
+signals()
 print(json.dumps(cases))

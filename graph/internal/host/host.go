@@ -69,7 +69,7 @@ func (Device) Compile(p *op.Program, buffers map[*op.Value]backend.Buffer) (back
 		if out := n.Out[0]; memory[out] == nil {
 			memory[out] = make([]byte, out.Bytes())
 		}
-		c := call{Func: n.Op.(Func), values: append(n.Out[:1:1], n.In...)}
+		c := call{Func: n.Op.(Func), node: n, values: append(n.Out[:1:1], n.In...)}
 		for _, v := range c.values {
 			c.memory = append(c.memory, memory[v])
 		}
@@ -84,6 +84,7 @@ type executable struct{ calls []call }
 // A call is a Func with its result and then its operands.
 type call struct {
 	Func
+	node    *op.Node
 	values  []*op.Value
 	memory  [][]byte
 	tensors []*tensor.Tensor // kept while their sizes stay the same
@@ -125,7 +126,7 @@ func (e *executable) Profile(ctx context.Context, counts []int) (timings []backe
 		if err := c.run(ctx, counts); err != nil {
 			return nil, err
 		}
-		timings = append(timings, backend.Timing{Name: c.Name, Duration: time.Since(start)})
+		timings = append(timings, backend.Timing{Duration: time.Since(start), Name: c.Name, Shapes: c.node.Shapes(), Source: c.node.Source()})
 	}
 	return timings, nil
 }

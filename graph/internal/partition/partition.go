@@ -27,7 +27,7 @@ type Segment struct {
 // segment, nor is a state that only other devices read.
 func Cut(p *op.Program, placed Placement, teams map[*op.Node][]*op.Node) []*Segment {
 	c := cutter{
-		Placement: placed, dims: p.Dims,
+		Placement: placed, whole: p,
 		latest: map[backend.Device]*Segment{}, producer: map[*op.Value]*Segment{}, copied: map[*op.Value]int{},
 	}
 	for _, n := range p.Nodes {
@@ -55,7 +55,7 @@ func Cut(p *op.Program, placed Placement, teams map[*op.Node][]*op.Node) []*Segm
 
 type cutter struct {
 	Placement
-	dims     []*op.Dim
+	whole    *op.Program
 	segments []*Segment
 	latest   map[backend.Device]*Segment
 	producer map[*op.Value]*Segment
@@ -83,7 +83,7 @@ func (c *cutter) add(n *op.Node, wave int) *Segment {
 	device := c.Nodes[n]
 	s := c.latest[device]
 	if s == nil || s.Wave != wave {
-		s = &Segment{Device: device, Program: &op.Program{Dims: c.dims}, Wave: wave, Origin: map[*op.Value]*op.Value{}}
+		s = &Segment{Device: device, Program: &op.Program{Dims: c.whole.Dims, Precision: c.whole.Precision}, Wave: wave, Origin: map[*op.Value]*op.Value{}}
 		c.segments, c.latest[device] = append(c.segments, s), s
 	}
 	local := &op.Node{Op: n.Op, In: slices.Clone(n.In), Out: n.Out}

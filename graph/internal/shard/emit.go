@@ -35,7 +35,7 @@ type sharder struct {
 func Rewrite(p *op.Program, groups map[*op.Node]*Group) (Result, error) {
 	s := &sharder{
 		Result: Result{
-			Program: &op.Program{Dims: p.Dims, Inputs: p.Inputs},
+			Program: &op.Program{Dims: p.Dims, Inputs: p.Inputs, Precision: p.Precision},
 			Devices: map[*op.Node]backend.Device{}, Teams: map[*op.Node][]*op.Node{},
 			Outputs: map[*op.Value]*op.Value{}, Caches: map[*op.Value]*op.Value{},
 		},
@@ -116,7 +116,9 @@ func (s *sharder) emit(n *op.Node, g *Group, m method) {
 	}
 	for rank := range g.Devices {
 		for i, part := range s.emitPart(n, g, m, rank) {
-			s.parts[n.Out[i]][rank] = part
+			if s.parts[n.Out[i]][rank] = part; part != nil {
+				part.Origin = n.Out[i].Origin
+			}
 		}
 	}
 }
@@ -190,7 +192,7 @@ func (s *sharder) part(v *op.Value, want spread, rank int) *op.Value {
 	}
 	start, end := want.group.bounds(want.cut, v.Shape[want.axis], rank)
 	if v.Source != nil {
-		return derive.Weight(derive.Sliced{Source: v.Source, Axis: want.axis, Start: start, End: end})
+		return derive.WeightFrom(v, derive.Sliced{Source: v.Source, Axis: want.axis, Start: start, End: end})
 	}
 	return s.apply(want.group, rank, op.Slice{Axis: want.axis, Start: start, End: end}, s.whole(v, want.group, rank))[0]
 }
@@ -200,7 +202,7 @@ func (s *sharder) whole(v *op.Value, g *Group, rank int) *op.Value {
 	held, parts := s.spreads[v], s.parts[v]
 	switch {
 	case v.Source != nil:
-		return derive.Weight(v.Source)
+		return derive.WeightFrom(v, v.Source)
 	case parts == nil:
 		return v
 	case held.group != g:
