@@ -110,7 +110,7 @@ func (r *Runner) compile(w *workspace) error {
 	members, stages := map[*partition.Segment]backend.Member{}, map[*partition.Segment]*schedule.Stage{}
 	var all []*schedule.Stage
 	for _, s := range r.program.segments {
-		stage := &schedule.Stage{Device: s.Device, Wave: s.Wave, InTeam: s.Team != nil}
+		stage := &schedule.Stage{Device: s.Device, Phase: s.Phase, InTeam: s.Team != nil}
 		buffers := map[*op.Value]backend.Buffer{}
 		for _, v := range s.Program.Weights {
 			buffers[v] = weights[s.key(v)].Buffer

@@ -61,7 +61,7 @@ type segment struct {
 	*partition.Segment
 	plan   backend.Plan
 	places map[*op.Value]*place // of what it binds, weights aside
-	copies []copying            // before it starts
+	copies []transfer           // before it starts
 }
 
 // Compile checks the graph, keeps what the outputs and the writes to states
@@ -119,7 +119,7 @@ func (g *Graph) lower(device backend.Device, options *Options, outputs []Value) 
 		}
 		p.segments = append(p.segments, &segment{Segment: s, plan: plan, places: map[*op.Value]*place{}})
 	}
-	return p, p.arrange(device, o.Memory)
+	return p, p.planBuffers(device, o.Memory)
 }
 
 // choosePrecision settles the default while the whole program is in view.

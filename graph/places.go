@@ -18,16 +18,16 @@ type place struct {
 	index int // in Program.buffers
 }
 
-// A copying brings a value to a segment that cannot reach it where it is.
-type copying struct{ from, to *place }
+// A transfer brings a value to a segment that cannot reach it where it is.
+type transfer struct{ from, to *place }
 
 func (p *Program) newPlace(v *op.Value, device backend.Device, storage backend.Storage) *place {
 	p.buffers = append(p.buffers, &place{v, device, storage, len(p.buffers)})
 	return p.buffers[len(p.buffers)-1]
 }
 
-// arrange decides what buffers a runner needs, and what is copied between them.
-func (p *Program) arrange(main backend.Device, kind backend.MemoryKind) error {
+// planBuffers decides what buffers a runner needs, and what is copied between them.
+func (p *Program) planBuffers(main backend.Device, kind backend.MemoryKind) error {
 	p.places = map[*op.Value]*place{}
 	users, infos := map[*op.Value][]*segment{}, map[backend.Device]backend.Info{}
 	var passed []*op.Value
@@ -76,7 +76,7 @@ func (p *Program) arrange(main backend.Device, kind backend.MemoryKind) error {
 		}
 		for _, s := range users[v] {
 			if to := s.places[v]; !slices.Contains(filled, to) {
-				s.copies, filled = append(s.copies, copying{filled[0], to}), append(filled, to)
+				s.copies, filled = append(s.copies, transfer{filled[0], to}), append(filled, to)
 			}
 		}
 	}
@@ -90,7 +90,7 @@ func (p *Program) isPublic(v *op.Value) bool {
 // share gives the segments that bind v as few buffers as they can all reach.
 // Devices choose before the host does, since it can use their coherent memory.
 func (p *Program) share(v *op.Value, users []*segment, infos map[backend.Device]backend.Info) {
-	patience := func(s *segment) int {
+	order := func(s *segment) int {
 		switch {
 		case s.Device == host.Device{}:
 			return 2
@@ -100,7 +100,7 @@ func (p *Program) share(v *op.Value, users []*segment, infos map[backend.Device]
 		return 0
 	}
 	var made []*place
-	for _, s := range slices.SortedStableFunc(slices.Values(users), func(a, b *segment) int { return patience(a) - patience(b) }) {
+	for _, s := range slices.SortedStableFunc(slices.Values(users), func(a, b *segment) int { return order(a) - order(b) }) {
 		want := s.plan.Storage[v]
 		i := slices.IndexFunc(made, func(b *place) bool {
 			addressable := infos[b.device].Host || b.Kind != backend.Local

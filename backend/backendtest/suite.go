@@ -111,7 +111,7 @@ func allCases() (s suite) {
 	s.recurrences()
 	s.rnns()
 	s.layers()
-	s.families()
+	s.hybridLayers()
 	s.sampling()
 	s.randomPrograms()
 	return s

@@ -80,7 +80,7 @@ func weight(t tensor.Type, shape ...int) tensor.Source {
 	return must(tensor.FromBytes(t, data, shape...))
 }
 
-// The classes fill neither whole strands nor whole panels, nor an expert whole strands.
+// The classes fill neither whole streams nor whole panels, nor an expert whole streams.
 const (
 	width, hidden, classes, maxTokens = 256, 768, 621, 140
 	experts, chosen, expertHidden     = 12, 3, 96

@@ -34,7 +34,7 @@ func TestDocsGiveEachTypesResidentSize(t *testing.T) {
 }
 
 func TestEveryTypesBitsDependOnNeitherBatchNorThreads(t *testing.T) {
-	const tokens, length, outputs = 43, 1536, 333 // several strips, and no whole strands or panels
+	const tokens, length, outputs = 43, 1536, 333 // several strips, and no whole streams or panels
 	g, random, input := graph.New(), rand.New(rand.NewPCG(1, 2)), normal(tokens*length)
 	x := g.Input(tensor.F32, g.Dim(tokens), length)
 	var ys []graph.Value

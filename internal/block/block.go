@@ -186,7 +186,7 @@ func (f *Format) d(block []byte) float16.Float16 {
 	if f.dAt != scattered {
 		return half(block[f.dAt:])
 	}
-	v := lanes(block, len(block)-8)
+	v := load64(block, len(block)-8)
 	return float16.Float16(v>>12&0xf | v>>24&0xf0 | v>>36&0xf00 | v>>48&0xf000)
 }
 

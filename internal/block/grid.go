@@ -45,14 +45,14 @@ func readGrid(name string, width int, oneFlag bool) *Grid {
 // put8 sets the i'th eight codes from a vector of that width, and a bit of flags for each.
 func (g *Grid) put8(dst *Planes, i int, entry uint16, flags byte) {
 	dst.Entries[i] = entry
-	setLanes(dst.Codes, 8*i, lanes(g.Vectors, 8*int(entry))<<1|spread(flags))
+	store64(dst.Codes, 8*i, load64(g.Vectors, 8*int(entry))<<1|spread(flags))
 }
 
 // put4 is put8 for two vectors of four.
 func (g *Grid) put4(dst *Planes, i int, first, second uint16, flags byte) {
 	dst.Entries[2*i], dst.Entries[2*i+1] = first, second
 	ranks := word(g.Vectors, 4*int(first)) | word(g.Vectors, 4*int(second))<<32
-	setLanes(dst.Codes, 8*i, ranks<<1|spread(flags))
+	store64(dst.Codes, 8*i, ranks<<1|spread(flags))
 }
 
 func word(b []byte, at int) uint64 { return uint64(binary.LittleEndian.Uint32(b[at : at+4])) }
@@ -117,7 +117,7 @@ var iq1M = byBlock(Format{Type: tensor.IQ1_M, Bits: 3, Levels: iq1Levels, Group:
 			iq1Grid.put8(dst, 32*b+i, uint16(in[i])|uint16(rest&7)<<8, -(rest >> 3 & 1))
 		}
 		for g := range 16 {
-			dst.Scales[16*b+g] = odd(lanes(in, 48) >> (g/4*16 + g%4*3) & 7)
+			dst.Scales[16*b+g] = odd(load64(in, 48) >> (g/4*16 + g%4*3) & 7)
 		}
 	})
 
@@ -128,7 +128,7 @@ var iq1M = byBlock(Format{Type: tensor.IQ1_M, Bits: 3, Levels: iq1Levels, Group:
 var iq2XXS = byBlock(Format{Type: tensor.IQ2_XXS, Bits: 3, Levels: iq2Levels, Group: 32, ScaleBits: 4, Unit: 1.0 / 8, Grid: iq2XXSGrid},
 	func(dst *Planes, b int, in []byte) {
 		for g := range 8 {
-			group := lanes(in, 2+8*g)
+			group := load64(in, 2+8*g)
 			dst.Scales[8*b+g] = odd(group >> 60)
 			for v := range 4 {
 				iq2XXSGrid.put8(dst, 32*b+4*g+v, uint16(group>>(8*v)&0xff), evenSigns(group>>(32+7*v)))
@@ -157,7 +157,7 @@ var iq2XS = byBlock(Format{Type: tensor.IQ2_XS, Bits: 3, Levels: iq2Levels, Grou
 //	8 bytes   the scales
 var iq2S = byBlock(Format{Type: tensor.IQ2_S, Bits: 3, Levels: iq2Levels, Group: 16, ScaleBits: 4, Unit: 1.0 / 8, Grid: iq2SGrid},
 	func(dst *Planes, b int, in []byte) {
-		for i, tops := 0, lanes(in, 66); i < 32; i, tops = i+1, tops>>2 {
+		for i, tops := 0, load64(in, 66); i < 32; i, tops = i+1, tops>>2 {
 			iq2SGrid.put8(dst, 32*b+i, uint16(in[2+i])|uint16(tops&3)<<8, in[34+i])
 		}
 		unpackOdds(dst.Scales[16*b:], in[74:])
@@ -186,7 +186,7 @@ var iq3XXS = byBlock(Format{Type: tensor.IQ3_XXS, Bits: 4, Levels: signed(4, 12,
 //	4 bytes   the scales
 var iq3S = byBlock(Format{Type: tensor.IQ3_S, Bits: 4, Levels: signed(1, 3, 5, 7, 9, 11, 13, 15), Group: 32, ScaleBits: 4, Unit: 1, Grid: iq3SGrid},
 	func(dst *Planes, b int, in []byte) {
-		for i, tops := 0, lanes(in, 66); i < 32; i, tops = i+1, tops>>2 {
+		for i, tops := 0, load64(in, 66); i < 32; i, tops = i+1, tops>>2 {
 			iq3SGrid.put4(dst, 32*b+i, uint16(in[2+2*i])|uint16(tops&1)<<8, uint16(in[3+2*i])|uint16(tops&2)<<7, in[74+i])
 		}
 		unpackOdds(dst.Scales[8*b:], in[106:])

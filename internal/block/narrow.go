@@ -5,17 +5,17 @@ import (
 	"github.com/heddle/heddle/tensor"
 )
 
-// unpackCrumbs decodes 256 codes of two bits. Each half of them fills 32 bytes,
+// unpackTwoBits decodes 256 codes of two bits. Each half of them fills 32 bytes,
 // with its r'th run of 32 in bits 2r and 2r+1.
-func unpackCrumbs(codes *[256]byte, in *[64]byte) {
+func unpackTwoBits(codes *[256]byte, in *[64]byte) {
 	for h := range 2 {
 		out := (*[128]byte)(codes[128*h:])
 		for i := 0; i <= 24; i += 8 {
-			x := lanes(in[32*h:], i)
-			setLanes(out[0:32], i, x&low2)
-			setLanes(out[32:64], i, x>>2&low2)
-			setLanes(out[64:96], i, x>>4&low2)
-			setLanes(out[96:128], i, x>>6&low2)
+			x := load64(in[32*h:], i)
+			store64(out[0:32], i, x&low2)
+			store64(out[32:64], i, x>>2&low2)
+			store64(out[64:96], i, x>>4&low2)
+			store64(out[96:128], i, x>>6&low2)
 		}
 	}
 }
@@ -23,31 +23,31 @@ func unpackCrumbs(codes *[256]byte, in *[64]byte) {
 // A Q2_K block is
 //
 //	16 bytes  a group's scale in the low half, and its minimum in the high
-//	64 bytes  the codes, see unpackCrumbs
+//	64 bytes  the codes, see unpackTwoBits
 //	D, DMin
 var q2K = byBlock(Format{Type: tensor.Q2_K, Bits: 2, Group: 16, ScaleBits: 4, Unit: 1, HasMin: true, dAt: 80},
 	func(dst *Planes, b int, in []byte) {
 		for i := 0; i <= 8; i += 8 {
-			setLanes(view.Bytes(dst.Scales), 16*b+i, lanes(in, i)&low4)
-			setLanes(view.Bytes(dst.Mins), 16*b+i, lanes(in, i)>>4&low4)
+			store64(view.Bytes(dst.Scales), 16*b+i, load64(in, i)&low4)
+			store64(view.Bytes(dst.Mins), 16*b+i, load64(in, i)>>4&low4)
 		}
-		unpackCrumbs((*[256]byte)(dst.Codes[256*b:]), (*[64]byte)(in[16:]))
+		unpackTwoBits((*[256]byte)(dst.Codes[256*b:]), (*[64]byte)(in[16:]))
 	})
 
 // A Q3_K block, whose scales are stored 32 too high, is
 //
 //	32 bytes  bit r of byte i is the third bit of code 32r+i
-//	64 bytes  the codes' low bits, see unpackCrumbs
+//	64 bytes  the codes' low bits, see unpackTwoBits
 //	8 bytes   byte i has the low four bits of scales i and i+8
 //	4 bytes   byte i has the top two bits of scales i, i+4, i+8 and i+12
 //	D
 var q3K = byBlock(Format{Type: tensor.Q3_K, Bits: 3, Zero: 4, Group: 16, ScaleBits: 6, Unit: 1, dAt: 108},
 	func(dst *Planes, b int, in []byte) {
 		codes := (*[256]byte)(dst.Codes[256*b:])
-		unpackCrumbs(codes, (*[64]byte)(in[32:]))
+		unpackTwoBits(codes, (*[64]byte)(in[32:]))
 		for i := 0; i <= 24; i += 8 {
-			for at, thirds := i, lanes(in, i); at <= 248; at, thirds = at+32, thirds>>1 {
-				setLanes(codes[:], at, lanes(codes[:], at)|thirds&low1<<2)
+			for at, thirds := i, load64(in, i); at <= 248; at, thirds = at+32, thirds>>1 {
+				store64(codes[:], at, load64(codes[:], at)|thirds&low1<<2)
 			}
 		}
 		scales := dst.Scales[16*b:][:16]
@@ -62,7 +62,7 @@ var q2 = byBlock(Format{Type: tensor.Q2_0, Bits: 2, Zero: 1, Group: 64, Unit: 1}
 		for i := range 8 {
 			x := uint64(in[2+2*i]) | uint64(in[3+2*i])<<32
 			x |= x << 12
-			setLanes(dst.Codes, 64*b+8*i, (x|x<<6)&low2)
+			store64(dst.Codes, 64*b+8*i, (x|x<<6)&low2)
 		}
 	})
 
@@ -70,14 +70,14 @@ var q2 = byBlock(Format{Type: tensor.Q2_0, Bits: 2, Zero: 1, Group: 64, Unit: 1}
 var q1 = byBlock(Format{Type: tensor.Q1_0, Bits: 1, Levels: []int8{-1, 1}, Group: 128, Unit: 1},
 	func(dst *Planes, b int, in []byte) {
 		for i, bits := range in[2:] {
-			setLanes(dst.Codes, 128*b+8*i, spread(bits))
+			store64(dst.Codes, 128*b+8*i, spread(bits))
 		}
 	})
 
-// A TQ2_0 block is its codes, see unpackCrumbs, and D.
+// A TQ2_0 block is its codes, see unpackTwoBits, and D.
 var tq2 = byBlock(Format{Type: tensor.TQ2_0, Bits: 2, Zero: 1, Group: 256, Unit: 1, dAt: 64},
 	func(dst *Planes, b int, in []byte) {
-		unpackCrumbs((*[256]byte)(dst.Codes[256*b:]), (*[64]byte)(in))
+		unpackTwoBits((*[256]byte)(dst.Codes[256*b:]), (*[64]byte)(in))
 	})
 
 // A TQ1_0 block is 32 and 16 bytes of five digits, 4 bytes of four, and D.

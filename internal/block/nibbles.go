@@ -13,9 +13,9 @@ var (
 // unpackNibbles writes the low halves of some bytes, and then their high halves.
 func unpackNibbles(codes, in []byte) {
 	for i := 0; i < len(in); i += 8 {
-		x := lanes(in, i)
-		setLanes(codes, i, x&low4)
-		setLanes(codes, len(in)+i, x>>4&low4)
+		x := load64(in, i)
+		store64(codes, i, x&low4)
+		store64(codes, len(in)+i, x>>4&low4)
 	}
 }
 
@@ -31,7 +31,7 @@ var iq4NL = byBlock(Format{Type: tensor.IQ4_NL, Bits: 4, Levels: iq4Levels, Grou
 //	8×16 bytes  each group's codes
 var iq4XS = byBlock(Format{Type: tensor.IQ4_XS, Bits: 4, Levels: iq4Levels, Group: 32, ScaleBits: 6, Unit: 1},
 	func(dst *Planes, b int, in []byte) {
-		tops, lows := lanes(in, 2), lanes(in, 4)
+		tops, lows := load64(in, 2), load64(in, 4)
 		for g := range 8 {
 			dst.Scales[8*b+g] = int8(lows>>(4*g)&15|tops>>(2*g)&3<<4) - 32
 			unpackNibbles(dst.Codes[256*b+32*g:], in[8+16*g:][:16])

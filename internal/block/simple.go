@@ -13,7 +13,7 @@ func unpackQ8(dst *Planes, src []byte) {
 		in, codes := (*[q8Bytes]byte)(src[b*q8Bytes:]), (*[32]byte)(dst.Codes[b*32:])
 		dst.D[b] = half(in[:])
 		for i := 0; i <= 24; i += 8 {
-			setLanes(codes[:], i, lanes(in[2:], i)^signs)
+			store64(codes[:], i, load64(in[2:], i)^signs)
 		}
 	}
 }
@@ -23,7 +23,7 @@ func packQ8(dst []byte, src *Planes) {
 		out, codes := dst[b*q8Bytes:], src.Codes[b*32:]
 		setHalf(out, src.D[b])
 		for i := 0; i < 32; i += 8 {
-			setLanes(out[2:], i, lanes(codes, i)^signs)
+			store64(out[2:], i, load64(codes, i)^signs)
 		}
 	}
 }
@@ -49,7 +49,7 @@ func simple(t tensor.Type, bits int, hasMin bool) *Format {
 			if hasMin {
 				dst.DMin[b] = half(in[2:])
 			}
-			x, y := lanes(in, nibblesAt), lanes(in, nibblesAt+8)
+			x, y := load64(in, nibblesAt), load64(in, nibblesAt+8)
 			c0, c1, c2, c3 := x&low4, y&low4, x>>4&low4, y>>4&low4
 			if bits == 5 {
 				fifth := (*[4]byte)(in[fifthAt:])
@@ -58,10 +58,10 @@ func simple(t tensor.Type, bits int, hasMin bool) *Format {
 				c2 |= spread(fifth[2]) << 4
 				c3 |= spread(fifth[3]) << 4
 			}
-			setLanes(codes[:], 0, c0)
-			setLanes(codes[:], 8, c1)
-			setLanes(codes[:], 16, c2)
-			setLanes(codes[:], 24, c3)
+			store64(codes[:], 0, c0)
+			store64(codes[:], 8, c1)
+			store64(codes[:], 16, c2)
+			store64(codes[:], 24, c3)
 		}
 	}
 	f.pack = func(dst []byte, src *Planes) {
@@ -72,11 +72,11 @@ func simple(t tensor.Type, bits int, hasMin bool) *Format {
 				setHalf(out[2:], src.DMin[b])
 			}
 			for i := 0; i < 16; i += 8 {
-				setLanes(out, nibblesAt+i, lanes(codes, i)&low4|lanes(codes, i+16)&low4<<4)
+				store64(out, nibblesAt+i, load64(codes, i)&low4|load64(codes, i+16)&low4<<4)
 			}
 			if bits == 5 {
 				for i := range 4 {
-					out[fifthAt+i] = collect(lanes(codes, 8*i) >> 4)
+					out[fifthAt+i] = collect(load64(codes, 8*i) >> 4)
 				}
 			}
 		}

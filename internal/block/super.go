@@ -23,15 +23,15 @@ func affineK(t tensor.Type, bits int) *Format {
 			in := src[b*size:][:size]
 			dst.D[b], dst.DMin[b] = half(in), half(in[2:])
 			s, m := unpackSixes(in[sixesAt:])
-			setLanes(scales, 8*b, s)
-			setLanes(mins, 8*b, m)
+			store64(scales, 8*b, s)
+			store64(mins, 8*b, m)
 			codes, nibbles := (*[256]byte)(dst.Codes[256*b:]), (*[128]byte)(in[nibblesAt:])
 			for pair := range 4 {
 				splitNibbles((*[64]byte)(codes[64*pair:]), (*[32]byte)(nibbles[32*pair:]))
 			}
 			for i := 0; bits == 5 && i <= 24; i += 8 {
-				for at, top := i, lanes(in[fifthAt:], i); at < len(codes); at, top = at+32, top>>1 {
-					setLanes(codes[:], at, lanes(codes[:], at)|top&low1<<4)
+				for at, top := i, load64(in[fifthAt:], i); at < len(codes); at, top = at+32, top>>1 {
+					store64(codes[:], at, load64(codes[:], at)|top&low1<<4)
 				}
 			}
 		}
@@ -42,16 +42,16 @@ func affineK(t tensor.Type, bits int) *Format {
 			out, codes := dst[b*size:], src.Codes[256*b:]
 			setHalf(out, src.D[b])
 			setHalf(out[2:], src.DMin[b])
-			packSixes(out[sixesAt:], lanes(scales, 8*b), lanes(mins, 8*b))
+			packSixes(out[sixesAt:], load64(scales, 8*b), load64(mins, 8*b))
 			for i := 0; i < 32; i += 8 {
 				var top uint64
 				for pair := range 4 {
-					first, second := lanes(codes, 64*pair+i), lanes(codes, 64*pair+32+i)
-					setLanes(out, nibblesAt+32*pair+i, first&low4|second&low4<<4)
+					first, second := load64(codes, 64*pair+i), load64(codes, 64*pair+32+i)
+					store64(out, nibblesAt+32*pair+i, first&low4|second&low4<<4)
 					top |= (first>>4&low1 | second>>4&low1<<1) << (2 * pair)
 				}
 				if bits == 5 {
-					setLanes(out, fifthAt+i, top)
+					store64(out, fifthAt+i, top)
 				}
 			}
 		}
@@ -62,18 +62,18 @@ func affineK(t tensor.Type, bits int) *Format {
 // splitNibbles writes the low halves of 32 bytes, and then the high. Most of a
 // model passes through here as it loads, so the loop is spelled out.
 func splitNibbles(codes *[64]byte, nibbles *[32]byte) {
-	w, x, y, z := lanes(nibbles[:], 0), lanes(nibbles[:], 8), lanes(nibbles[:], 16), lanes(nibbles[:], 24)
-	setLanes(codes[:], 0, w&low4)
-	setLanes(codes[:], 8, x&low4)
-	setLanes(codes[:], 16, y&low4)
-	setLanes(codes[:], 24, z&low4)
-	setLanes(codes[:], 32, w>>4&low4)
-	setLanes(codes[:], 40, x>>4&low4)
-	setLanes(codes[:], 48, y>>4&low4)
-	setLanes(codes[:], 56, z>>4&low4)
+	w, x, y, z := load64(nibbles[:], 0), load64(nibbles[:], 8), load64(nibbles[:], 16), load64(nibbles[:], 24)
+	store64(codes[:], 0, w&low4)
+	store64(codes[:], 8, x&low4)
+	store64(codes[:], 16, y&low4)
+	store64(codes[:], 24, z&low4)
+	store64(codes[:], 32, w>>4&low4)
+	store64(codes[:], 40, x>>4&low4)
+	store64(codes[:], 48, y>>4&low4)
+	store64(codes[:], 56, z>>4&low4)
 }
 
-// Masks for the four lanes of half a uint64.
+// Masks for the four bytes of half a uint64.
 const (
 	quad2 = low2 >> 32
 	quad4 = low4 >> 32
@@ -85,7 +85,7 @@ const (
 // four of each have their top two bits above those, and their low four in bytes
 // 8 to 11, scales below minimums.
 func unpackSixes(b []byte) (scales, mins uint64) {
-	s, m, rest := lanes(b, 0), lanes(b, 4), lanes(b, 4)>>32
+	s, m, rest := load64(b, 0), load64(b, 4), load64(b, 4)>>32
 	scales = s&quad6 | (rest&quad4|s>>6&quad2<<4)<<32
 	mins = m&quad6 | (rest>>4&quad4|m>>6&quad2<<4)<<32
 	return scales, mins
@@ -95,8 +95,8 @@ func packSixes(b []byte, scales, mins uint64) {
 	s := scales&quad6 | scales>>36&quad2<<6
 	m := mins&quad6 | mins>>36&quad2<<6
 	rest := scales>>32&quad4 | mins>>32&quad4<<4
-	setLanes(b, 0, s)
-	setLanes(b, 4, m|rest<<32)
+	store64(b, 0, s)
+	store64(b, 4, m|rest<<32)
 }
 
 // A Q6_K block has two halves of four runs of 32 codes, and is
@@ -122,11 +122,11 @@ func unpackQ6K(dst *Planes, src []byte) {
 			nibbles, tops := (*[64]byte)(in[64*h:]), (*[32]byte)(in[q6TopAt+32*h:])
 			codes := (*[128]byte)(dst.Codes[256*b+128*h:])
 			for i := 0; i <= 24; i += 8 {
-				x, y, top := lanes(nibbles[:32], i), lanes(nibbles[32:], i), lanes(tops[:], i)
-				setLanes(codes[0:32], i, x&low4|top&low2<<4)
-				setLanes(codes[32:64], i, y&low4|top>>2&low2<<4)
-				setLanes(codes[64:96], i, x>>4&low4|top>>4&low2<<4)
-				setLanes(codes[96:128], i, y>>4&low4|top>>6&low2<<4)
+				x, y, top := load64(nibbles[:32], i), load64(nibbles[32:], i), load64(tops[:], i)
+				store64(codes[0:32], i, x&low4|top&low2<<4)
+				store64(codes[32:64], i, y&low4|top>>2&low2<<4)
+				store64(codes[64:96], i, x>>4&low4|top>>4&low2<<4)
+				store64(codes[96:128], i, y>>4&low4|top>>6&low2<<4)
 			}
 		}
 	}
@@ -140,10 +140,10 @@ func packQ6K(dst []byte, src *Planes) {
 		for h := range 2 {
 			codes := src.Codes[256*b+128*h:]
 			for i := 0; i < 32; i += 8 {
-				r0, r1, r2, r3 := lanes(codes, i), lanes(codes, 32+i), lanes(codes, 64+i), lanes(codes, 96+i)
-				setLanes(out, 64*h+i, r0&low4|r2&low4<<4)
-				setLanes(out, 64*h+32+i, r1&low4|r3&low4<<4)
-				setLanes(out, q6TopAt+32*h+i, r0>>4&low2|r1>>4&low2<<2|r2>>4&low2<<4|r3>>4&low2<<6)
+				r0, r1, r2, r3 := load64(codes, i), load64(codes, 32+i), load64(codes, 64+i), load64(codes, 96+i)
+				store64(out, 64*h+i, r0&low4|r2&low4<<4)
+				store64(out, 64*h+32+i, r1&low4|r3&low4<<4)
+				store64(out, q6TopAt+32*h+i, r0>>4&low2|r1>>4&low2<<2|r2>>4&low2<<4|r3>>4&low2<<6)
 			}
 		}
 	}

@@ -7,12 +7,12 @@ import (
 	"github.com/heddle/heddle/internal/op"
 )
 
-// A Segment is the work of one device in one wave. The segments of a wave need
+// A Segment is the work of one device in one phase. The segments of a phase need
 // nothing from each other, except through a team, and so can run at once.
 type Segment struct {
 	Device  backend.Device
 	Program *op.Program
-	Wave    int
+	Phase   int
 
 	// Team holds the segments, this one among them, that meet in AllReduce nodes.
 	Team []*Segment
@@ -22,7 +22,7 @@ type Segment struct {
 	Origin map[*op.Value]*op.Value
 }
 
-// Cut splits a placed program into segments, in order of their waves. teams gives,
+// Cut splits a placed program into segments, in order of their phases. teams gives,
 // for an AllReduce, that of each member. An input that no node reads is in no
 // segment, nor is a state that only other devices read.
 func Cut(p *op.Program, placed Placement, teams map[*op.Node][]*op.Node) []*Segment {
@@ -35,13 +35,13 @@ func Cut(p *op.Program, placed Placement, teams map[*op.Node][]*op.Node) []*Segm
 		case team == nil:
 			c.add(n, c.earliest(n))
 		case team[0] == n:
-			wave := 0
+			phase := 0
 			for _, member := range team {
-				wave = max(wave, c.earliest(member))
+				phase = max(phase, c.earliest(member))
 			}
 			segments := make([]*Segment, len(team))
 			for i, member := range team {
-				segments[i] = c.add(member, wave)
+				segments[i] = c.add(member, phase)
 				segments[i].Team = segments
 			}
 		}
@@ -49,7 +49,7 @@ func Cut(p *op.Program, placed Placement, teams map[*op.Node][]*op.Node) []*Segm
 	for _, v := range p.Outputs {
 		include(&c.producer[v].Program.Outputs, v)
 	}
-	slices.SortStableFunc(c.segments, func(a, b *Segment) int { return a.Wave - b.Wave })
+	slices.SortStableFunc(c.segments, func(a, b *Segment) int { return a.Phase - b.Phase })
 	return c.segments
 }
 
@@ -59,31 +59,31 @@ type cutter struct {
 	segments []*Segment
 	latest   map[backend.Device]*Segment
 	producer map[*op.Value]*Segment
-	copied   map[*op.Value]int // the last wave that starts by copying a state
+	copied   map[*op.Value]int // the last phase that starts by copying a state
 }
 
-// earliest returns the first wave in which a node can run.
-func (c *cutter) earliest(n *op.Node) (wave int) {
+// earliest returns the first phase in which a node can run.
+func (c *cutter) earliest(n *op.Node) (phase int) {
 	device := c.Nodes[n]
 	if s := c.latest[device]; s != nil {
-		wave = s.Wave
+		phase = s.Phase
 	}
 	for _, v := range n.In {
 		if from := c.producer[v]; from != nil && from.Device != device {
-			wave = max(wave, from.Wave+1)
+			phase = max(phase, from.Phase+1)
 		}
 		if v.State != nil && n.Writes(v.State) {
-			wave = max(wave, c.copied[v.State])
+			phase = max(phase, c.copied[v.State])
 		}
 	}
-	return wave
+	return phase
 }
 
-func (c *cutter) add(n *op.Node, wave int) *Segment {
+func (c *cutter) add(n *op.Node, phase int) *Segment {
 	device := c.Nodes[n]
 	s := c.latest[device]
-	if s == nil || s.Wave != wave {
-		s = &Segment{Device: device, Program: &op.Program{Dims: c.whole.Dims, Precision: c.whole.Precision}, Wave: wave, Origin: map[*op.Value]*op.Value{}}
+	if s == nil || s.Phase != phase {
+		s = &Segment{Device: device, Program: &op.Program{Dims: c.whole.Dims, Precision: c.whole.Precision}, Phase: phase, Origin: map[*op.Value]*op.Value{}}
 		c.segments, c.latest[device] = append(c.segments, s), s
 	}
 	local := &op.Node{Op: n.Op, In: slices.Clone(n.In), Out: n.Out}
@@ -96,7 +96,7 @@ func (c *cutter) add(n *op.Node, wave int) *Segment {
 		case v.State != nil:
 			local.In[i] = &op.Value{Type: v.Type, Shape: v.Shape}
 			s.receive(local.In[i], v.State)
-			c.copied[v.State] = max(c.copied[v.State], wave)
+			c.copied[v.State] = max(c.copied[v.State], phase)
 		case from != s:
 			s.receive(v, v)
 			if from != nil {

@@ -1,4 +1,4 @@
-// Package schedule runs the stages of a program, wave after wave, and lets the
+// Package schedule runs the stages of a program, phase after phase, and lets the
 // runs of a pipeline follow each other closely.
 package schedule
 
@@ -13,12 +13,12 @@ import (
 
 // A Schedule runs one runner's stages. One goroutine uses it at a time.
 type Schedule struct {
-	waves    [][]*Stage
-	only     *Stage                 // if there is just one, which needs no goroutine
-	lastWave map[backend.Device]int // in which each device works
+	phases    [][]*Stage
+	only      *Stage                 // if there is just one, which needs no goroutine
+	lastPhase map[backend.Device]int // in which each device works
 
 	driver  *worker   // does a run that Start began
-	helpers []*worker // do all the stages of a wave but the first
+	helpers []*worker // do all the stages of a phase but the first
 
 	// The current run.
 	ctx     context.Context
@@ -32,7 +32,7 @@ type Schedule struct {
 	mu       sync.Mutex
 	advanced sync.Cond
 	runs     uint64 // that Start has begun
-	done     int    // waves of the latest
+	done     int    // phases of the latest
 }
 
 // A mark is one run of a schedule.
@@ -41,24 +41,24 @@ type mark struct {
 	run uint64
 }
 
-// New returns the schedule of stages that are in order of their waves.
+// New returns the schedule of stages that are in order of their phases.
 func New(stages []*Stage) *Schedule {
-	s := &Schedule{lastWave: map[backend.Device]int{}}
+	s := &Schedule{lastPhase: map[backend.Device]int{}}
 	s.advanced.L = &s.mu
 	for i, stage := range stages {
-		if i == 0 || stage.Wave != stages[i-1].Wave {
-			s.waves = append(s.waves, nil)
+		if i == 0 || stage.Phase != stages[i-1].Phase {
+			s.phases = append(s.phases, nil)
 		}
-		wave := len(s.waves) - 1
-		s.waves[wave], s.lastWave[stage.Device] = append(s.waves[wave], stage), wave
-		if len(s.waves[wave]) > len(s.helpers)+1 {
+		phase := len(s.phases) - 1
+		s.phases[phase], s.lastPhase[stage.Device] = append(s.phases[phase], stage), phase
+		if len(s.phases[phase]) > len(s.helpers)+1 {
 			s.helpers = append(s.helpers, newWorker(s.runStage))
 		}
 	}
 	if len(stages) == 1 {
 		s.only = stages[0]
 	} else {
-		s.driver = newWorker(func(*Stage) error { return s.runWaves() })
+		s.driver = newWorker(func(*Stage) error { return s.runPhases() })
 	}
 	return s
 }
@@ -72,16 +72,16 @@ func (s *Schedule) Run(ctx context.Context, counts []int) error {
 		return s.Wait()
 	}
 	s.ctx, s.counts = ctx, counts
-	return s.runWaves()
+	return s.runPhases()
 }
 
 // Profile is like Run, and returns the steps of each stage.
 func (s *Schedule) Profile(ctx context.Context, counts []int) (timings []backend.Timing, err error) {
 	s.ctx, s.counts, s.profile = ctx, counts, true
-	err = s.runWaves()
+	err = s.runPhases()
 	s.profile = false
-	for _, wave := range s.waves {
-		for _, stage := range wave {
+	for _, phase := range s.phases {
+		for _, stage := range phase {
 			timings = append(timings, stage.timings...)
 		}
 	}
@@ -135,35 +135,35 @@ func (s *Schedule) Wait() error {
 // Running reports whether a Start awaits its Wait.
 func (s *Schedule) Running() bool { return s.started }
 
-func (s *Schedule) runWaves() (err error) {
-	for i, wave := range s.waves {
-		if err = s.runWave(wave); err != nil {
+func (s *Schedule) runPhases() (err error) {
+	for i, phase := range s.phases {
+		if err = s.runPhase(phase); err != nil {
 			break
 		}
 		s.advance(i + 1)
 	}
 	// Whoever follows this run follows those before it too, even if it failed early.
-	for device := range s.lastWave {
+	for device := range s.lastPhase {
 		s.awaitEarlierRuns(device)
 	}
-	s.advance(len(s.waves))
+	s.advance(len(s.phases))
 	s.ctx, s.after = nil, s.after[:0]
 	return err
 }
 
-func (s *Schedule) runWave(wave []*Stage) error {
+func (s *Schedule) runPhase(phase []*Stage) error {
 	// Every copy comes before every start, since a stage may overwrite a state that another reads.
-	for _, stage := range wave {
+	for _, stage := range phase {
 		s.awaitEarlierRuns(stage.Device)
 		if err := cmp.Or(s.ctx.Err(), stage.receive(s.counts)); err != nil {
 			return err
 		}
 	}
-	for i, stage := range wave[1:] {
+	for i, stage := range phase[1:] {
 		s.helpers[i].jobs <- stage
 	}
-	err := s.runStage(wave[0])
-	for _, h := range s.helpers[:len(wave)-1] {
+	err := s.runStage(phase[0])
+	for _, h := range s.helpers[:len(phase)-1] {
 		if other := <-h.results; other != nil {
 			err = errors.Join(err, other)
 		}
@@ -173,18 +173,18 @@ func (s *Schedule) runWave(wave []*Stage) error {
 
 func (s *Schedule) runStage(stage *Stage) error { return stage.run(s.ctx, s.counts, s.profile) }
 
-func (s *Schedule) advance(waves int) {
+func (s *Schedule) advance(phases int) {
 	s.mu.Lock()
-	s.done = waves
+	s.done = phases
 	s.mu.Unlock()
 	s.advanced.Broadcast()
 }
 
 func (s *Schedule) awaitEarlierRuns(device backend.Device) {
 	for _, m := range s.after {
-		if wave, uses := m.lastWave[device]; uses {
+		if phase, uses := m.lastPhase[device]; uses {
 			m.mu.Lock()
-			for m.runs == m.run && m.done <= wave {
+			for m.runs == m.run && m.done <= phase {
 				m.advanced.Wait()
 			}
 			m.mu.Unlock()
@@ -202,8 +202,8 @@ func (s *Schedule) Close() (err error) {
 			close(w.jobs)
 		}
 	}
-	for _, wave := range s.waves {
-		for _, stage := range wave {
+	for _, phase := range s.phases {
+		for _, stage := range phase {
 			if stage.Executable != nil {
 				err = errors.Join(err, stage.Executable.Close())
 			}

@@ -14,7 +14,7 @@ import (
 type Stage struct {
 	Executable backend.Executable
 	Device     backend.Device
-	Wave       int
+	Phase      int
 	InTeam     bool
 
 	// Borrowed holds other devices' buffers that the executable addresses directly.

@@ -53,8 +53,8 @@ func (g *Group) bounds(c *cut, size, rank int) (start, end int) {
 	return edge(before), edge(before + g.Shares[rank])
 }
 
-// A spread says how a group holds a value.
-type spread struct {
+// A sharding says how a group holds a value.
+type sharding struct {
 	group *Group
 	axis  int // or op.Whole, or op.Summed
 	cut   *cut
@@ -70,14 +70,14 @@ type method struct {
 type kind uint8
 
 const (
-	once     kind = iota // on the first device
-	repeated             // on each device
-	divided              // by an op.Split
-	lookedUp             // a Gather in which each device has some rows of the table
-	addedTo              // an Add of a whole value to one term of a sum
+	once       kind = iota // on the first device
+	replicated             // on each device
+	divided                // by an op.Split
+	lookedUp               // a Gather in which each device has some rows of the table
+	addedTo                // an Add of a whole value to one term of a sum
 )
 
-// decide chooses a node's method, and records the spread of its results.
+// decide chooses a node's method, and records the sharding of its results.
 func (s *sharder) decide(n *op.Node, g *Group) method {
 	m, axis := s.choose(n, g), op.Whole
 	switch m.kind {
@@ -87,16 +87,16 @@ func (s *sharder) decide(n *op.Node, g *Group) method {
 		axis = op.Summed
 	}
 	for i, v := range n.In {
-		if held, ok := s.spreads[v]; op.IsOpaque(v) && !ok {
-			held = spread{g, op.Whole, m.cut}
+		if held, ok := s.shardings[v]; op.IsOpaque(v) && !ok {
+			held = sharding{g, op.Whole, m.cut}
 			if m.kind == divided {
 				held.axis = m.split.In[i]
 			}
-			s.spreads[v] = held
+			s.shardings[v] = held
 		}
 	}
 	for _, v := range n.Out {
-		s.spreads[v] = spread{g, axis, m.cut}
+		s.shardings[v] = sharding{g, axis, m.cut}
 	}
 	return m
 }
@@ -114,13 +114,13 @@ func (s *sharder) choose(n *op.Node, g *Group) method {
 	}
 
 	axisOf := func(v *op.Value) int {
-		if held := s.spreads[v]; held.group == g {
+		if held := s.shardings[v]; held.group == g {
 			return max(held.axis, op.Whole)
 		}
 		return op.Whole
 	}
 	// A cache that is in use cannot be rearranged, so the other operands follow it.
-	lead := slices.IndexFunc(n.In, func(v *op.Value) bool { return op.IsOpaque(v) && s.spreads[v].group != nil })
+	lead := slices.IndexFunc(n.In, func(v *op.Value) bool { return op.IsOpaque(v) && s.shardings[v].group != nil })
 	if lead < 0 {
 		lead = slices.IndexFunc(n.In, func(v *op.Value) bool { return axisOf(v) != op.Whole })
 	}
@@ -133,12 +133,12 @@ func (s *sharder) choose(n *op.Node, g *Group) method {
 		c := &cut{units: split.Units}
 		for i, v := range n.In {
 			if split.In[i] != op.Whole && split.In[i] == axisOf(v) {
-				c.join(s.spreads[v].cut)
+				c.join(s.shardings[v].cut)
 			}
 		}
 		return method{divided, split, c}
 	}
-	return method{kind: repeated}
+	return method{kind: replicated}
 }
 
 // maxExperts is far above any real mixture's, and far below any vocabulary.
@@ -169,7 +169,7 @@ func (s *sharder) term(n *op.Node, g *Group) int {
 		return -1
 	}
 	return slices.IndexFunc(n.In, func(v *op.Value) bool {
-		held, out := s.spreads[v], n.Out[0]
+		held, out := s.shardings[v], n.Out[0]
 		return held.group == g && held.axis == op.Summed && s.uses[v] == 1 && v.Dim == out.Dim && slices.Equal(v.Shape, out.Shape)
 	})
 }

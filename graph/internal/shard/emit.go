@@ -23,12 +23,12 @@ type Result struct {
 
 type sharder struct {
 	Result
-	uses    map[*op.Value]int
-	routing map[*op.Value]bool // the scores and the indices of a TopK
-	spreads map[*op.Value]spread
-	parts   map[*op.Value][]*op.Value // by rank; nil for a device whose part is empty
-	wholes  map[*op.Value][]*op.Value // by rank, once they are needed
-	err     error
+	uses      map[*op.Value]int
+	routing   map[*op.Value]bool // the scores and the indices of a TopK
+	shardings map[*op.Value]sharding
+	parts     map[*op.Value][]*op.Value // by rank; nil for a device whose part is empty
+	wholes    map[*op.Value][]*op.Value // by rank, once they are needed
+	err       error
 }
 
 // Rewrite divides each node among its group.
@@ -39,7 +39,7 @@ func Rewrite(p *op.Program, groups map[*op.Node]*Group) (Result, error) {
 			Devices: map[*op.Node]backend.Device{}, Teams: map[*op.Node][]*op.Node{},
 			Outputs: map[*op.Value]*op.Value{}, Caches: map[*op.Value]*op.Value{},
 		},
-		uses: map[*op.Value]int{}, routing: map[*op.Value]bool{}, spreads: map[*op.Value]spread{},
+		uses: map[*op.Value]int{}, routing: map[*op.Value]bool{}, shardings: map[*op.Value]sharding{},
 		parts: map[*op.Value][]*op.Value{}, wholes: map[*op.Value][]*op.Value{},
 	}
 	for _, v := range p.Outputs {
@@ -57,7 +57,7 @@ func Rewrite(p *op.Program, groups map[*op.Node]*Group) (Result, error) {
 	methods := make([]method, len(p.Nodes))
 	for i, n := range p.Nodes {
 		for _, v := range n.In {
-			if held, ok := s.spreads[v]; ok && op.IsOpaque(v) && held.group != groups[n] {
+			if held, ok := s.shardings[v]; ok && op.IsOpaque(v) && held.group != groups[n] {
 				return Result{}, fmt.Errorf("%v is placed apart from the state's other uses", n)
 			}
 		}
@@ -70,7 +70,7 @@ func Rewrite(p *op.Program, groups map[*op.Node]*Group) (Result, error) {
 		s.emit(n, groups[n], methods[i])
 	}
 	for _, v := range p.Outputs {
-		s.Outputs[v] = s.whole(v, s.spreads[v].group, 0)
+		s.Outputs[v] = s.whole(v, s.shardings[v].group, 0)
 		if !slices.Contains(s.Program.Outputs, s.Outputs[v]) {
 			s.Program.Outputs = append(s.Program.Outputs, s.Outputs[v])
 		}
@@ -80,7 +80,7 @@ func Rewrite(p *op.Program, groups map[*op.Node]*Group) (Result, error) {
 
 // addState gives each device its own part, or copy, of an opaque state.
 func (s *sharder) addState(v *op.Value) {
-	held := s.spreads[v]
+	held := s.shardings[v]
 	if held.group == nil || len(held.group.Devices) == 1 {
 		s.Program.States = append(s.Program.States, v)
 		return
@@ -97,7 +97,7 @@ func (s *sharder) addState(v *op.Value) {
 }
 
 // shape returns that of a device's part of v.
-func (held spread) shape(v *op.Value, rank int) tensor.Shape {
+func (held sharding) shape(v *op.Value, rank int) tensor.Shape {
 	shape := slices.Clone(v.Shape)
 	if held.axis >= 0 {
 		start, end := held.group.bounds(held.cut, shape[held.axis], rank)
@@ -143,7 +143,7 @@ func (s *sharder) emitPart(n *op.Node, g *Group, m method, rank int) []*op.Value
 		return s.apply(g, rank, o, terms[rank], s.whole(n.In[1-i], g, rank))
 	}
 	if _, ok := o.(op.Reshape); ok {
-		o = op.Reshape{Shape: s.spreads[n.Out[0]].shape(n.Out[0], rank)}
+		o = op.Reshape{Shape: s.shardings[n.Out[0]].shape(n.Out[0], rank)}
 	}
 	return s.apply(g, rank, o, s.operands(n, g, m, rank)...)
 }
@@ -152,7 +152,7 @@ func (s *sharder) operands(n *op.Node, g *Group, m method, rank int) []*op.Value
 	in := make([]*op.Value, len(n.In))
 	for i, v := range n.In {
 		if m.kind == divided && m.split.In[i] != op.Whole {
-			in[i] = s.part(v, spread{g, m.split.In[i], m.cut}, rank)
+			in[i] = s.part(v, sharding{g, m.split.In[i], m.cut}, rank)
 		} else {
 			in[i] = s.whole(v, g, rank)
 		}
@@ -179,15 +179,15 @@ func (s *sharder) lookUp(n *op.Node, g *Group, c *cut, rank int) *op.Value {
 		own = do(op.Min, own, integer(end-1))
 	}
 	local := do(op.Sub, own, integer(start))
-	found := s.apply(g, rank, n.Op, s.part(n.In[0], spread{g, 0, c}, rank), local)[0]
+	found := s.apply(g, rank, n.Op, s.part(n.In[0], sharding{g, 0, c}, rank), local)[0]
 	mine := do(op.Equal, do(op.Add, local, integer(start)), index)
 	mine = s.apply(g, rank, op.Reshape{Shape: append(slices.Clone(index.Shape), 1)}, mine)[0]
 	return do(op.Where, mine, found, derive.Weight(derive.Scalar(0)))
 }
 
-// part returns a device's part of v, as the spread wants it.
-func (s *sharder) part(v *op.Value, want spread, rank int) *op.Value {
-	if held := s.spreads[v]; held.group == want.group && held.axis == want.axis {
+// part returns a device's part of v, as the sharding wants it.
+func (s *sharder) part(v *op.Value, want sharding, rank int) *op.Value {
+	if held := s.shardings[v]; held.group == want.group && held.axis == want.axis {
 		return s.parts[v][rank]
 	}
 	start, end := want.group.bounds(want.cut, v.Shape[want.axis], rank)
@@ -199,7 +199,7 @@ func (s *sharder) part(v *op.Value, want spread, rank int) *op.Value {
 
 // whole returns all of v, for a device of the group g.
 func (s *sharder) whole(v *op.Value, g *Group, rank int) *op.Value {
-	held, parts := s.spreads[v], s.parts[v]
+	held, parts := s.shardings[v], s.parts[v]
 	switch {
 	case v.Source != nil:
 		return derive.WeightFrom(v, v.Source)
@@ -218,7 +218,7 @@ func (s *sharder) whole(v *op.Value, g *Group, rank int) *op.Value {
 }
 
 // assemble makes a value whole on every device of its group.
-func (s *sharder) assemble(v *op.Value, held spread, parts []*op.Value) []*op.Value {
+func (s *sharder) assemble(v *op.Value, held sharding, parts []*op.Value) []*op.Value {
 	g := held.group
 	wholes := make([]*op.Value, len(parts))
 	present := func(parts ...*op.Value) []*op.Value {

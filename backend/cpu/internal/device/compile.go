@@ -28,13 +28,13 @@ func (d *Device) lowering(n *op.Node) func(*step.Builder) {
 // Supports implements [backend.Device].
 func (d *Device) Supports(n *op.Node) bool { return d.lowering(n) != nil }
 
-// A blueprint is a program's fused nodes, with a place for every value.
-type blueprint struct {
+// A programPlan is a program's fused nodes, with a place for every value.
+type programPlan struct {
 	storage map[*op.Value]backend.Storage
 	*plan.Memory
 }
 
-func (d *Device) draw(p *op.Program) (blueprint, error) {
+func (d *Device) planProgram(p *op.Program) (programPlan, error) {
 	storage := map[*op.Value]backend.Storage{}
 	var err error
 	pack := func(v *op.Value, layout backend.Layout) {
@@ -55,7 +55,7 @@ func (d *Device) draw(p *op.Program) (blueprint, error) {
 	}
 	for _, n := range p.Nodes {
 		if !d.Supports(n) {
-			return blueprint{}, fmt.Errorf("%s cannot compute %v", name, n)
+			return programPlan{}, fmt.Errorf("%s cannot compute %v", name, n)
 		}
 		for i, v := range n.In {
 			if op.KeepsFileType(n.Op, i, v) {
@@ -70,14 +70,14 @@ func (d *Device) draw(p *op.Program) (blueprint, error) {
 		}
 	}
 	if err != nil {
-		return blueprint{}, err
+		return programPlan{}, err
 	}
 	scratch := func(n *op.Node) int64 {
 		b := d.builder()
 		d.lowering(n)(b)
 		return int64(b.Used)
 	}
-	return blueprint{storage, plan.New(p, nodes, plan.Options{Align: step.Alignment, Scratch: scratch})}, nil
+	return programPlan{storage, plan.New(p, nodes, plan.Options{Align: step.Alignment, Scratch: scratch})}, nil
 }
 
 func (d *Device) builder() *step.Builder {
@@ -86,7 +86,7 @@ func (d *Device) builder() *step.Builder {
 
 // Plan implements [backend.Device].
 func (d *Device) Plan(p *op.Program) (backend.Plan, error) {
-	b, err := d.draw(p)
+	b, err := d.planProgram(p)
 	if err != nil {
 		return backend.Plan{}, err
 	}
@@ -103,7 +103,7 @@ func (d *Device) CompileIn(p *op.Program, buffers map[*op.Value]backend.Buffer, 
 	if d.closed.Load() {
 		return nil, errClosed
 	}
-	b, err := d.draw(p)
+	b, err := d.planProgram(p)
 	if err != nil {
 		return nil, err
 	}

@@ -29,7 +29,7 @@ type Device struct {
 	budget   int64
 	mu       sync.Mutex
 	reserved int64
-	weights  host.Shelf
+	weights  host.SlabAllocator
 }
 
 // New starts a device. A limit of 0 leaves the budget to the host.

@@ -19,8 +19,8 @@ func experts(b *step.Builder, n *op.Node, o op.Experts) {
 	r := newRouting(b, n)
 
 	in := &input{
-		x: step.Value[float32](b, n.In[op.ExpertsInput]), length: width, maxRows: r.maxRows, maxBands: r.experts,
-		arrange: r.sort, source: func(row int) int { return r.tokens[row] },
+		x: step.Value[float32](b, n.In[op.ExpertsInput]), length: width, maxRows: r.maxRows, maxBuckets: r.experts,
+		planBuckets: r.sort, source: func(row int) int { return r.tokens[row] },
 	}
 	gated := &target{weight: in.weight(b, gate), factor: in.weight(b, up), out: step.Scratch[float32](b, r.maxRows*hidden)}
 	switch o.Gating {
@@ -34,8 +34,8 @@ func experts(b *step.Builder, n *op.Node, o op.Experts) {
 	addProducts(b, "Experts gated", in, gated)
 
 	in = &input{
-		x: gated.out, length: hidden, maxRows: r.maxRows, maxBands: r.experts,
-		arrange: func([]int) ([]band, bool) { return r.bands, false }, source: r.ownRow,
+		x: gated.out, length: hidden, maxRows: r.maxRows, maxBuckets: r.experts,
+		planBuckets: func([]int) ([]bucket, bool) { return r.buckets, false }, source: r.ownRow,
 	}
 	results := &target{weight: in.weight(b, down), out: step.Scratch[float32](b, r.maxRows*width)}
 	addProducts(b, "Experts down", in, results)
@@ -50,10 +50,10 @@ type routing struct {
 	group, maxRows    int // each expert's rows begin at a multiple of group
 
 	// The current run.
-	bands  []band
-	next   []int // for each expert: its count of choices, and then its next free row
-	rows   []int // for each choice
-	tokens []int // for each row, or -1 between two bands
+	buckets []bucket
+	next    []int // for each expert: its count of choices, and then its next free row
+	rows    []int // for each choice
+	tokens  []int // for each row, or -1 between two buckets
 }
 
 func newRouting(b *step.Builder, n *op.Node) *routing {
@@ -67,23 +67,23 @@ func newRouting(b *step.Builder, n *op.Node) *routing {
 	}
 	most := choices.Shape.Elements()
 	r.maxRows = most + min(most, r.experts)*(r.group-1)
-	r.bands, r.next = step.Scratch[band](b, r.experts), step.Scratch[int](b, r.experts)
+	r.buckets, r.next = step.Scratch[bucket](b, r.experts), step.Scratch[int](b, r.experts)
 	r.rows, r.tokens = step.Scratch[int](b, most), step.Scratch[int](b, r.maxRows)
 	return r
 }
 
-// sort checks a run's choices, and returns a band for each expert among them.
-func (r *routing) sort(counts []int) (bands []band, alike bool) {
+// sort checks a run's choices, and returns a bucket for each expert among them.
+func (r *routing) sort(counts []int) (buckets []bucket, sameToken bool) {
 	chosen := r.chosen[:r.choices.Elements(counts)]
 	clear(r.next)
 	for _, expert := range chosen {
 		r.next[step.Index(expert, r.experts)]++
 	}
-	r.bands, r.tokens = r.bands[:0], r.tokens[:0]
+	r.buckets, r.tokens = r.buckets[:0], r.tokens[:0]
 	for expert, count := range r.next {
 		if count > 0 {
 			r.next[expert] = len(r.tokens)
-			r.bands = append(r.bands, band{expert, len(r.tokens), count})
+			r.buckets = append(r.buckets, bucket{expert, len(r.tokens), count})
 			for range vec.RoundUp(count, r.group) {
 				r.tokens = append(r.tokens, -1)
 			}
@@ -93,7 +93,7 @@ func (r *routing) sort(counts []int) (bands []band, alike bool) {
 		r.rows[i], r.tokens[r.next[expert]] = r.next[expert], i/r.perToken
 		r.next[expert]++
 	}
-	return r.bands, len(chosen) == r.perToken && len(r.bands) == r.perToken
+	return r.buckets, len(chosen) == r.perToken && len(r.buckets) == r.perToken
 }
 
 // ownRow is the source of an input that is in the routing's rows already.

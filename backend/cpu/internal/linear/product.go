@@ -22,28 +22,28 @@ const (
 	// there need be only batchItemsPerWorker.
 	batchTokens, batchItemsPerWorker = 16, 8
 
-	// strandedItemsPerWorker is the fewest that strands, whose tiles are larger,
+	// gemvItemsPerWorker is the fewest that streams, whose tiles are larger,
 	// may leave. So many workers would saturate the memory anyway.
-	strandedItemsPerWorker = 4
+	gemvItemsPerWorker = 4
 )
 
 // A weight is a matrix in panels, or one for each expert, with its bias and its form of the input.
 type weight struct {
 	*op.Value
 	matrix.Geometry
-	kernels  matrix.Kernels
-	strander matrix.Strander // optional
-	panels   []byte
-	bias     []float32 // optional
-	input    *form
-	outputs  int // of one matrix
+	kernels matrix.Kernels
+	gemv    matrix.MultiStreamGEMV // optional
+	panels  []byte
+	bias    []float32 // optional
+	input   *packedInput
+	outputs int // of one matrix
 }
 
 func (in *input) weight(b *step.Builder, p fuse.Product) *weight {
 	k := Kernels(p.Weight.Type, in.length, b.ISA)
-	strander, _ := k.(matrix.Strander)
+	gemv, _ := k.(matrix.MultiStreamGEMV)
 	shape := p.Weight.Shape
-	return &weight{p.Weight, k.Geometry(), k, strander, step.Value[byte](b, p.Weight), optional(b, p.Bias), in.form(b, k), shape[len(shape)-2]}
+	return &weight{p.Weight, k.Geometry(), k, gemv, step.Value[byte](b, p.Weight), optional(b, p.Bias), in.packedFor(b, k), shape[len(shape)-2]}
 }
 
 // bytes returns the size of the panels that hold some outputs.
@@ -60,18 +60,18 @@ type target struct {
 
 func (t *target) width() int { return t.weight.outputs }
 
-// A stretch is a range of a target's outputs that is cut into tiles. If it has
-// a stride it is the first of several strands, which are that many outputs apart.
-type stretch struct {
+// An outputRange is a range of a target's outputs that is cut into tiles. If it has
+// a stride it is the first of several streams, which are that many outputs apart.
+type outputRange struct {
 	*target
 	first, outputs, stride int
 }
 
-// A tile is some outputs of a band. With a stride, its rows are the strands of
-// the band's only token.
+// A tile is some outputs of a bucket. With a stride, its rows are the streams of
+// the bucket's only token.
 type tile struct {
-	stretch
-	band
+	outputRange
+	bucket
 }
 
 // products is the step that computes some targets from one input.
@@ -83,12 +83,12 @@ type products struct {
 	workers []workspace
 
 	minWidth, maxTokens int  // of a tile
-	stranded            bool // every weight has a Strander
+	multiStream         bool // every weight has a MultiStreamGEMV
 
-	// The current run: tiles go through all the targets for one band, and then for
-	// the next, so that a band's tokens stay in the cache.
-	bands              []band // of at most maxTokens
-	stretches          []stretch
+	// The current run: tiles go through all the targets for one bucket, and then for
+	// the next, so that a bucket's tokens stay in the cache.
+	buckets            []bucket // of at most maxTokens
+	ranges             []outputRange
 	width, tilesAcross int
 }
 
@@ -107,17 +107,17 @@ func addProducts(b *step.Builder, name string, in *input, targets ...*target) {
 	}
 	var types []string
 	scratchBytes, group := 0, 1
-	p.maxTokens, p.stranded = p.weights[0].TileTokens, true
+	p.maxTokens, p.multiStream = p.weights[0].TileTokens, true
 	for _, w := range p.weights {
 		types = append(types, w.Type.String())
 		scratchBytes, p.minWidth = max(scratchBytes, w.ScratchBytes), max(p.minWidth, w.PanelRows)
 		p.maxTokens, group = min(p.maxTokens, w.TileTokens), commonMultiple(group, w.TokenGroup)
-		p.stranded = p.stranded && w.strander != nil
+		p.multiStream = p.multiStream && w.gemv != nil
 	}
 	p.maxTokens = max(p.maxTokens/group, 1) * group
-	p.stretches = make([]stretch, 0, 2*len(targets))
-	p.bands = step.Scratch[band](b, in.maxBands+in.maxRows/p.maxTokens)
-	rows := max(min(p.maxTokens, in.maxRows), matrix.Strands)
+	p.ranges = make([]outputRange, 0, 2*len(targets))
+	p.buckets = step.Scratch[bucket](b, in.maxBuckets+in.maxRows/p.maxTokens)
+	rows := max(min(p.maxTokens, in.maxRows), matrix.Streams)
 	for i := range p.workers {
 		p.workers[i] = workspace{tile: step.Scratch[matrix.TileRow](b, rows), scratch: step.Scratch[byte](b, scratchBytes)}
 		if len(p.weights) > len(targets) {
@@ -137,69 +137,69 @@ func commonMultiple(a, b int) int {
 }
 
 func (p *products) begin([]int) (work step.Work) {
-	p.bands = p.bands[:0]
-	for _, whole := range p.in.bands {
+	p.buckets = p.buckets[:0]
+	for _, whole := range p.in.buckets {
 		for done := 0; done < whole.rows; done += p.maxTokens {
-			p.bands = append(p.bands, band{whole.matrix, whole.token + done, min(p.maxTokens, whole.rows-done)})
+			p.buckets = append(p.buckets, bucket{whole.matrix, whole.token + done, min(p.maxTokens, whole.rows-done)})
 		}
 	}
 	tokens := p.in.tokens()
-	p.cutStretches(tokens < 2*len(p.bands))
+	p.cutRanges(tokens < 2*len(p.buckets))
 	enough := itemsPerWorker
-	if tokens >= batchTokens*len(p.bands) {
+	if tokens >= batchTokens*len(p.buckets) {
 		enough = batchItemsPerWorker
 	}
 	for p.width = matrix.TileWidth; ; p.width /= 2 {
 		p.tilesAcross = 0
-		for _, s := range p.stretches {
+		for _, s := range p.ranges {
 			p.tilesAcross += step.Ceil(s.outputs, p.width)
 		}
-		work.Items = len(p.bands) * p.tilesAcross
+		work.Items = len(p.buckets) * p.tilesAcross
 		if work.Items >= enough*len(p.workers) || p.width == p.minWidth {
 			break
 		}
 	}
 	for _, w := range p.weights {
-		work.Bytes += int64(len(p.in.bands)*w.bytes(w.outputs) + 4*tokens*w.outputs)
+		work.Bytes += int64(len(p.in.buckets)*w.bytes(w.outputs) + 4*tokens*w.outputs)
 		work.Operations += 2 * int64(tokens) * int64(w.outputs) * int64(p.in.length)
 	}
 	return work
 }
 
-// cutStretches makes strands of the targets for bands that are mostly single
+// cutRanges makes streams of the targets for buckets that are mostly single
 // tokens, as far as whole panels go, unless that would leave workers without a tile.
-func (p *products) cutStretches(single bool) {
+func (p *products) cutRanges(single bool) {
 	panels := 0
 	for _, t := range p.targets {
-		panels += len(p.bands) * (t.width() / p.minWidth)
+		panels += len(p.buckets) * (t.width() / p.minWidth)
 	}
-	p.stretches = p.stretches[:0]
+	p.ranges = p.ranges[:0]
 	for _, t := range p.targets {
 		stride := 0
-		if p.stranded && single && panels/matrix.Strands >= strandedItemsPerWorker*len(p.workers) {
-			stride = t.width() / (matrix.Strands * p.minWidth) * p.minWidth
+		if p.multiStream && single && panels/matrix.Streams >= gemvItemsPerWorker*len(p.workers) {
+			stride = t.width() / (matrix.Streams * p.minWidth) * p.minWidth
 		}
-		rest := matrix.Strands * stride
-		p.stretches = append(p.stretches, stretch{t, 0, stride, stride}, stretch{t, rest, t.width() - rest, 0})
+		rest := matrix.Streams * stride
+		p.ranges = append(p.ranges, outputRange{t, 0, stride, stride}, outputRange{t, rest, t.width() - rest, 0})
 	}
 }
 
 func (p *products) task(worker, item int) {
-	skipped, stretches := item%p.tilesAcross*p.width, p.stretches
-	for ; skipped >= stretches[0].outputs; stretches = stretches[1:] {
-		skipped -= vec.RoundUp(stretches[0].outputs, p.width)
+	skipped, ranges := item%p.tilesAcross*p.width, p.ranges
+	for ; skipped >= ranges[0].outputs; ranges = ranges[1:] {
+		skipped -= vec.RoundUp(ranges[0].outputs, p.width)
 	}
-	space, t := &p.workers[worker], tile{stretches[0], p.bands[item/p.tilesAcross]}
+	space, t := &p.workers[worker], tile{ranges[0], p.buckets[item/p.tilesAcross]}
 	t.first, t.outputs = t.first+skipped, min(p.width, t.outputs-skipped)
 	switch stride := t.stride; {
 	case stride == 0:
 		p.compute(space, &t)
 	case t.rows == 1:
-		t.rows = matrix.Strands
+		t.rows = matrix.Streams
 		p.compute(space, &t)
-	default: // an expert that several tokens have chosen takes its strands in turn
+	default: // an expert that several tokens have chosen takes its streams in turn
 		t.stride = 0
-		for range matrix.Strands {
+		for range matrix.Streams {
 			p.compute(space, &t)
 			t.first += stride
 		}
@@ -240,7 +240,7 @@ func (p *products) multiply(rows []matrix.TileRow, scratch []byte, w *weight, t 
 	rows = rows[:t.rows]
 	panels, token := w.panels[t.matrix*w.bytes(w.outputs)+w.bytes(t.first):], p.in.prepared(t.token)
 	if t.stride > 0 {
-		w.strander.MultiplyStrands((*[matrix.Strands]matrix.TileRow)(rows), panels, w.bytes(t.outputs), w.bytes(t.stride), w.input.span(token, token+1))
+		w.gemv.MultiplyStreams((*[matrix.Streams]matrix.TileRow)(rows), panels, w.bytes(t.outputs), w.bytes(t.stride), w.input.span(token, token+1))
 	} else {
 		w.kernels.Multiply(rows, panels[:w.bytes(t.outputs)], w.input.span(token, token+t.rows), scratch)
 	}

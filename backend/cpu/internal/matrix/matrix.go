@@ -50,15 +50,15 @@ type Kernels interface {
 	Multiply(out []TileRow, panels, groups, scratch []byte)
 }
 
-// Strands is the number of distant parts of a weight that a [Strander] reads at once.
-const Strands = 4
+// Streams is the number of distant parts of a weight that a [MultiStreamGEMV] reads at once.
+const Streams = 4
 
-// A Strander is [Kernels] with a faster way for a single token. That is bound by
+// A MultiStreamGEMV is [Kernels] with a matrix-vector product. That is bound by
 // how many reads a core keeps in flight, and the hardware prefetches only so far
 // along each stream: four draw about a third more than one.
-type Strander interface {
-	// MultiplyStrands is Multiply for the first token of a group, and for
-	// size bytes of panels from each strand. Strands begin stride bytes apart,
+type MultiStreamGEMV interface {
+	// MultiplyStreams is Multiply for the first token of a group, and for
+	// size bytes of panels from each stream. Streams begin stride bytes apart,
 	// and each has a row of out.
-	MultiplyStrands(out *[Strands]TileRow, panels []byte, size, stride int, group []byte)
+	MultiplyStreams(out *[Streams]TileRow, panels []byte, size, stride int, group []byte)
 }

@@ -23,12 +23,12 @@ func (b builder) pagedAttention(o op.PagedAttention) {
 	}
 	b.Add(step.Step{Name: b.name, Task: f.task, Begin: func(counts []int) step.Work {
 		p.begin(counts)
-		sights := f.sights[:q.Size(0, counts)]
-		for token := range sights {
+		keyRanges := f.keyRanges[:q.Size(0, counts)]
+		for token := range keyRanges {
 			sequence, position := p.place(token)
-			sights[token] = sight{sequence: sequence, interval: interval{max(position+1-reach, 0), position + 1}}
+			keyRanges[token] = keyRange{sequence: sequence, interval: interval{max(position+1-reach, 0), position + 1}}
 		}
-		return f.plan(len(sights))
+		return f.plan(len(keyRanges))
 	}})
 }
 
@@ -51,34 +51,34 @@ func (b builder) attention(o op.Attention) {
 		ends = b.ints(b.In[3])
 	}
 	b.Add(step.Step{Name: b.name, Task: f.task, Begin: func(counts []int) step.Work {
-		sights, tokens := f.sights[:q.Rows(counts)/q.Shape[axis+1]], q.Size(axis, counts)
+		keyRanges, tokens := f.keyRanges[:q.Rows(counts)/q.Shape[axis+1]], q.Size(axis, counts)
 		all := interval{0, k.Size(axis, counts)}
-		for token := range sights {
-			sights[token] = sight{sequence: token / tokens, interval: all}
+		for token := range keyRanges {
+			keyRanges[token] = keyRange{sequence: token / tokens, interval: all}
 		}
 		if o.Ragged {
-			separate(sights, ends[:b.In[3].Size(0, counts)])
+			separate(keyRanges, ends[:b.In[3].Size(0, counts)])
 		}
-		for token := 0; o.Causal && token < len(sights); token++ {
-			sights[token].hi = token%tokens + 1
+		for token := 0; o.Causal && token < len(keyRanges); token++ {
+			keyRanges[token].hi = token%tokens + 1
 		}
-		return f.plan(len(sights))
+		return f.plan(len(keyRanges))
 	}})
 }
 
 // separate confines each token to its own sequence, given where those end.
-func separate(sights []sight, ends []int32) {
+func separate(keyRanges []keyRange, ends []int32) {
 	own := interval{}
 	for _, end := range ends {
-		if own = (interval{own.hi, int(end)}); own.hi < own.lo || own.hi > len(sights) {
+		if own = (interval{own.hi, int(end)}); own.hi < own.lo || own.hi > len(keyRanges) {
 			break
 		}
 		for token := own.lo; token < own.hi; token++ {
-			sights[token] = sight{origin: own.lo, interval: own}
+			keyRanges[token] = keyRange{origin: own.lo, interval: own}
 		}
 	}
-	if own.hi < own.lo || own.hi != len(sights) {
-		panic(fmt.Errorf("%w: the sequences' ends %v do not rise to %d", op.ErrIndex, ends, len(sights)))
+	if own.hi < own.lo || own.hi != len(keyRanges) {
+		panic(fmt.Errorf("%w: the sequences' ends %v do not rise to %d", op.ErrIndex, ends, len(keyRanges)))
 	}
 }
 

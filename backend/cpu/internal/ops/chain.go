@@ -8,7 +8,7 @@ import (
 )
 
 // chainBlock is how many elements go through all of a chain's functions before
-// the next do. A few such blocks fit the first-level cache, so memory is read
+// the next do. A few such blocks fit the L1 cache, so memory is read
 // and written once however long the chain is.
 const chainBlock = 1024
 

@@ -12,7 +12,7 @@ import (
 )
 
 // patchElements bounds a worker's patches, to leave room for filters beside them
-// in the second-level cache or, failing that, the third.
+// in the L2 cache or, failing that, in L3.
 const patchElements = 128 << 10
 
 // A convolution is a [fuse.ConvBlock] with its channels last. Its plain form is a
@@ -65,8 +65,8 @@ func (c *convolution) addDepthwise(b builder) {
 	})
 }
 
-// hire gives each worker room for the patches of some pixels.
-func (c *convolution) hire(b builder, pixels int) {
+// reservePatches gives each worker room for the patches of some pixels.
+func (c *convolution) reservePatches(b builder, pixels int) {
 	for _, m := range b.multipliers() {
 		w := convWorker{multiplier: m}
 		if c.taps > 1 || c.block.Stride != [2]int{1, 1} || c.block.Padding != [2]int{} {
@@ -104,7 +104,7 @@ func evenly(n, limit, itemsPerBlock, workers, least int) int {
 // A worker keeps the patches, since its next item usually wants the same.
 func (c *convolution) addPlain(b builder) {
 	limit := min(productRows, max(c.k.TileRows, patchElements/c.depth()))
-	c.hire(b, limit)
+	c.reservePatches(b, limit)
 	members := c.outputs / c.groups
 	across := step.Ceil(members, productColumns)
 	var total, size int
@@ -120,15 +120,15 @@ func (c *convolution) addPlain(b builder) {
 			pixels, group, filters := part(block/c.groups, total, size), block%c.groups, part(item%across, members, productColumns)
 			if w.holds != block {
 				w.holds = block
-				c.unfold(w, pixels, group)
+				c.im2col(w, pixels, group)
 			}
 			c.multiply(w, pixels, group, interval{group*members + filters.lo, group*members + filters.hi})
 		},
 	})
 }
 
-// unfold copies the patches of some pixels, which count through the batch.
-func (c *convolution) unfold(w *convWorker, pixels interval, group int) {
+// im2col copies the patches of some pixels, which count through the batch.
+func (c *convolution) im2col(w *convWorker, pixels interval, group int) {
 	if w.patches.Stride == 0 {
 		return
 	}
@@ -155,7 +155,7 @@ func (c *convolution) unfold(w *convWorker, pixels interval, group int) {
 	}
 }
 
-// multiply completes some channels of the pixels that the worker has unfolded.
+// multiply completes some channels of the pixels that the worker has copied.
 func (c *convolution) multiply(w *convWorker, pixels interval, group int, channels interval) {
 	patches := w.patches
 	if patches.Stride == 0 {

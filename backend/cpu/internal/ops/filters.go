@@ -123,14 +123,14 @@ func (f *Filters) pack(unit, filters []float32) {
 }
 
 func (f *Filters) packPositions(positions, filters []float32) {
-	count, width, spread := len(filters)/f.depth(), f.k.PanelWidth, f.winograd.FilterSpreader()
+	count, width, inputTransform := len(filters)/f.depth(), f.k.PanelWidth, f.winograd.FilterTransform()
 	// Positions lie a power of two apart, so they are filled a row of a panel at a time.
 	row := matrix(make([]float32, f.winograd.Side()*f.winograd.Side()*width), width)
 	for panel := range step.Ceil(count, width) {
 		own := part(panel, count, width)
 		for input := range f.inputs {
 			for filter := own.lo; filter < own.hi; filter++ {
-				spread(row.Data[filter-own.lo:], width, rowOf(filters, filter*f.inputs+input, f.taps))
+				inputTransform(row.Data[filter-own.lo:], width, rowOf(filters, filter*f.inputs+input, f.taps))
 			}
 			dst := matrix(positions[(panel*f.inputs+input)*width:], f.unitColumns()*f.inputs)
 			f.k.Copy(dst, row, len(row.Data)/width, own.len())

@@ -16,7 +16,7 @@ const (
 	keyBlock = 256
 
 	// tileQueries share each block of keys and values while it is in the
-	// second-level cache, and stripQueries are scored at once in the first.
+	// L2 cache, and stripQueries are scored at once in L1.
 	tileQueries  = 96
 	stripQueries = 24
 
@@ -30,15 +30,15 @@ const (
 	yieldWork = 64 << 20
 )
 
-// A sight is the slots of a sequence that a token sees. Its blocks of keys count
+// A keyRange is the slots of a sequence that a token sees. Its blocks of keys count
 // from origin.
-type sight struct {
+type keyRange struct {
 	interval
 	sequence, origin int
 }
 
 // follows reports whether s can share a tile with the token before it.
-func (s sight) follows(before sight) bool {
+func (s keyRange) follows(before keyRange) bool {
 	return s.sequence == before.sequence && s.origin == before.origin &&
 		s.lo >= before.lo && (s.hi == before.hi || s.hi == before.hi+1)
 }
@@ -59,16 +59,16 @@ type flash struct {
 	softcap      float32   // 0 for none
 	sinks        []float32 // optional
 	group        int       // query heads for each KV head
-	stride       int       // between the rows of a worker's matrices: see [mixture]
+	stride       int       // between the rows of a worker's matrices: see [partialResult]
 	workers      []flashWorker
 
 	// The run's plan.
-	sights     []sight
+	keyRanges  []keyRange
 	tiles      []interval // of tokens
 	tokens     int
 	tileCount  int
 	shares     int            // items for each tile and KV head: 1, or one for each block
-	shared     []float32      // mixtures [kvHeads, shares, tokens, group]
+	shared     []float32      // partials [kvHeads, shares, tokens, group]
 	unfinished []atomic.Int32 // shares of each tile and KV head
 }
 
@@ -79,8 +79,8 @@ func (b builder) flash(l pageLayout, scale float32, reach int) *flash {
 	tokens := q.Shape.Elements() / heads / l.size
 	f := &flash{
 		pageLayout: l, k: b.k, queries: b.floats(q), out: b.floats(b.Out[0]), scale: scale,
-		group: heads / l.kvHeads, stride: mixtureStride(l.valuePanels() * l.width),
-		sights: step.Scratch[sight](b.Builder, tokens), tiles: step.Scratch[interval](b.Builder, tokens),
+		group: heads / l.kvHeads, stride: partialStride(l.valuePanels() * l.width),
+		keyRanges: step.Scratch[keyRange](b.Builder, tokens), tiles: step.Scratch[interval](b.Builder, tokens),
 	}
 	rows := func(queries int) int { return min(tokens, f.tokensFor(queries)) * f.group }
 	for range b.Workers {
@@ -106,21 +106,21 @@ func (f *flash) tokensFor(queries int) int { return max(1, queries/f.group) }
 
 // span returns the slots that any of the tokens, which follow each other, see.
 func (f *flash) span(tokens interval) interval {
-	return interval{f.sights[tokens.lo].lo, f.sights[tokens.hi-1].hi}
+	return interval{f.keyRanges[tokens.lo].lo, f.keyRanges[tokens.hi-1].hi}
 }
 
 // blocks returns the blocks of keys that the tokens see.
 func (f *flash) blocks(tokens interval) interval {
-	span, origin := f.span(tokens), f.sights[tokens.lo].origin
+	span, origin := f.span(tokens), f.keyRanges[tokens.lo].origin
 	return interval{(span.lo - origin) / keyBlock, step.Ceil(span.hi-origin, keyBlock)}
 }
 
-// plan cuts the run's tokens, whose sights are set, into items.
+// plan cuts the run's tokens, whose keyRanges are set, into items.
 func (f *flash) plan(tokens int) step.Work {
 	tiles, tileTokens := f.tiles[:0], f.tokensFor(tileQueries)
 	var pairs, slots int64
-	for token, s := range f.sights[:tokens] {
-		if last := len(tiles) - 1; token > 0 && tiles[last].len() < tileTokens && s.follows(f.sights[token-1]) {
+	for token, s := range f.keyRanges[:tokens] {
+		if last := len(tiles) - 1; token > 0 && tiles[last].len() < tileTokens && s.follows(f.keyRanges[token-1]) {
 			tiles[last].hi++
 		} else {
 			tiles = append(tiles, interval{token, token + 1})

@@ -10,30 +10,30 @@ import (
 	"github.com/heddle/heddle/internal/op"
 )
 
-// A mixture is a query's result over some keys, before the division: values
-// weighted by exp(score - ceiling), padding, and last the ceiling and the total
-// weight. The ceiling is finite, so that a score of -Inf weighs 0, and a whole
+// A partialResult is a query's result over some keys, before the division: values
+// weighted by exp(score - rowMax), padding, and last the rowMax and the total
+// weight. The rowMax is finite, so that a score of -Inf weighs 0, and a whole
 // number, so that merging needs only a table of exponentials.
-type mixture []float32
+type partialResult []float32
 
-func mixtureStride(paddedSize int) int { return vec.OddLines(paddedSize + 2) }
+func partialStride(paddedSize int) int { return vec.OddLines(paddedSize + 2) }
 
-func (m mixture) ceiling() *float32 { return &m[len(m)-2] }
-func (m mixture) weight() *float32  { return &m[len(m)-1] }
+func (m partialResult) rowMax() *float32 { return &m[len(m)-2] }
+func (m partialResult) weight() *float32 { return &m[len(m)-1] }
 
-// fades holds exp(-i), for as long as that is a normal number.
-var fades = func() (table [88]float32) {
+// rescales holds exp(-i), for as long as that is a normal number.
+var rescales = func() (table [88]float32) {
 	for i := range table {
 		table[i] = float32(math.Exp(float64(-i)))
 	}
 	return table
 }()
 
-// fading returns exp(-gap) for a whole number. A gap is NaN only beside a weight
+// rescale returns exp(-gap) for a whole number. A gap is NaN only beside a weight
 // that is NaN already.
-func fading(gap float32) float32 {
-	if gap < float32(len(fades)) {
-		return fades[int(gap)]
+func rescale(gap float32) float32 {
+	if gap < float32(len(rescales)) {
+		return rescales[int(gap)]
 	}
 	return 0
 }
@@ -47,7 +47,7 @@ type flashWorker struct {
 	tile interval
 	head int
 
-	scaled, totals  vec.Matrix // a query and a mixture for each row of the tile
+	scaled, totals  vec.Matrix // a query and a partialResult for each row of the tile
 	scores, partial vec.Matrix // for each row of a strip
 	firstSlot       int        // of the scores
 	pages           []int      // where the head's keys are, from firstPage on
@@ -83,11 +83,11 @@ func (w *flashWorker) scaleQueries() {
 
 // seen returns the slots of a block that a token sees.
 func (w *flashWorker) seen(token, block int) interval {
-	s := &w.sights[token]
+	s := &w.keyRanges[token]
 	return s.within(interval{s.origin + block*keyBlock, s.origin + (block+1)*keyBlock})
 }
 
-// attend leaves in dst the mixtures of a strip's queries over one block. It
+// attend leaves in dst the partials of a strip's queries over one block. It
 // writes nothing useful for a token that sees none of the block.
 func (w *flashWorker) attend(dst vec.Matrix, strip interval, block int) {
 	first, last := w.seen(strip.lo, block), w.seen(strip.hi-1, block)
@@ -97,7 +97,7 @@ func (w *flashWorker) attend(dst vec.Matrix, strip interval, block int) {
 	w.findPages(interval{first.lo, last.hi})
 	w.score(strip, interval{first.lo, last.hi})
 	for token := strip.lo; token < strip.hi; token++ {
-		w.weigh(dst, strip, token, w.seen(token, block))
+		w.softmax(dst, strip, token, w.seen(token, block))
 	}
 
 	// A weight of zero would not cancel an Inf, so no query meets a value that it
@@ -109,7 +109,7 @@ func (w *flashWorker) attend(dst vec.Matrix, strip interval, block int) {
 	}
 	each := func(slots interval) {
 		for token := strip.lo; token < strip.hi; token++ {
-			w.mix(dst, w.row(strip, token), w.group, w.seen(token, block).within(slots), true)
+			w.multiplyValues(dst, w.row(strip, token), w.group, w.seen(token, block).within(slots), true)
 		}
 	}
 	rows, staggered := strip.len()*w.group, first.lo < common.lo
@@ -119,7 +119,7 @@ func (w *flashWorker) attend(dst vec.Matrix, strip interval, block int) {
 		}
 		each(interval{first.lo, common.lo})
 	}
-	w.mix(dst, 0, rows, common, staggered)
+	w.multiplyValues(dst, 0, rows, common, staggered)
 	if common.hi < last.hi {
 		each(interval{common.hi, last.hi})
 	}
@@ -127,7 +127,7 @@ func (w *flashWorker) attend(dst vec.Matrix, strip interval, block int) {
 
 // findPages looks up the pages that hold the slots, and the one that the tile needs next.
 func (w *flashWorker) findPages(slots interval) {
-	sequence := w.sights[w.tile.lo].sequence
+	sequence := w.keyRanges[w.tile.lo].sequence
 	w.firstPage, w.firstSlot, w.pages = slots.lo/w.slots, slots.lo/w.width*w.width, w.pages[:0]
 	if w.paging == nil {
 		w.pages = append(w.pages, w.keys(sequence, w.head))
@@ -150,7 +150,7 @@ func (w *flashWorker) eachPage(slots interval, yield func(i, start int, own inte
 }
 
 // score multiplies a strip's queries by the panels of keys that cover the slots.
-// Pages lie anywhere, so here and in mix each one prefetches the next to be read.
+// Pages lie anywhere, so here and in multiplyValues each one prefetches the next to be read.
 func (w *flashWorker) score(strip, slots interval) {
 	p := vec.Product{
 		A: w.scaled.From(w.row(w.tile, strip.lo), 0), B: vec.Panels{Data: w.memory, Format: w.format, Stride: w.size},
@@ -169,27 +169,27 @@ func (w *flashWorker) score(strip, slots interval) {
 	})
 }
 
-// weigh turns a token's scores for the slots into weights.
-func (w *flashWorker) weigh(dst vec.Matrix, strip interval, token int, slots interval) {
+// softmax turns a token's scores for the slots into weights.
+func (w *flashWorker) softmax(dst vec.Matrix, strip interval, token int, slots interval) {
 	if slots.empty() {
 		return
 	}
 	for h := range w.group {
 		row := w.row(strip, token) + h
-		scores, m := w.scores.Data[row*scoreStride+slots.lo-w.firstSlot:][:slots.len()], mixture(dst.Row(row, w.stride))
+		scores, m := w.scores.Data[row*scoreStride+slots.lo-w.firstSlot:][:slots.len()], partialResult(dst.Row(row, w.stride))
 		if w.softcap > 0 {
 			w.k.Softcap(scores, scores, w.softcap)
 		}
 		if w.mask != nil {
 			w.mask(scores, token, w.head*w.group+h, slots.lo)
 		}
-		ceiling := float32(math.Ceil(max(float64(w.k.Max(scores)), -math.MaxFloat32)))
-		*m.ceiling(), *m.weight() = ceiling, float32(w.k.ExpSum(scores, scores, ceiling))
+		rowMax := float32(math.Ceil(max(float64(w.k.Max(scores)), -math.MaxFloat32)))
+		*m.rowMax(), *m.weight() = rowMax, float32(w.k.ExpSum(scores, scores, rowMax))
 	}
 }
 
-// mix multiplies rows of weights by the slots' values.
-func (w *flashWorker) mix(dst vec.Matrix, row, rows int, slots interval, accumulate bool) {
+// multiplyValues multiplies rows of weights by the slots' values.
+func (w *flashWorker) multiplyValues(dst vec.Matrix, row, rows int, slots interval, accumulate bool) {
 	if slots.empty() {
 		return
 	}
@@ -210,31 +210,31 @@ func (w *flashWorker) mix(dst vec.Matrix, row, rows int, slots interval, accumul
 	})
 }
 
-func (w *flashWorker) total(token, h int) mixture {
+func (w *flashWorker) total(token, h int) partialResult {
 	return w.totals.Row(w.row(w.tile, token)+h, w.stride)
 }
 
 func (w *flashWorker) clearTotals() {
 	for row := range w.tile.len() * w.group {
-		*mixture(w.totals.Row(row, w.stride)).weight() = 0
+		*partialResult(w.totals.Row(row, w.stride)).weight() = 0
 	}
 }
 
-// merge adds the tokens' mixtures over one block to their totals.
-func (w *flashWorker) merge(mixtures vec.Matrix, tokens interval, block int) {
+// merge adds the tokens' partials over one block to their totals.
+func (w *flashWorker) merge(partials vec.Matrix, tokens interval, block int) {
 	for token := tokens.lo; token < tokens.hi; token++ {
 		if w.seen(token, block).empty() {
 			continue
 		}
 		for h := range w.group {
-			total, m := w.total(token, h), mixture(mixtures.Row(w.row(tokens, token)+h, w.stride))
+			total, m := w.total(token, h), partialResult(partials.Row(w.row(tokens, token)+h, w.stride))
 			if *total.weight() == 0 {
 				copy(total, m)
 				continue
 			}
-			ceiling := max(*total.ceiling(), *m.ceiling())
-			keep, take := fading(ceiling-*total.ceiling()), fading(ceiling-*m.ceiling())
-			*total.ceiling() = ceiling
+			rowMax := max(*total.rowMax(), *m.rowMax())
+			keep, take := rescale(rowMax-*total.rowMax()), rescale(rowMax-*m.rowMax())
+			*total.rowMax() = rowMax
 			w.k.Mix(total[:w.size], total, m, keep, take)
 			*total.weight() = *total.weight()*keep + *m.weight()*take
 		}
@@ -253,7 +253,7 @@ func (w *flashWorker) finish() {
 				continue
 			}
 			if w.sinks != nil {
-				weight += float32(math.Exp(float64(w.sinks[w.head*w.group+h]) - float64(*total.ceiling())))
+				weight += float32(math.Exp(float64(w.sinks[w.head*w.group+h]) - float64(*total.rowMax())))
 			}
 			w.k.Scale(heads.Row(h, w.size), total, 1/weight)
 		}

@@ -12,26 +12,26 @@ import (
 // where a vector's lanes are channels. Element-wise ops between them follow suit,
 // so a network is usually transposed once on the way in and once on the way out.
 func channelsLast(p *op.Program, nodes []*op.Node) []*op.Node {
-	r := relayout{twins: map[*op.Value]*op.Value{}, native: map[*op.Value]bool{}}
+	r := relayout{nhwcOf: map[*op.Value]*op.Value{}, native: map[*op.Value]bool{}}
 	for _, n := range nodes {
 		switch o := n.Op.(type) {
 		case fuse.ConvBlock:
-			o.Input, o.Residual, o.Output = r.twin(o.Input), r.twin(o.Residual), twinOf(o.Output)
+			o.Input, o.Residual, o.Output = r.toNHWC(o.Input), r.toNHWC(o.Residual), nhwcLike(o.Output)
 			r.compute(n.Out[0], o.Output, o, o.Input, o.Filters, o.Scale, o.Shift, o.Residual)
 		case op.ConvTranspose:
 			r.convTranspose(o, n)
 		case op.Pool, op.Interpolate:
-			r.compute(n.Out[0], twinOf(n.Out[0]), o, r.twin(n.In[0]))
+			r.compute(n.Out[0], nhwcLike(n.Out[0]), o, r.toNHWC(n.In[0]))
 		case fuse.Chain:
 			if len(o.Output.Shape) != 4 || !slices.ContainsFunc(o.Inputs, func(v *op.Value) bool { return r.native[v] }) {
 				r.nodes = append(r.nodes, n)
 				break
 			}
-			twin := fuse.Chain{Steps: o.Steps, Output: twinOf(o.Output)}
+			nhwc := fuse.Chain{Steps: o.Steps, Output: nhwcLike(o.Output)}
 			for _, v := range o.Inputs {
-				twin.Inputs = append(twin.Inputs, r.twin(v))
+				nhwc.Inputs = append(nhwc.Inputs, r.toNHWC(v))
 			}
-			r.compute(o.Output, twin.Output, twin, twin.Inputs...)
+			r.compute(o.Output, nhwc.Output, nhwc, nhwc.Inputs...)
 		default:
 			r.nodes = append(r.nodes, n)
 		}
@@ -55,8 +55,8 @@ func channelsLast(p *op.Program, nodes []*op.Node) []*op.Node {
 
 type relayout struct {
 	nodes  []*op.Node
-	twins  map[*op.Value]*op.Value // with channels last
-	native map[*op.Value]bool      // what is computed as its twin, and only copied if needed
+	nhwcOf map[*op.Value]*op.Value // with channels last
+	native map[*op.Value]bool      // what is computed in NHWC, and only copied if needed
 }
 
 // asImages adds leading axes to a shape, as broadcasting does.
@@ -68,7 +68,7 @@ func reshaped(v *op.Value, shape ...int) *op.Value {
 	return &op.Value{Type: v.Type, Shape: shape, Dim: v.Dim, Origin: v.Origin}
 }
 
-func twinOf(v *op.Value) *op.Value {
+func nhwcLike(v *op.Value) *op.Value {
 	s := asImages(v.Shape)
 	return reshaped(v, s[0], s[2], s[3], s[1])
 }
@@ -92,24 +92,24 @@ func (r *relayout) transpose(out, v *op.Value, order ...int) *op.Value {
 	return r.add(out, op.Transpose{Order: order}, v)
 }
 
-// twin returns an optional operand with its channels last.
-func (r *relayout) twin(v *op.Value) *op.Value {
-	if v != nil && r.twins[v] == nil {
-		r.twins[v] = r.transpose(twinOf(v), r.reshape(v, asImages(v.Shape)...), 0, 2, 3, 1)
+// toNHWC returns an optional operand with its channels last.
+func (r *relayout) toNHWC(v *op.Value) *op.Value {
+	if v != nil && r.nhwcOf[v] == nil {
+		r.nhwcOf[v] = r.transpose(nhwcLike(v), r.reshape(v, asImages(v.Shape)...), 0, 2, 3, 1)
 	}
-	return r.twins[v]
+	return r.nhwcOf[v]
 }
 
-// compute adds the node that gives v's twin, and the one that makes v from that.
-func (r *relayout) compute(v, twin *op.Value, o op.Op, in ...*op.Value) {
-	r.twins[v], r.native[v] = r.add(twin, o, in...), true
-	r.transpose(v, twin, 0, 3, 1, 2)
+// compute adds the node that gives v in NHWC, and the one that makes v from that.
+func (r *relayout) compute(v, nhwc *op.Value, o op.Op, in ...*op.Value) {
+	r.nhwcOf[v], r.native[v] = r.add(nhwc, o, in...), true
+	r.transpose(v, nhwc, 0, 3, 1, 2)
 }
 
 // convTranspose has each input pixel make its whole patch of the result, with a 1×1
 // convolution, and then adds the patches up.
 func (r *relayout) convTranspose(o op.ConvTranspose, n *op.Node) {
-	x, w, groups := r.twin(n.In[0]), n.In[1], o.Conv.Groups
+	x, w, groups := r.toNHWC(n.In[0]), n.In[1], o.Conv.Groups
 	in, out, taps := w.Shape[0]/groups, w.Shape[1], w.Shape[2]*w.Shape[3]
 	filters := r.transpose(reshaped(w, groups, taps, out, in), r.reshape(w, groups, in, out, taps), 0, 3, 2, 1)
 	patches := fuse.ConvBlock{
@@ -118,5 +118,5 @@ func (r *relayout) convTranspose(o op.ConvTranspose, n *op.Node) {
 		Output: reshaped(x, x.Shape[0], x.Shape[1], x.Shape[2], groups*taps*out),
 	}
 	r.add(patches.Output, patches, x, patches.Filters)
-	r.compute(n.Out[0], twinOf(n.Out[0]), overlapAdd{o.Conv, [2]int(w.Shape[2:])}, patches.Output)
+	r.compute(n.Out[0], nhwcLike(n.Out[0]), overlapAdd{o.Conv, [2]int(w.Shape[2:])}, patches.Output)
 }

@@ -14,8 +14,8 @@ const (
 	productColumns = 64
 )
 
-// A product repays weaving its first operand from this width and depth on.
-const wovenColumns, wovenDepth = 1024, 256
+// A product repays interleaving its first operand from this width and depth on.
+const interleavedColumns, interleavedDepth = 1024, 256
 
 // pack copies a block of src into panels that begin stride rows apart. Spare
 // lanes get zeros, since stale subnormals would slow a product down.
@@ -44,10 +44,10 @@ func packTransposed(k *vec.Kernels, panels []float32, src vec.Matrix, rows, dept
 
 // A multiplier is one worker's memory for the items of a product.
 type multiplier struct {
-	k      *vec.Kernels
-	result []float32
-	runs   []vec.Run
-	woven  bool // its first operands are
+	k           *vec.Kernels
+	result      []float32
+	runs        []vec.Run
+	interleaved bool // its first operands are
 }
 
 func (b builder) multipliers() []multiplier {
@@ -63,16 +63,16 @@ func (m *multiplier) multiply(a vec.Matrix, panels []float32, rows, depth, colum
 	c := matrix(m.result, productColumns)
 	m.k.MultiplyDeep(&vec.Product{
 		C: c, A: a, B: vec.Panels{Data: view.Bytes(panels), Stride: depth},
-		Rows: rows, Panels: step.Ceil(columns, m.k.PanelWidth), Runs: m.runs, Woven: m.woven,
+		Rows: rows, Panels: step.Ceil(columns, m.k.PanelWidth), Runs: m.runs, Interleaved: m.interleaved,
 	}, depth)
 	return c
 }
 
-// weave adds the step that weaves each matrix of v, from a group of its own on.
-func (b builder) weave(v *op.Value) vec.Matrix {
+// interleave adds the step that interleaves each matrix of v, from a group of its own on.
+func (b builder) interleave(v *op.Value) vec.Matrix {
 	rowAxis, depth, group := len(v.Shape)-2, v.Shape.RowLength(), b.k.TileRows
-	x, stride, most := b.floats(v), vec.WovenStride(depth), v.Shape[rowAxis]
-	woven := matrix(b.scratch(v.Shape.Elements()/(most*depth)*vec.RoundUp(most, group)*stride), stride)
+	x, stride, most := b.floats(v), vec.InterleavedStride(depth), v.Shape[rowAxis]
+	interleaved := matrix(b.scratch(v.Shape.Elements()/(most*depth)*vec.RoundUp(most, group)*stride), stride)
 	gathered := step.RowLists(b.Builder, group)
 	var rows, down int
 	groups := func(counts []int) int {
@@ -80,16 +80,16 @@ func (b builder) weave(v *op.Value) vec.Matrix {
 		down = step.Ceil(rows, group)
 		return v.Rows(counts) / max(rows, 1) * down
 	}
-	b.name += " weaving"
+	b.name += " interleaving"
 	b.eachRow(groups, group*depth, func(worker, i int) {
 		own := part(i%down, rows, group)
 		list := gathered[worker][:own.len()]
 		for row := range list {
 			list[row] = rowOf(x, i/down*rows+own.lo+row, depth)
 		}
-		b.k.Weave(woven.From(i*group, 0).Data, list)
+		b.k.Interleave(interleaved.From(i*group, 0).Data, list)
 	})
-	return woven
+	return interleaved
 }
 
 // matMul packs each matrix of the second operand once, however often it is broadcast.
@@ -112,10 +112,10 @@ func (b builder) matMul() {
 	})
 
 	a, rowGroup, multipliers := matrix(x, depth), 1, b.multipliers()
-	if columns >= wovenColumns && depth >= wovenDepth && result.Shape[rowAxis] >= productRows {
-		a, rowGroup = b.weave(left), b.k.TileRows
+	if columns >= interleavedColumns && depth >= interleavedDepth && result.Shape[rowAxis] >= productRows {
+		a, rowGroup = b.interleave(left), b.k.TileRows
 		for i := range multipliers {
-			multipliers[i].woven = true
+			multipliers[i].interleaved = true
 		}
 	}
 	var rows, down int
@@ -132,9 +132,9 @@ func (b builder) matMul() {
 		},
 		Task: func(worker, item int) {
 			layer, r, c := item/across/down, part(item/across%down, rows, productRows), part(item%across, columns, productColumns)
-			band := a.From(offsetOf(layer, batch, leftStrides)*vec.RoundUp(rows, rowGroup)+r.lo, 0)
+			rowsOfA := a.From(offsetOf(layer, batch, leftStrides)*vec.RoundUp(rows, rowGroup)+r.lo, 0)
 			panels := packed[offsetOf(layer, batch, rightStrides)*packedSize+c.lo*depth:]
-			tile := multipliers[worker].multiply(band, panels, r.len(), depth, c.len())
+			tile := multipliers[worker].multiply(rowsOfA, panels, r.len(), depth, c.len())
 			b.k.Copy(matrix(out, columns).From(layer*rows+r.lo, c.lo), tile, r.len(), c.len())
 		},
 	})

@@ -74,7 +74,7 @@ func (b builder) pad(o op.Pad) {
 }
 
 // transposeSide is the side of the square that an item transposes: small enough
-// that both its rows and its columns stay in the first-level cache.
+// that both its rows and its columns stay in the L1 cache.
 const transposeSide = 64
 
 // transpose treats the result as a stack of matrices. Their columns are its last

@@ -27,7 +27,7 @@ func (b builder) groupNorm(o op.GroupNorm) {
 	b.eachRow(runsOf(b.In[0], members*area), members*area, func(_, group int) {
 		all := rowOf(x, group, members*area)
 		mean := b.k.Mean(all)
-		scale := b.k.InverseSpread(all, mean, o.Epsilon)
+		scale := b.k.InverseStdDev(all, mean, o.Epsilon)
 		for plane := group * members; plane < (group+1)*members; plane++ {
 			b.k.Affine(rowOf(out, plane, area), rowOf(x, plane, area), mean, scale*weight[plane%channels], bias[plane%channels])
 		}

@@ -11,7 +11,7 @@ import (
 	"github.com/heddle/heddle/internal/op"
 )
 
-// A chain's inputs each take a block of the first-level cache.
+// A chain's inputs each take a block of the L1 cache.
 const maxChainInputs, maxChainSteps = 6, 32
 
 // Rules returns the fusions that Lower relies on: it supports a Map only as part
@@ -22,7 +22,7 @@ func Rules(p fuse.Patterns) []fuse.Rule {
 
 // Rewrite prepares a program's fused nodes for lowering.
 func Rewrite(p *op.Program, nodes []*op.Node) []*op.Node {
-	return shareTurns(channelsLast(p, nodes))
+	return shareCosSin(channelsLast(p, nodes))
 }
 
 // Lower returns the function that makes the steps of a node from [Rewrite], or nil
@@ -90,8 +90,8 @@ func lowering(o op.Op) func(builder) {
 		return with(o, builder.pool)
 	case op.Interpolate:
 		return with(o, builder.interpolate)
-	case turns:
-		return with(o, builder.turns)
+	case cosSin:
+		return with(o, builder.cosSin)
 	case op.RoPE:
 		return with(o, builder.rope)
 	case op.Attention:

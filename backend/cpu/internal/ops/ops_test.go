@@ -112,15 +112,15 @@ func TestMoves(t *testing.T) {
 	}
 }
 
-func TestWovenMatMul(t *testing.T) {
-	const rows, depth = productRows + 7, wovenDepth + 1
+func TestInterleavedMatMul(t *testing.T) {
+	const rows, depth = productRows + 7, interleavedDepth + 1
 	for _, c := range []struct {
 		left, right []int
 		spare       int
 	}{
-		{[]int{2, rows, depth}, []int{depth, wovenColumns + 1}, 1},
-		{[]int{rows, depth}, []int{2, depth, wovenColumns}, 0},
-		{[]int{5, depth}, []int{depth, wovenColumns}, rows},
+		{[]int{2, rows, depth}, []int{depth, interleavedColumns + 1}, 1},
+		{[]int{rows, depth}, []int{2, depth, interleavedColumns}, 0},
+		{[]int{5, depth}, []int{depth, interleavedColumns}, rows},
 	} {
 		r := newRig(t)
 		left := r.normal(c.left...)

@@ -5,48 +5,48 @@ import (
 	"github.com/heddle/heddle/internal/op"
 )
 
-// A recurrence is the state of a recurrent op, and the stretches of a run's tokens
+// A recurrence is the state of a recurrent op, and the segments of a run's tokens
 // that each write one slot. A token is computed in the same way wherever it lies in
-// its stretch, so no result depends on how a sequence is cut into batches.
+// its segment, so no result depends on how a sequence is cut into batches.
 type recurrence struct {
 	state           []float32
 	slots, slotSize int
 	from, to        []int32
 	tokens          *op.Value
-	stretches       []interval
+	segments        []interval
 }
 
 func (b builder) recurrence() *recurrence {
 	state, from, to := b.In[0], b.In[len(b.In)-2], b.In[len(b.In)-1]
 	return &recurrence{
 		state: b.floats(state), slots: state.Shape[0], slotSize: state.Shape[1:].Elements(),
-		from: b.ints(from), to: b.ints(to), tokens: to, stretches: step.Scratch[interval](b.Builder, to.Shape[0]),
+		from: b.ints(from), to: b.ints(to), tokens: to, segments: step.Scratch[interval](b.Builder, to.Shape[0]),
 	}
 }
 
-// begin checks a run's slots and finds its stretches. It returns the number of tokens.
+// begin checks a run's slots and finds its segments. It returns the number of tokens.
 func (r *recurrence) begin(counts []int) int {
-	r.stretches = r.stretches[:0]
+	r.segments = r.segments[:0]
 	to := r.to[:r.tokens.Size(0, counts)]
 	for token, slot := range to {
 		if step.Index(slot, r.slots); r.from[token] != op.Fresh {
 			step.Index(r.from[token], r.slots)
 		}
 		if token == 0 || slot != to[token-1] {
-			r.stretches = append(r.stretches, interval{lo: token})
+			r.segments = append(r.segments, interval{lo: token})
 		}
-		r.stretches[len(r.stretches)-1].hi = token + 1
+		r.segments[len(r.segments)-1].hi = token + 1
 	}
 	return len(to)
 }
 
-// stateBytes returns what the run's stretches read and write of the state.
-func (r *recurrence) stateBytes() int64 { return 2 * 4 * int64(len(r.stretches)) * int64(r.slotSize) }
+// stateBytes returns what the run's segments read and write of the state.
+func (r *recurrence) stateBytes() int64 { return 2 * 4 * int64(len(r.segments)) * int64(r.slotSize) }
 
-// resume returns some elements of the slot that a stretch writes, having set them
+// resume returns some elements of the slot that a segment writes, having set them
 // to those of the slot that it continues.
-func (r *recurrence) resume(stretch, elements interval) []float32 {
-	from, to := int(r.from[stretch.lo]), int(r.to[stretch.lo])
+func (r *recurrence) resume(segment, elements interval) []float32 {
+	from, to := int(r.from[segment.lo]), int(r.to[segment.lo])
 	own := rowOf(r.state, to, r.slotSize)[elements.lo:elements.hi]
 	if from == op.Fresh {
 		clear(own)

@@ -10,15 +10,15 @@ import (
 	"github.com/heddle/heddle/tensor"
 )
 
-// turns is the op that computes a RoPE's scaled cosines and sines [tokens, 2×pairs]
+// cosSin is the op that computes a RoPE's scaled cosines and sines [tokens, 2×pairs]
 // from its positions and frequencies, in the order that vec.Rotate takes.
-type turns struct{ op.RoPE }
+type cosSin struct{ op.RoPE }
 
-func (turns) String() string { return "RoPE angles" }
+func (cosSin) String() string { return "RoPE angles" }
 
-// shareTurns gives each node that rotates one more operand, its turns. The
-// layers of a model all turn alike, so a run computes them once.
-func shareTurns(nodes []*op.Node) (rewritten []*op.Node) {
+// shareCosSin gives each node that rotates one more operand, its cosSin. The
+// layers of a model all rotate alike, so a run computes them once.
+func shareCosSin(nodes []*op.Node) (rewritten []*op.Node) {
 	type key struct {
 		op.RoPE
 		positions   *op.Value
@@ -35,7 +35,7 @@ func shareTurns(nodes []*op.Node) (rewritten []*op.Node) {
 				shape := tensor.Shape{positions.Shape[0], 2 * rotation.Frequencies.Shape[0]}
 				known[k] = &op.Value{Type: tensor.F32, Shape: shape, Dim: positions.Dim}
 				in := []*op.Value{positions, rotation.Frequencies}
-				rewritten = append(rewritten, &op.Node{Op: turns{k.RoPE}, In: in, Out: []*op.Value{known[k]}})
+				rewritten = append(rewritten, &op.Node{Op: cosSin{k.RoPE}, In: in, Out: []*op.Value{known[k]}})
 			}
 			n = &op.Node{Op: n.Op, In: append(slices.Clip(n.In), known[k]), Out: n.Out}
 		}
@@ -57,7 +57,7 @@ func rotationOf(n *op.Node) (rotation *fuse.Rotation, positions *op.Value) {
 // sincosCost is about how many multiply-adds take as long as one math.Sincos.
 const sincosCost = 512
 
-func (b builder) turns(o turns) {
+func (b builder) cosSin(o cosSin) {
 	positions, frequencies, table := b.ints(b.In[0]), b.floats(b.In[1]), b.floats(b.Out[0])
 	pairs, scale := b.In[1].Shape[0], float64(o.Scale)
 	b.eachRow(b.Out[0].Rows, pairs*sincosCost, func(_, token int) {
@@ -73,7 +73,7 @@ func (b builder) turns(o turns) {
 	})
 }
 
-// rotator returns the function that turns one head of a token, in place or not.
+// rotator returns the function that rotates one head of a token, in place or not.
 func (b builder) rotator(o op.RoPE) func(dst, head []float32, token int) {
 	shared := b.In[len(b.In)-1]
 	table, n := b.floats(shared), shared.Shape[1]

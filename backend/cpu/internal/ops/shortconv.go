@@ -8,10 +8,10 @@ import (
 
 const (
 	// convChannels is the width of an item of a short convolution: enough of each
-	// row to prefetch, and few enough that the taps stay in the first-level cache.
+	// row to prefetch, and few enough that the taps stay in the L1 cache.
 	convChannels = 1024
 
-	// convTokens is its height. Only a stretch's first item then meets the state.
+	// convTokens is its height. Only a segment's first item then meets the state.
 	convTokens = 4 * op.MaxTaps
 )
 
@@ -22,7 +22,7 @@ type shortConv struct {
 	silu            bool
 	earlier         int // taps before a token's own
 	x, filters, out vec.Matrix
-	seams           [][]float32 // for each worker: the state, followed by the first tokens
+	joined          [][]float32 // for each worker: the state, followed by the first tokens
 }
 
 func (b builder) shortConv(o op.ShortConv) {
@@ -34,14 +34,14 @@ func (b builder) shortConv(o op.ShortConv) {
 		matrix(b.floats(b.In[1]), channels), matrix(filters, channels), matrix(b.floats(b.Out[0]), channels),
 		b.workerScratch(2 * earlier * min(channels, convChannels)),
 	}
-	type piece struct{ stretch, tokens interval }
+	type piece struct{ segment, tokens interval }
 	pieces, blocks := step.Scratch[piece](b.Builder, b.In[1].Shape[0]), step.Ceil(channels, convChannels)
 	b.Add(step.Step{
 		Name: b.name,
 		Begin: func(counts []int) step.Work {
 			elements := int64(c.begin(counts) * channels)
 			pieces = pieces[:0]
-			for _, s := range c.stretches {
+			for _, s := range c.segments {
 				for first := s.lo; first < s.hi; first += convTokens {
 					pieces = append(pieces, piece{s, interval{first, first + convTokens}.within(s)})
 				}
@@ -50,8 +50,8 @@ func (b builder) shortConv(o op.ShortConv) {
 		},
 		Task: func(worker, item int) {
 			p, own := pieces[item/blocks], part(item%blocks, channels, convChannels)
-			if p.tokens.lo == p.stretch.lo {
-				p.tokens.lo = c.join(c.seams[worker], p.stretch, own)
+			if p.tokens.lo == p.segment.lo {
+				p.tokens.lo = c.join(c.joined[worker], p.segment, own)
 			}
 			for token := p.tokens.lo; token < p.tokens.hi; token++ {
 				c.convolve(token, c.x.From(token-earlier, own.lo), own)
@@ -60,22 +60,22 @@ func (b builder) shortConv(o op.ShortConv) {
 	})
 }
 
-// join computes those of a stretch's tokens that reach into the state, and leaves
-// the stretch's last rows there. It returns the next token.
-func (c *shortConv) join(scratch []float32, stretch, channels interval) int {
-	n, first := channels.len(), min(c.earlier, stretch.len())
-	state, seam := c.resume(stretch, interval{channels.lo * c.earlier, channels.hi * c.earlier}), matrix(scratch, n)
+// join computes those of a segment's tokens that reach into the state, and leaves
+// the segment's last rows there. It returns the next token.
+func (c *shortConv) join(scratch []float32, segment, channels interval) int {
+	n, first := channels.len(), min(c.earlier, segment.len())
+	state, seam := c.resume(segment, interval{channels.lo * c.earlier, channels.hi * c.earlier}), matrix(scratch, n)
 	copy(seam.Data, state)
-	c.k.Copy(seam.From(c.earlier, 0), c.x.From(stretch.lo, channels.lo), first, n)
+	c.k.Copy(seam.From(c.earlier, 0), c.x.From(segment.lo, channels.lo), first, n)
 	for i := range first {
-		c.convolve(stretch.lo+i, seam.From(i, 0), channels)
+		c.convolve(segment.lo+i, seam.From(i, 0), channels)
 	}
 	last := seam.From(first, 0)
-	if first < stretch.len() {
-		last = c.x.From(stretch.hi-c.earlier, channels.lo)
+	if first < segment.len() {
+		last = c.x.From(segment.hi-c.earlier, channels.lo)
 	}
 	c.k.Copy(matrix(state, n), last, c.earlier, n)
-	return stretch.lo + first
+	return segment.lo + first
 }
 
 // convolve computes some channels of a token from the rows under its taps.

@@ -18,7 +18,7 @@ const (
 	streamingRows = 12
 
 	// blockTiles make the rows of an item's products. More would push what the
-	// item has spread out of the second-level cache.
+	// item has transformed out of the L2 cache.
 	blockTiles = 30
 )
 
@@ -43,7 +43,7 @@ func chooseWinograd(o fuse.ConvBlock) (best vec.Winograd) {
 }
 
 // tiling is a convolution by Winograd's method. An item is a block of tiles and a
-// unit of filters. A worker spreads the tiles itself, and keeps them for its next
+// unit of filters. A worker transforms the tiles itself, and keeps them for its next
 // item, so the method needs no barrier and its data stays in one core's cache.
 type tiling struct {
 	*convolution
@@ -53,9 +53,9 @@ type tiling struct {
 }
 
 type tilingSpace struct {
-	spread, products positions
-	padded           []float32 // the input of a tile at an edge
-	tile             []float32
+	inputTransform, products positions
+	padded                   []float32 // the input of a tile at an edge
+	tile                     []float32
 }
 
 // positions hold a matrix for each position, with a row for each tile of a block.
@@ -77,7 +77,7 @@ func (c *convolution) addWinograd(b builder) {
 		apart := vec.OddLines(limit * columns)
 		return positions{b.scratch(t.side * t.side * apart), columns, apart}
 	}
-	c.hire(b, t.size)
+	c.reservePatches(b, t.size)
 	for range b.Workers {
 		t.spaces = append(t.spaces, tilingSpace{
 			newPositions(vec.OddLines(c.inputs)), newPositions(c.unitColumns()),
@@ -99,10 +99,10 @@ func (c *convolution) addWinograd(b builder) {
 			tiles := part(block, total, size)
 			if w.holds != block {
 				w.holds = block
-				t.spreadInput(space, tiles)
+				t.transformInput(space, tiles)
 			}
 			t.multiplyPositions(w, space, tiles.len(), unit)
-			t.gatherTiles(w, space, tiles, part(unit, c.outputs, c.unitFilters()))
+			t.transformOutput(w, space, tiles, part(unit, c.outputs, c.unitFilters()))
 		},
 	})
 }
@@ -113,7 +113,7 @@ func (t *tiling) corner(tile int) (image, y, x int) {
 	return line / t.tilesDown, line % t.tilesDown * t.size, tile % t.tilesAcross * t.size
 }
 
-func (t *tiling) spreadInput(space *tilingSpace, tiles interval) {
+func (t *tiling) transformInput(space *tilingSpace, tiles interval) {
 	for tile := tiles.lo; tile < tiles.hi; tile++ {
 		image, y, x := t.corner(tile)
 		y, x = t.down.at(y, 0), t.across.at(x, 0)
@@ -126,7 +126,7 @@ func (t *tiling) spreadInput(space *tilingSpace, tiles interval) {
 			t.k.Copy(matrix(space.padded, input.RowStep).From(rows.lo-y, (columns.lo-x)*t.inputs),
 				matrix(t.in.from(image, rows.lo, columns.lo), t.in.width*t.inputs), rows.len(), columns.len()*t.inputs)
 		}
-		t.k.Spread(t.winograd, space.spread.of(tile-tiles.lo), input, t.inputs)
+		t.k.TransformInput(t.winograd, space.inputTransform.of(tile-tiles.lo), input, t.inputs)
 	}
 }
 
@@ -135,17 +135,17 @@ func (t *tiling) multiplyPositions(w *convWorker, space *tilingSpace, tiles, uni
 	filters := rowOf(t.packed, unit, t.unitElements())[columns*t.depth():]
 	for position := range t.side * t.side {
 		t.k.MultiplyDeep(&vec.Product{
-			C: space.products.at(position), A: space.spread.at(position),
+			C: space.products.at(position), A: space.inputTransform.at(position),
 			B:    vec.Panels{Data: view.Bytes(rowOf(filters, position, columns*t.inputs)), Stride: t.inputs},
 			Rows: tiles, Panels: columns / t.k.PanelWidth, Runs: w.runs,
 		}, t.inputs)
 	}
 }
 
-func (t *tiling) gatherTiles(w *convWorker, space *tilingSpace, tiles, channels interval) {
+func (t *tiling) transformOutput(w *convWorker, space *tilingSpace, tiles, channels interval) {
 	sums := vec.Pixels{Data: space.tile, RowStep: t.size * productColumns, ColumnStep: productColumns}
 	for tile := tiles.lo; tile < tiles.hi; tile++ {
-		finite := t.k.Gather(t.winograd, sums, space.products.of(tile-tiles.lo), channels.len())
+		finite := t.k.TransformOutput(t.winograd, sums, space.products.of(tile-tiles.lo), channels.len())
 		image, y, x := t.corner(tile)
 		for row := range min(t.size, t.out.height-y) {
 			first := (image*t.out.height+y+row)*t.out.width + x
@@ -153,7 +153,7 @@ func (t *tiling) gatherTiles(w *convWorker, space *tilingSpace, tiles, channels 
 			if finite {
 				t.finish(matrix(sums.Data[row*sums.RowStep:], sums.ColumnStep), pixels, channels)
 			} else {
-				t.unfold(w, pixels, 0)
+				t.im2col(w, pixels, 0)
 				t.multiply(w, pixels, 0, channels)
 			}
 		}

@@ -58,7 +58,7 @@ const (
 
 // A Layout arranges one type of weight for one instruction set.
 type Layout struct {
-	Family
+	Class
 	Input
 	Format *block.Format
 	Rows   int // in a panel
@@ -107,7 +107,7 @@ const (
 
 // New returns the layout of a type for an instruction set.
 func New(f *block.Format, level isa.Level) *Layout {
-	l := &Layout{Family: familyOf(f), Format: f, Rows: 16}
+	l := &Layout{Class: classOf(f), Format: f, Rows: 16}
 	l.Codes, l.Scales = split(l.Bits, ChunkQuads), split(l.ScaleBits, l.ScaleQuads())
 	l.TokenGroup, l.Run = 4, min(l.Group, Chunk)/Quad
 	if l.Size == Chunk {

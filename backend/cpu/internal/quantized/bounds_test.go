@@ -50,8 +50,8 @@ func tryKernels(k *assembly, l *packed.Layout, fenced func(bytes int) []byte) {
 	if k.putCodes != nil {
 		k.putCodes(bytes(panelBytes-packed.Quad*(l.Rows-packed.PackRows)), bytes(packed.PackRows*blocks*l.Size), blocks)
 	}
-	if k.multiplyStrands != nil {
-		k.multiplyStrands(tile(matrix.Strands), bytes(matrix.Strands*panelBytes), table, group(1), blocks, panelBytes)
+	if k.multiplyStreams != nil {
+		k.multiplyStreams(tile(matrix.Streams), bytes(matrix.Streams*panelBytes), table, group(1), blocks, panelBytes)
 	}
 	if k.expand != nil {
 		k.expand(bytes(expandedBytes), panel, table, blocks)

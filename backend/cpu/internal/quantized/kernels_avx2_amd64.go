@@ -17,10 +17,10 @@ func multiplyQ8_0AVX2(out *float32, panel *byte, table *byte, group *byte, block
 //go:noescape
 func putCodesQ8_0AVX2(panel *byte, codes *byte, blocks int)
 
-// multiplyStrandsQ8_0AVX2 adds the products of one token and a panel from each strand to a tile.
+// multiplyStreamsQ8_0AVX2 adds the products of one token and a panel from each stream to a tile.
 //
 //go:noescape
-func multiplyStrandsQ8_0AVX2(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
+func multiplyStreamsQ8_0AVX2(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
 
 // quantizeQ4_0AVX2 quantizes one token of a group.
 //
@@ -37,10 +37,10 @@ func multiplyQ4_0AVX2(out *float32, panel *byte, table *byte, group *byte, block
 //go:noescape
 func putCodesQ4_0AVX2(panel *byte, codes *byte, blocks int)
 
-// multiplyStrandsQ4_0AVX2 adds the products of one token and a panel from each strand to a tile.
+// multiplyStreamsQ4_0AVX2 adds the products of one token and a panel from each stream to a tile.
 //
 //go:noescape
-func multiplyStrandsQ4_0AVX2(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
+func multiplyStreamsQ4_0AVX2(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
 
 // expandQ4_0AVX2 widens packed blocks, for many tokens to use.
 //
@@ -67,10 +67,10 @@ func multiplyQ4_1AVX2(out *float32, panel *byte, table *byte, group *byte, block
 //go:noescape
 func putCodesQ4_1AVX2(panel *byte, codes *byte, blocks int)
 
-// multiplyStrandsQ4_1AVX2 adds the products of one token and a panel from each strand to a tile.
+// multiplyStreamsQ4_1AVX2 adds the products of one token and a panel from each stream to a tile.
 //
 //go:noescape
-func multiplyStrandsQ4_1AVX2(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
+func multiplyStreamsQ4_1AVX2(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
 
 // expandQ4_1AVX2 widens packed blocks, for many tokens to use.
 //
@@ -97,10 +97,10 @@ func multiplyQ5_0AVX2(out *float32, panel *byte, table *byte, group *byte, block
 //go:noescape
 func putCodesQ5_0AVX2(panel *byte, codes *byte, blocks int)
 
-// multiplyStrandsQ5_0AVX2 adds the products of one token and a panel from each strand to a tile.
+// multiplyStreamsQ5_0AVX2 adds the products of one token and a panel from each stream to a tile.
 //
 //go:noescape
-func multiplyStrandsQ5_0AVX2(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
+func multiplyStreamsQ5_0AVX2(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
 
 // expandQ5_0AVX2 widens packed blocks, for many tokens to use.
 //
@@ -117,10 +117,10 @@ func multiplyQ5_1AVX2(out *float32, panel *byte, table *byte, group *byte, block
 //go:noescape
 func putCodesQ5_1AVX2(panel *byte, codes *byte, blocks int)
 
-// multiplyStrandsQ5_1AVX2 adds the products of one token and a panel from each strand to a tile.
+// multiplyStreamsQ5_1AVX2 adds the products of one token and a panel from each stream to a tile.
 //
 //go:noescape
-func multiplyStrandsQ5_1AVX2(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
+func multiplyStreamsQ5_1AVX2(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
 
 // expandQ5_1AVX2 widens packed blocks, for many tokens to use.
 //
@@ -142,10 +142,10 @@ func multiplyQ4_KAVX2(out *float32, panel *byte, table *byte, group *byte, block
 //go:noescape
 func putCodesQ4_KAVX2(panel *byte, codes *byte, blocks int)
 
-// multiplyStrandsQ4_KAVX2 adds the products of one token and a panel from each strand to a tile.
+// multiplyStreamsQ4_KAVX2 adds the products of one token and a panel from each stream to a tile.
 //
 //go:noescape
-func multiplyStrandsQ4_KAVX2(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
+func multiplyStreamsQ4_KAVX2(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
 
 // expandQ4_KAVX2 widens packed blocks, for many tokens to use.
 //
@@ -172,10 +172,10 @@ func multiplyQ5_KAVX2(out *float32, panel *byte, table *byte, group *byte, block
 //go:noescape
 func putCodesQ5_KAVX2(panel *byte, codes *byte, blocks int)
 
-// multiplyStrandsQ5_KAVX2 adds the products of one token and a panel from each strand to a tile.
+// multiplyStreamsQ5_KAVX2 adds the products of one token and a panel from each stream to a tile.
 //
 //go:noescape
-func multiplyStrandsQ5_KAVX2(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
+func multiplyStreamsQ5_KAVX2(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
 
 // expandQ5_KAVX2 widens packed blocks, for many tokens to use.
 //
@@ -202,10 +202,10 @@ func multiplyQ6_KAVX2(out *float32, panel *byte, table *byte, group *byte, block
 //go:noescape
 func putCodesQ6_KAVX2(panel *byte, codes *byte, blocks int)
 
-// multiplyStrandsQ6_KAVX2 adds the products of one token and a panel from each strand to a tile.
+// multiplyStreamsQ6_KAVX2 adds the products of one token and a panel from each stream to a tile.
 //
 //go:noescape
-func multiplyStrandsQ6_KAVX2(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
+func multiplyStreamsQ6_KAVX2(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
 
 // expandQ6_KAVX2 widens packed blocks, for many tokens to use.
 //
@@ -232,10 +232,10 @@ func multiplyQ2_KAVX2(out *float32, panel *byte, table *byte, group *byte, block
 //go:noescape
 func putCodesQ2_KAVX2(panel *byte, codes *byte, blocks int)
 
-// multiplyStrandsQ2_KAVX2 adds the products of one token and a panel from each strand to a tile.
+// multiplyStreamsQ2_KAVX2 adds the products of one token and a panel from each stream to a tile.
 //
 //go:noescape
-func multiplyStrandsQ2_KAVX2(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
+func multiplyStreamsQ2_KAVX2(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
 
 // expandQ2_KAVX2 widens packed blocks, for many tokens to use.
 //
@@ -262,10 +262,10 @@ func multiplyQ3_KAVX2(out *float32, panel *byte, table *byte, group *byte, block
 //go:noescape
 func putCodesQ3_KAVX2(panel *byte, codes *byte, blocks int)
 
-// multiplyStrandsQ3_KAVX2 adds the products of one token and a panel from each strand to a tile.
+// multiplyStreamsQ3_KAVX2 adds the products of one token and a panel from each stream to a tile.
 //
 //go:noescape
-func multiplyStrandsQ3_KAVX2(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
+func multiplyStreamsQ3_KAVX2(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
 
 // expandQ3_KAVX2 widens packed blocks, for many tokens to use.
 //
@@ -277,10 +277,10 @@ func expandQ3_KAVX2(dst *byte, panel *byte, table *byte, blocks int)
 //go:noescape
 func multiplyIQ4_NLAVX2(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)
 
-// multiplyStrandsIQ4_NLAVX2 adds the products of one token and a panel from each strand to a tile.
+// multiplyStreamsIQ4_NLAVX2 adds the products of one token and a panel from each stream to a tile.
 //
 //go:noescape
-func multiplyStrandsIQ4_NLAVX2(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
+func multiplyStreamsIQ4_NLAVX2(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
 
 // expandIQ4_NLAVX2 widens packed blocks, for many tokens to use.
 //
@@ -307,10 +307,10 @@ func multiplyIQ4_XSAVX2(out *float32, panel *byte, table *byte, group *byte, blo
 //go:noescape
 func putCodesIQ4_XSAVX2(panel *byte, codes *byte, blocks int)
 
-// multiplyStrandsIQ4_XSAVX2 adds the products of one token and a panel from each strand to a tile.
+// multiplyStreamsIQ4_XSAVX2 adds the products of one token and a panel from each stream to a tile.
 //
 //go:noescape
-func multiplyStrandsIQ4_XSAVX2(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
+func multiplyStreamsIQ4_XSAVX2(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
 
 // expandIQ4_XSAVX2 widens packed blocks, for many tokens to use.
 //
@@ -337,10 +337,10 @@ func multiplyMXFP4AVX2(out *float32, panel *byte, table *byte, group *byte, bloc
 //go:noescape
 func putCodesMXFP4AVX2(panel *byte, codes *byte, blocks int)
 
-// multiplyStrandsMXFP4AVX2 adds the products of one token and a panel from each strand to a tile.
+// multiplyStreamsMXFP4AVX2 adds the products of one token and a panel from each stream to a tile.
 //
 //go:noescape
-func multiplyStrandsMXFP4AVX2(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
+func multiplyStreamsMXFP4AVX2(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
 
 // expandMXFP4AVX2 widens packed blocks, for many tokens to use.
 //
@@ -362,10 +362,10 @@ func multiplyNVFP4AVX2(out *float32, panel *byte, table *byte, group *byte, bloc
 //go:noescape
 func putCodesNVFP4AVX2(panel *byte, codes *byte, blocks int)
 
-// multiplyStrandsNVFP4AVX2 adds the products of one token and a panel from each strand to a tile.
+// multiplyStreamsNVFP4AVX2 adds the products of one token and a panel from each stream to a tile.
 //
 //go:noescape
-func multiplyStrandsNVFP4AVX2(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
+func multiplyStreamsNVFP4AVX2(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
 
 // expandNVFP4AVX2 widens packed blocks, for many tokens to use.
 //
@@ -442,10 +442,10 @@ func multiplyQ2_0AVX2(out *float32, panel *byte, table *byte, group *byte, block
 //go:noescape
 func putCodesQ2_0AVX2(panel *byte, codes *byte, blocks int)
 
-// multiplyStrandsQ2_0AVX2 adds the products of one token and a panel from each strand to a tile.
+// multiplyStreamsQ2_0AVX2 adds the products of one token and a panel from each stream to a tile.
 //
 //go:noescape
-func multiplyStrandsQ2_0AVX2(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
+func multiplyStreamsQ2_0AVX2(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
 
 // expandQ2_0AVX2 widens packed blocks, for many tokens to use.
 //
@@ -467,10 +467,10 @@ func multiplyQ1_0AVX2(out *float32, panel *byte, table *byte, group *byte, block
 //go:noescape
 func putCodesQ1_0AVX2(panel *byte, codes *byte, blocks int)
 
-// multiplyStrandsQ1_0AVX2 adds the products of one token and a panel from each strand to a tile.
+// multiplyStreamsQ1_0AVX2 adds the products of one token and a panel from each stream to a tile.
 //
 //go:noescape
-func multiplyStrandsQ1_0AVX2(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
+func multiplyStreamsQ1_0AVX2(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
 
 // expandQ1_0AVX2 widens packed blocks, for many tokens to use.
 //

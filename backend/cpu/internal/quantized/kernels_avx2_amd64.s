@@ -893,9 +893,9 @@ block6:
 	VZEROUPPER
 	RET
 
-// func multiplyStrandsQ8_0AVX2(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
+// func multiplyStreamsQ8_0AVX2(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
 // Requires: AVX, AVX2, F16C, FMA3, MMX+
-TEXT ·multiplyStrandsQ8_0AVX2(SB), $544-48
+TEXT ·multiplyStreamsQ8_0AVX2(SB), $544-48
 	MOVQ panel+8(FP), AX
 	MOVQ stride+40(FP), CX
 	LEAQ (AX)(CX*1), DX
@@ -2096,9 +2096,9 @@ block13:
 	VZEROUPPER
 	RET
 
-// func multiplyStrandsQ4_0AVX2(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
+// func multiplyStreamsQ4_0AVX2(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
 // Requires: AVX, AVX2, F16C, FMA3, MMX+
-TEXT ·multiplyStrandsQ4_0AVX2(SB), $544-48
+TEXT ·multiplyStreamsQ4_0AVX2(SB), $544-48
 	MOVQ    panel+8(FP), AX
 	VMOVUPS lanes8_0f0f0f0f<>+0(SB), Y0
 	MOVQ    stride+40(FP), CX
@@ -3718,9 +3718,9 @@ block22:
 	VZEROUPPER
 	RET
 
-// func multiplyStrandsQ4_1AVX2(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
+// func multiplyStreamsQ4_1AVX2(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
 // Requires: AVX, AVX2, F16C, FMA3, MMX+
-TEXT ·multiplyStrandsQ4_1AVX2(SB), $800-48
+TEXT ·multiplyStreamsQ4_1AVX2(SB), $800-48
 	MOVQ    panel+8(FP), AX
 	VMOVUPS lanes8_0f0f0f0f<>+0(SB), Y0
 	MOVQ    stride+40(FP), CX
@@ -5500,9 +5500,9 @@ block31:
 	VZEROUPPER
 	RET
 
-// func multiplyStrandsQ5_0AVX2(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
+// func multiplyStreamsQ5_0AVX2(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
 // Requires: AVX, AVX2, F16C, FMA3, MMX+
-TEXT ·multiplyStrandsQ5_0AVX2(SB), $544-48
+TEXT ·multiplyStreamsQ5_0AVX2(SB), $544-48
 	MOVQ    panel+8(FP), AX
 	VMOVUPS lanes8_1f1f1f1f<>+0(SB), Y0
 	MOVQ    stride+40(FP), CX
@@ -6986,9 +6986,9 @@ block38:
 	VZEROUPPER
 	RET
 
-// func multiplyStrandsQ5_1AVX2(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
+// func multiplyStreamsQ5_1AVX2(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
 // Requires: AVX, AVX2, F16C, FMA3, MMX+
-TEXT ·multiplyStrandsQ5_1AVX2(SB), $800-48
+TEXT ·multiplyStreamsQ5_1AVX2(SB), $800-48
 	MOVQ    panel+8(FP), AX
 	VMOVUPS lanes8_1f1f1f1f<>+0(SB), Y0
 	MOVQ    stride+40(FP), CX
@@ -8698,9 +8698,9 @@ chunk53:
 	VZEROUPPER
 	RET
 
-// func multiplyStrandsQ4_KAVX2(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
+// func multiplyStreamsQ4_KAVX2(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
 // Requires: AVX, AVX2, F16C, FMA3, MMX+
-TEXT ·multiplyStrandsQ4_KAVX2(SB), $4640-48
+TEXT ·multiplyStreamsQ4_KAVX2(SB), $4640-48
 	MOVQ    panel+8(FP), AX
 	VMOVUPS lanes8_0f0f0f0f<>+0(SB), Y0
 	MOVQ    stride+40(FP), CX
@@ -10907,9 +10907,9 @@ chunk75:
 	VZEROUPPER
 	RET
 
-// func multiplyStrandsQ5_KAVX2(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
+// func multiplyStreamsQ5_KAVX2(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
 // Requires: AVX, AVX2, F16C, FMA3, MMX+
-TEXT ·multiplyStrandsQ5_KAVX2(SB), $4640-48
+TEXT ·multiplyStreamsQ5_KAVX2(SB), $4640-48
 	MOVQ    panel+8(FP), AX
 	VMOVUPS lanes8_1f1f1f1f<>+0(SB), Y0
 	MOVQ    stride+40(FP), CX
@@ -13316,9 +13316,9 @@ chunk94:
 	VZEROUPPER
 	RET
 
-// func multiplyStrandsQ6_KAVX2(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
+// func multiplyStreamsQ6_KAVX2(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
 // Requires: AVX, AVX2, F16C, FMA3, MMX+
-TEXT ·multiplyStrandsQ6_KAVX2(SB), $4640-48
+TEXT ·multiplyStreamsQ6_KAVX2(SB), $4640-48
 	MOVQ    panel+8(FP), AX
 	VMOVUPS lanes8_3f3f3f3f<>+0(SB), Y0
 	MOVQ    stride+40(FP), CX
@@ -15717,9 +15717,9 @@ chunk114:
 	VZEROUPPER
 	RET
 
-// func multiplyStrandsQ2_KAVX2(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
+// func multiplyStreamsQ2_KAVX2(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
 // Requires: AVX, AVX2, F16C, FMA3, MMX+
-TEXT ·multiplyStrandsQ2_KAVX2(SB), $8736-48
+TEXT ·multiplyStreamsQ2_KAVX2(SB), $8736-48
 	MOVQ    panel+8(FP), AX
 	VMOVUPS lanes8_03030303<>+0(SB), Y0
 	MOVQ    stride+40(FP), CX
@@ -18170,9 +18170,9 @@ chunk133:
 	VZEROUPPER
 	RET
 
-// func multiplyStrandsQ3_KAVX2(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
+// func multiplyStreamsQ3_KAVX2(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
 // Requires: AVX, AVX2, F16C, FMA3, MMX+
-TEXT ·multiplyStrandsQ3_KAVX2(SB), $4640-48
+TEXT ·multiplyStreamsQ3_KAVX2(SB), $4640-48
 	MOVQ    panel+8(FP), AX
 	VMOVUPS lanes8_07070707<>+0(SB), Y0
 	MOVQ    stride+40(FP), CX
@@ -19838,9 +19838,9 @@ done140:
 	VZEROUPPER
 	RET
 
-// func multiplyStrandsIQ4_NLAVX2(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
+// func multiplyStreamsIQ4_NLAVX2(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
 // Requires: AVX, AVX2, F16C, FMA3, MMX+
-TEXT ·multiplyStrandsIQ4_NLAVX2(SB), $544-48
+TEXT ·multiplyStreamsIQ4_NLAVX2(SB), $544-48
 	MOVQ           panel+8(FP), AX
 	VMOVUPS        lanes8_0f0f0f0f<>+0(SB), Y0
 	MOVQ           table+16(FP), CX
@@ -21935,9 +21935,9 @@ chunk155:
 	VZEROUPPER
 	RET
 
-// func multiplyStrandsIQ4_XSAVX2(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
+// func multiplyStreamsIQ4_XSAVX2(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
 // Requires: AVX, AVX2, F16C, FMA3, MMX+
-TEXT ·multiplyStrandsIQ4_XSAVX2(SB), $2592-48
+TEXT ·multiplyStreamsIQ4_XSAVX2(SB), $2592-48
 	MOVQ           panel+8(FP), AX
 	VMOVUPS        lanes8_0f0f0f0f<>+0(SB), Y0
 	MOVQ           table+16(FP), CX
@@ -23984,9 +23984,9 @@ block168:
 	VZEROUPPER
 	RET
 
-// func multiplyStrandsMXFP4AVX2(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
+// func multiplyStreamsMXFP4AVX2(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
 // Requires: AVX, AVX2, FMA3, MMX+
-TEXT ·multiplyStrandsMXFP4AVX2(SB), $544-48
+TEXT ·multiplyStreamsMXFP4AVX2(SB), $544-48
 	MOVQ           panel+8(FP), AX
 	VMOVUPS        lanes8_0f0f0f0f<>+0(SB), Y0
 	MOVQ           table+16(FP), CX
@@ -25563,9 +25563,9 @@ chunk180:
 	VZEROUPPER
 	RET
 
-// func multiplyStrandsNVFP4AVX2(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
+// func multiplyStreamsNVFP4AVX2(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
 // Requires: AVX, AVX2, F16C, FMA3, MMX+
-TEXT ·multiplyStrandsNVFP4AVX2(SB), $1568-48
+TEXT ·multiplyStreamsNVFP4AVX2(SB), $1568-48
 	MOVQ           panel+8(FP), AX
 	VMOVUPS        lanes8_0f0f0f0f<>+0(SB), Y0
 	MOVQ           table+16(FP), CX
@@ -30985,9 +30985,9 @@ chunk235:
 	VZEROUPPER
 	RET
 
-// func multiplyStrandsQ2_0AVX2(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
+// func multiplyStreamsQ2_0AVX2(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
 // Requires: AVX, AVX2, F16C, FMA3, MMX+
-TEXT ·multiplyStrandsQ2_0AVX2(SB), $544-48
+TEXT ·multiplyStreamsQ2_0AVX2(SB), $544-48
 	MOVQ    panel+8(FP), AX
 	VMOVUPS lanes8_03030303<>+0(SB), Y0
 	MOVQ    stride+40(FP), CX
@@ -32543,9 +32543,9 @@ chunk250:
 	VZEROUPPER
 	RET
 
-// func multiplyStrandsQ1_0AVX2(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
+// func multiplyStreamsQ1_0AVX2(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
 // Requires: AVX, AVX2, F16C, FMA3, MMX+
-TEXT ·multiplyStrandsQ1_0AVX2(SB), $544-48
+TEXT ·multiplyStreamsQ1_0AVX2(SB), $544-48
 	MOVQ           panel+8(FP), AX
 	VMOVUPS        lanes8_01010101<>+0(SB), Y0
 	MOVQ           table+16(FP), CX

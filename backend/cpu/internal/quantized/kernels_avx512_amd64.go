@@ -17,10 +17,10 @@ func multiplyQ8_0AVX512(out *float32, panel *byte, table *byte, group *byte, blo
 //go:noescape
 func putCodesQ8_0AVX512(panel *byte, codes *byte, blocks int)
 
-// multiplyStrandsQ8_0AVX512 adds the products of one token and a panel from each strand to a tile.
+// multiplyStreamsQ8_0AVX512 adds the products of one token and a panel from each stream to a tile.
 //
 //go:noescape
-func multiplyStrandsQ8_0AVX512(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
+func multiplyStreamsQ8_0AVX512(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
 
 // quantizeQ4_0AVX512 quantizes one token of a group.
 //
@@ -37,10 +37,10 @@ func multiplyQ4_0AVX512(out *float32, panel *byte, table *byte, group *byte, blo
 //go:noescape
 func putCodesQ4_0AVX512(panel *byte, codes *byte, blocks int)
 
-// multiplyStrandsQ4_0AVX512 adds the products of one token and a panel from each strand to a tile.
+// multiplyStreamsQ4_0AVX512 adds the products of one token and a panel from each stream to a tile.
 //
 //go:noescape
-func multiplyStrandsQ4_0AVX512(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
+func multiplyStreamsQ4_0AVX512(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
 
 // expandQ4_0AVX512 widens packed blocks, for many tokens to use.
 //
@@ -67,10 +67,10 @@ func multiplyQ4_1AVX512(out *float32, panel *byte, table *byte, group *byte, blo
 //go:noescape
 func putCodesQ4_1AVX512(panel *byte, codes *byte, blocks int)
 
-// multiplyStrandsQ4_1AVX512 adds the products of one token and a panel from each strand to a tile.
+// multiplyStreamsQ4_1AVX512 adds the products of one token and a panel from each stream to a tile.
 //
 //go:noescape
-func multiplyStrandsQ4_1AVX512(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
+func multiplyStreamsQ4_1AVX512(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
 
 // expandQ4_1AVX512 widens packed blocks, for many tokens to use.
 //
@@ -97,10 +97,10 @@ func multiplyQ5_0AVX512(out *float32, panel *byte, table *byte, group *byte, blo
 //go:noescape
 func putCodesQ5_0AVX512(panel *byte, codes *byte, blocks int)
 
-// multiplyStrandsQ5_0AVX512 adds the products of one token and a panel from each strand to a tile.
+// multiplyStreamsQ5_0AVX512 adds the products of one token and a panel from each stream to a tile.
 //
 //go:noescape
-func multiplyStrandsQ5_0AVX512(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
+func multiplyStreamsQ5_0AVX512(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
 
 // expandQ5_0AVX512 widens packed blocks, for many tokens to use.
 //
@@ -117,10 +117,10 @@ func multiplyQ5_1AVX512(out *float32, panel *byte, table *byte, group *byte, blo
 //go:noescape
 func putCodesQ5_1AVX512(panel *byte, codes *byte, blocks int)
 
-// multiplyStrandsQ5_1AVX512 adds the products of one token and a panel from each strand to a tile.
+// multiplyStreamsQ5_1AVX512 adds the products of one token and a panel from each stream to a tile.
 //
 //go:noescape
-func multiplyStrandsQ5_1AVX512(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
+func multiplyStreamsQ5_1AVX512(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
 
 // expandQ5_1AVX512 widens packed blocks, for many tokens to use.
 //
@@ -142,10 +142,10 @@ func multiplyQ4_KAVX512(out *float32, panel *byte, table *byte, group *byte, blo
 //go:noescape
 func putCodesQ4_KAVX512(panel *byte, codes *byte, blocks int)
 
-// multiplyStrandsQ4_KAVX512 adds the products of one token and a panel from each strand to a tile.
+// multiplyStreamsQ4_KAVX512 adds the products of one token and a panel from each stream to a tile.
 //
 //go:noescape
-func multiplyStrandsQ4_KAVX512(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
+func multiplyStreamsQ4_KAVX512(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
 
 // expandQ4_KAVX512 widens packed blocks, for many tokens to use.
 //
@@ -167,10 +167,10 @@ func multiplyQ5_KAVX512(out *float32, panel *byte, table *byte, group *byte, blo
 //go:noescape
 func putCodesQ5_KAVX512(panel *byte, codes *byte, blocks int)
 
-// multiplyStrandsQ5_KAVX512 adds the products of one token and a panel from each strand to a tile.
+// multiplyStreamsQ5_KAVX512 adds the products of one token and a panel from each stream to a tile.
 //
 //go:noescape
-func multiplyStrandsQ5_KAVX512(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
+func multiplyStreamsQ5_KAVX512(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
 
 // expandQ5_KAVX512 widens packed blocks, for many tokens to use.
 //
@@ -192,10 +192,10 @@ func multiplyQ6_KAVX512(out *float32, panel *byte, table *byte, group *byte, blo
 //go:noescape
 func putCodesQ6_KAVX512(panel *byte, codes *byte, blocks int)
 
-// multiplyStrandsQ6_KAVX512 adds the products of one token and a panel from each strand to a tile.
+// multiplyStreamsQ6_KAVX512 adds the products of one token and a panel from each stream to a tile.
 //
 //go:noescape
-func multiplyStrandsQ6_KAVX512(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
+func multiplyStreamsQ6_KAVX512(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
 
 // expandQ6_KAVX512 widens packed blocks, for many tokens to use.
 //
@@ -222,10 +222,10 @@ func multiplyQ2_KAVX512(out *float32, panel *byte, table *byte, group *byte, blo
 //go:noescape
 func putCodesQ2_KAVX512(panel *byte, codes *byte, blocks int)
 
-// multiplyStrandsQ2_KAVX512 adds the products of one token and a panel from each strand to a tile.
+// multiplyStreamsQ2_KAVX512 adds the products of one token and a panel from each stream to a tile.
 //
 //go:noescape
-func multiplyStrandsQ2_KAVX512(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
+func multiplyStreamsQ2_KAVX512(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
 
 // expandQ2_KAVX512 widens packed blocks, for many tokens to use.
 //
@@ -252,10 +252,10 @@ func multiplyQ3_KAVX512(out *float32, panel *byte, table *byte, group *byte, blo
 //go:noescape
 func putCodesQ3_KAVX512(panel *byte, codes *byte, blocks int)
 
-// multiplyStrandsQ3_KAVX512 adds the products of one token and a panel from each strand to a tile.
+// multiplyStreamsQ3_KAVX512 adds the products of one token and a panel from each stream to a tile.
 //
 //go:noescape
-func multiplyStrandsQ3_KAVX512(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
+func multiplyStreamsQ3_KAVX512(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
 
 // expandQ3_KAVX512 widens packed blocks, for many tokens to use.
 //
@@ -267,10 +267,10 @@ func expandQ3_KAVX512(dst *byte, panel *byte, table *byte, blocks int)
 //go:noescape
 func multiplyIQ4_NLAVX512(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)
 
-// multiplyStrandsIQ4_NLAVX512 adds the products of one token and a panel from each strand to a tile.
+// multiplyStreamsIQ4_NLAVX512 adds the products of one token and a panel from each stream to a tile.
 //
 //go:noescape
-func multiplyStrandsIQ4_NLAVX512(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
+func multiplyStreamsIQ4_NLAVX512(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
 
 // expandIQ4_NLAVX512 widens packed blocks, for many tokens to use.
 //
@@ -292,10 +292,10 @@ func multiplyIQ4_XSAVX512(out *float32, panel *byte, table *byte, group *byte, b
 //go:noescape
 func putCodesIQ4_XSAVX512(panel *byte, codes *byte, blocks int)
 
-// multiplyStrandsIQ4_XSAVX512 adds the products of one token and a panel from each strand to a tile.
+// multiplyStreamsIQ4_XSAVX512 adds the products of one token and a panel from each stream to a tile.
 //
 //go:noescape
-func multiplyStrandsIQ4_XSAVX512(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
+func multiplyStreamsIQ4_XSAVX512(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
 
 // expandIQ4_XSAVX512 widens packed blocks, for many tokens to use.
 //
@@ -322,10 +322,10 @@ func multiplyMXFP4AVX512(out *float32, panel *byte, table *byte, group *byte, bl
 //go:noescape
 func putCodesMXFP4AVX512(panel *byte, codes *byte, blocks int)
 
-// multiplyStrandsMXFP4AVX512 adds the products of one token and a panel from each strand to a tile.
+// multiplyStreamsMXFP4AVX512 adds the products of one token and a panel from each stream to a tile.
 //
 //go:noescape
-func multiplyStrandsMXFP4AVX512(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
+func multiplyStreamsMXFP4AVX512(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
 
 // expandMXFP4AVX512 widens packed blocks, for many tokens to use.
 //
@@ -342,10 +342,10 @@ func multiplyNVFP4AVX512(out *float32, panel *byte, table *byte, group *byte, bl
 //go:noescape
 func putCodesNVFP4AVX512(panel *byte, codes *byte, blocks int)
 
-// multiplyStrandsNVFP4AVX512 adds the products of one token and a panel from each strand to a tile.
+// multiplyStreamsNVFP4AVX512 adds the products of one token and a panel from each stream to a tile.
 //
 //go:noescape
-func multiplyStrandsNVFP4AVX512(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
+func multiplyStreamsNVFP4AVX512(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
 
 // expandNVFP4AVX512 widens packed blocks, for many tokens to use.
 //
@@ -417,10 +417,10 @@ func multiplyQ2_0AVX512(out *float32, panel *byte, table *byte, group *byte, blo
 //go:noescape
 func putCodesQ2_0AVX512(panel *byte, codes *byte, blocks int)
 
-// multiplyStrandsQ2_0AVX512 adds the products of one token and a panel from each strand to a tile.
+// multiplyStreamsQ2_0AVX512 adds the products of one token and a panel from each stream to a tile.
 //
 //go:noescape
-func multiplyStrandsQ2_0AVX512(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
+func multiplyStreamsQ2_0AVX512(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
 
 // expandQ2_0AVX512 widens packed blocks, for many tokens to use.
 //
@@ -442,10 +442,10 @@ func multiplyQ1_0AVX512(out *float32, panel *byte, table *byte, group *byte, blo
 //go:noescape
 func putCodesQ1_0AVX512(panel *byte, codes *byte, blocks int)
 
-// multiplyStrandsQ1_0AVX512 adds the products of one token and a panel from each strand to a tile.
+// multiplyStreamsQ1_0AVX512 adds the products of one token and a panel from each stream to a tile.
 //
 //go:noescape
-func multiplyStrandsQ1_0AVX512(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
+func multiplyStreamsQ1_0AVX512(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
 
 // expandQ1_0AVX512 widens packed blocks, for many tokens to use.
 //

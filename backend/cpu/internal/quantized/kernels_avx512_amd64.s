@@ -1094,9 +1094,9 @@ block7:
 	VZEROUPPER
 	RET
 
-// func multiplyStrandsQ8_0AVX512(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
+// func multiplyStreamsQ8_0AVX512(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
 // Requires: AVX, AVX512F, AVX512VNNI, MMX+
-TEXT ·multiplyStrandsQ8_0AVX512(SB), $1088-48
+TEXT ·multiplyStreamsQ8_0AVX512(SB), $1088-48
 	MOVQ panel+8(FP), AX
 	MOVQ stride+40(FP), CX
 	LEAQ (AX)(CX*1), DX
@@ -2566,9 +2566,9 @@ DATA lanes8_0f0f0f0f<>+16(SB)/8, $0x0f0f0f0f0f0f0f0f
 DATA lanes8_0f0f0f0f<>+24(SB)/8, $0x0f0f0f0f0f0f0f0f
 GLOBL lanes8_0f0f0f0f<>(SB), RODATA|NOPTR, $32
 
-// func multiplyStrandsQ4_0AVX512(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
+// func multiplyStreamsQ4_0AVX512(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
 // Requires: AVX, AVX512F, AVX512VNNI, MMX+
-TEXT ·multiplyStrandsQ4_0AVX512(SB), $1088-48
+TEXT ·multiplyStreamsQ4_0AVX512(SB), $1088-48
 	MOVQ    panel+8(FP), AX
 	VMOVUPS lanes16_0f0f0f0f<>+0(SB), Z0
 	MOVQ    stride+40(FP), CX
@@ -4654,9 +4654,9 @@ block25:
 	VZEROUPPER
 	RET
 
-// func multiplyStrandsQ4_1AVX512(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
+// func multiplyStreamsQ4_1AVX512(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
 // Requires: AVX, AVX512DQ, AVX512F, AVX512VNNI, MMX+
-TEXT ·multiplyStrandsQ4_1AVX512(SB), $1600-48
+TEXT ·multiplyStreamsQ4_1AVX512(SB), $1600-48
 	MOVQ    panel+8(FP), AX
 	VMOVUPS lanes16_0f0f0f0f<>+0(SB), Z0
 	MOVQ    stride+40(FP), CX
@@ -7006,9 +7006,9 @@ DATA lanes8_1c1c1c1c<>+16(SB)/8, $0x1c1c1c1c1c1c1c1c
 DATA lanes8_1c1c1c1c<>+24(SB)/8, $0x1c1c1c1c1c1c1c1c
 GLOBL lanes8_1c1c1c1c<>(SB), RODATA|NOPTR, $32
 
-// func multiplyStrandsQ5_0AVX512(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
+// func multiplyStreamsQ5_0AVX512(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
 // Requires: AVX, AVX512F, AVX512VNNI, MMX+
-TEXT ·multiplyStrandsQ5_0AVX512(SB), $1088-48
+TEXT ·multiplyStreamsQ5_0AVX512(SB), $1088-48
 	MOVQ    panel+8(FP), AX
 	VMOVUPS lanes16_1f1f1f1f<>+0(SB), Z0
 	MOVQ    stride+40(FP), CX
@@ -8866,9 +8866,9 @@ block43:
 	VZEROUPPER
 	RET
 
-// func multiplyStrandsQ5_1AVX512(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
+// func multiplyStreamsQ5_1AVX512(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
 // Requires: AVX, AVX512DQ, AVX512F, AVX512VNNI, MMX+
-TEXT ·multiplyStrandsQ5_1AVX512(SB), $1600-48
+TEXT ·multiplyStreamsQ5_1AVX512(SB), $1600-48
 	MOVQ    panel+8(FP), AX
 	VMOVUPS lanes16_1f1f1f1f<>+0(SB), Z0
 	MOVQ    stride+40(FP), CX
@@ -10941,9 +10941,9 @@ chunk61:
 	VZEROUPPER
 	RET
 
-// func multiplyStrandsQ4_KAVX512(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
+// func multiplyStreamsQ4_KAVX512(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
 // Requires: AVX, AVX512BW, AVX512DQ, AVX512F, AVX512VNNI, MMX+
-TEXT ·multiplyStrandsQ4_KAVX512(SB), $9280-48
+TEXT ·multiplyStreamsQ4_KAVX512(SB), $9280-48
 	MOVQ    panel+8(FP), AX
 	VMOVUPS lanes16_0f0f0f0f<>+0(SB), Z0
 	MOVQ    stride+40(FP), CX
@@ -13598,9 +13598,9 @@ chunk85:
 	VZEROUPPER
 	RET
 
-// func multiplyStrandsQ5_KAVX512(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
+// func multiplyStreamsQ5_KAVX512(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
 // Requires: AVX, AVX512BW, AVX512DQ, AVX512F, AVX512VNNI, MMX+
-TEXT ·multiplyStrandsQ5_KAVX512(SB), $9280-48
+TEXT ·multiplyStreamsQ5_KAVX512(SB), $9280-48
 	MOVQ    panel+8(FP), AX
 	VMOVUPS lanes16_1f1f1f1f<>+0(SB), Z0
 	MOVQ    stride+40(FP), CX
@@ -16205,9 +16205,9 @@ DATA lanes8_30303030<>+16(SB)/8, $0x3030303030303030
 DATA lanes8_30303030<>+24(SB)/8, $0x3030303030303030
 GLOBL lanes8_30303030<>(SB), RODATA|NOPTR, $32
 
-// func multiplyStrandsQ6_KAVX512(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
+// func multiplyStreamsQ6_KAVX512(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
 // Requires: AVX, AVX512BW, AVX512DQ, AVX512F, AVX512VNNI, MMX+
-TEXT ·multiplyStrandsQ6_KAVX512(SB), $9280-48
+TEXT ·multiplyStreamsQ6_KAVX512(SB), $9280-48
 	MOVQ    panel+8(FP), AX
 	VMOVUPS lanes16_3f3f3f3f<>+0(SB), Z0
 	MOVQ    stride+40(FP), CX
@@ -19365,9 +19365,9 @@ chunk126:
 	VZEROUPPER
 	RET
 
-// func multiplyStrandsQ2_KAVX512(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
+// func multiplyStreamsQ2_KAVX512(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
 // Requires: AVX, AVX512BW, AVX512DQ, AVX512F, AVX512VNNI, MMX+
-TEXT ·multiplyStrandsQ2_KAVX512(SB), $17472-48
+TEXT ·multiplyStreamsQ2_KAVX512(SB), $17472-48
 	MOVQ    panel+8(FP), AX
 	VMOVUPS lanes16_03030303<>+0(SB), Z0
 	MOVQ    stride+40(FP), CX
@@ -22575,9 +22575,9 @@ DATA lanes8_06060606<>+16(SB)/8, $0x0606060606060606
 DATA lanes8_06060606<>+24(SB)/8, $0x0606060606060606
 GLOBL lanes8_06060606<>(SB), RODATA|NOPTR, $32
 
-// func multiplyStrandsQ3_KAVX512(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
+// func multiplyStreamsQ3_KAVX512(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
 // Requires: AVX, AVX512BW, AVX512DQ, AVX512F, AVX512VNNI, MMX+
-TEXT ·multiplyStrandsQ3_KAVX512(SB), $9280-48
+TEXT ·multiplyStreamsQ3_KAVX512(SB), $9280-48
 	MOVQ    panel+8(FP), AX
 	VMOVUPS lanes16_07070707<>+0(SB), Z0
 	MOVQ    stride+40(FP), CX
@@ -24539,9 +24539,9 @@ done154:
 	VZEROUPPER
 	RET
 
-// func multiplyStrandsIQ4_NLAVX512(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
+// func multiplyStreamsIQ4_NLAVX512(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
 // Requires: AVX, AVX512BW, AVX512F, AVX512VNNI, MMX+
-TEXT ·multiplyStrandsIQ4_NLAVX512(SB), $1088-48
+TEXT ·multiplyStreamsIQ4_NLAVX512(SB), $1088-48
 	MOVQ            panel+8(FP), AX
 	VMOVUPS         lanes16_0f0f0f0f<>+0(SB), Z0
 	MOVQ            table+16(FP), CX
@@ -26336,9 +26336,9 @@ chunk171:
 	VZEROUPPER
 	RET
 
-// func multiplyStrandsIQ4_XSAVX512(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
+// func multiplyStreamsIQ4_XSAVX512(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
 // Requires: AVX, AVX512BW, AVX512DQ, AVX512F, AVX512VNNI, MMX+
-TEXT ·multiplyStrandsIQ4_XSAVX512(SB), $5184-48
+TEXT ·multiplyStreamsIQ4_XSAVX512(SB), $5184-48
 	MOVQ            panel+8(FP), AX
 	VMOVUPS         lanes16_0f0f0f0f<>+0(SB), Z0
 	MOVQ            table+16(FP), CX
@@ -28672,9 +28672,9 @@ block185:
 	VZEROUPPER
 	RET
 
-// func multiplyStrandsMXFP4AVX512(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
+// func multiplyStreamsMXFP4AVX512(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
 // Requires: AVX, AVX512BW, AVX512F, AVX512VNNI, MMX+
-TEXT ·multiplyStrandsMXFP4AVX512(SB), $1088-48
+TEXT ·multiplyStreamsMXFP4AVX512(SB), $1088-48
 	MOVQ            panel+8(FP), AX
 	VMOVUPS         lanes16_0f0f0f0f<>+0(SB), Z0
 	MOVQ            table+16(FP), CX
@@ -30544,9 +30544,9 @@ chunk198:
 	VZEROUPPER
 	RET
 
-// func multiplyStrandsNVFP4AVX512(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
+// func multiplyStreamsNVFP4AVX512(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
 // Requires: AVX, AVX512BW, AVX512DQ, AVX512F, AVX512VNNI, MMX+
-TEXT ·multiplyStrandsNVFP4AVX512(SB), $3136-48
+TEXT ·multiplyStreamsNVFP4AVX512(SB), $3136-48
 	MOVQ            panel+8(FP), AX
 	VMOVUPS         lanes16_0f0f0f0f<>+0(SB), Z0
 	MOVQ            table+16(FP), CX
@@ -36549,9 +36549,9 @@ chunk255:
 	VZEROUPPER
 	RET
 
-// func multiplyStrandsQ2_0AVX512(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
+// func multiplyStreamsQ2_0AVX512(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
 // Requires: AVX, AVX512DQ, AVX512F, AVX512VNNI, MMX+
-TEXT ·multiplyStrandsQ2_0AVX512(SB), $1088-48
+TEXT ·multiplyStreamsQ2_0AVX512(SB), $1088-48
 	MOVQ    panel+8(FP), AX
 	VMOVUPS lanes16_03030303<>+0(SB), Z0
 	MOVQ    stride+40(FP), CX
@@ -38447,9 +38447,9 @@ chunk272:
 	VZEROUPPER
 	RET
 
-// func multiplyStrandsQ1_0AVX512(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
+// func multiplyStreamsQ1_0AVX512(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
 // Requires: AVX, AVX512BW, AVX512DQ, AVX512F, AVX512VNNI, MMX+
-TEXT ·multiplyStrandsQ1_0AVX512(SB), $1088-48
+TEXT ·multiplyStreamsQ1_0AVX512(SB), $1088-48
 	MOVQ            panel+8(FP), AX
 	VMOVUPS         lanes16_01010101<>+0(SB), Z0
 	MOVQ            table+16(FP), CX

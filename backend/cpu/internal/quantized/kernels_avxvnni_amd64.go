@@ -12,10 +12,10 @@ func quantizeQ8_0AVXVNNI(dst *byte, x *float32, chunks int)
 //go:noescape
 func multiplyQ8_0AVXVNNI(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)
 
-// multiplyStrandsQ8_0AVXVNNI adds the products of one token and a panel from each strand to a tile.
+// multiplyStreamsQ8_0AVXVNNI adds the products of one token and a panel from each stream to a tile.
 //
 //go:noescape
-func multiplyStrandsQ8_0AVXVNNI(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
+func multiplyStreamsQ8_0AVXVNNI(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
 
 // quantizeQ4_0AVXVNNI quantizes one token of a group.
 //
@@ -27,10 +27,10 @@ func quantizeQ4_0AVXVNNI(dst *byte, x *float32, chunks int)
 //go:noescape
 func multiplyQ4_0AVXVNNI(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)
 
-// multiplyStrandsQ4_0AVXVNNI adds the products of one token and a panel from each strand to a tile.
+// multiplyStreamsQ4_0AVXVNNI adds the products of one token and a panel from each stream to a tile.
 //
 //go:noescape
-func multiplyStrandsQ4_0AVXVNNI(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
+func multiplyStreamsQ4_0AVXVNNI(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
 
 // expandQ4_0AVXVNNI widens packed blocks, for many tokens to use.
 //
@@ -52,10 +52,10 @@ func quantizeQ4_1AVXVNNI(dst *byte, x *float32, chunks int)
 //go:noescape
 func multiplyQ4_1AVXVNNI(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)
 
-// multiplyStrandsQ4_1AVXVNNI adds the products of one token and a panel from each strand to a tile.
+// multiplyStreamsQ4_1AVXVNNI adds the products of one token and a panel from each stream to a tile.
 //
 //go:noescape
-func multiplyStrandsQ4_1AVXVNNI(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
+func multiplyStreamsQ4_1AVXVNNI(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
 
 // expandQ4_1AVXVNNI widens packed blocks, for many tokens to use.
 //
@@ -77,10 +77,10 @@ func quantizeQ5_0AVXVNNI(dst *byte, x *float32, chunks int)
 //go:noescape
 func multiplyQ5_0AVXVNNI(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)
 
-// multiplyStrandsQ5_0AVXVNNI adds the products of one token and a panel from each strand to a tile.
+// multiplyStreamsQ5_0AVXVNNI adds the products of one token and a panel from each stream to a tile.
 //
 //go:noescape
-func multiplyStrandsQ5_0AVXVNNI(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
+func multiplyStreamsQ5_0AVXVNNI(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
 
 // expandQ5_0AVXVNNI widens packed blocks, for many tokens to use.
 //
@@ -92,10 +92,10 @@ func expandQ5_0AVXVNNI(dst *byte, panel *byte, table *byte, blocks int)
 //go:noescape
 func multiplyQ5_1AVXVNNI(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)
 
-// multiplyStrandsQ5_1AVXVNNI adds the products of one token and a panel from each strand to a tile.
+// multiplyStreamsQ5_1AVXVNNI adds the products of one token and a panel from each stream to a tile.
 //
 //go:noescape
-func multiplyStrandsQ5_1AVXVNNI(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
+func multiplyStreamsQ5_1AVXVNNI(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
 
 // expandQ5_1AVXVNNI widens packed blocks, for many tokens to use.
 //
@@ -112,10 +112,10 @@ func quantizeQ4_KAVXVNNI(dst *byte, x *float32, chunks int)
 //go:noescape
 func multiplyQ4_KAVXVNNI(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)
 
-// multiplyStrandsQ4_KAVXVNNI adds the products of one token and a panel from each strand to a tile.
+// multiplyStreamsQ4_KAVXVNNI adds the products of one token and a panel from each stream to a tile.
 //
 //go:noescape
-func multiplyStrandsQ4_KAVXVNNI(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
+func multiplyStreamsQ4_KAVXVNNI(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
 
 // expandQ4_KAVXVNNI widens packed blocks, for many tokens to use.
 //
@@ -132,10 +132,10 @@ func multiplyExpandedQ4_KAVXVNNI(out *float32, panel *byte, group *byte, blocks 
 //go:noescape
 func multiplyQ5_KAVXVNNI(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)
 
-// multiplyStrandsQ5_KAVXVNNI adds the products of one token and a panel from each strand to a tile.
+// multiplyStreamsQ5_KAVXVNNI adds the products of one token and a panel from each stream to a tile.
 //
 //go:noescape
-func multiplyStrandsQ5_KAVXVNNI(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
+func multiplyStreamsQ5_KAVXVNNI(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
 
 // expandQ5_KAVXVNNI widens packed blocks, for many tokens to use.
 //
@@ -152,10 +152,10 @@ func quantizeQ6_KAVXVNNI(dst *byte, x *float32, chunks int)
 //go:noescape
 func multiplyQ6_KAVXVNNI(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)
 
-// multiplyStrandsQ6_KAVXVNNI adds the products of one token and a panel from each strand to a tile.
+// multiplyStreamsQ6_KAVXVNNI adds the products of one token and a panel from each stream to a tile.
 //
 //go:noescape
-func multiplyStrandsQ6_KAVXVNNI(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
+func multiplyStreamsQ6_KAVXVNNI(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
 
 // expandQ6_KAVXVNNI widens packed blocks, for many tokens to use.
 //
@@ -177,10 +177,10 @@ func quantizeQ2_KAVXVNNI(dst *byte, x *float32, chunks int)
 //go:noescape
 func multiplyQ2_KAVXVNNI(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)
 
-// multiplyStrandsQ2_KAVXVNNI adds the products of one token and a panel from each strand to a tile.
+// multiplyStreamsQ2_KAVXVNNI adds the products of one token and a panel from each stream to a tile.
 //
 //go:noescape
-func multiplyStrandsQ2_KAVXVNNI(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
+func multiplyStreamsQ2_KAVXVNNI(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
 
 // expandQ2_KAVXVNNI widens packed blocks, for many tokens to use.
 //
@@ -202,10 +202,10 @@ func quantizeQ3_KAVXVNNI(dst *byte, x *float32, chunks int)
 //go:noescape
 func multiplyQ3_KAVXVNNI(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)
 
-// multiplyStrandsQ3_KAVXVNNI adds the products of one token and a panel from each strand to a tile.
+// multiplyStreamsQ3_KAVXVNNI adds the products of one token and a panel from each stream to a tile.
 //
 //go:noescape
-func multiplyStrandsQ3_KAVXVNNI(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
+func multiplyStreamsQ3_KAVXVNNI(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
 
 // expandQ3_KAVXVNNI widens packed blocks, for many tokens to use.
 //
@@ -217,10 +217,10 @@ func expandQ3_KAVXVNNI(dst *byte, panel *byte, table *byte, blocks int)
 //go:noescape
 func multiplyIQ4_NLAVXVNNI(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)
 
-// multiplyStrandsIQ4_NLAVXVNNI adds the products of one token and a panel from each strand to a tile.
+// multiplyStreamsIQ4_NLAVXVNNI adds the products of one token and a panel from each stream to a tile.
 //
 //go:noescape
-func multiplyStrandsIQ4_NLAVXVNNI(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
+func multiplyStreamsIQ4_NLAVXVNNI(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
 
 // expandIQ4_NLAVXVNNI widens packed blocks, for many tokens to use.
 //
@@ -237,10 +237,10 @@ func quantizeIQ4_XSAVXVNNI(dst *byte, x *float32, chunks int)
 //go:noescape
 func multiplyIQ4_XSAVXVNNI(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)
 
-// multiplyStrandsIQ4_XSAVXVNNI adds the products of one token and a panel from each strand to a tile.
+// multiplyStreamsIQ4_XSAVXVNNI adds the products of one token and a panel from each stream to a tile.
 //
 //go:noescape
-func multiplyStrandsIQ4_XSAVXVNNI(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
+func multiplyStreamsIQ4_XSAVXVNNI(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
 
 // expandIQ4_XSAVXVNNI widens packed blocks, for many tokens to use.
 //
@@ -262,10 +262,10 @@ func quantizeMXFP4AVXVNNI(dst *byte, x *float32, chunks int)
 //go:noescape
 func multiplyMXFP4AVXVNNI(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)
 
-// multiplyStrandsMXFP4AVXVNNI adds the products of one token and a panel from each strand to a tile.
+// multiplyStreamsMXFP4AVXVNNI adds the products of one token and a panel from each stream to a tile.
 //
 //go:noescape
-func multiplyStrandsMXFP4AVXVNNI(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
+func multiplyStreamsMXFP4AVXVNNI(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
 
 // expandMXFP4AVXVNNI widens packed blocks, for many tokens to use.
 //
@@ -277,10 +277,10 @@ func expandMXFP4AVXVNNI(dst *byte, panel *byte, table *byte, blocks int)
 //go:noescape
 func multiplyNVFP4AVXVNNI(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)
 
-// multiplyStrandsNVFP4AVXVNNI adds the products of one token and a panel from each strand to a tile.
+// multiplyStreamsNVFP4AVXVNNI adds the products of one token and a panel from each stream to a tile.
 //
 //go:noescape
-func multiplyStrandsNVFP4AVXVNNI(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
+func multiplyStreamsNVFP4AVXVNNI(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
 
 // expandNVFP4AVXVNNI widens packed blocks, for many tokens to use.
 //
@@ -312,10 +312,10 @@ func quantizeQ2_0AVXVNNI(dst *byte, x *float32, chunks int)
 //go:noescape
 func multiplyQ2_0AVXVNNI(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)
 
-// multiplyStrandsQ2_0AVXVNNI adds the products of one token and a panel from each strand to a tile.
+// multiplyStreamsQ2_0AVXVNNI adds the products of one token and a panel from each stream to a tile.
 //
 //go:noescape
-func multiplyStrandsQ2_0AVXVNNI(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
+func multiplyStreamsQ2_0AVXVNNI(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
 
 // expandQ2_0AVXVNNI widens packed blocks, for many tokens to use.
 //
@@ -332,10 +332,10 @@ func multiplyExpandedQ2_0AVXVNNI(out *float32, panel *byte, group *byte, blocks 
 //go:noescape
 func multiplyQ1_0AVXVNNI(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)
 
-// multiplyStrandsQ1_0AVXVNNI adds the products of one token and a panel from each strand to a tile.
+// multiplyStreamsQ1_0AVXVNNI adds the products of one token and a panel from each stream to a tile.
 //
 //go:noescape
-func multiplyStrandsQ1_0AVXVNNI(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
+func multiplyStreamsQ1_0AVXVNNI(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
 
 // expandQ1_0AVXVNNI widens packed blocks, for many tokens to use.
 //

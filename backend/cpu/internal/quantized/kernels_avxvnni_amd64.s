@@ -579,9 +579,9 @@ done3:
 	VZEROUPPER
 	RET
 
-// func multiplyStrandsQ8_0AVXVNNI(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
+// func multiplyStreamsQ8_0AVXVNNI(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
 // Requires: AVX, AVX-VNNI, F16C, FMA3, MMX+
-TEXT ·multiplyStrandsQ8_0AVXVNNI(SB), $544-48
+TEXT ·multiplyStreamsQ8_0AVXVNNI(SB), $544-48
 	MOVQ panel+8(FP), AX
 	MOVQ stride+40(FP), CX
 	LEAQ (AX)(CX*1), DX
@@ -1498,9 +1498,9 @@ DATA lanes8_0f0f0f0f<>+16(SB)/8, $0x0f0f0f0f0f0f0f0f
 DATA lanes8_0f0f0f0f<>+24(SB)/8, $0x0f0f0f0f0f0f0f0f
 GLOBL lanes8_0f0f0f0f<>(SB), RODATA|NOPTR, $32
 
-// func multiplyStrandsQ4_0AVXVNNI(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
+// func multiplyStreamsQ4_0AVXVNNI(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
 // Requires: AVX, AVX2, AVX-VNNI, F16C, FMA3, MMX+
-TEXT ·multiplyStrandsQ4_0AVXVNNI(SB), $544-48
+TEXT ·multiplyStreamsQ4_0AVXVNNI(SB), $544-48
 	MOVQ    panel+8(FP), AX
 	VMOVUPS lanes8_0f0f0f0f<>+0(SB), Y0
 	MOVQ    stride+40(FP), CX
@@ -2843,9 +2843,9 @@ done17:
 	VZEROUPPER
 	RET
 
-// func multiplyStrandsQ4_1AVXVNNI(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
+// func multiplyStreamsQ4_1AVXVNNI(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
 // Requires: AVX, AVX2, AVX-VNNI, F16C, FMA3, MMX+
-TEXT ·multiplyStrandsQ4_1AVXVNNI(SB), $800-48
+TEXT ·multiplyStreamsQ4_1AVXVNNI(SB), $800-48
 	MOVQ    panel+8(FP), AX
 	VMOVUPS lanes8_0f0f0f0f<>+0(SB), Y0
 	MOVQ    stride+40(FP), CX
@@ -4336,9 +4336,9 @@ DATA lanes8_1c1c1c1c<>+16(SB)/8, $0x1c1c1c1c1c1c1c1c
 DATA lanes8_1c1c1c1c<>+24(SB)/8, $0x1c1c1c1c1c1c1c1c
 GLOBL lanes8_1c1c1c1c<>(SB), RODATA|NOPTR, $32
 
-// func multiplyStrandsQ5_0AVXVNNI(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
+// func multiplyStreamsQ5_0AVXVNNI(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
 // Requires: AVX, AVX2, AVX-VNNI, F16C, FMA3, MMX+
-TEXT ·multiplyStrandsQ5_0AVXVNNI(SB), $544-48
+TEXT ·multiplyStreamsQ5_0AVXVNNI(SB), $544-48
 	MOVQ    panel+8(FP), AX
 	VMOVUPS lanes8_1f1f1f1f<>+0(SB), Y0
 	MOVQ    stride+40(FP), CX
@@ -5603,9 +5603,9 @@ done31:
 	VZEROUPPER
 	RET
 
-// func multiplyStrandsQ5_1AVXVNNI(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
+// func multiplyStreamsQ5_1AVXVNNI(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
 // Requires: AVX, AVX2, AVX-VNNI, F16C, FMA3, MMX+
-TEXT ·multiplyStrandsQ5_1AVXVNNI(SB), $800-48
+TEXT ·multiplyStreamsQ5_1AVXVNNI(SB), $800-48
 	MOVQ    panel+8(FP), AX
 	VMOVUPS lanes8_1f1f1f1f<>+0(SB), Y0
 	MOVQ    stride+40(FP), CX
@@ -7103,9 +7103,9 @@ DATA lanes8_30303030<>+16(SB)/8, $0x3030303030303030
 DATA lanes8_30303030<>+24(SB)/8, $0x3030303030303030
 GLOBL lanes8_30303030<>(SB), RODATA|NOPTR, $32
 
-// func multiplyStrandsQ4_KAVXVNNI(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
+// func multiplyStreamsQ4_KAVXVNNI(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
 // Requires: AVX, AVX2, AVX-VNNI, F16C, FMA3, MMX+
-TEXT ·multiplyStrandsQ4_KAVXVNNI(SB), $4640-48
+TEXT ·multiplyStreamsQ4_KAVXVNNI(SB), $4640-48
 	MOVQ    panel+8(FP), AX
 	VMOVUPS lanes8_0f0f0f0f<>+0(SB), Y0
 	MOVQ    stride+40(FP), CX
@@ -8966,9 +8966,9 @@ done57:
 	VZEROUPPER
 	RET
 
-// func multiplyStrandsQ5_KAVXVNNI(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
+// func multiplyStreamsQ5_KAVXVNNI(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
 // Requires: AVX, AVX2, AVX-VNNI, F16C, FMA3, MMX+
-TEXT ·multiplyStrandsQ5_KAVXVNNI(SB), $4640-48
+TEXT ·multiplyStreamsQ5_KAVXVNNI(SB), $4640-48
 	MOVQ    panel+8(FP), AX
 	VMOVUPS lanes8_1f1f1f1f<>+0(SB), Y0
 	MOVQ    stride+40(FP), CX
@@ -10866,9 +10866,9 @@ DATA lanes8_03808080_07848484_0b888888_0f8c8c8c<>+16(SB)/8, $0x0784848403808080
 DATA lanes8_03808080_07848484_0b888888_0f8c8c8c<>+24(SB)/8, $0x0f8c8c8c0b888888
 GLOBL lanes8_03808080_07848484_0b888888_0f8c8c8c<>(SB), RODATA|NOPTR, $32
 
-// func multiplyStrandsQ6_KAVXVNNI(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
+// func multiplyStreamsQ6_KAVXVNNI(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
 // Requires: AVX, AVX2, AVX-VNNI, F16C, FMA3, MMX+
-TEXT ·multiplyStrandsQ6_KAVXVNNI(SB), $4640-48
+TEXT ·multiplyStreamsQ6_KAVXVNNI(SB), $4640-48
 	MOVQ    panel+8(FP), AX
 	VMOVUPS lanes8_3f3f3f3f<>+0(SB), Y0
 	MOVQ    stride+40(FP), CX
@@ -13128,9 +13128,9 @@ done89:
 	VZEROUPPER
 	RET
 
-// func multiplyStrandsQ2_KAVXVNNI(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
+// func multiplyStreamsQ2_KAVXVNNI(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
 // Requires: AVX, AVX2, AVX-VNNI, F16C, FMA3, MMX+
-TEXT ·multiplyStrandsQ2_KAVXVNNI(SB), $8736-48
+TEXT ·multiplyStreamsQ2_KAVXVNNI(SB), $8736-48
 	MOVQ    panel+8(FP), AX
 	VMOVUPS lanes8_03030303<>+0(SB), Y0
 	MOVQ    stride+40(FP), CX
@@ -15442,9 +15442,9 @@ DATA lanes8_06060606<>+16(SB)/8, $0x0606060606060606
 DATA lanes8_06060606<>+24(SB)/8, $0x0606060606060606
 GLOBL lanes8_06060606<>(SB), RODATA|NOPTR, $32
 
-// func multiplyStrandsQ3_KAVXVNNI(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
+// func multiplyStreamsQ3_KAVXVNNI(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
 // Requires: AVX, AVX2, AVX-VNNI, F16C, FMA3, MMX+
-TEXT ·multiplyStrandsQ3_KAVXVNNI(SB), $4640-48
+TEXT ·multiplyStreamsQ3_KAVXVNNI(SB), $4640-48
 	MOVQ    panel+8(FP), AX
 	VMOVUPS lanes8_07070707<>+0(SB), Y0
 	MOVQ    stride+40(FP), CX
@@ -16918,9 +16918,9 @@ done121:
 	VZEROUPPER
 	RET
 
-// func multiplyStrandsIQ4_NLAVXVNNI(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
+// func multiplyStreamsIQ4_NLAVXVNNI(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
 // Requires: AVX, AVX2, AVX-VNNI, F16C, FMA3, MMX+
-TEXT ·multiplyStrandsIQ4_NLAVXVNNI(SB), $544-48
+TEXT ·multiplyStreamsIQ4_NLAVXVNNI(SB), $544-48
 	MOVQ           panel+8(FP), AX
 	VMOVUPS        lanes8_0f0f0f0f<>+0(SB), Y0
 	MOVQ           table+16(FP), CX
@@ -18191,9 +18191,9 @@ done128:
 	VZEROUPPER
 	RET
 
-// func multiplyStrandsIQ4_XSAVXVNNI(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
+// func multiplyStreamsIQ4_XSAVXVNNI(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
 // Requires: AVX, AVX2, AVX-VNNI, F16C, FMA3, MMX+
-TEXT ·multiplyStrandsIQ4_XSAVXVNNI(SB), $2592-48
+TEXT ·multiplyStreamsIQ4_XSAVXVNNI(SB), $2592-48
 	MOVQ           panel+8(FP), AX
 	VMOVUPS        lanes8_0f0f0f0f<>+0(SB), Y0
 	MOVQ           table+16(FP), CX
@@ -19786,9 +19786,9 @@ done143:
 	VZEROUPPER
 	RET
 
-// func multiplyStrandsMXFP4AVXVNNI(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
+// func multiplyStreamsMXFP4AVXVNNI(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
 // Requires: AVX, AVX2, AVX-VNNI, FMA3, MMX+
-TEXT ·multiplyStrandsMXFP4AVXVNNI(SB), $544-48
+TEXT ·multiplyStreamsMXFP4AVXVNNI(SB), $544-48
 	MOVQ           panel+8(FP), AX
 	VMOVUPS        lanes8_0f0f0f0f<>+0(SB), Y0
 	MOVQ           table+16(FP), CX
@@ -21044,9 +21044,9 @@ done149:
 	VZEROUPPER
 	RET
 
-// func multiplyStrandsNVFP4AVXVNNI(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
+// func multiplyStreamsNVFP4AVXVNNI(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
 // Requires: AVX, AVX2, AVX-VNNI, F16C, FMA3, MMX+
-TEXT ·multiplyStrandsNVFP4AVXVNNI(SB), $1568-48
+TEXT ·multiplyStreamsNVFP4AVXVNNI(SB), $1568-48
 	MOVQ           panel+8(FP), AX
 	VMOVUPS        lanes8_0f0f0f0f<>+0(SB), Y0
 	MOVQ           table+16(FP), CX
@@ -23580,9 +23580,9 @@ done173:
 	VZEROUPPER
 	RET
 
-// func multiplyStrandsQ2_0AVXVNNI(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
+// func multiplyStreamsQ2_0AVXVNNI(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
 // Requires: AVX, AVX2, AVX-VNNI, F16C, FMA3, MMX+
-TEXT ·multiplyStrandsQ2_0AVXVNNI(SB), $544-48
+TEXT ·multiplyStreamsQ2_0AVXVNNI(SB), $544-48
 	MOVQ    panel+8(FP), AX
 	VMOVUPS lanes8_03030303<>+0(SB), Y0
 	MOVQ    stride+40(FP), CX
@@ -24813,9 +24813,9 @@ done186:
 	VZEROUPPER
 	RET
 
-// func multiplyStrandsQ1_0AVXVNNI(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
+// func multiplyStreamsQ1_0AVXVNNI(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
 // Requires: AVX, AVX2, AVX-VNNI, F16C, FMA3, MMX+
-TEXT ·multiplyStrandsQ1_0AVXVNNI(SB), $544-48
+TEXT ·multiplyStreamsQ1_0AVXVNNI(SB), $544-48
 	MOVQ           panel+8(FP), AX
 	VMOVUPS        lanes8_01010101<>+0(SB), Y0
 	MOVQ           table+16(FP), CX

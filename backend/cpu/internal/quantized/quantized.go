@@ -26,12 +26,12 @@ const (
 	expandTokens = 32
 
 	// stripBytes is the most of a panel that is expanded at a time: what stays in
-	// the second-level cache while tokens stream past. Strips that fit the first
-	// level are slower, because they break up the tokens' stream.
+	// the L2 cache while tokens stream past. Strips that fit
+	// L1 are slower, because they break up the tokens' stream.
 	stripBytes = 192 << 10
 
 	// lookUpBytes is the most of a panel that is looked up at a time for a few
-	// tokens: what stays in the first-level cache beside the codebook.
+	// tokens: what stays in the L1 cache beside the codebook.
 	lookUpBytes = 10 << 10
 )
 
@@ -44,7 +44,7 @@ type assembly struct {
 
 	// The rest are missing where they would gain nothing.
 	putCodes         func(panel, codes *byte, blocks int)
-	multiplyStrands  func(out *float32, panel, table, group *byte, blocks, stride int)
+	multiplyStreams  func(out *float32, panel, table, group *byte, blocks, stride int)
 	expand           func(dst, panel, table *byte, blocks int)
 	multiplyExpanded func(out *float32, panel, group *byte, blocks int)
 }
@@ -70,8 +70,8 @@ func New(f *block.Format, length int, level isa.Level) matrix.Kernels {
 		k.strip = min(lookUpBytes/l.BlockBytes(), k.expandedStrip)
 		k.lookedUpBytes = k.expandedStrip * l.BlockBytes()
 	}
-	if asm.multiplyStrands != nil {
-		return stranded{k}
+	if asm.multiplyStreams != nil {
+		return multiStream{k}
 	}
 	return k
 }

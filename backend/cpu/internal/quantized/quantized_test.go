@@ -238,21 +238,21 @@ func TestResultDoesNotDependOnBatch(t *testing.T) {
 	})
 }
 
-func TestStrandsMatchPlainTiles(t *testing.T) {
+func TestStreamsMatchPlainTiles(t *testing.T) {
 	each(t, func(t *testing.T, x fixture) {
-		k, ok := x.Kernels.(matrix.Strander)
+		k, ok := x.Kernels.(matrix.MultiStreamGEMV)
 		if !ok {
 			t.Skip("these kernels read one stream")
 		}
 		g, token := x.Geometry(), x.tokens(1, x.normal)
 		size := matrix.TileWidth / g.PanelRows * g.PanelBytes
 		stride := size + g.PanelBytes
-		panels := x.pack(x.rows(matrix.Strands*(matrix.TileWidth+g.PanelRows)-g.PanelRows, x.randomField))
-		out := guard.Make[matrix.TileRow](t, matrix.Strands)
-		k.MultiplyStrands((*[matrix.Strands]matrix.TileRow)(out), panels, size, stride, x.prepare(x.Kernels, token))
+		panels := x.pack(x.rows(matrix.Streams*(matrix.TileWidth+g.PanelRows)-g.PanelRows, x.randomField))
+		out := guard.Make[matrix.TileRow](t, matrix.Streams)
+		k.MultiplyStreams((*[matrix.Streams]matrix.TileRow)(out), panels, size, stride, x.prepare(x.Kernels, token))
 		for i, got := range out {
 			if got != x.multiply(x.Kernels, panels[i*stride:][:size], token)[0] {
-				t.Errorf("strand %d differs", i)
+				t.Errorf("stream %d differs", i)
 			}
 		}
 	})

@@ -78,13 +78,13 @@ func (k *tuned) Multiply(out []matrix.TileRow, panels, groups, scratch []byte) {
 	}
 }
 
-// stranded adds [matrix.Strander].
-type stranded struct{ *tuned }
+// multiStream adds [matrix.MultiStreamGEMV].
+type multiStream struct{ *tuned }
 
-func (k stranded) MultiplyStrands(out *[matrix.Strands]matrix.TileRow, panels []byte, size, stride int, group []byte) {
+func (k multiStream) MultiplyStreams(out *[matrix.Streams]matrix.TileRow, panels []byte, size, stride int, group []byte) {
 	clear(out[:])
-	panels = panels[:(matrix.Strands-1)*stride+size]
+	panels = panels[:(matrix.Streams-1)*stride+size]
 	for i := range size / k.panelBytes {
-		k.multiplyStrands(&out[0][i*k.Rows], &panels[i*k.panelBytes], k.table, &group[:k.groupBytes][0], k.blocks, stride)
+		k.multiplyStreams(&out[0][i*k.Rows], &panels[i*k.panelBytes], k.table, &group[:k.groupBytes][0], k.blocks, stride)
 	}
 }

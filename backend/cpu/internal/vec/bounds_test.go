@@ -100,19 +100,19 @@ func (f *fence) tryBlocks(k *Kernels, n int) {
 		k.Slide(f.floats(2*n), 2, &Window{kind, 3, 2, n, f.pixels(3, n), n, f.matrix(3, 2*n)})
 	}
 	for _, w := range []Winograd{2, 4} {
-		k.Spread(w, f.matrix(w.Side()*w.Side(), n), f.pixels(w.Side(), n), n)
-		k.Gather(w, f.pixels(int(w), n), f.matrix(w.Side()*w.Side(), n), n)
+		k.TransformInput(w, f.matrix(w.Side()*w.Side(), n), f.pixels(w.Side(), n), n)
+		k.TransformOutput(w, f.pixels(int(w), n), f.matrix(w.Side()*w.Side(), n), n)
 	}
 }
 
 func (f *fence) tryProducts(k *Kernels) {
 	for format := range formats {
 		for _, depth := range []int{1, 4, 15} {
-			rows, stride := sweepGroups*k.TileRows, WovenStride(depth)
+			rows, stride := macroKernelGroups*k.TileRows, InterleavedStride(depth)
 			k.MultiplyDeep(&Product{
-				C: f.matrix(rows, k.PanelWidth), A: Matrix{f.floats(k.wovenSize(rows, depth, stride)), stride},
+				C: f.matrix(rows, k.PanelWidth), A: Matrix{f.floats(k.interleavedSize(rows, depth, stride)), stride},
 				B:    Panels{f.bytes(depth * k.PanelWidth * format.Bytes()), format, depth},
-				Rows: rows, Panels: 1, Runs: make([]Run, 1), Accumulate: depth > 1, Woven: true,
+				Rows: rows, Panels: 1, Runs: make([]Run, 1), Accumulate: depth > 1, Interleaved: true,
 			}, depth)
 		}
 		for rows := 1; rows <= maxTileRows; rows++ {

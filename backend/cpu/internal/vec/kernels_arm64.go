@@ -174,10 +174,10 @@ func mulAddNEON(dst []float32, x []float32, y []float32, z []float32)
 func mixNEON(dst []float32, x []float32, y []float32, xShare float32, yShare float32)
 
 //go:noescape
-func rotatePairsNEON(dst []float32, x []float32, turns []float32)
+func rotatePairsNEON(dst []float32, x []float32, cosSin []float32)
 
 //go:noescape
-func rotateHalvesNEON(dst []float32, x []float32, turns []float32)
+func rotateHalvesNEON(dst []float32, x []float32, cosSin []float32)
 
 //go:noescape
 func windowWeightedNEON(dst *float32, x *float32, weights *float32, pixels int, channels int, rows int, columns int, pixelStep int, rowStep int, columnStep int, weightRowStep int)
@@ -192,16 +192,16 @@ func windowMaxNEON(dst *float32, x *float32, weights *float32, pixels int, chann
 func finishNEON(dst *float32, x *float32, residual *float32, dstStride int, xStride int, residualStride int, pixels int, scale []float32, shift []float32, floor float32)
 
 //go:noescape
-func spread2NEON(dst *float32, src *float32, dstRow int, dstColumn int, srcRow int, srcColumn int, channels int) float32
+func inputTransform2NEON(dst *float32, src *float32, dstRow int, dstColumn int, srcRow int, srcColumn int, channels int) float32
 
 //go:noescape
-func gather2NEON(dst *float32, src *float32, dstRow int, dstColumn int, srcRow int, srcColumn int, channels int) float32
+func outputTransform2NEON(dst *float32, src *float32, dstRow int, dstColumn int, srcRow int, srcColumn int, channels int) float32
 
 //go:noescape
-func spread4NEON(dst *float32, src *float32, dstRow int, dstColumn int, srcRow int, srcColumn int, channels int) float32
+func inputTransform4NEON(dst *float32, src *float32, dstRow int, dstColumn int, srcRow int, srcColumn int, channels int) float32
 
 //go:noescape
-func gather4NEON(dst *float32, src *float32, dstRow int, dstColumn int, srcRow int, srcColumn int, channels int) float32
+func outputTransform4NEON(dst *float32, src *float32, dstRow int, dstColumn int, srcRow int, srcColumn int, channels int) float32
 
 //go:noescape
 func deltaNEON(state *float32, value []float32, query []float32, key []float32, decay float32, rate float32, overlap float32)
@@ -210,55 +210,55 @@ func deltaNEON(state *float32, value []float32, query []float32, key []float32, 
 func transposeNEON(dst *float32, src *float32, dstStride int, srcStride int, squares int)
 
 //go:noescape
-func tileF32Rows1Panels1NEON(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+func tileF32Rows1Panels1NEON(a *float32, b *byte, c *float32, aStride int, aPackStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 
 //go:noescape
-func tileF32Rows2Panels1NEON(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+func tileF32Rows2Panels1NEON(a *float32, b *byte, c *float32, aStride int, aPackStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 
 //go:noescape
-func tileF32Rows3Panels1NEON(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+func tileF32Rows3Panels1NEON(a *float32, b *byte, c *float32, aStride int, aPackStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 
 //go:noescape
-func tileF32Rows4Panels1NEON(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+func tileF32Rows4Panels1NEON(a *float32, b *byte, c *float32, aStride int, aPackStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 
 //go:noescape
-func tileF32Rows5Panels1NEON(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+func tileF32Rows5Panels1NEON(a *float32, b *byte, c *float32, aStride int, aPackStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 
 //go:noescape
-func tileF32Rows6Panels1NEON(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+func tileF32Rows6Panels1NEON(a *float32, b *byte, c *float32, aStride int, aPackStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 
 //go:noescape
-func tileF16Rows1Panels1NEON(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+func tileF16Rows1Panels1NEON(a *float32, b *byte, c *float32, aStride int, aPackStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 
 //go:noescape
-func tileF16Rows2Panels1NEON(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+func tileF16Rows2Panels1NEON(a *float32, b *byte, c *float32, aStride int, aPackStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 
 //go:noescape
-func tileF16Rows3Panels1NEON(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+func tileF16Rows3Panels1NEON(a *float32, b *byte, c *float32, aStride int, aPackStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 
 //go:noescape
-func tileF16Rows4Panels1NEON(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+func tileF16Rows4Panels1NEON(a *float32, b *byte, c *float32, aStride int, aPackStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 
 //go:noescape
-func tileF16Rows5Panels1NEON(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+func tileF16Rows5Panels1NEON(a *float32, b *byte, c *float32, aStride int, aPackStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 
 //go:noescape
-func tileF16Rows6Panels1NEON(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+func tileF16Rows6Panels1NEON(a *float32, b *byte, c *float32, aStride int, aPackStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 
 //go:noescape
-func tileBF16Rows1Panels1NEON(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+func tileBF16Rows1Panels1NEON(a *float32, b *byte, c *float32, aStride int, aPackStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 
 //go:noescape
-func tileBF16Rows2Panels1NEON(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+func tileBF16Rows2Panels1NEON(a *float32, b *byte, c *float32, aStride int, aPackStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 
 //go:noescape
-func tileBF16Rows3Panels1NEON(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+func tileBF16Rows3Panels1NEON(a *float32, b *byte, c *float32, aStride int, aPackStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 
 //go:noescape
-func tileBF16Rows4Panels1NEON(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+func tileBF16Rows4Panels1NEON(a *float32, b *byte, c *float32, aStride int, aPackStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 
 //go:noescape
-func tileBF16Rows5Panels1NEON(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+func tileBF16Rows5Panels1NEON(a *float32, b *byte, c *float32, aStride int, aPackStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 
 //go:noescape
-func tileBF16Rows6Panels1NEON(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+func tileBF16Rows6Panels1NEON(a *float32, b *byte, c *float32, aStride int, aPackStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)

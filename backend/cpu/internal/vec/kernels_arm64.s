@@ -7929,8 +7929,8 @@ TEXT ·rotatePairsNEON(SB), $0-72
 	VDUP R17, V0.D2
 	MOVD dst_base+0(FP), R0
 	MOVD x_base+24(FP), R1
-	MOVD turns_base+48(FP), R2
-	MOVD turns_len+56(FP), R3
+	MOVD cosSin_base+48(FP), R2
+	MOVD cosSin_len+56(FP), R3
 	MOVD ZR, R4
 	MOVD R3, R3
 	SUBS $4, R3
@@ -7996,7 +7996,7 @@ done318:
 TEXT ·rotateHalvesNEON(SB), $0-72
 	MOVD $0x80000000, R17
 	VDUP R17, V0.S4
-	MOVD turns_len+56(FP), R0
+	MOVD cosSin_len+56(FP), R0
 	LSR $1, R0
 	MOVD R0, R1
 	LSL $2, R1
@@ -8006,8 +8006,8 @@ TEXT ·rotateHalvesNEON(SB), $0-72
 	MOVD x_base+24(FP), R4
 	MOVD x_base+24(FP), R5
 	ADD R1, R5
-	MOVD turns_base+48(FP), R6
-	MOVD turns_base+48(FP), R7
+	MOVD cosSin_base+48(FP), R6
+	MOVD cosSin_base+48(FP), R7
 	ADD R1, R7
 	MOVD ZR, R1
 	MOVD R0, R0
@@ -8783,7 +8783,7 @@ done374:
 	BNE pixel368
 	RET
 
-TEXT ·spread2NEON(SB), $272-60
+TEXT ·inputTransform2NEON(SB), $272-60
 	MOVD $0x0, R17
 	VDUP R17, V0.S4
 	MOVD dstRow+16(FP), R0
@@ -9360,7 +9360,7 @@ done378:
 	FMOVS F0, ret+56(FP)
 	RET
 
-TEXT ·gather2NEON(SB), $272-60
+TEXT ·outputTransform2NEON(SB), $272-60
 	MOVD $0x0, R17
 	VDUP R17, V0.S4
 	MOVD dstRow+16(FP), R0
@@ -9769,7 +9769,7 @@ done382:
 	FMOVS F0, ret+56(FP)
 	RET
 
-TEXT ·spread4NEON(SB), $592-60
+TEXT ·inputTransform4NEON(SB), $592-60
 	MOVD $0x0, R17
 	VDUP R17, V0.S4
 	MOVD $0xc0290000, R17
@@ -11382,7 +11382,7 @@ done386:
 	FMOVS F0, ret+56(FP)
 	RET
 
-TEXT ·gather4NEON(SB), $592-60
+TEXT ·outputTransform4NEON(SB), $592-60
 	MOVD $0x0, R17
 	VDUP R17, V0.S4
 	MOVD $0x3fc00000, R17
@@ -12908,7 +12908,7 @@ multiply:
 
 run407:
 	MOVD 0(R4), R6
-	MOVD aPace+32(FP), R7
+	MOVD aPackStride+32(FP), R7
 	MUL R7, R6
 	MOVD a+0(FP), R7
 	ADD R7, R6
@@ -12924,7 +12924,7 @@ run407:
 	MOVD aheadPhase+80(FP), R10
 	MUL R9, R10
 	ADD R10, R8
-	MOVD aPace+32(FP), R10
+	MOVD aPackStride+32(FP), R10
 	LSL $2, R10
 	SUBS $4, R9
 	BLT rest408
@@ -13043,7 +13043,7 @@ multiply:
 
 run413:
 	MOVD 0(R4), R6
-	MOVD aPace+32(FP), R7
+	MOVD aPackStride+32(FP), R7
 	MUL R7, R6
 	MOVD a+0(FP), R7
 	ADD R7, R6
@@ -13061,7 +13061,7 @@ run413:
 	MOVD aheadPhase+80(FP), R11
 	MUL R10, R11
 	ADD R11, R9
-	MOVD aPace+32(FP), R11
+	MOVD aPackStride+32(FP), R11
 	LSL $2, R11
 	SUBS $4, R10
 	BLT rest414
@@ -13212,7 +13212,7 @@ multiply:
 
 run419:
 	MOVD 0(R4), R6
-	MOVD aPace+32(FP), R7
+	MOVD aPackStride+32(FP), R7
 	MUL R7, R6
 	MOVD a+0(FP), R7
 	ADD R7, R6
@@ -13232,7 +13232,7 @@ run419:
 	MOVD aheadPhase+80(FP), R12
 	MUL R11, R12
 	ADD R12, R10
-	MOVD aPace+32(FP), R12
+	MOVD aPackStride+32(FP), R12
 	LSL $2, R12
 	SUBS $4, R11
 	BLT rest420
@@ -13415,7 +13415,7 @@ multiply:
 
 run425:
 	MOVD 0(R4), R6
-	MOVD aPace+32(FP), R7
+	MOVD aPackStride+32(FP), R7
 	MUL R7, R6
 	MOVD a+0(FP), R7
 	ADD R7, R6
@@ -13437,7 +13437,7 @@ run425:
 	MOVD aheadPhase+80(FP), R13
 	MUL R12, R13
 	ADD R13, R11
-	MOVD aPace+32(FP), R13
+	MOVD aPackStride+32(FP), R13
 	LSL $2, R13
 	SUBS $4, R12
 	BLT rest426
@@ -13652,7 +13652,7 @@ multiply:
 
 run431:
 	MOVD 0(R4), R6
-	MOVD aPace+32(FP), R7
+	MOVD aPackStride+32(FP), R7
 	MUL R7, R6
 	MOVD a+0(FP), R7
 	ADD R7, R6
@@ -13676,7 +13676,7 @@ run431:
 	MOVD aheadPhase+80(FP), R14
 	MUL R13, R14
 	ADD R14, R12
-	MOVD aPace+32(FP), R14
+	MOVD aPackStride+32(FP), R14
 	LSL $2, R14
 	SUBS $4, R13
 	BLT rest432
@@ -13923,7 +13923,7 @@ multiply:
 
 run437:
 	MOVD 0(R4), R6
-	MOVD aPace+32(FP), R7
+	MOVD aPackStride+32(FP), R7
 	MUL R7, R6
 	MOVD a+0(FP), R7
 	ADD R7, R6
@@ -13949,7 +13949,7 @@ run437:
 	MOVD aheadPhase+80(FP), R15
 	MUL R14, R15
 	ADD R15, R13
-	MOVD aPace+32(FP), R15
+	MOVD aPackStride+32(FP), R15
 	LSL $2, R15
 	SUBS $4, R14
 	BLT rest438
@@ -14186,7 +14186,7 @@ multiply:
 
 run443:
 	MOVD 0(R4), R6
-	MOVD aPace+32(FP), R7
+	MOVD aPackStride+32(FP), R7
 	MUL R7, R6
 	MOVD a+0(FP), R7
 	ADD R7, R6
@@ -14202,7 +14202,7 @@ run443:
 	MOVD aheadPhase+80(FP), R10
 	MUL R9, R10
 	ADD R10, R8
-	MOVD aPace+32(FP), R10
+	MOVD aPackStride+32(FP), R10
 	LSL $2, R10
 	SUBS $4, R9
 	BLT rest444
@@ -14327,7 +14327,7 @@ multiply:
 
 run449:
 	MOVD 0(R4), R6
-	MOVD aPace+32(FP), R7
+	MOVD aPackStride+32(FP), R7
 	MUL R7, R6
 	MOVD a+0(FP), R7
 	ADD R7, R6
@@ -14345,7 +14345,7 @@ run449:
 	MOVD aheadPhase+80(FP), R11
 	MUL R10, R11
 	ADD R11, R9
-	MOVD aPace+32(FP), R11
+	MOVD aPackStride+32(FP), R11
 	LSL $2, R11
 	SUBS $4, R10
 	BLT rest450
@@ -14502,7 +14502,7 @@ multiply:
 
 run455:
 	MOVD 0(R4), R6
-	MOVD aPace+32(FP), R7
+	MOVD aPackStride+32(FP), R7
 	MUL R7, R6
 	MOVD a+0(FP), R7
 	ADD R7, R6
@@ -14522,7 +14522,7 @@ run455:
 	MOVD aheadPhase+80(FP), R12
 	MUL R11, R12
 	ADD R12, R10
-	MOVD aPace+32(FP), R12
+	MOVD aPackStride+32(FP), R12
 	LSL $2, R12
 	SUBS $4, R11
 	BLT rest456
@@ -14711,7 +14711,7 @@ multiply:
 
 run461:
 	MOVD 0(R4), R6
-	MOVD aPace+32(FP), R7
+	MOVD aPackStride+32(FP), R7
 	MUL R7, R6
 	MOVD a+0(FP), R7
 	ADD R7, R6
@@ -14733,7 +14733,7 @@ run461:
 	MOVD aheadPhase+80(FP), R13
 	MUL R12, R13
 	ADD R13, R11
-	MOVD aPace+32(FP), R13
+	MOVD aPackStride+32(FP), R13
 	LSL $2, R13
 	SUBS $4, R12
 	BLT rest462
@@ -14954,7 +14954,7 @@ multiply:
 
 run467:
 	MOVD 0(R4), R6
-	MOVD aPace+32(FP), R7
+	MOVD aPackStride+32(FP), R7
 	MUL R7, R6
 	MOVD a+0(FP), R7
 	ADD R7, R6
@@ -14978,7 +14978,7 @@ run467:
 	MOVD aheadPhase+80(FP), R14
 	MUL R13, R14
 	ADD R14, R12
-	MOVD aPace+32(FP), R14
+	MOVD aPackStride+32(FP), R14
 	LSL $2, R14
 	SUBS $4, R13
 	BLT rest468
@@ -15231,7 +15231,7 @@ multiply:
 
 run473:
 	MOVD 0(R4), R6
-	MOVD aPace+32(FP), R7
+	MOVD aPackStride+32(FP), R7
 	MUL R7, R6
 	MOVD a+0(FP), R7
 	ADD R7, R6
@@ -15257,7 +15257,7 @@ run473:
 	MOVD aheadPhase+80(FP), R15
 	MUL R14, R15
 	ADD R15, R13
-	MOVD aPace+32(FP), R15
+	MOVD aPackStride+32(FP), R15
 	LSL $2, R15
 	SUBS $4, R14
 	BLT rest474
@@ -15500,7 +15500,7 @@ multiply:
 
 run479:
 	MOVD 0(R4), R6
-	MOVD aPace+32(FP), R7
+	MOVD aPackStride+32(FP), R7
 	MUL R7, R6
 	MOVD a+0(FP), R7
 	ADD R7, R6
@@ -15516,7 +15516,7 @@ run479:
 	MOVD aheadPhase+80(FP), R10
 	MUL R9, R10
 	ADD R10, R8
-	MOVD aPace+32(FP), R10
+	MOVD aPackStride+32(FP), R10
 	LSL $2, R10
 	SUBS $4, R9
 	BLT rest480
@@ -15641,7 +15641,7 @@ multiply:
 
 run485:
 	MOVD 0(R4), R6
-	MOVD aPace+32(FP), R7
+	MOVD aPackStride+32(FP), R7
 	MUL R7, R6
 	MOVD a+0(FP), R7
 	ADD R7, R6
@@ -15659,7 +15659,7 @@ run485:
 	MOVD aheadPhase+80(FP), R11
 	MUL R10, R11
 	ADD R11, R9
-	MOVD aPace+32(FP), R11
+	MOVD aPackStride+32(FP), R11
 	LSL $2, R11
 	SUBS $4, R10
 	BLT rest486
@@ -15816,7 +15816,7 @@ multiply:
 
 run491:
 	MOVD 0(R4), R6
-	MOVD aPace+32(FP), R7
+	MOVD aPackStride+32(FP), R7
 	MUL R7, R6
 	MOVD a+0(FP), R7
 	ADD R7, R6
@@ -15836,7 +15836,7 @@ run491:
 	MOVD aheadPhase+80(FP), R12
 	MUL R11, R12
 	ADD R12, R10
-	MOVD aPace+32(FP), R12
+	MOVD aPackStride+32(FP), R12
 	LSL $2, R12
 	SUBS $4, R11
 	BLT rest492
@@ -16025,7 +16025,7 @@ multiply:
 
 run497:
 	MOVD 0(R4), R6
-	MOVD aPace+32(FP), R7
+	MOVD aPackStride+32(FP), R7
 	MUL R7, R6
 	MOVD a+0(FP), R7
 	ADD R7, R6
@@ -16047,7 +16047,7 @@ run497:
 	MOVD aheadPhase+80(FP), R13
 	MUL R12, R13
 	ADD R13, R11
-	MOVD aPace+32(FP), R13
+	MOVD aPackStride+32(FP), R13
 	LSL $2, R13
 	SUBS $4, R12
 	BLT rest498
@@ -16268,7 +16268,7 @@ multiply:
 
 run503:
 	MOVD 0(R4), R6
-	MOVD aPace+32(FP), R7
+	MOVD aPackStride+32(FP), R7
 	MUL R7, R6
 	MOVD a+0(FP), R7
 	ADD R7, R6
@@ -16292,7 +16292,7 @@ run503:
 	MOVD aheadPhase+80(FP), R14
 	MUL R13, R14
 	ADD R14, R12
-	MOVD aPace+32(FP), R14
+	MOVD aPackStride+32(FP), R14
 	LSL $2, R14
 	SUBS $4, R13
 	BLT rest504
@@ -16545,7 +16545,7 @@ multiply:
 
 run509:
 	MOVD 0(R4), R6
-	MOVD aPace+32(FP), R7
+	MOVD aPackStride+32(FP), R7
 	MUL R7, R6
 	MOVD a+0(FP), R7
 	ADD R7, R6
@@ -16571,7 +16571,7 @@ run509:
 	MOVD aheadPhase+80(FP), R15
 	MUL R14, R15
 	ADD R15, R13
-	MOVD aPace+32(FP), R15
+	MOVD aPackStride+32(FP), R15
 	LSL $2, R15
 	SUBS $4, R14
 	BLT rest510

@@ -174,10 +174,10 @@ func mulAddAVX2(dst []float32, x []float32, y []float32, z []float32)
 func mixAVX2(dst []float32, x []float32, y []float32, xShare float32, yShare float32)
 
 //go:noescape
-func rotatePairsAVX2(dst []float32, x []float32, turns []float32)
+func rotatePairsAVX2(dst []float32, x []float32, cosSin []float32)
 
 //go:noescape
-func rotateHalvesAVX2(dst []float32, x []float32, turns []float32)
+func rotateHalvesAVX2(dst []float32, x []float32, cosSin []float32)
 
 //go:noescape
 func windowWeightedAVX2(dst *float32, x *float32, weights *float32, pixels int, channels int, rows int, columns int, pixelStep int, rowStep int, columnStep int, weightRowStep int)
@@ -192,16 +192,16 @@ func windowMaxAVX2(dst *float32, x *float32, weights *float32, pixels int, chann
 func finishAVX2(dst *float32, x *float32, residual *float32, dstStride int, xStride int, residualStride int, pixels int, scale []float32, shift []float32, floor float32)
 
 //go:noescape
-func spread2AVX2(dst *float32, src *float32, dstRow int, dstColumn int, srcRow int, srcColumn int, channels int) float32
+func inputTransform2AVX2(dst *float32, src *float32, dstRow int, dstColumn int, srcRow int, srcColumn int, channels int) float32
 
 //go:noescape
-func gather2AVX2(dst *float32, src *float32, dstRow int, dstColumn int, srcRow int, srcColumn int, channels int) float32
+func outputTransform2AVX2(dst *float32, src *float32, dstRow int, dstColumn int, srcRow int, srcColumn int, channels int) float32
 
 //go:noescape
-func spread4AVX2(dst *float32, src *float32, dstRow int, dstColumn int, srcRow int, srcColumn int, channels int) float32
+func inputTransform4AVX2(dst *float32, src *float32, dstRow int, dstColumn int, srcRow int, srcColumn int, channels int) float32
 
 //go:noescape
-func gather4AVX2(dst *float32, src *float32, dstRow int, dstColumn int, srcRow int, srcColumn int, channels int) float32
+func outputTransform4AVX2(dst *float32, src *float32, dstRow int, dstColumn int, srcRow int, srcColumn int, channels int) float32
 
 //go:noescape
 func deltaAVX2(state *float32, value []float32, query []float32, key []float32, decay float32, rate float32, overlap float32)
@@ -213,100 +213,100 @@ func copyRowsAVX2(dst *float32, src *float32, dstStride int, srcStride int, rows
 func transposeAVX2(dst *float32, src *float32, dstStride int, srcStride int, squares int)
 
 //go:noescape
-func tileF32Rows1Panels1AVX2(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+func tileF32Rows1Panels1AVX2(a *float32, b *byte, c *float32, aStride int, aPackStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 
 //go:noescape
-func tileF32Rows1Panels2AVX2(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+func tileF32Rows1Panels2AVX2(a *float32, b *byte, c *float32, aStride int, aPackStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 
 //go:noescape
-func tileF32Rows1Panels4AVX2(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+func tileF32Rows1Panels4AVX2(a *float32, b *byte, c *float32, aStride int, aPackStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 
 //go:noescape
-func tileF32Rows2Panels1AVX2(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+func tileF32Rows2Panels1AVX2(a *float32, b *byte, c *float32, aStride int, aPackStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 
 //go:noescape
-func tileF32Rows2Panels2AVX2(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+func tileF32Rows2Panels2AVX2(a *float32, b *byte, c *float32, aStride int, aPackStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 
 //go:noescape
-func tileF32Rows3Panels1AVX2(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+func tileF32Rows3Panels1AVX2(a *float32, b *byte, c *float32, aStride int, aPackStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 
 //go:noescape
-func tileF32Rows3Panels2AVX2(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+func tileF32Rows3Panels2AVX2(a *float32, b *byte, c *float32, aStride int, aPackStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 
 //go:noescape
-func tileF32Rows4Panels1AVX2(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+func tileF32Rows4Panels1AVX2(a *float32, b *byte, c *float32, aStride int, aPackStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 
 //go:noescape
-func tileF32Rows5Panels1AVX2(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+func tileF32Rows5Panels1AVX2(a *float32, b *byte, c *float32, aStride int, aPackStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 
 //go:noescape
-func tileF32Rows6Panels1AVX2(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+func tileF32Rows6Panels1AVX2(a *float32, b *byte, c *float32, aStride int, aPackStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 
 //go:noescape
-func sweepF32AVX2(a *float32, b *byte, c *float32, groupStride int, cStride int, groups int, depth int, ahead int, aheadStep int, accumulate bool)
+func macroKernelF32AVX2(a *float32, b *byte, c *float32, groupStride int, cStride int, groups int, depth int, ahead int, aheadStep int, accumulate bool)
 
 //go:noescape
-func tileF16Rows1Panels1AVX2(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+func tileF16Rows1Panels1AVX2(a *float32, b *byte, c *float32, aStride int, aPackStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 
 //go:noescape
-func tileF16Rows1Panels2AVX2(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+func tileF16Rows1Panels2AVX2(a *float32, b *byte, c *float32, aStride int, aPackStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 
 //go:noescape
-func tileF16Rows1Panels4AVX2(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+func tileF16Rows1Panels4AVX2(a *float32, b *byte, c *float32, aStride int, aPackStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 
 //go:noescape
-func tileF16Rows2Panels1AVX2(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+func tileF16Rows2Panels1AVX2(a *float32, b *byte, c *float32, aStride int, aPackStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 
 //go:noescape
-func tileF16Rows2Panels2AVX2(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+func tileF16Rows2Panels2AVX2(a *float32, b *byte, c *float32, aStride int, aPackStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 
 //go:noescape
-func tileF16Rows3Panels1AVX2(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+func tileF16Rows3Panels1AVX2(a *float32, b *byte, c *float32, aStride int, aPackStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 
 //go:noescape
-func tileF16Rows3Panels2AVX2(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+func tileF16Rows3Panels2AVX2(a *float32, b *byte, c *float32, aStride int, aPackStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 
 //go:noescape
-func tileF16Rows4Panels1AVX2(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+func tileF16Rows4Panels1AVX2(a *float32, b *byte, c *float32, aStride int, aPackStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 
 //go:noescape
-func tileF16Rows5Panels1AVX2(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+func tileF16Rows5Panels1AVX2(a *float32, b *byte, c *float32, aStride int, aPackStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 
 //go:noescape
-func tileF16Rows6Panels1AVX2(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+func tileF16Rows6Panels1AVX2(a *float32, b *byte, c *float32, aStride int, aPackStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 
 //go:noescape
-func sweepF16AVX2(a *float32, b *byte, c *float32, groupStride int, cStride int, groups int, depth int, ahead int, aheadStep int, accumulate bool)
+func macroKernelF16AVX2(a *float32, b *byte, c *float32, groupStride int, cStride int, groups int, depth int, ahead int, aheadStep int, accumulate bool)
 
 //go:noescape
-func tileBF16Rows1Panels1AVX2(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+func tileBF16Rows1Panels1AVX2(a *float32, b *byte, c *float32, aStride int, aPackStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 
 //go:noescape
-func tileBF16Rows1Panels2AVX2(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+func tileBF16Rows1Panels2AVX2(a *float32, b *byte, c *float32, aStride int, aPackStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 
 //go:noescape
-func tileBF16Rows1Panels4AVX2(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+func tileBF16Rows1Panels4AVX2(a *float32, b *byte, c *float32, aStride int, aPackStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 
 //go:noescape
-func tileBF16Rows2Panels1AVX2(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+func tileBF16Rows2Panels1AVX2(a *float32, b *byte, c *float32, aStride int, aPackStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 
 //go:noescape
-func tileBF16Rows2Panels2AVX2(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+func tileBF16Rows2Panels2AVX2(a *float32, b *byte, c *float32, aStride int, aPackStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 
 //go:noescape
-func tileBF16Rows3Panels1AVX2(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+func tileBF16Rows3Panels1AVX2(a *float32, b *byte, c *float32, aStride int, aPackStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 
 //go:noescape
-func tileBF16Rows3Panels2AVX2(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+func tileBF16Rows3Panels2AVX2(a *float32, b *byte, c *float32, aStride int, aPackStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 
 //go:noescape
-func tileBF16Rows4Panels1AVX2(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+func tileBF16Rows4Panels1AVX2(a *float32, b *byte, c *float32, aStride int, aPackStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 
 //go:noescape
-func tileBF16Rows5Panels1AVX2(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+func tileBF16Rows5Panels1AVX2(a *float32, b *byte, c *float32, aStride int, aPackStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 
 //go:noescape
-func tileBF16Rows6Panels1AVX2(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+func tileBF16Rows6Panels1AVX2(a *float32, b *byte, c *float32, aStride int, aPackStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 
 //go:noescape
-func sweepBF16AVX2(a *float32, b *byte, c *float32, groupStride int, cStride int, groups int, depth int, ahead int, aheadStep int, accumulate bool)
+func macroKernelBF16AVX2(a *float32, b *byte, c *float32, groupStride int, cStride int, groups int, depth int, ahead int, aheadStep int, accumulate bool)

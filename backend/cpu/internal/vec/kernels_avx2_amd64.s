@@ -6289,13 +6289,13 @@ done257:
 	VZEROUPPER
 	RET
 
-// func rotatePairsAVX2(dst []float32, x []float32, turns []float32)
+// func rotatePairsAVX2(dst []float32, x []float32, cosSin []float32)
 // Requires: AVX, AVX2, FMA3
 TEXT ·rotatePairsAVX2(SB), $0-72
 	MOVQ dst_base+0(FP), AX
 	MOVQ x_base+24(FP), CX
-	MOVQ turns_base+48(FP), DX
-	MOVQ turns_len+56(FP), BX
+	MOVQ cosSin_base+48(FP), DX
+	MOVQ cosSin_len+56(FP), BX
 	MOVQ BX, SI
 	XORQ BX, BX
 	SUBQ $0x08, SI
@@ -6346,10 +6346,10 @@ DATA lanes8_80000000_00000000<>+16(SB)/8, $0x0000000080000000
 DATA lanes8_80000000_00000000<>+24(SB)/8, $0x0000000080000000
 GLOBL lanes8_80000000_00000000<>(SB), RODATA|NOPTR, $32
 
-// func rotateHalvesAVX2(dst []float32, x []float32, turns []float32)
+// func rotateHalvesAVX2(dst []float32, x []float32, cosSin []float32)
 // Requires: AVX, AVX2, FMA3
 TEXT ·rotateHalvesAVX2(SB), $0-72
-	MOVQ turns_len+56(FP), AX
+	MOVQ cosSin_len+56(FP), AX
 	SHRQ $0x01, AX
 	MOVQ AX, CX
 	SHLQ $0x02, CX
@@ -6359,8 +6359,8 @@ TEXT ·rotateHalvesAVX2(SB), $0-72
 	MOVQ x_base+24(FP), SI
 	MOVQ x_base+24(FP), DI
 	ADDQ CX, DI
-	MOVQ turns_base+48(FP), R8
-	MOVQ turns_base+48(FP), R9
+	MOVQ cosSin_base+48(FP), R8
+	MOVQ cosSin_base+48(FP), R9
 	ADDQ CX, R9
 	MOVQ AX, CX
 	XORQ AX, AX
@@ -6939,9 +6939,9 @@ done305:
 	VZEROUPPER
 	RET
 
-// func spread2AVX2(dst *float32, src *float32, dstRow int, dstColumn int, srcRow int, srcColumn int, channels int) float32
+// func inputTransform2AVX2(dst *float32, src *float32, dstRow int, dstColumn int, srcRow int, srcColumn int, channels int) float32
 // Requires: AVX, AVX2
-TEXT ·spread2AVX2(SB), $544-60
+TEXT ·inputTransform2AVX2(SB), $544-60
 	MOVQ   dstRow+16(FP), AX
 	SHLQ   $0x02, AX
 	MOVQ   dstColumn+24(FP), CX
@@ -7275,9 +7275,9 @@ done308:
 	VZEROUPPER
 	RET
 
-// func gather2AVX2(dst *float32, src *float32, dstRow int, dstColumn int, srcRow int, srcColumn int, channels int) float32
+// func outputTransform2AVX2(dst *float32, src *float32, dstRow int, dstColumn int, srcRow int, srcColumn int, channels int) float32
 // Requires: AVX, AVX2
-TEXT ·gather2AVX2(SB), $544-60
+TEXT ·outputTransform2AVX2(SB), $544-60
 	MOVQ   dstRow+16(FP), AX
 	SHLQ   $0x02, AX
 	MOVQ   dstColumn+24(FP), CX
@@ -7523,9 +7523,9 @@ done311:
 	VZEROUPPER
 	RET
 
-// func spread4AVX2(dst *float32, src *float32, dstRow int, dstColumn int, srcRow int, srcColumn int, channels int) float32
+// func inputTransform4AVX2(dst *float32, src *float32, dstRow int, dstColumn int, srcRow int, srcColumn int, channels int) float32
 // Requires: AVX, AVX2, FMA3
-TEXT ·spread4AVX2(SB), $1184-60
+TEXT ·inputTransform4AVX2(SB), $1184-60
 	MOVQ   dstRow+16(FP), AX
 	SHLQ   $0x02, AX
 	MOVQ   dstColumn+24(FP), CX
@@ -8675,9 +8675,9 @@ DATA lanes8_bfc00000<>+16(SB)/8, $0xbfc00000bfc00000
 DATA lanes8_bfc00000<>+24(SB)/8, $0xbfc00000bfc00000
 GLOBL lanes8_bfc00000<>(SB), RODATA|NOPTR, $32
 
-// func gather4AVX2(dst *float32, src *float32, dstRow int, dstColumn int, srcRow int, srcColumn int, channels int) float32
+// func outputTransform4AVX2(dst *float32, src *float32, dstRow int, dstColumn int, srcRow int, srcColumn int, channels int) float32
 // Requires: AVX, AVX2, FMA3
-TEXT ·gather4AVX2(SB), $1184-60
+TEXT ·outputTransform4AVX2(SB), $1184-60
 	MOVQ   dstRow+16(FP), AX
 	SHLQ   $0x02, AX
 	MOVQ   dstColumn+24(FP), CX
@@ -9832,12 +9832,12 @@ square331:
 	VZEROUPPER
 	RET
 
-// func tileF32Rows1Panels1AVX2(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+// func tileF32Rows1Panels1AVX2(a *float32, b *byte, c *float32, aStride int, aPackStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 // Requires: AVX, FMA3, MMX+
 TEXT ·tileF32Rows1Panels1AVX2(SB), $0-97
 	MOVQ aStride+24(FP), AX
 	SHLQ $0x02, AX
-	MOVQ aPace+32(FP), CX
+	MOVQ aPackStride+32(FP), CX
 	MOVQ aheadStep+88(FP), SI
 	MOVQ panelStride+48(FP), DI
 
@@ -9878,7 +9878,7 @@ run332:
 	SUBQ  $0x04, R10
 	JLT   rest334
 
-stitches333:
+kPacks333:
 	VMOVUPS      (DX), Y2
 	VBROADCASTSS (AX), Y3
 	VFMADD231PS  Y3, Y2, Y0
@@ -9910,7 +9910,7 @@ stitches333:
 	ADDQ         $+256, DX
 	LEAQ         (AX)(CX*4), AX
 	SUBQ         $0x04, R10
-	JGE          stitches333
+	JGE          kPacks333
 
 rest334:
 	ADDQ $0x04, R10
@@ -9946,12 +9946,12 @@ rest336:
 	VZEROUPPER
 	RET
 
-// func tileF32Rows1Panels2AVX2(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+// func tileF32Rows1Panels2AVX2(a *float32, b *byte, c *float32, aStride int, aPackStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 // Requires: AVX, FMA3, MMX+
 TEXT ·tileF32Rows1Panels2AVX2(SB), $0-97
 	MOVQ aStride+24(FP), AX
 	SHLQ $0x02, AX
-	MOVQ aPace+32(FP), CX
+	MOVQ aPackStride+32(FP), CX
 	MOVQ aheadStep+88(FP), SI
 	MOVQ panelStride+48(FP), DI
 
@@ -9996,7 +9996,7 @@ run337:
 	SUBQ  $0x04, R10
 	JLT   rest339
 
-stitches338:
+kPacks338:
 	VMOVUPS      (DX), Y4
 	VBROADCASTSS (AX), Y5
 	VFMADD231PS  Y5, Y4, Y0
@@ -10048,7 +10048,7 @@ stitches338:
 	ADDQ         $+256, DX
 	LEAQ         (AX)(CX*4), AX
 	SUBQ         $0x04, R10
-	JGE          stitches338
+	JGE          kPacks338
 
 rest339:
 	ADDQ $0x04, R10
@@ -10091,12 +10091,12 @@ rest341:
 	VZEROUPPER
 	RET
 
-// func tileF32Rows1Panels4AVX2(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+// func tileF32Rows1Panels4AVX2(a *float32, b *byte, c *float32, aStride int, aPackStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 // Requires: AVX, FMA3, MMX+
 TEXT ·tileF32Rows1Panels4AVX2(SB), $0-97
 	MOVQ aStride+24(FP), AX
 	SHLQ $0x02, AX
-	MOVQ aPace+32(FP), CX
+	MOVQ aPackStride+32(FP), CX
 	MOVQ aheadStep+88(FP), SI
 	MOVQ panelStride+48(FP), DI
 	LEAQ (DI)(DI*2), R8
@@ -10150,7 +10150,7 @@ run342:
 	SUBQ  $0x04, R11
 	JLT   rest344
 
-stitches343:
+kPacks343:
 	VMOVUPS      (DX), Y8
 	VBROADCASTSS (AX), Y9
 	VFMADD231PS  Y9, Y8, Y0
@@ -10242,7 +10242,7 @@ stitches343:
 	ADDQ         $+256, DX
 	LEAQ         (AX)(CX*4), AX
 	SUBQ         $0x04, R11
-	JGE          stitches343
+	JGE          kPacks343
 
 rest344:
 	ADDQ $0x04, R11
@@ -10299,12 +10299,12 @@ rest346:
 	VZEROUPPER
 	RET
 
-// func tileF32Rows2Panels1AVX2(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+// func tileF32Rows2Panels1AVX2(a *float32, b *byte, c *float32, aStride int, aPackStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 // Requires: AVX, FMA3, MMX+
 TEXT ·tileF32Rows2Panels1AVX2(SB), $0-97
 	MOVQ aStride+24(FP), AX
 	SHLQ $0x02, AX
-	MOVQ aPace+32(FP), DX
+	MOVQ aPackStride+32(FP), DX
 	MOVQ aheadStep+88(FP), DI
 	MOVQ panelStride+48(FP), R8
 
@@ -10350,7 +10350,7 @@ run347:
 	SUBQ  $0x04, R11
 	JLT   rest349
 
-stitches348:
+kPacks348:
 	VMOVUPS      (BX), Y4
 	VBROADCASTSS (CX), Y5
 	VFMADD231PS  Y5, Y4, Y0
@@ -10394,7 +10394,7 @@ stitches348:
 	ADDQ         $+256, BX
 	LEAQ         (CX)(DX*4), CX
 	SUBQ         $0x04, R11
-	JGE          stitches348
+	JGE          kPacks348
 
 rest349:
 	ADDQ $0x04, R11
@@ -10436,12 +10436,12 @@ rest351:
 	VZEROUPPER
 	RET
 
-// func tileF32Rows2Panels2AVX2(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+// func tileF32Rows2Panels2AVX2(a *float32, b *byte, c *float32, aStride int, aPackStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 // Requires: AVX, FMA3, MMX+
 TEXT ·tileF32Rows2Panels2AVX2(SB), $0-97
 	MOVQ aStride+24(FP), AX
 	SHLQ $0x02, AX
-	MOVQ aPace+32(FP), DX
+	MOVQ aPackStride+32(FP), DX
 	MOVQ aheadStep+88(FP), DI
 	MOVQ panelStride+48(FP), R8
 
@@ -10495,7 +10495,7 @@ run352:
 	SUBQ  $0x04, R11
 	JLT   rest354
 
-stitches353:
+kPacks353:
 	VMOVUPS      (BX), Y8
 	VBROADCASTSS (CX), Y9
 	VFMADD231PS  Y9, Y8, Y0
@@ -10567,7 +10567,7 @@ stitches353:
 	ADDQ         $+256, BX
 	LEAQ         (CX)(DX*4), CX
 	SUBQ         $0x04, R11
-	JGE          stitches353
+	JGE          kPacks353
 
 rest354:
 	ADDQ $0x04, R11
@@ -10620,12 +10620,12 @@ rest356:
 	VZEROUPPER
 	RET
 
-// func tileF32Rows3Panels1AVX2(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+// func tileF32Rows3Panels1AVX2(a *float32, b *byte, c *float32, aStride int, aPackStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 // Requires: AVX, FMA3, MMX+
 TEXT ·tileF32Rows3Panels1AVX2(SB), $0-97
 	MOVQ aStride+24(FP), AX
 	SHLQ $0x02, AX
-	MOVQ aPace+32(FP), DX
+	MOVQ aPackStride+32(FP), DX
 	MOVQ aheadStep+88(FP), DI
 	MOVQ panelStride+48(FP), R8
 
@@ -10676,7 +10676,7 @@ run357:
 	SUBQ  $0x04, R11
 	JLT   rest359
 
-stitches358:
+kPacks358:
 	VMOVUPS      (BX), Y6
 	VBROADCASTSS (CX), Y7
 	VFMADD231PS  Y7, Y6, Y0
@@ -10732,7 +10732,7 @@ stitches358:
 	ADDQ         $+256, BX
 	LEAQ         (CX)(DX*4), CX
 	SUBQ         $0x04, R11
-	JGE          stitches358
+	JGE          kPacks358
 
 rest359:
 	ADDQ $0x04, R11
@@ -10780,12 +10780,12 @@ rest361:
 	VZEROUPPER
 	RET
 
-// func tileF32Rows3Panels2AVX2(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+// func tileF32Rows3Panels2AVX2(a *float32, b *byte, c *float32, aStride int, aPackStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 // Requires: AVX, FMA3, MMX+
 TEXT ·tileF32Rows3Panels2AVX2(SB), $0-97
 	MOVQ aStride+24(FP), AX
 	SHLQ $0x02, AX
-	MOVQ aPace+32(FP), DX
+	MOVQ aPackStride+32(FP), DX
 	MOVQ aheadStep+88(FP), DI
 	MOVQ panelStride+48(FP), R8
 
@@ -10848,7 +10848,7 @@ run362:
 	SUBQ  $0x04, R11
 	JLT   rest364
 
-stitches363:
+kPacks363:
 	VMOVUPS      (BX), Y12
 	VBROADCASTSS (CX), Y13
 	VFMADD231PS  Y13, Y12, Y0
@@ -10940,7 +10940,7 @@ stitches363:
 	ADDQ         $+256, BX
 	LEAQ         (CX)(DX*4), CX
 	SUBQ         $0x04, R11
-	JGE          stitches363
+	JGE          kPacks363
 
 rest364:
 	ADDQ $0x04, R11
@@ -11003,13 +11003,13 @@ rest366:
 	VZEROUPPER
 	RET
 
-// func tileF32Rows4Panels1AVX2(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+// func tileF32Rows4Panels1AVX2(a *float32, b *byte, c *float32, aStride int, aPackStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 // Requires: AVX, FMA3, MMX+
 TEXT ·tileF32Rows4Panels1AVX2(SB), $0-97
 	MOVQ aStride+24(FP), AX
 	SHLQ $0x02, AX
 	LEAQ (AX)(AX*2), CX
-	MOVQ aPace+32(FP), BX
+	MOVQ aPackStride+32(FP), BX
 	MOVQ aheadStep+88(FP), R8
 	MOVQ panelStride+48(FP), R9
 
@@ -11065,7 +11065,7 @@ run367:
 	SUBQ  $0x04, R12
 	JLT   rest369
 
-stitches368:
+kPacks368:
 	VMOVUPS      (SI), Y8
 	VBROADCASTSS (DX), Y9
 	VFMADD231PS  Y9, Y8, Y0
@@ -11133,7 +11133,7 @@ stitches368:
 	ADDQ         $+256, SI
 	LEAQ         (DX)(BX*4), DX
 	SUBQ         $0x04, R12
-	JGE          stitches368
+	JGE          kPacks368
 
 rest369:
 	ADDQ $0x04, R12
@@ -11187,13 +11187,13 @@ rest371:
 	VZEROUPPER
 	RET
 
-// func tileF32Rows5Panels1AVX2(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+// func tileF32Rows5Panels1AVX2(a *float32, b *byte, c *float32, aStride int, aPackStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 // Requires: AVX, FMA3, MMX+
 TEXT ·tileF32Rows5Panels1AVX2(SB), $0-97
 	MOVQ aStride+24(FP), AX
 	SHLQ $0x02, AX
 	LEAQ (AX)(AX*2), CX
-	MOVQ aPace+32(FP), SI
+	MOVQ aPackStride+32(FP), SI
 	MOVQ aheadStep+88(FP), R9
 	MOVQ panelStride+48(FP), R10
 
@@ -11413,7 +11413,7 @@ eager373:
 	SUBQ $0x04, R13
 	JLT  rest377
 
-stitches376:
+kPacks376:
 	VMOVUPS      (DI), Y10
 	VBROADCASTSS (DX), Y11
 	VFMADD231PS  Y11, Y10, Y0
@@ -11494,7 +11494,7 @@ stitches376:
 	LEAQ         (DX)(SI*4), DX
 	LEAQ         (BX)(SI*4), BX
 	SUBQ         $0x04, R13
-	JGE          stitches376
+	JGE          kPacks376
 
 rest377:
 	ADDQ $0x04, R13
@@ -11555,13 +11555,13 @@ rest379:
 	VZEROUPPER
 	RET
 
-// func tileF32Rows6Panels1AVX2(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+// func tileF32Rows6Panels1AVX2(a *float32, b *byte, c *float32, aStride int, aPackStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 // Requires: AVX, FMA3, MMX+
 TEXT ·tileF32Rows6Panels1AVX2(SB), $0-97
 	MOVQ aStride+24(FP), AX
 	SHLQ $0x02, AX
 	LEAQ (AX)(AX*2), CX
-	MOVQ aPace+32(FP), SI
+	MOVQ aPackStride+32(FP), SI
 	MOVQ aheadStep+88(FP), R9
 	MOVQ panelStride+48(FP), R10
 
@@ -11810,7 +11810,7 @@ eager381:
 	SUBQ $0x04, R13
 	JLT  rest385
 
-stitches384:
+kPacks384:
 	VMOVUPS      (DI), Y12
 	VBROADCASTSS (DX), Y13
 	VFMADD231PS  Y13, Y12, Y0
@@ -11903,7 +11903,7 @@ stitches384:
 	LEAQ         (DX)(SI*4), DX
 	LEAQ         (BX)(SI*4), BX
 	SUBQ         $0x04, R13
-	JGE          stitches384
+	JGE          kPacks384
 
 rest385:
 	ADDQ $0x04, R13
@@ -11970,9 +11970,9 @@ rest387:
 	VZEROUPPER
 	RET
 
-// func sweepF32AVX2(a *float32, b *byte, c *float32, groupStride int, cStride int, groups int, depth int, ahead int, aheadStep int, accumulate bool)
+// func macroKernelF32AVX2(a *float32, b *byte, c *float32, groupStride int, cStride int, groups int, depth int, ahead int, aheadStep int, accumulate bool)
 // Requires: AVX, FMA3, MMX+
-TEXT ·sweepF32AVX2(SB), $0-73
+TEXT ·macroKernelF32AVX2(SB), $0-73
 	MOVQ   a+0(FP), AX
 	MOVQ   groupStride+24(FP), CX
 	SHLQ   $0x02, CX
@@ -12355,12 +12355,12 @@ rest394:
 	VZEROUPPER
 	RET
 
-// func tileF16Rows1Panels1AVX2(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+// func tileF16Rows1Panels1AVX2(a *float32, b *byte, c *float32, aStride int, aPackStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 // Requires: AVX, F16C, FMA3, MMX+
 TEXT ·tileF16Rows1Panels1AVX2(SB), $0-97
 	MOVQ aStride+24(FP), AX
 	SHLQ $0x02, AX
-	MOVQ aPace+32(FP), CX
+	MOVQ aPackStride+32(FP), CX
 	MOVQ aheadStep+88(FP), SI
 	MOVQ panelStride+48(FP), DI
 
@@ -12401,7 +12401,7 @@ run395:
 	SUBQ  $0x04, R10
 	JLT   rest397
 
-stitches396:
+kPacks396:
 	VCVTPH2PS    (DX), Y2
 	VBROADCASTSS (AX), Y3
 	VFMADD231PS  Y3, Y2, Y0
@@ -12429,7 +12429,7 @@ stitches396:
 	ADDQ         $+128, DX
 	LEAQ         (AX)(CX*4), AX
 	SUBQ         $0x04, R10
-	JGE          stitches396
+	JGE          kPacks396
 
 rest397:
 	ADDQ $0x04, R10
@@ -12465,12 +12465,12 @@ rest399:
 	VZEROUPPER
 	RET
 
-// func tileF16Rows1Panels2AVX2(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+// func tileF16Rows1Panels2AVX2(a *float32, b *byte, c *float32, aStride int, aPackStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 // Requires: AVX, F16C, FMA3, MMX+
 TEXT ·tileF16Rows1Panels2AVX2(SB), $0-97
 	MOVQ aStride+24(FP), AX
 	SHLQ $0x02, AX
-	MOVQ aPace+32(FP), CX
+	MOVQ aPackStride+32(FP), CX
 	MOVQ aheadStep+88(FP), SI
 	MOVQ panelStride+48(FP), DI
 
@@ -12515,7 +12515,7 @@ run400:
 	SUBQ  $0x04, R10
 	JLT   rest402
 
-stitches401:
+kPacks401:
 	VCVTPH2PS    (DX), Y4
 	VBROADCASTSS (AX), Y5
 	VFMADD231PS  Y5, Y4, Y0
@@ -12561,7 +12561,7 @@ stitches401:
 	ADDQ         $+128, DX
 	LEAQ         (AX)(CX*4), AX
 	SUBQ         $0x04, R10
-	JGE          stitches401
+	JGE          kPacks401
 
 rest402:
 	ADDQ $0x04, R10
@@ -12604,12 +12604,12 @@ rest404:
 	VZEROUPPER
 	RET
 
-// func tileF16Rows1Panels4AVX2(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+// func tileF16Rows1Panels4AVX2(a *float32, b *byte, c *float32, aStride int, aPackStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 // Requires: AVX, F16C, FMA3, MMX+
 TEXT ·tileF16Rows1Panels4AVX2(SB), $0-97
 	MOVQ aStride+24(FP), AX
 	SHLQ $0x02, AX
-	MOVQ aPace+32(FP), CX
+	MOVQ aPackStride+32(FP), CX
 	MOVQ aheadStep+88(FP), SI
 	MOVQ panelStride+48(FP), DI
 	LEAQ (DI)(DI*2), R8
@@ -12663,7 +12663,7 @@ run405:
 	SUBQ  $0x04, R11
 	JLT   rest407
 
-stitches406:
+kPacks406:
 	VCVTPH2PS    (DX), Y8
 	VBROADCASTSS (AX), Y9
 	VFMADD231PS  Y9, Y8, Y0
@@ -12745,7 +12745,7 @@ stitches406:
 	ADDQ         $+128, DX
 	LEAQ         (AX)(CX*4), AX
 	SUBQ         $0x04, R11
-	JGE          stitches406
+	JGE          kPacks406
 
 rest407:
 	ADDQ $0x04, R11
@@ -12802,12 +12802,12 @@ rest409:
 	VZEROUPPER
 	RET
 
-// func tileF16Rows2Panels1AVX2(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+// func tileF16Rows2Panels1AVX2(a *float32, b *byte, c *float32, aStride int, aPackStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 // Requires: AVX, F16C, FMA3, MMX+
 TEXT ·tileF16Rows2Panels1AVX2(SB), $0-97
 	MOVQ aStride+24(FP), AX
 	SHLQ $0x02, AX
-	MOVQ aPace+32(FP), DX
+	MOVQ aPackStride+32(FP), DX
 	MOVQ aheadStep+88(FP), DI
 	MOVQ panelStride+48(FP), R8
 
@@ -12853,7 +12853,7 @@ run410:
 	SUBQ  $0x04, R11
 	JLT   rest412
 
-stitches411:
+kPacks411:
 	VCVTPH2PS    (BX), Y4
 	VBROADCASTSS (CX), Y5
 	VFMADD231PS  Y5, Y4, Y0
@@ -12893,7 +12893,7 @@ stitches411:
 	ADDQ         $+128, BX
 	LEAQ         (CX)(DX*4), CX
 	SUBQ         $0x04, R11
-	JGE          stitches411
+	JGE          kPacks411
 
 rest412:
 	ADDQ $0x04, R11
@@ -12935,12 +12935,12 @@ rest414:
 	VZEROUPPER
 	RET
 
-// func tileF16Rows2Panels2AVX2(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+// func tileF16Rows2Panels2AVX2(a *float32, b *byte, c *float32, aStride int, aPackStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 // Requires: AVX, F16C, FMA3, MMX+
 TEXT ·tileF16Rows2Panels2AVX2(SB), $0-97
 	MOVQ aStride+24(FP), AX
 	SHLQ $0x02, AX
-	MOVQ aPace+32(FP), DX
+	MOVQ aPackStride+32(FP), DX
 	MOVQ aheadStep+88(FP), DI
 	MOVQ panelStride+48(FP), R8
 
@@ -12994,7 +12994,7 @@ run415:
 	SUBQ  $0x04, R11
 	JLT   rest417
 
-stitches416:
+kPacks416:
 	VCVTPH2PS    (BX), Y8
 	VBROADCASTSS (CX), Y9
 	VFMADD231PS  Y9, Y8, Y0
@@ -13060,7 +13060,7 @@ stitches416:
 	ADDQ         $+128, BX
 	LEAQ         (CX)(DX*4), CX
 	SUBQ         $0x04, R11
-	JGE          stitches416
+	JGE          kPacks416
 
 rest417:
 	ADDQ $0x04, R11
@@ -13113,12 +13113,12 @@ rest419:
 	VZEROUPPER
 	RET
 
-// func tileF16Rows3Panels1AVX2(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+// func tileF16Rows3Panels1AVX2(a *float32, b *byte, c *float32, aStride int, aPackStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 // Requires: AVX, F16C, FMA3, MMX+
 TEXT ·tileF16Rows3Panels1AVX2(SB), $0-97
 	MOVQ aStride+24(FP), AX
 	SHLQ $0x02, AX
-	MOVQ aPace+32(FP), DX
+	MOVQ aPackStride+32(FP), DX
 	MOVQ aheadStep+88(FP), DI
 	MOVQ panelStride+48(FP), R8
 
@@ -13169,7 +13169,7 @@ run420:
 	SUBQ  $0x04, R11
 	JLT   rest422
 
-stitches421:
+kPacks421:
 	VCVTPH2PS    (BX), Y6
 	VBROADCASTSS (CX), Y7
 	VFMADD231PS  Y7, Y6, Y0
@@ -13221,7 +13221,7 @@ stitches421:
 	ADDQ         $+128, BX
 	LEAQ         (CX)(DX*4), CX
 	SUBQ         $0x04, R11
-	JGE          stitches421
+	JGE          kPacks421
 
 rest422:
 	ADDQ $0x04, R11
@@ -13269,12 +13269,12 @@ rest424:
 	VZEROUPPER
 	RET
 
-// func tileF16Rows3Panels2AVX2(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+// func tileF16Rows3Panels2AVX2(a *float32, b *byte, c *float32, aStride int, aPackStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 // Requires: AVX, F16C, FMA3, MMX+
 TEXT ·tileF16Rows3Panels2AVX2(SB), $0-97
 	MOVQ aStride+24(FP), AX
 	SHLQ $0x02, AX
-	MOVQ aPace+32(FP), DX
+	MOVQ aPackStride+32(FP), DX
 	MOVQ aheadStep+88(FP), DI
 	MOVQ panelStride+48(FP), R8
 
@@ -13337,7 +13337,7 @@ run425:
 	SUBQ  $0x04, R11
 	JLT   rest427
 
-stitches426:
+kPacks426:
 	VCVTPH2PS    (BX), Y12
 	VBROADCASTSS (CX), Y13
 	VFMADD231PS  Y13, Y12, Y0
@@ -13423,7 +13423,7 @@ stitches426:
 	ADDQ         $+128, BX
 	LEAQ         (CX)(DX*4), CX
 	SUBQ         $0x04, R11
-	JGE          stitches426
+	JGE          kPacks426
 
 rest427:
 	ADDQ $0x04, R11
@@ -13486,13 +13486,13 @@ rest429:
 	VZEROUPPER
 	RET
 
-// func tileF16Rows4Panels1AVX2(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+// func tileF16Rows4Panels1AVX2(a *float32, b *byte, c *float32, aStride int, aPackStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 // Requires: AVX, F16C, FMA3, MMX+
 TEXT ·tileF16Rows4Panels1AVX2(SB), $0-97
 	MOVQ aStride+24(FP), AX
 	SHLQ $0x02, AX
 	LEAQ (AX)(AX*2), CX
-	MOVQ aPace+32(FP), BX
+	MOVQ aPackStride+32(FP), BX
 	MOVQ aheadStep+88(FP), R8
 	MOVQ panelStride+48(FP), R9
 
@@ -13548,7 +13548,7 @@ run430:
 	SUBQ  $0x04, R12
 	JLT   rest432
 
-stitches431:
+kPacks431:
 	VCVTPH2PS    (SI), Y8
 	VBROADCASTSS (DX), Y9
 	VFMADD231PS  Y9, Y8, Y0
@@ -13612,7 +13612,7 @@ stitches431:
 	ADDQ         $+128, SI
 	LEAQ         (DX)(BX*4), DX
 	SUBQ         $0x04, R12
-	JGE          stitches431
+	JGE          kPacks431
 
 rest432:
 	ADDQ $0x04, R12
@@ -13666,13 +13666,13 @@ rest434:
 	VZEROUPPER
 	RET
 
-// func tileF16Rows5Panels1AVX2(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+// func tileF16Rows5Panels1AVX2(a *float32, b *byte, c *float32, aStride int, aPackStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 // Requires: AVX, F16C, FMA3, MMX+
 TEXT ·tileF16Rows5Panels1AVX2(SB), $0-97
 	MOVQ aStride+24(FP), AX
 	SHLQ $0x02, AX
 	LEAQ (AX)(AX*2), CX
-	MOVQ aPace+32(FP), SI
+	MOVQ aPackStride+32(FP), SI
 	MOVQ aheadStep+88(FP), R9
 	MOVQ panelStride+48(FP), R10
 
@@ -13890,7 +13890,7 @@ eager436:
 	SUBQ $0x04, R13
 	JLT  rest440
 
-stitches439:
+kPacks439:
 	VCVTPH2PS    (DI), Y10
 	VBROADCASTSS (DX), Y11
 	VFMADD231PS  Y11, Y10, Y0
@@ -13967,7 +13967,7 @@ stitches439:
 	LEAQ         (DX)(SI*4), DX
 	LEAQ         (BX)(SI*4), BX
 	SUBQ         $0x04, R13
-	JGE          stitches439
+	JGE          kPacks439
 
 rest440:
 	ADDQ $0x04, R13
@@ -14028,13 +14028,13 @@ rest442:
 	VZEROUPPER
 	RET
 
-// func tileF16Rows6Panels1AVX2(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+// func tileF16Rows6Panels1AVX2(a *float32, b *byte, c *float32, aStride int, aPackStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 // Requires: AVX, F16C, FMA3, MMX+
 TEXT ·tileF16Rows6Panels1AVX2(SB), $0-97
 	MOVQ aStride+24(FP), AX
 	SHLQ $0x02, AX
 	LEAQ (AX)(AX*2), CX
-	MOVQ aPace+32(FP), SI
+	MOVQ aPackStride+32(FP), SI
 	MOVQ aheadStep+88(FP), R9
 	MOVQ panelStride+48(FP), R10
 
@@ -14281,7 +14281,7 @@ eager444:
 	SUBQ $0x04, R13
 	JLT  rest448
 
-stitches447:
+kPacks447:
 	VCVTPH2PS    (DI), Y12
 	VBROADCASTSS (DX), Y13
 	VFMADD231PS  Y13, Y12, Y0
@@ -14370,7 +14370,7 @@ stitches447:
 	LEAQ         (DX)(SI*4), DX
 	LEAQ         (BX)(SI*4), BX
 	SUBQ         $0x04, R13
-	JGE          stitches447
+	JGE          kPacks447
 
 rest448:
 	ADDQ $0x04, R13
@@ -14437,9 +14437,9 @@ rest450:
 	VZEROUPPER
 	RET
 
-// func sweepF16AVX2(a *float32, b *byte, c *float32, groupStride int, cStride int, groups int, depth int, ahead int, aheadStep int, accumulate bool)
+// func macroKernelF16AVX2(a *float32, b *byte, c *float32, groupStride int, cStride int, groups int, depth int, ahead int, aheadStep int, accumulate bool)
 // Requires: AVX, F16C, FMA3, MMX+
-TEXT ·sweepF16AVX2(SB), $0-73
+TEXT ·macroKernelF16AVX2(SB), $0-73
 	MOVQ   a+0(FP), AX
 	MOVQ   groupStride+24(FP), CX
 	SHLQ   $0x02, CX
@@ -14818,13 +14818,13 @@ rest457:
 	VZEROUPPER
 	RET
 
-// func tileBF16Rows1Panels1AVX2(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+// func tileBF16Rows1Panels1AVX2(a *float32, b *byte, c *float32, aStride int, aPackStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 // Requires: AVX, AVX2, FMA3, MMX+
 TEXT ·tileBF16Rows1Panels1AVX2(SB), $0-97
 	VXORPS Y2, Y2, Y2
 	MOVQ   aStride+24(FP), AX
 	SHLQ   $0x02, AX
-	MOVQ   aPace+32(FP), CX
+	MOVQ   aPackStride+32(FP), CX
 	MOVQ   aheadStep+88(FP), SI
 	MOVQ   panelStride+48(FP), DI
 
@@ -14868,7 +14868,7 @@ run458:
 	SUBQ  $0x04, R10
 	JLT   rest460
 
-stitches459:
+kPacks459:
 	VPUNPCKLWD   (DX), Y2, Y3
 	VBROADCASTSS (AX), Y4
 	VFMADD231PS  Y4, Y3, Y0
@@ -14896,7 +14896,7 @@ stitches459:
 	ADDQ         $+128, DX
 	LEAQ         (AX)(CX*4), AX
 	SUBQ         $0x04, R10
-	JGE          stitches459
+	JGE          kPacks459
 
 rest460:
 	ADDQ $0x04, R10
@@ -14935,12 +14935,12 @@ rest462:
 	VZEROUPPER
 	RET
 
-// func tileBF16Rows1Panels2AVX2(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+// func tileBF16Rows1Panels2AVX2(a *float32, b *byte, c *float32, aStride int, aPackStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 // Requires: AVX, AVX2, FMA3, MMX+
 TEXT ·tileBF16Rows1Panels2AVX2(SB), $0-97
 	MOVQ aStride+24(FP), AX
 	SHLQ $0x02, AX
-	MOVQ aPace+32(FP), CX
+	MOVQ aPackStride+32(FP), CX
 	MOVQ aheadStep+88(FP), SI
 	MOVQ panelStride+48(FP), DI
 
@@ -14985,7 +14985,7 @@ run463:
 	SUBQ  $0x04, R10
 	JLT   rest465
 
-stitches464:
+kPacks464:
 	VPMOVZXWD    (DX), Y4
 	VPSLLD       $0x10, Y4, Y4
 	VBROADCASTSS (AX), Y5
@@ -15047,7 +15047,7 @@ stitches464:
 	ADDQ         $+128, DX
 	LEAQ         (AX)(CX*4), AX
 	SUBQ         $0x04, R10
-	JGE          stitches464
+	JGE          kPacks464
 
 rest465:
 	ADDQ $0x04, R10
@@ -15094,12 +15094,12 @@ rest467:
 	VZEROUPPER
 	RET
 
-// func tileBF16Rows1Panels4AVX2(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+// func tileBF16Rows1Panels4AVX2(a *float32, b *byte, c *float32, aStride int, aPackStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 // Requires: AVX, AVX2, FMA3, MMX+
 TEXT ·tileBF16Rows1Panels4AVX2(SB), $0-97
 	MOVQ aStride+24(FP), AX
 	SHLQ $0x02, AX
-	MOVQ aPace+32(FP), CX
+	MOVQ aPackStride+32(FP), CX
 	MOVQ aheadStep+88(FP), SI
 	MOVQ panelStride+48(FP), DI
 	LEAQ (DI)(DI*2), R8
@@ -15153,7 +15153,7 @@ run468:
 	SUBQ  $0x04, R11
 	JLT   rest470
 
-stitches469:
+kPacks469:
 	VPMOVZXWD    (DX), Y8
 	VPSLLD       $0x10, Y8, Y8
 	VBROADCASTSS (AX), Y9
@@ -15267,7 +15267,7 @@ stitches469:
 	ADDQ         $+128, DX
 	LEAQ         (AX)(CX*4), AX
 	SUBQ         $0x04, R11
-	JGE          stitches469
+	JGE          kPacks469
 
 rest470:
 	ADDQ $0x04, R11
@@ -15332,13 +15332,13 @@ rest472:
 	VZEROUPPER
 	RET
 
-// func tileBF16Rows2Panels1AVX2(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+// func tileBF16Rows2Panels1AVX2(a *float32, b *byte, c *float32, aStride int, aPackStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 // Requires: AVX, AVX2, FMA3, MMX+
 TEXT ·tileBF16Rows2Panels1AVX2(SB), $0-97
 	VXORPS Y4, Y4, Y4
 	MOVQ   aStride+24(FP), AX
 	SHLQ   $0x02, AX
-	MOVQ   aPace+32(FP), DX
+	MOVQ   aPackStride+32(FP), DX
 	MOVQ   aheadStep+88(FP), DI
 	MOVQ   panelStride+48(FP), R8
 
@@ -15390,7 +15390,7 @@ run473:
 	SUBQ  $0x04, R11
 	JLT   rest475
 
-stitches474:
+kPacks474:
 	VPUNPCKLWD   (BX), Y4, Y5
 	VBROADCASTSS (CX), Y6
 	VFMADD231PS  Y6, Y5, Y0
@@ -15430,7 +15430,7 @@ stitches474:
 	ADDQ         $+128, BX
 	LEAQ         (CX)(DX*4), CX
 	SUBQ         $0x04, R11
-	JGE          stitches474
+	JGE          kPacks474
 
 rest475:
 	ADDQ $0x04, R11
@@ -15478,12 +15478,12 @@ rest477:
 	VZEROUPPER
 	RET
 
-// func tileBF16Rows2Panels2AVX2(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+// func tileBF16Rows2Panels2AVX2(a *float32, b *byte, c *float32, aStride int, aPackStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 // Requires: AVX, AVX2, FMA3, MMX+
 TEXT ·tileBF16Rows2Panels2AVX2(SB), $0-97
 	MOVQ aStride+24(FP), AX
 	SHLQ $0x02, AX
-	MOVQ aPace+32(FP), DX
+	MOVQ aPackStride+32(FP), DX
 	MOVQ aheadStep+88(FP), DI
 	MOVQ panelStride+48(FP), R8
 
@@ -15537,7 +15537,7 @@ run478:
 	SUBQ  $0x04, R11
 	JLT   rest480
 
-stitches479:
+kPacks479:
 	VPMOVZXWD    (BX), Y8
 	VPSLLD       $0x10, Y8, Y8
 	VBROADCASTSS (CX), Y9
@@ -15619,7 +15619,7 @@ stitches479:
 	ADDQ         $+128, BX
 	LEAQ         (CX)(DX*4), CX
 	SUBQ         $0x04, R11
-	JGE          stitches479
+	JGE          kPacks479
 
 rest480:
 	ADDQ $0x04, R11
@@ -15676,13 +15676,13 @@ rest482:
 	VZEROUPPER
 	RET
 
-// func tileBF16Rows3Panels1AVX2(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+// func tileBF16Rows3Panels1AVX2(a *float32, b *byte, c *float32, aStride int, aPackStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 // Requires: AVX, AVX2, FMA3, MMX+
 TEXT ·tileBF16Rows3Panels1AVX2(SB), $0-97
 	VXORPS Y6, Y6, Y6
 	MOVQ   aStride+24(FP), AX
 	SHLQ   $0x02, AX
-	MOVQ   aPace+32(FP), DX
+	MOVQ   aPackStride+32(FP), DX
 	MOVQ   aheadStep+88(FP), DI
 	MOVQ   panelStride+48(FP), R8
 
@@ -15742,7 +15742,7 @@ run483:
 	SUBQ  $0x04, R11
 	JLT   rest485
 
-stitches484:
+kPacks484:
 	VPUNPCKLWD   (BX), Y6, Y7
 	VBROADCASTSS (CX), Y8
 	VFMADD231PS  Y8, Y7, Y0
@@ -15794,7 +15794,7 @@ stitches484:
 	ADDQ         $+128, BX
 	LEAQ         (CX)(DX*4), CX
 	SUBQ         $0x04, R11
-	JGE          stitches484
+	JGE          kPacks484
 
 rest485:
 	ADDQ $0x04, R11
@@ -15851,12 +15851,12 @@ rest487:
 	VZEROUPPER
 	RET
 
-// func tileBF16Rows3Panels2AVX2(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+// func tileBF16Rows3Panels2AVX2(a *float32, b *byte, c *float32, aStride int, aPackStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 // Requires: AVX, AVX2, FMA3, MMX+
 TEXT ·tileBF16Rows3Panels2AVX2(SB), $0-97
 	MOVQ aStride+24(FP), AX
 	SHLQ $0x02, AX
-	MOVQ aPace+32(FP), DX
+	MOVQ aPackStride+32(FP), DX
 	MOVQ aheadStep+88(FP), DI
 	MOVQ panelStride+48(FP), R8
 
@@ -15919,7 +15919,7 @@ run488:
 	SUBQ  $0x04, R11
 	JLT   rest490
 
-stitches489:
+kPacks489:
 	VPMOVZXWD    (BX), Y12
 	VPSLLD       $0x10, Y12, Y12
 	VBROADCASTSS (CX), Y13
@@ -16021,7 +16021,7 @@ stitches489:
 	ADDQ         $+128, BX
 	LEAQ         (CX)(DX*4), CX
 	SUBQ         $0x04, R11
-	JGE          stitches489
+	JGE          kPacks489
 
 rest490:
 	ADDQ $0x04, R11
@@ -16088,14 +16088,14 @@ rest492:
 	VZEROUPPER
 	RET
 
-// func tileBF16Rows4Panels1AVX2(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+// func tileBF16Rows4Panels1AVX2(a *float32, b *byte, c *float32, aStride int, aPackStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 // Requires: AVX, AVX2, FMA3, MMX+
 TEXT ·tileBF16Rows4Panels1AVX2(SB), $0-97
 	VXORPS Y8, Y8, Y8
 	MOVQ   aStride+24(FP), AX
 	SHLQ   $0x02, AX
 	LEAQ   (AX)(AX*2), CX
-	MOVQ   aPace+32(FP), BX
+	MOVQ   aPackStride+32(FP), BX
 	MOVQ   aheadStep+88(FP), R8
 	MOVQ   panelStride+48(FP), R9
 
@@ -16163,7 +16163,7 @@ run493:
 	SUBQ  $0x04, R12
 	JLT   rest495
 
-stitches494:
+kPacks494:
 	VPUNPCKLWD   (SI), Y8, Y9
 	VBROADCASTSS (DX), Y10
 	VFMADD231PS  Y10, Y9, Y0
@@ -16227,7 +16227,7 @@ stitches494:
 	ADDQ         $+128, SI
 	LEAQ         (DX)(BX*4), DX
 	SUBQ         $0x04, R12
-	JGE          stitches494
+	JGE          kPacks494
 
 rest495:
 	ADDQ $0x04, R12
@@ -16293,14 +16293,14 @@ rest497:
 	VZEROUPPER
 	RET
 
-// func tileBF16Rows5Panels1AVX2(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+// func tileBF16Rows5Panels1AVX2(a *float32, b *byte, c *float32, aStride int, aPackStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 // Requires: AVX, AVX2, FMA3, MMX+
 TEXT ·tileBF16Rows5Panels1AVX2(SB), $0-97
 	VXORPS Y10, Y10, Y10
 	MOVQ   aStride+24(FP), AX
 	SHLQ   $0x02, AX
 	LEAQ   (AX)(AX*2), CX
-	MOVQ   aPace+32(FP), SI
+	MOVQ   aPackStride+32(FP), SI
 	MOVQ   aheadStep+88(FP), R9
 	MOVQ   panelStride+48(FP), R10
 
@@ -16533,7 +16533,7 @@ eager499:
 	SUBQ $0x04, R13
 	JLT  rest503
 
-stitches502:
+kPacks502:
 	VPUNPCKLWD   (DI), Y10, Y11
 	VBROADCASTSS (DX), Y12
 	VFMADD231PS  Y12, Y11, Y0
@@ -16610,7 +16610,7 @@ stitches502:
 	LEAQ         (DX)(SI*4), DX
 	LEAQ         (BX)(SI*4), BX
 	SUBQ         $0x04, R13
-	JGE          stitches502
+	JGE          kPacks502
 
 rest503:
 	ADDQ $0x04, R13
@@ -16686,14 +16686,14 @@ rest505:
 	VZEROUPPER
 	RET
 
-// func tileBF16Rows6Panels1AVX2(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+// func tileBF16Rows6Panels1AVX2(a *float32, b *byte, c *float32, aStride int, aPackStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 // Requires: AVX, AVX2, FMA3, MMX+
 TEXT ·tileBF16Rows6Panels1AVX2(SB), $0-97
 	VXORPS Y12, Y12, Y12
 	MOVQ   aStride+24(FP), AX
 	SHLQ   $0x02, AX
 	LEAQ   (AX)(AX*2), CX
-	MOVQ   aPace+32(FP), SI
+	MOVQ   aPackStride+32(FP), SI
 	MOVQ   aheadStep+88(FP), R9
 	MOVQ   panelStride+48(FP), R10
 
@@ -16958,7 +16958,7 @@ eager507:
 	SUBQ $0x04, R13
 	JLT  rest511
 
-stitches510:
+kPacks510:
 	VPUNPCKLWD   (DI), Y12, Y13
 	VBROADCASTSS (DX), Y14
 	VFMADD231PS  Y14, Y13, Y0
@@ -17047,7 +17047,7 @@ stitches510:
 	LEAQ         (DX)(SI*4), DX
 	LEAQ         (BX)(SI*4), BX
 	SUBQ         $0x04, R13
-	JGE          stitches510
+	JGE          kPacks510
 
 rest511:
 	ADDQ $0x04, R13
@@ -17132,9 +17132,9 @@ rest513:
 	VZEROUPPER
 	RET
 
-// func sweepBF16AVX2(a *float32, b *byte, c *float32, groupStride int, cStride int, groups int, depth int, ahead int, aheadStep int, accumulate bool)
+// func macroKernelBF16AVX2(a *float32, b *byte, c *float32, groupStride int, cStride int, groups int, depth int, ahead int, aheadStep int, accumulate bool)
 // Requires: AVX, AVX2, FMA3, MMX+
-TEXT ·sweepBF16AVX2(SB), $0-73
+TEXT ·macroKernelBF16AVX2(SB), $0-73
 	VXORPS Y12, Y12, Y12
 	MOVQ   a+0(FP), AX
 	MOVQ   groupStride+24(FP), CX

@@ -174,10 +174,10 @@ func mulAddAVX512(dst []float32, x []float32, y []float32, z []float32)
 func mixAVX512(dst []float32, x []float32, y []float32, xShare float32, yShare float32)
 
 //go:noescape
-func rotatePairsAVX512(dst []float32, x []float32, turns []float32)
+func rotatePairsAVX512(dst []float32, x []float32, cosSin []float32)
 
 //go:noescape
-func rotateHalvesAVX512(dst []float32, x []float32, turns []float32)
+func rotateHalvesAVX512(dst []float32, x []float32, cosSin []float32)
 
 //go:noescape
 func windowWeightedAVX512(dst *float32, x *float32, weights *float32, pixels int, channels int, rows int, columns int, pixelStep int, rowStep int, columnStep int, weightRowStep int)
@@ -192,16 +192,16 @@ func windowMaxAVX512(dst *float32, x *float32, weights *float32, pixels int, cha
 func finishAVX512(dst *float32, x *float32, residual *float32, dstStride int, xStride int, residualStride int, pixels int, scale []float32, shift []float32, floor float32)
 
 //go:noescape
-func spread2AVX512(dst *float32, src *float32, dstRow int, dstColumn int, srcRow int, srcColumn int, channels int) float32
+func inputTransform2AVX512(dst *float32, src *float32, dstRow int, dstColumn int, srcRow int, srcColumn int, channels int) float32
 
 //go:noescape
-func gather2AVX512(dst *float32, src *float32, dstRow int, dstColumn int, srcRow int, srcColumn int, channels int) float32
+func outputTransform2AVX512(dst *float32, src *float32, dstRow int, dstColumn int, srcRow int, srcColumn int, channels int) float32
 
 //go:noescape
-func spread4AVX512(dst *float32, src *float32, dstRow int, dstColumn int, srcRow int, srcColumn int, channels int) float32
+func inputTransform4AVX512(dst *float32, src *float32, dstRow int, dstColumn int, srcRow int, srcColumn int, channels int) float32
 
 //go:noescape
-func gather4AVX512(dst *float32, src *float32, dstRow int, dstColumn int, srcRow int, srcColumn int, channels int) float32
+func outputTransform4AVX512(dst *float32, src *float32, dstRow int, dstColumn int, srcRow int, srcColumn int, channels int) float32
 
 //go:noescape
 func deltaAVX512(state *float32, value []float32, query []float32, key []float32, decay float32, rate float32, overlap float32)
@@ -213,154 +213,154 @@ func copyRowsAVX512(dst *float32, src *float32, dstStride int, srcStride int, ro
 func transposeAVX512(dst *float32, src *float32, dstStride int, srcStride int, squares int)
 
 //go:noescape
-func tileF32Rows1Panels1AVX512(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+func tileF32Rows1Panels1AVX512(a *float32, b *byte, c *float32, aStride int, aPackStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 
 //go:noescape
-func tileF32Rows1Panels2AVX512(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+func tileF32Rows1Panels2AVX512(a *float32, b *byte, c *float32, aStride int, aPackStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 
 //go:noescape
-func tileF32Rows1Panels4AVX512(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+func tileF32Rows1Panels4AVX512(a *float32, b *byte, c *float32, aStride int, aPackStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 
 //go:noescape
-func tileF32Rows2Panels1AVX512(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+func tileF32Rows2Panels1AVX512(a *float32, b *byte, c *float32, aStride int, aPackStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 
 //go:noescape
-func tileF32Rows2Panels2AVX512(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+func tileF32Rows2Panels2AVX512(a *float32, b *byte, c *float32, aStride int, aPackStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 
 //go:noescape
-func tileF32Rows3Panels1AVX512(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+func tileF32Rows3Panels1AVX512(a *float32, b *byte, c *float32, aStride int, aPackStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 
 //go:noescape
-func tileF32Rows3Panels2AVX512(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+func tileF32Rows3Panels2AVX512(a *float32, b *byte, c *float32, aStride int, aPackStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 
 //go:noescape
-func tileF32Rows4Panels1AVX512(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+func tileF32Rows4Panels1AVX512(a *float32, b *byte, c *float32, aStride int, aPackStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 
 //go:noescape
-func tileF32Rows5Panels1AVX512(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+func tileF32Rows5Panels1AVX512(a *float32, b *byte, c *float32, aStride int, aPackStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 
 //go:noescape
-func tileF32Rows6Panels1AVX512(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+func tileF32Rows6Panels1AVX512(a *float32, b *byte, c *float32, aStride int, aPackStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 
 //go:noescape
-func tileF32Rows7Panels1AVX512(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+func tileF32Rows7Panels1AVX512(a *float32, b *byte, c *float32, aStride int, aPackStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 
 //go:noescape
-func tileF32Rows8Panels1AVX512(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+func tileF32Rows8Panels1AVX512(a *float32, b *byte, c *float32, aStride int, aPackStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 
 //go:noescape
-func tileF32Rows9Panels1AVX512(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+func tileF32Rows9Panels1AVX512(a *float32, b *byte, c *float32, aStride int, aPackStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 
 //go:noescape
-func tileF32Rows10Panels1AVX512(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+func tileF32Rows10Panels1AVX512(a *float32, b *byte, c *float32, aStride int, aPackStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 
 //go:noescape
-func tileF32Rows11Panels1AVX512(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+func tileF32Rows11Panels1AVX512(a *float32, b *byte, c *float32, aStride int, aPackStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 
 //go:noescape
-func tileF32Rows12Panels1AVX512(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+func tileF32Rows12Panels1AVX512(a *float32, b *byte, c *float32, aStride int, aPackStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 
 //go:noescape
-func sweepF32AVX512(a *float32, b *byte, c *float32, groupStride int, cStride int, groups int, depth int, ahead int, aheadStep int, accumulate bool)
+func macroKernelF32AVX512(a *float32, b *byte, c *float32, groupStride int, cStride int, groups int, depth int, ahead int, aheadStep int, accumulate bool)
 
 //go:noescape
-func tileF16Rows1Panels1AVX512(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+func tileF16Rows1Panels1AVX512(a *float32, b *byte, c *float32, aStride int, aPackStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 
 //go:noescape
-func tileF16Rows1Panels2AVX512(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+func tileF16Rows1Panels2AVX512(a *float32, b *byte, c *float32, aStride int, aPackStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 
 //go:noescape
-func tileF16Rows1Panels4AVX512(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+func tileF16Rows1Panels4AVX512(a *float32, b *byte, c *float32, aStride int, aPackStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 
 //go:noescape
-func tileF16Rows2Panels1AVX512(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+func tileF16Rows2Panels1AVX512(a *float32, b *byte, c *float32, aStride int, aPackStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 
 //go:noescape
-func tileF16Rows2Panels2AVX512(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+func tileF16Rows2Panels2AVX512(a *float32, b *byte, c *float32, aStride int, aPackStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 
 //go:noescape
-func tileF16Rows3Panels1AVX512(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+func tileF16Rows3Panels1AVX512(a *float32, b *byte, c *float32, aStride int, aPackStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 
 //go:noescape
-func tileF16Rows3Panels2AVX512(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+func tileF16Rows3Panels2AVX512(a *float32, b *byte, c *float32, aStride int, aPackStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 
 //go:noescape
-func tileF16Rows4Panels1AVX512(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+func tileF16Rows4Panels1AVX512(a *float32, b *byte, c *float32, aStride int, aPackStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 
 //go:noescape
-func tileF16Rows5Panels1AVX512(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+func tileF16Rows5Panels1AVX512(a *float32, b *byte, c *float32, aStride int, aPackStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 
 //go:noescape
-func tileF16Rows6Panels1AVX512(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+func tileF16Rows6Panels1AVX512(a *float32, b *byte, c *float32, aStride int, aPackStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 
 //go:noescape
-func tileF16Rows7Panels1AVX512(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+func tileF16Rows7Panels1AVX512(a *float32, b *byte, c *float32, aStride int, aPackStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 
 //go:noescape
-func tileF16Rows8Panels1AVX512(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+func tileF16Rows8Panels1AVX512(a *float32, b *byte, c *float32, aStride int, aPackStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 
 //go:noescape
-func tileF16Rows9Panels1AVX512(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+func tileF16Rows9Panels1AVX512(a *float32, b *byte, c *float32, aStride int, aPackStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 
 //go:noescape
-func tileF16Rows10Panels1AVX512(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+func tileF16Rows10Panels1AVX512(a *float32, b *byte, c *float32, aStride int, aPackStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 
 //go:noescape
-func tileF16Rows11Panels1AVX512(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+func tileF16Rows11Panels1AVX512(a *float32, b *byte, c *float32, aStride int, aPackStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 
 //go:noescape
-func tileF16Rows12Panels1AVX512(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+func tileF16Rows12Panels1AVX512(a *float32, b *byte, c *float32, aStride int, aPackStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 
 //go:noescape
-func sweepF16AVX512(a *float32, b *byte, c *float32, groupStride int, cStride int, groups int, depth int, ahead int, aheadStep int, accumulate bool)
+func macroKernelF16AVX512(a *float32, b *byte, c *float32, groupStride int, cStride int, groups int, depth int, ahead int, aheadStep int, accumulate bool)
 
 //go:noescape
-func tileBF16Rows1Panels1AVX512(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+func tileBF16Rows1Panels1AVX512(a *float32, b *byte, c *float32, aStride int, aPackStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 
 //go:noescape
-func tileBF16Rows1Panels2AVX512(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+func tileBF16Rows1Panels2AVX512(a *float32, b *byte, c *float32, aStride int, aPackStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 
 //go:noescape
-func tileBF16Rows1Panels4AVX512(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+func tileBF16Rows1Panels4AVX512(a *float32, b *byte, c *float32, aStride int, aPackStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 
 //go:noescape
-func tileBF16Rows2Panels1AVX512(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+func tileBF16Rows2Panels1AVX512(a *float32, b *byte, c *float32, aStride int, aPackStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 
 //go:noescape
-func tileBF16Rows2Panels2AVX512(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+func tileBF16Rows2Panels2AVX512(a *float32, b *byte, c *float32, aStride int, aPackStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 
 //go:noescape
-func tileBF16Rows3Panels1AVX512(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+func tileBF16Rows3Panels1AVX512(a *float32, b *byte, c *float32, aStride int, aPackStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 
 //go:noescape
-func tileBF16Rows3Panels2AVX512(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+func tileBF16Rows3Panels2AVX512(a *float32, b *byte, c *float32, aStride int, aPackStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 
 //go:noescape
-func tileBF16Rows4Panels1AVX512(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+func tileBF16Rows4Panels1AVX512(a *float32, b *byte, c *float32, aStride int, aPackStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 
 //go:noescape
-func tileBF16Rows5Panels1AVX512(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+func tileBF16Rows5Panels1AVX512(a *float32, b *byte, c *float32, aStride int, aPackStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 
 //go:noescape
-func tileBF16Rows6Panels1AVX512(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+func tileBF16Rows6Panels1AVX512(a *float32, b *byte, c *float32, aStride int, aPackStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 
 //go:noescape
-func tileBF16Rows7Panels1AVX512(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+func tileBF16Rows7Panels1AVX512(a *float32, b *byte, c *float32, aStride int, aPackStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 
 //go:noescape
-func tileBF16Rows8Panels1AVX512(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+func tileBF16Rows8Panels1AVX512(a *float32, b *byte, c *float32, aStride int, aPackStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 
 //go:noescape
-func tileBF16Rows9Panels1AVX512(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+func tileBF16Rows9Panels1AVX512(a *float32, b *byte, c *float32, aStride int, aPackStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 
 //go:noescape
-func tileBF16Rows10Panels1AVX512(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+func tileBF16Rows10Panels1AVX512(a *float32, b *byte, c *float32, aStride int, aPackStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 
 //go:noescape
-func tileBF16Rows11Panels1AVX512(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+func tileBF16Rows11Panels1AVX512(a *float32, b *byte, c *float32, aStride int, aPackStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 
 //go:noescape
-func tileBF16Rows12Panels1AVX512(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+func tileBF16Rows12Panels1AVX512(a *float32, b *byte, c *float32, aStride int, aPackStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 
 //go:noescape
-func sweepBF16AVX512(a *float32, b *byte, c *float32, groupStride int, cStride int, groups int, depth int, ahead int, aheadStep int, accumulate bool)
+func macroKernelBF16AVX512(a *float32, b *byte, c *float32, groupStride int, cStride int, groups int, depth int, ahead int, aheadStep int, accumulate bool)

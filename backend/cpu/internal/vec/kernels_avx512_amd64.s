@@ -7361,13 +7361,13 @@ done257:
 	VZEROUPPER
 	RET
 
-// func rotatePairsAVX512(dst []float32, x []float32, turns []float32)
+// func rotatePairsAVX512(dst []float32, x []float32, cosSin []float32)
 // Requires: AVX, AVX512DQ, AVX512F
 TEXT ·rotatePairsAVX512(SB), $0-72
 	MOVQ dst_base+0(FP), AX
 	MOVQ x_base+24(FP), CX
-	MOVQ turns_base+48(FP), DX
-	MOVQ turns_len+56(FP), BX
+	MOVQ cosSin_base+48(FP), DX
+	MOVQ cosSin_len+56(FP), BX
 	MOVQ BX, SI
 	XORQ BX, BX
 	SUBQ $0x10, SI
@@ -7422,10 +7422,10 @@ DATA lanes16_80000000_00000000<>+48(SB)/8, $0x0000000080000000
 DATA lanes16_80000000_00000000<>+56(SB)/8, $0x0000000080000000
 GLOBL lanes16_80000000_00000000<>(SB), RODATA|NOPTR, $64
 
-// func rotateHalvesAVX512(dst []float32, x []float32, turns []float32)
+// func rotateHalvesAVX512(dst []float32, x []float32, cosSin []float32)
 // Requires: AVX, AVX512DQ, AVX512F
 TEXT ·rotateHalvesAVX512(SB), $0-72
-	MOVQ turns_len+56(FP), AX
+	MOVQ cosSin_len+56(FP), AX
 	SHRQ $0x01, AX
 	MOVQ AX, CX
 	SHLQ $0x02, CX
@@ -7435,8 +7435,8 @@ TEXT ·rotateHalvesAVX512(SB), $0-72
 	MOVQ x_base+24(FP), SI
 	MOVQ x_base+24(FP), DI
 	ADDQ CX, DI
-	MOVQ turns_base+48(FP), R8
-	MOVQ turns_base+48(FP), R9
+	MOVQ cosSin_base+48(FP), R8
+	MOVQ cosSin_base+48(FP), R9
 	ADDQ CX, R9
 	MOVQ AX, CX
 	XORQ AX, AX
@@ -8021,9 +8021,9 @@ done305:
 	VZEROUPPER
 	RET
 
-// func spread2AVX512(dst *float32, src *float32, dstRow int, dstColumn int, srcRow int, srcColumn int, channels int) float32
+// func inputTransform2AVX512(dst *float32, src *float32, dstRow int, dstColumn int, srcRow int, srcColumn int, channels int) float32
 // Requires: AVX, AVX512DQ, AVX512F
-TEXT ·spread2AVX512(SB), $1088-60
+TEXT ·inputTransform2AVX512(SB), $1088-60
 	MOVQ   dstRow+16(FP), AX
 	SHLQ   $0x02, AX
 	MOVQ   dstColumn+24(FP), CX
@@ -8359,9 +8359,9 @@ done308:
 	VZEROUPPER
 	RET
 
-// func gather2AVX512(dst *float32, src *float32, dstRow int, dstColumn int, srcRow int, srcColumn int, channels int) float32
+// func outputTransform2AVX512(dst *float32, src *float32, dstRow int, dstColumn int, srcRow int, srcColumn int, channels int) float32
 // Requires: AVX, AVX512DQ, AVX512F
-TEXT ·gather2AVX512(SB), $1088-60
+TEXT ·outputTransform2AVX512(SB), $1088-60
 	MOVQ   dstRow+16(FP), AX
 	SHLQ   $0x02, AX
 	MOVQ   dstColumn+24(FP), CX
@@ -8609,9 +8609,9 @@ done311:
 	VZEROUPPER
 	RET
 
-// func spread4AVX512(dst *float32, src *float32, dstRow int, dstColumn int, srcRow int, srcColumn int, channels int) float32
+// func inputTransform4AVX512(dst *float32, src *float32, dstRow int, dstColumn int, srcRow int, srcColumn int, channels int) float32
 // Requires: AVX, AVX512DQ, AVX512F
-TEXT ·spread4AVX512(SB), $2368-60
+TEXT ·inputTransform4AVX512(SB), $2368-60
 	MOVQ   dstRow+16(FP), AX
 	SHLQ   $0x02, AX
 	MOVQ   dstColumn+24(FP), CX
@@ -9795,9 +9795,9 @@ DATA lanes16_bfc00000<>+48(SB)/8, $0xbfc00000bfc00000
 DATA lanes16_bfc00000<>+56(SB)/8, $0xbfc00000bfc00000
 GLOBL lanes16_bfc00000<>(SB), RODATA|NOPTR, $64
 
-// func gather4AVX512(dst *float32, src *float32, dstRow int, dstColumn int, srcRow int, srcColumn int, channels int) float32
+// func outputTransform4AVX512(dst *float32, src *float32, dstRow int, dstColumn int, srcRow int, srcColumn int, channels int) float32
 // Requires: AVX, AVX512DQ, AVX512F
-TEXT ·gather4AVX512(SB), $2368-60
+TEXT ·outputTransform4AVX512(SB), $2368-60
 	MOVQ   dstRow+16(FP), AX
 	SHLQ   $0x02, AX
 	MOVQ   dstColumn+24(FP), CX
@@ -10970,12 +10970,12 @@ square331:
 	VZEROUPPER
 	RET
 
-// func tileF32Rows1Panels1AVX512(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+// func tileF32Rows1Panels1AVX512(a *float32, b *byte, c *float32, aStride int, aPackStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·tileF32Rows1Panels1AVX512(SB), $0-97
 	MOVQ aStride+24(FP), AX
 	SHLQ $0x02, AX
-	MOVQ aPace+32(FP), CX
+	MOVQ aPackStride+32(FP), CX
 	MOVQ aheadStep+88(FP), SI
 	MOVQ panelStride+48(FP), DI
 
@@ -11016,7 +11016,7 @@ run332:
 	SUBQ  $0x04, R10
 	JLT   rest334
 
-stitches333:
+kPacks333:
 	VMOVUPS      (DX), Z2
 	VBROADCASTSS (AX), Z3
 	VFMADD231PS  Z3, Z2, Z0
@@ -11056,7 +11056,7 @@ stitches333:
 	ADDQ         $+512, DX
 	LEAQ         (AX)(CX*4), AX
 	SUBQ         $0x04, R10
-	JGE          stitches333
+	JGE          kPacks333
 
 rest334:
 	ADDQ $0x04, R10
@@ -11092,12 +11092,12 @@ rest336:
 	VZEROUPPER
 	RET
 
-// func tileF32Rows1Panels2AVX512(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+// func tileF32Rows1Panels2AVX512(a *float32, b *byte, c *float32, aStride int, aPackStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·tileF32Rows1Panels2AVX512(SB), $0-97
 	MOVQ aStride+24(FP), AX
 	SHLQ $0x02, AX
-	MOVQ aPace+32(FP), CX
+	MOVQ aPackStride+32(FP), CX
 	MOVQ aheadStep+88(FP), SI
 	MOVQ panelStride+48(FP), DI
 
@@ -11142,7 +11142,7 @@ run337:
 	SUBQ  $0x04, R10
 	JLT   rest339
 
-stitches338:
+kPacks338:
 	VMOVUPS      (DX), Z4
 	VBROADCASTSS (AX), Z5
 	VFMADD231PS  Z5, Z4, Z0
@@ -11206,7 +11206,7 @@ stitches338:
 	ADDQ         $+512, DX
 	LEAQ         (AX)(CX*4), AX
 	SUBQ         $0x04, R10
-	JGE          stitches338
+	JGE          kPacks338
 
 rest339:
 	ADDQ $0x04, R10
@@ -11249,12 +11249,12 @@ rest341:
 	VZEROUPPER
 	RET
 
-// func tileF32Rows1Panels4AVX512(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+// func tileF32Rows1Panels4AVX512(a *float32, b *byte, c *float32, aStride int, aPackStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·tileF32Rows1Panels4AVX512(SB), $0-97
 	MOVQ aStride+24(FP), AX
 	SHLQ $0x02, AX
-	MOVQ aPace+32(FP), CX
+	MOVQ aPackStride+32(FP), CX
 	MOVQ aheadStep+88(FP), SI
 	MOVQ panelStride+48(FP), DI
 	LEAQ (DI)(DI*2), R8
@@ -11308,7 +11308,7 @@ run342:
 	SUBQ  $0x04, R11
 	JLT   rest344
 
-stitches343:
+kPacks343:
 	VMOVUPS      (DX), Z8
 	VBROADCASTSS (AX), Z9
 	VFMADD231PS  Z9, Z8, Z0
@@ -11420,7 +11420,7 @@ stitches343:
 	ADDQ         $+512, DX
 	LEAQ         (AX)(CX*4), AX
 	SUBQ         $0x04, R11
-	JGE          stitches343
+	JGE          kPacks343
 
 rest344:
 	ADDQ $0x04, R11
@@ -11477,12 +11477,12 @@ rest346:
 	VZEROUPPER
 	RET
 
-// func tileF32Rows2Panels1AVX512(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+// func tileF32Rows2Panels1AVX512(a *float32, b *byte, c *float32, aStride int, aPackStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·tileF32Rows2Panels1AVX512(SB), $0-97
 	MOVQ aStride+24(FP), AX
 	SHLQ $0x02, AX
-	MOVQ aPace+32(FP), DX
+	MOVQ aPackStride+32(FP), DX
 	MOVQ aheadStep+88(FP), DI
 	MOVQ panelStride+48(FP), R8
 
@@ -11528,7 +11528,7 @@ run347:
 	SUBQ  $0x04, R11
 	JLT   rest349
 
-stitches348:
+kPacks348:
 	VMOVUPS      (BX), Z4
 	VBROADCASTSS (CX), Z5
 	VFMADD231PS  Z5, Z4, Z0
@@ -11580,7 +11580,7 @@ stitches348:
 	ADDQ         $+512, BX
 	LEAQ         (CX)(DX*4), CX
 	SUBQ         $0x04, R11
-	JGE          stitches348
+	JGE          kPacks348
 
 rest349:
 	ADDQ $0x04, R11
@@ -11622,12 +11622,12 @@ rest351:
 	VZEROUPPER
 	RET
 
-// func tileF32Rows2Panels2AVX512(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+// func tileF32Rows2Panels2AVX512(a *float32, b *byte, c *float32, aStride int, aPackStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·tileF32Rows2Panels2AVX512(SB), $0-97
 	MOVQ aStride+24(FP), AX
 	SHLQ $0x02, AX
-	MOVQ aPace+32(FP), DX
+	MOVQ aPackStride+32(FP), DX
 	MOVQ aheadStep+88(FP), DI
 	MOVQ panelStride+48(FP), R8
 
@@ -11681,7 +11681,7 @@ run352:
 	SUBQ  $0x04, R11
 	JLT   rest354
 
-stitches353:
+kPacks353:
 	VMOVUPS      (BX), Z8
 	VBROADCASTSS (CX), Z9
 	VFMADD231PS  Z9, Z8, Z0
@@ -11765,7 +11765,7 @@ stitches353:
 	ADDQ         $+512, BX
 	LEAQ         (CX)(DX*4), CX
 	SUBQ         $0x04, R11
-	JGE          stitches353
+	JGE          kPacks353
 
 rest354:
 	ADDQ $0x04, R11
@@ -11818,12 +11818,12 @@ rest356:
 	VZEROUPPER
 	RET
 
-// func tileF32Rows3Panels1AVX512(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+// func tileF32Rows3Panels1AVX512(a *float32, b *byte, c *float32, aStride int, aPackStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·tileF32Rows3Panels1AVX512(SB), $0-97
 	MOVQ aStride+24(FP), AX
 	SHLQ $0x02, AX
-	MOVQ aPace+32(FP), DX
+	MOVQ aPackStride+32(FP), DX
 	MOVQ aheadStep+88(FP), DI
 	MOVQ panelStride+48(FP), R8
 
@@ -11874,7 +11874,7 @@ run357:
 	SUBQ  $0x04, R11
 	JLT   rest359
 
-stitches358:
+kPacks358:
 	VMOVUPS      (BX), Z6
 	VBROADCASTSS (CX), Z7
 	VFMADD231PS  Z7, Z6, Z0
@@ -11938,7 +11938,7 @@ stitches358:
 	ADDQ         $+512, BX
 	LEAQ         (CX)(DX*4), CX
 	SUBQ         $0x04, R11
-	JGE          stitches358
+	JGE          kPacks358
 
 rest359:
 	ADDQ $0x04, R11
@@ -11986,12 +11986,12 @@ rest361:
 	VZEROUPPER
 	RET
 
-// func tileF32Rows3Panels2AVX512(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+// func tileF32Rows3Panels2AVX512(a *float32, b *byte, c *float32, aStride int, aPackStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·tileF32Rows3Panels2AVX512(SB), $0-97
 	MOVQ aStride+24(FP), AX
 	SHLQ $0x02, AX
-	MOVQ aPace+32(FP), DX
+	MOVQ aPackStride+32(FP), DX
 	MOVQ aheadStep+88(FP), DI
 	MOVQ panelStride+48(FP), R8
 
@@ -12054,7 +12054,7 @@ run362:
 	SUBQ  $0x04, R11
 	JLT   rest364
 
-stitches363:
+kPacks363:
 	VMOVUPS      (BX), Z12
 	VBROADCASTSS (CX), Z13
 	VFMADD231PS  Z13, Z12, Z0
@@ -12158,7 +12158,7 @@ stitches363:
 	ADDQ         $+512, BX
 	LEAQ         (CX)(DX*4), CX
 	SUBQ         $0x04, R11
-	JGE          stitches363
+	JGE          kPacks363
 
 rest364:
 	ADDQ $0x04, R11
@@ -12221,13 +12221,13 @@ rest366:
 	VZEROUPPER
 	RET
 
-// func tileF32Rows4Panels1AVX512(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+// func tileF32Rows4Panels1AVX512(a *float32, b *byte, c *float32, aStride int, aPackStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·tileF32Rows4Panels1AVX512(SB), $0-97
 	MOVQ aStride+24(FP), AX
 	SHLQ $0x02, AX
 	LEAQ (AX)(AX*2), CX
-	MOVQ aPace+32(FP), BX
+	MOVQ aPackStride+32(FP), BX
 	MOVQ aheadStep+88(FP), R8
 	MOVQ panelStride+48(FP), R9
 
@@ -12283,7 +12283,7 @@ run367:
 	SUBQ  $0x04, R12
 	JLT   rest369
 
-stitches368:
+kPacks368:
 	VMOVUPS      (SI), Z8
 	VBROADCASTSS (DX), Z9
 	VFMADD231PS  Z9, Z8, Z0
@@ -12359,7 +12359,7 @@ stitches368:
 	ADDQ         $+512, SI
 	LEAQ         (DX)(BX*4), DX
 	SUBQ         $0x04, R12
-	JGE          stitches368
+	JGE          kPacks368
 
 rest369:
 	ADDQ $0x04, R12
@@ -12413,13 +12413,13 @@ rest371:
 	VZEROUPPER
 	RET
 
-// func tileF32Rows5Panels1AVX512(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+// func tileF32Rows5Panels1AVX512(a *float32, b *byte, c *float32, aStride int, aPackStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·tileF32Rows5Panels1AVX512(SB), $0-97
 	MOVQ aStride+24(FP), AX
 	SHLQ $0x02, AX
 	LEAQ (AX)(AX*2), CX
-	MOVQ aPace+32(FP), SI
+	MOVQ aPackStride+32(FP), SI
 	MOVQ aheadStep+88(FP), R9
 	MOVQ panelStride+48(FP), R10
 
@@ -12481,7 +12481,7 @@ run372:
 	SUBQ  $0x04, R13
 	JLT   rest374
 
-stitches373:
+kPacks373:
 	VMOVUPS      (DI), Z10
 	VBROADCASTSS (DX), Z11
 	VFMADD231PS  Z11, Z10, Z0
@@ -12570,7 +12570,7 @@ stitches373:
 	LEAQ         (DX)(SI*4), DX
 	LEAQ         (BX)(SI*4), BX
 	SUBQ         $0x04, R13
-	JGE          stitches373
+	JGE          kPacks373
 
 rest374:
 	ADDQ $0x04, R13
@@ -12631,13 +12631,13 @@ rest376:
 	VZEROUPPER
 	RET
 
-// func tileF32Rows6Panels1AVX512(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+// func tileF32Rows6Panels1AVX512(a *float32, b *byte, c *float32, aStride int, aPackStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·tileF32Rows6Panels1AVX512(SB), $0-97
 	MOVQ aStride+24(FP), AX
 	SHLQ $0x02, AX
 	LEAQ (AX)(AX*2), CX
-	MOVQ aPace+32(FP), SI
+	MOVQ aPackStride+32(FP), SI
 	MOVQ aheadStep+88(FP), R9
 	MOVQ panelStride+48(FP), R10
 
@@ -12704,7 +12704,7 @@ run377:
 	SUBQ  $0x04, R13
 	JLT   rest379
 
-stitches378:
+kPacks378:
 	VMOVUPS      (DI), Z12
 	VBROADCASTSS (DX), Z13
 	VFMADD231PS  Z13, Z12, Z0
@@ -12805,7 +12805,7 @@ stitches378:
 	LEAQ         (DX)(SI*4), DX
 	LEAQ         (BX)(SI*4), BX
 	SUBQ         $0x04, R13
-	JGE          stitches378
+	JGE          kPacks378
 
 rest379:
 	ADDQ $0x04, R13
@@ -12872,13 +12872,13 @@ rest381:
 	VZEROUPPER
 	RET
 
-// func tileF32Rows7Panels1AVX512(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+// func tileF32Rows7Panels1AVX512(a *float32, b *byte, c *float32, aStride int, aPackStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·tileF32Rows7Panels1AVX512(SB), $0-97
 	MOVQ aStride+24(FP), AX
 	SHLQ $0x02, AX
 	LEAQ (AX)(AX*2), CX
-	MOVQ aPace+32(FP), SI
+	MOVQ aPackStride+32(FP), SI
 	MOVQ aheadStep+88(FP), R9
 	MOVQ panelStride+48(FP), R10
 
@@ -12950,7 +12950,7 @@ run382:
 	SUBQ  $0x04, R13
 	JLT   rest384
 
-stitches383:
+kPacks383:
 	VMOVUPS      (DI), Z14
 	VBROADCASTSS (DX), Z15
 	VFMADD231PS  Z15, Z14, Z0
@@ -13063,7 +13063,7 @@ stitches383:
 	LEAQ         (DX)(SI*4), DX
 	LEAQ         (BX)(SI*4), BX
 	SUBQ         $0x04, R13
-	JGE          stitches383
+	JGE          kPacks383
 
 rest384:
 	ADDQ $0x04, R13
@@ -13136,13 +13136,13 @@ rest386:
 	VZEROUPPER
 	RET
 
-// func tileF32Rows8Panels1AVX512(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+// func tileF32Rows8Panels1AVX512(a *float32, b *byte, c *float32, aStride int, aPackStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·tileF32Rows8Panels1AVX512(SB), $0-97
 	MOVQ aStride+24(FP), AX
 	SHLQ $0x02, AX
 	LEAQ (AX)(AX*2), CX
-	MOVQ aPace+32(FP), SI
+	MOVQ aPackStride+32(FP), SI
 	MOVQ aheadStep+88(FP), R9
 	MOVQ panelStride+48(FP), R10
 
@@ -13219,7 +13219,7 @@ run387:
 	SUBQ  $0x04, R13
 	JLT   rest389
 
-stitches388:
+kPacks388:
 	VMOVUPS      (DI), Z16
 	VBROADCASTSS (DX), Z17
 	VFMADD231PS  Z17, Z16, Z0
@@ -13344,7 +13344,7 @@ stitches388:
 	LEAQ         (DX)(SI*4), DX
 	LEAQ         (BX)(SI*4), BX
 	SUBQ         $0x04, R13
-	JGE          stitches388
+	JGE          kPacks388
 
 rest389:
 	ADDQ $0x04, R13
@@ -13423,13 +13423,13 @@ rest391:
 	VZEROUPPER
 	RET
 
-// func tileF32Rows9Panels1AVX512(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+// func tileF32Rows9Panels1AVX512(a *float32, b *byte, c *float32, aStride int, aPackStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·tileF32Rows9Panels1AVX512(SB), $0-97
 	MOVQ aStride+24(FP), AX
 	SHLQ $0x02, AX
 	LEAQ (AX)(AX*2), CX
-	MOVQ aPace+32(FP), DI
+	MOVQ aPackStride+32(FP), DI
 	MOVQ aheadStep+88(FP), R10
 	MOVQ panelStride+48(FP), R11
 
@@ -13512,7 +13512,7 @@ run392:
 	SUBQ  $0x04, R14
 	JLT   rest394
 
-stitches393:
+kPacks393:
 	VMOVUPS      (R8), Z18
 	VBROADCASTSS (DX), Z19
 	VFMADD231PS  Z19, Z18, Z0
@@ -13650,7 +13650,7 @@ stitches393:
 	LEAQ         (BX)(DI*4), BX
 	LEAQ         (SI)(DI*4), SI
 	SUBQ         $0x04, R14
-	JGE          stitches393
+	JGE          kPacks393
 
 rest394:
 	ADDQ $0x04, R14
@@ -13736,13 +13736,13 @@ rest396:
 	VZEROUPPER
 	RET
 
-// func tileF32Rows10Panels1AVX512(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+// func tileF32Rows10Panels1AVX512(a *float32, b *byte, c *float32, aStride int, aPackStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·tileF32Rows10Panels1AVX512(SB), $0-97
 	MOVQ aStride+24(FP), AX
 	SHLQ $0x02, AX
 	LEAQ (AX)(AX*2), CX
-	MOVQ aPace+32(FP), DI
+	MOVQ aPackStride+32(FP), DI
 	MOVQ aheadStep+88(FP), R10
 	MOVQ panelStride+48(FP), R11
 
@@ -13830,7 +13830,7 @@ run397:
 	SUBQ  $0x04, R14
 	JLT   rest399
 
-stitches398:
+kPacks398:
 	VMOVUPS      (R8), Z20
 	VBROADCASTSS (DX), Z21
 	VFMADD231PS  Z21, Z20, Z0
@@ -13980,7 +13980,7 @@ stitches398:
 	LEAQ         (BX)(DI*4), BX
 	LEAQ         (SI)(DI*4), SI
 	SUBQ         $0x04, R14
-	JGE          stitches398
+	JGE          kPacks398
 
 rest399:
 	ADDQ $0x04, R14
@@ -14072,13 +14072,13 @@ rest401:
 	VZEROUPPER
 	RET
 
-// func tileF32Rows11Panels1AVX512(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+// func tileF32Rows11Panels1AVX512(a *float32, b *byte, c *float32, aStride int, aPackStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·tileF32Rows11Panels1AVX512(SB), $0-97
 	MOVQ aStride+24(FP), AX
 	SHLQ $0x02, AX
 	LEAQ (AX)(AX*2), CX
-	MOVQ aPace+32(FP), DI
+	MOVQ aPackStride+32(FP), DI
 	MOVQ aheadStep+88(FP), R10
 	MOVQ panelStride+48(FP), R11
 
@@ -14478,7 +14478,7 @@ eager403:
 	SUBQ $0x04, R14
 	JLT  rest407
 
-stitches406:
+kPacks406:
 	VMOVUPS      (R8), Z22
 	VBROADCASTSS (DX), Z23
 	VFMADD231PS  Z23, Z22, Z0
@@ -14640,7 +14640,7 @@ stitches406:
 	LEAQ         (BX)(DI*4), BX
 	LEAQ         (SI)(DI*4), SI
 	SUBQ         $0x04, R14
-	JGE          stitches406
+	JGE          kPacks406
 
 rest407:
 	ADDQ $0x04, R14
@@ -14738,13 +14738,13 @@ rest409:
 	VZEROUPPER
 	RET
 
-// func tileF32Rows12Panels1AVX512(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+// func tileF32Rows12Panels1AVX512(a *float32, b *byte, c *float32, aStride int, aPackStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·tileF32Rows12Panels1AVX512(SB), $0-97
 	MOVQ aStride+24(FP), AX
 	SHLQ $0x02, AX
 	LEAQ (AX)(AX*2), CX
-	MOVQ aPace+32(FP), DI
+	MOVQ aPackStride+32(FP), DI
 	MOVQ aheadStep+88(FP), R10
 	MOVQ panelStride+48(FP), R11
 
@@ -15173,7 +15173,7 @@ eager411:
 	SUBQ $0x04, R14
 	JLT  rest415
 
-stitches414:
+kPacks414:
 	VMOVUPS      (R8), Z24
 	VBROADCASTSS (DX), Z25
 	VFMADD231PS  Z25, Z24, Z0
@@ -15347,7 +15347,7 @@ stitches414:
 	LEAQ         (BX)(DI*4), BX
 	LEAQ         (SI)(DI*4), SI
 	SUBQ         $0x04, R14
-	JGE          stitches414
+	JGE          kPacks414
 
 rest415:
 	ADDQ $0x04, R14
@@ -15451,9 +15451,9 @@ rest417:
 	VZEROUPPER
 	RET
 
-// func sweepF32AVX512(a *float32, b *byte, c *float32, groupStride int, cStride int, groups int, depth int, ahead int, aheadStep int, accumulate bool)
+// func macroKernelF32AVX512(a *float32, b *byte, c *float32, groupStride int, cStride int, groups int, depth int, ahead int, aheadStep int, accumulate bool)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·sweepF32AVX512(SB), $0-73
+TEXT ·macroKernelF32AVX512(SB), $0-73
 	MOVQ   a+0(FP), AX
 	MOVQ   groupStride+24(FP), CX
 	SHLQ   $0x02, CX
@@ -16124,12 +16124,12 @@ rest424:
 	VZEROUPPER
 	RET
 
-// func tileF16Rows1Panels1AVX512(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+// func tileF16Rows1Panels1AVX512(a *float32, b *byte, c *float32, aStride int, aPackStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·tileF16Rows1Panels1AVX512(SB), $0-97
 	MOVQ aStride+24(FP), AX
 	SHLQ $0x02, AX
-	MOVQ aPace+32(FP), CX
+	MOVQ aPackStride+32(FP), CX
 	MOVQ aheadStep+88(FP), SI
 	MOVQ panelStride+48(FP), DI
 
@@ -16170,7 +16170,7 @@ run425:
 	SUBQ  $0x04, R10
 	JLT   rest427
 
-stitches426:
+kPacks426:
 	VCVTPH2PS    (DX), Z2
 	VBROADCASTSS (AX), Z3
 	VFMADD231PS  Z3, Z2, Z0
@@ -16202,7 +16202,7 @@ stitches426:
 	ADDQ         $+256, DX
 	LEAQ         (AX)(CX*4), AX
 	SUBQ         $0x04, R10
-	JGE          stitches426
+	JGE          kPacks426
 
 rest427:
 	ADDQ $0x04, R10
@@ -16238,12 +16238,12 @@ rest429:
 	VZEROUPPER
 	RET
 
-// func tileF16Rows1Panels2AVX512(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+// func tileF16Rows1Panels2AVX512(a *float32, b *byte, c *float32, aStride int, aPackStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·tileF16Rows1Panels2AVX512(SB), $0-97
 	MOVQ aStride+24(FP), AX
 	SHLQ $0x02, AX
-	MOVQ aPace+32(FP), CX
+	MOVQ aPackStride+32(FP), CX
 	MOVQ aheadStep+88(FP), SI
 	MOVQ panelStride+48(FP), DI
 
@@ -16288,7 +16288,7 @@ run430:
 	SUBQ  $0x04, R10
 	JLT   rest432
 
-stitches431:
+kPacks431:
 	VCVTPH2PS    (DX), Z4
 	VBROADCASTSS (AX), Z5
 	VFMADD231PS  Z5, Z4, Z0
@@ -16340,7 +16340,7 @@ stitches431:
 	ADDQ         $+256, DX
 	LEAQ         (AX)(CX*4), AX
 	SUBQ         $0x04, R10
-	JGE          stitches431
+	JGE          kPacks431
 
 rest432:
 	ADDQ $0x04, R10
@@ -16383,12 +16383,12 @@ rest434:
 	VZEROUPPER
 	RET
 
-// func tileF16Rows1Panels4AVX512(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+// func tileF16Rows1Panels4AVX512(a *float32, b *byte, c *float32, aStride int, aPackStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·tileF16Rows1Panels4AVX512(SB), $0-97
 	MOVQ aStride+24(FP), AX
 	SHLQ $0x02, AX
-	MOVQ aPace+32(FP), CX
+	MOVQ aPackStride+32(FP), CX
 	MOVQ aheadStep+88(FP), SI
 	MOVQ panelStride+48(FP), DI
 	LEAQ (DI)(DI*2), R8
@@ -16442,7 +16442,7 @@ run435:
 	SUBQ  $0x04, R11
 	JLT   rest437
 
-stitches436:
+kPacks436:
 	VCVTPH2PS    (DX), Z8
 	VBROADCASTSS (AX), Z9
 	VFMADD231PS  Z9, Z8, Z0
@@ -16534,7 +16534,7 @@ stitches436:
 	ADDQ         $+256, DX
 	LEAQ         (AX)(CX*4), AX
 	SUBQ         $0x04, R11
-	JGE          stitches436
+	JGE          kPacks436
 
 rest437:
 	ADDQ $0x04, R11
@@ -16591,12 +16591,12 @@ rest439:
 	VZEROUPPER
 	RET
 
-// func tileF16Rows2Panels1AVX512(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+// func tileF16Rows2Panels1AVX512(a *float32, b *byte, c *float32, aStride int, aPackStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·tileF16Rows2Panels1AVX512(SB), $0-97
 	MOVQ aStride+24(FP), AX
 	SHLQ $0x02, AX
-	MOVQ aPace+32(FP), DX
+	MOVQ aPackStride+32(FP), DX
 	MOVQ aheadStep+88(FP), DI
 	MOVQ panelStride+48(FP), R8
 
@@ -16642,7 +16642,7 @@ run440:
 	SUBQ  $0x04, R11
 	JLT   rest442
 
-stitches441:
+kPacks441:
 	VCVTPH2PS    (BX), Z4
 	VBROADCASTSS (CX), Z5
 	VFMADD231PS  Z5, Z4, Z0
@@ -16686,7 +16686,7 @@ stitches441:
 	ADDQ         $+256, BX
 	LEAQ         (CX)(DX*4), CX
 	SUBQ         $0x04, R11
-	JGE          stitches441
+	JGE          kPacks441
 
 rest442:
 	ADDQ $0x04, R11
@@ -16728,12 +16728,12 @@ rest444:
 	VZEROUPPER
 	RET
 
-// func tileF16Rows2Panels2AVX512(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+// func tileF16Rows2Panels2AVX512(a *float32, b *byte, c *float32, aStride int, aPackStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·tileF16Rows2Panels2AVX512(SB), $0-97
 	MOVQ aStride+24(FP), AX
 	SHLQ $0x02, AX
-	MOVQ aPace+32(FP), DX
+	MOVQ aPackStride+32(FP), DX
 	MOVQ aheadStep+88(FP), DI
 	MOVQ panelStride+48(FP), R8
 
@@ -16787,7 +16787,7 @@ run445:
 	SUBQ  $0x04, R11
 	JLT   rest447
 
-stitches446:
+kPacks446:
 	VCVTPH2PS    (BX), Z8
 	VBROADCASTSS (CX), Z9
 	VFMADD231PS  Z9, Z8, Z0
@@ -16859,7 +16859,7 @@ stitches446:
 	ADDQ         $+256, BX
 	LEAQ         (CX)(DX*4), CX
 	SUBQ         $0x04, R11
-	JGE          stitches446
+	JGE          kPacks446
 
 rest447:
 	ADDQ $0x04, R11
@@ -16912,12 +16912,12 @@ rest449:
 	VZEROUPPER
 	RET
 
-// func tileF16Rows3Panels1AVX512(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+// func tileF16Rows3Panels1AVX512(a *float32, b *byte, c *float32, aStride int, aPackStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·tileF16Rows3Panels1AVX512(SB), $0-97
 	MOVQ aStride+24(FP), AX
 	SHLQ $0x02, AX
-	MOVQ aPace+32(FP), DX
+	MOVQ aPackStride+32(FP), DX
 	MOVQ aheadStep+88(FP), DI
 	MOVQ panelStride+48(FP), R8
 
@@ -16968,7 +16968,7 @@ run450:
 	SUBQ  $0x04, R11
 	JLT   rest452
 
-stitches451:
+kPacks451:
 	VCVTPH2PS    (BX), Z6
 	VBROADCASTSS (CX), Z7
 	VFMADD231PS  Z7, Z6, Z0
@@ -17024,7 +17024,7 @@ stitches451:
 	ADDQ         $+256, BX
 	LEAQ         (CX)(DX*4), CX
 	SUBQ         $0x04, R11
-	JGE          stitches451
+	JGE          kPacks451
 
 rest452:
 	ADDQ $0x04, R11
@@ -17072,12 +17072,12 @@ rest454:
 	VZEROUPPER
 	RET
 
-// func tileF16Rows3Panels2AVX512(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+// func tileF16Rows3Panels2AVX512(a *float32, b *byte, c *float32, aStride int, aPackStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·tileF16Rows3Panels2AVX512(SB), $0-97
 	MOVQ aStride+24(FP), AX
 	SHLQ $0x02, AX
-	MOVQ aPace+32(FP), DX
+	MOVQ aPackStride+32(FP), DX
 	MOVQ aheadStep+88(FP), DI
 	MOVQ panelStride+48(FP), R8
 
@@ -17140,7 +17140,7 @@ run455:
 	SUBQ  $0x04, R11
 	JLT   rest457
 
-stitches456:
+kPacks456:
 	VCVTPH2PS    (BX), Z12
 	VBROADCASTSS (CX), Z13
 	VFMADD231PS  Z13, Z12, Z0
@@ -17232,7 +17232,7 @@ stitches456:
 	ADDQ         $+256, BX
 	LEAQ         (CX)(DX*4), CX
 	SUBQ         $0x04, R11
-	JGE          stitches456
+	JGE          kPacks456
 
 rest457:
 	ADDQ $0x04, R11
@@ -17295,13 +17295,13 @@ rest459:
 	VZEROUPPER
 	RET
 
-// func tileF16Rows4Panels1AVX512(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+// func tileF16Rows4Panels1AVX512(a *float32, b *byte, c *float32, aStride int, aPackStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·tileF16Rows4Panels1AVX512(SB), $0-97
 	MOVQ aStride+24(FP), AX
 	SHLQ $0x02, AX
 	LEAQ (AX)(AX*2), CX
-	MOVQ aPace+32(FP), BX
+	MOVQ aPackStride+32(FP), BX
 	MOVQ aheadStep+88(FP), R8
 	MOVQ panelStride+48(FP), R9
 
@@ -17357,7 +17357,7 @@ run460:
 	SUBQ  $0x04, R12
 	JLT   rest462
 
-stitches461:
+kPacks461:
 	VCVTPH2PS    (SI), Z8
 	VBROADCASTSS (DX), Z9
 	VFMADD231PS  Z9, Z8, Z0
@@ -17425,7 +17425,7 @@ stitches461:
 	ADDQ         $+256, SI
 	LEAQ         (DX)(BX*4), DX
 	SUBQ         $0x04, R12
-	JGE          stitches461
+	JGE          kPacks461
 
 rest462:
 	ADDQ $0x04, R12
@@ -17479,13 +17479,13 @@ rest464:
 	VZEROUPPER
 	RET
 
-// func tileF16Rows5Panels1AVX512(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+// func tileF16Rows5Panels1AVX512(a *float32, b *byte, c *float32, aStride int, aPackStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·tileF16Rows5Panels1AVX512(SB), $0-97
 	MOVQ aStride+24(FP), AX
 	SHLQ $0x02, AX
 	LEAQ (AX)(AX*2), CX
-	MOVQ aPace+32(FP), SI
+	MOVQ aPackStride+32(FP), SI
 	MOVQ aheadStep+88(FP), R9
 	MOVQ panelStride+48(FP), R10
 
@@ -17547,7 +17547,7 @@ run465:
 	SUBQ  $0x04, R13
 	JLT   rest467
 
-stitches466:
+kPacks466:
 	VCVTPH2PS    (DI), Z10
 	VBROADCASTSS (DX), Z11
 	VFMADD231PS  Z11, Z10, Z0
@@ -17628,7 +17628,7 @@ stitches466:
 	LEAQ         (DX)(SI*4), DX
 	LEAQ         (BX)(SI*4), BX
 	SUBQ         $0x04, R13
-	JGE          stitches466
+	JGE          kPacks466
 
 rest467:
 	ADDQ $0x04, R13
@@ -17689,13 +17689,13 @@ rest469:
 	VZEROUPPER
 	RET
 
-// func tileF16Rows6Panels1AVX512(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+// func tileF16Rows6Panels1AVX512(a *float32, b *byte, c *float32, aStride int, aPackStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·tileF16Rows6Panels1AVX512(SB), $0-97
 	MOVQ aStride+24(FP), AX
 	SHLQ $0x02, AX
 	LEAQ (AX)(AX*2), CX
-	MOVQ aPace+32(FP), SI
+	MOVQ aPackStride+32(FP), SI
 	MOVQ aheadStep+88(FP), R9
 	MOVQ panelStride+48(FP), R10
 
@@ -17762,7 +17762,7 @@ run470:
 	SUBQ  $0x04, R13
 	JLT   rest472
 
-stitches471:
+kPacks471:
 	VCVTPH2PS    (DI), Z12
 	VBROADCASTSS (DX), Z13
 	VFMADD231PS  Z13, Z12, Z0
@@ -17855,7 +17855,7 @@ stitches471:
 	LEAQ         (DX)(SI*4), DX
 	LEAQ         (BX)(SI*4), BX
 	SUBQ         $0x04, R13
-	JGE          stitches471
+	JGE          kPacks471
 
 rest472:
 	ADDQ $0x04, R13
@@ -17922,13 +17922,13 @@ rest474:
 	VZEROUPPER
 	RET
 
-// func tileF16Rows7Panels1AVX512(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+// func tileF16Rows7Panels1AVX512(a *float32, b *byte, c *float32, aStride int, aPackStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·tileF16Rows7Panels1AVX512(SB), $0-97
 	MOVQ aStride+24(FP), AX
 	SHLQ $0x02, AX
 	LEAQ (AX)(AX*2), CX
-	MOVQ aPace+32(FP), SI
+	MOVQ aPackStride+32(FP), SI
 	MOVQ aheadStep+88(FP), R9
 	MOVQ panelStride+48(FP), R10
 
@@ -18000,7 +18000,7 @@ run475:
 	SUBQ  $0x04, R13
 	JLT   rest477
 
-stitches476:
+kPacks476:
 	VCVTPH2PS    (DI), Z14
 	VBROADCASTSS (DX), Z15
 	VFMADD231PS  Z15, Z14, Z0
@@ -18105,7 +18105,7 @@ stitches476:
 	LEAQ         (DX)(SI*4), DX
 	LEAQ         (BX)(SI*4), BX
 	SUBQ         $0x04, R13
-	JGE          stitches476
+	JGE          kPacks476
 
 rest477:
 	ADDQ $0x04, R13
@@ -18178,13 +18178,13 @@ rest479:
 	VZEROUPPER
 	RET
 
-// func tileF16Rows8Panels1AVX512(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+// func tileF16Rows8Panels1AVX512(a *float32, b *byte, c *float32, aStride int, aPackStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·tileF16Rows8Panels1AVX512(SB), $0-97
 	MOVQ aStride+24(FP), AX
 	SHLQ $0x02, AX
 	LEAQ (AX)(AX*2), CX
-	MOVQ aPace+32(FP), SI
+	MOVQ aPackStride+32(FP), SI
 	MOVQ aheadStep+88(FP), R9
 	MOVQ panelStride+48(FP), R10
 
@@ -18261,7 +18261,7 @@ run480:
 	SUBQ  $0x04, R13
 	JLT   rest482
 
-stitches481:
+kPacks481:
 	VCVTPH2PS    (DI), Z16
 	VBROADCASTSS (DX), Z17
 	VFMADD231PS  Z17, Z16, Z0
@@ -18378,7 +18378,7 @@ stitches481:
 	LEAQ         (DX)(SI*4), DX
 	LEAQ         (BX)(SI*4), BX
 	SUBQ         $0x04, R13
-	JGE          stitches481
+	JGE          kPacks481
 
 rest482:
 	ADDQ $0x04, R13
@@ -18457,13 +18457,13 @@ rest484:
 	VZEROUPPER
 	RET
 
-// func tileF16Rows9Panels1AVX512(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+// func tileF16Rows9Panels1AVX512(a *float32, b *byte, c *float32, aStride int, aPackStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·tileF16Rows9Panels1AVX512(SB), $0-97
 	MOVQ aStride+24(FP), AX
 	SHLQ $0x02, AX
 	LEAQ (AX)(AX*2), CX
-	MOVQ aPace+32(FP), DI
+	MOVQ aPackStride+32(FP), DI
 	MOVQ aheadStep+88(FP), R10
 	MOVQ panelStride+48(FP), R11
 
@@ -18546,7 +18546,7 @@ run485:
 	SUBQ  $0x04, R14
 	JLT   rest487
 
-stitches486:
+kPacks486:
 	VCVTPH2PS    (R8), Z18
 	VBROADCASTSS (DX), Z19
 	VFMADD231PS  Z19, Z18, Z0
@@ -18676,7 +18676,7 @@ stitches486:
 	LEAQ         (BX)(DI*4), BX
 	LEAQ         (SI)(DI*4), SI
 	SUBQ         $0x04, R14
-	JGE          stitches486
+	JGE          kPacks486
 
 rest487:
 	ADDQ $0x04, R14
@@ -18762,13 +18762,13 @@ rest489:
 	VZEROUPPER
 	RET
 
-// func tileF16Rows10Panels1AVX512(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+// func tileF16Rows10Panels1AVX512(a *float32, b *byte, c *float32, aStride int, aPackStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·tileF16Rows10Panels1AVX512(SB), $0-97
 	MOVQ aStride+24(FP), AX
 	SHLQ $0x02, AX
 	LEAQ (AX)(AX*2), CX
-	MOVQ aPace+32(FP), DI
+	MOVQ aPackStride+32(FP), DI
 	MOVQ aheadStep+88(FP), R10
 	MOVQ panelStride+48(FP), R11
 
@@ -18856,7 +18856,7 @@ run490:
 	SUBQ  $0x04, R14
 	JLT   rest492
 
-stitches491:
+kPacks491:
 	VCVTPH2PS    (R8), Z20
 	VBROADCASTSS (DX), Z21
 	VFMADD231PS  Z21, Z20, Z0
@@ -18998,7 +18998,7 @@ stitches491:
 	LEAQ         (BX)(DI*4), BX
 	LEAQ         (SI)(DI*4), SI
 	SUBQ         $0x04, R14
-	JGE          stitches491
+	JGE          kPacks491
 
 rest492:
 	ADDQ $0x04, R14
@@ -19090,13 +19090,13 @@ rest494:
 	VZEROUPPER
 	RET
 
-// func tileF16Rows11Panels1AVX512(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+// func tileF16Rows11Panels1AVX512(a *float32, b *byte, c *float32, aStride int, aPackStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·tileF16Rows11Panels1AVX512(SB), $0-97
 	MOVQ aStride+24(FP), AX
 	SHLQ $0x02, AX
 	LEAQ (AX)(AX*2), CX
-	MOVQ aPace+32(FP), DI
+	MOVQ aPackStride+32(FP), DI
 	MOVQ aheadStep+88(FP), R10
 	MOVQ panelStride+48(FP), R11
 
@@ -19492,7 +19492,7 @@ eager496:
 	SUBQ $0x04, R14
 	JLT  rest500
 
-stitches499:
+kPacks499:
 	VCVTPH2PS    (R8), Z22
 	VBROADCASTSS (DX), Z23
 	VFMADD231PS  Z23, Z22, Z0
@@ -19646,7 +19646,7 @@ stitches499:
 	LEAQ         (BX)(DI*4), BX
 	LEAQ         (SI)(DI*4), SI
 	SUBQ         $0x04, R14
-	JGE          stitches499
+	JGE          kPacks499
 
 rest500:
 	ADDQ $0x04, R14
@@ -19744,13 +19744,13 @@ rest502:
 	VZEROUPPER
 	RET
 
-// func tileF16Rows12Panels1AVX512(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+// func tileF16Rows12Panels1AVX512(a *float32, b *byte, c *float32, aStride int, aPackStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·tileF16Rows12Panels1AVX512(SB), $0-97
 	MOVQ aStride+24(FP), AX
 	SHLQ $0x02, AX
 	LEAQ (AX)(AX*2), CX
-	MOVQ aPace+32(FP), DI
+	MOVQ aPackStride+32(FP), DI
 	MOVQ aheadStep+88(FP), R10
 	MOVQ panelStride+48(FP), R11
 
@@ -20175,7 +20175,7 @@ eager504:
 	SUBQ $0x04, R14
 	JLT  rest508
 
-stitches507:
+kPacks507:
 	VCVTPH2PS    (R8), Z24
 	VBROADCASTSS (DX), Z25
 	VFMADD231PS  Z25, Z24, Z0
@@ -20341,7 +20341,7 @@ stitches507:
 	LEAQ         (BX)(DI*4), BX
 	LEAQ         (SI)(DI*4), SI
 	SUBQ         $0x04, R14
-	JGE          stitches507
+	JGE          kPacks507
 
 rest508:
 	ADDQ $0x04, R14
@@ -20445,9 +20445,9 @@ rest510:
 	VZEROUPPER
 	RET
 
-// func sweepF16AVX512(a *float32, b *byte, c *float32, groupStride int, cStride int, groups int, depth int, ahead int, aheadStep int, accumulate bool)
+// func macroKernelF16AVX512(a *float32, b *byte, c *float32, groupStride int, cStride int, groups int, depth int, ahead int, aheadStep int, accumulate bool)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·sweepF16AVX512(SB), $0-73
+TEXT ·macroKernelF16AVX512(SB), $0-73
 	MOVQ   a+0(FP), AX
 	MOVQ   groupStride+24(FP), CX
 	SHLQ   $0x02, CX
@@ -21112,12 +21112,12 @@ rest517:
 	VZEROUPPER
 	RET
 
-// func tileBF16Rows1Panels1AVX512(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+// func tileBF16Rows1Panels1AVX512(a *float32, b *byte, c *float32, aStride int, aPackStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·tileBF16Rows1Panels1AVX512(SB), $0-97
 	MOVQ aStride+24(FP), AX
 	SHLQ $0x02, AX
-	MOVQ aPace+32(FP), CX
+	MOVQ aPackStride+32(FP), CX
 	MOVQ aheadStep+88(FP), SI
 	MOVQ panelStride+48(FP), DI
 
@@ -21158,7 +21158,7 @@ run518:
 	SUBQ  $0x04, R10
 	JLT   rest520
 
-stitches519:
+kPacks519:
 	VPMOVZXWD    (DX), Z2
 	VPSLLD       $0x10, Z2, Z2
 	VBROADCASTSS (AX), Z3
@@ -21198,7 +21198,7 @@ stitches519:
 	ADDQ         $+256, DX
 	LEAQ         (AX)(CX*4), AX
 	SUBQ         $0x04, R10
-	JGE          stitches519
+	JGE          kPacks519
 
 rest520:
 	ADDQ $0x04, R10
@@ -21236,12 +21236,12 @@ rest522:
 	VZEROUPPER
 	RET
 
-// func tileBF16Rows1Panels2AVX512(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+// func tileBF16Rows1Panels2AVX512(a *float32, b *byte, c *float32, aStride int, aPackStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·tileBF16Rows1Panels2AVX512(SB), $0-97
 	MOVQ aStride+24(FP), AX
 	SHLQ $0x02, AX
-	MOVQ aPace+32(FP), CX
+	MOVQ aPackStride+32(FP), CX
 	MOVQ aheadStep+88(FP), SI
 	MOVQ panelStride+48(FP), DI
 
@@ -21286,7 +21286,7 @@ run523:
 	SUBQ  $0x04, R10
 	JLT   rest525
 
-stitches524:
+kPacks524:
 	VPMOVZXWD    (DX), Z4
 	VPSLLD       $0x10, Z4, Z4
 	VBROADCASTSS (AX), Z5
@@ -21354,7 +21354,7 @@ stitches524:
 	ADDQ         $+256, DX
 	LEAQ         (AX)(CX*4), AX
 	SUBQ         $0x04, R10
-	JGE          stitches524
+	JGE          kPacks524
 
 rest525:
 	ADDQ $0x04, R10
@@ -21401,12 +21401,12 @@ rest527:
 	VZEROUPPER
 	RET
 
-// func tileBF16Rows1Panels4AVX512(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+// func tileBF16Rows1Panels4AVX512(a *float32, b *byte, c *float32, aStride int, aPackStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·tileBF16Rows1Panels4AVX512(SB), $0-97
 	MOVQ aStride+24(FP), AX
 	SHLQ $0x02, AX
-	MOVQ aPace+32(FP), CX
+	MOVQ aPackStride+32(FP), CX
 	MOVQ aheadStep+88(FP), SI
 	MOVQ panelStride+48(FP), DI
 	LEAQ (DI)(DI*2), R8
@@ -21460,7 +21460,7 @@ run528:
 	SUBQ  $0x04, R11
 	JLT   rest530
 
-stitches529:
+kPacks529:
 	VPMOVZXWD    (DX), Z8
 	VPSLLD       $0x10, Z8, Z8
 	VBROADCASTSS (AX), Z9
@@ -21584,7 +21584,7 @@ stitches529:
 	ADDQ         $+256, DX
 	LEAQ         (AX)(CX*4), AX
 	SUBQ         $0x04, R11
-	JGE          stitches529
+	JGE          kPacks529
 
 rest530:
 	ADDQ $0x04, R11
@@ -21649,12 +21649,12 @@ rest532:
 	VZEROUPPER
 	RET
 
-// func tileBF16Rows2Panels1AVX512(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+// func tileBF16Rows2Panels1AVX512(a *float32, b *byte, c *float32, aStride int, aPackStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·tileBF16Rows2Panels1AVX512(SB), $0-97
 	MOVQ aStride+24(FP), AX
 	SHLQ $0x02, AX
-	MOVQ aPace+32(FP), DX
+	MOVQ aPackStride+32(FP), DX
 	MOVQ aheadStep+88(FP), DI
 	MOVQ panelStride+48(FP), R8
 
@@ -21700,7 +21700,7 @@ run533:
 	SUBQ  $0x04, R11
 	JLT   rest535
 
-stitches534:
+kPacks534:
 	VPMOVZXWD    (BX), Z4
 	VPSLLD       $0x10, Z4, Z4
 	VBROADCASTSS (CX), Z5
@@ -21752,7 +21752,7 @@ stitches534:
 	ADDQ         $+256, BX
 	LEAQ         (CX)(DX*4), CX
 	SUBQ         $0x04, R11
-	JGE          stitches534
+	JGE          kPacks534
 
 rest535:
 	ADDQ $0x04, R11
@@ -21796,12 +21796,12 @@ rest537:
 	VZEROUPPER
 	RET
 
-// func tileBF16Rows2Panels2AVX512(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+// func tileBF16Rows2Panels2AVX512(a *float32, b *byte, c *float32, aStride int, aPackStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·tileBF16Rows2Panels2AVX512(SB), $0-97
 	MOVQ aStride+24(FP), AX
 	SHLQ $0x02, AX
-	MOVQ aPace+32(FP), DX
+	MOVQ aPackStride+32(FP), DX
 	MOVQ aheadStep+88(FP), DI
 	MOVQ panelStride+48(FP), R8
 
@@ -21855,7 +21855,7 @@ run538:
 	SUBQ  $0x04, R11
 	JLT   rest540
 
-stitches539:
+kPacks539:
 	VPMOVZXWD    (BX), Z8
 	VPSLLD       $0x10, Z8, Z8
 	VBROADCASTSS (CX), Z9
@@ -21943,7 +21943,7 @@ stitches539:
 	ADDQ         $+256, BX
 	LEAQ         (CX)(DX*4), CX
 	SUBQ         $0x04, R11
-	JGE          stitches539
+	JGE          kPacks539
 
 rest540:
 	ADDQ $0x04, R11
@@ -22000,12 +22000,12 @@ rest542:
 	VZEROUPPER
 	RET
 
-// func tileBF16Rows3Panels1AVX512(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+// func tileBF16Rows3Panels1AVX512(a *float32, b *byte, c *float32, aStride int, aPackStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·tileBF16Rows3Panels1AVX512(SB), $0-97
 	MOVQ aStride+24(FP), AX
 	SHLQ $0x02, AX
-	MOVQ aPace+32(FP), DX
+	MOVQ aPackStride+32(FP), DX
 	MOVQ aheadStep+88(FP), DI
 	MOVQ panelStride+48(FP), R8
 
@@ -22056,7 +22056,7 @@ run543:
 	SUBQ  $0x04, R11
 	JLT   rest545
 
-stitches544:
+kPacks544:
 	VPMOVZXWD    (BX), Z6
 	VPSLLD       $0x10, Z6, Z6
 	VBROADCASTSS (CX), Z7
@@ -22120,7 +22120,7 @@ stitches544:
 	ADDQ         $+256, BX
 	LEAQ         (CX)(DX*4), CX
 	SUBQ         $0x04, R11
-	JGE          stitches544
+	JGE          kPacks544
 
 rest545:
 	ADDQ $0x04, R11
@@ -22170,12 +22170,12 @@ rest547:
 	VZEROUPPER
 	RET
 
-// func tileBF16Rows3Panels2AVX512(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+// func tileBF16Rows3Panels2AVX512(a *float32, b *byte, c *float32, aStride int, aPackStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·tileBF16Rows3Panels2AVX512(SB), $0-97
 	MOVQ aStride+24(FP), AX
 	SHLQ $0x02, AX
-	MOVQ aPace+32(FP), DX
+	MOVQ aPackStride+32(FP), DX
 	MOVQ aheadStep+88(FP), DI
 	MOVQ panelStride+48(FP), R8
 
@@ -22238,7 +22238,7 @@ run548:
 	SUBQ  $0x04, R11
 	JLT   rest550
 
-stitches549:
+kPacks549:
 	VPMOVZXWD    (BX), Z12
 	VPSLLD       $0x10, Z12, Z12
 	VBROADCASTSS (CX), Z13
@@ -22346,7 +22346,7 @@ stitches549:
 	ADDQ         $+256, BX
 	LEAQ         (CX)(DX*4), CX
 	SUBQ         $0x04, R11
-	JGE          stitches549
+	JGE          kPacks549
 
 rest550:
 	ADDQ $0x04, R11
@@ -22413,13 +22413,13 @@ rest552:
 	VZEROUPPER
 	RET
 
-// func tileBF16Rows4Panels1AVX512(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+// func tileBF16Rows4Panels1AVX512(a *float32, b *byte, c *float32, aStride int, aPackStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·tileBF16Rows4Panels1AVX512(SB), $0-97
 	MOVQ aStride+24(FP), AX
 	SHLQ $0x02, AX
 	LEAQ (AX)(AX*2), CX
-	MOVQ aPace+32(FP), BX
+	MOVQ aPackStride+32(FP), BX
 	MOVQ aheadStep+88(FP), R8
 	MOVQ panelStride+48(FP), R9
 
@@ -22475,7 +22475,7 @@ run553:
 	SUBQ  $0x04, R12
 	JLT   rest555
 
-stitches554:
+kPacks554:
 	VPMOVZXWD    (SI), Z8
 	VPSLLD       $0x10, Z8, Z8
 	VBROADCASTSS (DX), Z9
@@ -22551,7 +22551,7 @@ stitches554:
 	ADDQ         $+256, SI
 	LEAQ         (DX)(BX*4), DX
 	SUBQ         $0x04, R12
-	JGE          stitches554
+	JGE          kPacks554
 
 rest555:
 	ADDQ $0x04, R12
@@ -22607,13 +22607,13 @@ rest557:
 	VZEROUPPER
 	RET
 
-// func tileBF16Rows5Panels1AVX512(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+// func tileBF16Rows5Panels1AVX512(a *float32, b *byte, c *float32, aStride int, aPackStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·tileBF16Rows5Panels1AVX512(SB), $0-97
 	MOVQ aStride+24(FP), AX
 	SHLQ $0x02, AX
 	LEAQ (AX)(AX*2), CX
-	MOVQ aPace+32(FP), SI
+	MOVQ aPackStride+32(FP), SI
 	MOVQ aheadStep+88(FP), R9
 	MOVQ panelStride+48(FP), R10
 
@@ -22675,7 +22675,7 @@ run558:
 	SUBQ  $0x04, R13
 	JLT   rest560
 
-stitches559:
+kPacks559:
 	VPMOVZXWD    (DI), Z10
 	VPSLLD       $0x10, Z10, Z10
 	VBROADCASTSS (DX), Z11
@@ -22764,7 +22764,7 @@ stitches559:
 	LEAQ         (DX)(SI*4), DX
 	LEAQ         (BX)(SI*4), BX
 	SUBQ         $0x04, R13
-	JGE          stitches559
+	JGE          kPacks559
 
 rest560:
 	ADDQ $0x04, R13
@@ -22827,13 +22827,13 @@ rest562:
 	VZEROUPPER
 	RET
 
-// func tileBF16Rows6Panels1AVX512(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+// func tileBF16Rows6Panels1AVX512(a *float32, b *byte, c *float32, aStride int, aPackStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·tileBF16Rows6Panels1AVX512(SB), $0-97
 	MOVQ aStride+24(FP), AX
 	SHLQ $0x02, AX
 	LEAQ (AX)(AX*2), CX
-	MOVQ aPace+32(FP), SI
+	MOVQ aPackStride+32(FP), SI
 	MOVQ aheadStep+88(FP), R9
 	MOVQ panelStride+48(FP), R10
 
@@ -22900,7 +22900,7 @@ run563:
 	SUBQ  $0x04, R13
 	JLT   rest565
 
-stitches564:
+kPacks564:
 	VPMOVZXWD    (DI), Z12
 	VPSLLD       $0x10, Z12, Z12
 	VBROADCASTSS (DX), Z13
@@ -23001,7 +23001,7 @@ stitches564:
 	LEAQ         (DX)(SI*4), DX
 	LEAQ         (BX)(SI*4), BX
 	SUBQ         $0x04, R13
-	JGE          stitches564
+	JGE          kPacks564
 
 rest565:
 	ADDQ $0x04, R13
@@ -23070,13 +23070,13 @@ rest567:
 	VZEROUPPER
 	RET
 
-// func tileBF16Rows7Panels1AVX512(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+// func tileBF16Rows7Panels1AVX512(a *float32, b *byte, c *float32, aStride int, aPackStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·tileBF16Rows7Panels1AVX512(SB), $0-97
 	MOVQ aStride+24(FP), AX
 	SHLQ $0x02, AX
 	LEAQ (AX)(AX*2), CX
-	MOVQ aPace+32(FP), SI
+	MOVQ aPackStride+32(FP), SI
 	MOVQ aheadStep+88(FP), R9
 	MOVQ panelStride+48(FP), R10
 
@@ -23148,7 +23148,7 @@ run568:
 	SUBQ  $0x04, R13
 	JLT   rest570
 
-stitches569:
+kPacks569:
 	VPMOVZXWD    (DI), Z14
 	VPSLLD       $0x10, Z14, Z14
 	VBROADCASTSS (DX), Z15
@@ -23261,7 +23261,7 @@ stitches569:
 	LEAQ         (DX)(SI*4), DX
 	LEAQ         (BX)(SI*4), BX
 	SUBQ         $0x04, R13
-	JGE          stitches569
+	JGE          kPacks569
 
 rest570:
 	ADDQ $0x04, R13
@@ -23336,13 +23336,13 @@ rest572:
 	VZEROUPPER
 	RET
 
-// func tileBF16Rows8Panels1AVX512(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+// func tileBF16Rows8Panels1AVX512(a *float32, b *byte, c *float32, aStride int, aPackStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·tileBF16Rows8Panels1AVX512(SB), $0-97
 	MOVQ aStride+24(FP), AX
 	SHLQ $0x02, AX
 	LEAQ (AX)(AX*2), CX
-	MOVQ aPace+32(FP), SI
+	MOVQ aPackStride+32(FP), SI
 	MOVQ aheadStep+88(FP), R9
 	MOVQ panelStride+48(FP), R10
 
@@ -23419,7 +23419,7 @@ run573:
 	SUBQ  $0x04, R13
 	JLT   rest575
 
-stitches574:
+kPacks574:
 	VPMOVZXWD    (DI), Z16
 	VPSLLD       $0x10, Z16, Z16
 	VBROADCASTSS (DX), Z17
@@ -23544,7 +23544,7 @@ stitches574:
 	LEAQ         (DX)(SI*4), DX
 	LEAQ         (BX)(SI*4), BX
 	SUBQ         $0x04, R13
-	JGE          stitches574
+	JGE          kPacks574
 
 rest575:
 	ADDQ $0x04, R13
@@ -23625,13 +23625,13 @@ rest577:
 	VZEROUPPER
 	RET
 
-// func tileBF16Rows9Panels1AVX512(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+// func tileBF16Rows9Panels1AVX512(a *float32, b *byte, c *float32, aStride int, aPackStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·tileBF16Rows9Panels1AVX512(SB), $0-97
 	MOVQ aStride+24(FP), AX
 	SHLQ $0x02, AX
 	LEAQ (AX)(AX*2), CX
-	MOVQ aPace+32(FP), DI
+	MOVQ aPackStride+32(FP), DI
 	MOVQ aheadStep+88(FP), R10
 	MOVQ panelStride+48(FP), R11
 
@@ -23714,7 +23714,7 @@ run578:
 	SUBQ  $0x04, R14
 	JLT   rest580
 
-stitches579:
+kPacks579:
 	VPMOVZXWD    (R8), Z18
 	VPSLLD       $0x10, Z18, Z18
 	VBROADCASTSS (DX), Z19
@@ -23852,7 +23852,7 @@ stitches579:
 	LEAQ         (BX)(DI*4), BX
 	LEAQ         (SI)(DI*4), SI
 	SUBQ         $0x04, R14
-	JGE          stitches579
+	JGE          kPacks579
 
 rest580:
 	ADDQ $0x04, R14
@@ -23940,13 +23940,13 @@ rest582:
 	VZEROUPPER
 	RET
 
-// func tileBF16Rows10Panels1AVX512(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+// func tileBF16Rows10Panels1AVX512(a *float32, b *byte, c *float32, aStride int, aPackStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·tileBF16Rows10Panels1AVX512(SB), $0-97
 	MOVQ aStride+24(FP), AX
 	SHLQ $0x02, AX
 	LEAQ (AX)(AX*2), CX
-	MOVQ aPace+32(FP), DI
+	MOVQ aPackStride+32(FP), DI
 	MOVQ aheadStep+88(FP), R10
 	MOVQ panelStride+48(FP), R11
 
@@ -24034,7 +24034,7 @@ run583:
 	SUBQ  $0x04, R14
 	JLT   rest585
 
-stitches584:
+kPacks584:
 	VPMOVZXWD    (R8), Z20
 	VPSLLD       $0x10, Z20, Z20
 	VBROADCASTSS (DX), Z21
@@ -24184,7 +24184,7 @@ stitches584:
 	LEAQ         (BX)(DI*4), BX
 	LEAQ         (SI)(DI*4), SI
 	SUBQ         $0x04, R14
-	JGE          stitches584
+	JGE          kPacks584
 
 rest585:
 	ADDQ $0x04, R14
@@ -24278,13 +24278,13 @@ rest587:
 	VZEROUPPER
 	RET
 
-// func tileBF16Rows11Panels1AVX512(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+// func tileBF16Rows11Panels1AVX512(a *float32, b *byte, c *float32, aStride int, aPackStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·tileBF16Rows11Panels1AVX512(SB), $0-97
 	MOVQ aStride+24(FP), AX
 	SHLQ $0x02, AX
 	LEAQ (AX)(AX*2), CX
-	MOVQ aPace+32(FP), DI
+	MOVQ aPackStride+32(FP), DI
 	MOVQ aheadStep+88(FP), R10
 	MOVQ panelStride+48(FP), R11
 
@@ -24696,7 +24696,7 @@ eager589:
 	SUBQ $0x04, R14
 	JLT  rest593
 
-stitches592:
+kPacks592:
 	VPMOVZXWD    (R8), Z22
 	VPSLLD       $0x10, Z22, Z22
 	VBROADCASTSS (DX), Z23
@@ -24858,7 +24858,7 @@ stitches592:
 	LEAQ         (BX)(DI*4), BX
 	LEAQ         (SI)(DI*4), SI
 	SUBQ         $0x04, R14
-	JGE          stitches592
+	JGE          kPacks592
 
 rest593:
 	ADDQ $0x04, R14
@@ -24958,13 +24958,13 @@ rest595:
 	VZEROUPPER
 	RET
 
-// func tileBF16Rows12Panels1AVX512(a *float32, b *byte, c *float32, aStride int, aPace int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+// func tileBF16Rows12Panels1AVX512(a *float32, b *byte, c *float32, aStride int, aPackStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·tileBF16Rows12Panels1AVX512(SB), $0-97
 	MOVQ aStride+24(FP), AX
 	SHLQ $0x02, AX
 	LEAQ (AX)(AX*2), CX
-	MOVQ aPace+32(FP), DI
+	MOVQ aPackStride+32(FP), DI
 	MOVQ aheadStep+88(FP), R10
 	MOVQ panelStride+48(FP), R11
 
@@ -25405,7 +25405,7 @@ eager597:
 	SUBQ $0x04, R14
 	JLT  rest601
 
-stitches600:
+kPacks600:
 	VPMOVZXWD    (R8), Z24
 	VPSLLD       $0x10, Z24, Z24
 	VBROADCASTSS (DX), Z25
@@ -25579,7 +25579,7 @@ stitches600:
 	LEAQ         (BX)(DI*4), BX
 	LEAQ         (SI)(DI*4), SI
 	SUBQ         $0x04, R14
-	JGE          stitches600
+	JGE          kPacks600
 
 rest601:
 	ADDQ $0x04, R14
@@ -25685,9 +25685,9 @@ rest603:
 	VZEROUPPER
 	RET
 
-// func sweepBF16AVX512(a *float32, b *byte, c *float32, groupStride int, cStride int, groups int, depth int, ahead int, aheadStep int, accumulate bool)
+// func macroKernelBF16AVX512(a *float32, b *byte, c *float32, groupStride int, cStride int, groups int, depth int, ahead int, aheadStep int, accumulate bool)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·sweepBF16AVX512(SB), $0-73
+TEXT ·macroKernelBF16AVX512(SB), $0-73
 	MOVQ   a+0(FP), AX
 	MOVQ   groupStride+24(FP), CX
 	SHLQ   $0x02, CX

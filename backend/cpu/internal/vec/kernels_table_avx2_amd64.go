@@ -69,10 +69,10 @@ func (k *Kernels) useAVX2() {
 	k.windows[WindowSum] = windowSumAVX2
 	k.windows[WindowMax] = windowMaxAVX2
 	k.finish = finishAVX2
-	k.spread[2] = spread2AVX2
-	k.gather[2] = gather2AVX2
-	k.spread[4] = spread4AVX2
-	k.gather[4] = gather4AVX2
+	k.inputTransform[2] = inputTransform2AVX2
+	k.outputTransform[2] = outputTransform2AVX2
+	k.inputTransform[4] = inputTransform4AVX2
+	k.outputTransform[4] = outputTransform4AVX2
 	k.delta = deltaAVX2
 	k.copyRows = copyRowsAVX2
 	k.transpose = transposeAVX2
@@ -86,7 +86,7 @@ func (k *Kernels) useAVX2() {
 	k.tiles[F32][3][0] = tileF32Rows4Panels1AVX2
 	k.tiles[F32][4][0] = tileF32Rows5Panels1AVX2
 	k.tiles[F32][5][0] = tileF32Rows6Panels1AVX2
-	k.sweeps[F32] = sweepF32AVX2
+	k.macroKernels[F32] = macroKernelF32AVX2
 	k.tiles[F16][0][0] = tileF16Rows1Panels1AVX2
 	k.tiles[F16][0][1] = tileF16Rows1Panels2AVX2
 	k.tiles[F16][0][2] = tileF16Rows1Panels4AVX2
@@ -97,7 +97,7 @@ func (k *Kernels) useAVX2() {
 	k.tiles[F16][3][0] = tileF16Rows4Panels1AVX2
 	k.tiles[F16][4][0] = tileF16Rows5Panels1AVX2
 	k.tiles[F16][5][0] = tileF16Rows6Panels1AVX2
-	k.sweeps[F16] = sweepF16AVX2
+	k.macroKernels[F16] = macroKernelF16AVX2
 	k.tiles[BF16][0][0] = tileBF16Rows1Panels1AVX2
 	k.tiles[BF16][0][1] = tileBF16Rows1Panels2AVX2
 	k.tiles[BF16][0][2] = tileBF16Rows1Panels4AVX2
@@ -108,5 +108,5 @@ func (k *Kernels) useAVX2() {
 	k.tiles[BF16][3][0] = tileBF16Rows4Panels1AVX2
 	k.tiles[BF16][4][0] = tileBF16Rows5Panels1AVX2
 	k.tiles[BF16][5][0] = tileBF16Rows6Panels1AVX2
-	k.sweeps[BF16] = sweepBF16AVX2
+	k.macroKernels[BF16] = macroKernelBF16AVX2
 }

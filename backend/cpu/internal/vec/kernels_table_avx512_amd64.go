@@ -69,10 +69,10 @@ func (k *Kernels) useAVX512() {
 	k.windows[WindowSum] = windowSumAVX512
 	k.windows[WindowMax] = windowMaxAVX512
 	k.finish = finishAVX512
-	k.spread[2] = spread2AVX512
-	k.gather[2] = gather2AVX512
-	k.spread[4] = spread4AVX512
-	k.gather[4] = gather4AVX512
+	k.inputTransform[2] = inputTransform2AVX512
+	k.outputTransform[2] = outputTransform2AVX512
+	k.inputTransform[4] = inputTransform4AVX512
+	k.outputTransform[4] = outputTransform4AVX512
 	k.delta = deltaAVX512
 	k.copyRows = copyRowsAVX512
 	k.transpose = transposeAVX512
@@ -92,7 +92,7 @@ func (k *Kernels) useAVX512() {
 	k.tiles[F32][9][0] = tileF32Rows10Panels1AVX512
 	k.tiles[F32][10][0] = tileF32Rows11Panels1AVX512
 	k.tiles[F32][11][0] = tileF32Rows12Panels1AVX512
-	k.sweeps[F32] = sweepF32AVX512
+	k.macroKernels[F32] = macroKernelF32AVX512
 	k.tiles[F16][0][0] = tileF16Rows1Panels1AVX512
 	k.tiles[F16][0][1] = tileF16Rows1Panels2AVX512
 	k.tiles[F16][0][2] = tileF16Rows1Panels4AVX512
@@ -109,7 +109,7 @@ func (k *Kernels) useAVX512() {
 	k.tiles[F16][9][0] = tileF16Rows10Panels1AVX512
 	k.tiles[F16][10][0] = tileF16Rows11Panels1AVX512
 	k.tiles[F16][11][0] = tileF16Rows12Panels1AVX512
-	k.sweeps[F16] = sweepF16AVX512
+	k.macroKernels[F16] = macroKernelF16AVX512
 	k.tiles[BF16][0][0] = tileBF16Rows1Panels1AVX512
 	k.tiles[BF16][0][1] = tileBF16Rows1Panels2AVX512
 	k.tiles[BF16][0][2] = tileBF16Rows1Panels4AVX512
@@ -126,5 +126,5 @@ func (k *Kernels) useAVX512() {
 	k.tiles[BF16][9][0] = tileBF16Rows10Panels1AVX512
 	k.tiles[BF16][10][0] = tileBF16Rows11Panels1AVX512
 	k.tiles[BF16][11][0] = tileBF16Rows12Panels1AVX512
-	k.sweeps[BF16] = sweepBF16AVX512
+	k.macroKernels[BF16] = macroKernelBF16AVX512
 }

@@ -69,10 +69,10 @@ func (k *Kernels) useNEON() {
 	k.windows[WindowSum] = windowSumNEON
 	k.windows[WindowMax] = windowMaxNEON
 	k.finish = finishNEON
-	k.spread[2] = spread2NEON
-	k.gather[2] = gather2NEON
-	k.spread[4] = spread4NEON
-	k.gather[4] = gather4NEON
+	k.inputTransform[2] = inputTransform2NEON
+	k.outputTransform[2] = outputTransform2NEON
+	k.inputTransform[4] = inputTransform4NEON
+	k.outputTransform[4] = outputTransform4NEON
 	k.delta = deltaNEON
 	k.transpose = transposeNEON
 	k.tiles[F32][0][0] = tileF32Rows1Panels1NEON

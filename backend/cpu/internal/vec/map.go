@@ -61,15 +61,15 @@ func (k *Kernels) Mix(dst, x, y []float32, xShare, yShare float32) {
 	k.mix(dst, x[:len(dst)], y[:len(dst)], xShare, yShare)
 }
 
-// Rotate turns the first len(turns) elements of x in pairs, and writes only those.
-// Pair i is elements (2i, 2i+1), or with halves (i, i+len(turns)/2), and turns
+// Rotate rotates the first len(cosSin) elements of x in pairs, and writes only those.
+// Pair i is elements (2i, 2i+1), or with halves (i, i+len(cosSin)/2), and cosSin
 // holds its cosine and its sine in those same two places.
-func (k *Kernels) Rotate(dst, x, turns []float32, halves bool) {
+func (k *Kernels) Rotate(dst, x, cosSin []float32, halves bool) {
 	rotate := k.rotatePairs
 	if halves {
 		rotate = k.rotateHalves
 	}
-	rotate(dst[:len(turns)], x[:len(turns)], turns)
+	rotate(dst[:len(cosSin)], x[:len(cosSin)], cosSin)
 }
 
 // forAnyAngle leaves to exact the angles that quick cannot reduce.

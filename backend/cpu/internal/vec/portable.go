@@ -77,17 +77,17 @@ func (k *Kernels) usePortableRows() {
 			dst[i] = e*xShare + y[i]*yShare
 		}
 	}
-	rotate := func(dst, x, turns []float32, a, b int) {
-		dst[a], dst[b] = x[a]*turns[a]-x[b]*turns[b], x[b]*turns[a]+x[a]*turns[b]
+	rotate := func(dst, x, cosSin []float32, a, b int) {
+		dst[a], dst[b] = x[a]*cosSin[a]-x[b]*cosSin[b], x[b]*cosSin[a]+x[a]*cosSin[b]
 	}
-	k.rotatePairs = func(dst, x, turns []float32) {
-		for i := range len(turns) / 2 {
-			rotate(dst, x, turns, 2*i, 2*i+1)
+	k.rotatePairs = func(dst, x, cosSin []float32) {
+		for i := range len(cosSin) / 2 {
+			rotate(dst, x, cosSin, 2*i, 2*i+1)
 		}
 	}
-	k.rotateHalves = func(dst, x, turns []float32) {
-		for i := range len(turns) / 2 {
-			rotate(dst, x, turns, i, i+len(turns)/2)
+	k.rotateHalves = func(dst, x, cosSin []float32) {
+		for i := range len(cosSin) / 2 {
+			rotate(dst, x, cosSin, i, i+len(cosSin)/2)
 		}
 	}
 }

@@ -20,8 +20,8 @@ func (k *Kernels) usePortableImages() {
 		}
 	}
 	for _, w := range []Winograd{2, 4} {
-		_, spread, gather := w.matrices()
-		k.spread[w], k.gather[w] = portableTransform(spread), portableTransform(gather)
+		_, inputTransform, outputTransform := w.matrices()
+		k.inputTransform[w], k.outputTransform[w] = portableTransform(inputTransform), portableTransform(outputTransform)
 	}
 }
 

@@ -25,7 +25,7 @@ func (k *Kernels) usePortableTiles() {
 
 func portableTile(format Format, rows int) tile {
 	rowBytes := portableWidth * format.Bytes()
-	return func(a *float32, b *byte, c *float32, aStride, aPace, cStride, panelStride, panels int,
+	return func(a *float32, b *byte, c *float32, aStride, aPackStride, cStride, panelStride, panels int,
 		runs *byte, runCount, _, _ int, accumulate bool) {
 		var wide [portableDepth * portableWidth]float32
 		var plain [portableDepth]float32
@@ -35,13 +35,13 @@ func portableTile(format Format, rows int) tile {
 				clear(sums.Row(row, portableWidth))
 			}
 			for _, run := range unsafe.Slice((*Run)(unsafe.Pointer(runs)), runCount) {
-				x := matrixAt(a, aStride, rows, paced(run.A+run.Depth-1, aPace)+1)
+				x := matrixAt(a, aStride, rows, packedOffset(run.A+run.Depth-1, aPackStride)+1)
 				w := unsafe.Slice(b, panel*panelStride+(run.B+run.Depth)*rowBytes)[panel*panelStride+run.B*rowBytes:]
 				for done := 0; done < run.Depth; done += portableDepth {
 					depth := min(portableDepth, run.Depth-done)
 					format.Widen(wide[:depth*portableWidth], w[done*rowBytes:], 1)
 					for row := range rows {
-						addProducts(sums.Row(row, portableWidth), unweave(plain[:depth], x.From(row, paced(run.A+done, aPace)).Data, aPace), wide[:])
+						addProducts(sums.Row(row, portableWidth), deinterleave(plain[:depth], x.From(row, packedOffset(run.A+done, aPackStride)).Data, aPackStride), wide[:])
 					}
 				}
 			}
@@ -49,14 +49,14 @@ func portableTile(format Format, rows int) tile {
 	}
 }
 
-// unweave returns as many elements of a row as room has, side by side.
-func unweave(room, row []float32, pace int) []float32 {
-	if pace == stitch {
+// deinterleave returns as many elements of a row as room has, side by side.
+func deinterleave(room, row []float32, packStride int) []float32 {
+	if packStride == kPack {
 		return row[:len(room)]
 	}
 	rest := room
-	for ; len(rest) > stitch; rest, row = rest[stitch:], row[pace:] {
-		*(*[stitch]float32)(rest) = [stitch]float32(row)
+	for ; len(rest) > kPack; rest, row = rest[kPack:], row[packStride:] {
+		*(*[kPack]float32)(rest) = [kPack]float32(row)
 	}
 	copy(rest, row)
 	return room

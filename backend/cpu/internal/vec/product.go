@@ -50,16 +50,16 @@ type Product struct {
 	Runs         []Run
 	Accumulate   bool
 
-	// Woven says that A is in groups of TileRows rows, which [Kernels.Weave] has
-	// filled. A group takes the room of its rows, and runs begin with a stitch.
-	Woven bool
+	// Interleaved says that A is in groups of TileRows rows, which [Kernels.Interleave] has
+	// filled. A group takes the room of its rows, and runs begin with a kPack.
+	Interleaved bool
 }
 
-// A tile does a Product for the number of rows that it was made for. The stitches
-// of A are aPace apart, and panelStride is in bytes. Its prefetches begin
+// A tile does a Product for the number of rows that it was made for. The kPacks
+// of A are aPackStride apart, and panelStride is in bytes. Its prefetches begin
 // aheadPhase × Depth bytes past a run's Ahead, and move by aheadStep bytes for each
 // cache line of B that it reads.
-type tile = func(a *float32, b *byte, c *float32, aStride, aPace, cStride, panelStride, panels int,
+type tile = func(a *float32, b *byte, c *float32, aStride, aPackStride, cStride, panelStride, panels int,
 	runs *byte, runCount, aheadPhase, aheadStep int, accumulate bool)
 
 const (
@@ -68,7 +68,7 @@ const (
 )
 
 // Multiply computes p, which must have at least one row, panel and run. It passes
-// over B once for every TileRows rows, so B should fit the second-level cache.
+// over B once for every TileRows rows, so B should fit the L2 cache.
 // The passes share the prefetching, which thus lasts as long as they do.
 func (k *Kernels) Multiply(p *Product) {
 	columns, depth := 0, 0
@@ -88,10 +88,10 @@ func (k *Kernels) Multiply(p *Product) {
 		passes = (p.Rows + k.TileRows - 1) / k.TileRows
 		rows, taller, aheadStep = p.Rows/passes, p.Rows%passes, (cacheLine+passes-1)/passes
 	}
-	aStride, aPace := p.A.Stride, stitch
-	if p.Woven {
-		rows, taller, aStride, aPace = k.TileRows, 0, stitch, stitch*k.TileRows
-		_ = p.A.Data[k.wovenSize(p.Rows, columns, p.A.Stride)-1]
+	aStride, aPackStride := p.A.Stride, kPack
+	if p.Interleaved {
+		rows, taller, aStride, aPackStride = k.TileRows, 0, kPack, kPack*k.TileRows
+		_ = p.A.Data[k.interleavedSize(p.Rows, columns, p.A.Stride)-1]
 	} else {
 		p.A.corner(p.Rows, columns)
 	}
@@ -104,7 +104,7 @@ func (k *Kernels) Multiply(p *Product) {
 		for log, first := len(tiles)-1, 0; first < p.Panels; log-- {
 			if panels := (p.Panels - first) >> log << log; panels > 0 && tiles[log] != nil {
 				tiles[log](&p.A.Data[row*p.A.Stride], &p.B.Data[first*panelStride], &p.C.Data[row*p.C.Stride+first*k.PanelWidth],
-					aStride, aPace, p.C.Stride, panelStride, panels,
+					aStride, aPackStride, p.C.Stride, panelStride, panels,
 					(*byte)(unsafe.Pointer(&p.Runs[0])), len(p.Runs), pass*aheadStep*rowBytes/cacheLine, aheadStep, p.Accumulate)
 				first += panels
 			}
@@ -115,7 +115,7 @@ func (k *Kernels) Multiply(p *Product) {
 
 const (
 	// blockDepth cuts a deep product so that a tile's rows of A stay in the
-	// first-level cache, and two blocks of a 64-column B in the second.
+	// L1 cache, and two blocks of a 64-column B in L2.
 	blockDepth = 256
 
 	// streamAhead is how many rows ahead a single pass over B prefetches.
@@ -128,8 +128,8 @@ const (
 func (k *Kernels) MultiplyDeep(p *Product, depth int) {
 	block := *p
 	block.Runs = p.Runs[:1]
-	if groups := p.Rows / k.TileRows; p.Woven && groups >= sweepGroups && k.sweeps[p.B.Format] != nil {
-		k.sweep(p, groups, depth)
+	if groups := p.Rows / k.TileRows; p.Interleaved && groups >= macroKernelGroups && k.macroKernels[p.B.Format] != nil {
+		k.macroKernel(p, groups, depth)
 		if block.Rows %= k.TileRows; block.Rows == 0 {
 			return
 		}

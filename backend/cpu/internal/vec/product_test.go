@@ -74,17 +74,17 @@ func inGroups(x []float32, columns, group int) [][][]float32 {
 	return slices.Collect(slices.Chunk(slices.Collect(slices.Chunk(x, columns)), group))
 }
 
-// weave returns the rows of a in woven groups, which end with the last element that they hold.
-func weave(t *testing.T, k *Kernels, a Matrix, rows, columns int) Matrix {
-	stride := WovenStride(columns)
-	data := guard.Make[float32](t, k.wovenSize(rows, columns, stride))
+// interleave returns the rows of a in interleaved groups, which end with the last element that they hold.
+func interleave(t *testing.T, k *Kernels, a Matrix, rows, columns int) Matrix {
+	stride := InterleavedStride(columns)
+	data := guard.Make[float32](t, k.interleavedSize(rows, columns, stride))
 	for i, members := range inGroups(a.Data[:rows*columns], columns, k.TileRows) {
-		k.Weave(data[i*k.TileRows*stride:], members)
+		k.Interleave(data[i*k.TileRows*stride:], members)
 	}
 	return Matrix{data, stride}
 }
 
-func TestWeavingChangesNoBit(t *testing.T) {
+func TestInterleavingChangesNoBit(t *testing.T) {
 	const panels, depth = 7, 35
 	runs := []Run{{A: 12, B: 12, Depth: 23}, {Depth: 12}}
 	eachLevel(t, func(t *testing.T, k *Kernels) {
@@ -93,14 +93,14 @@ func TestWeavingChangesNoBit(t *testing.T) {
 			b := Panels{encode(t, format, normal(t, 2, depth*width)), format, depth}
 			for rows := 1; rows <= 5*k.TileRows; rows++ {
 				plain := Product{A: Matrix{normal(t, 1, rows*depth), depth}, B: b, Rows: rows, Panels: panels, Runs: runs}
-				woven := plain
-				woven.A, woven.Woven = weave(t, k, plain.A, rows, depth), true
-				for _, p := range []*Product{&plain, &woven} {
+				interleaved := plain
+				interleaved.A, interleaved.Interleaved = interleave(t, k, plain.A, rows, depth), true
+				for _, p := range []*Product{&plain, &interleaved} {
 					p.C = Matrix{make([]float32, rows*width), width}
 					k.Multiply(p)
 				}
-				if !sameBits(woven.C.Data, plain.C.Data) {
-					t.Errorf("format %d: %d woven rows give other bits", format, rows)
+				if !sameBits(interleaved.C.Data, plain.C.Data) {
+					t.Errorf("format %d: %d interleaved rows give other bits", format, rows)
 				}
 			}
 		}
@@ -111,8 +111,8 @@ func TestBlocksChangeNoBit(t *testing.T) {
 	const panels = 3
 	eachLevel(t, func(t *testing.T, k *Kernels) {
 		for format := range formats {
-			for i, rows := range []int{k.TileRows + 1, sweepGroups * k.TileRows, sweepGroups*k.TileRows + 2} {
-				width, depth, accumulate := panels*k.PanelWidth, sweepElements/k.PanelWidth+79, i%2 == 0
+			for i, rows := range []int{k.TileRows + 1, macroKernelGroups * k.TileRows, macroKernelGroups*k.TileRows + 2} {
+				width, depth, accumulate := panels*k.PanelWidth, macroKernelElements/k.PanelWidth+79, i%2 == 0
 				whole := Product{
 					C: Matrix{normal(t, 1, rows*width), width}, A: Matrix{normal(t, 2, rows*depth), depth},
 					B:    Panels{encode(t, format, normal(t, 3, depth*width)), format, depth},
@@ -120,7 +120,7 @@ func TestBlocksChangeNoBit(t *testing.T) {
 				}
 				blocked := whole
 				blocked.C.Data = slices.Clone(whole.C.Data)
-				blocked.A, blocked.Woven = weave(t, k, whole.A, rows, depth), true
+				blocked.A, blocked.Interleaved = interleave(t, k, whole.A, rows, depth), true
 				k.Multiply(&whole)
 				if k.MultiplyDeep(&blocked, depth); !sameBits(blocked.C.Data, whole.C.Data) {
 					t.Errorf("format %d, %d rows: blocks give other bits", format, rows)

@@ -50,8 +50,8 @@ func (k *Kernels) Softmax(dst, x []float32) {
 	k.Scale(dst, dst, float32(1/k.ExpSum(dst, x, k.Max(x[:len(dst)]))))
 }
 
-// InverseSpread returns 1/√(mean((x - centre)²) + epsilon).
-func (k *Kernels) InverseSpread(x []float32, centre, epsilon float32) float32 {
+// InverseStdDev returns 1/√(mean((x - centre)²) + epsilon).
+func (k *Kernels) InverseStdDev(x []float32, centre, epsilon float32) float32 {
 	sum := 0.0
 	for i := 0; i < len(x); i += callSpan {
 		sum += float64(k.squares(x[i:min(i+callSpan, len(x))], centre))
@@ -68,13 +68,13 @@ func (k *Kernels) Mean(x []float32) float32 { return float32(k.Sum(x) / float64(
 // RMSNorm divides a row by its root mean square and multiplies it by weight.
 func (k *Kernels) RMSNorm(dst, x, weight []float32, epsilon float32) {
 	x = x[:len(dst)]
-	k.weigh(dst, x, weight[:len(dst)], k.InverseSpread(x, 0, epsilon))
+	k.weigh(dst, x, weight[:len(dst)], k.InverseStdDev(x, 0, epsilon))
 }
 
 // LayerNorm standardizes a row, multiplies it by weight and adds bias.
 func (k *Kernels) LayerNorm(dst, x, weight, bias []float32, epsilon float32) {
 	x = x[:len(dst)]
 	mean := k.Mean(x)
-	k.affine(dst, x, mean, k.InverseSpread(x, mean, epsilon), 0)
+	k.affine(dst, x, mean, k.InverseStdDev(x, mean, epsilon), 0)
 	k.MulAdd(dst, dst, weight, bias)
 }

@@ -36,7 +36,7 @@ type Kernels struct {
 	mulAdd               func(dst, x, y, z []float32)
 	mix                  func(dst, x, y []float32, xShare, yShare float32)
 
-	rotatePairs, rotateHalves func(dst, x, turns []float32)
+	rotatePairs, rotateHalves func(dst, x, cosSin []float32)
 
 	delta func(state *float32, value, query, key []float32, decay, rate, overlap float32)
 
@@ -45,12 +45,12 @@ type Kernels struct {
 	copyRows  func(dst, src *float32, dstStride, srcStride, rows, columns int)
 	transpose func(dst, src *float32, dstStride, srcStride, squares int)
 
-	tiles  [formats][maxTileRows][3]tile // by format, rows-1 and log₂ of the panels taken at once
-	sweeps [formats]sweep                // optional
+	tiles        [formats][maxTileRows][3]tile // by format, rows-1 and log₂ of the panels taken at once
+	macroKernels [formats]macroKernel          // optional
 
-	windows        [windowKinds]window
-	finish         func(dst, x, residual *float32, dstStride, xStride, residualStride, pixels int, scale, shift []float32, floor float32)
-	spread, gather [maxWinograd + 1]transform // by size
+	windows                         [windowKinds]window
+	finish                          func(dst, x, residual *float32, dstStride, xStride, residualStride, pixels int, scale, shift []float32, floor float32)
+	inputTransform, outputTransform [maxWinograd + 1]transform // by size
 }
 
 // functions are the element-wise kernels for one type of operand.

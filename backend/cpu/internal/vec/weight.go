@@ -39,7 +39,7 @@ func (m *floatMatrix) panelBytes() int { return m.in * m.k.PanelWidth * m.format
 func (m *floatMatrix) Geometry() matrix.Geometry {
 	return matrix.Geometry{
 		PanelRows: m.k.PanelWidth, PanelBytes: m.panelBytes(),
-		Input: "f32", TokenGroup: m.k.TileRows, GroupBytes: 4 * m.k.TileRows * WovenStride(m.in),
+		Input: "f32", TokenGroup: m.k.TileRows, GroupBytes: 4 * m.k.TileRows * InterleavedStride(m.in),
 		TileTokens: m.tileTokens(), ScratchBytes: int(unsafe.Sizeof(Run{})),
 	}
 }
@@ -86,15 +86,15 @@ func (m *floatMatrix) Row(dst []float32, panel []byte, row int) {
 }
 
 func (m *floatMatrix) Prepare(group []byte, tokens [][]float32) {
-	m.k.Weave(view.As[float32](group), tokens)
+	m.k.Interleave(view.As[float32](group), tokens)
 }
 
 func (m *floatMatrix) Multiply(out []matrix.TileRow, panels, groups, scratch []byte) {
 	m.k.MultiplyDeep(&Product{
 		C:    Matrix{view.As[float32](view.Bytes(out)), matrix.TileWidth},
-		A:    Matrix{view.As[float32](groups), WovenStride(m.in)},
+		A:    Matrix{view.As[float32](groups), InterleavedStride(m.in)},
 		B:    Panels{panels, m.format, m.in},
 		Rows: len(out), Panels: len(panels) / m.panelBytes(),
-		Runs: view.As[Run](scratch), Woven: true,
+		Runs: view.As[Run](scratch), Interleaved: true,
 	}, m.in)
 }

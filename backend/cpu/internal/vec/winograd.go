@@ -2,8 +2,8 @@ package vec
 
 // Winograd is the side, 2 or 4, of a tile that a 3×3 convolution computes with
 // Side² products for each pair of channels in place of 9 for each pixel. The
-// filter and the input are spread to that many positions, multiplied there, and
-// gathered into the tile.
+// filter and the input are transformed to that many positions, multiplied there, and
+// transformed into the tile.
 type Winograd int
 
 const maxWinograd = 4
@@ -24,9 +24,9 @@ func (w Winograd) points() []float64 {
 type linear [][]float64
 
 // matrices derives the three maps along one axis, by Toom and Cook's interpolation.
-func (w Winograd) matrices() (filter, spread, gather linear) {
+func (w Winograd) matrices() (filter, inputTransform, outputTransform linear) {
 	points := w.points()
-	gather = make(linear, w)
+	outputTransform = make(linear, w)
 	for i := range w.Side() {
 		// The polynomial that vanishes at the other points, and its value at this one.
 		vanishing, value := make([]float64, w.Side()), 1.0
@@ -42,13 +42,13 @@ func (w Winograd) matrices() (filter, spread, gather linear) {
 				value *= points[i] - other
 			}
 		}
-		spread = append(spread, vanishing)
+		inputTransform = append(inputTransform, vanishing)
 		filter = append(filter, powers(points, i, 3, 1/value))
 		for j, power := range powers(points, i, int(w), 1) {
-			gather[j] = append(gather[j], power)
+			outputTransform[j] = append(outputTransform[j], power)
 		}
 	}
-	return filter, spread, gather
+	return filter, inputTransform, outputTransform
 }
 
 // powers returns the first n powers of the i'th point, scaled. At infinity, the
@@ -88,30 +88,30 @@ func (m linear) bothAxes(dst, src Pixels) (alarm float32) {
 	return alarm
 }
 
-// FilterSpreader returns the function that spreads a 3×3 filter to its positions,
+// FilterTransform returns the function that transforms a 3×3 filter to its positions,
 // which lie stride apart in dst.
-func (w Winograd) FilterSpreader() func(dst []float32, stride int, filter []float32) {
+func (w Winograd) FilterTransform() func(dst []float32, stride int, filter []float32) {
 	m, _, _ := w.matrices()
 	return func(dst []float32, stride int, filter []float32) {
 		m.bothAxes(Pixels{dst, w.Side() * stride, stride}, Pixels{filter, 3, 1})
 	}
 }
 
-// A transform's steps count elements. One that gathers returns NaN if a result
+// A transform's steps count elements. The output transform returns NaN if a result
 // is not finite.
 type transform = func(dst, src *float32, dstRow, dstColumn, srcRow, srcColumn, channels int) float32
 
-// Spread takes a square of input to its positions, the rows of dst.
-func (k *Kernels) Spread(w Winograd, dst Matrix, input Pixels, channels int) {
+// TransformInput takes a square of input to its positions, the rows of dst.
+func (k *Kernels) TransformInput(w Winograd, dst Matrix, input Pixels, channels int) {
 	side := w.Side()
-	k.spread[w](dst.corner(side*side, channels), input.corner(side, side, channels),
+	k.inputTransform[w](dst.corner(side*side, channels), input.corner(side, side, channels),
 		side*dst.Stride, dst.Stride, input.RowStep, input.ColumnStep, channels)
 }
 
-// Gather takes the products at each position to a tile, and reports whether all of
+// TransformOutput takes the products at each position to a tile, and reports whether all of
 // it is finite. If not, an Inf or NaN may have spread to pixels that it should not reach.
-func (k *Kernels) Gather(w Winograd, tile Pixels, products Matrix, channels int) (finite bool) {
+func (k *Kernels) TransformOutput(w Winograd, tile Pixels, products Matrix, channels int) (finite bool) {
 	side := w.Side()
-	return k.gather[w](tile.corner(int(w), int(w), channels), products.corner(side*side, channels),
+	return k.outputTransform[w](tile.corner(int(w), int(w), channels), products.corner(side*side, channels),
 		tile.RowStep, tile.ColumnStep, side*products.Stride, products.Stride, channels) == 0
 }

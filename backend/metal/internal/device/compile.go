@@ -19,7 +19,7 @@ const alignment = 128
 
 const faultBytes = 4
 
-func lay(p *op.Program) (backend.Plan, *plan.Memory, error) {
+func planProgram(p *op.Program) (backend.Plan, *plan.Memory, error) {
 	storage := map[*op.Value]backend.Storage{}
 	for _, v := range p.Bound() {
 		storage[v] = backend.Storage{Bytes: v.Bytes(), Kind: backend.Coherent}
@@ -46,13 +46,13 @@ func lay(p *op.Program) (backend.Plan, *plan.Memory, error) {
 
 // Plan implements [backend.Device].
 func (d *Device) Plan(p *op.Program) (backend.Plan, error) {
-	needs, _, err := lay(p)
+	needs, _, err := planProgram(p)
 	return needs, err
 }
 
 // Compile implements [backend.Device].
 func (d *Device) Compile(program *op.Program, buffers map[*op.Value]backend.Buffer) (backend.Executable, error) {
-	needs, memory, err := lay(program)
+	needs, memory, err := planProgram(program)
 	if err != nil {
 		return nil, err
 	}

@@ -22,19 +22,19 @@ inline Queries queries_of(constant Heads& h, uint3 group) {
 }
 
 // The softmax so far. Each lane has its own part of total.
-struct Mixture {
+struct Softmax {
   float4 greatest, total;
   float4 sums[SLICE / LANES];
 };
 
-inline void mixture_clear(thread Mixture& m) {
+inline void softmax_clear(thread Softmax& m) {
   m.greatest = float4(-INFINITY);
   m.total = float4(0.0f);
   for (int i = 0; i < SLICE / LANES; i++) m.sums[i] = float4(0.0f);
 }
 
-// Moves the mixture to a new greatest score, and returns what to subtract from scores.
-inline float4 mixture_raise(thread Mixture& m, float4 greatest) {
+// Moves the softmax to a new greatest score, and returns what to subtract from scores.
+inline float4 softmax_rescale(thread Softmax& m, float4 greatest) {
   float4 base;
   for (int h = 0; h < 4; h++) base[h] = greatest[h] == -INFINITY ? 0.0f : greatest[h];
   float4 shrink = exp(m.greatest - base);
@@ -55,10 +55,10 @@ inline float4 score_key(constant Heads& h, Queries own, device const float* toke
 
 // Adds the values from `first` up to `end` of a run. Other lanes score -Inf.
 template <typename T>
-inline void mixture_add(thread Mixture& m, float4 scores, device const T* values, int apart, int first, int end, int size,
+inline void softmax_add(thread Softmax& m, float4 scores, device const T* values, int apart, int first, int end, int size,
                         threadgroup float4* shared, uint3 group, uint member) {
   int lane = int(member) % LANES;
-  float4 weights = exp(scores - mixture_raise(m, fmax(m.greatest, simd_max(scores))));
+  float4 weights = exp(scores - softmax_rescale(m, fmax(m.greatest, simd_max(scores))));
   m.total += weights;
   shared[member] = weights;
   simdgroup_barrier(mem_flags::mem_threadgroup);
@@ -86,12 +86,12 @@ inline float4 sum_across(float4 x, threadgroup float4* shared, uint member) {
 }
 
 // Each of the sinks is the score of one more key, whose value is zeros.
-inline void mixture_store(thread Mixture& m, float4 sinks, int size, Queries own, device float* token, threadgroup float4* shared,
+inline void softmax_store(thread Softmax& m, float4 sinks, int size, Queries own, device float* token, threadgroup float4* shared,
                           uint3 group, uint member) {
   float4 greatest = fmax(m.greatest, sinks);
   pool_across(greatest, shared, member);
   for (int i = 0; i < TEAM; i++) greatest = fmax(greatest, shared[LANES * i]);
-  float4 total = exp(sinks - mixture_raise(m, greatest));
+  float4 total = exp(sinks - softmax_rescale(m, greatest));
   total += sum_across(simd_sum(m.total), shared, member);
   for (int i = 0; i < SLICE / LANES && int(group.z) * SLICE + i * LANES < size; i++) {
     float4 sums = sum_across(m.sums[i], shared, member);
@@ -128,8 +128,8 @@ kernel void attend(constant Attention& p [[buffer(0)]], device const float* quer
   }
   if (p.causal != 0) end = token + 1;
 
-  Mixture m;
-  mixture_clear(m);
+  Softmax m;
+  softmax_clear(m);
   for (int run = first + int(member) - lane; run < end; run += ATTENTION_THREADS) {
     int start = (batch * p.keys + run) * apart + own.kv_head * h.size;
     float4 scores = float4(-INFINITY);
@@ -138,9 +138,9 @@ kernel void attend(constant Attention& p [[buffer(0)]], device const float* quer
       int at = batch * p.mask_strides[0] + token * p.mask_strides[2] + (run + lane) * p.mask_strides[3];
       for (int i = 0; i < 4 && p.masked != 0; i++) scores[i] += as_type<float>(extra[at + min(own.first + i, own.last) * p.mask_strides[1]]);
     }
-    mixture_add(m, scores, values + start, apart, 0, min(end - run, int(LANES)), h.size, shared, group, member);
+    softmax_add(m, scores, values + start, apart, 0, min(end - run, int(LANES)), h.size, shared, group, member);
   }
-  mixture_store(m, float4(-INFINITY), h.size, own, out + row, shared, group, member);
+  softmax_store(m, float4(-INFINITY), h.size, own, out + row, shared, group, member);
 }
 
 // A page of a cache holds, for each KV head, the keys [size][32] and then the
@@ -185,8 +185,8 @@ kernel void attend_paged(constant Paging& p [[buffer(0)]], device const float* q
   int end = checked_index(positions[group.x], p.table_width * LANES, fault) + 1, first = p.window > 0 ? max(end - p.window, 0) : 0;
   device const int* pages = pages_of(p, table, sequences[group.x], fault);
 
-  Mixture m;
-  mixture_clear(m);
+  Softmax m;
+  softmax_clear(m);
   for (int run = first / LANES * LANES + int(member) - lane; run < end; run += ATTENTION_THREADS) {
     device const half* head = cache + start_of_head(p, pages[run / LANES], own.kv_head, fault);
     float4 scores = float4(-INFINITY);
@@ -194,9 +194,9 @@ kernel void attend_paged(constant Paging& p [[buffer(0)]], device const float* q
       scores = score_key(h, own, queries + row, head + lane, LANES);
       for (int i = 0; i < 4 && p.softcap != 0.0f; i++) scores[i] = p.softcap * apply_unary(FUNC_Tanh, scores[i] / p.softcap);
     }
-    mixture_add(m, scores, head + LANES * h.size, h.size, max(first - run, 0), min(end - run, int(LANES)), h.size, shared, group, member);
+    softmax_add(m, scores, head + LANES * h.size, h.size, max(first - run, 0), min(end - run, int(LANES)), h.size, shared, group, member);
   }
   float4 sink_scores = float4(-INFINITY);
   for (int i = 0; i < 4 && p.has_sinks != 0; i++) sink_scores[i] = sinks[min(own.first + i, own.last)];
-  mixture_store(m, sink_scores, h.size, own, out + row, shared, group, member);
+  softmax_store(m, sink_scores, h.size, own, out + row, shared, group, member);
 }

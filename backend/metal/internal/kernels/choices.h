@@ -4,8 +4,8 @@
 struct Choices {
   int choices, experts;
   int order_at;  // the choices, sorted by expert
-  int bands_at;
+  int buckets_at;
 };
 
 // Up to TILE_M of the sorted choices, all of one expert. Without a positive count it is empty.
-struct Band { int expert, first, count; };
+struct Bucket { int expert, first, count; };

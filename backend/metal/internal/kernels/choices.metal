@@ -1,7 +1,7 @@
 // The steps of a mixture of experts that read no weights. See experts.metal.
 
-// A threadgroup lists the choices of one expert in their order, and cuts them into bands.
-// An expert's bands begin at its number plus the whole bands before its choices, so that
+// A threadgroup lists the choices of one expert in their order, and cuts them into buckets.
+// An expert's buckets begin at its number plus the whole buckets before its choices, so that
 // no two overlap, and those that it does not need are left empty.
 kernel void group_choices(constant Choices& p [[buffer(0)]], device const int* chosen [[buffer(1)]], device int* scratch [[buffer(2)]],
                           device int* fault [[buffer(3)]], POSITION) {
@@ -15,9 +15,9 @@ kernel void group_choices(constant Choices& p [[buffer(0)]], device const int* c
     if (own != 0) scratch[p.order_at + end + rank - 1] = start + lane;
     end += simd_shuffle(rank, ushort(LANES - 1));
   }
-  device Band* bands = (device Band*)(scratch + p.bands_at) + first / TILE_M + expert;
+  device Bucket* buckets = (device Bucket*)(scratch + p.buckets_at) + first / TILE_M + expert;
   for (int i = lane; i <= end / TILE_M - first / TILE_M; i += LANES)
-    bands[i] = Band{expert, first + i * TILE_M, min(end - first - i * TILE_M, int(TILE_M))};
+    buckets[i] = Bucket{expert, first + i * TILE_M, min(end - first - i * TILE_M, int(TILE_M))};
 }
 
 struct Blend { int count, width, k; };

@@ -43,18 +43,18 @@ kernel void multiply_choice(constant ExpertProduct& p [[buffer(0)]], device cons
   if (lane < VECTOR_ROWS && first + lane < p.outputs) store_choice(p, sums[lane], choice, expert, first + lane, shift, scratch);
 }
 
-// For many: a threadgroup has a tile of rows for one Band.
-kernel void multiply_band(constant ExpertProduct& p [[buffer(0)]], device const float* x [[buffer(1)]],
+// For many: a threadgroup has a tile of rows for one Bucket.
+kernel void multiply_bucket(constant ExpertProduct& p [[buffer(0)]], device const float* x [[buffer(1)]],
                           device const uchar* stack [[buffer(2)]], device const float* shift [[buffer(3)]],
                           device const int* lists [[buffer(4)]], device float* scratch [[buffer(5)]], POSITION) {
   threadgroup float a[TILE_M * TILE_K];
   threadgroup float b[TILE_K * TILE_N];
-  Band band = ((device const Band*)(lists + p.choices.bands_at))[group.x];
-  if (band.count <= 0) return;
-  device const int* order = lists + p.choices.order_at + band.first;
+  Bucket bucket = ((device const Bucket*)(lists + p.choices.buckets_at))[group.x];
+  if (bucket.count <= 0) return;
+  device const int* order = lists + p.choices.order_at + bucket.first;
   int own = int(member), output = int(group.y) * TILE_N + own % TILE_N;
-  device const uchar* row = weight_of(p, stack, band.expert) + ulong(min(output, p.outputs - 1)) * ulong(p.row_bytes);
-  sum_tile(input_of(p, x, order[min(own / 4, band.count - 1)]), row, p.columns, a, b, member);
-  for (int i = own; i < band.count * TILE_N && output < p.outputs; i += TILE_THREADS)
-    store_choice(p, b[i], order[i / TILE_N], band.expert, output, shift, scratch);
+  device const uchar* row = weight_of(p, stack, bucket.expert) + ulong(min(output, p.outputs - 1)) * ulong(p.row_bytes);
+  sum_tile(input_of(p, x, order[min(own / 4, bucket.count - 1)]), row, p.columns, a, b, member);
+  for (int i = own; i < bucket.count * TILE_N && output < p.outputs; i += TILE_THREADS)
+    store_choice(p, b[i], order[i / TILE_N], bucket.expert, output, shift, scratch);
 }

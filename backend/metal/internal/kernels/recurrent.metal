@@ -1,4 +1,4 @@
-// The recurrent ops. The adjacent tokens that write one slot are a stretch.
+// The recurrent ops. The adjacent tokens that write one slot are a segment.
 constant constexpr int FRESH = -1;
 constant constexpr int MAX_TAPS = 8;
 
@@ -10,7 +10,7 @@ inline bool has_slots(int from, int to, int slots, device int* fault) {
 struct ShortConv { int tokens, slots, channels, taps, activation; };
 
 // A thread has one channel of one token, and a window of rows, the oldest first. That
-// of a stretch's first token does all that touches the state, so that a slot can be
+// of a segment's first token does all that touches the state, so that a slot can be
 // rewritten in place.
 kernel void convolve_short(constant ShortConv& p [[buffer(0)]], device float* state [[buffer(1)]], device const float* x [[buffer(2)]],
                            device const float* weight [[buffer(3)]], device const int* from [[buffer(4)]],
@@ -47,8 +47,8 @@ kernel void convolve_short(constant ShortConv& p [[buffer(0)]], device float* st
 // F32 units, so the chunked form would only add work.
 //
 // A slot is [heads][value_size][key_size]. A SIMD-group holds four of a head's columns,
-// the lanes of a float4, for a whole stretch, with every 32nd row on one lane. The
-// threadgroups along z take turns at the stretches.
+// the lanes of a float4, for a whole segment, with every 32nd row on one lane. The
+// threadgroups along z take turns at the segments.
 struct Delta {
   int tokens, slots, turns;
   int heads, key_heads, key_size, value_size;
@@ -58,7 +58,7 @@ struct Delta {
 constant constexpr int DELTA_THREADS = 128;
 
 template <int ROWS>
-inline void step_stretch(constant Delta& p, device float* state, device const float* rows, device const float* decays,
+inline void step_segment(constant Delta& p, device float* state, device const float* rows, device const float* decays,
                          device const float* rates, device float* out, int first, int end, int from, int to, uint3 group, uint member) {
   int lane = int(member) % LANES, head = int(group.y), column = (int(group.x) * DELTA_THREADS + int(member)) / LANES * 4;
   int columns = min(p.value_size - column, 4), keys = p.key_heads * p.key_size;
@@ -103,11 +103,11 @@ kernel void step_delta(constant Delta& p [[buffer(0)]], device float* state [[bu
                        device const float* decays [[buffer(3)]], device const float* rates [[buffer(4)]],
                        device const int* from [[buffer(5)]], device const int* to [[buffer(6)]], device float* out [[buffer(7)]],
                        device int* fault [[buffer(8)]], POSITION) {
-  for (int first = 0, end = 0, stretch = 0; first < p.tokens; first = end, stretch++) {
+  for (int first = 0, end = 0, segment = 0; first < p.tokens; first = end, segment++) {
     bool valid = true;
     for (; end < p.tokens && to[end] == to[first]; end++) valid = has_slots(from[end], to[end], p.slots, fault) && valid;
-    if (!valid || stretch % p.turns != int(group.z)) continue;
-    if (p.key_size <= 4 * LANES) step_stretch<4>(p, state, rows, decays, rates, out, first, end, from[first], to[first], group, member);
-    else step_stretch<8>(p, state, rows, decays, rates, out, first, end, from[first], to[first], group, member);
+    if (!valid || segment % p.turns != int(group.z)) continue;
+    if (p.key_size <= 4 * LANES) step_segment<4>(p, state, rows, decays, rates, out, first, end, from[first], to[first], group, member);
+    else step_segment<8>(p, state, rows, decays, rates, out, first, end, from[first], to[first], group, member);
   }
 }

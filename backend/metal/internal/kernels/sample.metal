@@ -45,7 +45,7 @@ kernel void sample_rows(constant Rows& p [[buffer(0)]], device const float* logi
                         device const float* settings [[buffer(2)]], device int* out [[buffer(3)]], POSITION) {
   threadgroup int ranks[2 * PARTS];
   threadgroup float parts[PARTS];
-  threadgroup float stretches[THREADS];
+  threadgroup float segments[THREADS];
   logits += int(group.x) * p.size;
   settings += int(group.x) * SAMPLE_SETTINGS;
   int own = int(member);
@@ -70,20 +70,20 @@ kernel void sample_rows(constant Rows& p [[buffer(0)]], device const float* logi
   }
   if (settings[SAMPLE_MIN_P] > 0.0f) w.least_weight = fmin(settings[SAMPLE_MIN_P], 1.0f);
 
-  // Each thread weighs a stretch of the vocabulary, and the first walks to the draw.
+  // Each thread weighs a segment of the vocabulary, and the first walks to the draw.
   int span = (p.size + THREADS - 1) / THREADS;
-  stretches[own] = weight_between(logits, w, own * span, min((own + 1) * span, p.size), 1);
-  float rest = settings[SAMPLE_DRAW] * group_sum(stretches[own], parts, member);
+  segments[own] = weight_between(logits, w, own * span, min((own + 1) * span, p.size), 1);
+  float rest = settings[SAMPLE_DRAW] * group_sum(segments[own], parts, member);
   if (own != 0) return;
-  int stretch = 0;
+  int segment = 0;
   for (int i = 0; i < THREADS; i++) {
-    if (!(stretches[i] > 0.0f)) continue;
-    stretch = i;
-    rest -= stretches[i];
+    if (!(segments[i] > 0.0f)) continue;
+    segment = i;
+    rest -= segments[i];
     if (rest < 0.0f) break;
   }
-  rest += stretches[stretch];
-  for (int i = stretch * span; i < min((stretch + 1) * span, p.size); i++) {
+  rest += segments[segment];
+  for (int i = segment * span; i < min((segment + 1) * span, p.size); i++) {
     float weight = weight_of(w, logits[i]);
     if (!(weight > 0.0f)) continue;
     choice = i;

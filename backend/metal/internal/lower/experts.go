@@ -10,16 +10,16 @@ import (
 )
 
 const (
-	bandWords = 3
-	ungated   = -1
+	bucketWords = 3
+	ungated     = -1
 )
 
 // A mixture is an Experts node, with the places in its scratch memory that choices.h
 // describes. They count words.
 type mixture struct {
 	fuse.Mixture
-	experts                         int
-	hiddenAt, orderAt, bandsAt, end int
+	experts                           int
+	hiddenAt, orderAt, bucketsAt, end int
 }
 
 func newMixture(n *op.Node) mixture {
@@ -28,19 +28,19 @@ func newMixture(n *op.Node) mixture {
 	m.experts = shape[0]
 	m.hiddenAt = choices * shape[2]
 	m.orderAt = m.hiddenAt + choices*shape[1]
-	m.bandsAt = m.orderAt + choices
-	m.end = m.bandsAt + m.bands(choices)*bandWords
+	m.bucketsAt = m.orderAt + choices
+	m.end = m.bucketsAt + m.buckets(choices)*bucketWords
 	return m
 }
 
-func (m mixture) bands(choices int) int { return choices/tileRows + m.experts }
+func (m mixture) buckets(choices int) int { return choices/tileRows + m.experts }
 
-type choicesParams struct{ choices, experts, orderAt, bandsAt int32 }
+type choicesParams struct{ choices, experts, orderAt, bucketsAt int32 }
 
 // choices also reports whether a run has enough of them to group them by expert.
 func (m mixture) choices(counts []int) (p choicesParams, grouped bool) {
 	choices := m.Chosen.Elements(counts)
-	return choicesParams{int32(choices), int32(m.experts), int32(m.orderAt), int32(m.bandsAt)}, choices > maxVectorTokens*m.experts
+	return choicesParams{int32(choices), int32(m.experts), int32(m.orderAt), int32(m.bucketsAt)}, choices > maxVectorTokens*m.experts
 }
 
 func (m mixture) dispatches() []Dispatch {
@@ -82,7 +82,7 @@ func (m mixture) product(x *op.Value, w fuse.Product, gating int32, p expertPara
 			case grouped != forGroups:
 				return p, Grid{}
 			case grouped:
-				return p, Grid{m.bands(int(p.choices.choices)), covering(outputs, tileColumns), 1}
+				return p, Grid{m.buckets(int(p.choices.choices)), covering(outputs, tileColumns), 1}
 			}
 			return p, Grid{int(p.choices.choices), covering(outputs, vectorRows), 1}
 		})
@@ -91,6 +91,6 @@ func (m mixture) product(x *op.Value, w fuse.Product, gating int32, p expertPara
 	}
 	return []Dispatch{
 		variant("multiply_choice", vectorThreads, false, m.Chosen, Scratch, Fault),
-		variant("multiply_band", tileThreads, true, Scratch, Scratch),
+		variant("multiply_bucket", tileThreads, true, Scratch, Scratch),
 	}
 }

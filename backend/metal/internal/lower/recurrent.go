@@ -11,7 +11,7 @@ const (
 	deltaColumns = 4 * deltaThreads / lanes
 	maxKeySize   = 8 * lanes
 
-	// The most stretches that are stepped at once. One alone nearly fills a GPU, and
+	// The most segments that are stepped at once. One alone nearly fills a GPU, and
 	// the threadgroups for the others still look at every token of a prompt.
 	maxDeltaTurns = 4
 )

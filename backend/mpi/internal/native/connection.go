@@ -39,7 +39,7 @@ type operation struct {
 	pins     runtime.Pinner
 	requests []uintptr // MPICH uses the low half of each
 	results  *results
-	alarm    *alarm
+	sleeper  *sleeper
 }
 
 type results struct {
@@ -83,7 +83,7 @@ func (c *connection) begin(requests int) *operation {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if len(c.idle) == 0 {
-		c.idle = append(c.idle, &operation{results: new(results), alarm: newAlarm()})
+		c.idle = append(c.idle, &operation{results: new(results), sleeper: newSleeper()})
 	}
 	o := c.idle[len(c.idle)-1]
 	c.idle = c.idle[:len(c.idle)-1]
@@ -175,7 +175,7 @@ func (c *connection) poll(o *operation, function uintptr, args ...uintptr) error
 		}
 		runtime.Gosched()
 		if waited := time.Since(start); waited > spinFor {
-			o.alarm.sleep(min(waited/napShare, longestNap))
+			o.sleeper.sleep(min(waited/napShare, longestNap))
 		}
 	}
 }

@@ -19,8 +19,8 @@ import (
 // joining keeps two calls from both finding that MPI has not been started.
 var joining sync.Mutex
 
-// Join initializes MPI, which a process can do once. Leaving may take as long as patience.
-func Join(patience time.Duration) (Job, error) {
+// Join initializes MPI, which a process can do once. Leaving may take as long as timeout.
+func Join(timeout time.Duration) (Job, error) {
 	l, err := load()
 	if err != nil {
 		return Job{}, err
@@ -38,8 +38,8 @@ func Join(patience time.Duration) (Job, error) {
 		select {
 		case err := <-left:
 			return err
-		case <-time.After(patience):
-			return fmt.Errorf("the ranks have not left MPI after %v", patience)
+		case <-time.After(timeout):
+			return fmt.Errorf("the ranks have not left MPI after %v", timeout)
 		}
 	}}
 	go func() {

@@ -19,7 +19,7 @@ import (
 var (
 	openMPINames = []string{"libmpi.so.40"}
 	mpichNames   = []string{"libmpi.so.12", "libmpich.so.12", "libmpi_cray.so.12"}
-	mpichFamily  = regexp.MustCompile(`MPICH|MVAPICH|Intel\(R\) MPI`)
+	mpichABI     = regexp.MustCompile(`MPICH|MVAPICH|Intel\(R\) MPI`)
 )
 
 // The constants of MPICH's ABI.
@@ -103,7 +103,7 @@ func bind(handle uintptr, name string) (*library, error) {
 	case strings.Contains(about, "Open MPI"):
 		l.world, l.byteType = symbol("ompi_mpi_comm_world"), symbol("ompi_mpi_byte")
 		l.errorsReturn, l.noInfo, l.sharedMemory = symbol("ompi_mpi_errors_return"), symbol("ompi_mpi_info_null"), 0
-	case mpichFamily.MatchString(about):
+	case mpichABI.MatchString(about):
 		l.world, l.byteType = mpichWorld, mpichByte
 		l.errorsReturn, l.noInfo, l.sharedMemory = mpichErrorsReturn, mpichNoInfo, mpichSharedMemory
 	default:

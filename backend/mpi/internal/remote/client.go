@@ -17,9 +17,9 @@ import (
 
 // A Client is rank 0's end of the job.
 type Client struct {
-	link     link.Link
-	size     int
-	patience time.Duration
+	link    link.Link
+	size    int
+	timeout time.Duration
 
 	catalog catalog
 	greeted int           // ranks up to this one answer at once
@@ -30,9 +30,9 @@ type Client struct {
 }
 
 // NewClient returns the client of a job with size ranks. A rank that does not
-// answer within patience fails the link.
-func NewClient(l link.Link, size int, patience time.Duration) *Client {
-	c := &Client{link: l, size: size, patience: patience, tags: make(chan int, link.MaxTag), closing: make(chan struct{})}
+// answer within timeout fails the link.
+func NewClient(l link.Link, size int, timeout time.Duration) *Client {
+	c := &Client{link: l, size: size, timeout: timeout, tags: make(chan int, link.MaxTag), closing: make(chan struct{})}
 	for tag := commandTag + 1; tag <= link.MaxTag; tag++ {
 		c.tags <- tag
 	}
@@ -69,7 +69,7 @@ func (c *Client) watch(rank int) {
 		select {
 		case <-c.closing:
 			return
-		case <-time.After(min(c.patience/4, time.Second)):
+		case <-time.After(min(c.timeout/4, time.Second)):
 			if c.prompt(rank, ping) != nil {
 				return
 			}
@@ -77,9 +77,9 @@ func (c *Client) watch(rank int) {
 	}
 }
 
-// prompt makes a call that a live rank answers within the client's patience.
+// prompt makes a call that a live rank answers within the client's timeout.
 func (c *Client) prompt(rank int, v verb) error {
-	watchdog := time.AfterFunc(c.patience, func() { c.link.Fail(fmt.Errorf("rank %d has been silent for %v", rank, c.patience)) })
+	watchdog := time.AfterFunc(c.timeout, func() { c.link.Fail(fmt.Errorf("rank %d has been silent for %v", rank, c.timeout)) })
 	defer watchdog.Stop()
 	_, err := c.call(rank, header{verb: v}, nil)
 	return err

@@ -84,16 +84,16 @@ type job struct {
 }
 
 // launch starts a rank for each device and file; those of rank 0 are left to the caller.
-func launch(t *testing.T, patience time.Duration, locals []backend.Device, files []*gguf.File) *job {
+func launch(t *testing.T, timeout time.Duration, locals []backend.Device, files []*gguf.File) *job {
 	j := new(job)
 	for rank, local := range locals {
 		l, served := j.endpoint(rank), make(chan error, 1)
 		j.links, j.served = append(j.links, l), append(j.served, served)
 		if rank > 0 {
-			go func() { served <- Serve(context.Background(), l, local, files[rank], patience) }()
+			go func() { served <- Serve(context.Background(), l, local, files[rank], timeout) }()
 		}
 	}
-	j.client = NewClient(j.links[0], len(locals), patience)
+	j.client = NewClient(j.links[0], len(locals), timeout)
 	t.Cleanup(func() {
 		for _, l := range j.links {
 			l.Fail(context.Canceled)

@@ -190,11 +190,11 @@ func TestTeamStartsWholeOrNotAtAll(t *testing.T) {
 	if errs := start(cancelled); errs[0] != errNotStarted || !errors.Is(errs[1], context.Canceled) {
 		t.Errorf("with one member cancelled, got %v", errs)
 	}
-	team[0].(*gated).patience = time.Millisecond
+	team[0].(*gated).timeout = time.Millisecond
 	if err := team[0].Start(t.Context(), nil); err != errNotStarted {
 		t.Errorf("with one member never started, got %v", err)
 	}
-	team[0].(*gated).patience = time.Minute
+	team[0].(*gated).timeout = time.Minute
 	if errs := start(t.Context()); errs != [2]error{} {
 		t.Errorf("afterwards, got %v", errs)
 	}

@@ -40,12 +40,12 @@ func (a alone) Run(ctx context.Context, counts []int) error {
 	return a.Wait()
 }
 
-// Serve obeys rank 0 until that leaves, or is silent for longer than patience.
+// Serve obeys rank 0 until that leaves, or is silent for longer than timeout.
 // With a nil device, it tells rank 0 that this rank cannot take part.
-func Serve(ctx context.Context, l link.Link, device backend.Device, file *gguf.File, patience time.Duration) (err error) {
+func Serve(ctx context.Context, l link.Link, device backend.Device, file *gguf.File, timeout time.Duration) (err error) {
 	s := &server{link: l, device: device, file: file, objects: make(map[int64]io.Closer)}
 	defer context.AfterFunc(ctx, func() { l.Fail(context.Cause(ctx)) })()
-	watchdog := time.AfterFunc(patience, func() { l.Fail(fmt.Errorf("rank 0 has been silent for %v", patience)) })
+	watchdog := time.AfterFunc(timeout, func() { l.Fail(fmt.Errorf("rank 0 has been silent for %v", timeout)) })
 	watchdog.Stop() // until rank 0 is ready, which may take a download
 	defer watchdog.Stop()
 
@@ -59,7 +59,7 @@ func Serve(ctx context.Context, l link.Link, device backend.Device, file *gguf.F
 		if err != nil {
 			return errors.Join(err, finish())
 		}
-		watchdog.Reset(patience)
+		watchdog.Reset(timeout)
 		switch h, payload := view.As[header](command)[0], command[headerBytes:]; h.verb {
 		case leave:
 			return s.reply(h, nil, finish())

@@ -42,7 +42,7 @@ func (t teamer) CompileTeam(members []backend.Member) (executables []backend.Exe
 	if err != nil {
 		return nil, err
 	}
-	g := &gate{client: t.client, tag: tag, size: len(members), patience: t.client.patience}
+	g := &gate{client: t.client, tag: tag, size: len(members), timeout: t.client.timeout}
 	for i, m := range members {
 		var e backend.Executable
 		seat := team.Seat{Ranks: ranks, Index: i, Tag: tag}
@@ -62,7 +62,7 @@ func (t teamer) CompileTeam(members []backend.Member) (executables []backend.Exe
 		}
 		executables = append(executables, &gated{
 			Executable: e, gate: g, dims: m.Program.Dims,
-			verdict: make(chan error, 1), timer: time.NewTimer(t.client.patience),
+			verdict: make(chan error, 1), timer: time.NewTimer(t.client.timeout),
 		})
 	}
 	return executables, nil
@@ -73,7 +73,7 @@ func (t teamer) CompileTeam(members []backend.Member) (executables []backend.Exe
 type gate struct {
 	client    *Client
 	tag, size int
-	patience  time.Duration
+	timeout   time.Duration
 	closed    atomic.Int32 // members
 
 	mu       sync.Mutex
@@ -120,7 +120,7 @@ func (e *gated) pass(objection error) error {
 	}
 	e.mu.Unlock()
 
-	e.timer.Reset(e.patience)
+	e.timer.Reset(e.timeout)
 	defer e.timer.Stop()
 	select {
 	case err := <-e.verdict:

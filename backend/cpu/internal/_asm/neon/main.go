@@ -1,5 +1,5 @@
 // Command neon generates the arm64 kernels for block-quantized weights, for each
-// family of types from its packed.Layout. Its argument is the path of the files to write,
+// class of types from its packed.Layout. Its argument is the path of the files to write,
 // without their ending.
 //
 // The kernels have the roles and the arithmetic of those for x86. A plane is two

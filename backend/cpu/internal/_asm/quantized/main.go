@@ -1,5 +1,5 @@
 // Command quantized generates the kernels for block-quantized weights, for each
-// family of types from its packed.Layout.
+// class of types from its packed.Layout.
 package main
 
 import (
@@ -45,7 +45,7 @@ func kernels(t simd.Target, l *packed.Layout) (all []roster.Kernel) {
 		add(roster.LookUp, panels, generator.lookUp)
 	} else {
 		add(roster.PutCodes, panels, generator.putCodes)
-		add(roster.MultiplyStrands, own, generator.multiplyStrands)
+		add(roster.MultiplyStreams, own, generator.multiplyStreams)
 	}
 	if l.Bits < 8 {
 		add(roster.Expand, own, generator.expand)

@@ -67,12 +67,12 @@ func (g generator) multiply() {
 	})
 }
 
-func (g generator) multiplyStrands() {
+func (g generator) multiplyStreams() {
 	g.begin("func(out *float32, panel, table, group *byte, blocks, stride int)",
-		"adds the products of one token and a panel from each strand to a tile.")
-	panels := []weightReader{g.packedReader(simd.Pointer("panel"), strandPrefetchPlanes*g.PlaneBytes())}
+		"adds the products of one token and a panel from each stream to a tile.")
+	panels := []weightReader{g.packedReader(simd.Pointer("panel"), streamPrefetchPlanes*g.PlaneBytes())}
 	stride := Load(Param("stride"), GP64())
-	for w := panels[0]; len(panels) < matrix.Strands; panels = append(panels, w) {
+	for w := panels[0]; len(panels) < matrix.Streams; panels = append(panels, w) {
 		w.at = copyOf(w.at.Idx(stride, 1))
 	}
 	t := g.newTile(1, panels...)

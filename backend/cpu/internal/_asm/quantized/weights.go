@@ -21,9 +21,9 @@ const (
 	// page boundaries at which the hardware's prefetcher stops.
 	prefetchBytes = 2048
 
-	// strandPrefetchPlanes is the distance with strands. It is short because the
+	// streamPrefetchPlanes is the distance with streams. It is short because the
 	// hardware then runs further ahead, and to overtake it costs a fifth.
-	strandPrefetchPlanes = 4
+	streamPrefetchPlanes = 4
 )
 
 // vector returns one half of the plane with the given index from base.

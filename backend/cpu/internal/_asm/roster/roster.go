@@ -22,7 +22,7 @@ const (
 	Quantize         Role = "quantize"
 	LookUp           Role = "lookUp"
 	Multiply         Role = "multiply"
-	MultiplyStrands  Role = "multiplyStrands"
+	MultiplyStreams  Role = "multiplyStreams"
 	Expand           Role = "expand"
 	MultiplyExpanded Role = "multiplyExpanded"
 )
@@ -41,7 +41,7 @@ func (r Role) depends(l *packed.Layout) any {
 		in.Bias = min(in.Bias, 1)
 		return [...]any{in, l.Size, l.Group, l.Grouped(), l.WholeScales()}
 	}
-	return l.Family
+	return l.Class
 }
 
 // A Kernel is the one that a type uses in some role.

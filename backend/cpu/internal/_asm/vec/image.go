@@ -60,10 +60,10 @@ func (g *generator) window(kind string, neutral float32, fold func(total value, 
 type transform func(x []value) []value
 
 // winograd emits the two transforms of F(size×size, 3×3).
-func (g *generator) winograd(size int, spread, gather transform) {
+func (g *generator) winograd(size int, inputTransform, outputTransform transform) {
 	const signature = "func(dst, src *float32, dstRow, dstColumn, srcRow, srcColumn, channels int) float32"
-	g.kernel(fmt.Sprintf("spread[%d]", size), fmt.Sprint("spread", size), signature, func() { g.bothAxes(spread, size+2, false) })
-	g.kernel(fmt.Sprintf("gather[%d]", size), fmt.Sprint("gather", size), signature, func() { g.bothAxes(gather, size+2, true) })
+	g.kernel(fmt.Sprintf("inputTransform[%d]", size), fmt.Sprint("inputTransform", size), signature, func() { g.bothAxes(inputTransform, size+2, false) })
+	g.kernel(fmt.Sprintf("outputTransform[%d]", size), fmt.Sprint("outputTransform", size), signature, func() { g.bothAxes(outputTransform, size+2, true) })
 }
 
 // bothAxes applies f to the columns of a square of pixels, which it keeps on the

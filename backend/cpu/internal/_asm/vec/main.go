@@ -90,7 +90,7 @@ func (g *generator) kernel(field, name, signature string, body func()) {
 // The signatures of the kernels that each machine has its own description of.
 const (
 	transposeSignature = "func(dst, src *float32, dstStride, srcStride, squares int)"
-	tileSignature      = "func(a *float32, b *byte, c *float32, aStride, aPace, cStride, panelStride, panels int, " +
+	tileSignature      = "func(a *float32, b *byte, c *float32, aStride, aPackStride, cStride, panelStride, panels int, " +
 		"runs *byte, runCount, aheadPhase, aheadStep int, accumulate bool)"
 )
 
@@ -111,5 +111,5 @@ const (
 
 const cacheLine = 64
 
-// stitch is vec's: the columns of A that always lie side by side.
-const stitch = 4
+// kPack is vec's: the columns of A that always lie side by side.
+const kPack = 4

@@ -38,7 +38,7 @@ type neonTile struct {
 
 	sums                []value
 	a                   []register
-	aPace               register // in bytes
+	aPackStride         register // in bytes
 	b, ahead, aheadStep register
 }
 
@@ -105,7 +105,7 @@ func (t *neonTile) run(g *generator, run, panel register) {
 		return pointer
 	}
 	t.a = []register{field(runA)}
-	t.line("MUL %v, %v", g.integer("aPace"), t.a[0])
+	t.line("MUL %v, %v", g.integer("aPackStride"), t.a[0])
 	t.advanceBy(t.a[0], g.parameter("a"))
 	for stride := g.stride("aStride"); len(t.a) < t.rows; {
 		t.a = append(t.a, t.copyWord(t.a[len(t.a)-1]))
@@ -115,8 +115,8 @@ func (t *neonTile) run(g *generator, run, panel register) {
 	depth, phase := field(runDepth), g.integer("aheadPhase")
 	t.line("MUL %v, %v", depth, phase)
 	t.advance(t.ahead, phase)
-	t.aPace = g.stride("aPace")
-	for _, count := range []int{stitch, 1} {
+	t.aPackStride = g.stride("aPackStride")
+	for _, count := range []int{kPack, 1} {
 		t.while(depth, count, "steps", func() { t.steps(count) })
 	}
 }
@@ -126,7 +126,7 @@ func (t *neonTile) steps(count int) {
 		if count == 1 {
 			return t.newVector(func(dst a64.V) { t.Go("FMOVS.P 4(%v), F%d", asR(t.a[r]), dst) }, t.a[r])
 		}
-		return t.newVector(func(dst a64.V) { t.Go("VLD1.P (%v)(%v), [V%d.S4]", asR(t.a[r]), asR(t.aPace), dst) }, t.a[r], t.aPace)
+		return t.newVector(func(dst a64.V) { t.Go("VLD1.P (%v)(%v), [V%d.S4]", asR(t.a[r]), asR(t.aPackStride), dst) }, t.a[r], t.aPackStride)
 	}, t.a)
 	for lane := range count {
 		for v := 0; v < neonPanelVectors; v += 2 {

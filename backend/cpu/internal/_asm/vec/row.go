@@ -56,18 +56,18 @@ func (g *generator) rows() {
 // rotations emits RoPE's two kernels. Each takes its cosines and sines in the
 // order of the elements that they turn.
 func (g *generator) rotations() {
-	const signature = "func(dst, x, turns []float32)"
+	const signature = "func(dst, x, cosSin []float32)"
 	g.kernel("rotatePairs", "rotatePairs", signature, func() {
-		dst, x, turns := g.base("dst"), g.base("x"), g.base("turns")
-		g.each(g.length("turns"), 1, func(at cursor) {
-			pairs, turn := at.load(x), at.load(turns)
+		dst, x, cosSin := g.base("dst"), g.base("x"), g.base("cosSin")
+		g.each(g.length("cosSin"), 1, func(at cursor) {
+			pairs, turn := at.load(x), at.load(cosSin)
 			swaps := g.swaps()
 			partners := g.xor(value{swaps[len(swaps)-1](pairs[0])}, value{g.constant(signBit, 0)})
 			at.store(dst, g.fma(pairs, g.unary(copyEven, turn), g.mul(partners, g.unary(copyOdd, turn))))
 		})
 	})
 	g.kernel("rotateHalves", "rotateHalves", signature, func() {
-		pairs := g.length("turns")
+		pairs := g.length("cosSin")
 		g.shiftWord(pairs, -1)
 		bytes := g.copyWord(pairs)
 		g.shiftWord(bytes, 2)
@@ -78,7 +78,7 @@ func (g *generator) rotations() {
 		}
 		dstA, dstB := halves("dst")
 		xA, xB := halves("x")
-		cosines, sines := halves("turns")
+		cosines, sines := halves("cosSin")
 		g.each(pairs, 1, func(at cursor) {
 			a, b, cos, sin := at.load(xA), at.load(xB), at.load(cosines), at.load(sines)
 			at.store(dstA, g.fma(a, cos, g.neg(g.mul(b, sin))))

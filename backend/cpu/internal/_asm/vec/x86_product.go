@@ -44,7 +44,7 @@ func (m *x86) products(g *generator) {
 				g.tileKernel(f.name, rows, panels, (&x86Tile{x86: m, format: f, rows: rows, panels: panels, lean: rows >= g.tileRows-1}).emit)
 			}
 		}
-		g.kernel("sweeps["+f.name+"]", "sweep"+f.name, sweepSignature, (&x86Tile{x86: m, format: f, rows: g.tileRows, panels: 1}).sweep)
+		g.kernel("macroKernels["+f.name+"]", "macroKernel"+f.name, sweepSignature, (&x86Tile{x86: m, format: f, rows: g.tileRows, panels: 1}).macroKernel)
 	}
 }
 
@@ -63,7 +63,7 @@ type x86Tile struct {
 	sums                [][]reg.VecVirtual
 	zero                reg.Register // if crossed
 	a                   ladder
-	aPace               reg.Register
+	aPackStride         reg.Register
 	b, ahead, aheadStep reg.Register
 	apart               ladder // only its strides, from panel to panel
 }
@@ -99,7 +99,7 @@ func (t *x86Tile) rowBytes() int { return panelVectors * t.Lanes * t.bytes }
 // emit uses the arguments b, c and panels as variables, for want of registers.
 func (t *x86Tile) emit() {
 	t.reserve()
-	t.a, t.aPace = newLadder(stride("aStride"), t.rows), integer("aPace")
+	t.a, t.aPackStride = newLadder(stride("aStride"), t.rows), integer("aPackStride")
 	t.b, t.ahead, t.aheadStep = GP64(), GP64(), integer("aheadStep")
 	t.apart = newLadder(integer("panelStride"), t.panels)
 
@@ -166,7 +166,7 @@ func (t *x86Tile) eachSum(visit func(Mem, reg.Register)) {
 func (t *x86Tile) run(run Mem) {
 	depth := GP64()
 	MOVQ(run.Offset(runA), depth)
-	IMULQ(t.aPace, depth)
+	IMULQ(t.aPackStride, depth)
 	ADDQ(address("a"), depth)
 	t.a.place(Mem{Base: depth})
 
@@ -186,7 +186,7 @@ func (t *x86Tile) run(run Mem) {
 		eager := simd.NewLabel("eager")
 		CMPQ(t.aheadStep, U8(cacheLine/leanPasses))
 		JGT(LabelRef(eager))
-		CMPQ(t.aPace, U8(stitch))
+		CMPQ(t.aPackStride, U8(kPack))
 		JNE(LabelRef(eager))
 		while(depth, leanUnroll, "lean", func() {
 			t.steps(leanUnroll, leanPasses, t.element)
@@ -194,10 +194,10 @@ func (t *x86Tile) run(run Mem) {
 		})
 		Label(eager)
 	}
-	while(depth, stitch, "stitches", func() {
-		t.steps(stitch, 1, t.element)
+	while(depth, kPack, "kPacks", func() {
+		t.steps(kPack, 1, t.element)
 		for _, rung := range t.a.rungs {
-			LEAQ(Mem{Base: rung, Index: t.aPace, Scale: 4}, rung)
+			LEAQ(Mem{Base: rung, Index: t.aPackStride, Scale: 4}, rung)
 		}
 	})
 	while(depth, 1, "steps", func() {

@@ -9,24 +9,24 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// An alarm sleeps for microseconds. time.Sleep would round up to a millisecond,
+// A sleeper sleeps for microseconds. time.Sleep would round up to a millisecond,
 // and nanosleep would keep one of the scheduler's processors from the kernels.
-type alarm struct {
+type sleeper struct {
 	fd          int
 	file        *os.File // nil if the process is out of descriptors
 	expirations [8]byte
 }
 
-func newAlarm() *alarm {
+func newSleeper() *sleeper {
 	fd, err := unix.TimerfdCreate(unix.CLOCK_MONOTONIC, unix.TFD_NONBLOCK|unix.TFD_CLOEXEC)
 	if err != nil {
-		return new(alarm)
+		return new(sleeper)
 	}
-	return &alarm{fd: fd, file: os.NewFile(uintptr(fd), "timer")}
+	return &sleeper{fd: fd, file: os.NewFile(uintptr(fd), "timer")}
 }
 
 // sleep needs a positive duration.
-func (a *alarm) sleep(d time.Duration) {
+func (a *sleeper) sleep(d time.Duration) {
 	if a.file == nil || unix.TimerfdSettime(a.fd, 0, &unix.ItimerSpec{Value: unix.NsecToTimespec(int64(d))}, nil) != nil {
 		time.Sleep(d)
 		return

@@ -5,7 +5,7 @@ import (
 	"github.com/heddle/heddle/tensor"
 )
 
-const familyWidth = 256
+const modelWidth = 256
 
 func (b *builder) rmsNorm(x *op.Value) *op.Value {
 	return b.do(op.RMSNorm{Epsilon: 1e-6}, x, b.weight(1, 0.2, x.Shape.RowLength()))
@@ -20,7 +20,7 @@ func (b *builder) deltaLayer(t, gates tensor.Type, heads, size int) {
 	b.tolerance, b.typical = 3*weightTolerance(t)+halfTolerance, 0
 	values := heads * size
 	recent, from, to := b.slots(shortHistory, 3, 2*size+values)
-	x := b.floats(to.Dim, familyWidth)
+	x := b.floats(to.Dim, modelWidth)
 	h := b.rmsNorm(x)
 	rows, gate := b.linear(h, t, 2*size+values), b.linear(h, t, values)
 	step, rate := b.linear(h, gates, heads), b.linear(h, gates, heads)
@@ -29,7 +29,7 @@ func (b *builder) deltaLayer(t, gates tensor.Type, heads, size int) {
 	state := b.state(op.NewRecurrence(recent.Shape[0], heads, size, size))
 	y := b.do(op.GatedDelta{Epsilon: 1e-6}, state, rows, decay, b.apply(op.Sigmoid, rate), from, to)
 	y = b.rmsNorm(y)
-	b.apply(op.Add, x, b.linear(b.apply(op.Mul, b.reshape(y, values), b.apply(op.SiLU, gate)), t, familyWidth))
+	b.apply(op.Add, x, b.linear(b.apply(op.Mul, b.reshape(y, values), b.apply(op.SiLU, gate)), t, modelWidth))
 }
 
 // normedAttention has a norm for each head. It is Qwen 3.5's if gated, and
@@ -38,7 +38,7 @@ func (b *builder) normedAttention(t tensor.Type, gated bool) {
 	const heads, size = 4, 64
 	b.tolerance, b.typical = 3*weightTolerance(t)+halfTolerance, 0
 	p, frequencies := b.paging(shortSchedule), b.frequencies(size/8)
-	h := b.rmsNorm(b.floats(p.tokens, familyWidth))
+	h := b.rmsNorm(b.floats(p.tokens, modelWidth))
 	project := func(heads int) *op.Value { return b.reshape(b.linear(h, t, heads*size), heads, size) }
 	attend := func(q, k, v *op.Value) *op.Value {
 		turn := func(x *op.Value) *op.Value {
@@ -55,8 +55,8 @@ func (b *builder) normedAttention(t tensor.Type, gated bool) {
 	}
 }
 
-// families holds the ways in which hybrid models and Gemma combine ops.
-func (s *suite) families() {
+// hybridLayers holds the ways in which hybrid models and Gemma combine ops.
+func (s *suite) hybridLayers() {
 	s.add("DeltaLayer/F32", func(b *builder) { b.deltaLayer(tensor.F32, tensor.F32, 3, 16) })
 	s.add("DeltaLayer/F32-gates", func(b *builder) { b.deltaLayer(tensor.Q8_0, tensor.F32, 2, 16) })
 	s.add("DeltaLayer/Q4_K", func(b *builder) { b.deltaLayer(tensor.Q4_K, tensor.Q8_0, 2, 128) })

@@ -9,9 +9,9 @@ import (
 
 const sweepSignature = "func(a *float32, b *byte, c *float32, groupStride, cStride, groups, depth, ahead, aheadStep int, accumulate bool)"
 
-// sweep emits the tile for group after group of a woven A. One pointer reaches all
+// macroKernel emits the tile for group after group of an interleaved A. One pointer reaches all
 // its rows, and the prefetches go on from one group to the next.
-func (t *x86Tile) sweep() {
+func (t *x86Tile) macroKernel() {
 	t.reserve()
 	group, groupStride, a := simd.Pointer("a"), stride("groupStride"), Mem{Base: GP64()}
 	t.b, t.ahead, t.aheadStep = GP64(), integer("ahead"), integer("aheadStep")
@@ -19,7 +19,7 @@ func (t *x86Tile) sweep() {
 	cAdvance := stride("cStride")
 	IMUL3Q(U8(t.rows), cAdvance, cAdvance)
 	element := func(row, column int) Mem {
-		return a.Offset(4 * ((column/stitch*t.rows+row)*stitch + column%stitch))
+		return a.Offset(4 * ((column/kPack*t.rows+row)*kPack + column%kPack))
 	}
 
 	simd.Repeat(integer("groups"), "group", func() {
@@ -27,7 +27,7 @@ func (t *x86Tile) sweep() {
 		MOVQ(group.Base, a.Base)
 		Load(Param("b"), t.b)
 		depth := integer("depth")
-		for _, count := range []int{leanUnroll, stitch, 1} {
+		for _, count := range []int{leanUnroll, kPack, 1} {
 			while(depth, count, "steps", func() {
 				t.steps(count, leanPasses, element)
 				simd.Advance(a, element(0, count).Disp)

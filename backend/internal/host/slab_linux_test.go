@@ -5,8 +5,8 @@ import (
 	"testing"
 )
 
-func TestShelfKeepsRegionsApart(t *testing.T) {
-	var shelf Shelf
+func TestSlabAllocatorKeepsRegionsApart(t *testing.T) {
+	var shelf SlabAllocator
 	take := func(size int) Region {
 		r, err := shelf.NewRegion(size)
 		if err != nil || len(r.Bytes) != size || r.Bytes[0]|r.Bytes[size-1] != 0 {
@@ -33,8 +33,8 @@ func TestShelfKeepsRegionsApart(t *testing.T) {
 	if free(&first, &last); shared.Bytes != nil {
 		t.Error("an empty slab is still mapped")
 	}
-	for range slabBytes/shelfLimit + 1 {
-		r := take(shelfLimit)
+	for range slabBytes/slabLimit + 1 {
+		r := take(slabLimit)
 		defer free(&r)
 	}
 }

@@ -5,17 +5,17 @@ import "os"
 const (
 	slabBytes = 128 << 20
 
-	// shelfLimit is the largest region that shares a slab. Beyond it, the small
+	// slabLimit is the largest region that shares a slab. Beyond it, the small
 	// pages at a region's end are too few to matter.
-	shelfLimit = slabBytes / 4
+	slabLimit = slabBytes / 4
 )
 
-// A Shelf lays regions end to end, so that they share huge pages. Alone, one of a
+// A SlabAllocator lays regions end to end, so that they share huge pages. Alone, one of a
 // few megabytes would lie largely on small pages, which are a third slower to read.
 // It suits regions that are filled at once, since touching a page takes all of it.
 //
-// A Shelf and its regions are for one goroutine at a time.
-type Shelf struct{ open *slab }
+// A SlabAllocator and its regions are for one goroutine at a time.
+type SlabAllocator struct{ open *slab }
 
 // A slab is never reused, so what is left of it is still zero.
 type slab struct {
@@ -24,8 +24,8 @@ type slab struct {
 }
 
 // NewRegion allocates size bytes.
-func (s *Shelf) NewRegion(size int) (Region, error) {
-	if !hugePages || size < heapLimit || size > shelfLimit {
+func (s *SlabAllocator) NewRegion(size int) (Region, error) {
+	if !hugePages || size < heapLimit || size > slabLimit {
 		return NewRegion(size)
 	}
 	if s.open == nil || len(s.open.Bytes)-s.open.used < size {

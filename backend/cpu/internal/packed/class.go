@@ -6,9 +6,9 @@ import (
 	"github.com/heddle/heddle/internal/block"
 )
 
-// A Family is all that kernels know of a type. Types of one family share them.
+// A Class is all that kernels know of a type. Types of one class share them.
 // The fields mean what they do in [block.Format].
-type Family struct {
+type Class struct {
 	Size, Group, Bits int
 	ScaleBits         int
 	Encoding          block.Encoding
@@ -20,12 +20,12 @@ type Family struct {
 	Zero   int
 }
 
-// crumbBlock is the shortest block of the types that have two bits and no groups.
+// twoBitBlock is the shortest block of the types that have two bits and no groups.
 // The longer ones repeat their D, to share its kernels.
-const crumbBlock = 64
+const twoBitBlock = 64
 
-func familyOf(f *block.Format) Family {
-	m := Family{
+func classOf(f *block.Format) Class {
+	m := Class{
 		Size: f.Size(), Group: f.Group, Bits: f.Bits, Zero: f.Zero,
 		ScaleBits: f.ScaleBits, Encoding: f.Encoding, HasMin: f.HasMin, Lookup: f.Levels != nil,
 	}
@@ -37,7 +37,7 @@ func familyOf(f *block.Format) Family {
 	case f.ScaleBits > 0 && !f.HasMin: // whole bytes extend their sign for nothing
 		m.ScaleBits = 8
 	case f.ScaleBits == 0 && f.Bits == 2:
-		m.Size, m.Group = crumbBlock, crumbBlock
+		m.Size, m.Group = twoBitBlock, twoBitBlock
 	}
 	if f.Grid != nil {
 		m.Bits = 4
@@ -51,7 +51,7 @@ func familyOf(f *block.Format) Family {
 	return m
 }
 
-// A Table holds what differs among the types of a family with Lookup.
+// A Table holds what differs among the types of a class with Lookup.
 type Table struct {
 	Levels [16]byte // plus the input's Bias
 	Unit   float32  // multiplies D
@@ -69,22 +69,22 @@ func newTable(f *block.Format, bias int) Table {
 }
 
 // Grouped reports whether a block has several groups, each with a scale.
-func (m Family) Grouped() bool { return m.ScaleBits > 0 }
+func (m Class) Grouped() bool { return m.ScaleBits > 0 }
 
 // WholeScales reports whether groups have scales that are integers.
-func (m Family) WholeScales() bool { return m.Grouped() && m.Encoding == block.Integer }
+func (m Class) WholeScales() bool { return m.Grouped() && m.Encoding == block.Integer }
 
-// HasUnit reports whether a type of the family may have a Unit other than 1.
-func (m Family) HasUnit() bool { return m.Lookup && (m.Grouped() || m.Encoding != block.Integer) }
+// HasUnit reports whether a type of the class may have a Unit other than 1.
+func (m Class) HasUnit() bool { return m.Lookup && (m.Grouped() || m.Encoding != block.Integer) }
 
 // Groups returns the number of groups in a block.
-func (m Family) Groups() int { return m.Size / m.Group }
+func (m Class) Groups() int { return m.Size / m.Group }
 
 // Chunks returns the number of chunks in a block.
-func (m Family) Chunks() int { return m.Size / Chunk }
+func (m Class) Chunks() int { return m.Size / Chunk }
 
 // ScaleQuads returns the quads that a row's whole scales and minimums fill, a byte each.
-func (m Family) ScaleQuads() int {
+func (m Class) ScaleQuads() int {
 	if !m.WholeScales() {
 		return 0
 	}
@@ -92,7 +92,7 @@ func (m Family) ScaleQuads() int {
 }
 
 // factors counts the terms of a weight: a scaled code, and perhaps a minimum.
-func (m Family) factors() int {
+func (m Class) factors() int {
 	if m.HasMin {
 		return 2
 	}
@@ -100,7 +100,7 @@ func (m Family) factors() int {
 }
 
 // dBytes returns the size of a row's D.
-func (m Family) dBytes() int {
+func (m Class) dBytes() int {
 	switch m.Encoding {
 	case block.E8M0:
 		return 1
