@@ -8,7 +8,7 @@ import (
 	"testing"
 )
 
-var update = flag.Bool("update", false, "add what is new to api.txt")
+var update = flag.Bool("update", false, "rewrite api.txt")
 
 const root, record = "../..", "../../api.txt"
 
@@ -19,17 +19,16 @@ func TestAPIIsAsRecorded(t *testing.T) {
 	}
 	recorded := strings.FieldsFunc(string(text), func(r rune) bool { return r == '\n' || r == '\r' })
 	present := slices.Concat(declarations(t), flags(t))
-	for _, line := range missing(recorded, present) {
-		t.Errorf("removed or changed, which would break programs: %s", line)
-	}
-	added := missing(present, recorded)
 	if !*update {
-		for _, line := range added {
+		for _, line := range missing(recorded, present) {
+			t.Errorf("removed or changed; if a release documents it, CHANGELOG.md needs the upgrade step: %s", line)
+		}
+		for _, line := range missing(present, recorded) {
 			t.Errorf("not recorded; run this test with -update: %s", line)
 		}
 		return
 	}
-	lines := slices.Compact(slices.Sorted(slices.Values(append(recorded, added...))))
+	lines := slices.Compact(slices.Sorted(slices.Values(present)))
 	if err := os.WriteFile(record, []byte(strings.Join(lines, "\n")+"\n"), 0o644); err != nil {
 		t.Fatal(err)
 	}
