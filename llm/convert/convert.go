@@ -10,9 +10,9 @@ import (
 	"slices"
 
 	"github.com/heddle/heddle/gguf"
-	"github.com/heddle/heddle/internal/mix"
 	"github.com/heddle/heddle/internal/modelfile"
 	"github.com/heddle/heddle/llm/internal/checkpoint"
+	"github.com/heddle/heddle/llm/internal/mix"
 	"github.com/heddle/heddle/llm/internal/runnable"
 	"github.com/heddle/heddle/quant"
 	"github.com/heddle/heddle/safetensors"

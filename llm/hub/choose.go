@@ -10,9 +10,9 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/heddle/heddle/internal/mix"
 	"github.com/heddle/heddle/internal/modelfile"
 	"github.com/heddle/heddle/llm/internal/checkpoint"
+	"github.com/heddle/heddle/llm/internal/mix"
 )
 
 // A planner chooses among a snapshot's files. The quant may be empty.

@@ -41,7 +41,7 @@ func Describe(folder fs.FS) (*Model, error) {
 	if err := modelfile.ReadJSON(folder, "config.json", &settings); err != nil {
 		return nil, err
 	}
-	c, err := hf.Convert(settings, families.Formats())
+	c, err := hf.Convert(settings, families.Formats)
 	if err != nil {
 		return nil, fmt.Errorf("config.json: %w", err)
 	}

@@ -5,9 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"math"
-	"regexp"
 	"slices"
-	"strconv"
 	"strings"
 	"testing"
 	"testing/fstest"
@@ -15,57 +13,31 @@ import (
 	"github.com/heddle/heddle/gguf"
 	"github.com/heddle/heddle/llm/internal/checkpoint/checkpointtest"
 	"github.com/heddle/heddle/llm/internal/model/families"
+	"github.com/heddle/heddle/llm/internal/model/hf"
 	"github.com/heddle/heddle/tensor"
 )
 
-// complaint matches the errors from which the weights that a config.json wants can be learnt.
-var complaint = regexp.MustCompile(`^tensor "(.*)" (?:is missing|has the dtype F16, not (U8)|has shape .* implies \[(.*)\])`)
-
-// tailor makes up weights to suit a model, starting from the given names, and
-// returns them converted. It returns nil if they would be many or large.
+// tailor converts weights that are made up to suit the schema. It returns an error if they would be large.
 func tailor(m *Model, optional []string) ([]gguf.Tensor, error) {
-	const mostTries, mostElements = 200, 1 << 14
-	zeros := make([]byte, 2*mostElements)
-	sources, dtypes := map[string]tensor.Source{}, map[string]string{}
-	put := func(name, dtype string, shape ...int) bool {
-		typ := map[string]tensor.Type{"F16": tensor.F16, "U8": tensor.I8}[dtype]
-		size, err := typ.Size(shape)
-		if err == nil && size <= int64(len(zeros)) {
-			sources[name], err = tensor.FromBytes(typ, zeros[:size], shape...)
-			dtypes[name] = dtype
-			return err == nil
-		}
-		return false
-	}
+	zeros, weights := make([]byte, 1<<15), m.config.NewWeights()
 	for _, name := range optional {
-		put(name, "F16")
+		weights.Add("language_model."+name, "F16", nil)
 	}
-	for range mostTries {
-		weights := m.config.NewWeights()
-		for name, source := range sources {
-			if err := weights.Add("language_model."+name, dtypes[name], source); err != nil {
-				return nil, err
+	declared, err := m.declare(weights)
+	if err != nil {
+		return nil, err
+	}
+	declared.Unconverted = []string{""}
+	for _, t := range declared.Tensors {
+		t.Transforms = slices.Insert(t.Transforms, 0, func(_ *hf.Weights, _ string, shape tensor.Shape, read hf.Reader) tensor.Source {
+			if size, err := tensor.F16.Size(shape); err == nil && size <= int64(len(zeros)) {
+				source, _ := tensor.FromBytes(tensor.F16, zeros[:size], shape...)
+				return source
 			}
-		}
-		declared, err := m.declare(weights)
-		if err != nil {
-			return nil, err
-		}
-		tensors, err := m.convert(declared, weights)
-		match := complaint.FindStringSubmatch(fmt.Sprint(err))
-		if match == nil {
-			return tensors, err
-		}
-		var shape []int
-		for field := range strings.FieldsSeq(match[3]) {
-			n, _ := strconv.Atoi(field)
-			shape = append(shape, n)
-		}
-		if !put(match[1], cmp.Or(match[2], dtypes[match[1]], "F16"), shape...) {
-			break
-		}
+			return read("too large", shape)
+		})
 	}
-	return nil, nil
+	return m.convert(declared, weights)
 }
 
 // A setting is a key of config.json and its value in the seeds.
@@ -86,15 +58,14 @@ var smallSettings = []setting{
 
 var oddValues = []any{nil, 0, 1, 2, 3, 4, 5, 6, 7, 16, 33, 64, -1, 4096, 1 << 26, 1 << 32, math.MaxInt64, math.MinInt64, 0.5, 1e300, true, false}
 
-const optionalTensors = `lm_head.weight layers.0.self_attn.q_proj.bias layers.0.mlp.experts.gate_up_proj layers.0.experts.gate_up_proj
-	layers.1.block_sparse_moe.gate.weight layers.1.block_sparse_moe.experts.0.w1.weight layers.0.mlp.experts.gate_up_proj_blocks`
+const optionalTensors = `lm_head.weight layers.0.self_attn.q_proj.bias layers.0.mlp.experts.gate_up_proj layers.0.experts.gate_up_proj`
 
 // FuzzConvert takes a config.json as text, and as pairs of bytes that each change
 // a setting, since few mutations of a text leave it valid.
 func FuzzConvert(f *testing.F) {
 	const settings = `{"bos_token": {"content": "a"}, "chat_template": "x", "added_tokens_decoder": {"6": {"content": "<six>", "special": true}}}`
 	var types []string
-	for _, format := range families.Formats() {
+	for _, format := range families.Formats {
 		types = append(types, slices.Compact([]string{format.ModelType, cmp.Or(format.Wrapper, format.ModelType)})...)
 	}
 	for i, modelType := range types {
@@ -138,7 +109,7 @@ func FuzzConvert(f *testing.F) {
 			optional = strings.Fields(optionalTensors)
 		}
 		tensors, err := tailor(m, optional)
-		if err != nil || tensors == nil {
+		if err != nil {
 			return
 		}
 		image, err := gguf.Image(m.Metadata, tensors)

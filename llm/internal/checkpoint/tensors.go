@@ -3,7 +3,6 @@ package checkpoint
 import (
 	"cmp"
 	"crypto/sha256"
-	"fmt"
 	"io"
 	"math"
 	"slices"
@@ -18,59 +17,42 @@ import (
 
 // Tensors returns the weights under their GGUF names and in GGUF's layout. They
 // keep their types, and read from the file on demand.
-func (m *Model) Tensors(file *safetensors.File) (tensors []gguf.Tensor, err error) {
+func (m *Model) Tensors(file *safetensors.File) ([]gguf.Tensor, error) {
 	weights := m.config.NewWeights()
 	for _, t := range file.Tensors {
-		err = cmp.Or(err, weights.Add(t.Name, t.Type().String(), t.Source))
+		weights.Add(t.Name, t.Type().String(), t.Source)
 	}
 	for name, dtype := range file.Unsupported {
-		t, _ := file.Unsigned(name)
-		err = cmp.Or(err, weights.Add(name, dtype, t.Source))
-	}
-	if err != nil {
-		return nil, err
+		weights.Add(name, dtype, nil)
 	}
 	declared, err := m.declare(weights)
 	if err != nil {
 		return nil, err
 	}
-	if tensors, err = m.convert(declared, weights); err != nil {
-		return nil, err
-	}
-	return tensors, weights.CheckAllRead(declared.Unconverted)
+	return m.convert(declared, weights)
 }
 
 // declare reads the converted keys as the loader will, so that what is converted opens.
 func (m *Model) declare(weights *hf.Weights) (*model.Model, error) {
 	c := m.config
-	family, err := families.Of(c.Architecture)
-	if err != nil {
-		return nil, err
-	}
 	c.Expected[model.OutputName] = weights.Has(hf.Head+".weight") || !c.Tied && c.HasHead("ForCausalLM", "LMHeadModel")
-	declared, err := family.Declare(m.Metadata, c.Vocabulary, c.Width, func(name, from string) bool {
+	return families.Named[c.Architecture].Declare(m.Metadata, c.Vocabulary, c.Width, func(name, from string) bool {
 		return c.Expected[name] || c.Computed[name] != nil || from != "" && weights.Has(from)
 	})
-	if err != nil {
-		return nil, fmt.Errorf("config.json describes a model that cannot run: %w", err)
-	}
-	return declared, nil
 }
 
 func (m *Model) convert(declared *model.Model, weights *hf.Weights) (tensors []gguf.Tensor, err error) {
 	for _, t := range declared.Tensors {
 		source := m.config.Computed[t.Name]
 		if source == nil {
-			if source, err = weights.Read(t.From, t.Shape, t.Transforms...); err != nil {
-				return nil, err
-			}
+			source = weights.Read(t.From, t.Shape, t.Transforms...)
 		}
 		tensors = append(tensors, t.Written(source))
 	}
 	// Some tied checkpoints store the embedding twice.
 	i := slices.IndexFunc(tensors, func(t gguf.Tensor) bool { return t.Name == model.OutputName })
-	if !m.config.Tied || i < 0 || weights.Has(hf.Head+".bias") {
-		return tensors, nil
+	if err := weights.Finish(declared.Unconverted); err != nil || !m.config.Tied || i < 0 || weights.Has(hf.Head+".bias") {
+		return tensors, err
 	}
 	embedding, errEmbedding := digest(tensors[0])
 	output, errOutput := digest(tensors[i])

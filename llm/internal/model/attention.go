@@ -14,11 +14,9 @@ type Attention struct {
 	RoPE                     *RoPE
 }
 
-// QueryWidth returns the elements of all query heads.
+// QueryWidth and KeyWidth return the elements of all heads. Values are as wide as keys.
 func (a Attention) QueryWidth() int { return a.Heads * a.HeadSize }
-
-// KeyWidth returns the elements of all key heads, or of all value heads.
-func (a Attention) KeyWidth() int { return a.KVHeads * a.HeadSize }
+func (a Attention) KeyWidth() int   { return a.KVHeads * a.HeadSize }
 
 // readAttention gives every layer global attention, which a family may then alter.
 func (k *Keys) readAttention() {
@@ -26,7 +24,7 @@ func (k *Keys) readAttention() {
 	kvHeads := k.counts("attention.head_count_kv", heads, k.Width)
 	a := Attention{HeadSize: k.Count("attention.key_length", k.Width/heads[0], limit.HeadSize)}
 	if k.style != NoRoPE {
-		a.RoPE = k.RoPE(a.HeadSize, k.Positive("rope.freq_base", DefaultBase), RoundedRamp)
+		a.RoPE = k.RoPE(a.HeadSize, k.Positive("rope.freq_base", DefaultBase), false)
 	}
 	for i := range k.Layers {
 		if a.Heads, a.KVHeads = heads[i], kvHeads[i]; a.Heads%a.KVHeads != 0 {
@@ -107,7 +105,6 @@ func (b Builder) SplitHeads(x graph.Value) graph.Value {
 	return x.Reshape(-1, x.Size(-1)/b.HeadSize, b.HeadSize)
 }
 
-// NormalizeAndRotate applies RMSNorm and then RoPE to each head.
 func (b Builder) NormalizeAndRotate(q, k graph.Value) (graph.Value, graph.Value) {
 	return b.Rotate(b.RMSNorm("attn_q_norm", q)), b.Rotate(b.RMSNorm("attn_k_norm", k))
 }

@@ -75,10 +75,8 @@ type Builder struct {
 	prefix string
 }
 
-// Block returns the builder of one layer.
 func (b Builder) Block(i int) Builder { return Builder{b.pass, b.Attentions[i], i, blockPrefix(i)} }
 
-// Blocks yields the builder of each layer.
 func (b Builder) Blocks() iter.Seq[Builder] {
 	return func(yield func(Builder) bool) {
 		for i := range b.Layers {
@@ -147,12 +145,10 @@ func (b Builder) PartOfLinear(name string, x graph.Value, p Part) graph.Value {
 	return y
 }
 
-// RMSNorm normalizes the last axis.
 func (b Builder) RMSNorm(name string, x graph.Value) graph.Value {
 	return x.RMSNorm(b.Weight(name+".weight"), b.Epsilon)
 }
 
-// LayerNorm normalizes the last axis.
 func (b Builder) LayerNorm(name string, x graph.Value) graph.Value {
 	return x.LayerNorm(b.Weight(name+".weight"), b.Weight(name+".bias"), b.Epsilon)
 }
@@ -160,7 +156,6 @@ func (b Builder) LayerNorm(name string, x graph.Value) graph.Value {
 // An Activation is a method such as graph.Value.SiLU.
 type Activation func(graph.Value) graph.Value
 
-// FeedForward is the network without a gate.
 func (b Builder) FeedForward(x graph.Value, activation Activation) graph.Value {
 	return b.Linear("ffn_down", activation(b.Linear("ffn_up", x)))
 }

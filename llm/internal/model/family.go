@@ -5,9 +5,7 @@
 // Each family is a package below this one, and package families lists them.
 package model
 
-import (
-	"github.com/heddle/heddle/llm/internal/model/hf"
-)
+import "github.com/heddle/heddle/llm/internal/model/hf"
 
 // A Family is the declaration of one or more architectures.
 type Family struct {
@@ -39,8 +37,9 @@ type Example struct {
 	Architecture string // by default the family's first
 	Sizes
 
-	Keys func(Sizes) map[string]any // beyond those of the sizes, and without the architecture's name
-	With string                     // the optional tensors that it has, such as "attn_q.bias", with spaces between
+	Keys      map[string]any             // beyond those of the sizes, and without the architecture's name
+	SizedKeys func(Sizes) map[string]any // and those that depend on the sizes
+	With      string                     // the optional tensors that it has, such as "attn_q.bias", with spaces between
 }
 
 // Sizes are those that every example has. In a tiny one, a zero stands for a default.

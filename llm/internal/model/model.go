@@ -60,8 +60,9 @@ func (f *Family) Declare(metadata *gguf.Metadata, vocabulary, width int, has fun
 	return m, f.declare(m, metadata)
 }
 
-// Open describes the model in a file, which must stay open while it is built. A tensor
-// that is not in the schema is an error: it belongs to a variant that would run wrongly.
+// Open describes the model in a file, which must stay open while it is built, and reads
+// no weight. A tensor that is not in the schema is an error: it belongs to a variant
+// that would run wrongly.
 func (f *Family) Open(file *gguf.File) (*Model, error) {
 	for _, t := range file.Tensors {
 		if !quant.Supported(t.Type()) {
@@ -80,10 +81,7 @@ func (f *Family) Open(file *gguf.File) (*Model, error) {
 	if err := f.declare(m, file.Metadata); err != nil {
 		return nil, err
 	}
-	if err := m.findWeights(); err != nil {
-		return nil, err
-	}
-	return m, m.loadRoPE()
+	return m, m.findWeights()
 }
 
 func (f *Family) declare(m *Model, metadata *gguf.Metadata) error {
@@ -117,7 +115,7 @@ func (f *Family) declare(m *Model, metadata *gguf.Metadata) error {
 	}
 	m.weights, m.ignored = map[string]tensor.Source{}, map[string]bool{}
 	m.definition.Tensors(Schema{Model: m})
-	Schema{Model: m}.ropeDivisors()
+	Schema{Model: m}.divisorTensors()
 	return nil
 }
 

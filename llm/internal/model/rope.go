@@ -3,12 +3,12 @@ package model
 import (
 	"cmp"
 	"fmt"
-	"maps"
 	"math"
 	"slices"
 
 	"github.com/heddle/heddle/graph"
 	"github.com/heddle/heddle/internal/derive"
+	"github.com/heddle/heddle/internal/readat"
 	"github.com/heddle/heddle/internal/view"
 	"github.com/heddle/heddle/llm/internal/model/limit"
 	"github.com/heddle/heddle/tensor"
@@ -41,24 +41,18 @@ type RoPE struct {
 	base      float64
 	factors   []float64 // of each pair's usual frequency
 	magnitude float32
-
-	divisors []string        // the tensors, of which each gives a table; "" for none
-	tables   []tensor.Source // of frequencies, once the file is open
+	divisors  []string         // the tensors that divide the factors: none, one, or LongRoPE's two
+	tables    [2]tensor.Source // of frequencies, once they are needed
 }
 
 // PlainRoPE has no scaling.
 func PlainRoPE(pairs int, base float64) *RoPE {
-	return &RoPE{base: base, factors: slices.Repeat([]float64{1}, pairs), magnitude: 1, divisors: []string{""}}
+	return &RoPE{base: base, factors: slices.Repeat([]float64{1}, pairs), magnitude: 1}
 }
 
-// A Ramp says where YaRN's blend of frequencies may begin and end.
-type Ramp bool
-
-// RoundedRamp does so at whole pairs, and ExactRamp anywhere.
-const RoundedRamp, ExactRamp Ramp = true, false
-
-// RoPE reads the file's scaling scheme.
-func (k *Keys) RoPE(headSize int, base float64, ramp Ramp) *RoPE {
+// RoPE reads the file's scaling scheme. With exactRamp, YaRN's blend of frequencies
+// begins and ends anywhere, rather than at whole pairs.
+func (k *Keys) RoPE(headSize int, base float64, exactRamp bool) *RoPE {
 	pairs := k.Between("rope.dimension_count", headSize, 2, headSize) / 2
 	factor := cmp.Or(Get(k, "rope.scaling.factor", Get(k, "rope.scale_linear", 0.0)), 1)
 	if !(0 < factor && factor < math.MaxFloat32) {
@@ -81,7 +75,7 @@ func (k *Keys) RoPE(headSize int, base float64, ramp Ramp) *RoPE {
 			return float64(pairs) * math.Log(float64(r.Original)/(2*math.Pi*times)) / math.Log(base)
 		}
 		low, high := pairThatTurns(k.Positive("rope.scaling.yarn_beta_fast", 32)), pairThatTurns(k.Positive("rope.scaling.yarn_beta_slow", 1))
-		if ramp == RoundedRamp {
+		if !exactRamp {
 			low, high = math.Floor(low), math.Ceil(high)
 		}
 		low, high = max(low, 0), min(high, float64(2*pairs-1))
@@ -104,59 +98,45 @@ func (k *Keys) RoPE(headSize int, base float64, ramp Ramp) *RoPE {
 	return r
 }
 
-// ropeDivisors declares the tensors that the layers' RoPE needs.
-func (s Schema) ropeDivisors() {
+// divisorTensors declares those that the layers' RoPE needs.
+func (s Schema) divisorTensors() {
 	for _, a := range s.Attentions {
-		if a.RoPE != nil && a.RoPE.divisors[0] != "" {
-			for _, name := range a.RoPE.divisors {
-				s.Tensor(name, "", len(a.RoPE.factors)).Random(4, 1.5)
-			}
+		for i := 0; a.RoPE != nil && i < len(a.RoPE.divisors); i++ {
+			s.Tensor(a.RoPE.divisors[i], "", len(a.RoPE.factors)).Random(4, 1.5)
 		}
 	}
 }
 
-// loadRoPE computes the tables of frequencies, which take the place of the divisors.
-func (m *Model) loadRoPE() error {
-	for _, a := range m.Attentions {
-		for r := a.RoPE; r != nil && len(r.tables) < len(r.divisors); {
-			table, err := m.frequencies(r, r.divisors[len(r.tables)])
-			if err != nil {
-				return err
+// frequencies returns the usual table (0) or LongRoPE's long one (1). All graphs share them.
+func (b Builder) frequencies(which int) graph.Value {
+	r, name := b.RoPE, ""
+	if which < len(r.divisors) {
+		name = r.divisors[which]
+		delete(b.unused, name)
+	}
+	if r.tables[which] == nil {
+		table := slices.Repeat([]float32{1}, len(r.factors))
+		if name != "" {
+			b.err = cmp.Or(b.err, readat.Full(derive.Widen(b.weights[name]), view.Bytes(table), 0))
+		}
+		for i, divisor := range table {
+			if !(divisor > 0) {
+				b.err = cmp.Or(b.err, fmt.Errorf("tensor %q holds %v, but divisors must be positive", name, divisor))
 			}
-			r.tables = append(r.tables, table)
+			table[i] = float32(r.factors[i] / float64(divisor) * math.Pow(r.base, -float64(i)/float64(len(table))))
 		}
+		r.tables[which] = derive.Vector(table)
 	}
-	maps.DeleteFunc(m.weights, func(name string, _ tensor.Source) bool {
-		return name == Divisors || name == ShortDivisors || name == LongDivisors
-	})
-	return nil
-}
-
-func (m *Model) frequencies(r *RoPE, name string) (tensor.Source, error) {
-	pairs := len(r.factors)
-	table := slices.Repeat([]float32{1}, pairs)
-	if name != "" {
-		t, err := tensor.Read(derive.Widen(m.weights[name]))
-		if err != nil {
-			return nil, err
-		}
-		copy(table, view.As[float32](t.Bytes()))
-	}
-	for i, divisor := range table {
-		if !(divisor > 0) {
-			return nil, fmt.Errorf("tensor %q holds %v, but divisors must be positive", name, divisor)
-		}
-		table[i] = float32(r.factors[i] / float64(divisor) * math.Pow(r.base, -float64(i)/float64(pairs)))
-	}
-	return derive.Vector(table), nil
+	return b.Graph.Weight(r.tables[which])
 }
 
 // Rotate applies RoPE to [tokens, heads, HeadSize].
 func (b Builder) Rotate(heads graph.Value) graph.Value {
 	rotate := func(x, positions graph.Value, table int, magnitude float32) graph.Value {
-		return x.RoPE(positions, b.Graph.Weight(b.RoPE.tables[table]), &graph.RoPEOptions{Halves: b.style == Halves, Scale: magnitude})
+		return x.RoPE(positions, b.frequencies(table), &graph.RoPEOptions{Halves: b.style == Halves, Scale: magnitude})
 	}
-	if len(b.RoPE.tables) == 1 || b.longPositions == (graph.Value{}) {
+	if len(b.RoPE.divisors) < 2 || b.longPositions == (graph.Value{}) {
+		delete(b.unused, LongDivisors)
 		return rotate(heads, b.positions, 0, b.RoPE.magnitude)
 	}
 	// LongRoPE's table goes by the length of each token's sequence. A token goes through

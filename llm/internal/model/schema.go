@@ -33,13 +33,11 @@ func (t *Tensor) Written(weights tensor.Source) gguf.Tensor {
 	return gguf.Tensor{Name: t.Name, Source: weights}
 }
 
-// Via adds transforms.
 func (t *Tensor) Via(transforms ...hf.Transform) *Tensor {
 	t.Transforms = append(t.Transforms, transforms...)
 	return t
 }
 
-// Random says how random weights are spread.
 func (t *Tensor) Random(mean, deviation float64) *Tensor {
 	t.Mean, t.Deviation = mean, deviation
 	return t
@@ -149,7 +147,6 @@ func (s Schema) Linear(name, from string, out, in int, outputs ...hf.Transform) 
 	return matrix
 }
 
-// RMSNorm declares the weight of a norm.
 func (s Schema) RMSNorm(name, from string, size int, transforms ...hf.Transform) *Tensor {
 	return s.Tensor(name+".weight", from+".weight", size).Via(transforms...).Random(1, 0.1)
 }

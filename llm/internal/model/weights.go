@@ -12,10 +12,8 @@ import (
 // Has reports whether the model has an optional tensor.
 func (b Builder) Has(name string) bool { return b.weights[b.prefix+name] != nil }
 
-// Shape returns the shape of a tensor that the model has.
 func (b Builder) Shape(name string) tensor.Shape { return b.weights[b.prefix+name].Shape() }
 
-// Weight returns a tensor of the schema.
 func (b Builder) Weight(name string) graph.Value { return b.partOf(name, whole) }
 
 func (b Builder) partOf(name string, p Part) graph.Value {

@@ -11,7 +11,7 @@ import (
 	"strings"
 
 	"github.com/heddle/heddle/gguf"
-	"github.com/heddle/heddle/internal/mix"
+	"github.com/heddle/heddle/llm/internal/mix"
 	"github.com/heddle/heddle/llm/internal/model"
 	"github.com/heddle/heddle/llm/internal/model/families"
 	"github.com/heddle/heddle/llm/internal/model/hf"
@@ -75,8 +75,8 @@ func (e example) metadata(base float64) *gguf.Metadata {
 	if e.Experts > 0 {
 		keys["expert_count"], keys["expert_used_count"], keys["expert_feed_forward_length"] = e.Experts, e.Chosen, e.FeedForward
 	}
-	if e.Keys != nil {
-		maps.Copy(keys, e.Keys(e.Sizes))
+	if maps.Copy(keys, e.Keys); e.SizedKeys != nil {
+		maps.Copy(keys, e.SizedKeys(e.Sizes))
 	}
 	metadata := new(gguf.Metadata)
 	metadata.Set("general.architecture", e.Architecture)

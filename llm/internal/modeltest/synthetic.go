@@ -9,7 +9,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/heddle/heddle/internal/mix"
+	"github.com/heddle/heddle/llm/internal/mix"
 	"github.com/heddle/heddle/llm/internal/model"
 	"github.com/heddle/heddle/tensor"
 )

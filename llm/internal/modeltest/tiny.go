@@ -10,7 +10,7 @@ import (
 	"slices"
 
 	"github.com/heddle/heddle/gguf"
-	"github.com/heddle/heddle/internal/mix"
+	"github.com/heddle/heddle/llm/internal/mix"
 	"github.com/heddle/heddle/llm/internal/model"
 	"github.com/heddle/heddle/quant"
 	"github.com/heddle/heddle/tensor"

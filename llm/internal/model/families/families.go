@@ -3,6 +3,7 @@ package families
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
@@ -37,36 +38,28 @@ var All = []*model.Family{
 	&qwen35.Family,
 }
 
-// Of returns the family of an architecture.
-func Of(architecture string) (*model.Family, error) {
-	var known []string
-	for _, f := range All {
-		if slices.Contains(f.Architectures, architecture) {
-			return f, nil
-		}
-		known = append(known, f.Architectures...)
-	}
-	slices.Sort(known)
-	return nil, fmt.Errorf("the architecture %q is not supported; these are: %s", architecture, strings.Join(known, ", "))
-}
+// Named has the family of each architecture, and Formats those of all checkpoints.
+var Named, Formats = index()
 
-// Formats returns those of every family's checkpoints.
-func Formats() (formats []hf.Format) {
+func index() (named map[string]*model.Family, formats []hf.Format) {
+	named = map[string]*model.Family{}
 	for _, f := range All {
+		for _, architecture := range f.Architectures {
+			named[architecture] = f
+		}
 		formats = append(formats, f.Formats...)
 	}
-	return formats
+	return named, formats
 }
 
 // Open describes the model in a file, as [model.Family.Open] does.
 func Open(file *gguf.File) (*model.Model, error) {
-	architecture, err := gguf.Get[string](file.Metadata, "general.architecture")
+	name, err := gguf.Get[string](file.Metadata, "general.architecture")
 	if err != nil {
 		return nil, err
 	}
-	family, err := Of(architecture)
-	if err != nil {
-		return nil, err
+	if Named[name] == nil {
+		return nil, fmt.Errorf("the architecture %q is not supported; these are: %s", name, strings.Join(slices.Sorted(maps.Keys(Named)), ", "))
 	}
-	return family.Open(file)
+	return Named[name].Open(file)
 }

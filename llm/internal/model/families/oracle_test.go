@@ -205,7 +205,7 @@ func TestFamiliesAgreeWithTransformersAndLlamaCpp(t *testing.T) {
 
 // swapRoPE gives a file's family the wrong style of RoPE, or the right one again.
 func swapRoPE(f *gguf.File) {
-	family := must(families.Of(architecture(f)))
+	family := families.Named[architecture(f)]
 	family.RoPE = model.Interleaved + model.Halves - family.RoPE
 }
 

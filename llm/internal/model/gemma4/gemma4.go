@@ -25,12 +25,12 @@ var Family = model.Family{
 	Tiny: []model.Example{
 		{
 			Name: "gemma4", Sizes: model.Sizes{Layers: 4, HeadSize: 256}, With: "attn_v.weight layer_output_scale.weight rope_freqs.weight",
-			Keys: func(s model.Sizes) map[string]any { return tinyKeys(s, s.KVHeads, 2, s.HeadSize) },
+			SizedKeys: func(s model.Sizes) map[string]any { return tinyKeys(s, s.KVHeads, 2, s.HeadSize) },
 		},
 		{
 			Name: "gemma4moe", Sizes: model.Sizes{HeadSize: 256, FeedForward: 256, Experts: 4},
-			With: "blk.0.attn_v.weight layer_output_scale.weight rope_freqs.weight ffn_gate_inp.weight ffn_gate_up_exps.weight ffn_down_exps.scale",
-			Keys: func(s model.Sizes) map[string]any { return tinyKeys(s, 1, 0, 0) },
+			With:      "blk.0.attn_v.weight layer_output_scale.weight rope_freqs.weight ffn_gate_inp.weight ffn_gate_up_exps.weight ffn_down_exps.scale",
+			SizedKeys: func(s model.Sizes) map[string]any { return tinyKeys(s, 1, 0, 0) },
 		},
 	},
 }

@@ -26,11 +26,9 @@ var Family = model.Family{
 	Tiny: []model.Example{{
 		Name: "gpt-oss", Sizes: model.Sizes{Width: 320, FeedForward: 320, HeadSize: 64, Experts: 4},
 		With: "attn_q.bias attn_k.bias attn_v.bias attn_output.bias ffn_gate_inp.bias",
-		Keys: func(model.Sizes) map[string]any {
-			return map[string]any{
-				"rope.scaling.type": "yarn", "rope.scaling.factor": 16.0, "rope.scaling.original_context_length": model.TinyOriginalContext,
-				"attention.sliding_window": model.TinyWindow,
-			}
+		Keys: map[string]any{
+			"rope.scaling.type": "yarn", "rope.scaling.factor": 16.0, "rope.scaling.original_context_length": model.TinyOriginalContext,
+			"attention.sliding_window": model.TinyWindow,
 		},
 	}},
 }
@@ -42,7 +40,7 @@ func read(k *model.Keys) model.Definition {
 	k.Count("attention.sliding_window", 0, limit.Window)
 	// Its YaRN was trained with an exact ramp, which no key records.
 	size, base := k.Attentions[0].HeadSize, k.Positive("rope.freq_base", model.DefaultBase)
-	global, local := k.RoPE(size, base, model.ExactRamp), k.RoPE(size, k.Positive("rope.freq_base_swa", base), model.ExactRamp)
+	global, local := k.RoPE(size, base, true), k.RoPE(size, k.Positive("rope.freq_base_swa", base), true)
 	for i := range k.Attentions {
 		k.Attentions[i].RoPE = global
 	}

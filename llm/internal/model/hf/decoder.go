@@ -19,7 +19,6 @@ func (c *Config) Decoder(r RoPE, ownTypes ...string) {
 	c.convertRoPE(r, ownTypes)
 }
 
-// RequireSiLU refuses any other activation.
 func (c *Config) RequireSiLU() { c.Require("hidden_act", "silu", "swish") }
 
 // UniformWindow writes the sliding window, if there is one, of a family whose layers are all alike.

@@ -1,9 +1,6 @@
 package hf
 
 import (
-	"cmp"
-	"fmt"
-
 	"github.com/heddle/heddle/internal/derive"
 	"github.com/heddle/heddle/internal/readat"
 	"github.com/heddle/heddle/tensor"
@@ -14,17 +11,17 @@ const mxfp4Codes, mxfp4CodeBytes = 32, 16
 
 // OrMXFP4 reads experts from the two tensors that hold them in MXFP4, if the checkpoint
 // has those. They are [experts, out, in], and skip the earlier transforms.
-func OrMXFP4(w *Weights, name string, shape tensor.Shape, read Reader) (tensor.Source, error) {
+func OrMXFP4(w *Weights, name string, shape tensor.Shape, read Reader) tensor.Source {
 	if !w.Has(name + "_blocks") {
 		return read(name, shape)
 	}
 	experts, out, in := shape[0], shape[1], shape[2]
 	if in%mxfp4Codes != 0 {
-		return nil, fmt.Errorf("tensor %q has rows of %d, which are not whole blocks of MXFP4", name, in)
+		w.fail("tensor %q has rows of %d, which are not whole blocks of MXFP4", name, in)
 	}
-	codes, errCodes := w.take(name+"_blocks", tensor.Shape{experts, out, in / mxfp4Codes, mxfp4CodeBytes}, "U8")
-	exponents, errExponents := w.take(name+"_scales", tensor.Shape{experts, out, in / mxfp4Codes}, "U8")
-	return &mxfp4{codes, exponents, shape}, cmp.Or(errCodes, errExponents)
+	codes := w.take(name+"_blocks", tensor.Shape{experts, out, in / mxfp4Codes, mxfp4CodeBytes}, "U8")
+	exponents := w.take(name+"_scales", tensor.Shape{experts, out, in / mxfp4Codes}, "U8")
+	return &mxfp4{codes, exponents, shape}
 }
 
 // mxfp4 repacks a checkpoint's blocks, with no rounding. There, byte i has codes 2i

@@ -42,7 +42,6 @@ func (c *Config) RoPE() RoPE {
 // Rotated returns the number of elements that rotate in a head of the given size.
 func (r RoPE) Rotated(headSize int) int { return int(r.Fraction * float64(headSize)) }
 
-// RequireType refuses any other type.
 func (r RoPE) RequireType(supported ...string) {
 	if !slices.Contains(supported, r.Type) {
 		r.Fail("%w", Unsupported("the RoPE type", r.Type, supported...))

@@ -22,7 +22,6 @@ func (s Settings) Fail(format string, args ...any) {
 	*s.err = cmp.Or(*s.err, fmt.Errorf(format, args...))
 }
 
-// Failed reports whether the checkpoint has been refused.
 func (s Settings) Failed() bool { return *s.err != nil }
 
 // Get decodes a key as a T.

@@ -8,44 +8,38 @@ import (
 
 	"github.com/heddle/heddle/internal/derive"
 	"github.com/heddle/heddle/internal/op"
+	"github.com/heddle/heddle/internal/readat"
 	"github.com/heddle/heddle/internal/view"
 	"github.com/heddle/heddle/tensor"
 )
 
 // A Transform is a step from a checkpoint's layout of a tensor to GGUF's. It returns
 // the tensor in the given shape, and gets its own input from read.
-type Transform func(w *Weights, name string, shape tensor.Shape, read Reader) (tensor.Source, error)
+type Transform func(w *Weights, name string, shape tensor.Shape, read Reader) tensor.Source
 
-// A Reader returns a tensor as the earlier transforms leave it, if it has the given shape.
-type Reader func(name string, shape tensor.Shape) (tensor.Source, error)
+// A Reader returns a tensor as the earlier transforms leave it, in the given shape.
+type Reader func(name string, shape tensor.Shape) tensor.Source
 
 // StoredAs is for a tensor that the checkpoint keeps in another shape of as many elements.
 func StoredAs(stored ...int) Transform {
-	return func(_ *Weights, name string, shape tensor.Shape, read Reader) (tensor.Source, error) {
-		t, err := read(name, stored)
-		if err != nil {
-			return nil, err
-		}
-		return derive.Reshape(t, shape), nil
+	return func(_ *Weights, name string, shape tensor.Shape, read Reader) tensor.Source {
+		return derive.Reshape(read(name, stored), shape)
 	}
 }
 
 // Map applies a function to each element of a vector, and gives F32.
 func Map(f func(float64) float64) Transform {
-	return func(_ *Weights, name string, shape tensor.Shape, read Reader) (tensor.Source, error) {
-		t, err := read(name, shape)
-		if err != nil {
-			return nil, err
+	return func(w *Weights, name string, shape tensor.Shape, read Reader) tensor.Source {
+		t := read(name, shape)
+		if w.err != nil {
+			return t
 		}
-		wide, err := tensor.Read(derive.Widen(t))
-		if err != nil {
-			return nil, err
+		values := make([]float32, shape.Elements())
+		w.err = readat.Full(derive.Widen(t), view.Bytes(values), 0)
+		for i, x := range values {
+			values[i] = float32(f(float64(x)))
 		}
-		var values []float32
-		for _, x := range view.As[float32](wide.Bytes()) {
-			values = append(values, float32(f(float64(x))))
-		}
-		return derive.Vector(values), nil
+		return derive.Vector(values)
 	}
 }
 
@@ -54,21 +48,17 @@ var PlusOne = Map(func(x float64) float64 { return x + 1 })
 
 // Half keeps the first (0) or the second (1) half of an axis.
 func Half(axis, which int) Transform {
-	return func(_ *Weights, name string, shape tensor.Shape, read Reader) (tensor.Source, error) {
+	return func(_ *Weights, name string, shape tensor.Shape, read Reader) tensor.Source {
 		whole, size := slices.Clone(shape), shape[axis]
 		whole[axis] *= 2
-		t, err := read(name, whole)
-		return derive.Sliced{Source: t, Axis: axis, Start: which * size, End: (which + 1) * size}, err
+		return derive.Sliced{Source: read(name, whole), Axis: axis, Start: which * size, End: (which + 1) * size}
 	}
 }
 
 // Regroup views an axis, after its first few entries, as [..., a, b, run], and swaps a and b.
 func Regroup(axis, skip, a, b, run int) Transform {
-	return func(_ *Weights, name string, shape tensor.Shape, read Reader) (tensor.Source, error) {
-		t, err := read(name, shape)
-		if err != nil {
-			return nil, err
-		}
+	return func(_ *Weights, name string, shape tensor.Shape, read Reader) tensor.Source {
+		t := read(name, shape)
 		_, size, inner := op.Around(shape, axis)
 		entry := inner / t.Type().BlockSize() * t.Type().BlockBytes()
 		return &assembled{t.Type(), shape, func(at int) (io.ReaderAt, int, int) {
@@ -79,36 +69,31 @@ func Regroup(axis, skip, a, b, run int) Transform {
 			unit := run * entry
 			i := offset / unit % (a * b)
 			return t, at + (i%a*b+i/a-i)*unit, unit - offset%unit
-		}}, nil
+		}}
 	}
 }
 
 // Experts reads a name such as "mlp.experts.up_proj" for all experts. A checkpoint has
 // either three matrices for each expert, or two tensors for all, with gate and up joined.
-func Experts(w *Weights, name string, shape tensor.Shape, read Reader) (tensor.Source, error) {
+func Experts(w *Weights, name string, shape tensor.Shape, read Reader) tensor.Source {
 	folder := name[:strings.LastIndex(name, ".")+1]
 	role, joint := name[len(folder):], folder+"gate_up_proj"
-	if w.Has(joint) {
-		if which := slices.Index([]string{"gate_proj", "up_proj"}, role); which >= 0 {
-			return Half(1, which)(w, joint, shape, read)
-		}
+	if which := slices.Index([]string{"gate_proj", "up_proj"}, role); which >= 0 && w.Has(joint) {
+		return Half(1, which)(w, joint, shape, read)
+	} else if w.Has(joint) {
 		return read(name, shape)
 	}
 	var parts []tensor.Source
-	for e := range shape[0] {
+	for e := 0; e == 0 || e < shape[0] && w.err == nil; e++ {
 		name := fmt.Sprintf("%s%d.%s.weight", folder, e, role)
-		part, err := read(name, shape[1:])
-		if err != nil {
-			return nil, err
-		}
-		if parts = append(parts, part); part.Type() != parts[0].Type() {
-			return nil, fmt.Errorf("tensor %q has another dtype than the first expert's", name)
+		if parts = append(parts, read(name, shape[1:])); parts[e].Type() != parts[0].Type() {
+			w.fail("tensor %q has another dtype than the first expert's", name)
 		}
 	}
 	size := byteSize(parts[0])
 	return &assembled{parts[0].Type(), shape, func(at int) (io.ReaderAt, int, int) {
 		return parts[at/size], at % size, size - at%size
-	}}, nil
+	}}
 }
 
 // assembled is a tensor whose bytes are runs of those of others.

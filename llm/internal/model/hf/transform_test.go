@@ -12,22 +12,16 @@ import (
 // add enters a tensor of bytes, as if it had the dtype.
 func add(t *testing.T, w *Weights, name, dtype, data string, shape ...int) {
 	source, err := tensor.FromBytes(tensor.I8, []byte(data), shape...)
-	if err == nil {
-		err = w.Add(name, dtype, source)
-	}
 	if err != nil {
 		t.Fatal(err)
 	}
+	w.Add(name, dtype, source)
 }
 
 func checkRead(t *testing.T, w *Weights, want, name string, shape tensor.Shape, transforms ...Transform) {
-	t.Helper()
-	source, err := w.Read(name, shape, transforms...)
-	if err == nil {
-		err = iotest.TestReader(io.NewSectionReader(source, 0, int64(len(want))), []byte(want))
-	}
-	if err != nil {
-		t.Error(err)
+	source := io.NewSectionReader(w.Read(name, shape, transforms...), 0, int64(len(want)))
+	if w.err != nil || iotest.TestReader(source, []byte(want)) != nil {
+		t.Errorf("%s does not read as %q: %v", name, want, w.err)
 	}
 }
 

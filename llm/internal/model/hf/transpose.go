@@ -32,18 +32,15 @@ type transposed struct {
 }
 
 // Transposed is for matrices that the checkpoint keeps as [in, out].
-func Transposed(w *Weights, name string, shape tensor.Shape, read Reader) (tensor.Source, error) {
+func Transposed(w *Weights, name string, shape tensor.Shape, read Reader) tensor.Source {
 	stored := slices.Clone(shape)
 	last := stored[len(stored)-2:]
 	slices.Reverse(last)
-	t, err := read(name, stored)
-	if err != nil {
-		return nil, err
-	}
+	t := read(name, stored)
 	size := last.Elements() * t.Type().BlockBytes()
 	return &assembled{t.Type(), shape, func(at int) (io.ReaderAt, int, int) {
 		return transposed{t, at / size, &w.transposes}, at % size, size - at%size
-	}}, nil
+	}}
 }
 
 // ReadAt is only asked for bytes that the matrix has.

@@ -10,12 +10,14 @@ import (
 	"github.com/heddle/heddle/tensor"
 )
 
-// Weights are a checkpoint's tensors, named without the format's prefix.
+// Weights are a checkpoint's tensors, named without the format's prefix. They keep
+// the first error, after which the tensors that they give must not be read.
 type Weights struct {
 	config     *Config
 	stored     map[string]stored
 	unread     map[string]bool
 	transposes transposeCache
+	err        error
 }
 
 type stored struct {
@@ -23,7 +25,10 @@ type stored struct {
 	dtype         string
 }
 
-// NewWeights returns an empty set.
+func (w *Weights) fail(format string, args ...any) {
+	w.err = cmp.Or(w.err, fmt.Errorf(format, args...))
+}
+
 func (c *Config) NewWeights() *Weights {
 	return &Weights{config: c, stored: map[string]stored{}, unread: map[string]bool{}}
 }
@@ -32,58 +37,54 @@ func (c *Config) NewWeights() *Weights {
 const Head = "lm_head"
 
 // Add enters a tensor as the checkpoint names it. Of a multimodal model, only the text model's are kept.
-func (w *Weights) Add(name, dtype string, t tensor.Source) error {
+func (w *Weights) Add(name, dtype string, t tensor.Source) {
 	// Text-only classes are often saved with their wrapper's names.
 	if _, inner, ok := strings.Cut(name, "language_model."); ok {
 		name = inner
 	} else if w.config.wrapped && !strings.HasPrefix(name, Head+".") {
-		return nil
+		return
 	}
 	name = strings.TrimPrefix(name, cmp.Or(w.config.Prefix, "model."))
 	for pair := range slices.Chunk(w.config.OldNames, 2) {
 		name = strings.Replace(name, pair[0], pair[1], 1)
 	}
 	if w.Has(name) {
-		return fmt.Errorf("tensor %.100q appears under two names", name)
+		w.fail("tensor %.100q appears under two names", name)
 	}
 	w.stored[name], w.unread[name] = stored{t, dtype}, true
-	return nil
 }
 
-// Has reports whether the checkpoint has a tensor.
-func (w *Weights) Has(name string) bool {
-	_, ok := w.stored[name]
-	return ok
-}
+func (w *Weights) Has(name string) bool { return w.stored[name].dtype != "" }
 
 // Read returns a tensor of floats in GGUF's layout and the given shape. The
 // transforms lead there from the checkpoint's, in order.
-func (w *Weights) Read(name string, shape tensor.Shape, transforms ...Transform) (tensor.Source, error) {
-	if len(transforms) == 0 {
+func (w *Weights) Read(name string, shape tensor.Shape, transforms ...Transform) tensor.Source {
+	last := len(transforms) - 1
+	if last < 0 {
 		return w.take(name, shape, "F32", "F16", "BF16")
 	}
-	last := len(transforms) - 1
-	return transforms[last](w, name, shape, func(name string, shape tensor.Shape) (tensor.Source, error) {
+	return transforms[last](w, name, shape, func(name string, shape tensor.Shape) tensor.Source {
 		return w.Read(name, shape, transforms[:last]...)
 	})
 }
 
-func (w *Weights) take(name string, shape tensor.Shape, dtypes ...string) (tensor.Source, error) {
+func (w *Weights) take(name string, shape tensor.Shape, dtypes ...string) tensor.Source {
 	delete(w.unread, name)
 	switch t, ok := w.stored[name]; {
 	case !ok:
-		return nil, fmt.Errorf("tensor %q is missing from the weights", name)
+		w.fail("tensor %q is missing from the weights", name)
 	case !slices.Contains(dtypes, t.dtype):
-		return nil, fmt.Errorf("tensor %q has the dtype %.20s, not %s", name, t.dtype, strings.Join(dtypes, " or "))
+		w.fail("tensor %q has the dtype %.20s, not %s", name, t.dtype, strings.Join(dtypes, " or "))
 	case !slices.Equal(t.Shape(), shape):
-		return nil, fmt.Errorf("tensor %q has shape %v, but config.json implies %v", name, t.Shape(), shape)
+		w.fail("tensor %q has shape %v, but config.json implies %v", name, t.Shape(), shape)
 	default:
-		return t.Source, nil
+		return t.Source
 	}
+	return &assembled{typ: tensor.F32, shape: shape}
 }
 
-// CheckAllRead refuses a tensor that was not read, unless its name has one of the prefixes.
-func (w *Weights) CheckAllRead(ignored []string) error {
+// Finish returns the first error. A tensor that was not read is one, unless its name has one of the prefixes.
+func (w *Weights) Finish(ignored []string) error {
 	names := slices.Sorted(maps.Keys(w.unread))
 	for _, prefix := range ignored {
 		for i, _ := slices.BinarySearch(names, prefix); i < len(names) && strings.HasPrefix(names[i], prefix); i++ {
@@ -91,7 +92,7 @@ func (w *Weights) CheckAllRead(ignored []string) error {
 		}
 	}
 	if i := slices.IndexFunc(names, func(name string) bool { return w.unread[name] }); i >= 0 {
-		return fmt.Errorf("tensor %.100q has no place in the model that config.json describes", names[i])
+		w.fail("tensor %.100q has no place in the model that config.json describes", names[i])
 	}
-	return nil
+	return w.err
 }

@@ -22,11 +22,9 @@ var Family = model.Family{
 		ModelType: "ministral3", Architecture: "mistral3", Convert: convert,
 		Defaults: map[string]any{"max_position_embeddings": 262144, "num_key_value_heads": 8, "head_dim": 128, "rms_norm_eps": 1e-5},
 	}},
-	Tiny: []model.Example{{Name: "mistral3", Keys: func(model.Sizes) map[string]any {
-		return map[string]any{
-			"rope.scaling.type": "yarn", "rope.scaling.factor": 16.0, "rope.scaling.original_context_length": model.TinyOriginalContext,
-			"attention.temperature_scale": 0.1,
-		}
+	Tiny: []model.Example{{Name: "mistral3", Keys: map[string]any{
+		"rope.scaling.type": "yarn", "rope.scaling.factor": 16.0, "rope.scaling.original_context_length": model.TinyOriginalContext,
+		"attention.temperature_scale": 0.1,
 	}}},
 }
 

@@ -25,10 +25,8 @@ var Family = model.Family{
 	}},
 	Tiny: []model.Example{{
 		Name: "phi3", Sizes: model.Sizes{Width: 4 * 96, HeadSize: 96}, With: model.LongDivisors,
-		Keys: func(model.Sizes) map[string]any {
-			return map[string]any{
-				"rope.scaling.original_context_length": model.TinyOriginalContext, "rope.scaling.attn_factor": 1.2, "attention.sliding_window": 262144,
-			}
+		Keys: map[string]any{
+			"rope.scaling.original_context_length": model.TinyOriginalContext, "rope.scaling.attn_factor": 1.2, "attention.sliding_window": 262144,
 		},
 	}},
 }
