@@ -18,7 +18,7 @@ type RerankOptions struct {
 // [Info.Reranks] is true. The scores are logits: higher is better.
 func (m *Model) Rerank(ctx context.Context, query string, documents []string, options *RerankOptions) ([]float32, Usage, error) {
 	if !m.info.Reranks {
-		return nil, Usage{}, invalid("the model has no scoring head, so it cannot rerank")
+		return nil, Usage{}, invalid("the model has no head that gives one score, so it cannot rerank")
 	}
 	markers, _ := m.tokenizer.Pair(nil, nil)
 	room := max(m.info.Context-len(markers), 0)

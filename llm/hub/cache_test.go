@@ -15,6 +15,7 @@ import (
 
 	"github.com/heddle/heddle/bench/synthetic"
 	"github.com/heddle/heddle/gguf"
+	"github.com/heddle/heddle/internal/testenv"
 	"github.com/heddle/heddle/llm"
 	"github.com/heddle/heddle/tensor"
 )
@@ -168,6 +169,29 @@ func TestAHeaderIsCheckedBeforeTheRest(t *testing.T) {
 	}
 	m.opts.Unchecked = true
 	must(m.fetch(t, ":bad"))
+}
+
+func TestTheHeadersOfAllShardsAreChecked(t *testing.T) {
+	files := map[string][]byte{}
+	for i := range 3 {
+		name := fmt.Sprintf("stories260K-split-%05d-of-00003.gguf", i+1)
+		files[name] = must(os.ReadFile(testenv.Data(t, "models/"+name)))
+	}
+	m := newMock(t, files)
+	must(0, must(Open(t.Context(), repository, nil, &m.opts)).Close())
+
+	const last = "stories260K-split-00003-of-00003.gguf"
+	files[last] = bytes.Replace(files[last], []byte("ffn_up"), []byte("ffn_zz"), 1)
+	m = newMock(t, files)
+	m.serve = func(w http.ResponseWriter, r *http.Request, _ int) bool { // a mirror that knows no ranges
+		w.Write(files[r.PathValue("path")])
+		return true
+	}
+	_, err := m.fetch(t, "")
+	wantError(t, err, "ffn_")
+	if entries := must(List(&m.opts)); len(entries) > 0 {
+		t.Errorf("the cache holds %+v", entries)
+	}
 }
 
 func TestAnOlderConversionIsMadeAgain(t *testing.T) {

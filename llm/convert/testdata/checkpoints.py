@@ -59,7 +59,8 @@ decoder("qwen3", tf.Qwen3ForCausalLM, qwen, head_dim=32, dtype=torch.bfloat16)
 save("gpt2", tf.GPT2LMHeadModel, trainer.byte_level(), last_logits)
 
 pooling = {
-    "modules.json": b'[{"path": "1_Pooling", "type": "sentence_transformers.models.Pooling"}]',
+    "modules.json": b'[{"path": "", "type": "sentence_transformers.models.Transformer"},'
+    b'{"path": "1_Pooling", "type": "sentence_transformers.models.Pooling"}]',
     "1_Pooling/config.json": b'{"pooling_mode_cls_token": true, "pooling_mode_mean_tokens": false}',
 }
 encoder = {"intermediate_size": 96}
