@@ -1,8 +1,6 @@
-// Package api keeps the promise that programs go on working. Its test lists every
+// Package api makes a change to the public API show in review. Its test lists every
 // public declaration, and every flag of the binary, and compares them with api.txt
-// in the repository's root. A line of that file is never removed or changed.
-//
-// After adding to the API, record the addition:
+// in the repository's root. To record a change:
 //
 //	go test -C tools ./api -update
 package api

@@ -1,3 +1,3 @@
-// Package imports keeps the layers of docs/architecture.md apart. Its tests read the
+// Package imports holds the tree to the diagram in docs/architecture.md. Its tests read the
 // source of every platform, whatever its build tags.
 package imports

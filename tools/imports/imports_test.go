@@ -15,12 +15,26 @@ import (
 
 const module = "github.com/heddle/heddle/"
 
-// layers lists the folders from the top down. A package is in the first that holds it.
-var layers = strings.Fields(`cmd examples bench internal/specimen llm graph internal/refdevice backend
-	internal/synthetic internal/derive internal/op gguf safetensors internal/mix quant internal/block tensor internal`)
+// programs are the folders that stand where a user's code does.
+var programs = []string{"cmd", "examples", "bench"}
 
-// programs are the layers that stand where a user's code does, side by side.
-var programs = layers[:3]
+// floors reads the diagram of packages. It returns each folder's floor, counted from the top.
+func floors(t *testing.T) map[string]int {
+	page, err := os.ReadFile("../../docs/architecture.md")
+	if err != nil {
+		t.Fatal(err)
+	}
+	floors := map[string]int{}
+	for floor, row := range regexp.MustCompile(`(?m)^│ \w+ +│(.*)│`).FindAllSubmatch(page, -1) {
+		for folder := range strings.FieldsSeq(string(row[1])) {
+			if _, err := os.Stat("../../" + folder); err != nil {
+				t.Errorf("the diagram shows %s: %v", folder, err)
+			}
+			floors[folder] = floor
+		}
+	}
+	return floors
+}
 
 // within returns the index of the first of the folders that holds a package, or -1.
 func within(pkg string, folders ...string) int {
@@ -92,18 +106,24 @@ func (uses tree) reaches(pkg string, pattern *regexp.Regexp, seen map[string]boo
 	return ""
 }
 
-func TestImportsRunOneWay(t *testing.T) {
-	uses := read(t)
-	for pkg := range uses {
-		layer := within(pkg, layers...)
-		if layer < 0 {
-			t.Errorf("%s is in no layer", pkg)
+func TestImportsGoDown(t *testing.T) {
+	uses, floors := read(t), floors(t)
+	floorOf := func(pkg string) int {
+		for folder := pkg; folder != "."; folder = path.Dir(folder) {
+			if floor, ok := floors[folder]; ok {
+				return floor
+			}
 		}
+		t.Fatalf("%s is on no floor of the diagram", pkg)
+		return 0
+	}
+	for pkg := range uses {
+		floor := floorOf(pkg)
 		for _, other := range uses.imports(pkg) {
 			switch {
-			case max(within(other, layers...), len(programs)-1) < layer:
+			case floorOf(other) < floor:
 				t.Errorf("%s imports %s, which is above it", pkg, other)
-			case within(pkg, programs...) >= 0 && within(other, "internal") >= 0 && pkg != "bench/synthetic":
+			case within(pkg, programs...) >= 0 && within(other, "internal") >= 0:
 				t.Errorf("%s imports %s, which is not public", pkg, other)
 			}
 		}
