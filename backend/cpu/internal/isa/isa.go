@@ -21,32 +21,39 @@ const (
 	AVX2                 // with FMA and F16C
 	AVXVNNI              // AVX2 with the 256-bit dot product of Intel's desktop chips
 	AVX512               // F, BW, DQ, VL and VNNI
+	AMX                  // AVX512 with BF16, VBMI and the tiles
 	NEON                 // every arm64
 	SDOT                 // with the dot product of Armv8.2
 	I8MM                 // with that and the matrix product of Armv8.6
 )
 
-var names = []string{"generic", "avx2", "avxvnni", "avx512", "neon", "sdot", "i8mm"}
+var names = []string{"generic", "avx2", "avxvnni", "avx512", "amx", "neon", "sdot", "i8mm"}
 
 // String returns the level's name as HEDDLE_CPU spells it.
 func (l Level) String() string { return names[l] }
 
 // Available returns the levels that this machine can run, slowest first.
-func Available() (levels []Level) {
+func Available() []Level { return available(func(Level) bool { return true }) }
+
+// available is Available among the wanted levels. It asks the system for the tiles
+// only if AMX is one of them, because the permission changes the whole process.
+func available(wanted func(Level) bool) (levels []Level) {
 	has := cpuid.CPU.Supports
 	avx2 := runtime.GOARCH == "amd64" && has(cpuid.AVX2, cpuid.FMA3, cpuid.F16C)
+	avx512 := avx2 && has(cpuid.AVX512F, cpuid.AVX512BW, cpuid.AVX512DQ, cpuid.AVX512VL, cpuid.AVX512VNNI)
 	neon := runtime.GOARCH == "arm64"
 	for level, usable := range []bool{
 		Generic: true,
 		AVX2:    avx2,
 		AVXVNNI: avx2 && has(cpuid.AVXVNNI),
-		AVX512:  avx2 && has(cpuid.AVX512F, cpuid.AVX512BW, cpuid.AVX512DQ, cpuid.AVX512VL, cpuid.AVX512VNNI),
+		AVX512:  avx512,
+		AMX:     avx512 && has(cpuid.AVX512BF16, cpuid.AVX512VBMI, cpuid.AMXTILE, cpuid.AMXBF16, cpuid.AMXINT8),
 		NEON:    neon,
 		SDOT:    neon && cpu.ARM64.HasASIMDDP,
 		I8MM:    neon && cpu.ARM64.HasASIMDDP && cpu.ARM64.HasI8MM,
 	} {
-		if usable {
-			levels = append(levels, Level(level))
+		if l := Level(level); usable && wanted(l) && (l != AMX || tilesPermitted()) {
+			levels = append(levels, l)
 		}
 	}
 	return levels
@@ -55,17 +62,15 @@ func Available() (levels []Level) {
 // Choose returns the best available level that HEDDLE_CPU allows. A level of
 // another architecture caps nothing, so that one setting suits a mixed fleet.
 func Choose() (Level, error) {
-	levels := Available()
-	if name := os.Getenv("HEDDLE_CPU"); name != "" {
-		limit := Level(slices.Index(names, strings.ToLower(name)))
-		if limit < 0 {
-			return 0, fmt.Errorf("HEDDLE_CPU is %q, want one of %s", name, strings.Join(names, ", "))
-		}
-		levels = slices.DeleteFunc(levels, func(l Level) bool {
-			return l > limit && (limit == Generic || l.Arm() == limit.Arm())
-		})
+	name := os.Getenv("HEDDLE_CPU")
+	if name == "" {
+		return slices.Max(Available()), nil
 	}
-	return slices.Max(levels), nil
+	limit := Level(slices.Index(names, strings.ToLower(name)))
+	if limit < 0 {
+		return 0, fmt.Errorf("HEDDLE_CPU is %q, want one of %s", name, strings.Join(names, ", "))
+	}
+	return slices.Max(available(func(l Level) bool { return l <= limit || limit != Generic && l.Arm() != limit.Arm() })), nil
 }
 
 // Arm reports whether l is a level of arm64.

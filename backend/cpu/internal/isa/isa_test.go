@@ -8,9 +8,9 @@ import (
 
 func TestChoose(t *testing.T) {
 	best := slices.Max(Available())
-	wants := map[string]Level{"": best, "generic": Generic, "AVX2": min(best, AVX2), "avx512": best, "neon": best}
+	wants := map[string]Level{"": best, "generic": Generic, "AVX2": min(best, AVX2), "avx512": min(best, AVX512), "amx": best, "neon": best}
 	if best.Arm() {
-		wants["AVX2"], wants["neon"] = best, NEON
+		wants["AVX2"], wants["avx512"], wants["neon"] = best, best, NEON
 	}
 	for name, want := range wants {
 		t.Setenv("HEDDLE_CPU", name)

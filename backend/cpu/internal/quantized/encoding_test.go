@@ -17,7 +17,7 @@ import (
 // text in a comment. LLVM must make the same numbers of that text.
 func TestSpelledOutInstructions(t *testing.T) {
 	assembler := testenv.Tool(t, "llvm-mc")
-	spelled := regexp.MustCompile(`(?:WORD|LONG) \$0x(\w{8})(?:; BYTE \$0x(\w\w))? // (.*)`)
+	spelled := regexp.MustCompile(`(?:WORD|LONG) \$0x(\w{8})((?:; BYTE \$0x\w\w)*) // (.*)`)
 	encoded := regexp.MustCompile(`encoding: \[(.*)\]`)
 	for file, flags := range map[string][]string{
 		"kernels_arm64.s":         {"-triple=aarch64", "-mattr=+dotprod,+i8mm"},
@@ -42,7 +42,7 @@ func TestSpelledOutInstructions(t *testing.T) {
 		}
 		for i, in := range instructions {
 			word, _ := strconv.ParseUint(in[1], 16, 32)
-			got := hex.EncodeToString(binary.LittleEndian.AppendUint32(nil, uint32(word))) + in[2]
+			got := hex.EncodeToString(binary.LittleEndian.AppendUint32(nil, uint32(word))) + strings.ReplaceAll(in[2], "; BYTE $0x", "")
 			if want := strings.NewReplacer("0x", "", ",", "").Replace(encodings[i][1]); got != want {
 				t.Fatalf("%s: %s is %s, want %s", file, in[3], got, want)
 			}

@@ -54,6 +54,9 @@ var generated = make(map[isa.Level]map[tensor.Type]assembly)
 
 // New returns the kernels for weights whose rows have the given length.
 func New(f *block.Format, length int, level isa.Level) matrix.Kernels {
+	if level == isa.AMX {
+		level = isa.AVX512
+	}
 	l := packed.New(f, level)
 	p := portable{Layout: l, blocks: length / l.Size}
 	p.panelBytes, p.groupBytes = p.blocks*l.StoredBytes(), p.blocks*l.GroupBytes()

@@ -3,7 +3,7 @@ package vec
 import "github.com/heddle/heddle/backend/cpu/internal/isa"
 
 func (k *Kernels) useAssembly(level isa.Level) {
-	if level == isa.AVX512 {
+	if level >= isa.AVX512 {
 		k.useAVX512()
 	} else {
 		k.useAVX2()

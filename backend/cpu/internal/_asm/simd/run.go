@@ -15,9 +15,9 @@ import (
 func Run(describe func(Target)) {
 	log.SetFlags(0)
 	flag.Parse()
-	target, ok := map[string]Target{"avx2": AVX2, "avxvnni": AVXVNNI, "avx512": AVX512}[flag.Arg(0)]
+	target, ok := map[string]Target{"avx2": AVX2, "avxvnni": AVXVNNI, "avx512": AVX512, "amx": AMX}[flag.Arg(0)]
 	if !ok || flag.NArg() != 2 {
-		log.Fatal("usage: avx2|avxvnni|avx512 DIR/NAME")
+		log.Fatal("usage: avx2|avxvnni|avx512|amx DIR/NAME")
 	}
 	stem := flag.Arg(1) + "_" + strings.ToLower(target.Name) + "_amd64"
 	for name, value := range map[string]string{"out": stem + ".s", "stubs": stem + ".go", "pkg": filepath.Base(filepath.Dir(stem))} {
@@ -28,9 +28,13 @@ func Run(describe func(Target)) {
 	describe(target)
 	build.Generate()
 
-	if target != AVX512 {
-		if err := keepToVEX(stem+".s", target); err != nil {
-			log.Fatal(err)
-		}
+	var err error
+	if target == AMX {
+		err = spellOut(stem + ".s")
+	} else if !target.Wide() {
+		err = keepToVEX(stem+".s", target)
+	}
+	if err != nil {
+		log.Fatal(err)
 	}
 }

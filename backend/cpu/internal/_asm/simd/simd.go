@@ -25,7 +25,11 @@ var (
 	AVX2    = Target{"AVX2", 8, 16}
 	AVXVNNI = Target{"AVXVNNI", 8, 16} // may use VPDPBUSD and VPDPWSSD, on registers alone
 	AVX512  = Target{"AVX512", 16, 32}
+	AMX     = Target{"AMX", 16, 32} // AVX512 with the tiles, BF16 and VBMI
 )
+
+// Wide reports whether t has AVX-512.
+func (t Target) Wide() bool { return t.Lanes == AVX512.Lanes }
 
 // Bytes returns the size of a vector.
 func (t Target) Bytes() int { return 4 * t.Lanes }
@@ -45,7 +49,7 @@ func (t Target) Return() {
 
 // Vec returns a new vector register.
 func (t Target) Vec() reg.VecVirtual {
-	if t == AVX512 {
+	if t.Wide() {
 		return ZMM()
 	}
 	return YMM()
@@ -88,7 +92,7 @@ func (t Target) And(a, b, dst Op) { t.pick(VPAND, VPANDD, a, b, dst) }
 func (t Target) Or(a, b, dst Op) { t.pick(VPOR, VPORD, a, b, dst) }
 
 func (t Target) pick(vex func(a, b, dst Op), evex func(...Op), a, b, dst Op) {
-	if t == AVX512 {
+	if t.Wide() {
 		evex(a, b, dst)
 	} else {
 		vex(a, b, dst)

@@ -1,0 +1,6 @@
+//go:build !(linux && amd64)
+
+package isa
+
+// tilesPermitted is false because no other system has been tried.
+func tilesPermitted() bool { return false }
