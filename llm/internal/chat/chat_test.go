@@ -259,8 +259,8 @@ func TestBadRequests(t *testing.T) {
 		"tools cannot be set": {Messages: hello, Vars: map[string]any{"tools": nil}},
 		"cannot be continued": {Messages: []Message{{Role: "assistant"}}, Continue: true, OneOf: []string{"a"}},
 		"too long":            {Messages: hello, Room: 5},
-		`"not" is not`:        {Messages: hello, Schema: []byte(`{"not":{}}`)},
-		"tool f: no value":    {Messages: hello, RequireTool: true, Tools: []Tool{{Name: "f", Parameters: []byte(`{"type":"string"}`)}}},
+		`"if" is not`:         {Messages: hello, Schema: []byte(`{"if":{}}`)},
+		"tool f: schema at":   {Messages: hello, RequireTool: true, Tools: []Tool{{Name: "f", Parameters: []byte(`{"type":"string"}`)}}},
 		"template's variable": {Messages: hello, Vars: map[string]any{"f": func() {}}},
 	} {
 		if _, err := f.Prepare(t.Context(), r); err == nil || !strings.Contains(err.Error(), want) {

@@ -11,7 +11,7 @@ type repair func([]Message) []Message
 
 // repairs are in the order in which they apply. Where either of two would do, the earlier is chosen.
 var repairs = []repair{
-	gatherSystem, adoptResults, splitRemarks, separateCalls, dropEmptyAnswers,
+	oneSystem, adoptResults, splitRemarks, separateCalls, dropEmptyAnswers,
 	ensureUser, beginWithUser, alternate, systemIntoLastUser, systemIntoFirstUser,
 }
 
@@ -20,20 +20,22 @@ func (m Message) isAnswer() bool { return m.Role == "assistant" && len(m.ToolCal
 
 func isUser(m Message) bool { return m.Role == "user" }
 
-// gatherSystem makes all the system messages one, which comes first.
-func gatherSystem(messages []Message) (out []Message) {
+// oneSystem joins the system messages at the start, and makes a user's of each later one.
+// Agents add those as they go, and moving them to the start would leave no prefix to reuse.
+func oneSystem(messages []Message) []Message {
+	n := afterSystem(messages)
 	var texts []string
-	for _, m := range messages {
-		if m.Role == "system" {
+	for i, m := range messages {
+		if i < n {
 			texts = append(texts, m.Content)
-		} else {
-			out = append(out, m)
+		} else if m.Role == "system" {
+			messages[i].Role = "user"
 		}
 	}
-	if texts == nil {
-		return out
+	if n > 1 {
+		return slices.Replace(messages, 0, n, Message{Role: "system", Content: paragraphs(texts...)})
 	}
-	return slices.Insert(out, 0, Message{Role: "system", Content: paragraphs(texts...)})
+	return messages
 }
 
 // adoptResults makes a user's message of each result that follows no call, as when
