@@ -63,18 +63,7 @@ func (o *Options) place(file *gguf.File) (p placed, err error) {
 	if p.model, err = families.Open(file); err != nil {
 		return p, err
 	}
-	p.release = func() error { return nil }
-	p.Placement, err = place.Fit(p.model, place.Options{
-		Devices: o.Devices, Split: place.Split(o.Split), Logger: o.logger(),
-		Context: o.Context, Parallel: o.Parallel, Queue: o.Queue, Cache: o.Cache, Batch: o.Batch, AllLogits: o.AllLogits,
-		OpenCPU: func() (backend.Device, error) {
-			device, release, err := holdCPU(o.Threads)
-			if err == nil {
-				p.release = release
-			}
-			return device, err
-		},
-	})
+	p.Placement, err = place.Fit(p.model, o.forPlacing(&p.release))
 	if err != nil {
 		return p, errors.Join(err, p.release())
 	}
@@ -84,6 +73,22 @@ func (o *Options) place(file *gguf.File) (p placed, err error) {
 		p.plan.Memory = append(p.plan.Memory, Memory(m))
 	}
 	return p, nil
+}
+
+// forPlacing sets release to what lets go of the CPU, should placing open one.
+func (o *Options) forPlacing(release *func() error) place.Options {
+	*release = func() error { return nil }
+	return place.Options{
+		Devices: o.Devices, Split: place.Split(o.Split), Logger: o.logger(),
+		Context: o.Context, Parallel: o.Parallel, Queue: o.Queue, Cache: o.Cache, Batch: o.Batch, AllLogits: o.AllLogits,
+		OpenCPU: func() (backend.Device, error) {
+			device, held, err := holdCPU(o.Threads)
+			if err == nil {
+				*release = held
+			}
+			return device, err
+		},
+	}
 }
 
 // holdCPU returns the shared CPU device, or one with a number of workers.
