@@ -2,105 +2,165 @@ package openai
 
 import (
 	"cmp"
-	"context"
-	"net/http"
+	"iter"
 	"slices"
 	"unicode/utf8"
 
 	"github.com/heddle/heddle/llm"
+	"github.com/heddle/heddle/llm/internal/service"
 )
 
 // defaultCompletionTokens is OpenAI's default, for completions alone.
 const defaultCompletionTokens = 16
 
 type completionRequest struct {
-	common
-	Prompt   inputs `json:"prompt"`
-	LogProbs *int   `json:"logprobs"`
-	Echo     bool   `json:"echo"`
-	Suffix   string `json:"suffix"`
-	BestOf   int    `json:"best_of"`
+	commonFields
+	Prompt     inputs `json:"prompt"`
+	LogProbs   *int   `json:"logprobs"`
+	Echo       bool   `json:"echo"`
+	AddSpecial *bool  `json:"add_special_tokens"`
 }
 
-func (r *completionRequest) options() (o llm.GenerateOptions, n int, err error) {
-	if o, n, err = r.common.options(); err != nil {
-		return o, 0, err
+// A completion makes the choices of an answer.
+type completion struct {
+	*completionRequest
+	*service.Generation
+	model *llm.Model
+	// offsets has the characters so far of each choice that has begun, with its prompt.
+	offsets map[int]int
+}
+
+func complete(x *service.Exchange) error {
+	var r completionRequest
+	if err := x.Read(&r, unsupportedInBoth, unsupportedInCompletions); err != nil {
+		return err
 	}
-	o.MaxTokens = cmp.Or(o.MaxTokens, defaultCompletionTokens)
-	o.LogProbs, o.TopLogProbs = r.LogProbs != nil, valueOr(r.LogProbs, 0)
+	g, err := r.generation(defaultCompletionTokens)
 	switch {
-	case r.Prompt.len() == 0 || r.Prompt.len()*n > maxChoices:
-		return o, 0, invalid("prompt", "the number of prompts, times n, must be from 1 to %d", maxChoices)
-	case o.TopLogProbs < 0 || o.TopLogProbs > maxTopLogProbs:
-		return o, 0, invalid("logprobs", "logprobs must be from 0 to %d", maxTopLogProbs)
-	case o.LogProbs && r.Echo:
-		return o, 0, invalid("echo", "echo is not supported together with logprobs")
+	case err != nil:
+		return err
+	case g.PromptOnly && !r.Echo:
+		return errMaxTokens
+	case r.Prompt.len() > service.MaxChoices:
+		return service.Invalid("prompt", "there may be at most %d prompts", service.MaxChoices)
 	}
-	return o, n, refuseFields(map[string]bool{"suffix": r.Suffix != "", "best_of": r.BestOf > n})
+	g.LogProbs, g.TopLogProbs, g.PromptLogProbs = r.LogProbs != nil, service.ValueOr(r.LogProbs, 0), r.LogProbs != nil && r.Echo
+	if g.Prompts, err = r.prompts(x); err != nil {
+		return err
+	}
+	c := completion{&r, g, x.Model, map[int]int{}}
+	return answerer{&r.commonFields, "cmpl-", "text_completion", c.choice}.answer(x, g)
 }
 
-func (h *handler) complete(out *response, r *http.Request) error {
-	var request completionRequest
-	model, err := h.read(r, &request)
-	if err != nil {
-		return err
-	}
-	options, n, err := request.options()
-	if err != nil {
-		return err
-	}
-	texts, tokens := request.Prompt.texts, request.Prompt.tokens
-	for _, prompt := range tokens {
-		text, err := model.Detokenize(prompt)
+// prompts have both their text and their tokens, of which the tokens count.
+func (r *completionRequest) prompts(x *service.Exchange) (prompts []llm.Prompt, err error) {
+	room, options := x.Model.Info().Context, &llm.TokenizeOptions{Bare: !service.ValueOr(r.AddSpecial, true)}
+	for _, text := range r.Prompt.texts {
+		tokens, err := x.Model.TokenizeAtMost(x.Context, text, room, options)
 		if err != nil {
-			return err
+			return nil, err
 		}
-		texts = append(texts, text)
-	}
-	// For each choice: what its text has yet to begin with, and how many characters came before.
-	echoes, offsets := make([]string, n*len(texts)), make([]int, n*len(texts))
-	for i := range offsets {
-		if offsets[i] = utf8.RuneCountInString(texts[i/n]); request.Echo {
-			echoes[i] = texts[i/n]
+		if len(tokens) == 0 { // so that the model begins a text
+			tokens = nil
 		}
+		prompts = append(prompts, llm.Prompt{Text: text, Tokens: tokens})
 	}
-	fields := func(i int, text string, logProbs []llm.LogProb) object {
-		text, echoes[i] = echoes[i]+text, ""
-		return object{"text": text, "logprobs": completionLogProbs(logProbs, &offsets[i])}
+	for _, tokens := range r.Prompt.tokens {
+		text, err := x.Model.Detokenize(tokens[:min(len(tokens), room)]) // a longer one will be refused
+		if err != nil {
+			return nil, err
+		}
+		prompts = append(prompts, llm.Prompt{Text: text, Tokens: tokens})
 	}
-	g := &generation{
-		common: &request.common, model: model, choices: len(offsets), perPrompt: n,
-		idPrefix: "cmpl-", wholeKind: "text_completion", chunkKind: "text_completion",
-		start: func(ctx context.Context, i int) stream {
-			if tokens != nil {
-				return model.GenerateTokens(ctx, tokens[i/n], request.seeded(options, i%n))
-			}
-			return model.Generate(ctx, texts[i/n], request.seeded(options, i%n))
-		},
-		whole: func(i int, r llm.Reply) object { return fields(i, r.Content, r.LogProbs) },
-		chunk: func(i int, p llm.Piece) object { return fields(i, p.Text, logProbsOf(p)) },
-	}
-	return g.serve(r.Context(), out)
+	return prompts, nil
 }
 
-// completionLogProbs advances offset past the tokens.
-func completionLogProbs(logProbs []llm.LogProb, offset *int) object {
-	if logProbs == nil {
-		return nil
-	}
-	tokens, values, tops, offsets := []any{}, []any{}, []any{}, []any{}
-	for _, p := range spoken(logProbs) {
-		top := object{}
-		for _, other := range slices.Backward(p.Top) { // of tokens that read alike, the likeliest stays
-			top[string([]rune(other.Text))] = finite(other)
+func (c completion) choice(p llm.Piece, generated logProbs) object {
+	prompt := c.Prompts[p.Choice/c.Choices]
+	offset, begun := c.offsets[p.Choice]
+	var echoed []llm.LogProb
+	if !begun {
+		if offset = utf8.RuneCountInString(prompt.Text); c.Echo {
+			p.Text = prompt.Text + p.Text
 		}
-		top[string([]rune(p.Text))] = finite(p) // the chosen token is always there
-		tokens, values, tops, offsets = append(tokens, p.Text), append(values, finite(p)), append(tops, top), append(offsets, *offset)
-		for _, b := range []byte(p.Text) {
-			if utf8.RuneStart(b) {
-				*offset++
+		if c.PromptLogProbs && prompt.Tokens != nil {
+			text, _ := c.model.Detokenize(prompt.Tokens[:1])
+			echoed = []llm.LogProb{{Token: prompt.Tokens[0], Text: text, Value: unscored}}
+		}
+	}
+	all := concat(slices.Values(echoed), slices.Values(p.Prompt), generated)
+	// Counting back from the prompt's end allows for a space that the tokenizer put before it.
+	start := offset - characters(concat(slices.Values(echoed), slices.Values(p.Prompt)))
+	c.offsets[p.Choice] = start + characters(all)
+	if !c.Generation.LogProbs {
+		return object{"text": p.Text, "logprobs": nil}
+	}
+	return object{"text": p.Text, "logprobs": c.logProbs(all, start)}
+}
+
+// unscored is the value of a prompt's first token, which no log-probability can be.
+const unscored = 1
+
+func concat(runs ...logProbs) logProbs {
+	return func(yield func(llm.LogProb) bool) {
+		for _, run := range runs {
+			if run == nil {
+				continue
+			}
+			for p := range run {
+				if !yield(p) {
+					return
+				}
 			}
 		}
 	}
-	return object{"tokens": tokens, "token_logprobs": values, "top_logprobs": tops, "text_offset": offsets}
+}
+
+func characters(all logProbs) (n int) {
+	for p := range all {
+		n += begunIn(p.Text)
+	}
+	return n
+}
+
+// begunIn returns the number of characters that begin in a token's bytes.
+func begunIn(text string) (n int) {
+	for _, b := range []byte(text) {
+		if utf8.RuneStart(b) {
+			n++
+		}
+	}
+	return n
+}
+
+// logProbs leaves out control tokens unless the prompt is echoed, when clients find tokens by their index.
+func (c completion) logProbs(all logProbs, offset int) object {
+	list := func(item func(llm.LogProb) any) iter.Seq[any] {
+		return listOf(all, func(p llm.LogProb) (any, bool) { return item(p), c.Echo || p.Text != "" })
+	}
+	scored := func(item func(llm.LogProb) any) iter.Seq[any] {
+		return list(func(p llm.LogProb) any {
+			if p.Value == unscored {
+				return nil
+			}
+			return item(p)
+		})
+	}
+	name := func(p llm.LogProb) string { return string([]rune(cmp.Or(p.Text, c.model.TokenText(p.Token)))) }
+	return object{
+		"tokens":         list(func(p llm.LogProb) any { return name(p) }),
+		"token_logprobs": scored(func(p llm.LogProb) any { return finite(p) }),
+		"top_logprobs": scored(func(p llm.LogProb) any {
+			top := map[string]float32{name(p): finite(p)}  // the chosen token is always there
+			for _, other := range slices.Backward(p.Top) { // of tokens that read alike, the likeliest stays
+				top[name(other)] = finite(other)
+			}
+			return top
+		}),
+		"text_offset": list(func(p llm.LogProb) any {
+			at := max(offset, 0)
+			offset += begunIn(p.Text)
+			return at
+		}),
+	}
 }

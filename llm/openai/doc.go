@@ -4,13 +4,17 @@
 // The handler answers these requests:
 //
 //	POST /v1/chat/completions
+//	POST /v1/responses
+//	POST /v1/responses/input_tokens
 //	POST /v1/completions
 //	POST /v1/embeddings
 //	POST /v1/rerank
+//	POST /tokenize
+//	POST /detokenize
 //	GET  /v1/models
 //	GET  /v1/models/{id}
 //
-// Reranking, which OpenAI lacks, has the form that Cohere and Jina use. A request
-// for something that cannot be done, such as audio, is refused with status 400.
-// Fields that ask for nothing, such as user and store, are ignored.
+// Reranking, which OpenAI lacks, has the form that Cohere and Jina use, and tokenizing
+// those of llama-server and vLLM. A field of any of these servers that would change the
+// answer is honoured, or refused with status 400. Others, such as user, are ignored.
 package openai

@@ -1,143 +1,104 @@
 package openai
 
 import (
-	"context"
 	"crypto/rand"
-	"iter"
-	"net/http"
 	"slices"
-	"sync"
+	"strings"
 	"time"
 
 	"github.com/heddle/heddle/llm"
+	"github.com/heddle/heddle/llm/internal/service"
 )
 
-type stream = iter.Seq2[llm.Piece, error]
-
-// A generation is the work of a chat or a completion, and the shape of its answer.
-type generation struct {
-	*common
-	model *llm.Model
-	// There are perPrompt choices for each prompt in turn, and start gives one's stream.
-	choices, perPrompt int
-	start              func(ctx context.Context, choice int) stream
-
-	idPrefix, wholeKind, chunkKind string
-	// whole and chunk give a choice's fields in a body and in an event.
-	whole func(choice int, r llm.Reply) object
-	chunk func(choice int, p llm.Piece) object
+// An answerer gives the shape of the answer to a chat or a completion.
+type answerer struct {
+	*commonFields
+	idPrefix, kind string
+	// choice gives a choice's fields: in an event for one piece, and in a body for the sum of all.
+	choice func(llm.Piece, logProbs) object
 }
 
-func (g *generation) serve(ctx context.Context, out *response) error {
-	id, created := g.idPrefix+rand.Text(), time.Now().Unix()
-	envelope := func(kind string, choices ...object) object {
-		o := object{"id": id, "object": kind, "created": created, "model": g.Model, "choices": append([]object{}, choices...)}
-		if g.StreamOptions.IncludeUsage {
-			o["usage"] = nil // in each event but the last
+func (a answerer) answer(x *service.Exchange, g *service.Generation) error {
+	pieces, err := x.Generate(g)
+	if err != nil {
+		return err
+	}
+	id, created := a.idPrefix+rand.Text(), time.Now().Unix()
+	envelope := func(withUsage bool, choices ...object) object {
+		o := object{"id": id, "object": a.kind, "created": created, "model": x.Report.Model, "choices": choices}
+		if u := x.Report.Usage; withUsage {
+			o["usage"] = object{
+				"prompt_tokens": u.Prompt, "completion_tokens": u.Generated, "total_tokens": u.Prompt + u.Generated,
+				"prompt_tokens_details": object{"cached_tokens": u.Reused},
+			}
+		} else if a.StreamOptions.IncludeUsage {
+			o["usage"] = nil
 		}
 		return o
 	}
-	choice := func(i int, fields object, finish llm.Finish) object {
-		fields["index"], fields["finish_reason"] = i, orNull(finish)
+	choice := func(p llm.Piece, logProbs logProbs) object {
+		if a.IncludeStop {
+			p.Text += p.Stop
+		}
+		fields := a.choice(p, logProbs)
+		fields["index"], fields["finish_reason"] = p.Choice, service.OrNull(p.Finish)
 		return fields
 	}
-	usages := make([]llm.Usage, g.choices)
 
 	if !g.Stream {
-		choices := make([]object, g.choices)
-		if err := g.each(ctx, func(i int, s stream) error {
-			reply, err := llm.Collect(s)
-			choices[i], usages[i] = choice(i, g.whole(i, reply), reply.Finish), reply.Usage
-			return err
-		}); err != nil {
+		choices, err := gather(pieces, len(g.Prompts)*g.Choices, choice)
+		if err != nil {
 			return err
 		}
-		body := envelope(g.wholeKind, choices...)
-		body["usage"] = g.usage(usages)
-		return out.json(http.StatusOK, body)
+		return x.JSON(envelope(true, choices...))
 	}
-
-	var writing sync.Mutex
-	if err := g.each(ctx, func(i int, s stream) error {
-		for p, err := range s {
-			if err != nil {
-				return err
-			}
-			first := usages[i] == llm.Usage{}
-			if usages[i] = p.Usage; !first && p.Text == "" && p.Reasoning == "" && p.ToolCalls == nil && p.LogProb == nil && p.Finish == "" {
-				continue
-			}
-			writing.Lock()
-			err = out.event(envelope(g.chunkKind, choice(i, g.chunk(i, p), p.Finish)))
-			if writing.Unlock(); err != nil {
-				return err
-			}
+	for p, err := range pieces {
+		var logProbs logProbs
+		if err != nil {
+			return err
+		} else if p.LogProb != nil {
+			logProbs = slices.Values([]llm.LogProb{*p.LogProb})
+		} else if p.Usage.Generated > 1 && p.Text == "" && p.Reasoning == "" && p.ToolParts == nil && p.Finish == "" {
+			continue
 		}
-		return nil
-	}); err != nil {
-		return err
-	}
-	if g.StreamOptions.IncludeUsage {
-		last := envelope(g.chunkKind)
-		last["usage"] = g.usage(usages)
-		if err := out.event(last); err != nil {
+		if err := x.Event(envelope(a.StreamOptions.ContinuousUsage, choice(p, logProbs))); err != nil {
 			return err
 		}
 	}
-	return out.done()
-}
-
-// each reads every choice's stream, as many at once as the model runs, and ends them all at the first error.
-func (g *generation) each(ctx context.Context, read func(choice int, s stream) error) error {
-	ctx, cancel := context.WithCancelCause(ctx)
-	defer cancel(nil)
-	workers := min(g.choices, g.model.Info().Parallel)
-	work := func(first int) {
-		for i := first; i < g.choices && ctx.Err() == nil; i += workers {
-			if err := read(i, g.start(ctx, i)); err != nil {
-				cancel(err)
-			}
+	if a.StreamOptions.IncludeUsage {
+		if err := x.Event(envelope(true)); err != nil {
+			return err
 		}
 	}
-	var group sync.WaitGroup
-	for i := 1; i < workers; i++ {
-		group.Go(func() { work(i) })
-	}
-	work(0)
-	group.Wait()
-	return context.Cause(ctx)
+	return x.Done()
 }
 
-// usage counts each prompt once, as OpenAI does.
-func (g *generation) usage(usages []llm.Usage) object {
-	var total llm.Usage
-	for i, u := range usages {
-		if total.Generated += u.Generated; i%g.perPrompt == 0 {
-			total.Prompt, total.Reused = total.Prompt+u.Prompt, total.Reused+u.Reused
+// gather reads a stream of n choices to its end, and returns the fields of each.
+func gather(pieces service.Stream, n int, fields func(llm.Piece, logProbs) object) ([]object, error) {
+	sums := make([]struct {
+		text, reasoning strings.Builder
+		calls           []llm.ToolCall
+		prompt          []llm.LogProb
+		logProbs        [][]scored
+	}, n)
+	choices, texts := make([]object, n), tokenTexts{}
+	for p, err := range pieces {
+		if err != nil {
+			return nil, err
+		}
+		sum := &sums[p.Choice]
+		sum.text.WriteString(p.Text)
+		sum.reasoning.WriteString(p.Reasoning)
+		if sum.calls = append(sum.calls, p.ToolCalls...); p.Prompt != nil {
+			sum.prompt = p.Prompt
+		}
+		if p.LogProb != nil {
+			sum.logProbs = append(sum.logProbs, texts.pack(*p.LogProb))
+		}
+		if p.Finish != "" {
+			p.Text, p.Reasoning, p.ToolCalls, p.Prompt = sum.text.String(), sum.reasoning.String(), sum.calls, sum.prompt
+			choices[p.Choice] = fields(p, texts.unpack(sum.logProbs))
 		}
 	}
-	return object{
-		"prompt_tokens": total.Prompt, "completion_tokens": total.Generated, "total_tokens": total.Prompt + total.Generated,
-		"prompt_tokens_details": object{"cached_tokens": total.Reused},
-	}
-}
-
-func logProbsOf(p llm.Piece) []llm.LogProb {
-	if p.LogProb == nil {
-		return nil
-	}
-	return []llm.LogProb{*p.LogProb}
-}
-
-// spoken leaves out the control tokens, such as the one that ends a reply, which are not part of its text.
-func spoken(logProbs []llm.LogProb) []llm.LogProb {
-	return slices.DeleteFunc(logProbs, func(p llm.LogProb) bool { return p.Text == "" })
-}
-
-// finite returns a log-probability that JSON can hold. -9999 is OpenAI's stand-in.
-func finite(p llm.LogProb) float32 {
-	if p.Value > -9999 {
-		return p.Value
-	}
-	return -9999
+	return choices, nil
 }

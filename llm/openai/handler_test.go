@@ -18,28 +18,21 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
-	"github.com/heddle/heddle/bench/synthetic"
 	"github.com/heddle/heddle/internal/view"
 	"github.com/heddle/heddle/llm"
+	"github.com/heddle/heddle/llm/internal/service/servicetest"
 	"github.com/heddle/heddle/llm/openai"
 )
 
 const (
 	chatPath, completionsPath, embeddingsPath = "/v1/chat/completions", "/v1/completions", "/v1/embeddings"
+	responsesPath, messagesPath               = "/v1/responses", "/v1/messages"
 
 	hello   = `"messages":[{"role":"user","content":"Hello"}]`
 	endless = `{` + hello + `,"stream":true,"ignore_eos":true,"top_logprobs":20}`
 )
 
-func tinyModel(t testing.TB, options *llm.Options) *llm.Model {
-	t.Helper()
-	m, err := llm.OpenFS(t.Context(), synthetic.FS(), "llama-tiny:q8_0", options)
-	if err != nil {
-		t.Fatal(err)
-	}
-	t.Cleanup(func() { m.Close() })
-	return m
-}
+var tinyModel = servicetest.Tiny
 
 func handle(m *llm.Model, options *openai.Options) http.Handler {
 	return openai.NewHandler(map[string]*llm.Model{"tiny": m}, options)
@@ -59,7 +52,8 @@ type answer struct {
 				Top   []any `json:"top_logprobs"`
 			}
 			Tokens  []string
-			Offsets []int `json:"text_offset"`
+			Values  []*float32 `json:"token_logprobs"`
+			Offsets []int      `json:"text_offset"`
 		}
 	}
 	Data []struct {
@@ -69,6 +63,9 @@ type answer struct {
 	Usage struct {
 		Prompt     int `json:"prompt_tokens"`
 		Completion int `json:"completion_tokens"`
+		Details    struct {
+			Cached int `json:"cached_tokens"`
+		} `json:"prompt_tokens_details"`
 	}
 	Error struct{ Message, Type, Param, Code string }
 }
@@ -205,17 +202,42 @@ func allowed(mode, name string) string {
 	return fmt.Sprintf(`"tool_choice":{"type":"allowed_tools","allowed_tools":{"mode":%q,"tools":[{"type":"function","function":{"name":%q}}]}}`, mode, name)
 }
 
+// callsOf returns the name and the arguments of each call, joined as a client joins the parts of a stream.
+func callsOf(t *testing.T, answers []answer) (calls []string) {
+	for _, a := range answers {
+		for _, c := range slices.Concat(a.Choices[0].Message.Calls, a.Choices[0].Delta.Calls) {
+			if c.ID != "" {
+				calls = append(calls, "")
+			}
+			if calls[len(calls)-1] += c.Function.Name + c.Function.Arguments; a.Object != "chat.completion" && *c.Index != len(calls)-1 {
+				t.Errorf("a part of call %d has the index %d", len(calls)-1, *c.Index)
+			}
+		}
+	}
+	return calls
+}
+
+func TestLongCallStreamsAndNeverLeaks(t *testing.T) {
+	h, text := handle(tinyModel(t, nil), nil), strings.Repeat("word ", 30)
+	body := `{` + hello + `,"tool_choice":"required","tools":[{"type":"function","function":{"name":"f","parameters":{"properties":{"a":{"const":"` + text + `"}},"required":["a"]}}}],"seed":1`
+	want := `f{"a":"` + text + `"}`
+	if answers := succeed(t, h, chatPath, body+`,"stream":true}`); len(answers) < 20 || callsOf(t, answers)[0] != want {
+		t.Errorf("got %q in %d events", callsOf(t, answers), len(answers))
+	}
+	for _, fields := range []string{`3`, `3,"stream":true`, `60`, `60,"stream":true`} {
+		answers := succeed(t, h, chatPath, body+`,"max_tokens":`+fields+`}`)
+		calls := callsOf(t, answers)
+		if texts(answers)[0] != "length" || (calls != nil) != (fields == `60,"stream":true`) || !strings.HasPrefix(want, strings.Join(calls, "")) {
+			t.Errorf("cut at %s: got %q and %q", fields, texts(answers), calls)
+		}
+	}
+}
+
 func TestForcedToolAndSchema(t *testing.T) {
 	h := handle(tinyModel(t, nil), nil)
 	for _, options := range []string{`"stream":false`, `"stream":true`, `"parallel_tool_calls":false`, allowed("required", "g")} {
 		answers := succeed(t, h, chatPath, `{`+hello+`,`+tools+`,"tool_choice":{"type":"function","function":{"name":"g"}},`+options+`}`)
-		var calls []string
-		for _, a := range answers {
-			for _, c := range slices.Concat(a.Choices[0].Message.Calls, a.Choices[0].Delta.Calls) {
-				calls = append(calls, fmt.Sprint(c.Function, c.ID != "", (c.Index != nil) == (a.Object == "chat.completion.chunk")))
-			}
-		}
-		if !slices.Equal(calls, []string{`{g {"a":1}} true true`}) || texts(answers)[0] != "tool_calls" {
+		if calls := callsOf(t, answers); !slices.Equal(calls, []string{`g{"a":1}`}) || texts(answers)[0] != "tool_calls" {
 			t.Errorf("%s: got %q and %q", options, calls, texts(answers))
 		}
 	}
@@ -333,7 +355,7 @@ var refusals = []struct {
 	{chatPath, `{` + hello + `,"tool_choice":"required"}`, 400, "none is offered"},
 	{chatPath, `{` + hello + `,"tools":[{"type":"custom"}]}`, 400, "tools[0].type"},
 	{chatPath, `{` + hello + `,"response_format":{"type":"json_schema"}}`, 400, "schema is missing"},
-	{chatPath, `{` + hello + `,"response_format":{"type":"json_schema","json_schema":{"schema":{"not":{}}}}}`, 400, `"not" is not supported`},
+	{chatPath, `{` + hello + `,"response_format":{"type":"json_schema","json_schema":{"schema":{"if":{}}}}}`, 400, `"if" is not supported`},
 	{completionsPath, `{"prompt":[]}`, 400, "prompt"},
 	{completionsPath, `{"prompt":[-1]}`, 400, "token -1"},
 	{completionsPath, `{"prompt":["a",1]}`, 400, "prompt cannot be"},
@@ -342,6 +364,33 @@ var refusals = []struct {
 	{embeddingsPath, `{"input":[[]],"model_tokens":true}`, 400, "no tokens"},
 	{embeddingsPath, `{"input":"a","dimensions":3}`, 400, "256 dimensions"},
 	{embeddingsPath, `{"input":"a","encoding_format":"hex"}`, 400, "encoding_format"},
+	{chatPath, `{"messages":[{"role":"user"}]}`, 400, "messages[0].content is missing"},
+	{chatPath, `{"messages":[{"role":"user","content":null}]}`, 400, "messages[0].content is missing"},
+	{chatPath, `{"messages":[{"role":"user","content":[{"type":"text","content":"a"}]}]}`, 400, "has no text"},
+	{chatPath, `{"messages":[{"role":"user","content":[null]}]}`, 400, "has no text"},
+	{chatPath, "{\"messages\":[{\"role\":\"user\",\"content\":\"caf\xe9\"}]}", 400, "UTF-8"},
+	{chatPath, `{` + hello + `,"grammar":"root ::= \"a\""}`, 400, "grammar is not supported"},
+	{chatPath, `{` + hello + `,"structured_outputs":{"grammar":"a"}}`, 400, "structured_outputs.grammar"},
+	{chatPath, `{` + hello + `,"typical_p":0.9}`, 400, "typical_p"},
+	{chatPath, `{` + hello + `,"mirostat":1e999}`, 400, "mirostat"},
+	{chatPath, `{` + hello + `,"bad_words":["a"]}`, 400, "bad_words"},
+	{chatPath, `{` + hello + `,"skip_special_tokens":false}`, 400, "skip_special_tokens"},
+	{chatPath, `{` + hello + `,"guided_choice":["a"],"guided_json":{}}`, 400, "cannot be combined"},
+	{chatPath, `{` + hello + `,"guided_choice":[]}`, 400, "nothing to choose"},
+	{chatPath, `{` + hello + `,"continue_final_message":true}`, 400, "must be an assistant's"},
+	{chatPath, `{` + hello + `,"max_tokens":-2}`, 400, "max_tokens"},
+	{chatPath, `{` + hello + `,"cache_salt":1}`, 400, "cache_salt cannot be"},
+	{completionsPath, `{"prompt":["a",null]}`, 400, "prompt cannot be"},
+	{completionsPath, `{"prompt":[1,null]}`, 400, "prompt cannot be"},
+	{completionsPath, `{"prompt":"a","best_of":2}`, 400, "best_of"},
+	{responsesPath, `{"input":"a","previous_response_id":"resp_1"}`, 400, "previous_response_id"},
+	{responsesPath, `{}`, 400, "needs a message"},
+	{responsesPath, `{"input":[{"type":"item_reference","id":"1"}]}`, 400, "input[0].type"},
+	{responsesPath, `{"input":[{"role":"user","content":[{"type":"input_image"}]}]}`, 400, "input_image"},
+	{responsesPath, `{"input":"a","tool_choice":{"type":"web_search"}}`, 400, "tool_choice"},
+	{responsesPath, `{"input":"a","tools":[{"type":"function","name":1}]}`, 400, "tools.name cannot be"},
+	{"/tokenize", `{"text":"a"}`, 400, "one of content"},
+	{"/detokenize", `{"tokens":[99999]}`, 400, "99999"},
 	{"/v1/rerank", `{"documents":["a"]}`, 400, "query"},
 	{"/v1/rerank", `{"query":"q","documents":["a"]}`, 400, "cannot rerank"},
 }
@@ -409,7 +458,7 @@ func TestClientThatNeverReadsIsDropped(t *testing.T) {
 }
 
 func FuzzRequest(f *testing.F) {
-	paths := []string{chatPath, completionsPath, embeddingsPath, "/v1/rerank"}
+	paths := []string{chatPath, completionsPath, embeddingsPath, "/v1/rerank", responsesPath, "/tokenize", "/detokenize"}
 	for _, c := range refusals {
 		f.Add(uint8(slices.Index(paths, c.path)), c.body[:min(len(c.body), 500)])
 	}
@@ -422,13 +471,19 @@ func FuzzRequest(f *testing.F) {
 	f.Add(uint8(1), `{"prompt":["a","b"],"echo":true,"max_tokens":2,"repeat_penalty":1.1,"repeat_last_n":2,"frequency_penalty":1,"ignore_eos":true,"stop":"x"}`)
 	f.Add(uint8(1), `{"prompt":"a","max_tokens":3,"response_format":{"type":"json_schema","json_schema":{"schema":{"type":"array","items":{"enum":[1,"a"]}}}}}`)
 	f.Add(uint8(2), `{"input":[[1,2],[3]],"encoding_format":"base64","dimensions":256}`)
+	f.Add(uint8(1), `{"prompt":[[1,2],[3]],"echo":true,"logprobs":1,"max_tokens":0,"n":2,"stream":true}`)
+	f.Add(uint8(0), `{"messages":[{"role":"assistant","content":"a","reasoning":"b"}],"continue_final_message":true,"stop_token_ids":[5],"min_tokens":1,"verbosity":"low"}`)
+	f.Add(uint8(0), `{`+hello+`,"structured_outputs":{"choice":["a","b"]},"documents":[{"text":"a"}],"cache_salt":"s"}`)
+	f.Add(uint8(4), codexRequest)
+	f.Add(uint8(4), `{"input":"a","truncation":"auto","text":{"format":{"type":"json_schema","schema":{"const":1}}},"reasoning":{"effort":"low"}}`)
+	f.Add(uint8(5), `{`+hello+`,`+tools+`,"with_pieces":true,"return_token_strs":true}`)
 	h := handle(tinyModel(f, &llm.Options{Context: 512}), nil)
 	f.Fuzz(func(t *testing.T, path uint8, body string) {
 		ctx, cancel := context.WithTimeout(t.Context(), 20*time.Millisecond)
 		defer cancel()
 		w := httptest.NewRecorder()
 		h.ServeHTTP(w, httptest.NewRequestWithContext(ctx, "POST", paths[int(path)%len(paths)], strings.NewReader(body)))
-		if _, err := decode(w.Result(), func() {}); w.Code == 500 || err != nil && ctx.Err() == nil {
+		if _, err := servicetest.Decode(w); w.Code == 500 || err != nil || strings.Contains(w.Body.String(), `"server_error"`) && ctx.Err() == nil {
 			t.Errorf("status %d, %v: %s", w.Code, err, w.Body)
 		}
 	})

@@ -1,179 +1,119 @@
 package openai
 
 import (
+	"bytes"
 	"cmp"
 	"encoding/json"
-	"maps"
-	"slices"
 
 	"github.com/heddle/heddle/llm"
+	"github.com/heddle/heddle/llm/internal/service"
 )
 
-// The limits on a request, which are OpenAI's but for the last two.
-const (
-	maxChoices     = 128
-	maxInputs      = 2048
-	maxTopLogProbs = 20
-	maxStops       = 64
-	// maxItems is of any list but one of tokens. An item can take forty times the memory of its JSON.
-	maxItems = 1 << 16
-)
+// samplingFields are OpenAI's, and then llama-server's and vLLM's.
+type samplingFields struct {
+	Temperature      *float32 `json:"temperature"`
+	TopP             *float32 `json:"top_p"`
+	PresencePenalty  *float32 `json:"presence_penalty"`
+	FrequencyPenalty *float32 `json:"frequency_penalty"`
 
-// common holds the fields that chats and completions share.
-type common struct {
-	named
-	MaxTokens     *int `json:"max_tokens"`
-	N             *int `json:"n"`
-	Stream        bool `json:"stream"`
-	StreamOptions struct {
-		IncludeUsage bool `json:"include_usage"`
+	TopK              *int     `json:"top_k"`
+	MinP              *float32 `json:"min_p"`
+	RepeatPenalty     *float32 `json:"repeat_penalty"`
+	RepetitionPenalty *float32 `json:"repetition_penalty"`
+	RepeatLastN       *int     `json:"repeat_last_n"`
+}
+
+func (f *samplingFields) sampling() llm.Sampling {
+	s := llm.Sampling{
+		Temperature: f.Temperature, TopP: f.TopP, PresencePenalty: f.PresencePenalty, FrequencyPenalty: f.FrequencyPenalty,
+		TopK: f.TopK, MinP: f.MinP, RepeatPenalty: cmp.Or(f.RepeatPenalty, f.RepetitionPenalty), RepeatWindow: f.RepeatLastN,
+	}
+	if f.RepeatPenalty == nil && f.RepetitionPenalty != nil && f.RepeatLastN == nil {
+		s.RepeatWindow = new(-1) // vLLM's penalty has no window
+	}
+	return s
+}
+
+// commonFields are those that chats and completions share.
+type commonFields struct {
+	samplingFields
+	formatFields
+	MaxCompletionTokens *int `json:"max_completion_tokens"`
+	MaxTokens           *int `json:"max_tokens"`
+	N                   *int `json:"n"`
+	BestOf              int  `json:"best_of"`
+	Stream              bool `json:"stream"`
+	StreamOptions       struct {
+		IncludeUsage    bool `json:"include_usage"`
+		ContinuousUsage bool `json:"continuous_usage_stats"`
 	} `json:"stream_options"`
-	Stop           oneOrMore[string] `json:"stop"`
-	ResponseFormat struct {
-		Type       string `json:"type"`
-		JSONSchema *struct {
-			Schema raw `json:"schema"`
-		} `json:"json_schema"`
-	} `json:"response_format"`
+	Stop      service.List[string]  `json:"stop"`
+	Seed      *int64                `json:"seed"`
+	LogitBias map[llm.Token]float32 `json:"logit_bias"`
 
-	Temperature      *float32              `json:"temperature"`
-	TopP             *float32              `json:"top_p"`
-	Seed             *int64                `json:"seed"`
-	PresencePenalty  float32               `json:"presence_penalty"`
-	FrequencyPenalty float32               `json:"frequency_penalty"`
-	LogitBias        map[llm.Token]float32 `json:"logit_bias"`
-
-	// These are llama.cpp's and vLLM's.
-	TopK              int     `json:"top_k"`
-	MinP              float32 `json:"min_p"`
-	RepeatPenalty     float32 `json:"repeat_penalty"`
-	RepetitionPenalty float32 `json:"repetition_penalty"`
-	RepeatLastN       int     `json:"repeat_last_n"`
-	IgnoreEOS         bool    `json:"ignore_eos"`
+	// These are llama-server's and vLLM's.
+	NPredict     *int        `json:"n_predict"`
+	NCompletions *int        `json:"n_cmpl"`
+	MinTokens    int         `json:"min_tokens"`
+	IgnoreEOS    bool        `json:"ignore_eos"`
+	StopTokens   []llm.Token `json:"stop_token_ids"`
+	IncludeStop  bool        `json:"include_stop_str_in_output"`
 }
 
-var anyObject = json.RawMessage(`{"type":"object"}`)
-
-func valueOr[T any](given *T, otherwise T) T { return *cmp.Or(given, &otherwise) }
-
-// options returns what each of the request's n choices is generated with, but for its seed.
-func (c *common) options() (o llm.GenerateOptions, n int, err error) {
-	o = llm.GenerateOptions{
-		MaxTokens: valueOr(c.MaxTokens, 0), Stop: c.Stop, IgnoreEnd: c.IgnoreEOS,
-		Temperature: valueOr(c.Temperature, 1), TopK: max(c.TopK, 0), TopP: valueOr(c.TopP, 1), MinP: c.MinP,
-		RepeatPenalty: cmp.Or(c.RepeatPenalty, c.RepetitionPenalty), RepeatWindow: c.RepeatLastN,
-		PresencePenalty: c.PresencePenalty, FrequencyPenalty: c.FrequencyPenalty, LogitBias: c.LogitBias,
+// generation returns the request without its prompts. maxTokens is the default, where -1 is no limit.
+func (c *commonFields) generation(maxTokens int) (*service.Generation, error) {
+	maxTokens = service.ValueOr(cmp.Or(c.MaxCompletionTokens, c.MaxTokens, c.NPredict), maxTokens)
+	g := &service.Generation{
+		Choices: service.ValueOr(cmp.Or(c.N, c.NCompletions), 1), Stream: c.Stream, Sampling: c.sampling(),
+		GenerateOptions: llm.GenerateOptions{
+			MaxTokens: max(maxTokens, 0), PromptOnly: maxTokens == 0, MinTokens: c.MinTokens,
+			Stop: c.Stop, StopTokens: c.StopTokens, IgnoreEnd: c.IgnoreEOS, LogitBias: c.LogitBias,
+		},
 	}
-	if o.TopP == 0 { // which keeps the likeliest token, where llm's zero keeps all
-		o.TopK = 1
+	if seed := service.ValueOr(c.Seed, -1); seed != -1 {
+		g.Seed = uint64(seed) + 0x9e3779b97f4a7c15 // since llm's 0 is no seed
 	}
-	switch format := c.ResponseFormat; format.Type {
-	case "", "text":
-	case "json_object":
-		o.Schema = anyObject
-	case "json_schema":
-		if format.JSONSchema == nil {
-			return o, 0, invalid("response_format.json_schema", "json_schema is missing")
-		}
-		if o.Schema = json.RawMessage(format.JSONSchema.Schema); o.Schema == nil {
-			o.Schema = anyObject
-		}
-	default:
-		return o, 0, invalid("response_format.type", "the format must be text, json_object or json_schema")
+	switch {
+	case maxTokens < -1:
+		return nil, errMaxTokens
+	case c.BestOf > max(g.Choices, 1):
+		return nil, service.Invalid("best_of", "best_of is not supported")
 	}
-	switch n = valueOr(c.N, 1); {
-	case n < 1 || n > maxChoices:
-		err = invalid("n", "n must be from 1 to %d", maxChoices)
-	case c.MaxTokens != nil && o.MaxTokens < 1:
-		err = invalid("max_tokens", "the most tokens to generate must be 1 or more")
-	case o.Temperature < 0 || o.Temperature > 2:
-		err = invalid("temperature", "temperature must be from 0 to 2")
-	case o.TopP < 0 || o.TopP > 1:
-		err = invalid("top_p", "top_p must be from 0 to 1")
-	case beyond(2, o.PresencePenalty):
-		err = invalid("presence_penalty", "presence_penalty must be from -2 to 2")
-	case beyond(2, o.FrequencyPenalty):
-		err = invalid("frequency_penalty", "frequency_penalty must be from -2 to 2")
-	case beyond(100, slices.Collect(maps.Values(o.LogitBias))...):
-		err = invalid("logit_bias", "a bias must be from -100 to 100")
-	case len(c.Stop) > maxStops:
-		err = invalid("stop", "there may be at most %d stop strings", maxStops)
-	}
-	return o, n, err
+	return g, c.constrain(g)
 }
 
-// beyond reports whether any of the values is further from zero than limit.
-func beyond(limit float32, values ...float32) bool {
-	return slices.ContainsFunc(values, func(v float32) bool { return max(v, -v) > limit })
-}
-
-// seeded returns o with the seed of a choice.
-func (c *common) seeded(o llm.GenerateOptions, choice int) *llm.GenerateOptions {
-	if c.Seed != nil {
-		// An odd stride keeps choices apart, and the seed 0 from meaning "none".
-		const stride = 0x9e3779b97f4a7c15
-		o.Seed = uint64(*c.Seed) + uint64(choice+1)*stride
-	}
-	return &o
-}
-
-// refuseFields blames the first of the fields that is set.
-func refuseFields(set map[string]bool) error {
-	for _, name := range slices.Sorted(maps.Keys(set)) {
-		if set[name] {
-			return invalid(name, "%s is not supported", name)
-		}
-	}
-	return nil
-}
-
-// A raw is JSON that is passed on as it is. Null is as good as absent.
-type raw []byte
-
-func (r *raw) UnmarshalJSON(data []byte) error {
-	if string(data) != "null" {
-		*r = slices.Clone(data)
-	}
-	return nil
-}
-
-// A oneOrMore is a list, which may be written as its only item.
-type oneOrMore[T any] []T
-
-func (l *oneOrMore[T]) UnmarshalJSON(data []byte) error {
-	if data[0] == '[' || string(data) == "null" {
-		var items []skipped
-		if json.Unmarshal(data, &items) == nil && len(items) > maxItems {
-			return invalid("", "a list has %d items, over the limit of %d", len(items), maxItems)
-		}
-		return json.Unmarshal(data, (*[]T)(l))
-	}
-	*l = make([]T, 1)
-	return json.Unmarshal(data, &(*l)[0])
-}
-
-// skipped is any JSON value, and takes no memory.
-type skipped struct{}
-
-func (*skipped) UnmarshalJSON([]byte) error { return nil }
+var errMaxTokens = service.Invalid("max_tokens", "the most tokens to generate must be 1 or more, or -1 for no limit")
 
 // inputs are texts or lists of tokens: one of either, or a list of them.
 type inputs struct {
-	texts  oneOrMore[string]
-	tokens oneOrMore[[]llm.Token]
+	texts  []string
+	tokens [][]llm.Token
 }
 
 func (in *inputs) UnmarshalJSON(data []byte) error {
-	var one []llm.Token
-	if json.Unmarshal(data, &one) == nil && len(one) > 0 {
-		*in = inputs{tokens: [][]llm.Token{one}}
+	*in = inputs{}
+	var items service.List[json.RawMessage]
+	if one := []llm.Token(nil); json.Unmarshal(data, &one) == nil && len(one) > 0 && !hasNull(data) {
+		in.tokens = [][]llm.Token{one}
 		return nil
+	} else if err := json.Unmarshal(data, &items); err != nil || len(items) == 0 {
+		return err
 	}
-	if *in = (inputs{}); json.Unmarshal(data, &in.tokens) == nil {
-		return nil
+	if items[0][0] == '[' && !hasNull(data) {
+		return json.Unmarshal(data, &in.tokens)
 	}
-	in.tokens = nil
-	return json.Unmarshal(data, &in.texts)
+	in.texts = make([]string, len(items))
+	for i, item := range items {
+		if string(item) == "null" {
+			return &json.UnmarshalTypeError{Value: "list with null"}
+		} else if err := json.Unmarshal(item, &in.texts[i]); err != nil {
+			return err
+		}
+	}
+	return nil
 }
+
+// hasNull is for lists of numbers, in which the decoder would take null for 0.
+func hasNull(data []byte) bool { return bytes.Contains(data, []byte("null")) }
 
 func (in *inputs) len() int { return len(in.texts) + len(in.tokens) }

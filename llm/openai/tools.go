@@ -1,104 +1,110 @@
 package openai
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"slices"
 
 	"github.com/heddle/heddle/llm"
+	"github.com/heddle/heddle/llm/internal/service"
 )
 
-type tool struct {
-	Type     string `json:"type"`
-	Function struct {
-		Name        string `json:"name"`
-		Description string `json:"description"`
-		Parameters  raw    `json:"parameters"`
-		Strict      bool   `json:"strict"`
-	} `json:"function"`
+type functionFields struct {
+	Name        string      `json:"name"`
+	Description string      `json:"description"`
+	Parameters  service.Raw `json:"parameters"`
+	Strict      bool        `json:"strict"`
 }
 
-type toolCall struct {
-	ID       string `json:"id"`
-	Function struct {
-		Name      string `json:"name"`
-		Arguments string `json:"arguments"`
-	} `json:"function"`
+func (f functionFields) tool() llm.Tool {
+	return llm.Tool{Name: f.Name, Description: f.Description, Parameters: json.RawMessage(f.Parameters), Strict: f.Strict}
 }
 
-// A toolChoice may be written as its type.
+type chatTool struct {
+	Type     string         `json:"type"`
+	Function functionFields `json:"function"`
+}
+
+func chatTools(offered []chatTool) (tools []llm.Tool, err error) {
+	for i, t := range offered {
+		if t.Type != "function" {
+			return nil, service.Invalid(fmt.Sprintf("tools[%d].type", i), "a tool's type must be function")
+		}
+		tools = append(tools, t.Function.tool())
+	}
+	return tools, nil
+}
+
+// A toolChoice may be written as its type. Chat completions nest what responses have at the top.
 type toolChoice struct {
-	Type     string `json:"type"`
-	Function struct {
+	Type string `json:"type"`
+	namingFields
+	allowingFields
+	Allowed allowingFields `json:"allowed_tools"`
+}
+
+type namingFields struct {
+	Name      string `json:"name"`
+	Namespace string `json:"namespace"`
+	Function  struct {
 		Name string `json:"name"`
 	} `json:"function"`
-	Allowed struct {
-		Mode  string          `json:"mode"`
-		Tools oneOrMore[tool] `json:"tools"`
-	} `json:"allowed_tools"`
+}
+
+func (n namingFields) name() string { return flatName(n.Namespace, cmp.Or(n.Function.Name, n.Name)) }
+
+// flatName returns the name under which the model sees a tool.
+func flatName(namespace, name string) string {
+	if namespace == "" {
+		return name
+	}
+	return namespace + "__" + name
+}
+
+type allowingFields struct {
+	Mode  string         `json:"mode"`
+	Tools []namingFields `json:"tools"`
 }
 
 func (c *toolChoice) UnmarshalJSON(data []byte) error {
 	type fields toolChoice
-	if data[0] == '{' {
-		return json.Unmarshal(data, (*fields)(c))
-	}
-	return json.Unmarshal(data, &c.Type)
+	return service.ObjectOrString(data, (*fields)(c), &c.Type)
 }
 
-// offerTools puts the request's tools, and its choice among them, in o.
-func (r *chatRequest) offerTools(o *llm.GenerateOptions) error {
-	for i, t := range r.Tools {
-		if t.Type != "function" {
-			return invalid(fmt.Sprintf("tools[%d].type", i), "a tool's type must be function")
-		}
-		f := t.Function
-		o.Tools = append(o.Tools, llm.Tool{Name: f.Name, Description: f.Description, Parameters: json.RawMessage(f.Parameters), Strict: f.Strict})
-	}
-	switch choice := r.ToolChoice; {
-	case choice.Type == "" || choice.Type == "auto":
-	case choice.Type == "none":
-		o.Tools = nil
-	case choice.Type == "required":
-		o.RequireTool = true
-	case choice.Type == "function" && choice.Function.Name != "":
-		o.ForceTool = choice.Function.Name
-	case choice.Type == "allowed_tools":
-		return choice.allow(o)
+// apply puts the choice in g, which has all the tools.
+func (c *toolChoice) apply(g *service.Generation) error {
+	switch {
+	case cmp.Or(c.Type, c.name(), "auto") == "auto":
+	case c.Type == "none":
+		g.Tools = nil
+	case c.Type == "required":
+		g.RequireTool = true
+	case (c.Type == "function" || c.Type == "custom") && c.name() != "":
+		g.ForceTool = c.name()
+	case c.Type == "allowed_tools":
+		return allow(g, cmp.Or(c.Allowed.Mode, c.Mode), slices.Concat(c.Allowed.Tools, c.Tools))
 	default:
-		return invalid("tool_choice", "tool_choice must be auto, none, required, a function by name or allowed_tools")
+		return service.Invalid("tool_choice", "tool_choice must be auto, none, required, a function by name or allowed_tools")
 	}
 	return nil
 }
 
-// allow keeps only the tools that c lists.
-func (c *toolChoice) allow(o *llm.GenerateOptions) error {
-	if o.RequireTool = c.Allowed.Mode == "required"; !o.RequireTool && c.Allowed.Mode != "auto" {
-		return invalid("tool_choice.allowed_tools.mode", "the mode must be auto or required")
+// allow keeps only the tools that are listed. One without a name is hosted, and is not among them.
+func allow(g *service.Generation, mode string, listed []namingFields) error {
+	if g.RequireTool = mode == "required"; !g.RequireTool && mode != "auto" {
+		return service.Invalid("tool_choice.allowed_tools.mode", "the mode must be auto or required")
 	}
-	allowed := map[string]bool{} // has every tool
-	for _, t := range o.Tools {
+	allowed := map[string]bool{"": false} // has every tool
+	for _, t := range g.Tools {
 		allowed[t.Name] = false
 	}
-	for _, t := range c.Allowed.Tools {
-		if _, ok := allowed[t.Function.Name]; !ok {
-			return invalid("tool_choice.allowed_tools.tools", "the function %.80q is not among the tools", t.Function.Name)
+	for _, t := range listed {
+		if _, ok := allowed[t.name()]; !ok {
+			return service.Invalid("tool_choice.allowed_tools.tools", "the function %.80q is not among the tools", t.name())
 		}
-		allowed[t.Function.Name] = true
+		allowed[t.name()] = true
 	}
-	o.Tools = slices.DeleteFunc(o.Tools, func(t llm.Tool) bool { return !allowed[t.Name] })
+	g.Tools = slices.DeleteFunc(g.Tools, func(t llm.Tool) bool { return !allowed[t.Name] })
 	return nil
-}
-
-func untilFirstCall(s stream) stream {
-	return func(yield func(llm.Piece, error) bool) {
-		for p, err := range s {
-			if len(p.ToolCalls) > 0 {
-				p.ToolCalls, p.Finish = p.ToolCalls[:1], llm.FinishToolCalls
-			}
-			if !yield(p, err) || p.Finish != "" {
-				return
-			}
-		}
-	}
 }

@@ -1,0 +1,174 @@
+package service
+
+import (
+	"cmp"
+	"iter"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/heddle/heddle/llm"
+)
+
+// A Generation is what any API's request for text comes to.
+type Generation struct {
+	Prompts []llm.Prompt
+	Choices int // for each prompt
+	// Sampling has what the client gave. It replaces those fields of GenerateOptions.
+	Sampling llm.Sampling
+	llm.GenerateOptions
+	Stream bool
+	// Keeps is set if a stream, too, keeps its whole answer until the end.
+	Keeps bool
+}
+
+// A Stream has the pieces of all choices.
+type Stream = iter.Seq2[llm.Piece, error]
+
+var efforts = []string{"none", "minimal", "low", "medium", "high", "xhigh", "max"}
+
+// SetVariable gives the chat template a variable.
+func (g *Generation) SetVariable(name string, value any) {
+	if g.Variables == nil {
+		g.Variables = map[string]any{}
+	}
+	g.Variables[name] = value
+}
+
+// SetEffort tells the template how much reasoning is wanted, unless effort is empty.
+func (g *Generation) SetEffort(param, effort string) error {
+	if effort == "" {
+		return nil
+	}
+	if !slices.Contains(efforts, effort) {
+		return Invalid(param, "%s must be one of %s", param, strings.Join(efforts, ", "))
+	}
+	g.SetVariable("reasoning_effort", effort)
+	g.SetVariable("enable_thinking", effort != "none")
+	return nil
+}
+
+// check refuses numbers outside OpenAI's ranges.
+func (g *Generation) check() error {
+	s := g.Sampling
+	outside := func(value *float32, low, high float32) bool { return value != nil && (*value < low || *value > high) }
+	switch {
+	case g.Choices < 1 || g.Choices > MaxChoices:
+		return Invalid("n", "n must be from 1 to %d", MaxChoices)
+	case len(g.Prompts) == 0 || len(g.Prompts)*g.Choices > MaxChoices:
+		return Invalid("prompt", "the number of prompts, times n, must be from 1 to %d", MaxChoices)
+	case g.TopLogProbs < 0 || g.TopLogProbs > MaxTopLogProbs:
+		return Invalid("top_logprobs", "the number of top logprobs must be from 0 to %d", MaxTopLogProbs)
+	case len(g.Stop) > maxStops:
+		return Invalid("stop", "there may be at most %d stop strings", maxStops)
+	case outside(s.Temperature, 0, 2):
+		return Invalid("temperature", "temperature must be from 0 to 2")
+	case outside(s.TopP, 0, 1):
+		return Invalid("top_p", "top_p must be from 0 to 1")
+	case outside(s.PresencePenalty, -2, 2):
+		return Invalid("presence_penalty", "presence_penalty must be from -2 to 2")
+	case outside(s.FrequencyPenalty, -2, 2):
+		return Invalid("frequency_penalty", "frequency_penalty must be from -2 to 2")
+	}
+	for _, bias := range g.LogitBias {
+		if outside(&bias, -100, 100) {
+			return Invalid("logit_bias", "a bias must be from -100 to 100")
+		}
+	}
+	return nil
+}
+
+// settle takes each setting from the client, or else from the model, or else from OpenAI.
+func (g *Generation) settle(model llm.Sampling) {
+	s := g.Sampling
+	g.Temperature = ValueOr(cmp.Or(s.Temperature, model.Temperature), 1)
+	g.TopK = max(ValueOr(cmp.Or(s.TopK, model.TopK), 0), 0)
+	g.TopP = ValueOr(cmp.Or(s.TopP, model.TopP), 1)
+	g.MinP = ValueOr(cmp.Or(s.MinP, model.MinP), 0)
+	g.PresencePenalty = ValueOr(cmp.Or(s.PresencePenalty, model.PresencePenalty), 0)
+	g.FrequencyPenalty = ValueOr(cmp.Or(s.FrequencyPenalty, model.FrequencyPenalty), 0)
+	g.RepeatPenalty = ValueOr(cmp.Or(s.RepeatPenalty, model.RepeatPenalty), 1)
+	// These zeros keep nothing, where llm's are defaults.
+	if window := cmp.Or(s.RepeatWindow, model.RepeatWindow); window != nil {
+		if g.RepeatWindow = *window; *window == 0 {
+			g.RepeatPenalty = 1
+		}
+	}
+	if g.TopP == 0 {
+		g.TopK = 1
+	}
+}
+
+// answerBytes returns the most memory that the answer can hold before it is sent.
+func (g *Generation) answerBytes(context int) (bytes int64) {
+	perToken, entries := int64(textCost), int64(1+g.TopLogProbs)
+	if g.LogProbs || g.TopLogProbs > 0 {
+		perToken += rowCost + packedCost*entries
+	}
+	for _, prompt := range g.Prompts {
+		if (g.Keeps || !g.Stream) && !g.PromptOnly {
+			bytes += int64(g.Choices) * int64(min(cmp.Or(g.MaxTokens, context), context)) * perToken
+		}
+		if g.PromptLogProbs {
+			bytes += int64(len(prompt.Tokens)) * entries * logProbCost
+		}
+	}
+	return bytes
+}
+
+// Generate has the model admit g as one call, and then sends a stream's header. It
+// keeps the report's usage and times as the pieces are read.
+func (x *Exchange) Generate(g *Generation) (Stream, error) {
+	if err := g.check(); err != nil {
+		return nil, err
+	}
+	info, decoding := x.Model.Info(), x.held
+	g.settle(info.Sampling)
+	if err := x.Hold(g.answerBytes(info.Context), "the longest answer that its max_tokens, n and logprobs allow,"); err != nil {
+		return nil, err
+	}
+	pieces, err := x.Model.Start(x.Context, g.Prompts, g.Choices, &g.GenerateOptions)
+	if err != nil {
+		return nil, err
+	}
+	x.release(decoding / 2) // the body and the prompt's text are garbage now
+	if g.Stream {
+		x.beginStream()
+	}
+	return func(yield func(llm.Piece, error) bool) {
+		report, last := x.Report, time.Time{}
+		usages := make([]llm.Usage, len(g.Prompts)*g.Choices)
+		for p, err := range pieces {
+			if err == nil {
+				// Each prompt counts once, as it does at OpenAI.
+				before := &usages[p.Choice]
+				if report.Usage.Generated += p.Usage.Generated - before.Generated; p.Choice%g.Choices == 0 {
+					report.Usage.Prompt += p.Usage.Prompt - before.Prompt
+					report.Usage.Reused += p.Usage.Reused - before.Reused
+				}
+				now := time.Now()
+				if report.FirstToken == 0 {
+					report.Queued, report.FirstToken = p.Queued, max(now.Sub(report.Start), 1)
+				}
+				if p.Choice == 0 && before.Generated > 0 {
+					report.BetweenTokens = append(report.BetweenTokens, now.Sub(last))
+				}
+				if *before = p.Usage; p.Choice == 0 {
+					last = now
+				}
+			}
+			if !yield(p, err) {
+				return
+			}
+		}
+	}, nil
+}
+
+// CountTokens returns the length of g's only prompt, a chat, which need not fit in the context.
+func (x *Exchange) CountTokens(g *Generation) (int, error) {
+	if err := x.HoldToTokenize(); err != nil {
+		return 0, err
+	}
+	tokens, err := x.Model.TokenizeChat(x.Context, g.Prompts[0].Messages, &g.GenerateOptions)
+	return len(tokens), err
+}
