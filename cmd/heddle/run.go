@@ -27,7 +27,7 @@ var runCommand = command{
 	define: func(flags *flag.FlagSet) action {
 		model := defineModel(flags, defaultModel, 0)
 		model.defineTemplate(flags)
-		prompt := flags.String("p", "", "the `prompt`; any input that is piped in follows it")
+		prompt := flags.String("p", "", "the `prompt`; any input that is piped in follows it, except with --mpi")
 		file := flags.String("f", "", "a `file` that holds the prompt, or - for standard input")
 		system := flags.String("sys", "", "the system `message`")
 		raw := flags.Bool("raw", false, "continue the prompt as it is, with no chat template")
@@ -48,7 +48,8 @@ var runCommand = command{
 				}
 				*prompt = strings.TrimSuffix(*prompt, "\n")
 			}
-			if prompted && *file != "-" && *schemaFile != "-" && model.template != "-" {
+			// A launcher gives its ranks a pipe that never ends, whatever its own input is.
+			if prompted && !model.mpi && *file != "-" && *schemaFile != "-" && model.template != "-" {
 				if *prompt, err = withPipedInput(ctx, con, *prompt); err != nil {
 					return err
 				}
