@@ -5,7 +5,6 @@ import (
 	"errors"
 	"flag"
 	"fmt"
-	"log/slog"
 
 	"github.com/heddle/heddle/backend"
 	"github.com/heddle/heddle/gguf"
@@ -47,20 +46,39 @@ func defineSizes(flags *flag.FlagSet, o *llm.Options) {
 }
 
 // with loads the model for the length of a call to use.
-func (f *modelFlags) with(ctx context.Context, con console, options llm.Options, use func(*llm.Model) error) (err error) {
+func (f *modelFlags) with(ctx context.Context, con console, options llm.Options, use func(*llm.Model) error) error {
+	return f.withOthers(ctx, con, options, nil, func(models []*llm.Model) error { return use(models[0]) })
+}
+
+// withOthers is with for the model and some others after it, on the same devices.
+func (f *modelFlags) withOthers(ctx context.Context, con console, options llm.Options, others []string, use func([]*llm.Model) error) (err error) {
+	if f.mpi && len(others) > 0 {
+		return errors.New("--mpi takes one model")
+	}
 	if f.template != "" {
 		if options.ChatTemplate, err = readFilled(ctx, con, f.template); err != nil {
 			return err
 		}
 	}
 	return f.withFile(ctx, con, options, func(file *gguf.File, options *llm.Options) error {
-		m, err := llm.Load(ctx, file, options)
+		files := []*gguf.File{file}
+		for _, name := range others {
+			file, err := (&modelFlags{model: name}).openFile(ctx, con)
+			if err != nil {
+				return err
+			}
+			defer file.Close()
+			files = append(files, file)
+		}
+		models, err := llm.LoadAll(ctx, files, options)
 		if err != nil {
 			return err
 		}
-		defer m.Close()
-		fmt.Fprintf(con.err, "%s on %s, context %d\n", printable(shorten(m.Info().Name)), describePlacement(m.Plan()), m.Info().Context)
-		return use(m)
+		for _, m := range models {
+			defer m.Close()
+			fmt.Fprintf(con.err, "%s on %s, context %d\n", printable(shorten(m.Info().Name)), describePlacement(m.Plan()), m.Info().Context)
+		}
+		return use(models)
 	})
 }
 
@@ -69,7 +87,7 @@ func (f *modelFlags) withFile(ctx context.Context, con console, options llm.Opti
 	if f.model == "" {
 		return errors.New("name a model with -m")
 	}
-	options.Logger = slog.New(slog.NewTextHandler(con.err, &slog.HandlerOptions{Level: slog.LevelWarn}))
+	options.Logger = warnings(con)
 	if f.context != 0 {
 		options.Context = f.context
 		if options.Cache != 0 {

@@ -45,6 +45,7 @@ func send(t *testing.T, method, url, body string, headers ...string) *http.Respo
 	for i := 0; i < len(headers); i += 2 {
 		request.Header.Set(headers[i], headers[i+1])
 	}
+	request.Host = request.Header.Get("Host")
 	response, err := http.DefaultClient.Do(request)
 	if err != nil {
 		t.Fatal(err)
@@ -73,13 +74,50 @@ func TestServe(t *testing.T) {
 	expect(t, send(t, "GET", url+"/v1/models/any", "", auth, key), 200, `"id":"tiny"`)
 	expect(t, send(t, "POST", url+"/v1/completions", prompt, auth, key, "Origin", "https://example.com"), 403, "cross-origin")
 	expect(t, send(t, "POST", url+"/v1/completions", prompt, auth, key), 200, `"completion_tokens":3`)
+	expect(t, send(t, "GET", url+"/v1/models", "", "X-Api-Key", "secret", "Anthropic-Version", "2023-06-01", "Host", "any.test"), 200, `"display_name":"tiny"`)
 	expect(t, send(t, "GET", url+"/metrics", "", auth, key), 200,
+		`heddle_time_between_tokens_seconds_count{model="tiny"} 2`, `heddle_queue_seconds_bucket{model="tiny",le="+Inf"} 1`, "process_cpu_seconds_total",
 		"# TYPE heddle_generated_tokens_total counter\nheddle_generated_tokens_total 3\n",
 		`heddle_http_requests_total{route="/",status="401"} 2`,
 		`heddle_http_request_duration_seconds_count{route="/v1/models/{id...}"} 1`)
+	expect(t, send(t, "POST", url+"/v1/messages", "{}", "X-Api-Key", "wrong"), 401, "authentication_error")
 	if status := stop(); status != 0 {
 		t.Errorf("exit status %d", status)
 	}
+}
+
+func TestServeKeepsOutOtherSites(t *testing.T) {
+	t.Setenv("HEDDLE_API_KEY", "")
+	url, _ := startServer(t, "--allow-host", "Proxy.test", "--allow-host", "second.test", "--allow-origin", "https://app.test")
+	for host, status := range map[string]int{
+		"localhost:8080": 200, "127.0.0.1": 200, "[::1]:80": 200, "proxy.test:443": 200, "second.test": 200,
+		"rebound.test:8080": 403, "localhost.rebound.test": 403, "127.0.0.1.rebound.test": 403,
+	} {
+		expect(t, send(t, "GET", url+"/v1/models", "", "Host", host), status, "")
+		expect(t, send(t, "GET", url+"/health", "", "Host", host), status, "")
+	}
+	for origin, statuses := range map[string][2]int{"https://app.test": {204, 200}, "https://other.test": {405, 403}} {
+		for i, method := range []string{"OPTIONS", "POST"} {
+			r := send(t, method, url+"/tokenize", `{"content":"a"}`, "Origin", origin, "Sec-Fetch-Site", "cross-site")
+			if allowed := r.Header.Get("Access-Control-Allow-Origin"); r.StatusCode != statuses[i] || (allowed != "") != (r.StatusCode < 300) {
+				t.Errorf("%s from %s: status %d, and %q is allowed", method, origin, r.StatusCode, allowed)
+			}
+		}
+	}
+	fail(t, "neither * nor a scheme and a host", "serve", "-m", tinyServedModel, "--allow-origin", "app.test")
+}
+
+func TestServeSeveralModels(t *testing.T) {
+	t.Setenv("HEDDLE_API_KEY", "")
+	const second = "synthetic:qwen3moe-tiny:q8_0"
+	url, _ := startServer(t, "-m", second, "-c", "512")
+	expect(t, send(t, "GET", url+"/v1/models", ""), 200, `"id":"`+second, `"id":"`+tinyServedModel, `"context_length":512`)
+	expect(t, send(t, "POST", url+"/v1/embeddings", `{"model":"`+second+`","input":"a"}`), 200, `"model":"`+second)
+	expect(t, send(t, "POST", url+"/v1/completions", `{"model":"`+tinyServedModel+`","prompt":"a"}`), 200, "text_completion")
+	expect(t, send(t, "POST", url+"/v1/embeddings", `{"model":"other","input":"a"}`), 404, "model_not_found")
+	expect(t, send(t, "GET", url+"/metrics", ""), 200, `heddle_generated_tokens_total{model="`+second+`"} 0`)
+	fail(t, "give each an --alias", "serve", "-m", "a/x.gguf", "-m", "b/x.gguf")
+	fail(t, "once for each model", "serve", "-m", "a.gguf", "-m", "b.gguf", "--alias", "a")
 }
 
 func TestServeStopsGracefully(t *testing.T) {
