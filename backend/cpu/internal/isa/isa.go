@@ -17,22 +17,24 @@ type Level int
 
 // The levels, slowest first for each architecture.
 const (
-	Generic Level = iota // portable Go
-	AVX2                 // with FMA and F16C
-	AVXVNNI              // AVX2 with the 256-bit dot product of Intel's desktop chips
-	AVX512               // F, BW, DQ, VL and VNNI
-	AMX                  // AVX512 with BF16, VBMI and the tiles
-	NEON                 // every arm64
-	SDOT                 // with the dot product of Armv8.2
-	I8MM                 // with that and the matrix product of Armv8.6
+	Generic    Level = iota // portable Go
+	AVX2                    // with FMA and F16C
+	AVXVNNI                 // AVX2 with the 256-bit dot product of Intel's desktop chips
+	AVX512                  // F, BW, DQ, VL and VNNI
+	AMX                     // AVX512 with BF16, VBMI and the tiles
+	AMXPrefill              // AMX, with faster products whose bits depend on the batch; only by name
+	NEON                    // every arm64
+	SDOT                    // with the dot product of Armv8.2
+	I8MM                    // with that and the matrix product of Armv8.6
 )
 
-var names = []string{"generic", "avx2", "avxvnni", "avx512", "amx", "neon", "sdot", "i8mm"}
+var names = []string{"generic", "avx2", "avxvnni", "avx512", "amx", "amx-prefill", "neon", "sdot", "i8mm"}
 
 // String returns the level's name as HEDDLE_CPU spells it.
 func (l Level) String() string { return names[l] }
 
-// Available returns the levels that this machine can run, slowest first.
+// Available returns the levels that this machine can run, slowest first. It leaves
+// out AMXPrefill, which runs wherever AMX does.
 func Available() []Level { return available(func(Level) bool { return true }) }
 
 // available is Available among the wanted levels. It asks the system for the tiles
@@ -70,8 +72,15 @@ func Choose() (Level, error) {
 	if limit < 0 {
 		return 0, fmt.Errorf("HEDDLE_CPU is %q, want one of %s", name, strings.Join(names, ", "))
 	}
-	return slices.Max(available(func(l Level) bool { return l <= limit || limit != Generic && l.Arm() != limit.Arm() })), nil
+	best := slices.Max(available(func(l Level) bool { return l <= limit || limit != Generic && l.Arm() != limit.Arm() }))
+	if best == AMX && limit == AMXPrefill {
+		return limit, nil
+	}
+	return best, nil
 }
 
 // Arm reports whether l is a level of arm64.
 func (l Level) Arm() bool { return l >= NEON }
+
+// Tiles reports whether l has the tiles of AMX.
+func (l Level) Tiles() bool { return l == AMX || l == AMXPrefill }

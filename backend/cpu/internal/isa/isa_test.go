@@ -12,6 +12,9 @@ func TestChoose(t *testing.T) {
 	if best.Arm() {
 		wants["AVX2"], wants["avx512"], wants["neon"] = best, best, NEON
 	}
+	if wants["amx-prefill"] = best; best == AMX {
+		wants["amx-prefill"] = AMXPrefill
+	}
 	for name, want := range wants {
 		t.Setenv("HEDDLE_CPU", name)
 		if got, err := Choose(); got != want || err != nil {

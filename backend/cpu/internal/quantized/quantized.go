@@ -54,7 +54,7 @@ var generated = make(map[isa.Level]map[tensor.Type]assembly)
 
 // New returns the kernels for weights whose rows have the given length.
 func New(f *block.Format, length int, level isa.Level) matrix.Kernels {
-	if level == isa.AMX {
+	if level.Tiles() {
 		level = isa.AVX512
 	}
 	l := packed.New(f, level)
