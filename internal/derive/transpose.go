@@ -94,7 +94,8 @@ func (t Transposed) strip(column, count int) *strip {
 	defer t.recent.Unlock()
 	list := t.recent.list
 	if i := slices.IndexFunc(list, func(held *strip) bool { return held.first == s.first }); i >= 0 {
-		s, list = list[i], slices.Delete(list, i, i+1)
+		s = list[i]
+		list = slices.Delete(list, i, i+1)
 	} else if len(list) > runtime.GOMAXPROCS(0) {
 		list = slices.Delete(list, 0, 1)
 	}
