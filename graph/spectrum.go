@@ -3,8 +3,6 @@ package graph
 import (
 	"fmt"
 	"math"
-
-	"github.com/heddle/heddle/tensor"
 )
 
 // maxWindow keeps the transform's matrix, which has as many elements as this squared, at 1 GiB.
@@ -24,8 +22,21 @@ func (x Value) STFT(window Value, hop int) Value {
 	frames := x.Gather(-1, starts.Unsqueeze(1).Add(samples))
 
 	// Whole turns are taken off as integers, so that no angle loses digits.
-	steps := g.Range(bins).Reshape(bins, 1, 1).Mul(samples).Rem(samples.number(n))
-	angles := steps.Cast(tensor.F32).Scale(float32(-2 * math.Pi / float64(n)))
-	spectra := frames.Linear(angles.Cos().Concat(1, angles.Sin()).Mul(window).Reshape(2*bins, n))
+	steps := g.Range(bins).Unsqueeze(1).Mul(samples).Rem(samples.number(n))
+	basis := Const(g, unitRoots(n), n, 2).Gather(0, steps).Transpose()
+	spectra := frames.Linear(basis.Mul(window).Reshape(2*bins, n))
 	return spectra.Reshape(append(x.Shape()[:x.rank()-1], frames.Size(-2), bins, 2)...)
+}
+
+// unitRoots returns the cosine and the sine of each n'th of a turn backwards. Those of
+// quarter turns are exact, so the first and last frequencies have no imaginary part.
+func unitRoots(n int) (roots []float32) {
+	for i := range n {
+		sin, cos := math.Sincos(-2 * math.Pi * float64(i) / float64(n))
+		if 4*i%n == 0 {
+			sin, cos = math.Round(sin), math.Round(cos)
+		}
+		roots = append(roots, float32(cos), float32(sin))
+	}
+	return roots
 }
