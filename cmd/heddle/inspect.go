@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"context"
 	"encoding/json"
+	"errors"
 	"flag"
 	"fmt"
 	"io"
@@ -23,7 +24,7 @@ import (
 var inspectCommand = command{
 	name:     "inspect",
 	synopsis: "FILE [--json] [--plan [flags]]",
-	summary:  "List the metadata and tensors of a GGUF file, or the memory that it needs",
+	summary:  "List the metadata and tensors of a GGUF file, or the memory that it needs; or describe an ONNX model",
 	operands: 1,
 	define: func(flags *flag.FlagSet) action {
 		asJSON := flags.Bool("json", false, "print JSON, with every value in full")
@@ -32,6 +33,12 @@ var inspectCommand = command{
 		var options llm.Options
 		defineSizes(flags, &options)
 		return func(ctx context.Context, con console, operands []string) error {
+			if isONNX(operands[0]) {
+				if *plan {
+					return errors.New("--plan is for GGUF files: an ONNX model's memory depends on its inputs")
+				}
+				return inspectONNX(ctx, con.out, operands[0], *asJSON)
+			}
 			if *plan {
 				loading.model = operands[0]
 				return loading.withFile(ctx, con, options, func(file *gguf.File, options *llm.Options) error {
