@@ -207,36 +207,33 @@ func (p *products) task(worker, item int) {
 }
 
 func (p *products) compute(space *workspace, t *tile) {
-	rows := p.multiply(space.tile, space.scratch, t.weight, t)
-	if t.activation != op.Identity {
-		all := flat(rows, t.outputs)
-		p.vec.Unary(t.activation, all, all)
-	}
-	var factors []matrix.TileRow
-	if t.factor != nil {
-		factors = p.multiply(space.factor, space.scratch, t.factor, t)
-	}
 	first, apart := t.token*t.width()+t.first, cmp.Or(t.stride, t.width())
-	if factors == nil && t.residual == nil {
-		p.vec.Copy(vec.Matrix{Data: t.out[first:], Stride: apart}, vec.Matrix{Data: flat(rows, t.outputs), Stride: matrix.TileWidth}, len(rows), t.outputs)
+	out, sums := vec.Matrix{Data: t.out[first:], Stride: apart}, p.multiply(space.tile, space.scratch, t.weight, t)
+	if t.weight.bias != nil && t.activation == op.Identity && t.factor == nil && t.residual == nil {
+		p.addBias(out, sums, t.weight, t)
 		return
 	}
-	for i := range rows {
-		start := first + i*apart
-		out, row := t.out[start:][:t.outputs], rows[i][:t.outputs]
-		switch {
-		case t.gate != nil:
-			t.gate(out, row, factors[i][:])
-		case factors != nil:
-			p.vec.Binary(op.Mul, out, row, factors[i][:])
-		default:
-			p.vec.Binary(op.Add, out, row, t.residual[start:])
+	if p.addBias(sums, sums, t.weight, t); t.activation != op.Identity {
+		p.vec.Unary(t.activation, sums.Data, sums.Data)
+	}
+	switch {
+	case t.factor != nil:
+		factors := p.multiply(space.factor, space.scratch, t.factor, t)
+		if p.addBias(factors, factors, t.factor, t); t.gate == nil {
+			p.vec.BinaryBlock(op.Mul, out, sums, factors, t.rows, t.outputs)
 		}
+		for i := 0; t.gate != nil && i < t.rows; i++ {
+			t.gate(out.Row(i, t.outputs), sums.Row(i, t.outputs), factors.Row(i, t.outputs))
+		}
+	case t.residual != nil:
+		p.vec.BinaryBlock(op.Add, out, sums, vec.Matrix{Data: t.residual[first:], Stride: apart}, t.rows, t.outputs)
+	default:
+		p.vec.Copy(out, sums, t.rows, t.outputs)
 	}
 }
 
-// multiply returns a tile of a weight's product, with the bias added.
-func (p *products) multiply(rows []matrix.TileRow, scratch []byte, w *weight, t *tile) []matrix.TileRow {
+// multiply returns a tile of a weight's product.
+func (p *products) multiply(rows []matrix.TileRow, scratch []byte, w *weight, t *tile) vec.Matrix {
 	rows = rows[:t.rows]
 	panels, token := w.panels[t.matrix*w.bytes(w.outputs)+w.bytes(t.first):], p.in.prepared(t.token)
 	if t.stride > 0 {
@@ -244,11 +241,14 @@ func (p *products) multiply(rows []matrix.TileRow, scratch []byte, w *weight, t 
 	} else {
 		w.kernels.Multiply(rows, panels[:w.bytes(t.outputs)], w.input.span(token, token+t.rows), scratch)
 	}
-	for i := 0; w.bias != nil && i < len(rows); i++ {
-		row := rows[i][:t.outputs]
-		p.vec.Binary(op.Add, row, row, w.bias[t.matrix*w.outputs+t.first+i*t.stride:])
+	return vec.Matrix{Data: flat(rows, t.outputs), Stride: matrix.TileWidth}
+}
+
+// addBias sets dst to a tile's sums plus the weight's bias, if it has one.
+func (p *products) addBias(dst, sums vec.Matrix, w *weight, t *tile) {
+	if w.bias != nil {
+		p.vec.BinaryBlock(op.Add, dst, sums, vec.Matrix{Data: w.bias[t.matrix*w.outputs+t.first:], Stride: t.stride}, t.rows, t.outputs)
 	}
-	return rows
 }
 
 // flat returns the rows as one slice, up to the last one's final output. One long

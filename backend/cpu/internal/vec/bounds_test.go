@@ -93,6 +93,9 @@ func (f *fence) tryRows(k *Kernels, n int) {
 func (f *fence) tryBlocks(k *Kernels, n int) {
 	const rows = square + 1
 	k.Copy(f.matrix(rows, n), f.matrix(rows, n), rows, n)
+	for _, function := range []op.Func{op.Add, op.Mul} {
+		k.BinaryBlock(function, f.matrix(rows, n), f.matrix(rows, n), f.matrix(rows, n), rows, n)
+	}
 	k.Transpose(f.matrix(n, rows), f.matrix(rows, n), rows, n)
 	k.Delta(f.floats(rows*n), f.floats(n), f.floats(rows), f.floats(rows), 1, 1, 1)
 	k.Finish(f.matrix(rows, n), f.matrix(rows, n), f.matrix(rows, n), rows, f.floats(n), f.floats(n), 0)

@@ -132,6 +132,12 @@ func intLessNEON(dst []float32, x []float32, y []float32)
 func intLessEqualNEON(dst []float32, x []float32, y []float32)
 
 //go:noescape
+func blockAddNEON(dst *float32, x *float32, y *float32, dstStride int, xStride int, yStride int, rows int, columns int)
+
+//go:noescape
+func blockMulNEON(dst *float32, x *float32, y *float32, dstStride int, xStride int, yStride int, rows int, columns int)
+
+//go:noescape
 func fillNEON(dst []float32, x float32)
 
 //go:noescape

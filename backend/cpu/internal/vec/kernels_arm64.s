@@ -6379,6 +6379,196 @@ done231:
 done232:
 	RET
 
+TEXT ·blockAddNEON(SB), $0-64
+	MOVD dst+0(FP), R0
+	MOVD x+8(FP), R1
+	MOVD y+16(FP), R2
+	MOVD dstStride+24(FP), R3
+	LSL $2, R3
+	MOVD xStride+32(FP), R4
+	LSL $2, R4
+	MOVD yStride+40(FP), R5
+	LSL $2, R5
+	MOVD rows+48(FP), R6
+
+row233:
+	MOVD columns+56(FP), R7
+	MOVD ZR, R8
+	MOVD R7, R7
+	SUBS $16, R7
+	BLT rest234
+
+vectors235:
+	ADD R8, R1, R17
+	FMOVQ 0(R17), F0
+	FMOVQ 16(R17), F1
+	FMOVQ 32(R17), F2
+	FMOVQ 48(R17), F3
+	ADD R8, R2, R17
+	FMOVQ 0(R17), F4
+	FMOVQ 16(R17), F5
+	FMOVQ 32(R17), F6
+	FMOVQ 48(R17), F7
+	WORD $0x4e24d400 // fadd v0.4s, v0.4s, v4.4s
+	WORD $0x4e25d421 // fadd v1.4s, v1.4s, v5.4s
+	WORD $0x4e26d442 // fadd v2.4s, v2.4s, v6.4s
+	WORD $0x4e27d463 // fadd v3.4s, v3.4s, v7.4s
+	ADD R8, R0, R17
+	FMOVQ F0, 0(R17)
+	FMOVQ F1, 16(R17)
+	FMOVQ F2, 32(R17)
+	FMOVQ F3, 48(R17)
+	ADD $64, R8, R8
+	SUBS $16, R7
+	BGE vectors235
+
+rest234:
+	ADD $16, R7, R7
+	SUBS $4, R7
+	BLT rest236
+
+vectors237:
+	ADD R8, R1, R17
+	FMOVQ 0(R17), F0
+	ADD R8, R2, R17
+	FMOVQ 0(R17), F1
+	WORD $0x4e21d400 // fadd v0.4s, v0.4s, v1.4s
+	ADD R8, R0, R17
+	FMOVQ F0, 0(R17)
+	ADD $16, R8, R8
+	SUBS $4, R7
+	BGE vectors237
+
+rest236:
+	ADD $4, R7, R7
+	TBZ $1, R7, done238
+	MOVD $-1, R17
+	FMOVD R17, F0
+	ADD R8, R1, R17
+	FMOVD 0(R17), F0
+	ADD R8, R2, R17
+	FMOVD 0(R17), F1
+	WORD $0x4e21d400 // fadd v0.4s, v0.4s, v1.4s
+	ADD R8, R0, R17
+	FMOVD F0, 0(R17)
+	ADD $8, R8, R8
+
+done238:
+	TBZ $0, R7, done239
+	MOVD $4294967295, R17
+	FMOVD R17, F0
+	ADD R8, R1, R17
+	FMOVS 0(R17), F0
+	ADD R8, R2, R17
+	FMOVS 0(R17), F1
+	WORD $0x4e21d400 // fadd v0.4s, v0.4s, v1.4s
+	ADD R8, R0, R17
+	FMOVS F0, 0(R17)
+	ADD $4, R8, R8
+
+done239:
+	ADD R3, R0
+	ADD R4, R1
+	ADD R5, R2
+	SUBS $1, R6
+	BNE row233
+	RET
+
+TEXT ·blockMulNEON(SB), $0-64
+	MOVD dst+0(FP), R0
+	MOVD x+8(FP), R1
+	MOVD y+16(FP), R2
+	MOVD dstStride+24(FP), R3
+	LSL $2, R3
+	MOVD xStride+32(FP), R4
+	LSL $2, R4
+	MOVD yStride+40(FP), R5
+	LSL $2, R5
+	MOVD rows+48(FP), R6
+
+row240:
+	MOVD columns+56(FP), R7
+	MOVD ZR, R8
+	MOVD R7, R7
+	SUBS $16, R7
+	BLT rest241
+
+vectors242:
+	ADD R8, R1, R17
+	FMOVQ 0(R17), F0
+	FMOVQ 16(R17), F1
+	FMOVQ 32(R17), F2
+	FMOVQ 48(R17), F3
+	ADD R8, R2, R17
+	FMOVQ 0(R17), F4
+	FMOVQ 16(R17), F5
+	FMOVQ 32(R17), F6
+	FMOVQ 48(R17), F7
+	WORD $0x6e24dc00 // fmul v0.4s, v0.4s, v4.4s
+	WORD $0x6e25dc21 // fmul v1.4s, v1.4s, v5.4s
+	WORD $0x6e26dc42 // fmul v2.4s, v2.4s, v6.4s
+	WORD $0x6e27dc63 // fmul v3.4s, v3.4s, v7.4s
+	ADD R8, R0, R17
+	FMOVQ F0, 0(R17)
+	FMOVQ F1, 16(R17)
+	FMOVQ F2, 32(R17)
+	FMOVQ F3, 48(R17)
+	ADD $64, R8, R8
+	SUBS $16, R7
+	BGE vectors242
+
+rest241:
+	ADD $16, R7, R7
+	SUBS $4, R7
+	BLT rest243
+
+vectors244:
+	ADD R8, R1, R17
+	FMOVQ 0(R17), F0
+	ADD R8, R2, R17
+	FMOVQ 0(R17), F1
+	WORD $0x6e21dc00 // fmul v0.4s, v0.4s, v1.4s
+	ADD R8, R0, R17
+	FMOVQ F0, 0(R17)
+	ADD $16, R8, R8
+	SUBS $4, R7
+	BGE vectors244
+
+rest243:
+	ADD $4, R7, R7
+	TBZ $1, R7, done245
+	MOVD $-1, R17
+	FMOVD R17, F0
+	ADD R8, R1, R17
+	FMOVD 0(R17), F0
+	ADD R8, R2, R17
+	FMOVD 0(R17), F1
+	WORD $0x6e21dc00 // fmul v0.4s, v0.4s, v1.4s
+	ADD R8, R0, R17
+	FMOVD F0, 0(R17)
+	ADD $8, R8, R8
+
+done245:
+	TBZ $0, R7, done246
+	MOVD $4294967295, R17
+	FMOVD R17, F0
+	ADD R8, R1, R17
+	FMOVS 0(R17), F0
+	ADD R8, R2, R17
+	FMOVS 0(R17), F1
+	WORD $0x6e21dc00 // fmul v0.4s, v0.4s, v1.4s
+	ADD R8, R0, R17
+	FMOVS F0, 0(R17)
+	ADD $4, R8, R8
+
+done246:
+	ADD R3, R0
+	ADD R4, R1
+	ADD R5, R2
+	SUBS $1, R6
+	BNE row240
+	RET
+
 TEXT ·fillNEON(SB), $0-28
 	MOVD dst_base+0(FP), R0
 	FMOVS x+24(FP), F0
@@ -6387,9 +6577,9 @@ TEXT ·fillNEON(SB), $0-28
 	MOVD ZR, R2
 	MOVD R1, R1
 	SUBS $16, R1
-	BLT rest233
+	BLT rest247
 
-vectors234:
+vectors248:
 	ADD R2, R0, R17
 	FMOVQ F0, 0(R17)
 	FMOVQ F0, 16(R17)
@@ -6397,38 +6587,38 @@ vectors234:
 	FMOVQ F0, 48(R17)
 	ADD $64, R2, R2
 	SUBS $16, R1
-	BGE vectors234
+	BGE vectors248
 
-rest233:
+rest247:
 	ADD $16, R1, R1
 	SUBS $4, R1
-	BLT rest235
+	BLT rest249
 
-vectors236:
+vectors250:
 	ADD R2, R0, R17
 	FMOVQ F0, 0(R17)
 	ADD $16, R2, R2
 	SUBS $4, R1
-	BGE vectors236
+	BGE vectors250
 
-rest235:
+rest249:
 	ADD $4, R1, R1
-	TBZ $1, R1, done237
+	TBZ $1, R1, done251
 	MOVD $-1, R17
 	FMOVD R17, F1
 	ADD R2, R0, R17
 	FMOVD F0, 0(R17)
 	ADD $8, R2, R2
 
-done237:
-	TBZ $0, R1, done238
+done251:
+	TBZ $0, R1, done252
 	MOVD $4294967295, R17
 	FMOVD R17, F1
 	ADD R2, R0, R17
 	FMOVS F0, 0(R17)
 	ADD $4, R2, R2
 
-done238:
+done252:
 	RET
 
 TEXT ·narrowNEON(SB), $0-48
@@ -6442,9 +6632,9 @@ TEXT ·narrowNEON(SB), $0-48
 	MOVD ZR, R3
 	MOVD R2, R2
 	SUBS $4, R2
-	BLT rest239
+	BLT rest253
 
-vectors240:
+vectors254:
 	ADD R3, R1, R17
 	FMOVQ 0(R17), F2
 	WORD $0x4e22f402 // fmax v2.4s, v0.4s, v2.4s
@@ -6454,11 +6644,11 @@ vectors240:
 	FMOVD F2, (R17)
 	ADD $16, R3, R3
 	SUBS $4, R2
-	BGE vectors240
+	BGE vectors254
 
-rest239:
+rest253:
 	ADD $4, R2, R2
-	TBZ $1, R2, done241
+	TBZ $1, R2, done255
 	MOVD $-1, R17
 	FMOVD R17, F2
 	ADD R3, R1, R17
@@ -6470,8 +6660,8 @@ rest239:
 	FMOVS F2, (R17)
 	ADD $8, R3, R3
 
-done241:
-	TBZ $0, R2, done242
+done255:
+	TBZ $0, R2, done256
 	MOVD $4294967295, R17
 	FMOVD R17, F2
 	ADD R3, R1, R17
@@ -6483,7 +6673,7 @@ done241:
 	FMOVS F0, (R17)
 	ADD $4, R3, R3
 
-done242:
+done256:
 	RET
 
 TEXT ·gateClampedNEON(SB), $0-80
@@ -6518,9 +6708,9 @@ TEXT ·gateClampedNEON(SB), $0-80
 	MOVD ZR, R4
 	MOVD R3, R3
 	SUBS $16, R3
-	BLT rest243
+	BLT rest257
 
-vectors244:
+vectors258:
 	FMOVS limit+76(FP), F12
 	WORD $0x4e04058c // dup v12.4s, v12.s[0]
 	ADD R4, R1, R17
@@ -6652,14 +6842,14 @@ vectors244:
 	FMOVQ F15, 48(R17)
 	ADD $64, R4, R4
 	SUBS $16, R3
-	BGE vectors244
+	BGE vectors258
 
-rest243:
+rest257:
 	ADD $16, R3, R3
 	SUBS $4, R3
-	BLT rest245
+	BLT rest259
 
-vectors246:
+vectors260:
 	FMOVS limit+76(FP), F12
 	WORD $0x4e04058c // dup v12.4s, v12.s[0]
 	ADD R4, R1, R17
@@ -6701,11 +6891,11 @@ vectors246:
 	FMOVQ F14, 0(R17)
 	ADD $16, R4, R4
 	SUBS $4, R3
-	BGE vectors246
+	BGE vectors260
 
-rest245:
+rest259:
 	ADD $4, R3, R3
-	TBZ $1, R3, done247
+	TBZ $1, R3, done261
 	MOVD $-1, R17
 	FMOVD R17, F12
 	FMOVS limit+76(FP), F12
@@ -6749,8 +6939,8 @@ rest245:
 	FMOVD F14, 0(R17)
 	ADD $8, R4, R4
 
-done247:
-	TBZ $0, R3, done248
+done261:
+	TBZ $0, R3, done262
 	MOVD $4294967295, R17
 	FMOVD R17, F12
 	FMOVS limit+76(FP), F12
@@ -6789,7 +6979,7 @@ done247:
 	FMOVS F2, 0(R17)
 	ADD $4, R4, R4
 
-done248:
+done262:
 	RET
 
 TEXT ·whereNEON(SB), $0-96
@@ -6803,9 +6993,9 @@ TEXT ·whereNEON(SB), $0-96
 	MOVD ZR, R5
 	MOVD R4, R4
 	SUBS $16, R4
-	BLT rest249
+	BLT rest263
 
-vectors250:
+vectors264:
 	ADD R5, R1, R17
 	FMOVQ 0(R17), F1
 	FMOVQ 16(R17), F2
@@ -6836,14 +7026,14 @@ vectors250:
 	FMOVQ F4, 48(R17)
 	ADD $64, R5, R5
 	SUBS $16, R4
-	BGE vectors250
+	BGE vectors264
 
-rest249:
+rest263:
 	ADD $16, R4, R4
 	SUBS $4, R4
-	BLT rest251
+	BLT rest265
 
-vectors252:
+vectors266:
 	ADD R5, R1, R17
 	FMOVQ 0(R17), F1
 	WORD $0x6ea18c01 // cmeq v1.4s, v0.4s, v1.4s
@@ -6856,11 +7046,11 @@ vectors252:
 	FMOVQ F1, 0(R17)
 	ADD $16, R5, R5
 	SUBS $4, R4
-	BGE vectors252
+	BGE vectors266
 
-rest251:
+rest265:
 	ADD $4, R4, R4
-	TBZ $1, R4, done253
+	TBZ $1, R4, done267
 	MOVD $-1, R17
 	FMOVD R17, F1
 	ADD R5, R1, R17
@@ -6875,8 +7065,8 @@ rest251:
 	FMOVD F1, 0(R17)
 	ADD $8, R5, R5
 
-done253:
-	TBZ $0, R4, done254
+done267:
+	TBZ $0, R4, done268
 	MOVD $4294967295, R17
 	FMOVD R17, F1
 	ADD R5, R1, R17
@@ -6891,7 +7081,7 @@ done253:
 	FMOVS F0, 0(R17)
 	ADD $4, R5, R5
 
-done254:
+done268:
 	RET
 
 TEXT ·sumNEON(SB), $0-28
@@ -6906,9 +7096,9 @@ TEXT ·sumNEON(SB), $0-28
 	MOVD ZR, R2
 	MOVD R1, R1
 	SUBS $16, R1
-	BLT rest255
+	BLT rest269
 
-vectors256:
+vectors270:
 	ADD R2, R0, R17
 	FMOVQ 0(R17), F5
 	FMOVQ 16(R17), F6
@@ -6924,25 +7114,25 @@ vectors256:
 	VMOV V8.B16, V4.B16
 	ADD $64, R2, R2
 	SUBS $16, R1
-	BGE vectors256
+	BGE vectors270
 
-rest255:
+rest269:
 	ADD $16, R1, R1
 	SUBS $4, R1
-	BLT rest257
+	BLT rest271
 
-vectors258:
+vectors272:
 	ADD R2, R0, R17
 	FMOVQ 0(R17), F5
 	WORD $0x4e25d425 // fadd v5.4s, v1.4s, v5.4s
 	VMOV V5.B16, V1.B16
 	ADD $16, R2, R2
 	SUBS $4, R1
-	BGE vectors258
+	BGE vectors272
 
-rest257:
+rest271:
 	ADD $4, R1, R1
-	TBZ $1, R1, done259
+	TBZ $1, R1, done273
 	MOVD $-1, R17
 	FMOVD R17, F5
 	ADD R2, R0, R17
@@ -6952,8 +7142,8 @@ rest257:
 	VMOV V5.B16, V1.B16
 	ADD $8, R2, R2
 
-done259:
-	TBZ $0, R1, done260
+done273:
+	TBZ $0, R1, done274
 	MOVD $4294967295, R17
 	FMOVD R17, F5
 	ADD R2, R0, R17
@@ -6963,7 +7153,7 @@ done259:
 	VMOV V0.B16, V1.B16
 	ADD $4, R2, R2
 
-done260:
+done274:
 	WORD $0x4e23d420 // fadd v0.4s, v1.4s, v3.4s
 	WORD $0x4e24d441 // fadd v1.4s, v2.4s, v4.4s
 	WORD $0x4e21d400 // fadd v0.4s, v0.4s, v1.4s
@@ -6986,9 +7176,9 @@ TEXT ·greatestNEON(SB), $0-28
 	MOVD ZR, R2
 	MOVD R1, R1
 	SUBS $16, R1
-	BLT rest261
+	BLT rest275
 
-vectors262:
+vectors276:
 	ADD R2, R0, R17
 	FMOVQ 0(R17), F5
 	FMOVQ 16(R17), F6
@@ -7004,25 +7194,25 @@ vectors262:
 	VMOV V8.B16, V4.B16
 	ADD $64, R2, R2
 	SUBS $16, R1
-	BGE vectors262
+	BGE vectors276
 
-rest261:
+rest275:
 	ADD $16, R1, R1
 	SUBS $4, R1
-	BLT rest263
+	BLT rest277
 
-vectors264:
+vectors278:
 	ADD R2, R0, R17
 	FMOVQ 0(R17), F5
 	WORD $0x4e25f425 // fmax v5.4s, v1.4s, v5.4s
 	VMOV V5.B16, V1.B16
 	ADD $16, R2, R2
 	SUBS $4, R1
-	BGE vectors264
+	BGE vectors278
 
-rest263:
+rest277:
 	ADD $4, R1, R1
-	TBZ $1, R1, done265
+	TBZ $1, R1, done279
 	MOVD $-1, R17
 	FMOVD R17, F5
 	ADD R2, R0, R17
@@ -7032,8 +7222,8 @@ rest263:
 	VMOV V5.B16, V1.B16
 	ADD $8, R2, R2
 
-done265:
-	TBZ $0, R1, done266
+done279:
+	TBZ $0, R1, done280
 	MOVD $4294967295, R17
 	FMOVD R17, F5
 	ADD R2, R0, R17
@@ -7043,7 +7233,7 @@ done265:
 	VMOV V0.B16, V1.B16
 	ADD $4, R2, R2
 
-done266:
+done280:
 	WORD $0x4e23f420 // fmax v0.4s, v1.4s, v3.4s
 	WORD $0x4e24f441 // fmax v1.4s, v2.4s, v4.4s
 	WORD $0x4e21f400 // fmax v0.4s, v0.4s, v1.4s
@@ -7066,9 +7256,9 @@ TEXT ·leastNEON(SB), $0-28
 	MOVD ZR, R2
 	MOVD R1, R1
 	SUBS $16, R1
-	BLT rest267
+	BLT rest281
 
-vectors268:
+vectors282:
 	ADD R2, R0, R17
 	FMOVQ 0(R17), F5
 	FMOVQ 16(R17), F6
@@ -7084,25 +7274,25 @@ vectors268:
 	VMOV V8.B16, V4.B16
 	ADD $64, R2, R2
 	SUBS $16, R1
-	BGE vectors268
+	BGE vectors282
 
-rest267:
+rest281:
 	ADD $16, R1, R1
 	SUBS $4, R1
-	BLT rest269
+	BLT rest283
 
-vectors270:
+vectors284:
 	ADD R2, R0, R17
 	FMOVQ 0(R17), F5
 	WORD $0x4ea5f425 // fmin v5.4s, v1.4s, v5.4s
 	VMOV V5.B16, V1.B16
 	ADD $16, R2, R2
 	SUBS $4, R1
-	BGE vectors270
+	BGE vectors284
 
-rest269:
+rest283:
 	ADD $4, R1, R1
-	TBZ $1, R1, done271
+	TBZ $1, R1, done285
 	MOVD $-1, R17
 	FMOVD R17, F5
 	ADD R2, R0, R17
@@ -7112,8 +7302,8 @@ rest269:
 	VMOV V5.B16, V1.B16
 	ADD $8, R2, R2
 
-done271:
-	TBZ $0, R1, done272
+done285:
+	TBZ $0, R1, done286
 	MOVD $4294967295, R17
 	FMOVD R17, F5
 	ADD R2, R0, R17
@@ -7123,7 +7313,7 @@ done271:
 	VMOV V0.B16, V1.B16
 	ADD $4, R2, R2
 
-done272:
+done286:
 	WORD $0x4ea3f420 // fmin v0.4s, v1.4s, v3.4s
 	WORD $0x4ea4f441 // fmin v1.4s, v2.4s, v4.4s
 	WORD $0x4ea1f400 // fmin v0.4s, v0.4s, v1.4s
@@ -7148,9 +7338,9 @@ TEXT ·squaresNEON(SB), $0-36
 	MOVD ZR, R2
 	MOVD R1, R1
 	SUBS $16, R1
-	BLT rest273
+	BLT rest287
 
-vectors274:
+vectors288:
 	ADD R2, R0, R17
 	FMOVQ 0(R17), F6
 	FMOVQ 16(R17), F7
@@ -7174,14 +7364,14 @@ vectors274:
 	VMOV V9.B16, V5.B16
 	ADD $64, R2, R2
 	SUBS $16, R1
-	BGE vectors274
+	BGE vectors288
 
-rest273:
+rest287:
 	ADD $16, R1, R1
 	SUBS $4, R1
-	BLT rest275
+	BLT rest289
 
-vectors276:
+vectors290:
 	ADD R2, R0, R17
 	FMOVQ 0(R17), F6
 	WORD $0x4ea1d4c6 // fsub v6.4s, v6.4s, v1.4s
@@ -7190,11 +7380,11 @@ vectors276:
 	VMOV V6.B16, V2.B16
 	ADD $16, R2, R2
 	SUBS $4, R1
-	BGE vectors276
+	BGE vectors290
 
-rest275:
+rest289:
 	ADD $4, R1, R1
-	TBZ $1, R1, done277
+	TBZ $1, R1, done291
 	MOVD $-1, R17
 	FMOVD R17, F6
 	ADD R2, R0, R17
@@ -7206,8 +7396,8 @@ rest275:
 	VMOV V6.B16, V2.B16
 	ADD $8, R2, R2
 
-done277:
-	TBZ $0, R1, done278
+done291:
+	TBZ $0, R1, done292
 	MOVD $4294967295, R17
 	FMOVD R17, F6
 	ADD R2, R0, R17
@@ -7219,7 +7409,7 @@ done277:
 	VMOV V0.B16, V2.B16
 	ADD $4, R2, R2
 
-done278:
+done292:
 	WORD $0x4e24d440 // fadd v0.4s, v2.4s, v4.4s
 	WORD $0x4e25d461 // fadd v1.4s, v3.4s, v5.4s
 	WORD $0x4e21d400 // fadd v0.4s, v0.4s, v1.4s
@@ -7243,9 +7433,9 @@ TEXT ·dotNEON(SB), $0-52
 	MOVD ZR, R3
 	MOVD R2, R2
 	SUBS $16, R2
-	BLT rest279
+	BLT rest293
 
-vectors280:
+vectors294:
 	ADD R3, R0, R17
 	FMOVQ 0(R17), F5
 	FMOVQ 16(R17), F6
@@ -7270,14 +7460,14 @@ vectors280:
 	VMOV V8.B16, V4.B16
 	ADD $64, R3, R3
 	SUBS $16, R2
-	BGE vectors280
+	BGE vectors294
 
-rest279:
+rest293:
 	ADD $16, R2, R2
 	SUBS $4, R2
-	BLT rest281
+	BLT rest295
 
-vectors282:
+vectors296:
 	ADD R3, R0, R17
 	FMOVQ 0(R17), F5
 	ADD R3, R1, R17
@@ -7287,11 +7477,11 @@ vectors282:
 	VMOV V5.B16, V1.B16
 	ADD $16, R3, R3
 	SUBS $4, R2
-	BGE vectors282
+	BGE vectors296
 
-rest281:
+rest295:
 	ADD $4, R2, R2
-	TBZ $1, R2, done283
+	TBZ $1, R2, done297
 	MOVD $-1, R17
 	FMOVD R17, F5
 	ADD R3, R0, R17
@@ -7304,8 +7494,8 @@ rest281:
 	VMOV V5.B16, V1.B16
 	ADD $8, R3, R3
 
-done283:
-	TBZ $0, R2, done284
+done297:
+	TBZ $0, R2, done298
 	MOVD $4294967295, R17
 	FMOVD R17, F5
 	ADD R3, R0, R17
@@ -7318,7 +7508,7 @@ done283:
 	VMOV V0.B16, V1.B16
 	ADD $4, R3, R3
 
-done284:
+done298:
 	WORD $0x4e23d420 // fadd v0.4s, v1.4s, v3.4s
 	WORD $0x4e24d441 // fadd v1.4s, v2.4s, v4.4s
 	WORD $0x4e21d400 // fadd v0.4s, v0.4s, v1.4s
@@ -7361,9 +7551,9 @@ TEXT ·expSumNEON(SB), $0-60
 	MOVD ZR, R3
 	MOVD R2, R2
 	SUBS $16, R2
-	BLT rest285
+	BLT rest299
 
-vectors286:
+vectors300:
 	ADD R3, R1, R17
 	FMOVQ 0(R17), F13
 	FMOVQ 16(R17), F14
@@ -7457,14 +7647,14 @@ vectors286:
 	VMOV V13.B16, V12.B16
 	ADD $64, R3, R3
 	SUBS $16, R2
-	BGE vectors286
+	BGE vectors300
 
-rest285:
+rest299:
 	ADD $16, R2, R2
 	SUBS $4, R2
-	BLT rest287
+	BLT rest301
 
-vectors288:
+vectors302:
 	ADD R3, R1, R17
 	FMOVQ 0(R17), F13
 	WORD $0x4eabd5ad // fsub v13.4s, v13.4s, v11.4s
@@ -7492,11 +7682,11 @@ vectors288:
 	VMOV V13.B16, V12.B16
 	ADD $16, R3, R3
 	SUBS $4, R2
-	BGE vectors288
+	BGE vectors302
 
-rest287:
+rest301:
 	ADD $4, R2, R2
-	TBZ $1, R2, done289
+	TBZ $1, R2, done303
 	MOVD $-1, R17
 	FMOVD R17, F13
 	ADD R3, R1, R17
@@ -7527,8 +7717,8 @@ rest287:
 	VMOV V13.B16, V12.B16
 	ADD $8, R3, R3
 
-done289:
-	TBZ $0, R2, done290
+done303:
+	TBZ $0, R2, done304
 	MOVD $4294967295, R17
 	FMOVD R17, F13
 	ADD R3, R1, R17
@@ -7553,7 +7743,7 @@ done289:
 	VMOV V0.B16, V12.B16
 	ADD $4, R3, R3
 
-done290:
+done304:
 	WORD $0x6e0c4180 // ext v0.16b, v12.16b, v12.16b, #8
 	WORD $0x4e20d580 // fadd v0.4s, v12.4s, v0.4s
 	WORD $0x4ea00801 // rev64 v1.4s, v0.4s
@@ -7574,9 +7764,9 @@ TEXT ·affineNEON(SB), $0-60
 	MOVD ZR, R3
 	MOVD R2, R2
 	SUBS $16, R2
-	BLT rest291
+	BLT rest305
 
-vectors292:
+vectors306:
 	ADD R3, R1, R17
 	FMOVQ 0(R17), F3
 	FMOVQ 16(R17), F4
@@ -7601,14 +7791,14 @@ vectors292:
 	FMOVQ F5, 48(R17)
 	ADD $64, R3, R3
 	SUBS $16, R2
-	BGE vectors292
+	BGE vectors306
 
-rest291:
+rest305:
 	ADD $16, R2, R2
 	SUBS $4, R2
-	BLT rest293
+	BLT rest307
 
-vectors294:
+vectors308:
 	ADD R3, R1, R17
 	FMOVQ 0(R17), F3
 	WORD $0x4ea0d463 // fsub v3.4s, v3.4s, v0.4s
@@ -7618,11 +7808,11 @@ vectors294:
 	FMOVQ F4, 0(R17)
 	ADD $16, R3, R3
 	SUBS $4, R2
-	BGE vectors294
+	BGE vectors308
 
-rest293:
+rest307:
 	ADD $4, R2, R2
-	TBZ $1, R2, done295
+	TBZ $1, R2, done309
 	MOVD $-1, R17
 	FMOVD R17, F3
 	ADD R3, R1, R17
@@ -7634,8 +7824,8 @@ rest293:
 	FMOVD F4, 0(R17)
 	ADD $8, R3, R3
 
-done295:
-	TBZ $0, R2, done296
+done309:
+	TBZ $0, R2, done310
 	MOVD $4294967295, R17
 	FMOVD R17, F3
 	ADD R3, R1, R17
@@ -7646,7 +7836,7 @@ done295:
 	FMOVS F2, 0(R17)
 	ADD $4, R3, R3
 
-done296:
+done310:
 	RET
 
 TEXT ·weighNEON(SB), $0-76
@@ -7659,9 +7849,9 @@ TEXT ·weighNEON(SB), $0-76
 	MOVD ZR, R4
 	MOVD R3, R3
 	SUBS $16, R3
-	BLT rest297
+	BLT rest311
 
-vectors298:
+vectors312:
 	ADD R4, R1, R17
 	FMOVQ 0(R17), F1
 	FMOVQ 16(R17), F2
@@ -7687,14 +7877,14 @@ vectors298:
 	FMOVQ F4, 48(R17)
 	ADD $64, R4, R4
 	SUBS $16, R3
-	BGE vectors298
+	BGE vectors312
 
-rest297:
+rest311:
 	ADD $16, R3, R3
 	SUBS $4, R3
-	BLT rest299
+	BLT rest313
 
-vectors300:
+vectors314:
 	ADD R4, R1, R17
 	FMOVQ 0(R17), F1
 	WORD $0x6e20dc21 // fmul v1.4s, v1.4s, v0.4s
@@ -7705,11 +7895,11 @@ vectors300:
 	FMOVQ F1, 0(R17)
 	ADD $16, R4, R4
 	SUBS $4, R3
-	BGE vectors300
+	BGE vectors314
 
-rest299:
+rest313:
 	ADD $4, R3, R3
-	TBZ $1, R3, done301
+	TBZ $1, R3, done315
 	MOVD $-1, R17
 	FMOVD R17, F1
 	ADD R4, R1, R17
@@ -7722,8 +7912,8 @@ rest299:
 	FMOVD F1, 0(R17)
 	ADD $8, R4, R4
 
-done301:
-	TBZ $0, R3, done302
+done315:
+	TBZ $0, R3, done316
 	MOVD $4294967295, R17
 	FMOVD R17, F1
 	ADD R4, R1, R17
@@ -7736,7 +7926,7 @@ done301:
 	FMOVS F0, 0(R17)
 	ADD $4, R4, R4
 
-done302:
+done316:
 	RET
 
 TEXT ·mulAddNEON(SB), $0-96
@@ -7748,9 +7938,9 @@ TEXT ·mulAddNEON(SB), $0-96
 	MOVD ZR, R5
 	MOVD R4, R4
 	SUBS $16, R4
-	BLT rest303
+	BLT rest317
 
-vectors304:
+vectors318:
 	ADD R5, R1, R17
 	FMOVQ 0(R17), F0
 	FMOVQ 16(R17), F1
@@ -7777,14 +7967,14 @@ vectors304:
 	FMOVQ F11, 48(R17)
 	ADD $64, R5, R5
 	SUBS $16, R4
-	BGE vectors304
+	BGE vectors318
 
-rest303:
+rest317:
 	ADD $16, R4, R4
 	SUBS $4, R4
-	BLT rest305
+	BLT rest319
 
-vectors306:
+vectors320:
 	ADD R5, R1, R17
 	FMOVQ 0(R17), F0
 	ADD R5, R2, R17
@@ -7796,11 +7986,11 @@ vectors306:
 	FMOVQ F2, 0(R17)
 	ADD $16, R5, R5
 	SUBS $4, R4
-	BGE vectors306
+	BGE vectors320
 
-rest305:
+rest319:
 	ADD $4, R4, R4
-	TBZ $1, R4, done307
+	TBZ $1, R4, done321
 	MOVD $-1, R17
 	FMOVD R17, F0
 	ADD R5, R1, R17
@@ -7814,8 +8004,8 @@ rest305:
 	FMOVD F2, 0(R17)
 	ADD $8, R5, R5
 
-done307:
-	TBZ $0, R4, done308
+done321:
+	TBZ $0, R4, done322
 	MOVD $4294967295, R17
 	FMOVD R17, F0
 	ADD R5, R1, R17
@@ -7829,7 +8019,7 @@ done307:
 	FMOVS F2, 0(R17)
 	ADD $4, R5, R5
 
-done308:
+done322:
 	RET
 
 TEXT ·mixNEON(SB), $0-80
@@ -7844,9 +8034,9 @@ TEXT ·mixNEON(SB), $0-80
 	MOVD ZR, R4
 	MOVD R3, R3
 	SUBS $16, R3
-	BLT rest309
+	BLT rest323
 
-vectors310:
+vectors324:
 	ADD R4, R1, R17
 	FMOVQ 0(R17), F2
 	FMOVQ 16(R17), F3
@@ -7872,14 +8062,14 @@ vectors310:
 	FMOVQ F5, 48(R17)
 	ADD $64, R4, R4
 	SUBS $16, R3
-	BGE vectors310
+	BGE vectors324
 
-rest309:
+rest323:
 	ADD $16, R3, R3
 	SUBS $4, R3
-	BLT rest311
+	BLT rest325
 
-vectors312:
+vectors326:
 	ADD R4, R1, R17
 	FMOVQ 0(R17), F2
 	WORD $0x6e20dc42 // fmul v2.4s, v2.4s, v0.4s
@@ -7890,11 +8080,11 @@ vectors312:
 	FMOVQ F2, 0(R17)
 	ADD $16, R4, R4
 	SUBS $4, R3
-	BGE vectors312
+	BGE vectors326
 
-rest311:
+rest325:
 	ADD $4, R3, R3
-	TBZ $1, R3, done313
+	TBZ $1, R3, done327
 	MOVD $-1, R17
 	FMOVD R17, F2
 	ADD R4, R1, R17
@@ -7907,8 +8097,8 @@ rest311:
 	FMOVD F2, 0(R17)
 	ADD $8, R4, R4
 
-done313:
-	TBZ $0, R3, done314
+done327:
+	TBZ $0, R3, done328
 	MOVD $4294967295, R17
 	FMOVD R17, F2
 	ADD R4, R1, R17
@@ -7921,7 +8111,7 @@ done313:
 	FMOVS F0, 0(R17)
 	ADD $4, R4, R4
 
-done314:
+done328:
 	RET
 
 TEXT ·rotatePairsNEON(SB), $0-72
@@ -7934,9 +8124,9 @@ TEXT ·rotatePairsNEON(SB), $0-72
 	MOVD ZR, R4
 	MOVD R3, R3
 	SUBS $4, R3
-	BLT rest315
+	BLT rest329
 
-vectors316:
+vectors330:
 	ADD R4, R1, R17
 	FMOVQ 0(R17), F1
 	ADD R4, R2, R17
@@ -7951,11 +8141,11 @@ vectors316:
 	FMOVQ F2, 0(R17)
 	ADD $16, R4, R4
 	SUBS $4, R3
-	BGE vectors316
+	BGE vectors330
 
-rest315:
+rest329:
 	ADD $4, R3, R3
-	TBZ $1, R3, done317
+	TBZ $1, R3, done331
 	MOVD $-1, R17
 	FMOVD R17, F1
 	ADD R4, R1, R17
@@ -7972,8 +8162,8 @@ rest315:
 	FMOVD F2, 0(R17)
 	ADD $8, R4, R4
 
-done317:
-	TBZ $0, R3, done318
+done331:
+	TBZ $0, R3, done332
 	MOVD $4294967295, R17
 	FMOVD R17, F1
 	ADD R4, R1, R17
@@ -7990,7 +8180,7 @@ done317:
 	FMOVS F0, 0(R17)
 	ADD $4, R4, R4
 
-done318:
+done332:
 	RET
 
 TEXT ·rotateHalvesNEON(SB), $0-72
@@ -8012,9 +8202,9 @@ TEXT ·rotateHalvesNEON(SB), $0-72
 	MOVD ZR, R1
 	MOVD R0, R0
 	SUBS $4, R0
-	BLT rest319
+	BLT rest333
 
-vectors320:
+vectors334:
 	ADD R1, R4, R17
 	FMOVQ 0(R17), F1
 	ADD R1, R5, R17
@@ -8034,11 +8224,11 @@ vectors320:
 	FMOVQ F1, 0(R17)
 	ADD $16, R1, R1
 	SUBS $4, R0
-	BGE vectors320
+	BGE vectors334
 
-rest319:
+rest333:
 	ADD $4, R0, R0
-	TBZ $1, R0, done321
+	TBZ $1, R0, done335
 	MOVD $-1, R17
 	FMOVD R17, F1
 	ADD R1, R4, R17
@@ -8060,8 +8250,8 @@ rest319:
 	FMOVD F1, 0(R17)
 	ADD $8, R1, R1
 
-done321:
-	TBZ $0, R0, done322
+done335:
+	TBZ $0, R0, done336
 	MOVD $4294967295, R17
 	FMOVD R17, F1
 	ADD R1, R4, R17
@@ -8083,7 +8273,7 @@ done321:
 	FMOVS F0, 0(R17)
 	ADD $4, R1, R1
 
-done322:
+done336:
 	RET
 
 TEXT ·windowWeightedNEON(SB), $0-88
@@ -8095,14 +8285,14 @@ TEXT ·windowWeightedNEON(SB), $0-88
 	LSL $2, R2
 	MOVD pixels+24(FP), R3
 
-pixel323:
+pixel337:
 	MOVD channels+32(FP), R4
 	MOVD ZR, R5
 	MOVD R4, R4
 	SUBS $16, R4
-	BLT rest324
+	BLT rest338
 
-vectors325:
+vectors339:
 	VMOV V0.B16, V1.B16
 	VMOV V0.B16, V2.B16
 	VMOV V0.B16, V3.B16
@@ -8111,12 +8301,12 @@ vectors325:
 	MOVD weights+16(FP), R7
 	MOVD rows+40(FP), R8
 
-row326:
+row340:
 	MOVD R6, R9
 	MOVD R7, R10
 	MOVD columns+48(FP), R11
 
-tap327:
+tap341:
 	ADD R5, R9, R17
 	FMOVQ 0(R17), F5
 	FMOVQ 16(R17), F6
@@ -8143,13 +8333,13 @@ tap327:
 	ADD R12, R9
 	ADD R2, R10
 	SUBS $1, R11
-	BNE tap327
+	BNE tap341
 	MOVD rowStep+64(FP), R9
 	ADD R9, R6
 	MOVD weightRowStep+80(FP), R9
 	ADD R9, R7
 	SUBS $1, R8
-	BNE row326
+	BNE row340
 	ADD R5, R0, R17
 	FMOVQ F1, 0(R17)
 	FMOVQ F2, 16(R17)
@@ -8157,25 +8347,25 @@ tap327:
 	FMOVQ F4, 48(R17)
 	ADD $64, R5, R5
 	SUBS $16, R4
-	BGE vectors325
+	BGE vectors339
 
-rest324:
+rest338:
 	ADD $16, R4, R4
 	SUBS $4, R4
-	BLT rest328
+	BLT rest342
 
-vectors329:
+vectors343:
 	VMOV V0.B16, V1.B16
 	MOVD R1, R6
 	MOVD weights+16(FP), R7
 	MOVD rows+40(FP), R8
 
-row330:
+row344:
 	MOVD R6, R9
 	MOVD R7, R10
 	MOVD columns+48(FP), R11
 
-tap331:
+tap345:
 	ADD R5, R9, R17
 	FMOVQ 0(R17), F2
 	ADD R5, R10, R17
@@ -8187,22 +8377,22 @@ tap331:
 	ADD R12, R9
 	ADD R2, R10
 	SUBS $1, R11
-	BNE tap331
+	BNE tap345
 	MOVD rowStep+64(FP), R9
 	ADD R9, R6
 	MOVD weightRowStep+80(FP), R9
 	ADD R9, R7
 	SUBS $1, R8
-	BNE row330
+	BNE row344
 	ADD R5, R0, R17
 	FMOVQ F1, 0(R17)
 	ADD $16, R5, R5
 	SUBS $4, R4
-	BGE vectors329
+	BGE vectors343
 
-rest328:
+rest342:
 	ADD $4, R4, R4
-	TBZ $1, R4, done332
+	TBZ $1, R4, done346
 	MOVD $-1, R17
 	FMOVD R17, F1
 	VMOV V0.B16, V1.B16
@@ -8210,12 +8400,12 @@ rest328:
 	MOVD weights+16(FP), R7
 	MOVD rows+40(FP), R8
 
-row333:
+row347:
 	MOVD R6, R9
 	MOVD R7, R10
 	MOVD columns+48(FP), R11
 
-tap334:
+tap348:
 	ADD R5, R9, R17
 	FMOVD 0(R17), F2
 	ADD R5, R10, R17
@@ -8227,19 +8417,19 @@ tap334:
 	ADD R12, R9
 	ADD R2, R10
 	SUBS $1, R11
-	BNE tap334
+	BNE tap348
 	MOVD rowStep+64(FP), R9
 	ADD R9, R6
 	MOVD weightRowStep+80(FP), R9
 	ADD R9, R7
 	SUBS $1, R8
-	BNE row333
+	BNE row347
 	ADD R5, R0, R17
 	FMOVD F1, 0(R17)
 	ADD $8, R5, R5
 
-done332:
-	TBZ $0, R4, done335
+done346:
+	TBZ $0, R4, done349
 	MOVD $4294967295, R17
 	FMOVD R17, F1
 	VMOV V0.B16, V1.B16
@@ -8247,12 +8437,12 @@ done332:
 	MOVD weights+16(FP), R6
 	MOVD rows+40(FP), R7
 
-row336:
+row350:
 	MOVD R4, R8
 	MOVD R6, R9
 	MOVD columns+48(FP), R10
 
-tap337:
+tap351:
 	ADD R5, R8, R17
 	FMOVS 0(R17), F2
 	ADD R5, R9, R17
@@ -8264,23 +8454,23 @@ tap337:
 	ADD R11, R8
 	ADD R2, R9
 	SUBS $1, R10
-	BNE tap337
+	BNE tap351
 	MOVD rowStep+64(FP), R8
 	ADD R8, R4
 	MOVD weightRowStep+80(FP), R8
 	ADD R8, R6
 	SUBS $1, R7
-	BNE row336
+	BNE row350
 	ADD R5, R0, R17
 	FMOVS F1, 0(R17)
 	ADD $4, R5, R5
 
-done335:
+done349:
 	MOVD pixelStep+56(FP), R4
 	ADD R4, R1
 	ADD R2, R0
 	SUBS $1, R3
-	BNE pixel323
+	BNE pixel337
 	RET
 
 TEXT ·windowSumNEON(SB), $0-88
@@ -8292,14 +8482,14 @@ TEXT ·windowSumNEON(SB), $0-88
 	LSL $2, R2
 	MOVD pixels+24(FP), R3
 
-pixel338:
+pixel352:
 	MOVD channels+32(FP), R4
 	MOVD ZR, R5
 	MOVD R4, R4
 	SUBS $16, R4
-	BLT rest339
+	BLT rest353
 
-vectors340:
+vectors354:
 	VMOV V0.B16, V1.B16
 	VMOV V0.B16, V2.B16
 	VMOV V0.B16, V3.B16
@@ -8308,12 +8498,12 @@ vectors340:
 	MOVD weights+16(FP), R7
 	MOVD rows+40(FP), R8
 
-row341:
+row355:
 	MOVD R6, R9
 	MOVD R7, R10
 	MOVD columns+48(FP), R11
 
-tap342:
+tap356:
 	ADD R5, R9, R17
 	FMOVQ 0(R17), F5
 	FMOVQ 16(R17), F6
@@ -8331,13 +8521,13 @@ tap342:
 	ADD R12, R9
 	ADD R2, R10
 	SUBS $1, R11
-	BNE tap342
+	BNE tap356
 	MOVD rowStep+64(FP), R9
 	ADD R9, R6
 	MOVD weightRowStep+80(FP), R9
 	ADD R9, R7
 	SUBS $1, R8
-	BNE row341
+	BNE row355
 	ADD R5, R0, R17
 	FMOVQ F1, 0(R17)
 	FMOVQ F2, 16(R17)
@@ -8345,25 +8535,25 @@ tap342:
 	FMOVQ F4, 48(R17)
 	ADD $64, R5, R5
 	SUBS $16, R4
-	BGE vectors340
+	BGE vectors354
 
-rest339:
+rest353:
 	ADD $16, R4, R4
 	SUBS $4, R4
-	BLT rest343
+	BLT rest357
 
-vectors344:
+vectors358:
 	VMOV V0.B16, V1.B16
 	MOVD R1, R6
 	MOVD weights+16(FP), R7
 	MOVD rows+40(FP), R8
 
-row345:
+row359:
 	MOVD R6, R9
 	MOVD R7, R10
 	MOVD columns+48(FP), R11
 
-tap346:
+tap360:
 	ADD R5, R9, R17
 	FMOVQ 0(R17), F2
 	WORD $0x4e22d422 // fadd v2.4s, v1.4s, v2.4s
@@ -8372,22 +8562,22 @@ tap346:
 	ADD R12, R9
 	ADD R2, R10
 	SUBS $1, R11
-	BNE tap346
+	BNE tap360
 	MOVD rowStep+64(FP), R9
 	ADD R9, R6
 	MOVD weightRowStep+80(FP), R9
 	ADD R9, R7
 	SUBS $1, R8
-	BNE row345
+	BNE row359
 	ADD R5, R0, R17
 	FMOVQ F1, 0(R17)
 	ADD $16, R5, R5
 	SUBS $4, R4
-	BGE vectors344
+	BGE vectors358
 
-rest343:
+rest357:
 	ADD $4, R4, R4
-	TBZ $1, R4, done347
+	TBZ $1, R4, done361
 	MOVD $-1, R17
 	FMOVD R17, F1
 	VMOV V0.B16, V1.B16
@@ -8395,12 +8585,12 @@ rest343:
 	MOVD weights+16(FP), R7
 	MOVD rows+40(FP), R8
 
-row348:
+row362:
 	MOVD R6, R9
 	MOVD R7, R10
 	MOVD columns+48(FP), R11
 
-tap349:
+tap363:
 	ADD R5, R9, R17
 	FMOVD 0(R17), F2
 	WORD $0x4e22d422 // fadd v2.4s, v1.4s, v2.4s
@@ -8409,19 +8599,19 @@ tap349:
 	ADD R12, R9
 	ADD R2, R10
 	SUBS $1, R11
-	BNE tap349
+	BNE tap363
 	MOVD rowStep+64(FP), R9
 	ADD R9, R6
 	MOVD weightRowStep+80(FP), R9
 	ADD R9, R7
 	SUBS $1, R8
-	BNE row348
+	BNE row362
 	ADD R5, R0, R17
 	FMOVD F1, 0(R17)
 	ADD $8, R5, R5
 
-done347:
-	TBZ $0, R4, done350
+done361:
+	TBZ $0, R4, done364
 	MOVD $4294967295, R17
 	FMOVD R17, F1
 	VMOV V0.B16, V1.B16
@@ -8429,12 +8619,12 @@ done347:
 	MOVD weights+16(FP), R6
 	MOVD rows+40(FP), R7
 
-row351:
+row365:
 	MOVD R4, R8
 	MOVD R6, R9
 	MOVD columns+48(FP), R10
 
-tap352:
+tap366:
 	ADD R5, R8, R17
 	FMOVS 0(R17), F2
 	WORD $0x4e22d422 // fadd v2.4s, v1.4s, v2.4s
@@ -8443,23 +8633,23 @@ tap352:
 	ADD R11, R8
 	ADD R2, R9
 	SUBS $1, R10
-	BNE tap352
+	BNE tap366
 	MOVD rowStep+64(FP), R8
 	ADD R8, R4
 	MOVD weightRowStep+80(FP), R8
 	ADD R8, R6
 	SUBS $1, R7
-	BNE row351
+	BNE row365
 	ADD R5, R0, R17
 	FMOVS F1, 0(R17)
 	ADD $4, R5, R5
 
-done350:
+done364:
 	MOVD pixelStep+56(FP), R4
 	ADD R4, R1
 	ADD R2, R0
 	SUBS $1, R3
-	BNE pixel338
+	BNE pixel352
 	RET
 
 TEXT ·windowMaxNEON(SB), $0-88
@@ -8471,14 +8661,14 @@ TEXT ·windowMaxNEON(SB), $0-88
 	LSL $2, R2
 	MOVD pixels+24(FP), R3
 
-pixel353:
+pixel367:
 	MOVD channels+32(FP), R4
 	MOVD ZR, R5
 	MOVD R4, R4
 	SUBS $16, R4
-	BLT rest354
+	BLT rest368
 
-vectors355:
+vectors369:
 	VMOV V0.B16, V1.B16
 	VMOV V0.B16, V2.B16
 	VMOV V0.B16, V3.B16
@@ -8487,12 +8677,12 @@ vectors355:
 	MOVD weights+16(FP), R7
 	MOVD rows+40(FP), R8
 
-row356:
+row370:
 	MOVD R6, R9
 	MOVD R7, R10
 	MOVD columns+48(FP), R11
 
-tap357:
+tap371:
 	ADD R5, R9, R17
 	FMOVQ 0(R17), F5
 	FMOVQ 16(R17), F6
@@ -8510,13 +8700,13 @@ tap357:
 	ADD R12, R9
 	ADD R2, R10
 	SUBS $1, R11
-	BNE tap357
+	BNE tap371
 	MOVD rowStep+64(FP), R9
 	ADD R9, R6
 	MOVD weightRowStep+80(FP), R9
 	ADD R9, R7
 	SUBS $1, R8
-	BNE row356
+	BNE row370
 	ADD R5, R0, R17
 	FMOVQ F1, 0(R17)
 	FMOVQ F2, 16(R17)
@@ -8524,25 +8714,25 @@ tap357:
 	FMOVQ F4, 48(R17)
 	ADD $64, R5, R5
 	SUBS $16, R4
-	BGE vectors355
+	BGE vectors369
 
-rest354:
+rest368:
 	ADD $16, R4, R4
 	SUBS $4, R4
-	BLT rest358
+	BLT rest372
 
-vectors359:
+vectors373:
 	VMOV V0.B16, V1.B16
 	MOVD R1, R6
 	MOVD weights+16(FP), R7
 	MOVD rows+40(FP), R8
 
-row360:
+row374:
 	MOVD R6, R9
 	MOVD R7, R10
 	MOVD columns+48(FP), R11
 
-tap361:
+tap375:
 	ADD R5, R9, R17
 	FMOVQ 0(R17), F2
 	WORD $0x4e22f422 // fmax v2.4s, v1.4s, v2.4s
@@ -8551,22 +8741,22 @@ tap361:
 	ADD R12, R9
 	ADD R2, R10
 	SUBS $1, R11
-	BNE tap361
+	BNE tap375
 	MOVD rowStep+64(FP), R9
 	ADD R9, R6
 	MOVD weightRowStep+80(FP), R9
 	ADD R9, R7
 	SUBS $1, R8
-	BNE row360
+	BNE row374
 	ADD R5, R0, R17
 	FMOVQ F1, 0(R17)
 	ADD $16, R5, R5
 	SUBS $4, R4
-	BGE vectors359
+	BGE vectors373
 
-rest358:
+rest372:
 	ADD $4, R4, R4
-	TBZ $1, R4, done362
+	TBZ $1, R4, done376
 	MOVD $-1, R17
 	FMOVD R17, F1
 	VMOV V0.B16, V1.B16
@@ -8574,12 +8764,12 @@ rest358:
 	MOVD weights+16(FP), R7
 	MOVD rows+40(FP), R8
 
-row363:
+row377:
 	MOVD R6, R9
 	MOVD R7, R10
 	MOVD columns+48(FP), R11
 
-tap364:
+tap378:
 	ADD R5, R9, R17
 	FMOVD 0(R17), F2
 	WORD $0x4e22f422 // fmax v2.4s, v1.4s, v2.4s
@@ -8588,19 +8778,19 @@ tap364:
 	ADD R12, R9
 	ADD R2, R10
 	SUBS $1, R11
-	BNE tap364
+	BNE tap378
 	MOVD rowStep+64(FP), R9
 	ADD R9, R6
 	MOVD weightRowStep+80(FP), R9
 	ADD R9, R7
 	SUBS $1, R8
-	BNE row363
+	BNE row377
 	ADD R5, R0, R17
 	FMOVD F1, 0(R17)
 	ADD $8, R5, R5
 
-done362:
-	TBZ $0, R4, done365
+done376:
+	TBZ $0, R4, done379
 	MOVD $4294967295, R17
 	FMOVD R17, F1
 	VMOV V0.B16, V1.B16
@@ -8608,12 +8798,12 @@ done362:
 	MOVD weights+16(FP), R6
 	MOVD rows+40(FP), R7
 
-row366:
+row380:
 	MOVD R4, R8
 	MOVD R6, R9
 	MOVD columns+48(FP), R10
 
-tap367:
+tap381:
 	ADD R5, R8, R17
 	FMOVS 0(R17), F2
 	WORD $0x4e22f422 // fmax v2.4s, v1.4s, v2.4s
@@ -8622,23 +8812,23 @@ tap367:
 	ADD R11, R8
 	ADD R2, R9
 	SUBS $1, R10
-	BNE tap367
+	BNE tap381
 	MOVD rowStep+64(FP), R8
 	ADD R8, R4
 	MOVD weightRowStep+80(FP), R8
 	ADD R8, R6
 	SUBS $1, R7
-	BNE row366
+	BNE row380
 	ADD R5, R0, R17
 	FMOVS F1, 0(R17)
 	ADD $4, R5, R5
 
-done365:
+done379:
 	MOVD pixelStep+56(FP), R4
 	ADD R4, R1
 	ADD R2, R0
 	SUBS $1, R3
-	BNE pixel353
+	BNE pixel367
 	RET
 
 TEXT ·finishNEON(SB), $0-108
@@ -8657,14 +8847,14 @@ TEXT ·finishNEON(SB), $0-108
 	WORD $0x4e040400 // dup v0.4s, v0.s[0]
 	MOVD pixels+48(FP), R8
 
-pixel368:
+pixel382:
 	MOVD scale_len+64(FP), R9
 	MOVD ZR, R10
 	MOVD R9, R9
 	SUBS $16, R9
-	BLT rest369
+	BLT rest383
 
-vectors370:
+vectors384:
 	ADD R10, R1, R17
 	FMOVQ 0(R17), F1
 	FMOVQ 16(R17), F2
@@ -8708,14 +8898,14 @@ vectors370:
 	FMOVQ F4, 48(R17)
 	ADD $64, R10, R10
 	SUBS $16, R9
-	BGE vectors370
+	BGE vectors384
 
-rest369:
+rest383:
 	ADD $16, R9, R9
 	SUBS $4, R9
-	BLT rest371
+	BLT rest385
 
-vectors372:
+vectors386:
 	ADD R10, R1, R17
 	FMOVQ 0(R17), F1
 	ADD R10, R3, R17
@@ -8732,11 +8922,11 @@ vectors372:
 	FMOVQ F1, 0(R17)
 	ADD $16, R10, R10
 	SUBS $4, R9
-	BGE vectors372
+	BGE vectors386
 
-rest371:
+rest385:
 	ADD $4, R9, R9
-	TBZ $1, R9, done373
+	TBZ $1, R9, done387
 	MOVD $-1, R17
 	FMOVD R17, F1
 	ADD R10, R1, R17
@@ -8755,8 +8945,8 @@ rest371:
 	FMOVD F1, 0(R17)
 	ADD $8, R10, R10
 
-done373:
-	TBZ $0, R9, done374
+done387:
+	TBZ $0, R9, done388
 	MOVD $4294967295, R17
 	FMOVD R17, F1
 	ADD R10, R1, R17
@@ -8775,12 +8965,12 @@ done373:
 	FMOVS F1, 0(R17)
 	ADD $4, R10, R10
 
-done374:
+done388:
 	ADD R5, R0
 	ADD R6, R1
 	ADD R7, R2
 	SUBS $1, R8
-	BNE pixel368
+	BNE pixel382
 	RET
 
 TEXT ·inputTransform2NEON(SB), $272-60
@@ -8798,9 +8988,9 @@ TEXT ·inputTransform2NEON(SB), $272-60
 	MOVD ZR, R5
 	MOVD R4, R4
 	SUBS $4, R4
-	BLT rest375
+	BLT rest389
 
-vectors376:
+vectors390:
 	MOVD src+8(FP), R6
 	MOVD R6, R7
 	ADD R5, R7, R17
@@ -8981,11 +9171,11 @@ vectors376:
 	ADD R0, R6
 	ADD $16, R5, R5
 	SUBS $4, R4
-	BGE vectors376
+	BGE vectors390
 
-rest375:
+rest389:
 	ADD $4, R4, R4
-	TBZ $1, R4, done377
+	TBZ $1, R4, done391
 	MOVD $-1, R17
 	FMOVD R17, F1
 	MOVD src+8(FP), R6
@@ -9168,8 +9358,8 @@ rest375:
 	ADD R0, R6
 	ADD $8, R5, R5
 
-done377:
-	TBZ $0, R4, done378
+done391:
+	TBZ $0, R4, done392
 	MOVD $4294967295, R17
 	FMOVD R17, F1
 	MOVD src+8(FP), R4
@@ -9352,7 +9542,7 @@ done377:
 	ADD R0, R2
 	ADD $4, R5, R5
 
-done378:
+done392:
 	WORD $0x6e004001 // ext v1.16b, v0.16b, v0.16b, #8
 	WORD $0x4e21d400 // fadd v0.4s, v0.4s, v1.4s
 	WORD $0x4ea00801 // rev64 v1.4s, v0.4s
@@ -9375,9 +9565,9 @@ TEXT ·outputTransform2NEON(SB), $272-60
 	MOVD ZR, R5
 	MOVD R4, R4
 	SUBS $4, R4
-	BLT rest379
+	BLT rest393
 
-vectors380:
+vectors394:
 	MOVD src+8(FP), R6
 	MOVD R6, R7
 	ADD R5, R7, R17
@@ -9502,11 +9692,11 @@ vectors380:
 	ADD R0, R6
 	ADD $16, R5, R5
 	SUBS $4, R4
-	BGE vectors380
+	BGE vectors394
 
-rest379:
+rest393:
 	ADD $4, R4, R4
-	TBZ $1, R4, done381
+	TBZ $1, R4, done395
 	MOVD $-1, R17
 	FMOVD R17, F1
 	MOVD src+8(FP), R6
@@ -9633,8 +9823,8 @@ rest379:
 	ADD R0, R6
 	ADD $8, R5, R5
 
-done381:
-	TBZ $0, R4, done382
+done395:
+	TBZ $0, R4, done396
 	MOVD $4294967295, R17
 	FMOVD R17, F1
 	MOVD src+8(FP), R4
@@ -9761,7 +9951,7 @@ done381:
 	ADD R0, R2
 	ADD $4, R5, R5
 
-done382:
+done396:
 	WORD $0x6e004001 // ext v1.16b, v0.16b, v0.16b, #8
 	WORD $0x4e21d400 // fadd v0.4s, v0.4s, v1.4s
 	WORD $0x4ea00801 // rev64 v1.4s, v0.4s
@@ -9800,9 +9990,9 @@ TEXT ·inputTransform4NEON(SB), $592-60
 	MOVD ZR, R5
 	MOVD R4, R4
 	SUBS $4, R4
-	BLT rest383
+	BLT rest397
 
-vectors384:
+vectors398:
 	MOVD src+8(FP), R6
 	MOVD R6, R7
 	ADD R5, R7, R17
@@ -10323,11 +10513,11 @@ vectors384:
 	ADD R0, R6
 	ADD $16, R5, R5
 	SUBS $4, R4
-	BGE vectors384
+	BGE vectors398
 
-rest383:
+rest397:
 	ADD $4, R4, R4
-	TBZ $1, R4, done385
+	TBZ $1, R4, done399
 	MOVD $-1, R17
 	FMOVD R17, F9
 	MOVD src+8(FP), R6
@@ -10850,8 +11040,8 @@ rest383:
 	ADD R0, R6
 	ADD $8, R5, R5
 
-done385:
-	TBZ $0, R4, done386
+done399:
+	TBZ $0, R4, done400
 	MOVD $4294967295, R17
 	FMOVD R17, F9
 	MOVD src+8(FP), R4
@@ -11374,7 +11564,7 @@ done385:
 	ADD R0, R2
 	ADD $4, R5, R5
 
-done386:
+done400:
 	WORD $0x6e004001 // ext v1.16b, v0.16b, v0.16b, #8
 	WORD $0x4e21d400 // fadd v0.4s, v0.4s, v1.4s
 	WORD $0x4ea00801 // rev64 v1.4s, v0.4s
@@ -11409,9 +11599,9 @@ TEXT ·outputTransform4NEON(SB), $592-60
 	MOVD ZR, R5
 	MOVD R4, R4
 	SUBS $4, R4
-	BLT rest387
+	BLT rest401
 
-vectors388:
+vectors402:
 	MOVD src+8(FP), R6
 	MOVD R6, R7
 	ADD R5, R7, R17
@@ -11784,11 +11974,11 @@ vectors388:
 	ADD R0, R6
 	ADD $16, R5, R5
 	SUBS $4, R4
-	BGE vectors388
+	BGE vectors402
 
-rest387:
+rest401:
 	ADD $4, R4, R4
-	TBZ $1, R4, done389
+	TBZ $1, R4, done403
 	MOVD $-1, R17
 	FMOVD R17, F7
 	MOVD src+8(FP), R6
@@ -12163,8 +12353,8 @@ rest387:
 	ADD R0, R6
 	ADD $8, R5, R5
 
-done389:
-	TBZ $0, R4, done390
+done403:
+	TBZ $0, R4, done404
 	MOVD $4294967295, R17
 	FMOVD R17, F7
 	MOVD src+8(FP), R4
@@ -12539,7 +12729,7 @@ done389:
 	ADD R0, R2
 	ADD $4, R5, R5
 
-done390:
+done404:
 	WORD $0x6e004001 // ext v1.16b, v0.16b, v0.16b, #8
 	WORD $0x4e21d400 // fadd v0.4s, v0.4s, v1.4s
 	WORD $0x4ea00801 // rev64 v1.4s, v0.4s
@@ -12557,9 +12747,9 @@ TEXT ·deltaNEON(SB), $0-92
 	MOVD ZR, R3
 	MOVD R2, R2
 	SUBS $16, R2
-	BLT rest391
+	BLT rest405
 
-vectors392:
+vectors406:
 	VMOV V0.B16, V1.B16
 	VMOV V0.B16, V2.B16
 	VMOV V0.B16, V3.B16
@@ -12573,7 +12763,7 @@ vectors392:
 	MOVD key_base+56(FP), R6
 	MOVD key_len+64(FP), R7
 
-row393:
+row407:
 	VLD1R.P 4(R6), [V9.S4]
 	ADD R3, R5, R17
 	FMOVQ 0(R17), F10
@@ -12591,7 +12781,7 @@ row393:
 	WORD $0x4e29cda8 // fmla v8.4s, v13.4s, v9.4s
 	ADD R1, R5
 	SUBS $1, R7
-	BNE row393
+	BNE row407
 	FMOVS decay+80(FP), F9
 	WORD $0x4e040529 // dup v9.4s, v9.s[0]
 	WORD $0x6e29dc21 // fmul v1.4s, v1.4s, v9.4s
@@ -12632,7 +12822,7 @@ row393:
 	MOVD key_base+56(FP), R5
 	MOVD key_len+64(FP), R6
 
-row394:
+row408:
 	VLD1R.P 4(R5), [V5.S4]
 	ADD R3, R4, R17
 	FMOVQ 0(R17), F6
@@ -12654,17 +12844,17 @@ row394:
 	FMOVQ F10, 48(R17)
 	ADD R1, R4
 	SUBS $1, R6
-	BNE row394
+	BNE row408
 	ADD $64, R3, R3
 	SUBS $16, R2
-	BGE vectors392
+	BGE vectors406
 
-rest391:
+rest405:
 	ADD $16, R2, R2
 	SUBS $4, R2
-	BLT rest395
+	BLT rest409
 
-vectors396:
+vectors410:
 	VMOV V0.B16, V1.B16
 	VMOV V0.B16, V2.B16
 	MOVD query_base+32(FP), R4
@@ -12672,7 +12862,7 @@ vectors396:
 	MOVD key_base+56(FP), R6
 	MOVD key_len+64(FP), R7
 
-row397:
+row411:
 	VLD1R.P 4(R6), [V3.S4]
 	ADD R3, R5, R17
 	FMOVQ 0(R17), F4
@@ -12681,7 +12871,7 @@ row397:
 	WORD $0x4e23cc82 // fmla v2.4s, v4.4s, v3.4s
 	ADD R1, R5
 	SUBS $1, R7
-	BNE row397
+	BNE row411
 	FMOVS decay+80(FP), F3
 	WORD $0x4e040463 // dup v3.4s, v3.s[0]
 	WORD $0x6e23dc21 // fmul v1.4s, v1.4s, v3.4s
@@ -12701,7 +12891,7 @@ row397:
 	MOVD key_base+56(FP), R5
 	MOVD key_len+64(FP), R6
 
-row398:
+row412:
 	VLD1R.P 4(R5), [V2.S4]
 	ADD R3, R4, R17
 	FMOVQ 0(R17), F4
@@ -12711,14 +12901,14 @@ row398:
 	FMOVQ F4, 0(R17)
 	ADD R1, R4
 	SUBS $1, R6
-	BNE row398
+	BNE row412
 	ADD $16, R3, R3
 	SUBS $4, R2
-	BGE vectors396
+	BGE vectors410
 
-rest395:
+rest409:
 	ADD $4, R2, R2
-	TBZ $1, R2, done399
+	TBZ $1, R2, done413
 	MOVD $-1, R17
 	FMOVD R17, F1
 	VMOV V0.B16, V1.B16
@@ -12728,7 +12918,7 @@ rest395:
 	MOVD key_base+56(FP), R6
 	MOVD key_len+64(FP), R7
 
-row400:
+row414:
 	VLD1R.P 4(R6), [V3.S4]
 	ADD R3, R5, R17
 	FMOVD 0(R17), F4
@@ -12737,7 +12927,7 @@ row400:
 	WORD $0x4e23cc82 // fmla v2.4s, v4.4s, v3.4s
 	ADD R1, R5
 	SUBS $1, R7
-	BNE row400
+	BNE row414
 	FMOVS decay+80(FP), F3
 	WORD $0x4e040463 // dup v3.4s, v3.s[0]
 	WORD $0x6e23dc21 // fmul v1.4s, v1.4s, v3.4s
@@ -12757,7 +12947,7 @@ row400:
 	MOVD key_base+56(FP), R5
 	MOVD key_len+64(FP), R6
 
-row401:
+row415:
 	VLD1R.P 4(R5), [V2.S4]
 	ADD R3, R4, R17
 	FMOVD 0(R17), F4
@@ -12767,11 +12957,11 @@ row401:
 	FMOVD F4, 0(R17)
 	ADD R1, R4
 	SUBS $1, R6
-	BNE row401
+	BNE row415
 	ADD $8, R3, R3
 
-done399:
-	TBZ $0, R2, done402
+done413:
+	TBZ $0, R2, done416
 	MOVD $4294967295, R17
 	FMOVD R17, F1
 	VMOV V0.B16, V1.B16
@@ -12780,7 +12970,7 @@ done399:
 	MOVD key_base+56(FP), R5
 	MOVD key_len+64(FP), R6
 
-row403:
+row417:
 	VLD1R.P 4(R5), [V2.S4]
 	ADD R3, R4, R17
 	FMOVS 0(R17), F3
@@ -12789,7 +12979,7 @@ row403:
 	WORD $0x4e22cc60 // fmla v0.4s, v3.4s, v2.4s
 	ADD R1, R4
 	SUBS $1, R6
-	BNE row403
+	BNE row417
 	FMOVS decay+80(FP), F2
 	WORD $0x4e040442 // dup v2.4s, v2.s[0]
 	WORD $0x6e22dc21 // fmul v1.4s, v1.4s, v2.4s
@@ -12809,7 +12999,7 @@ row403:
 	MOVD key_base+56(FP), R2
 	MOVD key_len+64(FP), R4
 
-row404:
+row418:
 	VLD1R.P 4(R2), [V0.S4]
 	ADD R3, R0, R17
 	FMOVS 0(R17), F3
@@ -12819,10 +13009,10 @@ row404:
 	FMOVS F3, 0(R17)
 	ADD R1, R0
 	SUBS $1, R4
-	BNE row404
+	BNE row418
 	ADD $4, R3, R3
 
-done402:
+done416:
 	RET
 
 TEXT ·transposeNEON(SB), $0-40
@@ -12835,7 +13025,7 @@ TEXT ·transposeNEON(SB), $0-40
 	MOVD squares+32(FP), R4
 	LSL $1, R4
 
-strip405:
+strip419:
 	MOVD R1, R5
 	FMOVQ (R5), F0
 	ADD R3, R5
@@ -12879,7 +13069,7 @@ strip405:
 	ADD R2, R0
 	ADD $16, R1, R1
 	SUBS $1, R4
-	BNE strip405
+	BNE strip419
 	RET
 
 TEXT ·tileF32Rows1Panels1NEON(SB), $0-97
@@ -12888,7 +13078,7 @@ TEXT ·tileF32Rows1Panels1NEON(SB), $0-97
 	MOVD aheadStep+88(FP), R2
 	MOVD panels+56(FP), R3
 
-panel406:
+panel420:
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
 	WORD $0x4f00e402 // movi v2.16b, #0
@@ -12906,7 +13096,7 @@ multiply:
 	MOVD runs+64(FP), R4
 	MOVD runCount+72(FP), R5
 
-run407:
+run421:
 	MOVD 0(R4), R6
 	MOVD aPackStride+32(FP), R7
 	MUL R7, R6
@@ -12927,9 +13117,9 @@ run407:
 	MOVD aPackStride+32(FP), R10
 	LSL $2, R10
 	SUBS $4, R9
-	BLT rest408
+	BLT rest422
 
-steps409:
+steps423:
 	VLD1.P (R6)(R10), [V4.S4]
 	FMOVQ.P 16(R7), F5
 	FMOVQ.P 16(R7), F6
@@ -12972,14 +13162,14 @@ steps409:
 	PRFM (R8), PLDL1KEEP
 	ADD R2, R8
 	SUBS $4, R9
-	BGE steps409
+	BGE steps423
 
-rest408:
+rest422:
 	ADD $4, R9, R9
 	SUBS $1, R9
-	BLT rest410
+	BLT rest424
 
-steps411:
+steps425:
 	FMOVS.P 4(R6), F4
 	FMOVQ.P 16(R7), F5
 	FMOVQ.P 16(R7), F6
@@ -12990,13 +13180,13 @@ steps411:
 	WORD $0x4f8410a2 // fmla v2.4s, v5.4s, v4.s[0]
 	WORD $0x4f8410c3 // fmla v3.4s, v6.4s, v4.s[0]
 	SUBS $1, R9
-	BGE steps411
+	BGE steps425
 
-rest410:
+rest424:
 	ADD $1, R9, R9
 	ADD $32, R4, R4
 	SUBS $1, R5
-	BNE run407
+	BNE run421
 	MOVD R1, R4
 	MOVD cStride+40(FP), R5
 	LSL $2, R5
@@ -13007,7 +13197,7 @@ rest410:
 	ADD R4, R0
 	ADD $64, R1, R1
 	SUBS $1, R3
-	BNE panel406
+	BNE panel420
 	RET
 
 TEXT ·tileF32Rows2Panels1NEON(SB), $0-97
@@ -13016,7 +13206,7 @@ TEXT ·tileF32Rows2Panels1NEON(SB), $0-97
 	MOVD aheadStep+88(FP), R2
 	MOVD panels+56(FP), R3
 
-panel412:
+panel426:
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
 	WORD $0x4f00e402 // movi v2.16b, #0
@@ -13041,7 +13231,7 @@ multiply:
 	MOVD runs+64(FP), R4
 	MOVD runCount+72(FP), R5
 
-run413:
+run427:
 	MOVD 0(R4), R6
 	MOVD aPackStride+32(FP), R7
 	MUL R7, R6
@@ -13064,9 +13254,9 @@ run413:
 	MOVD aPackStride+32(FP), R11
 	LSL $2, R11
 	SUBS $4, R10
-	BLT rest414
+	BLT rest428
 
-steps415:
+steps429:
 	VLD1.P (R6)(R11), [V8.S4]
 	VLD1.P (R8)(R11), [V9.S4]
 	FMOVQ.P 16(R7), F10
@@ -13126,14 +13316,14 @@ steps415:
 	PRFM (R9), PLDL1KEEP
 	ADD R2, R9
 	SUBS $4, R10
-	BGE steps415
+	BGE steps429
 
-rest414:
+rest428:
 	ADD $4, R10, R10
 	SUBS $1, R10
-	BLT rest416
+	BLT rest430
 
-steps417:
+steps431:
 	FMOVS.P 4(R6), F8
 	FMOVS.P 4(R8), F9
 	FMOVQ.P 16(R7), F10
@@ -13149,13 +13339,13 @@ steps417:
 	WORD $0x4f881163 // fmla v3.4s, v11.4s, v8.s[0]
 	WORD $0x4f891167 // fmla v7.4s, v11.4s, v9.s[0]
 	SUBS $1, R10
-	BGE steps417
+	BGE steps431
 
-rest416:
+rest430:
 	ADD $1, R10, R10
 	ADD $32, R4, R4
 	SUBS $1, R5
-	BNE run413
+	BNE run427
 	MOVD R1, R4
 	MOVD cStride+40(FP), R5
 	LSL $2, R5
@@ -13169,7 +13359,7 @@ rest416:
 	ADD R4, R0
 	ADD $64, R1, R1
 	SUBS $1, R3
-	BNE panel412
+	BNE panel426
 	RET
 
 TEXT ·tileF32Rows3Panels1NEON(SB), $0-97
@@ -13178,7 +13368,7 @@ TEXT ·tileF32Rows3Panels1NEON(SB), $0-97
 	MOVD aheadStep+88(FP), R2
 	MOVD panels+56(FP), R3
 
-panel418:
+panel432:
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
 	WORD $0x4f00e402 // movi v2.16b, #0
@@ -13210,7 +13400,7 @@ multiply:
 	MOVD runs+64(FP), R4
 	MOVD runCount+72(FP), R5
 
-run419:
+run433:
 	MOVD 0(R4), R6
 	MOVD aPackStride+32(FP), R7
 	MUL R7, R6
@@ -13235,9 +13425,9 @@ run419:
 	MOVD aPackStride+32(FP), R12
 	LSL $2, R12
 	SUBS $4, R11
-	BLT rest420
+	BLT rest434
 
-steps421:
+steps435:
 	VLD1.P (R6)(R12), [V12.S4]
 	VLD1.P (R8)(R12), [V13.S4]
 	VLD1.P (R9)(R12), [V14.S4]
@@ -13314,14 +13504,14 @@ steps421:
 	PRFM (R10), PLDL1KEEP
 	ADD R2, R10
 	SUBS $4, R11
-	BGE steps421
+	BGE steps435
 
-rest420:
+rest434:
 	ADD $4, R11, R11
 	SUBS $1, R11
-	BLT rest422
+	BLT rest436
 
-steps423:
+steps437:
 	FMOVS.P 4(R6), F12
 	FMOVS.P 4(R8), F13
 	FMOVS.P 4(R9), F14
@@ -13342,13 +13532,13 @@ steps423:
 	WORD $0x4f8d1207 // fmla v7.4s, v16.4s, v13.s[0]
 	WORD $0x4f8e120b // fmla v11.4s, v16.4s, v14.s[0]
 	SUBS $1, R11
-	BGE steps423
+	BGE steps437
 
-rest422:
+rest436:
 	ADD $1, R11, R11
 	ADD $32, R4, R4
 	SUBS $1, R5
-	BNE run419
+	BNE run433
 	MOVD R1, R4
 	MOVD cStride+40(FP), R5
 	LSL $2, R5
@@ -13365,7 +13555,7 @@ rest422:
 	ADD R4, R0
 	ADD $64, R1, R1
 	SUBS $1, R3
-	BNE panel418
+	BNE panel432
 	RET
 
 TEXT ·tileF32Rows4Panels1NEON(SB), $0-97
@@ -13374,7 +13564,7 @@ TEXT ·tileF32Rows4Panels1NEON(SB), $0-97
 	MOVD aheadStep+88(FP), R2
 	MOVD panels+56(FP), R3
 
-panel424:
+panel438:
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
 	WORD $0x4f00e402 // movi v2.16b, #0
@@ -13413,7 +13603,7 @@ multiply:
 	MOVD runs+64(FP), R4
 	MOVD runCount+72(FP), R5
 
-run425:
+run439:
 	MOVD 0(R4), R6
 	MOVD aPackStride+32(FP), R7
 	MUL R7, R6
@@ -13440,9 +13630,9 @@ run425:
 	MOVD aPackStride+32(FP), R13
 	LSL $2, R13
 	SUBS $4, R12
-	BLT rest426
+	BLT rest440
 
-steps427:
+steps441:
 	VLD1.P (R6)(R13), [V16.S4]
 	VLD1.P (R8)(R13), [V17.S4]
 	VLD1.P (R9)(R13), [V18.S4]
@@ -13536,14 +13726,14 @@ steps427:
 	PRFM (R11), PLDL1KEEP
 	ADD R2, R11
 	SUBS $4, R12
-	BGE steps427
+	BGE steps441
 
-rest426:
+rest440:
 	ADD $4, R12, R12
 	SUBS $1, R12
-	BLT rest428
+	BLT rest442
 
-steps429:
+steps443:
 	FMOVS.P 4(R6), F16
 	FMOVS.P 4(R8), F17
 	FMOVS.P 4(R9), F18
@@ -13569,13 +13759,13 @@ steps429:
 	WORD $0x4f9212ab // fmla v11.4s, v21.4s, v18.s[0]
 	WORD $0x4f9312af // fmla v15.4s, v21.4s, v19.s[0]
 	SUBS $1, R12
-	BGE steps429
+	BGE steps443
 
-rest428:
+rest442:
 	ADD $1, R12, R12
 	ADD $32, R4, R4
 	SUBS $1, R5
-	BNE run425
+	BNE run439
 	MOVD R1, R4
 	MOVD cStride+40(FP), R5
 	LSL $2, R5
@@ -13595,7 +13785,7 @@ rest428:
 	ADD R4, R0
 	ADD $64, R1, R1
 	SUBS $1, R3
-	BNE panel424
+	BNE panel438
 	RET
 
 TEXT ·tileF32Rows5Panels1NEON(SB), $0-97
@@ -13604,7 +13794,7 @@ TEXT ·tileF32Rows5Panels1NEON(SB), $0-97
 	MOVD aheadStep+88(FP), R2
 	MOVD panels+56(FP), R3
 
-panel430:
+panel444:
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
 	WORD $0x4f00e402 // movi v2.16b, #0
@@ -13650,7 +13840,7 @@ multiply:
 	MOVD runs+64(FP), R4
 	MOVD runCount+72(FP), R5
 
-run431:
+run445:
 	MOVD 0(R4), R6
 	MOVD aPackStride+32(FP), R7
 	MUL R7, R6
@@ -13679,9 +13869,9 @@ run431:
 	MOVD aPackStride+32(FP), R14
 	LSL $2, R14
 	SUBS $4, R13
-	BLT rest432
+	BLT rest446
 
-steps433:
+steps447:
 	VLD1.P (R6)(R14), [V20.S4]
 	VLD1.P (R8)(R14), [V21.S4]
 	VLD1.P (R9)(R14), [V22.S4]
@@ -13792,14 +13982,14 @@ steps433:
 	PRFM (R12), PLDL1KEEP
 	ADD R2, R12
 	SUBS $4, R13
-	BGE steps433
+	BGE steps447
 
-rest432:
+rest446:
 	ADD $4, R13, R13
 	SUBS $1, R13
-	BLT rest434
+	BLT rest448
 
-steps435:
+steps449:
 	FMOVS.P 4(R6), F20
 	FMOVS.P 4(R8), F21
 	FMOVS.P 4(R9), F22
@@ -13830,13 +14020,13 @@ steps435:
 	WORD $0x4f97134f // fmla v15.4s, v26.4s, v23.s[0]
 	WORD $0x4f981353 // fmla v19.4s, v26.4s, v24.s[0]
 	SUBS $1, R13
-	BGE steps435
+	BGE steps449
 
-rest434:
+rest448:
 	ADD $1, R13, R13
 	ADD $32, R4, R4
 	SUBS $1, R5
-	BNE run431
+	BNE run445
 	MOVD R1, R4
 	MOVD cStride+40(FP), R5
 	LSL $2, R5
@@ -13859,7 +14049,7 @@ rest434:
 	ADD R4, R0
 	ADD $64, R1, R1
 	SUBS $1, R3
-	BNE panel430
+	BNE panel444
 	RET
 
 TEXT ·tileF32Rows6Panels1NEON(SB), $0-97
@@ -13868,7 +14058,7 @@ TEXT ·tileF32Rows6Panels1NEON(SB), $0-97
 	MOVD aheadStep+88(FP), R2
 	MOVD panels+56(FP), R3
 
-panel436:
+panel450:
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
 	WORD $0x4f00e402 // movi v2.16b, #0
@@ -13921,7 +14111,7 @@ multiply:
 	MOVD runs+64(FP), R4
 	MOVD runCount+72(FP), R5
 
-run437:
+run451:
 	MOVD 0(R4), R6
 	MOVD aPackStride+32(FP), R7
 	MUL R7, R6
@@ -13952,9 +14142,9 @@ run437:
 	MOVD aPackStride+32(FP), R15
 	LSL $2, R15
 	SUBS $4, R14
-	BLT rest438
+	BLT rest452
 
-steps439:
+steps453:
 	VLD1.P (R6)(R15), [V24.S4]
 	VLD1.P (R8)(R15), [V25.S4]
 	VLD1.P (R9)(R15), [V26.S4]
@@ -14082,14 +14272,14 @@ steps439:
 	PRFM (R13), PLDL1KEEP
 	ADD R2, R13
 	SUBS $4, R14
-	BGE steps439
+	BGE steps453
 
-rest438:
+rest452:
 	ADD $4, R14, R14
 	SUBS $1, R14
-	BLT rest440
+	BLT rest454
 
-steps441:
+steps455:
 	FMOVS.P 4(R6), F24
 	FMOVS.P 4(R8), F25
 	FMOVS.P 4(R9), F26
@@ -14125,13 +14315,13 @@ steps441:
 	WORD $0x4f9c13f3 // fmla v19.4s, v31.4s, v28.s[0]
 	WORD $0x4f9d13f7 // fmla v23.4s, v31.4s, v29.s[0]
 	SUBS $1, R14
-	BGE steps441
+	BGE steps455
 
-rest440:
+rest454:
 	ADD $1, R14, R14
 	ADD $32, R4, R4
 	SUBS $1, R5
-	BNE run437
+	BNE run451
 	MOVD R1, R4
 	MOVD cStride+40(FP), R5
 	LSL $2, R5
@@ -14157,7 +14347,7 @@ rest440:
 	ADD R4, R0
 	ADD $64, R1, R1
 	SUBS $1, R3
-	BNE panel436
+	BNE panel450
 	RET
 
 TEXT ·tileF16Rows1Panels1NEON(SB), $0-97
@@ -14166,7 +14356,7 @@ TEXT ·tileF16Rows1Panels1NEON(SB), $0-97
 	MOVD aheadStep+88(FP), R2
 	MOVD panels+56(FP), R3
 
-panel442:
+panel456:
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
 	WORD $0x4f00e402 // movi v2.16b, #0
@@ -14184,7 +14374,7 @@ multiply:
 	MOVD runs+64(FP), R4
 	MOVD runCount+72(FP), R5
 
-run443:
+run457:
 	MOVD 0(R4), R6
 	MOVD aPackStride+32(FP), R7
 	MUL R7, R6
@@ -14205,9 +14395,9 @@ run443:
 	MOVD aPackStride+32(FP), R10
 	LSL $2, R10
 	SUBS $4, R9
-	BLT rest444
+	BLT rest458
 
-steps445:
+steps459:
 	VLD1.P (R6)(R10), [V4.S4]
 	FMOVQ.P 16(R7), F5
 	WORD $0x0e2178a6 // fcvtl v6.4s, v5.4h
@@ -14254,14 +14444,14 @@ steps445:
 	PRFM (R8), PLDL1KEEP
 	ADD R2, R8
 	SUBS $4, R9
-	BGE steps445
+	BGE steps459
 
-rest444:
+rest458:
 	ADD $4, R9, R9
 	SUBS $1, R9
-	BLT rest446
+	BLT rest460
 
-steps447:
+steps461:
 	FMOVS.P 4(R6), F4
 	FMOVQ.P 16(R7), F5
 	WORD $0x0e2178a6 // fcvtl v6.4s, v5.4h
@@ -14274,13 +14464,13 @@ steps447:
 	WORD $0x4f8410c2 // fmla v2.4s, v6.4s, v4.s[0]
 	WORD $0x4f8410a3 // fmla v3.4s, v5.4s, v4.s[0]
 	SUBS $1, R9
-	BGE steps447
+	BGE steps461
 
-rest446:
+rest460:
 	ADD $1, R9, R9
 	ADD $32, R4, R4
 	SUBS $1, R5
-	BNE run443
+	BNE run457
 	MOVD R1, R4
 	MOVD cStride+40(FP), R5
 	LSL $2, R5
@@ -14291,7 +14481,7 @@ rest446:
 	ADD R4, R0
 	ADD $64, R1, R1
 	SUBS $1, R3
-	BNE panel442
+	BNE panel456
 	RET
 
 TEXT ·tileF16Rows2Panels1NEON(SB), $0-97
@@ -14300,7 +14490,7 @@ TEXT ·tileF16Rows2Panels1NEON(SB), $0-97
 	MOVD aheadStep+88(FP), R2
 	MOVD panels+56(FP), R3
 
-panel448:
+panel462:
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
 	WORD $0x4f00e402 // movi v2.16b, #0
@@ -14325,7 +14515,7 @@ multiply:
 	MOVD runs+64(FP), R4
 	MOVD runCount+72(FP), R5
 
-run449:
+run463:
 	MOVD 0(R4), R6
 	MOVD aPackStride+32(FP), R7
 	MUL R7, R6
@@ -14348,9 +14538,9 @@ run449:
 	MOVD aPackStride+32(FP), R11
 	LSL $2, R11
 	SUBS $4, R10
-	BLT rest450
+	BLT rest464
 
-steps451:
+steps465:
 	VLD1.P (R6)(R11), [V8.S4]
 	VLD1.P (R8)(R11), [V9.S4]
 	FMOVQ.P 16(R7), F10
@@ -14414,14 +14604,14 @@ steps451:
 	PRFM (R9), PLDL1KEEP
 	ADD R2, R9
 	SUBS $4, R10
-	BGE steps451
+	BGE steps465
 
-rest450:
+rest464:
 	ADD $4, R10, R10
 	SUBS $1, R10
-	BLT rest452
+	BLT rest466
 
-steps453:
+steps467:
 	FMOVS.P 4(R6), F8
 	FMOVS.P 4(R8), F9
 	FMOVQ.P 16(R7), F10
@@ -14439,13 +14629,13 @@ steps453:
 	WORD $0x4f881143 // fmla v3.4s, v10.4s, v8.s[0]
 	WORD $0x4f891147 // fmla v7.4s, v10.4s, v9.s[0]
 	SUBS $1, R10
-	BGE steps453
+	BGE steps467
 
-rest452:
+rest466:
 	ADD $1, R10, R10
 	ADD $32, R4, R4
 	SUBS $1, R5
-	BNE run449
+	BNE run463
 	MOVD R1, R4
 	MOVD cStride+40(FP), R5
 	LSL $2, R5
@@ -14459,7 +14649,7 @@ rest452:
 	ADD R4, R0
 	ADD $64, R1, R1
 	SUBS $1, R3
-	BNE panel448
+	BNE panel462
 	RET
 
 TEXT ·tileF16Rows3Panels1NEON(SB), $0-97
@@ -14468,7 +14658,7 @@ TEXT ·tileF16Rows3Panels1NEON(SB), $0-97
 	MOVD aheadStep+88(FP), R2
 	MOVD panels+56(FP), R3
 
-panel454:
+panel468:
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
 	WORD $0x4f00e402 // movi v2.16b, #0
@@ -14500,7 +14690,7 @@ multiply:
 	MOVD runs+64(FP), R4
 	MOVD runCount+72(FP), R5
 
-run455:
+run469:
 	MOVD 0(R4), R6
 	MOVD aPackStride+32(FP), R7
 	MUL R7, R6
@@ -14525,9 +14715,9 @@ run455:
 	MOVD aPackStride+32(FP), R12
 	LSL $2, R12
 	SUBS $4, R11
-	BLT rest456
+	BLT rest470
 
-steps457:
+steps471:
 	VLD1.P (R6)(R12), [V12.S4]
 	VLD1.P (R8)(R12), [V13.S4]
 	VLD1.P (R9)(R12), [V14.S4]
@@ -14608,14 +14798,14 @@ steps457:
 	PRFM (R10), PLDL1KEEP
 	ADD R2, R10
 	SUBS $4, R11
-	BGE steps457
+	BGE steps471
 
-rest456:
+rest470:
 	ADD $4, R11, R11
 	SUBS $1, R11
-	BLT rest458
+	BLT rest472
 
-steps459:
+steps473:
 	FMOVS.P 4(R6), F12
 	FMOVS.P 4(R8), F13
 	FMOVS.P 4(R9), F14
@@ -14638,13 +14828,13 @@ steps459:
 	WORD $0x4f8d11e7 // fmla v7.4s, v15.4s, v13.s[0]
 	WORD $0x4f8e11eb // fmla v11.4s, v15.4s, v14.s[0]
 	SUBS $1, R11
-	BGE steps459
+	BGE steps473
 
-rest458:
+rest472:
 	ADD $1, R11, R11
 	ADD $32, R4, R4
 	SUBS $1, R5
-	BNE run455
+	BNE run469
 	MOVD R1, R4
 	MOVD cStride+40(FP), R5
 	LSL $2, R5
@@ -14661,7 +14851,7 @@ rest458:
 	ADD R4, R0
 	ADD $64, R1, R1
 	SUBS $1, R3
-	BNE panel454
+	BNE panel468
 	RET
 
 TEXT ·tileF16Rows4Panels1NEON(SB), $0-97
@@ -14670,7 +14860,7 @@ TEXT ·tileF16Rows4Panels1NEON(SB), $0-97
 	MOVD aheadStep+88(FP), R2
 	MOVD panels+56(FP), R3
 
-panel460:
+panel474:
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
 	WORD $0x4f00e402 // movi v2.16b, #0
@@ -14709,7 +14899,7 @@ multiply:
 	MOVD runs+64(FP), R4
 	MOVD runCount+72(FP), R5
 
-run461:
+run475:
 	MOVD 0(R4), R6
 	MOVD aPackStride+32(FP), R7
 	MUL R7, R6
@@ -14736,9 +14926,9 @@ run461:
 	MOVD aPackStride+32(FP), R13
 	LSL $2, R13
 	SUBS $4, R12
-	BLT rest462
+	BLT rest476
 
-steps463:
+steps477:
 	VLD1.P (R6)(R13), [V16.S4]
 	VLD1.P (R8)(R13), [V17.S4]
 	VLD1.P (R9)(R13), [V18.S4]
@@ -14836,14 +15026,14 @@ steps463:
 	PRFM (R11), PLDL1KEEP
 	ADD R2, R11
 	SUBS $4, R12
-	BGE steps463
+	BGE steps477
 
-rest462:
+rest476:
 	ADD $4, R12, R12
 	SUBS $1, R12
-	BLT rest464
+	BLT rest478
 
-steps465:
+steps479:
 	FMOVS.P 4(R6), F16
 	FMOVS.P 4(R8), F17
 	FMOVS.P 4(R9), F18
@@ -14871,13 +15061,13 @@ steps465:
 	WORD $0x4f92128b // fmla v11.4s, v20.4s, v18.s[0]
 	WORD $0x4f93128f // fmla v15.4s, v20.4s, v19.s[0]
 	SUBS $1, R12
-	BGE steps465
+	BGE steps479
 
-rest464:
+rest478:
 	ADD $1, R12, R12
 	ADD $32, R4, R4
 	SUBS $1, R5
-	BNE run461
+	BNE run475
 	MOVD R1, R4
 	MOVD cStride+40(FP), R5
 	LSL $2, R5
@@ -14897,7 +15087,7 @@ rest464:
 	ADD R4, R0
 	ADD $64, R1, R1
 	SUBS $1, R3
-	BNE panel460
+	BNE panel474
 	RET
 
 TEXT ·tileF16Rows5Panels1NEON(SB), $0-97
@@ -14906,7 +15096,7 @@ TEXT ·tileF16Rows5Panels1NEON(SB), $0-97
 	MOVD aheadStep+88(FP), R2
 	MOVD panels+56(FP), R3
 
-panel466:
+panel480:
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
 	WORD $0x4f00e402 // movi v2.16b, #0
@@ -14952,7 +15142,7 @@ multiply:
 	MOVD runs+64(FP), R4
 	MOVD runCount+72(FP), R5
 
-run467:
+run481:
 	MOVD 0(R4), R6
 	MOVD aPackStride+32(FP), R7
 	MUL R7, R6
@@ -14981,9 +15171,9 @@ run467:
 	MOVD aPackStride+32(FP), R14
 	LSL $2, R14
 	SUBS $4, R13
-	BLT rest468
+	BLT rest482
 
-steps469:
+steps483:
 	VLD1.P (R6)(R14), [V20.S4]
 	VLD1.P (R8)(R14), [V21.S4]
 	VLD1.P (R9)(R14), [V22.S4]
@@ -15098,14 +15288,14 @@ steps469:
 	PRFM (R12), PLDL1KEEP
 	ADD R2, R12
 	SUBS $4, R13
-	BGE steps469
+	BGE steps483
 
-rest468:
+rest482:
 	ADD $4, R13, R13
 	SUBS $1, R13
-	BLT rest470
+	BLT rest484
 
-steps471:
+steps485:
 	FMOVS.P 4(R6), F20
 	FMOVS.P 4(R8), F21
 	FMOVS.P 4(R9), F22
@@ -15138,13 +15328,13 @@ steps471:
 	WORD $0x4f97132f // fmla v15.4s, v25.4s, v23.s[0]
 	WORD $0x4f981333 // fmla v19.4s, v25.4s, v24.s[0]
 	SUBS $1, R13
-	BGE steps471
+	BGE steps485
 
-rest470:
+rest484:
 	ADD $1, R13, R13
 	ADD $32, R4, R4
 	SUBS $1, R5
-	BNE run467
+	BNE run481
 	MOVD R1, R4
 	MOVD cStride+40(FP), R5
 	LSL $2, R5
@@ -15167,7 +15357,7 @@ rest470:
 	ADD R4, R0
 	ADD $64, R1, R1
 	SUBS $1, R3
-	BNE panel466
+	BNE panel480
 	RET
 
 TEXT ·tileF16Rows6Panels1NEON(SB), $0-97
@@ -15176,7 +15366,7 @@ TEXT ·tileF16Rows6Panels1NEON(SB), $0-97
 	MOVD aheadStep+88(FP), R2
 	MOVD panels+56(FP), R3
 
-panel472:
+panel486:
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
 	WORD $0x4f00e402 // movi v2.16b, #0
@@ -15229,7 +15419,7 @@ multiply:
 	MOVD runs+64(FP), R4
 	MOVD runCount+72(FP), R5
 
-run473:
+run487:
 	MOVD 0(R4), R6
 	MOVD aPackStride+32(FP), R7
 	MUL R7, R6
@@ -15260,9 +15450,9 @@ run473:
 	MOVD aPackStride+32(FP), R15
 	LSL $2, R15
 	SUBS $4, R14
-	BLT rest474
+	BLT rest488
 
-steps475:
+steps489:
 	VLD1.P (R6)(R15), [V24.S4]
 	VLD1.P (R8)(R15), [V25.S4]
 	VLD1.P (R9)(R15), [V26.S4]
@@ -15394,14 +15584,14 @@ steps475:
 	PRFM (R13), PLDL1KEEP
 	ADD R2, R13
 	SUBS $4, R14
-	BGE steps475
+	BGE steps489
 
-rest474:
+rest488:
 	ADD $4, R14, R14
 	SUBS $1, R14
-	BLT rest476
+	BLT rest490
 
-steps477:
+steps491:
 	FMOVS.P 4(R6), F24
 	FMOVS.P 4(R8), F25
 	FMOVS.P 4(R9), F26
@@ -15439,13 +15629,13 @@ steps477:
 	WORD $0x4f9c13d3 // fmla v19.4s, v30.4s, v28.s[0]
 	WORD $0x4f9d13d7 // fmla v23.4s, v30.4s, v29.s[0]
 	SUBS $1, R14
-	BGE steps477
+	BGE steps491
 
-rest476:
+rest490:
 	ADD $1, R14, R14
 	ADD $32, R4, R4
 	SUBS $1, R5
-	BNE run473
+	BNE run487
 	MOVD R1, R4
 	MOVD cStride+40(FP), R5
 	LSL $2, R5
@@ -15471,7 +15661,7 @@ rest476:
 	ADD R4, R0
 	ADD $64, R1, R1
 	SUBS $1, R3
-	BNE panel472
+	BNE panel486
 	RET
 
 TEXT ·tileBF16Rows1Panels1NEON(SB), $0-97
@@ -15480,7 +15670,7 @@ TEXT ·tileBF16Rows1Panels1NEON(SB), $0-97
 	MOVD aheadStep+88(FP), R2
 	MOVD panels+56(FP), R3
 
-panel478:
+panel492:
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
 	WORD $0x4f00e402 // movi v2.16b, #0
@@ -15498,7 +15688,7 @@ multiply:
 	MOVD runs+64(FP), R4
 	MOVD runCount+72(FP), R5
 
-run479:
+run493:
 	MOVD 0(R4), R6
 	MOVD aPackStride+32(FP), R7
 	MUL R7, R6
@@ -15519,9 +15709,9 @@ run479:
 	MOVD aPackStride+32(FP), R10
 	LSL $2, R10
 	SUBS $4, R9
-	BLT rest480
+	BLT rest494
 
-steps481:
+steps495:
 	VLD1.P (R6)(R10), [V4.S4]
 	FMOVQ.P 16(R7), F5
 	WORD $0x2e6138a6 // shll v6.4s, v5.4h, #16
@@ -15568,14 +15758,14 @@ steps481:
 	PRFM (R8), PLDL1KEEP
 	ADD R2, R8
 	SUBS $4, R9
-	BGE steps481
+	BGE steps495
 
-rest480:
+rest494:
 	ADD $4, R9, R9
 	SUBS $1, R9
-	BLT rest482
+	BLT rest496
 
-steps483:
+steps497:
 	FMOVS.P 4(R6), F4
 	FMOVQ.P 16(R7), F5
 	WORD $0x2e6138a6 // shll v6.4s, v5.4h, #16
@@ -15588,13 +15778,13 @@ steps483:
 	WORD $0x4f8410c2 // fmla v2.4s, v6.4s, v4.s[0]
 	WORD $0x4f8410a3 // fmla v3.4s, v5.4s, v4.s[0]
 	SUBS $1, R9
-	BGE steps483
+	BGE steps497
 
-rest482:
+rest496:
 	ADD $1, R9, R9
 	ADD $32, R4, R4
 	SUBS $1, R5
-	BNE run479
+	BNE run493
 	MOVD R1, R4
 	MOVD cStride+40(FP), R5
 	LSL $2, R5
@@ -15605,7 +15795,7 @@ rest482:
 	ADD R4, R0
 	ADD $64, R1, R1
 	SUBS $1, R3
-	BNE panel478
+	BNE panel492
 	RET
 
 TEXT ·tileBF16Rows2Panels1NEON(SB), $0-97
@@ -15614,7 +15804,7 @@ TEXT ·tileBF16Rows2Panels1NEON(SB), $0-97
 	MOVD aheadStep+88(FP), R2
 	MOVD panels+56(FP), R3
 
-panel484:
+panel498:
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
 	WORD $0x4f00e402 // movi v2.16b, #0
@@ -15639,7 +15829,7 @@ multiply:
 	MOVD runs+64(FP), R4
 	MOVD runCount+72(FP), R5
 
-run485:
+run499:
 	MOVD 0(R4), R6
 	MOVD aPackStride+32(FP), R7
 	MUL R7, R6
@@ -15662,9 +15852,9 @@ run485:
 	MOVD aPackStride+32(FP), R11
 	LSL $2, R11
 	SUBS $4, R10
-	BLT rest486
+	BLT rest500
 
-steps487:
+steps501:
 	VLD1.P (R6)(R11), [V8.S4]
 	VLD1.P (R8)(R11), [V9.S4]
 	FMOVQ.P 16(R7), F10
@@ -15728,14 +15918,14 @@ steps487:
 	PRFM (R9), PLDL1KEEP
 	ADD R2, R9
 	SUBS $4, R10
-	BGE steps487
+	BGE steps501
 
-rest486:
+rest500:
 	ADD $4, R10, R10
 	SUBS $1, R10
-	BLT rest488
+	BLT rest502
 
-steps489:
+steps503:
 	FMOVS.P 4(R6), F8
 	FMOVS.P 4(R8), F9
 	FMOVQ.P 16(R7), F10
@@ -15753,13 +15943,13 @@ steps489:
 	WORD $0x4f881143 // fmla v3.4s, v10.4s, v8.s[0]
 	WORD $0x4f891147 // fmla v7.4s, v10.4s, v9.s[0]
 	SUBS $1, R10
-	BGE steps489
+	BGE steps503
 
-rest488:
+rest502:
 	ADD $1, R10, R10
 	ADD $32, R4, R4
 	SUBS $1, R5
-	BNE run485
+	BNE run499
 	MOVD R1, R4
 	MOVD cStride+40(FP), R5
 	LSL $2, R5
@@ -15773,7 +15963,7 @@ rest488:
 	ADD R4, R0
 	ADD $64, R1, R1
 	SUBS $1, R3
-	BNE panel484
+	BNE panel498
 	RET
 
 TEXT ·tileBF16Rows3Panels1NEON(SB), $0-97
@@ -15782,7 +15972,7 @@ TEXT ·tileBF16Rows3Panels1NEON(SB), $0-97
 	MOVD aheadStep+88(FP), R2
 	MOVD panels+56(FP), R3
 
-panel490:
+panel504:
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
 	WORD $0x4f00e402 // movi v2.16b, #0
@@ -15814,7 +16004,7 @@ multiply:
 	MOVD runs+64(FP), R4
 	MOVD runCount+72(FP), R5
 
-run491:
+run505:
 	MOVD 0(R4), R6
 	MOVD aPackStride+32(FP), R7
 	MUL R7, R6
@@ -15839,9 +16029,9 @@ run491:
 	MOVD aPackStride+32(FP), R12
 	LSL $2, R12
 	SUBS $4, R11
-	BLT rest492
+	BLT rest506
 
-steps493:
+steps507:
 	VLD1.P (R6)(R12), [V12.S4]
 	VLD1.P (R8)(R12), [V13.S4]
 	VLD1.P (R9)(R12), [V14.S4]
@@ -15922,14 +16112,14 @@ steps493:
 	PRFM (R10), PLDL1KEEP
 	ADD R2, R10
 	SUBS $4, R11
-	BGE steps493
+	BGE steps507
 
-rest492:
+rest506:
 	ADD $4, R11, R11
 	SUBS $1, R11
-	BLT rest494
+	BLT rest508
 
-steps495:
+steps509:
 	FMOVS.P 4(R6), F12
 	FMOVS.P 4(R8), F13
 	FMOVS.P 4(R9), F14
@@ -15952,13 +16142,13 @@ steps495:
 	WORD $0x4f8d11e7 // fmla v7.4s, v15.4s, v13.s[0]
 	WORD $0x4f8e11eb // fmla v11.4s, v15.4s, v14.s[0]
 	SUBS $1, R11
-	BGE steps495
+	BGE steps509
 
-rest494:
+rest508:
 	ADD $1, R11, R11
 	ADD $32, R4, R4
 	SUBS $1, R5
-	BNE run491
+	BNE run505
 	MOVD R1, R4
 	MOVD cStride+40(FP), R5
 	LSL $2, R5
@@ -15975,7 +16165,7 @@ rest494:
 	ADD R4, R0
 	ADD $64, R1, R1
 	SUBS $1, R3
-	BNE panel490
+	BNE panel504
 	RET
 
 TEXT ·tileBF16Rows4Panels1NEON(SB), $0-97
@@ -15984,7 +16174,7 @@ TEXT ·tileBF16Rows4Panels1NEON(SB), $0-97
 	MOVD aheadStep+88(FP), R2
 	MOVD panels+56(FP), R3
 
-panel496:
+panel510:
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
 	WORD $0x4f00e402 // movi v2.16b, #0
@@ -16023,7 +16213,7 @@ multiply:
 	MOVD runs+64(FP), R4
 	MOVD runCount+72(FP), R5
 
-run497:
+run511:
 	MOVD 0(R4), R6
 	MOVD aPackStride+32(FP), R7
 	MUL R7, R6
@@ -16050,9 +16240,9 @@ run497:
 	MOVD aPackStride+32(FP), R13
 	LSL $2, R13
 	SUBS $4, R12
-	BLT rest498
+	BLT rest512
 
-steps499:
+steps513:
 	VLD1.P (R6)(R13), [V16.S4]
 	VLD1.P (R8)(R13), [V17.S4]
 	VLD1.P (R9)(R13), [V18.S4]
@@ -16150,14 +16340,14 @@ steps499:
 	PRFM (R11), PLDL1KEEP
 	ADD R2, R11
 	SUBS $4, R12
-	BGE steps499
+	BGE steps513
 
-rest498:
+rest512:
 	ADD $4, R12, R12
 	SUBS $1, R12
-	BLT rest500
+	BLT rest514
 
-steps501:
+steps515:
 	FMOVS.P 4(R6), F16
 	FMOVS.P 4(R8), F17
 	FMOVS.P 4(R9), F18
@@ -16185,13 +16375,13 @@ steps501:
 	WORD $0x4f92128b // fmla v11.4s, v20.4s, v18.s[0]
 	WORD $0x4f93128f // fmla v15.4s, v20.4s, v19.s[0]
 	SUBS $1, R12
-	BGE steps501
+	BGE steps515
 
-rest500:
+rest514:
 	ADD $1, R12, R12
 	ADD $32, R4, R4
 	SUBS $1, R5
-	BNE run497
+	BNE run511
 	MOVD R1, R4
 	MOVD cStride+40(FP), R5
 	LSL $2, R5
@@ -16211,7 +16401,7 @@ rest500:
 	ADD R4, R0
 	ADD $64, R1, R1
 	SUBS $1, R3
-	BNE panel496
+	BNE panel510
 	RET
 
 TEXT ·tileBF16Rows5Panels1NEON(SB), $0-97
@@ -16220,7 +16410,7 @@ TEXT ·tileBF16Rows5Panels1NEON(SB), $0-97
 	MOVD aheadStep+88(FP), R2
 	MOVD panels+56(FP), R3
 
-panel502:
+panel516:
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
 	WORD $0x4f00e402 // movi v2.16b, #0
@@ -16266,7 +16456,7 @@ multiply:
 	MOVD runs+64(FP), R4
 	MOVD runCount+72(FP), R5
 
-run503:
+run517:
 	MOVD 0(R4), R6
 	MOVD aPackStride+32(FP), R7
 	MUL R7, R6
@@ -16295,9 +16485,9 @@ run503:
 	MOVD aPackStride+32(FP), R14
 	LSL $2, R14
 	SUBS $4, R13
-	BLT rest504
+	BLT rest518
 
-steps505:
+steps519:
 	VLD1.P (R6)(R14), [V20.S4]
 	VLD1.P (R8)(R14), [V21.S4]
 	VLD1.P (R9)(R14), [V22.S4]
@@ -16412,14 +16602,14 @@ steps505:
 	PRFM (R12), PLDL1KEEP
 	ADD R2, R12
 	SUBS $4, R13
-	BGE steps505
+	BGE steps519
 
-rest504:
+rest518:
 	ADD $4, R13, R13
 	SUBS $1, R13
-	BLT rest506
+	BLT rest520
 
-steps507:
+steps521:
 	FMOVS.P 4(R6), F20
 	FMOVS.P 4(R8), F21
 	FMOVS.P 4(R9), F22
@@ -16452,13 +16642,13 @@ steps507:
 	WORD $0x4f97132f // fmla v15.4s, v25.4s, v23.s[0]
 	WORD $0x4f981333 // fmla v19.4s, v25.4s, v24.s[0]
 	SUBS $1, R13
-	BGE steps507
+	BGE steps521
 
-rest506:
+rest520:
 	ADD $1, R13, R13
 	ADD $32, R4, R4
 	SUBS $1, R5
-	BNE run503
+	BNE run517
 	MOVD R1, R4
 	MOVD cStride+40(FP), R5
 	LSL $2, R5
@@ -16481,7 +16671,7 @@ rest506:
 	ADD R4, R0
 	ADD $64, R1, R1
 	SUBS $1, R3
-	BNE panel502
+	BNE panel516
 	RET
 
 TEXT ·tileBF16Rows6Panels1NEON(SB), $0-97
@@ -16490,7 +16680,7 @@ TEXT ·tileBF16Rows6Panels1NEON(SB), $0-97
 	MOVD aheadStep+88(FP), R2
 	MOVD panels+56(FP), R3
 
-panel508:
+panel522:
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
 	WORD $0x4f00e402 // movi v2.16b, #0
@@ -16543,7 +16733,7 @@ multiply:
 	MOVD runs+64(FP), R4
 	MOVD runCount+72(FP), R5
 
-run509:
+run523:
 	MOVD 0(R4), R6
 	MOVD aPackStride+32(FP), R7
 	MUL R7, R6
@@ -16574,9 +16764,9 @@ run509:
 	MOVD aPackStride+32(FP), R15
 	LSL $2, R15
 	SUBS $4, R14
-	BLT rest510
+	BLT rest524
 
-steps511:
+steps525:
 	VLD1.P (R6)(R15), [V24.S4]
 	VLD1.P (R8)(R15), [V25.S4]
 	VLD1.P (R9)(R15), [V26.S4]
@@ -16708,14 +16898,14 @@ steps511:
 	PRFM (R13), PLDL1KEEP
 	ADD R2, R13
 	SUBS $4, R14
-	BGE steps511
+	BGE steps525
 
-rest510:
+rest524:
 	ADD $4, R14, R14
 	SUBS $1, R14
-	BLT rest512
+	BLT rest526
 
-steps513:
+steps527:
 	FMOVS.P 4(R6), F24
 	FMOVS.P 4(R8), F25
 	FMOVS.P 4(R9), F26
@@ -16753,13 +16943,13 @@ steps513:
 	WORD $0x4f9c13d3 // fmla v19.4s, v30.4s, v28.s[0]
 	WORD $0x4f9d13d7 // fmla v23.4s, v30.4s, v29.s[0]
 	SUBS $1, R14
-	BGE steps513
+	BGE steps527
 
-rest512:
+rest526:
 	ADD $1, R14, R14
 	ADD $32, R4, R4
 	SUBS $1, R5
-	BNE run509
+	BNE run523
 	MOVD R1, R4
 	MOVD cStride+40(FP), R5
 	LSL $2, R5
@@ -16785,5 +16975,5 @@ rest512:
 	ADD R4, R0
 	ADD $64, R1, R1
 	SUBS $1, R3
-	BNE panel508
+	BNE panel522
 	RET

@@ -132,6 +132,12 @@ func intLessAVX2(dst []float32, x []float32, y []float32)
 func intLessEqualAVX2(dst []float32, x []float32, y []float32)
 
 //go:noescape
+func blockAddAVX2(dst *float32, x *float32, y *float32, dstStride int, xStride int, yStride int, rows int, columns int)
+
+//go:noescape
+func blockMulAVX2(dst *float32, x *float32, y *float32, dstStride int, xStride int, yStride int, rows int, columns int)
+
+//go:noescape
 func fillAVX2(dst []float32, x float32)
 
 //go:noescape

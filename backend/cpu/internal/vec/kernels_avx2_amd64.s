@@ -5036,6 +5036,160 @@ done189:
 	VZEROUPPER
 	RET
 
+// func blockAddAVX2(dst *float32, x *float32, y *float32, dstStride int, xStride int, yStride int, rows int, columns int)
+// Requires: AVX, AVX2
+TEXT ·blockAddAVX2(SB), $0-64
+	MOVQ dst+0(FP), AX
+	MOVQ x+8(FP), CX
+	MOVQ y+16(FP), DX
+	MOVQ dstStride+24(FP), BX
+	SHLQ $0x02, BX
+	MOVQ xStride+32(FP), SI
+	SHLQ $0x02, SI
+	MOVQ yStride+40(FP), DI
+	SHLQ $0x02, DI
+	MOVQ rows+48(FP), R8
+
+row190:
+	MOVQ columns+56(FP), R9
+	MOVQ R9, R10
+	XORQ R9, R9
+	SUBQ $0x20, R10
+	JLT  rest192
+
+vectors191:
+	VMOVUPS (CX)(R9*4), Y0
+	VMOVUPS 32(CX)(R9*4), Y1
+	VMOVUPS 64(CX)(R9*4), Y2
+	VMOVUPS 96(CX)(R9*4), Y3
+	VMOVUPS (DX)(R9*4), Y4
+	VMOVUPS 32(DX)(R9*4), Y5
+	VMOVUPS 64(DX)(R9*4), Y6
+	VMOVUPS 96(DX)(R9*4), Y7
+	VADDPS  Y4, Y0, Y0
+	VADDPS  Y5, Y1, Y1
+	VADDPS  Y6, Y2, Y2
+	VADDPS  Y7, Y3, Y3
+	VMOVUPS Y0, (AX)(R9*4)
+	VMOVUPS Y1, 32(AX)(R9*4)
+	VMOVUPS Y2, 64(AX)(R9*4)
+	VMOVUPS Y3, 96(AX)(R9*4)
+	ADDQ    $0x20, R9
+	SUBQ    $0x20, R10
+	JGE     vectors191
+
+rest192:
+	ADDQ $0x20, R10
+	SUBQ $0x08, R10
+	JLT  rest194
+
+vectors193:
+	VMOVUPS (CX)(R9*4), Y0
+	VMOVUPS (DX)(R9*4), Y1
+	VADDPS  Y1, Y0, Y0
+	VMOVUPS Y0, (AX)(R9*4)
+	ADDQ    $0x08, R9
+	SUBQ    $0x08, R10
+	JGE     vectors193
+
+rest194:
+	ADDQ         $0x08, R10
+	JZ           done195
+	VMOVQ        R10, X0
+	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y1
+	VBROADCASTSS X0, Y0
+	VPCMPGTD     Y1, Y0, Y0
+	VMASKMOVPS   (CX)(R9*4), Y0, Y1
+	VMASKMOVPS   (DX)(R9*4), Y0, Y2
+	VADDPS       Y2, Y1, Y1
+	VMASKMOVPS   Y1, Y0, (AX)(R9*4)
+
+done195:
+	ADDQ BX, AX
+	ADDQ SI, CX
+	ADDQ DI, DX
+	DECQ R8
+	JNZ  row190
+	VZEROUPPER
+	RET
+
+// func blockMulAVX2(dst *float32, x *float32, y *float32, dstStride int, xStride int, yStride int, rows int, columns int)
+// Requires: AVX, AVX2
+TEXT ·blockMulAVX2(SB), $0-64
+	MOVQ dst+0(FP), AX
+	MOVQ x+8(FP), CX
+	MOVQ y+16(FP), DX
+	MOVQ dstStride+24(FP), BX
+	SHLQ $0x02, BX
+	MOVQ xStride+32(FP), SI
+	SHLQ $0x02, SI
+	MOVQ yStride+40(FP), DI
+	SHLQ $0x02, DI
+	MOVQ rows+48(FP), R8
+
+row196:
+	MOVQ columns+56(FP), R9
+	MOVQ R9, R10
+	XORQ R9, R9
+	SUBQ $0x20, R10
+	JLT  rest198
+
+vectors197:
+	VMOVUPS (CX)(R9*4), Y0
+	VMOVUPS 32(CX)(R9*4), Y1
+	VMOVUPS 64(CX)(R9*4), Y2
+	VMOVUPS 96(CX)(R9*4), Y3
+	VMOVUPS (DX)(R9*4), Y4
+	VMOVUPS 32(DX)(R9*4), Y5
+	VMOVUPS 64(DX)(R9*4), Y6
+	VMOVUPS 96(DX)(R9*4), Y7
+	VMULPS  Y4, Y0, Y0
+	VMULPS  Y5, Y1, Y1
+	VMULPS  Y6, Y2, Y2
+	VMULPS  Y7, Y3, Y3
+	VMOVUPS Y0, (AX)(R9*4)
+	VMOVUPS Y1, 32(AX)(R9*4)
+	VMOVUPS Y2, 64(AX)(R9*4)
+	VMOVUPS Y3, 96(AX)(R9*4)
+	ADDQ    $0x20, R9
+	SUBQ    $0x20, R10
+	JGE     vectors197
+
+rest198:
+	ADDQ $0x20, R10
+	SUBQ $0x08, R10
+	JLT  rest200
+
+vectors199:
+	VMOVUPS (CX)(R9*4), Y0
+	VMOVUPS (DX)(R9*4), Y1
+	VMULPS  Y1, Y0, Y0
+	VMOVUPS Y0, (AX)(R9*4)
+	ADDQ    $0x08, R9
+	SUBQ    $0x08, R10
+	JGE     vectors199
+
+rest200:
+	ADDQ         $0x08, R10
+	JZ           done201
+	VMOVQ        R10, X0
+	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y1
+	VBROADCASTSS X0, Y0
+	VPCMPGTD     Y1, Y0, Y0
+	VMASKMOVPS   (CX)(R9*4), Y0, Y1
+	VMASKMOVPS   (DX)(R9*4), Y0, Y2
+	VMULPS       Y2, Y1, Y1
+	VMASKMOVPS   Y1, Y0, (AX)(R9*4)
+
+done201:
+	ADDQ BX, AX
+	ADDQ SI, CX
+	ADDQ DI, DX
+	DECQ R8
+	JNZ  row196
+	VZEROUPPER
+	RET
+
 // func fillAVX2(dst []float32, x float32)
 // Requires: AVX, AVX2
 TEXT ·fillAVX2(SB), $0-28
@@ -5045,38 +5199,38 @@ TEXT ·fillAVX2(SB), $0-28
 	MOVQ         CX, DX
 	XORQ         CX, CX
 	SUBQ         $0x20, DX
-	JLT          rest191
+	JLT          rest203
 
-vectors190:
+vectors202:
 	VMOVUPS Y0, (AX)(CX*4)
 	VMOVUPS Y0, 32(AX)(CX*4)
 	VMOVUPS Y0, 64(AX)(CX*4)
 	VMOVUPS Y0, 96(AX)(CX*4)
 	ADDQ    $0x20, CX
 	SUBQ    $0x20, DX
-	JGE     vectors190
+	JGE     vectors202
 
-rest191:
+rest203:
 	ADDQ $0x20, DX
 	SUBQ $0x08, DX
-	JLT  rest193
+	JLT  rest205
 
-vectors192:
+vectors204:
 	VMOVUPS Y0, (AX)(CX*4)
 	ADDQ    $0x08, CX
 	SUBQ    $0x08, DX
-	JGE     vectors192
+	JGE     vectors204
 
-rest193:
+rest205:
 	ADDQ         $0x08, DX
-	JZ           done194
+	JZ           done206
 	VMOVQ        DX, X1
 	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y2
 	VBROADCASTSS X1, Y1
 	VPCMPGTD     Y2, Y1, Y1
 	VMASKMOVPS   Y0, Y1, (AX)(CX*4)
 
-done194:
+done206:
 	VZEROUPPER
 	RET
 
@@ -5091,20 +5245,20 @@ TEXT ·narrowAVX2(SB), $0-48
 	MOVQ         DX, BX
 	XORQ         DX, DX
 	SUBQ         $0x08, BX
-	JLT          rest196
+	JLT          rest208
 
-vectors195:
+vectors207:
 	VMOVUPS   (CX)(DX*4), Y2
 	VMAXPS    Y2, Y0, Y2
 	VMINPS    Y2, Y1, Y2
 	VCVTPS2PH $0x00, Y2, (AX)(DX*2)
 	ADDQ      $0x08, DX
 	SUBQ      $0x08, BX
-	JGE       vectors195
+	JGE       vectors207
 
-rest196:
+rest208:
 	ADDQ         $0x08, BX
-	JZ           done197
+	JZ           done209
 	VMOVQ        BX, X2
 	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y3
 	VBROADCASTSS X2, Y2
@@ -5114,7 +5268,7 @@ rest196:
 	VMINPS       Y0, Y1, Y0
 	VCVTPS2PH    $0x00, Y0, (AX)(DX*2)
 
-done197:
+done209:
 	VZEROUPPER
 	RET
 
@@ -5140,9 +5294,9 @@ TEXT ·gateClampedAVX2(SB), $0-80
 	MOVQ BX, SI
 	XORQ BX, BX
 	SUBQ $0x10, SI
-	JLT  rest199
+	JLT  rest211
 
-vectors198:
+vectors210:
 	VBROADCASTSS limit+76(FP), Y0
 	VMOVUPS      (CX)(BX*4), Y1
 	VMOVUPS      32(CX)(BX*4), Y2
@@ -5214,14 +5368,14 @@ vectors198:
 	VMOVUPS      Y1, 32(AX)(BX*4)
 	ADDQ         $0x10, BX
 	SUBQ         $0x10, SI
-	JGE          vectors198
+	JGE          vectors210
 
-rest199:
+rest211:
 	ADDQ $0x10, SI
 	SUBQ $0x08, SI
-	JLT  rest201
+	JLT  rest213
 
-vectors200:
+vectors212:
 	VBROADCASTSS limit+76(FP), Y0
 	VMOVUPS      (CX)(BX*4), Y1
 	VMINPS       Y1, Y0, Y1
@@ -5267,11 +5421,11 @@ vectors200:
 	VMOVUPS      Y2, (AX)(BX*4)
 	ADDQ         $0x08, BX
 	SUBQ         $0x08, SI
-	JGE          vectors200
+	JGE          vectors212
 
-rest201:
+rest213:
 	ADDQ         $0x08, SI
-	JZ           done202
+	JZ           done214
 	VMOVQ        SI, X0
 	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y1
 	VBROADCASTSS X0, Y0
@@ -5320,7 +5474,7 @@ rest201:
 	VFMADD231PS  Y2, Y1, Y3
 	VMASKMOVPS   Y3, Y0, (AX)(BX*4)
 
-done202:
+done214:
 	VZEROUPPER
 	RET
 
@@ -5335,9 +5489,9 @@ TEXT ·whereAVX2(SB), $0-96
 	MOVQ SI, DI
 	XORQ SI, SI
 	SUBQ $0x10, DI
-	JLT  rest204
+	JLT  rest216
 
-vectors203:
+vectors215:
 	VMOVUPS   (CX)(SI*4), Y0
 	VMOVUPS   32(CX)(SI*4), Y1
 	VXORPS    Y2, Y2, Y2
@@ -5353,14 +5507,14 @@ vectors203:
 	VMOVUPS   Y1, 32(AX)(SI*4)
 	ADDQ      $0x10, SI
 	SUBQ      $0x10, DI
-	JGE       vectors203
+	JGE       vectors215
 
-rest204:
+rest216:
 	ADDQ $0x10, DI
 	SUBQ $0x08, DI
-	JLT  rest206
+	JLT  rest218
 
-vectors205:
+vectors217:
 	VMOVUPS   (CX)(SI*4), Y0
 	VXORPS    Y1, Y1, Y1
 	VPCMPEQD  Y1, Y0, Y0
@@ -5370,11 +5524,11 @@ vectors205:
 	VMOVUPS   Y0, (AX)(SI*4)
 	ADDQ      $0x08, SI
 	SUBQ      $0x08, DI
-	JGE       vectors205
+	JGE       vectors217
 
-rest206:
+rest218:
 	ADDQ         $0x08, DI
-	JZ           done207
+	JZ           done219
 	VMOVQ        DI, X0
 	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y1
 	VBROADCASTSS X0, Y0
@@ -5387,7 +5541,7 @@ rest206:
 	VBLENDVPS    Y1, Y2, Y3, Y1
 	VMASKMOVPS   Y1, Y0, (AX)(SI*4)
 
-done207:
+done219:
 	VZEROUPPER
 	RET
 
@@ -5403,9 +5557,9 @@ TEXT ·sumAVX2(SB), $0-28
 	MOVQ   CX, DX
 	XORQ   CX, CX
 	SUBQ   $0x20, DX
-	JLT    rest209
+	JLT    rest221
 
-vectors208:
+vectors220:
 	VMOVUPS (AX)(CX*4), Y4
 	VMOVUPS 32(AX)(CX*4), Y5
 	VMOVUPS 64(AX)(CX*4), Y6
@@ -5420,24 +5574,24 @@ vectors208:
 	VMOVAPS Y3, Y3
 	ADDQ    $0x20, CX
 	SUBQ    $0x20, DX
-	JGE     vectors208
+	JGE     vectors220
 
-rest209:
+rest221:
 	ADDQ $0x20, DX
 	SUBQ $0x08, DX
-	JLT  rest211
+	JLT  rest223
 
-vectors210:
+vectors222:
 	VMOVUPS (AX)(CX*4), Y4
 	VADDPS  Y4, Y0, Y0
 	VMOVAPS Y0, Y0
 	ADDQ    $0x08, CX
 	SUBQ    $0x08, DX
-	JGE     vectors210
+	JGE     vectors222
 
-rest211:
+rest223:
 	ADDQ         $0x08, DX
-	JZ           done212
+	JZ           done224
 	VMOVQ        DX, X4
 	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y5
 	VBROADCASTSS X4, Y4
@@ -5448,7 +5602,7 @@ rest211:
 	VADDPS       Y4, Y0, Y0
 	VMOVAPS      Y0, Y0
 
-done212:
+done224:
 	VADDPS     Y2, Y0, Y0
 	VADDPS     Y3, Y1, Y1
 	VADDPS     Y1, Y0, Y0
@@ -5474,9 +5628,9 @@ TEXT ·greatestAVX2(SB), $0-28
 	MOVQ         CX, DX
 	XORQ         CX, CX
 	SUBQ         $0x20, DX
-	JLT          rest214
+	JLT          rest226
 
-vectors213:
+vectors225:
 	VMOVUPS (AX)(CX*4), Y4
 	VMOVUPS 32(AX)(CX*4), Y5
 	VMOVUPS 64(AX)(CX*4), Y6
@@ -5499,14 +5653,14 @@ vectors213:
 	VMOVAPS Y3, Y3
 	ADDQ    $0x20, CX
 	SUBQ    $0x20, DX
-	JGE     vectors213
+	JGE     vectors225
 
-rest214:
+rest226:
 	ADDQ $0x20, DX
 	SUBQ $0x08, DX
-	JLT  rest216
+	JLT  rest228
 
-vectors215:
+vectors227:
 	VMOVUPS (AX)(CX*4), Y4
 	VMAXPS  Y0, Y4, Y0
 	VCMPPS  $0x03, Y4, Y4, Y4
@@ -5514,11 +5668,11 @@ vectors215:
 	VMOVAPS Y0, Y0
 	ADDQ    $0x08, CX
 	SUBQ    $0x08, DX
-	JGE     vectors215
+	JGE     vectors227
 
-rest216:
+rest228:
 	ADDQ         $0x08, DX
-	JZ           done217
+	JZ           done229
 	VMOVQ        DX, X4
 	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y5
 	VBROADCASTSS X4, Y4
@@ -5531,7 +5685,7 @@ rest216:
 	VORPS        Y4, Y0, Y0
 	VMOVAPS      Y0, Y0
 
-done217:
+done229:
 	VMAXPS     Y0, Y2, Y0
 	VCMPPS     $0x03, Y2, Y2, Y2
 	VORPS      Y2, Y0, Y0
@@ -5569,9 +5723,9 @@ TEXT ·leastAVX2(SB), $0-28
 	MOVQ         CX, DX
 	XORQ         CX, CX
 	SUBQ         $0x20, DX
-	JLT          rest219
+	JLT          rest231
 
-vectors218:
+vectors230:
 	VMOVUPS (AX)(CX*4), Y4
 	VMOVUPS 32(AX)(CX*4), Y5
 	VMOVUPS 64(AX)(CX*4), Y6
@@ -5594,14 +5748,14 @@ vectors218:
 	VMOVAPS Y3, Y3
 	ADDQ    $0x20, CX
 	SUBQ    $0x20, DX
-	JGE     vectors218
+	JGE     vectors230
 
-rest219:
+rest231:
 	ADDQ $0x20, DX
 	SUBQ $0x08, DX
-	JLT  rest221
+	JLT  rest233
 
-vectors220:
+vectors232:
 	VMOVUPS (AX)(CX*4), Y4
 	VMINPS  Y0, Y4, Y0
 	VCMPPS  $0x03, Y4, Y4, Y4
@@ -5609,11 +5763,11 @@ vectors220:
 	VMOVAPS Y0, Y0
 	ADDQ    $0x08, CX
 	SUBQ    $0x08, DX
-	JGE     vectors220
+	JGE     vectors232
 
-rest221:
+rest233:
 	ADDQ         $0x08, DX
-	JZ           done222
+	JZ           done234
 	VMOVQ        DX, X4
 	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y5
 	VBROADCASTSS X4, Y4
@@ -5626,7 +5780,7 @@ rest221:
 	VORPS        Y4, Y0, Y0
 	VMOVAPS      Y0, Y0
 
-done222:
+done234:
 	VMINPS     Y0, Y2, Y0
 	VCMPPS     $0x03, Y2, Y2, Y2
 	VORPS      Y2, Y0, Y0
@@ -5665,9 +5819,9 @@ TEXT ·squaresAVX2(SB), $0-36
 	MOVQ         CX, DX
 	XORQ         CX, CX
 	SUBQ         $0x20, DX
-	JLT          rest224
+	JLT          rest236
 
-vectors223:
+vectors235:
 	VMOVUPS (AX)(CX*4), Y5
 	VMOVUPS 32(AX)(CX*4), Y6
 	VMOVUPS 64(AX)(CX*4), Y7
@@ -5690,14 +5844,14 @@ vectors223:
 	VMOVAPS Y4, Y4
 	ADDQ    $0x20, CX
 	SUBQ    $0x20, DX
-	JGE     vectors223
+	JGE     vectors235
 
-rest224:
+rest236:
 	ADDQ $0x20, DX
 	SUBQ $0x08, DX
-	JLT  rest226
+	JLT  rest238
 
-vectors225:
+vectors237:
 	VMOVUPS (AX)(CX*4), Y5
 	VSUBPS  Y0, Y5, Y5
 	VMULPS  Y5, Y5, Y5
@@ -5705,11 +5859,11 @@ vectors225:
 	VMOVAPS Y1, Y1
 	ADDQ    $0x08, CX
 	SUBQ    $0x08, DX
-	JGE     vectors225
+	JGE     vectors237
 
-rest226:
+rest238:
 	ADDQ         $0x08, DX
-	JZ           done227
+	JZ           done239
 	VMOVQ        DX, X5
 	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y6
 	VBROADCASTSS X5, Y5
@@ -5722,7 +5876,7 @@ rest226:
 	VADDPS       Y0, Y1, Y0
 	VMOVAPS      Y0, Y1
 
-done227:
+done239:
 	VADDPS     Y3, Y1, Y0
 	VADDPS     Y4, Y2, Y1
 	VADDPS     Y1, Y0, Y0
@@ -5749,9 +5903,9 @@ TEXT ·dotAVX2(SB), $0-52
 	MOVQ   DX, BX
 	XORQ   DX, DX
 	SUBQ   $0x20, BX
-	JLT    rest229
+	JLT    rest241
 
-vectors228:
+vectors240:
 	VMOVUPS (AX)(DX*4), Y4
 	VMOVUPS 32(AX)(DX*4), Y5
 	VMOVUPS 64(AX)(DX*4), Y6
@@ -5774,14 +5928,14 @@ vectors228:
 	VMOVAPS Y3, Y3
 	ADDQ    $0x20, DX
 	SUBQ    $0x20, BX
-	JGE     vectors228
+	JGE     vectors240
 
-rest229:
+rest241:
 	ADDQ $0x20, BX
 	SUBQ $0x08, BX
-	JLT  rest231
+	JLT  rest243
 
-vectors230:
+vectors242:
 	VMOVUPS (AX)(DX*4), Y4
 	VMOVUPS (CX)(DX*4), Y5
 	VMULPS  Y5, Y4, Y4
@@ -5789,11 +5943,11 @@ vectors230:
 	VMOVAPS Y0, Y0
 	ADDQ    $0x08, DX
 	SUBQ    $0x08, BX
-	JGE     vectors230
+	JGE     vectors242
 
-rest231:
+rest243:
 	ADDQ         $0x08, BX
-	JZ           done232
+	JZ           done244
 	VMOVQ        BX, X4
 	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y5
 	VBROADCASTSS X4, Y4
@@ -5806,7 +5960,7 @@ rest231:
 	VADDPS       Y4, Y0, Y0
 	VMOVAPS      Y0, Y0
 
-done232:
+done244:
 	VADDPS     Y2, Y0, Y0
 	VADDPS     Y3, Y1, Y1
 	VADDPS     Y1, Y0, Y0
@@ -5831,9 +5985,9 @@ TEXT ·expSumAVX2(SB), $0-60
 	MOVQ         DX, BX
 	XORQ         DX, DX
 	SUBQ         $0x20, BX
-	JLT          rest234
+	JLT          rest246
 
-vectors233:
+vectors245:
 	VMOVUPS      (CX)(DX*4), Y2
 	VMOVUPS      32(CX)(DX*4), Y3
 	VMOVUPS      64(CX)(DX*4), Y4
@@ -5918,14 +6072,14 @@ vectors233:
 	VMOVAPS      Y1, Y1
 	ADDQ         $0x20, DX
 	SUBQ         $0x20, BX
-	JGE          vectors233
+	JGE          vectors245
 
-rest234:
+rest246:
 	ADDQ $0x20, BX
 	SUBQ $0x08, BX
-	JLT  rest236
+	JLT  rest248
 
-vectors235:
+vectors247:
 	VMOVUPS      (CX)(DX*4), Y2
 	VSUBPS       Y0, Y2, Y2
 	VBROADCASTSS lanes8_c2b00000<>+0(SB), Y3
@@ -5956,11 +6110,11 @@ vectors235:
 	VMOVAPS      Y1, Y1
 	ADDQ         $0x08, DX
 	SUBQ         $0x08, BX
-	JGE          vectors235
+	JGE          vectors247
 
-rest236:
+rest248:
 	ADDQ         $0x08, BX
-	JZ           done237
+	JZ           done249
 	VMOVQ        BX, X2
 	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y3
 	VBROADCASTSS X2, Y2
@@ -5996,7 +6150,7 @@ rest236:
 	VADDPS       Y0, Y1, Y0
 	VMOVAPS      Y0, Y1
 
-done237:
+done249:
 	VPERM2F128 $0x01, Y1, Y1, Y0
 	VADDPS     Y0, Y1, Y0
 	VPERMILPS  $0x4e, Y0, Y1
@@ -6019,9 +6173,9 @@ TEXT ·affineAVX2(SB), $0-60
 	MOVQ         DX, BX
 	XORQ         DX, DX
 	SUBQ         $0x20, BX
-	JLT          rest239
+	JLT          rest251
 
-vectors238:
+vectors250:
 	VMOVUPS     (CX)(DX*4), Y3
 	VMOVUPS     32(CX)(DX*4), Y4
 	VMOVUPS     64(CX)(DX*4), Y5
@@ -6044,14 +6198,14 @@ vectors238:
 	VMOVUPS     Y5, 96(AX)(DX*4)
 	ADDQ        $0x20, DX
 	SUBQ        $0x20, BX
-	JGE         vectors238
+	JGE         vectors250
 
-rest239:
+rest251:
 	ADDQ $0x20, BX
 	SUBQ $0x08, BX
-	JLT  rest241
+	JLT  rest253
 
-vectors240:
+vectors252:
 	VMOVUPS     (CX)(DX*4), Y3
 	VSUBPS      Y0, Y3, Y3
 	VMOVAPS     Y2, Y4
@@ -6059,11 +6213,11 @@ vectors240:
 	VMOVUPS     Y4, (AX)(DX*4)
 	ADDQ        $0x08, DX
 	SUBQ        $0x08, BX
-	JGE         vectors240
+	JGE         vectors252
 
-rest241:
+rest253:
 	ADDQ         $0x08, BX
-	JZ           done242
+	JZ           done254
 	VMOVQ        BX, X3
 	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y4
 	VBROADCASTSS X3, Y3
@@ -6074,7 +6228,7 @@ rest241:
 	VFMADD231PS  Y0, Y1, Y2
 	VMASKMOVPS   Y2, Y3, (AX)(DX*4)
 
-done242:
+done254:
 	VZEROUPPER
 	RET
 
@@ -6089,9 +6243,9 @@ TEXT ·weighAVX2(SB), $0-76
 	MOVQ         BX, SI
 	XORQ         BX, BX
 	SUBQ         $0x20, SI
-	JLT          rest244
+	JLT          rest256
 
-vectors243:
+vectors255:
 	VMOVUPS (CX)(BX*4), Y1
 	VMOVUPS 32(CX)(BX*4), Y2
 	VMOVUPS 64(CX)(BX*4), Y3
@@ -6114,14 +6268,14 @@ vectors243:
 	VMOVUPS Y4, 96(AX)(BX*4)
 	ADDQ    $0x20, BX
 	SUBQ    $0x20, SI
-	JGE     vectors243
+	JGE     vectors255
 
-rest244:
+rest256:
 	ADDQ $0x20, SI
 	SUBQ $0x08, SI
-	JLT  rest246
+	JLT  rest258
 
-vectors245:
+vectors257:
 	VMOVUPS (CX)(BX*4), Y1
 	VMULPS  Y0, Y1, Y1
 	VMOVUPS (DX)(BX*4), Y2
@@ -6129,11 +6283,11 @@ vectors245:
 	VMOVUPS Y1, (AX)(BX*4)
 	ADDQ    $0x08, BX
 	SUBQ    $0x08, SI
-	JGE     vectors245
+	JGE     vectors257
 
-rest246:
+rest258:
 	ADDQ         $0x08, SI
-	JZ           done247
+	JZ           done259
 	VMOVQ        SI, X1
 	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y2
 	VBROADCASTSS X1, Y1
@@ -6144,7 +6298,7 @@ rest246:
 	VMULPS       Y2, Y0, Y0
 	VMASKMOVPS   Y0, Y1, (AX)(BX*4)
 
-done247:
+done259:
 	VZEROUPPER
 	RET
 
@@ -6159,9 +6313,9 @@ TEXT ·mulAddAVX2(SB), $0-96
 	MOVQ SI, DI
 	XORQ SI, SI
 	SUBQ $0x10, DI
-	JLT  rest249
+	JLT  rest261
 
-vectors248:
+vectors260:
 	VMOVUPS     (CX)(SI*4), Y0
 	VMOVUPS     32(CX)(SI*4), Y1
 	VMOVUPS     (DX)(SI*4), Y2
@@ -6176,14 +6330,14 @@ vectors248:
 	VMOVUPS     Y0, 32(AX)(SI*4)
 	ADDQ        $0x10, SI
 	SUBQ        $0x10, DI
-	JGE         vectors248
+	JGE         vectors260
 
-rest249:
+rest261:
 	ADDQ $0x10, DI
 	SUBQ $0x08, DI
-	JLT  rest251
+	JLT  rest263
 
-vectors250:
+vectors262:
 	VMOVUPS     (CX)(SI*4), Y0
 	VMOVUPS     (DX)(SI*4), Y1
 	VMOVUPS     (BX)(SI*4), Y2
@@ -6192,11 +6346,11 @@ vectors250:
 	VMOVUPS     Y2, (AX)(SI*4)
 	ADDQ        $0x08, SI
 	SUBQ        $0x08, DI
-	JGE         vectors250
+	JGE         vectors262
 
-rest251:
+rest263:
 	ADDQ         $0x08, DI
-	JZ           done252
+	JZ           done264
 	VMOVQ        DI, X0
 	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y1
 	VBROADCASTSS X0, Y0
@@ -6208,7 +6362,7 @@ rest251:
 	VFMADD231PS  Y1, Y2, Y3
 	VMASKMOVPS   Y3, Y0, (AX)(SI*4)
 
-done252:
+done264:
 	VZEROUPPER
 	RET
 
@@ -6224,9 +6378,9 @@ TEXT ·mixAVX2(SB), $0-80
 	MOVQ         BX, SI
 	XORQ         BX, BX
 	SUBQ         $0x20, SI
-	JLT          rest254
+	JLT          rest266
 
-vectors253:
+vectors265:
 	VMOVUPS     (CX)(BX*4), Y2
 	VMOVUPS     32(CX)(BX*4), Y3
 	VMOVUPS     64(CX)(BX*4), Y4
@@ -6253,14 +6407,14 @@ vectors253:
 	VMOVUPS     Y5, 96(AX)(BX*4)
 	ADDQ        $0x20, BX
 	SUBQ        $0x20, SI
-	JGE         vectors253
+	JGE         vectors265
 
-rest254:
+rest266:
 	ADDQ $0x20, SI
 	SUBQ $0x08, SI
-	JLT  rest256
+	JLT  rest268
 
-vectors255:
+vectors267:
 	VMOVUPS     (CX)(BX*4), Y2
 	VMULPS      Y0, Y2, Y2
 	VMOVUPS     (DX)(BX*4), Y3
@@ -6269,11 +6423,11 @@ vectors255:
 	VMOVUPS     Y2, (AX)(BX*4)
 	ADDQ        $0x08, BX
 	SUBQ        $0x08, SI
-	JGE         vectors255
+	JGE         vectors267
 
-rest256:
+rest268:
 	ADDQ         $0x08, SI
-	JZ           done257
+	JZ           done269
 	VMOVQ        SI, X2
 	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y3
 	VBROADCASTSS X2, Y2
@@ -6285,7 +6439,7 @@ rest256:
 	VFMADD231PS  Y3, Y1, Y0
 	VMASKMOVPS   Y0, Y2, (AX)(BX*4)
 
-done257:
+done269:
 	VZEROUPPER
 	RET
 
@@ -6299,9 +6453,9 @@ TEXT ·rotatePairsAVX2(SB), $0-72
 	MOVQ BX, SI
 	XORQ BX, BX
 	SUBQ $0x08, SI
-	JLT  rest259
+	JLT  rest271
 
-vectors258:
+vectors270:
 	VMOVUPS     (CX)(BX*4), Y0
 	VMOVUPS     (DX)(BX*4), Y1
 	VPERMILPS   $0xb1, Y0, Y2
@@ -6315,11 +6469,11 @@ vectors258:
 	VMOVUPS     Y1, (AX)(BX*4)
 	ADDQ        $0x08, BX
 	SUBQ        $0x08, SI
-	JGE         vectors258
+	JGE         vectors270
 
-rest259:
+rest271:
 	ADDQ         $0x08, SI
-	JZ           done260
+	JZ           done272
 	VMOVQ        SI, X0
 	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y1
 	VBROADCASTSS X0, Y0
@@ -6336,7 +6490,7 @@ rest259:
 	VFMADD231PS  Y1, Y4, Y2
 	VMASKMOVPS   Y2, Y0, (AX)(BX*4)
 
-done260:
+done272:
 	VZEROUPPER
 	RET
 
@@ -6365,9 +6519,9 @@ TEXT ·rotateHalvesAVX2(SB), $0-72
 	MOVQ AX, CX
 	XORQ AX, AX
 	SUBQ $0x08, CX
-	JLT  rest262
+	JLT  rest274
 
-vectors261:
+vectors273:
 	VMOVUPS      (SI)(AX*4), Y0
 	VMOVUPS      (DI)(AX*4), Y1
 	VMOVUPS      (R8)(AX*4), Y2
@@ -6384,11 +6538,11 @@ vectors261:
 	VMOVUPS      Y0, (BX)(AX*4)
 	ADDQ         $0x08, AX
 	SUBQ         $0x08, CX
-	JGE          vectors261
+	JGE          vectors273
 
-rest262:
+rest274:
 	ADDQ         $0x08, CX
-	JZ           done263
+	JZ           done275
 	VMOVQ        CX, X0
 	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y1
 	VBROADCASTSS X0, Y0
@@ -6408,156 +6562,13 @@ rest262:
 	VFMADD231PS  Y2, Y3, Y1
 	VMASKMOVPS   Y1, Y0, (BX)(AX*4)
 
-done263:
+done275:
 	VZEROUPPER
 	RET
 
 // func windowWeightedAVX2(dst *float32, x *float32, weights *float32, pixels int, channels int, rows int, columns int, pixelStep int, rowStep int, columnStep int, weightRowStep int)
 // Requires: AVX, AVX2, FMA3
 TEXT ·windowWeightedAVX2(SB), $0-88
-	MOVQ dst+0(FP), AX
-	MOVQ x+8(FP), CX
-	MOVQ channels+32(FP), DX
-	SHLQ $0x02, DX
-	MOVQ pixels+24(FP), BX
-
-pixel264:
-	MOVQ channels+32(FP), SI
-	MOVQ SI, DI
-	XORQ SI, SI
-	SUBQ $0x20, DI
-	JLT  rest266
-
-vectors265:
-	VXORPS Y0, Y0, Y0
-	VXORPS Y1, Y1, Y1
-	VXORPS Y2, Y2, Y2
-	VXORPS Y3, Y3, Y3
-	MOVQ   CX, R8
-	MOVQ   weights+16(FP), R9
-	MOVQ   rows+40(FP), R10
-
-row267:
-	MOVQ R8, R11
-	MOVQ R9, R12
-	MOVQ columns+48(FP), R13
-
-tap268:
-	VMOVUPS     (R11)(SI*4), Y4
-	VMOVUPS     32(R11)(SI*4), Y5
-	VMOVUPS     64(R11)(SI*4), Y6
-	VMOVUPS     96(R11)(SI*4), Y7
-	VMOVUPS     (R12)(SI*4), Y8
-	VMOVUPS     32(R12)(SI*4), Y9
-	VMOVUPS     64(R12)(SI*4), Y10
-	VMOVUPS     96(R12)(SI*4), Y11
-	VMOVAPS     Y0, Y0
-	VFMADD231PS Y4, Y8, Y0
-	VMOVAPS     Y1, Y1
-	VFMADD231PS Y5, Y9, Y1
-	VMOVAPS     Y2, Y2
-	VFMADD231PS Y6, Y10, Y2
-	VMOVAPS     Y3, Y3
-	VFMADD231PS Y7, Y11, Y3
-	VMOVAPS     Y0, Y0
-	VMOVAPS     Y1, Y1
-	VMOVAPS     Y2, Y2
-	VMOVAPS     Y3, Y3
-	ADDQ        columnStep+72(FP), R11
-	ADDQ        DX, R12
-	DECQ        R13
-	JNZ         tap268
-	ADDQ        rowStep+64(FP), R8
-	ADDQ        weightRowStep+80(FP), R9
-	DECQ        R10
-	JNZ         row267
-	VMOVUPS     Y0, (AX)(SI*4)
-	VMOVUPS     Y1, 32(AX)(SI*4)
-	VMOVUPS     Y2, 64(AX)(SI*4)
-	VMOVUPS     Y3, 96(AX)(SI*4)
-	ADDQ        $0x20, SI
-	SUBQ        $0x20, DI
-	JGE         vectors265
-
-rest266:
-	ADDQ $0x20, DI
-	SUBQ $0x08, DI
-	JLT  rest270
-
-vectors269:
-	VXORPS Y0, Y0, Y0
-	MOVQ   CX, R8
-	MOVQ   weights+16(FP), R9
-	MOVQ   rows+40(FP), R10
-
-row271:
-	MOVQ R8, R11
-	MOVQ R9, R12
-	MOVQ columns+48(FP), R13
-
-tap272:
-	VMOVUPS     (R11)(SI*4), Y1
-	VMOVUPS     (R12)(SI*4), Y2
-	VMOVAPS     Y0, Y0
-	VFMADD231PS Y1, Y2, Y0
-	VMOVAPS     Y0, Y0
-	ADDQ        columnStep+72(FP), R11
-	ADDQ        DX, R12
-	DECQ        R13
-	JNZ         tap272
-	ADDQ        rowStep+64(FP), R8
-	ADDQ        weightRowStep+80(FP), R9
-	DECQ        R10
-	JNZ         row271
-	VMOVUPS     Y0, (AX)(SI*4)
-	ADDQ        $0x08, SI
-	SUBQ        $0x08, DI
-	JGE         vectors269
-
-rest270:
-	ADDQ         $0x08, DI
-	JZ           done273
-	VMOVQ        DI, X0
-	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y1
-	VBROADCASTSS X0, Y0
-	VPCMPGTD     Y1, Y0, Y0
-	VXORPS       Y1, Y1, Y1
-	MOVQ         CX, DI
-	MOVQ         weights+16(FP), R8
-	MOVQ         rows+40(FP), R9
-
-row274:
-	MOVQ DI, R10
-	MOVQ R8, R11
-	MOVQ columns+48(FP), R12
-
-tap275:
-	VMASKMOVPS  (R10)(SI*4), Y0, Y2
-	VMASKMOVPS  (R11)(SI*4), Y0, Y3
-	VMOVAPS     Y1, Y1
-	VFMADD231PS Y2, Y3, Y1
-	VMOVAPS     Y1, Y1
-	ADDQ        columnStep+72(FP), R10
-	ADDQ        DX, R11
-	DECQ        R12
-	JNZ         tap275
-	ADDQ        rowStep+64(FP), DI
-	ADDQ        weightRowStep+80(FP), R8
-	DECQ        R9
-	JNZ         row274
-	VMASKMOVPS  Y1, Y0, (AX)(SI*4)
-
-done273:
-	ADDQ pixelStep+56(FP), CX
-	ADDQ DX, AX
-	DECQ BX
-	JNZ  pixel264
-	VZEROUPPER
-	RET
-
-// func windowSumAVX2(dst *float32, x *float32, weights *float32, pixels int, channels int, rows int, columns int, pixelStep int, rowStep int, columnStep int, weightRowStep int)
-// Requires: AVX, AVX2
-TEXT ·windowSumAVX2(SB), $0-88
 	MOVQ dst+0(FP), AX
 	MOVQ x+8(FP), CX
 	MOVQ channels+32(FP), DX
@@ -6586,33 +6597,41 @@ row279:
 	MOVQ columns+48(FP), R13
 
 tap280:
-	VMOVUPS (R11)(SI*4), Y4
-	VMOVUPS 32(R11)(SI*4), Y5
-	VMOVUPS 64(R11)(SI*4), Y6
-	VMOVUPS 96(R11)(SI*4), Y7
-	VADDPS  Y4, Y0, Y0
-	VADDPS  Y5, Y1, Y1
-	VADDPS  Y6, Y2, Y2
-	VADDPS  Y7, Y3, Y3
-	VMOVAPS Y0, Y0
-	VMOVAPS Y1, Y1
-	VMOVAPS Y2, Y2
-	VMOVAPS Y3, Y3
-	ADDQ    columnStep+72(FP), R11
-	ADDQ    DX, R12
-	DECQ    R13
-	JNZ     tap280
-	ADDQ    rowStep+64(FP), R8
-	ADDQ    weightRowStep+80(FP), R9
-	DECQ    R10
-	JNZ     row279
-	VMOVUPS Y0, (AX)(SI*4)
-	VMOVUPS Y1, 32(AX)(SI*4)
-	VMOVUPS Y2, 64(AX)(SI*4)
-	VMOVUPS Y3, 96(AX)(SI*4)
-	ADDQ    $0x20, SI
-	SUBQ    $0x20, DI
-	JGE     vectors277
+	VMOVUPS     (R11)(SI*4), Y4
+	VMOVUPS     32(R11)(SI*4), Y5
+	VMOVUPS     64(R11)(SI*4), Y6
+	VMOVUPS     96(R11)(SI*4), Y7
+	VMOVUPS     (R12)(SI*4), Y8
+	VMOVUPS     32(R12)(SI*4), Y9
+	VMOVUPS     64(R12)(SI*4), Y10
+	VMOVUPS     96(R12)(SI*4), Y11
+	VMOVAPS     Y0, Y0
+	VFMADD231PS Y4, Y8, Y0
+	VMOVAPS     Y1, Y1
+	VFMADD231PS Y5, Y9, Y1
+	VMOVAPS     Y2, Y2
+	VFMADD231PS Y6, Y10, Y2
+	VMOVAPS     Y3, Y3
+	VFMADD231PS Y7, Y11, Y3
+	VMOVAPS     Y0, Y0
+	VMOVAPS     Y1, Y1
+	VMOVAPS     Y2, Y2
+	VMOVAPS     Y3, Y3
+	ADDQ        columnStep+72(FP), R11
+	ADDQ        DX, R12
+	DECQ        R13
+	JNZ         tap280
+	ADDQ        rowStep+64(FP), R8
+	ADDQ        weightRowStep+80(FP), R9
+	DECQ        R10
+	JNZ         row279
+	VMOVUPS     Y0, (AX)(SI*4)
+	VMOVUPS     Y1, 32(AX)(SI*4)
+	VMOVUPS     Y2, 64(AX)(SI*4)
+	VMOVUPS     Y3, 96(AX)(SI*4)
+	ADDQ        $0x20, SI
+	SUBQ        $0x20, DI
+	JGE         vectors277
 
 rest278:
 	ADDQ $0x20, DI
@@ -6631,21 +6650,23 @@ row283:
 	MOVQ columns+48(FP), R13
 
 tap284:
-	VMOVUPS (R11)(SI*4), Y1
-	VADDPS  Y1, Y0, Y0
-	VMOVAPS Y0, Y0
-	ADDQ    columnStep+72(FP), R11
-	ADDQ    DX, R12
-	DECQ    R13
-	JNZ     tap284
-	ADDQ    rowStep+64(FP), R8
-	ADDQ    weightRowStep+80(FP), R9
-	DECQ    R10
-	JNZ     row283
-	VMOVUPS Y0, (AX)(SI*4)
-	ADDQ    $0x08, SI
-	SUBQ    $0x08, DI
-	JGE     vectors281
+	VMOVUPS     (R11)(SI*4), Y1
+	VMOVUPS     (R12)(SI*4), Y2
+	VMOVAPS     Y0, Y0
+	VFMADD231PS Y1, Y2, Y0
+	VMOVAPS     Y0, Y0
+	ADDQ        columnStep+72(FP), R11
+	ADDQ        DX, R12
+	DECQ        R13
+	JNZ         tap284
+	ADDQ        rowStep+64(FP), R8
+	ADDQ        weightRowStep+80(FP), R9
+	DECQ        R10
+	JNZ         row283
+	VMOVUPS     Y0, (AX)(SI*4)
+	ADDQ        $0x08, SI
+	SUBQ        $0x08, DI
+	JGE         vectors281
 
 rest282:
 	ADDQ         $0x08, DI
@@ -6665,18 +6686,20 @@ row286:
 	MOVQ columns+48(FP), R12
 
 tap287:
-	VMASKMOVPS (R10)(SI*4), Y0, Y2
-	VADDPS     Y2, Y1, Y1
-	VMOVAPS    Y1, Y1
-	ADDQ       columnStep+72(FP), R10
-	ADDQ       DX, R11
-	DECQ       R12
-	JNZ        tap287
-	ADDQ       rowStep+64(FP), DI
-	ADDQ       weightRowStep+80(FP), R8
-	DECQ       R9
-	JNZ        row286
-	VMASKMOVPS Y1, Y0, (AX)(SI*4)
+	VMASKMOVPS  (R10)(SI*4), Y0, Y2
+	VMASKMOVPS  (R11)(SI*4), Y0, Y3
+	VMOVAPS     Y1, Y1
+	VFMADD231PS Y2, Y3, Y1
+	VMOVAPS     Y1, Y1
+	ADDQ        columnStep+72(FP), R10
+	ADDQ        DX, R11
+	DECQ        R12
+	JNZ         tap287
+	ADDQ        rowStep+64(FP), DI
+	ADDQ        weightRowStep+80(FP), R8
+	DECQ        R9
+	JNZ         row286
+	VMASKMOVPS  Y1, Y0, (AX)(SI*4)
 
 done285:
 	ADDQ pixelStep+56(FP), CX
@@ -6686,9 +6709,9 @@ done285:
 	VZEROUPPER
 	RET
 
-// func windowMaxAVX2(dst *float32, x *float32, weights *float32, pixels int, channels int, rows int, columns int, pixelStep int, rowStep int, columnStep int, weightRowStep int)
+// func windowSumAVX2(dst *float32, x *float32, weights *float32, pixels int, channels int, rows int, columns int, pixelStep int, rowStep int, columnStep int, weightRowStep int)
 // Requires: AVX, AVX2
-TEXT ·windowMaxAVX2(SB), $0-88
+TEXT ·windowSumAVX2(SB), $0-88
 	MOVQ dst+0(FP), AX
 	MOVQ x+8(FP), CX
 	MOVQ channels+32(FP), DX
@@ -6703,13 +6726,13 @@ pixel288:
 	JLT  rest290
 
 vectors289:
-	VBROADCASTSS lanes8_ff800000<>+0(SB), Y0
-	VBROADCASTSS lanes8_ff800000<>+0(SB), Y1
-	VBROADCASTSS lanes8_ff800000<>+0(SB), Y2
-	VBROADCASTSS lanes8_ff800000<>+0(SB), Y3
-	MOVQ         CX, R8
-	MOVQ         weights+16(FP), R9
-	MOVQ         rows+40(FP), R10
+	VXORPS Y0, Y0, Y0
+	VXORPS Y1, Y1, Y1
+	VXORPS Y2, Y2, Y2
+	VXORPS Y3, Y3, Y3
+	MOVQ   CX, R8
+	MOVQ   weights+16(FP), R9
+	MOVQ   rows+40(FP), R10
 
 row291:
 	MOVQ R8, R11
@@ -6721,18 +6744,10 @@ tap292:
 	VMOVUPS 32(R11)(SI*4), Y5
 	VMOVUPS 64(R11)(SI*4), Y6
 	VMOVUPS 96(R11)(SI*4), Y7
-	VMAXPS  Y0, Y4, Y0
-	VCMPPS  $0x03, Y4, Y4, Y4
-	VORPS   Y4, Y0, Y0
-	VMAXPS  Y1, Y5, Y1
-	VCMPPS  $0x03, Y5, Y5, Y4
-	VORPS   Y4, Y1, Y1
-	VMAXPS  Y2, Y6, Y2
-	VCMPPS  $0x03, Y6, Y6, Y4
-	VORPS   Y4, Y2, Y2
-	VMAXPS  Y3, Y7, Y3
-	VCMPPS  $0x03, Y7, Y7, Y4
-	VORPS   Y4, Y3, Y3
+	VADDPS  Y4, Y0, Y0
+	VADDPS  Y5, Y1, Y1
+	VADDPS  Y6, Y2, Y2
+	VADDPS  Y7, Y3, Y3
 	VMOVAPS Y0, Y0
 	VMOVAPS Y1, Y1
 	VMOVAPS Y2, Y2
@@ -6759,10 +6774,10 @@ rest290:
 	JLT  rest294
 
 vectors293:
-	VBROADCASTSS lanes8_ff800000<>+0(SB), Y0
-	MOVQ         CX, R8
-	MOVQ         weights+16(FP), R9
-	MOVQ         rows+40(FP), R10
+	VXORPS Y0, Y0, Y0
+	MOVQ   CX, R8
+	MOVQ   weights+16(FP), R9
+	MOVQ   rows+40(FP), R10
 
 row295:
 	MOVQ R8, R11
@@ -6771,9 +6786,7 @@ row295:
 
 tap296:
 	VMOVUPS (R11)(SI*4), Y1
-	VMAXPS  Y0, Y1, Y0
-	VCMPPS  $0x03, Y1, Y1, Y1
-	VORPS   Y1, Y0, Y0
+	VADDPS  Y1, Y0, Y0
 	VMOVAPS Y0, Y0
 	ADDQ    columnStep+72(FP), R11
 	ADDQ    DX, R12
@@ -6795,7 +6808,7 @@ rest294:
 	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y1
 	VBROADCASTSS X0, Y0
 	VPCMPGTD     Y1, Y0, Y0
-	VBROADCASTSS lanes8_ff800000<>+0(SB), Y1
+	VXORPS       Y1, Y1, Y1
 	MOVQ         CX, DI
 	MOVQ         weights+16(FP), R8
 	MOVQ         rows+40(FP), R9
@@ -6807,9 +6820,7 @@ row298:
 
 tap299:
 	VMASKMOVPS (R10)(SI*4), Y0, Y2
-	VMAXPS     Y1, Y2, Y1
-	VCMPPS     $0x03, Y2, Y2, Y2
-	VORPS      Y2, Y1, Y1
+	VADDPS     Y2, Y1, Y1
 	VMOVAPS    Y1, Y1
 	ADDQ       columnStep+72(FP), R10
 	ADDQ       DX, R11
@@ -6826,6 +6837,149 @@ done297:
 	ADDQ DX, AX
 	DECQ BX
 	JNZ  pixel288
+	VZEROUPPER
+	RET
+
+// func windowMaxAVX2(dst *float32, x *float32, weights *float32, pixels int, channels int, rows int, columns int, pixelStep int, rowStep int, columnStep int, weightRowStep int)
+// Requires: AVX, AVX2
+TEXT ·windowMaxAVX2(SB), $0-88
+	MOVQ dst+0(FP), AX
+	MOVQ x+8(FP), CX
+	MOVQ channels+32(FP), DX
+	SHLQ $0x02, DX
+	MOVQ pixels+24(FP), BX
+
+pixel300:
+	MOVQ channels+32(FP), SI
+	MOVQ SI, DI
+	XORQ SI, SI
+	SUBQ $0x20, DI
+	JLT  rest302
+
+vectors301:
+	VBROADCASTSS lanes8_ff800000<>+0(SB), Y0
+	VBROADCASTSS lanes8_ff800000<>+0(SB), Y1
+	VBROADCASTSS lanes8_ff800000<>+0(SB), Y2
+	VBROADCASTSS lanes8_ff800000<>+0(SB), Y3
+	MOVQ         CX, R8
+	MOVQ         weights+16(FP), R9
+	MOVQ         rows+40(FP), R10
+
+row303:
+	MOVQ R8, R11
+	MOVQ R9, R12
+	MOVQ columns+48(FP), R13
+
+tap304:
+	VMOVUPS (R11)(SI*4), Y4
+	VMOVUPS 32(R11)(SI*4), Y5
+	VMOVUPS 64(R11)(SI*4), Y6
+	VMOVUPS 96(R11)(SI*4), Y7
+	VMAXPS  Y0, Y4, Y0
+	VCMPPS  $0x03, Y4, Y4, Y4
+	VORPS   Y4, Y0, Y0
+	VMAXPS  Y1, Y5, Y1
+	VCMPPS  $0x03, Y5, Y5, Y4
+	VORPS   Y4, Y1, Y1
+	VMAXPS  Y2, Y6, Y2
+	VCMPPS  $0x03, Y6, Y6, Y4
+	VORPS   Y4, Y2, Y2
+	VMAXPS  Y3, Y7, Y3
+	VCMPPS  $0x03, Y7, Y7, Y4
+	VORPS   Y4, Y3, Y3
+	VMOVAPS Y0, Y0
+	VMOVAPS Y1, Y1
+	VMOVAPS Y2, Y2
+	VMOVAPS Y3, Y3
+	ADDQ    columnStep+72(FP), R11
+	ADDQ    DX, R12
+	DECQ    R13
+	JNZ     tap304
+	ADDQ    rowStep+64(FP), R8
+	ADDQ    weightRowStep+80(FP), R9
+	DECQ    R10
+	JNZ     row303
+	VMOVUPS Y0, (AX)(SI*4)
+	VMOVUPS Y1, 32(AX)(SI*4)
+	VMOVUPS Y2, 64(AX)(SI*4)
+	VMOVUPS Y3, 96(AX)(SI*4)
+	ADDQ    $0x20, SI
+	SUBQ    $0x20, DI
+	JGE     vectors301
+
+rest302:
+	ADDQ $0x20, DI
+	SUBQ $0x08, DI
+	JLT  rest306
+
+vectors305:
+	VBROADCASTSS lanes8_ff800000<>+0(SB), Y0
+	MOVQ         CX, R8
+	MOVQ         weights+16(FP), R9
+	MOVQ         rows+40(FP), R10
+
+row307:
+	MOVQ R8, R11
+	MOVQ R9, R12
+	MOVQ columns+48(FP), R13
+
+tap308:
+	VMOVUPS (R11)(SI*4), Y1
+	VMAXPS  Y0, Y1, Y0
+	VCMPPS  $0x03, Y1, Y1, Y1
+	VORPS   Y1, Y0, Y0
+	VMOVAPS Y0, Y0
+	ADDQ    columnStep+72(FP), R11
+	ADDQ    DX, R12
+	DECQ    R13
+	JNZ     tap308
+	ADDQ    rowStep+64(FP), R8
+	ADDQ    weightRowStep+80(FP), R9
+	DECQ    R10
+	JNZ     row307
+	VMOVUPS Y0, (AX)(SI*4)
+	ADDQ    $0x08, SI
+	SUBQ    $0x08, DI
+	JGE     vectors305
+
+rest306:
+	ADDQ         $0x08, DI
+	JZ           done309
+	VMOVQ        DI, X0
+	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y1
+	VBROADCASTSS X0, Y0
+	VPCMPGTD     Y1, Y0, Y0
+	VBROADCASTSS lanes8_ff800000<>+0(SB), Y1
+	MOVQ         CX, DI
+	MOVQ         weights+16(FP), R8
+	MOVQ         rows+40(FP), R9
+
+row310:
+	MOVQ DI, R10
+	MOVQ R8, R11
+	MOVQ columns+48(FP), R12
+
+tap311:
+	VMASKMOVPS (R10)(SI*4), Y0, Y2
+	VMAXPS     Y1, Y2, Y1
+	VCMPPS     $0x03, Y2, Y2, Y2
+	VORPS      Y2, Y1, Y1
+	VMOVAPS    Y1, Y1
+	ADDQ       columnStep+72(FP), R10
+	ADDQ       DX, R11
+	DECQ       R12
+	JNZ        tap311
+	ADDQ       rowStep+64(FP), DI
+	ADDQ       weightRowStep+80(FP), R8
+	DECQ       R9
+	JNZ        row310
+	VMASKMOVPS Y1, Y0, (AX)(SI*4)
+
+done309:
+	ADDQ pixelStep+56(FP), CX
+	ADDQ DX, AX
+	DECQ BX
+	JNZ  pixel300
 	VZEROUPPER
 	RET
 
@@ -6846,14 +7000,14 @@ TEXT ·finishAVX2(SB), $0-108
 	VBROADCASTSS floor+104(FP), Y0
 	MOVQ         pixels+48(FP), R10
 
-pixel300:
+pixel312:
 	MOVQ scale_len+64(FP), R11
 	MOVQ R11, R12
 	XORQ R11, R11
 	SUBQ $0x20, R12
-	JLT  rest302
+	JLT  rest314
 
-vectors301:
+vectors313:
 	VMOVUPS (CX)(R11*4), Y1
 	VMOVUPS 32(CX)(R11*4), Y2
 	VMOVUPS 64(CX)(R11*4), Y3
@@ -6892,14 +7046,14 @@ vectors301:
 	VMOVUPS Y4, 96(AX)(R11*4)
 	ADDQ    $0x20, R11
 	SUBQ    $0x20, R12
-	JGE     vectors301
+	JGE     vectors313
 
-rest302:
+rest314:
 	ADDQ $0x20, R12
 	SUBQ $0x08, R12
-	JLT  rest304
+	JLT  rest316
 
-vectors303:
+vectors315:
 	VMOVUPS (CX)(R11*4), Y1
 	VMOVUPS (BX)(R11*4), Y2
 	VMULPS  Y2, Y1, Y1
@@ -6911,11 +7065,11 @@ vectors303:
 	VMOVUPS Y1, (AX)(R11*4)
 	ADDQ    $0x08, R11
 	SUBQ    $0x08, R12
-	JGE     vectors303
+	JGE     vectors315
 
-rest304:
+rest316:
 	ADDQ         $0x08, R12
-	JZ           done305
+	JZ           done317
 	VMOVQ        R12, X1
 	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y2
 	VBROADCASTSS X1, Y1
@@ -6930,12 +7084,12 @@ rest304:
 	VMAXPS       Y2, Y0, Y2
 	VMASKMOVPS   Y2, Y1, (AX)(R11*4)
 
-done305:
+done317:
 	ADDQ DI, AX
 	ADDQ R8, CX
 	ADDQ R9, DX
 	DECQ R10
-	JNZ  pixel300
+	JNZ  pixel312
 	VZEROUPPER
 	RET
 
@@ -6957,9 +7111,9 @@ TEXT ·inputTransform2AVX2(SB), $544-60
 	MOVQ   DI, R8
 	XORQ   DI, DI
 	SUBQ   $0x08, R8
-	JLT    rest307
+	JLT    rest319
 
-vectors306:
+vectors318:
 	MOVQ    src+8(FP), R9
 	MOVQ    R9, R10
 	VMOVUPS (R10)(DI*4), Y1
@@ -7108,11 +7262,11 @@ vectors306:
 	ADDQ    AX, R9
 	ADDQ    $0x08, DI
 	SUBQ    $0x08, R8
-	JGE     vectors306
+	JGE     vectors318
 
-rest307:
+rest319:
 	ADDQ         $0x08, R8
-	JZ           done308
+	JZ           done320
 	VMOVQ        R8, X1
 	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y2
 	VBROADCASTSS X1, Y1
@@ -7264,7 +7418,7 @@ rest307:
 	ADDQ         CX, BX
 	ADDQ         AX, DX
 
-done308:
+done320:
 	VPERM2F128 $0x01, Y0, Y0, Y1
 	VADDPS     Y1, Y0, Y0
 	VPERMILPS  $0x4e, Y0, Y1
@@ -7293,9 +7447,9 @@ TEXT ·outputTransform2AVX2(SB), $544-60
 	MOVQ   DI, R8
 	XORQ   DI, DI
 	SUBQ   $0x08, R8
-	JLT    rest310
+	JLT    rest322
 
-vectors309:
+vectors321:
 	MOVQ    src+8(FP), R9
 	MOVQ    R9, R10
 	VMOVUPS (R10)(DI*4), Y1
@@ -7400,11 +7554,11 @@ vectors309:
 	ADDQ    AX, R9
 	ADDQ    $0x08, DI
 	SUBQ    $0x08, R8
-	JGE     vectors309
+	JGE     vectors321
 
-rest310:
+rest322:
 	ADDQ         $0x08, R8
-	JZ           done311
+	JZ           done323
 	VMOVQ        R8, X1
 	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y2
 	VBROADCASTSS X1, Y1
@@ -7512,7 +7666,7 @@ rest310:
 	VMOVAPS      Y0, Y0
 	ADDQ         AX, DX
 
-done311:
+done323:
 	VPERM2F128 $0x01, Y0, Y0, Y1
 	VADDPS     Y1, Y0, Y0
 	VPERMILPS  $0x4e, Y0, Y1
@@ -7541,9 +7695,9 @@ TEXT ·inputTransform4AVX2(SB), $1184-60
 	MOVQ   DI, R8
 	XORQ   DI, DI
 	SUBQ   $0x08, R8
-	JLT    rest313
+	JLT    rest325
 
-vectors312:
+vectors324:
 	MOVQ         src+8(FP), R9
 	MOVQ         R9, R10
 	VMOVUPS      (R10)(DI*4), Y1
@@ -8076,11 +8230,11 @@ vectors312:
 	ADDQ         AX, R9
 	ADDQ         $0x08, DI
 	SUBQ         $0x08, R8
-	JGE          vectors312
+	JGE          vectors324
 
-rest313:
+rest325:
 	ADDQ         $0x08, R8
-	JZ           done314
+	JZ           done326
 	VMOVQ        R8, X1
 	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y2
 	VBROADCASTSS X1, Y1
@@ -8616,7 +8770,7 @@ rest313:
 	ADDQ         CX, BX
 	ADDQ         AX, DX
 
-done314:
+done326:
 	VPERM2F128 $0x01, Y0, Y0, Y1
 	VADDPS     Y1, Y0, Y0
 	VPERMILPS  $0x4e, Y0, Y1
@@ -8693,9 +8847,9 @@ TEXT ·outputTransform4AVX2(SB), $1184-60
 	MOVQ   DI, R8
 	XORQ   DI, DI
 	SUBQ   $0x08, R8
-	JLT    rest316
+	JLT    rest328
 
-vectors315:
+vectors327:
 	MOVQ         src+8(FP), R9
 	MOVQ         R9, R10
 	VMOVUPS      (R10)(DI*4), Y1
@@ -9076,11 +9230,11 @@ vectors315:
 	ADDQ         AX, R9
 	ADDQ         $0x08, DI
 	SUBQ         $0x08, R8
-	JGE          vectors315
+	JGE          vectors327
 
-rest316:
+rest328:
 	ADDQ         $0x08, R8
-	JZ           done317
+	JZ           done329
 	VMOVQ        R8, X1
 	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y2
 	VBROADCASTSS X1, Y1
@@ -9464,7 +9618,7 @@ rest316:
 	VMOVAPS      Y0, Y0
 	ADDQ         AX, DX
 
-done317:
+done329:
 	VPERM2F128 $0x01, Y0, Y0, Y1
 	VADDPS     Y1, Y0, Y0
 	VPERMILPS  $0x4e, Y0, Y1
@@ -9509,9 +9663,9 @@ TEXT ·deltaAVX2(SB), $0-92
 	MOVQ DX, BX
 	XORQ DX, DX
 	SUBQ $0x20, BX
-	JLT  rest319
+	JLT  rest331
 
-vectors318:
+vectors330:
 	VXORPS Y0, Y0, Y0
 	VXORPS Y1, Y1, Y1
 	VXORPS Y2, Y2, Y2
@@ -9525,7 +9679,7 @@ vectors318:
 	MOVQ   key_base+56(FP), R8
 	MOVQ   key_len+64(FP), R9
 
-row320:
+row332:
 	VBROADCASTSS (R8), Y8
 	ADDQ         $+4, R8
 	VMOVUPS      (DI)(DX*4), Y9
@@ -9544,7 +9698,7 @@ row320:
 	VFMADD231PS  Y12, Y8, Y7
 	ADDQ         CX, DI
 	DECQ         R9
-	JNZ          row320
+	JNZ          row332
 	VBROADCASTSS decay+80(FP), Y8
 	VMULPS       Y8, Y0, Y0
 	VMULPS       Y8, Y1, Y1
@@ -9580,7 +9734,7 @@ row320:
 	MOVQ         key_base+56(FP), DI
 	MOVQ         key_len+64(FP), R8
 
-row321:
+row333:
 	VBROADCASTSS (DI), Y4
 	ADDQ         $+4, DI
 	VMOVUPS      (SI)(DX*4), Y5
@@ -9601,17 +9755,17 @@ row321:
 	VMOVUPS      Y9, 96(SI)(DX*4)
 	ADDQ         CX, SI
 	DECQ         R8
-	JNZ          row321
+	JNZ          row333
 	ADDQ         $0x20, DX
 	SUBQ         $0x20, BX
-	JGE          vectors318
+	JGE          vectors330
 
-rest319:
+rest331:
 	ADDQ $0x20, BX
 	SUBQ $0x08, BX
-	JLT  rest323
+	JLT  rest335
 
-vectors322:
+vectors334:
 	VXORPS Y0, Y0, Y0
 	VXORPS Y1, Y1, Y1
 	MOVQ   query_base+32(FP), SI
@@ -9619,7 +9773,7 @@ vectors322:
 	MOVQ   key_base+56(FP), R8
 	MOVQ   key_len+64(FP), R9
 
-row324:
+row336:
 	VBROADCASTSS (R8), Y2
 	ADDQ         $+4, R8
 	VMOVUPS      (DI)(DX*4), Y3
@@ -9629,7 +9783,7 @@ row324:
 	VFMADD231PS  Y3, Y2, Y1
 	ADDQ         CX, DI
 	DECQ         R9
-	JNZ          row324
+	JNZ          row336
 	VBROADCASTSS decay+80(FP), Y2
 	VMULPS       Y2, Y0, Y0
 	VMOVUPS      (AX)(DX*4), Y3
@@ -9644,7 +9798,7 @@ row324:
 	MOVQ         key_base+56(FP), DI
 	MOVQ         key_len+64(FP), R8
 
-row325:
+row337:
 	VBROADCASTSS (DI), Y1
 	ADDQ         $+4, DI
 	VMOVUPS      (SI)(DX*4), Y3
@@ -9653,14 +9807,14 @@ row325:
 	VMOVUPS      Y3, (SI)(DX*4)
 	ADDQ         CX, SI
 	DECQ         R8
-	JNZ          row325
+	JNZ          row337
 	ADDQ         $0x08, DX
 	SUBQ         $0x08, BX
-	JGE          vectors322
+	JGE          vectors334
 
-rest323:
+rest335:
 	ADDQ         $0x08, BX
-	JZ           done326
+	JZ           done338
 	VMOVQ        BX, X0
 	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y1
 	VBROADCASTSS X0, Y0
@@ -9672,7 +9826,7 @@ rest323:
 	MOVQ         key_base+56(FP), DI
 	MOVQ         key_len+64(FP), R8
 
-row327:
+row339:
 	VBROADCASTSS (DI), Y3
 	ADDQ         $+4, DI
 	VMASKMOVPS   (SI)(DX*4), Y0, Y4
@@ -9682,7 +9836,7 @@ row327:
 	VFMADD231PS  Y4, Y3, Y2
 	ADDQ         CX, SI
 	DECQ         R8
-	JNZ          row327
+	JNZ          row339
 	VBROADCASTSS decay+80(FP), Y3
 	VMULPS       Y3, Y1, Y1
 	VMASKMOVPS   (AX)(DX*4), Y0, Y4
@@ -9697,7 +9851,7 @@ row327:
 	MOVQ         key_base+56(FP), BX
 	MOVQ         key_len+64(FP), SI
 
-row328:
+row340:
 	VBROADCASTSS (BX), Y2
 	ADDQ         $+4, BX
 	VMASKMOVPS   (AX)(DX*4), Y0, Y4
@@ -9706,9 +9860,9 @@ row328:
 	VMASKMOVPS   Y4, Y0, (AX)(DX*4)
 	ADDQ         CX, AX
 	DECQ         SI
-	JNZ          row328
+	JNZ          row340
 
-done326:
+done338:
 	VZEROUPPER
 	RET
 
@@ -9726,7 +9880,7 @@ TEXT ·copyRowsAVX2(SB), $0-48
 	SUBQ $0x08, DI
 	JLT  short
 
-row329:
+row341:
 	XORQ R8, R8
 
 vector:
@@ -9740,7 +9894,7 @@ vector:
 	ADDQ    DX, AX
 	ADDQ    BX, CX
 	DECQ    SI
-	JNZ     row329
+	JNZ     row341
 	VZEROUPPER
 	RET
 
@@ -9752,13 +9906,13 @@ short:
 	VBROADCASTSS X0, Y0
 	VPCMPGTD     Y1, Y0, Y0
 
-row330:
+row342:
 	VMASKMOVPS (CX)(R8*4), Y0, Y1
 	VMASKMOVPS Y1, Y0, (AX)(R8*4)
 	ADDQ       DX, AX
 	ADDQ       BX, CX
 	DECQ       SI
-	JNZ        row330
+	JNZ        row342
 	VZEROUPPER
 	RET
 
@@ -9776,7 +9930,7 @@ TEXT ·transposeAVX2(SB), $0-40
 	LEAQ (SI)(DX*4), DI
 	MOVQ squares+32(FP), R8
 
-square331:
+square343:
 	VMOVUPS     (SI), X0
 	VINSERTF128 $0x01, (DI), Y0, Y0
 	VMOVUPS     (SI)(DX*1), X1
@@ -9828,7 +9982,7 @@ square331:
 	ADDQ        $+32, SI
 	ADDQ        $+32, DI
 	DECQ        R8
-	JNZ         square331
+	JNZ         square343
 	VZEROUPPER
 	RET
 
@@ -9860,7 +10014,7 @@ multiply:
 	MOVQ runs+64(FP), R8
 	MOVQ runCount+72(FP), R9
 
-run332:
+run344:
 	MOVQ  (R8), R10
 	IMULQ CX, R10
 	ADDQ  a+0(FP), R10
@@ -9876,9 +10030,9 @@ run332:
 	ADDQ  R10, BX
 	MOVQ  16(R8), R10
 	SUBQ  $0x04, R10
-	JLT   rest334
+	JLT   rest346
 
-kPacks333:
+kPacks345:
 	VMOVUPS      (DX), Y2
 	VBROADCASTSS (AX), Y3
 	VFMADD231PS  Y3, Y2, Y0
@@ -9910,14 +10064,14 @@ kPacks333:
 	ADDQ         $+256, DX
 	LEAQ         (AX)(CX*4), AX
 	SUBQ         $0x04, R10
-	JGE          kPacks333
+	JGE          kPacks345
 
-rest334:
+rest346:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest336
+	JLT  rest348
 
-steps335:
+steps347:
 	VMOVUPS      (DX), Y2
 	VBROADCASTSS (AX), Y3
 	VFMADD231PS  Y3, Y2, Y0
@@ -9926,13 +10080,13 @@ steps335:
 	ADDQ         $+64, DX
 	ADDQ         $+4, AX
 	SUBQ         $0x01, R10
-	JGE          steps335
+	JGE          steps347
 
-rest336:
+rest348:
 	ADDQ    $0x01, R10
 	ADDQ    $+32, R8
 	DECQ    R9
-	JNZ     run332
+	JNZ     run344
 	MOVQ    c+16(FP), AX
 	MOVQ    cStride+40(FP), DX
 	SHLQ    $0x02, DX
@@ -9978,7 +10132,7 @@ multiply:
 	MOVQ runs+64(FP), R8
 	MOVQ runCount+72(FP), R9
 
-run337:
+run349:
 	MOVQ  (R8), R10
 	IMULQ CX, R10
 	ADDQ  a+0(FP), R10
@@ -9994,9 +10148,9 @@ run337:
 	ADDQ  R10, BX
 	MOVQ  16(R8), R10
 	SUBQ  $0x04, R10
-	JLT   rest339
+	JLT   rest351
 
-kPacks338:
+kPacks350:
 	VMOVUPS      (DX), Y4
 	VBROADCASTSS (AX), Y5
 	VFMADD231PS  Y5, Y4, Y0
@@ -10048,14 +10202,14 @@ kPacks338:
 	ADDQ         $+256, DX
 	LEAQ         (AX)(CX*4), AX
 	SUBQ         $0x04, R10
-	JGE          kPacks338
+	JGE          kPacks350
 
-rest339:
+rest351:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest341
+	JLT  rest353
 
-steps340:
+steps352:
 	VMOVUPS      (DX), Y4
 	VBROADCASTSS (AX), Y5
 	VFMADD231PS  Y5, Y4, Y0
@@ -10068,13 +10222,13 @@ steps340:
 	ADDQ         $+64, DX
 	ADDQ         $+4, AX
 	SUBQ         $0x01, R10
-	JGE          steps340
+	JGE          steps352
 
-rest341:
+rest353:
 	ADDQ    $0x01, R10
 	ADDQ    $+32, R8
 	DECQ    R9
-	JNZ     run337
+	JNZ     run349
 	MOVQ    c+16(FP), AX
 	MOVQ    cStride+40(FP), DX
 	SHLQ    $0x02, DX
@@ -10132,7 +10286,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run342:
+run354:
 	MOVQ  (R9), R11
 	IMULQ CX, R11
 	ADDQ  a+0(FP), R11
@@ -10148,9 +10302,9 @@ run342:
 	ADDQ  R11, BX
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest344
+	JLT   rest356
 
-kPacks343:
+kPacks355:
 	VMOVUPS      (DX), Y8
 	VBROADCASTSS (AX), Y9
 	VFMADD231PS  Y9, Y8, Y0
@@ -10242,14 +10396,14 @@ kPacks343:
 	ADDQ         $+256, DX
 	LEAQ         (AX)(CX*4), AX
 	SUBQ         $0x04, R11
-	JGE          kPacks343
+	JGE          kPacks355
 
-rest344:
+rest356:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest346
+	JLT  rest358
 
-steps345:
+steps357:
 	VMOVUPS      (DX), Y8
 	VBROADCASTSS (AX), Y9
 	VFMADD231PS  Y9, Y8, Y0
@@ -10270,13 +10424,13 @@ steps345:
 	ADDQ         $+64, DX
 	ADDQ         $+4, AX
 	SUBQ         $0x01, R11
-	JGE          steps345
+	JGE          steps357
 
-rest346:
+rest358:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run342
+	JNZ     run354
 	MOVQ    c+16(FP), AX
 	MOVQ    cStride+40(FP), DX
 	SHLQ    $0x02, DX
@@ -10332,7 +10486,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run347:
+run359:
 	MOVQ  (R9), R11
 	IMULQ DX, R11
 	ADDQ  a+0(FP), R11
@@ -10348,9 +10502,9 @@ run347:
 	ADDQ  R11, SI
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest349
+	JLT   rest361
 
-kPacks348:
+kPacks360:
 	VMOVUPS      (BX), Y4
 	VBROADCASTSS (CX), Y5
 	VFMADD231PS  Y5, Y4, Y0
@@ -10394,14 +10548,14 @@ kPacks348:
 	ADDQ         $+256, BX
 	LEAQ         (CX)(DX*4), CX
 	SUBQ         $0x04, R11
-	JGE          kPacks348
+	JGE          kPacks360
 
-rest349:
+rest361:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest351
+	JLT  rest363
 
-steps350:
+steps362:
 	VMOVUPS      (BX), Y4
 	VBROADCASTSS (CX), Y5
 	VFMADD231PS  Y5, Y4, Y0
@@ -10413,13 +10567,13 @@ steps350:
 	ADDQ         $+64, BX
 	ADDQ         $+4, CX
 	SUBQ         $0x01, R11
-	JGE          steps350
+	JGE          steps362
 
-rest351:
+rest363:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run347
+	JNZ     run359
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -10477,7 +10631,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run352:
+run364:
 	MOVQ  (R9), R11
 	IMULQ DX, R11
 	ADDQ  a+0(FP), R11
@@ -10493,9 +10647,9 @@ run352:
 	ADDQ  R11, SI
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest354
+	JLT   rest366
 
-kPacks353:
+kPacks365:
 	VMOVUPS      (BX), Y8
 	VBROADCASTSS (CX), Y9
 	VFMADD231PS  Y9, Y8, Y0
@@ -10567,14 +10721,14 @@ kPacks353:
 	ADDQ         $+256, BX
 	LEAQ         (CX)(DX*4), CX
 	SUBQ         $0x04, R11
-	JGE          kPacks353
+	JGE          kPacks365
 
-rest354:
+rest366:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest356
+	JLT  rest368
 
-steps355:
+steps367:
 	VMOVUPS      (BX), Y8
 	VBROADCASTSS (CX), Y9
 	VFMADD231PS  Y9, Y8, Y0
@@ -10592,13 +10746,13 @@ steps355:
 	ADDQ         $+64, BX
 	ADDQ         $+4, CX
 	SUBQ         $0x01, R11
-	JGE          steps355
+	JGE          steps367
 
-rest356:
+rest368:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run352
+	JNZ     run364
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -10658,7 +10812,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run357:
+run369:
 	MOVQ  (R9), R11
 	IMULQ DX, R11
 	ADDQ  a+0(FP), R11
@@ -10674,9 +10828,9 @@ run357:
 	ADDQ  R11, SI
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest359
+	JLT   rest371
 
-kPacks358:
+kPacks370:
 	VMOVUPS      (BX), Y6
 	VBROADCASTSS (CX), Y7
 	VFMADD231PS  Y7, Y6, Y0
@@ -10732,14 +10886,14 @@ kPacks358:
 	ADDQ         $+256, BX
 	LEAQ         (CX)(DX*4), CX
 	SUBQ         $0x04, R11
-	JGE          kPacks358
+	JGE          kPacks370
 
-rest359:
+rest371:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest361
+	JLT  rest373
 
-steps360:
+steps372:
 	VMOVUPS      (BX), Y6
 	VBROADCASTSS (CX), Y7
 	VFMADD231PS  Y7, Y6, Y0
@@ -10754,13 +10908,13 @@ steps360:
 	ADDQ         $+64, BX
 	ADDQ         $+4, CX
 	SUBQ         $0x01, R11
-	JGE          steps360
+	JGE          steps372
 
-rest361:
+rest373:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run357
+	JNZ     run369
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -10830,7 +10984,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run362:
+run374:
 	MOVQ  (R9), R11
 	IMULQ DX, R11
 	ADDQ  a+0(FP), R11
@@ -10846,9 +11000,9 @@ run362:
 	ADDQ  R11, SI
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest364
+	JLT   rest376
 
-kPacks363:
+kPacks375:
 	VMOVUPS      (BX), Y12
 	VBROADCASTSS (CX), Y13
 	VFMADD231PS  Y13, Y12, Y0
@@ -10940,14 +11094,14 @@ kPacks363:
 	ADDQ         $+256, BX
 	LEAQ         (CX)(DX*4), CX
 	SUBQ         $0x04, R11
-	JGE          kPacks363
+	JGE          kPacks375
 
-rest364:
+rest376:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest366
+	JLT  rest378
 
-steps365:
+steps377:
 	VMOVUPS      (BX), Y12
 	VBROADCASTSS (CX), Y13
 	VFMADD231PS  Y13, Y12, Y0
@@ -10970,13 +11124,13 @@ steps365:
 	ADDQ         $+64, BX
 	ADDQ         $+4, CX
 	SUBQ         $0x01, R11
-	JGE          steps365
+	JGE          steps377
 
-rest366:
+rest378:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run362
+	JNZ     run374
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -11047,7 +11201,7 @@ multiply:
 	MOVQ runs+64(FP), R10
 	MOVQ runCount+72(FP), R11
 
-run367:
+run379:
 	MOVQ  (R10), R12
 	IMULQ BX, R12
 	ADDQ  a+0(FP), R12
@@ -11063,9 +11217,9 @@ run367:
 	ADDQ  R12, DI
 	MOVQ  16(R10), R12
 	SUBQ  $0x04, R12
-	JLT   rest369
+	JLT   rest381
 
-kPacks368:
+kPacks380:
 	VMOVUPS      (SI), Y8
 	VBROADCASTSS (DX), Y9
 	VFMADD231PS  Y9, Y8, Y0
@@ -11133,14 +11287,14 @@ kPacks368:
 	ADDQ         $+256, SI
 	LEAQ         (DX)(BX*4), DX
 	SUBQ         $0x04, R12
-	JGE          kPacks368
+	JGE          kPacks380
 
-rest369:
+rest381:
 	ADDQ $0x04, R12
 	SUBQ $0x01, R12
-	JLT  rest371
+	JLT  rest383
 
-steps370:
+steps382:
 	VMOVUPS      (SI), Y8
 	VBROADCASTSS (DX), Y9
 	VFMADD231PS  Y9, Y8, Y0
@@ -11158,13 +11312,13 @@ steps370:
 	ADDQ         $+64, SI
 	ADDQ         $+4, DX
 	SUBQ         $0x01, R12
-	JGE          steps370
+	JGE          steps382
 
-rest371:
+rest383:
 	ADDQ    $0x01, R12
 	ADDQ    $+32, R10
 	DECQ    R11
-	JNZ     run367
+	JNZ     run379
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), SI
 	SHLQ    $0x02, SI
@@ -11236,7 +11390,7 @@ multiply:
 	MOVQ runs+64(FP), R11
 	MOVQ runCount+72(FP), R12
 
-run372:
+run384:
 	MOVQ  (R11), R13
 	IMULQ SI, R13
 	ADDQ  a+0(FP), R13
@@ -11253,13 +11407,13 @@ run372:
 	ADDQ  R13, R8
 	MOVQ  16(R11), R13
 	CMPQ  R9, $0x10
-	JGT   eager373
+	JGT   eager385
 	CMPQ  SI, $0x04
-	JNE   eager373
+	JNE   eager385
 	SUBQ  $0x08, R13
-	JLT   rest375
+	JLT   rest387
 
-lean374:
+lean386:
 	VMOVUPS      (DI), Y10
 	VBROADCASTSS (DX), Y11
 	VFMADD231PS  Y11, Y10, Y0
@@ -11404,16 +11558,16 @@ lean374:
 	ADDQ         $+32, DX
 	ADDQ         $+32, BX
 	SUBQ         $0x08, R13
-	JGE          lean374
+	JGE          lean386
 
-rest375:
+rest387:
 	ADDQ $0x08, R13
 
-eager373:
+eager385:
 	SUBQ $0x04, R13
-	JLT  rest377
+	JLT  rest389
 
-kPacks376:
+kPacks388:
 	VMOVUPS      (DI), Y10
 	VBROADCASTSS (DX), Y11
 	VFMADD231PS  Y11, Y10, Y0
@@ -11494,14 +11648,14 @@ kPacks376:
 	LEAQ         (DX)(SI*4), DX
 	LEAQ         (BX)(SI*4), BX
 	SUBQ         $0x04, R13
-	JGE          kPacks376
+	JGE          kPacks388
 
-rest377:
+rest389:
 	ADDQ $0x04, R13
 	SUBQ $0x01, R13
-	JLT  rest379
+	JLT  rest391
 
-steps378:
+steps390:
 	VMOVUPS      (DI), Y10
 	VBROADCASTSS (DX), Y11
 	VFMADD231PS  Y11, Y10, Y0
@@ -11523,13 +11677,13 @@ steps378:
 	ADDQ         $+4, DX
 	ADDQ         $+4, BX
 	SUBQ         $0x01, R13
-	JGE          steps378
+	JGE          steps390
 
-rest379:
+rest391:
 	ADDQ    $0x01, R13
 	ADDQ    $+32, R11
 	DECQ    R12
-	JNZ     run372
+	JNZ     run384
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -11609,7 +11763,7 @@ multiply:
 	MOVQ runs+64(FP), R11
 	MOVQ runCount+72(FP), R12
 
-run380:
+run392:
 	MOVQ  (R11), R13
 	IMULQ SI, R13
 	ADDQ  a+0(FP), R13
@@ -11626,13 +11780,13 @@ run380:
 	ADDQ  R13, R8
 	MOVQ  16(R11), R13
 	CMPQ  R9, $0x10
-	JGT   eager381
+	JGT   eager393
 	CMPQ  SI, $0x04
-	JNE   eager381
+	JNE   eager393
 	SUBQ  $0x08, R13
-	JLT   rest383
+	JLT   rest395
 
-lean382:
+lean394:
 	VMOVUPS      (DI), Y12
 	VBROADCASTSS (DX), Y13
 	VFMADD231PS  Y13, Y12, Y0
@@ -11801,16 +11955,16 @@ lean382:
 	ADDQ         $+32, DX
 	ADDQ         $+32, BX
 	SUBQ         $0x08, R13
-	JGE          lean382
+	JGE          lean394
 
-rest383:
+rest395:
 	ADDQ $0x08, R13
 
-eager381:
+eager393:
 	SUBQ $0x04, R13
-	JLT  rest385
+	JLT  rest397
 
-kPacks384:
+kPacks396:
 	VMOVUPS      (DI), Y12
 	VBROADCASTSS (DX), Y13
 	VFMADD231PS  Y13, Y12, Y0
@@ -11903,14 +12057,14 @@ kPacks384:
 	LEAQ         (DX)(SI*4), DX
 	LEAQ         (BX)(SI*4), BX
 	SUBQ         $0x04, R13
-	JGE          kPacks384
+	JGE          kPacks396
 
-rest385:
+rest397:
 	ADDQ $0x04, R13
 	SUBQ $0x01, R13
-	JLT  rest387
+	JLT  rest399
 
-steps386:
+steps398:
 	VMOVUPS      (DI), Y12
 	VBROADCASTSS (DX), Y13
 	VFMADD231PS  Y13, Y12, Y0
@@ -11935,13 +12089,13 @@ steps386:
 	ADDQ         $+4, DX
 	ADDQ         $+4, BX
 	SUBQ         $0x01, R13
-	JGE          steps386
+	JGE          steps398
 
-rest387:
+rest399:
 	ADDQ    $0x01, R13
 	ADDQ    $+32, R11
 	DECQ    R12
-	JNZ     run380
+	JNZ     run392
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -11984,7 +12138,7 @@ TEXT ·macroKernelF32AVX2(SB), $0-73
 	IMUL3Q $0x06, R8, R8
 	MOVQ   groups+40(FP), R9
 
-group388:
+group400:
 	CMPB    accumulate+72(FP), $0x00
 	JEQ     clear
 	MOVQ    c+16(FP), DX
@@ -12029,9 +12183,9 @@ multiply:
 	MOVQ b+8(FP), BX
 	MOVQ depth+48(FP), R10
 	SUBQ $0x08, R10
-	JLT  rest390
+	JLT  rest402
 
-steps389:
+steps401:
 	VMOVUPS      (BX), Y12
 	VBROADCASTSS (DX), Y13
 	VFMADD231PS  Y13, Y12, Y0
@@ -12199,14 +12353,14 @@ steps389:
 	ADDQ         $+512, BX
 	ADDQ         $+192, DX
 	SUBQ         $0x08, R10
-	JGE          steps389
+	JGE          steps401
 
-rest390:
+rest402:
 	ADDQ $0x08, R10
 	SUBQ $0x04, R10
-	JLT  rest392
+	JLT  rest404
 
-steps391:
+steps403:
 	VMOVUPS      (BX), Y12
 	VBROADCASTSS (DX), Y13
 	VFMADD231PS  Y13, Y12, Y0
@@ -12292,14 +12446,14 @@ steps391:
 	ADDQ         $+256, BX
 	ADDQ         $+96, DX
 	SUBQ         $0x04, R10
-	JGE          steps391
+	JGE          steps403
 
-rest392:
+rest404:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest394
+	JLT  rest406
 
-steps393:
+steps405:
 	VMOVUPS      (BX), Y12
 	VBROADCASTSS (DX), Y13
 	VFMADD231PS  Y13, Y12, Y0
@@ -12323,9 +12477,9 @@ steps393:
 	ADDQ         $+64, BX
 	ADDQ         $+4, DX
 	SUBQ         $0x01, R10
-	JGE          steps393
+	JGE          steps405
 
-rest394:
+rest406:
 	ADDQ    $0x01, R10
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+32(FP), BX
@@ -12351,7 +12505,7 @@ rest394:
 	ADDQ    CX, AX
 	ADDQ    R8, c+16(FP)
 	DECQ    R9
-	JNZ     group388
+	JNZ     group400
 	VZEROUPPER
 	RET
 
@@ -12383,7 +12537,7 @@ multiply:
 	MOVQ runs+64(FP), R8
 	MOVQ runCount+72(FP), R9
 
-run395:
+run407:
 	MOVQ  (R8), R10
 	IMULQ CX, R10
 	ADDQ  a+0(FP), R10
@@ -12399,9 +12553,9 @@ run395:
 	ADDQ  R10, BX
 	MOVQ  16(R8), R10
 	SUBQ  $0x04, R10
-	JLT   rest397
+	JLT   rest409
 
-kPacks396:
+kPacks408:
 	VCVTPH2PS    (DX), Y2
 	VBROADCASTSS (AX), Y3
 	VFMADD231PS  Y3, Y2, Y0
@@ -12429,14 +12583,14 @@ kPacks396:
 	ADDQ         $+128, DX
 	LEAQ         (AX)(CX*4), AX
 	SUBQ         $0x04, R10
-	JGE          kPacks396
+	JGE          kPacks408
 
-rest397:
+rest409:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest399
+	JLT  rest411
 
-steps398:
+steps410:
 	VCVTPH2PS    (DX), Y2
 	VBROADCASTSS (AX), Y3
 	VFMADD231PS  Y3, Y2, Y0
@@ -12445,13 +12599,13 @@ steps398:
 	ADDQ         $+32, DX
 	ADDQ         $+4, AX
 	SUBQ         $0x01, R10
-	JGE          steps398
+	JGE          steps410
 
-rest399:
+rest411:
 	ADDQ    $0x01, R10
 	ADDQ    $+32, R8
 	DECQ    R9
-	JNZ     run395
+	JNZ     run407
 	MOVQ    c+16(FP), AX
 	MOVQ    cStride+40(FP), DX
 	SHLQ    $0x02, DX
@@ -12497,7 +12651,7 @@ multiply:
 	MOVQ runs+64(FP), R8
 	MOVQ runCount+72(FP), R9
 
-run400:
+run412:
 	MOVQ  (R8), R10
 	IMULQ CX, R10
 	ADDQ  a+0(FP), R10
@@ -12513,9 +12667,9 @@ run400:
 	ADDQ  R10, BX
 	MOVQ  16(R8), R10
 	SUBQ  $0x04, R10
-	JLT   rest402
+	JLT   rest414
 
-kPacks401:
+kPacks413:
 	VCVTPH2PS    (DX), Y4
 	VBROADCASTSS (AX), Y5
 	VFMADD231PS  Y5, Y4, Y0
@@ -12561,14 +12715,14 @@ kPacks401:
 	ADDQ         $+128, DX
 	LEAQ         (AX)(CX*4), AX
 	SUBQ         $0x04, R10
-	JGE          kPacks401
+	JGE          kPacks413
 
-rest402:
+rest414:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest404
+	JLT  rest416
 
-steps403:
+steps415:
 	VCVTPH2PS    (DX), Y4
 	VBROADCASTSS (AX), Y5
 	VFMADD231PS  Y5, Y4, Y0
@@ -12581,13 +12735,13 @@ steps403:
 	ADDQ         $+32, DX
 	ADDQ         $+4, AX
 	SUBQ         $0x01, R10
-	JGE          steps403
+	JGE          steps415
 
-rest404:
+rest416:
 	ADDQ    $0x01, R10
 	ADDQ    $+32, R8
 	DECQ    R9
-	JNZ     run400
+	JNZ     run412
 	MOVQ    c+16(FP), AX
 	MOVQ    cStride+40(FP), DX
 	SHLQ    $0x02, DX
@@ -12645,7 +12799,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run405:
+run417:
 	MOVQ  (R9), R11
 	IMULQ CX, R11
 	ADDQ  a+0(FP), R11
@@ -12661,9 +12815,9 @@ run405:
 	ADDQ  R11, BX
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest407
+	JLT   rest419
 
-kPacks406:
+kPacks418:
 	VCVTPH2PS    (DX), Y8
 	VBROADCASTSS (AX), Y9
 	VFMADD231PS  Y9, Y8, Y0
@@ -12745,14 +12899,14 @@ kPacks406:
 	ADDQ         $+128, DX
 	LEAQ         (AX)(CX*4), AX
 	SUBQ         $0x04, R11
-	JGE          kPacks406
+	JGE          kPacks418
 
-rest407:
+rest419:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest409
+	JLT  rest421
 
-steps408:
+steps420:
 	VCVTPH2PS    (DX), Y8
 	VBROADCASTSS (AX), Y9
 	VFMADD231PS  Y9, Y8, Y0
@@ -12773,13 +12927,13 @@ steps408:
 	ADDQ         $+32, DX
 	ADDQ         $+4, AX
 	SUBQ         $0x01, R11
-	JGE          steps408
+	JGE          steps420
 
-rest409:
+rest421:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run405
+	JNZ     run417
 	MOVQ    c+16(FP), AX
 	MOVQ    cStride+40(FP), DX
 	SHLQ    $0x02, DX
@@ -12835,7 +12989,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run410:
+run422:
 	MOVQ  (R9), R11
 	IMULQ DX, R11
 	ADDQ  a+0(FP), R11
@@ -12851,9 +13005,9 @@ run410:
 	ADDQ  R11, SI
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest412
+	JLT   rest424
 
-kPacks411:
+kPacks423:
 	VCVTPH2PS    (BX), Y4
 	VBROADCASTSS (CX), Y5
 	VFMADD231PS  Y5, Y4, Y0
@@ -12893,14 +13047,14 @@ kPacks411:
 	ADDQ         $+128, BX
 	LEAQ         (CX)(DX*4), CX
 	SUBQ         $0x04, R11
-	JGE          kPacks411
+	JGE          kPacks423
 
-rest412:
+rest424:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest414
+	JLT  rest426
 
-steps413:
+steps425:
 	VCVTPH2PS    (BX), Y4
 	VBROADCASTSS (CX), Y5
 	VFMADD231PS  Y5, Y4, Y0
@@ -12912,13 +13066,13 @@ steps413:
 	ADDQ         $+32, BX
 	ADDQ         $+4, CX
 	SUBQ         $0x01, R11
-	JGE          steps413
+	JGE          steps425
 
-rest414:
+rest426:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run410
+	JNZ     run422
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -12976,7 +13130,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run415:
+run427:
 	MOVQ  (R9), R11
 	IMULQ DX, R11
 	ADDQ  a+0(FP), R11
@@ -12992,9 +13146,9 @@ run415:
 	ADDQ  R11, SI
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest417
+	JLT   rest429
 
-kPacks416:
+kPacks428:
 	VCVTPH2PS    (BX), Y8
 	VBROADCASTSS (CX), Y9
 	VFMADD231PS  Y9, Y8, Y0
@@ -13060,14 +13214,14 @@ kPacks416:
 	ADDQ         $+128, BX
 	LEAQ         (CX)(DX*4), CX
 	SUBQ         $0x04, R11
-	JGE          kPacks416
+	JGE          kPacks428
 
-rest417:
+rest429:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest419
+	JLT  rest431
 
-steps418:
+steps430:
 	VCVTPH2PS    (BX), Y8
 	VBROADCASTSS (CX), Y9
 	VFMADD231PS  Y9, Y8, Y0
@@ -13085,13 +13239,13 @@ steps418:
 	ADDQ         $+32, BX
 	ADDQ         $+4, CX
 	SUBQ         $0x01, R11
-	JGE          steps418
+	JGE          steps430
 
-rest419:
+rest431:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run415
+	JNZ     run427
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -13151,7 +13305,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run420:
+run432:
 	MOVQ  (R9), R11
 	IMULQ DX, R11
 	ADDQ  a+0(FP), R11
@@ -13167,9 +13321,9 @@ run420:
 	ADDQ  R11, SI
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest422
+	JLT   rest434
 
-kPacks421:
+kPacks433:
 	VCVTPH2PS    (BX), Y6
 	VBROADCASTSS (CX), Y7
 	VFMADD231PS  Y7, Y6, Y0
@@ -13221,14 +13375,14 @@ kPacks421:
 	ADDQ         $+128, BX
 	LEAQ         (CX)(DX*4), CX
 	SUBQ         $0x04, R11
-	JGE          kPacks421
+	JGE          kPacks433
 
-rest422:
+rest434:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest424
+	JLT  rest436
 
-steps423:
+steps435:
 	VCVTPH2PS    (BX), Y6
 	VBROADCASTSS (CX), Y7
 	VFMADD231PS  Y7, Y6, Y0
@@ -13243,13 +13397,13 @@ steps423:
 	ADDQ         $+32, BX
 	ADDQ         $+4, CX
 	SUBQ         $0x01, R11
-	JGE          steps423
+	JGE          steps435
 
-rest424:
+rest436:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run420
+	JNZ     run432
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -13319,7 +13473,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run425:
+run437:
 	MOVQ  (R9), R11
 	IMULQ DX, R11
 	ADDQ  a+0(FP), R11
@@ -13335,9 +13489,9 @@ run425:
 	ADDQ  R11, SI
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest427
+	JLT   rest439
 
-kPacks426:
+kPacks438:
 	VCVTPH2PS    (BX), Y12
 	VBROADCASTSS (CX), Y13
 	VFMADD231PS  Y13, Y12, Y0
@@ -13423,14 +13577,14 @@ kPacks426:
 	ADDQ         $+128, BX
 	LEAQ         (CX)(DX*4), CX
 	SUBQ         $0x04, R11
-	JGE          kPacks426
+	JGE          kPacks438
 
-rest427:
+rest439:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest429
+	JLT  rest441
 
-steps428:
+steps440:
 	VCVTPH2PS    (BX), Y12
 	VBROADCASTSS (CX), Y13
 	VFMADD231PS  Y13, Y12, Y0
@@ -13453,13 +13607,13 @@ steps428:
 	ADDQ         $+32, BX
 	ADDQ         $+4, CX
 	SUBQ         $0x01, R11
-	JGE          steps428
+	JGE          steps440
 
-rest429:
+rest441:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run425
+	JNZ     run437
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -13530,7 +13684,7 @@ multiply:
 	MOVQ runs+64(FP), R10
 	MOVQ runCount+72(FP), R11
 
-run430:
+run442:
 	MOVQ  (R10), R12
 	IMULQ BX, R12
 	ADDQ  a+0(FP), R12
@@ -13546,9 +13700,9 @@ run430:
 	ADDQ  R12, DI
 	MOVQ  16(R10), R12
 	SUBQ  $0x04, R12
-	JLT   rest432
+	JLT   rest444
 
-kPacks431:
+kPacks443:
 	VCVTPH2PS    (SI), Y8
 	VBROADCASTSS (DX), Y9
 	VFMADD231PS  Y9, Y8, Y0
@@ -13612,14 +13766,14 @@ kPacks431:
 	ADDQ         $+128, SI
 	LEAQ         (DX)(BX*4), DX
 	SUBQ         $0x04, R12
-	JGE          kPacks431
+	JGE          kPacks443
 
-rest432:
+rest444:
 	ADDQ $0x04, R12
 	SUBQ $0x01, R12
-	JLT  rest434
+	JLT  rest446
 
-steps433:
+steps445:
 	VCVTPH2PS    (SI), Y8
 	VBROADCASTSS (DX), Y9
 	VFMADD231PS  Y9, Y8, Y0
@@ -13637,13 +13791,13 @@ steps433:
 	ADDQ         $+32, SI
 	ADDQ         $+4, DX
 	SUBQ         $0x01, R12
-	JGE          steps433
+	JGE          steps445
 
-rest434:
+rest446:
 	ADDQ    $0x01, R12
 	ADDQ    $+32, R10
 	DECQ    R11
-	JNZ     run430
+	JNZ     run442
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), SI
 	SHLQ    $0x02, SI
@@ -13715,7 +13869,7 @@ multiply:
 	MOVQ runs+64(FP), R11
 	MOVQ runCount+72(FP), R12
 
-run435:
+run447:
 	MOVQ  (R11), R13
 	IMULQ SI, R13
 	ADDQ  a+0(FP), R13
@@ -13732,13 +13886,13 @@ run435:
 	ADDQ  R13, R8
 	MOVQ  16(R11), R13
 	CMPQ  R9, $0x10
-	JGT   eager436
+	JGT   eager448
 	CMPQ  SI, $0x04
-	JNE   eager436
+	JNE   eager448
 	SUBQ  $0x08, R13
-	JLT   rest438
+	JLT   rest450
 
-lean437:
+lean449:
 	VCVTPH2PS    (DI), Y10
 	VBROADCASTSS (DX), Y11
 	VFMADD231PS  Y11, Y10, Y0
@@ -13881,16 +14035,16 @@ lean437:
 	ADDQ         $+32, DX
 	ADDQ         $+32, BX
 	SUBQ         $0x08, R13
-	JGE          lean437
+	JGE          lean449
 
-rest438:
+rest450:
 	ADDQ $0x08, R13
 
-eager436:
+eager448:
 	SUBQ $0x04, R13
-	JLT  rest440
+	JLT  rest452
 
-kPacks439:
+kPacks451:
 	VCVTPH2PS    (DI), Y10
 	VBROADCASTSS (DX), Y11
 	VFMADD231PS  Y11, Y10, Y0
@@ -13967,14 +14121,14 @@ kPacks439:
 	LEAQ         (DX)(SI*4), DX
 	LEAQ         (BX)(SI*4), BX
 	SUBQ         $0x04, R13
-	JGE          kPacks439
+	JGE          kPacks451
 
-rest440:
+rest452:
 	ADDQ $0x04, R13
 	SUBQ $0x01, R13
-	JLT  rest442
+	JLT  rest454
 
-steps441:
+steps453:
 	VCVTPH2PS    (DI), Y10
 	VBROADCASTSS (DX), Y11
 	VFMADD231PS  Y11, Y10, Y0
@@ -13996,13 +14150,13 @@ steps441:
 	ADDQ         $+4, DX
 	ADDQ         $+4, BX
 	SUBQ         $0x01, R13
-	JGE          steps441
+	JGE          steps453
 
-rest442:
+rest454:
 	ADDQ    $0x01, R13
 	ADDQ    $+32, R11
 	DECQ    R12
-	JNZ     run435
+	JNZ     run447
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -14082,7 +14236,7 @@ multiply:
 	MOVQ runs+64(FP), R11
 	MOVQ runCount+72(FP), R12
 
-run443:
+run455:
 	MOVQ  (R11), R13
 	IMULQ SI, R13
 	ADDQ  a+0(FP), R13
@@ -14099,13 +14253,13 @@ run443:
 	ADDQ  R13, R8
 	MOVQ  16(R11), R13
 	CMPQ  R9, $0x10
-	JGT   eager444
+	JGT   eager456
 	CMPQ  SI, $0x04
-	JNE   eager444
+	JNE   eager456
 	SUBQ  $0x08, R13
-	JLT   rest446
+	JLT   rest458
 
-lean445:
+lean457:
 	VCVTPH2PS    (DI), Y12
 	VBROADCASTSS (DX), Y13
 	VFMADD231PS  Y13, Y12, Y0
@@ -14272,16 +14426,16 @@ lean445:
 	ADDQ         $+32, DX
 	ADDQ         $+32, BX
 	SUBQ         $0x08, R13
-	JGE          lean445
+	JGE          lean457
 
-rest446:
+rest458:
 	ADDQ $0x08, R13
 
-eager444:
+eager456:
 	SUBQ $0x04, R13
-	JLT  rest448
+	JLT  rest460
 
-kPacks447:
+kPacks459:
 	VCVTPH2PS    (DI), Y12
 	VBROADCASTSS (DX), Y13
 	VFMADD231PS  Y13, Y12, Y0
@@ -14370,14 +14524,14 @@ kPacks447:
 	LEAQ         (DX)(SI*4), DX
 	LEAQ         (BX)(SI*4), BX
 	SUBQ         $0x04, R13
-	JGE          kPacks447
+	JGE          kPacks459
 
-rest448:
+rest460:
 	ADDQ $0x04, R13
 	SUBQ $0x01, R13
-	JLT  rest450
+	JLT  rest462
 
-steps449:
+steps461:
 	VCVTPH2PS    (DI), Y12
 	VBROADCASTSS (DX), Y13
 	VFMADD231PS  Y13, Y12, Y0
@@ -14402,13 +14556,13 @@ steps449:
 	ADDQ         $+4, DX
 	ADDQ         $+4, BX
 	SUBQ         $0x01, R13
-	JGE          steps449
+	JGE          steps461
 
-rest450:
+rest462:
 	ADDQ    $0x01, R13
 	ADDQ    $+32, R11
 	DECQ    R12
-	JNZ     run443
+	JNZ     run455
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -14451,7 +14605,7 @@ TEXT ·macroKernelF16AVX2(SB), $0-73
 	IMUL3Q $0x06, R8, R8
 	MOVQ   groups+40(FP), R9
 
-group451:
+group463:
 	CMPB    accumulate+72(FP), $0x00
 	JEQ     clear
 	MOVQ    c+16(FP), DX
@@ -14496,9 +14650,9 @@ multiply:
 	MOVQ b+8(FP), BX
 	MOVQ depth+48(FP), R10
 	SUBQ $0x08, R10
-	JLT  rest453
+	JLT  rest465
 
-steps452:
+steps464:
 	VCVTPH2PS    (BX), Y12
 	VBROADCASTSS (DX), Y13
 	VFMADD231PS  Y13, Y12, Y0
@@ -14664,14 +14818,14 @@ steps452:
 	ADDQ         $+256, BX
 	ADDQ         $+192, DX
 	SUBQ         $0x08, R10
-	JGE          steps452
+	JGE          steps464
 
-rest453:
+rest465:
 	ADDQ $0x08, R10
 	SUBQ $0x04, R10
-	JLT  rest455
+	JLT  rest467
 
-steps454:
+steps466:
 	VCVTPH2PS    (BX), Y12
 	VBROADCASTSS (DX), Y13
 	VFMADD231PS  Y13, Y12, Y0
@@ -14755,14 +14909,14 @@ steps454:
 	ADDQ         $+128, BX
 	ADDQ         $+96, DX
 	SUBQ         $0x04, R10
-	JGE          steps454
+	JGE          steps466
 
-rest455:
+rest467:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest457
+	JLT  rest469
 
-steps456:
+steps468:
 	VCVTPH2PS    (BX), Y12
 	VBROADCASTSS (DX), Y13
 	VFMADD231PS  Y13, Y12, Y0
@@ -14786,9 +14940,9 @@ steps456:
 	ADDQ         $+32, BX
 	ADDQ         $+4, DX
 	SUBQ         $0x01, R10
-	JGE          steps456
+	JGE          steps468
 
-rest457:
+rest469:
 	ADDQ    $0x01, R10
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+32(FP), BX
@@ -14814,7 +14968,7 @@ rest457:
 	ADDQ    CX, AX
 	ADDQ    R8, c+16(FP)
 	DECQ    R9
-	JNZ     group451
+	JNZ     group463
 	VZEROUPPER
 	RET
 
@@ -14850,7 +15004,7 @@ multiply:
 	MOVQ runs+64(FP), R8
 	MOVQ runCount+72(FP), R9
 
-run458:
+run470:
 	MOVQ  (R8), R10
 	IMULQ CX, R10
 	ADDQ  a+0(FP), R10
@@ -14866,9 +15020,9 @@ run458:
 	ADDQ  R10, BX
 	MOVQ  16(R8), R10
 	SUBQ  $0x04, R10
-	JLT   rest460
+	JLT   rest472
 
-kPacks459:
+kPacks471:
 	VPUNPCKLWD   (DX), Y2, Y3
 	VBROADCASTSS (AX), Y4
 	VFMADD231PS  Y4, Y3, Y0
@@ -14896,14 +15050,14 @@ kPacks459:
 	ADDQ         $+128, DX
 	LEAQ         (AX)(CX*4), AX
 	SUBQ         $0x04, R10
-	JGE          kPacks459
+	JGE          kPacks471
 
-rest460:
+rest472:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest462
+	JLT  rest474
 
-steps461:
+steps473:
 	VPUNPCKLWD   (DX), Y2, Y3
 	VBROADCASTSS (AX), Y4
 	VFMADD231PS  Y4, Y3, Y0
@@ -14912,13 +15066,13 @@ steps461:
 	ADDQ         $+32, DX
 	ADDQ         $+4, AX
 	SUBQ         $0x01, R10
-	JGE          steps461
+	JGE          steps473
 
-rest462:
+rest474:
 	ADDQ       $0x01, R10
 	ADDQ       $+32, R8
 	DECQ       R9
-	JNZ        run458
+	JNZ        run470
 	VPERM2F128 $0x20, Y1, Y0, Y3
 	VPERM2F128 $0x31, Y1, Y0, Y1
 	VMOVAPS    Y3, Y0
@@ -14967,7 +15121,7 @@ multiply:
 	MOVQ runs+64(FP), R8
 	MOVQ runCount+72(FP), R9
 
-run463:
+run475:
 	MOVQ  (R8), R10
 	IMULQ CX, R10
 	ADDQ  a+0(FP), R10
@@ -14983,9 +15137,9 @@ run463:
 	ADDQ  R10, BX
 	MOVQ  16(R8), R10
 	SUBQ  $0x04, R10
-	JLT   rest465
+	JLT   rest477
 
-kPacks464:
+kPacks476:
 	VPMOVZXWD    (DX), Y4
 	VPSLLD       $0x10, Y4, Y4
 	VBROADCASTSS (AX), Y5
@@ -15047,14 +15201,14 @@ kPacks464:
 	ADDQ         $+128, DX
 	LEAQ         (AX)(CX*4), AX
 	SUBQ         $0x04, R10
-	JGE          kPacks464
+	JGE          kPacks476
 
-rest465:
+rest477:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest467
+	JLT  rest479
 
-steps466:
+steps478:
 	VPMOVZXWD    (DX), Y4
 	VPSLLD       $0x10, Y4, Y4
 	VBROADCASTSS (AX), Y5
@@ -15071,13 +15225,13 @@ steps466:
 	ADDQ         $+32, DX
 	ADDQ         $+4, AX
 	SUBQ         $0x01, R10
-	JGE          steps466
+	JGE          steps478
 
-rest467:
+rest479:
 	ADDQ    $0x01, R10
 	ADDQ    $+32, R8
 	DECQ    R9
-	JNZ     run463
+	JNZ     run475
 	MOVQ    c+16(FP), AX
 	MOVQ    cStride+40(FP), DX
 	SHLQ    $0x02, DX
@@ -15135,7 +15289,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run468:
+run480:
 	MOVQ  (R9), R11
 	IMULQ CX, R11
 	ADDQ  a+0(FP), R11
@@ -15151,9 +15305,9 @@ run468:
 	ADDQ  R11, BX
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest470
+	JLT   rest482
 
-kPacks469:
+kPacks481:
 	VPMOVZXWD    (DX), Y8
 	VPSLLD       $0x10, Y8, Y8
 	VBROADCASTSS (AX), Y9
@@ -15267,14 +15421,14 @@ kPacks469:
 	ADDQ         $+128, DX
 	LEAQ         (AX)(CX*4), AX
 	SUBQ         $0x04, R11
-	JGE          kPacks469
+	JGE          kPacks481
 
-rest470:
+rest482:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest472
+	JLT  rest484
 
-steps471:
+steps483:
 	VPMOVZXWD    (DX), Y8
 	VPSLLD       $0x10, Y8, Y8
 	VBROADCASTSS (AX), Y9
@@ -15303,13 +15457,13 @@ steps471:
 	ADDQ         $+32, DX
 	ADDQ         $+4, AX
 	SUBQ         $0x01, R11
-	JGE          steps471
+	JGE          steps483
 
-rest472:
+rest484:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run468
+	JNZ     run480
 	MOVQ    c+16(FP), AX
 	MOVQ    cStride+40(FP), DX
 	SHLQ    $0x02, DX
@@ -15372,7 +15526,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run473:
+run485:
 	MOVQ  (R9), R11
 	IMULQ DX, R11
 	ADDQ  a+0(FP), R11
@@ -15388,9 +15542,9 @@ run473:
 	ADDQ  R11, SI
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest475
+	JLT   rest487
 
-kPacks474:
+kPacks486:
 	VPUNPCKLWD   (BX), Y4, Y5
 	VBROADCASTSS (CX), Y6
 	VFMADD231PS  Y6, Y5, Y0
@@ -15430,14 +15584,14 @@ kPacks474:
 	ADDQ         $+128, BX
 	LEAQ         (CX)(DX*4), CX
 	SUBQ         $0x04, R11
-	JGE          kPacks474
+	JGE          kPacks486
 
-rest475:
+rest487:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest477
+	JLT  rest489
 
-steps476:
+steps488:
 	VPUNPCKLWD   (BX), Y4, Y5
 	VBROADCASTSS (CX), Y6
 	VFMADD231PS  Y6, Y5, Y0
@@ -15449,13 +15603,13 @@ steps476:
 	ADDQ         $+32, BX
 	ADDQ         $+4, CX
 	SUBQ         $0x01, R11
-	JGE          steps476
+	JGE          steps488
 
-rest477:
+rest489:
 	ADDQ       $0x01, R11
 	ADDQ       $+32, R9
 	DECQ       R10
-	JNZ        run473
+	JNZ        run485
 	VPERM2F128 $0x20, Y1, Y0, Y5
 	VPERM2F128 $0x31, Y1, Y0, Y1
 	VMOVAPS    Y5, Y0
@@ -15519,7 +15673,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run478:
+run490:
 	MOVQ  (R9), R11
 	IMULQ DX, R11
 	ADDQ  a+0(FP), R11
@@ -15535,9 +15689,9 @@ run478:
 	ADDQ  R11, SI
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest480
+	JLT   rest492
 
-kPacks479:
+kPacks491:
 	VPMOVZXWD    (BX), Y8
 	VPSLLD       $0x10, Y8, Y8
 	VBROADCASTSS (CX), Y9
@@ -15619,14 +15773,14 @@ kPacks479:
 	ADDQ         $+128, BX
 	LEAQ         (CX)(DX*4), CX
 	SUBQ         $0x04, R11
-	JGE          kPacks479
+	JGE          kPacks491
 
-rest480:
+rest492:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest482
+	JLT  rest494
 
-steps481:
+steps493:
 	VPMOVZXWD    (BX), Y8
 	VPSLLD       $0x10, Y8, Y8
 	VBROADCASTSS (CX), Y9
@@ -15648,13 +15802,13 @@ steps481:
 	ADDQ         $+32, BX
 	ADDQ         $+4, CX
 	SUBQ         $0x01, R11
-	JGE          steps481
+	JGE          steps493
 
-rest482:
+rest494:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run478
+	JNZ     run490
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -15724,7 +15878,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run483:
+run495:
 	MOVQ  (R9), R11
 	IMULQ DX, R11
 	ADDQ  a+0(FP), R11
@@ -15740,9 +15894,9 @@ run483:
 	ADDQ  R11, SI
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest485
+	JLT   rest497
 
-kPacks484:
+kPacks496:
 	VPUNPCKLWD   (BX), Y6, Y7
 	VBROADCASTSS (CX), Y8
 	VFMADD231PS  Y8, Y7, Y0
@@ -15794,14 +15948,14 @@ kPacks484:
 	ADDQ         $+128, BX
 	LEAQ         (CX)(DX*4), CX
 	SUBQ         $0x04, R11
-	JGE          kPacks484
+	JGE          kPacks496
 
-rest485:
+rest497:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest487
+	JLT  rest499
 
-steps486:
+steps498:
 	VPUNPCKLWD   (BX), Y6, Y7
 	VBROADCASTSS (CX), Y8
 	VFMADD231PS  Y8, Y7, Y0
@@ -15816,13 +15970,13 @@ steps486:
 	ADDQ         $+32, BX
 	ADDQ         $+4, CX
 	SUBQ         $0x01, R11
-	JGE          steps486
+	JGE          steps498
 
-rest487:
+rest499:
 	ADDQ       $0x01, R11
 	ADDQ       $+32, R9
 	DECQ       R10
-	JNZ        run483
+	JNZ        run495
 	VPERM2F128 $0x20, Y1, Y0, Y7
 	VPERM2F128 $0x31, Y1, Y0, Y1
 	VMOVAPS    Y7, Y0
@@ -15901,7 +16055,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run488:
+run500:
 	MOVQ  (R9), R11
 	IMULQ DX, R11
 	ADDQ  a+0(FP), R11
@@ -15917,9 +16071,9 @@ run488:
 	ADDQ  R11, SI
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest490
+	JLT   rest502
 
-kPacks489:
+kPacks501:
 	VPMOVZXWD    (BX), Y12
 	VPSLLD       $0x10, Y12, Y12
 	VBROADCASTSS (CX), Y13
@@ -16021,14 +16175,14 @@ kPacks489:
 	ADDQ         $+128, BX
 	LEAQ         (CX)(DX*4), CX
 	SUBQ         $0x04, R11
-	JGE          kPacks489
+	JGE          kPacks501
 
-rest490:
+rest502:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest492
+	JLT  rest504
 
-steps491:
+steps503:
 	VPMOVZXWD    (BX), Y12
 	VPSLLD       $0x10, Y12, Y12
 	VBROADCASTSS (CX), Y13
@@ -16055,13 +16209,13 @@ steps491:
 	ADDQ         $+32, BX
 	ADDQ         $+4, CX
 	SUBQ         $0x01, R11
-	JGE          steps491
+	JGE          steps503
 
-rest492:
+rest504:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run488
+	JNZ     run500
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -16145,7 +16299,7 @@ multiply:
 	MOVQ runs+64(FP), R10
 	MOVQ runCount+72(FP), R11
 
-run493:
+run505:
 	MOVQ  (R10), R12
 	IMULQ BX, R12
 	ADDQ  a+0(FP), R12
@@ -16161,9 +16315,9 @@ run493:
 	ADDQ  R12, DI
 	MOVQ  16(R10), R12
 	SUBQ  $0x04, R12
-	JLT   rest495
+	JLT   rest507
 
-kPacks494:
+kPacks506:
 	VPUNPCKLWD   (SI), Y8, Y9
 	VBROADCASTSS (DX), Y10
 	VFMADD231PS  Y10, Y9, Y0
@@ -16227,14 +16381,14 @@ kPacks494:
 	ADDQ         $+128, SI
 	LEAQ         (DX)(BX*4), DX
 	SUBQ         $0x04, R12
-	JGE          kPacks494
+	JGE          kPacks506
 
-rest495:
+rest507:
 	ADDQ $0x04, R12
 	SUBQ $0x01, R12
-	JLT  rest497
+	JLT  rest509
 
-steps496:
+steps508:
 	VPUNPCKLWD   (SI), Y8, Y9
 	VBROADCASTSS (DX), Y10
 	VFMADD231PS  Y10, Y9, Y0
@@ -16252,13 +16406,13 @@ steps496:
 	ADDQ         $+32, SI
 	ADDQ         $+4, DX
 	SUBQ         $0x01, R12
-	JGE          steps496
+	JGE          steps508
 
-rest497:
+rest509:
 	ADDQ       $0x01, R12
 	ADDQ       $+32, R10
 	DECQ       R11
-	JNZ        run493
+	JNZ        run505
 	VPERM2F128 $0x20, Y1, Y0, Y9
 	VPERM2F128 $0x31, Y1, Y0, Y1
 	VMOVAPS    Y9, Y0
@@ -16358,7 +16512,7 @@ multiply:
 	MOVQ runs+64(FP), R11
 	MOVQ runCount+72(FP), R12
 
-run498:
+run510:
 	MOVQ  (R11), R13
 	IMULQ SI, R13
 	ADDQ  a+0(FP), R13
@@ -16375,13 +16529,13 @@ run498:
 	ADDQ  R13, R8
 	MOVQ  16(R11), R13
 	CMPQ  R9, $0x10
-	JGT   eager499
+	JGT   eager511
 	CMPQ  SI, $0x04
-	JNE   eager499
+	JNE   eager511
 	SUBQ  $0x08, R13
-	JLT   rest501
+	JLT   rest513
 
-lean500:
+lean512:
 	VPUNPCKLWD   (DI), Y10, Y11
 	VBROADCASTSS (DX), Y12
 	VFMADD231PS  Y12, Y11, Y0
@@ -16524,16 +16678,16 @@ lean500:
 	ADDQ         $+32, DX
 	ADDQ         $+32, BX
 	SUBQ         $0x08, R13
-	JGE          lean500
+	JGE          lean512
 
-rest501:
+rest513:
 	ADDQ $0x08, R13
 
-eager499:
+eager511:
 	SUBQ $0x04, R13
-	JLT  rest503
+	JLT  rest515
 
-kPacks502:
+kPacks514:
 	VPUNPCKLWD   (DI), Y10, Y11
 	VBROADCASTSS (DX), Y12
 	VFMADD231PS  Y12, Y11, Y0
@@ -16610,14 +16764,14 @@ kPacks502:
 	LEAQ         (DX)(SI*4), DX
 	LEAQ         (BX)(SI*4), BX
 	SUBQ         $0x04, R13
-	JGE          kPacks502
+	JGE          kPacks514
 
-rest503:
+rest515:
 	ADDQ $0x04, R13
 	SUBQ $0x01, R13
-	JLT  rest505
+	JLT  rest517
 
-steps504:
+steps516:
 	VPUNPCKLWD   (DI), Y10, Y11
 	VBROADCASTSS (DX), Y12
 	VFMADD231PS  Y12, Y11, Y0
@@ -16639,13 +16793,13 @@ steps504:
 	ADDQ         $+4, DX
 	ADDQ         $+4, BX
 	SUBQ         $0x01, R13
-	JGE          steps504
+	JGE          steps516
 
-rest505:
+rest517:
 	ADDQ       $0x01, R13
 	ADDQ       $+32, R11
 	DECQ       R12
-	JNZ        run498
+	JNZ        run510
 	VPERM2F128 $0x20, Y1, Y0, Y11
 	VPERM2F128 $0x31, Y1, Y0, Y1
 	VMOVAPS    Y11, Y0
@@ -16759,7 +16913,7 @@ multiply:
 	MOVQ runs+64(FP), R11
 	MOVQ runCount+72(FP), R12
 
-run506:
+run518:
 	MOVQ  (R11), R13
 	IMULQ SI, R13
 	ADDQ  a+0(FP), R13
@@ -16776,13 +16930,13 @@ run506:
 	ADDQ  R13, R8
 	MOVQ  16(R11), R13
 	CMPQ  R9, $0x10
-	JGT   eager507
+	JGT   eager519
 	CMPQ  SI, $0x04
-	JNE   eager507
+	JNE   eager519
 	SUBQ  $0x08, R13
-	JLT   rest509
+	JLT   rest521
 
-lean508:
+lean520:
 	VPUNPCKLWD   (DI), Y12, Y13
 	VBROADCASTSS (DX), Y14
 	VFMADD231PS  Y14, Y13, Y0
@@ -16949,16 +17103,16 @@ lean508:
 	ADDQ         $+32, DX
 	ADDQ         $+32, BX
 	SUBQ         $0x08, R13
-	JGE          lean508
+	JGE          lean520
 
-rest509:
+rest521:
 	ADDQ $0x08, R13
 
-eager507:
+eager519:
 	SUBQ $0x04, R13
-	JLT  rest511
+	JLT  rest523
 
-kPacks510:
+kPacks522:
 	VPUNPCKLWD   (DI), Y12, Y13
 	VBROADCASTSS (DX), Y14
 	VFMADD231PS  Y14, Y13, Y0
@@ -17047,14 +17201,14 @@ kPacks510:
 	LEAQ         (DX)(SI*4), DX
 	LEAQ         (BX)(SI*4), BX
 	SUBQ         $0x04, R13
-	JGE          kPacks510
+	JGE          kPacks522
 
-rest511:
+rest523:
 	ADDQ $0x04, R13
 	SUBQ $0x01, R13
-	JLT  rest513
+	JLT  rest525
 
-steps512:
+steps524:
 	VPUNPCKLWD   (DI), Y12, Y13
 	VBROADCASTSS (DX), Y14
 	VFMADD231PS  Y14, Y13, Y0
@@ -17079,13 +17233,13 @@ steps512:
 	ADDQ         $+4, DX
 	ADDQ         $+4, BX
 	SUBQ         $0x01, R13
-	JGE          steps512
+	JGE          steps524
 
-rest513:
+rest525:
 	ADDQ       $0x01, R13
 	ADDQ       $+32, R11
 	DECQ       R12
-	JNZ        run506
+	JNZ        run518
 	VPERM2F128 $0x20, Y1, Y0, Y13
 	VPERM2F128 $0x31, Y1, Y0, Y1
 	VMOVAPS    Y13, Y0
@@ -17147,7 +17301,7 @@ TEXT ·macroKernelBF16AVX2(SB), $0-73
 	IMUL3Q $0x06, R8, R8
 	MOVQ   groups+40(FP), R9
 
-group514:
+group526:
 	CMPB       accumulate+72(FP), $0x00
 	JEQ        clear
 	MOVQ       c+16(FP), DX
@@ -17210,9 +17364,9 @@ multiply:
 	MOVQ b+8(FP), BX
 	MOVQ depth+48(FP), R10
 	SUBQ $0x08, R10
-	JLT  rest516
+	JLT  rest528
 
-steps515:
+steps527:
 	VPUNPCKLWD   (BX), Y12, Y13
 	VBROADCASTSS (DX), Y14
 	VFMADD231PS  Y14, Y13, Y0
@@ -17378,14 +17532,14 @@ steps515:
 	ADDQ         $+256, BX
 	ADDQ         $+192, DX
 	SUBQ         $0x08, R10
-	JGE          steps515
+	JGE          steps527
 
-rest516:
+rest528:
 	ADDQ $0x08, R10
 	SUBQ $0x04, R10
-	JLT  rest518
+	JLT  rest530
 
-steps517:
+steps529:
 	VPUNPCKLWD   (BX), Y12, Y13
 	VBROADCASTSS (DX), Y14
 	VFMADD231PS  Y14, Y13, Y0
@@ -17469,14 +17623,14 @@ steps517:
 	ADDQ         $+128, BX
 	ADDQ         $+96, DX
 	SUBQ         $0x04, R10
-	JGE          steps517
+	JGE          steps529
 
-rest518:
+rest530:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest520
+	JLT  rest532
 
-steps519:
+steps531:
 	VPUNPCKLWD   (BX), Y12, Y13
 	VBROADCASTSS (DX), Y14
 	VFMADD231PS  Y14, Y13, Y0
@@ -17500,9 +17654,9 @@ steps519:
 	ADDQ         $+32, BX
 	ADDQ         $+4, DX
 	SUBQ         $0x01, R10
-	JGE          steps519
+	JGE          steps531
 
-rest520:
+rest532:
 	ADDQ       $0x01, R10
 	VPERM2F128 $0x20, Y1, Y0, Y13
 	VPERM2F128 $0x31, Y1, Y0, Y1
@@ -17546,6 +17700,6 @@ rest520:
 	ADDQ       CX, AX
 	ADDQ       R8, c+16(FP)
 	DECQ       R9
-	JNZ        group514
+	JNZ        group526
 	VZEROUPPER
 	RET

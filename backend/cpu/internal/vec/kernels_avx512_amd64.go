@@ -132,6 +132,12 @@ func intLessAVX512(dst []float32, x []float32, y []float32)
 func intLessEqualAVX512(dst []float32, x []float32, y []float32)
 
 //go:noescape
+func blockAddAVX512(dst *float32, x *float32, y *float32, dstStride int, xStride int, yStride int, rows int, columns int)
+
+//go:noescape
+func blockMulAVX512(dst *float32, x *float32, y *float32, dstStride int, xStride int, yStride int, rows int, columns int)
+
+//go:noescape
 func fillAVX512(dst []float32, x float32)
 
 //go:noescape

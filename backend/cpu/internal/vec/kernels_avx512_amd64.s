@@ -5970,6 +5970,160 @@ done189:
 	VZEROUPPER
 	RET
 
+// func blockAddAVX512(dst *float32, x *float32, y *float32, dstStride int, xStride int, yStride int, rows int, columns int)
+// Requires: AVX, AVX512F
+TEXT ·blockAddAVX512(SB), $0-64
+	MOVQ dst+0(FP), AX
+	MOVQ x+8(FP), CX
+	MOVQ y+16(FP), DX
+	MOVQ dstStride+24(FP), BX
+	SHLQ $0x02, BX
+	MOVQ xStride+32(FP), SI
+	SHLQ $0x02, SI
+	MOVQ yStride+40(FP), DI
+	SHLQ $0x02, DI
+	MOVQ rows+48(FP), R8
+
+row190:
+	MOVQ columns+56(FP), R9
+	MOVQ R9, R10
+	XORQ R9, R9
+	SUBQ $0x40, R10
+	JLT  rest192
+
+vectors191:
+	VMOVUPS (CX)(R9*4), Z0
+	VMOVUPS 64(CX)(R9*4), Z1
+	VMOVUPS 128(CX)(R9*4), Z2
+	VMOVUPS 192(CX)(R9*4), Z3
+	VMOVUPS (DX)(R9*4), Z4
+	VMOVUPS 64(DX)(R9*4), Z5
+	VMOVUPS 128(DX)(R9*4), Z6
+	VMOVUPS 192(DX)(R9*4), Z7
+	VADDPS  Z4, Z0, Z0
+	VADDPS  Z5, Z1, Z1
+	VADDPS  Z6, Z2, Z2
+	VADDPS  Z7, Z3, Z3
+	VMOVUPS Z0, (AX)(R9*4)
+	VMOVUPS Z1, 64(AX)(R9*4)
+	VMOVUPS Z2, 128(AX)(R9*4)
+	VMOVUPS Z3, 192(AX)(R9*4)
+	ADDQ    $0x40, R9
+	SUBQ    $0x40, R10
+	JGE     vectors191
+
+rest192:
+	ADDQ $0x40, R10
+	SUBQ $0x10, R10
+	JLT  rest194
+
+vectors193:
+	VMOVUPS (CX)(R9*4), Z0
+	VMOVUPS (DX)(R9*4), Z1
+	VADDPS  Z1, Z0, Z0
+	VMOVUPS Z0, (AX)(R9*4)
+	ADDQ    $0x10, R9
+	SUBQ    $0x10, R10
+	JGE     vectors193
+
+rest194:
+	ADDQ         $0x10, R10
+	JZ           done195
+	VMOVQ        R10, X0
+	VMOVUPS      lanes16_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007_00000008_00000009_0000000a_0000000b_0000000c_0000000d_0000000e_0000000f<>+0(SB), Z1
+	VBROADCASTSS X0, Z0
+	VPCMPGTD     Z1, Z0, K1
+	VMOVUPS.Z    (CX)(R9*4), K1, Z0
+	VMOVUPS.Z    (DX)(R9*4), K1, Z1
+	VADDPS       Z1, Z0, Z0
+	VMOVUPS      Z0, K1, (AX)(R9*4)
+
+done195:
+	ADDQ BX, AX
+	ADDQ SI, CX
+	ADDQ DI, DX
+	DECQ R8
+	JNZ  row190
+	VZEROUPPER
+	RET
+
+// func blockMulAVX512(dst *float32, x *float32, y *float32, dstStride int, xStride int, yStride int, rows int, columns int)
+// Requires: AVX, AVX512F
+TEXT ·blockMulAVX512(SB), $0-64
+	MOVQ dst+0(FP), AX
+	MOVQ x+8(FP), CX
+	MOVQ y+16(FP), DX
+	MOVQ dstStride+24(FP), BX
+	SHLQ $0x02, BX
+	MOVQ xStride+32(FP), SI
+	SHLQ $0x02, SI
+	MOVQ yStride+40(FP), DI
+	SHLQ $0x02, DI
+	MOVQ rows+48(FP), R8
+
+row196:
+	MOVQ columns+56(FP), R9
+	MOVQ R9, R10
+	XORQ R9, R9
+	SUBQ $0x40, R10
+	JLT  rest198
+
+vectors197:
+	VMOVUPS (CX)(R9*4), Z0
+	VMOVUPS 64(CX)(R9*4), Z1
+	VMOVUPS 128(CX)(R9*4), Z2
+	VMOVUPS 192(CX)(R9*4), Z3
+	VMOVUPS (DX)(R9*4), Z4
+	VMOVUPS 64(DX)(R9*4), Z5
+	VMOVUPS 128(DX)(R9*4), Z6
+	VMOVUPS 192(DX)(R9*4), Z7
+	VMULPS  Z4, Z0, Z0
+	VMULPS  Z5, Z1, Z1
+	VMULPS  Z6, Z2, Z2
+	VMULPS  Z7, Z3, Z3
+	VMOVUPS Z0, (AX)(R9*4)
+	VMOVUPS Z1, 64(AX)(R9*4)
+	VMOVUPS Z2, 128(AX)(R9*4)
+	VMOVUPS Z3, 192(AX)(R9*4)
+	ADDQ    $0x40, R9
+	SUBQ    $0x40, R10
+	JGE     vectors197
+
+rest198:
+	ADDQ $0x40, R10
+	SUBQ $0x10, R10
+	JLT  rest200
+
+vectors199:
+	VMOVUPS (CX)(R9*4), Z0
+	VMOVUPS (DX)(R9*4), Z1
+	VMULPS  Z1, Z0, Z0
+	VMOVUPS Z0, (AX)(R9*4)
+	ADDQ    $0x10, R9
+	SUBQ    $0x10, R10
+	JGE     vectors199
+
+rest200:
+	ADDQ         $0x10, R10
+	JZ           done201
+	VMOVQ        R10, X0
+	VMOVUPS      lanes16_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007_00000008_00000009_0000000a_0000000b_0000000c_0000000d_0000000e_0000000f<>+0(SB), Z1
+	VBROADCASTSS X0, Z0
+	VPCMPGTD     Z1, Z0, K1
+	VMOVUPS.Z    (CX)(R9*4), K1, Z0
+	VMOVUPS.Z    (DX)(R9*4), K1, Z1
+	VMULPS       Z1, Z0, Z0
+	VMOVUPS      Z0, K1, (AX)(R9*4)
+
+done201:
+	ADDQ BX, AX
+	ADDQ SI, CX
+	ADDQ DI, DX
+	DECQ R8
+	JNZ  row196
+	VZEROUPPER
+	RET
+
 // func fillAVX512(dst []float32, x float32)
 // Requires: AVX, AVX512F
 TEXT ·fillAVX512(SB), $0-28
@@ -5979,38 +6133,38 @@ TEXT ·fillAVX512(SB), $0-28
 	MOVQ         CX, DX
 	XORQ         CX, CX
 	SUBQ         $0x40, DX
-	JLT          rest191
+	JLT          rest203
 
-vectors190:
+vectors202:
 	VMOVUPS Z0, (AX)(CX*4)
 	VMOVUPS Z0, 64(AX)(CX*4)
 	VMOVUPS Z0, 128(AX)(CX*4)
 	VMOVUPS Z0, 192(AX)(CX*4)
 	ADDQ    $0x40, CX
 	SUBQ    $0x40, DX
-	JGE     vectors190
+	JGE     vectors202
 
-rest191:
+rest203:
 	ADDQ $0x40, DX
 	SUBQ $0x10, DX
-	JLT  rest193
+	JLT  rest205
 
-vectors192:
+vectors204:
 	VMOVUPS Z0, (AX)(CX*4)
 	ADDQ    $0x10, CX
 	SUBQ    $0x10, DX
-	JGE     vectors192
+	JGE     vectors204
 
-rest193:
+rest205:
 	ADDQ         $0x10, DX
-	JZ           done194
+	JZ           done206
 	VMOVQ        DX, X1
 	VMOVUPS      lanes16_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007_00000008_00000009_0000000a_0000000b_0000000c_0000000d_0000000e_0000000f<>+0(SB), Z2
 	VBROADCASTSS X1, Z1
 	VPCMPGTD     Z2, Z1, K1
 	VMOVUPS      Z0, K1, (AX)(CX*4)
 
-done194:
+done206:
 	VZEROUPPER
 	RET
 
@@ -6025,20 +6179,20 @@ TEXT ·narrowAVX512(SB), $0-48
 	MOVQ         DX, BX
 	XORQ         DX, DX
 	SUBQ         $0x10, BX
-	JLT          rest196
+	JLT          rest208
 
-vectors195:
+vectors207:
 	VMOVUPS   (CX)(DX*4), Z2
 	VMAXPS    Z2, Z0, Z2
 	VMINPS    Z2, Z1, Z2
 	VCVTPS2PH $0x00, Z2, (AX)(DX*2)
 	ADDQ      $0x10, DX
 	SUBQ      $0x10, BX
-	JGE       vectors195
+	JGE       vectors207
 
-rest196:
+rest208:
 	ADDQ         $0x10, BX
-	JZ           done197
+	JZ           done209
 	VMOVQ        BX, X2
 	VMOVUPS      lanes16_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007_00000008_00000009_0000000a_0000000b_0000000c_0000000d_0000000e_0000000f<>+0(SB), Z3
 	VBROADCASTSS X2, Z2
@@ -6048,7 +6202,7 @@ rest196:
 	VMINPS       Z0, Z1, Z0
 	VCVTPS2PH    $0x00, Z0, (AX)(DX*2)
 
-done197:
+done209:
 	VZEROUPPER
 	RET
 
@@ -6082,9 +6236,9 @@ TEXT ·gateClampedAVX512(SB), $0-80
 	MOVQ BX, SI
 	XORQ BX, BX
 	SUBQ $0x40, SI
-	JLT  rest199
+	JLT  rest211
 
-vectors198:
+vectors210:
 	VBROADCASTSS limit+76(FP), Z0
 	VMOVUPS      (CX)(BX*4), Z1
 	VMOVUPS      64(CX)(BX*4), Z2
@@ -6208,14 +6362,14 @@ vectors198:
 	VMOVUPS      Z3, 192(AX)(BX*4)
 	ADDQ         $0x40, BX
 	SUBQ         $0x40, SI
-	JGE          vectors198
+	JGE          vectors210
 
-rest199:
+rest211:
 	ADDQ $0x40, SI
 	SUBQ $0x10, SI
-	JLT  rest201
+	JLT  rest213
 
-vectors200:
+vectors212:
 	VBROADCASTSS limit+76(FP), Z0
 	VMOVUPS      (CX)(BX*4), Z1
 	VMINPS       Z1, Z0, Z1
@@ -6261,11 +6415,11 @@ vectors200:
 	VMOVUPS      Z2, (AX)(BX*4)
 	ADDQ         $0x10, BX
 	SUBQ         $0x10, SI
-	JGE          vectors200
+	JGE          vectors212
 
-rest201:
+rest213:
 	ADDQ         $0x10, SI
-	JZ           done202
+	JZ           done214
 	VMOVQ        SI, X0
 	VMOVUPS      lanes16_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007_00000008_00000009_0000000a_0000000b_0000000c_0000000d_0000000e_0000000f<>+0(SB), Z1
 	VBROADCASTSS X0, Z0
@@ -6314,7 +6468,7 @@ rest201:
 	VFMADD231PS  Z1, Z0, Z2
 	VMOVUPS      Z2, K1, (AX)(BX*4)
 
-done202:
+done214:
 	VZEROUPPER
 	RET
 
@@ -6329,9 +6483,9 @@ TEXT ·whereAVX512(SB), $0-96
 	MOVQ SI, DI
 	XORQ SI, SI
 	SUBQ $0x40, DI
-	JLT  rest204
+	JLT  rest216
 
-vectors203:
+vectors215:
 	VMOVUPS  (CX)(SI*4), Z0
 	VMOVUPS  64(CX)(SI*4), Z1
 	VMOVUPS  128(CX)(SI*4), Z2
@@ -6363,14 +6517,14 @@ vectors203:
 	VMOVUPS  Z2, 192(AX)(SI*4)
 	ADDQ     $0x40, SI
 	SUBQ     $0x40, DI
-	JGE      vectors203
+	JGE      vectors215
 
-rest204:
+rest216:
 	ADDQ $0x40, DI
 	SUBQ $0x10, DI
-	JLT  rest206
+	JLT  rest218
 
-vectors205:
+vectors217:
 	VMOVUPS  (CX)(SI*4), Z0
 	VXORPS   Z1, Z1, Z1
 	VPCMPEQD Z1, Z0, K1
@@ -6381,11 +6535,11 @@ vectors205:
 	VMOVUPS  Z1, (AX)(SI*4)
 	ADDQ     $0x10, SI
 	SUBQ     $0x10, DI
-	JGE      vectors205
+	JGE      vectors217
 
-rest206:
+rest218:
 	ADDQ         $0x10, DI
-	JZ           done207
+	JZ           done219
 	VMOVQ        DI, X0
 	VMOVUPS      lanes16_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007_00000008_00000009_0000000a_0000000b_0000000c_0000000d_0000000e_0000000f<>+0(SB), Z1
 	VBROADCASTSS X0, Z0
@@ -6399,7 +6553,7 @@ rest206:
 	VMOVAPS      Z0, K2, Z1
 	VMOVUPS      Z1, K1, (AX)(SI*4)
 
-done207:
+done219:
 	VZEROUPPER
 	RET
 
@@ -6415,9 +6569,9 @@ TEXT ·sumAVX512(SB), $0-28
 	MOVQ   CX, DX
 	XORQ   CX, CX
 	SUBQ   $0x40, DX
-	JLT    rest209
+	JLT    rest221
 
-vectors208:
+vectors220:
 	VMOVUPS (AX)(CX*4), Z4
 	VMOVUPS 64(AX)(CX*4), Z5
 	VMOVUPS 128(AX)(CX*4), Z6
@@ -6432,24 +6586,24 @@ vectors208:
 	VMOVAPS Z3, Z3
 	ADDQ    $0x40, CX
 	SUBQ    $0x40, DX
-	JGE     vectors208
+	JGE     vectors220
 
-rest209:
+rest221:
 	ADDQ $0x40, DX
 	SUBQ $0x10, DX
-	JLT  rest211
+	JLT  rest223
 
-vectors210:
+vectors222:
 	VMOVUPS (AX)(CX*4), Z4
 	VADDPS  Z4, Z0, Z0
 	VMOVAPS Z0, Z0
 	ADDQ    $0x10, CX
 	SUBQ    $0x10, DX
-	JGE     vectors210
+	JGE     vectors222
 
-rest211:
+rest223:
 	ADDQ         $0x10, DX
-	JZ           done212
+	JZ           done224
 	VMOVQ        DX, X4
 	VMOVUPS      lanes16_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007_00000008_00000009_0000000a_0000000b_0000000c_0000000d_0000000e_0000000f<>+0(SB), Z5
 	VBROADCASTSS X4, Z4
@@ -6461,7 +6615,7 @@ rest211:
 	VADDPS       Z5, Z0, Z0
 	VMOVAPS      Z0, Z0
 
-done212:
+done224:
 	VADDPS     Z2, Z0, Z0
 	VADDPS     Z3, Z1, Z1
 	VADDPS     Z1, Z0, Z0
@@ -6489,9 +6643,9 @@ TEXT ·greatestAVX512(SB), $0-28
 	MOVQ         CX, DX
 	XORQ         CX, CX
 	SUBQ         $0x40, DX
-	JLT          rest214
+	JLT          rest226
 
-vectors213:
+vectors225:
 	VMOVUPS (AX)(CX*4), Z4
 	VMOVUPS 64(AX)(CX*4), Z5
 	VMOVUPS 128(AX)(CX*4), Z6
@@ -6518,14 +6672,14 @@ vectors213:
 	VMOVAPS Z3, Z3
 	ADDQ    $0x40, CX
 	SUBQ    $0x40, DX
-	JGE     vectors213
+	JGE     vectors225
 
-rest214:
+rest226:
 	ADDQ $0x40, DX
 	SUBQ $0x10, DX
-	JLT  rest216
+	JLT  rest228
 
-vectors215:
+vectors227:
 	VMOVUPS (AX)(CX*4), Z4
 	VMAXPS  Z0, Z4, Z0
 	VCMPPS  $0x03, Z4, Z4, K1
@@ -6534,11 +6688,11 @@ vectors215:
 	VMOVAPS Z0, Z0
 	ADDQ    $0x10, CX
 	SUBQ    $0x10, DX
-	JGE     vectors215
+	JGE     vectors227
 
-rest216:
+rest228:
 	ADDQ         $0x10, DX
-	JZ           done217
+	JZ           done229
 	VMOVQ        DX, X4
 	VMOVUPS      lanes16_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007_00000008_00000009_0000000a_0000000b_0000000c_0000000d_0000000e_0000000f<>+0(SB), Z5
 	VBROADCASTSS X4, Z4
@@ -6553,7 +6707,7 @@ rest216:
 	VMOVAPS      Z5, K1, Z0
 	VMOVAPS      Z0, Z0
 
-done217:
+done229:
 	VMAXPS     Z0, Z2, Z0
 	VCMPPS     $0x03, Z2, Z2, K1
 	VMOVAPS    Z0, Z0
@@ -6602,9 +6756,9 @@ TEXT ·leastAVX512(SB), $0-28
 	MOVQ         CX, DX
 	XORQ         CX, CX
 	SUBQ         $0x40, DX
-	JLT          rest219
+	JLT          rest231
 
-vectors218:
+vectors230:
 	VMOVUPS (AX)(CX*4), Z4
 	VMOVUPS 64(AX)(CX*4), Z5
 	VMOVUPS 128(AX)(CX*4), Z6
@@ -6631,14 +6785,14 @@ vectors218:
 	VMOVAPS Z3, Z3
 	ADDQ    $0x40, CX
 	SUBQ    $0x40, DX
-	JGE     vectors218
+	JGE     vectors230
 
-rest219:
+rest231:
 	ADDQ $0x40, DX
 	SUBQ $0x10, DX
-	JLT  rest221
+	JLT  rest233
 
-vectors220:
+vectors232:
 	VMOVUPS (AX)(CX*4), Z4
 	VMINPS  Z0, Z4, Z0
 	VCMPPS  $0x03, Z4, Z4, K1
@@ -6647,11 +6801,11 @@ vectors220:
 	VMOVAPS Z0, Z0
 	ADDQ    $0x10, CX
 	SUBQ    $0x10, DX
-	JGE     vectors220
+	JGE     vectors232
 
-rest221:
+rest233:
 	ADDQ         $0x10, DX
-	JZ           done222
+	JZ           done234
 	VMOVQ        DX, X4
 	VMOVUPS      lanes16_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007_00000008_00000009_0000000a_0000000b_0000000c_0000000d_0000000e_0000000f<>+0(SB), Z5
 	VBROADCASTSS X4, Z4
@@ -6666,7 +6820,7 @@ rest221:
 	VMOVAPS      Z5, K1, Z0
 	VMOVAPS      Z0, Z0
 
-done222:
+done234:
 	VMINPS     Z0, Z2, Z0
 	VCMPPS     $0x03, Z2, Z2, K1
 	VMOVAPS    Z0, Z0
@@ -6716,9 +6870,9 @@ TEXT ·squaresAVX512(SB), $0-36
 	MOVQ         CX, DX
 	XORQ         CX, CX
 	SUBQ         $0x40, DX
-	JLT          rest224
+	JLT          rest236
 
-vectors223:
+vectors235:
 	VMOVUPS (AX)(CX*4), Z5
 	VMOVUPS 64(AX)(CX*4), Z6
 	VMOVUPS 128(AX)(CX*4), Z7
@@ -6741,14 +6895,14 @@ vectors223:
 	VMOVAPS Z4, Z4
 	ADDQ    $0x40, CX
 	SUBQ    $0x40, DX
-	JGE     vectors223
+	JGE     vectors235
 
-rest224:
+rest236:
 	ADDQ $0x40, DX
 	SUBQ $0x10, DX
-	JLT  rest226
+	JLT  rest238
 
-vectors225:
+vectors237:
 	VMOVUPS (AX)(CX*4), Z5
 	VSUBPS  Z0, Z5, Z5
 	VMULPS  Z5, Z5, Z5
@@ -6756,11 +6910,11 @@ vectors225:
 	VMOVAPS Z1, Z1
 	ADDQ    $0x10, CX
 	SUBQ    $0x10, DX
-	JGE     vectors225
+	JGE     vectors237
 
-rest226:
+rest238:
 	ADDQ         $0x10, DX
-	JZ           done227
+	JZ           done239
 	VMOVQ        DX, X5
 	VMOVUPS      lanes16_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007_00000008_00000009_0000000a_0000000b_0000000c_0000000d_0000000e_0000000f<>+0(SB), Z6
 	VBROADCASTSS X5, Z5
@@ -6774,7 +6928,7 @@ rest226:
 	VADDPS       Z5, Z1, Z0
 	VMOVAPS      Z0, Z1
 
-done227:
+done239:
 	VADDPS     Z3, Z1, Z0
 	VADDPS     Z4, Z2, Z1
 	VADDPS     Z1, Z0, Z0
@@ -6803,9 +6957,9 @@ TEXT ·dotAVX512(SB), $0-52
 	MOVQ   DX, BX
 	XORQ   DX, DX
 	SUBQ   $0x40, BX
-	JLT    rest229
+	JLT    rest241
 
-vectors228:
+vectors240:
 	VMOVUPS (AX)(DX*4), Z4
 	VMOVUPS 64(AX)(DX*4), Z5
 	VMOVUPS 128(AX)(DX*4), Z6
@@ -6828,14 +6982,14 @@ vectors228:
 	VMOVAPS Z3, Z3
 	ADDQ    $0x40, DX
 	SUBQ    $0x40, BX
-	JGE     vectors228
+	JGE     vectors240
 
-rest229:
+rest241:
 	ADDQ $0x40, BX
 	SUBQ $0x10, BX
-	JLT  rest231
+	JLT  rest243
 
-vectors230:
+vectors242:
 	VMOVUPS (AX)(DX*4), Z4
 	VMOVUPS (CX)(DX*4), Z5
 	VMULPS  Z5, Z4, Z4
@@ -6843,11 +6997,11 @@ vectors230:
 	VMOVAPS Z0, Z0
 	ADDQ    $0x10, DX
 	SUBQ    $0x10, BX
-	JGE     vectors230
+	JGE     vectors242
 
-rest231:
+rest243:
 	ADDQ         $0x10, BX
-	JZ           done232
+	JZ           done244
 	VMOVQ        BX, X4
 	VMOVUPS      lanes16_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007_00000008_00000009_0000000a_0000000b_0000000c_0000000d_0000000e_0000000f<>+0(SB), Z5
 	VBROADCASTSS X4, Z4
@@ -6861,7 +7015,7 @@ rest231:
 	VADDPS       Z5, Z0, Z0
 	VMOVAPS      Z0, Z0
 
-done232:
+done244:
 	VADDPS     Z2, Z0, Z0
 	VADDPS     Z3, Z1, Z1
 	VADDPS     Z1, Z0, Z0
@@ -6888,9 +7042,9 @@ TEXT ·expSumAVX512(SB), $0-60
 	MOVQ         DX, BX
 	XORQ         DX, DX
 	SUBQ         $0x40, BX
-	JLT          rest234
+	JLT          rest246
 
-vectors233:
+vectors245:
 	VMOVUPS      (CX)(DX*4), Z2
 	VMOVUPS      64(CX)(DX*4), Z3
 	VMOVUPS      128(CX)(DX*4), Z4
@@ -6975,14 +7129,14 @@ vectors233:
 	VMOVAPS      Z1, Z1
 	ADDQ         $0x40, DX
 	SUBQ         $0x40, BX
-	JGE          vectors233
+	JGE          vectors245
 
-rest234:
+rest246:
 	ADDQ $0x40, BX
 	SUBQ $0x10, BX
-	JLT  rest236
+	JLT  rest248
 
-vectors235:
+vectors247:
 	VMOVUPS      (CX)(DX*4), Z2
 	VSUBPS       Z0, Z2, Z2
 	VBROADCASTSS lanes16_c2b00000<>+0(SB), Z3
@@ -7013,11 +7167,11 @@ vectors235:
 	VMOVAPS      Z1, Z1
 	ADDQ         $0x10, DX
 	SUBQ         $0x10, BX
-	JGE          vectors235
+	JGE          vectors247
 
-rest236:
+rest248:
 	ADDQ         $0x10, BX
-	JZ           done237
+	JZ           done249
 	VMOVQ        BX, X2
 	VMOVUPS      lanes16_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007_00000008_00000009_0000000a_0000000b_0000000c_0000000d_0000000e_0000000f<>+0(SB), Z3
 	VBROADCASTSS X2, Z2
@@ -7054,7 +7208,7 @@ rest236:
 	VADDPS       Z2, Z1, Z0
 	VMOVAPS      Z0, Z1
 
-done237:
+done249:
 	VSHUFF32X4 $0x4e, Z1, Z1, Z0
 	VADDPS     Z0, Z1, Z0
 	VSHUFF32X4 $0xb1, Z0, Z0, Z1
@@ -7079,9 +7233,9 @@ TEXT ·affineAVX512(SB), $0-60
 	MOVQ         DX, BX
 	XORQ         DX, DX
 	SUBQ         $0x40, BX
-	JLT          rest239
+	JLT          rest251
 
-vectors238:
+vectors250:
 	VMOVUPS     (CX)(DX*4), Z3
 	VMOVUPS     64(CX)(DX*4), Z4
 	VMOVUPS     128(CX)(DX*4), Z5
@@ -7104,14 +7258,14 @@ vectors238:
 	VMOVUPS     Z5, 192(AX)(DX*4)
 	ADDQ        $0x40, DX
 	SUBQ        $0x40, BX
-	JGE         vectors238
+	JGE         vectors250
 
-rest239:
+rest251:
 	ADDQ $0x40, BX
 	SUBQ $0x10, BX
-	JLT  rest241
+	JLT  rest253
 
-vectors240:
+vectors252:
 	VMOVUPS     (CX)(DX*4), Z3
 	VSUBPS      Z0, Z3, Z3
 	VMOVAPS     Z2, Z4
@@ -7119,11 +7273,11 @@ vectors240:
 	VMOVUPS     Z4, (AX)(DX*4)
 	ADDQ        $0x10, DX
 	SUBQ        $0x10, BX
-	JGE         vectors240
+	JGE         vectors252
 
-rest241:
+rest253:
 	ADDQ         $0x10, BX
-	JZ           done242
+	JZ           done254
 	VMOVQ        BX, X3
 	VMOVUPS      lanes16_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007_00000008_00000009_0000000a_0000000b_0000000c_0000000d_0000000e_0000000f<>+0(SB), Z4
 	VBROADCASTSS X3, Z3
@@ -7134,7 +7288,7 @@ rest241:
 	VFMADD231PS  Z0, Z1, Z2
 	VMOVUPS      Z2, K1, (AX)(DX*4)
 
-done242:
+done254:
 	VZEROUPPER
 	RET
 
@@ -7149,9 +7303,9 @@ TEXT ·weighAVX512(SB), $0-76
 	MOVQ         BX, SI
 	XORQ         BX, BX
 	SUBQ         $0x40, SI
-	JLT          rest244
+	JLT          rest256
 
-vectors243:
+vectors255:
 	VMOVUPS (CX)(BX*4), Z1
 	VMOVUPS 64(CX)(BX*4), Z2
 	VMOVUPS 128(CX)(BX*4), Z3
@@ -7174,14 +7328,14 @@ vectors243:
 	VMOVUPS Z4, 192(AX)(BX*4)
 	ADDQ    $0x40, BX
 	SUBQ    $0x40, SI
-	JGE     vectors243
+	JGE     vectors255
 
-rest244:
+rest256:
 	ADDQ $0x40, SI
 	SUBQ $0x10, SI
-	JLT  rest246
+	JLT  rest258
 
-vectors245:
+vectors257:
 	VMOVUPS (CX)(BX*4), Z1
 	VMULPS  Z0, Z1, Z1
 	VMOVUPS (DX)(BX*4), Z2
@@ -7189,11 +7343,11 @@ vectors245:
 	VMOVUPS Z1, (AX)(BX*4)
 	ADDQ    $0x10, BX
 	SUBQ    $0x10, SI
-	JGE     vectors245
+	JGE     vectors257
 
-rest246:
+rest258:
 	ADDQ         $0x10, SI
-	JZ           done247
+	JZ           done259
 	VMOVQ        SI, X1
 	VMOVUPS      lanes16_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007_00000008_00000009_0000000a_0000000b_0000000c_0000000d_0000000e_0000000f<>+0(SB), Z2
 	VBROADCASTSS X1, Z1
@@ -7204,7 +7358,7 @@ rest246:
 	VMULPS       Z1, Z0, Z0
 	VMOVUPS      Z0, K1, (AX)(BX*4)
 
-done247:
+done259:
 	VZEROUPPER
 	RET
 
@@ -7219,9 +7373,9 @@ TEXT ·mulAddAVX512(SB), $0-96
 	MOVQ SI, DI
 	XORQ SI, SI
 	SUBQ $0x40, DI
-	JLT  rest249
+	JLT  rest261
 
-vectors248:
+vectors260:
 	VMOVUPS     (CX)(SI*4), Z0
 	VMOVUPS     64(CX)(SI*4), Z1
 	VMOVUPS     128(CX)(SI*4), Z2
@@ -7248,14 +7402,14 @@ vectors248:
 	VMOVUPS     Z2, 192(AX)(SI*4)
 	ADDQ        $0x40, SI
 	SUBQ        $0x40, DI
-	JGE         vectors248
+	JGE         vectors260
 
-rest249:
+rest261:
 	ADDQ $0x40, DI
 	SUBQ $0x10, DI
-	JLT  rest251
+	JLT  rest263
 
-vectors250:
+vectors262:
 	VMOVUPS     (CX)(SI*4), Z0
 	VMOVUPS     (DX)(SI*4), Z1
 	VMOVUPS     (BX)(SI*4), Z2
@@ -7264,11 +7418,11 @@ vectors250:
 	VMOVUPS     Z2, (AX)(SI*4)
 	ADDQ        $0x10, SI
 	SUBQ        $0x10, DI
-	JGE         vectors250
+	JGE         vectors262
 
-rest251:
+rest263:
 	ADDQ         $0x10, DI
-	JZ           done252
+	JZ           done264
 	VMOVQ        DI, X0
 	VMOVUPS      lanes16_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007_00000008_00000009_0000000a_0000000b_0000000c_0000000d_0000000e_0000000f<>+0(SB), Z1
 	VBROADCASTSS X0, Z0
@@ -7280,7 +7434,7 @@ rest251:
 	VFMADD231PS  Z0, Z1, Z2
 	VMOVUPS      Z2, K1, (AX)(SI*4)
 
-done252:
+done264:
 	VZEROUPPER
 	RET
 
@@ -7296,9 +7450,9 @@ TEXT ·mixAVX512(SB), $0-80
 	MOVQ         BX, SI
 	XORQ         BX, BX
 	SUBQ         $0x40, SI
-	JLT          rest254
+	JLT          rest266
 
-vectors253:
+vectors265:
 	VMOVUPS     (CX)(BX*4), Z2
 	VMOVUPS     64(CX)(BX*4), Z3
 	VMOVUPS     128(CX)(BX*4), Z4
@@ -7325,14 +7479,14 @@ vectors253:
 	VMOVUPS     Z5, 192(AX)(BX*4)
 	ADDQ        $0x40, BX
 	SUBQ        $0x40, SI
-	JGE         vectors253
+	JGE         vectors265
 
-rest254:
+rest266:
 	ADDQ $0x40, SI
 	SUBQ $0x10, SI
-	JLT  rest256
+	JLT  rest268
 
-vectors255:
+vectors267:
 	VMOVUPS     (CX)(BX*4), Z2
 	VMULPS      Z0, Z2, Z2
 	VMOVUPS     (DX)(BX*4), Z3
@@ -7341,11 +7495,11 @@ vectors255:
 	VMOVUPS     Z2, (AX)(BX*4)
 	ADDQ        $0x10, BX
 	SUBQ        $0x10, SI
-	JGE         vectors255
+	JGE         vectors267
 
-rest256:
+rest268:
 	ADDQ         $0x10, SI
-	JZ           done257
+	JZ           done269
 	VMOVQ        SI, X2
 	VMOVUPS      lanes16_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007_00000008_00000009_0000000a_0000000b_0000000c_0000000d_0000000e_0000000f<>+0(SB), Z3
 	VBROADCASTSS X2, Z2
@@ -7357,7 +7511,7 @@ rest256:
 	VFMADD231PS  Z2, Z1, Z0
 	VMOVUPS      Z0, K1, (AX)(BX*4)
 
-done257:
+done269:
 	VZEROUPPER
 	RET
 
@@ -7371,9 +7525,9 @@ TEXT ·rotatePairsAVX512(SB), $0-72
 	MOVQ BX, SI
 	XORQ BX, BX
 	SUBQ $0x10, SI
-	JLT  rest259
+	JLT  rest271
 
-vectors258:
+vectors270:
 	VMOVUPS     (CX)(BX*4), Z0
 	VMOVUPS     (DX)(BX*4), Z1
 	VPERMILPS   $0xb1, Z0, Z2
@@ -7387,11 +7541,11 @@ vectors258:
 	VMOVUPS     Z1, (AX)(BX*4)
 	ADDQ        $0x10, BX
 	SUBQ        $0x10, SI
-	JGE         vectors258
+	JGE         vectors270
 
-rest259:
+rest271:
 	ADDQ         $0x10, SI
-	JZ           done260
+	JZ           done272
 	VMOVQ        SI, X0
 	VMOVUPS      lanes16_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007_00000008_00000009_0000000a_0000000b_0000000c_0000000d_0000000e_0000000f<>+0(SB), Z1
 	VBROADCASTSS X0, Z0
@@ -7408,7 +7562,7 @@ rest259:
 	VFMADD231PS  Z0, Z3, Z1
 	VMOVUPS      Z1, K1, (AX)(BX*4)
 
-done260:
+done272:
 	VZEROUPPER
 	RET
 
@@ -7441,9 +7595,9 @@ TEXT ·rotateHalvesAVX512(SB), $0-72
 	MOVQ AX, CX
 	XORQ AX, AX
 	SUBQ $0x10, CX
-	JLT  rest262
+	JLT  rest274
 
-vectors261:
+vectors273:
 	VMOVUPS      (SI)(AX*4), Z0
 	VMOVUPS      (DI)(AX*4), Z1
 	VMOVUPS      (R8)(AX*4), Z2
@@ -7460,11 +7614,11 @@ vectors261:
 	VMOVUPS      Z0, (BX)(AX*4)
 	ADDQ         $0x10, AX
 	SUBQ         $0x10, CX
-	JGE          vectors261
+	JGE          vectors273
 
-rest262:
+rest274:
 	ADDQ         $0x10, CX
-	JZ           done263
+	JZ           done275
 	VMOVQ        CX, X0
 	VMOVUPS      lanes16_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007_00000008_00000009_0000000a_0000000b_0000000c_0000000d_0000000e_0000000f<>+0(SB), Z1
 	VBROADCASTSS X0, Z0
@@ -7484,156 +7638,13 @@ rest262:
 	VFMADD231PS  Z1, Z2, Z0
 	VMOVUPS      Z0, K1, (BX)(AX*4)
 
-done263:
+done275:
 	VZEROUPPER
 	RET
 
 // func windowWeightedAVX512(dst *float32, x *float32, weights *float32, pixels int, channels int, rows int, columns int, pixelStep int, rowStep int, columnStep int, weightRowStep int)
 // Requires: AVX, AVX512DQ, AVX512F
 TEXT ·windowWeightedAVX512(SB), $0-88
-	MOVQ dst+0(FP), AX
-	MOVQ x+8(FP), CX
-	MOVQ channels+32(FP), DX
-	SHLQ $0x02, DX
-	MOVQ pixels+24(FP), BX
-
-pixel264:
-	MOVQ channels+32(FP), SI
-	MOVQ SI, DI
-	XORQ SI, SI
-	SUBQ $0x40, DI
-	JLT  rest266
-
-vectors265:
-	VXORPS Z0, Z0, Z0
-	VXORPS Z1, Z1, Z1
-	VXORPS Z2, Z2, Z2
-	VXORPS Z3, Z3, Z3
-	MOVQ   CX, R8
-	MOVQ   weights+16(FP), R9
-	MOVQ   rows+40(FP), R10
-
-row267:
-	MOVQ R8, R11
-	MOVQ R9, R12
-	MOVQ columns+48(FP), R13
-
-tap268:
-	VMOVUPS     (R11)(SI*4), Z4
-	VMOVUPS     64(R11)(SI*4), Z5
-	VMOVUPS     128(R11)(SI*4), Z6
-	VMOVUPS     192(R11)(SI*4), Z7
-	VMOVUPS     (R12)(SI*4), Z8
-	VMOVUPS     64(R12)(SI*4), Z9
-	VMOVUPS     128(R12)(SI*4), Z10
-	VMOVUPS     192(R12)(SI*4), Z11
-	VMOVAPS     Z0, Z0
-	VFMADD231PS Z4, Z8, Z0
-	VMOVAPS     Z1, Z1
-	VFMADD231PS Z5, Z9, Z1
-	VMOVAPS     Z2, Z2
-	VFMADD231PS Z6, Z10, Z2
-	VMOVAPS     Z3, Z3
-	VFMADD231PS Z7, Z11, Z3
-	VMOVAPS     Z0, Z0
-	VMOVAPS     Z1, Z1
-	VMOVAPS     Z2, Z2
-	VMOVAPS     Z3, Z3
-	ADDQ        columnStep+72(FP), R11
-	ADDQ        DX, R12
-	DECQ        R13
-	JNZ         tap268
-	ADDQ        rowStep+64(FP), R8
-	ADDQ        weightRowStep+80(FP), R9
-	DECQ        R10
-	JNZ         row267
-	VMOVUPS     Z0, (AX)(SI*4)
-	VMOVUPS     Z1, 64(AX)(SI*4)
-	VMOVUPS     Z2, 128(AX)(SI*4)
-	VMOVUPS     Z3, 192(AX)(SI*4)
-	ADDQ        $0x40, SI
-	SUBQ        $0x40, DI
-	JGE         vectors265
-
-rest266:
-	ADDQ $0x40, DI
-	SUBQ $0x10, DI
-	JLT  rest270
-
-vectors269:
-	VXORPS Z0, Z0, Z0
-	MOVQ   CX, R8
-	MOVQ   weights+16(FP), R9
-	MOVQ   rows+40(FP), R10
-
-row271:
-	MOVQ R8, R11
-	MOVQ R9, R12
-	MOVQ columns+48(FP), R13
-
-tap272:
-	VMOVUPS     (R11)(SI*4), Z1
-	VMOVUPS     (R12)(SI*4), Z2
-	VMOVAPS     Z0, Z0
-	VFMADD231PS Z1, Z2, Z0
-	VMOVAPS     Z0, Z0
-	ADDQ        columnStep+72(FP), R11
-	ADDQ        DX, R12
-	DECQ        R13
-	JNZ         tap272
-	ADDQ        rowStep+64(FP), R8
-	ADDQ        weightRowStep+80(FP), R9
-	DECQ        R10
-	JNZ         row271
-	VMOVUPS     Z0, (AX)(SI*4)
-	ADDQ        $0x10, SI
-	SUBQ        $0x10, DI
-	JGE         vectors269
-
-rest270:
-	ADDQ         $0x10, DI
-	JZ           done273
-	VMOVQ        DI, X0
-	VMOVUPS      lanes16_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007_00000008_00000009_0000000a_0000000b_0000000c_0000000d_0000000e_0000000f<>+0(SB), Z1
-	VBROADCASTSS X0, Z0
-	VPCMPGTD     Z1, Z0, K1
-	VXORPS       Z0, Z0, Z0
-	MOVQ         CX, DI
-	MOVQ         weights+16(FP), R8
-	MOVQ         rows+40(FP), R9
-
-row274:
-	MOVQ DI, R10
-	MOVQ R8, R11
-	MOVQ columns+48(FP), R12
-
-tap275:
-	VMOVUPS.Z   (R10)(SI*4), K1, Z1
-	VMOVUPS.Z   (R11)(SI*4), K1, Z2
-	VMOVAPS     Z0, Z0
-	VFMADD231PS Z1, Z2, Z0
-	VMOVAPS     Z0, Z0
-	ADDQ        columnStep+72(FP), R10
-	ADDQ        DX, R11
-	DECQ        R12
-	JNZ         tap275
-	ADDQ        rowStep+64(FP), DI
-	ADDQ        weightRowStep+80(FP), R8
-	DECQ        R9
-	JNZ         row274
-	VMOVUPS     Z0, K1, (AX)(SI*4)
-
-done273:
-	ADDQ pixelStep+56(FP), CX
-	ADDQ DX, AX
-	DECQ BX
-	JNZ  pixel264
-	VZEROUPPER
-	RET
-
-// func windowSumAVX512(dst *float32, x *float32, weights *float32, pixels int, channels int, rows int, columns int, pixelStep int, rowStep int, columnStep int, weightRowStep int)
-// Requires: AVX, AVX512DQ, AVX512F
-TEXT ·windowSumAVX512(SB), $0-88
 	MOVQ dst+0(FP), AX
 	MOVQ x+8(FP), CX
 	MOVQ channels+32(FP), DX
@@ -7662,33 +7673,41 @@ row279:
 	MOVQ columns+48(FP), R13
 
 tap280:
-	VMOVUPS (R11)(SI*4), Z4
-	VMOVUPS 64(R11)(SI*4), Z5
-	VMOVUPS 128(R11)(SI*4), Z6
-	VMOVUPS 192(R11)(SI*4), Z7
-	VADDPS  Z4, Z0, Z0
-	VADDPS  Z5, Z1, Z1
-	VADDPS  Z6, Z2, Z2
-	VADDPS  Z7, Z3, Z3
-	VMOVAPS Z0, Z0
-	VMOVAPS Z1, Z1
-	VMOVAPS Z2, Z2
-	VMOVAPS Z3, Z3
-	ADDQ    columnStep+72(FP), R11
-	ADDQ    DX, R12
-	DECQ    R13
-	JNZ     tap280
-	ADDQ    rowStep+64(FP), R8
-	ADDQ    weightRowStep+80(FP), R9
-	DECQ    R10
-	JNZ     row279
-	VMOVUPS Z0, (AX)(SI*4)
-	VMOVUPS Z1, 64(AX)(SI*4)
-	VMOVUPS Z2, 128(AX)(SI*4)
-	VMOVUPS Z3, 192(AX)(SI*4)
-	ADDQ    $0x40, SI
-	SUBQ    $0x40, DI
-	JGE     vectors277
+	VMOVUPS     (R11)(SI*4), Z4
+	VMOVUPS     64(R11)(SI*4), Z5
+	VMOVUPS     128(R11)(SI*4), Z6
+	VMOVUPS     192(R11)(SI*4), Z7
+	VMOVUPS     (R12)(SI*4), Z8
+	VMOVUPS     64(R12)(SI*4), Z9
+	VMOVUPS     128(R12)(SI*4), Z10
+	VMOVUPS     192(R12)(SI*4), Z11
+	VMOVAPS     Z0, Z0
+	VFMADD231PS Z4, Z8, Z0
+	VMOVAPS     Z1, Z1
+	VFMADD231PS Z5, Z9, Z1
+	VMOVAPS     Z2, Z2
+	VFMADD231PS Z6, Z10, Z2
+	VMOVAPS     Z3, Z3
+	VFMADD231PS Z7, Z11, Z3
+	VMOVAPS     Z0, Z0
+	VMOVAPS     Z1, Z1
+	VMOVAPS     Z2, Z2
+	VMOVAPS     Z3, Z3
+	ADDQ        columnStep+72(FP), R11
+	ADDQ        DX, R12
+	DECQ        R13
+	JNZ         tap280
+	ADDQ        rowStep+64(FP), R8
+	ADDQ        weightRowStep+80(FP), R9
+	DECQ        R10
+	JNZ         row279
+	VMOVUPS     Z0, (AX)(SI*4)
+	VMOVUPS     Z1, 64(AX)(SI*4)
+	VMOVUPS     Z2, 128(AX)(SI*4)
+	VMOVUPS     Z3, 192(AX)(SI*4)
+	ADDQ        $0x40, SI
+	SUBQ        $0x40, DI
+	JGE         vectors277
 
 rest278:
 	ADDQ $0x40, DI
@@ -7707,21 +7726,23 @@ row283:
 	MOVQ columns+48(FP), R13
 
 tap284:
-	VMOVUPS (R11)(SI*4), Z1
-	VADDPS  Z1, Z0, Z0
-	VMOVAPS Z0, Z0
-	ADDQ    columnStep+72(FP), R11
-	ADDQ    DX, R12
-	DECQ    R13
-	JNZ     tap284
-	ADDQ    rowStep+64(FP), R8
-	ADDQ    weightRowStep+80(FP), R9
-	DECQ    R10
-	JNZ     row283
-	VMOVUPS Z0, (AX)(SI*4)
-	ADDQ    $0x10, SI
-	SUBQ    $0x10, DI
-	JGE     vectors281
+	VMOVUPS     (R11)(SI*4), Z1
+	VMOVUPS     (R12)(SI*4), Z2
+	VMOVAPS     Z0, Z0
+	VFMADD231PS Z1, Z2, Z0
+	VMOVAPS     Z0, Z0
+	ADDQ        columnStep+72(FP), R11
+	ADDQ        DX, R12
+	DECQ        R13
+	JNZ         tap284
+	ADDQ        rowStep+64(FP), R8
+	ADDQ        weightRowStep+80(FP), R9
+	DECQ        R10
+	JNZ         row283
+	VMOVUPS     Z0, (AX)(SI*4)
+	ADDQ        $0x10, SI
+	SUBQ        $0x10, DI
+	JGE         vectors281
 
 rest282:
 	ADDQ         $0x10, DI
@@ -7741,18 +7762,20 @@ row286:
 	MOVQ columns+48(FP), R12
 
 tap287:
-	VMOVUPS.Z (R10)(SI*4), K1, Z1
-	VADDPS    Z1, Z0, Z0
-	VMOVAPS   Z0, Z0
-	ADDQ      columnStep+72(FP), R10
-	ADDQ      DX, R11
-	DECQ      R12
-	JNZ       tap287
-	ADDQ      rowStep+64(FP), DI
-	ADDQ      weightRowStep+80(FP), R8
-	DECQ      R9
-	JNZ       row286
-	VMOVUPS   Z0, K1, (AX)(SI*4)
+	VMOVUPS.Z   (R10)(SI*4), K1, Z1
+	VMOVUPS.Z   (R11)(SI*4), K1, Z2
+	VMOVAPS     Z0, Z0
+	VFMADD231PS Z1, Z2, Z0
+	VMOVAPS     Z0, Z0
+	ADDQ        columnStep+72(FP), R10
+	ADDQ        DX, R11
+	DECQ        R12
+	JNZ         tap287
+	ADDQ        rowStep+64(FP), DI
+	ADDQ        weightRowStep+80(FP), R8
+	DECQ        R9
+	JNZ         row286
+	VMOVUPS     Z0, K1, (AX)(SI*4)
 
 done285:
 	ADDQ pixelStep+56(FP), CX
@@ -7762,9 +7785,9 @@ done285:
 	VZEROUPPER
 	RET
 
-// func windowMaxAVX512(dst *float32, x *float32, weights *float32, pixels int, channels int, rows int, columns int, pixelStep int, rowStep int, columnStep int, weightRowStep int)
-// Requires: AVX, AVX512F
-TEXT ·windowMaxAVX512(SB), $0-88
+// func windowSumAVX512(dst *float32, x *float32, weights *float32, pixels int, channels int, rows int, columns int, pixelStep int, rowStep int, columnStep int, weightRowStep int)
+// Requires: AVX, AVX512DQ, AVX512F
+TEXT ·windowSumAVX512(SB), $0-88
 	MOVQ dst+0(FP), AX
 	MOVQ x+8(FP), CX
 	MOVQ channels+32(FP), DX
@@ -7779,6 +7802,137 @@ pixel288:
 	JLT  rest290
 
 vectors289:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	MOVQ   CX, R8
+	MOVQ   weights+16(FP), R9
+	MOVQ   rows+40(FP), R10
+
+row291:
+	MOVQ R8, R11
+	MOVQ R9, R12
+	MOVQ columns+48(FP), R13
+
+tap292:
+	VMOVUPS (R11)(SI*4), Z4
+	VMOVUPS 64(R11)(SI*4), Z5
+	VMOVUPS 128(R11)(SI*4), Z6
+	VMOVUPS 192(R11)(SI*4), Z7
+	VADDPS  Z4, Z0, Z0
+	VADDPS  Z5, Z1, Z1
+	VADDPS  Z6, Z2, Z2
+	VADDPS  Z7, Z3, Z3
+	VMOVAPS Z0, Z0
+	VMOVAPS Z1, Z1
+	VMOVAPS Z2, Z2
+	VMOVAPS Z3, Z3
+	ADDQ    columnStep+72(FP), R11
+	ADDQ    DX, R12
+	DECQ    R13
+	JNZ     tap292
+	ADDQ    rowStep+64(FP), R8
+	ADDQ    weightRowStep+80(FP), R9
+	DECQ    R10
+	JNZ     row291
+	VMOVUPS Z0, (AX)(SI*4)
+	VMOVUPS Z1, 64(AX)(SI*4)
+	VMOVUPS Z2, 128(AX)(SI*4)
+	VMOVUPS Z3, 192(AX)(SI*4)
+	ADDQ    $0x40, SI
+	SUBQ    $0x40, DI
+	JGE     vectors289
+
+rest290:
+	ADDQ $0x40, DI
+	SUBQ $0x10, DI
+	JLT  rest294
+
+vectors293:
+	VXORPS Z0, Z0, Z0
+	MOVQ   CX, R8
+	MOVQ   weights+16(FP), R9
+	MOVQ   rows+40(FP), R10
+
+row295:
+	MOVQ R8, R11
+	MOVQ R9, R12
+	MOVQ columns+48(FP), R13
+
+tap296:
+	VMOVUPS (R11)(SI*4), Z1
+	VADDPS  Z1, Z0, Z0
+	VMOVAPS Z0, Z0
+	ADDQ    columnStep+72(FP), R11
+	ADDQ    DX, R12
+	DECQ    R13
+	JNZ     tap296
+	ADDQ    rowStep+64(FP), R8
+	ADDQ    weightRowStep+80(FP), R9
+	DECQ    R10
+	JNZ     row295
+	VMOVUPS Z0, (AX)(SI*4)
+	ADDQ    $0x10, SI
+	SUBQ    $0x10, DI
+	JGE     vectors293
+
+rest294:
+	ADDQ         $0x10, DI
+	JZ           done297
+	VMOVQ        DI, X0
+	VMOVUPS      lanes16_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007_00000008_00000009_0000000a_0000000b_0000000c_0000000d_0000000e_0000000f<>+0(SB), Z1
+	VBROADCASTSS X0, Z0
+	VPCMPGTD     Z1, Z0, K1
+	VXORPS       Z0, Z0, Z0
+	MOVQ         CX, DI
+	MOVQ         weights+16(FP), R8
+	MOVQ         rows+40(FP), R9
+
+row298:
+	MOVQ DI, R10
+	MOVQ R8, R11
+	MOVQ columns+48(FP), R12
+
+tap299:
+	VMOVUPS.Z (R10)(SI*4), K1, Z1
+	VADDPS    Z1, Z0, Z0
+	VMOVAPS   Z0, Z0
+	ADDQ      columnStep+72(FP), R10
+	ADDQ      DX, R11
+	DECQ      R12
+	JNZ       tap299
+	ADDQ      rowStep+64(FP), DI
+	ADDQ      weightRowStep+80(FP), R8
+	DECQ      R9
+	JNZ       row298
+	VMOVUPS   Z0, K1, (AX)(SI*4)
+
+done297:
+	ADDQ pixelStep+56(FP), CX
+	ADDQ DX, AX
+	DECQ BX
+	JNZ  pixel288
+	VZEROUPPER
+	RET
+
+// func windowMaxAVX512(dst *float32, x *float32, weights *float32, pixels int, channels int, rows int, columns int, pixelStep int, rowStep int, columnStep int, weightRowStep int)
+// Requires: AVX, AVX512F
+TEXT ·windowMaxAVX512(SB), $0-88
+	MOVQ dst+0(FP), AX
+	MOVQ x+8(FP), CX
+	MOVQ channels+32(FP), DX
+	SHLQ $0x02, DX
+	MOVQ pixels+24(FP), BX
+
+pixel300:
+	MOVQ channels+32(FP), SI
+	MOVQ SI, DI
+	XORQ SI, SI
+	SUBQ $0x40, DI
+	JLT  rest302
+
+vectors301:
 	VBROADCASTSS lanes16_ff800000<>+0(SB), Z0
 	VBROADCASTSS lanes16_ff800000<>+0(SB), Z1
 	VBROADCASTSS lanes16_ff800000<>+0(SB), Z2
@@ -7787,12 +7941,12 @@ vectors289:
 	MOVQ         weights+16(FP), R9
 	MOVQ         rows+40(FP), R10
 
-row291:
+row303:
 	MOVQ R8, R11
 	MOVQ R9, R12
 	MOVQ columns+48(FP), R13
 
-tap292:
+tap304:
 	VMOVUPS (R11)(SI*4), Z4
 	VMOVUPS 64(R11)(SI*4), Z5
 	VMOVUPS 128(R11)(SI*4), Z6
@@ -7820,36 +7974,36 @@ tap292:
 	ADDQ    columnStep+72(FP), R11
 	ADDQ    DX, R12
 	DECQ    R13
-	JNZ     tap292
+	JNZ     tap304
 	ADDQ    rowStep+64(FP), R8
 	ADDQ    weightRowStep+80(FP), R9
 	DECQ    R10
-	JNZ     row291
+	JNZ     row303
 	VMOVUPS Z0, (AX)(SI*4)
 	VMOVUPS Z1, 64(AX)(SI*4)
 	VMOVUPS Z2, 128(AX)(SI*4)
 	VMOVUPS Z3, 192(AX)(SI*4)
 	ADDQ    $0x40, SI
 	SUBQ    $0x40, DI
-	JGE     vectors289
+	JGE     vectors301
 
-rest290:
+rest302:
 	ADDQ $0x40, DI
 	SUBQ $0x10, DI
-	JLT  rest294
+	JLT  rest306
 
-vectors293:
+vectors305:
 	VBROADCASTSS lanes16_ff800000<>+0(SB), Z0
 	MOVQ         CX, R8
 	MOVQ         weights+16(FP), R9
 	MOVQ         rows+40(FP), R10
 
-row295:
+row307:
 	MOVQ R8, R11
 	MOVQ R9, R12
 	MOVQ columns+48(FP), R13
 
-tap296:
+tap308:
 	VMOVUPS (R11)(SI*4), Z1
 	VMAXPS  Z0, Z1, Z0
 	VCMPPS  $0x03, Z1, Z1, K1
@@ -7859,19 +8013,19 @@ tap296:
 	ADDQ    columnStep+72(FP), R11
 	ADDQ    DX, R12
 	DECQ    R13
-	JNZ     tap296
+	JNZ     tap308
 	ADDQ    rowStep+64(FP), R8
 	ADDQ    weightRowStep+80(FP), R9
 	DECQ    R10
-	JNZ     row295
+	JNZ     row307
 	VMOVUPS Z0, (AX)(SI*4)
 	ADDQ    $0x10, SI
 	SUBQ    $0x10, DI
-	JGE     vectors293
+	JGE     vectors305
 
-rest294:
+rest306:
 	ADDQ         $0x10, DI
-	JZ           done297
+	JZ           done309
 	VMOVQ        DI, X0
 	VMOVUPS      lanes16_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007_00000008_00000009_0000000a_0000000b_0000000c_0000000d_0000000e_0000000f<>+0(SB), Z1
 	VBROADCASTSS X0, Z0
@@ -7881,12 +8035,12 @@ rest294:
 	MOVQ         weights+16(FP), R8
 	MOVQ         rows+40(FP), R9
 
-row298:
+row310:
 	MOVQ DI, R10
 	MOVQ R8, R11
 	MOVQ columns+48(FP), R12
 
-tap299:
+tap311:
 	VMOVUPS.Z (R10)(SI*4), K1, Z1
 	VMAXPS    Z0, Z1, Z0
 	VCMPPS    $0x03, Z1, Z1, K2
@@ -7896,18 +8050,18 @@ tap299:
 	ADDQ      columnStep+72(FP), R10
 	ADDQ      DX, R11
 	DECQ      R12
-	JNZ       tap299
+	JNZ       tap311
 	ADDQ      rowStep+64(FP), DI
 	ADDQ      weightRowStep+80(FP), R8
 	DECQ      R9
-	JNZ       row298
+	JNZ       row310
 	VMOVUPS   Z0, K1, (AX)(SI*4)
 
-done297:
+done309:
 	ADDQ pixelStep+56(FP), CX
 	ADDQ DX, AX
 	DECQ BX
-	JNZ  pixel288
+	JNZ  pixel300
 	VZEROUPPER
 	RET
 
@@ -7928,14 +8082,14 @@ TEXT ·finishAVX512(SB), $0-108
 	VBROADCASTSS floor+104(FP), Z0
 	MOVQ         pixels+48(FP), R10
 
-pixel300:
+pixel312:
 	MOVQ scale_len+64(FP), R11
 	MOVQ R11, R12
 	XORQ R11, R11
 	SUBQ $0x40, R12
-	JLT  rest302
+	JLT  rest314
 
-vectors301:
+vectors313:
 	VMOVUPS (CX)(R11*4), Z1
 	VMOVUPS 64(CX)(R11*4), Z2
 	VMOVUPS 128(CX)(R11*4), Z3
@@ -7974,14 +8128,14 @@ vectors301:
 	VMOVUPS Z4, 192(AX)(R11*4)
 	ADDQ    $0x40, R11
 	SUBQ    $0x40, R12
-	JGE     vectors301
+	JGE     vectors313
 
-rest302:
+rest314:
 	ADDQ $0x40, R12
 	SUBQ $0x10, R12
-	JLT  rest304
+	JLT  rest316
 
-vectors303:
+vectors315:
 	VMOVUPS (CX)(R11*4), Z1
 	VMOVUPS (BX)(R11*4), Z2
 	VMULPS  Z2, Z1, Z1
@@ -7993,11 +8147,11 @@ vectors303:
 	VMOVUPS Z1, (AX)(R11*4)
 	ADDQ    $0x10, R11
 	SUBQ    $0x10, R12
-	JGE     vectors303
+	JGE     vectors315
 
-rest304:
+rest316:
 	ADDQ         $0x10, R12
-	JZ           done305
+	JZ           done317
 	VMOVQ        R12, X1
 	VMOVUPS      lanes16_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007_00000008_00000009_0000000a_0000000b_0000000c_0000000d_0000000e_0000000f<>+0(SB), Z2
 	VBROADCASTSS X1, Z1
@@ -8012,12 +8166,12 @@ rest304:
 	VMAXPS       Z1, Z0, Z1
 	VMOVUPS      Z1, K1, (AX)(R11*4)
 
-done305:
+done317:
 	ADDQ DI, AX
 	ADDQ R8, CX
 	ADDQ R9, DX
 	DECQ R10
-	JNZ  pixel300
+	JNZ  pixel312
 	VZEROUPPER
 	RET
 
@@ -8039,9 +8193,9 @@ TEXT ·inputTransform2AVX512(SB), $1088-60
 	MOVQ   DI, R8
 	XORQ   DI, DI
 	SUBQ   $0x10, R8
-	JLT    rest307
+	JLT    rest319
 
-vectors306:
+vectors318:
 	MOVQ    src+8(FP), R9
 	MOVQ    R9, R10
 	VMOVUPS (R10)(DI*4), Z1
@@ -8190,11 +8344,11 @@ vectors306:
 	ADDQ    AX, R9
 	ADDQ    $0x10, DI
 	SUBQ    $0x10, R8
-	JGE     vectors306
+	JGE     vectors318
 
-rest307:
+rest319:
 	ADDQ         $0x10, R8
-	JZ           done308
+	JZ           done320
 	VMOVQ        R8, X1
 	VMOVUPS      lanes16_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007_00000008_00000009_0000000a_0000000b_0000000c_0000000d_0000000e_0000000f<>+0(SB), Z2
 	VBROADCASTSS X1, Z1
@@ -8346,7 +8500,7 @@ rest307:
 	ADDQ         CX, BX
 	ADDQ         AX, DX
 
-done308:
+done320:
 	VSHUFF32X4 $0x4e, Z0, Z0, Z1
 	VADDPS     Z1, Z0, Z0
 	VSHUFF32X4 $0xb1, Z0, Z0, Z1
@@ -8377,9 +8531,9 @@ TEXT ·outputTransform2AVX512(SB), $1088-60
 	MOVQ   DI, R8
 	XORQ   DI, DI
 	SUBQ   $0x10, R8
-	JLT    rest310
+	JLT    rest322
 
-vectors309:
+vectors321:
 	MOVQ    src+8(FP), R9
 	MOVQ    R9, R10
 	VMOVUPS (R10)(DI*4), Z1
@@ -8484,11 +8638,11 @@ vectors309:
 	ADDQ    AX, R9
 	ADDQ    $0x10, DI
 	SUBQ    $0x10, R8
-	JGE     vectors309
+	JGE     vectors321
 
-rest310:
+rest322:
 	ADDQ         $0x10, R8
-	JZ           done311
+	JZ           done323
 	VMOVQ        R8, X1
 	VMOVUPS      lanes16_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007_00000008_00000009_0000000a_0000000b_0000000c_0000000d_0000000e_0000000f<>+0(SB), Z2
 	VBROADCASTSS X1, Z1
@@ -8596,7 +8750,7 @@ rest310:
 	VMOVAPS      Z0, Z0
 	ADDQ         AX, DX
 
-done311:
+done323:
 	VSHUFF32X4 $0x4e, Z0, Z0, Z1
 	VADDPS     Z1, Z0, Z0
 	VSHUFF32X4 $0xb1, Z0, Z0, Z1
@@ -8627,9 +8781,9 @@ TEXT ·inputTransform4AVX512(SB), $2368-60
 	MOVQ   DI, R8
 	XORQ   DI, DI
 	SUBQ   $0x10, R8
-	JLT    rest313
+	JLT    rest325
 
-vectors312:
+vectors324:
 	MOVQ         src+8(FP), R9
 	MOVQ         R9, R10
 	VMOVUPS      (R10)(DI*4), Z1
@@ -9162,11 +9316,11 @@ vectors312:
 	ADDQ         AX, R9
 	ADDQ         $0x10, DI
 	SUBQ         $0x10, R8
-	JGE          vectors312
+	JGE          vectors324
 
-rest313:
+rest325:
 	ADDQ         $0x10, R8
-	JZ           done314
+	JZ           done326
 	VMOVQ        R8, X1
 	VMOVUPS      lanes16_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007_00000008_00000009_0000000a_0000000b_0000000c_0000000d_0000000e_0000000f<>+0(SB), Z2
 	VBROADCASTSS X1, Z1
@@ -9702,7 +9856,7 @@ rest313:
 	ADDQ         CX, BX
 	ADDQ         AX, DX
 
-done314:
+done326:
 	VSHUFF32X4 $0x4e, Z0, Z0, Z1
 	VADDPS     Z1, Z0, Z0
 	VSHUFF32X4 $0xb1, Z0, Z0, Z1
@@ -9813,9 +9967,9 @@ TEXT ·outputTransform4AVX512(SB), $2368-60
 	MOVQ   DI, R8
 	XORQ   DI, DI
 	SUBQ   $0x10, R8
-	JLT    rest316
+	JLT    rest328
 
-vectors315:
+vectors327:
 	MOVQ         src+8(FP), R9
 	MOVQ         R9, R10
 	VMOVUPS      (R10)(DI*4), Z1
@@ -10196,11 +10350,11 @@ vectors315:
 	ADDQ         AX, R9
 	ADDQ         $0x10, DI
 	SUBQ         $0x10, R8
-	JGE          vectors315
+	JGE          vectors327
 
-rest316:
+rest328:
 	ADDQ         $0x10, R8
-	JZ           done317
+	JZ           done329
 	VMOVQ        R8, X1
 	VMOVUPS      lanes16_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007_00000008_00000009_0000000a_0000000b_0000000c_0000000d_0000000e_0000000f<>+0(SB), Z2
 	VBROADCASTSS X1, Z1
@@ -10584,7 +10738,7 @@ rest316:
 	VMOVAPS      Z0, Z0
 	ADDQ         AX, DX
 
-done317:
+done329:
 	VSHUFF32X4 $0x4e, Z0, Z0, Z1
 	VADDPS     Z1, Z0, Z0
 	VSHUFF32X4 $0xb1, Z0, Z0, Z1
@@ -10647,9 +10801,9 @@ TEXT ·deltaAVX512(SB), $0-92
 	MOVQ DX, BX
 	XORQ DX, DX
 	SUBQ $0x40, BX
-	JLT  rest319
+	JLT  rest331
 
-vectors318:
+vectors330:
 	VXORPS Z0, Z0, Z0
 	VXORPS Z1, Z1, Z1
 	VXORPS Z2, Z2, Z2
@@ -10663,7 +10817,7 @@ vectors318:
 	MOVQ   key_base+56(FP), R8
 	MOVQ   key_len+64(FP), R9
 
-row320:
+row332:
 	VBROADCASTSS (R8), Z8
 	ADDQ         $+4, R8
 	VMOVUPS      (DI)(DX*4), Z9
@@ -10682,7 +10836,7 @@ row320:
 	VFMADD231PS  Z12, Z8, Z7
 	ADDQ         CX, DI
 	DECQ         R9
-	JNZ          row320
+	JNZ          row332
 	VBROADCASTSS decay+80(FP), Z8
 	VMULPS       Z8, Z0, Z0
 	VMULPS       Z8, Z1, Z1
@@ -10718,7 +10872,7 @@ row320:
 	MOVQ         key_base+56(FP), DI
 	MOVQ         key_len+64(FP), R8
 
-row321:
+row333:
 	VBROADCASTSS (DI), Z4
 	ADDQ         $+4, DI
 	VMOVUPS      (SI)(DX*4), Z5
@@ -10739,17 +10893,17 @@ row321:
 	VMOVUPS      Z9, 192(SI)(DX*4)
 	ADDQ         CX, SI
 	DECQ         R8
-	JNZ          row321
+	JNZ          row333
 	ADDQ         $0x40, DX
 	SUBQ         $0x40, BX
-	JGE          vectors318
+	JGE          vectors330
 
-rest319:
+rest331:
 	ADDQ $0x40, BX
 	SUBQ $0x10, BX
-	JLT  rest323
+	JLT  rest335
 
-vectors322:
+vectors334:
 	VXORPS Z0, Z0, Z0
 	VXORPS Z1, Z1, Z1
 	MOVQ   query_base+32(FP), SI
@@ -10757,7 +10911,7 @@ vectors322:
 	MOVQ   key_base+56(FP), R8
 	MOVQ   key_len+64(FP), R9
 
-row324:
+row336:
 	VBROADCASTSS (R8), Z2
 	ADDQ         $+4, R8
 	VMOVUPS      (DI)(DX*4), Z3
@@ -10767,7 +10921,7 @@ row324:
 	VFMADD231PS  Z3, Z2, Z1
 	ADDQ         CX, DI
 	DECQ         R9
-	JNZ          row324
+	JNZ          row336
 	VBROADCASTSS decay+80(FP), Z2
 	VMULPS       Z2, Z0, Z0
 	VMOVUPS      (AX)(DX*4), Z3
@@ -10782,7 +10936,7 @@ row324:
 	MOVQ         key_base+56(FP), DI
 	MOVQ         key_len+64(FP), R8
 
-row325:
+row337:
 	VBROADCASTSS (DI), Z1
 	ADDQ         $+4, DI
 	VMOVUPS      (SI)(DX*4), Z3
@@ -10791,14 +10945,14 @@ row325:
 	VMOVUPS      Z3, (SI)(DX*4)
 	ADDQ         CX, SI
 	DECQ         R8
-	JNZ          row325
+	JNZ          row337
 	ADDQ         $0x10, DX
 	SUBQ         $0x10, BX
-	JGE          vectors322
+	JGE          vectors334
 
-rest323:
+rest335:
 	ADDQ         $0x10, BX
-	JZ           done326
+	JZ           done338
 	VMOVQ        BX, X0
 	VMOVUPS      lanes16_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007_00000008_00000009_0000000a_0000000b_0000000c_0000000d_0000000e_0000000f<>+0(SB), Z1
 	VBROADCASTSS X0, Z0
@@ -10810,7 +10964,7 @@ rest323:
 	MOVQ         key_base+56(FP), DI
 	MOVQ         key_len+64(FP), R8
 
-row327:
+row339:
 	VBROADCASTSS (DI), Z2
 	ADDQ         $+4, DI
 	VMOVUPS.Z    (SI)(DX*4), K1, Z3
@@ -10820,7 +10974,7 @@ row327:
 	VFMADD231PS  Z3, Z2, Z1
 	ADDQ         CX, SI
 	DECQ         R8
-	JNZ          row327
+	JNZ          row339
 	VBROADCASTSS decay+80(FP), Z2
 	VMULPS       Z2, Z0, Z0
 	VMOVUPS.Z    (AX)(DX*4), K1, Z3
@@ -10835,7 +10989,7 @@ row327:
 	MOVQ         key_base+56(FP), BX
 	MOVQ         key_len+64(FP), SI
 
-row328:
+row340:
 	VBROADCASTSS (BX), Z1
 	ADDQ         $+4, BX
 	VMOVUPS.Z    (AX)(DX*4), K1, Z3
@@ -10844,9 +10998,9 @@ row328:
 	VMOVUPS      Z3, K1, (AX)(DX*4)
 	ADDQ         CX, AX
 	DECQ         SI
-	JNZ          row328
+	JNZ          row340
 
-done326:
+done338:
 	VZEROUPPER
 	RET
 
@@ -10864,7 +11018,7 @@ TEXT ·copyRowsAVX512(SB), $0-48
 	SUBQ $0x10, DI
 	JLT  short
 
-row329:
+row341:
 	XORQ R8, R8
 
 vector:
@@ -10878,7 +11032,7 @@ vector:
 	ADDQ    DX, AX
 	ADDQ    BX, CX
 	DECQ    SI
-	JNZ     row329
+	JNZ     row341
 	VZEROUPPER
 	RET
 
@@ -10890,13 +11044,13 @@ short:
 	VBROADCASTSS X0, Z0
 	VPCMPGTD     Z1, Z0, K1
 
-row330:
+row342:
 	VMOVUPS.Z (CX)(R8*4), K1, Z0
 	VMOVUPS   Z0, K1, (AX)(R8*4)
 	ADDQ      DX, AX
 	ADDQ      BX, CX
 	DECQ      SI
-	JNZ       row330
+	JNZ       row342
 	VZEROUPPER
 	RET
 
@@ -10914,7 +11068,7 @@ TEXT ·transposeAVX512(SB), $0-40
 	LEAQ (SI)(DX*4), DI
 	MOVQ squares+32(FP), R8
 
-square331:
+square343:
 	VMOVUPS     (SI), X0
 	VINSERTF128 $0x01, (DI), Y0, Y0
 	VMOVUPS     (SI)(DX*1), X1
@@ -10966,7 +11120,7 @@ square331:
 	ADDQ        $+32, SI
 	ADDQ        $+32, DI
 	DECQ        R8
-	JNZ         square331
+	JNZ         square343
 	VZEROUPPER
 	RET
 
@@ -10998,7 +11152,7 @@ multiply:
 	MOVQ runs+64(FP), R8
 	MOVQ runCount+72(FP), R9
 
-run332:
+run344:
 	MOVQ  (R8), R10
 	IMULQ CX, R10
 	ADDQ  a+0(FP), R10
@@ -11014,9 +11168,9 @@ run332:
 	ADDQ  R10, BX
 	MOVQ  16(R8), R10
 	SUBQ  $0x04, R10
-	JLT   rest334
+	JLT   rest346
 
-kPacks333:
+kPacks345:
 	VMOVUPS      (DX), Z2
 	VBROADCASTSS (AX), Z3
 	VFMADD231PS  Z3, Z2, Z0
@@ -11056,14 +11210,14 @@ kPacks333:
 	ADDQ         $+512, DX
 	LEAQ         (AX)(CX*4), AX
 	SUBQ         $0x04, R10
-	JGE          kPacks333
+	JGE          kPacks345
 
-rest334:
+rest346:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest336
+	JLT  rest348
 
-steps335:
+steps347:
 	VMOVUPS      (DX), Z2
 	VBROADCASTSS (AX), Z3
 	VFMADD231PS  Z3, Z2, Z0
@@ -11072,13 +11226,13 @@ steps335:
 	ADDQ         $+128, DX
 	ADDQ         $+4, AX
 	SUBQ         $0x01, R10
-	JGE          steps335
+	JGE          steps347
 
-rest336:
+rest348:
 	ADDQ    $0x01, R10
 	ADDQ    $+32, R8
 	DECQ    R9
-	JNZ     run332
+	JNZ     run344
 	MOVQ    c+16(FP), AX
 	MOVQ    cStride+40(FP), DX
 	SHLQ    $0x02, DX
@@ -11124,7 +11278,7 @@ multiply:
 	MOVQ runs+64(FP), R8
 	MOVQ runCount+72(FP), R9
 
-run337:
+run349:
 	MOVQ  (R8), R10
 	IMULQ CX, R10
 	ADDQ  a+0(FP), R10
@@ -11140,9 +11294,9 @@ run337:
 	ADDQ  R10, BX
 	MOVQ  16(R8), R10
 	SUBQ  $0x04, R10
-	JLT   rest339
+	JLT   rest351
 
-kPacks338:
+kPacks350:
 	VMOVUPS      (DX), Z4
 	VBROADCASTSS (AX), Z5
 	VFMADD231PS  Z5, Z4, Z0
@@ -11206,14 +11360,14 @@ kPacks338:
 	ADDQ         $+512, DX
 	LEAQ         (AX)(CX*4), AX
 	SUBQ         $0x04, R10
-	JGE          kPacks338
+	JGE          kPacks350
 
-rest339:
+rest351:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest341
+	JLT  rest353
 
-steps340:
+steps352:
 	VMOVUPS      (DX), Z4
 	VBROADCASTSS (AX), Z5
 	VFMADD231PS  Z5, Z4, Z0
@@ -11226,13 +11380,13 @@ steps340:
 	ADDQ         $+128, DX
 	ADDQ         $+4, AX
 	SUBQ         $0x01, R10
-	JGE          steps340
+	JGE          steps352
 
-rest341:
+rest353:
 	ADDQ    $0x01, R10
 	ADDQ    $+32, R8
 	DECQ    R9
-	JNZ     run337
+	JNZ     run349
 	MOVQ    c+16(FP), AX
 	MOVQ    cStride+40(FP), DX
 	SHLQ    $0x02, DX
@@ -11290,7 +11444,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run342:
+run354:
 	MOVQ  (R9), R11
 	IMULQ CX, R11
 	ADDQ  a+0(FP), R11
@@ -11306,9 +11460,9 @@ run342:
 	ADDQ  R11, BX
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest344
+	JLT   rest356
 
-kPacks343:
+kPacks355:
 	VMOVUPS      (DX), Z8
 	VBROADCASTSS (AX), Z9
 	VFMADD231PS  Z9, Z8, Z0
@@ -11420,14 +11574,14 @@ kPacks343:
 	ADDQ         $+512, DX
 	LEAQ         (AX)(CX*4), AX
 	SUBQ         $0x04, R11
-	JGE          kPacks343
+	JGE          kPacks355
 
-rest344:
+rest356:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest346
+	JLT  rest358
 
-steps345:
+steps357:
 	VMOVUPS      (DX), Z8
 	VBROADCASTSS (AX), Z9
 	VFMADD231PS  Z9, Z8, Z0
@@ -11448,13 +11602,13 @@ steps345:
 	ADDQ         $+128, DX
 	ADDQ         $+4, AX
 	SUBQ         $0x01, R11
-	JGE          steps345
+	JGE          steps357
 
-rest346:
+rest358:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run342
+	JNZ     run354
 	MOVQ    c+16(FP), AX
 	MOVQ    cStride+40(FP), DX
 	SHLQ    $0x02, DX
@@ -11510,7 +11664,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run347:
+run359:
 	MOVQ  (R9), R11
 	IMULQ DX, R11
 	ADDQ  a+0(FP), R11
@@ -11526,9 +11680,9 @@ run347:
 	ADDQ  R11, SI
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest349
+	JLT   rest361
 
-kPacks348:
+kPacks360:
 	VMOVUPS      (BX), Z4
 	VBROADCASTSS (CX), Z5
 	VFMADD231PS  Z5, Z4, Z0
@@ -11580,14 +11734,14 @@ kPacks348:
 	ADDQ         $+512, BX
 	LEAQ         (CX)(DX*4), CX
 	SUBQ         $0x04, R11
-	JGE          kPacks348
+	JGE          kPacks360
 
-rest349:
+rest361:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest351
+	JLT  rest363
 
-steps350:
+steps362:
 	VMOVUPS      (BX), Z4
 	VBROADCASTSS (CX), Z5
 	VFMADD231PS  Z5, Z4, Z0
@@ -11599,13 +11753,13 @@ steps350:
 	ADDQ         $+128, BX
 	ADDQ         $+4, CX
 	SUBQ         $0x01, R11
-	JGE          steps350
+	JGE          steps362
 
-rest351:
+rest363:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run347
+	JNZ     run359
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -11663,7 +11817,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run352:
+run364:
 	MOVQ  (R9), R11
 	IMULQ DX, R11
 	ADDQ  a+0(FP), R11
@@ -11679,9 +11833,9 @@ run352:
 	ADDQ  R11, SI
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest354
+	JLT   rest366
 
-kPacks353:
+kPacks365:
 	VMOVUPS      (BX), Z8
 	VBROADCASTSS (CX), Z9
 	VFMADD231PS  Z9, Z8, Z0
@@ -11765,14 +11919,14 @@ kPacks353:
 	ADDQ         $+512, BX
 	LEAQ         (CX)(DX*4), CX
 	SUBQ         $0x04, R11
-	JGE          kPacks353
+	JGE          kPacks365
 
-rest354:
+rest366:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest356
+	JLT  rest368
 
-steps355:
+steps367:
 	VMOVUPS      (BX), Z8
 	VBROADCASTSS (CX), Z9
 	VFMADD231PS  Z9, Z8, Z0
@@ -11790,13 +11944,13 @@ steps355:
 	ADDQ         $+128, BX
 	ADDQ         $+4, CX
 	SUBQ         $0x01, R11
-	JGE          steps355
+	JGE          steps367
 
-rest356:
+rest368:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run352
+	JNZ     run364
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -11856,7 +12010,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run357:
+run369:
 	MOVQ  (R9), R11
 	IMULQ DX, R11
 	ADDQ  a+0(FP), R11
@@ -11872,9 +12026,9 @@ run357:
 	ADDQ  R11, SI
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest359
+	JLT   rest371
 
-kPacks358:
+kPacks370:
 	VMOVUPS      (BX), Z6
 	VBROADCASTSS (CX), Z7
 	VFMADD231PS  Z7, Z6, Z0
@@ -11938,14 +12092,14 @@ kPacks358:
 	ADDQ         $+512, BX
 	LEAQ         (CX)(DX*4), CX
 	SUBQ         $0x04, R11
-	JGE          kPacks358
+	JGE          kPacks370
 
-rest359:
+rest371:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest361
+	JLT  rest373
 
-steps360:
+steps372:
 	VMOVUPS      (BX), Z6
 	VBROADCASTSS (CX), Z7
 	VFMADD231PS  Z7, Z6, Z0
@@ -11960,13 +12114,13 @@ steps360:
 	ADDQ         $+128, BX
 	ADDQ         $+4, CX
 	SUBQ         $0x01, R11
-	JGE          steps360
+	JGE          steps372
 
-rest361:
+rest373:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run357
+	JNZ     run369
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -12036,7 +12190,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run362:
+run374:
 	MOVQ  (R9), R11
 	IMULQ DX, R11
 	ADDQ  a+0(FP), R11
@@ -12052,9 +12206,9 @@ run362:
 	ADDQ  R11, SI
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest364
+	JLT   rest376
 
-kPacks363:
+kPacks375:
 	VMOVUPS      (BX), Z12
 	VBROADCASTSS (CX), Z13
 	VFMADD231PS  Z13, Z12, Z0
@@ -12158,14 +12312,14 @@ kPacks363:
 	ADDQ         $+512, BX
 	LEAQ         (CX)(DX*4), CX
 	SUBQ         $0x04, R11
-	JGE          kPacks363
+	JGE          kPacks375
 
-rest364:
+rest376:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest366
+	JLT  rest378
 
-steps365:
+steps377:
 	VMOVUPS      (BX), Z12
 	VBROADCASTSS (CX), Z13
 	VFMADD231PS  Z13, Z12, Z0
@@ -12188,13 +12342,13 @@ steps365:
 	ADDQ         $+128, BX
 	ADDQ         $+4, CX
 	SUBQ         $0x01, R11
-	JGE          steps365
+	JGE          steps377
 
-rest366:
+rest378:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run362
+	JNZ     run374
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -12265,7 +12419,7 @@ multiply:
 	MOVQ runs+64(FP), R10
 	MOVQ runCount+72(FP), R11
 
-run367:
+run379:
 	MOVQ  (R10), R12
 	IMULQ BX, R12
 	ADDQ  a+0(FP), R12
@@ -12281,9 +12435,9 @@ run367:
 	ADDQ  R12, DI
 	MOVQ  16(R10), R12
 	SUBQ  $0x04, R12
-	JLT   rest369
+	JLT   rest381
 
-kPacks368:
+kPacks380:
 	VMOVUPS      (SI), Z8
 	VBROADCASTSS (DX), Z9
 	VFMADD231PS  Z9, Z8, Z0
@@ -12359,14 +12513,14 @@ kPacks368:
 	ADDQ         $+512, SI
 	LEAQ         (DX)(BX*4), DX
 	SUBQ         $0x04, R12
-	JGE          kPacks368
+	JGE          kPacks380
 
-rest369:
+rest381:
 	ADDQ $0x04, R12
 	SUBQ $0x01, R12
-	JLT  rest371
+	JLT  rest383
 
-steps370:
+steps382:
 	VMOVUPS      (SI), Z8
 	VBROADCASTSS (DX), Z9
 	VFMADD231PS  Z9, Z8, Z0
@@ -12384,13 +12538,13 @@ steps370:
 	ADDQ         $+128, SI
 	ADDQ         $+4, DX
 	SUBQ         $0x01, R12
-	JGE          steps370
+	JGE          steps382
 
-rest371:
+rest383:
 	ADDQ    $0x01, R12
 	ADDQ    $+32, R10
 	DECQ    R11
-	JNZ     run367
+	JNZ     run379
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), SI
 	SHLQ    $0x02, SI
@@ -12462,7 +12616,7 @@ multiply:
 	MOVQ runs+64(FP), R11
 	MOVQ runCount+72(FP), R12
 
-run372:
+run384:
 	MOVQ  (R11), R13
 	IMULQ SI, R13
 	ADDQ  a+0(FP), R13
@@ -12479,9 +12633,9 @@ run372:
 	ADDQ  R13, R8
 	MOVQ  16(R11), R13
 	SUBQ  $0x04, R13
-	JLT   rest374
+	JLT   rest386
 
-kPacks373:
+kPacks385:
 	VMOVUPS      (DI), Z10
 	VBROADCASTSS (DX), Z11
 	VFMADD231PS  Z11, Z10, Z0
@@ -12570,14 +12724,14 @@ kPacks373:
 	LEAQ         (DX)(SI*4), DX
 	LEAQ         (BX)(SI*4), BX
 	SUBQ         $0x04, R13
-	JGE          kPacks373
+	JGE          kPacks385
 
-rest374:
+rest386:
 	ADDQ $0x04, R13
 	SUBQ $0x01, R13
-	JLT  rest376
+	JLT  rest388
 
-steps375:
+steps387:
 	VMOVUPS      (DI), Z10
 	VBROADCASTSS (DX), Z11
 	VFMADD231PS  Z11, Z10, Z0
@@ -12599,13 +12753,13 @@ steps375:
 	ADDQ         $+4, DX
 	ADDQ         $+4, BX
 	SUBQ         $0x01, R13
-	JGE          steps375
+	JGE          steps387
 
-rest376:
+rest388:
 	ADDQ    $0x01, R13
 	ADDQ    $+32, R11
 	DECQ    R12
-	JNZ     run372
+	JNZ     run384
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -12685,7 +12839,7 @@ multiply:
 	MOVQ runs+64(FP), R11
 	MOVQ runCount+72(FP), R12
 
-run377:
+run389:
 	MOVQ  (R11), R13
 	IMULQ SI, R13
 	ADDQ  a+0(FP), R13
@@ -12702,9 +12856,9 @@ run377:
 	ADDQ  R13, R8
 	MOVQ  16(R11), R13
 	SUBQ  $0x04, R13
-	JLT   rest379
+	JLT   rest391
 
-kPacks378:
+kPacks390:
 	VMOVUPS      (DI), Z12
 	VBROADCASTSS (DX), Z13
 	VFMADD231PS  Z13, Z12, Z0
@@ -12805,14 +12959,14 @@ kPacks378:
 	LEAQ         (DX)(SI*4), DX
 	LEAQ         (BX)(SI*4), BX
 	SUBQ         $0x04, R13
-	JGE          kPacks378
+	JGE          kPacks390
 
-rest379:
+rest391:
 	ADDQ $0x04, R13
 	SUBQ $0x01, R13
-	JLT  rest381
+	JLT  rest393
 
-steps380:
+steps392:
 	VMOVUPS      (DI), Z12
 	VBROADCASTSS (DX), Z13
 	VFMADD231PS  Z13, Z12, Z0
@@ -12837,13 +12991,13 @@ steps380:
 	ADDQ         $+4, DX
 	ADDQ         $+4, BX
 	SUBQ         $0x01, R13
-	JGE          steps380
+	JGE          steps392
 
-rest381:
+rest393:
 	ADDQ    $0x01, R13
 	ADDQ    $+32, R11
 	DECQ    R12
-	JNZ     run377
+	JNZ     run389
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -12931,7 +13085,7 @@ multiply:
 	MOVQ runs+64(FP), R11
 	MOVQ runCount+72(FP), R12
 
-run382:
+run394:
 	MOVQ  (R11), R13
 	IMULQ SI, R13
 	ADDQ  a+0(FP), R13
@@ -12948,9 +13102,9 @@ run382:
 	ADDQ  R13, R8
 	MOVQ  16(R11), R13
 	SUBQ  $0x04, R13
-	JLT   rest384
+	JLT   rest396
 
-kPacks383:
+kPacks395:
 	VMOVUPS      (DI), Z14
 	VBROADCASTSS (DX), Z15
 	VFMADD231PS  Z15, Z14, Z0
@@ -13063,14 +13217,14 @@ kPacks383:
 	LEAQ         (DX)(SI*4), DX
 	LEAQ         (BX)(SI*4), BX
 	SUBQ         $0x04, R13
-	JGE          kPacks383
+	JGE          kPacks395
 
-rest384:
+rest396:
 	ADDQ $0x04, R13
 	SUBQ $0x01, R13
-	JLT  rest386
+	JLT  rest398
 
-steps385:
+steps397:
 	VMOVUPS      (DI), Z14
 	VBROADCASTSS (DX), Z15
 	VFMADD231PS  Z15, Z14, Z0
@@ -13098,13 +13252,13 @@ steps385:
 	ADDQ         $+4, DX
 	ADDQ         $+4, BX
 	SUBQ         $0x01, R13
-	JGE          steps385
+	JGE          steps397
 
-rest386:
+rest398:
 	ADDQ    $0x01, R13
 	ADDQ    $+32, R11
 	DECQ    R12
-	JNZ     run382
+	JNZ     run394
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -13200,7 +13354,7 @@ multiply:
 	MOVQ runs+64(FP), R11
 	MOVQ runCount+72(FP), R12
 
-run387:
+run399:
 	MOVQ  (R11), R13
 	IMULQ SI, R13
 	ADDQ  a+0(FP), R13
@@ -13217,9 +13371,9 @@ run387:
 	ADDQ  R13, R8
 	MOVQ  16(R11), R13
 	SUBQ  $0x04, R13
-	JLT   rest389
+	JLT   rest401
 
-kPacks388:
+kPacks400:
 	VMOVUPS      (DI), Z16
 	VBROADCASTSS (DX), Z17
 	VFMADD231PS  Z17, Z16, Z0
@@ -13344,14 +13498,14 @@ kPacks388:
 	LEAQ         (DX)(SI*4), DX
 	LEAQ         (BX)(SI*4), BX
 	SUBQ         $0x04, R13
-	JGE          kPacks388
+	JGE          kPacks400
 
-rest389:
+rest401:
 	ADDQ $0x04, R13
 	SUBQ $0x01, R13
-	JLT  rest391
+	JLT  rest403
 
-steps390:
+steps402:
 	VMOVUPS      (DI), Z16
 	VBROADCASTSS (DX), Z17
 	VFMADD231PS  Z17, Z16, Z0
@@ -13382,13 +13536,13 @@ steps390:
 	ADDQ         $+4, DX
 	ADDQ         $+4, BX
 	SUBQ         $0x01, R13
-	JGE          steps390
+	JGE          steps402
 
-rest391:
+rest403:
 	ADDQ    $0x01, R13
 	ADDQ    $+32, R11
 	DECQ    R12
-	JNZ     run387
+	JNZ     run399
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -13492,7 +13646,7 @@ multiply:
 	MOVQ runs+64(FP), R12
 	MOVQ runCount+72(FP), R13
 
-run392:
+run404:
 	MOVQ  (R12), R14
 	IMULQ DI, R14
 	ADDQ  a+0(FP), R14
@@ -13510,9 +13664,9 @@ run392:
 	ADDQ  R14, R9
 	MOVQ  16(R12), R14
 	SUBQ  $0x04, R14
-	JLT   rest394
+	JLT   rest406
 
-kPacks393:
+kPacks405:
 	VMOVUPS      (R8), Z18
 	VBROADCASTSS (DX), Z19
 	VFMADD231PS  Z19, Z18, Z0
@@ -13650,14 +13804,14 @@ kPacks393:
 	LEAQ         (BX)(DI*4), BX
 	LEAQ         (SI)(DI*4), SI
 	SUBQ         $0x04, R14
-	JGE          kPacks393
+	JGE          kPacks405
 
-rest394:
+rest406:
 	ADDQ $0x04, R14
 	SUBQ $0x01, R14
-	JLT  rest396
+	JLT  rest408
 
-steps395:
+steps407:
 	VMOVUPS      (R8), Z18
 	VBROADCASTSS (DX), Z19
 	VFMADD231PS  Z19, Z18, Z0
@@ -13692,13 +13846,13 @@ steps395:
 	ADDQ         $+4, BX
 	ADDQ         $+4, SI
 	SUBQ         $0x01, R14
-	JGE          steps395
+	JGE          steps407
 
-rest396:
+rest408:
 	ADDQ    $0x01, R14
 	ADDQ    $+32, R12
 	DECQ    R13
-	JNZ     run392
+	JNZ     run404
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -13810,7 +13964,7 @@ multiply:
 	MOVQ runs+64(FP), R12
 	MOVQ runCount+72(FP), R13
 
-run397:
+run409:
 	MOVQ  (R12), R14
 	IMULQ DI, R14
 	ADDQ  a+0(FP), R14
@@ -13828,9 +13982,9 @@ run397:
 	ADDQ  R14, R9
 	MOVQ  16(R12), R14
 	SUBQ  $0x04, R14
-	JLT   rest399
+	JLT   rest411
 
-kPacks398:
+kPacks410:
 	VMOVUPS      (R8), Z20
 	VBROADCASTSS (DX), Z21
 	VFMADD231PS  Z21, Z20, Z0
@@ -13980,14 +14134,14 @@ kPacks398:
 	LEAQ         (BX)(DI*4), BX
 	LEAQ         (SI)(DI*4), SI
 	SUBQ         $0x04, R14
-	JGE          kPacks398
+	JGE          kPacks410
 
-rest399:
+rest411:
 	ADDQ $0x04, R14
 	SUBQ $0x01, R14
-	JLT  rest401
+	JLT  rest413
 
-steps400:
+steps412:
 	VMOVUPS      (R8), Z20
 	VBROADCASTSS (DX), Z21
 	VFMADD231PS  Z21, Z20, Z0
@@ -14025,13 +14179,13 @@ steps400:
 	ADDQ         $+4, BX
 	ADDQ         $+4, SI
 	SUBQ         $0x01, R14
-	JGE          steps400
+	JGE          steps412
 
-rest401:
+rest413:
 	ADDQ    $0x01, R14
 	ADDQ    $+32, R12
 	DECQ    R13
-	JNZ     run397
+	JNZ     run409
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -14151,7 +14305,7 @@ multiply:
 	MOVQ runs+64(FP), R12
 	MOVQ runCount+72(FP), R13
 
-run402:
+run414:
 	MOVQ  (R12), R14
 	IMULQ DI, R14
 	ADDQ  a+0(FP), R14
@@ -14169,13 +14323,13 @@ run402:
 	ADDQ  R14, R9
 	MOVQ  16(R12), R14
 	CMPQ  R10, $0x10
-	JGT   eager403
+	JGT   eager415
 	CMPQ  DI, $0x04
-	JNE   eager403
+	JNE   eager415
 	SUBQ  $0x08, R14
-	JLT   rest405
+	JLT   rest417
 
-lean404:
+lean416:
 	VMOVUPS      (R8), Z22
 	VBROADCASTSS (DX), Z23
 	VFMADD231PS  Z23, Z22, Z0
@@ -14469,16 +14623,16 @@ lean404:
 	ADDQ         $+32, BX
 	ADDQ         $+32, SI
 	SUBQ         $0x08, R14
-	JGE          lean404
+	JGE          lean416
 
-rest405:
+rest417:
 	ADDQ $0x08, R14
 
-eager403:
+eager415:
 	SUBQ $0x04, R14
-	JLT  rest407
+	JLT  rest419
 
-kPacks406:
+kPacks418:
 	VMOVUPS      (R8), Z22
 	VBROADCASTSS (DX), Z23
 	VFMADD231PS  Z23, Z22, Z0
@@ -14640,14 +14794,14 @@ kPacks406:
 	LEAQ         (BX)(DI*4), BX
 	LEAQ         (SI)(DI*4), SI
 	SUBQ         $0x04, R14
-	JGE          kPacks406
+	JGE          kPacks418
 
-rest407:
+rest419:
 	ADDQ $0x04, R14
 	SUBQ $0x01, R14
-	JLT  rest409
+	JLT  rest421
 
-steps408:
+steps420:
 	VMOVUPS      (R8), Z22
 	VBROADCASTSS (DX), Z23
 	VFMADD231PS  Z23, Z22, Z0
@@ -14688,13 +14842,13 @@ steps408:
 	ADDQ         $+4, BX
 	ADDQ         $+4, SI
 	SUBQ         $0x01, R14
-	JGE          steps408
+	JGE          steps420
 
-rest409:
+rest421:
 	ADDQ    $0x01, R14
 	ADDQ    $+32, R12
 	DECQ    R13
-	JNZ     run402
+	JNZ     run414
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -14822,7 +14976,7 @@ multiply:
 	MOVQ runs+64(FP), R12
 	MOVQ runCount+72(FP), R13
 
-run410:
+run422:
 	MOVQ  (R12), R14
 	IMULQ DI, R14
 	ADDQ  a+0(FP), R14
@@ -14840,13 +14994,13 @@ run410:
 	ADDQ  R14, R9
 	MOVQ  16(R12), R14
 	CMPQ  R10, $0x10
-	JGT   eager411
+	JGT   eager423
 	CMPQ  DI, $0x04
-	JNE   eager411
+	JNE   eager423
 	SUBQ  $0x08, R14
-	JLT   rest413
+	JLT   rest425
 
-lean412:
+lean424:
 	VMOVUPS      (R8), Z24
 	VBROADCASTSS (DX), Z25
 	VFMADD231PS  Z25, Z24, Z0
@@ -15164,16 +15318,16 @@ lean412:
 	ADDQ         $+32, BX
 	ADDQ         $+32, SI
 	SUBQ         $0x08, R14
-	JGE          lean412
+	JGE          lean424
 
-rest413:
+rest425:
 	ADDQ $0x08, R14
 
-eager411:
+eager423:
 	SUBQ $0x04, R14
-	JLT  rest415
+	JLT  rest427
 
-kPacks414:
+kPacks426:
 	VMOVUPS      (R8), Z24
 	VBROADCASTSS (DX), Z25
 	VFMADD231PS  Z25, Z24, Z0
@@ -15347,14 +15501,14 @@ kPacks414:
 	LEAQ         (BX)(DI*4), BX
 	LEAQ         (SI)(DI*4), SI
 	SUBQ         $0x04, R14
-	JGE          kPacks414
+	JGE          kPacks426
 
-rest415:
+rest427:
 	ADDQ $0x04, R14
 	SUBQ $0x01, R14
-	JLT  rest417
+	JLT  rest429
 
-steps416:
+steps428:
 	VMOVUPS      (R8), Z24
 	VBROADCASTSS (DX), Z25
 	VFMADD231PS  Z25, Z24, Z0
@@ -15398,13 +15552,13 @@ steps416:
 	ADDQ         $+4, BX
 	ADDQ         $+4, SI
 	SUBQ         $0x01, R14
-	JGE          steps416
+	JGE          steps428
 
-rest417:
+rest429:
 	ADDQ    $0x01, R14
 	ADDQ    $+32, R12
 	DECQ    R13
-	JNZ     run410
+	JNZ     run422
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -15465,7 +15619,7 @@ TEXT ·macroKernelF32AVX512(SB), $0-73
 	IMUL3Q $0x0c, R8, R8
 	MOVQ   groups+40(FP), R9
 
-group418:
+group430:
 	CMPB    accumulate+72(FP), $0x00
 	JEQ     clear
 	MOVQ    c+16(FP), DX
@@ -15540,9 +15694,9 @@ multiply:
 	MOVQ b+8(FP), BX
 	MOVQ depth+48(FP), R10
 	SUBQ $0x08, R10
-	JLT  rest420
+	JLT  rest432
 
-steps419:
+steps431:
 	VMOVUPS      (BX), Z24
 	VBROADCASTSS (DX), Z25
 	VFMADD231PS  Z25, Z24, Z0
@@ -15858,14 +16012,14 @@ steps419:
 	ADDQ         $+1024, BX
 	ADDQ         $+384, DX
 	SUBQ         $0x08, R10
-	JGE          steps419
+	JGE          steps431
 
-rest420:
+rest432:
 	ADDQ $0x08, R10
 	SUBQ $0x04, R10
-	JLT  rest422
+	JLT  rest434
 
-steps421:
+steps433:
 	VMOVUPS      (BX), Z24
 	VBROADCASTSS (DX), Z25
 	VFMADD231PS  Z25, Z24, Z0
@@ -16025,14 +16179,14 @@ steps421:
 	ADDQ         $+512, BX
 	ADDQ         $+192, DX
 	SUBQ         $0x04, R10
-	JGE          steps421
+	JGE          steps433
 
-rest422:
+rest434:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest424
+	JLT  rest436
 
-steps423:
+steps435:
 	VMOVUPS      (BX), Z24
 	VBROADCASTSS (DX), Z25
 	VFMADD231PS  Z25, Z24, Z0
@@ -16074,9 +16228,9 @@ steps423:
 	ADDQ         $+128, BX
 	ADDQ         $+4, DX
 	SUBQ         $0x01, R10
-	JGE          steps423
+	JGE          steps435
 
-rest424:
+rest436:
 	ADDQ    $0x01, R10
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+32(FP), BX
@@ -16120,7 +16274,7 @@ rest424:
 	ADDQ    CX, AX
 	ADDQ    R8, c+16(FP)
 	DECQ    R9
-	JNZ     group418
+	JNZ     group430
 	VZEROUPPER
 	RET
 
@@ -16152,7 +16306,7 @@ multiply:
 	MOVQ runs+64(FP), R8
 	MOVQ runCount+72(FP), R9
 
-run425:
+run437:
 	MOVQ  (R8), R10
 	IMULQ CX, R10
 	ADDQ  a+0(FP), R10
@@ -16168,9 +16322,9 @@ run425:
 	ADDQ  R10, BX
 	MOVQ  16(R8), R10
 	SUBQ  $0x04, R10
-	JLT   rest427
+	JLT   rest439
 
-kPacks426:
+kPacks438:
 	VCVTPH2PS    (DX), Z2
 	VBROADCASTSS (AX), Z3
 	VFMADD231PS  Z3, Z2, Z0
@@ -16202,14 +16356,14 @@ kPacks426:
 	ADDQ         $+256, DX
 	LEAQ         (AX)(CX*4), AX
 	SUBQ         $0x04, R10
-	JGE          kPacks426
+	JGE          kPacks438
 
-rest427:
+rest439:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest429
+	JLT  rest441
 
-steps428:
+steps440:
 	VCVTPH2PS    (DX), Z2
 	VBROADCASTSS (AX), Z3
 	VFMADD231PS  Z3, Z2, Z0
@@ -16218,13 +16372,13 @@ steps428:
 	ADDQ         $+64, DX
 	ADDQ         $+4, AX
 	SUBQ         $0x01, R10
-	JGE          steps428
+	JGE          steps440
 
-rest429:
+rest441:
 	ADDQ    $0x01, R10
 	ADDQ    $+32, R8
 	DECQ    R9
-	JNZ     run425
+	JNZ     run437
 	MOVQ    c+16(FP), AX
 	MOVQ    cStride+40(FP), DX
 	SHLQ    $0x02, DX
@@ -16270,7 +16424,7 @@ multiply:
 	MOVQ runs+64(FP), R8
 	MOVQ runCount+72(FP), R9
 
-run430:
+run442:
 	MOVQ  (R8), R10
 	IMULQ CX, R10
 	ADDQ  a+0(FP), R10
@@ -16286,9 +16440,9 @@ run430:
 	ADDQ  R10, BX
 	MOVQ  16(R8), R10
 	SUBQ  $0x04, R10
-	JLT   rest432
+	JLT   rest444
 
-kPacks431:
+kPacks443:
 	VCVTPH2PS    (DX), Z4
 	VBROADCASTSS (AX), Z5
 	VFMADD231PS  Z5, Z4, Z0
@@ -16340,14 +16494,14 @@ kPacks431:
 	ADDQ         $+256, DX
 	LEAQ         (AX)(CX*4), AX
 	SUBQ         $0x04, R10
-	JGE          kPacks431
+	JGE          kPacks443
 
-rest432:
+rest444:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest434
+	JLT  rest446
 
-steps433:
+steps445:
 	VCVTPH2PS    (DX), Z4
 	VBROADCASTSS (AX), Z5
 	VFMADD231PS  Z5, Z4, Z0
@@ -16360,13 +16514,13 @@ steps433:
 	ADDQ         $+64, DX
 	ADDQ         $+4, AX
 	SUBQ         $0x01, R10
-	JGE          steps433
+	JGE          steps445
 
-rest434:
+rest446:
 	ADDQ    $0x01, R10
 	ADDQ    $+32, R8
 	DECQ    R9
-	JNZ     run430
+	JNZ     run442
 	MOVQ    c+16(FP), AX
 	MOVQ    cStride+40(FP), DX
 	SHLQ    $0x02, DX
@@ -16424,7 +16578,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run435:
+run447:
 	MOVQ  (R9), R11
 	IMULQ CX, R11
 	ADDQ  a+0(FP), R11
@@ -16440,9 +16594,9 @@ run435:
 	ADDQ  R11, BX
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest437
+	JLT   rest449
 
-kPacks436:
+kPacks448:
 	VCVTPH2PS    (DX), Z8
 	VBROADCASTSS (AX), Z9
 	VFMADD231PS  Z9, Z8, Z0
@@ -16534,14 +16688,14 @@ kPacks436:
 	ADDQ         $+256, DX
 	LEAQ         (AX)(CX*4), AX
 	SUBQ         $0x04, R11
-	JGE          kPacks436
+	JGE          kPacks448
 
-rest437:
+rest449:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest439
+	JLT  rest451
 
-steps438:
+steps450:
 	VCVTPH2PS    (DX), Z8
 	VBROADCASTSS (AX), Z9
 	VFMADD231PS  Z9, Z8, Z0
@@ -16562,13 +16716,13 @@ steps438:
 	ADDQ         $+64, DX
 	ADDQ         $+4, AX
 	SUBQ         $0x01, R11
-	JGE          steps438
+	JGE          steps450
 
-rest439:
+rest451:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run435
+	JNZ     run447
 	MOVQ    c+16(FP), AX
 	MOVQ    cStride+40(FP), DX
 	SHLQ    $0x02, DX
@@ -16624,7 +16778,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run440:
+run452:
 	MOVQ  (R9), R11
 	IMULQ DX, R11
 	ADDQ  a+0(FP), R11
@@ -16640,9 +16794,9 @@ run440:
 	ADDQ  R11, SI
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest442
+	JLT   rest454
 
-kPacks441:
+kPacks453:
 	VCVTPH2PS    (BX), Z4
 	VBROADCASTSS (CX), Z5
 	VFMADD231PS  Z5, Z4, Z0
@@ -16686,14 +16840,14 @@ kPacks441:
 	ADDQ         $+256, BX
 	LEAQ         (CX)(DX*4), CX
 	SUBQ         $0x04, R11
-	JGE          kPacks441
+	JGE          kPacks453
 
-rest442:
+rest454:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest444
+	JLT  rest456
 
-steps443:
+steps455:
 	VCVTPH2PS    (BX), Z4
 	VBROADCASTSS (CX), Z5
 	VFMADD231PS  Z5, Z4, Z0
@@ -16705,13 +16859,13 @@ steps443:
 	ADDQ         $+64, BX
 	ADDQ         $+4, CX
 	SUBQ         $0x01, R11
-	JGE          steps443
+	JGE          steps455
 
-rest444:
+rest456:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run440
+	JNZ     run452
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -16769,7 +16923,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run445:
+run457:
 	MOVQ  (R9), R11
 	IMULQ DX, R11
 	ADDQ  a+0(FP), R11
@@ -16785,9 +16939,9 @@ run445:
 	ADDQ  R11, SI
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest447
+	JLT   rest459
 
-kPacks446:
+kPacks458:
 	VCVTPH2PS    (BX), Z8
 	VBROADCASTSS (CX), Z9
 	VFMADD231PS  Z9, Z8, Z0
@@ -16859,14 +17013,14 @@ kPacks446:
 	ADDQ         $+256, BX
 	LEAQ         (CX)(DX*4), CX
 	SUBQ         $0x04, R11
-	JGE          kPacks446
+	JGE          kPacks458
 
-rest447:
+rest459:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest449
+	JLT  rest461
 
-steps448:
+steps460:
 	VCVTPH2PS    (BX), Z8
 	VBROADCASTSS (CX), Z9
 	VFMADD231PS  Z9, Z8, Z0
@@ -16884,13 +17038,13 @@ steps448:
 	ADDQ         $+64, BX
 	ADDQ         $+4, CX
 	SUBQ         $0x01, R11
-	JGE          steps448
+	JGE          steps460
 
-rest449:
+rest461:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run445
+	JNZ     run457
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -16950,7 +17104,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run450:
+run462:
 	MOVQ  (R9), R11
 	IMULQ DX, R11
 	ADDQ  a+0(FP), R11
@@ -16966,9 +17120,9 @@ run450:
 	ADDQ  R11, SI
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest452
+	JLT   rest464
 
-kPacks451:
+kPacks463:
 	VCVTPH2PS    (BX), Z6
 	VBROADCASTSS (CX), Z7
 	VFMADD231PS  Z7, Z6, Z0
@@ -17024,14 +17178,14 @@ kPacks451:
 	ADDQ         $+256, BX
 	LEAQ         (CX)(DX*4), CX
 	SUBQ         $0x04, R11
-	JGE          kPacks451
+	JGE          kPacks463
 
-rest452:
+rest464:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest454
+	JLT  rest466
 
-steps453:
+steps465:
 	VCVTPH2PS    (BX), Z6
 	VBROADCASTSS (CX), Z7
 	VFMADD231PS  Z7, Z6, Z0
@@ -17046,13 +17200,13 @@ steps453:
 	ADDQ         $+64, BX
 	ADDQ         $+4, CX
 	SUBQ         $0x01, R11
-	JGE          steps453
+	JGE          steps465
 
-rest454:
+rest466:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run450
+	JNZ     run462
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -17122,7 +17276,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run455:
+run467:
 	MOVQ  (R9), R11
 	IMULQ DX, R11
 	ADDQ  a+0(FP), R11
@@ -17138,9 +17292,9 @@ run455:
 	ADDQ  R11, SI
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest457
+	JLT   rest469
 
-kPacks456:
+kPacks468:
 	VCVTPH2PS    (BX), Z12
 	VBROADCASTSS (CX), Z13
 	VFMADD231PS  Z13, Z12, Z0
@@ -17232,14 +17386,14 @@ kPacks456:
 	ADDQ         $+256, BX
 	LEAQ         (CX)(DX*4), CX
 	SUBQ         $0x04, R11
-	JGE          kPacks456
+	JGE          kPacks468
 
-rest457:
+rest469:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest459
+	JLT  rest471
 
-steps458:
+steps470:
 	VCVTPH2PS    (BX), Z12
 	VBROADCASTSS (CX), Z13
 	VFMADD231PS  Z13, Z12, Z0
@@ -17262,13 +17416,13 @@ steps458:
 	ADDQ         $+64, BX
 	ADDQ         $+4, CX
 	SUBQ         $0x01, R11
-	JGE          steps458
+	JGE          steps470
 
-rest459:
+rest471:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run455
+	JNZ     run467
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -17339,7 +17493,7 @@ multiply:
 	MOVQ runs+64(FP), R10
 	MOVQ runCount+72(FP), R11
 
-run460:
+run472:
 	MOVQ  (R10), R12
 	IMULQ BX, R12
 	ADDQ  a+0(FP), R12
@@ -17355,9 +17509,9 @@ run460:
 	ADDQ  R12, DI
 	MOVQ  16(R10), R12
 	SUBQ  $0x04, R12
-	JLT   rest462
+	JLT   rest474
 
-kPacks461:
+kPacks473:
 	VCVTPH2PS    (SI), Z8
 	VBROADCASTSS (DX), Z9
 	VFMADD231PS  Z9, Z8, Z0
@@ -17425,14 +17579,14 @@ kPacks461:
 	ADDQ         $+256, SI
 	LEAQ         (DX)(BX*4), DX
 	SUBQ         $0x04, R12
-	JGE          kPacks461
+	JGE          kPacks473
 
-rest462:
+rest474:
 	ADDQ $0x04, R12
 	SUBQ $0x01, R12
-	JLT  rest464
+	JLT  rest476
 
-steps463:
+steps475:
 	VCVTPH2PS    (SI), Z8
 	VBROADCASTSS (DX), Z9
 	VFMADD231PS  Z9, Z8, Z0
@@ -17450,13 +17604,13 @@ steps463:
 	ADDQ         $+64, SI
 	ADDQ         $+4, DX
 	SUBQ         $0x01, R12
-	JGE          steps463
+	JGE          steps475
 
-rest464:
+rest476:
 	ADDQ    $0x01, R12
 	ADDQ    $+32, R10
 	DECQ    R11
-	JNZ     run460
+	JNZ     run472
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), SI
 	SHLQ    $0x02, SI
@@ -17528,7 +17682,7 @@ multiply:
 	MOVQ runs+64(FP), R11
 	MOVQ runCount+72(FP), R12
 
-run465:
+run477:
 	MOVQ  (R11), R13
 	IMULQ SI, R13
 	ADDQ  a+0(FP), R13
@@ -17545,9 +17699,9 @@ run465:
 	ADDQ  R13, R8
 	MOVQ  16(R11), R13
 	SUBQ  $0x04, R13
-	JLT   rest467
+	JLT   rest479
 
-kPacks466:
+kPacks478:
 	VCVTPH2PS    (DI), Z10
 	VBROADCASTSS (DX), Z11
 	VFMADD231PS  Z11, Z10, Z0
@@ -17628,14 +17782,14 @@ kPacks466:
 	LEAQ         (DX)(SI*4), DX
 	LEAQ         (BX)(SI*4), BX
 	SUBQ         $0x04, R13
-	JGE          kPacks466
+	JGE          kPacks478
 
-rest467:
+rest479:
 	ADDQ $0x04, R13
 	SUBQ $0x01, R13
-	JLT  rest469
+	JLT  rest481
 
-steps468:
+steps480:
 	VCVTPH2PS    (DI), Z10
 	VBROADCASTSS (DX), Z11
 	VFMADD231PS  Z11, Z10, Z0
@@ -17657,13 +17811,13 @@ steps468:
 	ADDQ         $+4, DX
 	ADDQ         $+4, BX
 	SUBQ         $0x01, R13
-	JGE          steps468
+	JGE          steps480
 
-rest469:
+rest481:
 	ADDQ    $0x01, R13
 	ADDQ    $+32, R11
 	DECQ    R12
-	JNZ     run465
+	JNZ     run477
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -17743,7 +17897,7 @@ multiply:
 	MOVQ runs+64(FP), R11
 	MOVQ runCount+72(FP), R12
 
-run470:
+run482:
 	MOVQ  (R11), R13
 	IMULQ SI, R13
 	ADDQ  a+0(FP), R13
@@ -17760,9 +17914,9 @@ run470:
 	ADDQ  R13, R8
 	MOVQ  16(R11), R13
 	SUBQ  $0x04, R13
-	JLT   rest472
+	JLT   rest484
 
-kPacks471:
+kPacks483:
 	VCVTPH2PS    (DI), Z12
 	VBROADCASTSS (DX), Z13
 	VFMADD231PS  Z13, Z12, Z0
@@ -17855,14 +18009,14 @@ kPacks471:
 	LEAQ         (DX)(SI*4), DX
 	LEAQ         (BX)(SI*4), BX
 	SUBQ         $0x04, R13
-	JGE          kPacks471
+	JGE          kPacks483
 
-rest472:
+rest484:
 	ADDQ $0x04, R13
 	SUBQ $0x01, R13
-	JLT  rest474
+	JLT  rest486
 
-steps473:
+steps485:
 	VCVTPH2PS    (DI), Z12
 	VBROADCASTSS (DX), Z13
 	VFMADD231PS  Z13, Z12, Z0
@@ -17887,13 +18041,13 @@ steps473:
 	ADDQ         $+4, DX
 	ADDQ         $+4, BX
 	SUBQ         $0x01, R13
-	JGE          steps473
+	JGE          steps485
 
-rest474:
+rest486:
 	ADDQ    $0x01, R13
 	ADDQ    $+32, R11
 	DECQ    R12
-	JNZ     run470
+	JNZ     run482
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -17981,7 +18135,7 @@ multiply:
 	MOVQ runs+64(FP), R11
 	MOVQ runCount+72(FP), R12
 
-run475:
+run487:
 	MOVQ  (R11), R13
 	IMULQ SI, R13
 	ADDQ  a+0(FP), R13
@@ -17998,9 +18152,9 @@ run475:
 	ADDQ  R13, R8
 	MOVQ  16(R11), R13
 	SUBQ  $0x04, R13
-	JLT   rest477
+	JLT   rest489
 
-kPacks476:
+kPacks488:
 	VCVTPH2PS    (DI), Z14
 	VBROADCASTSS (DX), Z15
 	VFMADD231PS  Z15, Z14, Z0
@@ -18105,14 +18259,14 @@ kPacks476:
 	LEAQ         (DX)(SI*4), DX
 	LEAQ         (BX)(SI*4), BX
 	SUBQ         $0x04, R13
-	JGE          kPacks476
+	JGE          kPacks488
 
-rest477:
+rest489:
 	ADDQ $0x04, R13
 	SUBQ $0x01, R13
-	JLT  rest479
+	JLT  rest491
 
-steps478:
+steps490:
 	VCVTPH2PS    (DI), Z14
 	VBROADCASTSS (DX), Z15
 	VFMADD231PS  Z15, Z14, Z0
@@ -18140,13 +18294,13 @@ steps478:
 	ADDQ         $+4, DX
 	ADDQ         $+4, BX
 	SUBQ         $0x01, R13
-	JGE          steps478
+	JGE          steps490
 
-rest479:
+rest491:
 	ADDQ    $0x01, R13
 	ADDQ    $+32, R11
 	DECQ    R12
-	JNZ     run475
+	JNZ     run487
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -18242,7 +18396,7 @@ multiply:
 	MOVQ runs+64(FP), R11
 	MOVQ runCount+72(FP), R12
 
-run480:
+run492:
 	MOVQ  (R11), R13
 	IMULQ SI, R13
 	ADDQ  a+0(FP), R13
@@ -18259,9 +18413,9 @@ run480:
 	ADDQ  R13, R8
 	MOVQ  16(R11), R13
 	SUBQ  $0x04, R13
-	JLT   rest482
+	JLT   rest494
 
-kPacks481:
+kPacks493:
 	VCVTPH2PS    (DI), Z16
 	VBROADCASTSS (DX), Z17
 	VFMADD231PS  Z17, Z16, Z0
@@ -18378,14 +18532,14 @@ kPacks481:
 	LEAQ         (DX)(SI*4), DX
 	LEAQ         (BX)(SI*4), BX
 	SUBQ         $0x04, R13
-	JGE          kPacks481
+	JGE          kPacks493
 
-rest482:
+rest494:
 	ADDQ $0x04, R13
 	SUBQ $0x01, R13
-	JLT  rest484
+	JLT  rest496
 
-steps483:
+steps495:
 	VCVTPH2PS    (DI), Z16
 	VBROADCASTSS (DX), Z17
 	VFMADD231PS  Z17, Z16, Z0
@@ -18416,13 +18570,13 @@ steps483:
 	ADDQ         $+4, DX
 	ADDQ         $+4, BX
 	SUBQ         $0x01, R13
-	JGE          steps483
+	JGE          steps495
 
-rest484:
+rest496:
 	ADDQ    $0x01, R13
 	ADDQ    $+32, R11
 	DECQ    R12
-	JNZ     run480
+	JNZ     run492
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -18526,7 +18680,7 @@ multiply:
 	MOVQ runs+64(FP), R12
 	MOVQ runCount+72(FP), R13
 
-run485:
+run497:
 	MOVQ  (R12), R14
 	IMULQ DI, R14
 	ADDQ  a+0(FP), R14
@@ -18544,9 +18698,9 @@ run485:
 	ADDQ  R14, R9
 	MOVQ  16(R12), R14
 	SUBQ  $0x04, R14
-	JLT   rest487
+	JLT   rest499
 
-kPacks486:
+kPacks498:
 	VCVTPH2PS    (R8), Z18
 	VBROADCASTSS (DX), Z19
 	VFMADD231PS  Z19, Z18, Z0
@@ -18676,14 +18830,14 @@ kPacks486:
 	LEAQ         (BX)(DI*4), BX
 	LEAQ         (SI)(DI*4), SI
 	SUBQ         $0x04, R14
-	JGE          kPacks486
+	JGE          kPacks498
 
-rest487:
+rest499:
 	ADDQ $0x04, R14
 	SUBQ $0x01, R14
-	JLT  rest489
+	JLT  rest501
 
-steps488:
+steps500:
 	VCVTPH2PS    (R8), Z18
 	VBROADCASTSS (DX), Z19
 	VFMADD231PS  Z19, Z18, Z0
@@ -18718,13 +18872,13 @@ steps488:
 	ADDQ         $+4, BX
 	ADDQ         $+4, SI
 	SUBQ         $0x01, R14
-	JGE          steps488
+	JGE          steps500
 
-rest489:
+rest501:
 	ADDQ    $0x01, R14
 	ADDQ    $+32, R12
 	DECQ    R13
-	JNZ     run485
+	JNZ     run497
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -18836,7 +18990,7 @@ multiply:
 	MOVQ runs+64(FP), R12
 	MOVQ runCount+72(FP), R13
 
-run490:
+run502:
 	MOVQ  (R12), R14
 	IMULQ DI, R14
 	ADDQ  a+0(FP), R14
@@ -18854,9 +19008,9 @@ run490:
 	ADDQ  R14, R9
 	MOVQ  16(R12), R14
 	SUBQ  $0x04, R14
-	JLT   rest492
+	JLT   rest504
 
-kPacks491:
+kPacks503:
 	VCVTPH2PS    (R8), Z20
 	VBROADCASTSS (DX), Z21
 	VFMADD231PS  Z21, Z20, Z0
@@ -18998,14 +19152,14 @@ kPacks491:
 	LEAQ         (BX)(DI*4), BX
 	LEAQ         (SI)(DI*4), SI
 	SUBQ         $0x04, R14
-	JGE          kPacks491
+	JGE          kPacks503
 
-rest492:
+rest504:
 	ADDQ $0x04, R14
 	SUBQ $0x01, R14
-	JLT  rest494
+	JLT  rest506
 
-steps493:
+steps505:
 	VCVTPH2PS    (R8), Z20
 	VBROADCASTSS (DX), Z21
 	VFMADD231PS  Z21, Z20, Z0
@@ -19043,13 +19197,13 @@ steps493:
 	ADDQ         $+4, BX
 	ADDQ         $+4, SI
 	SUBQ         $0x01, R14
-	JGE          steps493
+	JGE          steps505
 
-rest494:
+rest506:
 	ADDQ    $0x01, R14
 	ADDQ    $+32, R12
 	DECQ    R13
-	JNZ     run490
+	JNZ     run502
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -19169,7 +19323,7 @@ multiply:
 	MOVQ runs+64(FP), R12
 	MOVQ runCount+72(FP), R13
 
-run495:
+run507:
 	MOVQ  (R12), R14
 	IMULQ DI, R14
 	ADDQ  a+0(FP), R14
@@ -19187,13 +19341,13 @@ run495:
 	ADDQ  R14, R9
 	MOVQ  16(R12), R14
 	CMPQ  R10, $0x10
-	JGT   eager496
+	JGT   eager508
 	CMPQ  DI, $0x04
-	JNE   eager496
+	JNE   eager508
 	SUBQ  $0x08, R14
-	JLT   rest498
+	JLT   rest510
 
-lean497:
+lean509:
 	VCVTPH2PS    (R8), Z22
 	VBROADCASTSS (DX), Z23
 	VFMADD231PS  Z23, Z22, Z0
@@ -19483,16 +19637,16 @@ lean497:
 	ADDQ         $+32, BX
 	ADDQ         $+32, SI
 	SUBQ         $0x08, R14
-	JGE          lean497
+	JGE          lean509
 
-rest498:
+rest510:
 	ADDQ $0x08, R14
 
-eager496:
+eager508:
 	SUBQ $0x04, R14
-	JLT  rest500
+	JLT  rest512
 
-kPacks499:
+kPacks511:
 	VCVTPH2PS    (R8), Z22
 	VBROADCASTSS (DX), Z23
 	VFMADD231PS  Z23, Z22, Z0
@@ -19646,14 +19800,14 @@ kPacks499:
 	LEAQ         (BX)(DI*4), BX
 	LEAQ         (SI)(DI*4), SI
 	SUBQ         $0x04, R14
-	JGE          kPacks499
+	JGE          kPacks511
 
-rest500:
+rest512:
 	ADDQ $0x04, R14
 	SUBQ $0x01, R14
-	JLT  rest502
+	JLT  rest514
 
-steps501:
+steps513:
 	VCVTPH2PS    (R8), Z22
 	VBROADCASTSS (DX), Z23
 	VFMADD231PS  Z23, Z22, Z0
@@ -19694,13 +19848,13 @@ steps501:
 	ADDQ         $+4, BX
 	ADDQ         $+4, SI
 	SUBQ         $0x01, R14
-	JGE          steps501
+	JGE          steps513
 
-rest502:
+rest514:
 	ADDQ    $0x01, R14
 	ADDQ    $+32, R12
 	DECQ    R13
-	JNZ     run495
+	JNZ     run507
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -19828,7 +19982,7 @@ multiply:
 	MOVQ runs+64(FP), R12
 	MOVQ runCount+72(FP), R13
 
-run503:
+run515:
 	MOVQ  (R12), R14
 	IMULQ DI, R14
 	ADDQ  a+0(FP), R14
@@ -19846,13 +20000,13 @@ run503:
 	ADDQ  R14, R9
 	MOVQ  16(R12), R14
 	CMPQ  R10, $0x10
-	JGT   eager504
+	JGT   eager516
 	CMPQ  DI, $0x04
-	JNE   eager504
+	JNE   eager516
 	SUBQ  $0x08, R14
-	JLT   rest506
+	JLT   rest518
 
-lean505:
+lean517:
 	VCVTPH2PS    (R8), Z24
 	VBROADCASTSS (DX), Z25
 	VFMADD231PS  Z25, Z24, Z0
@@ -20166,16 +20320,16 @@ lean505:
 	ADDQ         $+32, BX
 	ADDQ         $+32, SI
 	SUBQ         $0x08, R14
-	JGE          lean505
+	JGE          lean517
 
-rest506:
+rest518:
 	ADDQ $0x08, R14
 
-eager504:
+eager516:
 	SUBQ $0x04, R14
-	JLT  rest508
+	JLT  rest520
 
-kPacks507:
+kPacks519:
 	VCVTPH2PS    (R8), Z24
 	VBROADCASTSS (DX), Z25
 	VFMADD231PS  Z25, Z24, Z0
@@ -20341,14 +20495,14 @@ kPacks507:
 	LEAQ         (BX)(DI*4), BX
 	LEAQ         (SI)(DI*4), SI
 	SUBQ         $0x04, R14
-	JGE          kPacks507
+	JGE          kPacks519
 
-rest508:
+rest520:
 	ADDQ $0x04, R14
 	SUBQ $0x01, R14
-	JLT  rest510
+	JLT  rest522
 
-steps509:
+steps521:
 	VCVTPH2PS    (R8), Z24
 	VBROADCASTSS (DX), Z25
 	VFMADD231PS  Z25, Z24, Z0
@@ -20392,13 +20546,13 @@ steps509:
 	ADDQ         $+4, BX
 	ADDQ         $+4, SI
 	SUBQ         $0x01, R14
-	JGE          steps509
+	JGE          steps521
 
-rest510:
+rest522:
 	ADDQ    $0x01, R14
 	ADDQ    $+32, R12
 	DECQ    R13
-	JNZ     run503
+	JNZ     run515
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -20459,7 +20613,7 @@ TEXT ·macroKernelF16AVX512(SB), $0-73
 	IMUL3Q $0x0c, R8, R8
 	MOVQ   groups+40(FP), R9
 
-group511:
+group523:
 	CMPB    accumulate+72(FP), $0x00
 	JEQ     clear
 	MOVQ    c+16(FP), DX
@@ -20534,9 +20688,9 @@ multiply:
 	MOVQ b+8(FP), BX
 	MOVQ depth+48(FP), R10
 	SUBQ $0x08, R10
-	JLT  rest513
+	JLT  rest525
 
-steps512:
+steps524:
 	VCVTPH2PS    (BX), Z24
 	VBROADCASTSS (DX), Z25
 	VFMADD231PS  Z25, Z24, Z0
@@ -20848,14 +21002,14 @@ steps512:
 	ADDQ         $+512, BX
 	ADDQ         $+384, DX
 	SUBQ         $0x08, R10
-	JGE          steps512
+	JGE          steps524
 
-rest513:
+rest525:
 	ADDQ $0x08, R10
 	SUBQ $0x04, R10
-	JLT  rest515
+	JLT  rest527
 
-steps514:
+steps526:
 	VCVTPH2PS    (BX), Z24
 	VBROADCASTSS (DX), Z25
 	VFMADD231PS  Z25, Z24, Z0
@@ -21013,14 +21167,14 @@ steps514:
 	ADDQ         $+256, BX
 	ADDQ         $+192, DX
 	SUBQ         $0x04, R10
-	JGE          steps514
+	JGE          steps526
 
-rest515:
+rest527:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest517
+	JLT  rest529
 
-steps516:
+steps528:
 	VCVTPH2PS    (BX), Z24
 	VBROADCASTSS (DX), Z25
 	VFMADD231PS  Z25, Z24, Z0
@@ -21062,9 +21216,9 @@ steps516:
 	ADDQ         $+64, BX
 	ADDQ         $+4, DX
 	SUBQ         $0x01, R10
-	JGE          steps516
+	JGE          steps528
 
-rest517:
+rest529:
 	ADDQ    $0x01, R10
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+32(FP), BX
@@ -21108,7 +21262,7 @@ rest517:
 	ADDQ    CX, AX
 	ADDQ    R8, c+16(FP)
 	DECQ    R9
-	JNZ     group511
+	JNZ     group523
 	VZEROUPPER
 	RET
 
@@ -21140,7 +21294,7 @@ multiply:
 	MOVQ runs+64(FP), R8
 	MOVQ runCount+72(FP), R9
 
-run518:
+run530:
 	MOVQ  (R8), R10
 	IMULQ CX, R10
 	ADDQ  a+0(FP), R10
@@ -21156,9 +21310,9 @@ run518:
 	ADDQ  R10, BX
 	MOVQ  16(R8), R10
 	SUBQ  $0x04, R10
-	JLT   rest520
+	JLT   rest532
 
-kPacks519:
+kPacks531:
 	VPMOVZXWD    (DX), Z2
 	VPSLLD       $0x10, Z2, Z2
 	VBROADCASTSS (AX), Z3
@@ -21198,14 +21352,14 @@ kPacks519:
 	ADDQ         $+256, DX
 	LEAQ         (AX)(CX*4), AX
 	SUBQ         $0x04, R10
-	JGE          kPacks519
+	JGE          kPacks531
 
-rest520:
+rest532:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest522
+	JLT  rest534
 
-steps521:
+steps533:
 	VPMOVZXWD    (DX), Z2
 	VPSLLD       $0x10, Z2, Z2
 	VBROADCASTSS (AX), Z3
@@ -21216,13 +21370,13 @@ steps521:
 	ADDQ         $+64, DX
 	ADDQ         $+4, AX
 	SUBQ         $0x01, R10
-	JGE          steps521
+	JGE          steps533
 
-rest522:
+rest534:
 	ADDQ    $0x01, R10
 	ADDQ    $+32, R8
 	DECQ    R9
-	JNZ     run518
+	JNZ     run530
 	MOVQ    c+16(FP), AX
 	MOVQ    cStride+40(FP), DX
 	SHLQ    $0x02, DX
@@ -21268,7 +21422,7 @@ multiply:
 	MOVQ runs+64(FP), R8
 	MOVQ runCount+72(FP), R9
 
-run523:
+run535:
 	MOVQ  (R8), R10
 	IMULQ CX, R10
 	ADDQ  a+0(FP), R10
@@ -21284,9 +21438,9 @@ run523:
 	ADDQ  R10, BX
 	MOVQ  16(R8), R10
 	SUBQ  $0x04, R10
-	JLT   rest525
+	JLT   rest537
 
-kPacks524:
+kPacks536:
 	VPMOVZXWD    (DX), Z4
 	VPSLLD       $0x10, Z4, Z4
 	VBROADCASTSS (AX), Z5
@@ -21354,14 +21508,14 @@ kPacks524:
 	ADDQ         $+256, DX
 	LEAQ         (AX)(CX*4), AX
 	SUBQ         $0x04, R10
-	JGE          kPacks524
+	JGE          kPacks536
 
-rest525:
+rest537:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest527
+	JLT  rest539
 
-steps526:
+steps538:
 	VPMOVZXWD    (DX), Z4
 	VPSLLD       $0x10, Z4, Z4
 	VBROADCASTSS (AX), Z5
@@ -21378,13 +21532,13 @@ steps526:
 	ADDQ         $+64, DX
 	ADDQ         $+4, AX
 	SUBQ         $0x01, R10
-	JGE          steps526
+	JGE          steps538
 
-rest527:
+rest539:
 	ADDQ    $0x01, R10
 	ADDQ    $+32, R8
 	DECQ    R9
-	JNZ     run523
+	JNZ     run535
 	MOVQ    c+16(FP), AX
 	MOVQ    cStride+40(FP), DX
 	SHLQ    $0x02, DX
@@ -21442,7 +21596,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run528:
+run540:
 	MOVQ  (R9), R11
 	IMULQ CX, R11
 	ADDQ  a+0(FP), R11
@@ -21458,9 +21612,9 @@ run528:
 	ADDQ  R11, BX
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest530
+	JLT   rest542
 
-kPacks529:
+kPacks541:
 	VPMOVZXWD    (DX), Z8
 	VPSLLD       $0x10, Z8, Z8
 	VBROADCASTSS (AX), Z9
@@ -21584,14 +21738,14 @@ kPacks529:
 	ADDQ         $+256, DX
 	LEAQ         (AX)(CX*4), AX
 	SUBQ         $0x04, R11
-	JGE          kPacks529
+	JGE          kPacks541
 
-rest530:
+rest542:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest532
+	JLT  rest544
 
-steps531:
+steps543:
 	VPMOVZXWD    (DX), Z8
 	VPSLLD       $0x10, Z8, Z8
 	VBROADCASTSS (AX), Z9
@@ -21620,13 +21774,13 @@ steps531:
 	ADDQ         $+64, DX
 	ADDQ         $+4, AX
 	SUBQ         $0x01, R11
-	JGE          steps531
+	JGE          steps543
 
-rest532:
+rest544:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run528
+	JNZ     run540
 	MOVQ    c+16(FP), AX
 	MOVQ    cStride+40(FP), DX
 	SHLQ    $0x02, DX
@@ -21682,7 +21836,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run533:
+run545:
 	MOVQ  (R9), R11
 	IMULQ DX, R11
 	ADDQ  a+0(FP), R11
@@ -21698,9 +21852,9 @@ run533:
 	ADDQ  R11, SI
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest535
+	JLT   rest547
 
-kPacks534:
+kPacks546:
 	VPMOVZXWD    (BX), Z4
 	VPSLLD       $0x10, Z4, Z4
 	VBROADCASTSS (CX), Z5
@@ -21752,14 +21906,14 @@ kPacks534:
 	ADDQ         $+256, BX
 	LEAQ         (CX)(DX*4), CX
 	SUBQ         $0x04, R11
-	JGE          kPacks534
+	JGE          kPacks546
 
-rest535:
+rest547:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest537
+	JLT  rest549
 
-steps536:
+steps548:
 	VPMOVZXWD    (BX), Z4
 	VPSLLD       $0x10, Z4, Z4
 	VBROADCASTSS (CX), Z5
@@ -21773,13 +21927,13 @@ steps536:
 	ADDQ         $+64, BX
 	ADDQ         $+4, CX
 	SUBQ         $0x01, R11
-	JGE          steps536
+	JGE          steps548
 
-rest537:
+rest549:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run533
+	JNZ     run545
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -21837,7 +21991,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run538:
+run550:
 	MOVQ  (R9), R11
 	IMULQ DX, R11
 	ADDQ  a+0(FP), R11
@@ -21853,9 +22007,9 @@ run538:
 	ADDQ  R11, SI
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest540
+	JLT   rest552
 
-kPacks539:
+kPacks551:
 	VPMOVZXWD    (BX), Z8
 	VPSLLD       $0x10, Z8, Z8
 	VBROADCASTSS (CX), Z9
@@ -21943,14 +22097,14 @@ kPacks539:
 	ADDQ         $+256, BX
 	LEAQ         (CX)(DX*4), CX
 	SUBQ         $0x04, R11
-	JGE          kPacks539
+	JGE          kPacks551
 
-rest540:
+rest552:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest542
+	JLT  rest554
 
-steps541:
+steps553:
 	VPMOVZXWD    (BX), Z8
 	VPSLLD       $0x10, Z8, Z8
 	VBROADCASTSS (CX), Z9
@@ -21972,13 +22126,13 @@ steps541:
 	ADDQ         $+64, BX
 	ADDQ         $+4, CX
 	SUBQ         $0x01, R11
-	JGE          steps541
+	JGE          steps553
 
-rest542:
+rest554:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run538
+	JNZ     run550
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -22038,7 +22192,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run543:
+run555:
 	MOVQ  (R9), R11
 	IMULQ DX, R11
 	ADDQ  a+0(FP), R11
@@ -22054,9 +22208,9 @@ run543:
 	ADDQ  R11, SI
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest545
+	JLT   rest557
 
-kPacks544:
+kPacks556:
 	VPMOVZXWD    (BX), Z6
 	VPSLLD       $0x10, Z6, Z6
 	VBROADCASTSS (CX), Z7
@@ -22120,14 +22274,14 @@ kPacks544:
 	ADDQ         $+256, BX
 	LEAQ         (CX)(DX*4), CX
 	SUBQ         $0x04, R11
-	JGE          kPacks544
+	JGE          kPacks556
 
-rest545:
+rest557:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest547
+	JLT  rest559
 
-steps546:
+steps558:
 	VPMOVZXWD    (BX), Z6
 	VPSLLD       $0x10, Z6, Z6
 	VBROADCASTSS (CX), Z7
@@ -22144,13 +22298,13 @@ steps546:
 	ADDQ         $+64, BX
 	ADDQ         $+4, CX
 	SUBQ         $0x01, R11
-	JGE          steps546
+	JGE          steps558
 
-rest547:
+rest559:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run543
+	JNZ     run555
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -22220,7 +22374,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run548:
+run560:
 	MOVQ  (R9), R11
 	IMULQ DX, R11
 	ADDQ  a+0(FP), R11
@@ -22236,9 +22390,9 @@ run548:
 	ADDQ  R11, SI
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest550
+	JLT   rest562
 
-kPacks549:
+kPacks561:
 	VPMOVZXWD    (BX), Z12
 	VPSLLD       $0x10, Z12, Z12
 	VBROADCASTSS (CX), Z13
@@ -22346,14 +22500,14 @@ kPacks549:
 	ADDQ         $+256, BX
 	LEAQ         (CX)(DX*4), CX
 	SUBQ         $0x04, R11
-	JGE          kPacks549
+	JGE          kPacks561
 
-rest550:
+rest562:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest552
+	JLT  rest564
 
-steps551:
+steps563:
 	VPMOVZXWD    (BX), Z12
 	VPSLLD       $0x10, Z12, Z12
 	VBROADCASTSS (CX), Z13
@@ -22380,13 +22534,13 @@ steps551:
 	ADDQ         $+64, BX
 	ADDQ         $+4, CX
 	SUBQ         $0x01, R11
-	JGE          steps551
+	JGE          steps563
 
-rest552:
+rest564:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run548
+	JNZ     run560
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -22457,7 +22611,7 @@ multiply:
 	MOVQ runs+64(FP), R10
 	MOVQ runCount+72(FP), R11
 
-run553:
+run565:
 	MOVQ  (R10), R12
 	IMULQ BX, R12
 	ADDQ  a+0(FP), R12
@@ -22473,9 +22627,9 @@ run553:
 	ADDQ  R12, DI
 	MOVQ  16(R10), R12
 	SUBQ  $0x04, R12
-	JLT   rest555
+	JLT   rest567
 
-kPacks554:
+kPacks566:
 	VPMOVZXWD    (SI), Z8
 	VPSLLD       $0x10, Z8, Z8
 	VBROADCASTSS (DX), Z9
@@ -22551,14 +22705,14 @@ kPacks554:
 	ADDQ         $+256, SI
 	LEAQ         (DX)(BX*4), DX
 	SUBQ         $0x04, R12
-	JGE          kPacks554
+	JGE          kPacks566
 
-rest555:
+rest567:
 	ADDQ $0x04, R12
 	SUBQ $0x01, R12
-	JLT  rest557
+	JLT  rest569
 
-steps556:
+steps568:
 	VPMOVZXWD    (SI), Z8
 	VPSLLD       $0x10, Z8, Z8
 	VBROADCASTSS (DX), Z9
@@ -22578,13 +22732,13 @@ steps556:
 	ADDQ         $+64, SI
 	ADDQ         $+4, DX
 	SUBQ         $0x01, R12
-	JGE          steps556
+	JGE          steps568
 
-rest557:
+rest569:
 	ADDQ    $0x01, R12
 	ADDQ    $+32, R10
 	DECQ    R11
-	JNZ     run553
+	JNZ     run565
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), SI
 	SHLQ    $0x02, SI
@@ -22656,7 +22810,7 @@ multiply:
 	MOVQ runs+64(FP), R11
 	MOVQ runCount+72(FP), R12
 
-run558:
+run570:
 	MOVQ  (R11), R13
 	IMULQ SI, R13
 	ADDQ  a+0(FP), R13
@@ -22673,9 +22827,9 @@ run558:
 	ADDQ  R13, R8
 	MOVQ  16(R11), R13
 	SUBQ  $0x04, R13
-	JLT   rest560
+	JLT   rest572
 
-kPacks559:
+kPacks571:
 	VPMOVZXWD    (DI), Z10
 	VPSLLD       $0x10, Z10, Z10
 	VBROADCASTSS (DX), Z11
@@ -22764,14 +22918,14 @@ kPacks559:
 	LEAQ         (DX)(SI*4), DX
 	LEAQ         (BX)(SI*4), BX
 	SUBQ         $0x04, R13
-	JGE          kPacks559
+	JGE          kPacks571
 
-rest560:
+rest572:
 	ADDQ $0x04, R13
 	SUBQ $0x01, R13
-	JLT  rest562
+	JLT  rest574
 
-steps561:
+steps573:
 	VPMOVZXWD    (DI), Z10
 	VPSLLD       $0x10, Z10, Z10
 	VBROADCASTSS (DX), Z11
@@ -22795,13 +22949,13 @@ steps561:
 	ADDQ         $+4, DX
 	ADDQ         $+4, BX
 	SUBQ         $0x01, R13
-	JGE          steps561
+	JGE          steps573
 
-rest562:
+rest574:
 	ADDQ    $0x01, R13
 	ADDQ    $+32, R11
 	DECQ    R12
-	JNZ     run558
+	JNZ     run570
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -22881,7 +23035,7 @@ multiply:
 	MOVQ runs+64(FP), R11
 	MOVQ runCount+72(FP), R12
 
-run563:
+run575:
 	MOVQ  (R11), R13
 	IMULQ SI, R13
 	ADDQ  a+0(FP), R13
@@ -22898,9 +23052,9 @@ run563:
 	ADDQ  R13, R8
 	MOVQ  16(R11), R13
 	SUBQ  $0x04, R13
-	JLT   rest565
+	JLT   rest577
 
-kPacks564:
+kPacks576:
 	VPMOVZXWD    (DI), Z12
 	VPSLLD       $0x10, Z12, Z12
 	VBROADCASTSS (DX), Z13
@@ -23001,14 +23155,14 @@ kPacks564:
 	LEAQ         (DX)(SI*4), DX
 	LEAQ         (BX)(SI*4), BX
 	SUBQ         $0x04, R13
-	JGE          kPacks564
+	JGE          kPacks576
 
-rest565:
+rest577:
 	ADDQ $0x04, R13
 	SUBQ $0x01, R13
-	JLT  rest567
+	JLT  rest579
 
-steps566:
+steps578:
 	VPMOVZXWD    (DI), Z12
 	VPSLLD       $0x10, Z12, Z12
 	VBROADCASTSS (DX), Z13
@@ -23035,13 +23189,13 @@ steps566:
 	ADDQ         $+4, DX
 	ADDQ         $+4, BX
 	SUBQ         $0x01, R13
-	JGE          steps566
+	JGE          steps578
 
-rest567:
+rest579:
 	ADDQ    $0x01, R13
 	ADDQ    $+32, R11
 	DECQ    R12
-	JNZ     run563
+	JNZ     run575
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -23129,7 +23283,7 @@ multiply:
 	MOVQ runs+64(FP), R11
 	MOVQ runCount+72(FP), R12
 
-run568:
+run580:
 	MOVQ  (R11), R13
 	IMULQ SI, R13
 	ADDQ  a+0(FP), R13
@@ -23146,9 +23300,9 @@ run568:
 	ADDQ  R13, R8
 	MOVQ  16(R11), R13
 	SUBQ  $0x04, R13
-	JLT   rest570
+	JLT   rest582
 
-kPacks569:
+kPacks581:
 	VPMOVZXWD    (DI), Z14
 	VPSLLD       $0x10, Z14, Z14
 	VBROADCASTSS (DX), Z15
@@ -23261,14 +23415,14 @@ kPacks569:
 	LEAQ         (DX)(SI*4), DX
 	LEAQ         (BX)(SI*4), BX
 	SUBQ         $0x04, R13
-	JGE          kPacks569
+	JGE          kPacks581
 
-rest570:
+rest582:
 	ADDQ $0x04, R13
 	SUBQ $0x01, R13
-	JLT  rest572
+	JLT  rest584
 
-steps571:
+steps583:
 	VPMOVZXWD    (DI), Z14
 	VPSLLD       $0x10, Z14, Z14
 	VBROADCASTSS (DX), Z15
@@ -23298,13 +23452,13 @@ steps571:
 	ADDQ         $+4, DX
 	ADDQ         $+4, BX
 	SUBQ         $0x01, R13
-	JGE          steps571
+	JGE          steps583
 
-rest572:
+rest584:
 	ADDQ    $0x01, R13
 	ADDQ    $+32, R11
 	DECQ    R12
-	JNZ     run568
+	JNZ     run580
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -23400,7 +23554,7 @@ multiply:
 	MOVQ runs+64(FP), R11
 	MOVQ runCount+72(FP), R12
 
-run573:
+run585:
 	MOVQ  (R11), R13
 	IMULQ SI, R13
 	ADDQ  a+0(FP), R13
@@ -23417,9 +23571,9 @@ run573:
 	ADDQ  R13, R8
 	MOVQ  16(R11), R13
 	SUBQ  $0x04, R13
-	JLT   rest575
+	JLT   rest587
 
-kPacks574:
+kPacks586:
 	VPMOVZXWD    (DI), Z16
 	VPSLLD       $0x10, Z16, Z16
 	VBROADCASTSS (DX), Z17
@@ -23544,14 +23698,14 @@ kPacks574:
 	LEAQ         (DX)(SI*4), DX
 	LEAQ         (BX)(SI*4), BX
 	SUBQ         $0x04, R13
-	JGE          kPacks574
+	JGE          kPacks586
 
-rest575:
+rest587:
 	ADDQ $0x04, R13
 	SUBQ $0x01, R13
-	JLT  rest577
+	JLT  rest589
 
-steps576:
+steps588:
 	VPMOVZXWD    (DI), Z16
 	VPSLLD       $0x10, Z16, Z16
 	VBROADCASTSS (DX), Z17
@@ -23584,13 +23738,13 @@ steps576:
 	ADDQ         $+4, DX
 	ADDQ         $+4, BX
 	SUBQ         $0x01, R13
-	JGE          steps576
+	JGE          steps588
 
-rest577:
+rest589:
 	ADDQ    $0x01, R13
 	ADDQ    $+32, R11
 	DECQ    R12
-	JNZ     run573
+	JNZ     run585
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -23694,7 +23848,7 @@ multiply:
 	MOVQ runs+64(FP), R12
 	MOVQ runCount+72(FP), R13
 
-run578:
+run590:
 	MOVQ  (R12), R14
 	IMULQ DI, R14
 	ADDQ  a+0(FP), R14
@@ -23712,9 +23866,9 @@ run578:
 	ADDQ  R14, R9
 	MOVQ  16(R12), R14
 	SUBQ  $0x04, R14
-	JLT   rest580
+	JLT   rest592
 
-kPacks579:
+kPacks591:
 	VPMOVZXWD    (R8), Z18
 	VPSLLD       $0x10, Z18, Z18
 	VBROADCASTSS (DX), Z19
@@ -23852,14 +24006,14 @@ kPacks579:
 	LEAQ         (BX)(DI*4), BX
 	LEAQ         (SI)(DI*4), SI
 	SUBQ         $0x04, R14
-	JGE          kPacks579
+	JGE          kPacks591
 
-rest580:
+rest592:
 	ADDQ $0x04, R14
 	SUBQ $0x01, R14
-	JLT  rest582
+	JLT  rest594
 
-steps581:
+steps593:
 	VPMOVZXWD    (R8), Z18
 	VPSLLD       $0x10, Z18, Z18
 	VBROADCASTSS (DX), Z19
@@ -23896,13 +24050,13 @@ steps581:
 	ADDQ         $+4, BX
 	ADDQ         $+4, SI
 	SUBQ         $0x01, R14
-	JGE          steps581
+	JGE          steps593
 
-rest582:
+rest594:
 	ADDQ    $0x01, R14
 	ADDQ    $+32, R12
 	DECQ    R13
-	JNZ     run578
+	JNZ     run590
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -24014,7 +24168,7 @@ multiply:
 	MOVQ runs+64(FP), R12
 	MOVQ runCount+72(FP), R13
 
-run583:
+run595:
 	MOVQ  (R12), R14
 	IMULQ DI, R14
 	ADDQ  a+0(FP), R14
@@ -24032,9 +24186,9 @@ run583:
 	ADDQ  R14, R9
 	MOVQ  16(R12), R14
 	SUBQ  $0x04, R14
-	JLT   rest585
+	JLT   rest597
 
-kPacks584:
+kPacks596:
 	VPMOVZXWD    (R8), Z20
 	VPSLLD       $0x10, Z20, Z20
 	VBROADCASTSS (DX), Z21
@@ -24184,14 +24338,14 @@ kPacks584:
 	LEAQ         (BX)(DI*4), BX
 	LEAQ         (SI)(DI*4), SI
 	SUBQ         $0x04, R14
-	JGE          kPacks584
+	JGE          kPacks596
 
-rest585:
+rest597:
 	ADDQ $0x04, R14
 	SUBQ $0x01, R14
-	JLT  rest587
+	JLT  rest599
 
-steps586:
+steps598:
 	VPMOVZXWD    (R8), Z20
 	VPSLLD       $0x10, Z20, Z20
 	VBROADCASTSS (DX), Z21
@@ -24231,13 +24385,13 @@ steps586:
 	ADDQ         $+4, BX
 	ADDQ         $+4, SI
 	SUBQ         $0x01, R14
-	JGE          steps586
+	JGE          steps598
 
-rest587:
+rest599:
 	ADDQ    $0x01, R14
 	ADDQ    $+32, R12
 	DECQ    R13
-	JNZ     run583
+	JNZ     run595
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -24357,7 +24511,7 @@ multiply:
 	MOVQ runs+64(FP), R12
 	MOVQ runCount+72(FP), R13
 
-run588:
+run600:
 	MOVQ  (R12), R14
 	IMULQ DI, R14
 	ADDQ  a+0(FP), R14
@@ -24375,13 +24529,13 @@ run588:
 	ADDQ  R14, R9
 	MOVQ  16(R12), R14
 	CMPQ  R10, $0x10
-	JGT   eager589
+	JGT   eager601
 	CMPQ  DI, $0x04
-	JNE   eager589
+	JNE   eager601
 	SUBQ  $0x08, R14
-	JLT   rest591
+	JLT   rest603
 
-lean590:
+lean602:
 	VPMOVZXWD    (R8), Z22
 	VPSLLD       $0x10, Z22, Z22
 	VBROADCASTSS (DX), Z23
@@ -24687,16 +24841,16 @@ lean590:
 	ADDQ         $+32, BX
 	ADDQ         $+32, SI
 	SUBQ         $0x08, R14
-	JGE          lean590
+	JGE          lean602
 
-rest591:
+rest603:
 	ADDQ $0x08, R14
 
-eager589:
+eager601:
 	SUBQ $0x04, R14
-	JLT  rest593
+	JLT  rest605
 
-kPacks592:
+kPacks604:
 	VPMOVZXWD    (R8), Z22
 	VPSLLD       $0x10, Z22, Z22
 	VBROADCASTSS (DX), Z23
@@ -24858,14 +25012,14 @@ kPacks592:
 	LEAQ         (BX)(DI*4), BX
 	LEAQ         (SI)(DI*4), SI
 	SUBQ         $0x04, R14
-	JGE          kPacks592
+	JGE          kPacks604
 
-rest593:
+rest605:
 	ADDQ $0x04, R14
 	SUBQ $0x01, R14
-	JLT  rest595
+	JLT  rest607
 
-steps594:
+steps606:
 	VPMOVZXWD    (R8), Z22
 	VPSLLD       $0x10, Z22, Z22
 	VBROADCASTSS (DX), Z23
@@ -24908,13 +25062,13 @@ steps594:
 	ADDQ         $+4, BX
 	ADDQ         $+4, SI
 	SUBQ         $0x01, R14
-	JGE          steps594
+	JGE          steps606
 
-rest595:
+rest607:
 	ADDQ    $0x01, R14
 	ADDQ    $+32, R12
 	DECQ    R13
-	JNZ     run588
+	JNZ     run600
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -25042,7 +25196,7 @@ multiply:
 	MOVQ runs+64(FP), R12
 	MOVQ runCount+72(FP), R13
 
-run596:
+run608:
 	MOVQ  (R12), R14
 	IMULQ DI, R14
 	ADDQ  a+0(FP), R14
@@ -25060,13 +25214,13 @@ run596:
 	ADDQ  R14, R9
 	MOVQ  16(R12), R14
 	CMPQ  R10, $0x10
-	JGT   eager597
+	JGT   eager609
 	CMPQ  DI, $0x04
-	JNE   eager597
+	JNE   eager609
 	SUBQ  $0x08, R14
-	JLT   rest599
+	JLT   rest611
 
-lean598:
+lean610:
 	VPMOVZXWD    (R8), Z24
 	VPSLLD       $0x10, Z24, Z24
 	VBROADCASTSS (DX), Z25
@@ -25396,16 +25550,16 @@ lean598:
 	ADDQ         $+32, BX
 	ADDQ         $+32, SI
 	SUBQ         $0x08, R14
-	JGE          lean598
+	JGE          lean610
 
-rest599:
+rest611:
 	ADDQ $0x08, R14
 
-eager597:
+eager609:
 	SUBQ $0x04, R14
-	JLT  rest601
+	JLT  rest613
 
-kPacks600:
+kPacks612:
 	VPMOVZXWD    (R8), Z24
 	VPSLLD       $0x10, Z24, Z24
 	VBROADCASTSS (DX), Z25
@@ -25579,14 +25733,14 @@ kPacks600:
 	LEAQ         (BX)(DI*4), BX
 	LEAQ         (SI)(DI*4), SI
 	SUBQ         $0x04, R14
-	JGE          kPacks600
+	JGE          kPacks612
 
-rest601:
+rest613:
 	ADDQ $0x04, R14
 	SUBQ $0x01, R14
-	JLT  rest603
+	JLT  rest615
 
-steps602:
+steps614:
 	VPMOVZXWD    (R8), Z24
 	VPSLLD       $0x10, Z24, Z24
 	VBROADCASTSS (DX), Z25
@@ -25632,13 +25786,13 @@ steps602:
 	ADDQ         $+4, BX
 	ADDQ         $+4, SI
 	SUBQ         $0x01, R14
-	JGE          steps602
+	JGE          steps614
 
-rest603:
+rest615:
 	ADDQ    $0x01, R14
 	ADDQ    $+32, R12
 	DECQ    R13
-	JNZ     run596
+	JNZ     run608
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -25699,7 +25853,7 @@ TEXT ·macroKernelBF16AVX512(SB), $0-73
 	IMUL3Q $0x0c, R8, R8
 	MOVQ   groups+40(FP), R9
 
-group604:
+group616:
 	CMPB    accumulate+72(FP), $0x00
 	JEQ     clear
 	MOVQ    c+16(FP), DX
@@ -25774,9 +25928,9 @@ multiply:
 	MOVQ b+8(FP), BX
 	MOVQ depth+48(FP), R10
 	SUBQ $0x08, R10
-	JLT  rest606
+	JLT  rest618
 
-steps605:
+steps617:
 	VPMOVZXWD    (BX), Z24
 	VPSLLD       $0x10, Z24, Z24
 	VBROADCASTSS (DX), Z25
@@ -26104,14 +26258,14 @@ steps605:
 	ADDQ         $+512, BX
 	ADDQ         $+384, DX
 	SUBQ         $0x08, R10
-	JGE          steps605
+	JGE          steps617
 
-rest606:
+rest618:
 	ADDQ $0x08, R10
 	SUBQ $0x04, R10
-	JLT  rest608
+	JLT  rest620
 
-steps607:
+steps619:
 	VPMOVZXWD    (BX), Z24
 	VPSLLD       $0x10, Z24, Z24
 	VBROADCASTSS (DX), Z25
@@ -26277,14 +26431,14 @@ steps607:
 	ADDQ         $+256, BX
 	ADDQ         $+192, DX
 	SUBQ         $0x04, R10
-	JGE          steps607
+	JGE          steps619
 
-rest608:
+rest620:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest610
+	JLT  rest622
 
-steps609:
+steps621:
 	VPMOVZXWD    (BX), Z24
 	VPSLLD       $0x10, Z24, Z24
 	VBROADCASTSS (DX), Z25
@@ -26328,9 +26482,9 @@ steps609:
 	ADDQ         $+64, BX
 	ADDQ         $+4, DX
 	SUBQ         $0x01, R10
-	JGE          steps609
+	JGE          steps621
 
-rest610:
+rest622:
 	ADDQ    $0x01, R10
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+32(FP), BX
@@ -26374,6 +26528,6 @@ rest610:
 	ADDQ    CX, AX
 	ADDQ    R8, c+16(FP)
 	DECQ    R9
-	JNZ     group604
+	JNZ     group616
 	VZEROUPPER
 	RET

@@ -49,6 +49,8 @@ func (k *Kernels) useAVX2() {
 	k.ints.binary[op.NotEqual] = intNotEqualAVX2
 	k.ints.binary[op.Less] = intLessAVX2
 	k.ints.binary[op.LessEqual] = intLessEqualAVX2
+	k.blocks[op.Add] = blockAddAVX2
+	k.blocks[op.Mul] = blockMulAVX2
 	k.fill = fillAVX2
 	k.narrow = narrowAVX2
 	k.gateClamped = gateClampedAVX2

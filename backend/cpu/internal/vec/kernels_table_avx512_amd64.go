@@ -49,6 +49,8 @@ func (k *Kernels) useAVX512() {
 	k.ints.binary[op.NotEqual] = intNotEqualAVX512
 	k.ints.binary[op.Less] = intLessAVX512
 	k.ints.binary[op.LessEqual] = intLessEqualAVX512
+	k.blocks[op.Add] = blockAddAVX512
+	k.blocks[op.Mul] = blockMulAVX512
 	k.fill = fillAVX512
 	k.narrow = narrowAVX512
 	k.gateClamped = gateClampedAVX512

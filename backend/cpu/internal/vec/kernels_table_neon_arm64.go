@@ -49,6 +49,8 @@ func (k *Kernels) useNEON() {
 	k.ints.binary[op.NotEqual] = intNotEqualNEON
 	k.ints.binary[op.Less] = intLessNEON
 	k.ints.binary[op.LessEqual] = intLessEqualNEON
+	k.blocks[op.Add] = blockAddNEON
+	k.blocks[op.Mul] = blockMulNEON
 	k.fill = fillNEON
 	k.narrow = narrowNEON
 	k.gateClamped = gateClampedNEON

@@ -15,6 +15,11 @@ func (k *Kernels) Binary(f op.Func, dst, x, y []float32) {
 	k.floats.binary[f](dst, x[:len(dst)], y[:len(dst)])
 }
 
+// BinaryBlock is Binary, with Add or Mul, for a block of at least one element. An operand's stride may be 0.
+func (k *Kernels) BinaryBlock(f op.Func, dst, x, y Matrix, rows, columns int) {
+	k.blocks[f](dst.corner(rows, columns), x.corner(rows, columns), y.corner(rows, columns), dst.Stride, x.Stride, y.Stride, rows, columns)
+}
+
 // Map applies any function to operands of type t, and ignores those it does not take.
 func (k *Kernels) Map(f op.Func, t tensor.Type, dst, x, y, z []float32) {
 	table, n := &k.floats, len(dst)

@@ -111,6 +111,14 @@ func (k *Kernels) usePortableMoves() {
 			dst[i] = float16.Fromfloat32(min(max(e, -op.MaxHalf), op.MaxHalf)).Bits()
 		}
 	}
+	for _, f := range []op.Func{op.Add, op.Mul} {
+		k.blocks[f] = func(dst, x, y *float32, dstStride, xStride, yStride, rows, columns int) {
+			to, left, right := matrixAt(dst, dstStride, rows, columns), matrixAt(x, xStride, rows, columns), matrixAt(y, yStride, rows, columns)
+			for row := range rows {
+				k.Binary(f, to.Row(row, columns), left.Row(row, columns), right.Row(row, columns))
+			}
+		}
+	}
 	k.copyRows = func(dst, src *float32, dstStride, srcStride, rows, columns int) {
 		to, from := matrixAt(dst, dstStride, rows, columns), matrixAt(src, srcStride, rows, columns)
 		for row := range rows {

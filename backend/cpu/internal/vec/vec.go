@@ -24,6 +24,7 @@ type Kernels struct {
 	TileRows   int // a Product is fastest on a multiple of this many rows
 
 	floats, ints functions
+	blocks       [op.NumFuncs]func(dst, x, y *float32, dstStride, xStride, yStride, rows, columns int)
 	where        func(dst, condition, yes, no []float32)
 	gateClamped  func(dst, gate, up []float32, slope, limit float32)
 

@@ -71,6 +71,9 @@ func (g *generator) maps() {
 	g.map2("ints", "Less", 1, compare(lessInts))
 	g.map2("ints", "LessEqual", 1, func(x, y value) value { return fails(g.compare(y, lessInts, x)) })
 
+	g.blocks("Add", g.add)
+	g.blocks("Mul", g.mul)
+
 	g.kernel("fill", "fill", "func(dst []float32, x float32)", func() {
 		dst, x := g.base("dst"), g.scalar("x")
 		g.each(g.length("dst"), light, func(at cursor) { at.store(dst, x) })
@@ -113,5 +116,20 @@ func (g *generator) map2(table, function string, unroll int, f func(x, y value) 
 	g.mapKernel(table, "binary", function, "func(dst, x, y []float32)", func() {
 		dst, x, y := g.base("dst"), g.base("x"), g.base("y")
 		g.each(g.length("dst"), unroll, func(at cursor) { at.store(dst, f(at.load(x), at.load(y))) })
+	})
+}
+
+// blocks emits a function of two operands for blocks of short rows.
+func (g *generator) blocks(function string, f func(x, y value) value) {
+	const signature = "func(dst, x, y *float32, dstStride, xStride, yStride, rows, columns int)"
+	g.kernel("blocks[op."+function+"]", "block"+function, signature, func() {
+		dst, x, y := g.integer("dst"), g.integer("x"), g.integer("y")
+		dstStride, xStride, yStride := g.stride("dstStride"), g.stride("xStride"), g.stride("yStride")
+		g.repeat(g.integer("rows"), "row", func() {
+			g.each(g.integer("columns"), lightUnroll, func(at cursor) { at.store(dst, f(at.load(x), at.load(y))) })
+			g.advance(dst, dstStride)
+			g.advance(x, xStride)
+			g.advance(y, yStride)
+		})
 	})
 }
