@@ -17,7 +17,7 @@ const (
 
 // A call within both of these limits is small: it will be done in a few steps, so it
 // is worth interrupting a larger one for.
-const smallPrompt, smallOutput = 512, 64
+const smallPrompt, smallOutput = 256, 32
 
 // Size is what a call may come to, over all of its sequences.
 type Size struct {

@@ -12,6 +12,8 @@ const (
 	// quantum is the number of steps that a sequence runs before a waiting one may preempt
 	// it. So preemption costs little, and cannot keep a sequence from finishing.
 	quantum = 16
+	// muchShorter is how many times shorter a call's prompts must be to overtake another's.
+	muchShorter = 8
 	// maxStall is how long a stalled sequence keeps its place while others wait.
 	maxStall = 100 * time.Millisecond
 )
@@ -63,10 +65,8 @@ func (e *Engine) schedule() {
 		e.budget = min(e.budget, e.tokens+e.config.Chunk)
 	}
 	// The shortest prompts go first in every other step while prompts fill the batch, and in
-	// every step while a small call waits for room. That stops while anything is overdue.
-	e.shortestFirst = (e.full && !e.shortestFirst || e.smallWaits) && !slices.ContainsFunc(e.calls, func(c *Call) bool {
-		return len(c.waiting) > 0 && e.overdue(c.waiting[0])
-	})
+	// every step while a small call waits for room.
+	e.shortestFirst = e.full && !e.shortestFirst || e.smallWaits
 	for e.full, e.smallWaits = false, false; e.schedulePrompts(); {
 	}
 	clear(e.candidates[:cap(e.candidates)])
@@ -78,17 +78,24 @@ func (e *Engine) schedule() {
 // A sequence is admitted no sooner than it can run, so that it finds in the cache what
 // those before it have computed.
 func (e *Engine) schedulePrompts() (again bool) {
-	var blocked *Sequence // the first that could not be admitted
-	for _, s := range e.sortedCandidates() {
+	underWay := e.listCandidates()
+	var head *Sequence // waits, although its turn has come
+	if e.shortestFirst {
+		if underWay < len(e.candidates) {
+			head = e.candidates[underWay]
+		}
+		slices.SortStableFunc(e.candidates, func(a, b *Sequence) int { return a.call.promptLeft - b.call.promptLeft })
+	}
+	for _, s := range e.candidates {
 		waiting := !s.running
 		switch {
-		case waiting && (e.smallWaits || blocked != nil && !e.mayOvertake(s, blocked)):
+		case waiting && head != nil && s != head && (e.smallWaits || !e.mayOvertake(s, head)):
 			continue
 		case e.pool == nil && (e.tokens+s.length > e.budget || len(e.running) == e.config.Parallel):
 			e.full = true // an encoder takes a text whole
 			return false
 		case waiting && !e.admit(s):
-			blocked, e.smallWaits = cmp.Or(blocked, s), s.call.small
+			head, e.smallWaits = cmp.Or(head, s), e.smallWaits || s.call.small
 			continue
 		}
 		e.add(s, e.chunkSize(s))
@@ -99,16 +106,16 @@ func (e *Engine) schedulePrompts() (again bool) {
 	return false
 }
 
-// sortedCandidates puts the prompts under way first. Then come the calls with the fewest
-// sequences running, in order of their tickets.
-func (e *Engine) sortedCandidates() []*Sequence {
+// listCandidates puts the prompts under way first, and returns their number. Then come the
+// calls with the fewest sequences running, in order of their tickets.
+func (e *Engine) listCandidates() (underWay int) {
 	list := e.candidates[:0]
 	for _, s := range e.running {
 		if !s.stalled() && !s.decoding() && e.chunkOf(s) < 0 {
 			list = append(list, s)
 		}
 	}
-	underWay := len(list)
+	underWay = len(list)
 	for _, c := range e.calls {
 		if len(c.waiting) > 0 && c.waiting[0].canStart() {
 			list = append(list, c.waiting[0])
@@ -117,11 +124,8 @@ func (e *Engine) sortedCandidates() []*Sequence {
 	slices.SortFunc(list[underWay:], func(a, b *Sequence) int {
 		return cmp.Or(a.call.running-b.call.running, cmp.Compare(a.ticket, b.ticket))
 	})
-	if e.shortestFirst {
-		slices.SortStableFunc(list, func(a, b *Sequence) int { return a.call.promptLeft - b.call.promptLeft })
-	}
 	e.candidates = list
-	return list
+	return underWay
 }
 
 // canStart keeps a sequence that was preempted while it was stalled from coming back too soon.
@@ -129,17 +133,20 @@ func (s *Sequence) canStart() bool {
 	return !s.started || s.request.Sampler == nil || s.request.Sampler.Ready()
 }
 
-// mayOvertake reports whether s may be admitted although blocked comes first. A small call
-// may. So may any new call, if blocked is a new prompt that lacks only pages; one that
-// was preempted would lose those that it has left in the cache.
-func (e *Engine) mayOvertake(s, blocked *Sequence) bool {
-	isNew := !s.started && s.call.running == 0
-	return (s.call.small || isNew && !blocked.started && len(e.running) < e.config.Parallel) && !e.overdue(blocked)
+// mayOvertake reports whether s may be admitted although it is head's turn. A small call
+// may. So may a much shorter one, for as long as head would have to wait anyway, unless head
+// was preempted and would lose the pages that it has left in the cache.
+func (e *Engine) mayOvertake(s, head *Sequence) bool {
+	if s.call.small {
+		return !e.overdue(head)
+	}
+	return !s.started && !head.started && s.call.promptLeft <= head.call.promptLeft/muchShorter &&
+		(len(e.running) == 0 || slices.ContainsFunc(e.running, func(r *Sequence) bool { return r.ticket < head.ticket }))
 }
 
-// overdue reports whether a waiting sequence has been overtaken by all that are running.
+// overdue reports whether a sequence waits only for small calls that came after it.
 func (e *Engine) overdue(s *Sequence) bool {
-	return len(e.running) > 0 && !slices.ContainsFunc(e.running, func(r *Sequence) bool { return r.ticket < s.ticket }) && s.canStart()
+	return len(e.running) > 0 && !slices.ContainsFunc(e.running, func(r *Sequence) bool { return r.ticket < s.ticket || !r.call.small })
 }
 
 // admit finds a waiting sequence a place and pages for all its known tokens, if need be
@@ -147,7 +154,7 @@ func (e *Engine) overdue(s *Sequence) bool {
 func (e *Engine) admit(s *Sequence) bool {
 	c := s.call
 	for len(e.running) == e.config.Parallel || !e.allocate(s) {
-		overdue := e.overdue(s)
+		overdue := !c.small && e.overdue(s)
 		victim := e.victim(func(r *Sequence) bool {
 			if r.stalled() && (c.small || time.Since(r.stalledAt) >= maxStall) {
 				return true

@@ -193,7 +193,7 @@ func TestNothingWaitsForEverBehindSmallCalls(t *testing.T) {
 					for i, s := range small {
 						if s == nil || s.done.Load() {
 							made++
-							small[i] = c.submit(continuing(count(made, 1+made%200), 1+made%40))[0]
+							small[i] = c.submit(continuing(count(made, 1+made%200), 1+made%smallOutput))[0]
 						}
 					}
 				}
