@@ -7,10 +7,10 @@ import (
 	"slices"
 
 	"github.com/heddle/heddle/internal/op"
+	"github.com/heddle/heddle/internal/sampling"
 	"github.com/heddle/heddle/llm/internal/chat"
 	"github.com/heddle/heddle/llm/internal/engine"
 	"github.com/heddle/heddle/llm/internal/sample"
-	"github.com/heddle/heddle/llm/internal/step"
 	"github.com/heddle/heddle/llm/internal/stream"
 )
 
@@ -43,7 +43,7 @@ func (m *Model) newGeneration(turns []chat.Turn, perPrompt int, o *GenerateOptio
 		return nil, invalid("IgnoreEnd and MinTokens cannot be combined with a schema, a pattern or tools that are enforced")
 	}
 	params := sample.Params{
-		Settings: step.Settings{
+		Settings: sampling.Settings{
 			op.SampleTemperature: o.Temperature, op.SampleTopK: float32(o.TopK), op.SampleTopP: o.TopP, op.SampleMinP: o.MinP,
 		},
 		RepeatPenalty: o.RepeatPenalty, RepeatLastN: o.RepeatWindow,

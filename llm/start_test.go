@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"math"
 	"runtime"
 	"slices"
 	"strings"
@@ -182,5 +183,26 @@ func TestRecommendedSampling(t *testing.T) {
 	}
 	if !strings.Contains(log.String(), "top_p") || !strings.Contains(log.String(), "mirostat") {
 		t.Errorf("the log has %q", log)
+	}
+}
+
+func TestOneLogitThatIsNotFiniteFailsItsCall(t *testing.T) {
+	for _, bad := range []float64{math.NaN(), math.Inf(1), math.Inf(-1)} {
+		f := newFixture("llama")
+		f.weights["output.bias"] = weight{tensor.Shape{vocabulary}, make([]float32, vocabulary)}
+		f.weights["output.bias"].values[77] = float32(bad)
+		m, ctx := load(t, f.file(t, tensor.Q8_0), nil), t.Context()
+		errs := []error{errorOf(m.Score(ctx, []llm.Token{1, 2}, 1)), errorOf(m.Logits(ctx, []llm.Token{1}, 0))}
+		for _, o := range []llm.GenerateOptions{
+			{}, {Temperature: 1, TopK: 5}, {PresencePenalty: 1}, {LogProbs: true}, {Schema: []byte("{}")}, {PromptOnly: true, PromptLogProbs: true},
+			{LogitBias: map[llm.Token]float32{77: float32(math.Inf(-1))}},
+		} {
+			errs = append(errs, errorOf(llm.Collect(m.Generate(ctx, "a", &o))))
+		}
+		for i, err := range errs {
+			if err == nil || !strings.Contains(err.Error(), "not finite") {
+				t.Errorf("with a logit of %v, call %d gave %v", bad, i, err)
+			}
+		}
 	}
 }

@@ -6,6 +6,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/heddle/heddle/internal/sampling"
 	"github.com/heddle/heddle/llm/internal/kv"
 	"github.com/heddle/heddle/llm/internal/step"
 )
@@ -32,7 +33,7 @@ type Request struct {
 // A Sampler chooses the tokens of one sequence.
 type Sampler interface {
 	// Settings say how the network draws the next token, or the one that many after it.
-	Settings(ahead int) step.Settings
+	Settings(ahead int) sampling.Settings
 	// NeedsLogits reports whether the next token must come from Pick instead.
 	NeedsLogits() bool
 	// Ready reports whether Pick can be called. While it cannot, the sequence is

@@ -3,10 +3,10 @@ package engine
 import (
 	"context"
 	"fmt"
-	"math"
 	"runtime"
 	"time"
 
+	"github.com/heddle/heddle/internal/sampling"
 	"github.com/heddle/heddle/llm/internal/step"
 )
 
@@ -137,11 +137,11 @@ func (e *Engine) appendTable(rows, table []int32) []int32 {
 
 // settingsAt returns how to sample the logits at a position. Those whose token is of no
 // use are sampled greedily all the same, which checks that they are finite.
-func (s *Sequence) settingsAt(position int) (settings step.Settings) {
+func (s *Sequence) settingsAt(position int) sampling.Settings {
 	if ahead := position - (s.length - 1); ahead >= 0 && s.request.Sampler != nil {
-		settings = s.request.Sampler.Settings(ahead)
+		return s.request.Sampler.Settings(ahead)
 	}
-	return settings
+	return sampling.Settings{}
 }
 
 // run has the network compute the batch, and meanwhile hands out the last step's tokens.
@@ -163,7 +163,7 @@ func (e *Engine) accept(c chunk) error {
 	from, _ := s.wanted()
 	position := max(from, s.computed)
 	for row := c.firstRow; row < c.firstRow+c.rows+c.drafts; row, position = row+1, position+1 {
-		if e.pool != nil && !r.Hidden && e.noToken(row) {
+		if e.pool != nil && !r.Hidden && e.network.Sampled()[row] < 0 {
 			return ErrNotFinite
 		}
 		if position < r.To {
@@ -185,15 +185,6 @@ func (e *Engine) accept(c chunk) error {
 		}
 	}
 	return nil
-}
-
-// noToken reports whether the device could draw no token, for which it may also give 0.
-func (e *Engine) noToken(row int) bool {
-	if token := e.network.Sampled()[row]; token != 0 {
-		return token < 0
-	}
-	logits, err := e.network.Logits(row)
-	return err == nil && len(logits) > 0 && math.IsNaN(float64(logits[0]))
 }
 
 // sample settles a sequence's next token from a row of logits. If the sampler is not ready

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/heddle/heddle/internal/sampling"
 	"github.com/heddle/heddle/llm/internal/kv"
 	"github.com/heddle/heddle/llm/internal/step"
 )
@@ -169,7 +170,7 @@ func (n *toy) lend(value int32) ([]float32, error) {
 
 type plain struct{ onHost bool }
 
-func (plain) Settings(int) step.Settings           { return step.Settings{} }
+func (plain) Settings(int) sampling.Settings       { return sampling.Settings{} }
 func (p plain) NeedsLogits() bool                  { return p.onHost }
 func (plain) Ready() bool                          { return true }
 func (plain) Pick(logits []float32) (int32, error) { return int32(logits[0]), nil }

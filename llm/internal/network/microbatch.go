@@ -42,7 +42,11 @@ func (m *microbatch) set(b *step.Batch, start int) (err error) {
 	if m.settings == none {
 		return nil
 	}
-	return graph.Set(m.runner, m.settings, b.Sampling[m.scored.start*graph.SampleSettings:m.scored.end*graph.SampleSettings])
+	settings := b.Sampling[m.scored.start*graph.SampleSettings : m.scored.end*graph.SampleSettings]
+	for i := graph.SampleFinite; i < len(settings) && !m.Masked; i += graph.SampleSettings {
+		settings[i] = 1 // even -Inf is a fault, unless the model put it there
+	}
+	return graph.Set(m.runner, m.settings, settings)
 }
 
 func (m *microbatch) values(name step.Input, b *step.Batch, tokens interval) []int32 {

@@ -8,6 +8,8 @@ import (
 	"github.com/heddle/heddle/backend"
 	"github.com/heddle/heddle/backend/cpu"
 	"github.com/heddle/heddle/gguf"
+	"github.com/heddle/heddle/graph"
+	"github.com/heddle/heddle/internal/sampling"
 	"github.com/heddle/heddle/internal/view"
 	"github.com/heddle/heddle/llm/internal/engine"
 	"github.com/heddle/heddle/llm/internal/model/families"
@@ -90,7 +92,7 @@ func TestDraftsChangeNeitherTheTextNorTheCache(t *testing.T) {
 			f, prompt := must(modeltest.Open(name, "f32")), count(10, 20)
 			generate := func(p engine.Proposer) (text []int32, logits []float32, reused int, steps int64) {
 				e := start(t, f, false)
-				samplers := must(sample.NewGroup(sample.Params{Settings: step.Settings{1}}, sample.NewWorkspace(modeltest.Vocabulary), e.Wake))
+				samplers := must(sample.NewGroup(sample.Params{Settings: sampling.Settings{graph.SampleTemperature: 1}}, sample.NewWorkspace(modeltest.Vocabulary), e.Wake))
 				text, _ = run(t, e, engine.Request{Prompt: step.Text(prompt), Sampler: samplers.New(t.Context(), prompt, 1, nil), MaxTokens: 80, Proposer: p})
 				text, steps = slices.Concat(prompt, text), e.Stats().Steps
 				logits, reused = lastLogits(t, e, step.Text(text))

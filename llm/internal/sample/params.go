@@ -8,12 +8,12 @@ import (
 	"slices"
 
 	"github.com/heddle/heddle/internal/op"
-	"github.com/heddle/heddle/llm/internal/step"
+	"github.com/heddle/heddle/internal/sampling"
 )
 
 // Params shape the choice. Each zero value turns its step off.
 type Params struct {
-	Settings step.Settings // the sampler adds the draw
+	Settings sampling.Settings // the sampler adds the draw
 	// RepeatPenalty divides the positive logits, and multiplies the negative ones, of
 	// the last RepeatLastN tokens, the prompt's included: 64 if it is 0, and all if less.
 	RepeatPenalty float32

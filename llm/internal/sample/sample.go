@@ -12,7 +12,6 @@ import (
 
 	"github.com/heddle/heddle/internal/op"
 	"github.com/heddle/heddle/internal/sampling"
-	"github.com/heddle/heddle/llm/internal/step"
 )
 
 // A Sampler holds what one generation's choices depend on. It is an engine's Sampler, and
@@ -51,14 +50,14 @@ func (g *Group) New(ctx context.Context, prompt []int32, seed uint64, c Constrai
 
 // Settings returns the device's settings for the next token, or the one that many after it.
 // A token's draw depends only on the seed and on its index.
-func (s *Sampler) Settings(ahead int) step.Settings {
+func (s *Sampler) Settings(ahead int) sampling.Settings {
 	if s.onHost(ahead) {
-		return step.Settings{} // the device's token is not used, so ask for the cheapest
+		return sampling.Settings{} // the device's token is not used, so ask for the cheapest
 	}
 	return s.settings(ahead)
 }
 
-func (s *Sampler) settings(ahead int) step.Settings {
+func (s *Sampler) settings(ahead int) sampling.Settings {
 	const mantissa = 24
 	random, settings := s.random, s.params.Settings
 	for range ahead {

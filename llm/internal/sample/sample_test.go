@@ -8,7 +8,7 @@ import (
 	"testing/synctest"
 
 	"github.com/heddle/heddle/internal/op"
-	"github.com/heddle/heddle/llm/internal/step"
+	"github.com/heddle/heddle/internal/sampling"
 )
 
 type only []uint64
@@ -90,7 +90,7 @@ func TestConstraintComesBeforeTopK(t *testing.T) {
 	for i := range logits {
 		logits[i] = float32(i)
 	}
-	got := greedy(t, Params{Settings: step.Settings{op.SampleTemperature: 1, op.SampleTopK: 1}}, nil, only{1 << 3, 1 << 6}, logits, 1)
+	got := greedy(t, Params{Settings: sampling.Settings{op.SampleTemperature: 1, op.SampleTopK: 1}}, nil, only{1 << 3, 1 << 6}, logits, 1)
 	if got[0] != 70 {
 		t.Errorf("got token %d, want 70", got[0])
 	}
@@ -102,9 +102,9 @@ func TestConstraintComesBeforeTopK(t *testing.T) {
 func TestBadParams(t *testing.T) {
 	nan := float32(math.NaN())
 	for want, p := range map[string]Params{
-		"temperature": {Settings: step.Settings{op.SampleTemperature: nan}},
-		"top-k":       {Settings: step.Settings{op.SampleTopK: -1}},
-		"top-p":       {Settings: step.Settings{op.SampleTopP: 1.5}},
+		"temperature": {Settings: sampling.Settings{op.SampleTemperature: nan}},
+		"top-k":       {Settings: sampling.Settings{op.SampleTopK: -1}},
+		"top-p":       {Settings: sampling.Settings{op.SampleTopP: 1.5}},
 		"stop token":  {Ends: []int32{10}},
 		"token 10":    {Bias: map[int32]float32{10: 1}},
 		"token 1 is":  {Bias: map[int32]float32{1: nan}},
@@ -139,7 +139,7 @@ func TestImpossibleTokensAreListedOnceAndLast(t *testing.T) {
 
 func TestADrawDoesNotDependOnWhenItIsAskedFor(t *testing.T) {
 	s := newSampler(t, Params{}, 4, nil, nil)
-	want := []step.Settings{s.Settings(0), s.Settings(1), s.Settings(2)}
+	want := []sampling.Settings{s.Settings(0), s.Settings(1), s.Settings(2)}
 	for i := range want {
 		if got := s.Settings(0); got != want[i] || i > 0 && got == want[i-1] {
 			t.Errorf("token %d has the settings %v, and those seen ahead were %v", i, got, want)
@@ -211,7 +211,7 @@ func TestTheCallersBiasIsNotKept(t *testing.T) {
 
 func TestStepDoesNotAllocate(t *testing.T) {
 	logits := []float32{4, 3, 2, 1}
-	settings := step.Settings{op.SampleTemperature: 1, op.SampleTopP: 0.9}
+	settings := sampling.Settings{op.SampleTemperature: 1, op.SampleTopP: 0.9}
 	s := newSampler(t, Params{Settings: settings, RepeatPenalty: 1.1, PresencePenalty: 1, LogProbs: true, TopLogProbs: 2}, 4, nil, only{7})
 	if n := testing.AllocsPerRun(1000, func() {
 		id, _ := s.pick(logits)

@@ -75,6 +75,3 @@ func (b *Batch) Embedding(i int) []float32 {
 	s, at := b.Prompts[b.Sequences[i]].find(int(b.Positions[i]))
 	return s.rows(at, at+1)
 }
-
-// Settings are a row of the Sample op's settings.
-type Settings = [op.SampleSettings]float32
