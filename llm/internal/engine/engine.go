@@ -4,7 +4,7 @@
 // Each step takes the next token of every running stream, with any drafts that are
 // proposed after it, and fills the rest of its batch with chunks of prompts. The network
 // runs the batch, the samplers accept tokens, and those are committed to the KV cache.
-// schedule.go says who gets a place in the batch, and step.go does the rest.
+// step.go is that loop, schedule.go fills the batch, and fairness.go says who goes first.
 //
 // A step allocates nothing.
 package engine
