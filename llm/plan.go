@@ -22,9 +22,10 @@ type Plan struct {
 // Memory is a model's part of one device, in bytes.
 type Memory struct {
 	Device, Description     string // as in [backend.Info]
+	Pool                    string // likewise
 	Layers                  int    // that it holds, alone or in part
 	Weights, Cache, Scratch int64  // Cache includes the states of recurrent layers
-	Free                    int64  // what the device had left when the plan was made
+	Free                    int64  // what the device had left when the plan was made, less the other parts in its pool
 }
 
 // Total returns the bytes that the model needs of the device.

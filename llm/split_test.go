@@ -165,3 +165,49 @@ func TestAModelIsFittedToUnequalMemory(t *testing.T) {
 		}
 	}
 }
+
+// A pooled device has a limit of its own, within memory that it shares.
+type pooled struct {
+	backend.Device
+	name        string
+	limit, pool int64
+}
+
+func (p pooled) Info() backend.Info {
+	return backend.Info{Name: p.name, Host: p.name == "cpu", FreeMemory: min(p.limit, p.pool), Pool: "shared", PoolFree: p.pool}
+}
+
+func TestSharedMemoryIsCountedOnce(t *testing.T) {
+	image := must(modeltest.Image("llama-8b:q4_k_m"))(t) // 4.9 GB, and 1.1 of cache at the default context
+	file, cpus := must(gguf.NewFile(image, image.Size()))(t), openCPUs(t, 2)
+	for _, c := range []struct {
+		second      string
+		limit, pool int64 // the first device's limit
+		tensor      bool
+		want        string
+	}{
+		{"cpu", 3000e6, 4500e6, false, "refused"},
+		{"cpu", 3600e6, 5400e6, false, "reduced"},
+		{"cpu", 4300e6, 6500e6, false, "whole"},
+		{"share", 4500e6, 4500e6, false, "refused"},
+		{"share", 4500e6, 4500e6, true, "refused"},
+		{"share", 6100e6, 6100e6, true, "reduced"},
+		{"share", 9000e6, 9000e6, false, "whole"},
+	} {
+		devices := []backend.Device{pooled{cpus[0], "gpu", c.limit, c.pool}, pooled{cpus[1], c.second, c.pool, c.pool}}
+		plan := must(llm.PlanFor(file, &llm.Options{Devices: devices, Split: llm.Split{Tensor: c.tensor}, Parallel: 1, Batch: 64}))(t)
+		var total int64
+		for _, m := range plan.Memory {
+			total += m.Total()
+		}
+		got := "whole"
+		if plan.Err() != nil {
+			got = "refused"
+		} else if plan.Context < 8192 {
+			got = "reduced"
+		}
+		if got != c.want || got != "refused" && total > c.pool {
+			t.Errorf("%+v: %s take %d bytes with a context of %d: %v", c, layersOf(plan), total, plan.Context, plan.Err())
+		}
+	}
+}

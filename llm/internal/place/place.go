@@ -3,6 +3,7 @@
 package place
 
 import (
+	"cmp"
 	"log/slog"
 	"slices"
 
@@ -35,6 +36,7 @@ type Placement struct {
 // Memory is a model's part of one device, as in package llm.
 type Memory struct {
 	Device, Description     string
+	Pool                    string
 	Layers                  int
 	Weights, Cache, Scratch int64
 	Free                    int64
@@ -140,7 +142,14 @@ func (f *fitter) plan() (err error) {
 	for _, stage := range f.stages {
 		for _, device := range stage.Devices {
 			need, info := needs[device], f.infos[device]
-			f.usage[device] = Memory{info.Name, info.Description, stage.Layers, need.Weights, need.State, need.Scratch, info.FreeMemory}
+			pool := cmp.Or(info.PoolFree, info.FreeMemory)
+			for other, need := range needs {
+				if other != device && f.samePool(other, device) {
+					pool -= need.Weights + need.State + need.Scratch
+				}
+			}
+			free := min(info.FreeMemory, max(pool, 0))
+			f.usage[device] = Memory{info.Name, info.Description, info.Pool, stage.Layers, need.Weights, need.State, need.Scratch, free}
 			if stage.Layers > 0 || need.Weights > 0 {
 				f.Memory = append(f.Memory, f.usage[device])
 			}

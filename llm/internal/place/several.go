@@ -98,13 +98,13 @@ func shrinkAll(wanted []Share, least int) ([]Share, error) {
 }
 
 func fitTogether(shares []Share) bool {
-	others := map[string]int64{} // the bytes that earlier models take of a device
+	others := map[string]int64{} // the bytes that earlier models take of a pool, or of a device that has none
 	for _, s := range shares {
+		if slices.ContainsFunc(s.trial.Memory, func(m Memory) bool { return m.spare() < others[cmp.Or(m.Pool, m.Device)] }) {
+			return false
+		}
 		for _, m := range s.trial.Memory {
-			if m.spare() < others[m.Device] {
-				return false
-			}
-			others[m.Device] += m.total()
+			others[cmp.Or(m.Pool, m.Device)] += m.total()
 		}
 	}
 	return true

@@ -35,6 +35,11 @@ func (p *pipeline) layout() network.Layout {
 
 func (f *fitter) isHost(d backend.Device) bool { return f.infos[d].Host }
 
+// samePool reports whether two devices draw on the same memory.
+func (f *fitter) samePool(a, b backend.Device) bool {
+	return f.infos[a].Pool != "" && f.infos[a].Pool == f.infos[b].Pool
+}
+
 // selectDevices sorts the devices by kind, and adds the CPU if it is needed and allowed.
 func (f *fitter) selectDevices() (hosts, gpus []backend.Device, err error) {
 	if len(f.Devices) > 0 {
@@ -125,15 +130,7 @@ func (f *fitter) rebalance(spill bool) bool {
 	if f.fixed {
 		return false
 	}
-	// spare is what a stage could still take, with its tensors divided as they are.
-	spare := func(s network.Stage) float64 {
-		least := math.Inf(1)
-		for i, d := range s.Devices {
-			least = min(least, float64(f.usage[d].spare())*sum(s.Shares)/s.Shares[i])
-		}
-		return least
-	}
-	full := slices.IndexFunc(f.stages, func(s network.Stage) bool { return s.Layers > 0 && spare(s) < 0 })
+	full := slices.IndexFunc(f.stages, func(s network.Stage) bool { return s.Layers > 0 && f.spare(s, nil) < 0 })
 	if full < 0 {
 		return false
 	}
@@ -141,7 +138,7 @@ func (f *fitter) rebalance(spill bool) bool {
 	var held float64
 	free := make([]float64, len(from.Devices))
 	for i, d := range from.Devices {
-		held, free[i] = held+float64(f.usage[d].Weights+f.usage[d].Cache), float64(max(f.usage[d].Free, 1))
+		held, free[i] = held+float64(f.usage[d].Weights+f.usage[d].Cache), float64(max(f.infos[d].FreeMemory, 1))
 	}
 	if len(free) > 1 && !slices.Equal(from.Shares, free) {
 		from.Shares = free
@@ -150,11 +147,26 @@ func (f *fitter) rebalance(spill bool) bool {
 	perLayer := held / float64(from.Layers)
 	for i := range slices.Backward(f.stages) { // the CPU's last
 		to := &f.stages[i]
-		moved := int(min(math.Ceil(-spare(*from)/perLayer), spare(*to)/perLayer, float64(from.Layers)))
+		moved := int(min(math.Ceil(-f.spare(*from, to.Devices)/perLayer), f.spare(*to, from.Devices)/perLayer, float64(from.Layers)))
 		if moved > 0 && (i > 0 || !f.onCPUFirst || spill) {
 			from.Layers, to.Layers = from.Layers-moved, to.Layers+moved
 			return true
 		}
 	}
 	return false
+}
+
+// spare returns the bytes that a stage could still take from other devices, with its tensors
+// divided as they are. A move within a pool does not change the pool's total, so there only
+// the device's own limit counts.
+func (f *fitter) spare(s network.Stage, others []backend.Device) float64 {
+	least := math.Inf(1)
+	for i, d := range s.Devices {
+		m := f.usage[d]
+		if slices.ContainsFunc(others, func(other backend.Device) bool { return f.samePool(d, other) }) {
+			m.Free = f.infos[d].FreeMemory
+		}
+		least = min(least, float64(m.spare())*sum(s.Shares)/s.Shares[i])
+	}
+	return least
 }
