@@ -111,6 +111,31 @@ func TestTinyModelsAgreeWithTransformers(t *testing.T) {
 	}
 }
 
+func TestLongRoPEFollowsTransformersAcrossTheOriginalLength(t *testing.T) {
+	folder := t.TempDir()
+	want := reference[struct {
+		Tokens   []llm.Token
+		LogProbs [][]float32 // of each of the last tokens
+	}](t, "longrope", folder)
+	m, prompt := open(t, converted(t, folder, "f32"), nil), len(want.Tokens)-len(want.LogProbs)
+	o := &llm.GenerateOptions{MaxTokens: len(want.LogProbs), IgnoreEnd: true, TopLogProbs: m.Info().Vocabulary}
+	for range 2 { // the second time, the cache has pages of both kinds
+		reply := must(llm.Collect(m.GenerateTokens(t.Context(), want.Tokens[:prompt], o)))(t)
+		for i, p := range reply.LogProbs {
+			got := make([]float32, len(p.Top))
+			for _, other := range p.Top {
+				got[other.Token] = other.Value
+			}
+			if e := worstError(t, [][]float32{got}, want.LogProbs[i:i+1]); p.Token != want.Tokens[prompt+i] || e > logitTolerance {
+				t.Errorf("after %d tokens comes %d, and the logits are off by %.2g standard deviations", prompt+i, p.Token, e)
+			}
+		}
+	}
+	if s := m.Stats(); s.Preemptions != 2 {
+		t.Errorf("each reply must be computed again once: %+v", s)
+	}
+}
+
 func TestRealModelsAgreeWithTransformers(t *testing.T) {
 	folders := []string{testenv.Model(t, "HuggingFaceTB/SmolLM2-135M-Instruct"), testenv.Model(t, "openai-community/gpt2")}
 	models := reference[map[string]decoding](t, append([]string{"decoder"}, folders...)...)

@@ -14,7 +14,6 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"github.com/heddle/heddle/llm"
-	"github.com/heddle/heddle/llm/internal/modeltest"
 	"github.com/heddle/heddle/tensor"
 )
 
@@ -170,37 +169,6 @@ func TestNoCallSeesAnotherScopesPrompt(t *testing.T) {
 				}
 			}
 		}
-	}
-}
-
-func TestLongRoPEGoesByTheSequencesLength(t *testing.T) {
-	const original = 64
-	file := must(modeltest.Open("phi3", "f32"))(t)
-	short, m := load(t, file, &llm.Options{Context: original}), load(t, file, &llm.Options{Context: 4 * original})
-	text := randomTokens(1, original-4)
-	for i := range text {
-		text[i] %= modeltest.Vocabulary
-	}
-	reply := must(llm.Collect(m.GenerateTokens(t.Context(), text, &llm.GenerateOptions{MaxTokens: 9, IgnoreEnd: true, LogProbs: true})))(t)
-	for _, p := range reply.LogProbs {
-		// A model that cannot be given a long sequence has the short factors alone.
-		reference := short
-		if len(text) > original {
-			reference = load(t, file, nil)
-		}
-		logits := must(reference.Logits(t.Context(), text, len(text)-1))(t)[0]
-		var total float64
-		for _, logit := range logits {
-			total += math.Exp(float64(logit))
-		}
-		if want := float64(logits[p.Token]) - math.Log(total); math.Abs(float64(p.Value)-want) > 1e-5 {
-			t.Errorf("after %d tokens the log-probability is %v, want %v", len(text), p.Value, want)
-		}
-		text = append(text, p.Token)
-	}
-	first := func(n int) []float32 { return must(m.Logits(t.Context(), text[:n], 9))(t)[0] }
-	if !slices.Equal(first(10), first(original)) || slices.Equal(first(original), first(original+1)) {
-		t.Error("the factors must change for every position, just past the original length")
 	}
 }
 

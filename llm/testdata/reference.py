@@ -1,8 +1,9 @@
 """Writes what transformers computes, as JSON, for the tests of package llm.
 
 usage: reference.py OUT tiny FOLDER        makes seeded checkpoints in FOLDER
+       reference.py OUT longrope FOLDER    likewise, for one
        reference.py OUT decoder MODEL...
-       reference.py OUT encoder EMBEDDER RERANKER TEXT
+       reference.py OUT encoder EMBEDDER RERANKER TEXT FOLDER
 """
 
 import base64
@@ -84,20 +85,39 @@ def outputs(model: tf.PreTrainedModel, tokens: torch.Tensor, rows: int) -> dict[
     }
 
 
+def seeded(config: tf.PretrainedConfig) -> tf.PreTrainedModel:
+    torch.manual_seed(1)
+    model = tf.AutoModelForCausalLM.from_config(config).eval()
+    # Fresh norms are 1, biases 0 and attention flat, which would hide most faults.
+    for key, weight in model.named_parameters():
+        weight.normal_(1.0 if weight.ndim == 1 and key.endswith("weight") else 0.0, 0.15)
+    return model
+
+
 def tiny(folder: str) -> dict[str, object]:
     results = {}
     for name, (config, length) in TINY.items():
-        torch.manual_seed(1)
-        model = tf.AutoModelForCausalLM.from_config(config).eval()
-        # Fresh norms are 1, biases 0 and attention flat, which would hide most faults.
-        for key, weight in model.named_parameters():
-            weight.normal_(1.0 if weight.ndim == 1 and key.endswith("weight") else 0.0, 0.15)
+        model = seeded(config)
         results[name] = outputs(model, torch.randint(SHAPE["vocab_size"], (length,)), 40)
         if name == "yarn-tuned":  # The converter refuses these, so the test writes them into the file.
             del model.config.rope_parameters["beta_fast"], model.config.rope_parameters["beta_slow"]
         model.save_pretrained(Path(folder, name))
         byte_tokenizer().save_pretrained(Path(folder, name))
     return results
+
+
+def longrope(folder: str) -> dict[str, object]:
+    """Continues a prompt past the original length of 32, and runs each length from scratch."""
+    factors = {"short_factor": [1, 1, 1.2, 1.5, 2, 2, 3, 3], "long_factor": [1, 2, 4, 8, 9, 16, 16, 16]}
+    rope = {"rope_type": "longrope", "rope_theta": 500.0} | factors
+    model = seeded(tf.Phi3Config(**DECODER, original_max_position_embeddings=32, rope_parameters=rope))
+    tokens, rows = torch.randint(SHAPE["vocab_size"], (28,)), []
+    for _ in range(10):
+        rows.append(model(tokens[None], use_cache=False).logits[0, -1].log_softmax(0))
+        tokens = torch.cat([tokens, rows[-1].argmax()[None]])
+    model.save_pretrained(folder)
+    byte_tokenizer().save_pretrained(folder)
+    return {"Tokens": tokens.tolist(), "LogProbs": [row.tolist() for row in rows]}
 
 
 def decoder(*folders: str) -> dict[str, object]:
@@ -158,5 +178,5 @@ def encoder(embedder: str, reranker: str, text: str, folder: str) -> dict[str, o
 if __name__ == "__main__":
     out, command, *arguments = sys.argv[1:]
     with torch.no_grad():
-        result = {"tiny": tiny, "decoder": decoder, "encoder": encoder}[command](*arguments)
+        result = {"tiny": tiny, "longrope": longrope, "decoder": decoder, "encoder": encoder}[command](*arguments)
     Path(out).write_text(json.dumps(result), encoding="utf-8")
