@@ -54,6 +54,10 @@ type Info struct {
 	Memory      int64    // bytes in all, within any limit on this process
 	FreeMemory  int64    // bytes that could be allocated now
 
+	// BFloat16 is set if the products that may round their operands (see [Precision]) round
+	// them to BF16, which has 8 significant bits. Otherwise they keep at least F16's 11.
+	BFloat16 bool
+
 	// Pool names the memory that the device draws on. What one device of a pool
 	// allocates, the others lose. It is [HostPool] for the CPU and for a GPU with no
 	// memory of its own, and a card's ID for each share of that card. Empty means not shared.

@@ -29,9 +29,9 @@ type Options struct {
 	// outputs, so that [View] can reach them. By default each device chooses.
 	Memory backend.MemoryKind
 
-	// Precision says which products a GPU may compute from 16-bit operands. By default
-	// those with 16-bit or quantized weights may. If all the weights of products
-	// are such, so may attention and the products of two computed values.
+	// Precision says which products may be computed from 16-bit operands, as a GPU and
+	// a CPU with AMX do. By default those with 16-bit or quantized weights may. If all the
+	// weights of products are such, so may attention and the products of two computed values.
 	// PrecisionFull loads those weights as F32, on any device.
 	Precision backend.Precision
 

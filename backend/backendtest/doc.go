@@ -16,5 +16,6 @@
 //	BF16 weights                           2e-2
 //	quantized weights                      4e-2, for activations rounded to 8 bits
 //
-// Layers of several products are allowed the sum of theirs.
+// Layers of several products are allowed the sum of theirs. On a device with
+// [backend.Info.BFloat16], products that may round their operands have BF16's tolerance.
 package backendtest

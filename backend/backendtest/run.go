@@ -16,7 +16,9 @@ import (
 
 // check runs the case on a device and on the reference.
 func (b *builder) check(ctx context.Context, device backend.Device) (err error) {
-	b.finish()
+	if b.finish(); device.Info().BFloat16 && b.roundsToF16() {
+		b.tolerance *= brainTolerance / halfTolerance
+	}
 	t := &trial{builder: b, buffers: map[*op.Value]backend.Buffer{}, expected: map[*op.Value]op.Array{}}
 	defer func() {
 		for _, c := range slices.Backward(t.opened) {
@@ -32,6 +34,20 @@ func (b *builder) check(ctx context.Context, device backend.Device) (err error) 
 		}
 	}
 	return nil
+}
+
+// roundsToF16 reports whether the case's tolerance stands for F16 operands in its products.
+func (b *builder) roundsToF16() bool {
+	narrow := b.program.Precision == op.PrecisionHalf
+	for _, v := range b.program.Bound() {
+		if v.Source == nil && !op.IsMatrix(v) || v.Type == tensor.F32 || v.Type == tensor.I32 {
+			continue
+		}
+		if narrow = v.Type == tensor.F16; !narrow {
+			return false
+		}
+	}
+	return narrow && b.tolerance >= halfTolerance
 }
 
 // A trial is a case on a device.

@@ -71,6 +71,33 @@ func mlp(device backend.Device) contestant {
 	return compiled("heddle", device, g, x, layer(layer(layer(x).ReLU()).ReLU()), true)
 }
 
+// viT is the layers of ViT-B, over the 197 tokens of an image.
+func viT(device backend.Device) contestant {
+	const tokens, width, heads, layers = 197, 768, 12, 12
+	g := graph.New()
+	vector := func(size int) graph.Value { return graph.Const(g, normal(size), size) }
+	values := normal(4 * width * width)
+	for i := range values {
+		values[i] /= 32
+	}
+	halves := make([]byte, 2*len(values))
+	check(quant.Quantize(tensor.F16, halves, values))
+	linear := func(x graph.Value, outputs int) graph.Value {
+		weight := must(tensor.FromBytes(tensor.F16, halves[:2*outputs*x.Size(-1)], outputs, x.Size(-1)))
+		return x.Linear(g.Weight(weight)).Add(vector(outputs))
+	}
+	norm := func(x graph.Value) graph.Value { return x.LayerNorm(vector(width), vector(width), 1e-5) }
+	input := g.Input(tensor.F32, tokens, width)
+	x := input
+	for range layers {
+		normed := norm(x)
+		project := func() graph.Value { return linear(normed, width).Reshape(tokens, heads, width/heads) }
+		x = linear(project().Attention(project(), project(), nil).Reshape(tokens, width), width).Add(x)
+		x = linear(linear(norm(x), 4*width).GELU(), width).Add(x)
+	}
+	return compiled("heddle", device, g, input, x.Mean(0), true)
+}
+
 func encoder(device backend.Device, path string) contestant {
 	const texts, tokens = 8, 128 // two of which the model adds
 	ctx := context.Background()

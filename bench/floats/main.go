@@ -5,8 +5,8 @@
 //
 // ResNet-18, an MLP and an encoder run beside ONNX Runtime, and products beside
 // OpenBLAS, gonum and a loop of nothing but FMA instructions. Python needs the
-// packages numpy, onnx and onnxruntime. This is a module of its own so that the
-// library does not depend on gonum.
+// packages numpy, onnx and onnxruntime, and for -openvino that one. This is a module
+// of its own so that the library does not depend on gonum.
 package main
 
 import (
@@ -42,6 +42,7 @@ func main() {
 	rounds := flag.Int("r", 9, "`rounds` of turns")
 	only := flag.String("run", "", "run only the contests that match this `pattern`")
 	miniLM := flag.String("encoder", "", "a GGUF `file` of all-MiniLM-L6-v2, to compare embedding too")
+	openVINO := flag.Bool("openvino", false, "compare encoders with OpenVINO in BF16 too")
 	flag.Parse()
 	if *threads < 1 || *rounds < 1 {
 		log.Fatal("-t and -r must be at least 1")
@@ -60,6 +61,12 @@ func main() {
 	}
 	if chosen.MatchString("encoder") && *miniLM != "" {
 		contest("MiniLM, 8 texts of 128 tokens", *rounds, peer("ONNX Runtime F32", "encoder"), encoder(device, *miniLM))
+	}
+	if chosen.MatchString("openvino-minilm") && *miniLM != "" && *openVINO {
+		contest("MiniLM, 8 texts of 128 tokens", *rounds, peer("OpenVINO BF16", "openvino-minilm"), encoder(device, *miniLM))
+	}
+	if chosen.MatchString("openvino-vit") && *openVINO {
+		contest("ViT-B with F16 weights, batch 1", *rounds, peer("OpenVINO BF16", "openvino-vit"), viT(device))
 	}
 	if chosen.MatchString("product") {
 		title := fmt.Sprintf("Product of %d×%[1]d matrices, %.1f GFLOP", side, productOperations/1e9)

@@ -105,14 +105,57 @@ def encoder() -> Work:
     return n.compile(n.apply("ReduceMean", x, axes=[1]), 8, 128, width)
 
 
+def openvino_encoder(texts: int, tokens: int, width: int, layers: int, norms_first: bool) -> Work:
+    """Encoder layers with 12 heads and F16 weights, which OpenVINO computes in BF16, and a mean over the tokens."""
+    import openvino
+    from openvino import opset13 as ops
+
+    def weight(*shape: int) -> Any:
+        values = normal(*shape) / np.float32(np.prod(shape[1:]) ** 0.5)
+        return ops.convert(ops.constant(values.astype(np.float16)), np.float32)
+
+    def linear(x: Any, inputs: int, outputs: int) -> Any:
+        return ops.matmul(x, weight(outputs, inputs), False, True) + weight(outputs)
+
+    def norm(x: Any) -> Any:
+        return ops.mvn(x, np.array([-1]), True, 1e-5, "inside_sqrt") * weight(width) + weight(width)
+
+    def attend(x: Any) -> Any:
+        swap, heads = np.array([0, 2, 1, 3]), np.array([texts, tokens, 12, width // 12])
+        q, k, v = (ops.transpose(ops.reshape(linear(x, width, width), heads, False), swap) for _ in range(3))
+        mixed = ops.transpose(ops.scaled_dot_product_attention(q, k, v), swap)
+        return linear(ops.reshape(mixed, np.array([texts, tokens, width]), False), width, width)
+
+    def feed_forward(x: Any) -> Any:
+        return linear(ops.gelu(linear(x, width, 4 * width), "erf"), 4 * width, width)
+
+    x = given = ops.parameter([texts, tokens, width], np.float32)
+    for block in [attend, feed_forward] * layers:
+        x = x + block(norm(x)) if norms_first else norm(x + block(x))
+    model = openvino.Model([ops.reduce_mean(x, np.array([1]))], [given])
+    settings = {"INFERENCE_NUM_THREADS": THREADS, "INFERENCE_PRECISION_HINT": "bf16", "PERFORMANCE_HINT": "LATENCY"}
+    request = openvino.Core().compile_model(model, "CPU", settings).create_infer_request()
+    return functools.partial(request.infer, [normal(texts, tokens, width)], share_inputs=True)
+
+
 def product() -> Work:
     """NumPy's wheels for x86-64 multiply with OpenBLAS."""
     return functools.partial(np.matmul, *(normal(2048, 2048) for _ in range(3)))
 
 
+WORKS: dict[str, Callable[[], Work]] = {
+    "resnet18": resnet18,
+    "mlp": mlp,
+    "encoder": encoder,
+    "product": product,
+    "openvino-minilm": lambda: openvino_encoder(8, 128, 384, 6, norms_first=False),
+    "openvino-vit": lambda: openvino_encoder(1, 197, 768, 12, norms_first=True),
+}
+
+
 @functools.cache
 def warmed(name: str) -> Work:
-    work = {"resnet18": resnet18, "mlp": mlp, "encoder": encoder, "product": product}[name]()
+    work = WORKS[name]()
     work()
     return work
 

@@ -46,26 +46,28 @@ func (d *Device) planProgram(p *op.Program) (programPlan, error) {
 	for _, v := range p.Bound() {
 		switch {
 		case op.IsMatrix(v):
-			pack(v, panels)
+			pack(v, linear.Panels)
 		case v.State != nil && v.Type == tensor.F16:
 			storage[v] = backend.Storage{Bytes: ops.CacheBytes(v, d.level)}
 		default:
 			storage[v] = backend.Storage{Bytes: v.Bytes(), Kind: backend.Coherent}
 		}
 	}
+	settings := d.builder(p, nil)
+	layoutOf := linear.Layouts(settings, p)
 	for _, n := range p.Nodes {
 		if !d.Supports(n) {
 			return programPlan{}, fmt.Errorf("%s cannot compute %v", name, n)
 		}
 		for i, v := range n.In {
 			if op.KeepsFileType(n.Op, i, v) {
-				pack(v, panels)
+				pack(v, layoutOf(v))
 			}
 		}
 	}
 	nodes := ops.Rewrite(p, fuse.Apply(p, rules...))
 	for _, n := range nodes {
-		if v, layout := ops.FilterLayout(n); v != nil {
+		if v, layout := ops.FilterLayout(settings, n); v != nil {
 			pack(v, backend.Layout(layout))
 		}
 	}
@@ -73,15 +75,19 @@ func (d *Device) planProgram(p *op.Program) (programPlan, error) {
 		return programPlan{}, err
 	}
 	scratch := func(n *op.Node) int64 {
-		b := d.builder()
+		b := d.builder(p, storage)
 		d.lowering(n)(b)
 		return int64(b.Used)
 	}
 	return programPlan{storage, plan.New(p, nodes, plan.Options{Align: step.Alignment, Scratch: scratch})}, nil
 }
 
-func (d *Device) builder() *step.Builder {
-	return &step.Builder{ISA: d.level, Workers: d.pool.Workers()}
+func (d *Device) builder(p *op.Program, storage map[*op.Value]backend.Storage) *step.Builder {
+	b := &step.Builder{ISA: d.level, Workers: d.pool.Workers(), Precision: op.PrecisionFull, Storage: storage}
+	if d.level.Tiles() {
+		b.Precision = p.Precision
+	}
+	return b
 }
 
 // Plan implements [backend.Device].
@@ -137,7 +143,7 @@ func (d *Device) CompileIn(p *op.Program, buffers map[*op.Value]backend.Buffer, 
 		return buffers[place.Bound].Bytes()[:v.Bytes()]
 	}
 	for _, n := range b.Steps {
-		builder := d.builder()
+		builder := d.builder(p, b.storage)
 		builder.Memory, builder.Arena = memory, arena[b.Scratch(n):]
 		d.lowering(n)(builder)
 		for _, s := range builder.Steps {

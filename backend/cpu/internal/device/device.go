@@ -47,6 +47,7 @@ func (d *Device) Info() backend.Info {
 		Name:        name,
 		Description: cmp.Or(cpuid.CPU.BrandName, runtime.GOARCH),
 		Features:    []string{d.level.String()},
+		BFloat16:    d.level.Tiles(),
 		Processors:  d.pool.Workers(),
 		Memory:      d.budget,
 		FreeMemory:  min(d.budget-d.reserved, available),

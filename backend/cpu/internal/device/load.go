@@ -16,9 +16,6 @@ import (
 	"github.com/heddle/heddle/tensor"
 )
 
-// panels is the layout of package matrix.
-const panels backend.Layout = "panels"
-
 // batchBytes is about how much a loader does between looks at its context, and
 // the least that is worth a loader.
 const batchBytes = 1 << 20
@@ -42,8 +39,8 @@ func (d *Device) newTransfer(t tensor.Type, shape tensor.Shape, layout backend.L
 	if layout == "" {
 		return transfer{parts: 1, partBytes: int(size), unitIn: 1, unitOut: 1}, nil
 	}
-	if axis := len(shape) - 2; layout == panels && axis >= 0 && size > 0 {
-		if k := linear.Kernels(t, shape.RowLength(), d.level); k != nil {
+	if axis := len(shape) - 2; axis >= 0 && size > 0 {
+		if k := linear.KernelsIn(layout, t, shape.RowLength(), d.level); k != nil {
 			g, matrices := k.Geometry(), shape[:axis].Elements()
 			matrixBytes := int(size) / matrices
 			return transfer{matrices, matrixBytes, matrixBytes / shape[axis] * g.PanelRows, g.PanelBytes, k.Packer}, nil

@@ -63,7 +63,7 @@ func newRouting(b *step.Builder, n *op.Node) *routing {
 		experts: n.In[op.ExpertsGate].Shape[0], perToken: choices.Shape[1], group: 1,
 	}
 	for _, w := range n.In[op.ExpertsGate : op.ExpertsDown+1] {
-		r.group = commonMultiple(r.group, Kernels(w.Type, w.Shape.RowLength(), b.ISA).Geometry().TokenGroup)
+		r.group = commonMultiple(r.group, productKernels(b, w).Geometry().TokenGroup)
 	}
 	most := choices.Shape.Elements()
 	r.maxRows = most + min(most, r.experts)*(r.group-1)

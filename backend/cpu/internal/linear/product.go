@@ -40,7 +40,7 @@ type weight struct {
 }
 
 func (in *input) weight(b *step.Builder, p fuse.Product) *weight {
-	k := Kernels(p.Weight.Type, in.length, b.ISA)
+	k := productKernels(b, p.Weight)
 	gemv, _ := k.(matrix.MultiStreamGEMV)
 	shape := p.Weight.Shape
 	return &weight{p.Weight, k.Geometry(), k, gemv, step.Value[byte](b, p.Weight), optional(b, p.Bias), in.packedFor(b, k), shape[len(shape)-2]}

@@ -84,7 +84,9 @@ func (c *context) visible(window int, tokens []int) *op.Value {
 	return c.ints(table, 2, pages)
 }
 
-func TestPagedAttention(t *testing.T) {
+func TestPagedAttention(t *testing.T) { eachPrecision(t, 2e-6, testPagedAttention) }
+
+func testPagedAttention(t *testing.T, precision op.Precision, tolerance float64) {
 	for _, s := range []struct {
 		heads, kvHeads, size, window int
 		capped                       bool // and has sinks
@@ -95,13 +97,13 @@ func TestPagedAttention(t *testing.T) {
 		t.Run(fmt.Sprint(s), func(t *testing.T) {
 			const length = 530
 			c := newContext(t, length, s.heads, s.kvHeads, s.size)
-			if s.capped {
+			if c.Precision = precision; s.capped {
 				c.softcap, c.sinks = 1.5, c.normal(s.heads)
 			}
 			batch := append(count(240, 275), count(length-20, length+9)...)
 			batch = append(batch, 2*length-1, 77, 76)
 			c.attend(s.window, batch...)
-			c.check(2e-6)
+			c.check(tolerance)
 
 			for _, level := range levels() {
 				c.attend(s.window, batch...)
@@ -118,13 +120,17 @@ func TestPagedAttention(t *testing.T) {
 }
 
 func TestUnseenValuesHaveNoEffect(t *testing.T) {
-	c := newContext(t, 60, 2, 1, 16)
-	c.arrays[c.values].Data[30*16] = math.NaN()
-	c.attend(8, count(0, 60)...)
-	c.check(2e-6)
+	eachPrecision(t, 2e-6, func(t *testing.T, precision op.Precision, tolerance float64) {
+		c := newContext(t, 90, 2, 1, 16)
+		c.Precision, c.arrays[c.values].Data[30*16] = precision, math.NaN()
+		c.attend(8, count(0, 90)...)
+		c.check(tolerance)
+	})
 }
 
-func TestAttention(t *testing.T) {
+func TestAttention(t *testing.T) { eachPrecision(t, 2e-6, testAttention) }
+
+func testAttention(t *testing.T, precision op.Precision, tolerance float64) {
 	for name, build := range map[string]func(r *rig){
 		"across": func(r *rig) {
 			q, k, v := r.normal(37, 6, 24), r.normal(300, 2, 24), r.normal(300, 2, 24)
@@ -150,8 +156,9 @@ func TestAttention(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			r := newRig(t)
+			r.Precision = precision
 			build(r)
-			r.check(2e-6)
+			r.check(tolerance)
 		})
 	}
 }
@@ -167,11 +174,14 @@ func TestRaggedSequenceIgnoresItsNeighbours(t *testing.T) {
 	o := op.Attention{Scale: 0.25, Ragged: true}
 	both.apply(o, append(all, both.ints([]int{before, before + length}))...)
 	alone.apply(o, append(own, alone.ints([]int{length}))...)
-	for _, level := range levels() {
-		if !sameBits(both.run(level, 2)[before*width:], alone.run(level, 2)) {
-			t.Errorf("%v: the results differ", level)
+	eachPrecision(t, 0, func(t *testing.T, precision op.Precision, _ float64) {
+		both.Precision, alone.Precision = precision, precision
+		for _, level := range levels() {
+			if !sameBits(both.run(level, 2)[before*width:], alone.run(level, 2)) {
+				t.Errorf("%v: the results differ", level)
+			}
 		}
-	}
+	})
 }
 
 // benchmark times a rig's last steps on two workers, after running the others once.
@@ -199,16 +209,25 @@ func benchmark(b *testing.B, r *rig, last int) {
 }
 
 func BenchmarkAttention(b *testing.B) {
-	for _, tokens := range []int{1, 512} {
-		b.Run(fmt.Sprintf("paged/tokens=%d", tokens), func(b *testing.B) {
-			c := newContext(b, 4096, 32, 8, 64)
-			c.attend(0, count(4096-tokens, 4096)...)
-			benchmark(b, c.rig, 1)
-		})
+	for _, precision := range []op.Precision{op.PrecisionFull, op.PrecisionHalf} {
+		name := map[op.Precision]string{op.PrecisionFull: "F32", op.PrecisionHalf: "BF16"}[precision]
+		for _, size := range []int{64, 128} {
+			for _, tokens := range []int{1, 512} {
+				b.Run(fmt.Sprintf("%s/paged/size=%d/tokens=%d", name, size, tokens), func(b *testing.B) {
+					c := newContext(b, 4096, 8, 2, size)
+					c.Precision = precision
+					c.attend(0, count(4096-tokens, 4096)...)
+					benchmark(b, c.rig, 1)
+				})
+			}
+		}
+		for _, shape := range [][]int{{8, 128, 12, 32}, {1, 197, 12, 64}} {
+			b.Run(fmt.Sprint(name, "/encoder/", shape), func(b *testing.B) {
+				r := newRig(b)
+				r.Precision = precision
+				r.apply(op.Attention{Scale: 0.2}, r.normal(shape...), r.normal(shape...), r.normal(shape...))
+				benchmark(b, r, 2)
+			})
+		}
 	}
-	b.Run("encoder", func(b *testing.B) {
-		r := newRig(b)
-		r.apply(op.Attention{Scale: 0.2}, r.normal(4, 128, 12, 32), r.normal(4, 128, 12, 32), r.normal(4, 128, 12, 32))
-		benchmark(b, r, 2)
-	})
 }

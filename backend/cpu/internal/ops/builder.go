@@ -4,6 +4,7 @@ import (
 	"github.com/heddle/heddle/backend/cpu/internal/step"
 	"github.com/heddle/heddle/backend/cpu/internal/vec"
 	"github.com/heddle/heddle/internal/op"
+	"github.com/heddle/heddle/tensor"
 )
 
 // A builder lowers one node.
@@ -17,6 +18,9 @@ type builder struct {
 func newBuilder(b *step.Builder, n *op.Node) builder {
 	return builder{b, n, vec.New(b.ISA), op.Name(n.Op)}
 }
+
+// rounds reports whether the node's products, which have no narrow weight, round their operands to BF16.
+func (b builder) rounds() bool { return b.Rounds(tensor.F32) }
 
 // floats returns the memory of a value of either computed type, or nil for none.
 func (b builder) floats(v *op.Value) []float32 {

@@ -31,15 +31,15 @@ type convolution struct {
 
 type convWorker struct {
 	multiplier
-	patches vec.Matrix // has no stride if the input's pixels are the patches
-	holds   int        // which block of input the worker has prepared in this run, if any
+	patches operand // has no stride if the input's pixels are the patches
+	holds   int     // which block of input the worker has prepared in this run, if any
 	_       cpu.CacheLinePad
 }
 
 func (b builder) conv() {
 	o := b.Op.(fuse.ConvBlock)
 	c := &convolution{
-		Filters: newFilters(b.k, o.Filters.Shape, o.Groups, chooseWinograd(o)),
+		Filters: chooseFilters(b.Builder, o),
 		block:   o, in: b.images(o.Input), out: b.images(o.Output),
 		scale: b.floats(o.Scale), shift: b.floats(o.Shift), residual: b.floats(o.Residual),
 	}
@@ -69,9 +69,8 @@ func (c *convolution) addDepthwise(b builder) {
 func (c *convolution) reservePatches(b builder, pixels int) {
 	for _, m := range b.multipliers() {
 		w := convWorker{multiplier: m}
-		if c.taps > 1 || c.block.Stride != [2]int{1, 1} || c.block.Padding != [2]int{} {
-			stride := vec.OddLines(c.depth())
-			w.patches = matrix(b.scratch(pixels*stride), stride)
+		if c.rounded || c.taps > 1 || c.block.Stride != [2]int{1, 1} || c.block.Padding != [2]int{} {
+			w.patches = b.operand(pixels, c.depth(), c.rounded)
 		}
 		c.workers = append(c.workers, w)
 	}
@@ -104,6 +103,9 @@ func evenly(n, limit, itemsPerBlock, workers, least int) int {
 // A worker keeps the patches, since its next item usually wants the same.
 func (c *convolution) addPlain(b builder) {
 	limit := min(productRows, max(c.k.TileRows, patchElements/c.depth()))
+	if c.rounded {
+		limit = min(productRows, vec.RoundUp(step.Ceil(2*patchElements, c.depth()), vec.GroupRows))
+	}
 	c.reservePatches(b, limit)
 	members := c.outputs / c.groups
 	across := step.Ceil(members, productColumns)
@@ -113,6 +115,9 @@ func (c *convolution) addPlain(b builder) {
 		Begin: func(counts []int) step.Work {
 			total = c.block.Output.Rows(counts)
 			size = evenly(total, limit, c.groups*across, len(c.workers), c.k.TileRows)
+			if c.rounded {
+				size = vec.RoundUp(size, vec.GroupRows)
+			}
 			return c.begin(counts, step.Ceil(total, size)*c.groups*across)
 		},
 		Task: func(worker, item int) {
@@ -136,9 +141,9 @@ func (c *convolution) im2col(w *convWorker, pixels interval, group int) {
 		image, y, first := line/c.out.height, line%c.out.height, line*c.out.width
 		rows := c.down.inside(y)
 		c.across.alike(interval{pixels.lo - first, pixels.hi - first}.within(interval{0, c.out.width}), func(xs, columns interval) {
-			patches := w.patches.From(first+xs.lo-pixels.lo, 0)
+			patches := w.patches.from(first + xs.lo - pixels.lo)
 			for i := 0; i < xs.len() && (rows.len() < c.down.taps || columns.len() < c.across.taps); i++ {
-				clear(patches.Row(i, c.depth()))
+				patches.clearRow(i, c.depth())
 			}
 			adjacent := 1 // taps that lie side by side in the input
 			if c.groups == 1 && c.across.dilation == 1 {
@@ -147,21 +152,21 @@ func (c *convolution) im2col(w *convWorker, pixels interval, group int) {
 			for row := rows.lo; row < rows.hi; row++ {
 				for column := columns.lo; column < columns.hi; column += adjacent {
 					src := c.in.from(image, c.down.at(y, row), c.across.at(xs.lo, column))[group*c.inputs:]
-					c.k.Copy(patches.From(0, (row*c.across.taps+column)*c.inputs), matrix(src, c.across.stride*c.in.channels),
-						xs.len(), adjacent*c.inputs)
+					patches.set(c.k, (row*c.across.taps+column)*c.inputs, matrix(src, c.across.stride*c.in.channels), xs.len(), adjacent*c.inputs)
 				}
 			}
 		})
 	}
+	w.patches.pad(pixels.len(), c.depth())
 }
 
 // multiply completes some channels of the pixels that the worker has copied.
 func (c *convolution) multiply(w *convWorker, pixels interval, group int, channels interval) {
 	patches := w.patches
 	if patches.Stride == 0 {
-		patches = matrix(c.in.data, c.in.channels).From(pixels.lo, group*c.inputs)
+		patches.Matrix = matrix(c.in.data, c.in.channels).From(pixels.lo, group*c.inputs)
 	}
-	panels := c.packed[channels.lo/c.unitFilters()*c.unitElements()+channels.lo%c.unitFilters()*c.depth():]
+	panels := c.packed[channels.lo/c.unitFilters()*c.unitElements()+channels.lo%c.unitFilters()*c.columnElements():]
 	c.finish(w.multiply(patches, panels, pixels.len(), c.depth(), channels.len()), pixels, channels)
 }
 

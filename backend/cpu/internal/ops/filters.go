@@ -7,6 +7,7 @@ import (
 	"github.com/heddle/heddle/backend/cpu/internal/step"
 	"github.com/heddle/heddle/backend/cpu/internal/vec"
 	"github.com/heddle/heddle/backend/internal/fuse"
+	"github.com/heddle/heddle/internal/derive"
 	"github.com/heddle/heddle/internal/op"
 	"github.com/heddle/heddle/internal/view"
 	"github.com/heddle/heddle/tensor"
@@ -18,25 +19,28 @@ import (
 // [taps][inputs], in units that each hold a group, or productColumns filters if
 // there is only one. With Winograd's method a unit goes on with such panels, of
 // depth [inputs], for each position; the plain ones serve tiles that are not finite.
+// Rounded filters have [vec.Paired] panels, in which two elements take a float32's room.
 type Filters struct {
 	k                             *vec.Kernels
 	outputs, inputs, taps, groups int // inputs of a group
 	winograd                      vec.Winograd
+	rounded                       bool
 }
 
-const filterLayout = "filters groups=%d winograd=%d"
+const filterLayout = "filters groups=%d winograd=%d rounded=%t"
 
 // FilterLayout returns the weight that holds a node's filters, if there is one, and
 // the layout to load it in.
-func FilterLayout(n *op.Node) (weight *op.Value, layout string) {
+func FilterLayout(b *step.Builder, n *op.Node) (weight *op.Value, layout string) {
 	switch o := n.Op.(type) {
 	case fuse.ConvBlock:
 		if o.Filters.Source != nil {
-			return o.Filters, fmt.Sprintf(filterLayout, o.Groups, chooseWinograd(o))
+			f := chooseFilters(b, o)
+			return o.Filters, fmt.Sprintf(filterLayout, f.groups, f.winograd, f.rounded)
 		}
 	case op.ShortConv:
 		if w := n.In[2]; w.Source != nil {
-			return w, fmt.Sprintf(filterLayout, w.Shape[0], 0)
+			return w, fmt.Sprintf(filterLayout, w.Shape[0], 0, false)
 		}
 	}
 	return nil, ""
@@ -46,27 +50,45 @@ func FilterLayout(n *op.Node) (weight *op.Value, layout string) {
 func NewFilters(layout string, t tensor.Type, shape tensor.Shape, level isa.Level) *Filters {
 	var groups int
 	var w vec.Winograd
+	var rounded bool
 	if len(shape) == 2 {
 		shape = shortFilters(shape)
 	}
-	if _, err := fmt.Sscanf(layout, filterLayout, &groups, &w); err != nil || t != tensor.F32 || len(shape) != 4 || shape.Elements() == 0 {
+	if _, err := fmt.Sscanf(layout, filterLayout, &groups, &w, &rounded); err != nil || t != tensor.F32 || len(shape) != 4 || shape.Elements() == 0 {
 		return nil
 	}
-	if groups < 1 || shape[0]%groups != 0 || w != 0 && (w != 2 && w != 4 || groups != 1 || shape[2] != 3 || shape[3] != 3) {
+	if groups < 1 || shape[0]%groups != 0 || w != 0 && (w != 2 && w != 4 || groups != 1 || shape[2] != 3 || shape[3] != 3 || rounded) {
 		return nil
 	}
-	return newFilters(vec.New(level), shape, groups, w)
+	f := newFilters(vec.New(level), shape, groups)
+	f.winograd, f.rounded = w, rounded && !f.depthwise()
+	return f
+}
+
+// chooseFilters returns the packing, and so the method, for a block's filters.
+func chooseFilters(b *step.Builder, o fuse.ConvBlock) *Filters {
+	f, stored := newFilters(vec.New(b.ISA), o.Filters.Shape, o.Groups), tensor.F32
+	if o.Filters.Source != nil && derive.Narrow(o.Filters.Source) {
+		stored = tensor.F16
+	}
+	if f.rounded = b.Rounds(stored) && !f.depthwise() && f.depth() >= vec.TileDepth; !f.rounded {
+		f.winograd = chooseWinograd(o)
+	}
+	return f
 }
 
 // shortFilters returns the shape of a short convolution's weight as depthwise filters.
 func shortFilters(weight tensor.Shape) tensor.Shape { return tensor.Shape{weight[0], 1, 1, weight[1]} }
 
-func newFilters(k *vec.Kernels, shape tensor.Shape, groups int, w vec.Winograd) *Filters {
-	return &Filters{k, shape[0], shape[1], shape[2] * shape[3], groups, w}
+func newFilters(k *vec.Kernels, shape tensor.Shape, groups int) *Filters {
+	return &Filters{k: k, outputs: shape[0], inputs: shape[1], taps: shape[2] * shape[3], groups: groups}
 }
 
 func (f *Filters) depthwise() bool { return f.inputs == 1 && f.groups == f.outputs }
 func (f *Filters) depth() int      { return f.taps * f.inputs }
+
+// columnElements returns the room of a filter in a panel.
+func (f *Filters) columnElements() int { return panelDepth(f.depth(), f.rounded) }
 
 func (f *Filters) unitFilters() int {
 	switch {
@@ -83,7 +105,7 @@ func (f *Filters) unitColumns() int { return vec.RoundUp(f.unitFilters(), f.k.Pa
 
 func (f *Filters) unitElements() int {
 	if f.winograd == 0 {
-		return f.unitColumns() * f.depth()
+		return f.unitColumns() * f.columnElements()
 	}
 	return f.unitColumns() * (f.depth() + f.winograd.Side()*f.winograd.Side()*f.inputs)
 }
@@ -95,15 +117,35 @@ func (f *Filters) Units() (units, in, out int) {
 
 // Packer returns a function that packs a unit into zeroed memory.
 func (f *Filters) Packer() func(out, in []byte) {
+	exact := make([]float32, f.exactElements())
 	return func(out, in []byte) {
 		unit, filters := view.As[float32](out), view.As[float32](in)
-		if f.pack(unit, filters); f.winograd != 0 {
+		if f.pack(unit, filters, exact); f.winograd != 0 {
 			f.packPositions(unit[f.unitColumns()*f.depth():], filters)
 		}
 	}
 }
 
-func (f *Filters) pack(unit, filters []float32) {
+// exactElements returns the size of the panel that filters pass through before they are rounded.
+func (f *Filters) exactElements() int {
+	if !f.rounded {
+		return 0
+	}
+	return f.k.PanelWidth * f.depth()
+}
+
+func (f *Filters) pack(unit, filters, exact []float32) {
+	if !f.rounded {
+		f.packExact(unit, filters)
+		return
+	}
+	for first := 0; first < len(filters); first += len(exact) {
+		f.packExact(exact, filters[first:min(first+len(exact), len(filters))])
+		f.k.Pair(view.Bytes(unit[first/f.depth()*f.columnElements():]), 0, view.Bytes(exact), vec.F32, f.depth(), 0)
+	}
+}
+
+func (f *Filters) packExact(unit, filters []float32) {
 	count, width := len(filters)/f.depth(), f.k.PanelWidth
 	switch {
 	case f.depthwise():
@@ -146,11 +188,11 @@ func (b builder) packedFilters(f *Filters, v *op.Value) []float32 {
 		return filters
 	}
 	units, _, _ := f.Units()
-	packed := b.scratch(units * f.unitElements())
+	packed, exact := b.scratch(units*f.unitElements()), b.workerScratch(f.exactElements())
 	b.name += " packing"
-	b.eachRow(func([]int) int { return units }, f.unitElements(), func(_, unit int) {
+	b.eachRow(func([]int) int { return units }, f.unitElements(), func(worker, unit int) {
 		own := part(unit, f.outputs, f.unitFilters())
-		f.pack(rowOf(packed, unit, f.unitElements()), filters[own.lo*f.depth():own.hi*f.depth()])
+		f.pack(rowOf(packed, unit, f.unitElements()), filters[own.lo*f.depth():own.hi*f.depth()], exact[worker])
 	})
 	return packed
 }

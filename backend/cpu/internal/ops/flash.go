@@ -20,6 +20,10 @@ const (
 	tileQueries  = 96
 	stripQueries = 24
 
+	// On AMX a tile is taller, to repay the rounding of each block, and a strip fills two tile registers.
+	roundedTileQueries  = 256
+	roundedStripQueries = 32
+
 	// With fewer items than this for each worker, workers share a query's blocks,
 	// provided that the blocks' results fit in sharedBytes.
 	itemsPerWorker = 4
@@ -62,6 +66,8 @@ type flash struct {
 	stride       int       // between the rows of a worker's matrices: see [partialResult]
 	workers      []flashWorker
 
+	tileTokens, stripTokens int // at most
+
 	// The run's plan.
 	keyRanges  []keyRange
 	tiles      []interval // of tokens
@@ -82,17 +88,26 @@ func (b builder) flash(l pageLayout, scale float32, reach int) *flash {
 		group: heads / l.kvHeads, stride: partialStride(l.valuePanels() * l.width),
 		keyRanges: step.Scratch[keyRange](b.Builder, tokens), tiles: step.Scratch[interval](b.Builder, tokens),
 	}
-	rows := func(queries int) int { return min(tokens, f.tokensFor(queries)) * f.group }
+	tokensFor := func(queries int) int { return min(tokens, max(1, queries/f.group)) }
+	if f.tileTokens, f.stripTokens = tokensFor(tileQueries), tokensFor(stripQueries); b.rounds() {
+		f.tileTokens, f.stripTokens = tokensFor(roundedTileQueries), tokensFor(roundedStripQueries)
+	}
+	tileRows, stripRows := f.tileTokens*f.group, f.stripTokens*f.group
 	for range b.Workers {
-		f.workers = append(f.workers, flashWorker{
+		w := flashWorker{
 			flash:   f,
-			scaled:  matrix(b.scratch(rows(tileQueries)*f.stride), f.stride),
-			totals:  matrix(b.scratch(rows(tileQueries)*f.stride), f.stride),
-			partial: matrix(b.scratch(rows(stripQueries)*f.stride), f.stride),
-			scores:  matrix(b.scratch(rows(stripQueries)*scoreStride), scoreStride),
+			totals:  matrix(b.scratch(tileRows*f.stride), f.stride),
+			partial: matrix(b.scratch(stripRows*f.stride), f.stride),
+			scores:  matrix(b.scratch(stripRows*scoreStride), scoreStride),
 			runs:    step.Scratch[vec.Run](b.Builder, keyBlock/op.PageSize),
 			pages:   step.Scratch[int](b.Builder, keyBlock/op.PageSize+1),
-		})
+		}
+		if b.rounds() {
+			w.rounded = b.roundedOperands(l, tileRows)
+		} else {
+			w.scaled = matrix(b.scratch(tileRows*f.stride), f.stride)
+		}
+		f.workers = append(f.workers, w)
 	}
 	if few := itemsPerWorker * b.Workers; b.Workers > 1 && reach > keyBlock {
 		f.unfinished = make([]atomic.Int32, few)
@@ -100,9 +115,6 @@ func (b builder) flash(l pageLayout, scale float32, reach int) *flash {
 	}
 	return f
 }
-
-// tokensFor returns how many whole tokens have about that many queries for a KV head.
-func (f *flash) tokensFor(queries int) int { return max(1, queries/f.group) }
 
 // span returns the slots that any of the tokens, which follow each other, see.
 func (f *flash) span(tokens interval) interval {
@@ -117,7 +129,9 @@ func (f *flash) blocks(tokens interval) interval {
 
 // plan cuts the run's tokens, whose keyRanges are set, into items.
 func (f *flash) plan(tokens int) step.Work {
-	tiles, tileTokens := f.tiles[:0], f.tokensFor(tileQueries)
+	// Tiles are shorter, down to two strips, if that gives each worker enough of them.
+	tiles, strips := f.tiles[:0], step.Ceil(tokens*f.kvHeads, itemsPerWorker*len(f.workers)*f.stripTokens)
+	tileTokens := min(f.tileTokens, max(strips, 2)*f.stripTokens)
 	var pairs, slots int64
 	for token, s := range f.keyRanges[:tokens] {
 		if last := len(tiles) - 1; token > 0 && tiles[last].len() < tileTokens && s.follows(f.keyRanges[token-1]) {
@@ -153,7 +167,7 @@ func (f *flash) task(worker, item int) {
 	unit := item / f.shares
 	w := &f.workers[worker]
 	w.head, w.tile = unit/f.tileCount, f.tiles[f.tileCount-1-unit%f.tileCount]
-	w.scaleQueries()
+	w.prepareQueries()
 	blocks := f.blocks(w.tile)
 	if f.shares > 1 {
 		w.share(blocks, item%f.shares, &f.unfinished[unit])
@@ -163,9 +177,14 @@ func (f *flash) task(worker, item int) {
 	w.clearTotals()
 	work := 0
 	for block := blocks.lo; block < blocks.hi; block++ {
+		w.prepareBlock(block)
 		for strip := range w.strips {
-			w.attend(w.partial, strip, block)
-			w.merge(w.partial, strip, block)
+			if block == blocks.lo {
+				w.attend(w.totals.From(w.row(w.tile, strip.lo), 0), strip, block)
+			} else {
+				w.attend(w.partial, strip, block)
+				w.merge(w.partial, strip, block)
+			}
 		}
 		if work += w.tile.len() * f.group * keyBlock * 2 * f.size; work > yieldWork {
 			work = 0
@@ -181,6 +200,7 @@ func (w *flashWorker) share(blocks interval, share int, unfinished *atomic.Int32
 		return matrix(w.shared, w.stride).From(((w.head*w.shares+share)*w.tokens+token)*w.group, 0)
 	}
 	if share < blocks.len() {
+		w.prepareBlock(blocks.lo + share)
 		for strip := range w.strips {
 			w.attend(slot(share, strip.lo), strip, blocks.lo+share)
 		}

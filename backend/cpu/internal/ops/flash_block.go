@@ -53,14 +53,14 @@ type flashWorker struct {
 	pages           []int      // where the head's keys are, from firstPage on
 	firstPage       int
 	runs            []vec.Run
+	rounded         *roundedOperands // takes the place of scaled, if the products round
 	_               cpu.CacheLinePad
 }
 
 // strips yields the tile's tokens, a few at a time.
 func (w *flashWorker) strips(yield func(interval) bool) {
-	size := w.tokensFor(stripQueries)
-	for lo := w.tile.lo; lo < w.tile.hi && yield(interval{lo, min(lo+size, w.tile.hi)}); {
-		lo += size
+	for lo := w.tile.lo; lo < w.tile.hi && yield(interval{lo, min(lo+w.stripTokens, w.tile.hi)}); {
+		lo += w.stripTokens
 	}
 }
 
@@ -72,12 +72,22 @@ func (w *flashWorker) heads(all []float32, token int) vec.Matrix {
 // row returns the first of a token's rows in a matrix that begins with the given tokens.
 func (w *flashWorker) row(tokens interval, token int) int { return (token - tokens.lo) * w.group }
 
-func (w *flashWorker) scaleQueries() {
+func (w *flashWorker) prepareQueries() {
+	if w.rounded != nil {
+		w.roundQueries()
+		return
+	}
 	for token := w.tile.lo; token < w.tile.hi; token++ {
 		heads := w.heads(w.queries, token)
 		for h := range w.group {
 			w.k.Scale(w.scaled.Row(w.row(w.tile, token)+h, w.size), heads.Row(h, w.size), w.scale)
 		}
+	}
+}
+
+func (w *flashWorker) prepareBlock(block int) {
+	if w.rounded != nil {
+		w.roundBlock(block)
 	}
 }
 
@@ -90,6 +100,10 @@ func (w *flashWorker) seen(token, block int) interval {
 // attend leaves in dst the partials of a strip's queries over one block. It
 // writes nothing useful for a token that sees none of the block.
 func (w *flashWorker) attend(dst vec.Matrix, strip interval, block int) {
+	if w.rounded != nil {
+		w.attendRounded(dst, strip, block)
+		return
+	}
 	first, last := w.seen(strip.lo, block), w.seen(strip.hi-1, block)
 	if first.lo >= last.hi {
 		return
@@ -169,20 +183,30 @@ func (w *flashWorker) score(strip, slots interval) {
 	})
 }
 
-// softmax turns a token's scores for the slots into weights.
-func (w *flashWorker) softmax(dst vec.Matrix, strip interval, token int, slots interval) {
-	if slots.empty() {
-		return
-	}
-	for h := range w.group {
-		row := w.row(strip, token) + h
-		scores, m := w.scores.Data[row*scoreStride+slots.lo-w.firstSlot:][:slots.len()], partialResult(dst.Row(row, w.stride))
+func (f *flash) adjusts() bool { return f.softcap > 0 || f.mask != nil }
+
+// adjust caps and masks a token's rows of scores, whose first column is that of firstSlot.
+func (w *flashWorker) adjust(rows vec.Matrix, firstSlot, token int, slots interval) {
+	for h := 0; w.adjusts() && h < w.group && !slots.empty(); h++ {
+		scores := rows.From(h, slots.lo-firstSlot).Data[:slots.len()]
 		if w.softcap > 0 {
 			w.k.Softcap(scores, scores, w.softcap)
 		}
 		if w.mask != nil {
 			w.mask(scores, token, w.head*w.group+h, slots.lo)
 		}
+	}
+}
+
+// softmax turns a token's scores for the slots into weights.
+func (w *flashWorker) softmax(dst vec.Matrix, strip interval, token int, slots interval) {
+	if slots.empty() {
+		return
+	}
+	w.adjust(w.scores.From(w.row(strip, token), 0), w.firstSlot, token, slots)
+	for h := range w.group {
+		row := w.row(strip, token) + h
+		scores, m := w.scores.Data[row*scoreStride+slots.lo-w.firstSlot:][:slots.len()], partialResult(dst.Row(row, w.stride))
 		rowMax := float32(math.Ceil(max(float64(w.k.Max(scores)), -math.MaxFloat32)))
 		*m.rowMax(), *m.weight() = rowMax, float32(w.k.ExpSum(scores, scores, rowMax))
 	}

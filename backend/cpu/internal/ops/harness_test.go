@@ -34,6 +34,13 @@ func levels() []isa.Level {
 	return all
 }
 
+// eachPrecision runs a test with F32 operands, and then with BF16 ones, whose error is
+// their rounding. Only AMX has assembly for those, so the other sets try the twins.
+func eachPrecision(t *testing.T, exact float64, test func(t *testing.T, precision op.Precision, tolerance float64)) {
+	t.Run("F32", func(t *testing.T) { test(t, op.PrecisionFull, exact) })
+	t.Run("BF16", func(t *testing.T) { test(t, op.PrecisionHalf, 1e-2) })
+}
+
 func newRig(t testing.TB) *rig {
 	return &rig{TB: t, random: rand.New(rand.NewPCG(1, 2)), arrays: map[*op.Value]op.Array{}}
 }
@@ -56,7 +63,7 @@ func (r *rig) normal(shape ...int) *op.Value {
 // weight is normal for a value that a backend may lay out.
 func (r *rig) weight(shape ...int) *op.Value {
 	v := r.normal(shape...)
-	v.Source = new(tensor.Tensor)
+	v.Source = must(tensor.FromBytes(tensor.F32, make([]byte, v.Bytes()), shape...))
 	return v
 }
 
@@ -119,12 +126,12 @@ func (r *rig) compile(level isa.Level, workers int) (steps []step.Step, memory f
 		return homes[v]
 	}
 	for _, n := range nodes {
-		if v, layout := FilterLayout(n); v != nil {
+		measure := &step.Builder{ISA: level, Workers: workers, Precision: r.Precision}
+		if v, layout := FilterLayout(measure, n); v != nil {
 			homes[v] = r.load(NewFilters(layout, v.Type, v.Shape, level), memory(v))
 		}
-		measure := &step.Builder{ISA: level, Workers: workers}
 		Lower(n)(measure)
-		b := &step.Builder{ISA: level, Workers: workers, Memory: memory, Arena: poisoned(r, measure.Used)}
+		b := &step.Builder{ISA: level, Workers: workers, Precision: r.Precision, Memory: memory, Arena: poisoned(r, measure.Used)}
 		Lower(n)(b)
 		steps = append(steps, b.Steps...)
 	}
@@ -220,4 +227,11 @@ func (r *rig) check(tolerance float64) {
 			r.Fatalf("%v on %v: five workers give other bits than one", r.Nodes, level)
 		}
 	}
+}
+
+func must[T any](v T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return v
 }

@@ -25,7 +25,9 @@ func (r *rig) stepNames() (names []string) {
 	return names
 }
 
-func TestConv(t *testing.T) {
+func TestConv(t *testing.T) { eachPrecision(t, 3e-6, testConv) }
+
+func testConv(t *testing.T, precision op.Precision, tolerance float64) {
 	for _, c := range []struct {
 		method          string
 		images, filters []int
@@ -37,10 +39,14 @@ func TestConv(t *testing.T) {
 		{"Conv", []int{2, 3, 23, 30}, []int{70, 3, 7, 7}, conv(2, 3, 1, 1)},
 		{"Conv", []int{2, 300, 8, 7}, []int{9, 300, 1, 1}, conv(1, 0, 1, 1)},
 		{"Conv", []int{2, 6, 8, 7}, []int{140, 3, 2, 3}, conv(1, 4, 3, 2)},
+		{"Conv", []int{1, 22, 8, 7}, []int{140, 11, 2, 3}, conv(1, 4, 3, 2)},
 		{"Conv depthwise", []int{2, 45, 8, 17}, []int{45, 1, 3, 2}, conv(2, 4, 2, 45)},
 	} {
 		t.Run(fmt.Sprint(c.method, c.filters), func(t *testing.T) {
 			r := newRig(t)
+			if r.Precision = precision; precision == op.PrecisionHalf && strings.Contains(c.method, "Winograd") {
+				c.method = "Conv"
+			}
 			x := r.spoil(r.normal(c.images...))
 			y := r.apply(c.Conv, x, r.weight(c.filters...))
 			shape := y.Shape
@@ -50,11 +56,12 @@ func TestConv(t *testing.T) {
 			if got, want := strings.Join(r.stepNames(), ", "), "Transpose, Transpose, "+c.method+", Transpose"; got != want {
 				t.Errorf("the steps are %s, want %s", got, want)
 			}
-			r.check(3e-6)
+			r.check(tolerance)
 
 			r = newRig(t)
+			r.Precision = precision
 			r.apply(op.ConvTranspose{Conv: c.Conv}, r.normal(1, shape[1], shape[2], shape[3]), r.weight(c.filters...))
-			r.check(3e-6)
+			r.check(tolerance)
 		})
 	}
 }

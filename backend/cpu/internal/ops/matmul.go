@@ -59,10 +59,17 @@ func (b builder) multipliers() []multiplier {
 }
 
 // multiply returns a × panels, which is valid until the next call.
-func (m *multiplier) multiply(a vec.Matrix, panels []float32, rows, depth, columns int) vec.Matrix {
+func (m *multiplier) multiply(a operand, panels []float32, rows, depth, columns int) vec.Matrix {
 	c := matrix(m.result, productColumns)
+	if a.rounded {
+		m.k.MultiplyRounded(&vec.RoundedProduct{
+			C: c, A: a.Rounded(), B: vec.Panels{Data: view.Bytes(panels), Format: vec.Paired, Stride: vec.RoundUp(depth, vec.TileDepth)},
+			Rows: rows, Panels: step.Ceil(columns, m.k.PanelWidth), Depth: depth,
+		}, nil)
+		return c
+	}
 	m.k.MultiplyDeep(&vec.Product{
-		C: c, A: a, B: vec.Panels{Data: view.Bytes(panels), Stride: depth},
+		C: c, A: a.Matrix, B: vec.Panels{Data: view.Bytes(panels), Stride: depth},
 		Rows: rows, Panels: step.Ceil(columns, m.k.PanelWidth), Runs: m.runs, Interleaved: m.interleaved,
 	}, depth)
 	return c
@@ -92,32 +99,65 @@ func (b builder) interleave(v *op.Value) vec.Matrix {
 	return interleaved
 }
 
+// round adds the step that rounds the rows of v.
+func (b builder) round(v *op.Value) operand {
+	x, depth := b.floats(v), v.Shape.RowLength()
+	a := b.operand(v.Shape.Elements()/depth, depth, true)
+	b.name += " rounding"
+	b.eachRange(v.Rows, depth, func(_, lo, hi int) {
+		a.from(lo).set(b.k, 0, matrix(x, depth).From(lo, 0), hi-lo, depth)
+		a.from(lo).pad(hi-lo, depth)
+	})
+	return a
+}
+
+// packRight adds the step that packs each matrix of a MatMul's second operand, and returns
+// them with the size of one. A unit is a stretch of the depth of a strip of columns.
+func (b builder) packRight(v *op.Value, rounded bool) (packed []float32, size int) {
+	const stretch = 4 * vec.TileDepth
+	y, depth, columns, width := b.floats(v), v.Shape[len(v.Shape)-2], v.Shape.RowLength(), b.k.PanelWidth
+	down, across, height := step.Ceil(depth, stretch), step.Ceil(columns, productColumns), panelDepth(depth, rounded)
+	size = height * vec.RoundUp(columns, width)
+	packed = b.scratch(v.Shape.Elements() / (depth * columns) * size)
+	exact := b.workerScratch(stretch * productColumns)
+	units := func(counts []int) int { return v.Elements(counts) / (depth * columns) * down * across }
+	b.name += " packing"
+	b.eachRow(units, min(depth, stretch)*min(columns, productColumns), func(worker, unit int) {
+		layer, r, c := unit/across/down, part(unit/across%down, depth, stretch), part(unit%across, columns, productColumns)
+		dst, src := packed[layer*size+c.lo*height:], matrix(y, columns).From(layer*depth+r.lo, c.lo)
+		if !rounded {
+			b.pack(dst[r.lo*width:], depth, src, r.len(), c.len())
+			return
+		}
+		b.pack(exact[worker], stretch, src, r.len(), c.len())
+		for panel := range step.Ceil(c.len(), width) {
+			b.k.Pair(view.Bytes(dst[panel*height*width:]), r.lo, view.Bytes(exact[worker][panel*stretch*width:]), vec.F32, r.len(), 0)
+		}
+	})
+	return packed, size
+}
+
 // matMul packs each matrix of the second operand once, however often it is broadcast.
 func (b builder) matMul() {
 	left, right, result := b.In[0], b.In[1], b.Out[0]
-	x, y, out := b.floats(left), b.floats(right), b.floats(result)
+	x, out := b.floats(left), b.floats(result)
 	rowAxis, depth, columns := len(result.Shape)-2, left.Shape.RowLength(), result.Shape.RowLength()
 	batch := result.Shape[:rowAxis]
 	leftStrides := op.BroadcastStrides(left.Shape[:len(left.Shape)-2], len(batch))
 	rightStrides := op.BroadcastStrides(right.Shape[:len(right.Shape)-2], len(batch))
 
-	across, packedSize := step.Ceil(columns, productColumns), depth*vec.RoundUp(columns, b.k.PanelWidth)
-	packed := b.scratch(right.Shape.Elements() / (depth * columns) * packedSize)
-	packing := b
-	packing.name += " packing"
-	strips := func(counts []int) int { return right.Elements(counts) / (depth * columns) * across }
-	packing.eachRow(strips, depth*min(columns, productColumns), func(_, strip int) {
-		layer, c := strip/across, part(strip%across, columns, productColumns)
-		b.pack(packed[layer*packedSize+c.lo*depth:], depth, matrix(y, columns).From(layer*depth, c.lo), depth, c.len())
-	})
-
-	a, rowGroup, multipliers := matrix(x, depth), 1, b.multipliers()
-	if columns >= interleavedColumns && depth >= interleavedDepth && result.Shape[rowAxis] >= productRows {
-		a, rowGroup = b.interleave(left), b.k.TileRows
+	rounded := b.rounds() && depth >= vec.TileDepth
+	packed, packedSize := b.packRight(right, rounded)
+	a, rowGroup, multipliers := operand{Matrix: matrix(x, depth)}, 1, b.multipliers()
+	if rounded {
+		a = b.round(left)
+	} else if columns >= interleavedColumns && depth >= interleavedDepth && result.Shape[rowAxis] >= productRows {
+		a.Matrix, rowGroup = b.interleave(left), b.k.TileRows
 		for i := range multipliers {
 			multipliers[i].interleaved = true
 		}
 	}
+	across := step.Ceil(columns, productColumns)
 	var rows, down int
 	b.Add(step.Step{
 		Name: b.name,
@@ -132,8 +172,8 @@ func (b builder) matMul() {
 		},
 		Task: func(worker, item int) {
 			layer, r, c := item/across/down, part(item/across%down, rows, productRows), part(item%across, columns, productColumns)
-			rowsOfA := a.From(offsetOf(layer, batch, leftStrides)*vec.RoundUp(rows, rowGroup)+r.lo, 0)
-			panels := packed[offsetOf(layer, batch, rightStrides)*packedSize+c.lo*depth:]
+			rowsOfA := a.from(offsetOf(layer, batch, leftStrides)*vec.RoundUp(rows, rowGroup) + r.lo)
+			panels := packed[offsetOf(layer, batch, rightStrides)*packedSize+c.lo*panelDepth(depth, rounded):]
 			tile := multipliers[worker].multiply(rowsOfA, panels, r.len(), depth, c.len())
 			b.k.Copy(matrix(out, columns).From(layer*rows+r.lo, c.lo), tile, r.len(), c.len())
 		},

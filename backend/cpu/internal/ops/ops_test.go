@@ -132,10 +132,13 @@ func TestInterleavedMatMul(t *testing.T) {
 	}
 }
 
-func TestMatMul(t *testing.T) {
+func TestMatMul(t *testing.T) { eachPrecision(t, 2e-6, testMatMul) }
+
+func testMatMul(t *testing.T, precision op.Precision, tolerance float64) {
 	for _, shapes := range [][2][]int{{{100, 300}, {300, 70}}, {{2, 1, 5, 33}, {3, 33, 17}}, {{1, 600}, {2, 600, 130}}} {
 		r := newRig(t)
+		r.Precision = precision
 		r.apply(op.MatMul{}, r.normal(shapes[0]...), r.normal(shapes[1]...))
-		r.check(2e-6)
+		r.check(tolerance)
 	}
 }

@@ -28,7 +28,7 @@ type shortConv struct {
 func (b builder) shortConv(o op.ShortConv) {
 	weight := b.In[2]
 	channels, earlier := weight.Shape[0], weight.Shape[1]-1
-	filters := b.packedFilters(newFilters(b.k, shortFilters(weight.Shape), channels, 0), weight)
+	filters := b.packedFilters(newFilters(b.k, shortFilters(weight.Shape), channels), weight)
 	c := &shortConv{
 		b.recurrence(), b.k, o.SiLU, earlier,
 		matrix(b.floats(b.In[1]), channels), matrix(filters, channels), matrix(b.floats(b.Out[0]), channels),

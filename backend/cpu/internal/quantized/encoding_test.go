@@ -20,9 +20,10 @@ func TestSpelledOutInstructions(t *testing.T) {
 	spelled := regexp.MustCompile(`(?:WORD|LONG) \$0x(\w{8})((?:; BYTE \$0x\w\w)*) // (.*)`)
 	encoded := regexp.MustCompile(`encoding: \[(.*)\]`)
 	for file, flags := range map[string][]string{
-		"kernels_arm64.s":         {"-triple=aarch64", "-mattr=+dotprod,+i8mm"},
-		"../vec/kernels_arm64.s":  {"-triple=aarch64"},
-		"kernels_avxvnni_amd64.s": {"-triple=x86_64"},
+		"kernels_arm64.s":            {"-triple=aarch64", "-mattr=+dotprod,+i8mm"},
+		"../vec/kernels_arm64.s":     {"-triple=aarch64"},
+		"../vec/kernels_amx_amd64.s": {"-triple=x86_64"},
+		"kernels_avxvnni_amd64.s":    {"-triple=x86_64"},
 	} {
 		source, err := os.ReadFile(file)
 		if err != nil {

@@ -3,9 +3,11 @@ package step
 import (
 	"unsafe"
 
+	"github.com/heddle/heddle/backend"
 	"github.com/heddle/heddle/backend/cpu/internal/isa"
 	"github.com/heddle/heddle/internal/op"
 	"github.com/heddle/heddle/internal/view"
+	"github.com/heddle/heddle/tensor"
 )
 
 // Alignment is that of every value and every piece of scratch: a cache line.
@@ -20,11 +22,21 @@ type Builder struct {
 	ISA     isa.Level
 	Workers int
 
-	Memory func(*op.Value) []byte // nil when measuring
-	Arena  []byte                 // where scratch comes from
+	// Precision says which products round their operands to BF16. Unlike a program's it is no mere
+	// permission, so it should be [op.PrecisionFull] unless the instruction set is the faster for it.
+	Precision op.Precision
+
+	Storage map[*op.Value]backend.Storage // of what the program binds
+	Memory  func(*op.Value) []byte        // nil when measuring
+	Arena   []byte                        // where scratch comes from
 
 	Steps []Step
 	Used  int // bytes of scratch
+}
+
+// Rounds reports whether a product with an operand of the given type rounds its operands to BF16.
+func (b *Builder) Rounds(t tensor.Type) bool {
+	return b.Precision == op.PrecisionHalf || b.Precision == op.PrecisionOfWeights && t != tensor.F32
 }
 
 // Add appends a step.

@@ -44,6 +44,10 @@ func (f *fence) floats(n int) []float32 { return view.As[float32](f.bytes(4 * n)
 
 func (f *fence) matrix(rows, columns int) Matrix { return Matrix{f.floats(rows * columns), columns} }
 
+func (f *fence) rounded(rows, columns int) Rounded {
+	return Rounded{view.As[uint16](f.bytes(2 * rows * columns)), columns}
+}
+
 func (f *fence) pixels(side, channels int) Pixels {
 	return Pixels{f.floats(side * side * channels), side * channels, channels}
 }
@@ -62,6 +66,7 @@ func TestEveryKernelKeepsToItsOperands(t *testing.T) {
 					f.tryBlocks(&k, n)
 				}
 				f.tryProducts(&k)
+				f.tryRounded(&k)
 			}
 		})
 	}
@@ -96,6 +101,7 @@ func (f *fence) tryBlocks(k *Kernels, n int) {
 	for _, function := range []op.Func{op.Add, op.Mul} {
 		k.BinaryBlock(function, f.matrix(rows, n), f.matrix(rows, n), f.matrix(rows, n), rows, n)
 	}
+	k.Round(f.rounded(rows, n), f.matrix(rows, n), rows, n, 1)
 	k.Transpose(f.matrix(n, rows), f.matrix(rows, n), rows, n)
 	k.Delta(f.floats(rows*n), f.floats(n), f.floats(rows), f.floats(rows), 1, 1, 1)
 	k.Finish(f.matrix(rows, n), f.matrix(rows, n), f.matrix(rows, n), rows, f.floats(n), f.floats(n), 0)
@@ -132,4 +138,18 @@ func (f *fence) tryProducts(k *Kernels) {
 			}
 		}
 	}
+}
+
+func (f *fence) tryRounded(k *Kernels) {
+	const depth = 2 * TileDepth
+	paired := depth * k.PanelWidth * Paired.Bytes()
+	for format := range formats {
+		for first := range 2 {
+			k.Pair(f.bytes(paired), first, f.bytes((depth-first)*k.PanelWidth*format.Bytes()), format, depth-first, 1<<30)
+		}
+	}
+	for rows := 1; rows <= 2*GroupRows+1; rows++ {
+		k.MultiplyPaired(&RoundedProduct{f.matrix(rows, 2*k.PanelWidth), f.rounded(rows, depth), Panels{f.bytes(2 * paired), Paired, depth}, rows, 2, depth})
+	}
+	k.WeighScores(f.matrix(3, 1+depth), f.matrix(3, 2), 3, 1, view.As[uint32](f.bytes(4*depth/TileDepth)))
 }

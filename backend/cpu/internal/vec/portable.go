@@ -15,6 +15,7 @@ func (k *Kernels) usePortable() {
 	k.usePortableRows()
 	k.usePortableMoves()
 	k.usePortableTiles()
+	k.usePortableRounded()
 	k.usePortableImages()
 	k.delta = portableDelta
 }

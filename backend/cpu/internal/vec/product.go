@@ -11,6 +11,10 @@ const (
 	F16
 	BF16
 	formats
+
+	// Paired is BF16 with rows 2i and 2i+1 interleaved, and a multiple of TileDepth
+	// rows. Only a [RoundedProduct] takes it.
+	Paired = formats
 )
 
 // Bytes returns the size of an element.
@@ -27,6 +31,12 @@ type Panels struct {
 	Data   []byte
 	Format Format
 	Stride int // rows from one panel to the next
+}
+
+// From returns the part of p that begins at a row of a panel.
+func (k *Kernels) From(p Panels, panel, row int) Panels {
+	p.Data = p.Data[(panel*p.Stride+row)*k.PanelWidth*p.Format.Bytes():]
+	return p
 }
 
 // A Run is a stretch of the axis that a [Product] sums over. A list of them walks

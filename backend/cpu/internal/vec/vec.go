@@ -16,6 +16,7 @@ import (
 
 //go:generate go run -C ../_asm ./vec avx2 ../vec/kernels
 //go:generate go run -C ../_asm ./vec avx512 ../vec/kernels
+//go:generate go run -C ../_asm ./vec amx ../vec/kernels
 //go:generate go run -C ../_asm ./vec neon ../vec/kernels
 
 // Kernels are the kernels of one instruction set.
@@ -48,6 +49,11 @@ type Kernels struct {
 
 	tiles        [formats][maxTileRows][3]tile // by format, rows-1 and log₂ of the panels taken at once
 	macroKernels [formats]macroKernel          // optional
+
+	round          func(dst *uint16, src *float32, dstStride, srcStride, rows, columns int, scale float32)
+	pair           [formats]func(dst, even, odd *byte, pairs, ahead int)
+	multiplyPaired pairedKernel
+	weighScores    func(scores, tails *float32, seen []uint32, stride, tailStride, rows, skip int)
 
 	windows                         [windowKinds]window
 	finish                          func(dst, x, residual *float32, dstStride, xStride, residualStride, pixels int, scale, shift []float32, floor float32)

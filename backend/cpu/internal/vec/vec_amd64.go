@@ -8,4 +8,7 @@ func (k *Kernels) useAssembly(level isa.Level) {
 	} else {
 		k.useAVX2()
 	}
+	if level.Tiles() {
+		k.useAMX()
+	}
 }

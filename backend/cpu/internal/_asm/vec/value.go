@@ -132,13 +132,18 @@ func halve(x value, width int, combine func(x, y value) value) value {
 	return x
 }
 
-// returnFolded combines all lanes of x, in a fixed order, into the function's result.
-func (g *generator) returnFolded(x value, combine func(x, y value) value) {
+// fold combines all lanes of x, in a fixed order, into every lane of one vector.
+func (g *generator) fold(x value, combine func(x, y value) value) value {
 	x = halve(x, 1, combine)
 	for _, swap := range g.swaps() {
 		x = combine(x, value{swap(x[0])})
 	}
-	g.storeFloat(x[0], locate(g.signature.Results().At(0)))
+	return x
+}
+
+// returnFolded makes that the function's result.
+func (g *generator) returnFolded(x value, combine func(x, y value) value) {
+	g.storeFloat(g.fold(x, combine)[0], locate(g.signature.Results().At(0)))
 }
 
 // reduce folds term over n elements, in width vectors of partial results, and

@@ -14,8 +14,6 @@ import (
 // used, which takes only a load port.
 type x86 struct{ simd.Target }
 
-func (m *x86) wide() bool { return m.Target == simd.AVX512 }
-
 func (m *x86) function(name string, signature *gotypes.Signature, body func()) {
 	m.Func(name, "func"+signature.String())
 	body()
@@ -133,7 +131,7 @@ func (p x86Place) loadVector(array register, i int) register {
 	switch {
 	case p.valid == nil:
 		return p.Load(p.element(array, i))
-	case p.wide():
+	case p.Wide():
 		return into(p.Vec(), VMOVUPS_Z, p.element(array, i), p.valid)
 	}
 	return into(p.Vec(), VMASKMOVPS, p.element(array, i), p.valid)
@@ -143,7 +141,7 @@ func (p x86Place) storeVector(array register, i int, v register) {
 	switch {
 	case p.valid == nil:
 		emit(VMOVUPS, v, p.element(array, i))
-	case p.wide():
+	case p.Wide():
 		emit(VMOVUPS, v, p.valid, p.element(array, i))
 	default:
 		emit(VMASKMOVPS, v, p.valid, p.element(array, i))
@@ -200,7 +198,7 @@ func (m *x86) horner(x, y, z register) register { return into(x, VFMADD213PS, z,
 func (m *x86) accumulate(sum, x, y register)    { emit(VFMADD231PS, x, y, sum) }
 
 func (m *x86) truth() register {
-	if m.wide() {
+	if m.Wide() {
 		return K()
 	}
 	return m.Vec()
@@ -209,7 +207,7 @@ func (m *x86) truth() register {
 func (m *x86) extreme(o operation, x, y register) register {
 	const unordered = U8(3)
 	result, isNaN := m.apply(o, y, x), into(m.truth(), VCMPPS, unordered, y, y)
-	if m.wide() {
+	if m.Wide() {
 		return m.blend(isNaN, y, result)
 	}
 	return into(m.Vec(), VORPS, isNaN, result) // all ones is a NaN
@@ -226,7 +224,7 @@ func (m *x86) test(p predicate, x, y register) register {
 }
 
 func (m *x86) blend(truth, yes, no register) register {
-	if m.wide() {
+	if m.Wide() {
 		return into(into(m.Vec(), VMOVAPS, no), VMOVAPS, yes, truth)
 	}
 	return into(m.Vec(), VBLENDVPS, truth, yes, no)
@@ -240,7 +238,7 @@ func (m *x86) swaps() []func(register) register {
 	within := func(order U8) func(register) register {
 		return func(v register) register { return into(m.Vec(), VPERMILPS, order, v) }
 	}
-	if m.wide() {
+	if m.Wide() {
 		return []func(register) register{across(VSHUFF32X4, halves), across(VSHUFF32X4, neighbours), within(halves), within(neighbours)}
 	}
 	return []func(register) register{across(VPERM2F128, 1), within(halves), within(neighbours)}

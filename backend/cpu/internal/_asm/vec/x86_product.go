@@ -71,7 +71,7 @@ type x86Tile struct {
 // crossed reports whether BF16 is widened by interleaving it with zeros, which takes
 // half the instructions. That works within each half of a register, so the sums of
 // a panel hold its quarters in the order 0, 2, 1, 3. Wider tiles lack a register for it.
-func (t *x86Tile) crossed() bool { return t.name == "BF16" && !t.wide() && t.panels == 1 }
+func (t *x86Tile) crossed() bool { return t.name == "BF16" && !t.Wide() && t.panels == 1 }
 
 // cross exchanges the middle quarters of the sums, if the tile is crossed.
 func (t *x86Tile) cross() {

@@ -1,0 +1,58 @@
+package linear
+
+import (
+	"github.com/heddle/heddle/backend"
+	"github.com/heddle/heddle/backend/cpu/internal/isa"
+	"github.com/heddle/heddle/backend/cpu/internal/matrix"
+	"github.com/heddle/heddle/backend/cpu/internal/step"
+	"github.com/heddle/heddle/backend/cpu/internal/vec"
+	"github.com/heddle/heddle/internal/op"
+	"github.com/heddle/heddle/tensor"
+)
+
+// The layouts of a matrix.
+const (
+	Panels  backend.Layout = "panels"      // those of [Kernels], which lose nothing
+	rounded backend.Layout = "BF16 panels" // of a float weight, as a product on the tiles would round it in each run
+)
+
+// Layouts returns the function that chooses the layout of a program's weight. A table that
+// is looked up too keeps every bit, so that one copy serves both uses.
+func Layouts(b *step.Builder, p *op.Program) func(weight *op.Value) backend.Layout {
+	tables := map[tensor.Source]bool{}
+	for _, n := range p.Nodes {
+		if _, ok := n.Op.(op.Gather); ok && op.KeepsFileType(n.Op, 0, n.In[0]) {
+			tables[n.In[0].Source] = true
+		}
+	}
+	return func(w *op.Value) backend.Layout {
+		if rounds(b, w) && !tables[w.Source] {
+			return rounded
+		}
+		return Panels
+	}
+}
+
+// KernelsIn is [Kernels] for a layout. It returns nil for any that is not this package's.
+func KernelsIn(layout backend.Layout, t tensor.Type, length int, level isa.Level) matrix.Kernels {
+	switch layout {
+	case Panels:
+		return Kernels(t, length, level)
+	case rounded:
+		return vec.NewRoundedMatrix(t, length, level, true)
+	}
+	return nil
+}
+
+// rounds reports whether a weight's products are [vec.RoundedProduct]s. Short rows would leave the tiles mostly empty.
+func rounds(b *step.Builder, w *op.Value) bool {
+	return b.Rounds(w.Type) && w.Type.BlockSize() == 1 && w.Shape.RowLength() >= vec.TileDepth
+}
+
+// productKernels are those that multiply by a weight, in the program's precision.
+func productKernels(b *step.Builder, w *op.Value) matrix.Kernels {
+	if rounds(b, w) {
+		return vec.NewRoundedMatrix(w.Type, w.Shape.RowLength(), b.ISA, b.Storage[w].Layout == rounded)
+	}
+	return Kernels(w.Type, w.Shape.RowLength(), b.ISA)
+}

@@ -1,0 +1,83 @@
+package vec
+
+import (
+	"github.com/heddle/heddle/backend/cpu/internal/isa"
+	"github.com/heddle/heddle/backend/cpu/internal/matrix"
+	"github.com/heddle/heddle/internal/view"
+	"github.com/heddle/heddle/tensor"
+)
+
+// NewRoundedMatrix is like [NewMatrix], but its products are [RoundedProduct]s. If paired, the
+// weight is rounded as it is packed, and its rows cannot be read or written. Otherwise it has
+// NewMatrix's panels, and each product rounds them. The results are the same.
+func NewRoundedMatrix(t tensor.Type, in int, level isa.Level, paired bool) matrix.Kernels {
+	if m, ok := NewMatrix(t, in, level).(*floatMatrix); ok {
+		return &roundedMatrix{m, paired}
+	}
+	return nil
+}
+
+// A roundedMatrix takes its tokens as plain rows of BF16.
+type roundedMatrix struct {
+	*floatMatrix
+	paired bool
+}
+
+const (
+	// A tile's tokens stay in the L2 cache, with its sums, while a weight streams past.
+	roundedTokens, roundedTokenElements = 256, 640 << 10
+
+	// roundedGroup tokens are enough work for an item of preparing them.
+	roundedGroup = 8
+)
+
+func (m *roundedMatrix) panels(data []byte) (p Panels, panelBytes int) {
+	if p = (Panels{data, m.format, m.in}); m.paired {
+		p.Format, p.Stride = Paired, RoundUp(m.in, TileDepth)
+	}
+	return p, p.Stride * m.k.PanelWidth * p.Format.Bytes()
+}
+
+func (m *roundedMatrix) Geometry() matrix.Geometry {
+	_, panelBytes := m.panels(nil)
+	return matrix.Geometry{
+		PanelRows: m.k.PanelWidth, PanelBytes: panelBytes,
+		Input: "bf16 rows", TokenGroup: roundedGroup, GroupBytes: 2 * roundedGroup * RoundedStride(m.in),
+		TileTokens: min(RoundUp(max(roundedTokenElements/m.in, 1), GroupRows), roundedTokens), ScratchBytes: RoundedScratch,
+	}
+}
+
+func (m *roundedMatrix) Packer() func(panel, rows []byte) {
+	pack := m.floatMatrix.Packer()
+	if !m.paired {
+		return pack
+	}
+	exact := make([]byte, m.panelBytes())
+	return func(panel, rows []byte) {
+		if len(rows) < len(exact) {
+			clear(exact)
+		}
+		pack(exact, rows)
+		m.k.Pair(panel, 0, exact, m.format, m.in, 0)
+	}
+}
+
+func (m *roundedMatrix) rows(groups []byte) Rounded {
+	return Rounded{view.As[uint16](groups), RoundedStride(m.in)}
+}
+
+func (m *roundedMatrix) Prepare(group []byte, tokens [][]float32) {
+	rows := m.rows(group)
+	for i, token := range tokens {
+		m.k.Round(rows.From(i, 0), Matrix{Data: token}, 1, m.in, 1)
+	}
+	rows.Pad(len(tokens), m.in)
+}
+
+func (m *roundedMatrix) Multiply(out []matrix.TileRow, panels, groups, scratch []byte) {
+	b, panelBytes := m.panels(panels)
+	m.k.MultiplyRounded(&RoundedProduct{
+		C: Matrix{view.As[float32](view.Bytes(out)), matrix.TileWidth}, A: m.rows(groups), B: b,
+		Rows: len(out), Panels: len(panels) / panelBytes, Depth: m.in,
+	}, scratch)
+}
