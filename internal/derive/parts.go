@@ -54,7 +54,11 @@ func (s Sliced) ReadAt(p []byte, offset int64) (int, error) {
 	return readParts(s, p, offset, func(at int) (tensor.Source, int, int) { return s.Source, at/run*stride + start + at%run, run - at%run })
 }
 
-// assembled is a tensor of runs. Unlike a derivation, it equals only itself.
+// Assemble returns a tensor that is made of runs of others' bytes. Unlike a derivation, it equals only itself.
+func Assemble(t tensor.Type, shape tensor.Shape, locate locator) tensor.Source {
+	return &assembled{t, shape, locate}
+}
+
 type assembled struct {
 	typ    tensor.Type
 	shape  tensor.Shape

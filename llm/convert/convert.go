@@ -168,7 +168,9 @@ func retype(m *gguf.Metadata, tensors []gguf.Tensor, name string, kept ...tensor
 		case !quant.Supported(t.Type()):
 			return nil, fmt.Errorf("tensor %q has type %v, which cannot be read; the types are %v", t.Name, t.Type(), quant.Types())
 		default:
-			result[i].Source = recoded{t.Source, want}
+			if result[i].Source, err = recode(t.Source, want); err != nil {
+				return nil, fmt.Errorf("tensor %q: %w", t.Name, err)
+			}
 		}
 	}
 	return result, nil

@@ -14,6 +14,7 @@ import (
 	"github.com/heddle/heddle/llm/internal/checkpoint/checkpointtest"
 	"github.com/heddle/heddle/llm/internal/model/families"
 	"github.com/heddle/heddle/llm/internal/model/hf"
+	"github.com/heddle/heddle/llm/internal/tokenizer"
 	"github.com/heddle/heddle/tensor"
 )
 
@@ -130,7 +131,7 @@ func FuzzSentencePiece(f *testing.F) {
 	f.Add([]byte("\x0a\x0a\x0a\x01a\x15\x00\x00\x80\xbf\x18\x01\x12\x02\x18\x02\x1a\x02\x20\x00"))
 	f.Fuzz(func(t *testing.T, data []byte) {
 		v := newVocabulary(4)
-		if v.readSentencePiece(data) == nil && (slices.Min(v.types) < tokenNormal || slices.Max(v.types) > tokenByte) {
+		if v.readSentencePiece(data) == nil && (slices.Min(v.types) < tokenizer.Normal || slices.Max(v.types) > tokenizer.Byte) {
 			t.Fatalf("accepted the token types %v", v.types)
 		}
 	})

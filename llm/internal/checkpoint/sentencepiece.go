@@ -6,7 +6,10 @@ import (
 	"fmt"
 	"math"
 
+	"google.golang.org/protobuf/encoding/protowire"
+
 	"github.com/heddle/heddle/internal/modelfile"
+	"github.com/heddle/heddle/llm/internal/tokenizer"
 )
 
 // The numbers of the fields that matter in sentencepiece_model.proto.
@@ -26,7 +29,7 @@ func (v *vocabulary) readSentencePiece(data []byte) error {
 	squeezesSpaces := true
 
 	err := eachField(data, func(outer field) error {
-		text, score, kind := "", float32(0), tokenNormal
+		text, score, kind := "", float32(0), int32(tokenizer.Normal)
 		if outer.number < modelPiece || outer.number > modelNormalizer {
 			return nil
 		}
@@ -52,7 +55,7 @@ func (v *vocabulary) readSentencePiece(data []byte) error {
 		if err != nil || outer.number != modelPiece {
 			return err
 		}
-		if kind < tokenNormal || kind > tokenByte {
+		if kind < tokenizer.Normal || kind > tokenizer.Byte {
 			return errMalformed
 		}
 		if err := v.put(pieces, text, kind); err != nil {
@@ -84,36 +87,25 @@ type field struct {
 var errMalformed = errors.New("it is damaged or cut short")
 
 func eachField(message []byte, visit func(field) error) error {
-	const varint, fixed64, delimited, fixed32 = 0, 1, 2, 5
 	for len(message) > 0 {
-		tag, n := binary.Uvarint(message)
-		if n <= 0 {
+		number, wire, size := protowire.ConsumeField(message)
+		if size < 0 {
 			return errMalformed
 		}
-		f, rest := field{number: tag >> 3}, message[n:]
-		switch wire := tag & 7; {
-		case wire == varint || wire == delimited:
-			if f.value, n = binary.Uvarint(rest); n <= 0 {
-				return errMalformed
-			}
-			if wire == delimited {
-				if f.value > uint64(len(rest)-n) {
-					return errMalformed
-				}
-				f.bytes = rest[n:][:f.value]
-				n += len(f.bytes)
-			}
-		case wire == fixed32 && len(rest) >= 4:
-			f.value, n = uint64(binary.LittleEndian.Uint32(rest)), 4
-		case wire == fixed64 && len(rest) >= 8:
-			f.value, n = binary.LittleEndian.Uint64(rest), 8
-		default:
-			return errMalformed
+		_, _, tag := protowire.ConsumeTag(message)
+		f := field{number: uint64(number)}
+		switch value := message[tag:size]; wire {
+		case protowire.VarintType:
+			f.value, _ = protowire.ConsumeVarint(value)
+		case protowire.Fixed32Type:
+			f.value = uint64(binary.LittleEndian.Uint32(value))
+		case protowire.BytesType:
+			f.bytes, _ = protowire.ConsumeBytes(value)
 		}
 		if err := visit(f); err != nil {
 			return err
 		}
-		message = rest[n:]
+		message = message[size:]
 	}
 	return nil
 }

@@ -7,6 +7,8 @@ import (
 	"io/fs"
 	"maps"
 	"slices"
+
+	"github.com/heddle/heddle/llm/internal/tokenizer"
 )
 
 const roleSeparator = "seperator" // as GGUF spells it
@@ -86,8 +88,8 @@ func (s *tokenizerSettings) apply(v *vocabulary) error {
 	} {
 		if id, ok := v.ids[string(text)]; ok && text != "" {
 			assign(role, id)
-			if v.types[id] == tokenUserDefined {
-				v.types[id] = tokenControl
+			if v.types[id] == tokenizer.UserDefined {
+				v.types[id] = tokenizer.Control
 			}
 		}
 	}

@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/heddle/heddle/llm/internal/model/hf"
+	"github.com/heddle/heddle/llm/internal/tokenizer"
 )
 
 // A tokenizerFile is tokenizer.json, the format of the tokenizers library.
@@ -117,7 +118,7 @@ func (t *tokenizerFile) fillModel(v *vocabulary) error {
 		return errors.New("model.vocab does not map tokens to ids")
 	}
 	for _, text := range sortedKeys(ids) {
-		if err := v.put(ids[text], text, tokenNormal); err != nil {
+		if err := v.put(ids[text], text, tokenizer.Normal); err != nil {
 			return err
 		}
 	}
@@ -195,11 +196,11 @@ func (t *tokenizerFile) fillSentencePiece(v *vocabulary) error {
 	}
 	for id, text := range v.tokens {
 		if bytePiece.MatchString(text) {
-			v.types[id] = tokenByte
+			v.types[id] = tokenizer.Byte
 		}
 	}
 	if id, ok := v.roles["unknown"]; ok {
-		v.types[id] = tokenUnknown
+		v.types[id] = tokenizer.Unknown
 	}
 	v.switches["add_space_prefix"] = slices.ContainsFunc(append(t.Normalizer.flatten(), t.PreTokenizer.flatten()...), func(s *stage) bool {
 		return s.Type == "Prepend" || s.Type == "Metaspace" && s.Prepend != "never" && (s.PrefixSpace == nil || *s.PrefixSpace)
@@ -217,7 +218,7 @@ func (t *tokenizerFile) fillWordPiece(v *vocabulary) error {
 	for id, text := range v.tokens {
 		if rest, ok := strings.CutPrefix(text, "##"); ok && rest != "" {
 			v.tokens[id] = rest
-		} else if v.types[id] == tokenNormal {
+		} else if v.types[id] == tokenizer.Normal {
 			v.tokens[id] = "▁" + text
 		}
 	}

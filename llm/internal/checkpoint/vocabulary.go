@@ -9,16 +9,7 @@ import (
 
 	"github.com/heddle/heddle/gguf"
 	"github.com/heddle/heddle/internal/modelfile"
-)
-
-// The types of token, which GGUF shares with SentencePiece.
-const (
-	tokenNormal int32 = iota + 1
-	tokenUnknown
-	tokenControl
-	tokenUserDefined
-	tokenUnused
-	tokenByte
+	"github.com/heddle/heddle/llm/internal/tokenizer"
 )
 
 // A vocabulary is a tokenizer in GGUF's terms. It has a token for each row of the embedding.
@@ -37,7 +28,7 @@ type vocabulary struct {
 
 func newVocabulary(size int) *vocabulary {
 	v := &vocabulary{
-		pre: "default", tokens: make([]string, size), types: slices.Repeat([]int32{tokenUnused}, size),
+		pre: "default", tokens: make([]string, size), types: slices.Repeat([]int32{tokenizer.Unused}, size),
 		ids: make(map[string]int), roles: make(map[string]int), switches: make(map[string]bool), lists: make(map[string][]int32),
 	}
 	for id := range v.tokens {
@@ -77,14 +68,14 @@ func (v *vocabulary) add(t addedToken) error {
 	marker := strings.HasPrefix(t.Content, "<|") && strings.HasSuffix(t.Content, "|>") ||
 		strings.HasPrefix(t.Content, "<｜") && strings.HasSuffix(t.Content, "｜>")
 	switch id, known := v.ids[t.Content]; {
-	case known && id == t.ID && (v.types[id] == tokenUnknown || v.types[id] == tokenControl):
+	case known && id == t.ID && (v.types[id] == tokenizer.Unknown || v.types[id] == tokenizer.Control):
 		return nil
 	case t.Special || marker:
-		return v.put(t.ID, t.Content, tokenControl)
+		return v.put(t.ID, t.Content, tokenizer.Control)
 	case v.model == "llama":
-		return v.put(t.ID, strings.ReplaceAll(t.Content, "▁", " "), tokenUserDefined)
+		return v.put(t.ID, strings.ReplaceAll(t.Content, "▁", " "), tokenizer.UserDefined)
 	}
-	return v.put(t.ID, t.Content, tokenUserDefined)
+	return v.put(t.ID, t.Content, tokenizer.UserDefined)
 }
 
 func (m *Model) describeTokenizer() error {

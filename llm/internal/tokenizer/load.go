@@ -140,25 +140,25 @@ func (l *loader) vocabulary(v *vocabulary, unescape func([]byte, string) []byte)
 			return fmt.Errorf("tokenizer.ggml.tokens: token %d has more than %d bytes, or all have more than %d", id, maxTokenBytes, maxVocabulary)
 		}
 		b, spellsByte := parseByteToken(token)
-		k := kindNormal
+		k := kind(Normal)
 		switch {
 		case ends[token]:
-			k = kindControl
+			k = Control
 		case types == nil && spellsByte:
-			k = kindByte
+			k = Byte
 		case types == nil:
-		case types[id] < int(kindNormal) || types[id] > int(kindByte):
-			k = kindUnused
-		case kind(types[id]) != kindByte || spellsByte:
+		case types[id] < Normal || types[id] > Byte:
+			k = Unused
+		case kind(types[id]) != Byte || spellsByte:
 			k = kind(types[id])
 		}
-		if (k == kindControl || k == kindUnknown || k == kindUserDefined) && len(token) > maxSpecialBytes {
+		if (k == Control || k == Unknown || k == UserDefined) && len(token) > maxSpecialBytes {
 			return fmt.Errorf("tokenizer.ggml.tokens: the special token %d has more than %d bytes", id, maxSpecialBytes)
 		}
 		switch k {
-		case kindNormal:
+		case Normal:
 			text = unescape(text, token)
-		case kindByte:
+		case Byte:
 			text = append(text, b)
 		default:
 			text = append(text, token...)

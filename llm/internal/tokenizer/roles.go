@@ -33,7 +33,7 @@ var roleSpellings = map[string][]string{
 func (v *vocabulary) spelt(role string, fallback int32) int32 {
 	var found []int32
 	for id := range int32(v.Len()) {
-		if (v.IsControl(id) || v.kinds[id] == kindUserDefined) && slices.Contains(roleSpellings[role], v.Spelling(id)) {
+		if (v.IsControl(id) || v.kinds[id] == UserDefined) && slices.Contains(roleSpellings[role], v.Spelling(id)) {
 			found = append(found, id)
 		}
 	}

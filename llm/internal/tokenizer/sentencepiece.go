@@ -24,7 +24,7 @@ func newSentencePiece(v *vocabulary, scores []float32) *sentencePiece {
 		if id < len(scores) {
 			s.ranks[id] = descending(scores[id])
 		}
-		if v.kinds[id] == kindNormal && strings.Contains(strings.TrimLeft(v.Spelling(int32(id)), " "), " ") {
+		if v.kinds[id] == Normal && strings.Contains(strings.TrimLeft(v.Spelling(int32(id)), " "), " ") {
 			s.byWord = false
 		}
 	}

@@ -40,7 +40,7 @@ func newSpecials(v *vocabulary) specials {
 	var s specials
 	for i, k := range v.kinds {
 		id := int32(i)
-		if spelling := v.Spelling(id); spelling != "" && (k == kindUserDefined || v.IsControl(id)) {
+		if spelling := v.Spelling(id); spelling != "" && (k == UserDefined || v.IsControl(id)) {
 			s.sorted = append(s.sorted, special{spelling, id})
 			s.first[spelling[0]] = true
 		}

@@ -171,17 +171,20 @@ func (t *Tokenizer) Decode(ids []int32) (string, error) {
 		if piece == "" {
 			continue
 		}
-		if prefixed && t.kinds[id] != kindUserDefined {
+		if prefixed && t.kinds[id] != UserDefined {
 			piece = strings.TrimPrefix(piece, " ")
 		}
 		text.WriteString(piece)
-		prefixed = t.spacePrefix && t.kinds[id] == kindUserDefined
+		prefixed = t.spacePrefix && t.kinds[id] == UserDefined
 	}
 	return text.String(), nil
 }
 
 // Special returns the control or user-defined token with this spelling, or None.
 func (t *Tokenizer) Special(spelling string) int32 { return t.specials.lookup(spelling) }
+
+// Ends returns the tokens that end a generation, in order. The caller must not change them.
+func (t *Tokenizer) Ends() []int32 { return t.ends }
 
 // IsEnd reports whether the token ends a generation.
 func (t *Tokenizer) IsEnd(id int32) bool { _, ok := slices.BinarySearch(t.ends, id); return ok }

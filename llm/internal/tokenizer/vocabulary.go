@@ -5,16 +5,16 @@ import (
 	"math/bits"
 )
 
-// A kind is a token's type, numbered as in tokenizer.ggml.token_type.
 type kind uint8
 
+// The kinds of token, numbered as in tokenizer.ggml.token_type and in SentencePiece.
 const (
-	kindNormal kind = iota + 1
-	kindUnknown
-	kindControl
-	kindUserDefined
-	kindUnused
-	kindByte
+	Normal = iota + 1
+	Unknown
+	Control
+	UserDefined
+	Unused
+	Byte
 )
 
 // A vocabulary holds the bytes that each token stands for, with the file's
@@ -46,7 +46,7 @@ func (v *vocabulary) Spelling(id int32) string {
 // Piece returns the bytes that a token adds to a text, which may be part of a
 // character. Control and unused tokens add none.
 func (v *vocabulary) Piece(id int32) string {
-	if !v.has(id) || v.IsControl(id) || v.kinds[id] == kindUnused {
+	if !v.has(id) || v.IsControl(id) || v.kinds[id] == Unused {
 		return ""
 	}
 	return v.Spelling(id)
@@ -54,7 +54,7 @@ func (v *vocabulary) Piece(id int32) string {
 
 // IsControl reports whether the token is a signal to the model rather than text.
 func (v *vocabulary) IsControl(id int32) bool {
-	return v.has(id) && (v.kinds[id] == kindControl || v.kinds[id] == kindUnknown)
+	return v.has(id) && (v.kinds[id] == Control || v.kinds[id] == Unknown)
 }
 
 // index fills the hash table, to less than half so that probes are short.
@@ -65,7 +65,7 @@ func (v *vocabulary) index() {
 		v.slots[i] = None
 	}
 	for id, k := range v.kinds {
-		if k != kindNormal {
+		if k != Normal {
 			continue
 		}
 		if slot := v.slot(v.Spelling(int32(id))); *slot == None {
@@ -92,7 +92,7 @@ func (v *vocabulary) byteTokens() (ids [256]int32) {
 		ids[b] = v.lookup(string([]byte{byte(b)}))
 	}
 	for id, k := range v.kinds {
-		if k == kindByte {
+		if k == Byte {
 			ids[v.Spelling(int32(id))[0]] = int32(id)
 		}
 	}

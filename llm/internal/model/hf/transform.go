@@ -2,7 +2,6 @@ package hf
 
 import (
 	"fmt"
-	"io"
 	"slices"
 	"strings"
 
@@ -61,7 +60,7 @@ func Regroup(axis, skip, a, b, run int) Transform {
 		t := read(name, shape)
 		_, size, inner := op.Around(shape, axis)
 		entry := inner / t.Type().BlockSize() * t.Type().BlockBytes()
-		return &assembled{t.Type(), shape, func(at int) (io.ReaderAt, int, int) {
+		return derive.Assemble(t.Type(), shape, func(at int) (tensor.Source, int, int) {
 			offset := at%(size*entry) - skip*entry
 			if offset < 0 {
 				return t, at, -offset
@@ -69,7 +68,7 @@ func Regroup(axis, skip, a, b, run int) Transform {
 			unit := run * entry
 			i := offset / unit % (a * b)
 			return t, at + (i%a*b+i/a-i)*unit, unit - offset%unit
-		}}
+		})
 	}
 }
 
@@ -90,38 +89,5 @@ func Experts(w *Weights, name string, shape tensor.Shape, read Reader) tensor.So
 			w.fail("tensor %q has another dtype than the first expert's", name)
 		}
 	}
-	size := byteSize(parts[0])
-	return &assembled{parts[0].Type(), shape, func(at int) (io.ReaderAt, int, int) {
-		return parts[at/size], at % size, size - at%size
-	}}
-}
-
-// assembled is a tensor whose bytes are runs of those of others.
-type assembled struct {
-	typ   tensor.Type
-	shape tensor.Shape
-	find  func(at int) (from io.ReaderAt, offset, length int)
-}
-
-func (t *assembled) Type() tensor.Type   { return t.typ }
-func (t *assembled) Shape() tensor.Shape { return t.shape }
-
-func (t *assembled) ReadAt(p []byte, offset int64) (n int, err error) {
-	for size := byteSize(t); n < len(p); {
-		at := int(offset) + n
-		if at < 0 || at >= size {
-			return n, io.EOF
-		}
-		from, start, length := t.find(at)
-		piece := p[n:min(len(p), n+length)]
-		if read, err := from.ReadAt(piece, int64(start)); read < len(piece) {
-			return n + read, err
-		}
-		n += len(piece)
-	}
-	return n, nil
-}
-
-func byteSize(t tensor.Source) int {
-	return t.Shape().Elements() / t.Type().BlockSize() * t.Type().BlockBytes()
+	return derive.Reshape(derive.Join(0, parts), shape)
 }

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/heddle/heddle/internal/derive"
 	"github.com/heddle/heddle/tensor"
 )
 
@@ -80,7 +81,7 @@ func (w *Weights) take(name string, shape tensor.Shape, dtypes ...string) tensor
 	default:
 		return t.Source
 	}
-	return &assembled{typ: tensor.F32, shape: shape}
+	return derive.Assemble(tensor.F32, shape, nil)
 }
 
 // Finish returns the first error. A tensor that was not read is one, unless its name has one of the prefixes.
