@@ -31,12 +31,7 @@ type kind struct {
 }
 
 // kinds is in order of preference.
-var kinds = []kind{
-	{"cuda", countCUDA, openCUDA},
-	{"hip", countHIP, openHIP},
-	{"metal", countMetal, openMetal},
-	{"cpu", func() (int, error) { return 1, nil }, openCPU},
-}
+var kinds = []kind{cudaKind, hipKind, metalKind, {"cpu", func() (int, error) { return 1, nil }, openCPU}}
 
 func openCPU(which unit, o Options) (backend.Device, error) {
 	if which != (unit{}) {

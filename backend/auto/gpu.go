@@ -10,15 +10,13 @@ import (
 	"github.com/heddle/heddle/backend/hip"
 )
 
-func countCUDA() (int, error) { return cuda.Count() }
+var cudaKind, hipKind = kind{"cuda", cuda.Count, openCUDA}, kind{"hip", hip.Count, openHIP}
 
 func openCUDA(which unit, o Options) (backend.Device, error) {
 	return cuda.Open(&cuda.Options{
 		Index: which.index, UUID: which.uuid, Share: which.share, Shares: which.shares, Managed: o.Managed, Logger: o.Logger,
 	})
 }
-
-func countHIP() (int, error) { return hip.Count() }
 
 func openHIP(which unit, o Options) (backend.Device, error) {
 	if which.shares != 0 {

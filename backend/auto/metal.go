@@ -9,7 +9,7 @@ import (
 	"github.com/heddle/heddle/backend/metal"
 )
 
-func countMetal() (int, error) { return metal.Count() }
+var metalKind = kind{"metal", metal.Count, openMetal}
 
 func openMetal(which unit, o Options) (backend.Device, error) {
 	if which != (unit{}) {
