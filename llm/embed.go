@@ -8,8 +8,8 @@ import (
 	"math"
 	"slices"
 
-	"github.com/heddle/heddle/gguf"
 	"github.com/heddle/heddle/llm/internal/engine"
+	"github.com/heddle/heddle/llm/internal/model"
 	"github.com/heddle/heddle/llm/internal/pipeline"
 	"github.com/heddle/heddle/llm/internal/step"
 	"github.com/heddle/heddle/llm/internal/tokenizer"
@@ -50,22 +50,16 @@ type embedder struct {
 	width   int // of a token's state
 }
 
-// readEmbedder takes the file's pooling_type, and sets the width of an embedding.
-func (m *Model) readEmbedder(file *gguf.File, pooling int) (err error) {
-	e := &m.embedder
-	if e.Settings, err = pipeline.Read(file.Metadata); err != nil {
-		return err
-	}
-	switch e.pooling = Pooling(pooling); {
+func newEmbedder(m *model.Model) embedder {
+	e := embedder{m.Pipeline, Pooling(m.Pooling), m.Width}
+	switch {
 	case PoolMean <= e.pooling && e.pooling <= poolRank:
-	case m.info.Generates:
-		e.pooling = PoolLast
-	default:
+	case m.Encoder:
 		e.pooling = PoolMean
+	default:
+		e.pooling = PoolLast
 	}
-	e.width = m.info.Width
-	m.info.Width = min(e.width, cmp.Or(e.Dimensions, e.width))
-	return nil
+	return e
 }
 
 // Embed returns a vector of [Info.Width] for each text, as sentence-transformers would.

@@ -51,7 +51,7 @@ func (m *Model) newGeneration(turns []chat.Turn, perPrompt int, o *GenerateOptio
 		Ends: o.StopTokens, MinTokens: o.MinTokens, LogProbs: o.LogProbs || o.TopLogProbs > 0, TopLogProbs: o.TopLogProbs,
 	}
 	if !o.IgnoreEnd {
-		params.Ends = slices.Concat(m.ends, o.StopTokens)
+		params.Ends = slices.Concat(m.tokenizer.Ends(), o.StopTokens)
 	}
 	g = &generation{model: m, options: o, turns: turns, perPrompt: perPrompt, seed: cmp.Or(o.Seed, rand.Uint64())}
 	if g.samplers, err = sample.NewGroup(params, m.workspace, m.engine.Wake); err != nil {

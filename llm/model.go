@@ -30,7 +30,6 @@ type Model struct {
 	network   *network.Network
 	engine    *engine.Engine
 	workspace *sample.Workspace // for the engine's goroutine
-	ends      []Token           // of a text
 	close     func() error
 }
 
@@ -103,14 +102,11 @@ func load(ctx context.Context, file *gguf.File, o *Options, p placed) (*Model, e
 		return nil, err
 	}
 	name, _ := gguf.Get[string](file.Metadata, "general.name") // only a label
-	m := &Model{plan: p.plan, network: p.Network, info: Info{
+	m := &Model{plan: p.plan, embedder: newEmbedder(p.model), network: p.Network, info: Info{
 		Name: cmp.Or(name, p.model.Architecture), Architecture: p.model.Architecture,
-		Vocabulary: p.model.Vocabulary, Width: p.model.Width, Context: p.Config.Context, Parallel: p.Config.Parallel,
-		Generates: !p.model.Encoder, Reranks: p.model.Labels == 1,
+		Vocabulary: p.model.Vocabulary, Width: min(p.model.Width, cmp.Or(p.model.Pipeline.Dimensions, p.model.Width)),
+		Context: p.Config.Context, Parallel: p.Config.Parallel, Generates: !p.model.Encoder, Reranks: p.model.Labels == 1,
 	}}
-	if err := m.readEmbedder(file, p.model.Pooling); err != nil {
-		return nil, err
-	}
 
 	// The vocabulary is indexed while the weights load.
 	ctx, abort := context.WithCancel(ctx)
@@ -141,11 +137,6 @@ func (m *Model) loadText(file *gguf.File, o *Options) (err error) {
 	if m.info.Generates {
 		m.format, m.workspace = chat.New(m.tokenizer, file, o.ChatTemplate), sample.NewWorkspace(m.info.Vocabulary)
 		m.info.Sampling = readSampling(file.Metadata, o.logger())
-		for id := range Token(m.info.Vocabulary) {
-			if m.tokenizer.IsEnd(id) {
-				m.ends = append(m.ends, id)
-			}
-		}
 	}
 	return nil
 }

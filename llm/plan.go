@@ -5,7 +5,6 @@ import (
 	"fmt"
 
 	"github.com/heddle/heddle/backend"
-	"github.com/heddle/heddle/backend/cpu"
 	"github.com/heddle/heddle/gguf"
 	"github.com/heddle/heddle/llm/internal/kv"
 	"github.com/heddle/heddle/llm/internal/model"
@@ -90,13 +89,4 @@ func (o *Options) forPlacing(release *func() error) place.Options {
 			return device, err
 		},
 	}
-}
-
-// holdCPU returns the shared CPU device, or one with a number of workers.
-func holdCPU(threads int) (device backend.Device, release func() error, err error) {
-	if threads == 0 {
-		return sharedCPU.hold()
-	}
-	device, err = cpu.Open(&cpu.Options{Threads: threads})
-	return device, func() error { return device.Close() }, err
 }

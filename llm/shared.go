@@ -8,33 +8,35 @@ import (
 )
 
 // sharedCPU serves the models that name no device, so that together they keep to
-// one set of workers and one memory budget.
-var sharedCPU sharedDevice
-
-// A sharedDevice is open while anyone holds it.
-type sharedDevice struct {
-	mu      sync.Mutex
+// one set of workers and one memory budget. It is open while anyone holds it.
+var sharedCPU struct {
+	sync.Mutex
 	device  backend.Device
 	holders int
 }
 
-func (s *sharedDevice) hold() (d backend.Device, release func() error, err error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.holders == 0 {
-		if s.device, err = cpu.Open(nil); err != nil {
+// holdCPU returns the shared CPU device, or one with a number of workers.
+func holdCPU(threads int) (device backend.Device, release func() error, err error) {
+	if threads != 0 {
+		device, err = cpu.Open(&cpu.Options{Threads: threads})
+		return device, func() error { return device.Close() }, err
+	}
+	sharedCPU.Lock()
+	defer sharedCPU.Unlock()
+	if sharedCPU.holders == 0 {
+		if sharedCPU.device, err = cpu.Open(nil); err != nil {
 			return nil, nil, err
 		}
 	}
-	s.holders++
-	return s.device, s.release, nil
+	sharedCPU.holders++
+	return sharedCPU.device, releaseCPU, nil
 }
 
-func (s *sharedDevice) release() error {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.holders--; s.holders > 0 {
+func releaseCPU() error {
+	sharedCPU.Lock()
+	defer sharedCPU.Unlock()
+	if sharedCPU.holders--; sharedCPU.holders > 0 {
 		return nil
 	}
-	return s.device.Close()
+	return sharedCPU.device.Close()
 }

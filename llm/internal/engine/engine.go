@@ -91,7 +91,7 @@ type Engine struct {
 
 	// The rest belongs to the engine's goroutine.
 	plan
-	batch     step.Batch
+	batch     *step.Batch
 	changed   []*Sequence // since their readers were last told
 	spareRows [][]float32 // for the logits of stalled sequences
 }

@@ -93,7 +93,7 @@ func (e *Engine) propose(s *Sequence) error {
 
 // fillBatch lays out the chunks as the network's inputs.
 func (e *Engine) fillBatch() {
-	b := &e.batch
+	b := e.batch
 	b.Reset()
 	for i := range e.chunks {
 		c := &e.chunks[i]
@@ -150,7 +150,7 @@ func (e *Engine) run() error {
 		e.notify()
 		runtime.Gosched() // the step may occupy every processor
 	}
-	if err := e.network.Start(e.life, &e.batch); err != nil {
+	if err := e.network.Start(e.life, e.batch); err != nil {
 		return err
 	}
 	e.notify()

@@ -83,7 +83,7 @@ func (n *toy) Start(_ context.Context, b *step.Batch) error {
 		page := b.Pages[int(b.Sequences[i])*n.TableWidth()+int(position)/kv.PageSize]
 		return &n.cache[page*kv.PageSize+position%kv.PageSize]
 	}
-	contents := b.PerToken(tint, 0, len(b.Tokens), n.contents)
+	contents := b.Values(tint, 0, len(b.Tokens), n.contents)
 	for i, token := range b.Tokens {
 		if row := b.Embedding(i); len(row) > 0 {
 			token = int32(row[0] + row[1])

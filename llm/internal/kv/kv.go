@@ -30,7 +30,7 @@ func PagesFor(n int) int { return (n + PageSize - 1) / PageSize }
 
 // Sizes are those of a pool.
 type Sizes struct {
-	Pages               int
+	Pages               int // of a layer that sees the whole context
 	Window, WindowPages int // 0 without sliding windows
 	Slots               int // 0 without recurrent layers
 }

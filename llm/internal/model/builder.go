@@ -53,7 +53,7 @@ func (m *Model) Build(g *graph.Graph, p Program) (Outputs, error) {
 	return out, cmp.Or(b.err, g.Err())
 }
 
-// A pass is a forward pass in the making. Like a graph, it keeps its first error.
+// A pass is the state of building one forward pass. Like a graph, it keeps its first error.
 type pass struct {
 	*Model
 	Program

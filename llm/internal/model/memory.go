@@ -2,27 +2,22 @@ package model
 
 import (
 	"github.com/heddle/heddle/graph"
+	"github.com/heddle/heddle/llm/internal/kv"
 	"github.com/heddle/heddle/llm/internal/step"
 )
 
 // Memory holds a decoder's KV caches and recurrent states. They are made as the
 // family asks for them, and every graph of the model shares them.
 type Memory struct {
-	// Pages sizes the cache of a layer that sees the whole context, WindowPages that
-	// of a layer with a sliding window, and Slots a recurrent state.
-	Pages, WindowPages, Slots int
-
-	states map[string]*graph.State
+	kv.Sizes
+	States map[string]*graph.State
 }
 
 func (b Builder) state(name string, describe func() *graph.State) graph.Value {
-	if b.Memory.states == nil {
-		b.Memory.states = map[string]*graph.State{}
+	if name = b.prefix + name; b.Memory.States[name] == nil {
+		b.Memory.States[name] = describe()
 	}
-	if name = b.prefix + name; b.Memory.states[name] == nil {
-		b.Memory.states[name] = describe()
-	}
-	return b.Graph.State(b.Memory.states[name])
+	return b.Graph.State(b.Memory.States[name])
 }
 
 // Recurrence declares a state of the layer that each sequence has in the given shape.

@@ -22,8 +22,8 @@ type Model struct {
 	Context                   int  // that it was trained for
 	FixedContext              bool // it has no position past Context
 	Pooling                   int  // GGUF's pooling_type, or 0
-	MaxSequence               int  // max_seq_length of sentence-transformers, or 0
 	Labels                    int  // that an encoder's head scores, or 0; a reranker has one
+	Pipeline                  pipeline.Settings
 
 	Window    int  // the positions that a sliding-window layer sees, or 0 if there is none
 	Recurrent bool // some layers keep a state for each sequence
@@ -94,7 +94,7 @@ func (f *Family) declare(m *Model, metadata *gguf.Metadata) error {
 	m.Context = k.Count("context_length", 0, limit.Context)
 	settings, err := pipeline.Read(metadata)
 	k.Check(err)
-	m.Pooling, m.MaxSequence = Get(k, "pooling_type", 0), settings.MaxLength
+	m.Pooling, m.Pipeline = Get(k, "pooling_type", 0), settings
 	m.feedForward = PerLayer(k, "feed_forward_length", Get(k, "feed_forward_length", []int{0}))
 	m.expertWidth = Get(k, "expert_feed_forward_length", 0)
 	if m.Experts = k.Between("expert_count", 0, 0, limit.Experts); m.Experts > 0 {

@@ -29,11 +29,16 @@ func (m *microbatch) set(b *step.Batch, start int) (err error) {
 	tokens := interval{start, min(start+m.tokens, len(b.Tokens))}
 	m.kept = tokens.within(b.Kept)
 	m.scored = m.kept.within(b.Scored)
-	for _, in := range m.inputs {
-		if in.name == step.Embeddings {
-			err = graph.Set(m.runner, in.value, m.embeddingsOf(b, tokens, in.value.Size(1)))
-		} else {
-			err = graph.Set(m.runner, in.value, m.values(in.name, b, tokens))
+	for name, value := range m.inputs {
+		switch name {
+		case step.Embeddings:
+			err = graph.Set(m.runner, value, m.embeddingsOf(b, tokens, value.Size(1)))
+		case step.Kept:
+			err = graph.Set(m.runner, value, m.rebase(b.Kept[m.kept.start:m.kept.end], tokens.start))
+		case step.Scored:
+			err = graph.Set(m.runner, value, m.rebase(b.Scored[m.scored.start:m.scored.end], m.kept.start))
+		default:
+			err = graph.Set(m.runner, value, b.Values(name, tokens.start, tokens.end, m.scratch))
 		}
 		if err != nil {
 			return err
@@ -47,22 +52,6 @@ func (m *microbatch) set(b *step.Batch, start int) (err error) {
 		settings[i] = 1 // even -Inf is a fault, unless the model put it there
 	}
 	return graph.Set(m.runner, m.settings, settings)
-}
-
-func (m *microbatch) values(name step.Input, b *step.Batch, tokens interval) []int32 {
-	switch name {
-	case step.Ends:
-		return b.Ends
-	case step.Pages:
-		return b.Pages
-	case step.WindowPages:
-		return b.WindowPages
-	case step.Kept:
-		return m.rebase(b.Kept[m.kept.start:m.kept.end], tokens.start)
-	case step.Scored:
-		return m.rebase(b.Scored[m.scored.start:m.scored.end], m.kept.start)
-	}
-	return b.PerToken(name, tokens.start, tokens.end, m.scratch)
 }
 
 // rebase returns indices that count from origin.

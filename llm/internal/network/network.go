@@ -41,8 +41,7 @@ const hiddenRows = 64
 
 // New builds a model's graphs, and reads no weight.
 func New(m *model.Model, c engine.Config, l Layout) (*Network, error) {
-	sizes := c.Memory()
-	memory := &model.Memory{Pages: sizes.Pages, WindowPages: sizes.WindowPages, Slots: sizes.Slots}
+	memory := &model.Memory{Sizes: c.Memory(), States: map[string]*graph.State{}}
 	// A pipeline cuts a batch into the smallest runs that keep a device busy. An
 	// encoder's texts cannot be cut.
 	tokens := c.Batch
@@ -64,9 +63,6 @@ func New(m *model.Model, c engine.Config, l Layout) (*Network, error) {
 	}
 	return n, nil
 }
-
-// Scores reports whether the model has logits.
-func (n *Network) Scores() bool { return n.programs[0].Logits != none }
 
 // Plan returns what Load will take of each device.
 func (n *Network) Plan() (map[backend.Device]graph.Memory, error) {
@@ -96,7 +92,7 @@ func (n *Network) Load(ctx context.Context) error {
 	}
 	general := n.programs[0]
 	n.hidden = make([]float32, hiddenRows*n.width)
-	if n.Scores() {
+	if general.Logits != none {
 		n.sampled, n.logits = make([]int32, len(general.microbatches)*general.tokens), make([]float32, general.Logits.Size(1))
 	}
 	return nil

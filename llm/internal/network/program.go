@@ -3,6 +3,8 @@ package network
 import (
 	"cmp"
 	"context"
+	"maps"
+	"slices"
 
 	"github.com/heddle/heddle/graph"
 	"github.com/heddle/heddle/llm/internal/engine"
@@ -14,7 +16,7 @@ import (
 // A program is one graph of a model, with the inputs that the model asked for.
 type program struct {
 	graph  *graph.Graph
-	inputs []input
+	inputs map[step.Input]graph.Value
 	model.Outputs
 	settings, sampled graph.Value // of a decoder
 
@@ -26,18 +28,13 @@ type program struct {
 	embeddings []float32
 }
 
-type input struct {
-	name  step.Input
-	value graph.Value
-}
-
 var none graph.Value
 
 // build returns a program for runs of up to so many tokens. With decodeOnly it is for
 // those of plain tokens that are all scored, and spares them the kernels that pick rows.
 func build(m *model.Model, c engine.Config, l Layout, memory *model.Memory, tokens int, decodeOnly bool) (p *program, err error) {
 	g := graph.New()
-	p = &program{graph: g, tokens: tokens}
+	p = &program{graph: g, inputs: map[step.Input]graph.Value{}, tokens: tokens}
 	all, sequences := g.Dim(tokens), g.Dim(c.Parallel)
 	scored := all
 	if !decodeOnly {
@@ -61,18 +58,16 @@ func build(m *model.Model, c engine.Config, l Layout, memory *model.Memory, toke
 		return g.Input(tensor.I32, all)
 	}
 	bind := func(name step.Input) graph.Value {
-		value := p.input(name)
-		if value == none {
-			if value = declare(name); value != none {
-				p.inputs = append(p.inputs, input{name, value})
-			}
+		if p.inputs[name] == none {
+			p.inputs[name] = declare(name)
 		}
-		return value
+		return p.inputs[name]
 	}
 	place := func(site model.Site) { g.Place(l.devicesOf(site)...) }
 	if p.Outputs, err = m.Build(g, model.Program{Input: bind, Memory: memory, Longest: c.Context, Enter: place}); err != nil {
 		return nil, err
 	}
+	maps.DeleteFunc(p.inputs, func(_ step.Input, v graph.Value) bool { return v == none })
 	if decodeOnly {
 		p.Hidden = none // so that the last norm can be fused with the output matrix
 	}
@@ -83,23 +78,8 @@ func build(m *model.Model, c engine.Config, l Layout, memory *model.Memory, toke
 	return p, nil
 }
 
-// input returns the value of a name, or none if the model has not asked for it.
-func (p *program) input(name step.Input) graph.Value {
-	for _, in := range p.inputs {
-		if in.name == name {
-			return in.value
-		}
-	}
-	return none
-}
-
-func (p *program) outputs() (values []graph.Value) {
-	for _, v := range []graph.Value{p.Hidden, p.Logits, p.sampled} {
-		if v != none {
-			values = append(values, v)
-		}
-	}
-	return values
+func (p *program) outputs() []graph.Value {
+	return slices.DeleteFunc([]graph.Value{p.Hidden, p.Logits, p.sampled}, func(v graph.Value) bool { return v == none })
 }
 
 // load gives each microbatch a runner, and all of them the states of the one to share.
@@ -110,7 +90,7 @@ func (p *program) load(ctx context.Context, l Layout, share ...*graph.Runner) er
 		return err
 	}
 	p.scratch = make([]int32, p.tokens)
-	if v := p.input(step.Embeddings); v != none {
+	if v := p.inputs[step.Embeddings]; v != none {
 		p.embeddings = make([]float32, p.tokens*v.Size(1))
 	}
 	for i := 0; i < len(p.microbatches) && err == nil; i++ {

@@ -53,15 +53,18 @@ func (m Memory) spare() int64 { return m.Free - headroom - m.total() }
 // Rather than let the context fall below this, layers go to the CPU if they may.
 const contextWorthSpilling = 4096
 
-// A fitter is a placement in the making.
+// A fitter searches for a placement.
 type fitter struct {
 	Placement
 	Options
-	pipeline
 	model  *model.Model
 	wanted engine.Config // the defaults, before any shrank
 	infos  map[backend.Device]backend.Info
 	usage  map[backend.Device]Memory
+
+	stages     network.Layout // any of which may be empty
+	onCPUFirst bool           // the first stage is the CPU's, for the layers that the others do not take
+	fixed      bool           // the user has said where the layers go
 }
 
 // Fit places a model, and reads no weight. If it cannot fit, the result is the

@@ -53,7 +53,7 @@ func (o *Options) config(m *model.Model, d defaults) (c engine.Config, err error
 	if m.Encoder {
 		d.parallel = encoderParallel
 	}
-	c.Context = cmp.Or(o.Context, min(m.Context, cmp.Or(m.MaxSequence, defaultContext), cmp.Or(o.Cache, maxSize)))
+	c.Context = cmp.Or(o.Context, min(m.Context, cmp.Or(m.Pipeline.MaxLength, defaultContext), cmp.Or(o.Cache, maxSize)))
 	c.Batch = cmp.Or(o.Batch, max(d.batch, o.Parallel))
 	if m.Encoder {
 		c.Batch = max(c.Batch, c.Context)

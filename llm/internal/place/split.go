@@ -21,16 +21,9 @@ type Split struct {
 	UseCPU     bool
 }
 
-// A pipeline is a layout that is still being fitted to memory. Any of its stages may be empty.
-type pipeline struct {
-	stages     network.Layout
-	onCPUFirst bool // the first stage is the CPU's, for the layers that the others do not take
-	fixed      bool // by the user
-}
-
 // layout returns the stages that have layers.
-func (p *pipeline) layout() network.Layout {
-	return slices.DeleteFunc(slices.Clone(p.stages), func(s network.Stage) bool { return s.Layers == 0 })
+func (f *fitter) layout() network.Layout {
+	return slices.DeleteFunc(slices.Clone(f.stages), func(s network.Stage) bool { return s.Layers == 0 })
 }
 
 func (f *fitter) isHost(d backend.Device) bool { return f.infos[d].Host }

@@ -1,6 +1,10 @@
 package step
 
-import "github.com/heddle/heddle/internal/op"
+import (
+	"slices"
+
+	"github.com/heddle/heddle/internal/op"
+)
 
 // A Batch is the input of one step: a flat list of tokens from several sequences.
 // A sequence's tokens are adjacent and in order. Each list of numbers is the [Input]
@@ -15,44 +19,39 @@ type Batch struct {
 
 	Kept, Scored []int32
 	Sampling     []float32 // for each of Scored, a row of the Sample op's settings
+
+	lists map[Input]*[]int32
 }
 
 // NewBatch returns an empty batch with room for so many tokens and sequences.
-func NewBatch(tokens, sequences, tableWidth int) Batch {
-	list := func(n int) []int32 { return make([]int32, 0, n) }
-	return Batch{
-		Tokens: list(tokens), Positions: list(tokens), Sequences: list(tokens), Long: list(tokens), From: list(tokens), To: list(tokens),
-		Ends: list(sequences), Pages: list(sequences * tableWidth), WindowPages: list(sequences * tableWidth), Prompts: make([]Prompt, 0, sequences),
-		Kept: list(tokens), Scored: list(tokens), Sampling: make([]float32, 0, tokens*op.SampleSettings),
+func NewBatch(tokens, sequences, tableWidth int) *Batch {
+	b := &Batch{Prompts: make([]Prompt, 0, sequences), Sampling: make([]float32, 0, tokens*op.SampleSettings)}
+	b.lists = map[Input]*[]int32{
+		Tokens: &b.Tokens, Positions: &b.Positions, Sequences: &b.Sequences, Long: &b.Long, From: &b.From, To: &b.To,
+		Ends: &b.Ends, Pages: &b.Pages, WindowPages: &b.WindowPages, Kept: &b.Kept, Scored: &b.Scored,
 	}
+	for _, list := range b.lists {
+		*list = make([]int32, 0, tokens)
+	}
+	b.Pages, b.WindowPages = make([]int32, 0, sequences*tableWidth), make([]int32, 0, sequences*tableWidth)
+	return b
 }
 
 // Reset empties the batch, and keeps its memory.
 func (b *Batch) Reset() {
-	clear(b.Prompts)
-	*b = Batch{
-		Tokens: b.Tokens[:0], Positions: b.Positions[:0], Sequences: b.Sequences[:0], Long: b.Long[:0], From: b.From[:0], To: b.To[:0],
-		Ends: b.Ends[:0], Pages: b.Pages[:0], WindowPages: b.WindowPages[:0], Prompts: b.Prompts[:0],
-		Kept: b.Kept[:0], Scored: b.Scored[:0], Sampling: b.Sampling[:0],
+	b.Prompts, b.Sampling = slices.Delete(b.Prompts, 0, len(b.Prompts)), b.Sampling[:0]
+	for _, list := range b.lists {
+		*list = (*list)[:0]
 	}
 }
 
-// PerToken returns an I32 input of the tokens from start up to end. One that comes
-// from spans is gathered into scratch.
-func (b *Batch) PerToken(name Input, start, end int, scratch []int32) []int32 {
-	switch name {
-	case Tokens:
-		return b.Tokens[start:end]
-	case Positions:
-		return b.Positions[start:end]
-	case Sequences:
-		return b.Sequences[start:end]
-	case Long:
-		return b.Long[start:end]
-	case From:
-		return b.From[start:end]
-	case To:
-		return b.To[start:end]
+// Values returns an I32 input of the sequences, or of the tokens from start up to end.
+// One that comes from spans is gathered into scratch.
+func (b *Batch) Values(name Input, start, end int, scratch []int32) []int32 {
+	if list := b.lists[name]; name == Ends || name == Pages || name == WindowPages {
+		return *list
+	} else if list != nil {
+		return (*list)[start:end]
 	}
 	for i := start; i < end; i++ {
 		scratch[i-start] = b.Prompts[b.Sequences[i]].value(name, int(b.Positions[i]))
