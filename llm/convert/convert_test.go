@@ -17,6 +17,7 @@ import (
 
 	"github.com/heddle/heddle/gguf"
 	"github.com/heddle/heddle/internal/testenv"
+	"github.com/heddle/heddle/llm"
 	"github.com/heddle/heddle/llm/convert"
 	"github.com/heddle/heddle/llm/internal/checkpoint/checkpointtest"
 	"github.com/heddle/heddle/llm/internal/modeltest"
@@ -171,6 +172,32 @@ func TestWhatCannotOpenIsNotWritten(t *testing.T) {
 	if _, err := os.Stat(out); err == nil {
 		t.Error("the file was written")
 	}
+}
+
+func TestABERTWithTwoLabelsOpens(t *testing.T) {
+	shapes := map[string]tensor.Shape{
+		"embeddings.word_embeddings.weight": {4, 32}, "embeddings.position_embeddings.weight": {16, 32}, "embeddings.token_type_embeddings.weight": {2, 32},
+		"embeddings.LayerNorm.weight": {32}, "embeddings.LayerNorm.bias": {32}, "pooler.dense.weight": {32, 32}, "classifier.weight": {2, 32},
+	}
+	for _, name := range []string{"attention.self.query", "attention.self.key", "attention.self.value", "attention.output.dense", "intermediate.dense", "output.dense"} {
+		shapes["encoder.layer.0."+name+".weight"] = tensor.Shape{32, 32}
+	}
+	for _, name := range []string{"attention.output.LayerNorm.weight", "attention.output.LayerNorm.bias", "output.LayerNorm.weight", "output.LayerNorm.bias"} {
+		shapes["encoder.layer.0."+name] = tensor.Shape{32}
+	}
+	out := filepath.Join(t.TempDir(), "out.gguf")
+	must(0, convert.FS(t.Context(), fstest.MapFS{ // transformers saves no id2label for its default of two
+		"config.json": {Data: []byte(`{"model_type": "bert", "architectures": ["BertForSequenceClassification"], "vocab_size": 4,
+			"num_hidden_layers": 1, "hidden_size": 32, "intermediate_size": 32, "num_attention_heads": 1, "max_position_embeddings": 16}`)},
+		"tokenizer.json":    {Data: []byte(`{"model": {"continuing_subword_prefix": "##", "unk_token": "[UNK]", "vocab": {"[CLS]": 0, "[SEP]": 1, "[UNK]": 2, "a": 3}}}`)},
+		"model.safetensors": {Data: checkpointtest.Weights(shapes)},
+	}, ".", out, nil))
+	m := must(llm.Open(t.Context(), out, nil))
+	defer m.Close()
+	_, _, err := m.Rerank(t.Context(), "a", []string{"a"}, nil)
+	wantError(t, err, "one score")
+	_, _, err = m.Embed(t.Context(), []string{"a"}, nil)
+	wantError(t, err, "no embeddings")
 }
 
 func TestPaths(t *testing.T) {
