@@ -1,7 +1,9 @@
 package graph
 
 import (
+	"cmp"
 	"errors"
+	"slices"
 
 	"github.com/heddle/heddle/backend"
 )
@@ -27,12 +29,7 @@ func (g *Graph) Fit(devices []backend.Device, outputs ...Value) (Split, error) {
 			split.Shares[len(devices)-1] = rest - share
 			split.Shares[i] = share
 			plan, err := g.Plan(devices[0], &Options{Split: split}, outputs...)
-			for _, m := range plan {
-				if needed, free := m.Weights+m.State+m.Scratch, d.Info().FreeMemory; m.Device == d && needed > free {
-					return &backend.MemoryError{Device: d.Info().Name, Needed: needed, Free: free}
-				}
-			}
-			return err
+			return cmp.Or(err, checkRoom(plan, d, devices[:i]))
 		}
 		err := try(rest)
 		if _, full := errors.AsType[*backend.MemoryError](err); !full || i == len(devices)-1 {
@@ -49,4 +46,23 @@ func (g *Graph) Fit(devices []backend.Device, outputs ...Value) (Split, error) {
 		split.Shares[i], rest = fits, rest-fits
 	}
 	return split, nil
+}
+
+// checkRoom returns an error unless a device holds its part of a plan, after the earlier
+// devices that draw on the same memory have taken theirs.
+func checkRoom(plan []Memory, device backend.Device, earlier []backend.Device) error {
+	info := device.Info()
+	needed, pool := int64(0), cmp.Or(info.PoolFree, info.FreeMemory)
+	for _, m := range plan {
+		switch bytes := m.Weights + m.State + m.Scratch; {
+		case m.Device == device:
+			needed = bytes
+		case info.Pool != "" && slices.Contains(earlier, m.Device) && m.Device.Info().Pool == info.Pool:
+			pool -= bytes
+		}
+	}
+	if free := max(min(info.FreeMemory, pool), 0); needed > free {
+		return &backend.MemoryError{Device: info.Name, Needed: needed, Free: free}
+	}
+	return nil
 }

@@ -200,16 +200,19 @@ func TestBadSplits(t *testing.T) {
 type smallDevice struct {
 	*refdevice.Device
 	free int64
+	pool string
 }
 
-func (d smallDevice) Info() backend.Info { return backend.Info{Name: "small", FreeMemory: d.free} }
+func (d smallDevice) Info() backend.Info {
+	return backend.Info{Name: "small", FreeMemory: d.free, Pool: d.pool}
+}
 
 func TestFit(t *testing.T) {
 	d := newDecoder()
 	whole := must(d.Plan(&refdevice.Device{}, nil, d.logits))[0]
 	total := whole.Weights + whole.State + whole.Scratch
 	small := func(fraction float64) backend.Device {
-		return smallDevice{&refdevice.Device{}, int64(fraction * float64(total))}
+		return smallDevice{&refdevice.Device{}, int64(fraction * float64(total)), ""}
 	}
 
 	devices := []backend.Device{small(0.4), small(0.4), small(2)}
@@ -222,6 +225,13 @@ func TestFit(t *testing.T) {
 	_, err := d.Fit(devices[:2], d.logits)
 	if _, ok := errors.AsType[*backend.MemoryError](err); !ok {
 		t.Errorf("got %v, want a MemoryError", err)
+	}
+
+	for other, fits := range map[string]bool{"card": true, backend.HostPool: false} {
+		pair := []backend.Device{smallDevice{&refdevice.Device{}, total * 9 / 10, other}, smallDevice{&refdevice.Device{}, total * 9 / 10, backend.HostPool}}
+		if _, err := d.Fit(pair, d.logits); (err == nil) != fits {
+			t.Errorf("with the pools %q and %q: %v", other, backend.HostPool, err)
+		}
 	}
 }
 
