@@ -8,7 +8,13 @@ import (
 	"github.com/heddle/heddle/tensor"
 )
 
-func (x Value) each(f op.Func, others ...Value) Value { return x.apply(op.Map{Func: f}, others...) }
+func (x Value) each(f op.Func, others ...Value) Value {
+	o, operands := op.Map{Func: f}, append([]Value{x}, others...)
+	if images := asImages(operands); images != nil && x.accepts(o, others...) {
+		return x.g.apply(o, images)[0].Squeeze(2)
+	}
+	return x.g.apply(o, operands)[0]
+}
 
 // Add returns x + y. Like every element-wise operation it broadcasts as NumPy
 // does, and its operands must have one type. I32 arithmetic wraps.
@@ -162,6 +168,9 @@ func (x Value) ReLU() Value { return x.each(op.ReLU) }
 
 // LeakyReLU returns x where it is positive, and slope × x elsewhere.
 func (x Value) LeakyReLU(slope float32) Value {
+	if 0 < slope && slope <= 1 {
+		return x.Maximum(x.Scale(slope))
+	}
 	return x.Greater(x.g.Scalar(0)).Where(x, x.Scale(slope))
 }
 

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"slices"
 
 	"github.com/heddle/heddle/internal/op"
 )
@@ -169,6 +170,29 @@ func (x Value) images() Value {
 func (x Value) restore(images Value) Value {
 	if x.isSignal() {
 		return images.Reshape(-1, images.Size(1), images.Size(3))
+	}
+	return images
+}
+
+// asImages returns the operands of an element-wise op as images, if one is a restored
+// signal, and otherwise nil. With no Reshape between them, the op joins the convolution
+// before it and keeps its layout.
+func asImages(operands []Value) (images []Value) {
+	restored := func(x Value) bool {
+		if !x.isSignal() {
+			return false
+		}
+		from := x.operandOf(op.Reshape{})
+		return from.rank() == 4 && from.Size(2) == 1 && from.Size(1) == x.Size(1) && from.Size(3) == x.Size(2)
+	}
+	if !slices.ContainsFunc(operands, restored) || slices.ContainsFunc(operands, func(x Value) bool { return x.rank() > 3 }) {
+		return nil
+	}
+	for _, x := range operands {
+		if x.rank() >= 2 {
+			x = x.Unsqueeze(-2)
+		}
+		images = append(images, x)
 	}
 	return images
 }

@@ -111,9 +111,9 @@ func (x Value) Transpose(order ...int) Value {
 	return x.apply(o)
 }
 
-// accepts reports whether x is a valid operand of o.
-func (x Value) accepts(o op.Op) bool {
-	in, err := x.g.operands(o, []Value{x})
+// accepts reports whether x and the others are valid operands of o.
+func (x Value) accepts(o op.Op, others ...Value) bool {
+	in, err := x.g.operands(o, append([]Value{x}, others...))
 	if err == nil {
 		_, err = op.NewNode(o, in...)
 	}

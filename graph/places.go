@@ -32,7 +32,8 @@ func (p *Program) planBuffers(main backend.Device, kind backend.MemoryKind) erro
 	users, infos := map[*op.Value][]*segment{}, map[backend.Device]backend.Info{}
 	var passed []*op.Value
 	for _, s := range p.segments {
-		if _, ok := infos[s.Device]; !ok {
+		// A device measures its free memory for Info, which is a tenth of a small program's compilation.
+		if _, ok := infos[s.Device]; !ok && (len(p.segments) > 1 || kind != backend.Local) {
 			info := s.Device.Info()
 			info.Host = info.Host && !info.Remote
 			infos[s.Device] = info
