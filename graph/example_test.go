@@ -93,3 +93,32 @@ func ExampleGraph_String() {
 	// %2, %3  F32[≤8 5], I32[≤8 5]  TopK(%1)
 	// %4      F32[≤8]               ReduceSum(%2)
 }
+
+// The length of the signal, which is not its first axis, differs from call to call.
+func ExampleProgramCache() {
+	device, err := cpu.Open(nil)
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer device.Close()
+	cache := graph.NewProgramCache(device, nil, 0)
+	defer cache.Close()
+
+	differences := func(g *graph.Graph, in []graph.Value) ([]graph.Value, error) {
+		return []graph.Value{in[0].Conv1D(graph.Const(g, []float32{-1, 1}, 1, 1, 2), nil)}, nil
+	}
+	for _, samples := range [][]float32{{1, 4, 9}, {1, 2, 4, 8, 16}} {
+		signal, err := tensor.New(samples, 1, 1, len(samples))
+		if err != nil {
+			log.Fatal(err)
+		}
+		outputs, err := cache.Run(context.Background(), nil, differences, signal)
+		if err != nil {
+			log.Fatal(err)
+		}
+		fmt.Println(tensor.Data[float32](outputs[0]))
+	}
+	// Output:
+	// [3 5] <nil>
+	// [1 2 4 8] <nil>
+}

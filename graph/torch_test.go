@@ -99,6 +99,14 @@ func (c torchCase) build(g *graph.Graph, in []graph.Value) []graph.Value {
 		name, arguments = "Interpolate", append([]any{graph.Nearest}, anys(a)...)
 	case "Bilinear":
 		name, arguments = "Interpolate", append([]any{graph.Bilinear}, anys(a)...)
+	case "Resize":
+		options := &graph.ResizeOptions{Mode: graph.Interpolation(a[0]), AlignCorners: a[1] == 1, Antialias: a[2] == 1, SkipOutside: a[2] == 1}
+		if options.Antialias {
+			options.Sharpness = 0.5
+		}
+		return []graph.Value{x.Resize(2, a[3], options).Resize(-1, a[4], options)}
+	case "GridSample":
+		arguments = []any{in[1], &graph.GridOptions{Nearest: a[0] == 1, AlignCorners: a[1] == 1, Outside: graph.Outside(a[2])}}
 	case "Attention", "Causal":
 		name, arguments = "Attention", []any{in[1], in[2], &graph.AttentionOptions{Causal: c.Name == "Causal"}}
 	case "Masked":

@@ -236,6 +236,17 @@ def images():
             case("Bilinear", lambda x: F.interpolate(x, size, mode="bilinear"), x, args=size)
             case("Bilinear", lambda x: F.interpolate(x, size[1:], mode="linear"), x[:, :, 0], args=size[1:])
     case("Nearest", lambda x: F.interpolate(x, [7, 9]), wild(1, 2, 5, 7), args=[7, 9])
+    x, grid = rand(2, 3, 5, 7), rand(2, 4, 6, 2)
+    for size in [3, 16], [9, 4]:
+        case("Resize", lambda x: F.interpolate(x, size, mode="nearest-exact"), x, args=[0, 0, 0, *size])
+        for i, mode in enumerate(["bilinear", "bicubic"], 1):
+            for corners, antialias in (False, False), (True, False), (False, True):
+                how = {"mode": mode, "align_corners": corners, "antialias": antialias}
+                case("Resize", lambda x: F.interpolate(x, size, **how), x, args=[i, int(corners), int(antialias), *size])
+    for nearest, mode in enumerate(["bilinear", "nearest"]):
+        for outside, padding in enumerate(["zeros", "border", "reflection"]):
+            for corners in 0, 1:
+                case("GridSample", lambda x, g: F.grid_sample(x, g, mode, padding, bool(corners)), x, grid, args=[nearest, corners, outside])
 
 
 def attend(q, k, v, mask=None, causal=False):
