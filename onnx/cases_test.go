@@ -99,7 +99,7 @@ func floats(t *tensor.Tensor) []float32 {
 }
 
 // compare checks types, shapes and integers exactly, and gives floats to a function.
-func compare(got, want tensors, agree func(t tensor.Type, got, want []float32) error) error {
+func compare(got, want tensors, agree func(name string, t tensor.Type, got, want []float32) error) error {
 	for name, w := range want {
 		var err error
 		switch g := got[name]; {
@@ -109,7 +109,7 @@ func compare(got, want tensors, agree func(t tensor.Type, got, want []float32) e
 			err = fmt.Errorf("is %v%v, want %v%v", g.Type(), g.Shape(), w.Type(), w.Shape())
 		case slices.Equal(g.Bytes(), w.Bytes()):
 		case isFloat(w):
-			err = agree(w.Type(), floats(g), floats(w))
+			err = agree(name, w.Type(), floats(g), floats(w))
 		default:
 			err = fmt.Errorf("is %.200s, want %.200s", fmt.Sprint(floats(g)), fmt.Sprint(floats(w)))
 		}
@@ -122,7 +122,7 @@ func compare(got, want tensors, agree func(t tensor.Type, got, want []float32) e
 
 // closeAsONNX has the tolerances of ONNX's own runner, but for the 16-bit types, whose
 // expected results are rounded at every step.
-func closeAsONNX(t tensor.Type, got, want []float32) error {
+func closeAsONNX(_ string, t tensor.Type, got, want []float32) error {
 	relative, absolute := 1e-3, 1e-7
 	if t != tensor.F32 {
 		relative = map[tensor.Type]float64{tensor.F16: 0x1p-9, tensor.BF16: 0x1p-6}[t]
@@ -210,10 +210,10 @@ func agreeWithRuntime(t *testing.T, kind string) {
 			for _, set := range sets(folder) {
 				got, err := m.Run(t.Context(), readSet(set, "input"))
 				if err == nil {
-					err = compare(got, readSet(set, "output"), func(_ tensor.Type, got, want []float32) error {
-						d := distance(got, want)
-						if t.Logf("%s: off by %.2g of %.2g", filepath.Base(set), d, tolerance(set)); !(d <= tolerance(set)) {
-							return fmt.Errorf("is off by %.2g, which is over %.2g", d, tolerance(set))
+					err = compare(got, readSet(set, "output"), func(name string, _ tensor.Type, got, want []float32) error {
+						d, limit := distance(got, want), tolerance(set, name)
+						if t.Logf("%s: off by %.2g of %.2g", filepath.Base(set), d, limit); !(d <= limit) {
+							return fmt.Errorf("is off by %.2g, which is over %.2g", d, limit)
 						}
 						return nil
 					})
@@ -228,9 +228,9 @@ func agreeWithRuntime(t *testing.T, kind string) {
 
 // tolerance allows a quantized model the rounding of its activations to 8 bits, which
 // ONNX Runtime does for a whole tensor, and heddle for each block of a row.
-// Where rounding decides a model's result, the set has a tolerance of its own.
-func tolerance(set string) float64 {
-	if own, err := os.ReadFile(filepath.Join(set, "tolerance")); err == nil {
+// Where rounding decides an output, that has a tolerance of its own.
+func tolerance(set, output string) float64 {
+	if own, err := os.ReadFile(filepath.Join(set, output+".tolerance")); err == nil {
 		return must(strconv.ParseFloat(string(own), 64))
 	}
 	if strings.HasSuffix(filepath.Dir(set), "-quantized") {

@@ -113,3 +113,27 @@ func BenchmarkLengths(b *testing.B) {
 	runtime.ReadMemStats(&memory)
 	b.ReportMetric(float64(memory.HeapAlloc)/1e6, "heap-MB")
 }
+
+// BenchmarkNewShape times what a run spends on a shape that it has no program for.
+func BenchmarkNewShape(b *testing.B) {
+	for _, folder := range cases(b, "published") {
+		b.Run(filepath.Base(folder), func(b *testing.B) {
+			m := must(onnx.Open(b.Context(), filepath.Join(folder, "model.onnx"), &onnx.Options{Shapes: 1}))
+			defer m.Close()
+			timed := func(feed tensors) float64 {
+				start := time.Now()
+				must(m.Run(b.Context(), feed))
+				return time.Since(start).Seconds() * 1e3
+			}
+			feed, other := readSet(sets(folder)[0], "input"), readSet(sets(folder)[1], "input")
+			timed(feed)
+			var extra []float64
+			for b.Loop() {
+				timed(other)
+				extra = append(extra, timed(feed)-timed(feed))
+			}
+			b.ReportMetric(0, "ns/op")
+			b.ReportMetric(median(extra), "ms")
+		})
+	}
+}

@@ -64,9 +64,9 @@ def record(folder, feeds, yardstick=None, times=1):
     for i, feed in enumerate(feeds):
         outputs = run(feed)
         write_set(folder, i, feed, outputs)
-        if yardstick:
-            distance = max(np.linalg.norm(y - outputs[name]) / np.linalg.norm(outputs[name]) for name, y in yardstick(feed).items())
-            (folder / f"test_data_set_{i}/tolerance").write_text(str(times * distance))
+        for name, y in yardstick(feed).items() if yardstick else ():
+            distance = np.linalg.norm(y - outputs[name]) / np.linalg.norm(outputs[name])
+            (folder / f"test_data_set_{i}/{name}.tolerance").write_text(str(times * distance))
 
 
 def text(vocabulary, sizes, types=False):
@@ -117,7 +117,8 @@ def download(models):
 def kokoro(out, path):
     """Its decoder takes the phases of a spectrum, many of which are those of rounding errors.
 
-    So ONNX Runtime does not agree with itself. A second model, which is given that spectrum, tests the rest closely.
+    So ONNX Runtime does not agree with itself. A second model tests all else closely: it gives the spectrum's
+    magnitudes, and its decoder takes the spectrum as an input.
     """
     feeds, cut = list(styled([8, 20, 50])), "/decoder/decoder/generator/Concat_3_output_0"
     record(place(out / "kokoro", path), feeds, runner(path, optimize=False), times=2)
@@ -125,11 +126,15 @@ def kokoro(out, path):
     spectrum = onnx.helper.make_tensor_value_info(cut, onnx.TensorProto.FLOAT, None)
     m.graph.output.append(spectrum)
     whole = runner(m.SerializeToString())
-    m.graph.node.remove(next(n for n in m.graph.node if cut in n.output))
-    m.graph.input.append(m.graph.output.pop())
+    joined = next(n for n in m.graph.node if cut in n.output)
+    joined.CopyFrom(onnx.helper.make_node("Identity", joined.input[:1], ["magnitudes"]))
+    m.graph.input.append(spectrum)
+    m.graph.output[-1].name = "magnitudes"
     (out / "kokoro-given-phases").mkdir(exist_ok=True)
     onnx.save(m, out / "kokoro-given-phases/model.onnx")
     record(out / "kokoro-given-phases", (feed | {cut: whole(feed)[cut]} for feed in feeds))
+    for folder in out.glob("kokoro-given-phases/test_data_set_*"):
+        (folder / "magnitudes.tolerance").write_text("0.02")  # of sines whose F32 angles reach 10⁴
 
 
 def published(out):

@@ -245,7 +245,7 @@ func (l *linker) apply(s *scope, p *proto.Node, in []*variable) {
 		p.Outputs = p.Outputs[:len(p.Outputs)-1]
 	}
 	n := &node{
-		Node: &ops.Node{Op: ops.Lookup(p), Name: p.Name, Opset: s.opsets[p.Domain], Attributes: p.Attributes, Outputs: len(p.Outputs)},
+		Node: &ops.Node{Op: ops.Lookup(p), Label: p.String(), Opset: s.opsets[p.Domain], Attributes: p.Attributes, Outputs: len(p.Outputs)},
 		in:   in, own: len(in), out: make([]*variable, len(p.Outputs)), bodies: map[string]*block{},
 	}
 	l.ops[p.Callee()]++

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strconv"
 
 	"github.com/heddle/heddle/graph"
 	"github.com/heddle/heddle/onnx/internal/proto"
@@ -15,7 +14,7 @@ import (
 // A Node is an operator with its attributes.
 type Node struct {
 	Op         *Op
-	Name       string
+	Label      string // for errors and profiles
 	Opset      int
 	Attributes map[string]*proto.Attribute
 	Outputs    int
@@ -23,12 +22,7 @@ type Node struct {
 	memo memo
 }
 
-func (n *Node) String() string {
-	if n.Name == "" {
-		return n.Op.Name
-	}
-	return n.Op.Name + " " + strconv.Quote(n.Name)
-}
+func (n *Node) String() string { return n.Label }
 
 // A Builder adds nodes to one graph.
 type Builder struct {

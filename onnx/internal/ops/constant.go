@@ -25,13 +25,7 @@ var constantOps = table{
 			}
 		}
 	}},
-	"ConstantOfShape": {"#input -> output; value", func(c *call) {
-		fill := hostValue(proto.Float, []float32{0})
-		if t := c.attribute("value").Tensor; t != nil {
-			fill = Constant(t.Type, t.Source).reshaped()
-		}
-		c.expand(fill, c.value(0).ints())
-	}},
+	"ConstantOfShape": {"#input -> output; value", func(c *call) { c.expand(c.fill(), c.value(0).ints()) }},
 	"Range": {"#start #limit #delta -> output; stash_type", func(c *call) {
 		if t := c.value(0).Type; t.IsFloat() {
 			c.give(progression(t, only(c.value(0).floats()), only(c.value(1).floats()), only(c.value(2).floats())))
@@ -61,6 +55,14 @@ var constantOps = table{
 	"RandomNormalLike":  {"input -> output; dtype mean scale seed", normal},
 	"RandomUniform":     {"-> output; dtype low high seed shape", uniform},
 	"RandomUniformLike": {"input -> output; dtype low high seed", uniform},
+}
+
+// fill returns the element of a ConstantOfShape.
+func (n *Node) fill() *Value {
+	if t := n.attribute("value").Tensor; t != nil {
+		return Constant(t.Type, t.Source).reshaped()
+	}
+	return hostValue(proto.Float, []float32{0})
 }
 
 func progression[E int64 | float32](t proto.Type, start, limit, delta E) *Value {

@@ -10,7 +10,7 @@ import (
 )
 
 var elementwiseOps = table{
-	"Add": {"A B -> C", fusing(growing(graph.Value.Add, func(a, b int64) int64 { return a + b }), shiftedNorm)},
+	"Add": {"A B -> C", fusing(growing(graph.Value.Add, func(a, b int64) int64 { return a + b }), plusZeros, shiftedNorm)},
 	"Sub": {"A B -> C", growing(graph.Value.Sub, func(a, b int64) int64 { return a - b })},
 	"Mul": {"A B -> C", fusing(growing(graph.Value.Mul, func(a, b int64) int64 { return a * b }),
 		gatedActivation, rescaled, normByReciprocal, scaledNorm, dynamicProduct)},
@@ -214,6 +214,15 @@ func (c *call) cast(to proto.Type) {
 		}
 		c.emitAs(to, c.wrap(to, c.x(0).Cast(tensor.I32)))
 	}
+}
+
+// plusZeros matches a sum with zeros_like, which each shape would otherwise load as a weight.
+func plusZeros(c *call, x, zeros *Value) bool {
+	if zeros.inputsOf("ConstantOfShape") == nil || zeros.from.fill().number() != 0 || !slices.Equal(broadcast(x.Shape, zeros.Shape), x.Shape) {
+		return false
+	}
+	c.give(x)
+	return true
 }
 
 // fusing translates a node by the first pattern that ends in it, or else plainly.

@@ -61,6 +61,14 @@ func (n *Node) Callee() string {
 	return name
 }
 
+// String gives the op and any name, as in `Conv "stem"`.
+func (n *Node) String() string {
+	if n.Name == "" {
+		return n.Callee()
+	}
+	return fmt.Sprintf("%s %q", n.Callee(), n.Name)
+}
+
 // An Attribute is an AttributeProto. A single number or string is a list of one.
 type Attribute struct {
 	Ints      []int64
