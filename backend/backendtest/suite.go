@@ -106,6 +106,7 @@ func allCases() (s suite) {
 	s.norms()
 	s.images()
 	s.attention()
+	s.flash()
 	s.paging()
 	s.experts()
 	s.recurrences()

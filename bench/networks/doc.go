@@ -3,4 +3,5 @@
 //
 //	python peer.py > peer.json
 //	go test -bench Network -device cuda -peer peer.json -kernels
+//	go test -bench Sweep -benchtime 5x -device cuda -ceilings 3076,67000,702000
 package networks

@@ -37,7 +37,7 @@ func openDevice(tb testing.TB) backend.Device {
 func compile(tb testing.TB, device backend.Device, build func(*builder) graph.Value) (*graph.Runner, graph.Value) {
 	b := &builder{Graph: graph.New(), tb: tb}
 	y := build(b)
-	program, err := b.Compile(tb.Context(), device, nil, y)
+	program, err := b.Compile(tb.Context(), device, &b.options, y)
 	check(tb, err)
 	defer program.Close()
 	r, err := program.NewRunner()
@@ -51,11 +51,17 @@ func compile(tb testing.TB, device backend.Device, build func(*builder) graph.Va
 }
 
 func medianRun(b *testing.B, r *graph.Runner) time.Duration {
-	var times []time.Duration
-	for b.Loop() {
+	return medianOf(b, func() time.Duration {
 		start := time.Now()
 		check(b, r.Run(b.Context()))
-		times = append(times, time.Since(start))
+		return time.Since(start)
+	})
+}
+
+func medianOf(b *testing.B, measure func() time.Duration) time.Duration {
+	var times []time.Duration
+	for b.Loop() {
+		times = append(times, measure())
 	}
 	b.ReportMetric(0, "ns/op")
 	slices.Sort(times)

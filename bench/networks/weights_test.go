@@ -16,6 +16,7 @@ import (
 type builder struct {
 	*graph.Graph
 	tb      testing.TB
+	options graph.Options
 	tensors uint32
 	fill    []func(*graph.Runner) error // sets each input
 }

@@ -21,10 +21,15 @@ type replay struct {
 // Compile implements [backend.Device]. It captures a graph for each bucket of
 // the program's ladder, so every run has one that it can use.
 func (d *Device) Compile(p *backend.Program, buffers map[*backend.Value]backend.Buffer) (backend.Executable, error) {
+	return d.CompileIn(p, buffers, nil)
+}
+
+// CompileIn implements [backend.Borrower]. With a nil scratch the executable has its own.
+func (d *Device) CompileIn(p *backend.Program, buffers map[*backend.Value]backend.Buffer, scratch backend.Buffer) (backend.Executable, error) {
 	if largestSum(p) > 0 {
 		return nil, d.named(errors.New("a program with an AllReduce is compiled with its team"))
 	}
-	e, err := d.newExecutable(p, buffers)
+	e, err := d.newExecutable(p, buffers, scratch)
 	if err != nil {
 		return nil, err
 	}
@@ -36,7 +41,7 @@ func (d *Device) Compile(p *backend.Program, buffers map[*backend.Value]backend.
 }
 
 // newExecutable returns an executable that has its memory, but no graphs yet.
-func (d *Device) newExecutable(p *op.Program, buffers map[*op.Value]backend.Buffer) (*executable, error) {
+func (d *Device) newExecutable(p *op.Program, buffers map[*op.Value]backend.Buffer, scratch backend.Buffer) (*executable, error) {
 	if d.config.Check != nil {
 		if err := d.config.Check(p); err != nil {
 			return nil, err
@@ -60,6 +65,11 @@ func (d *Device) newExecutable(p *op.Program, buffers map[*op.Value]backend.Buff
 	for v, want := range l.storage() {
 		if e.buffers[v], err = d.own(buffers[v], want.Bytes); err != nil {
 			return nil, d.named(fmt.Errorf("the buffer for %v %w", v, err))
+		}
+	}
+	if e.borrows = scratch != nil; e.borrows {
+		if e.memory, err = d.own(scratch, l.size); err != nil {
+			return nil, d.named(fmt.Errorf("the scratch buffer %w", err))
 		}
 	}
 	if err := d.do(e.reserve); err != nil {
@@ -112,13 +122,13 @@ func (d *Device) own(given backend.Buffer, size int64) (*buffer, error) {
 func (e *executable) reserve() (err error) {
 	d, l := e.device, e.layout
 	d.executables[e] = true
-	if e.memory, err = d.alloc(l.size, backend.Local); err != nil {
-		return err
+	if e.borrows {
+		e.zeros, err = d.allocZeros(l.room.counters, backend.Local)
+	} else if e.memory, err = d.alloc(l.size, backend.Local); err == nil && l.room.counters > 0 {
+		err = d.clear(e.block().Add(int(l.counters)), l.room.counters)
 	}
-	if l.room.counters > 0 {
-		if err := d.clear(e.block().Add(int(l.counters)), l.room.counters); err != nil {
-			return err
-		}
+	if err != nil {
+		return err
 	}
 	if e.words, err = d.allocZeros(l.countBytes()+l.room.faults, backend.Coherent); err != nil {
 		return err

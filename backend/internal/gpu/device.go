@@ -137,6 +137,7 @@ func (d *Device) Info() backend.Info {
 		Processors:  d.target.Multiprocessors,
 		Memory:      d.memory,
 		ID:          d.config.Card.UUID,
+		Pool:        d.pool(),
 		Kinds:       []backend.MemoryKind{backend.Coherent},
 		Coherence:   d.config.Coherence,
 		PageFaults:  d.config.Card.PageFaults,
@@ -149,6 +150,19 @@ func (d *Device) Info() backend.Info {
 		return err
 	})
 	return info
+}
+
+// pool names the card's memory. A MIG instance and an AMD partition are each given a part
+// of their card's, but only the first is sure to have a UUID of its own.
+func (d *Device) pool() string {
+	switch card := d.config.Card; {
+	case card.Integrated:
+		return backend.HostPool
+	case d.config.Driver.HIP:
+		return d.config.Name
+	default:
+		return card.UUID
+	}
 }
 
 // Telemetry implements [backend.Monitor].

@@ -32,6 +32,8 @@ type executable struct {
 
 	// The thread uses these.
 	memory, words *buffer
+	borrows       bool // memory is another's, so each run starts by copying zeros to the counters
+	zeros         *buffer
 	counts        []int32            // in words
 	raised        []uint32           // in words, one for each of a schedule's faults
 	constants     map[string]*buffer // by content
@@ -130,7 +132,7 @@ func (e *executable) stage() error {
 	if err := e.device.unusable(); err != nil {
 		return err
 	}
-	if e.closed {
+	if e.closed || e.memory.closed.Load() {
 		return backend.ErrClosed
 	}
 	for i, count := range e.next {
@@ -186,7 +188,10 @@ func (e *executable) release() {
 		b.release()
 	}
 	e.watch.release()
-	releaseBuffers(e.memory, e.words)
+	releaseBuffers(e.words, e.zeros)
+	if !e.borrows {
+		releaseBuffers(e.memory)
+	}
 }
 
 func releaseBuffers(buffers ...*buffer) {

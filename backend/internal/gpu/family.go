@@ -39,6 +39,10 @@ func lowerNode(b *builder, n *op.Node) error {
 		b.sum(s)
 		return nil
 	}
+	if _, ok := n.Op.(op.Attention); ok && b.layout.program.Precision == op.PrecisionHalf && ops.RoundsAttention(b.target, n) {
+		ops.HalfAttention(b, n, ops.Halves{}, ops.Halves{}, ops.Halves{}, 0)
+		return nil
+	}
 	f := familyOf(n)
 	if f == nil {
 		return errors.New("no GPU kernel computes it")

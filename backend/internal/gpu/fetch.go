@@ -20,6 +20,9 @@ func (e *executable) fetch(b bucket) []step {
 	if len(b) > 0 {
 		add(e.words, l.counts, l.countBytes())
 	}
+	if e.borrows && l.room.counters > 0 {
+		add(e.zeros, l.counters, l.room.counters)
+	}
 	for _, v := range l.program.Inputs {
 		if e.mirrored(v) {
 			bytes := v.Bytes()

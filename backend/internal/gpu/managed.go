@@ -6,6 +6,7 @@ import (
 	"fmt"
 
 	"github.com/heddle/heddle/backend"
+	"github.com/heddle/heddle/backend/internal/host"
 )
 
 // A budget keeps managed memory within what the card could hold all at once.
@@ -28,6 +29,10 @@ func (b *budget) add(kind backend.MemoryKind, bytes int64) {
 // free returns the bytes that an allocation may take.
 func (d *Device) free() (int64, error) {
 	free, _, err := d.context.MemoryInfo()
+	if d.config.Card.Integrated && !d.config.Driver.HIP {
+		// NVIDIA's driver counts the page cache as used, although it gives way.
+		free = min(host.ReadMemory().Available, d.memory)
+	}
 	b := &d.budget
 	if b.managed == 0 || d.config.Oversubscribe {
 		b.limit = b.local + b.managed + free

@@ -5,6 +5,7 @@ import (
 
 	"github.com/heddle/heddle/backend/internal/gpu/driver"
 	"github.com/heddle/heddle/backend/internal/gpu/launch"
+	"github.com/heddle/heddle/internal/op"
 )
 
 // runtimeModule holds the runtime's own kernels.
@@ -43,8 +44,9 @@ func (d *Device) kernel(l *launch.Launch) (driver.Kernel, error) {
 // A step is a launch with its place in a run.
 type step struct {
 	launch.Launch
-	op    string // what it is part of
-	early bool   // it may start before the previous step has ended
+	op    string   // what it is part of
+	node  *op.Node // nil for the runtime's own steps
+	early bool     // it may start before the previous step has ended
 
 	// library, if set, has one of the vendor's do the step in place of a kernel.
 	library func(*driver.Stream) error

@@ -49,6 +49,9 @@ func (e *executable) profile(ctx context.Context, counts []int, run func() error
 
 func (d *Device) describe(s *step, t *backend.Timing) error {
 	t.Name, t.Bytes, t.Operations = s.op+" ("+s.Kernel+")", s.Bytes, s.Operations
+	if s.node != nil {
+		t.Shapes, t.Source = s.node.Shapes(), s.node.Source()
+	}
 	if s.library != nil {
 		return nil
 	}

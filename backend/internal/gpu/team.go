@@ -123,7 +123,7 @@ func (t *team) compile(members []backend.Member) error {
 		if err != nil {
 			return err
 		}
-		if m.run, err = devices[i].newExecutable(members[i].Program, members[i].Buffers); err != nil {
+		if m.run, err = devices[i].newExecutable(members[i].Program, members[i].Buffers, nil); err != nil {
 			return err
 		}
 		mail.Mailboxes[i] = m.mailbox.address

@@ -27,7 +27,7 @@ var probes = []selfcheck.Probe{
 	{Kernel: "sample", Case: "Startup/sample"},
 }
 
-var coreModules = []string{"amd/linear", "amd/experts", "amd/prefill", "amd/chunk"}
+var coreModules = []string{"amd/linear", "amd/experts", "amd/prefill", "amd/uncached", "amd/chunk"}
 
 // Open opens the card of a config, and fills in what follows from the card.
 // With portable set, the matrix cores are left unused.

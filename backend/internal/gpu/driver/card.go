@@ -17,6 +17,7 @@ type Card struct {
 	Multiprocessors int
 	ResidentThreads int  // on one multiprocessor
 	SharedBytes     int  // the most that a block may ask for
+	Integrated      bool // the card has no memory of its own
 	Unified         bool // the card and the host share their memory, or reach each other's at full speed
 	PageFaults      bool // managed pages move on demand, even while kernels run
 
@@ -68,6 +69,7 @@ func (d *Driver) Card(index int) (Card, error) {
 		Multiprocessors: attribute(attributeMultiprocessors),
 		ResidentThreads: attribute(attributeResidentThreads),
 		SharedBytes:     attribute(attributeSharedBytes),
+		Integrated:      attribute(attributeIntegrated) != 0,
 		Unified:         attribute(attributeIntegrated)+attribute(attributeHostPageTables) > 0,
 		PageFaults:      attribute(attributePageFaults) != 0,
 		handle:          uintptr(handle),

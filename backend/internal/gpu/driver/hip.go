@@ -94,7 +94,7 @@ func (d *Driver) hipCard(index int) (Card, error) {
 		Name: cmp.Or(goString(&p.name[0]), amd.Target), UUID: hipUUID(p.uuid),
 		Wave: kernelWave, Wavefront: int(p.warpSize), Multiprocessors: int(p.multiProcessorCount),
 		ResidentThreads: int(p.maxThreadsPerMultiProcessor), SharedBytes: int(p.sharedMemPerBlock),
-		Unified: p.integrated != 0, PageFaults: amd.XNACK, AMD: amd, handle: uintptr(index),
+		Integrated: p.integrated != 0, Unified: p.integrated != 0, PageFaults: amd.XNACK, AMD: amd, handle: uintptr(index),
 	}, err
 }
 

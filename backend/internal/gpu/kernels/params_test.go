@@ -98,7 +98,7 @@ func (t translator) goType(name, user string) string {
 	if known := goTypes[name]; known != "" {
 		return known
 	}
-	if _, base := t.find(`enum class ` + name + ` : (\w+)`); base != "" {
+	if _, base := t.find(`enum (?:class )?` + name + ` : (\w+)`); base != "" {
 		return t.goType(base, user)
 	}
 	source, body := t.find(`(?m)^struct (?:alignas\(4\) )?` + name + ` \{(.*\};|(?s:.*?)\n\};)`)

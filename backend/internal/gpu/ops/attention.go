@@ -5,45 +5,80 @@ import (
 	"github.com/heddle/heddle/internal/op"
 )
 
-// What a block of the F32 kernels takes: QUERIES and SLICE in attention.cu.
+// What a block of the F32 kernels takes: see attention.cu.
 const (
-	exactQueries = 32
+	exactQueries = 64
 	exactColumns = 128
+	exactShared  = 3 * exactQueries * (exactQueries + 4) * wordBytes
 )
 
 // exactAttention launches one of the F32 kernels over tiles of queries.
-func (l lowering) exactAttention(kernel string, tiles int, params any) {
+func (l lowering) exactAttention(kernel string, tiles int, operations int64, params any) {
 	k := looping(l, "attention", kernel, tiles, blockThreads, params)
-	k.Grid[1] = launch.Blocks(l.In[0].Shape.RowLength(), exactColumns)
+	k.Grid[1], k.Shared, k.Operations = launch.Blocks(l.In[0].Shape.RowLength(), exactColumns), exactShared, operations
 	l.launchMain(k)
 }
 
-func (l lowering) attention(o op.Attention) {
+// An uncached is an [op.Attention] in one bucket.
+type uncached struct {
+	lowering
+	op.Attention
+	batches, tokens, keys extent
+	heads, kvHeads, size  int
+}
+
+func (l lowering) uncached() uncached {
 	q, k := l.In[0], l.In[1]
 	t := len(q.Shape) - 3 // the axis of tokens
-	batches, tokens, heads := l.axes(q, 0, t), l.axis(q, t), q.Shape[t+1]
-	p := plainParams{
-		Queries: l.in(0), Keys: l.in(1), Values: l.in(2), Out: l.out(0),
-		Batches: batches.Count, Tokens: tokens.Count, KeyCount: l.axis(k, t).Count,
-		Heads: int32(heads), KVHeads: int32(k.Shape[t+1]), Size: int32(q.Shape[t+2]), Causal: flag(o.Causal), Scale: o.Scale,
+	return uncached{l, l.Op.(op.Attention), l.axes(q, 0, t), l.axis(q, t), l.axis(k, t), q.Shape[t+1], k.Shape[t+1], q.Shape[t+2]}
+}
+
+func (a uncached) visibility() visibility {
+	v := visibility{Batches: a.batches.Count, Tokens: a.tokens.Count, Keys: a.keys.Count, Causal: flag(a.Causal)}
+	if a.Ragged {
+		v.Ends, v.Sequences, v.Fault = a.in(3), a.elements(a.In[3]).Count, a.indexFault()
 	}
-	if o.Ragged {
-		p.Ends, p.Sequences, p.Fault = l.in(3), l.elements(l.In[3]).Count, l.indexFault()
-	}
-	if o.Masked {
-		p.Mask = l.in(3)
-		for i, stride := range op.BroadcastStrides(l.In[3].Shape, len(p.MaskStrides)) {
-			p.MaskStrides[i] = uint32(stride)
+	if a.Masked {
+		v.Mask = a.in(3)
+		for i, stride := range op.BroadcastStrides(a.In[3].Shape, len(v.MaskStrides)) {
+			v.MaskStrides[i] = uint32(stride)
 		}
 	}
+	return v
+}
+
+// sequences returns the bound of the number of ragged sequences, or 1.
+func (a uncached) sequences() int {
+	if a.Ragged {
+		return max(a.elements(a.In[3]).bound, 1)
+	}
+	return 1
+}
+
+// operations takes ragged sequences to be equally long.
+func (a uncached) operations() int64 {
+	perScore := 4 * a.size
+	if a.Causal {
+		perScore /= 2
+	}
+	return int64(a.batches.bound*a.tokens.bound*a.heads) * int64(a.keys.bound/a.sequences()) * int64(perScore)
+}
+
+func (l lowering) attention() {
+	a, kernel := l.uncached(), "attend_f32"
+	if a.size <= exactColumns/2 {
+		kernel = "attend_f32_64"
+	}
 	// Even with no tokens, one block checks the ends.
-	l.exactAttention("attend_plain", max(batches.bound*heads*launch.Blocks(tokens.bound, exactQueries), 1), p)
+	tiles := max(a.batches.bound*a.heads*launch.Blocks(a.tokens.bound, exactQueries), 1)
+	l.exactAttention(kernel, tiles, a.operations(),
+		plainParams{l.in(0), l.in(1), l.in(2), l.out(0), a.visibility(), int32(a.heads), int32(a.kvHeads), int32(a.size), a.Scale})
 }
 
 func (l lowering) exactPagedAttention(o op.PagedAttention, t batch, window int32) {
 	cache, heads := NewCache(l, l.In[1]), l.In[0].Shape[1]
 	tiles := l.axis(l.In[0], 0).bound * int(cache.Heads) * launch.Blocks(heads/int(cache.Heads), exactQueries)
-	l.exactAttention("attend_paged", tiles, pagedParams{l.in(0), l.sinks(o), l.out(0), cache, t.paging(l), int32(heads), window, o.Scale, o.Softcap})
+	l.exactAttention("attend_paged", tiles, 0, pagedParams{l.in(0), l.sinks(o), l.out(0), cache, t.paging(l), int32(heads), window, o.Scale, o.Softcap})
 }
 
 func (l lowering) sinks(o op.PagedAttention) launch.Pointer {

@@ -8,7 +8,7 @@ import (
 
 const (
 	maxChainSteps = len(chainParams{}.Steps)
-	chainTile     = 4 * blockThreads // elements that a block takes at a time
+	chainTile     = vectorWords * blockThreads // elements that a block takes at a time
 )
 
 func (l lowering) chain(c fuse.Chain) {
@@ -18,6 +18,7 @@ func (l lowering) chain(c fuse.Chain) {
 		Out: address(l, c.Output), Elements: elements.Count, Walk: newWalk(sizes, strides...),
 		InputCount: int32(len(c.Inputs)), StepCount: int32(len(c.Steps)),
 	}
+	p.Adjacent = flag(len(sizes) > 0 && sizes[len(sizes)-1]%vectorWords == 0 && elements.Factor%vectorWords == 0)
 	for i, v := range c.Inputs {
 		p.Inputs[i] = address(l, v)
 	}
@@ -25,6 +26,6 @@ func (l lowering) chain(c fuse.Chain) {
 		p.Steps[i] = chainStep{int32(s.Func), flag(s.Type == tensor.I32), [3]int32{int32(s.Args[0]), int32(s.Args[1]), int32(s.Args[2])}}
 	}
 	k := looping(l, "chain", "chain", launch.Blocks(elements.bound, chainTile), blockThreads, p)
-	k.Shared = (len(c.Inputs) + len(c.Steps)) * chainTile * wordBytes
+	k.Shared = (len(c.Inputs) + len(c.Steps) - 1) * chainTile * wordBytes
 	l.launchMain(k)
 }

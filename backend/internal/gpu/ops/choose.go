@@ -1,16 +1,56 @@
 package ops
 
 import (
+	"math"
+
 	"github.com/heddle/heddle/backend/internal/gpu/launch"
 	"github.com/heddle/heddle/internal/op"
 )
 
 func (l lowering) topK(o op.TopK) {
-	const rankingBytes = 8
-	rows := l.rows(l.In[0])
-	p := topKParams{l.in(0), l.Scratch(rows.bound * o.K * rankingBytes), l.out(0), l.out(1), rows.Count, uint32(l.In[0].Shape.RowLength()), uint32(o.K)}
-	l.launchMain(looping(l, "topk", "choose_top", rows.bound, maxThreads, p))
-	l.Launch(spreading(l, "topk", "order_top", rows.bound*o.K, p))
+	const (
+		countedLength = 16   // up to which comparing all pairs is the least work
+		waveSlots     = 128  // the most that a wave keeps
+		loneWave      = 1024 // elements that one wave reads in the time that a block would take
+		mostByWave    = 32 << 10
+	)
+	rows, length, target := l.rows(l.In[0]), l.In[0].Shape.RowLength(), l.Target()
+	p := topKParams{X: l.in(0), Values: l.out(0), Indices: l.out(1), Rows: rows.Count, Length: newDivisor(length), K: newDivisor(o.K)}
+	switch {
+	case length <= max(countedLength, min(4*o.K, blockThreads)):
+		l.launchMain(spreading(l, "topk", "top_by_counting", rows.bound*length, p))
+	case o.K <= waveSlots && length <= min(loneWave*launch.Blocks(rows.bound, target.Multiprocessors), mostByWave):
+		kernel := "top_by_wave_128"
+		if o.K <= target.Wave*3/4 { // beyond that, the lanes' maxima give too low a floor
+			kernel = "top_by_wave_32"
+		}
+		l.launchMain(byWaves(l, "topk", kernel, rows.bound, p))
+	default:
+		l.selectTop(p, rows.bound, length, o.K)
+	}
+}
+
+func (l lowering) selectTop(p topKParams, rows, length, k int) {
+	const (
+		rankingBytes  = 8
+		firstRun      = 256      // FIRST_RUN in topk.cu
+		leastGrouped  = 16 << 10 // elements of a row, below which one block reads it sooner
+		leastFraction = 4        // of a row that its groups must spare the block
+	)
+	p.Chosen, p.Spare = l.Scratch(rows*k*rankingBytes), l.Scratch(rows*k*rankingBytes)
+	// A block reads all the maxima and k groups, which is least if those are equally many.
+	group := max(ceilPowerOfTwo(int(math.Sqrt(float64(length/k)))), l.Target().Wave)
+	if length >= leastGrouped && k*group*leastFraction <= length {
+		groups := launch.Blocks(length, group)
+		p.Maxima, p.Groups, p.GroupBits = l.Scratch(rows*groups*wordBytes), newDivisor(groups), log2(group)
+		l.launchMain(byWaves(l, "topk", "find_group_maxima", rows*groups, p))
+	}
+	l.Launch(looping(l, "topk", "select_top", rows, maxThreads, p))
+	for run := 0; run < k; run = max(2*run, firstRun) {
+		p.Run = uint32(run)
+		l.Launch(spreading(l, "topk", "order_top", rows*k, p))
+		p.Chosen, p.Spare = p.Spare, p.Chosen
+	}
 }
 
 func (l lowering) sample() {

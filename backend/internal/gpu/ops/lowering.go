@@ -14,6 +14,7 @@ const (
 	maxThreads   = 1024 // MAX_THREADS in block.cuh
 	wordBytes    = 4    // of an F32 or an I32
 	halfBytes    = 2    // of an F16
+	vectorWords  = 4    // in the widest load
 
 	// Kernels that loop over their work get no more blocks than this for each
 	// multiprocessor: enough to even out the load, and few enough to start quickly.
@@ -45,6 +46,12 @@ type extent struct {
 
 func fixed(n int) extent            { return extent{launch.Fixed(n), n} }
 func (e extent) times(n int) extent { return extent{e.Times(n), e.bound * n} }
+
+// over divides by a factor of the part that does not vary.
+func (e extent) over(n int) extent {
+	e.Factor, e.bound = e.Factor/int64(n), e.bound/n
+	return e
+}
 
 // axes returns the product of v's axes from first up to end.
 func (l lowering) axes(v *op.Value, first, end int) extent {
@@ -80,6 +87,13 @@ func spreading(b launch.Builder, module, kernel string, items int, params any) l
 	return looping(b, module, kernel, launch.Blocks(items, blockThreads), blockThreads, params)
 }
 
+// byWaves returns a launch of a kernel whose waves loop over the given number of tasks.
+func byWaves(b launch.Builder, module, kernel string, tasks int, params any) launch.Launch {
+	// Small blocks spread a few waves over more multiprocessors.
+	waves := min(launch.Blocks(max(tasks, 1), b.Target().Multiprocessors), blockThreads/b.Target().Wave)
+	return looping(b, module, kernel, launch.Blocks(tasks, waves), waves*b.Target().Wave, params)
+}
+
 // launchMain adds the launch that reads the node's operands and writes its results.
 func (l lowering) launchMain(k launch.Launch) {
 	k.Bytes = l.traffic()
@@ -103,6 +117,8 @@ func (l lowering) indexFault() launch.Pointer {
 
 // ceilPowerOfTwo returns the least power of two that is at least n, which is positive.
 func ceilPowerOfTwo(n int) int { return 1 << bits.Len(uint(n-1)) }
+
+func log2(powerOfTwo int) uint32 { return uint32(bits.TrailingZeros(uint(powerOfTwo))) }
 
 // flag returns a bool as a kernel takes it.
 func flag(b bool) int32 {

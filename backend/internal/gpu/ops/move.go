@@ -3,101 +3,142 @@ package ops
 import (
 	"encoding/binary"
 	"math"
+	"slices"
 
 	"github.com/heddle/heddle/backend/internal/gpu/launch"
 	"github.com/heddle/heddle/internal/op"
 )
 
-func (l lowering) copy(from, to launch.Pointer, elements extent, w walk) {
-	k := spreading(l, "move", "copy_strided", elements.bound, copyParams{from, to, elements.Count, w})
-	k.Bytes = 2 * int64(elements.bound) * wordBytes
+const tileElements = 2048 // TILE in move.cu
+
+// A copyAxis has a size, and strides in the source and the result.
+type copyAxis struct{ size, from, to int }
+
+// mergeAxes drops the axes of size 1, and joins neighbours that both sides step through as one.
+func mergeAxes(axes []copyAxis) (merged []copyAxis) {
+	for _, a := range axes {
+		if last := len(merged) - 1; last >= 0 && merged[last].from == a.from*a.size && merged[last].to == a.to*a.size {
+			merged[last] = copyAxis{merged[last].size * a.size, a.from, a.to}
+		} else if a.size > 1 {
+			merged = append(merged, a)
+		}
+	}
+	return merged
+}
+
+func walkAxes(axes []copyAxis) walk {
+	var sizes, from, to []int
+	for _, a := range axes {
+		sizes, from, to = append(sizes, a.size), append(from, a.from), append(to, a.to)
+	}
+	return newWalk(sizes, from, to)
+}
+
+// copy moves elements along axes, the outermost first. A source with strides of 0 must fill 16 bytes.
+func (l lowering) copy(from, to launch.Pointer, elements extent, axes ...copyAxis) {
+	axes = mergeAxes(axes)
+	bytes, kernel, last := 2*int64(elements.bound)*wordBytes, "copy_strided", len(axes)-1
+	var k launch.Launch
+	if columns := slices.IndexFunc(axes, func(a copyAxis) bool { return a.from == 1 }); columns >= 0 && columns < last && fillsTiles(axes[columns], axes[last]) {
+		k = l.transposing(from, to, elements, axes, columns)
+	} else {
+		if (from|to)%(vectorWords*wordBytes) == 0 && elements.Factor%vectorWords == 0 && inFours(axes) {
+			kernel, elements = "copy_strided_by_4", elements.over(vectorWords)
+			for i, a := range axes[:last] {
+				axes[i] = copyAxis{a.size, a.from / vectorWords, a.to / vectorWords}
+			}
+			axes[last].size /= vectorWords
+		}
+		k = spreading(l, "move", kernel, elements.bound, copyParams{from, to, elements.Count, walkAxes(axes)})
+	}
+	k.Bytes = bytes
 	l.Launch(k)
 }
 
+// fillsTiles reports whether matrices are large enough to transpose in tiles. Smaller ones are read through L1.
+func fillsTiles(columns, rows copyAxis) bool {
+	return rows.to == 1 && columns.size*rows.size >= tileElements/4
+}
+
+// inFours reports whether elements come in aligned runs of four on both sides.
+func inFours(axes []copyAxis) bool {
+	last := len(axes) - 1
+	return last >= 0 && axes[last].size%vectorWords == 0 && axes[last].from <= 1 && axes[last].to == 1 &&
+		!slices.ContainsFunc(axes[:last], func(a copyAxis) bool { return (a.from|a.to)%vectorWords != 0 })
+}
+
+// transposing returns a copy in which the source is adjacent along another axis than the last.
+func (l lowering) transposing(from, to launch.Pointer, elements extent, axes []copyAxis, columnAxis int) launch.Launch {
+	const usualWidth = 32
+	rows, columns := axes[len(axes)-1], axes[columnAxis]
+	width := min(ceilPowerOfTwo(columns.size), max(usualWidth, tileElements/ceilPowerOfTwo(rows.size)))
+	rowTiles, columnTiles := launch.Blocks(rows.size, tileElements/width), launch.Blocks(columns.size, width)
+	matrices := elements.over(rows.size * columns.size)
+	return looping(l, "move", "transpose", matrices.bound*rowTiles*columnTiles, blockThreads, transposeParams{
+		from, to, matrices.Count, walkAxes(slices.Delete(axes[:len(axes)-1], columnAxis, columnAxis+1)), newDivisor(rowTiles), newDivisor(columnTiles),
+		uint32(rows.size), uint32(columns.size), uint32(rows.from), uint32(columns.to), log2(width),
+	})
+}
+
 // copyAll makes the result a copy of v.
-func (l lowering) copyAll(v *op.Value) {
-	if from := address(l, v); from != l.out(0) {
-		l.copy(from, l.out(0), l.elements(v), newWalk([]int{v.Shape.Elements()}, []int{1}, []int{1}))
+func (l lowering) copyAll(v *op.Value) { l.copyValue(v, l.Out[0]) }
+
+func (l lowering) copyValue(from, to *op.Value) {
+	if address(l, from) != address(l, to) {
+		l.copy(address(l, from), address(l, to), l.elements(from), copyAxis{from.Shape.Elements(), 1, 1})
 	}
 }
 
 func (l lowering) transpose(o op.Transpose) {
 	x, y := l.In[0], l.Out[0]
-	strides, permuted := op.BroadcastStrides(x.Shape, len(x.Shape)), make([]int, len(x.Shape))
+	from, to := op.BroadcastStrides(x.Shape, len(x.Shape)), op.BroadcastStrides(y.Shape, len(y.Shape))
+	axes := make([]copyAxis, len(o.Order))
 	for i, axis := range o.Order {
-		permuted[i] = strides[axis]
+		axes[i] = copyAxis{y.Shape[i], from[axis], to[i]}
 	}
-	l.copy(l.in(0), l.out(0), l.elements(y), newWalk(y.Shape, permuted, op.BroadcastStrides(y.Shape, len(y.Shape))))
+	l.copy(l.in(0), l.out(0), l.elements(y), axes...)
 }
 
-// A band is the part of a value from some index on along an axis: its first
+// A region is the part of a value from some index on along an axis: its first
 // element, and its strides before the axis and from it on.
-type band struct {
+type region struct {
 	first   launch.Pointer
 	strides []int
 }
 
-func (l lowering) band(v *op.Value, axis, start int) band {
+func (l lowering) region(v *op.Value, axis, start int) region {
 	_, size, inner := op.Around(v.Shape, axis)
-	return band{address(l, v).Add(start * inner * wordBytes), []int{size * inner, 1}}
+	return region{address(l, v).Add(start * inner * wordBytes), []int{size * inner, 1}}
 }
 
-// copyBand copies width indices along an axis into the result, from start on.
-func (l lowering) copyBand(from band, axis, start, width int) {
+// copyRegion copies width indices along an axis into the result, from start on.
+func (l lowering) copyRegion(from region, axis, start, width int) {
 	if width == 0 {
 		return
 	}
 	y := l.Out[0]
 	outer, _, inner := op.Around(y.Shape, axis)
-	to := l.band(y, axis, start)
-	l.copy(from.first, to.first, l.axes(y, 0, axis).times(width*inner), newWalk([]int{outer, width * inner}, from.strides, to.strides))
+	to := l.region(y, axis, start)
+	l.copy(from.first, to.first, l.axes(y, 0, axis).times(width*inner),
+		copyAxis{outer, from.strides[0], to.strides[0]}, copyAxis{width * inner, from.strides[1], to.strides[1]})
 }
 
 func (l lowering) slice(o op.Slice) {
-	l.copyBand(l.band(l.In[0], o.Axis, o.Start), o.Axis, 0, o.End-o.Start)
+	l.copyRegion(l.region(l.In[0], o.Axis, o.Start), o.Axis, 0, o.End-o.Start)
 }
 
 func (l lowering) concat(o op.Concat) {
 	start := 0
 	for _, x := range l.In {
-		l.copyBand(l.band(x, o.Axis, 0), o.Axis, start, x.Shape[o.Axis])
+		l.copyRegion(l.region(x, o.Axis, 0), o.Axis, start, x.Shape[o.Axis])
 		start += x.Shape[o.Axis]
 	}
 }
 
 func (l lowering) pad(o op.Pad) {
-	fill := band{l.Constant(binary.LittleEndian.AppendUint32(nil, math.Float32bits(o.Fill))), []int{0, 0}}
+	fill := region{l.Constant(slices.Repeat(binary.LittleEndian.AppendUint32(nil, math.Float32bits(o.Fill)), vectorWords)), []int{0, 0}}
 	size := l.In[0].Shape[o.Axis]
-	l.copyBand(fill, o.Axis, 0, o.Before)
-	l.copyBand(l.band(l.In[0], o.Axis, 0), o.Axis, o.Before, size)
-	l.copyBand(fill, o.Axis, o.Before+size, o.After)
-}
-
-// picking returns the launch of a gather or a scatter, whose second operand holds the indices.
-func (l lowering) picking(kernel string, table, entries *op.Value, axis int, winners launch.Pointer) launch.Launch {
-	elements := l.elements(entries)
-	k := spreading(l, "move", kernel, elements.bound, pickParams{
-		address(l, table), address(l, entries), l.in(1), winners,
-		elements.Count, l.elements(l.In[1]).Count, l.axis(table, axis).Count,
-		newDivisor(table.Shape[axis+1:].Elements()), l.indexFault(),
-	})
-	k.Bytes = 2 * int64(elements.bound) * wordBytes
-	return k
-}
-
-func (l lowering) gather(o op.Gather) { l.Launch(l.picking("gather", l.In[0], l.Out[0], o.Axis, 0)) }
-
-// scatter puts the entries into a result that already holds everything else.
-func (l lowering) scatter(axis int) {
-	k := l.picking("scatter", l.Out[0], l.In[2], axis, l.Scratch(l.Out[0].Shape[axis]*wordBytes))
-	l.Launch(looping(l, "move", "elect_picks", 1, l.threadsFor(l.elements(l.In[1]).bound), k.Params))
-	l.Launch(k)
-}
-
-func (l lowering) store(o op.Store) {
-	if o.Rows {
-		l.scatter(0)
-	} else {
-		l.copyAll(l.In[1])
-	}
+	l.copyRegion(fill, o.Axis, 0, o.Before)
+	l.copyRegion(l.region(l.In[0], o.Axis, 0), o.Axis, o.Before, size)
+	l.copyRegion(fill, o.Axis, o.Before+size, o.After)
 }

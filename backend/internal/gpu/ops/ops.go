@@ -52,9 +52,11 @@ func (l lowering) emitter() func() {
 	case fuse.Chain:
 		return func() { l.chain(o) }
 	case op.Reduce:
-		return func() { l.reduce(o) }
+		return func() { l.reduceAxis(o.Kind, o.Axis, false) }
 	case op.CumSum:
-		return func() { l.cumSum(o) }
+		return func() { l.reduceAxis(op.ReduceSum, o.Axis, true) }
+	case op.Fold:
+		return func() { l.fold(o) }
 	case op.TopK:
 		return func() { l.topK(o) }
 	case op.Sample:
@@ -81,7 +83,11 @@ func (l lowering) emitter() func() {
 		if t := l.In[0].Type; t != tensor.F32 && t != tensor.I32 {
 			return nil
 		}
-		return func() { l.gather(o) }
+		return func() { l.moveEntries("gather", l.Out[0], l.picking(l.In[0], l.Out[0], o.Axis)) }
+	case op.GatherElements:
+		return func() { l.moveEntries("gather", l.Out[0], l.pickingElements(l.In[0], l.Out[0], o.Axis)) }
+	case op.ScatterElements:
+		return func() { l.scatterElements(o) }
 	case op.Scatter:
 		return func() { l.copyAll(l.In[0]); l.scatter(o.Axis) }
 	case op.Store:
@@ -93,7 +99,7 @@ func (l lowering) emitter() func() {
 	case op.ConvTranspose:
 		return func() { l.conv(fuse.ConvBlock{Conv: o.Conv, Input: l.In[0], Filters: l.In[1], Output: l.Out[0]}, true) }
 	case op.Pool:
-		return func() { l.resample("pool", o.Mean, o) }
+		return func() { l.pool(o) }
 	case op.Interpolate:
 		return func() { l.resample("interpolate", o.Bilinear, op.Pool{}) }
 	case op.RoPE:
@@ -101,9 +107,11 @@ func (l lowering) emitter() func() {
 	case op.CacheWrite:
 		return l.cacheWrite
 	case op.Attention:
-		return func() { l.attention(o) }
+		return l.attention
 	case op.PagedAttention:
 		return func() { l.pagedAttention(o) }
+	case op.RNN:
+		return func() { l.rnn(o) }
 	case op.ShortConv:
 		return func() { l.shortConv(o) }
 	case op.GatedDelta:

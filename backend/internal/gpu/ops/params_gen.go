@@ -21,23 +21,15 @@ type pagedParams struct {
 
 // plainParams is PlainParams in ops/attention.cu.
 type plainParams struct {
-	Queries     launch.Pointer
-	Keys        launch.Pointer
-	Values      launch.Pointer
-	Ends        launch.Pointer
-	Mask        launch.Pointer
-	Out         launch.Pointer
-	Batches     launch.Count
-	Tokens      launch.Count
-	KeyCount    launch.Count
-	Sequences   launch.Count
-	Fault       launch.Pointer
-	MaskStrides [4]uint32
-	Heads       int32
-	KVHeads     int32
-	Size        int32
-	Causal      int32
-	Scale       float32
+	Queries    launch.Pointer
+	Keys       launch.Pointer
+	Values     launch.Pointer
+	Out        launch.Pointer
+	Visibility visibility
+	Heads      int32
+	KVHeads    int32
+	Size       int32
+	Scale      float32
 }
 
 // Cache is Cache in ops/cache.cuh.
@@ -53,6 +45,7 @@ type chainParams struct {
 	Out        launch.Pointer
 	Elements   launch.Count
 	Walk       walk
+	Adjacent   int32
 	InputCount int32
 	StepCount  int32
 	Steps      [8]chainStep
@@ -135,6 +128,22 @@ type flashParams struct {
 	Softcap     float32
 }
 
+// roundParams is RoundParams in ops/halves.cu.
+type roundParams struct {
+	Operands [3]roundedOperand
+	Chunks   Divisor
+	Size     uint32
+}
+
+// roundedOperand is RoundedOperand in ops/halves.cu.
+type roundedOperand struct {
+	X      launch.Pointer
+	Halves launch.Pointer
+	Scale  launch.Pointer
+	Maxima launch.Pointer
+	Rows   launch.Count
+}
+
 // heads is Heads in ops/heads.cu.
 type heads struct {
 	X       launch.Pointer
@@ -175,6 +184,22 @@ type turnParams struct {
 	Scale       float32
 }
 
+// pickParams is PickParams in ops/index.cu.
+type pickParams struct {
+	Table         launch.Pointer
+	Entries       launch.Pointer
+	Picks         launch.Pointer
+	Pending       launch.Pointer
+	EntryElements launch.Count
+	PickCount     launch.Count
+	Size          launch.Count
+	Inner         Divisor
+	Fault         launch.Pointer
+	Combine       int32
+	EachElement   int32
+	Integer       int32
+}
+
 // Divisor is Divisor in ops/indexing.cuh.
 type Divisor struct {
 	Value      uint32
@@ -209,17 +234,19 @@ type copyParams struct {
 	Walk     walk
 }
 
-// pickParams is PickParams in ops/move.cu.
-type pickParams struct {
-	Table         launch.Pointer
-	Entries       launch.Pointer
-	Picks         launch.Pointer
-	Winners       launch.Pointer
-	EntryElements launch.Count
-	PickCount     launch.Count
-	Size          launch.Count
-	Inner         Divisor
-	Fault         launch.Pointer
+// transposeParams is TransposeParams in ops/move.cu.
+type transposeParams struct {
+	From         launch.Pointer
+	To           launch.Pointer
+	Matrices     launch.Count
+	Walk         walk
+	RowTiles     Divisor
+	ColumnTiles  Divisor
+	Rows         uint32
+	Columns      uint32
+	RowStride    uint32
+	ColumnStride uint32
+	WidthBits    uint32
 }
 
 // normParams is NormParams in ops/norm.cu.
@@ -303,29 +330,19 @@ type shortConvParams struct {
 	Activation int32
 }
 
-// cumSumParams is CumSumParams in ops/reduce.cu.
-type cumSumParams struct {
-	X     launch.Pointer
-	Out   launch.Pointer
-	Lines lines
-}
-
-// lines is Lines in ops/reduce.cu.
-type lines struct {
-	Count launch.Count
-	Size  launch.Count
-	Inner uint32
-}
-
 // reduceParams is ReduceParams in ops/reduce.cu.
 type reduceParams struct {
-	X        launch.Pointer
-	Out      launch.Pointer
-	Partials launch.Pointer
-	Arrivals launch.Pointer
-	Lines    lines
-	Kind     int32
-	Team     uint32
+	X             launch.Pointer
+	Out           launch.Pointer
+	Totals        launch.Pointer
+	Lines         launch.Count
+	Size          launch.Count
+	Inner         Divisor
+	Segments      Divisor
+	SegmentLength uint32
+	TeamBits      uint32
+	Kind          int32
+	Running       int32
 }
 
 // resampleAxis is ResampleAxis in ops/resample.cu.
@@ -345,6 +362,24 @@ type resampleParams struct {
 	Down     resampleAxis
 	Across   resampleAxis
 	Blend    int32
+	TeamBits uint32
+}
+
+// rnnParams is RnnParams in ops/rnn.cu.
+type rnnParams struct {
+	Gates     launch.Pointer
+	Weights   launch.Pointer
+	Bias      launch.Pointer
+	Out       launch.Pointer
+	Hidden    launch.Pointer
+	Cell      launch.Pointer
+	Recurrent launch.Pointer
+	Steps     launch.Count
+	Batch     uint32
+	Size      uint32
+	Width     uint32
+	Parts     uint32
+	Reverse   int32
 }
 
 // runs is Runs in ops/runs.cuh.
@@ -388,19 +423,67 @@ type schedule struct {
 
 // softmaxParams is SoftmaxParams in ops/softmax.cu.
 type softmaxParams struct {
-	X      launch.Pointer
-	Out    launch.Pointer
-	Rows   launch.Count
-	Length uint32
+	X             launch.Pointer
+	Out           launch.Pointer
+	Summaries     launch.Pointer
+	Rows          launch.Count
+	Length        uint32
+	TeamBits      uint32
+	Segments      Divisor
+	SegmentLength uint32
 }
 
 // topKParams is TopKParams in ops/topk.cu.
 type topKParams struct {
-	X       launch.Pointer
-	Chosen  launch.Pointer
-	Values  launch.Pointer
-	Indices launch.Pointer
-	Rows    launch.Count
-	Length  uint32
-	K       uint32
+	X         launch.Pointer
+	Values    launch.Pointer
+	Indices   launch.Pointer
+	Maxima    launch.Pointer
+	Chosen    launch.Pointer
+	Spare     launch.Pointer
+	Rows      launch.Count
+	Length    Divisor
+	K         Divisor
+	Groups    Divisor
+	GroupBits uint32
+	Run       uint32
+}
+
+// halfOperand is HalfOperand in ops/uncached.cuh.
+type halfOperand struct {
+	Data   launch.Pointer
+	Scale  launch.Pointer
+	Stride uint32
+}
+
+// uncachedParams is UncachedParams in ops/uncached.cuh.
+type uncachedParams struct {
+	Queries    halfOperand
+	Keys       halfOperand
+	Values     halfOperand
+	Out        launch.Pointer
+	HalfOut    launch.Pointer
+	Partials   launch.Pointer
+	Arrivals   launch.Pointer
+	Visibility visibility
+	Tiles      Divisor
+	KVHeads    Divisor
+	Group      Divisor
+	Size       uint32
+	PaddedSize uint32
+	Mantissa   float32
+	Power      float32
+}
+
+// visibility is Visibility in ops/visibility.cuh.
+type visibility struct {
+	Ends        launch.Pointer
+	Mask        launch.Pointer
+	Batches     launch.Count
+	Tokens      launch.Count
+	Keys        launch.Count
+	Sequences   launch.Count
+	Fault       launch.Pointer
+	MaskStrides [4]uint32
+	Causal      int32
 }

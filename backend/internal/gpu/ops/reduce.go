@@ -3,49 +3,97 @@ package ops
 import (
 	"github.com/heddle/heddle/backend/internal/gpu/launch"
 	"github.com/heddle/heddle/internal/op"
+	"github.com/heddle/heddle/tensor"
 )
 
-// linesAlong describes the lines of the operand along an axis, with the bounds of their number and size.
-func (l lowering) linesAlong(axis int) (_ lines, count, size int) {
+// These continue op.Reduction, as Reduction in reduce.cu does.
+const (
+	reduceProduct = op.ReduceArgMax + 1 + iota
+	reduceIntegerSum
+	reduceIntegerProduct
+	reduceIntegerMin
+	reduceIntegerMax
+)
+
+func (l lowering) fold(o op.Fold) {
+	kind := reduceProduct
+	if l.In[0].Type == tensor.I32 {
+		kind = map[op.Func]op.Reduction{op.Add: reduceIntegerSum, op.Mul: reduceIntegerProduct, op.Min: reduceIntegerMin, op.Max: reduceIntegerMax}[o.Func]
+	}
+	l.reduceAxis(kind, o.Axis, o.Running)
+}
+
+func (l lowering) reduceAxis(kind op.Reduction, axis int, running bool) {
 	x := l.In[0]
 	inner := x.Shape[axis+1:].Elements()
-	all, along := l.axes(x, 0, axis).times(inner), l.axis(x, axis)
-	return lines{all.Count, along.Count, uint32(inner)}, all.bound, along.bound
+	l.reduce(kind, l.axes(x, 0, axis).times(inner), l.axis(x, axis), inner, running)
 }
 
-func (l lowering) reduce(o op.Reduce) {
+// reduce combines the elements of lines, which lie inner apart. If running it gives the result so far at each.
+func (l lowering) reduce(kind op.Reduction, lines, size extent, inner int, running bool) {
 	const (
-		leastShare   = 4   // elements of a thread, below which merging outweighs reading
-		sliceShare   = 64  // likewise, before a line is worth dividing among blocks
-		maxSlices    = 128 // which one block merges in turn
-		partialBytes = 8
+		laneLoads   = 8    // LOADS in reduce.cu
+		leastShare  = 32   // elements of a lane, below which another launch costs more than it gains
+		wavesEach   = 32   // that keep a multiprocessor's share of the memory busy
+		maxSegments = 2048 // which one wave merges
+		totalBytes  = 8
 	)
-	along, count, size := l.linesAlong(o.Axis)
-	team := min(ceilPowerOfTwo(launch.Blocks(max(size, 1), leastShare)), blockThreads)
-	if along.Inner > 1 {
-		team = min(team, blockThreads/min(ceilPowerOfTwo(int(along.Inner)), l.Target().Wave))
+	wave, length := l.Target().Wave, max(size.bound, 1)
+	team := min(ceilPowerOfTwo(length), max(wave/ceilPowerOfTwo(inner), 1))
+	if !running {
+		team = min(team, ceilPowerOfTwo(launch.Blocks(length, laneLoads)))
 	}
-	blocks := launch.Blocks(count, blockThreads/team)
-	slices := max(min(size/team/sliceShare, 4*l.Target().Multiprocessors/max(blocks, 1), maxSlices), 1)
-	p := reduceParams{X: l.in(0), Out: l.out(0), Lines: along, Kind: int32(o.Kind), Team: uint32(team)}
-	if slices > 1 {
-		p.Partials, p.Arrivals = l.Scratch(slices*blocks*blockThreads*partialBytes), l.Counters(blocks)
+	waves := launch.Blocks(lines.bound, wave/team)
+	segments := max(min(length/team/leastShare, wavesEach*l.Target().Multiprocessors/max(waves, 1), maxSegments), 1)
+	segmentLength := launch.Blocks(length, segments*team) * team
+	segments = launch.Blocks(length, segmentLength)
+	p := reduceParams{
+		l.in(0), l.out(0), 0, lines.Count, size.Count, newDivisor(inner), newDivisor(segments),
+		uint32(segmentLength), log2(team), int32(kind), flag(running),
 	}
-	l.launchMain(launch.Launch{Module: "ops/reduce", Kernel: "reduce", Grid: launch.Grid{blocks, slices}, Threads: blockThreads, Params: p})
-}
-
-func (l lowering) cumSum(o op.CumSum) {
-	along, count, size := l.linesAlong(o.Axis)
-	p := cumSumParams{l.in(0), l.out(0), along}
-	// A thread for each line reads well only across lines, and only if there are many.
-	if size >= l.Target().Wave && (along.Inner == 1 || count < size) {
-		l.launchMain(looping(l, "reduce", "cumsum_by_block", count, l.threadsFor(size), p))
-	} else {
-		l.launchMain(spreading(l, "reduce", "cumsum_by_thread", count, p))
+	if segments > 1 {
+		p.Totals = l.Scratch(lines.bound * segments * totalBytes)
+	}
+	if !running || segments > 1 {
+		l.launchMain(byWaves(l, "reduce", "reduce", waves*segments, p))
+	}
+	if segments > 1 {
+		l.Launch(byWaves(l, "reduce", "merge_segments", lines.bound, p))
+	}
+	if running {
+		l.launchMain(byWaves(l, "reduce", "scan", waves*segments, p))
 	}
 }
 
 func (l lowering) softmax() {
+	const (
+		mostHeld     = 16 // MOST_HELD in softmax.cu
+		sectorWords  = 8  // which the lanes of a team should fill together
+		maxSegments  = 1024
+		summaryBytes = 8
+	)
 	rows, length := l.rows(l.In[0]), l.In[0].Shape.RowLength()
-	l.launchMain(looping(l, "softmax", "softmax", rows.bound, l.rowThreads(length), softmaxParams{l.in(0), l.out(0), rows.Count, uint32(length)}))
+	p := softmaxParams{X: l.in(0), Out: l.out(0), Rows: rows.Count, Length: uint32(length)}
+	if length > mostHeld*maxThreads {
+		segmentLength := launch.Blocks(length, maxSegments*mostHeld*blockThreads) * mostHeld * blockThreads
+		segments := launch.Blocks(length, segmentLength)
+		p.Summaries, p.Segments, p.SegmentLength = l.Scratch(rows.bound*segments*summaryBytes), newDivisor(segments), uint32(segmentLength)
+		l.Launch(looping(l, "softmax", "weigh_segments", rows.bound*segments, blockThreads, p))
+		l.launchMain(looping(l, "softmax", "share_segments", rows.bound*segments, blockThreads, p))
+		return
+	}
+	kernel, held := "softmax_16", mostHeld
+	switch {
+	case length <= sectorWords:
+		kernel, held = "softmax_1", 1
+	case length <= 4*l.Target().Wave:
+		kernel, held = "softmax_4", 4
+	}
+	team := max(ceilPowerOfTwo(launch.Blocks(length, held)), min(ceilPowerOfTwo(length), sectorWords))
+	threads := blockThreads
+	if team > l.Target().Wave {
+		threads = team
+	}
+	p.TeamBits = log2(team)
+	l.launchMain(looping(l, "softmax", kernel, launch.Blocks(rows.bound, threads/team), threads, p))
 }

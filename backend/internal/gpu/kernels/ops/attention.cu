@@ -1,14 +1,13 @@
-// Attention in full F32 for heads of any size: without a cache, and over a cache
+// Attention in full F32 for heads of any size: without a KV cache, and over one
 // whose heads the tensor-core kernels do not take.
 #include "ops/block.cuh"
-#include "ops/indexing.cuh"
 #include "ops/paging.cuh"
+#include "ops/visibility.cuh"
 
-constexpr int WAVES = BLOCK_THREADS / WAVE;
-constexpr int OWN = 4;                 // queries of a wave
-constexpr int QUERIES = WAVES * OWN;   // of a block
-constexpr int COLUMNS = 64;            // of a head, in shared memory at a time
-constexpr int SLICE = 2 * COLUMNS;     // of the output, for one blockIdx.y
+constexpr int SIDE = 64;          // the queries of a block, and the keys and the columns in shared memory at a time
+constexpr int OWN = 4;            // a thread has OWN queries, and for each OWN keys or OWN columns of a strip
+constexpr int TEAM = SIDE / OWN;  // neighbouring threads that have the same queries
+constexpr int STRIPS = 2;         // of SIDE columns of the output, for one blockIdx.y
 
 struct KeyRange {
   i32 begin, end;
@@ -16,90 +15,128 @@ struct KeyRange {
   DEVICE bool has(i32 key) const { return begin <= key && key < end; }
 };
 
-// Attends with `count` queries, at most QUERIES, that share their keys. A Source has
+// A row is padded so that lanes which read 16 bytes from successive rows meet in no bank.
+using Square = float4[SIDE][TEAM + 1];
+
+DEVICE float dot(float4 a, float4 b, float sum) { return fmaf(a.w, b.w, fmaf(a.z, b.z, fmaf(a.y, b.y, fmaf(a.x, b.x, sum)))); }
+
+// Four elements of a row, with zeros past its end.
+template <class T>
+DEVICE float4 load_four(const T* row, int column, int size) {
+  if constexpr (sizeof(T) == 4)
+    if (size % 4 == 0) return column < size ? *reinterpret_cast<const float4*>(row + column) : float4{};
+  const auto at = [&](int c) { return c < size ? to_float(row[c]) : 0; };
+  return make_float4(at(column), at(column + 1), at(column + 2), at(column + 3));
+}
+
+// A sum whose error does not grow with the number of keys. Terms go into low, and carry() moves what it can into high.
+struct LongSum {
+  float high, low;
+
+  DEVICE void scale(float factor) { high *= factor, low *= factor; }
+
+  DEVICE void carry() {
+    const float sum = high + low;
+    low = fabsf(sum) < INF ? low - (sum - high) : 0;
+    high = sum;
+  }
+};
+
+// Attends with `count` queries, at most SIDE, that share their keys. A Source has
 //   range(i)                 the keys that query i sees; neither end falls as i rises
 //   query(i), out(i)         its rows
 //   adjust(score, i, key)    what becomes of a scaled score
 //   sink(i)                  the score of a key whose value is zeros, or -INF
-//   element(side, key, column)
-//
-// Keys pass through shared memory WAVE at a time. For the scores a lane has one key,
-// and for the output it has every WAVE-th column.
-template <class Source>
+//   row(side, key)
+template <int Strips, class Source>
 DEVICE void attend(const Source& source, int count, int size, float scale) {
-  constexpr int PITCH = COLUMNS + 4;  // lanes that read 16 bytes from successive rows meet in no bank
-  __shared__ __align__(16) float queries[QUERIES][PITCH], rows[WAVE][PITCH], weights[QUERIES][WAVE];
-  const int lane = lane_index(), first = wave_index() * OWN, slice = blockIdx.y * SLICE;
-  const KeyRange all = {source.range(0).begin, source.range(count - 1).end};
+  Square &queries = dynamic_shared<Square>()[0], &rows = dynamic_shared<Square>()[1], &weights = dynamic_shared<Square>()[2];
+  const int member = threadIdx.x % TEAM, first = threadIdx.x / TEAM * OWN, slice = blockIdx.y * Strips * SIDE;
+  const bool busy = wave_index() * (WAVE / TEAM) * OWN < count;
+  const KeyRange earliest = source.range(0), latest = source.range(count - 1);
 
-  const auto stage = [&](auto& tile, int height, int filled, int column, auto element) {
-    for (int e = threadIdx.x; e < height * COLUMNS; e += BLOCK_THREADS) {
-      const int y = e / COLUMNS, x = e % COLUMNS;
-      tile[y][x] = y < filled && column + x < size ? element(y, column + x) : 0;
-    }
+  const auto stage = [&](Square& square, int filled, int column, auto row) {
+    float4 loaded[OWN];
+#pragma unroll
+    for (int i = 0; i < OWN; i++) loaded[i] = first + i < filled ? load_four(row(first + i), column + OWN * member, size) : float4{};
+    __syncthreads();
+#pragma unroll
+    for (int i = 0; i < OWN; i++) square[first + i][member] = loaded[i];
   };
   const auto stage_rows = [&](Cache::Side side, int base, int column) {
-    stage(rows, WAVE, all.end - base, column, [&](int key, int c) { return source.element(side, base + key, c); });
+    stage(rows, latest.end - base, column, [&](int key) { return source.row(side, base + key); });
+    __syncthreads();
   };
 
   KeyRange ranges[OWN];
-  float greatest[OWN], total[OWN] = {}, sums[OWN][SLICE / WAVE] = {};
+  float greatest[OWN];
+  LongSum total[OWN] = {}, sums[OWN][Strips][OWN] = {};
 #pragma unroll
   for (int q = 0; q < OWN; q++) {
     ranges[q] = first + q < count ? source.range(first + q) : KeyRange{};
     greatest[q] = -INF;
   }
 
-  for (int base = all.begin; base < all.end; base += WAVE) {
-    float scores[OWN] = {};
-    for (int column = 0; column < size; column += COLUMNS) {
-      __syncthreads();
-      if (base == all.begin || size > COLUMNS) stage(queries, QUERIES, count, column, [&](int i, int c) { return source.query(i)[c]; });
+  for (int base = earliest.begin; base < latest.end; base += SIDE) {
+    float scores[OWN][OWN] = {};
+    for (int column = 0; column < size; column += SIDE) {
+      if (base == earliest.begin || size > SIDE) stage(queries, count, column, [&](int i) { return source.query(i); });
       stage_rows(Cache::KEYS, base, column);
-      __syncthreads();
-      for (int c = 0; c < min(size - column, COLUMNS); c += 4)
+#pragma unroll 2
+      for (int c = 0; c < (busy ? min(ceil_div(size - column, OWN), TEAM) : 0); c++)
 #pragma unroll
-        for (int q = 0; q < OWN; q++) {
-          const float4 a = *reinterpret_cast<const float4*>(&queries[first + q][c]), b = *reinterpret_cast<const float4*>(&rows[lane][c]);
-          scores[q] += a.x * b.x + a.y * b.y + a.z * b.z + a.w * b.w;
-        }
+        for (int i = 0; i < OWN * OWN; i++) scores[i / OWN][i % OWN] = dot(queries[first + i / OWN][c], rows[i % OWN * TEAM + member][c], scores[i / OWN][i % OWN]);
     }
 
 #pragma unroll
     for (int q = 0; q < OWN; q++) {
-      const float score = ranges[q].has(base + lane) ? source.adjust(scores[q] * scale, first + q, base + lane) : -INF;
-      const float raised = fmaxf(greatest[q], wave_max(score)), origin = raised == -INF ? 0 : raised;
-      const float fade = expf(greatest[q] - origin), weight = expf(score - origin);
-      greatest[q] = raised;
-      total[q] = total[q] * fade + weight;
-      weights[first + q][lane] = weight;
+      float raised = greatest[q];
 #pragma unroll
-      for (float& sum : sums[q]) sum *= fade;
+      for (int k = 0; k < OWN; k++) {
+        const int key = base + k * TEAM + member;
+        scores[q][k] = ranges[q].has(key) ? source.adjust(scores[q][k] * scale, first + q, key) : -INF;
+        raised = fmaxf(raised, scores[q][k]);
+      }
+      raised = wave_max<TEAM>(raised);
+      const float origin = raised == -INF ? 0 : raised, decay = expf(greatest[q] - origin);
+      greatest[q] = raised;
+      total[q].scale(decay);
+#pragma unroll
+      for (int k = 0; k < OWN; k++) total[q].low += (&weights[k * TEAM + member][first / OWN].x)[q] = expf(scores[q][k] - origin);
+      total[q].carry();
+#pragma unroll
+      for (int i = 0; i < Strips * OWN; i++) sums[q][i / OWN][i % OWN].scale(decay);
     }
 
 #pragma unroll
-    for (int column = 0; column < SLICE; column += COLUMNS) {
-      if (slice + column >= size) break;
-      __syncthreads();
-      stage_rows(Cache::VALUES, base, slice + column);
-      __syncthreads();
+    for (int strip = 0; strip < Strips; strip++) {
+      stage_rows(Cache::VALUES, base, slice + strip * SIDE);
+      const auto mix = [&](auto sees) {
 #pragma unroll 4
-      for (int key = 0; key < WAVE; key++)
+        for (int key = 0; key < (busy ? min(latest.end - base, SIDE) : 0); key++) {
+          const float4 w = weights[key][first / OWN], v = rows[key][member];
+          const float weight[OWN] = {w.x, w.y, w.z, w.w}, value[OWN] = {v.x, v.y, v.z, v.w};
 #pragma unroll
-        for (int q = 0; q < OWN; q++)
+          for (int i = 0; i < OWN * OWN; i++)
+            if (sees(i / OWN, base + key)) sums[i / OWN][strip][i % OWN].low += weight[i / OWN] * value[i % OWN];
+        }
+      };
+      // A hidden value has no effect, even if it is not finite.
+      if (latest.begin <= base && min(base + SIDE, latest.end) <= earliest.end) mix([](int, int) { return true; });
+      else mix([&](int q, int key) { return ranges[q].has(key); });
 #pragma unroll
-          for (int c = 0; c < COLUMNS; c += WAVE)
-            if (ranges[q].has(base + key)) sums[q][(column + c) / WAVE] += weights[first + q][key] * rows[key][c + lane];
+      for (int i = 0; i < OWN * OWN; i++) sums[i / OWN][strip][i % OWN].carry();
     }
   }
 
 #pragma unroll
   for (int q = 0; q < OWN; q++) {
     const float sink = source.sink(min(first + q, count - 1));
-    const float whole = wave_sum(total[q]) + (sink == -INF ? 0 : expf(sink - greatest[q]));
+    const float whole = wave_sum<TEAM>(total[q].high) + (sink == -INF ? 0 : expf(sink - greatest[q]));
 #pragma unroll
-    for (int c = 0; c < SLICE; c += WAVE)
-      if (first + q < count && slice + c + lane < size) source.out(first + q)[slice + c + lane] = whole == 0 ? 0 : sums[q][c / WAVE] / whole;
+    for (int i = 0; i < Strips * OWN; i++)
+      if (const int column = slice + i / OWN * SIDE + OWN * member + i % OWN; first + q < count && column < size)
+        source.out(first + q)[column] = whole == 0 ? 0 : sums[q][i / OWN][i % OWN].high / whole;
   }
 }
 
@@ -107,13 +144,9 @@ struct PlainParams {
   const float* queries;
   const float* keys;
   const float* values;
-  const i32* ends;    // of ragged sequences, or null
-  const float* mask;  // or null
   float* out;
-  Count batches, tokens, key_count, sequences;
-  Fault fault;
-  u32 mask_strides[4];  // along batch, head, token and key
-  i32 heads, kv_heads, size, causal;
+  Visibility visibility;
+  i32 heads, kv_heads, size;
   float scale;
 };
 
@@ -121,50 +154,49 @@ struct PlainParams {
 struct PlainSource {
   const PlainParams& p;
   i32 tokens, keys, batch, head, first;
+  const Visibility& v = p.visibility;
+  const i32 kv_head = head / (p.heads / p.kv_heads);
 
   DEVICE KeyRange range(int i) const {
     const i32 token = first + i;
     KeyRange range = {0, keys};
     // Bisects for the ends around the token. Ends that are out of order cannot widen the range.
-    for (i32 low = 0, high = p.ends ? p.sequences.get() : 0; low < high;) {
-      const i32 middle = low + (high - low) / 2, end = p.ends[middle];
+    for (i32 low = 0, high = v.ends ? v.sequences.get() : 0; low < high;) {
+      const i32 middle = low + (high - low) / 2, end = v.ends[middle];
       if (end <= token) range.begin = max(range.begin, end), low = middle + 1;
       else range.end = min(range.end, end), high = middle;
     }
-    if (p.causal) range.end = token + 1;
+    if (v.causal) range.end = token + 1;
     return range;
   }
 
-  DEVICE u32 row(int i) const { return ((batch * tokens + first + i) * p.heads + head) * p.size; }
-  DEVICE const float* query(int i) const { return p.queries + row(i); }
-  DEVICE float* out(int i) const { return p.out + row(i); }
+  DEVICE u32 offset(int i) const { return ((batch * tokens + first + i) * p.heads + head) * p.size; }
+  DEVICE const float* query(int i) const { return p.queries + offset(i); }
+  DEVICE float* out(int i) const { return p.out + offset(i); }
   DEVICE float sink(int) const { return -INF; }
 
   DEVICE float adjust(float score, int i, int key) const {
-    const u32* strides = p.mask_strides;
-    return p.mask ? score + p.mask[batch * strides[0] + head * strides[1] + (first + i) * strides[2] + key * strides[3]] : score;
+    return v.mask ? score + v.mask_row(batch, head, first + i)[key * v.mask_strides[3]] : score;
   }
 
-  DEVICE float element(Cache::Side side, int key, int column) const {
-    return (side == Cache::KEYS ? p.keys : p.values)[((batch * keys + key) * p.kv_heads + head / (p.heads / p.kv_heads)) * p.size + column];
+  DEVICE const float* row(Cache::Side side, int key) const {
+    return (side == Cache::KEYS ? p.keys : p.values) + ((batch * keys + key) * p.kv_heads + kv_head) * p.size;
   }
 };
 
-KERNEL(attend_plain, PlainParams, BLOCK_THREADS) {
+template <int Strips>
+DEVICE void attend_tiles(const PlainParams& p) {
   begin_kernel();
-  const i32 tokens = p.tokens.get(), keys = p.key_count.get(), tiles = ceil_div(tokens, QUERIES);
-  if (p.ends) {
-    const u32 sequences = p.sequences.get();
-    for (u32 s : grid_range(sequences + 1)) {
-      const i32 begin = s > 0 ? p.ends[s - 1] : 0;
-      if (s < sequences ? begin > p.ends[s] : begin != tokens) p.fault.raise();
-    }
-  }
-  for (u32 t = blockIdx.x; t < p.batches.get() * p.heads * tiles; t += gridDim.x) {
-    const PlainSource source = {p, tokens, keys, i32(t / tiles / p.heads), i32(t / tiles % p.heads), i32(t % tiles * QUERIES)};
-    attend(source, min(tokens - source.first, QUERIES), p.size, p.scale);
+  p.visibility.check_ends();
+  const i32 tokens = p.visibility.tokens.get(), keys = p.visibility.keys.get(), tiles = ceil_div(tokens, SIDE);
+  for (u32 t = blockIdx.x; t < p.visibility.batches.get() * p.heads * tiles; t += gridDim.x) {
+    const PlainSource source = {p, tokens, keys, i32(t / tiles / p.heads), i32(t / tiles % p.heads), i32(tiles - 1 - t % tiles) * SIDE};
+    attend<Strips>(source, min(tokens - source.first, SIDE), p.size, p.scale);
   }
 }
+
+KERNEL(attend_f32_64, PlainParams, BLOCK_THREADS, 2) { attend_tiles<1>(p); }
+KERNEL(attend_f32, PlainParams, BLOCK_THREADS) { attend_tiles<STRIPS>(p); }
 
 struct PagedParams {
   const float* queries;
@@ -188,18 +220,16 @@ struct PagedSource {
   DEVICE float sink(int i) const { return p.sinks ? p.sinks[(first_row + i) % p.heads] : -INF; }
   DEVICE float adjust(float score, int, int) const { return p.softcap != 0 ? p.softcap * tanhf(score / p.softcap) : score; }
 
-  DEVICE float element(Cache::Side side, int key, int column) const {
-    return to_float(p.cache.row(side, p.paging.slot(p.paging.entry(sequence, key), key), kv_head)[column]);
-  }
+  DEVICE const f16* row(Cache::Side side, int key) const { return p.cache.row(side, p.paging.slot(p.paging.entry(sequence, key), key), kv_head); }
 };
 
 KERNEL(attend_paged, PagedParams, BLOCK_THREADS) {
   begin_kernel();
-  const i32 group = p.heads / p.cache.heads, tiles = ceil_div(group, QUERIES);
+  const i32 group = p.heads / p.cache.heads, tiles = ceil_div(group, SIDE);
   for (u32 t = blockIdx.x; t < p.paging.tokens.get() * p.cache.heads * tiles; t += gridDim.x) {
-    const i32 token = t / tiles / p.cache.heads, kv_head = t / tiles % p.cache.heads, first = t % tiles * QUERIES;
+    const i32 token = t / tiles / p.cache.heads, kv_head = t / tiles % p.cache.heads, first = t % tiles * SIDE;
     const PagedSource source = {p, p.paging.sequences[token], p.paging.positions[token], kv_head, u32(token * p.heads + kv_head * group + first)};
-    if (p.paging.in_table(source.sequence, source.position)) attend(source, min(group - first, QUERIES), p.cache.size, p.scale);
+    if (p.paging.in_table(source.sequence, source.position)) attend<STRIPS>(source, min(group - first, SIDE), p.cache.size, p.scale);
     else p.paging.fault.raise();
   }
 }

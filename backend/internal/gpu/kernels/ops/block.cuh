@@ -6,6 +6,9 @@
 constexpr int MAX_THREADS = 1024;
 constexpr float INF = __builtin_huge_valf();
 
+// The greatest power of two that is at most |x|, or 0 if x is not normal.
+DEVICE float power_of_two_below(float x) { return __uint_as_float(__float_as_uint(x) & 0x7f800000); }
+
 // Shows every thread what the last lane of each wave holds, until the next call.
 template <class T>
 DEVICE const T* gather_waves(T x) {

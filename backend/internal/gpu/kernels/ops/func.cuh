@@ -32,4 +32,12 @@ enum class Func : i32 {
   Softplus,
   ToF32,
   ToI32,
+  Erf,
+  Floor,
+  Ceil,
+  Round,
+  Atan,
+  Rem,
+  Quotient,
+  Uniform,
 };

@@ -13,16 +13,19 @@ DEVICE void begin_kernel() {
 
 // The indices below a limit that fall to this thread, for a range-based loop.
 struct GridRange {
-  u32 index, limit;
+  u32 index, limit, step;
 
   DEVICE GridRange begin() const { return *this; }
   DEVICE u32 end() const { return limit; }
   DEVICE bool operator!=(u32 end) const { return index < end; }
   DEVICE u32 operator*() const { return index; }
-  DEVICE void operator++() { index += gridDim.x * blockDim.x; }
+  DEVICE void operator++() { index += step; }
 };
 
-DEVICE GridRange grid_range(i64 count) { return {blockIdx.x * blockDim.x + threadIdx.x, u32(count)}; }
+DEVICE GridRange grid_range(i64 count) { return {blockIdx.x * blockDim.x + threadIdx.x, u32(count), gridDim.x * blockDim.x}; }
+
+// Like grid_range, for indices that a whole wave takes.
+DEVICE GridRange wave_range(i64 count) { return {blockIdx.x * (blockDim.x / WAVE) + wave_index(), u32(count), gridDim.x * (blockDim.x / WAVE)}; }
 
 // Divides by a multiplication and a shift, which the host has worked out.
 struct Divisor {

@@ -11,7 +11,7 @@
 constexpr int THREADS = MAX_THREADS, WAVES = THREADS / WAVE;
 constexpr int LOADS = 4;  // that a lane has in flight
 
-struct Settings { float temperature, top_k, top_p, min_p, draw; };
+struct Settings { float temperature, top_k, top_p, min_p, draw, finite; };  // the columns of op.Sample
 
 struct SampleParams {
   const float* logits;
@@ -45,6 +45,7 @@ struct Row {
   const SampleParams& p;
   const float* logits;
   float temperature;
+  bool finite;  // then -Inf spoils the row, as NaN and +Inf always do by being its greatest
 
   DEVICE float weight(float logit, float greatest) const {
     constexpr float LOG2_E = 1.44269504f;
@@ -54,7 +55,7 @@ struct Row {
   DEVICE float sharpness() const { return fminf(1 / temperature, 0x1p126f); }
 
   // Calls visit(index, logit) on every lane of a wave, in the order of the
-  // vocabulary. NaN and the logits past the segment's end read as -Inf.
+  // vocabulary. The logits past the segment's end read as -Inf.
   template <class Visit>
   DEVICE void read(u32 segment, Visit visit) const {
     const u32 end = min((segment + 1) * p.segment_length, p.vocabulary);
@@ -66,7 +67,7 @@ struct Row {
         x[i] = index < end ? logits[index] : -INF;
       }
 #pragma unroll
-      for (int i = 0; i < LOADS; i++) visit(first + i * WAVE + lane_index(), fmaxf(x[i], -INF));
+      for (int i = 0; i < LOADS; i++) visit(first + i * WAVE + lane_index(), x[i]);
     }
   }
 
@@ -78,7 +79,10 @@ struct Row {
 
   DEVICE Summary summarize(u32 segment) const {
     u64 best = 0;
-    read(segment, [&](u32 index, float x) { best = max(best, ranking(order_key(x), index)); });
+    read(segment, [&](u32 index, float x) {
+      const bool forbidden = finite && x == -INF && index < min((segment + 1) * p.segment_length, p.vocabulary);
+      best = max(best, ranking(order_key(forbidden ? INF : x), index));
+    });
     best = wave_best(best);
     const float greatest = key_value(best >> 32);
     return {greatest, ~u32(best), temperature > 0 ? weigh(segment, greatest, 0) : 0};
@@ -166,7 +170,7 @@ KERNEL(sample, SampleParams, THREADS, 1) {
   const u32 r = blockIdx.x;
   if (r >= p.rows.get()) return;
   const Settings settings = p.settings[r];
-  const Row row = {p, p.logits + r * p.vocabulary, settings.temperature};
+  const Row row = {p, p.logits + r * p.vocabulary, settings.temperature, settings.finite != 0};
   float4* summaries = p.summaries + r * THREADS;
   for (u32 segment = blockIdx.y * WAVES + wave_index(); segment < p.segments; segment += gridDim.y * WAVES) {
     const Summary s = row.summarize(segment);
@@ -182,5 +186,5 @@ KERNEL(sample, SampleParams, THREADS, 1) {
   const u64 best = wave_best(wave_of_lane(wave_best(ranking(order_key(mine.greatest), mine.index)), u64(0)));
   const float greatest = key_value(best >> 32);
   if (settings.temperature > 0 && fabsf(greatest) < INF) Drawing{row, mine, greatest}.draw(settings, p.tokens + r);
-  else if (threadIdx.x == 0) p.tokens[r] = ~u32(best);
+  else if (threadIdx.x == 0) p.tokens[r] = fabsf(greatest) < INF ? i32(~u32(best)) : -1;
 }

@@ -109,6 +109,10 @@ ATOMIC(atomicExch, ((void)old, x))
 ATOMIC(atomicInc, old >= x ? 0 : old + 1)
 #undef ATOMIC
 
+inline u64 atomicCAS(u64* address, u64 expected, u64 x) {
+  return standin::atomically(address, [=](u64 old) { return old == expected ? x : old; });
+}
+
 template <class A, class B> inline auto min(A a, B b) { decltype(a + b) x = a, y = b; return y < x || x != x ? y : x; }
 template <class A, class B> inline auto max(A a, B b) { decltype(a + b) x = a, y = b; return y > x || x != x ? y : x; }
 

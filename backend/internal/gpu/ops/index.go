@@ -1,0 +1,73 @@
+package ops
+
+import (
+	"github.com/heddle/heddle/backend/internal/gpu/launch"
+	"github.com/heddle/heddle/internal/op"
+	"github.com/heddle/heddle/tensor"
+)
+
+const pendingBytes = 8
+
+// picking describes a gather or a scatter, whose second operand holds the indices.
+func (l lowering) picking(table, entries *op.Value, axis int) pickParams {
+	return pickParams{
+		Table: address(l, table), Entries: address(l, entries), Picks: l.in(1),
+		EntryElements: l.elements(entries).Count, PickCount: l.elements(l.In[1]).Count, Size: l.axis(table, axis).Count,
+		Inner: newDivisor(table.Shape[axis+1:].Elements()), Fault: l.indexFault(),
+	}
+}
+
+func (l lowering) pickingElements(table, entries *op.Value, axis int) pickParams {
+	p := l.picking(table, entries, axis)
+	p.PickCount, p.EachElement = l.axis(entries, axis).Count, 1
+	return p
+}
+
+func (l lowering) moveEntries(kernel string, entries *op.Value, p pickParams) {
+	elements := l.elements(entries).bound
+	items := elements
+	if inner := int(p.Inner.Value); inner%vectorWords == 0 && p.EachElement == 0 {
+		kernel, items, p.Inner = kernel+"_by_4", items/vectorWords, newDivisor(inner/vectorWords)
+		p.EntryElements.Factor /= vectorWords
+	}
+	k := spreading(l, "index", kernel, items, p)
+	k.Bytes = 2 * int64(elements) * wordBytes
+	l.Launch(k)
+}
+
+// scatter puts the entries into a result that already holds everything else.
+func (l lowering) scatter(axis int) {
+	const loneBlockPicks = 4 * maxThreads
+	p, picks := l.picking(l.Out[0], l.In[2], axis), l.elements(l.In[1]).bound
+	p.Pending = l.Scratch(l.Out[0].Shape[axis] * pendingBytes)
+	blocks := max(launch.Blocks(picks, loneBlockPicks), 1)
+	if blocks > 1 {
+		l.Launch(looping(l, "index", "clear_winners", blocks, maxThreads, p))
+	}
+	l.Launch(looping(l, "index", "find_winners", blocks, l.threadsFor(picks), p))
+	l.moveEntries("scatter", l.In[2], p)
+}
+
+func (l lowering) scatterElements(o op.ScatterElements) {
+	// A product is retried until no other thread comes between, so many threads could take very long.
+	const productThreads = 8 * blockThreads
+
+	l.copyAll(l.In[0])
+	p, elements := l.pickingElements(l.Out[0], l.In[2], o.Axis), l.elements(l.In[2]).bound
+	p.Pending, p.Combine, p.Integer = l.Scratch(l.elements(l.Out[0]).bound*pendingBytes), int32(o.Func), flag(l.Out[0].Type == tensor.I32)
+	threads := elements
+	if o.Func == op.Mul {
+		threads = min(threads, productThreads)
+	}
+	l.Launch(spreading(l, "index", "open_elements", elements, p))
+	l.launchMain(spreading(l, "index", "combine_elements", threads, p))
+	l.Launch(spreading(l, "index", "close_elements", elements, p))
+}
+
+func (l lowering) store(o op.Store) {
+	if o.Rows {
+		l.scatter(0)
+	} else {
+		l.copyAll(l.In[1])
+	}
+}
