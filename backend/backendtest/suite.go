@@ -105,6 +105,7 @@ func allCases() (s suite) {
 	s.products()
 	s.norms()
 	s.images()
+	s.precisions()
 	s.attention()
 	s.flash()
 	s.paging()

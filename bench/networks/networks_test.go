@@ -6,13 +6,14 @@ import (
 	"math"
 	"os"
 	"testing"
+	"time"
 
 	"github.com/heddle/heddle/graph"
 )
 
 var peerFile = flag.String("peer", "", "a `file` from peer.py, to compare times and errors with")
 
-// Each network has a twin of the same name in peer.py, which makes its tensors in the same order.
+// Each network is defined under the same name in peer.py, which makes its tensors in the same order.
 var networks = []struct {
 	name  string
 	build func(*builder) graph.Value
@@ -79,34 +80,46 @@ func (b *builder) search(queries, k int) graph.Value {
 // A peerResult is what PyTorch made of a network.
 type peerResult struct {
 	Milliseconds, Error float64   // in F16
-	Exact               []float64 // the output in float64
+	Exact               []float64 // the output in float64, or the start of it
+
+	// These are for embeddings.
+	Model string
+	Texts []string
 }
 
-// BenchmarkNetwork reports the median time of a run. With -peer it also reports how many times
-// faster that is than PyTorch, and fails if its error against float64 is over twice PyTorch's.
-func BenchmarkNetwork(b *testing.B) {
-	var peers map[string]peerResult
+func readPeers(b *testing.B) (peers map[string]peerResult) {
 	if *peerFile != "" {
 		text, err := os.ReadFile(*peerFile)
 		check(b, err)
 		check(b, json.Unmarshal(text, &peers))
 	}
-	device := openDevice(b)
+	return peers
+}
+
+// compare reports how many times faster than the peer a run was, and fails if its
+// error against float64 is over twice the peer's.
+func (p peerResult) compare(b *testing.B, spent time.Duration, got []float32) {
+	off := relativeError(got, p.Exact)
+	b.ReportMetric(p.Milliseconds, "peer-ms")
+	b.ReportMetric(p.Milliseconds/1000/spent.Seconds(), "speedup")
+	b.ReportMetric(off/p.Error, "error/peer")
+	if !(off <= 2*p.Error) {
+		b.Errorf("a run takes %v, but the relative error is %.2e, and PyTorch's %.2e", spent, off, p.Error)
+	}
+}
+
+// BenchmarkNetwork reports the median time of a run, and with -peer compares it with PyTorch's.
+func BenchmarkNetwork(b *testing.B) {
+	peers, device := readPeers(b), openDevice(b)
 	for _, n := range networks {
 		b.Run(n.name, func(b *testing.B) {
 			r, y := compile(b, device, n.build)
-			milliseconds := medianRun(b, r).Seconds() * 1000
-			b.ReportMetric(milliseconds, "ms")
+			spent := medianRun(b, r)
+			b.ReportMetric(spent.Seconds()*1000, "ms")
 			if peer, ok := peers[n.name]; ok {
 				got, err := graph.Get[float32](r, y, nil)
 				check(b, err)
-				off := relativeError(got, peer.Exact)
-				b.ReportMetric(peer.Milliseconds, "peer-ms")
-				b.ReportMetric(peer.Milliseconds/milliseconds, "speedup")
-				b.ReportMetric(off/peer.Error, "error/peer")
-				if !(off <= 2*peer.Error) {
-					b.Errorf("%.3f ms, but the relative error is %.2e, and PyTorch's %.2e", milliseconds, off, peer.Error)
-				}
+				peer.compare(b, spent, got)
 			}
 			printKernels(b, r)
 		})

@@ -1,15 +1,18 @@
 """Runs the networks of networks_test.go in PyTorch on a CUDA card, and prints the results as JSON.
 
 Each is timed in F16, channels last, with cuDNN's search, fused attention and a replayed CUDA graph.
-Its error is taken against the same network in float64.
+Its error is taken against the same network in float64. Given the folder of a sentence-transformers
+model as an argument, it also times that in F16 on texts of 8 to 200 words.
 """
 
 import json
 import math
+import random
 import statistics
 import sys
 import time
 from collections.abc import Callable
+from pathlib import Path
 
 import torch
 from torch import Tensor
@@ -129,8 +132,30 @@ def replay(network: Network) -> tuple[float, Tensor]:
     return statistics.median(times) * 1000, output
 
 
+def embed(folder: str) -> dict[str, object]:
+    """Takes the best of several batch sizes. The error is that of the first few vectors."""
+    from sentence_transformers import SentenceTransformer
+
+    model, choices = SentenceTransformer(folder, device="cuda"), random.Random(1)
+    words = sorted(word for word in model.tokenizer.get_vocab() if word.isascii() and word.isalpha())
+    texts = [" ".join(choices.choices(words, k=choices.randint(8, 200))) for _ in range(2048)]
+    exact = model.half().double().encode(texts[:64], convert_to_tensor=True)
+    model.half()
+
+    def seconds(batch_size: int) -> float:
+        start = time.perf_counter()
+        model.encode(texts, batch_size=batch_size)
+        return time.perf_counter() - start
+
+    milliseconds = min(statistics.median(seconds(size) for _ in range(3)) for size in (32, 256, 1024)) * 1000
+    error = float((model.encode(texts[:64], convert_to_tensor=True) - exact).norm() / exact.norm())
+    print(f"{'embed':12} {milliseconds:7.3f} ms, relative error {error:.2e}", file=sys.stderr)
+    figures = {"milliseconds": milliseconds, "error": error, "exact": exact.flatten().tolist()}
+    return {**figures, "model": str(Path(folder).resolve()), "texts": texts}
+
+
 def main() -> None:
-    results = {}
+    results = {"embed": embed(sys.argv[1])} if len(sys.argv) > 1 else {}
     for name, build in NETWORKS.items():
         torch.backends.cudnn.benchmark = False
         exact = build(Builder(torch.float64))()

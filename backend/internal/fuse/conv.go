@@ -6,36 +6,75 @@ import (
 	"github.com/heddle/heddle/internal/op"
 )
 
-// ConvBlock computes Output = Activation(Conv(Input, Filters) × Scale + Shift + Residual).
-// Every part but the convolution is optional. Scale and Shift are weights with
-// one element for each channel: a bias, or what is left of a BatchNorm.
+// ConvBlock computes Output = Activation((Conv(Input, Filters) + Bias) × Scale + Shift + Residual).
+// Every part but the convolution is optional. Bias, Scale and Shift are weights with one element
+// for each channel. A lone bias is the Shift.
+//
+// Only [Patterns.AnyConv] gives a Bias, a transposed convolution, or an Output that is a signal
+// [batch, channels, length].
 type ConvBlock struct {
 	op.Conv
-	Input, Filters *op.Value
-	Scale, Shift   *op.Value
-	Residual       *op.Value // of Output's shape
-	Activation     op.Func
-	Output         *op.Value
+	Transposed         bool
+	Input, Filters     *op.Value
+	Bias, Scale, Shift *op.Value
+	Residual           *op.Value // of Output's shape
+	Activation         op.Func
+	Output             *op.Value
+}
+
+// BareConv returns the block that is only the node n, if that is a convolution.
+func BareConv(n *op.Node) (b ConvBlock, ok bool) {
+	switch o := n.Op.(type) {
+	case op.Conv:
+		b.Conv = o
+	case op.ConvTranspose:
+		b.Conv, b.Transposed = o.Conv, true
+	default:
+		return b, false
+	}
+	b.Input, b.Filters, b.Output = n.In[0], n.In[1], n.Out[0]
+	return b, true
+}
+
+// Size returns the height and width of the output's images.
+func (b ConvBlock) Size() [2]int {
+	width := b.Output.Shape.RowLength()
+	return [2]int{b.Output.Shape[2:].Elements() / width, width}
 }
 
 // ConvBlock is the rule for [ConvBlock]. It leaves no Conv unmatched.
 func (p Patterns) ConvBlock(m *Match, n *op.Node) (op.Op, []*op.Value) {
-	conv, ok := n.Op.(op.Conv)
-	if !ok {
+	b, ok := BareConv(n)
+	if !ok || b.Transposed && !p.AnyConv {
 		return nil, nil
 	}
 	m.Take(n)
-	b := ConvBlock{Conv: conv, Input: n.In[0], Filters: n.In[1], Output: n.Out[0]}
-	if !slices.ContainsFunc(n.In, isState) {
-		b.Scale = takeOperand(m, &b.Output, op.Mul, isPerChannel)
-		b.Shift = takeOperand(m, &b.Output, op.Add, isPerChannel)
-		b.Residual = takeOperand(m, &b.Output, op.Add, sameShape)
-		b.Activation = p.takeActivation(m, &b.Output)
+	if slices.ContainsFunc(n.In, isState) {
+		return b, n.Out
 	}
+	if p.AnyConv {
+		b.Bias = takeOperand(m, &b.Output, op.Add, isPerChannel)
+		takeSignal(m, &b.Output)
+	}
+	b.Scale = takeOperand(m, &b.Output, op.Mul, isPerChannel)
+	if b.Shift = takeOperand(m, &b.Output, op.Add, isPerChannel); b.Scale == nil && b.Shift == nil {
+		b.Bias, b.Shift = nil, b.Bias
+	}
+	b.Residual = takeOperand(m, &b.Output, op.Add, sameShape)
+	b.Activation = p.takeActivation(m, &b.Output)
 	return b, []*op.Value{b.Output}
 }
 
-func isPerChannel(w, images *op.Value) bool {
-	channels := images.Shape[1]
-	return w.Source != nil && len(w.Shape) >= 3 && w.Shape[len(w.Shape)-3] == channels && w.Shape.Elements() == channels
+// takeSignal takes the Reshape that drops the height of images that are one row high, and advances *y.
+func takeSignal(m *Match, y **op.Value) {
+	n, _ := Consumer[op.Reshape](m, *y)
+	if shape := (*y).Shape; n != nil && n.Out[0].Dim == (*y).Dim && slices.Equal(n.Out[0].Shape, []int{shape[0], shape[1], shape[3]}) {
+		m.Take(n)
+		*y = n.Out[0]
+	}
+}
+
+func isPerChannel(w, y *op.Value) bool {
+	channels, axis := y.Shape[1], len(w.Shape)-len(y.Shape)+1
+	return w.Source != nil && axis >= 0 && w.Shape[axis] == channels && w.Shape.Elements() == channels
 }

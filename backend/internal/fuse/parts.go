@@ -11,6 +11,7 @@ import (
 type Patterns struct {
 	RMSNorm, LayerNorm bool      // before a product
 	Activations        []op.Func // after a product
+	AnyConv            bool      // see [ConvBlock]
 }
 
 // A Norm is an RMSNorm, or a LayerNorm if it has a Shift.

@@ -31,7 +31,7 @@ func TestBLASServesWhenItIsInstalledAndFaster(t *testing.T) {
 		want              bool
 	}{
 		{"faster", true, false, 64, true},
-		{"slower", true, false, 1024, false},
+		{"slower", true, false, 1 << 14, false},
 		{"too small to try", true, false, 8, false},
 		{"failing", true, true, 64, false},
 		{"absent", false, false, 64, false},

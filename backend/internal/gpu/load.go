@@ -5,6 +5,7 @@ import (
 	"fmt"
 
 	"github.com/heddle/heddle/backend"
+	"github.com/heddle/heddle/backend/internal/gpu/dense"
 	"github.com/heddle/heddle/backend/internal/gpu/launch"
 	"github.com/heddle/heddle/backend/internal/gpu/matrix"
 	"github.com/heddle/heddle/tensor"
@@ -23,7 +24,9 @@ func (d *Device) Load(ctx context.Context, src tensor.Source, layout backend.Lay
 	packing := launch.Packing{Bytes: size}
 	if layout != "" {
 		if len(src.Shape()) >= 2 && size > 0 {
-			packing = matrix.Packing(src.Type(), src.Shape())
+			if packing = dense.Packing(string(layout), src.Type(), src.Shape()); packing.Name == "" {
+				packing = matrix.Packing(src.Type(), src.Shape())
+			}
 		}
 		if packing.Name != string(layout) {
 			return nil, d.named(fmt.Errorf("%v%v has no layout %q", src.Type(), src.Shape(), layout))

@@ -1,10 +1,12 @@
 package gpu
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 
 	"github.com/heddle/heddle/backend/internal/gpu/launch"
+	"github.com/heddle/heddle/backend/internal/plan"
 	"github.com/heddle/heddle/internal/op"
 )
 
@@ -47,9 +49,12 @@ func (m *measuring) constant(data []byte) (launch.Pointer, error) {
 
 // lower returns the launches of the program's ops in a bucket.
 func (l *layout) lower(target launch.Target, bucket bucket, at addresses) (*schedule, error) {
-	b := &builder{recorder: recorder{target: target}, layout: l, bucket: bucket, at: at, tables: map[any]launch.Pointer{}}
-	for _, n := range l.arena.Steps {
-		b.op, b.scratch, b.counters = op.Name(n.Op), 0, 0
+	b := &builder{recorder: recorder{target: target}, layout: l, arena: l.arena(bucket), bucket: bucket, at: at, tables: map[any]launch.Pointer{}}
+	if b.arena.Size > l.counts {
+		return nil, errors.New("the bucket needs more memory than was reserved")
+	}
+	for _, n := range b.arena.Steps {
+		b.op, b.node, b.scratch, b.counters = op.Name(n.Op), n, 0, 0
 		b.fail(lowerNode(b, n))
 		if b.err != nil {
 			return nil, fmt.Errorf("%v: %w", n, b.err)
@@ -63,6 +68,7 @@ func (l *layout) lower(target launch.Target, bucket bucket, at addresses) (*sche
 type recorder struct {
 	target launch.Target
 	op     string
+	node   *op.Node
 	steps  []step
 	early  bool // whether the next launch may be
 	err    error
@@ -75,7 +81,7 @@ func (r *recorder) Launch(l launch.Launch) {
 		r.fail(fmt.Errorf("kernel %s would need a grid of %v blocks, which is too large", l.Kernel, l.Grid))
 	}
 	if l.Grid[0] > 0 {
-		r.steps = append(r.steps, step{Launch: l, op: r.op, early: r.early})
+		r.steps = append(r.steps, step{Launch: l, op: r.op, node: r.node, early: r.early})
 		r.early = true
 	}
 }
@@ -90,6 +96,7 @@ func (r *recorder) fail(err error) {
 type builder struct {
 	recorder
 	layout *layout
+	arena  arena
 	bucket bucket
 	at     addresses
 
@@ -101,10 +108,8 @@ type builder struct {
 
 func (b *builder) Tensor(v *op.Value) launch.Tensor {
 	t := launch.Tensor{Type: v.Type, Shape: slices.Clone(v.Shape), Leading: launch.Fixed(1)}
-	if place := b.layout.arena.Of(v); place.Bound != nil {
-		t.Data = b.at.bound(place.Bound)
-	} else {
-		t.Data = b.inBlock(place.Offset)
+	if !b.arena.unstored[v] {
+		t.Data = b.address(b.arena.Of(v))
 	}
 	if v.Dim != nil {
 		t.Shape[0] = b.bucket.bound(v.Dim)
@@ -113,6 +118,13 @@ func (b *builder) Tensor(v *op.Value) launch.Tensor {
 		t.Leading = launch.Fixed(v.Shape[0])
 	}
 	return t
+}
+
+func (b *builder) address(place plan.Place) launch.Pointer {
+	if place.Bound != nil {
+		return b.at.bound(place.Bound)
+	}
+	return b.inBlock(place.Offset)
 }
 
 func (b *builder) Scratch(bytes int) launch.Pointer {

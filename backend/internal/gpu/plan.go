@@ -2,9 +2,12 @@ package gpu
 
 import (
 	"github.com/heddle/heddle/backend"
+	"github.com/heddle/heddle/backend/internal/gpu/dense"
+	"github.com/heddle/heddle/backend/internal/gpu/launch"
 	"github.com/heddle/heddle/backend/internal/gpu/matrix"
 	"github.com/heddle/heddle/backend/internal/plan"
 	"github.com/heddle/heddle/internal/op"
+	"github.com/heddle/heddle/tensor"
 )
 
 const (
@@ -27,7 +30,10 @@ const (
 // for. Its block of pinned memory holds the counts, and then the faults.
 type layout struct {
 	program *op.Program
-	arena   *plan.Memory
+	target  launch.Target
+	fused   []*op.Node
+	plain   *plan.Memory        // of the fused nodes as they are
+	arenas  map[string]arena    // of the ladder's buckets
 	counts  int64               // the offset of their mirror
 	mirrors map[*op.Value]int64 // offsets, for the inputs that may be coherent
 	room    room
@@ -47,12 +53,12 @@ func (r room) union(s room) room {
 }
 
 func (d *Device) layOut(p *op.Program) (*layout, error) {
-	l := &layout{
-		program: p,
-		arena:   plan.New(p, fused(p), plan.Options{Align: alignment}),
-		mirrors: map[*op.Value]int64{},
+	l := &layout{program: p, target: d.target, fused: fused(p), arenas: map[string]arena{}, mirrors: map[*op.Value]int64{}}
+	l.plain = plan.New(p, l.fused, plan.Options{Align: alignment})
+	for _, rung := range ladder(p.Dims) {
+		l.arenas[string(rung)] = l.arena(rung)
+		l.size = max(l.size, l.arenas[string(rung)].Size)
 	}
-	l.size = l.arena.Size
 	l.counts = l.append(l.countBytes())
 	for _, v := range p.Inputs {
 		if v.Bytes() <= maxCoherentInput {
@@ -70,6 +76,23 @@ func (d *Device) layOut(p *op.Program) (*layout, error) {
 	l.scratch, l.tables, l.counters = l.append(l.room.scratch), l.append(l.room.tables), l.append(l.room.counters)
 	l.constants = needs.bytes
 	return l, nil
+}
+
+// An arena has the steps of a bucket, and the places of their values.
+type arena struct {
+	*plan.Memory
+	unstored map[*op.Value]bool // values that exist only as F16
+}
+
+func (l *layout) arena(b bucket) arena {
+	if a, ok := l.arenas[string(b)]; ok {
+		return a
+	}
+	nodes, unstored := dense.Rewrite(l.program, l.fused, l.target, b.bound)
+	if nodes == nil {
+		return arena{Memory: l.plain}
+	}
+	return arena{plan.New(l.program, nodes, plan.Options{Align: alignment}), unstored}
 }
 
 // append makes the device's block longer, and returns the offset of the new part.
@@ -100,14 +123,17 @@ func (d *Device) Plan(p *backend.Program) (backend.Plan, error) {
 func (l *layout) storage() map[*op.Value]backend.Storage {
 	p := l.program
 	read := map[*op.Value]bool{}
-	for _, n := range l.arena.Steps {
+	for _, n := range l.plain.Steps {
 		for _, v := range n.In {
-			read[l.arena.Of(v).Bound] = true
+			read[l.plain.Of(v).Bound] = true
 		}
 	}
 	storage := map[*op.Value]backend.Storage{}
 	for _, v := range p.Bound() {
 		storage[v] = backend.Storage{Bytes: v.Bytes()}
+		if op.IsMatrix(v) && v.Type != tensor.F32 {
+			storage[v] = backend.Storage{Bytes: matrix.Packing(v.Type, v.Shape).Bytes}
+		}
 	}
 	for v := range l.mirrors {
 		storage[v] = backend.Storage{Bytes: v.Bytes(), Kind: backend.Coherent}
@@ -125,6 +151,9 @@ func (l *layout) storage() map[*op.Value]backend.Storage {
 				}
 			}
 		}
+	}
+	for v, packing := range dense.Packings(p, l.fused, l.target) {
+		storage[v] = backend.Storage{Bytes: packing.Bytes, Layout: backend.Layout(packing.Name)}
 	}
 	return storage
 }

@@ -49,7 +49,7 @@ var Formats = []Format{
 	{tensor.IQ4_XS, "Nonlinear, NestedBytes<1, 128>", 64, 4, 2, 0},
 	{tensor.MXFP4, "Floats4, Powers", 64, 4, 0, 0},
 	{tensor.NVFP4, "Floats4, Floats8", 64, 8, 0, 0},
-	{tensor.F16, "Floats16, Unscaled", 256, 0, 0, 0},
+	{tensor.F16, "SwizzledHalves, Unscaled", 256, 0, 0, 0},
 	{tensor.BF16, "Floats16, Unscaled, true", 256, 0, 0, 0},
 }
 

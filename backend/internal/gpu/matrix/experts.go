@@ -14,7 +14,7 @@ import (
 // Experts holds the kernels under kernels/experts, which compute a mixture of experts with
 // its routing. A token with one of its experts is an assignment. The assignments of a few tokens are
 // multiplied one by one, and those of more are grouped by expert.
-var Experts = launch.Family{
+var Experts = launch.KernelSet{
 	Rules: []fuse.Rule{
 		fuse.Only(patterns.RoutedMixture, func(f fuse.Mixture) bool {
 			return routable(f.Routing) && f.Router.Weight.Shape[0] == f.Gate.Weight.Shape[0]

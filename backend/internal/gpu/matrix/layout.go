@@ -5,6 +5,7 @@ import (
 
 	"github.com/heddle/heddle/backend/internal/gpu/kernels"
 	"github.com/heddle/heddle/backend/internal/gpu/launch"
+	"github.com/heddle/heddle/backend/internal/gpu/ops"
 	"github.com/heddle/heddle/internal/op"
 	"github.com/heddle/heddle/tensor"
 )
@@ -38,7 +39,8 @@ func newLayout(t tensor.Type, shape tensor.Shape) layout {
 
 func (l layout) tileSpans() int { return l.kTiles / l.spanKTiles }
 func (l layout) factorsAt() int { return l.tiles * l.tileSpans() * l.spanBytes }
-func (l layout) bytes() int     { return l.factorsAt() + l.tiles*tileRows*floatBytes }
+func (l layout) normsAt() int   { return l.factorsAt() + l.tiles*tileRows*floatBytes }
+func (l layout) bytes() int     { return l.normsAt() + l.tiles*tileRows*floatBytes }
 
 func (l layout) at(data launch.Pointer) weight {
 	return weight{data, data.Add(l.factorsAt()), l.typ, int32(l.rows), int32(l.spanBytes), int32(l.spanKTiles)}
@@ -57,8 +59,34 @@ func Packing(t tensor.Type, shape tensor.Shape) launch.Packing {
 			Module: kernels.ModuleFor(packModule, t), Kernel: "pack", Grid: launch.Grid{launch.Blocks(rows, tileRows)}, Threads: packThreads,
 			Params: packParams{staged, l.at(packed), int32(firstRow / tileRows), int32(l.columns), int32(l.kTiles), int32(t.BlockSize()), int32(t.BlockBytes())},
 		})
+		b.Launch(launch.Launch{
+			Module: kernels.ModuleFor(packModule, t), Kernel: "measure", Grid: launch.Grid{launch.Blocks(rows, tileRows)}, Threads: packThreads,
+			Params: unpackParams{Weight: l.at(packed), FirstTile: int32(firstRow / tileRows), KTiles: int32(l.kTiles)},
+		})
 	}
 	return launch.Packing{Name: "tiles", Bytes: int64(l.bytes()), Repack: repack, RowGroup: tileRows}
+}
+
+// Halves returns the F16 tiles of a packed weight, with its rows' factors. The tiles of another
+// type are unpacked into scratch by a launch that this adds.
+func Halves(b launch.Builder, w *op.Value) (tiles, factors launch.Pointer) {
+	l := newLayout(w.Type, w.Shape)
+	p := unpackParams{Weight: l.at(address(b, w)), KTiles: int32(l.kTiles)}
+	if w.Type == tensor.F16 {
+		return p.Weight.Spans, p.Weight.Factors
+	}
+	size := newLayout(tensor.F16, w.Shape).factorsAt()
+	p.Halves = b.Scratch(size)
+	b.Launch(launch.Launch{
+		Module: kernels.ModuleFor(packModule, w.Type), Kernel: "widen", Grid: launch.Grid{l.tiles, launch.Blocks(l.kTiles, packThreads/b.Target().Wave)},
+		Threads: packThreads, Params: p, Bytes: int64(l.bytes() + size),
+	})
+	return p.Halves, p.Weight.Factors
+}
+
+// Norms returns the L1 norms of a packed weight's rows.
+func Norms(b launch.Builder, w *op.Value) launch.Pointer {
+	return address(b, w).Add(newLayout(w.Type, w.Shape).normsAt())
 }
 
 var errPick = fmt.Errorf("a row of an embedding: %w", op.ErrIndex)
@@ -71,5 +99,23 @@ func lowerGather(b launch.Builder, n *op.Node) {
 		Module: kernels.ModuleFor(packModule, l.typ), Kernel: "gather", Grid: launch.Grid{bound}, Threads: packThreads,
 		Params: gatherParams{l.at(address(b, table)), address(b, picks), address(b, n.Out[0]), count, b.Fault(errPick), int32(l.columns), int32(l.kTiles)},
 		Bytes:  int64(bound * (l.bytes()/l.rows + l.columns*floatBytes)),
+	})
+}
+
+var errRow = fmt.Errorf("a row of a matrix: %w", op.ErrIndex)
+
+func lowerWrite(b launch.Builder, n *op.Node) {
+	const threads = 128
+	matrix, picks := n.In[0], n.In[1]
+	l := newLayout(matrix.Type, matrix.Shape)
+	bound, count := runs(b, picks, 1)
+	winners := ops.Winners(b, picks, launch.Fixed(l.rows), l.rows)
+	// Products read a weight before they wait for their inputs, so the next launch must not start early.
+	b.Once(n, 0, func(launch.Pointer) {
+		b.Launch(launch.Launch{
+			Module: "matrix/write", Kernel: "write_rows", Grid: launch.Grid{bound}, Threads: threads,
+			Params: writeParams{l.at(address(b, matrix)), address(b, picks), winners, address(b, n.In[2]), count, b.Fault(errRow), int32(l.columns), int32(l.kTiles)},
+			Bytes:  int64(bound * (l.bytes()/l.rows + l.columns*floatBytes)),
+		})
 	})
 }

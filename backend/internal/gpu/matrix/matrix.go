@@ -1,6 +1,5 @@
 // Package matrix turns the products with weights, and the rows gathered from them,
-// into launches of the kernels under kernels/matrix. Each params struct here
-// mirrors the one of the same name there.
+// into launches of the kernels under kernels/matrix.
 //
 // Every weight but an F32 one is packed once, as layout.cuh describes. A few tokens
 // then go through matvec, one launch with all that surrounds the product fused into
@@ -19,8 +18,8 @@ import (
 	"github.com/heddle/heddle/tensor"
 )
 
-// Family holds the kernels.
-var Family = launch.Family{Rules: rules, Supports: supports, Lower: lower}
+// Kernels holds the kernels.
+var Kernels = launch.KernelSet{Rules: rules, Supports: supports, Lower: lower}
 
 var patterns = fuse.Patterns{RMSNorm: true, Activations: ops.Activations}
 
@@ -46,7 +45,9 @@ func supports(n *op.Node) bool {
 	switch n.Op.(type) {
 	case fuse.QKV, fuse.Gated, fuse.Projections, fuse.Dense:
 		return true
-	case op.Linear:
+	case op.MatrixWrite:
+		return packed(n.In[0]) && slices.Max(n.In[0].Shape) <= maxAxis
+	case op.Linear, op.MatrixProduct:
 		x, w := n.In[0], n.In[1]
 		return (packed(w) || w.Type == tensor.F32) && slices.Max(w.Shape) <= maxAxis && x.Shape.Elements()/w.Shape[1] <= maxAxis
 	case op.Gather:
@@ -71,7 +72,9 @@ func lower(b launch.Builder, n *op.Node) error {
 		return j.multiply()
 	case fuse.Dense:
 		return lowerDense(b, f)
-	case op.Linear:
+	case op.MatrixWrite:
+		lowerWrite(b, n)
+	case op.Linear, op.MatrixProduct:
 		if packed(n.In[1]) {
 			return lowerDense(b, fuse.Dense{Input: n.In[0], Product: fuse.Product{Weight: n.In[1]}, Output: n.Out[0]})
 		}

@@ -189,6 +189,14 @@ type packParams struct {
 	BlockBytes   int32
 }
 
+// unpackParams is UnpackParams in matrix/pack.cu.
+type unpackParams struct {
+	Weight    weight
+	Halves    launch.Pointer
+	FirstTile int32
+	KTiles    int32
+}
+
 // prepareParams is PrepareParams in matrix/prepare.cu.
 type prepareParams struct {
 	In      input
@@ -249,4 +257,16 @@ type gemmParams struct {
 	Grain     int32
 	SpanBytes int32
 	Tilings   tilings
+}
+
+// writeParams is WriteParams in matrix/write.cu.
+type writeParams struct {
+	Weight  weight
+	Picks   launch.Pointer
+	Winners launch.Pointer
+	Rows    launch.Pointer
+	Count   launch.Count
+	Fault   launch.Pointer
+	Columns int32
+	KTiles  int32
 }

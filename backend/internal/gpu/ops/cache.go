@@ -52,7 +52,7 @@ func Turns(b launch.Builder, rope op.RoPE, positions, frequencies *op.Value) lau
 	at, pairs := b.Tensor(positions), frequencies.Shape[0]
 	return b.Once(key, at.Shape[0]*pairs*2*wordBytes, func(turns launch.Pointer) {
 		b.Launch(spreading(b, "heads", "find_turns", at.Shape[0]*pairs,
-			turnParams{at.Data, address(b, frequencies), turns, at.Leading, newDivisor(pairs), rope.Scale}))
+			turnParams{at.Data, address(b, frequencies), turns, at.Leading, NewDivisor(pairs), rope.Scale}))
 	})
 }
 
@@ -82,7 +82,7 @@ func FinishQKV(b launch.Builder, f fuse.Heads, q, k, v launch.Pointer) {
 		p.Turns, p.Pairs, p.Halves = Turns(b, r.RoPE, f.Positions, r.Frequencies), uint32(r.Frequencies.Shape[0]), flag(r.Halves)
 	}
 	tokens, queries, cached := positions.Shape[0], int(p.Queries.Count), int(p.Keys.Count+p.Values.Count)
-	p.AllHeads = newDivisor(queries + cached)
+	p.AllHeads = NewDivisor(queries + cached)
 	place := spreading(b, "heads", "place_heads", tokens*(queries+cached)*b.Target().Wave, p)
 	place.Bytes = int64(tokens) * int64(p.Size) * int64(queries*2*wordBytes+cached*(wordBytes+halfBytes))
 	b.Launch(place)

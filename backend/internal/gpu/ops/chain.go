@@ -15,7 +15,7 @@ func (l lowering) chain(c fuse.Chain) {
 	elements := l.elements(c.Output)
 	sizes, strides := c.Walk()
 	p := chainParams{
-		Out: address(l, c.Output), Elements: elements.Count, Walk: newWalk(sizes, strides...),
+		Out: address(l, c.Output), Elements: elements.Count, Walk: NewWalk(sizes, strides...),
 		InputCount: int32(len(c.Inputs)), StepCount: int32(len(c.Steps)),
 	}
 	p.Adjacent = flag(len(sizes) > 0 && sizes[len(sizes)-1]%vectorWords == 0 && elements.Factor%vectorWords == 0)

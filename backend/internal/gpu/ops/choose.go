@@ -15,7 +15,7 @@ func (l lowering) topK(o op.TopK) {
 		mostByWave    = 32 << 10
 	)
 	rows, length, target := l.rows(l.In[0]), l.In[0].Shape.RowLength(), l.Target()
-	p := topKParams{X: l.in(0), Values: l.out(0), Indices: l.out(1), Rows: rows.Count, Length: newDivisor(length), K: newDivisor(o.K)}
+	p := topKParams{X: l.in(0), Values: l.out(0), Indices: l.out(1), Rows: rows.Count, Length: NewDivisor(length), K: NewDivisor(o.K)}
 	switch {
 	case length <= max(countedLength, min(4*o.K, blockThreads)):
 		l.launchMain(spreading(l, "topk", "top_by_counting", rows.bound*length, p))
@@ -42,7 +42,7 @@ func (l lowering) selectTop(p topKParams, rows, length, k int) {
 	group := max(ceilPowerOfTwo(int(math.Sqrt(float64(length/k)))), l.Target().Wave)
 	if length >= leastGrouped && k*group*leastFraction <= length {
 		groups := launch.Blocks(length, group)
-		p.Maxima, p.Groups, p.GroupBits = l.Scratch(rows*groups*wordBytes), newDivisor(groups), log2(group)
+		p.Maxima, p.Groups, p.GroupBits = l.Scratch(rows*groups*wordBytes), NewDivisor(groups), log2(group)
 		l.launchMain(byWaves(l, "topk", "find_group_maxima", rows*groups, p))
 	}
 	l.Launch(looping(l, "topk", "select_top", rows, maxThreads, p))

@@ -13,7 +13,7 @@ func (l lowering) picking(table, entries *op.Value, axis int) pickParams {
 	return pickParams{
 		Table: address(l, table), Entries: address(l, entries), Picks: l.in(1),
 		EntryElements: l.elements(entries).Count, PickCount: l.elements(l.In[1]).Count, Size: l.axis(table, axis).Count,
-		Inner: newDivisor(table.Shape[axis+1:].Elements()), Fault: l.indexFault(),
+		Inner: NewDivisor(table.Shape[axis+1:].Elements()), Fault: l.indexFault(),
 	}
 }
 
@@ -27,7 +27,7 @@ func (l lowering) moveEntries(kernel string, entries *op.Value, p pickParams) {
 	elements := l.elements(entries).bound
 	items := elements
 	if inner := int(p.Inner.Value); inner%vectorWords == 0 && p.EachElement == 0 {
-		kernel, items, p.Inner = kernel+"_by_4", items/vectorWords, newDivisor(inner/vectorWords)
+		kernel, items, p.Inner = kernel+"_by_4", items/vectorWords, NewDivisor(inner/vectorWords)
 		p.EntryElements.Factor /= vectorWords
 	}
 	k := spreading(l, "index", kernel, items, p)
@@ -35,16 +35,25 @@ func (l lowering) moveEntries(kernel string, entries *op.Value, p pickParams) {
 	l.Launch(k)
 }
 
-// scatter puts the entries into a result that already holds everything else.
-func (l lowering) scatter(axis int) {
+// Winners adds the launches that find, for each index below size that is among the picks, the last
+// pick of it. It returns a u64 for each index.
+func Winners(b launch.Builder, picks *op.Value, size launch.Count, bound int) launch.Pointer {
 	const loneBlockPicks = 4 * maxThreads
-	p, picks := l.picking(l.Out[0], l.In[2], axis), l.elements(l.In[1]).bound
-	p.Pending = l.Scratch(l.Out[0].Shape[axis] * pendingBytes)
-	blocks := max(launch.Blocks(picks, loneBlockPicks), 1)
+	l := lowering{Builder: b}
+	count := l.elements(picks)
+	p := pickParams{Picks: address(l, picks), PickCount: count.Count, Size: size, Pending: l.Scratch(bound * pendingBytes)}
+	blocks := max(launch.Blocks(count.bound, loneBlockPicks), 1)
 	if blocks > 1 {
 		l.Launch(looping(l, "index", "clear_winners", blocks, maxThreads, p))
 	}
-	l.Launch(looping(l, "index", "find_winners", blocks, l.threadsFor(picks), p))
+	l.Launch(looping(l, "index", "find_winners", blocks, l.threadsFor(count.bound), p))
+	return p.Pending
+}
+
+// scatter puts the entries into a result that already holds everything else.
+func (l lowering) scatter(axis int) {
+	p := l.picking(l.Out[0], l.In[2], axis)
+	p.Pending = Winners(l, l.In[1], p.Size, l.Out[0].Shape[axis])
 	l.moveEntries("scatter", l.In[2], p)
 }
 

@@ -2,21 +2,21 @@ package ops
 
 import "math/bits"
 
-// newDivisor returns what divides any n below 2³¹ as (n + n×Multiplier>>32) >> Shift.
+// NewDivisor returns what divides any n below 2³¹ as (n + n×Multiplier>>32) >> Shift.
 // It rounds 2^(32+shift)/d up. The result has 33 bits, and the top one is left implicit.
-func newDivisor(d int) Divisor {
+func NewDivisor(d int) Divisor {
 	shift := bits.Len(uint(d - 1))
 	return Divisor{uint32(d), uint32((uint64(1)<<shift-uint64(d))<<32/uint64(d) + 1), uint32(shift)}
 }
 
-const walkOperands = len(walk{}.Strides[0])
+const walkOperands = len(Walk{}.Strides[0])
 
-// newWalk takes the sizes of the axes, outermost first, and each operand's strides along them.
-func newWalk(sizes []int, strides ...[]int) walk {
-	w := walk{Rank: int32(len(sizes))}
+// NewWalk takes the sizes of the axes, outermost first, and each operand's strides along them.
+func NewWalk(sizes []int, strides ...[]int) Walk {
+	w := Walk{Rank: int32(len(sizes))}
 	for axis, size := range sizes {
 		inner := len(sizes) - 1 - axis
-		w.Sizes[inner] = newDivisor(size)
+		w.Sizes[inner] = NewDivisor(size)
 		for i := range strides {
 			w.Strides[inner][i] = uint32(strides[i][axis])
 		}

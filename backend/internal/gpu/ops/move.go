@@ -26,12 +26,12 @@ func mergeAxes(axes []copyAxis) (merged []copyAxis) {
 	return merged
 }
 
-func walkAxes(axes []copyAxis) walk {
+func walkAxes(axes []copyAxis) Walk {
 	var sizes, from, to []int
 	for _, a := range axes {
 		sizes, from, to = append(sizes, a.size), append(from, a.from), append(to, a.to)
 	}
-	return newWalk(sizes, from, to)
+	return NewWalk(sizes, from, to)
 }
 
 // copy moves elements along axes, the outermost first. A source with strides of 0 must fill 16 bytes.
@@ -75,7 +75,7 @@ func (l lowering) transposing(from, to launch.Pointer, elements extent, axes []c
 	rowTiles, columnTiles := launch.Blocks(rows.size, tileElements/width), launch.Blocks(columns.size, width)
 	matrices := elements.over(rows.size * columns.size)
 	return looping(l, "move", "transpose", matrices.bound*rowTiles*columnTiles, blockThreads, transposeParams{
-		from, to, matrices.Count, walkAxes(slices.Delete(axes[:len(axes)-1], columnAxis, columnAxis+1)), newDivisor(rowTiles), newDivisor(columnTiles),
+		from, to, matrices.Count, walkAxes(slices.Delete(axes[:len(axes)-1], columnAxis, columnAxis+1)), NewDivisor(rowTiles), NewDivisor(columnTiles),
 		uint32(rows.size), uint32(columns.size), uint32(rows.from), uint32(columns.to), log2(width),
 	})
 }

@@ -16,14 +16,14 @@ import (
 // Activations are the functions that activate, in functions.cuh, can apply.
 var Activations = []op.Func{op.Tanh, op.Sigmoid, op.ReLU, op.SiLU, op.GELU, op.GELUTanh}
 
-var patterns = fuse.Patterns{Activations: Activations}
+var patterns = fuse.Patterns{Activations: Activations, AnyConv: true}
 
 // LayerRules take the parts of a layer that lie between its products with weights.
 // They come after the rule for [fuse.QKV] and before the products' other rules.
 var LayerRules = []fuse.Rule{fuse.Placements, fuse.Deltas, patterns.PostNorm}
 
-// Family takes what is left once the products with weights have had their share.
-var Family = launch.Family{
+// Kernels takes what is left once the products with weights have had their share.
+var Kernels = launch.KernelSet{
 	Rules:    []fuse.Rule{patterns.ConvBlock, fuse.Chains(walkOperands, maxChainSteps)},
 	Supports: supports,
 	Lower:    lower,
@@ -92,12 +92,18 @@ func (l lowering) emitter() func() {
 		return func() { l.copyAll(l.In[0]); l.scatter(o.Axis) }
 	case op.Store:
 		return func() { l.store(o) }
+	case op.MatrixWrite:
+		if l.In[0].Type != tensor.F32 {
+			return nil
+		}
+		return func() { l.scatter(0) }
 	case op.MatMul:
 		return l.matMul
 	case fuse.ConvBlock:
-		return func() { l.conv(o, false) }
-	case op.ConvTranspose:
-		return func() { l.conv(fuse.ConvBlock{Conv: o.Conv, Input: l.In[0], Filters: l.In[1], Output: l.Out[0]}, true) }
+		return func() { l.conv(o) }
+	case op.Conv, op.ConvTranspose:
+		bare, _ := fuse.BareConv(l.Node)
+		return func() { l.conv(bare) }
 	case op.Pool:
 		return func() { l.pool(o) }
 	case op.Interpolate:

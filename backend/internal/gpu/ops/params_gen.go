@@ -44,7 +44,7 @@ type chainParams struct {
 	Inputs     [4]launch.Pointer
 	Out        launch.Pointer
 	Elements   launch.Count
-	Walk       walk
+	Walk       Walk
 	Adjacent   int32
 	InputCount int32
 	StepCount  int32
@@ -72,6 +72,7 @@ type convAxis struct {
 type convParams struct {
 	X           launch.Pointer
 	Filters     launch.Pointer
+	Bias        launch.Pointer
 	Scale       launch.Pointer
 	Shift       launch.Pointer
 	Residual    launch.Pointer
@@ -207,8 +208,8 @@ type Divisor struct {
 	Shift      uint32
 }
 
-// walk is Walk in ops/indexing.cuh.
-type walk struct {
+// Walk is Walk in ops/indexing.cuh.
+type Walk struct {
 	Rank    int32
 	Sizes   [6]Divisor
 	Strides [6][4]uint32
@@ -216,14 +217,20 @@ type walk struct {
 
 // matMulParams is MatMulParams in ops/matmul.cu.
 type matMulParams struct {
-	A        launch.Pointer
-	B        launch.Pointer
-	Out      launch.Pointer
-	Matrices launch.Count
-	M        launch.Count
-	N        uint32
-	K        uint32
-	Batch    walk
+	A          launch.Pointer
+	B          launch.Pointer
+	Out        launch.Pointer
+	Parts      launch.Pointer
+	Arrivals   launch.Pointer
+	Matrices   launch.Count
+	M          launch.Count
+	N          Divisor
+	K          uint32
+	SplitDepth uint32
+	KStride    uint32
+	NStride    uint32
+	LaneBits   uint32
+	Batch      Walk
 }
 
 // copyParams is CopyParams in ops/move.cu.
@@ -231,7 +238,7 @@ type copyParams struct {
 	From     launch.Pointer
 	To       launch.Pointer
 	Elements launch.Count
-	Walk     walk
+	Walk     Walk
 }
 
 // transposeParams is TransposeParams in ops/move.cu.
@@ -239,7 +246,7 @@ type transposeParams struct {
 	From         launch.Pointer
 	To           launch.Pointer
 	Matrices     launch.Count
-	Walk         walk
+	Walk         Walk
 	RowTiles     Divisor
 	ColumnTiles  Divisor
 	Rows         uint32
@@ -251,15 +258,22 @@ type transposeParams struct {
 
 // normParams is NormParams in ops/norm.cu.
 type normParams struct {
-	X       launch.Pointer
-	Scale   launch.Pointer
-	Shift   launch.Pointer
-	Out     launch.Pointer
-	Rows    launch.Count
-	Length  uint32
-	Groups  uint32
-	Area    Divisor
-	Epsilon float32
+	X          launch.Pointer
+	Scale      launch.Pointer
+	Shift      launch.Pointer
+	Out        launch.Pointer
+	Halves     Scaled
+	Rows       launch.Count
+	Length     uint32
+	Epsilon    float32
+	Split      int32
+	Lanes      uint32
+	Moments    launch.Pointer
+	Counters   launch.Pointer
+	Chunks     uint32
+	Groups     uint32
+	Area       Divisor
+	Activation int32
 }
 
 // postNormParams is PostNormParams in ops/norm.cu.
@@ -399,6 +413,14 @@ type sampleParams struct {
 	Vocabulary    uint32
 	SegmentLength uint32
 	Segments      uint32
+}
+
+// Scaled is Scaled in ops/scaled.cuh.
+type Scaled struct {
+	Data   launch.Pointer
+	Ranges launch.Pointer
+	Pitch  uint32
+	Stride uint32
 }
 
 // scheduleParams is ScheduleParams in ops/schedule.cu.

@@ -48,7 +48,7 @@ func (l lowering) reduce(kind op.Reduction, lines, size extent, inner int, runni
 	segmentLength := launch.Blocks(length, segments*team) * team
 	segments = launch.Blocks(length, segmentLength)
 	p := reduceParams{
-		l.in(0), l.out(0), 0, lines.Count, size.Count, newDivisor(inner), newDivisor(segments),
+		l.in(0), l.out(0), 0, lines.Count, size.Count, NewDivisor(inner), NewDivisor(segments),
 		uint32(segmentLength), log2(team), int32(kind), flag(running),
 	}
 	if segments > 1 {
@@ -77,7 +77,7 @@ func (l lowering) softmax() {
 	if length > mostHeld*maxThreads {
 		segmentLength := launch.Blocks(length, maxSegments*mostHeld*blockThreads) * mostHeld * blockThreads
 		segments := launch.Blocks(length, segmentLength)
-		p.Summaries, p.Segments, p.SegmentLength = l.Scratch(rows.bound*segments*summaryBytes), newDivisor(segments), uint32(segmentLength)
+		p.Summaries, p.Segments, p.SegmentLength = l.Scratch(rows.bound*segments*summaryBytes), NewDivisor(segments), uint32(segmentLength)
 		l.Launch(looping(l, "softmax", "weigh_segments", rows.bound*segments, blockThreads, p))
 		l.launchMain(looping(l, "softmax", "share_segments", rows.bound*segments, blockThreads, p))
 		return

@@ -19,7 +19,7 @@ func (l lowering) pool(o op.Pool) {
 func (l lowering) resample(kernel string, blend bool, window op.Pool) {
 	axis := func(i int) resampleAxis {
 		return resampleAxis{
-			newDivisor(l.Out[0].Shape[2+i]), int32(l.In[0].Shape[2+i]),
+			NewDivisor(l.Out[0].Shape[2+i]), int32(l.In[0].Shape[2+i]),
 			int32(window.Size[i]), int32(window.Stride[i]), int32(window.Padding[i]),
 		}
 	}

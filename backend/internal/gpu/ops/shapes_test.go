@@ -3,6 +3,7 @@ package ops_test
 import (
 	"fmt"
 	"math"
+	"slices"
 	"testing"
 
 	"github.com/heddle/heddle/backend"
@@ -70,5 +71,29 @@ func TestWideWindows(t *testing.T) {
 		x, o := input(t, t.normal(1, 3*5*301), 1, 3, 5, 301), graph.PoolOptions{Size: [2]int{2, 37}, Padding: [2]int{1, 5}}
 		whole := graph.PoolOptions{Size: [2]int{5, 301}}
 		t.compare(d, 1e-5, x.AvgPool(o), x.MaxPool(o), x.AvgPool(whole), x.MaxPool(whole))
+	})
+}
+
+func TestProductsThatFillNoTile(t *testing.T) {
+	onEachDevice(t, func(test *testing.T, d backend.Device) {
+		for _, c := range []struct{ batch, m, k, n int }{{50, 4, 4, 4}, {1, 70, 300, 3}, {2, 17, 1001, 70}} {
+			t := newTrial(test)
+			x := input(t, t.normal(1, c.batch*c.m*c.k), c.batch, c.m, c.k)
+			w := t.normal(1/math.Sqrt(float64(c.k)), c.k*c.n)
+			t.compare(d, 1e-5, x.MatMul(input(t, w, c.k, c.n)), x.Linear(graph.Const(t.Graph, w, c.n, c.k)))
+		}
+	})
+}
+
+// Added one by one in F32, these tenths would be 0.1% off.
+func TestLongSumsDoNotDrift(t *testing.T) {
+	const n = 1 << 17
+	onEachDevice(t, func(test *testing.T, d backend.Device) {
+		t := newTrial(test)
+		ones := slices.Repeat([]float32{1}, n)
+		tenths := input(t, slices.Repeat([]float32{0.1}, n), 1, n)
+		t.compare(d, 1e-5, tenths.Sum(1), tenths.CumSum(1), tenths.Softmax().Scale(n), tenths.RMSNorm(graph.Const(t.Graph, ones, n), 0),
+			tenths.MatMul(input(t, ones, n, 1)), tenths.Linear(graph.Const(t.Graph, ones, 1, n)),
+			tenths.Reshape(1, 512, 16, 16).Conv2D(graph.Const(t.Graph, ones, 1, 512, 16, 16), nil))
 	})
 }

@@ -3,7 +3,6 @@ package ops
 import (
 	"fmt"
 	"math"
-	"os"
 
 	"github.com/heddle/heddle/backend/internal/gpu/launch"
 	"github.com/heddle/heddle/internal/op"
@@ -51,11 +50,8 @@ func HalfAttention(b launch.Builder, n *op.Node, q, k, v Halves, out launch.Poin
 	mantissa, exponent := math.Frexp(float64(a.Scale) * math.Log2E)
 	p := uncachedParams{
 		Queries: operand(0, a.heads), Keys: operand(1, a.kvHeads), Values: operand(2, a.kvHeads), HalfOut: out,
-		Visibility: a.visibility(), Tiles: newDivisor(tiles), KVHeads: newDivisor(a.kvHeads), Group: newDivisor(group),
+		Visibility: a.visibility(), Tiles: NewDivisor(tiles), KVHeads: NewDivisor(a.kvHeads), Group: NewDivisor(group),
 		Size: uint32(a.size), PaddedSize: uint32(padded), Mantissa: float32(mantissa), Power: float32(math.Ldexp(1, exponent)),
-	}
-	if os.Getenv("HALFOUT") != "" {
-		p.HalfOut = a.out(0)
 	}
 	if out == 0 {
 		p.Out = a.out(0)
@@ -73,7 +69,7 @@ func (l lowering) roundToHalves(operands []Halves) {
 	const blocksEach = 4 // for each multiprocessor and operand
 	size := l.In[0].Shape.RowLength()
 	chunks, most := launch.Blocks(size, chunkColumns), blocksEach*l.Target().Multiprocessors
-	p := roundParams{Chunks: newDivisor(chunks), Size: uint32(size)}
+	p := roundParams{Chunks: NewDivisor(chunks), Size: uint32(size)}
 	k := launch.Launch{Module: "ops/halves", Threads: blockThreads}
 	for i := range operands {
 		if operands[i].Data != 0 {
@@ -116,9 +112,6 @@ func (a uncached) chooseKernel() (k uncachedKernel, splits int) {
 	k = generalKernel(a.size)
 	splits = a.splits(max(a.batches.bound*a.kvHeads*a.tiles(k), 1))
 	plain := uncachedKernel{max(ceilPowerOfTwo(a.size), 32), 64, 64, 0}
-	if _, err := fmt.Sscan(os.Getenv("VARIANT"), &plain.rows, &plain.keys, &plain.staggered); err == nil {
-		return plain, 1
-	}
 	if a.Target().Wavefront > 0 || splits > 1 || a.Masked || a.size%chunkColumns != 0 || a.size > 128 || plain.launch(a.Target()).Shared > a.Target().SharedBytes {
 		return k, splits
 	}

@@ -24,11 +24,6 @@ struct RouteParams {
   i32 k_tiles;
 };
 
-// Calls work with a row's length. Where that is a multiple of four, as it is in real models,
-// the compiler knows so. Then load_four has no branch, and loads overlap.
-template <class Work>
-DEVICE auto with_length(int length, Work work) { return length % 4 == 0 ? work(length & ~3) : work(length); }
-
 // Writes the thread's share of a normed token, from a column on.
 DEVICE void write_normed(const RouteParams& p, int token, int first, float factor) {
   const int columns = p.in.columns & ~3;

@@ -77,6 +77,26 @@ struct Floats16 : LaneBytes<128> {
   DEVICE void set(int row, int column, u32 code) { words[column / 2 * 2 + row] |= code << column % 2 * 16; }
 };
 
+// The same in the order of f16_piece_at.
+struct SwizzledHalves : Floats16 {
+  DEVICE void load(const u8* bytes, int lane) {
+#pragma unroll
+    for (int i = 0; i < 8; i++) {
+      const uint4 v = load_as<uint4>(bytes + f16_piece_at(lane / 4 * 2 + i % 2, lane % 4 * 4 + i / 2));
+      u32* w = words + i / 2 * 8 + i % 2;
+      w[0] = v.x, w[2] = v.y, w[4] = v.z, w[6] = v.w;
+    }
+  }
+
+  DEVICE void store(u8* bytes, int lane) const {
+#pragma unroll
+    for (int i = 0; i < 8; i++) {
+      const u32* w = words + i / 2 * 8 + i % 2;
+      store_as(bytes + f16_piece_at(lane / 4 * 2 + i % 2, lane % 4 * 4 + i / 2), 0, make_uint4(w[0], w[2], w[4], w[6]));
+    }
+  }
+};
+
 // Integers of up to four bits. Even columns lie in the low halves of words and odd ones in
 // the high. The codes of the two rows are neighbours, and the odd row's stays above the
 // other, which saves it a shift.

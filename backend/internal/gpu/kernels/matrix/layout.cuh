@@ -14,7 +14,8 @@
 // turns two levels into two weights. Each row has a power of two, its factor, and
 // kernels compute with weight / factor. That keeps the scale × 2^24 within F16.
 //
-// In memory a tile is a run of spans, and the rows' factors follow the last tile.
+// In memory a tile is a run of spans, and after the last tile come the rows' factors and then
+// their L1 norms, which bound the results of a product.
 // A span is the unit that is copied: one K tile, or two for a type with blocks of 256 columns:
 //
 //   the codes of each K tile | the scales of each K tile | the scales that they share
@@ -22,7 +23,9 @@
 // codes.cuh has the kinds of codes and scales.cuh those of scales. formats.cuh gives
 // each type one of each, which between them keep every bit of the file.
 #pragma once
+#include "matrix/lines.cuh"
 #include "matrix/types.cuh"
+#include "ops/scaled.cuh"
 
 constexpr int TILE_ROWS = 16;
 constexpr int K_TILE_COLUMNS = 128;
@@ -38,16 +41,13 @@ struct Weight {
   i32 span_bytes, span_k_tiles;  // as in the type's Format
 };
 
+// An F16 tile lies in memory as wgmma reads it from shared memory, so that dense/ needs no other
+// copy. Each 64 columns are 16 lines of lines.cuh: those of the even rows, and then those of the odd.
+// This gives the offset of eight columns of a row.
+DEVICE u32 f16_piece_at(u32 row, u32 piece) { return piece / 8 * TILE_ROWS * LINE_BYTES + piece_at(row % 2 * 8 + row / 2, piece % 8); }
+
 template <class T> DEVICE T load_as(const u8* bytes, int index = 0) { return reinterpret_cast<const T*>(bytes)[index]; }
 template <class T> DEVICE void store_as(u8* bytes, int index, T x) { reinterpret_cast<T*>(bytes)[index] = x; }
 
 // For n up to 4.
 DEVICE u32 power_of_three(int n) { return u8(0x511b090301 >> 8 * n); }
-
-// The reciprocal of a power of two.
-DEVICE float invert_power(float power) { return __uint_as_float(0x7f000000 - __float_as_uint(power)); }
-
-// The power of two that divides a magnitude into [2^14, 2^15), near the top of F16.
-DEVICE float power_for(float magnitude) {
-  return __uint_as_float(max(__float_as_uint(magnitude) >> 23, 15u) - 14 << 23);
-}

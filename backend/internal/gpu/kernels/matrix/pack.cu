@@ -1,7 +1,7 @@
 // Turns a file's rows into the packed layout, and packed rows into F32.
 #include "matrix/file.cuh"
-#include "matrix/formats.cuh"
 #include "matrix/product.cuh"
+#include "matrix/unpack.cuh"
 
 constexpr int THREADS = 256;
 
@@ -95,6 +95,58 @@ KERNEL(pack, PackParams, THREADS) {
     const float peak = __uint_as_float(row_peaks[threadIdx.x]);
     p.weight.factors[i64(p.first_tile + blockIdx.x) * TILE_ROWS + threadIdx.x] = peak == 0 ? 1 : power_for(peak);
   }
+}
+
+struct UnpackParams {
+  Weight weight;
+  u8* halves;  // for widen: the spans of an F16 weight with the same factors
+  i32 first_tile, k_tiles;
+};
+
+// Gives a wave one K tile of the block's tile.
+DEVICE SwizzledHalves unpack_k_tile(const UnpackParams& p, int k_tile, float2 factors) {
+  SwizzledHalves halves;
+  const u32 index = u32(p.first_tile + blockIdx.x) * p.k_tiles + k_tile;
+  with_format(p.weight.type, [&]<class F>(F) {
+    const u8* span = p.weight.spans + F::span_at(index);
+    KTile<F> codes;
+    codes.load(span + F::codes_in_span(index), span + F::own_in_span(index), span + F::SHARED_IN_SPAN, invert_powers(factors));
+    codes.unpack(reinterpret_cast<u32 (&)[STEPS][4]>(halves.words));
+  });
+  return halves;
+}
+
+DEVICE float2 lane_factors(const UnpackParams& p) {
+  return reinterpret_cast<const float2*>(p.weight.factors)[i64(p.first_tile + blockIdx.x) * (TILE_ROWS / 2) + lane_index() / 4];
+}
+
+// A block finds the L1 norms of a packed tile's rows.
+KERNEL(measure, UnpackParams, THREADS) {
+  __shared__ float2 posted[THREADS / WAVE][TILE_ROWS / 2];
+  await_inputs();
+  const float2 factors = lane_factors(p);
+  float sums[2] = {};
+  for (int k_tile = wave_index(); k_tile < p.k_tiles; k_tile += THREADS / WAVE) {
+    const SwizzledHalves halves = unpack_k_tile(p, k_tile, factors);
+#pragma unroll
+    for (int i = 0; i < 4 * STEPS; i++) sums[i % 2] += fabsf(unpack_f16(halves.words[i]).x) + fabsf(unpack_f16(halves.words[i]).y);
+  }
+  const float2 norms = make_float2(wave_sum<4>(sums[0]) * factors.x, wave_sum<4>(sums[1]) * factors.y);
+  if (lane_index() % 4 == 0) posted[wave_index()][lane_index() / 4] = norms;
+  __syncthreads();
+  if (threadIdx.x >= TILE_ROWS) return;
+  float norm = 0;
+  for (const auto& wave : posted) norm += threadIdx.x % 2 ? wave[threadIdx.x / 2].y : wave[threadIdx.x / 2].x;
+  p.weight.factors[i64(ceil_div(p.weight.rows, TILE_ROWS) + p.first_tile + blockIdx.x) * TILE_ROWS + threadIdx.x] = norm;
+}
+
+// Copies a weight of another type as F16, for dense/. blockIdx.x is the tile, and a wave takes one K tile.
+KERNEL(widen, UnpackParams, THREADS) {
+  release_next();
+  const int k_tile = blockIdx.y * (THREADS / WAVE) + wave_index();
+  const SwizzledHalves halves = unpack_k_tile(p, min(k_tile, p.k_tiles - 1), lane_factors(p));
+  await_inputs();
+  if (k_tile < p.k_tiles) halves.store(p.halves + (u64(blockIdx.x) * p.k_tiles + k_tile) * halves.BYTES, lane_index());
 }
 
 struct GatherParams {

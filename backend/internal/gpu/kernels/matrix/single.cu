@@ -1,7 +1,5 @@
-// Products with F32 weights. They stay in the file's order and keep off the tensor
-// cores, so the result has F32's accuracy.
+// Products of a few tokens with F32 weights, which stay in the file's order.
 #include "matrix/product.cuh"
-#include "ops/product.cuh"
 
 struct SingleParams {
   const float* in;
@@ -33,17 +31,4 @@ KERNEL(single_few, SingleParams, FEW_THREADS) {
     const float sum = wave_sum(sums[i].x + sums[i].y + (sums[i].z + sums[i].w));
     if (i < tokens && lane_index() == 0) p.out[i64(first + i) * p.rows + row] = sum;
   }
-}
-
-KERNEL(single_tiled, SingleParams, PRODUCT_THREADS) {
-  release_next();
-  await_inputs();
-  const u32 tokens = p.tokens.get();
-  for_product_tiles(1, tokens, p.rows, [&](u32, u32 token, u32 row) {
-    product_tile<true>(
-        token, row, tokens, p.rows, p.columns,
-        [&](u32 i, u32 k) { return p.in[u64(i) * p.columns + k]; },
-        [&](u32 j, u32 k) { return p.weight[u64(j) * p.columns + k]; },
-        [&](u32 i, u32 j, float x) { p.out[u64(i) * p.rows + j] = x; });
-  });
 }

@@ -59,5 +59,5 @@ enum class Type : i32 {
   X(IQ4_XS, 2208, 0, Nonlinear, NestedBytes<1, 128>) \
   X(MXFP4, 1088, 0, Floats4, Powers) \
   X(NVFP4, 1152, 0, Floats4, Floats8) \
-  X(F16, 4096, 0, Floats16, Unscaled) \
+  X(F16, 4096, 0, SwizzledHalves, Unscaled) \
   X(BF16, 4096, 0, Floats16, Unscaled, true)

@@ -57,4 +57,5 @@ struct KTile {
   float gains[2];
 };
 
-DEVICE float2 invert_powers(float2 powers) { return make_float2(invert_power(powers.x), invert_power(powers.y)); }
+// A factor is zero in a row of a matrix that has not been written.
+DEVICE float2 invert_powers(float2 powers) { return make_float2(powers.x ? invert_power(powers.x) : 0, powers.y ? invert_power(powers.y) : 0); }

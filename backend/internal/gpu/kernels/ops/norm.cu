@@ -1,42 +1,253 @@
-// Normalizations. A block takes a row at a time, and finds it in the cache on
-// each pass after the first.
+// Normalizations, and the rounding of values to F16 for the products that read them.
 #include "ops/block.cuh"
-#include "ops/functions.cuh"
+#include "ops/fours.cuh"
 #include "ops/indexing.cuh"
+#include "ops/scaled.cuh"
+
+// Fours of columns that a thread keeps in registers.
+constexpr int KEPT = 8;
+
+// What is known of a row once it has been measured.
+struct Moments {
+  float mean;    // or 0 for RMSNorm
+  float spread;  // of a chunk, its summed squares about the mean; of a row, what normalizes it
+  float peak;    // of the finite elements
+};
 
 struct NormParams {
   const float* x;
-  const float* scale;
-  const float* shift;  // null for RMSNorm, which keeps the mean as well
-  float* out;
+  const float* scale;  // null if the value is only rounded
+  const float* shift;  // null for RMSNorm
+  float* out;          // or null
+  Scaled halves;
   Count rows;
   u32 length;
+  float epsilon;
+  i32 split;  // see Scaled
+  u32 lanes;  // that share a row in normalize_short
+
+  // The rest is for the kernels that measure first.
+  Moments* moments;  // [rows], and then [rows][chunks]
+  u32* counters;     // [rows]
+  u32 chunks;
   u32 groups;    // consecutive rows that have scales of their own
   Divisor area;  // consecutive elements that share a scale
-  float epsilon;
+  Func activation;
 };
 
-template <class Term>
-DEVICE float row_sum(const float* x, u32 length, Term term) {
-  float sum = 0;
-#pragma unroll 4
-  for (u32 i = threadIdx.x; i < length; i += blockDim.x) sum += term(x[i]);
-  return block_sum(sum);
+// The four columns from at, less the mean, with zeros past the row's end.
+DEVICE float4 centre(float4 v, float mean, int at, int length) {
+  if (length % 4 == 0) return make_float4(v.x - mean, v.y - mean, v.z - mean, v.w - mean);
+  return make_float4(at < length ? v.x - mean : 0, at + 1 < length ? v.y - mean : 0, at + 2 < length ? v.z - mean : 0, at + 3 < length ? v.w - mean : 0);
+}
+
+// The threads that share a row: some lanes of a wave, or a whole block.
+struct Lanes {
+  static constexpr bool REREADS = false;
+  const int count;
+
+  template <class Join>
+  DEVICE float reduce(float x, Join join) const {
+#pragma unroll
+    for (int step = WAVE / 2; step > 0; step /= 2)
+      if (step < count) x = join(x, shuffle_xor(x, step));
+    return x;
+  }
+  DEVICE float sum(float x) const { return reduce(x, [](float a, float b) { return a + b; }); }
+  DEVICE float max(float x) const { return reduce(x, [](float a, float b) { return fmaxf(a, b); }); }
+};
+
+struct Block {
+  static constexpr bool REREADS = true;
+  const int count = blockDim.x;
+
+  DEVICE float sum(float x) const { return block_sum(x); }
+  DEVICE float max(float x) const { return block_max(x); }
+};
+
+// Reads a row once, as far as registers hold it. If all rows are to have one range, it comes
+// from the norm's scale and shift, since no normalized element is above the root of the length.
+template <class Threads>
+DEVICE void normalize_row(const NormParams& p, Threads threads, u32 row, bool wanted, int length) {
+  const int first = threadIdx.x % threads.count * 4, stride = 4 * threads.count, padded = ceil_div(length, 8) * 8;
+  const float* x = p.x + u64(row) * length;
+  const auto read = [&](int at) { return load_four(x, at, length); };
+  float4 kept[KEPT];
+  const auto for_each = [&](auto reread, int end, auto use) {
+#pragma unroll
+    for (int i = 0; i < KEPT; i++)
+      if (first + i * stride < end) use(kept[i], first + i * stride);
+#pragma unroll 1
+    for (int at = first + KEPT * stride; Threads::REREADS && at < end; at += stride) {
+      float4 v = reread(at);
+      use(v, at);
+    }
+  };
+#pragma unroll
+  for (int i = 0; i < KEPT; i++) kept[i] = read(first + i * stride);
+
+  float mean = 0, factor = 1, peak = 0;
+  if (p.shift) {
+    for_each(read, length, [&](float4 v, int) { mean += v.x + v.y + (v.z + v.w); });
+    mean = threads.sum(mean) / length;
+  }
+  const float root = sqrtf(float(length));
+  const auto normalize = [&](float4 v, int at) {
+    const float4 scale = load_four(p.scale, at, length), shift = p.shift ? load_four(p.shift, at, length) : float4{};
+    v = centre(v, mean, at, length) * factor * scale + shift;
+    peak = fmaxf(peak, p.halves.stride ? magnitude(v) : magnitude(scale) * root + magnitude(shift));
+    return v;
+  };
+  if (p.scale) {
+    float squares = 0;
+    for_each(read, length, [&](float4 v, int at) { squares += sum_of_squares(centre(v, mean, at, length)); });
+    factor = rsqrtf(threads.sum(squares) / length + p.epsilon);
+    for_each(read, length, [&](float4& v, int at) { v = normalize(v, at); });
+  } else for_each(read, length, [&](float4 v, int) { peak = fmaxf(peak, magnitude(v)); });
+
+  const auto result = [&](int at) { return p.scale ? normalize(read(at), at) : read(at); };
+  if (p.out && wanted) for_each(result, length, [&](float4 v, int at) { store_four(p.out + u64(row) * length, at, length, v); });
+  if (!p.halves.data) return;
+  peak = threads.max(peak);
+  if (!wanted) return;
+  const float power = power_for(peak), gain = invert_power(power);
+  if (first == 0 && (p.halves.stride || row == 0)) p.halves.range(row) = {power, peak};
+  for_each(result, padded, [&](float4 v, int at) { p.halves.store(row, at, v * gain, p.split); });
+}
+
+DEVICE void begin_norm(const NormParams& p) {
+  release_next();
+  for (u32 at = 32 * (blockIdx.x * blockDim.x + threadIdx.x); p.scale && at < p.length; at += 32 * gridDim.x * blockDim.x) {
+    prefetch_l2(p.scale + at);
+    if (p.shift) prefetch_l2(p.shift + at);
+  }
+  await_inputs();
+}
+
+KERNEL(normalize_short, NormParams, 128, 6) {
+  const u32 rows = p.rows.get(), each = blockDim.x / p.lanes;
+  begin_norm(p);
+  for (u32 first = blockIdx.x * each; first < rows; first += gridDim.x * each) {
+    const u32 row = first + threadIdx.x / p.lanes;
+    with_length(p.length, [&](int length) { normalize_row(p, Lanes{int(p.lanes)}, min(row, rows - 1), row < rows, length); });
+  }
 }
 
 KERNEL(normalize, NormParams, MAX_THREADS) {
+  const u32 rows = p.rows.get();
+  begin_norm(p);
+  for (u32 row = blockIdx.x; row < rows; row += gridDim.x) with_length(p.length, [&](int length) { normalize_row(p, Block(), row, true, length); });
+}
+
+constexpr int CHUNK = 4 * KEPT * BLOCK_THREADS;
+
+// Rows that are few and long, groups of channels and whole images are measured in chunks. The block
+// that finishes a row's last chunk merges them all, in their order.
+KERNEL(measure, NormParams, BLOCK_THREADS) {
   begin_kernel();
   const u32 rows = p.rows.get();
-  for (u32 row = blockIdx.x; row < rows; row += gridDim.x) {
-    const float* x = p.x + row * p.length;
-    const float mean = p.shift ? row_sum(x, p.length, [](float v) { return v; }) / p.length : 0;
-    const float variance = row_sum(x, p.length, [&](float v) { return (v - mean) * (v - mean); }) / p.length;
-    const float factor = rsqrtf(variance + p.epsilon);
-    const u32 first_channel = row % p.groups * p.area.quotient(p.length);
-#pragma unroll 4
-    for (u32 i = threadIdx.x; i < p.length; i += blockDim.x) {
-      const u32 channel = first_channel + p.area.quotient(i);
-      p.out[row * p.length + i] = (x[i] - mean) * factor * p.scale[channel] + (p.shift ? p.shift[channel] : 0);
+  const auto size = [&](u32 chunk) { return int(min(p.length - chunk * CHUNK, u32(CHUNK))); };
+  for (u32 item = blockIdx.x; item < rows * p.chunks; item += gridDim.x) {
+    const u32 row = item / p.chunks, chunk = item % p.chunks;
+    const float* x = p.x + u64(row) * p.length;
+    const int first = chunk * CHUNK + 4 * threadIdx.x;
+    float4 kept[KEPT];
+    Moments m = {};
+#pragma unroll
+    for (int i = 0; i < KEPT; i++) kept[i] = load_four(x, first + 4 * i * BLOCK_THREADS, p.length);
+#pragma unroll
+    for (const float4 v : kept) m.mean += v.x + v.y + (v.z + v.w), m.peak = fmaxf(m.peak, magnitude(v * 0 + v));  // which makes infinities NaN
+    m.mean = p.shift ? block_sum(m.mean) / size(chunk) : 0;
+    if (p.scale) {
+#pragma unroll
+      for (int i = 0; i < KEPT; i++)
+        if (const int at = first + 4 * i * BLOCK_THREADS; at < int(p.length)) m.spread += sum_of_squares(centre(kept[i], m.mean, at, p.length));
+      m.spread = block_sum(m.spread);
+    }
+    m.peak = block_max(m.peak);
+
+    if (p.chunks > 1) {
+      Moments* parts = p.moments + rows + row * p.chunks;
+      if (threadIdx.x == 0) parts[chunk] = m;
+      if (!arrives_last(p.counters + row, p.chunks)) continue;
+      const float origin = load_fresh(&parts->mean);
+      m = {};
+      for (u32 i = threadIdx.x; i < p.chunks; i += BLOCK_THREADS) m.mean += (load_fresh(&parts[i].mean) - origin) * size(i), m.peak = fmaxf(m.peak, load_fresh(&parts[i].peak));
+      m.mean = origin + block_sum(m.mean) / p.length;
+      for (u32 i = threadIdx.x; i < p.chunks; i += BLOCK_THREADS) {
+        const float off = load_fresh(&parts[i].mean) - m.mean;
+        m.spread += load_fresh(&parts[i].spread) + off * off * size(i);
+      }
+      m.spread = block_sum(m.spread), m.peak = block_max(m.peak);
+    }
+    if (threadIdx.x == 0) p.moments[row] = {m.mean, rsqrtf(m.spread / p.length + p.epsilon), m.peak};
+  }
+}
+
+// Normalizes rows that have been measured, a chunk at a time.
+KERNEL(normalize_measured, NormParams, BLOCK_THREADS) {
+  begin_kernel();
+  for (u32 item = blockIdx.x, items = p.rows.get() * p.chunks; item < items; item += gridDim.x) {
+    const u32 row = item / p.chunks, first = item % p.chunks * CHUNK + threadIdx.x, first_channel = row % p.groups * p.area.quotient(p.length);
+    const Moments m = p.moments[row];
+#pragma unroll 1
+    for (u32 start = first; start < min(first + CHUNK, p.length); start += KEPT * BLOCK_THREADS) {
+      float y[KEPT];
+#pragma unroll
+      for (int i = 0; i < KEPT; i++) {
+        const u32 at = min(start + i * BLOCK_THREADS, p.length - 1), channel = first_channel + p.area.quotient(at);
+        y[i] = (p.x[row * p.length + at] - m.mean) * m.spread * p.scale[channel] + (p.shift ? p.shift[channel] : 0);
+      }
+#pragma unroll
+      for (int i = 0; i < KEPT; i++)
+        if (const u32 at = start + i * BLOCK_THREADS; at < p.length) p.out[row * p.length + at] = y[i];
+    }
+  }
+}
+
+constexpr int IMAGE_CHANNELS = 16, IMAGE_ITEMS = 2 * BLOCK_THREADS;
+
+// Rounds images that have been measured, after any GroupNorm and activation, and puts their channels
+// last. A thread takes 16 channels of a pixel, so that it reads beside its neighbours and writes a whole sector.
+KERNEL(round_images, NormParams, BLOCK_THREADS) {
+  begin_kernel();
+  const u32 group_channels = p.area.quotient(p.length), channels = group_channels * p.groups, area = p.area.value;
+  const u32 items = ceil_div<u32>(channels, IMAGE_CHANNELS) * area, blocks = ceil_div<u32>(items, IMAGE_ITEMS);
+  for (u32 block = blockIdx.x, end = p.rows.get() / p.groups * blocks; block < end; block += gridDim.x) {
+    const u32 image = block / blocks, first = block % blocks * IMAGE_ITEMS;
+    const Moments* moments = p.moments + image * p.groups;
+    float peak = moments->peak;
+    if (p.scale) {
+      peak = 0;
+      for (u32 channel = threadIdx.x; channel < channels; channel += BLOCK_THREADS) {
+        const Moments m = moments[channel / group_channels];
+        peak = fmaxf(peak, (m.peak + fabsf(m.mean)) * m.spread * fabsf(p.scale[channel]) + fabsf(p.shift[channel]));
+      }
+      peak = activated_peak(p.activation, block_max(peak));
+    }
+    const float power = power_for(peak);
+    if (first + threadIdx.x == 0) p.halves.range(image) = {power, peak};
+
+#pragma unroll 1
+    for (u32 item = first + threadIdx.x; item < min(first + IMAGE_ITEMS, items); item += BLOCK_THREADS) {
+      u32 start = item;
+      const u32 pixel = p.area.peel(start);
+      start *= IMAGE_CHANNELS;
+      float v[IMAGE_CHANNELS];
+#pragma unroll
+      for (int i = 0; i < IMAGE_CHANNELS; i++) v[i] = start + i < channels ? p.x[(image * channels + start + i) * area + pixel] : 0;
+      if (p.scale) {
+        u32 group = start / group_channels, left = group_channels - start % group_channels;
+#pragma unroll
+        for (int i = 0; i < IMAGE_CHANNELS; i++) {
+          if (start + i < channels) v[i] = (v[i] - moments[group].mean) * moments[group].spread * p.scale[start + i] + p.shift[start + i];
+          if (--left == 0) group++, left = group_channels;
+        }
+      }
+#pragma unroll
+      for (int i = 0; i < IMAGE_CHANNELS; i += 4)
+        if (start + i / 8 * 8 < channels)
+          p.halves.store(image * area + pixel, start + i, activate(p.activation, make_float4(v[i], v[i + 1], v[i + 2], v[i + 3])) * invert_power(power), p.split);
     }
   }
 }

@@ -9,10 +9,11 @@ constexpr int PRODUCT_TILE = 64, PRODUCT_THREADS = 256;
 // and b along j or, if BAlongK, along k.
 //
 // Sixteen steps of k at a time pass through shared memory as [k][i] and [k][j],
-// while the next sixteen wait in registers. A thread holds 4 by 4 sums.
+// while the next sixteen wait in registers. A thread holds 4 by 4 sums, which it
+// adds to its totals every RUN steps, so that their error hardly grows with the depth.
 template <bool BAlongK = false, class A, class B, class Store>
 DEVICE void product_tile(u32 row, u32 column, u32 m, u32 n, u32 depth, A a, B b, Store store) {
-  constexpr int STEP = 16, OWN = 4, ACROSS = PRODUCT_TILE / OWN, LOADS = PRODUCT_TILE * STEP / PRODUCT_THREADS;
+  constexpr int STEP = 16, RUN = 512, OWN = 4, ACROSS = PRODUCT_TILE / OWN, LOADS = PRODUCT_TILE * STEP / PRODUCT_THREADS;
   constexpr int PITCH = PRODUCT_TILE + OWN;  // spreads the stores along k over the banks
   __shared__ __align__(16) float tile_a[STEP][PITCH], tile_b[STEP][PITCH];
 
@@ -32,7 +33,7 @@ DEVICE void product_tile(u32 row, u32 column, u32 m, u32 n, u32 depth, A a, B b,
   };
 
   const u32 own_i = threadIdx.x / ACROSS * OWN, own_j = threadIdx.x % ACROSS * OWN;
-  float sums[OWN][OWN] = {};
+  float sums[OWN][OWN] = {}, totals[OWN][OWN] = {};
   fetch(0);
   for (u32 k = 0; k < depth; k += STEP) {
     __syncthreads();
@@ -50,12 +51,15 @@ DEVICE void product_tile(u32 row, u32 column, u32 m, u32 n, u32 depth, A a, B b,
       for (int i = 0; i < OWN; i++)
 #pragma unroll
         for (int j = 0; j < OWN; j++) sums[i][j] += tile_a[s][own_i + i] * tile_b[s][own_j + j];
+    if (k % RUN == RUN - STEP)
+#pragma unroll
+      for (int i = 0; i < OWN * OWN; i++) totals[i / OWN][i % OWN] += sums[i / OWN][i % OWN], sums[i / OWN][i % OWN] = 0;
   }
 #pragma unroll
   for (int i = 0; i < OWN; i++)
 #pragma unroll
     for (int j = 0; j < OWN; j++)
-      if (row + own_i + i < m && column + own_j + j < n) store(row + own_i + i, column + own_j + j, sums[i][j]);
+      if (row + own_i + i < m && column + own_j + j < n) store(row + own_i + i, column + own_j + j, totals[i][j] + sums[i][j]);
 }
 
 // Calls tile(matrix, row, column) for this block's share of the tiles of some m by n matrices.

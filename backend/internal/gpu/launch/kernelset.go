@@ -5,9 +5,9 @@ import (
 	"github.com/heddle/heddle/internal/op"
 )
 
-// A Family is a group of kernels, with the ops that they compute.
-type Family struct {
-	// Rules make the family's fused ops.
+// A KernelSet is a group of kernels, with the ops that they compute.
+type KernelSet struct {
+	// Rules make the set's fused ops.
 	Rules []fuse.Rule
 
 	// Supports reports whether a node, fused or not, is one that Lower takes.
