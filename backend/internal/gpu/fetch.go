@@ -8,8 +8,6 @@ import (
 	"github.com/heddle/heddle/internal/op"
 )
 
-const fetchThreads = 256 // FETCH_THREADS in runtime/run.cu
-
 // fetch returns the steps that copy the counts and the coherent inputs to the device.
 func (e *executable) fetch(b bucket) []step {
 	l := e.layout

@@ -10,13 +10,9 @@ import (
 	"github.com/heddle/heddle/internal/op"
 )
 
-// These are the constants of runtime/team.cu.
+// These follow the layout of a mailbox in runtime/team.cu.
 const (
-	maxMembers    = 16
-	sumBlocks     = 64
-	sumThreads    = 256
 	sumTile       = 4 * sumThreads
-	letterQuads   = 2048
 	letterBytes   = 2 * maxMembers * 4 * letterQuads * 8
 	mailboxHeader = letterBytes + maxMembers*sumBlocks*wordBytes + alignment
 )

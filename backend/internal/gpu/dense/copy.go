@@ -152,7 +152,6 @@ func (t *table) boundOf(b launch.Builder, r *result) launch.Pointer {
 }
 
 func (t *table) at(b launch.Builder) launch.Pointer {
-	const threads = 1024
 	return b.Once(t, len(t.results)*boundBytes+t.ranges*rangeBytes, func(memory launch.Pointer) {
 		p := boundsParams{Bounds: memory, Ranges: memory.Add(len(t.results) * boundBytes), RangeCount: uint32(t.ranges)}
 		for some := range slices.Chunk(t.results, len(p.Sources)) {
@@ -160,8 +159,8 @@ func (t *table) at(b launch.Builder) launch.Pointer {
 				p.Sources[i] = r.boundSource(b)
 			}
 			p.Count = uint32(len(some))
-			blocks := max(len(some), min(launch.Blocks(int(p.RangeCount), threads), b.Target().Multiprocessors))
-			b.Launch(launch.Launch{Module: weightsModule, Kernel: "bounds", Grid: launch.Grid{blocks}, Threads: threads, Params: p})
+			blocks := max(len(some), min(launch.Blocks(int(p.RangeCount), maxThreads), b.Target().Multiprocessors))
+			b.Launch(launch.Launch{Module: weightsModule, Kernel: "bounds", Grid: launch.Grid{blocks}, Threads: maxThreads, Params: p})
 			p.Bounds, p.RangeCount = p.Bounds.Add(len(some)*boundBytes), 0
 		}
 	})

@@ -38,12 +38,9 @@ const (
 	floatBytes = 4
 	halfBytes  = 2
 
-	pieceHalves = 8   // in the 16 bytes that are loaded at once
-	stepColumns = 64  // of K, in a stage of the pipeline
-	tileRows    = 16  // of a weight
-	lineBytes   = 128 // of a row in a stage
+	pieceHalves = 8  // in the 16 bytes that are loaded at once
+	stepColumns = 64 // of K, in a stage of the pipeline
 
-	blockThreads = 256
 )
 
 // A precision is the number of F16 products that stand for one.

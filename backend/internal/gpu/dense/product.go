@@ -142,11 +142,11 @@ func (s *product) lower(b launch.Builder) {
 	if s.window == "" {
 		l = chooseTiling(b.Target(), size).apply(b, &p, size)
 	} else {
-		const side, blocksEach = 64, 16
-		across := launch.Blocks(first.width, side)
-		l.Grid = launch.Grid{min(launch.Blocks(size.rows, side), launch.Blocks(blocksEach*b.Target().Multiprocessors, across)), across}
+		const blocksEach = 16
+		across := launch.Blocks(first.width, windowColumns)
+		l.Grid = launch.Grid{min(launch.Blocks(size.rows, windowRows), launch.Blocks(blocksEach*b.Target().Multiprocessors, across)), across}
 		if first.weight != nil {
-			p.TileSteps, l.Shared = uint32(first.floats.steps()), s.taps()*side*floatBytes
+			p.TileSteps, l.Shared = uint32(first.floats.steps()), s.taps()*windowColumns*floatBytes
 		}
 	}
 	l.Params = p

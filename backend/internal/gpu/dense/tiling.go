@@ -40,14 +40,9 @@ var (
 const (
 	hopper = 90
 
-	// Only tiles of this many rows can split K.
-	splitRows = 64
-
 	// A split costs a trip through L2, and more for each part.
 	splitTime, partTime = 1500, 150
 
-	rasterRows    = 8  // as in product.cuh
-	fragmentRows  = 16 // as in pipeline.cuh
 	reservedBytes = 1024
 )
 
@@ -96,10 +91,10 @@ func chooseTiling(target launch.Target, p problem) (best tiling) {
 
 // shared returns the stages that a block has room for, and their bytes with what comes before them.
 func (k kernel) shared(target launch.Target) (stages, bytes int) {
-	// As in gemm_portable.cuh, whose lines are padded on AMD cards, and in gemm_wgmma.cuh.
-	stagesAt, most, line := 1024, 3, lineBytes+16*int(flag(target.Wavefront > 0))
+	// AMD cards pad each line.
+	stagesAt, most, line := portableStagesAt, 3, lineBytes+16*int(flag(target.Wavefront > 0))
 	if target.Arch >= hopper {
-		stagesAt, most = 5120, 8
+		stagesAt, most = hopperStagesAt, hopperStages
 	}
 	stage := (k.rows + k.columns) * line
 	room := (target.SharedBytes+reservedBytes)/k.resident - reservedBytes - stagesAt

@@ -5,6 +5,8 @@ import (
 	"flag"
 	"fmt"
 	"os"
+	"slices"
+	"strings"
 	"testing"
 
 	"github.com/heddle/heddle/internal/op"
@@ -33,4 +35,15 @@ func TestFuncsAreThoseOfPackageOp(t *testing.T) {
 		text = fmt.Appendf(text, "  %v,\n", f)
 	}
 	checkGenerated(t, "ops/func.cuh", append(text, "};\n"...))
+}
+
+func TestSampleSettingsAreThoseOfPackageOp(t *testing.T) {
+	names := [op.SampleSettings]string{
+		op.SampleTemperature: "temperature", op.SampleTopK: "top_k", op.SampleTopP: "top_p", op.SampleMinP: "min_p",
+		op.SampleDraw: "draw", op.SampleFinite: "finite",
+	}
+	if slices.Contains(names[:], "") {
+		t.Fatalf("a setting is missing from %q", names)
+	}
+	checkGenerated(t, "ops/settings.cuh", fmt.Appendf(nil, "%s#pragma once\n\nstruct Settings { float %s; };\n", generatedHeader, strings.Join(names[:], ", ")))
 }

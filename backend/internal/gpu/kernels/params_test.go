@@ -12,7 +12,7 @@ import (
 	"testing"
 )
 
-// A kernel's parameters are declared once, in C++. Their Go twins are generated into the
+// A kernel's parameters are declared once, in C++. The same structs are generated in Go, in the
 // package that launches the kernel. Both languages pad a struct of these types alike.
 var goTypes = map[string]string{
 	"u8": "uint8", "u16": "uint16", "u32": "uint32", "u64": "uint64", "i32": "int32", "i64": "int64", "float": "float32",
@@ -103,7 +103,7 @@ func (t translator) goType(name, user string) string {
 	}
 	source, body := t.find(`(?m)^struct (?:alignas\(4\) )?` + name + ` \{(.*\};|(?s:.*?)\n\};)`)
 	if source == "" {
-		t.Fatalf("a kernel's parameters use %s, which has no twin in Go", name)
+		t.Fatalf("a kernel's parameters use %s, which Go has no type for", name)
 	}
 	owner, goName := goPackage(source), name
 	if !slices.Contains(exported, name) {

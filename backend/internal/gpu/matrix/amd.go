@@ -9,9 +9,8 @@ import (
 // launchAMD does a job with the kernels of amd/linear.cu.
 func (j *job) launchAMD() {
 	const (
-		module, threads         = "amd/linear", 256
-		dotTokens               = 4
-		tiledPairs, tiledTokens = 4, 64
+		module, threads = "amd/linear", 256
+		tiledPairs      = 4
 
 		// Up to here, reading the weights twice beats tiles that are mostly empty.
 		mostDotted = 2 * dotTokens

@@ -52,13 +52,6 @@ var (
 	}
 )
 
-// The values of Sides in projection.cuh.
-const (
-	plainSide = iota
-	bothSides
-	upSide
-)
-
 // A mixture is a fuse.Mixture in one bucket.
 type mixture struct {
 	fuse.Mixture

@@ -5,7 +5,6 @@ import (
 )
 
 const (
-	fewWaves     = 32                          // MAX_WAVES in few.cu, which is all that a multiprocessor has registers for
 	roundedBytes = kTileColumns*halfBytes + 16 // Rounded there
 
 	// One token's projections get a block on each multiprocessor, with about so many waves.

@@ -7,12 +7,9 @@ import (
 )
 
 const (
-	groupTokens = 8
-	batchGroups = 4 // as in epilogue.cuh
 
-	// The most groups in an M tile: of the narrow kernel, of the wide one, and of Hopper's medium and wide ones.
-	narrowGroups, mmaGroups, mediumGroups, wgmmaGroups = 4, 16, 8, 17
-	narrowTokens, mediumTokens                         = narrowGroups * groupTokens, mediumGroups * groupTokens
+	// The most tokens in an M tile of the narrow kernel, and of Hopper's medium one.
+	narrowTokens, mediumTokens = narrowGroups * groupTokens, mediumGroups * groupTokens
 
 	// An output tile has this many pairs of tiles, if shared memory allows.
 	outTilePairs = 8
@@ -22,10 +19,8 @@ const (
 	// Wider M tiles get room for so many stages of their further tokens.
 	shortRingBytes, wideStages = 144 << 10, 5
 
-	// As in gemm_wgmma.cuh.
-	hopper                      = 90
-	tokenStages, weightStages   = 8, 6
-	barrierBytes, exchangeBytes = 1024, 16 << 10
+	hopper        = 90
+	exchangeBytes = 16 << 10
 )
 
 // A gemmBlock is the shape of a block.

@@ -29,9 +29,6 @@ type job struct {
 	layouts []layout
 }
 
-// maxStages is the most stages in a ring that threads fill themselves.
-const maxStages = 4
-
 func newJob(b launch.Builder, x *op.Value, norm *fuse.Norm, each ...fuse.Product) *job {
 	j := &job{builder: b, target: b.Target()}
 	j.input, j.tokens = newInput(b, x, norm)

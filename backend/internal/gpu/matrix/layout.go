@@ -11,9 +11,6 @@ import (
 )
 
 const (
-	tileRows     = 16
-	kTileColumns = 128
-
 	floatBytes = 4
 	halfBytes  = 2
 )
@@ -46,7 +43,7 @@ func (l layout) at(data launch.Pointer) weight {
 	return weight{data, data.Add(l.factorsAt()), l.typ, int32(l.rows), int32(l.spanBytes), int32(l.spanKTiles)}
 }
 
-const packModule, packThreads = "matrix/pack", 256
+const packModule = "matrix/pack"
 
 // Packing returns the layout of a weight that keeps its file type.
 func Packing(t tensor.Type, shape tensor.Shape) launch.Packing {
@@ -105,7 +102,6 @@ func lowerGather(b launch.Builder, n *op.Node) {
 var errRow = fmt.Errorf("a row of a matrix: %w", op.ErrIndex)
 
 func lowerWrite(b launch.Builder, n *op.Node) {
-	const threads = 128
 	matrix, picks := n.In[0], n.In[1]
 	l := newLayout(matrix.Type, matrix.Shape)
 	bound, count := runs(b, picks, 1)
@@ -113,7 +109,7 @@ func lowerWrite(b launch.Builder, n *op.Node) {
 	// Products read a weight before they wait for their inputs, so the next launch must not start early.
 	b.Once(n, 0, func(launch.Pointer) {
 		b.Launch(launch.Launch{
-			Module: "matrix/write", Kernel: "write_rows", Grid: launch.Grid{bound}, Threads: threads,
+			Module: "matrix/write", Kernel: "write_rows", Grid: launch.Grid{bound}, Threads: writeThreads,
 			Params: writeParams{l.at(address(b, matrix)), address(b, picks), winners, address(b, n.In[2]), count, b.Fault(errRow), int32(l.columns), int32(l.kTiles)},
 			Bytes:  int64(bound * (l.bytes()/l.rows + l.columns*floatBytes)),
 		})

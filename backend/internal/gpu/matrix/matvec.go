@@ -8,8 +8,7 @@ import (
 )
 
 const (
-	matvecTokens = 8
-	matvecWaves  = 8
+	matvecWaves = 8
 
 	// A wave with this many spans has a long job.
 	longRun = 5

@@ -11,10 +11,10 @@ import (
 )
 
 const (
-	routeModule, routeThreads = "experts/route", 256
+	routeModule = "experts/route"
 
 	// One wave makes a token's choices, and leaves each in a lane.
-	maxRouted, maxChosen = 512, 32
+	maxChosen = 32
 
 	// The side of a tile of the router's product, and of a projection's with F32 weights.
 	singleTile = 64

@@ -11,8 +11,6 @@ import (
 // lowerSingle multiplies by an F32 weight.
 func lowerSingle(b launch.Builder, n *op.Node) {
 	const (
-		threads, fewTokens = 256, 4
-
 		// Up to here, reading the weight again for every few tokens beats a tile that is mostly empty.
 		mostFew = 16
 
@@ -22,14 +20,14 @@ func lowerSingle(b launch.Builder, n *op.Node) {
 	rows, columns := n.In[1].Shape[0], n.In[1].Shape[1]
 	tokens, count := runs(b, n.In[0], columns)
 	// A weight of few rows, such as the gate of a shared expert, has too few tiles to fill the card.
-	few := tokens <= mostFew || rows <= mostFew && tokens <= fewTokens*math.MaxUint16
+	few := tokens <= mostFew || rows <= mostFew && tokens <= singleTokens*math.MaxUint16
 	if !few || columns < leastColumns || columns > mostColumns {
 		ops.FloatLinear(b, n)
 		return
 	}
 	b.Launch(launch.Launch{
-		Module: "matrix/single", Kernel: "single_few", Threads: threads,
-		Grid:   launch.Grid{launch.Blocks(rows, threads/b.Target().Wave), launch.Blocks(tokens, fewTokens)},
+		Module: "matrix/single", Kernel: "single_few", Threads: singleThreads,
+		Grid:   launch.Grid{launch.Blocks(rows, singleThreads/b.Target().Wave), launch.Blocks(tokens, singleTokens)},
 		Params: singleParams{address(b, n.In[0]), address(b, n.In[1]), address(b, n.Out[0]), count, int32(rows), int32(columns)},
 		Bytes:  int64((rows*columns + tokens*(rows+columns)) * floatBytes), Operations: int64(2 * tokens * rows * columns),
 	})

@@ -7,8 +7,7 @@ import (
 
 // What a block of the F32 kernels takes: see attention.cu.
 const (
-	exactQueries = 64
-	exactColumns = 128
+	exactColumns = exactStrips * exactQueries
 	exactShared  = 3 * exactQueries * (exactQueries + 4) * wordBytes
 )
 

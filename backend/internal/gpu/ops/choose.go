@@ -33,7 +33,6 @@ func (l lowering) topK(o op.TopK) {
 func (l lowering) selectTop(p topKParams, rows, length, k int) {
 	const (
 		rankingBytes  = 8
-		firstRun      = 256      // FIRST_RUN in topk.cu
 		leastGrouped  = 16 << 10 // elements of a row, below which one block reads it sooner
 		leastFraction = 4        // of a row that its groups must spare the block
 	)
@@ -54,12 +53,9 @@ func (l lowering) selectTop(p topKParams, rows, length, k int) {
 }
 
 func (l lowering) sample() {
-	const (
-		summaryBytes = 16
-		laneLoads    = 4 // LOADS in sample.cu
-	)
+	const summaryBytes = 16
 	rows, vocabulary, target := l.rows(l.In[0]), l.In[0].Shape.RowLength(), l.Target()
-	length := max(launch.Blocks(vocabulary, maxThreads*target.Wave), laneLoads) * target.Wave
+	length := max(launch.Blocks(vocabulary, maxThreads*target.Wave), sampleLoads) * target.Wave
 	segments := launch.Blocks(vocabulary, length)
 	// A multiprocessor holds one block, and a second round of them would cost more than longer loops do.
 	blocks := max(min(launch.Blocks(segments, maxThreads/target.Wave), target.Multiprocessors/max(rows.bound, 1)), 1)

@@ -12,11 +12,8 @@ import (
 // Sizes that the kernels fix: see schedule.cuh, flash.cuh, decode.cu and prefill.cu.
 const (
 	chunkColumns = 8 // of a head, in one load
-	maxSquad     = 8
-	leastTile    = 4
 	tileBytes    = 16
 	pieceBytes   = 64
-	decodeStep   = 16
 	decodeBytes  = 64 << 10
 
 	leastFlashSize, maxFlashSize = 64, 512

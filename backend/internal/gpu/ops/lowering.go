@@ -10,11 +10,9 @@ import (
 )
 
 const (
-	blockThreads = 256  // BLOCK_THREADS in indexing.cuh
-	maxThreads   = 1024 // MAX_THREADS in block.cuh
-	wordBytes    = 4    // of an F32 or an I32
-	halfBytes    = 2    // of an F16
-	vectorWords  = 4    // in the widest load
+	wordBytes   = 4 // of an F32 or an I32
+	halfBytes   = 2 // of an F16
+	vectorWords = 4 // in the widest load
 
 	// Kernels that loop over their work get no more blocks than this for each
 	// multiprocessor: enough to even out the load, and few enough to start quickly.

@@ -9,8 +9,6 @@ import (
 	"github.com/heddle/heddle/internal/op"
 )
 
-const tileElements = 2048 // TILE in move.cu
-
 // A copyAxis has a size, and strides in the source and the result.
 type copyAxis struct{ size, from, to int }
 

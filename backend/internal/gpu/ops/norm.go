@@ -9,14 +9,9 @@ import (
 // rowThreads returns the size of a block that passes over a row, with a few loads in flight on each thread.
 func (l lowering) rowThreads(length int) int { return l.threadsFor(launch.Blocks(length, 4)) }
 
-// As in norm.cu.
 const (
-	keptColumns     = 32 // of a thread
-	measuredColumns = keptColumns * blockThreads
-	shortThreads    = 128
-	imageChannels   = 16
-	imageItems      = 2 * blockThreads
-	momentsBytes    = 3 * wordBytes
+	keptColumns  = vectorWords * keptFours // of a thread
+	momentsBytes = 3 * wordBytes
 )
 
 // A Normalization is an optional norm of a value, whose result is stored as F32, as F16 or both.

@@ -52,9 +52,9 @@ func (l lowering) emitter() func() {
 	case fuse.Chain:
 		return func() { l.chain(o) }
 	case op.Reduce:
-		return func() { l.reduceAxis(o.Kind, o.Axis, false) }
+		return func() { l.reduceAxis(reductions[o.Kind], o.Axis, false) }
 	case op.CumSum:
-		return func() { l.reduceAxis(op.ReduceSum, o.Axis, true) }
+		return func() { l.reduceAxis(reduceSum, o.Axis, true) }
 	case op.Fold:
 		return func() { l.fold(o) }
 	case op.TopK:

@@ -9,9 +9,6 @@ import (
 	"github.com/heddle/heddle/internal/op"
 )
 
-// productTile is the side of the square of results that a block computes.
-const productTile = 64
-
 func productTiles(matrices, m, n int) int {
 	return matrices * launch.Blocks(m, productTile) * launch.Blocks(n, productTile)
 }

@@ -11,14 +11,9 @@ import (
 
 // Sizes that the kernels fix: see recurrence.cuh, delta.cu and chunk.cuh.
 const (
-	chunkTokens  = 32
 	stretchBytes = 16
-	deltaThreads = 128
-	laneRows     = 16
-	laneColumns  = 2
 	maxKeySize   = 512
 
-	usualKeySize      = 128
 	blockColumns      = 64 // of a state, that a block carries through chunks
 	keyHeadChunkBytes = 2 * chunkTokens * (usualKeySize + 8) * halfBytes
 	headChunkBytes    = 2*chunkTokens*(chunkTokens+8)*halfBytes + 3*chunkTokens*wordBytes

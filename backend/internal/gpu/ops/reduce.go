@@ -6,33 +6,31 @@ import (
 	"github.com/heddle/heddle/tensor"
 )
 
-// These continue op.Reduction, as Reduction in reduce.cu does.
-const (
-	reduceProduct = op.ReduceArgMax + 1 + iota
-	reduceIntegerSum
-	reduceIntegerProduct
-	reduceIntegerMin
-	reduceIntegerMax
+// The kernels' kinds of reduction, for those of op.Reduce and for the functions that fold integers.
+var (
+	reductions = map[op.Reduction]int32{
+		op.ReduceSum: reduceSum, op.ReduceMean: reduceMean, op.ReduceMax: reduceMax, op.ReduceMin: reduceMin, op.ReduceArgMax: reduceArgMax,
+	}
+	integerFolds = map[op.Func]int32{op.Add: reduceIntegerSum, op.Mul: reduceIntegerProduct, op.Min: reduceIntegerMin, op.Max: reduceIntegerMax}
 )
 
 func (l lowering) fold(o op.Fold) {
-	kind := reduceProduct
+	kind := int32(reduceProduct)
 	if l.In[0].Type == tensor.I32 {
-		kind = map[op.Func]op.Reduction{op.Add: reduceIntegerSum, op.Mul: reduceIntegerProduct, op.Min: reduceIntegerMin, op.Max: reduceIntegerMax}[o.Func]
+		kind = integerFolds[o.Func]
 	}
 	l.reduceAxis(kind, o.Axis, o.Running)
 }
 
-func (l lowering) reduceAxis(kind op.Reduction, axis int, running bool) {
+func (l lowering) reduceAxis(kind int32, axis int, running bool) {
 	x := l.In[0]
 	inner := x.Shape[axis+1:].Elements()
 	l.reduce(kind, l.axes(x, 0, axis).times(inner), l.axis(x, axis), inner, running)
 }
 
 // reduce combines the elements of lines, which lie inner apart. If running it gives the result so far at each.
-func (l lowering) reduce(kind op.Reduction, lines, size extent, inner int, running bool) {
+func (l lowering) reduce(kind int32, lines, size extent, inner int, running bool) {
 	const (
-		laneLoads   = 8    // LOADS in reduce.cu
 		leastShare  = 32   // elements of a lane, below which another launch costs more than it gains
 		wavesEach   = 32   // that keep a multiprocessor's share of the memory busy
 		maxSegments = 2048 // which one wave merges
@@ -41,7 +39,7 @@ func (l lowering) reduce(kind op.Reduction, lines, size extent, inner int, runni
 	wave, length := l.Target().Wave, max(size.bound, 1)
 	team := min(ceilPowerOfTwo(length), max(wave/ceilPowerOfTwo(inner), 1))
 	if !running {
-		team = min(team, ceilPowerOfTwo(launch.Blocks(length, laneLoads)))
+		team = min(team, ceilPowerOfTwo(launch.Blocks(length, reduceLoads)))
 	}
 	waves := launch.Blocks(lines.bound, wave/team)
 	segments := max(min(length/team/leastShare, wavesEach*l.Target().Multiprocessors/max(waves, 1), maxSegments), 1)
@@ -49,7 +47,7 @@ func (l lowering) reduce(kind op.Reduction, lines, size extent, inner int, runni
 	segments = launch.Blocks(length, segmentLength)
 	p := reduceParams{
 		l.in(0), l.out(0), 0, lines.Count, size.Count, NewDivisor(inner), NewDivisor(segments),
-		uint32(segmentLength), log2(team), int32(kind), flag(running),
+		uint32(segmentLength), log2(team), kind, flag(running),
 	}
 	if segments > 1 {
 		p.Totals = l.Scratch(lines.bound * segments * totalBytes)
@@ -67,8 +65,7 @@ func (l lowering) reduce(kind op.Reduction, lines, size extent, inner int, runni
 
 func (l lowering) softmax() {
 	const (
-		mostHeld     = 16 // MOST_HELD in softmax.cu
-		sectorWords  = 8  // which the lanes of a team should fill together
+		sectorWords  = 8 // which the lanes of a team should fill together
 		maxSegments  = 1024
 		summaryBytes = 8
 	)

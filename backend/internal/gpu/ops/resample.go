@@ -8,9 +8,9 @@ func (l lowering) pool(o op.Pool) {
 		l.resample("pool", o.Mean, o)
 		return
 	}
-	kind := op.ReduceMax
+	kind := int32(reduceMax)
 	if o.Mean {
-		kind = op.ReduceMean
+		kind = reduceMean
 	}
 	l.reduce(kind, l.axes(x, 0, 2), l.axes(x, 2, 4), 1, false)
 }

@@ -7,6 +7,8 @@
 // Fours of columns that a thread keeps in registers.
 constexpr int KEPT = 8;
 
+constexpr int SHORT_THREADS = 128;
+
 // What is known of a row once it has been measured.
 struct Moments {
   float mean;    // or 0 for RMSNorm
@@ -124,7 +126,7 @@ DEVICE void begin_norm(const NormParams& p) {
   await_inputs();
 }
 
-KERNEL(normalize_short, NormParams, 128, 6) {
+KERNEL(normalize_short, NormParams, SHORT_THREADS, 6) {
   const u32 rows = p.rows.get(), each = blockDim.x / p.lanes;
   begin_norm(p);
   for (u32 first = blockIdx.x * each; first < rows; first += gridDim.x * each) {

@@ -7,7 +7,6 @@
 #include "ops/indexing.cuh"
 #include "ops/order.cuh"
 
-// The first five are in the order of op.Reduction.
 enum Reduction : i32 { Sum, Mean, Max, Min, ArgMax, Product, IntegerSum, IntegerProduct, IntegerMin, IntegerMax };
 
 // Sums and products of F32 are doubles, since their error would otherwise grow with the line.

@@ -7,11 +7,10 @@
 // that find it skip every segment under the bound: nearly all, for a real model.
 #include "ops/indexing.cuh"
 #include "ops/order.cuh"
+#include "ops/settings.cuh"
 
 constexpr int THREADS = MAX_THREADS, WAVES = THREADS / WAVE;
 constexpr int LOADS = 4;  // that a lane has in flight
-
-struct Settings { float temperature, top_k, top_p, min_p, draw, finite; };  // the columns of op.Sample
 
 struct SampleParams {
   const float* logits;

@@ -1,0 +1,123 @@
+package kernels
+
+import (
+	"fmt"
+	"go/format"
+	"go/token"
+	"go/types"
+	"io/fs"
+	"maps"
+	"path"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+)
+
+// sharedConstants lists, by Go package and then by source, the constants and enumerators that
+// a launch depends on. Each is goName=NAME, and only the source has its value.
+var sharedConstants = map[string]map[string]string{
+	"gpu": {
+		"runtime/run.cu":  "fetchThreads=FETCH_THREADS",
+		"runtime/team.cu": "maxMembers=MAX_MEMBERS sumBlocks=BLOCKS sumThreads=THREADS letterQuads=LETTER_QUADS",
+	},
+	"ops": {
+		"ops/attention.cu":   "exactQueries=SIDE exactStrips=STRIPS",
+		"ops/block.cuh":      "maxThreads=MAX_THREADS",
+		"ops/chunk.cuh":      "usualKeySize=KEY_SIZE",
+		"ops/delta.cu":       "deltaThreads=THREADS laneRows=ROWS laneColumns=COLUMNS",
+		"ops/indexing.cuh":   "blockThreads=BLOCK_THREADS",
+		"ops/move.cu":        "tileElements=TILE",
+		"ops/norm.cu":        "keptFours=KEPT measuredColumns=CHUNK shortThreads=SHORT_THREADS imageChannels=IMAGE_CHANNELS imageItems=IMAGE_ITEMS",
+		"ops/product.cuh":    "productTile=PRODUCT_TILE",
+		"ops/recurrence.cuh": "chunkTokens=CHUNK",
+		"ops/reduce.cu": `reduceLoads=LOADS reduceSum=Sum reduceMean=Mean reduceMax=Max reduceMin=Min reduceArgMax=ArgMax reduceProduct=Product
+			reduceIntegerSum=IntegerSum reduceIntegerProduct=IntegerProduct reduceIntegerMin=IntegerMin reduceIntegerMax=IntegerMax`,
+		"ops/sample.cu":    "sampleLoads=LOADS",
+		"ops/schedule.cu":  "leastTile=LEAST_TILE",
+		"ops/schedule.cuh": "decodeStep=DECODE_STEP",
+		"ops/softmax.cu":   "mostHeld=MOST_HELD",
+		"ops/topk.cu":      "firstRun=FIRST_RUN",
+		"amd/decode.cu":    "maxSquad=MAX_SQUAD",
+	},
+	"matrix": {
+		"amd/linear.cu":          "dotTokens=DOT_TOKENS tiledTokens=TILED_TOKENS",
+		"experts/choice.cuh":     "maxRouted=MAX_ROUTED",
+		"experts/few.cu":         "fewWaves=MAX_WAVES",
+		"experts/projection.cuh": "plainSide=PLAIN bothSides=BOTH upSide=UP",
+		"experts/route.cu":       "routeThreads=THREADS",
+		"matrix/epilogue.cuh":    "batchGroups=BATCH_GROUPS",
+		"matrix/gemm_mma.cuh":    "mmaGroups=WIDE_GROUPS",
+		"matrix/gemm_wgmma.cuh":  "wgmmaGroups=WIDE_GROUPS tokenStages=TOKEN_STAGES weightStages=WEIGHT_STAGES barrierBytes=RINGS_AT",
+		"matrix/layout.cuh":      "tileRows=TILE_ROWS kTileColumns=K_TILE_COLUMNS",
+		"matrix/lines.cuh":       "groupTokens=GROUP_TOKENS",
+		"matrix/matvec.cu":       "matvecTokens=MAX_TOKENS",
+		"matrix/pack.cu":         "packThreads=THREADS",
+		"matrix/single.cu":       "singleTokens=FEW_TOKENS singleThreads=FEW_THREADS",
+		"matrix/unpack.cuh":      "maxStages=MAX_STAGES",
+		"matrix/work.cuh":        "narrowGroups=NARROW_GROUPS mediumGroups=MEDIUM_GROUPS",
+		"matrix/write.cu":        "writeThreads=THREADS",
+	},
+	"dense": {
+		"dense/gemm_portable.cuh": "portableStagesAt=STAGES_AT",
+		"dense/gemm_wgmma.cuh":    "hopperStagesAt=STAGES_AT hopperStages=MOST_STAGES splitRows=WARPGROUP_ROWS",
+		"dense/pipeline.cuh":      "fragmentRows=FRAGMENT_ROWS",
+		"dense/product.cuh":       "rasterRows=RASTER_ROWS",
+		"dense/window.cu":         "windowRows=ROWS windowColumns=COLUMNS",
+		"matrix/layout.cuh":       "tileRows=TILE_ROWS",
+		"matrix/lines.cuh":        "lineBytes=LINE_BYTES",
+		"ops/block.cuh":           "maxThreads=MAX_THREADS",
+		"ops/indexing.cuh":        "blockThreads=BLOCK_THREADS",
+	},
+}
+
+func TestGoConstantsAreThoseOfTheKernels(t *testing.T) {
+	for name, sources := range sharedConstants {
+		text := generatedHeader + "\npackage " + name + "\n"
+		for _, source := range slices.Sorted(maps.Keys(sources)) {
+			text += "\n// From " + source + ".\nconst (\n"
+			for pair := range strings.FieldsSeq(sources[source]) {
+				goName, constant, _ := strings.Cut(pair, "=")
+				text += fmt.Sprintf("%s = %s // %s\n", goName, valueOf(t, source, constant), constant)
+			}
+			text += ")\n"
+		}
+		formatted, err := format.Source([]byte(text))
+		if err != nil {
+			t.Fatal(err)
+		}
+		checkGenerated(t, path.Join("..", strings.TrimPrefix(name, "gpu"), "constants_gen.go"), formatted)
+	}
+}
+
+var (
+	constantName = regexp.MustCompile(`\b[A-Z][A-Z_]+\b`)
+	enumerators  = regexp.MustCompile(`enum [^{]*\{([^}=]*)\}`)
+)
+
+// valueOf evaluates a constant of a source. It may use the source's others, and BLOCK_THREADS.
+func valueOf(t *testing.T, source, name string) string {
+	if name == "BLOCK_THREADS" {
+		source = "ops/indexing.cuh"
+	}
+	file, err := fs.ReadFile(Sources(), source)
+	if err != nil {
+		t.Fatal(err)
+	}
+	text := withoutComments(file)
+	for _, enum := range enumerators.FindAllStringSubmatch(text, -1) {
+		if i := slices.Index(strings.Fields(strings.ReplaceAll(enum[1], ",", " ")), name); i >= 0 {
+			return fmt.Sprint(i)
+		}
+	}
+	definition := regexp.MustCompile(`constexpr .*\b` + name + ` = ([^,;]+)`).FindStringSubmatch(text)
+	if definition == nil {
+		t.Fatalf("%s does not define %s", source, name)
+	}
+	expression := constantName.ReplaceAllStringFunc(definition[1], func(other string) string { return valueOf(t, source, other) })
+	result, err := types.Eval(token.NewFileSet(), nil, token.NoPos, expression)
+	if err != nil {
+		t.Fatalf("%s in %s: %v", name, source, err)
+	}
+	return result.Value.String()
+}
