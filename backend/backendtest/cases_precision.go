@@ -142,6 +142,16 @@ func (s *suite) halfImageChains() {
 		x := normed(layer(b, b.apply(op.SiLU, normed(b.varying(2, 20, 7, 9), 4)), 24, 3), 2)
 		b.apply(op.Add, layer(b, x, 24, 1), x)
 	})
+	clamped := func(b *builder) {
+		limit := func(f op.Func, x *op.Value, at float64) *op.Value { return b.apply(f, x, b.weight(at, 0, 1)) }
+		x := limit(op.Min, limit(op.Max, layer(b, b.varying(2, 8, 5, 6), 24, 1), 0), 1)
+		x = limit(op.Min, b.apply(op.ReLU, b.do(conv(1, 1, 1, 24), x, b.filters(24, 1, 3, 3))), 0.5)
+		b.keep(layer(b, x, 16, 1))
+		b.typical = 0
+		layer(b, limit(op.Max, layer(b, x, 8, 1), 1e6), 8, 1)
+	}
+	s.add("ConvBlock/clamped", clamped)
+	s.addHalf(false, "ConvBlock/clamped", clamped)
 	s.addHalf(false, "ConvBlock/signal", func(b *builder) {
 		b.tolerance *= 2
 		c := op.Conv{Stride: [2]int{1, 2}, Padding: [2]int{0, 1}, Dilation: square(1), Groups: 1}

@@ -20,6 +20,8 @@ var networks = []struct {
 }{
 	{"resnet50-1", func(b *builder) graph.Value { return b.resNet50(1) }},
 	{"resnet50-64", func(b *builder) graph.Value { return b.resNet50(64) }},
+	{"mobilenet-1", func(b *builder) graph.Value { return b.mobileNetV2(1) }},
+	{"mobilenet-64", func(b *builder) graph.Value { return b.mobileNetV2(64) }},
 	{"vit-1", func(b *builder) graph.Value { return b.encoder(1, 197, 4) }},
 	{"vit-64", func(b *builder) graph.Value { return b.encoder(64, 197, 1) }},
 	{"whisper", func(b *builder) graph.Value { return b.encoder(1, 1500, 4) }},
@@ -56,6 +58,26 @@ func (b *builder) resNet50(batch int) graph.Value {
 		}
 	}
 	return b.linear(x.Reshape(batch, 2048, 49).Mean(2), 1000)
+}
+
+func (b *builder) mobileNetV2(batch int) graph.Value {
+	x := b.conv(b.input(batch, 3, 224, 224), 32, 3, 2, math.Sqrt2).Clamp(0, 6)
+	for _, s := range []struct{ expansion, outputs, blocks, stride int }{
+		{1, 16, 1, 1}, {6, 24, 2, 2}, {6, 32, 3, 2}, {6, 64, 4, 2}, {6, 96, 3, 1}, {6, 160, 3, 2}, {6, 320, 1, 1},
+	} {
+		for block := range s.blocks {
+			width, skip := s.expansion*x.Size(1), x
+			if s.expansion > 1 {
+				x = b.conv(x, width, 1, 1, math.Sqrt2).Clamp(0, 6)
+			}
+			filters := b.matrix(1, width, 1, 3, 3)
+			x = x.Conv2D(filters, &graph.ConvOptions{Stride: [2]int{s.stride, s.stride}, Padding: [2]int{1, 1}, Groups: width, Bias: b.bias(width)})
+			if x, s.stride = b.conv(x.Clamp(0, 6), s.outputs, 1, 1, 1), 1; block > 0 {
+				x = x.Add(skip)
+			}
+		}
+	}
+	return b.linear(b.conv(x, 1280, 1, 1, math.Sqrt2).Clamp(0, 6).Reshape(batch, 1280, 49).Mean(2), 1000)
 }
 
 // encoder is that of ViT-B and of Whisper-small. It returns the first few tokens of each sequence.

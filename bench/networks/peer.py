@@ -75,6 +75,29 @@ class Builder:
                 channels = 256 << stage
         return sequence(pixels, [*layers, lambda x: x.mean((2, 3)), self.linear(2048, 1000)])
 
+    def inverted_residual(self, inputs: int, width: int, outputs: int, stride: int) -> Layer:
+        expand = self.conv(inputs, width, 1, 1, math.sqrt(2)) if width > inputs else None
+        filters, bias = self.matrix(1, width, 1, 3, 3), self.weight(0, 0.1, width)
+        project = self.conv(width, outputs, 1, 1, 1)
+
+        def layer(x: Tensor) -> Tensor:
+            y = expand(x).clamp_(0, 6) if expand else x
+            y = project(functional.conv2d(y, filters, bias, stride, 1, groups=width).clamp_(0, 6))
+            return y.add_(x) if inputs == outputs else y
+
+        return layer
+
+    def mobilenet_v2(self, batch: int) -> Network:
+        pixels, channels = self.weight(0, 1, batch, 3, 224, 224), 32
+        layers: list[Layer] = [self.conv(3, channels, 3, 2, math.sqrt(2)), lambda x: x.clamp_(0, 6)]
+        for outputs, blocks, stride in [(16, 1, 1), (24, 2, 2), (32, 3, 2), (64, 4, 2), (96, 3, 1), (160, 3, 2), (320, 1, 1)]:
+            for block in range(blocks):
+                width = channels if outputs == 16 else 6 * channels
+                layers.append(self.inverted_residual(channels, width, outputs, 1 if block else stride))
+                channels = outputs
+        layers += [self.conv(channels, 1280, 1, 1, math.sqrt(2)), lambda x: x.clamp_(0, 6).mean((2, 3))]
+        return sequence(pixels, [*layers, self.linear(1280, 1000)])
+
     def encoder_layer(self) -> Layer:
         heads, size, width = 12, 64, 768
         first_norm, qkv, out = self.layer_norm(width), self.linear(width, width, 3), self.linear(width, width)
@@ -109,6 +132,8 @@ def sequence(first: Tensor, layers: list[Layer]) -> Network:
 NETWORKS: dict[str, Callable[[Builder], Network]] = {
     "resnet50-1": lambda b: b.resnet50(1),
     "resnet50-64": lambda b: b.resnet50(64),
+    "mobilenet-1": lambda b: b.mobilenet_v2(1),
+    "mobilenet-64": lambda b: b.mobilenet_v2(64),
     "vit-1": lambda b: b.encoder(1, 197, 4),
     "vit-64": lambda b: b.encoder(64, 197, 1),
     "whisper": lambda b: b.encoder(1, 1500, 4),

@@ -10,8 +10,8 @@ import (
 // Every part but the convolution is optional. Bias, Scale and Shift are weights with one element
 // for each channel. A lone bias is the Shift.
 //
-// Only [Patterns.AnyConv] gives a Bias, a transposed convolution, or an Output that is a signal
-// [batch, channels, length].
+// Only [Patterns.AnyConv] gives a Bias, a transposed convolution, an Output that is a signal
+// [batch, channels, length], or the Floor and Ceiling that clamp the result last, as in ReLU6.
 type ConvBlock struct {
 	op.Conv
 	Transposed         bool
@@ -19,6 +19,7 @@ type ConvBlock struct {
 	Bias, Scale, Shift *op.Value
 	Residual           *op.Value // of Output's shape
 	Activation         op.Func
+	Floor, Ceiling     *op.Value // weights of one element
 	Output             *op.Value
 }
 
@@ -62,6 +63,9 @@ func (p Patterns) ConvBlock(m *Match, n *op.Node) (op.Op, []*op.Value) {
 	}
 	b.Residual = takeOperand(m, &b.Output, op.Add, sameShape)
 	b.Activation = p.takeActivation(m, &b.Output)
+	if p.AnyConv {
+		b.Floor, b.Ceiling = takeOperand(m, &b.Output, op.Max, isScalar), takeOperand(m, &b.Output, op.Min, isScalar)
+	}
 	return b, []*op.Value{b.Output}
 }
 

@@ -36,7 +36,7 @@ func (p Patterns) PostNorm(m *Match, n *op.Node) (op.Op, []*op.Value) {
 		f.Gate, f.Activation = n.In[0], o.Func
 	}
 	f.Residual = takeOperand(m, &f.Output, op.Add, sameShape)
-	f.Factor = takeOperand(m, &f.Output, op.Mul, func(factor, _ *op.Value) bool { return factor.Source != nil && factor.Shape.Elements() == 1 })
+	f.Factor = takeOperand(m, &f.Output, op.Mul, isScalar)
 	if f.Gate == nil && f.Residual == nil {
 		return nil, nil
 	}

@@ -56,7 +56,7 @@ func takeProduct(m *Match, y *op.Value) (x *op.Value, p Product) {
 	return n.In[0], p
 }
 
-// takeOperand takes the function f, Add or Mul, that is the only use of *y, if
+// takeOperand takes the commutative function f that is the only use of *y, if
 // its other operand fits. It advances *y to the result and returns that operand.
 func takeOperand(m *Match, y **op.Value, f op.Func, fits func(operand, y *op.Value) bool) *op.Value {
 	n, o := Consumer[op.Map](m, *y)
@@ -84,6 +84,8 @@ func (p Patterns) takeActivation(m *Match, y **op.Value) op.Func {
 }
 
 func sameShape(a, b *op.Value) bool { return a.Dim == b.Dim && slices.Equal(a.Shape, b.Shape) }
+
+func isScalar(v, _ *op.Value) bool { return v.Source != nil && v.Shape.Elements() == 1 }
 
 func isBias(b, y *op.Value) bool {
 	return b.Source != nil && len(b.Shape) == 1 && len(y.Shape) > 0 && b.Shape[0] == y.Shape.RowLength()

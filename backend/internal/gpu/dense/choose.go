@@ -162,7 +162,7 @@ func (r *rewriter) conv(c fuse.ConvBlock) step {
 		return nil
 	}
 	y := &result{weight: c.Filters, floats: f, loaded: c.Filters.Source != nil, bias: c.Bias, scale: c.Scale, shift: c.Shift, out: c.Output, form: imagesOf(c.Output, half), width: f.width()}
-	s := &product{name: "Conv", input: c.Input, form: imagesOf(c.Input, f.Precision), activation: c.Activation, residual: c.Residual, each: []*result{y}}
+	s := &product{name: "Conv", input: c.Input, form: imagesOf(c.Input, f.Precision), activation: c.Activation, residual: c.Residual, floor: c.Floor, ceiling: c.Ceiling, each: []*result{y}}
 	s.in = r.copyOf(c.Input, s.form)
 	for i, out := range c.Size() {
 		s.axes[i] = forward(c.Input.Shape[2+i], out, c.Filters.Shape[2+i], c.Stride[i], c.Padding[i], c.Dilation[i])

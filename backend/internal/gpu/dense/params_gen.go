@@ -43,6 +43,8 @@ type productParams struct {
 	Count        int32
 	ResidualLast int32
 	Activation   int32
+	Floor        launch.Pointer
+	Ceiling      launch.Pointer
 	Constant     int32
 	Steps        uint32
 	TileSteps    uint32

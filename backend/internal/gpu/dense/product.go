@@ -19,11 +19,12 @@ type product struct {
 	axes    [2]axis
 	batched bool
 
-	each         []*result
-	activation   op.Func
-	residual     *op.Value
-	halfResidual *halfCopy
-	residualLast bool
+	each           []*result
+	activation     op.Func
+	residual       *op.Value
+	halfResidual   *halfCopy
+	residualLast   bool
+	floor, ceiling *op.Value
 }
 
 // A result is a weight with what it gives.
@@ -59,7 +60,7 @@ var point = forward(1, 1, 1, 1, 0, 1)
 func (s *product) String() string { return s.name }
 
 func (s *product) operands() []*op.Value {
-	in := []*op.Value{s.in.memory, s.residual, s.halfResidual.value()}
+	in := []*op.Value{s.in.memory, s.residual, s.halfResidual.value(), s.floor, s.ceiling}
 	for _, y := range s.each {
 		in = append(in, y.weight, y.bias, y.scale, y.shift)
 	}
@@ -132,6 +133,7 @@ func (s *product) lower(b launch.Builder) {
 	p := productParams{
 		In: s.in.scaled(b, s.form), Down: s.axes[0], Across: s.axes[1], Count: int32(len(s.each)), Constant: 1,
 		Residual: address(b, s.residual), HalfResidual: s.halfResidual.scaled(b, first.form), ResidualLast: flag(s.residualLast), Activation: int32(s.activation),
+		Floor: address(b, s.floor), Ceiling: address(b, s.ceiling),
 	}
 	size := s.arrange(b, &p)
 	p.Steps, p.TileSteps = uint32(size.steps), uint32(size.steps)

@@ -76,6 +76,8 @@ type convParams struct {
 	Scale       launch.Pointer
 	Shift       launch.Pointer
 	Residual    launch.Pointer
+	Floor       launch.Pointer
+	Ceiling     launch.Pointer
 	Out         launch.Pointer
 	Pixels      launch.Count
 	Down        convAxis

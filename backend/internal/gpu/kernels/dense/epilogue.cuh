@@ -5,7 +5,6 @@
 // peak is measured as the halves are written, so that the looseness does not grow from layer to layer.
 #pragma once
 #include "dense/product.cuh"
-#include "ops/block.cuh"
 
 using Fours = float4[2][2];  // by row
 
@@ -113,6 +112,7 @@ struct Epilogue {
 
   DEVICE Epilogue(const ProductParams& p, const Tile& tile, const Row (&rows)[2], float2 bound, u32 column) : p(p), result(p.results[tile.result]), rows(rows) {
     const u32 origin = tile.group * result.width;
+    const float lowest = p.lowest(), highest = p.highest();
 #pragma unroll
     for (int r = 0; r < 2; r++) {
       const Destination to = rows[r].to;
@@ -121,7 +121,8 @@ struct Epilogue {
       ends[r] = to.pixel == to.NOWHERE ? 0 : result.width;
       halves[r] = reinterpret_cast<uint2*>(result.halves.data + half_at), floats[r] = result.out + float_at;
       residuals[r] = p.half_residual.data ? static_cast<const void*>(p.half_residual.data + half_at) : p.residual + float_at;
-      const float power = power_for(activated_peak(p.activation, rows[r].in.peak * bound.x + bound.y + rows[r].residual.peak));
+      const float peak = activated_peak(p.activation, rows[r].in.peak * bound.x + bound.y + rows[r].residual.peak);
+      const float power = power_for(fmaxf(fminf(peak, fmaxf(-lowest, highest)), fmaxf(lowest, -highest)));
       if (result.halves.data && (origin + column | to.pixel) == 0 && (result.halves.stride || to.image == 0)) result.halves.range(to.image).scale = power;
       gains[r] = invert_power(power);
     }
@@ -140,6 +141,7 @@ struct Epilogue {
     else if (p.residual && !p.residual_last) add_floats();
     activate_all(p.activation, v);
     if (p.residual_last) add_floats();
+    if (p.floor || p.ceiling) apply_to(v, [lowest = p.lowest(), highest = p.highest()](float x) { return strict_min(strict_max(x, lowest), highest); });
     fetch(next);
 
     if (result.halves.data) {

@@ -7,6 +7,7 @@
 // of matrices, or the phases of a transposed convolution: the pixels that one subset of taps reaches.
 #pragma once
 #include "matrix/layout.cuh"
+#include "ops/block.cuh"
 #include "ops/fours.cuh"
 #include "ops/indexing.cuh"
 
@@ -44,6 +45,7 @@ struct ProductResult {
 };
 
 // result = activation((sum + bias) × scale + shift + residual), or with the residual added last.
+// A floor and a ceiling may then clamp it.
 struct ProductParams {
   static constexpr int MOST = 4;
 
@@ -62,6 +64,8 @@ struct ProductParams {
   Scaled half_residual;
   i32 count, residual_last;
   Func activation;
+  const float* floor;
+  const float* ceiling;
   i32 constant;  // whether the weights may be read before await_inputs
 
   u32 steps, tile_steps;  // of 64 columns: those to multiply, and those in memory
@@ -70,6 +74,8 @@ struct ProductParams {
   float4* parts;           // [output tiles][splits][fragments][groups][WAVE], if K is split
   u32* counters;           // [output tiles][fragments]
 
+  DEVICE float lowest() const { return floor ? *floor : -INF; }
+  DEVICE float highest() const { return ceiling ? *ceiling : INF; }
   DEVICE u32 area() const { return down.out * across.out; }
 };
 

@@ -21,10 +21,12 @@ struct ConvAxis {
 struct ConvParams {
   const float* x;
   const float* filters;
-  const float* bias;  // these four may be null
+  const float* bias;  // these six may be null
   const float* scale;
   const float* shift;
   const float* residual;
+  const float* floor;
+  const float* ceiling;
   float* out;
   Count pixels;
   ConvAxis down, across;
@@ -55,7 +57,9 @@ struct ConvParams {
     if (scale) sum *= scale[channel];
     if (shift) sum += shift[channel];
     if (residual) sum += residual[at];
-    out[at] = activate(activation, sum);
+    sum = activate(activation, sum);
+    if (floor) sum = strict_max(sum, *floor);
+    out[at] = ceiling ? strict_min(sum, *ceiling) : sum;
   }
 
   // One output element on one thread. A transposed convolution has no products
@@ -82,7 +86,7 @@ struct ConvParams {
   }
 };
 
-KERNEL(conv_tiled, ConvParams, PRODUCT_THREADS) {
+KERNEL(conv_tiled, ConvParams, PRODUCT_THREADS, 3) {
   begin_kernel();
   const u32 pixels = p.pixels.get();
   for_product_tiles(p.groups, p.out_channels, pixels, [&](u32 group, u32 row, u32 column) {

@@ -42,8 +42,8 @@ DEVICE void multiply_tiles(const MatMulParams& p) {
   });
 }
 
-KERNEL(matmul, MatMulParams, PRODUCT_THREADS) { multiply_tiles<false>(p); }
-KERNEL(matmul_transposed, MatMulParams, PRODUCT_THREADS) { multiply_tiles<true>(p); }
+KERNEL(matmul, MatMulParams, PRODUCT_THREADS, 3) { multiply_tiles<false>(p); }
+KERNEL(matmul_transposed, MatMulParams, PRODUCT_THREADS, 3) { multiply_tiles<true>(p); }
 
 // For matrices that would leave most of a tile empty. A few lanes compute each result.
 KERNEL(matmul_direct, MatMulParams, BLOCK_THREADS) {
