@@ -145,3 +145,10 @@ func TestWalkMergesAxes(t *testing.T) {
 		t.Errorf("got the sizes %v and the strides %v", sizes, strides)
 	}
 }
+
+func TestProjectionsRunEarlyIfOneIsNeededEarly(t *testing.T) {
+	var p program
+	x := value(3, 8)
+	heads := func() *op.Value { return p.do(op.Reshape{Shape: []int{3, 2, 4}}, p.do(op.Linear{}, x, weight(8, 8))) }
+	p.wantFused(t, "Projections Reshape Reshape Reshape Attention", p.do(op.Attention{}, heads(), heads(), heads()))
+}

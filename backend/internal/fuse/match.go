@@ -15,7 +15,7 @@ import (
 // returns the fused op with the results that it stores, or a nil op.
 //
 // A group is dropped if another of its results is needed elsewhere, or if it
-// cannot run in the place of its last node.
+// can run in the place of neither its last node nor its first.
 type Rule func(m *Match, n *op.Node) (fused op.Op, results []*op.Value)
 
 // Only restricts a rule to the fused ops that a backend accepts.
@@ -122,19 +122,22 @@ func (m *Match) inputs() (inputs []*op.Value) {
 	return inputs
 }
 
-// replace puts one node in the place of the group's last, if that is safe.
+// replace puts one node in the place of the group's last or else its first, if that is safe.
 func (m *Match) replace(fused op.Op, results []*op.Value) {
-	node, last := &op.Node{Op: fused, In: m.inputs(), Out: results}, 0
+	node, first, last := &op.Node{Op: fused, In: m.inputs(), Out: results}, len(m.nodes), 0
 	for _, n := range m.taken {
-		last = max(last, m.position[n])
+		first, last = min(first, m.position[n]), max(last, m.position[n])
 		for _, v := range n.Out {
 			if !slices.Contains(results, v) && !m.Private(v) {
 				return
 			}
 		}
 	}
+	position := last
 	if !m.canDelay(node.In, node.Out, last) {
-		return
+		if position = first; !m.canHoist(node.In, first) {
+			return
+		}
 	}
 	for _, n := range m.taken {
 		m.nodes[m.position[n]] = nil
@@ -142,7 +145,7 @@ func (m *Match) replace(fused op.Op, results []*op.Value) {
 			m.consumers[v] = slices.DeleteFunc(m.consumers[v], func(c *op.Node) bool { return c == n })
 		}
 	}
-	m.link(node, last)
+	m.link(node, position)
 }
 
 // canDelay reports whether the whole group can wait until the given position:
@@ -162,4 +165,11 @@ func (m *Match) canDelay(in, out []*op.Value, position int) bool {
 		}
 	}
 	return true
+}
+
+// canHoist reports whether a group's operands are all ready before the given position. None may be a state.
+func (m *Match) canHoist(in []*op.Value, position int) bool {
+	return !slices.ContainsFunc(in, func(v *op.Value) bool {
+		return isState(v) || m.producer[v] != nil && m.position[m.producer[v]] >= position
+	})
 }

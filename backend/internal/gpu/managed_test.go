@@ -83,7 +83,12 @@ func TestRunsUseTheHostsOwnBytes(t *testing.T) {
 		if err := cmp.Or(graph.Set(r, x, input), r.Run(t.Context())); err != nil || !slices.Equal(must(graph.View[float32](r, y)), []float32{-1, -2, -3}) {
 			t.Errorf("%v memory: %v", kind, err)
 		}
+		// A view may outlive its runner, which therefore leaves these open.
+		viewed := []backend.Buffer{must(r.Buffer(x)), must(r.Buffer(y))}
 		r.Close()
 		p.Close()
+		for _, b := range viewed {
+			b.Close()
+		}
 	}
 }

@@ -13,7 +13,10 @@ import (
 const (
 	// An input up to this size is coherent, and the run itself fetches it. A
 	// larger one is better brought by the copy engine.
-	maxCoherentInput = 1 << 20
+	maxCoherentInput = 128 << 10
+
+	// This is the same for an input that varies, of which a run fetches only its bucket's part.
+	maxVaryingInput = 1 << 20
 
 	// An output up to this size is coherent, unless a kernel reads it. Kernels
 	// write across the bus in small pieces, which is slow for more.
@@ -61,7 +64,7 @@ func (d *Device) layOut(p *op.Program) (*layout, error) {
 	}
 	l.counts = l.append(l.countBytes())
 	for _, v := range p.Inputs {
-		if v.Bytes() <= maxCoherentInput {
+		if v.Bytes() <= maxCoherentInput || v.Dim != nil && v.Bytes() <= maxVaryingInput {
 			l.mirrors[v] = l.append(v.Bytes())
 		}
 	}
