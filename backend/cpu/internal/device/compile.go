@@ -3,6 +3,7 @@ package device
 import (
 	"cmp"
 	"fmt"
+	"slices"
 
 	"github.com/heddle/heddle/backend"
 	"github.com/heddle/heddle/backend/cpu/internal/linear"
@@ -13,9 +14,6 @@ import (
 	"github.com/heddle/heddle/internal/op"
 	"github.com/heddle/heddle/tensor"
 )
-
-// rules fuse a program's nodes, in this order.
-var rules = append([]fuse.Rule{linear.Patterns.QKV, linear.Patterns.Gated, linear.Patterns.Dense}, ops.Rules(linear.Patterns)...)
 
 // lowering returns the function that makes a node's steps, or nil if there is none.
 func (d *Device) lowering(n *op.Node) func(*step.Builder) {
@@ -65,7 +63,7 @@ func (d *Device) planProgram(p *op.Program) (programPlan, error) {
 			}
 		}
 	}
-	nodes := ops.Rewrite(p, fuse.Apply(p, rules...))
+	nodes := ops.Rewrite(p, fuse.Apply(delayReshapes(p), append(linear.Rules(settings), ops.Rules(linear.Patterns)...)...))
 	for _, n := range nodes {
 		if v, layout := ops.FilterLayout(settings, n); v != nil {
 			pack(v, backend.Layout(layout))
@@ -80,6 +78,31 @@ func (d *Device) planProgram(p *op.Program) (programPlan, error) {
 		return int64(b.Used)
 	}
 	return programPlan{storage, plan.New(p, nodes, plan.Options{Align: step.Alignment, Scratch: scratch})}, nil
+}
+
+// delayReshapes moves each Reshape to just before its first reader. One that parts the heads
+// of a projection then no longer keeps it from fusing with the next.
+func delayReshapes(p *op.Program) *op.Program {
+	moved, waiting := *p, map[*op.Value]*op.Node{}
+	moved.Nodes = nil
+	var add func(n *op.Node)
+	add = func(n *op.Node) {
+		for _, v := range n.In {
+			if reshape := waiting[v]; reshape != nil {
+				delete(waiting, v)
+				add(reshape)
+			}
+		}
+		moved.Nodes = append(moved.Nodes, n)
+	}
+	for _, n := range p.Nodes {
+		if _, ok := n.Op.(op.Reshape); ok && n.In[0].State == nil && !slices.Contains(p.Outputs, n.Out[0]) {
+			waiting[n.Out[0]] = n
+		} else {
+			add(n)
+		}
+	}
+	return &moved
 }
 
 func (d *Device) builder(p *op.Program, storage map[*op.Value]backend.Storage) *step.Builder {

@@ -20,6 +20,7 @@ type input struct {
 	length, maxRows, maxBuckets int
 	norm                        *fuse.Norm // optional
 	packed                      []*packedInput
+	ready                       bool // the step before fills those
 
 	// planBuckets returns a run's buckets, in order, and whether all their rows are the
 	// same token. source returns the token of x in a row, or -1 between two buckets.
@@ -33,10 +34,17 @@ type input struct {
 
 // newInput returns an input that is one bucket of all v's tokens.
 func newInput(b *step.Builder, v *op.Value, norm *fuse.Norm) *input {
+	in := tokensOf(v)
+	in.x, in.norm = step.Value[float32](b, v), norm
+	return in
+}
+
+// tokensOf is newInput without v's memory.
+func tokensOf(v *op.Value) *input {
 	length := v.Shape.RowLength()
 	var all [1]bucket
 	return &input{
-		x: step.Value[float32](b, v), length: length, maxRows: v.Shape.Elements() / length, maxBuckets: 1, norm: norm,
+		length: length, maxRows: v.Shape.Elements() / length, maxBuckets: 1,
 		source: func(row int) int { return row },
 		planBuckets: func(counts []int) ([]bucket, bool) {
 			all[0].rows = v.Rows(counts)
@@ -96,7 +104,7 @@ func (in *input) addStep(b *step.Builder) {
 	b.Add(step.Step{
 		Name: "Prepare",
 		Begin: func(counts []int) step.Work {
-			if in.buckets, in.sameToken = in.planBuckets(counts); len(in.buckets) == 0 {
+			if in.buckets, in.sameToken = in.planBuckets(counts); len(in.buckets) == 0 || in.ready {
 				return step.Work{}
 			}
 			last := in.buckets[len(in.buckets)-1]

@@ -8,6 +8,8 @@
 package linear
 
 import (
+	"slices"
+
 	"github.com/heddle/heddle/backend/cpu/internal/isa"
 	"github.com/heddle/heddle/backend/cpu/internal/matrix"
 	"github.com/heddle/heddle/backend/cpu/internal/ops"
@@ -24,6 +26,15 @@ import (
 var Patterns = fuse.Patterns{
 	RMSNorm: true, LayerNorm: true,
 	Activations: []op.Func{op.ReLU, op.SiLU, op.GELU, op.GELUTanh, op.Tanh, op.Sigmoid},
+}
+
+// Rules returns the fusions that Lower takes, in order.
+func Rules(b *step.Builder) []fuse.Rule {
+	// The queries, keys and values of an encoder share their input.
+	three := fuse.Only(Patterns.Projections(3, func(w *op.Value) bool { return w.Source != nil }), func(f fuse.Projections) bool {
+		return len(f.Products) == 3 && !slices.ContainsFunc(f.Products, func(p fuse.Product) bool { return p.Weight.Type != f.Products[0].Weight.Type })
+	})
+	return []fuse.Rule{Patterns.QKV, Patterns.Gated, three, Patterns.Dense, feedForwards(b)}
 }
 
 // Kernels returns those for a weight with rows of the given length, or nil if
@@ -61,6 +72,10 @@ func Lower(n *op.Node, level isa.Level) func(*step.Builder) {
 		}
 	case fuse.Dense:
 		return func(b *step.Builder) { dense(b, o) }
+	case feedForward:
+		return o.lower
+	case fuse.Projections:
+		return func(b *step.Builder) { projections(b, o) }
 	case fuse.Gated:
 		return func(b *step.Builder) { gated(b, o) }
 	case fuse.QKV:
@@ -71,12 +86,24 @@ func Lower(n *op.Node, level isa.Level) func(*step.Builder) {
 
 func dense(b *step.Builder, o fuse.Dense) {
 	in := newInput(b, o.Input, o.Norm)
-	addProducts(b, "Dense", in, &target{
+	addProducts(b, "Dense", in, denseTarget(b, in, o))
+}
+
+func denseTarget(b *step.Builder, in *input, o fuse.Dense) *target {
+	return &target{
 		weight:     in.weight(b, o.Product),
 		activation: o.Activation,
 		residual:   optional(b, o.Residual),
 		out:        step.Value[float32](b, o.Output),
-	})
+	}
+}
+
+func projections(b *step.Builder, o fuse.Projections) {
+	in, targets := newInput(b, o.Input, o.Norm), []*target(nil)
+	for i, p := range o.Products {
+		targets = append(targets, denseTarget(b, in, fuse.Dense{Product: p, Output: o.Outputs[i]}))
+	}
+	addProducts(b, "Projections", in, targets...)
 }
 
 func gated(b *step.Builder, o fuse.Gated) {

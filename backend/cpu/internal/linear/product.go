@@ -56,6 +56,7 @@ type target struct {
 	activation     op.Func
 	gate           func(out, product, factor []float32)
 	residual, out  []float32
+	rounded        vec.Rounded // takes the place of out, if there is neither factor nor residual
 }
 
 func (t *target) width() int { return t.weight.outputs }
@@ -208,8 +209,11 @@ func (p *products) task(worker, item int) {
 
 func (p *products) compute(space *workspace, t *tile) {
 	first, apart := t.token*t.width()+t.first, cmp.Or(t.stride, t.width())
-	out, sums := vec.Matrix{Data: t.out[first:], Stride: apart}, p.multiply(space.tile, space.scratch, t.weight, t)
-	if t.weight.bias != nil && t.activation == op.Identity && t.factor == nil && t.residual == nil {
+	sums, out := p.multiply(space.tile, space.scratch, t.weight, t), vec.Matrix{Stride: apart}
+	if t.out != nil {
+		out.Data = t.out[first:]
+	}
+	if t.out != nil && t.weight.bias != nil && t.activation == op.Identity && t.factor == nil && t.residual == nil {
 		p.addBias(out, sums, t.weight, t)
 		return
 	}
@@ -217,6 +221,8 @@ func (p *products) compute(space *workspace, t *tile) {
 		p.vec.Unary(t.activation, sums.Data, sums.Data)
 	}
 	switch {
+	case t.out == nil:
+		p.vec.Round(vec.Rounded{Data: t.rounded.From(t.token, t.first).Data, Stride: cmp.Or(t.stride, t.rounded.Stride)}, sums, t.rows, t.outputs, 1)
 	case t.factor != nil:
 		factors := p.multiply(space.factor, space.scratch, t.factor, t)
 		if p.addBias(factors, factors, t.factor, t); t.gate == nil {

@@ -32,17 +32,20 @@ func (b builder) pagedAttention(o op.PagedAttention) {
 	}})
 }
 
-// attention packs the keys and values of each batch entry as one long F32 page,
-// and then goes on as it would over a cache.
+// attention packs the keys and values of each batch entry as one long F32 page, and then
+// goes on as it would over a cache. Products that round take them from where they are.
 func (b builder) attention(o op.Attention) {
 	q, k := b.In[0], b.In[1]
 	axis := len(q.Shape) - 3 // of tokens
 	l := newPageLayout(vec.RoundUp(k.Shape[axis], b.k.PanelWidth), k.Shape[axis+1], k.Shape[axis+2], b.k)
-	pages := b.scratch(k.Shape[:axis].Elements() * l.pageElements())
-	b.packPages(pages, l, axis)
-
-	f := b.flash(l, o.Scale, k.Shape[axis])
-	f.memory, f.format = view.Bytes(pages), vec.F32
+	f, plain := b.flash(l, o.Scale, k.Shape[axis]), &plainPages{keys: b.floats(k), values: b.floats(b.In[2])}
+	if b.rounds() {
+		f.plain = plain
+	} else {
+		pages := b.scratch(k.Shape[:axis].Elements() * l.pageElements())
+		b.packPages(pages, l, axis)
+		f.memory = view.Bytes(pages)
+	}
 	if o.Masked {
 		f.mask = b.masker(b.In[3], q.Shape[axis])
 	}
@@ -52,9 +55,9 @@ func (b builder) attention(o op.Attention) {
 	}
 	b.Add(step.Step{Name: b.name, Task: f.task, Begin: func(counts []int) step.Work {
 		keyRanges, tokens := f.keyRanges[:q.Rows(counts)/q.Shape[axis+1]], q.Size(axis, counts)
-		all := interval{0, k.Size(axis, counts)}
+		plain.slots = k.Size(axis, counts)
 		for token := range keyRanges {
-			keyRanges[token] = keyRange{sequence: token / tokens, interval: all}
+			keyRanges[token] = keyRange{sequence: token / tokens, interval: interval{0, plain.slots}}
 		}
 		if o.Ragged {
 			separate(keyRanges, ends[:b.In[3].Size(0, counts)])
@@ -103,7 +106,7 @@ func (b builder) packPages(pages []float32, l pageLayout, axis int) {
 			to := pages[(l.keys(page, head)+panel*l.size)*l.width:]
 			packTransposed(b.k, to, matrix(keys[from:], stride), slots.len(), l.size)
 			to = pages[(l.values(page, head)+slots.lo)*l.width:]
-			b.pack(to, l.slots, matrix(values[from:], stride), slots.len(), l.size)
+			pack(b.k, to, l.slots, matrix(values[from:], stride), slots.len(), l.size)
 		}
 	})
 }

@@ -55,7 +55,8 @@ type flash struct {
 	k      *vec.Kernels
 	memory []byte
 	format vec.Format
-	paging *paging // nil if each sequence is one page
+	paging *paging     // nil if each sequence is one page
+	plain  *plainPages // takes the place of memory, for products that round
 	mask   func(scores []float32, token, head, firstKey int)
 
 	queries, out []float32
@@ -96,6 +97,8 @@ func (b builder) flash(l pageLayout, scale float32, reach int) *flash {
 	for range b.Workers {
 		w := flashWorker{
 			flash:   f,
+			scaled:  b.operand(tileRows, l.size, b.rounds()),
+			scales:  b.scratch(f.tileTokens),
 			totals:  matrix(b.scratch(tileRows*f.stride), f.stride),
 			partial: matrix(b.scratch(stripRows*f.stride), f.stride),
 			scores:  matrix(b.scratch(stripRows*scoreStride), scoreStride),
@@ -103,9 +106,7 @@ func (b builder) flash(l pageLayout, scale float32, reach int) *flash {
 			pages:   step.Scratch[int](b.Builder, keyBlock/op.PageSize+1),
 		}
 		if b.rounds() {
-			w.rounded = b.roundedOperands(l, tileRows)
-		} else {
-			w.scaled = matrix(b.scratch(tileRows*f.stride), f.stride)
+			w.rounded = b.roundedOperands(l)
 		}
 		f.workers = append(f.workers, w)
 	}
@@ -167,7 +168,7 @@ func (f *flash) task(worker, item int) {
 	unit := item / f.shares
 	w := &f.workers[worker]
 	w.head, w.tile = unit/f.tileCount, f.tiles[f.tileCount-1-unit%f.tileCount]
-	w.prepareQueries()
+	w.scaleQueries()
 	blocks := f.blocks(w.tile)
 	if f.shares > 1 {
 		w.share(blocks, item%f.shares, &f.unfinished[unit])

@@ -47,13 +47,15 @@ type flashWorker struct {
 	tile interval
 	head int
 
-	scaled, totals  vec.Matrix // a query and a partialResult for each row of the tile
+	scaled          operand    // a query for each row of the tile
+	totals          vec.Matrix // and a partialResult
+	scales          []float32  // for each of its tokens
 	scores, partial vec.Matrix // for each row of a strip
 	firstSlot       int        // of the scores
 	pages           []int      // where the head's keys are, from firstPage on
 	firstPage       int
 	runs            []vec.Run
-	rounded         *roundedOperands // takes the place of scaled, if the products round
+	rounded         *roundedOperands // nil unless the products round
 	_               cpu.CacheLinePad
 }
 
@@ -64,25 +66,30 @@ func (w *flashWorker) strips(yield func(interval) bool) {
 	}
 }
 
-// heads returns a token's heads of the queries, or of the result, for the KV head.
-func (w *flashWorker) heads(all []float32, token int) vec.Matrix {
-	return matrix(all[(token*w.kvHeads+w.head)*w.group*w.size:], w.size)
+// heads returns the h'th head of the group, for each of the tile's tokens, of the queries or of the result.
+func (w *flashWorker) heads(all []float32, h int) vec.Matrix {
+	return matrix(all, w.kvHeads*w.group*w.size).From(w.tile.lo, (w.head*w.group+h)*w.size)
+}
+
+// ofHead returns the rows of that head in a matrix for the tile.
+func (w *flashWorker) ofHead(m vec.Matrix, h int) vec.Matrix {
+	return matrix(m.From(h, 0).Data, w.group*m.Stride)
 }
 
 // row returns the first of a token's rows in a matrix that begins with the given tokens.
 func (w *flashWorker) row(tokens interval, token int) int { return (token - tokens.lo) * w.group }
 
-func (w *flashWorker) prepareQueries() {
-	if w.rounded != nil {
-		w.roundQueries()
-		return
-	}
-	for token := w.tile.lo; token < w.tile.hi; token++ {
-		heads := w.heads(w.queries, token)
-		for h := range w.group {
-			w.k.Scale(w.scaled.Row(w.row(w.tile, token)+h, w.size), heads.Row(h, w.size), w.scale)
+func (w *flashWorker) scaleQueries() {
+	scales := w.scales[:w.tile.len()]
+	w.k.Fill(scales, w.scale)
+	for h := range w.group {
+		if scaled := w.ofHead(w.scaled.Matrix, h); w.scaled.rounded {
+			w.k.Round(scaled.Rounded(), w.heads(w.queries, h), len(scales), w.size, w.scale)
+		} else {
+			w.k.ScaleRows(scaled, w.heads(w.queries, h), scales, w.size)
 		}
 	}
+	w.scaled.pad(len(scales)*w.group, w.size)
 }
 
 func (w *flashWorker) prepareBlock(block int) {
@@ -267,19 +274,20 @@ func (w *flashWorker) merge(partials vec.Matrix, tokens interval, block int) {
 
 // finish divides the totals by their weights, and those of any sinks, into the result.
 func (w *flashWorker) finish() {
-	for token := w.tile.lo; token < w.tile.hi; token++ {
-		heads := w.heads(w.out, token)
-		for h := range w.group {
-			total := w.total(token, h)
+	scales := w.scales[:w.tile.len()]
+	for h := range w.group {
+		totals := w.ofHead(w.totals, h)
+		for i := range scales {
+			total := partialResult(totals.Row(i, w.stride))
 			weight := *total.weight()
 			if weight == 0 {
-				clear(heads.Row(h, w.size))
-				continue
-			}
-			if w.sinks != nil {
+				clear(total)
+				weight = 1
+			} else if w.sinks != nil {
 				weight += float32(math.Exp(float64(w.sinks[w.head*w.group+h]) - float64(*total.rowMax())))
 			}
-			w.k.Scale(heads.Row(h, w.size), total, 1/weight)
+			scales[i] = 1 / weight
 		}
+		w.k.ScaleRows(w.heads(w.out, h), totals, scales, w.size)
 	}
 }

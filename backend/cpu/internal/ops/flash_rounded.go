@@ -3,39 +3,33 @@ package ops
 import (
 	"github.com/heddle/heddle/backend/cpu/internal/step"
 	"github.com/heddle/heddle/backend/cpu/internal/vec"
+	"github.com/heddle/heddle/internal/view"
 )
 
-// roundedOperands are a worker's BF16 operands of attention on the tiles. Pages keep their
-// format: a block of them is rounded once for a tile of queries, and then serves each strip.
+// roundedOperands are a worker's BF16 keys and values, for attention on the tiles. A block
+// of them is rounded once for a tile of queries, and then serves each strip.
 type roundedOperands struct {
-	queries      vec.Rounded
 	keys, values vec.Panels
+	slots        interval // that they hold; their first column and row are the worker's firstSlot
 	seen         []uint32 // a bit for each column of a row's weights
-
-	slots interval // of the keys and values
-	base  int      // the slot of the values' first row
+	staged       []float32
 }
 
-func (b builder) roundedOperands(l pageLayout, queries int) *roundedOperands {
+// plainPages are keys and values [sequences, slots, kvHeads, size].
+type plainPages struct {
+	keys, values []float32
+	slots        int
+}
+
+func (b builder) roundedOperands(l pageLayout) *roundedOperands {
 	panels := func(count, depth int) vec.Panels {
 		return vec.Panels{Data: step.Scratch[byte](b.Builder, count*depth*l.width*vec.Paired.Bytes()), Format: vec.Paired, Stride: depth}
 	}
-	stride := vec.RoundedStride(l.size)
+	depth := vec.RoundUp(l.size, vec.TileDepth)
 	return &roundedOperands{
-		queries: vec.Rounded{Data: step.Scratch[uint16](b.Builder, queries*stride), Stride: stride},
-		keys:    panels(keyBlock/l.width+1, vec.RoundUp(l.size, vec.TileDepth)),
-		values:  panels(l.valuePanels(), keyBlock),
-		seen:    step.Scratch[uint32](b.Builder, keyBlock/vec.TileDepth),
+		keys: panels(keyBlock/l.width, depth), values: panels(l.valuePanels(), keyBlock),
+		seen: step.Scratch[uint32](b.Builder, keyBlock/vec.TileDepth), staged: b.scratch(vec.TileDepth * depth),
 	}
-}
-
-func (w *flashWorker) roundQueries() {
-	queries, rows := w.rounded.queries, w.tile.len()*w.group
-	for h := range w.group {
-		w.k.Round(vec.Rounded{Data: queries.From(h, 0).Data, Stride: w.group * queries.Stride},
-			matrix(w.heads(w.queries, w.tile.lo).From(h, 0).Data, w.kvHeads*w.group*w.size), w.tile.len(), w.size, w.scale)
-	}
-	queries.Pad(rows, w.size)
 }
 
 // stepStart returns the first slot of the tiles' step that holds a slot. Steps count from the
@@ -47,34 +41,67 @@ func (w *flashWorker) stepStart(slot int) int {
 // roundBlock rounds the keys and values of a block that the tile sees.
 func (w *flashWorker) roundBlock(block int) {
 	r := w.rounded
-	r.slots = interval{w.seen(w.tile.lo, block).lo, w.seen(w.tile.hi-1, block).hi}
-	if r.slots.empty() {
+	if r.slots = (interval{w.seen(w.tile.lo, block).lo, w.seen(w.tile.hi-1, block).hi}); r.slots.empty() {
 		return
 	}
-	r.base = w.stepStart(r.slots.lo)
-	w.findPages(interval{r.base, r.slots.hi})
-	w.eachPage(interval{w.firstSlot, r.slots.hi}, func(i, start int, own interval, _ bool) {
-		ahead := 0
-		if i+1 < len(w.pages) {
-			ahead = w.pages[i+1] - w.pages[i]
+	if w.plain != nil {
+		w.firstSlot = r.slots.lo
+		w.roundPlainKeys()
+		w.roundValues(r.slots)
+		return
+	}
+	w.findPages(interval{w.stepStart(r.slots.lo), r.slots.hi})
+	w.eachPage(r.slots, func(i, start int, own interval, _ bool) {
+		ahead := w.pages[min(i+1, len(w.pages)-1)] - w.pages[i]
+		for panel := own.lo / w.width; panel*w.width < own.hi; panel++ {
+			w.pair(r.keys, (start-w.firstSlot)/w.width+panel, 0, w.pages[i]+panel*w.size, w.size, ahead)
 		}
-		for slot := own.lo; slot < own.hi; slot += w.width {
-			w.pair(r.keys, (start+slot-w.firstSlot)/w.width, 0, w.pages[i]+slot/w.width*w.size, w.size, ahead)
-		}
-		w.roundValues(i, start, own.within(interval{r.slots.lo - start, own.hi}), ahead)
+		w.roundPageValues(i, start, own, ahead)
 	})
 }
 
-// roundValues takes some slots of the i'th page, which count from its start.
-func (w *flashWorker) roundValues(i, start int, own interval, ahead int) {
+// roundPageValues takes some slots of the i'th page, which count from its start.
+func (w *flashWorker) roundPageValues(i, start int, own interval, ahead int) {
 	for panel := range w.valuePanels() {
-		w.pair(w.rounded.values, panel, start+own.lo-w.rounded.base, w.pages[i]+w.keyRows+panel*w.slots+own.lo, own.len(), ahead)
+		w.pair(w.rounded.values, panel, start+own.lo-w.firstSlot, w.pages[i]+w.keyRows+panel*w.slots+own.lo, own.len(), ahead)
 	}
 }
 
 // pair rounds rows of the pages to a panel's rows from the first on.
 func (w *flashWorker) pair(dst vec.Panels, panel, first, from, rows, ahead int) {
 	w.k.Pair(w.k.From(dst, panel, 0).Data, first, w.memory[from*w.width*w.format.Bytes():], w.format, rows, ahead)
+}
+
+// plainRows returns the head's plain keys or values, from a slot on.
+func (w *flashWorker) plainRows(all []float32, slot int) vec.Matrix {
+	return matrix(all, w.kvHeads*w.size).From(w.keyRanges[w.tile.lo].sequence*w.plain.slots+slot, w.head*w.size)
+}
+
+// roundPlainKeys makes each panel by transposing rounded keys, two elements at a time.
+func (w *flashWorker) roundPlainKeys() {
+	r := w.rounded
+	keys := operand{matrix(r.staged, r.keys.Stride/2), true}
+	for panel := range step.Ceil(r.slots.len(), w.width) {
+		own := part(panel, r.slots.len(), w.width)
+		keys.set(w.k, 0, w.plainRows(w.plain.keys, r.slots.lo+own.lo), own.len(), w.size)
+		keys.pad(own.len(), w.size)
+		w.k.Transpose(matrix(view.As[float32](w.k.From(r.keys, panel, 0).Data), w.width), keys.Matrix, w.width, keys.Stride)
+	}
+}
+
+func (w *flashWorker) roundValues(slots interval) {
+	r := w.rounded
+	if w.plain == nil {
+		w.eachPage(slots, func(i, start int, own interval, _ bool) { w.roundPageValues(i, start, own, 0) })
+		return
+	}
+	for slot := slots.lo; slot < slots.hi; slot += vec.TileDepth {
+		rows := min(vec.TileDepth, slots.hi-slot)
+		pack(w.k, r.staged, vec.TileDepth, w.plainRows(w.plain.values, slot), rows, w.size)
+		for panel := range w.valuePanels() {
+			w.k.Pair(w.k.From(r.values, panel, 0).Data, slot-w.firstSlot, view.Bytes(r.staged[panel*vec.TileDepth*w.width:]), vec.F32, rows, 0)
+		}
+	}
 }
 
 // attendRounded is attend, for the block that roundBlock has prepared.
@@ -84,10 +111,10 @@ func (w *flashWorker) attendRounded(dst vec.Matrix, strip interval, block int) {
 		return
 	}
 	slots.lo = w.stepStart(slots.lo)
-	rows, skip := strip.len()*w.group, slots.lo%w.width
+	rows := strip.len() * w.group
 	w.k.MultiplyPaired(&vec.RoundedProduct{
-		C: w.scores, A: r.queries.From(w.row(w.tile, strip.lo), 0), B: w.k.From(r.keys, (slots.lo-w.firstSlot)/w.width, 0),
-		Rows: rows, Panels: step.Ceil(skip+slots.len(), w.width), Depth: w.size,
+		C: w.scores, A: w.scaled.from(w.row(w.tile, strip.lo)).Rounded(), B: w.k.From(r.keys, (slots.lo-w.firstSlot)/w.width, 0),
+		Rows: rows, Panels: step.Ceil(slots.len(), w.width), Depth: w.size,
 	})
 
 	seen := r.seen[:step.Ceil(slots.len(), vec.TileDepth)]
@@ -97,19 +124,19 @@ func (w *flashWorker) attendRounded(dst vec.Matrix, strip interval, block int) {
 			alike.hi = strip.hi
 		}
 		for ; token < alike.hi && w.adjusts(); token++ {
-			w.adjust(w.scores.From(w.row(strip, token), 0), slots.lo-skip, token, own)
+			w.adjust(w.scores.From(w.row(strip, token), 0), slots.lo, token, own)
 		}
 		for i := range seen {
 			lo, hi := own.lo-slots.lo-i*vec.TileDepth, own.hi-slots.lo-i*vec.TileDepth
 			seen[i] = (1<<max(hi, 0) - 1) &^ (1<<max(lo, 0) - 1)
 		}
 		row := w.row(strip, alike.lo)
-		w.k.WeighScores(w.scores.From(row, 0), dst.From(row, w.stride-2), alike.len()*w.group, skip, seen)
+		w.k.WeighScores(w.scores.From(row, 0), dst.From(row, w.stride-2), alike.len()*w.group, seen)
 		token = alike.hi
 	}
 
 	p := vec.RoundedProduct{
-		C: dst, A: w.scores.Rounded(), B: w.k.From(r.values, 0, slots.lo-r.base), Rows: rows, Panels: w.valuePanels(), Depth: slots.len(),
+		C: dst, A: w.scores.Rounded(), B: w.k.From(r.values, 0, slots.lo-w.firstSlot), Rows: rows, Panels: w.valuePanels(), Depth: slots.len(),
 	}
 	w.k.MultiplyPaired(&p)
 	if sum := w.k.Sum(dst.Row(0, w.size)); sum-sum != 0 && w.tile.len() > 1 {
@@ -122,7 +149,7 @@ func (w *flashWorker) attendRounded(dst vec.Matrix, strip interval, block int) {
 func (w *flashWorker) keepValuesApart(p vec.RoundedProduct, strip interval, block int) {
 	only := func(slots interval) {
 		clear(w.rounded.values.Data)
-		w.eachPage(slots, func(i, start int, own interval, _ bool) { w.roundValues(i, start, own, 0) })
+		w.roundValues(slots)
 	}
 	for token := strip.lo; token < strip.hi; token++ {
 		one := p

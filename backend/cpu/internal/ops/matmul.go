@@ -19,14 +19,14 @@ const interleavedColumns, interleavedDepth = 1024, 256
 
 // pack copies a block of src into panels that begin stride rows apart. Spare
 // lanes get zeros, since stale subnormals would slow a product down.
-func (b builder) pack(panels []float32, stride int, src vec.Matrix, rows, columns int) {
-	width := b.k.PanelWidth
+func pack(k *vec.Kernels, panels []float32, stride int, src vec.Matrix, rows, columns int) {
+	width := k.PanelWidth
 	for panel := range step.Ceil(columns, width) {
 		dst, own := panels[panel*stride*width:][:rows*width], part(panel, columns, width)
 		if own.len() < width {
 			clear(dst)
 		}
-		b.k.Copy(matrix(dst, width), src.From(0, own.lo), rows, own.len())
+		k.Copy(matrix(dst, width), src.From(0, own.lo), rows, own.len())
 	}
 }
 
@@ -126,10 +126,10 @@ func (b builder) packRight(v *op.Value, rounded bool) (packed []float32, size in
 		layer, r, c := unit/across/down, part(unit/across%down, depth, stretch), part(unit%across, columns, productColumns)
 		dst, src := packed[layer*size+c.lo*height:], matrix(y, columns).From(layer*depth+r.lo, c.lo)
 		if !rounded {
-			b.pack(dst[r.lo*width:], depth, src, r.len(), c.len())
+			pack(b.k, dst[r.lo*width:], depth, src, r.len(), c.len())
 			return
 		}
-		b.pack(exact[worker], stretch, src, r.len(), c.len())
+		pack(b.k, exact[worker], stretch, src, r.len(), c.len())
 		for panel := range step.Ceil(c.len(), width) {
 			b.k.Pair(view.Bytes(dst[panel*height*width:]), r.lo, view.Bytes(exact[worker][panel*stretch*width:]), vec.F32, r.len(), 0)
 		}

@@ -20,7 +20,7 @@ func (b builder) rnn(o op.RNN) {
 	packing.name += " packing"
 	packing.eachRow(func([]int) int { return stride / b.k.PanelWidth }, size*b.k.PanelWidth, func(_, panel int) {
 		c := part(panel, width, b.k.PanelWidth)
-		b.pack(panels[c.lo*size:], size, matrix(weights, width).From(0, c.lo), size, c.len())
+		pack(b.k, panels[c.lo*size:], size, matrix(weights, width).From(0, c.lo), size, c.len())
 	})
 
 	var first, states [2][]float32 // hidden and cell

@@ -101,6 +101,7 @@ func (f *fence) tryBlocks(k *Kernels, n int) {
 	for _, function := range []op.Func{op.Add, op.Mul} {
 		k.BinaryBlock(function, f.matrix(rows, n), f.matrix(rows, n), f.matrix(rows, n), rows, n)
 	}
+	k.ScaleRows(f.matrix(rows, n), f.matrix(rows, n), f.floats(rows), n)
 	k.Round(f.rounded(rows, n), f.matrix(rows, n), rows, n, 1)
 	k.Transpose(f.matrix(n, rows), f.matrix(rows, n), rows, n)
 	k.Delta(f.floats(rows*n), f.floats(n), f.floats(rows), f.floats(rows), 1, 1, 1)
@@ -151,5 +152,5 @@ func (f *fence) tryRounded(k *Kernels) {
 	for rows := 1; rows <= 2*GroupRows+1; rows++ {
 		k.MultiplyPaired(&RoundedProduct{f.matrix(rows, 2*k.PanelWidth), f.rounded(rows, depth), Panels{f.bytes(2 * paired), Paired, depth}, rows, 2, depth})
 	}
-	k.WeighScores(f.matrix(3, 1+depth), f.matrix(3, 2), 3, 1, view.As[uint32](f.bytes(4*depth/TileDepth)))
+	k.WeighScores(f.matrix(3, depth), f.matrix(3, 2), 3, view.As[uint32](f.bytes(4*depth/TileDepth)))
 }

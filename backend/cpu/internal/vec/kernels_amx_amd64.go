@@ -18,4 +18,4 @@ func pairBF16AMX(dst *byte, even *byte, odd *byte, pairs int, ahead int)
 func multiplyPairedAMX(a *uint16, b *byte, c *float32, aStride int, cStride int, panelStride int, rows int, panels int, steps int, ahead int, aheadLines int, accumulate bool)
 
 //go:noescape
-func weighScoresAMX(scores *float32, tails *float32, seen []uint32, stride int, tailStride int, rows int, skip int)
+func weighScoresAMX(scores *float32, tails *float32, seen []uint32, stride int, tailStride int, rows int)

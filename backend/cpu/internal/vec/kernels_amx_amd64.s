@@ -580,35 +580,33 @@ DATA configurations<>+2032(SB)/8, $0x1010101010101010
 DATA configurations<>+2040(SB)/8, $0x0000000000000000
 GLOBL configurations<>(SB), RODATA|NOPTR, $2048
 
-// func weighScoresAMX(scores *float32, tails *float32, seen []uint32, stride int, tailStride int, rows int, skip int)
+// func weighScoresAMX(scores *float32, tails *float32, seen []uint32, stride int, tailStride int, rows int)
 // Requires: AVX, AVX512DQ, AVX512F, AVX512VL
-TEXT ·weighScoresAMX(SB), $0-72
+TEXT ·weighScoresAMX(SB), $0-64
 	MOVQ stride+40(FP), AX
 	SHLQ $0x02, AX
 	MOVQ tailStride+48(FP), CX
 	SHLQ $0x02, CX
-	MOVQ skip+64(FP), DX
-	SHLQ $0x02, DX
-	MOVQ scores+0(FP), BX
-	MOVQ tails+8(FP), SI
-	MOVQ rows+56(FP), DI
+	MOVQ scores+0(FP), DX
+	MOVQ tails+8(FP), BX
+	MOVQ rows+56(FP), SI
 
 row17:
 	VBROADCASTSS lanes16_ff7fffff<>+0(SB), Z0
 	VBROADCASTSS lanes16_ff7fffff<>+0(SB), Z1
-	MOVQ         seen_base+16(FP), R10
-	LEAQ         (BX)(DX*1), R8
-	MOVQ         BX, R9
-	MOVQ         seen_len+24(FP), R9
+	MOVQ         seen_base+16(FP), R9
+	MOVQ         DX, DI
+	MOVQ         DX, R8
+	MOVQ         seen_len+24(FP), R8
 
 scores18:
-	KMOVW        (R10), K1
-	VMAXPS       (R8), Z0, K1, Z0
-	KMOVW        2(R10), K1
-	VMAXPS       64(R8), Z1, K1, Z1
-	ADDQ         $+128, R8
-	ADDQ         $+4, R10
-	DECQ         R9
+	KMOVW        (R9), K1
+	VMAXPS       (DI), Z0, K1, Z0
+	KMOVW        2(R9), K1
+	VMAXPS       64(DI), Z1, K1, Z1
+	ADDQ         $+128, DI
+	ADDQ         $+4, R9
+	DECQ         R8
 	JNZ          scores18
 	VMAXPS       Z0, Z1, Z0
 	VSHUFF32X4   $0x4e, Z0, Z0, Z1
@@ -620,10 +618,10 @@ scores18:
 	VPERMILPS    $0xb1, Z0, Z1
 	VMAXPS       Z0, Z1, Z0
 	VRNDSCALEPS  $0x0a, X0, X0
-	VMOVSS       X0, (SI)
-	ADDQ         AX, BX
-	ADDQ         CX, SI
-	DECQ         DI
+	VMOVSS       X0, (BX)
+	ADDQ         AX, DX
+	ADDQ         CX, BX
+	DECQ         SI
 	JNZ          row17
 	VBROADCASTSS lanes16_3f7ffb19<>+0(SB), Z0
 	VBROADCASTSS lanes16_3f322226<>+0(SB), Z1
@@ -631,22 +629,22 @@ scores18:
 	VBROADCASTSS lanes16_3d9fcb52<>+0(SB), Z3
 	VBROADCASTSS lanes16_bfb8aa3b<>+0(SB), Z4
 	VBROADCASTSS lanes16_c2fa0000<>+0(SB), Z5
-	MOVQ         scores+0(FP), BX
-	MOVQ         tails+8(FP), SI
-	MOVQ         rows+56(FP), DI
+	MOVQ         scores+0(FP), DX
+	MOVQ         tails+8(FP), BX
+	MOVQ         rows+56(FP), SI
 
 row19:
-	VBROADCASTSS (SI), Z6
+	VBROADCASTSS (BX), Z6
 	VXORPS       Z7, Z7, Z7
 	VXORPS       Z8, Z8, Z8
-	MOVQ         seen_base+16(FP), R10
-	LEAQ         (BX)(DX*1), R8
-	MOVQ         BX, R9
-	MOVQ         seen_len+24(FP), R11
+	MOVQ         seen_base+16(FP), R9
+	MOVQ         DX, DI
+	MOVQ         DX, R8
+	MOVQ         seen_len+24(FP), R10
 
 scores20:
-	KMOVW          (R10), K1
-	VSUBPS.Z       (R8), Z6, K1, Z9
+	KMOVW          (R9), K1
+	VSUBPS.Z       (DI), Z6, K1, Z9
 	VMULPS         Z4, Z9, Z9
 	VCMPPS         $0x15, Z5, Z9, K1, K1
 	VREDUCEPS      $0x09, Z9, Z10
@@ -656,8 +654,8 @@ scores20:
 	VFMADD213PS    Z0, Z10, Z11
 	VSCALEFPS.Z    Z9, Z11, K1, Z9
 	VADDPS         Z9, Z7, Z7
-	KMOVW          2(R10), K1
-	VSUBPS.Z       64(R8), Z6, K1, Z10
+	KMOVW          2(R9), K1
+	VSUBPS.Z       64(DI), Z6, K1, Z10
 	VMULPS         Z4, Z10, Z10
 	VCMPPS         $0x15, Z5, Z10, K1, K1
 	VREDUCEPS      $0x09, Z10, Z11
@@ -668,11 +666,11 @@ scores20:
 	VSCALEFPS.Z    Z10, Z12, K1, Z10
 	VADDPS         Z10, Z8, Z8
 	LONG $0x482f5262; BYTE $0x72; BYTE $0xc9 // vcvtne2ps2bf16 %zmm9, %zmm10, %zmm9
-	VMOVUPS        Z9, (R9)
-	ADDQ           $+64, R9
-	ADDQ           $+128, R8
-	ADDQ           $+4, R10
-	DECQ           R11
+	VMOVUPS        Z9, (R8)
+	ADDQ           $+64, R8
+	ADDQ           $+128, DI
+	ADDQ           $+4, R9
+	DECQ           R10
 	JNZ            scores20
 	VADDPS         Z8, Z7, Z6
 	VSHUFF32X4     $0x4e, Z6, Z6, Z7
@@ -683,10 +681,10 @@ scores20:
 	VADDPS         Z7, Z6, Z6
 	VPERMILPS      $0xb1, Z6, Z7
 	VADDPS         Z7, Z6, Z6
-	VMOVSS         X6, 4(SI)
-	ADDQ           AX, BX
-	ADDQ           CX, SI
-	DECQ           DI
+	VMOVSS         X6, 4(BX)
+	ADDQ           AX, DX
+	ADDQ           CX, BX
+	DECQ           SI
 	JNZ            row19
 	VZEROUPPER
 	RET

@@ -171,6 +171,9 @@ func expSumNEON(dst []float32, x []float32, greatest float32) float32
 func affineNEON(dst []float32, x []float32, centre float32, scale float32, shift float32)
 
 //go:noescape
+func scaleRowsNEON(dst *float32, x *float32, scales []float32, dstStride int, xStride int, columns int)
+
+//go:noescape
 func weighNEON(dst []float32, x []float32, weight []float32, scale float32)
 
 //go:noescape

@@ -7839,6 +7839,88 @@ done309:
 done310:
 	RET
 
+TEXT ·scaleRowsNEON(SB), $0-64
+	MOVD dst+0(FP), R0
+	MOVD x+8(FP), R1
+	MOVD scales_base+16(FP), R2
+	MOVD dstStride+40(FP), R3
+	LSL $2, R3
+	MOVD xStride+48(FP), R4
+	LSL $2, R4
+	MOVD scales_len+24(FP), R5
+
+row311:
+	VLD1R.P 4(R2), [V0.S4]
+	MOVD columns+56(FP), R6
+	MOVD ZR, R7
+	MOVD R6, R6
+	SUBS $16, R6
+	BLT rest312
+
+vectors313:
+	ADD R7, R1, R17
+	FMOVQ 0(R17), F1
+	FMOVQ 16(R17), F2
+	FMOVQ 32(R17), F3
+	FMOVQ 48(R17), F4
+	WORD $0x6e20dc21 // fmul v1.4s, v1.4s, v0.4s
+	WORD $0x6e20dc42 // fmul v2.4s, v2.4s, v0.4s
+	WORD $0x6e20dc63 // fmul v3.4s, v3.4s, v0.4s
+	WORD $0x6e20dc84 // fmul v4.4s, v4.4s, v0.4s
+	ADD R7, R0, R17
+	FMOVQ F1, 0(R17)
+	FMOVQ F2, 16(R17)
+	FMOVQ F3, 32(R17)
+	FMOVQ F4, 48(R17)
+	ADD $64, R7, R7
+	SUBS $16, R6
+	BGE vectors313
+
+rest312:
+	ADD $16, R6, R6
+	SUBS $4, R6
+	BLT rest314
+
+vectors315:
+	ADD R7, R1, R17
+	FMOVQ 0(R17), F1
+	WORD $0x6e20dc21 // fmul v1.4s, v1.4s, v0.4s
+	ADD R7, R0, R17
+	FMOVQ F1, 0(R17)
+	ADD $16, R7, R7
+	SUBS $4, R6
+	BGE vectors315
+
+rest314:
+	ADD $4, R6, R6
+	TBZ $1, R6, done316
+	MOVD $-1, R17
+	FMOVD R17, F1
+	ADD R7, R1, R17
+	FMOVD 0(R17), F1
+	WORD $0x6e20dc21 // fmul v1.4s, v1.4s, v0.4s
+	ADD R7, R0, R17
+	FMOVD F1, 0(R17)
+	ADD $8, R7, R7
+
+done316:
+	TBZ $0, R6, done317
+	MOVD $4294967295, R17
+	FMOVD R17, F1
+	ADD R7, R1, R17
+	FMOVS 0(R17), F1
+	WORD $0x6e20dc20 // fmul v0.4s, v1.4s, v0.4s
+	ADD R7, R0, R17
+	FMOVS F0, 0(R17)
+	ADD $4, R7, R7
+
+done317:
+	ADD R3, R0
+	ADD R4, R1
+	SUBS $1, R5
+	BNE row311
+	RET
+
 TEXT ·weighNEON(SB), $0-76
 	MOVD dst_base+0(FP), R0
 	MOVD x_base+24(FP), R1
@@ -7849,9 +7931,9 @@ TEXT ·weighNEON(SB), $0-76
 	MOVD ZR, R4
 	MOVD R3, R3
 	SUBS $16, R3
-	BLT rest311
+	BLT rest318
 
-vectors312:
+vectors319:
 	ADD R4, R1, R17
 	FMOVQ 0(R17), F1
 	FMOVQ 16(R17), F2
@@ -7877,14 +7959,14 @@ vectors312:
 	FMOVQ F4, 48(R17)
 	ADD $64, R4, R4
 	SUBS $16, R3
-	BGE vectors312
+	BGE vectors319
 
-rest311:
+rest318:
 	ADD $16, R3, R3
 	SUBS $4, R3
-	BLT rest313
+	BLT rest320
 
-vectors314:
+vectors321:
 	ADD R4, R1, R17
 	FMOVQ 0(R17), F1
 	WORD $0x6e20dc21 // fmul v1.4s, v1.4s, v0.4s
@@ -7895,11 +7977,11 @@ vectors314:
 	FMOVQ F1, 0(R17)
 	ADD $16, R4, R4
 	SUBS $4, R3
-	BGE vectors314
+	BGE vectors321
 
-rest313:
+rest320:
 	ADD $4, R3, R3
-	TBZ $1, R3, done315
+	TBZ $1, R3, done322
 	MOVD $-1, R17
 	FMOVD R17, F1
 	ADD R4, R1, R17
@@ -7912,8 +7994,8 @@ rest313:
 	FMOVD F1, 0(R17)
 	ADD $8, R4, R4
 
-done315:
-	TBZ $0, R3, done316
+done322:
+	TBZ $0, R3, done323
 	MOVD $4294967295, R17
 	FMOVD R17, F1
 	ADD R4, R1, R17
@@ -7926,7 +8008,7 @@ done315:
 	FMOVS F0, 0(R17)
 	ADD $4, R4, R4
 
-done316:
+done323:
 	RET
 
 TEXT ·mulAddNEON(SB), $0-96
@@ -7938,9 +8020,9 @@ TEXT ·mulAddNEON(SB), $0-96
 	MOVD ZR, R5
 	MOVD R4, R4
 	SUBS $16, R4
-	BLT rest317
+	BLT rest324
 
-vectors318:
+vectors325:
 	ADD R5, R1, R17
 	FMOVQ 0(R17), F0
 	FMOVQ 16(R17), F1
@@ -7967,14 +8049,14 @@ vectors318:
 	FMOVQ F11, 48(R17)
 	ADD $64, R5, R5
 	SUBS $16, R4
-	BGE vectors318
+	BGE vectors325
 
-rest317:
+rest324:
 	ADD $16, R4, R4
 	SUBS $4, R4
-	BLT rest319
+	BLT rest326
 
-vectors320:
+vectors327:
 	ADD R5, R1, R17
 	FMOVQ 0(R17), F0
 	ADD R5, R2, R17
@@ -7986,11 +8068,11 @@ vectors320:
 	FMOVQ F2, 0(R17)
 	ADD $16, R5, R5
 	SUBS $4, R4
-	BGE vectors320
+	BGE vectors327
 
-rest319:
+rest326:
 	ADD $4, R4, R4
-	TBZ $1, R4, done321
+	TBZ $1, R4, done328
 	MOVD $-1, R17
 	FMOVD R17, F0
 	ADD R5, R1, R17
@@ -8004,8 +8086,8 @@ rest319:
 	FMOVD F2, 0(R17)
 	ADD $8, R5, R5
 
-done321:
-	TBZ $0, R4, done322
+done328:
+	TBZ $0, R4, done329
 	MOVD $4294967295, R17
 	FMOVD R17, F0
 	ADD R5, R1, R17
@@ -8019,7 +8101,7 @@ done321:
 	FMOVS F2, 0(R17)
 	ADD $4, R5, R5
 
-done322:
+done329:
 	RET
 
 TEXT ·mixNEON(SB), $0-80
@@ -8034,9 +8116,9 @@ TEXT ·mixNEON(SB), $0-80
 	MOVD ZR, R4
 	MOVD R3, R3
 	SUBS $16, R3
-	BLT rest323
+	BLT rest330
 
-vectors324:
+vectors331:
 	ADD R4, R1, R17
 	FMOVQ 0(R17), F2
 	FMOVQ 16(R17), F3
@@ -8062,14 +8144,14 @@ vectors324:
 	FMOVQ F5, 48(R17)
 	ADD $64, R4, R4
 	SUBS $16, R3
-	BGE vectors324
+	BGE vectors331
 
-rest323:
+rest330:
 	ADD $16, R3, R3
 	SUBS $4, R3
-	BLT rest325
+	BLT rest332
 
-vectors326:
+vectors333:
 	ADD R4, R1, R17
 	FMOVQ 0(R17), F2
 	WORD $0x6e20dc42 // fmul v2.4s, v2.4s, v0.4s
@@ -8080,11 +8162,11 @@ vectors326:
 	FMOVQ F2, 0(R17)
 	ADD $16, R4, R4
 	SUBS $4, R3
-	BGE vectors326
+	BGE vectors333
 
-rest325:
+rest332:
 	ADD $4, R3, R3
-	TBZ $1, R3, done327
+	TBZ $1, R3, done334
 	MOVD $-1, R17
 	FMOVD R17, F2
 	ADD R4, R1, R17
@@ -8097,8 +8179,8 @@ rest325:
 	FMOVD F2, 0(R17)
 	ADD $8, R4, R4
 
-done327:
-	TBZ $0, R3, done328
+done334:
+	TBZ $0, R3, done335
 	MOVD $4294967295, R17
 	FMOVD R17, F2
 	ADD R4, R1, R17
@@ -8111,7 +8193,7 @@ done327:
 	FMOVS F0, 0(R17)
 	ADD $4, R4, R4
 
-done328:
+done335:
 	RET
 
 TEXT ·rotatePairsNEON(SB), $0-72
@@ -8124,9 +8206,9 @@ TEXT ·rotatePairsNEON(SB), $0-72
 	MOVD ZR, R4
 	MOVD R3, R3
 	SUBS $4, R3
-	BLT rest329
+	BLT rest336
 
-vectors330:
+vectors337:
 	ADD R4, R1, R17
 	FMOVQ 0(R17), F1
 	ADD R4, R2, R17
@@ -8141,11 +8223,11 @@ vectors330:
 	FMOVQ F2, 0(R17)
 	ADD $16, R4, R4
 	SUBS $4, R3
-	BGE vectors330
+	BGE vectors337
 
-rest329:
+rest336:
 	ADD $4, R3, R3
-	TBZ $1, R3, done331
+	TBZ $1, R3, done338
 	MOVD $-1, R17
 	FMOVD R17, F1
 	ADD R4, R1, R17
@@ -8162,8 +8244,8 @@ rest329:
 	FMOVD F2, 0(R17)
 	ADD $8, R4, R4
 
-done331:
-	TBZ $0, R3, done332
+done338:
+	TBZ $0, R3, done339
 	MOVD $4294967295, R17
 	FMOVD R17, F1
 	ADD R4, R1, R17
@@ -8180,7 +8262,7 @@ done331:
 	FMOVS F0, 0(R17)
 	ADD $4, R4, R4
 
-done332:
+done339:
 	RET
 
 TEXT ·rotateHalvesNEON(SB), $0-72
@@ -8202,9 +8284,9 @@ TEXT ·rotateHalvesNEON(SB), $0-72
 	MOVD ZR, R1
 	MOVD R0, R0
 	SUBS $4, R0
-	BLT rest333
+	BLT rest340
 
-vectors334:
+vectors341:
 	ADD R1, R4, R17
 	FMOVQ 0(R17), F1
 	ADD R1, R5, R17
@@ -8224,11 +8306,11 @@ vectors334:
 	FMOVQ F1, 0(R17)
 	ADD $16, R1, R1
 	SUBS $4, R0
-	BGE vectors334
+	BGE vectors341
 
-rest333:
+rest340:
 	ADD $4, R0, R0
-	TBZ $1, R0, done335
+	TBZ $1, R0, done342
 	MOVD $-1, R17
 	FMOVD R17, F1
 	ADD R1, R4, R17
@@ -8250,8 +8332,8 @@ rest333:
 	FMOVD F1, 0(R17)
 	ADD $8, R1, R1
 
-done335:
-	TBZ $0, R0, done336
+done342:
+	TBZ $0, R0, done343
 	MOVD $4294967295, R17
 	FMOVD R17, F1
 	ADD R1, R4, R17
@@ -8273,7 +8355,7 @@ done335:
 	FMOVS F0, 0(R17)
 	ADD $4, R1, R1
 
-done336:
+done343:
 	RET
 
 TEXT ·windowWeightedNEON(SB), $0-88
@@ -8285,14 +8367,14 @@ TEXT ·windowWeightedNEON(SB), $0-88
 	LSL $2, R2
 	MOVD pixels+24(FP), R3
 
-pixel337:
+pixel344:
 	MOVD channels+32(FP), R4
 	MOVD ZR, R5
 	MOVD R4, R4
 	SUBS $16, R4
-	BLT rest338
+	BLT rest345
 
-vectors339:
+vectors346:
 	VMOV V0.B16, V1.B16
 	VMOV V0.B16, V2.B16
 	VMOV V0.B16, V3.B16
@@ -8301,12 +8383,12 @@ vectors339:
 	MOVD weights+16(FP), R7
 	MOVD rows+40(FP), R8
 
-row340:
+row347:
 	MOVD R6, R9
 	MOVD R7, R10
 	MOVD columns+48(FP), R11
 
-tap341:
+tap348:
 	ADD R5, R9, R17
 	FMOVQ 0(R17), F5
 	FMOVQ 16(R17), F6
@@ -8333,13 +8415,13 @@ tap341:
 	ADD R12, R9
 	ADD R2, R10
 	SUBS $1, R11
-	BNE tap341
+	BNE tap348
 	MOVD rowStep+64(FP), R9
 	ADD R9, R6
 	MOVD weightRowStep+80(FP), R9
 	ADD R9, R7
 	SUBS $1, R8
-	BNE row340
+	BNE row347
 	ADD R5, R0, R17
 	FMOVQ F1, 0(R17)
 	FMOVQ F2, 16(R17)
@@ -8347,25 +8429,25 @@ tap341:
 	FMOVQ F4, 48(R17)
 	ADD $64, R5, R5
 	SUBS $16, R4
-	BGE vectors339
+	BGE vectors346
 
-rest338:
+rest345:
 	ADD $16, R4, R4
 	SUBS $4, R4
-	BLT rest342
+	BLT rest349
 
-vectors343:
+vectors350:
 	VMOV V0.B16, V1.B16
 	MOVD R1, R6
 	MOVD weights+16(FP), R7
 	MOVD rows+40(FP), R8
 
-row344:
+row351:
 	MOVD R6, R9
 	MOVD R7, R10
 	MOVD columns+48(FP), R11
 
-tap345:
+tap352:
 	ADD R5, R9, R17
 	FMOVQ 0(R17), F2
 	ADD R5, R10, R17
@@ -8377,22 +8459,22 @@ tap345:
 	ADD R12, R9
 	ADD R2, R10
 	SUBS $1, R11
-	BNE tap345
+	BNE tap352
 	MOVD rowStep+64(FP), R9
 	ADD R9, R6
 	MOVD weightRowStep+80(FP), R9
 	ADD R9, R7
 	SUBS $1, R8
-	BNE row344
+	BNE row351
 	ADD R5, R0, R17
 	FMOVQ F1, 0(R17)
 	ADD $16, R5, R5
 	SUBS $4, R4
-	BGE vectors343
+	BGE vectors350
 
-rest342:
+rest349:
 	ADD $4, R4, R4
-	TBZ $1, R4, done346
+	TBZ $1, R4, done353
 	MOVD $-1, R17
 	FMOVD R17, F1
 	VMOV V0.B16, V1.B16
@@ -8400,12 +8482,12 @@ rest342:
 	MOVD weights+16(FP), R7
 	MOVD rows+40(FP), R8
 
-row347:
+row354:
 	MOVD R6, R9
 	MOVD R7, R10
 	MOVD columns+48(FP), R11
 
-tap348:
+tap355:
 	ADD R5, R9, R17
 	FMOVD 0(R17), F2
 	ADD R5, R10, R17
@@ -8417,19 +8499,19 @@ tap348:
 	ADD R12, R9
 	ADD R2, R10
 	SUBS $1, R11
-	BNE tap348
+	BNE tap355
 	MOVD rowStep+64(FP), R9
 	ADD R9, R6
 	MOVD weightRowStep+80(FP), R9
 	ADD R9, R7
 	SUBS $1, R8
-	BNE row347
+	BNE row354
 	ADD R5, R0, R17
 	FMOVD F1, 0(R17)
 	ADD $8, R5, R5
 
-done346:
-	TBZ $0, R4, done349
+done353:
+	TBZ $0, R4, done356
 	MOVD $4294967295, R17
 	FMOVD R17, F1
 	VMOV V0.B16, V1.B16
@@ -8437,12 +8519,12 @@ done346:
 	MOVD weights+16(FP), R6
 	MOVD rows+40(FP), R7
 
-row350:
+row357:
 	MOVD R4, R8
 	MOVD R6, R9
 	MOVD columns+48(FP), R10
 
-tap351:
+tap358:
 	ADD R5, R8, R17
 	FMOVS 0(R17), F2
 	ADD R5, R9, R17
@@ -8454,23 +8536,23 @@ tap351:
 	ADD R11, R8
 	ADD R2, R9
 	SUBS $1, R10
-	BNE tap351
+	BNE tap358
 	MOVD rowStep+64(FP), R8
 	ADD R8, R4
 	MOVD weightRowStep+80(FP), R8
 	ADD R8, R6
 	SUBS $1, R7
-	BNE row350
+	BNE row357
 	ADD R5, R0, R17
 	FMOVS F1, 0(R17)
 	ADD $4, R5, R5
 
-done349:
+done356:
 	MOVD pixelStep+56(FP), R4
 	ADD R4, R1
 	ADD R2, R0
 	SUBS $1, R3
-	BNE pixel337
+	BNE pixel344
 	RET
 
 TEXT ·windowSumNEON(SB), $0-88
@@ -8482,14 +8564,14 @@ TEXT ·windowSumNEON(SB), $0-88
 	LSL $2, R2
 	MOVD pixels+24(FP), R3
 
-pixel352:
+pixel359:
 	MOVD channels+32(FP), R4
 	MOVD ZR, R5
 	MOVD R4, R4
 	SUBS $16, R4
-	BLT rest353
+	BLT rest360
 
-vectors354:
+vectors361:
 	VMOV V0.B16, V1.B16
 	VMOV V0.B16, V2.B16
 	VMOV V0.B16, V3.B16
@@ -8498,12 +8580,12 @@ vectors354:
 	MOVD weights+16(FP), R7
 	MOVD rows+40(FP), R8
 
-row355:
+row362:
 	MOVD R6, R9
 	MOVD R7, R10
 	MOVD columns+48(FP), R11
 
-tap356:
+tap363:
 	ADD R5, R9, R17
 	FMOVQ 0(R17), F5
 	FMOVQ 16(R17), F6
@@ -8521,84 +8603,6 @@ tap356:
 	ADD R12, R9
 	ADD R2, R10
 	SUBS $1, R11
-	BNE tap356
-	MOVD rowStep+64(FP), R9
-	ADD R9, R6
-	MOVD weightRowStep+80(FP), R9
-	ADD R9, R7
-	SUBS $1, R8
-	BNE row355
-	ADD R5, R0, R17
-	FMOVQ F1, 0(R17)
-	FMOVQ F2, 16(R17)
-	FMOVQ F3, 32(R17)
-	FMOVQ F4, 48(R17)
-	ADD $64, R5, R5
-	SUBS $16, R4
-	BGE vectors354
-
-rest353:
-	ADD $16, R4, R4
-	SUBS $4, R4
-	BLT rest357
-
-vectors358:
-	VMOV V0.B16, V1.B16
-	MOVD R1, R6
-	MOVD weights+16(FP), R7
-	MOVD rows+40(FP), R8
-
-row359:
-	MOVD R6, R9
-	MOVD R7, R10
-	MOVD columns+48(FP), R11
-
-tap360:
-	ADD R5, R9, R17
-	FMOVQ 0(R17), F2
-	WORD $0x4e22d422 // fadd v2.4s, v1.4s, v2.4s
-	VMOV V2.B16, V1.B16
-	MOVD columnStep+72(FP), R12
-	ADD R12, R9
-	ADD R2, R10
-	SUBS $1, R11
-	BNE tap360
-	MOVD rowStep+64(FP), R9
-	ADD R9, R6
-	MOVD weightRowStep+80(FP), R9
-	ADD R9, R7
-	SUBS $1, R8
-	BNE row359
-	ADD R5, R0, R17
-	FMOVQ F1, 0(R17)
-	ADD $16, R5, R5
-	SUBS $4, R4
-	BGE vectors358
-
-rest357:
-	ADD $4, R4, R4
-	TBZ $1, R4, done361
-	MOVD $-1, R17
-	FMOVD R17, F1
-	VMOV V0.B16, V1.B16
-	MOVD R1, R6
-	MOVD weights+16(FP), R7
-	MOVD rows+40(FP), R8
-
-row362:
-	MOVD R6, R9
-	MOVD R7, R10
-	MOVD columns+48(FP), R11
-
-tap363:
-	ADD R5, R9, R17
-	FMOVD 0(R17), F2
-	WORD $0x4e22d422 // fadd v2.4s, v1.4s, v2.4s
-	VMOV V2.B16, V1.B16
-	MOVD columnStep+72(FP), R12
-	ADD R12, R9
-	ADD R2, R10
-	SUBS $1, R11
 	BNE tap363
 	MOVD rowStep+64(FP), R9
 	ADD R9, R6
@@ -8607,11 +8611,89 @@ tap363:
 	SUBS $1, R8
 	BNE row362
 	ADD R5, R0, R17
+	FMOVQ F1, 0(R17)
+	FMOVQ F2, 16(R17)
+	FMOVQ F3, 32(R17)
+	FMOVQ F4, 48(R17)
+	ADD $64, R5, R5
+	SUBS $16, R4
+	BGE vectors361
+
+rest360:
+	ADD $16, R4, R4
+	SUBS $4, R4
+	BLT rest364
+
+vectors365:
+	VMOV V0.B16, V1.B16
+	MOVD R1, R6
+	MOVD weights+16(FP), R7
+	MOVD rows+40(FP), R8
+
+row366:
+	MOVD R6, R9
+	MOVD R7, R10
+	MOVD columns+48(FP), R11
+
+tap367:
+	ADD R5, R9, R17
+	FMOVQ 0(R17), F2
+	WORD $0x4e22d422 // fadd v2.4s, v1.4s, v2.4s
+	VMOV V2.B16, V1.B16
+	MOVD columnStep+72(FP), R12
+	ADD R12, R9
+	ADD R2, R10
+	SUBS $1, R11
+	BNE tap367
+	MOVD rowStep+64(FP), R9
+	ADD R9, R6
+	MOVD weightRowStep+80(FP), R9
+	ADD R9, R7
+	SUBS $1, R8
+	BNE row366
+	ADD R5, R0, R17
+	FMOVQ F1, 0(R17)
+	ADD $16, R5, R5
+	SUBS $4, R4
+	BGE vectors365
+
+rest364:
+	ADD $4, R4, R4
+	TBZ $1, R4, done368
+	MOVD $-1, R17
+	FMOVD R17, F1
+	VMOV V0.B16, V1.B16
+	MOVD R1, R6
+	MOVD weights+16(FP), R7
+	MOVD rows+40(FP), R8
+
+row369:
+	MOVD R6, R9
+	MOVD R7, R10
+	MOVD columns+48(FP), R11
+
+tap370:
+	ADD R5, R9, R17
+	FMOVD 0(R17), F2
+	WORD $0x4e22d422 // fadd v2.4s, v1.4s, v2.4s
+	VMOV V2.B16, V1.B16
+	MOVD columnStep+72(FP), R12
+	ADD R12, R9
+	ADD R2, R10
+	SUBS $1, R11
+	BNE tap370
+	MOVD rowStep+64(FP), R9
+	ADD R9, R6
+	MOVD weightRowStep+80(FP), R9
+	ADD R9, R7
+	SUBS $1, R8
+	BNE row369
+	ADD R5, R0, R17
 	FMOVD F1, 0(R17)
 	ADD $8, R5, R5
 
-done361:
-	TBZ $0, R4, done364
+done368:
+	TBZ $0, R4, done371
 	MOVD $4294967295, R17
 	FMOVD R17, F1
 	VMOV V0.B16, V1.B16
@@ -8619,12 +8701,12 @@ done361:
 	MOVD weights+16(FP), R6
 	MOVD rows+40(FP), R7
 
-row365:
+row372:
 	MOVD R4, R8
 	MOVD R6, R9
 	MOVD columns+48(FP), R10
 
-tap366:
+tap373:
 	ADD R5, R8, R17
 	FMOVS 0(R17), F2
 	WORD $0x4e22d422 // fadd v2.4s, v1.4s, v2.4s
@@ -8633,23 +8715,23 @@ tap366:
 	ADD R11, R8
 	ADD R2, R9
 	SUBS $1, R10
-	BNE tap366
+	BNE tap373
 	MOVD rowStep+64(FP), R8
 	ADD R8, R4
 	MOVD weightRowStep+80(FP), R8
 	ADD R8, R6
 	SUBS $1, R7
-	BNE row365
+	BNE row372
 	ADD R5, R0, R17
 	FMOVS F1, 0(R17)
 	ADD $4, R5, R5
 
-done364:
+done371:
 	MOVD pixelStep+56(FP), R4
 	ADD R4, R1
 	ADD R2, R0
 	SUBS $1, R3
-	BNE pixel352
+	BNE pixel359
 	RET
 
 TEXT ·windowMaxNEON(SB), $0-88
@@ -8661,14 +8743,14 @@ TEXT ·windowMaxNEON(SB), $0-88
 	LSL $2, R2
 	MOVD pixels+24(FP), R3
 
-pixel367:
+pixel374:
 	MOVD channels+32(FP), R4
 	MOVD ZR, R5
 	MOVD R4, R4
 	SUBS $16, R4
-	BLT rest368
+	BLT rest375
 
-vectors369:
+vectors376:
 	VMOV V0.B16, V1.B16
 	VMOV V0.B16, V2.B16
 	VMOV V0.B16, V3.B16
@@ -8677,12 +8759,12 @@ vectors369:
 	MOVD weights+16(FP), R7
 	MOVD rows+40(FP), R8
 
-row370:
+row377:
 	MOVD R6, R9
 	MOVD R7, R10
 	MOVD columns+48(FP), R11
 
-tap371:
+tap378:
 	ADD R5, R9, R17
 	FMOVQ 0(R17), F5
 	FMOVQ 16(R17), F6
@@ -8700,84 +8782,6 @@ tap371:
 	ADD R12, R9
 	ADD R2, R10
 	SUBS $1, R11
-	BNE tap371
-	MOVD rowStep+64(FP), R9
-	ADD R9, R6
-	MOVD weightRowStep+80(FP), R9
-	ADD R9, R7
-	SUBS $1, R8
-	BNE row370
-	ADD R5, R0, R17
-	FMOVQ F1, 0(R17)
-	FMOVQ F2, 16(R17)
-	FMOVQ F3, 32(R17)
-	FMOVQ F4, 48(R17)
-	ADD $64, R5, R5
-	SUBS $16, R4
-	BGE vectors369
-
-rest368:
-	ADD $16, R4, R4
-	SUBS $4, R4
-	BLT rest372
-
-vectors373:
-	VMOV V0.B16, V1.B16
-	MOVD R1, R6
-	MOVD weights+16(FP), R7
-	MOVD rows+40(FP), R8
-
-row374:
-	MOVD R6, R9
-	MOVD R7, R10
-	MOVD columns+48(FP), R11
-
-tap375:
-	ADD R5, R9, R17
-	FMOVQ 0(R17), F2
-	WORD $0x4e22f422 // fmax v2.4s, v1.4s, v2.4s
-	VMOV V2.B16, V1.B16
-	MOVD columnStep+72(FP), R12
-	ADD R12, R9
-	ADD R2, R10
-	SUBS $1, R11
-	BNE tap375
-	MOVD rowStep+64(FP), R9
-	ADD R9, R6
-	MOVD weightRowStep+80(FP), R9
-	ADD R9, R7
-	SUBS $1, R8
-	BNE row374
-	ADD R5, R0, R17
-	FMOVQ F1, 0(R17)
-	ADD $16, R5, R5
-	SUBS $4, R4
-	BGE vectors373
-
-rest372:
-	ADD $4, R4, R4
-	TBZ $1, R4, done376
-	MOVD $-1, R17
-	FMOVD R17, F1
-	VMOV V0.B16, V1.B16
-	MOVD R1, R6
-	MOVD weights+16(FP), R7
-	MOVD rows+40(FP), R8
-
-row377:
-	MOVD R6, R9
-	MOVD R7, R10
-	MOVD columns+48(FP), R11
-
-tap378:
-	ADD R5, R9, R17
-	FMOVD 0(R17), F2
-	WORD $0x4e22f422 // fmax v2.4s, v1.4s, v2.4s
-	VMOV V2.B16, V1.B16
-	MOVD columnStep+72(FP), R12
-	ADD R12, R9
-	ADD R2, R10
-	SUBS $1, R11
 	BNE tap378
 	MOVD rowStep+64(FP), R9
 	ADD R9, R6
@@ -8786,11 +8790,89 @@ tap378:
 	SUBS $1, R8
 	BNE row377
 	ADD R5, R0, R17
+	FMOVQ F1, 0(R17)
+	FMOVQ F2, 16(R17)
+	FMOVQ F3, 32(R17)
+	FMOVQ F4, 48(R17)
+	ADD $64, R5, R5
+	SUBS $16, R4
+	BGE vectors376
+
+rest375:
+	ADD $16, R4, R4
+	SUBS $4, R4
+	BLT rest379
+
+vectors380:
+	VMOV V0.B16, V1.B16
+	MOVD R1, R6
+	MOVD weights+16(FP), R7
+	MOVD rows+40(FP), R8
+
+row381:
+	MOVD R6, R9
+	MOVD R7, R10
+	MOVD columns+48(FP), R11
+
+tap382:
+	ADD R5, R9, R17
+	FMOVQ 0(R17), F2
+	WORD $0x4e22f422 // fmax v2.4s, v1.4s, v2.4s
+	VMOV V2.B16, V1.B16
+	MOVD columnStep+72(FP), R12
+	ADD R12, R9
+	ADD R2, R10
+	SUBS $1, R11
+	BNE tap382
+	MOVD rowStep+64(FP), R9
+	ADD R9, R6
+	MOVD weightRowStep+80(FP), R9
+	ADD R9, R7
+	SUBS $1, R8
+	BNE row381
+	ADD R5, R0, R17
+	FMOVQ F1, 0(R17)
+	ADD $16, R5, R5
+	SUBS $4, R4
+	BGE vectors380
+
+rest379:
+	ADD $4, R4, R4
+	TBZ $1, R4, done383
+	MOVD $-1, R17
+	FMOVD R17, F1
+	VMOV V0.B16, V1.B16
+	MOVD R1, R6
+	MOVD weights+16(FP), R7
+	MOVD rows+40(FP), R8
+
+row384:
+	MOVD R6, R9
+	MOVD R7, R10
+	MOVD columns+48(FP), R11
+
+tap385:
+	ADD R5, R9, R17
+	FMOVD 0(R17), F2
+	WORD $0x4e22f422 // fmax v2.4s, v1.4s, v2.4s
+	VMOV V2.B16, V1.B16
+	MOVD columnStep+72(FP), R12
+	ADD R12, R9
+	ADD R2, R10
+	SUBS $1, R11
+	BNE tap385
+	MOVD rowStep+64(FP), R9
+	ADD R9, R6
+	MOVD weightRowStep+80(FP), R9
+	ADD R9, R7
+	SUBS $1, R8
+	BNE row384
+	ADD R5, R0, R17
 	FMOVD F1, 0(R17)
 	ADD $8, R5, R5
 
-done376:
-	TBZ $0, R4, done379
+done383:
+	TBZ $0, R4, done386
 	MOVD $4294967295, R17
 	FMOVD R17, F1
 	VMOV V0.B16, V1.B16
@@ -8798,12 +8880,12 @@ done376:
 	MOVD weights+16(FP), R6
 	MOVD rows+40(FP), R7
 
-row380:
+row387:
 	MOVD R4, R8
 	MOVD R6, R9
 	MOVD columns+48(FP), R10
 
-tap381:
+tap388:
 	ADD R5, R8, R17
 	FMOVS 0(R17), F2
 	WORD $0x4e22f422 // fmax v2.4s, v1.4s, v2.4s
@@ -8812,23 +8894,23 @@ tap381:
 	ADD R11, R8
 	ADD R2, R9
 	SUBS $1, R10
-	BNE tap381
+	BNE tap388
 	MOVD rowStep+64(FP), R8
 	ADD R8, R4
 	MOVD weightRowStep+80(FP), R8
 	ADD R8, R6
 	SUBS $1, R7
-	BNE row380
+	BNE row387
 	ADD R5, R0, R17
 	FMOVS F1, 0(R17)
 	ADD $4, R5, R5
 
-done379:
+done386:
 	MOVD pixelStep+56(FP), R4
 	ADD R4, R1
 	ADD R2, R0
 	SUBS $1, R3
-	BNE pixel367
+	BNE pixel374
 	RET
 
 TEXT ·finishNEON(SB), $0-108
@@ -8847,14 +8929,14 @@ TEXT ·finishNEON(SB), $0-108
 	WORD $0x4e040400 // dup v0.4s, v0.s[0]
 	MOVD pixels+48(FP), R8
 
-pixel382:
+pixel389:
 	MOVD scale_len+64(FP), R9
 	MOVD ZR, R10
 	MOVD R9, R9
 	SUBS $16, R9
-	BLT rest383
+	BLT rest390
 
-vectors384:
+vectors391:
 	ADD R10, R1, R17
 	FMOVQ 0(R17), F1
 	FMOVQ 16(R17), F2
@@ -8898,14 +8980,14 @@ vectors384:
 	FMOVQ F4, 48(R17)
 	ADD $64, R10, R10
 	SUBS $16, R9
-	BGE vectors384
+	BGE vectors391
 
-rest383:
+rest390:
 	ADD $16, R9, R9
 	SUBS $4, R9
-	BLT rest385
+	BLT rest392
 
-vectors386:
+vectors393:
 	ADD R10, R1, R17
 	FMOVQ 0(R17), F1
 	ADD R10, R3, R17
@@ -8922,11 +9004,11 @@ vectors386:
 	FMOVQ F1, 0(R17)
 	ADD $16, R10, R10
 	SUBS $4, R9
-	BGE vectors386
+	BGE vectors393
 
-rest385:
+rest392:
 	ADD $4, R9, R9
-	TBZ $1, R9, done387
+	TBZ $1, R9, done394
 	MOVD $-1, R17
 	FMOVD R17, F1
 	ADD R10, R1, R17
@@ -8945,8 +9027,8 @@ rest385:
 	FMOVD F1, 0(R17)
 	ADD $8, R10, R10
 
-done387:
-	TBZ $0, R9, done388
+done394:
+	TBZ $0, R9, done395
 	MOVD $4294967295, R17
 	FMOVD R17, F1
 	ADD R10, R1, R17
@@ -8965,12 +9047,12 @@ done387:
 	FMOVS F1, 0(R17)
 	ADD $4, R10, R10
 
-done388:
+done395:
 	ADD R5, R0
 	ADD R6, R1
 	ADD R7, R2
 	SUBS $1, R8
-	BNE pixel382
+	BNE pixel389
 	RET
 
 TEXT ·inputTransform2NEON(SB), $272-60
@@ -8988,9 +9070,9 @@ TEXT ·inputTransform2NEON(SB), $272-60
 	MOVD ZR, R5
 	MOVD R4, R4
 	SUBS $4, R4
-	BLT rest389
+	BLT rest396
 
-vectors390:
+vectors397:
 	MOVD src+8(FP), R6
 	MOVD R6, R7
 	ADD R5, R7, R17
@@ -9171,11 +9253,11 @@ vectors390:
 	ADD R0, R6
 	ADD $16, R5, R5
 	SUBS $4, R4
-	BGE vectors390
+	BGE vectors397
 
-rest389:
+rest396:
 	ADD $4, R4, R4
-	TBZ $1, R4, done391
+	TBZ $1, R4, done398
 	MOVD $-1, R17
 	FMOVD R17, F1
 	MOVD src+8(FP), R6
@@ -9358,8 +9440,8 @@ rest389:
 	ADD R0, R6
 	ADD $8, R5, R5
 
-done391:
-	TBZ $0, R4, done392
+done398:
+	TBZ $0, R4, done399
 	MOVD $4294967295, R17
 	FMOVD R17, F1
 	MOVD src+8(FP), R4
@@ -9542,7 +9624,7 @@ done391:
 	ADD R0, R2
 	ADD $4, R5, R5
 
-done392:
+done399:
 	WORD $0x6e004001 // ext v1.16b, v0.16b, v0.16b, #8
 	WORD $0x4e21d400 // fadd v0.4s, v0.4s, v1.4s
 	WORD $0x4ea00801 // rev64 v1.4s, v0.4s
@@ -9565,9 +9647,9 @@ TEXT ·outputTransform2NEON(SB), $272-60
 	MOVD ZR, R5
 	MOVD R4, R4
 	SUBS $4, R4
-	BLT rest393
+	BLT rest400
 
-vectors394:
+vectors401:
 	MOVD src+8(FP), R6
 	MOVD R6, R7
 	ADD R5, R7, R17
@@ -9692,11 +9774,11 @@ vectors394:
 	ADD R0, R6
 	ADD $16, R5, R5
 	SUBS $4, R4
-	BGE vectors394
+	BGE vectors401
 
-rest393:
+rest400:
 	ADD $4, R4, R4
-	TBZ $1, R4, done395
+	TBZ $1, R4, done402
 	MOVD $-1, R17
 	FMOVD R17, F1
 	MOVD src+8(FP), R6
@@ -9823,8 +9905,8 @@ rest393:
 	ADD R0, R6
 	ADD $8, R5, R5
 
-done395:
-	TBZ $0, R4, done396
+done402:
+	TBZ $0, R4, done403
 	MOVD $4294967295, R17
 	FMOVD R17, F1
 	MOVD src+8(FP), R4
@@ -9951,7 +10033,7 @@ done395:
 	ADD R0, R2
 	ADD $4, R5, R5
 
-done396:
+done403:
 	WORD $0x6e004001 // ext v1.16b, v0.16b, v0.16b, #8
 	WORD $0x4e21d400 // fadd v0.4s, v0.4s, v1.4s
 	WORD $0x4ea00801 // rev64 v1.4s, v0.4s
@@ -9990,9 +10072,9 @@ TEXT ·inputTransform4NEON(SB), $592-60
 	MOVD ZR, R5
 	MOVD R4, R4
 	SUBS $4, R4
-	BLT rest397
+	BLT rest404
 
-vectors398:
+vectors405:
 	MOVD src+8(FP), R6
 	MOVD R6, R7
 	ADD R5, R7, R17
@@ -10513,11 +10595,11 @@ vectors398:
 	ADD R0, R6
 	ADD $16, R5, R5
 	SUBS $4, R4
-	BGE vectors398
+	BGE vectors405
 
-rest397:
+rest404:
 	ADD $4, R4, R4
-	TBZ $1, R4, done399
+	TBZ $1, R4, done406
 	MOVD $-1, R17
 	FMOVD R17, F9
 	MOVD src+8(FP), R6
@@ -11040,8 +11122,8 @@ rest397:
 	ADD R0, R6
 	ADD $8, R5, R5
 
-done399:
-	TBZ $0, R4, done400
+done406:
+	TBZ $0, R4, done407
 	MOVD $4294967295, R17
 	FMOVD R17, F9
 	MOVD src+8(FP), R4
@@ -11564,7 +11646,7 @@ done399:
 	ADD R0, R2
 	ADD $4, R5, R5
 
-done400:
+done407:
 	WORD $0x6e004001 // ext v1.16b, v0.16b, v0.16b, #8
 	WORD $0x4e21d400 // fadd v0.4s, v0.4s, v1.4s
 	WORD $0x4ea00801 // rev64 v1.4s, v0.4s
@@ -11599,9 +11681,9 @@ TEXT ·outputTransform4NEON(SB), $592-60
 	MOVD ZR, R5
 	MOVD R4, R4
 	SUBS $4, R4
-	BLT rest401
+	BLT rest408
 
-vectors402:
+vectors409:
 	MOVD src+8(FP), R6
 	MOVD R6, R7
 	ADD R5, R7, R17
@@ -11974,11 +12056,11 @@ vectors402:
 	ADD R0, R6
 	ADD $16, R5, R5
 	SUBS $4, R4
-	BGE vectors402
+	BGE vectors409
 
-rest401:
+rest408:
 	ADD $4, R4, R4
-	TBZ $1, R4, done403
+	TBZ $1, R4, done410
 	MOVD $-1, R17
 	FMOVD R17, F7
 	MOVD src+8(FP), R6
@@ -12353,8 +12435,8 @@ rest401:
 	ADD R0, R6
 	ADD $8, R5, R5
 
-done403:
-	TBZ $0, R4, done404
+done410:
+	TBZ $0, R4, done411
 	MOVD $4294967295, R17
 	FMOVD R17, F7
 	MOVD src+8(FP), R4
@@ -12729,7 +12811,7 @@ done403:
 	ADD R0, R2
 	ADD $4, R5, R5
 
-done404:
+done411:
 	WORD $0x6e004001 // ext v1.16b, v0.16b, v0.16b, #8
 	WORD $0x4e21d400 // fadd v0.4s, v0.4s, v1.4s
 	WORD $0x4ea00801 // rev64 v1.4s, v0.4s
@@ -12747,9 +12829,9 @@ TEXT ·deltaNEON(SB), $0-92
 	MOVD ZR, R3
 	MOVD R2, R2
 	SUBS $16, R2
-	BLT rest405
+	BLT rest412
 
-vectors406:
+vectors413:
 	VMOV V0.B16, V1.B16
 	VMOV V0.B16, V2.B16
 	VMOV V0.B16, V3.B16
@@ -12763,7 +12845,7 @@ vectors406:
 	MOVD key_base+56(FP), R6
 	MOVD key_len+64(FP), R7
 
-row407:
+row414:
 	VLD1R.P 4(R6), [V9.S4]
 	ADD R3, R5, R17
 	FMOVQ 0(R17), F10
@@ -12781,7 +12863,7 @@ row407:
 	WORD $0x4e29cda8 // fmla v8.4s, v13.4s, v9.4s
 	ADD R1, R5
 	SUBS $1, R7
-	BNE row407
+	BNE row414
 	FMOVS decay+80(FP), F9
 	WORD $0x4e040529 // dup v9.4s, v9.s[0]
 	WORD $0x6e29dc21 // fmul v1.4s, v1.4s, v9.4s
@@ -12822,7 +12904,7 @@ row407:
 	MOVD key_base+56(FP), R5
 	MOVD key_len+64(FP), R6
 
-row408:
+row415:
 	VLD1R.P 4(R5), [V5.S4]
 	ADD R3, R4, R17
 	FMOVQ 0(R17), F6
@@ -12844,17 +12926,17 @@ row408:
 	FMOVQ F10, 48(R17)
 	ADD R1, R4
 	SUBS $1, R6
-	BNE row408
+	BNE row415
 	ADD $64, R3, R3
 	SUBS $16, R2
-	BGE vectors406
+	BGE vectors413
 
-rest405:
+rest412:
 	ADD $16, R2, R2
 	SUBS $4, R2
-	BLT rest409
+	BLT rest416
 
-vectors410:
+vectors417:
 	VMOV V0.B16, V1.B16
 	VMOV V0.B16, V2.B16
 	MOVD query_base+32(FP), R4
@@ -12862,7 +12944,7 @@ vectors410:
 	MOVD key_base+56(FP), R6
 	MOVD key_len+64(FP), R7
 
-row411:
+row418:
 	VLD1R.P 4(R6), [V3.S4]
 	ADD R3, R5, R17
 	FMOVQ 0(R17), F4
@@ -12871,7 +12953,7 @@ row411:
 	WORD $0x4e23cc82 // fmla v2.4s, v4.4s, v3.4s
 	ADD R1, R5
 	SUBS $1, R7
-	BNE row411
+	BNE row418
 	FMOVS decay+80(FP), F3
 	WORD $0x4e040463 // dup v3.4s, v3.s[0]
 	WORD $0x6e23dc21 // fmul v1.4s, v1.4s, v3.4s
@@ -12891,7 +12973,7 @@ row411:
 	MOVD key_base+56(FP), R5
 	MOVD key_len+64(FP), R6
 
-row412:
+row419:
 	VLD1R.P 4(R5), [V2.S4]
 	ADD R3, R4, R17
 	FMOVQ 0(R17), F4
@@ -12901,14 +12983,14 @@ row412:
 	FMOVQ F4, 0(R17)
 	ADD R1, R4
 	SUBS $1, R6
-	BNE row412
+	BNE row419
 	ADD $16, R3, R3
 	SUBS $4, R2
-	BGE vectors410
+	BGE vectors417
 
-rest409:
+rest416:
 	ADD $4, R2, R2
-	TBZ $1, R2, done413
+	TBZ $1, R2, done420
 	MOVD $-1, R17
 	FMOVD R17, F1
 	VMOV V0.B16, V1.B16
@@ -12918,7 +13000,7 @@ rest409:
 	MOVD key_base+56(FP), R6
 	MOVD key_len+64(FP), R7
 
-row414:
+row421:
 	VLD1R.P 4(R6), [V3.S4]
 	ADD R3, R5, R17
 	FMOVD 0(R17), F4
@@ -12927,7 +13009,7 @@ row414:
 	WORD $0x4e23cc82 // fmla v2.4s, v4.4s, v3.4s
 	ADD R1, R5
 	SUBS $1, R7
-	BNE row414
+	BNE row421
 	FMOVS decay+80(FP), F3
 	WORD $0x4e040463 // dup v3.4s, v3.s[0]
 	WORD $0x6e23dc21 // fmul v1.4s, v1.4s, v3.4s
@@ -12947,7 +13029,7 @@ row414:
 	MOVD key_base+56(FP), R5
 	MOVD key_len+64(FP), R6
 
-row415:
+row422:
 	VLD1R.P 4(R5), [V2.S4]
 	ADD R3, R4, R17
 	FMOVD 0(R17), F4
@@ -12957,11 +13039,11 @@ row415:
 	FMOVD F4, 0(R17)
 	ADD R1, R4
 	SUBS $1, R6
-	BNE row415
+	BNE row422
 	ADD $8, R3, R3
 
-done413:
-	TBZ $0, R2, done416
+done420:
+	TBZ $0, R2, done423
 	MOVD $4294967295, R17
 	FMOVD R17, F1
 	VMOV V0.B16, V1.B16
@@ -12970,7 +13052,7 @@ done413:
 	MOVD key_base+56(FP), R5
 	MOVD key_len+64(FP), R6
 
-row417:
+row424:
 	VLD1R.P 4(R5), [V2.S4]
 	ADD R3, R4, R17
 	FMOVS 0(R17), F3
@@ -12979,7 +13061,7 @@ row417:
 	WORD $0x4e22cc60 // fmla v0.4s, v3.4s, v2.4s
 	ADD R1, R4
 	SUBS $1, R6
-	BNE row417
+	BNE row424
 	FMOVS decay+80(FP), F2
 	WORD $0x4e040442 // dup v2.4s, v2.s[0]
 	WORD $0x6e22dc21 // fmul v1.4s, v1.4s, v2.4s
@@ -12999,7 +13081,7 @@ row417:
 	MOVD key_base+56(FP), R2
 	MOVD key_len+64(FP), R4
 
-row418:
+row425:
 	VLD1R.P 4(R2), [V0.S4]
 	ADD R3, R0, R17
 	FMOVS 0(R17), F3
@@ -13009,10 +13091,10 @@ row418:
 	FMOVS F3, 0(R17)
 	ADD R1, R0
 	SUBS $1, R4
-	BNE row418
+	BNE row425
 	ADD $4, R3, R3
 
-done416:
+done423:
 	RET
 
 TEXT ·transposeNEON(SB), $0-40
@@ -13025,7 +13107,7 @@ TEXT ·transposeNEON(SB), $0-40
 	MOVD squares+32(FP), R4
 	LSL $1, R4
 
-strip419:
+strip426:
 	MOVD R1, R5
 	FMOVQ (R5), F0
 	ADD R3, R5
@@ -13069,7 +13151,7 @@ strip419:
 	ADD R2, R0
 	ADD $16, R1, R1
 	SUBS $1, R4
-	BNE strip419
+	BNE strip426
 	RET
 
 TEXT ·tileF32Rows1Panels1NEON(SB), $0-97
@@ -13078,7 +13160,7 @@ TEXT ·tileF32Rows1Panels1NEON(SB), $0-97
 	MOVD aheadStep+88(FP), R2
 	MOVD panels+56(FP), R3
 
-panel420:
+panel427:
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
 	WORD $0x4f00e402 // movi v2.16b, #0
@@ -13096,7 +13178,7 @@ multiply:
 	MOVD runs+64(FP), R4
 	MOVD runCount+72(FP), R5
 
-run421:
+run428:
 	MOVD 0(R4), R6
 	MOVD aPackStride+32(FP), R7
 	MUL R7, R6
@@ -13117,9 +13199,9 @@ run421:
 	MOVD aPackStride+32(FP), R10
 	LSL $2, R10
 	SUBS $4, R9
-	BLT rest422
+	BLT rest429
 
-steps423:
+steps430:
 	VLD1.P (R6)(R10), [V4.S4]
 	FMOVQ.P 16(R7), F5
 	FMOVQ.P 16(R7), F6
@@ -13162,14 +13244,14 @@ steps423:
 	PRFM (R8), PLDL1KEEP
 	ADD R2, R8
 	SUBS $4, R9
-	BGE steps423
+	BGE steps430
 
-rest422:
+rest429:
 	ADD $4, R9, R9
 	SUBS $1, R9
-	BLT rest424
+	BLT rest431
 
-steps425:
+steps432:
 	FMOVS.P 4(R6), F4
 	FMOVQ.P 16(R7), F5
 	FMOVQ.P 16(R7), F6
@@ -13180,13 +13262,13 @@ steps425:
 	WORD $0x4f8410a2 // fmla v2.4s, v5.4s, v4.s[0]
 	WORD $0x4f8410c3 // fmla v3.4s, v6.4s, v4.s[0]
 	SUBS $1, R9
-	BGE steps425
+	BGE steps432
 
-rest424:
+rest431:
 	ADD $1, R9, R9
 	ADD $32, R4, R4
 	SUBS $1, R5
-	BNE run421
+	BNE run428
 	MOVD R1, R4
 	MOVD cStride+40(FP), R5
 	LSL $2, R5
@@ -13197,7 +13279,7 @@ rest424:
 	ADD R4, R0
 	ADD $64, R1, R1
 	SUBS $1, R3
-	BNE panel420
+	BNE panel427
 	RET
 
 TEXT ·tileF32Rows2Panels1NEON(SB), $0-97
@@ -13206,7 +13288,7 @@ TEXT ·tileF32Rows2Panels1NEON(SB), $0-97
 	MOVD aheadStep+88(FP), R2
 	MOVD panels+56(FP), R3
 
-panel426:
+panel433:
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
 	WORD $0x4f00e402 // movi v2.16b, #0
@@ -13231,7 +13313,7 @@ multiply:
 	MOVD runs+64(FP), R4
 	MOVD runCount+72(FP), R5
 
-run427:
+run434:
 	MOVD 0(R4), R6
 	MOVD aPackStride+32(FP), R7
 	MUL R7, R6
@@ -13254,9 +13336,9 @@ run427:
 	MOVD aPackStride+32(FP), R11
 	LSL $2, R11
 	SUBS $4, R10
-	BLT rest428
+	BLT rest435
 
-steps429:
+steps436:
 	VLD1.P (R6)(R11), [V8.S4]
 	VLD1.P (R8)(R11), [V9.S4]
 	FMOVQ.P 16(R7), F10
@@ -13316,14 +13398,14 @@ steps429:
 	PRFM (R9), PLDL1KEEP
 	ADD R2, R9
 	SUBS $4, R10
-	BGE steps429
+	BGE steps436
 
-rest428:
+rest435:
 	ADD $4, R10, R10
 	SUBS $1, R10
-	BLT rest430
+	BLT rest437
 
-steps431:
+steps438:
 	FMOVS.P 4(R6), F8
 	FMOVS.P 4(R8), F9
 	FMOVQ.P 16(R7), F10
@@ -13339,13 +13421,13 @@ steps431:
 	WORD $0x4f881163 // fmla v3.4s, v11.4s, v8.s[0]
 	WORD $0x4f891167 // fmla v7.4s, v11.4s, v9.s[0]
 	SUBS $1, R10
-	BGE steps431
+	BGE steps438
 
-rest430:
+rest437:
 	ADD $1, R10, R10
 	ADD $32, R4, R4
 	SUBS $1, R5
-	BNE run427
+	BNE run434
 	MOVD R1, R4
 	MOVD cStride+40(FP), R5
 	LSL $2, R5
@@ -13359,7 +13441,7 @@ rest430:
 	ADD R4, R0
 	ADD $64, R1, R1
 	SUBS $1, R3
-	BNE panel426
+	BNE panel433
 	RET
 
 TEXT ·tileF32Rows3Panels1NEON(SB), $0-97
@@ -13368,7 +13450,7 @@ TEXT ·tileF32Rows3Panels1NEON(SB), $0-97
 	MOVD aheadStep+88(FP), R2
 	MOVD panels+56(FP), R3
 
-panel432:
+panel439:
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
 	WORD $0x4f00e402 // movi v2.16b, #0
@@ -13400,7 +13482,7 @@ multiply:
 	MOVD runs+64(FP), R4
 	MOVD runCount+72(FP), R5
 
-run433:
+run440:
 	MOVD 0(R4), R6
 	MOVD aPackStride+32(FP), R7
 	MUL R7, R6
@@ -13425,9 +13507,9 @@ run433:
 	MOVD aPackStride+32(FP), R12
 	LSL $2, R12
 	SUBS $4, R11
-	BLT rest434
+	BLT rest441
 
-steps435:
+steps442:
 	VLD1.P (R6)(R12), [V12.S4]
 	VLD1.P (R8)(R12), [V13.S4]
 	VLD1.P (R9)(R12), [V14.S4]
@@ -13504,14 +13586,14 @@ steps435:
 	PRFM (R10), PLDL1KEEP
 	ADD R2, R10
 	SUBS $4, R11
-	BGE steps435
+	BGE steps442
 
-rest434:
+rest441:
 	ADD $4, R11, R11
 	SUBS $1, R11
-	BLT rest436
+	BLT rest443
 
-steps437:
+steps444:
 	FMOVS.P 4(R6), F12
 	FMOVS.P 4(R8), F13
 	FMOVS.P 4(R9), F14
@@ -13532,13 +13614,13 @@ steps437:
 	WORD $0x4f8d1207 // fmla v7.4s, v16.4s, v13.s[0]
 	WORD $0x4f8e120b // fmla v11.4s, v16.4s, v14.s[0]
 	SUBS $1, R11
-	BGE steps437
+	BGE steps444
 
-rest436:
+rest443:
 	ADD $1, R11, R11
 	ADD $32, R4, R4
 	SUBS $1, R5
-	BNE run433
+	BNE run440
 	MOVD R1, R4
 	MOVD cStride+40(FP), R5
 	LSL $2, R5
@@ -13555,7 +13637,7 @@ rest436:
 	ADD R4, R0
 	ADD $64, R1, R1
 	SUBS $1, R3
-	BNE panel432
+	BNE panel439
 	RET
 
 TEXT ·tileF32Rows4Panels1NEON(SB), $0-97
@@ -13564,7 +13646,7 @@ TEXT ·tileF32Rows4Panels1NEON(SB), $0-97
 	MOVD aheadStep+88(FP), R2
 	MOVD panels+56(FP), R3
 
-panel438:
+panel445:
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
 	WORD $0x4f00e402 // movi v2.16b, #0
@@ -13603,7 +13685,7 @@ multiply:
 	MOVD runs+64(FP), R4
 	MOVD runCount+72(FP), R5
 
-run439:
+run446:
 	MOVD 0(R4), R6
 	MOVD aPackStride+32(FP), R7
 	MUL R7, R6
@@ -13630,9 +13712,9 @@ run439:
 	MOVD aPackStride+32(FP), R13
 	LSL $2, R13
 	SUBS $4, R12
-	BLT rest440
+	BLT rest447
 
-steps441:
+steps448:
 	VLD1.P (R6)(R13), [V16.S4]
 	VLD1.P (R8)(R13), [V17.S4]
 	VLD1.P (R9)(R13), [V18.S4]
@@ -13726,14 +13808,14 @@ steps441:
 	PRFM (R11), PLDL1KEEP
 	ADD R2, R11
 	SUBS $4, R12
-	BGE steps441
+	BGE steps448
 
-rest440:
+rest447:
 	ADD $4, R12, R12
 	SUBS $1, R12
-	BLT rest442
+	BLT rest449
 
-steps443:
+steps450:
 	FMOVS.P 4(R6), F16
 	FMOVS.P 4(R8), F17
 	FMOVS.P 4(R9), F18
@@ -13759,13 +13841,13 @@ steps443:
 	WORD $0x4f9212ab // fmla v11.4s, v21.4s, v18.s[0]
 	WORD $0x4f9312af // fmla v15.4s, v21.4s, v19.s[0]
 	SUBS $1, R12
-	BGE steps443
+	BGE steps450
 
-rest442:
+rest449:
 	ADD $1, R12, R12
 	ADD $32, R4, R4
 	SUBS $1, R5
-	BNE run439
+	BNE run446
 	MOVD R1, R4
 	MOVD cStride+40(FP), R5
 	LSL $2, R5
@@ -13785,7 +13867,7 @@ rest442:
 	ADD R4, R0
 	ADD $64, R1, R1
 	SUBS $1, R3
-	BNE panel438
+	BNE panel445
 	RET
 
 TEXT ·tileF32Rows5Panels1NEON(SB), $0-97
@@ -13794,7 +13876,7 @@ TEXT ·tileF32Rows5Panels1NEON(SB), $0-97
 	MOVD aheadStep+88(FP), R2
 	MOVD panels+56(FP), R3
 
-panel444:
+panel451:
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
 	WORD $0x4f00e402 // movi v2.16b, #0
@@ -13840,7 +13922,7 @@ multiply:
 	MOVD runs+64(FP), R4
 	MOVD runCount+72(FP), R5
 
-run445:
+run452:
 	MOVD 0(R4), R6
 	MOVD aPackStride+32(FP), R7
 	MUL R7, R6
@@ -13869,9 +13951,9 @@ run445:
 	MOVD aPackStride+32(FP), R14
 	LSL $2, R14
 	SUBS $4, R13
-	BLT rest446
+	BLT rest453
 
-steps447:
+steps454:
 	VLD1.P (R6)(R14), [V20.S4]
 	VLD1.P (R8)(R14), [V21.S4]
 	VLD1.P (R9)(R14), [V22.S4]
@@ -13982,14 +14064,14 @@ steps447:
 	PRFM (R12), PLDL1KEEP
 	ADD R2, R12
 	SUBS $4, R13
-	BGE steps447
+	BGE steps454
 
-rest446:
+rest453:
 	ADD $4, R13, R13
 	SUBS $1, R13
-	BLT rest448
+	BLT rest455
 
-steps449:
+steps456:
 	FMOVS.P 4(R6), F20
 	FMOVS.P 4(R8), F21
 	FMOVS.P 4(R9), F22
@@ -14020,13 +14102,13 @@ steps449:
 	WORD $0x4f97134f // fmla v15.4s, v26.4s, v23.s[0]
 	WORD $0x4f981353 // fmla v19.4s, v26.4s, v24.s[0]
 	SUBS $1, R13
-	BGE steps449
+	BGE steps456
 
-rest448:
+rest455:
 	ADD $1, R13, R13
 	ADD $32, R4, R4
 	SUBS $1, R5
-	BNE run445
+	BNE run452
 	MOVD R1, R4
 	MOVD cStride+40(FP), R5
 	LSL $2, R5
@@ -14049,7 +14131,7 @@ rest448:
 	ADD R4, R0
 	ADD $64, R1, R1
 	SUBS $1, R3
-	BNE panel444
+	BNE panel451
 	RET
 
 TEXT ·tileF32Rows6Panels1NEON(SB), $0-97
@@ -14058,7 +14140,7 @@ TEXT ·tileF32Rows6Panels1NEON(SB), $0-97
 	MOVD aheadStep+88(FP), R2
 	MOVD panels+56(FP), R3
 
-panel450:
+panel457:
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
 	WORD $0x4f00e402 // movi v2.16b, #0
@@ -14111,7 +14193,7 @@ multiply:
 	MOVD runs+64(FP), R4
 	MOVD runCount+72(FP), R5
 
-run451:
+run458:
 	MOVD 0(R4), R6
 	MOVD aPackStride+32(FP), R7
 	MUL R7, R6
@@ -14142,9 +14224,9 @@ run451:
 	MOVD aPackStride+32(FP), R15
 	LSL $2, R15
 	SUBS $4, R14
-	BLT rest452
+	BLT rest459
 
-steps453:
+steps460:
 	VLD1.P (R6)(R15), [V24.S4]
 	VLD1.P (R8)(R15), [V25.S4]
 	VLD1.P (R9)(R15), [V26.S4]
@@ -14272,14 +14354,14 @@ steps453:
 	PRFM (R13), PLDL1KEEP
 	ADD R2, R13
 	SUBS $4, R14
-	BGE steps453
+	BGE steps460
 
-rest452:
+rest459:
 	ADD $4, R14, R14
 	SUBS $1, R14
-	BLT rest454
+	BLT rest461
 
-steps455:
+steps462:
 	FMOVS.P 4(R6), F24
 	FMOVS.P 4(R8), F25
 	FMOVS.P 4(R9), F26
@@ -14315,13 +14397,13 @@ steps455:
 	WORD $0x4f9c13f3 // fmla v19.4s, v31.4s, v28.s[0]
 	WORD $0x4f9d13f7 // fmla v23.4s, v31.4s, v29.s[0]
 	SUBS $1, R14
-	BGE steps455
+	BGE steps462
 
-rest454:
+rest461:
 	ADD $1, R14, R14
 	ADD $32, R4, R4
 	SUBS $1, R5
-	BNE run451
+	BNE run458
 	MOVD R1, R4
 	MOVD cStride+40(FP), R5
 	LSL $2, R5
@@ -14347,7 +14429,7 @@ rest454:
 	ADD R4, R0
 	ADD $64, R1, R1
 	SUBS $1, R3
-	BNE panel450
+	BNE panel457
 	RET
 
 TEXT ·tileF16Rows1Panels1NEON(SB), $0-97
@@ -14356,7 +14438,7 @@ TEXT ·tileF16Rows1Panels1NEON(SB), $0-97
 	MOVD aheadStep+88(FP), R2
 	MOVD panels+56(FP), R3
 
-panel456:
+panel463:
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
 	WORD $0x4f00e402 // movi v2.16b, #0
@@ -14374,7 +14456,7 @@ multiply:
 	MOVD runs+64(FP), R4
 	MOVD runCount+72(FP), R5
 
-run457:
+run464:
 	MOVD 0(R4), R6
 	MOVD aPackStride+32(FP), R7
 	MUL R7, R6
@@ -14395,9 +14477,9 @@ run457:
 	MOVD aPackStride+32(FP), R10
 	LSL $2, R10
 	SUBS $4, R9
-	BLT rest458
+	BLT rest465
 
-steps459:
+steps466:
 	VLD1.P (R6)(R10), [V4.S4]
 	FMOVQ.P 16(R7), F5
 	WORD $0x0e2178a6 // fcvtl v6.4s, v5.4h
@@ -14444,14 +14526,14 @@ steps459:
 	PRFM (R8), PLDL1KEEP
 	ADD R2, R8
 	SUBS $4, R9
-	BGE steps459
+	BGE steps466
 
-rest458:
+rest465:
 	ADD $4, R9, R9
 	SUBS $1, R9
-	BLT rest460
+	BLT rest467
 
-steps461:
+steps468:
 	FMOVS.P 4(R6), F4
 	FMOVQ.P 16(R7), F5
 	WORD $0x0e2178a6 // fcvtl v6.4s, v5.4h
@@ -14464,13 +14546,13 @@ steps461:
 	WORD $0x4f8410c2 // fmla v2.4s, v6.4s, v4.s[0]
 	WORD $0x4f8410a3 // fmla v3.4s, v5.4s, v4.s[0]
 	SUBS $1, R9
-	BGE steps461
+	BGE steps468
 
-rest460:
+rest467:
 	ADD $1, R9, R9
 	ADD $32, R4, R4
 	SUBS $1, R5
-	BNE run457
+	BNE run464
 	MOVD R1, R4
 	MOVD cStride+40(FP), R5
 	LSL $2, R5
@@ -14481,7 +14563,7 @@ rest460:
 	ADD R4, R0
 	ADD $64, R1, R1
 	SUBS $1, R3
-	BNE panel456
+	BNE panel463
 	RET
 
 TEXT ·tileF16Rows2Panels1NEON(SB), $0-97
@@ -14490,7 +14572,7 @@ TEXT ·tileF16Rows2Panels1NEON(SB), $0-97
 	MOVD aheadStep+88(FP), R2
 	MOVD panels+56(FP), R3
 
-panel462:
+panel469:
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
 	WORD $0x4f00e402 // movi v2.16b, #0
@@ -14515,7 +14597,7 @@ multiply:
 	MOVD runs+64(FP), R4
 	MOVD runCount+72(FP), R5
 
-run463:
+run470:
 	MOVD 0(R4), R6
 	MOVD aPackStride+32(FP), R7
 	MUL R7, R6
@@ -14538,9 +14620,9 @@ run463:
 	MOVD aPackStride+32(FP), R11
 	LSL $2, R11
 	SUBS $4, R10
-	BLT rest464
+	BLT rest471
 
-steps465:
+steps472:
 	VLD1.P (R6)(R11), [V8.S4]
 	VLD1.P (R8)(R11), [V9.S4]
 	FMOVQ.P 16(R7), F10
@@ -14604,14 +14686,14 @@ steps465:
 	PRFM (R9), PLDL1KEEP
 	ADD R2, R9
 	SUBS $4, R10
-	BGE steps465
+	BGE steps472
 
-rest464:
+rest471:
 	ADD $4, R10, R10
 	SUBS $1, R10
-	BLT rest466
+	BLT rest473
 
-steps467:
+steps474:
 	FMOVS.P 4(R6), F8
 	FMOVS.P 4(R8), F9
 	FMOVQ.P 16(R7), F10
@@ -14629,13 +14711,13 @@ steps467:
 	WORD $0x4f881143 // fmla v3.4s, v10.4s, v8.s[0]
 	WORD $0x4f891147 // fmla v7.4s, v10.4s, v9.s[0]
 	SUBS $1, R10
-	BGE steps467
+	BGE steps474
 
-rest466:
+rest473:
 	ADD $1, R10, R10
 	ADD $32, R4, R4
 	SUBS $1, R5
-	BNE run463
+	BNE run470
 	MOVD R1, R4
 	MOVD cStride+40(FP), R5
 	LSL $2, R5
@@ -14649,7 +14731,7 @@ rest466:
 	ADD R4, R0
 	ADD $64, R1, R1
 	SUBS $1, R3
-	BNE panel462
+	BNE panel469
 	RET
 
 TEXT ·tileF16Rows3Panels1NEON(SB), $0-97
@@ -14658,7 +14740,7 @@ TEXT ·tileF16Rows3Panels1NEON(SB), $0-97
 	MOVD aheadStep+88(FP), R2
 	MOVD panels+56(FP), R3
 
-panel468:
+panel475:
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
 	WORD $0x4f00e402 // movi v2.16b, #0
@@ -14690,7 +14772,7 @@ multiply:
 	MOVD runs+64(FP), R4
 	MOVD runCount+72(FP), R5
 
-run469:
+run476:
 	MOVD 0(R4), R6
 	MOVD aPackStride+32(FP), R7
 	MUL R7, R6
@@ -14715,9 +14797,9 @@ run469:
 	MOVD aPackStride+32(FP), R12
 	LSL $2, R12
 	SUBS $4, R11
-	BLT rest470
+	BLT rest477
 
-steps471:
+steps478:
 	VLD1.P (R6)(R12), [V12.S4]
 	VLD1.P (R8)(R12), [V13.S4]
 	VLD1.P (R9)(R12), [V14.S4]
@@ -14798,14 +14880,14 @@ steps471:
 	PRFM (R10), PLDL1KEEP
 	ADD R2, R10
 	SUBS $4, R11
-	BGE steps471
+	BGE steps478
 
-rest470:
+rest477:
 	ADD $4, R11, R11
 	SUBS $1, R11
-	BLT rest472
+	BLT rest479
 
-steps473:
+steps480:
 	FMOVS.P 4(R6), F12
 	FMOVS.P 4(R8), F13
 	FMOVS.P 4(R9), F14
@@ -14828,13 +14910,13 @@ steps473:
 	WORD $0x4f8d11e7 // fmla v7.4s, v15.4s, v13.s[0]
 	WORD $0x4f8e11eb // fmla v11.4s, v15.4s, v14.s[0]
 	SUBS $1, R11
-	BGE steps473
+	BGE steps480
 
-rest472:
+rest479:
 	ADD $1, R11, R11
 	ADD $32, R4, R4
 	SUBS $1, R5
-	BNE run469
+	BNE run476
 	MOVD R1, R4
 	MOVD cStride+40(FP), R5
 	LSL $2, R5
@@ -14851,7 +14933,7 @@ rest472:
 	ADD R4, R0
 	ADD $64, R1, R1
 	SUBS $1, R3
-	BNE panel468
+	BNE panel475
 	RET
 
 TEXT ·tileF16Rows4Panels1NEON(SB), $0-97
@@ -14860,7 +14942,7 @@ TEXT ·tileF16Rows4Panels1NEON(SB), $0-97
 	MOVD aheadStep+88(FP), R2
 	MOVD panels+56(FP), R3
 
-panel474:
+panel481:
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
 	WORD $0x4f00e402 // movi v2.16b, #0
@@ -14899,7 +14981,7 @@ multiply:
 	MOVD runs+64(FP), R4
 	MOVD runCount+72(FP), R5
 
-run475:
+run482:
 	MOVD 0(R4), R6
 	MOVD aPackStride+32(FP), R7
 	MUL R7, R6
@@ -14926,9 +15008,9 @@ run475:
 	MOVD aPackStride+32(FP), R13
 	LSL $2, R13
 	SUBS $4, R12
-	BLT rest476
+	BLT rest483
 
-steps477:
+steps484:
 	VLD1.P (R6)(R13), [V16.S4]
 	VLD1.P (R8)(R13), [V17.S4]
 	VLD1.P (R9)(R13), [V18.S4]
@@ -15026,14 +15108,14 @@ steps477:
 	PRFM (R11), PLDL1KEEP
 	ADD R2, R11
 	SUBS $4, R12
-	BGE steps477
+	BGE steps484
 
-rest476:
+rest483:
 	ADD $4, R12, R12
 	SUBS $1, R12
-	BLT rest478
+	BLT rest485
 
-steps479:
+steps486:
 	FMOVS.P 4(R6), F16
 	FMOVS.P 4(R8), F17
 	FMOVS.P 4(R9), F18
@@ -15061,13 +15143,13 @@ steps479:
 	WORD $0x4f92128b // fmla v11.4s, v20.4s, v18.s[0]
 	WORD $0x4f93128f // fmla v15.4s, v20.4s, v19.s[0]
 	SUBS $1, R12
-	BGE steps479
+	BGE steps486
 
-rest478:
+rest485:
 	ADD $1, R12, R12
 	ADD $32, R4, R4
 	SUBS $1, R5
-	BNE run475
+	BNE run482
 	MOVD R1, R4
 	MOVD cStride+40(FP), R5
 	LSL $2, R5
@@ -15087,7 +15169,7 @@ rest478:
 	ADD R4, R0
 	ADD $64, R1, R1
 	SUBS $1, R3
-	BNE panel474
+	BNE panel481
 	RET
 
 TEXT ·tileF16Rows5Panels1NEON(SB), $0-97
@@ -15096,7 +15178,7 @@ TEXT ·tileF16Rows5Panels1NEON(SB), $0-97
 	MOVD aheadStep+88(FP), R2
 	MOVD panels+56(FP), R3
 
-panel480:
+panel487:
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
 	WORD $0x4f00e402 // movi v2.16b, #0
@@ -15142,7 +15224,7 @@ multiply:
 	MOVD runs+64(FP), R4
 	MOVD runCount+72(FP), R5
 
-run481:
+run488:
 	MOVD 0(R4), R6
 	MOVD aPackStride+32(FP), R7
 	MUL R7, R6
@@ -15171,9 +15253,9 @@ run481:
 	MOVD aPackStride+32(FP), R14
 	LSL $2, R14
 	SUBS $4, R13
-	BLT rest482
+	BLT rest489
 
-steps483:
+steps490:
 	VLD1.P (R6)(R14), [V20.S4]
 	VLD1.P (R8)(R14), [V21.S4]
 	VLD1.P (R9)(R14), [V22.S4]
@@ -15288,14 +15370,14 @@ steps483:
 	PRFM (R12), PLDL1KEEP
 	ADD R2, R12
 	SUBS $4, R13
-	BGE steps483
+	BGE steps490
 
-rest482:
+rest489:
 	ADD $4, R13, R13
 	SUBS $1, R13
-	BLT rest484
+	BLT rest491
 
-steps485:
+steps492:
 	FMOVS.P 4(R6), F20
 	FMOVS.P 4(R8), F21
 	FMOVS.P 4(R9), F22
@@ -15328,13 +15410,13 @@ steps485:
 	WORD $0x4f97132f // fmla v15.4s, v25.4s, v23.s[0]
 	WORD $0x4f981333 // fmla v19.4s, v25.4s, v24.s[0]
 	SUBS $1, R13
-	BGE steps485
+	BGE steps492
 
-rest484:
+rest491:
 	ADD $1, R13, R13
 	ADD $32, R4, R4
 	SUBS $1, R5
-	BNE run481
+	BNE run488
 	MOVD R1, R4
 	MOVD cStride+40(FP), R5
 	LSL $2, R5
@@ -15357,7 +15439,7 @@ rest484:
 	ADD R4, R0
 	ADD $64, R1, R1
 	SUBS $1, R3
-	BNE panel480
+	BNE panel487
 	RET
 
 TEXT ·tileF16Rows6Panels1NEON(SB), $0-97
@@ -15366,7 +15448,7 @@ TEXT ·tileF16Rows6Panels1NEON(SB), $0-97
 	MOVD aheadStep+88(FP), R2
 	MOVD panels+56(FP), R3
 
-panel486:
+panel493:
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
 	WORD $0x4f00e402 // movi v2.16b, #0
@@ -15419,7 +15501,7 @@ multiply:
 	MOVD runs+64(FP), R4
 	MOVD runCount+72(FP), R5
 
-run487:
+run494:
 	MOVD 0(R4), R6
 	MOVD aPackStride+32(FP), R7
 	MUL R7, R6
@@ -15450,9 +15532,9 @@ run487:
 	MOVD aPackStride+32(FP), R15
 	LSL $2, R15
 	SUBS $4, R14
-	BLT rest488
+	BLT rest495
 
-steps489:
+steps496:
 	VLD1.P (R6)(R15), [V24.S4]
 	VLD1.P (R8)(R15), [V25.S4]
 	VLD1.P (R9)(R15), [V26.S4]
@@ -15584,14 +15666,14 @@ steps489:
 	PRFM (R13), PLDL1KEEP
 	ADD R2, R13
 	SUBS $4, R14
-	BGE steps489
+	BGE steps496
 
-rest488:
+rest495:
 	ADD $4, R14, R14
 	SUBS $1, R14
-	BLT rest490
+	BLT rest497
 
-steps491:
+steps498:
 	FMOVS.P 4(R6), F24
 	FMOVS.P 4(R8), F25
 	FMOVS.P 4(R9), F26
@@ -15629,13 +15711,13 @@ steps491:
 	WORD $0x4f9c13d3 // fmla v19.4s, v30.4s, v28.s[0]
 	WORD $0x4f9d13d7 // fmla v23.4s, v30.4s, v29.s[0]
 	SUBS $1, R14
-	BGE steps491
+	BGE steps498
 
-rest490:
+rest497:
 	ADD $1, R14, R14
 	ADD $32, R4, R4
 	SUBS $1, R5
-	BNE run487
+	BNE run494
 	MOVD R1, R4
 	MOVD cStride+40(FP), R5
 	LSL $2, R5
@@ -15661,7 +15743,7 @@ rest490:
 	ADD R4, R0
 	ADD $64, R1, R1
 	SUBS $1, R3
-	BNE panel486
+	BNE panel493
 	RET
 
 TEXT ·tileBF16Rows1Panels1NEON(SB), $0-97
@@ -15670,7 +15752,7 @@ TEXT ·tileBF16Rows1Panels1NEON(SB), $0-97
 	MOVD aheadStep+88(FP), R2
 	MOVD panels+56(FP), R3
 
-panel492:
+panel499:
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
 	WORD $0x4f00e402 // movi v2.16b, #0
@@ -15688,7 +15770,7 @@ multiply:
 	MOVD runs+64(FP), R4
 	MOVD runCount+72(FP), R5
 
-run493:
+run500:
 	MOVD 0(R4), R6
 	MOVD aPackStride+32(FP), R7
 	MUL R7, R6
@@ -15709,9 +15791,9 @@ run493:
 	MOVD aPackStride+32(FP), R10
 	LSL $2, R10
 	SUBS $4, R9
-	BLT rest494
+	BLT rest501
 
-steps495:
+steps502:
 	VLD1.P (R6)(R10), [V4.S4]
 	FMOVQ.P 16(R7), F5
 	WORD $0x2e6138a6 // shll v6.4s, v5.4h, #16
@@ -15758,14 +15840,14 @@ steps495:
 	PRFM (R8), PLDL1KEEP
 	ADD R2, R8
 	SUBS $4, R9
-	BGE steps495
+	BGE steps502
 
-rest494:
+rest501:
 	ADD $4, R9, R9
 	SUBS $1, R9
-	BLT rest496
+	BLT rest503
 
-steps497:
+steps504:
 	FMOVS.P 4(R6), F4
 	FMOVQ.P 16(R7), F5
 	WORD $0x2e6138a6 // shll v6.4s, v5.4h, #16
@@ -15778,13 +15860,13 @@ steps497:
 	WORD $0x4f8410c2 // fmla v2.4s, v6.4s, v4.s[0]
 	WORD $0x4f8410a3 // fmla v3.4s, v5.4s, v4.s[0]
 	SUBS $1, R9
-	BGE steps497
+	BGE steps504
 
-rest496:
+rest503:
 	ADD $1, R9, R9
 	ADD $32, R4, R4
 	SUBS $1, R5
-	BNE run493
+	BNE run500
 	MOVD R1, R4
 	MOVD cStride+40(FP), R5
 	LSL $2, R5
@@ -15795,7 +15877,7 @@ rest496:
 	ADD R4, R0
 	ADD $64, R1, R1
 	SUBS $1, R3
-	BNE panel492
+	BNE panel499
 	RET
 
 TEXT ·tileBF16Rows2Panels1NEON(SB), $0-97
@@ -15804,7 +15886,7 @@ TEXT ·tileBF16Rows2Panels1NEON(SB), $0-97
 	MOVD aheadStep+88(FP), R2
 	MOVD panels+56(FP), R3
 
-panel498:
+panel505:
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
 	WORD $0x4f00e402 // movi v2.16b, #0
@@ -15829,7 +15911,7 @@ multiply:
 	MOVD runs+64(FP), R4
 	MOVD runCount+72(FP), R5
 
-run499:
+run506:
 	MOVD 0(R4), R6
 	MOVD aPackStride+32(FP), R7
 	MUL R7, R6
@@ -15852,9 +15934,9 @@ run499:
 	MOVD aPackStride+32(FP), R11
 	LSL $2, R11
 	SUBS $4, R10
-	BLT rest500
+	BLT rest507
 
-steps501:
+steps508:
 	VLD1.P (R6)(R11), [V8.S4]
 	VLD1.P (R8)(R11), [V9.S4]
 	FMOVQ.P 16(R7), F10
@@ -15918,14 +16000,14 @@ steps501:
 	PRFM (R9), PLDL1KEEP
 	ADD R2, R9
 	SUBS $4, R10
-	BGE steps501
+	BGE steps508
 
-rest500:
+rest507:
 	ADD $4, R10, R10
 	SUBS $1, R10
-	BLT rest502
+	BLT rest509
 
-steps503:
+steps510:
 	FMOVS.P 4(R6), F8
 	FMOVS.P 4(R8), F9
 	FMOVQ.P 16(R7), F10
@@ -15943,13 +16025,13 @@ steps503:
 	WORD $0x4f881143 // fmla v3.4s, v10.4s, v8.s[0]
 	WORD $0x4f891147 // fmla v7.4s, v10.4s, v9.s[0]
 	SUBS $1, R10
-	BGE steps503
+	BGE steps510
 
-rest502:
+rest509:
 	ADD $1, R10, R10
 	ADD $32, R4, R4
 	SUBS $1, R5
-	BNE run499
+	BNE run506
 	MOVD R1, R4
 	MOVD cStride+40(FP), R5
 	LSL $2, R5
@@ -15963,7 +16045,7 @@ rest502:
 	ADD R4, R0
 	ADD $64, R1, R1
 	SUBS $1, R3
-	BNE panel498
+	BNE panel505
 	RET
 
 TEXT ·tileBF16Rows3Panels1NEON(SB), $0-97
@@ -15972,7 +16054,7 @@ TEXT ·tileBF16Rows3Panels1NEON(SB), $0-97
 	MOVD aheadStep+88(FP), R2
 	MOVD panels+56(FP), R3
 
-panel504:
+panel511:
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
 	WORD $0x4f00e402 // movi v2.16b, #0
@@ -16004,7 +16086,7 @@ multiply:
 	MOVD runs+64(FP), R4
 	MOVD runCount+72(FP), R5
 
-run505:
+run512:
 	MOVD 0(R4), R6
 	MOVD aPackStride+32(FP), R7
 	MUL R7, R6
@@ -16029,9 +16111,9 @@ run505:
 	MOVD aPackStride+32(FP), R12
 	LSL $2, R12
 	SUBS $4, R11
-	BLT rest506
+	BLT rest513
 
-steps507:
+steps514:
 	VLD1.P (R6)(R12), [V12.S4]
 	VLD1.P (R8)(R12), [V13.S4]
 	VLD1.P (R9)(R12), [V14.S4]
@@ -16112,14 +16194,14 @@ steps507:
 	PRFM (R10), PLDL1KEEP
 	ADD R2, R10
 	SUBS $4, R11
-	BGE steps507
+	BGE steps514
 
-rest506:
+rest513:
 	ADD $4, R11, R11
 	SUBS $1, R11
-	BLT rest508
+	BLT rest515
 
-steps509:
+steps516:
 	FMOVS.P 4(R6), F12
 	FMOVS.P 4(R8), F13
 	FMOVS.P 4(R9), F14
@@ -16142,13 +16224,13 @@ steps509:
 	WORD $0x4f8d11e7 // fmla v7.4s, v15.4s, v13.s[0]
 	WORD $0x4f8e11eb // fmla v11.4s, v15.4s, v14.s[0]
 	SUBS $1, R11
-	BGE steps509
+	BGE steps516
 
-rest508:
+rest515:
 	ADD $1, R11, R11
 	ADD $32, R4, R4
 	SUBS $1, R5
-	BNE run505
+	BNE run512
 	MOVD R1, R4
 	MOVD cStride+40(FP), R5
 	LSL $2, R5
@@ -16165,7 +16247,7 @@ rest508:
 	ADD R4, R0
 	ADD $64, R1, R1
 	SUBS $1, R3
-	BNE panel504
+	BNE panel511
 	RET
 
 TEXT ·tileBF16Rows4Panels1NEON(SB), $0-97
@@ -16174,7 +16256,7 @@ TEXT ·tileBF16Rows4Panels1NEON(SB), $0-97
 	MOVD aheadStep+88(FP), R2
 	MOVD panels+56(FP), R3
 
-panel510:
+panel517:
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
 	WORD $0x4f00e402 // movi v2.16b, #0
@@ -16213,7 +16295,7 @@ multiply:
 	MOVD runs+64(FP), R4
 	MOVD runCount+72(FP), R5
 
-run511:
+run518:
 	MOVD 0(R4), R6
 	MOVD aPackStride+32(FP), R7
 	MUL R7, R6
@@ -16240,9 +16322,9 @@ run511:
 	MOVD aPackStride+32(FP), R13
 	LSL $2, R13
 	SUBS $4, R12
-	BLT rest512
+	BLT rest519
 
-steps513:
+steps520:
 	VLD1.P (R6)(R13), [V16.S4]
 	VLD1.P (R8)(R13), [V17.S4]
 	VLD1.P (R9)(R13), [V18.S4]
@@ -16340,14 +16422,14 @@ steps513:
 	PRFM (R11), PLDL1KEEP
 	ADD R2, R11
 	SUBS $4, R12
-	BGE steps513
+	BGE steps520
 
-rest512:
+rest519:
 	ADD $4, R12, R12
 	SUBS $1, R12
-	BLT rest514
+	BLT rest521
 
-steps515:
+steps522:
 	FMOVS.P 4(R6), F16
 	FMOVS.P 4(R8), F17
 	FMOVS.P 4(R9), F18
@@ -16375,13 +16457,13 @@ steps515:
 	WORD $0x4f92128b // fmla v11.4s, v20.4s, v18.s[0]
 	WORD $0x4f93128f // fmla v15.4s, v20.4s, v19.s[0]
 	SUBS $1, R12
-	BGE steps515
+	BGE steps522
 
-rest514:
+rest521:
 	ADD $1, R12, R12
 	ADD $32, R4, R4
 	SUBS $1, R5
-	BNE run511
+	BNE run518
 	MOVD R1, R4
 	MOVD cStride+40(FP), R5
 	LSL $2, R5
@@ -16401,7 +16483,7 @@ rest514:
 	ADD R4, R0
 	ADD $64, R1, R1
 	SUBS $1, R3
-	BNE panel510
+	BNE panel517
 	RET
 
 TEXT ·tileBF16Rows5Panels1NEON(SB), $0-97
@@ -16410,7 +16492,7 @@ TEXT ·tileBF16Rows5Panels1NEON(SB), $0-97
 	MOVD aheadStep+88(FP), R2
 	MOVD panels+56(FP), R3
 
-panel516:
+panel523:
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
 	WORD $0x4f00e402 // movi v2.16b, #0
@@ -16456,7 +16538,7 @@ multiply:
 	MOVD runs+64(FP), R4
 	MOVD runCount+72(FP), R5
 
-run517:
+run524:
 	MOVD 0(R4), R6
 	MOVD aPackStride+32(FP), R7
 	MUL R7, R6
@@ -16485,9 +16567,9 @@ run517:
 	MOVD aPackStride+32(FP), R14
 	LSL $2, R14
 	SUBS $4, R13
-	BLT rest518
+	BLT rest525
 
-steps519:
+steps526:
 	VLD1.P (R6)(R14), [V20.S4]
 	VLD1.P (R8)(R14), [V21.S4]
 	VLD1.P (R9)(R14), [V22.S4]
@@ -16602,14 +16684,14 @@ steps519:
 	PRFM (R12), PLDL1KEEP
 	ADD R2, R12
 	SUBS $4, R13
-	BGE steps519
+	BGE steps526
 
-rest518:
+rest525:
 	ADD $4, R13, R13
 	SUBS $1, R13
-	BLT rest520
+	BLT rest527
 
-steps521:
+steps528:
 	FMOVS.P 4(R6), F20
 	FMOVS.P 4(R8), F21
 	FMOVS.P 4(R9), F22
@@ -16642,13 +16724,13 @@ steps521:
 	WORD $0x4f97132f // fmla v15.4s, v25.4s, v23.s[0]
 	WORD $0x4f981333 // fmla v19.4s, v25.4s, v24.s[0]
 	SUBS $1, R13
-	BGE steps521
+	BGE steps528
 
-rest520:
+rest527:
 	ADD $1, R13, R13
 	ADD $32, R4, R4
 	SUBS $1, R5
-	BNE run517
+	BNE run524
 	MOVD R1, R4
 	MOVD cStride+40(FP), R5
 	LSL $2, R5
@@ -16671,7 +16753,7 @@ rest520:
 	ADD R4, R0
 	ADD $64, R1, R1
 	SUBS $1, R3
-	BNE panel516
+	BNE panel523
 	RET
 
 TEXT ·tileBF16Rows6Panels1NEON(SB), $0-97
@@ -16680,7 +16762,7 @@ TEXT ·tileBF16Rows6Panels1NEON(SB), $0-97
 	MOVD aheadStep+88(FP), R2
 	MOVD panels+56(FP), R3
 
-panel522:
+panel529:
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
 	WORD $0x4f00e402 // movi v2.16b, #0
@@ -16733,7 +16815,7 @@ multiply:
 	MOVD runs+64(FP), R4
 	MOVD runCount+72(FP), R5
 
-run523:
+run530:
 	MOVD 0(R4), R6
 	MOVD aPackStride+32(FP), R7
 	MUL R7, R6
@@ -16764,9 +16846,9 @@ run523:
 	MOVD aPackStride+32(FP), R15
 	LSL $2, R15
 	SUBS $4, R14
-	BLT rest524
+	BLT rest531
 
-steps525:
+steps532:
 	VLD1.P (R6)(R15), [V24.S4]
 	VLD1.P (R8)(R15), [V25.S4]
 	VLD1.P (R9)(R15), [V26.S4]
@@ -16898,14 +16980,14 @@ steps525:
 	PRFM (R13), PLDL1KEEP
 	ADD R2, R13
 	SUBS $4, R14
-	BGE steps525
+	BGE steps532
 
-rest524:
+rest531:
 	ADD $4, R14, R14
 	SUBS $1, R14
-	BLT rest526
+	BLT rest533
 
-steps527:
+steps534:
 	FMOVS.P 4(R6), F24
 	FMOVS.P 4(R8), F25
 	FMOVS.P 4(R9), F26
@@ -16943,13 +17025,13 @@ steps527:
 	WORD $0x4f9c13d3 // fmla v19.4s, v30.4s, v28.s[0]
 	WORD $0x4f9d13d7 // fmla v23.4s, v30.4s, v29.s[0]
 	SUBS $1, R14
-	BGE steps527
+	BGE steps534
 
-rest526:
+rest533:
 	ADD $1, R14, R14
 	ADD $32, R4, R4
 	SUBS $1, R5
-	BNE run523
+	BNE run530
 	MOVD R1, R4
 	MOVD cStride+40(FP), R5
 	LSL $2, R5
@@ -16975,5 +17057,5 @@ rest526:
 	ADD R4, R0
 	ADD $64, R1, R1
 	SUBS $1, R3
-	BNE panel522
+	BNE panel529
 	RET

@@ -171,6 +171,9 @@ func expSumAVX2(dst []float32, x []float32, greatest float32) float32
 func affineAVX2(dst []float32, x []float32, centre float32, scale float32, shift float32)
 
 //go:noescape
+func scaleRowsAVX2(dst *float32, x *float32, scales []float32, dstStride int, xStride int, columns int)
+
+//go:noescape
 func weighAVX2(dst []float32, x []float32, weight []float32, scale float32)
 
 //go:noescape

@@ -6232,6 +6232,76 @@ done254:
 	VZEROUPPER
 	RET
 
+// func scaleRowsAVX2(dst *float32, x *float32, scales []float32, dstStride int, xStride int, columns int)
+// Requires: AVX, AVX2
+TEXT ·scaleRowsAVX2(SB), $0-64
+	MOVQ dst+0(FP), AX
+	MOVQ x+8(FP), CX
+	MOVQ scales_base+16(FP), DX
+	MOVQ dstStride+40(FP), BX
+	SHLQ $0x02, BX
+	MOVQ xStride+48(FP), SI
+	SHLQ $0x02, SI
+	MOVQ scales_len+24(FP), DI
+
+row255:
+	VBROADCASTSS (DX), Y0
+	ADDQ         $+4, DX
+	MOVQ         columns+56(FP), R8
+	MOVQ         R8, R9
+	XORQ         R8, R8
+	SUBQ         $0x20, R9
+	JLT          rest257
+
+vectors256:
+	VMOVUPS (CX)(R8*4), Y1
+	VMOVUPS 32(CX)(R8*4), Y2
+	VMOVUPS 64(CX)(R8*4), Y3
+	VMOVUPS 96(CX)(R8*4), Y4
+	VMULPS  Y0, Y1, Y1
+	VMULPS  Y0, Y2, Y2
+	VMULPS  Y0, Y3, Y3
+	VMULPS  Y0, Y4, Y4
+	VMOVUPS Y1, (AX)(R8*4)
+	VMOVUPS Y2, 32(AX)(R8*4)
+	VMOVUPS Y3, 64(AX)(R8*4)
+	VMOVUPS Y4, 96(AX)(R8*4)
+	ADDQ    $0x20, R8
+	SUBQ    $0x20, R9
+	JGE     vectors256
+
+rest257:
+	ADDQ $0x20, R9
+	SUBQ $0x08, R9
+	JLT  rest259
+
+vectors258:
+	VMOVUPS (CX)(R8*4), Y1
+	VMULPS  Y0, Y1, Y1
+	VMOVUPS Y1, (AX)(R8*4)
+	ADDQ    $0x08, R8
+	SUBQ    $0x08, R9
+	JGE     vectors258
+
+rest259:
+	ADDQ         $0x08, R9
+	JZ           done260
+	VMOVQ        R9, X1
+	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y2
+	VBROADCASTSS X1, Y1
+	VPCMPGTD     Y2, Y1, Y1
+	VMASKMOVPS   (CX)(R8*4), Y1, Y2
+	VMULPS       Y0, Y2, Y0
+	VMASKMOVPS   Y0, Y1, (AX)(R8*4)
+
+done260:
+	ADDQ BX, AX
+	ADDQ SI, CX
+	DECQ DI
+	JNZ  row255
+	VZEROUPPER
+	RET
+
 // func weighAVX2(dst []float32, x []float32, weight []float32, scale float32)
 // Requires: AVX, AVX2
 TEXT ·weighAVX2(SB), $0-76
@@ -6243,9 +6313,9 @@ TEXT ·weighAVX2(SB), $0-76
 	MOVQ         BX, SI
 	XORQ         BX, BX
 	SUBQ         $0x20, SI
-	JLT          rest256
+	JLT          rest262
 
-vectors255:
+vectors261:
 	VMOVUPS (CX)(BX*4), Y1
 	VMOVUPS 32(CX)(BX*4), Y2
 	VMOVUPS 64(CX)(BX*4), Y3
@@ -6268,14 +6338,14 @@ vectors255:
 	VMOVUPS Y4, 96(AX)(BX*4)
 	ADDQ    $0x20, BX
 	SUBQ    $0x20, SI
-	JGE     vectors255
+	JGE     vectors261
 
-rest256:
+rest262:
 	ADDQ $0x20, SI
 	SUBQ $0x08, SI
-	JLT  rest258
+	JLT  rest264
 
-vectors257:
+vectors263:
 	VMOVUPS (CX)(BX*4), Y1
 	VMULPS  Y0, Y1, Y1
 	VMOVUPS (DX)(BX*4), Y2
@@ -6283,11 +6353,11 @@ vectors257:
 	VMOVUPS Y1, (AX)(BX*4)
 	ADDQ    $0x08, BX
 	SUBQ    $0x08, SI
-	JGE     vectors257
+	JGE     vectors263
 
-rest258:
+rest264:
 	ADDQ         $0x08, SI
-	JZ           done259
+	JZ           done265
 	VMOVQ        SI, X1
 	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y2
 	VBROADCASTSS X1, Y1
@@ -6298,7 +6368,7 @@ rest258:
 	VMULPS       Y2, Y0, Y0
 	VMASKMOVPS   Y0, Y1, (AX)(BX*4)
 
-done259:
+done265:
 	VZEROUPPER
 	RET
 
@@ -6313,9 +6383,9 @@ TEXT ·mulAddAVX2(SB), $0-96
 	MOVQ SI, DI
 	XORQ SI, SI
 	SUBQ $0x10, DI
-	JLT  rest261
+	JLT  rest267
 
-vectors260:
+vectors266:
 	VMOVUPS     (CX)(SI*4), Y0
 	VMOVUPS     32(CX)(SI*4), Y1
 	VMOVUPS     (DX)(SI*4), Y2
@@ -6330,14 +6400,14 @@ vectors260:
 	VMOVUPS     Y0, 32(AX)(SI*4)
 	ADDQ        $0x10, SI
 	SUBQ        $0x10, DI
-	JGE         vectors260
+	JGE         vectors266
 
-rest261:
+rest267:
 	ADDQ $0x10, DI
 	SUBQ $0x08, DI
-	JLT  rest263
+	JLT  rest269
 
-vectors262:
+vectors268:
 	VMOVUPS     (CX)(SI*4), Y0
 	VMOVUPS     (DX)(SI*4), Y1
 	VMOVUPS     (BX)(SI*4), Y2
@@ -6346,11 +6416,11 @@ vectors262:
 	VMOVUPS     Y2, (AX)(SI*4)
 	ADDQ        $0x08, SI
 	SUBQ        $0x08, DI
-	JGE         vectors262
+	JGE         vectors268
 
-rest263:
+rest269:
 	ADDQ         $0x08, DI
-	JZ           done264
+	JZ           done270
 	VMOVQ        DI, X0
 	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y1
 	VBROADCASTSS X0, Y0
@@ -6362,7 +6432,7 @@ rest263:
 	VFMADD231PS  Y1, Y2, Y3
 	VMASKMOVPS   Y3, Y0, (AX)(SI*4)
 
-done264:
+done270:
 	VZEROUPPER
 	RET
 
@@ -6378,9 +6448,9 @@ TEXT ·mixAVX2(SB), $0-80
 	MOVQ         BX, SI
 	XORQ         BX, BX
 	SUBQ         $0x20, SI
-	JLT          rest266
+	JLT          rest272
 
-vectors265:
+vectors271:
 	VMOVUPS     (CX)(BX*4), Y2
 	VMOVUPS     32(CX)(BX*4), Y3
 	VMOVUPS     64(CX)(BX*4), Y4
@@ -6407,14 +6477,14 @@ vectors265:
 	VMOVUPS     Y5, 96(AX)(BX*4)
 	ADDQ        $0x20, BX
 	SUBQ        $0x20, SI
-	JGE         vectors265
+	JGE         vectors271
 
-rest266:
+rest272:
 	ADDQ $0x20, SI
 	SUBQ $0x08, SI
-	JLT  rest268
+	JLT  rest274
 
-vectors267:
+vectors273:
 	VMOVUPS     (CX)(BX*4), Y2
 	VMULPS      Y0, Y2, Y2
 	VMOVUPS     (DX)(BX*4), Y3
@@ -6423,11 +6493,11 @@ vectors267:
 	VMOVUPS     Y2, (AX)(BX*4)
 	ADDQ        $0x08, BX
 	SUBQ        $0x08, SI
-	JGE         vectors267
+	JGE         vectors273
 
-rest268:
+rest274:
 	ADDQ         $0x08, SI
-	JZ           done269
+	JZ           done275
 	VMOVQ        SI, X2
 	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y3
 	VBROADCASTSS X2, Y2
@@ -6439,7 +6509,7 @@ rest268:
 	VFMADD231PS  Y3, Y1, Y0
 	VMASKMOVPS   Y0, Y2, (AX)(BX*4)
 
-done269:
+done275:
 	VZEROUPPER
 	RET
 
@@ -6453,9 +6523,9 @@ TEXT ·rotatePairsAVX2(SB), $0-72
 	MOVQ BX, SI
 	XORQ BX, BX
 	SUBQ $0x08, SI
-	JLT  rest271
+	JLT  rest277
 
-vectors270:
+vectors276:
 	VMOVUPS     (CX)(BX*4), Y0
 	VMOVUPS     (DX)(BX*4), Y1
 	VPERMILPS   $0xb1, Y0, Y2
@@ -6469,11 +6539,11 @@ vectors270:
 	VMOVUPS     Y1, (AX)(BX*4)
 	ADDQ        $0x08, BX
 	SUBQ        $0x08, SI
-	JGE         vectors270
+	JGE         vectors276
 
-rest271:
+rest277:
 	ADDQ         $0x08, SI
-	JZ           done272
+	JZ           done278
 	VMOVQ        SI, X0
 	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y1
 	VBROADCASTSS X0, Y0
@@ -6490,7 +6560,7 @@ rest271:
 	VFMADD231PS  Y1, Y4, Y2
 	VMASKMOVPS   Y2, Y0, (AX)(BX*4)
 
-done272:
+done278:
 	VZEROUPPER
 	RET
 
@@ -6519,9 +6589,9 @@ TEXT ·rotateHalvesAVX2(SB), $0-72
 	MOVQ AX, CX
 	XORQ AX, AX
 	SUBQ $0x08, CX
-	JLT  rest274
+	JLT  rest280
 
-vectors273:
+vectors279:
 	VMOVUPS      (SI)(AX*4), Y0
 	VMOVUPS      (DI)(AX*4), Y1
 	VMOVUPS      (R8)(AX*4), Y2
@@ -6538,11 +6608,11 @@ vectors273:
 	VMOVUPS      Y0, (BX)(AX*4)
 	ADDQ         $0x08, AX
 	SUBQ         $0x08, CX
-	JGE          vectors273
+	JGE          vectors279
 
-rest274:
+rest280:
 	ADDQ         $0x08, CX
-	JZ           done275
+	JZ           done281
 	VMOVQ        CX, X0
 	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y1
 	VBROADCASTSS X0, Y0
@@ -6562,7 +6632,7 @@ rest274:
 	VFMADD231PS  Y2, Y3, Y1
 	VMASKMOVPS   Y1, Y0, (BX)(AX*4)
 
-done275:
+done281:
 	VZEROUPPER
 	RET
 
@@ -6575,14 +6645,14 @@ TEXT ·windowWeightedAVX2(SB), $0-88
 	SHLQ $0x02, DX
 	MOVQ pixels+24(FP), BX
 
-pixel276:
+pixel282:
 	MOVQ channels+32(FP), SI
 	MOVQ SI, DI
 	XORQ SI, SI
 	SUBQ $0x20, DI
-	JLT  rest278
+	JLT  rest284
 
-vectors277:
+vectors283:
 	VXORPS Y0, Y0, Y0
 	VXORPS Y1, Y1, Y1
 	VXORPS Y2, Y2, Y2
@@ -6591,12 +6661,12 @@ vectors277:
 	MOVQ   weights+16(FP), R9
 	MOVQ   rows+40(FP), R10
 
-row279:
+row285:
 	MOVQ R8, R11
 	MOVQ R9, R12
 	MOVQ columns+48(FP), R13
 
-tap280:
+tap286:
 	VMOVUPS     (R11)(SI*4), Y4
 	VMOVUPS     32(R11)(SI*4), Y5
 	VMOVUPS     64(R11)(SI*4), Y6
@@ -6620,36 +6690,36 @@ tap280:
 	ADDQ        columnStep+72(FP), R11
 	ADDQ        DX, R12
 	DECQ        R13
-	JNZ         tap280
+	JNZ         tap286
 	ADDQ        rowStep+64(FP), R8
 	ADDQ        weightRowStep+80(FP), R9
 	DECQ        R10
-	JNZ         row279
+	JNZ         row285
 	VMOVUPS     Y0, (AX)(SI*4)
 	VMOVUPS     Y1, 32(AX)(SI*4)
 	VMOVUPS     Y2, 64(AX)(SI*4)
 	VMOVUPS     Y3, 96(AX)(SI*4)
 	ADDQ        $0x20, SI
 	SUBQ        $0x20, DI
-	JGE         vectors277
+	JGE         vectors283
 
-rest278:
+rest284:
 	ADDQ $0x20, DI
 	SUBQ $0x08, DI
-	JLT  rest282
+	JLT  rest288
 
-vectors281:
+vectors287:
 	VXORPS Y0, Y0, Y0
 	MOVQ   CX, R8
 	MOVQ   weights+16(FP), R9
 	MOVQ   rows+40(FP), R10
 
-row283:
+row289:
 	MOVQ R8, R11
 	MOVQ R9, R12
 	MOVQ columns+48(FP), R13
 
-tap284:
+tap290:
 	VMOVUPS     (R11)(SI*4), Y1
 	VMOVUPS     (R12)(SI*4), Y2
 	VMOVAPS     Y0, Y0
@@ -6658,19 +6728,19 @@ tap284:
 	ADDQ        columnStep+72(FP), R11
 	ADDQ        DX, R12
 	DECQ        R13
-	JNZ         tap284
+	JNZ         tap290
 	ADDQ        rowStep+64(FP), R8
 	ADDQ        weightRowStep+80(FP), R9
 	DECQ        R10
-	JNZ         row283
+	JNZ         row289
 	VMOVUPS     Y0, (AX)(SI*4)
 	ADDQ        $0x08, SI
 	SUBQ        $0x08, DI
-	JGE         vectors281
+	JGE         vectors287
 
-rest282:
+rest288:
 	ADDQ         $0x08, DI
-	JZ           done285
+	JZ           done291
 	VMOVQ        DI, X0
 	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y1
 	VBROADCASTSS X0, Y0
@@ -6680,12 +6750,12 @@ rest282:
 	MOVQ         weights+16(FP), R8
 	MOVQ         rows+40(FP), R9
 
-row286:
+row292:
 	MOVQ DI, R10
 	MOVQ R8, R11
 	MOVQ columns+48(FP), R12
 
-tap287:
+tap293:
 	VMASKMOVPS  (R10)(SI*4), Y0, Y2
 	VMASKMOVPS  (R11)(SI*4), Y0, Y3
 	VMOVAPS     Y1, Y1
@@ -6694,18 +6764,18 @@ tap287:
 	ADDQ        columnStep+72(FP), R10
 	ADDQ        DX, R11
 	DECQ        R12
-	JNZ         tap287
+	JNZ         tap293
 	ADDQ        rowStep+64(FP), DI
 	ADDQ        weightRowStep+80(FP), R8
 	DECQ        R9
-	JNZ         row286
+	JNZ         row292
 	VMASKMOVPS  Y1, Y0, (AX)(SI*4)
 
-done285:
+done291:
 	ADDQ pixelStep+56(FP), CX
 	ADDQ DX, AX
 	DECQ BX
-	JNZ  pixel276
+	JNZ  pixel282
 	VZEROUPPER
 	RET
 
@@ -6718,14 +6788,14 @@ TEXT ·windowSumAVX2(SB), $0-88
 	SHLQ $0x02, DX
 	MOVQ pixels+24(FP), BX
 
-pixel288:
+pixel294:
 	MOVQ channels+32(FP), SI
 	MOVQ SI, DI
 	XORQ SI, SI
 	SUBQ $0x20, DI
-	JLT  rest290
+	JLT  rest296
 
-vectors289:
+vectors295:
 	VXORPS Y0, Y0, Y0
 	VXORPS Y1, Y1, Y1
 	VXORPS Y2, Y2, Y2
@@ -6734,12 +6804,12 @@ vectors289:
 	MOVQ   weights+16(FP), R9
 	MOVQ   rows+40(FP), R10
 
-row291:
+row297:
 	MOVQ R8, R11
 	MOVQ R9, R12
 	MOVQ columns+48(FP), R13
 
-tap292:
+tap298:
 	VMOVUPS (R11)(SI*4), Y4
 	VMOVUPS 32(R11)(SI*4), Y5
 	VMOVUPS 64(R11)(SI*4), Y6
@@ -6755,55 +6825,55 @@ tap292:
 	ADDQ    columnStep+72(FP), R11
 	ADDQ    DX, R12
 	DECQ    R13
-	JNZ     tap292
+	JNZ     tap298
 	ADDQ    rowStep+64(FP), R8
 	ADDQ    weightRowStep+80(FP), R9
 	DECQ    R10
-	JNZ     row291
+	JNZ     row297
 	VMOVUPS Y0, (AX)(SI*4)
 	VMOVUPS Y1, 32(AX)(SI*4)
 	VMOVUPS Y2, 64(AX)(SI*4)
 	VMOVUPS Y3, 96(AX)(SI*4)
 	ADDQ    $0x20, SI
 	SUBQ    $0x20, DI
-	JGE     vectors289
+	JGE     vectors295
 
-rest290:
+rest296:
 	ADDQ $0x20, DI
 	SUBQ $0x08, DI
-	JLT  rest294
+	JLT  rest300
 
-vectors293:
+vectors299:
 	VXORPS Y0, Y0, Y0
 	MOVQ   CX, R8
 	MOVQ   weights+16(FP), R9
 	MOVQ   rows+40(FP), R10
 
-row295:
+row301:
 	MOVQ R8, R11
 	MOVQ R9, R12
 	MOVQ columns+48(FP), R13
 
-tap296:
+tap302:
 	VMOVUPS (R11)(SI*4), Y1
 	VADDPS  Y1, Y0, Y0
 	VMOVAPS Y0, Y0
 	ADDQ    columnStep+72(FP), R11
 	ADDQ    DX, R12
 	DECQ    R13
-	JNZ     tap296
+	JNZ     tap302
 	ADDQ    rowStep+64(FP), R8
 	ADDQ    weightRowStep+80(FP), R9
 	DECQ    R10
-	JNZ     row295
+	JNZ     row301
 	VMOVUPS Y0, (AX)(SI*4)
 	ADDQ    $0x08, SI
 	SUBQ    $0x08, DI
-	JGE     vectors293
+	JGE     vectors299
 
-rest294:
+rest300:
 	ADDQ         $0x08, DI
-	JZ           done297
+	JZ           done303
 	VMOVQ        DI, X0
 	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y1
 	VBROADCASTSS X0, Y0
@@ -6813,30 +6883,30 @@ rest294:
 	MOVQ         weights+16(FP), R8
 	MOVQ         rows+40(FP), R9
 
-row298:
+row304:
 	MOVQ DI, R10
 	MOVQ R8, R11
 	MOVQ columns+48(FP), R12
 
-tap299:
+tap305:
 	VMASKMOVPS (R10)(SI*4), Y0, Y2
 	VADDPS     Y2, Y1, Y1
 	VMOVAPS    Y1, Y1
 	ADDQ       columnStep+72(FP), R10
 	ADDQ       DX, R11
 	DECQ       R12
-	JNZ        tap299
+	JNZ        tap305
 	ADDQ       rowStep+64(FP), DI
 	ADDQ       weightRowStep+80(FP), R8
 	DECQ       R9
-	JNZ        row298
+	JNZ        row304
 	VMASKMOVPS Y1, Y0, (AX)(SI*4)
 
-done297:
+done303:
 	ADDQ pixelStep+56(FP), CX
 	ADDQ DX, AX
 	DECQ BX
-	JNZ  pixel288
+	JNZ  pixel294
 	VZEROUPPER
 	RET
 
@@ -6849,14 +6919,14 @@ TEXT ·windowMaxAVX2(SB), $0-88
 	SHLQ $0x02, DX
 	MOVQ pixels+24(FP), BX
 
-pixel300:
+pixel306:
 	MOVQ channels+32(FP), SI
 	MOVQ SI, DI
 	XORQ SI, SI
 	SUBQ $0x20, DI
-	JLT  rest302
+	JLT  rest308
 
-vectors301:
+vectors307:
 	VBROADCASTSS lanes8_ff800000<>+0(SB), Y0
 	VBROADCASTSS lanes8_ff800000<>+0(SB), Y1
 	VBROADCASTSS lanes8_ff800000<>+0(SB), Y2
@@ -6865,12 +6935,12 @@ vectors301:
 	MOVQ         weights+16(FP), R9
 	MOVQ         rows+40(FP), R10
 
-row303:
+row309:
 	MOVQ R8, R11
 	MOVQ R9, R12
 	MOVQ columns+48(FP), R13
 
-tap304:
+tap310:
 	VMOVUPS (R11)(SI*4), Y4
 	VMOVUPS 32(R11)(SI*4), Y5
 	VMOVUPS 64(R11)(SI*4), Y6
@@ -6894,36 +6964,36 @@ tap304:
 	ADDQ    columnStep+72(FP), R11
 	ADDQ    DX, R12
 	DECQ    R13
-	JNZ     tap304
+	JNZ     tap310
 	ADDQ    rowStep+64(FP), R8
 	ADDQ    weightRowStep+80(FP), R9
 	DECQ    R10
-	JNZ     row303
+	JNZ     row309
 	VMOVUPS Y0, (AX)(SI*4)
 	VMOVUPS Y1, 32(AX)(SI*4)
 	VMOVUPS Y2, 64(AX)(SI*4)
 	VMOVUPS Y3, 96(AX)(SI*4)
 	ADDQ    $0x20, SI
 	SUBQ    $0x20, DI
-	JGE     vectors301
+	JGE     vectors307
 
-rest302:
+rest308:
 	ADDQ $0x20, DI
 	SUBQ $0x08, DI
-	JLT  rest306
+	JLT  rest312
 
-vectors305:
+vectors311:
 	VBROADCASTSS lanes8_ff800000<>+0(SB), Y0
 	MOVQ         CX, R8
 	MOVQ         weights+16(FP), R9
 	MOVQ         rows+40(FP), R10
 
-row307:
+row313:
 	MOVQ R8, R11
 	MOVQ R9, R12
 	MOVQ columns+48(FP), R13
 
-tap308:
+tap314:
 	VMOVUPS (R11)(SI*4), Y1
 	VMAXPS  Y0, Y1, Y0
 	VCMPPS  $0x03, Y1, Y1, Y1
@@ -6932,19 +7002,19 @@ tap308:
 	ADDQ    columnStep+72(FP), R11
 	ADDQ    DX, R12
 	DECQ    R13
-	JNZ     tap308
+	JNZ     tap314
 	ADDQ    rowStep+64(FP), R8
 	ADDQ    weightRowStep+80(FP), R9
 	DECQ    R10
-	JNZ     row307
+	JNZ     row313
 	VMOVUPS Y0, (AX)(SI*4)
 	ADDQ    $0x08, SI
 	SUBQ    $0x08, DI
-	JGE     vectors305
+	JGE     vectors311
 
-rest306:
+rest312:
 	ADDQ         $0x08, DI
-	JZ           done309
+	JZ           done315
 	VMOVQ        DI, X0
 	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y1
 	VBROADCASTSS X0, Y0
@@ -6954,12 +7024,12 @@ rest306:
 	MOVQ         weights+16(FP), R8
 	MOVQ         rows+40(FP), R9
 
-row310:
+row316:
 	MOVQ DI, R10
 	MOVQ R8, R11
 	MOVQ columns+48(FP), R12
 
-tap311:
+tap317:
 	VMASKMOVPS (R10)(SI*4), Y0, Y2
 	VMAXPS     Y1, Y2, Y1
 	VCMPPS     $0x03, Y2, Y2, Y2
@@ -6968,18 +7038,18 @@ tap311:
 	ADDQ       columnStep+72(FP), R10
 	ADDQ       DX, R11
 	DECQ       R12
-	JNZ        tap311
+	JNZ        tap317
 	ADDQ       rowStep+64(FP), DI
 	ADDQ       weightRowStep+80(FP), R8
 	DECQ       R9
-	JNZ        row310
+	JNZ        row316
 	VMASKMOVPS Y1, Y0, (AX)(SI*4)
 
-done309:
+done315:
 	ADDQ pixelStep+56(FP), CX
 	ADDQ DX, AX
 	DECQ BX
-	JNZ  pixel300
+	JNZ  pixel306
 	VZEROUPPER
 	RET
 
@@ -7000,14 +7070,14 @@ TEXT ·finishAVX2(SB), $0-108
 	VBROADCASTSS floor+104(FP), Y0
 	MOVQ         pixels+48(FP), R10
 
-pixel312:
+pixel318:
 	MOVQ scale_len+64(FP), R11
 	MOVQ R11, R12
 	XORQ R11, R11
 	SUBQ $0x20, R12
-	JLT  rest314
+	JLT  rest320
 
-vectors313:
+vectors319:
 	VMOVUPS (CX)(R11*4), Y1
 	VMOVUPS 32(CX)(R11*4), Y2
 	VMOVUPS 64(CX)(R11*4), Y3
@@ -7046,14 +7116,14 @@ vectors313:
 	VMOVUPS Y4, 96(AX)(R11*4)
 	ADDQ    $0x20, R11
 	SUBQ    $0x20, R12
-	JGE     vectors313
+	JGE     vectors319
 
-rest314:
+rest320:
 	ADDQ $0x20, R12
 	SUBQ $0x08, R12
-	JLT  rest316
+	JLT  rest322
 
-vectors315:
+vectors321:
 	VMOVUPS (CX)(R11*4), Y1
 	VMOVUPS (BX)(R11*4), Y2
 	VMULPS  Y2, Y1, Y1
@@ -7065,11 +7135,11 @@ vectors315:
 	VMOVUPS Y1, (AX)(R11*4)
 	ADDQ    $0x08, R11
 	SUBQ    $0x08, R12
-	JGE     vectors315
+	JGE     vectors321
 
-rest316:
+rest322:
 	ADDQ         $0x08, R12
-	JZ           done317
+	JZ           done323
 	VMOVQ        R12, X1
 	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y2
 	VBROADCASTSS X1, Y1
@@ -7084,12 +7154,12 @@ rest316:
 	VMAXPS       Y2, Y0, Y2
 	VMASKMOVPS   Y2, Y1, (AX)(R11*4)
 
-done317:
+done323:
 	ADDQ DI, AX
 	ADDQ R8, CX
 	ADDQ R9, DX
 	DECQ R10
-	JNZ  pixel312
+	JNZ  pixel318
 	VZEROUPPER
 	RET
 
@@ -7111,9 +7181,9 @@ TEXT ·inputTransform2AVX2(SB), $544-60
 	MOVQ   DI, R8
 	XORQ   DI, DI
 	SUBQ   $0x08, R8
-	JLT    rest319
+	JLT    rest325
 
-vectors318:
+vectors324:
 	MOVQ    src+8(FP), R9
 	MOVQ    R9, R10
 	VMOVUPS (R10)(DI*4), Y1
@@ -7262,11 +7332,11 @@ vectors318:
 	ADDQ    AX, R9
 	ADDQ    $0x08, DI
 	SUBQ    $0x08, R8
-	JGE     vectors318
+	JGE     vectors324
 
-rest319:
+rest325:
 	ADDQ         $0x08, R8
-	JZ           done320
+	JZ           done326
 	VMOVQ        R8, X1
 	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y2
 	VBROADCASTSS X1, Y1
@@ -7418,7 +7488,7 @@ rest319:
 	ADDQ         CX, BX
 	ADDQ         AX, DX
 
-done320:
+done326:
 	VPERM2F128 $0x01, Y0, Y0, Y1
 	VADDPS     Y1, Y0, Y0
 	VPERMILPS  $0x4e, Y0, Y1
@@ -7447,9 +7517,9 @@ TEXT ·outputTransform2AVX2(SB), $544-60
 	MOVQ   DI, R8
 	XORQ   DI, DI
 	SUBQ   $0x08, R8
-	JLT    rest322
+	JLT    rest328
 
-vectors321:
+vectors327:
 	MOVQ    src+8(FP), R9
 	MOVQ    R9, R10
 	VMOVUPS (R10)(DI*4), Y1
@@ -7554,11 +7624,11 @@ vectors321:
 	ADDQ    AX, R9
 	ADDQ    $0x08, DI
 	SUBQ    $0x08, R8
-	JGE     vectors321
+	JGE     vectors327
 
-rest322:
+rest328:
 	ADDQ         $0x08, R8
-	JZ           done323
+	JZ           done329
 	VMOVQ        R8, X1
 	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y2
 	VBROADCASTSS X1, Y1
@@ -7666,7 +7736,7 @@ rest322:
 	VMOVAPS      Y0, Y0
 	ADDQ         AX, DX
 
-done323:
+done329:
 	VPERM2F128 $0x01, Y0, Y0, Y1
 	VADDPS     Y1, Y0, Y0
 	VPERMILPS  $0x4e, Y0, Y1
@@ -7695,9 +7765,9 @@ TEXT ·inputTransform4AVX2(SB), $1184-60
 	MOVQ   DI, R8
 	XORQ   DI, DI
 	SUBQ   $0x08, R8
-	JLT    rest325
+	JLT    rest331
 
-vectors324:
+vectors330:
 	MOVQ         src+8(FP), R9
 	MOVQ         R9, R10
 	VMOVUPS      (R10)(DI*4), Y1
@@ -8230,11 +8300,11 @@ vectors324:
 	ADDQ         AX, R9
 	ADDQ         $0x08, DI
 	SUBQ         $0x08, R8
-	JGE          vectors324
+	JGE          vectors330
 
-rest325:
+rest331:
 	ADDQ         $0x08, R8
-	JZ           done326
+	JZ           done332
 	VMOVQ        R8, X1
 	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y2
 	VBROADCASTSS X1, Y1
@@ -8770,7 +8840,7 @@ rest325:
 	ADDQ         CX, BX
 	ADDQ         AX, DX
 
-done326:
+done332:
 	VPERM2F128 $0x01, Y0, Y0, Y1
 	VADDPS     Y1, Y0, Y0
 	VPERMILPS  $0x4e, Y0, Y1
@@ -8847,9 +8917,9 @@ TEXT ·outputTransform4AVX2(SB), $1184-60
 	MOVQ   DI, R8
 	XORQ   DI, DI
 	SUBQ   $0x08, R8
-	JLT    rest328
+	JLT    rest334
 
-vectors327:
+vectors333:
 	MOVQ         src+8(FP), R9
 	MOVQ         R9, R10
 	VMOVUPS      (R10)(DI*4), Y1
@@ -9230,11 +9300,11 @@ vectors327:
 	ADDQ         AX, R9
 	ADDQ         $0x08, DI
 	SUBQ         $0x08, R8
-	JGE          vectors327
+	JGE          vectors333
 
-rest328:
+rest334:
 	ADDQ         $0x08, R8
-	JZ           done329
+	JZ           done335
 	VMOVQ        R8, X1
 	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y2
 	VBROADCASTSS X1, Y1
@@ -9618,7 +9688,7 @@ rest328:
 	VMOVAPS      Y0, Y0
 	ADDQ         AX, DX
 
-done329:
+done335:
 	VPERM2F128 $0x01, Y0, Y0, Y1
 	VADDPS     Y1, Y0, Y0
 	VPERMILPS  $0x4e, Y0, Y1
@@ -9663,9 +9733,9 @@ TEXT ·deltaAVX2(SB), $0-92
 	MOVQ DX, BX
 	XORQ DX, DX
 	SUBQ $0x20, BX
-	JLT  rest331
+	JLT  rest337
 
-vectors330:
+vectors336:
 	VXORPS Y0, Y0, Y0
 	VXORPS Y1, Y1, Y1
 	VXORPS Y2, Y2, Y2
@@ -9679,7 +9749,7 @@ vectors330:
 	MOVQ   key_base+56(FP), R8
 	MOVQ   key_len+64(FP), R9
 
-row332:
+row338:
 	VBROADCASTSS (R8), Y8
 	ADDQ         $+4, R8
 	VMOVUPS      (DI)(DX*4), Y9
@@ -9698,7 +9768,7 @@ row332:
 	VFMADD231PS  Y12, Y8, Y7
 	ADDQ         CX, DI
 	DECQ         R9
-	JNZ          row332
+	JNZ          row338
 	VBROADCASTSS decay+80(FP), Y8
 	VMULPS       Y8, Y0, Y0
 	VMULPS       Y8, Y1, Y1
@@ -9734,7 +9804,7 @@ row332:
 	MOVQ         key_base+56(FP), DI
 	MOVQ         key_len+64(FP), R8
 
-row333:
+row339:
 	VBROADCASTSS (DI), Y4
 	ADDQ         $+4, DI
 	VMOVUPS      (SI)(DX*4), Y5
@@ -9755,17 +9825,17 @@ row333:
 	VMOVUPS      Y9, 96(SI)(DX*4)
 	ADDQ         CX, SI
 	DECQ         R8
-	JNZ          row333
+	JNZ          row339
 	ADDQ         $0x20, DX
 	SUBQ         $0x20, BX
-	JGE          vectors330
+	JGE          vectors336
 
-rest331:
+rest337:
 	ADDQ $0x20, BX
 	SUBQ $0x08, BX
-	JLT  rest335
+	JLT  rest341
 
-vectors334:
+vectors340:
 	VXORPS Y0, Y0, Y0
 	VXORPS Y1, Y1, Y1
 	MOVQ   query_base+32(FP), SI
@@ -9773,7 +9843,7 @@ vectors334:
 	MOVQ   key_base+56(FP), R8
 	MOVQ   key_len+64(FP), R9
 
-row336:
+row342:
 	VBROADCASTSS (R8), Y2
 	ADDQ         $+4, R8
 	VMOVUPS      (DI)(DX*4), Y3
@@ -9783,7 +9853,7 @@ row336:
 	VFMADD231PS  Y3, Y2, Y1
 	ADDQ         CX, DI
 	DECQ         R9
-	JNZ          row336
+	JNZ          row342
 	VBROADCASTSS decay+80(FP), Y2
 	VMULPS       Y2, Y0, Y0
 	VMOVUPS      (AX)(DX*4), Y3
@@ -9798,7 +9868,7 @@ row336:
 	MOVQ         key_base+56(FP), DI
 	MOVQ         key_len+64(FP), R8
 
-row337:
+row343:
 	VBROADCASTSS (DI), Y1
 	ADDQ         $+4, DI
 	VMOVUPS      (SI)(DX*4), Y3
@@ -9807,14 +9877,14 @@ row337:
 	VMOVUPS      Y3, (SI)(DX*4)
 	ADDQ         CX, SI
 	DECQ         R8
-	JNZ          row337
+	JNZ          row343
 	ADDQ         $0x08, DX
 	SUBQ         $0x08, BX
-	JGE          vectors334
+	JGE          vectors340
 
-rest335:
+rest341:
 	ADDQ         $0x08, BX
-	JZ           done338
+	JZ           done344
 	VMOVQ        BX, X0
 	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y1
 	VBROADCASTSS X0, Y0
@@ -9826,7 +9896,7 @@ rest335:
 	MOVQ         key_base+56(FP), DI
 	MOVQ         key_len+64(FP), R8
 
-row339:
+row345:
 	VBROADCASTSS (DI), Y3
 	ADDQ         $+4, DI
 	VMASKMOVPS   (SI)(DX*4), Y0, Y4
@@ -9836,7 +9906,7 @@ row339:
 	VFMADD231PS  Y4, Y3, Y2
 	ADDQ         CX, SI
 	DECQ         R8
-	JNZ          row339
+	JNZ          row345
 	VBROADCASTSS decay+80(FP), Y3
 	VMULPS       Y3, Y1, Y1
 	VMASKMOVPS   (AX)(DX*4), Y0, Y4
@@ -9851,7 +9921,7 @@ row339:
 	MOVQ         key_base+56(FP), BX
 	MOVQ         key_len+64(FP), SI
 
-row340:
+row346:
 	VBROADCASTSS (BX), Y2
 	ADDQ         $+4, BX
 	VMASKMOVPS   (AX)(DX*4), Y0, Y4
@@ -9860,9 +9930,9 @@ row340:
 	VMASKMOVPS   Y4, Y0, (AX)(DX*4)
 	ADDQ         CX, AX
 	DECQ         SI
-	JNZ          row340
+	JNZ          row346
 
-done338:
+done344:
 	VZEROUPPER
 	RET
 
@@ -9880,7 +9950,7 @@ TEXT ·copyRowsAVX2(SB), $0-48
 	SUBQ $0x08, DI
 	JLT  short
 
-row341:
+row347:
 	XORQ R8, R8
 
 vector:
@@ -9894,7 +9964,7 @@ vector:
 	ADDQ    DX, AX
 	ADDQ    BX, CX
 	DECQ    SI
-	JNZ     row341
+	JNZ     row347
 	VZEROUPPER
 	RET
 
@@ -9906,13 +9976,13 @@ short:
 	VBROADCASTSS X0, Y0
 	VPCMPGTD     Y1, Y0, Y0
 
-row342:
+row348:
 	VMASKMOVPS (CX)(R8*4), Y0, Y1
 	VMASKMOVPS Y1, Y0, (AX)(R8*4)
 	ADDQ       DX, AX
 	ADDQ       BX, CX
 	DECQ       SI
-	JNZ        row342
+	JNZ        row348
 	VZEROUPPER
 	RET
 
@@ -9930,7 +10000,7 @@ TEXT ·transposeAVX2(SB), $0-40
 	LEAQ (SI)(DX*4), DI
 	MOVQ squares+32(FP), R8
 
-square343:
+square349:
 	VMOVUPS     (SI), X0
 	VINSERTF128 $0x01, (DI), Y0, Y0
 	VMOVUPS     (SI)(DX*1), X1
@@ -9982,7 +10052,7 @@ square343:
 	ADDQ        $+32, SI
 	ADDQ        $+32, DI
 	DECQ        R8
-	JNZ         square343
+	JNZ         square349
 	VZEROUPPER
 	RET
 
@@ -10014,7 +10084,7 @@ multiply:
 	MOVQ runs+64(FP), R8
 	MOVQ runCount+72(FP), R9
 
-run344:
+run350:
 	MOVQ  (R8), R10
 	IMULQ CX, R10
 	ADDQ  a+0(FP), R10
@@ -10030,9 +10100,9 @@ run344:
 	ADDQ  R10, BX
 	MOVQ  16(R8), R10
 	SUBQ  $0x04, R10
-	JLT   rest346
+	JLT   rest352
 
-kPacks345:
+kPacks351:
 	VMOVUPS      (DX), Y2
 	VBROADCASTSS (AX), Y3
 	VFMADD231PS  Y3, Y2, Y0
@@ -10064,14 +10134,14 @@ kPacks345:
 	ADDQ         $+256, DX
 	LEAQ         (AX)(CX*4), AX
 	SUBQ         $0x04, R10
-	JGE          kPacks345
+	JGE          kPacks351
 
-rest346:
+rest352:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest348
+	JLT  rest354
 
-steps347:
+steps353:
 	VMOVUPS      (DX), Y2
 	VBROADCASTSS (AX), Y3
 	VFMADD231PS  Y3, Y2, Y0
@@ -10080,13 +10150,13 @@ steps347:
 	ADDQ         $+64, DX
 	ADDQ         $+4, AX
 	SUBQ         $0x01, R10
-	JGE          steps347
+	JGE          steps353
 
-rest348:
+rest354:
 	ADDQ    $0x01, R10
 	ADDQ    $+32, R8
 	DECQ    R9
-	JNZ     run344
+	JNZ     run350
 	MOVQ    c+16(FP), AX
 	MOVQ    cStride+40(FP), DX
 	SHLQ    $0x02, DX
@@ -10132,7 +10202,7 @@ multiply:
 	MOVQ runs+64(FP), R8
 	MOVQ runCount+72(FP), R9
 
-run349:
+run355:
 	MOVQ  (R8), R10
 	IMULQ CX, R10
 	ADDQ  a+0(FP), R10
@@ -10148,9 +10218,9 @@ run349:
 	ADDQ  R10, BX
 	MOVQ  16(R8), R10
 	SUBQ  $0x04, R10
-	JLT   rest351
+	JLT   rest357
 
-kPacks350:
+kPacks356:
 	VMOVUPS      (DX), Y4
 	VBROADCASTSS (AX), Y5
 	VFMADD231PS  Y5, Y4, Y0
@@ -10202,14 +10272,14 @@ kPacks350:
 	ADDQ         $+256, DX
 	LEAQ         (AX)(CX*4), AX
 	SUBQ         $0x04, R10
-	JGE          kPacks350
+	JGE          kPacks356
 
-rest351:
+rest357:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest353
+	JLT  rest359
 
-steps352:
+steps358:
 	VMOVUPS      (DX), Y4
 	VBROADCASTSS (AX), Y5
 	VFMADD231PS  Y5, Y4, Y0
@@ -10222,13 +10292,13 @@ steps352:
 	ADDQ         $+64, DX
 	ADDQ         $+4, AX
 	SUBQ         $0x01, R10
-	JGE          steps352
+	JGE          steps358
 
-rest353:
+rest359:
 	ADDQ    $0x01, R10
 	ADDQ    $+32, R8
 	DECQ    R9
-	JNZ     run349
+	JNZ     run355
 	MOVQ    c+16(FP), AX
 	MOVQ    cStride+40(FP), DX
 	SHLQ    $0x02, DX
@@ -10286,7 +10356,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run354:
+run360:
 	MOVQ  (R9), R11
 	IMULQ CX, R11
 	ADDQ  a+0(FP), R11
@@ -10302,9 +10372,9 @@ run354:
 	ADDQ  R11, BX
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest356
+	JLT   rest362
 
-kPacks355:
+kPacks361:
 	VMOVUPS      (DX), Y8
 	VBROADCASTSS (AX), Y9
 	VFMADD231PS  Y9, Y8, Y0
@@ -10396,14 +10466,14 @@ kPacks355:
 	ADDQ         $+256, DX
 	LEAQ         (AX)(CX*4), AX
 	SUBQ         $0x04, R11
-	JGE          kPacks355
+	JGE          kPacks361
 
-rest356:
+rest362:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest358
+	JLT  rest364
 
-steps357:
+steps363:
 	VMOVUPS      (DX), Y8
 	VBROADCASTSS (AX), Y9
 	VFMADD231PS  Y9, Y8, Y0
@@ -10424,13 +10494,13 @@ steps357:
 	ADDQ         $+64, DX
 	ADDQ         $+4, AX
 	SUBQ         $0x01, R11
-	JGE          steps357
+	JGE          steps363
 
-rest358:
+rest364:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run354
+	JNZ     run360
 	MOVQ    c+16(FP), AX
 	MOVQ    cStride+40(FP), DX
 	SHLQ    $0x02, DX
@@ -10486,7 +10556,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run359:
+run365:
 	MOVQ  (R9), R11
 	IMULQ DX, R11
 	ADDQ  a+0(FP), R11
@@ -10502,9 +10572,9 @@ run359:
 	ADDQ  R11, SI
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest361
+	JLT   rest367
 
-kPacks360:
+kPacks366:
 	VMOVUPS      (BX), Y4
 	VBROADCASTSS (CX), Y5
 	VFMADD231PS  Y5, Y4, Y0
@@ -10548,14 +10618,14 @@ kPacks360:
 	ADDQ         $+256, BX
 	LEAQ         (CX)(DX*4), CX
 	SUBQ         $0x04, R11
-	JGE          kPacks360
+	JGE          kPacks366
 
-rest361:
+rest367:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest363
+	JLT  rest369
 
-steps362:
+steps368:
 	VMOVUPS      (BX), Y4
 	VBROADCASTSS (CX), Y5
 	VFMADD231PS  Y5, Y4, Y0
@@ -10567,13 +10637,13 @@ steps362:
 	ADDQ         $+64, BX
 	ADDQ         $+4, CX
 	SUBQ         $0x01, R11
-	JGE          steps362
+	JGE          steps368
 
-rest363:
+rest369:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run359
+	JNZ     run365
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -10631,7 +10701,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run364:
+run370:
 	MOVQ  (R9), R11
 	IMULQ DX, R11
 	ADDQ  a+0(FP), R11
@@ -10647,9 +10717,9 @@ run364:
 	ADDQ  R11, SI
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest366
+	JLT   rest372
 
-kPacks365:
+kPacks371:
 	VMOVUPS      (BX), Y8
 	VBROADCASTSS (CX), Y9
 	VFMADD231PS  Y9, Y8, Y0
@@ -10721,14 +10791,14 @@ kPacks365:
 	ADDQ         $+256, BX
 	LEAQ         (CX)(DX*4), CX
 	SUBQ         $0x04, R11
-	JGE          kPacks365
+	JGE          kPacks371
 
-rest366:
+rest372:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest368
+	JLT  rest374
 
-steps367:
+steps373:
 	VMOVUPS      (BX), Y8
 	VBROADCASTSS (CX), Y9
 	VFMADD231PS  Y9, Y8, Y0
@@ -10746,13 +10816,13 @@ steps367:
 	ADDQ         $+64, BX
 	ADDQ         $+4, CX
 	SUBQ         $0x01, R11
-	JGE          steps367
+	JGE          steps373
 
-rest368:
+rest374:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run364
+	JNZ     run370
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -10812,7 +10882,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run369:
+run375:
 	MOVQ  (R9), R11
 	IMULQ DX, R11
 	ADDQ  a+0(FP), R11
@@ -10828,9 +10898,9 @@ run369:
 	ADDQ  R11, SI
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest371
+	JLT   rest377
 
-kPacks370:
+kPacks376:
 	VMOVUPS      (BX), Y6
 	VBROADCASTSS (CX), Y7
 	VFMADD231PS  Y7, Y6, Y0
@@ -10886,14 +10956,14 @@ kPacks370:
 	ADDQ         $+256, BX
 	LEAQ         (CX)(DX*4), CX
 	SUBQ         $0x04, R11
-	JGE          kPacks370
+	JGE          kPacks376
 
-rest371:
+rest377:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest373
+	JLT  rest379
 
-steps372:
+steps378:
 	VMOVUPS      (BX), Y6
 	VBROADCASTSS (CX), Y7
 	VFMADD231PS  Y7, Y6, Y0
@@ -10908,13 +10978,13 @@ steps372:
 	ADDQ         $+64, BX
 	ADDQ         $+4, CX
 	SUBQ         $0x01, R11
-	JGE          steps372
+	JGE          steps378
 
-rest373:
+rest379:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run369
+	JNZ     run375
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -10984,7 +11054,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run374:
+run380:
 	MOVQ  (R9), R11
 	IMULQ DX, R11
 	ADDQ  a+0(FP), R11
@@ -11000,9 +11070,9 @@ run374:
 	ADDQ  R11, SI
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest376
+	JLT   rest382
 
-kPacks375:
+kPacks381:
 	VMOVUPS      (BX), Y12
 	VBROADCASTSS (CX), Y13
 	VFMADD231PS  Y13, Y12, Y0
@@ -11094,14 +11164,14 @@ kPacks375:
 	ADDQ         $+256, BX
 	LEAQ         (CX)(DX*4), CX
 	SUBQ         $0x04, R11
-	JGE          kPacks375
+	JGE          kPacks381
 
-rest376:
+rest382:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest378
+	JLT  rest384
 
-steps377:
+steps383:
 	VMOVUPS      (BX), Y12
 	VBROADCASTSS (CX), Y13
 	VFMADD231PS  Y13, Y12, Y0
@@ -11124,13 +11194,13 @@ steps377:
 	ADDQ         $+64, BX
 	ADDQ         $+4, CX
 	SUBQ         $0x01, R11
-	JGE          steps377
+	JGE          steps383
 
-rest378:
+rest384:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run374
+	JNZ     run380
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -11201,7 +11271,7 @@ multiply:
 	MOVQ runs+64(FP), R10
 	MOVQ runCount+72(FP), R11
 
-run379:
+run385:
 	MOVQ  (R10), R12
 	IMULQ BX, R12
 	ADDQ  a+0(FP), R12
@@ -11217,9 +11287,9 @@ run379:
 	ADDQ  R12, DI
 	MOVQ  16(R10), R12
 	SUBQ  $0x04, R12
-	JLT   rest381
+	JLT   rest387
 
-kPacks380:
+kPacks386:
 	VMOVUPS      (SI), Y8
 	VBROADCASTSS (DX), Y9
 	VFMADD231PS  Y9, Y8, Y0
@@ -11287,14 +11357,14 @@ kPacks380:
 	ADDQ         $+256, SI
 	LEAQ         (DX)(BX*4), DX
 	SUBQ         $0x04, R12
-	JGE          kPacks380
+	JGE          kPacks386
 
-rest381:
+rest387:
 	ADDQ $0x04, R12
 	SUBQ $0x01, R12
-	JLT  rest383
+	JLT  rest389
 
-steps382:
+steps388:
 	VMOVUPS      (SI), Y8
 	VBROADCASTSS (DX), Y9
 	VFMADD231PS  Y9, Y8, Y0
@@ -11312,13 +11382,13 @@ steps382:
 	ADDQ         $+64, SI
 	ADDQ         $+4, DX
 	SUBQ         $0x01, R12
-	JGE          steps382
+	JGE          steps388
 
-rest383:
+rest389:
 	ADDQ    $0x01, R12
 	ADDQ    $+32, R10
 	DECQ    R11
-	JNZ     run379
+	JNZ     run385
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), SI
 	SHLQ    $0x02, SI
@@ -11390,7 +11460,7 @@ multiply:
 	MOVQ runs+64(FP), R11
 	MOVQ runCount+72(FP), R12
 
-run384:
+run390:
 	MOVQ  (R11), R13
 	IMULQ SI, R13
 	ADDQ  a+0(FP), R13
@@ -11407,13 +11477,13 @@ run384:
 	ADDQ  R13, R8
 	MOVQ  16(R11), R13
 	CMPQ  R9, $0x10
-	JGT   eager385
+	JGT   eager391
 	CMPQ  SI, $0x04
-	JNE   eager385
+	JNE   eager391
 	SUBQ  $0x08, R13
-	JLT   rest387
+	JLT   rest393
 
-lean386:
+lean392:
 	VMOVUPS      (DI), Y10
 	VBROADCASTSS (DX), Y11
 	VFMADD231PS  Y11, Y10, Y0
@@ -11558,16 +11628,16 @@ lean386:
 	ADDQ         $+32, DX
 	ADDQ         $+32, BX
 	SUBQ         $0x08, R13
-	JGE          lean386
+	JGE          lean392
 
-rest387:
+rest393:
 	ADDQ $0x08, R13
 
-eager385:
+eager391:
 	SUBQ $0x04, R13
-	JLT  rest389
+	JLT  rest395
 
-kPacks388:
+kPacks394:
 	VMOVUPS      (DI), Y10
 	VBROADCASTSS (DX), Y11
 	VFMADD231PS  Y11, Y10, Y0
@@ -11648,14 +11718,14 @@ kPacks388:
 	LEAQ         (DX)(SI*4), DX
 	LEAQ         (BX)(SI*4), BX
 	SUBQ         $0x04, R13
-	JGE          kPacks388
+	JGE          kPacks394
 
-rest389:
+rest395:
 	ADDQ $0x04, R13
 	SUBQ $0x01, R13
-	JLT  rest391
+	JLT  rest397
 
-steps390:
+steps396:
 	VMOVUPS      (DI), Y10
 	VBROADCASTSS (DX), Y11
 	VFMADD231PS  Y11, Y10, Y0
@@ -11677,13 +11747,13 @@ steps390:
 	ADDQ         $+4, DX
 	ADDQ         $+4, BX
 	SUBQ         $0x01, R13
-	JGE          steps390
+	JGE          steps396
 
-rest391:
+rest397:
 	ADDQ    $0x01, R13
 	ADDQ    $+32, R11
 	DECQ    R12
-	JNZ     run384
+	JNZ     run390
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -11763,7 +11833,7 @@ multiply:
 	MOVQ runs+64(FP), R11
 	MOVQ runCount+72(FP), R12
 
-run392:
+run398:
 	MOVQ  (R11), R13
 	IMULQ SI, R13
 	ADDQ  a+0(FP), R13
@@ -11780,13 +11850,13 @@ run392:
 	ADDQ  R13, R8
 	MOVQ  16(R11), R13
 	CMPQ  R9, $0x10
-	JGT   eager393
+	JGT   eager399
 	CMPQ  SI, $0x04
-	JNE   eager393
+	JNE   eager399
 	SUBQ  $0x08, R13
-	JLT   rest395
+	JLT   rest401
 
-lean394:
+lean400:
 	VMOVUPS      (DI), Y12
 	VBROADCASTSS (DX), Y13
 	VFMADD231PS  Y13, Y12, Y0
@@ -11955,16 +12025,16 @@ lean394:
 	ADDQ         $+32, DX
 	ADDQ         $+32, BX
 	SUBQ         $0x08, R13
-	JGE          lean394
+	JGE          lean400
 
-rest395:
+rest401:
 	ADDQ $0x08, R13
 
-eager393:
+eager399:
 	SUBQ $0x04, R13
-	JLT  rest397
+	JLT  rest403
 
-kPacks396:
+kPacks402:
 	VMOVUPS      (DI), Y12
 	VBROADCASTSS (DX), Y13
 	VFMADD231PS  Y13, Y12, Y0
@@ -12057,14 +12127,14 @@ kPacks396:
 	LEAQ         (DX)(SI*4), DX
 	LEAQ         (BX)(SI*4), BX
 	SUBQ         $0x04, R13
-	JGE          kPacks396
+	JGE          kPacks402
 
-rest397:
+rest403:
 	ADDQ $0x04, R13
 	SUBQ $0x01, R13
-	JLT  rest399
+	JLT  rest405
 
-steps398:
+steps404:
 	VMOVUPS      (DI), Y12
 	VBROADCASTSS (DX), Y13
 	VFMADD231PS  Y13, Y12, Y0
@@ -12089,13 +12159,13 @@ steps398:
 	ADDQ         $+4, DX
 	ADDQ         $+4, BX
 	SUBQ         $0x01, R13
-	JGE          steps398
+	JGE          steps404
 
-rest399:
+rest405:
 	ADDQ    $0x01, R13
 	ADDQ    $+32, R11
 	DECQ    R12
-	JNZ     run392
+	JNZ     run398
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -12138,7 +12208,7 @@ TEXT ·macroKernelF32AVX2(SB), $0-73
 	IMUL3Q $0x06, R8, R8
 	MOVQ   groups+40(FP), R9
 
-group400:
+group406:
 	CMPB    accumulate+72(FP), $0x00
 	JEQ     clear
 	MOVQ    c+16(FP), DX
@@ -12183,9 +12253,9 @@ multiply:
 	MOVQ b+8(FP), BX
 	MOVQ depth+48(FP), R10
 	SUBQ $0x08, R10
-	JLT  rest402
+	JLT  rest408
 
-steps401:
+steps407:
 	VMOVUPS      (BX), Y12
 	VBROADCASTSS (DX), Y13
 	VFMADD231PS  Y13, Y12, Y0
@@ -12353,14 +12423,14 @@ steps401:
 	ADDQ         $+512, BX
 	ADDQ         $+192, DX
 	SUBQ         $0x08, R10
-	JGE          steps401
+	JGE          steps407
 
-rest402:
+rest408:
 	ADDQ $0x08, R10
 	SUBQ $0x04, R10
-	JLT  rest404
+	JLT  rest410
 
-steps403:
+steps409:
 	VMOVUPS      (BX), Y12
 	VBROADCASTSS (DX), Y13
 	VFMADD231PS  Y13, Y12, Y0
@@ -12446,14 +12516,14 @@ steps403:
 	ADDQ         $+256, BX
 	ADDQ         $+96, DX
 	SUBQ         $0x04, R10
-	JGE          steps403
+	JGE          steps409
 
-rest404:
+rest410:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest406
+	JLT  rest412
 
-steps405:
+steps411:
 	VMOVUPS      (BX), Y12
 	VBROADCASTSS (DX), Y13
 	VFMADD231PS  Y13, Y12, Y0
@@ -12477,9 +12547,9 @@ steps405:
 	ADDQ         $+64, BX
 	ADDQ         $+4, DX
 	SUBQ         $0x01, R10
-	JGE          steps405
+	JGE          steps411
 
-rest406:
+rest412:
 	ADDQ    $0x01, R10
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+32(FP), BX
@@ -12505,7 +12575,7 @@ rest406:
 	ADDQ    CX, AX
 	ADDQ    R8, c+16(FP)
 	DECQ    R9
-	JNZ     group400
+	JNZ     group406
 	VZEROUPPER
 	RET
 
@@ -12537,7 +12607,7 @@ multiply:
 	MOVQ runs+64(FP), R8
 	MOVQ runCount+72(FP), R9
 
-run407:
+run413:
 	MOVQ  (R8), R10
 	IMULQ CX, R10
 	ADDQ  a+0(FP), R10
@@ -12553,9 +12623,9 @@ run407:
 	ADDQ  R10, BX
 	MOVQ  16(R8), R10
 	SUBQ  $0x04, R10
-	JLT   rest409
+	JLT   rest415
 
-kPacks408:
+kPacks414:
 	VCVTPH2PS    (DX), Y2
 	VBROADCASTSS (AX), Y3
 	VFMADD231PS  Y3, Y2, Y0
@@ -12583,14 +12653,14 @@ kPacks408:
 	ADDQ         $+128, DX
 	LEAQ         (AX)(CX*4), AX
 	SUBQ         $0x04, R10
-	JGE          kPacks408
+	JGE          kPacks414
 
-rest409:
+rest415:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest411
+	JLT  rest417
 
-steps410:
+steps416:
 	VCVTPH2PS    (DX), Y2
 	VBROADCASTSS (AX), Y3
 	VFMADD231PS  Y3, Y2, Y0
@@ -12599,13 +12669,13 @@ steps410:
 	ADDQ         $+32, DX
 	ADDQ         $+4, AX
 	SUBQ         $0x01, R10
-	JGE          steps410
+	JGE          steps416
 
-rest411:
+rest417:
 	ADDQ    $0x01, R10
 	ADDQ    $+32, R8
 	DECQ    R9
-	JNZ     run407
+	JNZ     run413
 	MOVQ    c+16(FP), AX
 	MOVQ    cStride+40(FP), DX
 	SHLQ    $0x02, DX
@@ -12651,7 +12721,7 @@ multiply:
 	MOVQ runs+64(FP), R8
 	MOVQ runCount+72(FP), R9
 
-run412:
+run418:
 	MOVQ  (R8), R10
 	IMULQ CX, R10
 	ADDQ  a+0(FP), R10
@@ -12667,9 +12737,9 @@ run412:
 	ADDQ  R10, BX
 	MOVQ  16(R8), R10
 	SUBQ  $0x04, R10
-	JLT   rest414
+	JLT   rest420
 
-kPacks413:
+kPacks419:
 	VCVTPH2PS    (DX), Y4
 	VBROADCASTSS (AX), Y5
 	VFMADD231PS  Y5, Y4, Y0
@@ -12715,14 +12785,14 @@ kPacks413:
 	ADDQ         $+128, DX
 	LEAQ         (AX)(CX*4), AX
 	SUBQ         $0x04, R10
-	JGE          kPacks413
+	JGE          kPacks419
 
-rest414:
+rest420:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest416
+	JLT  rest422
 
-steps415:
+steps421:
 	VCVTPH2PS    (DX), Y4
 	VBROADCASTSS (AX), Y5
 	VFMADD231PS  Y5, Y4, Y0
@@ -12735,13 +12805,13 @@ steps415:
 	ADDQ         $+32, DX
 	ADDQ         $+4, AX
 	SUBQ         $0x01, R10
-	JGE          steps415
+	JGE          steps421
 
-rest416:
+rest422:
 	ADDQ    $0x01, R10
 	ADDQ    $+32, R8
 	DECQ    R9
-	JNZ     run412
+	JNZ     run418
 	MOVQ    c+16(FP), AX
 	MOVQ    cStride+40(FP), DX
 	SHLQ    $0x02, DX
@@ -12799,7 +12869,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run417:
+run423:
 	MOVQ  (R9), R11
 	IMULQ CX, R11
 	ADDQ  a+0(FP), R11
@@ -12815,9 +12885,9 @@ run417:
 	ADDQ  R11, BX
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest419
+	JLT   rest425
 
-kPacks418:
+kPacks424:
 	VCVTPH2PS    (DX), Y8
 	VBROADCASTSS (AX), Y9
 	VFMADD231PS  Y9, Y8, Y0
@@ -12899,14 +12969,14 @@ kPacks418:
 	ADDQ         $+128, DX
 	LEAQ         (AX)(CX*4), AX
 	SUBQ         $0x04, R11
-	JGE          kPacks418
+	JGE          kPacks424
 
-rest419:
+rest425:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest421
+	JLT  rest427
 
-steps420:
+steps426:
 	VCVTPH2PS    (DX), Y8
 	VBROADCASTSS (AX), Y9
 	VFMADD231PS  Y9, Y8, Y0
@@ -12927,13 +12997,13 @@ steps420:
 	ADDQ         $+32, DX
 	ADDQ         $+4, AX
 	SUBQ         $0x01, R11
-	JGE          steps420
+	JGE          steps426
 
-rest421:
+rest427:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run417
+	JNZ     run423
 	MOVQ    c+16(FP), AX
 	MOVQ    cStride+40(FP), DX
 	SHLQ    $0x02, DX
@@ -12989,7 +13059,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run422:
+run428:
 	MOVQ  (R9), R11
 	IMULQ DX, R11
 	ADDQ  a+0(FP), R11
@@ -13005,9 +13075,9 @@ run422:
 	ADDQ  R11, SI
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest424
+	JLT   rest430
 
-kPacks423:
+kPacks429:
 	VCVTPH2PS    (BX), Y4
 	VBROADCASTSS (CX), Y5
 	VFMADD231PS  Y5, Y4, Y0
@@ -13047,14 +13117,14 @@ kPacks423:
 	ADDQ         $+128, BX
 	LEAQ         (CX)(DX*4), CX
 	SUBQ         $0x04, R11
-	JGE          kPacks423
+	JGE          kPacks429
 
-rest424:
+rest430:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest426
+	JLT  rest432
 
-steps425:
+steps431:
 	VCVTPH2PS    (BX), Y4
 	VBROADCASTSS (CX), Y5
 	VFMADD231PS  Y5, Y4, Y0
@@ -13066,13 +13136,13 @@ steps425:
 	ADDQ         $+32, BX
 	ADDQ         $+4, CX
 	SUBQ         $0x01, R11
-	JGE          steps425
+	JGE          steps431
 
-rest426:
+rest432:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run422
+	JNZ     run428
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -13130,7 +13200,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run427:
+run433:
 	MOVQ  (R9), R11
 	IMULQ DX, R11
 	ADDQ  a+0(FP), R11
@@ -13146,9 +13216,9 @@ run427:
 	ADDQ  R11, SI
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest429
+	JLT   rest435
 
-kPacks428:
+kPacks434:
 	VCVTPH2PS    (BX), Y8
 	VBROADCASTSS (CX), Y9
 	VFMADD231PS  Y9, Y8, Y0
@@ -13214,14 +13284,14 @@ kPacks428:
 	ADDQ         $+128, BX
 	LEAQ         (CX)(DX*4), CX
 	SUBQ         $0x04, R11
-	JGE          kPacks428
+	JGE          kPacks434
 
-rest429:
+rest435:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest431
+	JLT  rest437
 
-steps430:
+steps436:
 	VCVTPH2PS    (BX), Y8
 	VBROADCASTSS (CX), Y9
 	VFMADD231PS  Y9, Y8, Y0
@@ -13239,13 +13309,13 @@ steps430:
 	ADDQ         $+32, BX
 	ADDQ         $+4, CX
 	SUBQ         $0x01, R11
-	JGE          steps430
+	JGE          steps436
 
-rest431:
+rest437:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run427
+	JNZ     run433
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -13305,7 +13375,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run432:
+run438:
 	MOVQ  (R9), R11
 	IMULQ DX, R11
 	ADDQ  a+0(FP), R11
@@ -13321,9 +13391,9 @@ run432:
 	ADDQ  R11, SI
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest434
+	JLT   rest440
 
-kPacks433:
+kPacks439:
 	VCVTPH2PS    (BX), Y6
 	VBROADCASTSS (CX), Y7
 	VFMADD231PS  Y7, Y6, Y0
@@ -13375,14 +13445,14 @@ kPacks433:
 	ADDQ         $+128, BX
 	LEAQ         (CX)(DX*4), CX
 	SUBQ         $0x04, R11
-	JGE          kPacks433
+	JGE          kPacks439
 
-rest434:
+rest440:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest436
+	JLT  rest442
 
-steps435:
+steps441:
 	VCVTPH2PS    (BX), Y6
 	VBROADCASTSS (CX), Y7
 	VFMADD231PS  Y7, Y6, Y0
@@ -13397,13 +13467,13 @@ steps435:
 	ADDQ         $+32, BX
 	ADDQ         $+4, CX
 	SUBQ         $0x01, R11
-	JGE          steps435
+	JGE          steps441
 
-rest436:
+rest442:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run432
+	JNZ     run438
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -13473,7 +13543,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run437:
+run443:
 	MOVQ  (R9), R11
 	IMULQ DX, R11
 	ADDQ  a+0(FP), R11
@@ -13489,9 +13559,9 @@ run437:
 	ADDQ  R11, SI
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest439
+	JLT   rest445
 
-kPacks438:
+kPacks444:
 	VCVTPH2PS    (BX), Y12
 	VBROADCASTSS (CX), Y13
 	VFMADD231PS  Y13, Y12, Y0
@@ -13577,14 +13647,14 @@ kPacks438:
 	ADDQ         $+128, BX
 	LEAQ         (CX)(DX*4), CX
 	SUBQ         $0x04, R11
-	JGE          kPacks438
+	JGE          kPacks444
 
-rest439:
+rest445:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest441
+	JLT  rest447
 
-steps440:
+steps446:
 	VCVTPH2PS    (BX), Y12
 	VBROADCASTSS (CX), Y13
 	VFMADD231PS  Y13, Y12, Y0
@@ -13607,13 +13677,13 @@ steps440:
 	ADDQ         $+32, BX
 	ADDQ         $+4, CX
 	SUBQ         $0x01, R11
-	JGE          steps440
+	JGE          steps446
 
-rest441:
+rest447:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run437
+	JNZ     run443
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -13684,7 +13754,7 @@ multiply:
 	MOVQ runs+64(FP), R10
 	MOVQ runCount+72(FP), R11
 
-run442:
+run448:
 	MOVQ  (R10), R12
 	IMULQ BX, R12
 	ADDQ  a+0(FP), R12
@@ -13700,9 +13770,9 @@ run442:
 	ADDQ  R12, DI
 	MOVQ  16(R10), R12
 	SUBQ  $0x04, R12
-	JLT   rest444
+	JLT   rest450
 
-kPacks443:
+kPacks449:
 	VCVTPH2PS    (SI), Y8
 	VBROADCASTSS (DX), Y9
 	VFMADD231PS  Y9, Y8, Y0
@@ -13766,14 +13836,14 @@ kPacks443:
 	ADDQ         $+128, SI
 	LEAQ         (DX)(BX*4), DX
 	SUBQ         $0x04, R12
-	JGE          kPacks443
+	JGE          kPacks449
 
-rest444:
+rest450:
 	ADDQ $0x04, R12
 	SUBQ $0x01, R12
-	JLT  rest446
+	JLT  rest452
 
-steps445:
+steps451:
 	VCVTPH2PS    (SI), Y8
 	VBROADCASTSS (DX), Y9
 	VFMADD231PS  Y9, Y8, Y0
@@ -13791,13 +13861,13 @@ steps445:
 	ADDQ         $+32, SI
 	ADDQ         $+4, DX
 	SUBQ         $0x01, R12
-	JGE          steps445
+	JGE          steps451
 
-rest446:
+rest452:
 	ADDQ    $0x01, R12
 	ADDQ    $+32, R10
 	DECQ    R11
-	JNZ     run442
+	JNZ     run448
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), SI
 	SHLQ    $0x02, SI
@@ -13869,7 +13939,7 @@ multiply:
 	MOVQ runs+64(FP), R11
 	MOVQ runCount+72(FP), R12
 
-run447:
+run453:
 	MOVQ  (R11), R13
 	IMULQ SI, R13
 	ADDQ  a+0(FP), R13
@@ -13886,13 +13956,13 @@ run447:
 	ADDQ  R13, R8
 	MOVQ  16(R11), R13
 	CMPQ  R9, $0x10
-	JGT   eager448
+	JGT   eager454
 	CMPQ  SI, $0x04
-	JNE   eager448
+	JNE   eager454
 	SUBQ  $0x08, R13
-	JLT   rest450
+	JLT   rest456
 
-lean449:
+lean455:
 	VCVTPH2PS    (DI), Y10
 	VBROADCASTSS (DX), Y11
 	VFMADD231PS  Y11, Y10, Y0
@@ -14035,16 +14105,16 @@ lean449:
 	ADDQ         $+32, DX
 	ADDQ         $+32, BX
 	SUBQ         $0x08, R13
-	JGE          lean449
+	JGE          lean455
 
-rest450:
+rest456:
 	ADDQ $0x08, R13
 
-eager448:
+eager454:
 	SUBQ $0x04, R13
-	JLT  rest452
+	JLT  rest458
 
-kPacks451:
+kPacks457:
 	VCVTPH2PS    (DI), Y10
 	VBROADCASTSS (DX), Y11
 	VFMADD231PS  Y11, Y10, Y0
@@ -14121,14 +14191,14 @@ kPacks451:
 	LEAQ         (DX)(SI*4), DX
 	LEAQ         (BX)(SI*4), BX
 	SUBQ         $0x04, R13
-	JGE          kPacks451
+	JGE          kPacks457
 
-rest452:
+rest458:
 	ADDQ $0x04, R13
 	SUBQ $0x01, R13
-	JLT  rest454
+	JLT  rest460
 
-steps453:
+steps459:
 	VCVTPH2PS    (DI), Y10
 	VBROADCASTSS (DX), Y11
 	VFMADD231PS  Y11, Y10, Y0
@@ -14150,13 +14220,13 @@ steps453:
 	ADDQ         $+4, DX
 	ADDQ         $+4, BX
 	SUBQ         $0x01, R13
-	JGE          steps453
+	JGE          steps459
 
-rest454:
+rest460:
 	ADDQ    $0x01, R13
 	ADDQ    $+32, R11
 	DECQ    R12
-	JNZ     run447
+	JNZ     run453
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -14236,7 +14306,7 @@ multiply:
 	MOVQ runs+64(FP), R11
 	MOVQ runCount+72(FP), R12
 
-run455:
+run461:
 	MOVQ  (R11), R13
 	IMULQ SI, R13
 	ADDQ  a+0(FP), R13
@@ -14253,13 +14323,13 @@ run455:
 	ADDQ  R13, R8
 	MOVQ  16(R11), R13
 	CMPQ  R9, $0x10
-	JGT   eager456
+	JGT   eager462
 	CMPQ  SI, $0x04
-	JNE   eager456
+	JNE   eager462
 	SUBQ  $0x08, R13
-	JLT   rest458
+	JLT   rest464
 
-lean457:
+lean463:
 	VCVTPH2PS    (DI), Y12
 	VBROADCASTSS (DX), Y13
 	VFMADD231PS  Y13, Y12, Y0
@@ -14426,16 +14496,16 @@ lean457:
 	ADDQ         $+32, DX
 	ADDQ         $+32, BX
 	SUBQ         $0x08, R13
-	JGE          lean457
+	JGE          lean463
 
-rest458:
+rest464:
 	ADDQ $0x08, R13
 
-eager456:
+eager462:
 	SUBQ $0x04, R13
-	JLT  rest460
+	JLT  rest466
 
-kPacks459:
+kPacks465:
 	VCVTPH2PS    (DI), Y12
 	VBROADCASTSS (DX), Y13
 	VFMADD231PS  Y13, Y12, Y0
@@ -14524,14 +14594,14 @@ kPacks459:
 	LEAQ         (DX)(SI*4), DX
 	LEAQ         (BX)(SI*4), BX
 	SUBQ         $0x04, R13
-	JGE          kPacks459
+	JGE          kPacks465
 
-rest460:
+rest466:
 	ADDQ $0x04, R13
 	SUBQ $0x01, R13
-	JLT  rest462
+	JLT  rest468
 
-steps461:
+steps467:
 	VCVTPH2PS    (DI), Y12
 	VBROADCASTSS (DX), Y13
 	VFMADD231PS  Y13, Y12, Y0
@@ -14556,13 +14626,13 @@ steps461:
 	ADDQ         $+4, DX
 	ADDQ         $+4, BX
 	SUBQ         $0x01, R13
-	JGE          steps461
+	JGE          steps467
 
-rest462:
+rest468:
 	ADDQ    $0x01, R13
 	ADDQ    $+32, R11
 	DECQ    R12
-	JNZ     run455
+	JNZ     run461
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -14605,7 +14675,7 @@ TEXT ·macroKernelF16AVX2(SB), $0-73
 	IMUL3Q $0x06, R8, R8
 	MOVQ   groups+40(FP), R9
 
-group463:
+group469:
 	CMPB    accumulate+72(FP), $0x00
 	JEQ     clear
 	MOVQ    c+16(FP), DX
@@ -14650,9 +14720,9 @@ multiply:
 	MOVQ b+8(FP), BX
 	MOVQ depth+48(FP), R10
 	SUBQ $0x08, R10
-	JLT  rest465
+	JLT  rest471
 
-steps464:
+steps470:
 	VCVTPH2PS    (BX), Y12
 	VBROADCASTSS (DX), Y13
 	VFMADD231PS  Y13, Y12, Y0
@@ -14818,14 +14888,14 @@ steps464:
 	ADDQ         $+256, BX
 	ADDQ         $+192, DX
 	SUBQ         $0x08, R10
-	JGE          steps464
+	JGE          steps470
 
-rest465:
+rest471:
 	ADDQ $0x08, R10
 	SUBQ $0x04, R10
-	JLT  rest467
+	JLT  rest473
 
-steps466:
+steps472:
 	VCVTPH2PS    (BX), Y12
 	VBROADCASTSS (DX), Y13
 	VFMADD231PS  Y13, Y12, Y0
@@ -14909,14 +14979,14 @@ steps466:
 	ADDQ         $+128, BX
 	ADDQ         $+96, DX
 	SUBQ         $0x04, R10
-	JGE          steps466
+	JGE          steps472
 
-rest467:
+rest473:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest469
+	JLT  rest475
 
-steps468:
+steps474:
 	VCVTPH2PS    (BX), Y12
 	VBROADCASTSS (DX), Y13
 	VFMADD231PS  Y13, Y12, Y0
@@ -14940,9 +15010,9 @@ steps468:
 	ADDQ         $+32, BX
 	ADDQ         $+4, DX
 	SUBQ         $0x01, R10
-	JGE          steps468
+	JGE          steps474
 
-rest469:
+rest475:
 	ADDQ    $0x01, R10
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+32(FP), BX
@@ -14968,7 +15038,7 @@ rest469:
 	ADDQ    CX, AX
 	ADDQ    R8, c+16(FP)
 	DECQ    R9
-	JNZ     group463
+	JNZ     group469
 	VZEROUPPER
 	RET
 
@@ -15004,7 +15074,7 @@ multiply:
 	MOVQ runs+64(FP), R8
 	MOVQ runCount+72(FP), R9
 
-run470:
+run476:
 	MOVQ  (R8), R10
 	IMULQ CX, R10
 	ADDQ  a+0(FP), R10
@@ -15020,9 +15090,9 @@ run470:
 	ADDQ  R10, BX
 	MOVQ  16(R8), R10
 	SUBQ  $0x04, R10
-	JLT   rest472
+	JLT   rest478
 
-kPacks471:
+kPacks477:
 	VPUNPCKLWD   (DX), Y2, Y3
 	VBROADCASTSS (AX), Y4
 	VFMADD231PS  Y4, Y3, Y0
@@ -15050,14 +15120,14 @@ kPacks471:
 	ADDQ         $+128, DX
 	LEAQ         (AX)(CX*4), AX
 	SUBQ         $0x04, R10
-	JGE          kPacks471
+	JGE          kPacks477
 
-rest472:
+rest478:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest474
+	JLT  rest480
 
-steps473:
+steps479:
 	VPUNPCKLWD   (DX), Y2, Y3
 	VBROADCASTSS (AX), Y4
 	VFMADD231PS  Y4, Y3, Y0
@@ -15066,13 +15136,13 @@ steps473:
 	ADDQ         $+32, DX
 	ADDQ         $+4, AX
 	SUBQ         $0x01, R10
-	JGE          steps473
+	JGE          steps479
 
-rest474:
+rest480:
 	ADDQ       $0x01, R10
 	ADDQ       $+32, R8
 	DECQ       R9
-	JNZ        run470
+	JNZ        run476
 	VPERM2F128 $0x20, Y1, Y0, Y3
 	VPERM2F128 $0x31, Y1, Y0, Y1
 	VMOVAPS    Y3, Y0
@@ -15121,7 +15191,7 @@ multiply:
 	MOVQ runs+64(FP), R8
 	MOVQ runCount+72(FP), R9
 
-run475:
+run481:
 	MOVQ  (R8), R10
 	IMULQ CX, R10
 	ADDQ  a+0(FP), R10
@@ -15137,9 +15207,9 @@ run475:
 	ADDQ  R10, BX
 	MOVQ  16(R8), R10
 	SUBQ  $0x04, R10
-	JLT   rest477
+	JLT   rest483
 
-kPacks476:
+kPacks482:
 	VPMOVZXWD    (DX), Y4
 	VPSLLD       $0x10, Y4, Y4
 	VBROADCASTSS (AX), Y5
@@ -15201,14 +15271,14 @@ kPacks476:
 	ADDQ         $+128, DX
 	LEAQ         (AX)(CX*4), AX
 	SUBQ         $0x04, R10
-	JGE          kPacks476
+	JGE          kPacks482
 
-rest477:
+rest483:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest479
+	JLT  rest485
 
-steps478:
+steps484:
 	VPMOVZXWD    (DX), Y4
 	VPSLLD       $0x10, Y4, Y4
 	VBROADCASTSS (AX), Y5
@@ -15225,13 +15295,13 @@ steps478:
 	ADDQ         $+32, DX
 	ADDQ         $+4, AX
 	SUBQ         $0x01, R10
-	JGE          steps478
+	JGE          steps484
 
-rest479:
+rest485:
 	ADDQ    $0x01, R10
 	ADDQ    $+32, R8
 	DECQ    R9
-	JNZ     run475
+	JNZ     run481
 	MOVQ    c+16(FP), AX
 	MOVQ    cStride+40(FP), DX
 	SHLQ    $0x02, DX
@@ -15289,7 +15359,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run480:
+run486:
 	MOVQ  (R9), R11
 	IMULQ CX, R11
 	ADDQ  a+0(FP), R11
@@ -15305,9 +15375,9 @@ run480:
 	ADDQ  R11, BX
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest482
+	JLT   rest488
 
-kPacks481:
+kPacks487:
 	VPMOVZXWD    (DX), Y8
 	VPSLLD       $0x10, Y8, Y8
 	VBROADCASTSS (AX), Y9
@@ -15421,14 +15491,14 @@ kPacks481:
 	ADDQ         $+128, DX
 	LEAQ         (AX)(CX*4), AX
 	SUBQ         $0x04, R11
-	JGE          kPacks481
+	JGE          kPacks487
 
-rest482:
+rest488:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest484
+	JLT  rest490
 
-steps483:
+steps489:
 	VPMOVZXWD    (DX), Y8
 	VPSLLD       $0x10, Y8, Y8
 	VBROADCASTSS (AX), Y9
@@ -15457,13 +15527,13 @@ steps483:
 	ADDQ         $+32, DX
 	ADDQ         $+4, AX
 	SUBQ         $0x01, R11
-	JGE          steps483
+	JGE          steps489
 
-rest484:
+rest490:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run480
+	JNZ     run486
 	MOVQ    c+16(FP), AX
 	MOVQ    cStride+40(FP), DX
 	SHLQ    $0x02, DX
@@ -15526,7 +15596,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run485:
+run491:
 	MOVQ  (R9), R11
 	IMULQ DX, R11
 	ADDQ  a+0(FP), R11
@@ -15542,9 +15612,9 @@ run485:
 	ADDQ  R11, SI
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest487
+	JLT   rest493
 
-kPacks486:
+kPacks492:
 	VPUNPCKLWD   (BX), Y4, Y5
 	VBROADCASTSS (CX), Y6
 	VFMADD231PS  Y6, Y5, Y0
@@ -15584,14 +15654,14 @@ kPacks486:
 	ADDQ         $+128, BX
 	LEAQ         (CX)(DX*4), CX
 	SUBQ         $0x04, R11
-	JGE          kPacks486
+	JGE          kPacks492
 
-rest487:
+rest493:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest489
+	JLT  rest495
 
-steps488:
+steps494:
 	VPUNPCKLWD   (BX), Y4, Y5
 	VBROADCASTSS (CX), Y6
 	VFMADD231PS  Y6, Y5, Y0
@@ -15603,13 +15673,13 @@ steps488:
 	ADDQ         $+32, BX
 	ADDQ         $+4, CX
 	SUBQ         $0x01, R11
-	JGE          steps488
+	JGE          steps494
 
-rest489:
+rest495:
 	ADDQ       $0x01, R11
 	ADDQ       $+32, R9
 	DECQ       R10
-	JNZ        run485
+	JNZ        run491
 	VPERM2F128 $0x20, Y1, Y0, Y5
 	VPERM2F128 $0x31, Y1, Y0, Y1
 	VMOVAPS    Y5, Y0
@@ -15673,7 +15743,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run490:
+run496:
 	MOVQ  (R9), R11
 	IMULQ DX, R11
 	ADDQ  a+0(FP), R11
@@ -15689,9 +15759,9 @@ run490:
 	ADDQ  R11, SI
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest492
+	JLT   rest498
 
-kPacks491:
+kPacks497:
 	VPMOVZXWD    (BX), Y8
 	VPSLLD       $0x10, Y8, Y8
 	VBROADCASTSS (CX), Y9
@@ -15773,14 +15843,14 @@ kPacks491:
 	ADDQ         $+128, BX
 	LEAQ         (CX)(DX*4), CX
 	SUBQ         $0x04, R11
-	JGE          kPacks491
+	JGE          kPacks497
 
-rest492:
+rest498:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest494
+	JLT  rest500
 
-steps493:
+steps499:
 	VPMOVZXWD    (BX), Y8
 	VPSLLD       $0x10, Y8, Y8
 	VBROADCASTSS (CX), Y9
@@ -15802,13 +15872,13 @@ steps493:
 	ADDQ         $+32, BX
 	ADDQ         $+4, CX
 	SUBQ         $0x01, R11
-	JGE          steps493
+	JGE          steps499
 
-rest494:
+rest500:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run490
+	JNZ     run496
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -15878,7 +15948,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run495:
+run501:
 	MOVQ  (R9), R11
 	IMULQ DX, R11
 	ADDQ  a+0(FP), R11
@@ -15894,9 +15964,9 @@ run495:
 	ADDQ  R11, SI
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest497
+	JLT   rest503
 
-kPacks496:
+kPacks502:
 	VPUNPCKLWD   (BX), Y6, Y7
 	VBROADCASTSS (CX), Y8
 	VFMADD231PS  Y8, Y7, Y0
@@ -15948,14 +16018,14 @@ kPacks496:
 	ADDQ         $+128, BX
 	LEAQ         (CX)(DX*4), CX
 	SUBQ         $0x04, R11
-	JGE          kPacks496
+	JGE          kPacks502
 
-rest497:
+rest503:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest499
+	JLT  rest505
 
-steps498:
+steps504:
 	VPUNPCKLWD   (BX), Y6, Y7
 	VBROADCASTSS (CX), Y8
 	VFMADD231PS  Y8, Y7, Y0
@@ -15970,13 +16040,13 @@ steps498:
 	ADDQ         $+32, BX
 	ADDQ         $+4, CX
 	SUBQ         $0x01, R11
-	JGE          steps498
+	JGE          steps504
 
-rest499:
+rest505:
 	ADDQ       $0x01, R11
 	ADDQ       $+32, R9
 	DECQ       R10
-	JNZ        run495
+	JNZ        run501
 	VPERM2F128 $0x20, Y1, Y0, Y7
 	VPERM2F128 $0x31, Y1, Y0, Y1
 	VMOVAPS    Y7, Y0
@@ -16055,7 +16125,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run500:
+run506:
 	MOVQ  (R9), R11
 	IMULQ DX, R11
 	ADDQ  a+0(FP), R11
@@ -16071,9 +16141,9 @@ run500:
 	ADDQ  R11, SI
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest502
+	JLT   rest508
 
-kPacks501:
+kPacks507:
 	VPMOVZXWD    (BX), Y12
 	VPSLLD       $0x10, Y12, Y12
 	VBROADCASTSS (CX), Y13
@@ -16175,14 +16245,14 @@ kPacks501:
 	ADDQ         $+128, BX
 	LEAQ         (CX)(DX*4), CX
 	SUBQ         $0x04, R11
-	JGE          kPacks501
+	JGE          kPacks507
 
-rest502:
+rest508:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest504
+	JLT  rest510
 
-steps503:
+steps509:
 	VPMOVZXWD    (BX), Y12
 	VPSLLD       $0x10, Y12, Y12
 	VBROADCASTSS (CX), Y13
@@ -16209,13 +16279,13 @@ steps503:
 	ADDQ         $+32, BX
 	ADDQ         $+4, CX
 	SUBQ         $0x01, R11
-	JGE          steps503
+	JGE          steps509
 
-rest504:
+rest510:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run500
+	JNZ     run506
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -16299,7 +16369,7 @@ multiply:
 	MOVQ runs+64(FP), R10
 	MOVQ runCount+72(FP), R11
 
-run505:
+run511:
 	MOVQ  (R10), R12
 	IMULQ BX, R12
 	ADDQ  a+0(FP), R12
@@ -16315,9 +16385,9 @@ run505:
 	ADDQ  R12, DI
 	MOVQ  16(R10), R12
 	SUBQ  $0x04, R12
-	JLT   rest507
+	JLT   rest513
 
-kPacks506:
+kPacks512:
 	VPUNPCKLWD   (SI), Y8, Y9
 	VBROADCASTSS (DX), Y10
 	VFMADD231PS  Y10, Y9, Y0
@@ -16381,14 +16451,14 @@ kPacks506:
 	ADDQ         $+128, SI
 	LEAQ         (DX)(BX*4), DX
 	SUBQ         $0x04, R12
-	JGE          kPacks506
+	JGE          kPacks512
 
-rest507:
+rest513:
 	ADDQ $0x04, R12
 	SUBQ $0x01, R12
-	JLT  rest509
+	JLT  rest515
 
-steps508:
+steps514:
 	VPUNPCKLWD   (SI), Y8, Y9
 	VBROADCASTSS (DX), Y10
 	VFMADD231PS  Y10, Y9, Y0
@@ -16406,13 +16476,13 @@ steps508:
 	ADDQ         $+32, SI
 	ADDQ         $+4, DX
 	SUBQ         $0x01, R12
-	JGE          steps508
+	JGE          steps514
 
-rest509:
+rest515:
 	ADDQ       $0x01, R12
 	ADDQ       $+32, R10
 	DECQ       R11
-	JNZ        run505
+	JNZ        run511
 	VPERM2F128 $0x20, Y1, Y0, Y9
 	VPERM2F128 $0x31, Y1, Y0, Y1
 	VMOVAPS    Y9, Y0
@@ -16512,7 +16582,7 @@ multiply:
 	MOVQ runs+64(FP), R11
 	MOVQ runCount+72(FP), R12
 
-run510:
+run516:
 	MOVQ  (R11), R13
 	IMULQ SI, R13
 	ADDQ  a+0(FP), R13
@@ -16529,13 +16599,13 @@ run510:
 	ADDQ  R13, R8
 	MOVQ  16(R11), R13
 	CMPQ  R9, $0x10
-	JGT   eager511
+	JGT   eager517
 	CMPQ  SI, $0x04
-	JNE   eager511
+	JNE   eager517
 	SUBQ  $0x08, R13
-	JLT   rest513
+	JLT   rest519
 
-lean512:
+lean518:
 	VPUNPCKLWD   (DI), Y10, Y11
 	VBROADCASTSS (DX), Y12
 	VFMADD231PS  Y12, Y11, Y0
@@ -16678,16 +16748,16 @@ lean512:
 	ADDQ         $+32, DX
 	ADDQ         $+32, BX
 	SUBQ         $0x08, R13
-	JGE          lean512
+	JGE          lean518
 
-rest513:
+rest519:
 	ADDQ $0x08, R13
 
-eager511:
+eager517:
 	SUBQ $0x04, R13
-	JLT  rest515
+	JLT  rest521
 
-kPacks514:
+kPacks520:
 	VPUNPCKLWD   (DI), Y10, Y11
 	VBROADCASTSS (DX), Y12
 	VFMADD231PS  Y12, Y11, Y0
@@ -16764,14 +16834,14 @@ kPacks514:
 	LEAQ         (DX)(SI*4), DX
 	LEAQ         (BX)(SI*4), BX
 	SUBQ         $0x04, R13
-	JGE          kPacks514
+	JGE          kPacks520
 
-rest515:
+rest521:
 	ADDQ $0x04, R13
 	SUBQ $0x01, R13
-	JLT  rest517
+	JLT  rest523
 
-steps516:
+steps522:
 	VPUNPCKLWD   (DI), Y10, Y11
 	VBROADCASTSS (DX), Y12
 	VFMADD231PS  Y12, Y11, Y0
@@ -16793,13 +16863,13 @@ steps516:
 	ADDQ         $+4, DX
 	ADDQ         $+4, BX
 	SUBQ         $0x01, R13
-	JGE          steps516
+	JGE          steps522
 
-rest517:
+rest523:
 	ADDQ       $0x01, R13
 	ADDQ       $+32, R11
 	DECQ       R12
-	JNZ        run510
+	JNZ        run516
 	VPERM2F128 $0x20, Y1, Y0, Y11
 	VPERM2F128 $0x31, Y1, Y0, Y1
 	VMOVAPS    Y11, Y0
@@ -16913,7 +16983,7 @@ multiply:
 	MOVQ runs+64(FP), R11
 	MOVQ runCount+72(FP), R12
 
-run518:
+run524:
 	MOVQ  (R11), R13
 	IMULQ SI, R13
 	ADDQ  a+0(FP), R13
@@ -16930,13 +17000,13 @@ run518:
 	ADDQ  R13, R8
 	MOVQ  16(R11), R13
 	CMPQ  R9, $0x10
-	JGT   eager519
+	JGT   eager525
 	CMPQ  SI, $0x04
-	JNE   eager519
+	JNE   eager525
 	SUBQ  $0x08, R13
-	JLT   rest521
+	JLT   rest527
 
-lean520:
+lean526:
 	VPUNPCKLWD   (DI), Y12, Y13
 	VBROADCASTSS (DX), Y14
 	VFMADD231PS  Y14, Y13, Y0
@@ -17103,16 +17173,16 @@ lean520:
 	ADDQ         $+32, DX
 	ADDQ         $+32, BX
 	SUBQ         $0x08, R13
-	JGE          lean520
+	JGE          lean526
 
-rest521:
+rest527:
 	ADDQ $0x08, R13
 
-eager519:
+eager525:
 	SUBQ $0x04, R13
-	JLT  rest523
+	JLT  rest529
 
-kPacks522:
+kPacks528:
 	VPUNPCKLWD   (DI), Y12, Y13
 	VBROADCASTSS (DX), Y14
 	VFMADD231PS  Y14, Y13, Y0
@@ -17201,14 +17271,14 @@ kPacks522:
 	LEAQ         (DX)(SI*4), DX
 	LEAQ         (BX)(SI*4), BX
 	SUBQ         $0x04, R13
-	JGE          kPacks522
+	JGE          kPacks528
 
-rest523:
+rest529:
 	ADDQ $0x04, R13
 	SUBQ $0x01, R13
-	JLT  rest525
+	JLT  rest531
 
-steps524:
+steps530:
 	VPUNPCKLWD   (DI), Y12, Y13
 	VBROADCASTSS (DX), Y14
 	VFMADD231PS  Y14, Y13, Y0
@@ -17233,13 +17303,13 @@ steps524:
 	ADDQ         $+4, DX
 	ADDQ         $+4, BX
 	SUBQ         $0x01, R13
-	JGE          steps524
+	JGE          steps530
 
-rest525:
+rest531:
 	ADDQ       $0x01, R13
 	ADDQ       $+32, R11
 	DECQ       R12
-	JNZ        run518
+	JNZ        run524
 	VPERM2F128 $0x20, Y1, Y0, Y13
 	VPERM2F128 $0x31, Y1, Y0, Y1
 	VMOVAPS    Y13, Y0
@@ -17301,7 +17371,7 @@ TEXT ·macroKernelBF16AVX2(SB), $0-73
 	IMUL3Q $0x06, R8, R8
 	MOVQ   groups+40(FP), R9
 
-group526:
+group532:
 	CMPB       accumulate+72(FP), $0x00
 	JEQ        clear
 	MOVQ       c+16(FP), DX
@@ -17364,9 +17434,9 @@ multiply:
 	MOVQ b+8(FP), BX
 	MOVQ depth+48(FP), R10
 	SUBQ $0x08, R10
-	JLT  rest528
+	JLT  rest534
 
-steps527:
+steps533:
 	VPUNPCKLWD   (BX), Y12, Y13
 	VBROADCASTSS (DX), Y14
 	VFMADD231PS  Y14, Y13, Y0
@@ -17532,14 +17602,14 @@ steps527:
 	ADDQ         $+256, BX
 	ADDQ         $+192, DX
 	SUBQ         $0x08, R10
-	JGE          steps527
+	JGE          steps533
 
-rest528:
+rest534:
 	ADDQ $0x08, R10
 	SUBQ $0x04, R10
-	JLT  rest530
+	JLT  rest536
 
-steps529:
+steps535:
 	VPUNPCKLWD   (BX), Y12, Y13
 	VBROADCASTSS (DX), Y14
 	VFMADD231PS  Y14, Y13, Y0
@@ -17623,14 +17693,14 @@ steps529:
 	ADDQ         $+128, BX
 	ADDQ         $+96, DX
 	SUBQ         $0x04, R10
-	JGE          steps529
+	JGE          steps535
 
-rest530:
+rest536:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest532
+	JLT  rest538
 
-steps531:
+steps537:
 	VPUNPCKLWD   (BX), Y12, Y13
 	VBROADCASTSS (DX), Y14
 	VFMADD231PS  Y14, Y13, Y0
@@ -17654,9 +17724,9 @@ steps531:
 	ADDQ         $+32, BX
 	ADDQ         $+4, DX
 	SUBQ         $0x01, R10
-	JGE          steps531
+	JGE          steps537
 
-rest532:
+rest538:
 	ADDQ       $0x01, R10
 	VPERM2F128 $0x20, Y1, Y0, Y13
 	VPERM2F128 $0x31, Y1, Y0, Y1
@@ -17700,6 +17770,6 @@ rest532:
 	ADDQ       CX, AX
 	ADDQ       R8, c+16(FP)
 	DECQ       R9
-	JNZ        group526
+	JNZ        group532
 	VZEROUPPER
 	RET

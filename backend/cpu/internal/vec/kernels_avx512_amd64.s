@@ -7292,6 +7292,76 @@ done254:
 	VZEROUPPER
 	RET
 
+// func scaleRowsAVX512(dst *float32, x *float32, scales []float32, dstStride int, xStride int, columns int)
+// Requires: AVX, AVX512F
+TEXT ·scaleRowsAVX512(SB), $0-64
+	MOVQ dst+0(FP), AX
+	MOVQ x+8(FP), CX
+	MOVQ scales_base+16(FP), DX
+	MOVQ dstStride+40(FP), BX
+	SHLQ $0x02, BX
+	MOVQ xStride+48(FP), SI
+	SHLQ $0x02, SI
+	MOVQ scales_len+24(FP), DI
+
+row255:
+	VBROADCASTSS (DX), Z0
+	ADDQ         $+4, DX
+	MOVQ         columns+56(FP), R8
+	MOVQ         R8, R9
+	XORQ         R8, R8
+	SUBQ         $0x40, R9
+	JLT          rest257
+
+vectors256:
+	VMOVUPS (CX)(R8*4), Z1
+	VMOVUPS 64(CX)(R8*4), Z2
+	VMOVUPS 128(CX)(R8*4), Z3
+	VMOVUPS 192(CX)(R8*4), Z4
+	VMULPS  Z0, Z1, Z1
+	VMULPS  Z0, Z2, Z2
+	VMULPS  Z0, Z3, Z3
+	VMULPS  Z0, Z4, Z4
+	VMOVUPS Z1, (AX)(R8*4)
+	VMOVUPS Z2, 64(AX)(R8*4)
+	VMOVUPS Z3, 128(AX)(R8*4)
+	VMOVUPS Z4, 192(AX)(R8*4)
+	ADDQ    $0x40, R8
+	SUBQ    $0x40, R9
+	JGE     vectors256
+
+rest257:
+	ADDQ $0x40, R9
+	SUBQ $0x10, R9
+	JLT  rest259
+
+vectors258:
+	VMOVUPS (CX)(R8*4), Z1
+	VMULPS  Z0, Z1, Z1
+	VMOVUPS Z1, (AX)(R8*4)
+	ADDQ    $0x10, R8
+	SUBQ    $0x10, R9
+	JGE     vectors258
+
+rest259:
+	ADDQ         $0x10, R9
+	JZ           done260
+	VMOVQ        R9, X1
+	VMOVUPS      lanes16_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007_00000008_00000009_0000000a_0000000b_0000000c_0000000d_0000000e_0000000f<>+0(SB), Z2
+	VBROADCASTSS X1, Z1
+	VPCMPGTD     Z2, Z1, K1
+	VMOVUPS.Z    (CX)(R8*4), K1, Z1
+	VMULPS       Z0, Z1, Z0
+	VMOVUPS      Z0, K1, (AX)(R8*4)
+
+done260:
+	ADDQ BX, AX
+	ADDQ SI, CX
+	DECQ DI
+	JNZ  row255
+	VZEROUPPER
+	RET
+
 // func weighAVX512(dst []float32, x []float32, weight []float32, scale float32)
 // Requires: AVX, AVX512F
 TEXT ·weighAVX512(SB), $0-76
@@ -7303,9 +7373,9 @@ TEXT ·weighAVX512(SB), $0-76
 	MOVQ         BX, SI
 	XORQ         BX, BX
 	SUBQ         $0x40, SI
-	JLT          rest256
+	JLT          rest262
 
-vectors255:
+vectors261:
 	VMOVUPS (CX)(BX*4), Z1
 	VMOVUPS 64(CX)(BX*4), Z2
 	VMOVUPS 128(CX)(BX*4), Z3
@@ -7328,14 +7398,14 @@ vectors255:
 	VMOVUPS Z4, 192(AX)(BX*4)
 	ADDQ    $0x40, BX
 	SUBQ    $0x40, SI
-	JGE     vectors255
+	JGE     vectors261
 
-rest256:
+rest262:
 	ADDQ $0x40, SI
 	SUBQ $0x10, SI
-	JLT  rest258
+	JLT  rest264
 
-vectors257:
+vectors263:
 	VMOVUPS (CX)(BX*4), Z1
 	VMULPS  Z0, Z1, Z1
 	VMOVUPS (DX)(BX*4), Z2
@@ -7343,11 +7413,11 @@ vectors257:
 	VMOVUPS Z1, (AX)(BX*4)
 	ADDQ    $0x10, BX
 	SUBQ    $0x10, SI
-	JGE     vectors257
+	JGE     vectors263
 
-rest258:
+rest264:
 	ADDQ         $0x10, SI
-	JZ           done259
+	JZ           done265
 	VMOVQ        SI, X1
 	VMOVUPS      lanes16_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007_00000008_00000009_0000000a_0000000b_0000000c_0000000d_0000000e_0000000f<>+0(SB), Z2
 	VBROADCASTSS X1, Z1
@@ -7358,7 +7428,7 @@ rest258:
 	VMULPS       Z1, Z0, Z0
 	VMOVUPS      Z0, K1, (AX)(BX*4)
 
-done259:
+done265:
 	VZEROUPPER
 	RET
 
@@ -7373,9 +7443,9 @@ TEXT ·mulAddAVX512(SB), $0-96
 	MOVQ SI, DI
 	XORQ SI, SI
 	SUBQ $0x40, DI
-	JLT  rest261
+	JLT  rest267
 
-vectors260:
+vectors266:
 	VMOVUPS     (CX)(SI*4), Z0
 	VMOVUPS     64(CX)(SI*4), Z1
 	VMOVUPS     128(CX)(SI*4), Z2
@@ -7402,14 +7472,14 @@ vectors260:
 	VMOVUPS     Z2, 192(AX)(SI*4)
 	ADDQ        $0x40, SI
 	SUBQ        $0x40, DI
-	JGE         vectors260
+	JGE         vectors266
 
-rest261:
+rest267:
 	ADDQ $0x40, DI
 	SUBQ $0x10, DI
-	JLT  rest263
+	JLT  rest269
 
-vectors262:
+vectors268:
 	VMOVUPS     (CX)(SI*4), Z0
 	VMOVUPS     (DX)(SI*4), Z1
 	VMOVUPS     (BX)(SI*4), Z2
@@ -7418,11 +7488,11 @@ vectors262:
 	VMOVUPS     Z2, (AX)(SI*4)
 	ADDQ        $0x10, SI
 	SUBQ        $0x10, DI
-	JGE         vectors262
+	JGE         vectors268
 
-rest263:
+rest269:
 	ADDQ         $0x10, DI
-	JZ           done264
+	JZ           done270
 	VMOVQ        DI, X0
 	VMOVUPS      lanes16_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007_00000008_00000009_0000000a_0000000b_0000000c_0000000d_0000000e_0000000f<>+0(SB), Z1
 	VBROADCASTSS X0, Z0
@@ -7434,7 +7504,7 @@ rest263:
 	VFMADD231PS  Z0, Z1, Z2
 	VMOVUPS      Z2, K1, (AX)(SI*4)
 
-done264:
+done270:
 	VZEROUPPER
 	RET
 
@@ -7450,9 +7520,9 @@ TEXT ·mixAVX512(SB), $0-80
 	MOVQ         BX, SI
 	XORQ         BX, BX
 	SUBQ         $0x40, SI
-	JLT          rest266
+	JLT          rest272
 
-vectors265:
+vectors271:
 	VMOVUPS     (CX)(BX*4), Z2
 	VMOVUPS     64(CX)(BX*4), Z3
 	VMOVUPS     128(CX)(BX*4), Z4
@@ -7479,14 +7549,14 @@ vectors265:
 	VMOVUPS     Z5, 192(AX)(BX*4)
 	ADDQ        $0x40, BX
 	SUBQ        $0x40, SI
-	JGE         vectors265
+	JGE         vectors271
 
-rest266:
+rest272:
 	ADDQ $0x40, SI
 	SUBQ $0x10, SI
-	JLT  rest268
+	JLT  rest274
 
-vectors267:
+vectors273:
 	VMOVUPS     (CX)(BX*4), Z2
 	VMULPS      Z0, Z2, Z2
 	VMOVUPS     (DX)(BX*4), Z3
@@ -7495,11 +7565,11 @@ vectors267:
 	VMOVUPS     Z2, (AX)(BX*4)
 	ADDQ        $0x10, BX
 	SUBQ        $0x10, SI
-	JGE         vectors267
+	JGE         vectors273
 
-rest268:
+rest274:
 	ADDQ         $0x10, SI
-	JZ           done269
+	JZ           done275
 	VMOVQ        SI, X2
 	VMOVUPS      lanes16_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007_00000008_00000009_0000000a_0000000b_0000000c_0000000d_0000000e_0000000f<>+0(SB), Z3
 	VBROADCASTSS X2, Z2
@@ -7511,7 +7581,7 @@ rest268:
 	VFMADD231PS  Z2, Z1, Z0
 	VMOVUPS      Z0, K1, (AX)(BX*4)
 
-done269:
+done275:
 	VZEROUPPER
 	RET
 
@@ -7525,9 +7595,9 @@ TEXT ·rotatePairsAVX512(SB), $0-72
 	MOVQ BX, SI
 	XORQ BX, BX
 	SUBQ $0x10, SI
-	JLT  rest271
+	JLT  rest277
 
-vectors270:
+vectors276:
 	VMOVUPS     (CX)(BX*4), Z0
 	VMOVUPS     (DX)(BX*4), Z1
 	VPERMILPS   $0xb1, Z0, Z2
@@ -7541,11 +7611,11 @@ vectors270:
 	VMOVUPS     Z1, (AX)(BX*4)
 	ADDQ        $0x10, BX
 	SUBQ        $0x10, SI
-	JGE         vectors270
+	JGE         vectors276
 
-rest271:
+rest277:
 	ADDQ         $0x10, SI
-	JZ           done272
+	JZ           done278
 	VMOVQ        SI, X0
 	VMOVUPS      lanes16_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007_00000008_00000009_0000000a_0000000b_0000000c_0000000d_0000000e_0000000f<>+0(SB), Z1
 	VBROADCASTSS X0, Z0
@@ -7562,7 +7632,7 @@ rest271:
 	VFMADD231PS  Z0, Z3, Z1
 	VMOVUPS      Z1, K1, (AX)(BX*4)
 
-done272:
+done278:
 	VZEROUPPER
 	RET
 
@@ -7595,9 +7665,9 @@ TEXT ·rotateHalvesAVX512(SB), $0-72
 	MOVQ AX, CX
 	XORQ AX, AX
 	SUBQ $0x10, CX
-	JLT  rest274
+	JLT  rest280
 
-vectors273:
+vectors279:
 	VMOVUPS      (SI)(AX*4), Z0
 	VMOVUPS      (DI)(AX*4), Z1
 	VMOVUPS      (R8)(AX*4), Z2
@@ -7614,11 +7684,11 @@ vectors273:
 	VMOVUPS      Z0, (BX)(AX*4)
 	ADDQ         $0x10, AX
 	SUBQ         $0x10, CX
-	JGE          vectors273
+	JGE          vectors279
 
-rest274:
+rest280:
 	ADDQ         $0x10, CX
-	JZ           done275
+	JZ           done281
 	VMOVQ        CX, X0
 	VMOVUPS      lanes16_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007_00000008_00000009_0000000a_0000000b_0000000c_0000000d_0000000e_0000000f<>+0(SB), Z1
 	VBROADCASTSS X0, Z0
@@ -7638,7 +7708,7 @@ rest274:
 	VFMADD231PS  Z1, Z2, Z0
 	VMOVUPS      Z0, K1, (BX)(AX*4)
 
-done275:
+done281:
 	VZEROUPPER
 	RET
 
@@ -7651,14 +7721,14 @@ TEXT ·windowWeightedAVX512(SB), $0-88
 	SHLQ $0x02, DX
 	MOVQ pixels+24(FP), BX
 
-pixel276:
+pixel282:
 	MOVQ channels+32(FP), SI
 	MOVQ SI, DI
 	XORQ SI, SI
 	SUBQ $0x40, DI
-	JLT  rest278
+	JLT  rest284
 
-vectors277:
+vectors283:
 	VXORPS Z0, Z0, Z0
 	VXORPS Z1, Z1, Z1
 	VXORPS Z2, Z2, Z2
@@ -7667,12 +7737,12 @@ vectors277:
 	MOVQ   weights+16(FP), R9
 	MOVQ   rows+40(FP), R10
 
-row279:
+row285:
 	MOVQ R8, R11
 	MOVQ R9, R12
 	MOVQ columns+48(FP), R13
 
-tap280:
+tap286:
 	VMOVUPS     (R11)(SI*4), Z4
 	VMOVUPS     64(R11)(SI*4), Z5
 	VMOVUPS     128(R11)(SI*4), Z6
@@ -7696,36 +7766,36 @@ tap280:
 	ADDQ        columnStep+72(FP), R11
 	ADDQ        DX, R12
 	DECQ        R13
-	JNZ         tap280
+	JNZ         tap286
 	ADDQ        rowStep+64(FP), R8
 	ADDQ        weightRowStep+80(FP), R9
 	DECQ        R10
-	JNZ         row279
+	JNZ         row285
 	VMOVUPS     Z0, (AX)(SI*4)
 	VMOVUPS     Z1, 64(AX)(SI*4)
 	VMOVUPS     Z2, 128(AX)(SI*4)
 	VMOVUPS     Z3, 192(AX)(SI*4)
 	ADDQ        $0x40, SI
 	SUBQ        $0x40, DI
-	JGE         vectors277
+	JGE         vectors283
 
-rest278:
+rest284:
 	ADDQ $0x40, DI
 	SUBQ $0x10, DI
-	JLT  rest282
+	JLT  rest288
 
-vectors281:
+vectors287:
 	VXORPS Z0, Z0, Z0
 	MOVQ   CX, R8
 	MOVQ   weights+16(FP), R9
 	MOVQ   rows+40(FP), R10
 
-row283:
+row289:
 	MOVQ R8, R11
 	MOVQ R9, R12
 	MOVQ columns+48(FP), R13
 
-tap284:
+tap290:
 	VMOVUPS     (R11)(SI*4), Z1
 	VMOVUPS     (R12)(SI*4), Z2
 	VMOVAPS     Z0, Z0
@@ -7734,19 +7804,19 @@ tap284:
 	ADDQ        columnStep+72(FP), R11
 	ADDQ        DX, R12
 	DECQ        R13
-	JNZ         tap284
+	JNZ         tap290
 	ADDQ        rowStep+64(FP), R8
 	ADDQ        weightRowStep+80(FP), R9
 	DECQ        R10
-	JNZ         row283
+	JNZ         row289
 	VMOVUPS     Z0, (AX)(SI*4)
 	ADDQ        $0x10, SI
 	SUBQ        $0x10, DI
-	JGE         vectors281
+	JGE         vectors287
 
-rest282:
+rest288:
 	ADDQ         $0x10, DI
-	JZ           done285
+	JZ           done291
 	VMOVQ        DI, X0
 	VMOVUPS      lanes16_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007_00000008_00000009_0000000a_0000000b_0000000c_0000000d_0000000e_0000000f<>+0(SB), Z1
 	VBROADCASTSS X0, Z0
@@ -7756,12 +7826,12 @@ rest282:
 	MOVQ         weights+16(FP), R8
 	MOVQ         rows+40(FP), R9
 
-row286:
+row292:
 	MOVQ DI, R10
 	MOVQ R8, R11
 	MOVQ columns+48(FP), R12
 
-tap287:
+tap293:
 	VMOVUPS.Z   (R10)(SI*4), K1, Z1
 	VMOVUPS.Z   (R11)(SI*4), K1, Z2
 	VMOVAPS     Z0, Z0
@@ -7770,18 +7840,18 @@ tap287:
 	ADDQ        columnStep+72(FP), R10
 	ADDQ        DX, R11
 	DECQ        R12
-	JNZ         tap287
+	JNZ         tap293
 	ADDQ        rowStep+64(FP), DI
 	ADDQ        weightRowStep+80(FP), R8
 	DECQ        R9
-	JNZ         row286
+	JNZ         row292
 	VMOVUPS     Z0, K1, (AX)(SI*4)
 
-done285:
+done291:
 	ADDQ pixelStep+56(FP), CX
 	ADDQ DX, AX
 	DECQ BX
-	JNZ  pixel276
+	JNZ  pixel282
 	VZEROUPPER
 	RET
 
@@ -7794,14 +7864,14 @@ TEXT ·windowSumAVX512(SB), $0-88
 	SHLQ $0x02, DX
 	MOVQ pixels+24(FP), BX
 
-pixel288:
+pixel294:
 	MOVQ channels+32(FP), SI
 	MOVQ SI, DI
 	XORQ SI, SI
 	SUBQ $0x40, DI
-	JLT  rest290
+	JLT  rest296
 
-vectors289:
+vectors295:
 	VXORPS Z0, Z0, Z0
 	VXORPS Z1, Z1, Z1
 	VXORPS Z2, Z2, Z2
@@ -7810,12 +7880,12 @@ vectors289:
 	MOVQ   weights+16(FP), R9
 	MOVQ   rows+40(FP), R10
 
-row291:
+row297:
 	MOVQ R8, R11
 	MOVQ R9, R12
 	MOVQ columns+48(FP), R13
 
-tap292:
+tap298:
 	VMOVUPS (R11)(SI*4), Z4
 	VMOVUPS 64(R11)(SI*4), Z5
 	VMOVUPS 128(R11)(SI*4), Z6
@@ -7831,55 +7901,55 @@ tap292:
 	ADDQ    columnStep+72(FP), R11
 	ADDQ    DX, R12
 	DECQ    R13
-	JNZ     tap292
+	JNZ     tap298
 	ADDQ    rowStep+64(FP), R8
 	ADDQ    weightRowStep+80(FP), R9
 	DECQ    R10
-	JNZ     row291
+	JNZ     row297
 	VMOVUPS Z0, (AX)(SI*4)
 	VMOVUPS Z1, 64(AX)(SI*4)
 	VMOVUPS Z2, 128(AX)(SI*4)
 	VMOVUPS Z3, 192(AX)(SI*4)
 	ADDQ    $0x40, SI
 	SUBQ    $0x40, DI
-	JGE     vectors289
+	JGE     vectors295
 
-rest290:
+rest296:
 	ADDQ $0x40, DI
 	SUBQ $0x10, DI
-	JLT  rest294
+	JLT  rest300
 
-vectors293:
+vectors299:
 	VXORPS Z0, Z0, Z0
 	MOVQ   CX, R8
 	MOVQ   weights+16(FP), R9
 	MOVQ   rows+40(FP), R10
 
-row295:
+row301:
 	MOVQ R8, R11
 	MOVQ R9, R12
 	MOVQ columns+48(FP), R13
 
-tap296:
+tap302:
 	VMOVUPS (R11)(SI*4), Z1
 	VADDPS  Z1, Z0, Z0
 	VMOVAPS Z0, Z0
 	ADDQ    columnStep+72(FP), R11
 	ADDQ    DX, R12
 	DECQ    R13
-	JNZ     tap296
+	JNZ     tap302
 	ADDQ    rowStep+64(FP), R8
 	ADDQ    weightRowStep+80(FP), R9
 	DECQ    R10
-	JNZ     row295
+	JNZ     row301
 	VMOVUPS Z0, (AX)(SI*4)
 	ADDQ    $0x10, SI
 	SUBQ    $0x10, DI
-	JGE     vectors293
+	JGE     vectors299
 
-rest294:
+rest300:
 	ADDQ         $0x10, DI
-	JZ           done297
+	JZ           done303
 	VMOVQ        DI, X0
 	VMOVUPS      lanes16_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007_00000008_00000009_0000000a_0000000b_0000000c_0000000d_0000000e_0000000f<>+0(SB), Z1
 	VBROADCASTSS X0, Z0
@@ -7889,30 +7959,30 @@ rest294:
 	MOVQ         weights+16(FP), R8
 	MOVQ         rows+40(FP), R9
 
-row298:
+row304:
 	MOVQ DI, R10
 	MOVQ R8, R11
 	MOVQ columns+48(FP), R12
 
-tap299:
+tap305:
 	VMOVUPS.Z (R10)(SI*4), K1, Z1
 	VADDPS    Z1, Z0, Z0
 	VMOVAPS   Z0, Z0
 	ADDQ      columnStep+72(FP), R10
 	ADDQ      DX, R11
 	DECQ      R12
-	JNZ       tap299
+	JNZ       tap305
 	ADDQ      rowStep+64(FP), DI
 	ADDQ      weightRowStep+80(FP), R8
 	DECQ      R9
-	JNZ       row298
+	JNZ       row304
 	VMOVUPS   Z0, K1, (AX)(SI*4)
 
-done297:
+done303:
 	ADDQ pixelStep+56(FP), CX
 	ADDQ DX, AX
 	DECQ BX
-	JNZ  pixel288
+	JNZ  pixel294
 	VZEROUPPER
 	RET
 
@@ -7925,14 +7995,14 @@ TEXT ·windowMaxAVX512(SB), $0-88
 	SHLQ $0x02, DX
 	MOVQ pixels+24(FP), BX
 
-pixel300:
+pixel306:
 	MOVQ channels+32(FP), SI
 	MOVQ SI, DI
 	XORQ SI, SI
 	SUBQ $0x40, DI
-	JLT  rest302
+	JLT  rest308
 
-vectors301:
+vectors307:
 	VBROADCASTSS lanes16_ff800000<>+0(SB), Z0
 	VBROADCASTSS lanes16_ff800000<>+0(SB), Z1
 	VBROADCASTSS lanes16_ff800000<>+0(SB), Z2
@@ -7941,12 +8011,12 @@ vectors301:
 	MOVQ         weights+16(FP), R9
 	MOVQ         rows+40(FP), R10
 
-row303:
+row309:
 	MOVQ R8, R11
 	MOVQ R9, R12
 	MOVQ columns+48(FP), R13
 
-tap304:
+tap310:
 	VMOVUPS (R11)(SI*4), Z4
 	VMOVUPS 64(R11)(SI*4), Z5
 	VMOVUPS 128(R11)(SI*4), Z6
@@ -7974,36 +8044,36 @@ tap304:
 	ADDQ    columnStep+72(FP), R11
 	ADDQ    DX, R12
 	DECQ    R13
-	JNZ     tap304
+	JNZ     tap310
 	ADDQ    rowStep+64(FP), R8
 	ADDQ    weightRowStep+80(FP), R9
 	DECQ    R10
-	JNZ     row303
+	JNZ     row309
 	VMOVUPS Z0, (AX)(SI*4)
 	VMOVUPS Z1, 64(AX)(SI*4)
 	VMOVUPS Z2, 128(AX)(SI*4)
 	VMOVUPS Z3, 192(AX)(SI*4)
 	ADDQ    $0x40, SI
 	SUBQ    $0x40, DI
-	JGE     vectors301
+	JGE     vectors307
 
-rest302:
+rest308:
 	ADDQ $0x40, DI
 	SUBQ $0x10, DI
-	JLT  rest306
+	JLT  rest312
 
-vectors305:
+vectors311:
 	VBROADCASTSS lanes16_ff800000<>+0(SB), Z0
 	MOVQ         CX, R8
 	MOVQ         weights+16(FP), R9
 	MOVQ         rows+40(FP), R10
 
-row307:
+row313:
 	MOVQ R8, R11
 	MOVQ R9, R12
 	MOVQ columns+48(FP), R13
 
-tap308:
+tap314:
 	VMOVUPS (R11)(SI*4), Z1
 	VMAXPS  Z0, Z1, Z0
 	VCMPPS  $0x03, Z1, Z1, K1
@@ -8013,19 +8083,19 @@ tap308:
 	ADDQ    columnStep+72(FP), R11
 	ADDQ    DX, R12
 	DECQ    R13
-	JNZ     tap308
+	JNZ     tap314
 	ADDQ    rowStep+64(FP), R8
 	ADDQ    weightRowStep+80(FP), R9
 	DECQ    R10
-	JNZ     row307
+	JNZ     row313
 	VMOVUPS Z0, (AX)(SI*4)
 	ADDQ    $0x10, SI
 	SUBQ    $0x10, DI
-	JGE     vectors305
+	JGE     vectors311
 
-rest306:
+rest312:
 	ADDQ         $0x10, DI
-	JZ           done309
+	JZ           done315
 	VMOVQ        DI, X0
 	VMOVUPS      lanes16_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007_00000008_00000009_0000000a_0000000b_0000000c_0000000d_0000000e_0000000f<>+0(SB), Z1
 	VBROADCASTSS X0, Z0
@@ -8035,12 +8105,12 @@ rest306:
 	MOVQ         weights+16(FP), R8
 	MOVQ         rows+40(FP), R9
 
-row310:
+row316:
 	MOVQ DI, R10
 	MOVQ R8, R11
 	MOVQ columns+48(FP), R12
 
-tap311:
+tap317:
 	VMOVUPS.Z (R10)(SI*4), K1, Z1
 	VMAXPS    Z0, Z1, Z0
 	VCMPPS    $0x03, Z1, Z1, K2
@@ -8050,18 +8120,18 @@ tap311:
 	ADDQ      columnStep+72(FP), R10
 	ADDQ      DX, R11
 	DECQ      R12
-	JNZ       tap311
+	JNZ       tap317
 	ADDQ      rowStep+64(FP), DI
 	ADDQ      weightRowStep+80(FP), R8
 	DECQ      R9
-	JNZ       row310
+	JNZ       row316
 	VMOVUPS   Z0, K1, (AX)(SI*4)
 
-done309:
+done315:
 	ADDQ pixelStep+56(FP), CX
 	ADDQ DX, AX
 	DECQ BX
-	JNZ  pixel300
+	JNZ  pixel306
 	VZEROUPPER
 	RET
 
@@ -8082,14 +8152,14 @@ TEXT ·finishAVX512(SB), $0-108
 	VBROADCASTSS floor+104(FP), Z0
 	MOVQ         pixels+48(FP), R10
 
-pixel312:
+pixel318:
 	MOVQ scale_len+64(FP), R11
 	MOVQ R11, R12
 	XORQ R11, R11
 	SUBQ $0x40, R12
-	JLT  rest314
+	JLT  rest320
 
-vectors313:
+vectors319:
 	VMOVUPS (CX)(R11*4), Z1
 	VMOVUPS 64(CX)(R11*4), Z2
 	VMOVUPS 128(CX)(R11*4), Z3
@@ -8128,14 +8198,14 @@ vectors313:
 	VMOVUPS Z4, 192(AX)(R11*4)
 	ADDQ    $0x40, R11
 	SUBQ    $0x40, R12
-	JGE     vectors313
+	JGE     vectors319
 
-rest314:
+rest320:
 	ADDQ $0x40, R12
 	SUBQ $0x10, R12
-	JLT  rest316
+	JLT  rest322
 
-vectors315:
+vectors321:
 	VMOVUPS (CX)(R11*4), Z1
 	VMOVUPS (BX)(R11*4), Z2
 	VMULPS  Z2, Z1, Z1
@@ -8147,11 +8217,11 @@ vectors315:
 	VMOVUPS Z1, (AX)(R11*4)
 	ADDQ    $0x10, R11
 	SUBQ    $0x10, R12
-	JGE     vectors315
+	JGE     vectors321
 
-rest316:
+rest322:
 	ADDQ         $0x10, R12
-	JZ           done317
+	JZ           done323
 	VMOVQ        R12, X1
 	VMOVUPS      lanes16_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007_00000008_00000009_0000000a_0000000b_0000000c_0000000d_0000000e_0000000f<>+0(SB), Z2
 	VBROADCASTSS X1, Z1
@@ -8166,12 +8236,12 @@ rest316:
 	VMAXPS       Z1, Z0, Z1
 	VMOVUPS      Z1, K1, (AX)(R11*4)
 
-done317:
+done323:
 	ADDQ DI, AX
 	ADDQ R8, CX
 	ADDQ R9, DX
 	DECQ R10
-	JNZ  pixel312
+	JNZ  pixel318
 	VZEROUPPER
 	RET
 
@@ -8193,9 +8263,9 @@ TEXT ·inputTransform2AVX512(SB), $1088-60
 	MOVQ   DI, R8
 	XORQ   DI, DI
 	SUBQ   $0x10, R8
-	JLT    rest319
+	JLT    rest325
 
-vectors318:
+vectors324:
 	MOVQ    src+8(FP), R9
 	MOVQ    R9, R10
 	VMOVUPS (R10)(DI*4), Z1
@@ -8344,11 +8414,11 @@ vectors318:
 	ADDQ    AX, R9
 	ADDQ    $0x10, DI
 	SUBQ    $0x10, R8
-	JGE     vectors318
+	JGE     vectors324
 
-rest319:
+rest325:
 	ADDQ         $0x10, R8
-	JZ           done320
+	JZ           done326
 	VMOVQ        R8, X1
 	VMOVUPS      lanes16_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007_00000008_00000009_0000000a_0000000b_0000000c_0000000d_0000000e_0000000f<>+0(SB), Z2
 	VBROADCASTSS X1, Z1
@@ -8500,7 +8570,7 @@ rest319:
 	ADDQ         CX, BX
 	ADDQ         AX, DX
 
-done320:
+done326:
 	VSHUFF32X4 $0x4e, Z0, Z0, Z1
 	VADDPS     Z1, Z0, Z0
 	VSHUFF32X4 $0xb1, Z0, Z0, Z1
@@ -8531,9 +8601,9 @@ TEXT ·outputTransform2AVX512(SB), $1088-60
 	MOVQ   DI, R8
 	XORQ   DI, DI
 	SUBQ   $0x10, R8
-	JLT    rest322
+	JLT    rest328
 
-vectors321:
+vectors327:
 	MOVQ    src+8(FP), R9
 	MOVQ    R9, R10
 	VMOVUPS (R10)(DI*4), Z1
@@ -8638,11 +8708,11 @@ vectors321:
 	ADDQ    AX, R9
 	ADDQ    $0x10, DI
 	SUBQ    $0x10, R8
-	JGE     vectors321
+	JGE     vectors327
 
-rest322:
+rest328:
 	ADDQ         $0x10, R8
-	JZ           done323
+	JZ           done329
 	VMOVQ        R8, X1
 	VMOVUPS      lanes16_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007_00000008_00000009_0000000a_0000000b_0000000c_0000000d_0000000e_0000000f<>+0(SB), Z2
 	VBROADCASTSS X1, Z1
@@ -8750,7 +8820,7 @@ rest322:
 	VMOVAPS      Z0, Z0
 	ADDQ         AX, DX
 
-done323:
+done329:
 	VSHUFF32X4 $0x4e, Z0, Z0, Z1
 	VADDPS     Z1, Z0, Z0
 	VSHUFF32X4 $0xb1, Z0, Z0, Z1
@@ -8781,9 +8851,9 @@ TEXT ·inputTransform4AVX512(SB), $2368-60
 	MOVQ   DI, R8
 	XORQ   DI, DI
 	SUBQ   $0x10, R8
-	JLT    rest325
+	JLT    rest331
 
-vectors324:
+vectors330:
 	MOVQ         src+8(FP), R9
 	MOVQ         R9, R10
 	VMOVUPS      (R10)(DI*4), Z1
@@ -9316,11 +9386,11 @@ vectors324:
 	ADDQ         AX, R9
 	ADDQ         $0x10, DI
 	SUBQ         $0x10, R8
-	JGE          vectors324
+	JGE          vectors330
 
-rest325:
+rest331:
 	ADDQ         $0x10, R8
-	JZ           done326
+	JZ           done332
 	VMOVQ        R8, X1
 	VMOVUPS      lanes16_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007_00000008_00000009_0000000a_0000000b_0000000c_0000000d_0000000e_0000000f<>+0(SB), Z2
 	VBROADCASTSS X1, Z1
@@ -9856,7 +9926,7 @@ rest325:
 	ADDQ         CX, BX
 	ADDQ         AX, DX
 
-done326:
+done332:
 	VSHUFF32X4 $0x4e, Z0, Z0, Z1
 	VADDPS     Z1, Z0, Z0
 	VSHUFF32X4 $0xb1, Z0, Z0, Z1
@@ -9967,9 +10037,9 @@ TEXT ·outputTransform4AVX512(SB), $2368-60
 	MOVQ   DI, R8
 	XORQ   DI, DI
 	SUBQ   $0x10, R8
-	JLT    rest328
+	JLT    rest334
 
-vectors327:
+vectors333:
 	MOVQ         src+8(FP), R9
 	MOVQ         R9, R10
 	VMOVUPS      (R10)(DI*4), Z1
@@ -10350,11 +10420,11 @@ vectors327:
 	ADDQ         AX, R9
 	ADDQ         $0x10, DI
 	SUBQ         $0x10, R8
-	JGE          vectors327
+	JGE          vectors333
 
-rest328:
+rest334:
 	ADDQ         $0x10, R8
-	JZ           done329
+	JZ           done335
 	VMOVQ        R8, X1
 	VMOVUPS      lanes16_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007_00000008_00000009_0000000a_0000000b_0000000c_0000000d_0000000e_0000000f<>+0(SB), Z2
 	VBROADCASTSS X1, Z1
@@ -10738,7 +10808,7 @@ rest328:
 	VMOVAPS      Z0, Z0
 	ADDQ         AX, DX
 
-done329:
+done335:
 	VSHUFF32X4 $0x4e, Z0, Z0, Z1
 	VADDPS     Z1, Z0, Z0
 	VSHUFF32X4 $0xb1, Z0, Z0, Z1
@@ -10801,9 +10871,9 @@ TEXT ·deltaAVX512(SB), $0-92
 	MOVQ DX, BX
 	XORQ DX, DX
 	SUBQ $0x40, BX
-	JLT  rest331
+	JLT  rest337
 
-vectors330:
+vectors336:
 	VXORPS Z0, Z0, Z0
 	VXORPS Z1, Z1, Z1
 	VXORPS Z2, Z2, Z2
@@ -10817,7 +10887,7 @@ vectors330:
 	MOVQ   key_base+56(FP), R8
 	MOVQ   key_len+64(FP), R9
 
-row332:
+row338:
 	VBROADCASTSS (R8), Z8
 	ADDQ         $+4, R8
 	VMOVUPS      (DI)(DX*4), Z9
@@ -10836,7 +10906,7 @@ row332:
 	VFMADD231PS  Z12, Z8, Z7
 	ADDQ         CX, DI
 	DECQ         R9
-	JNZ          row332
+	JNZ          row338
 	VBROADCASTSS decay+80(FP), Z8
 	VMULPS       Z8, Z0, Z0
 	VMULPS       Z8, Z1, Z1
@@ -10872,7 +10942,7 @@ row332:
 	MOVQ         key_base+56(FP), DI
 	MOVQ         key_len+64(FP), R8
 
-row333:
+row339:
 	VBROADCASTSS (DI), Z4
 	ADDQ         $+4, DI
 	VMOVUPS      (SI)(DX*4), Z5
@@ -10893,17 +10963,17 @@ row333:
 	VMOVUPS      Z9, 192(SI)(DX*4)
 	ADDQ         CX, SI
 	DECQ         R8
-	JNZ          row333
+	JNZ          row339
 	ADDQ         $0x40, DX
 	SUBQ         $0x40, BX
-	JGE          vectors330
+	JGE          vectors336
 
-rest331:
+rest337:
 	ADDQ $0x40, BX
 	SUBQ $0x10, BX
-	JLT  rest335
+	JLT  rest341
 
-vectors334:
+vectors340:
 	VXORPS Z0, Z0, Z0
 	VXORPS Z1, Z1, Z1
 	MOVQ   query_base+32(FP), SI
@@ -10911,7 +10981,7 @@ vectors334:
 	MOVQ   key_base+56(FP), R8
 	MOVQ   key_len+64(FP), R9
 
-row336:
+row342:
 	VBROADCASTSS (R8), Z2
 	ADDQ         $+4, R8
 	VMOVUPS      (DI)(DX*4), Z3
@@ -10921,7 +10991,7 @@ row336:
 	VFMADD231PS  Z3, Z2, Z1
 	ADDQ         CX, DI
 	DECQ         R9
-	JNZ          row336
+	JNZ          row342
 	VBROADCASTSS decay+80(FP), Z2
 	VMULPS       Z2, Z0, Z0
 	VMOVUPS      (AX)(DX*4), Z3
@@ -10936,7 +11006,7 @@ row336:
 	MOVQ         key_base+56(FP), DI
 	MOVQ         key_len+64(FP), R8
 
-row337:
+row343:
 	VBROADCASTSS (DI), Z1
 	ADDQ         $+4, DI
 	VMOVUPS      (SI)(DX*4), Z3
@@ -10945,14 +11015,14 @@ row337:
 	VMOVUPS      Z3, (SI)(DX*4)
 	ADDQ         CX, SI
 	DECQ         R8
-	JNZ          row337
+	JNZ          row343
 	ADDQ         $0x10, DX
 	SUBQ         $0x10, BX
-	JGE          vectors334
+	JGE          vectors340
 
-rest335:
+rest341:
 	ADDQ         $0x10, BX
-	JZ           done338
+	JZ           done344
 	VMOVQ        BX, X0
 	VMOVUPS      lanes16_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007_00000008_00000009_0000000a_0000000b_0000000c_0000000d_0000000e_0000000f<>+0(SB), Z1
 	VBROADCASTSS X0, Z0
@@ -10964,7 +11034,7 @@ rest335:
 	MOVQ         key_base+56(FP), DI
 	MOVQ         key_len+64(FP), R8
 
-row339:
+row345:
 	VBROADCASTSS (DI), Z2
 	ADDQ         $+4, DI
 	VMOVUPS.Z    (SI)(DX*4), K1, Z3
@@ -10974,7 +11044,7 @@ row339:
 	VFMADD231PS  Z3, Z2, Z1
 	ADDQ         CX, SI
 	DECQ         R8
-	JNZ          row339
+	JNZ          row345
 	VBROADCASTSS decay+80(FP), Z2
 	VMULPS       Z2, Z0, Z0
 	VMOVUPS.Z    (AX)(DX*4), K1, Z3
@@ -10989,7 +11059,7 @@ row339:
 	MOVQ         key_base+56(FP), BX
 	MOVQ         key_len+64(FP), SI
 
-row340:
+row346:
 	VBROADCASTSS (BX), Z1
 	ADDQ         $+4, BX
 	VMOVUPS.Z    (AX)(DX*4), K1, Z3
@@ -10998,9 +11068,9 @@ row340:
 	VMOVUPS      Z3, K1, (AX)(DX*4)
 	ADDQ         CX, AX
 	DECQ         SI
-	JNZ          row340
+	JNZ          row346
 
-done338:
+done344:
 	VZEROUPPER
 	RET
 
@@ -11018,7 +11088,7 @@ TEXT ·copyRowsAVX512(SB), $0-48
 	SUBQ $0x10, DI
 	JLT  short
 
-row341:
+row347:
 	XORQ R8, R8
 
 vector:
@@ -11032,7 +11102,7 @@ vector:
 	ADDQ    DX, AX
 	ADDQ    BX, CX
 	DECQ    SI
-	JNZ     row341
+	JNZ     row347
 	VZEROUPPER
 	RET
 
@@ -11044,13 +11114,13 @@ short:
 	VBROADCASTSS X0, Z0
 	VPCMPGTD     Z1, Z0, K1
 
-row342:
+row348:
 	VMOVUPS.Z (CX)(R8*4), K1, Z0
 	VMOVUPS   Z0, K1, (AX)(R8*4)
 	ADDQ      DX, AX
 	ADDQ      BX, CX
 	DECQ      SI
-	JNZ       row342
+	JNZ       row348
 	VZEROUPPER
 	RET
 
@@ -11068,7 +11138,7 @@ TEXT ·transposeAVX512(SB), $0-40
 	LEAQ (SI)(DX*4), DI
 	MOVQ squares+32(FP), R8
 
-square343:
+square349:
 	VMOVUPS     (SI), X0
 	VINSERTF128 $0x01, (DI), Y0, Y0
 	VMOVUPS     (SI)(DX*1), X1
@@ -11120,7 +11190,7 @@ square343:
 	ADDQ        $+32, SI
 	ADDQ        $+32, DI
 	DECQ        R8
-	JNZ         square343
+	JNZ         square349
 	VZEROUPPER
 	RET
 
@@ -11152,7 +11222,7 @@ multiply:
 	MOVQ runs+64(FP), R8
 	MOVQ runCount+72(FP), R9
 
-run344:
+run350:
 	MOVQ  (R8), R10
 	IMULQ CX, R10
 	ADDQ  a+0(FP), R10
@@ -11168,9 +11238,9 @@ run344:
 	ADDQ  R10, BX
 	MOVQ  16(R8), R10
 	SUBQ  $0x04, R10
-	JLT   rest346
+	JLT   rest352
 
-kPacks345:
+kPacks351:
 	VMOVUPS      (DX), Z2
 	VBROADCASTSS (AX), Z3
 	VFMADD231PS  Z3, Z2, Z0
@@ -11210,14 +11280,14 @@ kPacks345:
 	ADDQ         $+512, DX
 	LEAQ         (AX)(CX*4), AX
 	SUBQ         $0x04, R10
-	JGE          kPacks345
+	JGE          kPacks351
 
-rest346:
+rest352:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest348
+	JLT  rest354
 
-steps347:
+steps353:
 	VMOVUPS      (DX), Z2
 	VBROADCASTSS (AX), Z3
 	VFMADD231PS  Z3, Z2, Z0
@@ -11226,13 +11296,13 @@ steps347:
 	ADDQ         $+128, DX
 	ADDQ         $+4, AX
 	SUBQ         $0x01, R10
-	JGE          steps347
+	JGE          steps353
 
-rest348:
+rest354:
 	ADDQ    $0x01, R10
 	ADDQ    $+32, R8
 	DECQ    R9
-	JNZ     run344
+	JNZ     run350
 	MOVQ    c+16(FP), AX
 	MOVQ    cStride+40(FP), DX
 	SHLQ    $0x02, DX
@@ -11278,7 +11348,7 @@ multiply:
 	MOVQ runs+64(FP), R8
 	MOVQ runCount+72(FP), R9
 
-run349:
+run355:
 	MOVQ  (R8), R10
 	IMULQ CX, R10
 	ADDQ  a+0(FP), R10
@@ -11294,9 +11364,9 @@ run349:
 	ADDQ  R10, BX
 	MOVQ  16(R8), R10
 	SUBQ  $0x04, R10
-	JLT   rest351
+	JLT   rest357
 
-kPacks350:
+kPacks356:
 	VMOVUPS      (DX), Z4
 	VBROADCASTSS (AX), Z5
 	VFMADD231PS  Z5, Z4, Z0
@@ -11360,14 +11430,14 @@ kPacks350:
 	ADDQ         $+512, DX
 	LEAQ         (AX)(CX*4), AX
 	SUBQ         $0x04, R10
-	JGE          kPacks350
+	JGE          kPacks356
 
-rest351:
+rest357:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest353
+	JLT  rest359
 
-steps352:
+steps358:
 	VMOVUPS      (DX), Z4
 	VBROADCASTSS (AX), Z5
 	VFMADD231PS  Z5, Z4, Z0
@@ -11380,13 +11450,13 @@ steps352:
 	ADDQ         $+128, DX
 	ADDQ         $+4, AX
 	SUBQ         $0x01, R10
-	JGE          steps352
+	JGE          steps358
 
-rest353:
+rest359:
 	ADDQ    $0x01, R10
 	ADDQ    $+32, R8
 	DECQ    R9
-	JNZ     run349
+	JNZ     run355
 	MOVQ    c+16(FP), AX
 	MOVQ    cStride+40(FP), DX
 	SHLQ    $0x02, DX
@@ -11444,7 +11514,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run354:
+run360:
 	MOVQ  (R9), R11
 	IMULQ CX, R11
 	ADDQ  a+0(FP), R11
@@ -11460,9 +11530,9 @@ run354:
 	ADDQ  R11, BX
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest356
+	JLT   rest362
 
-kPacks355:
+kPacks361:
 	VMOVUPS      (DX), Z8
 	VBROADCASTSS (AX), Z9
 	VFMADD231PS  Z9, Z8, Z0
@@ -11574,14 +11644,14 @@ kPacks355:
 	ADDQ         $+512, DX
 	LEAQ         (AX)(CX*4), AX
 	SUBQ         $0x04, R11
-	JGE          kPacks355
+	JGE          kPacks361
 
-rest356:
+rest362:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest358
+	JLT  rest364
 
-steps357:
+steps363:
 	VMOVUPS      (DX), Z8
 	VBROADCASTSS (AX), Z9
 	VFMADD231PS  Z9, Z8, Z0
@@ -11602,13 +11672,13 @@ steps357:
 	ADDQ         $+128, DX
 	ADDQ         $+4, AX
 	SUBQ         $0x01, R11
-	JGE          steps357
+	JGE          steps363
 
-rest358:
+rest364:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run354
+	JNZ     run360
 	MOVQ    c+16(FP), AX
 	MOVQ    cStride+40(FP), DX
 	SHLQ    $0x02, DX
@@ -11664,7 +11734,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run359:
+run365:
 	MOVQ  (R9), R11
 	IMULQ DX, R11
 	ADDQ  a+0(FP), R11
@@ -11680,9 +11750,9 @@ run359:
 	ADDQ  R11, SI
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest361
+	JLT   rest367
 
-kPacks360:
+kPacks366:
 	VMOVUPS      (BX), Z4
 	VBROADCASTSS (CX), Z5
 	VFMADD231PS  Z5, Z4, Z0
@@ -11734,14 +11804,14 @@ kPacks360:
 	ADDQ         $+512, BX
 	LEAQ         (CX)(DX*4), CX
 	SUBQ         $0x04, R11
-	JGE          kPacks360
+	JGE          kPacks366
 
-rest361:
+rest367:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest363
+	JLT  rest369
 
-steps362:
+steps368:
 	VMOVUPS      (BX), Z4
 	VBROADCASTSS (CX), Z5
 	VFMADD231PS  Z5, Z4, Z0
@@ -11753,13 +11823,13 @@ steps362:
 	ADDQ         $+128, BX
 	ADDQ         $+4, CX
 	SUBQ         $0x01, R11
-	JGE          steps362
+	JGE          steps368
 
-rest363:
+rest369:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run359
+	JNZ     run365
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -11817,7 +11887,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run364:
+run370:
 	MOVQ  (R9), R11
 	IMULQ DX, R11
 	ADDQ  a+0(FP), R11
@@ -11833,9 +11903,9 @@ run364:
 	ADDQ  R11, SI
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest366
+	JLT   rest372
 
-kPacks365:
+kPacks371:
 	VMOVUPS      (BX), Z8
 	VBROADCASTSS (CX), Z9
 	VFMADD231PS  Z9, Z8, Z0
@@ -11919,14 +11989,14 @@ kPacks365:
 	ADDQ         $+512, BX
 	LEAQ         (CX)(DX*4), CX
 	SUBQ         $0x04, R11
-	JGE          kPacks365
+	JGE          kPacks371
 
-rest366:
+rest372:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest368
+	JLT  rest374
 
-steps367:
+steps373:
 	VMOVUPS      (BX), Z8
 	VBROADCASTSS (CX), Z9
 	VFMADD231PS  Z9, Z8, Z0
@@ -11944,13 +12014,13 @@ steps367:
 	ADDQ         $+128, BX
 	ADDQ         $+4, CX
 	SUBQ         $0x01, R11
-	JGE          steps367
+	JGE          steps373
 
-rest368:
+rest374:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run364
+	JNZ     run370
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -12010,7 +12080,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run369:
+run375:
 	MOVQ  (R9), R11
 	IMULQ DX, R11
 	ADDQ  a+0(FP), R11
@@ -12026,9 +12096,9 @@ run369:
 	ADDQ  R11, SI
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest371
+	JLT   rest377
 
-kPacks370:
+kPacks376:
 	VMOVUPS      (BX), Z6
 	VBROADCASTSS (CX), Z7
 	VFMADD231PS  Z7, Z6, Z0
@@ -12092,14 +12162,14 @@ kPacks370:
 	ADDQ         $+512, BX
 	LEAQ         (CX)(DX*4), CX
 	SUBQ         $0x04, R11
-	JGE          kPacks370
+	JGE          kPacks376
 
-rest371:
+rest377:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest373
+	JLT  rest379
 
-steps372:
+steps378:
 	VMOVUPS      (BX), Z6
 	VBROADCASTSS (CX), Z7
 	VFMADD231PS  Z7, Z6, Z0
@@ -12114,13 +12184,13 @@ steps372:
 	ADDQ         $+128, BX
 	ADDQ         $+4, CX
 	SUBQ         $0x01, R11
-	JGE          steps372
+	JGE          steps378
 
-rest373:
+rest379:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run369
+	JNZ     run375
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -12190,7 +12260,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run374:
+run380:
 	MOVQ  (R9), R11
 	IMULQ DX, R11
 	ADDQ  a+0(FP), R11
@@ -12206,9 +12276,9 @@ run374:
 	ADDQ  R11, SI
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest376
+	JLT   rest382
 
-kPacks375:
+kPacks381:
 	VMOVUPS      (BX), Z12
 	VBROADCASTSS (CX), Z13
 	VFMADD231PS  Z13, Z12, Z0
@@ -12312,14 +12382,14 @@ kPacks375:
 	ADDQ         $+512, BX
 	LEAQ         (CX)(DX*4), CX
 	SUBQ         $0x04, R11
-	JGE          kPacks375
+	JGE          kPacks381
 
-rest376:
+rest382:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest378
+	JLT  rest384
 
-steps377:
+steps383:
 	VMOVUPS      (BX), Z12
 	VBROADCASTSS (CX), Z13
 	VFMADD231PS  Z13, Z12, Z0
@@ -12342,13 +12412,13 @@ steps377:
 	ADDQ         $+128, BX
 	ADDQ         $+4, CX
 	SUBQ         $0x01, R11
-	JGE          steps377
+	JGE          steps383
 
-rest378:
+rest384:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run374
+	JNZ     run380
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -12419,7 +12489,7 @@ multiply:
 	MOVQ runs+64(FP), R10
 	MOVQ runCount+72(FP), R11
 
-run379:
+run385:
 	MOVQ  (R10), R12
 	IMULQ BX, R12
 	ADDQ  a+0(FP), R12
@@ -12435,9 +12505,9 @@ run379:
 	ADDQ  R12, DI
 	MOVQ  16(R10), R12
 	SUBQ  $0x04, R12
-	JLT   rest381
+	JLT   rest387
 
-kPacks380:
+kPacks386:
 	VMOVUPS      (SI), Z8
 	VBROADCASTSS (DX), Z9
 	VFMADD231PS  Z9, Z8, Z0
@@ -12513,14 +12583,14 @@ kPacks380:
 	ADDQ         $+512, SI
 	LEAQ         (DX)(BX*4), DX
 	SUBQ         $0x04, R12
-	JGE          kPacks380
+	JGE          kPacks386
 
-rest381:
+rest387:
 	ADDQ $0x04, R12
 	SUBQ $0x01, R12
-	JLT  rest383
+	JLT  rest389
 
-steps382:
+steps388:
 	VMOVUPS      (SI), Z8
 	VBROADCASTSS (DX), Z9
 	VFMADD231PS  Z9, Z8, Z0
@@ -12538,13 +12608,13 @@ steps382:
 	ADDQ         $+128, SI
 	ADDQ         $+4, DX
 	SUBQ         $0x01, R12
-	JGE          steps382
+	JGE          steps388
 
-rest383:
+rest389:
 	ADDQ    $0x01, R12
 	ADDQ    $+32, R10
 	DECQ    R11
-	JNZ     run379
+	JNZ     run385
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), SI
 	SHLQ    $0x02, SI
@@ -12616,7 +12686,7 @@ multiply:
 	MOVQ runs+64(FP), R11
 	MOVQ runCount+72(FP), R12
 
-run384:
+run390:
 	MOVQ  (R11), R13
 	IMULQ SI, R13
 	ADDQ  a+0(FP), R13
@@ -12633,9 +12703,9 @@ run384:
 	ADDQ  R13, R8
 	MOVQ  16(R11), R13
 	SUBQ  $0x04, R13
-	JLT   rest386
+	JLT   rest392
 
-kPacks385:
+kPacks391:
 	VMOVUPS      (DI), Z10
 	VBROADCASTSS (DX), Z11
 	VFMADD231PS  Z11, Z10, Z0
@@ -12724,14 +12794,14 @@ kPacks385:
 	LEAQ         (DX)(SI*4), DX
 	LEAQ         (BX)(SI*4), BX
 	SUBQ         $0x04, R13
-	JGE          kPacks385
+	JGE          kPacks391
 
-rest386:
+rest392:
 	ADDQ $0x04, R13
 	SUBQ $0x01, R13
-	JLT  rest388
+	JLT  rest394
 
-steps387:
+steps393:
 	VMOVUPS      (DI), Z10
 	VBROADCASTSS (DX), Z11
 	VFMADD231PS  Z11, Z10, Z0
@@ -12753,13 +12823,13 @@ steps387:
 	ADDQ         $+4, DX
 	ADDQ         $+4, BX
 	SUBQ         $0x01, R13
-	JGE          steps387
+	JGE          steps393
 
-rest388:
+rest394:
 	ADDQ    $0x01, R13
 	ADDQ    $+32, R11
 	DECQ    R12
-	JNZ     run384
+	JNZ     run390
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -12839,7 +12909,7 @@ multiply:
 	MOVQ runs+64(FP), R11
 	MOVQ runCount+72(FP), R12
 
-run389:
+run395:
 	MOVQ  (R11), R13
 	IMULQ SI, R13
 	ADDQ  a+0(FP), R13
@@ -12856,9 +12926,9 @@ run389:
 	ADDQ  R13, R8
 	MOVQ  16(R11), R13
 	SUBQ  $0x04, R13
-	JLT   rest391
+	JLT   rest397
 
-kPacks390:
+kPacks396:
 	VMOVUPS      (DI), Z12
 	VBROADCASTSS (DX), Z13
 	VFMADD231PS  Z13, Z12, Z0
@@ -12959,14 +13029,14 @@ kPacks390:
 	LEAQ         (DX)(SI*4), DX
 	LEAQ         (BX)(SI*4), BX
 	SUBQ         $0x04, R13
-	JGE          kPacks390
+	JGE          kPacks396
 
-rest391:
+rest397:
 	ADDQ $0x04, R13
 	SUBQ $0x01, R13
-	JLT  rest393
+	JLT  rest399
 
-steps392:
+steps398:
 	VMOVUPS      (DI), Z12
 	VBROADCASTSS (DX), Z13
 	VFMADD231PS  Z13, Z12, Z0
@@ -12991,13 +13061,13 @@ steps392:
 	ADDQ         $+4, DX
 	ADDQ         $+4, BX
 	SUBQ         $0x01, R13
-	JGE          steps392
+	JGE          steps398
 
-rest393:
+rest399:
 	ADDQ    $0x01, R13
 	ADDQ    $+32, R11
 	DECQ    R12
-	JNZ     run389
+	JNZ     run395
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -13085,7 +13155,7 @@ multiply:
 	MOVQ runs+64(FP), R11
 	MOVQ runCount+72(FP), R12
 
-run394:
+run400:
 	MOVQ  (R11), R13
 	IMULQ SI, R13
 	ADDQ  a+0(FP), R13
@@ -13102,9 +13172,9 @@ run394:
 	ADDQ  R13, R8
 	MOVQ  16(R11), R13
 	SUBQ  $0x04, R13
-	JLT   rest396
+	JLT   rest402
 
-kPacks395:
+kPacks401:
 	VMOVUPS      (DI), Z14
 	VBROADCASTSS (DX), Z15
 	VFMADD231PS  Z15, Z14, Z0
@@ -13217,14 +13287,14 @@ kPacks395:
 	LEAQ         (DX)(SI*4), DX
 	LEAQ         (BX)(SI*4), BX
 	SUBQ         $0x04, R13
-	JGE          kPacks395
+	JGE          kPacks401
 
-rest396:
+rest402:
 	ADDQ $0x04, R13
 	SUBQ $0x01, R13
-	JLT  rest398
+	JLT  rest404
 
-steps397:
+steps403:
 	VMOVUPS      (DI), Z14
 	VBROADCASTSS (DX), Z15
 	VFMADD231PS  Z15, Z14, Z0
@@ -13252,13 +13322,13 @@ steps397:
 	ADDQ         $+4, DX
 	ADDQ         $+4, BX
 	SUBQ         $0x01, R13
-	JGE          steps397
+	JGE          steps403
 
-rest398:
+rest404:
 	ADDQ    $0x01, R13
 	ADDQ    $+32, R11
 	DECQ    R12
-	JNZ     run394
+	JNZ     run400
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -13354,7 +13424,7 @@ multiply:
 	MOVQ runs+64(FP), R11
 	MOVQ runCount+72(FP), R12
 
-run399:
+run405:
 	MOVQ  (R11), R13
 	IMULQ SI, R13
 	ADDQ  a+0(FP), R13
@@ -13371,9 +13441,9 @@ run399:
 	ADDQ  R13, R8
 	MOVQ  16(R11), R13
 	SUBQ  $0x04, R13
-	JLT   rest401
+	JLT   rest407
 
-kPacks400:
+kPacks406:
 	VMOVUPS      (DI), Z16
 	VBROADCASTSS (DX), Z17
 	VFMADD231PS  Z17, Z16, Z0
@@ -13498,14 +13568,14 @@ kPacks400:
 	LEAQ         (DX)(SI*4), DX
 	LEAQ         (BX)(SI*4), BX
 	SUBQ         $0x04, R13
-	JGE          kPacks400
+	JGE          kPacks406
 
-rest401:
+rest407:
 	ADDQ $0x04, R13
 	SUBQ $0x01, R13
-	JLT  rest403
+	JLT  rest409
 
-steps402:
+steps408:
 	VMOVUPS      (DI), Z16
 	VBROADCASTSS (DX), Z17
 	VFMADD231PS  Z17, Z16, Z0
@@ -13536,13 +13606,13 @@ steps402:
 	ADDQ         $+4, DX
 	ADDQ         $+4, BX
 	SUBQ         $0x01, R13
-	JGE          steps402
+	JGE          steps408
 
-rest403:
+rest409:
 	ADDQ    $0x01, R13
 	ADDQ    $+32, R11
 	DECQ    R12
-	JNZ     run399
+	JNZ     run405
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -13646,7 +13716,7 @@ multiply:
 	MOVQ runs+64(FP), R12
 	MOVQ runCount+72(FP), R13
 
-run404:
+run410:
 	MOVQ  (R12), R14
 	IMULQ DI, R14
 	ADDQ  a+0(FP), R14
@@ -13664,9 +13734,9 @@ run404:
 	ADDQ  R14, R9
 	MOVQ  16(R12), R14
 	SUBQ  $0x04, R14
-	JLT   rest406
+	JLT   rest412
 
-kPacks405:
+kPacks411:
 	VMOVUPS      (R8), Z18
 	VBROADCASTSS (DX), Z19
 	VFMADD231PS  Z19, Z18, Z0
@@ -13804,14 +13874,14 @@ kPacks405:
 	LEAQ         (BX)(DI*4), BX
 	LEAQ         (SI)(DI*4), SI
 	SUBQ         $0x04, R14
-	JGE          kPacks405
+	JGE          kPacks411
 
-rest406:
+rest412:
 	ADDQ $0x04, R14
 	SUBQ $0x01, R14
-	JLT  rest408
+	JLT  rest414
 
-steps407:
+steps413:
 	VMOVUPS      (R8), Z18
 	VBROADCASTSS (DX), Z19
 	VFMADD231PS  Z19, Z18, Z0
@@ -13846,13 +13916,13 @@ steps407:
 	ADDQ         $+4, BX
 	ADDQ         $+4, SI
 	SUBQ         $0x01, R14
-	JGE          steps407
+	JGE          steps413
 
-rest408:
+rest414:
 	ADDQ    $0x01, R14
 	ADDQ    $+32, R12
 	DECQ    R13
-	JNZ     run404
+	JNZ     run410
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -13964,7 +14034,7 @@ multiply:
 	MOVQ runs+64(FP), R12
 	MOVQ runCount+72(FP), R13
 
-run409:
+run415:
 	MOVQ  (R12), R14
 	IMULQ DI, R14
 	ADDQ  a+0(FP), R14
@@ -13982,9 +14052,9 @@ run409:
 	ADDQ  R14, R9
 	MOVQ  16(R12), R14
 	SUBQ  $0x04, R14
-	JLT   rest411
+	JLT   rest417
 
-kPacks410:
+kPacks416:
 	VMOVUPS      (R8), Z20
 	VBROADCASTSS (DX), Z21
 	VFMADD231PS  Z21, Z20, Z0
@@ -14134,14 +14204,14 @@ kPacks410:
 	LEAQ         (BX)(DI*4), BX
 	LEAQ         (SI)(DI*4), SI
 	SUBQ         $0x04, R14
-	JGE          kPacks410
+	JGE          kPacks416
 
-rest411:
+rest417:
 	ADDQ $0x04, R14
 	SUBQ $0x01, R14
-	JLT  rest413
+	JLT  rest419
 
-steps412:
+steps418:
 	VMOVUPS      (R8), Z20
 	VBROADCASTSS (DX), Z21
 	VFMADD231PS  Z21, Z20, Z0
@@ -14179,13 +14249,13 @@ steps412:
 	ADDQ         $+4, BX
 	ADDQ         $+4, SI
 	SUBQ         $0x01, R14
-	JGE          steps412
+	JGE          steps418
 
-rest413:
+rest419:
 	ADDQ    $0x01, R14
 	ADDQ    $+32, R12
 	DECQ    R13
-	JNZ     run409
+	JNZ     run415
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -14305,7 +14375,7 @@ multiply:
 	MOVQ runs+64(FP), R12
 	MOVQ runCount+72(FP), R13
 
-run414:
+run420:
 	MOVQ  (R12), R14
 	IMULQ DI, R14
 	ADDQ  a+0(FP), R14
@@ -14323,13 +14393,13 @@ run414:
 	ADDQ  R14, R9
 	MOVQ  16(R12), R14
 	CMPQ  R10, $0x10
-	JGT   eager415
+	JGT   eager421
 	CMPQ  DI, $0x04
-	JNE   eager415
+	JNE   eager421
 	SUBQ  $0x08, R14
-	JLT   rest417
+	JLT   rest423
 
-lean416:
+lean422:
 	VMOVUPS      (R8), Z22
 	VBROADCASTSS (DX), Z23
 	VFMADD231PS  Z23, Z22, Z0
@@ -14623,16 +14693,16 @@ lean416:
 	ADDQ         $+32, BX
 	ADDQ         $+32, SI
 	SUBQ         $0x08, R14
-	JGE          lean416
+	JGE          lean422
 
-rest417:
+rest423:
 	ADDQ $0x08, R14
 
-eager415:
+eager421:
 	SUBQ $0x04, R14
-	JLT  rest419
+	JLT  rest425
 
-kPacks418:
+kPacks424:
 	VMOVUPS      (R8), Z22
 	VBROADCASTSS (DX), Z23
 	VFMADD231PS  Z23, Z22, Z0
@@ -14794,14 +14864,14 @@ kPacks418:
 	LEAQ         (BX)(DI*4), BX
 	LEAQ         (SI)(DI*4), SI
 	SUBQ         $0x04, R14
-	JGE          kPacks418
+	JGE          kPacks424
 
-rest419:
+rest425:
 	ADDQ $0x04, R14
 	SUBQ $0x01, R14
-	JLT  rest421
+	JLT  rest427
 
-steps420:
+steps426:
 	VMOVUPS      (R8), Z22
 	VBROADCASTSS (DX), Z23
 	VFMADD231PS  Z23, Z22, Z0
@@ -14842,13 +14912,13 @@ steps420:
 	ADDQ         $+4, BX
 	ADDQ         $+4, SI
 	SUBQ         $0x01, R14
-	JGE          steps420
+	JGE          steps426
 
-rest421:
+rest427:
 	ADDQ    $0x01, R14
 	ADDQ    $+32, R12
 	DECQ    R13
-	JNZ     run414
+	JNZ     run420
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -14976,7 +15046,7 @@ multiply:
 	MOVQ runs+64(FP), R12
 	MOVQ runCount+72(FP), R13
 
-run422:
+run428:
 	MOVQ  (R12), R14
 	IMULQ DI, R14
 	ADDQ  a+0(FP), R14
@@ -14994,13 +15064,13 @@ run422:
 	ADDQ  R14, R9
 	MOVQ  16(R12), R14
 	CMPQ  R10, $0x10
-	JGT   eager423
+	JGT   eager429
 	CMPQ  DI, $0x04
-	JNE   eager423
+	JNE   eager429
 	SUBQ  $0x08, R14
-	JLT   rest425
+	JLT   rest431
 
-lean424:
+lean430:
 	VMOVUPS      (R8), Z24
 	VBROADCASTSS (DX), Z25
 	VFMADD231PS  Z25, Z24, Z0
@@ -15318,16 +15388,16 @@ lean424:
 	ADDQ         $+32, BX
 	ADDQ         $+32, SI
 	SUBQ         $0x08, R14
-	JGE          lean424
+	JGE          lean430
 
-rest425:
+rest431:
 	ADDQ $0x08, R14
 
-eager423:
+eager429:
 	SUBQ $0x04, R14
-	JLT  rest427
+	JLT  rest433
 
-kPacks426:
+kPacks432:
 	VMOVUPS      (R8), Z24
 	VBROADCASTSS (DX), Z25
 	VFMADD231PS  Z25, Z24, Z0
@@ -15501,14 +15571,14 @@ kPacks426:
 	LEAQ         (BX)(DI*4), BX
 	LEAQ         (SI)(DI*4), SI
 	SUBQ         $0x04, R14
-	JGE          kPacks426
+	JGE          kPacks432
 
-rest427:
+rest433:
 	ADDQ $0x04, R14
 	SUBQ $0x01, R14
-	JLT  rest429
+	JLT  rest435
 
-steps428:
+steps434:
 	VMOVUPS      (R8), Z24
 	VBROADCASTSS (DX), Z25
 	VFMADD231PS  Z25, Z24, Z0
@@ -15552,13 +15622,13 @@ steps428:
 	ADDQ         $+4, BX
 	ADDQ         $+4, SI
 	SUBQ         $0x01, R14
-	JGE          steps428
+	JGE          steps434
 
-rest429:
+rest435:
 	ADDQ    $0x01, R14
 	ADDQ    $+32, R12
 	DECQ    R13
-	JNZ     run422
+	JNZ     run428
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -15619,7 +15689,7 @@ TEXT ·macroKernelF32AVX512(SB), $0-73
 	IMUL3Q $0x0c, R8, R8
 	MOVQ   groups+40(FP), R9
 
-group430:
+group436:
 	CMPB    accumulate+72(FP), $0x00
 	JEQ     clear
 	MOVQ    c+16(FP), DX
@@ -15694,9 +15764,9 @@ multiply:
 	MOVQ b+8(FP), BX
 	MOVQ depth+48(FP), R10
 	SUBQ $0x08, R10
-	JLT  rest432
+	JLT  rest438
 
-steps431:
+steps437:
 	VMOVUPS      (BX), Z24
 	VBROADCASTSS (DX), Z25
 	VFMADD231PS  Z25, Z24, Z0
@@ -16012,14 +16082,14 @@ steps431:
 	ADDQ         $+1024, BX
 	ADDQ         $+384, DX
 	SUBQ         $0x08, R10
-	JGE          steps431
+	JGE          steps437
 
-rest432:
+rest438:
 	ADDQ $0x08, R10
 	SUBQ $0x04, R10
-	JLT  rest434
+	JLT  rest440
 
-steps433:
+steps439:
 	VMOVUPS      (BX), Z24
 	VBROADCASTSS (DX), Z25
 	VFMADD231PS  Z25, Z24, Z0
@@ -16179,14 +16249,14 @@ steps433:
 	ADDQ         $+512, BX
 	ADDQ         $+192, DX
 	SUBQ         $0x04, R10
-	JGE          steps433
+	JGE          steps439
 
-rest434:
+rest440:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest436
+	JLT  rest442
 
-steps435:
+steps441:
 	VMOVUPS      (BX), Z24
 	VBROADCASTSS (DX), Z25
 	VFMADD231PS  Z25, Z24, Z0
@@ -16228,9 +16298,9 @@ steps435:
 	ADDQ         $+128, BX
 	ADDQ         $+4, DX
 	SUBQ         $0x01, R10
-	JGE          steps435
+	JGE          steps441
 
-rest436:
+rest442:
 	ADDQ    $0x01, R10
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+32(FP), BX
@@ -16274,7 +16344,7 @@ rest436:
 	ADDQ    CX, AX
 	ADDQ    R8, c+16(FP)
 	DECQ    R9
-	JNZ     group430
+	JNZ     group436
 	VZEROUPPER
 	RET
 
@@ -16306,7 +16376,7 @@ multiply:
 	MOVQ runs+64(FP), R8
 	MOVQ runCount+72(FP), R9
 
-run437:
+run443:
 	MOVQ  (R8), R10
 	IMULQ CX, R10
 	ADDQ  a+0(FP), R10
@@ -16322,9 +16392,9 @@ run437:
 	ADDQ  R10, BX
 	MOVQ  16(R8), R10
 	SUBQ  $0x04, R10
-	JLT   rest439
+	JLT   rest445
 
-kPacks438:
+kPacks444:
 	VCVTPH2PS    (DX), Z2
 	VBROADCASTSS (AX), Z3
 	VFMADD231PS  Z3, Z2, Z0
@@ -16356,14 +16426,14 @@ kPacks438:
 	ADDQ         $+256, DX
 	LEAQ         (AX)(CX*4), AX
 	SUBQ         $0x04, R10
-	JGE          kPacks438
+	JGE          kPacks444
 
-rest439:
+rest445:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest441
+	JLT  rest447
 
-steps440:
+steps446:
 	VCVTPH2PS    (DX), Z2
 	VBROADCASTSS (AX), Z3
 	VFMADD231PS  Z3, Z2, Z0
@@ -16372,13 +16442,13 @@ steps440:
 	ADDQ         $+64, DX
 	ADDQ         $+4, AX
 	SUBQ         $0x01, R10
-	JGE          steps440
+	JGE          steps446
 
-rest441:
+rest447:
 	ADDQ    $0x01, R10
 	ADDQ    $+32, R8
 	DECQ    R9
-	JNZ     run437
+	JNZ     run443
 	MOVQ    c+16(FP), AX
 	MOVQ    cStride+40(FP), DX
 	SHLQ    $0x02, DX
@@ -16424,7 +16494,7 @@ multiply:
 	MOVQ runs+64(FP), R8
 	MOVQ runCount+72(FP), R9
 
-run442:
+run448:
 	MOVQ  (R8), R10
 	IMULQ CX, R10
 	ADDQ  a+0(FP), R10
@@ -16440,9 +16510,9 @@ run442:
 	ADDQ  R10, BX
 	MOVQ  16(R8), R10
 	SUBQ  $0x04, R10
-	JLT   rest444
+	JLT   rest450
 
-kPacks443:
+kPacks449:
 	VCVTPH2PS    (DX), Z4
 	VBROADCASTSS (AX), Z5
 	VFMADD231PS  Z5, Z4, Z0
@@ -16494,14 +16564,14 @@ kPacks443:
 	ADDQ         $+256, DX
 	LEAQ         (AX)(CX*4), AX
 	SUBQ         $0x04, R10
-	JGE          kPacks443
+	JGE          kPacks449
 
-rest444:
+rest450:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest446
+	JLT  rest452
 
-steps445:
+steps451:
 	VCVTPH2PS    (DX), Z4
 	VBROADCASTSS (AX), Z5
 	VFMADD231PS  Z5, Z4, Z0
@@ -16514,13 +16584,13 @@ steps445:
 	ADDQ         $+64, DX
 	ADDQ         $+4, AX
 	SUBQ         $0x01, R10
-	JGE          steps445
+	JGE          steps451
 
-rest446:
+rest452:
 	ADDQ    $0x01, R10
 	ADDQ    $+32, R8
 	DECQ    R9
-	JNZ     run442
+	JNZ     run448
 	MOVQ    c+16(FP), AX
 	MOVQ    cStride+40(FP), DX
 	SHLQ    $0x02, DX
@@ -16578,7 +16648,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run447:
+run453:
 	MOVQ  (R9), R11
 	IMULQ CX, R11
 	ADDQ  a+0(FP), R11
@@ -16594,9 +16664,9 @@ run447:
 	ADDQ  R11, BX
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest449
+	JLT   rest455
 
-kPacks448:
+kPacks454:
 	VCVTPH2PS    (DX), Z8
 	VBROADCASTSS (AX), Z9
 	VFMADD231PS  Z9, Z8, Z0
@@ -16688,14 +16758,14 @@ kPacks448:
 	ADDQ         $+256, DX
 	LEAQ         (AX)(CX*4), AX
 	SUBQ         $0x04, R11
-	JGE          kPacks448
+	JGE          kPacks454
 
-rest449:
+rest455:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest451
+	JLT  rest457
 
-steps450:
+steps456:
 	VCVTPH2PS    (DX), Z8
 	VBROADCASTSS (AX), Z9
 	VFMADD231PS  Z9, Z8, Z0
@@ -16716,13 +16786,13 @@ steps450:
 	ADDQ         $+64, DX
 	ADDQ         $+4, AX
 	SUBQ         $0x01, R11
-	JGE          steps450
+	JGE          steps456
 
-rest451:
+rest457:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run447
+	JNZ     run453
 	MOVQ    c+16(FP), AX
 	MOVQ    cStride+40(FP), DX
 	SHLQ    $0x02, DX
@@ -16778,7 +16848,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run452:
+run458:
 	MOVQ  (R9), R11
 	IMULQ DX, R11
 	ADDQ  a+0(FP), R11
@@ -16794,9 +16864,9 @@ run452:
 	ADDQ  R11, SI
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest454
+	JLT   rest460
 
-kPacks453:
+kPacks459:
 	VCVTPH2PS    (BX), Z4
 	VBROADCASTSS (CX), Z5
 	VFMADD231PS  Z5, Z4, Z0
@@ -16840,14 +16910,14 @@ kPacks453:
 	ADDQ         $+256, BX
 	LEAQ         (CX)(DX*4), CX
 	SUBQ         $0x04, R11
-	JGE          kPacks453
+	JGE          kPacks459
 
-rest454:
+rest460:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest456
+	JLT  rest462
 
-steps455:
+steps461:
 	VCVTPH2PS    (BX), Z4
 	VBROADCASTSS (CX), Z5
 	VFMADD231PS  Z5, Z4, Z0
@@ -16859,13 +16929,13 @@ steps455:
 	ADDQ         $+64, BX
 	ADDQ         $+4, CX
 	SUBQ         $0x01, R11
-	JGE          steps455
+	JGE          steps461
 
-rest456:
+rest462:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run452
+	JNZ     run458
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -16923,7 +16993,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run457:
+run463:
 	MOVQ  (R9), R11
 	IMULQ DX, R11
 	ADDQ  a+0(FP), R11
@@ -16939,9 +17009,9 @@ run457:
 	ADDQ  R11, SI
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest459
+	JLT   rest465
 
-kPacks458:
+kPacks464:
 	VCVTPH2PS    (BX), Z8
 	VBROADCASTSS (CX), Z9
 	VFMADD231PS  Z9, Z8, Z0
@@ -17013,14 +17083,14 @@ kPacks458:
 	ADDQ         $+256, BX
 	LEAQ         (CX)(DX*4), CX
 	SUBQ         $0x04, R11
-	JGE          kPacks458
+	JGE          kPacks464
 
-rest459:
+rest465:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest461
+	JLT  rest467
 
-steps460:
+steps466:
 	VCVTPH2PS    (BX), Z8
 	VBROADCASTSS (CX), Z9
 	VFMADD231PS  Z9, Z8, Z0
@@ -17038,13 +17108,13 @@ steps460:
 	ADDQ         $+64, BX
 	ADDQ         $+4, CX
 	SUBQ         $0x01, R11
-	JGE          steps460
+	JGE          steps466
 
-rest461:
+rest467:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run457
+	JNZ     run463
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -17104,7 +17174,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run462:
+run468:
 	MOVQ  (R9), R11
 	IMULQ DX, R11
 	ADDQ  a+0(FP), R11
@@ -17120,9 +17190,9 @@ run462:
 	ADDQ  R11, SI
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest464
+	JLT   rest470
 
-kPacks463:
+kPacks469:
 	VCVTPH2PS    (BX), Z6
 	VBROADCASTSS (CX), Z7
 	VFMADD231PS  Z7, Z6, Z0
@@ -17178,14 +17248,14 @@ kPacks463:
 	ADDQ         $+256, BX
 	LEAQ         (CX)(DX*4), CX
 	SUBQ         $0x04, R11
-	JGE          kPacks463
+	JGE          kPacks469
 
-rest464:
+rest470:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest466
+	JLT  rest472
 
-steps465:
+steps471:
 	VCVTPH2PS    (BX), Z6
 	VBROADCASTSS (CX), Z7
 	VFMADD231PS  Z7, Z6, Z0
@@ -17200,13 +17270,13 @@ steps465:
 	ADDQ         $+64, BX
 	ADDQ         $+4, CX
 	SUBQ         $0x01, R11
-	JGE          steps465
+	JGE          steps471
 
-rest466:
+rest472:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run462
+	JNZ     run468
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -17276,7 +17346,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run467:
+run473:
 	MOVQ  (R9), R11
 	IMULQ DX, R11
 	ADDQ  a+0(FP), R11
@@ -17292,9 +17362,9 @@ run467:
 	ADDQ  R11, SI
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest469
+	JLT   rest475
 
-kPacks468:
+kPacks474:
 	VCVTPH2PS    (BX), Z12
 	VBROADCASTSS (CX), Z13
 	VFMADD231PS  Z13, Z12, Z0
@@ -17386,14 +17456,14 @@ kPacks468:
 	ADDQ         $+256, BX
 	LEAQ         (CX)(DX*4), CX
 	SUBQ         $0x04, R11
-	JGE          kPacks468
+	JGE          kPacks474
 
-rest469:
+rest475:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest471
+	JLT  rest477
 
-steps470:
+steps476:
 	VCVTPH2PS    (BX), Z12
 	VBROADCASTSS (CX), Z13
 	VFMADD231PS  Z13, Z12, Z0
@@ -17416,13 +17486,13 @@ steps470:
 	ADDQ         $+64, BX
 	ADDQ         $+4, CX
 	SUBQ         $0x01, R11
-	JGE          steps470
+	JGE          steps476
 
-rest471:
+rest477:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run467
+	JNZ     run473
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -17493,7 +17563,7 @@ multiply:
 	MOVQ runs+64(FP), R10
 	MOVQ runCount+72(FP), R11
 
-run472:
+run478:
 	MOVQ  (R10), R12
 	IMULQ BX, R12
 	ADDQ  a+0(FP), R12
@@ -17509,9 +17579,9 @@ run472:
 	ADDQ  R12, DI
 	MOVQ  16(R10), R12
 	SUBQ  $0x04, R12
-	JLT   rest474
+	JLT   rest480
 
-kPacks473:
+kPacks479:
 	VCVTPH2PS    (SI), Z8
 	VBROADCASTSS (DX), Z9
 	VFMADD231PS  Z9, Z8, Z0
@@ -17579,14 +17649,14 @@ kPacks473:
 	ADDQ         $+256, SI
 	LEAQ         (DX)(BX*4), DX
 	SUBQ         $0x04, R12
-	JGE          kPacks473
+	JGE          kPacks479
 
-rest474:
+rest480:
 	ADDQ $0x04, R12
 	SUBQ $0x01, R12
-	JLT  rest476
+	JLT  rest482
 
-steps475:
+steps481:
 	VCVTPH2PS    (SI), Z8
 	VBROADCASTSS (DX), Z9
 	VFMADD231PS  Z9, Z8, Z0
@@ -17604,13 +17674,13 @@ steps475:
 	ADDQ         $+64, SI
 	ADDQ         $+4, DX
 	SUBQ         $0x01, R12
-	JGE          steps475
+	JGE          steps481
 
-rest476:
+rest482:
 	ADDQ    $0x01, R12
 	ADDQ    $+32, R10
 	DECQ    R11
-	JNZ     run472
+	JNZ     run478
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), SI
 	SHLQ    $0x02, SI
@@ -17682,7 +17752,7 @@ multiply:
 	MOVQ runs+64(FP), R11
 	MOVQ runCount+72(FP), R12
 
-run477:
+run483:
 	MOVQ  (R11), R13
 	IMULQ SI, R13
 	ADDQ  a+0(FP), R13
@@ -17699,9 +17769,9 @@ run477:
 	ADDQ  R13, R8
 	MOVQ  16(R11), R13
 	SUBQ  $0x04, R13
-	JLT   rest479
+	JLT   rest485
 
-kPacks478:
+kPacks484:
 	VCVTPH2PS    (DI), Z10
 	VBROADCASTSS (DX), Z11
 	VFMADD231PS  Z11, Z10, Z0
@@ -17782,14 +17852,14 @@ kPacks478:
 	LEAQ         (DX)(SI*4), DX
 	LEAQ         (BX)(SI*4), BX
 	SUBQ         $0x04, R13
-	JGE          kPacks478
+	JGE          kPacks484
 
-rest479:
+rest485:
 	ADDQ $0x04, R13
 	SUBQ $0x01, R13
-	JLT  rest481
+	JLT  rest487
 
-steps480:
+steps486:
 	VCVTPH2PS    (DI), Z10
 	VBROADCASTSS (DX), Z11
 	VFMADD231PS  Z11, Z10, Z0
@@ -17811,13 +17881,13 @@ steps480:
 	ADDQ         $+4, DX
 	ADDQ         $+4, BX
 	SUBQ         $0x01, R13
-	JGE          steps480
+	JGE          steps486
 
-rest481:
+rest487:
 	ADDQ    $0x01, R13
 	ADDQ    $+32, R11
 	DECQ    R12
-	JNZ     run477
+	JNZ     run483
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -17897,7 +17967,7 @@ multiply:
 	MOVQ runs+64(FP), R11
 	MOVQ runCount+72(FP), R12
 
-run482:
+run488:
 	MOVQ  (R11), R13
 	IMULQ SI, R13
 	ADDQ  a+0(FP), R13
@@ -17914,9 +17984,9 @@ run482:
 	ADDQ  R13, R8
 	MOVQ  16(R11), R13
 	SUBQ  $0x04, R13
-	JLT   rest484
+	JLT   rest490
 
-kPacks483:
+kPacks489:
 	VCVTPH2PS    (DI), Z12
 	VBROADCASTSS (DX), Z13
 	VFMADD231PS  Z13, Z12, Z0
@@ -18009,14 +18079,14 @@ kPacks483:
 	LEAQ         (DX)(SI*4), DX
 	LEAQ         (BX)(SI*4), BX
 	SUBQ         $0x04, R13
-	JGE          kPacks483
+	JGE          kPacks489
 
-rest484:
+rest490:
 	ADDQ $0x04, R13
 	SUBQ $0x01, R13
-	JLT  rest486
+	JLT  rest492
 
-steps485:
+steps491:
 	VCVTPH2PS    (DI), Z12
 	VBROADCASTSS (DX), Z13
 	VFMADD231PS  Z13, Z12, Z0
@@ -18041,13 +18111,13 @@ steps485:
 	ADDQ         $+4, DX
 	ADDQ         $+4, BX
 	SUBQ         $0x01, R13
-	JGE          steps485
+	JGE          steps491
 
-rest486:
+rest492:
 	ADDQ    $0x01, R13
 	ADDQ    $+32, R11
 	DECQ    R12
-	JNZ     run482
+	JNZ     run488
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -18135,7 +18205,7 @@ multiply:
 	MOVQ runs+64(FP), R11
 	MOVQ runCount+72(FP), R12
 
-run487:
+run493:
 	MOVQ  (R11), R13
 	IMULQ SI, R13
 	ADDQ  a+0(FP), R13
@@ -18152,9 +18222,9 @@ run487:
 	ADDQ  R13, R8
 	MOVQ  16(R11), R13
 	SUBQ  $0x04, R13
-	JLT   rest489
+	JLT   rest495
 
-kPacks488:
+kPacks494:
 	VCVTPH2PS    (DI), Z14
 	VBROADCASTSS (DX), Z15
 	VFMADD231PS  Z15, Z14, Z0
@@ -18259,14 +18329,14 @@ kPacks488:
 	LEAQ         (DX)(SI*4), DX
 	LEAQ         (BX)(SI*4), BX
 	SUBQ         $0x04, R13
-	JGE          kPacks488
+	JGE          kPacks494
 
-rest489:
+rest495:
 	ADDQ $0x04, R13
 	SUBQ $0x01, R13
-	JLT  rest491
+	JLT  rest497
 
-steps490:
+steps496:
 	VCVTPH2PS    (DI), Z14
 	VBROADCASTSS (DX), Z15
 	VFMADD231PS  Z15, Z14, Z0
@@ -18294,13 +18364,13 @@ steps490:
 	ADDQ         $+4, DX
 	ADDQ         $+4, BX
 	SUBQ         $0x01, R13
-	JGE          steps490
+	JGE          steps496
 
-rest491:
+rest497:
 	ADDQ    $0x01, R13
 	ADDQ    $+32, R11
 	DECQ    R12
-	JNZ     run487
+	JNZ     run493
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -18396,7 +18466,7 @@ multiply:
 	MOVQ runs+64(FP), R11
 	MOVQ runCount+72(FP), R12
 
-run492:
+run498:
 	MOVQ  (R11), R13
 	IMULQ SI, R13
 	ADDQ  a+0(FP), R13
@@ -18413,9 +18483,9 @@ run492:
 	ADDQ  R13, R8
 	MOVQ  16(R11), R13
 	SUBQ  $0x04, R13
-	JLT   rest494
+	JLT   rest500
 
-kPacks493:
+kPacks499:
 	VCVTPH2PS    (DI), Z16
 	VBROADCASTSS (DX), Z17
 	VFMADD231PS  Z17, Z16, Z0
@@ -18532,14 +18602,14 @@ kPacks493:
 	LEAQ         (DX)(SI*4), DX
 	LEAQ         (BX)(SI*4), BX
 	SUBQ         $0x04, R13
-	JGE          kPacks493
+	JGE          kPacks499
 
-rest494:
+rest500:
 	ADDQ $0x04, R13
 	SUBQ $0x01, R13
-	JLT  rest496
+	JLT  rest502
 
-steps495:
+steps501:
 	VCVTPH2PS    (DI), Z16
 	VBROADCASTSS (DX), Z17
 	VFMADD231PS  Z17, Z16, Z0
@@ -18570,13 +18640,13 @@ steps495:
 	ADDQ         $+4, DX
 	ADDQ         $+4, BX
 	SUBQ         $0x01, R13
-	JGE          steps495
+	JGE          steps501
 
-rest496:
+rest502:
 	ADDQ    $0x01, R13
 	ADDQ    $+32, R11
 	DECQ    R12
-	JNZ     run492
+	JNZ     run498
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -18680,7 +18750,7 @@ multiply:
 	MOVQ runs+64(FP), R12
 	MOVQ runCount+72(FP), R13
 
-run497:
+run503:
 	MOVQ  (R12), R14
 	IMULQ DI, R14
 	ADDQ  a+0(FP), R14
@@ -18698,9 +18768,9 @@ run497:
 	ADDQ  R14, R9
 	MOVQ  16(R12), R14
 	SUBQ  $0x04, R14
-	JLT   rest499
+	JLT   rest505
 
-kPacks498:
+kPacks504:
 	VCVTPH2PS    (R8), Z18
 	VBROADCASTSS (DX), Z19
 	VFMADD231PS  Z19, Z18, Z0
@@ -18830,14 +18900,14 @@ kPacks498:
 	LEAQ         (BX)(DI*4), BX
 	LEAQ         (SI)(DI*4), SI
 	SUBQ         $0x04, R14
-	JGE          kPacks498
+	JGE          kPacks504
 
-rest499:
+rest505:
 	ADDQ $0x04, R14
 	SUBQ $0x01, R14
-	JLT  rest501
+	JLT  rest507
 
-steps500:
+steps506:
 	VCVTPH2PS    (R8), Z18
 	VBROADCASTSS (DX), Z19
 	VFMADD231PS  Z19, Z18, Z0
@@ -18872,13 +18942,13 @@ steps500:
 	ADDQ         $+4, BX
 	ADDQ         $+4, SI
 	SUBQ         $0x01, R14
-	JGE          steps500
+	JGE          steps506
 
-rest501:
+rest507:
 	ADDQ    $0x01, R14
 	ADDQ    $+32, R12
 	DECQ    R13
-	JNZ     run497
+	JNZ     run503
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -18990,7 +19060,7 @@ multiply:
 	MOVQ runs+64(FP), R12
 	MOVQ runCount+72(FP), R13
 
-run502:
+run508:
 	MOVQ  (R12), R14
 	IMULQ DI, R14
 	ADDQ  a+0(FP), R14
@@ -19008,9 +19078,9 @@ run502:
 	ADDQ  R14, R9
 	MOVQ  16(R12), R14
 	SUBQ  $0x04, R14
-	JLT   rest504
+	JLT   rest510
 
-kPacks503:
+kPacks509:
 	VCVTPH2PS    (R8), Z20
 	VBROADCASTSS (DX), Z21
 	VFMADD231PS  Z21, Z20, Z0
@@ -19152,14 +19222,14 @@ kPacks503:
 	LEAQ         (BX)(DI*4), BX
 	LEAQ         (SI)(DI*4), SI
 	SUBQ         $0x04, R14
-	JGE          kPacks503
+	JGE          kPacks509
 
-rest504:
+rest510:
 	ADDQ $0x04, R14
 	SUBQ $0x01, R14
-	JLT  rest506
+	JLT  rest512
 
-steps505:
+steps511:
 	VCVTPH2PS    (R8), Z20
 	VBROADCASTSS (DX), Z21
 	VFMADD231PS  Z21, Z20, Z0
@@ -19197,13 +19267,13 @@ steps505:
 	ADDQ         $+4, BX
 	ADDQ         $+4, SI
 	SUBQ         $0x01, R14
-	JGE          steps505
+	JGE          steps511
 
-rest506:
+rest512:
 	ADDQ    $0x01, R14
 	ADDQ    $+32, R12
 	DECQ    R13
-	JNZ     run502
+	JNZ     run508
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -19323,7 +19393,7 @@ multiply:
 	MOVQ runs+64(FP), R12
 	MOVQ runCount+72(FP), R13
 
-run507:
+run513:
 	MOVQ  (R12), R14
 	IMULQ DI, R14
 	ADDQ  a+0(FP), R14
@@ -19341,13 +19411,13 @@ run507:
 	ADDQ  R14, R9
 	MOVQ  16(R12), R14
 	CMPQ  R10, $0x10
-	JGT   eager508
+	JGT   eager514
 	CMPQ  DI, $0x04
-	JNE   eager508
+	JNE   eager514
 	SUBQ  $0x08, R14
-	JLT   rest510
+	JLT   rest516
 
-lean509:
+lean515:
 	VCVTPH2PS    (R8), Z22
 	VBROADCASTSS (DX), Z23
 	VFMADD231PS  Z23, Z22, Z0
@@ -19637,16 +19707,16 @@ lean509:
 	ADDQ         $+32, BX
 	ADDQ         $+32, SI
 	SUBQ         $0x08, R14
-	JGE          lean509
+	JGE          lean515
 
-rest510:
+rest516:
 	ADDQ $0x08, R14
 
-eager508:
+eager514:
 	SUBQ $0x04, R14
-	JLT  rest512
+	JLT  rest518
 
-kPacks511:
+kPacks517:
 	VCVTPH2PS    (R8), Z22
 	VBROADCASTSS (DX), Z23
 	VFMADD231PS  Z23, Z22, Z0
@@ -19800,14 +19870,14 @@ kPacks511:
 	LEAQ         (BX)(DI*4), BX
 	LEAQ         (SI)(DI*4), SI
 	SUBQ         $0x04, R14
-	JGE          kPacks511
+	JGE          kPacks517
 
-rest512:
+rest518:
 	ADDQ $0x04, R14
 	SUBQ $0x01, R14
-	JLT  rest514
+	JLT  rest520
 
-steps513:
+steps519:
 	VCVTPH2PS    (R8), Z22
 	VBROADCASTSS (DX), Z23
 	VFMADD231PS  Z23, Z22, Z0
@@ -19848,13 +19918,13 @@ steps513:
 	ADDQ         $+4, BX
 	ADDQ         $+4, SI
 	SUBQ         $0x01, R14
-	JGE          steps513
+	JGE          steps519
 
-rest514:
+rest520:
 	ADDQ    $0x01, R14
 	ADDQ    $+32, R12
 	DECQ    R13
-	JNZ     run507
+	JNZ     run513
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -19982,7 +20052,7 @@ multiply:
 	MOVQ runs+64(FP), R12
 	MOVQ runCount+72(FP), R13
 
-run515:
+run521:
 	MOVQ  (R12), R14
 	IMULQ DI, R14
 	ADDQ  a+0(FP), R14
@@ -20000,13 +20070,13 @@ run515:
 	ADDQ  R14, R9
 	MOVQ  16(R12), R14
 	CMPQ  R10, $0x10
-	JGT   eager516
+	JGT   eager522
 	CMPQ  DI, $0x04
-	JNE   eager516
+	JNE   eager522
 	SUBQ  $0x08, R14
-	JLT   rest518
+	JLT   rest524
 
-lean517:
+lean523:
 	VCVTPH2PS    (R8), Z24
 	VBROADCASTSS (DX), Z25
 	VFMADD231PS  Z25, Z24, Z0
@@ -20320,16 +20390,16 @@ lean517:
 	ADDQ         $+32, BX
 	ADDQ         $+32, SI
 	SUBQ         $0x08, R14
-	JGE          lean517
+	JGE          lean523
 
-rest518:
+rest524:
 	ADDQ $0x08, R14
 
-eager516:
+eager522:
 	SUBQ $0x04, R14
-	JLT  rest520
+	JLT  rest526
 
-kPacks519:
+kPacks525:
 	VCVTPH2PS    (R8), Z24
 	VBROADCASTSS (DX), Z25
 	VFMADD231PS  Z25, Z24, Z0
@@ -20495,14 +20565,14 @@ kPacks519:
 	LEAQ         (BX)(DI*4), BX
 	LEAQ         (SI)(DI*4), SI
 	SUBQ         $0x04, R14
-	JGE          kPacks519
+	JGE          kPacks525
 
-rest520:
+rest526:
 	ADDQ $0x04, R14
 	SUBQ $0x01, R14
-	JLT  rest522
+	JLT  rest528
 
-steps521:
+steps527:
 	VCVTPH2PS    (R8), Z24
 	VBROADCASTSS (DX), Z25
 	VFMADD231PS  Z25, Z24, Z0
@@ -20546,13 +20616,13 @@ steps521:
 	ADDQ         $+4, BX
 	ADDQ         $+4, SI
 	SUBQ         $0x01, R14
-	JGE          steps521
+	JGE          steps527
 
-rest522:
+rest528:
 	ADDQ    $0x01, R14
 	ADDQ    $+32, R12
 	DECQ    R13
-	JNZ     run515
+	JNZ     run521
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -20613,7 +20683,7 @@ TEXT ·macroKernelF16AVX512(SB), $0-73
 	IMUL3Q $0x0c, R8, R8
 	MOVQ   groups+40(FP), R9
 
-group523:
+group529:
 	CMPB    accumulate+72(FP), $0x00
 	JEQ     clear
 	MOVQ    c+16(FP), DX
@@ -20688,9 +20758,9 @@ multiply:
 	MOVQ b+8(FP), BX
 	MOVQ depth+48(FP), R10
 	SUBQ $0x08, R10
-	JLT  rest525
+	JLT  rest531
 
-steps524:
+steps530:
 	VCVTPH2PS    (BX), Z24
 	VBROADCASTSS (DX), Z25
 	VFMADD231PS  Z25, Z24, Z0
@@ -21002,14 +21072,14 @@ steps524:
 	ADDQ         $+512, BX
 	ADDQ         $+384, DX
 	SUBQ         $0x08, R10
-	JGE          steps524
+	JGE          steps530
 
-rest525:
+rest531:
 	ADDQ $0x08, R10
 	SUBQ $0x04, R10
-	JLT  rest527
+	JLT  rest533
 
-steps526:
+steps532:
 	VCVTPH2PS    (BX), Z24
 	VBROADCASTSS (DX), Z25
 	VFMADD231PS  Z25, Z24, Z0
@@ -21167,14 +21237,14 @@ steps526:
 	ADDQ         $+256, BX
 	ADDQ         $+192, DX
 	SUBQ         $0x04, R10
-	JGE          steps526
+	JGE          steps532
 
-rest527:
+rest533:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest529
+	JLT  rest535
 
-steps528:
+steps534:
 	VCVTPH2PS    (BX), Z24
 	VBROADCASTSS (DX), Z25
 	VFMADD231PS  Z25, Z24, Z0
@@ -21216,9 +21286,9 @@ steps528:
 	ADDQ         $+64, BX
 	ADDQ         $+4, DX
 	SUBQ         $0x01, R10
-	JGE          steps528
+	JGE          steps534
 
-rest529:
+rest535:
 	ADDQ    $0x01, R10
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+32(FP), BX
@@ -21262,7 +21332,7 @@ rest529:
 	ADDQ    CX, AX
 	ADDQ    R8, c+16(FP)
 	DECQ    R9
-	JNZ     group523
+	JNZ     group529
 	VZEROUPPER
 	RET
 
@@ -21294,7 +21364,7 @@ multiply:
 	MOVQ runs+64(FP), R8
 	MOVQ runCount+72(FP), R9
 
-run530:
+run536:
 	MOVQ  (R8), R10
 	IMULQ CX, R10
 	ADDQ  a+0(FP), R10
@@ -21310,9 +21380,9 @@ run530:
 	ADDQ  R10, BX
 	MOVQ  16(R8), R10
 	SUBQ  $0x04, R10
-	JLT   rest532
+	JLT   rest538
 
-kPacks531:
+kPacks537:
 	VPMOVZXWD    (DX), Z2
 	VPSLLD       $0x10, Z2, Z2
 	VBROADCASTSS (AX), Z3
@@ -21352,14 +21422,14 @@ kPacks531:
 	ADDQ         $+256, DX
 	LEAQ         (AX)(CX*4), AX
 	SUBQ         $0x04, R10
-	JGE          kPacks531
+	JGE          kPacks537
 
-rest532:
+rest538:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest534
+	JLT  rest540
 
-steps533:
+steps539:
 	VPMOVZXWD    (DX), Z2
 	VPSLLD       $0x10, Z2, Z2
 	VBROADCASTSS (AX), Z3
@@ -21370,13 +21440,13 @@ steps533:
 	ADDQ         $+64, DX
 	ADDQ         $+4, AX
 	SUBQ         $0x01, R10
-	JGE          steps533
+	JGE          steps539
 
-rest534:
+rest540:
 	ADDQ    $0x01, R10
 	ADDQ    $+32, R8
 	DECQ    R9
-	JNZ     run530
+	JNZ     run536
 	MOVQ    c+16(FP), AX
 	MOVQ    cStride+40(FP), DX
 	SHLQ    $0x02, DX
@@ -21422,7 +21492,7 @@ multiply:
 	MOVQ runs+64(FP), R8
 	MOVQ runCount+72(FP), R9
 
-run535:
+run541:
 	MOVQ  (R8), R10
 	IMULQ CX, R10
 	ADDQ  a+0(FP), R10
@@ -21438,9 +21508,9 @@ run535:
 	ADDQ  R10, BX
 	MOVQ  16(R8), R10
 	SUBQ  $0x04, R10
-	JLT   rest537
+	JLT   rest543
 
-kPacks536:
+kPacks542:
 	VPMOVZXWD    (DX), Z4
 	VPSLLD       $0x10, Z4, Z4
 	VBROADCASTSS (AX), Z5
@@ -21508,14 +21578,14 @@ kPacks536:
 	ADDQ         $+256, DX
 	LEAQ         (AX)(CX*4), AX
 	SUBQ         $0x04, R10
-	JGE          kPacks536
+	JGE          kPacks542
 
-rest537:
+rest543:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest539
+	JLT  rest545
 
-steps538:
+steps544:
 	VPMOVZXWD    (DX), Z4
 	VPSLLD       $0x10, Z4, Z4
 	VBROADCASTSS (AX), Z5
@@ -21532,13 +21602,13 @@ steps538:
 	ADDQ         $+64, DX
 	ADDQ         $+4, AX
 	SUBQ         $0x01, R10
-	JGE          steps538
+	JGE          steps544
 
-rest539:
+rest545:
 	ADDQ    $0x01, R10
 	ADDQ    $+32, R8
 	DECQ    R9
-	JNZ     run535
+	JNZ     run541
 	MOVQ    c+16(FP), AX
 	MOVQ    cStride+40(FP), DX
 	SHLQ    $0x02, DX
@@ -21596,7 +21666,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run540:
+run546:
 	MOVQ  (R9), R11
 	IMULQ CX, R11
 	ADDQ  a+0(FP), R11
@@ -21612,9 +21682,9 @@ run540:
 	ADDQ  R11, BX
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest542
+	JLT   rest548
 
-kPacks541:
+kPacks547:
 	VPMOVZXWD    (DX), Z8
 	VPSLLD       $0x10, Z8, Z8
 	VBROADCASTSS (AX), Z9
@@ -21738,14 +21808,14 @@ kPacks541:
 	ADDQ         $+256, DX
 	LEAQ         (AX)(CX*4), AX
 	SUBQ         $0x04, R11
-	JGE          kPacks541
+	JGE          kPacks547
 
-rest542:
+rest548:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest544
+	JLT  rest550
 
-steps543:
+steps549:
 	VPMOVZXWD    (DX), Z8
 	VPSLLD       $0x10, Z8, Z8
 	VBROADCASTSS (AX), Z9
@@ -21774,13 +21844,13 @@ steps543:
 	ADDQ         $+64, DX
 	ADDQ         $+4, AX
 	SUBQ         $0x01, R11
-	JGE          steps543
+	JGE          steps549
 
-rest544:
+rest550:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run540
+	JNZ     run546
 	MOVQ    c+16(FP), AX
 	MOVQ    cStride+40(FP), DX
 	SHLQ    $0x02, DX
@@ -21836,7 +21906,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run545:
+run551:
 	MOVQ  (R9), R11
 	IMULQ DX, R11
 	ADDQ  a+0(FP), R11
@@ -21852,9 +21922,9 @@ run545:
 	ADDQ  R11, SI
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest547
+	JLT   rest553
 
-kPacks546:
+kPacks552:
 	VPMOVZXWD    (BX), Z4
 	VPSLLD       $0x10, Z4, Z4
 	VBROADCASTSS (CX), Z5
@@ -21906,14 +21976,14 @@ kPacks546:
 	ADDQ         $+256, BX
 	LEAQ         (CX)(DX*4), CX
 	SUBQ         $0x04, R11
-	JGE          kPacks546
+	JGE          kPacks552
 
-rest547:
+rest553:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest549
+	JLT  rest555
 
-steps548:
+steps554:
 	VPMOVZXWD    (BX), Z4
 	VPSLLD       $0x10, Z4, Z4
 	VBROADCASTSS (CX), Z5
@@ -21927,13 +21997,13 @@ steps548:
 	ADDQ         $+64, BX
 	ADDQ         $+4, CX
 	SUBQ         $0x01, R11
-	JGE          steps548
+	JGE          steps554
 
-rest549:
+rest555:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run545
+	JNZ     run551
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -21991,7 +22061,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run550:
+run556:
 	MOVQ  (R9), R11
 	IMULQ DX, R11
 	ADDQ  a+0(FP), R11
@@ -22007,9 +22077,9 @@ run550:
 	ADDQ  R11, SI
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest552
+	JLT   rest558
 
-kPacks551:
+kPacks557:
 	VPMOVZXWD    (BX), Z8
 	VPSLLD       $0x10, Z8, Z8
 	VBROADCASTSS (CX), Z9
@@ -22097,14 +22167,14 @@ kPacks551:
 	ADDQ         $+256, BX
 	LEAQ         (CX)(DX*4), CX
 	SUBQ         $0x04, R11
-	JGE          kPacks551
+	JGE          kPacks557
 
-rest552:
+rest558:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest554
+	JLT  rest560
 
-steps553:
+steps559:
 	VPMOVZXWD    (BX), Z8
 	VPSLLD       $0x10, Z8, Z8
 	VBROADCASTSS (CX), Z9
@@ -22126,13 +22196,13 @@ steps553:
 	ADDQ         $+64, BX
 	ADDQ         $+4, CX
 	SUBQ         $0x01, R11
-	JGE          steps553
+	JGE          steps559
 
-rest554:
+rest560:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run550
+	JNZ     run556
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -22192,7 +22262,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run555:
+run561:
 	MOVQ  (R9), R11
 	IMULQ DX, R11
 	ADDQ  a+0(FP), R11
@@ -22208,9 +22278,9 @@ run555:
 	ADDQ  R11, SI
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest557
+	JLT   rest563
 
-kPacks556:
+kPacks562:
 	VPMOVZXWD    (BX), Z6
 	VPSLLD       $0x10, Z6, Z6
 	VBROADCASTSS (CX), Z7
@@ -22274,14 +22344,14 @@ kPacks556:
 	ADDQ         $+256, BX
 	LEAQ         (CX)(DX*4), CX
 	SUBQ         $0x04, R11
-	JGE          kPacks556
+	JGE          kPacks562
 
-rest557:
+rest563:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest559
+	JLT  rest565
 
-steps558:
+steps564:
 	VPMOVZXWD    (BX), Z6
 	VPSLLD       $0x10, Z6, Z6
 	VBROADCASTSS (CX), Z7
@@ -22298,13 +22368,13 @@ steps558:
 	ADDQ         $+64, BX
 	ADDQ         $+4, CX
 	SUBQ         $0x01, R11
-	JGE          steps558
+	JGE          steps564
 
-rest559:
+rest565:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run555
+	JNZ     run561
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -22374,7 +22444,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run560:
+run566:
 	MOVQ  (R9), R11
 	IMULQ DX, R11
 	ADDQ  a+0(FP), R11
@@ -22390,9 +22460,9 @@ run560:
 	ADDQ  R11, SI
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest562
+	JLT   rest568
 
-kPacks561:
+kPacks567:
 	VPMOVZXWD    (BX), Z12
 	VPSLLD       $0x10, Z12, Z12
 	VBROADCASTSS (CX), Z13
@@ -22500,14 +22570,14 @@ kPacks561:
 	ADDQ         $+256, BX
 	LEAQ         (CX)(DX*4), CX
 	SUBQ         $0x04, R11
-	JGE          kPacks561
+	JGE          kPacks567
 
-rest562:
+rest568:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest564
+	JLT  rest570
 
-steps563:
+steps569:
 	VPMOVZXWD    (BX), Z12
 	VPSLLD       $0x10, Z12, Z12
 	VBROADCASTSS (CX), Z13
@@ -22534,13 +22604,13 @@ steps563:
 	ADDQ         $+64, BX
 	ADDQ         $+4, CX
 	SUBQ         $0x01, R11
-	JGE          steps563
+	JGE          steps569
 
-rest564:
+rest570:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run560
+	JNZ     run566
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -22611,7 +22681,7 @@ multiply:
 	MOVQ runs+64(FP), R10
 	MOVQ runCount+72(FP), R11
 
-run565:
+run571:
 	MOVQ  (R10), R12
 	IMULQ BX, R12
 	ADDQ  a+0(FP), R12
@@ -22627,9 +22697,9 @@ run565:
 	ADDQ  R12, DI
 	MOVQ  16(R10), R12
 	SUBQ  $0x04, R12
-	JLT   rest567
+	JLT   rest573
 
-kPacks566:
+kPacks572:
 	VPMOVZXWD    (SI), Z8
 	VPSLLD       $0x10, Z8, Z8
 	VBROADCASTSS (DX), Z9
@@ -22705,14 +22775,14 @@ kPacks566:
 	ADDQ         $+256, SI
 	LEAQ         (DX)(BX*4), DX
 	SUBQ         $0x04, R12
-	JGE          kPacks566
+	JGE          kPacks572
 
-rest567:
+rest573:
 	ADDQ $0x04, R12
 	SUBQ $0x01, R12
-	JLT  rest569
+	JLT  rest575
 
-steps568:
+steps574:
 	VPMOVZXWD    (SI), Z8
 	VPSLLD       $0x10, Z8, Z8
 	VBROADCASTSS (DX), Z9
@@ -22732,13 +22802,13 @@ steps568:
 	ADDQ         $+64, SI
 	ADDQ         $+4, DX
 	SUBQ         $0x01, R12
-	JGE          steps568
+	JGE          steps574
 
-rest569:
+rest575:
 	ADDQ    $0x01, R12
 	ADDQ    $+32, R10
 	DECQ    R11
-	JNZ     run565
+	JNZ     run571
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), SI
 	SHLQ    $0x02, SI
@@ -22810,7 +22880,7 @@ multiply:
 	MOVQ runs+64(FP), R11
 	MOVQ runCount+72(FP), R12
 
-run570:
+run576:
 	MOVQ  (R11), R13
 	IMULQ SI, R13
 	ADDQ  a+0(FP), R13
@@ -22827,9 +22897,9 @@ run570:
 	ADDQ  R13, R8
 	MOVQ  16(R11), R13
 	SUBQ  $0x04, R13
-	JLT   rest572
+	JLT   rest578
 
-kPacks571:
+kPacks577:
 	VPMOVZXWD    (DI), Z10
 	VPSLLD       $0x10, Z10, Z10
 	VBROADCASTSS (DX), Z11
@@ -22918,14 +22988,14 @@ kPacks571:
 	LEAQ         (DX)(SI*4), DX
 	LEAQ         (BX)(SI*4), BX
 	SUBQ         $0x04, R13
-	JGE          kPacks571
+	JGE          kPacks577
 
-rest572:
+rest578:
 	ADDQ $0x04, R13
 	SUBQ $0x01, R13
-	JLT  rest574
+	JLT  rest580
 
-steps573:
+steps579:
 	VPMOVZXWD    (DI), Z10
 	VPSLLD       $0x10, Z10, Z10
 	VBROADCASTSS (DX), Z11
@@ -22949,13 +23019,13 @@ steps573:
 	ADDQ         $+4, DX
 	ADDQ         $+4, BX
 	SUBQ         $0x01, R13
-	JGE          steps573
+	JGE          steps579
 
-rest574:
+rest580:
 	ADDQ    $0x01, R13
 	ADDQ    $+32, R11
 	DECQ    R12
-	JNZ     run570
+	JNZ     run576
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -23035,7 +23105,7 @@ multiply:
 	MOVQ runs+64(FP), R11
 	MOVQ runCount+72(FP), R12
 
-run575:
+run581:
 	MOVQ  (R11), R13
 	IMULQ SI, R13
 	ADDQ  a+0(FP), R13
@@ -23052,9 +23122,9 @@ run575:
 	ADDQ  R13, R8
 	MOVQ  16(R11), R13
 	SUBQ  $0x04, R13
-	JLT   rest577
+	JLT   rest583
 
-kPacks576:
+kPacks582:
 	VPMOVZXWD    (DI), Z12
 	VPSLLD       $0x10, Z12, Z12
 	VBROADCASTSS (DX), Z13
@@ -23155,14 +23225,14 @@ kPacks576:
 	LEAQ         (DX)(SI*4), DX
 	LEAQ         (BX)(SI*4), BX
 	SUBQ         $0x04, R13
-	JGE          kPacks576
+	JGE          kPacks582
 
-rest577:
+rest583:
 	ADDQ $0x04, R13
 	SUBQ $0x01, R13
-	JLT  rest579
+	JLT  rest585
 
-steps578:
+steps584:
 	VPMOVZXWD    (DI), Z12
 	VPSLLD       $0x10, Z12, Z12
 	VBROADCASTSS (DX), Z13
@@ -23189,13 +23259,13 @@ steps578:
 	ADDQ         $+4, DX
 	ADDQ         $+4, BX
 	SUBQ         $0x01, R13
-	JGE          steps578
+	JGE          steps584
 
-rest579:
+rest585:
 	ADDQ    $0x01, R13
 	ADDQ    $+32, R11
 	DECQ    R12
-	JNZ     run575
+	JNZ     run581
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -23283,7 +23353,7 @@ multiply:
 	MOVQ runs+64(FP), R11
 	MOVQ runCount+72(FP), R12
 
-run580:
+run586:
 	MOVQ  (R11), R13
 	IMULQ SI, R13
 	ADDQ  a+0(FP), R13
@@ -23300,9 +23370,9 @@ run580:
 	ADDQ  R13, R8
 	MOVQ  16(R11), R13
 	SUBQ  $0x04, R13
-	JLT   rest582
+	JLT   rest588
 
-kPacks581:
+kPacks587:
 	VPMOVZXWD    (DI), Z14
 	VPSLLD       $0x10, Z14, Z14
 	VBROADCASTSS (DX), Z15
@@ -23415,14 +23485,14 @@ kPacks581:
 	LEAQ         (DX)(SI*4), DX
 	LEAQ         (BX)(SI*4), BX
 	SUBQ         $0x04, R13
-	JGE          kPacks581
+	JGE          kPacks587
 
-rest582:
+rest588:
 	ADDQ $0x04, R13
 	SUBQ $0x01, R13
-	JLT  rest584
+	JLT  rest590
 
-steps583:
+steps589:
 	VPMOVZXWD    (DI), Z14
 	VPSLLD       $0x10, Z14, Z14
 	VBROADCASTSS (DX), Z15
@@ -23452,13 +23522,13 @@ steps583:
 	ADDQ         $+4, DX
 	ADDQ         $+4, BX
 	SUBQ         $0x01, R13
-	JGE          steps583
+	JGE          steps589
 
-rest584:
+rest590:
 	ADDQ    $0x01, R13
 	ADDQ    $+32, R11
 	DECQ    R12
-	JNZ     run580
+	JNZ     run586
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -23554,7 +23624,7 @@ multiply:
 	MOVQ runs+64(FP), R11
 	MOVQ runCount+72(FP), R12
 
-run585:
+run591:
 	MOVQ  (R11), R13
 	IMULQ SI, R13
 	ADDQ  a+0(FP), R13
@@ -23571,9 +23641,9 @@ run585:
 	ADDQ  R13, R8
 	MOVQ  16(R11), R13
 	SUBQ  $0x04, R13
-	JLT   rest587
+	JLT   rest593
 
-kPacks586:
+kPacks592:
 	VPMOVZXWD    (DI), Z16
 	VPSLLD       $0x10, Z16, Z16
 	VBROADCASTSS (DX), Z17
@@ -23698,14 +23768,14 @@ kPacks586:
 	LEAQ         (DX)(SI*4), DX
 	LEAQ         (BX)(SI*4), BX
 	SUBQ         $0x04, R13
-	JGE          kPacks586
+	JGE          kPacks592
 
-rest587:
+rest593:
 	ADDQ $0x04, R13
 	SUBQ $0x01, R13
-	JLT  rest589
+	JLT  rest595
 
-steps588:
+steps594:
 	VPMOVZXWD    (DI), Z16
 	VPSLLD       $0x10, Z16, Z16
 	VBROADCASTSS (DX), Z17
@@ -23738,13 +23808,13 @@ steps588:
 	ADDQ         $+4, DX
 	ADDQ         $+4, BX
 	SUBQ         $0x01, R13
-	JGE          steps588
+	JGE          steps594
 
-rest589:
+rest595:
 	ADDQ    $0x01, R13
 	ADDQ    $+32, R11
 	DECQ    R12
-	JNZ     run585
+	JNZ     run591
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -23848,7 +23918,7 @@ multiply:
 	MOVQ runs+64(FP), R12
 	MOVQ runCount+72(FP), R13
 
-run590:
+run596:
 	MOVQ  (R12), R14
 	IMULQ DI, R14
 	ADDQ  a+0(FP), R14
@@ -23866,9 +23936,9 @@ run590:
 	ADDQ  R14, R9
 	MOVQ  16(R12), R14
 	SUBQ  $0x04, R14
-	JLT   rest592
+	JLT   rest598
 
-kPacks591:
+kPacks597:
 	VPMOVZXWD    (R8), Z18
 	VPSLLD       $0x10, Z18, Z18
 	VBROADCASTSS (DX), Z19
@@ -24006,14 +24076,14 @@ kPacks591:
 	LEAQ         (BX)(DI*4), BX
 	LEAQ         (SI)(DI*4), SI
 	SUBQ         $0x04, R14
-	JGE          kPacks591
+	JGE          kPacks597
 
-rest592:
+rest598:
 	ADDQ $0x04, R14
 	SUBQ $0x01, R14
-	JLT  rest594
+	JLT  rest600
 
-steps593:
+steps599:
 	VPMOVZXWD    (R8), Z18
 	VPSLLD       $0x10, Z18, Z18
 	VBROADCASTSS (DX), Z19
@@ -24050,13 +24120,13 @@ steps593:
 	ADDQ         $+4, BX
 	ADDQ         $+4, SI
 	SUBQ         $0x01, R14
-	JGE          steps593
+	JGE          steps599
 
-rest594:
+rest600:
 	ADDQ    $0x01, R14
 	ADDQ    $+32, R12
 	DECQ    R13
-	JNZ     run590
+	JNZ     run596
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -24168,7 +24238,7 @@ multiply:
 	MOVQ runs+64(FP), R12
 	MOVQ runCount+72(FP), R13
 
-run595:
+run601:
 	MOVQ  (R12), R14
 	IMULQ DI, R14
 	ADDQ  a+0(FP), R14
@@ -24186,9 +24256,9 @@ run595:
 	ADDQ  R14, R9
 	MOVQ  16(R12), R14
 	SUBQ  $0x04, R14
-	JLT   rest597
+	JLT   rest603
 
-kPacks596:
+kPacks602:
 	VPMOVZXWD    (R8), Z20
 	VPSLLD       $0x10, Z20, Z20
 	VBROADCASTSS (DX), Z21
@@ -24338,14 +24408,14 @@ kPacks596:
 	LEAQ         (BX)(DI*4), BX
 	LEAQ         (SI)(DI*4), SI
 	SUBQ         $0x04, R14
-	JGE          kPacks596
+	JGE          kPacks602
 
-rest597:
+rest603:
 	ADDQ $0x04, R14
 	SUBQ $0x01, R14
-	JLT  rest599
+	JLT  rest605
 
-steps598:
+steps604:
 	VPMOVZXWD    (R8), Z20
 	VPSLLD       $0x10, Z20, Z20
 	VBROADCASTSS (DX), Z21
@@ -24385,13 +24455,13 @@ steps598:
 	ADDQ         $+4, BX
 	ADDQ         $+4, SI
 	SUBQ         $0x01, R14
-	JGE          steps598
+	JGE          steps604
 
-rest599:
+rest605:
 	ADDQ    $0x01, R14
 	ADDQ    $+32, R12
 	DECQ    R13
-	JNZ     run595
+	JNZ     run601
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -24511,7 +24581,7 @@ multiply:
 	MOVQ runs+64(FP), R12
 	MOVQ runCount+72(FP), R13
 
-run600:
+run606:
 	MOVQ  (R12), R14
 	IMULQ DI, R14
 	ADDQ  a+0(FP), R14
@@ -24529,13 +24599,13 @@ run600:
 	ADDQ  R14, R9
 	MOVQ  16(R12), R14
 	CMPQ  R10, $0x10
-	JGT   eager601
+	JGT   eager607
 	CMPQ  DI, $0x04
-	JNE   eager601
+	JNE   eager607
 	SUBQ  $0x08, R14
-	JLT   rest603
+	JLT   rest609
 
-lean602:
+lean608:
 	VPMOVZXWD    (R8), Z22
 	VPSLLD       $0x10, Z22, Z22
 	VBROADCASTSS (DX), Z23
@@ -24841,16 +24911,16 @@ lean602:
 	ADDQ         $+32, BX
 	ADDQ         $+32, SI
 	SUBQ         $0x08, R14
-	JGE          lean602
+	JGE          lean608
 
-rest603:
+rest609:
 	ADDQ $0x08, R14
 
-eager601:
+eager607:
 	SUBQ $0x04, R14
-	JLT  rest605
+	JLT  rest611
 
-kPacks604:
+kPacks610:
 	VPMOVZXWD    (R8), Z22
 	VPSLLD       $0x10, Z22, Z22
 	VBROADCASTSS (DX), Z23
@@ -25012,14 +25082,14 @@ kPacks604:
 	LEAQ         (BX)(DI*4), BX
 	LEAQ         (SI)(DI*4), SI
 	SUBQ         $0x04, R14
-	JGE          kPacks604
+	JGE          kPacks610
 
-rest605:
+rest611:
 	ADDQ $0x04, R14
 	SUBQ $0x01, R14
-	JLT  rest607
+	JLT  rest613
 
-steps606:
+steps612:
 	VPMOVZXWD    (R8), Z22
 	VPSLLD       $0x10, Z22, Z22
 	VBROADCASTSS (DX), Z23
@@ -25062,13 +25132,13 @@ steps606:
 	ADDQ         $+4, BX
 	ADDQ         $+4, SI
 	SUBQ         $0x01, R14
-	JGE          steps606
+	JGE          steps612
 
-rest607:
+rest613:
 	ADDQ    $0x01, R14
 	ADDQ    $+32, R12
 	DECQ    R13
-	JNZ     run600
+	JNZ     run606
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -25196,7 +25266,7 @@ multiply:
 	MOVQ runs+64(FP), R12
 	MOVQ runCount+72(FP), R13
 
-run608:
+run614:
 	MOVQ  (R12), R14
 	IMULQ DI, R14
 	ADDQ  a+0(FP), R14
@@ -25214,13 +25284,13 @@ run608:
 	ADDQ  R14, R9
 	MOVQ  16(R12), R14
 	CMPQ  R10, $0x10
-	JGT   eager609
+	JGT   eager615
 	CMPQ  DI, $0x04
-	JNE   eager609
+	JNE   eager615
 	SUBQ  $0x08, R14
-	JLT   rest611
+	JLT   rest617
 
-lean610:
+lean616:
 	VPMOVZXWD    (R8), Z24
 	VPSLLD       $0x10, Z24, Z24
 	VBROADCASTSS (DX), Z25
@@ -25550,16 +25620,16 @@ lean610:
 	ADDQ         $+32, BX
 	ADDQ         $+32, SI
 	SUBQ         $0x08, R14
-	JGE          lean610
+	JGE          lean616
 
-rest611:
+rest617:
 	ADDQ $0x08, R14
 
-eager609:
+eager615:
 	SUBQ $0x04, R14
-	JLT  rest613
+	JLT  rest619
 
-kPacks612:
+kPacks618:
 	VPMOVZXWD    (R8), Z24
 	VPSLLD       $0x10, Z24, Z24
 	VBROADCASTSS (DX), Z25
@@ -25733,14 +25803,14 @@ kPacks612:
 	LEAQ         (BX)(DI*4), BX
 	LEAQ         (SI)(DI*4), SI
 	SUBQ         $0x04, R14
-	JGE          kPacks612
+	JGE          kPacks618
 
-rest613:
+rest619:
 	ADDQ $0x04, R14
 	SUBQ $0x01, R14
-	JLT  rest615
+	JLT  rest621
 
-steps614:
+steps620:
 	VPMOVZXWD    (R8), Z24
 	VPSLLD       $0x10, Z24, Z24
 	VBROADCASTSS (DX), Z25
@@ -25786,13 +25856,13 @@ steps614:
 	ADDQ         $+4, BX
 	ADDQ         $+4, SI
 	SUBQ         $0x01, R14
-	JGE          steps614
+	JGE          steps620
 
-rest615:
+rest621:
 	ADDQ    $0x01, R14
 	ADDQ    $+32, R12
 	DECQ    R13
-	JNZ     run608
+	JNZ     run614
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -25853,7 +25923,7 @@ TEXT ·macroKernelBF16AVX512(SB), $0-73
 	IMUL3Q $0x0c, R8, R8
 	MOVQ   groups+40(FP), R9
 
-group616:
+group622:
 	CMPB    accumulate+72(FP), $0x00
 	JEQ     clear
 	MOVQ    c+16(FP), DX
@@ -25928,9 +25998,9 @@ multiply:
 	MOVQ b+8(FP), BX
 	MOVQ depth+48(FP), R10
 	SUBQ $0x08, R10
-	JLT  rest618
+	JLT  rest624
 
-steps617:
+steps623:
 	VPMOVZXWD    (BX), Z24
 	VPSLLD       $0x10, Z24, Z24
 	VBROADCASTSS (DX), Z25
@@ -26258,14 +26328,14 @@ steps617:
 	ADDQ         $+512, BX
 	ADDQ         $+384, DX
 	SUBQ         $0x08, R10
-	JGE          steps617
+	JGE          steps623
 
-rest618:
+rest624:
 	ADDQ $0x08, R10
 	SUBQ $0x04, R10
-	JLT  rest620
+	JLT  rest626
 
-steps619:
+steps625:
 	VPMOVZXWD    (BX), Z24
 	VPSLLD       $0x10, Z24, Z24
 	VBROADCASTSS (DX), Z25
@@ -26431,14 +26501,14 @@ steps619:
 	ADDQ         $+256, BX
 	ADDQ         $+192, DX
 	SUBQ         $0x04, R10
-	JGE          steps619
+	JGE          steps625
 
-rest620:
+rest626:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest622
+	JLT  rest628
 
-steps621:
+steps627:
 	VPMOVZXWD    (BX), Z24
 	VPSLLD       $0x10, Z24, Z24
 	VBROADCASTSS (DX), Z25
@@ -26482,9 +26552,9 @@ steps621:
 	ADDQ         $+64, BX
 	ADDQ         $+4, DX
 	SUBQ         $0x01, R10
-	JGE          steps621
+	JGE          steps627
 
-rest622:
+rest628:
 	ADDQ    $0x01, R10
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+32(FP), BX
@@ -26528,6 +26598,6 @@ rest622:
 	ADDQ    CX, AX
 	ADDQ    R8, c+16(FP)
 	DECQ    R9
-	JNZ     group616
+	JNZ     group622
 	VZEROUPPER
 	RET

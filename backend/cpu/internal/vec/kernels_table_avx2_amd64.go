@@ -62,6 +62,7 @@ func (k *Kernels) useAVX2() {
 	k.dot = dotAVX2
 	k.expSum = expSumAVX2
 	k.affine = affineAVX2
+	k.scaleRows = scaleRowsAVX2
 	k.weigh = weighAVX2
 	k.mulAdd = mulAddAVX2
 	k.mix = mixAVX2

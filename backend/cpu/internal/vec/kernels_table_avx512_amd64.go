@@ -62,6 +62,7 @@ func (k *Kernels) useAVX512() {
 	k.dot = dotAVX512
 	k.expSum = expSumAVX512
 	k.affine = affineAVX512
+	k.scaleRows = scaleRowsAVX512
 	k.weigh = weighAVX512
 	k.mulAdd = mulAddAVX512
 	k.mix = mixAVX512

@@ -62,6 +62,7 @@ func (k *Kernels) useNEON() {
 	k.dot = dotNEON
 	k.expSum = expSumNEON
 	k.affine = affineNEON
+	k.scaleRows = scaleRowsNEON
 	k.weigh = weighNEON
 	k.mulAdd = mulAddNEON
 	k.mix = mixNEON

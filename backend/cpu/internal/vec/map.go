@@ -54,6 +54,11 @@ func (k *Kernels) Affine(dst, x []float32, centre, scale, shift float32) {
 // Scale sets dst to x × scale.
 func (k *Kernels) Scale(dst, x []float32, scale float32) { k.Affine(dst, x, 0, scale, 0) }
 
+// ScaleRows multiplies each of at least one row by its own scale.
+func (k *Kernels) ScaleRows(dst, x Matrix, scales []float32, columns int) {
+	k.scaleRows(dst.corner(len(scales), columns), x.corner(len(scales), columns), scales, dst.Stride, x.Stride, columns)
+}
+
 // Softcap sets dst to limit × tanh(x / limit).
 func (k *Kernels) Softcap(dst, x []float32, limit float32) {
 	k.Scale(dst, x, min(1/limit, math.MaxFloat32))

@@ -63,6 +63,14 @@ func (k *Kernels) usePortableRows() {
 			dst[i] = (e-centre)*scale + shift
 		}
 	}
+	k.scaleRows = func(dst, x *float32, scales []float32, dstStride, xStride, columns int) {
+		to, from := matrixAt(dst, dstStride, len(scales), columns), matrixAt(x, xStride, len(scales), columns)
+		for row, scale := range scales {
+			for i, e := range from.Row(row, columns) {
+				to.Data[row*dstStride+i] = e * scale
+			}
+		}
+	}
 	k.weigh = func(dst, x, weight []float32, scale float32) {
 		for i, e := range x {
 			dst[i] = e * scale * weight[i]

@@ -61,12 +61,12 @@ func (k *Kernels) usePortableRounded() {
 			}
 		}
 	}
-	k.weighScores = func(scores, tails *float32, seen []uint32, stride, tailStride, rows, skip int) {
+	k.weighScores = func(scores, tails *float32, seen []uint32, stride, tailStride, rows int) {
 		n := len(seen) * TileDepth
-		all, ends := matrixAt(scores, stride, rows, skip+n), matrixAt(tails, tailStride, rows, 2)
+		all, ends := matrixAt(scores, stride, rows, n), matrixAt(tails, tailStride, rows, 2)
 		for row := range rows {
-			x, tail := all.Row(row, skip+n), ends.Row(row, 2)
-			tail[0], tail[1] = weighRow(view.As[uint16](view.Bytes(x)), x[skip:], seen)
+			x, tail := all.Row(row, n), ends.Row(row, 2)
+			tail[0], tail[1] = weighRow(x, seen)
 		}
 	}
 }
@@ -85,7 +85,8 @@ func addPairs(sum float32, x []uint16, column [][2]uint16, stride int) float32 {
 	return sum
 }
 
-func weighRow(weights []uint16, scores []float32, seen []uint32) (rowMax, sum float32) {
+func weighRow(scores []float32, seen []uint32) (rowMax, sum float32) {
+	weights := view.As[uint16](view.Bytes(scores))
 	sees := func(i int) bool { return seen[i/TileDepth]>>(i%TileDepth)&1 != 0 }
 	rowMax = -math.MaxFloat32
 	for i, score := range scores {

@@ -137,12 +137,11 @@ func (k *Kernels) MultiplyRounded(p *RoundedProduct, scratch []byte) {
 	}
 }
 
-// WeighScores turns rows of scores into BF16 weights, in place: see [Matrix.Rounded]. A row's
-// scores begin skip elements in, and the bits of seen say which of them count. Its weights
-// are exp(score - max), or 0 for the others, where max is a finite whole number. The
-// row of tails gets that max and the sum of the weights.
-func (k *Kernels) WeighScores(scores, tails Matrix, rows, skip int, seen []uint32) {
-	k.weighScores(scores.corner(rows, skip+len(seen)*TileDepth), tails.corner(rows, 2), seen, scores.Stride, tails.Stride, rows, skip)
+// WeighScores turns rows of scores into BF16 weights, in place: see [Matrix.Rounded]. The bits
+// of seen say which scores count. Their weights are exp(score - max), where max is a finite
+// whole number, and the others' are 0. A row of tails gets that max and the sum of the weights.
+func (k *Kernels) WeighScores(scores, tails Matrix, rows int, seen []uint32) {
+	k.weighScores(scores.corner(rows, len(seen)*TileDepth), tails.corner(rows, 2), seen, scores.Stride, tails.Stride, rows)
 }
 
 // Rounded returns m's memory as rows of BF16.

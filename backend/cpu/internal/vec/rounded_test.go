@@ -113,17 +113,17 @@ func TestRoundingOnLoadChangesNoBit(t *testing.T) {
 }
 
 func TestWeighScores(t *testing.T) {
-	const rows, skip, columns = 4, 5, 3 * TileDepth
+	const rows, columns = 4, 3 * TileDepth
 	seen := []uint32{0xfffffff0, 0, 0x00ffffff}
 	eachLevel(t, func(t *testing.T, k *Kernels) {
-		x, tails := Matrix{normal(t, 1, rows*(skip+columns)), skip + columns}, Matrix{normal(t, 2, 2*rows), 2}
+		x, tails := Matrix{normal(t, 1, rows*columns), columns}, Matrix{normal(t, 2, 2*rows), 2}
 		k.Scale(x.Row(1, x.Stride), x.Row(1, x.Stride), 60)
 		k.Fill(x.Row(2, x.Stride), float32(math.Inf(-1)))
-		x.Row(3, x.Stride)[skip+40] = float32(math.NaN()) // unseen
+		x.Row(3, x.Stride)[40] = float32(math.NaN()) // unseen
 		scores := Matrix{slices.Clone(x.Data), x.Stride}
-		k.WeighScores(x, tails, rows, skip, seen)
+		k.WeighScores(x, tails, rows, seen)
 		for row := range rows {
-			own, greatest, sum := scores.From(row, skip).Data[:columns], -math.MaxFloat32, 0.0
+			own, greatest, sum := scores.Row(row, columns), -math.MaxFloat32, 0.0
 			for i, score := range own {
 				if seen[i/TileDepth]>>(i%TileDepth)&1 == 0 {
 					own[i] = float32(math.Inf(-1))

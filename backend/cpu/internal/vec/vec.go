@@ -34,6 +34,7 @@ type Kernels struct {
 	dot                  func(x, y []float32) float32
 	expSum               func(dst, x []float32, greatest float32) float32
 	affine               func(dst, x []float32, centre, scale, shift float32)
+	scaleRows            func(dst, x *float32, scales []float32, dstStride, xStride, columns int)
 	weigh                func(dst, x, weight []float32, scale float32)
 	mulAdd               func(dst, x, y, z []float32)
 	mix                  func(dst, x, y []float32, xShare, yShare float32)
@@ -53,7 +54,7 @@ type Kernels struct {
 	round          func(dst *uint16, src *float32, dstStride, srcStride, rows, columns int, scale float32)
 	pair           [formats]func(dst, even, odd *byte, pairs, ahead int)
 	multiplyPaired pairedKernel
-	weighScores    func(scores, tails *float32, seen []uint32, stride, tailStride, rows, skip int)
+	weighScores    func(scores, tails *float32, seen []uint32, stride, tailStride, rows int)
 
 	windows                         [windowKinds]window
 	finish                          func(dst, x, residual *float32, dstStride, xStride, residualStride, pixels int, scale, shift []float32, floor float32)

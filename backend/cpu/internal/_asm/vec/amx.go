@@ -30,7 +30,7 @@ func (m *x86) rounded(g *generator) {
 	}
 	g.kernel("multiplyPaired", "multiplyPaired", "func(a *uint16, b *byte, c *float32, aStride, cStride, panelStride, "+
 		"rows, panels, steps, ahead, aheadLines int, accumulate bool)", multiplyPaired)
-	g.kernel("weighScores", "weighScores", "func(scores, tails *float32, seen []uint32, stride, tailStride, rows, skip int)",
+	g.kernel("weighScores", "weighScores", "func(scores, tails *float32, seen []uint32, stride, tailStride, rows int)",
 		func() { m.weighScores(g) })
 }
 
@@ -238,7 +238,7 @@ func multiplyPaired() {
 // weighScores makes two passes, for the rows' maxima and then for their weights, so that
 // neither waits for a fold across lanes.
 func (m *x86) weighScores(g *generator) {
-	rowStride, tailStride, skip := stride("stride"), stride("tailStride"), stride("skip")
+	rowStride, tailStride := stride("stride"), stride("tailStride")
 	// eachRow gives body a function that folds the row's seen scores, two vectors at a time.
 	type visitor func(scores Mem, half int, seen reg.Register)
 	eachRow := func(body func(tail Mem, each func(visit visitor, after func(weights Mem)))) {
@@ -246,7 +246,7 @@ func (m *x86) weighScores(g *generator) {
 		simd.Repeat(integer("rows"), "row", func() {
 			body(tail, func(visit visitor, after func(Mem)) {
 				from, to, seen := Mem{Base: GP64()}, Mem{Base: GP64()}, Mem{Base: g.base("seen").(reg.Register)}
-				LEAQ(Mem{Base: row, Index: skip, Scale: 1}, from.Base)
+				MOVQ(row, from.Base)
 				MOVQ(row, to.Base)
 				simd.Repeat(g.length("seen").(reg.Register), "scores", func() {
 					for half := range 2 {

@@ -36,6 +36,15 @@ func (g *generator) rows() {
 		dst, x, centre, scale, shift := g.base("dst"), g.base("x"), g.scalar("centre"), g.scalar("scale"), g.scalar("shift")
 		g.each(g.length("dst"), lightUnroll, func(at cursor) { at.store(dst, g.fma(g.sub(at.load(x), centre), scale, shift)) })
 	})
+	g.kernel("scaleRows", "scaleRows", "func(dst, x *float32, scales []float32, dstStride, xStride, columns int)", func() {
+		dst, x, scales, dstStride, xStride := g.integer("dst"), g.integer("x"), g.base("scales"), g.stride("dstStride"), g.stride("xStride")
+		g.repeat(g.length("scales"), "row", func() {
+			scale := value{g.broadcastNext(scales)}
+			g.each(g.integer("columns"), lightUnroll, func(at cursor) { at.store(dst, g.mul(at.load(x), scale)) })
+			g.advance(dst, dstStride)
+			g.advance(x, xStride)
+		})
+	})
 	g.kernel("weigh", "weigh", "func(dst, x, weight []float32, scale float32)", func() {
 		dst, x, weight, scale := g.base("dst"), g.base("x"), g.base("weight"), g.scalar("scale")
 		g.each(g.length("dst"), lightUnroll, func(at cursor) { at.store(dst, g.mul(g.mul(at.load(x), scale), at.load(weight))) })
