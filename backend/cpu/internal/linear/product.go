@@ -22,6 +22,10 @@ const (
 	// there need be only batchItemsPerWorker.
 	batchTokens, batchItemsPerWorker = 16, 8
 
+	// A tile wider than matrix.TileWidth fetches its tokens from beyond the L2 cache,
+	// so it is worth keeping while there are wideItemsPerWorker.
+	wideItemsPerWorker = 4
+
 	// gemvItemsPerWorker is the fewest that streams, whose tiles are larger,
 	// may leave. So many workers would saturate the memory anyway.
 	gemvItemsPerWorker = 4
@@ -83,8 +87,8 @@ type products struct {
 	vec     *vec.Kernels
 	workers []workspace
 
-	minWidth, maxTokens int  // of a tile
-	multiStream         bool // every weight has a MultiStreamGEMV
+	minWidth, maxWidth, maxTokens int  // of a tile
+	multiStream                   bool // every weight has a MultiStreamGEMV
 
 	// The current run: tiles go through all the targets for one bucket, and then for
 	// the next, so that a bucket's tokens stay in the cache.
@@ -108,17 +112,17 @@ func addProducts(b *step.Builder, name string, in *input, targets ...*target) {
 	}
 	var types []string
 	scratchBytes, group := 0, 1
-	p.maxTokens, p.multiStream = p.weights[0].TileTokens, true
+	p.maxTokens, p.maxWidth, p.multiStream = p.weights[0].TileTokens, p.weights[0].TileOutputs, true
 	for _, w := range p.weights {
 		types = append(types, w.Type.String())
 		scratchBytes, p.minWidth = max(scratchBytes, w.ScratchBytes), max(p.minWidth, w.PanelRows)
 		p.maxTokens, group = min(p.maxTokens, w.TileTokens), commonMultiple(group, w.TokenGroup)
-		p.multiStream = p.multiStream && w.gemv != nil
+		p.maxWidth, p.multiStream = max(min(p.maxWidth, w.TileOutputs), matrix.TileWidth), p.multiStream && w.gemv != nil
 	}
 	p.maxTokens = max(p.maxTokens/group, 1) * group
 	p.ranges = make([]outputRange, 0, 2*len(targets))
 	p.buckets = step.Scratch[bucket](b, in.maxBuckets+in.maxRows/p.maxTokens)
-	rows := max(min(p.maxTokens, in.maxRows), matrix.Streams)
+	rows := max(min(p.maxTokens, in.maxRows)*p.maxWidth/matrix.TileWidth, matrix.Streams)
 	for i := range p.workers {
 		p.workers[i] = workspace{tile: step.Scratch[matrix.TileRow](b, rows), scratch: step.Scratch[byte](b, scratchBytes)}
 		if len(p.weights) > len(targets) {
@@ -146,17 +150,17 @@ func (p *products) begin([]int) (work step.Work) {
 	}
 	tokens := p.in.tokens()
 	p.cutRanges(tokens < 2*len(p.buckets))
-	enough := itemsPerWorker
+	widest, enough := matrix.TileWidth, itemsPerWorker
 	if tokens >= batchTokens*len(p.buckets) {
-		enough = batchItemsPerWorker
+		widest, enough = p.maxWidth, batchItemsPerWorker
 	}
-	for p.width = matrix.TileWidth; ; p.width /= 2 {
+	for p.width = widest; ; p.width /= 2 {
 		p.tilesAcross = 0
 		for _, s := range p.ranges {
 			p.tilesAcross += step.Ceil(s.outputs, p.width)
 		}
 		work.Items = len(p.buckets) * p.tilesAcross
-		if work.Items >= enough*len(p.workers) || p.width == p.minWidth {
+		if each := work.Items / len(p.workers); each >= enough || p.width > matrix.TileWidth && each >= wideItemsPerWorker || p.width == p.minWidth {
 			break
 		}
 	}
@@ -240,14 +244,15 @@ func (p *products) compute(space *workspace, t *tile) {
 
 // multiply returns a tile of a weight's product.
 func (p *products) multiply(rows []matrix.TileRow, scratch []byte, w *weight, t *tile) vec.Matrix {
-	rows = rows[:t.rows]
+	across := step.Ceil(t.outputs, matrix.TileWidth)
+	rows = rows[:t.rows*across]
 	panels, token := w.panels[t.matrix*w.bytes(w.outputs)+w.bytes(t.first):], p.in.prepared(t.token)
 	if t.stride > 0 {
 		w.gemv.MultiplyStreams((*[matrix.Streams]matrix.TileRow)(rows), panels, w.bytes(t.outputs), w.bytes(t.stride), w.input.span(token, token+1))
 	} else {
 		w.kernels.Multiply(rows, panels[:w.bytes(t.outputs)], w.input.span(token, token+t.rows), scratch)
 	}
-	return vec.Matrix{Data: flat(rows, t.outputs), Stride: matrix.TileWidth}
+	return vec.Matrix{Data: flat(rows, t.outputs-(across-1)*matrix.TileWidth), Stride: across * matrix.TileWidth}
 }
 
 // addBias sets dst to a tile's sums plus the weight's bias, if it has one.

@@ -5,10 +5,10 @@
 // so that a vector's lane is an output and nothing is summed across lanes.
 package matrix
 
-// TileWidth is the most outputs that one call of Multiply computes.
+// TileWidth is the number of outputs in a [TileRow].
 const TileWidth = 64
 
-// A TileRow holds one token's outputs.
+// A TileRow holds outputs of one token.
 type TileRow = [TileWidth]float32
 
 // Geometry gives the sizes that kernels work in.
@@ -23,6 +23,7 @@ type Geometry struct {
 	GroupBytes int // of one such group, even if it is the last and not full
 
 	TileTokens   int // the most for one Multiply: a multiple of TokenGroup
+	TileOutputs  int // likewise: TileWidth times a power of two, or 0 for TileWidth
 	ScratchBytes int // for one Multiply
 }
 
@@ -46,7 +47,11 @@ type Kernels interface {
 
 	// Multiply sets out[t][j] to the product of token t of groups and row j of
 	// panels, which are at most TileWidth rows in all. It may leave anything in
-	// the rest of out[t]. The bits of a result depend only on that token and row.
+	// the rest of out[t]. The bits of a result depend only on that token and row
+	// and, with amx-prefill, on the number of tokens.
+	//
+	// With TileOutputs there may be that many rows of panels. Each token then has
+	// as many consecutive rows of out as its outputs need.
 	Multiply(out []TileRow, panels, groups, scratch []byte)
 }
 

@@ -124,7 +124,7 @@ func New(f *block.Format, level isa.Level) *Layout {
 		if l.Run == 1 {
 			l.Run, l.Narrow = 2, true
 		}
-	case isa.AVX512:
+	case isa.AVX512, isa.AMX, isa.AMXPrefill:
 		l.Rows, l.TokenGroup = 32, 8
 	case isa.NEON, isa.SDOT, isa.I8MM:
 		l.Rows = 8

@@ -57,4 +57,18 @@ func tryKernels(k *assembly, l *packed.Layout, fenced func(bytes int) []byte) {
 		k.expand(bytes(expandedBytes), panel, table, blocks)
 		k.multiplyExpanded(tile(l.TokenGroup), bytes(expandedBytes), group(l.TokenGroup), blocks)
 	}
+	if k.round != nil {
+		chunks := blocks * l.Chunks()
+		groupBytes := chunks * packed.TileBytes
+		groups := func(tokens int) *byte {
+			absent := -tokens & (packed.RoundedGroup - 1)
+			return bytes((tokens+absent)/packed.RoundedGroup*groupBytes - absent*packed.RoundedTokenBytes)
+		}
+		k.round(groups(1), floats(blocks*l.Size), chunks)
+		for _, tokens := range []int{9, 16, 17, pairTokens} {
+			k.roundAndMultiply(tile(tokens), matrix.TileWidth, 1, groups(tokens), groupBytes, tokens, bytes(2*groupBytes), -1, panel, table, blocks, panelBytes)
+		}
+		k.roundAndMultiply(tile(9), matrix.TileWidth, 0, groups(9), groupBytes, 9, bytes(ringBytes), ringBytes-1, panel, table, blocks, 0)
+		k.multiplyRounded(tile(2*pairTokens), matrix.TileWidth, 1, groups(2*pairTokens), groupBytes, 2, bytes(2*groupBytes), chunks)
+	}
 }

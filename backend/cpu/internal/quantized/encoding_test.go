@@ -24,6 +24,7 @@ func TestSpelledOutInstructions(t *testing.T) {
 		"../vec/kernels_arm64.s":     {"-triple=aarch64"},
 		"../vec/kernels_amx_amd64.s": {"-triple=x86_64"},
 		"kernels_avxvnni_amd64.s":    {"-triple=x86_64"},
+		"kernels_amx_amd64.s":        {"-triple=x86_64"},
 	} {
 		source, err := os.ReadFile(file)
 		if err != nil {
@@ -46,6 +47,31 @@ func TestSpelledOutInstructions(t *testing.T) {
 			got := hex.EncodeToString(binary.LittleEndian.AppendUint32(nil, uint32(word))) + strings.ReplaceAll(in[2], "; BYTE $0x", "")
 			if want := strings.NewReplacer("0x", "", ",", "").Replace(encodings[i][1]); got != want {
 				t.Fatalf("%s: %s is %s, want %s", file, in[3], got, want)
+			}
+		}
+	}
+}
+
+// A goroutine may be on another thread at its next call, and a thread that keeps
+// tiles is slower to switch and cannot sleep deeply.
+func TestNoTileOutlivesACall(t *testing.T) {
+	tiles := regexp.MustCompile(`// (ldtilecfg|tilerelease|t\w+ .*tmm)|\bRET\b`)
+	sound := regexp.MustCompile(`^((RET )+|(ldtilecfg (tmm )+)+tilerelease RET )$`)
+	for _, file := range []string{"kernels_amx_amd64.s", "../vec/kernels_amx_amd64.s"} {
+		source, err := os.ReadFile(file)
+		if err != nil || !strings.Contains(string(source), "tmm") {
+			t.Fatalf("%s has no tiles: %v", file, err)
+		}
+		for _, function := range strings.Split(string(source), "\nTEXT ")[1:] {
+			var events strings.Builder
+			for _, event := range tiles.FindAllString(function, -1) {
+				if event = strings.TrimPrefix(event, "// "); strings.HasSuffix(event, "tmm") {
+					event = "tmm"
+				}
+				events.WriteString(event + " ")
+			}
+			if !sound.MatchString(events.String()) {
+				t.Errorf("%.40s does not both configure and release its tiles", function)
 			}
 		}
 	}

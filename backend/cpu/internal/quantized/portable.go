@@ -3,6 +3,7 @@ package quantized
 import (
 	"fmt"
 
+	"github.com/heddle/heddle/backend/cpu/internal/isa"
 	"github.com/heddle/heddle/backend/cpu/internal/matrix"
 	"github.com/heddle/heddle/backend/cpu/internal/packed"
 	"github.com/heddle/heddle/internal/block"
@@ -13,6 +14,12 @@ type portable struct {
 	*packed.Layout
 	blocks                 int // in a row
 	panelBytes, groupBytes int
+}
+
+func newPortable(f *block.Format, length int, level isa.Level) *portable {
+	l := packed.New(f, level)
+	blocks := length / l.Size
+	return &portable{l, blocks, blocks * l.StoredBytes(), blocks * l.GroupBytes()}
 }
 
 func (p *portable) Geometry() matrix.Geometry {

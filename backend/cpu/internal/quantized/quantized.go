@@ -5,13 +5,12 @@ package quantized
 //go:generate go run -C ../_asm ./quantized avx2 ../quantized/kernels
 //go:generate go run -C ../_asm ./quantized avxvnni ../quantized/kernels
 //go:generate go run -C ../_asm ./quantized avx512 ../quantized/kernels
+//go:generate go run -C ../_asm ./quantized amx ../quantized/kernels
 //go:generate go run -C ../_asm ./neon ../quantized/kernels
 
 import (
 	"github.com/heddle/heddle/backend/cpu/internal/isa"
 	"github.com/heddle/heddle/backend/cpu/internal/matrix"
-	"github.com/heddle/heddle/backend/cpu/internal/packed"
-	"github.com/heddle/heddle/backend/cpu/internal/step"
 	"github.com/heddle/heddle/internal/block"
 	"github.com/heddle/heddle/tensor"
 )
@@ -47,6 +46,11 @@ type assembly struct {
 	multiplyStreams  func(out *float32, panel, table, group *byte, blocks, stride int)
 	expand           func(dst, panel, table *byte, blocks int)
 	multiplyExpanded func(out *float32, panel, group *byte, blocks int)
+
+	// For amx-prefill.
+	round            func(dst *byte, x *float32, chunks int)
+	roundAndMultiply func(out *float32, stride, add int, groups *byte, groupBytes, tokens int, rounded *byte, mask int, panel, table *byte, blocks, ahead int)
+	multiplyRounded  func(out *float32, stride, add int, groups *byte, groupBytes, pairs int, rounded *byte, chunks int)
 }
 
 // generated is filled by the tables that come with the assembly.
@@ -54,26 +58,22 @@ var generated = make(map[isa.Level]map[tensor.Type]assembly)
 
 // New returns the kernels for weights whose rows have the given length.
 func New(f *block.Format, length int, level isa.Level) matrix.Kernels {
-	if level.Tiles() {
-		level = isa.AVX512
+	p := newPortable(f, length, level)
+	prefill := level == isa.AMXPrefill
+	if prefill {
+		level = isa.AMX
 	}
-	l := packed.New(f, level)
-	p := portable{Layout: l, blocks: length / l.Size}
-	p.panelBytes, p.groupBytes = p.blocks*l.StoredBytes(), p.blocks*l.GroupBytes()
 	asm, ok := generated[level][f.Type]
 	if !ok {
-		return &p
+		return p
 	}
-	k := &tuned{portable: p, assembly: asm, table: &l.Table.Levels[0], strip: p.blocks, expandedStrip: p.blocks}
-	if asm.expand != nil {
-		k.expandedStrip = step.Ceil(p.blocks, step.Ceil(p.blocks*l.ExpandedBytes(), stripBytes))
-		k.expandedBytes = k.expandedStrip * l.ExpandedBytes()
-	}
-	if asm.lookUp != nil {
-		k.strip = min(lookUpBytes/l.BlockBytes(), k.expandedStrip)
-		k.lookedUpBytes = k.expandedStrip * l.BlockBytes()
-	}
-	if asm.multiplyStreams != nil {
+	k := newTuned(p, asm)
+	switch streams := asm.multiplyStreams != nil; {
+	case prefill && streams:
+		return tiledStreams{tiled{newRounding(k, p), k}, multiStream{k}}
+	case prefill:
+		return tiled{newRounding(k, p), k}
+	case streams:
 		return multiStream{k}
 	}
 	return k

@@ -27,15 +27,11 @@ type fixture struct {
 	random *rand.Rand
 }
 
-func (p *portable) base() *portable { return p }
-
 // useShortStrips makes a test's short rows take more than one strip.
 func (k *tuned) useShortStrips() { k.strip, k.expandedStrip = 1, min(2, k.expandedStrip) }
 
 func newFixture(t testing.TB, f *block.Format, length int, level isa.Level) fixture {
-	x := fixture{TB: t, Kernels: New(f, length, level), length: length, random: rand.New(rand.NewPCG(1, 2))}
-	x.twin = x.Kernels.(interface{ base() *portable }).base()
-	return x
+	return fixture{t, New(f, length, level), newPortable(f, length, level), length, rand.New(rand.NewPCG(1, 2))}
 }
 
 // each runs a test for every type and available instruction set.
@@ -132,6 +128,21 @@ func (x fixture) multiply(k matrix.Kernels, panels []byte, tokens [][]float32) [
 	return out
 }
 
+// exact returns the products of a tile of rows, as a file has them, in float64.
+func (x fixture) exact(rows []byte, tokens [][]float32) []matrix.TileRow {
+	weights, want := x.decode(rows), make([]matrix.TileRow, len(tokens))
+	for t, token := range tokens {
+		for j := range want[t] {
+			var sum float64
+			for i, v := range token {
+				sum += float64(v) * float64(weights[j*x.length+i])
+			}
+			want[t][j] = float32(sum)
+		}
+	}
+	return want
+}
+
 // near checks each token's outputs to within a share of their root mean square.
 func near(t *testing.T, got, want []matrix.TileRow, share float64) {
 	t.Helper()
@@ -168,18 +179,8 @@ func TestProductIsNearExactOne(t *testing.T) {
 		rows := x.rows(matrix.TileWidth, x.randomField)
 		magnitudes := []float32{1, 1e-25, 1e25, 0}
 		tokens := x.tokens(len(magnitudes), func(t, i int) float32 { return magnitudes[t] * x.normal(t, i) })
-		weights, want := x.decode(rows), make([]matrix.TileRow, len(tokens))
-		for t, token := range tokens {
-			for j := range want[t] {
-				var sum float64
-				for i, v := range token {
-					sum += float64(v) * float64(weights[j*x.length+i])
-				}
-				want[t][j] = float32(sum)
-			}
-		}
 		// Rounding to bytes leaves noise of about 0.7%; this is five times that.
-		near(t, x.multiply(x.Kernels, x.pack(rows), tokens), want, 0.035)
+		near(t, x.multiply(x.Kernels, x.pack(rows), tokens), x.exact(rows, tokens), 0.035)
 	})
 }
 
@@ -202,7 +203,7 @@ func (x fixture) extremes(token, i int) float32 {
 
 func TestAssemblyMatchesTwin(t *testing.T) {
 	each(t, func(t *testing.T, x fixture) {
-		if x.Kernels == matrix.Kernels(x.twin) {
+		if _, ok := x.Kernels.(*portable); ok {
 			t.Skip("this is the twin")
 		}
 		tokens := x.tokens(expandTokens+7, x.extremes)
@@ -259,26 +260,32 @@ func TestStreamsMatchPlainTiles(t *testing.T) {
 }
 
 func TestNonFiniteTokenSpoilsOnlyItself(t *testing.T) {
-	each(t, func(t *testing.T, x fixture) {
-		tokens := x.tokens(3, x.normal)
-		tokens[0][70], tokens[2][5] = float32(math.NaN()), float32(math.Inf(-1))
-		for token, outputs := range x.multiply(x.Kernels, x.pack(x.rows(matrix.TileWidth, x.randomField)), tokens) {
-			for j, y := range outputs {
-				if finite := y-y == 0; finite != (token == 1) {
-					t.Fatalf("token %d, output %d is %g", token, j, y)
-				}
-			}
-		}
-	})
+	each(t, func(t *testing.T, x fixture) { x.checkNonFiniteTokens(3) })
 }
 
-// BenchmarkTile times one core on a tile that stays in its caches.
+func (x fixture) checkNonFiniteTokens(n int) {
+	tokens := x.tokens(n, x.normal)
+	tokens[0][70], tokens[2][5] = float32(math.NaN()), float32(math.Inf(-1))
+	for token, outputs := range x.multiply(x.Kernels, x.pack(x.rows(matrix.TileWidth, x.randomField)), tokens) {
+		for j, y := range outputs {
+			if finite := y-y == 0; finite != (token != 0 && token != 2) {
+				x.Fatalf("token %d, output %d is %g", token, j, y)
+			}
+		}
+	}
+}
+
+// BenchmarkTile times one core on a tile that stays in its caches, with the set that HEDDLE_CPU names.
 func BenchmarkTile(b *testing.B) {
 	const length = 2048
+	level, err := isa.Choose()
+	if err != nil {
+		b.Fatal(err)
+	}
 	for _, f := range block.Formats {
-		for _, n := range []int{1, 4, 8, 128} {
+		for _, n := range []int{1, 4, 8, 16, 32, 128} {
 			b.Run(fmt.Sprint(f.Type, "/", n), func(b *testing.B) {
-				x := newFixture(b, f, length, slices.Max(isa.Available()))
+				x := newFixture(b, f, length, level)
 				panels, groups := x.pack(x.rows(matrix.TileWidth, x.randomField)), x.prepare(x.Kernels, x.tokens(n, x.normal))
 				out, scratch := guard.Make[matrix.TileRow](b, n), guard.Make[byte](b, x.Geometry().ScratchBytes)
 				for b.Loop() {

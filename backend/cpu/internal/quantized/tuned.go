@@ -22,6 +22,19 @@ type tuned struct {
 	expandedBytes, lookedUpBytes int // the two parts of the scratch
 }
 
+func newTuned(p *portable, asm assembly) *tuned {
+	k := &tuned{portable: *p, assembly: asm, table: &p.Table.Levels[0], strip: p.blocks, expandedStrip: p.blocks}
+	if asm.expand != nil {
+		k.expandedStrip = step.Ceil(p.blocks, step.Ceil(p.blocks*p.ExpandedBytes(), stripBytes))
+		k.expandedBytes = k.expandedStrip * p.ExpandedBytes()
+	}
+	if asm.lookUp != nil {
+		k.strip = min(lookUpBytes/p.BlockBytes(), k.expandedStrip)
+		k.lookedUpBytes = k.expandedStrip * p.BlockBytes()
+	}
+	return k
+}
+
 func (k *tuned) Geometry() matrix.Geometry {
 	g := k.portable.Geometry()
 	g.TileTokens, g.ScratchBytes = tileTokens, k.expandedBytes+k.lookedUpBytes

@@ -20,7 +20,7 @@ type generator struct {
 	name string
 }
 
-var levels = map[simd.Target]isa.Level{simd.AVX2: isa.AVX2, simd.AVXVNNI: isa.AVXVNNI, simd.AVX512: isa.AVX512}
+var levels = map[simd.Target]isa.Level{simd.AVX2: isa.AVX2, simd.AVXVNNI: isa.AVXVNNI, simd.AVX512: isa.AVX512, simd.AMX: isa.AMX}
 
 func main() {
 	simd.Run(func(t simd.Target) {
@@ -35,21 +35,29 @@ func kernels(t simd.Target, l *packed.Layout) (all []roster.Kernel) {
 	add := func(role roster.Role, level isa.Level, emit func(generator)) {
 		all = append(all, roster.Kernel{Role: role, Level: level, Emit: func(name string) { emit(generator{t, l, name}) }})
 	}
-	own, panels := levels[t], levels[t]
-	if t == simd.AVXVNNI {
+	own, vectors, panels := levels[t], levels[t], levels[t]
+	switch t {
+	case simd.AVXVNNI:
 		panels = isa.AVX2
+	case simd.AMX:
+		vectors, panels = isa.AVX512, isa.AVX512
 	}
-	add(roster.Quantize, own, generator.quantize)
-	add(roster.Multiply, own, generator.multiply)
+	add(roster.Quantize, vectors, generator.quantize)
+	add(roster.Multiply, vectors, generator.multiply)
 	if l.Book != nil { // bound by its table, and not by memory
 		add(roster.LookUp, panels, generator.lookUp)
 	} else {
 		add(roster.PutCodes, panels, generator.putCodes)
-		add(roster.MultiplyStreams, own, generator.multiplyStreams)
+		add(roster.MultiplyStreams, vectors, generator.multiplyStreams)
 	}
 	if l.Bits < 8 {
-		add(roster.Expand, own, generator.expand)
-		add(roster.MultiplyExpanded, own, generator.multiplyExpanded)
+		add(roster.Expand, vectors, generator.expand)
+		add(roster.MultiplyExpanded, vectors, generator.multiplyExpanded)
+	}
+	if t == simd.AMX {
+		add(roster.Round, own, generator.round)
+		add(roster.RoundAndMultiply, own, generator.roundAndMultiply)
+		add(roster.MultiplyRounded, own, generator.multiplyRounded)
 	}
 	return all
 }

@@ -50,7 +50,7 @@ func (g generator) packedReader(at Mem, ahead int) weightReader {
 	}
 	if g.Lookup {
 		r.table, r.levels = simd.Pointer("table"), g.Vec()
-		if g.Target == simd.AVX512 {
+		if g.Wide() {
 			VBROADCASTI32X4(r.table, r.levels)
 		} else {
 			VBROADCASTI128(r.table, r.levels)
@@ -210,15 +210,20 @@ const zeroByte = 0x80
 
 // shuffle returns v with the given choice of bytes within each lane.
 func (g generator) shuffle(v reg.VecVirtual, picks ...int) reg.VecVirtual {
+	out := g.Vec()
+	VPSHUFB(g.picks(picks...), v, out)
+	return out
+}
+
+// picks returns the operand of VPSHUFB that makes such a choice.
+func (g generator) picks(picks ...int) Mem {
 	var pattern [4]uint32 // the lanes of 128 bits
 	for lane := range pattern {
 		for i, pick := range picks {
 			pattern[lane] |= uint32(pick+packed.Quad*lane) << (8 * i)
 		}
 	}
-	out := g.Vec()
-	VPSHUFB(g.Const(pattern[:]...), v, out)
-	return out
+	return g.Const(pattern[:]...)
 }
 
 // eachChunk emits body for the chunks of a block.

@@ -25,6 +25,9 @@ const (
 	MultiplyStreams  Role = "multiplyStreams"
 	Expand           Role = "expand"
 	MultiplyExpanded Role = "multiplyExpanded"
+	Round            Role = "round"
+	RoundAndMultiply Role = "roundAndMultiply"
+	MultiplyRounded  Role = "multiplyRounded"
 )
 
 // depends returns all that a role's kernel knows of a layout.
@@ -34,6 +37,8 @@ func (r Role) depends(l *packed.Layout) any {
 		return [...]int{l.Bits, l.Size, l.ChunksAt()}
 	case Quantize:
 		return l.Input
+	case Round, MultiplyRounded:
+		return nil
 	case LookUp:
 		return l.Format
 	case MultiplyExpanded:

@@ -33,19 +33,26 @@ var Whole = Shape{TileRows, TileRowBytes}
 // another thread at its next call, so every function configures the tiles for itself,
 // and calls [TILERELEASE] before it returns.
 func ConfigureTiles(shapes ...Shape) {
+	at := GP64()
+	LEAQ(Configuration(shapes...), at)
+	LDTILECFG(Mem{Base: at})
+}
+
+// RowsInConfiguration is the offset of a byte for each tile, which counts its rows.
+const RowsInConfiguration = 48
+
+// Configuration returns a read-only vector that describes the shapes of the first tiles.
+func Configuration(shapes ...Shape) Mem {
 	var words [16]uint32
 	words[0] = 1 // the palette
 	for i, s := range shapes {
 		words[4+i/2] |= uint32(s.Bytes) << (i % 2 * 16)
-		words[12+i/4] |= uint32(s.Rows) << (i % 4 * 8)
+		words[RowsInConfiguration/4+i/4] |= uint32(s.Rows) << (i % 4 * 8)
 	}
-	at := GP64()
-	LEAQ(AMX.Const(words[:]...), at)
-	LDTILECFG(Mem{Base: at})
+	return AMX.Const(words[:]...)
 }
 
-// LDTILECFG loads a configuration of 64 bytes: the palette 1 in the first, a tile's
-// bytes in a row at 16+2·tile, and its rows at 48+tile.
+// LDTILECFG loads a [Configuration].
 func LDTILECFG(m Mem) { emit("LDTILECFG", nil, m) }
 
 // TILERELEASE returns the tiles to their initial state, which the system need not save.

@@ -1,0 +1,298 @@
+package main
+
+import (
+	. "github.com/mmcloughlin/avo/build"
+	. "github.com/mmcloughlin/avo/operand"
+	"github.com/mmcloughlin/avo/reg"
+
+	"github.com/heddle/heddle/backend/cpu/internal/_asm/simd"
+	"github.com/heddle/heddle/backend/cpu/internal/matrix"
+	"github.com/heddle/heddle/backend/cpu/internal/packed"
+)
+
+const (
+	// roundedChunkBytes is the size of a panel's chunk in BF16.
+	roundedChunkBytes = halves * packed.TileBytes
+
+	// lagChunks is how far the tiles keep behind the rounding. A tile is not loaded
+	// until the stores to it have reached the cache.
+	lagChunks = 2
+)
+
+// round emits the assembly of packed.Round.
+func (g generator) round() {
+	g.begin("func(dst *byte, x *float32, chunks int)", "rounds a token to BF16.")
+	dst, x := simd.Pointer("dst"), simd.Pointer("x")
+	simd.Repeat(param("chunks"), "chunk", func() {
+		v := g.Vec()
+		simd.VCVTNE2PS2BF16(g.Load(x), g.Load(x.Offset(g.Target.Bytes())), v)
+		VMOVUPS(v, dst)
+		simd.Advance(x, 4*packed.Chunk)
+		simd.Advance(dst, packed.TileBytes)
+	})
+	g.Return()
+}
+
+// A square is the 2 × 2 tiles of sums of two groups of tokens and the halves of a
+// panel. They stay in their registers along a whole strip.
+//
+//	0 to 3  the sums
+//	4, 5    a chunk of each group
+//	6, 7    a chunk of each half
+type square struct{ out Mem } // with its stride
+
+func sumTile(group, half int) simd.Tile { return simd.Tile(halves*group + half) }
+func tokenTile(group int) simd.Tile     { return simd.Tile(4 + group) }
+func weightTile(half int) simd.Tile     { return simd.Tile(6 + half) }
+
+func newSquare() square {
+	return square{simd.Pointer("out").Idx(param("stride"), 4)}
+}
+
+// param loads a parameter. Kernels that are short of registers do so at each use.
+func param(name string) reg.Register { return Load(Param(name), GP64()) }
+
+func constant(n int) reg.Register {
+	r := GP64()
+	MOVQ(I32(n), r)
+	return r
+}
+
+// eachSum moves a group's sums from or to the output.
+func (s square) eachSum(group int, move func(Mem, simd.Tile)) {
+	at := s.out
+	if group > 0 {
+		at.Base = GP64()
+		IMUL3Q(U8(4*packed.RoundedGroup), s.out.Index, at.Base)
+		ADDQ(s.out.Base, at.Base)
+	}
+	for half := range halves {
+		move(at.Offset(half*simd.TileRowBytes), sumTile(group, half))
+	}
+}
+
+// start gives a group's sums their first values: the output if the kernel adds to it.
+func (s square) start(group int) {
+	above(param("add"), 0, func() { s.eachSum(group, simd.TILELOADD) })
+	unless(JNE, param("add"), 0, func() { s.eachSum(group, func(_ Mem, t simd.Tile) { simd.TILEZERO(t) }) })
+}
+
+func (s square) store(group int) {
+	s.eachSum(group, func(m Mem, t simd.Tile) { simd.TILESTORED(t, m) })
+}
+
+// chunkSteps returns the instructions that add the products of a chunk to the sums, in an
+// order that keeps each away from those that it waits for. second emits a step for the
+// second group. Tokens pass the L1 cache by, to leave it to the weights.
+func chunkSteps(weights func() Mem, x Mem, second func(step func())) []func() {
+	rows := func(m Mem) Mem { return m.Idx(constant(simd.TileRowBytes), 1) }
+	loadWeights := func(half int) { simd.TILELOADD(rows(weights().Offset(half*packed.TileBytes)), weightTile(half)) }
+	multiply := func(group, half int) { simd.TDPBF16PS(weightTile(half), tokenTile(group), sumTile(group, half)) }
+	return []func(){
+		func() { simd.TILELOADDT1(rows(x), tokenTile(0)) },
+		func() { loadWeights(0) },
+		func() { second(func() { simd.TILELOADDT1(rows(copyOf(x.Idx(param("groupBytes"), 1))), tokenTile(1)) }) },
+		func() { multiply(0, 0); loadWeights(1) },
+		func() { second(func() { multiply(1, 0) }) },
+		func() { multiply(0, 1) },
+		func() { second(func() { multiply(1, 1) }); simd.Advance(x, packed.TileBytes) },
+	}
+}
+
+func inTurn(steps []func()) {
+	for _, step := range steps {
+		step()
+	}
+}
+
+// above emits body, to run if r is greater than n.
+func above(r reg.Register, n int, body func()) { unless(JLE, r, n, body) }
+
+// unless emits body, after a jump past it that compares r with n.
+func unless(jump func(Op), r reg.Register, n int, body func()) {
+	skip := simd.NewLabel("skip")
+	CMPQ(r, I32(n))
+	jump(LabelRef(skip))
+	body()
+	Label(skip)
+}
+
+func (g generator) multiplyRounded() {
+	g.begin("func(out *float32, stride, add int, groups *byte, groupBytes, pairs int, rounded *byte, chunks int)",
+		"multiplies a strip in BF16 by pairs of whole groups. It adds to out if add is 1.")
+	simd.ConfigureTiles(simd.Whole, simd.Whole, simd.Whole, simd.Whole, simd.Whole, simd.Whole, simd.Whole, simd.Whole)
+	s, groups := newSquare(), simd.Pointer("groups")
+	simd.Repeat(param("pairs"), "pair", func() {
+		s.start(0)
+		s.start(1)
+		weights, x := simd.Pointer("rounded"), copyOf(groups)
+		simd.Repeat(param("chunks"), "chunk", func() {
+			inTurn(chunkSteps(func() Mem { return weights }, x, func(step func()) { step() }))
+			simd.Advance(weights, roundedChunkBytes)
+		})
+		s.store(0)
+		s.store(1)
+		pairBytes := GP64()
+		IMUL3Q(U32(4*2*packed.RoundedGroup), s.out.Index, pairBytes)
+		ADDQ(pairBytes, s.out.Base)
+		LEAQ(groups.Idx(param("groupBytes"), 2), groups.Base)
+	})
+	simd.TILERELEASE()
+	g.Return()
+}
+
+// roundAndMultiply keeps the vector units and the tiles busy at once. It spreads the
+// tiles' slow instructions among the others: together they would stall those too.
+func (g generator) roundAndMultiply() {
+	g.begin("func(out *float32, stride, add int, groups *byte, groupBytes, tokens int, rounded *byte, mask int, panel, table *byte, blocks, ahead int)",
+		"is multiplyRounded for packed blocks and up to 32 tokens. It leaves the\n// weights in rounded, at offsets within mask, and prefetches as many blocks from panel+ahead.")
+	header := g.Local(g.ExpandedPlanes() * halves)
+	g.configureFor(param("tokens"), header)
+	second := func(step func()) { above(param("tokens"), packed.RoundedGroup, step) }
+	eachGroup := func(do func(group int)) {
+		do(0)
+		second(func() { do(1) })
+	}
+	eachGroup(newSquare().start)
+
+	read, written := constant(0), constant(0)
+	rounded := func(offset reg.Register) Mem {
+		at := param("mask")
+		ANDQ(offset, at)
+		ADDQ(param("rounded"), at)
+		return Mem{Base: at}
+	}
+	steps := chunkSteps(func() Mem { return rounded(read) }, simd.Pointer("groups"), second)
+	steps = append(steps, func() { ADDQ(I32(roundedChunkBytes), read) })
+	r, prefetch := g.newRounder(), g.streamPrefetcher()
+	simd.Repeat(param("blocks"), "block", func() {
+		r.expandHeader(header)
+		r.skipHeader()
+		factors := copyOf(header)
+		g.eachChunk(func() {
+			prefetch()
+			r.roundChunk(rounded(written), header, factors, func(i int) {
+				above(written, (lagChunks-1)*roundedChunkBytes, steps[i])
+			})
+			r.skipChunk()
+			ADDQ(I32(roundedChunkBytes), written)
+			simd.Advance(factors, packed.Chunk/min(g.Group, packed.Chunk)*g.PlaneBytes())
+		})
+	})
+	rest := simd.NewLabel("rest")
+	Label(rest)
+	inTurn(steps)
+	CMPQ(read, written)
+	JNE(LabelRef(rest))
+	eachGroup(newSquare().store)
+	simd.TILERELEASE()
+	g.Return()
+}
+
+// configureFor gives the tiles of a square a row for each token, using a vector at config.
+func (g generator) configureFor(tokens reg.Register, config Mem) {
+	VMOVUPS(g.Load(simd.Configuration(simd.Whole, simd.Whole, simd.Whole, simd.Whole, simd.Whole, simd.Whole, simd.Whole, simd.Whole)), config)
+	setRows := func(group int) {
+		rows := GP64()
+		LEAQ(Mem{Base: tokens, Disp: -group * packed.RoundedGroup}, rows)
+		for _, t := range []simd.Tile{sumTile(group, 0), sumTile(group, 1), tokenTile(group)} {
+			MOVB(rows.As8(), config.Offset(simd.RowsInConfiguration+int(t)))
+		}
+	}
+	setRows(0)
+	above(tokens, packed.RoundedGroup, func() {
+		for _, t := range []simd.Tile{sumTile(0, 0), sumTile(0, 1), tokenTile(0)} {
+			MOVB(U8(packed.RoundedGroup), config.Offset(simd.RowsInConfiguration+int(t)))
+		}
+		setRows(1)
+	})
+	simd.LDTILECFG(config)
+}
+
+// streamPrefetcher returns a function that asks for a chunk's share of the blocks at
+// panel+ahead. It reads their quarters side by side, as a matrix.MultiStreamGEMV does.
+func (g generator) streamPrefetcher() func() {
+	next := simd.Pointer("panel")
+	ADDQ(param("ahead"), next.Base)
+	share := g.BlockBytes() / g.Chunks() / matrix.Streams
+	return func() {
+		stream, apart := copyOf(next), param("blocks")
+		IMUL3Q(U32(g.BlockBytes()/matrix.Streams), apart, apart)
+		for range matrix.Streams {
+			for at := 0; at < share; at += cacheLine {
+				PREFETCHT1(stream.Offset(at))
+			}
+			ADDQ(apart, stream.Base)
+		}
+		simd.Advance(next, share)
+	}
+}
+
+// A rounder turns packed codes into BF16 in five instructions for each vector. Two
+// shuffles put codes into the mantissas of an origin, which makes them F32; two FMAs
+// scale them and take the origin off; and a shuffle joins their high halves.
+type rounder struct {
+	weightReader
+	origins, picks     []reg.VecVirtual // for each byte of a quad
+	highHalves         reg.VecVirtual
+	codeByte, lowBytes reg.Register // masks
+}
+
+func (g generator) newRounder() rounder {
+	r := rounder{weightReader: g.packedReader(simd.Pointer("panel"), streamPrefetchPlanes*g.PlaneBytes())}
+	origin, at := g.Origin()
+	for i := range packed.Quad {
+		r.origins, r.picks = append(r.origins, g.Load(g.Float(origin))), append(r.picks, g.Load(g.picks(i, i, i, i)))
+	}
+	mask := func(quad uint64) reg.Register {
+		bits, k := GP64(), K()
+		MOVQ(U64(0x1111111111111111*quad), bits)
+		KMOVQ(bits, k)
+		return k
+	}
+	r.highHalves, r.codeByte, r.lowBytes = g.Load(g.picks(2, 3, 2, 3)), mask(1<<at), mask(0b0011)
+	return r
+}
+
+// roundChunk writes the current chunk's two tiles. factors is the expanded header,
+// moved on by a plane for each earlier group. between emits other work, at eight even intervals.
+func (r rounder) roundChunk(dst, header, factors Mem, between func(i int)) {
+	for half := range halves {
+		var scale, offset reg.VecVirtual
+		for quad := range packed.ChunkQuads {
+			if at := quad * packed.Quad; at%r.Group == 0 {
+				scale, offset = r.line(header, factors, at/r.Group, half)
+			}
+			if quad%2 == 0 {
+				between((half*packed.ChunkQuads + quad) / 2)
+			}
+			codes, weights := r.codes(quad, half), r.Vecs(packed.Quad)
+			for i, w := range weights {
+				VPSHUFB(r.picks[i], codes, r.codeByte, r.origins[i])
+				VMOVAPS(offset, w)
+				VFMADD231PS(r.origins[i], scale, w)
+				if i%2 == 1 {
+					VPSHUFB(r.highHalves, weights[i-1], r.lowBytes, w)
+					VMOVUPS(w, dst.Offset(half*packed.TileBytes+(2*quad+i/2)*simd.TileRowBytes))
+				}
+			}
+		}
+	}
+}
+
+// line returns what turns the origin plus a code into a weight of one of the chunk's groups.
+func (r rounder) line(header, factors Mem, group, half int) (scale, offset reg.VecVirtual) {
+	origin, _ := r.Origin()
+	scale, offset = r.Load(r.vector(header, packed.DPlane, half)), r.Vec()
+	VMULPS(r.Float(packed.Gain), scale, scale)
+	sign := float32(1) // a type without groups has the minimum −1
+	if r.Grouped() {
+		VMULPS(r.vector(factors, r.ScalePlane(group), half), scale, scale)
+		sign = -1
+	}
+	VMULPS(r.Float(-origin-float32(r.Layout.Zero)), scale, offset)
+	if r.HasMin {
+		VFMADD231PS(r.Float(sign*packed.Gain), r.Load(r.vector(factors, r.MinPlane(group), half)), offset)
+	}
+	return scale, offset
+}
