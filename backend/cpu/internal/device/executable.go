@@ -70,7 +70,16 @@ func (e *executable) Close() error {
 }
 
 // run does the steps, and fills in timings unless that is nil.
-func (e *executable) run(ctx context.Context, counts []int, timings []backend.Timing) (err error) {
+func (e *executable) run(ctx context.Context, counts []int, timings []backend.Timing) error {
+	if e.device.level.SuitsThread() {
+		return e.runHere(ctx, counts, timings)
+	}
+	result := make(chan error)
+	go func() { result <- e.runHere(ctx, counts, timings) }()
+	return <-result
+}
+
+func (e *executable) runHere(ctx context.Context, counts []int, timings []backend.Timing) (err error) {
 	if err := cmp.Or(e.usable(ctx), op.CheckCounts(e.dims, counts)); err != nil {
 		return err
 	}

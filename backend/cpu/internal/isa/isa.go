@@ -49,7 +49,7 @@ func available(wanted func(Level) bool) (levels []Level) {
 		AVX2:    avx2,
 		AVXVNNI: avx2 && has(cpuid.AVXVNNI),
 		AVX512:  avx512,
-		AMX:     avx512 && has(cpuid.AVX512BF16, cpuid.AVX512VBMI, cpuid.AMXTILE, cpuid.AMXBF16, cpuid.AMXINT8),
+		AMX:     avx512 && has(cpuid.AVX512BF16, cpuid.AVX512VBMI, cpuid.AMXTILE, cpuid.AMXBF16),
 		NEON:    neon,
 		SDOT:    neon && cpu.ARM64.HasASIMDDP,
 		I8MM:    neon && cpu.ARM64.HasASIMDDP && cpu.ARM64.HasI8MM,
