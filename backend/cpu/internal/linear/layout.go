@@ -14,19 +14,29 @@ import (
 const (
 	Panels  backend.Layout = "panels"      // those of [Kernels], which lose nothing
 	rounded backend.Layout = "BF16 panels" // of a float weight, as a product on the tiles would round it in each run
+	asFiled backend.Layout = ""            // of a float table, whose row in a panel would take a cache line for each element
 )
 
-// Layouts returns the function that chooses the layout of a program's weight. A table that
-// is looked up too keeps every bit, so that one copy serves both uses.
+// Layouts returns the function that chooses the layout of a program's weight. One that is
+// both looked up and multiplied by has Panels, so that one copy serves both uses.
 func Layouts(b *step.Builder, p *op.Program) func(weight *op.Value) backend.Layout {
-	tables := map[tensor.Source]bool{}
+	lookedUp, multiplied := map[tensor.Source]bool{}, map[tensor.Source]bool{}
 	for _, n := range p.Nodes {
-		if _, ok := n.Op.(op.Gather); ok && op.KeepsFileType(n.Op, 0, n.In[0]) {
-			tables[n.In[0].Source] = true
+		use := multiplied
+		if _, ok := n.Op.(op.Gather); ok {
+			use = lookedUp
+		}
+		for i, v := range n.In {
+			if op.KeepsFileType(n.Op, i, v) {
+				use[v.Source] = true
+			}
 		}
 	}
 	return func(w *op.Value) backend.Layout {
-		if rounds(b, w) && !tables[w.Source] {
+		switch _, float := vec.FormatOf(w.Type); {
+		case float && !multiplied[w.Source]:
+			return asFiled
+		case rounds(b, w) && !lookedUp[w.Source]:
 			return rounded
 		}
 		return Panels

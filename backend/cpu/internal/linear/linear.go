@@ -132,21 +132,32 @@ func optional(b *step.Builder, v *op.Value) []float32 {
 	return step.Value[float32](b, v)
 }
 
+// gatherElements make an item of a lookup: a microsecond or two.
+const gatherElements = 2048
+
 func embed(b *step.Builder, table, indices, result *op.Value) {
 	rows, length := table.Shape[0], table.Shape[1]
 	kernels := Kernels(table.Type, length, b.ISA)
 	g := kernels.Geometry()
 	panels, picks, out := step.Value[byte](b, table), step.Value[int32](b, indices), step.Value[float32](b, result)
 	rowBytes := table.Bytes() / int64(rows)
+	decode := func(dst []float32, row int) {
+		kernels.Row(dst, panels[row/g.PanelRows*g.PanelBytes:][:g.PanelBytes], row%g.PanelRows)
+	}
+	if format, _ := vec.FormatOf(table.Type); b.Storage[table].Layout == asFiled {
+		decode = func(dst []float32, row int) { format.Widen(dst, panels[int64(row)*rowBytes:], 1) }
+	}
+	together, n := max(1, gatherElements/length), 0
 	b.Add(step.Step{
 		Name: "Gather " + table.Type.String(),
 		Begin: func(counts []int) step.Work {
-			n := indices.Elements(counts)
-			return step.Work{Items: n, Bytes: int64(n) * (rowBytes + 4*int64(length))}
+			n = indices.Elements(counts)
+			return step.Work{Items: step.Ceil(n, together), Bytes: int64(n) * (rowBytes + 4*int64(length))}
 		},
-		Task: func(_, i int) {
-			row := step.Index(picks[i], rows)
-			kernels.Row(out[i*length:][:length], panels[row/g.PanelRows*g.PanelBytes:][:g.PanelBytes], row%g.PanelRows)
+		Task: func(_, item int) {
+			for i, end := step.Part(item, n, together); i < end; i++ {
+				decode(out[i*length:][:length], step.Index(picks[i], rows))
+			}
 		},
 	})
 }

@@ -75,14 +75,24 @@ func addProducts(sums, x, panel []float32) {
 // Widen converts elements of src that lie stride apart, such as a panel's column.
 func (f Format) Widen(dst []float32, src []byte, stride int) {
 	floats, halves := view.As[float32](src), view.As[uint16](src)
-	for i := range dst {
-		switch f {
-		case F32:
+	switch f {
+	case F32:
+		for i := range dst {
 			dst[i] = floats[i*stride]
-		case F16:
-			dst[i] = float16.Frombits(halves[i*stride]).Float32()
-		default:
-			dst[i] = math.Float32frombits(uint32(halves[i*stride]) << 16)
+		}
+	case F16:
+		const sign, least, infinite, bias = 0x8000, 0x0400, 0x7c00, (127 - 15) << 23
+		for i := range dst {
+			half := halves[i*stride]
+			if size := uint32(half &^ sign); size-least < infinite-least { // a normal number
+				dst[i] = math.Float32frombits(uint32(half&sign)<<16 | (size<<13 + bias))
+			} else {
+				dst[i] = float16.Frombits(half).Float32()
+			}
+		}
+	default:
+		for i := range dst {
+			dst[i] = fromBF16(halves[i*stride])
 		}
 	}
 }

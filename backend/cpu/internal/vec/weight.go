@@ -9,10 +9,16 @@ import (
 	"github.com/heddle/heddle/tensor"
 )
 
+// FormatOf returns the format of F32, F16 or BF16 elements.
+func FormatOf(t tensor.Type) (f Format, ok bool) {
+	f, ok = map[tensor.Type]Format{tensor.F32: F32, tensor.F16: F16, tensor.BF16: BF16}[t]
+	return f, ok
+}
+
 // NewMatrix returns the kernels for F32, F16 or BF16 weights with rows of in
 // elements, and nil for any other type. A panel is its rows, transposed.
 func NewMatrix(t tensor.Type, in int, level isa.Level) matrix.Kernels {
-	format, ok := map[tensor.Type]Format{tensor.F32: F32, tensor.F16: F16, tensor.BF16: BF16}[t]
+	format, ok := FormatOf(t)
 	if !ok {
 		return nil
 	}
