@@ -92,6 +92,8 @@ func TestKeys(t *testing.T) {
 		{with("chat_template.json", `{"chat_template": "t"}`, "tokenizer_config.json", `{"chat_template": null}`), map[string]any{"tokenizer.chat_template": "t"}},
 		{withConfig(`"model_type": "mistral"`), map[string]any{"llama.attention.sliding_window": uint32(4096)}},
 		{withConfig(`"model_type": "mistral", "sliding_window": null`), map[string]any{"llama.attention.sliding_window": nil}},
+		{with("tokenizer.json", `{"pre_tokenizer": {"type": "Metaspace", "prepend_scheme": "first"}, "model": {"byte_fallback": true, "vocab": {"a": 0}}}`),
+			map[string]any{ggml + "prepend_scheme": "first", ggml + "add_space_prefix": true}},
 		{withTokenizer("{", `{"normalizer": {"type": "NFC"},`), map[string]any{ggml + "normalizer.nfc": true}},
 	} {
 		got := keys(t, c.folder)
@@ -129,6 +131,7 @@ func TestRefusals(t *testing.T) {
 	delete(onlySentencePiece, "tokenizer.json")
 	for want, folder := range map[string]fstest.MapFS{
 		`"mamba" is not supported, only bert, gemma`:      withConfig(`"model_type": "mamba"`),
+		"one token at each end":                           withTokenizer("{", `{"post_processor": {"single": [{"SpecialToken": {"id": "a"}}, {"SpecialToken": {"id": "b"}}, {}]},`),
 		"already quantized":                               withConfig(`"quantization_config": {}`),
 		"hidden_act silu or swish is supported, not relu": withConfig(`"hidden_act": "relu"`),
 		"num_attention_heads is 0":                        withConfig(`"num_attention_heads": 0`),

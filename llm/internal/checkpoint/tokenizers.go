@@ -106,6 +106,11 @@ func (t *tokenizerFile) fill(v *vocabulary, ranked bool) error {
 	if v.model == "bert" {
 		return nil
 	}
+	for _, s := range t.PreTokenizer.flatten() {
+		if s.Type == "Metaspace" && s.Prepend != "never" && v.model == "llama" {
+			v.prepend = cmp.Or(s.Prepend, "always")
+		}
+	}
 	return t.fillEnds(v)
 }
 
@@ -142,6 +147,11 @@ func (t *tokenizerFile) fillEnds(v *vocabulary) error {
 	for _, s := range t.Processor.flatten() {
 		if len(s.Single) < 2 {
 			continue
+		}
+		for _, inner := range s.Single[1 : len(s.Single)-1] {
+			if inner.SpecialToken != nil {
+				return fmt.Errorf("the post-processor adds %.50q, but only one token at each end of a text is supported", inner.SpecialToken.ID)
+			}
 		}
 		for role, piece := range map[string]int{"bos": 0, "eos": len(s.Single) - 1} {
 			if token := s.Single[piece].SpecialToken; token != nil {

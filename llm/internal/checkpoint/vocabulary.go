@@ -15,6 +15,7 @@ import (
 // A vocabulary is a tokenizer in GGUF's terms. It has a token for each row of the embedding.
 type vocabulary struct {
 	model, pre string
+	prepend    string // the scheme of a Metaspace pre-tokenizer, if there is one
 	tokens     []string
 	types      []int32
 	scores     []float32 // SentencePiece only
@@ -132,6 +133,9 @@ func (v *vocabulary) write(m *gguf.Metadata) {
 	m.Set(prefix+"pre", v.pre)
 	m.Set(prefix+"tokens", v.tokens)
 	m.Set(prefix+"token_type", v.types)
+	if v.prepend != "" {
+		m.Set(prefix+"prepend_scheme", v.prepend)
+	}
 	if v.scores != nil {
 		m.Set(prefix+"scores", v.scores)
 	}

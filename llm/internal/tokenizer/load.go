@@ -76,7 +76,10 @@ func (l *loader) sentencePiece(t *Tokenizer) error {
 	t.model = newSentencePiece(v, scores)
 	t.bos, t.eos, t.separator = l.id(v, "bos", v.spelt("bos", 1)), l.id(v, "eos", v.spelt("eos", 2)), l.id(v, "seperator", None)
 	t.addBOS, t.addEOS = get(l, "add_bos_token", true), get(l, "add_eos_token", false)
-	t.spacePrefix = get(l, "add_space_prefix", true)
+	t.spacePrefix, t.prependScheme = get(l, "add_space_prefix", true), get(l, "prepend_scheme", "")
+	if s := t.prependScheme; s != "" && s != "first" && s != "always" {
+		return fmt.Errorf("tokenizer.ggml.prepend_scheme: %.40q is not supported; these are: first, always", s)
+	}
 	return nil
 }
 

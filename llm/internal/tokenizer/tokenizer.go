@@ -26,6 +26,9 @@ type Tokenizer struct {
 	addBOS, addEOS      bool
 	// spacePrefix puts a space before each run of ordinary text.
 	spacePrefix bool
+	// prependScheme limits that as Metaspace does in the tokenizers library. With "always", a
+	// run that begins with a space gets none. With "first", nor does one after a special token.
+	prependScheme string
 	// compose normalizes ordinary text to NFC.
 	compose bool
 	// edges holds the special tokens that have a rule about the text beside them.
@@ -110,7 +113,7 @@ func (t *Tokenizer) encode(e *encoder, text string, options Options) {
 		if t.edges[id]&stripLeft != 0 {
 			before = strings.TrimRightFunc(before, unicode.IsSpace)
 		}
-		t.encodeOrdinary(e, before)
+		t.encodeOrdinary(e, before, from == 0)
 		if id == None {
 			break
 		}
@@ -125,14 +128,15 @@ func (t *Tokenizer) encode(e *encoder, text string, options Options) {
 	}
 }
 
-func (t *Tokenizer) encodeOrdinary(e *encoder, text string) {
+func (t *Tokenizer) encodeOrdinary(e *encoder, text string, first bool) {
 	if text == "" {
 		return
 	}
 	if t.compose {
 		text = norm.NFC.String(text)
 	}
-	if t.spacePrefix {
+	spaced := t.prependScheme != "" && (text[0] == ' ' || strings.HasPrefix(text, spaceMark))
+	if t.spacePrefix && !spaced && (first || t.prependScheme != "first") {
 		text = " " + text
 	}
 	t.model.encode(e, text)
@@ -175,7 +179,7 @@ func (t *Tokenizer) Decode(ids []int32) (string, error) {
 			piece = strings.TrimPrefix(piece, " ")
 		}
 		text.WriteString(piece)
-		prefixed = t.spacePrefix && t.kinds[id] == UserDefined
+		prefixed = t.spacePrefix && t.prependScheme != "first" && t.kinds[id] == UserDefined
 	}
 	return text.String(), nil
 }

@@ -199,6 +199,23 @@ func TestTextBesideSpecialTokens(t *testing.T) {
 	}
 }
 
+// The ids with a scheme are those of the tokenizers library's Metaspace.
+func TestWhereASpaceIsPrepended(t *testing.T) {
+	texts := []string{"a", " a", "  a", "<s>a", "<s> a"}
+	for scheme, want := range map[string][][]int32{
+		"":       {{2}, {0, 2}, {0, 0, 2}, {3, 2}, {3, 0, 2}},
+		"always": {{2}, {2}, {0, 2}, {3, 2}, {3, 2}},
+		"first":  {{2}, {2}, {0, 2}, {3, 1}, {3, 2}},
+	} {
+		tok := load(t, tiny("model", "llama", "prepend_scheme", scheme, "tokens", []string{"▁", "a", "▁a", "<s>"}, "token_type", []int32{1, 1, 1, 3}))
+		for i, text := range texts {
+			if got := tok.Encode(nil, text, Options{ParseControl: true}); !slices.Equal(got, want[i]) {
+				t.Errorf("%q with the scheme %q: got %v, want %v", text, scheme, got, want[i])
+			}
+		}
+	}
+}
+
 func TestWordPiece(t *testing.T) {
 	tok := load(t, open(t, "bert-bge"))
 	ids, second := tok.Pair(tok.Encode(nil, "Héllo [SEP]", Options{}), tok.Encode(nil, "world "+strings.Repeat("z", 101), Options{}))
