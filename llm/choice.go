@@ -156,7 +156,7 @@ func (c *choice) promptLogProbs() []LogProb {
 	return p.logProbs
 }
 
-// logProb spells out a row of [sample.Score].
+// logProb converts a row of [sample.Score], and adds each token's text.
 func (m *Model) logProb(row []sample.Scored) LogProb {
 	spell := func(s sample.Scored) LogProb {
 		return LogProb{Token: s.ID, Text: m.tokenizer.Piece(s.ID), Value: s.LogProb}

@@ -46,7 +46,7 @@ var oddValues = []any{
 
 var oddSizes = []int{0, 1, 2, 3, 31, 32, 33, 256, 1 << 20, 1 << 40}
 
-// optionalKeys are those that a specimen may lack. A leading dot stands for the architecture.
+// optionalKeys are those that a tiny model may lack. A leading dot stands for the architecture.
 var optionalKeys = strings.Fields(`.pooling_type .expert_count .expert_used_count .nextn_predict_layers .final_logit_softcapping
 	.attention.causal .attention.sliding_window .attention.sliding_window_pattern .attention.recurrent_layers .attention.temperature_scale
 	.rope.freq_base_swa .rope.scaling.type .rope.scaling.factor .rope.scaling.attn_factor .rope.scaling.original_context_length

@@ -15,7 +15,7 @@ import (
 )
 
 // A generation is a call of [Model.Start]. It runs on the reader's goroutine, and submits
-// a choice only when the engine could run it, so it holds at most Parallel of them.
+// at most Parallel choices at a time, which bounds the memory that it holds.
 type generation struct {
 	model     *Model
 	options   *GenerateOptions

@@ -19,7 +19,7 @@ const (
 // is worth interrupting a larger one for.
 const smallPrompt, smallOutput = 256, 32
 
-// Size is what a call may come to, over all of its sequences.
+// Size is an upper bound on a call, summed over its sequences.
 type Size struct {
 	Prompt, Output int   // tokens
 	Bytes          int64 // that it holds at one time
@@ -34,12 +34,12 @@ type Call struct {
 	small    bool
 	charge   int64 // against Budget
 	admitted time.Time
-	news     chan struct{}
+	updates  chan struct{}
 
 	// Guarded by the engine's lock.
 	waiting    []*Sequence
 	running    int
-	promptLeft int // tokens, in sequences that are not submitted yet too
+	promptLeft int // tokens still to prefill, including those of sequences not yet submitted
 	ended      bool
 }
 
@@ -47,7 +47,7 @@ type Call struct {
 // It shares cached pages only with calls of the same scope.
 func (e *Engine) Admit(ctx context.Context, scope step.Digest, size Size) (*Call, error) {
 	c := &Call{
-		engine: e, ctx: ctx, scope: scope, admitted: time.Now(), news: make(chan struct{}, 1),
+		engine: e, ctx: ctx, scope: scope, admitted: time.Now(), updates: make(chan struct{}, 1),
 		small: size.Prompt <= smallPrompt && size.Output <= smallOutput, promptLeft: size.Prompt,
 		charge: min(max(size.Bytes-Allowance, 0), Budget/2), // one call cannot shut the others out
 	}
@@ -74,7 +74,7 @@ func (e *Engine) Admit(ctx context.Context, scope step.Digest, size Size) (*Call
 // Wait returns when a sequence of the call may have more to read, or the call has ended.
 func (c *Call) Wait() {
 	select {
-	case <-c.news:
+	case <-c.updates:
 	case <-c.ctx.Done():
 	case <-c.engine.stopped:
 	}

@@ -1,9 +1,10 @@
 // Package engine runs the calls of many goroutines through one network, in shared steps.
 //
 // A [Call] is admitted or refused as a whole, and then submits any number of sequences.
-// Each step takes the next token of every running stream, with any drafts that are
-// proposed after it, and fills the rest of its batch with chunks of prompts. The network
-// runs the batch, the samplers accept tokens, and those are committed to the KV cache.
+// A sequence that is decoding is a stream. Each step takes the next token of every stream,
+// with any drafts that are proposed after it, and fills the rest of its batch with chunks of
+// prompts. The network runs the batch, the samplers accept tokens, and those are committed
+// to the KV cache.
 // step.go is that loop, schedule.go fills the batch, and fairness.go says who goes first.
 //
 // A step allocates nothing.
@@ -32,7 +33,7 @@ var (
 type Config struct {
 	Context  int // tokens in a sequence
 	Batch    int // tokens in a step; at least Parallel
-	Chunk    int // prompt tokens in a step that streams are waiting for
+	Chunk    int // prompt tokens in a step that also decodes, which bounds the delay to streams
 	Parallel int // sequences in a step
 	Scored   int // rows of logits in a step; at least Parallel
 	Queue    int // calls that may wait, beyond Parallel
@@ -46,8 +47,8 @@ type Config struct {
 	LongRoPE   int  // a longer sequence than this takes the long factors; 0 if there are none
 	Embeddings bool // prompts may have spans of embeddings
 
-	// Overlap says that the network computes elsewhere between Start and Wait,
-	// which makes that the time to wake readers.
+	// Overlap says that the network runs on a GPU between Start and Wait, so readers
+	// are woken then, while the CPU is free.
 	Overlap bool
 }
 
@@ -75,8 +76,8 @@ type Stats struct {
 type Engine struct {
 	config  Config
 	network Network
-	life    context.Context // ends with Close, and cuts the current step short
-	end     context.CancelFunc
+	ctx     context.Context // ends with Close, and cuts the current step short
+	cancel  context.CancelFunc
 	wakeup  chan struct{}
 	stopped chan struct{}
 
@@ -92,7 +93,7 @@ type Engine struct {
 	// The rest belongs to the engine's goroutine.
 	plan
 	batch     *step.Batch
-	changed   []*Sequence // since their readers were last told
+	changed   []*Sequence // with tokens or results that are not published yet
 	spareRows [][]float32 // for the logits of stalled sequences
 }
 
@@ -104,7 +105,7 @@ func New(network Network, c Config) *Engine {
 		plan:    plan{chunks: make([]chunk, 0, c.Parallel), candidates: make([]*Sequence, 0, 2*c.Parallel)},
 		changed: make([]*Sequence, 0, c.Scored+c.Parallel),
 	}
-	e.life, e.end = context.WithCancel(context.Background())
+	e.ctx, e.cancel = context.WithCancel(context.Background())
 	if c.Pages > 0 {
 		e.pool = kv.NewPool(c.Memory())
 	}
@@ -136,12 +137,12 @@ func (e *Engine) Wake() { signal(e.wakeup) }
 
 // Close ends every call with ErrClosed, and returns once the network is idle.
 func (e *Engine) Close() {
-	e.end()
+	e.cancel()
 	e.Wake()
 	<-e.stopped
 }
 
-func (e *Engine) closed() bool { return e.life.Err() != nil }
+func (e *Engine) closed() bool { return e.ctx.Err() != nil }
 
 func (e *Engine) loop() {
 	defer close(e.stopped)
@@ -152,7 +153,7 @@ func (e *Engine) loop() {
 			continue
 		}
 		e.notify()
-		// A sequence that stays stalled must give way in the end, and nothing else says when.
+		// No event marks the moment when a stalled sequence may be preempted, so a timer does.
 		if timer.Stop(); len(e.running) > 0 {
 			timer.Reset(maxStall)
 		}
@@ -181,7 +182,7 @@ func (e *Engine) retire() {
 	})
 }
 
-// release takes from a sequence all that it holds while it runs.
+// release frees a running sequence's place in the batch, its pages and any saved logits.
 func (e *Engine) release(s *Sequence) {
 	if e.pool != nil {
 		s.pages.Release()
@@ -199,7 +200,7 @@ func (e *Engine) notify() {
 	e.changed = e.changed[:0]
 }
 
-// signal leaves a mark in a channel with room for one.
+// signal sends on a channel of capacity one, unless a signal is pending.
 func signal(c chan struct{}) {
 	select {
 	case c <- struct{}{}:

@@ -17,8 +17,8 @@ const (
 )
 
 // listCandidates puts the prompts under way first. Then come the calls with the fewest
-// sequences running, in order of their tickets. If the shortest go first instead, it returns
-// the waiting sequence that would have been next.
+// sequences running, oldest first. In a step that serves the shortest first, it sorts by length
+// instead, and returns the waiting sequence that the usual order puts first.
 func (e *Engine) listCandidates() (head *Sequence) {
 	list := e.candidates[:0]
 	for _, s := range e.running {
@@ -44,14 +44,14 @@ func (e *Engine) listCandidates() (head *Sequence) {
 	return head
 }
 
-// canStart keeps a sequence that was preempted while it was stalled from coming back too soon.
+// canStart reports false for a preempted sequence whose sampler would only stall it again.
 func (s *Sequence) canStart() bool {
 	return !s.started || s.request.Sampler == nil || s.request.Sampler.Ready()
 }
 
 // mayOvertake reports whether s may be admitted although it is head's turn. A small call
-// may. So may a much shorter one, for as long as head would have to wait anyway, unless head
-// was preempted and would lose the pages that it has left in the cache.
+// may, until head is overdue. A much shorter call may while an older sequence blocks head
+// anyway. It may not if head was preempted, since it could evict head's cached pages.
 func (e *Engine) mayOvertake(s, head *Sequence) bool {
 	if s.call.small {
 		return !e.overdue(head)

@@ -14,7 +14,7 @@ type plan struct {
 	tokens, rows int // in the chunks; rows are those of logits
 	budget       int // the most tokens
 
-	full          bool        // prompts have taken all the room
+	full          bool        // prompts have used up the budget
 	smallWaits    bool        // a small call could not be admitted, so none overtakes
 	shortestFirst bool        // the order in which prompts are taken
 	candidates    []*Sequence // scratch
@@ -24,7 +24,7 @@ type plan struct {
 type chunk struct {
 	*Sequence
 	count, drafts  int // of known tokens, and of the proposed ones that follow
-	firstRow, rows int // of the hidden states or the logits, whichever it wants; each draft has one more
+	firstRow, rows int // its outputs among the hidden states or the logits; each draft adds a row after these
 }
 
 // schedule plans a step.
@@ -82,7 +82,7 @@ func (e *Engine) schedulePrompts() {
 // A sequence is admitted no sooner than it can run, so that it finds in the cache what
 // those before it have computed.
 func (e *Engine) scheduleRound() (again bool) {
-	head := e.listCandidates() // waits, although its turn has come
+	head := e.listCandidates() // the first in line that is still waiting
 	for _, s := range e.candidates {
 		waiting := !s.running
 		switch {
@@ -97,7 +97,7 @@ func (e *Engine) scheduleRound() (again bool) {
 		}
 		e.add(s, e.chunkSize(s))
 		if e.full = e.tokens >= e.budget || e.rows >= e.config.Scored; e.full || waiting && len(s.call.waiting) > 0 {
-			return !e.full // the call's next sequence has its own place in the order
+			return !e.full // sort again, with the call's next sequence
 		}
 	}
 	return false

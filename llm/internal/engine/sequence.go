@@ -11,8 +11,8 @@ import (
 	"github.com/heddle/heddle/llm/internal/step"
 )
 
-// A Request describes a sequence: a prompt to continue, or to read the model's outputs
-// along, or both. The engine calls Sampler, Proposer and Row on its own goroutine, and
+// A Request describes a sequence. It may generate tokens after its prompt, read the model's
+// outputs for the prompt, or both. The engine calls Sampler, Proposer and Row on its own goroutine, and
 // may do so for one more step after the call has ended.
 type Request struct {
 	Prompt step.Prompt // at least one token, all in the vocabulary
@@ -23,8 +23,9 @@ type Request struct {
 	MaxTokens int
 	Proposer  Proposer // may be nil
 
-	// Row is lent the logits, or else the final hidden states, at the positions from
-	// From up to To. Beside a Sampler they are logits, and To is the last position.
+	// Row is called with the logits, or the final hidden state if Hidden is set, of each
+	// position in [From, To). It must not keep the slice. With a Sampler, Hidden is false
+	// and To is the prompt's last position.
 	Row      func(position int, row []float32)
 	From, To int
 	Hidden   bool
@@ -32,7 +33,7 @@ type Request struct {
 
 // A Sampler chooses the tokens of one sequence.
 type Sampler interface {
-	// Settings say how the network draws the next token, or the one that many after it.
+	// Settings say how the network samples the token that is so far ahead; 0 is the next.
 	Settings(ahead int) sampling.Settings
 	// NeedsLogits reports whether the next token must come from Pick instead.
 	NeedsLogits() bool
@@ -64,13 +65,13 @@ type Sequence struct {
 	ticket    int64 // a lower one has waited longer
 	cancelled bool
 
-	// The engine's side. Of tokens, the first length are known and the first computed
-	// are in the KV cache. Before a preemption it had come as far as furthest.
+	// Owned by the engine's goroutine. tokens[:length] are known, and tokens[:computed] are
+	// in the KV cache. furthest is the greatest computed so far, which a preemption keeps.
 	length, computed, furthest int
 	proposed                   int // drafts in tokens, after the known ones
 	started, running, ended    bool
 	long                       bool      // its pages hold keys with LongRoPE's long factors
-	steps                      int       // since it was last admitted, that took it past furthest
+	steps                      int       // since it was last admitted, not counting recomputation
 	logits                     []float32 // of its next token, while it is stalled
 	stalledAt                  time.Time
 
@@ -142,7 +143,7 @@ func (s *Sequence) Finished() (bool, error) {
 func (s *Sequence) drained() bool { return s.done.Load() && s.read == int(s.published.Load()) }
 
 // Reused returns how many tokens of the prompt came from the cache, and Queued how long
-// after its call's admission the sequence started. Both need a first token, or the end.
+// after its call's admission the sequence started. Both are valid once it has a token or has ended.
 func (s *Sequence) Reused() int           { return s.reused }
 func (s *Sequence) Queued() time.Duration { return s.queued }
 
@@ -151,7 +152,7 @@ func (s *Sequence) publish() {
 	if s.ended {
 		s.done.Store(true)
 	}
-	signal(s.call.news)
+	signal(s.call.updates)
 }
 
 func (s *Sequence) fail(err error) { s.err, s.ended = err, true }

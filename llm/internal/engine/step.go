@@ -24,7 +24,7 @@ type Network interface {
 	Hidden(row int) ([]float32, error)
 }
 
-// step takes the sequences one step on, and reports false if none could run.
+// step proposes, runs, accepts and commits one batch. It reports false if no sequence could run.
 func (e *Engine) step() bool {
 	for _, s := range e.running {
 		e.try(s, func() error { return e.resume(s) })
@@ -59,7 +59,7 @@ func (e *Engine) step() bool {
 	return true
 }
 
-// try does some work for a sequence, and fails it if that fails.
+// try runs work for one sequence. An error or a panic fails that sequence alone.
 func (e *Engine) try(s *Sequence, work func() error) {
 	if err := catch(work); err != nil {
 		s.fail(err)
@@ -135,8 +135,8 @@ func (e *Engine) appendTable(rows, table []int32) []int32 {
 	return append(rows, table...)[:len(rows)+e.config.TableWidth()]
 }
 
-// settingsAt returns how to sample the logits at a position. Those whose token is of no
-// use are sampled greedily all the same, which checks that they are finite.
+// settingsAt returns how to sample the logits at a position. Rows that need no token are
+// sampled greedily anyway, because the Sample op also checks that they are finite.
 func (s *Sequence) settingsAt(position int) sampling.Settings {
 	if ahead := position - (s.length - 1); ahead >= 0 && s.request.Sampler != nil {
 		return s.request.Sampler.Settings(ahead)
@@ -150,14 +150,15 @@ func (e *Engine) run() error {
 		e.notify()
 		runtime.Gosched() // the step may occupy every processor
 	}
-	if err := e.network.Start(e.life, e.batch); err != nil {
+	if err := e.network.Start(e.ctx, e.batch); err != nil {
 		return err
 	}
 	e.notify()
 	return e.network.Wait()
 }
 
-// accept hands out a chunk's rows, and samples for as long as the tokens equal its drafts.
+// accept passes a chunk's rows to Request.Row, and then samples. It goes on to the next
+// row for as long as the sampled token equals the draft.
 func (e *Engine) accept(c chunk) error {
 	s, r := c.Sequence, &c.request
 	from, _ := s.wanted()
@@ -187,8 +188,8 @@ func (e *Engine) accept(c chunk) error {
 	return nil
 }
 
-// sample settles a sequence's next token from a row of logits. If the sampler is not ready
-// for them, the sequence is stalled, and keeps a copy.
+// sample chooses a sequence's next token from a row of logits. If the sampler is not ready,
+// the sequence stalls and keeps a copy of the row.
 func (e *Engine) sample(s *Sequence, row int) error {
 	if !s.request.Sampler.NeedsLogits() {
 		e.extend(s, e.network.Sampled()[row])
@@ -239,7 +240,7 @@ func (e *Engine) extend(s *Sequence, token int32) {
 	e.changed = append(e.changed, s)
 }
 
-// commit makes the tokens that stand a part of the KV cache. Nothing of a failed chunk is kept.
+// commit adds the accepted tokens to the KV cache. Nothing of a failed chunk is kept.
 func (e *Engine) commit(c chunk) {
 	s := c.Sequence
 	end := s.computed + c.count + c.drafts

@@ -43,7 +43,7 @@ const leastCheckpoints = 6
 func SizesFor(pages, sequences, batch, window int, recurrent bool) Sizes {
 	s := Sizes{Pages: pages, Window: window}
 	if window > 0 {
-		// A window and a sequence's part of the batch may each straddle one more page.
+		// Each sequence needs two spare pages, since neither its window nor its chunk starts on a page boundary.
 		s.WindowPages = min(pages, sequences*(PagesFor(window)+2)+PagesFor(batch))
 	}
 	if recurrent {
@@ -76,7 +76,7 @@ type Pool struct {
 type page struct {
 	number int32
 	key    key
-	serial uint64 // never repeated, so no key outlives its parent's contents; 0 if not registered
+	serial uint64 // unique to this registration, so a reused page matches no old child; 0 if not registered
 	next   *page  // in the same bucket
 }
 

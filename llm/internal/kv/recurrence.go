@@ -7,8 +7,8 @@ package kv
 // writes another slot too, so that it can be rolled back.
 //
 // Chunks of a prompt are cut to end at the branch points, where a later sequence is
-// likely to diverge. A checkpoint anywhere else is evicted first once the sequence has a
-// newer one, unless that newer one is at a branch point.
+// likely to diverge. Checkpoints there are kept, and so is the last one before each. Any
+// other becomes the first to be evicted once the sequence has a newer one.
 type recurrence struct {
 	*sidePool       // nil if the model has no such layer, which makes every method do nothing
 	from, to  int32 // they differ only during a step

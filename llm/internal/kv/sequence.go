@@ -111,10 +111,10 @@ func (s *Sequence) Prepare(end int, drafts bool) (from, to int32) {
 	return s.recurrence.prepare(drafts)
 }
 
-// Commit ends a step. The tokens are all those of the sequence that stand: up to the
-// step's end, less any drafts that were rejected. It returns how many of them are
-// computed now. That is all of them, except that a recurrent state cannot keep a part
-// of a step, and so goes back to the step's start.
+// Commit ends a step, and returns how many tokens are now computed. The tokens are the
+// whole sequence up to the step's end, without any rejected drafts. Usually all of them
+// are computed. But a recurrent state cannot undo part of a step, so after a rejection
+// it goes back to the step's start.
 //
 // Full pages are registered for other sequences to find. One whose contents are cached
 // already is swapped for that copy.

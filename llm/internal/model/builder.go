@@ -18,8 +18,8 @@ type Program struct {
 	Input func(step.Input) graph.Value
 
 	Memory  *Memory    // of a decoder
-	Longest int        // sequence that the model is loaded for
-	Enter   func(Site) // is called as the model comes to each site
+	Longest int        // the context that the model is loaded for
+	Enter   func(Site) // is called before the ops of each site are added
 }
 
 // Outputs are the results of a step.
@@ -92,8 +92,8 @@ func (b Builder) Blocks() iter.Seq[Builder] {
 	}
 }
 
-// Keep drops the tokens that need no final state, in the last layer that lets one
-// token affect another. In any other it returns x.
+// Keep drops the rows of x whose final hidden state is not needed. It does so in the last
+// layer with attention or a recurrent state of its own, and in any other it returns x.
 func (b Builder) Keep(x graph.Value) graph.Value {
 	if b.Index != b.Stateful-1 {
 		return x
@@ -132,8 +132,8 @@ func (b Builder) Linear(name string, x graph.Value) graph.Value {
 	return b.PartOfLinear(name, x, whole)
 }
 
-// PartOfLinear gives some outputs of a joint matrix. Cutting the weights, rather
-// than the result, lets backends meet one pattern.
+// PartOfLinear gives some outputs of a fused matrix. It slices the weights and not the
+// result, so that backends fuse it like any other Linear.
 func (b Builder) PartOfLinear(name string, x graph.Value, p Part) graph.Value {
 	y := x.Linear(b.partOf(name+".weight", p))
 	if b.Has(name + ".scale") {

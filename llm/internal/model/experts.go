@@ -35,7 +35,7 @@ func (s Schema) RoutedExperts(from string) {
 
 func expertsName(role, suffix string) string { return "ffn_" + role + "_exps." + suffix }
 
-// Mixture is the usual mixture of experts, whose router sees what they see.
+// Mixture is the usual mixture of experts, in which the router and the experts have the same input.
 func (b Builder) Mixture(x graph.Value, gating graph.Gating) graph.Value {
 	return b.RoutedExperts(x, b.Linear("ffn_gate_inp", x), gating)
 }
@@ -76,7 +76,8 @@ func (b Builder) RoutedExperts(x, scores graph.Value, gating graph.Gating) graph
 	if !b.Has(expertsName("gate", "scale")) {
 		return run(x, chosen, shares)
 	}
-	// The gate's, which NVFP4 files have, must go into the input. So each choice runs apart.
+	// NVFP4 files scale the gate too, which is not linear. That scale goes into the input,
+	// so each of a token's experts runs separately.
 	scales := scaleOf("gate")
 	shares = shares.Div(scales)
 	choice := func(k int) graph.Value {

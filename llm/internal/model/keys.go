@@ -54,7 +54,7 @@ func PerLayer[T int | bool](k *Keys, key string, list []T) []T {
 	switch len(list) {
 	case 1:
 		return slices.Repeat(list, k.Layers)
-	case k.Layers, k.Layers + k.Drafts:
+	case k.Layers, k.Layers + k.MTPBlocks:
 		return list[:k.Layers]
 	}
 	k.Fail(key, "must have a value for each of the %d layers, but is %s", k.Layers, k.show(key))

@@ -30,8 +30,8 @@ type Model struct {
 	LongRoPE  int  // a sequence of more tokens than this uses other frequencies; 0 if none does
 
 	Experts, Chosen int // in a layer that has a mixture, or 0, and for each token
-	Stateful        int // the first layers, which write a KV cache or a state: usually all
-	Drafts          int // blocks after the layers, for multi-token prediction
+	Stateful        int // how many of the layers, from the first, write a KV cache or a state: usually all
+	MTPBlocks       int // after the layers, for multi-token prediction
 	Epsilon         float32
 	Attentions      []Attention // of each layer
 
@@ -89,8 +89,8 @@ func (f *Family) declare(m *Model, metadata *gguf.Metadata) error {
 	m.Architecture, k.err = gguf.Get[string](metadata, "general.architecture")
 	m.Encoder, m.FixedContext, m.style = f.Encoder, f.RoPE == NoRoPE, f.RoPE
 	blocks := k.Count("block_count", 0, limit.Layers)
-	m.Drafts = k.Between("nextn_predict_layers", 0, 0, blocks-1)
-	m.Layers, m.Stateful = blocks-m.Drafts, blocks-m.Drafts
+	m.MTPBlocks = k.Between("nextn_predict_layers", 0, 0, blocks-1)
+	m.Layers, m.Stateful = blocks-m.MTPBlocks, blocks-m.MTPBlocks
 	m.Context = k.Count("context_length", 0, limit.Context)
 	settings, err := pipeline.Read(metadata)
 	k.Check(err)
@@ -147,11 +147,11 @@ func (m *Model) findWeights() error {
 	return nil
 }
 
-// ignores reports whether a tensor is left out on purpose. Drafts only speed up
+// ignores reports whether a tensor is left out on purpose. MTP blocks only speed up
 // speculative decoding, and an input scale serves kernels that round activations
 // to four bits.
 func (m *Model) ignores(name string) bool {
 	var block int
 	_, err := fmt.Sscanf(name, "blk.%d.", &block)
-	return err == nil && m.Layers <= block && block < m.Layers+m.Drafts || strings.HasSuffix(name, ".input_scale") || m.ignored[name]
+	return err == nil && m.Layers <= block && block < m.Layers+m.MTPBlocks || strings.HasSuffix(name, ".input_scale") || m.ignored[name]
 }

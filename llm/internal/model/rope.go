@@ -139,7 +139,7 @@ func (b Builder) Rotate(heads graph.Value) graph.Value {
 		delete(b.unused, LongDivisors)
 		return rotate(heads, b.positions, 0, b.RoPE.magnitude)
 	}
-	// LongRoPE's table goes by the length of each token's sequence. A token goes through
-	// both, and has position 0, which rotates nothing, in the one that is not its own.
+	// With LongRoPE, the table depends on the length of each token's sequence. Every token is
+	// rotated with both tables, at position 0 in the one that does not apply, which changes nothing.
 	return rotate(rotate(heads, b.longPositions, 1, b.RoPE.magnitude), b.shortPositions, 0, 1)
 }

@@ -61,7 +61,7 @@ func (s Schema) Blocks(from string) iter.Seq[Schema] {
 	}
 }
 
-// Block returns the schema of one block. A draft has the last layer's attention.
+// Block returns the schema of one block. An MTP block has the last layer's attention.
 func (s Schema) Block(from string, i int) Schema {
 	block := Schema{s.Model, s.Attentions[min(i, s.Layers-1)], i, blockPrefix(i), fmt.Sprintf("%s.%d.", from, i)}
 	block.Skip("self_attn.rotary_emb.")

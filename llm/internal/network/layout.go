@@ -35,7 +35,7 @@ func (l Layout) devicesOf(site model.Site) []backend.Device {
 	return nil
 }
 
-// arguments returns what a graph that is placed by devicesOf is compiled with.
+// arguments returns the main device and the options for compiling a graph in this layout.
 func (l Layout) arguments() (main backend.Device, options *graph.Options) {
 	var all Stage
 	for _, s := range l {

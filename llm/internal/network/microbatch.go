@@ -17,7 +17,7 @@ type microbatch struct {
 
 type interval struct{ start, end int }
 
-// within returns the part of a rising list whose values lie in the interval.
+// within returns the indices of a sorted list's values that lie in the interval.
 func (r interval) within(list []int32) interval {
 	start, _ := slices.BinarySearch(list, int32(r.start))
 	end, _ := slices.BinarySearch(list, int32(r.end))
@@ -62,7 +62,7 @@ func (m *microbatch) rebase(indices []int32, origin int) []int32 {
 	return m.scratch[:len(indices)]
 }
 
-// embeddingsOf leaves stale the rows that the model does not use.
+// embeddingsOf gathers the spans' embeddings. The rows of plain tokens are stale, and the model ignores them.
 func (m *microbatch) embeddingsOf(b *step.Batch, tokens interval, width int) []float32 {
 	for i := tokens.start; i < tokens.end; i++ {
 		copy(m.embeddings[(i-tokens.start)*width:][:width], b.Embedding(i))

@@ -31,8 +31,8 @@ type Network struct {
 	running      int // of microbatches, from the first
 	sampled      []int32
 	logits       []float32 // one row
-	hidden       []float32 // the rows of cached
-	cached       interval
+	hidden       []float32 // the hidden states that were fetched last
+	cached       interval  // and their rows
 }
 
 // hiddenRows is the number of hidden states that are fetched at once, since each

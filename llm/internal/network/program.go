@@ -30,8 +30,8 @@ type program struct {
 
 var none graph.Value
 
-// build returns a program for runs of up to so many tokens. With decodeOnly it is for
-// those of plain tokens that are all scored, and spares them the kernels that pick rows.
+// build returns a program for runs of up to so many tokens. A decodeOnly program takes no
+// embeddings and gives logits for every token, so it needs no kernels to gather rows.
 func build(m *model.Model, c engine.Config, l Layout, memory *model.Memory, tokens int, decodeOnly bool) (p *program, err error) {
 	g := graph.New()
 	p = &program{graph: g, inputs: map[step.Input]graph.Value{}, tokens: tokens}

@@ -50,7 +50,7 @@ const headroom = 128 << 20
 
 func (m Memory) spare() int64 { return m.Free - headroom - m.total() }
 
-// Rather than let the context fall below this, layers go to the CPU if they may.
+// If the CPU may be used, layers move to it before the context shrinks below this.
 const contextWorthSpilling = 4096
 
 // A fitter searches for a placement.
@@ -100,7 +100,7 @@ func Fit(m *model.Model, o Options) (_ *Placement, err error) {
 }
 
 // fit starts from the default sizes, and moves layers and then shrinks sizes until
-// every device has its headroom. It reports false if that is not to be had.
+// every device has its headroom. It reports false if it cannot.
 func (f *fitter) fit(leastContext int, spill bool) (_ bool, err error) {
 	d, layout := onGPU, f.layout()
 	usesHost := func(s network.Stage) bool {

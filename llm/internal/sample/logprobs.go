@@ -16,7 +16,7 @@ type Scored struct {
 const ScoredBytes = 8
 
 // Score fills row with the chosen token and then the likeliest ones in descending order,
-// under the model's own logits. Those hold no NaN, and are no fewer than the likeliest.
+// as the log-softmax of the logits. There must be at least len(row)-1 logits, and no NaN.
 func Score(row []Scored, logits []float32, chosen int32) {
 	row[0] = Scored{chosen, logits[chosen]}
 	if top, last := row[1:], len(row)-2; last >= 0 {
@@ -61,8 +61,8 @@ func (r *ring) row(i int) []Scored { return r.entries[i%r.rows()*r.width:][:r.wi
 
 func (r *ring) hasRoomFor(i int) bool { return i-int(r.taken.Load()) < r.rows() }
 
-// NextLogProbs lends read the row of the next token, which must have been chosen. It does
-// nothing unless they were asked for. It is for the reader's goroutine.
+// NextLogProbs calls read with the row of the next token, which must have been chosen, if
+// log-probabilities were asked for. The reader's goroutine calls it, and must not keep the row.
 func (s *Sampler) NextLogProbs(read func([]Scored)) {
 	if r := s.logProbs; r != nil {
 		read(r.row(int(r.taken.Load())))

@@ -48,7 +48,7 @@ func (g *Group) New(ctx context.Context, prompt []int32, seed uint64, c Constrai
 	return s
 }
 
-// Settings returns the device's settings for the next token, or the one that many after it.
+// Settings returns the device's settings for the token that is so far ahead; 0 is the next.
 // A token's draw depends only on the seed and on its index.
 func (s *Sampler) Settings(ahead int) sampling.Settings {
 	if s.onHost(ahead) {

@@ -74,7 +74,7 @@ func (l *loader) sentencePiece(t *Tokenizer) error {
 		return fmt.Errorf("tokenizer.ggml.scores: %d scores for %d tokens", len(scores), v.Len())
 	}
 	t.model = newSentencePiece(v, scores)
-	t.bos, t.eos, t.separator = l.id(v, "bos", v.spelt("bos", 1)), l.id(v, "eos", v.spelt("eos", 2)), l.id(v, "seperator", None)
+	t.bos, t.eos, t.separator = l.id(v, "bos", v.bySpelling("bos", 1)), l.id(v, "eos", v.bySpelling("eos", 2)), l.id(v, "seperator", None)
 	t.addBOS, t.addEOS = get(l, "add_bos_token", true), get(l, "add_eos_token", false)
 	t.spacePrefix, t.prependScheme = get(l, "add_space_prefix", true), get(l, "prepend_scheme", "")
 	if s := t.prependScheme; s != "" && s != "first" && s != "always" {
@@ -115,11 +115,11 @@ func (l *loader) wordPiece(t *Tokenizer) error {
 	if err := l.vocabulary(v, appendSpaced); err != nil {
 		return err
 	}
-	w := &wordPiece{vocabulary: v, unknown: l.id(v, "unknown", v.spelt("unknown", 100)), lowercase: get(l, "normalizer.lowercase", true)}
+	w := &wordPiece{vocabulary: v, unknown: l.id(v, "unknown", v.bySpelling("unknown", 100)), lowercase: get(l, "normalizer.lowercase", true)}
 	if w.stripAccents = get(l, "normalizer.strip_accents", w.lowercase); w.unknown == None {
 		return errors.New("tokenizer.ggml.unknown_token_id: WordPiece needs a token for unknown words")
 	}
-	t.bos, t.separator = l.id(v, "bos", l.id(v, "cls", v.spelt("cls", 101))), l.id(v, "seperator", v.spelt("seperator", 102))
+	t.bos, t.separator = l.id(v, "bos", l.id(v, "cls", v.bySpelling("cls", 101))), l.id(v, "seperator", v.bySpelling("seperator", 102))
 	t.model, t.eos, t.addBOS, t.addEOS = w, t.separator, true, true
 	return nil
 }

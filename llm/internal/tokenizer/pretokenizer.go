@@ -13,7 +13,7 @@ import (
 	"github.com/dlclark/regexp2/v2"
 )
 
-// A preRule says how a family of BPE vocabularies cuts text into words.
+// A preRule says how a BPE vocabulary cuts text into words.
 type preRule struct {
 	// Each pattern splits the pieces that the one before left. What it does
 	// not match stays a piece too.

@@ -28,9 +28,9 @@ var roleSpellings = map[string][]string{
 	"unknown":   {"[UNK]", "<unk>"},
 }
 
-// spelt returns the one token that has a usual spelling for a role. If there are
+// bySpelling returns the one token that has a usual spelling for a role. If there are
 // none or several, it returns fallback, or None if that is outside the vocabulary.
-func (v *vocabulary) spelt(role string, fallback int32) int32 {
+func (v *vocabulary) bySpelling(role string, fallback int32) int32 {
 	var found []int32
 	for id := range int32(v.Len()) {
 		if (v.IsControl(id) || v.kinds[id] == UserDefined) && slices.Contains(roleSpellings[role], v.Spelling(id)) {
@@ -55,16 +55,16 @@ func (l *loader) id(v *vocabulary, role string, fallback int32) int32 {
 		return fallback
 	case 0 <= id && id < v.Len():
 		return int32(id)
-	case v.spelt(role, None) == None:
+	case v.bySpelling(role, None) == None:
 		l.err = cmp.Or(l.err, fmt.Errorf("%s%s_token_id is %d, outside the vocabulary of %d", metadataPrefix, role, id, v.Len()))
 	}
-	return v.spelt(role, None)
+	return v.bySpelling(role, None)
 }
 
 // marker returns the token for "bos" or "eos", and whether it is added to each text.
 func (l *loader) marker(v *vocabulary, role string, id int32, add bool) (int32, bool) {
 	if add && id == None {
-		if id = v.spelt(role, None); id == None && get(l, "add_"+role+"_token", false) {
+		if id = v.bySpelling(role, None); id == None && get(l, "add_"+role+"_token", false) {
 			l.err = cmp.Or(l.err, fmt.Errorf("%sadd_%s_token is set, but %[2]s_token_id names no token", metadataPrefix, role))
 		}
 	}

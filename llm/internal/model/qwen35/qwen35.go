@@ -76,7 +76,7 @@ func (m qwen35) Tensors(s model.Schema) {
 
 	// Multi-token prediction, which is neither converted nor loaded.
 	s.Skip("mtp.")
-	for i := range s.Drafts {
+	for i := range s.MTPBlocks {
 		l := s.Block("mtp.layers", s.Layers+i)
 		m.blockTensors(l, false)
 		l.Linear("nextn.eh_proj", "", s.Width, 2*s.Width)
