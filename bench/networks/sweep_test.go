@@ -104,7 +104,7 @@ func BenchmarkSweep(b *testing.B) {
 	if device.Info().Host {
 		n /= 4
 	}
-	ceiling, noise := measureRates(b, device.Info()), make([]float32, 2*n)
+	ceiling, noise := measureRates(b, device.Info()), make([]float32, 32<<20)
 	for i := range noise {
 		noise[i] = float32(rand.NormFloat64())
 	}
