@@ -43,10 +43,22 @@ func (x Value) MatMul(y Value) Value {
 	if y.isWeight() && y.rank() == 2 && x.rank() >= 2 && x.Size(-1) == y.Size(0) {
 		return x.Linear(y.Transpose())
 	}
-	if depth := x.Size(-1); depth > maxDepth && depth == y.Size(-2) {
+	switch depth := x.Size(-1); {
+	case depth <= maxDepth || !x.accepts(op.MatMul{}, y):
+		return x.apply(op.MatMul{}, y)
+	case x.varies(-2) || max(x.rank(), y.rank()) == op.MaxRank:
 		return inParts(0, depth, func(start, end int) Value { return x.Slice(-1, start, end).MatMul(y.Slice(-2, start, end)) })
 	}
-	return x.apply(op.MatMul{}, y)
+	// The parts are a batch, which is one kernel.
+	order := []int{-6, -5, -4, -2, -3, -1}[op.MaxRank-x.rank()-1:]
+	return x.cut(-1).Transpose(order...).MatMul(y.cut(-2)).Sum(-3)
+}
+
+// cut makes two axes of one, the second of partDepth, with zeros to fill the last part.
+func (x Value) cut(axis int) Value {
+	axis = x.axis(axis)
+	parts := (x.Size(axis) + partDepth - 1) / partDepth
+	return x.Pad(axis, 0, parts*partDepth-x.Size(axis), 0).Reshape(slices.Replace(x.Shape(), axis, axis+1, parts, partDepth)...)
 }
 
 // RMSNorm divides each row by its root mean square, and multiplies it by the vector scale.
