@@ -137,6 +137,23 @@ func closeAsONNX(_ string, t tensor.Type, got, want []float32) error {
 	return nil
 }
 
+func runCase(t *testing.T, path string, options *onnx.Options, inputs, want tensors) error {
+	m, err := onnx.Open(t.Context(), path, options)
+	if err != nil {
+		return err
+	}
+	defer m.Close()
+	needed := tensors{}
+	for _, v := range m.Inputs() {
+		needed[v.Name] = inputs[v.Name]
+	}
+	got, err := m.Run(t.Context(), needed)
+	if err != nil {
+		return err
+	}
+	return compare(got, want, closeAsONNX)
+}
+
 var refusal = regexp.MustCompile("not supported|more than 6 axes")
 
 // TestNodeCases runs the cases that define ONNX's operators. Each must pass, or be refused in so many words.
@@ -160,17 +177,16 @@ func TestNodeCases(t *testing.T) {
 			if counts {
 				counted++
 			}
-			m, err := onnx.Open(t.Context(), filepath.Join(folder, "model.onnx"), options)
-			var got tensors
-			if err == nil {
-				defer m.Close()
-				got, err = m.Run(t.Context(), inputs)
-			}
+			err := runCase(t, filepath.Join(folder, "model.onnx"), options, inputs, want)
 			if err != nil && refusal.MatchString(err.Error()) {
 				t.Skip(err)
 			}
-			if err == nil {
-				err = compare(got, want, closeAsONNX)
+			for _, variant := range []string{"weights.onnx", "folded.onnx"} {
+				if err == nil && !strings.Contains(name, "expanded") {
+					if err = runCase(t, filepath.Join(folder, variant), options, inputs, want); err != nil {
+						err = fmt.Errorf("%s: %w", variant, err)
+					}
+				}
 			}
 			switch {
 			case err != nil:
@@ -194,7 +210,7 @@ func distance(got, want []float32) float64 {
 	for i, w := range want {
 		difference, length = difference+math.Pow(float64(got[i]-w), 2), length+float64(w)*float64(w)
 	}
-	return math.Sqrt(difference / length)
+	return math.Sqrt(difference / max(length, math.SmallestNonzeroFloat64))
 }
 
 // agreeWithRuntime compares each model with ONNX Runtime's results, at each of its sizes.
@@ -240,5 +256,6 @@ func tolerance(set, output string) float64 {
 }
 
 func TestTinyModels(t *testing.T)      { agreeWithRuntime(t, "tiny") }
+func TestDrawnNodes(t *testing.T)      { agreeWithRuntime(t, "drawn") }
 func TestDynamoExports(t *testing.T)   { agreeWithRuntime(t, "dynamo") }
 func TestPublishedModels(t *testing.T) { agreeWithRuntime(t, "published") }

@@ -83,8 +83,13 @@ func (c contest) race(b *testing.B, request string, feeds ...tensors) {
 
 func median(x []float64) float64 { return slices.Sorted(slices.Values(x))[len(x)/2] }
 
+// published leaves out the model that is only a test's.
+func published(b *testing.B) []string {
+	return slices.DeleteFunc(cases(b, "published"), func(folder string) bool { return filepath.Base(folder) == "kokoro-given-phases" })
+}
+
 func BenchmarkPublished(b *testing.B) {
-	for _, folder := range cases(b, "published") {
+	for _, folder := range published(b) {
 		b.Run(filepath.Base(folder), func(b *testing.B) {
 			c := newContest(b, folder)
 			for i, set := range sets(folder) {
@@ -116,7 +121,7 @@ func BenchmarkLengths(b *testing.B) {
 
 // BenchmarkNewShape times what a run spends on a shape that it has no program for.
 func BenchmarkNewShape(b *testing.B) {
-	for _, folder := range cases(b, "published") {
+	for _, folder := range published(b) {
 		b.Run(filepath.Base(folder), func(b *testing.B) {
 			m := must(onnx.Open(b.Context(), filepath.Join(folder, "model.onnx"), &onnx.Options{Shapes: 1}))
 			defer m.Close()

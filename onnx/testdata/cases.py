@@ -2,6 +2,7 @@
 
     cases.py nodes OUT      the node cases of the onnx package
     cases.py tiny OUT       seeded miniatures and small graphs, with ONNX Runtime's outputs
+    cases.py drawn OUT      single nodes with random attributes
     cases.py dynamo OUT     the miniatures from PyTorch's present exporter, which is slower
     cases.py published OUT  the published models, which it downloads into a folder beside OUT
 """
@@ -11,6 +12,7 @@ import sys
 import warnings
 from pathlib import Path
 
+import drawn
 import graphs
 import numpy as np
 import onnx
@@ -18,7 +20,7 @@ import onnxruntime
 from onnx import numpy_helper
 
 warnings.simplefilter("ignore")
-onnxruntime.set_default_logger_severity(3)
+onnxruntime.set_default_logger_severity(4)
 rng = np.random.default_rng(1)
 
 PIPER = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
@@ -45,6 +47,11 @@ def nodes(out):
         for i, (inputs, outputs) in enumerate(case.data_sets):
             write_set(out / case.name, i, {v.name: t for v, t in zip(g.input, inputs)}, {v.name: t for v, t in zip(g.output, outputs)})
         onnx.save(case.model, out / case.name / "model.onnx")
+        # Constants take other paths: weights.onnx has all the inputs but the first as such, and folded.onnx has all.
+        tensors = [onnx.load_tensor(out / case.name / f"test_data_set_0/input_{i}.pb") for i in range(len(case.data_sets[0][0]))]
+        for name, more in ("weights", tensors[1:]), ("folded", tensors[:1]):
+            g.initializer.extend(more)
+            onnx.save(case.model, out / case.name / f"{name}.onnx")
 
 
 def runner(model, optimize=True):
@@ -202,5 +209,20 @@ def tiny(out):
         record(out / name, feeds)
 
 
+def drawn_nodes(out):
+    state = onnxruntime.capi.onnxruntime_pybind11_state
+    for i, (name, model, feed) in enumerate(drawn.all_nodes(rng, rounds=60)):
+        try:
+            outputs = runner(model.SerializeToString())(feed)
+        except (state.Fail, state.InvalidArgument, state.RuntimeException):
+            continue
+        if name != "Slice" and outputs["y"].size == 0:  # a window that is larger than its image
+            continue
+        for v in model.graph.output:
+            v.type.tensor_type.elem_type = onnx.helper.np_dtype_to_tensor_dtype(outputs[v.name].dtype)
+        write_set(out / f"{name}-{i}", 0, feed, outputs)
+        onnx.save(model, out / f"{name}-{i}/model.onnx")
+
+
 if __name__ == "__main__":
-    {"nodes": nodes, "tiny": tiny, "dynamo": miniatures, "published": published}[sys.argv[1]](Path(sys.argv[2]))
+    {"nodes": nodes, "tiny": tiny, "drawn": drawn_nodes, "dynamo": miniatures, "published": published}[sys.argv[1]](Path(sys.argv[2]))

@@ -79,10 +79,6 @@ func (c *call) pick(data *Value, axis int, indices graph.Value) graph.Value {
 			return c.Graph.Weight(m.blocks).Gather(0, indices).Add(middle).Cast(tensor.I32)
 		}
 	}
-	if axis == 0 && data.rank() == 2 && data.Source != nil && data.Source.Type() == tensor.F32 {
-		// A device packs a matrix for products, which spreads each row over many cache lines.
-		return c.of(data).Unsqueeze(1).Gather(0, indices).Squeeze(-2)
-	}
 	return c.of(data).Gather(axis, indices)
 }
 

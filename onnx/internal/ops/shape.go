@@ -1,6 +1,7 @@
 package ops
 
 import (
+	"math"
 	"slices"
 
 	"github.com/heddle/heddle/graph"
@@ -170,6 +171,9 @@ func clampSlice(start, end, step, size int) (first, n int) {
 	if step > 0 {
 		start, end = clamp(start, 0, size), clamp(end, 0, size)
 		return start, ceilDivide(max(end-start, 0), min(step, size+1))
+	}
+	if end == math.MaxInt32 || end == math.MaxInt {
+		end = math.MinInt // ONNX Runtime takes these for "no end" in either direction
 	}
 	start, end = clamp(start, 0, size-1), clamp(end, -1, size-1)
 	return start, ceilDivide(max(start-end, 0), -max(step, -size-1))
