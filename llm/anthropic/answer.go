@@ -23,6 +23,7 @@ func answer(x *service.Exchange) error {
 	if err != nil {
 		return err
 	}
+	x.KeepAlive = func() error { return x.Event(object{"type": "ping"}) }
 	w := &writer{x: x, id: "msg_" + rand.Text(), omitThinking: r.Thinking.Display == "omitted"}
 	last, err := service.WriteBlocks(w.announce(pieces), w)
 	if err != nil {

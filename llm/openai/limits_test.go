@@ -8,8 +8,11 @@ import (
 	"net/http/httptest"
 	"runtime"
 	"strings"
+	"sync"
 	"testing"
+	"time"
 
+	"github.com/heddle/heddle/backend"
 	"github.com/heddle/heddle/llm"
 	"github.com/heddle/heddle/llm/openai"
 )
@@ -114,6 +117,36 @@ func TestHeaderGoesOutOnAdmission(t *testing.T) {
 		handle(m, nil).ServeHTTP(w, httptest.NewRequestWithContext(ctx, "POST", path, strings.NewReader(fmt.Sprintf(`{%s,"stream":true,"max_tokens":-1}`, input))))
 		if leave(); !w.Flushed || !strings.Contains(w.Body.String(), "canceled") {
 			t.Errorf("%s: after the client left, the stream was %.300q", path, w.Body)
+		}
+	}
+}
+
+// The model's step lasts until the client has been told twice to go on waiting.
+func TestASilentStreamIsKeptAlive(t *testing.T) {
+	m := tinyModel(t, nil)
+	server := httptest.NewServer(bothAPIs(m, &openai.Options{KeepAlive: time.Millisecond}))
+	defer server.Close()
+	for path, c := range map[string]struct{ input, alive, end string }{
+		chatPath:      {hello + `,"max_tokens":3`, ": keep-alive", "data: [DONE]"},
+		responsesPath: {`"input":"a","max_output_tokens":3`, "event: response.in_progress", "event: response.incomplete"},
+		messagesPath:  {hello + `,"max_tokens":3`, "event: ping", "event: message_stop"},
+	} {
+		told := make(chan bool)
+		resume := sync.OnceFunc(func() { close(told) })
+		defer time.AfterFunc(time.Minute, resume).Stop()
+		m.Profile(func(int, []backend.Timing) { <-told })
+		response, err := server.Client().Post(server.URL+path, "", strings.NewReader(`{"stream":true,"temperature":0,`+c.input+`}`))
+		if err != nil {
+			t.Fatal(err)
+		}
+		lines := map[string]int{}
+		for scanner := bufio.NewScanner(response.Body); scanner.Scan(); {
+			if lines[scanner.Text()]++; lines[c.alive] == 2 {
+				resume()
+			}
+		}
+		if response.Body.Close(); lines[c.alive] < 2 || lines[c.end] != 1 {
+			t.Errorf("%s: the stream had the lines %v", path, lines)
 		}
 	}
 }

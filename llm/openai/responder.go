@@ -54,6 +54,7 @@ func newResponder(x *service.Exchange, r *responsesRequest, g *service.Generatio
 func (r *responder) write(pieces service.Stream) error {
 	if r.x.Streaming() {
 		r.x.Failed = r.failed
+		r.x.KeepAlive = func() error { return r.x.Event(r.state("in_progress")) } // to Codex, a comment is silence
 	}
 	if err := cmp.Or(r.x.Event(r.state("created")), r.x.Event(r.state("in_progress"))); err != nil {
 		return err

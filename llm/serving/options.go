@@ -21,6 +21,10 @@ type Options struct {
 	// takes the place of the server's WriteTimeout, which would cut streams short.
 	WriteTimeout time.Duration
 
+	// KeepAlive is how long a stream may be silent, as while a long prompt is read, before
+	// it gets an event that only keeps clients and proxies waiting. The default is 15 seconds.
+	KeepAlive time.Duration
+
 	// Logger gets a line for each request, which never has any of its text, and hears
 	// of failures that are not the client's fault. Without one, nothing is logged.
 	Logger *slog.Logger

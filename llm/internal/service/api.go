@@ -38,6 +38,7 @@ func New(models map[string]*llm.Model, options *serving.Options, dialect Dialect
 	o.MaxBodyBytes = cmp.Or(o.MaxBodyBytes, defaultMaxBody)
 	o.MaxHeldBytes = cmp.Or(o.MaxHeldBytes, heldPerBody*min(max(o.MaxBodyBytes, defaultMaxBody), 1<<40))
 	o.WriteTimeout = cmp.Or(o.WriteTimeout, defaultWriteTimeout)
+	o.KeepAlive = cmp.Or(max(o.KeepAlive, 0), defaultKeepAlive)
 	o.Logger = cmp.Or(o.Logger, slog.New(slog.DiscardHandler))
 	a := &API{
 		Models: maps.Clone(models), Names: slices.Sorted(maps.Keys(models)), Created: time.Now(),
@@ -61,6 +62,8 @@ type Exchange struct {
 	Model *llm.Model
 	// Failed gives the body or the last event for an error.
 	Failed Dialect
+	// KeepAlive sends what tells a stream's client to go on waiting: by default, a comment.
+	KeepAlive func() error
 
 	response
 	bodyBytes int64
@@ -72,6 +75,7 @@ func (a *API) Handle(method, pattern string, serve func(*Exchange) error) {
 	a.mux.HandleFunc(pattern, func(w http.ResponseWriter, r *http.Request) {
 		x := &Exchange{API: a, Request: r, Context: r.Context(), Report: serving.ReportOf(r.Context()), Failed: a.dialect}
 		x.response, x.Report.Route = response{writer: w, timeout: a.options.WriteTimeout}, pattern
+		x.KeepAlive = x.comment
 		w.Header().Set("Request-Id", x.Report.ID) // as Anthropic's clients call it
 		defer func() { x.release(x.held) }()
 		if method != "" && r.Method != method {

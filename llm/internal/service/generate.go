@@ -116,8 +116,7 @@ func (g *Generation) answerBytes(context int) (bytes int64) {
 	return bytes
 }
 
-// Generate has the model admit g as one call, and then sends a stream's header. It
-// keeps the report's usage and times as the pieces are read.
+// Generate has the model admit g as one call, and then sends a stream's header.
 func (x *Exchange) Generate(g *Generation) (Stream, error) {
 	if err := g.check(); err != nil {
 		return nil, err
@@ -132,36 +131,45 @@ func (x *Exchange) Generate(g *Generation) (Stream, error) {
 		return nil, err
 	}
 	x.release(decoding / 2) // the body and the prompt's text are garbage now
-	if g.Stream {
+	if pieces = x.measure(g, pieces); g.Stream {
 		x.beginStream()
+		pieces = x.keepAlive(pieces)
+	}
+	return pieces, nil
+}
+
+// measure keeps the report's usage and times as the pieces are read.
+func (x *Exchange) measure(g *Generation, pieces Stream) Stream {
+	report, last := x.Report, time.Time{} // of the first choice's latest token
+	usages := make([]llm.Usage, len(g.Prompts)*g.Choices)
+	count := func(p llm.Piece) {
+		before, now := usages[p.Choice], time.Now()
+		usages[p.Choice] = p.Usage
+		report.Usage.Generated += p.Usage.Generated - before.Generated
+		if p.Choice%g.Choices == 0 { // each prompt counts once, as it does at OpenAI
+			report.Usage.Prompt += p.Usage.Prompt - before.Prompt
+			report.Usage.Reused += p.Usage.Reused - before.Reused
+		}
+		if report.FirstToken == 0 {
+			report.Queued, report.FirstToken = p.Queued, max(now.Sub(report.Start), 1)
+		}
+		if p.Choice == 0 {
+			if before.Generated > 0 {
+				report.BetweenTokens = append(report.BetweenTokens, now.Sub(last))
+			}
+			last = now
+		}
 	}
 	return func(yield func(llm.Piece, error) bool) {
-		report, last := x.Report, time.Time{}
-		usages := make([]llm.Usage, len(g.Prompts)*g.Choices)
 		for p, err := range pieces {
 			if err == nil {
-				// Each prompt counts once, as it does at OpenAI.
-				before := &usages[p.Choice]
-				if report.Usage.Generated += p.Usage.Generated - before.Generated; p.Choice%g.Choices == 0 {
-					report.Usage.Prompt += p.Usage.Prompt - before.Prompt
-					report.Usage.Reused += p.Usage.Reused - before.Reused
-				}
-				now := time.Now()
-				if report.FirstToken == 0 {
-					report.Queued, report.FirstToken = p.Queued, max(now.Sub(report.Start), 1)
-				}
-				if p.Choice == 0 && before.Generated > 0 {
-					report.BetweenTokens = append(report.BetweenTokens, now.Sub(last))
-				}
-				if *before = p.Usage; p.Choice == 0 {
-					last = now
-				}
+				count(p)
 			}
 			if !yield(p, err) {
 				return
 			}
 		}
-	}, nil
+	}
 }
 
 // CountTokens returns the length of g's only prompt, a chat, which need not fit in the context.

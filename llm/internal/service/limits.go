@@ -20,6 +20,7 @@ const (
 const (
 	defaultMaxBody      = 4 << 20
 	defaultWriteTimeout = time.Minute
+	defaultKeepAlive    = 15 * time.Second
 	heldPerBody         = 64
 )
 

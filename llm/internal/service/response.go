@@ -17,7 +17,8 @@ type response struct {
 	buffer  *bufio.Writer
 
 	status    int
-	begun     bool // the header has gone
+	sent      time.Time // of the latest event
+	begun     bool      // the header has gone
 	streaming bool
 	broken    bool // the client is gone, or too slow
 }
@@ -54,6 +55,7 @@ func (r *response) send(before string, v any, after string) error {
 	if r.streaming {
 		_ = c.Flush()
 		_ = c.SetWriteDeadline(time.Time{})
+		r.sent = time.Now()
 	}
 	return err
 }
@@ -88,6 +90,8 @@ func (r *response) Event(data Object) error {
 	}
 	return r.send("data: ", data, "\n\n")
 }
+
+func (r *response) comment() error { return r.send(": keep-alive", nil, "\n\n") }
 
 // Done ends a stream as OpenAI's chat completions do.
 func (r *response) Done() error { return r.send("data: [DONE]", nil, "\n\n") }
