@@ -21,7 +21,7 @@ func (l *list) Set(s string) error {
 func parseAnywhere(flags *flag.FlagSet, args []string) (operands []string, err error) {
 	flags.VisitAll(func(f *flag.Flag) {
 		placeholder, _ := flag.UnquoteUsage(f)
-		f.Value = &strict{Value: f.Value, filled: slices.Contains([]string{"file", "model", "schema"}, placeholder)}
+		f.Value = &strict{Value: f.Value, filled: slices.Contains([]string{"file", "key", "model", "schema"}, placeholder)}
 	})
 	defer flags.VisitAll(func(f *flag.Flag) { f.Value = f.Value.(*strict).Value }) // the help goes by its type
 	for {

@@ -64,6 +64,7 @@ func TestNoFlagIsLost(t *testing.T) {
 	}
 	fail(t, "takes one value", "embed", "-m", "a", "-m", "b")
 	fail(t, "takes one value", "run", "--raw", "--raw=false")
+	fail(t, "it is empty", "serve", "--api-key", "")
 	for _, name := range []string{"-m", "-f", "--json-schema", "--json-schema-file", "--chat-template-file"} {
 		fail(t, "it is empty", "run", name, "")
 	}

@@ -63,7 +63,7 @@ func (f *modelFlags) withOthers(ctx context.Context, con console, options llm.Op
 	return f.withFile(ctx, con, options, func(file *gguf.File, options *llm.Options) error {
 		files := []*gguf.File{file}
 		for _, name := range others {
-			file, err := (&modelFlags{model: name}).openFile(ctx, con)
+			file, err := openModel(ctx, con, name)
 			if err != nil {
 				return err
 			}
@@ -106,7 +106,7 @@ func (f *modelFlags) withFile(ctx context.Context, con console, options llm.Opti
 		return err
 	}
 	f.devices = options.Devices
-	file, err := f.openFile(ctx, con)
+	file, err := openModel(ctx, con, f.model)
 	if err != nil {
 		return err
 	}
@@ -114,8 +114,8 @@ func (f *modelFlags) withFile(ctx context.Context, con console, options llm.Opti
 	return use(file, &options)
 }
 
-func (f *modelFlags) openFile(ctx context.Context, con console) (*gguf.File, error) {
-	fsys, name, err := locateModel(ctx, con, f.model)
+func openModel(ctx context.Context, con console, model string) (*gguf.File, error) {
+	fsys, name, err := locateModel(ctx, con, model)
 	if err != nil {
 		return nil, err
 	}
