@@ -1,8 +1,11 @@
 package openai_test
 
 import (
+	"bufio"
 	"context"
+	"encoding/json"
 	"fmt"
+	"io"
 	"maps"
 	"math/rand/v2"
 	"net"
@@ -16,35 +19,101 @@ import (
 	"time"
 
 	"github.com/heddle/heddle/llm"
+	"github.com/heddle/heddle/llm/internal/service/servicetest"
 )
 
 // A job is a request, and what it gave when it had the model to itself.
-type job struct{ path, body, want string }
-
-func outcome(answers []answer) string {
-	if data := answers[0].Data; data != nil {
-		return string(data[0].Embedding)
-	}
-	return strings.Join(texts(answers), "|")
+type job struct {
+	path, body string
+	want       []string
 }
 
-func soakJobs(t *testing.T, h http.Handler) (jobs []job) {
-	for i := range 40 {
+// outcome returns what each choice has of an answer in any API, whole or streamed.
+func outcome(events []servicetest.JSON) []string {
+	all := []string{""}
+	for _, e := range events {
+		choices, _ := e.At("choices").([]any)
+		for _, choice := range choices {
+			c := servicetest.JSON(choice.(map[string]any))
+			all = append(all, make([]string, max(0, c.Int("index")+1-len(all)))...)
+			all[c.Int("index")] += c.Text("text") + c.Text("message.content") + c.Text("delta.content") + c.Text("finish_reason")
+		}
+		if e.Text("type") == "response.output_text.delta" {
+			all[0] += e.Text("delta")
+		}
+		for _, path := range []string{"data", "tokens", "output.0.content.0.text", "content.0.text", "delta.text", "delta.stop_reason"} {
+			all[0] += e.Text(path)
+		}
+	}
+	return all
+}
+
+// receive reads a body, or each event of a stream, and calls pause after each.
+func receive(r *http.Response, pause func()) (events []servicetest.JSON, err error) {
+	defer r.Body.Close()
+	for lines := bufio.NewReader(r.Body); ; {
+		line, err := lines.ReadString('\n')
+		if err == io.EOF {
+			return events, nil
+		} else if err != nil {
+			return events, err
+		}
+		var e servicetest.JSON
+		if json.Unmarshal([]byte(strings.TrimPrefix(line, "data: ")), &e) == nil {
+			events = append(events, e)
+			pause()
+		}
+	}
+}
+
+// heavyJobs are those that could starve the rest: many choices, a prompt that needs
+// nearly all the cache, costly schemas, and bulk embedding.
+func heavyJobs(m *llm.Model) []job {
+	var words []string
+	for i := range 1000 {
+		words = append(words, fmt.Sprint("w", i))
+	}
+	quoted := func(words []string) string { return `["` + strings.Join(words, `","`) + `"]` }
+	const start = `{` + hello + `,"seed":1,"stream":true,`
+	return []job{
+		{path: chatPath, body: start + `"n":8,"max_tokens":12,"top_logprobs":20}`},
+		{path: completionsPath, body: `{"prompt":"a","seed":1,"stream":true,"n":128,"max_tokens":2}`},
+		{path: completionsPath, body: `{"seed":1,"prompt":[` + strings.Repeat("70,", m.Info().Context-20) + `70]}`},
+		{path: chatPath, body: start + `"max_tokens":12,"json_schema":{"type":"string","pattern":"^(\\S+\\s*){1,50}$"}}`},
+		{path: chatPath, body: start + `"json_schema":{"enum":` + quoted(words) + `}}`},
+		{path: embeddingsPath, body: `{"encoding_format":"base64","input":` + quoted(words[:250]) + `}`},
+	}
+}
+
+func soakJobs(t *testing.T, m *llm.Model, h http.Handler) []job {
+	jobs := heavyJobs(m)
+	for i := range 66 {
 		text := strings.Repeat("shared start ", i%4*2) + fmt.Sprint(i)
-		j := job{path: chatPath, body: fmt.Sprintf(`{"seed":%d,"max_tokens":%d,"stream":%v,%s`, i, 3+i%5*6, i%3 > 0, []string{
+		messages, tokens := fmt.Sprintf(`"messages":[{"role":"user","content":%q}]`, text), 3+i%5*6
+		j := job{path: chatPath, body: fmt.Sprintf(`{"seed":%d,"max_tokens":%d,"stream":%v,%s`, i, tokens, i%3 > 0, []string{
 			`"temperature":0`, `"top_p":0.9,"n":2`, `"frequency_penalty":1`, `"stop":"e"`,
 			`"response_format":{"type":"json_object"}`, `"top_k":5`, `"min_p":0.1`,
 		}[i%7])}
-		switch i % 8 {
+		switch greedy := fmt.Sprintf(`{"temperature":0,"stream":%v`, i%3 > 0); i % 11 {
 		case 0:
 			j.path, j.body = embeddingsPath, fmt.Sprintf(`{"input":%q}`, text)
 		case 1:
 			j.path, j.body = completionsPath, j.body+fmt.Sprintf(`,"prompt":%q}`, text)
+		case 2, 3:
+			j.path, j.body = responsesPath, greedy+fmt.Sprintf(`,"max_output_tokens":%d,"input":%q}`, tokens, text)
+		case 4, 5:
+			j.path, j.body = messagesPath, greedy+fmt.Sprintf(`,"max_tokens":%d,%s}`, tokens, messages)
+		case 6:
+			j.path, j.body = "/tokenize", "{"+messages+"}"
 		default:
-			j.body += fmt.Sprintf(`,"messages":[{"role":"user","content":%q}]}`, text)
+			j.body += "," + messages + "}"
 		}
-		j.want = outcome(succeed(t, h, j.path, j.body))
 		jobs = append(jobs, j)
+	}
+	for i, j := range jobs {
+		if jobs[i].want = outcome(servicetest.Succeed(t, h, j.path, j.body)); jobs[i].want[0] == "" {
+			t.Fatalf("%s has no outcome", j.body)
+		}
 	}
 	return jobs
 }
@@ -79,22 +148,22 @@ func soakOnce(t *testing.T, server *httptest.Server, j job, random *rand.Rand) (
 	}
 	request, _ := http.NewRequestWithContext(ctx, "POST", server.URL+j.path, strings.NewReader(j.body))
 	response, err := server.Client().Do(request)
-	var answers []answer
+	var events []servicetest.JSON
 	if err == nil {
-		answers, err = decode(response, pause)
+		events, err = receive(response, pause)
 	}
-	switch {
+	switch got := outcome(events); {
 	case err != nil && ctx.Err() != nil:
-		if got := texts(answers); len(got) == 1 && !strings.HasPrefix(j.want, got[0]) {
-			t.Errorf("%s: got %q, want the start of %q", j.body, got[0], j.want)
+		if !strings.HasPrefix(j.want[0], got[0]) {
+			t.Errorf("%.200s: got %q, want the start of %q", j.body, got[0], j.want[0])
 		}
-	case len(answers) > 0 && answers[len(answers)-1].Error.Type == "rate_limit_error":
+	case err == nil && response.StatusCode == http.StatusTooManyRequests: // and never once a stream has begun
 		time.Sleep(moment)
 		return "busy"
 	case err != nil || response.StatusCode != wantStatus:
-		t.Errorf("%.200s: %v, %+v", j.body, err, answers)
-	case wantStatus == http.StatusOK && outcome(answers) != j.want:
-		t.Errorf("%s: got %q, want %q", j.body, outcome(answers), j.want)
+		t.Errorf("%.200s: %v, %.500v", j.body, err, events)
+	case wantStatus == http.StatusOK && !slices.Equal(got, j.want):
+		t.Errorf("%.200s: got %.500q, want %.500q", j.body, got, j.want)
 	}
 	return kind
 }
@@ -107,8 +176,8 @@ func TestSoak(t *testing.T) {
 		requests = 200
 	}
 	m := tinyModel(t, &llm.Options{Context: 256, Cache: 256, Parallel: 6, Queue: 12})
-	h := handle(m, smallBodies)
-	jobs := soakJobs(t, h)
+	h := bothAPIs(m, smallBodies)
+	jobs := soakJobs(t, m, h)
 	heap := func() int {
 		var stats runtime.MemStats
 		runtime.GC()

@@ -55,7 +55,7 @@ func (m *Metrics) ServeHTTP(w http.ResponseWriter, _ *http.Request) {
 	var text bytes.Buffer // so that a slow reader holds no lock
 	m.writeModels(&text)
 	m.mu.Lock()
-	writeFamily(&text, "heddle_http_requests_total", m.requests)
+	writeMetric(&text, "heddle_http_requests_total", m.requests)
 	m.duration.write(&text, "heddle_http_request_duration_seconds")
 	m.queued.write(&text, "heddle_queue_seconds")
 	m.firstToken.write(&text, "heddle_time_to_first_token_seconds")
@@ -66,31 +66,31 @@ func (m *Metrics) ServeHTTP(w http.ResponseWriter, _ *http.Request) {
 }
 
 func (m *Metrics) writeModels(text *bytes.Buffer) {
-	families := map[string]map[string]int64{}
+	metrics := map[string]map[string]int64{}
 	for name, model := range m.models {
 		s, labels := model.Stats(), ""
 		if len(m.models) > 1 {
 			labels = label("model", name)
 		}
-		for family, value := range map[string]int64{
+		for metric, value := range map[string]int64{
 			"requests_running": int64(s.Running), "requests_waiting": int64(s.Waiting),
 			"cache_pages": int64(s.Pages), "cache_pages_used": int64(s.UsedPages),
 			"prompt_tokens_total": s.PromptTokens, "reused_tokens_total": s.ReusedTokens, "generated_tokens_total": s.GeneratedTokens,
 			"steps_total": s.Steps, "preemptions_total": s.Preemptions,
 		} {
-			if families[family] == nil {
-				families[family] = map[string]int64{}
+			if metrics[metric] == nil {
+				metrics[metric] = map[string]int64{}
 			}
-			families[family][labels] = value
+			metrics[metric][labels] = value
 		}
 	}
-	for _, family := range slices.Sorted(maps.Keys(families)) {
-		writeFamily(text, "heddle_"+family, families[family])
+	for _, metric := range slices.Sorted(maps.Keys(metrics)) {
+		writeMetric(text, "heddle_"+metric, metrics[metric])
 	}
 }
 
-// writeFamily writes a counter or a gauge, given its values by their labels.
-func writeFamily(text *bytes.Buffer, name string, values map[string]int64) {
+// writeMetric writes a counter or a gauge, given its values by their labels.
+func writeMetric(text *bytes.Buffer, name string, values map[string]int64) {
 	kind := "gauge"
 	if strings.HasSuffix(name, "_total") {
 		kind = "counter"
