@@ -2,6 +2,7 @@ package clients
 
 import (
 	"flag"
+	"net/http"
 	"net/http/httptest"
 	"os/exec"
 	"path/filepath"
@@ -9,15 +10,16 @@ import (
 
 	"github.com/heddle/heddle/internal/testenv"
 	"github.com/heddle/heddle/llm"
+	"github.com/heddle/heddle/llm/anthropic"
 	"github.com/heddle/heddle/llm/convert"
 	"github.com/heddle/heddle/llm/openai"
 )
 
-var schemas = flag.Bool("schemas", false, "draw and validate 200 constrained samples")
+var schemas = flag.Bool("schemas", false, "draw and validate some 700 constrained samples")
 
 const key = "test-key"
 
-// serve returns the base URL of the models "chat", "embed" and "rerank".
+// serve returns the URL, without /v1, of the models "chat", "embed" and "rerank".
 func serve(t *testing.T) string {
 	models := map[string]*llm.Model{}
 	for name, repository := range map[string]string{
@@ -36,14 +38,18 @@ func serve(t *testing.T) string {
 		t.Cleanup(func() { m.Close() })
 		models[name] = m
 	}
-	server := httptest.NewServer(openai.RequireKey(key, openai.NewHandler(models, nil)))
+	mux, messages := http.NewServeMux(), anthropic.RequireKey(key, anthropic.NewHandler(models, nil))
+	mux.Handle("/v1/messages", messages)
+	mux.Handle("/v1/messages/", messages)
+	mux.Handle("/", openai.RequireKey(key, openai.NewHandler(models, nil)))
+	server := httptest.NewServer(mux)
 	t.Cleanup(server.Close)
-	return server.URL + "/v1"
+	return server.URL
 }
 
-func TestPythonClient(t *testing.T) {
+func TestPythonClients(t *testing.T) {
 	python, url := testenv.Python(t), serve(t)
-	for _, script := range []string{"client", "schemas"} {
+	for _, script := range []string{"openai_client", "anthropic_client", "schemas"} {
 		t.Run(script, func(t *testing.T) {
 			if script == "schemas" && !*schemas {
 				t.Skip("it takes about a minute, so it needs the flag -schemas")

@@ -1,7 +1,8 @@
-// Package clients tests llm/openai with OpenAI's own Go and Python clients, against
-// real models on loopback. It is in this module to keep the Go client out of heddle's.
+// Package clients tests llm/openai and llm/anthropic with OpenAI's and Anthropic's own
+// Go and Python clients, against real models on loopback. It is in this module to keep
+// the Go clients out of heddle's.
 //
-// That client takes minutes to compile, so its test has a build tag:
+// Those take minutes to compile, so their tests have a build tag:
 //
-//	go test -tags goclient -gcflags='github.com/openai/...=-N -l' ./clients
+//	go test -tags goclient -gcflags='github.com/openai/...=-N -l' -gcflags='github.com/anthropics/...=-N -l' ./clients
 package clients

@@ -13,11 +13,12 @@ import (
 	"github.com/openai/openai-go/v3/shared"
 )
 
-func TestGoClient(t *testing.T) {
-	client := openai.NewClient(option.WithBaseURL(serve(t)), option.WithAPIKey(key))
+func TestOpenAIsGoClient(t *testing.T) {
+	client := openai.NewClient(option.WithBaseURL(serve(t)+"/v1"), option.WithAPIKey(key))
 	t.Run("chat", func(t *testing.T) { testChat(t, client) })
 	t.Run("tools", func(t *testing.T) { testTools(t, client) })
 	t.Run("schema", func(t *testing.T) { testSchema(t, client) })
+	t.Run("responses", func(t *testing.T) { testResponses(t, client) })
 	t.Run("embeddings", func(t *testing.T) { testEmbeddings(t, client) })
 	t.Run("errors", func(t *testing.T) { testErrors(t, client) })
 }

@@ -2,13 +2,15 @@
 
 import sys
 import unittest
+from typing import Any
 
 import openai
 import pydantic
 from openai.types import Completion
 from openai.types.chat import ChatCompletion, ChatCompletionChunk
+from openai.types.responses import Response, ResponseStreamEvent
 
-client = openai.OpenAI(base_url=sys.argv[1], api_key=sys.argv[2])
+client = openai.OpenAI(base_url=sys.argv[1] + "/v1", api_key=sys.argv[2])
 GREEDY = {"model": "chat", "temperature": 0, "max_tokens": 60}
 
 
@@ -90,6 +92,47 @@ class Client(unittest.TestCase):
         with self.assertRaises(openai.BadRequestError) as caught:
             client.chat.completions.create(messages=user("word " * 9000), stream=True, **GREEDY)
         self.assertEqual(caught.exception.code, "context_length_exceeded")
+
+
+class Responses(unittest.TestCase):
+    def ask(self, **request: Any) -> Response:
+        """Asks both whole and as a stream, which must agree, and holds each to the client's types."""
+        request |= {"model": "chat", "temperature": 0, "max_output_tokens": 60}
+        whole = client.responses.create(**request)
+        Response.model_validate(whole.to_dict())
+        deltas = ""
+        for event in client.responses.create(stream=True, **request):
+            pydantic.TypeAdapter(ResponseStreamEvent).validate_python(event.to_dict())
+            deltas += getattr(event, "delta", "")
+        self.assertEqual(deltas, whole.output_text or whole.output[0].arguments)
+        self.assertEqual(event.response.usage.total_tokens, whole.usage.total_tokens)
+        return whole
+
+    def test_text_and_count(self) -> None:
+        question = {"instructions": "Be brief.", "input": "What is the capital of France?"}
+        response = self.ask(**question)
+        self.assertIn("Paris", response.output_text)
+        counted = client.responses.input_tokens.count(model="chat", **question)
+        self.assertEqual(counted.input_tokens, response.usage.input_tokens)
+
+    def test_tool_round_trip(self) -> None:
+        items = user("What is the temperature in Paris?")
+        function = openai.pydantic_function_tool(Temperature, name="get_temperature")["function"]
+        tools = [{"type": "function", **function}, {"type": "web_search"}]
+        call = self.ask(input=items, tools=tools, tool_choice="required").output[0]
+        self.assertEqual(Temperature.model_validate_json(call.arguments), Temperature(city="Paris"))
+        items += [call, {"type": "function_call_output", "call_id": call.call_id, "output": "It is 23 degrees in Paris."}]
+        self.assertIn("23", self.ask(input=items, tools=tools).output_text)
+
+    def test_schema(self) -> None:
+        question = "Ada is 36 years old. Give her name and age as JSON."
+        with client.responses.stream(model="chat", input=question, text_format=Person, temperature=0) as stream:
+            self.assertEqual(stream.get_final_response().output_parsed, Person(name="Ada", age=36))
+
+    def test_errors(self) -> None:
+        with self.assertRaises(openai.BadRequestError) as caught:
+            client.responses.create(model="chat", input="Go on.", previous_response_id="resp_1")
+        self.assertEqual(caught.exception.param, "previous_response_id")
 
 
 unittest.main(argv=sys.argv[:1])

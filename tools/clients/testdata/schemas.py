@@ -1,8 +1,11 @@
-"""Draws 200 constrained samples from the server at argv[1], with the key argv[2], and validates each."""
+"""Draws constrained samples from the server at argv[1], with the key argv[2], and validates each."""
 
 import collections
 import json
 import sys
+from concurrent.futures import ThreadPoolExecutor
+from decimal import Decimal
+from pathlib import Path
 
 import jsonschema
 import openai
@@ -43,21 +46,38 @@ SCHEMAS = [
     {"$defs": {"small": {"type": "integer", "maximum": 9}}, "allOf": [{"$ref": "#/$defs/small"}, {"minimum": 3}]},
 ]
 
-client = openai.OpenAI(base_url=sys.argv[1], api_key=sys.argv[2])
-finishes = collections.Counter()
-for seed, schema in enumerate(SCHEMAS):
-    reply = client.chat.completions.create(
-        model="chat",
-        messages=[{"role": "user", "content": "Make up some JSON."}],
-        response_format={"type": "json_schema", "json_schema": {"name": "sample", "schema": schema}},
-        temperature=1,
-        seed=seed,
-        n=10,
-        max_tokens=64,
-    )
+# The field types of zod and pydantic, but for the patterns that Python cannot read.
+table = Path(__file__).parents[3] / "llm/internal/grammar/testdata/fields.tsv"
+FIELDS = [line.split("\t")[1] for line in table.read_text().splitlines() if "\t" in line and r"\\p{" not in line]
+
+client = openai.OpenAI(base_url=sys.argv[1] + "/v1", api_key=sys.argv[2])
+
+
+def draw(seed: int, text: str, as_tool: bool, n: int) -> list[str]:
+    """Validates n answers, or the arguments of n calls, and returns how each finished."""
+    how: dict = {"response_format": {"type": "json_schema", "json_schema": {"name": "f", "schema": json.loads(text)}}}
+    if as_tool:
+        tool = {"type": "function", "function": {"name": "f", "parameters": json.loads(text)}}
+        how = {"tools": [tool], "tool_choice": "required"}
+    messages = [{"role": "user", "content": "Make up some JSON."}]
+    reply = client.chat.completions.create(model="chat", messages=messages, seed=seed, n=n, max_tokens=80, **how)
+    schema = json.loads(text, parse_float=Decimal)  # so that multipleOf is exact
+    kind = jsonschema.validators.validator_for(schema)
     for choice in reply.choices:
-        finishes[choice.finish_reason] += 1
         if choice.finish_reason != "length":
-            jsonschema.validate(json.loads(choice.message.content), schema, format_checker=jsonschema.FormatChecker())
-print(f"{finishes['stop']} validate, and {finishes['length']} reached the length limit")
-assert finishes.total() == 200 and finishes["stop"] >= 150
+            answer = choice.message.tool_calls[0].function.arguments if as_tool else choice.message.content
+            kind(schema, format_checker=kind.FORMAT_CHECKER).validate(json.loads(answer, parse_float=Decimal))
+    return [choice.finish_reason for choice in reply.choices]
+
+
+def check(name: str, cases: list[tuple[str, bool, int]], least: int) -> None:
+    with ThreadPoolExecutor(4) as pool:
+        drawn = pool.map(lambda seed, case: draw(seed, *case), range(len(cases)), cases)
+        finishes = collections.Counter(finish for each in drawn for finish in each)
+    cut = finishes.pop("length", 0)
+    print(f"{name}: {finishes.total()} validate, and {cut} reached the length limit")
+    assert finishes.total() >= least
+
+
+check("keywords", [(json.dumps(schema), False, 5) for schema in SCHEMAS], 75)
+check("fields", [(text, as_tool, 2 if as_tool else 3) for text in FIELDS for as_tool in (False, True)], 500)
