@@ -239,7 +239,7 @@ type rounder struct {
 }
 
 func (g generator) newRounder() rounder {
-	r := rounder{weightReader: g.packedReader(simd.Pointer("panel"), streamPrefetchPlanes*g.PlaneBytes())}
+	r := rounder{weightReader: g.packedReader(simd.Pointer("panel"), 0)}
 	origin, at := g.Origin()
 	for i := range packed.Quad {
 		r.origins, r.picks = append(r.origins, g.Load(g.Float(origin))), append(r.picks, g.Load(g.picks(i, i, i, i)))

@@ -37,7 +37,7 @@ type weightReader struct {
 	generator
 	at       Mem
 	expanded bool
-	ahead    int            // bytes, for prefetching
+	ahead    int            // bytes, for prefetching; 0 for none
 	lowMask  reg.VecVirtual // of a code's bits, where packed codes need one
 	table    Mem            // with Lookup
 	levels   reg.VecVirtual // the table's, in every 128 bits
@@ -68,7 +68,7 @@ func (r weightReader) headerBytes() int {
 
 // skip moves past bytes that have been read.
 func (r weightReader) skip(bytes int) {
-	for at := 0; at < bytes && !r.expanded; at += cacheLine {
+	for at := 0; at < bytes && r.ahead > 0; at += cacheLine {
 		PREFETCHT0(r.at.Offset(r.ahead + at))
 	}
 	simd.Advance(r.at, bytes)
