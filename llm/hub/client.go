@@ -73,12 +73,16 @@ type notFound struct{ error }
 // get makes one request, for a range of bytes unless that is empty, and hands a
 // successful response to read.
 func (c *client) get(ctx context.Context, target *url.URL, byteRange string, read func(*http.Response) error) error {
+	return c.do(ctx, http.MethodGet, target, byteRange, read)
+}
+
+func (c *client) do(ctx context.Context, method string, target *url.URL, byteRange string, read func(*http.Response) error) error {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	watchdog := time.AfterFunc(c.patience, func() { cancel(fmt.Errorf("no data for %v", c.patience)) })
 	defer watchdog.Stop()
 
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, target.String(), nil)
+	request, err := http.NewRequestWithContext(ctx, method, target.String(), nil)
 	if err != nil {
 		return err
 	}

@@ -54,8 +54,8 @@ func (c *client) listServed(ctx context.Context) (*snapshot, error) {
 	if i := slices.IndexFunc(files, func(f file) bool { return f.Size > 0 && modelfile.IsLocal(f.Path) && f.Path[0] != '.' }); i >= 0 {
 		probe = files[i].Path
 	}
-	// Only the header is read. A mirror may leave the commit out of its answer for a range.
-	if err := c.get(ctx, c.fileURL(new(snapshot), probe), "", func(*http.Response) error { return nil }); c.served == "" {
+	// Hugging Face's tools learn the commit from a HEAD, and a mirror may give it for nothing else.
+	if err := c.do(ctx, http.MethodHead, c.fileURL(new(snapshot), probe), "", func(*http.Response) error { return nil }); c.served == "" {
 		return nil, errors.Join(errors.New("the hub does not say which commit it serves"), err)
 	}
 	s, err := c.newSnapshot(c.served)

@@ -82,7 +82,7 @@ func (m *mock) atHead(serve http.HandlerFunc) http.HandlerFunc {
 		revision := r.PathValue("commit")
 		mirrored := m.record != "" && (revision == "main" || revision == m.record && m.listsRecord && r.PathValue("path") == "")
 		if revision == m.head || revision == "release/1" || mirrored {
-			if m.record == "" || r.Header.Get("Range") == "" {
+			if m.record == "" || r.Method == http.MethodHead {
 				w.Header().Set("X-Repo-Commit", m.head)
 			}
 			serve(w, r)
