@@ -19,12 +19,12 @@ type conversationFields struct {
 
 	// These are llama-server's and vLLM's.
 	Variables           map[string]service.Raw `json:"chat_template_kwargs"`
-	Documents           service.Raw            `json:"documents"`
+	Documents           []service.Raw          `json:"documents"`
 	Continue            bool                   `json:"continue_final_message"`
 	AddGenerationPrompt *bool                  `json:"add_generation_prompt"`
 }
 
-func (c *conversationFields) converse(g *service.Generation) (err error) {
+func (c *conversationFields) converse(model *llm.Model, g *service.Generation) (err error) {
 	messages := make([]llm.Message, len(c.Messages))
 	for i := range messages {
 		if messages[i], err = c.Messages[i].convert(fmt.Sprintf("messages[%d]", i)); err != nil {
@@ -46,13 +46,24 @@ func (c *conversationFields) converse(g *service.Generation) (err error) {
 			return service.Invalid("continue_final_message", "continue_final_message cannot be combined with add_generation_prompt")
 		}
 	}
-	if c.Documents != nil {
-		g.SetVariable("documents", c.Documents)
-	}
 	for name, value := range c.Variables {
 		g.SetVariable(name, value)
 	}
-	return nil
+	return c.addDocuments(model, g)
+}
+
+// addDocuments refuses documents that the template would leave out, as most do.
+func (c *conversationFields) addDocuments(model *llm.Model, g *service.Generation) error {
+	if len(c.Documents) == 0 {
+		return nil
+	}
+	without, _ := model.RenderChat(g.Prompts[0].Messages, &g.GenerateOptions) // a template may insist on them
+	g.SetVariable("documents", c.Documents)
+	with, err := model.RenderChat(g.Prompts[0].Messages, &g.GenerateOptions)
+	if err == nil && with == without {
+		return service.Invalid("documents", "the chat template has no place for documents; put them in a message")
+	}
+	return err
 }
 
 type chatRequest struct {
@@ -80,7 +91,7 @@ func chat(x *service.Exchange) error {
 		return service.Invalid("modalities", "modalities is not supported")
 	}
 	g.LogProbs, g.TopLogProbs, g.OneCall = r.LogProbs || r.TopLogProbs > 0, r.TopLogProbs, !service.ValueOr(r.ParallelToolCalls, true)
-	if err := r.converse(g); err != nil {
+	if err := r.converse(x.Model, g); err != nil {
 		return err
 	}
 	a := answerer{&r.commonFields, "chatcmpl-", "chat.completion", r.whole}

@@ -76,6 +76,14 @@ func TestFieldsOfOtherServers(t *testing.T) {
 	}
 }
 
+func TestDocumentsReachTheTemplate(t *testing.T) {
+	h := handle(tinyModel(t, &llm.Options{ChatTemplate: `{% for d in documents or [] %}{{ d.text }};{% endfor %}` + servicetest.Thinker}), nil)
+	tokens := ask(t, h, "/tokenize", `{`+hello+`,"documents":[{"text":"one"},{"text":"two"}]}`).Text("tokens")
+	if prompt := ask(t, h, "/detokenize", `{"tokens":`+tokens+`}`).Text("content"); !strings.HasPrefix(prompt, "one;two;") {
+		t.Errorf("the prompt is %q", prompt)
+	}
+}
+
 func TestRecommendedSamplingFillsWhatIsNotGiven(t *testing.T) {
 	file, err := gguf.OpenFS(synthetic.FS(), "llama-tiny:q8_0")
 	if err != nil {

@@ -371,6 +371,7 @@ var refusals = []struct {
 	{chatPath, "{\"messages\":[{\"role\":\"user\",\"content\":\"caf\xe9\"}]}", 400, "UTF-8"},
 	{chatPath, `{` + hello + `,"grammar":"root ::= \"a\""}`, 400, "grammar is not supported"},
 	{chatPath, `{` + hello + `,"structured_outputs":{"grammar":"a"}}`, 400, "structured_outputs.grammar"},
+	{chatPath, `{` + hello + `,"documents":[{"text":"a"}]}`, 400, "no place for documents"},
 	{chatPath, `{` + hello + `,"typical_p":0.9}`, 400, "typical_p"},
 	{chatPath, `{` + hello + `,"mirostat":1e999}`, 400, "mirostat"},
 	{chatPath, `{` + hello + `,"bad_words":["a"]}`, 400, "bad_words"},

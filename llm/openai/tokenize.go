@@ -41,7 +41,7 @@ func (r *tokenizeRequest) tokens(x *service.Exchange) ([]llm.Token, error) {
 		return nil, service.Invalid("messages", "the special tokens of messages are the chat template's alone")
 	}
 	var g service.Generation
-	if err := r.converse(&g); err != nil {
+	if err := r.converse(x.Model, &g); err != nil {
 		return nil, err
 	}
 	return x.Model.TokenizeChat(x.Context, g.Prompts[0].Messages, &g.GenerateOptions)

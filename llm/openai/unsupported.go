@@ -22,7 +22,7 @@ var (
 		// OpenAI
 		"audio": nil, "functions": nil, "function_call": nil, "moderation": nil, "web_search_options": nil,
 		// llama-server
-		"reasoning_format": {"auto", "deepseek"}, "parse_tool_calls": {true},
+		"reasoning_format": {"auto", "deepseek"}, "parse_tool_calls": {true}, "generation_prompt": nil, "chat_parser": nil,
 		"thinking_budget_tokens": {-1.0}, "reasoning_budget_tokens": {-1.0},
 		// vLLM
 		"echo": {false}, "add_special_tokens": {false}, "chat_template": nil, "thinking_token_budget": {-1.0},
