@@ -6,6 +6,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/heddle/heddle/internal/onnxcase"
 	"github.com/heddle/heddle/onnx"
 )
 
@@ -15,7 +16,7 @@ func wantKernels(t *testing.T, kind string, patterns map[string][2]string) {
 	for name, pattern := range patterns {
 		m := must(onnx.Open(t.Context(), filepath.Join(root, name, "model.onnx"), nil))
 		var kernels strings.Builder
-		for _, timing := range must(m.Profile(t.Context(), readSet(sets(filepath.Join(root, name))[1], "input"))) {
+		for _, timing := range must(m.Profile(t.Context(), onnxcase.Sets(t, filepath.Join(root, name))[1].Inputs)) {
 			kernels.WriteString(timing.Name + " " + timing.Shapes + "\n")
 		}
 		wanted, unwanted := regexp.MustCompile("(?s)"+pattern[0]), regexp.MustCompile(pattern[1])

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/heddle/heddle/backend"
+	"github.com/heddle/heddle/internal/onnxcase"
 	"github.com/heddle/heddle/internal/refdevice"
 	"github.com/heddle/heddle/onnx"
 	"github.com/heddle/heddle/onnx/internal/proto"
@@ -152,10 +153,10 @@ func TestQuantizeNarrowsTheMatrices(t *testing.T) {
 	}
 	file := model(input("x", proto.Float, 1, n), output("y", proto.Float, 1, n), weight("w", proto.Float, of(data, n, n)), node("y MatMul x w"))
 	inputs := tensors{"x": of(data[:n], 1, n)}
-	want := floats(must(must(openBytes(t, file, nil)).Run(t.Context(), inputs))["y"])
+	want := onnxcase.Floats(must(must(openBytes(t, file, nil)).Run(t.Context(), inputs))["y"])
 	for typ, limit := range map[tensor.Type]float64{tensor.F16: 0.005, tensor.Q8_0: 0.02, tensor.Q4_K: 0.15} {
 		m := must(openBytes(t, file, &onnx.Options{Quantize: typ}))
-		off, bytes := distance(floats(must(m.Run(t.Context(), inputs))["y"]), want), productBytes(t, m, inputs)
+		off, bytes := onnxcase.Distance(onnxcase.Floats(must(m.Run(t.Context(), inputs))["y"]), want), productBytes(t, m, inputs)
 		if off == 0 || off > limit || bytes > must(typ.Size(tensor.Shape{n, n}))*5/4 {
 			t.Errorf("%v is off by %.2g, and moves %d bytes", typ, off, bytes)
 		}

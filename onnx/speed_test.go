@@ -14,6 +14,7 @@ import (
 
 	"github.com/heddle/heddle/backend"
 	"github.com/heddle/heddle/backend/cpu"
+	"github.com/heddle/heddle/internal/onnxcase"
 	"github.com/heddle/heddle/internal/testenv"
 	"github.com/heddle/heddle/onnx"
 	"github.com/heddle/heddle/tensor"
@@ -92,8 +93,8 @@ func BenchmarkPublished(b *testing.B) {
 	for _, folder := range published(b) {
 		b.Run(filepath.Base(folder), func(b *testing.B) {
 			c := newContest(b, folder)
-			for i, set := range sets(folder) {
-				b.Run(strconv.Itoa(i), func(b *testing.B) { c.race(b, set, readSet(set, "input")) })
+			for i, set := range onnxcase.Sets(b, folder) {
+				b.Run(strconv.Itoa(i), func(b *testing.B) { c.race(b, set.Folder, set.Inputs) })
 			}
 		})
 	}
@@ -130,7 +131,8 @@ func BenchmarkNewShape(b *testing.B) {
 				must(m.Run(b.Context(), feed))
 				return time.Since(start).Seconds() * 1e3
 			}
-			feed, other := readSet(sets(folder)[0], "input"), readSet(sets(folder)[1], "input")
+			sets := onnxcase.Sets(b, folder)
+			feed, other := sets[0].Inputs, sets[1].Inputs
 			timed(feed)
 			var extra []float64
 			for b.Loop() {

@@ -1,4 +1,4 @@
-"""Writes test cases in ONNX's own layout: NAME/model.onnx and NAME/test_data_set_N/{input,output}_I.pb.
+"""Writes test cases as NAME/model.onnx and NAME/setN/{inputs,outputs}.safetensors.
 
     cases.py nodes OUT      the node cases of the onnx package
     cases.py tiny OUT       seeded miniatures and small graphs, with ONNX Runtime's outputs
@@ -18,6 +18,7 @@ import numpy as np
 import onnx
 import onnxruntime
 from onnx import numpy_helper
+from safetensors.numpy import save_file
 
 warnings.simplefilter("ignore")
 onnxruntime.set_default_logger_severity(4)
@@ -27,31 +28,40 @@ PIPER = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
 SENTENCES = [(1, 1), (1, 33), (3, 12)]
 
 
-def write_set(folder, index, inputs, outputs):
-    folder = folder / f"test_data_set_{index}"
+def write_set(folder, index, inputs, outputs, notes=None):
+    folder = folder / f"set{index}"
     folder.mkdir(parents=True, exist_ok=True)
-    for kind, tensors in ("input", inputs), ("output", outputs):
-        for i, (name, t) in enumerate(tensors.items()):
-            t = t if isinstance(t, onnx.TensorProto) else numpy_helper.from_array(np.asarray(t))
-            t.name = name
-            (folder / f"{kind}_{i}.pb").write_bytes(t.SerializeToString())
+    for kind, tensors in ("inputs", inputs), ("outputs", outputs):
+        save_file({name: np.array(x, order="C") for name, x in tensors.items()}, folder / f"{kind}.safetensors", notes)
 
 
 def nodes(out):
     from onnx.backend.test.case.node import collect_testcases
 
+    common = {"float32", "int64", "int32", "int8", "uint8", "bool"}
+    storable = common | {"float16", "bfloat16", "int16"}  # a case with other types must be refused
+
+    def stored(arrays):
+        return {name: x for name, x in arrays.items() if x.dtype.name in storable}
+
     for case in collect_testcases():
-        g = case.model.graph
+        g, folder = case.model.graph, out / case.name
         if not all(v.type.HasField("tensor_type") for v in [*g.input, *g.output]):
             continue
-        for i, (inputs, outputs) in enumerate(case.data_sets):
-            write_set(out / case.name, i, {v.name: t for v, t in zip(g.input, inputs)}, {v.name: t for v, t in zip(g.output, outputs)})
-        onnx.save(case.model, out / case.name / "model.onnx")
+        inputs, outputs = (
+            {v.name: numpy_helper.to_array(x) if isinstance(x, onnx.TensorProto) else np.asarray(x) for v, x in zip(declared, values)}
+            for declared, values in zip([g.input, g.output], case.data_sets[0])
+        )
+        if case.name.startswith("test_bernoulli") and "expanded" in case.name:  # its results are one generator's
+            continue
+        plain = all(x.dtype.name in common for x in [*inputs.values(), *outputs.values()])
+        write_set(folder, 0, stored(inputs), stored(outputs), {"types": "common" if plain else "other"})
+        onnx.save(case.model, folder / "model.onnx")
         # Constants take other paths: weights.onnx has all the inputs but the first as such, and folded.onnx has all.
-        tensors = [onnx.load_tensor(out / case.name / f"test_data_set_0/input_{i}.pb") for i in range(len(case.data_sets[0][0]))]
+        tensors = [numpy_helper.from_array(x, name) for name, x in stored(inputs).items()]
         for name, more in ("weights", tensors[1:]), ("folded", tensors[:1]):
             g.initializer.extend(more)
-            onnx.save(case.model, out / case.name / f"{name}.onnx")
+            onnx.save(case.model, folder / f"{name}.onnx")
 
 
 def runner(model, optimize=True):
@@ -65,15 +75,20 @@ def runner(model, optimize=True):
     return lambda feed: dict(zip(names, session.run(names, feed)))
 
 
-def record(folder, feeds, yardstick=None, times=1):
-    """Writes what ONNX Runtime gives. A yardstick is another runner, whose distance from that sets the tolerance."""
+def record(folder, feeds, tolerances=None):
+    """Writes what ONNX Runtime gives. A function of a feed and its outputs may give tolerances for those."""
     run = runner(folder / "model.onnx")
     for i, feed in enumerate(feeds):
         outputs = run(feed)
-        write_set(folder, i, feed, outputs)
-        for name, y in yardstick(feed).items() if yardstick else ():
-            distance = np.linalg.norm(y - outputs[name]) / np.linalg.norm(outputs[name])
-            (folder / f"test_data_set_{i}/{name}.tolerance").write_text(str(times * distance))
+        # Activations are rounded to 8 bits: by ONNX Runtime for a whole tensor, and by heddle for each block of a row.
+        usual = dict.fromkeys(outputs, 0.025) if folder.name.endswith("-quantized") else {}
+        write_set(folder, i, feed, outputs, {name: str(x) for name, x in (tolerances(feed, outputs) if tolerances else usual).items()})
+
+
+def as_far_as(run, times=1):
+    """Gives tolerances from the distance between ONNX Runtime's outputs and another runner's."""
+    norm = np.linalg.norm
+    return lambda feed, outputs: {name: times * norm(y - outputs[name]) / norm(outputs[name]) for name, y in run(feed).items()}
 
 
 def text(vocabulary, sizes, types=False):
@@ -128,7 +143,7 @@ def kokoro(out, path):
     magnitudes, and its decoder takes the spectrum as an input.
     """
     feeds, cut = list(styled([8, 20, 50])), "/decoder/decoder/generator/Concat_3_output_0"
-    record(place(out / "kokoro", path), feeds, runner(path, optimize=False), times=2)
+    record(place(out / "kokoro", path), feeds, as_far_as(runner(path, optimize=False), times=2))
     m = onnx.load(path)
     spectrum = onnx.helper.make_tensor_value_info(cut, onnx.TensorProto.FLOAT, None)
     m.graph.output.append(spectrum)
@@ -139,9 +154,8 @@ def kokoro(out, path):
     m.graph.output[-1].name = "magnitudes"
     (out / "kokoro-given-phases").mkdir(exist_ok=True)
     onnx.save(m, out / "kokoro-given-phases/model.onnx")
-    record(out / "kokoro-given-phases", (feed | {cut: whole(feed)[cut]} for feed in feeds))
-    for folder in out.glob("kokoro-given-phases/test_data_set_*"):
-        (folder / "magnitudes.tolerance").write_text("0.02")  # of sines whose F32 angles reach 10⁴
+    # The magnitudes are those of sines, whose F32 angles reach 10⁴.
+    record(out / "kokoro-given-phases", (feed | {cut: whole(feed)[cut]} for feed in feeds), lambda *_: {"magnitudes": 0.02})
 
 
 def published(out):
@@ -152,7 +166,8 @@ def published(out):
     export.published(out, models)
     minilm, sizes = models / "Xenova/all-MiniLM-L6-v2/onnx", [(1, 16), (1, 128), (8, 64)]
     record(place(out / "minilm", minilm / "model.onnx"), text(30000, sizes, types=True))
-    record(place(out / "minilm-quantized", minilm / "model_quantized.onnx"), text(30000, sizes, types=True), runner(minilm / "model.onnx"))
+    quantized = place(out / "minilm-quantized", minilm / "model_quantized.onnx")
+    record(quantized, text(30000, sizes, types=True), as_far_as(runner(minilm / "model.onnx")))
     noiseless = np.array([0, 1, 0], np.float32)
     phonemes = ({"input": rng.integers(14, 60, (1, n)), "input_lengths": np.array([n]), "scales": noiseless} for n in (20, 60, 150))
     record(place(out / "piper", models / "rhasspy/piper-voices" / PIPER), phonemes)
@@ -216,7 +231,7 @@ def drawn_nodes(out):
             outputs = runner(model.SerializeToString())(feed)
         except (state.Fail, state.InvalidArgument, state.RuntimeException):
             continue
-        if name != "Slice" and outputs["y"].size == 0:  # a window that is larger than its image
+        if name != "Slice" and outputs["y"].size == 0:  # an image that is scaled to nothing
             continue
         for v in model.graph.output:
             v.type.tensor_type.elem_type = onnx.helper.np_dtype_to_tensor_dtype(outputs[v.name].dtype)

@@ -31,7 +31,7 @@ def all_nodes(rng, rounds):
 
     for _ in range(rounds):
         n, groups = one(1, 2, 2, 3), one(1, 1, 2)
-        size, image = ints(1, 4, n), f(one(1, 2), 2 * groups, *ints(4, 9, n))
+        size, image = ints(1, 4, n), f(one(1, 2), 2 * groups, *ints(7, 10, n))
         window = {"kernel_shape": size, "strides": ints(1, 3, n)}
         if one(0, 0, 1):
             window["auto_pad"] = one("SAME_UPPER", "SAME_LOWER", "VALID")

@@ -6,11 +6,10 @@ Each line of its input is the folder of a data set, or a number N for sentences 
 import functools
 import sys
 import time
-from pathlib import Path
 
 import numpy as np
-import onnx
 import onnxruntime
+from safetensors.numpy import load_file
 
 options = onnxruntime.SessionOptions()
 options.intra_op_num_threads, options.log_severity_level = int(sys.argv[2]), 3
@@ -23,7 +22,7 @@ def feeds(request):
     if request.isdigit():
         fills = {"input_ids": 2000, "attention_mask": 1, "token_type_ids": 0}
         return [{name: np.full((1, 1 + n), x, np.int64) for name, x in fills.items()} for n in range(int(request))]
-    return [{t.name: onnx.numpy_helper.to_array(t) for t in map(onnx.load_tensor, Path(request).glob("input_*"))}]
+    return [load_file(f"{request}/inputs.safetensors")]
 
 
 for line in sys.stdin:

@@ -2,22 +2,30 @@ package gpu_test
 
 import (
 	"flag"
-	"os"
-	"os/exec"
+	"path/filepath"
 	"testing"
 
+	"github.com/heddle/heddle/backend"
 	"github.com/heddle/heddle/backend/internal/gpu/standin"
+	"github.com/heddle/heddle/internal/onnxcase"
+	"github.com/heddle/heddle/onnx"
 )
 
-var onnxCases = flag.String("onnx", "", "run package onnx's tiny models on the stand-in, with this `folder` for its -cases")
+var onnxCases = flag.String("onnx", "", "run tiny ONNX models on the stand-in, and keep them in this `folder`")
 
 func TestONNXModelsAgreeWithONNXRuntime(t *testing.T) {
 	if *onnxCases == "" {
 		t.Skip("needs -onnx")
 	}
-	test := exec.Command("go", "test", "-count=1", "../../../onnx", "-run", "TinyModels", "-device", "cuda:0", "-cases", *onnxCases)
-	test.Env = append(os.Environ(), standin.Environment(t, 1)...)
-	if output, err := test.CombinedOutput(); err != nil {
-		t.Errorf("%v\n%s", err, output)
+	options := &onnx.Options{Devices: []backend.Device{standin.Open(t)}}
+	for _, folder := range onnxcase.Folders(t, "../../../onnx/testdata/cases.py", *onnxCases, "tiny") {
+		t.Run(filepath.Base(folder), func(t *testing.T) {
+			m, err := onnx.Open(t.Context(), filepath.Join(folder, "model.onnx"), options)
+			if err != nil {
+				t.Fatal(err)
+			}
+			defer m.Close()
+			onnxcase.Agree(t, folder, m.Run)
+		})
 	}
 }

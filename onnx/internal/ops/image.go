@@ -83,6 +83,7 @@ func (c *call) paddedWindows(sizes []int) []window {
 			w.before, w.after = c.share(max((ceilDivide(length, w.stride)-1)*w.stride+w.reach()-length, 0))
 		}
 		slack := length + w.before + w.after - w.reach()
+		need(slack >= 0 || c.flag("ceil_mode"), "a window that spans %d does not fit a padded size of %d", w.reach(), slack+w.reach())
 		if last := ceilDivide(slack, w.stride) * w.stride; c.flag("ceil_mode") && last < length+w.before {
 			w.overhang = last - slack
 		}

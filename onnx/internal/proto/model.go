@@ -84,7 +84,7 @@ type Opener func(location string) (io.ReaderAt, int64, error)
 
 // Read decodes a model. Its large tensors read from the files later.
 func Read(file io.ReaderAt, size int64, external Opener) (*Model, error) {
-	whole := newMessage(file, size, external)
+	whole := field{decoder: &decoder{file: file, size: size, external: external}, wire: protowire.BytesType, length: size}
 	m := &Model{Opsets: map[string]int{}, Metadata: map[string]string{}, Functions: map[string]*Function{}}
 	var producer, version string
 	for number, f := range whole.fields() {
@@ -118,10 +118,6 @@ func Read(file io.ReaderAt, size int64, external Opener) (*Model, error) {
 		}
 	}
 	return m, whole.err
-}
-
-func newMessage(file io.ReaderAt, size int64, external Opener) field {
-	return field{decoder: &decoder{file: file, size: size, external: external}, wire: protowire.BytesType, length: size}
 }
 
 // domain gives the standard ops one name.

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"cmp"
 	"encoding/binary"
-	"errors"
 	"fmt"
 	"io"
 	"strconv"
@@ -25,15 +24,6 @@ type Tensor struct {
 // smallBytes is the largest tensor that is read at once: shapes, axes and scalars,
 // which every translation looks at.
 const smallBytes = 512
-
-// ReadTensor decodes a file of one tensor, as ONNX's test cases have.
-func ReadTensor(data []byte) (*Tensor, error) {
-	whole := newMessage(bytes.NewReader(data), int64(len(data)), func(string) (io.ReaderAt, int64, error) {
-		return nil, 0, errors.ErrUnsupported
-	})
-	t := whole.tensor()
-	return t, whole.err
-}
 
 func (f field) tensor() *Tensor {
 	t, raw, external, isExternal := &Tensor{}, field{}, map[string]string{}, false
