@@ -18,7 +18,8 @@ func TestONNXModelsAgreeWithONNXRuntime(t *testing.T) {
 		t.Skip("needs -onnx")
 	}
 	options := &onnx.Options{Devices: []backend.Device{standin.Open(t)}}
-	for _, folder := range onnxcase.Folders(t, "../../../onnx/testdata/cases.py", *onnxCases, "tiny") {
+	const script = "../../../onnx/testdata/cases.py"
+	for _, folder := range append(onnxcase.Folders(t, script, *onnxCases, "tiny"), onnxcase.Folders(t, script, *onnxCases, "drawn")...) {
 		t.Run(filepath.Base(folder), func(t *testing.T) {
 			m, err := onnx.Open(t.Context(), filepath.Join(folder, "model.onnx"), options)
 			if err != nil {
