@@ -11,6 +11,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/heddle/heddle/backend"
 	"github.com/heddle/heddle/backend/auto"
 	"github.com/heddle/heddle/bench"
 	"github.com/heddle/heddle/internal/testenv"
@@ -111,6 +112,14 @@ func TestPerplexityAgreesWithLlamaCpp(t *testing.T) {
 			}
 			want := oraclePerplexity(t, path, testenv.Data(t, novel), context, chunks)
 			expectNear(t, perplexity(t, path, chunks, llm.Options{Context: context}), want, 0.005)
+			t.Run("amx-prefill", func(t *testing.T) {
+				t.Setenv("HEDDLE_CPU", "amx-prefill")
+				device := must(auto.Open("cpu", nil))(t)
+				if closeLater(t, device); device.Info().Features[0] != "amx-prefill" {
+					t.Skip("needs AMX")
+				}
+				expectNear(t, perplexity(t, path, chunks, llm.Options{Context: context, Devices: []backend.Device{device}}), want, 0.005)
+			})
 		})
 	}
 }
