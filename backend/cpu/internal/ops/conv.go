@@ -57,11 +57,12 @@ func (b builder) conv() {
 }
 
 func (c *convolution) addDepthwise(b builder) {
-	s := slider{c.k, vec.WindowWeighted, c.in, c.out, c.down, c.across, matrix(c.packed, c.across.taps*c.outputs)}
 	b.name = "Conv depthwise"
-	b.eachLine(c.taps, func(_, line int) {
-		s.line(line)
-		c.finish(matrix(c.out.line(line), c.outputs), part(line, len(c.out.data), c.out.width), interval{0, c.outputs})
+	s := b.slider(vec.WindowWeighted, c.in, c.out, c.down, c.across, c.packed)
+	b.eachSpan(c.taps, func(worker, line int, span interval) {
+		s.span(worker, line, span)
+		pixels := interval{line*c.out.width + span.lo, line*c.out.width + span.hi}
+		c.finish(matrix(c.out.data, c.outputs).From(pixels.lo, 0), pixels, interval{0, c.outputs})
 	})
 }
 
@@ -186,8 +187,23 @@ func (c *convolution) finish(sums vec.Matrix, pixels, channels interval) {
 	if activation == op.ReLU {
 		activation, floor = op.Identity, 0
 	}
-	c.k.Finish(dst, sums, residual, pixels.len(), or(c.scale, c.ones), or(c.shift, c.zeros), floor)
-	for i := 0; i < pixels.len() && activation != op.Identity; i++ {
-		c.k.Unary(activation, dst.Row(i, channels.len()), dst.Row(i, channels.len()))
+	scale, shift, rows, n := or(c.scale, c.ones), or(c.shift, c.zeros), pixels.len(), channels.len()
+	if c.outputs == 1 && sums.Stride == 1 { // the pixels can fill the lanes
+		rows, n = 1, rows
+		c.finishSignal(dst.Row(0, n), sums.Data, residual, scale[0], shift[0])
+		activation = c.block.Activation
+	} else if c.k.Finish(dst, sums, residual, rows, scale, shift, floor); n == c.outputs {
+		rows, n = 1, rows*n
+	}
+	for i := 0; i < rows && activation != op.Identity; i++ {
+		c.k.Unary(activation, dst.Row(i, n), dst.Row(i, n))
+	}
+}
+
+// finishSignal is [vec.Kernels.Finish] for one channel, with no floor.
+func (c *convolution) finishSignal(dst, sums []float32, residual vec.Matrix, scale, shift float32) {
+	c.k.Scale(dst, sums, scale)
+	if c.k.Affine(dst, dst, 0, 1, shift); c.residual != nil {
+		c.k.Binary(op.Add, dst, dst, residual.Data)
 	}
 }

@@ -40,6 +40,7 @@ func testConv(t *testing.T, precision op.Precision, tolerance float64) {
 		{"Conv", []int{2, 300, 8, 7}, []int{9, 300, 1, 1}, conv(1, 0, 1, 1)},
 		{"Conv", []int{2, 6, 8, 7}, []int{140, 3, 2, 3}, conv(1, 4, 3, 2)},
 		{"Conv", []int{1, 22, 8, 7}, []int{140, 11, 2, 3}, conv(1, 4, 3, 2)},
+		{"Conv depthwise packing, Conv depthwise", []int{2, 3, 5, 90}, []int{3, 1, 3, 5}, conv(2, 2, 1, 3)},
 		{"Conv depthwise", []int{2, 45, 8, 17}, []int{45, 1, 3, 2}, conv(2, 4, 2, 45)},
 	} {
 		t.Run(fmt.Sprint(c.method, c.filters), func(t *testing.T) {
@@ -80,4 +81,33 @@ func TestImagesKeepTheirChannelsLast(t *testing.T) {
 		t.Errorf("the steps are %s", names)
 	}
 	r.check(1e-5)
+}
+
+func TestImagesOfFewChannels(t *testing.T) {
+	for _, shape := range [][]int{{2, 1, 1, 9000}, {1, 1, 30, 200}, {1, 3, 4, 3000}} {
+		channels, height, width := shape[1], min(shape[2], 3), shape[3]
+		signal := op.Conv{Stride: [2]int{1, 1}, Padding: [2]int{0, 20}, Dilation: [2]int{1, 2}, Groups: channels}
+		for _, build := range []func(r *rig, x *op.Value){
+			func(r *rig, x *op.Value) {
+				y := r.apply(op.Map{Func: op.Add}, r.apply(signal, x, r.weight(channels, 1, 1, 21)), r.weight(channels, 1, 1))
+				r.apply(op.Map{Func: op.ReLU}, r.apply(op.Map{Func: op.Add}, y, x))
+			},
+			func(r *rig, x *op.Value) {
+				r.apply(op.ConvTranspose{Conv: conv(2, 0, 1, 1)}, x, r.weight(channels, 2, 2, 5))
+			},
+			func(r *rig, x *op.Value) {
+				r.apply(op.Pool{Size: [2]int{height, 3}, Stride: [2]int{2, 2}, Padding: [2]int{0, 1}}, x)
+			},
+			func(r *rig, x *op.Value) { r.apply(op.Pool{Mean: true, Size: [2]int{1, 4}, Stride: [2]int{1, 1}}, x) },
+			func(r *rig, x *op.Value) {
+				r.apply(op.Pool{Mean: true, Size: [2]int{height, width - 2}, Stride: [2]int{1, 1}}, x)
+			},
+			func(r *rig, x *op.Value) { r.apply(op.Interpolate{Size: [2]int{5, 2*width - 1}}, x) },
+			func(r *rig, x *op.Value) { r.apply(op.Interpolate{Size: [2]int{5, 2*width - 1}, Bilinear: true}, x) },
+		} {
+			r := newRig(t)
+			build(r, r.normal(shape...))
+			r.check(1e-5)
+		}
+	}
 }

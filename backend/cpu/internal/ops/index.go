@@ -25,8 +25,12 @@ func (b builder) picks(axis int) *picks {
 func (p *picks) begin(counts []int) {
 	p.indices = p.all[:p.value.Elements(counts)]
 	p.outer, p.size, _ = p.operand.Around(p.axis, counts)
-	for i := 0; i < len(p.indices) && p.outer > 0; i++ {
-		step.Index(p.indices[i], p.size)
+	if size := uint(p.size); p.outer > 0 {
+		for _, i := range p.indices {
+			if uint(i) >= size {
+				step.Index(i, p.size)
+			}
+		}
 	}
 }
 
@@ -76,6 +80,13 @@ func (b builder) overwrite(axis int) {
 	}
 	b.eachRow(units, width*b.In[1].Shape[0], func(_, unit int) {
 		layer, columns := unit/parts, part(unit%parts, p.inner, width)
+		if p.inner == 1 {
+			dst, from := rowOf(out, layer, p.size), rowOf(entries, layer, len(p.indices))
+			for j, index := range p.indices {
+				dst[index] = from[j]
+			}
+			return
+		}
 		for j, index := range p.indices {
 			copy(rowOf(out, layer*p.size+int(index), p.inner)[columns.lo:columns.hi],
 				rowOf(entries, layer*len(p.indices)+j, p.inner)[columns.lo:])

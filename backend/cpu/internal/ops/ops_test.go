@@ -19,8 +19,14 @@ func (r *rig) spoil(v *op.Value) *op.Value {
 	return v
 }
 
+// huge gives an input an element whose square is too large for float32.
+func (r *rig) huge(v *op.Value) *op.Value {
+	r.arrays[v].Data[r.random.IntN(len(r.arrays[v].Data))] = 0x1p80
+	return v
+}
+
 func TestChain(t *testing.T) {
-	for _, shapes := range [][2][]int{{{3, 70, 50}, {70, 1}}, {{2, 3000}, {3000}}, {{900, 1, 3}, {5, 3}}, {{9000}, {}}, {{}, {}}} {
+	for _, shapes := range [][2][]int{{{3, 70, 50}, {70, 1}}, {{2, 3000}, {3000}}, {{900, 1, 3}, {5, 3}}, {{2, 3000, 2}, {2}}, {{2, 700, 3}, {700, 1}}, {{9000}, {}}, {{}, {}}} {
 		r := newRig(t)
 		apply := func(f op.Func, in ...*op.Value) *op.Value { return r.apply(op.Map{Func: f}, in...) }
 		x, y := r.normal(shapes[0]...), r.normal(shapes[1]...)
@@ -31,7 +37,7 @@ func TestChain(t *testing.T) {
 }
 
 func TestReduce(t *testing.T) {
-	for _, shape := range [][]int{{3, 70, 300}, {2, 9000, 1}, {0, 3, 5}} {
+	for _, shape := range [][]int{{3, 70, 300}, {2, 9000, 1}, {2, 9001, 3}, {3000, 1, 5}, {0, 3, 5}} {
 		for axis := range shape {
 			for _, o := range []op.Op{
 				op.Reduce{Kind: op.ReduceSum, Axis: axis}, op.Reduce{Kind: op.ReduceMean, Axis: axis},
@@ -52,7 +58,7 @@ func TestReduce(t *testing.T) {
 }
 
 func TestTopK(t *testing.T) {
-	for _, k := range []int{1, 7, 1500, 2000} {
+	for _, k := range []int{1, 7, 20, 70, 1500, 2000} {
 		r := newRig(t)
 		r.apply(op.TopK{K: k}, r.spoil(r.normal(3, 2000)))
 		r.check(0)
@@ -60,11 +66,14 @@ func TestTopK(t *testing.T) {
 }
 
 func TestRows(t *testing.T) {
-	for _, n := range []int{1, 70, 9000} {
+	for _, n := range []int{1, 2, 11, 70, 9000} {
+		rows := max(9000/n, 20)
 		for _, build := range []func(r *rig){
-			func(r *rig) { r.apply(op.Softmax{}, r.spoil(r.normal(20, n))) },
-			func(r *rig) { r.apply(op.RMSNorm{Epsilon: 1e-5}, r.normal(5, n), r.normal(n)) },
-			func(r *rig) { r.apply(op.LayerNorm{Epsilon: 1e-5}, r.normal(5, n), r.normal(n), r.normal(n)) },
+			func(r *rig) { r.apply(op.Softmax{}, r.spoil(r.normal(rows, n))) },
+			func(r *rig) { r.apply(op.RMSNorm{Epsilon: 1e-5}, r.huge(r.normal(rows, n)), r.normal(n)) },
+			func(r *rig) {
+				r.apply(op.LayerNorm{Epsilon: 1e-5}, r.huge(r.normal(rows, n)), r.normal(n), r.normal(n))
+			},
 			func(r *rig) {
 				r.apply(op.GroupNorm{Groups: 2, Epsilon: 1e-5}, r.normal(2, 6, n), r.normal(6), r.normal(6))
 			},

@@ -2,6 +2,7 @@ package ops
 
 import (
 	"math"
+	"math/bits"
 	"slices"
 
 	"github.com/heddle/heddle/backend/cpu/internal/step"
@@ -34,6 +35,15 @@ func (b builder) eachBundle(axis int, do func(worker int, l lines)) {
 	})
 }
 
+// eachRun adds a step over the lines along an axis that is as good as the last, some at a time.
+func (b builder) eachRun(axis int, do func(rows interval, size int)) {
+	size := b.In[0].Shape[axis]
+	b.eachRange(func(counts []int) (outer int) {
+		outer, size, _ = b.In[0].Around(axis, counts)
+		return outer
+	}, max(size, 1), func(_, lo, hi int) { do(interval{lo, hi}, size) })
+}
+
 // row returns the lines' i'th elements in data, whose rows are inner long.
 func (l lines) row(data []float32, i, inner int) []float32 {
 	return rowOf(data, l.layer*l.size+i, inner)[l.columns.lo:l.columns.hi]
@@ -45,7 +55,15 @@ func (b builder) reduce(o op.Reduce) {
 	x, out := b.floats(b.In[0]), b.floats(b.Out[0])
 	_, _, inner := op.Around(b.In[0].Shape, o.Axis)
 	if inner == 1 {
-		b.eachBundle(o.Axis, func(_ int, l lines) { out[l.layer] = reduceRow(b.k, o.Kind, rowOf(x, l.layer, l.size)) })
+		b.eachRun(o.Axis, func(rows interval, size int) {
+			if 0 < size && size < tinyRow {
+				reduceTinyRows(o.Kind, out[rows.lo:rows.hi], x[rows.lo*size:], size)
+				return
+			}
+			for row := rows.lo; row < rows.hi; row++ {
+				out[row] = reduceRow(b.k, o.Kind, rowOf(x, row, size))
+			}
+		})
 		return
 	}
 	temporaries, totals := b.workerScratch(4*lineWidth), step.WorkerScratch[float64](b.Builder, lineWidth)
@@ -84,6 +102,36 @@ func reduceRow(k *vec.Kernels, kind op.Reduction, row []float32) float32 {
 	return asFloat(argMax(k, row))
 }
 
+// A call of a kernel takes longer than a plain loop over fewer than tinyRow elements.
+const tinyRow = 8
+
+func reduceTinyRows(kind op.Reduction, dst, x []float32, size int) {
+	for i := range dst {
+		row := x[i*size:][:size]
+		result := row[0]
+		switch kind {
+		case op.ReduceSum, op.ReduceMean:
+			for _, e := range row[1:] {
+				result += e
+			}
+			if kind == op.ReduceMean {
+				result /= float32(size)
+			}
+		case op.ReduceMax:
+			result = slices.Max(row)
+		case op.ReduceMin:
+			result = slices.Min(row)
+		default:
+			best := rankOf(result, 0)
+			for j, e := range row {
+				best = min(best, rankOf(e, j))
+			}
+			result = asFloat(int(best.index()))
+		}
+		dst[i] = result
+	}
+}
+
 // searchSpan is how many elements a search passes over on seeing their maximum.
 const searchSpan = 256
 
@@ -113,8 +161,21 @@ func (r *reduction) constant(i int, x float32) []float32 {
 	return r.temporary(i)
 }
 
+// together returns how many rows, a power of two, are folded as one to fill the lanes.
+func (r *reduction) together() int { return 1 << max(bits.Len(uint(lineWidth/r.inner))-1, 0) }
+
 func (r *reduction) fold(dst []float32, f op.Func, neutral float32, rows interval) {
 	r.k.Fill(dst, neutral)
+	if together := r.together(); together > 1 && rows.len() >= 2*together {
+		wide, whole := r.temporaries[3*lineWidth:][:together*r.inner], rows.lo+rows.len()/together*together
+		for r.k.Fill(wide, neutral); rows.lo < whole; rows.lo += together {
+			r.k.Binary(f, wide, wide, r.x[(r.layer*r.size+rows.lo)*r.inner:])
+		}
+		for half := len(wide) / 2; half >= r.inner; half /= 2 {
+			r.k.Binary(f, wide[:half], wide, wide[half:])
+		}
+		copy(dst, wide)
+	}
 	for i := rows.lo; i < rows.hi; i++ {
 		r.k.Binary(f, dst, dst, r.row(r.x, i, r.inner))
 	}
@@ -130,8 +191,8 @@ func (r *reduction) sum(dst []float32, totals []float64) {
 		return
 	}
 	clear(totals[:len(dst)])
-	for i := range step.Ceil(r.size, sumSpan) {
-		r.fold(dst, op.Add, 0, part(i, r.size, sumSpan))
+	for i := range step.Ceil(r.size, sumSpan*r.together()) {
+		r.fold(dst, op.Add, 0, part(i, r.size, sumSpan*r.together()))
 		accumulate(dst, totals, dst)
 	}
 }
@@ -151,6 +212,18 @@ func (r *reduction) argMax(dst []float32) {
 	greatest, found, isNaN := r.temporary(0), r.temporary(1), r.temporary(2)
 	r.fold(greatest, op.Max, -inf, interval{0, r.size})
 	clear(dst)
+	if r.inner < tinyRow {
+		for column, best := range greatest {
+			line := r.x[r.layer*r.size*r.inner:][:r.size*r.inner]
+			for at := column; at < len(line); at += r.inner {
+				if e := line[at]; e == best || e != e {
+					dst[column] = asFloat(at / r.inner)
+					break
+				}
+			}
+		}
+		return
+	}
 	for i := r.size - 1; i >= 0; i-- {
 		row := r.row(r.x, i, r.inner)
 		r.k.Binary(op.Equal, found, row, greatest)
@@ -165,11 +238,13 @@ func (b builder) cumSum(o op.CumSum) {
 	_, _, inner := op.Around(b.In[0].Shape, o.Axis)
 	if inner == 1 {
 		// Each sum waits for the one before, and float64 is no slower at that.
-		b.eachBundle(o.Axis, func(_ int, l lines) {
-			dst, sum := rowOf(out, l.layer, l.size), 0.0
-			for i, e := range rowOf(x, l.layer, l.size) {
-				sum += float64(e)
-				dst[i] = float32(sum)
+		b.eachRun(o.Axis, func(rows interval, size int) {
+			for row := rows.lo; row < rows.hi; row++ {
+				dst, sum := rowOf(out, row, size), 0.0
+				for i, e := range rowOf(x, row, size) {
+					sum += float64(e)
+					dst[i] = float32(sum)
+				}
 			}
 		})
 		return

@@ -29,9 +29,14 @@ func (s *strided) view(k *vec.Kernels, buffer []float32, first int) []float32 {
 
 	for rest := buffer; len(rest) > 0; {
 		n := min(len(rest), s.sizes[last]-index[last])
-		if s.strides[last] == 0 {
+		switch {
+		case last > 0 && n == s.sizes[last] && n < shortRow:
+			rows := min(len(rest)/n, s.sizes[last-1]-index[last-1])
+			s.shortRows(rest[:rows*n], s.data[offset:])
+			n, offset, index[last-1] = rows*n, offset+(rows-1)*s.strides[last-1], index[last-1]+rows-1
+		case s.strides[last] == 0:
 			k.Fill(rest[:n], s.data[offset])
-		} else {
+		default:
 			copy(rest[:n], s.data[offset:])
 		}
 		rest = rest[n:]
@@ -45,6 +50,23 @@ func (s *strided) view(k *vec.Kernels, buffer []float32, first int) []float32 {
 		}
 	}
 	return buffer
+}
+
+// shortRows fills dst with whole rows, which are too short to repay a call for each.
+func (s *strided) shortRows(dst, from []float32) {
+	last := len(s.sizes) - 1
+	n, down, across := s.sizes[last], s.strides[last-1], s.strides[last]
+	if down == 0 && across == 1 {
+		for done := copy(dst, from[:n]); done < len(dst); {
+			done += copy(dst[done:], dst[:done])
+		}
+		return
+	}
+	for column := range n {
+		for to, at := column, column*across; to < len(dst); to, at = to+n, at+down {
+			dst[to] = from[at]
+		}
+	}
 }
 
 // offsetOf returns where the i'th element of an array with these strides lies.

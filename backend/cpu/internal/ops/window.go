@@ -2,7 +2,6 @@ package ops
 
 import (
 	"github.com/heddle/heddle/backend/cpu/internal/step"
-	"github.com/heddle/heddle/backend/cpu/internal/vec"
 	"github.com/heddle/heddle/internal/op"
 )
 
@@ -41,6 +40,12 @@ func (s slide) inside(i int) interval {
 	return interval{step.Ceil(max(-first, 0), s.dilation), min(s.taps, step.Ceil(max(s.size-first, 0), s.dilation))}
 }
 
+// reaching returns the windows whose tap lies among some pixels of the input, windows past the last included.
+func (s slide) reaching(pixels interval, tap int) interval {
+	first := s.at(0, tap)
+	return interval{step.Ceil(max(pixels.lo-first, 0), s.stride), step.Ceil(max(pixels.hi-first, 0), s.stride)}
+}
+
 // alike yields the windows in stretches that have the same taps inside the input.
 func (s slide) alike(windows interval, yield func(windows, taps interval)) {
 	for i := windows.lo; i < windows.hi; {
@@ -53,87 +58,18 @@ func (s slide) alike(windows interval, yield func(windows, taps interval)) {
 	}
 }
 
-// A slider passes a window over each channel of an input by itself.
-type slider struct {
-	k            *vec.Kernels
-	kind         vec.WindowKind
-	in, out      images
-	down, across slide
-	weights      vec.Matrix
+// eachSpan adds a step over the lines of the result, at some cost for each element. A long
+// line, such as a signal's only one, comes in several spans of pixels.
+func (b builder) eachSpan(cost int, do func(worker, line int, pixels interval)) {
+	width, channels := b.Out[0].Shape[2], b.Out[0].Shape[3]
+	size := min(width, max(spanElements/channels, 1))
+	parts := step.Ceil(width, size)
+	spans := func(counts []int) int { return b.Out[0].Elements(counts) / (width * channels) * parts }
+	b.eachRow(spans, size*channels*cost, func(worker, span int) { do(worker, span/parts, part(span%parts, width, size)) })
 }
 
-// line computes a line of the result.
-func (s *slider) line(line int) {
-	image, y, channels := line/s.out.height, line%s.out.height, s.in.channels
-	rows := s.down.inside(y)
-	s.across.alike(interval{0, s.out.width}, func(pixels, columns interval) {
-		dst := s.out.line(line)[pixels.lo*channels : pixels.hi*channels]
-		if rows.empty() || columns.empty() {
-			clear(dst)
-			return
-		}
-		w := vec.Window{
-			Kind: s.kind, Rows: rows.len(), Columns: columns.len(), Channels: channels, Step: s.across.stride * channels,
-			Taps: vec.Pixels{
-				Data:    s.in.from(image, s.down.at(y, rows.lo), s.across.at(pixels.lo, columns.lo)),
-				RowStep: s.down.dilation * s.in.width * channels, ColumnStep: s.across.dilation * channels,
-			},
-		}
-		if s.kind == vec.WindowWeighted {
-			w.Weights = s.weights.From(rows.lo, columns.lo*channels)
-		}
-		s.k.Slide(dst, pixels.len(), &w)
-	})
-}
-
-// eachLine adds a step over the lines of the result, at some cost for each element.
-func (b builder) eachLine(cost int, do func(worker, line int)) {
-	n := b.Out[0].Shape[2:].Elements()
-	b.eachRow(runsOf(b.Out[0], n), n*cost, do)
-}
-
-func (b builder) pool(o op.Pool) {
-	s := slider{k: b.k, kind: vec.WindowMax, in: b.images(b.In[0]), out: b.images(b.Out[0])}
-	s.down, s.across = slides(s.in, o.Size, op.Conv{Stride: o.Stride, Padding: o.Padding, Dilation: [2]int{1, 1}})
-	if o.Mean {
-		s.kind = vec.WindowSum
-	}
-	area := o.Size[0] * o.Size[1]
-	if o.Mean && area > maxSummedTaps {
-		totals := step.WorkerScratch[float64](b.Builder, s.in.channels)
-		b.eachLine(area, func(worker, line int) { s.wideMeans(line, totals[worker]) })
-		return
-	}
-	b.eachLine(area, func(_, line int) {
-		if s.line(line); o.Mean {
-			b.k.Scale(s.out.line(line), s.out.line(line), 1/float32(area))
-		}
-	})
-}
-
-// maxSummedTaps is the largest window whose sum in float32 stays within 1e-5 of the truth.
-const maxSummedTaps = 512
-
-// wideMeans computes a line of the result in float64.
-func (s *slider) wideMeans(line int, totals []float64) {
-	image, y, channels := line/s.out.height, line%s.out.height, s.in.channels
-	rows := s.down.inside(y)
-	for x := range s.out.width {
-		clear(totals)
-		columns := s.across.inside(x)
-		for row := rows.lo; row < rows.hi; row++ {
-			pixels := s.in.from(image, s.down.at(y, row), s.across.at(x, columns.lo))
-			for pixel := range columns.len() {
-				for c, e := range rowOf(pixels, pixel, channels) {
-					totals[c] += float64(e)
-				}
-			}
-		}
-		for c, total := range totals {
-			s.out.line(line)[x*channels+c] = float32(total / float64(s.down.taps*s.across.taps))
-		}
-	}
-}
+// spanElements stay in the L1 cache from one pass over a span to the next.
+const spanElements = 4096
 
 // overlapAdd is the op that ends a ConvTranspose: its operand has a patch
 // [groups, taps, channels of a group] for each pixel, and it adds each tap to the
@@ -149,48 +85,74 @@ func (b builder) overlapAdd() {
 	o, patches, out := b.Op.(overlapAdd), b.images(b.In[0]), b.images(b.Out[0])
 	down, across := slides(out, o.taps, o.Conv)
 	members, taps := out.channels/o.Groups, o.taps[0]*o.taps[1]
-	b.eachLine(step.Ceil(taps, o.Stride[0]*o.Stride[1]), func(_, line int) {
-		image, dst := line/out.height, out.line(line)
-		clear(dst)
+	b.eachSpan(step.Ceil(taps, o.Stride[0]*o.Stride[1]), func(_, line int, pixels interval) {
+		image, dst := line/out.height, matrix(out.line(line), out.channels)
+		clear(dst.Data[pixels.lo*out.channels : pixels.hi*out.channels])
 		for row := range down.taps {
 			offset := line%out.height - down.at(0, row)
 			y := offset / down.stride
 			if offset < 0 || offset%down.stride != 0 || y >= patches.height {
 				continue
 			}
-			for x := range patches.width {
-				patch, columns := patches.from(image, y, x), across.inside(x)
-				for column := columns.lo; column < columns.hi; column++ {
-					for group := range o.Groups {
-						sum := rowOf(dst, across.at(x, column)*o.Groups+group, members)
-						b.k.Binary(op.Add, sum, sum, rowOf(patch, group*taps+row*across.taps+column, members))
-					}
+			for column := range across.taps {
+				xs := across.reaching(pixels, column).within(interval{0, patches.width})
+				for group := 0; group < o.Groups && !xs.empty(); group++ {
+					sums := matrix(dst.From(across.at(xs.lo, column), group*members).Data, across.stride*out.channels)
+					terms := matrix(patches.from(image, y, xs.lo)[(group*taps+row*across.taps+column)*members:], patches.channels)
+					b.k.BinaryBlock(op.Add, sums, sums, terms, xs.len(), members)
 				}
 			}
 		}
 	})
 }
 
+// fewChannels are copied or mixed faster by a plain loop than by a call for each pixel.
+const fewChannels = 8
+
 func (b builder) interpolate(o op.Interpolate) {
 	in, out := b.images(b.In[0]), b.images(b.Out[0])
-	pixel := func(line []float32, x int) []float32 { return rowOf(line, x, in.channels) }
+	// A source is the pixels of a line that one of the result comes from.
+	type source struct {
+		left, right           int32
+		leftShare, rightShare float32
+	}
+	sources, channels, placing := step.Scratch[source](b.Builder, out.width), in.channels, b
+	placing.name += " placing"
+	placing.eachRow(func([]int) int { return out.width }, 16, func(_, x int) {
+		left, right, share := x*in.width/out.width, 0, 0.0
+		if o.Bilinear {
+			left, right, share = op.Neighbours(x, in.width, out.width)
+		}
+		sources[x] = source{int32(left), int32(right), float32(1 - share), float32(share)}
+	})
 	if !o.Bilinear {
-		b.eachLine(1, func(_, line int) {
-			dst, src := out.line(line), in.from(line/out.height, line%out.height*in.height/out.height, 0)
-			for x := range out.width {
-				copy(pixel(dst, x), pixel(src, x*in.width/out.width))
+		b.eachSpan(1, func(_, line int, pixels interval) {
+			dst, src := out.line(line)[pixels.lo*channels:], in.from(line/out.height, line%out.height*in.height/out.height, 0)
+			for c := 0; c < channels && channels < fewChannels; c++ {
+				for x, s := range sources[pixels.lo:pixels.hi] {
+					dst[x*channels+c] = src[int(s.left)*channels+c]
+				}
+			}
+			for x := 0; x < pixels.len() && channels >= fewChannels; x++ {
+				copy(rowOf(dst, x, channels), rowOf(src, int(sources[pixels.lo+x].left), channels))
 			}
 		})
 		return
 	}
-	between := b.workerScratch(in.width * in.channels)
-	b.eachLine(2, func(worker, line int) {
-		image, dst, src := line/out.height, out.line(line), between[worker]
+	between := b.workerScratch(in.width * channels)
+	b.eachSpan(2, func(worker, line int, pixels interval) {
+		image, dst, src, own := line/out.height, out.line(line)[pixels.lo*channels:], between[worker], sources[pixels.lo:pixels.hi]
 		top, bottom, share := op.Neighbours(line%out.height, in.height, out.height)
-		b.k.Mix(src, in.from(image, top, 0), in.from(image, bottom, 0), float32(1-share), float32(share))
-		for x := range out.width {
-			left, right, share := op.Neighbours(x, in.width, out.width)
-			b.k.Mix(pixel(dst, x), pixel(src, left), pixel(src, right), float32(1-share), float32(share))
+		first, end := int(own[0].left), int(own[len(own)-1].right)+1
+		b.k.Mix(src[first*channels:end*channels], in.from(image, top, first), in.from(image, bottom, first), float32(1-share), float32(share))
+		for c := 0; c < channels && channels < fewChannels; c++ {
+			for x, s := range own {
+				dst[x*channels+c] = src[int(s.left)*channels+c]*s.leftShare + src[int(s.right)*channels+c]*s.rightShare
+			}
+		}
+		for x := 0; x < len(own) && channels >= fewChannels; x++ {
+			s := own[x]
+			b.k.Mix(rowOf(dst, x, channels), rowOf(src, int(s.left), channels), rowOf(src, int(s.right), channels), s.leftShare, s.rightShare)
 		}
 	})
 }

@@ -919,14 +919,34 @@ vectors38:
 	FMOVQ 16(R17), F11
 	FMOVQ 32(R17), F12
 	FMOVQ 48(R17), F13
-	WORD $0x6e20dd4e // fmul v14.4s, v10.4s, v0.4s
-	WORD $0x6e20dd6f // fmul v15.4s, v11.4s, v0.4s
-	WORD $0x6e20dd90 // fmul v16.4s, v12.4s, v0.4s
-	WORD $0x6e20ddb1 // fmul v17.4s, v13.4s, v0.4s
-	WORD $0x4e21d5ce // fadd v14.4s, v14.4s, v1.4s
-	WORD $0x4e21d5ef // fadd v15.4s, v15.4s, v1.4s
-	WORD $0x4e21d610 // fadd v16.4s, v16.4s, v1.4s
-	WORD $0x4e21d631 // fadd v17.4s, v17.4s, v1.4s
+	VMOV V1.B16, V14.B16
+	WORD $0x4e20cd4e // fmla v14.4s, v10.4s, v0.4s
+	VMOV V1.B16, V15.B16
+	WORD $0x4e20cd6f // fmla v15.4s, v11.4s, v0.4s
+	VMOV V1.B16, V16.B16
+	WORD $0x4e20cd90 // fmla v16.4s, v12.4s, v0.4s
+	VMOV V1.B16, V17.B16
+	WORD $0x4e20cdb1 // fmla v17.4s, v13.4s, v0.4s
+	WORD $0x4ea1d5d2 // fsub v18.4s, v14.4s, v1.4s
+	WORD $0x4ea1d5f3 // fsub v19.4s, v15.4s, v1.4s
+	WORD $0x4ea1d614 // fsub v20.4s, v16.4s, v1.4s
+	WORD $0x4ea1d635 // fsub v21.4s, v17.4s, v1.4s
+	VMOV V10.B16, V22.B16
+	WORD $0x4e22ce56 // fmla v22.4s, v18.4s, v2.4s
+	VMOV V11.B16, V23.B16
+	WORD $0x4e22ce77 // fmla v23.4s, v19.4s, v2.4s
+	VMOV V12.B16, V24.B16
+	WORD $0x4e22ce98 // fmla v24.4s, v20.4s, v2.4s
+	VMOV V13.B16, V25.B16
+	WORD $0x4e22ceb9 // fmla v25.4s, v21.4s, v2.4s
+	WORD $0x4e23ce56 // fmla v22.4s, v18.4s, v3.4s
+	WORD $0x4e23ce77 // fmla v23.4s, v19.4s, v3.4s
+	WORD $0x4e23ce98 // fmla v24.4s, v20.4s, v3.4s
+	WORD $0x4e23ceb9 // fmla v25.4s, v21.4s, v3.4s
+	WORD $0x4e20cece // fmla v14.4s, v22.4s, v0.4s
+	WORD $0x4e20ceef // fmla v15.4s, v23.4s, v0.4s
+	WORD $0x4e20cf10 // fmla v16.4s, v24.4s, v0.4s
+	WORD $0x4e20cf31 // fmla v17.4s, v25.4s, v0.4s
 	WORD $0x4ea1d5d2 // fsub v18.4s, v14.4s, v1.4s
 	WORD $0x4ea1d5f3 // fsub v19.4s, v15.4s, v1.4s
 	WORD $0x4ea1d614 // fsub v20.4s, v16.4s, v1.4s
@@ -1012,8 +1032,13 @@ rest37:
 vectors40:
 	ADD R3, R1, R17
 	FMOVQ 0(R17), F10
-	WORD $0x6e20dd4b // fmul v11.4s, v10.4s, v0.4s
-	WORD $0x4e21d56b // fadd v11.4s, v11.4s, v1.4s
+	VMOV V1.B16, V11.B16
+	WORD $0x4e20cd4b // fmla v11.4s, v10.4s, v0.4s
+	WORD $0x4ea1d56c // fsub v12.4s, v11.4s, v1.4s
+	VMOV V10.B16, V13.B16
+	WORD $0x4e22cd8d // fmla v13.4s, v12.4s, v2.4s
+	WORD $0x4e23cd8d // fmla v13.4s, v12.4s, v3.4s
+	WORD $0x4e20cdab // fmla v11.4s, v13.4s, v0.4s
 	WORD $0x4ea1d56c // fsub v12.4s, v11.4s, v1.4s
 	WORD $0x4e22cd8a // fmla v10.4s, v12.4s, v2.4s
 	WORD $0x4e23cd8a // fmla v10.4s, v12.4s, v3.4s
@@ -1044,8 +1069,13 @@ rest39:
 	FMOVD R17, F10
 	ADD R3, R1, R17
 	FMOVD 0(R17), F10
-	WORD $0x6e20dd4b // fmul v11.4s, v10.4s, v0.4s
-	WORD $0x4e21d56b // fadd v11.4s, v11.4s, v1.4s
+	VMOV V1.B16, V11.B16
+	WORD $0x4e20cd4b // fmla v11.4s, v10.4s, v0.4s
+	WORD $0x4ea1d56c // fsub v12.4s, v11.4s, v1.4s
+	VMOV V10.B16, V13.B16
+	WORD $0x4e22cd8d // fmla v13.4s, v12.4s, v2.4s
+	WORD $0x4e23cd8d // fmla v13.4s, v12.4s, v3.4s
+	WORD $0x4e20cdab // fmla v11.4s, v13.4s, v0.4s
 	WORD $0x4ea1d56c // fsub v12.4s, v11.4s, v1.4s
 	WORD $0x4e22cd8a // fmla v10.4s, v12.4s, v2.4s
 	WORD $0x4e23cd8a // fmla v10.4s, v12.4s, v3.4s
@@ -1073,13 +1103,18 @@ done41:
 	FMOVD R17, F10
 	ADD R3, R1, R17
 	FMOVS 0(R17), F10
-	WORD $0x6e20dd40 // fmul v0.4s, v10.4s, v0.4s
-	WORD $0x4e21d400 // fadd v0.4s, v0.4s, v1.4s
-	WORD $0x4ea1d401 // fsub v1.4s, v0.4s, v1.4s
-	WORD $0x4e22cc2a // fmla v10.4s, v1.4s, v2.4s
-	WORD $0x4e23cc2a // fmla v10.4s, v1.4s, v3.4s
-	WORD $0x4e24cc2a // fmla v10.4s, v1.4s, v4.4s
-	WORD $0x4f3f5400 // shl v0.4s, v0.4s, #31
+	VMOV V1.B16, V11.B16
+	WORD $0x4e20cd4b // fmla v11.4s, v10.4s, v0.4s
+	WORD $0x4ea1d56c // fsub v12.4s, v11.4s, v1.4s
+	VMOV V10.B16, V13.B16
+	WORD $0x4e22cd8d // fmla v13.4s, v12.4s, v2.4s
+	WORD $0x4e23cd8d // fmla v13.4s, v12.4s, v3.4s
+	WORD $0x4e20cdab // fmla v11.4s, v13.4s, v0.4s
+	WORD $0x4ea1d560 // fsub v0.4s, v11.4s, v1.4s
+	WORD $0x4e22cc0a // fmla v10.4s, v0.4s, v2.4s
+	WORD $0x4e23cc0a // fmla v10.4s, v0.4s, v3.4s
+	WORD $0x4e24cc0a // fmla v10.4s, v0.4s, v4.4s
+	WORD $0x4f3f5560 // shl v0.4s, v11.4s, #31
 	WORD $0x6e201d40 // eor v0.16b, v10.16b, v0.16b
 	WORD $0x6e20dc01 // fmul v1.4s, v0.4s, v0.4s
 	WORD $0x4e21cca6 // fmla v6.4s, v5.4s, v1.4s
@@ -1097,9 +1132,9 @@ done42:
 TEXT ·floatCosNEON(SB), $0-48
 	MOVD $0x3ea2f983, R17
 	VDUP R17, V0.S4
-	MOVD $0x3f000000, R17
-	VDUP R17, V1.S4
 	MOVD $0x4b400000, R17
+	VDUP R17, V1.S4
+	MOVD $0x3f000000, R17
 	VDUP R17, V2.S4
 	MOVD $0xc0490fdb, R17
 	VDUP R17, V3.S4
@@ -1131,26 +1166,46 @@ vectors44:
 	FMOVQ 16(R17), F12
 	FMOVQ 32(R17), F13
 	FMOVQ 48(R17), F14
-	WORD $0x6e20dd6f // fmul v15.4s, v11.4s, v0.4s
-	WORD $0x6e20dd90 // fmul v16.4s, v12.4s, v0.4s
-	WORD $0x6e20ddb1 // fmul v17.4s, v13.4s, v0.4s
-	WORD $0x6e20ddd2 // fmul v18.4s, v14.4s, v0.4s
-	WORD $0x4e21d5ef // fadd v15.4s, v15.4s, v1.4s
-	WORD $0x4e21d610 // fadd v16.4s, v16.4s, v1.4s
-	WORD $0x4e21d631 // fadd v17.4s, v17.4s, v1.4s
-	WORD $0x4e21d652 // fadd v18.4s, v18.4s, v1.4s
-	WORD $0x4e22d5ef // fadd v15.4s, v15.4s, v2.4s
-	WORD $0x4e22d610 // fadd v16.4s, v16.4s, v2.4s
-	WORD $0x4e22d631 // fadd v17.4s, v17.4s, v2.4s
-	WORD $0x4e22d652 // fadd v18.4s, v18.4s, v2.4s
-	WORD $0x4ea2d5f3 // fsub v19.4s, v15.4s, v2.4s
-	WORD $0x4ea2d614 // fsub v20.4s, v16.4s, v2.4s
-	WORD $0x4ea2d635 // fsub v21.4s, v17.4s, v2.4s
-	WORD $0x4ea2d656 // fsub v22.4s, v18.4s, v2.4s
-	WORD $0x4ea1d673 // fsub v19.4s, v19.4s, v1.4s
-	WORD $0x4ea1d694 // fsub v20.4s, v20.4s, v1.4s
-	WORD $0x4ea1d6b5 // fsub v21.4s, v21.4s, v1.4s
-	WORD $0x4ea1d6d6 // fsub v22.4s, v22.4s, v1.4s
+	VMOV V1.B16, V15.B16
+	WORD $0x4e20cd6f // fmla v15.4s, v11.4s, v0.4s
+	VMOV V1.B16, V16.B16
+	WORD $0x4e20cd90 // fmla v16.4s, v12.4s, v0.4s
+	VMOV V1.B16, V17.B16
+	WORD $0x4e20cdb1 // fmla v17.4s, v13.4s, v0.4s
+	VMOV V1.B16, V18.B16
+	WORD $0x4e20cdd2 // fmla v18.4s, v14.4s, v0.4s
+	WORD $0x4ea1d5f3 // fsub v19.4s, v15.4s, v1.4s
+	WORD $0x4ea1d614 // fsub v20.4s, v16.4s, v1.4s
+	WORD $0x4ea1d635 // fsub v21.4s, v17.4s, v1.4s
+	WORD $0x4ea1d656 // fsub v22.4s, v18.4s, v1.4s
+	WORD $0x4ea2d673 // fsub v19.4s, v19.4s, v2.4s
+	WORD $0x4ea2d694 // fsub v20.4s, v20.4s, v2.4s
+	WORD $0x4ea2d6b5 // fsub v21.4s, v21.4s, v2.4s
+	WORD $0x4ea2d6d6 // fsub v22.4s, v22.4s, v2.4s
+	VMOV V11.B16, V23.B16
+	WORD $0x4e23ce77 // fmla v23.4s, v19.4s, v3.4s
+	VMOV V12.B16, V24.B16
+	WORD $0x4e23ce98 // fmla v24.4s, v20.4s, v3.4s
+	VMOV V13.B16, V25.B16
+	WORD $0x4e23ceb9 // fmla v25.4s, v21.4s, v3.4s
+	VMOV V14.B16, V26.B16
+	WORD $0x4e23ceda // fmla v26.4s, v22.4s, v3.4s
+	WORD $0x4e24ce77 // fmla v23.4s, v19.4s, v4.4s
+	WORD $0x4e24ce98 // fmla v24.4s, v20.4s, v4.4s
+	WORD $0x4e24ceb9 // fmla v25.4s, v21.4s, v4.4s
+	WORD $0x4e24ceda // fmla v26.4s, v22.4s, v4.4s
+	WORD $0x4e20ceef // fmla v15.4s, v23.4s, v0.4s
+	WORD $0x4e20cf10 // fmla v16.4s, v24.4s, v0.4s
+	WORD $0x4e20cf31 // fmla v17.4s, v25.4s, v0.4s
+	WORD $0x4e20cf52 // fmla v18.4s, v26.4s, v0.4s
+	WORD $0x4ea1d5f3 // fsub v19.4s, v15.4s, v1.4s
+	WORD $0x4ea1d614 // fsub v20.4s, v16.4s, v1.4s
+	WORD $0x4ea1d635 // fsub v21.4s, v17.4s, v1.4s
+	WORD $0x4ea1d656 // fsub v22.4s, v18.4s, v1.4s
+	WORD $0x4ea2d673 // fsub v19.4s, v19.4s, v2.4s
+	WORD $0x4ea2d694 // fsub v20.4s, v20.4s, v2.4s
+	WORD $0x4ea2d6b5 // fsub v21.4s, v21.4s, v2.4s
+	WORD $0x4ea2d6d6 // fsub v22.4s, v22.4s, v2.4s
 	WORD $0x4e23ce6b // fmla v11.4s, v19.4s, v3.4s
 	WORD $0x4e23ce8c // fmla v12.4s, v20.4s, v3.4s
 	WORD $0x4e23cead // fmla v13.4s, v21.4s, v3.4s
@@ -1232,11 +1287,16 @@ rest43:
 vectors46:
 	ADD R3, R1, R17
 	FMOVQ 0(R17), F11
-	WORD $0x6e20dd6c // fmul v12.4s, v11.4s, v0.4s
-	WORD $0x4e21d58c // fadd v12.4s, v12.4s, v1.4s
-	WORD $0x4e22d58c // fadd v12.4s, v12.4s, v2.4s
-	WORD $0x4ea2d58d // fsub v13.4s, v12.4s, v2.4s
-	WORD $0x4ea1d5ad // fsub v13.4s, v13.4s, v1.4s
+	VMOV V1.B16, V12.B16
+	WORD $0x4e20cd6c // fmla v12.4s, v11.4s, v0.4s
+	WORD $0x4ea1d58d // fsub v13.4s, v12.4s, v1.4s
+	WORD $0x4ea2d5ad // fsub v13.4s, v13.4s, v2.4s
+	VMOV V11.B16, V14.B16
+	WORD $0x4e23cdae // fmla v14.4s, v13.4s, v3.4s
+	WORD $0x4e24cdae // fmla v14.4s, v13.4s, v4.4s
+	WORD $0x4e20cdcc // fmla v12.4s, v14.4s, v0.4s
+	WORD $0x4ea1d58d // fsub v13.4s, v12.4s, v1.4s
+	WORD $0x4ea2d5ad // fsub v13.4s, v13.4s, v2.4s
 	WORD $0x4e23cdab // fmla v11.4s, v13.4s, v3.4s
 	WORD $0x4e24cdab // fmla v11.4s, v13.4s, v4.4s
 	WORD $0x4e25cdab // fmla v11.4s, v13.4s, v5.4s
@@ -1266,11 +1326,16 @@ rest45:
 	FMOVD R17, F11
 	ADD R3, R1, R17
 	FMOVD 0(R17), F11
-	WORD $0x6e20dd6c // fmul v12.4s, v11.4s, v0.4s
-	WORD $0x4e21d58c // fadd v12.4s, v12.4s, v1.4s
-	WORD $0x4e22d58c // fadd v12.4s, v12.4s, v2.4s
-	WORD $0x4ea2d58d // fsub v13.4s, v12.4s, v2.4s
-	WORD $0x4ea1d5ad // fsub v13.4s, v13.4s, v1.4s
+	VMOV V1.B16, V12.B16
+	WORD $0x4e20cd6c // fmla v12.4s, v11.4s, v0.4s
+	WORD $0x4ea1d58d // fsub v13.4s, v12.4s, v1.4s
+	WORD $0x4ea2d5ad // fsub v13.4s, v13.4s, v2.4s
+	VMOV V11.B16, V14.B16
+	WORD $0x4e23cdae // fmla v14.4s, v13.4s, v3.4s
+	WORD $0x4e24cdae // fmla v14.4s, v13.4s, v4.4s
+	WORD $0x4e20cdcc // fmla v12.4s, v14.4s, v0.4s
+	WORD $0x4ea1d58d // fsub v13.4s, v12.4s, v1.4s
+	WORD $0x4ea2d5ad // fsub v13.4s, v13.4s, v2.4s
 	WORD $0x4e23cdab // fmla v11.4s, v13.4s, v3.4s
 	WORD $0x4e24cdab // fmla v11.4s, v13.4s, v4.4s
 	WORD $0x4e25cdab // fmla v11.4s, v13.4s, v5.4s
@@ -1297,15 +1362,20 @@ done47:
 	FMOVD R17, F11
 	ADD R3, R1, R17
 	FMOVS 0(R17), F11
-	WORD $0x6e20dd60 // fmul v0.4s, v11.4s, v0.4s
-	WORD $0x4e21d400 // fadd v0.4s, v0.4s, v1.4s
-	WORD $0x4e22d400 // fadd v0.4s, v0.4s, v2.4s
-	WORD $0x4ea2d402 // fsub v2.4s, v0.4s, v2.4s
-	WORD $0x4ea1d441 // fsub v1.4s, v2.4s, v1.4s
-	WORD $0x4e23cc2b // fmla v11.4s, v1.4s, v3.4s
-	WORD $0x4e24cc2b // fmla v11.4s, v1.4s, v4.4s
-	WORD $0x4e25cc2b // fmla v11.4s, v1.4s, v5.4s
-	WORD $0x4f3f5400 // shl v0.4s, v0.4s, #31
+	VMOV V1.B16, V12.B16
+	WORD $0x4e20cd6c // fmla v12.4s, v11.4s, v0.4s
+	WORD $0x4ea1d58d // fsub v13.4s, v12.4s, v1.4s
+	WORD $0x4ea2d5ad // fsub v13.4s, v13.4s, v2.4s
+	VMOV V11.B16, V14.B16
+	WORD $0x4e23cdae // fmla v14.4s, v13.4s, v3.4s
+	WORD $0x4e24cdae // fmla v14.4s, v13.4s, v4.4s
+	WORD $0x4e20cdcc // fmla v12.4s, v14.4s, v0.4s
+	WORD $0x4ea1d580 // fsub v0.4s, v12.4s, v1.4s
+	WORD $0x4ea2d400 // fsub v0.4s, v0.4s, v2.4s
+	WORD $0x4e23cc0b // fmla v11.4s, v0.4s, v3.4s
+	WORD $0x4e24cc0b // fmla v11.4s, v0.4s, v4.4s
+	WORD $0x4e25cc0b // fmla v11.4s, v0.4s, v5.4s
+	WORD $0x4f3f5580 // shl v0.4s, v12.4s, #31
 	WORD $0x6e201d60 // eor v0.16b, v11.16b, v0.16b
 	WORD $0x6e20dc01 // fmul v1.4s, v0.4s, v0.4s
 	WORD $0x4e21ccc7 // fmla v7.4s, v6.4s, v1.4s

@@ -81,21 +81,3 @@ func (k *Kernels) Rotate(dst, x, cosSin []float32, halves bool) {
 	}
 	rotate(dst[:len(cosSin)], x[:len(cosSin)], cosSin)
 }
-
-// forAnyAngle leaves to exact the angles that quick cannot reduce.
-func (k *Kernels) forAnyAngle(quick, exact func(dst, x []float32)) func(dst, x []float32) {
-	const limit = 1 << 16
-	return func(dst, x []float32) {
-		if k.least(x) >= -limit && k.greatest(x) <= limit {
-			quick(dst, x)
-			return
-		}
-		for i, angle := range x {
-			if angle >= -limit && angle <= limit {
-				quick(dst[i:i+1], x[i:i+1])
-			} else {
-				exact(dst[i:i+1], x[i:i+1])
-			}
-		}
-	}
-}

@@ -146,9 +146,19 @@ func matrixAt(corner *float32, stride, rows, columns int) Matrix {
 }
 
 func transposeElements(dst, src Matrix, rows, columns int) {
+	if rows > columns { // the longer loop goes inside
+		for column := range columns {
+			to, from := dst.Row(column, rows), column
+			for row := range to {
+				to[row], from = src.Data[from], from+src.Stride
+			}
+		}
+		return
+	}
 	for row := range rows {
-		for column, e := range src.Row(row, columns) {
-			dst.Data[column*dst.Stride+row] = e
+		to := row
+		for _, e := range src.Row(row, columns) {
+			dst.Data[to], to = e, to+dst.Stride
 		}
 	}
 }

@@ -76,11 +76,11 @@ func New(level isa.Level) *Kernels {
 	}
 	k := new(Kernels)
 	k.usePortable()
-	if portable := k.floats; level != isa.Generic {
+	if level != isa.Generic {
 		clear(k.tiles[:]) // they are for another width of panel
 		k.useAssembly(level)
-		for _, f := range []op.Func{op.Sin, op.Cos} {
-			k.floats.unary[f] = k.forAnyAngle(k.floats.unary[f], portable.unary[f])
+		for quarters, f := range []op.Func{op.Sin, op.Cos} {
+			k.floats.unary[f] = k.forAnyAngle(k.floats.unary[f], uint64(quarters))
 		}
 	}
 	made.Store(level, k)

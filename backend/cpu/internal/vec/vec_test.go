@@ -38,12 +38,12 @@ func sameBits(a, b []float32) bool { return slices.Equal(as[int32](a), as[int32]
 
 // probes returns special values, a fine grid and bit patterns of every exponent.
 func probes() (x []float32) {
-	for _, e := range []float64{0, 1, 2, 3, 0.5, 1e-45, 1e-38, 87.5, 88.6, 103, 1 << 16, 1 << 31, math.MaxFloat32, math.Inf(1), math.NaN()} {
+	for _, e := range []float64{0, 1, 2, 3, 0.5, 1e-45, 1e-38, 87.5, 88.6, 103, 1 << 23, 1 << 31, math.MaxFloat32, math.Inf(1), math.NaN()} {
 		x = append(x, float32(e), float32(-e))
 	}
 	random := rand.New(rand.NewPCG(1, 0))
 	for i := range 4000 {
-		x = append(x, float32(i-2000)/97, math.Float32frombits(random.Uint32()))
+		x = append(x, float32(i-2000)/97, float32(i-2000)*4321.123, math.Float32frombits(random.Uint32()))
 	}
 	return x
 }

@@ -82,26 +82,31 @@ func (g *generator) log(x value) value {
 }
 
 // sine gives sin(x), or cos(x), as ±sin(r), where r is x less the nearest whole,
-// or half, multiple of π. It holds for |x| ≤ 2^16; the fit is good to 7e-9 for |r| ≤ 1.58.
+// or half, multiple of π. It holds for |x| < 2^23; the fit is good to 7e-9 for |r| ≤ 1.58.
 func (g *generator) sine(x value, cosine bool) value {
 	const (
 		piHigh   = 0xc90fdbp-22
 		piMiddle = -0xbbbd2ep-47
 		piLow    = math.Pi - piHigh - piMiddle
 	)
-	turns := g.mul(x, g.float(1/math.Pi))
-	if cosine {
-		turns = g.add(turns, g.float(0.5))
+	multiple := func(rounded value) value {
+		n := g.sub(rounded, g.float(rounder))
+		if cosine {
+			n = g.sub(n, g.float(0.5))
+		}
+		return n
 	}
-	rounded := g.add(turns, g.float(rounder))
-	n := g.sub(rounded, g.float(rounder))
-	if cosine {
-		n = g.sub(n, g.float(0.5))
+	reduce := func(n value, parts ...float32) value {
+		r := x
+		for _, part := range parts {
+			r = g.fma(n, g.float(-part), r)
+		}
+		return r
 	}
-	r := x
-	for _, part := range []float32{piHigh, piMiddle, piLow} {
-		r = g.fma(n, g.float(-part), r)
-	}
+	// The first guess at a large multiple may be off by one, which what it leaves corrects.
+	rounded := g.fma(x, g.float(1/math.Pi), g.float(rounder))
+	rounded = g.fma(reduce(multiple(rounded), piHigh, piMiddle), g.float(1/math.Pi), rounded)
+	r := reduce(multiple(rounded), piHigh, piMiddle, piLow)
 	r = g.xor(r, g.shifted(rounded, 31))
 	square := g.mul(r, r)
 	return g.mul(r, g.polynomial(square, 1, -0.166666597, 0.00833305623, -0.00019808847, 2.60402385e-06))
