@@ -49,6 +49,8 @@ func (b builder) conv() {
 	switch {
 	case c.depthwise():
 		c.addDepthwise(b)
+	case c.winograd != 0 && c.signal:
+		c.addSignalWinograd(b)
 	case c.winograd != 0:
 		c.addWinograd(b)
 	default:
@@ -166,6 +168,14 @@ func (c *convolution) multiply(w *convWorker, pixels interval, group int, channe
 	patches := w.patches
 	if patches.Stride == 0 {
 		patches.Matrix = matrix(c.in.data, c.in.channels).From(pixels.lo, group*c.inputs)
+	}
+	if c.single() {
+		sums := w.result[:pixels.len()]
+		for i := range sums {
+			sums[i] = c.k.Dot(patches.Row(i, c.depth()), c.packed)
+		}
+		c.finish(matrix(sums, 1), pixels, channels)
+		return
 	}
 	panels := c.packed[channels.lo/c.unitFilters()*c.unitElements()+channels.lo%c.unitFilters()*c.columnElements():]
 	c.finish(w.multiply(patches, panels, pixels.len(), c.depth(), channels.len()), pixels, channels)

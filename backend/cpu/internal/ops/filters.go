@@ -15,14 +15,15 @@ import (
 
 // Filters describes how a convolution's filters are packed.
 //
-// Depthwise ones become [taps][channels]. Others become panels whose depth is
+// Depthwise ones become [taps][channels], and a single one [taps][inputs]. Others become panels whose depth is
 // [taps][inputs], in units that each hold a group, or productColumns filters if
 // there is only one. With Winograd's method a unit goes on with such panels, of
-// depth [inputs], for each position; the plain ones serve tiles that are not finite.
+// depth [triples][inputs], for each position; the plain ones serve tiles that are not finite.
 // Rounded filters have [vec.Paired] panels, in which two elements take a float32's room.
 type Filters struct {
 	k                             *vec.Kernels
-	outputs, inputs, taps, groups int // inputs of a group
+	outputs, inputs, taps, groups int  // inputs of a group
+	signal                        bool // the filters are one row high
 	winograd                      vec.Winograd
 	rounded                       bool
 }
@@ -57,11 +58,12 @@ func NewFilters(layout string, t tensor.Type, shape tensor.Shape, level isa.Leve
 	if _, err := fmt.Sscanf(layout, filterLayout, &groups, &w, &rounded); err != nil || t != tensor.F32 || len(shape) != 4 || shape.Elements() == 0 {
 		return nil
 	}
-	if groups < 1 || shape[0]%groups != 0 || w != 0 && (w != 2 && w != 4 || groups != 1 || shape[2] != 3 || shape[3] != 3 || rounded) {
+	tiles := (w == 2 || w == 4) && shape[2] == 3 && shape[3] == 3 || w == signalTile && shape[2] == 1
+	if groups < 1 || shape[0]%groups != 0 || w != 0 && (!tiles || groups != 1 || rounded) {
 		return nil
 	}
 	f := newFilters(vec.New(level), shape, groups)
-	f.winograd, f.rounded = w, rounded && !f.depthwise()
+	f.winograd, f.rounded = w, rounded && f.inPanels()
 	return f
 }
 
@@ -71,7 +73,7 @@ func chooseFilters(b *step.Builder, o fuse.ConvBlock) *Filters {
 	if o.Filters.Source != nil && derive.Narrow(o.Filters.Source) {
 		stored = tensor.F16
 	}
-	if f.rounded = b.Rounds(stored) && !f.depthwise() && f.depth() >= vec.TileDepth; !f.rounded {
+	if f.rounded = b.Rounds(stored) && f.inPanels() && f.depth() >= vec.TileDepth; !f.rounded {
 		f.winograd = chooseWinograd(o)
 	}
 	return f
@@ -81,11 +83,31 @@ func chooseFilters(b *step.Builder, o fuse.ConvBlock) *Filters {
 func shortFilters(weight tensor.Shape) tensor.Shape { return tensor.Shape{weight[0], 1, 1, weight[1]} }
 
 func newFilters(k *vec.Kernels, shape tensor.Shape, groups int) *Filters {
-	return &Filters{k: k, outputs: shape[0], inputs: shape[1], taps: shape[2] * shape[3], groups: groups}
+	return &Filters{k: k, outputs: shape[0], inputs: shape[1], taps: shape[2] * shape[3], groups: groups, signal: shape[2] == 1}
 }
 
 func (f *Filters) depthwise() bool { return f.inputs == 1 && f.groups == f.outputs }
+func (f *Filters) single() bool    { return f.outputs == 1 }
+func (f *Filters) inPanels() bool  { return !f.depthwise() && !f.single() }
 func (f *Filters) depth() int      { return f.taps * f.inputs }
+
+// positions returns how many products Winograd's method has.
+func (f *Filters) positions() int {
+	if f.signal {
+		return f.winograd.Side()
+	}
+	return f.winograd.Side() * f.winograd.Side()
+}
+
+// transformedTaps returns how many taps are transformed together: a triple, or a square of them.
+func (f *Filters) transformedTaps() int {
+	if f.signal {
+		return 3
+	}
+	return f.taps
+}
+
+func (f *Filters) positionDepth() int { return step.Ceil(f.taps, f.transformedTaps()) * f.inputs }
 
 // columnElements returns the room of a filter in a panel.
 func (f *Filters) columnElements() int { return panelDepth(f.depth(), f.rounded) }
@@ -107,7 +129,7 @@ func (f *Filters) unitElements() int {
 	if f.winograd == 0 {
 		return f.unitColumns() * f.columnElements()
 	}
-	return f.unitColumns() * (f.depth() + f.winograd.Side()*f.winograd.Side()*f.inputs)
+	return f.unitColumns() * (f.depth() + f.positions()*f.positionDepth())
 }
 
 // Units returns the number of units, and the bytes of one before and after packing.
@@ -150,6 +172,8 @@ func (f *Filters) packExact(unit, filters []float32) {
 	switch {
 	case f.depthwise():
 		f.k.Transpose(matrix(unit, count), matrix(filters, f.taps), count, f.taps)
+	case f.single():
+		f.k.Transpose(matrix(unit, f.inputs), matrix(filters, f.taps), f.inputs, f.taps)
 	case f.taps == 1:
 		packTransposed(f.k, unit, matrix(filters, f.inputs), count, f.inputs)
 	default:
@@ -165,17 +189,20 @@ func (f *Filters) packExact(unit, filters []float32) {
 }
 
 func (f *Filters) packPositions(positions, filters []float32) {
-	count, width, inputTransform := len(filters)/f.depth(), f.k.PanelWidth, f.winograd.FilterTransform()
+	count, width, depth, transform := len(filters)/f.depth(), f.k.PanelWidth, f.positionDepth(), f.winograd.FilterTransform()
+	if f.signal {
+		transform = f.winograd.SignalFilterTransform()
+	}
 	// Positions lie a power of two apart, so they are filled a row of a panel at a time.
-	row := matrix(make([]float32, f.winograd.Side()*f.winograd.Side()*width), width)
+	row, taps := matrix(make([]float32, f.positions()*width), width), make([]float32, f.transformedTaps())
 	for panel := range step.Ceil(count, width) {
 		own := part(panel, count, width)
-		for input := range f.inputs {
+		for i := range depth {
 			for filter := own.lo; filter < own.hi; filter++ {
-				inputTransform(row.Data[filter-own.lo:], width, rowOf(filters, filter*f.inputs+input, f.taps))
+				clear(taps[copy(taps, rowOf(filters, filter*f.inputs+i%f.inputs, f.taps)[i/f.inputs*len(taps):]):])
+				transform(row.Data[filter-own.lo:], width, taps)
 			}
-			dst := matrix(positions[(panel*f.inputs+input)*width:], f.unitColumns()*f.inputs)
-			f.k.Copy(dst, row, len(row.Data)/width, own.len())
+			f.k.Copy(matrix(positions[(panel*depth+i)*width:], f.unitColumns()*depth), row, f.positions(), own.len())
 		}
 	}
 }

@@ -13,6 +13,10 @@ func conv(stride, padding, dilation, groups int) op.Conv {
 	return op.Conv{Stride: [2]int{stride, stride}, Padding: [2]int{padding, padding}, Dilation: [2]int{dilation, dilation}, Groups: groups}
 }
 
+func signal(padding, dilation int) op.Conv {
+	return op.Conv{Stride: [2]int{1, 1}, Padding: [2]int{0, padding}, Dilation: [2]int{1, dilation}, Groups: 1}
+}
+
 // stepNames lists the steps that the program becomes, apart from copies, which the
 // device's memory plan turns into new names.
 func (r *rig) stepNames() (names []string) {
@@ -36,6 +40,10 @@ func testConv(t *testing.T, precision op.Precision, tolerance float64) {
 		{"Conv Winograd 4×4", []int{2, 17, 14, 15}, []int{70, 17, 3, 3}, conv(1, 1, 1, 1)},
 		{"Conv Winograd 4×4", []int{1, 16, 5, 9}, []int{16, 16, 3, 3}, conv(1, 7, 1, 1)},
 		{"Conv Winograd 2×2", []int{3, 35, 9, 8}, []int{19, 35, 3, 3}, conv(1, 0, 1, 1)},
+		{"Conv Winograd 1×4", []int{2, 17, 1, 700}, []int{70, 17, 1, 7}, signal(3, 1)},
+		{"Conv Winograd 1×4", []int{1, 16, 3, 650}, []int{19, 16, 1, 11}, signal(300, 5)},
+		{"Conv Winograd 1×4", []int{5, 16, 1, 500}, []int{16, 16, 1, 3}, signal(0, 48)},
+		{"Conv", []int{2, 20, 3, 70}, []int{1, 20, 2, 7}, conv(1, 3, 1, 1)},
 		{"Conv", []int{2, 3, 23, 30}, []int{70, 3, 7, 7}, conv(2, 3, 1, 1)},
 		{"Conv", []int{2, 300, 8, 7}, []int{9, 300, 1, 1}, conv(1, 0, 1, 1)},
 		{"Conv", []int{2, 6, 8, 7}, []int{140, 3, 2, 3}, conv(1, 4, 3, 2)},
@@ -54,7 +62,11 @@ func testConv(t *testing.T, precision op.Precision, tolerance float64) {
 			y = r.apply(op.Map{Func: op.Mul}, y, r.weight(c.filters[0], 1, 1))
 			y = r.apply(op.Map{Func: op.Add}, y, r.weight(c.filters[0], 1, 1))
 			r.apply(op.Map{Func: op.ReLU}, r.apply(op.Map{Func: op.Add}, y, r.normal(shape...)))
-			if got, want := strings.Join(r.stepNames(), ", "), "Transpose, Transpose, "+c.method+", Transpose"; got != want {
+			want := "Transpose, Transpose, " + c.method + ", Transpose"
+			if c.filters[0] == 1 {
+				want = "Transpose, " + c.method
+			}
+			if got := strings.Join(r.stepNames(), ", "); got != want {
 				t.Errorf("the steps are %s, want %s", got, want)
 			}
 			r.check(tolerance)
@@ -86,10 +98,11 @@ func TestImagesKeepTheirChannelsLast(t *testing.T) {
 func TestImagesOfFewChannels(t *testing.T) {
 	for _, shape := range [][]int{{2, 1, 1, 9000}, {1, 1, 30, 200}, {1, 3, 4, 3000}} {
 		channels, height, width := shape[1], min(shape[2], 3), shape[3]
-		signal := op.Conv{Stride: [2]int{1, 1}, Padding: [2]int{0, 20}, Dilation: [2]int{1, 2}, Groups: channels}
+		depthwise := signal(20, 2)
+		depthwise.Groups = channels
 		for _, build := range []func(r *rig, x *op.Value){
 			func(r *rig, x *op.Value) {
-				y := r.apply(op.Map{Func: op.Add}, r.apply(signal, x, r.weight(channels, 1, 1, 21)), r.weight(channels, 1, 1))
+				y := r.apply(op.Map{Func: op.Add}, r.apply(depthwise, x, r.weight(channels, 1, 1, 21)), r.weight(channels, 1, 1))
 				r.apply(op.Map{Func: op.ReLU}, r.apply(op.Map{Func: op.Add}, y, x))
 			},
 			func(r *rig, x *op.Value) {

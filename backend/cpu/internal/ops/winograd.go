@@ -26,8 +26,12 @@ const (
 // It goes by one image, so that the batch does not change the arithmetic.
 func chooseWinograd(o fuse.ConvBlock) (best vec.Winograd) {
 	w, unit := o.Filters.Shape, [2]int{1, 1}
-	if o.Filters.Source == nil || w[2] != 3 || w[3] != 3 || o.Stride != unit || o.Dilation != unit ||
-		o.Groups != 1 || min(w[0], w[1]) < winogradChannels {
+	switch {
+	case o.Filters.Source == nil || o.Stride != unit || o.Groups != 1 || min(w[0], w[1]) < winogradChannels:
+		return 0
+	case w[2] == 1:
+		return chooseSignalWinograd(o)
+	case w[2] != 3 || w[3] != 3 || o.Dilation != unit:
 		return 0
 	}
 	cost := func(tile int) int {
@@ -64,6 +68,11 @@ type positions struct {
 	rowStride, apart int
 }
 
+func (b builder) positions(f *Filters, tiles, columns int) positions {
+	apart := vec.OddLines(tiles * columns)
+	return positions{b.scratch(f.positions() * apart), columns, apart}
+}
+
 func (p *positions) at(position int) vec.Matrix {
 	return matrix(p.data[position*p.apart:], p.rowStride)
 }
@@ -73,14 +82,10 @@ func (c *convolution) addWinograd(b builder) {
 	t := &tiling{convolution: c, size: int(c.winograd), side: c.winograd.Side()}
 	t.tilesDown, t.tilesAcross = step.Ceil(c.out.height, t.size), step.Ceil(c.out.width, t.size)
 	limit := min(blockTiles, c.block.Output.Shape[0]*t.tilesDown*t.tilesAcross)
-	newPositions := func(columns int) positions {
-		apart := vec.OddLines(limit * columns)
-		return positions{b.scratch(t.side * t.side * apart), columns, apart}
-	}
 	c.reservePatches(b, t.size)
 	for range b.Workers {
 		t.spaces = append(t.spaces, tilingSpace{
-			newPositions(vec.OddLines(c.inputs)), newPositions(c.unitColumns()),
+			b.positions(c.Filters, limit, vec.OddLines(c.inputs)), b.positions(c.Filters, limit, c.unitColumns()),
 			b.scratch(t.side * t.side * c.inputs), b.scratch(t.size * t.size * productColumns),
 		})
 	}
@@ -130,15 +135,15 @@ func (t *tiling) transformInput(space *tilingSpace, tiles interval) {
 	}
 }
 
-func (t *tiling) multiplyPositions(w *convWorker, space *tilingSpace, tiles, unit int) {
-	columns := t.unitColumns()
-	filters := rowOf(t.packed, unit, t.unitElements())[columns*t.depth():]
-	for position := range t.side * t.side {
-		t.k.MultiplyDeep(&vec.Product{
+func (c *convolution) multiplyPositions(w *convWorker, space *tilingSpace, tiles, unit int) {
+	columns, depth := c.unitColumns(), c.positionDepth()
+	filters := rowOf(c.packed, unit, c.unitElements())[columns*c.depth():]
+	for position := range c.positions() {
+		c.k.MultiplyDeep(&vec.Product{
 			C: space.products.at(position), A: space.inputTransform.at(position),
-			B:    vec.Panels{Data: view.Bytes(rowOf(filters, position, columns*t.inputs)), Stride: t.inputs},
-			Rows: tiles, Panels: columns / t.k.PanelWidth, Runs: w.runs,
-		}, t.inputs)
+			B:    vec.Panels{Data: view.Bytes(rowOf(filters, position, columns*depth)), Stride: depth},
+			Rows: tiles, Panels: columns / c.k.PanelWidth, Runs: w.runs,
+		}, depth)
 	}
 }
 

@@ -109,6 +109,8 @@ func (f *fence) tryBlocks(k *Kernels, n int) {
 	for kind := range windowKinds {
 		k.Slide(f.floats(2*n), 2, &Window{kind, 3, 2, n, f.pixels(3, n), n, f.matrix(3, 2*n)})
 	}
+	k.TransformInputs(f.pixels(6, n), f.pixels(6, n), 6, n)
+	k.TransformOutputs(f.pixels(4, n), Pixels{f.floats(4 * 6 * n), 6 * n, n}, 4, n)
 	for _, w := range []Winograd{2, 4} {
 		k.TransformInput(w, f.matrix(w.Side()*w.Side(), n), f.pixels(w.Side(), n), n)
 		k.TransformOutput(w, f.pixels(int(w), n), f.matrix(w.Side()*w.Side(), n), n)

@@ -213,6 +213,12 @@ func inputTransform4NEON(dst *float32, src *float32, dstRow int, dstColumn int, 
 func outputTransform4NEON(dst *float32, src *float32, dstRow int, dstColumn int, srcRow int, srcColumn int, channels int) float32
 
 //go:noescape
+func signalInputTransformNEON(dst *float32, src *float32, dstRow int, dstColumn int, srcRow int, srcColumn int, rows int, channels int) float32
+
+//go:noescape
+func signalOutputTransformNEON(dst *float32, src *float32, dstRow int, dstColumn int, srcRow int, srcColumn int, rows int, channels int) float32
+
+//go:noescape
 func deltaNEON(state *float32, value []float32, query []float32, key []float32, decay float32, rate float32, overlap float32)
 
 //go:noescape

@@ -12889,6 +12889,453 @@ done411:
 	FMOVS F0, ret+56(FP)
 	RET
 
+TEXT ·signalInputTransformNEON(SB), $0-68
+	MOVD $0x0, R17
+	VDUP R17, V0.S4
+	MOVD $0xc0290000, R17
+	VDUP R17, V1.S4
+	MOVD $0x3f610000, R17
+	VDUP R17, V2.S4
+	MOVD $0xc0100000, R17
+	VDUP R17, V3.S4
+	MOVD $0x3f200000, R17
+	VDUP R17, V4.S4
+	MOVD $0xbf200000, R17
+	VDUP R17, V5.S4
+	MOVD $0xbec80000, R17
+	VDUP R17, V6.S4
+	MOVD $0x3fc00000, R17
+	VDUP R17, V7.S4
+	MOVD $0xbfc00000, R17
+	VDUP R17, V8.S4
+	MOVD dst+0(FP), R0
+	MOVD dstColumn+24(FP), R1
+	LSL $2, R1
+	MOVD src+8(FP), R2
+	MOVD srcColumn+40(FP), R3
+	LSL $2, R3
+	MOVD rows+48(FP), R4
+
+row412:
+	MOVD channels+56(FP), R5
+	MOVD ZR, R6
+	MOVD R5, R5
+	SUBS $4, R5
+	BLT rest413
+
+vectors414:
+	MOVD R2, R7
+	ADD R6, R7, R17
+	FMOVQ 0(R17), F9
+	ADD R3, R7
+	ADD R6, R7, R17
+	FMOVQ 0(R17), F10
+	ADD R3, R7
+	ADD R6, R7, R17
+	FMOVQ 0(R17), F11
+	ADD R3, R7
+	ADD R6, R7, R17
+	FMOVQ 0(R17), F12
+	ADD R3, R7
+	ADD R6, R7, R17
+	FMOVQ 0(R17), F13
+	ADD R3, R7
+	ADD R6, R7, R17
+	FMOVQ 0(R17), F14
+	ADD R3, R7
+	MOVD R0, R7
+	VMOV V13.B16, V15.B16
+	WORD $0x4e2bcc2f // fmla v15.4s, v1.4s, v11.4s
+	WORD $0x4e29cc4f // fmla v15.4s, v2.4s, v9.4s
+	WORD $0x4e2ccc2e // fmla v14.4s, v1.4s, v12.4s
+	WORD $0x4e2acc4e // fmla v14.4s, v2.4s, v10.4s
+	VMOV V13.B16, V9.B16
+	WORD $0x4e2bcc69 // fmla v9.4s, v3.4s, v11.4s
+	VMOV V12.B16, V16.B16
+	WORD $0x4e2acc70 // fmla v16.4s, v3.4s, v10.4s
+	VMOV V9.B16, V17.B16
+	WORD $0x4e30cc91 // fmla v17.4s, v4.4s, v16.4s
+	WORD $0x4e30cca9 // fmla v9.4s, v5.4s, v16.4s
+	WORD $0x4e2bcccd // fmla v13.4s, v6.4s, v11.4s
+	WORD $0x4e2acccc // fmla v12.4s, v6.4s, v10.4s
+	VMOV V13.B16, V10.B16
+	WORD $0x4e2cccea // fmla v10.4s, v7.4s, v12.4s
+	WORD $0x4e2ccd0d // fmla v13.4s, v8.4s, v12.4s
+	ADD R6, R7, R17
+	FMOVQ F15, 0(R17)
+	ADD R1, R7
+	ADD R6, R7, R17
+	FMOVQ F17, 0(R17)
+	ADD R1, R7
+	ADD R6, R7, R17
+	FMOVQ F9, 0(R17)
+	ADD R1, R7
+	ADD R6, R7, R17
+	FMOVQ F10, 0(R17)
+	ADD R1, R7
+	ADD R6, R7, R17
+	FMOVQ F13, 0(R17)
+	ADD R1, R7
+	ADD R6, R7, R17
+	FMOVQ F14, 0(R17)
+	ADD R1, R7
+	ADD $16, R6, R6
+	SUBS $4, R5
+	BGE vectors414
+
+rest413:
+	ADD $4, R5, R5
+	TBZ $1, R5, done415
+	MOVD $-1, R17
+	FMOVD R17, F9
+	MOVD R2, R7
+	ADD R6, R7, R17
+	FMOVD 0(R17), F9
+	ADD R3, R7
+	ADD R6, R7, R17
+	FMOVD 0(R17), F10
+	ADD R3, R7
+	ADD R6, R7, R17
+	FMOVD 0(R17), F11
+	ADD R3, R7
+	ADD R6, R7, R17
+	FMOVD 0(R17), F12
+	ADD R3, R7
+	ADD R6, R7, R17
+	FMOVD 0(R17), F13
+	ADD R3, R7
+	ADD R6, R7, R17
+	FMOVD 0(R17), F14
+	ADD R3, R7
+	MOVD R0, R7
+	VMOV V13.B16, V15.B16
+	WORD $0x4e2bcc2f // fmla v15.4s, v1.4s, v11.4s
+	WORD $0x4e29cc4f // fmla v15.4s, v2.4s, v9.4s
+	WORD $0x4e2ccc2e // fmla v14.4s, v1.4s, v12.4s
+	WORD $0x4e2acc4e // fmla v14.4s, v2.4s, v10.4s
+	VMOV V13.B16, V9.B16
+	WORD $0x4e2bcc69 // fmla v9.4s, v3.4s, v11.4s
+	VMOV V12.B16, V16.B16
+	WORD $0x4e2acc70 // fmla v16.4s, v3.4s, v10.4s
+	VMOV V9.B16, V17.B16
+	WORD $0x4e30cc91 // fmla v17.4s, v4.4s, v16.4s
+	WORD $0x4e30cca9 // fmla v9.4s, v5.4s, v16.4s
+	WORD $0x4e2bcccd // fmla v13.4s, v6.4s, v11.4s
+	WORD $0x4e2acccc // fmla v12.4s, v6.4s, v10.4s
+	VMOV V13.B16, V10.B16
+	WORD $0x4e2cccea // fmla v10.4s, v7.4s, v12.4s
+	WORD $0x4e2ccd0d // fmla v13.4s, v8.4s, v12.4s
+	ADD R6, R7, R17
+	FMOVD F15, 0(R17)
+	ADD R1, R7
+	ADD R6, R7, R17
+	FMOVD F17, 0(R17)
+	ADD R1, R7
+	ADD R6, R7, R17
+	FMOVD F9, 0(R17)
+	ADD R1, R7
+	ADD R6, R7, R17
+	FMOVD F10, 0(R17)
+	ADD R1, R7
+	ADD R6, R7, R17
+	FMOVD F13, 0(R17)
+	ADD R1, R7
+	ADD R6, R7, R17
+	FMOVD F14, 0(R17)
+	ADD R1, R7
+	ADD $8, R6, R6
+
+done415:
+	TBZ $0, R5, done416
+	MOVD $4294967295, R17
+	FMOVD R17, F9
+	MOVD R2, R5
+	ADD R6, R5, R17
+	FMOVS 0(R17), F9
+	ADD R3, R5
+	ADD R6, R5, R17
+	FMOVS 0(R17), F10
+	ADD R3, R5
+	ADD R6, R5, R17
+	FMOVS 0(R17), F11
+	ADD R3, R5
+	ADD R6, R5, R17
+	FMOVS 0(R17), F12
+	ADD R3, R5
+	ADD R6, R5, R17
+	FMOVS 0(R17), F13
+	ADD R3, R5
+	ADD R6, R5, R17
+	FMOVS 0(R17), F14
+	ADD R3, R5
+	MOVD R0, R5
+	VMOV V13.B16, V15.B16
+	WORD $0x4e2bcc2f // fmla v15.4s, v1.4s, v11.4s
+	WORD $0x4e29cc4f // fmla v15.4s, v2.4s, v9.4s
+	WORD $0x4e2ccc2e // fmla v14.4s, v1.4s, v12.4s
+	WORD $0x4e2acc4e // fmla v14.4s, v2.4s, v10.4s
+	VMOV V13.B16, V9.B16
+	WORD $0x4e2bcc69 // fmla v9.4s, v3.4s, v11.4s
+	VMOV V12.B16, V16.B16
+	WORD $0x4e2acc70 // fmla v16.4s, v3.4s, v10.4s
+	VMOV V9.B16, V17.B16
+	WORD $0x4e30cc91 // fmla v17.4s, v4.4s, v16.4s
+	WORD $0x4e30cca9 // fmla v9.4s, v5.4s, v16.4s
+	WORD $0x4e2bcccd // fmla v13.4s, v6.4s, v11.4s
+	WORD $0x4e2acccc // fmla v12.4s, v6.4s, v10.4s
+	VMOV V13.B16, V10.B16
+	WORD $0x4e2cccea // fmla v10.4s, v7.4s, v12.4s
+	WORD $0x4e2ccd0d // fmla v13.4s, v8.4s, v12.4s
+	ADD R6, R5, R17
+	FMOVS F15, 0(R17)
+	ADD R1, R5
+	ADD R6, R5, R17
+	FMOVS F17, 0(R17)
+	ADD R1, R5
+	ADD R6, R5, R17
+	FMOVS F9, 0(R17)
+	ADD R1, R5
+	ADD R6, R5, R17
+	FMOVS F10, 0(R17)
+	ADD R1, R5
+	ADD R6, R5, R17
+	FMOVS F13, 0(R17)
+	ADD R1, R5
+	ADD R6, R5, R17
+	FMOVS F14, 0(R17)
+	ADD R1, R5
+	ADD $4, R6, R6
+
+done416:
+	MOVD dstRow+16(FP), R5
+	LSL $2, R5
+	ADD R5, R0
+	MOVD srcRow+32(FP), R5
+	LSL $2, R5
+	ADD R5, R2
+	SUBS $1, R4
+	BNE row412
+	WORD $0x6e004001 // ext v1.16b, v0.16b, v0.16b, #8
+	WORD $0x4e21d400 // fadd v0.4s, v0.4s, v1.4s
+	WORD $0x4ea00801 // rev64 v1.4s, v0.4s
+	WORD $0x4e21d400 // fadd v0.4s, v0.4s, v1.4s
+	FMOVS F0, ret+64(FP)
+	RET
+
+TEXT ·signalOutputTransformNEON(SB), $0-68
+	MOVD $0x0, R17
+	VDUP R17, V0.S4
+	MOVD $0x3fc00000, R17
+	VDUP R17, V1.S4
+	MOVD $0x3f200000, R17
+	VDUP R17, V2.S4
+	MOVD $0x40100000, R17
+	VDUP R17, V3.S4
+	MOVD $0x3ec80000, R17
+	VDUP R17, V4.S4
+	MOVD $0x40580000, R17
+	VDUP R17, V5.S4
+	MOVD $0x3e7a0000, R17
+	VDUP R17, V6.S4
+	MOVD dst+0(FP), R0
+	MOVD dstColumn+24(FP), R1
+	LSL $2, R1
+	MOVD src+8(FP), R2
+	MOVD srcColumn+40(FP), R3
+	LSL $2, R3
+	MOVD rows+48(FP), R4
+
+row417:
+	MOVD channels+56(FP), R5
+	MOVD ZR, R6
+	MOVD R5, R5
+	SUBS $4, R5
+	BLT rest418
+
+vectors419:
+	MOVD R2, R7
+	ADD R6, R7, R17
+	FMOVQ 0(R17), F7
+	ADD R3, R7
+	ADD R6, R7, R17
+	FMOVQ 0(R17), F8
+	ADD R3, R7
+	ADD R6, R7, R17
+	FMOVQ 0(R17), F9
+	ADD R3, R7
+	ADD R6, R7, R17
+	FMOVQ 0(R17), F10
+	ADD R3, R7
+	ADD R6, R7, R17
+	FMOVQ 0(R17), F11
+	ADD R3, R7
+	ADD R6, R7, R17
+	FMOVQ 0(R17), F12
+	ADD R3, R7
+	MOVD R0, R7
+	WORD $0x4e29d50d // fadd v13.4s, v8.4s, v9.4s
+	WORD $0x4ea9d508 // fsub v8.4s, v8.4s, v9.4s
+	WORD $0x4e2bd549 // fadd v9.4s, v10.4s, v11.4s
+	WORD $0x4eabd54a // fsub v10.4s, v10.4s, v11.4s
+	WORD $0x4e2dd4e7 // fadd v7.4s, v7.4s, v13.4s
+	WORD $0x4e29d4e7 // fadd v7.4s, v7.4s, v9.4s
+	WORD $0x6e21dd4b // fmul v11.4s, v10.4s, v1.4s
+	WORD $0x4e28cc4b // fmla v11.4s, v2.4s, v8.4s
+	WORD $0x6e23dd29 // fmul v9.4s, v9.4s, v3.4s
+	WORD $0x4e2dcc89 // fmla v9.4s, v4.4s, v13.4s
+	WORD $0x4e2accac // fmla v12.4s, v5.4s, v10.4s
+	WORD $0x4e28cccc // fmla v12.4s, v6.4s, v8.4s
+	ADD R6, R7, R17
+	FMOVQ F7, 0(R17)
+	ADD R1, R7
+	ADD R6, R7, R17
+	FMOVQ F11, 0(R17)
+	ADD R1, R7
+	ADD R6, R7, R17
+	FMOVQ F9, 0(R17)
+	ADD R1, R7
+	ADD R6, R7, R17
+	FMOVQ F12, 0(R17)
+	ADD R1, R7
+	WORD $0x4e29d4e7 // fadd v7.4s, v7.4s, v9.4s
+	WORD $0x4e2cd568 // fadd v8.4s, v11.4s, v12.4s
+	WORD $0x4e28d4e7 // fadd v7.4s, v7.4s, v8.4s
+	WORD $0x4ea7d4e7 // fsub v7.4s, v7.4s, v7.4s
+	WORD $0x4e27d407 // fadd v7.4s, v0.4s, v7.4s
+	VMOV V7.B16, V0.B16
+	ADD $16, R6, R6
+	SUBS $4, R5
+	BGE vectors419
+
+rest418:
+	ADD $4, R5, R5
+	TBZ $1, R5, done420
+	MOVD $-1, R17
+	FMOVD R17, F7
+	MOVD R2, R7
+	ADD R6, R7, R17
+	FMOVD 0(R17), F7
+	ADD R3, R7
+	ADD R6, R7, R17
+	FMOVD 0(R17), F8
+	ADD R3, R7
+	ADD R6, R7, R17
+	FMOVD 0(R17), F9
+	ADD R3, R7
+	ADD R6, R7, R17
+	FMOVD 0(R17), F10
+	ADD R3, R7
+	ADD R6, R7, R17
+	FMOVD 0(R17), F11
+	ADD R3, R7
+	ADD R6, R7, R17
+	FMOVD 0(R17), F12
+	ADD R3, R7
+	MOVD R0, R7
+	WORD $0x4e29d50d // fadd v13.4s, v8.4s, v9.4s
+	WORD $0x4ea9d508 // fsub v8.4s, v8.4s, v9.4s
+	WORD $0x4e2bd549 // fadd v9.4s, v10.4s, v11.4s
+	WORD $0x4eabd54a // fsub v10.4s, v10.4s, v11.4s
+	WORD $0x4e2dd4e7 // fadd v7.4s, v7.4s, v13.4s
+	WORD $0x4e29d4e7 // fadd v7.4s, v7.4s, v9.4s
+	WORD $0x6e21dd4b // fmul v11.4s, v10.4s, v1.4s
+	WORD $0x4e28cc4b // fmla v11.4s, v2.4s, v8.4s
+	WORD $0x6e23dd29 // fmul v9.4s, v9.4s, v3.4s
+	WORD $0x4e2dcc89 // fmla v9.4s, v4.4s, v13.4s
+	WORD $0x4e2accac // fmla v12.4s, v5.4s, v10.4s
+	WORD $0x4e28cccc // fmla v12.4s, v6.4s, v8.4s
+	ADD R6, R7, R17
+	FMOVD F7, 0(R17)
+	ADD R1, R7
+	ADD R6, R7, R17
+	FMOVD F11, 0(R17)
+	ADD R1, R7
+	ADD R6, R7, R17
+	FMOVD F9, 0(R17)
+	ADD R1, R7
+	ADD R6, R7, R17
+	FMOVD F12, 0(R17)
+	ADD R1, R7
+	WORD $0x4e29d4e7 // fadd v7.4s, v7.4s, v9.4s
+	WORD $0x4e2cd568 // fadd v8.4s, v11.4s, v12.4s
+	WORD $0x4e28d4e7 // fadd v7.4s, v7.4s, v8.4s
+	WORD $0x4ea7d4e7 // fsub v7.4s, v7.4s, v7.4s
+	WORD $0x4e27d407 // fadd v7.4s, v0.4s, v7.4s
+	VMOV V7.B16, V0.B16
+	ADD $8, R6, R6
+
+done420:
+	TBZ $0, R5, done421
+	MOVD $4294967295, R17
+	FMOVD R17, F7
+	MOVD R2, R5
+	ADD R6, R5, R17
+	FMOVS 0(R17), F7
+	ADD R3, R5
+	ADD R6, R5, R17
+	FMOVS 0(R17), F8
+	ADD R3, R5
+	ADD R6, R5, R17
+	FMOVS 0(R17), F9
+	ADD R3, R5
+	ADD R6, R5, R17
+	FMOVS 0(R17), F10
+	ADD R3, R5
+	ADD R6, R5, R17
+	FMOVS 0(R17), F11
+	ADD R3, R5
+	ADD R6, R5, R17
+	FMOVS 0(R17), F12
+	ADD R3, R5
+	MOVD R0, R5
+	WORD $0x4e29d50d // fadd v13.4s, v8.4s, v9.4s
+	WORD $0x4ea9d508 // fsub v8.4s, v8.4s, v9.4s
+	WORD $0x4e2bd549 // fadd v9.4s, v10.4s, v11.4s
+	WORD $0x4eabd54a // fsub v10.4s, v10.4s, v11.4s
+	WORD $0x4e2dd4e7 // fadd v7.4s, v7.4s, v13.4s
+	WORD $0x4e29d4e7 // fadd v7.4s, v7.4s, v9.4s
+	WORD $0x6e21dd4b // fmul v11.4s, v10.4s, v1.4s
+	WORD $0x4e28cc4b // fmla v11.4s, v2.4s, v8.4s
+	WORD $0x6e23dd29 // fmul v9.4s, v9.4s, v3.4s
+	WORD $0x4e2dcc89 // fmla v9.4s, v4.4s, v13.4s
+	WORD $0x4e2accac // fmla v12.4s, v5.4s, v10.4s
+	WORD $0x4e28cccc // fmla v12.4s, v6.4s, v8.4s
+	ADD R6, R5, R17
+	FMOVS F7, 0(R17)
+	ADD R1, R5
+	ADD R6, R5, R17
+	FMOVS F11, 0(R17)
+	ADD R1, R5
+	ADD R6, R5, R17
+	FMOVS F9, 0(R17)
+	ADD R1, R5
+	ADD R6, R5, R17
+	FMOVS F12, 0(R17)
+	ADD R1, R5
+	WORD $0x4e29d4e7 // fadd v7.4s, v7.4s, v9.4s
+	WORD $0x4e2cd568 // fadd v8.4s, v11.4s, v12.4s
+	WORD $0x4e28d4e7 // fadd v7.4s, v7.4s, v8.4s
+	WORD $0x4ea7d4e7 // fsub v7.4s, v7.4s, v7.4s
+	WORD $0x4e27d407 // fadd v7.4s, v0.4s, v7.4s
+	VMOV V7.B16, V0.B16
+	ADD $4, R6, R6
+
+done421:
+	MOVD dstRow+16(FP), R5
+	LSL $2, R5
+	ADD R5, R0
+	MOVD srcRow+32(FP), R5
+	LSL $2, R5
+	ADD R5, R2
+	SUBS $1, R4
+	BNE row417
+	WORD $0x6e004001 // ext v1.16b, v0.16b, v0.16b, #8
+	WORD $0x4e21d400 // fadd v0.4s, v0.4s, v1.4s
+	WORD $0x4ea00801 // rev64 v1.4s, v0.4s
+	WORD $0x4e21d400 // fadd v0.4s, v0.4s, v1.4s
+	FMOVS F0, ret+64(FP)
+	RET
+
 TEXT ·deltaNEON(SB), $0-92
 	MOVD $0x0, R17
 	VDUP R17, V0.S4
@@ -12899,9 +13346,9 @@ TEXT ·deltaNEON(SB), $0-92
 	MOVD ZR, R3
 	MOVD R2, R2
 	SUBS $16, R2
-	BLT rest412
+	BLT rest422
 
-vectors413:
+vectors423:
 	VMOV V0.B16, V1.B16
 	VMOV V0.B16, V2.B16
 	VMOV V0.B16, V3.B16
@@ -12915,7 +13362,7 @@ vectors413:
 	MOVD key_base+56(FP), R6
 	MOVD key_len+64(FP), R7
 
-row414:
+row424:
 	VLD1R.P 4(R6), [V9.S4]
 	ADD R3, R5, R17
 	FMOVQ 0(R17), F10
@@ -12933,7 +13380,7 @@ row414:
 	WORD $0x4e29cda8 // fmla v8.4s, v13.4s, v9.4s
 	ADD R1, R5
 	SUBS $1, R7
-	BNE row414
+	BNE row424
 	FMOVS decay+80(FP), F9
 	WORD $0x4e040529 // dup v9.4s, v9.s[0]
 	WORD $0x6e29dc21 // fmul v1.4s, v1.4s, v9.4s
@@ -12974,7 +13421,7 @@ row414:
 	MOVD key_base+56(FP), R5
 	MOVD key_len+64(FP), R6
 
-row415:
+row425:
 	VLD1R.P 4(R5), [V5.S4]
 	ADD R3, R4, R17
 	FMOVQ 0(R17), F6
@@ -12996,17 +13443,17 @@ row415:
 	FMOVQ F10, 48(R17)
 	ADD R1, R4
 	SUBS $1, R6
-	BNE row415
+	BNE row425
 	ADD $64, R3, R3
 	SUBS $16, R2
-	BGE vectors413
+	BGE vectors423
 
-rest412:
+rest422:
 	ADD $16, R2, R2
 	SUBS $4, R2
-	BLT rest416
+	BLT rest426
 
-vectors417:
+vectors427:
 	VMOV V0.B16, V1.B16
 	VMOV V0.B16, V2.B16
 	MOVD query_base+32(FP), R4
@@ -13014,7 +13461,7 @@ vectors417:
 	MOVD key_base+56(FP), R6
 	MOVD key_len+64(FP), R7
 
-row418:
+row428:
 	VLD1R.P 4(R6), [V3.S4]
 	ADD R3, R5, R17
 	FMOVQ 0(R17), F4
@@ -13023,7 +13470,7 @@ row418:
 	WORD $0x4e23cc82 // fmla v2.4s, v4.4s, v3.4s
 	ADD R1, R5
 	SUBS $1, R7
-	BNE row418
+	BNE row428
 	FMOVS decay+80(FP), F3
 	WORD $0x4e040463 // dup v3.4s, v3.s[0]
 	WORD $0x6e23dc21 // fmul v1.4s, v1.4s, v3.4s
@@ -13043,7 +13490,7 @@ row418:
 	MOVD key_base+56(FP), R5
 	MOVD key_len+64(FP), R6
 
-row419:
+row429:
 	VLD1R.P 4(R5), [V2.S4]
 	ADD R3, R4, R17
 	FMOVQ 0(R17), F4
@@ -13053,14 +13500,14 @@ row419:
 	FMOVQ F4, 0(R17)
 	ADD R1, R4
 	SUBS $1, R6
-	BNE row419
+	BNE row429
 	ADD $16, R3, R3
 	SUBS $4, R2
-	BGE vectors417
+	BGE vectors427
 
-rest416:
+rest426:
 	ADD $4, R2, R2
-	TBZ $1, R2, done420
+	TBZ $1, R2, done430
 	MOVD $-1, R17
 	FMOVD R17, F1
 	VMOV V0.B16, V1.B16
@@ -13070,7 +13517,7 @@ rest416:
 	MOVD key_base+56(FP), R6
 	MOVD key_len+64(FP), R7
 
-row421:
+row431:
 	VLD1R.P 4(R6), [V3.S4]
 	ADD R3, R5, R17
 	FMOVD 0(R17), F4
@@ -13079,7 +13526,7 @@ row421:
 	WORD $0x4e23cc82 // fmla v2.4s, v4.4s, v3.4s
 	ADD R1, R5
 	SUBS $1, R7
-	BNE row421
+	BNE row431
 	FMOVS decay+80(FP), F3
 	WORD $0x4e040463 // dup v3.4s, v3.s[0]
 	WORD $0x6e23dc21 // fmul v1.4s, v1.4s, v3.4s
@@ -13099,7 +13546,7 @@ row421:
 	MOVD key_base+56(FP), R5
 	MOVD key_len+64(FP), R6
 
-row422:
+row432:
 	VLD1R.P 4(R5), [V2.S4]
 	ADD R3, R4, R17
 	FMOVD 0(R17), F4
@@ -13109,11 +13556,11 @@ row422:
 	FMOVD F4, 0(R17)
 	ADD R1, R4
 	SUBS $1, R6
-	BNE row422
+	BNE row432
 	ADD $8, R3, R3
 
-done420:
-	TBZ $0, R2, done423
+done430:
+	TBZ $0, R2, done433
 	MOVD $4294967295, R17
 	FMOVD R17, F1
 	VMOV V0.B16, V1.B16
@@ -13122,7 +13569,7 @@ done420:
 	MOVD key_base+56(FP), R5
 	MOVD key_len+64(FP), R6
 
-row424:
+row434:
 	VLD1R.P 4(R5), [V2.S4]
 	ADD R3, R4, R17
 	FMOVS 0(R17), F3
@@ -13131,7 +13578,7 @@ row424:
 	WORD $0x4e22cc60 // fmla v0.4s, v3.4s, v2.4s
 	ADD R1, R4
 	SUBS $1, R6
-	BNE row424
+	BNE row434
 	FMOVS decay+80(FP), F2
 	WORD $0x4e040442 // dup v2.4s, v2.s[0]
 	WORD $0x6e22dc21 // fmul v1.4s, v1.4s, v2.4s
@@ -13151,7 +13598,7 @@ row424:
 	MOVD key_base+56(FP), R2
 	MOVD key_len+64(FP), R4
 
-row425:
+row435:
 	VLD1R.P 4(R2), [V0.S4]
 	ADD R3, R0, R17
 	FMOVS 0(R17), F3
@@ -13161,10 +13608,10 @@ row425:
 	FMOVS F3, 0(R17)
 	ADD R1, R0
 	SUBS $1, R4
-	BNE row425
+	BNE row435
 	ADD $4, R3, R3
 
-done423:
+done433:
 	RET
 
 TEXT ·transposeNEON(SB), $0-40
@@ -13177,7 +13624,7 @@ TEXT ·transposeNEON(SB), $0-40
 	MOVD squares+32(FP), R4
 	LSL $1, R4
 
-strip426:
+strip436:
 	MOVD R1, R5
 	FMOVQ (R5), F0
 	ADD R3, R5
@@ -13221,7 +13668,7 @@ strip426:
 	ADD R2, R0
 	ADD $16, R1, R1
 	SUBS $1, R4
-	BNE strip426
+	BNE strip436
 	RET
 
 TEXT ·tileF32Rows1Panels1NEON(SB), $0-97
@@ -13230,7 +13677,7 @@ TEXT ·tileF32Rows1Panels1NEON(SB), $0-97
 	MOVD aheadStep+88(FP), R2
 	MOVD panels+56(FP), R3
 
-panel427:
+panel437:
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
 	WORD $0x4f00e402 // movi v2.16b, #0
@@ -13248,7 +13695,7 @@ multiply:
 	MOVD runs+64(FP), R4
 	MOVD runCount+72(FP), R5
 
-run428:
+run438:
 	MOVD 0(R4), R6
 	MOVD aPackStride+32(FP), R7
 	MUL R7, R6
@@ -13269,9 +13716,9 @@ run428:
 	MOVD aPackStride+32(FP), R10
 	LSL $2, R10
 	SUBS $4, R9
-	BLT rest429
+	BLT rest439
 
-steps430:
+steps440:
 	VLD1.P (R6)(R10), [V4.S4]
 	FMOVQ.P 16(R7), F5
 	FMOVQ.P 16(R7), F6
@@ -13314,14 +13761,14 @@ steps430:
 	PRFM (R8), PLDL1KEEP
 	ADD R2, R8
 	SUBS $4, R9
-	BGE steps430
+	BGE steps440
 
-rest429:
+rest439:
 	ADD $4, R9, R9
 	SUBS $1, R9
-	BLT rest431
+	BLT rest441
 
-steps432:
+steps442:
 	FMOVS.P 4(R6), F4
 	FMOVQ.P 16(R7), F5
 	FMOVQ.P 16(R7), F6
@@ -13332,13 +13779,13 @@ steps432:
 	WORD $0x4f8410a2 // fmla v2.4s, v5.4s, v4.s[0]
 	WORD $0x4f8410c3 // fmla v3.4s, v6.4s, v4.s[0]
 	SUBS $1, R9
-	BGE steps432
+	BGE steps442
 
-rest431:
+rest441:
 	ADD $1, R9, R9
 	ADD $32, R4, R4
 	SUBS $1, R5
-	BNE run428
+	BNE run438
 	MOVD R1, R4
 	MOVD cStride+40(FP), R5
 	LSL $2, R5
@@ -13349,7 +13796,7 @@ rest431:
 	ADD R4, R0
 	ADD $64, R1, R1
 	SUBS $1, R3
-	BNE panel427
+	BNE panel437
 	RET
 
 TEXT ·tileF32Rows2Panels1NEON(SB), $0-97
@@ -13358,7 +13805,7 @@ TEXT ·tileF32Rows2Panels1NEON(SB), $0-97
 	MOVD aheadStep+88(FP), R2
 	MOVD panels+56(FP), R3
 
-panel433:
+panel443:
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
 	WORD $0x4f00e402 // movi v2.16b, #0
@@ -13383,7 +13830,7 @@ multiply:
 	MOVD runs+64(FP), R4
 	MOVD runCount+72(FP), R5
 
-run434:
+run444:
 	MOVD 0(R4), R6
 	MOVD aPackStride+32(FP), R7
 	MUL R7, R6
@@ -13406,9 +13853,9 @@ run434:
 	MOVD aPackStride+32(FP), R11
 	LSL $2, R11
 	SUBS $4, R10
-	BLT rest435
+	BLT rest445
 
-steps436:
+steps446:
 	VLD1.P (R6)(R11), [V8.S4]
 	VLD1.P (R8)(R11), [V9.S4]
 	FMOVQ.P 16(R7), F10
@@ -13468,14 +13915,14 @@ steps436:
 	PRFM (R9), PLDL1KEEP
 	ADD R2, R9
 	SUBS $4, R10
-	BGE steps436
+	BGE steps446
 
-rest435:
+rest445:
 	ADD $4, R10, R10
 	SUBS $1, R10
-	BLT rest437
+	BLT rest447
 
-steps438:
+steps448:
 	FMOVS.P 4(R6), F8
 	FMOVS.P 4(R8), F9
 	FMOVQ.P 16(R7), F10
@@ -13491,13 +13938,13 @@ steps438:
 	WORD $0x4f881163 // fmla v3.4s, v11.4s, v8.s[0]
 	WORD $0x4f891167 // fmla v7.4s, v11.4s, v9.s[0]
 	SUBS $1, R10
-	BGE steps438
+	BGE steps448
 
-rest437:
+rest447:
 	ADD $1, R10, R10
 	ADD $32, R4, R4
 	SUBS $1, R5
-	BNE run434
+	BNE run444
 	MOVD R1, R4
 	MOVD cStride+40(FP), R5
 	LSL $2, R5
@@ -13511,7 +13958,7 @@ rest437:
 	ADD R4, R0
 	ADD $64, R1, R1
 	SUBS $1, R3
-	BNE panel433
+	BNE panel443
 	RET
 
 TEXT ·tileF32Rows3Panels1NEON(SB), $0-97
@@ -13520,7 +13967,7 @@ TEXT ·tileF32Rows3Panels1NEON(SB), $0-97
 	MOVD aheadStep+88(FP), R2
 	MOVD panels+56(FP), R3
 
-panel439:
+panel449:
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
 	WORD $0x4f00e402 // movi v2.16b, #0
@@ -13552,7 +13999,7 @@ multiply:
 	MOVD runs+64(FP), R4
 	MOVD runCount+72(FP), R5
 
-run440:
+run450:
 	MOVD 0(R4), R6
 	MOVD aPackStride+32(FP), R7
 	MUL R7, R6
@@ -13577,9 +14024,9 @@ run440:
 	MOVD aPackStride+32(FP), R12
 	LSL $2, R12
 	SUBS $4, R11
-	BLT rest441
+	BLT rest451
 
-steps442:
+steps452:
 	VLD1.P (R6)(R12), [V12.S4]
 	VLD1.P (R8)(R12), [V13.S4]
 	VLD1.P (R9)(R12), [V14.S4]
@@ -13656,14 +14103,14 @@ steps442:
 	PRFM (R10), PLDL1KEEP
 	ADD R2, R10
 	SUBS $4, R11
-	BGE steps442
+	BGE steps452
 
-rest441:
+rest451:
 	ADD $4, R11, R11
 	SUBS $1, R11
-	BLT rest443
+	BLT rest453
 
-steps444:
+steps454:
 	FMOVS.P 4(R6), F12
 	FMOVS.P 4(R8), F13
 	FMOVS.P 4(R9), F14
@@ -13684,13 +14131,13 @@ steps444:
 	WORD $0x4f8d1207 // fmla v7.4s, v16.4s, v13.s[0]
 	WORD $0x4f8e120b // fmla v11.4s, v16.4s, v14.s[0]
 	SUBS $1, R11
-	BGE steps444
+	BGE steps454
 
-rest443:
+rest453:
 	ADD $1, R11, R11
 	ADD $32, R4, R4
 	SUBS $1, R5
-	BNE run440
+	BNE run450
 	MOVD R1, R4
 	MOVD cStride+40(FP), R5
 	LSL $2, R5
@@ -13707,7 +14154,7 @@ rest443:
 	ADD R4, R0
 	ADD $64, R1, R1
 	SUBS $1, R3
-	BNE panel439
+	BNE panel449
 	RET
 
 TEXT ·tileF32Rows4Panels1NEON(SB), $0-97
@@ -13716,7 +14163,7 @@ TEXT ·tileF32Rows4Panels1NEON(SB), $0-97
 	MOVD aheadStep+88(FP), R2
 	MOVD panels+56(FP), R3
 
-panel445:
+panel455:
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
 	WORD $0x4f00e402 // movi v2.16b, #0
@@ -13755,7 +14202,7 @@ multiply:
 	MOVD runs+64(FP), R4
 	MOVD runCount+72(FP), R5
 
-run446:
+run456:
 	MOVD 0(R4), R6
 	MOVD aPackStride+32(FP), R7
 	MUL R7, R6
@@ -13782,9 +14229,9 @@ run446:
 	MOVD aPackStride+32(FP), R13
 	LSL $2, R13
 	SUBS $4, R12
-	BLT rest447
+	BLT rest457
 
-steps448:
+steps458:
 	VLD1.P (R6)(R13), [V16.S4]
 	VLD1.P (R8)(R13), [V17.S4]
 	VLD1.P (R9)(R13), [V18.S4]
@@ -13878,14 +14325,14 @@ steps448:
 	PRFM (R11), PLDL1KEEP
 	ADD R2, R11
 	SUBS $4, R12
-	BGE steps448
+	BGE steps458
 
-rest447:
+rest457:
 	ADD $4, R12, R12
 	SUBS $1, R12
-	BLT rest449
+	BLT rest459
 
-steps450:
+steps460:
 	FMOVS.P 4(R6), F16
 	FMOVS.P 4(R8), F17
 	FMOVS.P 4(R9), F18
@@ -13911,13 +14358,13 @@ steps450:
 	WORD $0x4f9212ab // fmla v11.4s, v21.4s, v18.s[0]
 	WORD $0x4f9312af // fmla v15.4s, v21.4s, v19.s[0]
 	SUBS $1, R12
-	BGE steps450
+	BGE steps460
 
-rest449:
+rest459:
 	ADD $1, R12, R12
 	ADD $32, R4, R4
 	SUBS $1, R5
-	BNE run446
+	BNE run456
 	MOVD R1, R4
 	MOVD cStride+40(FP), R5
 	LSL $2, R5
@@ -13937,7 +14384,7 @@ rest449:
 	ADD R4, R0
 	ADD $64, R1, R1
 	SUBS $1, R3
-	BNE panel445
+	BNE panel455
 	RET
 
 TEXT ·tileF32Rows5Panels1NEON(SB), $0-97
@@ -13946,7 +14393,7 @@ TEXT ·tileF32Rows5Panels1NEON(SB), $0-97
 	MOVD aheadStep+88(FP), R2
 	MOVD panels+56(FP), R3
 
-panel451:
+panel461:
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
 	WORD $0x4f00e402 // movi v2.16b, #0
@@ -13992,7 +14439,7 @@ multiply:
 	MOVD runs+64(FP), R4
 	MOVD runCount+72(FP), R5
 
-run452:
+run462:
 	MOVD 0(R4), R6
 	MOVD aPackStride+32(FP), R7
 	MUL R7, R6
@@ -14021,9 +14468,9 @@ run452:
 	MOVD aPackStride+32(FP), R14
 	LSL $2, R14
 	SUBS $4, R13
-	BLT rest453
+	BLT rest463
 
-steps454:
+steps464:
 	VLD1.P (R6)(R14), [V20.S4]
 	VLD1.P (R8)(R14), [V21.S4]
 	VLD1.P (R9)(R14), [V22.S4]
@@ -14134,14 +14581,14 @@ steps454:
 	PRFM (R12), PLDL1KEEP
 	ADD R2, R12
 	SUBS $4, R13
-	BGE steps454
+	BGE steps464
 
-rest453:
+rest463:
 	ADD $4, R13, R13
 	SUBS $1, R13
-	BLT rest455
+	BLT rest465
 
-steps456:
+steps466:
 	FMOVS.P 4(R6), F20
 	FMOVS.P 4(R8), F21
 	FMOVS.P 4(R9), F22
@@ -14172,13 +14619,13 @@ steps456:
 	WORD $0x4f97134f // fmla v15.4s, v26.4s, v23.s[0]
 	WORD $0x4f981353 // fmla v19.4s, v26.4s, v24.s[0]
 	SUBS $1, R13
-	BGE steps456
+	BGE steps466
 
-rest455:
+rest465:
 	ADD $1, R13, R13
 	ADD $32, R4, R4
 	SUBS $1, R5
-	BNE run452
+	BNE run462
 	MOVD R1, R4
 	MOVD cStride+40(FP), R5
 	LSL $2, R5
@@ -14201,7 +14648,7 @@ rest455:
 	ADD R4, R0
 	ADD $64, R1, R1
 	SUBS $1, R3
-	BNE panel451
+	BNE panel461
 	RET
 
 TEXT ·tileF32Rows6Panels1NEON(SB), $0-97
@@ -14210,7 +14657,7 @@ TEXT ·tileF32Rows6Panels1NEON(SB), $0-97
 	MOVD aheadStep+88(FP), R2
 	MOVD panels+56(FP), R3
 
-panel457:
+panel467:
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
 	WORD $0x4f00e402 // movi v2.16b, #0
@@ -14263,7 +14710,7 @@ multiply:
 	MOVD runs+64(FP), R4
 	MOVD runCount+72(FP), R5
 
-run458:
+run468:
 	MOVD 0(R4), R6
 	MOVD aPackStride+32(FP), R7
 	MUL R7, R6
@@ -14294,9 +14741,9 @@ run458:
 	MOVD aPackStride+32(FP), R15
 	LSL $2, R15
 	SUBS $4, R14
-	BLT rest459
+	BLT rest469
 
-steps460:
+steps470:
 	VLD1.P (R6)(R15), [V24.S4]
 	VLD1.P (R8)(R15), [V25.S4]
 	VLD1.P (R9)(R15), [V26.S4]
@@ -14424,14 +14871,14 @@ steps460:
 	PRFM (R13), PLDL1KEEP
 	ADD R2, R13
 	SUBS $4, R14
-	BGE steps460
+	BGE steps470
 
-rest459:
+rest469:
 	ADD $4, R14, R14
 	SUBS $1, R14
-	BLT rest461
+	BLT rest471
 
-steps462:
+steps472:
 	FMOVS.P 4(R6), F24
 	FMOVS.P 4(R8), F25
 	FMOVS.P 4(R9), F26
@@ -14467,13 +14914,13 @@ steps462:
 	WORD $0x4f9c13f3 // fmla v19.4s, v31.4s, v28.s[0]
 	WORD $0x4f9d13f7 // fmla v23.4s, v31.4s, v29.s[0]
 	SUBS $1, R14
-	BGE steps462
+	BGE steps472
 
-rest461:
+rest471:
 	ADD $1, R14, R14
 	ADD $32, R4, R4
 	SUBS $1, R5
-	BNE run458
+	BNE run468
 	MOVD R1, R4
 	MOVD cStride+40(FP), R5
 	LSL $2, R5
@@ -14499,7 +14946,7 @@ rest461:
 	ADD R4, R0
 	ADD $64, R1, R1
 	SUBS $1, R3
-	BNE panel457
+	BNE panel467
 	RET
 
 TEXT ·tileF16Rows1Panels1NEON(SB), $0-97
@@ -14508,7 +14955,7 @@ TEXT ·tileF16Rows1Panels1NEON(SB), $0-97
 	MOVD aheadStep+88(FP), R2
 	MOVD panels+56(FP), R3
 
-panel463:
+panel473:
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
 	WORD $0x4f00e402 // movi v2.16b, #0
@@ -14526,7 +14973,7 @@ multiply:
 	MOVD runs+64(FP), R4
 	MOVD runCount+72(FP), R5
 
-run464:
+run474:
 	MOVD 0(R4), R6
 	MOVD aPackStride+32(FP), R7
 	MUL R7, R6
@@ -14547,9 +14994,9 @@ run464:
 	MOVD aPackStride+32(FP), R10
 	LSL $2, R10
 	SUBS $4, R9
-	BLT rest465
+	BLT rest475
 
-steps466:
+steps476:
 	VLD1.P (R6)(R10), [V4.S4]
 	FMOVQ.P 16(R7), F5
 	WORD $0x0e2178a6 // fcvtl v6.4s, v5.4h
@@ -14596,14 +15043,14 @@ steps466:
 	PRFM (R8), PLDL1KEEP
 	ADD R2, R8
 	SUBS $4, R9
-	BGE steps466
+	BGE steps476
 
-rest465:
+rest475:
 	ADD $4, R9, R9
 	SUBS $1, R9
-	BLT rest467
+	BLT rest477
 
-steps468:
+steps478:
 	FMOVS.P 4(R6), F4
 	FMOVQ.P 16(R7), F5
 	WORD $0x0e2178a6 // fcvtl v6.4s, v5.4h
@@ -14616,13 +15063,13 @@ steps468:
 	WORD $0x4f8410c2 // fmla v2.4s, v6.4s, v4.s[0]
 	WORD $0x4f8410a3 // fmla v3.4s, v5.4s, v4.s[0]
 	SUBS $1, R9
-	BGE steps468
+	BGE steps478
 
-rest467:
+rest477:
 	ADD $1, R9, R9
 	ADD $32, R4, R4
 	SUBS $1, R5
-	BNE run464
+	BNE run474
 	MOVD R1, R4
 	MOVD cStride+40(FP), R5
 	LSL $2, R5
@@ -14633,7 +15080,7 @@ rest467:
 	ADD R4, R0
 	ADD $64, R1, R1
 	SUBS $1, R3
-	BNE panel463
+	BNE panel473
 	RET
 
 TEXT ·tileF16Rows2Panels1NEON(SB), $0-97
@@ -14642,7 +15089,7 @@ TEXT ·tileF16Rows2Panels1NEON(SB), $0-97
 	MOVD aheadStep+88(FP), R2
 	MOVD panels+56(FP), R3
 
-panel469:
+panel479:
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
 	WORD $0x4f00e402 // movi v2.16b, #0
@@ -14667,7 +15114,7 @@ multiply:
 	MOVD runs+64(FP), R4
 	MOVD runCount+72(FP), R5
 
-run470:
+run480:
 	MOVD 0(R4), R6
 	MOVD aPackStride+32(FP), R7
 	MUL R7, R6
@@ -14690,9 +15137,9 @@ run470:
 	MOVD aPackStride+32(FP), R11
 	LSL $2, R11
 	SUBS $4, R10
-	BLT rest471
+	BLT rest481
 
-steps472:
+steps482:
 	VLD1.P (R6)(R11), [V8.S4]
 	VLD1.P (R8)(R11), [V9.S4]
 	FMOVQ.P 16(R7), F10
@@ -14756,14 +15203,14 @@ steps472:
 	PRFM (R9), PLDL1KEEP
 	ADD R2, R9
 	SUBS $4, R10
-	BGE steps472
+	BGE steps482
 
-rest471:
+rest481:
 	ADD $4, R10, R10
 	SUBS $1, R10
-	BLT rest473
+	BLT rest483
 
-steps474:
+steps484:
 	FMOVS.P 4(R6), F8
 	FMOVS.P 4(R8), F9
 	FMOVQ.P 16(R7), F10
@@ -14781,13 +15228,13 @@ steps474:
 	WORD $0x4f881143 // fmla v3.4s, v10.4s, v8.s[0]
 	WORD $0x4f891147 // fmla v7.4s, v10.4s, v9.s[0]
 	SUBS $1, R10
-	BGE steps474
+	BGE steps484
 
-rest473:
+rest483:
 	ADD $1, R10, R10
 	ADD $32, R4, R4
 	SUBS $1, R5
-	BNE run470
+	BNE run480
 	MOVD R1, R4
 	MOVD cStride+40(FP), R5
 	LSL $2, R5
@@ -14801,7 +15248,7 @@ rest473:
 	ADD R4, R0
 	ADD $64, R1, R1
 	SUBS $1, R3
-	BNE panel469
+	BNE panel479
 	RET
 
 TEXT ·tileF16Rows3Panels1NEON(SB), $0-97
@@ -14810,7 +15257,7 @@ TEXT ·tileF16Rows3Panels1NEON(SB), $0-97
 	MOVD aheadStep+88(FP), R2
 	MOVD panels+56(FP), R3
 
-panel475:
+panel485:
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
 	WORD $0x4f00e402 // movi v2.16b, #0
@@ -14842,7 +15289,7 @@ multiply:
 	MOVD runs+64(FP), R4
 	MOVD runCount+72(FP), R5
 
-run476:
+run486:
 	MOVD 0(R4), R6
 	MOVD aPackStride+32(FP), R7
 	MUL R7, R6
@@ -14867,9 +15314,9 @@ run476:
 	MOVD aPackStride+32(FP), R12
 	LSL $2, R12
 	SUBS $4, R11
-	BLT rest477
+	BLT rest487
 
-steps478:
+steps488:
 	VLD1.P (R6)(R12), [V12.S4]
 	VLD1.P (R8)(R12), [V13.S4]
 	VLD1.P (R9)(R12), [V14.S4]
@@ -14950,14 +15397,14 @@ steps478:
 	PRFM (R10), PLDL1KEEP
 	ADD R2, R10
 	SUBS $4, R11
-	BGE steps478
+	BGE steps488
 
-rest477:
+rest487:
 	ADD $4, R11, R11
 	SUBS $1, R11
-	BLT rest479
+	BLT rest489
 
-steps480:
+steps490:
 	FMOVS.P 4(R6), F12
 	FMOVS.P 4(R8), F13
 	FMOVS.P 4(R9), F14
@@ -14980,13 +15427,13 @@ steps480:
 	WORD $0x4f8d11e7 // fmla v7.4s, v15.4s, v13.s[0]
 	WORD $0x4f8e11eb // fmla v11.4s, v15.4s, v14.s[0]
 	SUBS $1, R11
-	BGE steps480
+	BGE steps490
 
-rest479:
+rest489:
 	ADD $1, R11, R11
 	ADD $32, R4, R4
 	SUBS $1, R5
-	BNE run476
+	BNE run486
 	MOVD R1, R4
 	MOVD cStride+40(FP), R5
 	LSL $2, R5
@@ -15003,7 +15450,7 @@ rest479:
 	ADD R4, R0
 	ADD $64, R1, R1
 	SUBS $1, R3
-	BNE panel475
+	BNE panel485
 	RET
 
 TEXT ·tileF16Rows4Panels1NEON(SB), $0-97
@@ -15012,7 +15459,7 @@ TEXT ·tileF16Rows4Panels1NEON(SB), $0-97
 	MOVD aheadStep+88(FP), R2
 	MOVD panels+56(FP), R3
 
-panel481:
+panel491:
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
 	WORD $0x4f00e402 // movi v2.16b, #0
@@ -15051,7 +15498,7 @@ multiply:
 	MOVD runs+64(FP), R4
 	MOVD runCount+72(FP), R5
 
-run482:
+run492:
 	MOVD 0(R4), R6
 	MOVD aPackStride+32(FP), R7
 	MUL R7, R6
@@ -15078,9 +15525,9 @@ run482:
 	MOVD aPackStride+32(FP), R13
 	LSL $2, R13
 	SUBS $4, R12
-	BLT rest483
+	BLT rest493
 
-steps484:
+steps494:
 	VLD1.P (R6)(R13), [V16.S4]
 	VLD1.P (R8)(R13), [V17.S4]
 	VLD1.P (R9)(R13), [V18.S4]
@@ -15178,14 +15625,14 @@ steps484:
 	PRFM (R11), PLDL1KEEP
 	ADD R2, R11
 	SUBS $4, R12
-	BGE steps484
+	BGE steps494
 
-rest483:
+rest493:
 	ADD $4, R12, R12
 	SUBS $1, R12
-	BLT rest485
+	BLT rest495
 
-steps486:
+steps496:
 	FMOVS.P 4(R6), F16
 	FMOVS.P 4(R8), F17
 	FMOVS.P 4(R9), F18
@@ -15213,13 +15660,13 @@ steps486:
 	WORD $0x4f92128b // fmla v11.4s, v20.4s, v18.s[0]
 	WORD $0x4f93128f // fmla v15.4s, v20.4s, v19.s[0]
 	SUBS $1, R12
-	BGE steps486
+	BGE steps496
 
-rest485:
+rest495:
 	ADD $1, R12, R12
 	ADD $32, R4, R4
 	SUBS $1, R5
-	BNE run482
+	BNE run492
 	MOVD R1, R4
 	MOVD cStride+40(FP), R5
 	LSL $2, R5
@@ -15239,7 +15686,7 @@ rest485:
 	ADD R4, R0
 	ADD $64, R1, R1
 	SUBS $1, R3
-	BNE panel481
+	BNE panel491
 	RET
 
 TEXT ·tileF16Rows5Panels1NEON(SB), $0-97
@@ -15248,7 +15695,7 @@ TEXT ·tileF16Rows5Panels1NEON(SB), $0-97
 	MOVD aheadStep+88(FP), R2
 	MOVD panels+56(FP), R3
 
-panel487:
+panel497:
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
 	WORD $0x4f00e402 // movi v2.16b, #0
@@ -15294,7 +15741,7 @@ multiply:
 	MOVD runs+64(FP), R4
 	MOVD runCount+72(FP), R5
 
-run488:
+run498:
 	MOVD 0(R4), R6
 	MOVD aPackStride+32(FP), R7
 	MUL R7, R6
@@ -15323,9 +15770,9 @@ run488:
 	MOVD aPackStride+32(FP), R14
 	LSL $2, R14
 	SUBS $4, R13
-	BLT rest489
+	BLT rest499
 
-steps490:
+steps500:
 	VLD1.P (R6)(R14), [V20.S4]
 	VLD1.P (R8)(R14), [V21.S4]
 	VLD1.P (R9)(R14), [V22.S4]
@@ -15440,14 +15887,14 @@ steps490:
 	PRFM (R12), PLDL1KEEP
 	ADD R2, R12
 	SUBS $4, R13
-	BGE steps490
+	BGE steps500
 
-rest489:
+rest499:
 	ADD $4, R13, R13
 	SUBS $1, R13
-	BLT rest491
+	BLT rest501
 
-steps492:
+steps502:
 	FMOVS.P 4(R6), F20
 	FMOVS.P 4(R8), F21
 	FMOVS.P 4(R9), F22
@@ -15480,13 +15927,13 @@ steps492:
 	WORD $0x4f97132f // fmla v15.4s, v25.4s, v23.s[0]
 	WORD $0x4f981333 // fmla v19.4s, v25.4s, v24.s[0]
 	SUBS $1, R13
-	BGE steps492
+	BGE steps502
 
-rest491:
+rest501:
 	ADD $1, R13, R13
 	ADD $32, R4, R4
 	SUBS $1, R5
-	BNE run488
+	BNE run498
 	MOVD R1, R4
 	MOVD cStride+40(FP), R5
 	LSL $2, R5
@@ -15509,7 +15956,7 @@ rest491:
 	ADD R4, R0
 	ADD $64, R1, R1
 	SUBS $1, R3
-	BNE panel487
+	BNE panel497
 	RET
 
 TEXT ·tileF16Rows6Panels1NEON(SB), $0-97
@@ -15518,7 +15965,7 @@ TEXT ·tileF16Rows6Panels1NEON(SB), $0-97
 	MOVD aheadStep+88(FP), R2
 	MOVD panels+56(FP), R3
 
-panel493:
+panel503:
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
 	WORD $0x4f00e402 // movi v2.16b, #0
@@ -15571,7 +16018,7 @@ multiply:
 	MOVD runs+64(FP), R4
 	MOVD runCount+72(FP), R5
 
-run494:
+run504:
 	MOVD 0(R4), R6
 	MOVD aPackStride+32(FP), R7
 	MUL R7, R6
@@ -15602,9 +16049,9 @@ run494:
 	MOVD aPackStride+32(FP), R15
 	LSL $2, R15
 	SUBS $4, R14
-	BLT rest495
+	BLT rest505
 
-steps496:
+steps506:
 	VLD1.P (R6)(R15), [V24.S4]
 	VLD1.P (R8)(R15), [V25.S4]
 	VLD1.P (R9)(R15), [V26.S4]
@@ -15736,14 +16183,14 @@ steps496:
 	PRFM (R13), PLDL1KEEP
 	ADD R2, R13
 	SUBS $4, R14
-	BGE steps496
+	BGE steps506
 
-rest495:
+rest505:
 	ADD $4, R14, R14
 	SUBS $1, R14
-	BLT rest497
+	BLT rest507
 
-steps498:
+steps508:
 	FMOVS.P 4(R6), F24
 	FMOVS.P 4(R8), F25
 	FMOVS.P 4(R9), F26
@@ -15781,13 +16228,13 @@ steps498:
 	WORD $0x4f9c13d3 // fmla v19.4s, v30.4s, v28.s[0]
 	WORD $0x4f9d13d7 // fmla v23.4s, v30.4s, v29.s[0]
 	SUBS $1, R14
-	BGE steps498
+	BGE steps508
 
-rest497:
+rest507:
 	ADD $1, R14, R14
 	ADD $32, R4, R4
 	SUBS $1, R5
-	BNE run494
+	BNE run504
 	MOVD R1, R4
 	MOVD cStride+40(FP), R5
 	LSL $2, R5
@@ -15813,7 +16260,7 @@ rest497:
 	ADD R4, R0
 	ADD $64, R1, R1
 	SUBS $1, R3
-	BNE panel493
+	BNE panel503
 	RET
 
 TEXT ·tileBF16Rows1Panels1NEON(SB), $0-97
@@ -15822,7 +16269,7 @@ TEXT ·tileBF16Rows1Panels1NEON(SB), $0-97
 	MOVD aheadStep+88(FP), R2
 	MOVD panels+56(FP), R3
 
-panel499:
+panel509:
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
 	WORD $0x4f00e402 // movi v2.16b, #0
@@ -15840,7 +16287,7 @@ multiply:
 	MOVD runs+64(FP), R4
 	MOVD runCount+72(FP), R5
 
-run500:
+run510:
 	MOVD 0(R4), R6
 	MOVD aPackStride+32(FP), R7
 	MUL R7, R6
@@ -15861,9 +16308,9 @@ run500:
 	MOVD aPackStride+32(FP), R10
 	LSL $2, R10
 	SUBS $4, R9
-	BLT rest501
+	BLT rest511
 
-steps502:
+steps512:
 	VLD1.P (R6)(R10), [V4.S4]
 	FMOVQ.P 16(R7), F5
 	WORD $0x2e6138a6 // shll v6.4s, v5.4h, #16
@@ -15910,14 +16357,14 @@ steps502:
 	PRFM (R8), PLDL1KEEP
 	ADD R2, R8
 	SUBS $4, R9
-	BGE steps502
+	BGE steps512
 
-rest501:
+rest511:
 	ADD $4, R9, R9
 	SUBS $1, R9
-	BLT rest503
+	BLT rest513
 
-steps504:
+steps514:
 	FMOVS.P 4(R6), F4
 	FMOVQ.P 16(R7), F5
 	WORD $0x2e6138a6 // shll v6.4s, v5.4h, #16
@@ -15930,13 +16377,13 @@ steps504:
 	WORD $0x4f8410c2 // fmla v2.4s, v6.4s, v4.s[0]
 	WORD $0x4f8410a3 // fmla v3.4s, v5.4s, v4.s[0]
 	SUBS $1, R9
-	BGE steps504
+	BGE steps514
 
-rest503:
+rest513:
 	ADD $1, R9, R9
 	ADD $32, R4, R4
 	SUBS $1, R5
-	BNE run500
+	BNE run510
 	MOVD R1, R4
 	MOVD cStride+40(FP), R5
 	LSL $2, R5
@@ -15947,7 +16394,7 @@ rest503:
 	ADD R4, R0
 	ADD $64, R1, R1
 	SUBS $1, R3
-	BNE panel499
+	BNE panel509
 	RET
 
 TEXT ·tileBF16Rows2Panels1NEON(SB), $0-97
@@ -15956,7 +16403,7 @@ TEXT ·tileBF16Rows2Panels1NEON(SB), $0-97
 	MOVD aheadStep+88(FP), R2
 	MOVD panels+56(FP), R3
 
-panel505:
+panel515:
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
 	WORD $0x4f00e402 // movi v2.16b, #0
@@ -15981,7 +16428,7 @@ multiply:
 	MOVD runs+64(FP), R4
 	MOVD runCount+72(FP), R5
 
-run506:
+run516:
 	MOVD 0(R4), R6
 	MOVD aPackStride+32(FP), R7
 	MUL R7, R6
@@ -16004,9 +16451,9 @@ run506:
 	MOVD aPackStride+32(FP), R11
 	LSL $2, R11
 	SUBS $4, R10
-	BLT rest507
+	BLT rest517
 
-steps508:
+steps518:
 	VLD1.P (R6)(R11), [V8.S4]
 	VLD1.P (R8)(R11), [V9.S4]
 	FMOVQ.P 16(R7), F10
@@ -16070,14 +16517,14 @@ steps508:
 	PRFM (R9), PLDL1KEEP
 	ADD R2, R9
 	SUBS $4, R10
-	BGE steps508
+	BGE steps518
 
-rest507:
+rest517:
 	ADD $4, R10, R10
 	SUBS $1, R10
-	BLT rest509
+	BLT rest519
 
-steps510:
+steps520:
 	FMOVS.P 4(R6), F8
 	FMOVS.P 4(R8), F9
 	FMOVQ.P 16(R7), F10
@@ -16095,13 +16542,13 @@ steps510:
 	WORD $0x4f881143 // fmla v3.4s, v10.4s, v8.s[0]
 	WORD $0x4f891147 // fmla v7.4s, v10.4s, v9.s[0]
 	SUBS $1, R10
-	BGE steps510
+	BGE steps520
 
-rest509:
+rest519:
 	ADD $1, R10, R10
 	ADD $32, R4, R4
 	SUBS $1, R5
-	BNE run506
+	BNE run516
 	MOVD R1, R4
 	MOVD cStride+40(FP), R5
 	LSL $2, R5
@@ -16115,7 +16562,7 @@ rest509:
 	ADD R4, R0
 	ADD $64, R1, R1
 	SUBS $1, R3
-	BNE panel505
+	BNE panel515
 	RET
 
 TEXT ·tileBF16Rows3Panels1NEON(SB), $0-97
@@ -16124,7 +16571,7 @@ TEXT ·tileBF16Rows3Panels1NEON(SB), $0-97
 	MOVD aheadStep+88(FP), R2
 	MOVD panels+56(FP), R3
 
-panel511:
+panel521:
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
 	WORD $0x4f00e402 // movi v2.16b, #0
@@ -16156,7 +16603,7 @@ multiply:
 	MOVD runs+64(FP), R4
 	MOVD runCount+72(FP), R5
 
-run512:
+run522:
 	MOVD 0(R4), R6
 	MOVD aPackStride+32(FP), R7
 	MUL R7, R6
@@ -16181,9 +16628,9 @@ run512:
 	MOVD aPackStride+32(FP), R12
 	LSL $2, R12
 	SUBS $4, R11
-	BLT rest513
+	BLT rest523
 
-steps514:
+steps524:
 	VLD1.P (R6)(R12), [V12.S4]
 	VLD1.P (R8)(R12), [V13.S4]
 	VLD1.P (R9)(R12), [V14.S4]
@@ -16264,14 +16711,14 @@ steps514:
 	PRFM (R10), PLDL1KEEP
 	ADD R2, R10
 	SUBS $4, R11
-	BGE steps514
+	BGE steps524
 
-rest513:
+rest523:
 	ADD $4, R11, R11
 	SUBS $1, R11
-	BLT rest515
+	BLT rest525
 
-steps516:
+steps526:
 	FMOVS.P 4(R6), F12
 	FMOVS.P 4(R8), F13
 	FMOVS.P 4(R9), F14
@@ -16294,13 +16741,13 @@ steps516:
 	WORD $0x4f8d11e7 // fmla v7.4s, v15.4s, v13.s[0]
 	WORD $0x4f8e11eb // fmla v11.4s, v15.4s, v14.s[0]
 	SUBS $1, R11
-	BGE steps516
+	BGE steps526
 
-rest515:
+rest525:
 	ADD $1, R11, R11
 	ADD $32, R4, R4
 	SUBS $1, R5
-	BNE run512
+	BNE run522
 	MOVD R1, R4
 	MOVD cStride+40(FP), R5
 	LSL $2, R5
@@ -16317,7 +16764,7 @@ rest515:
 	ADD R4, R0
 	ADD $64, R1, R1
 	SUBS $1, R3
-	BNE panel511
+	BNE panel521
 	RET
 
 TEXT ·tileBF16Rows4Panels1NEON(SB), $0-97
@@ -16326,7 +16773,7 @@ TEXT ·tileBF16Rows4Panels1NEON(SB), $0-97
 	MOVD aheadStep+88(FP), R2
 	MOVD panels+56(FP), R3
 
-panel517:
+panel527:
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
 	WORD $0x4f00e402 // movi v2.16b, #0
@@ -16365,7 +16812,7 @@ multiply:
 	MOVD runs+64(FP), R4
 	MOVD runCount+72(FP), R5
 
-run518:
+run528:
 	MOVD 0(R4), R6
 	MOVD aPackStride+32(FP), R7
 	MUL R7, R6
@@ -16392,9 +16839,9 @@ run518:
 	MOVD aPackStride+32(FP), R13
 	LSL $2, R13
 	SUBS $4, R12
-	BLT rest519
+	BLT rest529
 
-steps520:
+steps530:
 	VLD1.P (R6)(R13), [V16.S4]
 	VLD1.P (R8)(R13), [V17.S4]
 	VLD1.P (R9)(R13), [V18.S4]
@@ -16492,14 +16939,14 @@ steps520:
 	PRFM (R11), PLDL1KEEP
 	ADD R2, R11
 	SUBS $4, R12
-	BGE steps520
+	BGE steps530
 
-rest519:
+rest529:
 	ADD $4, R12, R12
 	SUBS $1, R12
-	BLT rest521
+	BLT rest531
 
-steps522:
+steps532:
 	FMOVS.P 4(R6), F16
 	FMOVS.P 4(R8), F17
 	FMOVS.P 4(R9), F18
@@ -16527,13 +16974,13 @@ steps522:
 	WORD $0x4f92128b // fmla v11.4s, v20.4s, v18.s[0]
 	WORD $0x4f93128f // fmla v15.4s, v20.4s, v19.s[0]
 	SUBS $1, R12
-	BGE steps522
+	BGE steps532
 
-rest521:
+rest531:
 	ADD $1, R12, R12
 	ADD $32, R4, R4
 	SUBS $1, R5
-	BNE run518
+	BNE run528
 	MOVD R1, R4
 	MOVD cStride+40(FP), R5
 	LSL $2, R5
@@ -16553,7 +17000,7 @@ rest521:
 	ADD R4, R0
 	ADD $64, R1, R1
 	SUBS $1, R3
-	BNE panel517
+	BNE panel527
 	RET
 
 TEXT ·tileBF16Rows5Panels1NEON(SB), $0-97
@@ -16562,7 +17009,7 @@ TEXT ·tileBF16Rows5Panels1NEON(SB), $0-97
 	MOVD aheadStep+88(FP), R2
 	MOVD panels+56(FP), R3
 
-panel523:
+panel533:
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
 	WORD $0x4f00e402 // movi v2.16b, #0
@@ -16608,7 +17055,7 @@ multiply:
 	MOVD runs+64(FP), R4
 	MOVD runCount+72(FP), R5
 
-run524:
+run534:
 	MOVD 0(R4), R6
 	MOVD aPackStride+32(FP), R7
 	MUL R7, R6
@@ -16637,9 +17084,9 @@ run524:
 	MOVD aPackStride+32(FP), R14
 	LSL $2, R14
 	SUBS $4, R13
-	BLT rest525
+	BLT rest535
 
-steps526:
+steps536:
 	VLD1.P (R6)(R14), [V20.S4]
 	VLD1.P (R8)(R14), [V21.S4]
 	VLD1.P (R9)(R14), [V22.S4]
@@ -16754,14 +17201,14 @@ steps526:
 	PRFM (R12), PLDL1KEEP
 	ADD R2, R12
 	SUBS $4, R13
-	BGE steps526
+	BGE steps536
 
-rest525:
+rest535:
 	ADD $4, R13, R13
 	SUBS $1, R13
-	BLT rest527
+	BLT rest537
 
-steps528:
+steps538:
 	FMOVS.P 4(R6), F20
 	FMOVS.P 4(R8), F21
 	FMOVS.P 4(R9), F22
@@ -16794,13 +17241,13 @@ steps528:
 	WORD $0x4f97132f // fmla v15.4s, v25.4s, v23.s[0]
 	WORD $0x4f981333 // fmla v19.4s, v25.4s, v24.s[0]
 	SUBS $1, R13
-	BGE steps528
+	BGE steps538
 
-rest527:
+rest537:
 	ADD $1, R13, R13
 	ADD $32, R4, R4
 	SUBS $1, R5
-	BNE run524
+	BNE run534
 	MOVD R1, R4
 	MOVD cStride+40(FP), R5
 	LSL $2, R5
@@ -16823,7 +17270,7 @@ rest527:
 	ADD R4, R0
 	ADD $64, R1, R1
 	SUBS $1, R3
-	BNE panel523
+	BNE panel533
 	RET
 
 TEXT ·tileBF16Rows6Panels1NEON(SB), $0-97
@@ -16832,7 +17279,7 @@ TEXT ·tileBF16Rows6Panels1NEON(SB), $0-97
 	MOVD aheadStep+88(FP), R2
 	MOVD panels+56(FP), R3
 
-panel529:
+panel539:
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
 	WORD $0x4f00e402 // movi v2.16b, #0
@@ -16885,7 +17332,7 @@ multiply:
 	MOVD runs+64(FP), R4
 	MOVD runCount+72(FP), R5
 
-run530:
+run540:
 	MOVD 0(R4), R6
 	MOVD aPackStride+32(FP), R7
 	MUL R7, R6
@@ -16916,9 +17363,9 @@ run530:
 	MOVD aPackStride+32(FP), R15
 	LSL $2, R15
 	SUBS $4, R14
-	BLT rest531
+	BLT rest541
 
-steps532:
+steps542:
 	VLD1.P (R6)(R15), [V24.S4]
 	VLD1.P (R8)(R15), [V25.S4]
 	VLD1.P (R9)(R15), [V26.S4]
@@ -17050,14 +17497,14 @@ steps532:
 	PRFM (R13), PLDL1KEEP
 	ADD R2, R13
 	SUBS $4, R14
-	BGE steps532
+	BGE steps542
 
-rest531:
+rest541:
 	ADD $4, R14, R14
 	SUBS $1, R14
-	BLT rest533
+	BLT rest543
 
-steps534:
+steps544:
 	FMOVS.P 4(R6), F24
 	FMOVS.P 4(R8), F25
 	FMOVS.P 4(R9), F26
@@ -17095,13 +17542,13 @@ steps534:
 	WORD $0x4f9c13d3 // fmla v19.4s, v30.4s, v28.s[0]
 	WORD $0x4f9d13d7 // fmla v23.4s, v30.4s, v29.s[0]
 	SUBS $1, R14
-	BGE steps534
+	BGE steps544
 
-rest533:
+rest543:
 	ADD $1, R14, R14
 	ADD $32, R4, R4
 	SUBS $1, R5
-	BNE run530
+	BNE run540
 	MOVD R1, R4
 	MOVD cStride+40(FP), R5
 	LSL $2, R5
@@ -17127,5 +17574,5 @@ rest533:
 	ADD R4, R0
 	ADD $64, R1, R1
 	SUBS $1, R3
-	BNE panel529
+	BNE panel539
 	RET

@@ -9803,6 +9803,300 @@ DATA lanes8_3e7a0000<>+16(SB)/8, $0x3e7a00003e7a0000
 DATA lanes8_3e7a0000<>+24(SB)/8, $0x3e7a00003e7a0000
 GLOBL lanes8_3e7a0000<>(SB), RODATA|NOPTR, $32
 
+// func signalInputTransformAVX2(dst *float32, src *float32, dstRow int, dstColumn int, srcRow int, srcColumn int, rows int, channels int) float32
+// Requires: AVX, AVX2, FMA3
+TEXT ·signalInputTransformAVX2(SB), $0-68
+	MOVQ   dst+0(FP), AX
+	MOVQ   dstColumn+24(FP), CX
+	SHLQ   $0x02, CX
+	MOVQ   src+8(FP), DX
+	MOVQ   srcColumn+40(FP), BX
+	SHLQ   $0x02, BX
+	VXORPS Y0, Y0, Y0
+	MOVQ   rows+48(FP), SI
+
+row336:
+	MOVQ channels+56(FP), DI
+	MOVQ DI, R8
+	XORQ DI, DI
+	SUBQ $0x08, R8
+	JLT  rest338
+
+vectors337:
+	MOVQ         DX, R9
+	VMOVUPS      (R9)(DI*4), Y1
+	ADDQ         BX, R9
+	VMOVUPS      (R9)(DI*4), Y2
+	ADDQ         BX, R9
+	VMOVUPS      (R9)(DI*4), Y3
+	ADDQ         BX, R9
+	VMOVUPS      (R9)(DI*4), Y4
+	ADDQ         BX, R9
+	VMOVUPS      (R9)(DI*4), Y5
+	ADDQ         BX, R9
+	VMOVUPS      (R9)(DI*4), Y6
+	ADDQ         BX, R9
+	MOVQ         AX, R9
+	VBROADCASTSS lanes8_c0290000<>+0(SB), Y7
+	VFMADD213PS  Y5, Y3, Y7
+	VBROADCASTSS lanes8_3f610000<>+0(SB), Y8
+	VFMADD213PS  Y7, Y1, Y8
+	VBROADCASTSS lanes8_c0290000<>+0(SB), Y1
+	VFMADD213PS  Y6, Y4, Y1
+	VBROADCASTSS lanes8_3f610000<>+0(SB), Y6
+	VFMADD213PS  Y1, Y2, Y6
+	VBROADCASTSS lanes8_c0100000<>+0(SB), Y1
+	VFMADD213PS  Y5, Y3, Y1
+	VBROADCASTSS lanes8_c0100000<>+0(SB), Y7
+	VFMADD213PS  Y4, Y2, Y7
+	VBROADCASTSS lanes8_3f200000<>+0(SB), Y9
+	VFMADD213PS  Y1, Y7, Y9
+	VBROADCASTSS lanes8_bf200000<>+0(SB), Y10
+	VFMADD213PS  Y1, Y7, Y10
+	VBROADCASTSS lanes8_bec80000<>+0(SB), Y1
+	VFMADD213PS  Y5, Y3, Y1
+	VBROADCASTSS lanes8_bec80000<>+0(SB), Y3
+	VFMADD213PS  Y4, Y2, Y3
+	VBROADCASTSS lanes8_3fc00000<>+0(SB), Y2
+	VFMADD213PS  Y1, Y3, Y2
+	VBROADCASTSS lanes8_bfc00000<>+0(SB), Y4
+	VFMADD213PS  Y1, Y3, Y4
+	VMOVUPS      Y8, (R9)(DI*4)
+	ADDQ         CX, R9
+	VMOVUPS      Y9, (R9)(DI*4)
+	ADDQ         CX, R9
+	VMOVUPS      Y10, (R9)(DI*4)
+	ADDQ         CX, R9
+	VMOVUPS      Y2, (R9)(DI*4)
+	ADDQ         CX, R9
+	VMOVUPS      Y4, (R9)(DI*4)
+	ADDQ         CX, R9
+	VMOVUPS      Y6, (R9)(DI*4)
+	ADDQ         CX, R9
+	ADDQ         $0x08, DI
+	SUBQ         $0x08, R8
+	JGE          vectors337
+
+rest338:
+	ADDQ         $0x08, R8
+	JZ           done339
+	VMOVQ        R8, X1
+	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y2
+	VBROADCASTSS X1, Y1
+	VPCMPGTD     Y2, Y1, Y1
+	MOVQ         DX, R8
+	VMASKMOVPS   (R8)(DI*4), Y1, Y2
+	ADDQ         BX, R8
+	VMASKMOVPS   (R8)(DI*4), Y1, Y3
+	ADDQ         BX, R8
+	VMASKMOVPS   (R8)(DI*4), Y1, Y4
+	ADDQ         BX, R8
+	VMASKMOVPS   (R8)(DI*4), Y1, Y5
+	ADDQ         BX, R8
+	VMASKMOVPS   (R8)(DI*4), Y1, Y6
+	ADDQ         BX, R8
+	VMASKMOVPS   (R8)(DI*4), Y1, Y7
+	ADDQ         BX, R8
+	MOVQ         AX, R8
+	VBROADCASTSS lanes8_c0290000<>+0(SB), Y8
+	VFMADD213PS  Y6, Y4, Y8
+	VBROADCASTSS lanes8_3f610000<>+0(SB), Y9
+	VFMADD213PS  Y8, Y2, Y9
+	VBROADCASTSS lanes8_c0290000<>+0(SB), Y2
+	VFMADD213PS  Y7, Y5, Y2
+	VBROADCASTSS lanes8_3f610000<>+0(SB), Y7
+	VFMADD213PS  Y2, Y3, Y7
+	VBROADCASTSS lanes8_c0100000<>+0(SB), Y2
+	VFMADD213PS  Y6, Y4, Y2
+	VBROADCASTSS lanes8_c0100000<>+0(SB), Y8
+	VFMADD213PS  Y5, Y3, Y8
+	VBROADCASTSS lanes8_3f200000<>+0(SB), Y10
+	VFMADD213PS  Y2, Y8, Y10
+	VBROADCASTSS lanes8_bf200000<>+0(SB), Y11
+	VFMADD213PS  Y2, Y8, Y11
+	VBROADCASTSS lanes8_bec80000<>+0(SB), Y2
+	VFMADD213PS  Y6, Y4, Y2
+	VBROADCASTSS lanes8_bec80000<>+0(SB), Y4
+	VFMADD213PS  Y5, Y3, Y4
+	VBROADCASTSS lanes8_3fc00000<>+0(SB), Y3
+	VFMADD213PS  Y2, Y4, Y3
+	VBROADCASTSS lanes8_bfc00000<>+0(SB), Y5
+	VFMADD213PS  Y2, Y4, Y5
+	VMASKMOVPS   Y9, Y1, (R8)(DI*4)
+	ADDQ         CX, R8
+	VMASKMOVPS   Y10, Y1, (R8)(DI*4)
+	ADDQ         CX, R8
+	VMASKMOVPS   Y11, Y1, (R8)(DI*4)
+	ADDQ         CX, R8
+	VMASKMOVPS   Y3, Y1, (R8)(DI*4)
+	ADDQ         CX, R8
+	VMASKMOVPS   Y5, Y1, (R8)(DI*4)
+	ADDQ         CX, R8
+	VMASKMOVPS   Y7, Y1, (R8)(DI*4)
+	ADDQ         CX, R8
+
+done339:
+	MOVQ       dstRow+16(FP), DI
+	SHLQ       $0x02, DI
+	ADDQ       DI, AX
+	MOVQ       srcRow+32(FP), DI
+	SHLQ       $0x02, DI
+	ADDQ       DI, DX
+	DECQ       SI
+	JNZ        row336
+	VPERM2F128 $0x01, Y0, Y0, Y1
+	VADDPS     Y1, Y0, Y0
+	VPERMILPS  $0x4e, Y0, Y1
+	VADDPS     Y1, Y0, Y0
+	VPERMILPS  $0xb1, Y0, Y1
+	VADDPS     Y1, Y0, Y0
+	VMOVSS     X0, ret+64(FP)
+	VZEROUPPER
+	RET
+
+// func signalOutputTransformAVX2(dst *float32, src *float32, dstRow int, dstColumn int, srcRow int, srcColumn int, rows int, channels int) float32
+// Requires: AVX, AVX2, FMA3
+TEXT ·signalOutputTransformAVX2(SB), $0-68
+	MOVQ   dst+0(FP), AX
+	MOVQ   dstColumn+24(FP), CX
+	SHLQ   $0x02, CX
+	MOVQ   src+8(FP), DX
+	MOVQ   srcColumn+40(FP), BX
+	SHLQ   $0x02, BX
+	VXORPS Y0, Y0, Y0
+	MOVQ   rows+48(FP), SI
+
+row340:
+	MOVQ channels+56(FP), DI
+	MOVQ DI, R8
+	XORQ DI, DI
+	SUBQ $0x08, R8
+	JLT  rest342
+
+vectors341:
+	MOVQ         DX, R9
+	VMOVUPS      (R9)(DI*4), Y1
+	ADDQ         BX, R9
+	VMOVUPS      (R9)(DI*4), Y2
+	ADDQ         BX, R9
+	VMOVUPS      (R9)(DI*4), Y3
+	ADDQ         BX, R9
+	VMOVUPS      (R9)(DI*4), Y4
+	ADDQ         BX, R9
+	VMOVUPS      (R9)(DI*4), Y5
+	ADDQ         BX, R9
+	VMOVUPS      (R9)(DI*4), Y6
+	ADDQ         BX, R9
+	MOVQ         AX, R9
+	VADDPS       Y3, Y2, Y7
+	VSUBPS       Y3, Y2, Y2
+	VADDPS       Y5, Y4, Y3
+	VSUBPS       Y5, Y4, Y4
+	VADDPS       Y7, Y1, Y1
+	VADDPS       Y3, Y1, Y1
+	VBROADCASTSS lanes8_3fc00000<>+0(SB), Y5
+	VMULPS       Y5, Y4, Y5
+	VBROADCASTSS lanes8_3f200000<>+0(SB), Y8
+	VFMADD213PS  Y5, Y2, Y8
+	VBROADCASTSS lanes8_40100000<>+0(SB), Y5
+	VMULPS       Y5, Y3, Y3
+	VBROADCASTSS lanes8_3ec80000<>+0(SB), Y5
+	VFMADD213PS  Y3, Y7, Y5
+	VBROADCASTSS lanes8_40580000<>+0(SB), Y3
+	VFMADD213PS  Y6, Y4, Y3
+	VBROADCASTSS lanes8_3e7a0000<>+0(SB), Y4
+	VFMADD213PS  Y3, Y2, Y4
+	VMOVUPS      Y1, (R9)(DI*4)
+	ADDQ         CX, R9
+	VMOVUPS      Y8, (R9)(DI*4)
+	ADDQ         CX, R9
+	VMOVUPS      Y5, (R9)(DI*4)
+	ADDQ         CX, R9
+	VMOVUPS      Y4, (R9)(DI*4)
+	ADDQ         CX, R9
+	VADDPS       Y5, Y1, Y1
+	VADDPS       Y4, Y8, Y2
+	VADDPS       Y2, Y1, Y1
+	VSUBPS       Y1, Y1, Y1
+	VADDPS       Y1, Y0, Y0
+	VMOVAPS      Y0, Y0
+	ADDQ         $0x08, DI
+	SUBQ         $0x08, R8
+	JGE          vectors341
+
+rest342:
+	ADDQ         $0x08, R8
+	JZ           done343
+	VMOVQ        R8, X1
+	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y2
+	VBROADCASTSS X1, Y1
+	VPCMPGTD     Y2, Y1, Y1
+	MOVQ         DX, R8
+	VMASKMOVPS   (R8)(DI*4), Y1, Y2
+	ADDQ         BX, R8
+	VMASKMOVPS   (R8)(DI*4), Y1, Y3
+	ADDQ         BX, R8
+	VMASKMOVPS   (R8)(DI*4), Y1, Y4
+	ADDQ         BX, R8
+	VMASKMOVPS   (R8)(DI*4), Y1, Y5
+	ADDQ         BX, R8
+	VMASKMOVPS   (R8)(DI*4), Y1, Y6
+	ADDQ         BX, R8
+	VMASKMOVPS   (R8)(DI*4), Y1, Y7
+	ADDQ         BX, R8
+	MOVQ         AX, R8
+	VADDPS       Y4, Y3, Y8
+	VSUBPS       Y4, Y3, Y3
+	VADDPS       Y6, Y5, Y4
+	VSUBPS       Y6, Y5, Y5
+	VADDPS       Y8, Y2, Y2
+	VADDPS       Y4, Y2, Y2
+	VBROADCASTSS lanes8_3fc00000<>+0(SB), Y6
+	VMULPS       Y6, Y5, Y6
+	VBROADCASTSS lanes8_3f200000<>+0(SB), Y9
+	VFMADD213PS  Y6, Y3, Y9
+	VBROADCASTSS lanes8_40100000<>+0(SB), Y6
+	VMULPS       Y6, Y4, Y4
+	VBROADCASTSS lanes8_3ec80000<>+0(SB), Y6
+	VFMADD213PS  Y4, Y8, Y6
+	VBROADCASTSS lanes8_40580000<>+0(SB), Y4
+	VFMADD213PS  Y7, Y5, Y4
+	VBROADCASTSS lanes8_3e7a0000<>+0(SB), Y5
+	VFMADD213PS  Y4, Y3, Y5
+	VMASKMOVPS   Y2, Y1, (R8)(DI*4)
+	ADDQ         CX, R8
+	VMASKMOVPS   Y9, Y1, (R8)(DI*4)
+	ADDQ         CX, R8
+	VMASKMOVPS   Y6, Y1, (R8)(DI*4)
+	ADDQ         CX, R8
+	VMASKMOVPS   Y5, Y1, (R8)(DI*4)
+	ADDQ         CX, R8
+	VADDPS       Y6, Y2, Y1
+	VADDPS       Y5, Y9, Y2
+	VADDPS       Y2, Y1, Y1
+	VSUBPS       Y1, Y1, Y1
+	VADDPS       Y1, Y0, Y0
+	VMOVAPS      Y0, Y0
+
+done343:
+	MOVQ       dstRow+16(FP), DI
+	SHLQ       $0x02, DI
+	ADDQ       DI, AX
+	MOVQ       srcRow+32(FP), DI
+	SHLQ       $0x02, DI
+	ADDQ       DI, DX
+	DECQ       SI
+	JNZ        row340
+	VPERM2F128 $0x01, Y0, Y0, Y1
+	VADDPS     Y1, Y0, Y0
+	VPERMILPS  $0x4e, Y0, Y1
+	VADDPS     Y1, Y0, Y0
+	VPERMILPS  $0xb1, Y0, Y1
+	VADDPS     Y1, Y0, Y0
+	VMOVSS     X0, ret+64(FP)
+	VZEROUPPER
+	RET
+
 // func deltaAVX2(state *float32, value []float32, query []float32, key []float32, decay float32, rate float32, overlap float32)
 // Requires: AVX, AVX2, FMA3
 TEXT ·deltaAVX2(SB), $0-92
@@ -9813,9 +10107,9 @@ TEXT ·deltaAVX2(SB), $0-92
 	MOVQ DX, BX
 	XORQ DX, DX
 	SUBQ $0x20, BX
-	JLT  rest337
+	JLT  rest345
 
-vectors336:
+vectors344:
 	VXORPS Y0, Y0, Y0
 	VXORPS Y1, Y1, Y1
 	VXORPS Y2, Y2, Y2
@@ -9829,7 +10123,7 @@ vectors336:
 	MOVQ   key_base+56(FP), R8
 	MOVQ   key_len+64(FP), R9
 
-row338:
+row346:
 	VBROADCASTSS (R8), Y8
 	ADDQ         $+4, R8
 	VMOVUPS      (DI)(DX*4), Y9
@@ -9848,7 +10142,7 @@ row338:
 	VFMADD231PS  Y12, Y8, Y7
 	ADDQ         CX, DI
 	DECQ         R9
-	JNZ          row338
+	JNZ          row346
 	VBROADCASTSS decay+80(FP), Y8
 	VMULPS       Y8, Y0, Y0
 	VMULPS       Y8, Y1, Y1
@@ -9884,7 +10178,7 @@ row338:
 	MOVQ         key_base+56(FP), DI
 	MOVQ         key_len+64(FP), R8
 
-row339:
+row347:
 	VBROADCASTSS (DI), Y4
 	ADDQ         $+4, DI
 	VMOVUPS      (SI)(DX*4), Y5
@@ -9905,17 +10199,17 @@ row339:
 	VMOVUPS      Y9, 96(SI)(DX*4)
 	ADDQ         CX, SI
 	DECQ         R8
-	JNZ          row339
+	JNZ          row347
 	ADDQ         $0x20, DX
 	SUBQ         $0x20, BX
-	JGE          vectors336
+	JGE          vectors344
 
-rest337:
+rest345:
 	ADDQ $0x20, BX
 	SUBQ $0x08, BX
-	JLT  rest341
+	JLT  rest349
 
-vectors340:
+vectors348:
 	VXORPS Y0, Y0, Y0
 	VXORPS Y1, Y1, Y1
 	MOVQ   query_base+32(FP), SI
@@ -9923,7 +10217,7 @@ vectors340:
 	MOVQ   key_base+56(FP), R8
 	MOVQ   key_len+64(FP), R9
 
-row342:
+row350:
 	VBROADCASTSS (R8), Y2
 	ADDQ         $+4, R8
 	VMOVUPS      (DI)(DX*4), Y3
@@ -9933,7 +10227,7 @@ row342:
 	VFMADD231PS  Y3, Y2, Y1
 	ADDQ         CX, DI
 	DECQ         R9
-	JNZ          row342
+	JNZ          row350
 	VBROADCASTSS decay+80(FP), Y2
 	VMULPS       Y2, Y0, Y0
 	VMOVUPS      (AX)(DX*4), Y3
@@ -9948,7 +10242,7 @@ row342:
 	MOVQ         key_base+56(FP), DI
 	MOVQ         key_len+64(FP), R8
 
-row343:
+row351:
 	VBROADCASTSS (DI), Y1
 	ADDQ         $+4, DI
 	VMOVUPS      (SI)(DX*4), Y3
@@ -9957,14 +10251,14 @@ row343:
 	VMOVUPS      Y3, (SI)(DX*4)
 	ADDQ         CX, SI
 	DECQ         R8
-	JNZ          row343
+	JNZ          row351
 	ADDQ         $0x08, DX
 	SUBQ         $0x08, BX
-	JGE          vectors340
+	JGE          vectors348
 
-rest341:
+rest349:
 	ADDQ         $0x08, BX
-	JZ           done344
+	JZ           done352
 	VMOVQ        BX, X0
 	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y1
 	VBROADCASTSS X0, Y0
@@ -9976,7 +10270,7 @@ rest341:
 	MOVQ         key_base+56(FP), DI
 	MOVQ         key_len+64(FP), R8
 
-row345:
+row353:
 	VBROADCASTSS (DI), Y3
 	ADDQ         $+4, DI
 	VMASKMOVPS   (SI)(DX*4), Y0, Y4
@@ -9986,7 +10280,7 @@ row345:
 	VFMADD231PS  Y4, Y3, Y2
 	ADDQ         CX, SI
 	DECQ         R8
-	JNZ          row345
+	JNZ          row353
 	VBROADCASTSS decay+80(FP), Y3
 	VMULPS       Y3, Y1, Y1
 	VMASKMOVPS   (AX)(DX*4), Y0, Y4
@@ -10001,7 +10295,7 @@ row345:
 	MOVQ         key_base+56(FP), BX
 	MOVQ         key_len+64(FP), SI
 
-row346:
+row354:
 	VBROADCASTSS (BX), Y2
 	ADDQ         $+4, BX
 	VMASKMOVPS   (AX)(DX*4), Y0, Y4
@@ -10010,9 +10304,9 @@ row346:
 	VMASKMOVPS   Y4, Y0, (AX)(DX*4)
 	ADDQ         CX, AX
 	DECQ         SI
-	JNZ          row346
+	JNZ          row354
 
-done344:
+done352:
 	VZEROUPPER
 	RET
 
@@ -10030,7 +10324,7 @@ TEXT ·copyRowsAVX2(SB), $0-48
 	SUBQ $0x08, DI
 	JLT  short
 
-row347:
+row355:
 	XORQ R8, R8
 
 vector:
@@ -10044,7 +10338,7 @@ vector:
 	ADDQ    DX, AX
 	ADDQ    BX, CX
 	DECQ    SI
-	JNZ     row347
+	JNZ     row355
 	VZEROUPPER
 	RET
 
@@ -10056,13 +10350,13 @@ short:
 	VBROADCASTSS X0, Y0
 	VPCMPGTD     Y1, Y0, Y0
 
-row348:
+row356:
 	VMASKMOVPS (CX)(R8*4), Y0, Y1
 	VMASKMOVPS Y1, Y0, (AX)(R8*4)
 	ADDQ       DX, AX
 	ADDQ       BX, CX
 	DECQ       SI
-	JNZ        row348
+	JNZ        row356
 	VZEROUPPER
 	RET
 
@@ -10080,7 +10374,7 @@ TEXT ·transposeAVX2(SB), $0-40
 	LEAQ (SI)(DX*4), DI
 	MOVQ squares+32(FP), R8
 
-square349:
+square357:
 	VMOVUPS     (SI), X0
 	VINSERTF128 $0x01, (DI), Y0, Y0
 	VMOVUPS     (SI)(DX*1), X1
@@ -10132,7 +10426,7 @@ square349:
 	ADDQ        $+32, SI
 	ADDQ        $+32, DI
 	DECQ        R8
-	JNZ         square349
+	JNZ         square357
 	VZEROUPPER
 	RET
 
@@ -10164,7 +10458,7 @@ multiply:
 	MOVQ runs+64(FP), R8
 	MOVQ runCount+72(FP), R9
 
-run350:
+run358:
 	MOVQ  (R8), R10
 	IMULQ CX, R10
 	ADDQ  a+0(FP), R10
@@ -10180,9 +10474,9 @@ run350:
 	ADDQ  R10, BX
 	MOVQ  16(R8), R10
 	SUBQ  $0x04, R10
-	JLT   rest352
+	JLT   rest360
 
-kPacks351:
+kPacks359:
 	VMOVUPS      (DX), Y2
 	VBROADCASTSS (AX), Y3
 	VFMADD231PS  Y3, Y2, Y0
@@ -10214,14 +10508,14 @@ kPacks351:
 	ADDQ         $+256, DX
 	LEAQ         (AX)(CX*4), AX
 	SUBQ         $0x04, R10
-	JGE          kPacks351
+	JGE          kPacks359
 
-rest352:
+rest360:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest354
+	JLT  rest362
 
-steps353:
+steps361:
 	VMOVUPS      (DX), Y2
 	VBROADCASTSS (AX), Y3
 	VFMADD231PS  Y3, Y2, Y0
@@ -10230,13 +10524,13 @@ steps353:
 	ADDQ         $+64, DX
 	ADDQ         $+4, AX
 	SUBQ         $0x01, R10
-	JGE          steps353
+	JGE          steps361
 
-rest354:
+rest362:
 	ADDQ    $0x01, R10
 	ADDQ    $+32, R8
 	DECQ    R9
-	JNZ     run350
+	JNZ     run358
 	MOVQ    c+16(FP), AX
 	MOVQ    cStride+40(FP), DX
 	SHLQ    $0x02, DX
@@ -10282,7 +10576,7 @@ multiply:
 	MOVQ runs+64(FP), R8
 	MOVQ runCount+72(FP), R9
 
-run355:
+run363:
 	MOVQ  (R8), R10
 	IMULQ CX, R10
 	ADDQ  a+0(FP), R10
@@ -10298,9 +10592,9 @@ run355:
 	ADDQ  R10, BX
 	MOVQ  16(R8), R10
 	SUBQ  $0x04, R10
-	JLT   rest357
+	JLT   rest365
 
-kPacks356:
+kPacks364:
 	VMOVUPS      (DX), Y4
 	VBROADCASTSS (AX), Y5
 	VFMADD231PS  Y5, Y4, Y0
@@ -10352,14 +10646,14 @@ kPacks356:
 	ADDQ         $+256, DX
 	LEAQ         (AX)(CX*4), AX
 	SUBQ         $0x04, R10
-	JGE          kPacks356
+	JGE          kPacks364
 
-rest357:
+rest365:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest359
+	JLT  rest367
 
-steps358:
+steps366:
 	VMOVUPS      (DX), Y4
 	VBROADCASTSS (AX), Y5
 	VFMADD231PS  Y5, Y4, Y0
@@ -10372,13 +10666,13 @@ steps358:
 	ADDQ         $+64, DX
 	ADDQ         $+4, AX
 	SUBQ         $0x01, R10
-	JGE          steps358
+	JGE          steps366
 
-rest359:
+rest367:
 	ADDQ    $0x01, R10
 	ADDQ    $+32, R8
 	DECQ    R9
-	JNZ     run355
+	JNZ     run363
 	MOVQ    c+16(FP), AX
 	MOVQ    cStride+40(FP), DX
 	SHLQ    $0x02, DX
@@ -10436,7 +10730,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run360:
+run368:
 	MOVQ  (R9), R11
 	IMULQ CX, R11
 	ADDQ  a+0(FP), R11
@@ -10452,9 +10746,9 @@ run360:
 	ADDQ  R11, BX
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest362
+	JLT   rest370
 
-kPacks361:
+kPacks369:
 	VMOVUPS      (DX), Y8
 	VBROADCASTSS (AX), Y9
 	VFMADD231PS  Y9, Y8, Y0
@@ -10546,14 +10840,14 @@ kPacks361:
 	ADDQ         $+256, DX
 	LEAQ         (AX)(CX*4), AX
 	SUBQ         $0x04, R11
-	JGE          kPacks361
+	JGE          kPacks369
 
-rest362:
+rest370:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest364
+	JLT  rest372
 
-steps363:
+steps371:
 	VMOVUPS      (DX), Y8
 	VBROADCASTSS (AX), Y9
 	VFMADD231PS  Y9, Y8, Y0
@@ -10574,13 +10868,13 @@ steps363:
 	ADDQ         $+64, DX
 	ADDQ         $+4, AX
 	SUBQ         $0x01, R11
-	JGE          steps363
+	JGE          steps371
 
-rest364:
+rest372:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run360
+	JNZ     run368
 	MOVQ    c+16(FP), AX
 	MOVQ    cStride+40(FP), DX
 	SHLQ    $0x02, DX
@@ -10636,7 +10930,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run365:
+run373:
 	MOVQ  (R9), R11
 	IMULQ DX, R11
 	ADDQ  a+0(FP), R11
@@ -10652,9 +10946,9 @@ run365:
 	ADDQ  R11, SI
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest367
+	JLT   rest375
 
-kPacks366:
+kPacks374:
 	VMOVUPS      (BX), Y4
 	VBROADCASTSS (CX), Y5
 	VFMADD231PS  Y5, Y4, Y0
@@ -10698,14 +10992,14 @@ kPacks366:
 	ADDQ         $+256, BX
 	LEAQ         (CX)(DX*4), CX
 	SUBQ         $0x04, R11
-	JGE          kPacks366
+	JGE          kPacks374
 
-rest367:
+rest375:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest369
+	JLT  rest377
 
-steps368:
+steps376:
 	VMOVUPS      (BX), Y4
 	VBROADCASTSS (CX), Y5
 	VFMADD231PS  Y5, Y4, Y0
@@ -10717,13 +11011,13 @@ steps368:
 	ADDQ         $+64, BX
 	ADDQ         $+4, CX
 	SUBQ         $0x01, R11
-	JGE          steps368
+	JGE          steps376
 
-rest369:
+rest377:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run365
+	JNZ     run373
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -10781,7 +11075,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run370:
+run378:
 	MOVQ  (R9), R11
 	IMULQ DX, R11
 	ADDQ  a+0(FP), R11
@@ -10797,9 +11091,9 @@ run370:
 	ADDQ  R11, SI
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest372
+	JLT   rest380
 
-kPacks371:
+kPacks379:
 	VMOVUPS      (BX), Y8
 	VBROADCASTSS (CX), Y9
 	VFMADD231PS  Y9, Y8, Y0
@@ -10871,14 +11165,14 @@ kPacks371:
 	ADDQ         $+256, BX
 	LEAQ         (CX)(DX*4), CX
 	SUBQ         $0x04, R11
-	JGE          kPacks371
+	JGE          kPacks379
 
-rest372:
+rest380:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest374
+	JLT  rest382
 
-steps373:
+steps381:
 	VMOVUPS      (BX), Y8
 	VBROADCASTSS (CX), Y9
 	VFMADD231PS  Y9, Y8, Y0
@@ -10896,13 +11190,13 @@ steps373:
 	ADDQ         $+64, BX
 	ADDQ         $+4, CX
 	SUBQ         $0x01, R11
-	JGE          steps373
+	JGE          steps381
 
-rest374:
+rest382:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run370
+	JNZ     run378
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -10962,7 +11256,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run375:
+run383:
 	MOVQ  (R9), R11
 	IMULQ DX, R11
 	ADDQ  a+0(FP), R11
@@ -10978,9 +11272,9 @@ run375:
 	ADDQ  R11, SI
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest377
+	JLT   rest385
 
-kPacks376:
+kPacks384:
 	VMOVUPS      (BX), Y6
 	VBROADCASTSS (CX), Y7
 	VFMADD231PS  Y7, Y6, Y0
@@ -11036,14 +11330,14 @@ kPacks376:
 	ADDQ         $+256, BX
 	LEAQ         (CX)(DX*4), CX
 	SUBQ         $0x04, R11
-	JGE          kPacks376
+	JGE          kPacks384
 
-rest377:
+rest385:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest379
+	JLT  rest387
 
-steps378:
+steps386:
 	VMOVUPS      (BX), Y6
 	VBROADCASTSS (CX), Y7
 	VFMADD231PS  Y7, Y6, Y0
@@ -11058,13 +11352,13 @@ steps378:
 	ADDQ         $+64, BX
 	ADDQ         $+4, CX
 	SUBQ         $0x01, R11
-	JGE          steps378
+	JGE          steps386
 
-rest379:
+rest387:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run375
+	JNZ     run383
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -11134,7 +11428,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run380:
+run388:
 	MOVQ  (R9), R11
 	IMULQ DX, R11
 	ADDQ  a+0(FP), R11
@@ -11150,9 +11444,9 @@ run380:
 	ADDQ  R11, SI
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest382
+	JLT   rest390
 
-kPacks381:
+kPacks389:
 	VMOVUPS      (BX), Y12
 	VBROADCASTSS (CX), Y13
 	VFMADD231PS  Y13, Y12, Y0
@@ -11244,14 +11538,14 @@ kPacks381:
 	ADDQ         $+256, BX
 	LEAQ         (CX)(DX*4), CX
 	SUBQ         $0x04, R11
-	JGE          kPacks381
+	JGE          kPacks389
 
-rest382:
+rest390:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest384
+	JLT  rest392
 
-steps383:
+steps391:
 	VMOVUPS      (BX), Y12
 	VBROADCASTSS (CX), Y13
 	VFMADD231PS  Y13, Y12, Y0
@@ -11274,13 +11568,13 @@ steps383:
 	ADDQ         $+64, BX
 	ADDQ         $+4, CX
 	SUBQ         $0x01, R11
-	JGE          steps383
+	JGE          steps391
 
-rest384:
+rest392:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run380
+	JNZ     run388
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -11351,7 +11645,7 @@ multiply:
 	MOVQ runs+64(FP), R10
 	MOVQ runCount+72(FP), R11
 
-run385:
+run393:
 	MOVQ  (R10), R12
 	IMULQ BX, R12
 	ADDQ  a+0(FP), R12
@@ -11367,9 +11661,9 @@ run385:
 	ADDQ  R12, DI
 	MOVQ  16(R10), R12
 	SUBQ  $0x04, R12
-	JLT   rest387
+	JLT   rest395
 
-kPacks386:
+kPacks394:
 	VMOVUPS      (SI), Y8
 	VBROADCASTSS (DX), Y9
 	VFMADD231PS  Y9, Y8, Y0
@@ -11437,14 +11731,14 @@ kPacks386:
 	ADDQ         $+256, SI
 	LEAQ         (DX)(BX*4), DX
 	SUBQ         $0x04, R12
-	JGE          kPacks386
+	JGE          kPacks394
 
-rest387:
+rest395:
 	ADDQ $0x04, R12
 	SUBQ $0x01, R12
-	JLT  rest389
+	JLT  rest397
 
-steps388:
+steps396:
 	VMOVUPS      (SI), Y8
 	VBROADCASTSS (DX), Y9
 	VFMADD231PS  Y9, Y8, Y0
@@ -11462,13 +11756,13 @@ steps388:
 	ADDQ         $+64, SI
 	ADDQ         $+4, DX
 	SUBQ         $0x01, R12
-	JGE          steps388
+	JGE          steps396
 
-rest389:
+rest397:
 	ADDQ    $0x01, R12
 	ADDQ    $+32, R10
 	DECQ    R11
-	JNZ     run385
+	JNZ     run393
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), SI
 	SHLQ    $0x02, SI
@@ -11540,7 +11834,7 @@ multiply:
 	MOVQ runs+64(FP), R11
 	MOVQ runCount+72(FP), R12
 
-run390:
+run398:
 	MOVQ  (R11), R13
 	IMULQ SI, R13
 	ADDQ  a+0(FP), R13
@@ -11557,13 +11851,13 @@ run390:
 	ADDQ  R13, R8
 	MOVQ  16(R11), R13
 	CMPQ  R9, $0x10
-	JGT   eager391
+	JGT   eager399
 	CMPQ  SI, $0x04
-	JNE   eager391
+	JNE   eager399
 	SUBQ  $0x08, R13
-	JLT   rest393
+	JLT   rest401
 
-lean392:
+lean400:
 	VMOVUPS      (DI), Y10
 	VBROADCASTSS (DX), Y11
 	VFMADD231PS  Y11, Y10, Y0
@@ -11708,16 +12002,16 @@ lean392:
 	ADDQ         $+32, DX
 	ADDQ         $+32, BX
 	SUBQ         $0x08, R13
-	JGE          lean392
+	JGE          lean400
 
-rest393:
+rest401:
 	ADDQ $0x08, R13
 
-eager391:
+eager399:
 	SUBQ $0x04, R13
-	JLT  rest395
+	JLT  rest403
 
-kPacks394:
+kPacks402:
 	VMOVUPS      (DI), Y10
 	VBROADCASTSS (DX), Y11
 	VFMADD231PS  Y11, Y10, Y0
@@ -11798,14 +12092,14 @@ kPacks394:
 	LEAQ         (DX)(SI*4), DX
 	LEAQ         (BX)(SI*4), BX
 	SUBQ         $0x04, R13
-	JGE          kPacks394
+	JGE          kPacks402
 
-rest395:
+rest403:
 	ADDQ $0x04, R13
 	SUBQ $0x01, R13
-	JLT  rest397
+	JLT  rest405
 
-steps396:
+steps404:
 	VMOVUPS      (DI), Y10
 	VBROADCASTSS (DX), Y11
 	VFMADD231PS  Y11, Y10, Y0
@@ -11827,13 +12121,13 @@ steps396:
 	ADDQ         $+4, DX
 	ADDQ         $+4, BX
 	SUBQ         $0x01, R13
-	JGE          steps396
+	JGE          steps404
 
-rest397:
+rest405:
 	ADDQ    $0x01, R13
 	ADDQ    $+32, R11
 	DECQ    R12
-	JNZ     run390
+	JNZ     run398
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -11913,7 +12207,7 @@ multiply:
 	MOVQ runs+64(FP), R11
 	MOVQ runCount+72(FP), R12
 
-run398:
+run406:
 	MOVQ  (R11), R13
 	IMULQ SI, R13
 	ADDQ  a+0(FP), R13
@@ -11930,13 +12224,13 @@ run398:
 	ADDQ  R13, R8
 	MOVQ  16(R11), R13
 	CMPQ  R9, $0x10
-	JGT   eager399
+	JGT   eager407
 	CMPQ  SI, $0x04
-	JNE   eager399
+	JNE   eager407
 	SUBQ  $0x08, R13
-	JLT   rest401
+	JLT   rest409
 
-lean400:
+lean408:
 	VMOVUPS      (DI), Y12
 	VBROADCASTSS (DX), Y13
 	VFMADD231PS  Y13, Y12, Y0
@@ -12105,16 +12399,16 @@ lean400:
 	ADDQ         $+32, DX
 	ADDQ         $+32, BX
 	SUBQ         $0x08, R13
-	JGE          lean400
+	JGE          lean408
 
-rest401:
+rest409:
 	ADDQ $0x08, R13
 
-eager399:
+eager407:
 	SUBQ $0x04, R13
-	JLT  rest403
+	JLT  rest411
 
-kPacks402:
+kPacks410:
 	VMOVUPS      (DI), Y12
 	VBROADCASTSS (DX), Y13
 	VFMADD231PS  Y13, Y12, Y0
@@ -12207,14 +12501,14 @@ kPacks402:
 	LEAQ         (DX)(SI*4), DX
 	LEAQ         (BX)(SI*4), BX
 	SUBQ         $0x04, R13
-	JGE          kPacks402
+	JGE          kPacks410
 
-rest403:
+rest411:
 	ADDQ $0x04, R13
 	SUBQ $0x01, R13
-	JLT  rest405
+	JLT  rest413
 
-steps404:
+steps412:
 	VMOVUPS      (DI), Y12
 	VBROADCASTSS (DX), Y13
 	VFMADD231PS  Y13, Y12, Y0
@@ -12239,13 +12533,13 @@ steps404:
 	ADDQ         $+4, DX
 	ADDQ         $+4, BX
 	SUBQ         $0x01, R13
-	JGE          steps404
+	JGE          steps412
 
-rest405:
+rest413:
 	ADDQ    $0x01, R13
 	ADDQ    $+32, R11
 	DECQ    R12
-	JNZ     run398
+	JNZ     run406
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -12288,7 +12582,7 @@ TEXT ·macroKernelF32AVX2(SB), $0-73
 	IMUL3Q $0x06, R8, R8
 	MOVQ   groups+40(FP), R9
 
-group406:
+group414:
 	CMPB    accumulate+72(FP), $0x00
 	JEQ     clear
 	MOVQ    c+16(FP), DX
@@ -12333,9 +12627,9 @@ multiply:
 	MOVQ b+8(FP), BX
 	MOVQ depth+48(FP), R10
 	SUBQ $0x08, R10
-	JLT  rest408
+	JLT  rest416
 
-steps407:
+steps415:
 	VMOVUPS      (BX), Y12
 	VBROADCASTSS (DX), Y13
 	VFMADD231PS  Y13, Y12, Y0
@@ -12503,14 +12797,14 @@ steps407:
 	ADDQ         $+512, BX
 	ADDQ         $+192, DX
 	SUBQ         $0x08, R10
-	JGE          steps407
+	JGE          steps415
 
-rest408:
+rest416:
 	ADDQ $0x08, R10
 	SUBQ $0x04, R10
-	JLT  rest410
+	JLT  rest418
 
-steps409:
+steps417:
 	VMOVUPS      (BX), Y12
 	VBROADCASTSS (DX), Y13
 	VFMADD231PS  Y13, Y12, Y0
@@ -12596,14 +12890,14 @@ steps409:
 	ADDQ         $+256, BX
 	ADDQ         $+96, DX
 	SUBQ         $0x04, R10
-	JGE          steps409
+	JGE          steps417
 
-rest410:
+rest418:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest412
+	JLT  rest420
 
-steps411:
+steps419:
 	VMOVUPS      (BX), Y12
 	VBROADCASTSS (DX), Y13
 	VFMADD231PS  Y13, Y12, Y0
@@ -12627,9 +12921,9 @@ steps411:
 	ADDQ         $+64, BX
 	ADDQ         $+4, DX
 	SUBQ         $0x01, R10
-	JGE          steps411
+	JGE          steps419
 
-rest412:
+rest420:
 	ADDQ    $0x01, R10
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+32(FP), BX
@@ -12655,7 +12949,7 @@ rest412:
 	ADDQ    CX, AX
 	ADDQ    R8, c+16(FP)
 	DECQ    R9
-	JNZ     group406
+	JNZ     group414
 	VZEROUPPER
 	RET
 
@@ -12687,7 +12981,7 @@ multiply:
 	MOVQ runs+64(FP), R8
 	MOVQ runCount+72(FP), R9
 
-run413:
+run421:
 	MOVQ  (R8), R10
 	IMULQ CX, R10
 	ADDQ  a+0(FP), R10
@@ -12703,9 +12997,9 @@ run413:
 	ADDQ  R10, BX
 	MOVQ  16(R8), R10
 	SUBQ  $0x04, R10
-	JLT   rest415
+	JLT   rest423
 
-kPacks414:
+kPacks422:
 	VCVTPH2PS    (DX), Y2
 	VBROADCASTSS (AX), Y3
 	VFMADD231PS  Y3, Y2, Y0
@@ -12733,14 +13027,14 @@ kPacks414:
 	ADDQ         $+128, DX
 	LEAQ         (AX)(CX*4), AX
 	SUBQ         $0x04, R10
-	JGE          kPacks414
+	JGE          kPacks422
 
-rest415:
+rest423:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest417
+	JLT  rest425
 
-steps416:
+steps424:
 	VCVTPH2PS    (DX), Y2
 	VBROADCASTSS (AX), Y3
 	VFMADD231PS  Y3, Y2, Y0
@@ -12749,13 +13043,13 @@ steps416:
 	ADDQ         $+32, DX
 	ADDQ         $+4, AX
 	SUBQ         $0x01, R10
-	JGE          steps416
+	JGE          steps424
 
-rest417:
+rest425:
 	ADDQ    $0x01, R10
 	ADDQ    $+32, R8
 	DECQ    R9
-	JNZ     run413
+	JNZ     run421
 	MOVQ    c+16(FP), AX
 	MOVQ    cStride+40(FP), DX
 	SHLQ    $0x02, DX
@@ -12801,7 +13095,7 @@ multiply:
 	MOVQ runs+64(FP), R8
 	MOVQ runCount+72(FP), R9
 
-run418:
+run426:
 	MOVQ  (R8), R10
 	IMULQ CX, R10
 	ADDQ  a+0(FP), R10
@@ -12817,9 +13111,9 @@ run418:
 	ADDQ  R10, BX
 	MOVQ  16(R8), R10
 	SUBQ  $0x04, R10
-	JLT   rest420
+	JLT   rest428
 
-kPacks419:
+kPacks427:
 	VCVTPH2PS    (DX), Y4
 	VBROADCASTSS (AX), Y5
 	VFMADD231PS  Y5, Y4, Y0
@@ -12865,14 +13159,14 @@ kPacks419:
 	ADDQ         $+128, DX
 	LEAQ         (AX)(CX*4), AX
 	SUBQ         $0x04, R10
-	JGE          kPacks419
+	JGE          kPacks427
 
-rest420:
+rest428:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest422
+	JLT  rest430
 
-steps421:
+steps429:
 	VCVTPH2PS    (DX), Y4
 	VBROADCASTSS (AX), Y5
 	VFMADD231PS  Y5, Y4, Y0
@@ -12885,13 +13179,13 @@ steps421:
 	ADDQ         $+32, DX
 	ADDQ         $+4, AX
 	SUBQ         $0x01, R10
-	JGE          steps421
+	JGE          steps429
 
-rest422:
+rest430:
 	ADDQ    $0x01, R10
 	ADDQ    $+32, R8
 	DECQ    R9
-	JNZ     run418
+	JNZ     run426
 	MOVQ    c+16(FP), AX
 	MOVQ    cStride+40(FP), DX
 	SHLQ    $0x02, DX
@@ -12949,7 +13243,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run423:
+run431:
 	MOVQ  (R9), R11
 	IMULQ CX, R11
 	ADDQ  a+0(FP), R11
@@ -12965,9 +13259,9 @@ run423:
 	ADDQ  R11, BX
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest425
+	JLT   rest433
 
-kPacks424:
+kPacks432:
 	VCVTPH2PS    (DX), Y8
 	VBROADCASTSS (AX), Y9
 	VFMADD231PS  Y9, Y8, Y0
@@ -13049,14 +13343,14 @@ kPacks424:
 	ADDQ         $+128, DX
 	LEAQ         (AX)(CX*4), AX
 	SUBQ         $0x04, R11
-	JGE          kPacks424
+	JGE          kPacks432
 
-rest425:
+rest433:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest427
+	JLT  rest435
 
-steps426:
+steps434:
 	VCVTPH2PS    (DX), Y8
 	VBROADCASTSS (AX), Y9
 	VFMADD231PS  Y9, Y8, Y0
@@ -13077,13 +13371,13 @@ steps426:
 	ADDQ         $+32, DX
 	ADDQ         $+4, AX
 	SUBQ         $0x01, R11
-	JGE          steps426
+	JGE          steps434
 
-rest427:
+rest435:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run423
+	JNZ     run431
 	MOVQ    c+16(FP), AX
 	MOVQ    cStride+40(FP), DX
 	SHLQ    $0x02, DX
@@ -13139,7 +13433,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run428:
+run436:
 	MOVQ  (R9), R11
 	IMULQ DX, R11
 	ADDQ  a+0(FP), R11
@@ -13155,9 +13449,9 @@ run428:
 	ADDQ  R11, SI
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest430
+	JLT   rest438
 
-kPacks429:
+kPacks437:
 	VCVTPH2PS    (BX), Y4
 	VBROADCASTSS (CX), Y5
 	VFMADD231PS  Y5, Y4, Y0
@@ -13197,14 +13491,14 @@ kPacks429:
 	ADDQ         $+128, BX
 	LEAQ         (CX)(DX*4), CX
 	SUBQ         $0x04, R11
-	JGE          kPacks429
+	JGE          kPacks437
 
-rest430:
+rest438:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest432
+	JLT  rest440
 
-steps431:
+steps439:
 	VCVTPH2PS    (BX), Y4
 	VBROADCASTSS (CX), Y5
 	VFMADD231PS  Y5, Y4, Y0
@@ -13216,13 +13510,13 @@ steps431:
 	ADDQ         $+32, BX
 	ADDQ         $+4, CX
 	SUBQ         $0x01, R11
-	JGE          steps431
+	JGE          steps439
 
-rest432:
+rest440:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run428
+	JNZ     run436
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -13280,7 +13574,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run433:
+run441:
 	MOVQ  (R9), R11
 	IMULQ DX, R11
 	ADDQ  a+0(FP), R11
@@ -13296,9 +13590,9 @@ run433:
 	ADDQ  R11, SI
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest435
+	JLT   rest443
 
-kPacks434:
+kPacks442:
 	VCVTPH2PS    (BX), Y8
 	VBROADCASTSS (CX), Y9
 	VFMADD231PS  Y9, Y8, Y0
@@ -13364,14 +13658,14 @@ kPacks434:
 	ADDQ         $+128, BX
 	LEAQ         (CX)(DX*4), CX
 	SUBQ         $0x04, R11
-	JGE          kPacks434
+	JGE          kPacks442
 
-rest435:
+rest443:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest437
+	JLT  rest445
 
-steps436:
+steps444:
 	VCVTPH2PS    (BX), Y8
 	VBROADCASTSS (CX), Y9
 	VFMADD231PS  Y9, Y8, Y0
@@ -13389,13 +13683,13 @@ steps436:
 	ADDQ         $+32, BX
 	ADDQ         $+4, CX
 	SUBQ         $0x01, R11
-	JGE          steps436
+	JGE          steps444
 
-rest437:
+rest445:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run433
+	JNZ     run441
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -13455,7 +13749,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run438:
+run446:
 	MOVQ  (R9), R11
 	IMULQ DX, R11
 	ADDQ  a+0(FP), R11
@@ -13471,9 +13765,9 @@ run438:
 	ADDQ  R11, SI
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest440
+	JLT   rest448
 
-kPacks439:
+kPacks447:
 	VCVTPH2PS    (BX), Y6
 	VBROADCASTSS (CX), Y7
 	VFMADD231PS  Y7, Y6, Y0
@@ -13525,14 +13819,14 @@ kPacks439:
 	ADDQ         $+128, BX
 	LEAQ         (CX)(DX*4), CX
 	SUBQ         $0x04, R11
-	JGE          kPacks439
+	JGE          kPacks447
 
-rest440:
+rest448:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest442
+	JLT  rest450
 
-steps441:
+steps449:
 	VCVTPH2PS    (BX), Y6
 	VBROADCASTSS (CX), Y7
 	VFMADD231PS  Y7, Y6, Y0
@@ -13547,13 +13841,13 @@ steps441:
 	ADDQ         $+32, BX
 	ADDQ         $+4, CX
 	SUBQ         $0x01, R11
-	JGE          steps441
+	JGE          steps449
 
-rest442:
+rest450:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run438
+	JNZ     run446
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -13623,7 +13917,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run443:
+run451:
 	MOVQ  (R9), R11
 	IMULQ DX, R11
 	ADDQ  a+0(FP), R11
@@ -13639,9 +13933,9 @@ run443:
 	ADDQ  R11, SI
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest445
+	JLT   rest453
 
-kPacks444:
+kPacks452:
 	VCVTPH2PS    (BX), Y12
 	VBROADCASTSS (CX), Y13
 	VFMADD231PS  Y13, Y12, Y0
@@ -13727,14 +14021,14 @@ kPacks444:
 	ADDQ         $+128, BX
 	LEAQ         (CX)(DX*4), CX
 	SUBQ         $0x04, R11
-	JGE          kPacks444
+	JGE          kPacks452
 
-rest445:
+rest453:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest447
+	JLT  rest455
 
-steps446:
+steps454:
 	VCVTPH2PS    (BX), Y12
 	VBROADCASTSS (CX), Y13
 	VFMADD231PS  Y13, Y12, Y0
@@ -13757,13 +14051,13 @@ steps446:
 	ADDQ         $+32, BX
 	ADDQ         $+4, CX
 	SUBQ         $0x01, R11
-	JGE          steps446
+	JGE          steps454
 
-rest447:
+rest455:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run443
+	JNZ     run451
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -13834,7 +14128,7 @@ multiply:
 	MOVQ runs+64(FP), R10
 	MOVQ runCount+72(FP), R11
 
-run448:
+run456:
 	MOVQ  (R10), R12
 	IMULQ BX, R12
 	ADDQ  a+0(FP), R12
@@ -13850,9 +14144,9 @@ run448:
 	ADDQ  R12, DI
 	MOVQ  16(R10), R12
 	SUBQ  $0x04, R12
-	JLT   rest450
+	JLT   rest458
 
-kPacks449:
+kPacks457:
 	VCVTPH2PS    (SI), Y8
 	VBROADCASTSS (DX), Y9
 	VFMADD231PS  Y9, Y8, Y0
@@ -13916,14 +14210,14 @@ kPacks449:
 	ADDQ         $+128, SI
 	LEAQ         (DX)(BX*4), DX
 	SUBQ         $0x04, R12
-	JGE          kPacks449
+	JGE          kPacks457
 
-rest450:
+rest458:
 	ADDQ $0x04, R12
 	SUBQ $0x01, R12
-	JLT  rest452
+	JLT  rest460
 
-steps451:
+steps459:
 	VCVTPH2PS    (SI), Y8
 	VBROADCASTSS (DX), Y9
 	VFMADD231PS  Y9, Y8, Y0
@@ -13941,13 +14235,13 @@ steps451:
 	ADDQ         $+32, SI
 	ADDQ         $+4, DX
 	SUBQ         $0x01, R12
-	JGE          steps451
+	JGE          steps459
 
-rest452:
+rest460:
 	ADDQ    $0x01, R12
 	ADDQ    $+32, R10
 	DECQ    R11
-	JNZ     run448
+	JNZ     run456
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), SI
 	SHLQ    $0x02, SI
@@ -14019,7 +14313,7 @@ multiply:
 	MOVQ runs+64(FP), R11
 	MOVQ runCount+72(FP), R12
 
-run453:
+run461:
 	MOVQ  (R11), R13
 	IMULQ SI, R13
 	ADDQ  a+0(FP), R13
@@ -14036,13 +14330,13 @@ run453:
 	ADDQ  R13, R8
 	MOVQ  16(R11), R13
 	CMPQ  R9, $0x10
-	JGT   eager454
+	JGT   eager462
 	CMPQ  SI, $0x04
-	JNE   eager454
+	JNE   eager462
 	SUBQ  $0x08, R13
-	JLT   rest456
+	JLT   rest464
 
-lean455:
+lean463:
 	VCVTPH2PS    (DI), Y10
 	VBROADCASTSS (DX), Y11
 	VFMADD231PS  Y11, Y10, Y0
@@ -14185,16 +14479,16 @@ lean455:
 	ADDQ         $+32, DX
 	ADDQ         $+32, BX
 	SUBQ         $0x08, R13
-	JGE          lean455
+	JGE          lean463
 
-rest456:
+rest464:
 	ADDQ $0x08, R13
 
-eager454:
+eager462:
 	SUBQ $0x04, R13
-	JLT  rest458
+	JLT  rest466
 
-kPacks457:
+kPacks465:
 	VCVTPH2PS    (DI), Y10
 	VBROADCASTSS (DX), Y11
 	VFMADD231PS  Y11, Y10, Y0
@@ -14271,14 +14565,14 @@ kPacks457:
 	LEAQ         (DX)(SI*4), DX
 	LEAQ         (BX)(SI*4), BX
 	SUBQ         $0x04, R13
-	JGE          kPacks457
+	JGE          kPacks465
 
-rest458:
+rest466:
 	ADDQ $0x04, R13
 	SUBQ $0x01, R13
-	JLT  rest460
+	JLT  rest468
 
-steps459:
+steps467:
 	VCVTPH2PS    (DI), Y10
 	VBROADCASTSS (DX), Y11
 	VFMADD231PS  Y11, Y10, Y0
@@ -14300,13 +14594,13 @@ steps459:
 	ADDQ         $+4, DX
 	ADDQ         $+4, BX
 	SUBQ         $0x01, R13
-	JGE          steps459
+	JGE          steps467
 
-rest460:
+rest468:
 	ADDQ    $0x01, R13
 	ADDQ    $+32, R11
 	DECQ    R12
-	JNZ     run453
+	JNZ     run461
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -14386,7 +14680,7 @@ multiply:
 	MOVQ runs+64(FP), R11
 	MOVQ runCount+72(FP), R12
 
-run461:
+run469:
 	MOVQ  (R11), R13
 	IMULQ SI, R13
 	ADDQ  a+0(FP), R13
@@ -14403,13 +14697,13 @@ run461:
 	ADDQ  R13, R8
 	MOVQ  16(R11), R13
 	CMPQ  R9, $0x10
-	JGT   eager462
+	JGT   eager470
 	CMPQ  SI, $0x04
-	JNE   eager462
+	JNE   eager470
 	SUBQ  $0x08, R13
-	JLT   rest464
+	JLT   rest472
 
-lean463:
+lean471:
 	VCVTPH2PS    (DI), Y12
 	VBROADCASTSS (DX), Y13
 	VFMADD231PS  Y13, Y12, Y0
@@ -14576,16 +14870,16 @@ lean463:
 	ADDQ         $+32, DX
 	ADDQ         $+32, BX
 	SUBQ         $0x08, R13
-	JGE          lean463
+	JGE          lean471
 
-rest464:
+rest472:
 	ADDQ $0x08, R13
 
-eager462:
+eager470:
 	SUBQ $0x04, R13
-	JLT  rest466
+	JLT  rest474
 
-kPacks465:
+kPacks473:
 	VCVTPH2PS    (DI), Y12
 	VBROADCASTSS (DX), Y13
 	VFMADD231PS  Y13, Y12, Y0
@@ -14674,14 +14968,14 @@ kPacks465:
 	LEAQ         (DX)(SI*4), DX
 	LEAQ         (BX)(SI*4), BX
 	SUBQ         $0x04, R13
-	JGE          kPacks465
+	JGE          kPacks473
 
-rest466:
+rest474:
 	ADDQ $0x04, R13
 	SUBQ $0x01, R13
-	JLT  rest468
+	JLT  rest476
 
-steps467:
+steps475:
 	VCVTPH2PS    (DI), Y12
 	VBROADCASTSS (DX), Y13
 	VFMADD231PS  Y13, Y12, Y0
@@ -14706,13 +15000,13 @@ steps467:
 	ADDQ         $+4, DX
 	ADDQ         $+4, BX
 	SUBQ         $0x01, R13
-	JGE          steps467
+	JGE          steps475
 
-rest468:
+rest476:
 	ADDQ    $0x01, R13
 	ADDQ    $+32, R11
 	DECQ    R12
-	JNZ     run461
+	JNZ     run469
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -14755,7 +15049,7 @@ TEXT ·macroKernelF16AVX2(SB), $0-73
 	IMUL3Q $0x06, R8, R8
 	MOVQ   groups+40(FP), R9
 
-group469:
+group477:
 	CMPB    accumulate+72(FP), $0x00
 	JEQ     clear
 	MOVQ    c+16(FP), DX
@@ -14800,9 +15094,9 @@ multiply:
 	MOVQ b+8(FP), BX
 	MOVQ depth+48(FP), R10
 	SUBQ $0x08, R10
-	JLT  rest471
+	JLT  rest479
 
-steps470:
+steps478:
 	VCVTPH2PS    (BX), Y12
 	VBROADCASTSS (DX), Y13
 	VFMADD231PS  Y13, Y12, Y0
@@ -14968,14 +15262,14 @@ steps470:
 	ADDQ         $+256, BX
 	ADDQ         $+192, DX
 	SUBQ         $0x08, R10
-	JGE          steps470
+	JGE          steps478
 
-rest471:
+rest479:
 	ADDQ $0x08, R10
 	SUBQ $0x04, R10
-	JLT  rest473
+	JLT  rest481
 
-steps472:
+steps480:
 	VCVTPH2PS    (BX), Y12
 	VBROADCASTSS (DX), Y13
 	VFMADD231PS  Y13, Y12, Y0
@@ -15059,14 +15353,14 @@ steps472:
 	ADDQ         $+128, BX
 	ADDQ         $+96, DX
 	SUBQ         $0x04, R10
-	JGE          steps472
+	JGE          steps480
 
-rest473:
+rest481:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest475
+	JLT  rest483
 
-steps474:
+steps482:
 	VCVTPH2PS    (BX), Y12
 	VBROADCASTSS (DX), Y13
 	VFMADD231PS  Y13, Y12, Y0
@@ -15090,9 +15384,9 @@ steps474:
 	ADDQ         $+32, BX
 	ADDQ         $+4, DX
 	SUBQ         $0x01, R10
-	JGE          steps474
+	JGE          steps482
 
-rest475:
+rest483:
 	ADDQ    $0x01, R10
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+32(FP), BX
@@ -15118,7 +15412,7 @@ rest475:
 	ADDQ    CX, AX
 	ADDQ    R8, c+16(FP)
 	DECQ    R9
-	JNZ     group469
+	JNZ     group477
 	VZEROUPPER
 	RET
 
@@ -15154,7 +15448,7 @@ multiply:
 	MOVQ runs+64(FP), R8
 	MOVQ runCount+72(FP), R9
 
-run476:
+run484:
 	MOVQ  (R8), R10
 	IMULQ CX, R10
 	ADDQ  a+0(FP), R10
@@ -15170,9 +15464,9 @@ run476:
 	ADDQ  R10, BX
 	MOVQ  16(R8), R10
 	SUBQ  $0x04, R10
-	JLT   rest478
+	JLT   rest486
 
-kPacks477:
+kPacks485:
 	VPUNPCKLWD   (DX), Y2, Y3
 	VBROADCASTSS (AX), Y4
 	VFMADD231PS  Y4, Y3, Y0
@@ -15200,14 +15494,14 @@ kPacks477:
 	ADDQ         $+128, DX
 	LEAQ         (AX)(CX*4), AX
 	SUBQ         $0x04, R10
-	JGE          kPacks477
+	JGE          kPacks485
 
-rest478:
+rest486:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest480
+	JLT  rest488
 
-steps479:
+steps487:
 	VPUNPCKLWD   (DX), Y2, Y3
 	VBROADCASTSS (AX), Y4
 	VFMADD231PS  Y4, Y3, Y0
@@ -15216,13 +15510,13 @@ steps479:
 	ADDQ         $+32, DX
 	ADDQ         $+4, AX
 	SUBQ         $0x01, R10
-	JGE          steps479
+	JGE          steps487
 
-rest480:
+rest488:
 	ADDQ       $0x01, R10
 	ADDQ       $+32, R8
 	DECQ       R9
-	JNZ        run476
+	JNZ        run484
 	VPERM2F128 $0x20, Y1, Y0, Y3
 	VPERM2F128 $0x31, Y1, Y0, Y1
 	VMOVAPS    Y3, Y0
@@ -15271,7 +15565,7 @@ multiply:
 	MOVQ runs+64(FP), R8
 	MOVQ runCount+72(FP), R9
 
-run481:
+run489:
 	MOVQ  (R8), R10
 	IMULQ CX, R10
 	ADDQ  a+0(FP), R10
@@ -15287,9 +15581,9 @@ run481:
 	ADDQ  R10, BX
 	MOVQ  16(R8), R10
 	SUBQ  $0x04, R10
-	JLT   rest483
+	JLT   rest491
 
-kPacks482:
+kPacks490:
 	VPMOVZXWD    (DX), Y4
 	VPSLLD       $0x10, Y4, Y4
 	VBROADCASTSS (AX), Y5
@@ -15351,14 +15645,14 @@ kPacks482:
 	ADDQ         $+128, DX
 	LEAQ         (AX)(CX*4), AX
 	SUBQ         $0x04, R10
-	JGE          kPacks482
+	JGE          kPacks490
 
-rest483:
+rest491:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest485
+	JLT  rest493
 
-steps484:
+steps492:
 	VPMOVZXWD    (DX), Y4
 	VPSLLD       $0x10, Y4, Y4
 	VBROADCASTSS (AX), Y5
@@ -15375,13 +15669,13 @@ steps484:
 	ADDQ         $+32, DX
 	ADDQ         $+4, AX
 	SUBQ         $0x01, R10
-	JGE          steps484
+	JGE          steps492
 
-rest485:
+rest493:
 	ADDQ    $0x01, R10
 	ADDQ    $+32, R8
 	DECQ    R9
-	JNZ     run481
+	JNZ     run489
 	MOVQ    c+16(FP), AX
 	MOVQ    cStride+40(FP), DX
 	SHLQ    $0x02, DX
@@ -15439,7 +15733,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run486:
+run494:
 	MOVQ  (R9), R11
 	IMULQ CX, R11
 	ADDQ  a+0(FP), R11
@@ -15455,9 +15749,9 @@ run486:
 	ADDQ  R11, BX
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest488
+	JLT   rest496
 
-kPacks487:
+kPacks495:
 	VPMOVZXWD    (DX), Y8
 	VPSLLD       $0x10, Y8, Y8
 	VBROADCASTSS (AX), Y9
@@ -15571,14 +15865,14 @@ kPacks487:
 	ADDQ         $+128, DX
 	LEAQ         (AX)(CX*4), AX
 	SUBQ         $0x04, R11
-	JGE          kPacks487
+	JGE          kPacks495
 
-rest488:
+rest496:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest490
+	JLT  rest498
 
-steps489:
+steps497:
 	VPMOVZXWD    (DX), Y8
 	VPSLLD       $0x10, Y8, Y8
 	VBROADCASTSS (AX), Y9
@@ -15607,13 +15901,13 @@ steps489:
 	ADDQ         $+32, DX
 	ADDQ         $+4, AX
 	SUBQ         $0x01, R11
-	JGE          steps489
+	JGE          steps497
 
-rest490:
+rest498:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run486
+	JNZ     run494
 	MOVQ    c+16(FP), AX
 	MOVQ    cStride+40(FP), DX
 	SHLQ    $0x02, DX
@@ -15676,7 +15970,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run491:
+run499:
 	MOVQ  (R9), R11
 	IMULQ DX, R11
 	ADDQ  a+0(FP), R11
@@ -15692,9 +15986,9 @@ run491:
 	ADDQ  R11, SI
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest493
+	JLT   rest501
 
-kPacks492:
+kPacks500:
 	VPUNPCKLWD   (BX), Y4, Y5
 	VBROADCASTSS (CX), Y6
 	VFMADD231PS  Y6, Y5, Y0
@@ -15734,14 +16028,14 @@ kPacks492:
 	ADDQ         $+128, BX
 	LEAQ         (CX)(DX*4), CX
 	SUBQ         $0x04, R11
-	JGE          kPacks492
+	JGE          kPacks500
 
-rest493:
+rest501:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest495
+	JLT  rest503
 
-steps494:
+steps502:
 	VPUNPCKLWD   (BX), Y4, Y5
 	VBROADCASTSS (CX), Y6
 	VFMADD231PS  Y6, Y5, Y0
@@ -15753,13 +16047,13 @@ steps494:
 	ADDQ         $+32, BX
 	ADDQ         $+4, CX
 	SUBQ         $0x01, R11
-	JGE          steps494
+	JGE          steps502
 
-rest495:
+rest503:
 	ADDQ       $0x01, R11
 	ADDQ       $+32, R9
 	DECQ       R10
-	JNZ        run491
+	JNZ        run499
 	VPERM2F128 $0x20, Y1, Y0, Y5
 	VPERM2F128 $0x31, Y1, Y0, Y1
 	VMOVAPS    Y5, Y0
@@ -15823,7 +16117,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run496:
+run504:
 	MOVQ  (R9), R11
 	IMULQ DX, R11
 	ADDQ  a+0(FP), R11
@@ -15839,9 +16133,9 @@ run496:
 	ADDQ  R11, SI
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest498
+	JLT   rest506
 
-kPacks497:
+kPacks505:
 	VPMOVZXWD    (BX), Y8
 	VPSLLD       $0x10, Y8, Y8
 	VBROADCASTSS (CX), Y9
@@ -15923,14 +16217,14 @@ kPacks497:
 	ADDQ         $+128, BX
 	LEAQ         (CX)(DX*4), CX
 	SUBQ         $0x04, R11
-	JGE          kPacks497
+	JGE          kPacks505
 
-rest498:
+rest506:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest500
+	JLT  rest508
 
-steps499:
+steps507:
 	VPMOVZXWD    (BX), Y8
 	VPSLLD       $0x10, Y8, Y8
 	VBROADCASTSS (CX), Y9
@@ -15952,13 +16246,13 @@ steps499:
 	ADDQ         $+32, BX
 	ADDQ         $+4, CX
 	SUBQ         $0x01, R11
-	JGE          steps499
+	JGE          steps507
 
-rest500:
+rest508:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run496
+	JNZ     run504
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -16028,7 +16322,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run501:
+run509:
 	MOVQ  (R9), R11
 	IMULQ DX, R11
 	ADDQ  a+0(FP), R11
@@ -16044,9 +16338,9 @@ run501:
 	ADDQ  R11, SI
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest503
+	JLT   rest511
 
-kPacks502:
+kPacks510:
 	VPUNPCKLWD   (BX), Y6, Y7
 	VBROADCASTSS (CX), Y8
 	VFMADD231PS  Y8, Y7, Y0
@@ -16098,14 +16392,14 @@ kPacks502:
 	ADDQ         $+128, BX
 	LEAQ         (CX)(DX*4), CX
 	SUBQ         $0x04, R11
-	JGE          kPacks502
+	JGE          kPacks510
 
-rest503:
+rest511:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest505
+	JLT  rest513
 
-steps504:
+steps512:
 	VPUNPCKLWD   (BX), Y6, Y7
 	VBROADCASTSS (CX), Y8
 	VFMADD231PS  Y8, Y7, Y0
@@ -16120,13 +16414,13 @@ steps504:
 	ADDQ         $+32, BX
 	ADDQ         $+4, CX
 	SUBQ         $0x01, R11
-	JGE          steps504
+	JGE          steps512
 
-rest505:
+rest513:
 	ADDQ       $0x01, R11
 	ADDQ       $+32, R9
 	DECQ       R10
-	JNZ        run501
+	JNZ        run509
 	VPERM2F128 $0x20, Y1, Y0, Y7
 	VPERM2F128 $0x31, Y1, Y0, Y1
 	VMOVAPS    Y7, Y0
@@ -16205,7 +16499,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run506:
+run514:
 	MOVQ  (R9), R11
 	IMULQ DX, R11
 	ADDQ  a+0(FP), R11
@@ -16221,9 +16515,9 @@ run506:
 	ADDQ  R11, SI
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest508
+	JLT   rest516
 
-kPacks507:
+kPacks515:
 	VPMOVZXWD    (BX), Y12
 	VPSLLD       $0x10, Y12, Y12
 	VBROADCASTSS (CX), Y13
@@ -16325,14 +16619,14 @@ kPacks507:
 	ADDQ         $+128, BX
 	LEAQ         (CX)(DX*4), CX
 	SUBQ         $0x04, R11
-	JGE          kPacks507
+	JGE          kPacks515
 
-rest508:
+rest516:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest510
+	JLT  rest518
 
-steps509:
+steps517:
 	VPMOVZXWD    (BX), Y12
 	VPSLLD       $0x10, Y12, Y12
 	VBROADCASTSS (CX), Y13
@@ -16359,13 +16653,13 @@ steps509:
 	ADDQ         $+32, BX
 	ADDQ         $+4, CX
 	SUBQ         $0x01, R11
-	JGE          steps509
+	JGE          steps517
 
-rest510:
+rest518:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run506
+	JNZ     run514
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -16449,7 +16743,7 @@ multiply:
 	MOVQ runs+64(FP), R10
 	MOVQ runCount+72(FP), R11
 
-run511:
+run519:
 	MOVQ  (R10), R12
 	IMULQ BX, R12
 	ADDQ  a+0(FP), R12
@@ -16465,9 +16759,9 @@ run511:
 	ADDQ  R12, DI
 	MOVQ  16(R10), R12
 	SUBQ  $0x04, R12
-	JLT   rest513
+	JLT   rest521
 
-kPacks512:
+kPacks520:
 	VPUNPCKLWD   (SI), Y8, Y9
 	VBROADCASTSS (DX), Y10
 	VFMADD231PS  Y10, Y9, Y0
@@ -16531,14 +16825,14 @@ kPacks512:
 	ADDQ         $+128, SI
 	LEAQ         (DX)(BX*4), DX
 	SUBQ         $0x04, R12
-	JGE          kPacks512
+	JGE          kPacks520
 
-rest513:
+rest521:
 	ADDQ $0x04, R12
 	SUBQ $0x01, R12
-	JLT  rest515
+	JLT  rest523
 
-steps514:
+steps522:
 	VPUNPCKLWD   (SI), Y8, Y9
 	VBROADCASTSS (DX), Y10
 	VFMADD231PS  Y10, Y9, Y0
@@ -16556,13 +16850,13 @@ steps514:
 	ADDQ         $+32, SI
 	ADDQ         $+4, DX
 	SUBQ         $0x01, R12
-	JGE          steps514
+	JGE          steps522
 
-rest515:
+rest523:
 	ADDQ       $0x01, R12
 	ADDQ       $+32, R10
 	DECQ       R11
-	JNZ        run511
+	JNZ        run519
 	VPERM2F128 $0x20, Y1, Y0, Y9
 	VPERM2F128 $0x31, Y1, Y0, Y1
 	VMOVAPS    Y9, Y0
@@ -16662,7 +16956,7 @@ multiply:
 	MOVQ runs+64(FP), R11
 	MOVQ runCount+72(FP), R12
 
-run516:
+run524:
 	MOVQ  (R11), R13
 	IMULQ SI, R13
 	ADDQ  a+0(FP), R13
@@ -16679,13 +16973,13 @@ run516:
 	ADDQ  R13, R8
 	MOVQ  16(R11), R13
 	CMPQ  R9, $0x10
-	JGT   eager517
+	JGT   eager525
 	CMPQ  SI, $0x04
-	JNE   eager517
+	JNE   eager525
 	SUBQ  $0x08, R13
-	JLT   rest519
+	JLT   rest527
 
-lean518:
+lean526:
 	VPUNPCKLWD   (DI), Y10, Y11
 	VBROADCASTSS (DX), Y12
 	VFMADD231PS  Y12, Y11, Y0
@@ -16828,16 +17122,16 @@ lean518:
 	ADDQ         $+32, DX
 	ADDQ         $+32, BX
 	SUBQ         $0x08, R13
-	JGE          lean518
+	JGE          lean526
 
-rest519:
+rest527:
 	ADDQ $0x08, R13
 
-eager517:
+eager525:
 	SUBQ $0x04, R13
-	JLT  rest521
+	JLT  rest529
 
-kPacks520:
+kPacks528:
 	VPUNPCKLWD   (DI), Y10, Y11
 	VBROADCASTSS (DX), Y12
 	VFMADD231PS  Y12, Y11, Y0
@@ -16914,14 +17208,14 @@ kPacks520:
 	LEAQ         (DX)(SI*4), DX
 	LEAQ         (BX)(SI*4), BX
 	SUBQ         $0x04, R13
-	JGE          kPacks520
+	JGE          kPacks528
 
-rest521:
+rest529:
 	ADDQ $0x04, R13
 	SUBQ $0x01, R13
-	JLT  rest523
+	JLT  rest531
 
-steps522:
+steps530:
 	VPUNPCKLWD   (DI), Y10, Y11
 	VBROADCASTSS (DX), Y12
 	VFMADD231PS  Y12, Y11, Y0
@@ -16943,13 +17237,13 @@ steps522:
 	ADDQ         $+4, DX
 	ADDQ         $+4, BX
 	SUBQ         $0x01, R13
-	JGE          steps522
+	JGE          steps530
 
-rest523:
+rest531:
 	ADDQ       $0x01, R13
 	ADDQ       $+32, R11
 	DECQ       R12
-	JNZ        run516
+	JNZ        run524
 	VPERM2F128 $0x20, Y1, Y0, Y11
 	VPERM2F128 $0x31, Y1, Y0, Y1
 	VMOVAPS    Y11, Y0
@@ -17063,7 +17357,7 @@ multiply:
 	MOVQ runs+64(FP), R11
 	MOVQ runCount+72(FP), R12
 
-run524:
+run532:
 	MOVQ  (R11), R13
 	IMULQ SI, R13
 	ADDQ  a+0(FP), R13
@@ -17080,13 +17374,13 @@ run524:
 	ADDQ  R13, R8
 	MOVQ  16(R11), R13
 	CMPQ  R9, $0x10
-	JGT   eager525
+	JGT   eager533
 	CMPQ  SI, $0x04
-	JNE   eager525
+	JNE   eager533
 	SUBQ  $0x08, R13
-	JLT   rest527
+	JLT   rest535
 
-lean526:
+lean534:
 	VPUNPCKLWD   (DI), Y12, Y13
 	VBROADCASTSS (DX), Y14
 	VFMADD231PS  Y14, Y13, Y0
@@ -17253,16 +17547,16 @@ lean526:
 	ADDQ         $+32, DX
 	ADDQ         $+32, BX
 	SUBQ         $0x08, R13
-	JGE          lean526
+	JGE          lean534
 
-rest527:
+rest535:
 	ADDQ $0x08, R13
 
-eager525:
+eager533:
 	SUBQ $0x04, R13
-	JLT  rest529
+	JLT  rest537
 
-kPacks528:
+kPacks536:
 	VPUNPCKLWD   (DI), Y12, Y13
 	VBROADCASTSS (DX), Y14
 	VFMADD231PS  Y14, Y13, Y0
@@ -17351,14 +17645,14 @@ kPacks528:
 	LEAQ         (DX)(SI*4), DX
 	LEAQ         (BX)(SI*4), BX
 	SUBQ         $0x04, R13
-	JGE          kPacks528
+	JGE          kPacks536
 
-rest529:
+rest537:
 	ADDQ $0x04, R13
 	SUBQ $0x01, R13
-	JLT  rest531
+	JLT  rest539
 
-steps530:
+steps538:
 	VPUNPCKLWD   (DI), Y12, Y13
 	VBROADCASTSS (DX), Y14
 	VFMADD231PS  Y14, Y13, Y0
@@ -17383,13 +17677,13 @@ steps530:
 	ADDQ         $+4, DX
 	ADDQ         $+4, BX
 	SUBQ         $0x01, R13
-	JGE          steps530
+	JGE          steps538
 
-rest531:
+rest539:
 	ADDQ       $0x01, R13
 	ADDQ       $+32, R11
 	DECQ       R12
-	JNZ        run524
+	JNZ        run532
 	VPERM2F128 $0x20, Y1, Y0, Y13
 	VPERM2F128 $0x31, Y1, Y0, Y1
 	VMOVAPS    Y13, Y0
@@ -17451,7 +17745,7 @@ TEXT ·macroKernelBF16AVX2(SB), $0-73
 	IMUL3Q $0x06, R8, R8
 	MOVQ   groups+40(FP), R9
 
-group532:
+group540:
 	CMPB       accumulate+72(FP), $0x00
 	JEQ        clear
 	MOVQ       c+16(FP), DX
@@ -17514,9 +17808,9 @@ multiply:
 	MOVQ b+8(FP), BX
 	MOVQ depth+48(FP), R10
 	SUBQ $0x08, R10
-	JLT  rest534
+	JLT  rest542
 
-steps533:
+steps541:
 	VPUNPCKLWD   (BX), Y12, Y13
 	VBROADCASTSS (DX), Y14
 	VFMADD231PS  Y14, Y13, Y0
@@ -17682,14 +17976,14 @@ steps533:
 	ADDQ         $+256, BX
 	ADDQ         $+192, DX
 	SUBQ         $0x08, R10
-	JGE          steps533
+	JGE          steps541
 
-rest534:
+rest542:
 	ADDQ $0x08, R10
 	SUBQ $0x04, R10
-	JLT  rest536
+	JLT  rest544
 
-steps535:
+steps543:
 	VPUNPCKLWD   (BX), Y12, Y13
 	VBROADCASTSS (DX), Y14
 	VFMADD231PS  Y14, Y13, Y0
@@ -17773,14 +18067,14 @@ steps535:
 	ADDQ         $+128, BX
 	ADDQ         $+96, DX
 	SUBQ         $0x04, R10
-	JGE          steps535
+	JGE          steps543
 
-rest536:
+rest544:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest538
+	JLT  rest546
 
-steps537:
+steps545:
 	VPUNPCKLWD   (BX), Y12, Y13
 	VBROADCASTSS (DX), Y14
 	VFMADD231PS  Y14, Y13, Y0
@@ -17804,9 +18098,9 @@ steps537:
 	ADDQ         $+32, BX
 	ADDQ         $+4, DX
 	SUBQ         $0x01, R10
-	JGE          steps537
+	JGE          steps545
 
-rest538:
+rest546:
 	ADDQ       $0x01, R10
 	VPERM2F128 $0x20, Y1, Y0, Y13
 	VPERM2F128 $0x31, Y1, Y0, Y1
@@ -17850,6 +18144,6 @@ rest538:
 	ADDQ       CX, AX
 	ADDQ       R8, c+16(FP)
 	DECQ       R9
-	JNZ        group532
+	JNZ        group540
 	VZEROUPPER
 	RET

@@ -213,6 +213,12 @@ func inputTransform4AVX512(dst *float32, src *float32, dstRow int, dstColumn int
 func outputTransform4AVX512(dst *float32, src *float32, dstRow int, dstColumn int, srcRow int, srcColumn int, channels int) float32
 
 //go:noescape
+func signalInputTransformAVX512(dst *float32, src *float32, dstRow int, dstColumn int, srcRow int, srcColumn int, rows int, channels int) float32
+
+//go:noescape
+func signalOutputTransformAVX512(dst *float32, src *float32, dstRow int, dstColumn int, srcRow int, srcColumn int, rows int, channels int) float32
+
+//go:noescape
 func deltaAVX512(state *float32, value []float32, query []float32, key []float32, decay float32, rate float32, overlap float32)
 
 //go:noescape

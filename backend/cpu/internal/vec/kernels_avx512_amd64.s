@@ -10969,6 +10969,304 @@ DATA lanes16_3e7a0000<>+48(SB)/8, $0x3e7a00003e7a0000
 DATA lanes16_3e7a0000<>+56(SB)/8, $0x3e7a00003e7a0000
 GLOBL lanes16_3e7a0000<>(SB), RODATA|NOPTR, $64
 
+// func signalInputTransformAVX512(dst *float32, src *float32, dstRow int, dstColumn int, srcRow int, srcColumn int, rows int, channels int) float32
+// Requires: AVX, AVX512DQ, AVX512F
+TEXT ·signalInputTransformAVX512(SB), $0-68
+	MOVQ   dst+0(FP), AX
+	MOVQ   dstColumn+24(FP), CX
+	SHLQ   $0x02, CX
+	MOVQ   src+8(FP), DX
+	MOVQ   srcColumn+40(FP), BX
+	SHLQ   $0x02, BX
+	VXORPS Z0, Z0, Z0
+	MOVQ   rows+48(FP), SI
+
+row336:
+	MOVQ channels+56(FP), DI
+	MOVQ DI, R8
+	XORQ DI, DI
+	SUBQ $0x10, R8
+	JLT  rest338
+
+vectors337:
+	MOVQ         DX, R9
+	VMOVUPS      (R9)(DI*4), Z1
+	ADDQ         BX, R9
+	VMOVUPS      (R9)(DI*4), Z2
+	ADDQ         BX, R9
+	VMOVUPS      (R9)(DI*4), Z3
+	ADDQ         BX, R9
+	VMOVUPS      (R9)(DI*4), Z4
+	ADDQ         BX, R9
+	VMOVUPS      (R9)(DI*4), Z5
+	ADDQ         BX, R9
+	VMOVUPS      (R9)(DI*4), Z6
+	ADDQ         BX, R9
+	MOVQ         AX, R9
+	VBROADCASTSS lanes16_c0290000<>+0(SB), Z7
+	VFMADD213PS  Z5, Z3, Z7
+	VBROADCASTSS lanes16_3f610000<>+0(SB), Z8
+	VFMADD213PS  Z7, Z1, Z8
+	VBROADCASTSS lanes16_c0290000<>+0(SB), Z1
+	VFMADD213PS  Z6, Z4, Z1
+	VBROADCASTSS lanes16_3f610000<>+0(SB), Z6
+	VFMADD213PS  Z1, Z2, Z6
+	VBROADCASTSS lanes16_c0100000<>+0(SB), Z1
+	VFMADD213PS  Z5, Z3, Z1
+	VBROADCASTSS lanes16_c0100000<>+0(SB), Z7
+	VFMADD213PS  Z4, Z2, Z7
+	VBROADCASTSS lanes16_3f200000<>+0(SB), Z9
+	VFMADD213PS  Z1, Z7, Z9
+	VBROADCASTSS lanes16_bf200000<>+0(SB), Z10
+	VFMADD213PS  Z1, Z7, Z10
+	VBROADCASTSS lanes16_bec80000<>+0(SB), Z1
+	VFMADD213PS  Z5, Z3, Z1
+	VBROADCASTSS lanes16_bec80000<>+0(SB), Z3
+	VFMADD213PS  Z4, Z2, Z3
+	VBROADCASTSS lanes16_3fc00000<>+0(SB), Z2
+	VFMADD213PS  Z1, Z3, Z2
+	VBROADCASTSS lanes16_bfc00000<>+0(SB), Z4
+	VFMADD213PS  Z1, Z3, Z4
+	VMOVUPS      Z8, (R9)(DI*4)
+	ADDQ         CX, R9
+	VMOVUPS      Z9, (R9)(DI*4)
+	ADDQ         CX, R9
+	VMOVUPS      Z10, (R9)(DI*4)
+	ADDQ         CX, R9
+	VMOVUPS      Z2, (R9)(DI*4)
+	ADDQ         CX, R9
+	VMOVUPS      Z4, (R9)(DI*4)
+	ADDQ         CX, R9
+	VMOVUPS      Z6, (R9)(DI*4)
+	ADDQ         CX, R9
+	ADDQ         $0x10, DI
+	SUBQ         $0x10, R8
+	JGE          vectors337
+
+rest338:
+	ADDQ         $0x10, R8
+	JZ           done339
+	VMOVQ        R8, X1
+	VMOVUPS      lanes16_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007_00000008_00000009_0000000a_0000000b_0000000c_0000000d_0000000e_0000000f<>+0(SB), Z2
+	VBROADCASTSS X1, Z1
+	VPCMPGTD     Z2, Z1, K1
+	MOVQ         DX, R8
+	VMOVUPS.Z    (R8)(DI*4), K1, Z1
+	ADDQ         BX, R8
+	VMOVUPS.Z    (R8)(DI*4), K1, Z2
+	ADDQ         BX, R8
+	VMOVUPS.Z    (R8)(DI*4), K1, Z3
+	ADDQ         BX, R8
+	VMOVUPS.Z    (R8)(DI*4), K1, Z4
+	ADDQ         BX, R8
+	VMOVUPS.Z    (R8)(DI*4), K1, Z5
+	ADDQ         BX, R8
+	VMOVUPS.Z    (R8)(DI*4), K1, Z6
+	ADDQ         BX, R8
+	MOVQ         AX, R8
+	VBROADCASTSS lanes16_c0290000<>+0(SB), Z7
+	VFMADD213PS  Z5, Z3, Z7
+	VBROADCASTSS lanes16_3f610000<>+0(SB), Z8
+	VFMADD213PS  Z7, Z1, Z8
+	VBROADCASTSS lanes16_c0290000<>+0(SB), Z1
+	VFMADD213PS  Z6, Z4, Z1
+	VBROADCASTSS lanes16_3f610000<>+0(SB), Z6
+	VFMADD213PS  Z1, Z2, Z6
+	VBROADCASTSS lanes16_c0100000<>+0(SB), Z1
+	VFMADD213PS  Z5, Z3, Z1
+	VBROADCASTSS lanes16_c0100000<>+0(SB), Z7
+	VFMADD213PS  Z4, Z2, Z7
+	VBROADCASTSS lanes16_3f200000<>+0(SB), Z9
+	VFMADD213PS  Z1, Z7, Z9
+	VBROADCASTSS lanes16_bf200000<>+0(SB), Z10
+	VFMADD213PS  Z1, Z7, Z10
+	VBROADCASTSS lanes16_bec80000<>+0(SB), Z1
+	VFMADD213PS  Z5, Z3, Z1
+	VBROADCASTSS lanes16_bec80000<>+0(SB), Z3
+	VFMADD213PS  Z4, Z2, Z3
+	VBROADCASTSS lanes16_3fc00000<>+0(SB), Z2
+	VFMADD213PS  Z1, Z3, Z2
+	VBROADCASTSS lanes16_bfc00000<>+0(SB), Z4
+	VFMADD213PS  Z1, Z3, Z4
+	VMOVUPS      Z8, K1, (R8)(DI*4)
+	ADDQ         CX, R8
+	VMOVUPS      Z9, K1, (R8)(DI*4)
+	ADDQ         CX, R8
+	VMOVUPS      Z10, K1, (R8)(DI*4)
+	ADDQ         CX, R8
+	VMOVUPS      Z2, K1, (R8)(DI*4)
+	ADDQ         CX, R8
+	VMOVUPS      Z4, K1, (R8)(DI*4)
+	ADDQ         CX, R8
+	VMOVUPS      Z6, K1, (R8)(DI*4)
+	ADDQ         CX, R8
+
+done339:
+	MOVQ       dstRow+16(FP), DI
+	SHLQ       $0x02, DI
+	ADDQ       DI, AX
+	MOVQ       srcRow+32(FP), DI
+	SHLQ       $0x02, DI
+	ADDQ       DI, DX
+	DECQ       SI
+	JNZ        row336
+	VSHUFF32X4 $0x4e, Z0, Z0, Z1
+	VADDPS     Z1, Z0, Z0
+	VSHUFF32X4 $0xb1, Z0, Z0, Z1
+	VADDPS     Z1, Z0, Z0
+	VPERMILPS  $0x4e, Z0, Z1
+	VADDPS     Z1, Z0, Z0
+	VPERMILPS  $0xb1, Z0, Z1
+	VADDPS     Z1, Z0, Z0
+	VMOVSS     X0, ret+64(FP)
+	VZEROUPPER
+	RET
+
+// func signalOutputTransformAVX512(dst *float32, src *float32, dstRow int, dstColumn int, srcRow int, srcColumn int, rows int, channels int) float32
+// Requires: AVX, AVX512DQ, AVX512F
+TEXT ·signalOutputTransformAVX512(SB), $0-68
+	MOVQ   dst+0(FP), AX
+	MOVQ   dstColumn+24(FP), CX
+	SHLQ   $0x02, CX
+	MOVQ   src+8(FP), DX
+	MOVQ   srcColumn+40(FP), BX
+	SHLQ   $0x02, BX
+	VXORPS Z0, Z0, Z0
+	MOVQ   rows+48(FP), SI
+
+row340:
+	MOVQ channels+56(FP), DI
+	MOVQ DI, R8
+	XORQ DI, DI
+	SUBQ $0x10, R8
+	JLT  rest342
+
+vectors341:
+	MOVQ         DX, R9
+	VMOVUPS      (R9)(DI*4), Z1
+	ADDQ         BX, R9
+	VMOVUPS      (R9)(DI*4), Z2
+	ADDQ         BX, R9
+	VMOVUPS      (R9)(DI*4), Z3
+	ADDQ         BX, R9
+	VMOVUPS      (R9)(DI*4), Z4
+	ADDQ         BX, R9
+	VMOVUPS      (R9)(DI*4), Z5
+	ADDQ         BX, R9
+	VMOVUPS      (R9)(DI*4), Z6
+	ADDQ         BX, R9
+	MOVQ         AX, R9
+	VADDPS       Z3, Z2, Z7
+	VSUBPS       Z3, Z2, Z2
+	VADDPS       Z5, Z4, Z3
+	VSUBPS       Z5, Z4, Z4
+	VADDPS       Z7, Z1, Z1
+	VADDPS       Z3, Z1, Z1
+	VBROADCASTSS lanes16_3fc00000<>+0(SB), Z5
+	VMULPS       Z5, Z4, Z5
+	VBROADCASTSS lanes16_3f200000<>+0(SB), Z8
+	VFMADD213PS  Z5, Z2, Z8
+	VBROADCASTSS lanes16_40100000<>+0(SB), Z5
+	VMULPS       Z5, Z3, Z3
+	VBROADCASTSS lanes16_3ec80000<>+0(SB), Z5
+	VFMADD213PS  Z3, Z7, Z5
+	VBROADCASTSS lanes16_40580000<>+0(SB), Z3
+	VFMADD213PS  Z6, Z4, Z3
+	VBROADCASTSS lanes16_3e7a0000<>+0(SB), Z4
+	VFMADD213PS  Z3, Z2, Z4
+	VMOVUPS      Z1, (R9)(DI*4)
+	ADDQ         CX, R9
+	VMOVUPS      Z8, (R9)(DI*4)
+	ADDQ         CX, R9
+	VMOVUPS      Z5, (R9)(DI*4)
+	ADDQ         CX, R9
+	VMOVUPS      Z4, (R9)(DI*4)
+	ADDQ         CX, R9
+	VADDPS       Z5, Z1, Z1
+	VADDPS       Z4, Z8, Z2
+	VADDPS       Z2, Z1, Z1
+	VSUBPS       Z1, Z1, Z1
+	VADDPS       Z1, Z0, Z0
+	VMOVAPS      Z0, Z0
+	ADDQ         $0x10, DI
+	SUBQ         $0x10, R8
+	JGE          vectors341
+
+rest342:
+	ADDQ         $0x10, R8
+	JZ           done343
+	VMOVQ        R8, X1
+	VMOVUPS      lanes16_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007_00000008_00000009_0000000a_0000000b_0000000c_0000000d_0000000e_0000000f<>+0(SB), Z2
+	VBROADCASTSS X1, Z1
+	VPCMPGTD     Z2, Z1, K1
+	MOVQ         DX, R8
+	VMOVUPS.Z    (R8)(DI*4), K1, Z1
+	ADDQ         BX, R8
+	VMOVUPS.Z    (R8)(DI*4), K1, Z2
+	ADDQ         BX, R8
+	VMOVUPS.Z    (R8)(DI*4), K1, Z3
+	ADDQ         BX, R8
+	VMOVUPS.Z    (R8)(DI*4), K1, Z4
+	ADDQ         BX, R8
+	VMOVUPS.Z    (R8)(DI*4), K1, Z5
+	ADDQ         BX, R8
+	VMOVUPS.Z    (R8)(DI*4), K1, Z6
+	ADDQ         BX, R8
+	MOVQ         AX, R8
+	VADDPS       Z3, Z2, Z7
+	VSUBPS       Z3, Z2, Z2
+	VADDPS       Z5, Z4, Z3
+	VSUBPS       Z5, Z4, Z4
+	VADDPS       Z7, Z1, Z1
+	VADDPS       Z3, Z1, Z1
+	VBROADCASTSS lanes16_3fc00000<>+0(SB), Z5
+	VMULPS       Z5, Z4, Z5
+	VBROADCASTSS lanes16_3f200000<>+0(SB), Z8
+	VFMADD213PS  Z5, Z2, Z8
+	VBROADCASTSS lanes16_40100000<>+0(SB), Z5
+	VMULPS       Z5, Z3, Z3
+	VBROADCASTSS lanes16_3ec80000<>+0(SB), Z5
+	VFMADD213PS  Z3, Z7, Z5
+	VBROADCASTSS lanes16_40580000<>+0(SB), Z3
+	VFMADD213PS  Z6, Z4, Z3
+	VBROADCASTSS lanes16_3e7a0000<>+0(SB), Z4
+	VFMADD213PS  Z3, Z2, Z4
+	VMOVUPS      Z1, K1, (R8)(DI*4)
+	ADDQ         CX, R8
+	VMOVUPS      Z8, K1, (R8)(DI*4)
+	ADDQ         CX, R8
+	VMOVUPS      Z5, K1, (R8)(DI*4)
+	ADDQ         CX, R8
+	VMOVUPS      Z4, K1, (R8)(DI*4)
+	ADDQ         CX, R8
+	VADDPS       Z5, Z1, Z1
+	VADDPS       Z4, Z8, Z2
+	VADDPS       Z2, Z1, Z1
+	VSUBPS       Z1, Z1, Z1
+	VADDPS       Z1, Z0, Z0
+	VMOVAPS      Z0, Z0
+
+done343:
+	MOVQ       dstRow+16(FP), DI
+	SHLQ       $0x02, DI
+	ADDQ       DI, AX
+	MOVQ       srcRow+32(FP), DI
+	SHLQ       $0x02, DI
+	ADDQ       DI, DX
+	DECQ       SI
+	JNZ        row340
+	VSHUFF32X4 $0x4e, Z0, Z0, Z1
+	VADDPS     Z1, Z0, Z0
+	VSHUFF32X4 $0xb1, Z0, Z0, Z1
+	VADDPS     Z1, Z0, Z0
+	VPERMILPS  $0x4e, Z0, Z1
+	VADDPS     Z1, Z0, Z0
+	VPERMILPS  $0xb1, Z0, Z1
+	VADDPS     Z1, Z0, Z0
+	VMOVSS     X0, ret+64(FP)
+	VZEROUPPER
+	RET
+
 // func deltaAVX512(state *float32, value []float32, query []float32, key []float32, decay float32, rate float32, overlap float32)
 // Requires: AVX, AVX512DQ, AVX512F
 TEXT ·deltaAVX512(SB), $0-92
@@ -10979,9 +11277,9 @@ TEXT ·deltaAVX512(SB), $0-92
 	MOVQ DX, BX
 	XORQ DX, DX
 	SUBQ $0x40, BX
-	JLT  rest337
+	JLT  rest345
 
-vectors336:
+vectors344:
 	VXORPS Z0, Z0, Z0
 	VXORPS Z1, Z1, Z1
 	VXORPS Z2, Z2, Z2
@@ -10995,7 +11293,7 @@ vectors336:
 	MOVQ   key_base+56(FP), R8
 	MOVQ   key_len+64(FP), R9
 
-row338:
+row346:
 	VBROADCASTSS (R8), Z8
 	ADDQ         $+4, R8
 	VMOVUPS      (DI)(DX*4), Z9
@@ -11014,7 +11312,7 @@ row338:
 	VFMADD231PS  Z12, Z8, Z7
 	ADDQ         CX, DI
 	DECQ         R9
-	JNZ          row338
+	JNZ          row346
 	VBROADCASTSS decay+80(FP), Z8
 	VMULPS       Z8, Z0, Z0
 	VMULPS       Z8, Z1, Z1
@@ -11050,7 +11348,7 @@ row338:
 	MOVQ         key_base+56(FP), DI
 	MOVQ         key_len+64(FP), R8
 
-row339:
+row347:
 	VBROADCASTSS (DI), Z4
 	ADDQ         $+4, DI
 	VMOVUPS      (SI)(DX*4), Z5
@@ -11071,17 +11369,17 @@ row339:
 	VMOVUPS      Z9, 192(SI)(DX*4)
 	ADDQ         CX, SI
 	DECQ         R8
-	JNZ          row339
+	JNZ          row347
 	ADDQ         $0x40, DX
 	SUBQ         $0x40, BX
-	JGE          vectors336
+	JGE          vectors344
 
-rest337:
+rest345:
 	ADDQ $0x40, BX
 	SUBQ $0x10, BX
-	JLT  rest341
+	JLT  rest349
 
-vectors340:
+vectors348:
 	VXORPS Z0, Z0, Z0
 	VXORPS Z1, Z1, Z1
 	MOVQ   query_base+32(FP), SI
@@ -11089,7 +11387,7 @@ vectors340:
 	MOVQ   key_base+56(FP), R8
 	MOVQ   key_len+64(FP), R9
 
-row342:
+row350:
 	VBROADCASTSS (R8), Z2
 	ADDQ         $+4, R8
 	VMOVUPS      (DI)(DX*4), Z3
@@ -11099,7 +11397,7 @@ row342:
 	VFMADD231PS  Z3, Z2, Z1
 	ADDQ         CX, DI
 	DECQ         R9
-	JNZ          row342
+	JNZ          row350
 	VBROADCASTSS decay+80(FP), Z2
 	VMULPS       Z2, Z0, Z0
 	VMOVUPS      (AX)(DX*4), Z3
@@ -11114,7 +11412,7 @@ row342:
 	MOVQ         key_base+56(FP), DI
 	MOVQ         key_len+64(FP), R8
 
-row343:
+row351:
 	VBROADCASTSS (DI), Z1
 	ADDQ         $+4, DI
 	VMOVUPS      (SI)(DX*4), Z3
@@ -11123,14 +11421,14 @@ row343:
 	VMOVUPS      Z3, (SI)(DX*4)
 	ADDQ         CX, SI
 	DECQ         R8
-	JNZ          row343
+	JNZ          row351
 	ADDQ         $0x10, DX
 	SUBQ         $0x10, BX
-	JGE          vectors340
+	JGE          vectors348
 
-rest341:
+rest349:
 	ADDQ         $0x10, BX
-	JZ           done344
+	JZ           done352
 	VMOVQ        BX, X0
 	VMOVUPS      lanes16_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007_00000008_00000009_0000000a_0000000b_0000000c_0000000d_0000000e_0000000f<>+0(SB), Z1
 	VBROADCASTSS X0, Z0
@@ -11142,7 +11440,7 @@ rest341:
 	MOVQ         key_base+56(FP), DI
 	MOVQ         key_len+64(FP), R8
 
-row345:
+row353:
 	VBROADCASTSS (DI), Z2
 	ADDQ         $+4, DI
 	VMOVUPS.Z    (SI)(DX*4), K1, Z3
@@ -11152,7 +11450,7 @@ row345:
 	VFMADD231PS  Z3, Z2, Z1
 	ADDQ         CX, SI
 	DECQ         R8
-	JNZ          row345
+	JNZ          row353
 	VBROADCASTSS decay+80(FP), Z2
 	VMULPS       Z2, Z0, Z0
 	VMOVUPS.Z    (AX)(DX*4), K1, Z3
@@ -11167,7 +11465,7 @@ row345:
 	MOVQ         key_base+56(FP), BX
 	MOVQ         key_len+64(FP), SI
 
-row346:
+row354:
 	VBROADCASTSS (BX), Z1
 	ADDQ         $+4, BX
 	VMOVUPS.Z    (AX)(DX*4), K1, Z3
@@ -11176,9 +11474,9 @@ row346:
 	VMOVUPS      Z3, K1, (AX)(DX*4)
 	ADDQ         CX, AX
 	DECQ         SI
-	JNZ          row346
+	JNZ          row354
 
-done344:
+done352:
 	VZEROUPPER
 	RET
 
@@ -11196,7 +11494,7 @@ TEXT ·copyRowsAVX512(SB), $0-48
 	SUBQ $0x10, DI
 	JLT  short
 
-row347:
+row355:
 	XORQ R8, R8
 
 vector:
@@ -11210,7 +11508,7 @@ vector:
 	ADDQ    DX, AX
 	ADDQ    BX, CX
 	DECQ    SI
-	JNZ     row347
+	JNZ     row355
 	VZEROUPPER
 	RET
 
@@ -11222,13 +11520,13 @@ short:
 	VBROADCASTSS X0, Z0
 	VPCMPGTD     Z1, Z0, K1
 
-row348:
+row356:
 	VMOVUPS.Z (CX)(R8*4), K1, Z0
 	VMOVUPS   Z0, K1, (AX)(R8*4)
 	ADDQ      DX, AX
 	ADDQ      BX, CX
 	DECQ      SI
-	JNZ       row348
+	JNZ       row356
 	VZEROUPPER
 	RET
 
@@ -11246,7 +11544,7 @@ TEXT ·transposeAVX512(SB), $0-40
 	LEAQ (SI)(DX*4), DI
 	MOVQ squares+32(FP), R8
 
-square349:
+square357:
 	VMOVUPS     (SI), X0
 	VINSERTF128 $0x01, (DI), Y0, Y0
 	VMOVUPS     (SI)(DX*1), X1
@@ -11298,7 +11596,7 @@ square349:
 	ADDQ        $+32, SI
 	ADDQ        $+32, DI
 	DECQ        R8
-	JNZ         square349
+	JNZ         square357
 	VZEROUPPER
 	RET
 
@@ -11330,7 +11628,7 @@ multiply:
 	MOVQ runs+64(FP), R8
 	MOVQ runCount+72(FP), R9
 
-run350:
+run358:
 	MOVQ  (R8), R10
 	IMULQ CX, R10
 	ADDQ  a+0(FP), R10
@@ -11346,9 +11644,9 @@ run350:
 	ADDQ  R10, BX
 	MOVQ  16(R8), R10
 	SUBQ  $0x04, R10
-	JLT   rest352
+	JLT   rest360
 
-kPacks351:
+kPacks359:
 	VMOVUPS      (DX), Z2
 	VBROADCASTSS (AX), Z3
 	VFMADD231PS  Z3, Z2, Z0
@@ -11388,14 +11686,14 @@ kPacks351:
 	ADDQ         $+512, DX
 	LEAQ         (AX)(CX*4), AX
 	SUBQ         $0x04, R10
-	JGE          kPacks351
+	JGE          kPacks359
 
-rest352:
+rest360:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest354
+	JLT  rest362
 
-steps353:
+steps361:
 	VMOVUPS      (DX), Z2
 	VBROADCASTSS (AX), Z3
 	VFMADD231PS  Z3, Z2, Z0
@@ -11404,13 +11702,13 @@ steps353:
 	ADDQ         $+128, DX
 	ADDQ         $+4, AX
 	SUBQ         $0x01, R10
-	JGE          steps353
+	JGE          steps361
 
-rest354:
+rest362:
 	ADDQ    $0x01, R10
 	ADDQ    $+32, R8
 	DECQ    R9
-	JNZ     run350
+	JNZ     run358
 	MOVQ    c+16(FP), AX
 	MOVQ    cStride+40(FP), DX
 	SHLQ    $0x02, DX
@@ -11456,7 +11754,7 @@ multiply:
 	MOVQ runs+64(FP), R8
 	MOVQ runCount+72(FP), R9
 
-run355:
+run363:
 	MOVQ  (R8), R10
 	IMULQ CX, R10
 	ADDQ  a+0(FP), R10
@@ -11472,9 +11770,9 @@ run355:
 	ADDQ  R10, BX
 	MOVQ  16(R8), R10
 	SUBQ  $0x04, R10
-	JLT   rest357
+	JLT   rest365
 
-kPacks356:
+kPacks364:
 	VMOVUPS      (DX), Z4
 	VBROADCASTSS (AX), Z5
 	VFMADD231PS  Z5, Z4, Z0
@@ -11538,14 +11836,14 @@ kPacks356:
 	ADDQ         $+512, DX
 	LEAQ         (AX)(CX*4), AX
 	SUBQ         $0x04, R10
-	JGE          kPacks356
+	JGE          kPacks364
 
-rest357:
+rest365:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest359
+	JLT  rest367
 
-steps358:
+steps366:
 	VMOVUPS      (DX), Z4
 	VBROADCASTSS (AX), Z5
 	VFMADD231PS  Z5, Z4, Z0
@@ -11558,13 +11856,13 @@ steps358:
 	ADDQ         $+128, DX
 	ADDQ         $+4, AX
 	SUBQ         $0x01, R10
-	JGE          steps358
+	JGE          steps366
 
-rest359:
+rest367:
 	ADDQ    $0x01, R10
 	ADDQ    $+32, R8
 	DECQ    R9
-	JNZ     run355
+	JNZ     run363
 	MOVQ    c+16(FP), AX
 	MOVQ    cStride+40(FP), DX
 	SHLQ    $0x02, DX
@@ -11622,7 +11920,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run360:
+run368:
 	MOVQ  (R9), R11
 	IMULQ CX, R11
 	ADDQ  a+0(FP), R11
@@ -11638,9 +11936,9 @@ run360:
 	ADDQ  R11, BX
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest362
+	JLT   rest370
 
-kPacks361:
+kPacks369:
 	VMOVUPS      (DX), Z8
 	VBROADCASTSS (AX), Z9
 	VFMADD231PS  Z9, Z8, Z0
@@ -11752,14 +12050,14 @@ kPacks361:
 	ADDQ         $+512, DX
 	LEAQ         (AX)(CX*4), AX
 	SUBQ         $0x04, R11
-	JGE          kPacks361
+	JGE          kPacks369
 
-rest362:
+rest370:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest364
+	JLT  rest372
 
-steps363:
+steps371:
 	VMOVUPS      (DX), Z8
 	VBROADCASTSS (AX), Z9
 	VFMADD231PS  Z9, Z8, Z0
@@ -11780,13 +12078,13 @@ steps363:
 	ADDQ         $+128, DX
 	ADDQ         $+4, AX
 	SUBQ         $0x01, R11
-	JGE          steps363
+	JGE          steps371
 
-rest364:
+rest372:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run360
+	JNZ     run368
 	MOVQ    c+16(FP), AX
 	MOVQ    cStride+40(FP), DX
 	SHLQ    $0x02, DX
@@ -11842,7 +12140,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run365:
+run373:
 	MOVQ  (R9), R11
 	IMULQ DX, R11
 	ADDQ  a+0(FP), R11
@@ -11858,9 +12156,9 @@ run365:
 	ADDQ  R11, SI
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest367
+	JLT   rest375
 
-kPacks366:
+kPacks374:
 	VMOVUPS      (BX), Z4
 	VBROADCASTSS (CX), Z5
 	VFMADD231PS  Z5, Z4, Z0
@@ -11912,14 +12210,14 @@ kPacks366:
 	ADDQ         $+512, BX
 	LEAQ         (CX)(DX*4), CX
 	SUBQ         $0x04, R11
-	JGE          kPacks366
+	JGE          kPacks374
 
-rest367:
+rest375:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest369
+	JLT  rest377
 
-steps368:
+steps376:
 	VMOVUPS      (BX), Z4
 	VBROADCASTSS (CX), Z5
 	VFMADD231PS  Z5, Z4, Z0
@@ -11931,13 +12229,13 @@ steps368:
 	ADDQ         $+128, BX
 	ADDQ         $+4, CX
 	SUBQ         $0x01, R11
-	JGE          steps368
+	JGE          steps376
 
-rest369:
+rest377:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run365
+	JNZ     run373
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -11995,7 +12293,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run370:
+run378:
 	MOVQ  (R9), R11
 	IMULQ DX, R11
 	ADDQ  a+0(FP), R11
@@ -12011,9 +12309,9 @@ run370:
 	ADDQ  R11, SI
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest372
+	JLT   rest380
 
-kPacks371:
+kPacks379:
 	VMOVUPS      (BX), Z8
 	VBROADCASTSS (CX), Z9
 	VFMADD231PS  Z9, Z8, Z0
@@ -12097,14 +12395,14 @@ kPacks371:
 	ADDQ         $+512, BX
 	LEAQ         (CX)(DX*4), CX
 	SUBQ         $0x04, R11
-	JGE          kPacks371
+	JGE          kPacks379
 
-rest372:
+rest380:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest374
+	JLT  rest382
 
-steps373:
+steps381:
 	VMOVUPS      (BX), Z8
 	VBROADCASTSS (CX), Z9
 	VFMADD231PS  Z9, Z8, Z0
@@ -12122,13 +12420,13 @@ steps373:
 	ADDQ         $+128, BX
 	ADDQ         $+4, CX
 	SUBQ         $0x01, R11
-	JGE          steps373
+	JGE          steps381
 
-rest374:
+rest382:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run370
+	JNZ     run378
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -12188,7 +12486,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run375:
+run383:
 	MOVQ  (R9), R11
 	IMULQ DX, R11
 	ADDQ  a+0(FP), R11
@@ -12204,9 +12502,9 @@ run375:
 	ADDQ  R11, SI
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest377
+	JLT   rest385
 
-kPacks376:
+kPacks384:
 	VMOVUPS      (BX), Z6
 	VBROADCASTSS (CX), Z7
 	VFMADD231PS  Z7, Z6, Z0
@@ -12270,14 +12568,14 @@ kPacks376:
 	ADDQ         $+512, BX
 	LEAQ         (CX)(DX*4), CX
 	SUBQ         $0x04, R11
-	JGE          kPacks376
+	JGE          kPacks384
 
-rest377:
+rest385:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest379
+	JLT  rest387
 
-steps378:
+steps386:
 	VMOVUPS      (BX), Z6
 	VBROADCASTSS (CX), Z7
 	VFMADD231PS  Z7, Z6, Z0
@@ -12292,13 +12590,13 @@ steps378:
 	ADDQ         $+128, BX
 	ADDQ         $+4, CX
 	SUBQ         $0x01, R11
-	JGE          steps378
+	JGE          steps386
 
-rest379:
+rest387:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run375
+	JNZ     run383
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -12368,7 +12666,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run380:
+run388:
 	MOVQ  (R9), R11
 	IMULQ DX, R11
 	ADDQ  a+0(FP), R11
@@ -12384,9 +12682,9 @@ run380:
 	ADDQ  R11, SI
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest382
+	JLT   rest390
 
-kPacks381:
+kPacks389:
 	VMOVUPS      (BX), Z12
 	VBROADCASTSS (CX), Z13
 	VFMADD231PS  Z13, Z12, Z0
@@ -12490,14 +12788,14 @@ kPacks381:
 	ADDQ         $+512, BX
 	LEAQ         (CX)(DX*4), CX
 	SUBQ         $0x04, R11
-	JGE          kPacks381
+	JGE          kPacks389
 
-rest382:
+rest390:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest384
+	JLT  rest392
 
-steps383:
+steps391:
 	VMOVUPS      (BX), Z12
 	VBROADCASTSS (CX), Z13
 	VFMADD231PS  Z13, Z12, Z0
@@ -12520,13 +12818,13 @@ steps383:
 	ADDQ         $+128, BX
 	ADDQ         $+4, CX
 	SUBQ         $0x01, R11
-	JGE          steps383
+	JGE          steps391
 
-rest384:
+rest392:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run380
+	JNZ     run388
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -12597,7 +12895,7 @@ multiply:
 	MOVQ runs+64(FP), R10
 	MOVQ runCount+72(FP), R11
 
-run385:
+run393:
 	MOVQ  (R10), R12
 	IMULQ BX, R12
 	ADDQ  a+0(FP), R12
@@ -12613,9 +12911,9 @@ run385:
 	ADDQ  R12, DI
 	MOVQ  16(R10), R12
 	SUBQ  $0x04, R12
-	JLT   rest387
+	JLT   rest395
 
-kPacks386:
+kPacks394:
 	VMOVUPS      (SI), Z8
 	VBROADCASTSS (DX), Z9
 	VFMADD231PS  Z9, Z8, Z0
@@ -12691,14 +12989,14 @@ kPacks386:
 	ADDQ         $+512, SI
 	LEAQ         (DX)(BX*4), DX
 	SUBQ         $0x04, R12
-	JGE          kPacks386
+	JGE          kPacks394
 
-rest387:
+rest395:
 	ADDQ $0x04, R12
 	SUBQ $0x01, R12
-	JLT  rest389
+	JLT  rest397
 
-steps388:
+steps396:
 	VMOVUPS      (SI), Z8
 	VBROADCASTSS (DX), Z9
 	VFMADD231PS  Z9, Z8, Z0
@@ -12716,13 +13014,13 @@ steps388:
 	ADDQ         $+128, SI
 	ADDQ         $+4, DX
 	SUBQ         $0x01, R12
-	JGE          steps388
+	JGE          steps396
 
-rest389:
+rest397:
 	ADDQ    $0x01, R12
 	ADDQ    $+32, R10
 	DECQ    R11
-	JNZ     run385
+	JNZ     run393
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), SI
 	SHLQ    $0x02, SI
@@ -12794,7 +13092,7 @@ multiply:
 	MOVQ runs+64(FP), R11
 	MOVQ runCount+72(FP), R12
 
-run390:
+run398:
 	MOVQ  (R11), R13
 	IMULQ SI, R13
 	ADDQ  a+0(FP), R13
@@ -12811,9 +13109,9 @@ run390:
 	ADDQ  R13, R8
 	MOVQ  16(R11), R13
 	SUBQ  $0x04, R13
-	JLT   rest392
+	JLT   rest400
 
-kPacks391:
+kPacks399:
 	VMOVUPS      (DI), Z10
 	VBROADCASTSS (DX), Z11
 	VFMADD231PS  Z11, Z10, Z0
@@ -12902,14 +13200,14 @@ kPacks391:
 	LEAQ         (DX)(SI*4), DX
 	LEAQ         (BX)(SI*4), BX
 	SUBQ         $0x04, R13
-	JGE          kPacks391
+	JGE          kPacks399
 
-rest392:
+rest400:
 	ADDQ $0x04, R13
 	SUBQ $0x01, R13
-	JLT  rest394
+	JLT  rest402
 
-steps393:
+steps401:
 	VMOVUPS      (DI), Z10
 	VBROADCASTSS (DX), Z11
 	VFMADD231PS  Z11, Z10, Z0
@@ -12931,13 +13229,13 @@ steps393:
 	ADDQ         $+4, DX
 	ADDQ         $+4, BX
 	SUBQ         $0x01, R13
-	JGE          steps393
+	JGE          steps401
 
-rest394:
+rest402:
 	ADDQ    $0x01, R13
 	ADDQ    $+32, R11
 	DECQ    R12
-	JNZ     run390
+	JNZ     run398
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -13017,7 +13315,7 @@ multiply:
 	MOVQ runs+64(FP), R11
 	MOVQ runCount+72(FP), R12
 
-run395:
+run403:
 	MOVQ  (R11), R13
 	IMULQ SI, R13
 	ADDQ  a+0(FP), R13
@@ -13034,9 +13332,9 @@ run395:
 	ADDQ  R13, R8
 	MOVQ  16(R11), R13
 	SUBQ  $0x04, R13
-	JLT   rest397
+	JLT   rest405
 
-kPacks396:
+kPacks404:
 	VMOVUPS      (DI), Z12
 	VBROADCASTSS (DX), Z13
 	VFMADD231PS  Z13, Z12, Z0
@@ -13137,14 +13435,14 @@ kPacks396:
 	LEAQ         (DX)(SI*4), DX
 	LEAQ         (BX)(SI*4), BX
 	SUBQ         $0x04, R13
-	JGE          kPacks396
+	JGE          kPacks404
 
-rest397:
+rest405:
 	ADDQ $0x04, R13
 	SUBQ $0x01, R13
-	JLT  rest399
+	JLT  rest407
 
-steps398:
+steps406:
 	VMOVUPS      (DI), Z12
 	VBROADCASTSS (DX), Z13
 	VFMADD231PS  Z13, Z12, Z0
@@ -13169,13 +13467,13 @@ steps398:
 	ADDQ         $+4, DX
 	ADDQ         $+4, BX
 	SUBQ         $0x01, R13
-	JGE          steps398
+	JGE          steps406
 
-rest399:
+rest407:
 	ADDQ    $0x01, R13
 	ADDQ    $+32, R11
 	DECQ    R12
-	JNZ     run395
+	JNZ     run403
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -13263,7 +13561,7 @@ multiply:
 	MOVQ runs+64(FP), R11
 	MOVQ runCount+72(FP), R12
 
-run400:
+run408:
 	MOVQ  (R11), R13
 	IMULQ SI, R13
 	ADDQ  a+0(FP), R13
@@ -13280,9 +13578,9 @@ run400:
 	ADDQ  R13, R8
 	MOVQ  16(R11), R13
 	SUBQ  $0x04, R13
-	JLT   rest402
+	JLT   rest410
 
-kPacks401:
+kPacks409:
 	VMOVUPS      (DI), Z14
 	VBROADCASTSS (DX), Z15
 	VFMADD231PS  Z15, Z14, Z0
@@ -13395,14 +13693,14 @@ kPacks401:
 	LEAQ         (DX)(SI*4), DX
 	LEAQ         (BX)(SI*4), BX
 	SUBQ         $0x04, R13
-	JGE          kPacks401
+	JGE          kPacks409
 
-rest402:
+rest410:
 	ADDQ $0x04, R13
 	SUBQ $0x01, R13
-	JLT  rest404
+	JLT  rest412
 
-steps403:
+steps411:
 	VMOVUPS      (DI), Z14
 	VBROADCASTSS (DX), Z15
 	VFMADD231PS  Z15, Z14, Z0
@@ -13430,13 +13728,13 @@ steps403:
 	ADDQ         $+4, DX
 	ADDQ         $+4, BX
 	SUBQ         $0x01, R13
-	JGE          steps403
+	JGE          steps411
 
-rest404:
+rest412:
 	ADDQ    $0x01, R13
 	ADDQ    $+32, R11
 	DECQ    R12
-	JNZ     run400
+	JNZ     run408
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -13532,7 +13830,7 @@ multiply:
 	MOVQ runs+64(FP), R11
 	MOVQ runCount+72(FP), R12
 
-run405:
+run413:
 	MOVQ  (R11), R13
 	IMULQ SI, R13
 	ADDQ  a+0(FP), R13
@@ -13549,9 +13847,9 @@ run405:
 	ADDQ  R13, R8
 	MOVQ  16(R11), R13
 	SUBQ  $0x04, R13
-	JLT   rest407
+	JLT   rest415
 
-kPacks406:
+kPacks414:
 	VMOVUPS      (DI), Z16
 	VBROADCASTSS (DX), Z17
 	VFMADD231PS  Z17, Z16, Z0
@@ -13676,14 +13974,14 @@ kPacks406:
 	LEAQ         (DX)(SI*4), DX
 	LEAQ         (BX)(SI*4), BX
 	SUBQ         $0x04, R13
-	JGE          kPacks406
+	JGE          kPacks414
 
-rest407:
+rest415:
 	ADDQ $0x04, R13
 	SUBQ $0x01, R13
-	JLT  rest409
+	JLT  rest417
 
-steps408:
+steps416:
 	VMOVUPS      (DI), Z16
 	VBROADCASTSS (DX), Z17
 	VFMADD231PS  Z17, Z16, Z0
@@ -13714,13 +14012,13 @@ steps408:
 	ADDQ         $+4, DX
 	ADDQ         $+4, BX
 	SUBQ         $0x01, R13
-	JGE          steps408
+	JGE          steps416
 
-rest409:
+rest417:
 	ADDQ    $0x01, R13
 	ADDQ    $+32, R11
 	DECQ    R12
-	JNZ     run405
+	JNZ     run413
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -13824,7 +14122,7 @@ multiply:
 	MOVQ runs+64(FP), R12
 	MOVQ runCount+72(FP), R13
 
-run410:
+run418:
 	MOVQ  (R12), R14
 	IMULQ DI, R14
 	ADDQ  a+0(FP), R14
@@ -13842,9 +14140,9 @@ run410:
 	ADDQ  R14, R9
 	MOVQ  16(R12), R14
 	SUBQ  $0x04, R14
-	JLT   rest412
+	JLT   rest420
 
-kPacks411:
+kPacks419:
 	VMOVUPS      (R8), Z18
 	VBROADCASTSS (DX), Z19
 	VFMADD231PS  Z19, Z18, Z0
@@ -13982,14 +14280,14 @@ kPacks411:
 	LEAQ         (BX)(DI*4), BX
 	LEAQ         (SI)(DI*4), SI
 	SUBQ         $0x04, R14
-	JGE          kPacks411
+	JGE          kPacks419
 
-rest412:
+rest420:
 	ADDQ $0x04, R14
 	SUBQ $0x01, R14
-	JLT  rest414
+	JLT  rest422
 
-steps413:
+steps421:
 	VMOVUPS      (R8), Z18
 	VBROADCASTSS (DX), Z19
 	VFMADD231PS  Z19, Z18, Z0
@@ -14024,13 +14322,13 @@ steps413:
 	ADDQ         $+4, BX
 	ADDQ         $+4, SI
 	SUBQ         $0x01, R14
-	JGE          steps413
+	JGE          steps421
 
-rest414:
+rest422:
 	ADDQ    $0x01, R14
 	ADDQ    $+32, R12
 	DECQ    R13
-	JNZ     run410
+	JNZ     run418
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -14142,7 +14440,7 @@ multiply:
 	MOVQ runs+64(FP), R12
 	MOVQ runCount+72(FP), R13
 
-run415:
+run423:
 	MOVQ  (R12), R14
 	IMULQ DI, R14
 	ADDQ  a+0(FP), R14
@@ -14160,9 +14458,9 @@ run415:
 	ADDQ  R14, R9
 	MOVQ  16(R12), R14
 	SUBQ  $0x04, R14
-	JLT   rest417
+	JLT   rest425
 
-kPacks416:
+kPacks424:
 	VMOVUPS      (R8), Z20
 	VBROADCASTSS (DX), Z21
 	VFMADD231PS  Z21, Z20, Z0
@@ -14312,14 +14610,14 @@ kPacks416:
 	LEAQ         (BX)(DI*4), BX
 	LEAQ         (SI)(DI*4), SI
 	SUBQ         $0x04, R14
-	JGE          kPacks416
+	JGE          kPacks424
 
-rest417:
+rest425:
 	ADDQ $0x04, R14
 	SUBQ $0x01, R14
-	JLT  rest419
+	JLT  rest427
 
-steps418:
+steps426:
 	VMOVUPS      (R8), Z20
 	VBROADCASTSS (DX), Z21
 	VFMADD231PS  Z21, Z20, Z0
@@ -14357,13 +14655,13 @@ steps418:
 	ADDQ         $+4, BX
 	ADDQ         $+4, SI
 	SUBQ         $0x01, R14
-	JGE          steps418
+	JGE          steps426
 
-rest419:
+rest427:
 	ADDQ    $0x01, R14
 	ADDQ    $+32, R12
 	DECQ    R13
-	JNZ     run415
+	JNZ     run423
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -14483,7 +14781,7 @@ multiply:
 	MOVQ runs+64(FP), R12
 	MOVQ runCount+72(FP), R13
 
-run420:
+run428:
 	MOVQ  (R12), R14
 	IMULQ DI, R14
 	ADDQ  a+0(FP), R14
@@ -14501,13 +14799,13 @@ run420:
 	ADDQ  R14, R9
 	MOVQ  16(R12), R14
 	CMPQ  R10, $0x10
-	JGT   eager421
+	JGT   eager429
 	CMPQ  DI, $0x04
-	JNE   eager421
+	JNE   eager429
 	SUBQ  $0x08, R14
-	JLT   rest423
+	JLT   rest431
 
-lean422:
+lean430:
 	VMOVUPS      (R8), Z22
 	VBROADCASTSS (DX), Z23
 	VFMADD231PS  Z23, Z22, Z0
@@ -14801,16 +15099,16 @@ lean422:
 	ADDQ         $+32, BX
 	ADDQ         $+32, SI
 	SUBQ         $0x08, R14
-	JGE          lean422
+	JGE          lean430
 
-rest423:
+rest431:
 	ADDQ $0x08, R14
 
-eager421:
+eager429:
 	SUBQ $0x04, R14
-	JLT  rest425
+	JLT  rest433
 
-kPacks424:
+kPacks432:
 	VMOVUPS      (R8), Z22
 	VBROADCASTSS (DX), Z23
 	VFMADD231PS  Z23, Z22, Z0
@@ -14972,14 +15270,14 @@ kPacks424:
 	LEAQ         (BX)(DI*4), BX
 	LEAQ         (SI)(DI*4), SI
 	SUBQ         $0x04, R14
-	JGE          kPacks424
+	JGE          kPacks432
 
-rest425:
+rest433:
 	ADDQ $0x04, R14
 	SUBQ $0x01, R14
-	JLT  rest427
+	JLT  rest435
 
-steps426:
+steps434:
 	VMOVUPS      (R8), Z22
 	VBROADCASTSS (DX), Z23
 	VFMADD231PS  Z23, Z22, Z0
@@ -15020,13 +15318,13 @@ steps426:
 	ADDQ         $+4, BX
 	ADDQ         $+4, SI
 	SUBQ         $0x01, R14
-	JGE          steps426
+	JGE          steps434
 
-rest427:
+rest435:
 	ADDQ    $0x01, R14
 	ADDQ    $+32, R12
 	DECQ    R13
-	JNZ     run420
+	JNZ     run428
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -15154,7 +15452,7 @@ multiply:
 	MOVQ runs+64(FP), R12
 	MOVQ runCount+72(FP), R13
 
-run428:
+run436:
 	MOVQ  (R12), R14
 	IMULQ DI, R14
 	ADDQ  a+0(FP), R14
@@ -15172,13 +15470,13 @@ run428:
 	ADDQ  R14, R9
 	MOVQ  16(R12), R14
 	CMPQ  R10, $0x10
-	JGT   eager429
+	JGT   eager437
 	CMPQ  DI, $0x04
-	JNE   eager429
+	JNE   eager437
 	SUBQ  $0x08, R14
-	JLT   rest431
+	JLT   rest439
 
-lean430:
+lean438:
 	VMOVUPS      (R8), Z24
 	VBROADCASTSS (DX), Z25
 	VFMADD231PS  Z25, Z24, Z0
@@ -15496,16 +15794,16 @@ lean430:
 	ADDQ         $+32, BX
 	ADDQ         $+32, SI
 	SUBQ         $0x08, R14
-	JGE          lean430
+	JGE          lean438
 
-rest431:
+rest439:
 	ADDQ $0x08, R14
 
-eager429:
+eager437:
 	SUBQ $0x04, R14
-	JLT  rest433
+	JLT  rest441
 
-kPacks432:
+kPacks440:
 	VMOVUPS      (R8), Z24
 	VBROADCASTSS (DX), Z25
 	VFMADD231PS  Z25, Z24, Z0
@@ -15679,14 +15977,14 @@ kPacks432:
 	LEAQ         (BX)(DI*4), BX
 	LEAQ         (SI)(DI*4), SI
 	SUBQ         $0x04, R14
-	JGE          kPacks432
+	JGE          kPacks440
 
-rest433:
+rest441:
 	ADDQ $0x04, R14
 	SUBQ $0x01, R14
-	JLT  rest435
+	JLT  rest443
 
-steps434:
+steps442:
 	VMOVUPS      (R8), Z24
 	VBROADCASTSS (DX), Z25
 	VFMADD231PS  Z25, Z24, Z0
@@ -15730,13 +16028,13 @@ steps434:
 	ADDQ         $+4, BX
 	ADDQ         $+4, SI
 	SUBQ         $0x01, R14
-	JGE          steps434
+	JGE          steps442
 
-rest435:
+rest443:
 	ADDQ    $0x01, R14
 	ADDQ    $+32, R12
 	DECQ    R13
-	JNZ     run428
+	JNZ     run436
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -15797,7 +16095,7 @@ TEXT ·macroKernelF32AVX512(SB), $0-73
 	IMUL3Q $0x0c, R8, R8
 	MOVQ   groups+40(FP), R9
 
-group436:
+group444:
 	CMPB    accumulate+72(FP), $0x00
 	JEQ     clear
 	MOVQ    c+16(FP), DX
@@ -15872,9 +16170,9 @@ multiply:
 	MOVQ b+8(FP), BX
 	MOVQ depth+48(FP), R10
 	SUBQ $0x08, R10
-	JLT  rest438
+	JLT  rest446
 
-steps437:
+steps445:
 	VMOVUPS      (BX), Z24
 	VBROADCASTSS (DX), Z25
 	VFMADD231PS  Z25, Z24, Z0
@@ -16190,14 +16488,14 @@ steps437:
 	ADDQ         $+1024, BX
 	ADDQ         $+384, DX
 	SUBQ         $0x08, R10
-	JGE          steps437
+	JGE          steps445
 
-rest438:
+rest446:
 	ADDQ $0x08, R10
 	SUBQ $0x04, R10
-	JLT  rest440
+	JLT  rest448
 
-steps439:
+steps447:
 	VMOVUPS      (BX), Z24
 	VBROADCASTSS (DX), Z25
 	VFMADD231PS  Z25, Z24, Z0
@@ -16357,14 +16655,14 @@ steps439:
 	ADDQ         $+512, BX
 	ADDQ         $+192, DX
 	SUBQ         $0x04, R10
-	JGE          steps439
+	JGE          steps447
 
-rest440:
+rest448:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest442
+	JLT  rest450
 
-steps441:
+steps449:
 	VMOVUPS      (BX), Z24
 	VBROADCASTSS (DX), Z25
 	VFMADD231PS  Z25, Z24, Z0
@@ -16406,9 +16704,9 @@ steps441:
 	ADDQ         $+128, BX
 	ADDQ         $+4, DX
 	SUBQ         $0x01, R10
-	JGE          steps441
+	JGE          steps449
 
-rest442:
+rest450:
 	ADDQ    $0x01, R10
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+32(FP), BX
@@ -16452,7 +16750,7 @@ rest442:
 	ADDQ    CX, AX
 	ADDQ    R8, c+16(FP)
 	DECQ    R9
-	JNZ     group436
+	JNZ     group444
 	VZEROUPPER
 	RET
 
@@ -16484,7 +16782,7 @@ multiply:
 	MOVQ runs+64(FP), R8
 	MOVQ runCount+72(FP), R9
 
-run443:
+run451:
 	MOVQ  (R8), R10
 	IMULQ CX, R10
 	ADDQ  a+0(FP), R10
@@ -16500,9 +16798,9 @@ run443:
 	ADDQ  R10, BX
 	MOVQ  16(R8), R10
 	SUBQ  $0x04, R10
-	JLT   rest445
+	JLT   rest453
 
-kPacks444:
+kPacks452:
 	VCVTPH2PS    (DX), Z2
 	VBROADCASTSS (AX), Z3
 	VFMADD231PS  Z3, Z2, Z0
@@ -16534,14 +16832,14 @@ kPacks444:
 	ADDQ         $+256, DX
 	LEAQ         (AX)(CX*4), AX
 	SUBQ         $0x04, R10
-	JGE          kPacks444
+	JGE          kPacks452
 
-rest445:
+rest453:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest447
+	JLT  rest455
 
-steps446:
+steps454:
 	VCVTPH2PS    (DX), Z2
 	VBROADCASTSS (AX), Z3
 	VFMADD231PS  Z3, Z2, Z0
@@ -16550,13 +16848,13 @@ steps446:
 	ADDQ         $+64, DX
 	ADDQ         $+4, AX
 	SUBQ         $0x01, R10
-	JGE          steps446
+	JGE          steps454
 
-rest447:
+rest455:
 	ADDQ    $0x01, R10
 	ADDQ    $+32, R8
 	DECQ    R9
-	JNZ     run443
+	JNZ     run451
 	MOVQ    c+16(FP), AX
 	MOVQ    cStride+40(FP), DX
 	SHLQ    $0x02, DX
@@ -16602,7 +16900,7 @@ multiply:
 	MOVQ runs+64(FP), R8
 	MOVQ runCount+72(FP), R9
 
-run448:
+run456:
 	MOVQ  (R8), R10
 	IMULQ CX, R10
 	ADDQ  a+0(FP), R10
@@ -16618,9 +16916,9 @@ run448:
 	ADDQ  R10, BX
 	MOVQ  16(R8), R10
 	SUBQ  $0x04, R10
-	JLT   rest450
+	JLT   rest458
 
-kPacks449:
+kPacks457:
 	VCVTPH2PS    (DX), Z4
 	VBROADCASTSS (AX), Z5
 	VFMADD231PS  Z5, Z4, Z0
@@ -16672,14 +16970,14 @@ kPacks449:
 	ADDQ         $+256, DX
 	LEAQ         (AX)(CX*4), AX
 	SUBQ         $0x04, R10
-	JGE          kPacks449
+	JGE          kPacks457
 
-rest450:
+rest458:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest452
+	JLT  rest460
 
-steps451:
+steps459:
 	VCVTPH2PS    (DX), Z4
 	VBROADCASTSS (AX), Z5
 	VFMADD231PS  Z5, Z4, Z0
@@ -16692,13 +16990,13 @@ steps451:
 	ADDQ         $+64, DX
 	ADDQ         $+4, AX
 	SUBQ         $0x01, R10
-	JGE          steps451
+	JGE          steps459
 
-rest452:
+rest460:
 	ADDQ    $0x01, R10
 	ADDQ    $+32, R8
 	DECQ    R9
-	JNZ     run448
+	JNZ     run456
 	MOVQ    c+16(FP), AX
 	MOVQ    cStride+40(FP), DX
 	SHLQ    $0x02, DX
@@ -16756,7 +17054,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run453:
+run461:
 	MOVQ  (R9), R11
 	IMULQ CX, R11
 	ADDQ  a+0(FP), R11
@@ -16772,9 +17070,9 @@ run453:
 	ADDQ  R11, BX
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest455
+	JLT   rest463
 
-kPacks454:
+kPacks462:
 	VCVTPH2PS    (DX), Z8
 	VBROADCASTSS (AX), Z9
 	VFMADD231PS  Z9, Z8, Z0
@@ -16866,14 +17164,14 @@ kPacks454:
 	ADDQ         $+256, DX
 	LEAQ         (AX)(CX*4), AX
 	SUBQ         $0x04, R11
-	JGE          kPacks454
+	JGE          kPacks462
 
-rest455:
+rest463:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest457
+	JLT  rest465
 
-steps456:
+steps464:
 	VCVTPH2PS    (DX), Z8
 	VBROADCASTSS (AX), Z9
 	VFMADD231PS  Z9, Z8, Z0
@@ -16894,13 +17192,13 @@ steps456:
 	ADDQ         $+64, DX
 	ADDQ         $+4, AX
 	SUBQ         $0x01, R11
-	JGE          steps456
+	JGE          steps464
 
-rest457:
+rest465:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run453
+	JNZ     run461
 	MOVQ    c+16(FP), AX
 	MOVQ    cStride+40(FP), DX
 	SHLQ    $0x02, DX
@@ -16956,7 +17254,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run458:
+run466:
 	MOVQ  (R9), R11
 	IMULQ DX, R11
 	ADDQ  a+0(FP), R11
@@ -16972,9 +17270,9 @@ run458:
 	ADDQ  R11, SI
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest460
+	JLT   rest468
 
-kPacks459:
+kPacks467:
 	VCVTPH2PS    (BX), Z4
 	VBROADCASTSS (CX), Z5
 	VFMADD231PS  Z5, Z4, Z0
@@ -17018,14 +17316,14 @@ kPacks459:
 	ADDQ         $+256, BX
 	LEAQ         (CX)(DX*4), CX
 	SUBQ         $0x04, R11
-	JGE          kPacks459
+	JGE          kPacks467
 
-rest460:
+rest468:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest462
+	JLT  rest470
 
-steps461:
+steps469:
 	VCVTPH2PS    (BX), Z4
 	VBROADCASTSS (CX), Z5
 	VFMADD231PS  Z5, Z4, Z0
@@ -17037,13 +17335,13 @@ steps461:
 	ADDQ         $+64, BX
 	ADDQ         $+4, CX
 	SUBQ         $0x01, R11
-	JGE          steps461
+	JGE          steps469
 
-rest462:
+rest470:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run458
+	JNZ     run466
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -17101,7 +17399,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run463:
+run471:
 	MOVQ  (R9), R11
 	IMULQ DX, R11
 	ADDQ  a+0(FP), R11
@@ -17117,9 +17415,9 @@ run463:
 	ADDQ  R11, SI
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest465
+	JLT   rest473
 
-kPacks464:
+kPacks472:
 	VCVTPH2PS    (BX), Z8
 	VBROADCASTSS (CX), Z9
 	VFMADD231PS  Z9, Z8, Z0
@@ -17191,14 +17489,14 @@ kPacks464:
 	ADDQ         $+256, BX
 	LEAQ         (CX)(DX*4), CX
 	SUBQ         $0x04, R11
-	JGE          kPacks464
+	JGE          kPacks472
 
-rest465:
+rest473:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest467
+	JLT  rest475
 
-steps466:
+steps474:
 	VCVTPH2PS    (BX), Z8
 	VBROADCASTSS (CX), Z9
 	VFMADD231PS  Z9, Z8, Z0
@@ -17216,13 +17514,13 @@ steps466:
 	ADDQ         $+64, BX
 	ADDQ         $+4, CX
 	SUBQ         $0x01, R11
-	JGE          steps466
+	JGE          steps474
 
-rest467:
+rest475:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run463
+	JNZ     run471
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -17282,7 +17580,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run468:
+run476:
 	MOVQ  (R9), R11
 	IMULQ DX, R11
 	ADDQ  a+0(FP), R11
@@ -17298,9 +17596,9 @@ run468:
 	ADDQ  R11, SI
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest470
+	JLT   rest478
 
-kPacks469:
+kPacks477:
 	VCVTPH2PS    (BX), Z6
 	VBROADCASTSS (CX), Z7
 	VFMADD231PS  Z7, Z6, Z0
@@ -17356,14 +17654,14 @@ kPacks469:
 	ADDQ         $+256, BX
 	LEAQ         (CX)(DX*4), CX
 	SUBQ         $0x04, R11
-	JGE          kPacks469
+	JGE          kPacks477
 
-rest470:
+rest478:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest472
+	JLT  rest480
 
-steps471:
+steps479:
 	VCVTPH2PS    (BX), Z6
 	VBROADCASTSS (CX), Z7
 	VFMADD231PS  Z7, Z6, Z0
@@ -17378,13 +17676,13 @@ steps471:
 	ADDQ         $+64, BX
 	ADDQ         $+4, CX
 	SUBQ         $0x01, R11
-	JGE          steps471
+	JGE          steps479
 
-rest472:
+rest480:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run468
+	JNZ     run476
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -17454,7 +17752,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run473:
+run481:
 	MOVQ  (R9), R11
 	IMULQ DX, R11
 	ADDQ  a+0(FP), R11
@@ -17470,9 +17768,9 @@ run473:
 	ADDQ  R11, SI
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest475
+	JLT   rest483
 
-kPacks474:
+kPacks482:
 	VCVTPH2PS    (BX), Z12
 	VBROADCASTSS (CX), Z13
 	VFMADD231PS  Z13, Z12, Z0
@@ -17564,14 +17862,14 @@ kPacks474:
 	ADDQ         $+256, BX
 	LEAQ         (CX)(DX*4), CX
 	SUBQ         $0x04, R11
-	JGE          kPacks474
+	JGE          kPacks482
 
-rest475:
+rest483:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest477
+	JLT  rest485
 
-steps476:
+steps484:
 	VCVTPH2PS    (BX), Z12
 	VBROADCASTSS (CX), Z13
 	VFMADD231PS  Z13, Z12, Z0
@@ -17594,13 +17892,13 @@ steps476:
 	ADDQ         $+64, BX
 	ADDQ         $+4, CX
 	SUBQ         $0x01, R11
-	JGE          steps476
+	JGE          steps484
 
-rest477:
+rest485:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run473
+	JNZ     run481
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -17671,7 +17969,7 @@ multiply:
 	MOVQ runs+64(FP), R10
 	MOVQ runCount+72(FP), R11
 
-run478:
+run486:
 	MOVQ  (R10), R12
 	IMULQ BX, R12
 	ADDQ  a+0(FP), R12
@@ -17687,9 +17985,9 @@ run478:
 	ADDQ  R12, DI
 	MOVQ  16(R10), R12
 	SUBQ  $0x04, R12
-	JLT   rest480
+	JLT   rest488
 
-kPacks479:
+kPacks487:
 	VCVTPH2PS    (SI), Z8
 	VBROADCASTSS (DX), Z9
 	VFMADD231PS  Z9, Z8, Z0
@@ -17757,14 +18055,14 @@ kPacks479:
 	ADDQ         $+256, SI
 	LEAQ         (DX)(BX*4), DX
 	SUBQ         $0x04, R12
-	JGE          kPacks479
+	JGE          kPacks487
 
-rest480:
+rest488:
 	ADDQ $0x04, R12
 	SUBQ $0x01, R12
-	JLT  rest482
+	JLT  rest490
 
-steps481:
+steps489:
 	VCVTPH2PS    (SI), Z8
 	VBROADCASTSS (DX), Z9
 	VFMADD231PS  Z9, Z8, Z0
@@ -17782,13 +18080,13 @@ steps481:
 	ADDQ         $+64, SI
 	ADDQ         $+4, DX
 	SUBQ         $0x01, R12
-	JGE          steps481
+	JGE          steps489
 
-rest482:
+rest490:
 	ADDQ    $0x01, R12
 	ADDQ    $+32, R10
 	DECQ    R11
-	JNZ     run478
+	JNZ     run486
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), SI
 	SHLQ    $0x02, SI
@@ -17860,7 +18158,7 @@ multiply:
 	MOVQ runs+64(FP), R11
 	MOVQ runCount+72(FP), R12
 
-run483:
+run491:
 	MOVQ  (R11), R13
 	IMULQ SI, R13
 	ADDQ  a+0(FP), R13
@@ -17877,9 +18175,9 @@ run483:
 	ADDQ  R13, R8
 	MOVQ  16(R11), R13
 	SUBQ  $0x04, R13
-	JLT   rest485
+	JLT   rest493
 
-kPacks484:
+kPacks492:
 	VCVTPH2PS    (DI), Z10
 	VBROADCASTSS (DX), Z11
 	VFMADD231PS  Z11, Z10, Z0
@@ -17960,14 +18258,14 @@ kPacks484:
 	LEAQ         (DX)(SI*4), DX
 	LEAQ         (BX)(SI*4), BX
 	SUBQ         $0x04, R13
-	JGE          kPacks484
+	JGE          kPacks492
 
-rest485:
+rest493:
 	ADDQ $0x04, R13
 	SUBQ $0x01, R13
-	JLT  rest487
+	JLT  rest495
 
-steps486:
+steps494:
 	VCVTPH2PS    (DI), Z10
 	VBROADCASTSS (DX), Z11
 	VFMADD231PS  Z11, Z10, Z0
@@ -17989,13 +18287,13 @@ steps486:
 	ADDQ         $+4, DX
 	ADDQ         $+4, BX
 	SUBQ         $0x01, R13
-	JGE          steps486
+	JGE          steps494
 
-rest487:
+rest495:
 	ADDQ    $0x01, R13
 	ADDQ    $+32, R11
 	DECQ    R12
-	JNZ     run483
+	JNZ     run491
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -18075,7 +18373,7 @@ multiply:
 	MOVQ runs+64(FP), R11
 	MOVQ runCount+72(FP), R12
 
-run488:
+run496:
 	MOVQ  (R11), R13
 	IMULQ SI, R13
 	ADDQ  a+0(FP), R13
@@ -18092,9 +18390,9 @@ run488:
 	ADDQ  R13, R8
 	MOVQ  16(R11), R13
 	SUBQ  $0x04, R13
-	JLT   rest490
+	JLT   rest498
 
-kPacks489:
+kPacks497:
 	VCVTPH2PS    (DI), Z12
 	VBROADCASTSS (DX), Z13
 	VFMADD231PS  Z13, Z12, Z0
@@ -18187,14 +18485,14 @@ kPacks489:
 	LEAQ         (DX)(SI*4), DX
 	LEAQ         (BX)(SI*4), BX
 	SUBQ         $0x04, R13
-	JGE          kPacks489
+	JGE          kPacks497
 
-rest490:
+rest498:
 	ADDQ $0x04, R13
 	SUBQ $0x01, R13
-	JLT  rest492
+	JLT  rest500
 
-steps491:
+steps499:
 	VCVTPH2PS    (DI), Z12
 	VBROADCASTSS (DX), Z13
 	VFMADD231PS  Z13, Z12, Z0
@@ -18219,13 +18517,13 @@ steps491:
 	ADDQ         $+4, DX
 	ADDQ         $+4, BX
 	SUBQ         $0x01, R13
-	JGE          steps491
+	JGE          steps499
 
-rest492:
+rest500:
 	ADDQ    $0x01, R13
 	ADDQ    $+32, R11
 	DECQ    R12
-	JNZ     run488
+	JNZ     run496
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -18313,7 +18611,7 @@ multiply:
 	MOVQ runs+64(FP), R11
 	MOVQ runCount+72(FP), R12
 
-run493:
+run501:
 	MOVQ  (R11), R13
 	IMULQ SI, R13
 	ADDQ  a+0(FP), R13
@@ -18330,9 +18628,9 @@ run493:
 	ADDQ  R13, R8
 	MOVQ  16(R11), R13
 	SUBQ  $0x04, R13
-	JLT   rest495
+	JLT   rest503
 
-kPacks494:
+kPacks502:
 	VCVTPH2PS    (DI), Z14
 	VBROADCASTSS (DX), Z15
 	VFMADD231PS  Z15, Z14, Z0
@@ -18437,14 +18735,14 @@ kPacks494:
 	LEAQ         (DX)(SI*4), DX
 	LEAQ         (BX)(SI*4), BX
 	SUBQ         $0x04, R13
-	JGE          kPacks494
+	JGE          kPacks502
 
-rest495:
+rest503:
 	ADDQ $0x04, R13
 	SUBQ $0x01, R13
-	JLT  rest497
+	JLT  rest505
 
-steps496:
+steps504:
 	VCVTPH2PS    (DI), Z14
 	VBROADCASTSS (DX), Z15
 	VFMADD231PS  Z15, Z14, Z0
@@ -18472,13 +18770,13 @@ steps496:
 	ADDQ         $+4, DX
 	ADDQ         $+4, BX
 	SUBQ         $0x01, R13
-	JGE          steps496
+	JGE          steps504
 
-rest497:
+rest505:
 	ADDQ    $0x01, R13
 	ADDQ    $+32, R11
 	DECQ    R12
-	JNZ     run493
+	JNZ     run501
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -18574,7 +18872,7 @@ multiply:
 	MOVQ runs+64(FP), R11
 	MOVQ runCount+72(FP), R12
 
-run498:
+run506:
 	MOVQ  (R11), R13
 	IMULQ SI, R13
 	ADDQ  a+0(FP), R13
@@ -18591,9 +18889,9 @@ run498:
 	ADDQ  R13, R8
 	MOVQ  16(R11), R13
 	SUBQ  $0x04, R13
-	JLT   rest500
+	JLT   rest508
 
-kPacks499:
+kPacks507:
 	VCVTPH2PS    (DI), Z16
 	VBROADCASTSS (DX), Z17
 	VFMADD231PS  Z17, Z16, Z0
@@ -18710,14 +19008,14 @@ kPacks499:
 	LEAQ         (DX)(SI*4), DX
 	LEAQ         (BX)(SI*4), BX
 	SUBQ         $0x04, R13
-	JGE          kPacks499
+	JGE          kPacks507
 
-rest500:
+rest508:
 	ADDQ $0x04, R13
 	SUBQ $0x01, R13
-	JLT  rest502
+	JLT  rest510
 
-steps501:
+steps509:
 	VCVTPH2PS    (DI), Z16
 	VBROADCASTSS (DX), Z17
 	VFMADD231PS  Z17, Z16, Z0
@@ -18748,13 +19046,13 @@ steps501:
 	ADDQ         $+4, DX
 	ADDQ         $+4, BX
 	SUBQ         $0x01, R13
-	JGE          steps501
+	JGE          steps509
 
-rest502:
+rest510:
 	ADDQ    $0x01, R13
 	ADDQ    $+32, R11
 	DECQ    R12
-	JNZ     run498
+	JNZ     run506
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -18858,7 +19156,7 @@ multiply:
 	MOVQ runs+64(FP), R12
 	MOVQ runCount+72(FP), R13
 
-run503:
+run511:
 	MOVQ  (R12), R14
 	IMULQ DI, R14
 	ADDQ  a+0(FP), R14
@@ -18876,9 +19174,9 @@ run503:
 	ADDQ  R14, R9
 	MOVQ  16(R12), R14
 	SUBQ  $0x04, R14
-	JLT   rest505
+	JLT   rest513
 
-kPacks504:
+kPacks512:
 	VCVTPH2PS    (R8), Z18
 	VBROADCASTSS (DX), Z19
 	VFMADD231PS  Z19, Z18, Z0
@@ -19008,14 +19306,14 @@ kPacks504:
 	LEAQ         (BX)(DI*4), BX
 	LEAQ         (SI)(DI*4), SI
 	SUBQ         $0x04, R14
-	JGE          kPacks504
+	JGE          kPacks512
 
-rest505:
+rest513:
 	ADDQ $0x04, R14
 	SUBQ $0x01, R14
-	JLT  rest507
+	JLT  rest515
 
-steps506:
+steps514:
 	VCVTPH2PS    (R8), Z18
 	VBROADCASTSS (DX), Z19
 	VFMADD231PS  Z19, Z18, Z0
@@ -19050,13 +19348,13 @@ steps506:
 	ADDQ         $+4, BX
 	ADDQ         $+4, SI
 	SUBQ         $0x01, R14
-	JGE          steps506
+	JGE          steps514
 
-rest507:
+rest515:
 	ADDQ    $0x01, R14
 	ADDQ    $+32, R12
 	DECQ    R13
-	JNZ     run503
+	JNZ     run511
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -19168,7 +19466,7 @@ multiply:
 	MOVQ runs+64(FP), R12
 	MOVQ runCount+72(FP), R13
 
-run508:
+run516:
 	MOVQ  (R12), R14
 	IMULQ DI, R14
 	ADDQ  a+0(FP), R14
@@ -19186,9 +19484,9 @@ run508:
 	ADDQ  R14, R9
 	MOVQ  16(R12), R14
 	SUBQ  $0x04, R14
-	JLT   rest510
+	JLT   rest518
 
-kPacks509:
+kPacks517:
 	VCVTPH2PS    (R8), Z20
 	VBROADCASTSS (DX), Z21
 	VFMADD231PS  Z21, Z20, Z0
@@ -19330,14 +19628,14 @@ kPacks509:
 	LEAQ         (BX)(DI*4), BX
 	LEAQ         (SI)(DI*4), SI
 	SUBQ         $0x04, R14
-	JGE          kPacks509
+	JGE          kPacks517
 
-rest510:
+rest518:
 	ADDQ $0x04, R14
 	SUBQ $0x01, R14
-	JLT  rest512
+	JLT  rest520
 
-steps511:
+steps519:
 	VCVTPH2PS    (R8), Z20
 	VBROADCASTSS (DX), Z21
 	VFMADD231PS  Z21, Z20, Z0
@@ -19375,13 +19673,13 @@ steps511:
 	ADDQ         $+4, BX
 	ADDQ         $+4, SI
 	SUBQ         $0x01, R14
-	JGE          steps511
+	JGE          steps519
 
-rest512:
+rest520:
 	ADDQ    $0x01, R14
 	ADDQ    $+32, R12
 	DECQ    R13
-	JNZ     run508
+	JNZ     run516
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -19501,7 +19799,7 @@ multiply:
 	MOVQ runs+64(FP), R12
 	MOVQ runCount+72(FP), R13
 
-run513:
+run521:
 	MOVQ  (R12), R14
 	IMULQ DI, R14
 	ADDQ  a+0(FP), R14
@@ -19519,13 +19817,13 @@ run513:
 	ADDQ  R14, R9
 	MOVQ  16(R12), R14
 	CMPQ  R10, $0x10
-	JGT   eager514
+	JGT   eager522
 	CMPQ  DI, $0x04
-	JNE   eager514
+	JNE   eager522
 	SUBQ  $0x08, R14
-	JLT   rest516
+	JLT   rest524
 
-lean515:
+lean523:
 	VCVTPH2PS    (R8), Z22
 	VBROADCASTSS (DX), Z23
 	VFMADD231PS  Z23, Z22, Z0
@@ -19815,16 +20113,16 @@ lean515:
 	ADDQ         $+32, BX
 	ADDQ         $+32, SI
 	SUBQ         $0x08, R14
-	JGE          lean515
+	JGE          lean523
 
-rest516:
+rest524:
 	ADDQ $0x08, R14
 
-eager514:
+eager522:
 	SUBQ $0x04, R14
-	JLT  rest518
+	JLT  rest526
 
-kPacks517:
+kPacks525:
 	VCVTPH2PS    (R8), Z22
 	VBROADCASTSS (DX), Z23
 	VFMADD231PS  Z23, Z22, Z0
@@ -19978,14 +20276,14 @@ kPacks517:
 	LEAQ         (BX)(DI*4), BX
 	LEAQ         (SI)(DI*4), SI
 	SUBQ         $0x04, R14
-	JGE          kPacks517
+	JGE          kPacks525
 
-rest518:
+rest526:
 	ADDQ $0x04, R14
 	SUBQ $0x01, R14
-	JLT  rest520
+	JLT  rest528
 
-steps519:
+steps527:
 	VCVTPH2PS    (R8), Z22
 	VBROADCASTSS (DX), Z23
 	VFMADD231PS  Z23, Z22, Z0
@@ -20026,13 +20324,13 @@ steps519:
 	ADDQ         $+4, BX
 	ADDQ         $+4, SI
 	SUBQ         $0x01, R14
-	JGE          steps519
+	JGE          steps527
 
-rest520:
+rest528:
 	ADDQ    $0x01, R14
 	ADDQ    $+32, R12
 	DECQ    R13
-	JNZ     run513
+	JNZ     run521
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -20160,7 +20458,7 @@ multiply:
 	MOVQ runs+64(FP), R12
 	MOVQ runCount+72(FP), R13
 
-run521:
+run529:
 	MOVQ  (R12), R14
 	IMULQ DI, R14
 	ADDQ  a+0(FP), R14
@@ -20178,13 +20476,13 @@ run521:
 	ADDQ  R14, R9
 	MOVQ  16(R12), R14
 	CMPQ  R10, $0x10
-	JGT   eager522
+	JGT   eager530
 	CMPQ  DI, $0x04
-	JNE   eager522
+	JNE   eager530
 	SUBQ  $0x08, R14
-	JLT   rest524
+	JLT   rest532
 
-lean523:
+lean531:
 	VCVTPH2PS    (R8), Z24
 	VBROADCASTSS (DX), Z25
 	VFMADD231PS  Z25, Z24, Z0
@@ -20498,16 +20796,16 @@ lean523:
 	ADDQ         $+32, BX
 	ADDQ         $+32, SI
 	SUBQ         $0x08, R14
-	JGE          lean523
+	JGE          lean531
 
-rest524:
+rest532:
 	ADDQ $0x08, R14
 
-eager522:
+eager530:
 	SUBQ $0x04, R14
-	JLT  rest526
+	JLT  rest534
 
-kPacks525:
+kPacks533:
 	VCVTPH2PS    (R8), Z24
 	VBROADCASTSS (DX), Z25
 	VFMADD231PS  Z25, Z24, Z0
@@ -20673,14 +20971,14 @@ kPacks525:
 	LEAQ         (BX)(DI*4), BX
 	LEAQ         (SI)(DI*4), SI
 	SUBQ         $0x04, R14
-	JGE          kPacks525
+	JGE          kPacks533
 
-rest526:
+rest534:
 	ADDQ $0x04, R14
 	SUBQ $0x01, R14
-	JLT  rest528
+	JLT  rest536
 
-steps527:
+steps535:
 	VCVTPH2PS    (R8), Z24
 	VBROADCASTSS (DX), Z25
 	VFMADD231PS  Z25, Z24, Z0
@@ -20724,13 +21022,13 @@ steps527:
 	ADDQ         $+4, BX
 	ADDQ         $+4, SI
 	SUBQ         $0x01, R14
-	JGE          steps527
+	JGE          steps535
 
-rest528:
+rest536:
 	ADDQ    $0x01, R14
 	ADDQ    $+32, R12
 	DECQ    R13
-	JNZ     run521
+	JNZ     run529
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -20791,7 +21089,7 @@ TEXT ·macroKernelF16AVX512(SB), $0-73
 	IMUL3Q $0x0c, R8, R8
 	MOVQ   groups+40(FP), R9
 
-group529:
+group537:
 	CMPB    accumulate+72(FP), $0x00
 	JEQ     clear
 	MOVQ    c+16(FP), DX
@@ -20866,9 +21164,9 @@ multiply:
 	MOVQ b+8(FP), BX
 	MOVQ depth+48(FP), R10
 	SUBQ $0x08, R10
-	JLT  rest531
+	JLT  rest539
 
-steps530:
+steps538:
 	VCVTPH2PS    (BX), Z24
 	VBROADCASTSS (DX), Z25
 	VFMADD231PS  Z25, Z24, Z0
@@ -21180,14 +21478,14 @@ steps530:
 	ADDQ         $+512, BX
 	ADDQ         $+384, DX
 	SUBQ         $0x08, R10
-	JGE          steps530
+	JGE          steps538
 
-rest531:
+rest539:
 	ADDQ $0x08, R10
 	SUBQ $0x04, R10
-	JLT  rest533
+	JLT  rest541
 
-steps532:
+steps540:
 	VCVTPH2PS    (BX), Z24
 	VBROADCASTSS (DX), Z25
 	VFMADD231PS  Z25, Z24, Z0
@@ -21345,14 +21643,14 @@ steps532:
 	ADDQ         $+256, BX
 	ADDQ         $+192, DX
 	SUBQ         $0x04, R10
-	JGE          steps532
+	JGE          steps540
 
-rest533:
+rest541:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest535
+	JLT  rest543
 
-steps534:
+steps542:
 	VCVTPH2PS    (BX), Z24
 	VBROADCASTSS (DX), Z25
 	VFMADD231PS  Z25, Z24, Z0
@@ -21394,9 +21692,9 @@ steps534:
 	ADDQ         $+64, BX
 	ADDQ         $+4, DX
 	SUBQ         $0x01, R10
-	JGE          steps534
+	JGE          steps542
 
-rest535:
+rest543:
 	ADDQ    $0x01, R10
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+32(FP), BX
@@ -21440,7 +21738,7 @@ rest535:
 	ADDQ    CX, AX
 	ADDQ    R8, c+16(FP)
 	DECQ    R9
-	JNZ     group529
+	JNZ     group537
 	VZEROUPPER
 	RET
 
@@ -21472,7 +21770,7 @@ multiply:
 	MOVQ runs+64(FP), R8
 	MOVQ runCount+72(FP), R9
 
-run536:
+run544:
 	MOVQ  (R8), R10
 	IMULQ CX, R10
 	ADDQ  a+0(FP), R10
@@ -21488,9 +21786,9 @@ run536:
 	ADDQ  R10, BX
 	MOVQ  16(R8), R10
 	SUBQ  $0x04, R10
-	JLT   rest538
+	JLT   rest546
 
-kPacks537:
+kPacks545:
 	VPMOVZXWD    (DX), Z2
 	VPSLLD       $0x10, Z2, Z2
 	VBROADCASTSS (AX), Z3
@@ -21530,14 +21828,14 @@ kPacks537:
 	ADDQ         $+256, DX
 	LEAQ         (AX)(CX*4), AX
 	SUBQ         $0x04, R10
-	JGE          kPacks537
+	JGE          kPacks545
 
-rest538:
+rest546:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest540
+	JLT  rest548
 
-steps539:
+steps547:
 	VPMOVZXWD    (DX), Z2
 	VPSLLD       $0x10, Z2, Z2
 	VBROADCASTSS (AX), Z3
@@ -21548,13 +21846,13 @@ steps539:
 	ADDQ         $+64, DX
 	ADDQ         $+4, AX
 	SUBQ         $0x01, R10
-	JGE          steps539
+	JGE          steps547
 
-rest540:
+rest548:
 	ADDQ    $0x01, R10
 	ADDQ    $+32, R8
 	DECQ    R9
-	JNZ     run536
+	JNZ     run544
 	MOVQ    c+16(FP), AX
 	MOVQ    cStride+40(FP), DX
 	SHLQ    $0x02, DX
@@ -21600,7 +21898,7 @@ multiply:
 	MOVQ runs+64(FP), R8
 	MOVQ runCount+72(FP), R9
 
-run541:
+run549:
 	MOVQ  (R8), R10
 	IMULQ CX, R10
 	ADDQ  a+0(FP), R10
@@ -21616,9 +21914,9 @@ run541:
 	ADDQ  R10, BX
 	MOVQ  16(R8), R10
 	SUBQ  $0x04, R10
-	JLT   rest543
+	JLT   rest551
 
-kPacks542:
+kPacks550:
 	VPMOVZXWD    (DX), Z4
 	VPSLLD       $0x10, Z4, Z4
 	VBROADCASTSS (AX), Z5
@@ -21686,14 +21984,14 @@ kPacks542:
 	ADDQ         $+256, DX
 	LEAQ         (AX)(CX*4), AX
 	SUBQ         $0x04, R10
-	JGE          kPacks542
+	JGE          kPacks550
 
-rest543:
+rest551:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest545
+	JLT  rest553
 
-steps544:
+steps552:
 	VPMOVZXWD    (DX), Z4
 	VPSLLD       $0x10, Z4, Z4
 	VBROADCASTSS (AX), Z5
@@ -21710,13 +22008,13 @@ steps544:
 	ADDQ         $+64, DX
 	ADDQ         $+4, AX
 	SUBQ         $0x01, R10
-	JGE          steps544
+	JGE          steps552
 
-rest545:
+rest553:
 	ADDQ    $0x01, R10
 	ADDQ    $+32, R8
 	DECQ    R9
-	JNZ     run541
+	JNZ     run549
 	MOVQ    c+16(FP), AX
 	MOVQ    cStride+40(FP), DX
 	SHLQ    $0x02, DX
@@ -21774,7 +22072,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run546:
+run554:
 	MOVQ  (R9), R11
 	IMULQ CX, R11
 	ADDQ  a+0(FP), R11
@@ -21790,9 +22088,9 @@ run546:
 	ADDQ  R11, BX
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest548
+	JLT   rest556
 
-kPacks547:
+kPacks555:
 	VPMOVZXWD    (DX), Z8
 	VPSLLD       $0x10, Z8, Z8
 	VBROADCASTSS (AX), Z9
@@ -21916,14 +22214,14 @@ kPacks547:
 	ADDQ         $+256, DX
 	LEAQ         (AX)(CX*4), AX
 	SUBQ         $0x04, R11
-	JGE          kPacks547
+	JGE          kPacks555
 
-rest548:
+rest556:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest550
+	JLT  rest558
 
-steps549:
+steps557:
 	VPMOVZXWD    (DX), Z8
 	VPSLLD       $0x10, Z8, Z8
 	VBROADCASTSS (AX), Z9
@@ -21952,13 +22250,13 @@ steps549:
 	ADDQ         $+64, DX
 	ADDQ         $+4, AX
 	SUBQ         $0x01, R11
-	JGE          steps549
+	JGE          steps557
 
-rest550:
+rest558:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run546
+	JNZ     run554
 	MOVQ    c+16(FP), AX
 	MOVQ    cStride+40(FP), DX
 	SHLQ    $0x02, DX
@@ -22014,7 +22312,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run551:
+run559:
 	MOVQ  (R9), R11
 	IMULQ DX, R11
 	ADDQ  a+0(FP), R11
@@ -22030,9 +22328,9 @@ run551:
 	ADDQ  R11, SI
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest553
+	JLT   rest561
 
-kPacks552:
+kPacks560:
 	VPMOVZXWD    (BX), Z4
 	VPSLLD       $0x10, Z4, Z4
 	VBROADCASTSS (CX), Z5
@@ -22084,14 +22382,14 @@ kPacks552:
 	ADDQ         $+256, BX
 	LEAQ         (CX)(DX*4), CX
 	SUBQ         $0x04, R11
-	JGE          kPacks552
+	JGE          kPacks560
 
-rest553:
+rest561:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest555
+	JLT  rest563
 
-steps554:
+steps562:
 	VPMOVZXWD    (BX), Z4
 	VPSLLD       $0x10, Z4, Z4
 	VBROADCASTSS (CX), Z5
@@ -22105,13 +22403,13 @@ steps554:
 	ADDQ         $+64, BX
 	ADDQ         $+4, CX
 	SUBQ         $0x01, R11
-	JGE          steps554
+	JGE          steps562
 
-rest555:
+rest563:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run551
+	JNZ     run559
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -22169,7 +22467,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run556:
+run564:
 	MOVQ  (R9), R11
 	IMULQ DX, R11
 	ADDQ  a+0(FP), R11
@@ -22185,9 +22483,9 @@ run556:
 	ADDQ  R11, SI
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest558
+	JLT   rest566
 
-kPacks557:
+kPacks565:
 	VPMOVZXWD    (BX), Z8
 	VPSLLD       $0x10, Z8, Z8
 	VBROADCASTSS (CX), Z9
@@ -22275,14 +22573,14 @@ kPacks557:
 	ADDQ         $+256, BX
 	LEAQ         (CX)(DX*4), CX
 	SUBQ         $0x04, R11
-	JGE          kPacks557
+	JGE          kPacks565
 
-rest558:
+rest566:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest560
+	JLT  rest568
 
-steps559:
+steps567:
 	VPMOVZXWD    (BX), Z8
 	VPSLLD       $0x10, Z8, Z8
 	VBROADCASTSS (CX), Z9
@@ -22304,13 +22602,13 @@ steps559:
 	ADDQ         $+64, BX
 	ADDQ         $+4, CX
 	SUBQ         $0x01, R11
-	JGE          steps559
+	JGE          steps567
 
-rest560:
+rest568:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run556
+	JNZ     run564
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -22370,7 +22668,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run561:
+run569:
 	MOVQ  (R9), R11
 	IMULQ DX, R11
 	ADDQ  a+0(FP), R11
@@ -22386,9 +22684,9 @@ run561:
 	ADDQ  R11, SI
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest563
+	JLT   rest571
 
-kPacks562:
+kPacks570:
 	VPMOVZXWD    (BX), Z6
 	VPSLLD       $0x10, Z6, Z6
 	VBROADCASTSS (CX), Z7
@@ -22452,14 +22750,14 @@ kPacks562:
 	ADDQ         $+256, BX
 	LEAQ         (CX)(DX*4), CX
 	SUBQ         $0x04, R11
-	JGE          kPacks562
+	JGE          kPacks570
 
-rest563:
+rest571:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest565
+	JLT  rest573
 
-steps564:
+steps572:
 	VPMOVZXWD    (BX), Z6
 	VPSLLD       $0x10, Z6, Z6
 	VBROADCASTSS (CX), Z7
@@ -22476,13 +22774,13 @@ steps564:
 	ADDQ         $+64, BX
 	ADDQ         $+4, CX
 	SUBQ         $0x01, R11
-	JGE          steps564
+	JGE          steps572
 
-rest565:
+rest573:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run561
+	JNZ     run569
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -22552,7 +22850,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run566:
+run574:
 	MOVQ  (R9), R11
 	IMULQ DX, R11
 	ADDQ  a+0(FP), R11
@@ -22568,9 +22866,9 @@ run566:
 	ADDQ  R11, SI
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest568
+	JLT   rest576
 
-kPacks567:
+kPacks575:
 	VPMOVZXWD    (BX), Z12
 	VPSLLD       $0x10, Z12, Z12
 	VBROADCASTSS (CX), Z13
@@ -22678,14 +22976,14 @@ kPacks567:
 	ADDQ         $+256, BX
 	LEAQ         (CX)(DX*4), CX
 	SUBQ         $0x04, R11
-	JGE          kPacks567
+	JGE          kPacks575
 
-rest568:
+rest576:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest570
+	JLT  rest578
 
-steps569:
+steps577:
 	VPMOVZXWD    (BX), Z12
 	VPSLLD       $0x10, Z12, Z12
 	VBROADCASTSS (CX), Z13
@@ -22712,13 +23010,13 @@ steps569:
 	ADDQ         $+64, BX
 	ADDQ         $+4, CX
 	SUBQ         $0x01, R11
-	JGE          steps569
+	JGE          steps577
 
-rest570:
+rest578:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run566
+	JNZ     run574
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -22789,7 +23087,7 @@ multiply:
 	MOVQ runs+64(FP), R10
 	MOVQ runCount+72(FP), R11
 
-run571:
+run579:
 	MOVQ  (R10), R12
 	IMULQ BX, R12
 	ADDQ  a+0(FP), R12
@@ -22805,9 +23103,9 @@ run571:
 	ADDQ  R12, DI
 	MOVQ  16(R10), R12
 	SUBQ  $0x04, R12
-	JLT   rest573
+	JLT   rest581
 
-kPacks572:
+kPacks580:
 	VPMOVZXWD    (SI), Z8
 	VPSLLD       $0x10, Z8, Z8
 	VBROADCASTSS (DX), Z9
@@ -22883,14 +23181,14 @@ kPacks572:
 	ADDQ         $+256, SI
 	LEAQ         (DX)(BX*4), DX
 	SUBQ         $0x04, R12
-	JGE          kPacks572
+	JGE          kPacks580
 
-rest573:
+rest581:
 	ADDQ $0x04, R12
 	SUBQ $0x01, R12
-	JLT  rest575
+	JLT  rest583
 
-steps574:
+steps582:
 	VPMOVZXWD    (SI), Z8
 	VPSLLD       $0x10, Z8, Z8
 	VBROADCASTSS (DX), Z9
@@ -22910,13 +23208,13 @@ steps574:
 	ADDQ         $+64, SI
 	ADDQ         $+4, DX
 	SUBQ         $0x01, R12
-	JGE          steps574
+	JGE          steps582
 
-rest575:
+rest583:
 	ADDQ    $0x01, R12
 	ADDQ    $+32, R10
 	DECQ    R11
-	JNZ     run571
+	JNZ     run579
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), SI
 	SHLQ    $0x02, SI
@@ -22988,7 +23286,7 @@ multiply:
 	MOVQ runs+64(FP), R11
 	MOVQ runCount+72(FP), R12
 
-run576:
+run584:
 	MOVQ  (R11), R13
 	IMULQ SI, R13
 	ADDQ  a+0(FP), R13
@@ -23005,9 +23303,9 @@ run576:
 	ADDQ  R13, R8
 	MOVQ  16(R11), R13
 	SUBQ  $0x04, R13
-	JLT   rest578
+	JLT   rest586
 
-kPacks577:
+kPacks585:
 	VPMOVZXWD    (DI), Z10
 	VPSLLD       $0x10, Z10, Z10
 	VBROADCASTSS (DX), Z11
@@ -23096,14 +23394,14 @@ kPacks577:
 	LEAQ         (DX)(SI*4), DX
 	LEAQ         (BX)(SI*4), BX
 	SUBQ         $0x04, R13
-	JGE          kPacks577
+	JGE          kPacks585
 
-rest578:
+rest586:
 	ADDQ $0x04, R13
 	SUBQ $0x01, R13
-	JLT  rest580
+	JLT  rest588
 
-steps579:
+steps587:
 	VPMOVZXWD    (DI), Z10
 	VPSLLD       $0x10, Z10, Z10
 	VBROADCASTSS (DX), Z11
@@ -23127,13 +23425,13 @@ steps579:
 	ADDQ         $+4, DX
 	ADDQ         $+4, BX
 	SUBQ         $0x01, R13
-	JGE          steps579
+	JGE          steps587
 
-rest580:
+rest588:
 	ADDQ    $0x01, R13
 	ADDQ    $+32, R11
 	DECQ    R12
-	JNZ     run576
+	JNZ     run584
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -23213,7 +23511,7 @@ multiply:
 	MOVQ runs+64(FP), R11
 	MOVQ runCount+72(FP), R12
 
-run581:
+run589:
 	MOVQ  (R11), R13
 	IMULQ SI, R13
 	ADDQ  a+0(FP), R13
@@ -23230,9 +23528,9 @@ run581:
 	ADDQ  R13, R8
 	MOVQ  16(R11), R13
 	SUBQ  $0x04, R13
-	JLT   rest583
+	JLT   rest591
 
-kPacks582:
+kPacks590:
 	VPMOVZXWD    (DI), Z12
 	VPSLLD       $0x10, Z12, Z12
 	VBROADCASTSS (DX), Z13
@@ -23333,14 +23631,14 @@ kPacks582:
 	LEAQ         (DX)(SI*4), DX
 	LEAQ         (BX)(SI*4), BX
 	SUBQ         $0x04, R13
-	JGE          kPacks582
+	JGE          kPacks590
 
-rest583:
+rest591:
 	ADDQ $0x04, R13
 	SUBQ $0x01, R13
-	JLT  rest585
+	JLT  rest593
 
-steps584:
+steps592:
 	VPMOVZXWD    (DI), Z12
 	VPSLLD       $0x10, Z12, Z12
 	VBROADCASTSS (DX), Z13
@@ -23367,13 +23665,13 @@ steps584:
 	ADDQ         $+4, DX
 	ADDQ         $+4, BX
 	SUBQ         $0x01, R13
-	JGE          steps584
+	JGE          steps592
 
-rest585:
+rest593:
 	ADDQ    $0x01, R13
 	ADDQ    $+32, R11
 	DECQ    R12
-	JNZ     run581
+	JNZ     run589
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -23461,7 +23759,7 @@ multiply:
 	MOVQ runs+64(FP), R11
 	MOVQ runCount+72(FP), R12
 
-run586:
+run594:
 	MOVQ  (R11), R13
 	IMULQ SI, R13
 	ADDQ  a+0(FP), R13
@@ -23478,9 +23776,9 @@ run586:
 	ADDQ  R13, R8
 	MOVQ  16(R11), R13
 	SUBQ  $0x04, R13
-	JLT   rest588
+	JLT   rest596
 
-kPacks587:
+kPacks595:
 	VPMOVZXWD    (DI), Z14
 	VPSLLD       $0x10, Z14, Z14
 	VBROADCASTSS (DX), Z15
@@ -23593,14 +23891,14 @@ kPacks587:
 	LEAQ         (DX)(SI*4), DX
 	LEAQ         (BX)(SI*4), BX
 	SUBQ         $0x04, R13
-	JGE          kPacks587
+	JGE          kPacks595
 
-rest588:
+rest596:
 	ADDQ $0x04, R13
 	SUBQ $0x01, R13
-	JLT  rest590
+	JLT  rest598
 
-steps589:
+steps597:
 	VPMOVZXWD    (DI), Z14
 	VPSLLD       $0x10, Z14, Z14
 	VBROADCASTSS (DX), Z15
@@ -23630,13 +23928,13 @@ steps589:
 	ADDQ         $+4, DX
 	ADDQ         $+4, BX
 	SUBQ         $0x01, R13
-	JGE          steps589
+	JGE          steps597
 
-rest590:
+rest598:
 	ADDQ    $0x01, R13
 	ADDQ    $+32, R11
 	DECQ    R12
-	JNZ     run586
+	JNZ     run594
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -23732,7 +24030,7 @@ multiply:
 	MOVQ runs+64(FP), R11
 	MOVQ runCount+72(FP), R12
 
-run591:
+run599:
 	MOVQ  (R11), R13
 	IMULQ SI, R13
 	ADDQ  a+0(FP), R13
@@ -23749,9 +24047,9 @@ run591:
 	ADDQ  R13, R8
 	MOVQ  16(R11), R13
 	SUBQ  $0x04, R13
-	JLT   rest593
+	JLT   rest601
 
-kPacks592:
+kPacks600:
 	VPMOVZXWD    (DI), Z16
 	VPSLLD       $0x10, Z16, Z16
 	VBROADCASTSS (DX), Z17
@@ -23876,14 +24174,14 @@ kPacks592:
 	LEAQ         (DX)(SI*4), DX
 	LEAQ         (BX)(SI*4), BX
 	SUBQ         $0x04, R13
-	JGE          kPacks592
+	JGE          kPacks600
 
-rest593:
+rest601:
 	ADDQ $0x04, R13
 	SUBQ $0x01, R13
-	JLT  rest595
+	JLT  rest603
 
-steps594:
+steps602:
 	VPMOVZXWD    (DI), Z16
 	VPSLLD       $0x10, Z16, Z16
 	VBROADCASTSS (DX), Z17
@@ -23916,13 +24214,13 @@ steps594:
 	ADDQ         $+4, DX
 	ADDQ         $+4, BX
 	SUBQ         $0x01, R13
-	JGE          steps594
+	JGE          steps602
 
-rest595:
+rest603:
 	ADDQ    $0x01, R13
 	ADDQ    $+32, R11
 	DECQ    R12
-	JNZ     run591
+	JNZ     run599
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -24026,7 +24324,7 @@ multiply:
 	MOVQ runs+64(FP), R12
 	MOVQ runCount+72(FP), R13
 
-run596:
+run604:
 	MOVQ  (R12), R14
 	IMULQ DI, R14
 	ADDQ  a+0(FP), R14
@@ -24044,9 +24342,9 @@ run596:
 	ADDQ  R14, R9
 	MOVQ  16(R12), R14
 	SUBQ  $0x04, R14
-	JLT   rest598
+	JLT   rest606
 
-kPacks597:
+kPacks605:
 	VPMOVZXWD    (R8), Z18
 	VPSLLD       $0x10, Z18, Z18
 	VBROADCASTSS (DX), Z19
@@ -24184,14 +24482,14 @@ kPacks597:
 	LEAQ         (BX)(DI*4), BX
 	LEAQ         (SI)(DI*4), SI
 	SUBQ         $0x04, R14
-	JGE          kPacks597
+	JGE          kPacks605
 
-rest598:
+rest606:
 	ADDQ $0x04, R14
 	SUBQ $0x01, R14
-	JLT  rest600
+	JLT  rest608
 
-steps599:
+steps607:
 	VPMOVZXWD    (R8), Z18
 	VPSLLD       $0x10, Z18, Z18
 	VBROADCASTSS (DX), Z19
@@ -24228,13 +24526,13 @@ steps599:
 	ADDQ         $+4, BX
 	ADDQ         $+4, SI
 	SUBQ         $0x01, R14
-	JGE          steps599
+	JGE          steps607
 
-rest600:
+rest608:
 	ADDQ    $0x01, R14
 	ADDQ    $+32, R12
 	DECQ    R13
-	JNZ     run596
+	JNZ     run604
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -24346,7 +24644,7 @@ multiply:
 	MOVQ runs+64(FP), R12
 	MOVQ runCount+72(FP), R13
 
-run601:
+run609:
 	MOVQ  (R12), R14
 	IMULQ DI, R14
 	ADDQ  a+0(FP), R14
@@ -24364,9 +24662,9 @@ run601:
 	ADDQ  R14, R9
 	MOVQ  16(R12), R14
 	SUBQ  $0x04, R14
-	JLT   rest603
+	JLT   rest611
 
-kPacks602:
+kPacks610:
 	VPMOVZXWD    (R8), Z20
 	VPSLLD       $0x10, Z20, Z20
 	VBROADCASTSS (DX), Z21
@@ -24516,14 +24814,14 @@ kPacks602:
 	LEAQ         (BX)(DI*4), BX
 	LEAQ         (SI)(DI*4), SI
 	SUBQ         $0x04, R14
-	JGE          kPacks602
+	JGE          kPacks610
 
-rest603:
+rest611:
 	ADDQ $0x04, R14
 	SUBQ $0x01, R14
-	JLT  rest605
+	JLT  rest613
 
-steps604:
+steps612:
 	VPMOVZXWD    (R8), Z20
 	VPSLLD       $0x10, Z20, Z20
 	VBROADCASTSS (DX), Z21
@@ -24563,13 +24861,13 @@ steps604:
 	ADDQ         $+4, BX
 	ADDQ         $+4, SI
 	SUBQ         $0x01, R14
-	JGE          steps604
+	JGE          steps612
 
-rest605:
+rest613:
 	ADDQ    $0x01, R14
 	ADDQ    $+32, R12
 	DECQ    R13
-	JNZ     run601
+	JNZ     run609
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -24689,7 +24987,7 @@ multiply:
 	MOVQ runs+64(FP), R12
 	MOVQ runCount+72(FP), R13
 
-run606:
+run614:
 	MOVQ  (R12), R14
 	IMULQ DI, R14
 	ADDQ  a+0(FP), R14
@@ -24707,13 +25005,13 @@ run606:
 	ADDQ  R14, R9
 	MOVQ  16(R12), R14
 	CMPQ  R10, $0x10
-	JGT   eager607
+	JGT   eager615
 	CMPQ  DI, $0x04
-	JNE   eager607
+	JNE   eager615
 	SUBQ  $0x08, R14
-	JLT   rest609
+	JLT   rest617
 
-lean608:
+lean616:
 	VPMOVZXWD    (R8), Z22
 	VPSLLD       $0x10, Z22, Z22
 	VBROADCASTSS (DX), Z23
@@ -25019,16 +25317,16 @@ lean608:
 	ADDQ         $+32, BX
 	ADDQ         $+32, SI
 	SUBQ         $0x08, R14
-	JGE          lean608
+	JGE          lean616
 
-rest609:
+rest617:
 	ADDQ $0x08, R14
 
-eager607:
+eager615:
 	SUBQ $0x04, R14
-	JLT  rest611
+	JLT  rest619
 
-kPacks610:
+kPacks618:
 	VPMOVZXWD    (R8), Z22
 	VPSLLD       $0x10, Z22, Z22
 	VBROADCASTSS (DX), Z23
@@ -25190,14 +25488,14 @@ kPacks610:
 	LEAQ         (BX)(DI*4), BX
 	LEAQ         (SI)(DI*4), SI
 	SUBQ         $0x04, R14
-	JGE          kPacks610
+	JGE          kPacks618
 
-rest611:
+rest619:
 	ADDQ $0x04, R14
 	SUBQ $0x01, R14
-	JLT  rest613
+	JLT  rest621
 
-steps612:
+steps620:
 	VPMOVZXWD    (R8), Z22
 	VPSLLD       $0x10, Z22, Z22
 	VBROADCASTSS (DX), Z23
@@ -25240,13 +25538,13 @@ steps612:
 	ADDQ         $+4, BX
 	ADDQ         $+4, SI
 	SUBQ         $0x01, R14
-	JGE          steps612
+	JGE          steps620
 
-rest613:
+rest621:
 	ADDQ    $0x01, R14
 	ADDQ    $+32, R12
 	DECQ    R13
-	JNZ     run606
+	JNZ     run614
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -25374,7 +25672,7 @@ multiply:
 	MOVQ runs+64(FP), R12
 	MOVQ runCount+72(FP), R13
 
-run614:
+run622:
 	MOVQ  (R12), R14
 	IMULQ DI, R14
 	ADDQ  a+0(FP), R14
@@ -25392,13 +25690,13 @@ run614:
 	ADDQ  R14, R9
 	MOVQ  16(R12), R14
 	CMPQ  R10, $0x10
-	JGT   eager615
+	JGT   eager623
 	CMPQ  DI, $0x04
-	JNE   eager615
+	JNE   eager623
 	SUBQ  $0x08, R14
-	JLT   rest617
+	JLT   rest625
 
-lean616:
+lean624:
 	VPMOVZXWD    (R8), Z24
 	VPSLLD       $0x10, Z24, Z24
 	VBROADCASTSS (DX), Z25
@@ -25728,16 +26026,16 @@ lean616:
 	ADDQ         $+32, BX
 	ADDQ         $+32, SI
 	SUBQ         $0x08, R14
-	JGE          lean616
+	JGE          lean624
 
-rest617:
+rest625:
 	ADDQ $0x08, R14
 
-eager615:
+eager623:
 	SUBQ $0x04, R14
-	JLT  rest619
+	JLT  rest627
 
-kPacks618:
+kPacks626:
 	VPMOVZXWD    (R8), Z24
 	VPSLLD       $0x10, Z24, Z24
 	VBROADCASTSS (DX), Z25
@@ -25911,14 +26209,14 @@ kPacks618:
 	LEAQ         (BX)(DI*4), BX
 	LEAQ         (SI)(DI*4), SI
 	SUBQ         $0x04, R14
-	JGE          kPacks618
+	JGE          kPacks626
 
-rest619:
+rest627:
 	ADDQ $0x04, R14
 	SUBQ $0x01, R14
-	JLT  rest621
+	JLT  rest629
 
-steps620:
+steps628:
 	VPMOVZXWD    (R8), Z24
 	VPSLLD       $0x10, Z24, Z24
 	VBROADCASTSS (DX), Z25
@@ -25964,13 +26262,13 @@ steps620:
 	ADDQ         $+4, BX
 	ADDQ         $+4, SI
 	SUBQ         $0x01, R14
-	JGE          steps620
+	JGE          steps628
 
-rest621:
+rest629:
 	ADDQ    $0x01, R14
 	ADDQ    $+32, R12
 	DECQ    R13
-	JNZ     run614
+	JNZ     run622
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -26031,7 +26329,7 @@ TEXT ·macroKernelBF16AVX512(SB), $0-73
 	IMUL3Q $0x0c, R8, R8
 	MOVQ   groups+40(FP), R9
 
-group622:
+group630:
 	CMPB    accumulate+72(FP), $0x00
 	JEQ     clear
 	MOVQ    c+16(FP), DX
@@ -26106,9 +26404,9 @@ multiply:
 	MOVQ b+8(FP), BX
 	MOVQ depth+48(FP), R10
 	SUBQ $0x08, R10
-	JLT  rest624
+	JLT  rest632
 
-steps623:
+steps631:
 	VPMOVZXWD    (BX), Z24
 	VPSLLD       $0x10, Z24, Z24
 	VBROADCASTSS (DX), Z25
@@ -26436,14 +26734,14 @@ steps623:
 	ADDQ         $+512, BX
 	ADDQ         $+384, DX
 	SUBQ         $0x08, R10
-	JGE          steps623
+	JGE          steps631
 
-rest624:
+rest632:
 	ADDQ $0x08, R10
 	SUBQ $0x04, R10
-	JLT  rest626
+	JLT  rest634
 
-steps625:
+steps633:
 	VPMOVZXWD    (BX), Z24
 	VPSLLD       $0x10, Z24, Z24
 	VBROADCASTSS (DX), Z25
@@ -26609,14 +26907,14 @@ steps625:
 	ADDQ         $+256, BX
 	ADDQ         $+192, DX
 	SUBQ         $0x04, R10
-	JGE          steps625
+	JGE          steps633
 
-rest626:
+rest634:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest628
+	JLT  rest636
 
-steps627:
+steps635:
 	VPMOVZXWD    (BX), Z24
 	VPSLLD       $0x10, Z24, Z24
 	VBROADCASTSS (DX), Z25
@@ -26660,9 +26958,9 @@ steps627:
 	ADDQ         $+64, BX
 	ADDQ         $+4, DX
 	SUBQ         $0x01, R10
-	JGE          steps627
+	JGE          steps635
 
-rest628:
+rest636:
 	ADDQ    $0x01, R10
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+32(FP), BX
@@ -26706,6 +27004,6 @@ rest628:
 	ADDQ    CX, AX
 	ADDQ    R8, c+16(FP)
 	DECQ    R9
-	JNZ     group622
+	JNZ     group630
 	VZEROUPPER
 	RET

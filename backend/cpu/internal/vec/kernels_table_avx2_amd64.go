@@ -76,6 +76,8 @@ func (k *Kernels) useAVX2() {
 	k.outputTransform[2] = outputTransform2AVX2
 	k.inputTransform[4] = inputTransform4AVX2
 	k.outputTransform[4] = outputTransform4AVX2
+	k.signalInputTransform = signalInputTransformAVX2
+	k.signalOutputTransform = signalOutputTransformAVX2
 	k.delta = deltaAVX2
 	k.copyRows = copyRowsAVX2
 	k.transpose = transposeAVX2

@@ -76,6 +76,8 @@ func (k *Kernels) useAVX512() {
 	k.outputTransform[2] = outputTransform2AVX512
 	k.inputTransform[4] = inputTransform4AVX512
 	k.outputTransform[4] = outputTransform4AVX512
+	k.signalInputTransform = signalInputTransformAVX512
+	k.signalOutputTransform = signalOutputTransformAVX512
 	k.delta = deltaAVX512
 	k.copyRows = copyRowsAVX512
 	k.transpose = transposeAVX512

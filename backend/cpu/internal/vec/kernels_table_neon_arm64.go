@@ -76,6 +76,8 @@ func (k *Kernels) useNEON() {
 	k.outputTransform[2] = outputTransform2NEON
 	k.inputTransform[4] = inputTransform4NEON
 	k.outputTransform[4] = outputTransform4NEON
+	k.signalInputTransform = signalInputTransformNEON
+	k.signalOutputTransform = signalOutputTransformNEON
 	k.delta = deltaNEON
 	k.transpose = transposeNEON
 	k.tiles[F32][0][0] = tileF32Rows1Panels1NEON

@@ -23,6 +23,8 @@ func (k *Kernels) usePortableImages() {
 		_, inputTransform, outputTransform := w.matrices()
 		k.inputTransform[w], k.outputTransform[w] = portableTransform(inputTransform), portableTransform(outputTransform)
 	}
+	_, inputTransform, outputTransform := Winograd(4).matrices()
+	k.signalInputTransform, k.signalOutputTransform = portableSignalTransform(inputTransform), portableSignalTransform(outputTransform)
 }
 
 // past returns n elements that begin some bytes after p.
@@ -62,6 +64,19 @@ func portableTransform(m linear) transform {
 		from := unsafe.Slice(src, (len(m[0])-1)*(srcRow+srcColumn)+channels)
 		for c := range channels {
 			alarm += m.bothAxes(Pixels{to[c:], dstRow, dstColumn}, Pixels{from[c:], srcRow, srcColumn})
+		}
+		return alarm
+	}
+}
+
+func portableSignalTransform(m linear) signalTransform {
+	return func(dst, src *float32, dstRow, dstColumn, srcRow, srcColumn, rows, channels int) (alarm float32) {
+		to := unsafe.Slice(dst, (rows-1)*dstRow+(len(m)-1)*dstColumn+channels)
+		from := unsafe.Slice(src, (rows-1)*srcRow+(len(m[0])-1)*srcColumn+channels)
+		for row := range rows {
+			for c := range channels {
+				alarm += m.oneAxis(to[row*dstRow+c:], dstColumn, from[row*srcRow+c:], srcColumn)
+			}
 		}
 		return alarm
 	}

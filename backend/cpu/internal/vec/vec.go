@@ -56,9 +56,10 @@ type Kernels struct {
 	multiplyPaired pairedKernel
 	weighScores    func(scores, tails *float32, seen []uint32, stride, tailStride, rows int)
 
-	windows                         [windowKinds]window
-	finish                          func(dst, x, residual *float32, dstStride, xStride, residualStride, pixels int, scale, shift []float32, floor float32)
-	inputTransform, outputTransform [maxWinograd + 1]transform // by size
+	windows                                     [windowKinds]window
+	finish                                      func(dst, x, residual *float32, dstStride, xStride, residualStride, pixels int, scale, shift []float32, floor float32)
+	inputTransform, outputTransform             [maxWinograd + 1]transform // by size
+	signalInputTransform, signalOutputTransform signalTransform
 }
 
 // functions are the element-wise kernels for one type of operand.

@@ -88,6 +88,19 @@ func (m linear) bothAxes(dst, src Pixels) (alarm float32) {
 	return alarm
 }
 
+// oneAxis is bothAxes for elements in a line.
+func (m linear) oneAxis(dst []float32, dstStep int, src []float32, srcStep int) (alarm float32) {
+	for i, row := range m {
+		sum := 0.0
+		for j, c := range row {
+			sum += c * float64(src[j*srcStep])
+		}
+		dst[i*dstStep] = float32(sum)
+		alarm += 0 * float32(sum)
+	}
+	return alarm
+}
+
 // FilterTransform returns the function that transforms a 3×3 filter to its positions,
 // which lie stride apart in dst.
 func (w Winograd) FilterTransform() func(dst []float32, stride int, filter []float32) {
@@ -114,4 +127,25 @@ func (k *Kernels) TransformOutput(w Winograd, tile Pixels, products Matrix, chan
 	side := w.Side()
 	return k.outputTransform[w](tile.corner(int(w), int(w), channels), products.corner(side*side, channels),
 		tile.RowStep, tile.ColumnStep, side*products.Stride, products.Stride, channels) == 0
+}
+
+// A signalTransform is a transform of the 4×4 tile along one axis, for each of some rows.
+type signalTransform = func(dst, src *float32, dstRow, dstColumn, srcRow, srcColumn, rows, channels int) float32
+
+// SignalFilterTransform is FilterTransform for three taps along one axis.
+func (w Winograd) SignalFilterTransform() func(dst []float32, stride int, filter []float32) {
+	m, _, _ := w.matrices()
+	return func(dst []float32, stride int, filter []float32) { m.oneAxis(dst, stride, filter, 1) }
+}
+
+// TransformInputs takes each row of six pixels of input to a row of six positions, for tiles of 1×4.
+func (k *Kernels) TransformInputs(dst, input Pixels, rows, channels int) {
+	k.signalInputTransform(dst.corner(rows, 6, channels), input.corner(rows, 6, channels),
+		dst.RowStep, dst.ColumnStep, input.RowStep, input.ColumnStep, rows, channels)
+}
+
+// TransformOutputs is TransformOutput for rows of six products, and tiles of 1×4.
+func (k *Kernels) TransformOutputs(tiles, products Pixels, rows, channels int) (finite bool) {
+	return k.signalOutputTransform(tiles.corner(rows, 4, channels), products.corner(rows, 6, channels),
+		tiles.RowStep, tiles.ColumnStep, products.RowStep, products.ColumnStep, rows, channels) == 0
 }

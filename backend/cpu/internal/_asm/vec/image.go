@@ -25,6 +25,8 @@ func (g *generator) images() {
 
 	g.winograd(2, g.spread2, g.gather2)
 	g.winograd(4, g.spread4, g.gather4)
+	g.oneAxis("signalInputTransform", g.spread4, false)
+	g.oneAxis("signalOutputTransform", g.gather4, true)
 }
 
 // window emits the kernel that folds a rectangle of pixels into each of a row of
@@ -93,20 +95,47 @@ func (g *generator) bothAxes(f transform, side int, watch bool) {
 			for column := range side {
 				x[column] = value{get(row*side + column)}
 			}
-			pixel, total := g.copyWord(line), value(nil)
-			for _, y := range f(x) {
-				at.store(pixel, y)
-				g.advance(pixel, dstColumn)
-				total = append(total, y...)
-			}
-			if watch {
-				sum := halve(total, 1, g.add)
-				g.set(alarm, g.add(alarm, g.sub(sum, sum)))
-			}
+			g.storeResults(at, g.copyWord(line), dstColumn, f(x), alarm, watch)
 			g.advance(line, dstRow)
 		}
 	})
 	g.returnFolded(alarm, g.add)
+}
+
+// oneAxis emits the kernel that applies a transform of F(4, 3) to each of some rows of six pixels.
+// It returns what bothAxes does.
+func (g *generator) oneAxis(name string, f transform, watch bool) {
+	const signature = "func(dst, src *float32, dstRow, dstColumn, srcRow, srcColumn, rows, channels int) float32"
+	g.kernel(name, name, signature, func() {
+		dst, dstColumn, src, srcColumn, alarm := g.integer("dst"), g.stride("dstColumn"), g.integer("src"), g.stride("srcColumn"), g.filled(1, 0)
+		g.repeat(g.integer("rows"), "row", func() {
+			g.each(g.integer("channels"), 1, func(at cursor) {
+				x, pixel := make([]value, 6), g.copyWord(src)
+				for i := range x {
+					x[i] = at.load(pixel)
+					g.advance(pixel, srcColumn)
+				}
+				g.storeResults(at, g.copyWord(dst), dstColumn, f(x), alarm, watch)
+			})
+			g.advance(dst, g.stride("dstRow"))
+			g.advance(src, g.stride("srcRow"))
+		})
+		g.returnFolded(alarm, g.add)
+	})
+}
+
+// storeResults stores a row of pixels and, if it is to watch, makes the alarm NaN unless they are finite.
+func (g *generator) storeResults(at cursor, pixel, step register, results []value, alarm value, watch bool) {
+	var total value
+	for _, y := range results {
+		at.store(pixel, y)
+		g.advance(pixel, step)
+		total = append(total, y...)
+	}
+	if watch {
+		sum := halve(total, 1, g.add)
+		g.set(alarm, g.add(alarm, g.sub(sum, sum)))
+	}
 }
 
 // The transforms below are the matrices that package vec derives from its points,
