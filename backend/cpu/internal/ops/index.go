@@ -41,16 +41,15 @@ func (b builder) gather(o op.Gather) {
 		return p.outer * len(p.indices)
 	}
 	b.eachRange(entries, p.inner, func(_, lo, hi int) {
-		layer, j := lo/len(p.indices), lo%len(p.indices)
-		for entry := lo; entry < hi; entry++ {
-			if from := layer*p.size + int(p.indices[j]); p.inner == 1 {
-				out[entry] = table[from]
-			} else {
-				copy(rowOf(out, entry, p.inner), rowOf(table, from, p.inner))
+		for layer, j := lo/len(p.indices), lo%len(p.indices); lo < hi; layer, j = layer+1, 0 {
+			own, entries := p.indices[j:min(j+hi-lo, len(p.indices))], rowOf(table, layer, p.size*p.inner)
+			if p.inner == 1 {
+				b.k.Pick(out[lo:lo+len(own)], entries, own)
 			}
-			if j++; j == len(p.indices) {
-				layer, j = layer+1, 0
+			for i := 0; i < len(own) && p.inner > 1; i++ {
+				copy(rowOf(out, lo+i, p.inner), rowOf(entries, int(own[i]), p.inner))
 			}
+			lo += len(own)
 		}
 	})
 }
@@ -105,7 +104,12 @@ func (b builder) gatherElements(o op.GatherElements) {
 	b.eachRange(elements, 1, func(_, lo, hi int) {
 		for layer, column := lo/layerSize, lo%p.inner; lo < hi; layer++ {
 			entries := rowOf(table, layer, p.size*p.inner)
-			for end := min(hi, (layer+1)*layerSize); lo < end; lo++ {
+			end := min(hi, (layer+1)*layerSize)
+			if p.inner == 1 {
+				b.k.Pick(out[lo:end], entries, p.indices[lo:])
+				lo = end
+			}
+			for ; lo < end; lo++ {
 				out[lo] = entries[int(p.indices[lo])*p.inner+column]
 				if column++; column == p.inner {
 					column = 0

@@ -82,6 +82,9 @@ func (f *fence) tryRows(k *Kernels, n int) {
 		}
 	}
 	k.Fill(x(), 1)
+	indices := view.As[int32](f.bytes(4 * n))
+	indices[n/2] = -1
+	k.Pick(x(), x(), indices)
 	k.Min(x())
 	k.Dot(x(), x())
 	k.Softmax(x(), x())

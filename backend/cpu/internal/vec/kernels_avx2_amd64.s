@@ -10430,6 +10430,51 @@ square357:
 	VZEROUPPER
 	RET
 
+// func pickAVX2(dst []float32, x []float32, indices []int32)
+// Requires: AVX, AVX2
+TEXT ·pickAVX2(SB), $0-72
+	MOVQ         dst_base+0(FP), AX
+	MOVQ         x_base+24(FP), CX
+	MOVQ         indices_base+48(FP), DX
+	MOVQ         x_len+32(FP), BX
+	DECQ         BX
+	VMOVQ        BX, X0
+	VPBROADCASTD X0, Y0
+	MOVQ         dst_len+8(FP), BX
+	MOVQ         BX, SI
+	XORQ         BX, BX
+	SUBQ         $0x08, SI
+	JLT          rest359
+
+vectors358:
+	VMOVUPS    (DX)(BX*4), Y1
+	VPMINUD    Y0, Y1, Y1
+	VXORPS     Y2, Y2, Y2
+	VPCMPEQD   Y0, Y0, Y3
+	VGATHERDPS Y3, (CX)(Y1*4), Y2
+	VMOVUPS    Y2, (AX)(BX*4)
+	ADDQ       $0x08, BX
+	SUBQ       $0x08, SI
+	JGE        vectors358
+
+rest359:
+	ADDQ         $0x08, SI
+	JZ           done360
+	VMOVQ        SI, X1
+	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y2
+	VBROADCASTSS X1, Y1
+	VPCMPGTD     Y2, Y1, Y1
+	VMASKMOVPS   (DX)(BX*4), Y1, Y2
+	VPMINUD      Y0, Y2, Y0
+	VXORPS       Y2, Y2, Y2
+	VPCMPEQD     Y0, Y0, Y3
+	VGATHERDPS   Y3, (CX)(Y0*4), Y2
+	VMASKMOVPS   Y2, Y1, (AX)(BX*4)
+
+done360:
+	VZEROUPPER
+	RET
+
 // func tileF32Rows1Panels1AVX2(a *float32, b *byte, c *float32, aStride int, aPackStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 // Requires: AVX, FMA3, MMX+
 TEXT ·tileF32Rows1Panels1AVX2(SB), $0-97
@@ -10458,7 +10503,7 @@ multiply:
 	MOVQ runs+64(FP), R8
 	MOVQ runCount+72(FP), R9
 
-run358:
+run361:
 	MOVQ  (R8), R10
 	IMULQ CX, R10
 	ADDQ  a+0(FP), R10
@@ -10474,9 +10519,9 @@ run358:
 	ADDQ  R10, BX
 	MOVQ  16(R8), R10
 	SUBQ  $0x04, R10
-	JLT   rest360
+	JLT   rest363
 
-kPacks359:
+kPacks362:
 	VMOVUPS      (DX), Y2
 	VBROADCASTSS (AX), Y3
 	VFMADD231PS  Y3, Y2, Y0
@@ -10508,14 +10553,14 @@ kPacks359:
 	ADDQ         $+256, DX
 	LEAQ         (AX)(CX*4), AX
 	SUBQ         $0x04, R10
-	JGE          kPacks359
+	JGE          kPacks362
 
-rest360:
+rest363:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest362
+	JLT  rest365
 
-steps361:
+steps364:
 	VMOVUPS      (DX), Y2
 	VBROADCASTSS (AX), Y3
 	VFMADD231PS  Y3, Y2, Y0
@@ -10524,13 +10569,13 @@ steps361:
 	ADDQ         $+64, DX
 	ADDQ         $+4, AX
 	SUBQ         $0x01, R10
-	JGE          steps361
+	JGE          steps364
 
-rest362:
+rest365:
 	ADDQ    $0x01, R10
 	ADDQ    $+32, R8
 	DECQ    R9
-	JNZ     run358
+	JNZ     run361
 	MOVQ    c+16(FP), AX
 	MOVQ    cStride+40(FP), DX
 	SHLQ    $0x02, DX
@@ -10576,7 +10621,7 @@ multiply:
 	MOVQ runs+64(FP), R8
 	MOVQ runCount+72(FP), R9
 
-run363:
+run366:
 	MOVQ  (R8), R10
 	IMULQ CX, R10
 	ADDQ  a+0(FP), R10
@@ -10592,9 +10637,9 @@ run363:
 	ADDQ  R10, BX
 	MOVQ  16(R8), R10
 	SUBQ  $0x04, R10
-	JLT   rest365
+	JLT   rest368
 
-kPacks364:
+kPacks367:
 	VMOVUPS      (DX), Y4
 	VBROADCASTSS (AX), Y5
 	VFMADD231PS  Y5, Y4, Y0
@@ -10646,14 +10691,14 @@ kPacks364:
 	ADDQ         $+256, DX
 	LEAQ         (AX)(CX*4), AX
 	SUBQ         $0x04, R10
-	JGE          kPacks364
+	JGE          kPacks367
 
-rest365:
+rest368:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest367
+	JLT  rest370
 
-steps366:
+steps369:
 	VMOVUPS      (DX), Y4
 	VBROADCASTSS (AX), Y5
 	VFMADD231PS  Y5, Y4, Y0
@@ -10666,13 +10711,13 @@ steps366:
 	ADDQ         $+64, DX
 	ADDQ         $+4, AX
 	SUBQ         $0x01, R10
-	JGE          steps366
+	JGE          steps369
 
-rest367:
+rest370:
 	ADDQ    $0x01, R10
 	ADDQ    $+32, R8
 	DECQ    R9
-	JNZ     run363
+	JNZ     run366
 	MOVQ    c+16(FP), AX
 	MOVQ    cStride+40(FP), DX
 	SHLQ    $0x02, DX
@@ -10730,7 +10775,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run368:
+run371:
 	MOVQ  (R9), R11
 	IMULQ CX, R11
 	ADDQ  a+0(FP), R11
@@ -10746,9 +10791,9 @@ run368:
 	ADDQ  R11, BX
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest370
+	JLT   rest373
 
-kPacks369:
+kPacks372:
 	VMOVUPS      (DX), Y8
 	VBROADCASTSS (AX), Y9
 	VFMADD231PS  Y9, Y8, Y0
@@ -10840,14 +10885,14 @@ kPacks369:
 	ADDQ         $+256, DX
 	LEAQ         (AX)(CX*4), AX
 	SUBQ         $0x04, R11
-	JGE          kPacks369
+	JGE          kPacks372
 
-rest370:
+rest373:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest372
+	JLT  rest375
 
-steps371:
+steps374:
 	VMOVUPS      (DX), Y8
 	VBROADCASTSS (AX), Y9
 	VFMADD231PS  Y9, Y8, Y0
@@ -10868,13 +10913,13 @@ steps371:
 	ADDQ         $+64, DX
 	ADDQ         $+4, AX
 	SUBQ         $0x01, R11
-	JGE          steps371
+	JGE          steps374
 
-rest372:
+rest375:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run368
+	JNZ     run371
 	MOVQ    c+16(FP), AX
 	MOVQ    cStride+40(FP), DX
 	SHLQ    $0x02, DX
@@ -10930,7 +10975,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run373:
+run376:
 	MOVQ  (R9), R11
 	IMULQ DX, R11
 	ADDQ  a+0(FP), R11
@@ -10946,9 +10991,9 @@ run373:
 	ADDQ  R11, SI
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest375
+	JLT   rest378
 
-kPacks374:
+kPacks377:
 	VMOVUPS      (BX), Y4
 	VBROADCASTSS (CX), Y5
 	VFMADD231PS  Y5, Y4, Y0
@@ -10992,14 +11037,14 @@ kPacks374:
 	ADDQ         $+256, BX
 	LEAQ         (CX)(DX*4), CX
 	SUBQ         $0x04, R11
-	JGE          kPacks374
+	JGE          kPacks377
 
-rest375:
+rest378:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest377
+	JLT  rest380
 
-steps376:
+steps379:
 	VMOVUPS      (BX), Y4
 	VBROADCASTSS (CX), Y5
 	VFMADD231PS  Y5, Y4, Y0
@@ -11011,13 +11056,13 @@ steps376:
 	ADDQ         $+64, BX
 	ADDQ         $+4, CX
 	SUBQ         $0x01, R11
-	JGE          steps376
+	JGE          steps379
 
-rest377:
+rest380:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run373
+	JNZ     run376
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -11075,7 +11120,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run378:
+run381:
 	MOVQ  (R9), R11
 	IMULQ DX, R11
 	ADDQ  a+0(FP), R11
@@ -11091,9 +11136,9 @@ run378:
 	ADDQ  R11, SI
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest380
+	JLT   rest383
 
-kPacks379:
+kPacks382:
 	VMOVUPS      (BX), Y8
 	VBROADCASTSS (CX), Y9
 	VFMADD231PS  Y9, Y8, Y0
@@ -11165,14 +11210,14 @@ kPacks379:
 	ADDQ         $+256, BX
 	LEAQ         (CX)(DX*4), CX
 	SUBQ         $0x04, R11
-	JGE          kPacks379
+	JGE          kPacks382
 
-rest380:
+rest383:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest382
+	JLT  rest385
 
-steps381:
+steps384:
 	VMOVUPS      (BX), Y8
 	VBROADCASTSS (CX), Y9
 	VFMADD231PS  Y9, Y8, Y0
@@ -11190,13 +11235,13 @@ steps381:
 	ADDQ         $+64, BX
 	ADDQ         $+4, CX
 	SUBQ         $0x01, R11
-	JGE          steps381
+	JGE          steps384
 
-rest382:
+rest385:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run378
+	JNZ     run381
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -11256,7 +11301,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run383:
+run386:
 	MOVQ  (R9), R11
 	IMULQ DX, R11
 	ADDQ  a+0(FP), R11
@@ -11272,9 +11317,9 @@ run383:
 	ADDQ  R11, SI
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest385
+	JLT   rest388
 
-kPacks384:
+kPacks387:
 	VMOVUPS      (BX), Y6
 	VBROADCASTSS (CX), Y7
 	VFMADD231PS  Y7, Y6, Y0
@@ -11330,14 +11375,14 @@ kPacks384:
 	ADDQ         $+256, BX
 	LEAQ         (CX)(DX*4), CX
 	SUBQ         $0x04, R11
-	JGE          kPacks384
+	JGE          kPacks387
 
-rest385:
+rest388:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest387
+	JLT  rest390
 
-steps386:
+steps389:
 	VMOVUPS      (BX), Y6
 	VBROADCASTSS (CX), Y7
 	VFMADD231PS  Y7, Y6, Y0
@@ -11352,13 +11397,13 @@ steps386:
 	ADDQ         $+64, BX
 	ADDQ         $+4, CX
 	SUBQ         $0x01, R11
-	JGE          steps386
+	JGE          steps389
 
-rest387:
+rest390:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run383
+	JNZ     run386
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -11428,7 +11473,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run388:
+run391:
 	MOVQ  (R9), R11
 	IMULQ DX, R11
 	ADDQ  a+0(FP), R11
@@ -11444,9 +11489,9 @@ run388:
 	ADDQ  R11, SI
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest390
+	JLT   rest393
 
-kPacks389:
+kPacks392:
 	VMOVUPS      (BX), Y12
 	VBROADCASTSS (CX), Y13
 	VFMADD231PS  Y13, Y12, Y0
@@ -11538,14 +11583,14 @@ kPacks389:
 	ADDQ         $+256, BX
 	LEAQ         (CX)(DX*4), CX
 	SUBQ         $0x04, R11
-	JGE          kPacks389
+	JGE          kPacks392
 
-rest390:
+rest393:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest392
+	JLT  rest395
 
-steps391:
+steps394:
 	VMOVUPS      (BX), Y12
 	VBROADCASTSS (CX), Y13
 	VFMADD231PS  Y13, Y12, Y0
@@ -11568,13 +11613,13 @@ steps391:
 	ADDQ         $+64, BX
 	ADDQ         $+4, CX
 	SUBQ         $0x01, R11
-	JGE          steps391
+	JGE          steps394
 
-rest392:
+rest395:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run388
+	JNZ     run391
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -11645,7 +11690,7 @@ multiply:
 	MOVQ runs+64(FP), R10
 	MOVQ runCount+72(FP), R11
 
-run393:
+run396:
 	MOVQ  (R10), R12
 	IMULQ BX, R12
 	ADDQ  a+0(FP), R12
@@ -11661,9 +11706,9 @@ run393:
 	ADDQ  R12, DI
 	MOVQ  16(R10), R12
 	SUBQ  $0x04, R12
-	JLT   rest395
+	JLT   rest398
 
-kPacks394:
+kPacks397:
 	VMOVUPS      (SI), Y8
 	VBROADCASTSS (DX), Y9
 	VFMADD231PS  Y9, Y8, Y0
@@ -11731,14 +11776,14 @@ kPacks394:
 	ADDQ         $+256, SI
 	LEAQ         (DX)(BX*4), DX
 	SUBQ         $0x04, R12
-	JGE          kPacks394
+	JGE          kPacks397
 
-rest395:
+rest398:
 	ADDQ $0x04, R12
 	SUBQ $0x01, R12
-	JLT  rest397
+	JLT  rest400
 
-steps396:
+steps399:
 	VMOVUPS      (SI), Y8
 	VBROADCASTSS (DX), Y9
 	VFMADD231PS  Y9, Y8, Y0
@@ -11756,13 +11801,13 @@ steps396:
 	ADDQ         $+64, SI
 	ADDQ         $+4, DX
 	SUBQ         $0x01, R12
-	JGE          steps396
+	JGE          steps399
 
-rest397:
+rest400:
 	ADDQ    $0x01, R12
 	ADDQ    $+32, R10
 	DECQ    R11
-	JNZ     run393
+	JNZ     run396
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), SI
 	SHLQ    $0x02, SI
@@ -11834,7 +11879,7 @@ multiply:
 	MOVQ runs+64(FP), R11
 	MOVQ runCount+72(FP), R12
 
-run398:
+run401:
 	MOVQ  (R11), R13
 	IMULQ SI, R13
 	ADDQ  a+0(FP), R13
@@ -11851,13 +11896,13 @@ run398:
 	ADDQ  R13, R8
 	MOVQ  16(R11), R13
 	CMPQ  R9, $0x10
-	JGT   eager399
+	JGT   eager402
 	CMPQ  SI, $0x04
-	JNE   eager399
+	JNE   eager402
 	SUBQ  $0x08, R13
-	JLT   rest401
+	JLT   rest404
 
-lean400:
+lean403:
 	VMOVUPS      (DI), Y10
 	VBROADCASTSS (DX), Y11
 	VFMADD231PS  Y11, Y10, Y0
@@ -12002,16 +12047,16 @@ lean400:
 	ADDQ         $+32, DX
 	ADDQ         $+32, BX
 	SUBQ         $0x08, R13
-	JGE          lean400
+	JGE          lean403
 
-rest401:
+rest404:
 	ADDQ $0x08, R13
 
-eager399:
+eager402:
 	SUBQ $0x04, R13
-	JLT  rest403
+	JLT  rest406
 
-kPacks402:
+kPacks405:
 	VMOVUPS      (DI), Y10
 	VBROADCASTSS (DX), Y11
 	VFMADD231PS  Y11, Y10, Y0
@@ -12092,14 +12137,14 @@ kPacks402:
 	LEAQ         (DX)(SI*4), DX
 	LEAQ         (BX)(SI*4), BX
 	SUBQ         $0x04, R13
-	JGE          kPacks402
+	JGE          kPacks405
 
-rest403:
+rest406:
 	ADDQ $0x04, R13
 	SUBQ $0x01, R13
-	JLT  rest405
+	JLT  rest408
 
-steps404:
+steps407:
 	VMOVUPS      (DI), Y10
 	VBROADCASTSS (DX), Y11
 	VFMADD231PS  Y11, Y10, Y0
@@ -12121,13 +12166,13 @@ steps404:
 	ADDQ         $+4, DX
 	ADDQ         $+4, BX
 	SUBQ         $0x01, R13
-	JGE          steps404
+	JGE          steps407
 
-rest405:
+rest408:
 	ADDQ    $0x01, R13
 	ADDQ    $+32, R11
 	DECQ    R12
-	JNZ     run398
+	JNZ     run401
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -12207,7 +12252,7 @@ multiply:
 	MOVQ runs+64(FP), R11
 	MOVQ runCount+72(FP), R12
 
-run406:
+run409:
 	MOVQ  (R11), R13
 	IMULQ SI, R13
 	ADDQ  a+0(FP), R13
@@ -12224,13 +12269,13 @@ run406:
 	ADDQ  R13, R8
 	MOVQ  16(R11), R13
 	CMPQ  R9, $0x10
-	JGT   eager407
+	JGT   eager410
 	CMPQ  SI, $0x04
-	JNE   eager407
+	JNE   eager410
 	SUBQ  $0x08, R13
-	JLT   rest409
+	JLT   rest412
 
-lean408:
+lean411:
 	VMOVUPS      (DI), Y12
 	VBROADCASTSS (DX), Y13
 	VFMADD231PS  Y13, Y12, Y0
@@ -12399,16 +12444,16 @@ lean408:
 	ADDQ         $+32, DX
 	ADDQ         $+32, BX
 	SUBQ         $0x08, R13
-	JGE          lean408
+	JGE          lean411
 
-rest409:
+rest412:
 	ADDQ $0x08, R13
 
-eager407:
+eager410:
 	SUBQ $0x04, R13
-	JLT  rest411
+	JLT  rest414
 
-kPacks410:
+kPacks413:
 	VMOVUPS      (DI), Y12
 	VBROADCASTSS (DX), Y13
 	VFMADD231PS  Y13, Y12, Y0
@@ -12501,14 +12546,14 @@ kPacks410:
 	LEAQ         (DX)(SI*4), DX
 	LEAQ         (BX)(SI*4), BX
 	SUBQ         $0x04, R13
-	JGE          kPacks410
+	JGE          kPacks413
 
-rest411:
+rest414:
 	ADDQ $0x04, R13
 	SUBQ $0x01, R13
-	JLT  rest413
+	JLT  rest416
 
-steps412:
+steps415:
 	VMOVUPS      (DI), Y12
 	VBROADCASTSS (DX), Y13
 	VFMADD231PS  Y13, Y12, Y0
@@ -12533,13 +12578,13 @@ steps412:
 	ADDQ         $+4, DX
 	ADDQ         $+4, BX
 	SUBQ         $0x01, R13
-	JGE          steps412
+	JGE          steps415
 
-rest413:
+rest416:
 	ADDQ    $0x01, R13
 	ADDQ    $+32, R11
 	DECQ    R12
-	JNZ     run406
+	JNZ     run409
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -12582,7 +12627,7 @@ TEXT ·macroKernelF32AVX2(SB), $0-73
 	IMUL3Q $0x06, R8, R8
 	MOVQ   groups+40(FP), R9
 
-group414:
+group417:
 	CMPB    accumulate+72(FP), $0x00
 	JEQ     clear
 	MOVQ    c+16(FP), DX
@@ -12627,9 +12672,9 @@ multiply:
 	MOVQ b+8(FP), BX
 	MOVQ depth+48(FP), R10
 	SUBQ $0x08, R10
-	JLT  rest416
+	JLT  rest419
 
-steps415:
+steps418:
 	VMOVUPS      (BX), Y12
 	VBROADCASTSS (DX), Y13
 	VFMADD231PS  Y13, Y12, Y0
@@ -12797,14 +12842,14 @@ steps415:
 	ADDQ         $+512, BX
 	ADDQ         $+192, DX
 	SUBQ         $0x08, R10
-	JGE          steps415
+	JGE          steps418
 
-rest416:
+rest419:
 	ADDQ $0x08, R10
 	SUBQ $0x04, R10
-	JLT  rest418
+	JLT  rest421
 
-steps417:
+steps420:
 	VMOVUPS      (BX), Y12
 	VBROADCASTSS (DX), Y13
 	VFMADD231PS  Y13, Y12, Y0
@@ -12890,14 +12935,14 @@ steps417:
 	ADDQ         $+256, BX
 	ADDQ         $+96, DX
 	SUBQ         $0x04, R10
-	JGE          steps417
+	JGE          steps420
 
-rest418:
+rest421:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest420
+	JLT  rest423
 
-steps419:
+steps422:
 	VMOVUPS      (BX), Y12
 	VBROADCASTSS (DX), Y13
 	VFMADD231PS  Y13, Y12, Y0
@@ -12921,9 +12966,9 @@ steps419:
 	ADDQ         $+64, BX
 	ADDQ         $+4, DX
 	SUBQ         $0x01, R10
-	JGE          steps419
+	JGE          steps422
 
-rest420:
+rest423:
 	ADDQ    $0x01, R10
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+32(FP), BX
@@ -12949,7 +12994,7 @@ rest420:
 	ADDQ    CX, AX
 	ADDQ    R8, c+16(FP)
 	DECQ    R9
-	JNZ     group414
+	JNZ     group417
 	VZEROUPPER
 	RET
 
@@ -12981,7 +13026,7 @@ multiply:
 	MOVQ runs+64(FP), R8
 	MOVQ runCount+72(FP), R9
 
-run421:
+run424:
 	MOVQ  (R8), R10
 	IMULQ CX, R10
 	ADDQ  a+0(FP), R10
@@ -12997,9 +13042,9 @@ run421:
 	ADDQ  R10, BX
 	MOVQ  16(R8), R10
 	SUBQ  $0x04, R10
-	JLT   rest423
+	JLT   rest426
 
-kPacks422:
+kPacks425:
 	VCVTPH2PS    (DX), Y2
 	VBROADCASTSS (AX), Y3
 	VFMADD231PS  Y3, Y2, Y0
@@ -13027,14 +13072,14 @@ kPacks422:
 	ADDQ         $+128, DX
 	LEAQ         (AX)(CX*4), AX
 	SUBQ         $0x04, R10
-	JGE          kPacks422
+	JGE          kPacks425
 
-rest423:
+rest426:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest425
+	JLT  rest428
 
-steps424:
+steps427:
 	VCVTPH2PS    (DX), Y2
 	VBROADCASTSS (AX), Y3
 	VFMADD231PS  Y3, Y2, Y0
@@ -13043,13 +13088,13 @@ steps424:
 	ADDQ         $+32, DX
 	ADDQ         $+4, AX
 	SUBQ         $0x01, R10
-	JGE          steps424
+	JGE          steps427
 
-rest425:
+rest428:
 	ADDQ    $0x01, R10
 	ADDQ    $+32, R8
 	DECQ    R9
-	JNZ     run421
+	JNZ     run424
 	MOVQ    c+16(FP), AX
 	MOVQ    cStride+40(FP), DX
 	SHLQ    $0x02, DX
@@ -13095,7 +13140,7 @@ multiply:
 	MOVQ runs+64(FP), R8
 	MOVQ runCount+72(FP), R9
 
-run426:
+run429:
 	MOVQ  (R8), R10
 	IMULQ CX, R10
 	ADDQ  a+0(FP), R10
@@ -13111,9 +13156,9 @@ run426:
 	ADDQ  R10, BX
 	MOVQ  16(R8), R10
 	SUBQ  $0x04, R10
-	JLT   rest428
+	JLT   rest431
 
-kPacks427:
+kPacks430:
 	VCVTPH2PS    (DX), Y4
 	VBROADCASTSS (AX), Y5
 	VFMADD231PS  Y5, Y4, Y0
@@ -13159,14 +13204,14 @@ kPacks427:
 	ADDQ         $+128, DX
 	LEAQ         (AX)(CX*4), AX
 	SUBQ         $0x04, R10
-	JGE          kPacks427
+	JGE          kPacks430
 
-rest428:
+rest431:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest430
+	JLT  rest433
 
-steps429:
+steps432:
 	VCVTPH2PS    (DX), Y4
 	VBROADCASTSS (AX), Y5
 	VFMADD231PS  Y5, Y4, Y0
@@ -13179,13 +13224,13 @@ steps429:
 	ADDQ         $+32, DX
 	ADDQ         $+4, AX
 	SUBQ         $0x01, R10
-	JGE          steps429
+	JGE          steps432
 
-rest430:
+rest433:
 	ADDQ    $0x01, R10
 	ADDQ    $+32, R8
 	DECQ    R9
-	JNZ     run426
+	JNZ     run429
 	MOVQ    c+16(FP), AX
 	MOVQ    cStride+40(FP), DX
 	SHLQ    $0x02, DX
@@ -13243,7 +13288,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run431:
+run434:
 	MOVQ  (R9), R11
 	IMULQ CX, R11
 	ADDQ  a+0(FP), R11
@@ -13259,9 +13304,9 @@ run431:
 	ADDQ  R11, BX
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest433
+	JLT   rest436
 
-kPacks432:
+kPacks435:
 	VCVTPH2PS    (DX), Y8
 	VBROADCASTSS (AX), Y9
 	VFMADD231PS  Y9, Y8, Y0
@@ -13343,14 +13388,14 @@ kPacks432:
 	ADDQ         $+128, DX
 	LEAQ         (AX)(CX*4), AX
 	SUBQ         $0x04, R11
-	JGE          kPacks432
+	JGE          kPacks435
 
-rest433:
+rest436:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest435
+	JLT  rest438
 
-steps434:
+steps437:
 	VCVTPH2PS    (DX), Y8
 	VBROADCASTSS (AX), Y9
 	VFMADD231PS  Y9, Y8, Y0
@@ -13371,13 +13416,13 @@ steps434:
 	ADDQ         $+32, DX
 	ADDQ         $+4, AX
 	SUBQ         $0x01, R11
-	JGE          steps434
+	JGE          steps437
 
-rest435:
+rest438:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run431
+	JNZ     run434
 	MOVQ    c+16(FP), AX
 	MOVQ    cStride+40(FP), DX
 	SHLQ    $0x02, DX
@@ -13433,7 +13478,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run436:
+run439:
 	MOVQ  (R9), R11
 	IMULQ DX, R11
 	ADDQ  a+0(FP), R11
@@ -13449,9 +13494,9 @@ run436:
 	ADDQ  R11, SI
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest438
+	JLT   rest441
 
-kPacks437:
+kPacks440:
 	VCVTPH2PS    (BX), Y4
 	VBROADCASTSS (CX), Y5
 	VFMADD231PS  Y5, Y4, Y0
@@ -13491,14 +13536,14 @@ kPacks437:
 	ADDQ         $+128, BX
 	LEAQ         (CX)(DX*4), CX
 	SUBQ         $0x04, R11
-	JGE          kPacks437
+	JGE          kPacks440
 
-rest438:
+rest441:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest440
+	JLT  rest443
 
-steps439:
+steps442:
 	VCVTPH2PS    (BX), Y4
 	VBROADCASTSS (CX), Y5
 	VFMADD231PS  Y5, Y4, Y0
@@ -13510,13 +13555,13 @@ steps439:
 	ADDQ         $+32, BX
 	ADDQ         $+4, CX
 	SUBQ         $0x01, R11
-	JGE          steps439
+	JGE          steps442
 
-rest440:
+rest443:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run436
+	JNZ     run439
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -13574,7 +13619,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run441:
+run444:
 	MOVQ  (R9), R11
 	IMULQ DX, R11
 	ADDQ  a+0(FP), R11
@@ -13590,9 +13635,9 @@ run441:
 	ADDQ  R11, SI
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest443
+	JLT   rest446
 
-kPacks442:
+kPacks445:
 	VCVTPH2PS    (BX), Y8
 	VBROADCASTSS (CX), Y9
 	VFMADD231PS  Y9, Y8, Y0
@@ -13658,14 +13703,14 @@ kPacks442:
 	ADDQ         $+128, BX
 	LEAQ         (CX)(DX*4), CX
 	SUBQ         $0x04, R11
-	JGE          kPacks442
+	JGE          kPacks445
 
-rest443:
+rest446:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest445
+	JLT  rest448
 
-steps444:
+steps447:
 	VCVTPH2PS    (BX), Y8
 	VBROADCASTSS (CX), Y9
 	VFMADD231PS  Y9, Y8, Y0
@@ -13683,13 +13728,13 @@ steps444:
 	ADDQ         $+32, BX
 	ADDQ         $+4, CX
 	SUBQ         $0x01, R11
-	JGE          steps444
+	JGE          steps447
 
-rest445:
+rest448:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run441
+	JNZ     run444
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -13749,7 +13794,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run446:
+run449:
 	MOVQ  (R9), R11
 	IMULQ DX, R11
 	ADDQ  a+0(FP), R11
@@ -13765,9 +13810,9 @@ run446:
 	ADDQ  R11, SI
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest448
+	JLT   rest451
 
-kPacks447:
+kPacks450:
 	VCVTPH2PS    (BX), Y6
 	VBROADCASTSS (CX), Y7
 	VFMADD231PS  Y7, Y6, Y0
@@ -13819,14 +13864,14 @@ kPacks447:
 	ADDQ         $+128, BX
 	LEAQ         (CX)(DX*4), CX
 	SUBQ         $0x04, R11
-	JGE          kPacks447
+	JGE          kPacks450
 
-rest448:
+rest451:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest450
+	JLT  rest453
 
-steps449:
+steps452:
 	VCVTPH2PS    (BX), Y6
 	VBROADCASTSS (CX), Y7
 	VFMADD231PS  Y7, Y6, Y0
@@ -13841,13 +13886,13 @@ steps449:
 	ADDQ         $+32, BX
 	ADDQ         $+4, CX
 	SUBQ         $0x01, R11
-	JGE          steps449
+	JGE          steps452
 
-rest450:
+rest453:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run446
+	JNZ     run449
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -13917,7 +13962,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run451:
+run454:
 	MOVQ  (R9), R11
 	IMULQ DX, R11
 	ADDQ  a+0(FP), R11
@@ -13933,9 +13978,9 @@ run451:
 	ADDQ  R11, SI
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest453
+	JLT   rest456
 
-kPacks452:
+kPacks455:
 	VCVTPH2PS    (BX), Y12
 	VBROADCASTSS (CX), Y13
 	VFMADD231PS  Y13, Y12, Y0
@@ -14021,14 +14066,14 @@ kPacks452:
 	ADDQ         $+128, BX
 	LEAQ         (CX)(DX*4), CX
 	SUBQ         $0x04, R11
-	JGE          kPacks452
+	JGE          kPacks455
 
-rest453:
+rest456:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest455
+	JLT  rest458
 
-steps454:
+steps457:
 	VCVTPH2PS    (BX), Y12
 	VBROADCASTSS (CX), Y13
 	VFMADD231PS  Y13, Y12, Y0
@@ -14051,13 +14096,13 @@ steps454:
 	ADDQ         $+32, BX
 	ADDQ         $+4, CX
 	SUBQ         $0x01, R11
-	JGE          steps454
+	JGE          steps457
 
-rest455:
+rest458:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run451
+	JNZ     run454
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -14128,7 +14173,7 @@ multiply:
 	MOVQ runs+64(FP), R10
 	MOVQ runCount+72(FP), R11
 
-run456:
+run459:
 	MOVQ  (R10), R12
 	IMULQ BX, R12
 	ADDQ  a+0(FP), R12
@@ -14144,9 +14189,9 @@ run456:
 	ADDQ  R12, DI
 	MOVQ  16(R10), R12
 	SUBQ  $0x04, R12
-	JLT   rest458
+	JLT   rest461
 
-kPacks457:
+kPacks460:
 	VCVTPH2PS    (SI), Y8
 	VBROADCASTSS (DX), Y9
 	VFMADD231PS  Y9, Y8, Y0
@@ -14210,14 +14255,14 @@ kPacks457:
 	ADDQ         $+128, SI
 	LEAQ         (DX)(BX*4), DX
 	SUBQ         $0x04, R12
-	JGE          kPacks457
+	JGE          kPacks460
 
-rest458:
+rest461:
 	ADDQ $0x04, R12
 	SUBQ $0x01, R12
-	JLT  rest460
+	JLT  rest463
 
-steps459:
+steps462:
 	VCVTPH2PS    (SI), Y8
 	VBROADCASTSS (DX), Y9
 	VFMADD231PS  Y9, Y8, Y0
@@ -14235,13 +14280,13 @@ steps459:
 	ADDQ         $+32, SI
 	ADDQ         $+4, DX
 	SUBQ         $0x01, R12
-	JGE          steps459
+	JGE          steps462
 
-rest460:
+rest463:
 	ADDQ    $0x01, R12
 	ADDQ    $+32, R10
 	DECQ    R11
-	JNZ     run456
+	JNZ     run459
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), SI
 	SHLQ    $0x02, SI
@@ -14313,7 +14358,7 @@ multiply:
 	MOVQ runs+64(FP), R11
 	MOVQ runCount+72(FP), R12
 
-run461:
+run464:
 	MOVQ  (R11), R13
 	IMULQ SI, R13
 	ADDQ  a+0(FP), R13
@@ -14330,13 +14375,13 @@ run461:
 	ADDQ  R13, R8
 	MOVQ  16(R11), R13
 	CMPQ  R9, $0x10
-	JGT   eager462
+	JGT   eager465
 	CMPQ  SI, $0x04
-	JNE   eager462
+	JNE   eager465
 	SUBQ  $0x08, R13
-	JLT   rest464
+	JLT   rest467
 
-lean463:
+lean466:
 	VCVTPH2PS    (DI), Y10
 	VBROADCASTSS (DX), Y11
 	VFMADD231PS  Y11, Y10, Y0
@@ -14479,16 +14524,16 @@ lean463:
 	ADDQ         $+32, DX
 	ADDQ         $+32, BX
 	SUBQ         $0x08, R13
-	JGE          lean463
+	JGE          lean466
 
-rest464:
+rest467:
 	ADDQ $0x08, R13
 
-eager462:
+eager465:
 	SUBQ $0x04, R13
-	JLT  rest466
+	JLT  rest469
 
-kPacks465:
+kPacks468:
 	VCVTPH2PS    (DI), Y10
 	VBROADCASTSS (DX), Y11
 	VFMADD231PS  Y11, Y10, Y0
@@ -14565,14 +14610,14 @@ kPacks465:
 	LEAQ         (DX)(SI*4), DX
 	LEAQ         (BX)(SI*4), BX
 	SUBQ         $0x04, R13
-	JGE          kPacks465
+	JGE          kPacks468
 
-rest466:
+rest469:
 	ADDQ $0x04, R13
 	SUBQ $0x01, R13
-	JLT  rest468
+	JLT  rest471
 
-steps467:
+steps470:
 	VCVTPH2PS    (DI), Y10
 	VBROADCASTSS (DX), Y11
 	VFMADD231PS  Y11, Y10, Y0
@@ -14594,13 +14639,13 @@ steps467:
 	ADDQ         $+4, DX
 	ADDQ         $+4, BX
 	SUBQ         $0x01, R13
-	JGE          steps467
+	JGE          steps470
 
-rest468:
+rest471:
 	ADDQ    $0x01, R13
 	ADDQ    $+32, R11
 	DECQ    R12
-	JNZ     run461
+	JNZ     run464
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -14680,7 +14725,7 @@ multiply:
 	MOVQ runs+64(FP), R11
 	MOVQ runCount+72(FP), R12
 
-run469:
+run472:
 	MOVQ  (R11), R13
 	IMULQ SI, R13
 	ADDQ  a+0(FP), R13
@@ -14697,13 +14742,13 @@ run469:
 	ADDQ  R13, R8
 	MOVQ  16(R11), R13
 	CMPQ  R9, $0x10
-	JGT   eager470
+	JGT   eager473
 	CMPQ  SI, $0x04
-	JNE   eager470
+	JNE   eager473
 	SUBQ  $0x08, R13
-	JLT   rest472
+	JLT   rest475
 
-lean471:
+lean474:
 	VCVTPH2PS    (DI), Y12
 	VBROADCASTSS (DX), Y13
 	VFMADD231PS  Y13, Y12, Y0
@@ -14870,16 +14915,16 @@ lean471:
 	ADDQ         $+32, DX
 	ADDQ         $+32, BX
 	SUBQ         $0x08, R13
-	JGE          lean471
+	JGE          lean474
 
-rest472:
+rest475:
 	ADDQ $0x08, R13
 
-eager470:
+eager473:
 	SUBQ $0x04, R13
-	JLT  rest474
+	JLT  rest477
 
-kPacks473:
+kPacks476:
 	VCVTPH2PS    (DI), Y12
 	VBROADCASTSS (DX), Y13
 	VFMADD231PS  Y13, Y12, Y0
@@ -14968,14 +15013,14 @@ kPacks473:
 	LEAQ         (DX)(SI*4), DX
 	LEAQ         (BX)(SI*4), BX
 	SUBQ         $0x04, R13
-	JGE          kPacks473
+	JGE          kPacks476
 
-rest474:
+rest477:
 	ADDQ $0x04, R13
 	SUBQ $0x01, R13
-	JLT  rest476
+	JLT  rest479
 
-steps475:
+steps478:
 	VCVTPH2PS    (DI), Y12
 	VBROADCASTSS (DX), Y13
 	VFMADD231PS  Y13, Y12, Y0
@@ -15000,13 +15045,13 @@ steps475:
 	ADDQ         $+4, DX
 	ADDQ         $+4, BX
 	SUBQ         $0x01, R13
-	JGE          steps475
+	JGE          steps478
 
-rest476:
+rest479:
 	ADDQ    $0x01, R13
 	ADDQ    $+32, R11
 	DECQ    R12
-	JNZ     run469
+	JNZ     run472
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -15049,7 +15094,7 @@ TEXT ·macroKernelF16AVX2(SB), $0-73
 	IMUL3Q $0x06, R8, R8
 	MOVQ   groups+40(FP), R9
 
-group477:
+group480:
 	CMPB    accumulate+72(FP), $0x00
 	JEQ     clear
 	MOVQ    c+16(FP), DX
@@ -15094,9 +15139,9 @@ multiply:
 	MOVQ b+8(FP), BX
 	MOVQ depth+48(FP), R10
 	SUBQ $0x08, R10
-	JLT  rest479
+	JLT  rest482
 
-steps478:
+steps481:
 	VCVTPH2PS    (BX), Y12
 	VBROADCASTSS (DX), Y13
 	VFMADD231PS  Y13, Y12, Y0
@@ -15262,14 +15307,14 @@ steps478:
 	ADDQ         $+256, BX
 	ADDQ         $+192, DX
 	SUBQ         $0x08, R10
-	JGE          steps478
+	JGE          steps481
 
-rest479:
+rest482:
 	ADDQ $0x08, R10
 	SUBQ $0x04, R10
-	JLT  rest481
+	JLT  rest484
 
-steps480:
+steps483:
 	VCVTPH2PS    (BX), Y12
 	VBROADCASTSS (DX), Y13
 	VFMADD231PS  Y13, Y12, Y0
@@ -15353,14 +15398,14 @@ steps480:
 	ADDQ         $+128, BX
 	ADDQ         $+96, DX
 	SUBQ         $0x04, R10
-	JGE          steps480
+	JGE          steps483
 
-rest481:
+rest484:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest483
+	JLT  rest486
 
-steps482:
+steps485:
 	VCVTPH2PS    (BX), Y12
 	VBROADCASTSS (DX), Y13
 	VFMADD231PS  Y13, Y12, Y0
@@ -15384,9 +15429,9 @@ steps482:
 	ADDQ         $+32, BX
 	ADDQ         $+4, DX
 	SUBQ         $0x01, R10
-	JGE          steps482
+	JGE          steps485
 
-rest483:
+rest486:
 	ADDQ    $0x01, R10
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+32(FP), BX
@@ -15412,7 +15457,7 @@ rest483:
 	ADDQ    CX, AX
 	ADDQ    R8, c+16(FP)
 	DECQ    R9
-	JNZ     group477
+	JNZ     group480
 	VZEROUPPER
 	RET
 
@@ -15448,7 +15493,7 @@ multiply:
 	MOVQ runs+64(FP), R8
 	MOVQ runCount+72(FP), R9
 
-run484:
+run487:
 	MOVQ  (R8), R10
 	IMULQ CX, R10
 	ADDQ  a+0(FP), R10
@@ -15464,9 +15509,9 @@ run484:
 	ADDQ  R10, BX
 	MOVQ  16(R8), R10
 	SUBQ  $0x04, R10
-	JLT   rest486
+	JLT   rest489
 
-kPacks485:
+kPacks488:
 	VPUNPCKLWD   (DX), Y2, Y3
 	VBROADCASTSS (AX), Y4
 	VFMADD231PS  Y4, Y3, Y0
@@ -15494,14 +15539,14 @@ kPacks485:
 	ADDQ         $+128, DX
 	LEAQ         (AX)(CX*4), AX
 	SUBQ         $0x04, R10
-	JGE          kPacks485
+	JGE          kPacks488
 
-rest486:
+rest489:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest488
+	JLT  rest491
 
-steps487:
+steps490:
 	VPUNPCKLWD   (DX), Y2, Y3
 	VBROADCASTSS (AX), Y4
 	VFMADD231PS  Y4, Y3, Y0
@@ -15510,13 +15555,13 @@ steps487:
 	ADDQ         $+32, DX
 	ADDQ         $+4, AX
 	SUBQ         $0x01, R10
-	JGE          steps487
+	JGE          steps490
 
-rest488:
+rest491:
 	ADDQ       $0x01, R10
 	ADDQ       $+32, R8
 	DECQ       R9
-	JNZ        run484
+	JNZ        run487
 	VPERM2F128 $0x20, Y1, Y0, Y3
 	VPERM2F128 $0x31, Y1, Y0, Y1
 	VMOVAPS    Y3, Y0
@@ -15565,7 +15610,7 @@ multiply:
 	MOVQ runs+64(FP), R8
 	MOVQ runCount+72(FP), R9
 
-run489:
+run492:
 	MOVQ  (R8), R10
 	IMULQ CX, R10
 	ADDQ  a+0(FP), R10
@@ -15581,9 +15626,9 @@ run489:
 	ADDQ  R10, BX
 	MOVQ  16(R8), R10
 	SUBQ  $0x04, R10
-	JLT   rest491
+	JLT   rest494
 
-kPacks490:
+kPacks493:
 	VPMOVZXWD    (DX), Y4
 	VPSLLD       $0x10, Y4, Y4
 	VBROADCASTSS (AX), Y5
@@ -15645,14 +15690,14 @@ kPacks490:
 	ADDQ         $+128, DX
 	LEAQ         (AX)(CX*4), AX
 	SUBQ         $0x04, R10
-	JGE          kPacks490
+	JGE          kPacks493
 
-rest491:
+rest494:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest493
+	JLT  rest496
 
-steps492:
+steps495:
 	VPMOVZXWD    (DX), Y4
 	VPSLLD       $0x10, Y4, Y4
 	VBROADCASTSS (AX), Y5
@@ -15669,13 +15714,13 @@ steps492:
 	ADDQ         $+32, DX
 	ADDQ         $+4, AX
 	SUBQ         $0x01, R10
-	JGE          steps492
+	JGE          steps495
 
-rest493:
+rest496:
 	ADDQ    $0x01, R10
 	ADDQ    $+32, R8
 	DECQ    R9
-	JNZ     run489
+	JNZ     run492
 	MOVQ    c+16(FP), AX
 	MOVQ    cStride+40(FP), DX
 	SHLQ    $0x02, DX
@@ -15733,7 +15778,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run494:
+run497:
 	MOVQ  (R9), R11
 	IMULQ CX, R11
 	ADDQ  a+0(FP), R11
@@ -15749,9 +15794,9 @@ run494:
 	ADDQ  R11, BX
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest496
+	JLT   rest499
 
-kPacks495:
+kPacks498:
 	VPMOVZXWD    (DX), Y8
 	VPSLLD       $0x10, Y8, Y8
 	VBROADCASTSS (AX), Y9
@@ -15865,14 +15910,14 @@ kPacks495:
 	ADDQ         $+128, DX
 	LEAQ         (AX)(CX*4), AX
 	SUBQ         $0x04, R11
-	JGE          kPacks495
+	JGE          kPacks498
 
-rest496:
+rest499:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest498
+	JLT  rest501
 
-steps497:
+steps500:
 	VPMOVZXWD    (DX), Y8
 	VPSLLD       $0x10, Y8, Y8
 	VBROADCASTSS (AX), Y9
@@ -15901,13 +15946,13 @@ steps497:
 	ADDQ         $+32, DX
 	ADDQ         $+4, AX
 	SUBQ         $0x01, R11
-	JGE          steps497
+	JGE          steps500
 
-rest498:
+rest501:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run494
+	JNZ     run497
 	MOVQ    c+16(FP), AX
 	MOVQ    cStride+40(FP), DX
 	SHLQ    $0x02, DX
@@ -15970,7 +16015,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run499:
+run502:
 	MOVQ  (R9), R11
 	IMULQ DX, R11
 	ADDQ  a+0(FP), R11
@@ -15986,9 +16031,9 @@ run499:
 	ADDQ  R11, SI
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest501
+	JLT   rest504
 
-kPacks500:
+kPacks503:
 	VPUNPCKLWD   (BX), Y4, Y5
 	VBROADCASTSS (CX), Y6
 	VFMADD231PS  Y6, Y5, Y0
@@ -16028,14 +16073,14 @@ kPacks500:
 	ADDQ         $+128, BX
 	LEAQ         (CX)(DX*4), CX
 	SUBQ         $0x04, R11
-	JGE          kPacks500
+	JGE          kPacks503
 
-rest501:
+rest504:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest503
+	JLT  rest506
 
-steps502:
+steps505:
 	VPUNPCKLWD   (BX), Y4, Y5
 	VBROADCASTSS (CX), Y6
 	VFMADD231PS  Y6, Y5, Y0
@@ -16047,13 +16092,13 @@ steps502:
 	ADDQ         $+32, BX
 	ADDQ         $+4, CX
 	SUBQ         $0x01, R11
-	JGE          steps502
+	JGE          steps505
 
-rest503:
+rest506:
 	ADDQ       $0x01, R11
 	ADDQ       $+32, R9
 	DECQ       R10
-	JNZ        run499
+	JNZ        run502
 	VPERM2F128 $0x20, Y1, Y0, Y5
 	VPERM2F128 $0x31, Y1, Y0, Y1
 	VMOVAPS    Y5, Y0
@@ -16117,7 +16162,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run504:
+run507:
 	MOVQ  (R9), R11
 	IMULQ DX, R11
 	ADDQ  a+0(FP), R11
@@ -16133,9 +16178,9 @@ run504:
 	ADDQ  R11, SI
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest506
+	JLT   rest509
 
-kPacks505:
+kPacks508:
 	VPMOVZXWD    (BX), Y8
 	VPSLLD       $0x10, Y8, Y8
 	VBROADCASTSS (CX), Y9
@@ -16217,14 +16262,14 @@ kPacks505:
 	ADDQ         $+128, BX
 	LEAQ         (CX)(DX*4), CX
 	SUBQ         $0x04, R11
-	JGE          kPacks505
+	JGE          kPacks508
 
-rest506:
+rest509:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest508
+	JLT  rest511
 
-steps507:
+steps510:
 	VPMOVZXWD    (BX), Y8
 	VPSLLD       $0x10, Y8, Y8
 	VBROADCASTSS (CX), Y9
@@ -16246,13 +16291,13 @@ steps507:
 	ADDQ         $+32, BX
 	ADDQ         $+4, CX
 	SUBQ         $0x01, R11
-	JGE          steps507
+	JGE          steps510
 
-rest508:
+rest511:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run504
+	JNZ     run507
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -16322,7 +16367,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run509:
+run512:
 	MOVQ  (R9), R11
 	IMULQ DX, R11
 	ADDQ  a+0(FP), R11
@@ -16338,9 +16383,9 @@ run509:
 	ADDQ  R11, SI
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest511
+	JLT   rest514
 
-kPacks510:
+kPacks513:
 	VPUNPCKLWD   (BX), Y6, Y7
 	VBROADCASTSS (CX), Y8
 	VFMADD231PS  Y8, Y7, Y0
@@ -16392,14 +16437,14 @@ kPacks510:
 	ADDQ         $+128, BX
 	LEAQ         (CX)(DX*4), CX
 	SUBQ         $0x04, R11
-	JGE          kPacks510
+	JGE          kPacks513
 
-rest511:
+rest514:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest513
+	JLT  rest516
 
-steps512:
+steps515:
 	VPUNPCKLWD   (BX), Y6, Y7
 	VBROADCASTSS (CX), Y8
 	VFMADD231PS  Y8, Y7, Y0
@@ -16414,13 +16459,13 @@ steps512:
 	ADDQ         $+32, BX
 	ADDQ         $+4, CX
 	SUBQ         $0x01, R11
-	JGE          steps512
+	JGE          steps515
 
-rest513:
+rest516:
 	ADDQ       $0x01, R11
 	ADDQ       $+32, R9
 	DECQ       R10
-	JNZ        run509
+	JNZ        run512
 	VPERM2F128 $0x20, Y1, Y0, Y7
 	VPERM2F128 $0x31, Y1, Y0, Y1
 	VMOVAPS    Y7, Y0
@@ -16499,7 +16544,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run514:
+run517:
 	MOVQ  (R9), R11
 	IMULQ DX, R11
 	ADDQ  a+0(FP), R11
@@ -16515,9 +16560,9 @@ run514:
 	ADDQ  R11, SI
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest516
+	JLT   rest519
 
-kPacks515:
+kPacks518:
 	VPMOVZXWD    (BX), Y12
 	VPSLLD       $0x10, Y12, Y12
 	VBROADCASTSS (CX), Y13
@@ -16619,14 +16664,14 @@ kPacks515:
 	ADDQ         $+128, BX
 	LEAQ         (CX)(DX*4), CX
 	SUBQ         $0x04, R11
-	JGE          kPacks515
+	JGE          kPacks518
 
-rest516:
+rest519:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest518
+	JLT  rest521
 
-steps517:
+steps520:
 	VPMOVZXWD    (BX), Y12
 	VPSLLD       $0x10, Y12, Y12
 	VBROADCASTSS (CX), Y13
@@ -16653,13 +16698,13 @@ steps517:
 	ADDQ         $+32, BX
 	ADDQ         $+4, CX
 	SUBQ         $0x01, R11
-	JGE          steps517
+	JGE          steps520
 
-rest518:
+rest521:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run514
+	JNZ     run517
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -16743,7 +16788,7 @@ multiply:
 	MOVQ runs+64(FP), R10
 	MOVQ runCount+72(FP), R11
 
-run519:
+run522:
 	MOVQ  (R10), R12
 	IMULQ BX, R12
 	ADDQ  a+0(FP), R12
@@ -16759,9 +16804,9 @@ run519:
 	ADDQ  R12, DI
 	MOVQ  16(R10), R12
 	SUBQ  $0x04, R12
-	JLT   rest521
+	JLT   rest524
 
-kPacks520:
+kPacks523:
 	VPUNPCKLWD   (SI), Y8, Y9
 	VBROADCASTSS (DX), Y10
 	VFMADD231PS  Y10, Y9, Y0
@@ -16825,14 +16870,14 @@ kPacks520:
 	ADDQ         $+128, SI
 	LEAQ         (DX)(BX*4), DX
 	SUBQ         $0x04, R12
-	JGE          kPacks520
+	JGE          kPacks523
 
-rest521:
+rest524:
 	ADDQ $0x04, R12
 	SUBQ $0x01, R12
-	JLT  rest523
+	JLT  rest526
 
-steps522:
+steps525:
 	VPUNPCKLWD   (SI), Y8, Y9
 	VBROADCASTSS (DX), Y10
 	VFMADD231PS  Y10, Y9, Y0
@@ -16850,13 +16895,13 @@ steps522:
 	ADDQ         $+32, SI
 	ADDQ         $+4, DX
 	SUBQ         $0x01, R12
-	JGE          steps522
+	JGE          steps525
 
-rest523:
+rest526:
 	ADDQ       $0x01, R12
 	ADDQ       $+32, R10
 	DECQ       R11
-	JNZ        run519
+	JNZ        run522
 	VPERM2F128 $0x20, Y1, Y0, Y9
 	VPERM2F128 $0x31, Y1, Y0, Y1
 	VMOVAPS    Y9, Y0
@@ -16956,7 +17001,7 @@ multiply:
 	MOVQ runs+64(FP), R11
 	MOVQ runCount+72(FP), R12
 
-run524:
+run527:
 	MOVQ  (R11), R13
 	IMULQ SI, R13
 	ADDQ  a+0(FP), R13
@@ -16973,13 +17018,13 @@ run524:
 	ADDQ  R13, R8
 	MOVQ  16(R11), R13
 	CMPQ  R9, $0x10
-	JGT   eager525
+	JGT   eager528
 	CMPQ  SI, $0x04
-	JNE   eager525
+	JNE   eager528
 	SUBQ  $0x08, R13
-	JLT   rest527
+	JLT   rest530
 
-lean526:
+lean529:
 	VPUNPCKLWD   (DI), Y10, Y11
 	VBROADCASTSS (DX), Y12
 	VFMADD231PS  Y12, Y11, Y0
@@ -17122,16 +17167,16 @@ lean526:
 	ADDQ         $+32, DX
 	ADDQ         $+32, BX
 	SUBQ         $0x08, R13
-	JGE          lean526
+	JGE          lean529
 
-rest527:
+rest530:
 	ADDQ $0x08, R13
 
-eager525:
+eager528:
 	SUBQ $0x04, R13
-	JLT  rest529
+	JLT  rest532
 
-kPacks528:
+kPacks531:
 	VPUNPCKLWD   (DI), Y10, Y11
 	VBROADCASTSS (DX), Y12
 	VFMADD231PS  Y12, Y11, Y0
@@ -17208,14 +17253,14 @@ kPacks528:
 	LEAQ         (DX)(SI*4), DX
 	LEAQ         (BX)(SI*4), BX
 	SUBQ         $0x04, R13
-	JGE          kPacks528
+	JGE          kPacks531
 
-rest529:
+rest532:
 	ADDQ $0x04, R13
 	SUBQ $0x01, R13
-	JLT  rest531
+	JLT  rest534
 
-steps530:
+steps533:
 	VPUNPCKLWD   (DI), Y10, Y11
 	VBROADCASTSS (DX), Y12
 	VFMADD231PS  Y12, Y11, Y0
@@ -17237,13 +17282,13 @@ steps530:
 	ADDQ         $+4, DX
 	ADDQ         $+4, BX
 	SUBQ         $0x01, R13
-	JGE          steps530
+	JGE          steps533
 
-rest531:
+rest534:
 	ADDQ       $0x01, R13
 	ADDQ       $+32, R11
 	DECQ       R12
-	JNZ        run524
+	JNZ        run527
 	VPERM2F128 $0x20, Y1, Y0, Y11
 	VPERM2F128 $0x31, Y1, Y0, Y1
 	VMOVAPS    Y11, Y0
@@ -17357,7 +17402,7 @@ multiply:
 	MOVQ runs+64(FP), R11
 	MOVQ runCount+72(FP), R12
 
-run532:
+run535:
 	MOVQ  (R11), R13
 	IMULQ SI, R13
 	ADDQ  a+0(FP), R13
@@ -17374,13 +17419,13 @@ run532:
 	ADDQ  R13, R8
 	MOVQ  16(R11), R13
 	CMPQ  R9, $0x10
-	JGT   eager533
+	JGT   eager536
 	CMPQ  SI, $0x04
-	JNE   eager533
+	JNE   eager536
 	SUBQ  $0x08, R13
-	JLT   rest535
+	JLT   rest538
 
-lean534:
+lean537:
 	VPUNPCKLWD   (DI), Y12, Y13
 	VBROADCASTSS (DX), Y14
 	VFMADD231PS  Y14, Y13, Y0
@@ -17547,16 +17592,16 @@ lean534:
 	ADDQ         $+32, DX
 	ADDQ         $+32, BX
 	SUBQ         $0x08, R13
-	JGE          lean534
+	JGE          lean537
 
-rest535:
+rest538:
 	ADDQ $0x08, R13
 
-eager533:
+eager536:
 	SUBQ $0x04, R13
-	JLT  rest537
+	JLT  rest540
 
-kPacks536:
+kPacks539:
 	VPUNPCKLWD   (DI), Y12, Y13
 	VBROADCASTSS (DX), Y14
 	VFMADD231PS  Y14, Y13, Y0
@@ -17645,14 +17690,14 @@ kPacks536:
 	LEAQ         (DX)(SI*4), DX
 	LEAQ         (BX)(SI*4), BX
 	SUBQ         $0x04, R13
-	JGE          kPacks536
+	JGE          kPacks539
 
-rest537:
+rest540:
 	ADDQ $0x04, R13
 	SUBQ $0x01, R13
-	JLT  rest539
+	JLT  rest542
 
-steps538:
+steps541:
 	VPUNPCKLWD   (DI), Y12, Y13
 	VBROADCASTSS (DX), Y14
 	VFMADD231PS  Y14, Y13, Y0
@@ -17677,13 +17722,13 @@ steps538:
 	ADDQ         $+4, DX
 	ADDQ         $+4, BX
 	SUBQ         $0x01, R13
-	JGE          steps538
+	JGE          steps541
 
-rest539:
+rest542:
 	ADDQ       $0x01, R13
 	ADDQ       $+32, R11
 	DECQ       R12
-	JNZ        run532
+	JNZ        run535
 	VPERM2F128 $0x20, Y1, Y0, Y13
 	VPERM2F128 $0x31, Y1, Y0, Y1
 	VMOVAPS    Y13, Y0
@@ -17745,7 +17790,7 @@ TEXT ·macroKernelBF16AVX2(SB), $0-73
 	IMUL3Q $0x06, R8, R8
 	MOVQ   groups+40(FP), R9
 
-group540:
+group543:
 	CMPB       accumulate+72(FP), $0x00
 	JEQ        clear
 	MOVQ       c+16(FP), DX
@@ -17808,9 +17853,9 @@ multiply:
 	MOVQ b+8(FP), BX
 	MOVQ depth+48(FP), R10
 	SUBQ $0x08, R10
-	JLT  rest542
+	JLT  rest545
 
-steps541:
+steps544:
 	VPUNPCKLWD   (BX), Y12, Y13
 	VBROADCASTSS (DX), Y14
 	VFMADD231PS  Y14, Y13, Y0
@@ -17976,14 +18021,14 @@ steps541:
 	ADDQ         $+256, BX
 	ADDQ         $+192, DX
 	SUBQ         $0x08, R10
-	JGE          steps541
+	JGE          steps544
 
-rest542:
+rest545:
 	ADDQ $0x08, R10
 	SUBQ $0x04, R10
-	JLT  rest544
+	JLT  rest547
 
-steps543:
+steps546:
 	VPUNPCKLWD   (BX), Y12, Y13
 	VBROADCASTSS (DX), Y14
 	VFMADD231PS  Y14, Y13, Y0
@@ -18067,14 +18112,14 @@ steps543:
 	ADDQ         $+128, BX
 	ADDQ         $+96, DX
 	SUBQ         $0x04, R10
-	JGE          steps543
+	JGE          steps546
 
-rest544:
+rest547:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest546
+	JLT  rest549
 
-steps545:
+steps548:
 	VPUNPCKLWD   (BX), Y12, Y13
 	VBROADCASTSS (DX), Y14
 	VFMADD231PS  Y14, Y13, Y0
@@ -18098,9 +18143,9 @@ steps545:
 	ADDQ         $+32, BX
 	ADDQ         $+4, DX
 	SUBQ         $0x01, R10
-	JGE          steps545
+	JGE          steps548
 
-rest546:
+rest549:
 	ADDQ       $0x01, R10
 	VPERM2F128 $0x20, Y1, Y0, Y13
 	VPERM2F128 $0x31, Y1, Y0, Y1
@@ -18144,6 +18189,6 @@ rest546:
 	ADDQ       CX, AX
 	ADDQ       R8, c+16(FP)
 	DECQ       R9
-	JNZ        group540
+	JNZ        group543
 	VZEROUPPER
 	RET

@@ -228,6 +228,9 @@ func copyRowsAVX512(dst *float32, src *float32, dstStride int, srcStride int, ro
 func transposeAVX512(dst *float32, src *float32, dstStride int, srcStride int, squares int)
 
 //go:noescape
+func pickAVX512(dst []float32, x []float32, indices []int32)
+
+//go:noescape
 func tileF32Rows1Panels1AVX512(a *float32, b *byte, c *float32, aStride int, aPackStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 
 //go:noescape

@@ -11600,6 +11600,51 @@ square357:
 	VZEROUPPER
 	RET
 
+// func pickAVX512(dst []float32, x []float32, indices []int32)
+// Requires: AVX, AVX512DQ, AVX512F
+TEXT ·pickAVX512(SB), $0-72
+	MOVQ         dst_base+0(FP), AX
+	MOVQ         x_base+24(FP), CX
+	MOVQ         indices_base+48(FP), DX
+	MOVQ         x_len+32(FP), BX
+	DECQ         BX
+	VMOVQ        BX, X0
+	VPBROADCASTD X0, Z0
+	MOVQ         dst_len+8(FP), BX
+	MOVQ         BX, SI
+	XORQ         BX, BX
+	SUBQ         $0x10, SI
+	JLT          rest359
+
+vectors358:
+	VMOVUPS    (DX)(BX*4), Z1
+	VPMINUD    Z0, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	VPCMPEQD   Z0, Z0, K1
+	VGATHERDPS (CX)(Z1*4), K1, Z2
+	VMOVUPS    Z2, (AX)(BX*4)
+	ADDQ       $0x10, BX
+	SUBQ       $0x10, SI
+	JGE        vectors358
+
+rest359:
+	ADDQ         $0x10, SI
+	JZ           done360
+	VMOVQ        SI, X1
+	VMOVUPS      lanes16_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007_00000008_00000009_0000000a_0000000b_0000000c_0000000d_0000000e_0000000f<>+0(SB), Z2
+	VBROADCASTSS X1, Z1
+	VPCMPGTD     Z2, Z1, K1
+	VMOVUPS.Z    (DX)(BX*4), K1, Z1
+	VPMINUD      Z0, Z1, Z0
+	VXORPS       Z1, Z1, Z1
+	VPCMPEQD     Z0, Z0, K2
+	VGATHERDPS   (CX)(Z0*4), K2, Z1
+	VMOVUPS      Z1, K1, (AX)(BX*4)
+
+done360:
+	VZEROUPPER
+	RET
+
 // func tileF32Rows1Panels1AVX512(a *float32, b *byte, c *float32, aStride int, aPackStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·tileF32Rows1Panels1AVX512(SB), $0-97
@@ -11628,7 +11673,7 @@ multiply:
 	MOVQ runs+64(FP), R8
 	MOVQ runCount+72(FP), R9
 
-run358:
+run361:
 	MOVQ  (R8), R10
 	IMULQ CX, R10
 	ADDQ  a+0(FP), R10
@@ -11644,9 +11689,9 @@ run358:
 	ADDQ  R10, BX
 	MOVQ  16(R8), R10
 	SUBQ  $0x04, R10
-	JLT   rest360
+	JLT   rest363
 
-kPacks359:
+kPacks362:
 	VMOVUPS      (DX), Z2
 	VBROADCASTSS (AX), Z3
 	VFMADD231PS  Z3, Z2, Z0
@@ -11686,14 +11731,14 @@ kPacks359:
 	ADDQ         $+512, DX
 	LEAQ         (AX)(CX*4), AX
 	SUBQ         $0x04, R10
-	JGE          kPacks359
+	JGE          kPacks362
 
-rest360:
+rest363:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest362
+	JLT  rest365
 
-steps361:
+steps364:
 	VMOVUPS      (DX), Z2
 	VBROADCASTSS (AX), Z3
 	VFMADD231PS  Z3, Z2, Z0
@@ -11702,13 +11747,13 @@ steps361:
 	ADDQ         $+128, DX
 	ADDQ         $+4, AX
 	SUBQ         $0x01, R10
-	JGE          steps361
+	JGE          steps364
 
-rest362:
+rest365:
 	ADDQ    $0x01, R10
 	ADDQ    $+32, R8
 	DECQ    R9
-	JNZ     run358
+	JNZ     run361
 	MOVQ    c+16(FP), AX
 	MOVQ    cStride+40(FP), DX
 	SHLQ    $0x02, DX
@@ -11754,7 +11799,7 @@ multiply:
 	MOVQ runs+64(FP), R8
 	MOVQ runCount+72(FP), R9
 
-run363:
+run366:
 	MOVQ  (R8), R10
 	IMULQ CX, R10
 	ADDQ  a+0(FP), R10
@@ -11770,9 +11815,9 @@ run363:
 	ADDQ  R10, BX
 	MOVQ  16(R8), R10
 	SUBQ  $0x04, R10
-	JLT   rest365
+	JLT   rest368
 
-kPacks364:
+kPacks367:
 	VMOVUPS      (DX), Z4
 	VBROADCASTSS (AX), Z5
 	VFMADD231PS  Z5, Z4, Z0
@@ -11836,14 +11881,14 @@ kPacks364:
 	ADDQ         $+512, DX
 	LEAQ         (AX)(CX*4), AX
 	SUBQ         $0x04, R10
-	JGE          kPacks364
+	JGE          kPacks367
 
-rest365:
+rest368:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest367
+	JLT  rest370
 
-steps366:
+steps369:
 	VMOVUPS      (DX), Z4
 	VBROADCASTSS (AX), Z5
 	VFMADD231PS  Z5, Z4, Z0
@@ -11856,13 +11901,13 @@ steps366:
 	ADDQ         $+128, DX
 	ADDQ         $+4, AX
 	SUBQ         $0x01, R10
-	JGE          steps366
+	JGE          steps369
 
-rest367:
+rest370:
 	ADDQ    $0x01, R10
 	ADDQ    $+32, R8
 	DECQ    R9
-	JNZ     run363
+	JNZ     run366
 	MOVQ    c+16(FP), AX
 	MOVQ    cStride+40(FP), DX
 	SHLQ    $0x02, DX
@@ -11920,7 +11965,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run368:
+run371:
 	MOVQ  (R9), R11
 	IMULQ CX, R11
 	ADDQ  a+0(FP), R11
@@ -11936,9 +11981,9 @@ run368:
 	ADDQ  R11, BX
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest370
+	JLT   rest373
 
-kPacks369:
+kPacks372:
 	VMOVUPS      (DX), Z8
 	VBROADCASTSS (AX), Z9
 	VFMADD231PS  Z9, Z8, Z0
@@ -12050,14 +12095,14 @@ kPacks369:
 	ADDQ         $+512, DX
 	LEAQ         (AX)(CX*4), AX
 	SUBQ         $0x04, R11
-	JGE          kPacks369
+	JGE          kPacks372
 
-rest370:
+rest373:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest372
+	JLT  rest375
 
-steps371:
+steps374:
 	VMOVUPS      (DX), Z8
 	VBROADCASTSS (AX), Z9
 	VFMADD231PS  Z9, Z8, Z0
@@ -12078,13 +12123,13 @@ steps371:
 	ADDQ         $+128, DX
 	ADDQ         $+4, AX
 	SUBQ         $0x01, R11
-	JGE          steps371
+	JGE          steps374
 
-rest372:
+rest375:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run368
+	JNZ     run371
 	MOVQ    c+16(FP), AX
 	MOVQ    cStride+40(FP), DX
 	SHLQ    $0x02, DX
@@ -12140,7 +12185,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run373:
+run376:
 	MOVQ  (R9), R11
 	IMULQ DX, R11
 	ADDQ  a+0(FP), R11
@@ -12156,9 +12201,9 @@ run373:
 	ADDQ  R11, SI
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest375
+	JLT   rest378
 
-kPacks374:
+kPacks377:
 	VMOVUPS      (BX), Z4
 	VBROADCASTSS (CX), Z5
 	VFMADD231PS  Z5, Z4, Z0
@@ -12210,14 +12255,14 @@ kPacks374:
 	ADDQ         $+512, BX
 	LEAQ         (CX)(DX*4), CX
 	SUBQ         $0x04, R11
-	JGE          kPacks374
+	JGE          kPacks377
 
-rest375:
+rest378:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest377
+	JLT  rest380
 
-steps376:
+steps379:
 	VMOVUPS      (BX), Z4
 	VBROADCASTSS (CX), Z5
 	VFMADD231PS  Z5, Z4, Z0
@@ -12229,13 +12274,13 @@ steps376:
 	ADDQ         $+128, BX
 	ADDQ         $+4, CX
 	SUBQ         $0x01, R11
-	JGE          steps376
+	JGE          steps379
 
-rest377:
+rest380:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run373
+	JNZ     run376
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -12293,7 +12338,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run378:
+run381:
 	MOVQ  (R9), R11
 	IMULQ DX, R11
 	ADDQ  a+0(FP), R11
@@ -12309,9 +12354,9 @@ run378:
 	ADDQ  R11, SI
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest380
+	JLT   rest383
 
-kPacks379:
+kPacks382:
 	VMOVUPS      (BX), Z8
 	VBROADCASTSS (CX), Z9
 	VFMADD231PS  Z9, Z8, Z0
@@ -12395,14 +12440,14 @@ kPacks379:
 	ADDQ         $+512, BX
 	LEAQ         (CX)(DX*4), CX
 	SUBQ         $0x04, R11
-	JGE          kPacks379
+	JGE          kPacks382
 
-rest380:
+rest383:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest382
+	JLT  rest385
 
-steps381:
+steps384:
 	VMOVUPS      (BX), Z8
 	VBROADCASTSS (CX), Z9
 	VFMADD231PS  Z9, Z8, Z0
@@ -12420,13 +12465,13 @@ steps381:
 	ADDQ         $+128, BX
 	ADDQ         $+4, CX
 	SUBQ         $0x01, R11
-	JGE          steps381
+	JGE          steps384
 
-rest382:
+rest385:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run378
+	JNZ     run381
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -12486,7 +12531,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run383:
+run386:
 	MOVQ  (R9), R11
 	IMULQ DX, R11
 	ADDQ  a+0(FP), R11
@@ -12502,9 +12547,9 @@ run383:
 	ADDQ  R11, SI
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest385
+	JLT   rest388
 
-kPacks384:
+kPacks387:
 	VMOVUPS      (BX), Z6
 	VBROADCASTSS (CX), Z7
 	VFMADD231PS  Z7, Z6, Z0
@@ -12568,14 +12613,14 @@ kPacks384:
 	ADDQ         $+512, BX
 	LEAQ         (CX)(DX*4), CX
 	SUBQ         $0x04, R11
-	JGE          kPacks384
+	JGE          kPacks387
 
-rest385:
+rest388:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest387
+	JLT  rest390
 
-steps386:
+steps389:
 	VMOVUPS      (BX), Z6
 	VBROADCASTSS (CX), Z7
 	VFMADD231PS  Z7, Z6, Z0
@@ -12590,13 +12635,13 @@ steps386:
 	ADDQ         $+128, BX
 	ADDQ         $+4, CX
 	SUBQ         $0x01, R11
-	JGE          steps386
+	JGE          steps389
 
-rest387:
+rest390:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run383
+	JNZ     run386
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -12666,7 +12711,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run388:
+run391:
 	MOVQ  (R9), R11
 	IMULQ DX, R11
 	ADDQ  a+0(FP), R11
@@ -12682,9 +12727,9 @@ run388:
 	ADDQ  R11, SI
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest390
+	JLT   rest393
 
-kPacks389:
+kPacks392:
 	VMOVUPS      (BX), Z12
 	VBROADCASTSS (CX), Z13
 	VFMADD231PS  Z13, Z12, Z0
@@ -12788,14 +12833,14 @@ kPacks389:
 	ADDQ         $+512, BX
 	LEAQ         (CX)(DX*4), CX
 	SUBQ         $0x04, R11
-	JGE          kPacks389
+	JGE          kPacks392
 
-rest390:
+rest393:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest392
+	JLT  rest395
 
-steps391:
+steps394:
 	VMOVUPS      (BX), Z12
 	VBROADCASTSS (CX), Z13
 	VFMADD231PS  Z13, Z12, Z0
@@ -12818,13 +12863,13 @@ steps391:
 	ADDQ         $+128, BX
 	ADDQ         $+4, CX
 	SUBQ         $0x01, R11
-	JGE          steps391
+	JGE          steps394
 
-rest392:
+rest395:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run388
+	JNZ     run391
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -12895,7 +12940,7 @@ multiply:
 	MOVQ runs+64(FP), R10
 	MOVQ runCount+72(FP), R11
 
-run393:
+run396:
 	MOVQ  (R10), R12
 	IMULQ BX, R12
 	ADDQ  a+0(FP), R12
@@ -12911,9 +12956,9 @@ run393:
 	ADDQ  R12, DI
 	MOVQ  16(R10), R12
 	SUBQ  $0x04, R12
-	JLT   rest395
+	JLT   rest398
 
-kPacks394:
+kPacks397:
 	VMOVUPS      (SI), Z8
 	VBROADCASTSS (DX), Z9
 	VFMADD231PS  Z9, Z8, Z0
@@ -12989,14 +13034,14 @@ kPacks394:
 	ADDQ         $+512, SI
 	LEAQ         (DX)(BX*4), DX
 	SUBQ         $0x04, R12
-	JGE          kPacks394
+	JGE          kPacks397
 
-rest395:
+rest398:
 	ADDQ $0x04, R12
 	SUBQ $0x01, R12
-	JLT  rest397
+	JLT  rest400
 
-steps396:
+steps399:
 	VMOVUPS      (SI), Z8
 	VBROADCASTSS (DX), Z9
 	VFMADD231PS  Z9, Z8, Z0
@@ -13014,13 +13059,13 @@ steps396:
 	ADDQ         $+128, SI
 	ADDQ         $+4, DX
 	SUBQ         $0x01, R12
-	JGE          steps396
+	JGE          steps399
 
-rest397:
+rest400:
 	ADDQ    $0x01, R12
 	ADDQ    $+32, R10
 	DECQ    R11
-	JNZ     run393
+	JNZ     run396
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), SI
 	SHLQ    $0x02, SI
@@ -13092,7 +13137,7 @@ multiply:
 	MOVQ runs+64(FP), R11
 	MOVQ runCount+72(FP), R12
 
-run398:
+run401:
 	MOVQ  (R11), R13
 	IMULQ SI, R13
 	ADDQ  a+0(FP), R13
@@ -13109,9 +13154,9 @@ run398:
 	ADDQ  R13, R8
 	MOVQ  16(R11), R13
 	SUBQ  $0x04, R13
-	JLT   rest400
+	JLT   rest403
 
-kPacks399:
+kPacks402:
 	VMOVUPS      (DI), Z10
 	VBROADCASTSS (DX), Z11
 	VFMADD231PS  Z11, Z10, Z0
@@ -13200,14 +13245,14 @@ kPacks399:
 	LEAQ         (DX)(SI*4), DX
 	LEAQ         (BX)(SI*4), BX
 	SUBQ         $0x04, R13
-	JGE          kPacks399
+	JGE          kPacks402
 
-rest400:
+rest403:
 	ADDQ $0x04, R13
 	SUBQ $0x01, R13
-	JLT  rest402
+	JLT  rest405
 
-steps401:
+steps404:
 	VMOVUPS      (DI), Z10
 	VBROADCASTSS (DX), Z11
 	VFMADD231PS  Z11, Z10, Z0
@@ -13229,13 +13274,13 @@ steps401:
 	ADDQ         $+4, DX
 	ADDQ         $+4, BX
 	SUBQ         $0x01, R13
-	JGE          steps401
+	JGE          steps404
 
-rest402:
+rest405:
 	ADDQ    $0x01, R13
 	ADDQ    $+32, R11
 	DECQ    R12
-	JNZ     run398
+	JNZ     run401
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -13315,7 +13360,7 @@ multiply:
 	MOVQ runs+64(FP), R11
 	MOVQ runCount+72(FP), R12
 
-run403:
+run406:
 	MOVQ  (R11), R13
 	IMULQ SI, R13
 	ADDQ  a+0(FP), R13
@@ -13332,9 +13377,9 @@ run403:
 	ADDQ  R13, R8
 	MOVQ  16(R11), R13
 	SUBQ  $0x04, R13
-	JLT   rest405
+	JLT   rest408
 
-kPacks404:
+kPacks407:
 	VMOVUPS      (DI), Z12
 	VBROADCASTSS (DX), Z13
 	VFMADD231PS  Z13, Z12, Z0
@@ -13435,14 +13480,14 @@ kPacks404:
 	LEAQ         (DX)(SI*4), DX
 	LEAQ         (BX)(SI*4), BX
 	SUBQ         $0x04, R13
-	JGE          kPacks404
+	JGE          kPacks407
 
-rest405:
+rest408:
 	ADDQ $0x04, R13
 	SUBQ $0x01, R13
-	JLT  rest407
+	JLT  rest410
 
-steps406:
+steps409:
 	VMOVUPS      (DI), Z12
 	VBROADCASTSS (DX), Z13
 	VFMADD231PS  Z13, Z12, Z0
@@ -13467,13 +13512,13 @@ steps406:
 	ADDQ         $+4, DX
 	ADDQ         $+4, BX
 	SUBQ         $0x01, R13
-	JGE          steps406
+	JGE          steps409
 
-rest407:
+rest410:
 	ADDQ    $0x01, R13
 	ADDQ    $+32, R11
 	DECQ    R12
-	JNZ     run403
+	JNZ     run406
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -13561,7 +13606,7 @@ multiply:
 	MOVQ runs+64(FP), R11
 	MOVQ runCount+72(FP), R12
 
-run408:
+run411:
 	MOVQ  (R11), R13
 	IMULQ SI, R13
 	ADDQ  a+0(FP), R13
@@ -13578,9 +13623,9 @@ run408:
 	ADDQ  R13, R8
 	MOVQ  16(R11), R13
 	SUBQ  $0x04, R13
-	JLT   rest410
+	JLT   rest413
 
-kPacks409:
+kPacks412:
 	VMOVUPS      (DI), Z14
 	VBROADCASTSS (DX), Z15
 	VFMADD231PS  Z15, Z14, Z0
@@ -13693,14 +13738,14 @@ kPacks409:
 	LEAQ         (DX)(SI*4), DX
 	LEAQ         (BX)(SI*4), BX
 	SUBQ         $0x04, R13
-	JGE          kPacks409
+	JGE          kPacks412
 
-rest410:
+rest413:
 	ADDQ $0x04, R13
 	SUBQ $0x01, R13
-	JLT  rest412
+	JLT  rest415
 
-steps411:
+steps414:
 	VMOVUPS      (DI), Z14
 	VBROADCASTSS (DX), Z15
 	VFMADD231PS  Z15, Z14, Z0
@@ -13728,13 +13773,13 @@ steps411:
 	ADDQ         $+4, DX
 	ADDQ         $+4, BX
 	SUBQ         $0x01, R13
-	JGE          steps411
+	JGE          steps414
 
-rest412:
+rest415:
 	ADDQ    $0x01, R13
 	ADDQ    $+32, R11
 	DECQ    R12
-	JNZ     run408
+	JNZ     run411
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -13830,7 +13875,7 @@ multiply:
 	MOVQ runs+64(FP), R11
 	MOVQ runCount+72(FP), R12
 
-run413:
+run416:
 	MOVQ  (R11), R13
 	IMULQ SI, R13
 	ADDQ  a+0(FP), R13
@@ -13847,9 +13892,9 @@ run413:
 	ADDQ  R13, R8
 	MOVQ  16(R11), R13
 	SUBQ  $0x04, R13
-	JLT   rest415
+	JLT   rest418
 
-kPacks414:
+kPacks417:
 	VMOVUPS      (DI), Z16
 	VBROADCASTSS (DX), Z17
 	VFMADD231PS  Z17, Z16, Z0
@@ -13974,14 +14019,14 @@ kPacks414:
 	LEAQ         (DX)(SI*4), DX
 	LEAQ         (BX)(SI*4), BX
 	SUBQ         $0x04, R13
-	JGE          kPacks414
+	JGE          kPacks417
 
-rest415:
+rest418:
 	ADDQ $0x04, R13
 	SUBQ $0x01, R13
-	JLT  rest417
+	JLT  rest420
 
-steps416:
+steps419:
 	VMOVUPS      (DI), Z16
 	VBROADCASTSS (DX), Z17
 	VFMADD231PS  Z17, Z16, Z0
@@ -14012,13 +14057,13 @@ steps416:
 	ADDQ         $+4, DX
 	ADDQ         $+4, BX
 	SUBQ         $0x01, R13
-	JGE          steps416
+	JGE          steps419
 
-rest417:
+rest420:
 	ADDQ    $0x01, R13
 	ADDQ    $+32, R11
 	DECQ    R12
-	JNZ     run413
+	JNZ     run416
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -14122,7 +14167,7 @@ multiply:
 	MOVQ runs+64(FP), R12
 	MOVQ runCount+72(FP), R13
 
-run418:
+run421:
 	MOVQ  (R12), R14
 	IMULQ DI, R14
 	ADDQ  a+0(FP), R14
@@ -14140,9 +14185,9 @@ run418:
 	ADDQ  R14, R9
 	MOVQ  16(R12), R14
 	SUBQ  $0x04, R14
-	JLT   rest420
+	JLT   rest423
 
-kPacks419:
+kPacks422:
 	VMOVUPS      (R8), Z18
 	VBROADCASTSS (DX), Z19
 	VFMADD231PS  Z19, Z18, Z0
@@ -14280,14 +14325,14 @@ kPacks419:
 	LEAQ         (BX)(DI*4), BX
 	LEAQ         (SI)(DI*4), SI
 	SUBQ         $0x04, R14
-	JGE          kPacks419
+	JGE          kPacks422
 
-rest420:
+rest423:
 	ADDQ $0x04, R14
 	SUBQ $0x01, R14
-	JLT  rest422
+	JLT  rest425
 
-steps421:
+steps424:
 	VMOVUPS      (R8), Z18
 	VBROADCASTSS (DX), Z19
 	VFMADD231PS  Z19, Z18, Z0
@@ -14322,13 +14367,13 @@ steps421:
 	ADDQ         $+4, BX
 	ADDQ         $+4, SI
 	SUBQ         $0x01, R14
-	JGE          steps421
+	JGE          steps424
 
-rest422:
+rest425:
 	ADDQ    $0x01, R14
 	ADDQ    $+32, R12
 	DECQ    R13
-	JNZ     run418
+	JNZ     run421
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -14440,7 +14485,7 @@ multiply:
 	MOVQ runs+64(FP), R12
 	MOVQ runCount+72(FP), R13
 
-run423:
+run426:
 	MOVQ  (R12), R14
 	IMULQ DI, R14
 	ADDQ  a+0(FP), R14
@@ -14458,9 +14503,9 @@ run423:
 	ADDQ  R14, R9
 	MOVQ  16(R12), R14
 	SUBQ  $0x04, R14
-	JLT   rest425
+	JLT   rest428
 
-kPacks424:
+kPacks427:
 	VMOVUPS      (R8), Z20
 	VBROADCASTSS (DX), Z21
 	VFMADD231PS  Z21, Z20, Z0
@@ -14610,14 +14655,14 @@ kPacks424:
 	LEAQ         (BX)(DI*4), BX
 	LEAQ         (SI)(DI*4), SI
 	SUBQ         $0x04, R14
-	JGE          kPacks424
+	JGE          kPacks427
 
-rest425:
+rest428:
 	ADDQ $0x04, R14
 	SUBQ $0x01, R14
-	JLT  rest427
+	JLT  rest430
 
-steps426:
+steps429:
 	VMOVUPS      (R8), Z20
 	VBROADCASTSS (DX), Z21
 	VFMADD231PS  Z21, Z20, Z0
@@ -14655,13 +14700,13 @@ steps426:
 	ADDQ         $+4, BX
 	ADDQ         $+4, SI
 	SUBQ         $0x01, R14
-	JGE          steps426
+	JGE          steps429
 
-rest427:
+rest430:
 	ADDQ    $0x01, R14
 	ADDQ    $+32, R12
 	DECQ    R13
-	JNZ     run423
+	JNZ     run426
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -14781,7 +14826,7 @@ multiply:
 	MOVQ runs+64(FP), R12
 	MOVQ runCount+72(FP), R13
 
-run428:
+run431:
 	MOVQ  (R12), R14
 	IMULQ DI, R14
 	ADDQ  a+0(FP), R14
@@ -14799,13 +14844,13 @@ run428:
 	ADDQ  R14, R9
 	MOVQ  16(R12), R14
 	CMPQ  R10, $0x10
-	JGT   eager429
+	JGT   eager432
 	CMPQ  DI, $0x04
-	JNE   eager429
+	JNE   eager432
 	SUBQ  $0x08, R14
-	JLT   rest431
+	JLT   rest434
 
-lean430:
+lean433:
 	VMOVUPS      (R8), Z22
 	VBROADCASTSS (DX), Z23
 	VFMADD231PS  Z23, Z22, Z0
@@ -15099,16 +15144,16 @@ lean430:
 	ADDQ         $+32, BX
 	ADDQ         $+32, SI
 	SUBQ         $0x08, R14
-	JGE          lean430
+	JGE          lean433
 
-rest431:
+rest434:
 	ADDQ $0x08, R14
 
-eager429:
+eager432:
 	SUBQ $0x04, R14
-	JLT  rest433
+	JLT  rest436
 
-kPacks432:
+kPacks435:
 	VMOVUPS      (R8), Z22
 	VBROADCASTSS (DX), Z23
 	VFMADD231PS  Z23, Z22, Z0
@@ -15270,14 +15315,14 @@ kPacks432:
 	LEAQ         (BX)(DI*4), BX
 	LEAQ         (SI)(DI*4), SI
 	SUBQ         $0x04, R14
-	JGE          kPacks432
+	JGE          kPacks435
 
-rest433:
+rest436:
 	ADDQ $0x04, R14
 	SUBQ $0x01, R14
-	JLT  rest435
+	JLT  rest438
 
-steps434:
+steps437:
 	VMOVUPS      (R8), Z22
 	VBROADCASTSS (DX), Z23
 	VFMADD231PS  Z23, Z22, Z0
@@ -15318,13 +15363,13 @@ steps434:
 	ADDQ         $+4, BX
 	ADDQ         $+4, SI
 	SUBQ         $0x01, R14
-	JGE          steps434
+	JGE          steps437
 
-rest435:
+rest438:
 	ADDQ    $0x01, R14
 	ADDQ    $+32, R12
 	DECQ    R13
-	JNZ     run428
+	JNZ     run431
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -15452,7 +15497,7 @@ multiply:
 	MOVQ runs+64(FP), R12
 	MOVQ runCount+72(FP), R13
 
-run436:
+run439:
 	MOVQ  (R12), R14
 	IMULQ DI, R14
 	ADDQ  a+0(FP), R14
@@ -15470,13 +15515,13 @@ run436:
 	ADDQ  R14, R9
 	MOVQ  16(R12), R14
 	CMPQ  R10, $0x10
-	JGT   eager437
+	JGT   eager440
 	CMPQ  DI, $0x04
-	JNE   eager437
+	JNE   eager440
 	SUBQ  $0x08, R14
-	JLT   rest439
+	JLT   rest442
 
-lean438:
+lean441:
 	VMOVUPS      (R8), Z24
 	VBROADCASTSS (DX), Z25
 	VFMADD231PS  Z25, Z24, Z0
@@ -15794,16 +15839,16 @@ lean438:
 	ADDQ         $+32, BX
 	ADDQ         $+32, SI
 	SUBQ         $0x08, R14
-	JGE          lean438
+	JGE          lean441
 
-rest439:
+rest442:
 	ADDQ $0x08, R14
 
-eager437:
+eager440:
 	SUBQ $0x04, R14
-	JLT  rest441
+	JLT  rest444
 
-kPacks440:
+kPacks443:
 	VMOVUPS      (R8), Z24
 	VBROADCASTSS (DX), Z25
 	VFMADD231PS  Z25, Z24, Z0
@@ -15977,14 +16022,14 @@ kPacks440:
 	LEAQ         (BX)(DI*4), BX
 	LEAQ         (SI)(DI*4), SI
 	SUBQ         $0x04, R14
-	JGE          kPacks440
+	JGE          kPacks443
 
-rest441:
+rest444:
 	ADDQ $0x04, R14
 	SUBQ $0x01, R14
-	JLT  rest443
+	JLT  rest446
 
-steps442:
+steps445:
 	VMOVUPS      (R8), Z24
 	VBROADCASTSS (DX), Z25
 	VFMADD231PS  Z25, Z24, Z0
@@ -16028,13 +16073,13 @@ steps442:
 	ADDQ         $+4, BX
 	ADDQ         $+4, SI
 	SUBQ         $0x01, R14
-	JGE          steps442
+	JGE          steps445
 
-rest443:
+rest446:
 	ADDQ    $0x01, R14
 	ADDQ    $+32, R12
 	DECQ    R13
-	JNZ     run436
+	JNZ     run439
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -16095,7 +16140,7 @@ TEXT ·macroKernelF32AVX512(SB), $0-73
 	IMUL3Q $0x0c, R8, R8
 	MOVQ   groups+40(FP), R9
 
-group444:
+group447:
 	CMPB    accumulate+72(FP), $0x00
 	JEQ     clear
 	MOVQ    c+16(FP), DX
@@ -16170,9 +16215,9 @@ multiply:
 	MOVQ b+8(FP), BX
 	MOVQ depth+48(FP), R10
 	SUBQ $0x08, R10
-	JLT  rest446
+	JLT  rest449
 
-steps445:
+steps448:
 	VMOVUPS      (BX), Z24
 	VBROADCASTSS (DX), Z25
 	VFMADD231PS  Z25, Z24, Z0
@@ -16488,14 +16533,14 @@ steps445:
 	ADDQ         $+1024, BX
 	ADDQ         $+384, DX
 	SUBQ         $0x08, R10
-	JGE          steps445
+	JGE          steps448
 
-rest446:
+rest449:
 	ADDQ $0x08, R10
 	SUBQ $0x04, R10
-	JLT  rest448
+	JLT  rest451
 
-steps447:
+steps450:
 	VMOVUPS      (BX), Z24
 	VBROADCASTSS (DX), Z25
 	VFMADD231PS  Z25, Z24, Z0
@@ -16655,14 +16700,14 @@ steps447:
 	ADDQ         $+512, BX
 	ADDQ         $+192, DX
 	SUBQ         $0x04, R10
-	JGE          steps447
+	JGE          steps450
 
-rest448:
+rest451:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest450
+	JLT  rest453
 
-steps449:
+steps452:
 	VMOVUPS      (BX), Z24
 	VBROADCASTSS (DX), Z25
 	VFMADD231PS  Z25, Z24, Z0
@@ -16704,9 +16749,9 @@ steps449:
 	ADDQ         $+128, BX
 	ADDQ         $+4, DX
 	SUBQ         $0x01, R10
-	JGE          steps449
+	JGE          steps452
 
-rest450:
+rest453:
 	ADDQ    $0x01, R10
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+32(FP), BX
@@ -16750,7 +16795,7 @@ rest450:
 	ADDQ    CX, AX
 	ADDQ    R8, c+16(FP)
 	DECQ    R9
-	JNZ     group444
+	JNZ     group447
 	VZEROUPPER
 	RET
 
@@ -16782,7 +16827,7 @@ multiply:
 	MOVQ runs+64(FP), R8
 	MOVQ runCount+72(FP), R9
 
-run451:
+run454:
 	MOVQ  (R8), R10
 	IMULQ CX, R10
 	ADDQ  a+0(FP), R10
@@ -16798,9 +16843,9 @@ run451:
 	ADDQ  R10, BX
 	MOVQ  16(R8), R10
 	SUBQ  $0x04, R10
-	JLT   rest453
+	JLT   rest456
 
-kPacks452:
+kPacks455:
 	VCVTPH2PS    (DX), Z2
 	VBROADCASTSS (AX), Z3
 	VFMADD231PS  Z3, Z2, Z0
@@ -16832,14 +16877,14 @@ kPacks452:
 	ADDQ         $+256, DX
 	LEAQ         (AX)(CX*4), AX
 	SUBQ         $0x04, R10
-	JGE          kPacks452
+	JGE          kPacks455
 
-rest453:
+rest456:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest455
+	JLT  rest458
 
-steps454:
+steps457:
 	VCVTPH2PS    (DX), Z2
 	VBROADCASTSS (AX), Z3
 	VFMADD231PS  Z3, Z2, Z0
@@ -16848,13 +16893,13 @@ steps454:
 	ADDQ         $+64, DX
 	ADDQ         $+4, AX
 	SUBQ         $0x01, R10
-	JGE          steps454
+	JGE          steps457
 
-rest455:
+rest458:
 	ADDQ    $0x01, R10
 	ADDQ    $+32, R8
 	DECQ    R9
-	JNZ     run451
+	JNZ     run454
 	MOVQ    c+16(FP), AX
 	MOVQ    cStride+40(FP), DX
 	SHLQ    $0x02, DX
@@ -16900,7 +16945,7 @@ multiply:
 	MOVQ runs+64(FP), R8
 	MOVQ runCount+72(FP), R9
 
-run456:
+run459:
 	MOVQ  (R8), R10
 	IMULQ CX, R10
 	ADDQ  a+0(FP), R10
@@ -16916,9 +16961,9 @@ run456:
 	ADDQ  R10, BX
 	MOVQ  16(R8), R10
 	SUBQ  $0x04, R10
-	JLT   rest458
+	JLT   rest461
 
-kPacks457:
+kPacks460:
 	VCVTPH2PS    (DX), Z4
 	VBROADCASTSS (AX), Z5
 	VFMADD231PS  Z5, Z4, Z0
@@ -16970,14 +17015,14 @@ kPacks457:
 	ADDQ         $+256, DX
 	LEAQ         (AX)(CX*4), AX
 	SUBQ         $0x04, R10
-	JGE          kPacks457
+	JGE          kPacks460
 
-rest458:
+rest461:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest460
+	JLT  rest463
 
-steps459:
+steps462:
 	VCVTPH2PS    (DX), Z4
 	VBROADCASTSS (AX), Z5
 	VFMADD231PS  Z5, Z4, Z0
@@ -16990,13 +17035,13 @@ steps459:
 	ADDQ         $+64, DX
 	ADDQ         $+4, AX
 	SUBQ         $0x01, R10
-	JGE          steps459
+	JGE          steps462
 
-rest460:
+rest463:
 	ADDQ    $0x01, R10
 	ADDQ    $+32, R8
 	DECQ    R9
-	JNZ     run456
+	JNZ     run459
 	MOVQ    c+16(FP), AX
 	MOVQ    cStride+40(FP), DX
 	SHLQ    $0x02, DX
@@ -17054,7 +17099,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run461:
+run464:
 	MOVQ  (R9), R11
 	IMULQ CX, R11
 	ADDQ  a+0(FP), R11
@@ -17070,9 +17115,9 @@ run461:
 	ADDQ  R11, BX
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest463
+	JLT   rest466
 
-kPacks462:
+kPacks465:
 	VCVTPH2PS    (DX), Z8
 	VBROADCASTSS (AX), Z9
 	VFMADD231PS  Z9, Z8, Z0
@@ -17164,14 +17209,14 @@ kPacks462:
 	ADDQ         $+256, DX
 	LEAQ         (AX)(CX*4), AX
 	SUBQ         $0x04, R11
-	JGE          kPacks462
+	JGE          kPacks465
 
-rest463:
+rest466:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest465
+	JLT  rest468
 
-steps464:
+steps467:
 	VCVTPH2PS    (DX), Z8
 	VBROADCASTSS (AX), Z9
 	VFMADD231PS  Z9, Z8, Z0
@@ -17192,13 +17237,13 @@ steps464:
 	ADDQ         $+64, DX
 	ADDQ         $+4, AX
 	SUBQ         $0x01, R11
-	JGE          steps464
+	JGE          steps467
 
-rest465:
+rest468:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run461
+	JNZ     run464
 	MOVQ    c+16(FP), AX
 	MOVQ    cStride+40(FP), DX
 	SHLQ    $0x02, DX
@@ -17254,7 +17299,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run466:
+run469:
 	MOVQ  (R9), R11
 	IMULQ DX, R11
 	ADDQ  a+0(FP), R11
@@ -17270,9 +17315,9 @@ run466:
 	ADDQ  R11, SI
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest468
+	JLT   rest471
 
-kPacks467:
+kPacks470:
 	VCVTPH2PS    (BX), Z4
 	VBROADCASTSS (CX), Z5
 	VFMADD231PS  Z5, Z4, Z0
@@ -17316,14 +17361,14 @@ kPacks467:
 	ADDQ         $+256, BX
 	LEAQ         (CX)(DX*4), CX
 	SUBQ         $0x04, R11
-	JGE          kPacks467
+	JGE          kPacks470
 
-rest468:
+rest471:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest470
+	JLT  rest473
 
-steps469:
+steps472:
 	VCVTPH2PS    (BX), Z4
 	VBROADCASTSS (CX), Z5
 	VFMADD231PS  Z5, Z4, Z0
@@ -17335,13 +17380,13 @@ steps469:
 	ADDQ         $+64, BX
 	ADDQ         $+4, CX
 	SUBQ         $0x01, R11
-	JGE          steps469
+	JGE          steps472
 
-rest470:
+rest473:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run466
+	JNZ     run469
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -17399,7 +17444,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run471:
+run474:
 	MOVQ  (R9), R11
 	IMULQ DX, R11
 	ADDQ  a+0(FP), R11
@@ -17415,9 +17460,9 @@ run471:
 	ADDQ  R11, SI
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest473
+	JLT   rest476
 
-kPacks472:
+kPacks475:
 	VCVTPH2PS    (BX), Z8
 	VBROADCASTSS (CX), Z9
 	VFMADD231PS  Z9, Z8, Z0
@@ -17489,14 +17534,14 @@ kPacks472:
 	ADDQ         $+256, BX
 	LEAQ         (CX)(DX*4), CX
 	SUBQ         $0x04, R11
-	JGE          kPacks472
+	JGE          kPacks475
 
-rest473:
+rest476:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest475
+	JLT  rest478
 
-steps474:
+steps477:
 	VCVTPH2PS    (BX), Z8
 	VBROADCASTSS (CX), Z9
 	VFMADD231PS  Z9, Z8, Z0
@@ -17514,13 +17559,13 @@ steps474:
 	ADDQ         $+64, BX
 	ADDQ         $+4, CX
 	SUBQ         $0x01, R11
-	JGE          steps474
+	JGE          steps477
 
-rest475:
+rest478:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run471
+	JNZ     run474
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -17580,7 +17625,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run476:
+run479:
 	MOVQ  (R9), R11
 	IMULQ DX, R11
 	ADDQ  a+0(FP), R11
@@ -17596,9 +17641,9 @@ run476:
 	ADDQ  R11, SI
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest478
+	JLT   rest481
 
-kPacks477:
+kPacks480:
 	VCVTPH2PS    (BX), Z6
 	VBROADCASTSS (CX), Z7
 	VFMADD231PS  Z7, Z6, Z0
@@ -17654,14 +17699,14 @@ kPacks477:
 	ADDQ         $+256, BX
 	LEAQ         (CX)(DX*4), CX
 	SUBQ         $0x04, R11
-	JGE          kPacks477
+	JGE          kPacks480
 
-rest478:
+rest481:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest480
+	JLT  rest483
 
-steps479:
+steps482:
 	VCVTPH2PS    (BX), Z6
 	VBROADCASTSS (CX), Z7
 	VFMADD231PS  Z7, Z6, Z0
@@ -17676,13 +17721,13 @@ steps479:
 	ADDQ         $+64, BX
 	ADDQ         $+4, CX
 	SUBQ         $0x01, R11
-	JGE          steps479
+	JGE          steps482
 
-rest480:
+rest483:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run476
+	JNZ     run479
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -17752,7 +17797,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run481:
+run484:
 	MOVQ  (R9), R11
 	IMULQ DX, R11
 	ADDQ  a+0(FP), R11
@@ -17768,9 +17813,9 @@ run481:
 	ADDQ  R11, SI
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest483
+	JLT   rest486
 
-kPacks482:
+kPacks485:
 	VCVTPH2PS    (BX), Z12
 	VBROADCASTSS (CX), Z13
 	VFMADD231PS  Z13, Z12, Z0
@@ -17862,14 +17907,14 @@ kPacks482:
 	ADDQ         $+256, BX
 	LEAQ         (CX)(DX*4), CX
 	SUBQ         $0x04, R11
-	JGE          kPacks482
+	JGE          kPacks485
 
-rest483:
+rest486:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest485
+	JLT  rest488
 
-steps484:
+steps487:
 	VCVTPH2PS    (BX), Z12
 	VBROADCASTSS (CX), Z13
 	VFMADD231PS  Z13, Z12, Z0
@@ -17892,13 +17937,13 @@ steps484:
 	ADDQ         $+64, BX
 	ADDQ         $+4, CX
 	SUBQ         $0x01, R11
-	JGE          steps484
+	JGE          steps487
 
-rest485:
+rest488:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run481
+	JNZ     run484
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -17969,7 +18014,7 @@ multiply:
 	MOVQ runs+64(FP), R10
 	MOVQ runCount+72(FP), R11
 
-run486:
+run489:
 	MOVQ  (R10), R12
 	IMULQ BX, R12
 	ADDQ  a+0(FP), R12
@@ -17985,9 +18030,9 @@ run486:
 	ADDQ  R12, DI
 	MOVQ  16(R10), R12
 	SUBQ  $0x04, R12
-	JLT   rest488
+	JLT   rest491
 
-kPacks487:
+kPacks490:
 	VCVTPH2PS    (SI), Z8
 	VBROADCASTSS (DX), Z9
 	VFMADD231PS  Z9, Z8, Z0
@@ -18055,14 +18100,14 @@ kPacks487:
 	ADDQ         $+256, SI
 	LEAQ         (DX)(BX*4), DX
 	SUBQ         $0x04, R12
-	JGE          kPacks487
+	JGE          kPacks490
 
-rest488:
+rest491:
 	ADDQ $0x04, R12
 	SUBQ $0x01, R12
-	JLT  rest490
+	JLT  rest493
 
-steps489:
+steps492:
 	VCVTPH2PS    (SI), Z8
 	VBROADCASTSS (DX), Z9
 	VFMADD231PS  Z9, Z8, Z0
@@ -18080,13 +18125,13 @@ steps489:
 	ADDQ         $+64, SI
 	ADDQ         $+4, DX
 	SUBQ         $0x01, R12
-	JGE          steps489
+	JGE          steps492
 
-rest490:
+rest493:
 	ADDQ    $0x01, R12
 	ADDQ    $+32, R10
 	DECQ    R11
-	JNZ     run486
+	JNZ     run489
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), SI
 	SHLQ    $0x02, SI
@@ -18158,7 +18203,7 @@ multiply:
 	MOVQ runs+64(FP), R11
 	MOVQ runCount+72(FP), R12
 
-run491:
+run494:
 	MOVQ  (R11), R13
 	IMULQ SI, R13
 	ADDQ  a+0(FP), R13
@@ -18175,9 +18220,9 @@ run491:
 	ADDQ  R13, R8
 	MOVQ  16(R11), R13
 	SUBQ  $0x04, R13
-	JLT   rest493
+	JLT   rest496
 
-kPacks492:
+kPacks495:
 	VCVTPH2PS    (DI), Z10
 	VBROADCASTSS (DX), Z11
 	VFMADD231PS  Z11, Z10, Z0
@@ -18258,14 +18303,14 @@ kPacks492:
 	LEAQ         (DX)(SI*4), DX
 	LEAQ         (BX)(SI*4), BX
 	SUBQ         $0x04, R13
-	JGE          kPacks492
+	JGE          kPacks495
 
-rest493:
+rest496:
 	ADDQ $0x04, R13
 	SUBQ $0x01, R13
-	JLT  rest495
+	JLT  rest498
 
-steps494:
+steps497:
 	VCVTPH2PS    (DI), Z10
 	VBROADCASTSS (DX), Z11
 	VFMADD231PS  Z11, Z10, Z0
@@ -18287,13 +18332,13 @@ steps494:
 	ADDQ         $+4, DX
 	ADDQ         $+4, BX
 	SUBQ         $0x01, R13
-	JGE          steps494
+	JGE          steps497
 
-rest495:
+rest498:
 	ADDQ    $0x01, R13
 	ADDQ    $+32, R11
 	DECQ    R12
-	JNZ     run491
+	JNZ     run494
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -18373,7 +18418,7 @@ multiply:
 	MOVQ runs+64(FP), R11
 	MOVQ runCount+72(FP), R12
 
-run496:
+run499:
 	MOVQ  (R11), R13
 	IMULQ SI, R13
 	ADDQ  a+0(FP), R13
@@ -18390,9 +18435,9 @@ run496:
 	ADDQ  R13, R8
 	MOVQ  16(R11), R13
 	SUBQ  $0x04, R13
-	JLT   rest498
+	JLT   rest501
 
-kPacks497:
+kPacks500:
 	VCVTPH2PS    (DI), Z12
 	VBROADCASTSS (DX), Z13
 	VFMADD231PS  Z13, Z12, Z0
@@ -18485,14 +18530,14 @@ kPacks497:
 	LEAQ         (DX)(SI*4), DX
 	LEAQ         (BX)(SI*4), BX
 	SUBQ         $0x04, R13
-	JGE          kPacks497
+	JGE          kPacks500
 
-rest498:
+rest501:
 	ADDQ $0x04, R13
 	SUBQ $0x01, R13
-	JLT  rest500
+	JLT  rest503
 
-steps499:
+steps502:
 	VCVTPH2PS    (DI), Z12
 	VBROADCASTSS (DX), Z13
 	VFMADD231PS  Z13, Z12, Z0
@@ -18517,13 +18562,13 @@ steps499:
 	ADDQ         $+4, DX
 	ADDQ         $+4, BX
 	SUBQ         $0x01, R13
-	JGE          steps499
+	JGE          steps502
 
-rest500:
+rest503:
 	ADDQ    $0x01, R13
 	ADDQ    $+32, R11
 	DECQ    R12
-	JNZ     run496
+	JNZ     run499
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -18611,7 +18656,7 @@ multiply:
 	MOVQ runs+64(FP), R11
 	MOVQ runCount+72(FP), R12
 
-run501:
+run504:
 	MOVQ  (R11), R13
 	IMULQ SI, R13
 	ADDQ  a+0(FP), R13
@@ -18628,9 +18673,9 @@ run501:
 	ADDQ  R13, R8
 	MOVQ  16(R11), R13
 	SUBQ  $0x04, R13
-	JLT   rest503
+	JLT   rest506
 
-kPacks502:
+kPacks505:
 	VCVTPH2PS    (DI), Z14
 	VBROADCASTSS (DX), Z15
 	VFMADD231PS  Z15, Z14, Z0
@@ -18735,14 +18780,14 @@ kPacks502:
 	LEAQ         (DX)(SI*4), DX
 	LEAQ         (BX)(SI*4), BX
 	SUBQ         $0x04, R13
-	JGE          kPacks502
+	JGE          kPacks505
 
-rest503:
+rest506:
 	ADDQ $0x04, R13
 	SUBQ $0x01, R13
-	JLT  rest505
+	JLT  rest508
 
-steps504:
+steps507:
 	VCVTPH2PS    (DI), Z14
 	VBROADCASTSS (DX), Z15
 	VFMADD231PS  Z15, Z14, Z0
@@ -18770,13 +18815,13 @@ steps504:
 	ADDQ         $+4, DX
 	ADDQ         $+4, BX
 	SUBQ         $0x01, R13
-	JGE          steps504
+	JGE          steps507
 
-rest505:
+rest508:
 	ADDQ    $0x01, R13
 	ADDQ    $+32, R11
 	DECQ    R12
-	JNZ     run501
+	JNZ     run504
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -18872,7 +18917,7 @@ multiply:
 	MOVQ runs+64(FP), R11
 	MOVQ runCount+72(FP), R12
 
-run506:
+run509:
 	MOVQ  (R11), R13
 	IMULQ SI, R13
 	ADDQ  a+0(FP), R13
@@ -18889,9 +18934,9 @@ run506:
 	ADDQ  R13, R8
 	MOVQ  16(R11), R13
 	SUBQ  $0x04, R13
-	JLT   rest508
+	JLT   rest511
 
-kPacks507:
+kPacks510:
 	VCVTPH2PS    (DI), Z16
 	VBROADCASTSS (DX), Z17
 	VFMADD231PS  Z17, Z16, Z0
@@ -19008,14 +19053,14 @@ kPacks507:
 	LEAQ         (DX)(SI*4), DX
 	LEAQ         (BX)(SI*4), BX
 	SUBQ         $0x04, R13
-	JGE          kPacks507
+	JGE          kPacks510
 
-rest508:
+rest511:
 	ADDQ $0x04, R13
 	SUBQ $0x01, R13
-	JLT  rest510
+	JLT  rest513
 
-steps509:
+steps512:
 	VCVTPH2PS    (DI), Z16
 	VBROADCASTSS (DX), Z17
 	VFMADD231PS  Z17, Z16, Z0
@@ -19046,13 +19091,13 @@ steps509:
 	ADDQ         $+4, DX
 	ADDQ         $+4, BX
 	SUBQ         $0x01, R13
-	JGE          steps509
+	JGE          steps512
 
-rest510:
+rest513:
 	ADDQ    $0x01, R13
 	ADDQ    $+32, R11
 	DECQ    R12
-	JNZ     run506
+	JNZ     run509
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -19156,7 +19201,7 @@ multiply:
 	MOVQ runs+64(FP), R12
 	MOVQ runCount+72(FP), R13
 
-run511:
+run514:
 	MOVQ  (R12), R14
 	IMULQ DI, R14
 	ADDQ  a+0(FP), R14
@@ -19174,9 +19219,9 @@ run511:
 	ADDQ  R14, R9
 	MOVQ  16(R12), R14
 	SUBQ  $0x04, R14
-	JLT   rest513
+	JLT   rest516
 
-kPacks512:
+kPacks515:
 	VCVTPH2PS    (R8), Z18
 	VBROADCASTSS (DX), Z19
 	VFMADD231PS  Z19, Z18, Z0
@@ -19306,14 +19351,14 @@ kPacks512:
 	LEAQ         (BX)(DI*4), BX
 	LEAQ         (SI)(DI*4), SI
 	SUBQ         $0x04, R14
-	JGE          kPacks512
+	JGE          kPacks515
 
-rest513:
+rest516:
 	ADDQ $0x04, R14
 	SUBQ $0x01, R14
-	JLT  rest515
+	JLT  rest518
 
-steps514:
+steps517:
 	VCVTPH2PS    (R8), Z18
 	VBROADCASTSS (DX), Z19
 	VFMADD231PS  Z19, Z18, Z0
@@ -19348,13 +19393,13 @@ steps514:
 	ADDQ         $+4, BX
 	ADDQ         $+4, SI
 	SUBQ         $0x01, R14
-	JGE          steps514
+	JGE          steps517
 
-rest515:
+rest518:
 	ADDQ    $0x01, R14
 	ADDQ    $+32, R12
 	DECQ    R13
-	JNZ     run511
+	JNZ     run514
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -19466,7 +19511,7 @@ multiply:
 	MOVQ runs+64(FP), R12
 	MOVQ runCount+72(FP), R13
 
-run516:
+run519:
 	MOVQ  (R12), R14
 	IMULQ DI, R14
 	ADDQ  a+0(FP), R14
@@ -19484,9 +19529,9 @@ run516:
 	ADDQ  R14, R9
 	MOVQ  16(R12), R14
 	SUBQ  $0x04, R14
-	JLT   rest518
+	JLT   rest521
 
-kPacks517:
+kPacks520:
 	VCVTPH2PS    (R8), Z20
 	VBROADCASTSS (DX), Z21
 	VFMADD231PS  Z21, Z20, Z0
@@ -19628,14 +19673,14 @@ kPacks517:
 	LEAQ         (BX)(DI*4), BX
 	LEAQ         (SI)(DI*4), SI
 	SUBQ         $0x04, R14
-	JGE          kPacks517
+	JGE          kPacks520
 
-rest518:
+rest521:
 	ADDQ $0x04, R14
 	SUBQ $0x01, R14
-	JLT  rest520
+	JLT  rest523
 
-steps519:
+steps522:
 	VCVTPH2PS    (R8), Z20
 	VBROADCASTSS (DX), Z21
 	VFMADD231PS  Z21, Z20, Z0
@@ -19673,13 +19718,13 @@ steps519:
 	ADDQ         $+4, BX
 	ADDQ         $+4, SI
 	SUBQ         $0x01, R14
-	JGE          steps519
+	JGE          steps522
 
-rest520:
+rest523:
 	ADDQ    $0x01, R14
 	ADDQ    $+32, R12
 	DECQ    R13
-	JNZ     run516
+	JNZ     run519
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -19799,7 +19844,7 @@ multiply:
 	MOVQ runs+64(FP), R12
 	MOVQ runCount+72(FP), R13
 
-run521:
+run524:
 	MOVQ  (R12), R14
 	IMULQ DI, R14
 	ADDQ  a+0(FP), R14
@@ -19817,13 +19862,13 @@ run521:
 	ADDQ  R14, R9
 	MOVQ  16(R12), R14
 	CMPQ  R10, $0x10
-	JGT   eager522
+	JGT   eager525
 	CMPQ  DI, $0x04
-	JNE   eager522
+	JNE   eager525
 	SUBQ  $0x08, R14
-	JLT   rest524
+	JLT   rest527
 
-lean523:
+lean526:
 	VCVTPH2PS    (R8), Z22
 	VBROADCASTSS (DX), Z23
 	VFMADD231PS  Z23, Z22, Z0
@@ -20113,16 +20158,16 @@ lean523:
 	ADDQ         $+32, BX
 	ADDQ         $+32, SI
 	SUBQ         $0x08, R14
-	JGE          lean523
+	JGE          lean526
 
-rest524:
+rest527:
 	ADDQ $0x08, R14
 
-eager522:
+eager525:
 	SUBQ $0x04, R14
-	JLT  rest526
+	JLT  rest529
 
-kPacks525:
+kPacks528:
 	VCVTPH2PS    (R8), Z22
 	VBROADCASTSS (DX), Z23
 	VFMADD231PS  Z23, Z22, Z0
@@ -20276,14 +20321,14 @@ kPacks525:
 	LEAQ         (BX)(DI*4), BX
 	LEAQ         (SI)(DI*4), SI
 	SUBQ         $0x04, R14
-	JGE          kPacks525
+	JGE          kPacks528
 
-rest526:
+rest529:
 	ADDQ $0x04, R14
 	SUBQ $0x01, R14
-	JLT  rest528
+	JLT  rest531
 
-steps527:
+steps530:
 	VCVTPH2PS    (R8), Z22
 	VBROADCASTSS (DX), Z23
 	VFMADD231PS  Z23, Z22, Z0
@@ -20324,13 +20369,13 @@ steps527:
 	ADDQ         $+4, BX
 	ADDQ         $+4, SI
 	SUBQ         $0x01, R14
-	JGE          steps527
+	JGE          steps530
 
-rest528:
+rest531:
 	ADDQ    $0x01, R14
 	ADDQ    $+32, R12
 	DECQ    R13
-	JNZ     run521
+	JNZ     run524
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -20458,7 +20503,7 @@ multiply:
 	MOVQ runs+64(FP), R12
 	MOVQ runCount+72(FP), R13
 
-run529:
+run532:
 	MOVQ  (R12), R14
 	IMULQ DI, R14
 	ADDQ  a+0(FP), R14
@@ -20476,13 +20521,13 @@ run529:
 	ADDQ  R14, R9
 	MOVQ  16(R12), R14
 	CMPQ  R10, $0x10
-	JGT   eager530
+	JGT   eager533
 	CMPQ  DI, $0x04
-	JNE   eager530
+	JNE   eager533
 	SUBQ  $0x08, R14
-	JLT   rest532
+	JLT   rest535
 
-lean531:
+lean534:
 	VCVTPH2PS    (R8), Z24
 	VBROADCASTSS (DX), Z25
 	VFMADD231PS  Z25, Z24, Z0
@@ -20796,16 +20841,16 @@ lean531:
 	ADDQ         $+32, BX
 	ADDQ         $+32, SI
 	SUBQ         $0x08, R14
-	JGE          lean531
+	JGE          lean534
 
-rest532:
+rest535:
 	ADDQ $0x08, R14
 
-eager530:
+eager533:
 	SUBQ $0x04, R14
-	JLT  rest534
+	JLT  rest537
 
-kPacks533:
+kPacks536:
 	VCVTPH2PS    (R8), Z24
 	VBROADCASTSS (DX), Z25
 	VFMADD231PS  Z25, Z24, Z0
@@ -20971,14 +21016,14 @@ kPacks533:
 	LEAQ         (BX)(DI*4), BX
 	LEAQ         (SI)(DI*4), SI
 	SUBQ         $0x04, R14
-	JGE          kPacks533
+	JGE          kPacks536
 
-rest534:
+rest537:
 	ADDQ $0x04, R14
 	SUBQ $0x01, R14
-	JLT  rest536
+	JLT  rest539
 
-steps535:
+steps538:
 	VCVTPH2PS    (R8), Z24
 	VBROADCASTSS (DX), Z25
 	VFMADD231PS  Z25, Z24, Z0
@@ -21022,13 +21067,13 @@ steps535:
 	ADDQ         $+4, BX
 	ADDQ         $+4, SI
 	SUBQ         $0x01, R14
-	JGE          steps535
+	JGE          steps538
 
-rest536:
+rest539:
 	ADDQ    $0x01, R14
 	ADDQ    $+32, R12
 	DECQ    R13
-	JNZ     run529
+	JNZ     run532
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -21089,7 +21134,7 @@ TEXT ·macroKernelF16AVX512(SB), $0-73
 	IMUL3Q $0x0c, R8, R8
 	MOVQ   groups+40(FP), R9
 
-group537:
+group540:
 	CMPB    accumulate+72(FP), $0x00
 	JEQ     clear
 	MOVQ    c+16(FP), DX
@@ -21164,9 +21209,9 @@ multiply:
 	MOVQ b+8(FP), BX
 	MOVQ depth+48(FP), R10
 	SUBQ $0x08, R10
-	JLT  rest539
+	JLT  rest542
 
-steps538:
+steps541:
 	VCVTPH2PS    (BX), Z24
 	VBROADCASTSS (DX), Z25
 	VFMADD231PS  Z25, Z24, Z0
@@ -21478,14 +21523,14 @@ steps538:
 	ADDQ         $+512, BX
 	ADDQ         $+384, DX
 	SUBQ         $0x08, R10
-	JGE          steps538
+	JGE          steps541
 
-rest539:
+rest542:
 	ADDQ $0x08, R10
 	SUBQ $0x04, R10
-	JLT  rest541
+	JLT  rest544
 
-steps540:
+steps543:
 	VCVTPH2PS    (BX), Z24
 	VBROADCASTSS (DX), Z25
 	VFMADD231PS  Z25, Z24, Z0
@@ -21643,14 +21688,14 @@ steps540:
 	ADDQ         $+256, BX
 	ADDQ         $+192, DX
 	SUBQ         $0x04, R10
-	JGE          steps540
+	JGE          steps543
 
-rest541:
+rest544:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest543
+	JLT  rest546
 
-steps542:
+steps545:
 	VCVTPH2PS    (BX), Z24
 	VBROADCASTSS (DX), Z25
 	VFMADD231PS  Z25, Z24, Z0
@@ -21692,9 +21737,9 @@ steps542:
 	ADDQ         $+64, BX
 	ADDQ         $+4, DX
 	SUBQ         $0x01, R10
-	JGE          steps542
+	JGE          steps545
 
-rest543:
+rest546:
 	ADDQ    $0x01, R10
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+32(FP), BX
@@ -21738,7 +21783,7 @@ rest543:
 	ADDQ    CX, AX
 	ADDQ    R8, c+16(FP)
 	DECQ    R9
-	JNZ     group537
+	JNZ     group540
 	VZEROUPPER
 	RET
 
@@ -21770,7 +21815,7 @@ multiply:
 	MOVQ runs+64(FP), R8
 	MOVQ runCount+72(FP), R9
 
-run544:
+run547:
 	MOVQ  (R8), R10
 	IMULQ CX, R10
 	ADDQ  a+0(FP), R10
@@ -21786,9 +21831,9 @@ run544:
 	ADDQ  R10, BX
 	MOVQ  16(R8), R10
 	SUBQ  $0x04, R10
-	JLT   rest546
+	JLT   rest549
 
-kPacks545:
+kPacks548:
 	VPMOVZXWD    (DX), Z2
 	VPSLLD       $0x10, Z2, Z2
 	VBROADCASTSS (AX), Z3
@@ -21828,14 +21873,14 @@ kPacks545:
 	ADDQ         $+256, DX
 	LEAQ         (AX)(CX*4), AX
 	SUBQ         $0x04, R10
-	JGE          kPacks545
+	JGE          kPacks548
 
-rest546:
+rest549:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest548
+	JLT  rest551
 
-steps547:
+steps550:
 	VPMOVZXWD    (DX), Z2
 	VPSLLD       $0x10, Z2, Z2
 	VBROADCASTSS (AX), Z3
@@ -21846,13 +21891,13 @@ steps547:
 	ADDQ         $+64, DX
 	ADDQ         $+4, AX
 	SUBQ         $0x01, R10
-	JGE          steps547
+	JGE          steps550
 
-rest548:
+rest551:
 	ADDQ    $0x01, R10
 	ADDQ    $+32, R8
 	DECQ    R9
-	JNZ     run544
+	JNZ     run547
 	MOVQ    c+16(FP), AX
 	MOVQ    cStride+40(FP), DX
 	SHLQ    $0x02, DX
@@ -21898,7 +21943,7 @@ multiply:
 	MOVQ runs+64(FP), R8
 	MOVQ runCount+72(FP), R9
 
-run549:
+run552:
 	MOVQ  (R8), R10
 	IMULQ CX, R10
 	ADDQ  a+0(FP), R10
@@ -21914,9 +21959,9 @@ run549:
 	ADDQ  R10, BX
 	MOVQ  16(R8), R10
 	SUBQ  $0x04, R10
-	JLT   rest551
+	JLT   rest554
 
-kPacks550:
+kPacks553:
 	VPMOVZXWD    (DX), Z4
 	VPSLLD       $0x10, Z4, Z4
 	VBROADCASTSS (AX), Z5
@@ -21984,14 +22029,14 @@ kPacks550:
 	ADDQ         $+256, DX
 	LEAQ         (AX)(CX*4), AX
 	SUBQ         $0x04, R10
-	JGE          kPacks550
+	JGE          kPacks553
 
-rest551:
+rest554:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest553
+	JLT  rest556
 
-steps552:
+steps555:
 	VPMOVZXWD    (DX), Z4
 	VPSLLD       $0x10, Z4, Z4
 	VBROADCASTSS (AX), Z5
@@ -22008,13 +22053,13 @@ steps552:
 	ADDQ         $+64, DX
 	ADDQ         $+4, AX
 	SUBQ         $0x01, R10
-	JGE          steps552
+	JGE          steps555
 
-rest553:
+rest556:
 	ADDQ    $0x01, R10
 	ADDQ    $+32, R8
 	DECQ    R9
-	JNZ     run549
+	JNZ     run552
 	MOVQ    c+16(FP), AX
 	MOVQ    cStride+40(FP), DX
 	SHLQ    $0x02, DX
@@ -22072,7 +22117,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run554:
+run557:
 	MOVQ  (R9), R11
 	IMULQ CX, R11
 	ADDQ  a+0(FP), R11
@@ -22088,9 +22133,9 @@ run554:
 	ADDQ  R11, BX
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest556
+	JLT   rest559
 
-kPacks555:
+kPacks558:
 	VPMOVZXWD    (DX), Z8
 	VPSLLD       $0x10, Z8, Z8
 	VBROADCASTSS (AX), Z9
@@ -22214,14 +22259,14 @@ kPacks555:
 	ADDQ         $+256, DX
 	LEAQ         (AX)(CX*4), AX
 	SUBQ         $0x04, R11
-	JGE          kPacks555
+	JGE          kPacks558
 
-rest556:
+rest559:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest558
+	JLT  rest561
 
-steps557:
+steps560:
 	VPMOVZXWD    (DX), Z8
 	VPSLLD       $0x10, Z8, Z8
 	VBROADCASTSS (AX), Z9
@@ -22250,13 +22295,13 @@ steps557:
 	ADDQ         $+64, DX
 	ADDQ         $+4, AX
 	SUBQ         $0x01, R11
-	JGE          steps557
+	JGE          steps560
 
-rest558:
+rest561:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run554
+	JNZ     run557
 	MOVQ    c+16(FP), AX
 	MOVQ    cStride+40(FP), DX
 	SHLQ    $0x02, DX
@@ -22312,7 +22357,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run559:
+run562:
 	MOVQ  (R9), R11
 	IMULQ DX, R11
 	ADDQ  a+0(FP), R11
@@ -22328,9 +22373,9 @@ run559:
 	ADDQ  R11, SI
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest561
+	JLT   rest564
 
-kPacks560:
+kPacks563:
 	VPMOVZXWD    (BX), Z4
 	VPSLLD       $0x10, Z4, Z4
 	VBROADCASTSS (CX), Z5
@@ -22382,14 +22427,14 @@ kPacks560:
 	ADDQ         $+256, BX
 	LEAQ         (CX)(DX*4), CX
 	SUBQ         $0x04, R11
-	JGE          kPacks560
+	JGE          kPacks563
 
-rest561:
+rest564:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest563
+	JLT  rest566
 
-steps562:
+steps565:
 	VPMOVZXWD    (BX), Z4
 	VPSLLD       $0x10, Z4, Z4
 	VBROADCASTSS (CX), Z5
@@ -22403,13 +22448,13 @@ steps562:
 	ADDQ         $+64, BX
 	ADDQ         $+4, CX
 	SUBQ         $0x01, R11
-	JGE          steps562
+	JGE          steps565
 
-rest563:
+rest566:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run559
+	JNZ     run562
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -22467,7 +22512,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run564:
+run567:
 	MOVQ  (R9), R11
 	IMULQ DX, R11
 	ADDQ  a+0(FP), R11
@@ -22483,9 +22528,9 @@ run564:
 	ADDQ  R11, SI
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest566
+	JLT   rest569
 
-kPacks565:
+kPacks568:
 	VPMOVZXWD    (BX), Z8
 	VPSLLD       $0x10, Z8, Z8
 	VBROADCASTSS (CX), Z9
@@ -22573,14 +22618,14 @@ kPacks565:
 	ADDQ         $+256, BX
 	LEAQ         (CX)(DX*4), CX
 	SUBQ         $0x04, R11
-	JGE          kPacks565
+	JGE          kPacks568
 
-rest566:
+rest569:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest568
+	JLT  rest571
 
-steps567:
+steps570:
 	VPMOVZXWD    (BX), Z8
 	VPSLLD       $0x10, Z8, Z8
 	VBROADCASTSS (CX), Z9
@@ -22602,13 +22647,13 @@ steps567:
 	ADDQ         $+64, BX
 	ADDQ         $+4, CX
 	SUBQ         $0x01, R11
-	JGE          steps567
+	JGE          steps570
 
-rest568:
+rest571:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run564
+	JNZ     run567
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -22668,7 +22713,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run569:
+run572:
 	MOVQ  (R9), R11
 	IMULQ DX, R11
 	ADDQ  a+0(FP), R11
@@ -22684,9 +22729,9 @@ run569:
 	ADDQ  R11, SI
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest571
+	JLT   rest574
 
-kPacks570:
+kPacks573:
 	VPMOVZXWD    (BX), Z6
 	VPSLLD       $0x10, Z6, Z6
 	VBROADCASTSS (CX), Z7
@@ -22750,14 +22795,14 @@ kPacks570:
 	ADDQ         $+256, BX
 	LEAQ         (CX)(DX*4), CX
 	SUBQ         $0x04, R11
-	JGE          kPacks570
+	JGE          kPacks573
 
-rest571:
+rest574:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest573
+	JLT  rest576
 
-steps572:
+steps575:
 	VPMOVZXWD    (BX), Z6
 	VPSLLD       $0x10, Z6, Z6
 	VBROADCASTSS (CX), Z7
@@ -22774,13 +22819,13 @@ steps572:
 	ADDQ         $+64, BX
 	ADDQ         $+4, CX
 	SUBQ         $0x01, R11
-	JGE          steps572
+	JGE          steps575
 
-rest573:
+rest576:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run569
+	JNZ     run572
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -22850,7 +22895,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run574:
+run577:
 	MOVQ  (R9), R11
 	IMULQ DX, R11
 	ADDQ  a+0(FP), R11
@@ -22866,9 +22911,9 @@ run574:
 	ADDQ  R11, SI
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest576
+	JLT   rest579
 
-kPacks575:
+kPacks578:
 	VPMOVZXWD    (BX), Z12
 	VPSLLD       $0x10, Z12, Z12
 	VBROADCASTSS (CX), Z13
@@ -22976,14 +23021,14 @@ kPacks575:
 	ADDQ         $+256, BX
 	LEAQ         (CX)(DX*4), CX
 	SUBQ         $0x04, R11
-	JGE          kPacks575
+	JGE          kPacks578
 
-rest576:
+rest579:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest578
+	JLT  rest581
 
-steps577:
+steps580:
 	VPMOVZXWD    (BX), Z12
 	VPSLLD       $0x10, Z12, Z12
 	VBROADCASTSS (CX), Z13
@@ -23010,13 +23055,13 @@ steps577:
 	ADDQ         $+64, BX
 	ADDQ         $+4, CX
 	SUBQ         $0x01, R11
-	JGE          steps577
+	JGE          steps580
 
-rest578:
+rest581:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run574
+	JNZ     run577
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -23087,7 +23132,7 @@ multiply:
 	MOVQ runs+64(FP), R10
 	MOVQ runCount+72(FP), R11
 
-run579:
+run582:
 	MOVQ  (R10), R12
 	IMULQ BX, R12
 	ADDQ  a+0(FP), R12
@@ -23103,9 +23148,9 @@ run579:
 	ADDQ  R12, DI
 	MOVQ  16(R10), R12
 	SUBQ  $0x04, R12
-	JLT   rest581
+	JLT   rest584
 
-kPacks580:
+kPacks583:
 	VPMOVZXWD    (SI), Z8
 	VPSLLD       $0x10, Z8, Z8
 	VBROADCASTSS (DX), Z9
@@ -23181,14 +23226,14 @@ kPacks580:
 	ADDQ         $+256, SI
 	LEAQ         (DX)(BX*4), DX
 	SUBQ         $0x04, R12
-	JGE          kPacks580
+	JGE          kPacks583
 
-rest581:
+rest584:
 	ADDQ $0x04, R12
 	SUBQ $0x01, R12
-	JLT  rest583
+	JLT  rest586
 
-steps582:
+steps585:
 	VPMOVZXWD    (SI), Z8
 	VPSLLD       $0x10, Z8, Z8
 	VBROADCASTSS (DX), Z9
@@ -23208,13 +23253,13 @@ steps582:
 	ADDQ         $+64, SI
 	ADDQ         $+4, DX
 	SUBQ         $0x01, R12
-	JGE          steps582
+	JGE          steps585
 
-rest583:
+rest586:
 	ADDQ    $0x01, R12
 	ADDQ    $+32, R10
 	DECQ    R11
-	JNZ     run579
+	JNZ     run582
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), SI
 	SHLQ    $0x02, SI
@@ -23286,7 +23331,7 @@ multiply:
 	MOVQ runs+64(FP), R11
 	MOVQ runCount+72(FP), R12
 
-run584:
+run587:
 	MOVQ  (R11), R13
 	IMULQ SI, R13
 	ADDQ  a+0(FP), R13
@@ -23303,9 +23348,9 @@ run584:
 	ADDQ  R13, R8
 	MOVQ  16(R11), R13
 	SUBQ  $0x04, R13
-	JLT   rest586
+	JLT   rest589
 
-kPacks585:
+kPacks588:
 	VPMOVZXWD    (DI), Z10
 	VPSLLD       $0x10, Z10, Z10
 	VBROADCASTSS (DX), Z11
@@ -23394,14 +23439,14 @@ kPacks585:
 	LEAQ         (DX)(SI*4), DX
 	LEAQ         (BX)(SI*4), BX
 	SUBQ         $0x04, R13
-	JGE          kPacks585
+	JGE          kPacks588
 
-rest586:
+rest589:
 	ADDQ $0x04, R13
 	SUBQ $0x01, R13
-	JLT  rest588
+	JLT  rest591
 
-steps587:
+steps590:
 	VPMOVZXWD    (DI), Z10
 	VPSLLD       $0x10, Z10, Z10
 	VBROADCASTSS (DX), Z11
@@ -23425,13 +23470,13 @@ steps587:
 	ADDQ         $+4, DX
 	ADDQ         $+4, BX
 	SUBQ         $0x01, R13
-	JGE          steps587
+	JGE          steps590
 
-rest588:
+rest591:
 	ADDQ    $0x01, R13
 	ADDQ    $+32, R11
 	DECQ    R12
-	JNZ     run584
+	JNZ     run587
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -23511,7 +23556,7 @@ multiply:
 	MOVQ runs+64(FP), R11
 	MOVQ runCount+72(FP), R12
 
-run589:
+run592:
 	MOVQ  (R11), R13
 	IMULQ SI, R13
 	ADDQ  a+0(FP), R13
@@ -23528,9 +23573,9 @@ run589:
 	ADDQ  R13, R8
 	MOVQ  16(R11), R13
 	SUBQ  $0x04, R13
-	JLT   rest591
+	JLT   rest594
 
-kPacks590:
+kPacks593:
 	VPMOVZXWD    (DI), Z12
 	VPSLLD       $0x10, Z12, Z12
 	VBROADCASTSS (DX), Z13
@@ -23631,14 +23676,14 @@ kPacks590:
 	LEAQ         (DX)(SI*4), DX
 	LEAQ         (BX)(SI*4), BX
 	SUBQ         $0x04, R13
-	JGE          kPacks590
+	JGE          kPacks593
 
-rest591:
+rest594:
 	ADDQ $0x04, R13
 	SUBQ $0x01, R13
-	JLT  rest593
+	JLT  rest596
 
-steps592:
+steps595:
 	VPMOVZXWD    (DI), Z12
 	VPSLLD       $0x10, Z12, Z12
 	VBROADCASTSS (DX), Z13
@@ -23665,13 +23710,13 @@ steps592:
 	ADDQ         $+4, DX
 	ADDQ         $+4, BX
 	SUBQ         $0x01, R13
-	JGE          steps592
+	JGE          steps595
 
-rest593:
+rest596:
 	ADDQ    $0x01, R13
 	ADDQ    $+32, R11
 	DECQ    R12
-	JNZ     run589
+	JNZ     run592
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -23759,7 +23804,7 @@ multiply:
 	MOVQ runs+64(FP), R11
 	MOVQ runCount+72(FP), R12
 
-run594:
+run597:
 	MOVQ  (R11), R13
 	IMULQ SI, R13
 	ADDQ  a+0(FP), R13
@@ -23776,9 +23821,9 @@ run594:
 	ADDQ  R13, R8
 	MOVQ  16(R11), R13
 	SUBQ  $0x04, R13
-	JLT   rest596
+	JLT   rest599
 
-kPacks595:
+kPacks598:
 	VPMOVZXWD    (DI), Z14
 	VPSLLD       $0x10, Z14, Z14
 	VBROADCASTSS (DX), Z15
@@ -23891,14 +23936,14 @@ kPacks595:
 	LEAQ         (DX)(SI*4), DX
 	LEAQ         (BX)(SI*4), BX
 	SUBQ         $0x04, R13
-	JGE          kPacks595
+	JGE          kPacks598
 
-rest596:
+rest599:
 	ADDQ $0x04, R13
 	SUBQ $0x01, R13
-	JLT  rest598
+	JLT  rest601
 
-steps597:
+steps600:
 	VPMOVZXWD    (DI), Z14
 	VPSLLD       $0x10, Z14, Z14
 	VBROADCASTSS (DX), Z15
@@ -23928,13 +23973,13 @@ steps597:
 	ADDQ         $+4, DX
 	ADDQ         $+4, BX
 	SUBQ         $0x01, R13
-	JGE          steps597
+	JGE          steps600
 
-rest598:
+rest601:
 	ADDQ    $0x01, R13
 	ADDQ    $+32, R11
 	DECQ    R12
-	JNZ     run594
+	JNZ     run597
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -24030,7 +24075,7 @@ multiply:
 	MOVQ runs+64(FP), R11
 	MOVQ runCount+72(FP), R12
 
-run599:
+run602:
 	MOVQ  (R11), R13
 	IMULQ SI, R13
 	ADDQ  a+0(FP), R13
@@ -24047,9 +24092,9 @@ run599:
 	ADDQ  R13, R8
 	MOVQ  16(R11), R13
 	SUBQ  $0x04, R13
-	JLT   rest601
+	JLT   rest604
 
-kPacks600:
+kPacks603:
 	VPMOVZXWD    (DI), Z16
 	VPSLLD       $0x10, Z16, Z16
 	VBROADCASTSS (DX), Z17
@@ -24174,14 +24219,14 @@ kPacks600:
 	LEAQ         (DX)(SI*4), DX
 	LEAQ         (BX)(SI*4), BX
 	SUBQ         $0x04, R13
-	JGE          kPacks600
+	JGE          kPacks603
 
-rest601:
+rest604:
 	ADDQ $0x04, R13
 	SUBQ $0x01, R13
-	JLT  rest603
+	JLT  rest606
 
-steps602:
+steps605:
 	VPMOVZXWD    (DI), Z16
 	VPSLLD       $0x10, Z16, Z16
 	VBROADCASTSS (DX), Z17
@@ -24214,13 +24259,13 @@ steps602:
 	ADDQ         $+4, DX
 	ADDQ         $+4, BX
 	SUBQ         $0x01, R13
-	JGE          steps602
+	JGE          steps605
 
-rest603:
+rest606:
 	ADDQ    $0x01, R13
 	ADDQ    $+32, R11
 	DECQ    R12
-	JNZ     run599
+	JNZ     run602
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -24324,7 +24369,7 @@ multiply:
 	MOVQ runs+64(FP), R12
 	MOVQ runCount+72(FP), R13
 
-run604:
+run607:
 	MOVQ  (R12), R14
 	IMULQ DI, R14
 	ADDQ  a+0(FP), R14
@@ -24342,9 +24387,9 @@ run604:
 	ADDQ  R14, R9
 	MOVQ  16(R12), R14
 	SUBQ  $0x04, R14
-	JLT   rest606
+	JLT   rest609
 
-kPacks605:
+kPacks608:
 	VPMOVZXWD    (R8), Z18
 	VPSLLD       $0x10, Z18, Z18
 	VBROADCASTSS (DX), Z19
@@ -24482,14 +24527,14 @@ kPacks605:
 	LEAQ         (BX)(DI*4), BX
 	LEAQ         (SI)(DI*4), SI
 	SUBQ         $0x04, R14
-	JGE          kPacks605
+	JGE          kPacks608
 
-rest606:
+rest609:
 	ADDQ $0x04, R14
 	SUBQ $0x01, R14
-	JLT  rest608
+	JLT  rest611
 
-steps607:
+steps610:
 	VPMOVZXWD    (R8), Z18
 	VPSLLD       $0x10, Z18, Z18
 	VBROADCASTSS (DX), Z19
@@ -24526,13 +24571,13 @@ steps607:
 	ADDQ         $+4, BX
 	ADDQ         $+4, SI
 	SUBQ         $0x01, R14
-	JGE          steps607
+	JGE          steps610
 
-rest608:
+rest611:
 	ADDQ    $0x01, R14
 	ADDQ    $+32, R12
 	DECQ    R13
-	JNZ     run604
+	JNZ     run607
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -24644,7 +24689,7 @@ multiply:
 	MOVQ runs+64(FP), R12
 	MOVQ runCount+72(FP), R13
 
-run609:
+run612:
 	MOVQ  (R12), R14
 	IMULQ DI, R14
 	ADDQ  a+0(FP), R14
@@ -24662,9 +24707,9 @@ run609:
 	ADDQ  R14, R9
 	MOVQ  16(R12), R14
 	SUBQ  $0x04, R14
-	JLT   rest611
+	JLT   rest614
 
-kPacks610:
+kPacks613:
 	VPMOVZXWD    (R8), Z20
 	VPSLLD       $0x10, Z20, Z20
 	VBROADCASTSS (DX), Z21
@@ -24814,14 +24859,14 @@ kPacks610:
 	LEAQ         (BX)(DI*4), BX
 	LEAQ         (SI)(DI*4), SI
 	SUBQ         $0x04, R14
-	JGE          kPacks610
+	JGE          kPacks613
 
-rest611:
+rest614:
 	ADDQ $0x04, R14
 	SUBQ $0x01, R14
-	JLT  rest613
+	JLT  rest616
 
-steps612:
+steps615:
 	VPMOVZXWD    (R8), Z20
 	VPSLLD       $0x10, Z20, Z20
 	VBROADCASTSS (DX), Z21
@@ -24861,13 +24906,13 @@ steps612:
 	ADDQ         $+4, BX
 	ADDQ         $+4, SI
 	SUBQ         $0x01, R14
-	JGE          steps612
+	JGE          steps615
 
-rest613:
+rest616:
 	ADDQ    $0x01, R14
 	ADDQ    $+32, R12
 	DECQ    R13
-	JNZ     run609
+	JNZ     run612
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -24987,7 +25032,7 @@ multiply:
 	MOVQ runs+64(FP), R12
 	MOVQ runCount+72(FP), R13
 
-run614:
+run617:
 	MOVQ  (R12), R14
 	IMULQ DI, R14
 	ADDQ  a+0(FP), R14
@@ -25005,13 +25050,13 @@ run614:
 	ADDQ  R14, R9
 	MOVQ  16(R12), R14
 	CMPQ  R10, $0x10
-	JGT   eager615
+	JGT   eager618
 	CMPQ  DI, $0x04
-	JNE   eager615
+	JNE   eager618
 	SUBQ  $0x08, R14
-	JLT   rest617
+	JLT   rest620
 
-lean616:
+lean619:
 	VPMOVZXWD    (R8), Z22
 	VPSLLD       $0x10, Z22, Z22
 	VBROADCASTSS (DX), Z23
@@ -25317,16 +25362,16 @@ lean616:
 	ADDQ         $+32, BX
 	ADDQ         $+32, SI
 	SUBQ         $0x08, R14
-	JGE          lean616
+	JGE          lean619
 
-rest617:
+rest620:
 	ADDQ $0x08, R14
 
-eager615:
+eager618:
 	SUBQ $0x04, R14
-	JLT  rest619
+	JLT  rest622
 
-kPacks618:
+kPacks621:
 	VPMOVZXWD    (R8), Z22
 	VPSLLD       $0x10, Z22, Z22
 	VBROADCASTSS (DX), Z23
@@ -25488,14 +25533,14 @@ kPacks618:
 	LEAQ         (BX)(DI*4), BX
 	LEAQ         (SI)(DI*4), SI
 	SUBQ         $0x04, R14
-	JGE          kPacks618
+	JGE          kPacks621
 
-rest619:
+rest622:
 	ADDQ $0x04, R14
 	SUBQ $0x01, R14
-	JLT  rest621
+	JLT  rest624
 
-steps620:
+steps623:
 	VPMOVZXWD    (R8), Z22
 	VPSLLD       $0x10, Z22, Z22
 	VBROADCASTSS (DX), Z23
@@ -25538,13 +25583,13 @@ steps620:
 	ADDQ         $+4, BX
 	ADDQ         $+4, SI
 	SUBQ         $0x01, R14
-	JGE          steps620
+	JGE          steps623
 
-rest621:
+rest624:
 	ADDQ    $0x01, R14
 	ADDQ    $+32, R12
 	DECQ    R13
-	JNZ     run614
+	JNZ     run617
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -25672,7 +25717,7 @@ multiply:
 	MOVQ runs+64(FP), R12
 	MOVQ runCount+72(FP), R13
 
-run622:
+run625:
 	MOVQ  (R12), R14
 	IMULQ DI, R14
 	ADDQ  a+0(FP), R14
@@ -25690,13 +25735,13 @@ run622:
 	ADDQ  R14, R9
 	MOVQ  16(R12), R14
 	CMPQ  R10, $0x10
-	JGT   eager623
+	JGT   eager626
 	CMPQ  DI, $0x04
-	JNE   eager623
+	JNE   eager626
 	SUBQ  $0x08, R14
-	JLT   rest625
+	JLT   rest628
 
-lean624:
+lean627:
 	VPMOVZXWD    (R8), Z24
 	VPSLLD       $0x10, Z24, Z24
 	VBROADCASTSS (DX), Z25
@@ -26026,16 +26071,16 @@ lean624:
 	ADDQ         $+32, BX
 	ADDQ         $+32, SI
 	SUBQ         $0x08, R14
-	JGE          lean624
+	JGE          lean627
 
-rest625:
+rest628:
 	ADDQ $0x08, R14
 
-eager623:
+eager626:
 	SUBQ $0x04, R14
-	JLT  rest627
+	JLT  rest630
 
-kPacks626:
+kPacks629:
 	VPMOVZXWD    (R8), Z24
 	VPSLLD       $0x10, Z24, Z24
 	VBROADCASTSS (DX), Z25
@@ -26209,14 +26254,14 @@ kPacks626:
 	LEAQ         (BX)(DI*4), BX
 	LEAQ         (SI)(DI*4), SI
 	SUBQ         $0x04, R14
-	JGE          kPacks626
+	JGE          kPacks629
 
-rest627:
+rest630:
 	ADDQ $0x04, R14
 	SUBQ $0x01, R14
-	JLT  rest629
+	JLT  rest632
 
-steps628:
+steps631:
 	VPMOVZXWD    (R8), Z24
 	VPSLLD       $0x10, Z24, Z24
 	VBROADCASTSS (DX), Z25
@@ -26262,13 +26307,13 @@ steps628:
 	ADDQ         $+4, BX
 	ADDQ         $+4, SI
 	SUBQ         $0x01, R14
-	JGE          steps628
+	JGE          steps631
 
-rest629:
+rest632:
 	ADDQ    $0x01, R14
 	ADDQ    $+32, R12
 	DECQ    R13
-	JNZ     run622
+	JNZ     run625
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -26329,7 +26374,7 @@ TEXT ·macroKernelBF16AVX512(SB), $0-73
 	IMUL3Q $0x0c, R8, R8
 	MOVQ   groups+40(FP), R9
 
-group630:
+group633:
 	CMPB    accumulate+72(FP), $0x00
 	JEQ     clear
 	MOVQ    c+16(FP), DX
@@ -26404,9 +26449,9 @@ multiply:
 	MOVQ b+8(FP), BX
 	MOVQ depth+48(FP), R10
 	SUBQ $0x08, R10
-	JLT  rest632
+	JLT  rest635
 
-steps631:
+steps634:
 	VPMOVZXWD    (BX), Z24
 	VPSLLD       $0x10, Z24, Z24
 	VBROADCASTSS (DX), Z25
@@ -26734,14 +26779,14 @@ steps631:
 	ADDQ         $+512, BX
 	ADDQ         $+384, DX
 	SUBQ         $0x08, R10
-	JGE          steps631
+	JGE          steps634
 
-rest632:
+rest635:
 	ADDQ $0x08, R10
 	SUBQ $0x04, R10
-	JLT  rest634
+	JLT  rest637
 
-steps633:
+steps636:
 	VPMOVZXWD    (BX), Z24
 	VPSLLD       $0x10, Z24, Z24
 	VBROADCASTSS (DX), Z25
@@ -26907,14 +26952,14 @@ steps633:
 	ADDQ         $+256, BX
 	ADDQ         $+192, DX
 	SUBQ         $0x04, R10
-	JGE          steps633
+	JGE          steps636
 
-rest634:
+rest637:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest636
+	JLT  rest639
 
-steps635:
+steps638:
 	VPMOVZXWD    (BX), Z24
 	VPSLLD       $0x10, Z24, Z24
 	VBROADCASTSS (DX), Z25
@@ -26958,9 +27003,9 @@ steps635:
 	ADDQ         $+64, BX
 	ADDQ         $+4, DX
 	SUBQ         $0x01, R10
-	JGE          steps635
+	JGE          steps638
 
-rest636:
+rest639:
 	ADDQ    $0x01, R10
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+32(FP), BX
@@ -27004,6 +27049,6 @@ rest636:
 	ADDQ    CX, AX
 	ADDQ    R8, c+16(FP)
 	DECQ    R9
-	JNZ     group630
+	JNZ     group633
 	VZEROUPPER
 	RET

@@ -81,6 +81,7 @@ func (k *Kernels) useAVX2() {
 	k.delta = deltaAVX2
 	k.copyRows = copyRowsAVX2
 	k.transpose = transposeAVX2
+	k.pick = pickAVX2
 	k.tiles[F32][0][0] = tileF32Rows1Panels1AVX2
 	k.tiles[F32][0][1] = tileF32Rows1Panels2AVX2
 	k.tiles[F32][0][2] = tileF32Rows1Panels4AVX2

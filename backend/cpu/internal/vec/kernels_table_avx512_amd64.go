@@ -81,6 +81,7 @@ func (k *Kernels) useAVX512() {
 	k.delta = deltaAVX512
 	k.copyRows = copyRowsAVX512
 	k.transpose = transposeAVX512
+	k.pick = pickAVX512
 	k.tiles[F32][0][0] = tileF32Rows1Panels1AVX512
 	k.tiles[F32][0][1] = tileF32Rows1Panels2AVX512
 	k.tiles[F32][0][2] = tileF32Rows1Panels4AVX512

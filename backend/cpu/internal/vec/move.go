@@ -1,5 +1,7 @@
 package vec
 
+import "math"
+
 // A Matrix is rows of float32 that begin Stride elements apart.
 type Matrix struct {
 	Data   []float32
@@ -32,6 +34,12 @@ func (k *Kernels) Copy(dst, src Matrix, rows, columns int) {
 	if rows > 0 && columns > 0 {
 		k.copyRows(dst.corner(rows, columns), src.corner(rows, columns), dst.Stride, src.Stride, rows, columns)
 	}
+}
+
+// Pick sets dst to the elements of x, which must not overlap it, at the indices. One that is out of range gives the last.
+func (k *Kernels) Pick(dst, x []float32, indices []int32) {
+	_ = x[0]
+	k.pick(dst, x[:min(len(x), math.MaxInt32)], indices[:len(dst)])
 }
 
 // square is the side of what the transposing kernel moves at once.

@@ -115,6 +115,11 @@ func (k *Kernels) usePortableMoves() {
 			dst[i] = x
 		}
 	}
+	k.pick = func(dst, x []float32, indices []int32) {
+		for i, index := range indices {
+			dst[i] = x[min(uint(uint32(index)), uint(len(x)-1))]
+		}
+	}
 	k.narrow = func(dst []uint16, x []float32) {
 		for i, e := range x {
 			dst[i] = float16.Fromfloat32(min(max(e, -op.MaxHalf), op.MaxHalf)).Bits()

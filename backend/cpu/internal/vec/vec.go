@@ -45,6 +45,7 @@ type Kernels struct {
 
 	fill      func(dst []float32, x float32)
 	narrow    func(dst []uint16, x []float32)
+	pick      func(dst, x []float32, indices []int32)
 	copyRows  func(dst, src *float32, dstStride, srcStride, rows, columns int)
 	transpose func(dst, src *float32, dstStride, srcStride, squares int)
 

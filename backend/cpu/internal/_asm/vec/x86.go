@@ -23,6 +23,7 @@ func (m *x86) function(name string, signature *gotypes.Signature, body func()) {
 func (m *x86) ownKernels(g *generator) {
 	g.kernel("copyRows", "copyRows", "func(dst, src *float32, dstStride, srcStride, rows, columns int)", m.copyRows)
 	g.kernel("transpose", "transpose", transposeSignature, transposeSquares)
+	g.kernel("pick", "pick", "func(dst, x []float32, indices []int32)", func() { m.pick(g) })
 	m.products(g)
 }
 

@@ -43,6 +43,25 @@ func (m *x86) copyRows() {
 	eachRow(func() { move(partial) })
 }
 
+// pick clamps each index, so that it cannot stray whatever it is given.
+func (m *x86) pick(g *generator) {
+	dst, x, indices, last := g.base("dst"), g.base("x"), g.base("indices"), m.Vec()
+	size := g.length("x").(reg.Register)
+	DECQ(size)
+	VMOVQ(size, last.AsX())
+	VPBROADCASTD(last.AsX(), last)
+	m.each(g.length("dst"), 1, func(at cursor) {
+		index, picked := into(m.Vec(), VPMINUD, last, at.load(indices)[0]), m.Zero()
+		from, all := Mem{Base: x.(reg.Register), Index: index.(reg.Register), Scale: 4}, m.test(equalInts, last, last)
+		if m.Wide() {
+			emit(VGATHERDPS, from, all, picked)
+		} else {
+			emit(VGATHERDPS, all, from, picked)
+		}
+		at.store(dst, value{picked})
+	})
+}
+
 // stride loads a parameter that counts float32s, as bytes.
 func stride(name string) reg.Register {
 	bytes := integer(name)
