@@ -35,6 +35,10 @@ type Options struct {
 	// PrecisionFull loads those weights as F32, on any device.
 	Precision backend.Precision
 
+	// BatchDependent lets the CPU round a row's result differently as the number of rows
+	// changes, which a GPU always may. With AMX, quantized products are then faster.
+	BatchDependent bool
+
 	// KeepAll makes every value of the graph readable after a run, for debugging.
 	// It turns off fusion and the reuse of memory.
 	KeepAll bool
@@ -89,6 +93,7 @@ func (g *Graph) lower(device backend.Device, options *Options, outputs []Value) 
 	if err != nil {
 		return nil, err
 	}
+	whole.BatchDependent = o.BatchDependent
 	if whole.Precision, err = choosePrecision(whole, o.Precision); err != nil {
 		return nil, err
 	}

@@ -144,7 +144,7 @@ func (m *Model) start(o *Options) (err error) {
 		}
 		devices = []backend.Device{m.ownDevice}
 	}
-	options := &graph.Options{Fallback: slices.Clone(devices[1:]), Precision: o.Precision}
+	options := &graph.Options{Fallback: slices.Clone(devices[1:]), Precision: o.Precision, BatchDependent: true}
 	m.programs = graph.NewProgramCache(devices[0], options, cmp.Or(o.Shapes, defaultShapes)*m.flow.Stages)
 	return nil
 }

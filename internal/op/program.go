@@ -22,6 +22,9 @@ type Program struct {
 	Nodes   []*Node  // in an order that respects values and the versions of states
 
 	Precision Precision
+
+	// BatchDependent lets the rounding of a row's result depend on the number of rows.
+	BatchDependent bool
 }
 
 // Precision says which products may round their operands to 16 bits. Such a product

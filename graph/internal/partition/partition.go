@@ -83,7 +83,8 @@ func (c *cutter) add(n *op.Node, phase int) *Segment {
 	device := c.Nodes[n]
 	s := c.latest[device]
 	if s == nil || s.Phase != phase {
-		s = &Segment{Device: device, Program: &op.Program{Dims: c.whole.Dims, Precision: c.whole.Precision}, Phase: phase, Origin: map[*op.Value]*op.Value{}}
+		p := &op.Program{Dims: c.whole.Dims, Precision: c.whole.Precision, BatchDependent: c.whole.BatchDependent}
+		s = &Segment{Device: device, Program: p, Phase: phase, Origin: map[*op.Value]*op.Value{}}
 		c.segments, c.latest[device] = append(c.segments, s), s
 	}
 	local := &op.Node{Op: n.Op, In: slices.Clone(n.In), Out: n.Out}

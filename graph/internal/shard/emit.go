@@ -35,7 +35,7 @@ type sharder struct {
 func Rewrite(p *op.Program, groups map[*op.Node]*Group) (Result, error) {
 	s := &sharder{
 		Result: Result{
-			Program: &op.Program{Dims: p.Dims, Inputs: p.Inputs, Precision: p.Precision},
+			Program: &op.Program{Dims: p.Dims, Inputs: p.Inputs, Precision: p.Precision, BatchDependent: p.BatchDependent},
 			Devices: map[*op.Node]backend.Device{}, Teams: map[*op.Node][]*op.Node{},
 			Outputs: map[*op.Value]*op.Value{}, Caches: map[*op.Value]*op.Value{},
 		},

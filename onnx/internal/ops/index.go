@@ -72,7 +72,7 @@ func (c *call) pick(data *Value, axis int, indices graph.Value) graph.Value {
 		d := &call{Builder: c.Builder, Node: data.from.Node, in: in}
 		return c.pick(in[0], axis, indices).Cast(tensor.F32).Sub(d.parameter(2, 0, 0)).Mul(d.parameter(1, 0, 0))
 	}
-	if axis == 0 && data.rank() == 2 && data.Source != nil && data.Source.Type().BlockBytes() == 1 {
+	if axis == 0 && data.rank() == 2 && data.Source != nil && !data.IsSmall() && data.Source.Type().BlockBytes() == 1 {
 		low, high, _ := integerRange(data.Type)
 		middle := c.scalar(float64(low+high+1) / 2)
 		if m := c.narrow(data, func() quantized { return quantized{data, data.Shape[1], c.scalar(1), middle} }); m != nil {

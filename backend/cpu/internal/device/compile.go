@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/heddle/heddle/backend"
+	"github.com/heddle/heddle/backend/cpu/internal/isa"
 	"github.com/heddle/heddle/backend/cpu/internal/linear"
 	"github.com/heddle/heddle/backend/cpu/internal/ops"
 	"github.com/heddle/heddle/backend/cpu/internal/step"
@@ -109,6 +110,9 @@ func (d *Device) builder(p *op.Program, storage map[*op.Value]backend.Storage) *
 	b := &step.Builder{ISA: d.level, Workers: d.pool.Workers(), Precision: op.PrecisionFull, Storage: storage}
 	if d.level.Tiles() {
 		b.Precision = p.Precision
+		if p.BatchDependent {
+			b.ISA = isa.AMXPrefill
+		}
 	}
 	return b
 }
