@@ -11,7 +11,6 @@ import (
 	"sync"
 
 	"github.com/heddle/heddle/backend"
-	"github.com/heddle/heddle/graph"
 	"github.com/heddle/heddle/internal/modelfile"
 	"github.com/heddle/heddle/onnx/internal/flow"
 	"github.com/heddle/heddle/onnx/internal/ops"
@@ -25,8 +24,8 @@ type Model struct {
 	file *proto.Model
 	flow *flow.Flow
 
-	mu        sync.RWMutex        // runs hold it to read
-	programs  *graph.ProgramCache // nil once closed
+	mu        sync.RWMutex // runs hold it to read
+	started   bool         // and not yet closed
 	files     modelfile.Set
 	ownDevice backend.Device
 }
@@ -122,10 +121,10 @@ func (m *Model) run(ctx context.Context, inputs map[string]*tensor.Tensor, timin
 	if err != nil {
 		return nil, err
 	}
-	if m.programs == nil {
+	if !m.started {
 		return nil, fmt.Errorf("the model is %w", backend.ErrClosed)
 	}
-	return m.flow.Run(ctx, m.programs, values, timings)
+	return m.flow.Run(ctx, values, timings)
 }
 
 // check puts the inputs in the file's order.
@@ -175,12 +174,12 @@ func export(v *ops.Value, t proto.Type) (*tensor.Tensor, error) {
 func (m *Model) Close() (err error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if m.programs != nil {
-		err = m.programs.Close()
+	if m.started {
+		err = m.flow.Close()
 	}
 	if m.ownDevice != nil {
 		err = errors.Join(err, m.ownDevice.Close())
 	}
-	m.programs, m.ownDevice = nil, nil
+	m.started, m.ownDevice = false, nil
 	return errors.Join(err, m.files.Close())
 }

@@ -137,8 +137,8 @@ func TestRandomNumbersDifferBetweenRunsAndFollowASeed(t *testing.T) {
 	}
 }
 
-// productBytes returns the bytes that a model's kernels move.
-func productBytes(t *testing.T, m *onnx.Model, inputs tensors) (sum int64) {
+// movedBytes returns the bytes that a model's kernels move.
+func movedBytes(t *testing.T, m *onnx.Model, inputs tensors) (sum int64) {
 	for _, timing := range must(m.Profile(t.Context(), inputs)) {
 		sum += timing.Bytes
 	}
@@ -156,7 +156,7 @@ func TestQuantizeNarrowsTheMatrices(t *testing.T) {
 	want := onnxcase.Floats(must(must(openBytes(t, file, nil)).Run(t.Context(), inputs))["y"])
 	for typ, limit := range map[tensor.Type]float64{tensor.F16: 0.005, tensor.Q8_0: 0.02, tensor.Q4_K: 0.15} {
 		m := must(openBytes(t, file, &onnx.Options{Quantize: typ}))
-		off, bytes := onnxcase.Distance(onnxcase.Floats(must(m.Run(t.Context(), inputs))["y"]), want), productBytes(t, m, inputs)
+		off, bytes := onnxcase.Distance(onnxcase.Floats(must(m.Run(t.Context(), inputs))["y"]), want), movedBytes(t, m, inputs)
 		if off == 0 || off > limit || bytes > must(typ.Size(tensor.Shape{n, n}))*5/4 {
 			t.Errorf("%v is off by %.2g, and moves %d bytes", typ, off, bytes)
 		}

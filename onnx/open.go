@@ -39,8 +39,6 @@ type Options struct {
 	Shapes int
 }
 
-const defaultShapes = 64
-
 // ErrUnsupported is wrapped by the error of Open that lists every operator, attribute
 // and type that a model needs and this package lacks.
 var ErrUnsupported = flow.ErrUnsupported
@@ -89,8 +87,8 @@ func open(ctx context.Context, fsys fs.FS, name string, options *Options, locate
 	switch {
 	case !quant.Writable(o.Quantize):
 		return nil, fmt.Errorf("Options.Quantize: cannot quantize to %v", o.Quantize)
-	case o.Shapes < 0 || o.Shapes > 1<<20:
-		return nil, fmt.Errorf("Options.Shapes is %d, but must be from 0 to %d", o.Shapes, 1<<20)
+	case o.Shapes < 0:
+		return nil, fmt.Errorf("Options.Shapes is %d, but cannot be negative", o.Shapes)
 	case slices.Contains(o.Devices, nil):
 		return nil, errors.New("Options.Devices has a nil device")
 	}
@@ -145,6 +143,7 @@ func (m *Model) start(o *Options) (err error) {
 		devices = []backend.Device{m.ownDevice}
 	}
 	options := &graph.Options{Fallback: slices.Clone(devices[1:]), Precision: o.Precision, BatchDependent: true}
-	m.programs = graph.NewProgramCache(devices[0], options, cmp.Or(o.Shapes, defaultShapes)*m.flow.Stages)
+	m.flow.Start(devices[0], options, o.Shapes)
+	m.started = true
 	return nil
 }

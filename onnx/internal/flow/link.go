@@ -57,7 +57,7 @@ type linker struct {
 	lacks   map[string]bool
 	err     error
 	ops     map[string]int // how often the file calls each
-	stages  int
+	stages  []*stage
 	counted struct{ variables, nodes, operands, depth int }
 }
 
@@ -93,7 +93,7 @@ func Link(m *proto.Model, quantize tensor.Type) (*Flow, error) {
 	if len(l.lacks) > 0 {
 		return nil, fmt.Errorf("%w: %s", ErrUnsupported, strings.Join(slices.Sorted(maps.Keys(l.lacks)), "; "))
 	}
-	return &Flow{Inputs: inputs, Ops: l.ops, Stages: l.stages, main: main, variables: l.counted.variables, quantize: quantize}, l.err
+	return &Flow{Inputs: inputs, Ops: l.ops, main: main, stages: l.stages, variables: l.counted.variables, quantize: quantize}, l.err
 }
 
 // graph returns a graph's block, and those of its inputs that no initializer fills.
@@ -117,7 +117,7 @@ func (l *linker) graph(g *proto.Graph, outer *scope) (b *block, inputs []proto.V
 		b.outputs = append(b.outputs, l.use(s, v.Name))
 	}
 	if l.err == nil && len(l.lacks) == 0 {
-		l.stages += b.schedule()
+		l.stages = append(l.stages, b.schedule()...)
 	}
 	return b, inputs
 }

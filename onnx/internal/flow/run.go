@@ -19,24 +19,39 @@ var ErrUnsupported = errors.New("not supported")
 type Flow struct {
 	Inputs []proto.Value
 	Ops    map[string]int // how often each is called
-	Stages int            // the programs that it is cut into
 
 	main      *block
+	stages    []*stage
 	variables int
 	quantize  tensor.Type
 }
 
 type run struct {
 	*Flow
-	ctx      context.Context
-	programs *graph.ProgramCache
-	timings  *[]backend.Timing // if the run is profiled
-	values   []*ops.Value      // all constants, as a stage sees them
+	ctx     context.Context
+	timings *[]backend.Timing // if the run is profiled
+	values  []*ops.Value      // all constants, as a stage sees them
+}
+
+// Start gives each stage a cache for that many shapes. With one cache for all, a loop
+// of many shapes would evict the other stages, and their weights with them.
+func (f *Flow) Start(device backend.Device, options *graph.Options, shapes int) {
+	for _, s := range f.stages {
+		s.programs = graph.NewProgramCache(device, options, shapes)
+	}
+}
+
+// Close releases the programs of a flow that was started.
+func (f *Flow) Close() (err error) {
+	for _, s := range f.stages {
+		err = errors.Join(err, s.programs.Close())
+	}
+	return err
 }
 
 // Run computes the outputs. If timings is not nil, each kernel's is appended to it.
-func (f *Flow) Run(ctx context.Context, programs *graph.ProgramCache, inputs []*ops.Value, timings *[]backend.Timing) ([]*ops.Value, error) {
-	r := &run{f, ctx, programs, timings, make([]*ops.Value, f.variables)}
+func (f *Flow) Run(ctx context.Context, inputs []*ops.Value, timings *[]backend.Timing) ([]*ops.Value, error) {
+	r := &run{f, ctx, timings, make([]*ops.Value, f.variables)}
 	return r.block(f.main, inputs)
 }
 

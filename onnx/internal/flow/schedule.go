@@ -19,8 +19,8 @@ type schedule struct {
 	levels    map[*node]int      // the stage that it is in, or that it comes before
 }
 
-// schedule sets the block's steps, and counts its stages.
-func (b *block) schedule() (stages int) {
+// schedule sets the block's steps, and returns those that are stages.
+func (b *block) schedule() (stages []*stage) {
 	s := schedule{map[*variable]*node{}, map[*node]bool{}, map[*variable]bool{}, map[*variable]bool{}, map[*node]bool{}, map[*node]int{}}
 	nodes, last := b.needed(), 0
 	for _, n := range nodes {
@@ -83,7 +83,7 @@ func (b *block) schedule() (stages int) {
 	}
 	for level := range all {
 		if b.steps = append(b.steps, before[level]...); len(all[level].nodes) > 0 {
-			b.steps, stages = append(b.steps, &all[level]), stages+1
+			b.steps, stages = append(b.steps, &all[level]), append(stages, &all[level])
 		}
 	}
 	return stages

@@ -17,6 +17,8 @@ type stage struct {
 	inputs  []*variable // the program depends on their shapes
 	read    []*variable // and on the elements of these
 	outputs []*variable
+
+	programs *graph.ProgramCache
 }
 
 // A binding joins a stage's variables to one of its programs.
@@ -54,11 +56,7 @@ func (s *stage) run(r *run) error {
 			facts = append(facts, t.Bytes()...)
 		}
 	}
-	type key struct {
-		*stage
-		facts string
-	}
-	return graph.WithRunner(r.ctx, r.programs, key{s, string(facts)},
+	return graph.WithRunner(r.ctx, s.programs, string(facts),
 		func(g *graph.Graph) (*binding, []graph.Value, error) { return s.build(*r, g, tensors) },
 		func(b *binding, runner *graph.Runner) error { return s.compute(r, b, runner, tensors) })
 }
