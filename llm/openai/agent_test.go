@@ -1,8 +1,10 @@
 package openai_test
 
 import (
+	"flag"
 	"fmt"
 	"net/http"
+	"path"
 	"strings"
 	"testing"
 
@@ -60,31 +62,41 @@ var agents = []agent{{
 	},
 }}
 
+var wholeAgent = flag.Bool("agent", false, "give the scripted agent 30 turns and a system prompt of 10,000 tokens")
+
 func TestAnAgentReusesItsPrompt(t *testing.T) {
 	if testing.Short() {
 		t.Skip("its prompts are long")
 	}
+	turns, tokens := 3, 1000
+	if *wholeAgent {
+		turns, tokens = 30, 10000
+	}
 	m := stories(t, "templates/Qwen3.5-4B", 20000) // which allows a system message only at the start
-	h, system := bothAPIs(m, nil), strings.Repeat("Once upon a time, ", 2000)
-	if n := len(m.Tokenize(system, nil)); n < 10000 {
+	h, system := bothAPIs(m, nil), strings.Repeat("Once upon a time, ", tokens/5)
+	if n := len(m.Tokenize(system, nil)); n < tokens {
 		t.Fatalf("the system prompt has %d tokens", n)
 	}
 	for _, a := range agents {
-		var tools []string
-		for i := range 20 {
-			tools = append(tools, fmt.Sprintf(a.tool, i, `{"type":"object","properties":{"n":{"enum":[1,2,3]}},"required":["n"]}`))
+		t.Run(path.Base(a.path), func(t *testing.T) { a.work(t, h, system, turns) })
+	}
+}
+
+func (a agent) work(t *testing.T, h http.Handler, system string, turns int) {
+	var tools []string
+	for i := range 20 {
+		tools = append(tools, fmt.Sprintf(a.tool, i, `{"type":"object","properties":{"n":{"enum":[1,2,3]}},"required":["n"]}`))
+	}
+	history, least := `{"role":"user","content":"Go through `+a.path+`"}`, 1.0
+	for turn := range turns {
+		body := fmt.Sprintf(a.request, system, strings.Join(tools, ","), history, turn)
+		reply := ask(t, h, a.path, with(body, `"chat_template_kwargs":{"enable_thinking":false}`))
+		if prompt, reused := a.usage(reply); turn > 0 {
+			least = min(least, float64(reused)/float64(prompt))
 		}
-		history, least := `{"role":"user","content":"Go through `+a.path+`"}`, 1.0
-		for turn := range 30 {
-			body := fmt.Sprintf(a.request, system, strings.Join(tools, ","), history, turn)
-			reply := ask(t, h, a.path, with(body, `"chat_template_kwargs":{"enable_thinking":false}`))
-			if prompt, reused := a.usage(reply); turn > 0 {
-				least = min(least, float64(reused)/float64(prompt))
-			}
-			history += "," + a.next(reply, fmt.Sprint("result ", turn))
-		}
-		if t.Logf("%s: each turn reused at least %.1f%%", a.path, 100*least); least < 0.95 || strings.Count(history, `"name":"tool`) != 30 {
-			t.Errorf("%s: too little was reused, or a call is missing from %s", a.path, history)
-		}
+		history += "," + a.next(reply, fmt.Sprint("result ", turn))
+	}
+	if t.Logf("each turn reused at least %.1f%%", 100*least); least < 0.95 || strings.Count(history, `"name":"tool`) != turns {
+		t.Errorf("too little was reused, or a call is missing from %s", history)
 	}
 }
