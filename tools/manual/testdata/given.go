@@ -4,6 +4,7 @@ package given
 import (
 	"context"
 	"fmt"
+	"log/slog"
 	"net/http"
 
 	"github.com/heddle/heddle/backend"
@@ -11,7 +12,9 @@ import (
 	"github.com/heddle/heddle/backend/cuda"
 	"github.com/heddle/heddle/graph"
 	"github.com/heddle/heddle/llm"
+	"github.com/heddle/heddle/llm/anthropic"
 	"github.com/heddle/heddle/llm/openai"
+	"github.com/heddle/heddle/llm/serving"
 	"github.com/heddle/heddle/tensor"
 )
 
@@ -30,4 +33,4 @@ var (
 	key            string
 )
 
-var _ = []any{fmt.Print, cpu.Open, cuda.Open, openai.NewHandler}
+var _ = []any{fmt.Print, cpu.Open, cuda.Open, openai.NewHandler, anthropic.NewHandler, serving.Watch, slog.Default}
