@@ -44,16 +44,17 @@ func packTransposed(k *vec.Kernels, panels []float32, src vec.Matrix, rows, dept
 
 // A multiplier is one worker's memory for the items of a product.
 type multiplier struct {
-	k           *vec.Kernels
-	result      []float32
-	runs        []vec.Run
-	interleaved bool // its first operands are
+	k             *vec.Kernels
+	result, spare []float32
+	runs          []vec.Run
+	interleaved   bool // its first operands are
 }
 
 func (b builder) multipliers() []multiplier {
+	const size = productRows * productColumns
 	each := make([]multiplier, b.Workers)
 	for i := range each {
-		each[i] = multiplier{k: b.k, result: b.scratch(productRows * productColumns), runs: step.Scratch[vec.Run](b.Builder, 1)}
+		each[i] = multiplier{k: b.k, result: b.scratch(size), spare: b.scratch(size), runs: step.Scratch[vec.Run](b.Builder, 1)}
 	}
 	return each
 }
@@ -68,10 +69,10 @@ func (m *multiplier) multiply(a operand, panels []float32, rows, depth, columns 
 		}, nil)
 		return c
 	}
-	m.k.MultiplyDeep(&vec.Product{
+	m.k.MultiplyLong(&vec.Product{
 		C: c, A: a.Matrix, B: vec.Panels{Data: view.Bytes(panels), Stride: depth},
 		Rows: rows, Panels: step.Ceil(columns, m.k.PanelWidth), Runs: m.runs, Interleaved: m.interleaved,
-	}, depth)
+	}, depth, m.spare)
 	return c
 }
 
@@ -119,7 +120,7 @@ func (b builder) packRight(v *op.Value, rounded bool) (packed []float32, size in
 	down, across, height := step.Ceil(depth, stretch), step.Ceil(columns, productColumns), panelDepth(depth, rounded)
 	size = height * vec.RoundUp(columns, width)
 	packed = b.scratch(v.Shape.Elements() / (depth * columns) * size)
-	exact := b.workerScratch(stretch * productColumns)
+	exact := b.workerScratch(min(depth, stretch) * productColumns)
 	units := func(counts []int) int { return v.Elements(counts) / (depth * columns) * down * across }
 	b.name += " packing"
 	b.eachRow(units, min(depth, stretch)*min(columns, productColumns), func(worker, unit int) {
@@ -129,9 +130,9 @@ func (b builder) packRight(v *op.Value, rounded bool) (packed []float32, size in
 			pack(b.k, dst[r.lo*width:], depth, src, r.len(), c.len())
 			return
 		}
-		pack(b.k, exact[worker], stretch, src, r.len(), c.len())
+		pack(b.k, exact[worker], r.len(), src, r.len(), c.len())
 		for panel := range step.Ceil(c.len(), width) {
-			b.k.Pair(view.Bytes(dst[panel*height*width:]), r.lo, view.Bytes(exact[worker][panel*stretch*width:]), vec.F32, r.len(), 0)
+			b.k.Pair(view.Bytes(dst[panel*height*width:]), r.lo, view.Bytes(exact[worker][panel*r.len()*width:]), vec.F32, r.len(), 0)
 		}
 	})
 	return packed, size

@@ -20,6 +20,7 @@ type slider struct {
 	together int         // pixels
 	repeated vec.Matrix  // the weights for that many
 	dense    [][]float32 // for each worker: a span with no pixel skipped
+	parts    [][]float32 // and, if the window's sum is long, a part of that
 }
 
 // sliderLanes are the elements that the widest kernel takes at once.
@@ -29,6 +30,9 @@ const sliderLanes = 64
 func (b builder) slider(kind vec.WindowKind, in, out images, down, across slide, weights []float32) *slider {
 	channels := in.channels
 	s := &slider{k: b.k, kind: kind, in: in, out: out, down: down, across: across, weights: matrix(weights, across.taps*channels), together: 1}
+	if kind == vec.WindowWeighted && down.taps*across.taps > vec.LongSum {
+		s.parts = b.workerScratch(max(spanElements, channels) * min(across.stride, sliderLanes))
+	}
 	if channels*across.stride > sliderLanes/8 {
 		return s
 	}
@@ -65,12 +69,12 @@ func (s *slider) span(worker, line int, pixels interval) {
 		}
 		switch {
 		case !merges:
-			s.k.Slide(dst, pixels.len(), &w)
+			s.slide(worker, dst, w)
 		case s.across.stride == 1:
-			s.slideTogether(dst, w)
+			s.slideTogether(worker, dst, w)
 		default:
 			all := s.dense[worker][:dense*channels]
-			s.slideTogether(all, w)
+			s.slideTogether(worker, all, w)
 			for c := range channels {
 				for to, from := c, c; to < len(dst); to, from = to+channels, from+s.across.stride*channels {
 					dst[to] = all[from]
@@ -93,11 +97,30 @@ func (s *slider) window(image, y, x int, rows, columns interval) vec.Window {
 }
 
 // slideTogether ends with pixels that overlap those before, if there are too few.
-func (s *slider) slideTogether(dst []float32, w vec.Window) {
-	s.k.Slide(dst, len(dst)/w.Channels, &w)
+func (s *slider) slideTogether(worker int, dst []float32, w vec.Window) {
+	s.slide(worker, dst[:len(dst)/w.Channels*w.Channels], w)
 	if last := len(dst) - w.Channels; last%w.Channels != 0 {
 		w.Taps.Data = w.Taps.Data[last:]
-		s.k.Slide(dst[last:], 1, &w)
+		s.slide(worker, dst[last:], w)
+	}
+}
+
+// slide fills dst, and adds up a long sum in parts.
+func (s *slider) slide(worker int, dst []float32, w vec.Window) {
+	if s.parts == nil {
+		s.k.Slide(dst, len(dst)/w.Channels, &w)
+		return
+	}
+	clear(dst)
+	height, sums := max(vec.SumPart/w.Columns, 1), s.parts[worker][:len(dst)]
+	for row := 0; row < w.Rows; row += height {
+		for column := 0; column < w.Columns; column += vec.SumPart {
+			part := w
+			part.Rows, part.Columns = min(height, w.Rows-row), min(vec.SumPart, w.Columns-column)
+			part.Taps.Data, part.Weights = w.Taps.Data[row*w.Taps.RowStep+column*w.Taps.ColumnStep:], w.Weights.From(row, column*w.Channels)
+			s.k.Slide(sums, len(dst)/w.Channels, &part)
+			s.k.Binary(op.Add, dst, dst, sums)
+		}
 	}
 }
 

@@ -1,6 +1,10 @@
 package vec
 
-import "unsafe"
+import (
+	"unsafe"
+
+	"github.com/heddle/heddle/internal/op"
+)
 
 // A Format is the type of the elements in a panel.
 type Format uint8
@@ -159,6 +163,27 @@ func (k *Kernels) MultiplyDeep(p *Product, depth int) {
 		block.Runs[0] = run
 		k.Multiply(&block)
 		block.Accumulate = true
+	}
+}
+
+// The error of a running sum grows with its terms, so one of more than LongSum is made of parts of SumPart.
+const LongSum, SumPart = 8192, 4096
+
+// MultiplyLong is MultiplyDeep, without Accumulate, for a depth of any size. It may use as much of spare as C spans.
+func (k *Kernels) MultiplyLong(p *Product, depth int, spare []float32) {
+	if depth <= LongSum {
+		k.MultiplyDeep(p, depth)
+		return
+	}
+	k.MultiplyDeep(p, SumPart)
+	part, columnStep := *p, 1
+	if part.C.Data = spare; p.Interleaved {
+		columnStep = k.TileRows
+	}
+	for first := SumPart; first < depth; first += SumPart {
+		part.A, part.B = p.A.From(0, first*columnStep), k.From(p.B, 0, first)
+		k.MultiplyDeep(&part, min(SumPart, depth-first))
+		k.BinaryBlock(op.Add, p.C, p.C, part.C, p.Rows, p.Panels*k.PanelWidth)
 	}
 }
 

@@ -131,7 +131,11 @@ func TestBlocksChangeNoBit(t *testing.T) {
 }
 
 func TestMatrix(t *testing.T) {
-	const in, tokens = 601, 53
+	testMatrix(t, 601, 53, 2e-4)
+	testMatrix(t, LongSum+9, 13, 1e-3)
+}
+
+func testMatrix(t *testing.T, in, tokens int, tolerance float64) {
 	for _, level := range isa.Available() {
 		for format, typ := range []tensor.Type{F32: tensor.F32, F16: tensor.F16, BF16: tensor.BF16} {
 			m := NewMatrix(typ, in, level)
@@ -158,7 +162,7 @@ func TestMatrix(t *testing.T) {
 					for i, e := range row {
 						want += float64(e) * float64(x[token*in+i])
 					}
-					if !near(out[token][j], want, 2e-4, 0) {
+					if !near(out[token][j], want, tolerance, 0) {
 						t.Fatalf("%v %v: output %d of token %d is %v, want %v", level, typ, j, token, out[token][j], want)
 					}
 				}

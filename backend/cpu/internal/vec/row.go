@@ -15,8 +15,14 @@ func (k *Kernels) Sum(x []float32) (sum float64) {
 	return sum + float64(k.sum(x))
 }
 
-// Dot returns the scalar product of two short vectors, such as heads.
-func (k *Kernels) Dot(x, y []float32) float32 { return k.dot(x, y[:len(x)]) }
+// Dot returns the scalar product of two vectors.
+func (k *Kernels) Dot(x, y []float32) float32 {
+	sum := 0.0
+	for ; len(x) > callSpan; x, y = x[callSpan:], y[callSpan:] {
+		sum += float64(k.dot(x[:callSpan], y[:callSpan]))
+	}
+	return float32(sum + float64(k.dot(x, y[:len(x)])))
+}
 
 // Max returns the greatest element: NaN if there is one, and -Inf for none.
 func (k *Kernels) Max(x []float32) float32 {

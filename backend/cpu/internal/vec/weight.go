@@ -1,8 +1,6 @@
 package vec
 
 import (
-	"unsafe"
-
 	"github.com/heddle/heddle/backend/cpu/internal/isa"
 	"github.com/heddle/heddle/backend/cpu/internal/matrix"
 	"github.com/heddle/heddle/internal/view"
@@ -42,11 +40,19 @@ func (m *floatMatrix) tileTokens() int {
 
 func (m *floatMatrix) panelBytes() int { return m.in * m.k.PanelWidth * m.format.Bytes() }
 
+// spareBytes follow a cache line for a [Run] in the scratch.
+func (m *floatMatrix) spareBytes() int {
+	if m.in <= LongSum {
+		return 0
+	}
+	return 4 * m.tileTokens() * matrix.TileWidth
+}
+
 func (m *floatMatrix) Geometry() matrix.Geometry {
 	return matrix.Geometry{
 		PanelRows: m.k.PanelWidth, PanelBytes: m.panelBytes(),
 		Input: "f32", TokenGroup: m.k.TileRows, GroupBytes: 4 * m.k.TileRows * InterleavedStride(m.in),
-		TileTokens: m.tileTokens(), ScratchBytes: int(unsafe.Sizeof(Run{})),
+		TileTokens: m.tileTokens(), ScratchBytes: cacheLine + m.spareBytes(),
 	}
 }
 
@@ -96,11 +102,11 @@ func (m *floatMatrix) Prepare(group []byte, tokens [][]float32) {
 }
 
 func (m *floatMatrix) Multiply(out []matrix.TileRow, panels, groups, scratch []byte) {
-	m.k.MultiplyDeep(&Product{
+	m.k.MultiplyLong(&Product{
 		C:    Matrix{view.As[float32](view.Bytes(out)), matrix.TileWidth},
 		A:    Matrix{view.As[float32](groups), InterleavedStride(m.in)},
 		B:    Panels{panels, m.format, m.in},
 		Rows: len(out), Panels: len(panels) / m.panelBytes(),
 		Runs: view.As[Run](scratch), Interleaved: true,
-	}, m.in)
+	}, m.in, view.As[float32](scratch[cacheLine:]))
 }
