@@ -26,8 +26,8 @@ func fold(h uint32, token int32) uint32 { return h*31 + uint32(token) + h>>13 }
 // The toy adds these to what it caches of a token: an input that the engine does not
 // know, and a number for the long factors.
 const (
-	tint      step.Input = "tint"
-	longShift            = 10000
+	tint      = step.Input("tint")
+	longShift = 10000
 )
 
 // output returns what the toy gives after the first n tokens of a sequence.
