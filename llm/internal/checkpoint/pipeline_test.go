@@ -32,7 +32,7 @@ func TestRecommendedSettings(t *testing.T) {
 		{with("tokenizer_config.json", `{"model_max_length": 99}`), map[string]any{st + "max_seq_length": nil}},
 		{with("generation_config.json", `{"temperature": 0.6, "top_k": 20, "top_p": 0.9, "min_p": 0.1, "repetition_penalty": 1.1}`), map[string]any{
 			sampling + "temp": float32(0.6), sampling + "top_k": int32(20), sampling + "top_p": float32(0.9),
-			sampling + "min_p": float32(0.1), sampling + "penalty_repeat": float32(1.1),
+			sampling + "min_p": float32(0.1), sampling + "penalty_repeat": float32(1.1), sampling + "penalty_last_n": int32(-1),
 		}},
 		{with("generation_config.json", `{"do_sample": true}`), map[string]any{sampling + "temp": float32(1), sampling + "top_k": nil}},
 		{with("generation_config.json", `{"do_sample": false, "temperature": 0.6}`), map[string]any{sampling + "temp": float32(0)}},

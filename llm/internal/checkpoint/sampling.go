@@ -37,6 +37,9 @@ func writeSampling(m *gguf.Metadata, folder fs.FS) error {
 	setSampling(m, "top_p", c.TopP)
 	setSampling(m, "min_p", c.MinP)
 	setSampling(m, "penalty_repeat", c.Repeat)
+	if c.Repeat != nil { // transformers penalizes every earlier token, and not only the last 64
+		setSampling(m, "penalty_last_n", new(int32(-1)))
+	}
 	setSampling(m, "penalty_present", c.Presence)
 	setSampling(m, "penalty_freq", c.Frequency)
 	return nil
