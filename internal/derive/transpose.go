@@ -29,7 +29,8 @@ type Transposed struct {
 	recent *strips // optional
 }
 
-// Buffered returns the same matrix for one pass of reading. It equals only itself.
+// Buffered returns the same matrix for reading from start to end, after which it holds
+// no memory. It equals only itself.
 func (t Transposed) Buffered() Transposed { return Transposed{t.Source, new(strips)} }
 
 // stripBytes makes the pieces that are read from the source some kilobytes long.
@@ -44,6 +45,7 @@ type strips struct {
 // A strip is some columns of the source, in its order.
 type strip struct {
 	first, count int
+	served       int // columns, under the lock of its strips
 	read         func() ([]byte, error)
 }
 
@@ -66,6 +68,7 @@ func (t Transposed) ReadAt(p []byte, offset int64) (int, error) {
 			}
 			n := min(end, s.first+s.count, first+turnRows) - first
 			turns[element](dst[:n*length*element], src[(first-s.first)*element:], length, s.count)
+			t.recent.serve(s, n)
 			dst, first = dst[n*length*element:], first+n
 		}
 		return nil
@@ -101,6 +104,18 @@ func (t Transposed) strip(column, count int) *strip {
 	}
 	t.recent.list = append(list, s)
 	return s
+}
+
+// serve counts columns as read, and lets go of a strip when all of its are.
+func (r *strips) serve(s *strip, columns int) {
+	if r == nil {
+		return
+	}
+	r.Lock()
+	defer r.Unlock()
+	if s.served += columns; s.served >= s.count {
+		r.list = slices.DeleteFunc(r.list, func(held *strip) bool { return held == s })
+	}
 }
 
 // turnRows keeps the cache lines that are being written in the L1 cache.

@@ -3,7 +3,9 @@ package device
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"slices"
+	"weak"
 
 	"github.com/heddle/heddle/backend"
 	"github.com/heddle/heddle/backend/cpu/internal/isa"
@@ -29,6 +31,7 @@ func (d *Device) Supports(n *op.Node) bool { return d.lowering(n) != nil }
 
 // A programPlan is a program's fused nodes, with a place for every value.
 type programPlan struct {
+	program *op.Program
 	storage map[*op.Value]backend.Storage
 	*plan.Memory
 }
@@ -78,7 +81,7 @@ func (d *Device) planProgram(p *op.Program) (programPlan, error) {
 		d.lowering(n)(b)
 		return int64(b.Used)
 	}
-	return programPlan{storage, plan.New(p, nodes, plan.Options{Align: step.Alignment, Scratch: scratch})}, nil
+	return programPlan{p, storage, plan.New(p, nodes, plan.Options{Align: step.Alignment, Scratch: scratch})}, nil
 }
 
 // delayReshapes moves each Reshape to just before its first reader. One that parts the heads
@@ -123,7 +126,19 @@ func (d *Device) Plan(p *op.Program) (backend.Plan, error) {
 	if err != nil {
 		return backend.Plan{}, err
 	}
-	return backend.Plan{Storage: b.storage, Scratch: b.Size}, nil
+	latest := weak.Make(&b)
+	d.latestPlan.Store(&latest)
+	return backend.Plan{Storage: maps.Clone(b.storage), Scratch: b.Size}, nil
+}
+
+// planAgain is planProgram for Compile, which usually follows Plan at once.
+func (d *Device) planAgain(p *op.Program) (programPlan, error) {
+	if latest := d.latestPlan.Swap(nil); latest != nil {
+		if b := latest.Value(); b != nil && b.program == p {
+			return *b, nil
+		}
+	}
+	return d.planProgram(p)
 }
 
 // Compile implements [backend.Device].
@@ -136,7 +151,7 @@ func (d *Device) CompileIn(p *op.Program, buffers map[*op.Value]backend.Buffer, 
 	if d.closed.Load() {
 		return nil, errClosed
 	}
-	b, err := d.planProgram(p)
+	b, err := d.planAgain(p)
 	if err != nil {
 		return nil, err
 	}

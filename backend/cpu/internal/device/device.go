@@ -7,6 +7,7 @@ import (
 	"runtime"
 	"sync"
 	"sync/atomic"
+	"weak"
 
 	"github.com/klauspost/cpuid/v2"
 
@@ -25,6 +26,8 @@ type Device struct {
 	level  isa.Level
 	pool   *pool.Pool
 	closed atomic.Bool
+
+	latestPlan atomic.Pointer[weak.Pointer[programPlan]] // weak, since a program holds its weights' sources
 
 	budget   int64
 	mu       sync.Mutex
