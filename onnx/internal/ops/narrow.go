@@ -67,6 +67,9 @@ func (c *call) newNarrowMatrix(q quantized) *narrowMatrix {
 	scales := times(q.scale, 1/m.factor).Expand(shape...)
 	need(scales.Shape().Elements() == shape.Elements(), "the scales %v do not fit %v groups", q.scale.Shape(), shape)
 	m.blocks = &blocks{block.Of(t), q.codes.Source, must(quant.Convert(scales.Source(), tensor.F32)), byte(low)}
+	if t, ok := q.codes.Source.(derive.Transposed); ok {
+		m.blocks.codes = t.Buffered()
+	}
 	if scales != q.scale {
 		m.blocks.scales = Constant(proto.Float, scales.Source()).tensor(tensor.F32) // or each read would compute them all
 	}
