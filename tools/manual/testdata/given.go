@@ -15,6 +15,7 @@ import (
 	"github.com/heddle/heddle/llm/anthropic"
 	"github.com/heddle/heddle/llm/openai"
 	"github.com/heddle/heddle/llm/serving"
+	"github.com/heddle/heddle/onnx"
 	"github.com/heddle/heddle/tensor"
 )
 
@@ -28,9 +29,11 @@ var (
 	w1, w2         tensor.Source
 	pixels, scores []float32
 
+	ids, mask, signal *tensor.Tensor
+
 	chat, embedder *llm.Model
 	mux            *http.ServeMux
 	key            string
 )
 
-var _ = []any{fmt.Print, cpu.Open, cuda.Open, openai.NewHandler, anthropic.NewHandler, serving.Watch, slog.Default}
+var _ = []any{fmt.Print, cpu.Open, cuda.Open, onnx.Open, openai.NewHandler, anthropic.NewHandler, serving.Watch, slog.Default}
