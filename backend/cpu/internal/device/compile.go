@@ -55,7 +55,7 @@ func (d *Device) planProgram(p *op.Program) (programPlan, error) {
 			storage[v] = backend.Storage{Bytes: v.Bytes(), Kind: backend.Coherent}
 		}
 	}
-	settings := d.builder(p, nil)
+	settings := d.builder(p, storage)
 	layoutOf := linear.Layouts(settings, p)
 	for _, n := range p.Nodes {
 		if !d.Supports(n) {

@@ -16,7 +16,7 @@ type feedForward struct{ up, down fuse.Dense }
 func feedForwards(b *step.Builder) fuse.Rule {
 	return func(m *fuse.Match, n *op.Node) (op.Op, []*op.Value) {
 		down, ok := n.Op.(fuse.Dense)
-		if !ok || down.Norm != nil || down.Residual == down.Input || !rounds(b, down.Weight) || down.Input.Shape.RowLength()%vec.TileDepth != 0 {
+		if !ok || down.Norm != nil || down.Residual == down.Input || b.Storage[down.Weight].Layout != rounded || down.Input.Shape.RowLength()%vec.TileDepth != 0 {
 			return nil, nil
 		}
 		first, up := fuse.Producer[fuse.Dense](m, down.Input)

@@ -1,6 +1,8 @@
 package linear
 
 import (
+	"cmp"
+
 	"github.com/heddle/heddle/backend"
 	"github.com/heddle/heddle/backend/cpu/internal/isa"
 	"github.com/heddle/heddle/backend/cpu/internal/matrix"
@@ -13,12 +15,13 @@ import (
 // The layouts of a matrix.
 const (
 	Panels  backend.Layout = "panels"      // those of [Kernels], which lose nothing
-	rounded backend.Layout = "BF16 panels" // of a float weight, as a product on the tiles would round it in each run
+	rounded backend.Layout = "BF16 panels" // of a float weight whose products are on the tiles
 	asFiled backend.Layout = ""            // of a float table, whose row in a panel would take a cache line for each element
 )
 
 // Layouts returns the function that chooses the layout of a program's weight. One that is
-// both looked up and multiplied by has Panels, so that one copy serves both uses.
+// both looked up and multiplied by has Panels, so that one copy serves both uses. Its products
+// stay in F32, since rounding it in each run would slow decode down.
 func Layouts(b *step.Builder, p *op.Program) func(weight *op.Value) backend.Layout {
 	lookedUp, multiplied := map[tensor.Source]bool{}, map[tensor.Source]bool{}
 	for _, n := range p.Nodes {
@@ -36,7 +39,7 @@ func Layouts(b *step.Builder, p *op.Program) func(weight *op.Value) backend.Layo
 		switch _, float := vec.FormatOf(w.Type); {
 		case float && !multiplied[w.Source]:
 			return asFiled
-		case rounds(b, w) && !lookedUp[w.Source]:
+		case float && b.Rounds(w.Type) && !lookedUp[w.Source] && w.Shape.RowLength() >= vec.TileDepth:
 			return rounded
 		}
 		return Panels
@@ -49,20 +52,12 @@ func KernelsIn(layout backend.Layout, t tensor.Type, length int, level isa.Level
 	case Panels:
 		return Kernels(t, length, level)
 	case rounded:
-		return vec.NewRoundedMatrix(t, length, level, true)
+		return vec.NewRoundedMatrix(t, length, level)
 	}
 	return nil
 }
 
-// rounds reports whether a weight's products are [vec.RoundedProduct]s. Short rows would leave the tiles mostly empty.
-func rounds(b *step.Builder, w *op.Value) bool {
-	return b.Rounds(w.Type) && w.Type.BlockSize() == 1 && w.Shape.RowLength() >= vec.TileDepth
-}
-
-// productKernels are those that multiply by a weight, in the program's precision.
+// productKernels are those that multiply by a weight, in the layout that it has.
 func productKernels(b *step.Builder, w *op.Value) matrix.Kernels {
-	if rounds(b, w) {
-		return vec.NewRoundedMatrix(w.Type, w.Shape.RowLength(), b.ISA, b.Storage[w].Layout == rounded)
-	}
-	return Kernels(w.Type, w.Shape.RowLength(), b.ISA)
+	return KernelsIn(cmp.Or(b.Storage[w].Layout, Panels), w.Type, w.Shape.RowLength(), b.ISA)
 }

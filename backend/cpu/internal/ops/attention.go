@@ -3,6 +3,7 @@ package ops
 import (
 	"fmt"
 
+	"github.com/heddle/heddle/backend/cpu/internal/isa"
 	"github.com/heddle/heddle/backend/cpu/internal/step"
 	"github.com/heddle/heddle/backend/cpu/internal/vec"
 	"github.com/heddle/heddle/internal/op"
@@ -16,7 +17,13 @@ func (b builder) pagedAttention(o op.PagedAttention) {
 	if o.Window > 0 {
 		reach = min(reach, o.Window)
 	}
-	f := b.flash(cacheLayout(cache, b.k), o.Scale, reach)
+	// Rounding a block of the cache takes longer than multiplying a few queries by it in F32. So decode
+	// never rounds, and then neither may a prompt, where its bits must be the same.
+	roundedQueries := 0
+	if b.rounds() && b.ISA != isa.AMX {
+		roundedQueries = roundedStripQueries
+	}
+	f := b.flash(cacheLayout(cache, b.k), o.Scale, reach, roundedQueries)
 	f.paging, f.memory, f.format = p, step.Value[byte](b.Builder, cache), vec.F16
 	if f.softcap = o.Softcap; o.Sinks {
 		f.sinks = b.floats(b.In[5])
@@ -38,10 +45,13 @@ func (b builder) attention(o op.Attention) {
 	q, k := b.In[0], b.In[1]
 	axis := len(q.Shape) - 3 // of tokens
 	l := newPageLayout(vec.RoundUp(k.Shape[axis], b.k.PanelWidth), k.Shape[axis+1], k.Shape[axis+2], b.k)
-	f, plain := b.flash(l, o.Scale, k.Shape[axis]), &plainPages{keys: b.floats(k), values: b.floats(b.In[2])}
+	var f *flash
+	plain := &plainPages{keys: b.floats(k), values: b.floats(b.In[2])}
 	if b.rounds() {
+		f = b.flash(l, o.Scale, k.Shape[axis], 1)
 		f.plain = plain
 	} else {
+		f = b.flash(l, o.Scale, k.Shape[axis], 0)
 		pages := b.scratch(k.Shape[:axis].Elements() * l.pageElements())
 		b.packPages(pages, l, axis)
 		f.memory = view.Bytes(pages)

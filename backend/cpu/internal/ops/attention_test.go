@@ -106,6 +106,9 @@ func testPagedAttention(t *testing.T, precision op.Precision, tolerance float64)
 			c.check(tolerance)
 
 			for _, level := range levels() {
+				if precision == op.PrecisionHalf && level != isa.AMX { // only prompts round
+					continue
+				}
 				c.attend(s.window, batch...)
 				together := c.run(level, 2)
 				for _, i := range []int{0, 16, 50, len(batch) - 3} {

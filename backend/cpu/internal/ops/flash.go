@@ -39,6 +39,7 @@ const (
 type keyRange struct {
 	interval
 	sequence, origin int
+	rounds           bool // the token's products are on the tiles
 }
 
 // follows reports whether s can share a tile with the token before it.
@@ -68,6 +69,7 @@ type flash struct {
 	workers      []flashWorker
 
 	tileTokens, stripTokens int // at most
+	roundedTokens           int // that follow each other have their products on the tiles; 0 if none do
 
 	// The run's plan.
 	keyRanges  []keyRange
@@ -79,8 +81,9 @@ type flash struct {
 	unfinished []atomic.Int32 // shares of each tile and KV head
 }
 
-// flash prepares for queries that see at most reach keys.
-func (b builder) flash(l pageLayout, scale float32, reach int) *flash {
+// flash prepares for queries that see at most reach keys. Unless roundedQueries is 0, tokens that follow
+// each other and have that many for a KV head round their operands.
+func (b builder) flash(l pageLayout, scale float32, reach, roundedQueries int) *flash {
 	q := b.In[0]
 	heads := q.Shape[len(q.Shape)-2]
 	tokens := q.Shape.Elements() / heads / l.size
@@ -90,14 +93,15 @@ func (b builder) flash(l pageLayout, scale float32, reach int) *flash {
 		keyRanges: step.Scratch[keyRange](b.Builder, tokens), tiles: step.Scratch[interval](b.Builder, tokens),
 	}
 	tokensFor := func(queries int) int { return min(tokens, max(1, queries/f.group)) }
-	if f.tileTokens, f.stripTokens = tokensFor(tileQueries), tokensFor(stripQueries); b.rounds() {
+	if f.tileTokens, f.stripTokens = tokensFor(tileQueries), tokensFor(stripQueries); roundedQueries > 0 {
+		f.roundedTokens = step.Ceil(roundedQueries, f.group)
 		f.tileTokens, f.stripTokens = tokensFor(roundedTileQueries), tokensFor(roundedStripQueries)
 	}
 	tileRows, stripRows := f.tileTokens*f.group, f.stripTokens*f.group
 	for range b.Workers {
 		w := flashWorker{
 			flash:   f,
-			scaled:  b.operand(tileRows, l.size, b.rounds()),
+			scaled:  b.operand(tileRows, l.size, false),
 			scales:  b.scratch(f.tileTokens),
 			totals:  matrix(b.scratch(tileRows*f.stride), f.stride),
 			partial: matrix(b.scratch(stripRows*f.stride), f.stride),
@@ -105,7 +109,7 @@ func (b builder) flash(l pageLayout, scale float32, reach int) *flash {
 			runs:    step.Scratch[vec.Run](b.Builder, keyBlock/op.PageSize),
 			pages:   step.Scratch[int](b.Builder, keyBlock/op.PageSize+1),
 		}
-		if b.rounds() {
+		if roundedQueries > 0 {
 			w.rounded = b.roundedOperands(l)
 		}
 		f.workers = append(f.workers, w)
@@ -142,6 +146,14 @@ func (f *flash) plan(tokens int) step.Work {
 		}
 		pairs += int64(s.len())
 	}
+	for lo, hi := 0, 1; lo < tokens && f.roundedTokens > 0; lo, hi = hi, hi+1 {
+		for hi < tokens && f.keyRanges[hi].follows(f.keyRanges[hi-1]) {
+			hi++
+		}
+		for token := lo; token < hi; token++ {
+			f.keyRanges[token].rounds = hi-lo >= f.roundedTokens
+		}
+	}
 	blocks := 1
 	for _, tile := range tiles {
 		blocks = max(blocks, f.blocks(tile).len())
@@ -168,6 +180,7 @@ func (f *flash) task(worker, item int) {
 	unit := item / f.shares
 	w := &f.workers[worker]
 	w.head, w.tile = unit/f.tileCount, f.tiles[f.tileCount-1-unit%f.tileCount]
+	w.scaled.rounded = f.keyRanges[w.tile.lo].rounds
 	w.scaleQueries()
 	blocks := f.blocks(w.tile)
 	if f.shares > 1 {

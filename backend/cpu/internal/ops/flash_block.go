@@ -55,7 +55,7 @@ type flashWorker struct {
 	pages           []int      // where the head's keys are, from firstPage on
 	firstPage       int
 	runs            []vec.Run
-	rounded         *roundedOperands // nil unless the products round
+	rounded         *roundedOperands // for tiles whose queries are rounded
 	_               cpu.CacheLinePad
 }
 
@@ -93,7 +93,7 @@ func (w *flashWorker) scaleQueries() {
 }
 
 func (w *flashWorker) prepareBlock(block int) {
-	if w.rounded != nil {
+	if w.scaled.rounded {
 		w.roundBlock(block)
 	}
 }
@@ -107,7 +107,7 @@ func (w *flashWorker) seen(token, block int) interval {
 // attend leaves in dst the partials of a strip's queries over one block. It
 // writes nothing useful for a token that sees none of the block.
 func (w *flashWorker) attend(dst vec.Matrix, strip interval, block int) {
-	if w.rounded != nil {
+	if w.scaled.rounded {
 		w.attendRounded(dst, strip, block)
 		return
 	}

@@ -112,7 +112,7 @@ func (w *flashWorker) attendRounded(dst vec.Matrix, strip interval, block int) {
 	}
 	slots.lo = w.stepStart(slots.lo)
 	rows := strip.len() * w.group
-	w.k.MultiplyPaired(&vec.RoundedProduct{
+	w.k.MultiplyRounded(&vec.RoundedProduct{
 		C: w.scores, A: w.scaled.from(w.row(w.tile, strip.lo)).Rounded(), B: w.k.From(r.keys, (slots.lo-w.firstSlot)/w.width, 0),
 		Rows: rows, Panels: step.Ceil(slots.len(), w.width), Depth: w.size,
 	})
@@ -138,7 +138,7 @@ func (w *flashWorker) attendRounded(dst vec.Matrix, strip interval, block int) {
 	p := vec.RoundedProduct{
 		C: dst, A: w.scores.Rounded(), B: w.k.From(r.values, 0, slots.lo-w.firstSlot), Rows: rows, Panels: w.valuePanels(), Depth: slots.len(),
 	}
-	w.k.MultiplyPaired(&p)
+	w.k.MultiplyRounded(&p)
 	if sum := w.k.Sum(dst.Row(0, w.size)); sum-sum != 0 && w.tile.len() > 1 {
 		w.keepValuesApart(p, strip, block)
 	}
@@ -155,7 +155,7 @@ func (w *flashWorker) keepValuesApart(p vec.RoundedProduct, strip interval, bloc
 		one := p
 		one.C, one.A, one.Rows = p.C.From(w.row(strip, token), 0), p.A.From(w.row(strip, token), 0), w.group
 		only(w.seen(token, block))
-		w.k.MultiplyPaired(&one)
+		w.k.MultiplyRounded(&one)
 	}
 	only(w.rounded.slots)
 }

@@ -29,7 +29,10 @@ type rig struct {
 func levels() []isa.Level {
 	all := isa.Available()
 	if testing.Short() {
-		return all[len(all)-1:]
+		all = all[len(all)-1:]
+	}
+	if slices.Contains(all, isa.AMX) && !slices.Contains(all, isa.AMXPrefill) {
+		all = append(all, isa.AMXPrefill)
 	}
 	return all
 }

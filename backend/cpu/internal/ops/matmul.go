@@ -63,10 +63,10 @@ func (b builder) multipliers() []multiplier {
 func (m *multiplier) multiply(a operand, panels []float32, rows, depth, columns int) vec.Matrix {
 	c := matrix(m.result, productColumns)
 	if a.rounded {
-		m.k.MultiplyRounded(&vec.RoundedProduct{
+		m.k.MultiplyRoundedDeep(&vec.RoundedProduct{
 			C: c, A: a.Rounded(), B: vec.Panels{Data: view.Bytes(panels), Format: vec.Paired, Stride: vec.RoundUp(depth, vec.TileDepth)},
 			Rows: rows, Panels: step.Ceil(columns, m.k.PanelWidth), Depth: depth,
-		}, nil)
+		})
 		return c
 	}
 	m.k.MultiplyLong(&vec.Product{

@@ -155,7 +155,7 @@ func (f *fence) tryRounded(k *Kernels) {
 		}
 	}
 	for rows := 1; rows <= 2*GroupRows+1; rows++ {
-		k.MultiplyPaired(&RoundedProduct{f.matrix(rows, 2*k.PanelWidth), f.rounded(rows, depth), Panels{f.bytes(2 * paired), Paired, depth}, rows, 2, depth})
+		k.MultiplyRounded(&RoundedProduct{f.matrix(rows, 2*k.PanelWidth), f.rounded(rows, depth), Panels{f.bytes(2 * paired), Paired, depth}, rows, 2, depth})
 	}
 	k.WeighScores(f.matrix(3, depth), f.matrix(3, 2), 3, view.As[uint32](f.bytes(4*depth/TileDepth)))
 }

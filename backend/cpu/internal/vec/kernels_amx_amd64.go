@@ -15,7 +15,7 @@ func pairF16AMX(dst *byte, even *byte, odd *byte, pairs int, ahead int)
 func pairBF16AMX(dst *byte, even *byte, odd *byte, pairs int, ahead int)
 
 //go:noescape
-func multiplyPairedAMX(a *uint16, b *byte, c *float32, aStride int, cStride int, panelStride int, rows int, panels int, steps int, ahead int, aheadLines int, accumulate bool)
+func multiplyPairedAMX(a *uint16, b *byte, c *float32, aStride int, cStride int, panelStride int, rows int, panels int, steps int, ahead int, aheadTurns int, aheadGap int, aheadStep int, accumulate bool)
 
 //go:noescape
 func weighScoresAMX(scores *float32, tails *float32, seen []uint32, stride int, tailStride int, rows int)

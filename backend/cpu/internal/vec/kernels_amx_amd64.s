@@ -154,9 +154,9 @@ pair4:
 	VZEROUPPER
 	RET
 
-// func multiplyPairedAMX(a *uint16, b *byte, c *float32, aStride int, cStride int, panelStride int, rows int, panels int, steps int, ahead int, aheadLines int, accumulate bool)
+// func multiplyPairedAMX(a *uint16, b *byte, c *float32, aStride int, cStride int, panelStride int, rows int, panels int, steps int, ahead int, aheadTurns int, aheadGap int, aheadStep int, accumulate bool)
 // Requires: AVX, MMX+
-TEXT ·multiplyPairedAMX(SB), $0-89
+TEXT ·multiplyPairedAMX(SB), $0-105
 	MOVQ      aStride+24(FP), AX
 	MOVQ      cStride+32(FP), CX
 	SHLQ      $0x02, CX
@@ -177,7 +177,7 @@ group:
 	MOVQ panels+56(FP), R8
 
 panel5:
-	CMPB      accumulate+88(FP), $0x00
+	CMPB      accumulate+104(FP), $0x00
 	JEQ       clear6
 	LONG $0x4b7be2c4; BYTE $0x04; BYTE $0x0f // tileloadd (%rdi,%rcx,1), %tmm0
 	LONG $0x4b7be2c4; BYTE $0x4c; BYTE $0x0f; BYTE $0x40 // tileloadd 64(%rdi,%rcx,1), %tmm1
@@ -212,19 +212,25 @@ step8:
 	LONG $0x5c42e2c4; BYTE $0xdd // tdpbf16ps %tmm7, %tmm5, %tmm3
 	ADDQ        $0x40, R11
 	ADDQ        $+2048, R10
-	MOVQ        aheadLines+80(FP), R13
-	SUBQ        $0x02, R13
+	MOVQ        aheadTurns+80(FP), R13
+	SUBQ        $0x01, R13
 	JLT         rest10
 
 prefetch9:
-	PREFETCHT1 (BX)
-	PREFETCHT1 64(BX)
-	ADDQ       $+128, BX
-	SUBQ       $0x02, R13
+	MOVQ       BX, R14
+	PREFETCHT1 (R14)
+	ADDQ       aheadGap+88(FP), R14
+	PREFETCHT1 (R14)
+	ADDQ       aheadGap+88(FP), R14
+	PREFETCHT1 (R14)
+	ADDQ       aheadGap+88(FP), R14
+	PREFETCHT1 (R14)
+	ADDQ       aheadStep+96(FP), BX
+	SUBQ       $0x01, R13
 	JGE        prefetch9
 
 rest10:
-	ADDQ       $0x02, R13
+	ADDQ       $0x01, R13
 	DECQ       R12
 	JNZ        step8
 	LONG $0x4b7ae2c4; BYTE $0x04; BYTE $0x0f // tilestored %tmm0, (%rdi,%rcx,1)
@@ -272,7 +278,7 @@ last:
 	MOVQ panels+56(FP), R8
 
 panel11:
-	CMPB      accumulate+88(FP), $0x00
+	CMPB      accumulate+104(FP), $0x00
 	JEQ       clear12
 	LONG $0x4b7be2c4; BYTE $0x04; BYTE $0x0f // tileloadd (%rdi,%rcx,1), %tmm0
 	LONG $0x4b7be2c4; BYTE $0x4c; BYTE $0x0f; BYTE $0x40 // tileloadd 64(%rdi,%rcx,1), %tmm1
@@ -295,19 +301,25 @@ step14:
 	LONG $0x5c42e2c4; BYTE $0xcc // tdpbf16ps %tmm7, %tmm4, %tmm1
 	ADDQ        $0x40, R9
 	ADDQ        $+2048, R10
-	MOVQ        aheadLines+80(FP), R12
-	SUBQ        $0x02, R12
+	MOVQ        aheadTurns+80(FP), R12
+	SUBQ        $0x01, R12
 	JLT         rest16
 
 prefetch15:
-	PREFETCHT1 (BX)
-	PREFETCHT1 64(BX)
-	ADDQ       $+128, BX
-	SUBQ       $0x02, R12
+	MOVQ       BX, R13
+	PREFETCHT1 (R13)
+	ADDQ       aheadGap+88(FP), R13
+	PREFETCHT1 (R13)
+	ADDQ       aheadGap+88(FP), R13
+	PREFETCHT1 (R13)
+	ADDQ       aheadGap+88(FP), R13
+	PREFETCHT1 (R13)
+	ADDQ       aheadStep+96(FP), BX
+	SUBQ       $0x01, R12
 	JGE        prefetch15
 
 rest16:
-	ADDQ       $0x02, R12
+	ADDQ       $0x01, R12
 	DECQ       R11
 	JNZ        step14
 	LONG $0x4b7ae2c4; BYTE $0x04; BYTE $0x0f // tilestored %tmm0, (%rdi,%rcx,1)

@@ -47,7 +47,7 @@ func (k *Kernels) usePortableRounded() {
 			}
 		}
 	}
-	k.multiplyPaired = func(a *uint16, b *byte, c *float32, aStride, cStride, panelStride, rows, panels, steps, _, _ int, accumulate bool) {
+	k.multiplyPaired = func(a *uint16, b *byte, c *float32, aStride, cStride, panelStride, rows, panels, steps, _, _, _, _ int, accumulate bool) {
 		width, depth := k.PanelWidth, steps*TileDepth
 		left, sums := unsafe.Slice(a, (rows-1)*aStride+depth), matrixAt(c, cStride, rows, panels*width)
 		right := view.As[[2]uint16](unsafe.Slice(b, (panels-1)*panelStride+2*depth*width))

@@ -1,10 +1,6 @@
 package vec
 
-import (
-	"unsafe"
-
-	"github.com/heddle/heddle/internal/view"
-)
+import "github.com/heddle/heddle/internal/view"
 
 // TileDepth is how many terms a [RoundedProduct] adds at a time.
 const TileDepth = 32
@@ -71,7 +67,8 @@ func (k *Kernels) Pair(dst []byte, first int, src []byte, format Format, rows, a
 // is AMX's product; the other instruction sets have only its portable twin.
 //
 // Each element of C adds its terms TileDepth at a time, in order, so its bits do not depend on
-// the other rows and columns. A has zeros after Depth columns, as [Rounded.Pad] leaves it.
+// the other rows and columns. A has zeros after Depth columns, as [Rounded.Pad] leaves it,
+// and B is [Paired].
 type RoundedProduct struct {
 	C                   Matrix
 	A                   Rounded
@@ -80,59 +77,53 @@ type RoundedProduct struct {
 }
 
 // A pairedKernel takes steps of TileDepth. For each step of each GroupRows rows it prefetches
-// aheadLines cache lines, an even number, from ahead bytes past b on. panelStride is in bytes.
-type pairedKernel = func(a *uint16, b *byte, c *float32, aStride, cStride, panelStride, rows, panels, steps, ahead, aheadLines int, accumulate bool)
+// aheadTurns times from each of aheadStreams places. Those are aheadGap bytes apart, begin ahead bytes
+// past b, and move by aheadStep. panelStride is in bytes.
+type pairedKernel = func(a *uint16, b *byte, c *float32, aStride, cStride, panelStride, rows, panels, steps, ahead, aheadTurns, aheadGap, aheadStep int, accumulate bool)
+
+// aheadStreams draw more from memory than one, since the hardware follows each a little further.
+const aheadStreams = 4
 
 // GroupRows share each tile of B that is loaded.
 const GroupRows = 32
 
-// MultiplyPaired computes p, whose B is [Paired] and in the cache.
-func (k *Kernels) MultiplyPaired(p *RoundedProduct) { k.multiplyBlock(p, nil, false) }
+// A prefetch is those four arguments of a pairedKernel.
+type prefetch struct{ ahead, turns, gap, step int }
 
-// multiplyBlock also prefetches as many bytes as source has, from its end on.
-func (k *Kernels) multiplyBlock(p *RoundedProduct, source []byte, accumulate bool) {
+// MultiplyRounded computes p, whose B is in the cache.
+func (k *Kernels) MultiplyRounded(p *RoundedProduct) { k.multiplyBlock(p, prefetch{}, false) }
+
+func (k *Kernels) multiplyBlock(p *RoundedProduct, f prefetch, accumulate bool) {
 	depth, rowBytes := RoundUp(p.Depth, TileDepth), k.PanelWidth*Paired.Bytes()
 	_ = p.B.Data[(p.Panels-1)*p.B.Stride*rowBytes:][depth*rowBytes-1]
-	b, steps := &p.B.Data[0], depth/TileDepth
-	turns := RoundUp(p.Rows, GroupRows) / GroupRows * steps
-	ahead := int(uintptr(unsafe.Pointer(unsafe.SliceData(source)))-uintptr(unsafe.Pointer(b))) + len(source)
-	k.multiplyPaired(p.A.corner(p.Rows, depth), b, p.C.corner(p.Rows, p.Panels*k.PanelWidth), p.A.Stride, p.C.Stride, p.B.Stride*rowBytes,
-		p.Rows, p.Panels, steps, ahead, RoundUp(len(source), 2*turns*cacheLine)/(turns*cacheLine), accumulate)
+	k.multiplyPaired(p.A.corner(p.Rows, depth), &p.B.Data[0], p.C.corner(p.Rows, p.Panels*k.PanelWidth), p.A.Stride, p.C.Stride, p.B.Stride*rowBytes,
+		p.Rows, p.Panels, depth/TileDepth, f.ahead, f.turns, f.gap, f.step, accumulate)
 }
 
-const (
-	// roundedDepth rows of a panel are taken at a time, so that sums are seldom stored and loaded
-	// again. One group of rows is bound by memory, and does better with a nearer next block.
-	roundedDepth, streamedDepth = 1024, 256
+// roundedDepth rows of a panel are taken at a time, so that sums are seldom stored and loaded again.
+const roundedDepth = 1024
 
-	// RoundedScratch is the bytes of scratch for [Kernels.MultiplyRounded].
-	RoundedScratch = roundedDepth * len(zeroRow) / 2
-)
+// streaming is for one group of rows, which memory bounds. It takes every fourth line from each
+// of the next four pages, so that the hardware has begun on a page before its turn comes.
+var streaming = prefetch{ahead: 4096, turns: 8, gap: 4096 + cacheLine, step: aheadStreams * cacheLine}
 
-// MultiplyRounded computes p for a B that is not in the cache and need not fit. Unless B is
-// [Paired], it rounds a block of a panel at a time into scratch. It expects the caller to go
-// on with the panels that follow.
-func (k *Kernels) MultiplyRounded(p *RoundedProduct, scratch []byte) {
-	size, streamed := roundedDepth, p.Rows <= GroupRows
-	if streamed {
-		size = streamedDepth
+// MultiplyRoundedDeep is MultiplyRounded for a B that is not in the cache and need not fit.
+// It expects the caller to go on with the panels that follow.
+func (k *Kernels) MultiplyRoundedDeep(p *RoundedProduct) {
+	groups := RoundUp(p.Rows, GroupRows) / GroupRows
+	if groups == 1 {
+		k.multiplyBlock(p, streaming, false)
+		return
 	}
-	size = RoundUp(evenBlock(p.Depth, size), TileDepth)
+	// The groups share the prefetching of the next block.
+	size, rowBytes := RoundUp(evenBlock(p.Depth, roundedDepth), TileDepth), k.PanelWidth*Paired.Bytes()
+	turns := (TileDepth*rowBytes-1)/(groups*aheadStreams*cacheLine) + 1
+	step := (TileDepth*rowBytes-1)/(groups*aheadStreams*turns) + 1
 	for panel := range p.Panels {
 		for first := 0; first < p.Depth; first += size {
-			b := k.From(p.B, panel, first)
-			block := RoundedProduct{p.C.From(0, panel*k.PanelWidth), p.A.From(0, first), b, p.Rows, 1, min(size, p.Depth-first)}
-			source := b.Data[:block.Depth*k.PanelWidth*b.Format.Bytes()]
-			switch {
-			case b.Format == Paired:
-			case streamed: // rounding is most of the work, so it does the prefetching
-				k.Pair(scratch, 0, b.Data, b.Format, block.Depth, 2*streamAhead)
-				block.B.Data, source = scratch, nil
-			default:
-				k.Pair(scratch, 0, b.Data, b.Format, block.Depth, 0)
-				block.B.Data = scratch
-			}
-			k.multiplyBlock(&block, source, first > 0)
+			block := RoundedProduct{p.C.From(0, panel*k.PanelWidth), p.A.From(0, first), k.From(p.B, panel, first), p.Rows, 1, min(size, p.Depth-first)}
+			bytes := RoundUp(block.Depth, TileDepth) * rowBytes
+			k.multiplyBlock(&block, prefetch{bytes, turns, bytes / aheadStreams, step}, first > 0)
 		}
 	}
 }

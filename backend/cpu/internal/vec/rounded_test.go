@@ -67,10 +67,13 @@ func TestRoundedProduct(t *testing.T) {
 		width, x, w := panels*k.PanelWidth, normal(t, 1, tallest*depth), normal(t, 2, panels*depth*k.PanelWidth)
 		a := Rounded{guard.Make[uint16](t, tallest*RoundedStride(depth)), RoundedStride(depth)}
 		k.Round(a, Matrix{x, depth}, tallest, depth, 1)
+		b := Panels{guard.Make[byte](t, 2*width*RoundUp(depth, TileDepth)), Paired, RoundUp(depth, TileDepth)}
+		for panel := range panels {
+			k.Pair(k.From(b, panel, 0).Data, 0, view.Bytes(w[panel*depth*k.PanelWidth:]), F32, depth, 0)
+		}
 		multiply := func(k *Kernels, first, rows int) []float32 {
 			c := normal(t, 3, rows*width)
-			k.MultiplyRounded(&RoundedProduct{Matrix{c, width}, a.From(first, 0), Panels{view.Bytes(w), F32, depth}, rows, panels, depth},
-				guard.Make[byte](t, RoundedScratch))
+			k.MultiplyRoundedDeep(&RoundedProduct{Matrix{c, width}, a.From(first, 0), b, rows, panels, depth})
 			return c
 		}
 		all, twin := multiply(k, 0, tallest), multiply(twinOf(k), 0, tallest)
@@ -91,22 +94,25 @@ func TestRoundedProduct(t *testing.T) {
 	})
 }
 
-func TestRoundingOnLoadChangesNoBit(t *testing.T) {
+func TestRoundedMatrix(t *testing.T) {
 	const in, tokens = 77, roundedGroup
 	for _, level := range isa.Available() {
 		for format, typ := range []tensor.Type{F32: tensor.F32, F16: tensor.F16, BF16: tensor.BF16} {
-			var results [][]float32
-			for _, paired := range []bool{false, true} {
-				m := NewRoundedMatrix(typ, in, level, paired)
-				g := m.Geometry()
-				panel, group, out := guard.Make[byte](t, g.PanelBytes), guard.Make[byte](t, g.GroupBytes), guard.Make[matrix.TileRow](t, tokens)
-				m.Packer()(panel, encode(t, Format(format), normal(t, 1, (g.PanelRows-1)*in)))
-				m.Prepare(group, inGroups(normal(t, 2, tokens*in), in, tokens)[0])
-				m.Multiply(out, panel, group, guard.Make[byte](t, g.ScratchBytes))
-				results = append(results, view.As[float32](view.Bytes(out)))
-			}
-			if results[0][0] == 0 || !sameBits(results[0], results[1]) {
-				t.Errorf("%v %v: the results begin %v and %v", level, typ, results[0][:3], results[1][:3])
+			m := NewRoundedMatrix(typ, in, level)
+			g := m.Geometry()
+			panel, group, out := guard.Make[byte](t, g.PanelBytes), guard.Make[byte](t, g.GroupBytes), guard.Make[matrix.TileRow](t, tokens)
+			w, x := normal(t, 1, (g.PanelRows-1)*in), normal(t, 2, tokens*in)
+			m.Packer()(panel, encode(t, Format(format), w))
+			m.Prepare(group, inGroups(x, in, tokens)[0])
+			m.Multiply(out, panel, group, nil)
+			for i := range tokens * (g.PanelRows - 1) {
+				token, row, want := i%tokens, i/tokens, 0.0
+				for d := range in {
+					want += nearestBF16(x[token*in+d]) * nearestBF16(w[row*in+d])
+				}
+				if !near(out[token][row], want, 1e-5, 0) {
+					t.Fatalf("%v %v: output %d of token %d is %v, want %v", level, typ, row, token, out[token][row], want)
+				}
 			}
 		}
 	}

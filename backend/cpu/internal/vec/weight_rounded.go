@@ -7,20 +7,19 @@ import (
 	"github.com/heddle/heddle/tensor"
 )
 
-// NewRoundedMatrix is like [NewMatrix], but its products are [RoundedProduct]s. If paired, the
-// weight is rounded as it is packed, and its rows cannot be read or written. Otherwise it has
-// NewMatrix's panels, and each product rounds them. The results are the same.
-func NewRoundedMatrix(t tensor.Type, in int, level isa.Level, paired bool) matrix.Kernels {
-	if m, ok := NewMatrix(t, in, level).(*floatMatrix); ok {
-		return &roundedMatrix{m, paired}
+// NewRoundedMatrix is like [NewMatrix], but its products are [RoundedProduct]s. The weight is
+// rounded as it is packed, and its rows cannot be read or written.
+func NewRoundedMatrix(t tensor.Type, in int, level isa.Level) matrix.Kernels {
+	if exact, ok := NewMatrix(t, in, level).(*floatMatrix); ok {
+		return &roundedMatrix{floatMatrix: exact, depth: RoundUp(in, TileDepth)}
 	}
 	return nil
 }
 
-// A roundedMatrix takes its tokens as plain rows of BF16.
+// A roundedMatrix has [Paired] panels, and takes its tokens as plain rows of BF16.
 type roundedMatrix struct {
 	*floatMatrix
-	paired bool
+	depth int // of a panel
 }
 
 const (
@@ -31,28 +30,18 @@ const (
 	roundedGroup = 8
 )
 
-func (m *roundedMatrix) panels(data []byte) (p Panels, panelBytes int) {
-	if p = (Panels{data, m.format, m.in}); m.paired {
-		p.Format, p.Stride = Paired, RoundUp(m.in, TileDepth)
-	}
-	return p, p.Stride * m.k.PanelWidth * p.Format.Bytes()
-}
+func (m *roundedMatrix) pairedBytes() int { return m.depth * m.k.PanelWidth * Paired.Bytes() }
 
 func (m *roundedMatrix) Geometry() matrix.Geometry {
-	_, panelBytes := m.panels(nil)
 	return matrix.Geometry{
-		PanelRows: m.k.PanelWidth, PanelBytes: panelBytes,
+		PanelRows: m.k.PanelWidth, PanelBytes: m.pairedBytes(),
 		Input: "bf16 rows", TokenGroup: roundedGroup, GroupBytes: 2 * roundedGroup * RoundedStride(m.in),
-		TileTokens: min(RoundUp(max(roundedTokenElements/m.in, 1), GroupRows), roundedTokens), ScratchBytes: RoundedScratch,
+		TileTokens: min(RoundUp(max(roundedTokenElements/m.in, 1), GroupRows), roundedTokens),
 	}
 }
 
 func (m *roundedMatrix) Packer() func(panel, rows []byte) {
-	pack := m.floatMatrix.Packer()
-	if !m.paired {
-		return pack
-	}
-	exact := make([]byte, m.panelBytes())
+	pack, exact := m.floatMatrix.Packer(), make([]byte, m.panelBytes())
 	return func(panel, rows []byte) {
 		if len(rows) < len(exact) {
 			clear(exact)
@@ -74,10 +63,9 @@ func (m *roundedMatrix) Prepare(group []byte, tokens [][]float32) {
 	rows.Pad(len(tokens), m.in)
 }
 
-func (m *roundedMatrix) Multiply(out []matrix.TileRow, panels, groups, scratch []byte) {
-	b, panelBytes := m.panels(panels)
-	m.k.MultiplyRounded(&RoundedProduct{
-		C: Matrix{view.As[float32](view.Bytes(out)), matrix.TileWidth}, A: m.rows(groups), B: b,
-		Rows: len(out), Panels: len(panels) / panelBytes, Depth: m.in,
-	}, scratch)
+func (m *roundedMatrix) Multiply(out []matrix.TileRow, panels, groups, _ []byte) {
+	m.k.MultiplyRoundedDeep(&RoundedProduct{
+		C: Matrix{view.As[float32](view.Bytes(out)), matrix.TileWidth}, A: m.rows(groups), B: Panels{panels, Paired, m.depth},
+		Rows: len(out), Panels: len(panels) / m.pairedBytes(), Depth: m.in,
+	})
 }

@@ -20,6 +20,8 @@ const (
 	// groupRows are two tiles of rows. With a panel's two tiles of columns they make four
 	// tiles of sums, and each tile that is loaded is used twice.
 	groupRows = 2 * simd.TileRows
+
+	aheadStreams = 4 // as in vec
 )
 
 // rounded emits what AMX adds to the kernels of AVX-512: those on BF16 operands.
@@ -29,7 +31,7 @@ func (m *x86) rounded(g *generator) {
 		g.kernel("pair["+f.name+"]", "pair"+f.name, "func(dst, even, odd *byte, pairs, ahead int)", func() { m.pair(f) })
 	}
 	g.kernel("multiplyPaired", "multiplyPaired", "func(a *uint16, b *byte, c *float32, aStride, cStride, panelStride, "+
-		"rows, panels, steps, ahead, aheadLines int, accumulate bool)", multiplyPaired)
+		"rows, panels, steps, ahead, aheadTurns, aheadGap, aheadStep int, accumulate bool)", multiplyPaired)
 	g.kernel("weighScores", "weighScores", "func(scores, tails *float32, seen []uint32, stride, tailStride, rows int)",
 		func() { m.weighScores(g) })
 }
@@ -185,10 +187,16 @@ func multiplyPaired() {
 					ADDQ(U8(simd.TileRowBytes), base)
 				}
 				ADDQ(I32(simd.TileRows*pairedRowBytes), b)
-				while(integer("aheadLines"), 2, "prefetch", func() {
-					PREFETCHT1(Mem{Base: ahead})
-					PREFETCHT1(Mem{Base: ahead, Disp: cacheLine})
-					ADDQ(I32(2*cacheLine), ahead)
+				while(integer("aheadTurns"), 1, "prefetch", func() {
+					at := GP64()
+					MOVQ(ahead, at)
+					for stream := range aheadStreams {
+						if stream > 0 {
+							ADDQ(address("aheadGap"), at)
+						}
+						PREFETCHT1(Mem{Base: at})
+					}
+					ADDQ(address("aheadStep"), ahead)
 				})
 			})
 			eachSum(func(m Mem, sum simd.Tile) { simd.TILESTORED(sum, m) })
