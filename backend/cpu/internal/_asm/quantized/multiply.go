@@ -126,17 +126,6 @@ func (g generator) eachBlock(body func()) {
 	g.Return()
 }
 
-// times emits a loop that runs body n times.
-func times(n int, purpose string, body func()) {
-	if n == 1 {
-		body()
-		return
-	}
-	count := GP64()
-	MOVQ(I32(n), count)
-	simd.Repeat(count, purpose, body)
-}
-
 // addBlock adds a block's products to the output, and moves past its chunks.
 func (t tile) addBlock(headers Mem) {
 	var start Mem
@@ -144,13 +133,6 @@ func (t tile) addBlock(headers Mem) {
 		start = copyOf(t.x)
 	}
 	t.finish(t.block(headers), headers, start)
-}
-
-// copyOf returns a pointer that can move apart from m.
-func copyOf(m Mem) Mem {
-	base := GP64()
-	LEAQ(m, base)
-	return Mem{Base: base}
 }
 
 // header returns the place in a slot's expanded header that first has in the first's.
