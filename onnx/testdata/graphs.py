@@ -80,6 +80,8 @@ def all_graphs(rng):
     yield nbits("4-bit-faint-quantized", 4, 64, size=1e-8)
     yield nbits("4-bit-short-blocks", 4, 16, codes(24 * 4))
     yield nbits("8-bit-quantized", 8, 32, codes(24 * 4))
+    body = f"y = {ms}MatMulNBits<K=64, N=8, bits=4, block_size=32>(x, w, s, z)"
+    yield graph("changing-zeros-quantized", body, "y", [{"x": f(2, 64), "z": codes(8)} for _ in range(2)], w=codes(8, 2, 16), s=scales(16))
     nibbles = helper.make_tensor("n", onnx.TensorProto.INT4, [64, 24], rng.integers(-8, 8, 64 * 24))
     yield graph("weights-quantized", f"""
         a = {ms}DynamicQuantizeMatMul(x, w, s, z, bias)

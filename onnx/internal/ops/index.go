@@ -75,7 +75,7 @@ func (c *call) pick(data *Value, axis int, indices graph.Value) graph.Value {
 	if axis == 0 && data.rank() == 2 && data.Source != nil && !data.IsSmall() && data.Source.Type().BlockBytes() == 1 {
 		low, high, _ := integerRange(data.Type)
 		middle := c.scalar(float64(low+high+1) / 2)
-		if m := c.narrow(data, func() quantized { return quantized{data, data.Shape[1], c.scalar(1), middle} }); m != nil {
+		if m := c.narrow([]*Value{data}, func() quantized { return quantized{data, data.Shape[1], c.scalar(1), middle} }); m != nil {
 			return c.Graph.Weight(m.blocks).Gather(0, indices).Add(middle).Cast(tensor.I32)
 		}
 	}

@@ -2,6 +2,7 @@ package ops
 
 import (
 	"math"
+	"slices"
 	"sync"
 
 	"github.com/x448/float16"
@@ -33,16 +34,16 @@ type narrowMatrix struct {
 // A memo keeps a node's narrow matrix, so that the programs of all shapes share one weight.
 type memo struct {
 	sync.Mutex
-	codes  *Value
+	from   []*Value
 	matrix *narrowMatrix
 }
 
-// narrow returns the matrix that a constant stands for, or nil if no block type can hold it.
-func (c *call) narrow(codes *Value, describe func() quantized) *narrowMatrix {
+// narrow returns the matrix that some values stand for, or nil if no block type can hold it.
+func (c *call) narrow(from []*Value, describe func() quantized) *narrowMatrix {
 	c.memo.Lock()
 	defer c.memo.Unlock()
-	if c.memo.codes != codes {
-		c.memo.matrix, c.memo.codes = c.newNarrowMatrix(describe()), codes
+	if !slices.Equal(c.memo.from, from) {
+		c.memo.matrix, c.memo.from = c.newNarrowMatrix(describe()), from
 	}
 	return c.memo.matrix
 }
@@ -88,8 +89,8 @@ func (c *call) multiplyNarrow(x graph.Value, m *narrowMatrix) graph.Value {
 	return y
 }
 
-func (c *call) multiplyQuantized(x graph.Value, codes *Value, describe func() quantized) graph.Value {
-	if m := c.narrow(codes, describe); m != nil {
+func (c *call) multiplyQuantized(x graph.Value, from []*Value, describe func() quantized) graph.Value {
+	if m := c.narrow(from, describe); m != nil {
 		return c.multiplyNarrow(x, m)
 	}
 	q := describe()

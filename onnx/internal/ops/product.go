@@ -63,7 +63,7 @@ func (c *call) linear(x graph.Value, w *Value, byRows bool) graph.Value {
 		w, byRows = in[0], !byRows
 	}
 	if in := w.inputsOf("DequantizeLinear"); in != nil {
-		if m := c.narrow(w, func() quantized { return w.from.quantizedMatrix(c.Builder, byRows) }); m != nil {
+		if m := c.narrow([]*Value{w}, func() quantized { return w.from.quantizedMatrix(c.Builder, byRows) }); m != nil {
 			return c.multiplyNarrow(x, m)
 		}
 	}

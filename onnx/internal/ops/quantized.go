@@ -52,7 +52,7 @@ var quantizedOps = table{
 		c.emitAs(c.value(2).Type, plus(c.byColumns(c.unquantized(0, 2, 4), c.value(1), c.value(3), c.at(5)), c.optional(6)))
 	}},
 	"com.microsoft.MatMulNBits": {"A #B scales #zero_points !g_idx bias -> Y; K N bits=4|8 block_size accuracy_level weight_prepacked=0", func(c *call) {
-		c.emit(plus(c.multiplyQuantized(c.x(0), c.value(1), c.packedMatrix), c.optional(5)))
+		c.emit(plus(c.multiplyQuantized(c.x(0), []*Value{c.value(1), c.value(2), c.at(3)}, c.packedMatrix), c.optional(5)))
 	}},
 }
 
@@ -155,7 +155,7 @@ func dynamicProduct(c *call, sums, scales *Value) bool {
 // byColumns multiplies by a matrix [in, out] with a scale and a zero point for all of it, or for each column.
 func (c *call) byColumns(x graph.Value, codes, scale, zero *Value) graph.Value {
 	need(codes.rank() == 2, "the quantized operand %v must be a matrix", codes.Shape)
-	return c.multiplyQuantized(x, codes, func() quantized {
+	return c.multiplyQuantized(x, []*Value{codes, scale, zero}, func() quantized {
 		q := quantized{codes: c.transposedCodes(codes), group: codes.Shape[0], scale: c.of(scale).Reshape(-1, 1), zero: c.scalar(0)}
 		if zero != nil {
 			q.zero = c.of(zero).Cast(tensor.F32).Reshape(-1, 1)
