@@ -44,7 +44,11 @@ func Extract[T any](ctx context.Context, m *Model, messages []Message, options *
 			return value, err
 		}
 	}
-	reply, err := Collect(m.Chat(ctx, withInstruction(messages, "Answer in JSON that follows this schema:\n"+string(o.Schema)), &o))
+	shown, err := goschema.ForPrompt(o.Schema)
+	if err != nil {
+		return value, invalid("schema: %w", err)
+	}
+	reply, err := Collect(m.Chat(ctx, withInstruction(messages, "Answer in JSON that follows this schema:\n"+shown), &o))
 	switch {
 	case err != nil:
 		return value, err

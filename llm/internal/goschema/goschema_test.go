@@ -210,3 +210,19 @@ func TestUndecodableTypesAreRefused(t *testing.T) {
 		}
 	}
 }
+
+func TestAPromptGetsNoLongPatterns(t *testing.T) {
+	type counts struct {
+		Pattern []*int `json:"pattern"`
+		Total   *int   `json:"total,string"`
+	}
+	schema, err := For(reflect.TypeFor[counts](), Options{})
+	if err != nil {
+		t.Fatal(err)
+	}
+	const want = `{"type":"object","properties":{"pattern":{"type":["null","array"],"items":{"type":["null","integer"]}},` +
+		`"total":{"type":["null","string"],"description":"An integer."}},"required":["pattern","total"],"additionalProperties":false}`
+	if got, err := ForPrompt(schema); got != want || err != nil {
+		t.Errorf("got %s, %v; want %s", got, err, want)
+	}
+}

@@ -65,6 +65,34 @@ func For(t reflect.Type, o Options) (json.RawMessage, error) {
 	return json.RawMessage(ordered.Encode(s)), nil
 }
 
+// longPattern is the length past which a pattern tells a model less than it distracts it.
+const longPattern = 40
+
+// ForPrompt returns a schema as a model should read it: without its long patterns, whose
+// digits a small model takes for the answer. The reply is still held to them.
+func ForPrompt(schema []byte) (string, error) {
+	v, err := ordered.Parse(schema)
+	return ordered.Encode(withoutLongPatterns(v)), err
+}
+
+func withoutLongPatterns(v any) any {
+	switch v := v.(type) {
+	case []any:
+		for i := range v {
+			v[i] = withoutLongPatterns(v[i])
+		}
+	case object:
+		kept := object{}
+		for _, m := range v {
+			if text, _ := m.Value.(string); m.Name != "pattern" || len(text) <= longPattern {
+				kept = append(kept, ordered.Member{Name: m.Name, Value: withoutLongPatterns(m.Value)})
+			}
+		}
+		return kept
+	}
+	return v
+}
+
 // describe refers to a definition for a type that holds itself, and spells out any other.
 func (d *describer) describe(t reflect.Type) (object, error) {
 	if d.open[t] && t.Name() != "" && d.names[t] == "" {
@@ -99,7 +127,8 @@ func (d *describer) spell(t reflect.Type) (object, error) {
 		}
 		return nil, fmt.Errorf("the JSONSchema method of %v gives no JSON object: %v", t, err)
 	case t == reflect.TypeFor[time.Duration]() && d.TextDurations:
-		return keywords("type", "string", "pattern", durationPattern, "description", `A duration, such as "45s", "1h30m" or "250ms".`), nil
+		// The description has no example, since a small model copies its number.
+		return keywords("type", "string", "pattern", durationPattern, "description", "A number and its unit: h, m, s or ms."), nil
 	case standard[t] != nil:
 		return standard[t], nil
 	case decodesItself(t):

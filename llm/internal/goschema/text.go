@@ -41,8 +41,8 @@ var standard = map[reflect.Type]object{
 	reflect.TypeFor[slog.Level]():      keywords("enum", []any{"DEBUG", "INFO", "WARN", "ERROR"}),
 	reflect.TypeFor[net.IP]():          address,
 	reflect.TypeFor[netip.Addr]():      address,
-	reflect.TypeFor[netip.AddrPort]():  matching(`(` + ipv4 + `|\[` + ipv6 + `\]):` + upTo(65535)),
-	reflect.TypeFor[netip.Prefix]():    matching(ipv4 + "/" + upTo(32) + "|" + ipv6 + "/" + upTo(128)),
+	reflect.TypeFor[netip.AddrPort]():  set(matching(`(`+ipv4+`|\[`+ipv6+`\]):`+upTo(65535)), "description", "An IP address, a colon and a port."),
+	reflect.TypeFor[netip.Prefix]():    set(matching(ipv4+"/"+upTo(32)+"|"+ipv6+"/"+upTo(128)), "description", "An IP network in CIDR notation."),
 }
 
 // examples tell a format from the text of a zero value.
@@ -81,15 +81,15 @@ func byExample(t reflect.Type) (s object) {
 func quoted(t reflect.Type) object {
 	switch low, high, integer := integerRange(t); {
 	case integer && low < 0:
-		return matching(upTo(high) + "|-" + upTo(high+1))
+		return set(matching(upTo(high)+"|-"+upTo(high+1)), "description", "An integer.")
 	case integer:
-		return matching(upTo(high))
+		return set(matching(upTo(high)), "description", "An integer, not negative.")
 	case t.Kind() == reflect.Bool:
 		return keywords("enum", []any{"true", "false"})
 	case t.Kind() == reflect.String && t != reflect.TypeFor[json.Number]():
 		return matching(`"([^"\\\x00-\x1f]|\\["\\nt])*"`)
 	}
-	return matching(fraction)
+	return set(matching(fraction), "description", "A number.")
 }
 
 // upTo returns a pattern for the numerals from 0 to n, which is at least 10.
