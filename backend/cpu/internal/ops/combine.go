@@ -42,6 +42,14 @@ func fold[E element, T total](b builder, o op.Fold) {
 	_, _, inner := op.Around(b.In[0].Shape, o.Axis)
 	scratch, neutral := step.WorkerScratch[T](b.Builder, lineWidth), T(o.Neutral())
 	b.eachBundle(o.Axis, func(worker int, l lines) {
+		if inner == 1 && !o.Running && o.Func == op.Mul { // the total stays in a register
+			product := neutral
+			for _, e := range rowOf(x, l.layer, l.size) {
+				product *= T(e)
+			}
+			out[l.layer] = E(product)
+			return
+		}
 		totals := scratch[worker][:l.columns.len()]
 		for j := range totals {
 			totals[j] = neutral

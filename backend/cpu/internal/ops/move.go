@@ -42,8 +42,9 @@ func (b builder) assemble(axis int, pieces ...piece) {
 			case p.source.Stride > 0:
 				b.k.Copy(out.From(rows.lo, own.lo), p.source.From(rows.lo, p.sourceColumn+own.lo-all.lo), rows.len(), own.len())
 			default:
-				for row := rows.lo; row < rows.hi; row++ {
-					b.k.Fill(out.Row(row, own.hi)[own.lo:], p.fill)
+				fill := out.From(rows.lo, own.lo)
+				if b.k.Fill(fill.Row(0, own.len()), p.fill); rows.len() > 1 {
+					b.k.Copy(fill.From(1, 0), matrix(fill.Data, 0), rows.len()-1, own.len())
 				}
 			}
 		}

@@ -26,6 +26,9 @@ const (
 	// A tile's tokens stay in the L2 cache, with its sums, while a weight streams past.
 	roundedTokens, roundedTokenElements = 256, 640 << 10
 
+	// Up to this depth, finishing a tile costs about as much as multiplying it. Half as many tokens keep its sums in L1.
+	shallow = 512
+
 	// roundedGroup tokens are enough work for an item of preparing them.
 	roundedGroup = 8
 )
@@ -33,10 +36,14 @@ const (
 func (m *roundedMatrix) pairedBytes() int { return m.depth * m.k.PanelWidth * Paired.Bytes() }
 
 func (m *roundedMatrix) Geometry() matrix.Geometry {
+	tokens := min(RoundUp(max(roundedTokenElements/m.in, 1), GroupRows), roundedTokens)
+	if m.in <= shallow {
+		tokens /= 2
+	}
 	return matrix.Geometry{
 		PanelRows: m.k.PanelWidth, PanelBytes: m.pairedBytes(),
 		Input: "bf16 rows", TokenGroup: roundedGroup, GroupBytes: 2 * roundedGroup * RoundedStride(m.in),
-		TileTokens: min(RoundUp(max(roundedTokenElements/m.in, 1), GroupRows), roundedTokens),
+		TileTokens: tokens,
 	}
 }
 
