@@ -106,6 +106,28 @@ func TestAnInt64IsNeverWrapped(t *testing.T) {
 	}
 }
 
+func TestHugeSizesAreErrors(t *testing.T) {
+	const huge = 1 << 30
+	ints := func(name string, values ...int64) []byte { return weight(name, proto.Int64, of(values, len(values))) }
+	sizes := slices.Concat(ints("vast", 1<<20, 1<<20), ints("long", 1, 1, huge), ints("wide", 1, 1<<20, 1<<20), ints("n", huge<<20), ints("one", 1))
+	for name, nodes := range map[string][]byte{
+		"an output":  node("y Expand x long"),
+		"a constant": slices.Concat(node("c ConstantOfShape vast"), node("s ReduceSum c"), node("y Add x s")),
+		"a scratch":  slices.Concat(node("p Expand x wide"), node("y ReduceSum p")),
+		"a tile":     node("y Tile x long"),
+		"a range":    slices.Concat(node("r Range one n one"), node("y Gather x r")),
+		"a window":   node("y MaxPool x", attribute("kernel_shape", number(8, huge)), attribute("pads", number(8, huge), number(8, huge))),
+	} {
+		m, err := openBytes(t, model(input("x", proto.Float, 1, 1, 1), output("y", proto.Float), sizes, nodes), nil)
+		if err == nil {
+			_, err = m.Run(t.Context(), tensors{"x": of([]float32{1}, 1, 1, 1)})
+		}
+		if t.Logf("%s: %v", name, err); err == nil {
+			t.Errorf("%s of that size gives no error", name)
+		}
+	}
+}
+
 func TestAnIndexOutOfRangeFailsOnlyItsRun(t *testing.T) {
 	m := must(openBytes(t, model(
 		input("i", proto.Int64, 1), output("y", proto.Float, 1), weight("w", proto.Float, of([]float32{5, 6}, 2)), node("y Gather w i"),

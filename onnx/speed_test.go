@@ -62,7 +62,7 @@ func (c contest) race(b *testing.B, request string, feeds ...tensors) {
 	// Short runs come in bursts, so that each side has its weights in the cache, as in a server.
 	own()
 	c.peer(request)
-	burst := min(1+int(50*time.Millisecond/c.peer(request)), 10)
+	burst := 1 + int(200*time.Millisecond/c.peer(request))
 	turn := func(run func() time.Duration) float64 {
 		time.Sleep(2 * time.Millisecond) // for the other side's threads to stop spinning
 		var times []float64

@@ -111,6 +111,9 @@ func run(ctx context.Context, p *op.Program) (_ []tensor.Source, err error) {
 	if err != nil {
 		return nil, err
 	}
+	if err := checkRoom(device, p); err != nil {
+		return nil, err
+	}
 	var opened []io.Closer
 	defer func() {
 		for _, c := range slices.Backward(opened) {
@@ -140,6 +143,21 @@ func run(ctx context.Context, p *op.Program) (_ []tensor.Source, err error) {
 	return collect(p, func(v *op.Value) (*tensor.Tensor, error) {
 		return tensor.FromBytes(v.Type, slices.Clone(buffers[v].Bytes()), v.Shape...)
 	})
+}
+
+// checkRoom counts the results twice, since their copies on the Go heap cannot fail gently.
+func checkRoom(device backend.Device, p *op.Program) error {
+	const unchecked = 16 << 20 // asking costs more than a small program
+	var needed int64
+	for _, v := range slices.Concat(p.Bound(), p.Outputs) {
+		needed += v.Bytes()
+	}
+	if needed > unchecked {
+		if info := device.Info(); needed > info.FreeMemory {
+			return &backend.MemoryError{Device: info.Name, Needed: needed, Free: info.FreeMemory}
+		}
+	}
+	return nil
 }
 
 func collect(p *op.Program, read func(*op.Value) (*tensor.Tensor, error)) (results []tensor.Source, err error) {

@@ -3,6 +3,7 @@ package flow
 import (
 	"cmp"
 	"encoding/binary"
+	"fmt"
 	"slices"
 
 	"github.com/heddle/heddle/graph"
@@ -10,6 +11,9 @@ import (
 	"github.com/heddle/heddle/onnx/internal/proto"
 	"github.com/heddle/heddle/tensor"
 )
+
+// maxResult bounds the elements that a stage hands to the host, where no device's budget counts them.
+const maxResult = 1 << 29
 
 // A stage is nodes that become one program.
 type stage struct {
@@ -90,7 +94,10 @@ func (s *stage) build(r run, g *graph.Graph, tensors []*tensor.Tensor) (*binding
 		}
 	}
 	var results []graph.Value
-	for _, v := range r.get(s.outputs) {
+	for i, v := range r.get(s.outputs) {
+		if v.Shape.Elements() > maxResult {
+			return nil, nil, fmt.Errorf("%q, of shape %v, has more than %d elements", s.outputs[i].name, v.Shape, maxResult)
+		}
 		o := output{t: v.Type}
 		if v.IsSmall() {
 			t, err := v.InMemory()
