@@ -71,6 +71,11 @@ func TestAMXPrefillKeepsThePromiseButForLargeBatches(t *testing.T) {
 	}
 }
 
+func TestAMXPrefillAllocatesNothing(t *testing.T) {
+	usePrefill(t)
+	TestRunAllocatesNothing(t)
+}
+
 // A signal's frame holds the tiles, which its handler must have room for and give back.
 func TestTilesOutlastSignals(t *testing.T) {
 	usePrefill(t)
