@@ -8,8 +8,8 @@ import (
 
 const (
 	// signalTile is Winograd's tile along a signal, and signalTiles make the rows of an item's products.
-	signalTile  vec.Winograd = 4
-	signalTiles              = 48
+	signalTile  = vec.Winograd(4)
+	signalTiles = 48
 )
 
 // chooseSignalWinograd is chooseWinograd for filters that are one row high.
