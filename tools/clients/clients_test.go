@@ -52,7 +52,7 @@ func TestPythonClients(t *testing.T) {
 	for _, script := range []string{"openai_client", "anthropic_client", "schemas"} {
 		t.Run(script, func(t *testing.T) {
 			if script == "schemas" && !*schemas {
-				t.Skip("it takes about a minute, so it needs the flag -schemas")
+				t.Skip("it takes minutes, so it needs the flag -schemas")
 			}
 			output, err := exec.Command(python, "testdata/"+script+".py", url, key).CombinedOutput()
 			if t.Logf("%s", output); err != nil {
