@@ -33,7 +33,7 @@ var (
 
 	chat, embedder *llm.Model
 	mux            *http.ServeMux
-	key            string
+	key, userID    string
 )
 
 var _ = []any{fmt.Print, cpu.Open, cuda.Open, onnx.Open, openai.NewHandler, anthropic.NewHandler, serving.Watch, slog.Default}
