@@ -189,6 +189,8 @@ func (e *executable) bound(v *op.Value) launch.Pointer {
 	return e.buffers[v].address
 }
 
+func (e *executable) tensorMap(m launch.Tiled) ([]byte, error) { return e.device.context.TensorMap(m) }
+
 func (e *executable) constant(data []byte) (launch.Pointer, error) {
 	if b := e.constants[string(data)]; b != nil {
 		return b.address, nil

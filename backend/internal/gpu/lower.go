@@ -23,6 +23,7 @@ type addresses interface {
 	faultWords() launch.Pointer
 	bound(*op.Value) launch.Pointer
 	constant(data []byte) (launch.Pointer, error)
+	tensorMap(launch.Tiled) ([]byte, error)
 	seat() seat
 }
 
@@ -38,6 +39,9 @@ func (*measuring) block() launch.Pointer          { return nowhere }
 func (*measuring) seat() seat                     { return seat{} }
 func (*measuring) faultWords() launch.Pointer     { return nowhere }
 func (*measuring) bound(*op.Value) launch.Pointer { return 2 * nowhere }
+
+// tensorMap gives bytes that are few enough for one constant, and that differ as the real ones would.
+func (*measuring) tensorMap(m launch.Tiled) ([]byte, error) { return fmt.Append(nil, m), nil }
 
 func (m *measuring) constant(data []byte) (launch.Pointer, error) {
 	if !m.constants[string(data)] {
@@ -151,6 +155,14 @@ func (b *builder) Constant(data []byte) launch.Pointer {
 	address, err := b.at.constant(data)
 	b.fail(err)
 	return address
+}
+
+func (b *builder) TensorMap(m launch.Tiled) launch.Pointer {
+	encoded, err := b.at.tensorMap(m)
+	if b.fail(err); err != nil {
+		return 0
+	}
+	return b.Constant(encoded)
 }
 
 func (b *builder) Fault(err error) launch.Pointer {

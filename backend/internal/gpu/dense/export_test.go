@@ -1,7 +1,6 @@
 package dense
 
 import (
-	"fmt"
 	"testing"
 )
 
@@ -15,6 +14,6 @@ func WithEachKernel(t *testing.T, onHopper bool, test func(*testing.T)) {
 	defer func() { *choices = all }()
 	for _, k := range all {
 		*choices = []kernel{k}
-		t.Run(fmt.Sprintf("%dx%d", k.rows, k.columns), test)
+		t.Run(k.name(), test)
 	}
 }

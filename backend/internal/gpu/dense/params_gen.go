@@ -30,6 +30,7 @@ type perChannel struct {
 // productParams is ProductParams in dense/product.cuh.
 type productParams struct {
 	In           ops.Scaled
+	TensorMap    launch.Pointer
 	Rows         launch.Count
 	Products     launch.Count
 	Down         axis

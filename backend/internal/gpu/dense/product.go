@@ -55,6 +55,11 @@ func backward(in, out int, f filterShape, padding, dilation int) axis {
 	return a
 }
 
+// pointwise reports whether each position reads only its own pixel.
+func (a axis) pointwise() bool {
+	return a.Taps.Value == 1 && a.Stride == 1 && a.Padding == 0 && int32(a.Positions.Value) == a.In
+}
+
 var point = forward(1, 1, 1, 1, 0, 1)
 
 func (s *product) String() string { return s.name }
@@ -185,6 +190,9 @@ func (s *product) arrange(b launch.Builder, p *productParams) (size problem) {
 		p.Batch = ops.NewWalk([]int{f.Groups / f.Merged, f.phases()}, []int{0, 0}, []int{f.phases(), 1}, []int{1, 0}, []int{0, 1})
 	}
 	p.Pieces, size.steps = ops.NewDivisor(pieces), launch.Blocks(s.taps()*pieces*pieceHalves, stepColumns)
+	if s.axes[0].pointwise() && s.axes[1].pointwise() && pieces*pieceHalves == s.form.pitch() {
+		size.inputRows = images * positions
+	}
 	for i, y := range s.each {
 		size.widths[i] = y.width
 	}

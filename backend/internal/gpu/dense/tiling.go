@@ -13,37 +13,46 @@ type problem struct {
 	products, rows int
 	widths         [len(productParams{}.Results)]int
 	steps          int
+	inputRows      int // if the input is a plain matrix with a row for each of the product's; else 0
 }
 
 // A kernel is one of gemm.cu's.
 type kernel struct {
+	kind          string
 	rows, columns int
 	threads       int
 	resident      int // blocks on a multiprocessor
 
-	// Nanoseconds on an H100, for a step and for an epilogue. They only rank the tilings, so they serve other cards too.
-	step, epilogue float64
+	// Nanoseconds, fitted on Hopper to the layers of bench/networks: of a launch, of a step whose input is gathered
+	// or has a tensor map, and of an epilogue. They only rank the tilings, so they serve other cards too.
+	start, step, mappedStep, epilogue float64
 }
 
 var (
 	hopperKernels = []kernel{
-		{64, 64, 256, 2, 190, 400},
-		{64, 128, 256, 2, 280, 700},
-		{128, 64, 384, 1, 280, 900},
-		{128, 128, 384, 1, 380, 1400},
-		{128, 192, 384, 1, 480, 2000},
-		{128, 256, 384, 1, 630, 2600},
+		{"gemm", 64, 64, 256, 2, 1600, 130, 0, 730},
+		{"gemm", 64, 128, 256, 2, 1800, 180, 0, 1080},
+		{"gemm", 128, 64, 384, 1, 640, 290, 130, 1700},
+		{"gemm", 128, 96, 384, 1, 860, 280, 180, 2290},
+		{"gemm", 128, 128, 384, 1, 700, 310, 230, 2370},
+		{"gemm", 128, 192, 384, 1, 900, 420, 400, 2810},
+		{"gemm", 128, 256, 384, 1, 1200, 470, 430, 4400},
+		{"ping_pong", 128, 64, 384, 1, 1300, 230, 130, 1400},
+		{"ping_pong", 128, 128, 384, 1, 1840, 290, 210, 2320},
 	}
-	portableKernels = []kernel{{64, 64, 128, 3, 350, 400}, {128, 64, 128, 2, 550, 800}}
+	portableKernels = []kernel{{"gemm", 64, 64, 128, 3, 0, 300, 0, 700}, {"gemm", 128, 64, 128, 2, 0, 480, 0, 1400}}
 )
 
 const (
 	hopper = 90
 
-	// A split costs a trip through L2, and more for each part.
-	splitTime, partTime = 1500, 150
+	// A split costs a trip through L2, and more for each part of 64 columns.
+	splitTime, partTime = 850, 180
 
-	reservedBytes = 1024
+	// A busy card is slower. This is for each line that the average multiprocessor loads.
+	lineTime = 0.45
+
+	reservedBytes = 1024 // of shared memory, that the driver keeps for each block
 )
 
 // A tiling is a kernel, with the number of parts that K is split into.
@@ -52,6 +61,8 @@ type tiling struct {
 	splits int
 }
 
+func (k kernel) name() string { return fmt.Sprintf("%s_%dx%d", k.kind, k.rows, k.columns) }
+
 func (k kernel) nTiles(p problem) (n int) {
 	for _, width := range p.widths {
 		n += launch.Blocks(width, k.columns)
@@ -59,15 +70,23 @@ func (k kernel) nTiles(p problem) (n int) {
 	return n
 }
 
-func (k kernel) tiles(p problem) int { return p.products * launch.Blocks(p.rows, k.rows) * k.nTiles(p) }
+func (k kernel) tiles(p problem) int {
+	return p.products * launch.Blocks(p.rows, k.rows) * k.nTiles(p)
+}
+
+// maps reports whether TMA brings the input. Tiles of 64 rows are no faster that way.
+func (k kernel) maps(p problem) bool { return k.mappedStep > 0 && p.inputRows > 0 }
 
 func (t tiling) time(p problem, multiprocessors int) float64 {
-	each := float64(launch.Blocks(p.steps, t.splits))*t.step + t.epilogue
-	time := float64(launch.Blocks(t.tiles(p)*t.splits, multiprocessors)) * each
-	if t.splits > 1 {
-		time += splitTime + float64(t.splits*t.columns/64)*partTime
+	step, share := t.step, float64(t.tiles(p))/float64(multiprocessors)
+	if t.maps(p) {
+		step = t.mappedStep
 	}
-	return time
+	time, rounds := t.start+lineTime*share*float64(p.steps*(t.rows+t.columns)), math.Ceil(share)
+	if t.splits > 1 {
+		time, rounds = time+splitTime+partTime*float64(t.splits*t.columns/64), max(share*float64(t.splits), 1)
+	}
+	return time + rounds*(float64(launch.Blocks(p.steps, t.splits))*step+t.epilogue)
 }
 
 func chooseTiling(target launch.Target, p problem) (best tiling) {
@@ -110,12 +129,15 @@ func (t tiling) apply(b launch.Builder, p *productParams, size problem) launch.L
 		p.NTiles += uint32(launch.Blocks(width, t.columns))
 	}
 	p.Stages, p.Splits, p.Raster = uint32(stages), ops.NewDivisor(t.splits), ops.NewDivisor(rasterRows*int(p.NTiles))
+	if t.maps(size) {
+		p.TensorMap = b.TensorMap(launch.Tiled{Data: p.In.Data, Rows: size.inputRows, Columns: int(p.In.Pitch), TileRows: t.rows})
+	}
 	items := t.tiles(size) * t.splits
 	if t.splits > 1 {
 		p.Parts, p.Counters = b.Scratch(items*t.rows*t.columns*floatBytes), b.Counters(t.tiles(size)*t.rows/fragmentRows)
 	}
 	return launch.Launch{
-		Module: "dense/gemm", Kernel: fmt.Sprintf("gemm_%dx%d", t.rows, t.columns),
+		Module: "dense/gemm", Kernel: t.name(),
 		Grid: launch.Grid{min(items, t.resident*b.Target().Multiprocessors)}, Threads: t.threads, Shared: shared,
 	}
 }

@@ -38,6 +38,7 @@ var sharedConstants = map[string]map[string]string{
 		"ops/schedule.cuh": "decodeStep=DECODE_STEP",
 		"ops/softmax.cu":   "mostHeld=MOST_HELD",
 		"ops/topk.cu":      "firstRun=FIRST_RUN",
+		"ops/uncached.cu":  "uncachedWaves=WAVES uncachedRows=ROWS",
 		"amd/decode.cu":    "maxSquad=MAX_SQUAD",
 	},
 	"matrix": {

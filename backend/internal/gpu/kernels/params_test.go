@@ -41,8 +41,15 @@ func TestGoParamsAreThoseOfTheKernels(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		for _, kernel := range kernelPattern.FindAllStringSubmatch(withoutComments(unit[SourceOf(module)+".cu"]), -1) {
-			translator{t, unit, declared}.goType(kernel[1], "")
+		for source, text := range unit {
+			unit[source] = comment.ReplaceAll(text, nil)
+		}
+		seen := map[string]bool{}
+		for _, kernel := range kernelPattern.FindAllStringSubmatch(string(unit[SourceOf(module)+".cu"]), -1) {
+			if !seen[kernel[1]] {
+				seen[kernel[1]] = true
+				translator{t, unit, declared}.goType(kernel[1], "")
+			}
 		}
 	}
 	for name, structs := range declared {
@@ -79,15 +86,16 @@ func withoutComments(text []byte) string { return string(comment.ReplaceAll(text
 // A translator declares a unit's structs in Go.
 type translator struct {
 	*testing.T
-	unit     Unit
+	unit     Unit // without comments
 	declared map[string]map[string]string
 }
 
 // find returns the first source that matches a pattern, and the pattern's group.
 func (t translator) find(pattern string) (source, group string) {
+	compiled := regexp.MustCompile(pattern)
 	for _, source := range slices.Sorted(maps.Keys(t.unit)) {
-		if match := regexp.MustCompile(pattern).FindStringSubmatch(withoutComments(t.unit[source])); match != nil {
-			return source, match[1]
+		if match := compiled.FindSubmatch(t.unit[source]); match != nil {
+			return source, string(match[1])
 		}
 	}
 	return "", ""

@@ -28,6 +28,9 @@ type Builder interface {
 	// Constant returns a copy of data on the device, the same one for equal data.
 	Constant(data []byte) Pointer
 
+	// TensorMap returns a constant that describes a matrix to the copy engine (TMA). It needs Hopper.
+	TensorMap(Tiled) Pointer
+
 	// Fault returns a Fault of port.cuh. A run in which it is raised ends with err.
 	Fault(err error) Pointer
 }

@@ -90,5 +90,12 @@ type Product struct {
 	StrideA, StrideB int  // elements from one matrix to the next; 0 shares one
 }
 
+// Tiled is a row-major matrix of F16 that is copied in tiles of 64 columns, as the lines of lines.cuh.
+// What lies outside it reads as zeros. Columns is a multiple of 8.
+type Tiled struct {
+	Data                    Pointer
+	Rows, Columns, TileRows int
+}
+
 // Blocks returns the number of blocks that cover n items at perBlock each.
 func Blocks(n, perBlock int) int { return (n + perBlock - 1) / perBlock }

@@ -98,3 +98,9 @@ const (
 const (
 	firstRun = 256 // FIRST_RUN
 )
+
+// From ops/uncached.cu.
+const (
+	uncachedWaves = 4  // WAVES
+	uncachedRows  = 64 // ROWS
+)

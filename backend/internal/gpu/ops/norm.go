@@ -1,6 +1,8 @@
 package ops
 
 import (
+	"fmt"
+
 	"github.com/heddle/heddle/backend/internal/fuse"
 	"github.com/heddle/heddle/backend/internal/gpu/launch"
 	"github.com/heddle/heddle/internal/op"
@@ -42,6 +44,11 @@ func (n Normalization) Rows(b launch.Builder) {
 	rows, length := l.rows(n.Input), n.Input.Shape.RowLength()
 	p := n.params(l, rows, length, 1)
 	switch wave := b.Target().Wave; {
+	case length <= keptColumns*wave && length > keptColumns*wave/4 && length%chunkColumns == 0 && !n.Split:
+		const resident = 5 // blocks on a multiprocessor
+		blocks := min(launch.Blocks(rows.bound, shortThreads/wave), resident*b.Target().Multiprocessors)
+		kept := max(2*launch.Blocks(length, 2*vectorWords*wave), 4)
+		n.launch(l, looping(l, "norm", fmt.Sprint("normalize_by_wave_", kept), blocks, shortThreads, p))
 	case length <= keptColumns*wave:
 		p.Lanes = uint32(min(ceilPowerOfTwo(launch.Blocks(length, 16)), wave))
 		n.launch(l, looping(l, "norm", "normalize_short", launch.Blocks(rows.bound, shortThreads/int(p.Lanes)), shortThreads, p))
@@ -61,6 +68,10 @@ func (n Normalization) Images(b launch.Builder) {
 	images := l.axis(n.Input, 0)
 	rows := images.times(max(n.Groups, 1))
 	p := n.params(l, rows, channels/max(n.Groups, 1)*area, area)
+	if n.Halves.Data == 0 && p.Length <= measuredColumns/4 {
+		n.launch(l, byWaves(l, "norm", "normalize_small_groups", rows.bound, p))
+		return
+	}
 	if chunks := n.measure(l, &p, rows); n.Halves.Data == 0 {
 		n.launch(l, looping(l, "norm", "normalize_measured", chunks, blockThreads, p))
 		return
@@ -71,10 +82,12 @@ func (n Normalization) Images(b launch.Builder) {
 func (n Normalization) params(l lowering, rows extent, length, area int) normParams {
 	return normParams{
 		X: address(l, n.Input), Scale: address(l, n.Scale), Shift: address(l, n.Shift), Out: n.Out, Halves: n.Halves,
-		Rows: rows.Count, Length: uint32(length), Epsilon: n.Epsilon, Split: flag(n.Split),
+		Rows: rows.Count, Length: uint32(length), Epsilon: n.Epsilon, Split: flag(n.Split), Constant: flag(isConstant(n.Scale) && isConstant(n.Shift)),
 		Groups: uint32(max(n.Groups, 1)), Area: NewDivisor(area), Activation: int32(n.Activation),
 	}
 }
+
+func isConstant(v *op.Value) bool { return v == nil || v.Source != nil }
 
 // measure adds the launch that finds each row's moments, and returns the number of chunks.
 func (n Normalization) measure(l lowering, p *normParams, rows extent) int {

@@ -270,6 +270,7 @@ type normParams struct {
 	Epsilon    float32
 	Split      int32
 	Lanes      uint32
+	Constant   int32
 	Moments    launch.Pointer
 	Counters   launch.Pointer
 	Chunks     uint32

@@ -12,9 +12,6 @@ import (
 // which is a power of two. Data is aligned to 16 bytes.
 type Halves struct {
 	Data, Scale launch.Pointer
-
-	// Stride counts the halves from one token to the next, a multiple of 8. Zero means no gaps.
-	Stride int
 }
 
 const maxUncachedSize = 256
@@ -41,11 +38,11 @@ func HalfAttention(b launch.Builder, n *op.Node, q, k, v Halves, out launch.Poin
 	padded, group := launch.Blocks(a.size, chunkColumns)*chunkColumns, a.heads/a.kvHeads
 	a.roundToHalves(operands)
 	operand := func(i, heads int) halfOperand {
-		return halfOperand{operands[i].Data, operands[i].Scale, uint32(max(operands[i].Stride, heads*padded))}
+		return halfOperand{operands[i].Data, operands[i].Scale, uint32(heads * padded)}
 	}
 
 	kernel, splits := a.chooseKernel()
-	tiles := a.tiles(kernel)
+	tiles := a.tiles()
 	blocks := max(a.batches.bound*a.kvHeads*tiles, 1) // even with no tokens, one block checks the ends
 	mantissa, exponent := math.Frexp(float64(a.Scale) * math.Log2E)
 	p := uncachedParams{
@@ -58,7 +55,7 @@ func HalfAttention(b launch.Builder, n *op.Node, q, k, v Halves, out launch.Poin
 	}
 	l := kernel.launch(b.Target())
 	if splits > 1 {
-		p.Partials, p.Arrivals = b.Scratch(blocks*splits*(kernel.rows*kernel.size+4*l.Threads)*wordBytes), b.Counters(blocks)
+		p.Partials, p.Arrivals = b.Scratch(blocks*splits*(uncachedRows*kernel.size+4*l.Threads)*wordBytes), b.Counters(blocks)
 	}
 	l.Grid, l.Params, l.Bytes, l.Operations = launch.Grid{blocks, splits}, p, a.traffic()/2, a.operations()
 	b.Launch(l)
@@ -88,43 +85,54 @@ func (l lowering) roundToHalves(operands []Halves) {
 }
 
 // An uncachedKernel is one of those in uncached.cu.
-type uncachedKernel struct{ size, rows, keys, staggered int }
+type uncachedKernel struct {
+	size, keys int // of a head, and in a panel
+	general    bool
+}
 
 func (k uncachedKernel) launch(target launch.Target) launch.Launch {
-	const waveRows = 16
 	if target.Wavefront > 0 {
-		return launch.Launch{Module: "amd/uncached", Kernel: fmt.Sprint("attend_any_", k.size), Threads: k.rows / waveRows * target.Wavefront}
+		return launch.Launch{Module: "amd/uncached", Kernel: fmt.Sprint("attend_any_", k.size), Threads: uncachedWaves * target.Wavefront}
+	}
+	name := "attend_%d_%d"
+	if k.general {
+		name = "attend_any_%d_%d"
 	}
 	return launch.Launch{
-		Module: "ops/uncached", Kernel: fmt.Sprintf("attend_%d_%d_%d_%d", k.size, k.rows/waveRows, k.keys, k.staggered),
-		Threads: k.rows / waveRows * target.Wave, Shared: panelBytes(4*k.keys+k.rows, max(k.size, 64)),
+		Module: "ops/uncached", Kernel: fmt.Sprintf(name, k.size, k.keys),
+		Threads: uncachedWaves * target.Wave, Shared: panelBytes(4*k.keys+uncachedRows, max(k.size, 64)),
 	}
 }
 
 func generalKernel(size int) uncachedKernel {
 	if size <= 64 {
-		return uncachedKernel{64, 64, 64, 2}
+		return uncachedKernel{64, 64, true}
 	}
-	return uncachedKernel{ceilPowerOfTwo(size), 64, 32, 2}
+	return uncachedKernel{ceilPowerOfTwo(size), 32, true}
 }
 
 func (a uncached) chooseKernel() (k uncachedKernel, splits int) {
-	k = generalKernel(a.size)
-	splits = a.splits(max(a.batches.bound*a.kvHeads*a.tiles(k), 1))
-	plain := uncachedKernel{max(ceilPowerOfTwo(a.size), 32), 64, 64, 0}
-	if a.Target().Wavefront > 0 || splits > 1 || a.Masked || a.size%chunkColumns != 0 || a.size > 128 || plain.launch(a.Target()).Shared > a.Target().SharedBytes {
-		return k, splits
+	// Wide panels take fewer instructions for each key, but waste more on a short sequence.
+	const wideKeys, leastForWide, hopper = 128, 512, 90
+
+	target, blocks := a.Target(), max(a.batches.bound*a.kvHeads*a.tiles(), 1)
+	splits, k = a.splits(blocks), uncachedKernel{max(ceilPowerOfTwo(a.size), 32), 64, false}
+	if target.Wavefront > 0 || splits > 1 || a.Masked || a.size%chunkColumns != 0 || a.size > 128 || k.launch(target).Shared > target.SharedBytes {
+		return generalKernel(a.size), splits
 	}
-	return plain, 1
+	if keys := a.keys.bound / a.sequences(); k.size == 64 && target.Arch >= hopper && (keys >= leastForWide || keys > wideKeys && blocks <= target.Multiprocessors) {
+		k.keys = wideKeys
+	}
+	return k, 1
 }
 
 // tiles returns the tiles of rows that each batch and KV head may need.
-func (a uncached) tiles(k uncachedKernel) int {
+func (a uncached) tiles() int {
 	rows := a.tokens.bound * a.heads / a.kvHeads
 	if a.Ragged {
-		return rows/k.rows + a.sequences()
+		return rows/uncachedRows + a.sequences()
 	}
-	return max(launch.Blocks(rows, k.rows), 1)
+	return max(launch.Blocks(rows, uncachedRows), 1)
 }
 
 // splits returns how many blocks share the keys of each tile.

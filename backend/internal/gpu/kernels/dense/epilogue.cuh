@@ -1,4 +1,4 @@
-// Turns sums into results. A lane has two rows, and takes two fours of columns at a time.
+// Turns sums into results. A lane has two rows, and some fours of columns in each.
 //
 // Halves get their scale before any of them is known, from a bound: the input's peak times the
 // weights' greatest L1 norm. F16 spans 30 binary orders, and the bound is loose by about 10. The true
@@ -6,37 +6,29 @@
 #pragma once
 #include "dense/product.cuh"
 
-using Fours = float4[2][2];  // by row
+// strict_max and strict_min, in one instruction where there is one.
+DEVICE float at_least(float x, float limit) {
+#if PORT_CUDA && GPU_ARCH >= 80
+  asm("max.NaN.f32 %0, %0, %1;" : "+f"(x) : "f"(limit));
+  return x;
+#else
+  return strict_max(x, limit);
+#endif
+}
+
+DEVICE float at_most(float x, float limit) { return -at_least(-x, -limit); }
 
 // Within 2e-7 of the exact function, in a third of its time. The polynomial is log2 of the normal tail.
 DEVICE float fast_gelu(float x) {
   const float a = fminf(fabsf(x), 13);
   const float tail = fast_exp2(fmaf(fmaf(fmaf(fmaf(fmaf(fmaf(3.0644418e-5f, a, -7.418303e-4f), a, 7.9710962e-3f), a, -5.3211593e-2f), a, -0.45894407f), a, -1.151138f), a, -1));
-  return fmaf(-a, tail, strict_max(x, 0));
+  return fmaf(-a, tail, at_least(x, 0));
 }
 
 // Its arguments are computed either way, so the compiler makes no branch of it.
 template <class T>
 DEVICE void store_if(bool condition, T* address, T x) {
   if (condition) *address = x;
-}
-
-template <class Function>
-DEVICE void apply_to(Fours& v, Function f) {
-#pragma unroll
-  for (auto& row : v)
-#pragma unroll
-    for (float4& x : row) x = make_float4(f(x.x), f(x.y), f(x.z), f(x.w));
-}
-
-DEVICE void activate_all(Func f, Fours& v) {
-  if (f == Func::Identity) return;
-  if (f == Func::ReLU) apply_to(v, [](float x) { return activate(Func::ReLU, x); });
-  else if (f == Func::GELU) apply_to(v, [](float x) { return fast_gelu(x); });
-  else if (f == Func::SiLU) apply_to(v, [](float x) { return activate(Func::SiLU, x); });
-  else if (f == Func::GELUTanh) apply_to(v, [](float x) { return activate(Func::GELUTanh, x); });
-  else if (f == Func::Sigmoid) apply_to(v, [](float x) { return sigmoid(x); });
-  else apply_to(v, [](float x) { return tanhf(x); });
 }
 
 // Where a row of the product goes.
@@ -62,7 +54,10 @@ struct Row {
   Range in, residual;
 
   Row() = default;
-  DEVICE Row(const ProductParams& p, const Tile& tile, u32 row, u32 rows) : to(p, tile, row, rows) {
+  DEVICE Row(const ProductParams& p, const Tile& tile, u32 row, u32 rows) : to(p, tile, row, rows) {}
+
+  // Unlike the constructor, this must follow await_inputs.
+  DEVICE void read(const ProductParams& p, const Tile& tile) {
     in = p.in.range(to.image - tile.product * p.out_images + tile.first_image);
     residual = p.half_residual.data ? p.half_residual.range(to.image) : Range{};
   }
@@ -93,10 +88,14 @@ struct Column {
   }
 };
 
-// The second four of a row lies Apart columns after the first. Addresses are worked out once, so
-// that each load and store is a single instruction under a predicate.
-template <int Apart>
+DEVICE float2 bound_of(const ProductParams& p, const Tile& tile) { return p.results[tile.result].bound ? *p.results[tile.result].bound : float2{}; }
+
+// A lane has Count fours of each row, Apart columns from one to the next. Each part of the work is
+// one pass over all of them, so that the branches that choose the parts are few, and loads overlap.
+template <int Count, int Apart>
 struct Epilogue {
+  using Fours = float4[2][Count];  // by row
+
   const ProductParams& p;
   const ProductResult& result;
   const Row (&rows)[2];
@@ -104,11 +103,8 @@ struct Epilogue {
   const bool contiguous = area == 1 && result.channels % 4 == 0;
 
   u32 ends[2];  // of a row's columns; 0 if it goes nowhere
-  uint2* halves[2];
-  float* floats[2];
-  const void* residuals[2];
-  float gains[2], peaks[2] = {};
-  uint4 fetched[2][2] = {};
+  u32 first_pieces[2], first_floats[2];
+  float powers[2], peaks[2] = {};
 
   DEVICE Epilogue(const ProductParams& p, const Tile& tile, const Row (&rows)[2], float2 bound, u32 column) : p(p), result(p.results[tile.result]), rows(rows) {
     const u32 origin = tile.group * result.width;
@@ -116,54 +112,39 @@ struct Epilogue {
 #pragma unroll
     for (int r = 0; r < 2; r++) {
       const Destination to = rows[r].to;
-      const u64 half_at = u64(to.image * area + to.pixel) * (ceil_div(result.channels, 8u) * 8) + origin;
-      const u32 float_at = (to.image * result.channels + origin) * area + to.pixel;
       ends[r] = to.pixel == to.NOWHERE ? 0 : result.width;
-      halves[r] = reinterpret_cast<uint2*>(result.halves.data + half_at), floats[r] = result.out + float_at;
-      residuals[r] = p.half_residual.data ? static_cast<const void*>(p.half_residual.data + half_at) : p.residual + float_at;
+      first_pieces[r] = (to.image * area + to.pixel) * ceil_div(result.channels, 8u) + origin / 8;
+      first_floats[r] = (to.image * result.channels + origin) * area + to.pixel;
       const float peak = activated_peak(p.activation, rows[r].in.peak * bound.x + bound.y + rows[r].residual.peak);
-      const float power = power_for(fmaxf(fminf(peak, fmaxf(-lowest, highest)), fmaxf(lowest, -highest)));
-      if (result.halves.data && (origin + column | to.pixel) == 0 && (result.halves.stride || to.image == 0)) result.halves.range(to.image).scale = power;
-      gains[r] = invert_power(power);
+      powers[r] = power_for(fmaxf(fminf(peak, fmaxf(-lowest, highest)), fmaxf(lowest, -highest)));
+      if (result.halves.data && (origin + column | to.pixel) == 0 && (result.halves.stride || to.image == 0)) result.halves.range(to.image).scale = powers[r];
     }
-    fetch(column);
   }
 
-  static DEVICE float2 bound(const ProductParams& p, const Tile& tile) { return p.results[tile.result].bound ? *p.results[tile.result].bound : float2{}; }
-
-  // v has sums that were multiplied by their columns' factors. Once the residuals have been
-  // used, those from the next column on are fetched in their place.
-  DEVICE void finish(Fours& v, const float4 (&biases)[2], u32 column, u32 next) {
-    const auto update = [&](auto f) { for_each([&](int r, int j) { v[r][j] = f(v[r][j], r, j); }); };
-    const auto add_floats = [&] { update([&](float4 x, int r, int j) { return x + __builtin_bit_cast(float4, fetched[r][j]); }); };
-    update([&](float4 x, int r, int j) { return x * rows[r].in.scale + biases[j]; });
-    if (p.half_residual.data) update([&](float4 x, int r, int j) { return unpack_four(fetched[r][j].x, fetched[r][j].y) * rows[r].residual.scale + x; });
-    else if (p.residual && !p.residual_last) add_floats();
-    activate_all(p.activation, v);
-    if (p.residual_last) add_floats();
-    if (p.floor || p.ceiling) apply_to(v, [lowest = p.lowest(), highest = p.highest()](float x) { return strict_min(strict_max(x, lowest), highest); });
-    fetch(next);
-
-    if (result.halves.data) {
-      for_each([&](int r, int j) {
-        const float4 y = v[r][j] * gains[r];
-        store_if(in_pitch(r, j, column), halves[r] + column / 4 + j * Apart / 4, make_uint2(pack_f16(y.x, y.y), pack_f16(y.z, y.w)));
-      });
-      if (result.measured) for_each([&](int r, int j) {
-        if (const float peak = fmaxf(magnitude(v[r][0]), magnitude(v[r][1])); j == 0 && peak < INF) peaks[r] = fmaxf(peaks[r], peak);
-      });
+  // The factors and the biases are in shared memory, from the lane's first column on.
+  DEVICE void finish(Fours& v, const float* factors, const float* biases, u32 column) {
+#pragma unroll
+    for (int j = 0; j < Count; j++) {
+      const float4 factor = *reinterpret_cast<const float4*>(factors + j * Apart), bias = *reinterpret_cast<const float4*>(biases + j * Apart);
+#pragma unroll
+      for (int r = 0; r < 2; r++) v[r][j] = v[r][j] * factor * rows[r].in.scale + bias;
     }
-    if (!result.out) return;
-    if (contiguous) return for_each([&](int r, int j) { store_if(column + j * Apart < ends[r], reinterpret_cast<float4*>(floats[r] + column + j * Apart), v[r][j]); });
-    for_each_element(column, [&](int r, int j, int i, bool inside, u32 at) { store_if(inside, floats[r] + at, element(v[r][j], i)); });
+    if (p.half_residual.data) add_halves(v, column);
+    if (p.residual && !p.residual_last) add_floats(v, column);
+    activate_all(v);
+    if (p.residual_last) add_floats(v, column);
+    if (p.floor || p.ceiling) apply(v, [lowest = p.lowest(), highest = p.highest()](float x) { return at_most(at_least(x, lowest), highest); });
+    if (result.halves.data) store_halves(v, column);
+    if (result.measured) for_each([&](int r, int j) { peaks[r] = fmaxf(peaks[r], magnitude(v[r][j])); });
+    if (result.out) store_floats(v, column);
   }
 
-  // Four neighbouring lanes have the same rows.
+  // Four neighbouring lanes have the same rows. An infinity counts as the most that the scale allows.
   DEVICE void publish_peaks() {
     if (!result.measured) return;
     const auto raise = [&](u32 image, float peak) { atomicMax(reinterpret_cast<u32*>(&result.halves.range(image).peak), __float_as_uint(peak)); };
 #pragma unroll
-    for (int r = 0; r < 2; r++) peaks[r] = ends[r] ? peaks[r] : 0;
+    for (int r = 0; r < 2; r++) peaks[r] = ends[r] ? fminf(peaks[r], powers[r] * F16_MAX) : 0;
     if (result.halves.stride == 0 || shuffle(rows[0].to.image, 0) == shuffle(rows[1].to.image, WAVE - 1)) {
       const float peak = wave_max_magnitude(fmaxf(peaks[0], peaks[1]));
       if (lane_index() == 0 && peak > 0) raise(rows[0].to.image, peak);
@@ -178,40 +159,82 @@ struct Epilogue {
   template <class Use>
   static DEVICE void for_each(Use use) {
 #pragma unroll
-    for (int i = 0; i < 4; i++) use(i / 2, i % 2);
+    for (int i = 0; i < 2 * Count; i++) use(i / Count, i % Count);
   }
 
-  // For F32 whose columns are not neighbours, or not aligned.
-  template <class Use>
-  DEVICE void for_each_element(u32 column, Use use) const {
+  template <class Function>
+  static DEVICE void apply(Fours& v, Function f) {
+    for_each([&](int r, int j) { v[r][j] = make_float4(f(v[r][j].x), f(v[r][j].y), f(v[r][j].z), f(v[r][j].w)); });
+  }
+
+  static DEVICE float& element(float4& v, int i) { return i == 0 ? v.x : i == 1 ? v.y : i == 2 ? v.z : v.w; }
+
+  DEVICE void activate_all(Fours& v) const {
+    const Func f = p.activation;
+    if (f == Func::Identity) return;
+    if (f == Func::ReLU) apply(v, [](float x) { return at_least(x, 0); });
+    else if (f == Func::GELU) apply(v, [](float x) { return fast_gelu(x); });
+    else if (f == Func::SiLU) apply(v, [](float x) { return activate(Func::SiLU, x); });
+    else if (f == Func::GELUTanh) apply(v, [](float x) { return activate(Func::GELUTanh, x); });
+    else if (f == Func::Sigmoid) apply(v, [](float x) { return sigmoid(x); });
+    else apply(v, [](float x) { return tanhf(x); });
+  }
+
+  // Halves are read and written up to a whole piece.
+  DEVICE void add_halves(Fours& v, u32 column) const {
+    uint2 loaded[2][Count] = {};
+    for_each([&](int r, int j) {
+      const uint2* first = reinterpret_cast<const uint2*>(p.half_residual.data) + (2 * u64(first_pieces[r]) + column / 4);
+      if ((column & ~7) + j * Apart / 8 * 8 < ends[r]) loaded[r][j] = first[j * Apart / 4];
+    });
+    for_each([&](int r, int j) { v[r][j] = unpack_four(loaded[r][j].x, loaded[r][j].y) * rows[r].residual.scale + v[r][j]; });
+  }
+
+  DEVICE void add_floats(Fours& v, u32 column) const {
+    const auto add = [&](auto load) {
 #pragma unroll
-    for (int n = 0; n < 16; n++) {
-      const u32 at = column + n / 4 % 2 * Apart + n % 4;
-      use(n / 8, n / 4 % 2, n % 4, at < ends[n / 8], at * area);
-    }
+      for (int r = 0; r < 2; r++) {
+        float4 loaded[Count] = {};
+#pragma unroll
+        for (int j = 0; j < Count; j++) load(loaded[j], p.residual + (first_floats[r] + column * area), j * Apart, i32(ends[r] - column));
+#pragma unroll
+        for (int j = 0; j < Count; j++) v[r][j] = v[r][j] + loaded[j];
+      }
+    };
+    if (contiguous)
+      return add([](float4& four, const float* first, int at, int end) {
+        if (at < end) four = *reinterpret_cast<const float4*>(first + at);
+      });
+    add([&](float4& four, const float* first, int at, int end) {
+#pragma unroll
+      for (int i = 0; i < 4; i++)
+        if (at + i < end) element(four, i) = first[(at + i) * area];
+    });
   }
 
-  template <class Four>
-  static DEVICE auto& element(Four& v, int i) { return i == 0 ? v.x : i == 1 ? v.y : i == 2 ? v.z : v.w; }
+  // Two fours make a piece. Unless they are neighbours, each lane of a pair gives the other one of its own.
+  DEVICE void store_halves(const Fours& v, u32 column) const {
+    const bool odd = Apart > 4 && lane_index() % 2;
+    column += odd ? Apart - 4 : 0;
+    for_each([&](int r, int j) {
+      if (j % 2) return;
+      const float4 a = v[r][j] * invert_power(powers[r]), b = v[r][j + 1 - j % 2] * invert_power(powers[r]);
+      uint4 piece = make_uint4(pack_f16(a.x, a.y), pack_f16(a.z, a.w), pack_f16(b.x, b.y), pack_f16(b.z, b.w));
+      if constexpr (Apart > 4) {
+        const u32 x = shuffle_xor(odd ? piece.x : piece.z, 1), y = shuffle_xor(odd ? piece.y : piece.w, 1);
+        piece = make_uint4(odd ? x : piece.x, odd ? y : piece.y, odd ? piece.z : x, odd ? piece.w : y);
+      }
+      store_if(j * Apart < i32(ends[r] - column), reinterpret_cast<uint4*>(result.halves.data) + (first_pieces[r] + column / 8) + j * Apart / 8, piece);
+    });
+  }
 
-  // Halves are written up to a whole piece.
-  DEVICE bool in_pitch(int r, int j, u32 column) const { return (column + j * Apart & ~7) < ends[r]; }
-
-  DEVICE void fetch(u32 column) {
-    if (p.half_residual.data)
-      for_each([&](int r, int j) {
-        const uint2* four = reinterpret_cast<const uint2*>(static_cast<const f16*>(residuals[r]) + column + j * Apart);
-        uint2 both = make_uint2(fetched[r][j].x, fetched[r][j].y);
-        if (in_pitch(r, j, column)) both = *four;
-        fetched[r][j].x = both.x, fetched[r][j].y = both.y;
-      });
-    else if (p.residual && contiguous)
-      for_each([&](int r, int j) {
-        if (column + j * Apart < ends[r]) fetched[r][j] = *reinterpret_cast<const uint4*>(static_cast<const u32*>(residuals[r]) + column + j * Apart);
-      });
-    else if (p.residual)
-      for_each_element(column, [&](int r, int j, int i, bool inside, u32 at) {
-        if (inside) element(fetched[r][j], i) = static_cast<const u32*>(residuals[r])[at];
-      });
+  DEVICE void store_floats(Fours& v, u32 column) const {
+    const auto first = [&](int r) { return result.out + (first_floats[r] + column * area); };
+    const auto inside = [&](int r, int at) { return at < i32(ends[r] - column); };
+    if (contiguous) return for_each([&](int r, int j) { store_if(inside(r, j * Apart), reinterpret_cast<float4*>(first(r) + j * Apart), v[r][j]); });
+    for_each([&](int r, int j) {
+#pragma unroll
+      for (int i = 0; i < 4; i++) store_if(inside(r, j * Apart + i), first(r) + (j * Apart + i) * area, element(v[r][j], i));
+    });
   }
 };

@@ -97,7 +97,7 @@ DEVICE void multiply_tiles(const ProductParams& p) {
     if (threadIdx.x < COLUMNS) table.set(threadIdx.x, {p, tile, threadIdx.x});
     Fragment<COLUMNS> fragments[FRAGMENTS];
 #pragma unroll
-    for (int f = 0; f < FRAGMENTS; f++) fragments[f].begin(p, tile, wave_index() * FRAGMENTS + f, schedule.rows);
+    for (int f = 0; f < FRAGMENTS; f++) fragments[f].begin(p, tile, wave_index() * FRAGMENTS + f, schedule.rows), fragments[f].read_ranges(p, tile);
 
     Cores cores;
 #pragma unroll 1
@@ -113,9 +113,7 @@ DEVICE void multiply_tiles(const ProductParams& p) {
     __syncthreads();
     cores.end(fragments, input(0));
 
-    if (FRAGMENTS > 1 || !p.parts || fragments[0].reduce(p, tile, wave_index(), WAVES))
-#pragma unroll 1
-      for (int f = 0; f < FRAGMENTS; f++, fragments[0] = fragments[FRAGMENTS - 1]) fragments[0].finish(p, tile, table, Epilogue<0>::bound(p, tile));
+    if (FRAGMENTS > 1 || !p.parts || fragments[0].reduce(p, tile, wave_index(), WAVES)) finish_all(p, tile, fragments, table, bound_of(p, tile));
     __syncthreads();
   }
 }

@@ -3,7 +3,7 @@
 #include "dense/epilogue.cuh"
 #include "tile.cuh"
 
-constexpr int LOADERS = 128, FRAGMENT_ROWS = 16, CHUNK_COLUMNS = 32, PREFETCHED_BYTES = 64;
+constexpr int LOADERS = 128, FRAGMENT_ROWS = 16, PREFETCHED_BYTES = 64;
 
 // Gathers the rows of an M tile (im2col). Eight neighbouring threads copy a line, and each keeps
 // to one piece of it, so one tap and channel serve all of a thread's rows.
@@ -12,24 +12,39 @@ struct Gather {
   static constexpr int APART = LOADERS / LINE_PIECES, EACH = Rows / APART;
 
   Window windows[EACH];
+  const uint4* channels;  // the input, moved on to this thread's channels
+  u32 tap_offset;         // which the windows' pieces include
+  u32 covered;            // a bit for each window that has this tap inside the image
+  u32 left;               // steps that stay in this tap
 
   DEVICE void aim(const ProductParams& p, const Tile& tile, u32 rows) {
 #pragma unroll
     for (int i = 0; i < EACH; i++) windows[i] = {p, tile, tile.first_row + threadIdx.x / LINE_PIECES + i * APART, rows};
+    tap_offset = left = 0;
   }
 
-  // piece_in gives the address in shared memory of a row's piece.
+  // Takes the steps in their order. piece_in gives the address in shared memory of a row's piece.
   template <class Layout>
-  DEVICE void copy(const ProductParams& p, u32 step, Layout piece_in) const {
-    u32 tap = step * LINE_PIECES + threadIdx.x % LINE_PIECES;
-    const u32 channels = p.pieces.peel(tap);
-    const i32 across = p.across.taps.peel(tap) * p.across.dilation, down = tap < p.down.taps.value ? i32(tap) * p.down.dilation : Window::OUTSIDE;
-    const u32 offset = (down * p.across.in + across) * (p.in.pitch / 8) + channels;
+  DEVICE void copy(const ProductParams& p, u32 step, Layout piece_in) {
+    if (left == 0) enter_tap(p, step);
     u8* first = piece_in(threadIdx.x / LINE_PIECES, threadIdx.x % LINE_PIECES);
     const int apart = piece_in(APART, 0) - piece_in(0, 0);
 #pragma unroll
-    for (int i = 0; i < EACH; i++)
-      copy_async(first + i * apart, reinterpret_cast<const uint4*>(p.in.data) + (windows[i].piece + offset), windows[i].covers(p, down, across));
+    for (int i = 0; i < EACH; i++) copy_async(first + i * apart, channels + windows[i].piece, covered >> i & 1);
+    channels += LINE_PIECES, left--;
+  }
+
+ private:
+  DEVICE void enter_tap(const ProductParams& p, u32 step) {
+    u32 tap = step * LINE_PIECES + threadIdx.x % LINE_PIECES;
+    const u32 piece = p.pieces.peel(tap);
+    const i32 across = p.across.taps.peel(tap) * p.across.dilation, down = tap < p.down.taps.value ? i32(tap) * p.down.dilation : Window::OUTSIDE;
+    const u32 offset = (down * p.across.in + across) * (p.in.pitch / 8);
+    covered = 0;
+#pragma unroll
+    for (int i = 0; i < EACH; i++) windows[i].piece += offset - tap_offset, covered |= windows[i].covers(p, down, across) << i;
+    channels = reinterpret_cast<const uint4*>(p.in.data) + piece;
+    tap_offset = offset, left = ceil_div<u32>(p.pieces.value - piece, LINE_PIECES);
   }
 };
 
@@ -49,7 +64,7 @@ DEVICE void prefetch_residual(const ProductParams& p, const Tile& tile, u32 row,
 // The Columns of an output tile, in shared memory.
 template <int Columns>
 struct ColumnTable {
-  float factors[Columns], biases[Columns];
+  alignas(16) float factors[Columns], biases[Columns];
 
   DEVICE void set(int i, Column c) { factors[i] = c.multiplier(), biases[i] = c.addend(); }
 };
@@ -58,7 +73,7 @@ struct ColumnTable {
 // rows come first, a lane has four neighbouring columns of every 16.
 template <int Columns>
 struct Fragment {
-  static constexpr int GROUPS = Columns / 8, CHUNKS = Columns / CHUNK_COLUMNS;
+  static constexpr int GROUPS = Columns / 8;
 
   float sums[GROUPS][4];
   Row rows[2];
@@ -69,6 +84,8 @@ struct Fragment {
 #pragma unroll
     for (int i = 0; i < 4 * GROUPS; i++) sums[i / 4][i % 4] = 0;
   }
+
+  DEVICE void read_ranges(const ProductParams& p, const Tile& tile) { rows[0].read(p, tile), rows[1].read(p, tile); }
 
   // Split-K. Reports whether this wave is the last to finish its part, and if so adds up all of them in their order.
   DEVICE bool reduce(const ProductParams& p, const Tile& tile, int fragment, int fragments) {
@@ -89,40 +106,35 @@ struct Fragment {
     return true;
   }
 
-  // The loop is not unrolled, or the epilogue would not fit the instruction cache.
-  DEVICE void finish(const ProductParams& p, const Tile& tile, const ColumnTable<Columns>& table, float2 bound) const {
+  // A wide tile goes in two halves through one copy of the code, to spare the instruction cache.
+  DEVICE void finish(const ProductParams& p, const Tile& tile, const ColumnTable<Columns>& table, float2 bound) {
+    constexpr int WIDTH = Columns > 128 ? Columns / 2 : Columns, COUNT = WIDTH / TILE_ROWS;
     const u32 own = lane_index() % 4 * 4;
-    Epilogue<TILE_ROWS> epilogue(p, tile, rows, bound, tile.first_column + own);
-    const u32 width = epilogue.result.width;
-    const int chunks = min(ceil_div<u32>(width - tile.first_column, CHUNK_COLUMNS), u32(CHUNKS));
+    Epilogue<COUNT, TILE_ROWS> epilogue(p, tile, rows, bound, tile.first_column + own);
 #pragma unroll 1
-    for (int chunk = 0; chunk < chunks; chunk++) {
-      const u32 at = chunk * CHUNK_COLUMNS + own, column = tile.first_column + at;
-      const auto four = [&](const float* each, int j) { return *reinterpret_cast<const float4*>(each + at + j * TILE_ROWS); };
-      Fours v;
-      take<0, CHUNKS>(v, chunk, {four(table.factors, 0), four(table.factors, 1)});
-      epilogue.finish(v, {four(table.biases, 0), four(table.biases, 1)}, column, chunk + 1 < chunks ? column + CHUNK_COLUMNS : width + 8);
+    for (u32 first = 0;; first = WIDTH) {
+      float4 v[2][COUNT];
+#pragma unroll
+      for (int i = 0; i < 2 * COUNT; i++) {
+        const int r = i % 2, j = i / 2;
+        v[r][j] = make_float4(sums[2 * j][2 * r], sums[2 * j + 1][2 * r], sums[2 * j][2 * r + 1], sums[2 * j + 1][2 * r + 1]);
+      }
+      epilogue.finish(v, table.factors + first + own, table.biases + first + own, tile.first_column + first + own);
+      if (WIDTH == Columns || first > 0 || tile.first_column + WIDTH >= epilogue.result.width) break;
+      if constexpr (WIDTH < Columns)
+#pragma unroll
+        for (int i = 0; i < 8 * COUNT; i++) sums[i / 4][i % 4] = sums[2 * COUNT + i / 4][i % 4];
     }
     epilogue.publish_peaks();
   }
-
- private:
-  // Registers cannot be indexed, so this branches to the code for a chunk.
-  template <int First, int End>
-  DEVICE void take(Fours& v, int chunk, const float4 (&factors)[2]) const {
-    if constexpr (constexpr int MIDDLE = (First + End) / 2; End - First > 1) {
-      if (chunk < MIDDLE) take<First, MIDDLE>(v, chunk, factors);
-      else take<MIDDLE, End>(v, chunk, factors);
-    } else {
-#pragma unroll
-      for (int i = 0; i < 4; i++) {
-        const int r = i / 2, j = i % 2;
-        const float (&even)[4] = sums[4 * First + 2 * j], (&odd)[4] = sums[4 * First + 2 * j + 1];
-        v[r][j] = make_float4(even[2 * r], odd[2 * r], even[2 * r + 1], odd[2 * r + 1]) * factors[j];
-#if PORT_CUDA
-        asm volatile("" : "+f"(v[r][j].x), "+f"(v[r][j].y), "+f"(v[r][j].z), "+f"(v[r][j].w));  // or the branches become selects
-#endif
-      }
-    }
-  }
 };
+
+// Finishes a wave's one or two fragments, likewise through one copy of the code.
+template <int Columns, int Count>
+DEVICE void finish_all(const ProductParams& p, const Tile& tile, Fragment<Columns> (&fragments)[Count], const ColumnTable<Columns>& table, float2 bound) {
+#pragma unroll 1
+  for (int f = 1;; f++, fragments[0] = fragments[Count - 1]) {
+    fragments[0].finish(p, tile, table, bound);
+    if (f == Count) break;
+  }
+}

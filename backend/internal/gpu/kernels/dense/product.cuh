@@ -53,6 +53,7 @@ struct ProductParams {
   enum Operand { FIRST_IMAGE, MATRIX, GROUP, PHASE };
 
   Scaled in;
+  const u8* tensor_map;  // of the input, if its rows are simply those of the product; else null
   Count rows, products;
   Axis down, across;
   Divisor pieces;  // of 16 bytes, in the channels of a group

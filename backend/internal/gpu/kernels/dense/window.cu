@@ -6,6 +6,9 @@
 
 constexpr int ROWS = 64, COLUMNS = 64;
 
+using Finisher = Epilogue<2, 4>;
+using Fours = Finisher::Fours;
+
 // Calls add with each tap, the lane's row and the eight halves there, or with nothing in the padding.
 template <class Add>
 DEVICE void slide(const ProductParams& p, const Window (&windows)[2], u32 column, Add add) {
@@ -36,19 +39,17 @@ DEVICE void for_each_tile(const ProductParams& p, Prepare prepare, Compute compu
   }
   prepare(tile);
   __syncthreads();
-  const float2 bound = Epilogue<4>::bound(p, tile);
+  const float2 bound = bound_of(p, tile);
   const u32 column = tile.first_column + own;
-  const auto four = [&](const float* each, int j) { return *reinterpret_cast<const float4*>(each + own + 4 * j); };
 
   for (u32 first = blockIdx.x * ROWS; first < all_rows; first += gridDim.x * ROWS) {
     const u32 row = first + wave_index() / 2 * 16 + lane_index() / 4;
-    const Row rows[2] = {{p, tile, row, all_rows}, {p, tile, row + 8, all_rows}};
+    Row rows[2] = {{p, tile, row, all_rows}, {p, tile, row + 8, all_rows}};
+    rows[0].read(p, tile), rows[1].read(p, tile);
     Fours v;
     compute(v, {{p, tile, row, all_rows}, {p, tile, row + 8, all_rows}}, own, column);
-#pragma unroll
-    for (int i = 0; i < 4; i++) v[i / 2][i % 2] = v[i / 2][i % 2] * four(factors, i % 2);
-    Epilogue<4> epilogue(p, tile, rows, bound, column);
-    epilogue.finish(v, {four(biases, 0), four(biases, 1)}, column, epilogue.result.width + 8);
+    Finisher epilogue(p, tile, rows, bound, column);
+    epilogue.finish(v, factors + own, biases + own, column);
     epilogue.publish_peaks();
   }
 }

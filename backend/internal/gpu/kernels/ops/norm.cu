@@ -26,7 +26,8 @@ struct NormParams {
   u32 length;
   float epsilon;
   i32 split;  // see Scaled
-  u32 lanes;  // that share a row in normalize_short
+  u32 lanes;     // that share a row in normalize_short
+  i32 constant;  // whether the scale and the shift may be read before await_inputs
 
   // The rest is for the kernels that measure first.
   Moments* moments;  // [rows], and then [rows][chunks]
@@ -135,10 +136,85 @@ KERNEL(normalize_short, NormParams, SHORT_THREADS, 6) {
   }
 }
 
+// The usual case, with little code since the time of a small batch is mostly latency: a wave has a
+// row of whole pieces that are not split, and keeps the scale and the shift for all its rows.
+template <int Kept>
+DEVICE void normalize_by_wave(const NormParams& p) {
+  release_next();
+  if (!p.constant) await_inputs();
+  const u32 fours = p.length / 4;
+  const auto for_each = [&](auto use) {
+#pragma unroll
+    for (int i = 0; i < Kept; i++) use(i, i * WAVE + lane_index() < fours);
+  };
+  const auto load = [&](float4 (&to)[Kept], const float* from) {
+    for_each([&](int i, bool inside) { to[i] = from && inside ? (reinterpret_cast<const float4*>(from) + lane_index())[i * WAVE] : float4{}; });
+  };
+  float4 x[Kept], scale[Kept], shift[Kept];
+  load(scale, p.scale), load(shift, p.shift);
+  const float share = 1.0f / p.length, root = sqrtf(float(p.length));
+  float bound = 0;  // as in normalize_row
+  for_each([&](int i, bool) { bound = fmaxf(bound, magnitude(scale[i]) * root + magnitude(shift[i])); });
+  bound = wave_max_magnitude(bound);
+  const GridRange rows = wave_range(p.rows.get());
+  await_inputs();
+
+  for (u32 row : rows) {
+    load(x, p.x + u64(row) * p.length);
+    if (p.scale) {
+      float mean = 0, squares = 0;
+      for_each([&](int i, bool) { mean += x[i].x + x[i].y + (x[i].z + x[i].w); });
+      mean = p.shift ? wave_sum(mean) / p.length : 0;
+      for_each([&](int i, bool inside) { squares += sum_of_squares(x[i] = centre(x[i], inside ? mean : 0, 0, 4)); });
+      const float factor = rsqrtf(wave_sum(squares) * share + p.epsilon);
+      for_each([&](int i, bool) { x[i] = x[i] * factor * scale[i] + shift[i]; });
+    }
+    if (p.out)
+      for_each([&, out = reinterpret_cast<float4*>(p.out + u64(row) * p.length) + lane_index()](int i, bool inside) {
+        if (inside) out[i * WAVE] = x[i];
+      });
+    if (!p.halves.data) continue;
+    float peak = p.halves.stride ? 0 : bound;
+    if (p.halves.stride) for_each([&](int i, bool) { peak = fmaxf(peak, magnitude(x[i])); }), peak = wave_max_magnitude(peak);
+    const float power = power_for(peak);
+    if (lane_index() == 0 && (p.halves.stride || row == 0)) p.halves.range(row) = {power, peak};
+    for_each([&, out = p.halves.four(row, 4 * lane_index())](int i, bool inside) {
+      const float4 v = x[i] * invert_power(power);
+      if (inside) out[i * WAVE] = make_uint2(pack_f16(v.x, v.y), pack_f16(v.z, v.w));
+    });
+  }
+}
+
+KERNEL(normalize_by_wave_4, NormParams, SHORT_THREADS) { normalize_by_wave<4>(p); }
+KERNEL(normalize_by_wave_6, NormParams, SHORT_THREADS, 5) { normalize_by_wave<6>(p); }
+KERNEL(normalize_by_wave_8, NormParams, SHORT_THREADS, 4) { normalize_by_wave<8>(p); }
+
 KERNEL(normalize, NormParams, MAX_THREADS) {
   const u32 rows = p.rows.get();
   begin_norm(p);
   for (u32 row = blockIdx.x; row < rows; row += gridDim.x) with_length(p.length, [&](int length) { normalize_row(p, Block(), row, true, length); });
+}
+
+// A GroupNorm whose groups are too small for a block. A wave reads one three times, twice from L1.
+KERNEL(normalize_small_groups, NormParams, BLOCK_THREADS) {
+  begin_kernel();
+  for (u32 row : wave_range(p.rows.get())) {
+    const float* x = p.x + row * p.length;
+    const auto for_each = [&](auto use) {
+#pragma unroll 4
+      for (u32 at = lane_index(); at < p.length; at += WAVE) use(at, x[at]);
+    };
+    float mean = 0, squares = 0;
+    for_each([&](u32, float v) { mean += v; });
+    mean = wave_sum(mean) / p.length;
+    for_each([&](u32, float v) { squares += (v - mean) * (v - mean); });
+    const float factor = rsqrtf(wave_sum(squares) / p.length + p.epsilon);
+    const u32 first_channel = row % p.groups * p.area.quotient(p.length);
+    for_each([&](u32 at, float v) {
+      const u32 channel = first_channel + p.area.quotient(at);
+      p.out[row * p.length + at] = (v - mean) * factor * p.scale[channel] + p.shift[channel];
+    });
+  }
 }
 
 constexpr int CHUNK = 4 * KEPT * BLOCK_THREADS;
@@ -209,6 +285,14 @@ KERNEL(normalize_measured, NormParams, BLOCK_THREADS) {
 
 constexpr int IMAGE_CHANNELS = 16, IMAGE_ITEMS = 2 * BLOCK_THREADS;
 
+// Like Scaled::store, for eight channels.
+DEVICE void store_piece(const NormParams& p, u32 row, u32 channel, float4 a, float4 b) {
+  uint4* at = reinterpret_cast<uint4*>(p.halves.four(row, p.split ? 3 * channel : channel));
+  const uint4 high = make_uint4(pack_f16(a.x, a.y), pack_f16(a.z, a.w), pack_f16(b.x, b.y), pack_f16(b.z, b.w));
+  at[0] = high;
+  if (p.split) at[1] = make_uint4(low_halves(a.x, a.y), low_halves(a.z, a.w), low_halves(b.x, b.y), low_halves(b.z, b.w)), at[2] = high;
+}
+
 // Rounds images that have been measured, after any GroupNorm and activation, and puts their channels
 // last. A thread takes 16 channels of a pixel, so that it reads beside its neighbours and writes a whole sector.
 KERNEL(round_images, NormParams, BLOCK_THREADS) {
@@ -246,10 +330,10 @@ KERNEL(round_images, NormParams, BLOCK_THREADS) {
           if (--left == 0) group++, left = group_channels;
         }
       }
+      const auto four = [&](int i) { return activate(p.activation, make_float4(v[i], v[i + 1], v[i + 2], v[i + 3])) * invert_power(power); };
 #pragma unroll
-      for (int i = 0; i < IMAGE_CHANNELS; i += 4)
-        if (start + i / 8 * 8 < channels)
-          p.halves.store(image * area + pixel, start + i, activate(p.activation, make_float4(v[i], v[i + 1], v[i + 2], v[i + 3])) * invert_power(power), p.split);
+      for (int i = 0; i < IMAGE_CHANNELS; i += 8)
+        if (start + i < channels) store_piece(p, image * area + pixel, start + i, four(i), four(i + 4));
     }
   }
 }

@@ -1,6 +1,6 @@
 // LSTM and GRU, as op.RNN has them. A block takes one sequence of the batch through every step.
 #include "ops/block.cuh"
-#include "ops/functions.cuh"
+#include "ops/fours.cuh"
 #include "ops/indexing.cuh"
 
 struct RnnParams {
@@ -23,13 +23,15 @@ KERNEL(rnn, RnnParams, MAX_THREADS) {
   for (u32 b = blockIdx.x; b < p.batch; b += gridDim.x) {
     float *hidden = p.hidden + b * size, *recurrent = p.recurrent + u64(b) * p.parts * p.width;
     for (u32 step = 0; step < steps; step++) {
-      for (u32 i = threadIdx.x; i < p.parts * p.width; i += blockDim.x) {
-        const u32 part = i / p.width, column = i % p.width;
-        float sum = part == 0 ? p.bias[column] : 0;
-#pragma unroll 16
-        for (u32 j = part; j < size; j += p.parts) sum += hidden[j] * p.weights[j * p.width + column];
-        recurrent[i] = sum;
-      }
+      with_length(p.width, [&](int width) {
+        for (u32 i = threadIdx.x, fours = ceil_div(width, 4); i < p.parts * fours; i += blockDim.x) {
+          const u32 part = i / fours, column = i % fours * 4;
+          float4 sum = part == 0 ? load_four(p.bias, column, width) : float4{};
+#pragma unroll 8
+          for (u32 j = part; j < size; j += p.parts) sum = load_four(p.weights + j * width, column, width) * hidden[j] + sum;
+          store_four(recurrent + part * width, column, width, sum);
+        }
+      });
       __syncthreads();
       const u32 row = (p.reverse ? steps - 1 - step : step) * p.batch + b;
       for (u32 j = threadIdx.x; j < size; j += blockDim.x) {

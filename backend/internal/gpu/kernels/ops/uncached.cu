@@ -3,19 +3,21 @@
 // The queries stay in registers. Panels of keys and of values pass through shared memory, two
 // of each. A turn of the loop is the softmax of one panel's scores, and then two products:
 // those weights times the values, and the queries times the next keys. For heads of 128 and
-// panels of 128, a thread holds 32 registers of queries, 64 of scores, 32 of weights and 64 of sums.
+// panels of 64, a thread holds 32 registers of queries, 32 of scores, 16 of weights and 64 of sums.
 //
-// The softmax and the products use different units, so they should overlap. They do where a
-// multiprocessor holds several blocks. A Staggered block has the same effect alone: half of
-// its waves meet the others before their softmax, and half before their products.
+// The softmax and the products use different units, and they overlap since a multiprocessor holds several blocks.
 #include "ops/panel.cuh"
 #include "ops/uncached.cuh"
 
+constexpr int WAVES = 4, THREADS = WAVES * WAVE, ROWS = 16 * WAVES;
+
 // Only a General kernel takes a mask, split keys or heads that are no multiple of 8.
-template <int Size, int Waves, int Keys, bool Staggered, bool General>
+template <int Size, int Keys, bool General>
 struct Attender {
-  static constexpr int ROWS = 16 * Waves;
-  static constexpr int COPY_ROWS = (Waves == 12 ? 8 : Waves) * WAVE / PANEL_CHUNKS;  // of a panel, that the block copies at once
+  static constexpr int COPY_ROWS = THREADS / PANEL_CHUNKS;  // of a panel, that the block copies at once
+
+  // With wide panels there are no registers for both the weights and the next scores.
+  static constexpr bool IN_TURN = Keys > 64;
 
   // The sums are rescaled only when a score passes the greatest by this much, so weights reach 2⁸.
   static constexpr float SLACK = 8;
@@ -36,7 +38,7 @@ struct Attender {
 
   struct Shared {
     Panel<Keys, Size> panels[2][2];  // by side
-    Panel<16, Size> rows[Waves];     // each wave's queries, and then its results
+    Panel<16, Size> rows[WAVES];     // each wave's queries, and then its results
   };
 
   DEVICE auto& panel(Side side, int index) const { return dynamic_shared<Shared>()->panels[side][index & 1]; }
@@ -58,7 +60,7 @@ struct Attender {
   DEVICE void copy(Side side, int index) const {
     const HalfOperand& operand = side == KEYS ? p.keys : p.values;
     const int own = threadIdx.x / PANEL_CHUNKS, column = threadIdx.x % PANEL_CHUNKS * 8, key = task.begin + index * Keys + own;
-    if (Waves == 12 && wave >= 8 || task.begin + index * Keys >= task.end) return;
+    if (task.begin + index * Keys >= task.end) return;
     const f16* from = task.first_of(operand) + u64(key) * operand.stride + column;
     uint4* to = panel(side, index).at(own, column);
 #pragma unroll
@@ -143,7 +145,6 @@ struct Attender {
 
   DEVICE void attend() {
     const int last = (task.end - 1 - task.begin) / Keys;
-    const bool late = Staggered && wave >= Waves / 2;
     each_chunk([&](int row, int column, uint4* chunk) { copy_async(chunk, task.query(row) + column, row < task.rows && column < p.padded_size); });
     copy(KEYS, 0);
     copy_ahead(-1);
@@ -152,15 +153,15 @@ struct Attender {
     start_scores(scores, queries, panel(KEYS, 0));
     await_product<0>(scores);
     for (int index = 0;; index++) {
-      if (late) await_panels(), copy_ahead(index);
       softmax(index);
       prepare_mixing();
-      if (!late) await_panels();
+      await_panels();
       if (index == last) break;
-      start_scores(scores, queries, panel(KEYS, index + 1));
+      if (!IN_TURN) start_scores(scores, queries, panel(KEYS, index + 1));
       start_mixing(sums, weights, panel(VALUES, index));
-      if (!late) copy_ahead(index);
+      copy_ahead(index);
       await_product<0>(sums);
+      if (IN_TURN) start_scores(scores, queries, panel(KEYS, index + 1));
       await_product<0>(scores);
     }
     start_mixing(sums, weights, panel(VALUES, last));
@@ -168,9 +169,25 @@ struct Attender {
   }
 
   // Halves go through shared memory, so that a lane stores 16 bytes at once.
-  DEVICE void store() const {
-    const float scale = *p.values.scale;
+  DEVICE void store_halves() const {
     sync_wave();
+#pragma unroll
+    for (int h = 0; h < 2; h++) {
+      const float share = task.share(wave_sum<4>(total[h]));
+#pragma unroll
+      for (int c = 0; c < Size; c += 8)
+        reinterpret_cast<u32*>(dynamic_shared<Shared>()->rows[wave].at(lane_index() / 4 + 8 * h, c))[t] = pack_f16(sums[c / 8][2 * h] * share, sums[c / 8][2 * h + 1] * share);
+    }
+    sync_wave();
+    each_chunk([&](int row, int column, uint4* chunk) {
+      uint4* out = reinterpret_cast<uint4*>(p.half_out + task.out_offset(row) + column);
+      if (const uint4 halves = *chunk; row < task.rows && column < p.size) *out = halves;
+    });
+  }
+
+  DEVICE void store() const {
+    if (p.half_out) return store_halves();
+    const float scale = *p.values.scale;
 #pragma unroll
     for (int h = 0; h < 2; h++) {
       const float share = task.share(wave_sum<4>(total[h]));
@@ -178,22 +195,12 @@ struct Attender {
       const int room = row(h) < task.rows ? p.size - 2 * t : 0;
 #pragma unroll
       for (int c = 0; c < Size; c += 8) {
-        const float even = sums[c / 8][2 * h] * share, odd = sums[c / 8][2 * h + 1] * share;
-        if (p.half_out) {
-          reinterpret_cast<u32*>(dynamic_shared<Shared>()->rows[wave].at(lane_index() / 4 + 8 * h, c))[t] = pack_f16(even, odd);
-        } else if (General) {
-          if (c < room) out[c] = even * scale;
-          if (c + 1 < room) out[c + 1] = odd * scale;
-        } else if (c < room) {
-          *reinterpret_cast<float2*>(out + c) = make_float2(even * scale, odd * scale);
-        }
+        const float even = sums[c / 8][2 * h] * share * scale, odd = sums[c / 8][2 * h + 1] * share * scale;
+        if (General && c < room) out[c] = even;
+        if (General && c + 1 < room) out[c + 1] = odd;
+        if (!General && c < room) *reinterpret_cast<float2*>(out + c) = make_float2(even, odd);
       }
     }
-    if (!p.half_out) return;
-    sync_wave();
-    each_chunk([&](int row, int column, uint4* chunk) {
-      if (row < task.rows && column < p.size) *reinterpret_cast<uint4*>(p.half_out + task.out_offset(row) + column) = *chunk;
-    });
   }
 
   DEVICE void run() {
@@ -202,29 +209,20 @@ struct Attender {
   }
 };
 
-#define ATTEND(size, waves, keys, blocks, staggered)                                     \
-  KERNEL(attend_##size##_##waves##_##keys##_##staggered, UncachedParams, waves * WAVE, blocks) { \
-    begin_kernel();                                                                      \
-    p.visibility.check_ends();                                                           \
-    const Task<16 * waves, keys> task(p);                                                \
-    if (task.first_row < task.rows) Attender<size, waves, keys, staggered == 1, staggered == 2>{p, task}.run(); \
-  }
+template <int Size, int Keys, bool General>
+DEVICE void attend(const UncachedParams& p) {
+  release_next();
+  if (p.visibility.ends) await_inputs(), p.visibility.check_ends();
+  const Task<ROWS, Keys> task(p);
+  await_inputs();
+  if (task.first_row < task.rows) Attender<Size, Keys, General>{p, task}.run();
+}
 
-ATTEND(32, 4, 64, 4, 0)
-ATTEND(64, 4, 64, 4, 0)
-ATTEND(128, 4, 64, 2, 0)
-ATTEND(64, 4, 64, 3, 2)
-ATTEND(128, 4, 32, 2, 2)
-ATTEND(256, 4, 32, 2, 2)
-ATTEND(128, 8, 128, 1, 1)
-#if PORT_CUDA
-ATTEND(64, 8, 64, 2, 0)
-ATTEND(32, 8, 64, 2, 0)
-ATTEND(64, 4, 128, 2, 0)
-ATTEND(64, 8, 64, 2, 1)
-ATTEND(64, 8, 128, 1, 1)
-ATTEND(64, 12, 64, 1, 1)
-ATTEND(64, 16, 64, 1, 1)
-ATTEND(128, 8, 128, 1, 0)
-ATTEND(128, 8, 64, 1, 1)
-#endif
+// A name gives the size of a head and the keys in a panel.
+KERNEL(attend_32_64, UncachedParams, THREADS, 4) { attend<32, 64, false>(p); }
+KERNEL(attend_64_64, UncachedParams, THREADS, 4) { attend<64, 64, false>(p); }
+KERNEL(attend_64_128, UncachedParams, THREADS, 3) { attend<64, 128, false>(p); }
+KERNEL(attend_128_64, UncachedParams, THREADS, 2) { attend<128, 64, false>(p); }
+KERNEL(attend_any_64_64, UncachedParams, THREADS, 3) { attend<64, 64, true>(p); }
+KERNEL(attend_any_128_32, UncachedParams, THREADS, 2) { attend<128, 32, true>(p); }
+KERNEL(attend_any_256_32, UncachedParams, THREADS, 2) { attend<256, 32, true>(p); }
