@@ -92,3 +92,18 @@ func TestRunsUseTheHostsOwnBytes(t *testing.T) {
 		}
 	}
 }
+
+func TestDevicesNameTheMemoryThatTheyShare(t *testing.T) {
+	card := standin.NewCard(t, standin.Options{})
+	first, second, other := card.Open(t).Info(), card.Open(t).Info(), standin.NewCard(t, standin.Options{}).Open(t).Info()
+	if first.Pool == "" || first.Pool != second.Pool || first.Pool == other.Pool {
+		t.Errorf("one card has the pools %q and %q, and another %q", first.Pool, second.Pool, other.Pool)
+	}
+
+	// The driver's count of free memory is far from the host's, which is the one that holds.
+	const memory = 1 << 50
+	integrated := standin.NewCard(t, standin.Options{Integrated: true, Memory: memory}).Open(t).Info()
+	if integrated.Pool != backend.HostPool || integrated.FreeMemory <= 0 || integrated.FreeMemory > memory/2 {
+		t.Errorf("an integrated card has %d bytes free in the pool %q", integrated.FreeMemory, integrated.Pool)
+	}
+}

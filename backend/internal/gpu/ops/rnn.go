@@ -1,6 +1,9 @@
 package ops
 
-import "github.com/heddle/heddle/internal/op"
+import (
+	"github.com/heddle/heddle/backend/internal/gpu/launch"
+	"github.com/heddle/heddle/internal/op"
+)
 
 func (l lowering) rnn(o op.RNN) {
 	const leastPart = 8 // elements of the hidden state, whose weights a thread loads at once

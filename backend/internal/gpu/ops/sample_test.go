@@ -14,10 +14,10 @@ var samplers = []struct {
 	name     string
 	settings []float32
 }{
-	{"greedy", []float32{0, 0, 0, 0, 0.5}},
-	{"temperature", []float32{1, 0, 0, 0, 0.31}},
-	{"top-p", []float32{0.8, 0, 0.9, 0, 0.77}},
-	{"all", []float32{0.8, 40, 0.95, 0.05, 0.93}},
+	{"greedy", []float32{0, 0, 0, 0, 0.5, 0}},
+	{"temperature", []float32{1, 0, 0, 0, 0.31, 0}},
+	{"top-p", []float32{0.8, 0, 0.9, 0, 0.77, 0}},
+	{"all", []float32{0.8, 40, 0.95, 0.05, 0.93, 0}},
 }
 
 // A real model's logits are peaked, and those of random weights are flat.

@@ -38,6 +38,9 @@ type Options struct {
 	// BLAS installs a stand-in cuBLAS, and ForceBLAS also has it serve every product.
 	BLAS, ForceBLAS bool
 
+	// Integrated makes the card report that it has no memory of its own, as a Jetson does.
+	Integrated bool
+
 	// NCCL installs a stand-in for that library.
 	NCCL bool
 
@@ -119,6 +122,7 @@ func (c *Card) TryOpen(share driver.Share) (backend.Device, error) {
 	if err != nil {
 		return nil, err
 	}
+	card.Integrated = c.options.Integrated
 	config := gpu.Config{
 		Name: fmt.Sprintf("standin:%d", c.index), Driver: cuda, Card: card,
 		Arch: 80, Image: Image, Overlap: c.options.Overlap, ForceBLAS: c.options.ForceBLAS, MinBLASOperations: 1 << 16,

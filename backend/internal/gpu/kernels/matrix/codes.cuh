@@ -79,10 +79,14 @@ struct Floats16 : LaneBytes<128> {
 
 // The same in the order of f16_piece_at.
 struct SwizzledHalves : Floats16 {
+  // Lanes two apart would read the same banks, so one of them takes its pieces in another order.
   DEVICE void load(const u8* bytes, int lane) {
+    uint4 pieces[8];
+#pragma unroll
+    for (int i = 0; i < 8; i++) pieces[i] = load_as<uint4>(bytes + f16_piece_at(lane / 4 * 2 + i % 2, lane % 4 * 4 + (i / 2 ^ (lane & 2))));
 #pragma unroll
     for (int i = 0; i < 8; i++) {
-      const uint4 v = load_as<uint4>(bytes + f16_piece_at(lane / 4 * 2 + i % 2, lane % 4 * 4 + i / 2));
+      const uint4 a = pieces[i], b = pieces[i ^ 4], v = make_uint4(lane & 2 ? b.x : a.x, lane & 2 ? b.y : a.y, lane & 2 ? b.z : a.z, lane & 2 ? b.w : a.w);
       u32* w = words + i / 2 * 8 + i % 2;
       w[0] = v.x, w[2] = v.y, w[4] = v.z, w[6] = v.w;
     }

@@ -159,7 +159,8 @@ DEVICE void normalize_by_wave(const NormParams& p) {
   const GridRange rows = wave_range(p.rows.get());
   await_inputs();
 
-  for (u32 row : rows) {
+  for (u32 turn : rows) {
+    const u32 row = rows.limit - 1 - turn;  // the last rows are still in L2, and the next kernel wants the first
     load(x, p.x + u64(row) * p.length);
     if (p.scale) {
       float mean = 0, squares = 0;

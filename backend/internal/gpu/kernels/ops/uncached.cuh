@@ -48,8 +48,9 @@ struct Task {
 
   DEVICE Task(const UncachedParams& p) : p(p) {
     const Visibility& v = p.visibility;
-    batch = blockIdx.x;
-    const i32 tile = p.tiles.value - 1 - p.tiles.peel(batch);  // under a causal mask the last take longest
+    // Backwards, since the last operands are still in L2, and under a causal mask the last tiles take longest.
+    batch = gridDim.x - 1 - blockIdx.x;
+    const i32 tile = p.tiles.peel(batch);
     kv_head = p.kv_heads.peel(batch);
     i32 tokens = batch < v.batches.get() ? v.tokens.get() : 0, keys = v.keys.get();
     first_token = batch * tokens, first_key = batch * keys, first_row = tile * Rows;
