@@ -11,7 +11,6 @@ require (
 
 require (
 	github.com/dlclark/regexp2/v2 v2.15.0 // indirect
-	github.com/google/jsonschema-go v0.4.4 // indirect
 	github.com/klauspost/cpuid/v2 v2.4.2 // indirect
 	github.com/x448/float16 v0.8.4 // indirect
 	golang.org/x/sys v0.51.0 // indirect

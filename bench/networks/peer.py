@@ -104,7 +104,7 @@ class Builder:
         second_norm, up, down = self.layer_norm(width), self.linear(width, 4 * width), self.linear(4 * width, width)
 
         def layer(x: Tensor) -> Tensor:
-            q, k, v = qkv(first_norm(x)).unflatten(2, (3, heads, size)).permute(2, 0, 3, 1, 4)
+            q, k, v = torch.unflatten(qkv(first_norm(x)), 2, (3, heads, size)).permute(2, 0, 3, 1, 4)
             x = x + out(functional.scaled_dot_product_attention(q, k, v).transpose(1, 2).flatten(2))
             return x + down(functional.gelu(up(second_norm(x))))
 

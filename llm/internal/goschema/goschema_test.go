@@ -58,15 +58,17 @@ type embedding struct {
 	*tree
 	Hidden  bool
 	Skipped chan int `json:"-"`
-	Dash    bool     `json:"-,"`
+	//lint:ignore SA5008 encoding/json names this field "-", and so must the schema.
+	Dash bool `json:"-,"`
 }
 
 type quotedScalars struct {
-	A int8          `json:",string"`
-	B *uint64       `json:",string"`
-	C float32       `json:",string"`
-	D bool          `json:",string"`
-	E string        `json:",string"`
+	A int8    `json:",string"`
+	B *uint64 `json:",string"`
+	C float32 `json:",string"`
+	D bool    `json:",string"`
+	E string  `json:",string"`
+	//lint:ignore SA5008 encoding/json ignores the option here, and so must the schema.
 	F []int         `json:",string"`
 	G time.Duration `json:",string"`
 	H int           `json:",string" enum:"1,2"`
