@@ -106,9 +106,9 @@ func (e *executable) Start(_ context.Context, counts []int, _ ...backend.Event) 
 			return err
 		}
 		data := e.buffers[v].(*buffer).data
-		if !op.IsCache(v) {
+		if v.Type == t.Type() {
 			copy(data, t.Bytes())
-		} else if err := quant.Quantize(tensor.F16, data, view.As[float32](t.Bytes())); err != nil {
+		} else if err := quant.Quantize(v.Type, data, view.As[float32](t.Bytes())); err != nil {
 			return err
 		}
 	}

@@ -8,6 +8,7 @@ import (
 	"io/fs"
 	"math"
 	"math/rand/v2"
+	"reflect"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -205,8 +206,11 @@ func TestDerivedWeightsTravelByName(t *testing.T) {
 	src := derive.Sliced{Source: derive.Transpose(derive.Reshape(file.Tensors[2], tensor.Shape{128, 512})), Axis: 1, Start: 3, End: 9}
 	message := must(encode(must(newCatalog(file).pack(src))))
 	var w wireSource
-	if err := decode(message, &w); err != nil || len(message) > 1000 || must(w.unpack(file)) != src {
-		t.Errorf("%d bytes give %+v, %v", len(message), w, err)
+	if err := decode(message, &w); err != nil || len(message) > 1000 {
+		t.Fatalf("%d bytes give %+v, %v", len(message), w, err)
+	}
+	if got, want := must(tensor.Read(must(w.unpack(file)))), must(tensor.Read(src)); !reflect.DeepEqual(got, want) {
+		t.Errorf("%+v gives another tensor than was sent", w)
 	}
 }
 
