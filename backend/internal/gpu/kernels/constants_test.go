@@ -39,6 +39,7 @@ var sharedConstants = map[string]map[string]string{
 		"ops/softmax.cu":   "mostHeld=MOST_HELD",
 		"ops/topk.cu":      "firstRun=FIRST_RUN",
 		"ops/uncached.cu":  "uncachedWaves=WAVES uncachedRows=ROWS",
+		"amd/uncached.cu":  "maxSplitSizeOnAMD=MAX_SPLIT_SIZE",
 		"amd/decode.cu":    "maxSquad=MAX_SQUAD",
 	},
 	"matrix": {

@@ -7,6 +7,11 @@ const (
 	maxSquad = 8 // MAX_SQUAD
 )
 
+// From amd/uncached.cu.
+const (
+	maxSplitSizeOnAMD = 64 // MAX_SPLIT_SIZE
+)
+
 // From ops/attention.cu.
 const (
 	exactQueries = 64 // SIDE

@@ -139,6 +139,9 @@ func (a uncached) tiles() int {
 func (a uncached) splits(blocks int) int {
 	// Merging takes about as long for each split as this many keys do, so n keys are best split √(n/this) ways.
 	const mergeKeys = 128
+	if a.Target().Wavefront > 0 && a.size > maxSplitSizeOnAMD {
+		return 1
+	}
 	worthwhile := int(math.Sqrt(float64(a.keys.bound / a.sequences() / mergeKeys)))
 	return max(min(a.Target().Multiprocessors/blocks, worthwhile), 1)
 }

@@ -6,6 +6,9 @@
 
 constexpr int WAVEFRONTS = 4, THREADS = WAVEFRONTS * AMD_WAVE, ROWS = WAVEFRONTS * Core::SIDE, KEYS = 2 * Core::SIDE;
 
+// Merging the sums of a larger head would spill registers, so its keys are never split.
+constexpr int MAX_SPLIT_SIZE = 64;
+
 template <int Size>
 struct Attender {
   static constexpr int WIDE = Size + CORE_PADDING, NARROW = KEYS + CORE_PADDING;
@@ -27,7 +30,8 @@ struct Attender {
   const bool present = row < task.rows;
   const float unit = p.score_unit();
 
-  float sums[Size / Core::SIDE][Core::OWN] = {}, greatest[1] = {LOWEST}, total[1] = {};
+  Core mixed[Size / Core::SIDE];
+  float greatest[1] = {LOWEST}, total[1] = {};
 
   // Combines what the lanes of a row hold. A barrier must come before the next call.
   template <class Combine>
@@ -44,6 +48,7 @@ struct Attender {
   template <class Store>
   DEVICE void stage(const HalfOperand& side, int first, Store store) const {
     __syncthreads();
+#pragma unroll 1
     for (int i = threadIdx.x; i < KEYS * Size / 8; i += THREADS) {
       const int key = i / (Size / 8), column = i % (Size / 8) * 8;
       const f16* from = task.first_of(side) + u64(first + key) * side.stride + column;
@@ -52,8 +57,7 @@ struct Attender {
     __syncthreads();
   }
 
-  // Returns how the earlier weights decay.
-  DEVICE float weigh(int first) {
+  DEVICE void weigh(int first) {
     stage(p.keys, first, [&](int key, int column, uint4 chunk) { *reinterpret_cast<uint4*>(&shared.keys[key][column]) = chunk; });
     Core scores[2];
 #pragma unroll 2
@@ -81,31 +85,32 @@ struct Attender {
       total[0] += weight;
       shared.weights[own][key_of(i)] = to_f16(weight);
     }
-    return decay;
+#pragma unroll
+    for (Core& core : mixed) core.sums *= decay;
   }
 
-  DEVICE void mix(int first, float decay) {
+  DEVICE void mix(int first) {
     stage(p.values, first, [&](int key, int column, uint4 chunk) {
       const u32 pairs[4] = {chunk.x, chunk.y, chunk.z, chunk.w};
 #pragma unroll
       for (int i = 0; i < 8; i++) shared.values[column + i][key] = {u16(pairs[i / 2] >> i % 2 * 16)};
     });
 #pragma unroll
-    for (int i = 0; i < Size / Core::SIDE; i++) {
-      Core core;
+    for (int i = 0; i < Size / Core::SIDE; i++)
 #pragma unroll
-      for (int k = 0; k < KEYS; k += Core::SIDE) core.multiply<NARROW, NARROW>(shared.values[i * Core::SIDE] + k, shared.weights[first_own] + k);
-#pragma unroll
-      for (int j = 0; j < Core::OWN; j++) sums[i][j] = sums[i][j] * decay + core.sums[j];
-    }
+      for (int k = 0; k < KEYS; k += Core::SIDE) mixed[i].template multiply<NARROW, NARROW>(shared.values[i * Core::SIDE] + k, shared.weights[first_own] + k);
   }
 
   DEVICE void run() {
     for (int c = Core::group(); c < Size; c += Core::GROUPS)
       shared.queries[own][c] = to_f16(present && c < p.padded_size ? to_float(task.query(row)[c]) * p.mantissa : 0);
-    for (int first = task.begin; first < task.end; first += KEYS) mix(first, weigh(first));
-    const auto sum = [&](int, int i) -> float& { return sums[i / Core::OWN][i % Core::OWN]; };
-    if (!merge_splits<1, Size / Core::GROUPS>(p, greatest, total, sum)) return;
+    for (int first = task.begin; first < task.end; first += KEYS) weigh(first), mix(first);
+    float sums[Size / Core::GROUPS];
+#pragma unroll
+    for (int i = 0; i < Size / Core::GROUPS; i++) sums[i] = mixed[i / Core::OWN].sums[i % Core::OWN];
+    const auto sum = [&](int, int i) -> float& { return sums[i]; };
+    if constexpr (Size <= MAX_SPLIT_SIZE)
+      if (!merge_splits<1, Size / Core::GROUPS>(p, greatest, total, sum)) return;
     const float share = task.share(across_row(total[0], [](float a, float b) { return a + b; }));
 #pragma unroll
     for (int i = 0; i < Size / Core::GROUPS; i++) {
