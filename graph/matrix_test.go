@@ -4,6 +4,7 @@ import (
 	"context"
 	"testing"
 
+	"github.com/heddle/heddle/backend"
 	"github.com/heddle/heddle/graph"
 	"github.com/heddle/heddle/tensor"
 )
@@ -33,6 +34,11 @@ func TestAMatrixMultipliesAsAWeightDoes(t *testing.T) {
 	x := random(1, 1, 1, columns)
 	for _, typ := range []tensor.Type{tensor.F32, tensor.F16, tensor.BF16, tensor.Q8_0} {
 		m, whole := newTable(t, graph.NewMatrix(typ, rows, columns), columns), make([]float32, rows*columns)
+		// With AMX a 16-bit weight's product is rounded to BF16, and a matrix's never is.
+		exact := &graph.Options{}
+		if typ != tensor.Q8_0 {
+			exact.Precision = backend.PrecisionFull
+		}
 		for step, places := range [][]int32{{}, {0, 1, 2}, {69, 33, 1}} {
 			fresh := must(tensor.Data[float32](random(uint64(step), 1, len(places), columns)))
 			for i, place := range places {
@@ -44,7 +50,7 @@ func TestAMatrixMultipliesAsAWeightDoes(t *testing.T) {
 			g := graph.New()
 			in := g.Input(tensor.F32, 1, columns)
 			y := in.Linear(g.Weight(quantized(typ, must(tensor.New(whole, rows, columns)))))
-			r := newRunner(t, g, openCPU(t), nil, y)
+			r := newRunner(t, g, openCPU(t), exact, y)
 			run(t, r, in, x)
 			wantClose(t, must(m.reader.Tensor(m.y)), must(r.Tensor(y)), 1e-6)
 		}
