@@ -60,8 +60,8 @@ func (s *attention) lower(b launch.Builder) {
 	var in [3]ops.Halves
 	for i, t := range s.inputs {
 		if t != nil {
-			in[i] = ops.Halves{Data: address(b, t.memory), Scale: t.rangesAt(b)}
+			in[i] = ops.Halves{Data: launch.Address(b, t.memory), Scale: t.rangesAt(b)}
 		}
 	}
-	ops.HalfAttention(b, s.node, in[0], in[1], in[2], address(b, s.out.value()))
+	ops.HalfAttention(b, s.node, in[0], in[1], in[2], launch.Address(b, s.out.value()))
 }

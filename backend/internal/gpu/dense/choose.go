@@ -144,7 +144,7 @@ func filtersOf(p *op.Program, target launch.Target, c fuse.ConvBlock) (f *floats
 	}
 	// The tensor cores are so much faster than the F32 kernels that padding may waste most of their work.
 	const mostWaste = 128
-	padded := f.matrices() * roundUp(f.width(), leastSide) * f.steps() * stepColumns
+	padded := f.matrices() * launch.RoundUp(f.width(), leastSide) * f.steps() * stepColumns
 	if padded > min(mostWaste*w.Elements(), maxPacked) || f.Precision == split && (channels*taps > maxSplitDepth || !repays(target, split, c.Output.Shape.Elements()*channels*taps)) {
 		return nil, false
 	}

@@ -22,7 +22,7 @@ func rowsOf(v *op.Value, p precision) form { return form{v.Shape.RowLength(), 1,
 func imagesOf(v *op.Value, p precision) form { return form{v.Shape[1], v.Shape[2:].Elements(), p} }
 
 // pitch is the number of halves in a pixel.
-func (f form) pitch() int { return roundUp(f.channels, pieceHalves) * int(f.precision) }
+func (f form) pitch() int { return launch.RoundUp(f.channels, pieceHalves) * int(f.precision) }
 
 // flat reports whether the halves lie just as the F32 elements do.
 func (f form) flat() bool { return f.area == 1 && f.pitch() == f.channels }
@@ -113,7 +113,7 @@ func (t *halfCopy) rangesAt(b launch.Builder) launch.Pointer {
 	case t.inTable():
 		return t.table.rangesOf(b, t)
 	}
-	return address(b, t.memory).Add(t.dataBytes())
+	return launch.Address(b, t.memory).Add(t.dataBytes())
 }
 
 // scaled locates the copy for a reader or a writer that sees it in a form.
@@ -121,7 +121,7 @@ func (t *halfCopy) scaled(b launch.Builder, f form) ops.Scaled {
 	if t.value() == nil {
 		return ops.Scaled{}
 	}
-	return ops.Scaled{Data: address(b, t.memory), Ranges: t.rangesAt(b), Pitch: uint32(f.pitch()), Stride: uint32(t.stride())}
+	return ops.Scaled{Data: launch.Address(b, t.memory), Ranges: t.rangesAt(b), Pitch: uint32(f.pitch()), Stride: uint32(t.stride())}
 }
 
 // A table holds, for each result of a product that is written as halves, its bound and maybe its

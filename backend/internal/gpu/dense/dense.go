@@ -50,30 +50,3 @@ const (
 	half  precision = 1
 	split precision = 3 // which keeps F32's accuracy: see Scaled in scaled.cuh
 )
-
-// address returns 0 for an operand that is absent.
-func address(b launch.Builder, v *op.Value) launch.Pointer {
-	if v == nil {
-		return 0
-	}
-	return b.Tensor(v).Data
-}
-
-// runs counts the runs of the given length in a value: the most that the bucket allows, and the true number.
-func runs(b launch.Builder, v *op.Value, length int) (bound int, count launch.Count) {
-	t := b.Tensor(v)
-	bound = t.Shape.Elements() / length
-	if v.Dim == nil {
-		return bound, launch.Fixed(bound)
-	}
-	return bound, t.Leading.Times(bound / t.Shape[0])
-}
-
-func roundUp(n, multiple int) int { return launch.Blocks(n, multiple) * multiple }
-
-func flag(b bool) int32 {
-	if b {
-		return 1
-	}
-	return 0
-}

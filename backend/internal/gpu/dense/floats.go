@@ -32,7 +32,7 @@ func (f *floats) phases() int   { return f.Axes[0].Phases * f.Axes[1].Phases }
 func (f *floats) matrices() int { return f.Groups / f.Merged * f.phases() }
 func (f *floats) width() int    { return f.Merged * f.Rows }
 func (f *floats) pieces() int   { return launch.Blocks(f.Merged*f.Channels, pieceHalves) }
-func (f *floats) allRows() int  { return f.matrices() * roundUp(f.width(), tileRows) }
+func (f *floats) allRows() int  { return f.matrices() * launch.RoundUp(f.width(), tileRows) }
 
 func (f *floats) steps() int {
 	return launch.Blocks(f.Axes[0].taps()*f.Axes[1].taps()*f.pieces()*int(f.Precision)*pieceHalves, stepColumns)
@@ -56,7 +56,7 @@ func (f *floats) pack(b launch.Builder, x, packed launch.Pointer, matrices launc
 			Pieces: ops.NewDivisor(f.pieces()), Rows: ops.NewDivisor(f.Rows), Channels: ops.NewDivisor(f.Channels),
 			Merged: uint32(f.Merged), TileCount: uint32(launch.Blocks(f.width(), tileRows)), TileSteps: uint32(f.steps()),
 			GroupStride: uint32(groupSize), RowStride: uint32(f.RowStride), ChannelStride: uint32(f.ChannelStride),
-			AllRows: uint32(f.allRows()), Split: flag(f.Precision == split),
+			AllRows: uint32(f.allRows()), Split: launch.Flag(f.Precision == split),
 		},
 	})
 }

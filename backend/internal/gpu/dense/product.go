@@ -88,18 +88,18 @@ func (s *product) results(needed func(*op.Value) bool) (out []*op.Value) {
 }
 
 func (y *result) affine(b launch.Builder) perChannel {
-	return perChannel{address(b, y.bias), address(b, y.scale), address(b, y.shift)}
+	return perChannel{launch.Address(b, y.bias), launch.Address(b, y.scale), launch.Address(b, y.shift)}
 }
 
 func (y *result) boundSource(b launch.Builder) boundSource {
-	s := boundSource{Affine: y.affine(b), Groups: 1, Phases: 1, Width: uint32(y.width), Padded: uint32(roundUp(y.width, tileRows))}
+	s := boundSource{Affine: y.affine(b), Groups: 1, Phases: 1, Width: uint32(y.width), Padded: uint32(launch.RoundUp(y.width, tileRows))}
 	switch f := y.floats; {
 	case y.weight == nil:
 		s.Groups = 0
 	case f == nil:
 		s.Norms = matrix.Norms(b, y.weight)
 	default:
-		s.Norms, s.Groups, s.Phases = address(b, y.weight).Add(f.normsAt()), uint32(f.Groups/f.Merged), uint32(f.phases())
+		s.Norms, s.Groups, s.Phases = launch.Address(b, y.weight).Add(f.normsAt()), uint32(f.Groups/f.Merged), uint32(f.phases())
 	}
 	return s
 }
@@ -108,27 +108,27 @@ func (y *result) boundSource(b launch.Builder) boundSource {
 func (y *result) params(b launch.Builder, p *productParams) productResult {
 	r := productResult{Affine: y.affine(b), Halves: y.halves.scaled(b, y.form), Width: uint32(y.width), Channels: uint32(y.form.channels)}
 	if y.stored {
-		r.Out = address(b, y.out)
+		r.Out = launch.Address(b, y.out)
 	}
 	if r.Halves.Data != 0 {
-		r.Bound, r.Measured = y.halves.table.boundOf(b, y), flag(y.halves.measured)
+		r.Bound, r.Measured = y.halves.table.boundOf(b, y), launch.Flag(y.halves.measured)
 	}
 	switch f := y.floats; {
 	case y.weight == nil:
 	case f == nil:
 		r.Tiles, r.Factors = matrix.Halves(b, y.weight)
-		p.TileSteps = uint32(roundUp(int(p.Steps), 2)) // that layout pads to 128 columns
-		p.Constant &= flag(y.weight.Type == tensor.F16)
+		p.TileSteps = uint32(launch.RoundUp(int(p.Steps), 2)) // that layout pads to 128 columns
+		p.Constant &= launch.Flag(y.weight.Type == tensor.F16)
 	case y.loaded:
-		r.Tiles, r.Factors = address(b, y.weight), address(b, y.weight).Add(f.factorsAt())
+		r.Tiles, r.Factors = launch.Address(b, y.weight), launch.Address(b, y.weight).Add(f.factorsAt())
 	default:
 		r.Tiles, p.Constant = b.Scratch(f.bytes()), 0
 		r.Factors = r.Tiles.Add(f.factorsAt())
 		matrices := launch.Fixed(f.matrices())
 		if y.weight.Dim != nil {
-			_, matrices = runs(b, y.weight, f.Rows*f.Channels)
+			_, matrices = launch.Runs(b, y.weight, f.Rows*f.Channels)
 		}
-		f.pack(b, address(b, y.weight), r.Tiles, matrices)
+		f.pack(b, launch.Address(b, y.weight), r.Tiles, matrices)
 	}
 	return r
 }
@@ -137,8 +137,8 @@ func (s *product) lower(b launch.Builder) {
 	first := s.each[0]
 	p := productParams{
 		In: s.in.scaled(b, s.form), Down: s.axes[0], Across: s.axes[1], Count: int32(len(s.each)), Constant: 1,
-		Residual: address(b, s.residual), HalfResidual: s.halfResidual.scaled(b, first.form), ResidualLast: flag(s.residualLast), Activation: int32(s.activation),
-		Floor: address(b, s.floor), Ceiling: address(b, s.ceiling),
+		Residual: launch.Address(b, s.residual), HalfResidual: s.halfResidual.scaled(b, first.form), ResidualLast: launch.Flag(s.residualLast), Activation: int32(s.activation),
+		Floor: launch.Address(b, s.floor), Ceiling: launch.Address(b, s.ceiling),
 	}
 	size := s.arrange(b, &p)
 	p.Steps, p.TileSteps = uint32(size.steps), uint32(size.steps)
@@ -166,7 +166,7 @@ func (s *product) taps() int { return int(s.axes[0].Taps.Value * s.axes[1].Taps.
 // arrange says which rows and matrices meet.
 func (s *product) arrange(b launch.Builder, p *productParams) (size problem) {
 	y, positions := s.each[0], int(s.axes[0].Positions.Value*s.axes[1].Positions.Value)
-	images, count := runs(b, s.input, s.form.channels*s.form.area)
+	images, count := launch.Runs(b, s.input, s.form.channels*s.form.area)
 	size.rows, p.Rows = images*positions, count.Times(positions)
 	size.products, p.Products = 1, launch.Fixed(1)
 	pieces := s.form.pitch() / pieceHalves
@@ -175,7 +175,7 @@ func (s *product) arrange(b launch.Builder, p *productParams) (size problem) {
 		rank := len(y.out.Shape)
 		size.rows = y.out.Shape[rank-2]
 		p.Rows, p.OutImages = launch.Fixed(size.rows), uint32(size.rows)
-		size.products, p.Products = runs(b, y.out, size.rows*y.width)
+		size.products, p.Products = launch.Runs(b, y.out, size.rows*y.width)
 		strides := func(v *op.Value, unit int) []int {
 			strides := op.BroadcastStrides(v.Shape, rank)[:rank-2]
 			for i := range strides {
@@ -204,7 +204,7 @@ func (s *product) cost(b launch.Builder) (bytes, operations int64) {
 	elements := func(v *op.Value) int64 { return int64(b.Tensor(v).Shape.Elements()) }
 	bytes = elements(s.input) * halfBytes * int64(s.form.precision)
 	for _, y := range s.each {
-		each := floatBytes*(flag(y.stored)+flag(s.residual != nil)) + halfBytes*(flag(y.halves.value() != nil)+flag(s.halfResidual != nil))
+		each := floatBytes*(launch.Flag(y.stored)+launch.Flag(s.residual != nil)) + halfBytes*(launch.Flag(y.halves.value() != nil)+launch.Flag(s.halfResidual != nil))
 		bytes += elements(y.out) * int64(each)
 		depth := int64(s.form.channels)
 		if f := y.floats; f != nil {

@@ -243,7 +243,7 @@ func (s *rounding) results(needed func(*op.Value) bool) []*op.Value {
 
 func (s *rounding) lower(b launch.Builder) {
 	n := s.Normalization
-	n.Out, n.Halves, n.Split = address(b, s.out), s.halves.scaled(b, s.halves.form), s.halves.precision == split
+	n.Out, n.Halves, n.Split = launch.Address(b, s.out), s.halves.scaled(b, s.halves.form), s.halves.precision == split
 	if s.images {
 		n.Images(b)
 	} else {

@@ -111,7 +111,7 @@ func chooseTiling(target launch.Target, p problem) (best tiling) {
 // shared returns the stages that a block has room for, and their bytes with what comes before them.
 func (k kernel) shared(target launch.Target) (stages, bytes int) {
 	// AMD cards pad each line.
-	stagesAt, most, line := portableStagesAt, 3, lineBytes+16*int(flag(target.Wavefront > 0))
+	stagesAt, most, line := portableStagesAt, 3, lineBytes+16*int(launch.Flag(target.Wavefront > 0))
 	if target.Arch >= hopper {
 		stagesAt, most = hopperStagesAt, hopperStages
 	}

@@ -34,3 +34,22 @@ type Builder interface {
 	// Fault returns a Fault of port.cuh. A run in which it is raised ends with err.
 	Fault(err error) Pointer
 }
+
+// Address returns 0 for an operand that is absent.
+func Address(b Builder, v *op.Value) Pointer {
+	if v == nil {
+		return 0
+	}
+	return b.Tensor(v).Data
+}
+
+// Runs counts the runs of the given length in a value: the most that the bucket
+// allows, and the true number.
+func Runs(b Builder, v *op.Value, length int) (bound int, count Count) {
+	t := b.Tensor(v)
+	bound = t.Shape.Elements() / length
+	if v.Dim == nil {
+		return bound, Fixed(bound)
+	}
+	return bound, t.Leading.Times(bound / t.Shape[0])
+}

@@ -99,3 +99,14 @@ type Tiled struct {
 
 // Blocks returns the number of blocks that cover n items at perBlock each.
 func Blocks(n, perBlock int) int { return (n + perBlock - 1) / perBlock }
+
+// RoundUp returns the least multiple that is at least n.
+func RoundUp(n, multiple int) int { return Blocks(n, multiple) * multiple }
+
+// Flag returns a bool as a kernel's parameters hold it.
+func Flag(b bool) int32 {
+	if b {
+		return 1
+	}
+	return 0
+}

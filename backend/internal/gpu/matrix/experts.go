@@ -87,7 +87,7 @@ func (m *mixture) projection(sides int32, out launch.Pointer, each ...fuse.Produ
 	shape := each[0].Weight.Shape
 	s := projection{Out: out, Gating: gatings[m.Gating], Sides: sides, Rows: int32(shape[1]), Columns: int32(shape[2])}
 	for i, p := range each {
-		s.Weights[i], s.Biases[i] = weight{Spans: address(m.builder, p.Weight)}, address(m.builder, p.Bias)
+		s.Weights[i], s.Biases[i] = weight{Spans: launch.Address(m.builder, p.Weight)}, launch.Address(m.builder, p.Bias)
 		if packed(p.Weight) {
 			l := newLayout(p.Weight.Type, shape)
 			s.Weights[i], s.KTiles = l.at(s.Weights[i].Spans), int32(l.kTiles)

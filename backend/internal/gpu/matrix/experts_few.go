@@ -97,7 +97,7 @@ func (m *mixture) launchFew(plans [2]fewPlan) {
 			Params: p.fewParams,
 		}
 	}
-	first, second := m.projection(bothSides, m.hidden, m.Gate, m.Up), m.projection(plainSide, address(b, m.Output), m.Down)
+	first, second := m.projection(bothSides, m.hidden, m.Gate, m.Up), m.projection(plainSide, launch.Address(b, m.Output), m.Down)
 	m.launchProjection(few(plans[0], first, in, 0), m.Gate, m.Up)
-	m.launchProjection(few(plans[1], second, m.hidden, address(b, m.Residual)), m.Down)
+	m.launchProjection(few(plans[1], second, m.hidden, launch.Address(b, m.Residual)), m.Down)
 }

@@ -58,7 +58,7 @@ func (m *mixture) launchGrouped() error {
 	}
 	b.Launch(launch.Launch{
 		Module: routeModule, Kernel: "combine", Grid: launch.Grid{m.tokens, min(launch.Blocks(m.width, 4*routeThreads), math.MaxUint16)}, Threads: routeThreads,
-		Params: combineParams{results, m.route.Choices.Shares, address(b, m.Residual), address(b, m.Output), m.route.Buckets, m.route.In.Tokens, int32(m.K), int32(m.width)},
+		Params: combineParams{results, m.route.Choices.Shares, launch.Address(b, m.Residual), launch.Address(b, m.Output), m.route.Buckets, m.route.In.Tokens, int32(m.K), int32(m.width)},
 		Bytes:  int64((m.assignments + m.tokens) * m.width * floatBytes),
 	})
 	return nil
@@ -82,7 +82,7 @@ func (m *mixture) narrow(kernel string, p routeParams, rows int, each ...fuse.Pr
 	in.halves, in.scales, in.kTiles = p.Halves, p.Scales, p.KTiles
 	m.builder.Launch(launch.Launch{
 		Module: routeModule, Kernel: kernel, Grid: launch.Grid{rows}, Params: p,
-		Threads: min(roundUp(launch.Blocks(columns, 8), m.target.Wave), routeThreads),
+		Threads: min(launch.RoundUp(launch.Blocks(columns, 8), m.target.Wave), routeThreads),
 		Bytes:   int64(rows * columns * (floatBytes + halfBytes)),
 	})
 	return in

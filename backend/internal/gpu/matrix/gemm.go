@@ -139,10 +139,10 @@ func (j *job) prepare(plan gemmPlan) (lines, scales launch.Pointer) {
 		kernel, kept, threads = "prepare_long", 64, 640
 	}
 	lines = j.builder.Scratch(int(j.KTiles) * kTileBytes(launch.Blocks(j.tokens, groupTokens)+plan.groups))
-	scales = j.builder.Scratch(roundUp(j.tokens, groupTokens) * floatBytes)
+	scales = j.builder.Scratch(launch.RoundUp(j.tokens, groupTokens) * floatBytes)
 	j.builder.Launch(launch.Launch{
 		Module: "matrix/prepare", Kernel: kernel, Grid: launch.Grid{j.tokens},
-		Threads: min(roundUp(launch.Blocks(columns, kept), j.target.Wave), threads),
+		Threads: min(launch.RoundUp(launch.Blocks(columns, kept), j.target.Wave), threads),
 		Params:  prepareParams{j.input, lines, scales, j.KTiles, plan.tilings},
 		Bytes:   int64(j.tokens * columns * (floatBytes + halfBytes)),
 	})

@@ -9,10 +9,10 @@ import (
 
 // newInput also returns the bucket's bound on the tokens.
 func newInput(b launch.Builder, x *op.Value, norm *fuse.Norm) (in input, tokens int) {
-	in = input{Data: address(b, x), Columns: int32(x.Shape.RowLength())}
-	tokens, in.Tokens = runs(b, x, x.Shape.RowLength())
+	in = input{Data: launch.Address(b, x), Columns: int32(x.Shape.RowLength())}
+	tokens, in.Tokens = launch.Runs(b, x, x.Shape.RowLength())
 	if norm != nil {
-		in.Norm, in.Epsilon = address(b, norm.Scale), norm.Epsilon
+		in.Norm, in.Epsilon = launch.Address(b, norm.Scale), norm.Epsilon
 	}
 	return in, tokens
 }
@@ -35,7 +35,7 @@ func newJob(b launch.Builder, x *op.Value, norm *fuse.Norm, each ...fuse.Product
 	for i, p := range each {
 		l := newLayout(p.Weight.Type, p.Weight.Shape)
 		j.layouts = append(j.layouts, l)
-		j.Each[i] = product{Weight: l.at(address(b, p.Weight)), Bias: address(b, p.Bias)}
+		j.Each[i] = product{Weight: l.at(launch.Address(b, p.Weight)), Bias: launch.Address(b, p.Bias)}
 	}
 	j.Count, j.KTiles = int32(len(each)), int32(j.layouts[0].kTiles)
 	return j

@@ -68,7 +68,7 @@ func Packing(t tensor.Type, shape tensor.Shape) launch.Packing {
 // type are unpacked into scratch by a launch that this adds.
 func Halves(b launch.Builder, w *op.Value) (tiles, factors launch.Pointer) {
 	l := newLayout(w.Type, w.Shape)
-	p := unpackParams{Weight: l.at(address(b, w)), KTiles: int32(l.kTiles)}
+	p := unpackParams{Weight: l.at(launch.Address(b, w)), KTiles: int32(l.kTiles)}
 	if w.Type == tensor.F16 {
 		return p.Weight.Spans, p.Weight.Factors
 	}
@@ -83,7 +83,7 @@ func Halves(b launch.Builder, w *op.Value) (tiles, factors launch.Pointer) {
 
 // Norms returns the L1 norms of a packed weight's rows.
 func Norms(b launch.Builder, w *op.Value) launch.Pointer {
-	return address(b, w).Add(newLayout(w.Type, w.Shape).normsAt())
+	return launch.Address(b, w).Add(newLayout(w.Type, w.Shape).normsAt())
 }
 
 var errPick = fmt.Errorf("a row of an embedding: %w", op.ErrIndex)
@@ -91,10 +91,10 @@ var errPick = fmt.Errorf("a row of an embedding: %w", op.ErrIndex)
 func lowerGather(b launch.Builder, n *op.Node) {
 	table, picks := n.In[0], n.In[1]
 	l := newLayout(table.Type, table.Shape)
-	bound, count := runs(b, picks, 1)
+	bound, count := launch.Runs(b, picks, 1)
 	b.Launch(launch.Launch{
 		Module: kernels.ModuleFor(packModule, l.typ), Kernel: "gather", Grid: launch.Grid{bound}, Threads: packThreads,
-		Params: gatherParams{l.at(address(b, table)), address(b, picks), address(b, n.Out[0]), count, b.Fault(errPick), int32(l.columns), int32(l.kTiles)},
+		Params: gatherParams{l.at(launch.Address(b, table)), launch.Address(b, picks), launch.Address(b, n.Out[0]), count, b.Fault(errPick), int32(l.columns), int32(l.kTiles)},
 		Bytes:  int64(bound * (l.bytes()/l.rows + l.columns*floatBytes)),
 	})
 }
@@ -104,13 +104,13 @@ var errRow = fmt.Errorf("a row of a matrix: %w", op.ErrIndex)
 func lowerWrite(b launch.Builder, n *op.Node) {
 	matrix, picks := n.In[0], n.In[1]
 	l := newLayout(matrix.Type, matrix.Shape)
-	bound, count := runs(b, picks, 1)
+	bound, count := launch.Runs(b, picks, 1)
 	winners := ops.Winners(b, picks, launch.Fixed(l.rows), l.rows)
 	// Products read a weight before they wait for their inputs, so the next launch must not start early.
 	b.Once(n, 0, func(launch.Pointer) {
 		b.Launch(launch.Launch{
 			Module: "matrix/write", Kernel: "write_rows", Grid: launch.Grid{bound}, Threads: writeThreads,
-			Params: writeParams{l.at(address(b, matrix)), address(b, picks), winners, address(b, n.In[2]), count, b.Fault(errRow), int32(l.columns), int32(l.kTiles)},
+			Params: writeParams{l.at(launch.Address(b, matrix)), launch.Address(b, picks), winners, launch.Address(b, n.In[2]), count, b.Fault(errRow), int32(l.columns), int32(l.kTiles)},
 			Bytes:  int64(bound * (l.bytes()/l.rows + l.columns*floatBytes)),
 		})
 	})

@@ -62,12 +62,12 @@ func lower(b launch.Builder, n *op.Node) error {
 		return lowerQKV(b, f)
 	case fuse.Gated:
 		j := newJob(b, f.Input, f.Norm, f.Gate, f.Up)
-		j.Gated, j.Activation, j.Each[0].Out = 1, int32(f.Activation), address(b, f.Output)
+		j.Gated, j.Activation, j.Each[0].Out = 1, int32(f.Activation), launch.Address(b, f.Output)
 		return j.multiply()
 	case fuse.Projections:
 		j := newJob(b, f.Input, f.Norm, f.Products...)
 		for i, out := range f.Outputs {
-			j.Each[i].Out = address(b, out)
+			j.Each[i].Out = launch.Address(b, out)
 		}
 		return j.multiply()
 	case fuse.Dense:
@@ -87,13 +87,13 @@ func lower(b launch.Builder, n *op.Node) error {
 
 func lowerDense(b launch.Builder, f fuse.Dense) error {
 	j := newJob(b, f.Input, f.Norm, f.Product)
-	j.Activation, j.Residual, j.Each[0].Out = int32(f.Activation), address(b, f.Residual), address(b, f.Output)
+	j.Activation, j.Residual, j.Each[0].Out = int32(f.Activation), launch.Address(b, f.Residual), launch.Address(b, f.Output)
 	return j.multiply()
 }
 
 func lowerQKV(b launch.Builder, f fuse.QKV) error {
 	j := newJob(b, f.Input, f.Norm, f.Q, f.K, f.V)
-	j.Each[0].Out = address(b, f.Queries)
+	j.Each[0].Out = launch.Address(b, f.Queries)
 
 	// A thread of matvec ends with two neighbours of a head, and sees no others.
 	neighbourly := f.QNorm == nil && (f.Rotation == nil || !f.Rotation.Halves) && f.Queries.Shape.RowLength()%2 == 0
@@ -115,24 +115,3 @@ func lowerQKV(b launch.Builder, f fuse.QKV) error {
 	ops.FinishQKV(b, f.Heads, j.Each[0].Out, j.Each[1].Out, j.Each[2].Out)
 	return nil
 }
-
-// address returns 0 for an operand that is absent.
-func address(b launch.Builder, v *op.Value) launch.Pointer {
-	if v == nil {
-		return 0
-	}
-	return b.Tensor(v).Data
-}
-
-// runs counts the runs of the given length in a value: the most that the bucket
-// allows, and the true number.
-func runs(b launch.Builder, v *op.Value, length int) (bound int, count launch.Count) {
-	t := b.Tensor(v)
-	bound = t.Shape.Elements() / length
-	if v.Dim == nil {
-		return bound, launch.Fixed(bound)
-	}
-	return bound, t.Leading.Times(bound / t.Shape[0])
-}
-
-func roundUp(n, multiple int) int { return launch.Blocks(n, multiple) * multiple }

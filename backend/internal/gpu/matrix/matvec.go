@@ -59,7 +59,7 @@ func (j *job) matvecTiles(places, room int) int {
 	for _, l := range j.results() {
 		all += l.tiles
 	}
-	slots := roundUp(launch.Blocks(all, most), places)
+	slots := launch.RoundUp(launch.Blocks(all, most), places)
 	tiles := launch.Blocks(all, slots)
 	for ; tiles < most; tiles++ {
 		if _, blocks := j.assignBlocks(tiles); blocks <= max(slots, len(j.results())) {

@@ -42,8 +42,8 @@ var errChoice = fmt.Errorf("an expert: %w", op.ErrIndex)
 func newRouter(b launch.Builder, f fuse.Routing, experts int) router {
 	r := router{builder: b, target: b.Target(), experts: experts, width: f.Input.Shape.RowLength()}
 	r.route.In, r.tokens = newInput(b, f.Input, f.Norm)
-	r.route.Router, r.route.Bias = address(b, f.Router.Weight), address(b, f.Router.Bias)
-	c := choices{Chosen: address(b, f.Chosen), Shares: address(b, f.Shares), Experts: int32(experts), K: int32(f.K)}
+	r.route.Router, r.route.Bias = launch.Address(b, f.Router.Weight), launch.Address(b, f.Router.Bias)
+	c := choices{Chosen: launch.Address(b, f.Chosen), Shares: launch.Address(b, f.Shares), Experts: int32(experts), K: int32(f.K)}
 	if f.Chosen == nil {
 		c.Chosen, c.Shares = b.Scratch(r.tokens*f.K*indexBytes), b.Scratch(r.tokens*f.K*floatBytes)
 	}
@@ -88,7 +88,7 @@ func (r *router) score() {
 
 	down, across := launch.Blocks(r.tokens, singleTile), launch.Blocks(r.experts, singleTile)
 	parts := min(max(residentBlocks*r.target.Multiprocessors/(down*across), 1), mostParts)
-	columns := roundUp(launch.Blocks(r.width, parts), singleTile)
+	columns := launch.RoundUp(launch.Blocks(r.width, parts), singleTile)
 	parts, r.route.PartColumns = launch.Blocks(r.width, columns), int32(columns)
 	r.launchScore("score", parts, launch.Grid{down, across, parts})
 }

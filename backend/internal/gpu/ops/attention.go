@@ -33,7 +33,7 @@ func (l lowering) uncached() uncached {
 }
 
 func (a uncached) visibility() visibility {
-	v := visibility{Batches: a.batches.Count, Tokens: a.tokens.Count, Keys: a.keys.Count, Causal: flag(a.Causal)}
+	v := visibility{Batches: a.batches.Count, Tokens: a.tokens.Count, Keys: a.keys.Count, Causal: launch.Flag(a.Causal)}
 	if a.Ragged {
 		v.Ends, v.Sequences, v.Fault = a.in(3), a.elements(a.In[3]).Count, a.indexFault()
 	}

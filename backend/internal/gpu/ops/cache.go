@@ -10,7 +10,7 @@ import (
 
 // NewCache locates any version of a cache.
 func NewCache(b launch.Builder, cache *op.Value) Cache {
-	return Cache{address(b, cache), int32(cache.Shape[3]), int32(cache.Shape[4])}
+	return Cache{launch.Address(b, cache), int32(cache.Shape[3]), int32(cache.Shape[4])}
 }
 
 var errPaging = fmt.Errorf("a token's sequence, position or page: %w", op.ErrIndex)
@@ -25,7 +25,7 @@ type batch struct {
 func (t batch) paging(b launch.Builder) paging {
 	positions, table := b.Tensor(t.positions), b.Tensor(t.table)
 	return paging{
-		address(b, t.sequences), positions.Data, table.Data, positions.Leading, table.Leading,
+		launch.Address(b, t.sequences), positions.Data, table.Data, positions.Leading, table.Leading,
 		int32(table.Shape[1]), int32(t.pages), b.Fault(errPaging),
 	}
 }
@@ -52,7 +52,7 @@ func Turns(b launch.Builder, rope op.RoPE, positions, frequencies *op.Value) lau
 	at, pairs := b.Tensor(positions), frequencies.Shape[0]
 	return b.Once(key, at.Shape[0]*pairs*2*wordBytes, func(turns launch.Pointer) {
 		b.Launch(spreading(b, "heads", "find_turns", at.Shape[0]*pairs,
-			turnParams{at.Data, address(b, frequencies), turns, at.Leading, NewDivisor(pairs), rope.Scale}))
+			turnParams{at.Data, launch.Address(b, frequencies), turns, at.Leading, NewDivisor(pairs), rope.Scale}))
 	})
 }
 
@@ -60,7 +60,7 @@ func newHeads(b launch.Builder, x launch.Pointer, count int, norm *fuse.Norm) he
 	if norm == nil {
 		return heads{X: x, Count: uint32(count)}
 	}
-	return heads{x, address(b, norm.Scale), uint32(count), norm.Epsilon}
+	return heads{x, launch.Address(b, norm.Scale), uint32(count), norm.Epsilon}
 }
 
 // FinishQKV does the heads of the projections q, k and v, which are F32. It leaves
@@ -70,7 +70,7 @@ func FinishQKV(b launch.Builder, f fuse.Heads, q, k, v launch.Pointer) {
 	positions := b.Tensor(f.Positions)
 	p := placeParams{Tokens: positions.Leading}
 	if f.Queries != nil {
-		p.Queries, p.Out = newHeads(b, q, f.Queries.Shape[1], f.QNorm), address(b, f.Queries)
+		p.Queries, p.Out = newHeads(b, q, f.Queries.Shape[1], f.QNorm), launch.Address(b, f.Queries)
 		p.Size = uint32(f.Queries.Shape[2])
 	}
 	if f.Cache != nil {
@@ -79,7 +79,7 @@ func FinishQKV(b launch.Builder, f fuse.Heads, q, k, v launch.Pointer) {
 		p.Size = uint32(p.Cache.Size)
 	}
 	if r := f.Rotation; r != nil {
-		p.Turns, p.Pairs, p.Halves = Turns(b, r.RoPE, f.Positions, r.Frequencies), uint32(r.Frequencies.Shape[0]), flag(r.Halves)
+		p.Turns, p.Pairs, p.Halves = Turns(b, r.RoPE, f.Positions, r.Frequencies), uint32(r.Frequencies.Shape[0]), launch.Flag(r.Halves)
 	}
 	tokens, queries, cached := positions.Shape[0], int(p.Queries.Count), int(p.Keys.Count+p.Values.Count)
 	p.AllHeads = NewDivisor(queries + cached)

@@ -11,7 +11,7 @@ const pendingBytes = 8
 // picking describes a gather or a scatter, whose second operand holds the indices.
 func (l lowering) picking(table, entries *op.Value, axis int) pickParams {
 	return pickParams{
-		Table: address(l, table), Entries: address(l, entries), Picks: l.in(1),
+		Table: launch.Address(l, table), Entries: launch.Address(l, entries), Picks: l.in(1),
 		EntryElements: l.elements(entries).Count, PickCount: l.elements(l.In[1]).Count, Size: l.axis(table, axis).Count,
 		Inner: NewDivisor(table.Shape[axis+1:].Elements()), Fault: l.indexFault(),
 	}
@@ -41,7 +41,7 @@ func Winners(b launch.Builder, picks *op.Value, size launch.Count, bound int) la
 	const loneBlockPicks = 4 * maxThreads
 	l := lowering{Builder: b}
 	count := l.elements(picks)
-	p := pickParams{Picks: address(l, picks), PickCount: count.Count, Size: size, Pending: l.Scratch(bound * pendingBytes)}
+	p := pickParams{Picks: launch.Address(l, picks), PickCount: count.Count, Size: size, Pending: l.Scratch(bound * pendingBytes)}
 	blocks := max(launch.Blocks(count.bound, loneBlockPicks), 1)
 	if blocks > 1 {
 		l.Launch(looping(l, "index", "clear_winners", blocks, maxThreads, p))
@@ -63,7 +63,7 @@ func (l lowering) scatterElements(o op.ScatterElements) {
 
 	l.copyAll(l.In[0])
 	p, elements := l.pickingElements(l.Out[0], l.In[2], o.Axis), l.elements(l.In[2]).bound
-	p.Pending, p.Combine, p.Integer = l.Scratch(l.elements(l.Out[0]).bound*pendingBytes), int32(o.Func), flag(l.Out[0].Type == tensor.I32)
+	p.Pending, p.Combine, p.Integer = l.Scratch(l.elements(l.Out[0]).bound*pendingBytes), int32(o.Func), launch.Flag(l.Out[0].Type == tensor.I32)
 	threads := elements
 	if o.Func == op.Mul {
 		threads = min(threads, productThreads)

@@ -25,16 +25,8 @@ type lowering struct {
 	*op.Node
 }
 
-// address returns where v is, or null for an optional operand that is absent.
-func address(b launch.Builder, v *op.Value) launch.Pointer {
-	if v == nil {
-		return 0
-	}
-	return b.Tensor(v).Data
-}
-
-func (l lowering) in(i int) launch.Pointer  { return address(l, l.In[i]) }
-func (l lowering) out(i int) launch.Pointer { return address(l, l.Out[i]) }
+func (l lowering) in(i int) launch.Pointer  { return launch.Address(l, l.In[i]) }
+func (l lowering) out(i int) launch.Pointer { return launch.Address(l, l.Out[i]) }
 
 // An extent is a size as a kernel learns it, with its bound in this bucket.
 type extent struct {
@@ -117,11 +109,3 @@ func (l lowering) indexFault() launch.Pointer {
 func ceilPowerOfTwo(n int) int { return 1 << bits.Len(uint(n-1)) }
 
 func log2(powerOfTwo int) uint32 { return uint32(bits.TrailingZeros(uint(powerOfTwo))) }
-
-// flag returns a bool as a kernel takes it.
-func flag(b bool) int32 {
-	if b {
-		return 1
-	}
-	return 0
-}

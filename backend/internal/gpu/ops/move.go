@@ -82,8 +82,8 @@ func (l lowering) transposing(from, to launch.Pointer, elements extent, axes []c
 func (l lowering) copyAll(v *op.Value) { l.copyValue(v, l.Out[0]) }
 
 func (l lowering) copyValue(from, to *op.Value) {
-	if address(l, from) != address(l, to) {
-		l.copy(address(l, from), address(l, to), l.elements(from), copyAxis{from.Shape.Elements(), 1, 1})
+	if launch.Address(l, from) != launch.Address(l, to) {
+		l.copy(launch.Address(l, from), launch.Address(l, to), l.elements(from), copyAxis{from.Shape.Elements(), 1, 1})
 	}
 }
 
@@ -106,7 +106,7 @@ type region struct {
 
 func (l lowering) region(v *op.Value, axis, start int) region {
 	_, size, inner := op.Around(v.Shape, axis)
-	return region{address(l, v).Add(start * inner * wordBytes), []int{size * inner, 1}}
+	return region{launch.Address(l, v).Add(start * inner * wordBytes), []int{size * inner, 1}}
 }
 
 // copyRegion copies width indices along an axis into the result, from start on.

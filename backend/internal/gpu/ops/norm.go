@@ -81,8 +81,8 @@ func (n Normalization) Images(b launch.Builder) {
 
 func (n Normalization) params(l lowering, rows extent, length, area int) normParams {
 	return normParams{
-		X: address(l, n.Input), Scale: address(l, n.Scale), Shift: address(l, n.Shift), Out: n.Out, Halves: n.Halves,
-		Rows: rows.Count, Length: uint32(length), Epsilon: n.Epsilon, Split: flag(n.Split), Constant: flag(isConstant(n.Scale) && isConstant(n.Shift)),
+		X: launch.Address(l, n.Input), Scale: launch.Address(l, n.Scale), Shift: launch.Address(l, n.Shift), Out: n.Out, Halves: n.Halves,
+		Rows: rows.Count, Length: uint32(length), Epsilon: n.Epsilon, Split: launch.Flag(n.Split), Constant: launch.Flag(isConstant(n.Scale) && isConstant(n.Shift)),
 		Groups: uint32(max(n.Groups, 1)), Area: NewDivisor(area), Activation: int32(n.Activation),
 	}
 }
@@ -103,7 +103,7 @@ func (n Normalization) measure(l lowering, p *normParams, rows extent) int {
 }
 
 func (n Normalization) launch(l lowering, k launch.Launch) {
-	bytes := wordBytes + wordBytes*flag(n.Out != 0) + halfBytes*flag(n.Halves.Data != 0)*(1+2*flag(n.Split))
+	bytes := wordBytes + wordBytes*launch.Flag(n.Out != 0) + halfBytes*launch.Flag(n.Halves.Data != 0)*(1+2*launch.Flag(n.Split))
 	k.Bytes = int64(l.elements(n.Input).bound) * int64(bytes)
 	l.Launch(k)
 }
@@ -111,7 +111,7 @@ func (n Normalization) launch(l lowering, k launch.Launch) {
 func (l lowering) postNorm(o fuse.PostNorm) {
 	rows, length := l.rows(o.Input), o.Input.Shape.RowLength()
 	l.launchMain(looping(l, "norm", "post_norm", rows.bound, l.rowThreads(length), postNormParams{
-		address(l, o.Input), address(l, o.Scale), address(l, o.Gate), address(l, o.Residual), address(l, o.Factor), address(l, o.Output),
+		launch.Address(l, o.Input), launch.Address(l, o.Scale), launch.Address(l, o.Gate), launch.Address(l, o.Residual), launch.Address(l, o.Factor), launch.Address(l, o.Output),
 		rows.Count, uint32(length), o.Epsilon, int32(o.Activation),
 	}))
 }

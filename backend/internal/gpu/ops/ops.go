@@ -130,7 +130,7 @@ func (l lowering) emitter() func() {
 	case fuse.Delta:
 		return func() { l.gatedDelta(o) }
 	case fuse.Placement:
-		return func() { FinishQKV(l, o.Heads, address(l, o.Q), address(l, o.K), address(l, o.V)) }
+		return func() { FinishQKV(l, o.Heads, launch.Address(l, o.Q), launch.Address(l, o.K), launch.Address(l, o.V)) }
 	case fuse.PostNorm:
 		return func() { l.postNorm(o) }
 	}

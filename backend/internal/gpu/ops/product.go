@@ -95,10 +95,10 @@ func (l lowering) conv(c fuse.ConvBlock) {
 	}
 	pixels, channels := l.axis(c.Output, 0).times(y[2]*y[3]), y[1]/c.Groups
 	p := convParams{
-		address(l, c.Input), address(l, c.Filters), address(l, c.Bias), address(l, c.Scale), address(l, c.Shift), address(l, c.Residual),
-		address(l, c.Floor), address(l, c.Ceiling), address(l, c.Output),
+		launch.Address(l, c.Input), launch.Address(l, c.Filters), launch.Address(l, c.Bias), launch.Address(l, c.Scale), launch.Address(l, c.Shift), launch.Address(l, c.Residual),
+		launch.Address(l, c.Floor), launch.Address(l, c.Ceiling), launch.Address(l, c.Output),
 		pixels.Count, axis(0), axis(1), NewDivisor(y[2] * y[3]), NewDivisor(w[2] * w[3]),
-		uint32(c.Groups), uint32(x[1] / c.Groups), uint32(channels), flag(c.Transposed), int32(c.Activation),
+		uint32(c.Groups), uint32(x[1] / c.Groups), uint32(channels), launch.Flag(c.Transposed), int32(c.Activation),
 	}
 	k := looping(l, "conv", "conv_tiled", productTiles(c.Groups, channels, pixels.bound), blockThreads, p)
 	if channels < leastTiledChannels {

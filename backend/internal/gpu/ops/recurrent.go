@@ -53,13 +53,13 @@ func (l lowering) stretches(state, from, to *op.Value) division {
 	}
 	return within(l.Once(key, countsBytes+2*list+chunks*(chunkBytes+wordBytes), func(memory launch.Pointer) {
 		l.Launch(looping(l, "recurrent", "divide_tokens", 1, l.threadsFor(tokens.bound), divideParams{
-			address(l, from), address(l, to), within(memory), l.runs(tokens.bound), tokens.Count, l.Fault(errSlot), int32(key.slots), leastLongStretch,
+			launch.Address(l, from), launch.Address(l, to), within(memory), l.runs(tokens.bound), tokens.Count, l.Fault(errSlot), int32(key.slots), leastLongStretch,
 		}))
 	}))
 }
 
 func (l lowering) slots(state *op.Value) slots {
-	return slots{address(l, state), int64(state.Shape[1:].Elements())}
+	return slots{launch.Address(l, state), int64(state.Shape[1:].Elements())}
 }
 
 // untouched reports whether no earlier kernel of a run writes v, so that it may be read before await_inputs.
@@ -87,7 +87,7 @@ func (l lowering) shortConv(o op.ShortConv) {
 	strip := min(launch.Blocks(max(tokens.bound, 1), convStrips), maxConvStrip)
 	p := shortConvParams{
 		l.slots(l.In[0]), l.in(1), l.in(2), l.out(0), l.stretches(l.In[0], l.In[3], l.In[4]).OfToken, tokens.Count,
-		int32(channels), int32(taps), int32(strip), flag(untouched(l.In[0]) && untouched(l.In[2])), int32(activation),
+		int32(channels), int32(taps), int32(strip), launch.Flag(untouched(l.In[0]) && untouched(l.In[2])), int32(activation),
 	}
 	l.Launch(launch.Launch{
 		Module: "ops/recurrent", Kernel: kernel, Threads: blockThreads, Params: p,
@@ -100,10 +100,10 @@ func (l lowering) shortConv(o op.ShortConv) {
 func (l lowering) gatedDelta(o fuse.Delta) {
 	s, tokens, target := o.Sizes(o.State.Shape, o.Rows.Shape), l.axis(o.Rows, 0).bound, l.Target()
 	p := deltaParams{
-		State: l.slots(o.State), Rows: address(l, o.Rows), Steps: address(l, o.Steps), Rates: address(l, o.Rates),
-		Bias: address(l, o.Bias), Scale: address(l, o.Scale), Out: address(l, o.Output), Division: l.stretches(o.State, o.From, o.To),
+		State: l.slots(o.State), Rows: launch.Address(l, o.Rows), Steps: launch.Address(l, o.Steps), Rates: launch.Address(l, o.Rates),
+		Bias: launch.Address(l, o.Bias), Scale: launch.Address(l, o.Scale), Out: launch.Address(l, o.Output), Division: l.stretches(o.State, o.From, o.To),
 		Heads: int32(s.Heads), KeyHeads: int32(s.KeyHeads), KeySize: int32(s.KeySize), ValueSize: int32(s.ValueSize),
-		RowSize: int32(o.Rows.Shape[1]), Early: flag(untouched(o.State)), Epsilon: o.Epsilon,
+		RowSize: int32(o.Rows.Shape[1]), Early: launch.Flag(untouched(o.State)), Epsilon: o.Epsilon,
 	}
 	// turns returns a launch whose rows of blocks take turns at some tasks, as many at once as the card holds.
 	turns := func(module, kernel string, blocks, tasks, resident int) launch.Launch {

@@ -47,7 +47,7 @@ func (l lowering) reduce(kind int32, lines, size extent, inner int, running bool
 	segments = launch.Blocks(length, segmentLength)
 	p := reduceParams{
 		l.in(0), l.out(0), 0, lines.Count, size.Count, NewDivisor(inner), NewDivisor(segments),
-		uint32(segmentLength), log2(team), kind, flag(running),
+		uint32(segmentLength), log2(team), kind, launch.Flag(running),
 	}
 	if segments > 1 {
 		p.Totals = l.Scratch(lines.bound * segments * totalBytes)

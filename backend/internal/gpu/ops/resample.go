@@ -1,6 +1,9 @@
 package ops
 
-import "github.com/heddle/heddle/internal/op"
+import (
+	"github.com/heddle/heddle/backend/internal/gpu/launch"
+	"github.com/heddle/heddle/internal/op"
+)
 
 func (l lowering) pool(o op.Pool) {
 	x := l.In[0]
@@ -25,5 +28,5 @@ func (l lowering) resample(kernel string, blend bool, window op.Pool) {
 	}
 	// Lanes share a window where they would otherwise read far apart.
 	elements, team := l.elements(l.Out[0]), min(ceilPowerOfTwo(max(min(window.Stride[1], window.Size[1])/4, 1)), l.Target().Wave)
-	l.launchMain(spreading(l, "resample", kernel, elements.bound*team, resampleParams{l.in(0), l.out(0), elements.Count, axis(0), axis(1), flag(blend), log2(team)}))
+	l.launchMain(spreading(l, "resample", kernel, elements.bound*team, resampleParams{l.in(0), l.out(0), elements.Count, axis(0), axis(1), launch.Flag(blend), log2(team)}))
 }

@@ -15,7 +15,7 @@ func (l lowering) rnn(o op.RNN) {
 	}
 	p := rnnParams{
 		l.in(0), l.in(1), l.in(2), l.out(0), l.out(1), 0, l.Scratch(batch * parts * width * wordBytes), steps.Count,
-		uint32(batch), uint32(size), uint32(width), uint32(parts), flag(o.Reverse),
+		uint32(batch), uint32(size), uint32(width), uint32(parts), launch.Flag(o.Reverse),
 	}
 	if o.Cell == op.LSTM {
 		p.Cell = l.out(2)
