@@ -7,7 +7,6 @@ import (
 	"github.com/heddle/heddle/llm/internal/chat"
 	"github.com/heddle/heddle/llm/internal/engine"
 	"github.com/heddle/heddle/llm/internal/sample"
-	"github.com/heddle/heddle/llm/internal/step"
 	"github.com/heddle/heddle/llm/internal/stream"
 )
 
@@ -44,7 +43,10 @@ func (g *generation) newChoice(index int) (c *choice, err error) {
 	}
 	prompt, sibling := c.turn.Prompt, index%g.perPrompt
 	c.maxTokens = g.maxTokens(c.turn)
-	r := engine.Request{Prompt: step.Text(prompt), MaxTokens: c.maxTokens}
+	r := engine.Request{MaxTokens: c.maxTokens}
+	if r.Prompt, err = g.model.spans(g.ctx, c.turn); err != nil {
+		return nil, err
+	}
 
 	var ctx context.Context
 	if ctx, c.release = context.WithCancel(g.ctx); c.maxTokens > 0 {

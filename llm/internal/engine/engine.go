@@ -46,6 +46,7 @@ type Config struct {
 	Recurrent  bool // some layers keep a state for each sequence
 	LongRoPE   int  // a longer sequence than this takes the long factors; 0 if there are none
 	Embeddings bool // prompts may have spans of embeddings
+	Whole      int  // the most tokens in a whole span, for which Batch has room beside Parallel
 
 	// Overlap says that the network runs on a GPU between Start and Wait, so readers
 	// are woken then, while the CPU is free.

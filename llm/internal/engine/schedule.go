@@ -55,7 +55,7 @@ func (e *Engine) scheduleStreams() {
 // scheduleDrafts adds the drafts for which there is room. It leaves a token and a row for prompts.
 func (e *Engine) scheduleDrafts() {
 	for i := range e.chunks {
-		c, room := &e.chunks[i], min(e.config.Batch-e.tokens, e.config.Scored-e.rows)-1
+		c, room := &e.chunks[i], min(e.config.Batch-e.config.Whole-e.tokens, e.config.Scored-e.rows)-1
 		if c.proposed > 0 && room > 0 {
 			c.drafts = c.pages.GrowForDrafts(c.length, min(c.proposed, room))
 			e.tokens, e.rows = e.tokens+c.drafts, e.rows+c.drafts
@@ -95,8 +95,11 @@ func (e *Engine) scheduleRound() (again bool) {
 			head, e.smallWaits = cmp.Or(head, s), e.smallWaits || s.call.small
 			continue
 		}
-		e.add(s, e.chunkSize(s))
-		if e.full = e.tokens >= e.budget || e.rows >= e.config.Scored; e.full || waiting && len(s.call.waiting) > 0 {
+		count := e.chunkSize(s)
+		if count > 0 {
+			e.add(s, count)
+		}
+		if e.full = count == 0 || e.tokens >= e.budget || e.rows >= e.config.Scored; e.full || waiting && len(s.call.waiting) > 0 {
 			return !e.full // sort again, with the call's next sequence
 		}
 	}
@@ -155,7 +158,8 @@ func (e *Engine) preempt(s *Sequence) {
 	e.stats.Preemptions++
 }
 
-// chunkSize returns how many of a prompt's next tokens the step has room for.
+// chunkSize returns how many of a prompt's next tokens the step has room for. A whole
+// span may exceed the budget. If it exceeds the batch, it waits for a step with fewer prompts.
 func (e *Engine) chunkSize(s *Sequence) int {
 	end := min(s.length, s.computed+e.budget-e.tokens)
 	if from, to := s.wanted(); !s.request.Hidden {
@@ -165,6 +169,10 @@ func (e *Engine) chunkSize(s *Sequence) int {
 	}
 	if e.pool != nil {
 		end = s.pages.ChunkEnd(end)
+	}
+	before, end := s.request.Prompt.Around(end)
+	if end-s.computed > e.config.Batch-e.tokens {
+		end = max(before, s.computed)
 	}
 	return end - s.computed
 }

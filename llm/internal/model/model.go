@@ -35,6 +35,8 @@ type Model struct {
 	Epsilon         float32
 	Attentions      []Attention // of each layer
 
+	Images *Images // or nil, unless a projector was attached
+
 	// Tensors is the schema, which starts with the embedding. A checkpoint may also
 	// have tensors whose names start with one of Unconverted.
 	Tensors     []*Tensor

@@ -43,9 +43,9 @@ const hiddenRows = 64
 func New(m *model.Model, c engine.Config, l Layout) (*Network, error) {
 	memory := &model.Memory{Sizes: c.Memory(), States: map[string]*graph.State{}}
 	// A pipeline cuts a batch into the smallest runs that keep a device busy. An
-	// encoder's texts cannot be cut.
+	// encoder's texts cannot be cut, nor can an image whose tokens see each other.
 	tokens := c.Batch
-	if len(l) > 1 && !m.Encoder {
+	if len(l) > 1 && !m.Encoder && m.Whole() == 0 {
 		tokens = min(tokens, c.Chunk)
 	}
 	general, err := build(m, c, l, memory, tokens, false)

@@ -45,7 +45,7 @@ func build(m *model.Model, c engine.Config, l Layout, memory *model.Memory, toke
 		case decodeOnly && (picks || embeds), embeds && !c.Embeddings:
 			return none
 		case name == step.Embeddings:
-			return g.Input(tensor.F32, all, m.Width)
+			return g.Input(tensor.F32, all, m.InputWidth())
 		case name == step.Kept:
 			return g.Input(tensor.I32, g.Dim(tokens))
 		case name == step.Scored:

@@ -31,6 +31,8 @@ type Placement struct {
 	Config  engine.Config
 	Network *network.Network
 	Memory  []Memory // for each device that has a part, from the first layer to the last
+
+	Projector backend.Device // is where the projector goes, if the model has one
 }
 
 // Memory is a model's part of one device, as in package llm.
@@ -138,6 +140,9 @@ func (f *fitter) plan() (err error) {
 		return err
 	}
 	needs, err := f.Network.Plan()
+	if err == nil {
+		err = f.planProjector(needs)
+	}
 	if err != nil {
 		return err
 	}

@@ -59,6 +59,10 @@ func (o *Options) config(m *model.Model, d defaults) (c engine.Config, err error
 		c.Batch = max(c.Batch, c.Context)
 	}
 	c.Parallel = cmp.Or(o.Parallel, min(d.parallel, c.Batch))
+	if c.Embeddings = m.Images != nil; o.Batch == 0 {
+		c.Batch = max(c.Batch, m.Whole()+c.Parallel)
+	}
+	c.Whole = m.Whole()
 	c.Chunk, c.Queue, c.Overlap = d.chunk, max(cmp.Or(o.Queue, defaultQueue), 0), d.overlap
 	c.Window, c.Recurrent, c.LongRoPE = m.Window, m.Recurrent, m.LongRoPE
 	c.Scored = o.scored(&c)
@@ -70,6 +74,8 @@ func (o *Options) config(m *model.Model, d defaults) (c engine.Config, err error
 		return c, fmt.Errorf("a context of %d is more than the model's %d positions", c.Context, m.Context)
 	case c.Batch < c.Parallel:
 		return c, fmt.Errorf("a batch of %d tokens cannot hold %d parallel requests", c.Batch, c.Parallel)
+	case c.Batch < c.Parallel+c.Whole:
+		return c, fmt.Errorf("a batch of %d tokens cannot hold an image of %d beside %d parallel requests", c.Batch, c.Whole, c.Parallel)
 	case !m.Encoder && c.Pages < kv.PagesFor(c.Context):
 		return c, fmt.Errorf("a cache of %d tokens cannot hold a context of %d", o.Cache, c.Context)
 	}
@@ -79,7 +85,7 @@ func (o *Options) config(m *model.Model, d defaults) (c engine.Config, err error
 // shrink halves the size in c that matters least, of those that the user left
 // open. It reports false if none is left.
 func (o *Options) shrink(c *engine.Config, leastContext int) bool {
-	canHalveBatch := func(least int) bool { return o.Batch == 0 && c.Batch/2 >= max(least, c.Parallel) }
+	canHalveBatch := func(least int) bool { return o.Batch == 0 && c.Batch/2 >= max(least, c.Parallel+c.Whole) }
 	switch least := kv.PagesFor(c.Context); {
 	case c.Pages == 0:
 		return false

@@ -20,6 +20,12 @@ type Span struct {
 	// in place of that token's own. The tokens are then only placeholders.
 	Embeddings []float32
 
+	// Key, unless it is zero, identifies the content that Embeddings were made from.
+	Key Digest
+
+	// Whole says that the tokens see each other, so a step cannot end among them.
+	Whole bool
+
 	// Inputs hold a value for each token. An input is 0 wherever no span gives it.
 	Inputs map[Input][]int32
 }
@@ -46,8 +52,20 @@ func (p Prompt) HasEmbeddings() bool {
 	return slices.ContainsFunc(p, func(s Span) bool { return s.Embeddings != nil })
 }
 
+// Around returns the nearest positions before and after the given one at which a step
+// may end. Outside a whole span, both are the position itself.
+func (p Prompt) Around(position int) (before, after int) {
+	if s, i := p.find(position); s.Whole && i > 0 {
+		return position - i, position - i + len(s.Tokens)
+	}
+	return position, position
+}
+
 // value returns a per-token input at a position, which may lie past the prompt.
 func (p Prompt) value(name Input, position int) int32 {
+	if name == Lag {
+		position = min(position, p.Len()-1)
+	}
 	s, i := p.find(position)
 	if values := s.Inputs[name]; values != nil {
 		return values[i]
@@ -91,7 +109,11 @@ func (p Prompt) Digests(pageSize int) (digests []Digest) {
 
 			h, rows := sha256.New(), s.rows(from, to)
 			fmt.Fprintln(h, digests[page], offset, to-from, len(rows)) // another span may share the page
-			h.Write(view.Bytes(rows))
+			if s.Key == (Digest{}) {
+				h.Write(view.Bytes(rows))
+			} else {
+				fmt.Fprintln(h, s.Key, from)
+			}
 			for _, name := range slices.Sorted(maps.Keys(s.Inputs)) {
 				fmt.Fprintf(h, "%q%v", name, s.Inputs[name][from:to])
 			}

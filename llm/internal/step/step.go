@@ -33,4 +33,12 @@ const (
 	Embeddings Input = "embeddings" // F32 [tokens, width]
 	Embedded   Input = "embedded"   // 1 where a row of Embeddings replaces the token
 	Segments   Input = "segments"   // 1 in the second text of a pair
+
+	Ahead Input = "ahead" // how many of the positions after its own a token sees
+
+	// With multi-axis RoPE, a token's time is its position less Lag, and its height and
+	// width are its time plus Row and Column. A reply keeps the Lag of its prompt's end.
+	Lag    Input = "lag"
+	Row    Input = "row"
+	Column Input = "column"
 )
