@@ -6,7 +6,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/heddle/heddle/internal/sampling"
 	"github.com/heddle/heddle/llm/internal/kv"
 	"github.com/heddle/heddle/llm/internal/step"
 )
@@ -29,20 +28,6 @@ type Request struct {
 	Row      func(position int, row []float32)
 	From, To int
 	Hidden   bool
-}
-
-// A Sampler chooses the tokens of one sequence.
-type Sampler interface {
-	// Settings say how the network samples the token that is so far ahead; 0 is the next.
-	Settings(ahead int) sampling.Settings
-	// NeedsLogits reports whether the next token must come from Pick instead.
-	NeedsLogits() bool
-	// Ready reports whether Pick can be called. While it cannot, the sequence is
-	// stalled and the others go on. The sampler ends that with [Engine.Wake].
-	Ready() bool
-	Pick(logits []float32) (int32, error)
-	// Accept takes note of the token chosen, and reports whether it ends the text.
-	Accept(token int32) (end bool)
 }
 
 // A Proposer guesses how a sequence goes on. A draft is accepted only if it is the
@@ -167,8 +152,6 @@ func (s *Sequence) leaveQueue() {
 func (s *Sequence) decoding() bool {
 	return s.request.Sampler != nil && s.computed == s.length-1 && !s.stalled()
 }
-
-func (s *Sequence) stalled() bool { return s.logits != nil }
 
 // wanted returns the range of known positions whose outputs are still needed.
 func (s *Sequence) wanted() (from, to int) {

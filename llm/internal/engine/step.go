@@ -4,9 +4,7 @@ import (
 	"context"
 	"fmt"
 	"runtime"
-	"time"
 
-	"github.com/heddle/heddle/internal/sampling"
 	"github.com/heddle/heddle/llm/internal/step"
 )
 
@@ -135,15 +133,6 @@ func (e *Engine) appendTable(rows, table []int32) []int32 {
 	return append(rows, table...)[:len(rows)+e.config.TableWidth()]
 }
 
-// settingsAt returns how to sample the logits at a position. Rows that need no token are
-// sampled greedily anyway, because the Sample op also checks that they are finite.
-func (s *Sequence) settingsAt(position int) sampling.Settings {
-	if ahead := position - (s.length - 1); ahead >= 0 && s.request.Sampler != nil {
-		return s.request.Sampler.Settings(ahead)
-	}
-	return sampling.Settings{}
-}
-
 // run has the network compute the batch, and meanwhile hands out the last step's tokens.
 func (e *Engine) run() error {
 	if !e.config.Overlap && len(e.changed) > 0 {
@@ -186,50 +175,6 @@ func (e *Engine) accept(c chunk) error {
 		}
 	}
 	return nil
-}
-
-// sample chooses a sequence's next token from a row of logits. If the sampler is not ready,
-// the sequence stalls and keeps a copy of the row.
-func (e *Engine) sample(s *Sequence, row int) error {
-	if !s.request.Sampler.NeedsLogits() {
-		e.extend(s, e.network.Sampled()[row])
-		return nil
-	}
-	logits, err := e.network.Logits(row)
-	if err != nil {
-		return err
-	}
-	if s.request.Sampler.Ready() {
-		return e.pick(s, logits)
-	}
-	if last := len(e.spareRows) - 1; last >= 0 {
-		s.logits, e.spareRows = e.spareRows[last], e.spareRows[:last]
-	}
-	s.logits, s.stalledAt = append(s.logits[:0], logits...), time.Now()
-	return nil
-}
-
-// resume picks the token of a stalled sequence, if its sampler has become ready.
-func (e *Engine) resume(s *Sequence) error {
-	if !s.stalled() || !s.request.Sampler.Ready() {
-		return nil
-	}
-	defer e.unstall(s)
-	return e.pick(s, s.logits)
-}
-
-func (e *Engine) unstall(s *Sequence) {
-	if s.stalled() {
-		e.spareRows, s.logits = append(e.spareRows, s.logits), nil
-	}
-}
-
-func (e *Engine) pick(s *Sequence, logits []float32) error {
-	token, err := s.request.Sampler.Pick(logits)
-	if err == nil {
-		e.extend(s, token)
-	}
-	return err
 }
 
 func (e *Engine) extend(s *Sequence, token int32) {
