@@ -184,6 +184,12 @@ type RoPE = op.RoPE
 //	queries, keys, values, the I32 ends if Ragged or the mask if Masked → the like of the queries
 type Attention = op.Attention
 
+// LocalAttention is ragged attention to the keys within Radius of each token.
+//
+//	struct{ Scale float32; Radius int; Biased bool }
+//	queries, keys, values, I32 ends, the bias [heads, 2·Radius+1] if Biased → the like of the queries
+type LocalAttention = op.LocalAttention
+
 // CacheWrite puts a batch into a cache, an F16 state [pages, PageSize, 2, kvHeads, size].
 //
 //	struct{}

@@ -38,6 +38,27 @@ func (x Value) Attention(keys, values Value, options *AttentionOptions) Value {
 	return x.apply(attention, operands...)
 }
 
+// LocalOptions holds the variants of local attention. Nil options are the zero value.
+type LocalOptions struct {
+	// Scale multiplies the scores. Zero means 1/√size.
+	Scale float32
+
+	// Bias is [heads, 2·radius+1]. Its column radius + d is added to the score of the key
+	// that lies d after the token.
+	Bias Value
+}
+
+// LocalAttention is [Value.Attention] over sequences that lie end to end, as in
+// [AttentionOptions.Ends]. A token sees only the keys within radius of it, on either side.
+func (x Value) LocalAttention(keys, values, ends Value, radius int, options *LocalOptions) Value {
+	o := cmp.Or(options, &LocalOptions{})
+	attention := op.LocalAttention{Scale: x.scoreScale(o.Scale), Radius: radius, Biased: o.Bias != Value{}}
+	if attention.Biased {
+		return x.apply(attention, keys, values, ends, o.Bias)
+	}
+	return x.apply(attention, keys, values, ends)
+}
+
 func (x Value) scoreScale(scale float32) float32 {
 	return cmp.Or(scale, float32(1/math.Sqrt(float64(x.Size(-1)))))
 }

@@ -113,6 +113,8 @@ func (c torchCase) build(g *graph.Graph, in []graph.Value) []graph.Value {
 		name, arguments = "Attention", []any{in[1], in[2], &graph.AttentionOptions{Mask: in[3]}}
 	case "Ragged":
 		name, arguments = "Attention", []any{in[1], in[2], &graph.AttentionOptions{Ends: in[3]}}
+	case "Local":
+		name, arguments = "LocalAttention", []any{in[1], in[2], in[3], in[4].Size(1) / 2, &graph.LocalOptions{Bias: in[4]}}
 	case "RoPE":
 		arguments = []any{in[1], in[2], &graph.RoPEOptions{Halves: a[0] == 1}}
 	case "Paged":

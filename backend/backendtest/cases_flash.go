@@ -49,6 +49,21 @@ func (s *suite) flash() {
 				a.attend(op.Attention{Ragged: true, Causal: h.size < 64}, tokens, nil, tokens, nil, given)
 			})
 		}
+		for _, h := range []headShape{{3, 1, 7}, {2, 2, 64}, {2, 1, 256}} {
+			s.addIf(h.size == 256, label("LocalAttention", precision, h), func(b *builder) {
+				if b.tolerance = productTolerance; precision == "half" {
+					b.tolerance, b.program.Precision = halfTolerance, op.PrecisionHalf
+				}
+				// The long sequence spans two of the CPU's blocks of keys. The last set of ends is wrong.
+				ends := [][]float64{{1, 1, 20, 310}, {}, {7}, {3, 900}}
+				b.runs = [][]int{{310, 4}, {0, 0}, {7, 1}, {7, 2}}
+				tokens := b.dim(310)
+				q, k, v := b.floats(tokens, h.heads, h.size), b.floats(tokens, h.kvHeads, h.size), b.floats(tokens, h.kvHeads, h.size)
+				given := b.input(tensor.I32, func(run int, x op.Array) { copy(x.Data, ends[run]) }, b.dim(4))
+				b.do(op.LocalAttention{Scale: h.scale(), Radius: 3}, q, k, v, given)
+				b.do(op.LocalAttention{Scale: h.scale(), Radius: 70, Biased: true}, q, k, v, given, b.floats(nil, h.heads, 141))
+			})
+		}
 		for _, h := range []headShape{{12, 12, 32}, {12, 12, 64}, {8, 2, 128}} {
 			add(true, "many-tiles", h, func(a attender) {
 				batch := a.dim(12)

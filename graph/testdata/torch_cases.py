@@ -259,6 +259,13 @@ def ragged(q, k, v, ends):
     return attend(q, k, v, sequence[:, None] == sequence[None, :])
 
 
+def local(q, k, v, ends, bias):
+    token, radius = torch.arange(len(q)), bias.shape[1] // 2
+    sequence, after = torch.bucketize(token, ends, right=True), token[None, :] - token[:, None]
+    hidden = (sequence[:, None] != sequence[None, :]) | (after.abs() > radius)
+    return attend(q, k, v, bias[:, after.clamp(-radius, radius) + radius].masked_fill(hidden, -math.inf))
+
+
 def rotate(x, positions, frequencies, halves):
     turn = torch.polar(torch.ones(()).double(), positions[:, None, None] * frequencies)
     if halves:
@@ -277,6 +284,7 @@ def attention():
         case("Masked", attend, q, k, v, mask)
     case("Attention", attend, rand(3, 2, 8), rand(11, 2, 8), rand(11, 2, 8))
     case("Ragged", ragged, rand(12, 2, 8), rand(12, 1, 8), rand(12, 1, 8), torch.tensor([1, 5, 5, 12]))
+    case("Local", local, rand(12, 2, 8), rand(12, 1, 8), rand(12, 1, 8), torch.tensor([1, 5, 5, 12]), rand(2, 5))
     for tokens in 0, 1, 7:
         for halves in 0, 1:
             case("RoPE", lambda *v: rotate(*v, halves), rand(tokens, 3, 8), below(9000, tokens), torch.rand(4), args=[halves])

@@ -73,7 +73,10 @@ func (o Attention) splits(n *Node) []Split {
 	return []Split{s}
 }
 
-func (o Attention) eval(in, out []Array) {
+func (o Attention) eval(in, out []Array) { o.evalWithin(LocalAttention{}, in, out) }
+
+// evalWithin also applies the radius and the bias of local, if it has them.
+func (o Attention) evalWithin(local LocalAttention, in, out []Array) {
 	q, k, v := in[0], in[1], in[2]
 	t := len(q.Shape) - 3
 	tokens, heads, keys, kvHeads := q.Shape[t], q.Shape[t+1], k.Shape[t], k.Shape[t+1]
@@ -93,12 +96,18 @@ func (o Attention) eval(in, out []Array) {
 		if o.Causal {
 			end = token + 1
 		}
+		if local.Radius > 0 {
+			first, end = max(first, token-local.Radius), min(end, token+local.Radius+1)
+		}
 		var mix mixture
 		for j := first; j < end; j++ {
 			row := (batch*keys+j)*kvHeads + head/(heads/kvHeads)
 			score := float64(o.Scale) * dot(q.row(r), k.row(row))
 			if o.Masked {
 				score += *in[3].at(batch, head, token, j)
+			}
+			if local.Biased {
+				score += in[4].row(head)[local.Radius+j-token]
 			}
 			mix.add(score, v.row(row))
 		}

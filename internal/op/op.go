@@ -33,7 +33,7 @@ var Primitives = []Op{
 	Gather{}, Scatter{}, GatherElements{}, ScatterElements{}, Store{},
 	Linear{}, MatMul{}, Experts{}, MatrixWrite{}, MatrixProduct{},
 	RMSNorm{}, LayerNorm{}, GroupNorm{}, Conv{}, ConvTranspose{}, Pool{}, Interpolate{},
-	RoPE{}, Attention{}, CacheWrite{}, PagedAttention{}, ShortConv{}, GatedDelta{}, RNN{},
+	RoPE{}, Attention{}, LocalAttention{}, CacheWrite{}, PagedAttention{}, ShortConv{}, GatedDelta{}, RNN{},
 }
 
 // IsPrimitive reports whether o is one of this package's ops.

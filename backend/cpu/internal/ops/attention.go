@@ -41,7 +41,8 @@ func (b builder) pagedAttention(o op.PagedAttention) {
 
 // attention packs the keys and values of each batch entry as one long F32 page, and then
 // goes on as it would over a cache. Products that round take them from where they are.
-func (b builder) attention(o op.Attention) {
+// local is zero unless the op is one.
+func (b builder) attention(o op.Attention, local op.LocalAttention) {
 	q, k := b.In[0], b.In[1]
 	axis := len(q.Shape) - 3 // of tokens
 	l := newPageLayout(vec.RoundUp(k.Shape[axis], b.k.PanelWidth), k.Shape[axis+1], k.Shape[axis+2], b.k)
@@ -59,6 +60,12 @@ func (b builder) attention(o op.Attention) {
 	if o.Masked {
 		f.mask = b.masker(b.In[3], q.Shape[axis])
 	}
+	if local.Biased {
+		bias := b.floats(b.In[4])
+		f.mask = func(scores []float32, token, head, firstKey int) {
+			b.k.Binary(op.Add, scores, scores, rowOf(bias, head, 2*local.Radius+1)[local.Radius+firstKey-token:])
+		}
+	}
 	var ends []int32
 	if o.Ragged {
 		ends = b.ints(b.In[3])
@@ -74,6 +81,9 @@ func (b builder) attention(o op.Attention) {
 		}
 		for token := 0; o.Causal && token < len(keyRanges); token++ {
 			keyRanges[token].hi = token%tokens + 1
+		}
+		for token := 0; local.Radius > 0 && token < len(keyRanges); token++ {
+			keyRanges[token].interval = keyRanges[token].within(interval{token - local.Radius, token + local.Radius + 1})
 		}
 		return f.plan(len(keyRanges))
 	}})

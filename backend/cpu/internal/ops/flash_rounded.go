@@ -45,6 +45,7 @@ func (w *flashWorker) roundBlock(block int) {
 		return
 	}
 	if w.plain != nil {
+		r.slots.lo = w.stepStart(r.slots.lo)
 		w.firstSlot = r.slots.lo
 		w.roundPlainKeys()
 		w.roundValues(r.slots)

@@ -95,7 +95,9 @@ func lowering(o op.Op) func(builder) {
 	case op.RoPE:
 		return with(o, builder.rope)
 	case op.Attention:
-		return with(o, builder.attention)
+		return func(b builder) { b.attention(o, op.LocalAttention{}) }
+	case op.LocalAttention:
+		return func(b builder) { b.attention(o.Ragged(), o) }
 	case op.CacheWrite:
 		return builder.cacheWrite
 	case op.PagedAttention:

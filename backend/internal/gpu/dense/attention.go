@@ -6,7 +6,7 @@ import (
 	"github.com/heddle/heddle/internal/op"
 )
 
-// An attention is an [op.Attention] with F16 operands.
+// An attention is an [op.Attention] or an [op.LocalAttention] with F16 operands.
 type attention struct {
 	node   *op.Node
 	inputs [3]*halfCopy // nil where the operand is read as F32

@@ -111,7 +111,7 @@ func (r *rewriter) convert(n *op.Node) step {
 		return r.pool(n, o)
 	case op.MatMul:
 		return r.matMul(n)
-	case op.Attention:
+	case op.Attention, op.LocalAttention:
 		return r.attention(n)
 	}
 	return nil

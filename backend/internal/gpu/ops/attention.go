@@ -1,6 +1,8 @@
 package ops
 
 import (
+	"math"
+
 	"github.com/heddle/heddle/backend/internal/gpu/launch"
 	"github.com/heddle/heddle/internal/op"
 )
@@ -18,10 +20,11 @@ func (l lowering) exactAttention(kernel string, tiles int, operations int64, par
 	l.launchMain(k)
 }
 
-// An uncached is an [op.Attention] in one bucket.
+// An uncached is an [op.Attention] or an [op.LocalAttention] in one bucket.
 type uncached struct {
 	lowering
 	op.Attention
+	local                 op.LocalAttention // or zero
 	batches, tokens, keys extent
 	heads, kvHeads, size  int
 }
@@ -29,7 +32,12 @@ type uncached struct {
 func (l lowering) uncached() uncached {
 	q, k := l.In[0], l.In[1]
 	t := len(q.Shape) - 3 // the axis of tokens
-	return uncached{l, l.Op.(op.Attention), l.axes(q, 0, t), l.axis(q, t), l.axis(k, t), q.Shape[t+1], k.Shape[t+1], q.Shape[t+2]}
+	o, plain := l.Op.(op.Attention)
+	local, _ := l.Op.(op.LocalAttention)
+	if !plain {
+		o = local.Ragged()
+	}
+	return uncached{l, o, local, l.axes(q, 0, t), l.axis(q, t), l.axis(k, t), q.Shape[t+1], k.Shape[t+1], q.Shape[t+2]}
 }
 
 func (a uncached) visibility() visibility {
@@ -43,7 +51,19 @@ func (a uncached) visibility() visibility {
 			v.MaskStrides[i] = uint32(stride)
 		}
 	}
+	// A bias is a mask whose rows each begin one element before the last token's.
+	if v.Radius = int32(a.local.Radius); a.local.Biased {
+		v.Mask, v.MaskStrides = a.in(4), [4]uint32{0, uint32(2*a.local.Radius + 1), math.MaxUint32, 1}
+	}
 	return v
+}
+
+// reach returns the keys that a token sees, if ragged sequences are equally long.
+func (a uncached) reach() int {
+	if a.local.Radius > 0 {
+		return min(a.keys.bound/a.sequences(), 2*a.local.Radius+1)
+	}
+	return a.keys.bound / a.sequences()
 }
 
 // sequences returns the bound of the number of ragged sequences, or 1.
@@ -54,13 +74,12 @@ func (a uncached) sequences() int {
 	return 1
 }
 
-// operations takes ragged sequences to be equally long.
 func (a uncached) operations() int64 {
 	perScore := 4 * a.size
 	if a.Causal {
 		perScore /= 2
 	}
-	return int64(a.batches.bound*a.tokens.bound*a.heads) * int64(a.keys.bound/a.sequences()) * int64(perScore)
+	return int64(a.batches.bound*a.tokens.bound*a.heads) * int64(a.reach()) * int64(perScore)
 }
 
 func (l lowering) attention() {

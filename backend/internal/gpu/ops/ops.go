@@ -112,7 +112,7 @@ func (l lowering) emitter() func() {
 		return func() { l.rope(o) }
 	case op.CacheWrite:
 		return l.cacheWrite
-	case op.Attention:
+	case op.Attention, op.LocalAttention:
 		return l.attention
 	case op.PagedAttention:
 		return func() { l.pagedAttention(o) }

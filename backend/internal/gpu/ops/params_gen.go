@@ -511,4 +511,5 @@ type visibility struct {
 	Fault       launch.Pointer
 	MaskStrides [4]uint32
 	Causal      int32
+	Radius      int32
 }

@@ -20,7 +20,7 @@ const maxUncachedSize = 256
 // It does not take a mask that is broadcast along the keys.
 func RoundsAttention(target launch.Target, n *op.Node) bool {
 	keys, size := n.In[1].Shape[len(n.In[1].Shape)-3], n.In[0].Shape.RowLength()
-	if n.Op.(op.Attention).Masked && op.BroadcastStrides(n.In[3].Shape, 4)[3] == 0 && keys > 1 {
+	if o, _ := n.Op.(op.Attention); o.Masked && op.BroadcastStrides(n.In[3].Shape, 4)[3] == 0 && keys > 1 {
 		return false
 	}
 	return size <= maxUncachedSize && generalKernel(size).launch(target).Shared < target.SharedBytes
@@ -117,10 +117,10 @@ func (a uncached) chooseKernel() (k uncachedKernel, splits int) {
 
 	target, blocks := a.Target(), max(a.batches.bound*a.kvHeads*a.tiles(), 1)
 	splits, k = a.splits(blocks), uncachedKernel{max(ceilPowerOfTwo(a.size), 32), 64, false}
-	if target.Wavefront > 0 || splits > 1 || a.Masked || a.size%chunkColumns != 0 || a.size > 128 || k.launch(target).Shared > target.SharedBytes {
+	if target.Wavefront > 0 || splits > 1 || a.Masked || a.local.Radius > 0 || a.size%chunkColumns != 0 || a.size > 128 || k.launch(target).Shared > target.SharedBytes {
 		return generalKernel(a.size), splits
 	}
-	if keys := a.keys.bound / a.sequences(); k.size == 64 && target.Arch >= hopper && (keys >= leastForWide || keys > wideKeys && blocks <= target.Multiprocessors) {
+	if keys := a.reach(); k.size == 64 && target.Arch >= hopper && (keys >= leastForWide || keys > wideKeys && blocks <= target.Multiprocessors) {
 		k.keys = wideKeys
 	}
 	return k, 1
@@ -142,6 +142,6 @@ func (a uncached) splits(blocks int) int {
 	if a.Target().Wavefront > 0 && a.size > maxSplitSizeOnAMD {
 		return 1
 	}
-	worthwhile := int(math.Sqrt(float64(a.keys.bound / a.sequences() / mergeKeys)))
+	worthwhile := int(math.Sqrt(float64(a.reach() / mergeKeys)))
 	return max(min(a.Target().Multiprocessors/blocks, worthwhile), 1)
 }

@@ -103,14 +103,14 @@ inline void softmax_store(thread Softmax& m, float4 sinks, int size, Queries own
 struct Attention {
   Heads heads;
   int tokens, keys, causal;
+  int radius;                   // or 0; with one, the mask is the bias, and its stride along tokens is -1
   int sequences;                // -1 unless ragged
   int masked, mask_strides[4];  // along the batch, heads, tokens and keys
 };
 
-// extra is the sequences' ends or the mask.
 kernel void attend(constant Attention& p [[buffer(0)]], device const float* queries [[buffer(1)]], device const float* keys [[buffer(2)]],
-                   device const float* values [[buffer(3)]], device const int* extra [[buffer(4)]], device float* out [[buffer(5)]],
-                   device int* fault [[buffer(6)]], POSITION) {
+                   device const float* values [[buffer(3)]], device const int* ends [[buffer(4)]], device const float* mask [[buffer(5)]],
+                   device float* out [[buffer(6)]], device int* fault [[buffer(7)]], POSITION) {
   threadgroup float4 shared[ATTENTION_THREADS];
   constant Heads& h = p.heads;
   Queries own = queries_of(h, group);
@@ -119,14 +119,15 @@ kernel void attend(constant Attention& p [[buffer(0)]], device const float* quer
   if (p.sequences >= 0) {
     int previous = 0;
     for (int s = 0; s < p.sequences; s++) {
-      if (extra[s] < previous) *fault = 1;
-      previous = extra[s];
+      if (ends[s] < previous) *fault = 1;
+      previous = ends[s];
       if (previous <= token) first = max(first, previous);
       else end = min(end, previous);
     }
     if (previous != p.tokens) *fault = 1;
   }
   if (p.causal != 0) end = token + 1;
+  if (p.radius != 0) first = max(first, token - p.radius), end = min(end, token + p.radius + 1);
 
   Softmax m;
   softmax_clear(m);
@@ -135,8 +136,8 @@ kernel void attend(constant Attention& p [[buffer(0)]], device const float* quer
     float4 scores = float4(-INFINITY);
     if (run + lane < end) {
       scores = score_key(h, own, queries + row, keys + start + lane * apart, 1);
-      int at = batch * p.mask_strides[0] + token * p.mask_strides[2] + (run + lane) * p.mask_strides[3];
-      for (int i = 0; i < 4 && p.masked != 0; i++) scores[i] += as_type<float>(extra[at + min(own.first + i, own.last) * p.mask_strides[1]]);
+      int at = batch * p.mask_strides[0] + token * p.mask_strides[2] + (run + lane) * p.mask_strides[3] + p.radius;
+      for (int i = 0; i < 4 && p.masked != 0; i++) scores[i] += mask[at + min(own.first + i, own.last) * p.mask_strides[1]];
     }
     softmax_add(m, scores, values + start, apart, 0, min(end - run, int(LANES)), h.size, shared, group, member);
   }

@@ -34,23 +34,26 @@ func (h heads) grid(q *op.Value, counts []int) Grid {
 	return Grid{q.Rows(counts) / int(h.heads), int(h.kvHeads) * covering(int(h.heads/h.kvHeads), headsAtOnce), covering(int(h.size), headSlice)}
 }
 
-func attend(n *op.Node, o op.Attention) Dispatch {
+// attend takes a zero local unless the op is one.
+func attend(n *op.Node, o op.Attention, local op.LocalAttention) Dispatch {
 	type params struct {
-		heads                                   heads
-		tokens, keys, causal, sequences, masked int32
-		maskStrides                             [4]int32
+		heads                                           heads
+		tokens, keys, causal, radius, sequences, masked int32
+		maskStrides                                     [4]int32
 	}
-	q, k, extra := n.In[0], n.In[1], n.In[len(n.In)-1]
-	p := params{heads: headsOf(q, k, o.Scale), causal: flag(o.Causal), sequences: -1, masked: flag(o.Masked)}
+	q, k, ends, mask := n.In[0], n.In[1], n.In[min(3, len(n.In)-1)], n.In[len(n.In)-1]
+	p := params{heads: headsOf(q, k, o.Scale), causal: flag(o.Causal), radius: int32(local.Radius), sequences: -1, masked: flag(o.Masked || local.Biased)}
 	if o.Masked {
-		strides := axesOf(op.BroadcastStrides(extra.Shape, len(p.maskStrides)))
+		strides := axesOf(op.BroadcastStrides(mask.Shape, len(p.maskStrides)))
 		copy(p.maskStrides[:], strides[:])
+	} else if local.Biased {
+		p.maskStrides = [4]int32{0, 2*p.radius + 1, -1, 1}
 	}
 	tokenAxis := len(q.Shape) - 3
-	return dispatch("attend", slices.Concat(n.In[:3], []*op.Value{extra, n.Out[0], Fault}), func(counts []int) (params, Grid) {
+	return dispatch("attend", slices.Concat(n.In[:3], []*op.Value{ends, mask, n.Out[0], Fault}), func(counts []int) (params, Grid) {
 		p.tokens, p.keys = int32(q.Size(tokenAxis, counts)), int32(k.Size(tokenAxis, counts))
 		if o.Ragged {
-			p.sequences = int32(extra.Elements(counts))
+			p.sequences = int32(ends.Elements(counts))
 		}
 		return p, p.heads.grid(q, counts)
 	}).withThreads(attentionThreads)

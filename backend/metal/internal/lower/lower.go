@@ -128,7 +128,9 @@ func Node(n *op.Node) []Dispatch {
 	case op.RoPE:
 		return one(rotate(n, o))
 	case op.Attention:
-		return one(attend(n, o))
+		return one(attend(n, o, op.LocalAttention{}))
+	case op.LocalAttention:
+		return one(attend(n, o.Ragged(), o))
 	case op.CacheWrite:
 		return one(writeCache(n))
 	case op.PagedAttention:

@@ -71,7 +71,7 @@ struct Attender {
     for (int i = 0; i < 2 * Core::OWN; i++) {
       const int key = first + key_of(i);
       x[i] = scores[i / Core::OWN].sums[i % Core::OWN] * unit;
-      if (!present || key >= task.end_for(row)) x[i] = -INF;
+      if (!present || key >= task.end_for(row) || !task.near(row, key)) x[i] = -INF;
       else if (p.visibility.mask) x[i] += mask_in_base_2(task.mask(row)[key]);
       raised = fmaxf(raised, x[i]);
     }

@@ -167,6 +167,7 @@ struct PlainSource {
       else range.end = min(range.end, end), high = middle;
     }
     if (v.causal) range.end = token + 1;
+    if (v.radius) range = {max(range.begin, token - v.radius), min(range.end, token + v.radius + 1)};
     return range;
   }
 

@@ -11,7 +11,7 @@
 
 constexpr int WAVES = 4, THREADS = WAVES * WAVE, ROWS = 16 * WAVES;
 
-// Only a General kernel takes a mask, split keys or heads that are no multiple of 8.
+// Only a General kernel takes a mask, a radius, split keys or heads that are no multiple of 8.
 template <int Size, int Keys, bool General>
 struct Attender {
   static constexpr int COPY_ROWS = THREADS / PANEL_CHUNKS;  // of a panel, that the block copies at once
@@ -99,7 +99,7 @@ struct Attender {
         for (int i = 0; i < Keys / 4; i++) {
           const int key = i / 2 * 8 + i % 2;
           float& score = scores[i / 2][2 * h + i % 2];
-          score = score * unit + mask_in_base_2(key < seen ? mask[key] : 0);
+          score = score * unit + mask_in_base_2(key < seen && task.near(row(h), first + 2 * t + key) ? mask[key] : 0);
         }
       }
     }
@@ -111,6 +111,11 @@ struct Attender {
         for (int i = 0; i < Keys / 4; i++)
           if (i / 2 * 8 + i % 2 >= seen) scores[i / 2][2 * h + i % 2] = -INF;
       }
+    }
+    if (General && p.visibility.radius) {
+#pragma unroll
+      for (int i = 0; i < Keys / 2; i++)
+        if (!task.near(row(i % 4 / 2), first + 2 * t + i / 4 * 8 + i % 2)) scores[i / 4][i % 4] = -INF;
     }
     return masked ? 1 : unit;
   }

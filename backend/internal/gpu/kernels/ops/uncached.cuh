@@ -62,8 +62,10 @@ struct Task {
     }
     rows = first_row < 0 ? first_row : tokens * p.group.value;
     if (v.causal) keys = min(keys, token(first_row + Rows - 1) + 1);
-    const i32 share = gridDim.y > 1 ? ceil_div(u32(keys), Keys * gridDim.y) * Keys : keys;
-    begin = blockIdx.y * share, end = min(begin + share, keys);
+    i32 unseen = 0;  // keys before the tile's first
+    if (v.radius && first_row < rows) keys = min(keys, token(first_row + Rows - 1) + v.radius + 1), unseen = max(token(first_row) - v.radius, 0);
+    const i32 share = gridDim.y > 1 ? ceil_div(u32(keys - unseen), Keys * gridDim.y) * Keys : keys;
+    begin = unseen + blockIdx.y * share, end = min(begin + share, keys);
   }
 
   // Ragged sequences need no schedule, since this leaves each of them enough tiles.
@@ -86,6 +88,12 @@ struct Task {
 
   // The end of the keys that a row sees.
   DEVICE i32 end_for(i32 row) const { return p.visibility.causal ? min(token(row) + 1, end) : end; }
+
+  // Whether a key is near enough for a row to see.
+  DEVICE bool near(i32 row, i32 key) const {
+    const i32 radius = p.visibility.radius;
+    return !radius || u32(key - token(row) + radius) <= u32(2 * radius);
+  }
 
   DEVICE const f16* query(i32 row) const { return p.queries.data + u64(first_token + token(row)) * p.queries.stride + head(row) * p.padded_size; }
   DEVICE const f16* first_of(const HalfOperand& side) const { return side.data + u64(first_key) * side.stride + kv_head * p.padded_size; }

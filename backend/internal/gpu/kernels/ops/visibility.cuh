@@ -1,4 +1,4 @@
-// Which keys a query sees in attention without a KV cache, as op.Attention has it.
+// Which keys a query sees in attention without a KV cache, as op.Attention and op.LocalAttention have it.
 #pragma once
 #include "ops/indexing.cuh"
 
@@ -9,6 +9,7 @@ struct Visibility {
   Fault fault;
   u32 mask_strides[4];  // along batch, head, token and key
   i32 causal;
+  i32 radius;  // or 0 for none; with one, the mask is the bias, and its stride along tokens is -1
 
   // Raises the fault unless the ends rise to the number of tokens. The blocks along x share the work.
   DEVICE void check_ends() const {
@@ -24,6 +25,6 @@ struct Visibility {
   DEVICE i32 start(i32 sequence) const { return sequence > 0 ? min(max(ends[sequence - 1], 0), i32(tokens.get())) : 0; }
 
   DEVICE const float* mask_row(u32 batch, u32 head, u32 token) const {
-    return mask + (batch * mask_strides[0] + head * mask_strides[1] + token * mask_strides[2]);
+    return mask + i32(batch * mask_strides[0] + head * mask_strides[1] + token * mask_strides[2] + radius);
   }
 };
