@@ -31,12 +31,12 @@ func (t *Timer) ProfilePrefill(ctx context.Context) ([]Kernel, error) {
 func (t *Timer) ProfileDecode(ctx context.Context) ([]Kernel, error) {
 	const steps = 16
 	var profiles [][]backend.Timing
-	var streams int // the most that have shared a step, since they start and end a little apart
+	var rows int // the most that have shared a step, since streams start and end a little apart
 	t.model.Profile(func(tokens int, step []backend.Timing) {
-		if streams < tokens && tokens <= len(t.starts) {
-			streams, profiles = tokens, nil
+		if rows < tokens && tokens <= len(t.starts)*(1+t.work.Verify) {
+			rows, profiles = tokens, nil
 		}
-		if tokens == streams {
+		if tokens == rows {
 			profiles = append(profiles, step)
 		}
 	})

@@ -19,14 +19,22 @@ type Work struct {
 	Decode  int // tokens that each stream generates
 	Depth   int // tokens that are in the cache before either begins
 	Streams int // that decode at once; 0 is 1
+
+	// Speculate lets streams draft. Random weights fall into loops, which flatters the rate.
+	Speculate bool
+	// Verify, if not 0, gives each stream so many wrong drafts in each step, so that its rate is that of such steps.
+	Verify int
 }
 
 // Options returns the least that a model must be opened with to do the work.
 func (w Work) Options() llm.Options {
 	streams := max(w.Streams, 1)
 	pages := func(tokens int) int { return (tokens + backend.PageSize - 1) / backend.PageSize * backend.PageSize }
-	prefill, decode := w.Depth+w.Prefill+1, w.Depth+w.Decode+2
-	return llm.Options{Context: max(prefill, decode), Parallel: streams, Cache: pages(prefill) + streams*pages(decode)}
+	prefill, decode := w.Depth+w.Prefill+1, w.Depth+w.Decode+w.Verify+2
+	return llm.Options{
+		Context: max(prefill, decode), Parallel: streams, Cache: pages(prefill) + streams*pages(decode),
+		NoSpeculation: !w.Speculate && w.Verify == 0,
+	}
 }
 
 // A Timer does a Work on a model, through [llm.Model.GenerateTokens].
@@ -39,7 +47,7 @@ type Timer struct {
 
 // NewTimer fills the model's cache to the work's depth.
 func NewTimer(ctx context.Context, m *llm.Model, w Work) (*Timer, error) {
-	if min(w.Prefill, w.Decode, w.Depth, w.Streams) < 0 {
+	if min(w.Prefill, w.Decode, w.Depth, w.Streams, w.Verify) < 0 {
 		return nil, errors.New("the counts of tokens and streams cannot be negative")
 	}
 	if need, have := w.Options(), m.Info(); need.Context > have.Context || need.Parallel > have.Parallel {
@@ -95,6 +103,13 @@ func (t *Timer) decode(ctx context.Context, n int) (float64, error) {
 	return float64(len(spans)*n) / last.Sub(first).Seconds(), nil
 }
 
+// Plain returns a timer of the same streams that has no drafts.
+func (t *Timer) Plain() *Timer {
+	plain := *t
+	plain.work.Speculate, plain.work.Verify = false, 0
+	return &plain
+}
+
 // A span is when a stream's first and last tokens arrived.
 type span struct {
 	first, last time.Time
@@ -102,12 +117,19 @@ type span struct {
 }
 
 func (t *Timer) generate(ctx context.Context, prompt []llm.Token, n int) (s span, err error) {
-	for piece, err := range t.model.GenerateTokens(ctx, prompt, &llm.GenerateOptions{MaxTokens: n, IgnoreEnd: true}) {
+	o := llm.GenerateOptions{MaxTokens: n, IgnoreEnd: true, NoSpeculation: !t.work.Speculate}
+	if t.work.Verify > 0 && n > 1 {
+		o.MaxTokens, o.NoSpeculation, o.VerifyDrafts = n+t.work.Verify, false, t.work.Verify // the last step has room for its drafts too
+	}
+	for piece, err := range t.model.GenerateTokens(ctx, prompt, &o) {
 		if err != nil {
 			return s, err
 		}
 		if s.last, s.usage = time.Now(), piece.Usage; s.first.IsZero() {
 			s.first = s.last
+		}
+		if s.usage.Generated == n {
+			break
 		}
 	}
 	return s, nil
@@ -135,6 +157,22 @@ func Repeat(ctx context.Context, repeats int, run func(context.Context) (float64
 		rates = append(rates, rate)
 	}
 	return Median(rates[1:]), nil
+}
+
+// Alternate is like [Repeat] for two runs that take turns.
+func Alternate(ctx context.Context, repeats int, a, b func(context.Context) (float64, error)) (ofA, ofB float64, err error) {
+	var rates []float64
+	ofA, err = Repeat(ctx, repeats, func(ctx context.Context) (float64, error) {
+		rate, err := b(ctx)
+		if rates = append(rates, rate); err != nil {
+			return 0, err
+		}
+		return a(ctx)
+	})
+	if err != nil {
+		return 0, 0, err
+	}
+	return ofA, Median(rates[1:]), nil
 }
 
 // Median returns the middle of one or more values.

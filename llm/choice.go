@@ -51,7 +51,7 @@ func (g *generation) newChoice(index int) (c *choice, err error) {
 	var ctx context.Context
 	if ctx, c.release = context.WithCancel(g.ctx); c.maxTokens > 0 {
 		c.sampler = g.samplers.New(ctx, prompt, g.seed+uint64(sibling)*seedStride, c.turn.Constraint)
-		r.Sampler = c.sampler
+		r.Sampler, r.Drafts = c.sampler, c.newDrafts()
 	}
 	switch width := 1 + g.options.TopLogProbs; {
 	case sibling > 0:
@@ -86,6 +86,8 @@ func (c *choice) next() (piece Piece, ok bool, err error) {
 	}
 	piece.Choice, piece.Queued = c.index, c.sequence.Queued()
 	piece.Usage = Usage{Prompt: len(c.turn.Prompt), Reused: c.sequence.Reused(), Generated: c.generated}
+	drafted, accepted := c.sequence.Drafted() // the engine may be ahead of the reader
+	piece.Usage.Drafted, piece.Usage.Accepted = drafted, min(accepted, max(c.generated-1, 0))
 	if !c.begun && c.prompt != nil {
 		piece.Prompt = c.promptLogProbs()
 	}

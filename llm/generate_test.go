@@ -44,7 +44,7 @@ func TestStoriesGivesItsKnownText(t *testing.T) {
 		m := must(llm.Open(t.Context(), testenv.Data(t, "models/"+name+".gguf"), nil))(t)
 		defer m.Close()
 		reply := must(llm.Collect(m.Generate(t.Context(), opening, &llm.GenerateOptions{MaxTokens: 40})))(t)
-		if !strings.HasPrefix(reply.Content, want) || reply.Finish != llm.FinishLength || reply.Usage != (llm.Usage{Prompt: 5, Generated: 40}) {
+		if !strings.HasPrefix(reply.Content, want) || reply.Finish != llm.FinishLength || reply.Usage.Prompt != 5 || reply.Usage.Reused != 0 || reply.Usage.Generated != 40 {
 			t.Errorf("%s: %+v", name, reply)
 		}
 	}

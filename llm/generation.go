@@ -42,6 +42,9 @@ func (m *Model) newGeneration(turns []chat.Turn, perPrompt int, o *GenerateOptio
 	case (o.IgnoreEnd || o.MinTokens > 0) && slices.ContainsFunc(turns, constrained):
 		return nil, invalid("IgnoreEnd and MinTokens cannot be combined with a schema, a pattern or tools that are enforced")
 	}
+	if err := m.checkDrafts(o, slices.ContainsFunc(turns, constrained)); err != nil {
+		return nil, err
+	}
 	params := sample.Params{
 		Settings: sampling.Settings{
 			op.SampleTemperature: o.Temperature, op.SampleTopK: float32(o.TopK), op.SampleTopP: o.TopP, op.SampleMinP: o.MinP,

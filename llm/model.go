@@ -25,12 +25,13 @@ type Model struct {
 	plan     Plan
 	embedder embedder
 
-	tokenizer *tokenizer.Tokenizer
-	format    *chat.Format
-	network   *network.Network
-	engine    *engine.Engine
-	workspace *sample.Workspace // for the engine's goroutine
-	close     func() error
+	tokenizer  *tokenizer.Tokenizer
+	format     *chat.Format
+	network    *network.Network
+	engine     *engine.Engine
+	workspace  *sample.Workspace // for the engine's goroutine
+	speculates bool
+	close      func() error
 }
 
 // Info describes a model as it was opened.
@@ -52,6 +53,7 @@ type Stats struct {
 	Pages, UsedPages int // of the cache; a page that is kept only for reuse is not used
 
 	PromptTokens, ReusedTokens, GeneratedTokens int64
+	DraftedTokens, AcceptedTokens               int64 // drafts that were verified, and those of them that stood
 	Steps                                       int64
 	Preemptions                                 int64 // sequences that gave up their pages, to be computed again
 }
@@ -123,7 +125,8 @@ func load(ctx context.Context, file *gguf.File, o *Options, p placed) (*Model, e
 	if err := <-weights; err != nil {
 		return nil, err
 	}
-	m.engine = engine.New(m.network, p.Config)
+	m.speculates = !o.NoSpeculation
+	m.engine = engine.New(m.network, p.Config, p.newSpeculator())
 	return m, nil
 }
 

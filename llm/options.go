@@ -44,6 +44,10 @@ type Options struct {
 	// Parallel. It makes [Model.Logits] and [Model.Score] faster.
 	AllLogits bool
 
+	// NoSpeculation has every step make one token for each sequence. By default a step also
+	// verifies drafts of the tokens after it, where that saves time. They never change the text.
+	NoSpeculation bool
+
 	// ChatTemplate replaces the Jinja template in the file.
 	ChatTemplate string
 

@@ -81,6 +81,7 @@ func (o *Options) forPlacing(release *func() error) place.Options {
 	return place.Options{
 		Devices: o.Devices, Split: place.Split(o.Split), Logger: o.logger(),
 		Context: o.Context, Parallel: o.Parallel, Queue: o.Queue, Cache: o.Cache, Batch: o.Batch, AllLogits: o.AllLogits,
+		NoSpeculation: o.NoSpeculation,
 		OpenCPU: func() (backend.Device, error) {
 			device, held, err := holdCPU(o.Threads)
 			if err == nil {

@@ -43,6 +43,10 @@ type Usage struct {
 	Prompt    int
 	Reused    int // the part of Prompt that came from the cache
 	Generated int
+
+	// Drafted is how many drafts speculation has verified, and Accepted how many of them
+	// are part of Generated. Both may differ between runs that give the same text.
+	Drafted, Accepted int
 }
 
 // A LogProb is the natural logarithm of the probability that the model gave a

@@ -85,6 +85,9 @@ type GenerateOptions struct {
 	TopLogProbs    int  // and this many of the likeliest alternatives
 	PromptLogProbs bool // report the same of the prompt, which then takes nothing from the cache
 
+	NoSpeculation bool // as in [Options], for this call alone
+	VerifyDrafts  int  // for benchmarks: each step verifies so many arbitrary drafts, and no others
+
 	// The rest apply to Chat alone.
 
 	Tools       []Tool

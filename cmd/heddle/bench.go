@@ -26,13 +26,18 @@ var benchCommand = command{
 		flags.IntVar(&work.Decode, "n", 128, "`tokens` that each stream generates; 0 skips decode")
 		flags.IntVar(&work.Depth, "d", 0, "`tokens` in the cache before either part")
 		flags.IntVar(&work.Streams, "parallel", 1, "`streams` that decode at once; their rates are summed")
+		flags.BoolVar(&work.Speculate, "speculate", false, "let streams draft; random weights fall into loops, which flatters the rate")
+		flags.IntVar(&work.Verify, "verify", 0, "give each step of decode so many wrong `drafts`, and compare its time with a plain step's")
 		batch := flags.Int("b", 0, "the most `tokens` in a step (default: the device's)")
 		repeats := flags.Int("r", 5, "timed `runs` after one to warm up; the median is given")
 		profile := flags.Bool("profile", false, "also time each kernel")
 		asJSON := flags.Bool("json", false, "print JSON")
 		return func(ctx context.Context, con console, _ []string) error {
-			if min(work.Prefill, work.Decode, work.Depth) < 0 || min(work.Streams, *repeats) < 1 {
-				return errors.New("-p, -n and -d cannot be negative, and --parallel and -r are at least 1")
+			if min(work.Prefill, work.Decode, work.Depth, work.Verify) < 0 || min(work.Streams, *repeats) < 1 {
+				return errors.New("-p, -n, -d and --verify cannot be negative, and --parallel and -r are at least 1")
+			}
+			if work.Speculate && work.Verify > 0 {
+				return errors.New("--verify has drafts of its own, so it cannot be used with --speculate")
 			}
 			options := work.Options()
 			options.Batch = *batch
@@ -54,6 +59,7 @@ var benchCommand = command{
 type speedReport struct {
 	Prefill        float64     `json:"prefill_tps"`
 	Decode         float64     `json:"decode_tps"`
+	Plain          float64     `json:"plain_decode_tps,omitempty"` // without drafts, if Decode has them
 	PrefillJoules  float64     `json:"prefill_joules_per_token,omitempty"`
 	DecodeJoules   float64     `json:"decode_joules_per_token,omitempty"`
 	PrefillKernels []kernelRow `json:"prefill_kernels,omitempty"`
@@ -89,11 +95,17 @@ func measure(ctx context.Context, m *llm.Model, devices []backend.Device, work b
 			continue
 		}
 		before, began := bench.Joules(devices), time.Now()
-		if *part.rate, err = bench.Repeat(ctx, repeats, part.run); err != nil {
+		compared := part.rate == &r.Decode && (work.Speculate || work.Verify > 0)
+		if compared {
+			r.Decode, r.Plain, err = bench.Alternate(ctx, repeats, timer.Decode, timer.Plain().Decode)
+		} else {
+			*part.rate, err = bench.Repeat(ctx, repeats, part.run)
+		}
+		if err != nil {
 			return r, err
 		}
 		// The counters advance in ticks of a tenth of a second.
-		if used := bench.Joules(devices) - before; used > 0 && time.Since(began) >= time.Second {
+		if used := bench.Joules(devices) - before; used > 0 && !compared && time.Since(began) >= time.Second {
 			*part.joules = used / float64((1+repeats)*part.tokens)
 		}
 		if !profile {
@@ -119,6 +131,11 @@ func (r speedReport) print(w io.Writer, work bench.Work) error {
 	}
 	if work.Decode > 0 {
 		fmt.Fprintf(table, "decode %d × %d at depth %d: %.1f tokens/s%s\n", work.Streams, work.Decode, work.Depth, r.Decode, energy(r.DecodeJoules))
+		if work.Verify > 0 {
+			fmt.Fprintf(table, "without drafts: %.1f tokens/s, so a step that verifies %d takes %.3f times a plain one\n", r.Plain, work.Verify, r.Plain/r.Decode)
+		} else if work.Speculate {
+			fmt.Fprintf(table, "without drafts: %.1f tokens/s, so speculation gives %.3f times the rate\n", r.Plain, r.Decode/r.Plain)
+		}
 		printKernels(table, r.DecodeKernels)
 	}
 	return table.Flush()

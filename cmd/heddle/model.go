@@ -17,6 +17,7 @@ type modelFlags struct {
 	context  int
 	template string // the name of a file, if the command chats
 	placement
+	speculation
 	devices []backend.Device // while they are open
 }
 
@@ -88,6 +89,7 @@ func (f *modelFlags) withFile(ctx context.Context, con console, options llm.Opti
 		return errors.New("name a model with -m")
 	}
 	options.Logger = warnings(con)
+	options.NoSpeculation = options.NoSpeculation || f.noSpeculation
 	if f.context != 0 {
 		options.Context = f.context
 		if options.Cache != 0 {

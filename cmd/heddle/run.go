@@ -27,6 +27,7 @@ var runCommand = command{
 	define: func(flags *flag.FlagSet) action {
 		model := defineModel(flags, defaultModel, 0)
 		model.defineTemplate(flags)
+		model.defineSpeculation(flags)
 		prompt := flags.String("p", "", "the `prompt`; any input that is piped in follows it, except with --mpi")
 		file := flags.String("f", "", "a `file` that holds the prompt, or - for standard input")
 		system := flags.String("sys", "", "the system `message`")

@@ -76,6 +76,7 @@ func (m *Metrics) writeModels(text *bytes.Buffer) {
 			"requests_running": int64(s.Running), "requests_waiting": int64(s.Waiting),
 			"cache_pages": int64(s.Pages), "cache_pages_used": int64(s.UsedPages),
 			"prompt_tokens_total": s.PromptTokens, "reused_tokens_total": s.ReusedTokens, "generated_tokens_total": s.GeneratedTokens,
+			"drafted_tokens_total": s.DraftedTokens, "accepted_tokens_total": s.AcceptedTokens,
 			"steps_total": s.Steps, "preemptions_total": s.Preemptions,
 		} {
 			if metrics[metric] == nil {

@@ -77,6 +77,9 @@ func (t *Turn) Fork() (_ *Turn, err error) {
 	return &fork, err
 }
 
+// NewGuide returns a guide to the text that the turn's constraint forces. It must have one.
+func (t *Turn) NewGuide() *grammar.Guide { return grammar.NewGuide(t.rule, t.format.vocabulary()) }
+
 // Complete returns the turn that continues prompt. Of r, only what the answer must be counts.
 func (f *Format) Complete(prompt []int32, r Request) (*Turn, error) {
 	turn := &Turn{Prompt: prompt, Piece: f.tokenizer.Piece, Parser: toolcall.NewParser(toolcall.Options{})}

@@ -5,7 +5,8 @@
 // with any drafts that are proposed after it, and fills the rest of its batch with chunks of
 // prompts. The network runs the batch, the samplers accept tokens, and those are committed
 // to the KV cache.
-// step.go is that loop, schedule.go fills the batch, and fairness.go says who goes first.
+// step.go is that loop, schedule.go fills the batch, fairness.go says who goes first,
+// and draft.go asks for drafts.
 //
 // A step allocates nothing.
 package engine
@@ -18,6 +19,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/heddle/heddle/llm/internal/draft"
 	"github.com/heddle/heddle/llm/internal/kv"
 	"github.com/heddle/heddle/llm/internal/step"
 )
@@ -36,6 +38,7 @@ type Config struct {
 	Chunk    int // prompt tokens in a step that also decodes, which bounds the delay to streams
 	Parallel int // sequences in a step
 	Scored   int // rows of logits in a step; at least Parallel
+	Verified int // tokens in a step with drafts, or 0 if there are none; less than Scored, and than Batch-Whole
 	Queue    int // calls that may wait, beyond Parallel
 
 	// Pages is the size of the cache, which holds at least Context tokens. An
@@ -70,6 +73,7 @@ type Stats struct {
 	Pages, UsedPages int
 
 	PromptTokens, ReusedTokens, GeneratedTokens int64
+	DraftedTokens, AcceptedTokens               int64
 	Steps, Preemptions                          int64
 }
 
@@ -93,18 +97,20 @@ type Engine struct {
 
 	// The rest belongs to the engine's goroutine.
 	plan
-	batch     *step.Batch
-	changed   []*Sequence // with tokens or results that are not published yet
-	spareRows [][]float32 // for the logits of stalled sequences
+	batch      *step.Batch
+	speculator *draft.Speculator
+	streams    []*draft.Stream // scratch
+	changed    []*Sequence     // with tokens or results that are not published yet
+	spareRows  [][]float32     // for the logits of stalled sequences
 }
 
-// New starts an engine, which must be closed.
-func New(network Network, c Config) *Engine {
+// New starts an engine, which must be closed. Without a speculator, it has no drafts.
+func New(network Network, c Config, speculator *draft.Speculator) *Engine {
 	e := &Engine{
 		config: c, network: network, wakeup: make(chan struct{}, 1), stopped: make(chan struct{}),
 		batch: step.NewBatch(c.Batch, c.Parallel, c.TableWidth()), running: make([]*Sequence, 0, c.Parallel),
 		plan:    plan{chunks: make([]chunk, 0, c.Parallel), candidates: make([]*Sequence, 0, 2*c.Parallel)},
-		changed: make([]*Sequence, 0, c.Scored+c.Parallel),
+		changed: make([]*Sequence, 0, c.Scored+c.Parallel), speculator: speculator, streams: make([]*draft.Stream, 0, c.Parallel),
 	}
 	e.ctx, e.cancel = context.WithCancel(context.Background())
 	if c.Pages > 0 {
@@ -189,7 +195,7 @@ func (e *Engine) release(s *Sequence) {
 		s.pages.Release()
 	}
 	e.unstall(s)
-	s.running = false
+	s.running, s.redo, s.proposed = false, 0, 0
 	s.call.running--
 }
 

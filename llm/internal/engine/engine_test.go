@@ -12,6 +12,7 @@ import (
 
 	"pgregory.net/rapid"
 
+	"github.com/heddle/heddle/llm/internal/draft"
 	"github.com/heddle/heddle/llm/internal/step"
 )
 
@@ -59,6 +60,7 @@ func TestAnyMixGivesEachRequestItsOwnResult(t *testing.T) {
 		submitted.Add(1)
 		// Some requests are cancelled during a step, and one step may fail after it has written.
 		steps, failing, cancels := 0, between(0, 1)*between(1, 60), map[int]context.CancelFunc{}
+		period := between(1, 7)
 		e := start(t, c, func(*step.Batch) error {
 			submitted.Wait()
 			steps++
@@ -69,7 +71,7 @@ func TestAnyMixGivesEachRequestItsOwnResult(t *testing.T) {
 				return errLost
 			}
 			return nil
-		})
+		}, script{c, between(1, 6), func(position int) bool { return position%period == 0 }})
 		release := sync.OnceFunc(submitted.Done)
 		defer release()
 
@@ -85,8 +87,8 @@ func TestAnyMixGivesEachRequestItsOwnResult(t *testing.T) {
 					if between(0, 3) == 0 {
 						r.Sampler = &slow{wake: e.Wake}
 					}
-					if period := between(0, 7); period > 0 {
-						r.Proposer = script{c, between(1, 6), func(position int) bool { return position%period == 0 }}
+					if between(0, 7) > 0 {
+						r.Drafts = draft.NewStream(prompt, draft.Options{})
 					}
 					if between(0, 3) == 0 {
 						r.From, r.To = between(0, n-1), n-1
@@ -272,7 +274,7 @@ func TestTheLeastRecentlyUsedPrefixIsEvicted(t *testing.T) {
 
 func BenchmarkStep(b *testing.B) {
 	c := Config{Context: 8192, Batch: 512, Chunk: 512, Parallel: 32, Scored: 32, Pages: 256, Overlap: true}
-	e := New(idle{make([]int32, 1)}, c)
+	e := New(idle{make([]int32, 1)}, c, nil)
 	defer e.Close()
 	b.ReportAllocs()
 	for left := b.N; left > 0; left -= 8000 {

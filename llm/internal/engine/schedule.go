@@ -12,6 +12,7 @@ import (
 type plan struct {
 	chunks       []chunk
 	tokens, rows int // in the chunks; rows are those of logits
+	streamTokens int // of the tokens, those of streams with their drafts
 	budget       int // the most tokens
 
 	full          bool        // prompts have used up the budget
@@ -46,19 +47,11 @@ func (e *Engine) scheduleStreams() {
 		for s.running && s.decoding() && !s.pages.Grow(s.length) {
 			e.preempt(e.victim(func(*Sequence) bool { return true }))
 		}
-		if s.running && s.decoding() {
-			e.add(s, 1)
+		if e.tokens+s.redo+len(e.running) > e.config.Batch-e.config.Whole {
+			s.redo = 0 // there may be no room for them, so they are computed as a prompt is
 		}
-	}
-}
-
-// scheduleDrafts adds the drafts for which there is room. It leaves a token and a row for prompts.
-func (e *Engine) scheduleDrafts() {
-	for i := range e.chunks {
-		c, room := &e.chunks[i], min(e.config.Batch-e.config.Whole-e.tokens, e.config.Scored-e.rows)-1
-		if c.proposed > 0 && room > 0 {
-			c.drafts = c.pages.GrowForDrafts(c.length, min(c.proposed, room))
-			e.tokens, e.rows = e.tokens+c.drafts, e.rows+c.drafts
+		if s.running && s.decoding() {
+			e.add(s, 1+s.redo)
 		}
 	}
 }

@@ -6,12 +6,13 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/heddle/heddle/llm/internal/draft"
 	"github.com/heddle/heddle/llm/internal/kv"
 	"github.com/heddle/heddle/llm/internal/step"
 )
 
 // A Request describes a sequence. It may generate tokens after its prompt, read the model's
-// outputs for the prompt, or both. The engine calls Sampler, Proposer and Row on its own goroutine, and
+// outputs for the prompt, or both. The engine uses Sampler, Drafts and Row on its own goroutine, and
 // may do so for one more step after the call has ended.
 type Request struct {
 	Prompt step.Prompt // at least one token, all in the vocabulary
@@ -20,7 +21,7 @@ type Request struct {
 	// 1 and fits in the context with the prompt.
 	Sampler   Sampler
 	MaxTokens int
-	Proposer  Proposer // may be nil
+	Drafts    *draft.Stream // nil if it does not speculate
 
 	// Row is called with the logits, or the final hidden state if Hidden is set, of each
 	// position in [From, To). It must not keep the slice. With a Sampler, Hidden is false
@@ -28,13 +29,6 @@ type Request struct {
 	Row      func(position int, row []float32)
 	From, To int
 	Hidden   bool
-}
-
-// A Proposer guesses how a sequence goes on. A draft is accepted only if it is the
-// token that the sampler chooses there, so drafts never change the text.
-type Proposer interface {
-	// Propose fills the start of drafts with what may follow tokens, and returns how many.
-	Propose(tokens, drafts []int32) int
 }
 
 // A Sequence is a request that was submitted. There is room for all of its tokens from
@@ -54,6 +48,7 @@ type Sequence struct {
 	// in the KV cache. furthest is the greatest computed so far, which a preemption keeps.
 	length, computed, furthest int
 	proposed                   int // drafts in tokens, after the known ones
+	redo                       int // tokens after the computed ones that a rejected draft rolled back
 	started, running, ended    bool
 	long                       bool      // its pages hold keys with LongRoPE's long factors
 	steps                      int       // since it was last admitted, not counting recomputation
@@ -67,6 +62,8 @@ type Sequence struct {
 	queued    time.Duration
 	err       error
 	read      int
+
+	drafted, accepted atomic.Int64
 }
 
 // Submit queues a sequence of the call.
@@ -148,9 +145,9 @@ func (s *Sequence) leaveQueue() {
 	}
 }
 
-// decoding reports whether the sequence is a stream whose last token alone is not computed.
+// decoding reports whether the sequence is a stream: only its last token, and any to redo, are not computed.
 func (s *Sequence) decoding() bool {
-	return s.request.Sampler != nil && s.computed == s.length-1 && !s.stalled()
+	return s.request.Sampler != nil && s.computed+s.redo == s.length-1 && !s.stalled()
 }
 
 // wanted returns the range of known positions whose outputs are still needed.

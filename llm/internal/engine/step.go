@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"runtime"
+	"time"
 
 	"github.com/heddle/heddle/llm/internal/step"
 )
@@ -26,8 +27,8 @@ type Network interface {
 func (e *Engine) step() bool {
 	for _, s := range e.running {
 		e.try(s, func() error { return e.resume(s) })
-		e.try(s, func() error { return e.propose(s) })
 	}
+	e.propose()
 
 	e.mu.Lock()
 	e.retire()
@@ -38,7 +39,9 @@ func (e *Engine) step() bool {
 		return false
 	}
 
+	began := time.Now()
 	err := catch(e.run)
+	e.timed(time.Since(began))
 	for _, c := range e.chunks {
 		e.try(c.Sequence, func() error {
 			if err != nil {
@@ -73,20 +76,6 @@ func catch(work func() error) (err error) {
 		}
 	}()
 	return work()
-}
-
-// propose asks for a stream's drafts. The token after the last of them must still fit in
-// the sequence, and none may take it across LongRoPE's length.
-func (e *Engine) propose(s *Sequence) error {
-	if s.proposed = 0; s.request.Proposer == nil || s.ended || !s.decoding() {
-		return nil
-	}
-	end := len(s.tokens) - 1
-	if e.config.long(end) && !e.config.long(s.length) {
-		end = e.config.LongRoPE
-	}
-	s.proposed = s.request.Proposer.Propose(s.tokens[:s.length], s.tokens[s.length:end])
-	return nil
 }
 
 // fillBatch lays out the chunks as the network's inputs.
@@ -198,8 +187,14 @@ func (e *Engine) commit(c chunk) {
 	case s.request.Sampler != nil:
 		end = min(end, s.length-1) // the newest token is the next step's input
 	}
-	if s.computed = end; e.pool != nil {
+	if c.drafts > 0 {
+		e.countDrafts(c, end)
+	}
+	if s.computed, s.redo = end, 0; e.pool != nil {
 		s.computed = s.pages.Commit(s.tokens[:end])
+	}
+	if c.drafts > 0 {
+		s.redo = end - s.computed
 	}
 	if end > s.furthest {
 		s.call.promptLeft -= min(end, s.prompt) - min(s.furthest, s.prompt)

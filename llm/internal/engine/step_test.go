@@ -5,6 +5,7 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/heddle/heddle/llm/internal/draft"
 	"github.com/heddle/heddle/llm/internal/kv"
 	"github.com/heddle/heddle/llm/internal/step"
 )
@@ -27,9 +28,9 @@ func TestRejectedDraftsLeaveNoTrace(t *testing.T) {
 		prompt := count(0, 20)
 		text := slices.Concat(prompt, c.continuation(prompt, tokens))
 		// run generates the text, and sees what the next turn, and one with a rejected draft, find cached.
-		run := func(p Proposer) (steps int64, reused [2]int) {
-			e, r := start(t, c, nil), continuing(prompt, tokens)
-			r.Proposer = p
+		run := func(drafters ...draft.Drafter) (steps int64, reused [2]int) {
+			e, r := start(t, c, nil, drafters...), continuing(prompt, tokens)
+			r.Drafts = draft.NewStream(prompt, draft.Options{})
 			expect(t, submit(t, t.Context(), e, r)[0])
 			if steps = e.Stats().Steps; e.Stats().UsedPages != 0 {
 				t.Errorf("left over: %+v", e.Stats())
@@ -43,7 +44,7 @@ func TestRejectedDraftsLeaveNoTrace(t *testing.T) {
 			}
 			return steps, reused
 		}
-		plainSteps, want := run(nil)
+		plainSteps, want := run()
 		if want[0] != 5*kv.PageSize || want[1] > 4*kv.PageSize {
 			t.Fatalf("without drafts, %v tokens are reused", want)
 		}

@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/heddle/heddle/internal/sampling"
+	"github.com/heddle/heddle/llm/internal/draft"
 	"github.com/heddle/heddle/llm/internal/kv"
 	"github.com/heddle/heddle/llm/internal/step"
 )
@@ -63,11 +64,12 @@ type toy struct {
 	states []uint32
 }
 
-func start(t interface{ Cleanup(func()) }, c Config, onStep func(*step.Batch) error) *Engine {
+func start(t interface{ Cleanup(func()) }, c Config, onStep func(*step.Batch) error, drafters ...draft.Drafter) *Engine {
+	c.Verified = min(c.Scored, c.Batch-c.Whole) - 1
 	e := New(&toy{
 		Config: c, cache: make([]int32, c.Pages*kv.PageSize), seen: make([]int32, 0, c.Context), contents: make([]int32, c.Batch), onStep: onStep,
 		window: make([]int32, c.Memory().WindowPages*kv.PageSize), states: make([]uint32, c.Memory().Slots),
-	}, c)
+	}, c, draft.New(0, draft.Costs{}, drafters...))
 	t.Cleanup(e.Close)
 	return e
 }
@@ -183,14 +185,15 @@ type script struct {
 	wrong  func(position int) bool
 }
 
-func (s script) Propose(tokens, drafts []int32) int {
-	n := copy(drafts, s.config.continuation(tokens, min(s.most, len(drafts))))
-	for i := range n {
-		if s.wrong(len(tokens) + i) {
-			drafts[i]++
+func (s script) Draft(_ context.Context, streams []*draft.Stream, _ *draft.Budget) {
+	for _, stream := range streams {
+		for _, token := range s.config.continuation(stream.Text(), s.most) {
+			if s.wrong(len(stream.Text())) {
+				token++
+			}
+			stream.Add(token)
 		}
 	}
-	return n
 }
 
 func count(from, n int) []int32 {

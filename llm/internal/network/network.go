@@ -55,7 +55,7 @@ func New(m *model.Model, c engine.Config, l Layout) (*Network, error) {
 	general.microbatches = make([]microbatch, (c.Batch+tokens-1)/tokens)
 	n := &Network{layout: l, programs: []*program{general}, width: m.Width}
 	if !m.Encoder {
-		decode, err := build(m, c, l, memory, c.Parallel, true)
+		decode, err := build(m, c, l, memory, max(c.Parallel, c.Verified), true)
 		if err != nil {
 			return nil, err
 		}
@@ -113,8 +113,8 @@ func (n *Network) Close() (err error) {
 // Start implements [engine.Network], as do the methods below.
 func (n *Network) Start(ctx context.Context, b *step.Batch) error {
 	p := n.programs[0]
-	if len(b.Scored) == len(b.Tokens) && len(b.Tokens) == len(b.Ends) && !(p.embeddings != nil && b.HasEmbeddings()) {
-		p = n.programs[len(n.programs)-1]
+	if decode := n.programs[len(n.programs)-1]; len(b.Scored) == len(b.Tokens) && len(b.Tokens) <= decode.tokens && !(p.embeddings != nil && b.HasEmbeddings()) {
+		p = decode
 	}
 	n.microbatches, n.cached = p.microbatches[:(len(b.Tokens)+p.tokens-1)/p.tokens], interval{}
 	for i := range n.microbatches {

@@ -8,14 +8,11 @@ import (
 	"github.com/heddle/heddle/backend"
 	"github.com/heddle/heddle/backend/cpu"
 	"github.com/heddle/heddle/gguf"
-	"github.com/heddle/heddle/graph"
-	"github.com/heddle/heddle/internal/sampling"
 	"github.com/heddle/heddle/internal/view"
 	"github.com/heddle/heddle/llm/internal/engine"
 	"github.com/heddle/heddle/llm/internal/model/families"
 	"github.com/heddle/heddle/llm/internal/modeltest"
 	"github.com/heddle/heddle/llm/internal/network"
-	"github.com/heddle/heddle/llm/internal/sample"
 	"github.com/heddle/heddle/llm/internal/step"
 	"github.com/heddle/heddle/tensor"
 )
@@ -36,7 +33,7 @@ func start(t *testing.T, f *gguf.File, embeddings bool) *engine.Engine {
 	}
 	n := must(network.New(m, c, network.Layout{{Devices: []backend.Device{device}, Shares: []float64{1}, Layers: m.Layers}}))
 	must(0, n.Load(t.Context()))
-	e := engine.New(n, c)
+	e := engine.New(n, c, nil)
 	t.Cleanup(func() {
 		e.Close()
 		n.Close()
@@ -71,41 +68,6 @@ func count(from, n int) (tokens []int32) {
 		tokens = append(tokens, int32(from+i))
 	}
 	return tokens
-}
-
-// A script proposes a text that it knows, with every eleventh token wrong.
-type script []int32
-
-func (s script) Propose(tokens, drafts []int32) int {
-	n := copy(drafts[:min(len(drafts), 4)], s[len(tokens):])
-	for i := range n {
-		if (len(tokens)+i)%11 == 0 {
-			drafts[i] = (drafts[i] + 1) % modeltest.Vocabulary
-		}
-	}
-	return n
-}
-
-func TestDraftsChangeNeitherTheTextNorTheCache(t *testing.T) {
-	for _, name := range []string{"gemma3", "qwen35", "phi3"} { // windows, recurrent layers and LongRoPE
-		t.Run(name, func(t *testing.T) {
-			f, prompt := must(modeltest.Open(name, "f32")), count(10, 20)
-			generate := func(p engine.Proposer) (text []int32, logits []float32, reused int, steps int64) {
-				e := start(t, f, false)
-				samplers := must(sample.NewGroup(sample.Params{Settings: sampling.Settings{graph.SampleTemperature: 1}}, sample.NewWorkspace(modeltest.Vocabulary), e.Wake))
-				text, _ = run(t, e, engine.Request{Prompt: step.Text(prompt), Sampler: samplers.New(t.Context(), prompt, 1, nil), MaxTokens: 80, Proposer: p})
-				text, steps = slices.Concat(prompt, text), e.Stats().Steps
-				logits, reused = lastLogits(t, e, step.Text(text))
-				return text, logits, reused, steps
-			}
-			want, wantLogits, _, plainSteps := generate(nil)
-			got, logits, reused, steps := generate(script(want))
-			if !slices.Equal(got, want) || !slices.Equal(logits, wantLogits) || reused != 96 || steps > plainSteps*2/3 {
-				t.Errorf("the same text: %v; the same logits from %d cached tokens: %v; %d steps, against %d",
-					slices.Equal(got, want), reused, slices.Equal(logits, wantLogits), steps, plainSteps)
-			}
-		})
-	}
 }
 
 func TestEmbeddingsStandInForTokens(t *testing.T) {

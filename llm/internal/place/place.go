@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/heddle/heddle/backend"
+	"github.com/heddle/heddle/llm/internal/draft"
 	"github.com/heddle/heddle/llm/internal/engine"
 	"github.com/heddle/heddle/llm/internal/kv"
 	"github.com/heddle/heddle/llm/internal/model"
@@ -21,7 +22,7 @@ type Options struct {
 	OpenCPU func() (backend.Device, error) // is called at most once, if a CPU is needed and none is listed
 
 	Context, Parallel, Queue, Cache, Batch int
-	AllLogits                              bool
+	AllLogits, NoSpeculation               bool
 
 	Logger *slog.Logger
 }
@@ -32,6 +33,7 @@ type Placement struct {
 	Network *network.Network
 	Memory  []Memory // for each device that has a part, from the first layer to the last
 
+	Costs     draft.Costs
 	Projector backend.Device // is where the projector goes, if the model has one
 }
 
@@ -89,10 +91,11 @@ func Fit(m *model.Model, o Options) (_ *Placement, err error) {
 	}
 
 	c := f.Config
+	f.Costs = f.costs()
 	if spilt := f.stages[0].Layers; canSpill && spilt > 0 {
 		o.Logger.Warn("the model is too large for the GPU, so some layers run on the CPU", "cpu", spilt, "gpu", m.Layers-spilt)
 	}
-	if c != f.wanted {
+	if f.wanted.Verified, f.wanted.Scored = c.Verified, c.Scored; c != f.wanted { // those are no option's defaults
 		o.Logger.Warn("defaults reduced to fit the memory", "context", c.Context, "parallel", c.Parallel, "cache", c.Pages*kv.PageSize, "batch", c.Batch)
 	}
 	if c.Context > m.Context {

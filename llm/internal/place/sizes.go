@@ -65,7 +65,8 @@ func (o *Options) config(m *model.Model, d defaults) (c engine.Config, err error
 	c.Whole = m.Whole()
 	c.Chunk, c.Queue, c.Overlap = d.chunk, max(cmp.Or(o.Queue, defaultQueue), 0), d.overlap
 	c.Window, c.Recurrent, c.LongRoPE = m.Window, m.Recurrent, m.LongRoPE
-	c.Scored = o.scored(&c)
+	c.Verified = o.verified(m, d)
+	o.fitRows(&c)
 	if !m.Encoder {
 		c.Pages = kv.PagesFor(cmp.Or(o.Cache, max(c.Context, c.Parallel*min(c.Context, cachePerSequence))))
 	}
@@ -91,6 +92,8 @@ func (o *Options) shrink(c *engine.Config, leastContext int) bool {
 		return false
 	case o.Cache == 0 && c.Pages > least:
 		c.Pages = max(c.Pages/2, least)
+	case c.Verified > leastVerified:
+		c.Verified = max(c.Verified/2, leastVerified)
 	case c.Recurrent && o.Parallel == 0 && c.Parallel > leastParallel:
 		c.Parallel /= 2
 	case canHalveBatch(ampleBatch):
@@ -100,17 +103,19 @@ func (o *Options) shrink(c *engine.Config, leastContext int) bool {
 		c.Pages = kv.PagesFor(c.Context)
 	case canHalveBatch(leastBatch):
 		c.Batch /= 2
+	case c.Verified > 0:
+		c.Verified = 0
 	default:
 		return false
 	}
-	c.Scored = o.scored(c)
+	o.fitRows(c)
 	return true
 }
 
-// scored returns the rows of logits that a step may need.
-func (o *Options) scored(c *engine.Config) int {
-	if o.AllLogits {
-		return c.Batch
+// fitRows sets the rows of logits that a step may need. Drafts leave a token and a row for prompts.
+func (o *Options) fitRows(c *engine.Config) {
+	c.Verified = max(min(c.Verified, c.Batch-c.Whole-1), 0)
+	if c.Scored = max(c.Parallel, c.Verified+1); o.AllLogits {
+		c.Scored = c.Batch
 	}
-	return c.Parallel
 }

@@ -1,0 +1,55 @@
+package draft
+
+// A kind is a class of drafts that stand about equally often.
+type kind int
+
+const (
+	forced   kind = iota // by a constraint
+	spacing              // likewise, but for white space
+	matched              // the first of matchKinds, by the length of the match
+	modelled = matched + matchKinds
+	anyModel = modelled + modelKinds // the sum of the kinds from modelled on
+	kinds    = anyModel + 1
+
+	matchKinds = 6
+	modelKinds = 5 // by the probability that the model gives its draft
+)
+
+// usual is the share of each kind's drafts that stand, given that those before them did.
+var usual = [kinds]float64{
+	0.9, 0.6,
+	0.2, 0.35, 0.55, 0.7, 0.85, 0.95,
+	0.25, 0.45, 0.6, 0.75, 0.92,
+	0.65,
+}
+
+const (
+	// usualWeight is the number of drafts that the usual share counts for.
+	usualWeight = 6
+	// memory is the part of a record that outlasts a step.
+	memory = 0.985
+)
+
+// A record counts a stream's recent drafts of each kind, and those of them that stood.
+type record [kinds]struct{ drafts, stood float64 }
+
+func (r *record) add(k kind, stood bool) {
+	if r[k].drafts++; stood {
+		r[k].stood++
+	}
+	if modelled <= k && k < anyModel {
+		r.add(anyModel, stood)
+	}
+}
+
+// fade moves each chance back towards the usual one, so a drafter that failed is tried again.
+func (r *record) fade() {
+	for k := range r {
+		r[k].drafts *= memory
+		r[k].stood *= memory
+	}
+}
+
+func (r *record) chance(k kind) float64 {
+	return (r[k].stood + usualWeight*usual[k]) / (r[k].drafts + usualWeight)
+}
