@@ -3,8 +3,8 @@
 //
 //	go run -C bench/floats . -python /path/to/python
 //
-// ResNet-18, an MLP and an encoder run beside ONNX Runtime, and products beside
-// OpenBLAS, gonum and a loop of nothing but FMA instructions. Python needs the
+// ResNet-18, an MLP, an encoder and single ops run beside ONNX Runtime, and products
+// beside OpenBLAS, gonum and a loop of nothing but FMA instructions. Python needs the
 // packages numpy, onnx and onnxruntime, and for -openvino that one. This is a module
 // of its own so that the library does not depend on gonum.
 package main
@@ -68,6 +68,7 @@ func main() {
 	if chosen.MatchString("openvino-vit") && *openVINO {
 		contest("ViT-B with F16 weights, batch 1", *rounds, peer("OpenVINO BF16", "openvino-vit"), viT(device))
 	}
+	awkwardOps(device, *rounds, chosen.MatchString, peer)
 	if chosen.MatchString("product") {
 		title := fmt.Sprintf("Product of %d×%[1]d matrices, %.1f GFLOP", side, productOperations/1e9)
 		contest(title, *rounds, append(peak(device.Info()), peer("OpenBLAS", "product"),

@@ -41,8 +41,11 @@ class Network:
         return self.apply(op, *operands, domain="com.microsoft", **attributes)
 
     def weight(self, *shape: int) -> str:
+        return self.constant(normal(*shape) / np.float32(np.prod(shape[1:]) ** 0.5))
+
+    def constant(self, values: object) -> str:
         name = f"weight{len(self.weights)}"
-        self.weights.append(numpy_helper.from_array(normal(*shape) / np.float32(np.prod(shape[1:]) ** 0.5), name))
+        self.weights.append(numpy_helper.from_array(np.asarray(values, np.float32), name))
         return name
 
     def linear(self, x: str, inputs: int, outputs: int) -> str:
@@ -143,11 +146,21 @@ def product() -> Work:
     return functools.partial(np.matmul, *(normal(2048, 2048) for _ in range(3)))
 
 
+def single(build: Callable[[Network], str], *shape: int) -> Callable[[], Work]:
+    n = Network()
+    return lambda: n.compile(build(n), *shape)
+
+
 WORKS: dict[str, Callable[[], Work]] = {
     "resnet18": resnet18,
     "mlp": mlp,
     "encoder": encoder,
     "product": product,
+    "op-conv": single(lambda n: n.apply("Conv", "x", n.weight(1, 1, 101)), 1, 1, 1 << 20),
+    "op-softmax": single(lambda n: n.apply("Softmax", "x"), 1 << 19, 2),
+    "op-resize": single(lambda n: n.apply("Resize", "x", "", n.constant([1, 1, 2, 2]), mode="linear"), 1, 1, 512, 512),
+    "op-pairs": single(lambda n: n.apply("Mul", "x", n.weight(2)), 1 << 19, 2),
+    "op-sin": single(lambda n: n.apply("Sin", n.apply("Mul", "x", n.constant(1e6))), 1 << 20),
     "openvino-minilm": lambda: openvino_encoder(8, 128, 384, 6, norms_first=False),
     "openvino-vit": lambda: openvino_encoder(1, 197, 768, 12, norms_first=True),
 }
