@@ -15,9 +15,10 @@ import (
 
 // adapt returns the request in a form of which the template will drop nothing,
 // given the repairs that it needs.
-func (f *Format) adapt(r Request, needed []repair) (Request, error) {
+func (f *Format) adapt(r Request, needed []repair) (_ Request, err error) {
 	r.Messages = slices.Clone(r.Messages)
-	toolNames, lastName := map[string]string{}, "" // by the id of a call, and of the latest
+	// A result belongs to the latest call with its id, or else to the latest of all.
+	calls, last, count := map[string]Call{}, Call{}, 0
 	for i := range r.Messages {
 		m := &r.Messages[i]
 		if m.Role == "developer" { // OpenAI's newer name
@@ -26,16 +27,25 @@ func (f *Format) adapt(r Request, needed []repair) (Request, error) {
 		m.ToolCalls = slices.Clone(m.ToolCalls)
 		for j := range m.ToolCalls {
 			c := &m.ToolCalls[j]
-			toolNames[c.ID], lastName, c.ID = c.Name, c.Name, f.callID(c.ID)
+			last = Call{ID: f.callID(c.ID), Name: c.Name}
+			if f.calls.IDs == toolcall.NamedIDs {
+				last.ID = toolcall.NamedID(c.Name, count)
+			}
+			calls[c.ID], c.ID, count = last, last.ID, count+1
 		}
 		if m.Role == "tool" {
-			m.Name, m.ToolCallID = cmp.Or(m.Name, toolNames[m.ToolCallID], lastName), f.callID(m.ToolCallID)
+			c := calls[m.ToolCallID]
+			m.Name, m.ToolCallID = cmp.Or(m.Name, c.Name, last.Name), cmp.Or(c.ID, f.callID(m.ToolCallID))
 		}
 	}
 	// A template that is only for requests with tools may be the only one that shows calls.
 	if !f.native || len(r.Tools) == 0 && f.plain != f.withTools {
-		var err error
-		if r.Messages, err = spellOutTools(r.Messages, r.Tools); err != nil {
+		if r.Messages, err = spellOutCalls(r.Messages); err != nil {
+			return r, err
+		}
+	}
+	if len(r.Tools) > 0 && !f.showsTools {
+		if r.Messages, err = f.describeTools(r.Messages, r.Tools); err != nil {
 			return r, err
 		}
 		r.Tools = nil
@@ -88,11 +98,39 @@ func argumentsOf(c Call, takesString bool) any {
 	return object("arguments", text)
 }
 
+// simplified returns the tools for a template that fails on their schemas, as some do on a list of types
+// or without a description. Each parameter keeps at most a scalar type, and is described by its whole schema.
+func simplified(tools []Tool) []Tool {
+	member := func(v any, name string) any {
+		o, _ := v.(ordered.Object)
+		value, _ := o.Get(name)
+		return value
+	}
+	tools = slices.Clone(tools)
+	for i, t := range tools {
+		schema, err := ordered.Parse(t.parameters())
+		if err != nil {
+			continue
+		}
+		properties, _ := member(schema, "properties").(ordered.Object)
+		required, _ := member(schema, "required").([]any)
+		for j, p := range properties {
+			simple := object("description", ordered.Encode(p.Value))
+			if kind, _ := member(p.Value, "type").(string); slices.Contains([]string{"string", "number", "integer", "boolean"}, kind) {
+				simple = append(simple, object("type", kind)...)
+			}
+			properties[j].Value = simple
+		}
+		tools[i].Parameters = []byte(ordered.Encode(object("type", "object", "properties", properties, "required", required)))
+	}
+	return tools
+}
+
 var shortID = regexp.MustCompile(fmt.Sprintf(`^[[:alnum:]]{%d}$`, toolcall.IDLength))
 
 // callID turns an id from elsewhere into one that the template takes.
 func (f *Format) callID(id string) string {
-	if !f.calls.ShortIDs || shortID.MatchString(id) {
+	if f.calls.IDs != toolcall.ShortIDs || shortID.MatchString(id) {
 		return id
 	}
 	sum := sha256.Sum256([]byte(id))

@@ -22,9 +22,19 @@ var ErrNoTemplate = errors.New("the model has no chat template")
 // ErrTooLong is the error of a prompt that has more tokens than its request has room for.
 var ErrTooLong = errors.New("the input is too long")
 
-// reasoningTags are the ways in which models mark their reasoning.
+// solarNext is between the messages of a reply of Solar Open. A prompt ends with it too.
+const solarNext = "<|end|><|begin|>assistant"
+
+// reasoningTags are the ways in which models mark their reasoning. The last that a model has is its own.
 var reasoningTags = []toolcall.Tags{
-	{Open: "<think>", Close: "</think>"}, {Open: "[THINK]", Close: "[/THINK]"}, {Open: "<|channel>thought", Close: "<channel|>"},
+	{Open: "<|think|>", Close: solarNext, Before: "<|content|>", After: solarNext},
+	{Open: "<think>", Close: "</think>"},
+	{Open: "<seed:think>", Close: "</seed:think>"},
+	{Open: "[THINK]", Close: "[/THINK]"},
+	{Open: "<|channel>thought", Close: "<channel|>"},
+	{Open: "<|inner_prefix|>", Close: "<|inner_suffix|>"},
+	{Open: "<|START_THINKING|>", Close: "<|END_THINKING|>", Before: "<|START_RESPONSE|>", After: "<|END_RESPONSE|>"},
+	{Open: "Here are my reasoning steps:", Close: "[BEGIN FINAL RESPONSE]", After: "[END FINAL RESPONSE]"},
 }
 
 // A Format is one model's way of conversing. It is safe for concurrent use.
@@ -37,8 +47,11 @@ type Format struct {
 	err              error
 
 	calls *toolcall.Format
-	// native is set if the template itself shows tools, calls and results.
-	native bool
+	// native is set if calls are in the model's own format, and the template shows their results.
+	// It may still leave it to us to describe the tools, or to write the calls.
+	native, showsTools, showsCalls bool
+	// takesFunctions is set if it needs the tools as a text of JSON, and the date, as FireFunction's does.
+	takesFunctions bool
 	// noTools is the variable "tools" without any: none, unless the template always loops over it.
 	noTools any
 	// takesString is set if it shows a call's arguments that are a string, not an object.
@@ -67,11 +80,11 @@ func New(tok *tokenizer.Tokenizer, file *gguf.File, override string) *Format {
 		true:  sync.OnceValue(func() []repair { return f.probeRepairs(probeTools) }),
 	}
 	for _, tags := range reasoningTags {
-		if strings.Contains(f.source, tags.Close) || tok.Special(tags.Close) != tokenizer.None {
+		if strings.Contains(f.source, tags.Open) || strings.Contains(f.source, tags.Close) || tok.Special(tags.Close) != tokenizer.None {
 			f.tags = tags
 		}
 	}
-	for _, marker := range append([]string{f.tags.Open, f.tags.Close}, f.calls.Markers...) {
+	for _, marker := range append([]string{f.tags.Open, f.tags.Close, f.tags.Before, f.tags.After}, f.calls.Markers...) {
 		for _, id := range tok.Encode(nil, marker, tokenizer.Options{ParseControl: true}) {
 			if spelling := tok.Spelling(id); tok.IsControl(id) && strings.Contains(marker, spelling) {
 				f.markers[id] = spelling

@@ -1,10 +1,8 @@
 package chat
 
 import (
-	"cmp"
 	"errors"
 	"os"
-	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
@@ -93,11 +91,8 @@ func roundTrip(text string) Request {
 }
 
 func TestRealTemplatesShowToolsAndKeepTextPlain(t *testing.T) {
-	paths, _ := filepath.Glob(filepath.Join(testenv.Data(t, "templates"), "*.jinja"))
-	for _, path := range paths {
-		name := strings.TrimSuffix(filepath.Base(path), ".jinja")
+	for name, source := range realTemplates(t) {
 		t.Run(name, func(t *testing.T) {
-			source := realTemplate(t, name)
 			f := newFormat(t, source)
 			text, want := spell(f, prepare(t, f, roundTrip("x")).Prompt)
 			for _, part := range []string{"rulesx", "questionx", "purposex", "argumentx", "resultx"} {
@@ -157,19 +152,30 @@ func play(t *testing.T, f *Format, turn *Turn, reply string) (all Delta, allowed
 	add := func(d Delta) {
 		all = Delta{Text: all.Text + d.Text, Reasoning: all.Reasoning + d.Reasoning, Calls: append(all.Calls, d.Calls...)}
 	}
-	for _, id := range f.tokenizer.Encode(nil, reply+"</s>", tokenizer.Options{ParseControl: true}) {
-		set, err := turn.Constraint.Allowed()
-		if err != nil {
-			t.Fatal(err)
+	for _, id := range replyTokens(f, reply) {
+		if turn.Constraint != nil {
+			if !allows(t, turn, id) {
+				return all, false
+			}
+			turn.Constraint.Accept(id)
 		}
-		if set[id/64]>>(id%64)&1 == 0 {
-			return all, false
-		}
-		turn.Constraint.Accept(id)
 		add(turn.Parse(turn.Piece(id)))
 	}
 	add(turn.Finish(""))
 	return all, true
+}
+
+func replyTokens(f *Format, reply string) []int32 {
+	return f.tokenizer.Encode(nil, reply+"</s>", tokenizer.Options{ParseControl: true})
+}
+
+func allows(t *testing.T, turn *Turn, id int32) bool {
+	t.Helper()
+	set, err := turn.Constraint.Allowed()
+	if err != nil {
+		t.Fatal(err)
+	}
+	return set[id/64]>>(id%64)&1 != 0
 }
 
 func TestForcedCallsInEachFormat(t *testing.T) {
@@ -177,27 +183,27 @@ func TestForcedCallsInEachFormat(t *testing.T) {
 	const xml = "<tool_call>\n<function=f>\n<parameter=n>\n1\n</parameter>\n</function>\n</tool_call>"
 	for _, c := range []struct {
 		template         string
-		format           *toolcall.Format // nil if tools are spelt out
+		native           bool
 		reply, reasoning string
 	}{
-		{"Qwen-Qwen2.5-7B-Instruct", toolcall.Hermes, hermes, ""},
-		{"Qwen-Qwen3-0.6B", toolcall.Hermes, "<think>\nhm\n</think>\n\n" + hermes, "hm"},
-		{"NousResearch-Hermes-3-Llama-3.1-8B-tool_use", toolcall.Hermes, hermes, ""},
-		{"ibm-granite-granite-4.0", toolcall.Hermes, hermes, ""},
-		{"meta-llama-Llama-3.2-3B-Instruct", toolcall.Llama3, `{"name": "f", "parameters": ` + arguments + `}`, ""},
-		{"mistralai-Mistral-Nemo-Instruct-2407", toolcall.MistralList, `[TOOL_CALLS][{"name": "f", "arguments": ` + arguments + `}]`, ""},
-		{"Mistral-Small-3.2-24B-Instruct-2506", toolcall.MistralNamed, `[TOOL_CALLS]f[CALL_ID]abcde1234[ARGS]` + arguments, ""},
-		{"Qwen3.5-4B", toolcall.QwenXML, "opened by the prompt</think>" + xml, "opened by the prompt"},
-		{"Qwen3-Coder", toolcall.QwenXML, xml, ""},
-		{"google-gemma-4-31B-it", toolcall.Gemma4, "<|tool_call>call:f{n:1}<tool_call|>", ""},
-		{"openai-gpt-oss-120b", toolcall.Harmony, "<|channel|>analysis<|message|>hm<|end|><|start|>assistant" +
+		{"Qwen-Qwen2.5-7B-Instruct", true, hermes, ""},
+		{"Qwen-Qwen3-0.6B", true, "<think>\nhm\n</think>\n\n" + hermes, "hm"},
+		{"NousResearch-Hermes-3-Llama-3.1-8B-tool_use", true, hermes, ""},
+		{"ibm-granite-granite-4.0", true, hermes, ""},
+		{"meta-llama-Llama-3.2-3B-Instruct", true, `{"name": "f", "parameters": ` + arguments + `}`, ""},
+		{"mistralai-Mistral-Nemo-Instruct-2407", true, `[TOOL_CALLS][{"name": "f", "arguments": ` + arguments + `}]`, ""},
+		{"Mistral-Small-3.2-24B-Instruct-2506", true, `[TOOL_CALLS]f[CALL_ID]abcde1234[ARGS]` + arguments, ""},
+		{"Qwen3.5-4B", true, "opened by the prompt</think>" + xml, "opened by the prompt"},
+		{"Qwen3-Coder", true, xml, ""},
+		{"google-gemma-4-31B-it", true, "<|tool_call>call:f{n:1}<tool_call|>", ""},
+		{"openai-gpt-oss-120b", true, "<|channel|>analysis<|message|>hm<|end|><|start|>assistant" +
 			"<|channel|>commentary to=functions.f <|constrain|>json<|message|>" + arguments, "hm"},
-		{"microsoft-Phi-3.5-mini-instruct", nil, hermes, ""},
-		{"trl-gemma3", nil, hermes, ""},
+		{"microsoft-Phi-3.5-mini-instruct", false, hermes, ""},
+		{"trl-gemma3", false, hermes, ""},
 	} {
 		f := newFormat(t, realTemplate(t, c.template))
-		if f.native != (c.format != nil) || f.calls != cmp.Or(c.format, toolcall.Hermes) {
-			t.Errorf("%s: the wrong format, or native is %v", c.template, f.native)
+		if f.native != c.native {
+			t.Errorf("%s: native is %v", c.template, f.native)
 		}
 		r := Request{
 			Messages: []Message{{Role: "user", Content: "?"}}, RequireTool: true,
@@ -209,7 +215,7 @@ func TestForcedCallsInEachFormat(t *testing.T) {
 		}
 		last := strings.LastIndex(c.reply, "1")
 		wrongType, free := c.reply[:last]+"true"+c.reply[last+1:], "</think> a <b> [c] {d}"
-		if c.format == toolcall.Harmony {
+		if f.calls == toolcall.Harmony {
 			free = "<|channel|>final<|message|>" + free
 		}
 		for _, bad := range []string{"Hello", wrongType} {

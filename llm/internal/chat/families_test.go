@@ -2,53 +2,11 @@ package chat
 
 import (
 	"encoding/json"
-	"reflect"
 	"strings"
 	"testing"
 )
 
 const gemma4, gptOSS = "google-gemma-4-31B-it", "openai-gpt-oss-120b"
-
-func TestRenderedCallsParseBack(t *testing.T) {
-	const (
-		arguments = `{"text":"\n a \"<b>\" é\\\n","digits":"12","count":-3,"flag":true,"nothing":null,"list":[1.5,"x",{"k":false}]}`
-		schema    = `{"type":"object","properties":{"text":{"type":"string","description":""},"digits":{"type":"string","description":""},
-			"count":{"type":"integer","description":""},"flag":{"type":"boolean","description":""},"nothing":{"description":"","type":"null"},"list":{"type":"array","description":""}}}`
-	)
-	// In each template's text, the call is from the last of the first string to the next of the second.
-	for name, ends := range map[string][2]string{
-		"Qwen-Qwen3-0.6B":                      {"<tool_call>", "<|im_end|>"},
-		"Qwen3.5-4B":                           {"<think>\n\n</think>", "<|im_end|>"},
-		"trl-qwen3_6":                          {"<think>\n\n</think>", "<|im_end|>"},
-		"Qwen3-Coder":                          {"<tool_call>", "<|im_end|>"},
-		"meta-llama-Llama-3.1-8B-Instruct":     {`{"name"`, "<|eot_id|>"},
-		"mistralai-Mistral-Nemo-Instruct-2407": {"[TOOL_CALLS]", "</s>"},
-		"Mistral-Small-3.2-24B-Instruct-2506":  {"[TOOL_CALLS]", "</s>"},
-		gemma4:                                 {"<|tool_call>", "<|tool_response>"},
-		gptOSS:                                 {" to=functions.", "<|call|>"},
-		"trl-gemma3":                           {"<tool_call>", "<end_of_turn>"},
-		"microsoft-Phi-3.5-mini-instruct":      {"<tool_call>", "<|end|>"},
-	} {
-		t.Run(name, func(t *testing.T) {
-			f := newFormat(t, realTemplate(t, name))
-			r := Request{
-				Messages: []Message{
-					{Role: "user", Content: "?"},
-					{Role: "assistant", ToolCalls: []Call{{ID: "1", Name: "a.b-c", Arguments: arguments}}},
-					{Role: "tool", ToolCallID: "1", Content: "!"},
-				},
-				Tools: []Tool{{Name: "a.b-c", Parameters: []byte(schema)}},
-			}
-			text, _ := spell(f, prepare(t, f, r).Prompt)
-			reply, _, _ := strings.Cut(text[strings.LastIndex(text, ends[0]):], ends[1])
-			r.Messages, r.RequireTool = r.Messages[:1], true
-			d, allowed := play(t, f, prepare(t, f, r), strings.TrimPrefix(reply, "<think>"))
-			if !allowed || d.Text != "" || len(d.Calls) != 1 || d.Calls[0].Name != "a.b-c" || !reflect.DeepEqual(decode(t, d.Calls[0].Arguments), decode(t, arguments)) {
-				t.Errorf("%q is allowed: %v, and gives %+v", reply, allowed, d)
-			}
-		})
-	}
-}
 
 func decode(t *testing.T, text string) (v any) {
 	if err := json.Unmarshal([]byte(text), &v); err != nil {

@@ -2,14 +2,10 @@ package chat
 
 import (
 	"fmt"
-	"os"
-	"path/filepath"
 	"strings"
 	"testing"
 
 	"pgregory.net/rapid"
-
-	"github.com/heddle/heddle/internal/testenv"
 )
 
 // eachTemplate runs a subtest for every shared template, and for one without a system role.
@@ -17,15 +13,8 @@ func eachTemplate(t *testing.T, test func(t *testing.T, f *Format)) {
 	t.Run("no-system", func(t *testing.T) {
 		test(t, newFormat(t, `{% for m in messages if m.role != 'system' %}{{ m.role + ': ' + m.content + '\n' }}{% endfor %}`))
 	})
-	for _, folder := range []string{"templates", "requests"} {
-		paths, _ := filepath.Glob(filepath.Join(testenv.Data(t, folder), "*.jinja"))
-		for _, path := range paths {
-			source, err := os.ReadFile(path)
-			if err != nil {
-				t.Fatal(err)
-			}
-			t.Run(filepath.Base(path), func(t *testing.T) { test(t, newFormat(t, string(source))) })
-		}
+	for name, source := range realTemplates(t) {
+		t.Run(name, func(t *testing.T) { test(t, newFormat(t, source)) })
 	}
 }
 
@@ -97,7 +86,7 @@ func TestOrdinaryHistoriesAreLeftAlone(t *testing.T) {
 	r := Request{Messages: []Message{{Role: "system", Content: "s"}, {Role: "user", Content: "a"}, {Role: "assistant", Content: "b"}, {Role: "user", Content: "c"}}}
 	eachTemplate(t, func(t *testing.T, f *Format) {
 		got, err := f.Render(r)
-		if want, _ := f.render(r); err != nil || got != want && !strings.HasSuffix(t.Name(), "no-system") {
+		if want, refused := f.render(r); err != nil || got != want && refused == nil && !strings.HasSuffix(t.Name(), "no-system") {
 			t.Errorf("got %q and %v, want %q", got, err, want)
 		}
 	})

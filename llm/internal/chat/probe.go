@@ -12,34 +12,45 @@ import (
 // One that it refuses renders as nothing, which shows nothing.
 
 var probeTools = []Tool{{
-	Name: "probe", Description: "purpose of the probe",
+	Name: toolcall.Probe.Name, Description: "purpose of the probe",
 	Parameters: []byte(`{"type":"object","properties":{"a":{"type":"string","description":"a"}},"required":["a"]}`),
 }}
 
 // probeCalls learns whether the template shows tools and calls, and in which format.
 func (f *Format) probeCalls() {
-	render := func(arguments string) string {
-		c := Call{ID: "123456789", Name: "probe", Arguments: arguments}
+	if _, err := f.render(Request{Messages: []Message{{Role: "user", Content: "?"}}}); err != nil {
+		f.noTools, f.takesFunctions = []any{}, strings.Contains(f.source, "datetime")
+	}
+	const result = "result of the probe"
+	render := func(id, arguments string) string {
+		c := Call{ID: id, Name: toolcall.Probe.Name, Arguments: arguments}
 		prompt, _ := f.render(Request{Tools: probeTools, Messages: []Message{
-			{Role: "user", Content: "?"}, {Role: "assistant", ToolCalls: []Call{c}}, {Role: "tool", Name: c.Name, ToolCallID: c.ID, Content: "!"},
+			{Role: "user", Content: "?"}, {Role: "assistant", ToolCalls: []Call{c}}, {Role: "tool", Name: c.Name, ToolCallID: c.ID, Content: result},
 		}})
 		return prompt.String()
 	}
-	prompt := render(`{"a":"b"}`)
-	if calls := toolcall.Recognize(prompt); calls != nil && strings.Contains(prompt, probeTools[0].Description) {
-		f.calls, f.native = calls, true
+	const id = "123456789"
+	f.showsCalls = true // for these renderings
+	prompt := render(id, toolcall.Probe.Arguments)
+	calls := toolcall.Recognize(prompt)
+	if calls == nil {
+		calls = toolcall.Recognize(render(toolcall.NamedID(toolcall.Probe.Name, 0), toolcall.Probe.Arguments))
 	}
-	if _, err := f.render(Request{Messages: []Message{{Role: "user", Content: "?"}}}); err != nil {
-		f.noTools = []any{}
+	if hinted := toolcall.Hinted(f.source); calls == nil && hinted != nil {
+		calls, f.showsCalls = hinted, false
+	}
+	showsTools := strings.Contains(prompt, probeTools[0].Description)
+	if calls != nil && strings.Contains(prompt, result) && (showsTools || f.plain == f.withTools) {
+		f.calls, f.native, f.showsTools = calls, true, showsTools
 	}
 	const cut = `{"a": "canary`
 	f.takesString = true // for the next rendering
-	f.takesString = strings.Contains(render(cut), cut)
+	f.takesString = strings.Contains(render(id, cut), cut)
 }
 
 // histories have a letter for each message: system, user, answer, empty answer, call,
 // remark with a call, double call, and a tool's result.
-var histories = strings.Fields("su s ssu uss suasu sua suct uu uaau e ueu au sct ctu uctu ucu urtau udtt ut t uctat")
+var histories = strings.Fields("su s ssu uss suasu sua suct uu uaau e ueu au sct ctu uctu uc ucu urtau udtt ut t uctat")
 
 // probeRepairs returns the repairs without which the template would lose part of a
 // history. It gets no others, so that what it can show it shows as transformers does.

@@ -27,7 +27,7 @@ func (f *Format) Render(r Request) (none template.Text, err error) {
 	if f.err != nil {
 		return none, f.err
 	}
-	if err := r.check(); err != nil {
+	if err := r.check(f.calls.Reserved); err != nil {
 		return none, err
 	}
 	// A template closes each message, so one that is to go on is cut at a mark after its text.
@@ -44,6 +44,12 @@ func (f *Format) Render(r Request) (none template.Text, err error) {
 		return none, err
 	}
 	prompt, err := f.render(r)
+	if err != nil && len(r.Tools) > 0 {
+		r.Tools = simplified(r.Tools)
+		if second, again := f.render(r); again == nil {
+			prompt, err = second, nil
+		}
+	}
 	if err != nil || !r.Continue {
 		return prompt, err
 	}
@@ -66,6 +72,13 @@ func (f *Format) Tokens(ctx context.Context, r Request) ([]int32, error) {
 // render runs the template, with variables in the form that transformers gives them.
 func (f *Format) render(r Request) (none template.Text, err error) {
 	variables := object("add_generation_prompt", !r.Continue)
+	if f.takesFunctions {
+		functions, err := functionsText(r.Tools)
+		if err != nil {
+			return none, err
+		}
+		variables = append(variables, object("functions", functions, "datetime", f.now().Format("Jan 2 2006"))...)
+	}
 	if len(r.Vars) > 0 {
 		data, err := json.Marshal(r.Vars)
 		if err != nil {
@@ -79,7 +92,9 @@ func (f *Format) render(r Request) (none template.Text, err error) {
 	}
 	messages := make([]any, len(r.Messages))
 	for i, m := range r.Messages {
-		messages[i] = f.messageValue(m)
+		if messages[i], err = f.messageValue(m); err != nil {
+			return none, err
+		}
 	}
 	t, tools := f.plain, f.noTools
 	if len(r.Tools) > 0 {
@@ -95,9 +110,16 @@ func (f *Format) render(r Request) (none template.Text, err error) {
 	)...), f.now())
 }
 
-func (f *Format) messageValue(m Message) any {
-	v := object("role", template.Trust(m.Role), "content", m.Content)
-	for _, field := range object("reasoning_content", m.Reasoning, "thinking", m.Reasoning, "name", m.Name, "tool_call_id", m.ToolCallID) {
+func (f *Format) messageValue(m Message) (_ any, err error) {
+	var content any = m.Content
+	if len(m.ToolCalls) > 0 && !f.showsCalls {
+		if content, err = writeCalls(f.calls, m.Content, m.ToolCalls); err != nil {
+			return nil, err
+		}
+		m.ToolCalls = nil
+	}
+	v := object("role", template.Trust(m.Role), "content", content)
+	for _, field := range object("reasoning_content", m.Reasoning, "thinking", m.Reasoning, "reasoning", m.Reasoning, "name", m.Name, "tool_call_id", m.ToolCallID) {
 		if field.Value != "" {
 			v = append(v, field)
 		}
@@ -109,7 +131,7 @@ func (f *Format) messageValue(m Message) any {
 	if calls != nil {
 		v = append(v, object("tool_calls", calls)...)
 	}
-	return v
+	return v, nil
 }
 
 func toolValues(tools []Tool) (values []any, err error) {

@@ -11,7 +11,7 @@ type repair func([]Message) []Message
 
 // repairs are in the order in which they apply. Where either of two would do, the earlier is chosen.
 var repairs = []repair{
-	oneSystem, adoptResults, splitRemarks, separateCalls, dropEmptyAnswers,
+	oneSystem, adoptResults, splitRemarks, answerLastCalls, separateCalls, dropEmptyAnswers,
 	ensureUser, beginWithUser, alternate, systemIntoLastUser, systemIntoFirstUser,
 }
 
@@ -61,6 +61,15 @@ func splitRemarks(messages []Message) (out []Message) {
 		out = append(out, m)
 	}
 	return out
+}
+
+// answerLastCalls gives an empty result to each call that ends a history, for a template
+// that takes a last message of the assistant's as a text to continue.
+func answerLastCalls(messages []Message) []Message {
+	for _, c := range messages[len(messages)-1].ToolCalls {
+		messages = append(messages, Message{Role: "tool", Name: c.Name, ToolCallID: c.ID})
+	}
+	return messages
 }
 
 // separateCalls gives each call a message of its own, and puts its result after it.

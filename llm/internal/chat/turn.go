@@ -124,7 +124,7 @@ func (f *Format) Prepare(ctx context.Context, r Request) (*Turn, error) {
 	endsWith := func(tag string) bool {
 		return tag != "" && strings.HasSuffix(text, tag) && prompt.Trusted(len(text)-len(tag), len(text))
 	}
-	o.Thinking, o.Thought = endsWith(f.tags.Open), endsWith(f.tags.Close)
+	o.Thinking, o.Thought = endsWith(f.tags.Open), endsWith(f.tags.Close) && f.tags.Close != solarNext
 	if r.Continue {
 		o.Thinking, o.Continued = r.continuesReasoning(), true
 	}
@@ -166,7 +166,8 @@ func (r *Request) answer(compiler *grammar.Compiler) (*grammar.Rule, error) {
 	return nil, nil
 }
 
-func (r *Request) check() error {
+// check finds the faults of a request. The name of a tool cannot hold any of reserved.
+func (r *Request) check(reserved string) error {
 	if len(r.Messages) == 0 {
 		return errors.New("a chat needs a message")
 	}
@@ -195,6 +196,9 @@ func (r *Request) check() error {
 		// Most formats write a name without quotes.
 		if strings.ContainsAny(tool.Name, "<>[]{}") || strings.ContainsFunc(tool.Name, unicode.IsSpace) {
 			return fmt.Errorf("the name of the tool %.80q has white space or a bracket", tool.Name)
+		}
+		if strings.ContainsAny(tool.Name, reserved) {
+			return fmt.Errorf("the name of the tool %.80q has %q, which ends a name in this model's calls", tool.Name, reserved)
 		}
 		names[tool.Name] = true
 	}

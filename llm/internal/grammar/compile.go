@@ -278,7 +278,7 @@ func (c *compiler) byType(n *Notation, j conjunction) *Rule {
 	}
 	rule := Choice(rules...)
 	if n.after != "" {
-		rule = Sequence(rule, Literal(n.after))
+		rule = Sequence(Literal(n.before), rule, Literal(n.after))
 	}
 	if set&typeString != 0 {
 		return Choice(rule, c.string(n, j))

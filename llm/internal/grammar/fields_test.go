@@ -24,7 +24,7 @@ func TestFieldsAsToolsWriteThem(t *testing.T) {
 		if !ok {
 			continue
 		}
-		for _, n := range []*Notation{XML, Gemma} {
+		for _, n := range []*Notation{Elements{KeyOpen: "<p=", KeyClose: ">", Padding: "\n", Close: "</p>"}.Notation(), Gemma, Python} {
 			if _, err := new(Compiler).Object([]byte(schema), n); err != nil {
 				t.Errorf("%s: %v", name, err)
 			}

@@ -21,21 +21,19 @@ type Notation struct {
 	comma      *Rule
 	keyOpen    string // comes before the name of a member, and keyClose after it
 	keyClose   *Rule
-	quotedKeys bool // a name may be a string of this notation too
-	sorted     bool // members come in order of name
-	python     bool // None, True and False are words too
+	keyEnd     string // begins keyClose, so that a name without quotes cannot hold it
+	quotedKeys bool   // a name may be a string of this notation too
+	sorted     bool   // members come in order of name
+	python     bool   // None, True and False are words too
 
 	// If end is set, a string has no escapes. It is written as open, its text,
 	// padding and end, and cannot hold end, which begins with '<'.
 	open, padding, end string
-	after              string // follows a value that is not a string
+	before, after      string // are around a value that is not a string
 }
 
 // GemmaQuote stands on both sides of a string in Gemma's notation.
 const GemmaQuote = `<|"|>`
-
-// The tags around a value in the XML notation. The first is followed by a name and '>'.
-const ParameterOpen, ParameterClose = "<parameter=", "</parameter>"
 
 var (
 	comma, colon = Sequence(Literal(","), Space), Sequence(Literal(":"), Optional(Literal(" ")))
@@ -52,16 +50,42 @@ var (
 		braces: "{}", space: Space, comma: comma, keyClose: colon, quotedKeys: true, sorted: true, python: true, open: GemmaQuote, end: GemmaQuote,
 	}, ",", ":")
 
-	// XML is that of Qwen 3.5, for an object only. Each member is a parameter
-	// element, which holds a string as it is and any other value as JSON.
-	XML = &Notation{
-		inner: &Notation{
-			inner: JSON, braces: JSON.braces, space: Space, comma: comma, keyOpen: JSON.keyOpen, keyClose: JSON.keyClose,
-			python: true, padding: "\n", end: ParameterClose, after: "\n" + ParameterClose,
-		},
-		comma: Literal("\n"), keyOpen: ParameterOpen, keyClose: Literal(">\n"),
+	// Python is a call's keyword arguments, for an object only: (count=1, name="text").
+	Python = &Notation{
+		inner:  withCanonical(Notation{braces: "{}", space: Space, comma: comma, keyOpen: JSON.keyOpen, keyClose: JSON.keyClose, python: true}, ", ", `": `),
+		braces: "()", space: empty, comma: comma, keyEnd: "=", keyClose: Literal("="),
 	}
 )
+
+// Elements describes a notation like XML, for an object only. Each member has a line:
+//
+//	KeyOpen name KeyClose [String or Other] Padding value Padding Close
+//
+// The value is a string as it is, or any other as JSON.
+type Elements struct {
+	KeyOpen, KeyClose string
+	String, Other     string // before a string, and before any other value
+	Padding           string
+	Close             string // begins with '<'
+	// Last is set if members may share a line. It is the tag after them all.
+	Last string
+}
+
+// Notation returns the notation that e describes.
+func (e Elements) Notation() *Notation {
+	n := &Notation{
+		inner: &Notation{
+			inner: JSON, braces: JSON.braces, space: Space, comma: comma, keyOpen: JSON.keyOpen, keyClose: JSON.keyClose, python: true,
+			open: e.String, padding: e.Padding, end: e.Close, before: e.Other, after: e.Padding + e.Close,
+		},
+		comma: Literal("\n"), keyOpen: e.KeyOpen, keyEnd: e.KeyClose, keyClose: Literal(e.KeyClose + e.Padding),
+	}
+	if e.Last != "" {
+		n.comma = Optional(n.comma)
+		n.keyClose = Sequence(n.keyClose, n.comma)
+	}
+	return n
+}
 
 // wordPattern is word as a pattern.
 const wordPattern = `^[\w.$-]+$`
@@ -85,11 +109,19 @@ func (n *Notation) key(name string) *Rule {
 	case n.hasJSONKeys():
 		return Sequence(Literal(strings.TrimSuffix(ordered.Encode(name), `"`)), n.keyClose)
 	case !n.quotedKeys:
-		return Sequence(unescapedText(n.keyOpen, name, "", ">"), Literal("\n"))
-	case name == "" || name != strings.TrimSpace(name) || strings.ContainsAny(name, ":<}"):
+		if strings.Index(name+n.keyEnd, n.keyEnd) < len(name) || n == Python && !isBare(name, ")") {
+			return nil
+		}
+		return Sequence(Literal(n.keyOpen+name), n.keyClose)
+	case !isBare(name, ":<}"):
 		return Sequence(unescapedText(n.open, name, "", n.end), n.keyClose)
 	}
 	return Sequence(Literal(name), n.keyClose)
+}
+
+// isBare reports whether a name can stand without quotes, where one of enders would end it.
+func isBare(name, enders string) bool {
+	return name != "" && name == strings.TrimSpace(name) && !strings.ContainsAny(name, enders)
 }
 
 // anyKey is key for a member of any name.
@@ -181,7 +213,7 @@ func (n *Notation) literal(v any) (rule *Rule) {
 		}
 		rule = n.constant(text)
 	}
-	return Sequence(rule, Literal(n.after))
+	return Sequence(Literal(n.before), rule, Literal(n.after))
 }
 
 // separated matches items that each follow a separator, less the first separator.

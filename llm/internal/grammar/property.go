@@ -2,13 +2,12 @@ package grammar
 
 import (
 	"cmp"
-	"encoding/json"
 	"strings"
 
 	"github.com/heddle/heddle/llm/internal/ordered"
 )
 
-// Properties knows the types of an object's properties, which the XML notation does not show.
+// Properties knows the types of an object's properties, which most [Elements] do not show.
 type Properties struct {
 	root  *schema
 	known map[*schema]types
@@ -25,17 +24,13 @@ func NewProperties(data []byte) *Properties {
 	return p
 }
 
-// Value returns the JSON of a property that the XML notation wrote as text. That is
-// a string, unless it reads as a value of another type which suits the schema no worse.
-func (p *Properties) Value(name, text string) string {
+// Prefers reports whether a property whose text reads as a value of JSON is that value,
+// rather than a string. It is if the value's type suits the schema no worse.
+func (p *Properties) Prefers(name, value string) bool {
 	allowed := p.root.narrow(map[*schema]types{}, func(s *schema) types {
 		return cmp.Or(s.properties[name], s.additional).narrow(p.known, (*schema).ownTypes)
 	})
-	value := FromPython(strings.TrimSpace(text))
-	if json.Valid([]byte(value)) && value[0] != '"' && (allowed&typeString == 0 || allowed&typeOf(value) != 0) {
-		return value
-	}
-	return ordered.Encode(text)
+	return allowed&typeString == 0 || allowed&typeOf(value) != 0
 }
 
 // FromPython returns JSON's word for None, True or False, and any other text as it is.

@@ -175,8 +175,7 @@ func Repeat(r *Rule, low, high int) *Rule {
 	return &Rule{kind: ruleRepeat, parts: []*Rule{r}, min: low, max: high, open: r == anyCharacter || r == canonicalCharacter || r == rawCharacter}
 }
 
-// Until matches any text that ends with its first occurrence of marker, in which
-// the first byte must not recur.
+// Until matches any text that ends with its first occurrence of marker.
 func Until(marker string) *Rule { return scan(marker, empty, false) }
 
 // Unless matches any text without marker, and any in which then matches what
@@ -197,11 +196,15 @@ func scan(marker string, then *Rule, mayEnd bool) *Rule {
 		states[i] = new(Rule)
 	}
 	states = append(states, then)
-	for i, b := range []byte(marker) {
-		states[i].parts = []*Rule{Sequence(singleByte[b], states[i+1]), Sequence(noneOf(marker[:1]+marker[i:i+1]), states[0])}
-		if i > 0 {
-			states[i].parts = append(states[i].parts, Sequence(singleByte[marker[0]], states[1]))
+	for i := range len(marker) {
+		// A byte leads to the longest start of the marker with which the text then ends.
+		var taken []byte
+		for n := i; n >= 0; n-- {
+			if b := marker[n]; strings.HasSuffix(marker[:i], marker[:n]) && !slices.Contains(taken, b) {
+				states[i].parts, taken = append(states[i].parts, Sequence(singleByte[b], states[n+1])), append(taken, b)
+			}
 		}
+		states[i].parts = append(states[i].parts, Sequence(noneOf(string(taken)), states[0]))
 		if mayEnd {
 			states[i].parts = append(states[i].parts, empty)
 		}

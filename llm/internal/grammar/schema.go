@@ -359,6 +359,3 @@ func (r *reader) resolve(from *schema, reference string) *schema {
 	}
 	return r.read(v, path)
 }
-
-// Quoted matches text as a JSON string.
-func Quoted(text string) *Rule { return Literal(ordered.Encode(text)) }

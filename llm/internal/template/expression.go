@@ -199,15 +199,19 @@ func (p *parser) unary() expression {
 
 func (p *parser) postfix() expression {
 	defer p.unnest(p.nesting)
+	var holder expression // of the attribute that e is, if it is one
+	var held string
 	for e := p.primary(); ; p.nest() {
-		operand := e
-		switch {
+		operand, owner, field := e, holder, held
+		switch holder = nil; {
 		case p.accept("."):
 			if p.tokens[0].kind == tokenNumber {
 				index := p.primary()
 				e = func(s *scope) any { return s.item(operand(s), index(s)) }
+			} else if name := p.name(); owner != nil && (name == "append" || name == "pop") {
+				e = func(s *scope) any { return s.listMethod(owner(s), field, name) }
 			} else {
-				name := p.name()
+				holder, held = operand, name
 				e = func(s *scope) any { return s.attribute(operand(s), name) }
 			}
 		case p.accept("["):

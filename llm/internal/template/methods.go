@@ -23,6 +23,35 @@ func method(v any, name string) function {
 	return nil
 }
 
+// listMethod returns owner.field.append or owner.field.pop. Lists never change, so these work only
+// on a namespace's list, which they replace. Transformers refuses them, but llama.cpp's templates of Kimi use them.
+func (r *run) listMethod(owner any, field, name string) any {
+	v := r.attribute(owner, field)
+	n, inNamespace := owner.(namespace)
+	list, isList := v.([]any)
+	if !inNamespace || !isList {
+		return r.attribute(v, name)
+	}
+	return function(func(r *run, a arguments) (popped any) {
+		changed := r.clone(list)
+		if name == "append" {
+			changed = append(changed, a.need(0, "object"))
+		} else {
+			i := as[int](a.get(0, "index", -1))
+			if i < 0 {
+				i += len(list)
+			}
+			if i < 0 || i >= len(list) {
+				fail("the index to pop is out of range")
+			}
+			popped, changed = list[i], slices.Delete(changed, i, i+1)
+		}
+		n.set(Text{s: field}, changed)
+		r.changes++
+		return popped
+	})
+}
+
 var dictMethods = map[string]func(*run, *dict, arguments) any{
 	"items":  func(r *run, d *dict, _ arguments) any { return r.pairs(d) },
 	"keys":   func(_ *run, d *dict, _ arguments) any { return d.keys },

@@ -217,3 +217,13 @@ func BenchmarkRender(b *testing.B) {
 		}
 	}
 }
+
+func TestANamespacesListIsAQueue(t *testing.T) {
+	const start = `{% set l = [1] %}{% set ns = namespace(q=l) %}{% for i in [2, 3] %}{% set _ = ns.q.append(i) %}{% endfor %}`
+	if got, err := render(start+`{{ ns.q.pop(0) }} {{ ns.q.pop() }} {{ ns.q }} {{ l }}`, nil); err != nil || got.String() != "1 3 [2] [1]" {
+		t.Errorf("got %q, %v", got, err)
+	}
+	if _, err := render(start+`{{ ns.q.pop(3) }}`, nil); err == nil {
+		t.Error("popped past the end")
+	}
+}

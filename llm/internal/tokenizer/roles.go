@@ -14,7 +14,7 @@ import (
 var endSpellings = []string{
 	"<|eot_id|>", "<|eom_id|>", "<|end_of_text|>", "<|im_end|>", "<|endoftext|>", "<|end|>", "<|return|>", "<|call|>",
 	"<end_of_turn>", "<end_of_utterance>", "<eos>", "<turn|>", "<|tool_response>", "<EOT>", "[EOT]", "[EOS]",
-	"<｜end▁of▁sentence｜>", "<|fim_pad|>", "<|repo_name|>", "<|file_sep|>",
+	"<｜end▁of▁sentence｜>", "<|fim_pad|>", "<|repo_name|>", "<|file_sep|>", "<|flush|>", "<|calls|>",
 }
 
 // roleSpellings are the usual spellings of the token for each role.
@@ -85,8 +85,8 @@ func (l *loader) ids(v *vocabulary, key string) (ids []int32) {
 func (l *loader) findEnds(t *Tokenizer) {
 	v := &t.vocabulary
 	ids := append([]int32{t.eos, l.id(v, "eot", None), l.id(v, "eom", None)}, l.ids(v, "eos_token_ids")...)
-	// In gpt-oss, <|end|> closes one message of a turn, and <|return|> the turn.
-	harmony := t.Special("<|return|>") != None && t.Special("<|call|>") != None
+	// In gpt-oss and Solar Open, <|end|> closes one message of a turn, and these the turn.
+	harmony := t.Special("<|return|>") != None && t.Special("<|call|>") != None || t.Special("<|calls|>") != None
 	for _, spelling := range endSpellings {
 		if spelling != "<|end|>" || !harmony {
 			ids = append(ids, t.Special(spelling))

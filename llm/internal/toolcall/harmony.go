@@ -22,12 +22,14 @@ const (
 // Models write the recipient after the channel, and the template before it.
 var Harmony = &Format{
 	Markers:  []string{harmonyStart, harmonyChannel, harmonyConstrain, harmonyMessage, harmonyEnd},
-	Notation: grammar.JSON, Silent: true,
-	signature: regexp.MustCompile(`to=functions\.probe[^{]*<\|message\|>\{`),
-	rule: func(name string, arguments *grammar.Rule) *grammar.Rule {
-		channel, recipient := grammar.Literal(harmonyChannel+"commentary"), grammar.Literal(" to="+harmonyFunctions+name)
-		return grammar.Sequence(grammar.Choice(grammar.Sequence(channel, recipient), grammar.Sequence(recipient, channel)), jsonMessage, arguments)
-	},
+	Notation: grammar.JSON, Silent: true, call: pattern{{text: argumentsPart}},
+}
+
+var harmonyProbe = regexp.MustCompile(`to=functions\.probe[^{]*<\|message\|>\{`)
+
+func harmonyCall(t Signature) *grammar.Rule {
+	channel, recipient := grammar.Literal(harmonyChannel+"commentary"), grammar.Literal(" to="+harmonyFunctions+t.Name)
+	return grammar.Sequence(grammar.Choice(grammar.Sequence(channel, recipient), grammar.Sequence(recipient, channel)), jsonMessage, t.Arguments)
 }
 
 // jsonMessage matches the end of a header, which may say that JSON follows.
@@ -41,7 +43,7 @@ func harmonyRule(s Shape) *grammar.Rule {
 		return grammar.Optional(grammar.Sequence(
 			grammar.Literal(harmonyChannel+channel+harmonyMessage), grammar.Until(harmonyEnd), grammar.Literal(harmonyStart+"assistant")))
 	}
-	calls, answer := Harmony.afterOpener(s.Tools), s.Value
+	calls, answer := anyOf(s.Tools, harmonyCall), s.Value
 	if s.Text {
 		calls, answer = grammar.Sequence(aside("commentary"), calls), grammar.Unless(harmonyEnd, nil)
 	}
@@ -61,18 +63,7 @@ func (p *Parser) harmonyStep(d *Delta) bool {
 	case answer:
 		return p.through(harmonyEnd, &d.Text, beginning)
 	case call:
-		end, ended := p.scanner.json(p.pending())
-		if !ended && (!p.final || p.cut) {
-			if p.previewIsDue(p.pending()) {
-				name, arguments := previewJSON(p.recipient, p.pending())
-				p.preview(d, name, arguments)
-			}
-			return false
-		}
-		if !p.deliver(d, newCall(p.recipient, p.pending()[:end]), end) {
-			p.phase = answer
-		}
-		return true
+		return p.call(d)
 	case afterCall:
 		return p.optional(harmonyEnd, beginning, beginning)
 	}
@@ -86,11 +77,15 @@ func (p *Parser) header(d *Delta) bool {
 		p.phase = answer
 		return true
 	}
-	if found == "" || !p.scanner.pass(p.pending(), harmonyMessage) {
+	if found == "" || !p.readingIsDue() {
+		return false
+	}
+	header, _, whole := strings.Cut(p.pending(), harmonyMessage)
+	if !whole {
 		return false
 	}
 	field := func(pattern *regexp.Regexp) string {
-		if match := pattern.FindStringSubmatch(p.pending()[:p.scanner.offset]); match != nil {
+		if match := pattern.FindStringSubmatch(header); match != nil {
 			return match[1]
 		}
 		return ""
@@ -106,6 +101,17 @@ func (p *Parser) header(d *Delta) bool {
 		*out += "\n\n"
 	}
 	p.entered[next] = true
-	p.enter(next, p.scanner.offset)
+	p.enter(next, len(header)+len(harmonyMessage))
 	return true
+}
+
+// begins returns the marker with which text begins, or else reports whether it may yet when it grows.
+func begins(text string, markers ...string) (found string, undecided bool) {
+	for _, marker := range markers {
+		if strings.HasPrefix(text, marker) {
+			return marker, false
+		}
+		undecided = undecided || strings.HasPrefix(marker, text)
+	}
+	return "", undecided
 }

@@ -13,7 +13,11 @@ type Delta struct {
 }
 
 // Tags enclose the reasoning at the start of a reply. The zero value is a model without any.
-type Tags struct{ Open, Close string }
+type Tags struct {
+	Open, Close string
+	// Before and After enclose the answer, for the few models that mark it too.
+	Before, After string
+}
 
 // Options say what a reply may hold.
 type Options struct {
@@ -41,11 +45,11 @@ type Parser struct {
 	phase      phase
 	// atEdge is set from a marker, or the start, until some text is handed out.
 	atEdge, afterMarker bool
-	scanner             scanner
 
-	// open is what Parts have held of the pending call, when its body had previewedAt bytes.
-	open        Call
-	previewedAt int
+	// open is what Parts have held of the pending call, which was last read when it had readAt bytes.
+	open   Call
+	readAt int
+	listed bool // it follows another, without an opener
 
 	// Harmony's current recipient, and the kinds of message that there have been.
 	recipient string
@@ -107,7 +111,7 @@ func (p *Parser) pending() string { return p.reply.String()[p.done:] }
 
 // enter passes n bytes that end with a marker, and begins a phase.
 func (p *Parser) enter(next phase, n int) {
-	p.phase, p.done, p.atEdge, p.afterMarker, p.scanner = next, p.done+n, true, true, scanner{}
+	p.phase, p.done, p.atEdge, p.afterMarker, p.readAt = next, p.done+n, true, true, 0
 }
 
 // step reports whether it changed the phase, so that another step may get further.
@@ -119,18 +123,13 @@ func (p *Parser) step(d *Delta) bool {
 	case beginning:
 		return p.optional(p.Open, reasoning, answer)
 	case afterCall:
-		return p.optional(p.Format.closer, answer, answer)
+		return p.afterCall()
 	case reasoning:
 		return p.through(p.Close, &d.Reasoning, answer)
 	case answer:
-		if !p.untilCall(&d.Text) {
-			return false
-		}
-		p.phase, p.scanner = call, scanner{}
-	case call:
-		return p.call(d)
+		return p.answer(&d.Text)
 	}
-	return true
+	return p.call(d)
 }
 
 func trimLeft(s string) string { return strings.TrimLeft(s, whiteSpace) }
@@ -151,28 +150,40 @@ func (p *Parser) optional(marker string, next, otherwise phase) bool {
 
 // through hands out the text before marker, and enters next once that has come.
 func (p *Parser) through(marker string, out *string, next phase) bool {
-	if !p.until(marker, out) {
+	if p.until(out, marker) == "" {
 		return false
 	}
-	p.enter(next, len(p.pending())-len(trimLeft(p.pending()))+len(marker))
+	p.pass(marker, next)
 	return true
 }
 
-// until hands out the text before marker, less what may yet be the marker or the
-// space before it, and reports whether the marker has come.
-func (p *Parser) until(marker string, out *string) (found bool) {
+// pass enters next after the marker that is pending.
+func (p *Parser) pass(marker string, next phase) {
+	p.enter(next, len(p.pending())-len(trimLeft(p.pending()))+len(marker))
+}
+
+// until hands out the text before the first of the markers, less what may yet be
+// one or the space before it, and returns the marker once it has come.
+func (p *Parser) until(out *string, markers ...string) (found string) {
 	text := p.pending()
-	if marker != "" {
-		if text, _, found = strings.Cut(text, marker); !found && !p.final {
+	end, awaited := len(text), false
+	for _, marker := range markers {
+		if marker == "" {
+			continue
+		}
+		awaited = !p.final
+		if i := strings.Index(text[:min(len(text), end+len(marker)-1)], marker); i >= 0 {
+			end, found = i, marker
+		} else if awaited {
 			n := min(len(marker)-1, len(text))
 			for !strings.HasSuffix(text, marker[:n]) {
 				n--
 			}
-			text = text[:len(text)-n]
+			end = min(end, len(text)-n)
 		}
-		if found || !p.final {
-			text = strings.TrimRight(text, whiteSpace)
-		}
+	}
+	if text = text[:end]; awaited || found != "" {
+		text = strings.TrimRight(text, whiteSpace)
 	}
 	p.emit(text, out)
 	return found
@@ -187,15 +198,25 @@ func (p *Parser) emit(text string, out *string) {
 	p.atEdge = p.atEdge && text == ""
 }
 
-// untilCall hands out the answer's text, and reports whether a call begins.
-func (p *Parser) untilCall(out *string) bool {
-	if len(p.Tools) == 0 {
-		return p.until("", out)
-	}
-	if rest := trimLeft(p.pending()); p.Format.opener == "" && p.atEdge {
-		if rest == "" && !p.final || strings.HasPrefix(rest, "{") {
+// answer hands out the answer's text, and reports whether a marker has come.
+func (p *Parser) answer(out *string) bool {
+	var opener string
+	if len(p.Tools) > 0 {
+		opener = p.Format.opener
+		if rest := trimLeft(p.pending()); opener == "" && p.atEdge && (rest == "" && !p.final || strings.HasPrefix(rest, "{")) {
+			if rest != "" {
+				p.phase, p.listed = call, false
+			}
 			return rest != ""
 		}
 	}
-	return p.until(p.Format.opener, out)
+	switch found := p.until(out, opener, p.Before, p.After); found {
+	case "":
+		return false
+	case opener:
+		p.phase, p.listed = call, false
+	default:
+		p.pass(found, answer)
+	}
+	return true
 }

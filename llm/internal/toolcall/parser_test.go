@@ -3,12 +3,13 @@ package toolcall
 import (
 	"encoding/json"
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 	"unicode/utf8"
 )
 
-var think = Tags{"<think>", "</think>"}
+var think = Tags{Open: "<think>", Close: "</think>"}
 
 // A result has each call as its name followed by its arguments.
 type result struct{ text, reasoning, calls string }
@@ -40,15 +41,33 @@ func parse(t *testing.T, o Options, reply string, size int) (r result) {
 	return r
 }
 
+func write(f *Format, calls ...Call) string {
+	var text strings.Builder
+	f.Write(calls, func(piece string, _ bool) { text.WriteString(piece) })
+	return text.String()
+}
+
+// find returns the first format in which a call of f holds text.
+func find(text string) *Format {
+	return formats[slices.IndexFunc(formats, func(f *Format) bool { return strings.Contains(write(f, Call{Name: "f"}), text) })]
+}
+
 var (
 	tools = map[string][]byte{"f": []byte(`{"not":{},"$defs":{"s":{"type":"string","format":"iri"}},"properties":{
 		"s":{"$ref":"#/$defs/s"},"n":{"type":"integer"},"maybe":{"anyOf":[{"type":"string"},{"type":"null"}]},"e":{"enum":["1"]}}}`)}
 
 	hermes  = Options{Tags: think, Format: Hermes, Tools: tools}
-	llama   = Options{Format: Llama3, Tools: tools}
-	named   = Options{Format: MistralNamed, Tools: tools}
-	qwen    = Options{Tags: think, Format: QwenXML, Tools: tools}
-	gemma   = Options{Tags: Tags{"<|channel>thought", "<channel|>"}, Format: Gemma4, Tools: tools}
+	llama   = Options{Format: formats[len(formats)-1], Tools: tools}
+	list    = Options{Format: find("[TOOL_CALLS]"), Tools: tools}
+	named   = Options{Format: find("[ARGS]"), Tools: tools}
+	qwen    = Options{Tags: think, Format: find("<tool_call>\n<function=f"), Tools: tools}
+	gemma   = Options{Tags: Tags{Open: "<|channel>thought", Close: "<channel|>"}, Format: find("call:f"), Tools: tools}
+	glm     = Options{Tags: think, Format: find("<tool_call>f"), Tools: tools}
+	python  = Options{Format: find("<|tool_call_start|>"), Tools: tools}
+	dsml    = Options{Format: find("DSML"), Tools: tools}
+	kimi    = Options{Format: find("functions.f"), Tools: tools}
+	command = Options{Format: find("Action:"), Tools: tools}
+	cohere  = Options{Tags: Tags{"<T>", "</T>", "<R>", "</R>"}, Format: find("START_ACTION"), Tools: tools}
 	harmony = Options{Format: Harmony, Tools: tools}
 )
 
@@ -77,7 +96,7 @@ var cases = []struct {
 	{llama, ` {"name": "f", "parameters": {"a": [1]}}`, result{calls: `f{"a":[1]}`}},
 	{llama, `{"name": "Ada"} {"name": "f"}`, result{text: `{"name": "Ada"} {"name": "f"}`}},
 	{llama, ` See {"name": "f"}`, result{text: ` See {"name": "f"}`}},
-	{Options{Format: MistralList, Tools: tools}, `[TOOL_CALLS] [{"name": "f", "arguments": {}, "id": "abc"}, {"name": "g"}]`, result{calls: "f{}g{}"}},
+	{list, `[TOOL_CALLS] [{"name": "f", "arguments": {}, "id": "abc"}, {"name": "g"}]`, result{calls: "f{}g{}"}},
 	{named, `[1] [TOOL_CALLS]f[CALL_ID]abc[ARGS]{"a": 1}[TOOL_CALLS]g[ARGS]{}`, result{text: "[1]", calls: `f{"a":1}g{}`}},
 	{named, `[TOOL_CALLS]f[AR`, result{text: `[TOOL_CALLS]f[AR`}},
 
@@ -101,6 +120,26 @@ var cases = []struct {
 	},
 	{gemma, "<|tool_call>call:f{a:word}<tool_call|> b", result{text: "<|tool_call>call:f{a:word}<tool_call|> b"}},
 	{gemma, `<|tool_call>call:f{a:<|"|>cut}`, result{text: `<|tool_call>call:f{a:<|"|>cut}`}},
+
+	{hermes, `<tool_call>{'name': 'f', 'arguments': {'s': 'it's "\x41\'" C:\dir', 'a': [True]}}`, result{calls: `f{"s":"it's \"A'\" C:\\dir","a":[true]}`}},
+	{
+		glm, "<tool_call>f<arg_key>s</arg_key><arg_value>\n1</arg_value> </arg_value><arg_key>n</arg_key>\n<arg_value>1</arg_value></tool_call>\n<tool_call>g\n</tool_call>",
+		result{calls: `f{"s":"\n1</arg_value> ","n":1}g{}`},
+	},
+	{glm, "<tool_call> is a tag", result{text: "<tool_call> is a tag"}},
+	{python, `<|tool_call_start|>[f(s="a\n)", n=-1), g(a={'k': [None]}), h()]<|tool_call_end|>Wait.`, result{text: "Wait.", calls: `f{"s":"a\n)","n":-1}g{"a":{"k":[null]}}h{}`}},
+	{python, `<|tool_call_start|>[f(1)]<|tool_call_end|>`, result{text: `<|tool_call_start|>[f(1)]<|tool_call_end|>`}},
+	{
+		dsml, `<｜DSML｜function_calls><｜DSML｜invoke name="f"><｜DSML｜parameter name="n" string="true">1</｜DSML｜parameter>` + "\n" +
+			`<｜DSML｜parameter name="s" string="false">1</｜DSML｜parameter>` + "\n" + `</｜DSML｜invoke><｜DSML｜invoke name="g"></｜DSML｜invoke></｜DSML｜function_calls>`,
+		result{calls: `f{"n":"1","s":1}g{}`},
+	},
+	{
+		kimi, "<|tool_calls_section_begin|><|tool_call_begin|>functions.f:0<|tool_call_argument_begin|>{}<|tool_call_end|><|tool_call_begin|>functions.g:1 no",
+		result{text: "<|tool_call_begin|>functions.g:1 no", calls: "f{}"},
+	},
+	{command, "Action: none. Action: ```json\n[\n" + `{"tool_name": "f", "parameters": {}}, {"parameters": {"a": 1}, "tool_name": "g"}` + "\n]\n```", result{text: "Action: none.", calls: `f{}g{"a":1}`}},
+	{cohere, "<T>hm</T><R>a <R b</R>", result{text: "a <R b", reasoning: "hm"}},
 
 	{Options{Format: Harmony}, "<|channel|>analysis<|message|>hm <|<|end|><|start|>assistant<|channel|>final<|message|>Yes.", result{text: "Yes.", reasoning: "hm <|"}},
 	{
@@ -135,10 +174,13 @@ func TestArgumentsStreamAndACutCallIsNotText(t *testing.T) {
 	}{
 		{hermes, `<tool_call>{"name": "f", "arguments": {"n": 1, "s": "`, `"}}</tool_call>`},
 		{llama, `{"name": "f", "parameters": {"n": 1, "s": "`, `"}}`},
-		{Options{Format: MistralList, Tools: tools}, `[TOOL_CALLS][{"name": "f", "arguments": {"n": 1, "s": "`, `"}}]`},
+		{list, `[TOOL_CALLS][{"name": "f", "arguments": {"n": 1, "s": "`, `"}}]`},
 		{named, `[TOOL_CALLS]f[ARGS]{"n": 1, "s": "`, `"}`},
 		{qwen, "<tool_call>\n<function=f>\n<parameter=n>\n1\n</parameter>\n<parameter=s>\n", "\n</parameter>\n</function>"},
 		{gemma, `<|tool_call>call:f{n:1,s:<|"|>`, `<|"|>}<tool_call|>`},
+		{glm, "<tool_call>f<arg_key>n</arg_key><arg_value>1</arg_value><arg_key>s</arg_key><arg_value>", "</arg_value></tool_call>"},
+		{python, `<|tool_call_start|>[f(n=1, s='`, `')]<|tool_call_end|>`},
+		{kimi, `<|tool_calls_section_begin|><|tool_call_begin|>functions.f:0<|tool_call_argument_begin|>{"n": 1, "s": "`, `"}<|tool_call_end|>`},
 		{harmony, `<|channel|>commentary to=functions.f<|message|>{"n": 1, "s": "`, `"}`},
 	} {
 		reply := []rune(c.start + long + c.end)
@@ -170,6 +212,25 @@ func TestArgumentsStreamAndACutCallIsNotText(t *testing.T) {
 			if text, got, _ := play(c.options, n); text != "" || !strings.HasPrefix(want, got) {
 				t.Errorf("%q gave %q and %q", string(reply[:n]), text, got)
 			}
+		}
+	}
+}
+
+func TestWrittenCallsAreRecognizedAndRead(t *testing.T) {
+	for _, f := range formats {
+		arguments := `{"a": "` + probeValue + `"}`
+		if e := f.elements; e != nil {
+			arguments = e.KeyOpen + "a" + e.KeyClose + e.String + e.Padding + probeValue + e.Padding + e.Close + "\n"
+		} else if f == python.Format {
+			arguments = `(a="` + probeValue + `")`
+		} else if f == gemma.Format {
+			arguments = `{a:<|"|>` + probeValue + `<|"|>}`
+		}
+		c := Call{"1", Probe.Name, arguments}
+		reply := write(f, c, c)
+		got := parse(t, Options{Format: f, Tools: map[string][]byte{c.Name: nil}}, reply, 1)
+		if Recognize(reply) != f || got != (result{calls: strings.Repeat(c.Name+Probe.Arguments, 2)}) {
+			t.Errorf("%q gives %q, and is recognized: %v", reply, got, Recognize(reply) == f)
 		}
 	}
 }
@@ -206,7 +267,7 @@ func FuzzParser(f *testing.F) {
 		if parts := parse(t, o, reply, 1); parts != whole {
 			t.Errorf("in parts %q, but whole %q", parts, whole)
 		}
-		if whole.calls == "" && !o.Thinking && o.Format != Harmony && (o.Open == "" || !strings.Contains(reply, o.Open)) && whole.text != reply {
+		if whole.calls == "" && !o.Thinking && o.Format != Harmony && o.Before == "" && (o.Open == "" || !strings.Contains(reply, o.Open)) && whole.text != reply {
 			t.Errorf("the text became %q", whole.text)
 		}
 	})

@@ -19,8 +19,8 @@ var words = func() []string {
 		words = append(words, string([]byte{byte(b)}))
 	}
 	for range 16 {
-		words = append(words, `"`, "]", "}", ",", "\n", "<", "é", "1", grammar.GemmaQuote, grammar.ParameterClose,
-			functionClose, Hermes.closer, gemmaClose, harmonyEnd, "</think>", "<channel|>")
+		words = append(words, `"`, "]", "}", ",", "\n", "<", "é", "1", grammar.GemmaQuote, "</parameter>", "\n</parameter>", ")", "'",
+			"</function>", "</tool_call>", "<tool_call|>", harmonyEnd, "</think>", "<channel|>", "</arg_value>", "</｜DSML｜parameter>")
 	}
 	return words
 }()
@@ -54,7 +54,8 @@ func wander(t *testing.T, rule *grammar.Rule, random *rand.Rand) (string, bool) 
 	return "", false
 }
 
-var formats = []Options{hermes, llama, {Format: MistralList}, named, qwen, gemma, harmony}
+// forced has a format of each kind.
+var forced = []Options{hermes, llama, list, named, qwen, gemma, harmony, glm, python, dsml, kimi, command, {Format: find("minimax")}}
 
 // force returns the arguments of a random call that the grammar allows, or nil if there is none.
 func force(t *testing.T, o Options, schema string, random *rand.Rand) (arguments any) {
@@ -98,7 +99,7 @@ func TestForcedCallsAreValid(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		for i, o := range formats {
+		for i, o := range forced {
 			ended := 0
 			for range 6 {
 				if arguments := force(t, o, schema, random); arguments != nil {
@@ -119,11 +120,11 @@ func TestForcedCallsAreValid(t *testing.T) {
 // Whatever the schema, a reply that the grammar allows is read as one call.
 func FuzzForcedCall(f *testing.F) {
 	for _, schema := range schemas {
-		for i := range formats {
+		for i := range forced {
 			f.Add(uint8(i), uint64(i), schema)
 		}
 	}
 	f.Fuzz(func(t *testing.T, format uint8, seed uint64, schema string) {
-		force(t, formats[int(format)%len(formats)], schema, rand.New(rand.NewPCG(seed, 0)))
+		force(t, forced[int(format)%len(forced)], schema, rand.New(rand.NewPCG(seed, 0)))
 	})
 }
