@@ -238,6 +238,13 @@ const (
 //	logits [rows, vocabulary], settings [rows, 6] → I32 [rows], with -1 for a row that cannot be drawn from
 type Sample = op.Sample
 
+// Adjust applies penalties, a bias and a mask to rows of logits.
+//
+//	struct{}
+//	logits [n, vocabulary], I32 table [rows, 4], the edits' I32 tokens, penalties and biases,
+//	I32 masks [m, (vocabulary+31)/32] → [rows, vocabulary]
+type Adjust = op.Adjust
+
 // Func is the function that a [Map] applies to each element.
 type Func = op.Func
 

@@ -17,7 +17,7 @@ import (
 //
 // If one of the given runners has a [State] that this program uses, the two share
 // its contents, and their runs must not overlap except as [Runner.Start] orders
-// them. Other states start as zeros.
+// them. Other states start as zeros. The runners also lend their outputs: see [Graph.Borrow].
 func (p *Program) NewRunner(share ...*Runner) (*Runner, error) {
 	defer runtime.KeepAlive(share)
 	return withReclaim(func() (*Runner, error) { return p.newRunner(share, nil) })
@@ -77,8 +77,12 @@ func (r *Runner) allocate(share []*Runner, w *workspace) error {
 	return nil
 }
 
-// findState returns the buffer in which another runner keeps the state of a place.
+// findState returns the buffer in which another runner keeps the state of a place, or
+// the output that it borrows.
 func (p *Program) findState(b *place, share []*Runner) (*sharedBuffer, error) {
+	if output, ok := p.lender(b); ok {
+		return findOutput(output, b, share)
+	}
 	original := func(p *Program, b *place) *op.Value { return cmp.Or(p.caches[b.value], b.value.State) }
 	for _, other := range share {
 		if other == nil || other.program == nil {

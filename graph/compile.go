@@ -52,6 +52,7 @@ type Program struct {
 	placed   partition.Placement
 	outputs  map[*op.Value]*op.Value // from the graph's values to the program's
 	caches   map[*op.Value]*op.Value // the original of each device's part of a cache
+	borrowed map[*op.Value]Value
 	segments []*segment
 	places   map[*op.Value]*place // where the host reaches an input, an output or a state
 	buffers  []*place             // all that a runner has
@@ -112,7 +113,7 @@ func (g *Graph) lower(device backend.Device, options *Options, outputs []Value) 
 		stands[v] = sharded.Outputs[output]
 	}
 
-	p := &Program{graph: g, whole: sharded.Program, outputs: stands, caches: sharded.Caches}
+	p := &Program{graph: g, whole: sharded.Program, outputs: stands, caches: sharded.Caches, borrowed: maps.Clone(g.borrowed)}
 	partition.Prune(p.whole, sharded.Teams)
 	if p.placed, err = partition.Place(p.whole, sharded.Devices, append(slices.Clone(o.Fallback), host.Device{})); err != nil {
 		return nil, err

@@ -21,6 +21,7 @@ type Graph struct {
 	dims     []*op.Dim
 	standIns []int // for each of dims
 	inputs   []*op.Value
+	borrowed map[*op.Value]Value // the inputs that are other graphs' outputs
 	states   []*op.Value
 	latest   map[*op.Value]*op.Value // the newest version of each state
 	nodes    []*op.Node

@@ -41,7 +41,7 @@ func (g *Graph) Plan(device backend.Device, options *Options, outputs ...Value) 
 	for _, b := range p.buffers {
 		if b.value.State != nil {
 			of(b.device).State += b.Bytes
-		} else {
+		} else if _, borrowed := p.lender(b); !borrowed {
 			of(b.device).Scratch += b.Bytes
 		}
 	}

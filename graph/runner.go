@@ -113,12 +113,12 @@ func (r *Runner) prepare(ctx context.Context) error {
 }
 
 // forget leaves the inputs unset, and the outputs with no result. An input that
-// nothing reads need not be set, unless it sizes a Dim.
+// nothing reads need not be set, unless it sizes a Dim, nor need a borrowed one.
 func (r *Runner) forget() {
 	r.inputs, r.finished = r.inputs[:0], false
 	for _, v := range r.program.whole.Inputs {
 		read := slices.ContainsFunc(r.program.segments, func(s *segment) bool { return s.Origin[v] != nil })
-		if r.inputs = append(r.inputs, input{value: v}); read || v.Dim != nil {
+		if r.inputs = append(r.inputs, input{value: v}); (read || v.Dim != nil) && r.program.borrowed[v].v == nil {
 			r.inputs[len(r.inputs)-1].rows = unset
 		}
 	}

@@ -7,6 +7,7 @@ import (
 	"github.com/heddle/heddle/llm/internal/chat"
 	"github.com/heddle/heddle/llm/internal/engine"
 	"github.com/heddle/heddle/llm/internal/sample"
+	"github.com/heddle/heddle/llm/internal/step"
 	"github.com/heddle/heddle/llm/internal/stream"
 )
 
@@ -28,7 +29,7 @@ type choice struct {
 
 // promptScores are the log-probabilities of a prompt, which its first choice computes for all.
 type promptScores struct {
-	rows     []sample.Scored
+	rows     []step.LogProb
 	logProbs []LogProb // made from rows when they are first read
 }
 
@@ -57,16 +58,14 @@ func (g *generation) newChoice(index int) (c *choice, err error) {
 	case sibling > 0:
 		c.prompt = g.first.prompt
 	case g.options.PromptLogProbs:
-		rows := make([]sample.Scored, (len(prompt)-1)*width)
+		rows := make([]step.LogProb, (len(prompt)-1)*width)
 		c.prompt, r.To = &promptScores{rows: rows}, len(prompt)-1
-		r.Row = func(position int, logits []float32) {
-			sample.Score(rows[position*width:][:width], logits, prompt[position+1])
-		}
+		r.LogProbs = func(position int) []step.LogProb { return rows[position*width:][:width] }
 	}
 	if sibling == 0 {
 		g.first = c
 	}
-	if r.Sampler == nil && r.Row == nil {
+	if r.Sampler == nil && r.LogProbs == nil {
 		r.From = len(prompt) - 1 // nothing is wanted, so all but the last token may come from the cache
 	}
 	c.sequence = g.call.Submit(r)
@@ -104,7 +103,7 @@ func (c *choice) decode(piece *Piece) {
 		c.text.Watch(c.stops)
 	}
 	c.generated++
-	c.sampler.NextLogProbs(func(row []sample.Scored) { piece.LogProb = new(c.model.logProb(row)) })
+	c.sampler.NextLogProbs(func(row []step.LogProb) { piece.LogProb = new(c.model.logProb(row)) })
 
 	ended := c.samplers.Ends(piece.Token)
 	stopped := ended
@@ -160,10 +159,10 @@ func (c *choice) promptLogProbs() []LogProb {
 	return p.logProbs
 }
 
-// logProb converts a row of [sample.Score], and adds each token's text.
-func (m *Model) logProb(row []sample.Scored) LogProb {
-	spell := func(s sample.Scored) LogProb {
-		return LogProb{Token: s.ID, Text: m.tokenizer.Piece(s.ID), Value: s.LogProb}
+// logProb converts a token and its alternatives, and adds each token's text.
+func (m *Model) logProb(row []step.LogProb) LogProb {
+	spell := func(s step.LogProb) LogProb {
+		return LogProb{Token: s.Token, Text: m.tokenizer.Piece(s.Token), Value: s.Value}
 	}
 	p := spell(row[0])
 	if len(row) > 1 {

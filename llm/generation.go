@@ -11,6 +11,7 @@ import (
 	"github.com/heddle/heddle/llm/internal/chat"
 	"github.com/heddle/heddle/llm/internal/engine"
 	"github.com/heddle/heddle/llm/internal/sample"
+	"github.com/heddle/heddle/llm/internal/step"
 	"github.com/heddle/heddle/llm/internal/stream"
 )
 
@@ -57,7 +58,7 @@ func (m *Model) newGeneration(turns []chat.Turn, perPrompt int, o *GenerateOptio
 		params.Ends = slices.Concat(m.tokenizer.Ends(), o.StopTokens)
 	}
 	g = &generation{model: m, options: o, turns: turns, perPrompt: perPrompt, seed: cmp.Or(o.Seed, rand.Uint64())}
-	if g.samplers, err = sample.NewGroup(params, m.workspace, m.engine.Wake); err != nil {
+	if g.samplers, err = sample.NewGroup(params, m.info.Vocabulary, m.engine.Wake); err != nil {
 		return nil, invalid("%w", err)
 	}
 	return g, nil
@@ -85,7 +86,7 @@ const (
 	bytesPerStopByte   = 5 // with its table
 	bytesPerBias       = 16
 	bytesPerLogProb    = 56 // once it has its text
-	bytesPerConstraint = 1 << 19
+	bytesPerConstraint = 3 << 18
 )
 
 func (g *generation) size() (size engine.Size) {
@@ -96,7 +97,7 @@ func (g *generation) size() (size engine.Size) {
 		size.Prompt, size.Output = size.Prompt+g.perPrompt*prompt, size.Output+g.perPrompt*output
 		size.Bytes += bytesPerToken * int64(prompt)
 
-		perChoice := bytesPerToken * int64(prompt+output)
+		perChoice := bytesPerToken*int64(prompt+output) + sample.EditBytes*int64(len(o.LogitBias))
 		if o.LogProbs || o.TopLogProbs > 0 {
 			perChoice += sample.RingBytes(o.TopLogProbs)
 		}
@@ -105,7 +106,7 @@ func (g *generation) size() (size engine.Size) {
 		}
 		if o.PromptLogProbs {
 			entries := int64(prompt) * int64(1+o.TopLogProbs)
-			perChoice, promptLogProbs = perChoice+sample.ScoredBytes*entries, max(promptLogProbs, bytesPerLogProb*entries)
+			perChoice, promptLogProbs = perChoice+step.LogProbBytes*entries, max(promptLogProbs, bytesPerLogProb*entries)
 		}
 		largest = max(largest, perChoice)
 	}

@@ -14,7 +14,6 @@ import (
 	"github.com/heddle/heddle/llm/internal/chat"
 	"github.com/heddle/heddle/llm/internal/engine"
 	"github.com/heddle/heddle/llm/internal/network"
-	"github.com/heddle/heddle/llm/internal/sample"
 	"github.com/heddle/heddle/llm/internal/tokenizer"
 )
 
@@ -29,7 +28,6 @@ type Model struct {
 	format     *chat.Format
 	network    *network.Network
 	engine     *engine.Engine
-	workspace  *sample.Workspace // for the engine's goroutine
 	speculates bool
 	close      func() error
 }
@@ -138,7 +136,7 @@ func (m *Model) loadText(file *gguf.File, o *Options) (err error) {
 		return fmt.Errorf("the tokenizer has %d tokens, but the model has %d", m.tokenizer.Len(), m.info.Vocabulary)
 	}
 	if m.info.Generates {
-		m.format, m.workspace = chat.New(m.tokenizer, file, o.ChatTemplate), sample.NewWorkspace(m.info.Vocabulary)
+		m.format = chat.New(m.tokenizer, file, o.ChatTemplate)
 		m.info.Sampling = readSampling(file.Metadata, o.logger())
 	}
 	return nil

@@ -5,7 +5,6 @@ import (
 	"slices"
 
 	"github.com/heddle/heddle/llm/internal/engine"
-	"github.com/heddle/heddle/llm/internal/sample"
 	"github.com/heddle/heddle/llm/internal/step"
 )
 
@@ -13,9 +12,9 @@ import (
 // for every token of the vocabulary. See [Options.AllLogits].
 func (m *Model) Logits(ctx context.Context, tokens []Token, from int) ([][]float32, error) {
 	var rows [][]float32
-	err := m.predict(ctx, tokens, from, len(tokens), func(_ int, logits []float32) {
+	err := m.predict(ctx, tokens, engine.Request{From: from, To: len(tokens), Row: func(_ int, logits []float32) {
 		rows = append(rows, slices.Clone(logits))
-	})
+	}})
 	if err != nil {
 		return nil, err
 	}
@@ -25,30 +24,32 @@ func (m *Model) Logits(ctx context.Context, tokens []Token, from int) ([][]float
 // Score returns the log-probability of each of tokens[from:], given those before
 // it. The first token has none, so from is at least 1. See [Options.AllLogits].
 func (m *Model) Score(ctx context.Context, tokens []Token, from int) ([]float32, error) {
-	tokens = slices.Clone(tokens) // the engine may outlast a cancelled call
-	var scores []float32
-	err := m.predict(ctx, tokens, from-1, len(tokens)-1, func(position int, logits []float32) {
-		var row [1]sample.Scored
-		sample.Score(row[:], logits, tokens[position+1])
-		scores = append(scores, row[0].LogProb)
-	})
+	all := make([]step.LogProb, len(tokens))
+	err := m.predict(ctx, tokens, engine.Request{From: from - 1, To: len(tokens) - 1, LogProbs: func(position int) []step.LogProb {
+		return all[position+1:][:1]
+	}})
 	if err != nil {
 		return nil, err
+	}
+	scores := make([]float32, len(tokens)-from)
+	for i := range scores {
+		scores[i] = all[from+i].Value
 	}
 	return scores, nil
 }
 
-func (m *Model) predict(ctx context.Context, tokens []Token, from, to int, row func(int, []float32)) error {
+func (m *Model) predict(ctx context.Context, tokens []Token, r engine.Request) error {
 	if err := m.checkGenerates(); err != nil {
 		return err
 	}
 	if err := m.check(tokens, 0); err != nil {
 		return err
 	}
-	if from < 0 || from >= to {
+	if r.From < 0 || r.From >= r.To {
 		return invalid("from is out of range for %d tokens", len(tokens))
 	}
-	_, err := m.evaluate(ctx, engine.Request{Prompt: step.Text(tokens), From: from, To: to, Row: row})
+	r.Prompt = step.Text(tokens)
+	_, err := m.evaluate(ctx, r)
 	return err
 }
 

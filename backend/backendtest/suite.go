@@ -115,6 +115,7 @@ func allCases() (s suite) {
 	s.layers()
 	s.hybridLayers()
 	s.sampling()
+	s.adjusting()
 	s.randomPrograms()
 	return s
 }

@@ -28,7 +28,7 @@ type primitive interface {
 
 // Primitives holds one op of each type.
 var Primitives = []Op{
-	Map{}, Reduce{}, CumSum{}, Fold{}, TopK{}, Softmax{}, Sample{},
+	Map{}, Reduce{}, CumSum{}, Fold{}, TopK{}, Softmax{}, Sample{}, Adjust{},
 	Reshape{}, Transpose{}, Slice{}, Concat{}, Pad{},
 	Gather{}, Scatter{}, GatherElements{}, ScatterElements{}, Store{},
 	Linear{}, MatMul{}, Experts{}, MatrixWrite{}, MatrixProduct{},

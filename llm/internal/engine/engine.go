@@ -6,7 +6,7 @@
 // prompts. The network runs the batch, the samplers accept tokens, and those are committed
 // to the KV cache.
 // step.go is that loop, schedule.go fills the batch, fairness.go says who goes first,
-// and draft.go asks for drafts.
+// draft.go asks for drafts, and pick.go gets each row its token.
 //
 // A step allocates nothing.
 package engine
@@ -101,7 +101,8 @@ type Engine struct {
 	speculator *draft.Speculator
 	streams    []*draft.Stream // scratch
 	changed    []*Sequence     // with tokens or results that are not published yet
-	spareRows  [][]float32     // for the logits of stalled sequences
+	picks      []step.Pick
+	timer      *time.Timer
 }
 
 // New starts an engine, which must be closed. Without a speculator, it has no drafts.
@@ -111,6 +112,7 @@ func New(network Network, c Config, speculator *draft.Speculator) *Engine {
 		batch: step.NewBatch(c.Batch, c.Parallel, c.TableWidth()), running: make([]*Sequence, 0, c.Parallel),
 		plan:    plan{chunks: make([]chunk, 0, c.Parallel), candidates: make([]*Sequence, 0, 2*c.Parallel)},
 		changed: make([]*Sequence, 0, c.Scored+c.Parallel), speculator: speculator, streams: make([]*draft.Stream, 0, c.Parallel),
+		picks: make([]step.Pick, 0, c.Scored), timer: time.NewTimer(maxStall),
 	}
 	e.ctx, e.cancel = context.WithCancel(context.Background())
 	if c.Pages > 0 {
@@ -153,20 +155,19 @@ func (e *Engine) closed() bool { return e.ctx.Err() != nil }
 
 func (e *Engine) loop() {
 	defer close(e.stopped)
-	timer := time.NewTimer(maxStall)
-	defer timer.Stop()
+	defer e.timer.Stop()
 	for !e.closed() {
 		if e.step() {
 			continue
 		}
 		e.notify()
 		// No event marks the moment when a stalled sequence may be preempted, so a timer does.
-		if timer.Stop(); len(e.running) > 0 {
-			timer.Reset(maxStall)
+		if e.timer.Stop(); len(e.running) > 0 {
+			e.timer.Reset(maxStall)
 		}
 		select {
 		case <-e.wakeup:
-		case <-timer.C:
+		case <-e.timer.C:
 		}
 	}
 	e.mu.Lock()
@@ -189,12 +190,12 @@ func (e *Engine) retire() {
 	})
 }
 
-// release frees a running sequence's place in the batch, its pages and any saved logits.
+// release frees a running sequence's place in the batch, and its pages.
 func (e *Engine) release(s *Sequence) {
 	if e.pool != nil {
 		s.pages.Release()
 	}
-	e.unstall(s)
+	s.unstall()
 	s.running, s.redo, s.proposed = false, 0, 0
 	s.call.running--
 }

@@ -3,12 +3,14 @@ package engine
 import (
 	"context"
 	"errors"
+	"math"
 	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
+	"time"
 
 	"pgregory.net/rapid"
 
@@ -18,34 +20,30 @@ import (
 
 var errLost = errors.New("device lost")
 
-// slow is a sampler that is ready for each token a moment after it is first asked.
+// slow is a sampler that is not ready for some steps' first rows, and for some of their drafts.
 type slow struct {
 	plain
-	wake         func()
-	asked, ready atomic.Bool
+	wake  func()
+	steps int
+	ready atomic.Int32 // rows
 }
 
-func (s *slow) NeedsLogits() bool { return true }
-
-func (s *slow) Ready() bool {
-	if !s.asked.Swap(true) {
-		go func() {
-			s.ready.Store(true)
+func (s *slow) Expect(drafts []int32) int {
+	if s.steps++; s.steps%7 < 3 {
+		s.ready.Store(int32(s.steps % 7))
+		time.AfterFunc(time.Duration(s.steps%2)*time.Second, func() {
+			s.ready.Store(math.MaxInt32)
 			s.wake()
-		}()
+		})
 	}
-	return s.ready.Load()
+	return len(drafts)
 }
 
-func (s *slow) Accept(int32) bool {
-	s.ready.Store(false)
-	s.asked.Store(false)
-	return false
-}
+func (s *slow) Ready(ahead int) bool { return ahead < int(s.ready.Load()) }
 
 func TestAnyMixGivesEachRequestItsOwnResult(t *testing.T) {
 	var preemptions, reused, interruptions int64
-	rapid.Check(t, func(t *rapid.T) {
+	mix := func(t *rapid.T) {
 		between := func(low, high int) int { return rapid.IntRange(low, high).Draw(t, "n") }
 		c := Config{Context: 160, Parallel: between(1, 6), Chunk: between(1, 40), Queue: 100, Pages: between(4, 12), Overlap: between(0, 1) == 1}
 		c.Batch, c.Scored = c.Parallel+between(0, 70), c.Parallel+between(0, 9)
@@ -85,7 +83,7 @@ func TestAnyMixGivesEachRequestItsOwnResult(t *testing.T) {
 				if !encoder && between(0, 2) > 0 {
 					r.Sampler, r.MaxTokens = plain{between(0, 1) == 1}, between(1, c.Context-n)
 					if between(0, 3) == 0 {
-						r.Sampler = &slow{wake: e.Wake}
+						r.Sampler = &slow{plain: plain{true}, wake: e.Wake, steps: 6}
 					}
 					if between(0, 7) > 0 {
 						r.Drafts = draft.NewStream(prompt, draft.Options{})
@@ -138,7 +136,8 @@ func TestAnyMixGivesEachRequestItsOwnResult(t *testing.T) {
 			t.Fatalf("left over: %+v", s)
 		}
 		preemptions, reused = preemptions+s.Preemptions, reused+s.ReusedTokens
-	})
+	}
+	rapid.Check(t, func(t *rapid.T) { rapid.SyncTest(t, mix) })
 	if preemptions == 0 || reused == 0 || interruptions == 0 {
 		t.Errorf("the cases had %d preemptions and %d interruptions, and reused %d tokens", preemptions, interruptions, reused)
 	}
@@ -290,6 +289,7 @@ func BenchmarkStep(b *testing.B) {
 type idle struct{ sampled []int32 }
 
 func (idle) Start(context.Context, *step.Batch) error { return nil }
+func (idle) Pick(context.Context, []step.Pick) error  { return nil }
 func (idle) Wait() error                              { return nil }
 func (n idle) Sampled() []int32                       { return n.sampled }
 func (idle) Logits(int) ([]float32, error)            { return nil, nil }

@@ -46,7 +46,7 @@ func (e *Engine) listCandidates() (head *Sequence) {
 
 // canStart reports false for a preempted sequence whose sampler would only stall it again.
 func (s *Sequence) canStart() bool {
-	return !s.started || s.request.Sampler == nil || s.request.Sampler.Ready()
+	return !s.started || s.request.Sampler == nil || s.request.Sampler.Ready(0)
 }
 
 // mayOvertake reports whether s may be admitted although it is head's turn. A small call
@@ -70,7 +70,7 @@ func (e *Engine) victimFor(s *Sequence) *Sequence {
 	small, overdue := s.call.small, e.overdue(s)
 	return e.victim(func(r *Sequence) bool {
 		switch {
-		case r.stalled() && (small || time.Since(r.stalledAt) >= maxStall):
+		case r.stalled() && (small || time.Since(r.picking.stalledAt) >= maxStall):
 			return true
 		case r.steps < quantum:
 			return false

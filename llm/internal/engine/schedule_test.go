@@ -70,8 +70,7 @@ type gated struct {
 	open atomic.Bool
 }
 
-func (g *gated) NeedsLogits() bool { return true }
-func (g *gated) Ready() bool       { return g.open.Load() }
+func (g *gated) Ready(int) bool { return g.open.Load() }
 
 func TestASmallCallOvertakesBulkWork(t *testing.T) {
 	choices := func(calls, n int) func(clock) {

@@ -26,7 +26,10 @@ type Request struct {
 	// Row is called with the logits, or the final hidden state if Hidden is set, of each
 	// position in [From, To). It must not keep the slice. With a Sampler, Hidden is false
 	// and To is the prompt's last position.
-	Row      func(position int, row []float32)
+	Row func(position int, row []float32)
+	// LogProbs returns where to put those of the token after each position in [From, To), which
+	// is in the prompt, as in [step.Pick]. No logits need leave the device for them.
+	LogProbs func(position int) []step.LogProb
 	From, To int
 	Hidden   bool
 }
@@ -50,10 +53,9 @@ type Sequence struct {
 	proposed                   int // drafts in tokens, after the known ones
 	redo                       int // tokens after the computed ones that a rejected draft rolled back
 	started, running, ended    bool
-	long                       bool      // its pages hold keys with LongRoPE's long factors
-	steps                      int       // since it was last admitted, not counting recomputation
-	logits                     []float32 // of its next token, while it is stalled
-	stalledAt                  time.Time
+	long                       bool // its pages hold keys with LongRoPE's long factors
+	steps                      int  // since it was last admitted, not counting recomputation
+	picking                    picking
 
 	// The reader sees a token once published covers it, and err once done is set.
 	published atomic.Int64

@@ -14,9 +14,12 @@ type Network interface {
 	// Start begins a step and Wait ends it. The batch does not change in between.
 	Start(context.Context, *step.Batch) error
 	Wait() error
+	// Pick is Wait for a step some of whose rows need more than their settings. It may
+	// also follow Wait, but before it the device goes straight on from the step.
+	Pick(context.Context, []step.Pick) error
 
-	// Sampled returns the token that a decoder drew for each scored row, which is
-	// -1 where a logit is not finite.
+	// Sampled returns the token that a decoder drew for each scored row, or else
+	// [step.NotFinite] or [step.Impossible].
 	Sampled() []int32
 	// Logits returns a scored row and Hidden a kept one, until the next call.
 	Logits(row int) ([]float32, error)
@@ -26,7 +29,7 @@ type Network interface {
 // step proposes, runs, accepts and commits one batch. It reports false if no sequence could run.
 func (e *Engine) step() bool {
 	for _, s := range e.running {
-		e.try(s, func() error { return e.resume(s) })
+		s.resume()
 	}
 	e.propose()
 
@@ -89,8 +92,8 @@ func (e *Engine) fillBatch() {
 			c.firstRow = len(b.Kept)
 		}
 		var fromSlot, toSlot, long int32
-		if e.pool != nil {
-			fromSlot, toSlot = c.pages.Prepare(end, c.drafts > 0)
+		if mayStall := c.expect(); e.pool != nil {
+			fromSlot, toSlot = c.pages.Prepare(end, c.drafts > 0 || mayStall)
 			b.Pages = e.appendTable(b.Pages, c.pages.Table())
 			b.WindowPages = e.appendTable(b.WindowPages, c.pages.WindowTable())
 		}
@@ -128,42 +131,12 @@ func (e *Engine) run() error {
 		e.notify()
 		runtime.Gosched() // the step may occupy every processor
 	}
+	began := time.Now()
 	if err := e.network.Start(e.ctx, e.batch); err != nil {
 		return err
 	}
 	e.notify()
-	return e.network.Wait()
-}
-
-// accept passes a chunk's rows to Request.Row, and then samples. It goes on to the next
-// row for as long as the sampled token equals the draft.
-func (e *Engine) accept(c chunk) error {
-	s, r := c.Sequence, &c.request
-	from, _ := s.wanted()
-	position := max(from, s.computed)
-	for row := c.firstRow; row < c.firstRow+c.rows+c.drafts; row, position = row+1, position+1 {
-		if e.pool != nil && !r.Hidden && e.network.Sampled()[row] < 0 {
-			return ErrNotFinite
-		}
-		if position < r.To {
-			read := e.network.Logits
-			if r.Hidden {
-				read = e.network.Hidden
-			}
-			values, err := read(row)
-			if err != nil {
-				return err
-			}
-			r.Row(position, values)
-			r.From = position + 1
-			continue
-		}
-		draft := s.tokens[position+1]
-		if err := e.sample(s, row); err != nil || s.ended || s.stalled() || s.tokens[position+1] != draft {
-			return err
-		}
-	}
-	return nil
+	return e.pick(began)
 }
 
 func (e *Engine) extend(s *Sequence, token int32) {
@@ -181,10 +154,7 @@ func (e *Engine) commit(c chunk) {
 	if s.err != nil {
 		return
 	}
-	switch {
-	case s.stalled():
-		end = s.length
-	case s.request.Sampler != nil:
+	if s.request.Sampler != nil {
 		end = min(end, s.length-1) // the newest token is the next step's input
 	}
 	if c.drafts > 0 {

@@ -57,6 +57,7 @@ type toy struct {
 	cache, seen     []int32
 	contents        []int32 // of each token, with all its inputs
 	hidden, sampled []int32
+	needPicks       []bool
 	row             [1]float32
 	onStep          func(*step.Batch) error
 
@@ -104,8 +105,9 @@ func (n *toy) Start(_ context.Context, b *step.Batch) error {
 		}
 		n.hidden = append(n.hidden, digest(n.seen))
 	}
-	for _, i := range b.Scored {
-		n.sampled = append(n.sampled, n.hidden[i])
+	n.needPicks = n.needPicks[:0]
+	for row, i := range b.Scored {
+		n.sampled, n.needPicks = append(n.sampled, n.hidden[i]), append(n.needPicks, b.Sampling[row*len(sampling.Settings{})] != 0)
 	}
 	if n.onStep != nil {
 		return n.onStep(b)
@@ -170,13 +172,29 @@ func (n *toy) lend(value int32) ([]float32, error) {
 	return n.row[:], nil
 }
 
-type plain struct{ onHost bool }
+// Pick spoils each row that has no pick but should: a sampler that picks says so in its settings.
+func (n *toy) Pick(_ context.Context, picks []step.Pick) error {
+	for row, needed := range n.needPicks {
+		if needed && !slices.ContainsFunc(picks, func(p step.Pick) bool { return p.Row == row }) {
+			n.sampled[row] = step.Impossible
+		}
+	}
+	return nil
+}
 
-func (plain) Settings(int) sampling.Settings       { return sampling.Settings{} }
-func (p plain) NeedsLogits() bool                  { return p.onHost }
-func (plain) Ready() bool                          { return true }
-func (plain) Pick(logits []float32) (int32, error) { return int32(logits[0]), nil }
+type plain struct{ picks bool }
+
+func (plain) Expect(drafts []int32) int            { return len(drafts) }
+func (plain) Ready(int) bool                       { return true }
+func (p plain) Pick(int, *step.Pick) (bool, error) { return p.picks, nil }
 func (plain) Accept(int32) bool                    { return false }
+
+func (p plain) Settings(int) (s sampling.Settings) {
+	if p.picks {
+		s[0] = 1
+	}
+	return s
+}
 
 // A script proposes the toy's own continuation, with the drafts at some positions spoilt.
 type script struct {

@@ -32,7 +32,8 @@ type frameKey struct {
 type state struct {
 	threads  []*frame // each at a rule for one byte
 	complete bool     // the text may end here
-	open     bool     // any plain token may follow
+	room     int      // any plain token of up to so many runes may follow
+	exact    bool     // and no other plain token may
 }
 
 // The values of a transition that are not the number of a state.
@@ -53,11 +54,14 @@ type automaton struct {
 	starts map[*Rule]int32 // in items
 	// volatile says that the last transition depended on the text before it.
 	volatile bool
+	// volatiles counts such transitions.
+	volatiles int
 
 	clock uint64 // gives out frames' ids, and marks of a visit
 	work  int
 	stack []*frame
 	nests []*frame // the arrays and objects that are about to begin
+	texts []*frame // the quoted texts that are about to go on by a character
 	found []*frame
 	key   []byte
 }
@@ -80,9 +84,12 @@ func (a *automaton) forget() {
 	a.numbers, a.frames, a.items = map[string]int32{}, map[frameKey]*frame{}, nil
 }
 
+// crowded reports whether there are too many states.
+func (a *automaton) crowded() bool { return len(a.states) >= maxStates || len(a.frames) >= maxFrames }
+
 // compact forgets all but one state if there are too many, and returns its new number.
 func (a *automaton) compact(keep int32) int32 {
-	if keep == dead || len(a.states) < maxStates && len(a.frames) < maxFrames {
+	if keep == dead || !a.crowded() {
 		return keep
 	}
 	s := a.states[keep]
@@ -123,7 +130,7 @@ func (a *automaton) push(rule *Rule, at int, next *frame) {
 func (a *automaton) settle(text []byte) int32 {
 	a.clock++
 	visit, s := a.clock, state{threads: a.found[:0]}
-	for a.volatile = false; len(a.stack) > 0 || a.enterNests(); a.work++ {
+	for a.volatile = false; len(a.stack) > 0 || a.enterNests() || a.enterTexts(&s); a.work++ {
 		f := a.stack[len(a.stack)-1]
 		a.stack = a.stack[:len(a.stack)-1]
 		if f == nil {
@@ -155,12 +162,16 @@ func (a *automaton) expand(f *frame, s *state, text []byte) {
 			a.push(r.parts[f.at], 0, a.frame(r, f.at+1, f.next))
 		}
 	case ruleChoice:
-		s.open = s.open || r.open
+		if r.open {
+			s.room = maxPlainRunes
+		}
 		for _, part := range r.parts {
 			a.push(part, 0, f.next)
 		}
 	case ruleRepeat:
-		s.open = s.open || r.open && r.max-f.at >= maxPlainRunes
+		if r.open {
+			s.room = max(s.room, min(r.max-f.at, maxPlainRunes))
+		}
 		if f.at >= r.min {
 			a.stack = append(a.stack, f.next)
 		}
@@ -168,7 +179,11 @@ func (a *automaton) expand(f *frame, s *state, text []byte) {
 			if r.max == Unbounded {
 				done = min(done, r.min) // further counts are all alike
 			}
-			a.push(r.parts[0], 0, a.frame(r, done, f.next))
+			if next := a.frame(r, done, f.next); r.open && !mayBeginPlain(f.next) {
+				a.texts = append(a.texts, a.frame(r.parts[0], 0, next))
+			} else {
+				a.push(r.parts[0], 0, next)
+			}
 		}
 	case ruleState:
 		if r.min == 0 {
@@ -205,6 +220,29 @@ func (a *automaton) enterNests() bool {
 	}
 	a.nests = a.nests[:0]
 	return len(a.stack) > 0
+}
+
+// enterTexts expands the characters of the texts that no plain token can leave. They come last, to
+// see whether anything else takes a plain token: if not, the room in them says which are allowed.
+func (a *automaton) enterTexts(s *state) bool {
+	if len(a.texts) == 0 {
+		return false
+	}
+	s.exact = !slices.ContainsFunc(s.threads, mayBeginPlain)
+	a.stack, a.texts = append(a.stack, a.texts...), a.texts[:0]
+	return true
+}
+
+// mayBeginPlain reports false only if a frame matches no text that begins as a plain token may.
+func mayBeginPlain(f *frame) bool {
+	if f == nil {
+		return false
+	}
+	r := f.rule
+	for at := f.at; r != nil && r.kind == ruleSequence && at < len(r.parts); at = 0 {
+		r = r.parts[at]
+	}
+	return r == nil || r.kind != ruleByte || r.bytes.minus(notPlainBytes) != byteSet{}
 }
 
 func byFrameID(x, y *frame) int { return cmp.Compare(x.id, y.id) }
@@ -244,6 +282,7 @@ func (a *automaton) explore(from int32, text []byte) int32 {
 	a.work += len(a.states[from].threads) / 16
 	to := a.settle(text)
 	if a.volatile {
+		a.volatiles++
 		return to
 	}
 	for i, word := range alike {

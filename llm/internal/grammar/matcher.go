@@ -9,20 +9,30 @@ import (
 // it has found, so a costly schema narrows the choice but never fails. Real ones take a few thousand.
 const maxWork = 1 << 20
 
+// maxMasks is how many states' masks a Matcher keeps: enough for the items of a list of records.
+const maxMasks = 16
+
+// A mask is the set of tokens that a state allows.
+type mask struct {
+	state int32
+	set   []uint64
+}
+
 // A Matcher follows one generation through a grammar.
 type Matcher struct {
 	*automaton
 	vocabulary *Vocabulary
 	text       []byte
 	state      int32
-	allowed    []uint64
-	any        bool    // allowed has a token
-	path       []int32 // during a walk, the state at each depth of the trie
+	kept       []mask   // the most recently used first
+	allowed    []uint64 // by the walks so far
+	any        bool     // allowed has a token
+	path       []int32  // during a walk, the state at each depth of the trie
 }
 
 // NewMatcher returns a Matcher at the start of root. Matchers may share rules.
 func NewMatcher(root *Rule, v *Vocabulary) (*Matcher, error) {
-	m := &Matcher{vocabulary: v, allowed: make([]uint64, len(v.plainSet)), path: make([]int32, v.longest+1)}
+	m := &Matcher{vocabulary: v, kept: make([]mask, 0, maxMasks), path: make([]int32, v.longest+1)}
 	m.automaton, m.state = newAutomaton(root)
 	return m, m.err()
 }
@@ -34,18 +44,37 @@ func (m *Matcher) err() error {
 	return nil
 }
 
-// Allowed returns the tokens that may come next, as bit id%64 of word id/64. The
-// end tokens are among them when the text is complete. The set is reused.
-func (m *Matcher) Allowed() ([]uint64, error) {
+// Allowed returns the tokens that may follow the text and then ahead, as bit id%64 of word
+// id/64. The end tokens are among them when the text is complete. The set is reused.
+func (m *Matcher) Allowed(ahead ...int32) ([]uint64, error) {
+	if m.crowded() {
+		m.state, m.kept = m.compact(m.state), m.kept[:0]
+	}
+	defer func(state int32, written int) { m.state, m.text = state, m.text[:written] }(m.state, len(m.text))
+	for _, id := range ahead {
+		m.Accept(id)
+	}
 	if err := m.err(); err != nil {
 		return nil, err
 	}
-	v, s := m.vocabulary, m.states[m.state]
-	if clear(m.allowed); s.open {
-		copy(m.allowed, v.plainSet)
+	i := slices.IndexFunc(m.kept, func(k mask) bool { return k.state == m.state })
+	if i < 0 {
+		m.kept = m.kept[:min(len(m.kept)+1, maxMasks)]
+		i = len(m.kept) - 1
+		m.find(&m.kept[i])
 	}
-	m.work, m.any, m.text = 0, false, slices.Grow(m.text, v.longest)
-	if m.walk(v.others); !s.open {
+	latest := m.kept[i]
+	copy(m.kept[1:], m.kept[:i])
+	m.kept[0] = latest
+	return latest.set, nil
+}
+
+// find computes the mask of the current state.
+func (m *Matcher) find(k *mask) {
+	v, s := m.vocabulary, m.states[m.state]
+	m.allowed = append(k.set[:0], v.plainUpTo[s.room]...)
+	m.work, m.volatiles, m.any, m.text = 0, 0, false, slices.Grow(m.text, v.longest)
+	if m.walk(v.others); s.room < maxPlainRunes && !s.exact {
 		m.walk(v.plain)
 	}
 	if s.complete {
@@ -53,8 +82,9 @@ func (m *Matcher) Allowed() ([]uint64, error) {
 			m.allowed[id/64] |= 1 << (id % 64)
 		}
 	}
-	m.state = m.compact(m.state)
-	return m.allowed, nil
+	if *k = (mask{m.state, m.allowed}); m.volatiles > 0 || m.work >= maxWork {
+		k.state = unknown // it may differ the next time
+	}
 }
 
 // walk adds the tokens of a trie that the automaton can follow to their end.

@@ -29,7 +29,11 @@ func load(t testing.TB, name string) (*tokenizer.Tokenizer, *Vocabulary) {
 // The tries and the shortcut for plain tokens must agree with trying each token.
 func TestAllowedIsExact(t *testing.T) {
 	tok, v := load(t, "llama-spm") // which has two tokens for most bytes
-	rules := []*Rule{Sequence(Until("</think>"), Literal("1")), Unless("<a>", Literal("1")), NotBeginning("{")}
+	rules := []*Rule{Sequence(Until("</think>"), Literal("1")), Unless("<a>", Literal("1")), NotBeginning("{"),
+		Sequence(Repeat(anyCharacter, 0, 20), Literal("the")), Repeat(rawCharacter, 3, 30),
+		Choice(Sequence(Repeat(anyCharacter, 0, 9), quote), Repeat(byteRange('a', 'z'), 0, 30)),
+		Repeat(Sequence(Repeat(anyCharacter, 0, 7), quote), 0, 9),
+	}
 	for _, c := range schemas {
 		rules = append(rules, compile(t, c.schema))
 	}
@@ -39,10 +43,11 @@ func TestAllowedIsExact(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
+		var ahead []uint64
 		for range 12 {
 			set, err := m.Allowed()
-			if err != nil {
-				t.Fatal(err)
+			if err != nil || ahead != nil && !slices.Equal(set, ahead) {
+				t.Fatalf("rule %d: the error is %v, or the set was another when it was seen ahead", i, err)
 			}
 			var choices []int32
 			for id := range int32(tok.Len()) {
@@ -60,7 +65,22 @@ func TestAllowedIsExact(t *testing.T) {
 			if choices == nil {
 				break
 			}
-			m.Accept(choices[random.IntN(len(choices))])
+			id := choices[random.IntN(len(choices))]
+			ahead, _ = m.Allowed(id)
+			ahead, m.kept = slices.Clone(ahead), m.kept[:random.IntN(2)*len(m.kept)]
+			m.Accept(id)
+		}
+	}
+}
+
+func TestAMaskIsKeptByItsState(t *testing.T) {
+	tok, v := load(t, "gpt-2")
+	for schema, kept := range map[string]bool{`{"type":"array","items":{"type":"string"}}`: true, `{"type":"array","items":{"type":"string"},"uniqueItems":true}`: false} {
+		m, _ := NewMatcher(compile(t, schema), v)
+		_ = follow(t, m, tok.Encode(nil, `["one", "two three`, tokenizer.Options{}))
+		m.allowed = nil
+		if _, _ = m.Allowed(); kept != (m.allowed == nil) {
+			t.Errorf("%s: the mask was kept: %v", schema, !kept)
 		}
 	}
 }
@@ -156,6 +176,7 @@ func BenchmarkAllowed(b *testing.B) {
 			`{"name": "Ada Lovelace", "age": 36, "tags": ["a", "b"], "about": "` + prose + `"}`},
 		{"set", `{"type":"array","items":{"type":"string"},"uniqueItems":true}`, `["quick brown fox", "lazy dog", "` + prose + `"]`},
 		{"max-length", `{"type":"string","maxLength":180}`, `"` + prose + `"`},
+		{"short-strings", `{"type":"array","minItems":400,"items":{"type":"string","maxLength":40}}`, `[` + strings.Repeat(`"`+prose[:40]+`", `, 30)},
 		{"pattern", `{"type":"string","pattern":"^[A-Za-z ]{1,200}$"}`, `"` + prose + `"`},
 	} {
 		b.Run(c.name, func(b *testing.B) {

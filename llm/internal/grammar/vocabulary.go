@@ -13,15 +13,24 @@ const (
 	notPlain      = `"\<[`
 )
 
+var notPlainBytes = func() (set byteSet) {
+	for b := range byte(utf8.RuneSelf) {
+		if !isPlain(string(b)) {
+			set.add(b)
+		}
+	}
+	return set
+}()
+
 // A Vocabulary is a model's tokens, arranged for matching. It is immutable.
 //
 // Inside a string nearly every token is allowed, which is the worst case for a
 // walk. So the plain tokens, over nine in ten, have a trie of their own, and a
-// state that is known to allow them all copies their set instead.
+// state that is known to allow just those up to some length copies their set instead.
 type Vocabulary struct {
 	piece         func(id int32) string
 	plain, others trie
-	plainSet      []uint64
+	plainUpTo     [maxPlainRunes + 1][]uint64 // by the most runes
 	ends          []int32
 	longest       int
 }
@@ -40,7 +49,10 @@ type node struct {
 // NewVocabulary arranges n tokens, whose bytes piece gives. A token without any
 // is never allowed, unless it is one that ends a generation.
 func NewVocabulary(n int, piece func(id int32) string, isEnd func(id int32) bool) *Vocabulary {
-	v := &Vocabulary{piece: piece, plainSet: make([]uint64, (n+63)/64)}
+	v := &Vocabulary{piece: piece}
+	for runes := range v.plainUpTo {
+		v.plainUpTo[runes] = make([]uint64, (n+63)/64)
+	}
 	var plain, others []spelt
 	for id := range int32(n) {
 		text := piece(id)
@@ -50,7 +62,9 @@ func NewVocabulary(n int, piece func(id int32) string, isEnd func(id int32) bool
 			v.ends = append(v.ends, id)
 		case text == "":
 		case isPlain(text):
-			v.plainSet[id/64] |= 1 << (id % 64)
+			for _, set := range v.plainUpTo[utf8.RuneCountInString(text):] {
+				set[id/64] |= 1 << (id % 64)
+			}
 			plain = append(plain, spelt{text, id})
 		default:
 			others = append(others, spelt{text, id})

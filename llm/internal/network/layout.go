@@ -43,3 +43,9 @@ func (l Layout) arguments() (main backend.Device, options *graph.Options) {
 	}
 	return all.Devices[0], &graph.Options{Split: graph.Split{Peers: all.Devices[1:], Shares: all.Shares}}
 }
+
+// output returns the device that gathers the logits: the first with a share of the last stage.
+func (l Layout) output() backend.Device {
+	last := l[len(l)-1]
+	return last.Devices[max(slices.IndexFunc(last.Shares, func(share float64) bool { return share > 0 }), 0)]
+}

@@ -12,7 +12,8 @@ import (
 type microbatch struct {
 	*program
 	runner       *graph.Runner
-	kept, scored interval // of the batch's rows
+	pickers      []*picker // of a decoder
+	kept, scored interval  // of the batch's rows
 }
 
 type interval struct{ start, end int }

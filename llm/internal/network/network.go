@@ -29,6 +29,7 @@ type Network struct {
 	// The latest step.
 	microbatches []microbatch
 	running      int // of microbatches, from the first
+	staging      staging
 	sampled      []int32
 	logits       []float32 // one row
 	hidden       []float32 // the hidden states that were fetched last
@@ -53,6 +54,7 @@ func New(m *model.Model, c engine.Config, l Layout) (*Network, error) {
 		return nil, err
 	}
 	general.microbatches = make([]microbatch, (c.Batch+tokens-1)/tokens)
+	general.addPickers(pickerRows(c) / 2) // its steps are long, so more runs matter less
 	n := &Network{layout: l, programs: []*program{general}, width: m.Width}
 	if !m.Encoder {
 		decode, err := build(m, c, l, memory, max(c.Parallel, c.Verified), true)
@@ -60,6 +62,7 @@ func New(m *model.Model, c engine.Config, l Layout) (*Network, error) {
 			return nil, err
 		}
 		decode.microbatches, n.programs = make([]microbatch, 1), append(n.programs, decode)
+		decode.addPickers(pickerRows(c))
 	}
 	return n, nil
 }
@@ -76,6 +79,9 @@ func (n *Network) Plan() (map[backend.Device]graph.Memory, error) {
 		for _, m := range plan {
 			m.Scratch = m.Scratch*int64(len(p.microbatches)) + total[m.Device].Scratch // microbatches share all else
 			total[m.Device] = m
+		}
+		if err := n.planPickers(p, total); err != nil {
+			return nil, err
 		}
 	}
 	return total, nil
@@ -101,6 +107,7 @@ func (n *Network) Load(ctx context.Context) error {
 // Close releases the devices' memory.
 func (n *Network) Close() (err error) {
 	for _, p := range n.programs {
+		err = errors.Join(err, pickers(p.microbatches, func(_ *microbatch, p *picker) error { return p.close() }))
 		for _, m := range p.microbatches {
 			if m.runner != nil {
 				err = errors.Join(err, m.runner.Close())

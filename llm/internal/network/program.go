@@ -98,6 +98,11 @@ func (p *program) load(ctx context.Context, l Layout, share ...*graph.Runner) er
 		m.program = p
 		m.runner, err = compiled.NewRunner(share...)
 		share = []*graph.Runner{m.runner}
+		for _, picker := range m.pickers {
+			if err == nil {
+				err = picker.load(ctx, l.output(), m.runner)
+			}
+		}
 	}
 	return cmp.Or(err, compiled.Close()) // the runners hold the weights now
 }

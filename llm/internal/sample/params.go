@@ -36,9 +36,8 @@ const defaultRepeatLastN = 64
 
 // A Group is what the samplers of one call share.
 type Group struct {
-	params    Params
-	workspace *Workspace
-	wake      func()
+	params Params
+	wake   func()
 	// masking has an element for each mask that is being computed, so that a call with
 	// many costly ones leaves processors to the model.
 	masking chan struct{}
@@ -46,8 +45,8 @@ type Group struct {
 
 // NewGroup checks the parameters and copies them, since a step may still be reading them
 // when the caller has moved on. A sampler calls wake when it has become ready.
-func NewGroup(p Params, w *Workspace, wake func()) (*Group, error) {
-	if err := p.check(len(w.logits)); err != nil {
+func NewGroup(p Params, vocabulary int, wake func()) (*Group, error) {
+	if err := p.check(vocabulary); err != nil {
 		return nil, err
 	}
 	if p.RepeatLastN == 0 {
@@ -56,7 +55,7 @@ func NewGroup(p Params, w *Workspace, wake func()) (*Group, error) {
 		p.RepeatLastN = math.MaxInt
 	}
 	p.Bias, p.Ends = maps.Clone(p.Bias), slices.Compact(slices.Sorted(slices.Values(p.Ends)))
-	return &Group{p, w, wake, make(chan struct{}, max(runtime.GOMAXPROCS(0)/2, 1))}, nil
+	return &Group{p, wake, make(chan struct{}, max(runtime.GOMAXPROCS(0)/2, 1))}, nil
 }
 
 // Ends reports whether a token ends the text.

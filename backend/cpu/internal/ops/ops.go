@@ -108,6 +108,8 @@ func lowering(o op.Op) func(builder) {
 		return with(o, builder.gatedDelta)
 	case op.RNN:
 		return with(o, builder.rnn)
+	case op.Adjust:
+		return builder.adjust
 	case op.Sample:
 		return builder.sample
 	}

@@ -33,6 +33,7 @@ var sharedConstants = map[string]map[string]string{
 		"ops/recurrence.cuh": "chunkTokens=CHUNK",
 		"ops/reduce.cu": `reduceLoads=LOADS reduceSum=Sum reduceMean=Mean reduceMax=Max reduceMin=Min reduceArgMax=ArgMax reduceProduct=Product
 			reduceIntegerSum=IntegerSum reduceIntegerProduct=IntegerProduct reduceIntegerMin=IntegerMin reduceIntegerMax=IntegerMax`,
+		"ops/adjust.cu":    "spanLoads=SPAN_LOADS",
 		"ops/sample.cu":    "sampleLoads=LOADS",
 		"ops/schedule.cu":  "leastTile=LEAST_TILE",
 		"ops/schedule.cuh": "decodeStep=DECODE_STEP",

@@ -42,8 +42,10 @@ func TestSampleSettingsAreThoseOfPackageOp(t *testing.T) {
 		op.SampleTemperature: "temperature", op.SampleTopK: "top_k", op.SampleTopP: "top_p", op.SampleMinP: "min_p",
 		op.SampleDraw: "draw", op.SampleFinite: "finite",
 	}
-	if slices.Contains(names[:], "") {
-		t.Fatalf("a setting is missing from %q", names)
+	columns := [op.AdjustColumns]string{op.AdjustSource: "source", op.AdjustFirstEdit: "first_edit", op.AdjustEdits: "edits", op.AdjustMask: "mask"}
+	if all := slices.Concat(names[:], columns[:]); slices.Contains(all, "") {
+		t.Fatalf("a column is missing from %q", all)
 	}
-	checkGenerated(t, "ops/settings.cuh", fmt.Appendf(nil, "%s#pragma once\n\nstruct Settings { float %s; };\n", generatedHeader, strings.Join(names[:], ", ")))
+	checkGenerated(t, "ops/settings.cuh", fmt.Appendf(nil, "%s#pragma once\n\nstruct Settings { float %s; };\nstruct Adjustment { int %s; };\n",
+		generatedHeader, strings.Join(names[:], ", "), strings.Join(columns[:], ", ")))
 }

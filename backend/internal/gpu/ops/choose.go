@@ -67,3 +67,15 @@ func (l lowering) sample() {
 		},
 	})
 }
+
+func (l lowering) adjust() {
+	rows, vocabulary := l.rows(l.Out[0]), l.In[0].Shape.RowLength()
+	l.Launch(launch.Launch{
+		Module: "ops/adjust", Kernel: "adjust", Grid: launch.Grid{rows.bound, launch.Blocks(vocabulary, spanLoads*blockThreads)}, Threads: blockThreads,
+		Bytes: 2 * wordBytes * int64(rows.bound) * int64(vocabulary),
+		Params: adjustParams{
+			l.in(0), l.in(1), l.in(2), l.in(3), l.in(4), l.in(5), l.out(0),
+			rows.Count, l.rows(l.In[0]).Count, l.elements(l.In[2]).Count, l.rows(l.In[5]).Count, l.indexFault(), uint32(vocabulary),
+		},
+	})
+}

@@ -12,6 +12,11 @@ const (
 	maxSplitSizeOnAMD = 64 // MAX_SPLIT_SIZE
 )
 
+// From ops/adjust.cu.
+const (
+	spanLoads = 16 // SPAN_LOADS
+)
+
 // From ops/attention.cu.
 const (
 	exactQueries = 64 // SIDE

@@ -59,6 +59,8 @@ func (l lowering) emitter() func() {
 		return func() { l.fold(o) }
 	case op.TopK:
 		return func() { l.topK(o) }
+	case op.Adjust:
+		return l.adjust
 	case op.Sample:
 		return l.sample
 	case op.Softmax:

@@ -6,6 +6,23 @@ import (
 	"github.com/heddle/heddle/backend/internal/gpu/launch"
 )
 
+// adjustParams is AdjustParams in ops/adjust.cu.
+type adjustParams struct {
+	Logits     launch.Pointer
+	Table      launch.Pointer
+	Tokens     launch.Pointer
+	Penalties  launch.Pointer
+	Biases     launch.Pointer
+	Masks      launch.Pointer
+	Out        launch.Pointer
+	Rows       launch.Count
+	Sources    launch.Count
+	Edits      launch.Count
+	MaskRows   launch.Count
+	Fault      launch.Pointer
+	Vocabulary uint32
+}
+
 // pagedParams is PagedParams in ops/attention.cu.
 type pagedParams struct {
 	Queries launch.Pointer

@@ -23,7 +23,7 @@ func TestStories(t *testing.T) {
 	} {
 		m := must(llm.Open(t.Context(), testenv.Data(t, "models/"+name), options))
 		defer m.Close()
-		reply, err := llm.Collect(m.Generate(t.Context(), "Once upon a time", &llm.GenerateOptions{MaxTokens: 32}))
+		reply, err := llm.Collect(m.Generate(t.Context(), "Once upon a time", &llm.GenerateOptions{MaxTokens: 32, LogitBias: map[llm.Token]float32{5: -9}, LogProbs: options.Split.Tensor}))
 		if err != nil || !strings.HasPrefix(reply.Content, want) {
 			t.Errorf("%s: got %q, %v", name, reply.Content, err)
 		}

@@ -25,6 +25,9 @@ var (
 		op.SampleTemperature: "TEMPERATURE", op.SampleTopK: "TOP_K", op.SampleTopP: "TOP_P", op.SampleMinP: "MIN_P",
 		op.SampleDraw: "DRAW", op.SampleFinite: "FINITE", op.SampleSettings: "SETTINGS",
 	}
+	adjustColumns = []string{
+		op.AdjustSource: "SOURCE", op.AdjustFirstEdit: "FIRST_EDIT", op.AdjustEdits: "EDITS", op.AdjustMask: "MASK", op.AdjustColumns: "COLUMNS",
+	}
 )
 
 // A Library is a set of kernels that is compiled as one. The zero value holds
@@ -50,6 +53,9 @@ func (l Library) Source(matrixCores bool) string {
 	}
 	for column, name := range sampleColumns {
 		define("SAMPLE_"+name, column)
+	}
+	for column, name := range adjustColumns {
+		define("ADJUST_"+name, column)
 	}
 	for gating, name := range gatings {
 		define("GATE_"+name, gating)

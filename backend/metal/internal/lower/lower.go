@@ -117,6 +117,8 @@ func Node(n *op.Node) []Dispatch {
 		return one(alongRows("keep_greatest", n, o.K))
 	case op.Softmax:
 		return one(alongRows("softmax_rows", n, 0))
+	case op.Adjust:
+		return one(adjust(n))
 	case op.Sample:
 		return one(alongRows("sample_rows", n, 0))
 	case op.RMSNorm:

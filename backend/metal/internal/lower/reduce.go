@@ -44,3 +44,14 @@ func normalize(n *op.Node, size, area int, epsilon float32) Dispatch {
 		return p, Grid{x.Elements(counts) / size, 1, 1}
 	})
 }
+
+// adjust gives a threadgroup to each span of a row.
+func adjust(n *op.Node) Dispatch {
+	const span = 16 * defaultThreads
+	type params struct{ vocabulary, span, sources, edits, masks int32 }
+	vocabulary := n.In[0].Shape.RowLength()
+	return dispatch("adjust_rows", operandsOf(n, Fault), func(counts []int) (params, Grid) {
+		p := params{int32(vocabulary), span, int32(n.In[0].Rows(counts)), int32(n.In[2].Elements(counts)), int32(n.In[5].Rows(counts))}
+		return p, Grid{n.Out[0].Rows(counts), covering(vocabulary, span), 1}
+	})
+}

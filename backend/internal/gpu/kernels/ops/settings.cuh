@@ -2,3 +2,4 @@
 #pragma once
 
 struct Settings { float temperature, top_k, top_p, min_p, draw, finite; };
+struct Adjustment { int source, first_edit, edits, mask; };
