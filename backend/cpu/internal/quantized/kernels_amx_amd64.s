@@ -100,10 +100,10 @@ skip5:
 	KMOVQ   DI, K1
 	MOVQ    $0x3333333333333333, DI
 	KMOVQ   DI, K2
-	MOVQ    panel+64(FP), DI
-	MOVQ    ahead+88(FP), R8
-	ADDQ    R8, DI
-	MOVQ    blocks+80(FP), R8
+	MOVQ    ahead+88(FP), DI
+	MOVQ    panel+64(FP), R8
+	ADDQ    DI, R8
+	MOVQ    blocks+80(FP), DI
 
 block8:
 	VCVTPH2PS   (SI), Z9
@@ -112,7 +112,7 @@ block8:
 	VMOVUPS     Z9, 64(AX)
 	ADDQ        $+64, SI
 	LEAQ        (AX), R9
-	LEAQ        (DI), R10
+	LEAQ        (R8), R10
 	MOVQ        blocks+80(FP), R11
 	IMUL3Q      $0x00000110, R11, R11
 	PREFETCHT1  (R10)
@@ -139,7 +139,7 @@ block8:
 	PREFETCHT1  192(R10)
 	PREFETCHT1  256(R10)
 	ADDQ        R11, R10
-	ADDQ        $+272, DI
+	ADDQ        $+272, R8
 	MOVQ        mask+56(FP), R10
 	ANDQ        DX, R10
 	MOVQ        rounded+48(FP), R11
@@ -494,7 +494,7 @@ skip19:
 	ADDQ        $+1024, SI
 	ADDQ        $+2048, DX
 	ADDQ        $+128, R9
-	DECQ        R8
+	DECQ        DI
 	JNZ         block8
 
 rest20:
@@ -808,10 +808,10 @@ skip34:
 	KMOVQ   DI, K1
 	MOVQ    $0x3333333333333333, DI
 	KMOVQ   DI, K2
-	MOVQ    panel+64(FP), DI
-	MOVQ    ahead+88(FP), R8
-	ADDQ    R8, DI
-	MOVQ    blocks+80(FP), R8
+	MOVQ    ahead+88(FP), DI
+	MOVQ    panel+64(FP), R8
+	ADDQ    DI, R8
+	MOVQ    blocks+80(FP), DI
 
 block37:
 	VCVTPH2PS   (SI), Z10
@@ -820,7 +820,7 @@ block37:
 	VMOVUPS     Z10, 64(AX)
 	ADDQ        $+64, SI
 	LEAQ        (AX), R9
-	LEAQ        (DI), R10
+	LEAQ        (R8), R10
 	MOVQ        blocks+80(FP), R11
 	IMUL3Q      $0x00000090, R11, R11
 	PREFETCHT1  (R10)
@@ -839,7 +839,7 @@ block37:
 	PREFETCHT1  64(R10)
 	PREFETCHT1  128(R10)
 	ADDQ        R11, R10
-	ADDQ        $+144, DI
+	ADDQ        $+144, R8
 	MOVQ        mask+56(FP), R10
 	ANDQ        DX, R10
 	MOVQ        rounded+48(FP), R11
@@ -1218,7 +1218,7 @@ skip48:
 	ADDQ        $+512, SI
 	ADDQ        $+2048, DX
 	ADDQ        $+128, R9
-	DECQ        R8
+	DECQ        DI
 	JNZ         block37
 
 rest49:
@@ -1390,10 +1390,10 @@ skip57:
 	KMOVQ   DI, K1
 	MOVQ    $0x3333333333333333, DI
 	KMOVQ   DI, K2
-	MOVQ    panel+64(FP), DI
-	MOVQ    ahead+88(FP), R8
-	ADDQ    R8, DI
-	MOVQ    blocks+80(FP), R8
+	MOVQ    ahead+88(FP), DI
+	MOVQ    panel+64(FP), R8
+	ADDQ    DI, R8
+	MOVQ    blocks+80(FP), DI
 
 block60:
 	VCVTPH2PS   (SI), Z10
@@ -1406,7 +1406,7 @@ block60:
 	VMOVUPS     Z10, 192(AX)
 	ADDQ        $+128, SI
 	LEAQ        (AX), R9
-	LEAQ        (DI), R10
+	LEAQ        (R8), R10
 	MOVQ        blocks+80(FP), R11
 	IMUL3Q      $0x000000a0, R11, R11
 	PREFETCHT1  (R10)
@@ -1425,7 +1425,7 @@ block60:
 	PREFETCHT1  64(R10)
 	PREFETCHT1  128(R10)
 	ADDQ        R11, R10
-	ADDQ        $+160, DI
+	ADDQ        $+160, R8
 	MOVQ        mask+56(FP), R10
 	ANDQ        DX, R10
 	MOVQ        rounded+48(FP), R11
@@ -1808,7 +1808,7 @@ skip71:
 	ADDQ        $+512, SI
 	ADDQ        $+2048, DX
 	ADDQ        $+128, R9
-	DECQ        R8
+	DECQ        DI
 	JNZ         block60
 
 rest72:
@@ -1960,10 +1960,10 @@ skip80:
 	KMOVQ   DI, K1
 	MOVQ    $0x3333333333333333, DI
 	KMOVQ   DI, K2
-	MOVQ    panel+64(FP), DI
-	MOVQ    ahead+88(FP), R8
-	ADDQ    R8, DI
-	MOVQ    blocks+80(FP), R8
+	MOVQ    ahead+88(FP), DI
+	MOVQ    panel+64(FP), R8
+	ADDQ    DI, R8
+	MOVQ    blocks+80(FP), DI
 
 block83:
 	VCVTPH2PS   (SI), Z10
@@ -1972,7 +1972,7 @@ block83:
 	VMOVUPS     Z10, 64(AX)
 	ADDQ        $+64, SI
 	LEAQ        (AX), R9
-	LEAQ        (DI), R10
+	LEAQ        (R8), R10
 	MOVQ        blocks+80(FP), R11
 	IMUL3Q      $0x000000b0, R11, R11
 	PREFETCHT1  (R10)
@@ -1991,7 +1991,7 @@ block83:
 	PREFETCHT1  64(R10)
 	PREFETCHT1  128(R10)
 	ADDQ        R11, R10
-	ADDQ        $+176, DI
+	ADDQ        $+176, R8
 	MOVQ        mask+56(FP), R10
 	ANDQ        DX, R10
 	MOVQ        rounded+48(FP), R11
@@ -2400,7 +2400,7 @@ skip94:
 	ADDQ        $+640, SI
 	ADDQ        $+2048, DX
 	ADDQ        $+128, R9
-	DECQ        R8
+	DECQ        DI
 	JNZ         block83
 
 rest95:
@@ -2632,10 +2632,10 @@ skip103:
 	KMOVQ   DI, K1
 	MOVQ    $0x3333333333333333, DI
 	KMOVQ   DI, K2
-	MOVQ    panel+64(FP), DI
-	MOVQ    ahead+88(FP), R8
-	ADDQ    R8, DI
-	MOVQ    blocks+80(FP), R8
+	MOVQ    ahead+88(FP), DI
+	MOVQ    panel+64(FP), R8
+	ADDQ    DI, R8
+	MOVQ    blocks+80(FP), DI
 
 block106:
 	VCVTPH2PS   (SI), Z10
@@ -2648,7 +2648,7 @@ block106:
 	VMOVUPS     Z10, 192(AX)
 	ADDQ        $+128, SI
 	LEAQ        (AX), R9
-	LEAQ        (DI), R10
+	LEAQ        (R8), R10
 	MOVQ        blocks+80(FP), R11
 	IMUL3Q      $0x000000c0, R11, R11
 	PREFETCHT1  (R10)
@@ -2667,7 +2667,7 @@ block106:
 	PREFETCHT1  64(R10)
 	PREFETCHT1  128(R10)
 	ADDQ        R11, R10
-	ADDQ        $+192, DI
+	ADDQ        $+192, R8
 	MOVQ        mask+56(FP), R10
 	ANDQ        DX, R10
 	MOVQ        rounded+48(FP), R11
@@ -3080,7 +3080,7 @@ skip117:
 	ADDQ        $+640, SI
 	ADDQ        $+2048, DX
 	ADDQ        $+128, R9
-	DECQ        R8
+	DECQ        DI
 	JNZ         block106
 
 rest118:
@@ -3222,10 +3222,10 @@ skip126:
 	KMOVQ   DI, K1
 	MOVQ    $0x3333333333333333, DI
 	KMOVQ   DI, K2
-	MOVQ    panel+64(FP), DI
-	MOVQ    ahead+88(FP), R8
-	ADDQ    R8, DI
-	MOVQ    blocks+80(FP), R8
+	MOVQ    ahead+88(FP), DI
+	MOVQ    panel+64(FP), R8
+	ADDQ    DI, R8
+	MOVQ    blocks+80(FP), DI
 
 block129:
 	VCVTPH2PS (SI), Z10
@@ -3385,7 +3385,7 @@ block129:
 	MOVQ      $+8, R10
 
 chunk130:
-	LEAQ        (DI), R11
+	LEAQ        (R8), R11
 	MOVQ        blocks+80(FP), R12
 	IMUL3Q      $0x00000480, R12, R12
 	PREFETCHT1  (R11)
@@ -3404,7 +3404,7 @@ chunk130:
 	PREFETCHT1  64(R11)
 	PREFETCHT1  128(R11)
 	ADDQ        R12, R11
-	ADDQ        $+144, DI
+	ADDQ        $+144, R8
 	MOVQ        mask+56(FP), R11
 	ANDQ        DX, R11
 	MOVQ        rounded+48(FP), R12
@@ -3791,7 +3791,7 @@ skip141:
 	ADDQ        $+128, R9
 	DECQ        R10
 	JNZ         chunk130
-	DECQ        R8
+	DECQ        DI
 	JNZ         block129
 
 rest142:
@@ -4013,10 +4013,10 @@ skip150:
 	KMOVQ   DI, K1
 	MOVQ    $0x3333333333333333, DI
 	KMOVQ   DI, K2
-	MOVQ    panel+64(FP), DI
-	MOVQ    ahead+88(FP), R8
-	ADDQ    R8, DI
-	MOVQ    blocks+80(FP), R8
+	MOVQ    ahead+88(FP), DI
+	MOVQ    panel+64(FP), R8
+	ADDQ    DI, R8
+	MOVQ    blocks+80(FP), DI
 
 block153:
 	VCVTPH2PS (SI), Z10
@@ -4176,7 +4176,7 @@ block153:
 	MOVQ      $+8, R10
 
 chunk154:
-	LEAQ        (DI), R11
+	LEAQ        (R8), R11
 	MOVQ        blocks+80(FP), R12
 	IMUL3Q      $0x00000580, R12, R12
 	PREFETCHT1  (R11)
@@ -4195,7 +4195,7 @@ chunk154:
 	PREFETCHT1  64(R11)
 	PREFETCHT1  128(R11)
 	ADDQ        R12, R11
-	ADDQ        $+176, DI
+	ADDQ        $+176, R8
 	MOVQ        mask+56(FP), R11
 	ANDQ        DX, R11
 	MOVQ        rounded+48(FP), R12
@@ -4612,7 +4612,7 @@ skip165:
 	ADDQ        $+128, R9
 	DECQ        R10
 	JNZ         chunk154
-	DECQ        R8
+	DECQ        DI
 	JNZ         block153
 
 rest166:
@@ -4754,10 +4754,10 @@ skip174:
 	KMOVQ   DI, K1
 	MOVQ    $0x3333333333333333, DI
 	KMOVQ   DI, K2
-	MOVQ    panel+64(FP), DI
-	MOVQ    ahead+88(FP), R8
-	ADDQ    R8, DI
-	MOVQ    blocks+80(FP), R8
+	MOVQ    ahead+88(FP), DI
+	MOVQ    panel+64(FP), R8
+	ADDQ    DI, R8
+	MOVQ    blocks+80(FP), DI
 
 block177:
 	VCVTPH2PS (SI), Z10
@@ -4905,7 +4905,7 @@ block177:
 	MOVQ      $+8, R10
 
 chunk178:
-	LEAQ        (DI), R11
+	LEAQ        (R8), R11
 	MOVQ        blocks+80(FP), R12
 	IMUL3Q      $0x00000690, R12, R12
 	PREFETCHT1  (R11)
@@ -4928,7 +4928,7 @@ chunk178:
 	PREFETCHT1  128(R11)
 	PREFETCHT1  192(R11)
 	ADDQ        R12, R11
-	ADDQ        $+210, DI
+	ADDQ        $+210, R8
 	MOVQ        mask+56(FP), R11
 	ANDQ        DX, R11
 	MOVQ        rounded+48(FP), R12
@@ -5347,7 +5347,7 @@ skip189:
 	ADDQ        $+256, R9
 	DECQ        R10
 	JNZ         chunk178
-	DECQ        R8
+	DECQ        DI
 	JNZ         block177
 
 rest190:
@@ -5539,10 +5539,10 @@ skip198:
 	KMOVQ   DI, K1
 	MOVQ    $0x3333333333333333, DI
 	KMOVQ   DI, K2
-	MOVQ    panel+64(FP), DI
-	MOVQ    ahead+88(FP), R8
-	ADDQ    R8, DI
-	MOVQ    blocks+80(FP), R8
+	MOVQ    ahead+88(FP), DI
+	MOVQ    panel+64(FP), R8
+	ADDQ    DI, R8
+	MOVQ    blocks+80(FP), DI
 
 block201:
 	VCVTPH2PS (SI), Z10
@@ -5820,7 +5820,7 @@ block201:
 	MOVQ      $+8, R10
 
 chunk202:
-	LEAQ        (DI), R11
+	LEAQ        (R8), R11
 	MOVQ        blocks+80(FP), R12
 	IMUL3Q      $0x000002a0, R12, R12
 	PREFETCHT1  (R11)
@@ -5835,7 +5835,7 @@ chunk202:
 	PREFETCHT1  (R11)
 	PREFETCHT1  64(R11)
 	ADDQ        R12, R11
-	ADDQ        $+84, DI
+	ADDQ        $+84, R8
 	MOVQ        mask+56(FP), R11
 	ANDQ        DX, R11
 	MOVQ        rounded+48(FP), R12
@@ -6238,7 +6238,7 @@ skip213:
 	ADDQ        $+256, R9
 	DECQ        R10
 	JNZ         chunk202
-	DECQ        R8
+	DECQ        DI
 	JNZ         block201
 
 rest214:
@@ -6380,10 +6380,10 @@ skip222:
 	KMOVQ   DI, K1
 	MOVQ    $0x3333333333333333, DI
 	KMOVQ   DI, K2
-	MOVQ    panel+64(FP), DI
-	MOVQ    ahead+88(FP), R8
-	ADDQ    R8, DI
-	MOVQ    blocks+80(FP), R8
+	MOVQ    ahead+88(FP), DI
+	MOVQ    panel+64(FP), R8
+	ADDQ    DI, R8
+	MOVQ    blocks+80(FP), DI
 
 block225:
 	VCVTPH2PS (SI), Z10
@@ -6531,7 +6531,7 @@ block225:
 	MOVQ      $+8, R10
 
 chunk226:
-	LEAQ        (DI), R11
+	LEAQ        (R8), R11
 	MOVQ        blocks+80(FP), R12
 	IMUL3Q      $0x00000390, R12, R12
 	PREFETCHT1  (R11)
@@ -6546,7 +6546,7 @@ chunk226:
 	PREFETCHT1  (R11)
 	PREFETCHT1  64(R11)
 	ADDQ        R12, R11
-	ADDQ        $+114, DI
+	ADDQ        $+114, R8
 	MOVQ        mask+56(FP), R11
 	ANDQ        DX, R11
 	MOVQ        rounded+48(FP), R12
@@ -6955,7 +6955,7 @@ skip237:
 	ADDQ        $+256, R9
 	DECQ        R10
 	JNZ         chunk226
-	DECQ        R8
+	DECQ        DI
 	JNZ         block225
 
 rest238:
@@ -7129,10 +7129,10 @@ skip246:
 	KMOVQ           DI, K1
 	MOVQ            $0x3333333333333333, DI
 	KMOVQ           DI, K2
-	MOVQ            panel+64(FP), DI
-	MOVQ            ahead+88(FP), R8
-	ADDQ            R8, DI
-	MOVQ            blocks+80(FP), R8
+	MOVQ            ahead+88(FP), DI
+	MOVQ            panel+64(FP), R8
+	ADDQ            DI, R8
+	MOVQ            blocks+80(FP), DI
 
 block249:
 	VCVTPH2PS   (SI), Z11
@@ -7141,7 +7141,7 @@ block249:
 	VMOVUPS     Z11, 64(AX)
 	ADDQ        $+64, SI
 	LEAQ        (AX), R9
-	LEAQ        (DI), R10
+	LEAQ        (R8), R10
 	MOVQ        blocks+80(FP), R11
 	IMUL3Q      $0x00000090, R11, R11
 	PREFETCHT1  (R10)
@@ -7160,7 +7160,7 @@ block249:
 	PREFETCHT1  64(R10)
 	PREFETCHT1  128(R10)
 	ADDQ        R11, R10
-	ADDQ        $+144, DI
+	ADDQ        $+144, R8
 	MOVQ        mask+56(FP), R10
 	ANDQ        DX, R10
 	MOVQ        rounded+48(FP), R11
@@ -7555,7 +7555,7 @@ skip260:
 	ADDQ        $+512, SI
 	ADDQ        $+2048, DX
 	ADDQ        $+128, R9
-	DECQ        R8
+	DECQ        DI
 	JNZ         block249
 
 rest261:
@@ -7699,10 +7699,10 @@ skip269:
 	KMOVQ           R8, K1
 	MOVQ            $0x3333333333333333, R8
 	KMOVQ           R8, K2
-	MOVQ            panel+64(FP), R8
-	MOVQ            ahead+88(FP), R9
-	ADDQ            R9, R8
-	MOVQ            blocks+80(FP), R9
+	MOVQ            ahead+88(FP), R8
+	MOVQ            panel+64(FP), R9
+	ADDQ            R8, R9
+	MOVQ            blocks+80(FP), R8
 
 block272:
 	VCVTPH2PS    (SI), Z11
@@ -7786,7 +7786,7 @@ block272:
 	MOVQ         $+8, R11
 
 chunk273:
-	LEAQ        (R8), R12
+	LEAQ        (R9), R12
 	MOVQ        blocks+80(FP), R13
 	IMUL3Q      $0x00000450, R13, R13
 	PREFETCHT1  (R12)
@@ -7805,7 +7805,7 @@ chunk273:
 	PREFETCHT1  64(R12)
 	PREFETCHT1  128(R12)
 	ADDQ        R13, R12
-	ADDQ        $+138, R8
+	ADDQ        $+138, R9
 	MOVQ        mask+56(FP), R12
 	ANDQ        DX, R12
 	MOVQ        rounded+48(FP), R13
@@ -8204,7 +8204,7 @@ skip284:
 	ADDQ        $+128, R10
 	DECQ        R11
 	JNZ         chunk273
-	DECQ        R9
+	DECQ        R8
 	JNZ         block272
 
 rest285:
@@ -8348,10 +8348,10 @@ skip293:
 	KMOVQ           R8, K1
 	MOVQ            $0x3333333333333333, R8
 	KMOVQ           R8, K2
-	MOVQ            panel+64(FP), R8
-	MOVQ            ahead+88(FP), R9
-	ADDQ            R9, R8
-	MOVQ            blocks+80(FP), R9
+	MOVQ            ahead+88(FP), R8
+	MOVQ            panel+64(FP), R9
+	ADDQ            R8, R9
+	MOVQ            blocks+80(FP), R8
 
 block296:
 	VPMOVZXBD    (SI), Z11
@@ -8366,7 +8366,7 @@ block296:
 	VMOVUPS      Z11, 64(AX)
 	ADDQ         $+32, SI
 	LEAQ         (AX), R10
-	LEAQ         (R8), R11
+	LEAQ         (R9), R11
 	MOVQ         blocks+80(FP), R12
 	IMUL3Q       $0x00000088, R12, R12
 	PREFETCHT1   (R11)
@@ -8385,7 +8385,7 @@ block296:
 	PREFETCHT1   64(R11)
 	PREFETCHT1   128(R11)
 	ADDQ         R12, R11
-	ADDQ         $+136, R8
+	ADDQ         $+136, R9
 	MOVQ         mask+56(FP), R11
 	ANDQ         DX, R11
 	MOVQ         rounded+48(FP), R12
@@ -8780,7 +8780,7 @@ skip307:
 	ADDQ        $+512, SI
 	ADDQ        $+2048, DX
 	ADDQ        $+128, R10
-	DECQ        R9
+	DECQ        R8
 	JNZ         block296
 
 rest308:
@@ -8934,10 +8934,10 @@ skip316:
 	KMOVQ           R8, K1
 	MOVQ            $0x3333333333333333, R8
 	KMOVQ           R8, K2
-	MOVQ            panel+64(FP), R8
-	MOVQ            ahead+88(FP), R9
-	ADDQ            R9, R8
-	MOVQ            blocks+80(FP), R9
+	MOVQ            ahead+88(FP), R8
+	MOVQ            panel+64(FP), R9
+	ADDQ            R8, R9
+	MOVQ            blocks+80(FP), R8
 
 block319:
 	VBROADCASTSS 16(DI), Z11
@@ -8965,7 +8965,7 @@ block319:
 	MOVQ         $+2, R11
 
 chunk320:
-	LEAQ        (R8), R12
+	LEAQ        (R9), R12
 	MOVQ        blocks+80(FP), R13
 	IMUL3Q      $0x00000140, R13, R13
 	PREFETCHT1  (R12)
@@ -8984,7 +8984,7 @@ chunk320:
 	PREFETCHT1  64(R12)
 	PREFETCHT1  128(R12)
 	ADDQ        R13, R12
-	ADDQ        $+160, R8
+	ADDQ        $+160, R9
 	MOVQ        mask+56(FP), R12
 	ANDQ        DX, R12
 	MOVQ        rounded+48(FP), R13
@@ -9391,7 +9391,7 @@ skip331:
 	ADDQ        $+256, R10
 	DECQ        R11
 	JNZ         chunk320
-	DECQ        R9
+	DECQ        R8
 	JNZ         block319
 
 rest332:
@@ -9535,10 +9535,10 @@ skip340:
 	KMOVQ           R8, K1
 	MOVQ            $0x3333333333333333, R8
 	KMOVQ           R8, K2
-	MOVQ            panel+64(FP), R8
-	MOVQ            ahead+88(FP), R9
-	ADDQ            R9, R8
-	MOVQ            blocks+80(FP), R9
+	MOVQ            ahead+88(FP), R8
+	MOVQ            panel+64(FP), R9
+	ADDQ            R8, R9
+	MOVQ            blocks+80(FP), R8
 
 block343:
 	VCVTPH2PS    (SI), Z11
@@ -9690,7 +9690,7 @@ block343:
 	MOVQ         $+8, R11
 
 chunk344:
-	LEAQ        (R8), R12
+	LEAQ        (R9), R12
 	MOVQ        blocks+80(FP), R13
 	IMUL3Q      $0x00000490, R13, R13
 	PREFETCHT1  (R12)
@@ -9709,7 +9709,7 @@ chunk344:
 	PREFETCHT1  64(R12)
 	PREFETCHT1  128(R12)
 	ADDQ        R13, R12
-	ADDQ        $+146, R8
+	ADDQ        $+146, R9
 	MOVQ        mask+56(FP), R12
 	ANDQ        DX, R12
 	MOVQ        rounded+48(FP), R13
@@ -10116,7 +10116,7 @@ skip355:
 	ADDQ        $+256, R10
 	DECQ        R11
 	JNZ         chunk344
-	DECQ        R9
+	DECQ        R8
 	JNZ         block343
 
 rest356:
@@ -10258,10 +10258,10 @@ skip364:
 	KMOVQ   DI, K1
 	MOVQ    $0x3333333333333333, DI
 	KMOVQ   DI, K2
-	MOVQ    panel+64(FP), DI
-	MOVQ    ahead+88(FP), R8
-	ADDQ    R8, DI
-	MOVQ    blocks+80(FP), R8
+	MOVQ    ahead+88(FP), DI
+	MOVQ    panel+64(FP), R8
+	ADDQ    DI, R8
+	MOVQ    blocks+80(FP), DI
 
 block367:
 	VCVTPH2PS (SI), Z10
@@ -10273,7 +10273,7 @@ block367:
 	MOVQ      $+2, R10
 
 chunk368:
-	LEAQ        (DI), R11
+	LEAQ        (R8), R11
 	MOVQ        blocks+80(FP), R12
 	IMUL3Q      $0x00000090, R12, R12
 	PREFETCHT1  (R11)
@@ -10288,7 +10288,7 @@ chunk368:
 	PREFETCHT1  (R11)
 	PREFETCHT1  64(R11)
 	ADDQ        R12, R11
-	ADDQ        $+72, DI
+	ADDQ        $+72, R8
 	MOVQ        mask+56(FP), R11
 	ANDQ        DX, R11
 	MOVQ        rounded+48(FP), R12
@@ -10673,7 +10673,7 @@ skip379:
 	ADDQ        $+128, R9
 	DECQ        R10
 	JNZ         chunk368
-	DECQ        R8
+	DECQ        DI
 	JNZ         block367
 
 rest380:
@@ -10827,10 +10827,10 @@ skip388:
 	KMOVQ           DI, K1
 	MOVQ            $0x3333333333333333, DI
 	KMOVQ           DI, K2
-	MOVQ            panel+64(FP), DI
-	MOVQ            ahead+88(FP), R8
-	ADDQ            R8, DI
-	MOVQ            blocks+80(FP), R8
+	MOVQ            ahead+88(FP), DI
+	MOVQ            panel+64(FP), R8
+	ADDQ            DI, R8
+	MOVQ            blocks+80(FP), DI
 
 block391:
 	VCVTPH2PS (SI), Z11
@@ -10842,7 +10842,7 @@ block391:
 	MOVQ      $+4, R10
 
 chunk392:
-	LEAQ        (DI), R11
+	LEAQ        (R8), R11
 	MOVQ        blocks+80(FP), R12
 	IMUL3Q      $0x00000090, R12, R12
 	PREFETCHT1  (R11)
@@ -10853,7 +10853,7 @@ chunk392:
 	ADDQ        R12, R11
 	PREFETCHT1  (R11)
 	ADDQ        R12, R11
-	ADDQ        $+36, DI
+	ADDQ        $+36, R8
 	MOVQ        mask+56(FP), R11
 	ANDQ        DX, R11
 	MOVQ        rounded+48(FP), R12
@@ -11256,7 +11256,7 @@ skip403:
 	ADDQ        $+128, R9
 	DECQ        R10
 	JNZ         chunk392
-	DECQ        R8
+	DECQ        DI
 	JNZ         block391
 
 rest404:

@@ -8,6 +8,7 @@ package quantized
 func quantizeQ8_0AVX2(dst *byte, x *float32, chunks int)
 
 // multiplyQ8_0AVX2 adds the products of packed blocks and a power of two of tokens to a tile.
+// It prefetches as many blocks after them.
 //
 //go:noescape
 func multiplyQ8_0AVX2(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)
@@ -28,6 +29,7 @@ func multiplyStreamsQ8_0AVX2(out *float32, panel *byte, table *byte, group *byte
 func quantizeQ4_0AVX2(dst *byte, x *float32, chunks int)
 
 // multiplyQ4_0AVX2 adds the products of packed blocks and a power of two of tokens to a tile.
+// It prefetches as many blocks after them.
 //
 //go:noescape
 func multiplyQ4_0AVX2(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)
@@ -58,6 +60,7 @@ func multiplyExpandedQ4_0AVX2(out *float32, panel *byte, group *byte, blocks int
 func quantizeQ4_1AVX2(dst *byte, x *float32, chunks int)
 
 // multiplyQ4_1AVX2 adds the products of packed blocks and a power of two of tokens to a tile.
+// It prefetches as many blocks after them.
 //
 //go:noescape
 func multiplyQ4_1AVX2(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)
@@ -88,6 +91,7 @@ func multiplyExpandedQ4_1AVX2(out *float32, panel *byte, group *byte, blocks int
 func quantizeQ5_0AVX2(dst *byte, x *float32, chunks int)
 
 // multiplyQ5_0AVX2 adds the products of packed blocks and a power of two of tokens to a tile.
+// It prefetches as many blocks after them.
 //
 //go:noescape
 func multiplyQ5_0AVX2(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)
@@ -108,6 +112,7 @@ func multiplyStreamsQ5_0AVX2(out *float32, panel *byte, table *byte, group *byte
 func expandQ5_0AVX2(dst *byte, panel *byte, table *byte, blocks int)
 
 // multiplyQ5_1AVX2 adds the products of packed blocks and a power of two of tokens to a tile.
+// It prefetches as many blocks after them.
 //
 //go:noescape
 func multiplyQ5_1AVX2(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)
@@ -133,6 +138,7 @@ func expandQ5_1AVX2(dst *byte, panel *byte, table *byte, blocks int)
 func quantizeQ4_KAVX2(dst *byte, x *float32, chunks int)
 
 // multiplyQ4_KAVX2 adds the products of packed blocks and a power of two of tokens to a tile.
+// It prefetches as many blocks after them.
 //
 //go:noescape
 func multiplyQ4_KAVX2(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)
@@ -163,6 +169,7 @@ func multiplyExpandedQ4_KAVX2(out *float32, panel *byte, group *byte, blocks int
 func quantizeQ5_KAVX2(dst *byte, x *float32, chunks int)
 
 // multiplyQ5_KAVX2 adds the products of packed blocks and a power of two of tokens to a tile.
+// It prefetches as many blocks after them.
 //
 //go:noescape
 func multiplyQ5_KAVX2(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)
@@ -193,6 +200,7 @@ func multiplyExpandedQ5_KAVX2(out *float32, panel *byte, group *byte, blocks int
 func quantizeQ6_KAVX2(dst *byte, x *float32, chunks int)
 
 // multiplyQ6_KAVX2 adds the products of packed blocks and a power of two of tokens to a tile.
+// It prefetches as many blocks after them.
 //
 //go:noescape
 func multiplyQ6_KAVX2(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)
@@ -223,6 +231,7 @@ func multiplyExpandedQ6_KAVX2(out *float32, panel *byte, group *byte, blocks int
 func quantizeQ2_KAVX2(dst *byte, x *float32, chunks int)
 
 // multiplyQ2_KAVX2 adds the products of packed blocks and a power of two of tokens to a tile.
+// It prefetches as many blocks after them.
 //
 //go:noescape
 func multiplyQ2_KAVX2(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)
@@ -253,6 +262,7 @@ func multiplyExpandedQ2_KAVX2(out *float32, panel *byte, group *byte, blocks int
 func quantizeQ3_KAVX2(dst *byte, x *float32, chunks int)
 
 // multiplyQ3_KAVX2 adds the products of packed blocks and a power of two of tokens to a tile.
+// It prefetches as many blocks after them.
 //
 //go:noescape
 func multiplyQ3_KAVX2(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)
@@ -273,6 +283,7 @@ func multiplyStreamsQ3_KAVX2(out *float32, panel *byte, table *byte, group *byte
 func expandQ3_KAVX2(dst *byte, panel *byte, table *byte, blocks int)
 
 // multiplyIQ4_NLAVX2 adds the products of packed blocks and a power of two of tokens to a tile.
+// It prefetches as many blocks after them.
 //
 //go:noescape
 func multiplyIQ4_NLAVX2(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)
@@ -298,6 +309,7 @@ func multiplyExpandedIQ4_NLAVX2(out *float32, panel *byte, group *byte, blocks i
 func quantizeIQ4_XSAVX2(dst *byte, x *float32, chunks int)
 
 // multiplyIQ4_XSAVX2 adds the products of packed blocks and a power of two of tokens to a tile.
+// It prefetches as many blocks after them.
 //
 //go:noescape
 func multiplyIQ4_XSAVX2(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)
@@ -328,6 +340,7 @@ func multiplyExpandedIQ4_XSAVX2(out *float32, panel *byte, group *byte, blocks i
 func quantizeMXFP4AVX2(dst *byte, x *float32, chunks int)
 
 // multiplyMXFP4AVX2 adds the products of packed blocks and a power of two of tokens to a tile.
+// It prefetches as many blocks after them.
 //
 //go:noescape
 func multiplyMXFP4AVX2(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)
@@ -353,6 +366,7 @@ func expandMXFP4AVX2(dst *byte, panel *byte, table *byte, blocks int)
 func quantizeNVFP4AVX2(dst *byte, x *float32, chunks int)
 
 // multiplyNVFP4AVX2 adds the products of packed blocks and a power of two of tokens to a tile.
+// It prefetches as many blocks after them.
 //
 //go:noescape
 func multiplyNVFP4AVX2(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)
@@ -388,6 +402,7 @@ func lookUpIQ3_SAVX2(dst *byte, panel *byte, words *uint32, blocks int)
 func lookUpIQ3_XXSAVX2(dst *byte, panel *byte, words *uint32, blocks int)
 
 // multiplyIQ2_SAVX2 adds the products of packed blocks and a power of two of tokens to a tile.
+// It prefetches as many blocks after them.
 //
 //go:noescape
 func multiplyIQ2_SAVX2(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)
@@ -433,6 +448,7 @@ func lookUpIQ1_SAVX2(dst *byte, panel *byte, words *uint32, blocks int)
 func quantizeQ2_0AVX2(dst *byte, x *float32, chunks int)
 
 // multiplyQ2_0AVX2 adds the products of packed blocks and a power of two of tokens to a tile.
+// It prefetches as many blocks after them.
 //
 //go:noescape
 func multiplyQ2_0AVX2(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)
@@ -458,6 +474,7 @@ func expandQ2_0AVX2(dst *byte, panel *byte, table *byte, blocks int)
 func multiplyExpandedQ2_0AVX2(out *float32, panel *byte, group *byte, blocks int)
 
 // multiplyQ1_0AVX2 adds the products of packed blocks and a power of two of tokens to a tile.
+// It prefetches as many blocks after them.
 //
 //go:noescape
 func multiplyQ1_0AVX2(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)

@@ -8,6 +8,7 @@ package quantized
 func quantizeQ8_0AVX512(dst *byte, x *float32, chunks int)
 
 // multiplyQ8_0AVX512 adds the products of packed blocks and a power of two of tokens to a tile.
+// It prefetches as many blocks after them.
 //
 //go:noescape
 func multiplyQ8_0AVX512(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)
@@ -28,6 +29,7 @@ func multiplyStreamsQ8_0AVX512(out *float32, panel *byte, table *byte, group *by
 func quantizeQ4_0AVX512(dst *byte, x *float32, chunks int)
 
 // multiplyQ4_0AVX512 adds the products of packed blocks and a power of two of tokens to a tile.
+// It prefetches as many blocks after them.
 //
 //go:noescape
 func multiplyQ4_0AVX512(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)
@@ -58,6 +60,7 @@ func multiplyExpandedQ4_0AVX512(out *float32, panel *byte, group *byte, blocks i
 func quantizeQ4_1AVX512(dst *byte, x *float32, chunks int)
 
 // multiplyQ4_1AVX512 adds the products of packed blocks and a power of two of tokens to a tile.
+// It prefetches as many blocks after them.
 //
 //go:noescape
 func multiplyQ4_1AVX512(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)
@@ -88,6 +91,7 @@ func multiplyExpandedQ4_1AVX512(out *float32, panel *byte, group *byte, blocks i
 func quantizeQ5_0AVX512(dst *byte, x *float32, chunks int)
 
 // multiplyQ5_0AVX512 adds the products of packed blocks and a power of two of tokens to a tile.
+// It prefetches as many blocks after them.
 //
 //go:noescape
 func multiplyQ5_0AVX512(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)
@@ -108,6 +112,7 @@ func multiplyStreamsQ5_0AVX512(out *float32, panel *byte, table *byte, group *by
 func expandQ5_0AVX512(dst *byte, panel *byte, table *byte, blocks int)
 
 // multiplyQ5_1AVX512 adds the products of packed blocks and a power of two of tokens to a tile.
+// It prefetches as many blocks after them.
 //
 //go:noescape
 func multiplyQ5_1AVX512(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)
@@ -133,6 +138,7 @@ func expandQ5_1AVX512(dst *byte, panel *byte, table *byte, blocks int)
 func quantizeQ4_KAVX512(dst *byte, x *float32, chunks int)
 
 // multiplyQ4_KAVX512 adds the products of packed blocks and a power of two of tokens to a tile.
+// It prefetches as many blocks after them.
 //
 //go:noescape
 func multiplyQ4_KAVX512(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)
@@ -158,6 +164,7 @@ func expandQ4_KAVX512(dst *byte, panel *byte, table *byte, blocks int)
 func multiplyExpandedQ4_KAVX512(out *float32, panel *byte, group *byte, blocks int)
 
 // multiplyQ5_KAVX512 adds the products of packed blocks and a power of two of tokens to a tile.
+// It prefetches as many blocks after them.
 //
 //go:noescape
 func multiplyQ5_KAVX512(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)
@@ -183,6 +190,7 @@ func expandQ5_KAVX512(dst *byte, panel *byte, table *byte, blocks int)
 func quantizeQ6_KAVX512(dst *byte, x *float32, chunks int)
 
 // multiplyQ6_KAVX512 adds the products of packed blocks and a power of two of tokens to a tile.
+// It prefetches as many blocks after them.
 //
 //go:noescape
 func multiplyQ6_KAVX512(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)
@@ -213,6 +221,7 @@ func multiplyExpandedQ6_KAVX512(out *float32, panel *byte, group *byte, blocks i
 func quantizeQ2_KAVX512(dst *byte, x *float32, chunks int)
 
 // multiplyQ2_KAVX512 adds the products of packed blocks and a power of two of tokens to a tile.
+// It prefetches as many blocks after them.
 //
 //go:noescape
 func multiplyQ2_KAVX512(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)
@@ -243,6 +252,7 @@ func multiplyExpandedQ2_KAVX512(out *float32, panel *byte, group *byte, blocks i
 func quantizeQ3_KAVX512(dst *byte, x *float32, chunks int)
 
 // multiplyQ3_KAVX512 adds the products of packed blocks and a power of two of tokens to a tile.
+// It prefetches as many blocks after them.
 //
 //go:noescape
 func multiplyQ3_KAVX512(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)
@@ -263,6 +273,7 @@ func multiplyStreamsQ3_KAVX512(out *float32, panel *byte, table *byte, group *by
 func expandQ3_KAVX512(dst *byte, panel *byte, table *byte, blocks int)
 
 // multiplyIQ4_NLAVX512 adds the products of packed blocks and a power of two of tokens to a tile.
+// It prefetches as many blocks after them.
 //
 //go:noescape
 func multiplyIQ4_NLAVX512(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)
@@ -283,6 +294,7 @@ func expandIQ4_NLAVX512(dst *byte, panel *byte, table *byte, blocks int)
 func quantizeIQ4_XSAVX512(dst *byte, x *float32, chunks int)
 
 // multiplyIQ4_XSAVX512 adds the products of packed blocks and a power of two of tokens to a tile.
+// It prefetches as many blocks after them.
 //
 //go:noescape
 func multiplyIQ4_XSAVX512(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)
@@ -313,6 +325,7 @@ func multiplyExpandedIQ4_XSAVX512(out *float32, panel *byte, group *byte, blocks
 func quantizeMXFP4AVX512(dst *byte, x *float32, chunks int)
 
 // multiplyMXFP4AVX512 adds the products of packed blocks and a power of two of tokens to a tile.
+// It prefetches as many blocks after them.
 //
 //go:noescape
 func multiplyMXFP4AVX512(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)
@@ -333,6 +346,7 @@ func multiplyStreamsMXFP4AVX512(out *float32, panel *byte, table *byte, group *b
 func expandMXFP4AVX512(dst *byte, panel *byte, table *byte, blocks int)
 
 // multiplyNVFP4AVX512 adds the products of packed blocks and a power of two of tokens to a tile.
+// It prefetches as many blocks after them.
 //
 //go:noescape
 func multiplyNVFP4AVX512(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)
@@ -368,6 +382,7 @@ func lookUpIQ3_SAVX512(dst *byte, panel *byte, words *uint32, blocks int)
 func lookUpIQ3_XXSAVX512(dst *byte, panel *byte, words *uint32, blocks int)
 
 // multiplyIQ2_SAVX512 adds the products of packed blocks and a power of two of tokens to a tile.
+// It prefetches as many blocks after them.
 //
 //go:noescape
 func multiplyIQ2_SAVX512(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)
@@ -408,6 +423,7 @@ func lookUpIQ1_SAVX512(dst *byte, panel *byte, words *uint32, blocks int)
 func quantizeQ2_0AVX512(dst *byte, x *float32, chunks int)
 
 // multiplyQ2_0AVX512 adds the products of packed blocks and a power of two of tokens to a tile.
+// It prefetches as many blocks after them.
 //
 //go:noescape
 func multiplyQ2_0AVX512(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)
@@ -433,6 +449,7 @@ func expandQ2_0AVX512(dst *byte, panel *byte, table *byte, blocks int)
 func multiplyExpandedQ2_0AVX512(out *float32, panel *byte, group *byte, blocks int)
 
 // multiplyQ1_0AVX512 adds the products of packed blocks and a power of two of tokens to a tile.
+// It prefetches as many blocks after them.
 //
 //go:noescape
 func multiplyQ1_0AVX512(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)

@@ -8,6 +8,7 @@ package quantized
 func quantizeQ8_0AVXVNNI(dst *byte, x *float32, chunks int)
 
 // multiplyQ8_0AVXVNNI adds the products of packed blocks and a power of two of tokens to a tile.
+// It prefetches as many blocks after them.
 //
 //go:noescape
 func multiplyQ8_0AVXVNNI(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)
@@ -23,6 +24,7 @@ func multiplyStreamsQ8_0AVXVNNI(out *float32, panel *byte, table *byte, group *b
 func quantizeQ4_0AVXVNNI(dst *byte, x *float32, chunks int)
 
 // multiplyQ4_0AVXVNNI adds the products of packed blocks and a power of two of tokens to a tile.
+// It prefetches as many blocks after them.
 //
 //go:noescape
 func multiplyQ4_0AVXVNNI(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)
@@ -48,6 +50,7 @@ func multiplyExpandedQ4_0AVXVNNI(out *float32, panel *byte, group *byte, blocks 
 func quantizeQ4_1AVXVNNI(dst *byte, x *float32, chunks int)
 
 // multiplyQ4_1AVXVNNI adds the products of packed blocks and a power of two of tokens to a tile.
+// It prefetches as many blocks after them.
 //
 //go:noescape
 func multiplyQ4_1AVXVNNI(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)
@@ -73,6 +76,7 @@ func multiplyExpandedQ4_1AVXVNNI(out *float32, panel *byte, group *byte, blocks 
 func quantizeQ5_0AVXVNNI(dst *byte, x *float32, chunks int)
 
 // multiplyQ5_0AVXVNNI adds the products of packed blocks and a power of two of tokens to a tile.
+// It prefetches as many blocks after them.
 //
 //go:noescape
 func multiplyQ5_0AVXVNNI(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)
@@ -88,6 +92,7 @@ func multiplyStreamsQ5_0AVXVNNI(out *float32, panel *byte, table *byte, group *b
 func expandQ5_0AVXVNNI(dst *byte, panel *byte, table *byte, blocks int)
 
 // multiplyQ5_1AVXVNNI adds the products of packed blocks and a power of two of tokens to a tile.
+// It prefetches as many blocks after them.
 //
 //go:noescape
 func multiplyQ5_1AVXVNNI(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)
@@ -108,6 +113,7 @@ func expandQ5_1AVXVNNI(dst *byte, panel *byte, table *byte, blocks int)
 func quantizeQ4_KAVXVNNI(dst *byte, x *float32, chunks int)
 
 // multiplyQ4_KAVXVNNI adds the products of packed blocks and a power of two of tokens to a tile.
+// It prefetches as many blocks after them.
 //
 //go:noescape
 func multiplyQ4_KAVXVNNI(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)
@@ -128,6 +134,7 @@ func expandQ4_KAVXVNNI(dst *byte, panel *byte, table *byte, blocks int)
 func multiplyExpandedQ4_KAVXVNNI(out *float32, panel *byte, group *byte, blocks int)
 
 // multiplyQ5_KAVXVNNI adds the products of packed blocks and a power of two of tokens to a tile.
+// It prefetches as many blocks after them.
 //
 //go:noescape
 func multiplyQ5_KAVXVNNI(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)
@@ -148,6 +155,7 @@ func expandQ5_KAVXVNNI(dst *byte, panel *byte, table *byte, blocks int)
 func quantizeQ6_KAVXVNNI(dst *byte, x *float32, chunks int)
 
 // multiplyQ6_KAVXVNNI adds the products of packed blocks and a power of two of tokens to a tile.
+// It prefetches as many blocks after them.
 //
 //go:noescape
 func multiplyQ6_KAVXVNNI(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)
@@ -173,6 +181,7 @@ func multiplyExpandedQ6_KAVXVNNI(out *float32, panel *byte, group *byte, blocks 
 func quantizeQ2_KAVXVNNI(dst *byte, x *float32, chunks int)
 
 // multiplyQ2_KAVXVNNI adds the products of packed blocks and a power of two of tokens to a tile.
+// It prefetches as many blocks after them.
 //
 //go:noescape
 func multiplyQ2_KAVXVNNI(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)
@@ -198,6 +207,7 @@ func multiplyExpandedQ2_KAVXVNNI(out *float32, panel *byte, group *byte, blocks 
 func quantizeQ3_KAVXVNNI(dst *byte, x *float32, chunks int)
 
 // multiplyQ3_KAVXVNNI adds the products of packed blocks and a power of two of tokens to a tile.
+// It prefetches as many blocks after them.
 //
 //go:noescape
 func multiplyQ3_KAVXVNNI(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)
@@ -213,6 +223,7 @@ func multiplyStreamsQ3_KAVXVNNI(out *float32, panel *byte, table *byte, group *b
 func expandQ3_KAVXVNNI(dst *byte, panel *byte, table *byte, blocks int)
 
 // multiplyIQ4_NLAVXVNNI adds the products of packed blocks and a power of two of tokens to a tile.
+// It prefetches as many blocks after them.
 //
 //go:noescape
 func multiplyIQ4_NLAVXVNNI(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)
@@ -233,6 +244,7 @@ func expandIQ4_NLAVXVNNI(dst *byte, panel *byte, table *byte, blocks int)
 func quantizeIQ4_XSAVXVNNI(dst *byte, x *float32, chunks int)
 
 // multiplyIQ4_XSAVXVNNI adds the products of packed blocks and a power of two of tokens to a tile.
+// It prefetches as many blocks after them.
 //
 //go:noescape
 func multiplyIQ4_XSAVXVNNI(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)
@@ -258,6 +270,7 @@ func multiplyExpandedIQ4_XSAVXVNNI(out *float32, panel *byte, group *byte, block
 func quantizeMXFP4AVXVNNI(dst *byte, x *float32, chunks int)
 
 // multiplyMXFP4AVXVNNI adds the products of packed blocks and a power of two of tokens to a tile.
+// It prefetches as many blocks after them.
 //
 //go:noescape
 func multiplyMXFP4AVXVNNI(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)
@@ -273,6 +286,7 @@ func multiplyStreamsMXFP4AVXVNNI(out *float32, panel *byte, table *byte, group *
 func expandMXFP4AVXVNNI(dst *byte, panel *byte, table *byte, blocks int)
 
 // multiplyNVFP4AVXVNNI adds the products of packed blocks and a power of two of tokens to a tile.
+// It prefetches as many blocks after them.
 //
 //go:noescape
 func multiplyNVFP4AVXVNNI(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)
@@ -293,6 +307,7 @@ func expandNVFP4AVXVNNI(dst *byte, panel *byte, table *byte, blocks int)
 func multiplyExpandedNVFP4AVXVNNI(out *float32, panel *byte, group *byte, blocks int)
 
 // multiplyIQ2_SAVXVNNI adds the products of packed blocks and a power of two of tokens to a tile.
+// It prefetches as many blocks after them.
 //
 //go:noescape
 func multiplyIQ2_SAVXVNNI(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)
@@ -308,6 +323,7 @@ func expandIQ2_SAVXVNNI(dst *byte, panel *byte, table *byte, blocks int)
 func quantizeQ2_0AVXVNNI(dst *byte, x *float32, chunks int)
 
 // multiplyQ2_0AVXVNNI adds the products of packed blocks and a power of two of tokens to a tile.
+// It prefetches as many blocks after them.
 //
 //go:noescape
 func multiplyQ2_0AVXVNNI(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)
@@ -328,6 +344,7 @@ func expandQ2_0AVXVNNI(dst *byte, panel *byte, table *byte, blocks int)
 func multiplyExpandedQ2_0AVXVNNI(out *float32, panel *byte, group *byte, blocks int)
 
 // multiplyQ1_0AVXVNNI adds the products of packed blocks and a power of two of tokens to a tile.
+// It prefetches as many blocks after them.
 //
 //go:noescape
 func multiplyQ1_0AVXVNNI(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)

@@ -125,13 +125,17 @@ GLOBL lanes8_00000000_00000004<>(SB), RODATA|NOPTR, $32
 // func multiplyQ8_0AVXVNNI(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)
 // Requires: AVX, AVX-VNNI, F16C, FMA3, MMX+
 TEXT ·multiplyQ8_0AVXVNNI(SB), $352-48
-	MOVQ panel+8(FP), AX
-	MOVQ out+0(FP), CX
-	MOVQ group+24(FP), DX
-	LEAQ 31(SP), BX
-	ANDQ $-32, BX
-	MOVQ tokens+40(FP), SI
-	MOVQ blocks+32(FP), DI
+	MOVQ   panel+8(FP), AX
+	MOVQ   out+0(FP), CX
+	MOVQ   group+24(FP), DX
+	LEAQ   31(SP), BX
+	ANDQ   $-32, BX
+	MOVQ   blocks+32(FP), SI
+	IMUL3Q $0x00000220, SI, SI
+	MOVQ   panel+8(FP), DI
+	ADDQ   SI, DI
+	MOVQ   tokens+40(FP), SI
+	MOVQ   blocks+32(FP), R8
 
 block2:
 	VCVTPH2PS    (AX), Y0
@@ -142,6 +146,26 @@ block2:
 	ADDQ         $+32, AX
 	CMPQ         SI, $+1
 	JA           more4
+	LEAQ         (DI), R9
+	MOVQ         blocks+32(FP), R10
+	IMUL3Q       $0x00000088, R10, R10
+	PREFETCHT1   (R9)
+	PREFETCHT1   64(R9)
+	PREFETCHT1   128(R9)
+	ADDQ         R10, R9
+	PREFETCHT1   (R9)
+	PREFETCHT1   64(R9)
+	PREFETCHT1   128(R9)
+	ADDQ         R10, R9
+	PREFETCHT1   (R9)
+	PREFETCHT1   64(R9)
+	PREFETCHT1   128(R9)
+	ADDQ         R10, R9
+	PREFETCHT1   (R9)
+	PREFETCHT1   64(R9)
+	PREFETCHT1   128(R9)
+	ADDQ         R10, R9
+	ADDQ         $+136, DI
 	VBROADCASTSS (DX), Y2
 	VMOVUPS      (AX), Y3
 	VBROADCASTSS 40(DX), Y1
@@ -221,6 +245,26 @@ block2:
 more4:
 	CMPQ         SI, $+2
 	JA           more5
+	LEAQ         (DI), R9
+	MOVQ         blocks+32(FP), R10
+	IMUL3Q       $0x00000088, R10, R10
+	PREFETCHT1   (R9)
+	PREFETCHT1   64(R9)
+	PREFETCHT1   128(R9)
+	ADDQ         R10, R9
+	PREFETCHT1   (R9)
+	PREFETCHT1   64(R9)
+	PREFETCHT1   128(R9)
+	ADDQ         R10, R9
+	PREFETCHT1   (R9)
+	PREFETCHT1   64(R9)
+	PREFETCHT1   128(R9)
+	ADDQ         R10, R9
+	PREFETCHT1   (R9)
+	PREFETCHT1   64(R9)
+	PREFETCHT1   128(R9)
+	ADDQ         R10, R9
+	ADDQ         $+136, DI
 	VBROADCASTSS (DX), Y2
 	VMOVUPS      (AX), Y3
 	VBROADCASTSS 40(DX), Y1
@@ -344,6 +388,26 @@ more4:
 	JMP          done3
 
 more5:
+	LEAQ         (DI), R9
+	MOVQ         blocks+32(FP), R10
+	IMUL3Q       $0x00000088, R10, R10
+	PREFETCHT1   (R9)
+	PREFETCHT1   64(R9)
+	PREFETCHT1   128(R9)
+	ADDQ         R10, R9
+	PREFETCHT1   (R9)
+	PREFETCHT1   64(R9)
+	PREFETCHT1   128(R9)
+	ADDQ         R10, R9
+	PREFETCHT1   (R9)
+	PREFETCHT1   64(R9)
+	PREFETCHT1   128(R9)
+	ADDQ         R10, R9
+	PREFETCHT1   (R9)
+	PREFETCHT1   64(R9)
+	PREFETCHT1   128(R9)
+	ADDQ         R10, R9
+	ADDQ         $+136, DI
 	VBROADCASTSS (DX), Y0
 	VMOVUPS      (AX), Y2
 	VBROADCASTSS 40(DX), Y3
@@ -574,7 +638,7 @@ more5:
 	VMOVUPS      Y1, 800(CX)
 
 done3:
-	DECQ DI
+	DECQ R8
 	JNZ  block2
 	VZEROUPPER
 	RET
@@ -983,8 +1047,12 @@ TEXT ·multiplyQ4_0AVXVNNI(SB), $352-48
 	MOVQ    group+24(FP), DX
 	LEAQ    31(SP), BX
 	ANDQ    $-32, BX
+	MOVQ    blocks+32(FP), SI
+	IMUL3Q  $0x00000120, SI, SI
+	MOVQ    panel+8(FP), DI
+	ADDQ    SI, DI
 	MOVQ    tokens+40(FP), SI
-	MOVQ    blocks+32(FP), DI
+	MOVQ    blocks+32(FP), R8
 
 block8:
 	VCVTPH2PS    (AX), Y1
@@ -995,6 +1063,22 @@ block8:
 	ADDQ         $+32, AX
 	CMPQ         SI, $+1
 	JA           more10
+	LEAQ         (DI), R9
+	MOVQ         blocks+32(FP), R10
+	IMUL3Q       $0x00000048, R10, R10
+	PREFETCHT1   (R9)
+	PREFETCHT1   64(R9)
+	ADDQ         R10, R9
+	PREFETCHT1   (R9)
+	PREFETCHT1   64(R9)
+	ADDQ         R10, R9
+	PREFETCHT1   (R9)
+	PREFETCHT1   64(R9)
+	ADDQ         R10, R9
+	PREFETCHT1   (R9)
+	PREFETCHT1   64(R9)
+	ADDQ         R10, R9
+	ADDQ         $+72, DI
 	VBROADCASTSS (DX), Y3
 	VMOVUPS      (AX), Y4
 	VPAND        Y0, Y4, Y4
@@ -1094,6 +1178,22 @@ block8:
 more10:
 	CMPQ         SI, $+2
 	JA           more11
+	LEAQ         (DI), R9
+	MOVQ         blocks+32(FP), R10
+	IMUL3Q       $0x00000048, R10, R10
+	PREFETCHT1   (R9)
+	PREFETCHT1   64(R9)
+	ADDQ         R10, R9
+	PREFETCHT1   (R9)
+	PREFETCHT1   64(R9)
+	ADDQ         R10, R9
+	PREFETCHT1   (R9)
+	PREFETCHT1   64(R9)
+	ADDQ         R10, R9
+	PREFETCHT1   (R9)
+	PREFETCHT1   64(R9)
+	ADDQ         R10, R9
+	ADDQ         $+72, DI
 	VBROADCASTSS (DX), Y3
 	VMOVUPS      (AX), Y4
 	VPAND        Y0, Y4, Y4
@@ -1237,6 +1337,22 @@ more10:
 	JMP          done9
 
 more11:
+	LEAQ         (DI), R9
+	MOVQ         blocks+32(FP), R10
+	IMUL3Q       $0x00000048, R10, R10
+	PREFETCHT1   (R9)
+	PREFETCHT1   64(R9)
+	ADDQ         R10, R9
+	PREFETCHT1   (R9)
+	PREFETCHT1   64(R9)
+	ADDQ         R10, R9
+	PREFETCHT1   (R9)
+	PREFETCHT1   64(R9)
+	ADDQ         R10, R9
+	PREFETCHT1   (R9)
+	PREFETCHT1   64(R9)
+	ADDQ         R10, R9
+	ADDQ         $+72, DI
 	VBROADCASTSS (DX), Y1
 	VMOVUPS      (AX), Y3
 	VPAND        Y0, Y3, Y3
@@ -1487,7 +1603,7 @@ more11:
 	VMOVUPS      Y2, 800(CX)
 
 done9:
-	DECQ DI
+	DECQ R8
 	JNZ  block8
 	VZEROUPPER
 	RET
@@ -2314,8 +2430,12 @@ TEXT ·multiplyQ4_1AVXVNNI(SB), $416-48
 	MOVQ    group+24(FP), DX
 	LEAQ    31(SP), BX
 	ANDQ    $-32, BX
+	MOVQ    blocks+32(FP), SI
+	IMUL3Q  $0x00000140, SI, SI
+	MOVQ    panel+8(FP), DI
+	ADDQ    SI, DI
 	MOVQ    tokens+40(FP), SI
-	MOVQ    blocks+32(FP), DI
+	MOVQ    blocks+32(FP), R8
 
 block16:
 	VCVTPH2PS    (AX), Y1
@@ -2330,7 +2450,23 @@ block16:
 	ADDQ         $+64, AX
 	CMPQ         SI, $+1
 	JA           more18
-	LEAQ         (DX), R8
+	LEAQ         (DX), R9
+	LEAQ         (DI), R10
+	MOVQ         blocks+32(FP), R11
+	IMUL3Q       $0x00000050, R11, R11
+	PREFETCHT1   (R10)
+	PREFETCHT1   64(R10)
+	ADDQ         R11, R10
+	PREFETCHT1   (R10)
+	PREFETCHT1   64(R10)
+	ADDQ         R11, R10
+	PREFETCHT1   (R10)
+	PREFETCHT1   64(R10)
+	ADDQ         R11, R10
+	PREFETCHT1   (R10)
+	PREFETCHT1   64(R10)
+	ADDQ         R11, R10
+	ADDQ         $+80, DI
 	VBROADCASTSS (DX), Y3
 	VMOVUPS      (AX), Y2
 	VPAND        Y0, Y2, Y2
@@ -2421,7 +2557,7 @@ block16:
 	VMOVUPS      32(CX), Y1
 	VMOVUPS      288(BX), Y4
 	VFMADD231PS  Y2, Y4, Y1
-	VBROADCASTSS 40(R8), Y2
+	VBROADCASTSS 40(R9), Y2
 	VMOVUPS      320(BX), Y4
 	VFMADD231PS  Y4, Y2, Y3
 	VMOVUPS      352(BX), Y4
@@ -2433,7 +2569,23 @@ block16:
 more18:
 	CMPQ         SI, $+2
 	JA           more19
-	LEAQ         (DX), R8
+	LEAQ         (DX), R9
+	LEAQ         (DI), R10
+	MOVQ         blocks+32(FP), R11
+	IMUL3Q       $0x00000050, R11, R11
+	PREFETCHT1   (R10)
+	PREFETCHT1   64(R10)
+	ADDQ         R11, R10
+	PREFETCHT1   (R10)
+	PREFETCHT1   64(R10)
+	ADDQ         R11, R10
+	PREFETCHT1   (R10)
+	PREFETCHT1   64(R10)
+	ADDQ         R11, R10
+	PREFETCHT1   (R10)
+	PREFETCHT1   64(R10)
+	ADDQ         R11, R10
+	ADDQ         $+80, DI
 	VBROADCASTSS (DX), Y3
 	VMOVUPS      (AX), Y4
 	VPAND        Y0, Y4, Y4
@@ -2566,12 +2718,12 @@ more18:
 	VFMADD231PS  Y3, Y6, Y2
 	VMOVUPS      288(CX), Y3
 	VFMADD231PS  Y4, Y7, Y3
-	VBROADCASTSS 40(R8), Y4
+	VBROADCASTSS 40(R9), Y4
 	VMOVUPS      320(BX), Y6
 	VFMADD231PS  Y6, Y4, Y5
 	VMOVUPS      352(BX), Y7
 	VFMADD231PS  Y7, Y4, Y1
-	VBROADCASTSS 84(R8), Y4
+	VBROADCASTSS 84(R9), Y4
 	VFMADD231PS  Y6, Y4, Y2
 	VFMADD231PS  Y7, Y4, Y3
 	VMOVUPS      Y5, (CX)
@@ -2581,7 +2733,23 @@ more18:
 	JMP          done17
 
 more19:
-	LEAQ         (DX), R8
+	LEAQ         (DX), R9
+	LEAQ         (DI), R10
+	MOVQ         blocks+32(FP), R11
+	IMUL3Q       $0x00000050, R11, R11
+	PREFETCHT1   (R10)
+	PREFETCHT1   64(R10)
+	ADDQ         R11, R10
+	PREFETCHT1   (R10)
+	PREFETCHT1   64(R10)
+	ADDQ         R11, R10
+	PREFETCHT1   (R10)
+	PREFETCHT1   64(R10)
+	ADDQ         R11, R10
+	PREFETCHT1   (R10)
+	PREFETCHT1   64(R10)
+	ADDQ         R11, R10
+	ADDQ         $+80, DI
 	VBROADCASTSS (DX), Y1
 	VMOVUPS      (AX), Y3
 	VPAND        Y0, Y3, Y3
@@ -2814,18 +2982,18 @@ more19:
 	VFMADD231PS  192(BX), Y2, Y9
 	VMOVUPS      800(CX), Y2
 	VFMADD231PS  224(BX), Y4, Y2
-	VBROADCASTSS 40(R8), Y4
+	VBROADCASTSS 40(R9), Y4
 	VMOVUPS      320(BX), Y10
 	VFMADD231PS  Y10, Y4, Y1
 	VMOVUPS      352(BX), Y11
 	VFMADD231PS  Y11, Y4, Y3
-	VBROADCASTSS 84(R8), Y4
+	VBROADCASTSS 84(R9), Y4
 	VFMADD231PS  Y10, Y4, Y5
 	VFMADD231PS  Y11, Y4, Y6
-	VBROADCASTSS 128(R8), Y4
+	VBROADCASTSS 128(R9), Y4
 	VFMADD231PS  Y10, Y4, Y7
 	VFMADD231PS  Y11, Y4, Y8
-	VBROADCASTSS 172(R8), Y4
+	VBROADCASTSS 172(R9), Y4
 	VFMADD231PS  Y10, Y4, Y9
 	VFMADD231PS  Y11, Y4, Y2
 	VMOVUPS      Y1, (CX)
@@ -2838,7 +3006,7 @@ more19:
 	VMOVUPS      Y2, 800(CX)
 
 done17:
-	DECQ DI
+	DECQ R8
 	JNZ  block16
 	VZEROUPPER
 	RET
@@ -3692,8 +3860,12 @@ TEXT ·multiplyQ5_0AVXVNNI(SB), $352-48
 	MOVQ    group+24(FP), DX
 	LEAQ    31(SP), BX
 	ANDQ    $-32, BX
+	MOVQ    blocks+32(FP), SI
+	IMUL3Q  $0x00000160, SI, SI
+	MOVQ    panel+8(FP), DI
+	ADDQ    SI, DI
 	MOVQ    tokens+40(FP), SI
-	MOVQ    blocks+32(FP), DI
+	MOVQ    blocks+32(FP), R8
 
 block24:
 	VCVTPH2PS    (AX), Y1
@@ -3704,6 +3876,22 @@ block24:
 	ADDQ         $+32, AX
 	CMPQ         SI, $+1
 	JA           more26
+	LEAQ         (DI), R9
+	MOVQ         blocks+32(FP), R10
+	IMUL3Q       $0x00000058, R10, R10
+	PREFETCHT1   (R9)
+	PREFETCHT1   64(R9)
+	ADDQ         R10, R9
+	PREFETCHT1   (R9)
+	PREFETCHT1   64(R9)
+	ADDQ         R10, R9
+	PREFETCHT1   (R9)
+	PREFETCHT1   64(R9)
+	ADDQ         R10, R9
+	PREFETCHT1   (R9)
+	PREFETCHT1   64(R9)
+	ADDQ         R10, R9
+	ADDQ         $+88, DI
 	VBROADCASTSS (DX), Y3
 	VMOVUPS      (AX), Y4
 	VPAND        Y0, Y4, Y4
@@ -3834,6 +4022,22 @@ block24:
 more26:
 	CMPQ         SI, $+2
 	JA           more27
+	LEAQ         (DI), R9
+	MOVQ         blocks+32(FP), R10
+	IMUL3Q       $0x00000058, R10, R10
+	PREFETCHT1   (R9)
+	PREFETCHT1   64(R9)
+	ADDQ         R10, R9
+	PREFETCHT1   (R9)
+	PREFETCHT1   64(R9)
+	ADDQ         R10, R9
+	PREFETCHT1   (R9)
+	PREFETCHT1   64(R9)
+	ADDQ         R10, R9
+	PREFETCHT1   (R9)
+	PREFETCHT1   64(R9)
+	ADDQ         R10, R9
+	ADDQ         $+88, DI
 	VBROADCASTSS (DX), Y3
 	VMOVUPS      (AX), Y4
 	VPAND        Y0, Y4, Y4
@@ -4008,6 +4212,22 @@ more26:
 	JMP          done25
 
 more27:
+	LEAQ         (DI), R9
+	MOVQ         blocks+32(FP), R10
+	IMUL3Q       $0x00000058, R10, R10
+	PREFETCHT1   (R9)
+	PREFETCHT1   64(R9)
+	ADDQ         R10, R9
+	PREFETCHT1   (R9)
+	PREFETCHT1   64(R9)
+	ADDQ         R10, R9
+	PREFETCHT1   (R9)
+	PREFETCHT1   64(R9)
+	ADDQ         R10, R9
+	PREFETCHT1   (R9)
+	PREFETCHT1   64(R9)
+	ADDQ         R10, R9
+	ADDQ         $+88, DI
 	VBROADCASTSS (DX), Y1
 	VMOVUPS      (AX), Y3
 	VPAND        Y0, Y3, Y3
@@ -4289,7 +4509,7 @@ more27:
 	VMOVUPS      Y2, 800(CX)
 
 done25:
-	DECQ DI
+	DECQ R8
 	JNZ  block24
 	VZEROUPPER
 	RET
@@ -4981,8 +5201,12 @@ TEXT ·multiplyQ5_1AVXVNNI(SB), $416-48
 	MOVQ    group+24(FP), DX
 	LEAQ    31(SP), BX
 	ANDQ    $-32, BX
+	MOVQ    blocks+32(FP), SI
+	IMUL3Q  $0x00000180, SI, SI
+	MOVQ    panel+8(FP), DI
+	ADDQ    SI, DI
 	MOVQ    tokens+40(FP), SI
-	MOVQ    blocks+32(FP), DI
+	MOVQ    blocks+32(FP), R8
 
 block30:
 	VCVTPH2PS    (AX), Y1
@@ -4997,7 +5221,23 @@ block30:
 	ADDQ         $+64, AX
 	CMPQ         SI, $+1
 	JA           more32
-	LEAQ         (DX), R8
+	LEAQ         (DX), R9
+	LEAQ         (DI), R10
+	MOVQ         blocks+32(FP), R11
+	IMUL3Q       $0x00000060, R11, R11
+	PREFETCHT1   (R10)
+	PREFETCHT1   64(R10)
+	ADDQ         R11, R10
+	PREFETCHT1   (R10)
+	PREFETCHT1   64(R10)
+	ADDQ         R11, R10
+	PREFETCHT1   (R10)
+	PREFETCHT1   64(R10)
+	ADDQ         R11, R10
+	PREFETCHT1   (R10)
+	PREFETCHT1   64(R10)
+	ADDQ         R11, R10
+	ADDQ         $+96, DI
 	VBROADCASTSS (DX), Y3
 	VMOVUPS      (AX), Y2
 	VPAND        Y0, Y2, Y2
@@ -5119,7 +5359,7 @@ block30:
 	VMOVUPS      32(CX), Y1
 	VMOVUPS      288(BX), Y4
 	VFMADD231PS  Y2, Y4, Y1
-	VBROADCASTSS 40(R8), Y2
+	VBROADCASTSS 40(R9), Y2
 	VMOVUPS      320(BX), Y4
 	VFMADD231PS  Y4, Y2, Y3
 	VMOVUPS      352(BX), Y4
@@ -5131,7 +5371,23 @@ block30:
 more32:
 	CMPQ         SI, $+2
 	JA           more33
-	LEAQ         (DX), R8
+	LEAQ         (DX), R9
+	LEAQ         (DI), R10
+	MOVQ         blocks+32(FP), R11
+	IMUL3Q       $0x00000060, R11, R11
+	PREFETCHT1   (R10)
+	PREFETCHT1   64(R10)
+	ADDQ         R11, R10
+	PREFETCHT1   (R10)
+	PREFETCHT1   64(R10)
+	ADDQ         R11, R10
+	PREFETCHT1   (R10)
+	PREFETCHT1   64(R10)
+	ADDQ         R11, R10
+	PREFETCHT1   (R10)
+	PREFETCHT1   64(R10)
+	ADDQ         R11, R10
+	ADDQ         $+96, DI
 	VBROADCASTSS (DX), Y3
 	VMOVUPS      (AX), Y4
 	VPAND        Y0, Y4, Y4
@@ -5295,12 +5551,12 @@ more32:
 	VFMADD231PS  Y3, Y6, Y2
 	VMOVUPS      288(CX), Y3
 	VFMADD231PS  Y4, Y7, Y3
-	VBROADCASTSS 40(R8), Y4
+	VBROADCASTSS 40(R9), Y4
 	VMOVUPS      320(BX), Y6
 	VFMADD231PS  Y6, Y4, Y5
 	VMOVUPS      352(BX), Y7
 	VFMADD231PS  Y7, Y4, Y1
-	VBROADCASTSS 84(R8), Y4
+	VBROADCASTSS 84(R9), Y4
 	VFMADD231PS  Y6, Y4, Y2
 	VFMADD231PS  Y7, Y4, Y3
 	VMOVUPS      Y5, (CX)
@@ -5310,7 +5566,23 @@ more32:
 	JMP          done31
 
 more33:
-	LEAQ         (DX), R8
+	LEAQ         (DX), R9
+	LEAQ         (DI), R10
+	MOVQ         blocks+32(FP), R11
+	IMUL3Q       $0x00000060, R11, R11
+	PREFETCHT1   (R10)
+	PREFETCHT1   64(R10)
+	ADDQ         R11, R10
+	PREFETCHT1   (R10)
+	PREFETCHT1   64(R10)
+	ADDQ         R11, R10
+	PREFETCHT1   (R10)
+	PREFETCHT1   64(R10)
+	ADDQ         R11, R10
+	PREFETCHT1   (R10)
+	PREFETCHT1   64(R10)
+	ADDQ         R11, R10
+	ADDQ         $+96, DI
 	VBROADCASTSS (DX), Y1
 	VMOVUPS      (AX), Y3
 	VPAND        Y0, Y3, Y3
@@ -5574,18 +5846,18 @@ more33:
 	VFMADD231PS  192(BX), Y2, Y9
 	VMOVUPS      800(CX), Y2
 	VFMADD231PS  224(BX), Y4, Y2
-	VBROADCASTSS 40(R8), Y4
+	VBROADCASTSS 40(R9), Y4
 	VMOVUPS      320(BX), Y10
 	VFMADD231PS  Y10, Y4, Y1
 	VMOVUPS      352(BX), Y11
 	VFMADD231PS  Y11, Y4, Y3
-	VBROADCASTSS 84(R8), Y4
+	VBROADCASTSS 84(R9), Y4
 	VFMADD231PS  Y10, Y4, Y5
 	VFMADD231PS  Y11, Y4, Y6
-	VBROADCASTSS 128(R8), Y4
+	VBROADCASTSS 128(R9), Y4
 	VFMADD231PS  Y10, Y4, Y7
 	VFMADD231PS  Y11, Y4, Y8
-	VBROADCASTSS 172(R8), Y4
+	VBROADCASTSS 172(R9), Y4
 	VFMADD231PS  Y10, Y4, Y9
 	VFMADD231PS  Y11, Y4, Y2
 	VMOVUPS      Y1, (CX)
@@ -5598,7 +5870,7 @@ more33:
 	VMOVUPS      Y2, 800(CX)
 
 done31:
-	DECQ DI
+	DECQ R8
 	JNZ  block30
 	VZEROUPPER
 	RET
@@ -6360,8 +6632,12 @@ TEXT ·multiplyQ4_KAVXVNNI(SB), $1376-48
 	MOVQ    group+24(FP), DX
 	LEAQ    31(SP), BX
 	ANDQ    $-32, BX
+	MOVQ    blocks+32(FP), SI
+	IMUL3Q  $0x00000900, SI, SI
+	MOVQ    panel+8(FP), DI
+	ADDQ    SI, DI
 	MOVQ    tokens+40(FP), SI
-	MOVQ    blocks+32(FP), DI
+	MOVQ    blocks+32(FP), R8
 
 block37:
 	VCVTPH2PS  (AX), Y1
@@ -6523,14 +6799,30 @@ block37:
 	ADDQ       $+256, AX
 	CMPQ       SI, $+1
 	JA         more39
-	LEAQ       (DX), R8
-	LEAQ       320(BX), R9
+	LEAQ       (DX), R9
+	LEAQ       320(BX), R10
 	VXORPS     Y2, Y2, Y2
 	VMOVUPS    Y2, Y1
 	VMOVUPS    Y2, Y2
-	MOVQ       $+8, R10
+	MOVQ       $+8, R11
 
 chunk40:
+	LEAQ         (DI), R12
+	MOVQ         blocks+32(FP), R13
+	IMUL3Q       $0x00000240, R13, R13
+	PREFETCHT1   (R12)
+	PREFETCHT1   64(R12)
+	ADDQ         R13, R12
+	PREFETCHT1   (R12)
+	PREFETCHT1   64(R12)
+	ADDQ         R13, R12
+	PREFETCHT1   (R12)
+	PREFETCHT1   64(R12)
+	ADDQ         R13, R12
+	PREFETCHT1   (R12)
+	PREFETCHT1   64(R12)
+	ADDQ         R13, R12
+	ADDQ         $+72, DI
 	VBROADCASTSS (DX), Y3
 	VMOVUPS      (AX), Y5
 	VPAND        Y0, Y5, Y5
@@ -6599,11 +6891,11 @@ chunk40:
 	LONG $0x504de2c4; BYTE $0xeb // {vex} vpdpbusd %ymm3, %ymm6, %ymm5
 	VBROADCASTSS 32(DX), Y3
 	VCVTDQ2PS    Y4, Y4
-	VMOVUPS      (R9), Y6
+	VMOVUPS      (R10), Y6
 	VMULPS       Y6, Y4, Y4
 	VFMADD231PS  Y4, Y3, Y1
 	VCVTDQ2PS    Y5, Y5
-	VMOVUPS      32(R9), Y4
+	VMOVUPS      32(R10), Y4
 	VMULPS       Y4, Y5, Y5
 	VFMADD231PS  Y5, Y3, Y2
 	PREFETCHT0   2048(AX)
@@ -6612,8 +6904,8 @@ chunk40:
 	PREFETCHT0   2240(AX)
 	ADDQ         $+256, AX
 	ADDQ         $+160, DX
-	ADDQ         $+64, R9
-	DECQ         R10
+	ADDQ         $+64, R10
+	DECQ         R11
 	JNZ          chunk40
 	VMOVUPS      (CX), Y3
 	VMOVUPS      256(BX), Y4
@@ -6621,18 +6913,18 @@ chunk40:
 	VMOVUPS      32(CX), Y1
 	VMOVUPS      288(BX), Y4
 	VFMADD231PS  Y2, Y4, Y1
-	LEAQ         256(BX), R9
-	MOVQ         $+8, R10
+	LEAQ         256(BX), R10
+	MOVQ         $+8, R11
 
 chunk41:
-	VBROADCASTSS 36(R8), Y2
-	VMOVUPS      576(R9), Y4
+	VBROADCASTSS 36(R9), Y2
+	VMOVUPS      576(R10), Y4
 	VFNMADD231PS Y4, Y2, Y3
-	VMOVUPS      608(R9), Y4
+	VMOVUPS      608(R10), Y4
 	VFNMADD231PS Y4, Y2, Y1
-	ADDQ         $+160, R8
-	ADDQ         $+64, R9
-	DECQ         R10
+	ADDQ         $+160, R9
+	ADDQ         $+64, R10
+	DECQ         R11
 	JNZ          chunk41
 	VMOVUPS      Y3, (CX)
 	VMOVUPS      Y1, 32(CX)
@@ -6641,16 +6933,32 @@ chunk41:
 more39:
 	CMPQ    SI, $+2
 	JA      more42
-	LEAQ    (DX), R8
-	LEAQ    320(BX), R9
+	LEAQ    (DX), R9
+	LEAQ    320(BX), R10
 	VXORPS  Y4, Y4, Y4
 	VMOVUPS Y4, Y1
 	VMOVUPS Y4, Y2
 	VMOVUPS Y4, Y3
 	VMOVUPS Y4, Y4
-	MOVQ    $+8, R10
+	MOVQ    $+8, R11
 
 chunk43:
+	LEAQ         (DI), R12
+	MOVQ         blocks+32(FP), R13
+	IMUL3Q       $0x00000240, R13, R13
+	PREFETCHT1   (R12)
+	PREFETCHT1   64(R12)
+	ADDQ         R13, R12
+	PREFETCHT1   (R12)
+	PREFETCHT1   64(R12)
+	ADDQ         R13, R12
+	PREFETCHT1   (R12)
+	PREFETCHT1   64(R12)
+	ADDQ         R13, R12
+	PREFETCHT1   (R12)
+	PREFETCHT1   64(R12)
+	ADDQ         R13, R12
+	ADDQ         $+72, DI
 	VBROADCASTSS (DX), Y5
 	VMOVUPS      (AX), Y7
 	VPAND        Y0, Y7, Y7
@@ -6745,11 +7053,11 @@ chunk43:
 	LONG $0x5025e2c4; BYTE $0xfd // {vex} vpdpbusd %ymm5, %ymm11, %ymm7
 	VBROADCASTSS 32(DX), Y5
 	VCVTDQ2PS    Y6, Y6
-	VMOVUPS      (R9), Y9
+	VMOVUPS      (R10), Y9
 	VMULPS       Y9, Y6, Y6
 	VFMADD231PS  Y6, Y5, Y1
 	VCVTDQ2PS    Y8, Y8
-	VMOVUPS      32(R9), Y6
+	VMOVUPS      32(R10), Y6
 	VMULPS       Y6, Y8, Y8
 	VFMADD231PS  Y8, Y5, Y2
 	VBROADCASTSS 72(DX), Y5
@@ -6765,8 +7073,8 @@ chunk43:
 	PREFETCHT0   2240(AX)
 	ADDQ         $+256, AX
 	ADDQ         $+160, DX
-	ADDQ         $+64, R9
-	DECQ         R10
+	ADDQ         $+64, R10
+	DECQ         R11
 	JNZ          chunk43
 	VMOVUPS      (CX), Y5
 	VMOVUPS      256(BX), Y6
@@ -6778,21 +7086,21 @@ chunk43:
 	VFMADD231PS  Y3, Y6, Y2
 	VMOVUPS      288(CX), Y3
 	VFMADD231PS  Y4, Y7, Y3
-	LEAQ         256(BX), R9
-	MOVQ         $+8, R10
+	LEAQ         256(BX), R10
+	MOVQ         $+8, R11
 
 chunk44:
-	VBROADCASTSS 36(R8), Y4
-	VMOVUPS      576(R9), Y6
+	VBROADCASTSS 36(R9), Y4
+	VMOVUPS      576(R10), Y6
 	VFNMADD231PS Y6, Y4, Y5
-	VMOVUPS      608(R9), Y7
+	VMOVUPS      608(R10), Y7
 	VFNMADD231PS Y7, Y4, Y1
-	VBROADCASTSS 76(R8), Y4
+	VBROADCASTSS 76(R9), Y4
 	VFNMADD231PS Y6, Y4, Y2
 	VFNMADD231PS Y7, Y4, Y3
-	ADDQ         $+160, R8
-	ADDQ         $+64, R9
-	DECQ         R10
+	ADDQ         $+160, R9
+	ADDQ         $+64, R10
+	DECQ         R11
 	JNZ          chunk44
 	VMOVUPS      Y5, (CX)
 	VMOVUPS      Y1, 32(CX)
@@ -6801,8 +7109,8 @@ chunk44:
 	JMP          done38
 
 more42:
-	LEAQ    (DX), R8
-	LEAQ    320(BX), R9
+	LEAQ    (DX), R9
+	LEAQ    320(BX), R10
 	VXORPS  Y1, Y1, Y1
 	VMOVUPS Y1, (BX)
 	VMOVUPS Y1, 32(BX)
@@ -6812,9 +7120,25 @@ more42:
 	VMOVUPS Y1, 160(BX)
 	VMOVUPS Y1, 192(BX)
 	VMOVUPS Y1, 224(BX)
-	MOVQ    $+8, R10
+	MOVQ    $+8, R11
 
 chunk45:
+	LEAQ         (DI), R12
+	MOVQ         blocks+32(FP), R13
+	IMUL3Q       $0x00000240, R13, R13
+	PREFETCHT1   (R12)
+	PREFETCHT1   64(R12)
+	ADDQ         R13, R12
+	PREFETCHT1   (R12)
+	PREFETCHT1   64(R12)
+	ADDQ         R13, R12
+	PREFETCHT1   (R12)
+	PREFETCHT1   64(R12)
+	ADDQ         R13, R12
+	PREFETCHT1   (R12)
+	PREFETCHT1   64(R12)
+	ADDQ         R13, R12
+	ADDQ         $+72, DI
 	VBROADCASTSS (DX), Y1
 	VMOVUPS      (AX), Y3
 	VPAND        Y0, Y3, Y3
@@ -6961,12 +7285,12 @@ chunk45:
 	LONG $0x5025e2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm3
 	VBROADCASTSS 32(DX), Y1
 	VCVTDQ2PS    Y2, Y2
-	VMOVUPS      (R9), Y5
+	VMOVUPS      (R10), Y5
 	VMULPS       Y5, Y2, Y2
 	VFMADD213PS  (BX), Y1, Y2
 	VMOVUPS      Y2, (BX)
 	VCVTDQ2PS    Y4, Y4
-	VMOVUPS      32(R9), Y2
+	VMOVUPS      32(R10), Y2
 	VMULPS       Y2, Y4, Y4
 	VFMADD213PS  32(BX), Y1, Y4
 	VMOVUPS      Y4, 32(BX)
@@ -7003,8 +7327,8 @@ chunk45:
 	PREFETCHT0   2240(AX)
 	ADDQ         $+256, AX
 	ADDQ         $+160, DX
-	ADDQ         $+64, R9
-	DECQ         R10
+	ADDQ         $+64, R10
+	DECQ         R11
 	JNZ          chunk45
 	VMOVUPS      (CX), Y1
 	VMOVUPS      256(BX), Y2
@@ -7024,27 +7348,27 @@ chunk45:
 	VFMADD231PS  192(BX), Y2, Y9
 	VMOVUPS      800(CX), Y2
 	VFMADD231PS  224(BX), Y4, Y2
-	LEAQ         256(BX), R9
-	MOVQ         $+8, R10
+	LEAQ         256(BX), R10
+	MOVQ         $+8, R11
 
 chunk46:
-	VBROADCASTSS 36(R8), Y4
-	VMOVUPS      576(R9), Y10
+	VBROADCASTSS 36(R9), Y4
+	VMOVUPS      576(R10), Y10
 	VFNMADD231PS Y10, Y4, Y1
-	VMOVUPS      608(R9), Y11
+	VMOVUPS      608(R10), Y11
 	VFNMADD231PS Y11, Y4, Y3
-	VBROADCASTSS 76(R8), Y4
+	VBROADCASTSS 76(R9), Y4
 	VFNMADD231PS Y10, Y4, Y5
 	VFNMADD231PS Y11, Y4, Y6
-	VBROADCASTSS 116(R8), Y4
+	VBROADCASTSS 116(R9), Y4
 	VFNMADD231PS Y10, Y4, Y7
 	VFNMADD231PS Y11, Y4, Y8
-	VBROADCASTSS 156(R8), Y4
+	VBROADCASTSS 156(R9), Y4
 	VFNMADD231PS Y10, Y4, Y9
 	VFNMADD231PS Y11, Y4, Y2
-	ADDQ         $+160, R8
-	ADDQ         $+64, R9
-	DECQ         R10
+	ADDQ         $+160, R9
+	ADDQ         $+64, R10
+	DECQ         R11
 	JNZ          chunk46
 	VMOVUPS      Y1, (CX)
 	VMOVUPS      Y3, 32(CX)
@@ -7056,7 +7380,7 @@ chunk46:
 	VMOVUPS      Y2, 800(CX)
 
 done38:
-	DECQ DI
+	DECQ R8
 	JNZ  block37
 	VZEROUPPER
 	RET
@@ -8172,8 +8496,12 @@ TEXT ·multiplyQ5_KAVXVNNI(SB), $1376-48
 	MOVQ    group+24(FP), DX
 	LEAQ    31(SP), BX
 	ANDQ    $-32, BX
+	MOVQ    blocks+32(FP), SI
+	IMUL3Q  $0x00000b00, SI, SI
+	MOVQ    panel+8(FP), DI
+	ADDQ    SI, DI
 	MOVQ    tokens+40(FP), SI
-	MOVQ    blocks+32(FP), DI
+	MOVQ    blocks+32(FP), R8
 
 block56:
 	VCVTPH2PS  (AX), Y1
@@ -8335,14 +8663,30 @@ block56:
 	ADDQ       $+256, AX
 	CMPQ       SI, $+1
 	JA         more58
-	LEAQ       (DX), R8
-	LEAQ       320(BX), R9
+	LEAQ       (DX), R9
+	LEAQ       320(BX), R10
 	VXORPS     Y2, Y2, Y2
 	VMOVUPS    Y2, Y1
 	VMOVUPS    Y2, Y2
-	MOVQ       $+8, R10
+	MOVQ       $+8, R11
 
 chunk59:
+	LEAQ         (DI), R12
+	MOVQ         blocks+32(FP), R13
+	IMUL3Q       $0x000002c0, R13, R13
+	PREFETCHT1   (R12)
+	PREFETCHT1   64(R12)
+	ADDQ         R13, R12
+	PREFETCHT1   (R12)
+	PREFETCHT1   64(R12)
+	ADDQ         R13, R12
+	PREFETCHT1   (R12)
+	PREFETCHT1   64(R12)
+	ADDQ         R13, R12
+	PREFETCHT1   (R12)
+	PREFETCHT1   64(R12)
+	ADDQ         R13, R12
+	ADDQ         $+88, DI
 	VBROADCASTSS (DX), Y3
 	VMOVUPS      (AX), Y5
 	VPAND        Y0, Y5, Y5
@@ -8441,11 +8785,11 @@ chunk59:
 	LONG $0x504de2c4; BYTE $0xeb // {vex} vpdpbusd %ymm3, %ymm6, %ymm5
 	VBROADCASTSS 32(DX), Y3
 	VCVTDQ2PS    Y4, Y4
-	VMOVUPS      (R9), Y6
+	VMOVUPS      (R10), Y6
 	VMULPS       Y6, Y4, Y4
 	VFMADD231PS  Y4, Y3, Y1
 	VCVTDQ2PS    Y5, Y5
-	VMOVUPS      32(R9), Y4
+	VMOVUPS      32(R10), Y4
 	VMULPS       Y4, Y5, Y5
 	VFMADD231PS  Y5, Y3, Y2
 	PREFETCHT0   2048(AX)
@@ -8455,8 +8799,8 @@ chunk59:
 	PREFETCHT0   2304(AX)
 	ADDQ         $+320, AX
 	ADDQ         $+160, DX
-	ADDQ         $+64, R9
-	DECQ         R10
+	ADDQ         $+64, R10
+	DECQ         R11
 	JNZ          chunk59
 	VMOVUPS      (CX), Y3
 	VMOVUPS      256(BX), Y4
@@ -8464,18 +8808,18 @@ chunk59:
 	VMOVUPS      32(CX), Y1
 	VMOVUPS      288(BX), Y4
 	VFMADD231PS  Y2, Y4, Y1
-	LEAQ         256(BX), R9
-	MOVQ         $+8, R10
+	LEAQ         256(BX), R10
+	MOVQ         $+8, R11
 
 chunk60:
-	VBROADCASTSS 36(R8), Y2
-	VMOVUPS      576(R9), Y4
+	VBROADCASTSS 36(R9), Y2
+	VMOVUPS      576(R10), Y4
 	VFNMADD231PS Y4, Y2, Y3
-	VMOVUPS      608(R9), Y4
+	VMOVUPS      608(R10), Y4
 	VFNMADD231PS Y4, Y2, Y1
-	ADDQ         $+160, R8
-	ADDQ         $+64, R9
-	DECQ         R10
+	ADDQ         $+160, R9
+	ADDQ         $+64, R10
+	DECQ         R11
 	JNZ          chunk60
 	VMOVUPS      Y3, (CX)
 	VMOVUPS      Y1, 32(CX)
@@ -8484,16 +8828,32 @@ chunk60:
 more58:
 	CMPQ    SI, $+2
 	JA      more61
-	LEAQ    (DX), R8
-	LEAQ    320(BX), R9
+	LEAQ    (DX), R9
+	LEAQ    320(BX), R10
 	VXORPS  Y4, Y4, Y4
 	VMOVUPS Y4, Y1
 	VMOVUPS Y4, Y2
 	VMOVUPS Y4, Y3
 	VMOVUPS Y4, Y4
-	MOVQ    $+8, R10
+	MOVQ    $+8, R11
 
 chunk62:
+	LEAQ         (DI), R12
+	MOVQ         blocks+32(FP), R13
+	IMUL3Q       $0x000002c0, R13, R13
+	PREFETCHT1   (R12)
+	PREFETCHT1   64(R12)
+	ADDQ         R13, R12
+	PREFETCHT1   (R12)
+	PREFETCHT1   64(R12)
+	ADDQ         R13, R12
+	PREFETCHT1   (R12)
+	PREFETCHT1   64(R12)
+	ADDQ         R13, R12
+	PREFETCHT1   (R12)
+	PREFETCHT1   64(R12)
+	ADDQ         R13, R12
+	ADDQ         $+88, DI
 	VBROADCASTSS (DX), Y5
 	VMOVUPS      (AX), Y7
 	VPAND        Y0, Y7, Y7
@@ -8618,11 +8978,11 @@ chunk62:
 	LONG $0x5025e2c4; BYTE $0xfd // {vex} vpdpbusd %ymm5, %ymm11, %ymm7
 	VBROADCASTSS 32(DX), Y5
 	VCVTDQ2PS    Y6, Y6
-	VMOVUPS      (R9), Y9
+	VMOVUPS      (R10), Y9
 	VMULPS       Y9, Y6, Y6
 	VFMADD231PS  Y6, Y5, Y1
 	VCVTDQ2PS    Y8, Y8
-	VMOVUPS      32(R9), Y6
+	VMOVUPS      32(R10), Y6
 	VMULPS       Y6, Y8, Y8
 	VFMADD231PS  Y8, Y5, Y2
 	VBROADCASTSS 72(DX), Y5
@@ -8639,8 +8999,8 @@ chunk62:
 	PREFETCHT0   2304(AX)
 	ADDQ         $+320, AX
 	ADDQ         $+160, DX
-	ADDQ         $+64, R9
-	DECQ         R10
+	ADDQ         $+64, R10
+	DECQ         R11
 	JNZ          chunk62
 	VMOVUPS      (CX), Y5
 	VMOVUPS      256(BX), Y6
@@ -8652,21 +9012,21 @@ chunk62:
 	VFMADD231PS  Y3, Y6, Y2
 	VMOVUPS      288(CX), Y3
 	VFMADD231PS  Y4, Y7, Y3
-	LEAQ         256(BX), R9
-	MOVQ         $+8, R10
+	LEAQ         256(BX), R10
+	MOVQ         $+8, R11
 
 chunk63:
-	VBROADCASTSS 36(R8), Y4
-	VMOVUPS      576(R9), Y6
+	VBROADCASTSS 36(R9), Y4
+	VMOVUPS      576(R10), Y6
 	VFNMADD231PS Y6, Y4, Y5
-	VMOVUPS      608(R9), Y7
+	VMOVUPS      608(R10), Y7
 	VFNMADD231PS Y7, Y4, Y1
-	VBROADCASTSS 76(R8), Y4
+	VBROADCASTSS 76(R9), Y4
 	VFNMADD231PS Y6, Y4, Y2
 	VFNMADD231PS Y7, Y4, Y3
-	ADDQ         $+160, R8
-	ADDQ         $+64, R9
-	DECQ         R10
+	ADDQ         $+160, R9
+	ADDQ         $+64, R10
+	DECQ         R11
 	JNZ          chunk63
 	VMOVUPS      Y5, (CX)
 	VMOVUPS      Y1, 32(CX)
@@ -8675,8 +9035,8 @@ chunk63:
 	JMP          done57
 
 more61:
-	LEAQ    (DX), R8
-	LEAQ    320(BX), R9
+	LEAQ    (DX), R9
+	LEAQ    320(BX), R10
 	VXORPS  Y1, Y1, Y1
 	VMOVUPS Y1, (BX)
 	VMOVUPS Y1, 32(BX)
@@ -8686,9 +9046,25 @@ more61:
 	VMOVUPS Y1, 160(BX)
 	VMOVUPS Y1, 192(BX)
 	VMOVUPS Y1, 224(BX)
-	MOVQ    $+8, R10
+	MOVQ    $+8, R11
 
 chunk64:
+	LEAQ         (DI), R12
+	MOVQ         blocks+32(FP), R13
+	IMUL3Q       $0x000002c0, R13, R13
+	PREFETCHT1   (R12)
+	PREFETCHT1   64(R12)
+	ADDQ         R13, R12
+	PREFETCHT1   (R12)
+	PREFETCHT1   64(R12)
+	ADDQ         R13, R12
+	PREFETCHT1   (R12)
+	PREFETCHT1   64(R12)
+	ADDQ         R13, R12
+	PREFETCHT1   (R12)
+	PREFETCHT1   64(R12)
+	ADDQ         R13, R12
+	ADDQ         $+88, DI
 	VBROADCASTSS (DX), Y1
 	VMOVUPS      (AX), Y3
 	VPAND        Y0, Y3, Y3
@@ -8865,12 +9241,12 @@ chunk64:
 	LONG $0x5025e2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm3
 	VBROADCASTSS 32(DX), Y1
 	VCVTDQ2PS    Y2, Y2
-	VMOVUPS      (R9), Y5
+	VMOVUPS      (R10), Y5
 	VMULPS       Y5, Y2, Y2
 	VFMADD213PS  (BX), Y1, Y2
 	VMOVUPS      Y2, (BX)
 	VCVTDQ2PS    Y4, Y4
-	VMOVUPS      32(R9), Y2
+	VMOVUPS      32(R10), Y2
 	VMULPS       Y2, Y4, Y4
 	VFMADD213PS  32(BX), Y1, Y4
 	VMOVUPS      Y4, 32(BX)
@@ -8908,8 +9284,8 @@ chunk64:
 	PREFETCHT0   2304(AX)
 	ADDQ         $+320, AX
 	ADDQ         $+160, DX
-	ADDQ         $+64, R9
-	DECQ         R10
+	ADDQ         $+64, R10
+	DECQ         R11
 	JNZ          chunk64
 	VMOVUPS      (CX), Y1
 	VMOVUPS      256(BX), Y2
@@ -8929,27 +9305,27 @@ chunk64:
 	VFMADD231PS  192(BX), Y2, Y9
 	VMOVUPS      800(CX), Y2
 	VFMADD231PS  224(BX), Y4, Y2
-	LEAQ         256(BX), R9
-	MOVQ         $+8, R10
+	LEAQ         256(BX), R10
+	MOVQ         $+8, R11
 
 chunk65:
-	VBROADCASTSS 36(R8), Y4
-	VMOVUPS      576(R9), Y10
+	VBROADCASTSS 36(R9), Y4
+	VMOVUPS      576(R10), Y10
 	VFNMADD231PS Y10, Y4, Y1
-	VMOVUPS      608(R9), Y11
+	VMOVUPS      608(R10), Y11
 	VFNMADD231PS Y11, Y4, Y3
-	VBROADCASTSS 76(R8), Y4
+	VBROADCASTSS 76(R9), Y4
 	VFNMADD231PS Y10, Y4, Y5
 	VFNMADD231PS Y11, Y4, Y6
-	VBROADCASTSS 116(R8), Y4
+	VBROADCASTSS 116(R9), Y4
 	VFNMADD231PS Y10, Y4, Y7
 	VFNMADD231PS Y11, Y4, Y8
-	VBROADCASTSS 156(R8), Y4
+	VBROADCASTSS 156(R9), Y4
 	VFNMADD231PS Y10, Y4, Y9
 	VFNMADD231PS Y11, Y4, Y2
-	ADDQ         $+160, R8
-	ADDQ         $+64, R9
-	DECQ         R10
+	ADDQ         $+160, R9
+	ADDQ         $+64, R10
+	DECQ         R11
 	JNZ          chunk65
 	VMOVUPS      Y1, (CX)
 	VMOVUPS      Y3, 32(CX)
@@ -8961,7 +9337,7 @@ chunk65:
 	VMOVUPS      Y2, 800(CX)
 
 done57:
-	DECQ DI
+	DECQ R8
 	JNZ  block56
 	VZEROUPPER
 	RET
@@ -10025,8 +10401,12 @@ TEXT ·multiplyQ6_KAVXVNNI(SB), $1376-48
 	MOVQ    group+24(FP), DX
 	LEAQ    31(SP), BX
 	ANDQ    $-32, BX
+	MOVQ    blocks+32(FP), SI
+	IMUL3Q  $0x00000d20, SI, SI
+	MOVQ    panel+8(FP), DI
+	ADDQ    SI, DI
 	MOVQ    tokens+40(FP), SI
-	MOVQ    blocks+32(FP), DI
+	MOVQ    blocks+32(FP), R8
 
 block73:
 	VCVTPH2PS  (AX), Y1
@@ -10177,13 +10557,29 @@ block73:
 	ADDQ       $+288, AX
 	CMPQ       SI, $+1
 	JA         more75
-	LEAQ       320(BX), R8
+	LEAQ       320(BX), R9
 	VXORPS     Y2, Y2, Y2
 	VMOVUPS    Y2, Y1
 	VMOVUPS    Y2, Y2
-	MOVQ       $+8, R9
+	MOVQ       $+8, R10
 
 chunk76:
+	LEAQ         (DI), R11
+	MOVQ         blocks+32(FP), R12
+	IMUL3Q       $0x00000348, R12, R12
+	PREFETCHT1   (R11)
+	PREFETCHT1   64(R11)
+	ADDQ         R12, R11
+	PREFETCHT1   (R11)
+	PREFETCHT1   64(R11)
+	ADDQ         R12, R11
+	PREFETCHT1   (R11)
+	PREFETCHT1   64(R11)
+	ADDQ         R12, R11
+	PREFETCHT1   (R11)
+	PREFETCHT1   64(R11)
+	ADDQ         R12, R11
+	ADDQ         $+105, DI
 	VBROADCASTSS (DX), Y3
 	VMOVUPS      (AX), Y5
 	VPAND        Y0, Y5, Y5
@@ -10217,11 +10613,11 @@ chunk76:
 	LONG $0x5055e2c4; BYTE $0xf3 // {vex} vpdpbusd %ymm3, %ymm5, %ymm6
 	VBROADCASTSS 32(DX), Y3
 	VCVTDQ2PS    Y4, Y4
-	VMOVUPS      (R8), Y5
+	VMOVUPS      (R9), Y5
 	VMULPS       Y5, Y4, Y4
 	VFMADD231PS  Y4, Y3, Y1
 	VCVTDQ2PS    Y6, Y6
-	VMOVUPS      32(R8), Y4
+	VMOVUPS      32(R9), Y4
 	VMULPS       Y4, Y6, Y6
 	VFMADD231PS  Y6, Y3, Y2
 	VBROADCASTSS 16(DX), Y3
@@ -10293,11 +10689,11 @@ chunk76:
 	LONG $0x5055e2c4; BYTE $0xf3 // {vex} vpdpbusd %ymm3, %ymm5, %ymm6
 	VBROADCASTSS 36(DX), Y3
 	VCVTDQ2PS    Y4, Y4
-	VMOVUPS      64(R8), Y5
+	VMOVUPS      64(R9), Y5
 	VMULPS       Y5, Y4, Y4
 	VFMADD231PS  Y4, Y3, Y1
 	VCVTDQ2PS    Y6, Y6
-	VMOVUPS      96(R8), Y4
+	VMOVUPS      96(R9), Y4
 	VMULPS       Y4, Y6, Y6
 	VFMADD231PS  Y6, Y3, Y2
 	PREFETCHT0   2048(AX)
@@ -10308,8 +10704,8 @@ chunk76:
 	PREFETCHT0   2368(AX)
 	ADDQ         $+384, AX
 	ADDQ         $+192, DX
-	ADDQ         $+128, R8
-	DECQ         R9
+	ADDQ         $+128, R9
+	DECQ         R10
 	JNZ          chunk76
 	VMOVUPS      (CX), Y3
 	VMOVUPS      256(BX), Y4
@@ -10324,15 +10720,31 @@ chunk76:
 more75:
 	CMPQ    SI, $+2
 	JA      more77
-	LEAQ    320(BX), R8
+	LEAQ    320(BX), R9
 	VXORPS  Y4, Y4, Y4
 	VMOVUPS Y4, Y1
 	VMOVUPS Y4, Y2
 	VMOVUPS Y4, Y3
 	VMOVUPS Y4, Y4
-	MOVQ    $+8, R9
+	MOVQ    $+8, R10
 
 chunk78:
+	LEAQ         (DI), R11
+	MOVQ         blocks+32(FP), R12
+	IMUL3Q       $0x00000348, R12, R12
+	PREFETCHT1   (R11)
+	PREFETCHT1   64(R11)
+	ADDQ         R12, R11
+	PREFETCHT1   (R11)
+	PREFETCHT1   64(R11)
+	ADDQ         R12, R11
+	PREFETCHT1   (R11)
+	PREFETCHT1   64(R11)
+	ADDQ         R12, R11
+	PREFETCHT1   (R11)
+	PREFETCHT1   64(R11)
+	ADDQ         R12, R11
+	ADDQ         $+105, DI
 	VBROADCASTSS (DX), Y5
 	VMOVUPS      (AX), Y7
 	VPAND        Y0, Y7, Y7
@@ -10381,11 +10793,11 @@ chunk78:
 	LONG $0x5025e2c4; BYTE $0xfd // {vex} vpdpbusd %ymm5, %ymm11, %ymm7
 	VBROADCASTSS 32(DX), Y5
 	VCVTDQ2PS    Y6, Y6
-	VMOVUPS      (R8), Y9
+	VMOVUPS      (R9), Y9
 	VMULPS       Y9, Y6, Y6
 	VFMADD231PS  Y6, Y5, Y1
 	VCVTDQ2PS    Y8, Y8
-	VMOVUPS      32(R8), Y6
+	VMOVUPS      32(R9), Y6
 	VMULPS       Y6, Y8, Y8
 	VFMADD231PS  Y8, Y5, Y2
 	VBROADCASTSS 80(DX), Y5
@@ -10479,11 +10891,11 @@ chunk78:
 	LONG $0x5025e2c4; BYTE $0xfd // {vex} vpdpbusd %ymm5, %ymm11, %ymm7
 	VBROADCASTSS 36(DX), Y5
 	VCVTDQ2PS    Y6, Y6
-	VMOVUPS      64(R8), Y9
+	VMOVUPS      64(R9), Y9
 	VMULPS       Y9, Y6, Y6
 	VFMADD231PS  Y6, Y5, Y1
 	VCVTDQ2PS    Y8, Y8
-	VMOVUPS      96(R8), Y6
+	VMOVUPS      96(R9), Y6
 	VMULPS       Y6, Y8, Y8
 	VFMADD231PS  Y8, Y5, Y2
 	VBROADCASTSS 84(DX), Y5
@@ -10501,8 +10913,8 @@ chunk78:
 	PREFETCHT0   2368(AX)
 	ADDQ         $+384, AX
 	ADDQ         $+192, DX
-	ADDQ         $+128, R8
-	DECQ         R9
+	ADDQ         $+128, R9
+	DECQ         R10
 	JNZ          chunk78
 	VMOVUPS      (CX), Y5
 	VMOVUPS      256(BX), Y6
@@ -10521,7 +10933,7 @@ chunk78:
 	JMP          done74
 
 more77:
-	LEAQ    320(BX), R8
+	LEAQ    320(BX), R9
 	VXORPS  Y1, Y1, Y1
 	VMOVUPS Y1, (BX)
 	VMOVUPS Y1, 32(BX)
@@ -10531,9 +10943,25 @@ more77:
 	VMOVUPS Y1, 160(BX)
 	VMOVUPS Y1, 192(BX)
 	VMOVUPS Y1, 224(BX)
-	MOVQ    $+8, R9
+	MOVQ    $+8, R10
 
 chunk79:
+	LEAQ         (DI), R11
+	MOVQ         blocks+32(FP), R12
+	IMUL3Q       $0x00000348, R12, R12
+	PREFETCHT1   (R11)
+	PREFETCHT1   64(R11)
+	ADDQ         R12, R11
+	PREFETCHT1   (R11)
+	PREFETCHT1   64(R11)
+	ADDQ         R12, R11
+	PREFETCHT1   (R11)
+	PREFETCHT1   64(R11)
+	ADDQ         R12, R11
+	PREFETCHT1   (R11)
+	PREFETCHT1   64(R11)
+	ADDQ         R12, R11
+	ADDQ         $+105, DI
 	VBROADCASTSS (DX), Y1
 	VMOVUPS      (AX), Y3
 	VPAND        Y0, Y3, Y3
@@ -10612,12 +11040,12 @@ chunk79:
 	LONG $0x5025e2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm3
 	VBROADCASTSS 32(DX), Y1
 	VCVTDQ2PS    Y2, Y2
-	VMOVUPS      (R8), Y5
+	VMOVUPS      (R9), Y5
 	VMULPS       Y5, Y2, Y2
 	VFMADD213PS  (BX), Y1, Y2
 	VMOVUPS      Y2, (BX)
 	VCVTDQ2PS    Y4, Y4
-	VMOVUPS      32(R8), Y2
+	VMOVUPS      32(R9), Y2
 	VMULPS       Y2, Y4, Y4
 	VFMADD213PS  32(BX), Y1, Y4
 	VMOVUPS      Y4, 32(BX)
@@ -10762,12 +11190,12 @@ chunk79:
 	LONG $0x5025e2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm3
 	VBROADCASTSS 36(DX), Y1
 	VCVTDQ2PS    Y2, Y2
-	VMOVUPS      64(R8), Y5
+	VMOVUPS      64(R9), Y5
 	VMULPS       Y5, Y2, Y2
 	VFMADD213PS  (BX), Y1, Y2
 	VMOVUPS      Y2, (BX)
 	VCVTDQ2PS    Y4, Y4
-	VMOVUPS      96(R8), Y2
+	VMOVUPS      96(R9), Y2
 	VMULPS       Y2, Y4, Y4
 	VFMADD213PS  32(BX), Y1, Y4
 	VMOVUPS      Y4, 32(BX)
@@ -10806,8 +11234,8 @@ chunk79:
 	PREFETCHT0   2368(AX)
 	ADDQ         $+384, AX
 	ADDQ         $+192, DX
-	ADDQ         $+128, R8
-	DECQ         R9
+	ADDQ         $+128, R9
+	DECQ         R10
 	JNZ          chunk79
 	VMOVUPS      (CX), Y1
 	VMOVUPS      256(BX), Y2
@@ -10837,7 +11265,7 @@ chunk79:
 	VMOVUPS      Y2, 800(CX)
 
 done74:
-	DECQ DI
+	DECQ R8
 	JNZ  block73
 	VZEROUPPER
 	RET
@@ -12198,8 +12626,12 @@ TEXT ·multiplyQ2_KAVXVNNI(SB), $2400-48
 	MOVQ    group+24(FP), DX
 	LEAQ    31(SP), BX
 	ANDQ    $-32, BX
+	MOVQ    blocks+32(FP), SI
+	IMUL3Q  $0x00000540, SI, SI
+	MOVQ    panel+8(FP), DI
+	ADDQ    SI, DI
 	MOVQ    tokens+40(FP), SI
-	MOVQ    blocks+32(FP), DI
+	MOVQ    blocks+32(FP), R8
 
 block88:
 	VCVTPH2PS  (AX), Y1
@@ -12480,14 +12912,26 @@ block88:
 	ADDQ       $+320, AX
 	CMPQ       SI, $+1
 	JA         more90
-	LEAQ       (DX), R8
-	LEAQ       320(BX), R9
+	LEAQ       (DX), R9
+	LEAQ       320(BX), R10
 	VXORPS     Y2, Y2, Y2
 	VMOVUPS    Y2, Y1
 	VMOVUPS    Y2, Y2
-	MOVQ       $+8, R10
+	MOVQ       $+8, R11
 
 chunk91:
+	LEAQ         (DI), R12
+	MOVQ         blocks+32(FP), R13
+	IMUL3Q       $0x00000150, R13, R13
+	PREFETCHT1   (R12)
+	ADDQ         R13, R12
+	PREFETCHT1   (R12)
+	ADDQ         R13, R12
+	PREFETCHT1   (R12)
+	ADDQ         R13, R12
+	PREFETCHT1   (R12)
+	ADDQ         R13, R12
+	ADDQ         $+42, DI
 	VBROADCASTSS (DX), Y3
 	VMOVUPS      (AX), Y5
 	VPAND        Y0, Y5, Y5
@@ -12526,11 +12970,11 @@ chunk91:
 	LONG $0x504de2c4; BYTE $0xeb // {vex} vpdpbusd %ymm3, %ymm6, %ymm5
 	VBROADCASTSS 32(DX), Y3
 	VCVTDQ2PS    Y4, Y4
-	VMOVUPS      (R9), Y6
+	VMOVUPS      (R10), Y6
 	VMULPS       Y6, Y4, Y4
 	VFMADD231PS  Y4, Y3, Y1
 	VCVTDQ2PS    Y5, Y5
-	VMOVUPS      32(R9), Y4
+	VMOVUPS      32(R10), Y4
 	VMULPS       Y4, Y5, Y5
 	VFMADD231PS  Y5, Y3, Y2
 	VBROADCASTSS 16(DX), Y3
@@ -12571,19 +13015,19 @@ chunk91:
 	LONG $0x504de2c4; BYTE $0xeb // {vex} vpdpbusd %ymm3, %ymm6, %ymm5
 	VBROADCASTSS 36(DX), Y3
 	VCVTDQ2PS    Y4, Y4
-	VMOVUPS      64(R9), Y6
+	VMOVUPS      64(R10), Y6
 	VMULPS       Y6, Y4, Y4
 	VFMADD231PS  Y4, Y3, Y1
 	VCVTDQ2PS    Y5, Y5
-	VMOVUPS      96(R9), Y4
+	VMOVUPS      96(R10), Y4
 	VMULPS       Y4, Y5, Y5
 	VFMADD231PS  Y5, Y3, Y2
 	PREFETCHT0   2048(AX)
 	PREFETCHT0   2112(AX)
 	ADDQ         $+128, AX
 	ADDQ         $+192, DX
-	ADDQ         $+128, R9
-	DECQ         R10
+	ADDQ         $+128, R10
+	DECQ         R11
 	JNZ          chunk91
 	VMOVUPS      (CX), Y3
 	VMOVUPS      256(BX), Y4
@@ -12591,23 +13035,23 @@ chunk91:
 	VMOVUPS      32(CX), Y1
 	VMOVUPS      288(BX), Y4
 	VFMADD231PS  Y2, Y4, Y1
-	LEAQ         256(BX), R9
-	MOVQ         $+8, R10
+	LEAQ         256(BX), R10
+	MOVQ         $+8, R11
 
 chunk92:
-	VBROADCASTSS 40(R8), Y2
-	VMOVUPS      1088(R9), Y4
+	VBROADCASTSS 40(R9), Y2
+	VMOVUPS      1088(R10), Y4
 	VFNMADD231PS Y4, Y2, Y3
-	VMOVUPS      1120(R9), Y4
+	VMOVUPS      1120(R10), Y4
 	VFNMADD231PS Y4, Y2, Y1
-	VBROADCASTSS 44(R8), Y2
-	VMOVUPS      1152(R9), Y4
+	VBROADCASTSS 44(R9), Y2
+	VMOVUPS      1152(R10), Y4
 	VFNMADD231PS Y4, Y2, Y3
-	VMOVUPS      1184(R9), Y4
+	VMOVUPS      1184(R10), Y4
 	VFNMADD231PS Y4, Y2, Y1
-	ADDQ         $+192, R8
-	ADDQ         $+128, R9
-	DECQ         R10
+	ADDQ         $+192, R9
+	ADDQ         $+128, R10
+	DECQ         R11
 	JNZ          chunk92
 	VMOVUPS      Y3, (CX)
 	VMOVUPS      Y1, 32(CX)
@@ -12616,16 +13060,28 @@ chunk92:
 more90:
 	CMPQ    SI, $+2
 	JA      more93
-	LEAQ    (DX), R8
-	LEAQ    320(BX), R9
+	LEAQ    (DX), R9
+	LEAQ    320(BX), R10
 	VXORPS  Y4, Y4, Y4
 	VMOVUPS Y4, Y1
 	VMOVUPS Y4, Y2
 	VMOVUPS Y4, Y3
 	VMOVUPS Y4, Y4
-	MOVQ    $+8, R10
+	MOVQ    $+8, R11
 
 chunk94:
+	LEAQ         (DI), R12
+	MOVQ         blocks+32(FP), R13
+	IMUL3Q       $0x00000150, R13, R13
+	PREFETCHT1   (R12)
+	ADDQ         R13, R12
+	PREFETCHT1   (R12)
+	ADDQ         R13, R12
+	PREFETCHT1   (R12)
+	ADDQ         R13, R12
+	PREFETCHT1   (R12)
+	ADDQ         R13, R12
+	ADDQ         $+42, DI
 	VBROADCASTSS (DX), Y5
 	VMOVUPS      (AX), Y7
 	VPAND        Y0, Y7, Y7
@@ -12678,11 +13134,11 @@ chunk94:
 	LONG $0x5025e2c4; BYTE $0xfd // {vex} vpdpbusd %ymm5, %ymm11, %ymm7
 	VBROADCASTSS 32(DX), Y5
 	VCVTDQ2PS    Y6, Y6
-	VMOVUPS      (R9), Y9
+	VMOVUPS      (R10), Y9
 	VMULPS       Y9, Y6, Y6
 	VFMADD231PS  Y6, Y5, Y1
 	VCVTDQ2PS    Y8, Y8
-	VMOVUPS      32(R9), Y6
+	VMOVUPS      32(R10), Y6
 	VMULPS       Y6, Y8, Y8
 	VFMADD231PS  Y8, Y5, Y2
 	VBROADCASTSS 80(DX), Y5
@@ -12744,11 +13200,11 @@ chunk94:
 	LONG $0x5025e2c4; BYTE $0xfd // {vex} vpdpbusd %ymm5, %ymm11, %ymm7
 	VBROADCASTSS 36(DX), Y5
 	VCVTDQ2PS    Y6, Y6
-	VMOVUPS      64(R9), Y9
+	VMOVUPS      64(R10), Y9
 	VMULPS       Y9, Y6, Y6
 	VFMADD231PS  Y6, Y5, Y1
 	VCVTDQ2PS    Y8, Y8
-	VMOVUPS      96(R9), Y6
+	VMOVUPS      96(R10), Y6
 	VMULPS       Y6, Y8, Y8
 	VFMADD231PS  Y8, Y5, Y2
 	VBROADCASTSS 84(DX), Y5
@@ -12762,8 +13218,8 @@ chunk94:
 	PREFETCHT0   2112(AX)
 	ADDQ         $+128, AX
 	ADDQ         $+192, DX
-	ADDQ         $+128, R9
-	DECQ         R10
+	ADDQ         $+128, R10
+	DECQ         R11
 	JNZ          chunk94
 	VMOVUPS      (CX), Y5
 	VMOVUPS      256(BX), Y6
@@ -12775,29 +13231,29 @@ chunk94:
 	VFMADD231PS  Y3, Y6, Y2
 	VMOVUPS      288(CX), Y3
 	VFMADD231PS  Y4, Y7, Y3
-	LEAQ         256(BX), R9
-	MOVQ         $+8, R10
+	LEAQ         256(BX), R10
+	MOVQ         $+8, R11
 
 chunk95:
-	VBROADCASTSS 40(R8), Y4
-	VMOVUPS      1088(R9), Y6
+	VBROADCASTSS 40(R9), Y4
+	VMOVUPS      1088(R10), Y6
 	VFNMADD231PS Y6, Y4, Y5
-	VMOVUPS      1120(R9), Y7
+	VMOVUPS      1120(R10), Y7
 	VFNMADD231PS Y7, Y4, Y1
-	VBROADCASTSS 88(R8), Y4
+	VBROADCASTSS 88(R9), Y4
 	VFNMADD231PS Y6, Y4, Y2
 	VFNMADD231PS Y7, Y4, Y3
-	VBROADCASTSS 44(R8), Y4
-	VMOVUPS      1152(R9), Y6
+	VBROADCASTSS 44(R9), Y4
+	VMOVUPS      1152(R10), Y6
 	VFNMADD231PS Y6, Y4, Y5
-	VMOVUPS      1184(R9), Y7
+	VMOVUPS      1184(R10), Y7
 	VFNMADD231PS Y7, Y4, Y1
-	VBROADCASTSS 92(R8), Y4
+	VBROADCASTSS 92(R9), Y4
 	VFNMADD231PS Y6, Y4, Y2
 	VFNMADD231PS Y7, Y4, Y3
-	ADDQ         $+192, R8
-	ADDQ         $+128, R9
-	DECQ         R10
+	ADDQ         $+192, R9
+	ADDQ         $+128, R10
+	DECQ         R11
 	JNZ          chunk95
 	VMOVUPS      Y5, (CX)
 	VMOVUPS      Y1, 32(CX)
@@ -12806,8 +13262,8 @@ chunk95:
 	JMP          done89
 
 more93:
-	LEAQ    (DX), R8
-	LEAQ    320(BX), R9
+	LEAQ    (DX), R9
+	LEAQ    320(BX), R10
 	VXORPS  Y1, Y1, Y1
 	VMOVUPS Y1, (BX)
 	VMOVUPS Y1, 32(BX)
@@ -12817,9 +13273,21 @@ more93:
 	VMOVUPS Y1, 160(BX)
 	VMOVUPS Y1, 192(BX)
 	VMOVUPS Y1, 224(BX)
-	MOVQ    $+8, R10
+	MOVQ    $+8, R11
 
 chunk96:
+	LEAQ         (DI), R12
+	MOVQ         blocks+32(FP), R13
+	IMUL3Q       $0x00000150, R13, R13
+	PREFETCHT1   (R12)
+	ADDQ         R13, R12
+	PREFETCHT1   (R12)
+	ADDQ         R13, R12
+	PREFETCHT1   (R12)
+	ADDQ         R13, R12
+	PREFETCHT1   (R12)
+	ADDQ         R13, R12
+	ADDQ         $+42, DI
 	VBROADCASTSS (DX), Y1
 	VMOVUPS      (AX), Y3
 	VPAND        Y0, Y3, Y3
@@ -12900,12 +13368,12 @@ chunk96:
 	LONG $0x5025e2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm3
 	VBROADCASTSS 32(DX), Y1
 	VCVTDQ2PS    Y2, Y2
-	VMOVUPS      (R9), Y5
+	VMOVUPS      (R10), Y5
 	VMULPS       Y5, Y2, Y2
 	VFMADD213PS  (BX), Y1, Y2
 	VMOVUPS      Y2, (BX)
 	VCVTDQ2PS    Y4, Y4
-	VMOVUPS      32(R9), Y2
+	VMOVUPS      32(R10), Y2
 	VMULPS       Y2, Y4, Y4
 	VFMADD213PS  32(BX), Y1, Y4
 	VMOVUPS      Y4, 32(BX)
@@ -13016,12 +13484,12 @@ chunk96:
 	LONG $0x5025e2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm3
 	VBROADCASTSS 36(DX), Y1
 	VCVTDQ2PS    Y2, Y2
-	VMOVUPS      64(R9), Y5
+	VMOVUPS      64(R10), Y5
 	VMULPS       Y5, Y2, Y2
 	VFMADD213PS  (BX), Y1, Y2
 	VMOVUPS      Y2, (BX)
 	VCVTDQ2PS    Y4, Y4
-	VMOVUPS      96(R9), Y2
+	VMOVUPS      96(R10), Y2
 	VMULPS       Y2, Y4, Y4
 	VFMADD213PS  32(BX), Y1, Y4
 	VMOVUPS      Y4, 32(BX)
@@ -13056,8 +13524,8 @@ chunk96:
 	PREFETCHT0   2112(AX)
 	ADDQ         $+128, AX
 	ADDQ         $+192, DX
-	ADDQ         $+128, R9
-	DECQ         R10
+	ADDQ         $+128, R10
+	DECQ         R11
 	JNZ          chunk96
 	VMOVUPS      (CX), Y1
 	VMOVUPS      256(BX), Y2
@@ -13077,41 +13545,41 @@ chunk96:
 	VFMADD231PS  192(BX), Y2, Y9
 	VMOVUPS      800(CX), Y2
 	VFMADD231PS  224(BX), Y4, Y2
-	LEAQ         256(BX), R9
-	MOVQ         $+8, R10
+	LEAQ         256(BX), R10
+	MOVQ         $+8, R11
 
 chunk97:
-	VBROADCASTSS 40(R8), Y4
-	VMOVUPS      1088(R9), Y10
+	VBROADCASTSS 40(R9), Y4
+	VMOVUPS      1088(R10), Y10
 	VFNMADD231PS Y10, Y4, Y1
-	VMOVUPS      1120(R9), Y11
+	VMOVUPS      1120(R10), Y11
 	VFNMADD231PS Y11, Y4, Y3
-	VBROADCASTSS 88(R8), Y4
+	VBROADCASTSS 88(R9), Y4
 	VFNMADD231PS Y10, Y4, Y5
 	VFNMADD231PS Y11, Y4, Y6
-	VBROADCASTSS 136(R8), Y4
+	VBROADCASTSS 136(R9), Y4
 	VFNMADD231PS Y10, Y4, Y7
 	VFNMADD231PS Y11, Y4, Y8
-	VBROADCASTSS 184(R8), Y4
+	VBROADCASTSS 184(R9), Y4
 	VFNMADD231PS Y10, Y4, Y9
 	VFNMADD231PS Y11, Y4, Y2
-	VBROADCASTSS 44(R8), Y4
-	VMOVUPS      1152(R9), Y10
+	VBROADCASTSS 44(R9), Y4
+	VMOVUPS      1152(R10), Y10
 	VFNMADD231PS Y10, Y4, Y1
-	VMOVUPS      1184(R9), Y11
+	VMOVUPS      1184(R10), Y11
 	VFNMADD231PS Y11, Y4, Y3
-	VBROADCASTSS 92(R8), Y4
+	VBROADCASTSS 92(R9), Y4
 	VFNMADD231PS Y10, Y4, Y5
 	VFNMADD231PS Y11, Y4, Y6
-	VBROADCASTSS 140(R8), Y4
+	VBROADCASTSS 140(R9), Y4
 	VFNMADD231PS Y10, Y4, Y7
 	VFNMADD231PS Y11, Y4, Y8
-	VBROADCASTSS 188(R8), Y4
+	VBROADCASTSS 188(R9), Y4
 	VFNMADD231PS Y10, Y4, Y9
 	VFNMADD231PS Y11, Y4, Y2
-	ADDQ         $+192, R8
-	ADDQ         $+128, R9
-	DECQ         R10
+	ADDQ         $+192, R9
+	ADDQ         $+128, R10
+	DECQ         R11
 	JNZ          chunk97
 	VMOVUPS      Y1, (CX)
 	VMOVUPS      Y3, 32(CX)
@@ -13123,7 +13591,7 @@ chunk97:
 	VMOVUPS      Y2, 800(CX)
 
 done89:
-	DECQ DI
+	DECQ R8
 	JNZ  block88
 	VZEROUPPER
 	RET
@@ -14652,8 +15120,12 @@ TEXT ·multiplyQ3_KAVXVNNI(SB), $1376-48
 	MOVQ    group+24(FP), DX
 	LEAQ    31(SP), BX
 	ANDQ    $-32, BX
+	MOVQ    blocks+32(FP), SI
+	IMUL3Q  $0x00000720, SI, SI
+	MOVQ    panel+8(FP), DI
+	ADDQ    SI, DI
 	MOVQ    tokens+40(FP), SI
-	MOVQ    blocks+32(FP), DI
+	MOVQ    blocks+32(FP), R8
 
 block108:
 	VCVTPH2PS  (AX), Y1
@@ -14804,13 +15276,25 @@ block108:
 	ADDQ       $+288, AX
 	CMPQ       SI, $+1
 	JA         more110
-	LEAQ       320(BX), R8
+	LEAQ       320(BX), R9
 	VXORPS     Y2, Y2, Y2
 	VMOVUPS    Y2, Y1
 	VMOVUPS    Y2, Y2
-	MOVQ       $+8, R9
+	MOVQ       $+8, R10
 
 chunk111:
+	LEAQ         (DI), R11
+	MOVQ         blocks+32(FP), R12
+	IMUL3Q       $0x000001c8, R12, R12
+	PREFETCHT1   (R11)
+	ADDQ         R12, R11
+	PREFETCHT1   (R11)
+	ADDQ         R12, R11
+	PREFETCHT1   (R11)
+	ADDQ         R12, R11
+	PREFETCHT1   (R11)
+	ADDQ         R12, R11
+	ADDQ         $+57, DI
 	VBROADCASTSS (DX), Y3
 	VMOVUPS      (AX), Y5
 	VPAND        Y0, Y5, Y5
@@ -14846,11 +15330,11 @@ chunk111:
 	LONG $0x5055e2c4; BYTE $0xf3 // {vex} vpdpbusd %ymm3, %ymm5, %ymm6
 	VBROADCASTSS 32(DX), Y3
 	VCVTDQ2PS    Y4, Y4
-	VMOVUPS      (R8), Y5
+	VMOVUPS      (R9), Y5
 	VMULPS       Y5, Y4, Y4
 	VFMADD231PS  Y4, Y3, Y1
 	VCVTDQ2PS    Y6, Y6
-	VMOVUPS      32(R8), Y4
+	VMOVUPS      32(R9), Y4
 	VMULPS       Y4, Y6, Y6
 	VFMADD231PS  Y6, Y3, Y2
 	VBROADCASTSS 16(DX), Y3
@@ -14910,11 +15394,11 @@ chunk111:
 	LONG $0x5055e2c4; BYTE $0xf3 // {vex} vpdpbusd %ymm3, %ymm5, %ymm6
 	VBROADCASTSS 36(DX), Y3
 	VCVTDQ2PS    Y4, Y4
-	VMOVUPS      64(R8), Y5
+	VMOVUPS      64(R9), Y5
 	VMULPS       Y5, Y4, Y4
 	VFMADD231PS  Y4, Y3, Y1
 	VCVTDQ2PS    Y6, Y6
-	VMOVUPS      96(R8), Y4
+	VMOVUPS      96(R9), Y4
 	VMULPS       Y4, Y6, Y6
 	VFMADD231PS  Y6, Y3, Y2
 	PREFETCHT0   2048(AX)
@@ -14922,8 +15406,8 @@ chunk111:
 	PREFETCHT0   2176(AX)
 	ADDQ         $+192, AX
 	ADDQ         $+192, DX
-	ADDQ         $+128, R8
-	DECQ         R9
+	ADDQ         $+128, R9
+	DECQ         R10
 	JNZ          chunk111
 	VMOVUPS      (CX), Y3
 	VMOVUPS      256(BX), Y4
@@ -14938,15 +15422,27 @@ chunk111:
 more110:
 	CMPQ    SI, $+2
 	JA      more112
-	LEAQ    320(BX), R8
+	LEAQ    320(BX), R9
 	VXORPS  Y4, Y4, Y4
 	VMOVUPS Y4, Y1
 	VMOVUPS Y4, Y2
 	VMOVUPS Y4, Y3
 	VMOVUPS Y4, Y4
-	MOVQ    $+8, R9
+	MOVQ    $+8, R10
 
 chunk113:
+	LEAQ         (DI), R11
+	MOVQ         blocks+32(FP), R12
+	IMUL3Q       $0x000001c8, R12, R12
+	PREFETCHT1   (R11)
+	ADDQ         R12, R11
+	PREFETCHT1   (R11)
+	ADDQ         R12, R11
+	PREFETCHT1   (R11)
+	ADDQ         R12, R11
+	PREFETCHT1   (R11)
+	ADDQ         R12, R11
+	ADDQ         $+57, DI
 	VBROADCASTSS (DX), Y5
 	VMOVUPS      (AX), Y7
 	VPAND        Y0, Y7, Y7
@@ -14997,11 +15493,11 @@ chunk113:
 	LONG $0x5025e2c4; BYTE $0xfd // {vex} vpdpbusd %ymm5, %ymm11, %ymm7
 	VBROADCASTSS 32(DX), Y5
 	VCVTDQ2PS    Y6, Y6
-	VMOVUPS      (R8), Y9
+	VMOVUPS      (R9), Y9
 	VMULPS       Y9, Y6, Y6
 	VFMADD231PS  Y6, Y5, Y1
 	VCVTDQ2PS    Y8, Y8
-	VMOVUPS      32(R8), Y6
+	VMOVUPS      32(R9), Y6
 	VMULPS       Y6, Y8, Y8
 	VFMADD231PS  Y8, Y5, Y2
 	VBROADCASTSS 80(DX), Y5
@@ -15083,11 +15579,11 @@ chunk113:
 	LONG $0x5025e2c4; BYTE $0xfd // {vex} vpdpbusd %ymm5, %ymm11, %ymm7
 	VBROADCASTSS 36(DX), Y5
 	VCVTDQ2PS    Y6, Y6
-	VMOVUPS      64(R8), Y9
+	VMOVUPS      64(R9), Y9
 	VMULPS       Y9, Y6, Y6
 	VFMADD231PS  Y6, Y5, Y1
 	VCVTDQ2PS    Y8, Y8
-	VMOVUPS      96(R8), Y6
+	VMOVUPS      96(R9), Y6
 	VMULPS       Y6, Y8, Y8
 	VFMADD231PS  Y8, Y5, Y2
 	VBROADCASTSS 84(DX), Y5
@@ -15102,8 +15598,8 @@ chunk113:
 	PREFETCHT0   2176(AX)
 	ADDQ         $+192, AX
 	ADDQ         $+192, DX
-	ADDQ         $+128, R8
-	DECQ         R9
+	ADDQ         $+128, R9
+	DECQ         R10
 	JNZ          chunk113
 	VMOVUPS      (CX), Y5
 	VMOVUPS      256(BX), Y6
@@ -15122,7 +15618,7 @@ chunk113:
 	JMP          done109
 
 more112:
-	LEAQ    320(BX), R8
+	LEAQ    320(BX), R9
 	VXORPS  Y1, Y1, Y1
 	VMOVUPS Y1, (BX)
 	VMOVUPS Y1, 32(BX)
@@ -15132,9 +15628,21 @@ more112:
 	VMOVUPS Y1, 160(BX)
 	VMOVUPS Y1, 192(BX)
 	VMOVUPS Y1, 224(BX)
-	MOVQ    $+8, R9
+	MOVQ    $+8, R10
 
 chunk114:
+	LEAQ         (DI), R11
+	MOVQ         blocks+32(FP), R12
+	IMUL3Q       $0x000001c8, R12, R12
+	PREFETCHT1   (R11)
+	ADDQ         R12, R11
+	PREFETCHT1   (R11)
+	ADDQ         R12, R11
+	PREFETCHT1   (R11)
+	ADDQ         R12, R11
+	PREFETCHT1   (R11)
+	ADDQ         R12, R11
+	ADDQ         $+57, DI
 	VBROADCASTSS (DX), Y1
 	VMOVUPS      (AX), Y3
 	VPAND        Y0, Y3, Y3
@@ -15215,12 +15723,12 @@ chunk114:
 	LONG $0x5025e2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm3
 	VBROADCASTSS 32(DX), Y1
 	VCVTDQ2PS    Y2, Y2
-	VMOVUPS      (R8), Y5
+	VMOVUPS      (R9), Y5
 	VMULPS       Y5, Y2, Y2
 	VFMADD213PS  (BX), Y1, Y2
 	VMOVUPS      Y2, (BX)
 	VCVTDQ2PS    Y4, Y4
-	VMOVUPS      32(R8), Y2
+	VMOVUPS      32(R9), Y2
 	VMULPS       Y2, Y4, Y4
 	VFMADD213PS  32(BX), Y1, Y4
 	VMOVUPS      Y4, 32(BX)
@@ -15353,12 +15861,12 @@ chunk114:
 	LONG $0x5025e2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm3
 	VBROADCASTSS 36(DX), Y1
 	VCVTDQ2PS    Y2, Y2
-	VMOVUPS      64(R8), Y5
+	VMOVUPS      64(R9), Y5
 	VMULPS       Y5, Y2, Y2
 	VFMADD213PS  (BX), Y1, Y2
 	VMOVUPS      Y2, (BX)
 	VCVTDQ2PS    Y4, Y4
-	VMOVUPS      96(R8), Y2
+	VMOVUPS      96(R9), Y2
 	VMULPS       Y2, Y4, Y4
 	VFMADD213PS  32(BX), Y1, Y4
 	VMOVUPS      Y4, 32(BX)
@@ -15394,8 +15902,8 @@ chunk114:
 	PREFETCHT0   2176(AX)
 	ADDQ         $+192, AX
 	ADDQ         $+192, DX
-	ADDQ         $+128, R8
-	DECQ         R9
+	ADDQ         $+128, R9
+	DECQ         R10
 	JNZ          chunk114
 	VMOVUPS      (CX), Y1
 	VMOVUPS      256(BX), Y2
@@ -15425,7 +15933,7 @@ chunk114:
 	VMOVUPS      Y2, 800(CX)
 
 done109:
-	DECQ DI
+	DECQ R8
 	JNZ  block108
 	VZEROUPPER
 	RET
@@ -16361,8 +16869,12 @@ TEXT ·multiplyIQ4_NLAVXVNNI(SB), $352-48
 	MOVQ           group+24(FP), DX
 	LEAQ           31(SP), BX
 	ANDQ           $-32, BX
+	MOVQ           blocks+32(FP), SI
+	IMUL3Q         $0x00000120, SI, SI
+	MOVQ           panel+8(FP), DI
+	ADDQ           SI, DI
 	MOVQ           tokens+40(FP), SI
-	MOVQ           blocks+32(FP), DI
+	MOVQ           blocks+32(FP), R8
 
 block120:
 	VCVTPH2PS    (AX), Y2
@@ -16373,6 +16885,22 @@ block120:
 	ADDQ         $+32, AX
 	CMPQ         SI, $+1
 	JA           more122
+	LEAQ         (DI), R9
+	MOVQ         blocks+32(FP), R10
+	IMUL3Q       $0x00000048, R10, R10
+	PREFETCHT1   (R9)
+	PREFETCHT1   64(R9)
+	ADDQ         R10, R9
+	PREFETCHT1   (R9)
+	PREFETCHT1   64(R9)
+	ADDQ         R10, R9
+	PREFETCHT1   (R9)
+	PREFETCHT1   64(R9)
+	ADDQ         R10, R9
+	PREFETCHT1   (R9)
+	PREFETCHT1   64(R9)
+	ADDQ         R10, R9
+	ADDQ         $+72, DI
 	VBROADCASTSS (DX), Y4
 	VMOVUPS      (AX), Y5
 	VPAND        Y0, Y5, Y5
@@ -16488,6 +17016,22 @@ block120:
 more122:
 	CMPQ         SI, $+2
 	JA           more123
+	LEAQ         (DI), R9
+	MOVQ         blocks+32(FP), R10
+	IMUL3Q       $0x00000048, R10, R10
+	PREFETCHT1   (R9)
+	PREFETCHT1   64(R9)
+	ADDQ         R10, R9
+	PREFETCHT1   (R9)
+	PREFETCHT1   64(R9)
+	ADDQ         R10, R9
+	PREFETCHT1   (R9)
+	PREFETCHT1   64(R9)
+	ADDQ         R10, R9
+	PREFETCHT1   (R9)
+	PREFETCHT1   64(R9)
+	ADDQ         R10, R9
+	ADDQ         $+72, DI
 	VBROADCASTSS (DX), Y4
 	VMOVUPS      (AX), Y5
 	VPAND        Y0, Y5, Y5
@@ -16647,6 +17191,22 @@ more122:
 	JMP          done121
 
 more123:
+	LEAQ         (DI), R9
+	MOVQ         blocks+32(FP), R10
+	IMUL3Q       $0x00000048, R10, R10
+	PREFETCHT1   (R9)
+	PREFETCHT1   64(R9)
+	ADDQ         R10, R9
+	PREFETCHT1   (R9)
+	PREFETCHT1   64(R9)
+	ADDQ         R10, R9
+	PREFETCHT1   (R9)
+	PREFETCHT1   64(R9)
+	ADDQ         R10, R9
+	PREFETCHT1   (R9)
+	PREFETCHT1   64(R9)
+	ADDQ         R10, R9
+	ADDQ         $+72, DI
 	VBROADCASTSS (DX), Y2
 	VMOVUPS      (AX), Y4
 	VPAND        Y0, Y4, Y4
@@ -16913,7 +17473,7 @@ more123:
 	VMOVUPS      Y3, 800(CX)
 
 done121:
-	DECQ DI
+	DECQ R8
 	JNZ  block120
 	VZEROUPPER
 	RET
@@ -17566,8 +18126,12 @@ TEXT ·multiplyIQ4_XSAVXVNNI(SB), $864-48
 	MOVQ           group+24(FP), BX
 	LEAQ           31(SP), SI
 	ANDQ           $-32, SI
+	MOVQ           blocks+32(FP), DI
+	IMUL3Q         $0x000008a0, DI, DI
+	MOVQ           panel+8(FP), R8
+	ADDQ           DI, R8
 	MOVQ           tokens+40(FP), DI
-	MOVQ           blocks+32(FP), R8
+	MOVQ           blocks+32(FP), R9
 
 block127:
 	VCVTPH2PS    (AX), Y2
@@ -17652,13 +18216,29 @@ block127:
 	ADDQ         $+160, AX
 	CMPQ         DI, $+1
 	JA           more129
-	LEAQ         320(SI), R9
+	LEAQ         320(SI), R10
 	VXORPS       Y3, Y3, Y3
 	VMOVUPS      Y3, Y2
 	VMOVUPS      Y3, Y3
-	MOVQ         $+8, R10
+	MOVQ         $+8, R11
 
 chunk130:
+	LEAQ         (R8), R12
+	MOVQ         blocks+32(FP), R13
+	IMUL3Q       $0x00000228, R13, R13
+	PREFETCHT1   (R12)
+	PREFETCHT1   64(R12)
+	ADDQ         R13, R12
+	PREFETCHT1   (R12)
+	PREFETCHT1   64(R12)
+	ADDQ         R13, R12
+	PREFETCHT1   (R12)
+	PREFETCHT1   64(R12)
+	ADDQ         R13, R12
+	PREFETCHT1   (R12)
+	PREFETCHT1   64(R12)
+	ADDQ         R13, R12
+	ADDQ         $+69, R8
 	VBROADCASTSS (BX), Y4
 	VMOVUPS      (AX), Y6
 	VPAND        Y0, Y6, Y6
@@ -17744,11 +18324,11 @@ chunk130:
 	LONG $0x504de2c4; BYTE $0xfc // {vex} vpdpbusd %ymm4, %ymm6, %ymm7
 	VBROADCASTSS 32(BX), Y4
 	VCVTDQ2PS    Y5, Y5
-	VMOVUPS      (R9), Y6
+	VMOVUPS      (R10), Y6
 	VMULPS       Y6, Y5, Y5
 	VFMADD231PS  Y5, Y4, Y2
 	VCVTDQ2PS    Y7, Y7
-	VMOVUPS      32(R9), Y5
+	VMOVUPS      32(R10), Y5
 	VMULPS       Y5, Y7, Y7
 	VFMADD231PS  Y7, Y4, Y3
 	PREFETCHT0   2048(AX)
@@ -17757,8 +18337,8 @@ chunk130:
 	PREFETCHT0   2240(AX)
 	ADDQ         $+256, AX
 	ADDQ         $+160, BX
-	ADDQ         $+64, R9
-	DECQ         R10
+	ADDQ         $+64, R10
+	DECQ         R11
 	JNZ          chunk130
 	VMOVUPS      (DX), Y4
 	VMOVUPS      256(SI), Y5
@@ -17773,15 +18353,31 @@ chunk130:
 more129:
 	CMPQ    DI, $+2
 	JA      more131
-	LEAQ    320(SI), R9
+	LEAQ    320(SI), R10
 	VXORPS  Y5, Y5, Y5
 	VMOVUPS Y5, Y2
 	VMOVUPS Y5, Y3
 	VMOVUPS Y5, Y4
 	VMOVUPS Y5, Y5
-	MOVQ    $+8, R10
+	MOVQ    $+8, R11
 
 chunk132:
+	LEAQ         (R8), R12
+	MOVQ         blocks+32(FP), R13
+	IMUL3Q       $0x00000228, R13, R13
+	PREFETCHT1   (R12)
+	PREFETCHT1   64(R12)
+	ADDQ         R13, R12
+	PREFETCHT1   (R12)
+	PREFETCHT1   64(R12)
+	ADDQ         R13, R12
+	PREFETCHT1   (R12)
+	PREFETCHT1   64(R12)
+	ADDQ         R13, R12
+	PREFETCHT1   (R12)
+	PREFETCHT1   64(R12)
+	ADDQ         R13, R12
+	ADDQ         $+69, R8
 	VBROADCASTSS (BX), Y6
 	VMOVUPS      (AX), Y8
 	VPAND        Y0, Y8, Y8
@@ -17894,11 +18490,11 @@ chunk132:
 	LONG $0x501d62c4; BYTE $0xc6 // {vex} vpdpbusd %ymm6, %ymm12, %ymm8
 	VBROADCASTSS 32(BX), Y6
 	VCVTDQ2PS    Y7, Y7
-	VMOVUPS      (R9), Y10
+	VMOVUPS      (R10), Y10
 	VMULPS       Y10, Y7, Y7
 	VFMADD231PS  Y7, Y6, Y2
 	VCVTDQ2PS    Y9, Y9
-	VMOVUPS      32(R9), Y7
+	VMOVUPS      32(R10), Y7
 	VMULPS       Y7, Y9, Y9
 	VFMADD231PS  Y9, Y6, Y3
 	VBROADCASTSS 72(BX), Y6
@@ -17914,8 +18510,8 @@ chunk132:
 	PREFETCHT0   2240(AX)
 	ADDQ         $+256, AX
 	ADDQ         $+160, BX
-	ADDQ         $+64, R9
-	DECQ         R10
+	ADDQ         $+64, R10
+	DECQ         R11
 	JNZ          chunk132
 	VMOVUPS      (DX), Y6
 	VMOVUPS      256(SI), Y7
@@ -17934,7 +18530,7 @@ chunk132:
 	JMP          done128
 
 more131:
-	LEAQ    320(SI), R9
+	LEAQ    320(SI), R10
 	VXORPS  Y2, Y2, Y2
 	VMOVUPS Y2, (SI)
 	VMOVUPS Y2, 32(SI)
@@ -17944,9 +18540,25 @@ more131:
 	VMOVUPS Y2, 160(SI)
 	VMOVUPS Y2, 192(SI)
 	VMOVUPS Y2, 224(SI)
-	MOVQ    $+8, R10
+	MOVQ    $+8, R11
 
 chunk133:
+	LEAQ         (R8), R12
+	MOVQ         blocks+32(FP), R13
+	IMUL3Q       $0x00000228, R13, R13
+	PREFETCHT1   (R12)
+	PREFETCHT1   64(R12)
+	ADDQ         R13, R12
+	PREFETCHT1   (R12)
+	PREFETCHT1   64(R12)
+	ADDQ         R13, R12
+	PREFETCHT1   (R12)
+	PREFETCHT1   64(R12)
+	ADDQ         R13, R12
+	PREFETCHT1   (R12)
+	PREFETCHT1   64(R12)
+	ADDQ         R13, R12
+	ADDQ         $+69, R8
 	VBROADCASTSS (BX), Y2
 	VMOVUPS      (AX), Y4
 	VPAND        Y0, Y4, Y4
@@ -18113,12 +18725,12 @@ chunk133:
 	LONG $0x501de2c4; BYTE $0xe2 // {vex} vpdpbusd %ymm2, %ymm12, %ymm4
 	VBROADCASTSS 32(BX), Y2
 	VCVTDQ2PS    Y3, Y3
-	VMOVUPS      (R9), Y6
+	VMOVUPS      (R10), Y6
 	VMULPS       Y6, Y3, Y3
 	VFMADD213PS  (SI), Y2, Y3
 	VMOVUPS      Y3, (SI)
 	VCVTDQ2PS    Y5, Y5
-	VMOVUPS      32(R9), Y3
+	VMOVUPS      32(R10), Y3
 	VMULPS       Y3, Y5, Y5
 	VFMADD213PS  32(SI), Y2, Y5
 	VMOVUPS      Y5, 32(SI)
@@ -18155,8 +18767,8 @@ chunk133:
 	PREFETCHT0   2240(AX)
 	ADDQ         $+256, AX
 	ADDQ         $+160, BX
-	ADDQ         $+64, R9
-	DECQ         R10
+	ADDQ         $+64, R10
+	DECQ         R11
 	JNZ          chunk133
 	VMOVUPS      (DX), Y2
 	VMOVUPS      256(SI), Y3
@@ -18186,7 +18798,7 @@ chunk133:
 	VMOVUPS      Y3, 800(DX)
 
 done128:
-	DECQ R8
+	DECQ R9
 	JNZ  block127
 	VZEROUPPER
 	RET
@@ -19223,8 +19835,12 @@ TEXT ·multiplyMXFP4AVXVNNI(SB), $352-48
 	MOVQ           group+24(FP), BX
 	LEAQ           31(SP), SI
 	ANDQ           $-32, SI
+	MOVQ           blocks+32(FP), DI
+	IMUL3Q         $0x00000110, DI, DI
+	MOVQ           panel+8(FP), R8
+	ADDQ           DI, R8
 	MOVQ           tokens+40(FP), DI
-	MOVQ           blocks+32(FP), R8
+	MOVQ           blocks+32(FP), R9
 
 block142:
 	VPMOVZXBD    (AX), Y2
@@ -19241,6 +19857,22 @@ block142:
 	ADDQ         $+16, AX
 	CMPQ         DI, $+1
 	JA           more144
+	LEAQ         (R8), R10
+	MOVQ         blocks+32(FP), R11
+	IMUL3Q       $0x00000044, R11, R11
+	PREFETCHT1   (R10)
+	PREFETCHT1   64(R10)
+	ADDQ         R11, R10
+	PREFETCHT1   (R10)
+	PREFETCHT1   64(R10)
+	ADDQ         R11, R10
+	PREFETCHT1   (R10)
+	PREFETCHT1   64(R10)
+	ADDQ         R11, R10
+	PREFETCHT1   (R10)
+	PREFETCHT1   64(R10)
+	ADDQ         R11, R10
+	ADDQ         $+68, R8
 	VBROADCASTSS (BX), Y4
 	VMOVUPS      (AX), Y5
 	VPAND        Y0, Y5, Y5
@@ -19356,6 +19988,22 @@ block142:
 more144:
 	CMPQ         DI, $+2
 	JA           more145
+	LEAQ         (R8), R10
+	MOVQ         blocks+32(FP), R11
+	IMUL3Q       $0x00000044, R11, R11
+	PREFETCHT1   (R10)
+	PREFETCHT1   64(R10)
+	ADDQ         R11, R10
+	PREFETCHT1   (R10)
+	PREFETCHT1   64(R10)
+	ADDQ         R11, R10
+	PREFETCHT1   (R10)
+	PREFETCHT1   64(R10)
+	ADDQ         R11, R10
+	PREFETCHT1   (R10)
+	PREFETCHT1   64(R10)
+	ADDQ         R11, R10
+	ADDQ         $+68, R8
 	VBROADCASTSS (BX), Y4
 	VMOVUPS      (AX), Y5
 	VPAND        Y0, Y5, Y5
@@ -19515,6 +20163,22 @@ more144:
 	JMP          done143
 
 more145:
+	LEAQ         (R8), R10
+	MOVQ         blocks+32(FP), R11
+	IMUL3Q       $0x00000044, R11, R11
+	PREFETCHT1   (R10)
+	PREFETCHT1   64(R10)
+	ADDQ         R11, R10
+	PREFETCHT1   (R10)
+	PREFETCHT1   64(R10)
+	ADDQ         R11, R10
+	PREFETCHT1   (R10)
+	PREFETCHT1   64(R10)
+	ADDQ         R11, R10
+	PREFETCHT1   (R10)
+	PREFETCHT1   64(R10)
+	ADDQ         R11, R10
+	ADDQ         $+68, R8
 	VBROADCASTSS (BX), Y2
 	VMOVUPS      (AX), Y4
 	VPAND        Y0, Y4, Y4
@@ -19781,7 +20445,7 @@ more145:
 	VMOVUPS      Y3, 800(DX)
 
 done143:
-	DECQ R8
+	DECQ R9
 	JNZ  block142
 	VZEROUPPER
 	RET
@@ -20392,8 +21056,12 @@ TEXT ·multiplyNVFP4AVXVNNI(SB), $608-48
 	MOVQ           group+24(FP), BX
 	LEAQ           31(SP), SI
 	ANDQ           $-32, SI
+	MOVQ           blocks+32(FP), DI
+	IMUL3Q         $0x00000280, DI, DI
+	MOVQ           panel+8(FP), R8
+	ADDQ           DI, R8
 	MOVQ           tokens+40(FP), DI
-	MOVQ           blocks+32(FP), R8
+	MOVQ           blocks+32(FP), R9
 
 block148:
 	VBROADCASTSS 16(CX), Y2
@@ -20421,13 +21089,29 @@ block148:
 	ADDQ         $+128, AX
 	CMPQ         DI, $+1
 	JA           more150
-	LEAQ         320(SI), R9
+	LEAQ         320(SI), R10
 	VXORPS       Y3, Y3, Y3
 	VMOVUPS      Y3, Y2
 	VMOVUPS      Y3, Y3
-	MOVQ         $+2, R10
+	MOVQ         $+2, R11
 
 chunk151:
+	LEAQ         (R8), R12
+	MOVQ         blocks+32(FP), R13
+	IMUL3Q       $0x000000a0, R13, R13
+	PREFETCHT1   (R12)
+	PREFETCHT1   64(R12)
+	ADDQ         R13, R12
+	PREFETCHT1   (R12)
+	PREFETCHT1   64(R12)
+	ADDQ         R13, R12
+	PREFETCHT1   (R12)
+	PREFETCHT1   64(R12)
+	ADDQ         R13, R12
+	PREFETCHT1   (R12)
+	PREFETCHT1   64(R12)
+	ADDQ         R13, R12
+	ADDQ         $+80, R8
 	VBROADCASTSS (BX), Y4
 	VMOVUPS      (AX), Y6
 	VPAND        Y0, Y6, Y6
@@ -20473,11 +21157,11 @@ chunk151:
 	LONG $0x504de2c4; BYTE $0xfc // {vex} vpdpbusd %ymm4, %ymm6, %ymm7
 	VBROADCASTSS 32(BX), Y4
 	VCVTDQ2PS    Y5, Y5
-	VMOVUPS      (R9), Y6
+	VMOVUPS      (R10), Y6
 	VMULPS       Y6, Y5, Y5
 	VFMADD231PS  Y5, Y4, Y2
 	VCVTDQ2PS    Y7, Y7
-	VMOVUPS      32(R9), Y5
+	VMOVUPS      32(R10), Y5
 	VMULPS       Y5, Y7, Y7
 	VFMADD231PS  Y7, Y4, Y3
 	VBROADCASTSS 16(BX), Y4
@@ -20525,11 +21209,11 @@ chunk151:
 	LONG $0x504de2c4; BYTE $0xfc // {vex} vpdpbusd %ymm4, %ymm6, %ymm7
 	VBROADCASTSS 36(BX), Y4
 	VCVTDQ2PS    Y5, Y5
-	VMOVUPS      64(R9), Y6
+	VMOVUPS      64(R10), Y6
 	VMULPS       Y6, Y5, Y5
 	VFMADD231PS  Y5, Y4, Y2
 	VCVTDQ2PS    Y7, Y7
-	VMOVUPS      96(R9), Y5
+	VMOVUPS      96(R10), Y5
 	VMULPS       Y5, Y7, Y7
 	VFMADD231PS  Y7, Y4, Y3
 	PREFETCHT0   2048(AX)
@@ -20538,8 +21222,8 @@ chunk151:
 	PREFETCHT0   2240(AX)
 	ADDQ         $+256, AX
 	ADDQ         $+192, BX
-	ADDQ         $+128, R9
-	DECQ         R10
+	ADDQ         $+128, R10
+	DECQ         R11
 	JNZ          chunk151
 	VMOVUPS      (DX), Y4
 	VMOVUPS      256(SI), Y5
@@ -20554,15 +21238,31 @@ chunk151:
 more150:
 	CMPQ    DI, $+2
 	JA      more152
-	LEAQ    320(SI), R9
+	LEAQ    320(SI), R10
 	VXORPS  Y5, Y5, Y5
 	VMOVUPS Y5, Y2
 	VMOVUPS Y5, Y3
 	VMOVUPS Y5, Y4
 	VMOVUPS Y5, Y5
-	MOVQ    $+2, R10
+	MOVQ    $+2, R11
 
 chunk153:
+	LEAQ         (R8), R12
+	MOVQ         blocks+32(FP), R13
+	IMUL3Q       $0x000000a0, R13, R13
+	PREFETCHT1   (R12)
+	PREFETCHT1   64(R12)
+	ADDQ         R13, R12
+	PREFETCHT1   (R12)
+	PREFETCHT1   64(R12)
+	ADDQ         R13, R12
+	PREFETCHT1   (R12)
+	PREFETCHT1   64(R12)
+	ADDQ         R13, R12
+	PREFETCHT1   (R12)
+	PREFETCHT1   64(R12)
+	ADDQ         R13, R12
+	ADDQ         $+80, R8
 	VBROADCASTSS (BX), Y6
 	VMOVUPS      (AX), Y8
 	VPAND        Y0, Y8, Y8
@@ -20623,11 +21323,11 @@ chunk153:
 	LONG $0x501d62c4; BYTE $0xc6 // {vex} vpdpbusd %ymm6, %ymm12, %ymm8
 	VBROADCASTSS 32(BX), Y6
 	VCVTDQ2PS    Y7, Y7
-	VMOVUPS      (R9), Y10
+	VMOVUPS      (R10), Y10
 	VMULPS       Y10, Y7, Y7
 	VFMADD231PS  Y7, Y6, Y2
 	VCVTDQ2PS    Y9, Y9
-	VMOVUPS      32(R9), Y7
+	VMOVUPS      32(R10), Y7
 	VMULPS       Y7, Y9, Y9
 	VFMADD231PS  Y9, Y6, Y3
 	VBROADCASTSS 80(BX), Y6
@@ -20697,11 +21397,11 @@ chunk153:
 	LONG $0x501d62c4; BYTE $0xc6 // {vex} vpdpbusd %ymm6, %ymm12, %ymm8
 	VBROADCASTSS 36(BX), Y6
 	VCVTDQ2PS    Y7, Y7
-	VMOVUPS      64(R9), Y10
+	VMOVUPS      64(R10), Y10
 	VMULPS       Y10, Y7, Y7
 	VFMADD231PS  Y7, Y6, Y2
 	VCVTDQ2PS    Y9, Y9
-	VMOVUPS      96(R9), Y7
+	VMOVUPS      96(R10), Y7
 	VMULPS       Y7, Y9, Y9
 	VFMADD231PS  Y9, Y6, Y3
 	VBROADCASTSS 84(BX), Y6
@@ -20717,8 +21417,8 @@ chunk153:
 	PREFETCHT0   2240(AX)
 	ADDQ         $+256, AX
 	ADDQ         $+192, BX
-	ADDQ         $+128, R9
-	DECQ         R10
+	ADDQ         $+128, R10
+	DECQ         R11
 	JNZ          chunk153
 	VMOVUPS      (DX), Y6
 	VMOVUPS      256(SI), Y7
@@ -20737,7 +21437,7 @@ chunk153:
 	JMP          done149
 
 more152:
-	LEAQ    320(SI), R9
+	LEAQ    320(SI), R10
 	VXORPS  Y2, Y2, Y2
 	VMOVUPS Y2, (SI)
 	VMOVUPS Y2, 32(SI)
@@ -20747,9 +21447,25 @@ more152:
 	VMOVUPS Y2, 160(SI)
 	VMOVUPS Y2, 192(SI)
 	VMOVUPS Y2, 224(SI)
-	MOVQ    $+2, R10
+	MOVQ    $+2, R11
 
 chunk154:
+	LEAQ         (R8), R12
+	MOVQ         blocks+32(FP), R13
+	IMUL3Q       $0x000000a0, R13, R13
+	PREFETCHT1   (R12)
+	PREFETCHT1   64(R12)
+	ADDQ         R13, R12
+	PREFETCHT1   (R12)
+	PREFETCHT1   64(R12)
+	ADDQ         R13, R12
+	PREFETCHT1   (R12)
+	PREFETCHT1   64(R12)
+	ADDQ         R13, R12
+	PREFETCHT1   (R12)
+	PREFETCHT1   64(R12)
+	ADDQ         R13, R12
+	ADDQ         $+80, R8
 	VBROADCASTSS (BX), Y2
 	VMOVUPS      (AX), Y4
 	VPAND        Y0, Y4, Y4
@@ -20840,12 +21556,12 @@ chunk154:
 	LONG $0x501de2c4; BYTE $0xe2 // {vex} vpdpbusd %ymm2, %ymm12, %ymm4
 	VBROADCASTSS 32(BX), Y2
 	VCVTDQ2PS    Y3, Y3
-	VMOVUPS      (R9), Y6
+	VMOVUPS      (R10), Y6
 	VMULPS       Y6, Y3, Y3
 	VFMADD213PS  (SI), Y2, Y3
 	VMOVUPS      Y3, (SI)
 	VCVTDQ2PS    Y5, Y5
-	VMOVUPS      32(R9), Y3
+	VMOVUPS      32(R10), Y3
 	VMULPS       Y3, Y5, Y5
 	VFMADD213PS  32(SI), Y2, Y5
 	VMOVUPS      Y5, 32(SI)
@@ -20966,12 +21682,12 @@ chunk154:
 	LONG $0x501de2c4; BYTE $0xe2 // {vex} vpdpbusd %ymm2, %ymm12, %ymm4
 	VBROADCASTSS 36(BX), Y2
 	VCVTDQ2PS    Y3, Y3
-	VMOVUPS      64(R9), Y6
+	VMOVUPS      64(R10), Y6
 	VMULPS       Y6, Y3, Y3
 	VFMADD213PS  (SI), Y2, Y3
 	VMOVUPS      Y3, (SI)
 	VCVTDQ2PS    Y5, Y5
-	VMOVUPS      96(R9), Y3
+	VMOVUPS      96(R10), Y3
 	VMULPS       Y3, Y5, Y5
 	VFMADD213PS  32(SI), Y2, Y5
 	VMOVUPS      Y5, 32(SI)
@@ -21008,8 +21724,8 @@ chunk154:
 	PREFETCHT0   2240(AX)
 	ADDQ         $+256, AX
 	ADDQ         $+192, BX
-	ADDQ         $+128, R9
-	DECQ         R10
+	ADDQ         $+128, R10
+	DECQ         R11
 	JNZ          chunk154
 	VMOVUPS      (DX), Y2
 	VMOVUPS      256(SI), Y3
@@ -21039,7 +21755,7 @@ chunk154:
 	VMOVUPS      Y3, 800(DX)
 
 done149:
-	DECQ R8
+	DECQ R9
 	JNZ  block148
 	VZEROUPPER
 	RET
@@ -21981,8 +22697,12 @@ TEXT ·multiplyIQ2_SAVXVNNI(SB), $1376-48
 	MOVQ           group+24(FP), BX
 	LEAQ           31(SP), SI
 	ANDQ           $-32, SI
+	MOVQ           blocks+32(FP), DI
+	IMUL3Q         $0x00000920, DI, DI
+	MOVQ           panel+8(FP), R8
+	ADDQ           DI, R8
 	MOVQ           tokens+40(FP), DI
-	MOVQ           blocks+32(FP), R8
+	MOVQ           blocks+32(FP), R9
 
 block162:
 	VCVTPH2PS    (AX), Y2
@@ -22137,13 +22857,29 @@ block162:
 	ADDQ         $+288, AX
 	CMPQ         DI, $+1
 	JA           more164
-	LEAQ         320(SI), R9
+	LEAQ         320(SI), R10
 	VXORPS       Y3, Y3, Y3
 	VMOVUPS      Y3, Y2
 	VMOVUPS      Y3, Y3
-	MOVQ         $+8, R10
+	MOVQ         $+8, R11
 
 chunk165:
+	LEAQ         (R8), R12
+	MOVQ         blocks+32(FP), R13
+	IMUL3Q       $0x00000248, R13, R13
+	PREFETCHT1   (R12)
+	PREFETCHT1   64(R12)
+	ADDQ         R13, R12
+	PREFETCHT1   (R12)
+	PREFETCHT1   64(R12)
+	ADDQ         R13, R12
+	PREFETCHT1   (R12)
+	PREFETCHT1   64(R12)
+	ADDQ         R13, R12
+	PREFETCHT1   (R12)
+	PREFETCHT1   64(R12)
+	ADDQ         R13, R12
+	ADDQ         $+73, R8
 	VBROADCASTSS (BX), Y4
 	VMOVUPS      (AX), Y6
 	VPAND        Y0, Y6, Y6
@@ -22189,11 +22925,11 @@ chunk165:
 	LONG $0x504de2c4; BYTE $0xfc // {vex} vpdpbusd %ymm4, %ymm6, %ymm7
 	VBROADCASTSS 32(BX), Y4
 	VCVTDQ2PS    Y5, Y5
-	VMOVUPS      (R9), Y6
+	VMOVUPS      (R10), Y6
 	VMULPS       Y6, Y5, Y5
 	VFMADD231PS  Y5, Y4, Y2
 	VCVTDQ2PS    Y7, Y7
-	VMOVUPS      32(R9), Y5
+	VMOVUPS      32(R10), Y5
 	VMULPS       Y5, Y7, Y7
 	VFMADD231PS  Y7, Y4, Y3
 	VBROADCASTSS 16(BX), Y4
@@ -22241,11 +22977,11 @@ chunk165:
 	LONG $0x504de2c4; BYTE $0xfc // {vex} vpdpbusd %ymm4, %ymm6, %ymm7
 	VBROADCASTSS 36(BX), Y4
 	VCVTDQ2PS    Y5, Y5
-	VMOVUPS      64(R9), Y6
+	VMOVUPS      64(R10), Y6
 	VMULPS       Y6, Y5, Y5
 	VFMADD231PS  Y5, Y4, Y2
 	VCVTDQ2PS    Y7, Y7
-	VMOVUPS      96(R9), Y5
+	VMOVUPS      96(R10), Y5
 	VMULPS       Y5, Y7, Y7
 	VFMADD231PS  Y7, Y4, Y3
 	PREFETCHT0   2048(AX)
@@ -22254,8 +22990,8 @@ chunk165:
 	PREFETCHT0   2240(AX)
 	ADDQ         $+256, AX
 	ADDQ         $+192, BX
-	ADDQ         $+128, R9
-	DECQ         R10
+	ADDQ         $+128, R10
+	DECQ         R11
 	JNZ          chunk165
 	VMOVUPS      (DX), Y4
 	VMOVUPS      256(SI), Y5
@@ -22270,15 +23006,31 @@ chunk165:
 more164:
 	CMPQ    DI, $+2
 	JA      more166
-	LEAQ    320(SI), R9
+	LEAQ    320(SI), R10
 	VXORPS  Y5, Y5, Y5
 	VMOVUPS Y5, Y2
 	VMOVUPS Y5, Y3
 	VMOVUPS Y5, Y4
 	VMOVUPS Y5, Y5
-	MOVQ    $+8, R10
+	MOVQ    $+8, R11
 
 chunk167:
+	LEAQ         (R8), R12
+	MOVQ         blocks+32(FP), R13
+	IMUL3Q       $0x00000248, R13, R13
+	PREFETCHT1   (R12)
+	PREFETCHT1   64(R12)
+	ADDQ         R13, R12
+	PREFETCHT1   (R12)
+	PREFETCHT1   64(R12)
+	ADDQ         R13, R12
+	PREFETCHT1   (R12)
+	PREFETCHT1   64(R12)
+	ADDQ         R13, R12
+	PREFETCHT1   (R12)
+	PREFETCHT1   64(R12)
+	ADDQ         R13, R12
+	ADDQ         $+73, R8
 	VBROADCASTSS (BX), Y6
 	VMOVUPS      (AX), Y8
 	VPAND        Y0, Y8, Y8
@@ -22339,11 +23091,11 @@ chunk167:
 	LONG $0x501d62c4; BYTE $0xc6 // {vex} vpdpbusd %ymm6, %ymm12, %ymm8
 	VBROADCASTSS 32(BX), Y6
 	VCVTDQ2PS    Y7, Y7
-	VMOVUPS      (R9), Y10
+	VMOVUPS      (R10), Y10
 	VMULPS       Y10, Y7, Y7
 	VFMADD231PS  Y7, Y6, Y2
 	VCVTDQ2PS    Y9, Y9
-	VMOVUPS      32(R9), Y7
+	VMOVUPS      32(R10), Y7
 	VMULPS       Y7, Y9, Y9
 	VFMADD231PS  Y9, Y6, Y3
 	VBROADCASTSS 80(BX), Y6
@@ -22413,11 +23165,11 @@ chunk167:
 	LONG $0x501d62c4; BYTE $0xc6 // {vex} vpdpbusd %ymm6, %ymm12, %ymm8
 	VBROADCASTSS 36(BX), Y6
 	VCVTDQ2PS    Y7, Y7
-	VMOVUPS      64(R9), Y10
+	VMOVUPS      64(R10), Y10
 	VMULPS       Y10, Y7, Y7
 	VFMADD231PS  Y7, Y6, Y2
 	VCVTDQ2PS    Y9, Y9
-	VMOVUPS      96(R9), Y7
+	VMOVUPS      96(R10), Y7
 	VMULPS       Y7, Y9, Y9
 	VFMADD231PS  Y9, Y6, Y3
 	VBROADCASTSS 84(BX), Y6
@@ -22433,8 +23185,8 @@ chunk167:
 	PREFETCHT0   2240(AX)
 	ADDQ         $+256, AX
 	ADDQ         $+192, BX
-	ADDQ         $+128, R9
-	DECQ         R10
+	ADDQ         $+128, R10
+	DECQ         R11
 	JNZ          chunk167
 	VMOVUPS      (DX), Y6
 	VMOVUPS      256(SI), Y7
@@ -22453,7 +23205,7 @@ chunk167:
 	JMP          done163
 
 more166:
-	LEAQ    320(SI), R9
+	LEAQ    320(SI), R10
 	VXORPS  Y2, Y2, Y2
 	VMOVUPS Y2, (SI)
 	VMOVUPS Y2, 32(SI)
@@ -22463,9 +23215,25 @@ more166:
 	VMOVUPS Y2, 160(SI)
 	VMOVUPS Y2, 192(SI)
 	VMOVUPS Y2, 224(SI)
-	MOVQ    $+8, R10
+	MOVQ    $+8, R11
 
 chunk168:
+	LEAQ         (R8), R12
+	MOVQ         blocks+32(FP), R13
+	IMUL3Q       $0x00000248, R13, R13
+	PREFETCHT1   (R12)
+	PREFETCHT1   64(R12)
+	ADDQ         R13, R12
+	PREFETCHT1   (R12)
+	PREFETCHT1   64(R12)
+	ADDQ         R13, R12
+	PREFETCHT1   (R12)
+	PREFETCHT1   64(R12)
+	ADDQ         R13, R12
+	PREFETCHT1   (R12)
+	PREFETCHT1   64(R12)
+	ADDQ         R13, R12
+	ADDQ         $+73, R8
 	VBROADCASTSS (BX), Y2
 	VMOVUPS      (AX), Y4
 	VPAND        Y0, Y4, Y4
@@ -22556,12 +23324,12 @@ chunk168:
 	LONG $0x501de2c4; BYTE $0xe2 // {vex} vpdpbusd %ymm2, %ymm12, %ymm4
 	VBROADCASTSS 32(BX), Y2
 	VCVTDQ2PS    Y3, Y3
-	VMOVUPS      (R9), Y6
+	VMOVUPS      (R10), Y6
 	VMULPS       Y6, Y3, Y3
 	VFMADD213PS  (SI), Y2, Y3
 	VMOVUPS      Y3, (SI)
 	VCVTDQ2PS    Y5, Y5
-	VMOVUPS      32(R9), Y3
+	VMOVUPS      32(R10), Y3
 	VMULPS       Y3, Y5, Y5
 	VFMADD213PS  32(SI), Y2, Y5
 	VMOVUPS      Y5, 32(SI)
@@ -22682,12 +23450,12 @@ chunk168:
 	LONG $0x501de2c4; BYTE $0xe2 // {vex} vpdpbusd %ymm2, %ymm12, %ymm4
 	VBROADCASTSS 36(BX), Y2
 	VCVTDQ2PS    Y3, Y3
-	VMOVUPS      64(R9), Y6
+	VMOVUPS      64(R10), Y6
 	VMULPS       Y6, Y3, Y3
 	VFMADD213PS  (SI), Y2, Y3
 	VMOVUPS      Y3, (SI)
 	VCVTDQ2PS    Y5, Y5
-	VMOVUPS      96(R9), Y3
+	VMOVUPS      96(R10), Y3
 	VMULPS       Y3, Y5, Y5
 	VFMADD213PS  32(SI), Y2, Y5
 	VMOVUPS      Y5, 32(SI)
@@ -22724,8 +23492,8 @@ chunk168:
 	PREFETCHT0   2240(AX)
 	ADDQ         $+256, AX
 	ADDQ         $+192, BX
-	ADDQ         $+128, R9
-	DECQ         R10
+	ADDQ         $+128, R10
+	DECQ         R11
 	JNZ          chunk168
 	VMOVUPS      (DX), Y2
 	VMOVUPS      256(SI), Y3
@@ -22755,7 +23523,7 @@ chunk168:
 	VMOVUPS      Y3, 800(DX)
 
 done163:
-	DECQ R8
+	DECQ R9
 	JNZ  block162
 	VZEROUPPER
 	RET
@@ -23097,8 +23865,12 @@ TEXT ·multiplyQ2_0AVXVNNI(SB), $352-48
 	MOVQ    group+24(FP), DX
 	LEAQ    31(SP), BX
 	ANDQ    $-32, BX
+	MOVQ    blocks+32(FP), SI
+	IMUL3Q  $0x00000120, SI, SI
+	MOVQ    panel+8(FP), DI
+	ADDQ    SI, DI
 	MOVQ    tokens+40(FP), SI
-	MOVQ    blocks+32(FP), DI
+	MOVQ    blocks+32(FP), R8
 
 block172:
 	VCVTPH2PS  (AX), Y1
@@ -23112,9 +23884,21 @@ block172:
 	VXORPS     Y2, Y2, Y2
 	VMOVUPS    Y2, Y1
 	VMOVUPS    Y2, Y2
-	MOVQ       $+2, R8
+	MOVQ       $+2, R9
 
 chunk175:
+	LEAQ         (DI), R10
+	MOVQ         blocks+32(FP), R11
+	IMUL3Q       $0x00000048, R11, R11
+	PREFETCHT1   (R10)
+	ADDQ         R11, R10
+	PREFETCHT1   (R10)
+	ADDQ         R11, R10
+	PREFETCHT1   (R10)
+	ADDQ         R11, R10
+	PREFETCHT1   (R10)
+	ADDQ         R11, R10
+	ADDQ         $+36, DI
 	VBROADCASTSS (DX), Y3
 	VMOVUPS      (AX), Y5
 	VPAND        Y0, Y5, Y5
@@ -23195,7 +23979,7 @@ chunk175:
 	PREFETCHT0   2112(AX)
 	ADDQ         $+128, AX
 	ADDQ         $+160, DX
-	DECQ         R8
+	DECQ         R9
 	JNZ          chunk175
 	VMOVUPS      (CX), Y3
 	VMOVUPS      256(BX), Y4
@@ -23215,9 +23999,21 @@ more174:
 	VMOVUPS Y4, Y2
 	VMOVUPS Y4, Y3
 	VMOVUPS Y4, Y4
-	MOVQ    $+2, R8
+	MOVQ    $+2, R9
 
 chunk177:
+	LEAQ         (DI), R10
+	MOVQ         blocks+32(FP), R11
+	IMUL3Q       $0x00000048, R11, R11
+	PREFETCHT1   (R10)
+	ADDQ         R11, R10
+	PREFETCHT1   (R10)
+	ADDQ         R11, R10
+	PREFETCHT1   (R10)
+	ADDQ         R11, R10
+	PREFETCHT1   (R10)
+	ADDQ         R11, R10
+	ADDQ         $+36, DI
 	VBROADCASTSS (DX), Y5
 	VMOVUPS      (AX), Y7
 	VPAND        Y0, Y7, Y7
@@ -23330,7 +24126,7 @@ chunk177:
 	PREFETCHT0   2112(AX)
 	ADDQ         $+128, AX
 	ADDQ         $+160, DX
-	DECQ         R8
+	DECQ         R9
 	JNZ          chunk177
 	VMOVUPS      (CX), Y5
 	VMOVUPS      256(BX), Y6
@@ -23358,9 +24154,21 @@ more176:
 	VMOVUPS Y1, 160(BX)
 	VMOVUPS Y1, 192(BX)
 	VMOVUPS Y1, 224(BX)
-	MOVQ    $+2, R8
+	MOVQ    $+2, R9
 
 chunk178:
+	LEAQ         (DI), R10
+	MOVQ         blocks+32(FP), R11
+	IMUL3Q       $0x00000048, R11, R11
+	PREFETCHT1   (R10)
+	ADDQ         R11, R10
+	PREFETCHT1   (R10)
+	ADDQ         R11, R10
+	PREFETCHT1   (R10)
+	ADDQ         R11, R10
+	PREFETCHT1   (R10)
+	ADDQ         R11, R10
+	ADDQ         $+36, DI
 	VBROADCASTSS (DX), Y1
 	VMOVUPS      (AX), Y3
 	VPAND        Y0, Y3, Y3
@@ -23545,7 +24353,7 @@ chunk178:
 	PREFETCHT0   2112(AX)
 	ADDQ         $+128, AX
 	ADDQ         $+160, DX
-	DECQ         R8
+	DECQ         R9
 	JNZ          chunk178
 	VMOVUPS      (CX), Y1
 	VMOVUPS      256(BX), Y2
@@ -23575,7 +24383,7 @@ chunk178:
 	VMOVUPS      Y2, 800(CX)
 
 done173:
-	DECQ DI
+	DECQ R8
 	JNZ  block172
 	VZEROUPPER
 	RET
@@ -24279,8 +25087,12 @@ TEXT ·multiplyQ1_0AVXVNNI(SB), $352-48
 	MOVQ           group+24(FP), DX
 	LEAQ           31(SP), BX
 	ANDQ           $-32, BX
+	MOVQ           blocks+32(FP), SI
+	IMUL3Q         $0x00000120, SI, SI
+	MOVQ           panel+8(FP), DI
+	ADDQ           SI, DI
 	MOVQ           tokens+40(FP), SI
-	MOVQ           blocks+32(FP), DI
+	MOVQ           blocks+32(FP), R8
 
 block185:
 	VCVTPH2PS  (AX), Y2
@@ -24294,9 +25106,21 @@ block185:
 	VXORPS     Y3, Y3, Y3
 	VMOVUPS    Y3, Y2
 	VMOVUPS    Y3, Y3
-	MOVQ       $+4, R8
+	MOVQ       $+4, R9
 
 chunk188:
+	LEAQ         (DI), R10
+	MOVQ         blocks+32(FP), R11
+	IMUL3Q       $0x00000048, R11, R11
+	PREFETCHT1   (R10)
+	ADDQ         R11, R10
+	PREFETCHT1   (R10)
+	ADDQ         R11, R10
+	PREFETCHT1   (R10)
+	ADDQ         R11, R10
+	PREFETCHT1   (R10)
+	ADDQ         R11, R10
+	ADDQ         $+18, DI
 	VBROADCASTSS (DX), Y4
 	VMOVUPS      (AX), Y6
 	VPAND        Y0, Y6, Y6
@@ -24394,7 +25218,7 @@ chunk188:
 	PREFETCHT0   2048(AX)
 	ADDQ         $+64, AX
 	ADDQ         $+160, DX
-	DECQ         R8
+	DECQ         R9
 	JNZ          chunk188
 	VMOVUPS      (CX), Y4
 	VMOVUPS      256(BX), Y5
@@ -24414,9 +25238,21 @@ more187:
 	VMOVUPS Y5, Y3
 	VMOVUPS Y5, Y4
 	VMOVUPS Y5, Y5
-	MOVQ    $+4, R8
+	MOVQ    $+4, R9
 
 chunk190:
+	LEAQ         (DI), R10
+	MOVQ         blocks+32(FP), R11
+	IMUL3Q       $0x00000048, R11, R11
+	PREFETCHT1   (R10)
+	ADDQ         R11, R10
+	PREFETCHT1   (R10)
+	ADDQ         R11, R10
+	PREFETCHT1   (R10)
+	ADDQ         R11, R10
+	PREFETCHT1   (R10)
+	ADDQ         R11, R10
+	ADDQ         $+18, DI
 	VBROADCASTSS (DX), Y6
 	VMOVUPS      (AX), Y8
 	VPAND        Y0, Y8, Y8
@@ -24546,7 +25382,7 @@ chunk190:
 	PREFETCHT0   2048(AX)
 	ADDQ         $+64, AX
 	ADDQ         $+160, DX
-	DECQ         R8
+	DECQ         R9
 	JNZ          chunk190
 	VMOVUPS      (CX), Y6
 	VMOVUPS      256(BX), Y7
@@ -24574,9 +25410,21 @@ more189:
 	VMOVUPS Y2, 160(BX)
 	VMOVUPS Y2, 192(BX)
 	VMOVUPS Y2, 224(BX)
-	MOVQ    $+4, R8
+	MOVQ    $+4, R9
 
 chunk191:
+	LEAQ         (DI), R10
+	MOVQ         blocks+32(FP), R11
+	IMUL3Q       $0x00000048, R11, R11
+	PREFETCHT1   (R10)
+	ADDQ         R11, R10
+	PREFETCHT1   (R10)
+	ADDQ         R11, R10
+	PREFETCHT1   (R10)
+	ADDQ         R11, R10
+	PREFETCHT1   (R10)
+	ADDQ         R11, R10
+	ADDQ         $+18, DI
 	VBROADCASTSS (DX), Y2
 	VMOVUPS      (AX), Y4
 	VPAND        Y0, Y4, Y4
@@ -24778,7 +25626,7 @@ chunk191:
 	PREFETCHT0   2048(AX)
 	ADDQ         $+64, AX
 	ADDQ         $+160, DX
-	DECQ         R8
+	DECQ         R9
 	JNZ          chunk191
 	VMOVUPS      (CX), Y2
 	VMOVUPS      256(BX), Y3
@@ -24808,7 +25656,7 @@ chunk191:
 	VMOVUPS      Y3, 800(CX)
 
 done186:
-	DECQ DI
+	DECQ R8
 	JNZ  block185
 	VZEROUPPER
 	RET

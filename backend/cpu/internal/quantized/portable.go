@@ -56,7 +56,8 @@ func (p *portable) RowPacker() func(panel, row []byte, i int) {
 }
 
 func (p *portable) Prepare(group []byte, tokens [][]float32) {
-	for token, x := range tokens {
+	for token := range padded(len(tokens)) {
+		x := tokens[min(token, len(tokens)-1)]
 		p.Quantize(group[token*p.TokenBytes():], x)
 	}
 }

@@ -7,6 +7,7 @@ import (
 	"github.com/heddle/heddle/backend/cpu/internal/packed"
 	"github.com/heddle/heddle/backend/cpu/internal/step"
 	"github.com/heddle/heddle/internal/block"
+	"github.com/heddle/heddle/internal/view"
 )
 
 // tuned implements the kernels in assembly. It slices each operand to the
@@ -19,7 +20,7 @@ type tuned struct {
 	// A panel is taken in strips of so many blocks, without and with expanding.
 	strip, expandedStrip int
 
-	expandedBytes, lookedUpBytes int // the two parts of the scratch
+	expandedBytes, lookedUpBytes int // the first parts of the scratch, before a tile for padded tokens
 }
 
 func newTuned(p *portable, asm assembly) *tuned {
@@ -37,7 +38,7 @@ func newTuned(p *portable, asm assembly) *tuned {
 
 func (k *tuned) Geometry() matrix.Geometry {
 	g := k.portable.Geometry()
-	g.TileTokens, g.ScratchBytes = tileTokens, k.expandedBytes+k.lookedUpBytes
+	g.TileTokens, g.ScratchBytes = tileTokens, k.expandedBytes+k.lookedUpBytes+k.TokenGroup*tileRowBytes
 	return g
 }
 
@@ -51,9 +52,15 @@ func (k *tuned) Packer() func(panel, rows []byte) {
 	})
 }
 
+const tileRowBytes = 4 * matrix.TileWidth
+
+// padded rounds a part of a group up to a power of two, by repeating its last token. One
+// pass for that many takes less time than a pass for each power of two in the true count.
+func padded(tokens int) int { return 1 << bits.Len(uint(tokens-1)) }
+
 func (k *tuned) Prepare(group []byte, tokens [][]float32) {
-	for i, x := range tokens {
-		x = x[:k.blocks*k.Size]
+	for i := range padded(len(tokens)) {
+		x := tokens[min(i, len(tokens)-1)][:k.blocks*k.Size]
 		k.quantize(&group[:k.groupBytes][i*k.TokenBytes()], &x[0], len(x)/packed.Chunk)
 	}
 }
@@ -61,9 +68,15 @@ func (k *tuned) Prepare(group []byte, tokens [][]float32) {
 func (k *tuned) Multiply(out []matrix.TileRow, panels, groups, scratch []byte) {
 	clear(out)
 	groups = groups[:step.Ceil(len(out), k.TokenGroup)*k.groupBytes]
+	whole := len(out) - len(out)%k.TokenGroup
 	strip, expanded := k.strip, 0 // tokens
 	if k.expand != nil && len(out) >= expandTokens {
-		strip, expanded = k.expandedStrip, len(out)-len(out)%k.TokenGroup
+		strip, expanded = k.expandedStrip, whole
+	}
+	var rest []matrix.TileRow
+	if whole < len(out) {
+		rest = view.As[matrix.TileRow](scratch[k.expandedBytes+k.lookedUpBytes:][:padded(len(out)-whole)*tileRowBytes])
+		clear(rest)
 	}
 	storedBytes, tokenBytes := k.StoredBytes(), k.GroupBytes() // for a block
 	for i := range len(panels) / k.panelBytes {
@@ -81,14 +94,15 @@ func (k *tuned) Multiply(out []matrix.TileRow, panels, groups, scratch []byte) {
 			for t, at := 0, 0; t < expanded; t, at = t+k.TokenGroup, at+k.groupBytes {
 				k.multiplyExpanded(&out[t][column], &scratch[0], &x[at], blocks)
 			}
-			for t := expanded; t < len(out); {
-				tokens := min(1<<(bits.Len(uint(len(out)-t))-1), k.TokenGroup)
-				first := t/k.TokenGroup*k.groupBytes + t%k.TokenGroup*k.TokenBytes()
-				k.multiply(&out[t][column], weights, k.table, &x[first], blocks, tokens)
-				t += tokens
+			for t := expanded; t < whole; t += k.TokenGroup {
+				k.multiply(&out[t][column], weights, k.table, &x[t/k.TokenGroup*k.groupBytes], blocks, k.TokenGroup)
+			}
+			if rest != nil {
+				k.multiply(&rest[0][column], weights, k.table, &x[whole/k.TokenGroup*k.groupBytes], blocks, len(rest))
 			}
 		}
 	}
+	copy(out[whole:], rest)
 }
 
 // multiStream adds [matrix.MultiStreamGEMV].

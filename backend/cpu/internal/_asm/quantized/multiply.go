@@ -31,10 +31,11 @@ const (
 // weights or expanded ones, so a result does not depend on its batch.
 type tile struct {
 	generator
-	panels []weightReader
-	tokens int
-	out, x Mem
-	stack  Mem // block sums, and then an expanded header for each panel
+	panels   []weightReader
+	tokens   int
+	out, x   Mem
+	prefetch func() // for each chunk, if not nil
+	stack    Mem    // block sums, and then an expanded header for each panel
 }
 
 func (g generator) newTile(tokens int, panels ...weightReader) tile {
@@ -47,8 +48,10 @@ func (t tile) slots() int { return len(t.panels) * t.tokens }
 
 func (g generator) multiply() {
 	g.begin("func(out *float32, panel, table, group *byte, blocks, tokens int)",
-		"adds the products of packed blocks and a power of two of tokens to a tile.")
-	t := g.newTile(g.TokenGroup, g.packedReader(simd.Pointer("panel"), prefetchBytes))
+		"adds the products of packed blocks and a power of two of tokens to a tile.\n// It prefetches as many blocks after them.")
+	t, size := g.newTile(g.TokenGroup, g.packedReader(simd.Pointer("panel"), prefetchBytes)), param("blocks")
+	IMUL3Q(U32(g.BlockBytes()), size, size)
+	t.prefetch = g.streamPrefetcher(size)
 	tokens, headers := Load(Param("tokens"), GP64()), t.headers()
 	t.eachBlock(func() {
 		t.panels[0].expandHeader(headers)
@@ -156,6 +159,9 @@ func (t tile) block(headers Mem) sums[Op] {
 		}
 	}
 	t.eachChunk(func() {
+		if t.prefetch != nil {
+			t.prefetch()
+		}
 		for run := range t.Runs() {
 			t.run(total, scales, run)
 		}

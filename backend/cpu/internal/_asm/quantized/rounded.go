@@ -8,7 +8,6 @@ import (
 	"github.com/mmcloughlin/avo/reg"
 
 	"github.com/heddle/heddle/backend/cpu/internal/_asm/simd"
-	"github.com/heddle/heddle/backend/cpu/internal/matrix"
 	"github.com/heddle/heddle/backend/cpu/internal/packed"
 )
 
@@ -133,7 +132,7 @@ func (g generator) roundAndMultiply() {
 	}
 	steps := chunkSteps(func() Mem { return rounded(read) }, simd.Pointer("groups"), second)
 	steps = append(steps, func() { ADDQ(I32(roundedChunkBytes), read) })
-	r, prefetch := g.newRounder(), g.streamPrefetcher()
+	r, prefetch := g.newRounder(), g.streamPrefetcher(param("ahead"))
 	simd.Repeat(param("blocks"), "block", func() {
 		r.expandHeader(header)
 		r.skipHeader()
@@ -176,23 +175,4 @@ func (g generator) configureFor(tokens reg.Register, config Mem) {
 		setRows(1)
 	})
 	simd.LDTILECFG(config)
-}
-
-// streamPrefetcher returns a function that asks for a chunk's share of the blocks at
-// panel+ahead. It reads their quarters side by side, as a matrix.MultiStreamGEMV does.
-func (g generator) streamPrefetcher() func() {
-	next := simd.Pointer("panel")
-	ADDQ(param("ahead"), next.Base)
-	share := g.BlockBytes() / g.Chunks() / matrix.Streams
-	return func() {
-		stream, apart := copyOf(next), param("blocks")
-		IMUL3Q(U32(g.BlockBytes()/matrix.Streams), apart, apart)
-		for range matrix.Streams {
-			for at := 0; at < share; at += cacheLine {
-				PREFETCHT1(stream.Offset(at))
-			}
-			ADDQ(apart, stream.Base)
-		}
-		simd.Advance(next, share)
-	}
 }

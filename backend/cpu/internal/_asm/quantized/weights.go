@@ -6,6 +6,7 @@ import (
 	"github.com/mmcloughlin/avo/reg"
 
 	"github.com/heddle/heddle/backend/cpu/internal/_asm/simd"
+	"github.com/heddle/heddle/backend/cpu/internal/matrix"
 	"github.com/heddle/heddle/backend/cpu/internal/packed"
 	"github.com/heddle/heddle/internal/block"
 )
@@ -246,4 +247,23 @@ func (g generator) expand() {
 			simd.Advance(dst, packed.ChunkQuads*g.PlaneBytes())
 		})
 	})
+}
+
+// streamPrefetcher returns a function that asks for a chunk's share of the blocks at
+// panel+ahead. It reads their quarters side by side, as a matrix.MultiStreamGEMV does.
+func (g generator) streamPrefetcher(ahead reg.Register) func() {
+	next := simd.Pointer("panel")
+	ADDQ(ahead, next.Base)
+	share := g.BlockBytes() / g.Chunks() / matrix.Streams
+	return func() {
+		stream, apart := copyOf(next), param("blocks")
+		IMUL3Q(U32(g.BlockBytes()/matrix.Streams), apart, apart)
+		for range matrix.Streams {
+			for at := 0; at < share; at += cacheLine {
+				PREFETCHT1(stream.Offset(at))
+			}
+			ADDQ(apart, stream.Base)
+		}
+		simd.Advance(next, share)
+	}
 }
