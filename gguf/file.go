@@ -22,6 +22,11 @@ type File struct {
 	Metadata *Metadata // of the first shard
 	Tensors  []Tensor  // in the file's order
 
+	// FS and Name say where the file was opened, so that others can be found beside
+	// it. FS is nil for a file from [NewFile].
+	FS   fs.FS
+	Name string
+
 	byName map[string]Tensor
 	files  modelfile.Set
 }
@@ -32,7 +37,7 @@ func Open(path string) (*File, error) { return OpenFS(modelfile.Disk{}, path) }
 // OpenFS is like [Open] in a file system, such as an embed.FS. A file that does
 // not implement [io.ReaderAt] is read into memory.
 func OpenFS(fsys fs.FS, name string) (*File, error) {
-	f, left := new(File), newBudget()
+	f, left := &File{FS: fsys, Name: name}, newBudget()
 	shards, err := readShards(name, func(name string) (*header, error) {
 		r, err := f.files.Open(fsys, name)
 		if err != nil {

@@ -18,6 +18,8 @@ var (
 	ErrTooLong = chat.ErrTooLong
 	// ErrNoTemplate means that a model cannot Chat. It comes with ErrInvalid.
 	ErrNoTemplate = chat.ErrNoTemplate
+	// ErrNoProjector means that a message has an image, which the model cannot see. It comes with ErrInvalid.
+	ErrNoProjector = chat.ErrNoProjector
 	// ErrInvalid means that the call itself is wrong, or is not for this kind of model.
 	ErrInvalid = errors.New("invalid request")
 )

@@ -56,6 +56,10 @@ func (m *Model) Start(ctx context.Context, prompts []Prompt, choices int, option
 	if err := g.admit(ctx); err != nil {
 		return nil, err
 	}
+	if err := g.readImages(); err != nil {
+		g.end()
+		return nil, err
+	}
 	return g.pieces, nil
 }
 
@@ -140,6 +144,7 @@ func chatRequest(messages []Message, o *GenerateOptions) chat.Request {
 	}
 	for _, m := range messages {
 		message := chat.Message{Role: string(m.Role), Content: m.Content, Name: m.Name, Reasoning: m.Reasoning, ToolCallID: m.ToolCallID}
+		message.Images, message.ImageOffsets = m.Images, m.ImageOffsets
 		for _, c := range m.ToolCalls {
 			message.ToolCalls = append(message.ToolCalls, chat.Call{ID: c.ID, Name: c.Name, Arguments: string(c.Arguments)})
 		}

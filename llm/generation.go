@@ -40,6 +40,8 @@ func (m *Model) newGeneration(turns []chat.Turn, perPrompt int, o *GenerateOptio
 		return nil, invalid("MaxTokens is %d", o.MaxTokens)
 	case o.MaxTokens > 0 && o.MinTokens > o.MaxTokens:
 		return nil, invalid("MinTokens is %d, and MaxTokens only %d", o.MinTokens, o.MaxTokens)
+	case o.PromptLogProbs && slices.ContainsFunc(turns, func(t chat.Turn) bool { return t.Images != nil }):
+		return nil, invalid("PromptLogProbs cannot be combined with images")
 	case (o.IgnoreEnd || o.MinTokens > 0) && slices.ContainsFunc(turns, constrained):
 		return nil, invalid("IgnoreEnd and MinTokens cannot be combined with a schema, a pattern or tools that are enforced")
 	}
@@ -95,7 +97,7 @@ func (g *generation) size() (size engine.Size) {
 	for _, t := range g.turns {
 		prompt, output := len(t.Prompt), g.maxTokens(&t)
 		size.Prompt, size.Output = size.Prompt+g.perPrompt*prompt, size.Output+g.perPrompt*output
-		size.Bytes += bytesPerToken * int64(prompt)
+		size.Bytes += bytesPerToken*int64(prompt) + g.model.imageBytes(t.Images)
 
 		perChoice := bytesPerToken*int64(prompt+output) + sample.EditBytes*int64(len(o.LogitBias))
 		if o.LogProbs || o.TopLogProbs > 0 {

@@ -14,6 +14,7 @@ import (
 	"github.com/heddle/heddle/llm/internal/chat"
 	"github.com/heddle/heddle/llm/internal/engine"
 	"github.com/heddle/heddle/llm/internal/network"
+	"github.com/heddle/heddle/llm/internal/projector"
 	"github.com/heddle/heddle/llm/internal/tokenizer"
 )
 
@@ -27,6 +28,7 @@ type Model struct {
 	tokenizer  *tokenizer.Tokenizer
 	format     *chat.Format
 	network    *network.Network
+	projector  *projector.Projector // or nil
 	engine     *engine.Engine
 	speculates bool
 	close      func() error
@@ -41,6 +43,7 @@ type Info struct {
 	Context      int
 	Parallel     int
 	Generates    bool // it is a decoder, which can Generate, Chat and Score
+	Sees         bool // it has a projector, so messages may have images
 	Reranks      bool
 	Sampling     Sampling // that the file recommends
 }
@@ -85,6 +88,7 @@ func Load(ctx context.Context, file *gguf.File, options *Options) (*Model, error
 	if err != nil {
 		return nil, err
 	}
+	defer p.attached.closeFile()
 	m, err := load(ctx, file, &o, p)
 	if err != nil {
 		p.release()
@@ -92,7 +96,7 @@ func Load(ctx context.Context, file *gguf.File, options *Options) (*Model, error
 	}
 	m.close = sync.OnceValue(func() error {
 		m.engine.Close()
-		return errors.Join(m.network.Close(), p.release())
+		return errors.Join(m.projector.Close(), m.network.Close(), p.release())
 	})
 	return m, nil
 }
@@ -122,6 +126,9 @@ func load(ctx context.Context, file *gguf.File, o *Options, p placed) (*Model, e
 	}
 	if err := <-weights; err != nil {
 		return nil, err
+	}
+	if err := m.loadProjector(ctx, p); err != nil {
+		return nil, errors.Join(err, m.network.Close())
 	}
 	m.speculates = !o.NoSpeculation
 	m.engine = engine.New(m.network, p.Config, p.newSpeculator())

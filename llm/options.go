@@ -48,6 +48,16 @@ type Options struct {
 	// verifies drafts of the tokens after it, where that saves time. They never change the text.
 	NoSpeculation bool
 
+	// Projector is the path of the mmproj file that lets the model see images. By default
+	// it is mmproj-NAME.gguf beside a model's NAME.gguf, if that is there and can be used.
+	// TextOnly loads none, which saves its memory.
+	Projector string
+	TextOnly  bool
+
+	// ImageTokens is the most tokens that one image becomes: fewer are faster, and more
+	// show finer detail. The default is the model's own, or 2,048 for Qwen.
+	ImageTokens int
+
 	// ChatTemplate replaces the Jinja template in the file.
 	ChatTemplate string
 

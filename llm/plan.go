@@ -1,6 +1,7 @@
 package llm
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 
@@ -48,31 +49,52 @@ func PlanFor(file *gguf.File, options *Options) (Plan, error) {
 	if err != nil {
 		return Plan{}, err
 	}
+	p.attached.closeFile()
 	return p.plan, p.release()
 }
 
 // A placed model is ready to load.
 type placed struct {
 	*place.Placement
-	model   *model.Model
-	plan    Plan
-	release func() error // lets go of the CPU, if the model opened one
+	model    *model.Model
+	attached attachment
+	plan     Plan
+	release  func() error // lets go of the CPU, if the model opened one
 }
 
 func (o *Options) place(file *gguf.File) (p placed, err error) {
 	if p.model, err = families.Open(file); err != nil {
 		return p, err
 	}
+	if p.attached, err = o.attach(file, p.model); err != nil {
+		return p, err
+	}
+	err = o.fit(&p)
+	// A projector that nobody asked for does not keep a model from opening.
+	if reason := cmp.Or(err, p.plan.Err()); reason != nil && p.model.Images != nil && o.Projector == "" && o.ImageTokens == 0 {
+		if err == nil {
+			p.release()
+		}
+		p.attached, _ = o.detach(p.attached, p.model, reason)
+		err = o.fit(&p)
+	}
+	if err != nil {
+		p.attached.closeFile()
+	}
+	return p, err
+}
+
+func (o *Options) fit(p *placed) (err error) {
 	p.Placement, err = place.Fit(p.model, o.forPlacing(&p.release))
 	if err != nil {
-		return p, errors.Join(err, p.release())
+		return errors.Join(err, p.release())
 	}
 	c := p.Config
 	p.plan = Plan{Context: c.Context, Parallel: c.Parallel, Cache: c.Pages * kv.PageSize, Batch: c.Batch}
 	for _, m := range p.Memory {
 		p.plan.Memory = append(p.plan.Memory, Memory(m))
 	}
-	return p, nil
+	return nil
 }
 
 // forPlacing sets release to what lets go of the CPU, should placing open one.

@@ -1,6 +1,9 @@
 package llm
 
-import "encoding/json"
+import (
+	"encoding/json"
+	"image"
+)
 
 // A Token is an index into the model's vocabulary.
 type Token = int32
@@ -25,6 +28,11 @@ type Message struct {
 	Reasoning  string     // what an assistant thought before it answered
 	ToolCalls  []ToolCall // what an assistant asked for
 	ToolCallID string     // the call that a RoleTool message answers
+
+	// Images need a model with a projector; see [Info.Sees]. Package images decodes files.
+	// They come before Content, unless ImageOffsets gives each one's place there, in bytes.
+	Images       []image.Image
+	ImageOffsets []int
 }
 
 // A Prompt is what [Model.Start] continues: Messages if that is not nil, or else Tokens

@@ -16,7 +16,8 @@ import (
 // the room of another.
 //
 // Beside a model that generates, an encoder keeps its own default sizes, and the
-// options' Context, Parallel, Cache and Batch are not for it.
+// options' Context, Parallel, Cache and Batch are not for it. Their Projector is the
+// first model's, and the others find their own.
 func LoadAll(ctx context.Context, files []*gguf.File, options *Options) ([]*Model, error) {
 	o := orZero(options)
 	switch len(files) {
@@ -36,7 +37,7 @@ func LoadAll(ctx context.Context, files []*gguf.File, options *Options) ([]*Mode
 	models := make([]*Model, len(files))
 	for i, s := range shares {
 		o.Context, o.Parallel, o.Cache, o.Batch = s.Context, s.Parallel, s.Cache, s.Batch
-		if models[s.Index], err = Load(ctx, files[s.Index], &o); err != nil {
+		if models[s.Index], err = Load(ctx, files[s.Index], o.forModel(s.Index)); err != nil {
 			for _, loaded := range shares[:i] {
 				models[loaded.Index].Close()
 			}
@@ -52,8 +53,23 @@ func (o *Options) divide(files []*gguf.File) (_ []place.Share, err error) {
 		if models[i], err = families.Open(file); err != nil {
 			return nil, fmt.Errorf("model %d: %w", i+1, err)
 		}
+		quiet := o.forModel(i)
+		quiet.Logger = nil // Load will warn
+		a, err := quiet.attach(file, models[i])
+		if err != nil {
+			return nil, fmt.Errorf("model %d: %w", i+1, err)
+		}
+		defer a.closeFile()
 	}
 	var release func() error
 	shares, err := place.Divide(models, o.forPlacing(&release))
 	return shares, errors.Join(err, release())
+}
+
+// forModel returns the options of one of several models.
+func (o Options) forModel(index int) *Options {
+	if index > 0 {
+		o.Projector = ""
+	}
+	return &o
 }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/heddle/heddle/gguf"
 	"github.com/heddle/heddle/llm/internal/grammar"
+	"github.com/heddle/heddle/llm/internal/projector"
 	"github.com/heddle/heddle/llm/internal/template"
 	"github.com/heddle/heddle/llm/internal/tokenizer"
 	"github.com/heddle/heddle/llm/internal/toolcall"
@@ -39,6 +40,10 @@ var reasoningTags = []toolcall.Tags{
 
 // A Format is one model's way of conversing. It is safe for concurrent use.
 type Format struct {
+	// Projector is set before use, if the model has one. NoProjector says why it has none.
+	Projector   *projector.Projector
+	NoProjector error
+
 	tokenizer *tokenizer.Tokenizer
 	now       func() time.Time
 	source    string
@@ -56,6 +61,8 @@ type Format struct {
 	noTools any
 	// takesString is set if it shows a call's arguments that are a string, not an object.
 	takesString bool
+	// onlyParts is set if it shows a message's content only as a list of parts.
+	onlyParts bool
 	// repairs gives those that the template needs, by whether the request has tools.
 	repairs map[bool]func() []repair
 	tags    toolcall.Tags
@@ -69,11 +76,12 @@ type Format struct {
 // New returns the format of a file, whose template override replaces unless it is
 // empty. A template that is missing or broken is an error only of Prepare.
 func New(tok *tokenizer.Tokenizer, file *gguf.File, override string) *Format {
-	f := &Format{tokenizer: tok, now: time.Now, calls: toolcall.Hermes, markers: map[int32]string{}}
+	f := &Format{NoProjector: ErrNoProjector, tokenizer: tok, now: time.Now, calls: toolcall.Hermes, markers: map[int32]string{}}
 	f.vocabulary = sync.OnceValue(func() *grammar.Vocabulary { return grammar.NewVocabulary(tok.Len(), f.piece, tok.IsEnd) })
 	if f.err = f.parse(file, override); f.err != nil {
 		return f
 	}
+	f.probeParts()
 	f.probeCalls()
 	f.repairs = map[bool]func() []repair{
 		false: sync.OnceValue(func() []repair { return f.probeRepairs(nil) }),

@@ -1,6 +1,7 @@
 package chat
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -10,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/heddle/heddle/llm/internal/ordered"
+	"github.com/heddle/heddle/llm/internal/projector"
 	"github.com/heddle/heddle/llm/internal/template"
 	"github.com/heddle/heddle/llm/internal/tokenizer"
 )
@@ -23,13 +25,26 @@ func object(pairs ...any) (o ordered.Object) {
 }
 
 // Render returns the text of a request's prompt.
-func (f *Format) Render(r Request) (none template.Text, err error) {
-	if f.err != nil {
-		return none, f.err
+func (f *Format) Render(r Request) (template.Text, error) {
+	prompt, _, err := f.renderImages(r)
+	return prompt, err
+}
+
+// renderImages also returns the prompt's images.
+func (f *Format) renderImages(r Request) (prompt template.Text, images []*projector.Image, err error) {
+	if err = cmp.Or(f.err, r.check(f.calls.Reserved)); err == nil {
+		r.Messages, images, err = f.markImages(r.Messages)
 	}
-	if err := r.check(f.calls.Reserved); err != nil {
-		return none, err
+	if err == nil {
+		prompt, err = f.renderText(r)
 	}
+	if err != nil {
+		return prompt, nil, err
+	}
+	return f.showImages(prompt, images)
+}
+
+func (f *Format) renderText(r Request) (none template.Text, err error) {
 	// A template closes each message, so one that is to go on is cut at a mark after its text.
 	const mark = "END_OF_THE_TEXT_TO_CONTINUE"
 	if r.Continue {
@@ -62,11 +77,11 @@ func (f *Format) Render(r Request) (none template.Text, err error) {
 
 // Tokens returns the tokens of a request's prompt.
 func (f *Format) Tokens(ctx context.Context, r Request) ([]int32, error) {
-	prompt, err := f.Render(r)
+	prompt, images, err := f.renderImages(r)
 	if err != nil {
 		return nil, err
 	}
-	return f.encode(ctx, prompt, r.Room)
+	return f.encode(ctx, prompt, images, r.Room)
 }
 
 // render runs the template, with variables in the form that transformers gives them.
@@ -111,10 +126,13 @@ func (f *Format) render(r Request) (none template.Text, err error) {
 }
 
 func (f *Format) messageValue(m Message) (_ any, err error) {
-	var content any = m.Content
+	content := f.contentValue(m)
 	if len(m.ToolCalls) > 0 && !f.showsCalls {
 		if content, err = writeCalls(f.calls, m.Content, m.ToolCalls); err != nil {
 			return nil, err
+		}
+		if f.onlyParts {
+			content = []any{object("type", "text", "text", content)}
 		}
 		m.ToolCalls = nil
 	}
@@ -148,7 +166,7 @@ func toolValues(tools []Tool) (values []any, err error) {
 
 // encode tokenizes a prompt, with one BOS if the model wants it. A token that
 // gives a conversation its structure counts only where the template spelt it.
-func (f *Format) encode(ctx context.Context, prompt template.Text, room int) ([]int32, error) {
+func (f *Format) encode(ctx context.Context, prompt template.Text, images []*projector.Image, room int) ([]int32, error) {
 	if room == 0 {
 		room = math.MaxInt32
 	}
@@ -162,6 +180,11 @@ func (f *Format) encode(ctx context.Context, prompt template.Text, room int) ([]
 	if tok.AddsBOS() && (len(ids) == 0 || ids[0] != tok.BOS()) {
 		ids = slices.Insert(ids, 0, tok.BOS())
 	}
+	if whole {
+		if ids, err = f.expandImages(ids, images); err != nil {
+			return nil, err
+		}
+	}
 	if !whole || len(ids) > room {
 		return nil, fmt.Errorf("%w: the chat has more than the %d tokens for which there is room", ErrTooLong, room)
 	}
@@ -173,7 +196,7 @@ func (f *Format) encode(ctx context.Context, prompt template.Text, room int) ([]
 // not, such as <table> and runs of spaces.
 func (f *Format) structural(id int32) bool {
 	spelling := f.tokenizer.Spelling(id)
-	if f.tokenizer.IsControl(id) || strings.HasPrefix(spelling, "<|") {
+	if f.tokenizer.IsControl(id) || strings.HasPrefix(spelling, "<|") || f.Projector != nil && spelling == f.Projector.Token() {
 		return true
 	}
 	if len(spelling) < 3 || spelling[0] != '<' && spelling[0] != '[' {

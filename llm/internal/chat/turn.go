@@ -4,11 +4,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"image"
 	"slices"
 	"strings"
 	"unicode"
 
 	"github.com/heddle/heddle/llm/internal/grammar"
+	"github.com/heddle/heddle/llm/internal/projector"
 	"github.com/heddle/heddle/llm/internal/sample"
 	"github.com/heddle/heddle/llm/internal/toolcall"
 )
@@ -39,6 +41,8 @@ type Request struct {
 type Message struct {
 	Role, Content, Reasoning, Name, ToolCallID string
 	ToolCalls                                  []Call
+	Images                                     []image.Image
+	ImageOffsets                               []int // in Content, or none if the images come first
 }
 
 // A Tool is a function that the model may call. Parameters is a JSON Schema, or empty.
@@ -59,7 +63,8 @@ type (
 // A Turn is one reply in the making.
 type Turn struct {
 	Prompt     []int32
-	Constraint sample.Constraint // nil if the reply is free
+	Images     []*projector.Image // for which Prompt has placeholders, in order
+	Constraint sample.Constraint  // nil if the reply is free
 	// Piece returns a token's bytes, which go to the parser once they are whole characters.
 	Piece func(id int32) string
 	*toolcall.Parser
@@ -102,11 +107,11 @@ func (f *Format) constrain(turn *Turn, rule *grammar.Rule) (err error) {
 // Prepare returns the assistant's turn after the request's messages. Its errors
 // are ctx's, or faults of the request or of the template.
 func (f *Format) Prepare(ctx context.Context, r Request) (*Turn, error) {
-	prompt, err := f.Render(r)
+	prompt, images, err := f.renderImages(r)
 	if err != nil {
 		return nil, err
 	}
-	tokens, err := f.encode(ctx, prompt, r.Room)
+	tokens, err := f.encode(ctx, prompt, images, r.Room)
 	if err != nil {
 		return nil, err
 	}
@@ -129,7 +134,7 @@ func (f *Format) Prepare(ctx context.Context, r Request) (*Turn, error) {
 		o.Thinking, o.Continued = r.continuesReasoning(), true
 	}
 
-	turn := &Turn{Prompt: tokens, Piece: f.piece, Parser: toolcall.NewParser(o)}
+	turn := &Turn{Prompt: tokens, Images: images, Piece: f.piece, Parser: toolcall.NewParser(o)}
 	switch {
 	case shape == nil:
 		return turn, nil

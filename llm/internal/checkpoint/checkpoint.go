@@ -24,6 +24,7 @@ var SideFiles = []string{
 	"config.json", "generation_config.json",
 	"modules.json", "*_Pooling/config.json", "*_Normalize/config.json", "sentence_*_config.json", "config_sentence_transformers.json",
 	"tokenizer.json", "tokenizer.model", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json",
+	"preprocessor_config.json", "processor_config.json",
 	"chat_template.jinja", "chat_template.json", "additional_chat_templates/*.jinja",
 }
 

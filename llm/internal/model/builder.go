@@ -46,6 +46,7 @@ func (m *Model) Build(g *graph.Graph, p Program) (Outputs, error) {
 		b.longPositions = b.positions.Mul(p.Input(step.Long))
 		b.shortPositions = b.positions.Sub(b.longPositions)
 	}
+	b.readImageInputs()
 	out := m.definition.Forward(b)
 	for name := range b.unused {
 		b.err = cmp.Or(b.err, g.Err(), fmt.Errorf("the forward pass of %s does not use %q", m.Architecture, name))
@@ -61,6 +62,7 @@ type pass struct {
 
 	// Of the tokens that go through the present layer. The last two are for LongRoPE's tables.
 	sequences, positions, longPositions, shortPositions graph.Value
+	imageInputs
 
 	unused map[string]tensor.Source
 	err    error
@@ -84,6 +86,7 @@ func (b Builder) Blocks() iter.Seq[Builder] {
 				for _, list := range []*graph.Value{&b.sequences, &b.positions, &b.longPositions, &b.shortPositions} {
 					*list = Pick(*list, b.Input(step.Kept))
 				}
+				b.keepImageInputs()
 			}
 			if b.Enter(Site{Layer: i}); b.err != nil || !yield(b.Block(i)) {
 				return
@@ -121,7 +124,7 @@ func (b Builder) Embed(scale float32) graph.Value {
 	if scale != 1 {
 		x = x.Scale(scale)
 	}
-	if given := b.Input(step.Embeddings); given != (graph.Value{}) {
+	if given := b.imageRows(0); given != (graph.Value{}) {
 		x = b.Input(step.Embedded).Reshape(-1, 1).Where(given, x)
 	}
 	return x

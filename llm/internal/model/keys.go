@@ -21,6 +21,9 @@ type Keys struct {
 // Check refuses the file if err is not nil.
 func (k *Keys) Check(err error) { k.err = cmp.Or(k.err, err) }
 
+// Err returns the first reason to refuse the file.
+func (k *Keys) Err() error { return k.err }
+
 // Fail refuses the file because of a key.
 func (k *Keys) Fail(key, format string, args ...any) {
 	k.Check(fmt.Errorf("%s.%s %s", k.Architecture, key, fmt.Sprintf(format, args...)))

@@ -43,6 +43,9 @@ type RoPE struct {
 	magnitude float32
 	divisors  []string         // the tensors that divide the factors: none, one, or LongRoPE's two
 	tables    [2]tensor.Source // of frequencies, once they are needed
+
+	sections []int            // with several axes: the pairs for time, height and width
+	byAxis   [2]tensor.Source // the frequencies of the pairs for height and for width, with 0 for the others
 }
 
 // PlainRoPE has no scaling.
@@ -90,6 +93,7 @@ func (k *Keys) RoPE(headSize int, base float64, exactRamp bool) *RoPE {
 		r.factors[i] = 1 - share + share/factor
 	}
 	r.magnitude = float32(magnitude * k.Positive("rope.scaling.attn_factor", 1))
+	r.sections = Get[[]int](k, "rope.dimension_sections", nil)
 	if scheme == "longrope" || k.Has(LongDivisors) {
 		r.divisors, k.LongRoPE = []string{ShortDivisors, LongDivisors}, r.Original
 	} else if k.Has(Divisors) {
@@ -135,6 +139,9 @@ func (b Builder) Rotate(heads graph.Value) graph.Value {
 	rotate := func(x, positions graph.Value, table int, magnitude float32) graph.Value {
 		return x.RoPE(positions, b.frequencies(table), &graph.RoPEOptions{Halves: b.style == Halves, Scale: magnitude})
 	}
+	if b.times != (graph.Value{}) {
+		return rotate(b.rotateInImage(heads), b.times, 0, b.RoPE.magnitude)
+	}
 	if len(b.RoPE.divisors) < 2 || b.longPositions == (graph.Value{}) {
 		delete(b.unused, LongDivisors)
 		return rotate(heads, b.positions, 0, b.RoPE.magnitude)
@@ -142,4 +149,31 @@ func (b Builder) Rotate(heads graph.Value) graph.Value {
 	// With LongRoPE, the table depends on the length of each token's sequence. Every token is
 	// rotated with both tables, at position 0 in the one that does not apply, which changes nothing.
 	return rotate(rotate(heads, b.longPositions, 1, b.RoPE.magnitude), b.shortPositions, 0, 1)
+}
+
+// rotateInImage turns the pairs for height and for width by a token's row and column.
+// Angles add, so the rotation by time that follows completes theirs, and leaves text as
+// with one axis. The axes take the pairs in turn, until each has its section.
+func (b Builder) rotateInImage(heads graph.Value) graph.Value {
+	r := b.RoPE
+	if len(r.sections) < 3 {
+		b.err = cmp.Or(b.err, fmt.Errorf("images need %s.rope.dimension_sections, for three axes", b.Architecture))
+	}
+	if b.frequencies(0); b.row == (graph.Value{}) || b.err != nil {
+		return heads
+	}
+	for i, offsets := range []graph.Value{b.row, b.column} {
+		if axis := i + 1; r.byAxis[i] == nil {
+			table := make([]float32, len(r.factors))
+			b.err = cmp.Or(b.err, readat.Full(r.tables[0], view.Bytes(table), 0))
+			for pair := range table {
+				if pair%3 != axis || pair/3 >= r.sections[axis] {
+					table[pair] = 0
+				}
+			}
+			r.byAxis[i] = derive.Vector(table)
+		}
+		heads = heads.RoPE(offsets, b.Graph.Weight(r.byAxis[i]), &graph.RoPEOptions{Halves: b.style == Halves})
+	}
+	return heads
 }

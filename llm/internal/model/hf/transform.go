@@ -77,6 +77,11 @@ func Regroup(axis, skip, a, b, run int) Transform {
 func Experts(w *Weights, name string, shape tensor.Shape, read Reader) tensor.Source {
 	folder := name[:strings.LastIndex(name, ".")+1]
 	role, joint := name[len(folder):], folder+"gate_up_proj"
+	// Qwen3-VL's are published as [experts, in, out].
+	if stored := w.Shape(joint); len(stored) == 3 && stored[1] == w.config.Width && stored[2] != stored[1] {
+		plain := read
+		read = func(name string, shape tensor.Shape) tensor.Source { return Transposed(w, name, shape, plain) }
+	}
 	if which := slices.Index([]string{"gate_proj", "up_proj"}, role); which >= 0 && w.Has(joint) {
 		return Half(1, which)(w, joint, shape, read)
 	} else if w.Has(joint) {

@@ -42,6 +42,8 @@ func (w *Weights) Add(name, dtype string, t tensor.Source) {
 	// Text-only classes are often saved with their wrapper's names.
 	if _, inner, ok := strings.Cut(name, "language_model."); ok {
 		name = inner
+	} else if inner, ok := strings.CutPrefix(name, "model.text_model."); ok {
+		name = inner
 	} else if w.config.wrapped && !strings.HasPrefix(name, Head+".") {
 		return
 	}

@@ -89,12 +89,13 @@ func (d Decoder) Forward(b model.Builder) model.Outputs {
 		} else {
 			x = x.Add(l.GatedFeedForward("", h, graph.Value.SiLU))
 		}
+		x = l.AddImageRows(x)
 	}
 	return b.Predict(b.RMSNorm("output_norm", x))
 }
 
 var formats = []hf.Format{
-	{ModelType: "llama", Architecture: "llama", Convert: convert, Defaults: map[string]any{"max_position_embeddings": 2048}},
+	format("idefics3"), format("smolvlm"),
 	{
 		ModelType: "mistral", Wrapper: "mistral3", Architecture: "llama", Convert: convertMistral,
 		Defaults: map[string]any{"max_position_embeddings": 131072, "num_key_value_heads": 8, "sliding_window": 4096},
@@ -108,6 +109,10 @@ var formats = []hf.Format{
 		Aliases:  map[string]string{"num_local_experts": "num_experts"},
 		OldNames: []string{".block_sparse_moe.", ".mlp.", ".w1.", ".gate_proj.", ".w2.", ".down_proj.", ".w3.", ".up_proj."},
 	},
+}
+
+func format(wrapper string) hf.Format {
+	return hf.Format{ModelType: "llama", Wrapper: wrapper, Architecture: "llama", Convert: convert, Defaults: map[string]any{"max_position_embeddings": 2048}}
 }
 
 func convertMistral(c *hf.Config) {

@@ -1,4 +1,4 @@
-// Package qwen3 covers Qwen 3 and its mixtures. It is llama with a norm on each query and key head.
+// Package qwen3 covers Qwen 3, Qwen3-VL and their mixtures. It is llama with a norm on each query and key head.
 package qwen3
 
 import (
@@ -8,7 +8,7 @@ import (
 )
 
 var Family = model.Family{
-	Architectures: []string{"qwen3", "qwen3moe"},
+	Architectures: []string{"qwen3", "qwen3moe", "qwen3vl", "qwen3vlmoe"},
 	RoPE:          model.Halves,
 	Read:          func(*model.Keys) model.Definition { return llama.Decoder{QKNorms: true} },
 	Formats: []hf.Format{
@@ -21,6 +21,8 @@ var Family = model.Family{
 			},
 			Aliases: map[string]string{"num_local_experts": "num_experts"},
 		},
+		visionFormat("qwen3_vl", "qwen3vl", map[string]any{"head_dim": 128}),
+		visionFormat("qwen3_vl_moe", "qwen3vlmoe", map[string]any{"num_experts": 60, "num_experts_per_tok": 4, "moe_intermediate_size": 1408}),
 	},
 	Tiny: []model.Example{{Name: "qwen3"}, {Name: "qwen3moe", Architecture: "qwen3moe", Sizes: model.Sizes{Experts: 4}}},
 	Synthetic: []model.Example{

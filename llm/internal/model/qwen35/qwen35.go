@@ -199,7 +199,7 @@ func convert(c *hf.Config) {
 	c.Set("ssm.group_count", keyHeads)
 	c.Set("ssm.time_step_rank", valueHeads)
 	c.Set("ssm.inner_size", valueHeads*c.Size("linear_value_head_dim", limit.HeadSize))
-	c.Set("rope.dimension_sections", sections)
+	c.MultiAxisRoPE(sections[:3:3]...)
 	if c.Architecture == "qwen35moe" {
 		c.Experts()
 		c.Set("expert_shared_feed_forward_length", c.Size("shared_expert_intermediate_size", limit.Size))
