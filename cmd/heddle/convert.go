@@ -29,8 +29,10 @@ var convertCommand = command{
 			return nil
 		})
 		flags.IntVar(&opts.Threads, "t", 0, "the number of `threads` (default: all)")
+		flags.BoolVar(&opts.TextOnly, "no-mmproj", false, "leave out the projector, which is otherwise written beside OUT as mmproj-OUT")
 		return func(ctx context.Context, con console, operands []string) (err error) {
 			source, out := operands[0], operands[1]
+			opts.Logger = warnings(con)
 			bar := progress{con: con}
 			defer bar.close()
 			opts.Progress = func(done, total int64) { bar.show("writing "+filepath.Base(out), done, total) }

@@ -30,6 +30,7 @@ var inspectCommand = command{
 		asJSON := flags.Bool("json", false, "print JSON, with every value in full")
 		plan := flags.Bool("plan", false, "print the memory that the model would reserve under the other flags")
 		loading := defineLoading(flags, 0)
+		loading.defineProjector(flags)
 		loading.defineSpeculation(flags)
 		var options llm.Options
 		defineSizes(flags, &options)

@@ -17,16 +17,12 @@ const modelUsage = "the `model`: a GGUF file, owner/name[@REVISION][:QUANT] on H
 
 const syntheticPrefix = "synthetic:"
 
-// locateModel finds the GGUF file that a -m flag names, downloading it if need be.
-func locateModel(ctx context.Context, con console, model string) (fsys fs.FS, name string, err error) {
-	return locate(ctx, con, model, hub.Options{})
-}
-
-// locateFile is like locateModel for a file that need not run.
+// locateFile is like locate for a file that need not run.
 func locateFile(ctx context.Context, con console, model string) (fsys fs.FS, name string, err error) {
 	return locate(ctx, con, model, hub.Options{Unchecked: true})
 }
 
+// locate finds the GGUF file that a -m flag names, downloading it if need be.
 func locate(ctx context.Context, con console, model string, options hub.Options) (fsys fs.FS, name string, err error) {
 	if name, ok := strings.CutPrefix(model, syntheticPrefix); ok {
 		return synthetic.FS(), name, nil

@@ -9,6 +9,7 @@ import (
 	"github.com/heddle/heddle/backend"
 	"github.com/heddle/heddle/gguf"
 	"github.com/heddle/heddle/llm"
+	"github.com/heddle/heddle/llm/hub"
 )
 
 // modelFlags are common to the commands that run a model.
@@ -17,6 +18,7 @@ type modelFlags struct {
 	context  int
 	template string // the name of a file, if the command chats
 	placement
+	projection
 	speculation
 	devices []backend.Device // while they are open
 }
@@ -64,7 +66,7 @@ func (f *modelFlags) withOthers(ctx context.Context, con console, options llm.Op
 	return f.withFile(ctx, con, options, func(file *gguf.File, options *llm.Options) error {
 		files := []*gguf.File{file}
 		for _, name := range others {
-			file, err := openModel(ctx, con, name)
+			file, err := f.openModel(ctx, con, name)
 			if err != nil {
 				return err
 			}
@@ -89,6 +91,7 @@ func (f *modelFlags) withFile(ctx context.Context, con console, options llm.Opti
 		return errors.New("name a model with -m")
 	}
 	options.Logger = warnings(con)
+	f.applyProjector(&options)
 	options.NoSpeculation = options.NoSpeculation || f.noSpeculation
 	if f.context != 0 {
 		options.Context = f.context
@@ -108,7 +111,7 @@ func (f *modelFlags) withFile(ctx context.Context, con console, options llm.Opti
 		return err
 	}
 	f.devices = options.Devices
-	file, err := openModel(ctx, con, f.model)
+	file, err := f.openModel(ctx, con, f.model)
 	if err != nil {
 		return err
 	}
@@ -116,8 +119,8 @@ func (f *modelFlags) withFile(ctx context.Context, con console, options llm.Opti
 	return use(file, &options)
 }
 
-func openModel(ctx context.Context, con console, model string) (*gguf.File, error) {
-	fsys, name, err := locateModel(ctx, con, model)
+func (f *modelFlags) openModel(ctx context.Context, con console, model string) (*gguf.File, error) {
+	fsys, name, err := locate(ctx, con, model, hub.Options{TextOnly: f.noProjector || f.projector != ""})
 	if err != nil {
 		return nil, err
 	}

@@ -36,7 +36,7 @@ func (f *modelFlags) withRanks(ctx context.Context, con console, options llm.Opt
 		return err
 	}
 	defer device.Close()
-	file, err := openModel(ctx, con, f.model)
+	file, err := f.openModel(ctx, con, f.model)
 	if err != nil {
 		return err
 	}

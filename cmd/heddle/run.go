@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"iter"
+	"slices"
 	"strings"
 	"time"
 
@@ -18,16 +19,21 @@ const (
 	defaultModel = "HuggingFaceTB/SmolLM2-360M-Instruct"
 	// defaultSystem replaces that model's own, under which it refuses some simple questions.
 	defaultSystem = "You are a helpful assistant."
+	// defaultSeeingModel is the default with --image.
+	defaultSeeingModel = "HuggingFaceTB/SmolVLM-256M-Instruct"
 )
 
 var runCommand = command{
 	name:     "run",
-	synopsis: "[-m MODEL] [-p PROMPT | -f FILE] [flags]",
+	synopsis: "[-m MODEL] [-p PROMPT | -f FILE] [--image FILE] [flags]",
 	summary:  "Answer one prompt, or chat when there is none",
 	define: func(flags *flag.FlagSet) action {
 		model := defineModel(flags, defaultModel, 0)
 		model.defineTemplate(flags)
 		model.defineSpeculation(flags)
+		model.defineProjector(flags)
+		var imageFiles list
+		flags.Var(&imageFiles, "image", "a PNG, JPEG, WebP or GIF `file` to show before the first question, or - for standard input; it may repeat")
 		prompt := flags.String("p", "", "the `prompt`; any input that is piped in follows it, except with --mpi")
 		file := flags.String("f", "", "a `file` that holds the prompt, or - for standard input")
 		system := flags.String("sys", "", "the system `message`")
@@ -35,12 +41,16 @@ var runCommand = command{
 		schemaFile := flags.String("json-schema-file", "", "a `file` that holds the JSON schema")
 		options := defineSampling(flags)
 		return func(ctx context.Context, con console, _ []string) (err error) {
-			prompted := isSet(flags, "p") || *file != ""
+			prompted, imageIsPiped := isSet(flags, "p") || *file != "", slices.Contains(imageFiles, "-")
 			switch {
 			case isSet(flags, "p") && *file != "":
 				return errors.New("give the prompt with -p or with -f, not both")
 			case *raw && (!prompted || *system != ""):
 				return errors.New("--raw needs a prompt, and takes no system message")
+			case imageFiles != nil && (*raw || model.noProjector):
+				return errors.New("--image cannot be combined with --raw or --no-mmproj")
+			case imageIsPiped && (!prompted || *file == "-"):
+				return errors.New("with an image on standard input, give the prompt with -p or in a file")
 			case options.Schema != nil && *schemaFile != "":
 				return errors.New("give the schema with --json-schema or with --json-schema-file, not both")
 			case *file != "":
@@ -50,7 +60,7 @@ var runCommand = command{
 				*prompt = strings.TrimSuffix(*prompt, "\n")
 			}
 			// A launcher gives its ranks a pipe that never ends, whatever its own input is.
-			if prompted && !model.mpi && *file != "-" && *schemaFile != "-" && model.template != "-" {
+			if prompted && !imageIsPiped && !model.mpi && *file != "-" && *schemaFile != "-" && model.template != "-" {
 				if *prompt, err = withPipedInput(ctx, con, *prompt); err != nil {
 					return err
 				}
@@ -62,7 +72,14 @@ var runCommand = command{
 				}
 				options.Schema = []byte(schema)
 			}
-			if !isSet(flags, "m") && !isSet(flags, "sys") {
+			shown, err := readImages(ctx, con, imageFiles)
+			if err != nil {
+				return err
+			}
+			model.wanted = shown != nil || !prompted || model.projector != "" // one prompt of text needs no projector
+			if !isSet(flags, "m") && shown != nil {
+				model.model = defaultSeeingModel
+			} else if !isSet(flags, "m") && !isSet(flags, "sys") {
 				*system = defaultSystem
 			}
 			var messages []llm.Message
@@ -72,12 +89,14 @@ var runCommand = command{
 			return model.with(ctx, con, llm.Options{Parallel: 1}, func(m *llm.Model) (err error) {
 				followRecommended(options, m.Info().Sampling, flags)
 				switch {
+				case shown != nil && !m.Info().Sees:
+					err = errBlind
 				case *raw:
 					_, err = printReply(con, m.Generate(ctx, *prompt, options), options)
 				case prompted:
-					_, err = printReply(con, m.Chat(ctx, append(messages, llm.Message{Role: llm.RoleUser, Content: *prompt}), options), options)
+					_, err = printReply(con, m.Chat(ctx, append(messages, llm.Message{Role: llm.RoleUser, Content: *prompt, Images: shown}), options), options)
 				default:
-					err = (&chat{model: m, options: options, opening: messages}).run(ctx, con)
+					err = (&chat{model: m, options: options, opening: messages, images: shown}).run(ctx, con)
 				}
 				if errors.Is(err, llm.ErrNoTemplate) {
 					return fmt.Errorf("%w; --raw continues a prompt without one", llm.ErrNoTemplate)

@@ -39,6 +39,7 @@ var serveCommand = command{
 	define: func(flags *flag.FlagSet) action {
 		f := &serveFlags{modelFlags: defineLoading(flags, 0)}
 		f.defineTemplate(flags)
+		f.defineProjector(flags)
 		f.defineSpeculation(flags)
 		defineSizes(flags, &f.options)
 		flags.Var(&f.models, "m", modelUsage+"; repeat it for several")

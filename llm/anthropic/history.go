@@ -5,6 +5,7 @@ import (
 	"encoding/base64"
 	"encoding/json"
 	"fmt"
+	"image"
 	"regexp"
 	"slices"
 	"strings"
@@ -28,6 +29,12 @@ type content = service.List[block]
 type block struct {
 	Type string  `json:"type"`
 	Text *string `json:"text"`
+
+	Source struct {
+		Type string `json:"type"`
+		Data string `json:"data"`
+		URL  string `json:"url"`
+	} `json:"source"`
 
 	Thinking  string `json:"thinking"`
 	Signature string `json:"signature"`
@@ -54,6 +61,20 @@ func (b *block) UnmarshalJSON(data []byte) error {
 		b.Type = "text"
 	}
 	return service.ObjectOrString(data, (*fields)(b), &b.Text)
+}
+
+func (b *block) addImage(to *service.Content, param string) (err error) {
+	var m image.Image
+	switch param += ".source"; b.Source.Type {
+	case "base64":
+		m, err = service.ImageOfBase64(param, b.Source.Data)
+	case "url":
+		m, err = service.ImageOfURL(param, b.Source.URL)
+	default:
+		err = service.Invalid(param, `the source of an "image" must be base64 or a data: URL`)
+	}
+	to.AddImage(m)
+	return err
 }
 
 // A history is a request's messages, and what they say of its other fields.
@@ -103,7 +124,8 @@ func (r *request) history() (*history, error) {
 // add appends a message, after one for each result that it has.
 func (h *history) add(role llm.Role, blocks content, param string) error {
 	m := llm.Message{Role: role}
-	var texts, thoughts []string
+	parts := service.Content{Separator: "\n\n"}
+	var thoughts []string
 	for i, b := range blocks {
 		param, assistant := fmt.Sprintf("%s[%d]", param, i), role == llm.RoleAssistant
 		switch {
@@ -111,10 +133,14 @@ func (h *history) add(role llm.Role, blocks content, param string) error {
 			return service.Invalid(param, "it has no text")
 		case b.Type == "text" && role == llm.RoleSystem:
 			if text := stamp.ReplaceAllString(*b.Text, ""); text != "" {
-				texts = append(texts, text)
+				parts.AddText(text)
 			}
 		case b.Type == "text":
-			texts = append(texts, *b.Text)
+			parts.AddText(*b.Text)
+		case b.Type == "image":
+			if err := b.addImage(&parts, param); err != nil {
+				return err
+			}
 		case assistant && b.Type == "thinking":
 			thoughts = append(thoughts, cmp.Or(b.Thinking, unseal(b.Signature)))
 		case assistant && b.Type == "redacted_thinking": // only the model that wrote it can read it
@@ -132,7 +158,8 @@ func (h *history) add(role llm.Role, blocks content, param string) error {
 			return service.Invalid(param, "a block of the type %.40q is not supported here", b.Type)
 		}
 	}
-	if m.Content, m.Reasoning = strings.Join(texts, "\n\n"), strings.Join(thoughts, "\n\n"); texts != nil || role == llm.RoleAssistant {
+	parts.Fill(&m)
+	if m.Reasoning = strings.Join(thoughts, "\n\n"); !parts.Empty() || role == llm.RoleAssistant {
 		h.messages = append(h.messages, m)
 	}
 	return nil
@@ -143,22 +170,28 @@ func (h *history) addResult(result block, param string) error {
 	if result.Result != nil && json.Unmarshal(result.Result, &blocks) != nil {
 		return service.Invalid(param, "it must be a string or a list of blocks")
 	}
-	texts := make([]string, len(blocks))
+	parts := service.Content{Separator: "\n\n"}
+	if result.IsError {
+		parts.Lead("Error: ")
+	}
 	for i, b := range blocks {
-		switch {
+		switch param := fmt.Sprintf("%s[%d]", param, i); {
 		case b.Type == "text" && b.Text != nil:
-			texts[i] = *b.Text
+			parts.AddText(*b.Text)
+		case b.Type == "image":
+			if err := b.addImage(&parts, param); err != nil {
+				return err
+			}
 		case b.Type == "tool_reference":
-			texts[i], h.offered[b.ToolName] = "The tool "+b.ToolName+" can be called now.", true
+			parts.AddText("The tool " + b.ToolName + " can be called now.")
+			h.offered[b.ToolName] = true
 		default:
-			return service.Invalid(fmt.Sprintf("%s[%d]", param, i), "a block of the type %.40q is not supported here, or has no text", b.Type)
+			return service.Invalid(param, "a block of the type %.40q is not supported here, or has no text", b.Type)
 		}
 	}
-	text := strings.Join(texts, "\n\n")
-	if result.IsError {
-		text = "Error: " + text
-	}
-	h.messages = append(h.messages, llm.Message{Role: llm.RoleTool, ToolCallID: result.CallID, Content: text})
+	m := llm.Message{Role: llm.RoleTool, ToolCallID: result.CallID}
+	parts.Fill(&m)
+	h.messages = append(h.messages, m)
 	return nil
 }
 

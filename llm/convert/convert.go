@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"io/fs"
+	"log/slog"
 	"os"
 	"path"
 	"slices"
@@ -30,6 +31,12 @@ type Options struct {
 
 	// Progress, if not nil, is told the bytes written so far, by one goroutine at a time.
 	Progress func(done, total int64)
+
+	// TextOnly leaves out the projector of a model that sees images.
+	TextOnly bool
+
+	// Logger hears of a projector that cannot be converted. Without one, nothing is logged.
+	Logger *slog.Logger
 }
 
 // Types lists the values of [Options.Type], from the most bits to the fewest.
@@ -41,6 +48,9 @@ func Types() []string { return mix.Names() }
 // file that was there is untouched. A process that is killed leaves a partial file
 // beside out, which the next conversion to out removes. Only a GGUF file or an empty
 // one is replaced, and it keeps its mode.
+//
+// A model's projector goes beside out, as [Projector] says. One that is not supported
+// is left out with a warning.
 //
 // A result that would not open as a model is refused, unless the source is a GGUF
 // file that does not either.
@@ -84,7 +94,7 @@ func FS(ctx context.Context, fsys fs.FS, source, out string, options *Options) e
 			return err
 		}
 	}
-	return save(ctx, file.Metadata, tensors, runs, out, o)
+	return withProjector(ctx, fsys, source, out, o, func() error { return save(ctx, file.Metadata, tensors, runs, out, o) })
 }
 
 func fromCheckpoint(ctx context.Context, fsys fs.FS, source, out string, o Options) error {
@@ -109,7 +119,7 @@ func fromCheckpoint(ctx context.Context, fsys fs.FS, source, out string, o Optio
 	if tensors, err = retype(model.Metadata, tensors, cmp.Or(o.Type, savedType(tensors).String()), tensor.MXFP4); err != nil {
 		return err
 	}
-	return save(ctx, model.Metadata, tensors, true, out, o)
+	return withProjector(ctx, fsys, source, out, o, func() error { return save(ctx, model.Metadata, tensors, true, out, o) })
 }
 
 // savedType returns the type that all the unquantized matrices have, or else F32.

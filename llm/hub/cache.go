@@ -13,6 +13,7 @@ import (
 	"strings"
 
 	"github.com/heddle/heddle/internal/modelfile"
+	"github.com/heddle/heddle/llm/internal/projector"
 )
 
 // An Entry is what the cache holds of one commit of a repository.
@@ -69,6 +70,9 @@ func Remove(ctx context.Context, name string, options *Options) (bytes int64, er
 		default:
 			paths = s.paths(p.files)
 		}
+		for _, path := range paths {
+			paths = append(paths, projector.FileOf(path))
+		}
 		return paths
 	})
 }
@@ -121,6 +125,7 @@ func removeAll(paths []string) (err error) {
 // conversions returns the types to which a snapshot has been converted.
 func (s *snapshot) conversions() []string {
 	names, _ := fs.Glob(os.DirFS(s.converted(".")), "*.gguf") // the pattern is valid
+	names = slices.DeleteFunc(names, projector.IsFile)
 	for i, name := range names {
 		names[i], _, _ = strings.Cut(name, ".")
 	}
@@ -145,12 +150,13 @@ func (s *snapshot) paths(files []file) (paths []string) {
 	return paths
 }
 
-// sizeOf adds up files and folders, as far as they can be read.
+// sizeOf adds up files and folders, as far as they can be read. A file with several names counts once.
 func sizeOf(paths ...string) (bytes int64) {
+	var seen []fs.FileInfo
 	for _, path := range paths {
 		_ = filepath.Walk(path, func(_ string, info fs.FileInfo, err error) error {
-			if err == nil && !info.IsDir() {
-				bytes += info.Size()
+			if err == nil && !info.IsDir() && !slices.ContainsFunc(seen, func(other fs.FileInfo) bool { return os.SameFile(info, other) }) {
+				bytes, seen = bytes+info.Size(), append(seen, info)
 			}
 			return nil
 		})

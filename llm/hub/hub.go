@@ -38,6 +38,10 @@ type Options struct {
 	// Unchecked downloads a GGUF file even if its header shows that it cannot run.
 	Unchecked bool
 
+	// TextOnly leaves out the projector of a model that sees images. It is otherwise
+	// fetched with the model, or with Update if the model is cached without it.
+	TextOnly bool
+
 	// Transport makes the requests. The default is [http.DefaultTransport].
 	Transport http.RoundTripper
 
@@ -57,6 +61,7 @@ func Open(ctx context.Context, name string, model *llm.Options, options *Options
 	}
 	opts := *cmp.Or(options, new(Options))
 	opts.Logger = cmp.Or(opts.Logger, cmp.Or(model, new(llm.Options)).Logger)
+	opts.TextOnly = opts.TextOnly || model != nil && model.TextOnly
 	path, err := Fetch(ctx, name, &opts)
 	if err != nil {
 		return nil, err
@@ -147,6 +152,9 @@ func (c *client) fetch(ctx context.Context, makePlan planner) (string, error) {
 		p, err := makePlan(s, c.quant)
 		if err == nil && !p.checkpoint && !c.Unchecked {
 			err = c.checkHeader(ctx, p)
+		}
+		if err == nil && !p.checkpoint && !c.TextOnly {
+			err = c.planProjector(ctx, p)
 		}
 		if err != nil {
 			return "", err

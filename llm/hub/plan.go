@@ -17,6 +17,7 @@ import (
 type plan struct {
 	*snapshot
 	files      []file
+	projector  *file  // to fetch with a GGUF model, or nil
 	checkpoint bool   // the files describe a checkpoint, whose weights are needed too
 	convertTo  string // a type, or empty
 	result     string
@@ -85,7 +86,10 @@ func (p *plan) complete(ctx context.Context, opts Options, download downloader) 
 	if old, ok := readSnapshot(p.folder); ok && old.Partial && !p.Partial && p.checkpoint && p.gather(ctx, p.files, absent) != nil {
 		os.RemoveAll(p.converted(".")) // they were made without some of the model's files
 	}
-	if err := p.save(); err != nil || p.done() { // by whoever held the lock
+	if err := p.save(); err != nil {
+		return err
+	}
+	if err := p.addProjector(ctx, opts, download); err != nil || p.done() { // by whoever held the lock
 		return err
 	}
 	if p.downloaded() {
@@ -145,9 +149,13 @@ func (p *plan) convert(ctx context.Context, opts Options) error {
 	if err := os.MkdirAll(filepath.Dir(p.result), 0o777); err != nil {
 		return err
 	}
+	return convert.File(ctx, p.path("."), p.result, p.converting(opts))
+}
+
+func (p *plan) converting(opts Options) *convert.Options {
 	task := "converting to " + p.convertTo
-	return convert.File(ctx, p.path("."), p.result, &convert.Options{
-		Type:     p.convertTo,
+	return &convert.Options{
+		Type: p.convertTo, TextOnly: opts.TextOnly, Logger: opts.Logger,
 		Progress: func(done, total int64) { opts.Progress(task, done, total) },
-	})
+	}
 }

@@ -4,8 +4,8 @@ import (
 	"cmp"
 	"encoding/json"
 	"fmt"
+	"image"
 	"slices"
-	"strings"
 
 	"github.com/heddle/heddle/llm"
 	"github.com/heddle/heddle/llm/internal/service"
@@ -40,6 +40,26 @@ type part struct {
 	Type    string  `json:"type"`
 	Text    *string `json:"text"`
 	Refusal *string `json:"refusal"`
+
+	Image  imageURL `json:"image_url"`
+	FileID string   `json:"file_id"`
+}
+
+// An imageURL may be written as its URL. Its detail is only a hint, and the model's own stands.
+type imageURL struct {
+	URL string `json:"url"`
+}
+
+func (u *imageURL) UnmarshalJSON(data []byte) error {
+	type fields imageURL
+	return service.ObjectOrString(data, (*fields)(u), &u.URL)
+}
+
+func (p part) image(param string) (image.Image, error) {
+	if p.FileID != "" {
+		return nil, service.Invalid(param, "file_id is not supported; send the image as a data: URL")
+	}
+	return service.ImageOfURL(param, p.Image.URL)
 }
 
 func (p *part) UnmarshalJSON(data []byte) error {
@@ -51,7 +71,7 @@ var textTypes = []string{"", "text", "refusal", "input_text", "output_text", "re
 
 func (p part) text(param string) (string, error) {
 	if !slices.Contains(textTypes, p.Type) {
-		return "", service.Invalid(param, "content of the type %.40q is not supported, only text", p.Type)
+		return "", service.Invalid(param, "content of the type %.40q is not supported, only text and images", p.Type)
 	}
 	text := cmp.Or(p.Text, p.Refusal)
 	if text == nil {
@@ -60,29 +80,36 @@ func (p part) text(param string) (string, error) {
 	return *text, nil
 }
 
-// textOf joins the parts of the content that a role wrote. Only an assistant or a tool may have none.
-func textOf(c content, role, param string) (_ string, err error) {
-	if len(c) == 0 && slices.Contains([]string{"user", "system", "developer"}, role) {
-		return "", service.Invalid(param, "%s is missing", param)
+// fill gives a message the parts of the content that its role wrote. Only an assistant or a tool may have none.
+func fill(m *llm.Message, c content, param string) error {
+	if len(c) == 0 && slices.Contains([]llm.Role{"user", "system", "developer"}, m.Role) {
+		return service.Invalid(param, "%s is missing", param)
 	}
-	texts := make([]string, len(c))
+	parts := service.Content{Separator: "\n"}
 	for i, p := range c {
-		if texts[i], err = p.text(param); err != nil {
-			return "", err
+		if p.Type == "image_url" || p.Type == "input_image" {
+			image, err := p.image(fmt.Sprintf("%s[%d]", param, i))
+			if err != nil {
+				return err
+			}
+			parts.AddImage(image)
+		} else if text, err := p.text(param); err != nil {
+			return err
+		} else {
+			parts.AddText(text)
 		}
 	}
-	return strings.Join(texts, "\n"), nil
+	parts.Fill(m)
+	return nil
 }
 
 func (m *message) convert(param string) (out llm.Message, err error) {
 	if m.Audio != nil || m.FunctionCall != nil {
 		return out, service.Invalid(param, "audio and function_call are not supported")
 	}
-	text, err := textOf(m.Content, m.Role, param+".content")
-	out = llm.Message{
-		Role: llm.Role(m.Role), Content: cmp.Or(text, m.Refusal), Name: m.Name,
-		Reasoning: cmp.Or(m.ReasoningContent, m.Reasoning), ToolCallID: m.ToolCallID,
-	}
+	out = llm.Message{Role: llm.Role(m.Role), Name: m.Name, Reasoning: cmp.Or(m.ReasoningContent, m.Reasoning), ToolCallID: m.ToolCallID}
+	err = fill(&out, m.Content, param+".content")
+	out.Content = cmp.Or(out.Content, m.Refusal)
 	for i, c := range m.ToolCalls {
 		if c.Function.Name == "" {
 			return out, service.Invalid(fmt.Sprintf("%s.tool_calls[%d]", param, i), "a call must name a function")

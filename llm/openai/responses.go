@@ -91,7 +91,7 @@ func (r *responsesRequest) messages() ([]llm.Message, error) {
 		} else if it.Type == "additional_tools" {
 			continue
 		}
-		if n := len(messages); n > 0 && m.Role == llm.RoleAssistant && messages[n-1].Role == m.Role {
+		if n := len(messages); n > 0 && m.Role == llm.RoleAssistant && messages[n-1].Role == m.Role && m.Images == nil {
 			if last := &messages[n-1]; m.ToolCalls != nil || m.Reasoning == "" && last.Content == "" && last.ToolCalls == nil {
 				last.Content, last.ToolCalls = last.Content+m.Content, append(last.ToolCalls, m.ToolCalls...)
 				continue
@@ -107,12 +107,16 @@ func (it *item) convert(param string) (m llm.Message, err error) {
 	switch it.Type {
 	case "", "message":
 		m.Role = llm.Role(it.Role)
-		m.Content, err = textOf(it.Content, it.Role, param+".content")
+		err = fill(&m, it.Content, param+".content")
 	case "reasoning":
 		if len(it.Content) == 0 {
 			it.Content = it.Summary
 		}
-		m.Reasoning, err = textOf(it.Content, "", param+".content")
+		var thought llm.Message
+		if err = fill(&thought, it.Content, param+".content"); thought.Images != nil {
+			err = service.Invalid(param, "reasoning cannot have images")
+		}
+		m.Reasoning = thought.Content
 	case "function_call", "custom_tool_call":
 		if it.Name == "" {
 			return m, service.Invalid(param, "a call must name a function")
@@ -123,7 +127,7 @@ func (it *item) convert(param string) (m llm.Message, err error) {
 		m.ToolCalls = []llm.ToolCall{{ID: it.CallID, Name: flatName(it.Namespace, it.Name), Arguments: json.RawMessage(it.Arguments)}}
 	case "function_call_output", "custom_tool_call_output":
 		m.Role, m.ToolCallID = llm.RoleTool, it.CallID
-		m.Content, err = textOf(it.Output, "", param+".output")
+		err = fill(&m, it.Output, param+".output")
 	case "additional_tools":
 	default:
 		err = service.Invalid(param+".type", "an item of the type %.40q is not supported", it.Type)

@@ -14,7 +14,7 @@ func (f *fitter) planProjector(needs map[backend.Device]graph.Memory) error {
 	}
 	layout := f.layout()
 	f.Projector = layout[0].Devices[0]
-	if len(layout) > 1 && f.isHost(f.Projector) {
+	if len(layout) > 1 && f.isHost(f.Projector) && !f.isHost(layout[1].Devices[0]) {
 		f.Projector = layout[1].Devices[0]
 	}
 	plan, err := images.Graph.Plan(f.Projector, nil, images.Output)

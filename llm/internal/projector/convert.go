@@ -56,9 +56,9 @@ func (c *conversion) setEncoder(width, layers, heads, side int, epsilon float64)
 // ErrNone is the error of converting a checkpoint that is for text alone.
 var ErrNone = errors.New("the checkpoint has no projector")
 
-// Convert returns the keys and tensors of a checkpoint's projector, whose decoder has a
-// width. The tensors keep their types, and read from the file on demand.
-func Convert(folder fs.FS, file *safetensors.File, width int) (*gguf.Metadata, []gguf.Tensor, error) {
+// Convert returns the keys and tensors of a checkpoint's projector. The tensors keep
+// their types, and read from the file on demand. The decoder's width is asked for if there is one.
+func Convert(folder fs.FS, file *safetensors.File, decoderWidth func() (int, error)) (*gguf.Metadata, []gguf.Tensor, error) {
 	c := &conversion{metadata: new(gguf.Metadata)}
 	k, err := c.readSettings(folder)
 	if err != nil {
@@ -74,6 +74,10 @@ func Convert(folder fs.FS, file *safetensors.File, width int) (*gguf.Metadata, [
 	}
 	if !found {
 		return nil, nil, ErrNone
+	}
+	width, err := decoderWidth()
+	if err != nil {
+		return nil, nil, err
 	}
 	if c.writeKeys(k, width); c.config.Failed() {
 		return nil, nil, c.config.Err()

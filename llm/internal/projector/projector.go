@@ -153,6 +153,12 @@ func Open(file *gguf.File, decoder *model.Model, budget int) (*Projector, error)
 	return p, err
 }
 
+// Check refuses the settings of a projector that cannot run.
+func Check(metadata *gguf.Metadata) error {
+	_, err := read(metadata, nil, 0)
+	return err
+}
+
 // read takes the settings.
 func read(metadata *gguf.Metadata, decoder *model.Model, budget int) (*Projector, error) {
 	if name, _ := gguf.Get[string](metadata, "general.architecture"); name != architecture {

@@ -35,6 +35,11 @@ type API struct {
 // New returns an API that has no endpoints yet.
 func New(models map[string]*llm.Model, options *serving.Options, dialect Dialect) *API {
 	o := *cmp.Or(options, new(serving.Options))
+	for _, m := range models {
+		if m != nil && m.Info().Sees {
+			o.MaxBodyBytes = cmp.Or(o.MaxBodyBytes, defaultMaxBodyWithImages)
+		}
+	}
 	o.MaxBodyBytes = cmp.Or(o.MaxBodyBytes, defaultMaxBody)
 	o.MaxHeldBytes = cmp.Or(o.MaxHeldBytes, heldPerBody*min(max(o.MaxBodyBytes, defaultMaxBody), 1<<40))
 	o.WriteTimeout = cmp.Or(o.WriteTimeout, defaultWriteTimeout)
