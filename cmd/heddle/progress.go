@@ -11,9 +11,10 @@ import (
 // A progress shows one task at a time on standard error: as a bar on a
 // terminal, and elsewhere as one line when the task starts.
 type progress struct {
-	con  console
-	task string
-	bar  *progressbar.ProgressBar
+	con   console
+	task  string
+	total int64
+	bar   *progressbar.ProgressBar
 }
 
 func (p *progress) show(task string, done, total int64) {
@@ -21,9 +22,9 @@ func (p *progress) show(task string, done, total int64) {
 	if total < worthShowing {
 		return
 	}
-	if task != p.task {
+	if task != p.task || total != p.total {
 		p.close()
-		p.task = task
+		p.task, p.total = task, total
 		if !isCharacterDevice(p.con.err) {
 			fmt.Fprintf(p.con.err, "%s (%d MB)\n", printable(task), total/1e6)
 			return

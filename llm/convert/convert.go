@@ -30,6 +30,7 @@ type Options struct {
 	Threads int
 
 	// Progress, if not nil, is told the bytes written so far, by one goroutine at a time.
+	// It starts from 0 for each of a model and its projector.
 	Progress func(done, total int64)
 
 	// TextOnly leaves out the projector of a model that sees images.

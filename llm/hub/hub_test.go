@@ -37,6 +37,7 @@ func TestChoosesAGGUFFile(t *testing.T) {
 		files[name] = []byte(name)
 	}
 	m := newMock(t, files)
+	m.opts.TextOnly = true
 	for suffix, want := range map[string]string{
 		"": "m-Q4_K_M.gguf", ":f16": "m-F16.gguf", ":Q4_0": "m.Q4_0.gguf", ":b-Q6_K.gguf": "b-Q6_K.gguf", ":q8_0": "big #1/m-Q8_0-00001-of-00002.gguf",
 	} {

@@ -387,7 +387,7 @@ var refusals = []struct {
 	{responsesPath, `{"input":"a","previous_response_id":"resp_1"}`, 400, "previous_response_id"},
 	{responsesPath, `{}`, 400, "needs a message"},
 	{responsesPath, `{"input":[{"type":"item_reference","id":"1"}]}`, 400, "input[0].type"},
-	{responsesPath, `{"input":[{"role":"user","content":[{"type":"input_image"}]}]}`, 400, "input_image"},
+	{responsesPath, `{"input":[{"role":"user","content":[{"type":"input_image"}]}]}`, 400, "data: URL"},
 	{responsesPath, `{"input":"a","tool_choice":{"type":"web_search"}}`, 400, "tool_choice"},
 	{responsesPath, `{"input":"a","tools":[{"type":"function","name":1}]}`, 400, "tools.name cannot be"},
 	{"/tokenize", `{"text":"a"}`, 400, "one of content"},

@@ -4,6 +4,8 @@ import (
 	"io"
 	"io/fs"
 	"time"
+
+	"github.com/heddle/heddle/llm/internal/projector"
 )
 
 // FS has a file for each name that Image accepts.
@@ -12,6 +14,9 @@ type FS struct{}
 // Open implements fs.FS.
 func (FS) Open(name string) (fs.File, error) {
 	image, err := Image(name)
+	if projector.IsFile(name) {
+		err = fs.ErrNotExist
+	}
 	if err != nil {
 		return nil, &fs.PathError{Op: "open synthetic model", Path: name, Err: err}
 	}

@@ -153,6 +153,29 @@ func Open(file *gguf.File, decoder *model.Model, budget int) (*Projector, error)
 	return p, err
 }
 
+// Make returns the tensors of a projector with some settings, as fill makes them. It
+// gets the optional ones whose names end in one of the suffixes.
+func Make(metadata *gguf.Metadata, suffixes []string, fill func(*model.Tensor) (tensor.Source, error)) (tensors []gguf.Tensor, err error) {
+	p, err := read(metadata, nil, 0)
+	if err != nil {
+		return nil, err
+	}
+	err = p.build(weights{
+		shape: func(t *model.Tensor) tensor.Shape {
+			if slices.ContainsFunc(suffixes, func(suffix string) bool { return strings.HasSuffix(t.Name, suffix) }) {
+				return tensor.Shape{}
+			}
+			return nil
+		},
+		source: func(t *model.Tensor) (tensor.Source, error) {
+			source, err := fill(t)
+			tensors = append(tensors, t.Written(source))
+			return source, err
+		},
+	})
+	return tensors, err
+}
+
 // Check refuses the settings of a projector that cannot run.
 func Check(metadata *gguf.Metadata) error {
 	_, err := read(metadata, nil, 0)

@@ -24,7 +24,10 @@ var Family = model.Family{
 		visionFormat("qwen3_vl", "qwen3vl", map[string]any{"head_dim": 128}),
 		visionFormat("qwen3_vl_moe", "qwen3vlmoe", map[string]any{"num_experts": 60, "num_experts_per_tok": 4, "moe_intermediate_size": 1408}),
 	},
-	Tiny: []model.Example{{Name: "qwen3"}, {Name: "qwen3moe", Architecture: "qwen3moe", Sizes: model.Sizes{Experts: 4}}},
+	Tiny: []model.Example{
+		{Name: "qwen3"}, {Name: "qwen3moe", Architecture: "qwen3moe", Sizes: model.Sizes{Experts: 4}},
+		{Name: "qwen3vl", Architecture: "qwen3vl", Keys: map[string]any{"rope.dimension_sections": []int32{24, 20, 20, 0}}},
+	},
 	Synthetic: []model.Example{
 		{Name: "qwen3-30b-a3b", Architecture: "qwen3moe", Sizes: model.Sizes{
 			Layers: 48, Width: 2048, Heads: 32, KVHeads: 4, HeadSize: 128, FeedForward: 768, Experts: 128, Chosen: 8, Vocabulary: 151936, Context: 40960,
