@@ -18,7 +18,7 @@ import torch
 import transformers as tf
 from transformers.integrations.mxfp4 import convert_moe_packed_tensors
 from transformers.models.qwen3_5.tokenization_qwen3_5 import PRETOKENIZE_REGEX as QWEN35
-from vocabularies import QWEN2, ROWS, Trainer
+from vocabularies import LLAMA3, QWEN2, ROWS, Trainer
 
 root, trainer = Path(sys.argv[1]), Trainer(sys.argv[2], sys.argv[3])
 TEXT = {
@@ -39,6 +39,7 @@ EXPERTS = {"num_experts": 6, "num_experts_per_tok": 3, "moe_intermediate_size": 
 LOCAL_EXPERTS = {"num_local_experts": 4, "num_experts_per_tok": 2}
 VISION = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 1}
 SLIDING, GLOBAL = "sliding_attention", "full_attention"
+LFM25 = r"'(?i:[sdmt]|ll|ve|re)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]|\s+(?!\S)|\s"
 
 
 def randomize(model, seed):
@@ -106,7 +107,8 @@ def convert_with_llama_cpp(folder, config):
     import gguf
 
     # It knows pre-tokenizers by a hash of their ids, which no new vocabulary has.
-    conversion.TextModel.get_vocab_base_pre = lambda *_: "qwen35" if "qwen35" in folder.name else "qwen2"
+    pre = next((name for name in ("qwen35", "lfm2") if name in folder.name), "qwen2")
+    conversion.TextModel.get_vocab_base_pre = lambda *_: pre
     # It reads settings through transformers, which now renames some of these families'.
     settings = config if config["model_type"].startswith(("gemma4", "phi3")) else None
     converter = conversion.get_model_class(config["architectures"][0])
@@ -145,6 +147,11 @@ def use_mxfp4(model):
     return edit
 
 
+def cap_scores(model):
+    """The default attention leaves Gemma 2's soft cap out."""
+    model.set_attn_implementation("eager")
+
+
 def qwen():
     moe = EXPERTS | {"head_dim": 32, "norm_topk_prob": True, "rope_theta": 500.0}
     save("qwen3moe", tf.Qwen3MoeForCausalLM, trainer.byte_level(QWEN2), moe)
@@ -170,6 +177,17 @@ def qwen():
     save("qwen35", tf.Qwen3_5ForConditionalGeneration, tokenizer, dense, {"vision_config": vision}, add_draft)
     moe = hybrid | EXPERTS | {"shared_expert_intermediate_size": 48}
     save("qwen35moe", tf.Qwen3_5MoeForCausalLM, tokenizer, moe)
+    rope = {"rope_theta": 500.0, "partial_rotary_factor": 0.25, "norm_topk_prob": True}
+    earlier = {key: value for key, value in moe.items() if key != "rope_parameters"} | rope
+    save("qwen3next", tf.Qwen3NextForCausalLM, trainer.byte_level(QWEN2), earlier)
+
+
+def lfm2():
+    text = {"num_hidden_layers": 4, "layer_types": [GLOBAL, "conv", GLOBAL, "conv"], "conv_L_cache": 3}
+    text |= {"rope_theta": 500.0, "norm_eps": 1e-5, "conv_bias": False}
+    widths = {"block_ff_dim": 130, "block_auto_adjust_ff_dim": True, "block_ffn_dim_multiplier": 1.0}
+    save("lfm2", tf.Lfm2ForCausalLM, trainer.byte_level(LLAMA3, llama3=True), text | widths | {"block_multiple_of": 32})
+    save("lfm2moe", tf.Lfm2MoeForCausalLM, trainer.byte_level(LFM25, llama3=True), text | EXPERTS | {"num_dense_layers": 2})
 
 
 def mistral(tokenizer):
@@ -184,6 +202,12 @@ def mistral(tokenizer):
 
 def gemma():
     pieces, ranked = trainer.sentence_pieces(gemma=True)
+    capped = WINDOW | {"head_dim": 32, "query_pre_attn_scalar": 32}
+    capped |= {"attn_logit_softcapping": 2.0, "final_logit_softcapping": 5.0}
+    save("gemma2", tf.Gemma2ForCausalLM, pieces, capped, alter=cap_scores)
+    deep = capped | {"num_hidden_layers": 46, "query_pre_attn_scalar": 16}
+    save("gemma2-27b", tf.Gemma2ForCausalLM, pieces, deep, alter=cap_scores)
+
     text = WINDOW | {"head_dim": 32, "query_pre_attn_scalar": 32, "num_hidden_layers": 6}
     scaled = text | {"model_type": "gemma3_text", "rope_scaling": {"rope_type": "linear", "factor": 8.0}}
     save("gemma3", tf.Gemma3ForConditionalGeneration, pieces, scaled, {"vision_config": VISION})
@@ -238,6 +262,7 @@ torch.set_grad_enabled(False)
 torch.set_num_threads(1)
 pieces, _ = trainer.sentence_pieces()
 qwen()
+lfm2()
 mistral(pieces)
 gemma()
 phi3(pieces)

@@ -21,7 +21,9 @@ const (
 
 	gpt2Pattern  = `'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+`
 	gpt4oPattern = lowerWord + contractions + `?|` + upperWord + contractions + `?|\p{N}{1,3}` + pathSymbols
-	eachDigit    = `\p{N}`
+	// LFM2.5 has Llama 3's pattern in other words.
+	lfm2Pattern = `'(?i:[sdmt]|ll|ve|re)|` + lead + `\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]|\s+(?!\S)|\s`
+	eachDigit   = `\p{N}`
 )
 
 // GGUF names a pre-tokenizer instead of describing it. The name also says
@@ -34,7 +36,9 @@ var preTokenizers = []struct {
 	{"gpt-2", false, []string{gpt2Pattern}},
 	{"smollm", false, []string{eachDigit, gpt2Pattern}},
 	{"llama-bpe", true, []string{words + `\p{N}{1,3}` + symbols}},
+	{"llama-bpe", true, []string{lfm2Pattern}},
 	{"smaug-bpe", false, []string{words + `\p{N}{1,3}` + symbols}},
+	{"smaug-bpe", false, []string{lfm2Pattern}},
 	{"qwen2", false, []string{words + `\p{N}` + symbols}},
 	{"qwen35", false, []string{contractions + `|` + lead + `[\p{L}\p{M}]+|\p{N}| ?[^\s\p{L}\p{M}\p{N}]+[\r\n]*` + spaces}},
 	{"tekken", true, []string{lowerWord + `|` + upperWord + `|\p{N}` + pathSymbols}},

@@ -106,6 +106,7 @@ var fallbacks = map[tensor.Type]tensor.Type{tensor.Q4_K: tensor.Q5_0, tensor.Q5_
 // TypeOf returns the type for the tensor with the given GGUF name.
 func (m Mix) TypeOf(model Model, name string, shape tensor.Shape) tensor.Type {
 	isMatrix := len(shape) >= 2 && shape.Elements() > shape.RowLength()
+	name = strings.Replace(name, ".shortconv.", ".", 1) // LFM2's large matrices are beside its convolution
 	if !isMatrix || !strings.HasSuffix(name, "weight") ||
 		slices.ContainsFunc(precise, func(part string) bool { return strings.Contains(name, part) }) {
 		return tensor.F32

@@ -20,14 +20,14 @@ func (a Attention) KeyWidth() int   { return a.KVHeads * a.HeadSize }
 
 // readAttention gives every layer global attention, which a family may then alter.
 func (k *Keys) readAttention() {
-	heads := k.counts("attention.head_count", nil, k.Width)
-	kvHeads := k.counts("attention.head_count_kv", heads, k.Width)
+	heads := k.counts("attention.head_count", nil, 1, k.Width)
+	kvHeads := k.counts("attention.head_count_kv", heads, 0, k.Width) // a recurrent layer may have none
 	a := Attention{HeadSize: k.Count("attention.key_length", k.Width/heads[0], limit.HeadSize)}
 	if k.style != NoRoPE {
 		a.RoPE = k.RoPE(a.HeadSize, k.Positive("rope.freq_base", DefaultBase), false)
 	}
 	for i := range k.Layers {
-		if a.Heads, a.KVHeads = heads[i], kvHeads[i]; a.Heads%a.KVHeads != 0 {
+		if a.Heads, a.KVHeads = heads[i], kvHeads[i]; a.Heads%max(a.KVHeads, 1) != 0 {
 			k.Fail("attention.head_count_kv", "does not divide the %d heads", a.Heads)
 		}
 		k.Attentions = append(k.Attentions, a)

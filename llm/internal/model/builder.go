@@ -138,12 +138,12 @@ func (b Builder) Linear(name string, x graph.Value) graph.Value {
 // PartOfLinear gives some outputs of a fused matrix. It slices the weights and not the
 // result, so that backends fuse it like any other Linear.
 func (b Builder) PartOfLinear(name string, x graph.Value, p Part) graph.Value {
-	y := x.Linear(b.partOf(name+".weight", p))
+	y := x.Linear(b.PartOf(name+".weight", p))
 	if b.Has(name + ".scale") {
 		y = y.Mul(b.Weight(name + ".scale"))
 	}
 	if b.Has(name + ".bias") {
-		y = y.Add(b.partOf(name+".bias", p))
+		y = y.Add(b.PartOf(name+".bias", p))
 	}
 	return y
 }

@@ -44,13 +44,16 @@ func (b Builder) Mixture(x graph.Value, gating graph.Gating) graph.Value {
 // results by the softmax of those scores.
 func (b Builder) RoutedExperts(x, scores graph.Value, gating graph.Gating) graph.Value {
 	best, chosen := scores.TopK(b.Chosen)
-	shares := best.Softmax()
+	return b.ChosenExperts(x, chosen, best.Softmax(), gating)
+}
 
+// ChosenExperts is like RoutedExperts for a family that routes in its own way.
+func (b Builder) ChosenExperts(x, chosen, shares graph.Value, gating graph.Gating) graph.Value {
 	down := b.Weight(expertsName("down", "weight"))
 	width := down.Size(-1)
 	input := func(role string, first int) graph.Value {
 		if joint := expertsName("gate_up", "weight"); b.Has(joint) {
-			return b.partOf(joint, Span(1, first, width))
+			return b.PartOf(joint, Span(1, first, width))
 		}
 		return b.Weight(expertsName(role, "weight"))
 	}

@@ -64,11 +64,11 @@ func PerLayer[T int | bool](k *Keys, key string, list []T) []T {
 	return make([]T, k.Layers)
 }
 
-// counts is like Count, for a number that may differ from layer to layer.
-func (k *Keys) counts(key string, fallback []int, most int) []int {
+// counts is like Between, for a number that may differ from layer to layer.
+func (k *Keys) counts(key string, fallback []int, least, most int) []int {
 	list := PerLayer(k, key, Get(k, key, fallback))
-	if slices.Min(list) < 1 || slices.Max(list) > most {
-		k.Fail(key, "must be from 1 to %d, but is %s", most, k.show(key))
+	if slices.Min(list) < least || slices.Max(list) > most {
+		k.Fail(key, "must be from %d to %d, but is %s", least, most, k.show(key))
 		return slices.Repeat([]int{1}, k.Layers)
 	}
 	return list

@@ -109,6 +109,9 @@ func (f *Family) declare(m *Model, metadata *gguf.Metadata) error {
 	}
 	k.readAttention()
 	m.definition = f.Read(k)
+	if !m.Recurrent && slices.ContainsFunc(m.Attentions, func(a Attention) bool { return a.KVHeads == 0 }) {
+		k.Fail("attention.head_count_kv", "is 0, but the model has no recurrent layers")
+	}
 	if Get(k, "attention.causal", !m.Encoder) == m.Encoder {
 		k.Fail("attention.causal", "names a variant that is not supported")
 	}

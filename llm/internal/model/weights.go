@@ -14,9 +14,10 @@ func (b Builder) Has(name string) bool { return b.weights[b.prefix+name] != nil 
 
 func (b Builder) Shape(name string) tensor.Shape { return b.weights[b.prefix+name].Shape() }
 
-func (b Builder) Weight(name string) graph.Value { return b.partOf(name, whole) }
+func (b Builder) Weight(name string) graph.Value { return b.PartOf(name, whole) }
 
-func (b Builder) partOf(name string, p Part) graph.Value {
+// PartOf is like Weight for a part of one, or a reordering.
+func (b Builder) PartOf(name string, p Part) graph.Value {
 	if !b.Has(name) {
 		b.err = cmp.Or(b.err, fmt.Errorf("the schema of %s has no tensor %q", b.Architecture, b.prefix+name))
 		return b.Graph.Weight(nil)

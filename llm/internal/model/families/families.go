@@ -10,32 +10,38 @@ import (
 	"github.com/heddle/heddle/gguf"
 	"github.com/heddle/heddle/llm/internal/model"
 	"github.com/heddle/heddle/llm/internal/model/bert"
+	"github.com/heddle/heddle/llm/internal/model/gemma2"
 	"github.com/heddle/heddle/llm/internal/model/gemma3"
 	"github.com/heddle/heddle/llm/internal/model/gemma4"
 	"github.com/heddle/heddle/llm/internal/model/gpt2"
 	"github.com/heddle/heddle/llm/internal/model/gptoss"
 	"github.com/heddle/heddle/llm/internal/model/hf"
+	"github.com/heddle/heddle/llm/internal/model/lfm2"
 	"github.com/heddle/heddle/llm/internal/model/llama"
 	"github.com/heddle/heddle/llm/internal/model/mistral3"
 	"github.com/heddle/heddle/llm/internal/model/phi3"
 	"github.com/heddle/heddle/llm/internal/model/qwen2"
 	"github.com/heddle/heddle/llm/internal/model/qwen3"
 	"github.com/heddle/heddle/llm/internal/model/qwen35"
+	"github.com/heddle/heddle/llm/internal/model/qwen3next"
 )
 
 // All has a line for each family.
 var All = []*model.Family{
 	&bert.Family,
+	&gemma2.Family,
 	&gemma3.Family,
 	&gemma4.Family,
 	&gpt2.Family,
 	&gptoss.Family,
+	&lfm2.Family,
 	&llama.Family,
 	&mistral3.Family,
 	&phi3.Family,
 	&qwen2.Family,
 	&qwen3.Family,
 	&qwen35.Family,
+	&qwen3next.Family,
 }
 
 // Named has the family of each architecture, and Formats those of all checkpoints.

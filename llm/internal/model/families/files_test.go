@@ -49,7 +49,9 @@ func TestOddFilesAreRefusedByName(t *testing.T) {
 		{"qwen35", set("ssm.group_count", uint32(3)), "qwen35.ssm.group_count does not divide"},
 		{"qwen35", set("ssm.inner_size", uint32(511)), "qwen35.ssm.inner_size is no multiple"},
 		{"qwen35", set("attention.recurrent_layers", []bool{true, false}), "qwen35.attention.recurrent_layers must have a value for each of the 4"},
-		{"gemma4", set("attention.head_count_kv", []int32{2, 2, 0, 2}), "gemma4.attention.head_count_kv must be from 1"},
+		{"gemma4", set("attention.head_count_kv", []int32{2, 2, 0, 2}), "gemma4.attention.head_count_kv is 0"},
+		{"lfm2moe", set("expert_gating_func", uint32(1)), "lfm2moe.expert_gating_func must be"},
+		{"qwen3next", set("ssm.state_size", uint32(64)), "qwen3next.ssm.inner_size must give"},
 		{"gemma4", set("attention.sliding_window_pattern", []bool{true, false}), "gemma4.attention.sliding_window_pattern must have"},
 		{"gemma4", set("attention.shared_kv_layers", uint32(3)), "gemma4.attention.shared_kv_layers leaves layer 1 no cache"},
 		{"gemma4moe", set("expert_count", uint32(0)), `"blk.0.ffn_gate_inp.weight" is no part`},
@@ -123,6 +125,25 @@ func TestScaleTensorsMultiplyTheirMatrices(t *testing.T) {
 		if e := slices.Max(llmtest.Errors(logits(t, edited(f, edits...), 64), logits(t, f, 64))); e > 0.01 {
 			t.Errorf("%s: off by %.4f deviations", name, e)
 		}
+	}
+}
+
+// The earliest files of Qwen3-Next keep the checkpoint's matrix, which has the rows of one key head after another.
+func TestQwen3NextWithOneInputMatrix(t *testing.T) {
+	const keyHeads, width = 2, 256
+	f := must(modeltest.Open("qwen3next", "f32"))
+	qkv, _ := f.Tensor("blk.0.attn_qkv.weight")
+	gate, _ := f.Tensor("blk.0.attn_gate.weight")
+	rows, keys := values(qkv), keyHeads*128*width
+	var joint []float32
+	for head := range keyHeads {
+		for _, part := range [][]float32{rows[:keys], rows[keys : 2*keys], rows[2*keys:], values(gate)} {
+			joint = append(joint, part[head*len(part)/keyHeads:][:len(part)/keyHeads]...)
+		}
+	}
+	early := edited(f, remove(qkv.Name), remove(gate.Name), put("blk.0.ssm_in.weight", joint, len(joint)/width, width))
+	if !slices.EqualFunc(logits(t, early, 64), logits(t, f, 64), slices.Equal) {
+		t.Error("the logits differ")
 	}
 }
 

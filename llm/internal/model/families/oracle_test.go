@@ -151,6 +151,19 @@ func (t *trial) checkFails(what string, f *gguf.File) {
 	}
 }
 
+// ownFaults break what only that checkpoint has.
+var ownFaults = map[string]map[string]edit{
+	"gemma2": {
+		"no cap on the scores": set("attn_logit_softcapping", float32(1e6)),
+		"no cap on the logits": set("final_logit_softcapping", float32(1e6)),
+		"no sliding window":    set("attention.sliding_window", uint32(chunkTokens)),
+	},
+	"gemma3":    {"a linear scale on no layer": set("rope.scaling.factor", float32(1))},
+	"lfm2":      {"a convolution with equal taps": fill("blk.1.shortconv.conv.weight", 0.1)},
+	"lfm2moe":   {"a router without its bias": remove("blk.2.exp_probs_b.bias")},
+	"qwen3next": {"one decay for all heads": fill("blk.0.ssm_a", -1)},
+}
+
 func TestFamiliesAgreeWithTransformersAndLlamaCpp(t *testing.T) {
 	if testing.Short() {
 		t.Skip("imports PyTorch")
@@ -162,7 +175,7 @@ func TestFamiliesAgreeWithTransformersAndLlamaCpp(t *testing.T) {
 		run(t, testenv.Python(t), slices.DeleteFunc(args, func(arg string) bool { return arg == "" })...)
 	}
 	checkpoints := must(os.ReadDir(root))
-	if len(checkpoints) != 17 {
+	if len(checkpoints) != 22 {
 		t.Fatalf("got %d checkpoints", len(checkpoints))
 	}
 	text := strings.Join(strings.Fields(string(must(os.ReadFile(book))))[:800], " ")
@@ -186,8 +199,8 @@ func TestFamiliesAgreeWithTransformersAndLlamaCpp(t *testing.T) {
 			t.checkFails("the wrong RoPE style", ours)
 			swapRoPE(ours)
 			t.checkFails("a norm without its weights", edited(ours, fill("blk.0.attn_norm.weight", 1)))
-			if entry.Name() == "gemma3" {
-				t.checkFails("a linear scale on no layer", edited(ours, set("rope.scaling.factor", float32(1))))
+			for what, fault := range ownFaults[entry.Name()] {
+				t.checkFails(what, edited(ours, fault))
 			}
 
 			if *llamaCppSources != "" {

@@ -26,7 +26,7 @@ var Family = model.Family{
 // Gemma holds the settings of Gemma 3 and 4.
 type Gemma struct {
 	Scores   graph.PagedOptions
-	logitCap float32
+	LogitCap float32
 }
 
 // Read leaves the sliding layers unscaled, with a base of their own: they never see
@@ -38,7 +38,7 @@ func Read(k *model.Keys) Gemma {
 	for _, a := range k.ReadWindow(6) {
 		a.HeadSize, a.RoPE = size, local
 	}
-	return Gemma{logitCap: k.Optional("final_logit_softcapping")}
+	return Gemma{LogitCap: k.Optional("final_logit_softcapping")}
 }
 
 // The 27B divides its scores by another number than the head size. No key records
@@ -95,8 +95,8 @@ func AddOutput(l model.Builder, x, y graph.Value) graph.Value {
 // Predict ends the model, with any soft cap on its logits.
 func (g Gemma) Predict(b model.Builder, x graph.Value) model.Outputs {
 	out := b.Predict(b.RMSNorm("output_norm", x))
-	if g.logitCap > 0 {
-		out.Logits = out.Logits.Scale(1 / g.logitCap).Tanh().Scale(g.logitCap)
+	if g.LogitCap > 0 {
+		out.Logits = out.Logits.Scale(1 / g.LogitCap).Tanh().Scale(g.LogitCap)
 	}
 	return out
 }
@@ -137,8 +137,8 @@ func Convert(c *hf.Config, ownTypes ...string) {
 	c.Set("attention.sliding_window", c.Size("sliding_window", limit.Window))
 }
 
-func convert(c *hf.Config) {
-	Convert(c)
+// RequireScale refuses a scale of scores other than the one that readers infer, given the depth of the 27B.
+func RequireScale(c *hf.Config, layersOf27B int) {
 	implied := c.HeadSize
 	if c.Layers == layersOf27B {
 		implied = c.Width / c.Heads
@@ -146,6 +146,11 @@ func convert(c *hf.Config) {
 	if scalar := c.Float("query_pre_attn_scalar"); scalar != float64(implied) {
 		c.Fail("query_pre_attn_scalar is %v, and for this shape only %d is supported", scalar, implied)
 	}
+}
+
+func convert(c *hf.Config) {
+	Convert(c)
+	RequireScale(c, layersOf27B)
 	c.Require("attn_logit_softcapping", 0.0)
 	c.Set("attention.sliding_window_pattern", c.Period(hf.Sliding, "sliding_window_pattern"))
 }

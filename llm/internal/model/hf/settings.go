@@ -39,6 +39,9 @@ func Get[T any](s Settings, key string) (value T) {
 
 func isNull(text json.RawMessage) bool { return string(text) == "null" }
 
+// IsNull reports whether a key is there as null, which may turn a feature off.
+func (s Settings) IsNull(key string) bool { return isNull(s.values[key]) }
+
 func (s Settings) Int(key string) int       { return Get[int](s, key) }
 func (s Settings) Float(key string) float64 { return Get[float64](s, key) }
 func (s Settings) Bool(key string) bool     { return Get[bool](s, key) }

@@ -57,19 +57,36 @@ func Half(axis, which int) Transform {
 // Regroup views an axis, after its first few entries, as [..., a, b, run], and swaps a and b.
 func Regroup(axis, skip, a, b, run int) Transform {
 	return func(_ *Weights, name string, shape tensor.Shape, read Reader) tensor.Source {
-		t := read(name, shape)
-		_, size, inner := op.Around(shape, axis)
-		entry := inner / t.Type().BlockSize() * t.Type().BlockBytes()
-		return derive.Assemble(t.Type(), shape, func(at int) (tensor.Source, int, int) {
-			offset := at%(size*entry) - skip*entry
-			if offset < 0 {
-				return t, at, -offset
-			}
-			unit := run * entry
-			i := offset / unit % (a * b)
-			return t, at + (i%a*b+i/a-i)*unit, unit - offset%unit
-		})
+		return Regrouped(read(name, shape), axis, skip, a, b, run)
 	}
+}
+
+// Regrouped is what [Regroup] makes of a tensor. Equal regroupings are equal under ==.
+func Regrouped(t tensor.Source, axis, skip, a, b, run int) tensor.Source {
+	if axis == len(t.Shape())-1 && t.Type().BlockSize() > 1 {
+		t = derive.Widen(t) // a run may end within a block
+	}
+	return regrouped{t, axis, skip, a, b, run}
+}
+
+type regrouped struct {
+	tensor.Source
+	axis, skip, a, b, run int
+}
+
+func (r regrouped) ReadAt(p []byte, offset int64) (int, error) {
+	t := r.Source
+	_, size, inner := op.Around(t.Shape(), r.axis)
+	entry := inner / t.Type().BlockSize() * t.Type().BlockBytes()
+	return derive.Assemble(t.Type(), t.Shape(), func(at int) (tensor.Source, int, int) {
+		offset := at%(size*entry) - r.skip*entry
+		if offset < 0 {
+			return t, at, -offset
+		}
+		unit := r.run * entry
+		i := offset / unit % (r.a * r.b)
+		return t, at + (i%r.a*r.b+i/r.a-i)*unit, unit - offset%unit
+	}).ReadAt(p, offset)
 }
 
 // Experts reads a name such as "mlp.experts.up_proj" for all experts. A checkpoint has

@@ -42,6 +42,7 @@ type qwen35 struct {
 	taps                       int
 	keyHeads, valueHeads       int
 	keyHeadSize, valueHeadSize int
+	variant                    Recurrence // or nil
 }
 
 func (m qwen35) keys() int     { return m.keyHeads * m.keyHeadSize }
@@ -110,6 +111,10 @@ func (m qwen35) blockTensors(l model.Schema, recurrent bool) {
 // deltaTensors reorders the value heads. A checkpoint keeps those of one key head
 // together, and in GGUF head h goes with key head h % keyHeads.
 func (m qwen35) deltaTensors(l model.Schema) {
+	if m.variant != nil {
+		m.variant.Tensors(l)
+		return
+	}
 	reorder := func(axis, skip, headSize int) hf.Transform {
 		return hf.Regroup(axis, skip, m.keyHeads, m.valueHeads/m.keyHeads, headSize)
 	}
@@ -153,10 +158,13 @@ func gatedAttention(l model.Builder, x graph.Value) graph.Value {
 	return l.Attend(q, k, v, graph.PagedOptions{}).Mul(gate.Sigmoid())
 }
 
-// deltaEpsilon guards the lengths of queries and keys. No key records it.
-const deltaEpsilon = 1e-6
+// DeltaEpsilon guards the lengths of queries and keys. No key records it.
+const DeltaEpsilon = 1e-6
 
 func (m qwen35) gatedDelta(l model.Builder, x graph.Value) graph.Value {
+	if m.variant != nil {
+		return m.variant.Forward(l, x)
+	}
 	qkv, gate := l.Linear("attn_qkv", x), l.Linear("attn_gate", x)
 	step, rate := l.Linear("ssm_alpha", x), l.Linear("ssm_beta", x)
 	decay := step.Add(l.Weight("ssm_dt.bias")).Softplus().Mul(l.Weight("ssm_a"))
@@ -164,7 +172,7 @@ func (m qwen35) gatedDelta(l model.Builder, x graph.Value) graph.Value {
 	recent, slots := l.Recurrence("conv", m.taps-1, m.channels())
 	qkv = qkv.ShortConv(l.Weight("ssm_conv1d.weight"), recent, slots, &graph.ShortConvOptions{SiLU: true})
 	state, slots := l.Recurrence("delta", m.valueHeads, m.keyHeadSize, m.valueHeadSize)
-	y := qkv.GatedDelta(decay, rate.Sigmoid(), state, slots, deltaEpsilon)
+	y := qkv.GatedDelta(decay, rate.Sigmoid(), state, slots, DeltaEpsilon)
 	return l.RMSNorm("ssm_norm", y).Reshape(-1, m.values()).Mul(gate.SiLU())
 }
 
@@ -186,6 +194,12 @@ func format(wrapper, architecture string, kvHeads int) hf.Format {
 var sections = []int32{11, 11, 10, 0}
 
 func convert(c *hf.Config) {
+	Convert(c, c.Architecture == "qwen35moe")
+	c.MultiAxisRoPE(sections[:3:3]...)
+}
+
+// Convert writes the keys that Qwen3-Next has too.
+func Convert(c *hf.Config, experts bool) {
 	c.Decoder(c.RoPE())
 	c.RequireSiLU()
 	c.Set("full_attention_interval", c.Period(hf.Recurrent, "full_attention_interval"))
@@ -199,8 +213,7 @@ func convert(c *hf.Config) {
 	c.Set("ssm.group_count", keyHeads)
 	c.Set("ssm.time_step_rank", valueHeads)
 	c.Set("ssm.inner_size", valueHeads*c.Size("linear_value_head_dim", limit.HeadSize))
-	c.MultiAxisRoPE(sections[:3:3]...)
-	if c.Architecture == "qwen35moe" {
+	if experts {
 		c.Experts()
 		c.Set("expert_shared_feed_forward_length", c.Size("shared_expert_intermediate_size", limit.Size))
 	}
