@@ -190,7 +190,8 @@ type Attention = op.Attention
 //	queries, keys, values, I32 ends, the bias [heads, 2·Radius+1] if Biased → the like of the queries
 type LocalAttention = op.LocalAttention
 
-// CacheWrite puts a batch into a cache, an F16 state [pages, PageSize, 2, kvHeads, size].
+// CacheWrite puts a batch into a cache, an F16 or Q8_0 state [pages, PageSize, 2, kvHeads, size].
+// Q8_0 pads a head to whole blocks, and limits their scales to 512.
 //
 //	struct{}
 //	cache, keys, values, I32 sequences, positions and pages → the cache's next version

@@ -90,7 +90,8 @@ type Batch struct {
 }
 
 // WriteCache puts keys and values [tokens, kvHeads, size] into the cache x, and
-// returns its next version. They are rounded to F16, and saturate.
+// returns its next version. They are rounded to the cache's type, and saturate:
+// F16 at 65,504 and Q8_0 at 65,024.
 func (x Value) WriteCache(keys, values Value, batch Batch) Value {
 	return x.apply(op.CacheWrite{}, keys, values, batch.Sequences, batch.Positions, batch.Pages)
 }

@@ -30,8 +30,16 @@ func NewState(t tensor.Type, shape ...int) *State {
 
 // NewCache describes a paged F16 cache of keys and values, for [Value.WriteCache]
 // and [Value.PagedAttention]. Which sequence has which page is up to the caller.
-func NewCache(pages, kvHeads, size int) *State {
-	v := op.NewCache(pages, kvHeads, size)
+func NewCache(pages, kvHeads, size int) *State { return NewCacheOf(tensor.F16, pages, kvHeads, size) }
+
+// NewCacheOf is like [NewCache] for a cache of F16 or Q8_0. Q8_0 gives each 32 elements
+// of a head a scale and 8-bit codes, which take 53% of the memory. A head of another
+// size is padded to a multiple of 32.
+func NewCacheOf(t tensor.Type, pages, kvHeads, size int) *State {
+	v := op.NewCache(t, pages, kvHeads, size)
+	if !op.IsCache(v) {
+		return &State{v, fmt.Errorf("a cache cannot be %v, only one of %v", t, op.CacheTypes)}
+	}
 	return &State{v, v.Validate()}
 }
 

@@ -36,6 +36,9 @@ type Options struct {
 	// that is more. When it is full, requests wait or are computed again.
 	Cache int
 
+	// CacheType is F16 by default. An encoder has no cache, and recurrent states are always F32.
+	CacheType CacheType
+
 	// Batch is the most tokens in a step. The default is 512 on the CPU, 2,048 on a
 	// GPU and 4,096 on a pipeline of GPUs. An encoder's is never less than its Context.
 	Batch int

@@ -63,9 +63,13 @@ type placed struct {
 }
 
 func (o *Options) place(file *gguf.File) (p placed, err error) {
+	if err := o.CacheType.check(); err != nil {
+		return p, err
+	}
 	if p.model, err = families.Open(file); err != nil {
 		return p, err
 	}
+	p.model.QuantizedCache = o.CacheType == CacheQ8_0
 	if p.attached, err = o.attach(file, p.model); err != nil {
 		return p, err
 	}

@@ -43,6 +43,8 @@ type builder struct {
 	// maximum, 0, 1 and an odd size between.
 	runs [][]int
 
+	cacheType tensor.Type // that attend makes
+
 	tolerance float64
 	typical   float64 // the size of the results, or 0 to measure it in each row
 }
@@ -51,7 +53,7 @@ type builder struct {
 type fill func(run int, a op.Array)
 
 func newBuilder(r *rand.Rand) *builder {
-	return &builder{Rand: r, fills: map[*op.Value]fill{}, tolerance: roundingTolerance, typical: 1}
+	return &builder{Rand: r, fills: map[*op.Value]fill{}, tolerance: roundingTolerance, typical: 1, cacheType: tensor.F16}
 }
 
 func must[T any](v T, err error) T {

@@ -88,6 +88,12 @@ func (s *suite) layers() {
 			if l.weightType, l.secondWeightType = types[0], types[1]; l.width%l.weightType.BlockSize() == 0 {
 				s.add(label("FeedForward", l.name, types[0], types[1]), l.feedForward)
 				s.add(label("AttentionLayer", l.name, types[0], types[1]), l.attention)
+				if types[0] == tensor.Q8_0 {
+					s.add(label("AttentionLayer", l.name, types[0], types[1], "Q8_0-cache"), func(b *builder) {
+						b.cacheType = tensor.Q8_0
+						l.attention(b)
+					})
+				}
 			}
 		}
 	}

@@ -19,6 +19,11 @@ var (
 		{{0, 3}, {1, 2}, {0, 4}, {1, 27}},
 	}
 	longSchedule = schedule{{{0, 300}}, {{0, 257}, {1, 1}}, {{0, 1}}, {{1, 1}, {0, 1}}, {{0, 9}}}
+
+	// Tokens with their drafts: alone, beside each other, and beside a prompt.
+	draftSchedule = schedule{
+		{{0, 410}}, {{0, 8}}, {{0, 2}}, {{1, 5}, {0, 5}}, {{0, 16}}, {{0, 3}, {1, 1}}, {{1, 40}, {0, 7}}, {{0, 31}},
+	}
 )
 
 // manyStreams prefills 40 sequences of different lengths and then decodes them.
@@ -80,7 +85,7 @@ func (b *builder) slidingPaging(runs schedule, window int) paging {
 
 // attend writes keys and values to a new cache, and attends over it.
 func (b *builder) attend(p paging, o op.PagedAttention, q, k, v *op.Value) *op.Value {
-	cache := b.state(op.NewCache(p.pages, k.Shape[1], k.Shape[2]))
+	cache := b.state(op.NewCache(b.cacheType, p.pages, k.Shape[1], k.Shape[2]))
 	cache = b.do(op.CacheWrite{}, append([]*op.Value{cache, k, v}, p.inputs...)...)
 	operands := append([]*op.Value{q, cache}, p.inputs...)
 	if o.Sinks {
@@ -102,39 +107,58 @@ func (b *builder) attendAs(o op.PagedAttention, runs schedule, h headShape) pagi
 }
 
 func (s *suite) paging() {
+	s.pagingOf(tensor.F16, "PagedAttention")
+	s.pagingOf(tensor.Q8_0, "PagedAttention/Q8_0")
+}
+
+// pagingOf adds the cases for one type of cache. Their inputs go straight into it, so
+// a device rounds them as the reference does, and both types have the same tolerance.
+func (s *suite) pagingOf(t tensor.Type, prefix string) {
+	add := func(large bool, name string, build func(*builder)) {
+		s.addIf(large, label(prefix, name), func(b *builder) {
+			b.cacheType = t
+			build(b)
+		})
+	}
 	for _, h := range []headShape{{8, 4, 8}, {3, 3, 21}, {9, 3, 64}, {7, 1, 64}, {2, 2, 80}, {8, 2, 128}, {2, 1, 256}, {20, 1, 32}, {2, 2, 96}, {4, 1, 512}} {
-		s.add(label("PagedAttention", "short", h), func(b *builder) { b.attendRandomly(shortSchedule, h, 0) })
+		add(false, label("short", h), func(b *builder) { b.attendRandomly(shortSchedule, h, 0) })
 	}
 	for _, h := range []headShape{{8, 2, 64}, {4, 1, 128}, {1, 1, 256}} {
-		s.addIf(true, label("PagedAttention", "long", h), func(b *builder) { b.attendRandomly(longSchedule, h, 0) })
+		add(true, label("long", h), func(b *builder) { b.attendRandomly(longSchedule, h, 0) })
 	}
-	s.addIf(true, "PagedAttention/streams", func(b *builder) { b.attendRandomly(manyStreams(), headShape{8, 2, 64}, 0) })
+	for _, h := range []headShape{{4, 1, 128}, {3, 1, 64}, {2, 2, 64}, {6, 1, 256}} {
+		add(true, label("drafts", h), func(b *builder) { b.attendRandomly(draftSchedule, h, 0) })
+	}
+	add(true, "drafts/window", func(b *builder) {
+		b.attendAs(op.PagedAttention{Scale: 0.125, Window: 390, Softcap: 2, Sinks: true}, draftSchedule, headShape{8, 1, 64})
+	})
+	add(true, "streams", func(b *builder) { b.attendRandomly(manyStreams(), headShape{8, 2, 64}, 0) })
 	for _, window := range []int{1, 5, 32, 45} {
-		s.add(label("PagedAttention", "window", window), func(b *builder) { b.attendRandomly(shortSchedule, headShape{4, 2, 64}, window) })
+		add(false, label("window", window), func(b *builder) { b.attendRandomly(shortSchedule, headShape{4, 2, 64}, window) })
 	}
-	s.addIf(true, "PagedAttention/window/200", func(b *builder) { b.attendRandomly(longSchedule, headShape{2, 1, 64}, 200) })
+	add(true, "window/200", func(b *builder) { b.attendRandomly(longSchedule, headShape{2, 1, 64}, 200) })
 
 	for _, h := range []headShape{{8, 1, 64}, {3, 3, 21}, {2, 1, 256}} {
-		s.add(label("PagedAttention", "softcap", h), func(b *builder) {
+		add(false, label("softcap", h), func(b *builder) {
 			b.attendAs(op.PagedAttention{Scale: h.scale(), Softcap: 1.5}, shortSchedule, h)
 		})
-		s.add(label("PagedAttention", "sinks", h), func(b *builder) {
+		add(false, label("sinks", h), func(b *builder) {
 			b.attendAs(op.PagedAttention{Scale: h.scale(), Window: 40, Sinks: true}, shortSchedule, h)
 		})
 	}
-	s.addIf(true, "PagedAttention/sinks/long", func(b *builder) {
+	add(true, "sinks/long", func(b *builder) {
 		b.attendAs(op.PagedAttention{Scale: 0.125, Softcap: 2, Sinks: true}, longSchedule, headShape{8, 2, 64})
 	})
 
 	constant := func(b *builder, p paging, x float64) *op.Value {
 		return b.input(tensor.F32, each(b.among(x)), p.tokens, 1, 16)
 	}
-	s.addIf(true, "PagedAttention/equal-scores", func(b *builder) {
+	add(true, "equal-scores", func(b *builder) {
 		b.tolerance = halfTolerance
 		p := b.paging(schedule{{{0, 4095}}, {{0, 1}}})
 		b.attend(p, op.PagedAttention{Scale: 1}, constant(b, p, 1), constant(b, p, 1), constant(b, p, 100))
 	})
-	s.add("PagedAttention/range", func(b *builder) {
+	add(false, "range", func(b *builder) {
 		// Queries pass the range of F16, and values saturate in the cache.
 		b.tolerance, b.typical = halfTolerance, op.MaxHalf
 		p := b.paging(shortSchedule)
@@ -143,8 +167,24 @@ func (s *suite) paging() {
 		b.attend(p, op.PagedAttention{Scale: 1e-7}, q, b.floats(p.tokens, 1, 64), v)
 	})
 
+	add(false, "outliers", func(b *builder) {
+		// One channel of each key and value is far above the others, as in real models.
+		b.tolerance, b.typical = halfTolerance, 1
+		p := b.paging(shortSchedule)
+		entries := func() *op.Value {
+			return b.input(tensor.F32, func(_ int, a op.Array) {
+				for i := range a.Data {
+					if a.Data[i] = b.NormFloat64(); i%64 == 40 {
+						a.Data[i] += 30
+					}
+				}
+			}, p.tokens, 1, 64)
+		}
+		b.attend(p, op.PagedAttention{Scale: 0.02}, b.floats(p.tokens, 2, 64), entries(), entries())
+	})
+
 	for i, name := range []string{"sequence", "position", "page"} {
-		s.add(label("PagedAttention", "out-of-range", name), func(b *builder) {
+		add(false, label("out-of-range", name), func(b *builder) {
 			// The first runs are spoiled. The last writes their slots afresh.
 			spoilers := []float64{-1, 1 << 20, 1<<31 - 1}
 			p := b.attendRandomly(schedule{{{0, 3}}}, headShape{2, 1, 64}, 0)

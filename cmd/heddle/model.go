@@ -14,9 +14,10 @@ import (
 
 // modelFlags are common to the commands that run a model.
 type modelFlags struct {
-	model    string
-	context  int
-	template string // the name of a file, if the command chats
+	model     string
+	context   int
+	cacheType llm.CacheType
+	template  string // the name of a file, if the command chats
 	placement
 	projection
 	speculation
@@ -34,6 +35,7 @@ func defineLoading(flags *flag.FlagSet, context int) *modelFlags {
 	f := new(modelFlags)
 	f.placement.define(flags)
 	flags.IntVar(&f.context, "c", context, "the context, in `tokens`; 0 is chosen to suit the model and the memory")
+	flags.TextVar(&f.cacheType, "cache-type", llm.CacheF16, "the KV cache's `type`: f16, or q8_0 for 53% of the memory")
 	return f
 }
 
@@ -90,7 +92,7 @@ func (f *modelFlags) withFile(ctx context.Context, con console, options llm.Opti
 	if f.model == "" {
 		return errors.New("name a model with -m")
 	}
-	options.Logger = warnings(con)
+	options.Logger, options.CacheType = warnings(con), f.cacheType
 	f.applyProjector(&options)
 	options.NoSpeculation = options.NoSpeculation || f.noSpeculation
 	if f.context != 0 {

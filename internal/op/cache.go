@@ -2,6 +2,7 @@ package op
 
 import (
 	"math"
+	"slices"
 
 	"github.com/x448/float16"
 
@@ -11,26 +12,91 @@ import (
 // PageSize is the number of tokens in a page of a cache.
 const PageSize = 32
 
-// MaxHalf is the greatest finite F16, at which writes to a cache saturate.
+// MaxHalf is the greatest finite F16, at which writes to an F16 cache saturate.
 const MaxHalf = 65504
 
-// cacheHeads is the axis of a cache's KV heads.
-const cacheHeads = 3
+const (
+	// CacheBlock is the number of elements of a head that share a scale in a Q8_0 cache.
+	CacheBlock = 32
 
-// NewCache returns a paged cache of keys and values: an F16 state
-// [pages, PageSize, 2, kvHeads, size], keys first.
+	// MaxCacheScale bounds such a scale, so that any code times it is a finite F16.
+	MaxCacheScale = 512
+)
+
+// CacheTypes are the types that a cache may have.
+var CacheTypes = []tensor.Type{tensor.F16, tensor.Q8_0}
+
+// The axis of a cache's KV heads, and the number of its axes.
+const cacheHeads, cacheRank = 3, 5
+
+// NewCache returns a paged cache of keys and values: a state
+// [pages, PageSize, 2, kvHeads, size], keys first. Even as Q8_0 it may have any
+// size, since a head is padded to whole blocks.
 //
 // That shape is only the reference's. A backend orders the elements of a page
 // as it likes, and may pad them, as long as the pages divide its buffer evenly.
 // A slot that a token does not see may hold any bits.
-func NewCache(pages, kvHeads, size int) *Value {
-	v := &Value{Type: tensor.F16, Shape: tensor.Shape{pages, PageSize, 2, kvHeads, size}, Opaque: true}
+func NewCache(t tensor.Type, pages, kvHeads, size int) *Value {
+	v := &Value{Type: t, Shape: tensor.Shape{pages, PageSize, 2, kvHeads, size}, Opaque: true}
 	v.State = v
 	return v
 }
 
 // IsCache reports whether v is a version of a cache.
-func IsCache(v *Value) bool { return v.State != nil && v.Type == tensor.F16 }
+func IsCache(v *Value) bool {
+	return v.State != nil && len(v.Shape) == cacheRank && slices.Contains(CacheTypes, v.Type)
+}
+
+// CacheBlocks returns the blocks in a head of a Q8_0 cache, and 0 for any other value.
+func CacheBlocks(v *Value) int {
+	if v.Type != tensor.Q8_0 || !IsCache(v) {
+		return 0
+	}
+	return (v.Shape.RowLength() + CacheBlock - 1) / CacheBlock
+}
+
+// storedShape returns v's shape, with the heads of a cache padded to whole blocks.
+func (v *Value) storedShape() tensor.Shape {
+	if blocks := CacheBlocks(v); blocks > 0 {
+		return withAxis(v.Shape, cacheRank-1, blocks*CacheBlock)
+	}
+	return v.Shape
+}
+
+// QuantizeCacheBlock rounds up to [CacheBlock] elements as Q8_0 does, and returns their scale,
+// which is yet to be rounded to F16. They saturate at [MaxCacheScale], and a NaN becomes the scale.
+func QuantizeCacheBlock(codes []int32, x []float32) (scale float32) {
+	for _, e := range x {
+		scale = max(scale, e, -e)
+	}
+	scale = min(scale/math.MaxInt8, MaxCacheScale)
+	inverse := 1 / scale
+	for i, e := range x {
+		if codes[i] = 0; !math.IsNaN(float64(e * inverse)) {
+			codes[i] = int32(math.Round(float64(min(max(e*inverse, -math.MaxInt8), math.MaxInt8))))
+		}
+	}
+	return scale
+}
+
+// roundHead rounds a head as a cache of some type does.
+func roundHead(t tensor.Type, dst, head []float64) {
+	if t == tensor.F16 {
+		for i, x := range head {
+			dst[i] = float64(float16.Fromfloat32(float32(min(max(x, -MaxHalf), MaxHalf))).Float32())
+		}
+		return
+	}
+	var elements [CacheBlock]float32
+	var codes [CacheBlock]int32
+	for block := range slices.Chunk(head, CacheBlock) {
+		scale := float16.Fromfloat32(QuantizeCacheBlock(codes[:], convert(elements[:len(block)], block))).Float32()
+		for i := range block {
+			dst[i] = float64(codes[i]) * float64(scale)
+		}
+		dst = dst[len(block):]
+	}
+}
 
 // needPaging checks a cache and the three I32 operands that place a batch in it:
 // each token's sequence and position, and the table [sequences, pages] of each
@@ -75,14 +141,10 @@ func (CacheWrite) splits(n *Node) []Split {
 func (CacheWrite) eval(in, out []Array) {
 	copy(out[0].Data, in[0].Data)
 	kvHeads := in[1].Shape[1]
-	half := func(x float64) float64 {
-		return float64(float16.Fromfloat32(float32(min(max(x, -MaxHalf), MaxHalf))).Float32())
-	}
 	for r := range in[1].rows() {
 		key, value := out[0].slot(in[5], in[3].Data[r/kvHeads], in[4].Data[r/kvHeads], r%kvHeads)
-		for i := range key {
-			key[i], value[i] = half(in[1].row(r)[i]), half(in[2].row(r)[i])
-		}
+		roundHead(in[0].Type, key, in[1].row(r))
+		roundHead(in[0].Type, value, in[2].row(r))
 	}
 }
 

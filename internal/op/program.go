@@ -87,7 +87,7 @@ const MaxRank = 6
 
 // Validate reports a shape that no backend has to handle.
 func (v *Value) Validate() error {
-	if _, err := v.Type.Size(v.Shape); err != nil {
+	if _, err := v.Type.Size(v.storedShape()); err != nil {
 		return err
 	}
 	if len(v.Shape) > MaxRank {
@@ -101,7 +101,7 @@ func (v *Value) Validate() error {
 
 // Bytes returns the size of v at its largest, in row-major order.
 func (v *Value) Bytes() int64 {
-	return int64(v.Shape.Elements() / v.Type.BlockSize() * v.Type.BlockBytes())
+	return int64(v.storedShape().Elements() / v.Type.BlockSize() * v.Type.BlockBytes())
 }
 
 // Size returns the size of an axis in a run with the given counts.

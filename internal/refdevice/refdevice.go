@@ -41,8 +41,19 @@ func (d *Device) Plan(p *op.Program) (backend.Plan, error) {
 	plan := backend.Plan{Storage: map[*op.Value]backend.Storage{}}
 	for _, v := range p.Bound() {
 		plan.Storage[v] = backend.Storage{Bytes: v.Bytes()}
+		if storedType(v) != v.Type {
+			plan.Storage[v] = backend.Storage{Bytes: max(4*int64(v.Shape.Elements()), v.Bytes())}
+		}
 	}
 	return plan, nil
+}
+
+// storedType is F32 for a Q8_0 cache, which may have part of a block, or NaN.
+func storedType(v *op.Value) tensor.Type {
+	if op.CacheBlocks(v) > 0 {
+		return tensor.F32
+	}
+	return v.Type
 }
 
 func (d *Device) Alloc(size int64, _ backend.MemoryKind) (backend.Buffer, error) {
@@ -77,13 +88,16 @@ type executable struct {
 func (e *executable) Start(_ context.Context, counts []int, _ ...backend.Event) error {
 	values := map[*op.Value]op.Array{}
 	for _, v := range slices.Concat(e.program.Inputs, e.program.States) {
-		src, err := tensor.NewSource(v.Type, v.ShapeAt(counts), e.buffers[v], 0)
-		if err == nil {
-			values[v], err = op.ReadArray(src)
-		}
+		src, err := tensor.NewSource(storedType(v), v.ShapeAt(counts), e.buffers[v], 0)
 		if err != nil {
 			return err
 		}
+		a, err := op.ReadArray(src)
+		if err != nil {
+			return err
+		}
+		a.Type = v.Type
+		values[v] = a
 	}
 	// After a failure the sums go on, since the rest of the team waits for them.
 	var failure error
@@ -106,7 +120,7 @@ func (e *executable) Start(_ context.Context, counts []int, _ ...backend.Event) 
 			return err
 		}
 		data := e.buffers[v].(*buffer).data
-		if v.Type == t.Type() {
+		if storedType(v) == t.Type() {
 			copy(data, t.Bytes())
 		} else if err := quant.Quantize(v.Type, data, view.As[float32](t.Bytes())); err != nil {
 			return err

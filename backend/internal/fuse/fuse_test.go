@@ -48,7 +48,7 @@ func (p *program) wantFused(t *testing.T, want string, outputs ...*op.Value) {
 
 func TestDecoderLayerIsFiveKernels(t *testing.T) {
 	var p program
-	x, frequencies, cache := value(3, 8), weight(2), op.NewCache(1, 2, 4)
+	x, frequencies, cache := value(3, 8), weight(2), op.NewCache(tensor.F16, 1, 2, 4)
 	batch := []*op.Value{{Type: tensor.I32, Shape: []int{3}}, {Type: tensor.I32, Shape: []int{3}}, {Type: tensor.I32, Shape: []int{1, 1}}}
 	linear := func(x *op.Value) *op.Value { return p.do(op.Linear{}, x, weight(8, 8)) }
 	h := p.do(op.RMSNorm{}, x, weight(8))
@@ -90,7 +90,7 @@ func TestValuesFromKeysArePlacedAtOnce(t *testing.T) {
 	norm := func(x *op.Value) *op.Value { return p.do(op.RMSNorm{}, x, weight(4)) }
 	turn := func(x *op.Value) *op.Value { return p.do(op.RoPE{}, norm(x), batch[1], frequencies) }
 	q, k := turn(heads()), heads()
-	cache := p.do(op.CacheWrite{}, append([]*op.Value{op.NewCache(1, 2, 4), turn(k), norm(k)}, batch...)...)
+	cache := p.do(op.CacheWrite{}, append([]*op.Value{op.NewCache(tensor.F16, 1, 2, 4), turn(k), norm(k)}, batch...)...)
 	p.wantFused(t, "Projections Placement PagedAttention", p.do(op.PagedAttention{}, append([]*op.Value{q, cache}, batch...)...))
 }
 

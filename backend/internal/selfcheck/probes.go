@@ -41,14 +41,19 @@ func probesOf(p *op.Program) (probes []Probe) {
 				add("short/4x2x16x16")
 			}
 		case op.PagedAttention:
+			variant := ""
+			if op.CacheBlocks(n.In[1]) > 0 {
+				variant = "Q8_0/"
+				add(variant + "short/9x3x64")
+			}
 			if shape, ok := headCases[n.In[0].Shape.RowLength()]; ok {
-				add("short/" + shape)
+				add(variant + "short/" + shape)
 			}
 			if o.Softcap != 0 {
-				add("softcap/8x1x64")
+				add(variant + "softcap/8x1x64")
 			}
 			if o.Sinks {
-				add("sinks/8x1x64")
+				add(variant + "sinks/8x1x64")
 			}
 		}
 	}

@@ -4,6 +4,7 @@ import (
 	"github.com/heddle/heddle/graph"
 	"github.com/heddle/heddle/llm/internal/kv"
 	"github.com/heddle/heddle/llm/internal/step"
+	"github.com/heddle/heddle/tensor"
 )
 
 // Memory holds a decoder's KV caches and recurrent states. They are made as the
@@ -34,6 +35,10 @@ func (b Builder) cache() (graph.Value, graph.Batch) {
 	if b.SlidingWindow > 0 {
 		pages, table = b.Memory.WindowPages, step.WindowPages
 	}
-	cache := b.state("cache", func() *graph.State { return graph.NewCache(pages, b.KVHeads, b.HeadSize) })
+	t := tensor.F16
+	if b.QuantizedCache {
+		t = tensor.Q8_0
+	}
+	cache := b.state("cache", func() *graph.State { return graph.NewCacheOf(t, pages, b.KVHeads, b.HeadSize) })
 	return cache, graph.Batch{Sequences: b.sequences, Positions: b.positions, Pages: b.Input(table)}
 }

@@ -29,6 +29,8 @@ type Model struct {
 	Recurrent bool // some layers keep a state for each sequence
 	LongRoPE  int  // a sequence of more tokens than this uses other frequencies; 0 if none does
 
+	QuantizedCache bool // the KV caches are Q8_0 rather than F16; whoever loads the model chooses
+
 	Experts, Chosen int // in a layer that has a mixture, or 0, and for each token
 	Stateful        int // how many of the layers, from the first, write a KV cache or a state: usually all
 	MTPBlocks       int // after the layers, for multi-token prediction

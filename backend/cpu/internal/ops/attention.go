@@ -25,6 +25,9 @@ func (b builder) pagedAttention(o op.PagedAttention) {
 	}
 	f := b.flash(cacheLayout(cache, b.k), o.Scale, reach, roundedQueries)
 	f.paging, f.memory, f.format = p, step.Value[byte](b.Builder, cache), vec.F16
+	if f.headBlocks > 0 {
+		f.quantized, f.format = view.As[vec.Strip](f.memory), vec.F32
+	}
 	if f.softcap = o.Softcap; o.Sinks {
 		f.sinks = b.floats(b.In[5])
 	}

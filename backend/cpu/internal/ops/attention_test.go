@@ -22,16 +22,16 @@ type context struct {
 	softcap               float32
 }
 
-func newContext(t testing.TB, length, heads, kvHeads, size int) *context {
+func newContext(t testing.TB, cacheType tensor.Type, length, heads, kvHeads, size int) *context {
 	c := &context{rig: newRig(t), length: length, heads: heads, size: size}
 	pages := length/op.PageSize + 1
 	c.table, c.queries, c.values = c.ints(c.random.Perm(2*pages), 2, pages), c.normal(2*length, heads, size), c.halves(2*length, kvHeads, size)
 	sequences, positions := c.places(count(0, 2*length))
-	c.cache = c.apply(op.CacheWrite{}, c.rig.cache(2*pages, kvHeads, size), c.halves(2*length, kvHeads, size), c.values, sequences, positions, c.table)
+	c.cache = c.apply(op.CacheWrite{}, c.rig.cache(cacheType, 2*pages, kvHeads, size), c.halves(2*length, kvHeads, size), c.values, sequences, positions, c.table)
 	return c
 }
 
-// halves adds an input of random numbers that a cache holds exactly.
+// halves adds an input of random numbers that an F16 cache holds exactly.
 func (r *rig) halves(shape ...int) *op.Value {
 	v := r.normal(shape...)
 	for i, x := range r.arrays[v].Data {
@@ -84,9 +84,19 @@ func (c *context) visible(window int, tokens []int) *op.Value {
 	return c.ints(table, 2, pages)
 }
 
-func TestPagedAttention(t *testing.T) { eachPrecision(t, 2e-6, testPagedAttention) }
+func eachCache(t *testing.T, test func(*testing.T, tensor.Type, op.Precision, float64)) {
+	for _, cacheType := range op.CacheTypes {
+		t.Run(cacheType.String(), func(t *testing.T) {
+			eachPrecision(t, 2e-6, func(t *testing.T, precision op.Precision, tolerance float64) {
+				test(t, cacheType, precision, tolerance)
+			})
+		})
+	}
+}
 
-func testPagedAttention(t *testing.T, precision op.Precision, tolerance float64) {
+func TestPagedAttention(t *testing.T) { eachCache(t, testPagedAttention) }
+
+func testPagedAttention(t *testing.T, cacheType tensor.Type, precision op.Precision, tolerance float64) {
 	for _, s := range []struct {
 		heads, kvHeads, size, window int
 		capped                       bool // and has sinks
@@ -96,7 +106,7 @@ func testPagedAttention(t *testing.T, precision op.Precision, tolerance float64)
 	} {
 		t.Run(fmt.Sprint(s), func(t *testing.T) {
 			const length = 530
-			c := newContext(t, length, s.heads, s.kvHeads, s.size)
+			c := newContext(t, cacheType, length, s.heads, s.kvHeads, s.size)
 			if c.Precision = precision; s.capped {
 				c.softcap, c.sinks = 1.5, c.normal(s.heads)
 			}
@@ -123,8 +133,8 @@ func testPagedAttention(t *testing.T, precision op.Precision, tolerance float64)
 }
 
 func TestUnseenValuesHaveNoEffect(t *testing.T) {
-	eachPrecision(t, 2e-6, func(t *testing.T, precision op.Precision, tolerance float64) {
-		c := newContext(t, 90, 2, 1, 16)
+	eachCache(t, func(t *testing.T, cacheType tensor.Type, precision op.Precision, tolerance float64) {
+		c := newContext(t, cacheType, 90, 2, 1, 16)
 		c.Precision, c.arrays[c.values].Data[30*16] = precision, math.NaN()
 		c.attend(8, count(0, 90)...)
 		c.check(tolerance)
@@ -217,7 +227,7 @@ func BenchmarkAttention(b *testing.B) {
 		for _, size := range []int{64, 128} {
 			for _, tokens := range []int{1, 512} {
 				b.Run(fmt.Sprintf("%s/paged/size=%d/tokens=%d", name, size, tokens), func(b *testing.B) {
-					c := newContext(b, 4096, 8, 2, size)
+					c := newContext(b, tensor.F16, 4096, 8, 2, size)
 					c.Precision = precision
 					c.attend(0, count(4096-tokens, 4096)...)
 					benchmark(b, c.rig, 1)

@@ -14,22 +14,34 @@ import (
 //	keys   [slots/width][size][width]    a lane is a token
 //	values [size/width][slots][width]    a lane is an element; size is rounded up
 //
-// Offsets count rows of width elements, as [vec.Panels] do.
+// Offsets count rows of width elements, as [vec.Panels] do. A Q8_0 cache has
+// strips in their place, each of which stands for as many elements as it has codes.
+// Attention turns a page's keys or values into such panels as it comes to them.
 type pageLayout struct {
 	slots, kvHeads, size, width int
-	keyRows, headRows           int
+	keyDepth, keyRows, headRows int // a panel of keys has keyDepth rows
+	headBlocks                  int // in a head of Q8_0, or 0
 }
 
 func newPageLayout(slots, kvHeads, size int, k *vec.Kernels) pageLayout {
-	l := pageLayout{slots: slots, kvHeads: kvHeads, size: size, width: k.PanelWidth}
+	l := pageLayout{slots: slots, kvHeads: kvHeads, size: size, width: k.PanelWidth, keyDepth: size}
 	l.keyRows = slots / l.width * size
 	l.headRows = l.keyRows + l.valuePanels()*slots
 	return l
 }
 
 func cacheLayout(cache *op.Value, k *vec.Kernels) pageLayout {
-	return newPageLayout(op.PageSize, cache.Shape[3], cache.Shape[4], k)
+	l := newPageLayout(op.PageSize, cache.Shape[3], cache.Shape[4], k)
+	if l.headBlocks = op.CacheBlocks(cache); l.headBlocks > 0 {
+		l.keyDepth = l.headBlocks * op.CacheBlock
+		l.keyRows = l.slots / l.width * l.keyDepth
+		l.headRows = 2 * l.keyRows
+	}
+	return l
 }
+
+// strip returns the number of the strip that begins at an offset.
+func (l *pageLayout) strip(offset int) int { return offset * l.width / (vec.StripSide * vec.StripSide) }
 
 func (l *pageLayout) valuePanels() int  { return step.Ceil(l.size, l.width) }
 func (l *pageLayout) pageElements() int { return l.kvHeads * l.headRows * l.width }
@@ -39,6 +51,9 @@ func (l *pageLayout) values(page, head int) int { return l.keys(page, head) + l.
 
 // CacheBytes returns the size of the buffer for a cache.
 func CacheBytes(cache *op.Value, level isa.Level) int64 {
+	if op.CacheBlocks(cache) > 0 {
+		return cache.Bytes()
+	}
 	l := cacheLayout(cache, vec.New(level))
 	return 2 * int64(cache.Shape[0]) * int64(l.pageElements())
 }
@@ -76,7 +91,9 @@ type cacheWriter struct {
 	pageLayout
 	k      *vec.Kernels
 	cache  []uint16
-	halves [][]uint16 // a head for each worker
+	halves [][]uint16  // a head for each worker
+	strips []vec.Strip // the same cache, if it is Q8_0
+	codes  [][]int32   // a block for each worker
 }
 
 func (b builder) cacheWriter(cache, sequences, positions, table *op.Value) *cacheWriter {
@@ -84,6 +101,7 @@ func (b builder) cacheWriter(cache, sequences, positions, table *op.Value) *cach
 	return &cacheWriter{
 		b.paging(cache, sequences, positions, table), l, b.k,
 		step.Value[uint16](b.Builder, cache), step.WorkerScratch[uint16](b.Builder, l.valuePanels()*l.width),
+		step.Value[vec.Strip](b.Builder, cache), step.WorkerScratch[int32](b.Builder, op.CacheBlock),
 	}
 }
 
@@ -99,8 +117,17 @@ func (w *cacheWriter) heads(tokens *op.Value) func(counts []int) int {
 func (w *cacheWriter) write(worker, row int, key, value []float32) {
 	sequence, position := w.place(row / w.kvHeads)
 	page, slot, head := w.page(sequence, position/op.PageSize), position%op.PageSize, row%w.kvHeads
-	halves, width := w.halves[worker], w.width
+	if w.headBlocks > 0 {
+		strips, codes := w.strips[w.strip(w.keys(page, head)):], (*[op.CacheBlock]int32)(w.codes[worker])
+		for i := range w.headBlocks {
+			block := part(i, w.size, op.CacheBlock)
+			w.k.Quantize(&strips[i], vec.ByColumn, slot, key[block.lo:block.hi], codes)
+			w.k.Quantize(&strips[w.headBlocks+i], vec.ByRow, slot, value[block.lo:block.hi], codes)
+		}
+		return
+	}
 
+	halves, width := w.halves[worker], w.width
 	w.k.Narrow(halves, key)
 	column := w.cache[(w.keys(page, head)+slot/width*w.size)*width+slot%width:]
 	for i, half := range halves[:w.size] {

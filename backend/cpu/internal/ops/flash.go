@@ -53,12 +53,13 @@ func (s keyRange) follows(before keyRange) bool {
 // each key and value is read once for all of them.
 type flash struct {
 	pageLayout
-	k      *vec.Kernels
-	memory []byte
-	format vec.Format
-	paging *paging     // nil if each sequence is one page
-	plain  *plainPages // takes the place of memory, for products that round
-	mask   func(scores []float32, token, head, firstKey int)
+	k         *vec.Kernels
+	memory    []byte
+	format    vec.Format
+	quantized []vec.Strip // the memory, if it is a Q8_0 cache; format is then that of a page once it is opened
+	paging    *paging     // nil if each sequence is one page
+	plain     *plainPages // takes the place of memory, for products that round
+	mask      func(scores []float32, token, head, firstKey int)
 
 	queries, out []float32
 	scale        float32
@@ -108,6 +109,9 @@ func (b builder) flash(l pageLayout, scale float32, reach, roundedQueries int) *
 			scores:  matrix(b.scratch(stripRows*scoreStride), scoreStride),
 			runs:    step.Scratch[vec.Run](b.Builder, keyBlock/op.PageSize),
 			pages:   step.Scratch[int](b.Builder, keyBlock/op.PageSize+1),
+		}
+		if l.headBlocks > 0 {
+			w.opened = b.scratch(l.keyRows*l.width + vec.StripSide)
 		}
 		if roundedQueries > 0 {
 			w.rounded = b.roundedOperands(l)
@@ -168,9 +172,13 @@ func (f *flash) plan(tokens int) step.Work {
 		}
 	}
 	width := int64(f.kvHeads * f.size)
+	slotBytes := width * int64(f.format.Bytes())
+	if f.headBlocks > 0 {
+		slotBytes = int64(f.kvHeads * f.headBlocks * vec.StripBytes / op.PageSize)
+	}
 	return step.Work{
 		Items:      f.kvHeads * len(tiles) * f.shares,
-		Bytes:      2 * width * (slots*int64(f.format.Bytes()) + int64(4*tokens*f.group)),
+		Bytes:      2 * (slots*slotBytes + width*int64(4*tokens*f.group)),
 		Operations: 4 * pairs * width * int64(f.group),
 	}
 }
@@ -181,6 +189,7 @@ func (f *flash) task(worker, item int) {
 	w := &f.workers[worker]
 	w.head, w.tile = unit/f.tileCount, f.tiles[f.tileCount-1-unit%f.tileCount]
 	w.scaled.rounded = f.keyRanges[w.tile.lo].rounds
+	w.openedAt = -1
 	w.scaleQueries()
 	blocks := f.blocks(w.tile)
 	if f.shares > 1 {

@@ -8,6 +8,7 @@ import (
 	"github.com/heddle/heddle/backend/cpu/internal/step"
 	"github.com/heddle/heddle/backend/cpu/internal/vec"
 	"github.com/heddle/heddle/internal/op"
+	"github.com/heddle/heddle/internal/view"
 )
 
 // A partialResult is a query's result over some keys, before the division: values
@@ -55,6 +56,8 @@ type flashWorker struct {
 	pages           []int      // where the head's keys are, from firstPage on
 	firstPage       int
 	runs            []vec.Run
+	opened          []float32        // some keys or values of a Q8_0 cache, as panels
+	openedAt        int              // their offset there
 	rounded         *roundedOperands // for tiles whose queries are rounded
 	_               cpu.CacheLinePad
 }
@@ -170,21 +173,38 @@ func (w *flashWorker) eachPage(slots interval, yield func(i, start int, own inte
 	}
 }
 
+// open returns the memory that has a page's keys or values as panels, the row at which
+// they begin, and the row to prefetch from. It takes their offset, and that of what is read next.
+//
+// Q8_0 is dequantized into the L1 cache, where it serves all the rows of a strip.
+func (w *flashWorker) open(by vec.Scaling, at, next int) (memory []byte, first, ahead int) {
+	if w.headBlocks == 0 {
+		return w.memory, at, next
+	}
+	if at != w.openedAt {
+		w.k.Dequantize(w.opened, w.quantized[w.strip(at):][:w.headBlocks], by, w.strip(next)-w.strip(at))
+		w.openedAt = at
+	}
+	return view.Bytes(w.opened), 0, 0
+}
+
 // score multiplies a strip's queries by the panels of keys that cover the slots.
 // Pages lie anywhere, so here and in multiplyValues each one prefetches the next to be read.
 func (w *flashWorker) score(strip, slots interval) {
 	p := vec.Product{
-		A: w.scaled.From(w.row(w.tile, strip.lo), 0), B: vec.Panels{Data: w.memory, Format: w.format, Stride: w.size},
+		A: w.scaled.From(w.row(w.tile, strip.lo), 0), B: vec.Panels{Format: w.format, Stride: w.keyDepth},
 		Rows: strip.len() * w.group, Runs: w.runs[:1],
 	}
 	w.eachPage(interval{w.firstSlot, slots.hi}, func(i, start int, own interval, last bool) {
-		keys := w.pages[i] + own.lo/w.width*w.size
-		p.Runs[0] = vec.Run{B: keys, Depth: w.size, Ahead: keys}
+		skipped := own.lo / w.width * w.keyDepth
+		next := w.pages[i] + skipped
 		if !last {
-			p.Runs[0].Ahead = w.pages[i+1]
+			next = w.pages[i+1]
 		} else if w.paging != nil {
-			p.Runs[0].Ahead = w.pages[0] + w.keyRows
+			next = w.pages[0] + w.keyRows
 		}
+		memory, keys, ahead := w.open(vec.ByColumn, w.pages[i], next)
+		p.B.Data, p.Runs[0] = memory, vec.Run{B: keys + skipped, Depth: w.size, Ahead: ahead}
 		p.C, p.Panels = w.scores.From(0, start+own.lo-w.firstSlot), step.Ceil(own.len(), w.width)
 		w.k.Multiply(&p)
 	})
@@ -224,20 +244,23 @@ func (w *flashWorker) multiplyValues(dst vec.Matrix, row, rows int, slots interv
 	if slots.empty() {
 		return
 	}
-	runs := w.runs[:0]
+	p := vec.Product{
+		C: dst.From(row, 0), A: w.scores.From(row, 0), B: vec.Panels{Format: w.format, Stride: w.slots},
+		Rows: rows, Panels: w.valuePanels(), Runs: w.runs[:0], Accumulate: accumulate,
+	}
 	w.eachPage(slots, func(i, start int, own interval, last bool) {
-		values := w.pages[i] + w.keyRows + own.lo
-		run := vec.Run{A: start + own.lo - w.firstSlot, B: values, Depth: own.len(), Ahead: values}
+		next := w.pages[i] + w.keyRows + own.lo
 		if !last {
-			run.Ahead = w.pages[i+1] + w.keyRows
+			next = w.pages[i+1] + w.keyRows
 		} else if i+1 < len(w.pages) {
-			run.Ahead = w.pages[i+1]
+			next = w.pages[i+1]
 		}
-		runs = append(runs, run)
-	})
-	w.k.Multiply(&vec.Product{
-		C: dst.From(row, 0), A: w.scores.From(row, 0), B: vec.Panels{Data: w.memory, Format: w.format, Stride: w.slots},
-		Rows: rows, Panels: w.valuePanels(), Runs: runs, Accumulate: accumulate,
+		memory, values, ahead := w.open(vec.ByRow, w.pages[i]+w.keyRows, next)
+		p.B.Data, p.Runs = memory, append(p.Runs, vec.Run{A: start + own.lo - w.firstSlot, B: values + own.lo, Depth: own.len(), Ahead: ahead})
+		if last || w.headBlocks > 0 { // only one page of Q8_0 is open at a time
+			w.k.Multiply(&p)
+			p.Runs, p.Accumulate = p.Runs[:0], true
+		}
 	})
 }
 

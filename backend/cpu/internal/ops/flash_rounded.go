@@ -54,8 +54,9 @@ func (w *flashWorker) roundBlock(block int) {
 	w.findPages(interval{w.stepStart(r.slots.lo), r.slots.hi})
 	w.eachPage(r.slots, func(i, start int, own interval, _ bool) {
 		ahead := w.pages[min(i+1, len(w.pages)-1)] - w.pages[i]
+		memory, keys, next := w.open(vec.ByColumn, w.pages[i], w.pages[i]+ahead)
 		for panel := own.lo / w.width; panel*w.width < own.hi; panel++ {
-			w.pair(r.keys, (start-w.firstSlot)/w.width+panel, 0, w.pages[i]+panel*w.size, w.size, ahead)
+			w.pair(r.keys, (start-w.firstSlot)/w.width+panel, 0, memory, keys+panel*w.keyDepth, w.size, next-keys)
 		}
 		w.roundPageValues(i, start, own, ahead)
 	})
@@ -63,14 +64,15 @@ func (w *flashWorker) roundBlock(block int) {
 
 // roundPageValues takes some slots of the i'th page, which count from its start.
 func (w *flashWorker) roundPageValues(i, start int, own interval, ahead int) {
+	memory, values, next := w.open(vec.ByRow, w.pages[i]+w.keyRows, w.pages[i]+w.keyRows+ahead)
 	for panel := range w.valuePanels() {
-		w.pair(w.rounded.values, panel, start+own.lo-w.firstSlot, w.pages[i]+w.keyRows+panel*w.slots+own.lo, own.len(), ahead)
+		w.pair(w.rounded.values, panel, start+own.lo-w.firstSlot, memory, values+panel*w.slots+own.lo, own.len(), next-values)
 	}
 }
 
-// pair rounds rows of the pages to a panel's rows from the first on.
-func (w *flashWorker) pair(dst vec.Panels, panel, first, from, rows, ahead int) {
-	w.k.Pair(w.k.From(dst, panel, 0).Data, first, w.memory[from*w.width*w.format.Bytes():], w.format, rows, ahead)
+// pair rounds rows of an open page to a panel's rows from the first on.
+func (w *flashWorker) pair(dst vec.Panels, panel, first int, memory []byte, from, rows, ahead int) {
+	w.k.Pair(w.k.From(dst, panel, 0).Data, first, memory[from*w.width*w.format.Bytes():], w.format, rows, ahead)
 }
 
 // plainRows returns the head's plain keys or values, from a slot on.

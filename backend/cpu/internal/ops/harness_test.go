@@ -90,8 +90,8 @@ func (r *rig) vary(spare int, inputs ...*op.Value) {
 	}
 }
 
-func (r *rig) cache(pages, kvHeads, size int) *op.Value {
-	v := op.NewCache(pages, kvHeads, size)
+func (r *rig) cache(t tensor.Type, pages, kvHeads, size int) *op.Value {
+	v := op.NewCache(t, pages, kvHeads, size)
 	r.States, r.arrays[v] = append(r.States, v), op.NewArray(v.Type, v.Shape)
 	return v
 }
@@ -142,7 +142,7 @@ func (r *rig) compile(level isa.Level, workers int) (steps []step.Step, memory f
 }
 
 func (r *rig) allocate(v *op.Value, level isa.Level) []byte {
-	if v.Type == tensor.F16 {
+	if op.IsCache(v) {
 		return poisoned(r, int(CacheBytes(v, level)))
 	}
 	memory := poisoned(r, int(v.Bytes()))

@@ -67,6 +67,7 @@ func TestEveryKernelKeepsToItsOperands(t *testing.T) {
 				}
 				f.tryProducts(&k)
 				f.tryRounded(&k)
+				f.tryStrips(&k)
 			}
 		})
 	}
@@ -143,6 +144,17 @@ func (f *fence) tryProducts(k *Kernels) {
 				}
 			}
 		}
+	}
+}
+
+func (f *fence) tryStrips(k *Kernels) {
+	for n := 1; n <= StripSide; n++ {
+		k.quantizeBlock(view.As[int32](f.bytes(4*n)), f.floats(n))
+	}
+	const strips, panel = 2, StripSide * StripSide
+	for by := range scalings {
+		k.Dequantize(f.floats(strips*panel+StripSide), view.As[Strip](f.bytes(strips*StripBytes)), by, 1<<30)
+		k.dequantize[by](&f.floats(panel)[0], &f.bytes(StripBytes)[0], &f.floats(StripSide)[0], 1, StripSide*k.PanelWidth, panel, 0)
 	}
 }
 

@@ -222,6 +222,15 @@ func signalOutputTransformNEON(dst *float32, src *float32, dstRow int, dstColumn
 func deltaNEON(state *float32, value []float32, query []float32, key []float32, decay float32, rate float32, overlap float32)
 
 //go:noescape
+func quantizeBlockNEON(codes []int32, x []float32) float32
+
+//go:noescape
+func dequantizeByColumnNEON(dst *float32, src *byte, spare *float32, strips int, panelStride int, stripStride int, ahead int)
+
+//go:noescape
+func dequantizeByRowNEON(dst *float32, src *byte, spare *float32, strips int, panelStride int, stripStride int, ahead int)
+
+//go:noescape
 func transposeNEON(dst *float32, src *float32, dstStride int, srcStride int, squares int)
 
 //go:noescape

@@ -13614,6 +13614,357 @@ row435:
 done433:
 	RET
 
+TEXT ·quantizeBlockNEON(SB), $0-52
+	MOVD $0x0, R17
+	VDUP R17, V0.S4
+	MOVD $0x7fffffff, R17
+	VDUP R17, V1.S4
+	MOVD $0x42fe0000, R17
+	VDUP R17, V2.S4
+	MOVD $0x44000000, R17
+	VDUP R17, V3.S4
+	MOVD $0x3f800000, R17
+	VDUP R17, V4.S4
+	MOVD $0x3effffff, R17
+	VDUP R17, V5.S4
+	MOVD $0x80000000, R17
+	VDUP R17, V6.S4
+	MOVD codes_base+0(FP), R0
+	MOVD x_base+24(FP), R1
+	MOVD x_len+32(FP), R2
+	MOVD ZR, R3
+	MOVD R2, R2
+	SUBS $4, R2
+	BLT rest436
+
+vectors437:
+	ADD R3, R1, R17
+	FMOVQ 0(R17), F7
+	WORD $0x4e211ce7 // and v7.16b, v7.16b, v1.16b
+	WORD $0x4ea76407 // smax v7.4s, v0.4s, v7.4s
+	VMOV V7.B16, V0.B16
+	ADD $16, R3, R3
+	SUBS $4, R2
+	BGE vectors437
+
+rest436:
+	ADD $4, R2, R2
+	TBZ $1, R2, done438
+	MOVD $-1, R17
+	FMOVD R17, F7
+	ADD R3, R1, R17
+	FMOVD 0(R17), F7
+	WORD $0x4e211ce7 // and v7.16b, v7.16b, v1.16b
+	WORD $0x4ea76407 // smax v7.4s, v0.4s, v7.4s
+	VMOV V7.B16, V0.B16
+	ADD $8, R3, R3
+
+done438:
+	TBZ $0, R2, done439
+	MOVD $4294967295, R17
+	FMOVD R17, F7
+	ADD R3, R1, R17
+	FMOVS 0(R17), F7
+	WORD $0x4e211ce7 // and v7.16b, v7.16b, v1.16b
+	WORD $0x4ea76407 // smax v7.4s, v0.4s, v7.4s
+	VMOV V7.B16, V0.B16
+	ADD $4, R3, R3
+
+done439:
+	WORD $0x6e004007 // ext v7.16b, v0.16b, v0.16b, #8
+	WORD $0x4ea76400 // smax v0.4s, v0.4s, v7.4s
+	WORD $0x4ea00807 // rev64 v7.4s, v0.4s
+	WORD $0x4ea76400 // smax v0.4s, v0.4s, v7.4s
+	WORD $0x6e22fc00 // fdiv v0.4s, v0.4s, v2.4s
+	WORD $0x4ea0f460 // fmin v0.4s, v3.4s, v0.4s
+	WORD $0x6e20fc83 // fdiv v3.4s, v4.4s, v0.4s
+	MOVD x_len+32(FP), R2
+	MOVD ZR, R3
+	MOVD R2, R2
+	SUBS $4, R2
+	BLT rest440
+
+vectors441:
+	ADD R3, R1, R17
+	FMOVQ 0(R17), F4
+	WORD $0x6e23dc84 // fmul v4.4s, v4.4s, v3.4s
+	WORD $0x4e211c87 // and v7.16b, v4.16b, v1.16b
+	WORD $0x4ea7f447 // fmin v7.4s, v2.4s, v7.4s
+	WORD $0x4e25d4e7 // fadd v7.4s, v7.4s, v5.4s
+	WORD $0x4e261c84 // and v4.16b, v4.16b, v6.16b
+	WORD $0x6e241ce4 // eor v4.16b, v7.16b, v4.16b
+	WORD $0x4ea1b884 // fcvtzs v4.4s, v4.4s
+	ADD R3, R0, R17
+	FMOVQ F4, 0(R17)
+	ADD $16, R3, R3
+	SUBS $4, R2
+	BGE vectors441
+
+rest440:
+	ADD $4, R2, R2
+	TBZ $1, R2, done442
+	MOVD $-1, R17
+	FMOVD R17, F4
+	ADD R3, R1, R17
+	FMOVD 0(R17), F4
+	WORD $0x6e23dc84 // fmul v4.4s, v4.4s, v3.4s
+	WORD $0x4e211c87 // and v7.16b, v4.16b, v1.16b
+	WORD $0x4ea7f447 // fmin v7.4s, v2.4s, v7.4s
+	WORD $0x4e25d4e7 // fadd v7.4s, v7.4s, v5.4s
+	WORD $0x4e261c84 // and v4.16b, v4.16b, v6.16b
+	WORD $0x6e241ce4 // eor v4.16b, v7.16b, v4.16b
+	WORD $0x4ea1b884 // fcvtzs v4.4s, v4.4s
+	ADD R3, R0, R17
+	FMOVD F4, 0(R17)
+	ADD $8, R3, R3
+
+done442:
+	TBZ $0, R2, done443
+	MOVD $4294967295, R17
+	FMOVD R17, F4
+	ADD R3, R1, R17
+	FMOVS 0(R17), F4
+	WORD $0x6e23dc83 // fmul v3.4s, v4.4s, v3.4s
+	WORD $0x4e211c61 // and v1.16b, v3.16b, v1.16b
+	WORD $0x4ea1f441 // fmin v1.4s, v2.4s, v1.4s
+	WORD $0x4e25d421 // fadd v1.4s, v1.4s, v5.4s
+	WORD $0x4e261c62 // and v2.16b, v3.16b, v6.16b
+	WORD $0x6e221c21 // eor v1.16b, v1.16b, v2.16b
+	WORD $0x4ea1b821 // fcvtzs v1.4s, v1.4s
+	ADD R3, R0, R17
+	FMOVS F1, 0(R17)
+	ADD $4, R3, R3
+
+done443:
+	FMOVS F0, ret+48(FP)
+	RET
+
+TEXT ·dequantizeByColumnNEON(SB), $0-56
+	MOVD dst+0(FP), R0
+	MOVD src+8(FP), R1
+	MOVD ahead+48(FP), R2
+	MOVD panelStride+32(FP), R3
+	LSL $2, R3
+	ADD R1, R2
+	MOVD strips+24(FP), R4
+
+strip444:
+	PRFM (R2), PLDL2KEEP
+	ADD $64, R2, R2
+	FMOVQ.P 16(R1), F0
+	FMOVQ.P 16(R1), F1
+	FMOVQ.P 16(R1), F2
+	FMOVQ.P 16(R1), F3
+	WORD $0x0e217804 // fcvtl v4.4s, v0.4h
+	WORD $0x4e217800 // fcvtl2 v0.4s, v0.8h
+	WORD $0x0e217825 // fcvtl v5.4s, v1.4h
+	WORD $0x4e217821 // fcvtl2 v1.4s, v1.8h
+	WORD $0x0e217846 // fcvtl v6.4s, v2.4h
+	WORD $0x4e217842 // fcvtl2 v2.4s, v2.8h
+	WORD $0x0e217867 // fcvtl v7.4s, v3.4h
+	WORD $0x4e217863 // fcvtl2 v3.4s, v3.8h
+	MOVD R0, R5
+	MOVD R5, R6
+	ADD R3, R6
+	MOVD $16, R7
+
+line445:
+	PRFM (R2), PLDL2KEEP
+	ADD $64, R2, R2
+	FMOVQ.P 16(R1), F8
+	FMOVQ.P 16(R1), F9
+	WORD $0x0f08a50a // sxtl v10.8h, v8.8b
+	WORD $0x4f08a508 // sxtl2 v8.8h, v8.16b
+	WORD $0x0f08a52b // sxtl v11.8h, v9.8b
+	WORD $0x4f08a529 // sxtl2 v9.8h, v9.16b
+	WORD $0x0f10a54c // sxtl v12.4s, v10.4h
+	WORD $0x4f10a54a // sxtl2 v10.4s, v10.8h
+	WORD $0x0f10a50d // sxtl v13.4s, v8.4h
+	WORD $0x4f10a508 // sxtl2 v8.4s, v8.8h
+	WORD $0x0f10a56e // sxtl v14.4s, v11.4h
+	WORD $0x4f10a56b // sxtl2 v11.4s, v11.8h
+	WORD $0x0f10a52f // sxtl v15.4s, v9.4h
+	WORD $0x4f10a529 // sxtl2 v9.4s, v9.8h
+	WORD $0x4e21d98c // scvtf v12.4s, v12.4s
+	WORD $0x4e21d94a // scvtf v10.4s, v10.4s
+	WORD $0x4e21d9ad // scvtf v13.4s, v13.4s
+	WORD $0x4e21d908 // scvtf v8.4s, v8.4s
+	WORD $0x4e21d9ce // scvtf v14.4s, v14.4s
+	WORD $0x4e21d96b // scvtf v11.4s, v11.4s
+	WORD $0x4e21d9ef // scvtf v15.4s, v15.4s
+	WORD $0x4e21d929 // scvtf v9.4s, v9.4s
+	WORD $0x6e24dd8c // fmul v12.4s, v12.4s, v4.4s
+	WORD $0x6e20dd4a // fmul v10.4s, v10.4s, v0.4s
+	WORD $0x6e25ddad // fmul v13.4s, v13.4s, v5.4s
+	WORD $0x6e21dd08 // fmul v8.4s, v8.4s, v1.4s
+	WORD $0x6e26ddce // fmul v14.4s, v14.4s, v6.4s
+	WORD $0x6e22dd6b // fmul v11.4s, v11.4s, v2.4s
+	WORD $0x6e27ddef // fmul v15.4s, v15.4s, v7.4s
+	WORD $0x6e23dd29 // fmul v9.4s, v9.4s, v3.4s
+	FSTPQ.P (F12, F10), 32(R5)
+	FSTPQ.P (F13, F8), 32(R5)
+	FSTPQ.P (F14, F11), 32(R6)
+	FSTPQ.P (F15, F9), 32(R6)
+	FMOVQ.P 16(R1), F8
+	FMOVQ.P 16(R1), F9
+	WORD $0x0f08a50a // sxtl v10.8h, v8.8b
+	WORD $0x4f08a508 // sxtl2 v8.8h, v8.16b
+	WORD $0x0f08a52b // sxtl v11.8h, v9.8b
+	WORD $0x4f08a529 // sxtl2 v9.8h, v9.16b
+	WORD $0x0f10a54c // sxtl v12.4s, v10.4h
+	WORD $0x4f10a54a // sxtl2 v10.4s, v10.8h
+	WORD $0x0f10a50d // sxtl v13.4s, v8.4h
+	WORD $0x4f10a508 // sxtl2 v8.4s, v8.8h
+	WORD $0x0f10a56e // sxtl v14.4s, v11.4h
+	WORD $0x4f10a56b // sxtl2 v11.4s, v11.8h
+	WORD $0x0f10a52f // sxtl v15.4s, v9.4h
+	WORD $0x4f10a529 // sxtl2 v9.4s, v9.8h
+	WORD $0x4e21d98c // scvtf v12.4s, v12.4s
+	WORD $0x4e21d94a // scvtf v10.4s, v10.4s
+	WORD $0x4e21d9ad // scvtf v13.4s, v13.4s
+	WORD $0x4e21d908 // scvtf v8.4s, v8.4s
+	WORD $0x4e21d9ce // scvtf v14.4s, v14.4s
+	WORD $0x4e21d96b // scvtf v11.4s, v11.4s
+	WORD $0x4e21d9ef // scvtf v15.4s, v15.4s
+	WORD $0x4e21d929 // scvtf v9.4s, v9.4s
+	WORD $0x6e24dd8c // fmul v12.4s, v12.4s, v4.4s
+	WORD $0x6e20dd4a // fmul v10.4s, v10.4s, v0.4s
+	WORD $0x6e25ddad // fmul v13.4s, v13.4s, v5.4s
+	WORD $0x6e21dd08 // fmul v8.4s, v8.4s, v1.4s
+	WORD $0x6e26ddce // fmul v14.4s, v14.4s, v6.4s
+	WORD $0x6e22dd6b // fmul v11.4s, v11.4s, v2.4s
+	WORD $0x6e27ddef // fmul v15.4s, v15.4s, v7.4s
+	WORD $0x6e23dd29 // fmul v9.4s, v9.4s, v3.4s
+	FSTPQ.P (F12, F10), 32(R5)
+	FSTPQ.P (F13, F8), 32(R5)
+	FSTPQ.P (F14, F11), 32(R6)
+	FSTPQ.P (F15, F9), 32(R6)
+	SUBS $1, R7
+	BNE line445
+	MOVD stripStride+40(FP), R5
+	LSL $2, R5
+	ADD R5, R0
+	SUBS $1, R4
+	BNE strip444
+	RET
+
+TEXT ·dequantizeByRowNEON(SB), $0-56
+	MOVD dst+0(FP), R0
+	MOVD src+8(FP), R1
+	MOVD ahead+48(FP), R2
+	MOVD panelStride+32(FP), R3
+	LSL $2, R3
+	ADD R1, R2
+	MOVD strips+24(FP), R4
+
+strip446:
+	PRFM (R2), PLDL2KEEP
+	ADD $64, R2, R2
+	FMOVQ.P 16(R1), F0
+	FMOVQ.P 16(R1), F1
+	FMOVQ.P 16(R1), F2
+	FMOVQ.P 16(R1), F3
+	WORD $0x0e217804 // fcvtl v4.4s, v0.4h
+	WORD $0x4e217800 // fcvtl2 v0.4s, v0.8h
+	WORD $0x0e217825 // fcvtl v5.4s, v1.4h
+	WORD $0x4e217821 // fcvtl2 v1.4s, v1.8h
+	WORD $0x0e217846 // fcvtl v6.4s, v2.4h
+	WORD $0x4e217842 // fcvtl2 v2.4s, v2.8h
+	WORD $0x0e217867 // fcvtl v7.4s, v3.4h
+	WORD $0x4e217863 // fcvtl2 v3.4s, v3.8h
+	MOVD spare+16(FP), R5
+	FSTPQ.P (F4, F0), 32(R5)
+	FSTPQ.P (F5, F1), 32(R5)
+	FSTPQ.P (F6, F2), 32(R5)
+	FSTPQ.P (F7, F3), 32(R5)
+	MOVD spare+16(FP), R5
+	MOVD R0, R6
+	MOVD R6, R7
+	ADD R3, R7
+	MOVD $16, R8
+
+line447:
+	PRFM (R2), PLDL2KEEP
+	ADD $64, R2, R2
+	VLD1R.P 4(R5), [V0.S4]
+	FMOVQ.P 16(R1), F1
+	FMOVQ.P 16(R1), F2
+	WORD $0x0f08a423 // sxtl v3.8h, v1.8b
+	WORD $0x4f08a421 // sxtl2 v1.8h, v1.16b
+	WORD $0x0f08a444 // sxtl v4.8h, v2.8b
+	WORD $0x4f08a442 // sxtl2 v2.8h, v2.16b
+	WORD $0x0f10a465 // sxtl v5.4s, v3.4h
+	WORD $0x4f10a463 // sxtl2 v3.4s, v3.8h
+	WORD $0x0f10a426 // sxtl v6.4s, v1.4h
+	WORD $0x4f10a421 // sxtl2 v1.4s, v1.8h
+	WORD $0x0f10a487 // sxtl v7.4s, v4.4h
+	WORD $0x4f10a484 // sxtl2 v4.4s, v4.8h
+	WORD $0x0f10a448 // sxtl v8.4s, v2.4h
+	WORD $0x4f10a442 // sxtl2 v2.4s, v2.8h
+	WORD $0x4e21d8a5 // scvtf v5.4s, v5.4s
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	WORD $0x4e21d8c6 // scvtf v6.4s, v6.4s
+	WORD $0x4e21d821 // scvtf v1.4s, v1.4s
+	WORD $0x4e21d8e7 // scvtf v7.4s, v7.4s
+	WORD $0x4e21d884 // scvtf v4.4s, v4.4s
+	WORD $0x4e21d908 // scvtf v8.4s, v8.4s
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x6e20dca5 // fmul v5.4s, v5.4s, v0.4s
+	WORD $0x6e20dc63 // fmul v3.4s, v3.4s, v0.4s
+	WORD $0x6e20dcc6 // fmul v6.4s, v6.4s, v0.4s
+	WORD $0x6e20dc21 // fmul v1.4s, v1.4s, v0.4s
+	WORD $0x6e20dce7 // fmul v7.4s, v7.4s, v0.4s
+	WORD $0x6e20dc84 // fmul v4.4s, v4.4s, v0.4s
+	WORD $0x6e20dd08 // fmul v8.4s, v8.4s, v0.4s
+	WORD $0x6e20dc40 // fmul v0.4s, v2.4s, v0.4s
+	FSTPQ.P (F5, F3), 32(R6)
+	FSTPQ.P (F6, F1), 32(R6)
+	FSTPQ.P (F7, F4), 32(R7)
+	FSTPQ.P (F8, F0), 32(R7)
+	VLD1R.P 4(R5), [V0.S4]
+	FMOVQ.P 16(R1), F1
+	FMOVQ.P 16(R1), F2
+	WORD $0x0f08a423 // sxtl v3.8h, v1.8b
+	WORD $0x4f08a421 // sxtl2 v1.8h, v1.16b
+	WORD $0x0f08a444 // sxtl v4.8h, v2.8b
+	WORD $0x4f08a442 // sxtl2 v2.8h, v2.16b
+	WORD $0x0f10a465 // sxtl v5.4s, v3.4h
+	WORD $0x4f10a463 // sxtl2 v3.4s, v3.8h
+	WORD $0x0f10a426 // sxtl v6.4s, v1.4h
+	WORD $0x4f10a421 // sxtl2 v1.4s, v1.8h
+	WORD $0x0f10a487 // sxtl v7.4s, v4.4h
+	WORD $0x4f10a484 // sxtl2 v4.4s, v4.8h
+	WORD $0x0f10a448 // sxtl v8.4s, v2.4h
+	WORD $0x4f10a442 // sxtl2 v2.4s, v2.8h
+	WORD $0x4e21d8a5 // scvtf v5.4s, v5.4s
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	WORD $0x4e21d8c6 // scvtf v6.4s, v6.4s
+	WORD $0x4e21d821 // scvtf v1.4s, v1.4s
+	WORD $0x4e21d8e7 // scvtf v7.4s, v7.4s
+	WORD $0x4e21d884 // scvtf v4.4s, v4.4s
+	WORD $0x4e21d908 // scvtf v8.4s, v8.4s
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x6e20dca5 // fmul v5.4s, v5.4s, v0.4s
+	WORD $0x6e20dc63 // fmul v3.4s, v3.4s, v0.4s
+	WORD $0x6e20dcc6 // fmul v6.4s, v6.4s, v0.4s
+	WORD $0x6e20dc21 // fmul v1.4s, v1.4s, v0.4s
+	WORD $0x6e20dce7 // fmul v7.4s, v7.4s, v0.4s
+	WORD $0x6e20dc84 // fmul v4.4s, v4.4s, v0.4s
+	WORD $0x6e20dd08 // fmul v8.4s, v8.4s, v0.4s
+	WORD $0x6e20dc40 // fmul v0.4s, v2.4s, v0.4s
+	FSTPQ.P (F5, F3), 32(R6)
+	FSTPQ.P (F6, F1), 32(R6)
+	FSTPQ.P (F7, F4), 32(R7)
+	FSTPQ.P (F8, F0), 32(R7)
+	SUBS $1, R8
+	BNE line447
+	MOVD stripStride+40(FP), R5
+	LSL $2, R5
+	ADD R5, R0
+	SUBS $1, R4
+	BNE strip446
+	RET
+
 TEXT ·transposeNEON(SB), $0-40
 	MOVD dst+0(FP), R0
 	MOVD src+8(FP), R1
@@ -13624,7 +13975,7 @@ TEXT ·transposeNEON(SB), $0-40
 	MOVD squares+32(FP), R4
 	LSL $1, R4
 
-strip436:
+strip448:
 	MOVD R1, R5
 	FMOVQ (R5), F0
 	ADD R3, R5
@@ -13668,7 +14019,7 @@ strip436:
 	ADD R2, R0
 	ADD $16, R1, R1
 	SUBS $1, R4
-	BNE strip436
+	BNE strip448
 	RET
 
 TEXT ·tileF32Rows1Panels1NEON(SB), $0-97
@@ -13677,7 +14028,7 @@ TEXT ·tileF32Rows1Panels1NEON(SB), $0-97
 	MOVD aheadStep+88(FP), R2
 	MOVD panels+56(FP), R3
 
-panel437:
+panel449:
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
 	WORD $0x4f00e402 // movi v2.16b, #0
@@ -13695,7 +14046,7 @@ multiply:
 	MOVD runs+64(FP), R4
 	MOVD runCount+72(FP), R5
 
-run438:
+run450:
 	MOVD 0(R4), R6
 	MOVD aPackStride+32(FP), R7
 	MUL R7, R6
@@ -13716,9 +14067,9 @@ run438:
 	MOVD aPackStride+32(FP), R10
 	LSL $2, R10
 	SUBS $4, R9
-	BLT rest439
+	BLT rest451
 
-steps440:
+steps452:
 	VLD1.P (R6)(R10), [V4.S4]
 	FMOVQ.P 16(R7), F5
 	FMOVQ.P 16(R7), F6
@@ -13761,14 +14112,14 @@ steps440:
 	PRFM (R8), PLDL1KEEP
 	ADD R2, R8
 	SUBS $4, R9
-	BGE steps440
+	BGE steps452
 
-rest439:
+rest451:
 	ADD $4, R9, R9
 	SUBS $1, R9
-	BLT rest441
+	BLT rest453
 
-steps442:
+steps454:
 	FMOVS.P 4(R6), F4
 	FMOVQ.P 16(R7), F5
 	FMOVQ.P 16(R7), F6
@@ -13779,13 +14130,13 @@ steps442:
 	WORD $0x4f8410a2 // fmla v2.4s, v5.4s, v4.s[0]
 	WORD $0x4f8410c3 // fmla v3.4s, v6.4s, v4.s[0]
 	SUBS $1, R9
-	BGE steps442
+	BGE steps454
 
-rest441:
+rest453:
 	ADD $1, R9, R9
 	ADD $32, R4, R4
 	SUBS $1, R5
-	BNE run438
+	BNE run450
 	MOVD R1, R4
 	MOVD cStride+40(FP), R5
 	LSL $2, R5
@@ -13796,7 +14147,7 @@ rest441:
 	ADD R4, R0
 	ADD $64, R1, R1
 	SUBS $1, R3
-	BNE panel437
+	BNE panel449
 	RET
 
 TEXT ·tileF32Rows2Panels1NEON(SB), $0-97
@@ -13805,7 +14156,7 @@ TEXT ·tileF32Rows2Panels1NEON(SB), $0-97
 	MOVD aheadStep+88(FP), R2
 	MOVD panels+56(FP), R3
 
-panel443:
+panel455:
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
 	WORD $0x4f00e402 // movi v2.16b, #0
@@ -13830,7 +14181,7 @@ multiply:
 	MOVD runs+64(FP), R4
 	MOVD runCount+72(FP), R5
 
-run444:
+run456:
 	MOVD 0(R4), R6
 	MOVD aPackStride+32(FP), R7
 	MUL R7, R6
@@ -13853,9 +14204,9 @@ run444:
 	MOVD aPackStride+32(FP), R11
 	LSL $2, R11
 	SUBS $4, R10
-	BLT rest445
+	BLT rest457
 
-steps446:
+steps458:
 	VLD1.P (R6)(R11), [V8.S4]
 	VLD1.P (R8)(R11), [V9.S4]
 	FMOVQ.P 16(R7), F10
@@ -13915,14 +14266,14 @@ steps446:
 	PRFM (R9), PLDL1KEEP
 	ADD R2, R9
 	SUBS $4, R10
-	BGE steps446
+	BGE steps458
 
-rest445:
+rest457:
 	ADD $4, R10, R10
 	SUBS $1, R10
-	BLT rest447
+	BLT rest459
 
-steps448:
+steps460:
 	FMOVS.P 4(R6), F8
 	FMOVS.P 4(R8), F9
 	FMOVQ.P 16(R7), F10
@@ -13938,13 +14289,13 @@ steps448:
 	WORD $0x4f881163 // fmla v3.4s, v11.4s, v8.s[0]
 	WORD $0x4f891167 // fmla v7.4s, v11.4s, v9.s[0]
 	SUBS $1, R10
-	BGE steps448
+	BGE steps460
 
-rest447:
+rest459:
 	ADD $1, R10, R10
 	ADD $32, R4, R4
 	SUBS $1, R5
-	BNE run444
+	BNE run456
 	MOVD R1, R4
 	MOVD cStride+40(FP), R5
 	LSL $2, R5
@@ -13958,7 +14309,7 @@ rest447:
 	ADD R4, R0
 	ADD $64, R1, R1
 	SUBS $1, R3
-	BNE panel443
+	BNE panel455
 	RET
 
 TEXT ·tileF32Rows3Panels1NEON(SB), $0-97
@@ -13967,7 +14318,7 @@ TEXT ·tileF32Rows3Panels1NEON(SB), $0-97
 	MOVD aheadStep+88(FP), R2
 	MOVD panels+56(FP), R3
 
-panel449:
+panel461:
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
 	WORD $0x4f00e402 // movi v2.16b, #0
@@ -13999,7 +14350,7 @@ multiply:
 	MOVD runs+64(FP), R4
 	MOVD runCount+72(FP), R5
 
-run450:
+run462:
 	MOVD 0(R4), R6
 	MOVD aPackStride+32(FP), R7
 	MUL R7, R6
@@ -14024,9 +14375,9 @@ run450:
 	MOVD aPackStride+32(FP), R12
 	LSL $2, R12
 	SUBS $4, R11
-	BLT rest451
+	BLT rest463
 
-steps452:
+steps464:
 	VLD1.P (R6)(R12), [V12.S4]
 	VLD1.P (R8)(R12), [V13.S4]
 	VLD1.P (R9)(R12), [V14.S4]
@@ -14103,14 +14454,14 @@ steps452:
 	PRFM (R10), PLDL1KEEP
 	ADD R2, R10
 	SUBS $4, R11
-	BGE steps452
+	BGE steps464
 
-rest451:
+rest463:
 	ADD $4, R11, R11
 	SUBS $1, R11
-	BLT rest453
+	BLT rest465
 
-steps454:
+steps466:
 	FMOVS.P 4(R6), F12
 	FMOVS.P 4(R8), F13
 	FMOVS.P 4(R9), F14
@@ -14131,13 +14482,13 @@ steps454:
 	WORD $0x4f8d1207 // fmla v7.4s, v16.4s, v13.s[0]
 	WORD $0x4f8e120b // fmla v11.4s, v16.4s, v14.s[0]
 	SUBS $1, R11
-	BGE steps454
+	BGE steps466
 
-rest453:
+rest465:
 	ADD $1, R11, R11
 	ADD $32, R4, R4
 	SUBS $1, R5
-	BNE run450
+	BNE run462
 	MOVD R1, R4
 	MOVD cStride+40(FP), R5
 	LSL $2, R5
@@ -14154,7 +14505,7 @@ rest453:
 	ADD R4, R0
 	ADD $64, R1, R1
 	SUBS $1, R3
-	BNE panel449
+	BNE panel461
 	RET
 
 TEXT ·tileF32Rows4Panels1NEON(SB), $0-97
@@ -14163,7 +14514,7 @@ TEXT ·tileF32Rows4Panels1NEON(SB), $0-97
 	MOVD aheadStep+88(FP), R2
 	MOVD panels+56(FP), R3
 
-panel455:
+panel467:
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
 	WORD $0x4f00e402 // movi v2.16b, #0
@@ -14202,7 +14553,7 @@ multiply:
 	MOVD runs+64(FP), R4
 	MOVD runCount+72(FP), R5
 
-run456:
+run468:
 	MOVD 0(R4), R6
 	MOVD aPackStride+32(FP), R7
 	MUL R7, R6
@@ -14229,9 +14580,9 @@ run456:
 	MOVD aPackStride+32(FP), R13
 	LSL $2, R13
 	SUBS $4, R12
-	BLT rest457
+	BLT rest469
 
-steps458:
+steps470:
 	VLD1.P (R6)(R13), [V16.S4]
 	VLD1.P (R8)(R13), [V17.S4]
 	VLD1.P (R9)(R13), [V18.S4]
@@ -14325,14 +14676,14 @@ steps458:
 	PRFM (R11), PLDL1KEEP
 	ADD R2, R11
 	SUBS $4, R12
-	BGE steps458
+	BGE steps470
 
-rest457:
+rest469:
 	ADD $4, R12, R12
 	SUBS $1, R12
-	BLT rest459
+	BLT rest471
 
-steps460:
+steps472:
 	FMOVS.P 4(R6), F16
 	FMOVS.P 4(R8), F17
 	FMOVS.P 4(R9), F18
@@ -14358,13 +14709,13 @@ steps460:
 	WORD $0x4f9212ab // fmla v11.4s, v21.4s, v18.s[0]
 	WORD $0x4f9312af // fmla v15.4s, v21.4s, v19.s[0]
 	SUBS $1, R12
-	BGE steps460
+	BGE steps472
 
-rest459:
+rest471:
 	ADD $1, R12, R12
 	ADD $32, R4, R4
 	SUBS $1, R5
-	BNE run456
+	BNE run468
 	MOVD R1, R4
 	MOVD cStride+40(FP), R5
 	LSL $2, R5
@@ -14384,7 +14735,7 @@ rest459:
 	ADD R4, R0
 	ADD $64, R1, R1
 	SUBS $1, R3
-	BNE panel455
+	BNE panel467
 	RET
 
 TEXT ·tileF32Rows5Panels1NEON(SB), $0-97
@@ -14393,7 +14744,7 @@ TEXT ·tileF32Rows5Panels1NEON(SB), $0-97
 	MOVD aheadStep+88(FP), R2
 	MOVD panels+56(FP), R3
 
-panel461:
+panel473:
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
 	WORD $0x4f00e402 // movi v2.16b, #0
@@ -14439,7 +14790,7 @@ multiply:
 	MOVD runs+64(FP), R4
 	MOVD runCount+72(FP), R5
 
-run462:
+run474:
 	MOVD 0(R4), R6
 	MOVD aPackStride+32(FP), R7
 	MUL R7, R6
@@ -14468,9 +14819,9 @@ run462:
 	MOVD aPackStride+32(FP), R14
 	LSL $2, R14
 	SUBS $4, R13
-	BLT rest463
+	BLT rest475
 
-steps464:
+steps476:
 	VLD1.P (R6)(R14), [V20.S4]
 	VLD1.P (R8)(R14), [V21.S4]
 	VLD1.P (R9)(R14), [V22.S4]
@@ -14581,14 +14932,14 @@ steps464:
 	PRFM (R12), PLDL1KEEP
 	ADD R2, R12
 	SUBS $4, R13
-	BGE steps464
+	BGE steps476
 
-rest463:
+rest475:
 	ADD $4, R13, R13
 	SUBS $1, R13
-	BLT rest465
+	BLT rest477
 
-steps466:
+steps478:
 	FMOVS.P 4(R6), F20
 	FMOVS.P 4(R8), F21
 	FMOVS.P 4(R9), F22
@@ -14619,13 +14970,13 @@ steps466:
 	WORD $0x4f97134f // fmla v15.4s, v26.4s, v23.s[0]
 	WORD $0x4f981353 // fmla v19.4s, v26.4s, v24.s[0]
 	SUBS $1, R13
-	BGE steps466
+	BGE steps478
 
-rest465:
+rest477:
 	ADD $1, R13, R13
 	ADD $32, R4, R4
 	SUBS $1, R5
-	BNE run462
+	BNE run474
 	MOVD R1, R4
 	MOVD cStride+40(FP), R5
 	LSL $2, R5
@@ -14648,7 +14999,7 @@ rest465:
 	ADD R4, R0
 	ADD $64, R1, R1
 	SUBS $1, R3
-	BNE panel461
+	BNE panel473
 	RET
 
 TEXT ·tileF32Rows6Panels1NEON(SB), $0-97
@@ -14657,7 +15008,7 @@ TEXT ·tileF32Rows6Panels1NEON(SB), $0-97
 	MOVD aheadStep+88(FP), R2
 	MOVD panels+56(FP), R3
 
-panel467:
+panel479:
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
 	WORD $0x4f00e402 // movi v2.16b, #0
@@ -14710,7 +15061,7 @@ multiply:
 	MOVD runs+64(FP), R4
 	MOVD runCount+72(FP), R5
 
-run468:
+run480:
 	MOVD 0(R4), R6
 	MOVD aPackStride+32(FP), R7
 	MUL R7, R6
@@ -14741,9 +15092,9 @@ run468:
 	MOVD aPackStride+32(FP), R15
 	LSL $2, R15
 	SUBS $4, R14
-	BLT rest469
+	BLT rest481
 
-steps470:
+steps482:
 	VLD1.P (R6)(R15), [V24.S4]
 	VLD1.P (R8)(R15), [V25.S4]
 	VLD1.P (R9)(R15), [V26.S4]
@@ -14871,14 +15222,14 @@ steps470:
 	PRFM (R13), PLDL1KEEP
 	ADD R2, R13
 	SUBS $4, R14
-	BGE steps470
+	BGE steps482
 
-rest469:
+rest481:
 	ADD $4, R14, R14
 	SUBS $1, R14
-	BLT rest471
+	BLT rest483
 
-steps472:
+steps484:
 	FMOVS.P 4(R6), F24
 	FMOVS.P 4(R8), F25
 	FMOVS.P 4(R9), F26
@@ -14914,13 +15265,13 @@ steps472:
 	WORD $0x4f9c13f3 // fmla v19.4s, v31.4s, v28.s[0]
 	WORD $0x4f9d13f7 // fmla v23.4s, v31.4s, v29.s[0]
 	SUBS $1, R14
-	BGE steps472
+	BGE steps484
 
-rest471:
+rest483:
 	ADD $1, R14, R14
 	ADD $32, R4, R4
 	SUBS $1, R5
-	BNE run468
+	BNE run480
 	MOVD R1, R4
 	MOVD cStride+40(FP), R5
 	LSL $2, R5
@@ -14946,7 +15297,7 @@ rest471:
 	ADD R4, R0
 	ADD $64, R1, R1
 	SUBS $1, R3
-	BNE panel467
+	BNE panel479
 	RET
 
 TEXT ·tileF16Rows1Panels1NEON(SB), $0-97
@@ -14955,7 +15306,7 @@ TEXT ·tileF16Rows1Panels1NEON(SB), $0-97
 	MOVD aheadStep+88(FP), R2
 	MOVD panels+56(FP), R3
 
-panel473:
+panel485:
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
 	WORD $0x4f00e402 // movi v2.16b, #0
@@ -14973,7 +15324,7 @@ multiply:
 	MOVD runs+64(FP), R4
 	MOVD runCount+72(FP), R5
 
-run474:
+run486:
 	MOVD 0(R4), R6
 	MOVD aPackStride+32(FP), R7
 	MUL R7, R6
@@ -14994,9 +15345,9 @@ run474:
 	MOVD aPackStride+32(FP), R10
 	LSL $2, R10
 	SUBS $4, R9
-	BLT rest475
+	BLT rest487
 
-steps476:
+steps488:
 	VLD1.P (R6)(R10), [V4.S4]
 	FMOVQ.P 16(R7), F5
 	WORD $0x0e2178a6 // fcvtl v6.4s, v5.4h
@@ -15043,14 +15394,14 @@ steps476:
 	PRFM (R8), PLDL1KEEP
 	ADD R2, R8
 	SUBS $4, R9
-	BGE steps476
+	BGE steps488
 
-rest475:
+rest487:
 	ADD $4, R9, R9
 	SUBS $1, R9
-	BLT rest477
+	BLT rest489
 
-steps478:
+steps490:
 	FMOVS.P 4(R6), F4
 	FMOVQ.P 16(R7), F5
 	WORD $0x0e2178a6 // fcvtl v6.4s, v5.4h
@@ -15063,13 +15414,13 @@ steps478:
 	WORD $0x4f8410c2 // fmla v2.4s, v6.4s, v4.s[0]
 	WORD $0x4f8410a3 // fmla v3.4s, v5.4s, v4.s[0]
 	SUBS $1, R9
-	BGE steps478
+	BGE steps490
 
-rest477:
+rest489:
 	ADD $1, R9, R9
 	ADD $32, R4, R4
 	SUBS $1, R5
-	BNE run474
+	BNE run486
 	MOVD R1, R4
 	MOVD cStride+40(FP), R5
 	LSL $2, R5
@@ -15080,7 +15431,7 @@ rest477:
 	ADD R4, R0
 	ADD $64, R1, R1
 	SUBS $1, R3
-	BNE panel473
+	BNE panel485
 	RET
 
 TEXT ·tileF16Rows2Panels1NEON(SB), $0-97
@@ -15089,7 +15440,7 @@ TEXT ·tileF16Rows2Panels1NEON(SB), $0-97
 	MOVD aheadStep+88(FP), R2
 	MOVD panels+56(FP), R3
 
-panel479:
+panel491:
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
 	WORD $0x4f00e402 // movi v2.16b, #0
@@ -15114,7 +15465,7 @@ multiply:
 	MOVD runs+64(FP), R4
 	MOVD runCount+72(FP), R5
 
-run480:
+run492:
 	MOVD 0(R4), R6
 	MOVD aPackStride+32(FP), R7
 	MUL R7, R6
@@ -15137,9 +15488,9 @@ run480:
 	MOVD aPackStride+32(FP), R11
 	LSL $2, R11
 	SUBS $4, R10
-	BLT rest481
+	BLT rest493
 
-steps482:
+steps494:
 	VLD1.P (R6)(R11), [V8.S4]
 	VLD1.P (R8)(R11), [V9.S4]
 	FMOVQ.P 16(R7), F10
@@ -15203,14 +15554,14 @@ steps482:
 	PRFM (R9), PLDL1KEEP
 	ADD R2, R9
 	SUBS $4, R10
-	BGE steps482
+	BGE steps494
 
-rest481:
+rest493:
 	ADD $4, R10, R10
 	SUBS $1, R10
-	BLT rest483
+	BLT rest495
 
-steps484:
+steps496:
 	FMOVS.P 4(R6), F8
 	FMOVS.P 4(R8), F9
 	FMOVQ.P 16(R7), F10
@@ -15228,13 +15579,13 @@ steps484:
 	WORD $0x4f881143 // fmla v3.4s, v10.4s, v8.s[0]
 	WORD $0x4f891147 // fmla v7.4s, v10.4s, v9.s[0]
 	SUBS $1, R10
-	BGE steps484
+	BGE steps496
 
-rest483:
+rest495:
 	ADD $1, R10, R10
 	ADD $32, R4, R4
 	SUBS $1, R5
-	BNE run480
+	BNE run492
 	MOVD R1, R4
 	MOVD cStride+40(FP), R5
 	LSL $2, R5
@@ -15248,7 +15599,7 @@ rest483:
 	ADD R4, R0
 	ADD $64, R1, R1
 	SUBS $1, R3
-	BNE panel479
+	BNE panel491
 	RET
 
 TEXT ·tileF16Rows3Panels1NEON(SB), $0-97
@@ -15257,7 +15608,7 @@ TEXT ·tileF16Rows3Panels1NEON(SB), $0-97
 	MOVD aheadStep+88(FP), R2
 	MOVD panels+56(FP), R3
 
-panel485:
+panel497:
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
 	WORD $0x4f00e402 // movi v2.16b, #0
@@ -15289,7 +15640,7 @@ multiply:
 	MOVD runs+64(FP), R4
 	MOVD runCount+72(FP), R5
 
-run486:
+run498:
 	MOVD 0(R4), R6
 	MOVD aPackStride+32(FP), R7
 	MUL R7, R6
@@ -15314,9 +15665,9 @@ run486:
 	MOVD aPackStride+32(FP), R12
 	LSL $2, R12
 	SUBS $4, R11
-	BLT rest487
+	BLT rest499
 
-steps488:
+steps500:
 	VLD1.P (R6)(R12), [V12.S4]
 	VLD1.P (R8)(R12), [V13.S4]
 	VLD1.P (R9)(R12), [V14.S4]
@@ -15397,14 +15748,14 @@ steps488:
 	PRFM (R10), PLDL1KEEP
 	ADD R2, R10
 	SUBS $4, R11
-	BGE steps488
+	BGE steps500
 
-rest487:
+rest499:
 	ADD $4, R11, R11
 	SUBS $1, R11
-	BLT rest489
+	BLT rest501
 
-steps490:
+steps502:
 	FMOVS.P 4(R6), F12
 	FMOVS.P 4(R8), F13
 	FMOVS.P 4(R9), F14
@@ -15427,510 +15778,10 @@ steps490:
 	WORD $0x4f8d11e7 // fmla v7.4s, v15.4s, v13.s[0]
 	WORD $0x4f8e11eb // fmla v11.4s, v15.4s, v14.s[0]
 	SUBS $1, R11
-	BGE steps490
-
-rest489:
-	ADD $1, R11, R11
-	ADD $32, R4, R4
-	SUBS $1, R5
-	BNE run486
-	MOVD R1, R4
-	MOVD cStride+40(FP), R5
-	LSL $2, R5
-	FSTPQ (F0, F1), 0(R4)
-	FSTPQ (F2, F3), 32(R4)
-	ADD R5, R4
-	FSTPQ (F4, F5), 0(R4)
-	FSTPQ (F6, F7), 32(R4)
-	ADD R5, R4
-	FSTPQ (F8, F9), 0(R4)
-	FSTPQ (F10, F11), 32(R4)
-	ADD R5, R4
-	MOVD panelStride+48(FP), R4
-	ADD R4, R0
-	ADD $64, R1, R1
-	SUBS $1, R3
-	BNE panel485
-	RET
-
-TEXT ·tileF16Rows4Panels1NEON(SB), $0-97
-	MOVD b+8(FP), R0
-	MOVD c+16(FP), R1
-	MOVD aheadStep+88(FP), R2
-	MOVD panels+56(FP), R3
-
-panel491:
-	WORD $0x4f00e400 // movi v0.16b, #0
-	WORD $0x4f00e401 // movi v1.16b, #0
-	WORD $0x4f00e402 // movi v2.16b, #0
-	WORD $0x4f00e403 // movi v3.16b, #0
-	WORD $0x4f00e404 // movi v4.16b, #0
-	WORD $0x4f00e405 // movi v5.16b, #0
-	WORD $0x4f00e406 // movi v6.16b, #0
-	WORD $0x4f00e407 // movi v7.16b, #0
-	WORD $0x4f00e408 // movi v8.16b, #0
-	WORD $0x4f00e409 // movi v9.16b, #0
-	WORD $0x4f00e40a // movi v10.16b, #0
-	WORD $0x4f00e40b // movi v11.16b, #0
-	WORD $0x4f00e40c // movi v12.16b, #0
-	WORD $0x4f00e40d // movi v13.16b, #0
-	WORD $0x4f00e40e // movi v14.16b, #0
-	WORD $0x4f00e40f // movi v15.16b, #0
-	MOVBU accumulate+96(FP), R17
-	CBZ R17, multiply
-	MOVD R1, R4
-	MOVD cStride+40(FP), R5
-	LSL $2, R5
-	FLDPQ 0(R4), (F0, F1)
-	FLDPQ 32(R4), (F2, F3)
-	ADD R5, R4
-	FLDPQ 0(R4), (F4, F5)
-	FLDPQ 32(R4), (F6, F7)
-	ADD R5, R4
-	FLDPQ 0(R4), (F8, F9)
-	FLDPQ 32(R4), (F10, F11)
-	ADD R5, R4
-	FLDPQ 0(R4), (F12, F13)
-	FLDPQ 32(R4), (F14, F15)
-	ADD R5, R4
-
-multiply:
-	MOVD runs+64(FP), R4
-	MOVD runCount+72(FP), R5
-
-run492:
-	MOVD 0(R4), R6
-	MOVD aPackStride+32(FP), R7
-	MUL R7, R6
-	MOVD a+0(FP), R7
-	ADD R7, R6
-	MOVD aStride+24(FP), R7
-	LSL $2, R7
-	MOVD R6, R8
-	ADD R7, R8
-	MOVD R8, R9
-	ADD R7, R9
-	MOVD R9, R10
-	ADD R7, R10
-	MOVD 8(R4), R7
-	LSL $5, R7
-	ADD R0, R7
-	MOVD 24(R4), R11
-	LSL $5, R11
-	ADD R0, R11
-	MOVD 16(R4), R12
-	MOVD aheadPhase+80(FP), R13
-	MUL R12, R13
-	ADD R13, R11
-	MOVD aPackStride+32(FP), R13
-	LSL $2, R13
-	SUBS $4, R12
-	BLT rest493
-
-steps494:
-	VLD1.P (R6)(R13), [V16.S4]
-	VLD1.P (R8)(R13), [V17.S4]
-	VLD1.P (R9)(R13), [V18.S4]
-	VLD1.P (R10)(R13), [V19.S4]
-	FMOVQ.P 16(R7), F20
-	WORD $0x0e217a95 // fcvtl v21.4s, v20.4h
-	WORD $0x4e217a94 // fcvtl2 v20.4s, v20.8h
-	WORD $0x4f9012a0 // fmla v0.4s, v21.4s, v16.s[0]
-	WORD $0x4f9112a4 // fmla v4.4s, v21.4s, v17.s[0]
-	WORD $0x4f9212a8 // fmla v8.4s, v21.4s, v18.s[0]
-	WORD $0x4f9312ac // fmla v12.4s, v21.4s, v19.s[0]
-	WORD $0x4f901281 // fmla v1.4s, v20.4s, v16.s[0]
-	WORD $0x4f911285 // fmla v5.4s, v20.4s, v17.s[0]
-	WORD $0x4f921289 // fmla v9.4s, v20.4s, v18.s[0]
-	WORD $0x4f93128d // fmla v13.4s, v20.4s, v19.s[0]
-	FMOVQ.P 16(R7), F20
-	WORD $0x0e217a95 // fcvtl v21.4s, v20.4h
-	WORD $0x4e217a94 // fcvtl2 v20.4s, v20.8h
-	WORD $0x4f9012a2 // fmla v2.4s, v21.4s, v16.s[0]
-	WORD $0x4f9112a6 // fmla v6.4s, v21.4s, v17.s[0]
-	WORD $0x4f9212aa // fmla v10.4s, v21.4s, v18.s[0]
-	WORD $0x4f9312ae // fmla v14.4s, v21.4s, v19.s[0]
-	WORD $0x4f901283 // fmla v3.4s, v20.4s, v16.s[0]
-	WORD $0x4f911287 // fmla v7.4s, v20.4s, v17.s[0]
-	WORD $0x4f92128b // fmla v11.4s, v20.4s, v18.s[0]
-	WORD $0x4f93128f // fmla v15.4s, v20.4s, v19.s[0]
-	FMOVQ.P 16(R7), F20
-	WORD $0x0e217a95 // fcvtl v21.4s, v20.4h
-	WORD $0x4e217a94 // fcvtl2 v20.4s, v20.8h
-	WORD $0x4fb012a0 // fmla v0.4s, v21.4s, v16.s[1]
-	WORD $0x4fb112a4 // fmla v4.4s, v21.4s, v17.s[1]
-	WORD $0x4fb212a8 // fmla v8.4s, v21.4s, v18.s[1]
-	WORD $0x4fb312ac // fmla v12.4s, v21.4s, v19.s[1]
-	WORD $0x4fb01281 // fmla v1.4s, v20.4s, v16.s[1]
-	WORD $0x4fb11285 // fmla v5.4s, v20.4s, v17.s[1]
-	WORD $0x4fb21289 // fmla v9.4s, v20.4s, v18.s[1]
-	WORD $0x4fb3128d // fmla v13.4s, v20.4s, v19.s[1]
-	FMOVQ.P 16(R7), F20
-	WORD $0x0e217a95 // fcvtl v21.4s, v20.4h
-	WORD $0x4e217a94 // fcvtl2 v20.4s, v20.8h
-	WORD $0x4fb012a2 // fmla v2.4s, v21.4s, v16.s[1]
-	WORD $0x4fb112a6 // fmla v6.4s, v21.4s, v17.s[1]
-	WORD $0x4fb212aa // fmla v10.4s, v21.4s, v18.s[1]
-	WORD $0x4fb312ae // fmla v14.4s, v21.4s, v19.s[1]
-	WORD $0x4fb01283 // fmla v3.4s, v20.4s, v16.s[1]
-	WORD $0x4fb11287 // fmla v7.4s, v20.4s, v17.s[1]
-	WORD $0x4fb2128b // fmla v11.4s, v20.4s, v18.s[1]
-	WORD $0x4fb3128f // fmla v15.4s, v20.4s, v19.s[1]
-	PRFM (R11), PLDL1KEEP
-	ADD R2, R11
-	FMOVQ.P 16(R7), F20
-	WORD $0x0e217a95 // fcvtl v21.4s, v20.4h
-	WORD $0x4e217a94 // fcvtl2 v20.4s, v20.8h
-	WORD $0x4f901aa0 // fmla v0.4s, v21.4s, v16.s[2]
-	WORD $0x4f911aa4 // fmla v4.4s, v21.4s, v17.s[2]
-	WORD $0x4f921aa8 // fmla v8.4s, v21.4s, v18.s[2]
-	WORD $0x4f931aac // fmla v12.4s, v21.4s, v19.s[2]
-	WORD $0x4f901a81 // fmla v1.4s, v20.4s, v16.s[2]
-	WORD $0x4f911a85 // fmla v5.4s, v20.4s, v17.s[2]
-	WORD $0x4f921a89 // fmla v9.4s, v20.4s, v18.s[2]
-	WORD $0x4f931a8d // fmla v13.4s, v20.4s, v19.s[2]
-	FMOVQ.P 16(R7), F20
-	WORD $0x0e217a95 // fcvtl v21.4s, v20.4h
-	WORD $0x4e217a94 // fcvtl2 v20.4s, v20.8h
-	WORD $0x4f901aa2 // fmla v2.4s, v21.4s, v16.s[2]
-	WORD $0x4f911aa6 // fmla v6.4s, v21.4s, v17.s[2]
-	WORD $0x4f921aaa // fmla v10.4s, v21.4s, v18.s[2]
-	WORD $0x4f931aae // fmla v14.4s, v21.4s, v19.s[2]
-	WORD $0x4f901a83 // fmla v3.4s, v20.4s, v16.s[2]
-	WORD $0x4f911a87 // fmla v7.4s, v20.4s, v17.s[2]
-	WORD $0x4f921a8b // fmla v11.4s, v20.4s, v18.s[2]
-	WORD $0x4f931a8f // fmla v15.4s, v20.4s, v19.s[2]
-	FMOVQ.P 16(R7), F20
-	WORD $0x0e217a95 // fcvtl v21.4s, v20.4h
-	WORD $0x4e217a94 // fcvtl2 v20.4s, v20.8h
-	WORD $0x4fb01aa0 // fmla v0.4s, v21.4s, v16.s[3]
-	WORD $0x4fb11aa4 // fmla v4.4s, v21.4s, v17.s[3]
-	WORD $0x4fb21aa8 // fmla v8.4s, v21.4s, v18.s[3]
-	WORD $0x4fb31aac // fmla v12.4s, v21.4s, v19.s[3]
-	WORD $0x4fb01a81 // fmla v1.4s, v20.4s, v16.s[3]
-	WORD $0x4fb11a85 // fmla v5.4s, v20.4s, v17.s[3]
-	WORD $0x4fb21a89 // fmla v9.4s, v20.4s, v18.s[3]
-	WORD $0x4fb31a8d // fmla v13.4s, v20.4s, v19.s[3]
-	FMOVQ.P 16(R7), F20
-	WORD $0x0e217a95 // fcvtl v21.4s, v20.4h
-	WORD $0x4e217a94 // fcvtl2 v20.4s, v20.8h
-	WORD $0x4fb01aa2 // fmla v2.4s, v21.4s, v16.s[3]
-	WORD $0x4fb11aa6 // fmla v6.4s, v21.4s, v17.s[3]
-	WORD $0x4fb21aaa // fmla v10.4s, v21.4s, v18.s[3]
-	WORD $0x4fb31aae // fmla v14.4s, v21.4s, v19.s[3]
-	WORD $0x4fb01a83 // fmla v3.4s, v20.4s, v16.s[3]
-	WORD $0x4fb11a87 // fmla v7.4s, v20.4s, v17.s[3]
-	WORD $0x4fb21a8b // fmla v11.4s, v20.4s, v18.s[3]
-	WORD $0x4fb31a8f // fmla v15.4s, v20.4s, v19.s[3]
-	PRFM (R11), PLDL1KEEP
-	ADD R2, R11
-	SUBS $4, R12
-	BGE steps494
-
-rest493:
-	ADD $4, R12, R12
-	SUBS $1, R12
-	BLT rest495
-
-steps496:
-	FMOVS.P 4(R6), F16
-	FMOVS.P 4(R8), F17
-	FMOVS.P 4(R9), F18
-	FMOVS.P 4(R10), F19
-	FMOVQ.P 16(R7), F20
-	WORD $0x0e217a95 // fcvtl v21.4s, v20.4h
-	WORD $0x4e217a94 // fcvtl2 v20.4s, v20.8h
-	WORD $0x4f9012a0 // fmla v0.4s, v21.4s, v16.s[0]
-	WORD $0x4f9112a4 // fmla v4.4s, v21.4s, v17.s[0]
-	WORD $0x4f9212a8 // fmla v8.4s, v21.4s, v18.s[0]
-	WORD $0x4f9312ac // fmla v12.4s, v21.4s, v19.s[0]
-	WORD $0x4f901281 // fmla v1.4s, v20.4s, v16.s[0]
-	WORD $0x4f911285 // fmla v5.4s, v20.4s, v17.s[0]
-	WORD $0x4f921289 // fmla v9.4s, v20.4s, v18.s[0]
-	WORD $0x4f93128d // fmla v13.4s, v20.4s, v19.s[0]
-	FMOVQ.P 16(R7), F20
-	WORD $0x0e217a95 // fcvtl v21.4s, v20.4h
-	WORD $0x4e217a94 // fcvtl2 v20.4s, v20.8h
-	WORD $0x4f9012a2 // fmla v2.4s, v21.4s, v16.s[0]
-	WORD $0x4f9112a6 // fmla v6.4s, v21.4s, v17.s[0]
-	WORD $0x4f9212aa // fmla v10.4s, v21.4s, v18.s[0]
-	WORD $0x4f9312ae // fmla v14.4s, v21.4s, v19.s[0]
-	WORD $0x4f901283 // fmla v3.4s, v20.4s, v16.s[0]
-	WORD $0x4f911287 // fmla v7.4s, v20.4s, v17.s[0]
-	WORD $0x4f92128b // fmla v11.4s, v20.4s, v18.s[0]
-	WORD $0x4f93128f // fmla v15.4s, v20.4s, v19.s[0]
-	SUBS $1, R12
-	BGE steps496
-
-rest495:
-	ADD $1, R12, R12
-	ADD $32, R4, R4
-	SUBS $1, R5
-	BNE run492
-	MOVD R1, R4
-	MOVD cStride+40(FP), R5
-	LSL $2, R5
-	FSTPQ (F0, F1), 0(R4)
-	FSTPQ (F2, F3), 32(R4)
-	ADD R5, R4
-	FSTPQ (F4, F5), 0(R4)
-	FSTPQ (F6, F7), 32(R4)
-	ADD R5, R4
-	FSTPQ (F8, F9), 0(R4)
-	FSTPQ (F10, F11), 32(R4)
-	ADD R5, R4
-	FSTPQ (F12, F13), 0(R4)
-	FSTPQ (F14, F15), 32(R4)
-	ADD R5, R4
-	MOVD panelStride+48(FP), R4
-	ADD R4, R0
-	ADD $64, R1, R1
-	SUBS $1, R3
-	BNE panel491
-	RET
-
-TEXT ·tileF16Rows5Panels1NEON(SB), $0-97
-	MOVD b+8(FP), R0
-	MOVD c+16(FP), R1
-	MOVD aheadStep+88(FP), R2
-	MOVD panels+56(FP), R3
-
-panel497:
-	WORD $0x4f00e400 // movi v0.16b, #0
-	WORD $0x4f00e401 // movi v1.16b, #0
-	WORD $0x4f00e402 // movi v2.16b, #0
-	WORD $0x4f00e403 // movi v3.16b, #0
-	WORD $0x4f00e404 // movi v4.16b, #0
-	WORD $0x4f00e405 // movi v5.16b, #0
-	WORD $0x4f00e406 // movi v6.16b, #0
-	WORD $0x4f00e407 // movi v7.16b, #0
-	WORD $0x4f00e408 // movi v8.16b, #0
-	WORD $0x4f00e409 // movi v9.16b, #0
-	WORD $0x4f00e40a // movi v10.16b, #0
-	WORD $0x4f00e40b // movi v11.16b, #0
-	WORD $0x4f00e40c // movi v12.16b, #0
-	WORD $0x4f00e40d // movi v13.16b, #0
-	WORD $0x4f00e40e // movi v14.16b, #0
-	WORD $0x4f00e40f // movi v15.16b, #0
-	WORD $0x4f00e410 // movi v16.16b, #0
-	WORD $0x4f00e411 // movi v17.16b, #0
-	WORD $0x4f00e412 // movi v18.16b, #0
-	WORD $0x4f00e413 // movi v19.16b, #0
-	MOVBU accumulate+96(FP), R17
-	CBZ R17, multiply
-	MOVD R1, R4
-	MOVD cStride+40(FP), R5
-	LSL $2, R5
-	FLDPQ 0(R4), (F0, F1)
-	FLDPQ 32(R4), (F2, F3)
-	ADD R5, R4
-	FLDPQ 0(R4), (F4, F5)
-	FLDPQ 32(R4), (F6, F7)
-	ADD R5, R4
-	FLDPQ 0(R4), (F8, F9)
-	FLDPQ 32(R4), (F10, F11)
-	ADD R5, R4
-	FLDPQ 0(R4), (F12, F13)
-	FLDPQ 32(R4), (F14, F15)
-	ADD R5, R4
-	FLDPQ 0(R4), (F16, F17)
-	FLDPQ 32(R4), (F18, F19)
-	ADD R5, R4
-
-multiply:
-	MOVD runs+64(FP), R4
-	MOVD runCount+72(FP), R5
-
-run498:
-	MOVD 0(R4), R6
-	MOVD aPackStride+32(FP), R7
-	MUL R7, R6
-	MOVD a+0(FP), R7
-	ADD R7, R6
-	MOVD aStride+24(FP), R7
-	LSL $2, R7
-	MOVD R6, R8
-	ADD R7, R8
-	MOVD R8, R9
-	ADD R7, R9
-	MOVD R9, R10
-	ADD R7, R10
-	MOVD R10, R11
-	ADD R7, R11
-	MOVD 8(R4), R7
-	LSL $5, R7
-	ADD R0, R7
-	MOVD 24(R4), R12
-	LSL $5, R12
-	ADD R0, R12
-	MOVD 16(R4), R13
-	MOVD aheadPhase+80(FP), R14
-	MUL R13, R14
-	ADD R14, R12
-	MOVD aPackStride+32(FP), R14
-	LSL $2, R14
-	SUBS $4, R13
-	BLT rest499
-
-steps500:
-	VLD1.P (R6)(R14), [V20.S4]
-	VLD1.P (R8)(R14), [V21.S4]
-	VLD1.P (R9)(R14), [V22.S4]
-	VLD1.P (R10)(R14), [V23.S4]
-	VLD1.P (R11)(R14), [V24.S4]
-	FMOVQ.P 16(R7), F25
-	WORD $0x0e217b3a // fcvtl v26.4s, v25.4h
-	WORD $0x4e217b39 // fcvtl2 v25.4s, v25.8h
-	WORD $0x4f941340 // fmla v0.4s, v26.4s, v20.s[0]
-	WORD $0x4f951344 // fmla v4.4s, v26.4s, v21.s[0]
-	WORD $0x4f961348 // fmla v8.4s, v26.4s, v22.s[0]
-	WORD $0x4f97134c // fmla v12.4s, v26.4s, v23.s[0]
-	WORD $0x4f981350 // fmla v16.4s, v26.4s, v24.s[0]
-	WORD $0x4f941321 // fmla v1.4s, v25.4s, v20.s[0]
-	WORD $0x4f951325 // fmla v5.4s, v25.4s, v21.s[0]
-	WORD $0x4f961329 // fmla v9.4s, v25.4s, v22.s[0]
-	WORD $0x4f97132d // fmla v13.4s, v25.4s, v23.s[0]
-	WORD $0x4f981331 // fmla v17.4s, v25.4s, v24.s[0]
-	FMOVQ.P 16(R7), F25
-	WORD $0x0e217b3a // fcvtl v26.4s, v25.4h
-	WORD $0x4e217b39 // fcvtl2 v25.4s, v25.8h
-	WORD $0x4f941342 // fmla v2.4s, v26.4s, v20.s[0]
-	WORD $0x4f951346 // fmla v6.4s, v26.4s, v21.s[0]
-	WORD $0x4f96134a // fmla v10.4s, v26.4s, v22.s[0]
-	WORD $0x4f97134e // fmla v14.4s, v26.4s, v23.s[0]
-	WORD $0x4f981352 // fmla v18.4s, v26.4s, v24.s[0]
-	WORD $0x4f941323 // fmla v3.4s, v25.4s, v20.s[0]
-	WORD $0x4f951327 // fmla v7.4s, v25.4s, v21.s[0]
-	WORD $0x4f96132b // fmla v11.4s, v25.4s, v22.s[0]
-	WORD $0x4f97132f // fmla v15.4s, v25.4s, v23.s[0]
-	WORD $0x4f981333 // fmla v19.4s, v25.4s, v24.s[0]
-	FMOVQ.P 16(R7), F25
-	WORD $0x0e217b3a // fcvtl v26.4s, v25.4h
-	WORD $0x4e217b39 // fcvtl2 v25.4s, v25.8h
-	WORD $0x4fb41340 // fmla v0.4s, v26.4s, v20.s[1]
-	WORD $0x4fb51344 // fmla v4.4s, v26.4s, v21.s[1]
-	WORD $0x4fb61348 // fmla v8.4s, v26.4s, v22.s[1]
-	WORD $0x4fb7134c // fmla v12.4s, v26.4s, v23.s[1]
-	WORD $0x4fb81350 // fmla v16.4s, v26.4s, v24.s[1]
-	WORD $0x4fb41321 // fmla v1.4s, v25.4s, v20.s[1]
-	WORD $0x4fb51325 // fmla v5.4s, v25.4s, v21.s[1]
-	WORD $0x4fb61329 // fmla v9.4s, v25.4s, v22.s[1]
-	WORD $0x4fb7132d // fmla v13.4s, v25.4s, v23.s[1]
-	WORD $0x4fb81331 // fmla v17.4s, v25.4s, v24.s[1]
-	FMOVQ.P 16(R7), F25
-	WORD $0x0e217b3a // fcvtl v26.4s, v25.4h
-	WORD $0x4e217b39 // fcvtl2 v25.4s, v25.8h
-	WORD $0x4fb41342 // fmla v2.4s, v26.4s, v20.s[1]
-	WORD $0x4fb51346 // fmla v6.4s, v26.4s, v21.s[1]
-	WORD $0x4fb6134a // fmla v10.4s, v26.4s, v22.s[1]
-	WORD $0x4fb7134e // fmla v14.4s, v26.4s, v23.s[1]
-	WORD $0x4fb81352 // fmla v18.4s, v26.4s, v24.s[1]
-	WORD $0x4fb41323 // fmla v3.4s, v25.4s, v20.s[1]
-	WORD $0x4fb51327 // fmla v7.4s, v25.4s, v21.s[1]
-	WORD $0x4fb6132b // fmla v11.4s, v25.4s, v22.s[1]
-	WORD $0x4fb7132f // fmla v15.4s, v25.4s, v23.s[1]
-	WORD $0x4fb81333 // fmla v19.4s, v25.4s, v24.s[1]
-	PRFM (R12), PLDL1KEEP
-	ADD R2, R12
-	FMOVQ.P 16(R7), F25
-	WORD $0x0e217b3a // fcvtl v26.4s, v25.4h
-	WORD $0x4e217b39 // fcvtl2 v25.4s, v25.8h
-	WORD $0x4f941b40 // fmla v0.4s, v26.4s, v20.s[2]
-	WORD $0x4f951b44 // fmla v4.4s, v26.4s, v21.s[2]
-	WORD $0x4f961b48 // fmla v8.4s, v26.4s, v22.s[2]
-	WORD $0x4f971b4c // fmla v12.4s, v26.4s, v23.s[2]
-	WORD $0x4f981b50 // fmla v16.4s, v26.4s, v24.s[2]
-	WORD $0x4f941b21 // fmla v1.4s, v25.4s, v20.s[2]
-	WORD $0x4f951b25 // fmla v5.4s, v25.4s, v21.s[2]
-	WORD $0x4f961b29 // fmla v9.4s, v25.4s, v22.s[2]
-	WORD $0x4f971b2d // fmla v13.4s, v25.4s, v23.s[2]
-	WORD $0x4f981b31 // fmla v17.4s, v25.4s, v24.s[2]
-	FMOVQ.P 16(R7), F25
-	WORD $0x0e217b3a // fcvtl v26.4s, v25.4h
-	WORD $0x4e217b39 // fcvtl2 v25.4s, v25.8h
-	WORD $0x4f941b42 // fmla v2.4s, v26.4s, v20.s[2]
-	WORD $0x4f951b46 // fmla v6.4s, v26.4s, v21.s[2]
-	WORD $0x4f961b4a // fmla v10.4s, v26.4s, v22.s[2]
-	WORD $0x4f971b4e // fmla v14.4s, v26.4s, v23.s[2]
-	WORD $0x4f981b52 // fmla v18.4s, v26.4s, v24.s[2]
-	WORD $0x4f941b23 // fmla v3.4s, v25.4s, v20.s[2]
-	WORD $0x4f951b27 // fmla v7.4s, v25.4s, v21.s[2]
-	WORD $0x4f961b2b // fmla v11.4s, v25.4s, v22.s[2]
-	WORD $0x4f971b2f // fmla v15.4s, v25.4s, v23.s[2]
-	WORD $0x4f981b33 // fmla v19.4s, v25.4s, v24.s[2]
-	FMOVQ.P 16(R7), F25
-	WORD $0x0e217b3a // fcvtl v26.4s, v25.4h
-	WORD $0x4e217b39 // fcvtl2 v25.4s, v25.8h
-	WORD $0x4fb41b40 // fmla v0.4s, v26.4s, v20.s[3]
-	WORD $0x4fb51b44 // fmla v4.4s, v26.4s, v21.s[3]
-	WORD $0x4fb61b48 // fmla v8.4s, v26.4s, v22.s[3]
-	WORD $0x4fb71b4c // fmla v12.4s, v26.4s, v23.s[3]
-	WORD $0x4fb81b50 // fmla v16.4s, v26.4s, v24.s[3]
-	WORD $0x4fb41b21 // fmla v1.4s, v25.4s, v20.s[3]
-	WORD $0x4fb51b25 // fmla v5.4s, v25.4s, v21.s[3]
-	WORD $0x4fb61b29 // fmla v9.4s, v25.4s, v22.s[3]
-	WORD $0x4fb71b2d // fmla v13.4s, v25.4s, v23.s[3]
-	WORD $0x4fb81b31 // fmla v17.4s, v25.4s, v24.s[3]
-	FMOVQ.P 16(R7), F25
-	WORD $0x0e217b3a // fcvtl v26.4s, v25.4h
-	WORD $0x4e217b39 // fcvtl2 v25.4s, v25.8h
-	WORD $0x4fb41b42 // fmla v2.4s, v26.4s, v20.s[3]
-	WORD $0x4fb51b46 // fmla v6.4s, v26.4s, v21.s[3]
-	WORD $0x4fb61b4a // fmla v10.4s, v26.4s, v22.s[3]
-	WORD $0x4fb71b4e // fmla v14.4s, v26.4s, v23.s[3]
-	WORD $0x4fb81b52 // fmla v18.4s, v26.4s, v24.s[3]
-	WORD $0x4fb41b23 // fmla v3.4s, v25.4s, v20.s[3]
-	WORD $0x4fb51b27 // fmla v7.4s, v25.4s, v21.s[3]
-	WORD $0x4fb61b2b // fmla v11.4s, v25.4s, v22.s[3]
-	WORD $0x4fb71b2f // fmla v15.4s, v25.4s, v23.s[3]
-	WORD $0x4fb81b33 // fmla v19.4s, v25.4s, v24.s[3]
-	PRFM (R12), PLDL1KEEP
-	ADD R2, R12
-	SUBS $4, R13
-	BGE steps500
-
-rest499:
-	ADD $4, R13, R13
-	SUBS $1, R13
-	BLT rest501
-
-steps502:
-	FMOVS.P 4(R6), F20
-	FMOVS.P 4(R8), F21
-	FMOVS.P 4(R9), F22
-	FMOVS.P 4(R10), F23
-	FMOVS.P 4(R11), F24
-	FMOVQ.P 16(R7), F25
-	WORD $0x0e217b3a // fcvtl v26.4s, v25.4h
-	WORD $0x4e217b39 // fcvtl2 v25.4s, v25.8h
-	WORD $0x4f941340 // fmla v0.4s, v26.4s, v20.s[0]
-	WORD $0x4f951344 // fmla v4.4s, v26.4s, v21.s[0]
-	WORD $0x4f961348 // fmla v8.4s, v26.4s, v22.s[0]
-	WORD $0x4f97134c // fmla v12.4s, v26.4s, v23.s[0]
-	WORD $0x4f981350 // fmla v16.4s, v26.4s, v24.s[0]
-	WORD $0x4f941321 // fmla v1.4s, v25.4s, v20.s[0]
-	WORD $0x4f951325 // fmla v5.4s, v25.4s, v21.s[0]
-	WORD $0x4f961329 // fmla v9.4s, v25.4s, v22.s[0]
-	WORD $0x4f97132d // fmla v13.4s, v25.4s, v23.s[0]
-	WORD $0x4f981331 // fmla v17.4s, v25.4s, v24.s[0]
-	FMOVQ.P 16(R7), F25
-	WORD $0x0e217b3a // fcvtl v26.4s, v25.4h
-	WORD $0x4e217b39 // fcvtl2 v25.4s, v25.8h
-	WORD $0x4f941342 // fmla v2.4s, v26.4s, v20.s[0]
-	WORD $0x4f951346 // fmla v6.4s, v26.4s, v21.s[0]
-	WORD $0x4f96134a // fmla v10.4s, v26.4s, v22.s[0]
-	WORD $0x4f97134e // fmla v14.4s, v26.4s, v23.s[0]
-	WORD $0x4f981352 // fmla v18.4s, v26.4s, v24.s[0]
-	WORD $0x4f941323 // fmla v3.4s, v25.4s, v20.s[0]
-	WORD $0x4f951327 // fmla v7.4s, v25.4s, v21.s[0]
-	WORD $0x4f96132b // fmla v11.4s, v25.4s, v22.s[0]
-	WORD $0x4f97132f // fmla v15.4s, v25.4s, v23.s[0]
-	WORD $0x4f981333 // fmla v19.4s, v25.4s, v24.s[0]
-	SUBS $1, R13
 	BGE steps502
 
 rest501:
-	ADD $1, R13, R13
+	ADD $1, R11, R11
 	ADD $32, R4, R4
 	SUBS $1, R5
 	BNE run498
@@ -15946,12 +15797,6 @@ rest501:
 	FSTPQ (F8, F9), 0(R4)
 	FSTPQ (F10, F11), 32(R4)
 	ADD R5, R4
-	FSTPQ (F12, F13), 0(R4)
-	FSTPQ (F14, F15), 32(R4)
-	ADD R5, R4
-	FSTPQ (F16, F17), 0(R4)
-	FSTPQ (F18, F19), 32(R4)
-	ADD R5, R4
 	MOVD panelStride+48(FP), R4
 	ADD R4, R0
 	ADD $64, R1, R1
@@ -15959,7 +15804,7 @@ rest501:
 	BNE panel497
 	RET
 
-TEXT ·tileF16Rows6Panels1NEON(SB), $0-97
+TEXT ·tileF16Rows4Panels1NEON(SB), $0-97
 	MOVD b+8(FP), R0
 	MOVD c+16(FP), R1
 	MOVD aheadStep+88(FP), R2
@@ -15982,6 +15827,512 @@ panel503:
 	WORD $0x4f00e40d // movi v13.16b, #0
 	WORD $0x4f00e40e // movi v14.16b, #0
 	WORD $0x4f00e40f // movi v15.16b, #0
+	MOVBU accumulate+96(FP), R17
+	CBZ R17, multiply
+	MOVD R1, R4
+	MOVD cStride+40(FP), R5
+	LSL $2, R5
+	FLDPQ 0(R4), (F0, F1)
+	FLDPQ 32(R4), (F2, F3)
+	ADD R5, R4
+	FLDPQ 0(R4), (F4, F5)
+	FLDPQ 32(R4), (F6, F7)
+	ADD R5, R4
+	FLDPQ 0(R4), (F8, F9)
+	FLDPQ 32(R4), (F10, F11)
+	ADD R5, R4
+	FLDPQ 0(R4), (F12, F13)
+	FLDPQ 32(R4), (F14, F15)
+	ADD R5, R4
+
+multiply:
+	MOVD runs+64(FP), R4
+	MOVD runCount+72(FP), R5
+
+run504:
+	MOVD 0(R4), R6
+	MOVD aPackStride+32(FP), R7
+	MUL R7, R6
+	MOVD a+0(FP), R7
+	ADD R7, R6
+	MOVD aStride+24(FP), R7
+	LSL $2, R7
+	MOVD R6, R8
+	ADD R7, R8
+	MOVD R8, R9
+	ADD R7, R9
+	MOVD R9, R10
+	ADD R7, R10
+	MOVD 8(R4), R7
+	LSL $5, R7
+	ADD R0, R7
+	MOVD 24(R4), R11
+	LSL $5, R11
+	ADD R0, R11
+	MOVD 16(R4), R12
+	MOVD aheadPhase+80(FP), R13
+	MUL R12, R13
+	ADD R13, R11
+	MOVD aPackStride+32(FP), R13
+	LSL $2, R13
+	SUBS $4, R12
+	BLT rest505
+
+steps506:
+	VLD1.P (R6)(R13), [V16.S4]
+	VLD1.P (R8)(R13), [V17.S4]
+	VLD1.P (R9)(R13), [V18.S4]
+	VLD1.P (R10)(R13), [V19.S4]
+	FMOVQ.P 16(R7), F20
+	WORD $0x0e217a95 // fcvtl v21.4s, v20.4h
+	WORD $0x4e217a94 // fcvtl2 v20.4s, v20.8h
+	WORD $0x4f9012a0 // fmla v0.4s, v21.4s, v16.s[0]
+	WORD $0x4f9112a4 // fmla v4.4s, v21.4s, v17.s[0]
+	WORD $0x4f9212a8 // fmla v8.4s, v21.4s, v18.s[0]
+	WORD $0x4f9312ac // fmla v12.4s, v21.4s, v19.s[0]
+	WORD $0x4f901281 // fmla v1.4s, v20.4s, v16.s[0]
+	WORD $0x4f911285 // fmla v5.4s, v20.4s, v17.s[0]
+	WORD $0x4f921289 // fmla v9.4s, v20.4s, v18.s[0]
+	WORD $0x4f93128d // fmla v13.4s, v20.4s, v19.s[0]
+	FMOVQ.P 16(R7), F20
+	WORD $0x0e217a95 // fcvtl v21.4s, v20.4h
+	WORD $0x4e217a94 // fcvtl2 v20.4s, v20.8h
+	WORD $0x4f9012a2 // fmla v2.4s, v21.4s, v16.s[0]
+	WORD $0x4f9112a6 // fmla v6.4s, v21.4s, v17.s[0]
+	WORD $0x4f9212aa // fmla v10.4s, v21.4s, v18.s[0]
+	WORD $0x4f9312ae // fmla v14.4s, v21.4s, v19.s[0]
+	WORD $0x4f901283 // fmla v3.4s, v20.4s, v16.s[0]
+	WORD $0x4f911287 // fmla v7.4s, v20.4s, v17.s[0]
+	WORD $0x4f92128b // fmla v11.4s, v20.4s, v18.s[0]
+	WORD $0x4f93128f // fmla v15.4s, v20.4s, v19.s[0]
+	FMOVQ.P 16(R7), F20
+	WORD $0x0e217a95 // fcvtl v21.4s, v20.4h
+	WORD $0x4e217a94 // fcvtl2 v20.4s, v20.8h
+	WORD $0x4fb012a0 // fmla v0.4s, v21.4s, v16.s[1]
+	WORD $0x4fb112a4 // fmla v4.4s, v21.4s, v17.s[1]
+	WORD $0x4fb212a8 // fmla v8.4s, v21.4s, v18.s[1]
+	WORD $0x4fb312ac // fmla v12.4s, v21.4s, v19.s[1]
+	WORD $0x4fb01281 // fmla v1.4s, v20.4s, v16.s[1]
+	WORD $0x4fb11285 // fmla v5.4s, v20.4s, v17.s[1]
+	WORD $0x4fb21289 // fmla v9.4s, v20.4s, v18.s[1]
+	WORD $0x4fb3128d // fmla v13.4s, v20.4s, v19.s[1]
+	FMOVQ.P 16(R7), F20
+	WORD $0x0e217a95 // fcvtl v21.4s, v20.4h
+	WORD $0x4e217a94 // fcvtl2 v20.4s, v20.8h
+	WORD $0x4fb012a2 // fmla v2.4s, v21.4s, v16.s[1]
+	WORD $0x4fb112a6 // fmla v6.4s, v21.4s, v17.s[1]
+	WORD $0x4fb212aa // fmla v10.4s, v21.4s, v18.s[1]
+	WORD $0x4fb312ae // fmla v14.4s, v21.4s, v19.s[1]
+	WORD $0x4fb01283 // fmla v3.4s, v20.4s, v16.s[1]
+	WORD $0x4fb11287 // fmla v7.4s, v20.4s, v17.s[1]
+	WORD $0x4fb2128b // fmla v11.4s, v20.4s, v18.s[1]
+	WORD $0x4fb3128f // fmla v15.4s, v20.4s, v19.s[1]
+	PRFM (R11), PLDL1KEEP
+	ADD R2, R11
+	FMOVQ.P 16(R7), F20
+	WORD $0x0e217a95 // fcvtl v21.4s, v20.4h
+	WORD $0x4e217a94 // fcvtl2 v20.4s, v20.8h
+	WORD $0x4f901aa0 // fmla v0.4s, v21.4s, v16.s[2]
+	WORD $0x4f911aa4 // fmla v4.4s, v21.4s, v17.s[2]
+	WORD $0x4f921aa8 // fmla v8.4s, v21.4s, v18.s[2]
+	WORD $0x4f931aac // fmla v12.4s, v21.4s, v19.s[2]
+	WORD $0x4f901a81 // fmla v1.4s, v20.4s, v16.s[2]
+	WORD $0x4f911a85 // fmla v5.4s, v20.4s, v17.s[2]
+	WORD $0x4f921a89 // fmla v9.4s, v20.4s, v18.s[2]
+	WORD $0x4f931a8d // fmla v13.4s, v20.4s, v19.s[2]
+	FMOVQ.P 16(R7), F20
+	WORD $0x0e217a95 // fcvtl v21.4s, v20.4h
+	WORD $0x4e217a94 // fcvtl2 v20.4s, v20.8h
+	WORD $0x4f901aa2 // fmla v2.4s, v21.4s, v16.s[2]
+	WORD $0x4f911aa6 // fmla v6.4s, v21.4s, v17.s[2]
+	WORD $0x4f921aaa // fmla v10.4s, v21.4s, v18.s[2]
+	WORD $0x4f931aae // fmla v14.4s, v21.4s, v19.s[2]
+	WORD $0x4f901a83 // fmla v3.4s, v20.4s, v16.s[2]
+	WORD $0x4f911a87 // fmla v7.4s, v20.4s, v17.s[2]
+	WORD $0x4f921a8b // fmla v11.4s, v20.4s, v18.s[2]
+	WORD $0x4f931a8f // fmla v15.4s, v20.4s, v19.s[2]
+	FMOVQ.P 16(R7), F20
+	WORD $0x0e217a95 // fcvtl v21.4s, v20.4h
+	WORD $0x4e217a94 // fcvtl2 v20.4s, v20.8h
+	WORD $0x4fb01aa0 // fmla v0.4s, v21.4s, v16.s[3]
+	WORD $0x4fb11aa4 // fmla v4.4s, v21.4s, v17.s[3]
+	WORD $0x4fb21aa8 // fmla v8.4s, v21.4s, v18.s[3]
+	WORD $0x4fb31aac // fmla v12.4s, v21.4s, v19.s[3]
+	WORD $0x4fb01a81 // fmla v1.4s, v20.4s, v16.s[3]
+	WORD $0x4fb11a85 // fmla v5.4s, v20.4s, v17.s[3]
+	WORD $0x4fb21a89 // fmla v9.4s, v20.4s, v18.s[3]
+	WORD $0x4fb31a8d // fmla v13.4s, v20.4s, v19.s[3]
+	FMOVQ.P 16(R7), F20
+	WORD $0x0e217a95 // fcvtl v21.4s, v20.4h
+	WORD $0x4e217a94 // fcvtl2 v20.4s, v20.8h
+	WORD $0x4fb01aa2 // fmla v2.4s, v21.4s, v16.s[3]
+	WORD $0x4fb11aa6 // fmla v6.4s, v21.4s, v17.s[3]
+	WORD $0x4fb21aaa // fmla v10.4s, v21.4s, v18.s[3]
+	WORD $0x4fb31aae // fmla v14.4s, v21.4s, v19.s[3]
+	WORD $0x4fb01a83 // fmla v3.4s, v20.4s, v16.s[3]
+	WORD $0x4fb11a87 // fmla v7.4s, v20.4s, v17.s[3]
+	WORD $0x4fb21a8b // fmla v11.4s, v20.4s, v18.s[3]
+	WORD $0x4fb31a8f // fmla v15.4s, v20.4s, v19.s[3]
+	PRFM (R11), PLDL1KEEP
+	ADD R2, R11
+	SUBS $4, R12
+	BGE steps506
+
+rest505:
+	ADD $4, R12, R12
+	SUBS $1, R12
+	BLT rest507
+
+steps508:
+	FMOVS.P 4(R6), F16
+	FMOVS.P 4(R8), F17
+	FMOVS.P 4(R9), F18
+	FMOVS.P 4(R10), F19
+	FMOVQ.P 16(R7), F20
+	WORD $0x0e217a95 // fcvtl v21.4s, v20.4h
+	WORD $0x4e217a94 // fcvtl2 v20.4s, v20.8h
+	WORD $0x4f9012a0 // fmla v0.4s, v21.4s, v16.s[0]
+	WORD $0x4f9112a4 // fmla v4.4s, v21.4s, v17.s[0]
+	WORD $0x4f9212a8 // fmla v8.4s, v21.4s, v18.s[0]
+	WORD $0x4f9312ac // fmla v12.4s, v21.4s, v19.s[0]
+	WORD $0x4f901281 // fmla v1.4s, v20.4s, v16.s[0]
+	WORD $0x4f911285 // fmla v5.4s, v20.4s, v17.s[0]
+	WORD $0x4f921289 // fmla v9.4s, v20.4s, v18.s[0]
+	WORD $0x4f93128d // fmla v13.4s, v20.4s, v19.s[0]
+	FMOVQ.P 16(R7), F20
+	WORD $0x0e217a95 // fcvtl v21.4s, v20.4h
+	WORD $0x4e217a94 // fcvtl2 v20.4s, v20.8h
+	WORD $0x4f9012a2 // fmla v2.4s, v21.4s, v16.s[0]
+	WORD $0x4f9112a6 // fmla v6.4s, v21.4s, v17.s[0]
+	WORD $0x4f9212aa // fmla v10.4s, v21.4s, v18.s[0]
+	WORD $0x4f9312ae // fmla v14.4s, v21.4s, v19.s[0]
+	WORD $0x4f901283 // fmla v3.4s, v20.4s, v16.s[0]
+	WORD $0x4f911287 // fmla v7.4s, v20.4s, v17.s[0]
+	WORD $0x4f92128b // fmla v11.4s, v20.4s, v18.s[0]
+	WORD $0x4f93128f // fmla v15.4s, v20.4s, v19.s[0]
+	SUBS $1, R12
+	BGE steps508
+
+rest507:
+	ADD $1, R12, R12
+	ADD $32, R4, R4
+	SUBS $1, R5
+	BNE run504
+	MOVD R1, R4
+	MOVD cStride+40(FP), R5
+	LSL $2, R5
+	FSTPQ (F0, F1), 0(R4)
+	FSTPQ (F2, F3), 32(R4)
+	ADD R5, R4
+	FSTPQ (F4, F5), 0(R4)
+	FSTPQ (F6, F7), 32(R4)
+	ADD R5, R4
+	FSTPQ (F8, F9), 0(R4)
+	FSTPQ (F10, F11), 32(R4)
+	ADD R5, R4
+	FSTPQ (F12, F13), 0(R4)
+	FSTPQ (F14, F15), 32(R4)
+	ADD R5, R4
+	MOVD panelStride+48(FP), R4
+	ADD R4, R0
+	ADD $64, R1, R1
+	SUBS $1, R3
+	BNE panel503
+	RET
+
+TEXT ·tileF16Rows5Panels1NEON(SB), $0-97
+	MOVD b+8(FP), R0
+	MOVD c+16(FP), R1
+	MOVD aheadStep+88(FP), R2
+	MOVD panels+56(FP), R3
+
+panel509:
+	WORD $0x4f00e400 // movi v0.16b, #0
+	WORD $0x4f00e401 // movi v1.16b, #0
+	WORD $0x4f00e402 // movi v2.16b, #0
+	WORD $0x4f00e403 // movi v3.16b, #0
+	WORD $0x4f00e404 // movi v4.16b, #0
+	WORD $0x4f00e405 // movi v5.16b, #0
+	WORD $0x4f00e406 // movi v6.16b, #0
+	WORD $0x4f00e407 // movi v7.16b, #0
+	WORD $0x4f00e408 // movi v8.16b, #0
+	WORD $0x4f00e409 // movi v9.16b, #0
+	WORD $0x4f00e40a // movi v10.16b, #0
+	WORD $0x4f00e40b // movi v11.16b, #0
+	WORD $0x4f00e40c // movi v12.16b, #0
+	WORD $0x4f00e40d // movi v13.16b, #0
+	WORD $0x4f00e40e // movi v14.16b, #0
+	WORD $0x4f00e40f // movi v15.16b, #0
+	WORD $0x4f00e410 // movi v16.16b, #0
+	WORD $0x4f00e411 // movi v17.16b, #0
+	WORD $0x4f00e412 // movi v18.16b, #0
+	WORD $0x4f00e413 // movi v19.16b, #0
+	MOVBU accumulate+96(FP), R17
+	CBZ R17, multiply
+	MOVD R1, R4
+	MOVD cStride+40(FP), R5
+	LSL $2, R5
+	FLDPQ 0(R4), (F0, F1)
+	FLDPQ 32(R4), (F2, F3)
+	ADD R5, R4
+	FLDPQ 0(R4), (F4, F5)
+	FLDPQ 32(R4), (F6, F7)
+	ADD R5, R4
+	FLDPQ 0(R4), (F8, F9)
+	FLDPQ 32(R4), (F10, F11)
+	ADD R5, R4
+	FLDPQ 0(R4), (F12, F13)
+	FLDPQ 32(R4), (F14, F15)
+	ADD R5, R4
+	FLDPQ 0(R4), (F16, F17)
+	FLDPQ 32(R4), (F18, F19)
+	ADD R5, R4
+
+multiply:
+	MOVD runs+64(FP), R4
+	MOVD runCount+72(FP), R5
+
+run510:
+	MOVD 0(R4), R6
+	MOVD aPackStride+32(FP), R7
+	MUL R7, R6
+	MOVD a+0(FP), R7
+	ADD R7, R6
+	MOVD aStride+24(FP), R7
+	LSL $2, R7
+	MOVD R6, R8
+	ADD R7, R8
+	MOVD R8, R9
+	ADD R7, R9
+	MOVD R9, R10
+	ADD R7, R10
+	MOVD R10, R11
+	ADD R7, R11
+	MOVD 8(R4), R7
+	LSL $5, R7
+	ADD R0, R7
+	MOVD 24(R4), R12
+	LSL $5, R12
+	ADD R0, R12
+	MOVD 16(R4), R13
+	MOVD aheadPhase+80(FP), R14
+	MUL R13, R14
+	ADD R14, R12
+	MOVD aPackStride+32(FP), R14
+	LSL $2, R14
+	SUBS $4, R13
+	BLT rest511
+
+steps512:
+	VLD1.P (R6)(R14), [V20.S4]
+	VLD1.P (R8)(R14), [V21.S4]
+	VLD1.P (R9)(R14), [V22.S4]
+	VLD1.P (R10)(R14), [V23.S4]
+	VLD1.P (R11)(R14), [V24.S4]
+	FMOVQ.P 16(R7), F25
+	WORD $0x0e217b3a // fcvtl v26.4s, v25.4h
+	WORD $0x4e217b39 // fcvtl2 v25.4s, v25.8h
+	WORD $0x4f941340 // fmla v0.4s, v26.4s, v20.s[0]
+	WORD $0x4f951344 // fmla v4.4s, v26.4s, v21.s[0]
+	WORD $0x4f961348 // fmla v8.4s, v26.4s, v22.s[0]
+	WORD $0x4f97134c // fmla v12.4s, v26.4s, v23.s[0]
+	WORD $0x4f981350 // fmla v16.4s, v26.4s, v24.s[0]
+	WORD $0x4f941321 // fmla v1.4s, v25.4s, v20.s[0]
+	WORD $0x4f951325 // fmla v5.4s, v25.4s, v21.s[0]
+	WORD $0x4f961329 // fmla v9.4s, v25.4s, v22.s[0]
+	WORD $0x4f97132d // fmla v13.4s, v25.4s, v23.s[0]
+	WORD $0x4f981331 // fmla v17.4s, v25.4s, v24.s[0]
+	FMOVQ.P 16(R7), F25
+	WORD $0x0e217b3a // fcvtl v26.4s, v25.4h
+	WORD $0x4e217b39 // fcvtl2 v25.4s, v25.8h
+	WORD $0x4f941342 // fmla v2.4s, v26.4s, v20.s[0]
+	WORD $0x4f951346 // fmla v6.4s, v26.4s, v21.s[0]
+	WORD $0x4f96134a // fmla v10.4s, v26.4s, v22.s[0]
+	WORD $0x4f97134e // fmla v14.4s, v26.4s, v23.s[0]
+	WORD $0x4f981352 // fmla v18.4s, v26.4s, v24.s[0]
+	WORD $0x4f941323 // fmla v3.4s, v25.4s, v20.s[0]
+	WORD $0x4f951327 // fmla v7.4s, v25.4s, v21.s[0]
+	WORD $0x4f96132b // fmla v11.4s, v25.4s, v22.s[0]
+	WORD $0x4f97132f // fmla v15.4s, v25.4s, v23.s[0]
+	WORD $0x4f981333 // fmla v19.4s, v25.4s, v24.s[0]
+	FMOVQ.P 16(R7), F25
+	WORD $0x0e217b3a // fcvtl v26.4s, v25.4h
+	WORD $0x4e217b39 // fcvtl2 v25.4s, v25.8h
+	WORD $0x4fb41340 // fmla v0.4s, v26.4s, v20.s[1]
+	WORD $0x4fb51344 // fmla v4.4s, v26.4s, v21.s[1]
+	WORD $0x4fb61348 // fmla v8.4s, v26.4s, v22.s[1]
+	WORD $0x4fb7134c // fmla v12.4s, v26.4s, v23.s[1]
+	WORD $0x4fb81350 // fmla v16.4s, v26.4s, v24.s[1]
+	WORD $0x4fb41321 // fmla v1.4s, v25.4s, v20.s[1]
+	WORD $0x4fb51325 // fmla v5.4s, v25.4s, v21.s[1]
+	WORD $0x4fb61329 // fmla v9.4s, v25.4s, v22.s[1]
+	WORD $0x4fb7132d // fmla v13.4s, v25.4s, v23.s[1]
+	WORD $0x4fb81331 // fmla v17.4s, v25.4s, v24.s[1]
+	FMOVQ.P 16(R7), F25
+	WORD $0x0e217b3a // fcvtl v26.4s, v25.4h
+	WORD $0x4e217b39 // fcvtl2 v25.4s, v25.8h
+	WORD $0x4fb41342 // fmla v2.4s, v26.4s, v20.s[1]
+	WORD $0x4fb51346 // fmla v6.4s, v26.4s, v21.s[1]
+	WORD $0x4fb6134a // fmla v10.4s, v26.4s, v22.s[1]
+	WORD $0x4fb7134e // fmla v14.4s, v26.4s, v23.s[1]
+	WORD $0x4fb81352 // fmla v18.4s, v26.4s, v24.s[1]
+	WORD $0x4fb41323 // fmla v3.4s, v25.4s, v20.s[1]
+	WORD $0x4fb51327 // fmla v7.4s, v25.4s, v21.s[1]
+	WORD $0x4fb6132b // fmla v11.4s, v25.4s, v22.s[1]
+	WORD $0x4fb7132f // fmla v15.4s, v25.4s, v23.s[1]
+	WORD $0x4fb81333 // fmla v19.4s, v25.4s, v24.s[1]
+	PRFM (R12), PLDL1KEEP
+	ADD R2, R12
+	FMOVQ.P 16(R7), F25
+	WORD $0x0e217b3a // fcvtl v26.4s, v25.4h
+	WORD $0x4e217b39 // fcvtl2 v25.4s, v25.8h
+	WORD $0x4f941b40 // fmla v0.4s, v26.4s, v20.s[2]
+	WORD $0x4f951b44 // fmla v4.4s, v26.4s, v21.s[2]
+	WORD $0x4f961b48 // fmla v8.4s, v26.4s, v22.s[2]
+	WORD $0x4f971b4c // fmla v12.4s, v26.4s, v23.s[2]
+	WORD $0x4f981b50 // fmla v16.4s, v26.4s, v24.s[2]
+	WORD $0x4f941b21 // fmla v1.4s, v25.4s, v20.s[2]
+	WORD $0x4f951b25 // fmla v5.4s, v25.4s, v21.s[2]
+	WORD $0x4f961b29 // fmla v9.4s, v25.4s, v22.s[2]
+	WORD $0x4f971b2d // fmla v13.4s, v25.4s, v23.s[2]
+	WORD $0x4f981b31 // fmla v17.4s, v25.4s, v24.s[2]
+	FMOVQ.P 16(R7), F25
+	WORD $0x0e217b3a // fcvtl v26.4s, v25.4h
+	WORD $0x4e217b39 // fcvtl2 v25.4s, v25.8h
+	WORD $0x4f941b42 // fmla v2.4s, v26.4s, v20.s[2]
+	WORD $0x4f951b46 // fmla v6.4s, v26.4s, v21.s[2]
+	WORD $0x4f961b4a // fmla v10.4s, v26.4s, v22.s[2]
+	WORD $0x4f971b4e // fmla v14.4s, v26.4s, v23.s[2]
+	WORD $0x4f981b52 // fmla v18.4s, v26.4s, v24.s[2]
+	WORD $0x4f941b23 // fmla v3.4s, v25.4s, v20.s[2]
+	WORD $0x4f951b27 // fmla v7.4s, v25.4s, v21.s[2]
+	WORD $0x4f961b2b // fmla v11.4s, v25.4s, v22.s[2]
+	WORD $0x4f971b2f // fmla v15.4s, v25.4s, v23.s[2]
+	WORD $0x4f981b33 // fmla v19.4s, v25.4s, v24.s[2]
+	FMOVQ.P 16(R7), F25
+	WORD $0x0e217b3a // fcvtl v26.4s, v25.4h
+	WORD $0x4e217b39 // fcvtl2 v25.4s, v25.8h
+	WORD $0x4fb41b40 // fmla v0.4s, v26.4s, v20.s[3]
+	WORD $0x4fb51b44 // fmla v4.4s, v26.4s, v21.s[3]
+	WORD $0x4fb61b48 // fmla v8.4s, v26.4s, v22.s[3]
+	WORD $0x4fb71b4c // fmla v12.4s, v26.4s, v23.s[3]
+	WORD $0x4fb81b50 // fmla v16.4s, v26.4s, v24.s[3]
+	WORD $0x4fb41b21 // fmla v1.4s, v25.4s, v20.s[3]
+	WORD $0x4fb51b25 // fmla v5.4s, v25.4s, v21.s[3]
+	WORD $0x4fb61b29 // fmla v9.4s, v25.4s, v22.s[3]
+	WORD $0x4fb71b2d // fmla v13.4s, v25.4s, v23.s[3]
+	WORD $0x4fb81b31 // fmla v17.4s, v25.4s, v24.s[3]
+	FMOVQ.P 16(R7), F25
+	WORD $0x0e217b3a // fcvtl v26.4s, v25.4h
+	WORD $0x4e217b39 // fcvtl2 v25.4s, v25.8h
+	WORD $0x4fb41b42 // fmla v2.4s, v26.4s, v20.s[3]
+	WORD $0x4fb51b46 // fmla v6.4s, v26.4s, v21.s[3]
+	WORD $0x4fb61b4a // fmla v10.4s, v26.4s, v22.s[3]
+	WORD $0x4fb71b4e // fmla v14.4s, v26.4s, v23.s[3]
+	WORD $0x4fb81b52 // fmla v18.4s, v26.4s, v24.s[3]
+	WORD $0x4fb41b23 // fmla v3.4s, v25.4s, v20.s[3]
+	WORD $0x4fb51b27 // fmla v7.4s, v25.4s, v21.s[3]
+	WORD $0x4fb61b2b // fmla v11.4s, v25.4s, v22.s[3]
+	WORD $0x4fb71b2f // fmla v15.4s, v25.4s, v23.s[3]
+	WORD $0x4fb81b33 // fmla v19.4s, v25.4s, v24.s[3]
+	PRFM (R12), PLDL1KEEP
+	ADD R2, R12
+	SUBS $4, R13
+	BGE steps512
+
+rest511:
+	ADD $4, R13, R13
+	SUBS $1, R13
+	BLT rest513
+
+steps514:
+	FMOVS.P 4(R6), F20
+	FMOVS.P 4(R8), F21
+	FMOVS.P 4(R9), F22
+	FMOVS.P 4(R10), F23
+	FMOVS.P 4(R11), F24
+	FMOVQ.P 16(R7), F25
+	WORD $0x0e217b3a // fcvtl v26.4s, v25.4h
+	WORD $0x4e217b39 // fcvtl2 v25.4s, v25.8h
+	WORD $0x4f941340 // fmla v0.4s, v26.4s, v20.s[0]
+	WORD $0x4f951344 // fmla v4.4s, v26.4s, v21.s[0]
+	WORD $0x4f961348 // fmla v8.4s, v26.4s, v22.s[0]
+	WORD $0x4f97134c // fmla v12.4s, v26.4s, v23.s[0]
+	WORD $0x4f981350 // fmla v16.4s, v26.4s, v24.s[0]
+	WORD $0x4f941321 // fmla v1.4s, v25.4s, v20.s[0]
+	WORD $0x4f951325 // fmla v5.4s, v25.4s, v21.s[0]
+	WORD $0x4f961329 // fmla v9.4s, v25.4s, v22.s[0]
+	WORD $0x4f97132d // fmla v13.4s, v25.4s, v23.s[0]
+	WORD $0x4f981331 // fmla v17.4s, v25.4s, v24.s[0]
+	FMOVQ.P 16(R7), F25
+	WORD $0x0e217b3a // fcvtl v26.4s, v25.4h
+	WORD $0x4e217b39 // fcvtl2 v25.4s, v25.8h
+	WORD $0x4f941342 // fmla v2.4s, v26.4s, v20.s[0]
+	WORD $0x4f951346 // fmla v6.4s, v26.4s, v21.s[0]
+	WORD $0x4f96134a // fmla v10.4s, v26.4s, v22.s[0]
+	WORD $0x4f97134e // fmla v14.4s, v26.4s, v23.s[0]
+	WORD $0x4f981352 // fmla v18.4s, v26.4s, v24.s[0]
+	WORD $0x4f941323 // fmla v3.4s, v25.4s, v20.s[0]
+	WORD $0x4f951327 // fmla v7.4s, v25.4s, v21.s[0]
+	WORD $0x4f96132b // fmla v11.4s, v25.4s, v22.s[0]
+	WORD $0x4f97132f // fmla v15.4s, v25.4s, v23.s[0]
+	WORD $0x4f981333 // fmla v19.4s, v25.4s, v24.s[0]
+	SUBS $1, R13
+	BGE steps514
+
+rest513:
+	ADD $1, R13, R13
+	ADD $32, R4, R4
+	SUBS $1, R5
+	BNE run510
+	MOVD R1, R4
+	MOVD cStride+40(FP), R5
+	LSL $2, R5
+	FSTPQ (F0, F1), 0(R4)
+	FSTPQ (F2, F3), 32(R4)
+	ADD R5, R4
+	FSTPQ (F4, F5), 0(R4)
+	FSTPQ (F6, F7), 32(R4)
+	ADD R5, R4
+	FSTPQ (F8, F9), 0(R4)
+	FSTPQ (F10, F11), 32(R4)
+	ADD R5, R4
+	FSTPQ (F12, F13), 0(R4)
+	FSTPQ (F14, F15), 32(R4)
+	ADD R5, R4
+	FSTPQ (F16, F17), 0(R4)
+	FSTPQ (F18, F19), 32(R4)
+	ADD R5, R4
+	MOVD panelStride+48(FP), R4
+	ADD R4, R0
+	ADD $64, R1, R1
+	SUBS $1, R3
+	BNE panel509
+	RET
+
+TEXT ·tileF16Rows6Panels1NEON(SB), $0-97
+	MOVD b+8(FP), R0
+	MOVD c+16(FP), R1
+	MOVD aheadStep+88(FP), R2
+	MOVD panels+56(FP), R3
+
+panel515:
+	WORD $0x4f00e400 // movi v0.16b, #0
+	WORD $0x4f00e401 // movi v1.16b, #0
+	WORD $0x4f00e402 // movi v2.16b, #0
+	WORD $0x4f00e403 // movi v3.16b, #0
+	WORD $0x4f00e404 // movi v4.16b, #0
+	WORD $0x4f00e405 // movi v5.16b, #0
+	WORD $0x4f00e406 // movi v6.16b, #0
+	WORD $0x4f00e407 // movi v7.16b, #0
+	WORD $0x4f00e408 // movi v8.16b, #0
+	WORD $0x4f00e409 // movi v9.16b, #0
+	WORD $0x4f00e40a // movi v10.16b, #0
+	WORD $0x4f00e40b // movi v11.16b, #0
+	WORD $0x4f00e40c // movi v12.16b, #0
+	WORD $0x4f00e40d // movi v13.16b, #0
+	WORD $0x4f00e40e // movi v14.16b, #0
+	WORD $0x4f00e40f // movi v15.16b, #0
 	WORD $0x4f00e410 // movi v16.16b, #0
 	WORD $0x4f00e411 // movi v17.16b, #0
 	WORD $0x4f00e412 // movi v18.16b, #0
@@ -16018,7 +16369,7 @@ multiply:
 	MOVD runs+64(FP), R4
 	MOVD runCount+72(FP), R5
 
-run504:
+run516:
 	MOVD 0(R4), R6
 	MOVD aPackStride+32(FP), R7
 	MUL R7, R6
@@ -16049,9 +16400,9 @@ run504:
 	MOVD aPackStride+32(FP), R15
 	LSL $2, R15
 	SUBS $4, R14
-	BLT rest505
+	BLT rest517
 
-steps506:
+steps518:
 	VLD1.P (R6)(R15), [V24.S4]
 	VLD1.P (R8)(R15), [V25.S4]
 	VLD1.P (R9)(R15), [V26.S4]
@@ -16183,14 +16534,14 @@ steps506:
 	PRFM (R13), PLDL1KEEP
 	ADD R2, R13
 	SUBS $4, R14
-	BGE steps506
+	BGE steps518
 
-rest505:
+rest517:
 	ADD $4, R14, R14
 	SUBS $1, R14
-	BLT rest507
+	BLT rest519
 
-steps508:
+steps520:
 	FMOVS.P 4(R6), F24
 	FMOVS.P 4(R8), F25
 	FMOVS.P 4(R9), F26
@@ -16228,13 +16579,13 @@ steps508:
 	WORD $0x4f9c13d3 // fmla v19.4s, v30.4s, v28.s[0]
 	WORD $0x4f9d13d7 // fmla v23.4s, v30.4s, v29.s[0]
 	SUBS $1, R14
-	BGE steps508
+	BGE steps520
 
-rest507:
+rest519:
 	ADD $1, R14, R14
 	ADD $32, R4, R4
 	SUBS $1, R5
-	BNE run504
+	BNE run516
 	MOVD R1, R4
 	MOVD cStride+40(FP), R5
 	LSL $2, R5
@@ -16260,7 +16611,7 @@ rest507:
 	ADD R4, R0
 	ADD $64, R1, R1
 	SUBS $1, R3
-	BNE panel503
+	BNE panel515
 	RET
 
 TEXT ·tileBF16Rows1Panels1NEON(SB), $0-97
@@ -16269,7 +16620,7 @@ TEXT ·tileBF16Rows1Panels1NEON(SB), $0-97
 	MOVD aheadStep+88(FP), R2
 	MOVD panels+56(FP), R3
 
-panel509:
+panel521:
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
 	WORD $0x4f00e402 // movi v2.16b, #0
@@ -16287,7 +16638,7 @@ multiply:
 	MOVD runs+64(FP), R4
 	MOVD runCount+72(FP), R5
 
-run510:
+run522:
 	MOVD 0(R4), R6
 	MOVD aPackStride+32(FP), R7
 	MUL R7, R6
@@ -16308,9 +16659,9 @@ run510:
 	MOVD aPackStride+32(FP), R10
 	LSL $2, R10
 	SUBS $4, R9
-	BLT rest511
+	BLT rest523
 
-steps512:
+steps524:
 	VLD1.P (R6)(R10), [V4.S4]
 	FMOVQ.P 16(R7), F5
 	WORD $0x2e6138a6 // shll v6.4s, v5.4h, #16
@@ -16357,14 +16708,14 @@ steps512:
 	PRFM (R8), PLDL1KEEP
 	ADD R2, R8
 	SUBS $4, R9
-	BGE steps512
+	BGE steps524
 
-rest511:
+rest523:
 	ADD $4, R9, R9
 	SUBS $1, R9
-	BLT rest513
+	BLT rest525
 
-steps514:
+steps526:
 	FMOVS.P 4(R6), F4
 	FMOVQ.P 16(R7), F5
 	WORD $0x2e6138a6 // shll v6.4s, v5.4h, #16
@@ -16377,13 +16728,13 @@ steps514:
 	WORD $0x4f8410c2 // fmla v2.4s, v6.4s, v4.s[0]
 	WORD $0x4f8410a3 // fmla v3.4s, v5.4s, v4.s[0]
 	SUBS $1, R9
-	BGE steps514
+	BGE steps526
 
-rest513:
+rest525:
 	ADD $1, R9, R9
 	ADD $32, R4, R4
 	SUBS $1, R5
-	BNE run510
+	BNE run522
 	MOVD R1, R4
 	MOVD cStride+40(FP), R5
 	LSL $2, R5
@@ -16394,7 +16745,7 @@ rest513:
 	ADD R4, R0
 	ADD $64, R1, R1
 	SUBS $1, R3
-	BNE panel509
+	BNE panel521
 	RET
 
 TEXT ·tileBF16Rows2Panels1NEON(SB), $0-97
@@ -16403,7 +16754,7 @@ TEXT ·tileBF16Rows2Panels1NEON(SB), $0-97
 	MOVD aheadStep+88(FP), R2
 	MOVD panels+56(FP), R3
 
-panel515:
+panel527:
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
 	WORD $0x4f00e402 // movi v2.16b, #0
@@ -16428,7 +16779,7 @@ multiply:
 	MOVD runs+64(FP), R4
 	MOVD runCount+72(FP), R5
 
-run516:
+run528:
 	MOVD 0(R4), R6
 	MOVD aPackStride+32(FP), R7
 	MUL R7, R6
@@ -16451,9 +16802,9 @@ run516:
 	MOVD aPackStride+32(FP), R11
 	LSL $2, R11
 	SUBS $4, R10
-	BLT rest517
+	BLT rest529
 
-steps518:
+steps530:
 	VLD1.P (R6)(R11), [V8.S4]
 	VLD1.P (R8)(R11), [V9.S4]
 	FMOVQ.P 16(R7), F10
@@ -16517,14 +16868,14 @@ steps518:
 	PRFM (R9), PLDL1KEEP
 	ADD R2, R9
 	SUBS $4, R10
-	BGE steps518
+	BGE steps530
 
-rest517:
+rest529:
 	ADD $4, R10, R10
 	SUBS $1, R10
-	BLT rest519
+	BLT rest531
 
-steps520:
+steps532:
 	FMOVS.P 4(R6), F8
 	FMOVS.P 4(R8), F9
 	FMOVQ.P 16(R7), F10
@@ -16542,13 +16893,13 @@ steps520:
 	WORD $0x4f881143 // fmla v3.4s, v10.4s, v8.s[0]
 	WORD $0x4f891147 // fmla v7.4s, v10.4s, v9.s[0]
 	SUBS $1, R10
-	BGE steps520
+	BGE steps532
 
-rest519:
+rest531:
 	ADD $1, R10, R10
 	ADD $32, R4, R4
 	SUBS $1, R5
-	BNE run516
+	BNE run528
 	MOVD R1, R4
 	MOVD cStride+40(FP), R5
 	LSL $2, R5
@@ -16562,7 +16913,7 @@ rest519:
 	ADD R4, R0
 	ADD $64, R1, R1
 	SUBS $1, R3
-	BNE panel515
+	BNE panel527
 	RET
 
 TEXT ·tileBF16Rows3Panels1NEON(SB), $0-97
@@ -16571,7 +16922,7 @@ TEXT ·tileBF16Rows3Panels1NEON(SB), $0-97
 	MOVD aheadStep+88(FP), R2
 	MOVD panels+56(FP), R3
 
-panel521:
+panel533:
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
 	WORD $0x4f00e402 // movi v2.16b, #0
@@ -16603,7 +16954,7 @@ multiply:
 	MOVD runs+64(FP), R4
 	MOVD runCount+72(FP), R5
 
-run522:
+run534:
 	MOVD 0(R4), R6
 	MOVD aPackStride+32(FP), R7
 	MUL R7, R6
@@ -16628,9 +16979,9 @@ run522:
 	MOVD aPackStride+32(FP), R12
 	LSL $2, R12
 	SUBS $4, R11
-	BLT rest523
+	BLT rest535
 
-steps524:
+steps536:
 	VLD1.P (R6)(R12), [V12.S4]
 	VLD1.P (R8)(R12), [V13.S4]
 	VLD1.P (R9)(R12), [V14.S4]
@@ -16711,14 +17062,14 @@ steps524:
 	PRFM (R10), PLDL1KEEP
 	ADD R2, R10
 	SUBS $4, R11
-	BGE steps524
+	BGE steps536
 
-rest523:
+rest535:
 	ADD $4, R11, R11
 	SUBS $1, R11
-	BLT rest525
+	BLT rest537
 
-steps526:
+steps538:
 	FMOVS.P 4(R6), F12
 	FMOVS.P 4(R8), F13
 	FMOVS.P 4(R9), F14
@@ -16741,13 +17092,13 @@ steps526:
 	WORD $0x4f8d11e7 // fmla v7.4s, v15.4s, v13.s[0]
 	WORD $0x4f8e11eb // fmla v11.4s, v15.4s, v14.s[0]
 	SUBS $1, R11
-	BGE steps526
+	BGE steps538
 
-rest525:
+rest537:
 	ADD $1, R11, R11
 	ADD $32, R4, R4
 	SUBS $1, R5
-	BNE run522
+	BNE run534
 	MOVD R1, R4
 	MOVD cStride+40(FP), R5
 	LSL $2, R5
@@ -16764,7 +17115,7 @@ rest525:
 	ADD R4, R0
 	ADD $64, R1, R1
 	SUBS $1, R3
-	BNE panel521
+	BNE panel533
 	RET
 
 TEXT ·tileBF16Rows4Panels1NEON(SB), $0-97
@@ -16773,7 +17124,7 @@ TEXT ·tileBF16Rows4Panels1NEON(SB), $0-97
 	MOVD aheadStep+88(FP), R2
 	MOVD panels+56(FP), R3
 
-panel527:
+panel539:
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
 	WORD $0x4f00e402 // movi v2.16b, #0
@@ -16812,7 +17163,7 @@ multiply:
 	MOVD runs+64(FP), R4
 	MOVD runCount+72(FP), R5
 
-run528:
+run540:
 	MOVD 0(R4), R6
 	MOVD aPackStride+32(FP), R7
 	MUL R7, R6
@@ -16839,9 +17190,9 @@ run528:
 	MOVD aPackStride+32(FP), R13
 	LSL $2, R13
 	SUBS $4, R12
-	BLT rest529
+	BLT rest541
 
-steps530:
+steps542:
 	VLD1.P (R6)(R13), [V16.S4]
 	VLD1.P (R8)(R13), [V17.S4]
 	VLD1.P (R9)(R13), [V18.S4]
@@ -16939,14 +17290,14 @@ steps530:
 	PRFM (R11), PLDL1KEEP
 	ADD R2, R11
 	SUBS $4, R12
-	BGE steps530
+	BGE steps542
 
-rest529:
+rest541:
 	ADD $4, R12, R12
 	SUBS $1, R12
-	BLT rest531
+	BLT rest543
 
-steps532:
+steps544:
 	FMOVS.P 4(R6), F16
 	FMOVS.P 4(R8), F17
 	FMOVS.P 4(R9), F18
@@ -16974,13 +17325,13 @@ steps532:
 	WORD $0x4f92128b // fmla v11.4s, v20.4s, v18.s[0]
 	WORD $0x4f93128f // fmla v15.4s, v20.4s, v19.s[0]
 	SUBS $1, R12
-	BGE steps532
+	BGE steps544
 
-rest531:
+rest543:
 	ADD $1, R12, R12
 	ADD $32, R4, R4
 	SUBS $1, R5
-	BNE run528
+	BNE run540
 	MOVD R1, R4
 	MOVD cStride+40(FP), R5
 	LSL $2, R5
@@ -17000,7 +17351,7 @@ rest531:
 	ADD R4, R0
 	ADD $64, R1, R1
 	SUBS $1, R3
-	BNE panel527
+	BNE panel539
 	RET
 
 TEXT ·tileBF16Rows5Panels1NEON(SB), $0-97
@@ -17009,7 +17360,7 @@ TEXT ·tileBF16Rows5Panels1NEON(SB), $0-97
 	MOVD aheadStep+88(FP), R2
 	MOVD panels+56(FP), R3
 
-panel533:
+panel545:
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
 	WORD $0x4f00e402 // movi v2.16b, #0
@@ -17055,7 +17406,7 @@ multiply:
 	MOVD runs+64(FP), R4
 	MOVD runCount+72(FP), R5
 
-run534:
+run546:
 	MOVD 0(R4), R6
 	MOVD aPackStride+32(FP), R7
 	MUL R7, R6
@@ -17084,9 +17435,9 @@ run534:
 	MOVD aPackStride+32(FP), R14
 	LSL $2, R14
 	SUBS $4, R13
-	BLT rest535
+	BLT rest547
 
-steps536:
+steps548:
 	VLD1.P (R6)(R14), [V20.S4]
 	VLD1.P (R8)(R14), [V21.S4]
 	VLD1.P (R9)(R14), [V22.S4]
@@ -17201,14 +17552,14 @@ steps536:
 	PRFM (R12), PLDL1KEEP
 	ADD R2, R12
 	SUBS $4, R13
-	BGE steps536
+	BGE steps548
 
-rest535:
+rest547:
 	ADD $4, R13, R13
 	SUBS $1, R13
-	BLT rest537
+	BLT rest549
 
-steps538:
+steps550:
 	FMOVS.P 4(R6), F20
 	FMOVS.P 4(R8), F21
 	FMOVS.P 4(R9), F22
@@ -17241,13 +17592,13 @@ steps538:
 	WORD $0x4f97132f // fmla v15.4s, v25.4s, v23.s[0]
 	WORD $0x4f981333 // fmla v19.4s, v25.4s, v24.s[0]
 	SUBS $1, R13
-	BGE steps538
+	BGE steps550
 
-rest537:
+rest549:
 	ADD $1, R13, R13
 	ADD $32, R4, R4
 	SUBS $1, R5
-	BNE run534
+	BNE run546
 	MOVD R1, R4
 	MOVD cStride+40(FP), R5
 	LSL $2, R5
@@ -17270,7 +17621,7 @@ rest537:
 	ADD R4, R0
 	ADD $64, R1, R1
 	SUBS $1, R3
-	BNE panel533
+	BNE panel545
 	RET
 
 TEXT ·tileBF16Rows6Panels1NEON(SB), $0-97
@@ -17279,7 +17630,7 @@ TEXT ·tileBF16Rows6Panels1NEON(SB), $0-97
 	MOVD aheadStep+88(FP), R2
 	MOVD panels+56(FP), R3
 
-panel539:
+panel551:
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
 	WORD $0x4f00e402 // movi v2.16b, #0
@@ -17332,7 +17683,7 @@ multiply:
 	MOVD runs+64(FP), R4
 	MOVD runCount+72(FP), R5
 
-run540:
+run552:
 	MOVD 0(R4), R6
 	MOVD aPackStride+32(FP), R7
 	MUL R7, R6
@@ -17363,9 +17714,9 @@ run540:
 	MOVD aPackStride+32(FP), R15
 	LSL $2, R15
 	SUBS $4, R14
-	BLT rest541
+	BLT rest553
 
-steps542:
+steps554:
 	VLD1.P (R6)(R15), [V24.S4]
 	VLD1.P (R8)(R15), [V25.S4]
 	VLD1.P (R9)(R15), [V26.S4]
@@ -17497,14 +17848,14 @@ steps542:
 	PRFM (R13), PLDL1KEEP
 	ADD R2, R13
 	SUBS $4, R14
-	BGE steps542
+	BGE steps554
 
-rest541:
+rest553:
 	ADD $4, R14, R14
 	SUBS $1, R14
-	BLT rest543
+	BLT rest555
 
-steps544:
+steps556:
 	FMOVS.P 4(R6), F24
 	FMOVS.P 4(R8), F25
 	FMOVS.P 4(R9), F26
@@ -17542,13 +17893,13 @@ steps544:
 	WORD $0x4f9c13d3 // fmla v19.4s, v30.4s, v28.s[0]
 	WORD $0x4f9d13d7 // fmla v23.4s, v30.4s, v29.s[0]
 	SUBS $1, R14
-	BGE steps544
+	BGE steps556
 
-rest543:
+rest555:
 	ADD $1, R14, R14
 	ADD $32, R4, R4
 	SUBS $1, R5
-	BNE run540
+	BNE run552
 	MOVD R1, R4
 	MOVD cStride+40(FP), R5
 	LSL $2, R5
@@ -17574,5 +17925,5 @@ rest543:
 	ADD R4, R0
 	ADD $64, R1, R1
 	SUBS $1, R3
-	BNE panel539
+	BNE panel551
 	RET

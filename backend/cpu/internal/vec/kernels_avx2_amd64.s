@@ -10310,6 +10310,283 @@ done352:
 	VZEROUPPER
 	RET
 
+// func quantizeBlockAVX2(codes []int32, x []float32) float32
+// Requires: AVX, AVX2
+TEXT ·quantizeBlockAVX2(SB), $0-52
+	MOVQ   codes_base+0(FP), AX
+	MOVQ   x_base+24(FP), CX
+	VXORPS Y0, Y0, Y0
+	MOVQ   x_len+32(FP), DX
+	MOVQ   DX, BX
+	XORQ   DX, DX
+	SUBQ   $0x08, BX
+	JLT    rest356
+
+vectors355:
+	VMOVUPS      (CX)(DX*4), Y1
+	VBROADCASTSS lanes8_7fffffff<>+0(SB), Y2
+	VANDPS       Y2, Y1, Y1
+	VPMAXSD      Y1, Y0, Y0
+	VMOVAPS      Y0, Y0
+	ADDQ         $0x08, DX
+	SUBQ         $0x08, BX
+	JGE          vectors355
+
+rest356:
+	ADDQ         $0x08, BX
+	JZ           done357
+	VMOVQ        BX, X1
+	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y2
+	VBROADCASTSS X1, Y1
+	VPCMPGTD     Y2, Y1, Y1
+	VMASKMOVPS   (CX)(DX*4), Y1, Y1
+	VBROADCASTSS lanes8_7fffffff<>+0(SB), Y2
+	VANDPS       Y2, Y1, Y1
+	VPMAXSD      Y1, Y0, Y0
+	VMOVAPS      Y0, Y0
+
+done357:
+	VPERM2F128   $0x01, Y0, Y0, Y1
+	VPMAXSD      Y1, Y0, Y0
+	VPERMILPS    $0x4e, Y0, Y1
+	VPMAXSD      Y1, Y0, Y0
+	VPERMILPS    $0xb1, Y0, Y1
+	VPMAXSD      Y1, Y0, Y0
+	VBROADCASTSS lanes8_42fe0000<>+0(SB), Y1
+	VDIVPS       Y1, Y0, Y0
+	VBROADCASTSS lanes8_44000000<>+0(SB), Y1
+	VMINPS       Y0, Y1, Y0
+	VBROADCASTSS lanes8_3f800000<>+0(SB), Y1
+	VDIVPS       Y0, Y1, Y1
+	MOVQ         x_len+32(FP), DX
+	MOVQ         DX, BX
+	XORQ         DX, DX
+	SUBQ         $0x08, BX
+	JLT          rest359
+
+vectors358:
+	VMOVUPS      (CX)(DX*4), Y2
+	VMULPS       Y1, Y2, Y2
+	VBROADCASTSS lanes8_7fffffff<>+0(SB), Y3
+	VANDPS       Y3, Y2, Y3
+	VBROADCASTSS lanes8_42fe0000<>+0(SB), Y4
+	VMINPS       Y3, Y4, Y3
+	VBROADCASTSS lanes8_3effffff<>+0(SB), Y4
+	VADDPS       Y4, Y3, Y3
+	VBROADCASTSS lanes8_80000000<>+0(SB), Y4
+	VANDPS       Y4, Y2, Y2
+	VXORPS       Y2, Y3, Y2
+	VCVTTPS2DQ   Y2, Y2
+	VMOVUPS      Y2, (AX)(DX*4)
+	ADDQ         $0x08, DX
+	SUBQ         $0x08, BX
+	JGE          vectors358
+
+rest359:
+	ADDQ         $0x08, BX
+	JZ           done360
+	VMOVQ        BX, X2
+	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y3
+	VBROADCASTSS X2, Y2
+	VPCMPGTD     Y3, Y2, Y2
+	VMASKMOVPS   (CX)(DX*4), Y2, Y3
+	VMULPS       Y1, Y3, Y1
+	VBROADCASTSS lanes8_7fffffff<>+0(SB), Y3
+	VANDPS       Y3, Y1, Y3
+	VBROADCASTSS lanes8_42fe0000<>+0(SB), Y4
+	VMINPS       Y3, Y4, Y3
+	VBROADCASTSS lanes8_3effffff<>+0(SB), Y4
+	VADDPS       Y4, Y3, Y3
+	VBROADCASTSS lanes8_80000000<>+0(SB), Y4
+	VANDPS       Y4, Y1, Y1
+	VXORPS       Y1, Y3, Y1
+	VCVTTPS2DQ   Y1, Y1
+	VMASKMOVPS   Y1, Y2, (AX)(DX*4)
+
+done360:
+	VMOVSS X0, ret+48(FP)
+	VZEROUPPER
+	RET
+
+DATA lanes8_42fe0000<>+0(SB)/8, $0x42fe000042fe0000
+DATA lanes8_42fe0000<>+8(SB)/8, $0x42fe000042fe0000
+DATA lanes8_42fe0000<>+16(SB)/8, $0x42fe000042fe0000
+DATA lanes8_42fe0000<>+24(SB)/8, $0x42fe000042fe0000
+GLOBL lanes8_42fe0000<>(SB), RODATA|NOPTR, $32
+
+DATA lanes8_44000000<>+0(SB)/8, $0x4400000044000000
+DATA lanes8_44000000<>+8(SB)/8, $0x4400000044000000
+DATA lanes8_44000000<>+16(SB)/8, $0x4400000044000000
+DATA lanes8_44000000<>+24(SB)/8, $0x4400000044000000
+GLOBL lanes8_44000000<>(SB), RODATA|NOPTR, $32
+
+DATA lanes8_3effffff<>+0(SB)/8, $0x3effffff3effffff
+DATA lanes8_3effffff<>+8(SB)/8, $0x3effffff3effffff
+DATA lanes8_3effffff<>+16(SB)/8, $0x3effffff3effffff
+DATA lanes8_3effffff<>+24(SB)/8, $0x3effffff3effffff
+GLOBL lanes8_3effffff<>(SB), RODATA|NOPTR, $32
+
+// func dequantizeByColumnAVX2(dst *float32, src *byte, spare *float32, strips int, panelStride int, stripStride int, ahead int)
+// Requires: AVX, AVX2, F16C, MMX+
+TEXT ·dequantizeByColumnAVX2(SB), $0-56
+	MOVQ dst+0(FP), AX
+	MOVQ src+8(FP), CX
+	MOVQ ahead+48(FP), DX
+	MOVQ panelStride+32(FP), BX
+	SHLQ $0x02, BX
+	ADDQ CX, DX
+	MOVQ strips+24(FP), SI
+
+strip361:
+	PREFETCHT1 (DX)
+	ADDQ       $+64, DX
+	VCVTPH2PS  (CX), Y0
+	VCVTPH2PS  16(CX), Y1
+	VCVTPH2PS  32(CX), Y2
+	VCVTPH2PS  48(CX), Y3
+	ADDQ       $+64, CX
+	MOVQ       AX, DI
+	MOVQ       DI, R8
+	ADDQ       BX, R8
+	MOVQ       $0x00000010, R9
+
+line362:
+	PREFETCHT1 (DX)
+	ADDQ       $+64, DX
+	VPMOVSXBD  (CX), Y4
+	VCVTDQ2PS  Y4, Y4
+	VPMOVSXBD  8(CX), Y5
+	VCVTDQ2PS  Y5, Y5
+	VPMOVSXBD  16(CX), Y6
+	VCVTDQ2PS  Y6, Y6
+	VPMOVSXBD  24(CX), Y7
+	VCVTDQ2PS  Y7, Y7
+	ADDQ       $+32, CX
+	VMULPS     Y0, Y4, Y4
+	VMULPS     Y1, Y5, Y5
+	VMULPS     Y2, Y6, Y6
+	VMULPS     Y3, Y7, Y7
+	VMOVUPS    Y4, (DI)
+	VMOVUPS    Y5, 32(DI)
+	ADDQ       $+64, DI
+	VMOVUPS    Y6, (R8)
+	VMOVUPS    Y7, 32(R8)
+	ADDQ       $+64, R8
+	VPMOVSXBD  (CX), Y4
+	VCVTDQ2PS  Y4, Y4
+	VPMOVSXBD  8(CX), Y5
+	VCVTDQ2PS  Y5, Y5
+	VPMOVSXBD  16(CX), Y6
+	VCVTDQ2PS  Y6, Y6
+	VPMOVSXBD  24(CX), Y7
+	VCVTDQ2PS  Y7, Y7
+	ADDQ       $+32, CX
+	VMULPS     Y0, Y4, Y4
+	VMULPS     Y1, Y5, Y5
+	VMULPS     Y2, Y6, Y6
+	VMULPS     Y3, Y7, Y7
+	VMOVUPS    Y4, (DI)
+	VMOVUPS    Y5, 32(DI)
+	ADDQ       $+64, DI
+	VMOVUPS    Y6, (R8)
+	VMOVUPS    Y7, 32(R8)
+	ADDQ       $+64, R8
+	DECQ       R9
+	JNZ        line362
+	MOVQ       stripStride+40(FP), DI
+	SHLQ       $0x02, DI
+	ADDQ       DI, AX
+	DECQ       SI
+	JNZ        strip361
+	VZEROUPPER
+	RET
+
+// func dequantizeByRowAVX2(dst *float32, src *byte, spare *float32, strips int, panelStride int, stripStride int, ahead int)
+// Requires: AVX, AVX2, F16C, MMX+
+TEXT ·dequantizeByRowAVX2(SB), $0-56
+	MOVQ dst+0(FP), AX
+	MOVQ src+8(FP), CX
+	MOVQ ahead+48(FP), DX
+	MOVQ panelStride+32(FP), BX
+	SHLQ $0x02, BX
+	ADDQ CX, DX
+	MOVQ strips+24(FP), SI
+
+strip363:
+	PREFETCHT1 (DX)
+	ADDQ       $+64, DX
+	VCVTPH2PS  (CX), Y0
+	VCVTPH2PS  16(CX), Y1
+	VCVTPH2PS  32(CX), Y2
+	VCVTPH2PS  48(CX), Y3
+	ADDQ       $+64, CX
+	MOVQ       spare+16(FP), DI
+	VMOVUPS    Y0, (DI)
+	VMOVUPS    Y1, 32(DI)
+	VMOVUPS    Y2, 64(DI)
+	VMOVUPS    Y3, 96(DI)
+	ADDQ       $+128, DI
+	MOVQ       spare+16(FP), DI
+	MOVQ       AX, R8
+	MOVQ       R8, R9
+	ADDQ       BX, R9
+	MOVQ       $0x00000010, R10
+
+line364:
+	PREFETCHT1   (DX)
+	ADDQ         $+64, DX
+	VBROADCASTSS (DI), Y0
+	ADDQ         $+4, DI
+	VPMOVSXBD    (CX), Y1
+	VCVTDQ2PS    Y1, Y1
+	VPMOVSXBD    8(CX), Y2
+	VCVTDQ2PS    Y2, Y2
+	VPMOVSXBD    16(CX), Y3
+	VCVTDQ2PS    Y3, Y3
+	VPMOVSXBD    24(CX), Y4
+	VCVTDQ2PS    Y4, Y4
+	ADDQ         $+32, CX
+	VMULPS       Y0, Y1, Y1
+	VMULPS       Y0, Y2, Y2
+	VMULPS       Y0, Y3, Y3
+	VMULPS       Y0, Y4, Y0
+	VMOVUPS      Y1, (R8)
+	VMOVUPS      Y2, 32(R8)
+	ADDQ         $+64, R8
+	VMOVUPS      Y3, (R9)
+	VMOVUPS      Y0, 32(R9)
+	ADDQ         $+64, R9
+	VBROADCASTSS (DI), Y0
+	ADDQ         $+4, DI
+	VPMOVSXBD    (CX), Y1
+	VCVTDQ2PS    Y1, Y1
+	VPMOVSXBD    8(CX), Y2
+	VCVTDQ2PS    Y2, Y2
+	VPMOVSXBD    16(CX), Y3
+	VCVTDQ2PS    Y3, Y3
+	VPMOVSXBD    24(CX), Y4
+	VCVTDQ2PS    Y4, Y4
+	ADDQ         $+32, CX
+	VMULPS       Y0, Y1, Y1
+	VMULPS       Y0, Y2, Y2
+	VMULPS       Y0, Y3, Y3
+	VMULPS       Y0, Y4, Y0
+	VMOVUPS      Y1, (R8)
+	VMOVUPS      Y2, 32(R8)
+	ADDQ         $+64, R8
+	VMOVUPS      Y3, (R9)
+	VMOVUPS      Y0, 32(R9)
+	ADDQ         $+64, R9
+	DECQ         R10
+	JNZ          line364
+	MOVQ         stripStride+40(FP), DI
+	SHLQ         $0x02, DI
+	ADDQ         DI, AX
+	DECQ         SI
+	JNZ          strip363
+	VZEROUPPER
+	RET
+
 // func copyRowsAVX2(dst *float32, src *float32, dstStride int, srcStride int, rows int, columns int)
 // Requires: AVX, AVX2
 TEXT ·copyRowsAVX2(SB), $0-48
@@ -10324,7 +10601,7 @@ TEXT ·copyRowsAVX2(SB), $0-48
 	SUBQ $0x08, DI
 	JLT  short
 
-row355:
+row365:
 	XORQ R8, R8
 
 vector:
@@ -10338,7 +10615,7 @@ vector:
 	ADDQ    DX, AX
 	ADDQ    BX, CX
 	DECQ    SI
-	JNZ     row355
+	JNZ     row365
 	VZEROUPPER
 	RET
 
@@ -10350,13 +10627,13 @@ short:
 	VBROADCASTSS X0, Y0
 	VPCMPGTD     Y1, Y0, Y0
 
-row356:
+row366:
 	VMASKMOVPS (CX)(R8*4), Y0, Y1
 	VMASKMOVPS Y1, Y0, (AX)(R8*4)
 	ADDQ       DX, AX
 	ADDQ       BX, CX
 	DECQ       SI
-	JNZ        row356
+	JNZ        row366
 	VZEROUPPER
 	RET
 
@@ -10374,7 +10651,7 @@ TEXT ·transposeAVX2(SB), $0-40
 	LEAQ (SI)(DX*4), DI
 	MOVQ squares+32(FP), R8
 
-square357:
+square367:
 	VMOVUPS     (SI), X0
 	VINSERTF128 $0x01, (DI), Y0, Y0
 	VMOVUPS     (SI)(DX*1), X1
@@ -10426,7 +10703,7 @@ square357:
 	ADDQ        $+32, SI
 	ADDQ        $+32, DI
 	DECQ        R8
-	JNZ         square357
+	JNZ         square367
 	VZEROUPPER
 	RET
 
@@ -10444,9 +10721,9 @@ TEXT ·pickAVX2(SB), $0-72
 	MOVQ         BX, SI
 	XORQ         BX, BX
 	SUBQ         $0x08, SI
-	JLT          rest359
+	JLT          rest369
 
-vectors358:
+vectors368:
 	VMOVUPS    (DX)(BX*4), Y1
 	VPMINUD    Y0, Y1, Y1
 	VXORPS     Y2, Y2, Y2
@@ -10455,11 +10732,11 @@ vectors358:
 	VMOVUPS    Y2, (AX)(BX*4)
 	ADDQ       $0x08, BX
 	SUBQ       $0x08, SI
-	JGE        vectors358
+	JGE        vectors368
 
-rest359:
+rest369:
 	ADDQ         $0x08, SI
-	JZ           done360
+	JZ           done370
 	VMOVQ        SI, X1
 	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y2
 	VBROADCASTSS X1, Y1
@@ -10471,7 +10748,7 @@ rest359:
 	VGATHERDPS   Y3, (CX)(Y0*4), Y2
 	VMASKMOVPS   Y2, Y1, (AX)(BX*4)
 
-done360:
+done370:
 	VZEROUPPER
 	RET
 
@@ -10503,7 +10780,7 @@ multiply:
 	MOVQ runs+64(FP), R8
 	MOVQ runCount+72(FP), R9
 
-run361:
+run371:
 	MOVQ  (R8), R10
 	IMULQ CX, R10
 	ADDQ  a+0(FP), R10
@@ -10519,9 +10796,9 @@ run361:
 	ADDQ  R10, BX
 	MOVQ  16(R8), R10
 	SUBQ  $0x04, R10
-	JLT   rest363
+	JLT   rest373
 
-kPacks362:
+kPacks372:
 	VMOVUPS      (DX), Y2
 	VBROADCASTSS (AX), Y3
 	VFMADD231PS  Y3, Y2, Y0
@@ -10553,14 +10830,14 @@ kPacks362:
 	ADDQ         $+256, DX
 	LEAQ         (AX)(CX*4), AX
 	SUBQ         $0x04, R10
-	JGE          kPacks362
+	JGE          kPacks372
 
-rest363:
+rest373:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest365
+	JLT  rest375
 
-steps364:
+steps374:
 	VMOVUPS      (DX), Y2
 	VBROADCASTSS (AX), Y3
 	VFMADD231PS  Y3, Y2, Y0
@@ -10569,13 +10846,13 @@ steps364:
 	ADDQ         $+64, DX
 	ADDQ         $+4, AX
 	SUBQ         $0x01, R10
-	JGE          steps364
+	JGE          steps374
 
-rest365:
+rest375:
 	ADDQ    $0x01, R10
 	ADDQ    $+32, R8
 	DECQ    R9
-	JNZ     run361
+	JNZ     run371
 	MOVQ    c+16(FP), AX
 	MOVQ    cStride+40(FP), DX
 	SHLQ    $0x02, DX
@@ -10621,7 +10898,7 @@ multiply:
 	MOVQ runs+64(FP), R8
 	MOVQ runCount+72(FP), R9
 
-run366:
+run376:
 	MOVQ  (R8), R10
 	IMULQ CX, R10
 	ADDQ  a+0(FP), R10
@@ -10637,9 +10914,9 @@ run366:
 	ADDQ  R10, BX
 	MOVQ  16(R8), R10
 	SUBQ  $0x04, R10
-	JLT   rest368
+	JLT   rest378
 
-kPacks367:
+kPacks377:
 	VMOVUPS      (DX), Y4
 	VBROADCASTSS (AX), Y5
 	VFMADD231PS  Y5, Y4, Y0
@@ -10691,14 +10968,14 @@ kPacks367:
 	ADDQ         $+256, DX
 	LEAQ         (AX)(CX*4), AX
 	SUBQ         $0x04, R10
-	JGE          kPacks367
+	JGE          kPacks377
 
-rest368:
+rest378:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest370
+	JLT  rest380
 
-steps369:
+steps379:
 	VMOVUPS      (DX), Y4
 	VBROADCASTSS (AX), Y5
 	VFMADD231PS  Y5, Y4, Y0
@@ -10711,13 +10988,13 @@ steps369:
 	ADDQ         $+64, DX
 	ADDQ         $+4, AX
 	SUBQ         $0x01, R10
-	JGE          steps369
+	JGE          steps379
 
-rest370:
+rest380:
 	ADDQ    $0x01, R10
 	ADDQ    $+32, R8
 	DECQ    R9
-	JNZ     run366
+	JNZ     run376
 	MOVQ    c+16(FP), AX
 	MOVQ    cStride+40(FP), DX
 	SHLQ    $0x02, DX
@@ -10775,7 +11052,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run371:
+run381:
 	MOVQ  (R9), R11
 	IMULQ CX, R11
 	ADDQ  a+0(FP), R11
@@ -10791,9 +11068,9 @@ run371:
 	ADDQ  R11, BX
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest373
+	JLT   rest383
 
-kPacks372:
+kPacks382:
 	VMOVUPS      (DX), Y8
 	VBROADCASTSS (AX), Y9
 	VFMADD231PS  Y9, Y8, Y0
@@ -10885,14 +11162,14 @@ kPacks372:
 	ADDQ         $+256, DX
 	LEAQ         (AX)(CX*4), AX
 	SUBQ         $0x04, R11
-	JGE          kPacks372
+	JGE          kPacks382
 
-rest373:
+rest383:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest375
+	JLT  rest385
 
-steps374:
+steps384:
 	VMOVUPS      (DX), Y8
 	VBROADCASTSS (AX), Y9
 	VFMADD231PS  Y9, Y8, Y0
@@ -10913,13 +11190,13 @@ steps374:
 	ADDQ         $+64, DX
 	ADDQ         $+4, AX
 	SUBQ         $0x01, R11
-	JGE          steps374
+	JGE          steps384
 
-rest375:
+rest385:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run371
+	JNZ     run381
 	MOVQ    c+16(FP), AX
 	MOVQ    cStride+40(FP), DX
 	SHLQ    $0x02, DX
@@ -10975,7 +11252,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run376:
+run386:
 	MOVQ  (R9), R11
 	IMULQ DX, R11
 	ADDQ  a+0(FP), R11
@@ -10991,9 +11268,9 @@ run376:
 	ADDQ  R11, SI
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest378
+	JLT   rest388
 
-kPacks377:
+kPacks387:
 	VMOVUPS      (BX), Y4
 	VBROADCASTSS (CX), Y5
 	VFMADD231PS  Y5, Y4, Y0
@@ -11037,14 +11314,14 @@ kPacks377:
 	ADDQ         $+256, BX
 	LEAQ         (CX)(DX*4), CX
 	SUBQ         $0x04, R11
-	JGE          kPacks377
+	JGE          kPacks387
 
-rest378:
+rest388:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest380
+	JLT  rest390
 
-steps379:
+steps389:
 	VMOVUPS      (BX), Y4
 	VBROADCASTSS (CX), Y5
 	VFMADD231PS  Y5, Y4, Y0
@@ -11056,13 +11333,13 @@ steps379:
 	ADDQ         $+64, BX
 	ADDQ         $+4, CX
 	SUBQ         $0x01, R11
-	JGE          steps379
+	JGE          steps389
 
-rest380:
+rest390:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run376
+	JNZ     run386
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -11120,7 +11397,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run381:
+run391:
 	MOVQ  (R9), R11
 	IMULQ DX, R11
 	ADDQ  a+0(FP), R11
@@ -11136,9 +11413,9 @@ run381:
 	ADDQ  R11, SI
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest383
+	JLT   rest393
 
-kPacks382:
+kPacks392:
 	VMOVUPS      (BX), Y8
 	VBROADCASTSS (CX), Y9
 	VFMADD231PS  Y9, Y8, Y0
@@ -11210,14 +11487,14 @@ kPacks382:
 	ADDQ         $+256, BX
 	LEAQ         (CX)(DX*4), CX
 	SUBQ         $0x04, R11
-	JGE          kPacks382
+	JGE          kPacks392
 
-rest383:
+rest393:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest385
+	JLT  rest395
 
-steps384:
+steps394:
 	VMOVUPS      (BX), Y8
 	VBROADCASTSS (CX), Y9
 	VFMADD231PS  Y9, Y8, Y0
@@ -11235,13 +11512,13 @@ steps384:
 	ADDQ         $+64, BX
 	ADDQ         $+4, CX
 	SUBQ         $0x01, R11
-	JGE          steps384
+	JGE          steps394
 
-rest385:
+rest395:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run381
+	JNZ     run391
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -11301,7 +11578,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run386:
+run396:
 	MOVQ  (R9), R11
 	IMULQ DX, R11
 	ADDQ  a+0(FP), R11
@@ -11317,9 +11594,9 @@ run386:
 	ADDQ  R11, SI
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest388
+	JLT   rest398
 
-kPacks387:
+kPacks397:
 	VMOVUPS      (BX), Y6
 	VBROADCASTSS (CX), Y7
 	VFMADD231PS  Y7, Y6, Y0
@@ -11375,14 +11652,14 @@ kPacks387:
 	ADDQ         $+256, BX
 	LEAQ         (CX)(DX*4), CX
 	SUBQ         $0x04, R11
-	JGE          kPacks387
+	JGE          kPacks397
 
-rest388:
+rest398:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest390
+	JLT  rest400
 
-steps389:
+steps399:
 	VMOVUPS      (BX), Y6
 	VBROADCASTSS (CX), Y7
 	VFMADD231PS  Y7, Y6, Y0
@@ -11397,13 +11674,13 @@ steps389:
 	ADDQ         $+64, BX
 	ADDQ         $+4, CX
 	SUBQ         $0x01, R11
-	JGE          steps389
+	JGE          steps399
 
-rest390:
+rest400:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run386
+	JNZ     run396
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -11473,7 +11750,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run391:
+run401:
 	MOVQ  (R9), R11
 	IMULQ DX, R11
 	ADDQ  a+0(FP), R11
@@ -11489,9 +11766,9 @@ run391:
 	ADDQ  R11, SI
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest393
+	JLT   rest403
 
-kPacks392:
+kPacks402:
 	VMOVUPS      (BX), Y12
 	VBROADCASTSS (CX), Y13
 	VFMADD231PS  Y13, Y12, Y0
@@ -11583,14 +11860,14 @@ kPacks392:
 	ADDQ         $+256, BX
 	LEAQ         (CX)(DX*4), CX
 	SUBQ         $0x04, R11
-	JGE          kPacks392
+	JGE          kPacks402
 
-rest393:
+rest403:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest395
+	JLT  rest405
 
-steps394:
+steps404:
 	VMOVUPS      (BX), Y12
 	VBROADCASTSS (CX), Y13
 	VFMADD231PS  Y13, Y12, Y0
@@ -11613,13 +11890,13 @@ steps394:
 	ADDQ         $+64, BX
 	ADDQ         $+4, CX
 	SUBQ         $0x01, R11
-	JGE          steps394
+	JGE          steps404
 
-rest395:
+rest405:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run391
+	JNZ     run401
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -11690,7 +11967,7 @@ multiply:
 	MOVQ runs+64(FP), R10
 	MOVQ runCount+72(FP), R11
 
-run396:
+run406:
 	MOVQ  (R10), R12
 	IMULQ BX, R12
 	ADDQ  a+0(FP), R12
@@ -11706,9 +11983,9 @@ run396:
 	ADDQ  R12, DI
 	MOVQ  16(R10), R12
 	SUBQ  $0x04, R12
-	JLT   rest398
+	JLT   rest408
 
-kPacks397:
+kPacks407:
 	VMOVUPS      (SI), Y8
 	VBROADCASTSS (DX), Y9
 	VFMADD231PS  Y9, Y8, Y0
@@ -11776,14 +12053,14 @@ kPacks397:
 	ADDQ         $+256, SI
 	LEAQ         (DX)(BX*4), DX
 	SUBQ         $0x04, R12
-	JGE          kPacks397
+	JGE          kPacks407
 
-rest398:
+rest408:
 	ADDQ $0x04, R12
 	SUBQ $0x01, R12
-	JLT  rest400
+	JLT  rest410
 
-steps399:
+steps409:
 	VMOVUPS      (SI), Y8
 	VBROADCASTSS (DX), Y9
 	VFMADD231PS  Y9, Y8, Y0
@@ -11801,13 +12078,13 @@ steps399:
 	ADDQ         $+64, SI
 	ADDQ         $+4, DX
 	SUBQ         $0x01, R12
-	JGE          steps399
+	JGE          steps409
 
-rest400:
+rest410:
 	ADDQ    $0x01, R12
 	ADDQ    $+32, R10
 	DECQ    R11
-	JNZ     run396
+	JNZ     run406
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), SI
 	SHLQ    $0x02, SI
@@ -11879,7 +12156,7 @@ multiply:
 	MOVQ runs+64(FP), R11
 	MOVQ runCount+72(FP), R12
 
-run401:
+run411:
 	MOVQ  (R11), R13
 	IMULQ SI, R13
 	ADDQ  a+0(FP), R13
@@ -11896,13 +12173,13 @@ run401:
 	ADDQ  R13, R8
 	MOVQ  16(R11), R13
 	CMPQ  R9, $0x10
-	JGT   eager402
+	JGT   eager412
 	CMPQ  SI, $0x04
-	JNE   eager402
+	JNE   eager412
 	SUBQ  $0x08, R13
-	JLT   rest404
+	JLT   rest414
 
-lean403:
+lean413:
 	VMOVUPS      (DI), Y10
 	VBROADCASTSS (DX), Y11
 	VFMADD231PS  Y11, Y10, Y0
@@ -12047,16 +12324,16 @@ lean403:
 	ADDQ         $+32, DX
 	ADDQ         $+32, BX
 	SUBQ         $0x08, R13
-	JGE          lean403
+	JGE          lean413
 
-rest404:
+rest414:
 	ADDQ $0x08, R13
 
-eager402:
+eager412:
 	SUBQ $0x04, R13
-	JLT  rest406
+	JLT  rest416
 
-kPacks405:
+kPacks415:
 	VMOVUPS      (DI), Y10
 	VBROADCASTSS (DX), Y11
 	VFMADD231PS  Y11, Y10, Y0
@@ -12137,14 +12414,14 @@ kPacks405:
 	LEAQ         (DX)(SI*4), DX
 	LEAQ         (BX)(SI*4), BX
 	SUBQ         $0x04, R13
-	JGE          kPacks405
+	JGE          kPacks415
 
-rest406:
+rest416:
 	ADDQ $0x04, R13
 	SUBQ $0x01, R13
-	JLT  rest408
+	JLT  rest418
 
-steps407:
+steps417:
 	VMOVUPS      (DI), Y10
 	VBROADCASTSS (DX), Y11
 	VFMADD231PS  Y11, Y10, Y0
@@ -12166,13 +12443,13 @@ steps407:
 	ADDQ         $+4, DX
 	ADDQ         $+4, BX
 	SUBQ         $0x01, R13
-	JGE          steps407
+	JGE          steps417
 
-rest408:
+rest418:
 	ADDQ    $0x01, R13
 	ADDQ    $+32, R11
 	DECQ    R12
-	JNZ     run401
+	JNZ     run411
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -12252,7 +12529,7 @@ multiply:
 	MOVQ runs+64(FP), R11
 	MOVQ runCount+72(FP), R12
 
-run409:
+run419:
 	MOVQ  (R11), R13
 	IMULQ SI, R13
 	ADDQ  a+0(FP), R13
@@ -12269,13 +12546,13 @@ run409:
 	ADDQ  R13, R8
 	MOVQ  16(R11), R13
 	CMPQ  R9, $0x10
-	JGT   eager410
+	JGT   eager420
 	CMPQ  SI, $0x04
-	JNE   eager410
+	JNE   eager420
 	SUBQ  $0x08, R13
-	JLT   rest412
+	JLT   rest422
 
-lean411:
+lean421:
 	VMOVUPS      (DI), Y12
 	VBROADCASTSS (DX), Y13
 	VFMADD231PS  Y13, Y12, Y0
@@ -12444,16 +12721,16 @@ lean411:
 	ADDQ         $+32, DX
 	ADDQ         $+32, BX
 	SUBQ         $0x08, R13
-	JGE          lean411
+	JGE          lean421
 
-rest412:
+rest422:
 	ADDQ $0x08, R13
 
-eager410:
+eager420:
 	SUBQ $0x04, R13
-	JLT  rest414
+	JLT  rest424
 
-kPacks413:
+kPacks423:
 	VMOVUPS      (DI), Y12
 	VBROADCASTSS (DX), Y13
 	VFMADD231PS  Y13, Y12, Y0
@@ -12546,14 +12823,14 @@ kPacks413:
 	LEAQ         (DX)(SI*4), DX
 	LEAQ         (BX)(SI*4), BX
 	SUBQ         $0x04, R13
-	JGE          kPacks413
+	JGE          kPacks423
 
-rest414:
+rest424:
 	ADDQ $0x04, R13
 	SUBQ $0x01, R13
-	JLT  rest416
+	JLT  rest426
 
-steps415:
+steps425:
 	VMOVUPS      (DI), Y12
 	VBROADCASTSS (DX), Y13
 	VFMADD231PS  Y13, Y12, Y0
@@ -12578,13 +12855,13 @@ steps415:
 	ADDQ         $+4, DX
 	ADDQ         $+4, BX
 	SUBQ         $0x01, R13
-	JGE          steps415
+	JGE          steps425
 
-rest416:
+rest426:
 	ADDQ    $0x01, R13
 	ADDQ    $+32, R11
 	DECQ    R12
-	JNZ     run409
+	JNZ     run419
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -12627,7 +12904,7 @@ TEXT ·macroKernelF32AVX2(SB), $0-73
 	IMUL3Q $0x06, R8, R8
 	MOVQ   groups+40(FP), R9
 
-group417:
+group427:
 	CMPB    accumulate+72(FP), $0x00
 	JEQ     clear
 	MOVQ    c+16(FP), DX
@@ -12672,9 +12949,9 @@ multiply:
 	MOVQ b+8(FP), BX
 	MOVQ depth+48(FP), R10
 	SUBQ $0x08, R10
-	JLT  rest419
+	JLT  rest429
 
-steps418:
+steps428:
 	VMOVUPS      (BX), Y12
 	VBROADCASTSS (DX), Y13
 	VFMADD231PS  Y13, Y12, Y0
@@ -12842,14 +13119,14 @@ steps418:
 	ADDQ         $+512, BX
 	ADDQ         $+192, DX
 	SUBQ         $0x08, R10
-	JGE          steps418
+	JGE          steps428
 
-rest419:
+rest429:
 	ADDQ $0x08, R10
 	SUBQ $0x04, R10
-	JLT  rest421
+	JLT  rest431
 
-steps420:
+steps430:
 	VMOVUPS      (BX), Y12
 	VBROADCASTSS (DX), Y13
 	VFMADD231PS  Y13, Y12, Y0
@@ -12935,14 +13212,14 @@ steps420:
 	ADDQ         $+256, BX
 	ADDQ         $+96, DX
 	SUBQ         $0x04, R10
-	JGE          steps420
+	JGE          steps430
 
-rest421:
+rest431:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest423
+	JLT  rest433
 
-steps422:
+steps432:
 	VMOVUPS      (BX), Y12
 	VBROADCASTSS (DX), Y13
 	VFMADD231PS  Y13, Y12, Y0
@@ -12966,9 +13243,9 @@ steps422:
 	ADDQ         $+64, BX
 	ADDQ         $+4, DX
 	SUBQ         $0x01, R10
-	JGE          steps422
+	JGE          steps432
 
-rest423:
+rest433:
 	ADDQ    $0x01, R10
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+32(FP), BX
@@ -12994,7 +13271,7 @@ rest423:
 	ADDQ    CX, AX
 	ADDQ    R8, c+16(FP)
 	DECQ    R9
-	JNZ     group417
+	JNZ     group427
 	VZEROUPPER
 	RET
 
@@ -13026,7 +13303,7 @@ multiply:
 	MOVQ runs+64(FP), R8
 	MOVQ runCount+72(FP), R9
 
-run424:
+run434:
 	MOVQ  (R8), R10
 	IMULQ CX, R10
 	ADDQ  a+0(FP), R10
@@ -13042,9 +13319,9 @@ run424:
 	ADDQ  R10, BX
 	MOVQ  16(R8), R10
 	SUBQ  $0x04, R10
-	JLT   rest426
+	JLT   rest436
 
-kPacks425:
+kPacks435:
 	VCVTPH2PS    (DX), Y2
 	VBROADCASTSS (AX), Y3
 	VFMADD231PS  Y3, Y2, Y0
@@ -13072,14 +13349,14 @@ kPacks425:
 	ADDQ         $+128, DX
 	LEAQ         (AX)(CX*4), AX
 	SUBQ         $0x04, R10
-	JGE          kPacks425
+	JGE          kPacks435
 
-rest426:
+rest436:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest428
+	JLT  rest438
 
-steps427:
+steps437:
 	VCVTPH2PS    (DX), Y2
 	VBROADCASTSS (AX), Y3
 	VFMADD231PS  Y3, Y2, Y0
@@ -13088,13 +13365,13 @@ steps427:
 	ADDQ         $+32, DX
 	ADDQ         $+4, AX
 	SUBQ         $0x01, R10
-	JGE          steps427
+	JGE          steps437
 
-rest428:
+rest438:
 	ADDQ    $0x01, R10
 	ADDQ    $+32, R8
 	DECQ    R9
-	JNZ     run424
+	JNZ     run434
 	MOVQ    c+16(FP), AX
 	MOVQ    cStride+40(FP), DX
 	SHLQ    $0x02, DX
@@ -13140,7 +13417,7 @@ multiply:
 	MOVQ runs+64(FP), R8
 	MOVQ runCount+72(FP), R9
 
-run429:
+run439:
 	MOVQ  (R8), R10
 	IMULQ CX, R10
 	ADDQ  a+0(FP), R10
@@ -13156,9 +13433,9 @@ run429:
 	ADDQ  R10, BX
 	MOVQ  16(R8), R10
 	SUBQ  $0x04, R10
-	JLT   rest431
+	JLT   rest441
 
-kPacks430:
+kPacks440:
 	VCVTPH2PS    (DX), Y4
 	VBROADCASTSS (AX), Y5
 	VFMADD231PS  Y5, Y4, Y0
@@ -13204,14 +13481,14 @@ kPacks430:
 	ADDQ         $+128, DX
 	LEAQ         (AX)(CX*4), AX
 	SUBQ         $0x04, R10
-	JGE          kPacks430
+	JGE          kPacks440
 
-rest431:
+rest441:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest433
+	JLT  rest443
 
-steps432:
+steps442:
 	VCVTPH2PS    (DX), Y4
 	VBROADCASTSS (AX), Y5
 	VFMADD231PS  Y5, Y4, Y0
@@ -13224,13 +13501,13 @@ steps432:
 	ADDQ         $+32, DX
 	ADDQ         $+4, AX
 	SUBQ         $0x01, R10
-	JGE          steps432
+	JGE          steps442
 
-rest433:
+rest443:
 	ADDQ    $0x01, R10
 	ADDQ    $+32, R8
 	DECQ    R9
-	JNZ     run429
+	JNZ     run439
 	MOVQ    c+16(FP), AX
 	MOVQ    cStride+40(FP), DX
 	SHLQ    $0x02, DX
@@ -13288,7 +13565,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run434:
+run444:
 	MOVQ  (R9), R11
 	IMULQ CX, R11
 	ADDQ  a+0(FP), R11
@@ -13304,9 +13581,9 @@ run434:
 	ADDQ  R11, BX
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest436
+	JLT   rest446
 
-kPacks435:
+kPacks445:
 	VCVTPH2PS    (DX), Y8
 	VBROADCASTSS (AX), Y9
 	VFMADD231PS  Y9, Y8, Y0
@@ -13388,14 +13665,14 @@ kPacks435:
 	ADDQ         $+128, DX
 	LEAQ         (AX)(CX*4), AX
 	SUBQ         $0x04, R11
-	JGE          kPacks435
+	JGE          kPacks445
 
-rest436:
+rest446:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest438
+	JLT  rest448
 
-steps437:
+steps447:
 	VCVTPH2PS    (DX), Y8
 	VBROADCASTSS (AX), Y9
 	VFMADD231PS  Y9, Y8, Y0
@@ -13416,13 +13693,13 @@ steps437:
 	ADDQ         $+32, DX
 	ADDQ         $+4, AX
 	SUBQ         $0x01, R11
-	JGE          steps437
+	JGE          steps447
 
-rest438:
+rest448:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run434
+	JNZ     run444
 	MOVQ    c+16(FP), AX
 	MOVQ    cStride+40(FP), DX
 	SHLQ    $0x02, DX
@@ -13478,7 +13755,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run439:
+run449:
 	MOVQ  (R9), R11
 	IMULQ DX, R11
 	ADDQ  a+0(FP), R11
@@ -13494,9 +13771,9 @@ run439:
 	ADDQ  R11, SI
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest441
+	JLT   rest451
 
-kPacks440:
+kPacks450:
 	VCVTPH2PS    (BX), Y4
 	VBROADCASTSS (CX), Y5
 	VFMADD231PS  Y5, Y4, Y0
@@ -13536,14 +13813,14 @@ kPacks440:
 	ADDQ         $+128, BX
 	LEAQ         (CX)(DX*4), CX
 	SUBQ         $0x04, R11
-	JGE          kPacks440
+	JGE          kPacks450
 
-rest441:
+rest451:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest443
+	JLT  rest453
 
-steps442:
+steps452:
 	VCVTPH2PS    (BX), Y4
 	VBROADCASTSS (CX), Y5
 	VFMADD231PS  Y5, Y4, Y0
@@ -13555,13 +13832,13 @@ steps442:
 	ADDQ         $+32, BX
 	ADDQ         $+4, CX
 	SUBQ         $0x01, R11
-	JGE          steps442
+	JGE          steps452
 
-rest443:
+rest453:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run439
+	JNZ     run449
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -13619,7 +13896,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run444:
+run454:
 	MOVQ  (R9), R11
 	IMULQ DX, R11
 	ADDQ  a+0(FP), R11
@@ -13635,9 +13912,9 @@ run444:
 	ADDQ  R11, SI
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest446
+	JLT   rest456
 
-kPacks445:
+kPacks455:
 	VCVTPH2PS    (BX), Y8
 	VBROADCASTSS (CX), Y9
 	VFMADD231PS  Y9, Y8, Y0
@@ -13703,14 +13980,14 @@ kPacks445:
 	ADDQ         $+128, BX
 	LEAQ         (CX)(DX*4), CX
 	SUBQ         $0x04, R11
-	JGE          kPacks445
+	JGE          kPacks455
 
-rest446:
+rest456:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest448
+	JLT  rest458
 
-steps447:
+steps457:
 	VCVTPH2PS    (BX), Y8
 	VBROADCASTSS (CX), Y9
 	VFMADD231PS  Y9, Y8, Y0
@@ -13728,13 +14005,13 @@ steps447:
 	ADDQ         $+32, BX
 	ADDQ         $+4, CX
 	SUBQ         $0x01, R11
-	JGE          steps447
+	JGE          steps457
 
-rest448:
+rest458:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run444
+	JNZ     run454
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -13794,7 +14071,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run449:
+run459:
 	MOVQ  (R9), R11
 	IMULQ DX, R11
 	ADDQ  a+0(FP), R11
@@ -13810,9 +14087,9 @@ run449:
 	ADDQ  R11, SI
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest451
+	JLT   rest461
 
-kPacks450:
+kPacks460:
 	VCVTPH2PS    (BX), Y6
 	VBROADCASTSS (CX), Y7
 	VFMADD231PS  Y7, Y6, Y0
@@ -13864,14 +14141,14 @@ kPacks450:
 	ADDQ         $+128, BX
 	LEAQ         (CX)(DX*4), CX
 	SUBQ         $0x04, R11
-	JGE          kPacks450
+	JGE          kPacks460
 
-rest451:
+rest461:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest453
+	JLT  rest463
 
-steps452:
+steps462:
 	VCVTPH2PS    (BX), Y6
 	VBROADCASTSS (CX), Y7
 	VFMADD231PS  Y7, Y6, Y0
@@ -13886,13 +14163,13 @@ steps452:
 	ADDQ         $+32, BX
 	ADDQ         $+4, CX
 	SUBQ         $0x01, R11
-	JGE          steps452
+	JGE          steps462
 
-rest453:
+rest463:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run449
+	JNZ     run459
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -13962,7 +14239,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run454:
+run464:
 	MOVQ  (R9), R11
 	IMULQ DX, R11
 	ADDQ  a+0(FP), R11
@@ -13978,9 +14255,9 @@ run454:
 	ADDQ  R11, SI
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest456
+	JLT   rest466
 
-kPacks455:
+kPacks465:
 	VCVTPH2PS    (BX), Y12
 	VBROADCASTSS (CX), Y13
 	VFMADD231PS  Y13, Y12, Y0
@@ -14066,14 +14343,14 @@ kPacks455:
 	ADDQ         $+128, BX
 	LEAQ         (CX)(DX*4), CX
 	SUBQ         $0x04, R11
-	JGE          kPacks455
+	JGE          kPacks465
 
-rest456:
+rest466:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest458
+	JLT  rest468
 
-steps457:
+steps467:
 	VCVTPH2PS    (BX), Y12
 	VBROADCASTSS (CX), Y13
 	VFMADD231PS  Y13, Y12, Y0
@@ -14096,13 +14373,13 @@ steps457:
 	ADDQ         $+32, BX
 	ADDQ         $+4, CX
 	SUBQ         $0x01, R11
-	JGE          steps457
+	JGE          steps467
 
-rest458:
+rest468:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run454
+	JNZ     run464
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -14173,7 +14450,7 @@ multiply:
 	MOVQ runs+64(FP), R10
 	MOVQ runCount+72(FP), R11
 
-run459:
+run469:
 	MOVQ  (R10), R12
 	IMULQ BX, R12
 	ADDQ  a+0(FP), R12
@@ -14189,9 +14466,9 @@ run459:
 	ADDQ  R12, DI
 	MOVQ  16(R10), R12
 	SUBQ  $0x04, R12
-	JLT   rest461
+	JLT   rest471
 
-kPacks460:
+kPacks470:
 	VCVTPH2PS    (SI), Y8
 	VBROADCASTSS (DX), Y9
 	VFMADD231PS  Y9, Y8, Y0
@@ -14255,14 +14532,14 @@ kPacks460:
 	ADDQ         $+128, SI
 	LEAQ         (DX)(BX*4), DX
 	SUBQ         $0x04, R12
-	JGE          kPacks460
+	JGE          kPacks470
 
-rest461:
+rest471:
 	ADDQ $0x04, R12
 	SUBQ $0x01, R12
-	JLT  rest463
+	JLT  rest473
 
-steps462:
+steps472:
 	VCVTPH2PS    (SI), Y8
 	VBROADCASTSS (DX), Y9
 	VFMADD231PS  Y9, Y8, Y0
@@ -14280,13 +14557,13 @@ steps462:
 	ADDQ         $+32, SI
 	ADDQ         $+4, DX
 	SUBQ         $0x01, R12
-	JGE          steps462
+	JGE          steps472
 
-rest463:
+rest473:
 	ADDQ    $0x01, R12
 	ADDQ    $+32, R10
 	DECQ    R11
-	JNZ     run459
+	JNZ     run469
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), SI
 	SHLQ    $0x02, SI
@@ -14358,7 +14635,7 @@ multiply:
 	MOVQ runs+64(FP), R11
 	MOVQ runCount+72(FP), R12
 
-run464:
+run474:
 	MOVQ  (R11), R13
 	IMULQ SI, R13
 	ADDQ  a+0(FP), R13
@@ -14375,13 +14652,13 @@ run464:
 	ADDQ  R13, R8
 	MOVQ  16(R11), R13
 	CMPQ  R9, $0x10
-	JGT   eager465
+	JGT   eager475
 	CMPQ  SI, $0x04
-	JNE   eager465
+	JNE   eager475
 	SUBQ  $0x08, R13
-	JLT   rest467
+	JLT   rest477
 
-lean466:
+lean476:
 	VCVTPH2PS    (DI), Y10
 	VBROADCASTSS (DX), Y11
 	VFMADD231PS  Y11, Y10, Y0
@@ -14524,16 +14801,16 @@ lean466:
 	ADDQ         $+32, DX
 	ADDQ         $+32, BX
 	SUBQ         $0x08, R13
-	JGE          lean466
+	JGE          lean476
 
-rest467:
+rest477:
 	ADDQ $0x08, R13
 
-eager465:
+eager475:
 	SUBQ $0x04, R13
-	JLT  rest469
+	JLT  rest479
 
-kPacks468:
+kPacks478:
 	VCVTPH2PS    (DI), Y10
 	VBROADCASTSS (DX), Y11
 	VFMADD231PS  Y11, Y10, Y0
@@ -14610,14 +14887,14 @@ kPacks468:
 	LEAQ         (DX)(SI*4), DX
 	LEAQ         (BX)(SI*4), BX
 	SUBQ         $0x04, R13
-	JGE          kPacks468
+	JGE          kPacks478
 
-rest469:
+rest479:
 	ADDQ $0x04, R13
 	SUBQ $0x01, R13
-	JLT  rest471
+	JLT  rest481
 
-steps470:
+steps480:
 	VCVTPH2PS    (DI), Y10
 	VBROADCASTSS (DX), Y11
 	VFMADD231PS  Y11, Y10, Y0
@@ -14639,13 +14916,13 @@ steps470:
 	ADDQ         $+4, DX
 	ADDQ         $+4, BX
 	SUBQ         $0x01, R13
-	JGE          steps470
+	JGE          steps480
 
-rest471:
+rest481:
 	ADDQ    $0x01, R13
 	ADDQ    $+32, R11
 	DECQ    R12
-	JNZ     run464
+	JNZ     run474
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -14725,7 +15002,7 @@ multiply:
 	MOVQ runs+64(FP), R11
 	MOVQ runCount+72(FP), R12
 
-run472:
+run482:
 	MOVQ  (R11), R13
 	IMULQ SI, R13
 	ADDQ  a+0(FP), R13
@@ -14742,13 +15019,13 @@ run472:
 	ADDQ  R13, R8
 	MOVQ  16(R11), R13
 	CMPQ  R9, $0x10
-	JGT   eager473
+	JGT   eager483
 	CMPQ  SI, $0x04
-	JNE   eager473
+	JNE   eager483
 	SUBQ  $0x08, R13
-	JLT   rest475
+	JLT   rest485
 
-lean474:
+lean484:
 	VCVTPH2PS    (DI), Y12
 	VBROADCASTSS (DX), Y13
 	VFMADD231PS  Y13, Y12, Y0
@@ -14915,16 +15192,16 @@ lean474:
 	ADDQ         $+32, DX
 	ADDQ         $+32, BX
 	SUBQ         $0x08, R13
-	JGE          lean474
+	JGE          lean484
 
-rest475:
+rest485:
 	ADDQ $0x08, R13
 
-eager473:
+eager483:
 	SUBQ $0x04, R13
-	JLT  rest477
+	JLT  rest487
 
-kPacks476:
+kPacks486:
 	VCVTPH2PS    (DI), Y12
 	VBROADCASTSS (DX), Y13
 	VFMADD231PS  Y13, Y12, Y0
@@ -15013,14 +15290,14 @@ kPacks476:
 	LEAQ         (DX)(SI*4), DX
 	LEAQ         (BX)(SI*4), BX
 	SUBQ         $0x04, R13
-	JGE          kPacks476
+	JGE          kPacks486
 
-rest477:
+rest487:
 	ADDQ $0x04, R13
 	SUBQ $0x01, R13
-	JLT  rest479
+	JLT  rest489
 
-steps478:
+steps488:
 	VCVTPH2PS    (DI), Y12
 	VBROADCASTSS (DX), Y13
 	VFMADD231PS  Y13, Y12, Y0
@@ -15045,13 +15322,13 @@ steps478:
 	ADDQ         $+4, DX
 	ADDQ         $+4, BX
 	SUBQ         $0x01, R13
-	JGE          steps478
+	JGE          steps488
 
-rest479:
+rest489:
 	ADDQ    $0x01, R13
 	ADDQ    $+32, R11
 	DECQ    R12
-	JNZ     run472
+	JNZ     run482
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -15094,7 +15371,7 @@ TEXT ·macroKernelF16AVX2(SB), $0-73
 	IMUL3Q $0x06, R8, R8
 	MOVQ   groups+40(FP), R9
 
-group480:
+group490:
 	CMPB    accumulate+72(FP), $0x00
 	JEQ     clear
 	MOVQ    c+16(FP), DX
@@ -15139,9 +15416,9 @@ multiply:
 	MOVQ b+8(FP), BX
 	MOVQ depth+48(FP), R10
 	SUBQ $0x08, R10
-	JLT  rest482
+	JLT  rest492
 
-steps481:
+steps491:
 	VCVTPH2PS    (BX), Y12
 	VBROADCASTSS (DX), Y13
 	VFMADD231PS  Y13, Y12, Y0
@@ -15307,14 +15584,14 @@ steps481:
 	ADDQ         $+256, BX
 	ADDQ         $+192, DX
 	SUBQ         $0x08, R10
-	JGE          steps481
+	JGE          steps491
 
-rest482:
+rest492:
 	ADDQ $0x08, R10
 	SUBQ $0x04, R10
-	JLT  rest484
+	JLT  rest494
 
-steps483:
+steps493:
 	VCVTPH2PS    (BX), Y12
 	VBROADCASTSS (DX), Y13
 	VFMADD231PS  Y13, Y12, Y0
@@ -15398,14 +15675,14 @@ steps483:
 	ADDQ         $+128, BX
 	ADDQ         $+96, DX
 	SUBQ         $0x04, R10
-	JGE          steps483
+	JGE          steps493
 
-rest484:
+rest494:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest486
+	JLT  rest496
 
-steps485:
+steps495:
 	VCVTPH2PS    (BX), Y12
 	VBROADCASTSS (DX), Y13
 	VFMADD231PS  Y13, Y12, Y0
@@ -15429,9 +15706,9 @@ steps485:
 	ADDQ         $+32, BX
 	ADDQ         $+4, DX
 	SUBQ         $0x01, R10
-	JGE          steps485
+	JGE          steps495
 
-rest486:
+rest496:
 	ADDQ    $0x01, R10
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+32(FP), BX
@@ -15457,7 +15734,7 @@ rest486:
 	ADDQ    CX, AX
 	ADDQ    R8, c+16(FP)
 	DECQ    R9
-	JNZ     group480
+	JNZ     group490
 	VZEROUPPER
 	RET
 
@@ -15493,7 +15770,7 @@ multiply:
 	MOVQ runs+64(FP), R8
 	MOVQ runCount+72(FP), R9
 
-run487:
+run497:
 	MOVQ  (R8), R10
 	IMULQ CX, R10
 	ADDQ  a+0(FP), R10
@@ -15509,9 +15786,9 @@ run487:
 	ADDQ  R10, BX
 	MOVQ  16(R8), R10
 	SUBQ  $0x04, R10
-	JLT   rest489
+	JLT   rest499
 
-kPacks488:
+kPacks498:
 	VPUNPCKLWD   (DX), Y2, Y3
 	VBROADCASTSS (AX), Y4
 	VFMADD231PS  Y4, Y3, Y0
@@ -15539,14 +15816,14 @@ kPacks488:
 	ADDQ         $+128, DX
 	LEAQ         (AX)(CX*4), AX
 	SUBQ         $0x04, R10
-	JGE          kPacks488
+	JGE          kPacks498
 
-rest489:
+rest499:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest491
+	JLT  rest501
 
-steps490:
+steps500:
 	VPUNPCKLWD   (DX), Y2, Y3
 	VBROADCASTSS (AX), Y4
 	VFMADD231PS  Y4, Y3, Y0
@@ -15555,13 +15832,13 @@ steps490:
 	ADDQ         $+32, DX
 	ADDQ         $+4, AX
 	SUBQ         $0x01, R10
-	JGE          steps490
+	JGE          steps500
 
-rest491:
+rest501:
 	ADDQ       $0x01, R10
 	ADDQ       $+32, R8
 	DECQ       R9
-	JNZ        run487
+	JNZ        run497
 	VPERM2F128 $0x20, Y1, Y0, Y3
 	VPERM2F128 $0x31, Y1, Y0, Y1
 	VMOVAPS    Y3, Y0
@@ -15610,7 +15887,7 @@ multiply:
 	MOVQ runs+64(FP), R8
 	MOVQ runCount+72(FP), R9
 
-run492:
+run502:
 	MOVQ  (R8), R10
 	IMULQ CX, R10
 	ADDQ  a+0(FP), R10
@@ -15626,9 +15903,9 @@ run492:
 	ADDQ  R10, BX
 	MOVQ  16(R8), R10
 	SUBQ  $0x04, R10
-	JLT   rest494
+	JLT   rest504
 
-kPacks493:
+kPacks503:
 	VPMOVZXWD    (DX), Y4
 	VPSLLD       $0x10, Y4, Y4
 	VBROADCASTSS (AX), Y5
@@ -15690,14 +15967,14 @@ kPacks493:
 	ADDQ         $+128, DX
 	LEAQ         (AX)(CX*4), AX
 	SUBQ         $0x04, R10
-	JGE          kPacks493
+	JGE          kPacks503
 
-rest494:
+rest504:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest496
+	JLT  rest506
 
-steps495:
+steps505:
 	VPMOVZXWD    (DX), Y4
 	VPSLLD       $0x10, Y4, Y4
 	VBROADCASTSS (AX), Y5
@@ -15714,13 +15991,13 @@ steps495:
 	ADDQ         $+32, DX
 	ADDQ         $+4, AX
 	SUBQ         $0x01, R10
-	JGE          steps495
+	JGE          steps505
 
-rest496:
+rest506:
 	ADDQ    $0x01, R10
 	ADDQ    $+32, R8
 	DECQ    R9
-	JNZ     run492
+	JNZ     run502
 	MOVQ    c+16(FP), AX
 	MOVQ    cStride+40(FP), DX
 	SHLQ    $0x02, DX
@@ -15778,7 +16055,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run497:
+run507:
 	MOVQ  (R9), R11
 	IMULQ CX, R11
 	ADDQ  a+0(FP), R11
@@ -15794,9 +16071,9 @@ run497:
 	ADDQ  R11, BX
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest499
+	JLT   rest509
 
-kPacks498:
+kPacks508:
 	VPMOVZXWD    (DX), Y8
 	VPSLLD       $0x10, Y8, Y8
 	VBROADCASTSS (AX), Y9
@@ -15910,14 +16187,14 @@ kPacks498:
 	ADDQ         $+128, DX
 	LEAQ         (AX)(CX*4), AX
 	SUBQ         $0x04, R11
-	JGE          kPacks498
+	JGE          kPacks508
 
-rest499:
+rest509:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest501
+	JLT  rest511
 
-steps500:
+steps510:
 	VPMOVZXWD    (DX), Y8
 	VPSLLD       $0x10, Y8, Y8
 	VBROADCASTSS (AX), Y9
@@ -15946,13 +16223,13 @@ steps500:
 	ADDQ         $+32, DX
 	ADDQ         $+4, AX
 	SUBQ         $0x01, R11
-	JGE          steps500
+	JGE          steps510
 
-rest501:
+rest511:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run497
+	JNZ     run507
 	MOVQ    c+16(FP), AX
 	MOVQ    cStride+40(FP), DX
 	SHLQ    $0x02, DX
@@ -16015,7 +16292,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run502:
+run512:
 	MOVQ  (R9), R11
 	IMULQ DX, R11
 	ADDQ  a+0(FP), R11
@@ -16031,9 +16308,9 @@ run502:
 	ADDQ  R11, SI
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest504
+	JLT   rest514
 
-kPacks503:
+kPacks513:
 	VPUNPCKLWD   (BX), Y4, Y5
 	VBROADCASTSS (CX), Y6
 	VFMADD231PS  Y6, Y5, Y0
@@ -16073,14 +16350,14 @@ kPacks503:
 	ADDQ         $+128, BX
 	LEAQ         (CX)(DX*4), CX
 	SUBQ         $0x04, R11
-	JGE          kPacks503
+	JGE          kPacks513
 
-rest504:
+rest514:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest506
+	JLT  rest516
 
-steps505:
+steps515:
 	VPUNPCKLWD   (BX), Y4, Y5
 	VBROADCASTSS (CX), Y6
 	VFMADD231PS  Y6, Y5, Y0
@@ -16092,13 +16369,13 @@ steps505:
 	ADDQ         $+32, BX
 	ADDQ         $+4, CX
 	SUBQ         $0x01, R11
-	JGE          steps505
+	JGE          steps515
 
-rest506:
+rest516:
 	ADDQ       $0x01, R11
 	ADDQ       $+32, R9
 	DECQ       R10
-	JNZ        run502
+	JNZ        run512
 	VPERM2F128 $0x20, Y1, Y0, Y5
 	VPERM2F128 $0x31, Y1, Y0, Y1
 	VMOVAPS    Y5, Y0
@@ -16162,7 +16439,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run507:
+run517:
 	MOVQ  (R9), R11
 	IMULQ DX, R11
 	ADDQ  a+0(FP), R11
@@ -16178,9 +16455,9 @@ run507:
 	ADDQ  R11, SI
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest509
+	JLT   rest519
 
-kPacks508:
+kPacks518:
 	VPMOVZXWD    (BX), Y8
 	VPSLLD       $0x10, Y8, Y8
 	VBROADCASTSS (CX), Y9
@@ -16262,14 +16539,14 @@ kPacks508:
 	ADDQ         $+128, BX
 	LEAQ         (CX)(DX*4), CX
 	SUBQ         $0x04, R11
-	JGE          kPacks508
+	JGE          kPacks518
 
-rest509:
+rest519:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest511
+	JLT  rest521
 
-steps510:
+steps520:
 	VPMOVZXWD    (BX), Y8
 	VPSLLD       $0x10, Y8, Y8
 	VBROADCASTSS (CX), Y9
@@ -16291,13 +16568,13 @@ steps510:
 	ADDQ         $+32, BX
 	ADDQ         $+4, CX
 	SUBQ         $0x01, R11
-	JGE          steps510
+	JGE          steps520
 
-rest511:
+rest521:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run507
+	JNZ     run517
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -16367,7 +16644,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run512:
+run522:
 	MOVQ  (R9), R11
 	IMULQ DX, R11
 	ADDQ  a+0(FP), R11
@@ -16383,9 +16660,9 @@ run512:
 	ADDQ  R11, SI
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest514
+	JLT   rest524
 
-kPacks513:
+kPacks523:
 	VPUNPCKLWD   (BX), Y6, Y7
 	VBROADCASTSS (CX), Y8
 	VFMADD231PS  Y8, Y7, Y0
@@ -16437,14 +16714,14 @@ kPacks513:
 	ADDQ         $+128, BX
 	LEAQ         (CX)(DX*4), CX
 	SUBQ         $0x04, R11
-	JGE          kPacks513
+	JGE          kPacks523
 
-rest514:
+rest524:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest516
+	JLT  rest526
 
-steps515:
+steps525:
 	VPUNPCKLWD   (BX), Y6, Y7
 	VBROADCASTSS (CX), Y8
 	VFMADD231PS  Y8, Y7, Y0
@@ -16459,13 +16736,13 @@ steps515:
 	ADDQ         $+32, BX
 	ADDQ         $+4, CX
 	SUBQ         $0x01, R11
-	JGE          steps515
+	JGE          steps525
 
-rest516:
+rest526:
 	ADDQ       $0x01, R11
 	ADDQ       $+32, R9
 	DECQ       R10
-	JNZ        run512
+	JNZ        run522
 	VPERM2F128 $0x20, Y1, Y0, Y7
 	VPERM2F128 $0x31, Y1, Y0, Y1
 	VMOVAPS    Y7, Y0
@@ -16544,7 +16821,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run517:
+run527:
 	MOVQ  (R9), R11
 	IMULQ DX, R11
 	ADDQ  a+0(FP), R11
@@ -16560,9 +16837,9 @@ run517:
 	ADDQ  R11, SI
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest519
+	JLT   rest529
 
-kPacks518:
+kPacks528:
 	VPMOVZXWD    (BX), Y12
 	VPSLLD       $0x10, Y12, Y12
 	VBROADCASTSS (CX), Y13
@@ -16664,14 +16941,14 @@ kPacks518:
 	ADDQ         $+128, BX
 	LEAQ         (CX)(DX*4), CX
 	SUBQ         $0x04, R11
-	JGE          kPacks518
+	JGE          kPacks528
 
-rest519:
+rest529:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest521
+	JLT  rest531
 
-steps520:
+steps530:
 	VPMOVZXWD    (BX), Y12
 	VPSLLD       $0x10, Y12, Y12
 	VBROADCASTSS (CX), Y13
@@ -16698,13 +16975,13 @@ steps520:
 	ADDQ         $+32, BX
 	ADDQ         $+4, CX
 	SUBQ         $0x01, R11
-	JGE          steps520
+	JGE          steps530
 
-rest521:
+rest531:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run517
+	JNZ     run527
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -16788,7 +17065,7 @@ multiply:
 	MOVQ runs+64(FP), R10
 	MOVQ runCount+72(FP), R11
 
-run522:
+run532:
 	MOVQ  (R10), R12
 	IMULQ BX, R12
 	ADDQ  a+0(FP), R12
@@ -16804,9 +17081,9 @@ run522:
 	ADDQ  R12, DI
 	MOVQ  16(R10), R12
 	SUBQ  $0x04, R12
-	JLT   rest524
+	JLT   rest534
 
-kPacks523:
+kPacks533:
 	VPUNPCKLWD   (SI), Y8, Y9
 	VBROADCASTSS (DX), Y10
 	VFMADD231PS  Y10, Y9, Y0
@@ -16870,14 +17147,14 @@ kPacks523:
 	ADDQ         $+128, SI
 	LEAQ         (DX)(BX*4), DX
 	SUBQ         $0x04, R12
-	JGE          kPacks523
+	JGE          kPacks533
 
-rest524:
+rest534:
 	ADDQ $0x04, R12
 	SUBQ $0x01, R12
-	JLT  rest526
+	JLT  rest536
 
-steps525:
+steps535:
 	VPUNPCKLWD   (SI), Y8, Y9
 	VBROADCASTSS (DX), Y10
 	VFMADD231PS  Y10, Y9, Y0
@@ -16895,13 +17172,13 @@ steps525:
 	ADDQ         $+32, SI
 	ADDQ         $+4, DX
 	SUBQ         $0x01, R12
-	JGE          steps525
+	JGE          steps535
 
-rest526:
+rest536:
 	ADDQ       $0x01, R12
 	ADDQ       $+32, R10
 	DECQ       R11
-	JNZ        run522
+	JNZ        run532
 	VPERM2F128 $0x20, Y1, Y0, Y9
 	VPERM2F128 $0x31, Y1, Y0, Y1
 	VMOVAPS    Y9, Y0
@@ -17001,7 +17278,7 @@ multiply:
 	MOVQ runs+64(FP), R11
 	MOVQ runCount+72(FP), R12
 
-run527:
+run537:
 	MOVQ  (R11), R13
 	IMULQ SI, R13
 	ADDQ  a+0(FP), R13
@@ -17018,13 +17295,13 @@ run527:
 	ADDQ  R13, R8
 	MOVQ  16(R11), R13
 	CMPQ  R9, $0x10
-	JGT   eager528
+	JGT   eager538
 	CMPQ  SI, $0x04
-	JNE   eager528
+	JNE   eager538
 	SUBQ  $0x08, R13
-	JLT   rest530
+	JLT   rest540
 
-lean529:
+lean539:
 	VPUNPCKLWD   (DI), Y10, Y11
 	VBROADCASTSS (DX), Y12
 	VFMADD231PS  Y12, Y11, Y0
@@ -17167,16 +17444,16 @@ lean529:
 	ADDQ         $+32, DX
 	ADDQ         $+32, BX
 	SUBQ         $0x08, R13
-	JGE          lean529
+	JGE          lean539
 
-rest530:
+rest540:
 	ADDQ $0x08, R13
 
-eager528:
+eager538:
 	SUBQ $0x04, R13
-	JLT  rest532
+	JLT  rest542
 
-kPacks531:
+kPacks541:
 	VPUNPCKLWD   (DI), Y10, Y11
 	VBROADCASTSS (DX), Y12
 	VFMADD231PS  Y12, Y11, Y0
@@ -17253,14 +17530,14 @@ kPacks531:
 	LEAQ         (DX)(SI*4), DX
 	LEAQ         (BX)(SI*4), BX
 	SUBQ         $0x04, R13
-	JGE          kPacks531
+	JGE          kPacks541
 
-rest532:
+rest542:
 	ADDQ $0x04, R13
 	SUBQ $0x01, R13
-	JLT  rest534
+	JLT  rest544
 
-steps533:
+steps543:
 	VPUNPCKLWD   (DI), Y10, Y11
 	VBROADCASTSS (DX), Y12
 	VFMADD231PS  Y12, Y11, Y0
@@ -17282,13 +17559,13 @@ steps533:
 	ADDQ         $+4, DX
 	ADDQ         $+4, BX
 	SUBQ         $0x01, R13
-	JGE          steps533
+	JGE          steps543
 
-rest534:
+rest544:
 	ADDQ       $0x01, R13
 	ADDQ       $+32, R11
 	DECQ       R12
-	JNZ        run527
+	JNZ        run537
 	VPERM2F128 $0x20, Y1, Y0, Y11
 	VPERM2F128 $0x31, Y1, Y0, Y1
 	VMOVAPS    Y11, Y0
@@ -17402,7 +17679,7 @@ multiply:
 	MOVQ runs+64(FP), R11
 	MOVQ runCount+72(FP), R12
 
-run535:
+run545:
 	MOVQ  (R11), R13
 	IMULQ SI, R13
 	ADDQ  a+0(FP), R13
@@ -17419,13 +17696,13 @@ run535:
 	ADDQ  R13, R8
 	MOVQ  16(R11), R13
 	CMPQ  R9, $0x10
-	JGT   eager536
+	JGT   eager546
 	CMPQ  SI, $0x04
-	JNE   eager536
+	JNE   eager546
 	SUBQ  $0x08, R13
-	JLT   rest538
+	JLT   rest548
 
-lean537:
+lean547:
 	VPUNPCKLWD   (DI), Y12, Y13
 	VBROADCASTSS (DX), Y14
 	VFMADD231PS  Y14, Y13, Y0
@@ -17592,16 +17869,16 @@ lean537:
 	ADDQ         $+32, DX
 	ADDQ         $+32, BX
 	SUBQ         $0x08, R13
-	JGE          lean537
+	JGE          lean547
 
-rest538:
+rest548:
 	ADDQ $0x08, R13
 
-eager536:
+eager546:
 	SUBQ $0x04, R13
-	JLT  rest540
+	JLT  rest550
 
-kPacks539:
+kPacks549:
 	VPUNPCKLWD   (DI), Y12, Y13
 	VBROADCASTSS (DX), Y14
 	VFMADD231PS  Y14, Y13, Y0
@@ -17690,14 +17967,14 @@ kPacks539:
 	LEAQ         (DX)(SI*4), DX
 	LEAQ         (BX)(SI*4), BX
 	SUBQ         $0x04, R13
-	JGE          kPacks539
+	JGE          kPacks549
 
-rest540:
+rest550:
 	ADDQ $0x04, R13
 	SUBQ $0x01, R13
-	JLT  rest542
+	JLT  rest552
 
-steps541:
+steps551:
 	VPUNPCKLWD   (DI), Y12, Y13
 	VBROADCASTSS (DX), Y14
 	VFMADD231PS  Y14, Y13, Y0
@@ -17722,13 +17999,13 @@ steps541:
 	ADDQ         $+4, DX
 	ADDQ         $+4, BX
 	SUBQ         $0x01, R13
-	JGE          steps541
+	JGE          steps551
 
-rest542:
+rest552:
 	ADDQ       $0x01, R13
 	ADDQ       $+32, R11
 	DECQ       R12
-	JNZ        run535
+	JNZ        run545
 	VPERM2F128 $0x20, Y1, Y0, Y13
 	VPERM2F128 $0x31, Y1, Y0, Y1
 	VMOVAPS    Y13, Y0
@@ -17790,7 +18067,7 @@ TEXT ·macroKernelBF16AVX2(SB), $0-73
 	IMUL3Q $0x06, R8, R8
 	MOVQ   groups+40(FP), R9
 
-group543:
+group553:
 	CMPB       accumulate+72(FP), $0x00
 	JEQ        clear
 	MOVQ       c+16(FP), DX
@@ -17853,9 +18130,9 @@ multiply:
 	MOVQ b+8(FP), BX
 	MOVQ depth+48(FP), R10
 	SUBQ $0x08, R10
-	JLT  rest545
+	JLT  rest555
 
-steps544:
+steps554:
 	VPUNPCKLWD   (BX), Y12, Y13
 	VBROADCASTSS (DX), Y14
 	VFMADD231PS  Y14, Y13, Y0
@@ -18021,14 +18298,14 @@ steps544:
 	ADDQ         $+256, BX
 	ADDQ         $+192, DX
 	SUBQ         $0x08, R10
-	JGE          steps544
+	JGE          steps554
 
-rest545:
+rest555:
 	ADDQ $0x08, R10
 	SUBQ $0x04, R10
-	JLT  rest547
+	JLT  rest557
 
-steps546:
+steps556:
 	VPUNPCKLWD   (BX), Y12, Y13
 	VBROADCASTSS (DX), Y14
 	VFMADD231PS  Y14, Y13, Y0
@@ -18112,14 +18389,14 @@ steps546:
 	ADDQ         $+128, BX
 	ADDQ         $+96, DX
 	SUBQ         $0x04, R10
-	JGE          steps546
+	JGE          steps556
 
-rest547:
+rest557:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest549
+	JLT  rest559
 
-steps548:
+steps558:
 	VPUNPCKLWD   (BX), Y12, Y13
 	VBROADCASTSS (DX), Y14
 	VFMADD231PS  Y14, Y13, Y0
@@ -18143,9 +18420,9 @@ steps548:
 	ADDQ         $+32, BX
 	ADDQ         $+4, DX
 	SUBQ         $0x01, R10
-	JGE          steps548
+	JGE          steps558
 
-rest549:
+rest559:
 	ADDQ       $0x01, R10
 	VPERM2F128 $0x20, Y1, Y0, Y13
 	VPERM2F128 $0x31, Y1, Y0, Y1
@@ -18189,6 +18466,6 @@ rest549:
 	ADDQ       CX, AX
 	ADDQ       R8, c+16(FP)
 	DECQ       R9
-	JNZ        group543
+	JNZ        group553
 	VZEROUPPER
 	RET

@@ -222,6 +222,15 @@ func signalOutputTransformAVX512(dst *float32, src *float32, dstRow int, dstColu
 func deltaAVX512(state *float32, value []float32, query []float32, key []float32, decay float32, rate float32, overlap float32)
 
 //go:noescape
+func quantizeBlockAVX512(codes []int32, x []float32) float32
+
+//go:noescape
+func dequantizeByColumnAVX512(dst *float32, src *byte, spare *float32, strips int, panelStride int, stripStride int, ahead int)
+
+//go:noescape
+func dequantizeByRowAVX512(dst *float32, src *byte, spare *float32, strips int, panelStride int, stripStride int, ahead int)
+
+//go:noescape
 func copyRowsAVX512(dst *float32, src *float32, dstStride int, srcStride int, rows int, columns int)
 
 //go:noescape

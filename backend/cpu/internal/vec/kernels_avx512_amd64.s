@@ -11480,6 +11480,251 @@ done352:
 	VZEROUPPER
 	RET
 
+// func quantizeBlockAVX512(codes []int32, x []float32) float32
+// Requires: AVX, AVX512DQ, AVX512F
+TEXT ·quantizeBlockAVX512(SB), $0-52
+	MOVQ   codes_base+0(FP), AX
+	MOVQ   x_base+24(FP), CX
+	VXORPS Z0, Z0, Z0
+	MOVQ   x_len+32(FP), DX
+	MOVQ   DX, BX
+	XORQ   DX, DX
+	SUBQ   $0x10, BX
+	JLT    rest356
+
+vectors355:
+	VMOVUPS      (CX)(DX*4), Z1
+	VBROADCASTSS lanes16_7fffffff<>+0(SB), Z2
+	VANDPS       Z2, Z1, Z1
+	VPMAXSD      Z1, Z0, Z0
+	VMOVAPS      Z0, Z0
+	ADDQ         $0x10, DX
+	SUBQ         $0x10, BX
+	JGE          vectors355
+
+rest356:
+	ADDQ         $0x10, BX
+	JZ           done357
+	VMOVQ        BX, X1
+	VMOVUPS      lanes16_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007_00000008_00000009_0000000a_0000000b_0000000c_0000000d_0000000e_0000000f<>+0(SB), Z2
+	VBROADCASTSS X1, Z1
+	VPCMPGTD     Z2, Z1, K1
+	VMOVUPS.Z    (CX)(DX*4), K1, Z1
+	VBROADCASTSS lanes16_7fffffff<>+0(SB), Z2
+	VANDPS       Z2, Z1, Z1
+	VPMAXSD      Z1, Z0, Z0
+	VMOVAPS      Z0, Z0
+
+done357:
+	VSHUFF32X4   $0x4e, Z0, Z0, Z1
+	VPMAXSD      Z1, Z0, Z0
+	VSHUFF32X4   $0xb1, Z0, Z0, Z1
+	VPMAXSD      Z1, Z0, Z0
+	VPERMILPS    $0x4e, Z0, Z1
+	VPMAXSD      Z1, Z0, Z0
+	VPERMILPS    $0xb1, Z0, Z1
+	VPMAXSD      Z1, Z0, Z0
+	VBROADCASTSS lanes16_42fe0000<>+0(SB), Z1
+	VDIVPS       Z1, Z0, Z0
+	VBROADCASTSS lanes16_44000000<>+0(SB), Z1
+	VMINPS       Z0, Z1, Z0
+	VBROADCASTSS lanes16_3f800000<>+0(SB), Z1
+	VDIVPS       Z0, Z1, Z1
+	MOVQ         x_len+32(FP), DX
+	MOVQ         DX, BX
+	XORQ         DX, DX
+	SUBQ         $0x10, BX
+	JLT          rest359
+
+vectors358:
+	VMOVUPS      (CX)(DX*4), Z2
+	VMULPS       Z1, Z2, Z2
+	VBROADCASTSS lanes16_7fffffff<>+0(SB), Z3
+	VANDPS       Z3, Z2, Z3
+	VBROADCASTSS lanes16_42fe0000<>+0(SB), Z4
+	VMINPS       Z3, Z4, Z3
+	VBROADCASTSS lanes16_3effffff<>+0(SB), Z4
+	VADDPS       Z4, Z3, Z3
+	VBROADCASTSS lanes16_80000000<>+0(SB), Z4
+	VANDPS       Z4, Z2, Z2
+	VXORPS       Z2, Z3, Z2
+	VCVTTPS2DQ   Z2, Z2
+	VMOVUPS      Z2, (AX)(DX*4)
+	ADDQ         $0x10, DX
+	SUBQ         $0x10, BX
+	JGE          vectors358
+
+rest359:
+	ADDQ         $0x10, BX
+	JZ           done360
+	VMOVQ        BX, X2
+	VMOVUPS      lanes16_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007_00000008_00000009_0000000a_0000000b_0000000c_0000000d_0000000e_0000000f<>+0(SB), Z3
+	VBROADCASTSS X2, Z2
+	VPCMPGTD     Z3, Z2, K1
+	VMOVUPS.Z    (CX)(DX*4), K1, Z2
+	VMULPS       Z1, Z2, Z1
+	VBROADCASTSS lanes16_7fffffff<>+0(SB), Z2
+	VANDPS       Z2, Z1, Z2
+	VBROADCASTSS lanes16_42fe0000<>+0(SB), Z3
+	VMINPS       Z2, Z3, Z2
+	VBROADCASTSS lanes16_3effffff<>+0(SB), Z3
+	VADDPS       Z3, Z2, Z2
+	VBROADCASTSS lanes16_80000000<>+0(SB), Z3
+	VANDPS       Z3, Z1, Z1
+	VXORPS       Z1, Z2, Z1
+	VCVTTPS2DQ   Z1, Z1
+	VMOVUPS      Z1, K1, (AX)(DX*4)
+
+done360:
+	VMOVSS X0, ret+48(FP)
+	VZEROUPPER
+	RET
+
+DATA lanes16_42fe0000<>+0(SB)/8, $0x42fe000042fe0000
+DATA lanes16_42fe0000<>+8(SB)/8, $0x42fe000042fe0000
+DATA lanes16_42fe0000<>+16(SB)/8, $0x42fe000042fe0000
+DATA lanes16_42fe0000<>+24(SB)/8, $0x42fe000042fe0000
+DATA lanes16_42fe0000<>+32(SB)/8, $0x42fe000042fe0000
+DATA lanes16_42fe0000<>+40(SB)/8, $0x42fe000042fe0000
+DATA lanes16_42fe0000<>+48(SB)/8, $0x42fe000042fe0000
+DATA lanes16_42fe0000<>+56(SB)/8, $0x42fe000042fe0000
+GLOBL lanes16_42fe0000<>(SB), RODATA|NOPTR, $64
+
+DATA lanes16_44000000<>+0(SB)/8, $0x4400000044000000
+DATA lanes16_44000000<>+8(SB)/8, $0x4400000044000000
+DATA lanes16_44000000<>+16(SB)/8, $0x4400000044000000
+DATA lanes16_44000000<>+24(SB)/8, $0x4400000044000000
+DATA lanes16_44000000<>+32(SB)/8, $0x4400000044000000
+DATA lanes16_44000000<>+40(SB)/8, $0x4400000044000000
+DATA lanes16_44000000<>+48(SB)/8, $0x4400000044000000
+DATA lanes16_44000000<>+56(SB)/8, $0x4400000044000000
+GLOBL lanes16_44000000<>(SB), RODATA|NOPTR, $64
+
+DATA lanes16_3effffff<>+0(SB)/8, $0x3effffff3effffff
+DATA lanes16_3effffff<>+8(SB)/8, $0x3effffff3effffff
+DATA lanes16_3effffff<>+16(SB)/8, $0x3effffff3effffff
+DATA lanes16_3effffff<>+24(SB)/8, $0x3effffff3effffff
+DATA lanes16_3effffff<>+32(SB)/8, $0x3effffff3effffff
+DATA lanes16_3effffff<>+40(SB)/8, $0x3effffff3effffff
+DATA lanes16_3effffff<>+48(SB)/8, $0x3effffff3effffff
+DATA lanes16_3effffff<>+56(SB)/8, $0x3effffff3effffff
+GLOBL lanes16_3effffff<>(SB), RODATA|NOPTR, $64
+
+// func dequantizeByColumnAVX512(dst *float32, src *byte, spare *float32, strips int, panelStride int, stripStride int, ahead int)
+// Requires: AVX, AVX512F, MMX+
+TEXT ·dequantizeByColumnAVX512(SB), $0-56
+	MOVQ dst+0(FP), AX
+	MOVQ src+8(FP), CX
+	MOVQ ahead+48(FP), DX
+	MOVQ panelStride+32(FP), BX
+	SHLQ $0x02, BX
+	ADDQ CX, DX
+	MOVQ strips+24(FP), BX
+
+strip361:
+	PREFETCHT1 (DX)
+	ADDQ       $+64, DX
+	VCVTPH2PS  (CX), Z0
+	VCVTPH2PS  32(CX), Z1
+	ADDQ       $+64, CX
+	MOVQ       AX, SI
+	MOVQ       $0x00000010, DI
+
+line362:
+	PREFETCHT1 (DX)
+	ADDQ       $+64, DX
+	VPMOVSXBD  (CX), Z2
+	VCVTDQ2PS  Z2, Z2
+	VPMOVSXBD  16(CX), Z3
+	VCVTDQ2PS  Z3, Z3
+	ADDQ       $+32, CX
+	VMULPS     Z0, Z2, Z2
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z2, (SI)
+	VMOVUPS    Z3, 64(SI)
+	ADDQ       $+128, SI
+	VPMOVSXBD  (CX), Z2
+	VCVTDQ2PS  Z2, Z2
+	VPMOVSXBD  16(CX), Z3
+	VCVTDQ2PS  Z3, Z3
+	ADDQ       $+32, CX
+	VMULPS     Z0, Z2, Z2
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z2, (SI)
+	VMOVUPS    Z3, 64(SI)
+	ADDQ       $+128, SI
+	DECQ       DI
+	JNZ        line362
+	MOVQ       stripStride+40(FP), SI
+	SHLQ       $0x02, SI
+	ADDQ       SI, AX
+	DECQ       BX
+	JNZ        strip361
+	VZEROUPPER
+	RET
+
+// func dequantizeByRowAVX512(dst *float32, src *byte, spare *float32, strips int, panelStride int, stripStride int, ahead int)
+// Requires: AVX, AVX512F, MMX+
+TEXT ·dequantizeByRowAVX512(SB), $0-56
+	MOVQ dst+0(FP), AX
+	MOVQ src+8(FP), CX
+	MOVQ ahead+48(FP), DX
+	MOVQ panelStride+32(FP), BX
+	SHLQ $0x02, BX
+	ADDQ CX, DX
+	MOVQ strips+24(FP), BX
+
+strip363:
+	PREFETCHT1 (DX)
+	ADDQ       $+64, DX
+	VCVTPH2PS  (CX), Z0
+	VCVTPH2PS  32(CX), Z1
+	ADDQ       $+64, CX
+	MOVQ       spare+16(FP), SI
+	VMOVUPS    Z0, (SI)
+	VMOVUPS    Z1, 64(SI)
+	ADDQ       $+128, SI
+	MOVQ       spare+16(FP), SI
+	MOVQ       AX, DI
+	MOVQ       $0x00000010, R8
+
+line364:
+	PREFETCHT1   (DX)
+	ADDQ         $+64, DX
+	VBROADCASTSS (SI), Z0
+	ADDQ         $+4, SI
+	VPMOVSXBD    (CX), Z1
+	VCVTDQ2PS    Z1, Z1
+	VPMOVSXBD    16(CX), Z2
+	VCVTDQ2PS    Z2, Z2
+	ADDQ         $+32, CX
+	VMULPS       Z0, Z1, Z1
+	VMULPS       Z0, Z2, Z0
+	VMOVUPS      Z1, (DI)
+	VMOVUPS      Z0, 64(DI)
+	ADDQ         $+128, DI
+	VBROADCASTSS (SI), Z0
+	ADDQ         $+4, SI
+	VPMOVSXBD    (CX), Z1
+	VCVTDQ2PS    Z1, Z1
+	VPMOVSXBD    16(CX), Z2
+	VCVTDQ2PS    Z2, Z2
+	ADDQ         $+32, CX
+	VMULPS       Z0, Z1, Z1
+	VMULPS       Z0, Z2, Z0
+	VMOVUPS      Z1, (DI)
+	VMOVUPS      Z0, 64(DI)
+	ADDQ         $+128, DI
+	DECQ         R8
+	JNZ          line364
+	MOVQ         stripStride+40(FP), SI
+	SHLQ         $0x02, SI
+	ADDQ         SI, AX
+	DECQ         BX
+	JNZ          strip363
+	VZEROUPPER
+	RET
+
 // func copyRowsAVX512(dst *float32, src *float32, dstStride int, srcStride int, rows int, columns int)
 // Requires: AVX, AVX512F
 TEXT ·copyRowsAVX512(SB), $0-48
@@ -11494,7 +11739,7 @@ TEXT ·copyRowsAVX512(SB), $0-48
 	SUBQ $0x10, DI
 	JLT  short
 
-row355:
+row365:
 	XORQ R8, R8
 
 vector:
@@ -11508,7 +11753,7 @@ vector:
 	ADDQ    DX, AX
 	ADDQ    BX, CX
 	DECQ    SI
-	JNZ     row355
+	JNZ     row365
 	VZEROUPPER
 	RET
 
@@ -11520,13 +11765,13 @@ short:
 	VBROADCASTSS X0, Z0
 	VPCMPGTD     Z1, Z0, K1
 
-row356:
+row366:
 	VMOVUPS.Z (CX)(R8*4), K1, Z0
 	VMOVUPS   Z0, K1, (AX)(R8*4)
 	ADDQ      DX, AX
 	ADDQ      BX, CX
 	DECQ      SI
-	JNZ       row356
+	JNZ       row366
 	VZEROUPPER
 	RET
 
@@ -11544,7 +11789,7 @@ TEXT ·transposeAVX512(SB), $0-40
 	LEAQ (SI)(DX*4), DI
 	MOVQ squares+32(FP), R8
 
-square357:
+square367:
 	VMOVUPS     (SI), X0
 	VINSERTF128 $0x01, (DI), Y0, Y0
 	VMOVUPS     (SI)(DX*1), X1
@@ -11596,7 +11841,7 @@ square357:
 	ADDQ        $+32, SI
 	ADDQ        $+32, DI
 	DECQ        R8
-	JNZ         square357
+	JNZ         square367
 	VZEROUPPER
 	RET
 
@@ -11614,9 +11859,9 @@ TEXT ·pickAVX512(SB), $0-72
 	MOVQ         BX, SI
 	XORQ         BX, BX
 	SUBQ         $0x10, SI
-	JLT          rest359
+	JLT          rest369
 
-vectors358:
+vectors368:
 	VMOVUPS    (DX)(BX*4), Z1
 	VPMINUD    Z0, Z1, Z1
 	VXORPS     Z2, Z2, Z2
@@ -11625,11 +11870,11 @@ vectors358:
 	VMOVUPS    Z2, (AX)(BX*4)
 	ADDQ       $0x10, BX
 	SUBQ       $0x10, SI
-	JGE        vectors358
+	JGE        vectors368
 
-rest359:
+rest369:
 	ADDQ         $0x10, SI
-	JZ           done360
+	JZ           done370
 	VMOVQ        SI, X1
 	VMOVUPS      lanes16_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007_00000008_00000009_0000000a_0000000b_0000000c_0000000d_0000000e_0000000f<>+0(SB), Z2
 	VBROADCASTSS X1, Z1
@@ -11641,7 +11886,7 @@ rest359:
 	VGATHERDPS   (CX)(Z0*4), K2, Z1
 	VMOVUPS      Z1, K1, (AX)(BX*4)
 
-done360:
+done370:
 	VZEROUPPER
 	RET
 
@@ -11673,7 +11918,7 @@ multiply:
 	MOVQ runs+64(FP), R8
 	MOVQ runCount+72(FP), R9
 
-run361:
+run371:
 	MOVQ  (R8), R10
 	IMULQ CX, R10
 	ADDQ  a+0(FP), R10
@@ -11689,9 +11934,9 @@ run361:
 	ADDQ  R10, BX
 	MOVQ  16(R8), R10
 	SUBQ  $0x04, R10
-	JLT   rest363
+	JLT   rest373
 
-kPacks362:
+kPacks372:
 	VMOVUPS      (DX), Z2
 	VBROADCASTSS (AX), Z3
 	VFMADD231PS  Z3, Z2, Z0
@@ -11731,14 +11976,14 @@ kPacks362:
 	ADDQ         $+512, DX
 	LEAQ         (AX)(CX*4), AX
 	SUBQ         $0x04, R10
-	JGE          kPacks362
+	JGE          kPacks372
 
-rest363:
+rest373:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest365
+	JLT  rest375
 
-steps364:
+steps374:
 	VMOVUPS      (DX), Z2
 	VBROADCASTSS (AX), Z3
 	VFMADD231PS  Z3, Z2, Z0
@@ -11747,13 +11992,13 @@ steps364:
 	ADDQ         $+128, DX
 	ADDQ         $+4, AX
 	SUBQ         $0x01, R10
-	JGE          steps364
+	JGE          steps374
 
-rest365:
+rest375:
 	ADDQ    $0x01, R10
 	ADDQ    $+32, R8
 	DECQ    R9
-	JNZ     run361
+	JNZ     run371
 	MOVQ    c+16(FP), AX
 	MOVQ    cStride+40(FP), DX
 	SHLQ    $0x02, DX
@@ -11799,7 +12044,7 @@ multiply:
 	MOVQ runs+64(FP), R8
 	MOVQ runCount+72(FP), R9
 
-run366:
+run376:
 	MOVQ  (R8), R10
 	IMULQ CX, R10
 	ADDQ  a+0(FP), R10
@@ -11815,9 +12060,9 @@ run366:
 	ADDQ  R10, BX
 	MOVQ  16(R8), R10
 	SUBQ  $0x04, R10
-	JLT   rest368
+	JLT   rest378
 
-kPacks367:
+kPacks377:
 	VMOVUPS      (DX), Z4
 	VBROADCASTSS (AX), Z5
 	VFMADD231PS  Z5, Z4, Z0
@@ -11881,14 +12126,14 @@ kPacks367:
 	ADDQ         $+512, DX
 	LEAQ         (AX)(CX*4), AX
 	SUBQ         $0x04, R10
-	JGE          kPacks367
+	JGE          kPacks377
 
-rest368:
+rest378:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest370
+	JLT  rest380
 
-steps369:
+steps379:
 	VMOVUPS      (DX), Z4
 	VBROADCASTSS (AX), Z5
 	VFMADD231PS  Z5, Z4, Z0
@@ -11901,13 +12146,13 @@ steps369:
 	ADDQ         $+128, DX
 	ADDQ         $+4, AX
 	SUBQ         $0x01, R10
-	JGE          steps369
+	JGE          steps379
 
-rest370:
+rest380:
 	ADDQ    $0x01, R10
 	ADDQ    $+32, R8
 	DECQ    R9
-	JNZ     run366
+	JNZ     run376
 	MOVQ    c+16(FP), AX
 	MOVQ    cStride+40(FP), DX
 	SHLQ    $0x02, DX
@@ -11965,7 +12210,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run371:
+run381:
 	MOVQ  (R9), R11
 	IMULQ CX, R11
 	ADDQ  a+0(FP), R11
@@ -11981,9 +12226,9 @@ run371:
 	ADDQ  R11, BX
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest373
+	JLT   rest383
 
-kPacks372:
+kPacks382:
 	VMOVUPS      (DX), Z8
 	VBROADCASTSS (AX), Z9
 	VFMADD231PS  Z9, Z8, Z0
@@ -12095,14 +12340,14 @@ kPacks372:
 	ADDQ         $+512, DX
 	LEAQ         (AX)(CX*4), AX
 	SUBQ         $0x04, R11
-	JGE          kPacks372
+	JGE          kPacks382
 
-rest373:
+rest383:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest375
+	JLT  rest385
 
-steps374:
+steps384:
 	VMOVUPS      (DX), Z8
 	VBROADCASTSS (AX), Z9
 	VFMADD231PS  Z9, Z8, Z0
@@ -12123,13 +12368,13 @@ steps374:
 	ADDQ         $+128, DX
 	ADDQ         $+4, AX
 	SUBQ         $0x01, R11
-	JGE          steps374
+	JGE          steps384
 
-rest375:
+rest385:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run371
+	JNZ     run381
 	MOVQ    c+16(FP), AX
 	MOVQ    cStride+40(FP), DX
 	SHLQ    $0x02, DX
@@ -12185,7 +12430,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run376:
+run386:
 	MOVQ  (R9), R11
 	IMULQ DX, R11
 	ADDQ  a+0(FP), R11
@@ -12201,9 +12446,9 @@ run376:
 	ADDQ  R11, SI
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest378
+	JLT   rest388
 
-kPacks377:
+kPacks387:
 	VMOVUPS      (BX), Z4
 	VBROADCASTSS (CX), Z5
 	VFMADD231PS  Z5, Z4, Z0
@@ -12255,14 +12500,14 @@ kPacks377:
 	ADDQ         $+512, BX
 	LEAQ         (CX)(DX*4), CX
 	SUBQ         $0x04, R11
-	JGE          kPacks377
+	JGE          kPacks387
 
-rest378:
+rest388:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest380
+	JLT  rest390
 
-steps379:
+steps389:
 	VMOVUPS      (BX), Z4
 	VBROADCASTSS (CX), Z5
 	VFMADD231PS  Z5, Z4, Z0
@@ -12274,13 +12519,13 @@ steps379:
 	ADDQ         $+128, BX
 	ADDQ         $+4, CX
 	SUBQ         $0x01, R11
-	JGE          steps379
+	JGE          steps389
 
-rest380:
+rest390:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run376
+	JNZ     run386
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -12338,7 +12583,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run381:
+run391:
 	MOVQ  (R9), R11
 	IMULQ DX, R11
 	ADDQ  a+0(FP), R11
@@ -12354,9 +12599,9 @@ run381:
 	ADDQ  R11, SI
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest383
+	JLT   rest393
 
-kPacks382:
+kPacks392:
 	VMOVUPS      (BX), Z8
 	VBROADCASTSS (CX), Z9
 	VFMADD231PS  Z9, Z8, Z0
@@ -12440,14 +12685,14 @@ kPacks382:
 	ADDQ         $+512, BX
 	LEAQ         (CX)(DX*4), CX
 	SUBQ         $0x04, R11
-	JGE          kPacks382
+	JGE          kPacks392
 
-rest383:
+rest393:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest385
+	JLT  rest395
 
-steps384:
+steps394:
 	VMOVUPS      (BX), Z8
 	VBROADCASTSS (CX), Z9
 	VFMADD231PS  Z9, Z8, Z0
@@ -12465,13 +12710,13 @@ steps384:
 	ADDQ         $+128, BX
 	ADDQ         $+4, CX
 	SUBQ         $0x01, R11
-	JGE          steps384
+	JGE          steps394
 
-rest385:
+rest395:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run381
+	JNZ     run391
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -12531,7 +12776,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run386:
+run396:
 	MOVQ  (R9), R11
 	IMULQ DX, R11
 	ADDQ  a+0(FP), R11
@@ -12547,9 +12792,9 @@ run386:
 	ADDQ  R11, SI
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest388
+	JLT   rest398
 
-kPacks387:
+kPacks397:
 	VMOVUPS      (BX), Z6
 	VBROADCASTSS (CX), Z7
 	VFMADD231PS  Z7, Z6, Z0
@@ -12613,14 +12858,14 @@ kPacks387:
 	ADDQ         $+512, BX
 	LEAQ         (CX)(DX*4), CX
 	SUBQ         $0x04, R11
-	JGE          kPacks387
+	JGE          kPacks397
 
-rest388:
+rest398:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest390
+	JLT  rest400
 
-steps389:
+steps399:
 	VMOVUPS      (BX), Z6
 	VBROADCASTSS (CX), Z7
 	VFMADD231PS  Z7, Z6, Z0
@@ -12635,13 +12880,13 @@ steps389:
 	ADDQ         $+128, BX
 	ADDQ         $+4, CX
 	SUBQ         $0x01, R11
-	JGE          steps389
+	JGE          steps399
 
-rest390:
+rest400:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run386
+	JNZ     run396
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -12711,7 +12956,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run391:
+run401:
 	MOVQ  (R9), R11
 	IMULQ DX, R11
 	ADDQ  a+0(FP), R11
@@ -12727,9 +12972,9 @@ run391:
 	ADDQ  R11, SI
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest393
+	JLT   rest403
 
-kPacks392:
+kPacks402:
 	VMOVUPS      (BX), Z12
 	VBROADCASTSS (CX), Z13
 	VFMADD231PS  Z13, Z12, Z0
@@ -12833,14 +13078,14 @@ kPacks392:
 	ADDQ         $+512, BX
 	LEAQ         (CX)(DX*4), CX
 	SUBQ         $0x04, R11
-	JGE          kPacks392
+	JGE          kPacks402
 
-rest393:
+rest403:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest395
+	JLT  rest405
 
-steps394:
+steps404:
 	VMOVUPS      (BX), Z12
 	VBROADCASTSS (CX), Z13
 	VFMADD231PS  Z13, Z12, Z0
@@ -12863,13 +13108,13 @@ steps394:
 	ADDQ         $+128, BX
 	ADDQ         $+4, CX
 	SUBQ         $0x01, R11
-	JGE          steps394
+	JGE          steps404
 
-rest395:
+rest405:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run391
+	JNZ     run401
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -12940,7 +13185,7 @@ multiply:
 	MOVQ runs+64(FP), R10
 	MOVQ runCount+72(FP), R11
 
-run396:
+run406:
 	MOVQ  (R10), R12
 	IMULQ BX, R12
 	ADDQ  a+0(FP), R12
@@ -12956,9 +13201,9 @@ run396:
 	ADDQ  R12, DI
 	MOVQ  16(R10), R12
 	SUBQ  $0x04, R12
-	JLT   rest398
+	JLT   rest408
 
-kPacks397:
+kPacks407:
 	VMOVUPS      (SI), Z8
 	VBROADCASTSS (DX), Z9
 	VFMADD231PS  Z9, Z8, Z0
@@ -13034,14 +13279,14 @@ kPacks397:
 	ADDQ         $+512, SI
 	LEAQ         (DX)(BX*4), DX
 	SUBQ         $0x04, R12
-	JGE          kPacks397
+	JGE          kPacks407
 
-rest398:
+rest408:
 	ADDQ $0x04, R12
 	SUBQ $0x01, R12
-	JLT  rest400
+	JLT  rest410
 
-steps399:
+steps409:
 	VMOVUPS      (SI), Z8
 	VBROADCASTSS (DX), Z9
 	VFMADD231PS  Z9, Z8, Z0
@@ -13059,13 +13304,13 @@ steps399:
 	ADDQ         $+128, SI
 	ADDQ         $+4, DX
 	SUBQ         $0x01, R12
-	JGE          steps399
+	JGE          steps409
 
-rest400:
+rest410:
 	ADDQ    $0x01, R12
 	ADDQ    $+32, R10
 	DECQ    R11
-	JNZ     run396
+	JNZ     run406
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), SI
 	SHLQ    $0x02, SI
@@ -13137,7 +13382,7 @@ multiply:
 	MOVQ runs+64(FP), R11
 	MOVQ runCount+72(FP), R12
 
-run401:
+run411:
 	MOVQ  (R11), R13
 	IMULQ SI, R13
 	ADDQ  a+0(FP), R13
@@ -13154,9 +13399,9 @@ run401:
 	ADDQ  R13, R8
 	MOVQ  16(R11), R13
 	SUBQ  $0x04, R13
-	JLT   rest403
+	JLT   rest413
 
-kPacks402:
+kPacks412:
 	VMOVUPS      (DI), Z10
 	VBROADCASTSS (DX), Z11
 	VFMADD231PS  Z11, Z10, Z0
@@ -13245,14 +13490,14 @@ kPacks402:
 	LEAQ         (DX)(SI*4), DX
 	LEAQ         (BX)(SI*4), BX
 	SUBQ         $0x04, R13
-	JGE          kPacks402
+	JGE          kPacks412
 
-rest403:
+rest413:
 	ADDQ $0x04, R13
 	SUBQ $0x01, R13
-	JLT  rest405
+	JLT  rest415
 
-steps404:
+steps414:
 	VMOVUPS      (DI), Z10
 	VBROADCASTSS (DX), Z11
 	VFMADD231PS  Z11, Z10, Z0
@@ -13274,13 +13519,13 @@ steps404:
 	ADDQ         $+4, DX
 	ADDQ         $+4, BX
 	SUBQ         $0x01, R13
-	JGE          steps404
+	JGE          steps414
 
-rest405:
+rest415:
 	ADDQ    $0x01, R13
 	ADDQ    $+32, R11
 	DECQ    R12
-	JNZ     run401
+	JNZ     run411
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -13360,7 +13605,7 @@ multiply:
 	MOVQ runs+64(FP), R11
 	MOVQ runCount+72(FP), R12
 
-run406:
+run416:
 	MOVQ  (R11), R13
 	IMULQ SI, R13
 	ADDQ  a+0(FP), R13
@@ -13377,9 +13622,9 @@ run406:
 	ADDQ  R13, R8
 	MOVQ  16(R11), R13
 	SUBQ  $0x04, R13
-	JLT   rest408
+	JLT   rest418
 
-kPacks407:
+kPacks417:
 	VMOVUPS      (DI), Z12
 	VBROADCASTSS (DX), Z13
 	VFMADD231PS  Z13, Z12, Z0
@@ -13480,14 +13725,14 @@ kPacks407:
 	LEAQ         (DX)(SI*4), DX
 	LEAQ         (BX)(SI*4), BX
 	SUBQ         $0x04, R13
-	JGE          kPacks407
+	JGE          kPacks417
 
-rest408:
+rest418:
 	ADDQ $0x04, R13
 	SUBQ $0x01, R13
-	JLT  rest410
+	JLT  rest420
 
-steps409:
+steps419:
 	VMOVUPS      (DI), Z12
 	VBROADCASTSS (DX), Z13
 	VFMADD231PS  Z13, Z12, Z0
@@ -13512,13 +13757,13 @@ steps409:
 	ADDQ         $+4, DX
 	ADDQ         $+4, BX
 	SUBQ         $0x01, R13
-	JGE          steps409
+	JGE          steps419
 
-rest410:
+rest420:
 	ADDQ    $0x01, R13
 	ADDQ    $+32, R11
 	DECQ    R12
-	JNZ     run406
+	JNZ     run416
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -13606,7 +13851,7 @@ multiply:
 	MOVQ runs+64(FP), R11
 	MOVQ runCount+72(FP), R12
 
-run411:
+run421:
 	MOVQ  (R11), R13
 	IMULQ SI, R13
 	ADDQ  a+0(FP), R13
@@ -13623,9 +13868,9 @@ run411:
 	ADDQ  R13, R8
 	MOVQ  16(R11), R13
 	SUBQ  $0x04, R13
-	JLT   rest413
+	JLT   rest423
 
-kPacks412:
+kPacks422:
 	VMOVUPS      (DI), Z14
 	VBROADCASTSS (DX), Z15
 	VFMADD231PS  Z15, Z14, Z0
@@ -13738,14 +13983,14 @@ kPacks412:
 	LEAQ         (DX)(SI*4), DX
 	LEAQ         (BX)(SI*4), BX
 	SUBQ         $0x04, R13
-	JGE          kPacks412
+	JGE          kPacks422
 
-rest413:
+rest423:
 	ADDQ $0x04, R13
 	SUBQ $0x01, R13
-	JLT  rest415
+	JLT  rest425
 
-steps414:
+steps424:
 	VMOVUPS      (DI), Z14
 	VBROADCASTSS (DX), Z15
 	VFMADD231PS  Z15, Z14, Z0
@@ -13773,13 +14018,13 @@ steps414:
 	ADDQ         $+4, DX
 	ADDQ         $+4, BX
 	SUBQ         $0x01, R13
-	JGE          steps414
+	JGE          steps424
 
-rest415:
+rest425:
 	ADDQ    $0x01, R13
 	ADDQ    $+32, R11
 	DECQ    R12
-	JNZ     run411
+	JNZ     run421
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -13875,7 +14120,7 @@ multiply:
 	MOVQ runs+64(FP), R11
 	MOVQ runCount+72(FP), R12
 
-run416:
+run426:
 	MOVQ  (R11), R13
 	IMULQ SI, R13
 	ADDQ  a+0(FP), R13
@@ -13892,9 +14137,9 @@ run416:
 	ADDQ  R13, R8
 	MOVQ  16(R11), R13
 	SUBQ  $0x04, R13
-	JLT   rest418
+	JLT   rest428
 
-kPacks417:
+kPacks427:
 	VMOVUPS      (DI), Z16
 	VBROADCASTSS (DX), Z17
 	VFMADD231PS  Z17, Z16, Z0
@@ -14019,14 +14264,14 @@ kPacks417:
 	LEAQ         (DX)(SI*4), DX
 	LEAQ         (BX)(SI*4), BX
 	SUBQ         $0x04, R13
-	JGE          kPacks417
+	JGE          kPacks427
 
-rest418:
+rest428:
 	ADDQ $0x04, R13
 	SUBQ $0x01, R13
-	JLT  rest420
+	JLT  rest430
 
-steps419:
+steps429:
 	VMOVUPS      (DI), Z16
 	VBROADCASTSS (DX), Z17
 	VFMADD231PS  Z17, Z16, Z0
@@ -14057,13 +14302,13 @@ steps419:
 	ADDQ         $+4, DX
 	ADDQ         $+4, BX
 	SUBQ         $0x01, R13
-	JGE          steps419
+	JGE          steps429
 
-rest420:
+rest430:
 	ADDQ    $0x01, R13
 	ADDQ    $+32, R11
 	DECQ    R12
-	JNZ     run416
+	JNZ     run426
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -14167,7 +14412,7 @@ multiply:
 	MOVQ runs+64(FP), R12
 	MOVQ runCount+72(FP), R13
 
-run421:
+run431:
 	MOVQ  (R12), R14
 	IMULQ DI, R14
 	ADDQ  a+0(FP), R14
@@ -14185,9 +14430,9 @@ run421:
 	ADDQ  R14, R9
 	MOVQ  16(R12), R14
 	SUBQ  $0x04, R14
-	JLT   rest423
+	JLT   rest433
 
-kPacks422:
+kPacks432:
 	VMOVUPS      (R8), Z18
 	VBROADCASTSS (DX), Z19
 	VFMADD231PS  Z19, Z18, Z0
@@ -14325,14 +14570,14 @@ kPacks422:
 	LEAQ         (BX)(DI*4), BX
 	LEAQ         (SI)(DI*4), SI
 	SUBQ         $0x04, R14
-	JGE          kPacks422
+	JGE          kPacks432
 
-rest423:
+rest433:
 	ADDQ $0x04, R14
 	SUBQ $0x01, R14
-	JLT  rest425
+	JLT  rest435
 
-steps424:
+steps434:
 	VMOVUPS      (R8), Z18
 	VBROADCASTSS (DX), Z19
 	VFMADD231PS  Z19, Z18, Z0
@@ -14367,13 +14612,13 @@ steps424:
 	ADDQ         $+4, BX
 	ADDQ         $+4, SI
 	SUBQ         $0x01, R14
-	JGE          steps424
+	JGE          steps434
 
-rest425:
+rest435:
 	ADDQ    $0x01, R14
 	ADDQ    $+32, R12
 	DECQ    R13
-	JNZ     run421
+	JNZ     run431
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -14485,7 +14730,7 @@ multiply:
 	MOVQ runs+64(FP), R12
 	MOVQ runCount+72(FP), R13
 
-run426:
+run436:
 	MOVQ  (R12), R14
 	IMULQ DI, R14
 	ADDQ  a+0(FP), R14
@@ -14503,9 +14748,9 @@ run426:
 	ADDQ  R14, R9
 	MOVQ  16(R12), R14
 	SUBQ  $0x04, R14
-	JLT   rest428
+	JLT   rest438
 
-kPacks427:
+kPacks437:
 	VMOVUPS      (R8), Z20
 	VBROADCASTSS (DX), Z21
 	VFMADD231PS  Z21, Z20, Z0
@@ -14655,14 +14900,14 @@ kPacks427:
 	LEAQ         (BX)(DI*4), BX
 	LEAQ         (SI)(DI*4), SI
 	SUBQ         $0x04, R14
-	JGE          kPacks427
+	JGE          kPacks437
 
-rest428:
+rest438:
 	ADDQ $0x04, R14
 	SUBQ $0x01, R14
-	JLT  rest430
+	JLT  rest440
 
-steps429:
+steps439:
 	VMOVUPS      (R8), Z20
 	VBROADCASTSS (DX), Z21
 	VFMADD231PS  Z21, Z20, Z0
@@ -14700,13 +14945,13 @@ steps429:
 	ADDQ         $+4, BX
 	ADDQ         $+4, SI
 	SUBQ         $0x01, R14
-	JGE          steps429
+	JGE          steps439
 
-rest430:
+rest440:
 	ADDQ    $0x01, R14
 	ADDQ    $+32, R12
 	DECQ    R13
-	JNZ     run426
+	JNZ     run436
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -14826,7 +15071,7 @@ multiply:
 	MOVQ runs+64(FP), R12
 	MOVQ runCount+72(FP), R13
 
-run431:
+run441:
 	MOVQ  (R12), R14
 	IMULQ DI, R14
 	ADDQ  a+0(FP), R14
@@ -14844,13 +15089,13 @@ run431:
 	ADDQ  R14, R9
 	MOVQ  16(R12), R14
 	CMPQ  R10, $0x10
-	JGT   eager432
+	JGT   eager442
 	CMPQ  DI, $0x04
-	JNE   eager432
+	JNE   eager442
 	SUBQ  $0x08, R14
-	JLT   rest434
+	JLT   rest444
 
-lean433:
+lean443:
 	VMOVUPS      (R8), Z22
 	VBROADCASTSS (DX), Z23
 	VFMADD231PS  Z23, Z22, Z0
@@ -15144,16 +15389,16 @@ lean433:
 	ADDQ         $+32, BX
 	ADDQ         $+32, SI
 	SUBQ         $0x08, R14
-	JGE          lean433
+	JGE          lean443
 
-rest434:
+rest444:
 	ADDQ $0x08, R14
 
-eager432:
+eager442:
 	SUBQ $0x04, R14
-	JLT  rest436
+	JLT  rest446
 
-kPacks435:
+kPacks445:
 	VMOVUPS      (R8), Z22
 	VBROADCASTSS (DX), Z23
 	VFMADD231PS  Z23, Z22, Z0
@@ -15315,14 +15560,14 @@ kPacks435:
 	LEAQ         (BX)(DI*4), BX
 	LEAQ         (SI)(DI*4), SI
 	SUBQ         $0x04, R14
-	JGE          kPacks435
+	JGE          kPacks445
 
-rest436:
+rest446:
 	ADDQ $0x04, R14
 	SUBQ $0x01, R14
-	JLT  rest438
+	JLT  rest448
 
-steps437:
+steps447:
 	VMOVUPS      (R8), Z22
 	VBROADCASTSS (DX), Z23
 	VFMADD231PS  Z23, Z22, Z0
@@ -15363,13 +15608,13 @@ steps437:
 	ADDQ         $+4, BX
 	ADDQ         $+4, SI
 	SUBQ         $0x01, R14
-	JGE          steps437
+	JGE          steps447
 
-rest438:
+rest448:
 	ADDQ    $0x01, R14
 	ADDQ    $+32, R12
 	DECQ    R13
-	JNZ     run431
+	JNZ     run441
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -15497,7 +15742,7 @@ multiply:
 	MOVQ runs+64(FP), R12
 	MOVQ runCount+72(FP), R13
 
-run439:
+run449:
 	MOVQ  (R12), R14
 	IMULQ DI, R14
 	ADDQ  a+0(FP), R14
@@ -15515,13 +15760,13 @@ run439:
 	ADDQ  R14, R9
 	MOVQ  16(R12), R14
 	CMPQ  R10, $0x10
-	JGT   eager440
+	JGT   eager450
 	CMPQ  DI, $0x04
-	JNE   eager440
+	JNE   eager450
 	SUBQ  $0x08, R14
-	JLT   rest442
+	JLT   rest452
 
-lean441:
+lean451:
 	VMOVUPS      (R8), Z24
 	VBROADCASTSS (DX), Z25
 	VFMADD231PS  Z25, Z24, Z0
@@ -15839,16 +16084,16 @@ lean441:
 	ADDQ         $+32, BX
 	ADDQ         $+32, SI
 	SUBQ         $0x08, R14
-	JGE          lean441
+	JGE          lean451
 
-rest442:
+rest452:
 	ADDQ $0x08, R14
 
-eager440:
+eager450:
 	SUBQ $0x04, R14
-	JLT  rest444
+	JLT  rest454
 
-kPacks443:
+kPacks453:
 	VMOVUPS      (R8), Z24
 	VBROADCASTSS (DX), Z25
 	VFMADD231PS  Z25, Z24, Z0
@@ -16022,14 +16267,14 @@ kPacks443:
 	LEAQ         (BX)(DI*4), BX
 	LEAQ         (SI)(DI*4), SI
 	SUBQ         $0x04, R14
-	JGE          kPacks443
+	JGE          kPacks453
 
-rest444:
+rest454:
 	ADDQ $0x04, R14
 	SUBQ $0x01, R14
-	JLT  rest446
+	JLT  rest456
 
-steps445:
+steps455:
 	VMOVUPS      (R8), Z24
 	VBROADCASTSS (DX), Z25
 	VFMADD231PS  Z25, Z24, Z0
@@ -16073,13 +16318,13 @@ steps445:
 	ADDQ         $+4, BX
 	ADDQ         $+4, SI
 	SUBQ         $0x01, R14
-	JGE          steps445
+	JGE          steps455
 
-rest446:
+rest456:
 	ADDQ    $0x01, R14
 	ADDQ    $+32, R12
 	DECQ    R13
-	JNZ     run439
+	JNZ     run449
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -16140,7 +16385,7 @@ TEXT ·macroKernelF32AVX512(SB), $0-73
 	IMUL3Q $0x0c, R8, R8
 	MOVQ   groups+40(FP), R9
 
-group447:
+group457:
 	CMPB    accumulate+72(FP), $0x00
 	JEQ     clear
 	MOVQ    c+16(FP), DX
@@ -16215,9 +16460,9 @@ multiply:
 	MOVQ b+8(FP), BX
 	MOVQ depth+48(FP), R10
 	SUBQ $0x08, R10
-	JLT  rest449
+	JLT  rest459
 
-steps448:
+steps458:
 	VMOVUPS      (BX), Z24
 	VBROADCASTSS (DX), Z25
 	VFMADD231PS  Z25, Z24, Z0
@@ -16533,14 +16778,14 @@ steps448:
 	ADDQ         $+1024, BX
 	ADDQ         $+384, DX
 	SUBQ         $0x08, R10
-	JGE          steps448
+	JGE          steps458
 
-rest449:
+rest459:
 	ADDQ $0x08, R10
 	SUBQ $0x04, R10
-	JLT  rest451
+	JLT  rest461
 
-steps450:
+steps460:
 	VMOVUPS      (BX), Z24
 	VBROADCASTSS (DX), Z25
 	VFMADD231PS  Z25, Z24, Z0
@@ -16700,14 +16945,14 @@ steps450:
 	ADDQ         $+512, BX
 	ADDQ         $+192, DX
 	SUBQ         $0x04, R10
-	JGE          steps450
+	JGE          steps460
 
-rest451:
+rest461:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest453
+	JLT  rest463
 
-steps452:
+steps462:
 	VMOVUPS      (BX), Z24
 	VBROADCASTSS (DX), Z25
 	VFMADD231PS  Z25, Z24, Z0
@@ -16749,9 +16994,9 @@ steps452:
 	ADDQ         $+128, BX
 	ADDQ         $+4, DX
 	SUBQ         $0x01, R10
-	JGE          steps452
+	JGE          steps462
 
-rest453:
+rest463:
 	ADDQ    $0x01, R10
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+32(FP), BX
@@ -16795,7 +17040,7 @@ rest453:
 	ADDQ    CX, AX
 	ADDQ    R8, c+16(FP)
 	DECQ    R9
-	JNZ     group447
+	JNZ     group457
 	VZEROUPPER
 	RET
 
@@ -16827,7 +17072,7 @@ multiply:
 	MOVQ runs+64(FP), R8
 	MOVQ runCount+72(FP), R9
 
-run454:
+run464:
 	MOVQ  (R8), R10
 	IMULQ CX, R10
 	ADDQ  a+0(FP), R10
@@ -16843,9 +17088,9 @@ run454:
 	ADDQ  R10, BX
 	MOVQ  16(R8), R10
 	SUBQ  $0x04, R10
-	JLT   rest456
+	JLT   rest466
 
-kPacks455:
+kPacks465:
 	VCVTPH2PS    (DX), Z2
 	VBROADCASTSS (AX), Z3
 	VFMADD231PS  Z3, Z2, Z0
@@ -16877,14 +17122,14 @@ kPacks455:
 	ADDQ         $+256, DX
 	LEAQ         (AX)(CX*4), AX
 	SUBQ         $0x04, R10
-	JGE          kPacks455
+	JGE          kPacks465
 
-rest456:
+rest466:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest458
+	JLT  rest468
 
-steps457:
+steps467:
 	VCVTPH2PS    (DX), Z2
 	VBROADCASTSS (AX), Z3
 	VFMADD231PS  Z3, Z2, Z0
@@ -16893,13 +17138,13 @@ steps457:
 	ADDQ         $+64, DX
 	ADDQ         $+4, AX
 	SUBQ         $0x01, R10
-	JGE          steps457
+	JGE          steps467
 
-rest458:
+rest468:
 	ADDQ    $0x01, R10
 	ADDQ    $+32, R8
 	DECQ    R9
-	JNZ     run454
+	JNZ     run464
 	MOVQ    c+16(FP), AX
 	MOVQ    cStride+40(FP), DX
 	SHLQ    $0x02, DX
@@ -16945,7 +17190,7 @@ multiply:
 	MOVQ runs+64(FP), R8
 	MOVQ runCount+72(FP), R9
 
-run459:
+run469:
 	MOVQ  (R8), R10
 	IMULQ CX, R10
 	ADDQ  a+0(FP), R10
@@ -16961,9 +17206,9 @@ run459:
 	ADDQ  R10, BX
 	MOVQ  16(R8), R10
 	SUBQ  $0x04, R10
-	JLT   rest461
+	JLT   rest471
 
-kPacks460:
+kPacks470:
 	VCVTPH2PS    (DX), Z4
 	VBROADCASTSS (AX), Z5
 	VFMADD231PS  Z5, Z4, Z0
@@ -17015,14 +17260,14 @@ kPacks460:
 	ADDQ         $+256, DX
 	LEAQ         (AX)(CX*4), AX
 	SUBQ         $0x04, R10
-	JGE          kPacks460
+	JGE          kPacks470
 
-rest461:
+rest471:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest463
+	JLT  rest473
 
-steps462:
+steps472:
 	VCVTPH2PS    (DX), Z4
 	VBROADCASTSS (AX), Z5
 	VFMADD231PS  Z5, Z4, Z0
@@ -17035,13 +17280,13 @@ steps462:
 	ADDQ         $+64, DX
 	ADDQ         $+4, AX
 	SUBQ         $0x01, R10
-	JGE          steps462
+	JGE          steps472
 
-rest463:
+rest473:
 	ADDQ    $0x01, R10
 	ADDQ    $+32, R8
 	DECQ    R9
-	JNZ     run459
+	JNZ     run469
 	MOVQ    c+16(FP), AX
 	MOVQ    cStride+40(FP), DX
 	SHLQ    $0x02, DX
@@ -17099,7 +17344,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run464:
+run474:
 	MOVQ  (R9), R11
 	IMULQ CX, R11
 	ADDQ  a+0(FP), R11
@@ -17115,9 +17360,9 @@ run464:
 	ADDQ  R11, BX
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest466
+	JLT   rest476
 
-kPacks465:
+kPacks475:
 	VCVTPH2PS    (DX), Z8
 	VBROADCASTSS (AX), Z9
 	VFMADD231PS  Z9, Z8, Z0
@@ -17209,14 +17454,14 @@ kPacks465:
 	ADDQ         $+256, DX
 	LEAQ         (AX)(CX*4), AX
 	SUBQ         $0x04, R11
-	JGE          kPacks465
+	JGE          kPacks475
 
-rest466:
+rest476:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest468
+	JLT  rest478
 
-steps467:
+steps477:
 	VCVTPH2PS    (DX), Z8
 	VBROADCASTSS (AX), Z9
 	VFMADD231PS  Z9, Z8, Z0
@@ -17237,13 +17482,13 @@ steps467:
 	ADDQ         $+64, DX
 	ADDQ         $+4, AX
 	SUBQ         $0x01, R11
-	JGE          steps467
+	JGE          steps477
 
-rest468:
+rest478:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run464
+	JNZ     run474
 	MOVQ    c+16(FP), AX
 	MOVQ    cStride+40(FP), DX
 	SHLQ    $0x02, DX
@@ -17299,7 +17544,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run469:
+run479:
 	MOVQ  (R9), R11
 	IMULQ DX, R11
 	ADDQ  a+0(FP), R11
@@ -17315,9 +17560,9 @@ run469:
 	ADDQ  R11, SI
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest471
+	JLT   rest481
 
-kPacks470:
+kPacks480:
 	VCVTPH2PS    (BX), Z4
 	VBROADCASTSS (CX), Z5
 	VFMADD231PS  Z5, Z4, Z0
@@ -17361,14 +17606,14 @@ kPacks470:
 	ADDQ         $+256, BX
 	LEAQ         (CX)(DX*4), CX
 	SUBQ         $0x04, R11
-	JGE          kPacks470
+	JGE          kPacks480
 
-rest471:
+rest481:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest473
+	JLT  rest483
 
-steps472:
+steps482:
 	VCVTPH2PS    (BX), Z4
 	VBROADCASTSS (CX), Z5
 	VFMADD231PS  Z5, Z4, Z0
@@ -17380,13 +17625,13 @@ steps472:
 	ADDQ         $+64, BX
 	ADDQ         $+4, CX
 	SUBQ         $0x01, R11
-	JGE          steps472
+	JGE          steps482
 
-rest473:
+rest483:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run469
+	JNZ     run479
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -17444,7 +17689,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run474:
+run484:
 	MOVQ  (R9), R11
 	IMULQ DX, R11
 	ADDQ  a+0(FP), R11
@@ -17460,9 +17705,9 @@ run474:
 	ADDQ  R11, SI
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest476
+	JLT   rest486
 
-kPacks475:
+kPacks485:
 	VCVTPH2PS    (BX), Z8
 	VBROADCASTSS (CX), Z9
 	VFMADD231PS  Z9, Z8, Z0
@@ -17534,14 +17779,14 @@ kPacks475:
 	ADDQ         $+256, BX
 	LEAQ         (CX)(DX*4), CX
 	SUBQ         $0x04, R11
-	JGE          kPacks475
+	JGE          kPacks485
 
-rest476:
+rest486:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest478
+	JLT  rest488
 
-steps477:
+steps487:
 	VCVTPH2PS    (BX), Z8
 	VBROADCASTSS (CX), Z9
 	VFMADD231PS  Z9, Z8, Z0
@@ -17559,13 +17804,13 @@ steps477:
 	ADDQ         $+64, BX
 	ADDQ         $+4, CX
 	SUBQ         $0x01, R11
-	JGE          steps477
+	JGE          steps487
 
-rest478:
+rest488:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run474
+	JNZ     run484
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -17625,7 +17870,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run479:
+run489:
 	MOVQ  (R9), R11
 	IMULQ DX, R11
 	ADDQ  a+0(FP), R11
@@ -17641,9 +17886,9 @@ run479:
 	ADDQ  R11, SI
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest481
+	JLT   rest491
 
-kPacks480:
+kPacks490:
 	VCVTPH2PS    (BX), Z6
 	VBROADCASTSS (CX), Z7
 	VFMADD231PS  Z7, Z6, Z0
@@ -17699,14 +17944,14 @@ kPacks480:
 	ADDQ         $+256, BX
 	LEAQ         (CX)(DX*4), CX
 	SUBQ         $0x04, R11
-	JGE          kPacks480
+	JGE          kPacks490
 
-rest481:
+rest491:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest483
+	JLT  rest493
 
-steps482:
+steps492:
 	VCVTPH2PS    (BX), Z6
 	VBROADCASTSS (CX), Z7
 	VFMADD231PS  Z7, Z6, Z0
@@ -17721,13 +17966,13 @@ steps482:
 	ADDQ         $+64, BX
 	ADDQ         $+4, CX
 	SUBQ         $0x01, R11
-	JGE          steps482
+	JGE          steps492
 
-rest483:
+rest493:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run479
+	JNZ     run489
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -17797,7 +18042,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run484:
+run494:
 	MOVQ  (R9), R11
 	IMULQ DX, R11
 	ADDQ  a+0(FP), R11
@@ -17813,9 +18058,9 @@ run484:
 	ADDQ  R11, SI
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest486
+	JLT   rest496
 
-kPacks485:
+kPacks495:
 	VCVTPH2PS    (BX), Z12
 	VBROADCASTSS (CX), Z13
 	VFMADD231PS  Z13, Z12, Z0
@@ -17907,14 +18152,14 @@ kPacks485:
 	ADDQ         $+256, BX
 	LEAQ         (CX)(DX*4), CX
 	SUBQ         $0x04, R11
-	JGE          kPacks485
+	JGE          kPacks495
 
-rest486:
+rest496:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest488
+	JLT  rest498
 
-steps487:
+steps497:
 	VCVTPH2PS    (BX), Z12
 	VBROADCASTSS (CX), Z13
 	VFMADD231PS  Z13, Z12, Z0
@@ -17937,13 +18182,13 @@ steps487:
 	ADDQ         $+64, BX
 	ADDQ         $+4, CX
 	SUBQ         $0x01, R11
-	JGE          steps487
+	JGE          steps497
 
-rest488:
+rest498:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run484
+	JNZ     run494
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -18014,7 +18259,7 @@ multiply:
 	MOVQ runs+64(FP), R10
 	MOVQ runCount+72(FP), R11
 
-run489:
+run499:
 	MOVQ  (R10), R12
 	IMULQ BX, R12
 	ADDQ  a+0(FP), R12
@@ -18030,9 +18275,9 @@ run489:
 	ADDQ  R12, DI
 	MOVQ  16(R10), R12
 	SUBQ  $0x04, R12
-	JLT   rest491
+	JLT   rest501
 
-kPacks490:
+kPacks500:
 	VCVTPH2PS    (SI), Z8
 	VBROADCASTSS (DX), Z9
 	VFMADD231PS  Z9, Z8, Z0
@@ -18100,14 +18345,14 @@ kPacks490:
 	ADDQ         $+256, SI
 	LEAQ         (DX)(BX*4), DX
 	SUBQ         $0x04, R12
-	JGE          kPacks490
+	JGE          kPacks500
 
-rest491:
+rest501:
 	ADDQ $0x04, R12
 	SUBQ $0x01, R12
-	JLT  rest493
+	JLT  rest503
 
-steps492:
+steps502:
 	VCVTPH2PS    (SI), Z8
 	VBROADCASTSS (DX), Z9
 	VFMADD231PS  Z9, Z8, Z0
@@ -18125,13 +18370,13 @@ steps492:
 	ADDQ         $+64, SI
 	ADDQ         $+4, DX
 	SUBQ         $0x01, R12
-	JGE          steps492
+	JGE          steps502
 
-rest493:
+rest503:
 	ADDQ    $0x01, R12
 	ADDQ    $+32, R10
 	DECQ    R11
-	JNZ     run489
+	JNZ     run499
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), SI
 	SHLQ    $0x02, SI
@@ -18203,7 +18448,7 @@ multiply:
 	MOVQ runs+64(FP), R11
 	MOVQ runCount+72(FP), R12
 
-run494:
+run504:
 	MOVQ  (R11), R13
 	IMULQ SI, R13
 	ADDQ  a+0(FP), R13
@@ -18220,9 +18465,9 @@ run494:
 	ADDQ  R13, R8
 	MOVQ  16(R11), R13
 	SUBQ  $0x04, R13
-	JLT   rest496
+	JLT   rest506
 
-kPacks495:
+kPacks505:
 	VCVTPH2PS    (DI), Z10
 	VBROADCASTSS (DX), Z11
 	VFMADD231PS  Z11, Z10, Z0
@@ -18303,14 +18548,14 @@ kPacks495:
 	LEAQ         (DX)(SI*4), DX
 	LEAQ         (BX)(SI*4), BX
 	SUBQ         $0x04, R13
-	JGE          kPacks495
+	JGE          kPacks505
 
-rest496:
+rest506:
 	ADDQ $0x04, R13
 	SUBQ $0x01, R13
-	JLT  rest498
+	JLT  rest508
 
-steps497:
+steps507:
 	VCVTPH2PS    (DI), Z10
 	VBROADCASTSS (DX), Z11
 	VFMADD231PS  Z11, Z10, Z0
@@ -18332,13 +18577,13 @@ steps497:
 	ADDQ         $+4, DX
 	ADDQ         $+4, BX
 	SUBQ         $0x01, R13
-	JGE          steps497
+	JGE          steps507
 
-rest498:
+rest508:
 	ADDQ    $0x01, R13
 	ADDQ    $+32, R11
 	DECQ    R12
-	JNZ     run494
+	JNZ     run504
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -18418,7 +18663,7 @@ multiply:
 	MOVQ runs+64(FP), R11
 	MOVQ runCount+72(FP), R12
 
-run499:
+run509:
 	MOVQ  (R11), R13
 	IMULQ SI, R13
 	ADDQ  a+0(FP), R13
@@ -18435,9 +18680,9 @@ run499:
 	ADDQ  R13, R8
 	MOVQ  16(R11), R13
 	SUBQ  $0x04, R13
-	JLT   rest501
+	JLT   rest511
 
-kPacks500:
+kPacks510:
 	VCVTPH2PS    (DI), Z12
 	VBROADCASTSS (DX), Z13
 	VFMADD231PS  Z13, Z12, Z0
@@ -18530,14 +18775,14 @@ kPacks500:
 	LEAQ         (DX)(SI*4), DX
 	LEAQ         (BX)(SI*4), BX
 	SUBQ         $0x04, R13
-	JGE          kPacks500
+	JGE          kPacks510
 
-rest501:
+rest511:
 	ADDQ $0x04, R13
 	SUBQ $0x01, R13
-	JLT  rest503
+	JLT  rest513
 
-steps502:
+steps512:
 	VCVTPH2PS    (DI), Z12
 	VBROADCASTSS (DX), Z13
 	VFMADD231PS  Z13, Z12, Z0
@@ -18562,13 +18807,13 @@ steps502:
 	ADDQ         $+4, DX
 	ADDQ         $+4, BX
 	SUBQ         $0x01, R13
-	JGE          steps502
+	JGE          steps512
 
-rest503:
+rest513:
 	ADDQ    $0x01, R13
 	ADDQ    $+32, R11
 	DECQ    R12
-	JNZ     run499
+	JNZ     run509
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -18656,7 +18901,7 @@ multiply:
 	MOVQ runs+64(FP), R11
 	MOVQ runCount+72(FP), R12
 
-run504:
+run514:
 	MOVQ  (R11), R13
 	IMULQ SI, R13
 	ADDQ  a+0(FP), R13
@@ -18673,9 +18918,9 @@ run504:
 	ADDQ  R13, R8
 	MOVQ  16(R11), R13
 	SUBQ  $0x04, R13
-	JLT   rest506
+	JLT   rest516
 
-kPacks505:
+kPacks515:
 	VCVTPH2PS    (DI), Z14
 	VBROADCASTSS (DX), Z15
 	VFMADD231PS  Z15, Z14, Z0
@@ -18780,14 +19025,14 @@ kPacks505:
 	LEAQ         (DX)(SI*4), DX
 	LEAQ         (BX)(SI*4), BX
 	SUBQ         $0x04, R13
-	JGE          kPacks505
+	JGE          kPacks515
 
-rest506:
+rest516:
 	ADDQ $0x04, R13
 	SUBQ $0x01, R13
-	JLT  rest508
+	JLT  rest518
 
-steps507:
+steps517:
 	VCVTPH2PS    (DI), Z14
 	VBROADCASTSS (DX), Z15
 	VFMADD231PS  Z15, Z14, Z0
@@ -18815,13 +19060,13 @@ steps507:
 	ADDQ         $+4, DX
 	ADDQ         $+4, BX
 	SUBQ         $0x01, R13
-	JGE          steps507
+	JGE          steps517
 
-rest508:
+rest518:
 	ADDQ    $0x01, R13
 	ADDQ    $+32, R11
 	DECQ    R12
-	JNZ     run504
+	JNZ     run514
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -18917,7 +19162,7 @@ multiply:
 	MOVQ runs+64(FP), R11
 	MOVQ runCount+72(FP), R12
 
-run509:
+run519:
 	MOVQ  (R11), R13
 	IMULQ SI, R13
 	ADDQ  a+0(FP), R13
@@ -18934,9 +19179,9 @@ run509:
 	ADDQ  R13, R8
 	MOVQ  16(R11), R13
 	SUBQ  $0x04, R13
-	JLT   rest511
+	JLT   rest521
 
-kPacks510:
+kPacks520:
 	VCVTPH2PS    (DI), Z16
 	VBROADCASTSS (DX), Z17
 	VFMADD231PS  Z17, Z16, Z0
@@ -19053,14 +19298,14 @@ kPacks510:
 	LEAQ         (DX)(SI*4), DX
 	LEAQ         (BX)(SI*4), BX
 	SUBQ         $0x04, R13
-	JGE          kPacks510
+	JGE          kPacks520
 
-rest511:
+rest521:
 	ADDQ $0x04, R13
 	SUBQ $0x01, R13
-	JLT  rest513
+	JLT  rest523
 
-steps512:
+steps522:
 	VCVTPH2PS    (DI), Z16
 	VBROADCASTSS (DX), Z17
 	VFMADD231PS  Z17, Z16, Z0
@@ -19091,13 +19336,13 @@ steps512:
 	ADDQ         $+4, DX
 	ADDQ         $+4, BX
 	SUBQ         $0x01, R13
-	JGE          steps512
+	JGE          steps522
 
-rest513:
+rest523:
 	ADDQ    $0x01, R13
 	ADDQ    $+32, R11
 	DECQ    R12
-	JNZ     run509
+	JNZ     run519
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -19201,7 +19446,7 @@ multiply:
 	MOVQ runs+64(FP), R12
 	MOVQ runCount+72(FP), R13
 
-run514:
+run524:
 	MOVQ  (R12), R14
 	IMULQ DI, R14
 	ADDQ  a+0(FP), R14
@@ -19219,9 +19464,9 @@ run514:
 	ADDQ  R14, R9
 	MOVQ  16(R12), R14
 	SUBQ  $0x04, R14
-	JLT   rest516
+	JLT   rest526
 
-kPacks515:
+kPacks525:
 	VCVTPH2PS    (R8), Z18
 	VBROADCASTSS (DX), Z19
 	VFMADD231PS  Z19, Z18, Z0
@@ -19351,14 +19596,14 @@ kPacks515:
 	LEAQ         (BX)(DI*4), BX
 	LEAQ         (SI)(DI*4), SI
 	SUBQ         $0x04, R14
-	JGE          kPacks515
+	JGE          kPacks525
 
-rest516:
+rest526:
 	ADDQ $0x04, R14
 	SUBQ $0x01, R14
-	JLT  rest518
+	JLT  rest528
 
-steps517:
+steps527:
 	VCVTPH2PS    (R8), Z18
 	VBROADCASTSS (DX), Z19
 	VFMADD231PS  Z19, Z18, Z0
@@ -19393,13 +19638,13 @@ steps517:
 	ADDQ         $+4, BX
 	ADDQ         $+4, SI
 	SUBQ         $0x01, R14
-	JGE          steps517
+	JGE          steps527
 
-rest518:
+rest528:
 	ADDQ    $0x01, R14
 	ADDQ    $+32, R12
 	DECQ    R13
-	JNZ     run514
+	JNZ     run524
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -19511,7 +19756,7 @@ multiply:
 	MOVQ runs+64(FP), R12
 	MOVQ runCount+72(FP), R13
 
-run519:
+run529:
 	MOVQ  (R12), R14
 	IMULQ DI, R14
 	ADDQ  a+0(FP), R14
@@ -19529,9 +19774,9 @@ run519:
 	ADDQ  R14, R9
 	MOVQ  16(R12), R14
 	SUBQ  $0x04, R14
-	JLT   rest521
+	JLT   rest531
 
-kPacks520:
+kPacks530:
 	VCVTPH2PS    (R8), Z20
 	VBROADCASTSS (DX), Z21
 	VFMADD231PS  Z21, Z20, Z0
@@ -19673,14 +19918,14 @@ kPacks520:
 	LEAQ         (BX)(DI*4), BX
 	LEAQ         (SI)(DI*4), SI
 	SUBQ         $0x04, R14
-	JGE          kPacks520
+	JGE          kPacks530
 
-rest521:
+rest531:
 	ADDQ $0x04, R14
 	SUBQ $0x01, R14
-	JLT  rest523
+	JLT  rest533
 
-steps522:
+steps532:
 	VCVTPH2PS    (R8), Z20
 	VBROADCASTSS (DX), Z21
 	VFMADD231PS  Z21, Z20, Z0
@@ -19718,13 +19963,13 @@ steps522:
 	ADDQ         $+4, BX
 	ADDQ         $+4, SI
 	SUBQ         $0x01, R14
-	JGE          steps522
+	JGE          steps532
 
-rest523:
+rest533:
 	ADDQ    $0x01, R14
 	ADDQ    $+32, R12
 	DECQ    R13
-	JNZ     run519
+	JNZ     run529
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -19844,7 +20089,7 @@ multiply:
 	MOVQ runs+64(FP), R12
 	MOVQ runCount+72(FP), R13
 
-run524:
+run534:
 	MOVQ  (R12), R14
 	IMULQ DI, R14
 	ADDQ  a+0(FP), R14
@@ -19862,13 +20107,13 @@ run524:
 	ADDQ  R14, R9
 	MOVQ  16(R12), R14
 	CMPQ  R10, $0x10
-	JGT   eager525
+	JGT   eager535
 	CMPQ  DI, $0x04
-	JNE   eager525
+	JNE   eager535
 	SUBQ  $0x08, R14
-	JLT   rest527
+	JLT   rest537
 
-lean526:
+lean536:
 	VCVTPH2PS    (R8), Z22
 	VBROADCASTSS (DX), Z23
 	VFMADD231PS  Z23, Z22, Z0
@@ -20158,16 +20403,16 @@ lean526:
 	ADDQ         $+32, BX
 	ADDQ         $+32, SI
 	SUBQ         $0x08, R14
-	JGE          lean526
+	JGE          lean536
 
-rest527:
+rest537:
 	ADDQ $0x08, R14
 
-eager525:
+eager535:
 	SUBQ $0x04, R14
-	JLT  rest529
+	JLT  rest539
 
-kPacks528:
+kPacks538:
 	VCVTPH2PS    (R8), Z22
 	VBROADCASTSS (DX), Z23
 	VFMADD231PS  Z23, Z22, Z0
@@ -20321,14 +20566,14 @@ kPacks528:
 	LEAQ         (BX)(DI*4), BX
 	LEAQ         (SI)(DI*4), SI
 	SUBQ         $0x04, R14
-	JGE          kPacks528
+	JGE          kPacks538
 
-rest529:
+rest539:
 	ADDQ $0x04, R14
 	SUBQ $0x01, R14
-	JLT  rest531
+	JLT  rest541
 
-steps530:
+steps540:
 	VCVTPH2PS    (R8), Z22
 	VBROADCASTSS (DX), Z23
 	VFMADD231PS  Z23, Z22, Z0
@@ -20369,13 +20614,13 @@ steps530:
 	ADDQ         $+4, BX
 	ADDQ         $+4, SI
 	SUBQ         $0x01, R14
-	JGE          steps530
+	JGE          steps540
 
-rest531:
+rest541:
 	ADDQ    $0x01, R14
 	ADDQ    $+32, R12
 	DECQ    R13
-	JNZ     run524
+	JNZ     run534
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -20503,7 +20748,7 @@ multiply:
 	MOVQ runs+64(FP), R12
 	MOVQ runCount+72(FP), R13
 
-run532:
+run542:
 	MOVQ  (R12), R14
 	IMULQ DI, R14
 	ADDQ  a+0(FP), R14
@@ -20521,13 +20766,13 @@ run532:
 	ADDQ  R14, R9
 	MOVQ  16(R12), R14
 	CMPQ  R10, $0x10
-	JGT   eager533
+	JGT   eager543
 	CMPQ  DI, $0x04
-	JNE   eager533
+	JNE   eager543
 	SUBQ  $0x08, R14
-	JLT   rest535
+	JLT   rest545
 
-lean534:
+lean544:
 	VCVTPH2PS    (R8), Z24
 	VBROADCASTSS (DX), Z25
 	VFMADD231PS  Z25, Z24, Z0
@@ -20841,16 +21086,16 @@ lean534:
 	ADDQ         $+32, BX
 	ADDQ         $+32, SI
 	SUBQ         $0x08, R14
-	JGE          lean534
+	JGE          lean544
 
-rest535:
+rest545:
 	ADDQ $0x08, R14
 
-eager533:
+eager543:
 	SUBQ $0x04, R14
-	JLT  rest537
+	JLT  rest547
 
-kPacks536:
+kPacks546:
 	VCVTPH2PS    (R8), Z24
 	VBROADCASTSS (DX), Z25
 	VFMADD231PS  Z25, Z24, Z0
@@ -21016,14 +21261,14 @@ kPacks536:
 	LEAQ         (BX)(DI*4), BX
 	LEAQ         (SI)(DI*4), SI
 	SUBQ         $0x04, R14
-	JGE          kPacks536
+	JGE          kPacks546
 
-rest537:
+rest547:
 	ADDQ $0x04, R14
 	SUBQ $0x01, R14
-	JLT  rest539
+	JLT  rest549
 
-steps538:
+steps548:
 	VCVTPH2PS    (R8), Z24
 	VBROADCASTSS (DX), Z25
 	VFMADD231PS  Z25, Z24, Z0
@@ -21067,13 +21312,13 @@ steps538:
 	ADDQ         $+4, BX
 	ADDQ         $+4, SI
 	SUBQ         $0x01, R14
-	JGE          steps538
+	JGE          steps548
 
-rest539:
+rest549:
 	ADDQ    $0x01, R14
 	ADDQ    $+32, R12
 	DECQ    R13
-	JNZ     run532
+	JNZ     run542
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -21134,7 +21379,7 @@ TEXT ·macroKernelF16AVX512(SB), $0-73
 	IMUL3Q $0x0c, R8, R8
 	MOVQ   groups+40(FP), R9
 
-group540:
+group550:
 	CMPB    accumulate+72(FP), $0x00
 	JEQ     clear
 	MOVQ    c+16(FP), DX
@@ -21209,9 +21454,9 @@ multiply:
 	MOVQ b+8(FP), BX
 	MOVQ depth+48(FP), R10
 	SUBQ $0x08, R10
-	JLT  rest542
+	JLT  rest552
 
-steps541:
+steps551:
 	VCVTPH2PS    (BX), Z24
 	VBROADCASTSS (DX), Z25
 	VFMADD231PS  Z25, Z24, Z0
@@ -21523,14 +21768,14 @@ steps541:
 	ADDQ         $+512, BX
 	ADDQ         $+384, DX
 	SUBQ         $0x08, R10
-	JGE          steps541
+	JGE          steps551
 
-rest542:
+rest552:
 	ADDQ $0x08, R10
 	SUBQ $0x04, R10
-	JLT  rest544
+	JLT  rest554
 
-steps543:
+steps553:
 	VCVTPH2PS    (BX), Z24
 	VBROADCASTSS (DX), Z25
 	VFMADD231PS  Z25, Z24, Z0
@@ -21688,14 +21933,14 @@ steps543:
 	ADDQ         $+256, BX
 	ADDQ         $+192, DX
 	SUBQ         $0x04, R10
-	JGE          steps543
+	JGE          steps553
 
-rest544:
+rest554:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest546
+	JLT  rest556
 
-steps545:
+steps555:
 	VCVTPH2PS    (BX), Z24
 	VBROADCASTSS (DX), Z25
 	VFMADD231PS  Z25, Z24, Z0
@@ -21737,9 +21982,9 @@ steps545:
 	ADDQ         $+64, BX
 	ADDQ         $+4, DX
 	SUBQ         $0x01, R10
-	JGE          steps545
+	JGE          steps555
 
-rest546:
+rest556:
 	ADDQ    $0x01, R10
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+32(FP), BX
@@ -21783,7 +22028,7 @@ rest546:
 	ADDQ    CX, AX
 	ADDQ    R8, c+16(FP)
 	DECQ    R9
-	JNZ     group540
+	JNZ     group550
 	VZEROUPPER
 	RET
 
@@ -21815,7 +22060,7 @@ multiply:
 	MOVQ runs+64(FP), R8
 	MOVQ runCount+72(FP), R9
 
-run547:
+run557:
 	MOVQ  (R8), R10
 	IMULQ CX, R10
 	ADDQ  a+0(FP), R10
@@ -21831,9 +22076,9 @@ run547:
 	ADDQ  R10, BX
 	MOVQ  16(R8), R10
 	SUBQ  $0x04, R10
-	JLT   rest549
+	JLT   rest559
 
-kPacks548:
+kPacks558:
 	VPMOVZXWD    (DX), Z2
 	VPSLLD       $0x10, Z2, Z2
 	VBROADCASTSS (AX), Z3
@@ -21873,14 +22118,14 @@ kPacks548:
 	ADDQ         $+256, DX
 	LEAQ         (AX)(CX*4), AX
 	SUBQ         $0x04, R10
-	JGE          kPacks548
+	JGE          kPacks558
 
-rest549:
+rest559:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest551
+	JLT  rest561
 
-steps550:
+steps560:
 	VPMOVZXWD    (DX), Z2
 	VPSLLD       $0x10, Z2, Z2
 	VBROADCASTSS (AX), Z3
@@ -21891,13 +22136,13 @@ steps550:
 	ADDQ         $+64, DX
 	ADDQ         $+4, AX
 	SUBQ         $0x01, R10
-	JGE          steps550
+	JGE          steps560
 
-rest551:
+rest561:
 	ADDQ    $0x01, R10
 	ADDQ    $+32, R8
 	DECQ    R9
-	JNZ     run547
+	JNZ     run557
 	MOVQ    c+16(FP), AX
 	MOVQ    cStride+40(FP), DX
 	SHLQ    $0x02, DX
@@ -21943,7 +22188,7 @@ multiply:
 	MOVQ runs+64(FP), R8
 	MOVQ runCount+72(FP), R9
 
-run552:
+run562:
 	MOVQ  (R8), R10
 	IMULQ CX, R10
 	ADDQ  a+0(FP), R10
@@ -21959,9 +22204,9 @@ run552:
 	ADDQ  R10, BX
 	MOVQ  16(R8), R10
 	SUBQ  $0x04, R10
-	JLT   rest554
+	JLT   rest564
 
-kPacks553:
+kPacks563:
 	VPMOVZXWD    (DX), Z4
 	VPSLLD       $0x10, Z4, Z4
 	VBROADCASTSS (AX), Z5
@@ -22029,14 +22274,14 @@ kPacks553:
 	ADDQ         $+256, DX
 	LEAQ         (AX)(CX*4), AX
 	SUBQ         $0x04, R10
-	JGE          kPacks553
+	JGE          kPacks563
 
-rest554:
+rest564:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest556
+	JLT  rest566
 
-steps555:
+steps565:
 	VPMOVZXWD    (DX), Z4
 	VPSLLD       $0x10, Z4, Z4
 	VBROADCASTSS (AX), Z5
@@ -22053,13 +22298,13 @@ steps555:
 	ADDQ         $+64, DX
 	ADDQ         $+4, AX
 	SUBQ         $0x01, R10
-	JGE          steps555
+	JGE          steps565
 
-rest556:
+rest566:
 	ADDQ    $0x01, R10
 	ADDQ    $+32, R8
 	DECQ    R9
-	JNZ     run552
+	JNZ     run562
 	MOVQ    c+16(FP), AX
 	MOVQ    cStride+40(FP), DX
 	SHLQ    $0x02, DX
@@ -22117,7 +22362,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run557:
+run567:
 	MOVQ  (R9), R11
 	IMULQ CX, R11
 	ADDQ  a+0(FP), R11
@@ -22133,9 +22378,9 @@ run557:
 	ADDQ  R11, BX
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest559
+	JLT   rest569
 
-kPacks558:
+kPacks568:
 	VPMOVZXWD    (DX), Z8
 	VPSLLD       $0x10, Z8, Z8
 	VBROADCASTSS (AX), Z9
@@ -22259,14 +22504,14 @@ kPacks558:
 	ADDQ         $+256, DX
 	LEAQ         (AX)(CX*4), AX
 	SUBQ         $0x04, R11
-	JGE          kPacks558
+	JGE          kPacks568
 
-rest559:
+rest569:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest561
+	JLT  rest571
 
-steps560:
+steps570:
 	VPMOVZXWD    (DX), Z8
 	VPSLLD       $0x10, Z8, Z8
 	VBROADCASTSS (AX), Z9
@@ -22295,13 +22540,13 @@ steps560:
 	ADDQ         $+64, DX
 	ADDQ         $+4, AX
 	SUBQ         $0x01, R11
-	JGE          steps560
+	JGE          steps570
 
-rest561:
+rest571:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run557
+	JNZ     run567
 	MOVQ    c+16(FP), AX
 	MOVQ    cStride+40(FP), DX
 	SHLQ    $0x02, DX
@@ -22357,7 +22602,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run562:
+run572:
 	MOVQ  (R9), R11
 	IMULQ DX, R11
 	ADDQ  a+0(FP), R11
@@ -22373,9 +22618,9 @@ run562:
 	ADDQ  R11, SI
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest564
+	JLT   rest574
 
-kPacks563:
+kPacks573:
 	VPMOVZXWD    (BX), Z4
 	VPSLLD       $0x10, Z4, Z4
 	VBROADCASTSS (CX), Z5
@@ -22427,14 +22672,14 @@ kPacks563:
 	ADDQ         $+256, BX
 	LEAQ         (CX)(DX*4), CX
 	SUBQ         $0x04, R11
-	JGE          kPacks563
+	JGE          kPacks573
 
-rest564:
+rest574:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest566
+	JLT  rest576
 
-steps565:
+steps575:
 	VPMOVZXWD    (BX), Z4
 	VPSLLD       $0x10, Z4, Z4
 	VBROADCASTSS (CX), Z5
@@ -22448,13 +22693,13 @@ steps565:
 	ADDQ         $+64, BX
 	ADDQ         $+4, CX
 	SUBQ         $0x01, R11
-	JGE          steps565
+	JGE          steps575
 
-rest566:
+rest576:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run562
+	JNZ     run572
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -22512,7 +22757,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run567:
+run577:
 	MOVQ  (R9), R11
 	IMULQ DX, R11
 	ADDQ  a+0(FP), R11
@@ -22528,9 +22773,9 @@ run567:
 	ADDQ  R11, SI
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest569
+	JLT   rest579
 
-kPacks568:
+kPacks578:
 	VPMOVZXWD    (BX), Z8
 	VPSLLD       $0x10, Z8, Z8
 	VBROADCASTSS (CX), Z9
@@ -22618,14 +22863,14 @@ kPacks568:
 	ADDQ         $+256, BX
 	LEAQ         (CX)(DX*4), CX
 	SUBQ         $0x04, R11
-	JGE          kPacks568
+	JGE          kPacks578
 
-rest569:
+rest579:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest571
+	JLT  rest581
 
-steps570:
+steps580:
 	VPMOVZXWD    (BX), Z8
 	VPSLLD       $0x10, Z8, Z8
 	VBROADCASTSS (CX), Z9
@@ -22647,13 +22892,13 @@ steps570:
 	ADDQ         $+64, BX
 	ADDQ         $+4, CX
 	SUBQ         $0x01, R11
-	JGE          steps570
+	JGE          steps580
 
-rest571:
+rest581:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run567
+	JNZ     run577
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -22713,7 +22958,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run572:
+run582:
 	MOVQ  (R9), R11
 	IMULQ DX, R11
 	ADDQ  a+0(FP), R11
@@ -22729,9 +22974,9 @@ run572:
 	ADDQ  R11, SI
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest574
+	JLT   rest584
 
-kPacks573:
+kPacks583:
 	VPMOVZXWD    (BX), Z6
 	VPSLLD       $0x10, Z6, Z6
 	VBROADCASTSS (CX), Z7
@@ -22795,14 +23040,14 @@ kPacks573:
 	ADDQ         $+256, BX
 	LEAQ         (CX)(DX*4), CX
 	SUBQ         $0x04, R11
-	JGE          kPacks573
+	JGE          kPacks583
 
-rest574:
+rest584:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest576
+	JLT  rest586
 
-steps575:
+steps585:
 	VPMOVZXWD    (BX), Z6
 	VPSLLD       $0x10, Z6, Z6
 	VBROADCASTSS (CX), Z7
@@ -22819,13 +23064,13 @@ steps575:
 	ADDQ         $+64, BX
 	ADDQ         $+4, CX
 	SUBQ         $0x01, R11
-	JGE          steps575
+	JGE          steps585
 
-rest576:
+rest586:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run572
+	JNZ     run582
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -22895,7 +23140,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run577:
+run587:
 	MOVQ  (R9), R11
 	IMULQ DX, R11
 	ADDQ  a+0(FP), R11
@@ -22911,9 +23156,9 @@ run577:
 	ADDQ  R11, SI
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest579
+	JLT   rest589
 
-kPacks578:
+kPacks588:
 	VPMOVZXWD    (BX), Z12
 	VPSLLD       $0x10, Z12, Z12
 	VBROADCASTSS (CX), Z13
@@ -23021,14 +23266,14 @@ kPacks578:
 	ADDQ         $+256, BX
 	LEAQ         (CX)(DX*4), CX
 	SUBQ         $0x04, R11
-	JGE          kPacks578
+	JGE          kPacks588
 
-rest579:
+rest589:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest581
+	JLT  rest591
 
-steps580:
+steps590:
 	VPMOVZXWD    (BX), Z12
 	VPSLLD       $0x10, Z12, Z12
 	VBROADCASTSS (CX), Z13
@@ -23055,13 +23300,13 @@ steps580:
 	ADDQ         $+64, BX
 	ADDQ         $+4, CX
 	SUBQ         $0x01, R11
-	JGE          steps580
+	JGE          steps590
 
-rest581:
+rest591:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run577
+	JNZ     run587
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -23132,7 +23377,7 @@ multiply:
 	MOVQ runs+64(FP), R10
 	MOVQ runCount+72(FP), R11
 
-run582:
+run592:
 	MOVQ  (R10), R12
 	IMULQ BX, R12
 	ADDQ  a+0(FP), R12
@@ -23148,9 +23393,9 @@ run582:
 	ADDQ  R12, DI
 	MOVQ  16(R10), R12
 	SUBQ  $0x04, R12
-	JLT   rest584
+	JLT   rest594
 
-kPacks583:
+kPacks593:
 	VPMOVZXWD    (SI), Z8
 	VPSLLD       $0x10, Z8, Z8
 	VBROADCASTSS (DX), Z9
@@ -23226,14 +23471,14 @@ kPacks583:
 	ADDQ         $+256, SI
 	LEAQ         (DX)(BX*4), DX
 	SUBQ         $0x04, R12
-	JGE          kPacks583
+	JGE          kPacks593
 
-rest584:
+rest594:
 	ADDQ $0x04, R12
 	SUBQ $0x01, R12
-	JLT  rest586
+	JLT  rest596
 
-steps585:
+steps595:
 	VPMOVZXWD    (SI), Z8
 	VPSLLD       $0x10, Z8, Z8
 	VBROADCASTSS (DX), Z9
@@ -23253,13 +23498,13 @@ steps585:
 	ADDQ         $+64, SI
 	ADDQ         $+4, DX
 	SUBQ         $0x01, R12
-	JGE          steps585
+	JGE          steps595
 
-rest586:
+rest596:
 	ADDQ    $0x01, R12
 	ADDQ    $+32, R10
 	DECQ    R11
-	JNZ     run582
+	JNZ     run592
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), SI
 	SHLQ    $0x02, SI
@@ -23331,7 +23576,7 @@ multiply:
 	MOVQ runs+64(FP), R11
 	MOVQ runCount+72(FP), R12
 
-run587:
+run597:
 	MOVQ  (R11), R13
 	IMULQ SI, R13
 	ADDQ  a+0(FP), R13
@@ -23348,9 +23593,9 @@ run587:
 	ADDQ  R13, R8
 	MOVQ  16(R11), R13
 	SUBQ  $0x04, R13
-	JLT   rest589
+	JLT   rest599
 
-kPacks588:
+kPacks598:
 	VPMOVZXWD    (DI), Z10
 	VPSLLD       $0x10, Z10, Z10
 	VBROADCASTSS (DX), Z11
@@ -23439,14 +23684,14 @@ kPacks588:
 	LEAQ         (DX)(SI*4), DX
 	LEAQ         (BX)(SI*4), BX
 	SUBQ         $0x04, R13
-	JGE          kPacks588
+	JGE          kPacks598
 
-rest589:
+rest599:
 	ADDQ $0x04, R13
 	SUBQ $0x01, R13
-	JLT  rest591
+	JLT  rest601
 
-steps590:
+steps600:
 	VPMOVZXWD    (DI), Z10
 	VPSLLD       $0x10, Z10, Z10
 	VBROADCASTSS (DX), Z11
@@ -23470,13 +23715,13 @@ steps590:
 	ADDQ         $+4, DX
 	ADDQ         $+4, BX
 	SUBQ         $0x01, R13
-	JGE          steps590
+	JGE          steps600
 
-rest591:
+rest601:
 	ADDQ    $0x01, R13
 	ADDQ    $+32, R11
 	DECQ    R12
-	JNZ     run587
+	JNZ     run597
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -23556,7 +23801,7 @@ multiply:
 	MOVQ runs+64(FP), R11
 	MOVQ runCount+72(FP), R12
 
-run592:
+run602:
 	MOVQ  (R11), R13
 	IMULQ SI, R13
 	ADDQ  a+0(FP), R13
@@ -23573,9 +23818,9 @@ run592:
 	ADDQ  R13, R8
 	MOVQ  16(R11), R13
 	SUBQ  $0x04, R13
-	JLT   rest594
+	JLT   rest604
 
-kPacks593:
+kPacks603:
 	VPMOVZXWD    (DI), Z12
 	VPSLLD       $0x10, Z12, Z12
 	VBROADCASTSS (DX), Z13
@@ -23676,14 +23921,14 @@ kPacks593:
 	LEAQ         (DX)(SI*4), DX
 	LEAQ         (BX)(SI*4), BX
 	SUBQ         $0x04, R13
-	JGE          kPacks593
+	JGE          kPacks603
 
-rest594:
+rest604:
 	ADDQ $0x04, R13
 	SUBQ $0x01, R13
-	JLT  rest596
+	JLT  rest606
 
-steps595:
+steps605:
 	VPMOVZXWD    (DI), Z12
 	VPSLLD       $0x10, Z12, Z12
 	VBROADCASTSS (DX), Z13
@@ -23710,13 +23955,13 @@ steps595:
 	ADDQ         $+4, DX
 	ADDQ         $+4, BX
 	SUBQ         $0x01, R13
-	JGE          steps595
+	JGE          steps605
 
-rest596:
+rest606:
 	ADDQ    $0x01, R13
 	ADDQ    $+32, R11
 	DECQ    R12
-	JNZ     run592
+	JNZ     run602
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -23804,7 +24049,7 @@ multiply:
 	MOVQ runs+64(FP), R11
 	MOVQ runCount+72(FP), R12
 
-run597:
+run607:
 	MOVQ  (R11), R13
 	IMULQ SI, R13
 	ADDQ  a+0(FP), R13
@@ -23821,9 +24066,9 @@ run597:
 	ADDQ  R13, R8
 	MOVQ  16(R11), R13
 	SUBQ  $0x04, R13
-	JLT   rest599
+	JLT   rest609
 
-kPacks598:
+kPacks608:
 	VPMOVZXWD    (DI), Z14
 	VPSLLD       $0x10, Z14, Z14
 	VBROADCASTSS (DX), Z15
@@ -23936,14 +24181,14 @@ kPacks598:
 	LEAQ         (DX)(SI*4), DX
 	LEAQ         (BX)(SI*4), BX
 	SUBQ         $0x04, R13
-	JGE          kPacks598
+	JGE          kPacks608
 
-rest599:
+rest609:
 	ADDQ $0x04, R13
 	SUBQ $0x01, R13
-	JLT  rest601
+	JLT  rest611
 
-steps600:
+steps610:
 	VPMOVZXWD    (DI), Z14
 	VPSLLD       $0x10, Z14, Z14
 	VBROADCASTSS (DX), Z15
@@ -23973,13 +24218,13 @@ steps600:
 	ADDQ         $+4, DX
 	ADDQ         $+4, BX
 	SUBQ         $0x01, R13
-	JGE          steps600
+	JGE          steps610
 
-rest601:
+rest611:
 	ADDQ    $0x01, R13
 	ADDQ    $+32, R11
 	DECQ    R12
-	JNZ     run597
+	JNZ     run607
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -24075,7 +24320,7 @@ multiply:
 	MOVQ runs+64(FP), R11
 	MOVQ runCount+72(FP), R12
 
-run602:
+run612:
 	MOVQ  (R11), R13
 	IMULQ SI, R13
 	ADDQ  a+0(FP), R13
@@ -24092,9 +24337,9 @@ run602:
 	ADDQ  R13, R8
 	MOVQ  16(R11), R13
 	SUBQ  $0x04, R13
-	JLT   rest604
+	JLT   rest614
 
-kPacks603:
+kPacks613:
 	VPMOVZXWD    (DI), Z16
 	VPSLLD       $0x10, Z16, Z16
 	VBROADCASTSS (DX), Z17
@@ -24219,14 +24464,14 @@ kPacks603:
 	LEAQ         (DX)(SI*4), DX
 	LEAQ         (BX)(SI*4), BX
 	SUBQ         $0x04, R13
-	JGE          kPacks603
+	JGE          kPacks613
 
-rest604:
+rest614:
 	ADDQ $0x04, R13
 	SUBQ $0x01, R13
-	JLT  rest606
+	JLT  rest616
 
-steps605:
+steps615:
 	VPMOVZXWD    (DI), Z16
 	VPSLLD       $0x10, Z16, Z16
 	VBROADCASTSS (DX), Z17
@@ -24259,13 +24504,13 @@ steps605:
 	ADDQ         $+4, DX
 	ADDQ         $+4, BX
 	SUBQ         $0x01, R13
-	JGE          steps605
+	JGE          steps615
 
-rest606:
+rest616:
 	ADDQ    $0x01, R13
 	ADDQ    $+32, R11
 	DECQ    R12
-	JNZ     run602
+	JNZ     run612
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -24369,7 +24614,7 @@ multiply:
 	MOVQ runs+64(FP), R12
 	MOVQ runCount+72(FP), R13
 
-run607:
+run617:
 	MOVQ  (R12), R14
 	IMULQ DI, R14
 	ADDQ  a+0(FP), R14
@@ -24387,9 +24632,9 @@ run607:
 	ADDQ  R14, R9
 	MOVQ  16(R12), R14
 	SUBQ  $0x04, R14
-	JLT   rest609
+	JLT   rest619
 
-kPacks608:
+kPacks618:
 	VPMOVZXWD    (R8), Z18
 	VPSLLD       $0x10, Z18, Z18
 	VBROADCASTSS (DX), Z19
@@ -24527,14 +24772,14 @@ kPacks608:
 	LEAQ         (BX)(DI*4), BX
 	LEAQ         (SI)(DI*4), SI
 	SUBQ         $0x04, R14
-	JGE          kPacks608
+	JGE          kPacks618
 
-rest609:
+rest619:
 	ADDQ $0x04, R14
 	SUBQ $0x01, R14
-	JLT  rest611
+	JLT  rest621
 
-steps610:
+steps620:
 	VPMOVZXWD    (R8), Z18
 	VPSLLD       $0x10, Z18, Z18
 	VBROADCASTSS (DX), Z19
@@ -24571,13 +24816,13 @@ steps610:
 	ADDQ         $+4, BX
 	ADDQ         $+4, SI
 	SUBQ         $0x01, R14
-	JGE          steps610
+	JGE          steps620
 
-rest611:
+rest621:
 	ADDQ    $0x01, R14
 	ADDQ    $+32, R12
 	DECQ    R13
-	JNZ     run607
+	JNZ     run617
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -24689,7 +24934,7 @@ multiply:
 	MOVQ runs+64(FP), R12
 	MOVQ runCount+72(FP), R13
 
-run612:
+run622:
 	MOVQ  (R12), R14
 	IMULQ DI, R14
 	ADDQ  a+0(FP), R14
@@ -24707,9 +24952,9 @@ run612:
 	ADDQ  R14, R9
 	MOVQ  16(R12), R14
 	SUBQ  $0x04, R14
-	JLT   rest614
+	JLT   rest624
 
-kPacks613:
+kPacks623:
 	VPMOVZXWD    (R8), Z20
 	VPSLLD       $0x10, Z20, Z20
 	VBROADCASTSS (DX), Z21
@@ -24859,14 +25104,14 @@ kPacks613:
 	LEAQ         (BX)(DI*4), BX
 	LEAQ         (SI)(DI*4), SI
 	SUBQ         $0x04, R14
-	JGE          kPacks613
+	JGE          kPacks623
 
-rest614:
+rest624:
 	ADDQ $0x04, R14
 	SUBQ $0x01, R14
-	JLT  rest616
+	JLT  rest626
 
-steps615:
+steps625:
 	VPMOVZXWD    (R8), Z20
 	VPSLLD       $0x10, Z20, Z20
 	VBROADCASTSS (DX), Z21
@@ -24906,13 +25151,13 @@ steps615:
 	ADDQ         $+4, BX
 	ADDQ         $+4, SI
 	SUBQ         $0x01, R14
-	JGE          steps615
+	JGE          steps625
 
-rest616:
+rest626:
 	ADDQ    $0x01, R14
 	ADDQ    $+32, R12
 	DECQ    R13
-	JNZ     run612
+	JNZ     run622
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -25032,7 +25277,7 @@ multiply:
 	MOVQ runs+64(FP), R12
 	MOVQ runCount+72(FP), R13
 
-run617:
+run627:
 	MOVQ  (R12), R14
 	IMULQ DI, R14
 	ADDQ  a+0(FP), R14
@@ -25050,13 +25295,13 @@ run617:
 	ADDQ  R14, R9
 	MOVQ  16(R12), R14
 	CMPQ  R10, $0x10
-	JGT   eager618
+	JGT   eager628
 	CMPQ  DI, $0x04
-	JNE   eager618
+	JNE   eager628
 	SUBQ  $0x08, R14
-	JLT   rest620
+	JLT   rest630
 
-lean619:
+lean629:
 	VPMOVZXWD    (R8), Z22
 	VPSLLD       $0x10, Z22, Z22
 	VBROADCASTSS (DX), Z23
@@ -25362,16 +25607,16 @@ lean619:
 	ADDQ         $+32, BX
 	ADDQ         $+32, SI
 	SUBQ         $0x08, R14
-	JGE          lean619
+	JGE          lean629
 
-rest620:
+rest630:
 	ADDQ $0x08, R14
 
-eager618:
+eager628:
 	SUBQ $0x04, R14
-	JLT  rest622
+	JLT  rest632
 
-kPacks621:
+kPacks631:
 	VPMOVZXWD    (R8), Z22
 	VPSLLD       $0x10, Z22, Z22
 	VBROADCASTSS (DX), Z23
@@ -25533,14 +25778,14 @@ kPacks621:
 	LEAQ         (BX)(DI*4), BX
 	LEAQ         (SI)(DI*4), SI
 	SUBQ         $0x04, R14
-	JGE          kPacks621
+	JGE          kPacks631
 
-rest622:
+rest632:
 	ADDQ $0x04, R14
 	SUBQ $0x01, R14
-	JLT  rest624
+	JLT  rest634
 
-steps623:
+steps633:
 	VPMOVZXWD    (R8), Z22
 	VPSLLD       $0x10, Z22, Z22
 	VBROADCASTSS (DX), Z23
@@ -25583,13 +25828,13 @@ steps623:
 	ADDQ         $+4, BX
 	ADDQ         $+4, SI
 	SUBQ         $0x01, R14
-	JGE          steps623
+	JGE          steps633
 
-rest624:
+rest634:
 	ADDQ    $0x01, R14
 	ADDQ    $+32, R12
 	DECQ    R13
-	JNZ     run617
+	JNZ     run627
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -25717,7 +25962,7 @@ multiply:
 	MOVQ runs+64(FP), R12
 	MOVQ runCount+72(FP), R13
 
-run625:
+run635:
 	MOVQ  (R12), R14
 	IMULQ DI, R14
 	ADDQ  a+0(FP), R14
@@ -25735,13 +25980,13 @@ run625:
 	ADDQ  R14, R9
 	MOVQ  16(R12), R14
 	CMPQ  R10, $0x10
-	JGT   eager626
+	JGT   eager636
 	CMPQ  DI, $0x04
-	JNE   eager626
+	JNE   eager636
 	SUBQ  $0x08, R14
-	JLT   rest628
+	JLT   rest638
 
-lean627:
+lean637:
 	VPMOVZXWD    (R8), Z24
 	VPSLLD       $0x10, Z24, Z24
 	VBROADCASTSS (DX), Z25
@@ -26071,16 +26316,16 @@ lean627:
 	ADDQ         $+32, BX
 	ADDQ         $+32, SI
 	SUBQ         $0x08, R14
-	JGE          lean627
+	JGE          lean637
 
-rest628:
+rest638:
 	ADDQ $0x08, R14
 
-eager626:
+eager636:
 	SUBQ $0x04, R14
-	JLT  rest630
+	JLT  rest640
 
-kPacks629:
+kPacks639:
 	VPMOVZXWD    (R8), Z24
 	VPSLLD       $0x10, Z24, Z24
 	VBROADCASTSS (DX), Z25
@@ -26254,14 +26499,14 @@ kPacks629:
 	LEAQ         (BX)(DI*4), BX
 	LEAQ         (SI)(DI*4), SI
 	SUBQ         $0x04, R14
-	JGE          kPacks629
+	JGE          kPacks639
 
-rest630:
+rest640:
 	ADDQ $0x04, R14
 	SUBQ $0x01, R14
-	JLT  rest632
+	JLT  rest642
 
-steps631:
+steps641:
 	VPMOVZXWD    (R8), Z24
 	VPSLLD       $0x10, Z24, Z24
 	VBROADCASTSS (DX), Z25
@@ -26307,13 +26552,13 @@ steps631:
 	ADDQ         $+4, BX
 	ADDQ         $+4, SI
 	SUBQ         $0x01, R14
-	JGE          steps631
+	JGE          steps641
 
-rest632:
+rest642:
 	ADDQ    $0x01, R14
 	ADDQ    $+32, R12
 	DECQ    R13
-	JNZ     run625
+	JNZ     run635
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -26374,7 +26619,7 @@ TEXT ·macroKernelBF16AVX512(SB), $0-73
 	IMUL3Q $0x0c, R8, R8
 	MOVQ   groups+40(FP), R9
 
-group633:
+group643:
 	CMPB    accumulate+72(FP), $0x00
 	JEQ     clear
 	MOVQ    c+16(FP), DX
@@ -26449,9 +26694,9 @@ multiply:
 	MOVQ b+8(FP), BX
 	MOVQ depth+48(FP), R10
 	SUBQ $0x08, R10
-	JLT  rest635
+	JLT  rest645
 
-steps634:
+steps644:
 	VPMOVZXWD    (BX), Z24
 	VPSLLD       $0x10, Z24, Z24
 	VBROADCASTSS (DX), Z25
@@ -26779,14 +27024,14 @@ steps634:
 	ADDQ         $+512, BX
 	ADDQ         $+384, DX
 	SUBQ         $0x08, R10
-	JGE          steps634
+	JGE          steps644
 
-rest635:
+rest645:
 	ADDQ $0x08, R10
 	SUBQ $0x04, R10
-	JLT  rest637
+	JLT  rest647
 
-steps636:
+steps646:
 	VPMOVZXWD    (BX), Z24
 	VPSLLD       $0x10, Z24, Z24
 	VBROADCASTSS (DX), Z25
@@ -26952,14 +27197,14 @@ steps636:
 	ADDQ         $+256, BX
 	ADDQ         $+192, DX
 	SUBQ         $0x04, R10
-	JGE          steps636
+	JGE          steps646
 
-rest637:
+rest647:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest639
+	JLT  rest649
 
-steps638:
+steps648:
 	VPMOVZXWD    (BX), Z24
 	VPSLLD       $0x10, Z24, Z24
 	VBROADCASTSS (DX), Z25
@@ -27003,9 +27248,9 @@ steps638:
 	ADDQ         $+64, BX
 	ADDQ         $+4, DX
 	SUBQ         $0x01, R10
-	JGE          steps638
+	JGE          steps648
 
-rest639:
+rest649:
 	ADDQ    $0x01, R10
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+32(FP), BX
@@ -27049,6 +27294,6 @@ rest639:
 	ADDQ    CX, AX
 	ADDQ    R8, c+16(FP)
 	DECQ    R9
-	JNZ     group633
+	JNZ     group643
 	VZEROUPPER
 	RET

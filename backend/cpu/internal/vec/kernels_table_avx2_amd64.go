@@ -79,6 +79,9 @@ func (k *Kernels) useAVX2() {
 	k.signalInputTransform = signalInputTransformAVX2
 	k.signalOutputTransform = signalOutputTransformAVX2
 	k.delta = deltaAVX2
+	k.quantizeBlock = quantizeBlockAVX2
+	k.dequantize[ByColumn] = dequantizeByColumnAVX2
+	k.dequantize[ByRow] = dequantizeByRowAVX2
 	k.copyRows = copyRowsAVX2
 	k.transpose = transposeAVX2
 	k.pick = pickAVX2

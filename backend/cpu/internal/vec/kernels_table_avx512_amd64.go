@@ -79,6 +79,9 @@ func (k *Kernels) useAVX512() {
 	k.signalInputTransform = signalInputTransformAVX512
 	k.signalOutputTransform = signalOutputTransformAVX512
 	k.delta = deltaAVX512
+	k.quantizeBlock = quantizeBlockAVX512
+	k.dequantize[ByColumn] = dequantizeByColumnAVX512
+	k.dequantize[ByRow] = dequantizeByRowAVX512
 	k.copyRows = copyRowsAVX512
 	k.transpose = transposeAVX512
 	k.pick = pickAVX512

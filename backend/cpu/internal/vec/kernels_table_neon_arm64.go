@@ -79,6 +79,9 @@ func (k *Kernels) useNEON() {
 	k.signalInputTransform = signalInputTransformNEON
 	k.signalOutputTransform = signalOutputTransformNEON
 	k.delta = deltaNEON
+	k.quantizeBlock = quantizeBlockNEON
+	k.dequantize[ByColumn] = dequantizeByColumnNEON
+	k.dequantize[ByRow] = dequantizeByRowNEON
 	k.transpose = transposeNEON
 	k.tiles[F32][0][0] = tileF32Rows1Panels1NEON
 	k.tiles[F32][1][0] = tileF32Rows2Panels1NEON

@@ -17,6 +17,7 @@ func (k *Kernels) usePortable() {
 	k.usePortableTiles()
 	k.usePortableRounded()
 	k.usePortableImages()
+	k.usePortableStrips()
 	k.delta = portableDelta
 }
 

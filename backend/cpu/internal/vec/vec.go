@@ -49,6 +49,9 @@ type Kernels struct {
 	copyRows  func(dst, src *float32, dstStride, srcStride, rows, columns int)
 	transpose func(dst, src *float32, dstStride, srcStride, squares int)
 
+	quantizeBlock func(codes []int32, x []float32) float32
+	dequantize    [scalings]func(dst *float32, src *byte, spare *float32, strips, panelStride, stripStride, ahead int)
+
 	tiles        [formats][maxTileRows][3]tile // by format, rows-1 and log₂ of the panels taken at once
 	macroKernels [formats]macroKernel          // optional
 

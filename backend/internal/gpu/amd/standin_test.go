@@ -63,7 +63,8 @@ func TestWavefronts(t *testing.T) {
 					if !*full && standin.Rare(name) {
 						return c.model.Wavefront == 64 && (name == "Linear/IQ4_XS/37x768" || name == "Linear/IQ2_S/tied")
 					}
-					return *full || strings.HasPrefix(name, "PagedAttention/short") || crc32.ChecksumIEEE([]byte(name))%6 == 0
+					return *full || strings.HasPrefix(name, "PagedAttention/short") || name == "PagedAttention/Q8_0/short/8x2x128" ||
+						crc32.ChecksumIEEE([]byte(name))%6 == 0
 				}
 				check(t, backendtest.TestDevice(t.Context(), d, &backendtest.Options{Quick: !*full, Match: sampled}))
 			}

@@ -27,6 +27,8 @@ type job struct {
 	input   input
 	tokens  int // the bucket's bound
 	layouts []layout
+
+	tilePairs bool // a block of matvec must take its tiles in pairs
 }
 
 func newJob(b launch.Builder, x *op.Value, norm *fuse.Norm, each ...fuse.Product) *job {

@@ -96,7 +96,9 @@ func lowerQKV(b launch.Builder, f fuse.QKV) error {
 	j.Each[0].Out = launch.Address(b, f.Queries)
 
 	// A thread of matvec ends with two neighbours of a head, and sees no others.
-	neighbourly := f.QNorm == nil && (f.Rotation == nil || !f.Rotation.Halves) && f.Queries.Shape.RowLength()%2 == 0
+	// Only for the scale of a Q8_0 block do the threads of two tiles confer.
+	neighbourly := f.QNorm == nil && (f.Rotation == nil || !f.Rotation.Halves) && f.Queries.Shape.RowLength()%max(2, f.Cache.Type.BlockSize()) == 0
+	j.tilePairs = neighbourly && f.Cache.Type == tensor.Q8_0
 	if m, ok := j.planMatvec(); ok && neighbourly && j.target.Wavefront == 0 {
 		m.params.Heads = heads{Cache: ops.NewCache(b, f.Cache), Slots: ops.Slots(b, f.Cache, f.Sequences, f.Positions, f.Table)}
 		if r := f.Rotation; r != nil {

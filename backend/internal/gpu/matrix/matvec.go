@@ -66,6 +66,9 @@ func (j *job) matvecTiles(places, room int) int {
 			break
 		}
 	}
+	if j.tilePairs {
+		tiles += tiles % 2
+	}
 	return tiles
 }
 

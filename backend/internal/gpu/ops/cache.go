@@ -10,7 +10,7 @@ import (
 
 // NewCache locates any version of a cache.
 func NewCache(b launch.Builder, cache *op.Value) Cache {
-	return Cache{launch.Address(b, cache), int32(cache.Shape[3]), int32(cache.Shape[4])}
+	return Cache{launch.Address(b, cache), int32(cache.Shape[3]), int32(cache.Shape[4]), int32(op.CacheBlocks(cache))}
 }
 
 var errPaging = fmt.Errorf("a token's sequence, position or page: %w", op.ErrIndex)
@@ -84,7 +84,10 @@ func FinishQKV(b launch.Builder, f fuse.Heads, q, k, v launch.Pointer) {
 	tokens, queries, cached := positions.Shape[0], int(p.Queries.Count), int(p.Keys.Count+p.Values.Count)
 	p.AllHeads = NewDivisor(queries + cached)
 	place := spreading(b, "heads", "place_heads", tokens*(queries+cached)*b.Target().Wave, p)
-	place.Bytes = int64(tokens) * int64(p.Size) * int64(queries*2*wordBytes+cached*(wordBytes+halfBytes))
+	place.Bytes = int64(tokens) * int64(p.Size) * int64((2*queries+cached)*wordBytes)
+	if f.Cache != nil {
+		place.Bytes += int64(tokens) * f.Cache.Bytes() / int64(f.Cache.Shape[0]*op.PageSize)
+	}
 	b.Launch(place)
 }
 

@@ -2,11 +2,6 @@
 
 package ops
 
-// From amd/decode.cu.
-const (
-	maxSquad = 8 // MAX_SQUAD
-)
-
 // From amd/uncached.cu.
 const (
 	maxSplitSizeOnAMD = 64 // MAX_SPLIT_SIZE
@@ -33,6 +28,11 @@ const (
 	usualKeySize = 128 // KEY_SIZE
 )
 
+// From ops/decode.cu.
+const (
+	halfStepKeys = 16 // STEP_KEYS
+)
+
 // From ops/delta.cu.
 const (
 	deltaThreads = 128 // THREADS
@@ -43,6 +43,11 @@ const (
 // From ops/indexing.cuh.
 const (
 	blockThreads = 256 // BLOCK_THREADS
+)
+
+// From ops/merge.cuh.
+const (
+	waveRows = 8 // WAVE_ROWS
 )
 
 // From ops/move.cu.
@@ -92,11 +97,6 @@ const (
 // From ops/schedule.cu.
 const (
 	leastTile = 4 // LEAST_TILE
-)
-
-// From ops/schedule.cuh.
-const (
-	decodeStep = 16 // DECODE_STEP
 )
 
 // From ops/softmax.cu.

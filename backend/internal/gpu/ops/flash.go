@@ -7,14 +7,17 @@ import (
 
 	"github.com/heddle/heddle/backend/internal/gpu/launch"
 	"github.com/heddle/heddle/internal/op"
+	"github.com/heddle/heddle/tensor"
 )
 
-// Sizes that the kernels fix: see schedule.cuh, flash.cuh, decode.cu and prefill.cu.
+// Sizes that the kernels fix: see schedule.cuh, flash.cuh, decode.cuh and prefill.cuh.
 const (
-	chunkColumns = 8 // of a head, in one load
-	tileBytes    = 16
-	pieceBytes   = 64
-	decodeBytes  = 64 << 10
+	chunkColumns  = 8 // of a head, in one load
+	tileBytes     = 16
+	pieceBytes    = 64
+	decodeColumns = 1024 // of all a block's waves
+
+	quantizedModule = "_q8" // ends the names of NVIDIA's modules for a Q8_0 cache
 
 	leastFlashSize, maxFlashSize = 64, 512
 	oddFlashSize                 = 96 // has kernels of its own, but for AMD
@@ -23,8 +26,9 @@ const (
 )
 
 const (
-	// A batch of up to this many tokens is decoded token by token even if it is a
-	// prompt, which spares every decoding step an idle launch in each layer.
+	// A batch of up to this many tokens goes to the decode kernel even if it is a
+	// prompt, which spares every decoding step an idle launch in each layer. So does
+	// a run of as many in any batch, if one block can take all its rows.
 	maxUntiledTokens = 32
 
 	// Merging a token's pieces takes about as long as a block does over this many keys.
@@ -45,11 +49,12 @@ const (
 // A scheduleKey is everything that a schedule depends on.
 type scheduleKey struct {
 	batch
-	window               int32
-	tileTokens           int // or 0 for no tiles
-	pieceBudget          int
-	decodeBlocks         int // for each squad
-	wholeKeys, leastKeys int
+	window                int32
+	tileTokens            int // or 0 for no tiles
+	pieceTokens, stepKeys int
+	pieceBudget           int
+	decodeBlocks          int // for each squad
+	wholeKeys, leastKeys  int
 }
 
 func (l lowering) schedule(d scheduleKey, tokens int) schedule {
@@ -61,7 +66,8 @@ func (l lowering) schedule(d scheduleKey, tokens int) schedule {
 	return within(l.Once(d, piecesStart+(tokens+d.pieceBudget+d.decodeBlocks)*pieceBytes, func(memory launch.Pointer) {
 		l.Launch(looping(l, "schedule", "make_schedule", 1, l.threadsFor(tokens), scheduleParams{
 			d.paging(l), within(memory), l.runs(tokens),
-			d.window, int32(d.tileTokens), int32(d.pieceBudget), int32(d.wholeKeys), int32(d.leastKeys), int32(d.decodeBlocks),
+			d.window, int32(d.tileTokens), int32(d.pieceTokens), int32(d.stepKeys),
+			int32(d.pieceBudget), int32(d.wholeKeys), int32(d.leastKeys), int32(d.decodeBlocks),
 		}))
 	}))
 }
@@ -69,14 +75,15 @@ func (l lowering) schedule(d scheduleKey, tokens int) schedule {
 func (l lowering) pagedAttention(o op.PagedAttention) {
 	cache, tokens, heads := NewCache(l, l.In[1]), l.axis(l.In[0], 0).bound, l.In[0].Shape[1]
 	d := scheduleKey{batch: batch{l.In[2], l.In[3], l.In[4], l.In[1].Shape[0]}, window: int32(cmp.Or(o.Window, math.MaxInt32))}
-	size, name := flashSize(l.Target(), int(cache.Size), o.Softcap > 0)
+	quantized := cache.Strips > 0
+	size, name := flashSize(l.Target(), int(cache.Size), quantized, o.Softcap > 0)
 	if size == 0 {
 		l.exactPagedAttention(o, d.batch, d.window)
 		return
 	}
 
 	group := heads / int(cache.Heads)
-	squads := launch.Blocks(group, maxSquad)
+	squads := launch.Blocks(group, waveRows)
 	squadSize, allSquads := launch.Blocks(group, squads), squads*int(cache.Heads)
 	d.pieceBudget = max(l.Target().Multiprocessors/allSquads, 1)
 	d.decodeBlocks = min(tokens, maxDecodeBlocks) + d.pieceBudget - 1
@@ -84,20 +91,23 @@ func (l lowering) pagedAttention(o op.PagedAttention) {
 	if size == maxFlashSize {
 		d.wholeKeys, d.leastKeys = maxWidestWholeKeys, leastWidestPieceKeys
 	}
-	prefill, tileRows := prefillLaunch(l.Target(), size)
+	decode, stepKeys := decodeLaunch(l.Target(), size, quantized)
+	waves := decode.Threads / l.Target().Wave
+	d.pieceTokens, d.stepKeys = min(tokens, maxUntiledTokens, waves*waveRows/squadSize), stepKeys
+	prefill, tileRows := prefillLaunch(l.Target(), size, quantized)
 	prefill.Kernel = "prefill_" + name
 	if tokens > maxUntiledTokens {
 		d.tileTokens = tileRows / squadSize
 	}
-	recordBytes := (size + 4) * wordBytes
+	recordBytes, pieceRows := (size+4)*wordBytes, d.pieceTokens*squadSize
 	p := flashParams{
-		l.in(0), l.sinks(o), l.out(0), l.Scratch(d.pieceBudget * heads * recordBytes), l.Counters(d.pieceBudget * heads),
+		l.in(0), l.sinks(o), l.out(0),
+		l.Scratch(allSquads * pieceRows * d.pieceBudget * recordBytes), l.Counters(allSquads * waves * d.pieceBudget),
 		cache, d.paging(l), l.schedule(d, tokens),
-		int32(heads), int32(group), int32(squadSize), int32(squads), int32(d.pieceBudget), d.window, o.Scale * math.Log2E,
-		min(o.Softcap*math.Log2E, math.MaxFloat32),
+		int32(heads), int32(group), int32(squadSize), int32(squads), int32(pieceRows), int32(d.pieceBudget), d.window,
+		o.Scale * math.Log2E, min(o.Softcap*math.Log2E, math.MaxFloat32),
 	}
 
-	decode := decodeLaunch(l.Target(), size)
 	decode.Kernel, decode.Params, decode.Grid = "decode_"+name, p, launch.Grid{allSquads, d.decodeBlocks}
 	l.launchMain(decode)
 	if d.tileTokens > 0 {
@@ -109,13 +119,13 @@ func (l lowering) pagedAttention(o op.PagedAttention) {
 
 // flashSize returns the size of the kernels that take some heads, or 0 if there are
 // none, and the end of their names. On NVIDIA cards even a branch around the soft cap
-// slows the usual sizes by up to 5%, so there it has kernels of its own.
-func flashSize(target launch.Target, head int, capped bool) (size int, name string) {
+// slows the usual sizes by up to 5%, so there F16 has kernels of its own for it.
+func flashSize(target launch.Target, head int, quantized, capped bool) (size int, name string) {
 	size = max(ceilPowerOfTwo(head), leastFlashSize)
 	switch {
 	case size > maxFlashSize || head%max(chunkColumns, size/target.Wave) != 0:
 		return 0, ""
-	case target.Wavefront > 0 || size == maxFlashSize:
+	case target.Wavefront > 0 || quantized || size == maxFlashSize:
 	case capped:
 		size, name = max(size, leastCappedSize), "capped_"
 	case head == oddFlashSize:
@@ -127,22 +137,31 @@ func flashSize(target launch.Target, head int, capped bool) (size int, name stri
 // panelBytes returns the shared memory that some keys or values take.
 func panelBytes(rows, size int) int { return rows * ceilPowerOfTwo(size) * halfBytes }
 
-// decodeLaunch returns the decode kernel for heads of up to a size.
-func decodeLaunch(target launch.Target, size int) launch.Launch {
-	waveBytes := 2 * panelBytes(decodeStep, size)
-	waves := decodeBytes / waveBytes
+// decodeLaunch returns the decode kernel for heads of up to a size, and the keys
+// that one of its waves takes at a time.
+func decodeLaunch(target launch.Target, size int, quantized bool) (k launch.Launch, stepKeys int) {
+	waves := decodeColumns / ceilPowerOfTwo(size)
 	if target.Wavefront > 0 {
-		return launch.Launch{Module: "amd/decode", Threads: min(waves*target.Wave, blockThreads)}
+		return launch.Launch{Module: "amd/decode", Threads: min(waves*target.Wave, blockThreads)}, op.PageSize
 	}
 	if size > widestWholeSize && target.Arch >= 90 {
 		waves *= 2
 	}
-	return launch.Launch{Module: "ops/decode", Threads: waves * target.Wave, Shared: waves * waveBytes}
+	k.Module, stepKeys = "ops/decode", halfStepKeys
+	sideBytes := panelBytes(stepKeys, size)
+	if quantized {
+		k.Module, stepKeys = k.Module+quantizedModule, op.PageSize
+		if sideBytes = stepKeys * size / op.CacheBlock * tensor.Q8_0.BlockBytes(); target.Arch < 80 {
+			waves /= 2
+		}
+	}
+	k.Threads, k.Shared = waves*target.Wave, waves*2*sideBytes
+	return k, stepKeys
 }
 
 // prefillLaunch returns the prefill kernel for heads of up to a size, and the rows that
 // its blocks take. Those are none if such heads do not fit the card's shared memory.
-func prefillLaunch(target launch.Target, size int) (k launch.Launch, rows int) {
+func prefillLaunch(target launch.Target, size int, quantized bool) (k launch.Launch, rows int) {
 	parts := launch.Blocks(size, widestWholeSize)
 	if target.Wavefront > 0 {
 		k.Module, k.Threads = "amd/prefill", 4*target.Wavefront
@@ -161,6 +180,9 @@ func prefillLaunch(target launch.Target, size int) (k launch.Launch, rows int) {
 	}
 	twinBytes := (parts - 1) * keys / 2 * blockThreads * wordBytes
 	k.Module, k.Threads, k.Shared = "ops/prefill", blockThreads, 4*panelBytes(keys, size)+twinBytes
+	if quantized {
+		k.Module += quantizedModule
+	}
 	if k.Shared > target.SharedBytes {
 		return k, 0
 	}

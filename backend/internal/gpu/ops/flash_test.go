@@ -8,6 +8,7 @@ import (
 
 	"github.com/heddle/heddle/backend"
 	"github.com/heddle/heddle/graph"
+	"github.com/heddle/heddle/internal/op"
 )
 
 type headShape struct{ heads, kvHeads, size int }
@@ -60,12 +61,19 @@ func TestPagedAttention(t *testing.T) {
 		{"tiles in a window", headShape{4, 1, 128}, 333, []span{{0, 701, 768}, {1, 900, 901}}},
 		{"a tile with a tail", headShape{8, 1, 256}, 0, []span{{0, 411, 445}}},
 		{"the widest heads", headShape{8, 1, 512}, 0, []span{{0, 1060, 1061}, {1, 60, 95}}},
+		{"drafts in teams", headShape{4, 1, 128}, 0, []span{{0, 1020, 1028}}},
+		{"drafts on one wave", headShape{2, 2, 64}, 0, []span{{0, 700, 707}, {1, 500, 501}}},
+		{"drafts with an idle member", headShape{3, 1, 64}, 555, []span{{0, 1400, 1407}}},
+		{"drafts in a narrow window", headShape{8, 1, 128}, 3, []span{{0, 60, 68}, {1, 90, 130}}},
+		{"drafts past the most that a block takes", headShape{8, 1, 256}, 0, []span{{0, 510, 517}}},
+		{"drafts of the widest heads", headShape{4, 1, 512}, 0, []span{{0, 1087, 1090}}},
 		{"the second half of a head cut short", headShape{2, 1, 288}, 50, []span{{0, 100, 135}, {1, 70, 71}}},
 		{"heads past the tensor cores", headShape{2, 1, 264}, 50, []span{{0, 100, 103}}},
 	}
 	onEachDevice(t, func(t *testing.T, d backend.Device) {
-		for i, c := range cases {
-			t.Run(c.name, func(test *testing.T) {
+		for i, c := range slices.Repeat(cases, len(op.CacheTypes)) {
+			cacheType := op.CacheTypes[i/len(cases)]
+			t.Run(c.name+"/"+cacheType.String(), func(test *testing.T) {
 				t := newTrial(test)
 				all := t.layout(len(c.spans), slices.MaxFunc(c.spans, func(a, b span) int { return a.to - b.to }).to)
 				seen := layout{slices.Repeat([]int32{-1}, len(all.table)), all.width}
@@ -84,7 +92,7 @@ func TestPagedAttention(t *testing.T) {
 					}
 				}
 				written, slots := t.batch(all, whole...)
-				cache := t.State(graph.NewCache(len(all.table), c.kvHeads, c.size)).
+				cache := t.State(graph.NewCacheOf(cacheType, len(all.table), c.kvHeads, c.size)).
 					WriteCache(input(t, keys, slots, c.kvHeads, c.size), input(t, values, slots, c.kvHeads, c.size), written)
 				batch, tokens := t.batch(seen, c.spans...)
 				queries := input(t, t.normal(1, tokens*c.heads*c.size), tokens, c.heads, c.size)
@@ -105,7 +113,7 @@ func BenchmarkPagedAttention(b *testing.B) {
 	small, large, wide := headShape{32, 8, 64}, headShape{32, 8, 128}, headShape{16, 4, 256}
 	odd, widest := headShape{32, 32, 96}, headShape{16, 2, 512}
 	d := openCard(b)
-	for _, c := range []struct {
+	cases := []struct {
 		headShape
 		streams, cached, tokens int
 	}{
@@ -115,8 +123,13 @@ func BenchmarkPagedAttention(b *testing.B) {
 		{large, 1, 0, 512}, {large, 1, 3584, 512}, {large, 1, 0, 4096}, {large, 1, 8000, 32}, {large, 1, 8000, 64},
 		{wide, 1, 380, 1}, {wide, 1, 2048, 1}, {wide, 1, 8192, 1}, {wide, 1, 0, 4096},
 		{odd, 1, 4000, 1}, {odd, 1, 0, 4096}, {widest, 1, 300, 1}, {widest, 1, 8192, 1}, {widest, 1, 0, 4096},
-	} {
-		b.Run(fmt.Sprintf("size=%d/streams=%d/cached=%d/tokens=%d", c.size, c.streams, c.cached, c.tokens), func(b *testing.B) {
+		{large, 1, 100000, 1}, {large, 32, 4096, 1}, {large, 1, 16384, 2048},
+		{large, 1, 256, 1}, {large, 1, 256, 8}, {large, 1, 1024, 8}, {large, 1, 8192, 2}, {large, 1, 8192, 4}, {large, 1, 8192, 8}, {large, 1, 8192, 16},
+		{large, 8, 4096, 8}, {small, 1, 8192, 8}, {wide, 1, 8192, 8},
+	}
+	for i, c := range slices.Repeat(cases, len(op.CacheTypes)) {
+		cacheType := op.CacheTypes[i/len(cases)]
+		b.Run(fmt.Sprintf("%v/size=%d/streams=%d/cached=%d/tokens=%d", cacheType, c.size, c.streams, c.cached, c.tokens), func(b *testing.B) {
 			filling, t := newTrial(b), newTrial(b)
 			pages := t.layout(c.streams, c.cached+c.tokens)
 			var whole, fresh []span
@@ -127,7 +140,7 @@ func BenchmarkPagedAttention(b *testing.B) {
 			rows := filling.randomRows(slots, c.kvHeads, c.size)
 			caches := make([]*graph.State, layers)
 			for i := range caches {
-				caches[i] = graph.NewCache(len(pages.table), c.kvHeads, c.size)
+				caches[i] = graph.NewCacheOf(cacheType, len(pages.table), c.kvHeads, c.size)
 				filling.State(caches[i]).WriteCache(rows, rows, written)
 			}
 			batch, tokens := t.batch(pages, fresh...)
@@ -142,7 +155,7 @@ func BenchmarkPagedAttention(b *testing.B) {
 			nanoseconds := float64(b.Elapsed()) / float64(b.N*layers*repeats)
 			pairs := float64(tokens) * (float64(c.cached) + float64(c.tokens+1)/2)
 			b.ReportMetric(nanoseconds/1e3, "µs/layer")
-			b.ReportMetric(float64(slots*c.kvHeads*c.size*2*2)/nanoseconds, "GB/s")
+			b.ReportMetric(float64(slots*c.kvHeads*c.size*2*cacheType.BlockBytes()/cacheType.BlockSize())/nanoseconds, "GB/s")
 			b.ReportMetric(4*pairs*float64(c.heads*c.size)/nanoseconds/1e3, "TFLOP/s")
 		})
 	}

@@ -51,9 +51,10 @@ type plainParams struct {
 
 // Cache is Cache in ops/cache.cuh.
 type Cache struct {
-	Data  launch.Pointer
-	Heads int32
-	Size  int32
+	Data   launch.Pointer
+	Heads  int32
+	Size   int32
+	Strips int32
 }
 
 // chainParams is ChainParams in ops/chain.cu.
@@ -142,6 +143,7 @@ type flashParams struct {
 	Group       int32
 	SquadSize   int32
 	Squads      int32
+	PieceRows   int32
 	PieceBudget int32
 	Window      int32
 	Scale       float32
@@ -450,6 +452,8 @@ type scheduleParams struct {
 	Runs         runs
 	Window       int32
 	TileTokens   int32
+	PieceTokens  int32
+	StepKeys     int32
 	PieceBudget  int32
 	WholeKeys    int32
 	LeastKeys    int32

@@ -1,6 +1,7 @@
 package lower
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/heddle/heddle/internal/op"
@@ -62,20 +63,21 @@ func attend(n *op.Node, o op.Attention, local op.LocalAttention) Dispatch {
 type pagingParams struct {
 	heads                                        heads
 	tokens, sequences, tableWidth, pages, window int32
-	hasSinks                                     int32
+	hasSinks, blocks                             int32
 	softcap                                      float32
 }
 
 func paging(tokens, cache, table *op.Value, o op.PagedAttention, counts []int) pagingParams {
 	return pagingParams{
 		headsOf(tokens, cache, o.Scale), int32(tokens.Size(0, counts)), int32(table.Size(0, counts)),
-		int32(table.Shape[1]), int32(cache.Shape[0]), int32(o.Window), flag(o.Sinks), o.Softcap,
+		int32(table.Shape[1]), int32(cache.Shape[0]), int32(o.Window), flag(o.Sinks), int32(op.CacheBlocks(cache)), o.Softcap,
 	}
 }
 
 func writeCache(n *op.Node) Dispatch {
 	return dispatch("write_cache", append(slices.Clone(n.In), Fault), func(counts []int) (pagingParams, Grid) {
-		return paging(n.In[1], n.In[0], n.In[5], op.PagedAttention{}, counts), threadEach(n.In[1].Elements(counts))
+		p := paging(n.In[1], n.In[0], n.In[5], op.PagedAttention{}, counts)
+		return p, threadEach(n.In[1].Rows(counts) * int(cmp.Or(p.blocks, p.heads.size)))
 	})
 }
 

@@ -44,6 +44,9 @@ var (
 	Smull  = Op{bits: 0x0e20c000, syntax: "smull v%d.8h, v%d.8b, v%d.8b"}
 	Smull2 = Op{bits: 0x4e20c000, syntax: "smull2 v%d.8h, v%d.16b, v%d.16b"}
 	Sxtl   = Op{bits: 0x0f10a400, syntax: "sxtl v%d.4s, v%d.4h"}
+	Sxtl2  = Op{bits: 0x4f10a400, syntax: "sxtl2 v%d.4s, v%d.8h"}
+	SxtlB  = Op{bits: 0x0f08a400, syntax: "sxtl v%d.8h, v%d.8b"}
+	Sxtl2B = Op{bits: 0x4f08a400, syntax: "sxtl2 v%d.8h, v%d.16b"}
 	Umaxv  = Op{bits: 0x6eb0a800, syntax: "umaxv s%d, v%d.4s"}
 )
 

@@ -29,6 +29,13 @@ type machine interface {
 	advance(pointer, bytes register)
 	advanceBy(pointer register, bytes argument)
 	broadcastNext(pointer register) register // of the element there, which it then moves past
+	number(n int) register
+
+	// These move their pointer past what they touch. The first two give floats.
+	takeCodes(pointer register, n int) value  // of signed bytes
+	takeHalves(pointer register, n int) value // of F16
+	put(pointer register, x value)
+	prefetchLine(pointer register)
 
 	// repeat runs body count times, at least once, and uses the register up.
 	repeat(count register, purpose string, body func())

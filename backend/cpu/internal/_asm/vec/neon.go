@@ -2,6 +2,7 @@ package main
 
 import (
 	"math"
+	"slices"
 
 	"github.com/mmcloughlin/avo/gotypes"
 
@@ -182,6 +183,47 @@ func (m *neon) broadcast(from argument) register {
 
 func (m *neon) broadcastNext(pointer register) register {
 	return m.newVector(func(dst a64.V) { m.Go("VLD1R.P 4(%v), [V%d.S4]", asR(pointer), dst) }, pointer)
+}
+
+func (m *neon) number(n int) register {
+	return m.newWord(func(dst a64.R) { m.Go("MOVD $%d, %v", n, dst) })
+}
+
+// take loads some bytes as they are.
+func (m *neon) take(pointer register, bytes int) value {
+	return produce(func(int) register {
+		return m.newVector(func(dst a64.V) { m.Go("FMOVQ.P %d(%v), F%d", neonBytes, asR(pointer), dst) }, pointer)
+	}, make(value, bytes/neonBytes))
+}
+
+// widen makes two vectors of each, from its low and its high half.
+func (m *neon) widen(x value, low, high a64.Op) (wide value) {
+	for _, v := range x {
+		wide = append(wide, m.do(low, v), m.do(high, v))
+	}
+	return wide
+}
+
+func (m *neon) takeCodes(pointer register, n int) value {
+	words := m.widen(m.widen(m.take(pointer, n), a64.SxtlB, a64.Sxtl2B), a64.Sxtl, a64.Sxtl2)
+	return produce(func(i int) register { return m.apply(toFloat, words[i]) }, words)
+}
+
+func (m *neon) takeHalves(pointer register, n int) value {
+	return m.widen(m.take(pointer, 2*n), a64.Fcvtl, a64.Fcvtl2)
+}
+
+func (m *neon) put(pointer register, x value) {
+	for pair := range slices.Chunk(x, 2) {
+		m.add(func() { m.Go("FSTPQ.P (F%d, F%d), %d(%v)", asV(pair[0]), asV(pair[1]), 2*neonBytes, asR(pointer)) }, pair[0], pair[1], pointer)
+	}
+}
+
+func (m *neon) prefetchLine(pointer register) {
+	m.add(func() {
+		m.Go("PRFM (%v), PLDL2KEEP", asR(pointer))
+		m.Advance(asR(pointer), cacheLine)
+	}, pointer)
 }
 
 func (m *neon) storeFloat(lane0 register, to argument) {

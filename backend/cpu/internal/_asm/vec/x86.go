@@ -62,6 +62,37 @@ func (m *x86) broadcastNext(pointer register) register {
 	return m.Broadcast(element)
 }
 
+func (m *x86) number(n int) register { return into(GP64(), MOVQ, U32(n)) }
+
+// take widens n elements of some bytes each.
+func (m *x86) take(pointer register, n, bytes int, widen func(Mem) register) value {
+	first := Mem{Base: pointer.(reg.Register)}
+	defer simd.Advance(first, n*bytes)
+	return produce(func(i int) register { return widen(first.Offset(i * m.Lanes * bytes)) }, make(value, n/m.Lanes))
+}
+
+func (m *x86) takeCodes(pointer register, n int) value {
+	return m.take(pointer, n, 1, func(from Mem) register { return m.apply(toFloat, into(m.Vec(), VPMOVSXBD, from)) })
+}
+
+func (m *x86) takeHalves(pointer register, n int) value {
+	return m.take(pointer, n, 2, func(from Mem) register { return into(m.Vec(), VCVTPH2PS, from) })
+}
+
+func (m *x86) put(pointer register, x value) {
+	first := Mem{Base: pointer.(reg.Register)}
+	for i, v := range x {
+		emit(VMOVUPS, v, first.Offset(i*m.Bytes()))
+	}
+	simd.Advance(first, len(x)*m.Bytes())
+}
+
+func (m *x86) prefetchLine(pointer register) {
+	line := Mem{Base: pointer.(reg.Register)}
+	PREFETCHT1(line)
+	simd.Advance(line, cacheLine)
+}
+
 func (m *x86) shiftWord(w register, left int) {
 	if left < 0 {
 		emit(SHRQ, U8(-left), w)

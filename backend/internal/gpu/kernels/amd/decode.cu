@@ -1,12 +1,11 @@
-// Paged attention for single tokens on AMD cards. A block takes one Piece for one
-// Squad, and its waves take turns at the pages.
+// Paged attention for a token, or a few of one sequence, on AMD cards. A block takes one
+// Piece for one Squad, and its teams take turns at the pages. The members of a team read
+// the same page at about the same time, so it comes from memory once.
 //
 // For the scores a lane has one key, and multiplies it by each query in packed dot
-// products. For the sums it has Size / 32 columns of every head, as in a Record.
+// products. For the sums it has Size / 32 columns of every row, as in a Record.
 // Slots that are not seen are never read.
 #include "ops/merge.cuh"
-
-constexpr int MAX_SQUAD = 8;
 
 // The waves' records must fit in 64 KB.
 template <int Size>
@@ -17,96 +16,109 @@ struct Decoder {
   static constexpr int OWN = Size / WAVE;
 
   struct Shared {
-    uint4 queries[MAX_SQUAD][Size / 8];
-    float units[MAX_SQUAD];
-    float weights[WAVES<Size>][PAGE_TOKENS][MAX_SQUAD];
-    Record<Size> records[MAX_SQUAD][WAVES<Size>];
+    uint4 queries[WAVES<Size> * WAVE_ROWS][Size / 8];
+    float units[WAVES<Size> * WAVE_ROWS];
+    float weights[WAVES<Size>][PAGE_TOKENS][WAVE_ROWS];
+    Record<Size> records[WAVES<Size>][WAVE_ROWS];
   };
 
   const FlashParams& p;
-  const Squad squad;
   const Piece piece;
   Shared& shared;
-  const Span span = {piece.sequence, piece.begin, piece.end, squad.kv_head};
+  const Rows<WAVES<Size>> rows = {piece, p.squad()};
+  const Span span = {piece.sequence, piece.begin, piece.end, rows.squad.kv_head};
+  const int first_row = rows.member * WAVE_ROWS;
 
   // Each total is this lane's share.
-  Mixture<Size> heads[MAX_SQUAD] = {};
+  Mixture<Size> own[WAVE_ROWS] = {};
 
   template <class Visit>
-  DEVICE void for_heads(Visit visit) {
+  DEVICE void for_rows(Visit visit) {
 #pragma unroll
-    for (int h = 0; h < MAX_SQUAD; h++)
-      if (h < squad.heads) visit(h);
+    for (int r = 0; r < WAVE_ROWS; r++)
+      if (first_row + r < rows.count) visit(r);
   }
 
-  DEVICE void stage_query(int head) const {
-    const float* query = p.queries + p.row(piece.token, squad.first_head + head);
+  DEVICE void stage_query(int row) const {
+    const float* query = p.queries + p.row(piece.token + rows.token(row), rows.head(row));
     float largest = 0;
     for (int c = lane_index(); c < p.cache.size; c += WAVE) largest = fmaxf(largest, fabsf(query[c]));
     const float unit = query_unit(wave_max(largest), p.scale);
-    for (int c = lane_index(); c < p.cache.size; c += WAVE) reinterpret_cast<f16*>(shared.queries[head])[c] = to_f16(query[c] * (p.scale / unit));
-    if (lane_index() == 0) shared.units[head] = unit;
+    for (int c = lane_index(); c < p.cache.size; c += WAVE) reinterpret_cast<f16*>(shared.queries[row])[c] = to_f16(query[c] * (p.scale / unit));
+    if (lane_index() == 0) shared.units[row] = unit;
   }
 
   // Leaves the weights of a page's keys in shared memory, and fades the sums so far to match.
   DEVICE void weigh(int first, i32 entry) {
-    const bool seen = span.sees(first + lane_index());
-    const uint4* key = reinterpret_cast<const uint4*>(p.cache.row(Cache::KEYS, p.paging.slot(entry, lane_index()), span.kv_head));
-    float scores[MAX_SQUAD] = {};
-    if (seen)
+    const u32 slot = p.paging.slot(entry, lane_index());
+    float scores[WAVE_ROWS] = {};
+    if (span.sees(first + lane_index()))
 #pragma unroll 4
       for (int c = 0; c < p.cache.size / 8; c++) {
-        const uint4 k = key[c];
-        for_heads([&](int h) { scores[h] = dot_f16(k, shared.queries[h][c], scores[h]); });
+        const uint4 k = p.cache.load_eight(Cache::KEYS, slot, span.kv_head, 8 * c);
+        for_rows([&](int r) { scores[r] = dot_f16(k, shared.queries[first_row + r][c], scores[r]); });
       }
     sync_wave();
-    for_heads([&](int h) {
-      auto& [greatest, total] = heads[h].weights;
-      if (p.softcap != 0) scores[h] = p.capped(scores[h], shared.units[h]);
-      const float score = seen ? scores[h] : -INF, raised = fmaxf(greatest, wave_max(score));
-      const float fade = fast_exp2((greatest - raised) * shared.units[h]), weight = fast_exp2((score - raised) * shared.units[h]);
-      heads[h].scale(fade);
+    for_rows([&](int r) {
+      auto& [greatest, total] = own[r].weights;
+      const float unit = shared.units[first_row + r];
+      if (p.softcap != 0) scores[r] = p.capped(scores[r], unit);
+      const float score = rows.seen(first_row + r, p.window).sees(first + lane_index()) ? scores[r] : -INF, raised = fmaxf(greatest, wave_max(score));
+      const float fade = fast_exp2((greatest - raised) * unit), weight = fast_exp2((score - raised) * unit);
+      own[r].scale(fade);
       greatest = raised;
       total = total * fade + weight;
-      shared.weights[wave_index()][lane_index()][h] = weight;
+      shared.weights[wave_index()][lane_index()][r] = weight;
     });
     sync_wave();
   }
 
-  DEVICE void mix(int first, i32 entry) {
+  // The lane's columns of a slot's value.
+  DEVICE void load_value(float (&value)[OWN], u32 slot) const {
     struct __align__(OWN < 8 ? 2 * OWN : 16) Columns { f16 x[OWN]; };
+    struct __align__(OWN) Codes { u8 x[OWN]; };
+    if (p.cache.strips) {
+      const Codes codes = *reinterpret_cast<const Codes*>(p.cache.code(Cache::VALUES, slot, span.kv_head, lane_index() * OWN));
+      const float scale = to_float(p.cache.scale(Cache::VALUES, slot, span.kv_head, lane_index() * OWN));
+#pragma unroll
+      for (int c = 0; c < OWN; c++) value[c] = (codes.x[c] - 128) * scale;
+    } else {
+      const Columns halves = reinterpret_cast<const Columns*>(p.cache.row(Cache::VALUES, slot, span.kv_head))[lane_index()];
+#pragma unroll
+      for (int c = 0; c < OWN; c++) value[c] = to_float(halves.x[c]);
+    }
+  }
+
+  DEVICE void mix(int first, i32 entry) {
     if (lane_index() * OWN >= p.cache.size) return;
 #pragma unroll 4
     for (int key = max(span.begin - first, 0); key < min(span.end - first, PAGE_TOKENS); key++) {
-      const Columns value = reinterpret_cast<const Columns*>(p.cache.row(Cache::VALUES, p.paging.slot(entry, key), span.kv_head))[lane_index()];
-      for_heads([&](int h) {
+      float value[OWN];
+      load_value(value, p.paging.slot(entry, key));
+      for_rows([&](int r) {
 #pragma unroll
-        for (int c = 0; c < OWN; c++) heads[h].sums.x[c] += shared.weights[wave_index()][key][h] * to_float(value.x[c]);
+        for (int c = 0; c < OWN; c++) own[r].sums.x[c] += shared.weights[wave_index()][key][r] * value[c];
       });
     }
   }
 
   DEVICE void run() {
-    for (int head = wave_index(); head < squad.heads; head += WAVES<Size>) stage_query(head);
+    for (int row = wave_index(); row < rows.count; row += WAVES<Size>) stage_query(row);
     __syncthreads();
-    for (int first = (span.begin / PAGE_TOKENS + wave_index()) * PAGE_TOKENS; first < span.end; first += WAVES<Size> * PAGE_TOKENS) {
-      const i32 entry = span.entry(p, first);
-      weigh(first, entry);
-      mix(first, entry);
-    }
-    for_heads([&](int h) {
-      Record<Size>& record = shared.records[h][wave_index()];
-      record.sums[lane_index()] = heads[h].sums;
-      const float total = wave_sum(heads[h].weights.total);
-      if (lane_index() == 0) record.weights = {heads[h].weights.greatest, total};
+    if (first_row < rows.count)
+      for (int first = (span.begin / PAGE_TOKENS + rows.team) * PAGE_TOKENS; first < span.end; first += rows.teams * PAGE_TOKENS) {
+        const i32 entry = span.entry(p, first);
+        weigh(first, entry);
+        mix(first, entry);
+      }
+    for_rows([&](int r) {
+      Record<Size>& record = shared.records[wave_index()][r];
+      record.sums[lane_index()] = own[r].sums;
+      const float total = wave_sum(own[r].weights.total);
+      if (lane_index() == 0) record.weights = {own[r].weights.greatest, total}, record.unit = shared.units[first_row + r];
     });
     __syncthreads();
-#pragma unroll 1
-    for (int head = wave_index(); head < squad.heads; head += WAVES<Size>) {
-      Mixture<Size> m;
-      m.template add<WAVES<Size>>(WAVES<Size>, shared.units[head], [&](int wave) -> auto& { return shared.records[head][wave]; });
-      finish_piece(p, piece, squad.first_head + head, shared.units[head], m);
-    }
+    finish_piece<Size>(p, rows, rows.teams, [&](int wave, int r) -> auto& { return shared.records[wave][r]; });
   }
 };
 
@@ -115,7 +127,7 @@ DEVICE void decode(const FlashParams& p) {
   __shared__ typename Decoder<Size>::Shared shared;
   await_inputs();
   for (const Piece* piece = p.schedule.pieces + blockIdx.y; piece->parts > 0; piece += gridDim.y) {
-    Decoder<Size>{p, p.squad(), *piece, shared}.run();
+    Decoder<Size>{p, *piece, shared}.run();
     __syncthreads();
   }
 }

@@ -57,7 +57,7 @@ struct Prefiller {
     for (int c = Core::group(); c < Size; c += Core::GROUPS) shared.queries[row][c] = to_f16(c < size ? query[c] * (p.scale / unit) : 0);
   }
 
-  // Hands each 16 bytes of a page to store(key, column, chunk). Slots that no
+  // Hands each eight halves of a page to store(key, column, chunk). Slots that no
   // token of the tile sees may hold anything, so they become zeros.
   template <class Store>
   DEVICE void stage(Cache::Side side, int first, Store store) const {
@@ -66,8 +66,8 @@ struct Prefiller {
 #pragma unroll 2
     for (int start = 0; start < PAGE_TOKENS * Size / 8; start += THREADS) {
       const int key = (start + threadIdx.x) / (Size / 8), column = threadIdx.x % (Size / 8) * 8;
-      const f16* from = p.cache.row(side, p.paging.slot(entry, key), span.kv_head) + column;
-      store(key, column, span.sees(first + key) && column < p.cache.size ? *reinterpret_cast<const uint4*>(from) : uint4{});
+      const u32 slot = p.paging.slot(entry, key);
+      store(key, column, span.sees(first + key) && column < p.cache.size ? p.cache.load_eight(side, slot, span.kv_head, column) : uint4{});
     }
     __syncthreads();
   }

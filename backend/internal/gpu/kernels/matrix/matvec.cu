@@ -179,7 +179,8 @@ DEVICE void multiply(const MatvecParams& p, const Share& share, Stream& stream, 
 }
 
 // A thread's two results. It reads what they need ahead of the products, since
-// nothing would hide that wait after them.
+// nothing would hide that wait after them. Sixteen neighbouring lanes have two
+// tiles of one token, which are a block of a Q8_0 cache.
 struct Result {
   int token, tile, row, first_wave, last_wave, slot;
   bool wanted;
@@ -187,8 +188,8 @@ struct Result {
 
   DEVICE Result(const MatvecParams& p, const Share& share, int tokens) {
     const Product& product = p.products.each[share.product];
-    token = threadIdx.x / (TILE_ROWS / 2) & (1 << p.token_bits) - 1;
-    tile = threadIdx.x / (TILE_ROWS / 2) >> p.token_bits;
+    token = threadIdx.x / TILE_ROWS & (1 << p.token_bits) - 1;
+    tile = (threadIdx.x / TILE_ROWS >> p.token_bits) * 2 + threadIdx.x / (TILE_ROWS / 2) % 2;
     row = (share.first_tile + tile) * TILE_ROWS + threadIdx.x % (TILE_ROWS / 2) * 2;
     wanted = token < tokens && tile < share.tiles && row < product.weight.rows;
     if (!wanted) return;
@@ -234,6 +235,13 @@ struct Result {
     out[row] = y.x;
     if (row + 1 < product.weight.rows) out[row + 1] = y.y;
   }
+
+  // Writes keys or values to a Q8_0 cache, on a whole wave.
+  DEVICE void quantize(const MatvecParams& p, const Share& share, float scale) const {
+    const float2 y = wanted ? rotate(total(p, share, 0, scale, bias), operand) : float2{};
+    const u32 size = p.heads.cache.size;
+    p.heads.cache.quantize<2>(share.product == 1 ? Cache::KEYS : Cache::VALUES, wanted ? slot : Cache::NO_SLOT, row / size, row % size, {y.x, y.y});
+  }
 };
 
 KERNEL(matvec, MatvecParams, MAX_THREADS, 2) {
@@ -274,5 +282,6 @@ KERNEL(matvec, MatvecParams, MAX_THREADS, 2) {
 
   with_likely_format(type, [&]<class F>(F) { multiply<F>(p, share, stream, tokens); });
   __syncthreads();
-  if (result.wanted) result.write(p, share, scale);
+  if (p.heads.cache.strips && share.product > 0) result.quantize(p, share, scale);
+  else if (result.wanted) result.write(p, share, scale);
 }

@@ -21,13 +21,27 @@ using Square = float4[SIDE][TEAM + 1];
 DEVICE float dot(float4 a, float4 b, float sum) { return fmaf(a.w, b.w, fmaf(a.z, b.z, fmaf(a.y, b.y, fmaf(a.x, b.x, sum)))); }
 
 // Four elements of a row, with zeros past its end.
-template <class T>
-DEVICE float4 load_four(const T* row, int column, int size) {
-  if constexpr (sizeof(T) == 4)
-    if (size % 4 == 0) return column < size ? *reinterpret_cast<const float4*>(row + column) : float4{};
-  const auto at = [&](int c) { return c < size ? to_float(row[c]) : 0; };
+template <class Row>
+DEVICE float4 load_each(Row row, int column, int size) {
+  const auto at = [&](int c) { return c < size ? row[c] : 0; };
   return make_float4(at(column), at(column + 1), at(column + 2), at(column + 3));
 }
+
+DEVICE float4 load_four(const float* row, int column, int size) {
+  if (size % 4 != 0) return load_each(row, column, size);
+  return column < size ? *reinterpret_cast<const float4*>(row + column) : float4{};
+}
+
+struct CacheRow {
+  const Cache& cache;
+  Cache::Side side;
+  u32 slot;
+  i32 head;
+
+  DEVICE float operator[](int column) const { return cache.load(side, slot, head, column); }
+};
+
+DEVICE float4 load_four(CacheRow row, int column, int size) { return load_each(row, column, size); }
 
 // A sum whose error does not grow with the number of keys. Terms go into low, and carry() moves what it can into high.
 struct LongSum {
@@ -221,7 +235,7 @@ struct PagedSource {
   DEVICE float sink(int i) const { return p.sinks ? p.sinks[(first_row + i) % p.heads] : -INF; }
   DEVICE float adjust(float score, int, int) const { return p.softcap != 0 ? p.softcap * tanhf(score / p.softcap) : score; }
 
-  DEVICE const f16* row(Cache::Side side, int key) const { return p.cache.row(side, p.paging.slot(p.paging.entry(sequence, key), key), kv_head); }
+  DEVICE CacheRow row(Cache::Side side, int key) const { return {p.cache, side, p.paging.slot(p.paging.entry(sequence, key), key), kv_head}; }
 };
 
 KERNEL(attend_paged, PagedParams, BLOCK_THREADS) {

@@ -13,13 +13,13 @@ struct FlashParams {
   const float* queries;
   const float* sinks;  // of each head, or null
   float* out;
-  float* partials;     // of split tokens: [head][piece_budget] records
-  u32* arrivals;       // [head][piece_budget]
+  float* partials;     // of split tokens: [squad][piece_rows][piece_budget] records
+  u32* arrivals;       // [squad][wave][piece_budget]
   Cache cache;
   Paging paging;
   Schedule schedule;
   i32 heads, group, squad_size, squads;  // group and squads are for one KV head
-  i32 piece_budget, window;
+  i32 piece_rows, piece_budget, window;
   float scale, softcap;  // both include log₂ e, so that weights are powers of two
 
   DEVICE Squad squad() const {
@@ -52,16 +52,21 @@ DEVICE float query_unit(float largest, float scale) {
   return __uint_as_float(__float_as_uint(fminf(fmaxf(largest * fabsf(scale), 0x1p-100f), 0x1p125f)) & EXPONENT_BITS);
 }
 
-// The pairs of a query that a lane holds for the tensor cores.
-template <int Size>
+// The pairs of a query that a lane holds for the tensor cores. A lane's keys have
+// the same columns, which come in groups of Together neighbours.
+template <int Size, int Together = 2>
 struct QueryShare {
   float2 pairs[Size / 8];
 
   DEVICE void load(const FlashParams& p, int token, int head, bool present, int column = 0) {
-    const float* query = p.queries + p.row(token, head) + column + lane_index() % 4 * 2;
-    const int size = present ? p.cache.size - column : 0;
+    const float* query = p.queries + p.row(token, head) + column + lane_index() % 4 * Together;
+    // Sizes are multiples of 8, so only the lane's own offset in whole eights counts.
+    const int size = present ? p.cache.size - column - lane_index() % 4 * Together / 8 * 8 : 0;
 #pragma unroll
-    for (int c = 0; c < Size / 8; c++) pairs[c] = 8 * c < size ? *reinterpret_cast<const float2*>(query + 8 * c) : float2{};
+    for (int c = 0; c < Size / 8; c++) {
+      const int group = 2 * c / Together * (4 * Together);
+      pairs[c] = group < size ? *reinterpret_cast<const float2*>(query + group + 2 * c % Together) : float2{};
+    }
   }
 
   DEVICE float unit(float scale) const {
@@ -88,7 +93,7 @@ struct Span {
   // The table's entry for a position, or for the nearest that is seen.
   DEVICE i32 entry(const FlashParams& p, int position) const { return p.paging.entry(sequence, min(max(position, begin), end - 1)); }
 
-  // Has one wave copy Count positions of one page into a panel, from a row on.
+  // Has one wave copy Count positions of one F16 page into a panel, from a row on.
   // Slots that are not seen may hold anything, so they become zeros.
   template <int Count, Use U = Use::AGAIN, int Rows, int Size>
   DEVICE void copy(const FlashParams& p, Cache::Side side, int first, i32 entry, Panel<Rows, Size>& panel, int row) const {

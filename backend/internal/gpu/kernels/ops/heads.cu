@@ -61,24 +61,53 @@ struct PlaceParams {
   i32 halves;
 };
 
-// Normalizes and rotates a head on one wave, and hands each element to store(column, x).
-template <class Store>
-DEVICE void transform(const PlaceParams& p, const Heads& heads, u32 token, u32 head, u32 pairs, Store store) {
-  const float* x = heads.x + (token * heads.count + head) * p.size;
+// One head on one wave, after its norm.
+struct Head {
+  const float *x, *norm;
   float factor = 1;
-  if (heads.norm) {
+
+  DEVICE Head(const Heads& heads, u32 token, u32 head, u32 size) : x(heads.x + (token * heads.count + head) * size), norm(heads.norm) {
+    if (!norm) return;
     float squares = 0;
-    for (u32 i = lane_index(); i < p.size; i += WAVE) squares += x[i] * x[i];
-    factor = rsqrtf(wave_sum(squares) / p.size + heads.epsilon);
+    for (u32 i = lane_index(); i < size; i += WAVE) squares += x[i] * x[i];
+    factor = rsqrtf(wave_sum(squares) / size + heads.epsilon);
   }
-  const auto normalized = [&](u32 i) { return heads.norm ? x[i] * factor * heads.norm[i] : x[i]; };
+
+  DEVICE float operator[](u32 i) const { return norm ? x[i] * factor * norm[i] : x[i]; }
+};
+
+// Rotates a head, and hands each element to store(column, x).
+template <class Store>
+DEVICE void transform(const PlaceParams& p, const Head& x, u32 token, u32 pairs, Store store) {
   for (u32 pair = lane_index(); pair < pairs; pair += WAVE) {
     const u32 first = p.halves ? pair : 2 * pair, second = first + (p.halves ? pairs : 1);
-    const float2 turned = rotate(make_float2(normalized(first), normalized(second)), p.turns[token * pairs + pair]);
+    const float2 turned = rotate(make_float2(x[first], x[second]), p.turns[token * pairs + pair]);
     store(first, turned.x);
     store(second, turned.y);
   }
-  for (u32 i = 2 * pairs + lane_index(); i < p.size; i += WAVE) store(i, normalized(i));
+  for (u32 i = 2 * pairs + lane_index(); i < p.size; i += WAVE) store(i, x[i]);
+}
+
+// One element of a rotated head, or zero past its end.
+DEVICE float rotated(const PlaceParams& p, const Head& x, u32 token, u32 pairs, u32 column) {
+  if (column >= 2 * pairs) return column < p.size ? x[column] : 0;
+  const bool second = p.halves ? column >= pairs : column % 2;
+  const u32 apart = p.halves ? pairs : 1, first = column - second * apart;
+  const float2 turned = rotate(make_float2(x[first], x[first + apart]), p.turns[token * pairs + (p.halves ? first : first / 2)]);
+  return second ? turned.y : turned.x;
+}
+
+// Rotates a head into a Q8_0 cache, where a block's elements must be on neighbouring lanes.
+DEVICE void quantize(const PlaceParams& p, const Head& x, u32 token, u32 pairs, Cache::Side side, i32 slot, u32 head) {
+  constexpr int OWN = 4;
+  const u32 columns = p.cache.strips * Strip::COLUMNS;
+  for (u32 first = 0; first < columns; first += OWN * WAVE) {
+    const u32 column = first + OWN * lane_index();
+    float own[OWN];
+#pragma unroll
+    for (int i = 0; i < OWN; i++) own[i] = rotated(p, x, token, pairs, column + i);
+    p.cache.quantize(side, column < columns ? slot : Cache::NO_SLOT, head, column, own);
+  }
 }
 
 KERNEL(place_heads, PlaceParams, BLOCK_THREADS) {
@@ -89,14 +118,17 @@ KERNEL(place_heads, PlaceParams, BLOCK_THREADS) {
     u32 token = i, head = p.all_heads.peel(token);
     if (head < p.queries.count) {
       float* out = p.out + (token * p.queries.count + head) * p.size;
-      transform(p, p.queries, token, head, p.pairs, [&](u32 column, float x) { out[column] = x; });
+      transform(p, Head(p.queries, token, head, p.size), token, p.pairs, [&](u32 column, float x) { out[column] = x; });
       continue;
     }
     head -= p.queries.count;
     const bool key = head < p.keys.count;
     if (!key) head -= p.keys.count;
     const i32 slot = p.slots[token];
-    transform(p, key ? p.keys : p.values, token, head, key ? p.pairs : 0,
-              [&](u32 column, float x) { p.cache.store(key ? Cache::KEYS : Cache::VALUES, slot, head, column, x); });
+    const Cache::Side side = key ? Cache::KEYS : Cache::VALUES;
+    const Head x(key ? p.keys : p.values, token, head, p.size);
+    const u32 pairs = key ? p.pairs : 0;
+    if (p.cache.strips) quantize(p, x, token, pairs, side, slot, head);
+    else transform(p, x, token, pairs, [&](u32 column, float y) { p.cache.store(side, slot, head, column, y); });
   }
 }

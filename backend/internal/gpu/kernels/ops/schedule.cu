@@ -2,7 +2,7 @@
 #include "ops/runs.cuh"
 #include "ops/schedule.cuh"
 
-// Fewer tokens than this are decoded one by one, since a tile cannot split its keys.
+// Fewer tokens than this go to the decode kernel, since a tile cannot split its keys.
 constexpr int LEAST_TILE = 4;
 
 struct ScheduleParams {
@@ -11,6 +11,8 @@ struct ScheduleParams {
   Runs runs;  // of consecutive positions
   i32 window;
   i32 tile_tokens;   // or 0 for no tiles
+  i32 piece_tokens;  // the most in a piece
+  i32 step_keys;     // that a wave of the decode kernel takes at a time; pieces part at multiples of it
   i32 piece_budget;  // the most pieces that all split tokens may have together
   i32 whole_keys;    // a token that sees no more is never split
   i32 least_keys;    // of a piece
@@ -29,57 +31,72 @@ struct Token {
   }
 };
 
-// What a token adds to the schedule: the tile that it starts, or keys to decode, or nothing.
-struct Work { i32 sequence, position, tile_count, keys; };
+// What a token adds to the schedule for itself and the next count - 1: a tile, or
+// if there are keys, pieces of them. A count of 0 adds nothing.
+struct Work {
+  i32 sequence, position, count, keys;
 
-DEVICE Work work_of(const ScheduleParams& p, int i) {
+  DEVICE bool is_tile() const { return count > 0 && keys == 0; }
+};
+
+DEVICE bool has_runs(const ScheduleParams& p) { return p.tile_tokens > 0 || p.piece_tokens > 1; }
+
+DEVICE Work work_of(const ScheduleParams& p, int i, int tokens) {
   if (i < 0) return {};
   const Token token(p.paging, i);
   if (!token.valid) {
     p.paging.fault.raise();
     return {};
   }
-  if (p.tile_tokens > 0) {
-    const i32* run = p.runs.starts + p.runs.of_token[i];
-    const int first = i - (i - run[0]) % p.tile_tokens, count = min(run[1] - first, p.tile_tokens);
-    // The tail of a short run has too few keys to split, and would only keep its tiles waiting.
+  int start = i, end = i + 1;
+  if (has_runs(p)) start = p.runs.starts[p.runs.of_token[i]], end = p.runs.starts[p.runs.of_token[i] + 1];
+  const int length = token.position + (end - i);  // of the sequence, after this batch
+  if (p.tile_tokens > 0 && end - start > p.piece_tokens) {
+    const int first = i - (i - start) % p.tile_tokens, count = min(end - first, p.tile_tokens);
+    // The tail of a short prompt has too few keys to split, and would only keep its tiles waiting.
     // It may be a tile if that leaves LEAST_TILE tokens for each, which is what the list has room for.
-    const bool short_tail = first > run[0] && p.tile_tokens >= 2 * LEAST_TILE && token.position + (run[1] - i) <= p.least_keys;
+    const bool short_tail = first > start && p.tile_tokens >= 2 * LEAST_TILE && length <= p.least_keys;
     if (count >= LEAST_TILE || short_tail) return {token.sequence, token.position, i == first ? count : 0, 0};
+    start = first;
   }
-  return {token.sequence, token.position, 0, min(token.position + 1, p.window)};
+  // Where each token can have idle multiprocessors to itself, they read a few keys
+  // from the second-level cache sooner than one block could take them all in turn.
+  const int most = tokens <= p.piece_budget && min(length, p.window) <= p.whole_keys ? 1 : p.piece_tokens;
+  if ((i - start) % most != 0) return {};
+  const int count = min(end - i, most);
+  return {token.sequence, token.position, count, min(token.position + 1, p.window) + count - 1};
 }
 
-DEVICE void add_pieces(Piece* pieces, int token, const Work& work, int parts, int first_partial) {
-  const int end = work.position + 1, begin = end - work.keys;
-  const int first_step = begin / DECODE_STEP, steps = ceil_div(end, DECODE_STEP) - first_step;
+DEVICE void add_pieces(const ScheduleParams& p, Piece* pieces, int token, const Work& work, int parts, int first_partial) {
+  const int end = work.position + work.count, begin = end - work.keys;
+  const int first_step = begin / p.step_keys, steps = ceil_div(end, p.step_keys) - first_step;
   for (int part = 0, step = first_step; part < parts; part++) {
-    const int from = max(step * DECODE_STEP, begin);
+    const int from = max(step * p.step_keys, begin);
     step += steps / parts + (part < steps % parts);
-    pieces[part] = {token, work.sequence, from, min(step * DECODE_STEP, end), part, parts, first_partial, {}};
+    pieces[part] = {token, work.sequence, work.position, from, min(step * p.step_keys, end), i16(work.count), i16(part), i16(parts), i16(first_partial), {}};
   }
 }
 
 KERNEL(make_schedule, ScheduleParams, MAX_THREADS) {
   await_inputs();
   const int tokens = p.paging.tokens.get();
-  if (p.tile_tokens > 0) p.runs.find(tokens, [&](int i) { return Token(p.paging, i).follows(Token(p.paging, i - 1)); });
+  if (has_runs(p)) p.runs.find(tokens, [&](int i) { return Token(p.paging, i).follows(Token(p.paging, i - 1)); });
 
   i64 all_keys = 0;
-  for (int i = threadIdx.x; i < tokens; i += blockDim.x) all_keys += work_of(p, i).keys;
+  for (int i = threadIdx.x; i < tokens; i += blockDim.x) all_keys += work_of(p, i, tokens).keys;
   all_keys = block_sum(all_keys);
 
   int tiles = 0, pieces = 0, partials = 0;
   for (int last = tokens - 1; last >= 0; last -= blockDim.x) {
     const int i = last - threadIdx.x;
-    const Work work = work_of(p, i);
+    const Work work = work_of(p, i, tokens);
     int parts = work.keys > 0;
     if (work.keys > p.whole_keys)
       parts = max(min(int(i64(work.keys) * p.piece_budget / all_keys), ceil_div(work.keys, p.least_keys)), 1);
 
-    const Scan<int> tile = block_scan<int>(work.tile_count > 0), piece = block_scan(parts), partial = block_scan(parts > 1 ? parts : 0);
-    if (work.tile_count > 0) p.schedule.tiles[tiles + tile.before] = {i, work.tile_count, work.sequence, work.position};
-    add_pieces(p.schedule.pieces + pieces + piece.before, i, work, parts, partials + partial.before);
+    const Scan<int> tile = block_scan<int>(work.is_tile()), piece = block_scan(parts), partial = block_scan(parts > 1 ? parts : 0);
+    if (work.is_tile()) p.schedule.tiles[tiles + tile.before] = {i, work.count, work.sequence, work.position};
+    add_pieces(p, p.schedule.pieces + pieces + piece.before, i, work, parts, partials + partial.before);
     tiles += tile.total;
     pieces += piece.total;
     partials += partial.total;
