@@ -9,6 +9,7 @@ import (
 type layerStyle struct {
 	name                         string
 	layerNorm, bias, headNorm    bool
+	ownPositions                 bool // RoPE has others than the cache
 	rope                         *op.RoPE
 	pairs                        int
 	activation                   op.Func
@@ -56,12 +57,16 @@ func (l layerStyle) attention(b *builder) {
 	split := func(t tensor.Type, heads int) *op.Value {
 		return b.do(op.Reshape{Shape: []int{p.tokens.Max, heads, l.h.size}}, l.project(b, h, t, heads*l.h.size))
 	}
+	positions := p.inputs[1]
+	if l.ownPositions {
+		positions = b.below(999, p.tokens)
+	}
 	place := func(x *op.Value) *op.Value {
 		if l.headNorm {
 			x = b.do(op.RMSNorm{Epsilon: 1e-6}, x, b.weight(1, 0.2, l.h.size))
 		}
 		if l.rope != nil {
-			x = b.do(*l.rope, x, p.inputs[1], b.use(frequencies))
+			x = b.do(*l.rope, x, positions, b.use(frequencies))
 		}
 		return x
 	}
@@ -74,10 +79,10 @@ func (s *suite) layers() {
 	adjacent, halves := &op.RoPE{Scale: 1}, &op.RoPE{Scale: 1.1, Halves: true}
 	for _, l := range []layerStyle{
 		{name: "llama", rope: adjacent, pairs: 32, activation: op.SiLU, h: headShape{4, 2, 64}, width: 256, hidden: 512},
-		{name: "qwen2", bias: true, rope: halves, pairs: 32, activation: op.SiLU, h: headShape{4, 1, 64}, width: 256, hidden: 256},
+		{name: "qwen2", bias: true, ownPositions: true, rope: halves, pairs: 32, activation: op.SiLU, h: headShape{4, 1, 64}, width: 256, hidden: 256},
 		{name: "qwen3", headNorm: true, rope: halves, pairs: 64, activation: op.GELU, h: headShape{2, 1, 128}, width: 512, hidden: 256},
 		{name: "gpt2", layerNorm: true, bias: true, activation: op.GELUTanh, h: headShape{4, 4, 64}, width: 256, hidden: 512},
-		{name: "narrow", rope: adjacent, pairs: 4, activation: op.ReLU, h: headShape{8, 4, 8}, width: 64, hidden: 96},
+		{name: "narrow", ownPositions: true, rope: adjacent, pairs: 4, activation: op.ReLU, h: headShape{8, 4, 8}, width: 64, hidden: 96},
 		{name: "partial", bias: true, rope: halves, pairs: 10, activation: op.SiLU, h: headShape{2, 1, 80}, width: 96, hidden: 160},
 	} {
 		mixes := [][2]tensor.Type{{tensor.F32, tensor.F32}, {tensor.Q4_K, tensor.Q6_K}, {tensor.Q5_0, tensor.Q8_0}, {tensor.Q8_0, tensor.F16}}

@@ -7,17 +7,18 @@ import "github.com/heddle/heddle/internal/op"
 // and leaves the queries.
 type Heads struct {
 	QNorm, KNorm, VNorm *Norm     // optional RMSNorms of each head
-	Rotation            *Rotation // optional; it turns by Positions
+	Rotation            *Rotation // optional
 
 	Cache                       *op.Value // the version that is written over
 	Sequences, Positions, Table *op.Value
 	Queries                     *op.Value // the result, [tokens, heads, size]
 }
 
-// A Rotation is a RoPE with its frequencies, which are a weight.
+// A Rotation is a RoPE with its frequencies, which are a weight. Its positions need
+// not be those of the cache: after an image they fall behind.
 type Rotation struct {
 	op.RoPE
-	Frequencies *op.Value
+	Positions, Frequencies *op.Value
 }
 
 // Placement is [Heads] on its own. Q, K and V may have their heads on one axis.
@@ -53,9 +54,9 @@ func takePlacement(m *Match, write *op.Node) *Placement {
 	m.Take(write)
 	f := &Placement{Heads: Heads{Cache: write.In[0], Sequences: write.In[3], Positions: write.In[4], Table: write.In[5], Queries: attention.In[0]}}
 	var keys, values *Rotation
-	f.Q, f.QNorm, f.Rotation = takeHeads(m, f.Queries, f.Positions)
-	f.K, f.KNorm, keys = takeHeads(m, write.In[1], f.Positions)
-	f.V, f.VNorm, values = takeHeads(m, write.In[2], f.Positions)
+	f.Q, f.QNorm, f.Rotation = takeHeads(m, f.Queries)
+	f.K, f.KNorm, keys = takeHeads(m, write.In[1])
+	f.V, f.VNorm, values = takeHeads(m, write.In[2])
 	if !sameRotation(f.Rotation, keys) || values != nil {
 		return nil
 	}
@@ -63,10 +64,10 @@ func takePlacement(m *Match, write *op.Node) *Placement {
 }
 
 // takeHeads takes whichever steps of Rotation(Norm(Reshape(x))) compute y.
-func takeHeads(m *Match, y, positions *op.Value) (x *op.Value, norm *Norm, rotation *Rotation) {
-	if n, o := Producer[op.RoPE](m, y); n != nil && n.In[1] == positions && n.In[2].Source != nil {
+func takeHeads(m *Match, y *op.Value) (x *op.Value, norm *Norm, rotation *Rotation) {
+	if n, o := Producer[op.RoPE](m, y); n != nil && n.In[2].Source != nil {
 		m.Take(n)
-		y, rotation = n.In[0], &Rotation{o, n.In[2]}
+		y, rotation = n.In[0], &Rotation{o, n.In[1], n.In[2]}
 	}
 	y, norm = Patterns{RMSNorm: true}.takeNorm(m, y)
 	if n, _ := Producer[op.Reshape](m, y); n != nil && len(n.In[0].Shape) == 2 && n.In[0].Shape[0] == y.Shape[0] {
@@ -80,5 +81,5 @@ func sameRotation(a, b *Rotation) bool {
 	if a == nil || b == nil {
 		return a == b
 	}
-	return a.RoPE == b.RoPE && a.Frequencies.Source == b.Frequencies.Source
+	return a.RoPE == b.RoPE && a.Positions == b.Positions && a.Frequencies.Source == b.Frequencies.Source
 }

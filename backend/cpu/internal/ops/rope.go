@@ -26,7 +26,8 @@ func shareCosSin(nodes []*op.Node) (rewritten []*op.Node) {
 	}
 	known := map[key]*op.Value{}
 	for _, n := range nodes {
-		if rotation, positions := rotationOf(n); rotation != nil {
+		if rotation := rotationOf(n); rotation != nil {
+			positions := rotation.Positions
 			k := key{rotation.RoPE, positions, rotation.Frequencies}
 			if source := rotation.Frequencies.Source; source != nil {
 				k.frequencies = source
@@ -44,14 +45,14 @@ func shareCosSin(nodes []*op.Node) (rewritten []*op.Node) {
 	return rewritten
 }
 
-func rotationOf(n *op.Node) (rotation *fuse.Rotation, positions *op.Value) {
+func rotationOf(n *op.Node) *fuse.Rotation {
 	switch o := n.Op.(type) {
 	case op.RoPE:
-		return &fuse.Rotation{RoPE: o, Frequencies: n.In[2]}, n.In[1]
+		return &fuse.Rotation{RoPE: o, Positions: n.In[1], Frequencies: n.In[2]}
 	case fuse.QKV:
-		return o.Rotation, o.Positions
+		return o.Rotation
 	}
-	return nil, nil
+	return nil
 }
 
 // sincosCost is about how many multiply-adds take as long as one math.Sincos.

@@ -21,7 +21,7 @@ var probes = []selfcheck.Probe{
 	{Kernel: "gather", Case: "Startup/embedding"},
 	{Kernel: "dot", Case: "Startup/matrix-vector/Q4_K"},
 	{Kernel: "tiled", Case: "Startup/matrix-matrix/Q6_K"},
-	{Kernel: "place_heads", Case: "Startup/rope"},
+	{Kernel: "place_heads_128", Case: "Startup/rope"},
 	{Kernel: "decode_64", Case: "PagedAttention/out-of-range/page"},
 	{Kernel: "prefill_64", Case: "Startup/attention"},
 	{Kernel: "sample", Case: "Startup/sample"},

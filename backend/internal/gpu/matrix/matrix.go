@@ -102,7 +102,7 @@ func lowerQKV(b launch.Builder, f fuse.QKV) error {
 	if m, ok := j.planMatvec(); ok && neighbourly && j.target.Wavefront == 0 {
 		m.params.Heads = heads{Cache: ops.NewCache(b, f.Cache), Slots: ops.Slots(b, f.Cache, f.Sequences, f.Positions, f.Table)}
 		if r := f.Rotation; r != nil {
-			m.params.Heads.Turns, m.params.Heads.Pairs = ops.Turns(b, r.RoPE, f.Positions, r.Frequencies), int32(r.Frequencies.Shape[0])
+			m.params.Heads.Turns, m.params.Heads.Pairs = ops.Turns(b, r), int32(r.Frequencies.Shape[0])
 		}
 		j.launchMatvec(m)
 		return nil

@@ -2,6 +2,8 @@ package ops
 
 import (
 	"fmt"
+	"slices"
+	"strconv"
 
 	"github.com/heddle/heddle/backend/internal/fuse"
 	"github.com/heddle/heddle/backend/internal/gpu/launch"
@@ -40,7 +42,8 @@ func Slots(b launch.Builder, cache, sequences, positions, table *op.Value) launc
 
 // Turns returns the float2 [tokens][pairs] that rotate, in cache.cuh, takes.
 // It may be read before await_inputs.
-func Turns(b launch.Builder, rope op.RoPE, positions, frequencies *op.Value) launch.Pointer {
+func Turns(b launch.Builder, rope *fuse.Rotation) launch.Pointer {
+	positions, frequencies := rope.Positions, rope.Frequencies
 	key := struct {
 		positions   *op.Value
 		frequencies any
@@ -79,11 +82,16 @@ func FinishQKV(b launch.Builder, f fuse.Heads, q, k, v launch.Pointer) {
 		p.Size = uint32(p.Cache.Size)
 	}
 	if r := f.Rotation; r != nil {
-		p.Turns, p.Pairs, p.Halves = Turns(b, r.RoPE, f.Positions, r.Frequencies), uint32(r.Frequencies.Shape[0]), launch.Flag(r.Halves)
+		p.Turns, p.Pairs, p.Halves = Turns(b, r), uint32(r.Frequencies.Shape[0]), launch.Flag(r.Halves)
 	}
 	tokens, queries, cached := positions.Shape[0], int(p.Queries.Count), int(p.Keys.Count+p.Values.Count)
 	p.AllHeads = NewDivisor(queries + cached)
-	place := spreading(b, "heads", "place_heads", tokens*(queries+cached)*b.Target().Wave, p)
+	kernel, size := "place_heads", max(ceilPowerOfTwo(int(p.Size)), waveColumns)
+	computed := slices.ContainsFunc([]*fuse.Norm{f.QNorm, f.KNorm, f.VNorm}, func(n *fuse.Norm) bool { return n != nil && n.Scale.Source == nil })
+	if size <= maxFlashSize && p.Size%4 == 0 && p.Pairs%4 == 0 && !computed {
+		kernel += "_" + strconv.Itoa(size)
+	}
+	place := byWaves(b, "heads", kernel, tokens*(queries+cached), p)
 	place.Bytes = int64(tokens) * int64(p.Size) * int64((2*queries+cached)*wordBytes)
 	if f.Cache != nil {
 		place.Bytes += int64(tokens) * f.Cache.Bytes() / int64(f.Cache.Shape[0]*op.PageSize)
@@ -92,7 +100,7 @@ func FinishQKV(b launch.Builder, f fuse.Heads, q, k, v launch.Pointer) {
 }
 
 func (l lowering) rope(o op.RoPE) {
-	f := fuse.Heads{Queries: l.Out[0], Positions: l.In[1], Rotation: &fuse.Rotation{RoPE: o, Frequencies: l.In[2]}}
+	f := fuse.Heads{Queries: l.Out[0], Positions: l.In[1], Rotation: &fuse.Rotation{RoPE: o, Positions: l.In[1], Frequencies: l.In[2]}}
 	FinishQKV(l, f, l.in(0), 0, 0)
 }
 

@@ -40,6 +40,11 @@ const (
 	laneColumns  = 2   // COLUMNS
 )
 
+// From ops/heads.cu.
+const (
+	waveColumns = 128 // WAVE_COLUMNS
+)
+
 // From ops/indexing.cuh.
 const (
 	blockThreads = 256 // BLOCK_THREADS

@@ -88,6 +88,12 @@ struct Cache {
     if (slot != NO_SLOT) *reinterpret_cast<u32*>(row(side, slot, head) + column) = pack_f16(saturate(x.x), saturate(x.y));
   }
 
+  // Likewise four.
+  DEVICE void store(Side side, i32 slot, int head, int column, float4 x) const {
+    const uint2 halves = make_uint2(pack_f16(saturate(x.x), saturate(x.y)), pack_f16(saturate(x.z), saturate(x.w)));
+    if (slot != NO_SLOT) *reinterpret_cast<uint2*>(row(side, slot, head) + column) = halves;
+  }
+
   // Stores blocks of Q8_0, on a whole wave. Each lane has two or four neighbours, and
   // aligned groups of lanes have a block in order. A NaN becomes its block's scale.
   template <int N>

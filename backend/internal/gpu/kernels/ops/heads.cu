@@ -1,4 +1,5 @@
 // The way of heads into the cache: their norms, their rotation and the write.
+#include "ops/fours.cuh"
 #include "ops/indexing.cuh"
 #include "ops/paging.cuh"
 
@@ -61,74 +62,149 @@ struct PlaceParams {
   i32 halves;
 };
 
-// One head on one wave, after its norm.
+// One head of a token, which one wave takes.
 struct Head {
+  const PlaceParams& p;
+  u32 token, index;  // among the token's queries, keys or values
+  bool cached;
+  Cache::Side side;
   const float *x, *norm;
-  float factor = 1;
+  float epsilon;
+  u32 pairs;  // that are rotated
+  i32 slot;
 
-  DEVICE Head(const Heads& heads, u32 token, u32 head, u32 size) : x(heads.x + (token * heads.count + head) * size), norm(heads.norm) {
-    if (!norm) return;
-    float squares = 0;
-    for (u32 i = lane_index(); i < size; i += WAVE) squares += x[i] * x[i];
-    factor = rsqrtf(wave_sum(squares) / size + heads.epsilon);
+  DEVICE Head(const PlaceParams& p, u32 task) : p(p), token(task), index(p.all_heads.peel(token)), cached(index >= p.queries.count) {
+    if (cached) index -= p.queries.count;
+    const bool value = cached && index >= p.keys.count;
+    if (value) index -= p.keys.count;
+    const Heads& heads = value ? p.values : cached ? p.keys : p.queries;
+    side = value ? Cache::VALUES : Cache::KEYS;
+    x = heads.x + (token * heads.count + index) * p.size, norm = heads.norm, epsilon = heads.epsilon;
+    pairs = value ? 0 : p.pairs;
+    slot = cached ? p.slots[token] : Cache::NO_SLOT;
   }
 
-  DEVICE float operator[](u32 i) const { return norm ? x[i] * factor * norm[i] : x[i]; }
+  DEVICE float* out() const { return p.out + (token * p.queries.count + index) * p.size; }
+  DEVICE const float2* turns() const { return p.turns + token * pairs; }
+
+  // What the norm multiplies by, given the lane's sum of squares.
+  DEVICE float norm_factor(float squares) const { return rsqrtf(wave_sum(squares) / p.size + epsilon); }
+
+  // A lane has four neighbours, which are zeros past the head's end.
+  DEVICE void quantize(u32 column, float4 y) const {
+    p.cache.quantize<4>(side, column < p.cache.strips * Strip::COLUMNS ? slot : Cache::NO_SLOT, index, column, {y.x, y.y, y.z, y.w});
+  }
 };
 
-// Rotates a head, and hands each element to store(column, x).
-template <class Store>
-DEVICE void transform(const PlaceParams& p, const Head& x, u32 token, u32 pairs, Store store) {
-  for (u32 pair = lane_index(); pair < pairs; pair += WAVE) {
-    const u32 first = p.halves ? pair : 2 * pair, second = first + (p.halves ? pairs : 1);
-    const float2 turned = rotate(make_float2(x[first], x[second]), p.turns[token * pairs + pair]);
-    store(first, turned.x);
-    store(second, turned.y);
-  }
-  for (u32 i = 2 * pairs + lane_index(); i < p.size; i += WAVE) store(i, x[i]);
+template <class Place>
+DEVICE void each_head(const PlaceParams& p, Place place) {
+  release_next();
+  const u32 waves = blockDim.x / WAVE, count = p.tokens.get() * p.all_heads.value;
+  for (u32 i = blockIdx.x * waves + wave_index(); i < count; i += gridDim.x * waves) place(Head(p, i));
+  await_inputs();
 }
 
-// One element of a rotated head, or zero past its end.
-DEVICE float rotated(const PlaceParams& p, const Head& x, u32 token, u32 pairs, u32 column) {
-  if (column >= 2 * pairs) return column < p.size ? x[column] : 0;
-  const bool second = p.halves ? column >= pairs : column % 2;
-  const u32 apart = p.halves ? pairs : 1, first = column - second * apart;
-  const float2 turned = rotate(make_float2(x[first], x[first + apart]), p.turns[token * pairs + (p.halves ? first : first / 2)]);
-  return second ? turned.y : turned.x;
-}
+// The columns that a wave takes at a time, four to a lane.
+constexpr int WAVE_COLUMNS = 128;
 
-// Rotates a head into a Q8_0 cache, where a block's elements must be on neighbouring lanes.
-DEVICE void quantize(const PlaceParams& p, const Head& x, u32 token, u32 pairs, Cache::Side side, i32 slot, u32 head) {
-  constexpr int OWN = 4;
-  const u32 columns = p.cache.strips * Strip::COLUMNS;
-  for (u32 first = 0; first < columns; first += OWN * WAVE) {
-    const u32 column = first + OWN * lane_index();
-    float own[OWN];
-#pragma unroll
-    for (int i = 0; i < OWN; i++) own[i] = rotated(p, x, token, pairs, column + i);
-    p.cache.quantize(side, column < columns ? slot : Cache::NO_SLOT, head, column, own);
-  }
-}
+// What the norm's weights and the rotation make of four neighbours: each becomes a sum
+// of itself and of its pair's other element.
+struct Mix {
+  float4 own = {1, 1, 1, 1}, other = {};
+  u32 column, other_column;
 
-KERNEL(place_heads, PlaceParams, BLOCK_THREADS) {
-  begin_kernel();
-  constexpr int WAVES = BLOCK_THREADS / WAVE;
-  const u32 count = p.tokens.get() * p.all_heads.value;
-  for (u32 i = blockIdx.x * WAVES + wave_index(); i < count; i += gridDim.x * WAVES) {
-    u32 token = i, head = p.all_heads.peel(token);
-    if (head < p.queries.count) {
-      float* out = p.out + (token * p.queries.count + head) * p.size;
-      transform(p, Head(p.queries, token, head, p.size), token, p.pairs, [&](u32 column, float x) { out[column] = x; });
-      continue;
+  DEVICE Mix() {}
+
+  DEVICE Mix(const Head& h, u32 column) : column(column), other_column(column) {
+    const auto two_turns = [&](u32 pair) { return *reinterpret_cast<const float4*>(h.turns() + pair); };
+    if (column < 2 * h.pairs && h.p.halves) {
+      const bool second = column >= h.pairs;
+      other_column = second ? column - h.pairs : column + h.pairs;
+      const float4 a = two_turns(min(column, other_column)), b = two_turns(min(column, other_column) + 2);
+      own = make_float4(a.x, a.z, b.x, b.z), other = make_float4(a.y, a.w, b.y, b.w) * (second ? 1.0f : -1.0f);
+    } else if (column < 2 * h.pairs) {
+      const float4 a = two_turns(column / 2);
+      own = make_float4(a.x, a.x, a.z, a.z), other = make_float4(-a.y, a.y, -a.w, a.w);
     }
-    head -= p.queries.count;
-    const bool key = head < p.keys.count;
-    if (!key) head -= p.keys.count;
-    const i32 slot = p.slots[token];
-    const Cache::Side side = key ? Cache::KEYS : Cache::VALUES;
-    const Head x(key ? p.keys : p.values, token, head, p.size);
-    const u32 pairs = key ? p.pairs : 0;
-    if (p.cache.strips) quantize(p, x, token, pairs, side, slot, head);
-    else transform(p, x, token, pairs, [&](u32 column, float y) { p.cache.store(side, slot, head, column, y); });
+    if (h.norm) {
+      const float4 weights = load_own(h, h.norm);
+      own = own * weights, other = other * load_others(h, h.norm, weights);
+    }
+  }
+
+  DEVICE float4 load_own(const Head& h, const float* row) const { return column < h.p.size ? *reinterpret_cast<const float4*>(row + column) : float4{}; }
+
+  DEVICE float4 load_others(const Head& h, const float* row, float4 own) const {
+    if (column >= 2 * h.pairs) return {};
+    return h.p.halves ? *reinterpret_cast<const float4*>(row + other_column) : make_float4(own.y, own.x, own.w, own.z);
+  }
+};
+
+// For the heads of real models, whose size and pairs are multiples of 4 and whose norms have
+// weights. A few tokens take as long as their trips to memory, so after await_inputs there is one.
+template <int Parts>
+DEVICE void place_in_registers(const Head& h) {
+  Mix mixes[Parts];
+  float4 own[Parts], others[Parts];
+#pragma unroll
+  for (int i = 0; i < Parts; i++) mixes[i] = Mix(h, i * WAVE_COLUMNS + 4 * lane_index());
+  await_inputs();
+  float squares = 0;
+#pragma unroll
+  for (int i = 0; i < Parts; i++) own[i] = mixes[i].load_own(h, h.x), others[i] = mixes[i].load_others(h, h.x, own[i]);
+#pragma unroll
+  for (float4 four : own) squares += sum_of_squares(four);
+  const float factor = h.norm ? h.norm_factor(squares) : 1;
+  sync_wave();  // queries may be overwritten
+#pragma unroll
+  for (int i = 0; i < Parts; i++) {
+    const u32 column = mixes[i].column;
+    const float4 y = own[i] * factor * mixes[i].own + others[i] * factor * mixes[i].other;
+    if (h.cached && h.p.cache.strips) h.quantize(column, y);
+    else if (column >= h.p.size) continue;
+    else if (h.cached) h.p.cache.store(h.side, h.slot, h.index, column, y);
+    else *reinterpret_cast<float4*>(h.out() + column) = y;
   }
 }
+
+KERNEL(place_heads_128, PlaceParams, BLOCK_THREADS) { each_head(p, [](const Head& h) { place_in_registers<1>(h); }); }
+KERNEL(place_heads_256, PlaceParams, BLOCK_THREADS) { each_head(p, [](const Head& h) { place_in_registers<2>(h); }); }
+KERNEL(place_heads_512, PlaceParams, BLOCK_THREADS) { each_head(p, [](const Head& h) { place_in_registers<4>(h); }); }
+
+// For any head.
+DEVICE void place_by_element(const Head& h) {
+  const PlaceParams& p = h.p;
+  await_inputs();
+  float squares = 0;
+  for (u32 i = lane_index(); h.norm && i < p.size; i += WAVE) squares += h.x[i] * h.x[i];
+  const float factor = h.norm_factor(squares);
+  const auto normalized = [&](u32 i) { return h.norm ? h.x[i] * factor * h.norm[i] : h.x[i]; };
+  const u32 apart = p.halves ? h.pairs : 1;
+  const auto first_of = [&](u32 pair) { return p.halves ? pair : 2 * pair; };
+  const auto turned = [&](u32 pair) { return rotate(make_float2(normalized(first_of(pair)), normalized(first_of(pair) + apart)), h.turns()[pair]); };
+
+  if (h.cached && p.cache.strips) {
+    const auto element = [&](u32 i) {
+      if (i >= 2 * h.pairs) return i < p.size ? normalized(i) : 0;
+      const u32 pair = p.halves ? i % h.pairs : i / 2;
+      return i == first_of(pair) ? turned(pair).x : turned(pair).y;
+    };
+    for (u32 first = 0, i = 4 * lane_index(); first < p.size; first += WAVE_COLUMNS, i += WAVE_COLUMNS)
+      h.quantize(i, make_float4(element(i), element(i + 1), element(i + 2), element(i + 3)));
+    return;
+  }
+
+  // A lane reads both elements of a pair before it writes either, since queries may be overwritten.
+  const auto store = [&](u32 column, float y) {
+    if (h.cached) p.cache.store(h.side, h.slot, h.index, column, y);
+    else h.out()[column] = y;
+  };
+  for (u32 pair = lane_index(); pair < h.pairs; pair += WAVE) {
+    const float2 y = turned(pair);
+    store(first_of(pair), y.x);
+    store(first_of(pair) + apart, y.y);
+  }
+  for (u32 i = 2 * h.pairs + lane_index(); i < p.size; i += WAVE) store(i, normalized(i));
+}
+
+KERNEL(place_heads, PlaceParams, BLOCK_THREADS) { each_head(p, [](const Head& h) { place_by_element(h); }); }
