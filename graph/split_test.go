@@ -102,6 +102,65 @@ func TestSplitDecoder(t *testing.T) {
 	}
 }
 
+// deltaLayer is a recurrent layer with two value heads for each key head. With grouped set, its
+// output matrix wants those of a key head together, as Qwen3-Next's does.
+func deltaLayer(keyHeads, keySize, valueSize int, grouped bool) (g *graph.Graph, x, y, out graph.Value) {
+	const width, taps, tokens = 32, 4, 5
+	g, heads, seed := graph.New(), 2*keyHeads, uint64(0)
+	channels := 2*keyHeads*keySize + heads*valueSize
+	linear := func(x graph.Value, rows int) graph.Value {
+		seed++
+		return x.Linear(g.Weight(quantized(tensor.Q8_0, random(seed, 0.2, rows, x.Size(-1)))))
+	}
+	x = g.Input(tensor.F32, tokens, width)
+	slots := graph.Slots{From: graph.Const(g, []int32{-1, 0, 0, -1, 1}, tokens), To: graph.Const(g, []int32{0, 0, 0, 1, 1}, tokens)}
+	rows := linear(x, channels).ShortConv(g.Weight(random(0, 1, channels, taps)), g.State(graph.NewRecurrence(2, taps-1, channels)), slots, nil)
+	rate := x.Slice(1, 0, heads).Sigmoid() // whole, so that each device must pick its heads
+	y = rows.GatedDelta(linear(x, heads).Softplus().Neg(), rate, g.State(graph.NewRecurrence(2, heads, keySize, valueSize)), slots, 1e-6)
+	if out = y; grouped {
+		out = y.Reshape(tokens, 2, keyHeads, valueSize).Transpose(0, 2, 1, 3)
+	}
+	return g, x, y, linear(out.Reshape(tokens, -1).Mul(linear(x, heads*valueSize)), width)
+}
+
+func TestSplitRecurrenceByHeads(t *testing.T) {
+	for _, c := range []struct {
+		keyHeads, keySize, valueSize int
+		grouped, divided             bool
+	}{
+		{6, 16, 16, false, true}, {6, 16, 16, true, true}, {3, 16, 16, true, true},
+		{3, 16, 16, false, false}, // a block of the output matrix spans two rounds of heads
+		{4, 8, 16, false, false},
+	} {
+		for _, shares := range [][]float64{{1, 1}, {1, 2, 1}, {1, 1, 1, 1, 1}} {
+			t.Run(fmt.Sprint(c, shares), func(t *testing.T) {
+				g, x, y, out := deltaLayer(c.keyHeads, c.keySize, c.valueSize, c.grouped)
+				devices := references(len(shares), true)
+				options := &graph.Options{Split: graph.Split{Peers: devices[1:], Shares: shares}}
+				got, want := newRunner(t, g, devices[0], options, y, out), newRunner(t, g, &refdevice.Device{}, nil, y, out)
+				for _, r := range []*graph.Runner{got, want} {
+					check(t, r.SetTensor(x, random(9, 1, 5, 32)))
+					run(t, r)
+				}
+				wantClose(t, must(got.Tensor(y)), must(want.Tensor(y)), 1e-5)
+				wantClose(t, must(got.Tensor(out)), must(want.Tensor(out)), 1e-5)
+
+				p := must(g.Compile(t.Context(), devices[0], options, out))
+				defer p.Close()
+				plan, whole := must(g.Plan(devices[0], options, out)), must(g.Plan(&refdevice.Device{}, nil, out))[0].State
+				var state int64
+				for _, m := range plan {
+					state += m.State
+				}
+				// Each buffer is aligned, which is far less than a second copy.
+				if divided := state < whole*5/4 && plan[0].State < whole*3/4 && !strings.Contains(p.String(), "Concat"); divided != c.divided {
+					t.Errorf("the states take %d bytes, and %d whole, in\n%v", state, whole, p)
+				}
+			})
+		}
+	}
+}
+
 func TestTeamSumsTwiceALayer(t *testing.T) {
 	d, devices := newDecoder(), references(2, true)
 	p := must(d.Compile(t.Context(), devices[0], &graph.Options{Split: graph.Split{Peers: devices[1:]}}, d.logits))

@@ -32,6 +32,19 @@ func (Reshape) splits(n *Node) (splits []Split) {
 	return splits
 }
 
+// An axis that becomes two or more has a section for each entry of the first.
+func (Reshape) sectionedSplits(n *Node) (splits []Sectioned) {
+	from, to := n.In[0].Shape, n.Out[0].Shape
+	for i := range from {
+		for j := range len(to) - 1 {
+			if to[j] > 1 && from[i]%to[j] == 0 && from[:i].Elements() == to[:j].Elements() {
+				splits = append(splits, Sectioned{Split{[]int{i}, j + 1, CommonUnits(from[i]/to[j], to[j+1])}, []int{to[j], 1}})
+			}
+		}
+	}
+	return splits
+}
+
 func (Reshape) eval(in, out []Array) { copy(out[0].Data, in[0].Data) }
 
 // Transpose reorders axes: axis i of the result is axis Order[i] of the operand.

@@ -73,6 +73,8 @@ func (ShortConv) infer(in []*Value) []*Value {
 	return append(like(x), nextVersion(state)...)
 }
 
+func (ShortConv) splits(n *Node) []Split { return []Split{{cutting(n, 2, 1, 0), 1, n.In[1].Shape[1]}} }
+
 func (o ShortConv) eval(in, out []Array) {
 	x, weight := in[1], in[2]
 	channels := x.Shape[1]
@@ -121,6 +123,17 @@ func (o GatedDelta) infer(in []*Value) []*Value {
 	needShape(in[2], tensor.F32, x.Dim, x.Shape[0], s.Heads)
 	needShape(in[3], tensor.F32, x.Dim, x.Shape[0], s.Heads)
 	return append(result(tensor.F32, x.Dim, x.Shape[0], s.Heads, s.ValueSize), nextVersion(state)...)
+}
+
+// A device takes some key heads with their value heads. The queries, the keys, and each round
+// of the value heads through the key heads are a section, if all those heads have one size.
+func (o GatedDelta) sectionedSplits(n *Node) []Sectioned {
+	s := o.Sizes(n.In[0].Shape, n.In[1].Shape)
+	if s.KeySize != s.ValueSize {
+		return nil
+	}
+	rounds := s.Heads / s.KeyHeads
+	return []Sectioned{{Split{cutting(n, 1, 1, 1, 1), 1, s.KeyHeads}, []int{rounds, 2 + rounds, rounds, rounds, 1, 1, rounds}}}
 }
 
 func (o GatedDelta) eval(in, out []Array) {

@@ -14,6 +14,13 @@ type Split struct {
 	Units int
 }
 
+// A Sectioned split is one in which axes consist of equal sections, and a device takes the
+// same fraction of each section. Units is then of one section.
+type Sectioned struct {
+	Split
+	Sections []int // for each operand, and last for the results; nil if no axis has any
+}
+
 const (
 	// Whole marks an operand that every device needs all of.
 	Whole = -1
@@ -25,13 +32,20 @@ const (
 // weights list first the split that divides only their weights.
 type splittable interface{ splits(n *Node) []Split }
 
-// Splits returns the ways to divide a node. None cuts a varying axis.
-func Splits(n *Node) []Split {
-	o, ok := n.Op.(splittable)
-	if !ok {
-		return nil
+// sectionable is implemented by those that have a rule with sections.
+type sectionable interface{ sectionedSplits(n *Node) []Sectioned }
+
+// Splits returns the ways to divide a node, those with sections last. None cuts a varying axis.
+func Splits(n *Node) (splits []Sectioned) {
+	if o, ok := n.Op.(splittable); ok {
+		for _, s := range o.splits(n) {
+			splits = append(splits, Sectioned{Split: s})
+		}
 	}
-	return slices.DeleteFunc(o.splits(n), func(s Split) bool { return s.Out == 0 && n.Out[0].Dim != nil })
+	if o, ok := n.Op.(sectionable); ok {
+		splits = append(splits, o.sectionedSplits(n)...)
+	}
+	return slices.DeleteFunc(splits, func(s Sectioned) bool { return s.Out == 0 && n.Out[0].Dim != nil })
 }
 
 // cutting returns Split.In for a node whose leading operands are cut as given.

@@ -7,7 +7,6 @@
 package shard
 
 import (
-	"math"
 	"slices"
 
 	"github.com/heddle/heddle/backend"
@@ -18,39 +17,6 @@ import (
 type Group struct {
 	Devices []backend.Device
 	Shares  []float64
-}
-
-// A cut is shared by all the axes that must be divided alike. Its units are known
-// only when the whole program has been seen: a later product's blocks, or an
-// attention's heads, decide where an earlier product may be cut.
-type cut struct {
-	joined *cut
-	units  int
-}
-
-func (c *cut) root() *cut {
-	for c.joined != nil {
-		c = c.joined
-	}
-	return c
-}
-
-func (c *cut) join(other *cut) {
-	if c, other := c.root(), other.root(); c != other {
-		other.joined, c.units = c, op.CommonUnits(c.units, other.units)
-	}
-}
-
-// bounds returns a device's part of an axis, which may be empty.
-func (g *Group) bounds(c *cut, size, rank int) (start, end int) {
-	units, before, total := c.root().units, 0.0, 0.0
-	for i, share := range g.Shares {
-		if total += share; i < rank {
-			before = total
-		}
-	}
-	edge := func(share float64) int { return int(math.Round(share/total*float64(units))) * (size / units) }
-	return edge(before), edge(before + g.Shares[rank])
 }
 
 // A sharding says how a group holds a value.
@@ -64,7 +30,8 @@ type sharding struct {
 type method struct {
 	kind  kind
 	split op.Split // for divided
-	cut   *cut     // for divided and lookedUp
+	cut   *cut     // of the results, for divided and lookedUp
+	cuts  []*cut   // of each operand, for divided
 }
 
 type kind uint8
@@ -90,13 +57,16 @@ func (s *sharder) decide(n *op.Node, g *Group) method {
 		if held, ok := s.shardings[v]; op.IsOpaque(v) && !ok {
 			held = sharding{g, op.Whole, m.cut}
 			if m.kind == divided {
-				held.axis = m.split.In[i]
+				held.axis, held.cut = m.split.In[i], m.cuts[i]
 			}
 			s.shardings[v] = held
 		}
 	}
 	for _, v := range n.Out {
 		s.shardings[v] = sharding{g, axis, m.cut}
+		if op.IsOpaque(v) && v.State != v {
+			s.shardings[v] = s.shardings[v.State]
+		}
 	}
 	return m
 }
@@ -124,21 +94,29 @@ func (s *sharder) choose(n *op.Node, g *Group) method {
 	if lead < 0 {
 		lead = slices.IndexFunc(n.In, func(v *op.Value) bool { return axisOf(v) != op.Whole })
 	}
-	for _, split := range op.Splits(n) {
+	splits := slices.DeleteFunc(op.Splits(n), func(split op.Sectioned) bool {
 		follows := lead >= 0 && split.In[lead] != op.Whole && split.In[lead] == axisOf(n.In[lead])
 		starts := lead < 0 && split.In[0] == op.Whole && s.startsCut(n)
-		if !follows && !starts {
-			continue
-		}
-		c := &cut{units: split.Units}
-		for i, v := range n.In {
-			if split.In[i] != op.Whole && split.In[i] == axisOf(v) {
-				c.join(s.shardings[v].cut)
-			}
-		}
-		return method{divided, split, c}
+		return !follows && !starts || s.flat && split.Sections != nil
+	})
+	if len(splits) == 0 {
+		return method{kind: replicated}
 	}
-	return method{kind: replicated}
+	// An operand that has sections keeps them, if a split allows for that.
+	chosen := slices.IndexFunc(splits, func(split op.Sectioned) bool {
+		return lead >= 0 && split.Sections != nil && split.Sections[lead] == s.sectionsSoFar(s.shardings[n.In[lead]].cut)
+	})
+	split := splits[max(chosen, 0)]
+	cuts := slices.Repeat([]*cut{{units: split.Units}}, len(n.In)+1)
+	for i, sections := range split.Sections {
+		cuts[i] = s.within(cuts[i], sections)
+	}
+	for i, v := range n.In {
+		if split.In[i] != op.Whole && split.In[i] == axisOf(v) {
+			cuts[i].join(s.shardings[v].cut)
+		}
+	}
+	return method{divided, split.Split, cuts[len(n.In)], cuts}
 }
 
 // maxExperts is far above any real mixture's, and far below any vocabulary.

@@ -28,11 +28,17 @@ type sharder struct {
 	shardings map[*op.Value]sharding
 	parts     map[*op.Value][]*op.Value // by rank; nil for a device whose part is empty
 	wholes    map[*op.Value][]*op.Value // by rank, once they are needed
+	nestings  []nesting
+	flat      bool // no axis may have sections
 	err       error
 }
 
 // Rewrite divides each node among its group.
 func Rewrite(p *op.Program, groups map[*op.Node]*Group) (Result, error) {
+	return rewrite(p, groups, false)
+}
+
+func rewrite(p *op.Program, groups map[*op.Node]*Group, flat bool) (Result, error) {
 	s := &sharder{
 		Result: Result{
 			Program: &op.Program{Dims: p.Dims, Inputs: p.Inputs, Precision: p.Precision, BatchDependent: p.BatchDependent},
@@ -40,17 +46,20 @@ func Rewrite(p *op.Program, groups map[*op.Node]*Group) (Result, error) {
 			Outputs: map[*op.Value]*op.Value{}, Caches: map[*op.Value]*op.Value{},
 		},
 		uses: map[*op.Value]int{}, routing: map[*op.Value]bool{}, shardings: map[*op.Value]sharding{},
-		parts: map[*op.Value][]*op.Value{}, wholes: map[*op.Value][]*op.Value{},
+		parts: map[*op.Value][]*op.Value{}, wholes: map[*op.Value][]*op.Value{}, flat: flat,
 	}
 	for _, v := range p.Outputs {
 		s.uses[v]++
 	}
-	for _, n := range p.Nodes {
+	for _, n := range slices.Backward(p.Nodes) {
 		for _, v := range n.In {
 			s.uses[v]++
 		}
-		if _, ok := n.Op.(op.TopK); ok {
+		switch n.Op.(type) {
+		case op.TopK:
 			s.routing[n.In[0]], s.routing[n.Out[1]] = true, true
+		case op.Map: // such as a router's bias or sigmoid
+			s.routing[n.In[0]] = s.routing[n.In[0]] || s.routing[n.Out[0]]
 		}
 	}
 
@@ -62,6 +71,9 @@ func Rewrite(p *op.Program, groups map[*op.Node]*Group) (Result, error) {
 			}
 		}
 		methods[i] = s.decide(n, groups[n])
+	}
+	if !s.settleNestings() {
+		return rewrite(p, groups, true)
 	}
 	for _, v := range p.States {
 		s.addState(v)
@@ -101,7 +113,7 @@ func (held sharding) shape(v *op.Value, rank int) tensor.Shape {
 	shape := slices.Clone(v.Shape)
 	if held.axis >= 0 {
 		start, end := held.group.bounds(held.cut, shape[held.axis], rank)
-		shape[held.axis] = end - start
+		shape[held.axis] = (end - start) * held.cut.sections()
 	}
 	return shape
 }
@@ -152,7 +164,7 @@ func (s *sharder) operands(n *op.Node, g *Group, m method, rank int) []*op.Value
 	in := make([]*op.Value, len(n.In))
 	for i, v := range n.In {
 		if m.kind == divided && m.split.In[i] != op.Whole {
-			in[i] = s.part(v, sharding{g, m.split.In[i], m.cut}, rank)
+			in[i] = s.part(v, sharding{g, m.split.In[i], m.cuts[i]}, rank)
 		} else {
 			in[i] = s.whole(v, g, rank)
 		}
@@ -191,10 +203,24 @@ func (s *sharder) part(v *op.Value, want sharding, rank int) *op.Value {
 		return s.parts[v][rank]
 	}
 	start, end := want.group.bounds(want.cut, v.Shape[want.axis], rank)
-	if v.Source != nil {
-		return derive.WeightFrom(v, derive.Sliced{Source: v.Source, Axis: want.axis, Start: start, End: end})
+	axis, sections, shape := want.axis, want.cut.sections(), want.shape(v, rank)
+	do := func(o op.Op, in *op.Value) *op.Value { return s.apply(want.group, rank, o, in)[0] }
+	switch {
+	case v.Source != nil && sections == 1:
+		return derive.WeightFrom(v, derive.Sliced{Source: v.Source, Axis: axis, Start: start, End: end})
+	case v.Source != nil:
+		source := derive.Reshape(v.Source, inSections(v.Shape, axis, sections))
+		return derive.WeightFrom(v, derive.Reshape(derive.Sliced{Source: source, Axis: axis + 1, Start: start, End: end}, shape))
+	case sections == 1:
+		return do(op.Slice{Axis: axis, Start: start, End: end}, s.whole(v, want.group, rank))
 	}
-	return s.apply(want.group, rank, op.Slice{Axis: want.axis, Start: start, End: end}, s.whole(v, want.group, rank))[0]
+	whole := do(op.Reshape{Shape: inSections(v.Shape, axis, sections)}, s.whole(v, want.group, rank))
+	return do(op.Reshape{Shape: shape}, do(op.Slice{Axis: axis + 1, Start: start, End: end}, whole))
+}
+
+// inSections returns a shape in which an axis has become two: of sections, and within them.
+func inSections(shape tensor.Shape, axis, sections int) tensor.Shape {
+	return slices.Replace(slices.Clone(shape), axis, axis+1, sections, shape[axis]/sections)
 }
 
 // whole returns all of v, for a device of the group g.
@@ -239,6 +265,11 @@ func (s *sharder) assemble(v *op.Value, held sharding, parts []*op.Value) []*op.
 			for _, term := range all[1:] {
 				wholes[rank] = s.apply(g, rank, op.Map{Func: op.Add}, wholes[rank], term)[0]
 			}
+		case held.cut.sections() > 1:
+			for i, part := range all {
+				all[i] = s.apply(g, rank, op.Reshape{Shape: inSections(part.Shape, held.axis, held.cut.sections())}, part)[0]
+			}
+			wholes[rank] = s.apply(g, rank, op.Reshape{Shape: v.Shape}, s.apply(g, rank, op.Concat{Axis: held.axis + 1}, all...)...)[0]
 		default:
 			wholes[rank] = s.apply(g, rank, op.Concat{Axis: held.axis}, all...)[0]
 		}
