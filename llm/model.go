@@ -14,6 +14,7 @@ import (
 	"github.com/heddle/heddle/llm/internal/chat"
 	"github.com/heddle/heddle/llm/internal/engine"
 	"github.com/heddle/heddle/llm/internal/network"
+	"github.com/heddle/heddle/llm/internal/ollama"
 	"github.com/heddle/heddle/llm/internal/projector"
 	"github.com/heddle/heddle/llm/internal/tokenizer"
 )
@@ -136,6 +137,9 @@ func load(ctx context.Context, file *gguf.File, o *Options, p placed) (*Model, e
 }
 
 func (m *Model) loadText(file *gguf.File, o *Options) (err error) {
+	if file, err = ollama.Translate(file); err != nil {
+		return err
+	}
 	if m.tokenizer, err = tokenizer.Load(file); err != nil {
 		return err
 	}

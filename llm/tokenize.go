@@ -5,6 +5,7 @@ import (
 	"fmt"
 
 	"github.com/heddle/heddle/gguf"
+	"github.com/heddle/heddle/llm/internal/ollama"
 	"github.com/heddle/heddle/llm/internal/tokenizer"
 )
 
@@ -38,6 +39,10 @@ func OpenTokenizer(path string) (*Tokenizer, error) {
 // LoadTokenizer is like [OpenTokenizer] for a file that is open already, and
 // leaves it open.
 func LoadTokenizer(f *gguf.File) (*Tokenizer, error) {
+	f, err := ollama.Translate(f)
+	if err != nil {
+		return nil, err
+	}
 	t, err := tokenizer.Load(f)
 	if err != nil {
 		return nil, err

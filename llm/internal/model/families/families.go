@@ -24,6 +24,7 @@ import (
 	"github.com/heddle/heddle/llm/internal/model/qwen3"
 	"github.com/heddle/heddle/llm/internal/model/qwen35"
 	"github.com/heddle/heddle/llm/internal/model/qwen3next"
+	"github.com/heddle/heddle/llm/internal/ollama"
 )
 
 // All has a line for each family.
@@ -60,6 +61,10 @@ func index() (named map[string]*model.Family, formats []hf.Format) {
 
 // Open describes the model in a file, as [model.Family.Open] does.
 func Open(file *gguf.File) (*model.Model, error) {
+	file, err := ollama.Translate(file)
+	if err != nil {
+		return nil, err
+	}
 	name, err := gguf.Get[string](file.Metadata, "general.architecture")
 	if err != nil {
 		return nil, err
