@@ -32,8 +32,8 @@ type frameKey struct {
 type state struct {
 	threads  []*frame // each at a rule for one byte
 	complete bool     // the text may end here
-	room     int      // any plain token of up to so many runes may follow
-	exact    bool     // and no other plain token may
+	open     bool     // any plain token may follow
+	interior interior // unless it is zero, only this may follow
 }
 
 // The values of a transition that are not the number of a state.
@@ -57,13 +57,13 @@ type automaton struct {
 	// volatiles counts such transitions.
 	volatiles int
 
-	clock uint64 // gives out frames' ids, and marks of a visit
-	work  int
-	stack []*frame
-	nests []*frame // the arrays and objects that are about to begin
-	texts []*frame // the quoted texts that are about to go on by a character
-	found []*frame
-	key   []byte
+	clock   uint64 // gives out frames' ids, and marks of a visit
+	work    int
+	stack   []*frame
+	nests   []*frame // the arrays and objects that are about to begin
+	strings []pendingString
+	found   []*frame
+	key     []byte
 }
 
 func newAutomaton(root *Rule) (a *automaton, start int32) {
@@ -80,7 +80,7 @@ func (a *automaton) start(root *Rule) int32 {
 }
 
 func (a *automaton) forget() {
-	a.states, a.transitions = make([]state, dead+1), make([][256]int32, dead+1)
+	a.states, a.transitions = make([]state, dead+1), append(a.transitions[:0], [256]int32{}, [256]int32{})
 	a.numbers, a.frames, a.items = map[string]int32{}, map[frameKey]*frame{}, nil
 }
 
@@ -130,7 +130,7 @@ func (a *automaton) push(rule *Rule, at int, next *frame) {
 func (a *automaton) settle(text []byte) int32 {
 	a.clock++
 	visit, s := a.clock, state{threads: a.found[:0]}
-	for a.volatile = false; len(a.stack) > 0 || a.enterNests() || a.enterTexts(&s); a.work++ {
+	for a.volatile = false; len(a.stack) > 0 || a.enterNests() || a.enterStrings(&s); a.work++ {
 		f := a.stack[len(a.stack)-1]
 		a.stack = a.stack[:len(a.stack)-1]
 		if f == nil {
@@ -162,16 +162,12 @@ func (a *automaton) expand(f *frame, s *state, text []byte) {
 			a.push(r.parts[f.at], 0, a.frame(r, f.at+1, f.next))
 		}
 	case ruleChoice:
-		if r.open {
-			s.room = maxPlainRunes
-		}
+		s.open = s.open || r.open
 		for _, part := range r.parts {
 			a.push(part, 0, f.next)
 		}
 	case ruleRepeat:
-		if r.open {
-			s.room = max(s.room, min(r.max-f.at, maxPlainRunes))
-		}
+		s.open = s.open || r.open && r.max-f.at >= maxPlainRunes
 		if f.at >= r.min {
 			a.stack = append(a.stack, f.next)
 		}
@@ -179,8 +175,8 @@ func (a *automaton) expand(f *frame, s *state, text []byte) {
 			if r.max == Unbounded {
 				done = min(done, r.min) // further counts are all alike
 			}
-			if next := a.frame(r, done, f.next); r.open && !mayBeginPlain(f.next) {
-				a.texts = append(a.texts, a.frame(r.parts[0], 0, next))
+			if next := a.frame(r, done, f.next); r.open && needsQuote(f.next) {
+				a.strings = append(a.strings, pendingString{interior{r.parts[0], r.max - f.at}, next})
 			} else {
 				a.push(r.parts[0], 0, next)
 			}
@@ -222,19 +218,30 @@ func (a *automaton) enterNests() bool {
 	return len(a.stack) > 0
 }
 
-// enterTexts expands the characters of the texts that no plain token can leave. They come last, to
-// see whether anything else takes a plain token: if not, the room in them says which are allowed.
-func (a *automaton) enterTexts(s *state) bool {
-	if len(a.texts) == 0 {
+// A pendingString is about to go on by a character.
+type pendingString struct {
+	interior
+	next *frame
+}
+
+// enterStrings expands the waiting strings. They come last, to see whether the state has anything else.
+func (a *automaton) enterStrings(s *state) bool {
+	if len(a.strings) == 0 {
 		return false
 	}
-	s.exact = !slices.ContainsFunc(s.threads, mayBeginPlain)
-	a.stack, a.texts = append(a.stack, a.texts...), a.texts[:0]
+	widest, alone := a.strings[0].interior, !slices.ContainsFunc(s.threads, func(f *frame) bool { return !needsQuote(f) })
+	for _, p := range a.strings {
+		widest.room, alone = max(widest.room, p.room), alone && p.character == widest.character
+		a.push(p.character, 0, p.next)
+	}
+	if a.strings = a.strings[:0]; alone {
+		s.interior = widest
+	}
 	return true
 }
 
-// mayBeginPlain reports false only if a frame matches no text that begins as a plain token may.
-func mayBeginPlain(f *frame) bool {
+// needsQuote reports true only if all that a frame matches begins with a quote.
+func needsQuote(f *frame) bool {
 	if f == nil {
 		return false
 	}
@@ -242,7 +249,7 @@ func mayBeginPlain(f *frame) bool {
 	for at := f.at; r != nil && r.kind == ruleSequence && at < len(r.parts); at = 0 {
 		r = r.parts[at]
 	}
-	return r == nil || r.kind != ruleByte || r.bytes.minus(notPlainBytes) != byteSet{}
+	return r != nil && r.kind == ruleByte && r.bytes == byteSet{1 << '"'}
 }
 
 func byFrameID(x, y *frame) int { return cmp.Compare(x.id, y.id) }

@@ -72,10 +72,18 @@ func (m *Matcher) Allowed(ahead ...int32) ([]uint64, error) {
 // find computes the mask of the current state.
 func (m *Matcher) find(k *mask) {
 	v, s := m.vocabulary, m.states[m.state]
-	m.allowed = append(k.set[:0], v.plainUpTo[s.room]...)
 	m.work, m.volatiles, m.any, m.text = 0, 0, false, slices.Grow(m.text, v.longest)
-	if m.walk(v.others); s.room < maxPlainRunes && !s.exact {
-		m.walk(v.plain)
+	if s.interior.character != nil {
+		m.allowed = append(k.set[:0], v.inside(s.interior)...)
+		m.walk(v.quoted)
+	} else {
+		m.allowed = append(k.set[:0], v.plainSet...)
+		if !s.open {
+			clear(m.allowed)
+		}
+		if m.walk(v.others); !s.open {
+			m.walk(v.plain)
+		}
 	}
 	if s.complete {
 		for _, id := range v.ends {

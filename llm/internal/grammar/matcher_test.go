@@ -32,6 +32,7 @@ func TestAllowedIsExact(t *testing.T) {
 	rules := []*Rule{Sequence(Until("</think>"), Literal("1")), Unless("<a>", Literal("1")), NotBeginning("{"),
 		Sequence(Repeat(anyCharacter, 0, 20), Literal("the")), Repeat(rawCharacter, 3, 30),
 		Choice(Sequence(Repeat(anyCharacter, 0, 9), quote), Repeat(byteRange('a', 'z'), 0, 30)),
+		Choice(Sequence(Repeat(anyCharacter, 0, 3), quote), Sequence(Repeat(anyCharacter, 2, 20), quote, quote), Sequence(Repeat(rawCharacter, 0, 25), quote)),
 		Repeat(Sequence(Repeat(anyCharacter, 0, 7), quote), 0, 9),
 	}
 	for _, c := range schemas {

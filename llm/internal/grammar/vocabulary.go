@@ -3,6 +3,7 @@ package grammar
 import (
 	"slices"
 	"strings"
+	"sync"
 	"unicode/utf8"
 )
 
@@ -13,24 +14,19 @@ const (
 	notPlain      = `"\<[`
 )
 
-var notPlainBytes = func() (set byteSet) {
-	for b := range byte(utf8.RuneSelf) {
-		if !isPlain(string(b)) {
-			set.add(b)
-		}
-	}
-	return set
-}()
-
-// A Vocabulary is a model's tokens, arranged for matching. It is immutable.
+// A Vocabulary is a model's tokens, arranged for matching. It is safe for concurrent use.
 //
 // Inside a string nearly every token is allowed, which is the worst case for a
 // walk. So the plain tokens, over nine in ten, have a trie of their own, and a
-// state that is known to allow just those up to some length copies their set instead.
+// state that is known to allow them all copies their set instead. Inside a JSON
+// string, only the few tokens with a quote can reach beyond it. What the others
+// can do depends on the room that is left alone, and is found once for all matchers.
 type Vocabulary struct {
 	piece         func(id int32) string
 	plain, others trie
-	plainUpTo     [maxPlainRunes + 1][]uint64 // by the most runes
+	quoted        trie     // those of the others that have a quote
+	within        sync.Map // from an interior to a func() []uint64
+	plainSet      []uint64
 	ends          []int32
 	longest       int
 }
@@ -49,10 +45,7 @@ type node struct {
 // NewVocabulary arranges n tokens, whose bytes piece gives. A token without any
 // is never allowed, unless it is one that ends a generation.
 func NewVocabulary(n int, piece func(id int32) string, isEnd func(id int32) bool) *Vocabulary {
-	v := &Vocabulary{piece: piece}
-	for runes := range v.plainUpTo {
-		v.plainUpTo[runes] = make([]uint64, (n+63)/64)
-	}
+	v := &Vocabulary{piece: piece, plainSet: make([]uint64, (n+63)/64)}
 	var plain, others []spelt
 	for id := range int32(n) {
 		text := piece(id)
@@ -62,16 +55,35 @@ func NewVocabulary(n int, piece func(id int32) string, isEnd func(id int32) bool
 			v.ends = append(v.ends, id)
 		case text == "":
 		case isPlain(text):
-			for _, set := range v.plainUpTo[utf8.RuneCountInString(text):] {
-				set[id/64] |= 1 << (id % 64)
-			}
+			v.plainSet[id/64] |= 1 << (id % 64)
 			plain = append(plain, spelt{text, id})
 		default:
 			others = append(others, spelt{text, id})
 		}
 	}
 	v.plain, v.others = newTrie(plain), newTrie(others)
+	v.quoted = newTrie(slices.DeleteFunc(others, func(t spelt) bool { return !strings.Contains(t.text, `"`) }))
 	return v
+}
+
+// An interior is the rest of a string: up to so many characters, and then a quote.
+type interior struct {
+	character *Rule
+	room      int
+}
+
+// inside returns the tokens that stay inside a string.
+func (v *Vocabulary) inside(i interior) []uint64 {
+	i.room = min(i.room, max(v.longest, 1))
+	find, ok := v.within.Load(i)
+	if !ok {
+		find, _ = v.within.LoadOrStore(i, sync.OnceValue(func() []uint64 {
+			m, _ := NewMatcher(Repeat(i.character, i.room, i.room), v) // which matches some texts
+			set, _ := m.Allowed()
+			return set
+		}))
+	}
+	return find.(func() []uint64)()
 }
 
 func isPlain(text string) bool {
