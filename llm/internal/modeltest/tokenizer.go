@@ -2,6 +2,7 @@ package modeltest
 
 import (
 	"slices"
+	"strings"
 
 	"github.com/heddle/heddle/gguf"
 )
@@ -14,11 +15,13 @@ const chatML = `{% for message in messages %}<|im_start|>{{ message.role }}
 {% endif %}`
 
 // AddTokenizer describes a byte-level BPE tokenizer. Its tokens are the bytes,
-// then the shortest runs of letters, with or without a space in front.
+// then the shortest runs of letters, with or without a space in front. Of a large vocabulary,
+// a sixteenth is runs of punctuation, as in real ones: those are what a schema's mask has to try.
 func AddTokenizer(meta *gguf.Metadata, size int) {
 	const (
 		normal, control = 1, 3
 		space           = "Ġ"
+		leastWithMarks  = 1 << 14
 	)
 	// Bytes that do not print as themselves are spelt from U+0100 up.
 	tokens, stand := make([]string, 0, size), rune(0x100)
@@ -28,15 +31,17 @@ func AddTokenizer(meta *gguf.Metadata, size int) {
 		}
 		tokens = append(tokens, string(b))
 	}
-	letters := tokens['a' : 'z'+1]
-	words, first := append([]string{space}, letters...), size-len(controlTokens)
 	var merges []string
-	for i := 0; len(tokens) < first; i++ {
-		stem, letter := words[i/len(letters)], letters[i%len(letters)]
-		merges = append(merges, stem+" "+letter)
-		words = append(words, stem+letter)
-		tokens = append(tokens, words[len(words)-1])
+	// spell adds the shortest runs of symbols after some beginnings, up to so many tokens.
+	spell := func(runs, symbols []string, end int) {
+		for i := 0; len(tokens) < end; i++ {
+			stem, symbol := runs[i/len(symbols)], symbols[i%len(symbols)]
+			merges, runs, tokens = append(merges, stem+" "+symbol), append(runs, stem+symbol), append(tokens, stem+symbol)
+		}
 	}
+	letters, marks, first := slices.Clone(tokens['a':'z'+1]), strings.Split(`",:.[]{}\<(`, ""), size-len(controlTokens)
+	spell(append([]string{space}, letters...), letters, first-size/leastWithMarks*leastWithMarks/16)
+	spell(slices.Clone(marks), marks, first)
 	types := slices.Concat(slices.Repeat([]int32{normal}, len(tokens)), slices.Repeat([]int32{control}, len(controlTokens)))
 
 	meta.Set("tokenizer.ggml.model", "gpt2")
