@@ -5,6 +5,7 @@ import (
 	"log/slog"
 
 	"github.com/heddle/heddle/backend"
+	"github.com/heddle/heddle/llm/internal/place"
 )
 
 // Options say where a model runs and how much it reserves. Each size that is left
@@ -20,11 +21,11 @@ type Options struct {
 	Threads int
 
 	// Context is the most tokens in a prompt and its reply. The default is what the
-	// model was trained for, up to 8,192, or an embedding model's max_seq_length.
+	// model was trained for, as far as Cache goes, or an embedding model's max_seq_length.
 	Context int
 
 	// Parallel is the most sequences that share a step: a choice or a text is one. The
-	// default is 8 on the CPU, 32 on a GPU and 64 for an encoder.
+	// default is 8 on the CPU, 32 on a GPU and 64 for an encoder; but see Dedicated.
 	Parallel int
 
 	// Queue is how many calls beyond Parallel are admitted before others fail with
@@ -33,11 +34,18 @@ type Options struct {
 
 	// Cache is the number of tokens that all requests together can keep, and at
 	// least Context. The default is Context, or up to 1,024 for each of Parallel if
-	// that is more. When it is full, requests wait or are computed again.
+	// that is more, within a third of the memory that the weights leave. It is less than
+	// 8,192 only if that does not fit. When it is full, requests wait or are computed again.
 	Cache int
 
 	// CacheType is F16 by default. An encoder has no cache, and recurrent states are always F32.
 	CacheType CacheType
+
+	// Dedicated says that the program has its cards to itself, as a server does. The default
+	// Cache then takes most of their free memory, up to Context for each of Parallel, and the
+	// default Parallel is one for each 1,024 tokens of it, up to 256. It has no effect on the
+	// CPU, or on a GPU that shares the host's memory.
+	Dedicated bool
 
 	// Batch is the most tokens in a step. The default is 512 on the CPU, 2,048 on a
 	// GPU and 4,096 on a pipeline of GPUs. An encoder's is never less than its Context.
@@ -67,6 +75,8 @@ type Options struct {
 	// Logger hears of defaults that were reduced, layers that went to the CPU, and a
 	// Context beyond the model's training. Without one, nothing is logged.
 	Logger *slog.Logger
+
+	allowance place.Allowance // of one of several models
 }
 
 func (o *Options) logger() *slog.Logger { return cmp.Or(o.Logger, slog.New(slog.DiscardHandler)) }

@@ -96,7 +96,7 @@ func (o *Options) fit(p *placed) (err error) {
 	c := p.Config
 	p.plan = Plan{Context: c.Context, Parallel: c.Parallel, Cache: c.Pages * kv.PageSize, Batch: c.Batch}
 	for _, m := range p.Memory {
-		p.plan.Memory = append(p.plan.Memory, Memory(m))
+		p.plan.Memory = append(p.plan.Memory, Memory{m.Device, m.Description, m.Pool, m.Layers, m.Weights, m.Cache, m.Scratch, m.Free})
 	}
 	return nil
 }
@@ -107,7 +107,7 @@ func (o *Options) forPlacing(release *func() error) place.Options {
 	return place.Options{
 		Devices: o.Devices, Split: place.Split(o.Split), Logger: o.logger(),
 		Context: o.Context, Parallel: o.Parallel, Queue: o.Queue, Cache: o.Cache, Batch: o.Batch, AllLogits: o.AllLogits,
-		NoSpeculation: o.NoSpeculation,
+		NoSpeculation: o.NoSpeculation, Dedicated: o.Dedicated, Allowance: o.allowance,
 		OpenCPU: func() (backend.Device, error) {
 			device, held, err := holdCPU(o.Threads)
 			if err == nil {

@@ -11,9 +11,9 @@ import (
 	"github.com/heddle/heddle/llm/internal/place"
 )
 
-// LoadAll is like [Load] for several models that share the devices. Where their default
-// sizes do not fit together, the largest caches shrink first, so that no model takes
-// the room of another.
+// LoadAll is like [Load] for several models that share the devices. They divide the memory
+// for caches equally, except for what one of them cannot use. Where even ordinary sizes
+// do not fit together, the largest caches shrink first.
 //
 // Beside a model that generates, an encoder keeps its own default sizes, and the
 // options' Context, Parallel, Cache and Batch are not for it. Their Projector is the
@@ -36,7 +36,7 @@ func LoadAll(ctx context.Context, files []*gguf.File, options *Options) ([]*Mode
 	}
 	models := make([]*Model, len(files))
 	for i, s := range shares {
-		o.Context, o.Parallel, o.Cache, o.Batch = s.Context, s.Parallel, s.Cache, s.Batch
+		o.Context, o.Parallel, o.Cache, o.Batch, o.allowance = s.Context, s.Parallel, s.Cache, s.Batch, s.Allowance
 		if models[s.Index], err = Load(ctx, files[s.Index], o.forModel(s.Index)); err != nil {
 			for _, loaded := range shares[:i] {
 				models[loaded.Index].Close()

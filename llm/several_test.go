@@ -21,7 +21,7 @@ func TestModelsShareTheMemory(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	// There is room for one with its defaults, and next to none after it.
+	// There is room for just one such cache, and guests share a third of that.
 	const headroom = 128 << 20
 	device, err := cpu.Open(&cpu.Options{Memory: alone.Memory[0].Total() + headroom + 1<<20})
 	if err != nil {
@@ -35,7 +35,7 @@ func TestModelsShareTheMemory(t *testing.T) {
 	}
 	for _, m := range models {
 		defer m.Close()
-		if p := m.Plan(); p.Context != alone.Context || p.Cache < alone.Cache/8 || p.Cache > alone.Cache/2 {
+		if p := m.Plan(); p.Context != alone.Context || p.Cache < alone.Cache/12 || p.Cache > alone.Cache/9 {
 			t.Errorf("a model has %+v, and alone %+v", p, alone)
 		}
 	}

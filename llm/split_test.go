@@ -174,11 +174,11 @@ type pooled struct {
 }
 
 func (p pooled) Info() backend.Info {
-	return backend.Info{Name: p.name, Host: p.name == "cpu", FreeMemory: min(p.limit, p.pool), Pool: "shared", PoolFree: p.pool}
+	return backend.Info{Name: p.name, Host: p.name == "cpu", FreeMemory: min(p.limit, p.pool), Pool: backend.HostPool, PoolFree: p.pool}
 }
 
 func TestSharedMemoryIsCountedOnce(t *testing.T) {
-	image := must(modeltest.Image("llama-8b:q4_k_m"))(t) // 4.9 GB, and 1.1 of cache at the default context
+	image := must(modeltest.Image("llama-8b:q4_k_m"))(t) // 4.9 GB, and 1.1 of cache at an ordinary context
 	file, cpus := must(gguf.NewFile(image, image.Size()))(t), openCPUs(t, 2)
 	for _, c := range []struct {
 		second      string

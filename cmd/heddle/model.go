@@ -43,8 +43,9 @@ func (f *modelFlags) defineTemplate(flags *flag.FlagSet) {
 	flags.StringVar(&f.template, "chat-template-file", "", "a `file` of Jinja that replaces the model's chat template")
 }
 
-// defineSizes declares the flags that size a model for many requests.
+// defineSizes declares the flags that size a server, which has its cards to itself.
 func defineSizes(flags *flag.FlagSet, o *llm.Options) {
+	o.Dedicated = true
 	flags.IntVar(&o.Parallel, "parallel", 0, "the most `requests` that run at once; 0 suits the device")
 	flags.IntVar(&o.Cache, "cache", 0, "the `tokens` that all requests together can keep; 0 suits the memory")
 	flags.IntVar(&o.Batch, "b", 0, "the most `tokens` in a step; 0 suits the device")

@@ -86,7 +86,7 @@ var runCommand = command{
 			if *system != "" {
 				messages = append(messages, llm.Message{Role: llm.RoleSystem, Content: *system})
 			}
-			return model.with(ctx, con, llm.Options{Parallel: 1}, func(m *llm.Model) (err error) {
+			return model.with(ctx, con, llm.Options{Parallel: 1, Dedicated: true}, func(m *llm.Model) (err error) {
 				followRecommended(options, m.Info().Sampling, flags)
 				switch {
 				case shown != nil && !m.Info().Sees:

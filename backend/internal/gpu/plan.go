@@ -18,6 +18,9 @@ const (
 	// This is the same for an input that varies, of which a run fetches only its bucket's part.
 	maxVaryingInput = 1 << 20
 
+	// And this for varying indices. A page table is as large as all contexts, and most runs have few.
+	maxVaryingIndices = 64 << 20
+
 	// An output up to this size is coherent, unless a kernel reads it. Kernels
 	// write across the bus in small pieces, which is slow for more.
 	maxCoherentOutput = 16 << 10
@@ -64,7 +67,7 @@ func (d *Device) layOut(p *op.Program) (*layout, error) {
 	}
 	l.counts = l.append(l.countBytes())
 	for _, v := range p.Inputs {
-		if v.Bytes() <= maxCoherentInput || v.Dim != nil && v.Bytes() <= maxVaryingInput {
+		if v.Bytes() <= maxCoherentInput || v.Dim != nil && (v.Bytes() <= maxVaryingInput || v.Type == tensor.I32 && v.Bytes() <= maxVaryingIndices) {
 			l.mirrors[v] = l.append(v.Bytes())
 		}
 	}

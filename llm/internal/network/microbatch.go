@@ -4,6 +4,8 @@ import (
 	"slices"
 
 	"github.com/heddle/heddle/graph"
+	"github.com/heddle/heddle/internal/view"
+	"github.com/heddle/heddle/llm/internal/kv"
 	"github.com/heddle/heddle/llm/internal/step"
 )
 
@@ -38,6 +40,8 @@ func (m *microbatch) set(b *step.Batch, start int) (err error) {
 			err = graph.Set(m.runner, value, m.rebase(b.Kept[m.kept.start:m.kept.end], tokens.start))
 		case step.Scored:
 			err = graph.Set(m.runner, value, m.rebase(b.Scored[m.scored.start:m.scored.end], m.kept.start))
+		case step.Pages, step.WindowPages:
+			err = m.setTable(value, b, b.Values(name, 0, 0, nil))
 		default:
 			err = graph.Set(m.runner, value, b.Values(name, tokens.start, tokens.end, m.scratch))
 		}
@@ -53,6 +57,23 @@ func (m *microbatch) set(b *step.Batch, start int) (err error) {
 		settings[i] = 1 // even -Inf is a fault, unless the model put it there
 	}
 	return graph.Set(m.runner, m.settings, settings)
+}
+
+// setTable sets page tables. Their rows are as long as the context, so where it can, it copies
+// only the pages that the sequences have.
+func (m *microbatch) setTable(value graph.Value, b *step.Batch, table []int32) error {
+	buffer, err := m.runner.Buffer(value)
+	if err != nil {
+		return err
+	}
+	if memory := buffer.Bytes(); memory != nil {
+		own, width := view.As[int32](memory)[:len(table)], value.Size(1)
+		for i, end := range b.Ends {
+			copy(own[i*width:], table[i*width:][:kv.PagesFor(int(b.Positions[end-1])+1)])
+		}
+		table = own
+	}
+	return graph.Set(m.runner, value, table)
 }
 
 // rebase returns indices that count from origin.

@@ -22,7 +22,10 @@ type Options struct {
 	OpenCPU func() (backend.Device, error) // is called at most once, if a CPU is needed and none is listed
 
 	Context, Parallel, Queue, Cache, Batch int
-	AllLogits, NoSpeculation               bool
+	AllLogits, NoSpeculation, Dedicated    bool
+
+	// Allowance, unless it is nil, replaces the model's share of what is free.
+	Allowance Allowance
 
 	Logger *slog.Logger
 }
@@ -44,15 +47,24 @@ type Memory struct {
 	Layers                  int
 	Weights, Cache, Scratch int64
 	Free                    int64
+
+	headroom   int64
+	ownsMemory bool
 }
 
 func (m Memory) total() int64 { return m.Weights + m.Cache + m.Scratch }
 
-// headroom is left free by the defaults: for the Go heap beside a model on the
-// CPU, and for the driver's own needs on a GPU.
-const headroom = 128 << 20
+// headroom returns what the defaults leave free. In host memory that is for the Go heap. A card
+// may also drive a desktop, whose programs need far more than the driver does.
+func headroom(info backend.Info) int64 {
+	const least, forDesktop = 128 << 20, 1 << 30
+	if !ownsMemory(info) {
+		return least
+	}
+	return min(max(least, max(info.Memory, info.FreeMemory)/4), forDesktop)
+}
 
-func (m Memory) spare() int64 { return m.Free - headroom - m.total() }
+func (m Memory) spare() int64 { return m.Free - m.headroom - m.total() }
 
 // If the CPU may be used, layers move to it before the context shrinks below this.
 const contextWorthSpilling = 4096
@@ -61,10 +73,11 @@ const contextWorthSpilling = 4096
 type fitter struct {
 	Placement
 	Options
-	model  *model.Model
-	wanted engine.Config // the defaults, before any shrank
-	infos  map[backend.Device]backend.Info
-	usage  map[backend.Device]Memory
+	model    *model.Model
+	defaults defaults
+	wanted   engine.Config // the defaults, before any shrank
+	infos    map[backend.Device]backend.Info
+	usage    map[backend.Device]Memory
 
 	stages     network.Layout // any of which may be empty
 	onCPUFirst bool           // the first stage is the CPU's, for the layers that the others do not take
@@ -101,7 +114,10 @@ func Fit(m *model.Model, o Options) (_ *Placement, err error) {
 	if c.Context > m.Context {
 		o.Logger.Warn("the context is longer than the model was trained for", "context", c.Context, "trained", m.Context)
 	}
-	return &f.Placement, nil
+	if o.Allowance == nil {
+		o.Allowance = o.allowance(&f.Placement)
+	}
+	return &f.Placement, f.grow(o.Allowance)
 }
 
 // fit starts from the default sizes, and moves layers and then shrinks sizes until
@@ -116,6 +132,7 @@ func (f *fitter) fit(leastContext int, spill bool) (_ bool, err error) {
 	} else if len(layout) > 1 {
 		d = onGPUPipeline
 	}
+	f.defaults = d
 	if f.wanted, err = f.config(f.model, d); err != nil {
 		return false, err
 	}
@@ -160,7 +177,7 @@ func (f *fitter) plan() (err error) {
 				}
 			}
 			free := min(info.FreeMemory, max(pool, 0))
-			f.usage[device] = Memory{info.Name, info.Description, info.Pool, stage.Layers, need.Weights, need.State, need.Scratch, free}
+			f.usage[device] = Memory{info.Name, info.Description, info.Pool, stage.Layers, need.Weights, need.State, need.Scratch, free, headroom(info), ownsMemory(info)}
 			if stage.Layers > 0 || need.Weights > 0 {
 				f.Memory = append(f.Memory, f.usage[device])
 			}

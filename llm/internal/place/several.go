@@ -23,11 +23,13 @@ type Share struct {
 // Divide returns the shares in the order in which the models are to be loaded. While
 // they do not fit together, the largest cache is halved. The last model, which has the
 // largest weights, keeps its defaults, and so fits itself to what the others leave.
+// If they fit with room to spare, they grow by equal parts of it.
 //
 // Beside a decoder, an encoder takes none of the options' sizes.
 func Divide(models []*model.Model, o Options) ([]Share, error) {
 	log := o.Logger
 	o.Logger, o.OpenCPU = slog.New(slog.DiscardHandler), sync.OnceValues(o.OpenCPU)
+	o.Allowance = Allowance{}
 	hasDecoder := slices.ContainsFunc(models, func(m *model.Model) bool { return !m.Encoder })
 	wanted := make([]Share, len(models))
 	for i, m := range models {
@@ -38,6 +40,9 @@ func Divide(models []*model.Model, o Options) ([]Share, error) {
 		if err := s.try(); err != nil {
 			return nil, err
 		}
+	}
+	if fitTogether(wanted) {
+		return wanted, o.apportion(wanted)
 	}
 	// If even the least contexts do not make room, the last model has to spill, and they would be no gain.
 	shares, err := shrinkAll(wanted, leastContext)
@@ -58,6 +63,37 @@ func Divide(models []*model.Model, o Options) ([]Share, error) {
 		}
 	}
 	return shares, nil
+}
+
+// apportion gives each share its allowance. What one cannot use goes to those that can use more.
+func (o *Options) apportion(shares []Share) error {
+	var trials []*Placement
+	for _, s := range shares {
+		trials = append(trials, s.trial)
+	}
+	left, appetites := o.allowance(trials...), make([]int64, len(shares))
+	for i, s := range shares {
+		s.Allowance = left
+		if err := s.try(); err != nil {
+			return err
+		}
+		appetites[i] = s.sum().Cache - shares[i].sum().Cache
+	}
+	slices.SortStableFunc(shares, func(a, b Share) int { return cmp.Compare(appetites[a.Index], appetites[b.Index]) })
+	for i := range shares {
+		s, before := &shares[i], shares[i].trial.totals()
+		s.Allowance = Allowance{}
+		for pool, bytes := range left {
+			s.Allowance[pool] = bytes / int64(len(shares)-i)
+		}
+		if err := s.try(); err != nil {
+			return err
+		}
+		for pool, bytes := range s.trial.totals() {
+			left[pool] -= bytes - before[pool]
+		}
+	}
+	return nil
 }
 
 func (s *Share) try() (err error) {
@@ -100,11 +136,11 @@ func shrinkAll(wanted []Share, least int) ([]Share, error) {
 func fitTogether(shares []Share) bool {
 	others := map[string]int64{} // the bytes that earlier models take of a pool, or of a device that has none
 	for _, s := range shares {
-		if slices.ContainsFunc(s.trial.Memory, func(m Memory) bool { return m.spare() < others[cmp.Or(m.Pool, m.Device)] }) {
+		if slices.ContainsFunc(s.trial.Memory, func(m Memory) bool { return m.spare() < others[m.pool()] }) {
 			return false
 		}
 		for _, m := range s.trial.Memory {
-			others[cmp.Or(m.Pool, m.Device)] += m.total()
+			others[m.pool()] += m.total()
 		}
 	}
 	return true

@@ -10,7 +10,8 @@ import (
 )
 
 const (
-	defaultContext   = 8192
+	// ordinaryContext is what a model gets if it fits at all. A longer one must fit its share: see grow.go.
+	ordinaryContext  = 8192
 	defaultQueue     = 256
 	cachePerSequence = 1024
 
@@ -26,7 +27,7 @@ const (
 
 // defaults are the sizes that suit a kind of device.
 type defaults struct {
-	parallel, batch int
+	parallel, mostParallel, batch int
 	// chunk is enough prompt tokens to keep the matrix kernels busy, and few
 	// enough that streams in the same step slow by a small multiple.
 	chunk   int
@@ -34,16 +35,21 @@ type defaults struct {
 }
 
 var (
-	onCPU = defaults{8, 512, 64, false}
-	onGPU = defaults{32, 2048, 512, true}
+	onCPU = defaults{8, 8, 512, 64, false}
+	onGPU = defaults{32, 256, 2048, 512, true}
 	// A pipeline fills and drains in each step. With eight chunks, two stages idle for a ninth of it.
-	onGPUPipeline = defaults{32, 8 * 512, 512, true}
+	onGPUPipeline = defaults{32, 256, 8 * 512, 512, true}
 )
 
 // encoderParallel is enough short texts to fill a batch.
 const encoderParallel = 64
 
-// config fills in the defaults, with no regard for memory.
+// longest returns the default context, if memory allows.
+func (o *Options) longest(m *model.Model) int {
+	return min(m.Context, cmp.Or(m.Pipeline.MaxLength, maxSize), cmp.Or(o.Cache, maxSize))
+}
+
+// config fills in the defaults from which a model shrinks or grows.
 func (o *Options) config(m *model.Model, d defaults) (c engine.Config, err error) {
 	for _, size := range []int{o.Context, o.Parallel, o.Cache, o.Batch, max(o.Queue, 0)} {
 		if size < 0 || size > maxSize {
@@ -53,7 +59,7 @@ func (o *Options) config(m *model.Model, d defaults) (c engine.Config, err error
 	if m.Encoder {
 		d.parallel = encoderParallel
 	}
-	c.Context = cmp.Or(o.Context, min(m.Context, cmp.Or(m.Pipeline.MaxLength, defaultContext), cmp.Or(o.Cache, maxSize)))
+	c.Context = cmp.Or(o.Context, min(o.longest(m), cmp.Or(m.Pipeline.MaxLength, ordinaryContext)))
 	c.Batch = cmp.Or(o.Batch, max(d.batch, o.Parallel))
 	if m.Encoder {
 		c.Batch = max(c.Batch, c.Context)
@@ -68,7 +74,7 @@ func (o *Options) config(m *model.Model, d defaults) (c engine.Config, err error
 	c.Verified = o.verified(m, d)
 	o.fitRows(&c)
 	if !m.Encoder {
-		c.Pages = kv.PagesFor(cmp.Or(o.Cache, max(c.Context, c.Parallel*min(c.Context, cachePerSequence))))
+		c.Pages = kv.PagesFor(cmp.Or(o.Cache, c.Context))
 	}
 	switch {
 	case c.Context > m.Context && m.FixedContext:
@@ -87,11 +93,9 @@ func (o *Options) config(m *model.Model, d defaults) (c engine.Config, err error
 // open. It reports false if none is left.
 func (o *Options) shrink(c *engine.Config, leastContext int) bool {
 	canHalveBatch := func(least int) bool { return o.Batch == 0 && c.Batch/2 >= max(least, c.Parallel+c.Whole) }
-	switch least := kv.PagesFor(c.Context); {
+	switch {
 	case c.Pages == 0:
 		return false
-	case o.Cache == 0 && c.Pages > least:
-		c.Pages = max(c.Pages/2, least)
 	case c.Verified > leastVerified:
 		c.Verified = max(c.Verified/2, leastVerified)
 	case c.Recurrent && o.Parallel == 0 && c.Parallel > leastParallel:

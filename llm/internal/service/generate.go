@@ -99,21 +99,38 @@ func (g *Generation) settle(model llm.Sampling) {
 	}
 }
 
-// answerBytes returns the most memory that the answer can hold before it is sent.
-func (g *Generation) answerBytes(context int) (bytes int64) {
-	perToken, entries := int64(textCost), int64(1+g.TopLogProbs)
-	if g.LogProbs || g.TopLogProbs > 0 {
-		perToken += rowCost + packedCost*entries
+// heldAhead is how many tokens of each choice a request holds memory for at a time. Most
+// requests set no limit, and a whole context for each would admit few of them.
+const heldAhead = 8192
+
+// tokenBytes returns the memory that a generated token holds until the answer is sent.
+func (g *Generation) tokenBytes() int64 {
+	switch {
+	case g.Stream && !g.Keeps || g.PromptOnly:
+		return 0
+	case g.LogProbs || g.TopLogProbs > 0:
+		return textCost + rowCost + packedCost*int64(1+g.TopLogProbs)
 	}
+	return textCost
+}
+
+// answerBytes returns the most memory that the answer can hold, up to its heldAhead'th token.
+func (g *Generation) answerBytes(context int) (bytes int64) {
 	for _, prompt := range g.Prompts {
-		if (g.Keeps || !g.Stream) && !g.PromptOnly {
-			bytes += int64(g.Choices) * int64(min(cmp.Or(g.MaxTokens, context), context)) * perToken
-		}
+		bytes += int64(g.Choices) * int64(min(cmp.Or(g.MaxTokens, context), context, heldAhead)) * g.tokenBytes()
 		if g.PromptLogProbs {
-			bytes += int64(len(prompt.Tokens)) * entries * logProbCost
+			bytes += int64(len(prompt.Tokens)) * int64(1+g.TopLogProbs) * logProbCost
 		}
 	}
 	return bytes
+}
+
+// holdMore reserves memory for the next tokens of a choice that has used what it had.
+func (x *Exchange) holdMore(g *Generation, p llm.Piece) error {
+	if n := p.Usage.Generated; p.Finish == "" && n%heldAhead == 0 && g.tokenBytes() > 0 {
+		return x.Hold(heldAhead*g.tokenBytes(), "an answer as long as this one has become,")
+	}
+	return nil
 }
 
 // Generate has the model admit g as one call, and then sends a stream's header.
@@ -164,8 +181,9 @@ func (x *Exchange) measure(g *Generation, pieces Stream) Stream {
 		for p, err := range pieces {
 			if err == nil {
 				count(p)
+				err = x.holdMore(g, p)
 			}
-			if !yield(p, err) {
+			if !yield(p, err) || err != nil {
 				return
 			}
 		}

@@ -44,8 +44,8 @@ var inFlight struct {
 	bytes int64
 }
 
-// Hold reserves memory until the exchange ends. It must come before the work is
-// admitted, which then cannot fail for load. What says what the memory is for.
+// Hold reserves memory until the exchange ends. It comes before the work is
+// admitted, so that only a very long answer can then fail for load. What says what the memory is for.
 func (x *Exchange) Hold(bytes int64, what string) error {
 	limit, total := x.options.MaxHeldBytes, x.held+bytes
 	if total > limit/2 {

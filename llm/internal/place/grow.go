@@ -1,0 +1,136 @@
+package place
+
+import (
+	"cmp"
+	"math"
+	"strings"
+
+	"github.com/heddle/heddle/backend"
+	"github.com/heddle/heddle/llm/internal/engine"
+	"github.com/heddle/heddle/llm/internal/kv"
+)
+
+// A model is first fitted with a cache for one ordinary context. Its cache then grows, and
+// with it the context and the streams, to a share of the memory that the weights leave.
+const (
+	// guestShare leaves most of it to the host program, and to other models.
+	guestShare = 1.0 / 3
+	// dedicatedShare leaves some for the driver, whose graphs grow with the batches that it sees.
+	dedicatedShare = 0.92
+)
+
+// An Allowance is the bytes of each pool, or of each device that has none, by which a model may grow.
+type Allowance map[string]int64
+
+// ownsMemory reports whether a device is a card with memory of its own. A remote host's pool has a prefix.
+func ownsMemory(info backend.Info) bool {
+	return !info.Host && !strings.HasSuffix(info.Pool, backend.HostPool)
+}
+
+func (m Memory) pool() string { return cmp.Or(m.Pool, m.Device) }
+
+// totals returns the bytes that a placement takes of each pool.
+func (p *Placement) totals() map[string]int64 {
+	totals := map[string]int64{}
+	for _, m := range p.Memory {
+		totals[m.pool()] += m.total()
+	}
+	return totals
+}
+
+// allowance returns what models that have not grown may grow by together.
+func (o *Options) allowance(placements ...*Placement) Allowance {
+	totals, caches, a := map[string]int64{}, map[string]int64{}, Allowance{}
+	for _, p := range placements {
+		for _, m := range p.Memory {
+			totals[m.pool()], caches[m.pool()] = totals[m.pool()]+m.total(), caches[m.pool()]+m.Cache
+		}
+	}
+	for _, p := range placements {
+		for _, m := range p.Memory {
+			pool, share := m.pool(), guestShare
+			if o.Dedicated && m.ownsMemory {
+				share = dedicatedShare
+			}
+			spare := m.spare() - (totals[pool] - p.totals()[pool])
+			bytes := max(int64(share*float64(spare+caches[pool]))-caches[pool], 0)
+			if least, seen := a[pool]; !seen || bytes < least {
+				a[pool] = bytes
+			}
+		}
+	}
+	return a
+}
+
+// grow enlarges the sizes that the user left open, as far as the allowance goes. Memory is
+// nearly linear in the cache's size, so interpolation finds the end in two or three plans.
+func (f *fitter) grow(a Allowance) error {
+	const tries, aim, near = 8, 0.99, 0.95
+	base, best := f.Placement, f.Placement
+	low, high := base.Config.Pages, f.mostPages()
+	lowUse, highUse := 0.0, 0.0 // as parts of the allowance
+	for try, pages := 0, high; try < tries && pages >= low; try++ {
+		if f.Config = f.grown(base.Config, pages); f.Config == best.Config {
+			break
+		}
+		if err := f.plan(); err != nil {
+			return err
+		}
+		use := f.use(&base, a)
+		if use > 1 {
+			high, highUse = pages, use
+		} else if best, low, lowUse = f.Placement, pages, use; pages == high || use >= near {
+			break
+		}
+		pages = low + int(float64(high-low)*(aim-lowUse)/(highUse-lowUse))
+	}
+	f.Placement = best
+	return nil
+}
+
+// use returns the greatest part that the placement has grown by, of the allowance or of what a device had to spare.
+func (f *fitter) use(base *Placement, a Allowance) (most float64) {
+	part := func(bytes, of int64) float64 { return float64(bytes) / math.Max(float64(of), 1) }
+	now, before := f.totals(), base.totals()
+	for i, m := range base.Memory {
+		most = max(most, part(now[m.pool()]-before[m.pool()], a[m.pool()]), part(f.Memory[i].total()-m.total(), m.spare()))
+	}
+	return most
+}
+
+// serves reports whether the model may have as many streams, and as much cache, as a card can hold.
+func (f *fitter) serves() bool {
+	for _, m := range f.Memory {
+		if f.Dedicated && m.ownsMemory && m.Layers > 0 {
+			return !f.model.Encoder
+		}
+	}
+	return false
+}
+
+// mostPages returns the largest cache that the model can use. A guest's holds the longest
+// context, or a short one for each stream.
+func (f *fitter) mostPages() int {
+	c := f.grown(f.Config, kv.PagesFor(maxSize))
+	if f.Cache > 0 || f.model.Encoder {
+		return f.Config.Pages
+	} else if f.serves() {
+		return min(c.Parallel*kv.PagesFor(c.Context), c.Pages)
+	}
+	return min(kv.PagesFor(max(c.Context, c.Parallel*min(c.Context, cachePerSequence))), c.Pages)
+}
+
+// grown returns the sizes that go with a cache of so many pages.
+func (f *fitter) grown(c engine.Config, pages int) engine.Config {
+	if c.Pages = pages; f.Context == 0 && !f.model.Encoder {
+		c.Context = min(f.longest(f.model), pages*kv.PageSize)
+	}
+	if f.Parallel == 0 && f.serves() {
+		// Kernels take streams in tiles, so a round number is as fast as a few less.
+		const round = 32
+		fed := pages * kv.PageSize / min(c.Context, cachePerSequence)
+		c.Parallel = max(c.Parallel, min(fed, f.defaults.mostParallel, c.Batch/4, c.Batch-c.Whole)/round*round)
+	}
+	f.fitRows(&c)
+	return c
+}
