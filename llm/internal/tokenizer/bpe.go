@@ -94,7 +94,7 @@ func (b *bpe) encode(e *encoder, text string) {
 type runeBPE struct{ *bpe }
 
 func (b runeBPE) encode(e *encoder, text string) {
-	b.pre.split(strings.ReplaceAll(text, spaceMark, " "), func(line string) {
+	b.pre.split(text, func(line string) {
 		if id := b.lookup(line); line[0] == '\n' && id != None {
 			e.ids = append(e.ids, id)
 			return

@@ -4,10 +4,12 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 
 	"github.com/heddle/heddle/gguf"
+	"github.com/heddle/heddle/internal/view"
 )
 
 // The limits on a vocabulary. The largest real ones have 262,144 tokens, of at most 1,024 bytes.
@@ -36,28 +38,37 @@ func get[T gguf.Value](l *loader, key string, fallback T) T {
 func Load(f *gguf.File) (*Tokenizer, error) {
 	l, t := &loader{metadata: f.Metadata}, new(Tokenizer)
 	var err error
-	switch name := get(l, "model", ""); name {
+	name, pre := get(l, "model", ""), get(l, "pre", "")
+	t.normalizer = plainNormalizer{compose: get(l, "normalizer.nfc", false), spaceMarks: name != "gpt2"}
+	if t.prependScheme = get(l, "prepend_scheme", ""); !slices.Contains([]string{"", "first", "always"}, t.prependScheme) {
+		return nil, fmt.Errorf("tokenizer.ggml.prepend_scheme: %.40q is not supported; these are: first, always", t.prependScheme)
+	}
+	switch name {
 	case "llama":
 		err = l.sentencePiece(t)
 	case "gpt2":
-		err = l.bpe(t, get(l, "pre", ""), appendByteLevel)
+		err = l.bpe(t, pre, appendByteLevel)
+		t.spacePrefix = t.prependScheme != ""
 	case "gemma4":
 		if err = l.bpe(t, name, appendSpaced); err == nil {
 			t.model, t.addBOS = runeBPE{t.model.(*bpe)}, true
 		}
 	case "bert":
 		err = l.wordPiece(t)
+	case "t5":
+		err = l.unigram(t)
 	case "", "none", "no_vocab":
 		err = errors.New("the file has no tokenizer")
 	default:
-		err = fmt.Errorf("tokenizer.ggml.model: the tokenizer %.40q is not supported; these are: llama, gpt2, gemma4, bert", name)
+		err = fmt.Errorf("tokenizer.ggml.model: the tokenizer %.40q is not supported; these are: llama, gpt2, gemma4, bert, t5", name)
 	}
 	if err := cmp.Or(l.err, err); err != nil {
 		return nil, err
 	}
 	t.bos, t.addBOS = l.marker(&t.vocabulary, "bos", t.bos, t.addBOS)
 	t.eos, t.addEOS = l.marker(&t.vocabulary, "eos", t.eos, t.addEOS)
-	t.compose = get(l, "normalizer.nfc", false)
+	// Files of RoBERTa may be older than the key, and those of ModernBERT set it for their one separator.
+	t.twoSeparators = t.addEOS && pre != "modern-bert" && get(l, "add_sep_token", name == "t5" || pre == "roberta-bpe")
 	t.specials = newSpecials(&t.vocabulary)
 	l.findEnds(t)
 	l.findEdges(t)
@@ -76,10 +87,44 @@ func (l *loader) sentencePiece(t *Tokenizer) error {
 	t.model = newSentencePiece(v, scores)
 	t.bos, t.eos, t.separator = l.id(v, "bos", v.bySpelling("bos", 1)), l.id(v, "eos", v.bySpelling("eos", 2)), l.id(v, "seperator", None)
 	t.addBOS, t.addEOS = get(l, "add_bos_token", true), get(l, "add_eos_token", false)
-	t.spacePrefix, t.prependScheme = get(l, "add_space_prefix", true), get(l, "prepend_scheme", "")
-	if s := t.prependScheme; s != "" && s != "first" && s != "always" {
-		return fmt.Errorf("tokenizer.ggml.prepend_scheme: %.40q is not supported; these are: first, always", s)
+	t.spacePrefix = get(l, "add_space_prefix", true)
+	return nil
+}
+
+func (l *loader) unigram(t *Tokenizer) error {
+	v := &t.vocabulary
+	if err := l.vocabulary(v, appendSpaced); err != nil {
+		return err
 	}
+	scores, unknown := get(l, "scores", []float32(nil)), l.id(v, "unknown", v.bySpelling("unknown", None))
+	if len(scores) < v.Len() {
+		return fmt.Errorf("tokenizer.ggml.scores: %d scores for %d tokens", len(scores), v.Len())
+	} else if unknown == None {
+		return errors.New("tokenizer.ggml.unknown_token_id: Unigram needs a token for unknown characters")
+	}
+	u, err := newUnigram(v, slices.Clone(scores), unknown)
+	if err != nil {
+		return err
+	}
+	const key = metadataPrefix + "precompiled_charsmap"
+	switch value, _ := l.metadata.Lookup(key); data := value.(type) {
+	case nil:
+	case []byte:
+		u.characters, err = parseCharacterMap(data)
+	case []int8:
+		u.characters, err = parseCharacterMap(view.Bytes(data))
+	default:
+		err = errors.New("it is not a list of bytes")
+	}
+	if err != nil {
+		return fmt.Errorf("%s: %w", key, err)
+	}
+	if u.squeeze = get(l, "remove_extra_whitespaces", false); u.squeeze {
+		t.prependScheme = "" // a space at the start is dropped, so it is no prefix
+	}
+	t.model, t.normalizer, t.spacePrefix = u, u, get(l, "add_space_prefix", true)
+	t.bos, t.eos, t.separator = l.id(v, "bos", v.bySpelling("bos", None)), l.id(v, "eos", v.bySpelling("eos", None)), l.id(v, "seperator", None)
+	t.addBOS, t.addEOS = get(l, "add_bos_token", true), get(l, "add_eos_token", true)
 	return nil
 }
 
@@ -120,7 +165,7 @@ func (l *loader) wordPiece(t *Tokenizer) error {
 		return errors.New("tokenizer.ggml.unknown_token_id: WordPiece needs a token for unknown words")
 	}
 	t.bos, t.separator = l.id(v, "bos", l.id(v, "cls", v.bySpelling("cls", 101))), l.id(v, "seperator", v.bySpelling("seperator", 102))
-	t.model, t.eos, t.addBOS, t.addEOS = w, t.separator, true, true
+	t.model, t.normalizer, t.eos, t.addBOS, t.addEOS = w, w, t.separator, true, true
 	return nil
 }
 

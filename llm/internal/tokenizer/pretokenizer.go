@@ -57,8 +57,8 @@ var preRules = func() map[string]preRule {
 		"default": {patterns: []string{`[\p{P}$+<=>^~|]+`, gpt2Words, `\p{N}+`, `[0-9]{3}`}},
 		"falcon":  {patterns: []string{"[\\p{P}$+<=>^~|`]+", gpt2Words, `[0-9]{3}`}},
 
-		"gpt-2 phi-2 mpt olmo jais":                   {patterns: []string{gpt2Words}},
-		"smollm starcoder refact command-r codeshell": {patterns: []string{`\p{N}`, gpt2Words}},
+		"gpt-2 phi-2 mpt olmo jais roberta-bpe modern-bert": {patterns: []string{gpt2Words}},
+		"smollm starcoder refact command-r codeshell":       {patterns: []string{`\p{N}`, gpt2Words}},
 
 		"llama-bpe llama3 llama-v3 falcon3 pixtral lfm2": {patterns: llamaWords(`\p{L}`, `\p{N}{1,3}`), wholeWords: true, addBOS: true},
 		"dbrx smaug-bpe glm4 chatglm-bpe":                {patterns: llamaWords(`\p{L}`, `\p{N}{1,3}`)},

@@ -1,5 +1,5 @@
 // Package tokenizer turns text into token ids and back, with the vocabulary of a
-// GGUF file: SentencePiece, BPE over bytes or characters, or WordPiece.
+// GGUF file: SentencePiece's BPE and Unigram, BPE over bytes or characters, or WordPiece.
 package tokenizer
 
 import (
@@ -8,8 +8,6 @@ import (
 	"slices"
 	"strings"
 	"unicode"
-
-	"golang.org/x/text/unicode/norm"
 )
 
 // None stands for a token that the vocabulary lacks.
@@ -18,24 +16,25 @@ const None int32 = -1
 // A Tokenizer is immutable, and safe for concurrent use.
 type Tokenizer struct {
 	vocabulary
-	model    model
-	specials specials
-	ends     []int32 // the tokens that end a generation, sorted
+	normalizer normalizer
+	model      model
+	specials   specials
+	ends       []int32 // the tokens that end a generation, sorted
 
 	bos, eos, separator int32
 	addBOS, addEOS      bool
+	// twoSeparators joins a pair as RoBERTa does: <s> a </s></s> b </s>, all in one segment.
+	twoSeparators bool
 	// spacePrefix puts a space before each run of ordinary text.
 	spacePrefix bool
 	// prependScheme limits that as Metaspace does in the tokenizers library. With "always", a
 	// run that begins with a space gets none. With "first", nor does one after a special token.
 	prependScheme string
-	// compose normalizes ordinary text to NFC.
-	compose bool
 	// edges holds the special tokens that have a rule about the text beside them.
 	edges map[int32]edge
 }
 
-// A model encodes text that holds no special token.
+// A model encodes normalized text that holds no special token.
 type model interface {
 	encode(e *encoder, text string)
 }
@@ -44,7 +43,13 @@ type model interface {
 type encoder struct {
 	ctx context.Context // once it is done, ids mean nothing
 	ids []int32
+	normalized
 	merger
+	paths []path
+
+	// Only while locating.
+	spans    []Span // of ids
+	unknowns []unknown
 }
 
 // Options say how Encode treats special tokens.
@@ -70,15 +75,19 @@ func (t *Tokenizer) Encode(dst []int32, text string, options Options) []int32 {
 // of text. If text has more tokens than limit, whole is false and ids are the first of
 // them, still ended by the marker that AddSpecial asks for. The only error is ctx's.
 func (t *Tokenizer) EncodeAtMost(ctx context.Context, text string, limit int, options Options) (ids []int32, whole bool, err error) {
+	return t.encodeAtMost(&encoder{ctx: ctx}, text, limit, options)
+}
+
+func (t *Tokenizer) encodeAtMost(e *encoder, text string, limit int, options Options) (ids []int32, whole bool, err error) {
 	// Cutting a text changes only its last tokens, and most of them if the cut is
 	// inside a special token. So ever longer prefixes are tried until one has too many.
 	const unsettled, ampleBytesPerToken = maxSpecialBytes, 6
 	limit = max(limit, 0)
-	e := &encoder{ctx: ctx}
+	e.ids = make([]int32, 0, min(limit, len(text)/3)+2)
 	for size := ampleBytesPerToken * (min(limit, len(text)) + unsettled); ; size *= 2 {
-		e.ids = e.ids[:0]
+		e.ids, e.spans = e.ids[:0], e.spans[:0]
 		t.encode(e, text[:min(size, len(text))], options)
-		if err := ctx.Err(); err != nil {
+		if err := e.ctx.Err(); err != nil {
 			return nil, false, err
 		}
 		if size >= len(text) || len(e.ids)-unsettled > limit {
@@ -105,7 +114,7 @@ func (t *Tokenizer) encode(e *encoder, text string, options Options) {
 		return options.ParseControl || !t.IsControl(id)
 	}
 	if options.AddSpecial && t.addBOS {
-		e.ids = append(e.ids, t.bos)
+		e.addSpecial(t.bos, Span{})
 	}
 	for from := 0; from < len(text); {
 		id, start, end := t.specials.find(text, from, allow)
@@ -113,39 +122,43 @@ func (t *Tokenizer) encode(e *encoder, text string, options Options) {
 		if t.edges[id]&stripLeft != 0 {
 			before = strings.TrimRightFunc(before, unicode.IsSpace)
 		}
-		t.encodeOrdinary(e, before, from == 0)
+		t.encodeOrdinary(e, before, from)
 		if id == None {
 			break
 		}
-		e.ids = append(e.ids, id)
+		e.addSpecial(id, Span{start, end})
 		from = end
 		if t.edges[id]&stripRight != 0 {
 			from = len(text) - len(strings.TrimLeftFunc(text[end:], unicode.IsSpace))
 		}
 	}
 	if options.AddSpecial && t.addEOS {
-		e.ids = append(e.ids, t.eos)
+		e.addSpecial(t.eos, Span{len(text), len(text)})
 	}
 }
 
-func (t *Tokenizer) encodeOrdinary(e *encoder, text string, first bool) {
+// encodeOrdinary takes a run of text without special tokens, which begins at offset in the whole.
+func (t *Tokenizer) encodeOrdinary(e *encoder, text string, offset int) {
 	if text == "" {
 		return
 	}
-	if t.compose {
-		text = norm.NFC.String(text)
-	}
+	e.reset()
+	e.text = slices.Grow(e.text, min(len(text), 1<<16)*5/4)
 	spaced := t.prependScheme != "" && (text[0] == ' ' || strings.HasPrefix(text, spaceMark))
-	if t.spacePrefix && !spaced && (first || t.prependScheme != "first") {
-		text = " " + text
+	if t.spacePrefix && !spaced && (offset == 0 || t.prependScheme != "first") {
+		e.replace(" ", Span{})
 	}
-	t.model.encode(e, text)
+	t.normalizer.normalize(&e.normalized, text)
+	text = string(e.text)
+	if t.model.encode(e, text); e.locating && e.ctx.Err() == nil {
+		e.locate(&t.vocabulary, text, offset)
+	}
 }
 
-// Pair returns the input of a cross-encoder, [CLS] a [SEP] b [SEP], for two texts that
-// were encoded without AddSpecial. The second segment begins at ids[second].
+// Pair returns the input of a cross-encoder, such as [CLS] a [SEP] b [SEP], for two texts
+// that were encoded without AddSpecial. The second segment, if any, begins at ids[second].
 func (t *Tokenizer) Pair(a, b []int32) (ids []int32, second int) {
-	ids = make([]int32, 0, len(a)+len(b)+3)
+	ids = make([]int32, 0, len(a)+len(b)+4)
 	if t.addBOS {
 		ids = append(ids, t.bos)
 	}
@@ -154,7 +167,9 @@ func (t *Tokenizer) Pair(a, b []int32) (ids []int32, second int) {
 	} else if t.separator != None {
 		ids = append(ids, t.separator)
 	}
-	second = len(ids)
+	if second = len(ids); t.twoSeparators {
+		return append(append(append(ids, t.eos), b...), t.eos), len(ids) + len(b) + 2
+	}
 	if ids = append(ids, b...); t.addEOS {
 		ids = append(ids, t.eos)
 	}
@@ -201,3 +216,6 @@ func (t *Tokenizer) EOS() int32 { return t.eos }
 
 // AddsBOS reports whether the model wants BOS before a text.
 func (t *Tokenizer) AddsBOS() bool { return t.addBOS }
+
+// AddsEOS reports whether the model wants EOS after a text.
+func (t *Tokenizer) AddsEOS() bool { return t.addEOS }

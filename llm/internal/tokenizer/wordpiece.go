@@ -18,41 +18,99 @@ type wordPiece struct {
 	lowercase, stripAccents bool
 }
 
-func (w *wordPiece) encode(e *encoder, text string) {
-	if w.stripAccents {
-		text = norm.NFD.String(text)
+// A class says what BERT does with a character.
+type class uint8
+
+const (
+	inWord class = iota
+	blank
+	dropped
+	alone // it is a word by itself
+)
+
+func classOf(r rune) class {
+	switch {
+	case r == '\t' || r == '\n' || r == '\r' || unicode.Is(unicode.Z, r):
+		return blank
+	case r == utf8.RuneError || !unicode.IsGraphic(r):
+		return dropped
+	case standsAlone(r):
+		return alone
 	}
-	word := append(make([]byte, 0, 64), ' ')
-	flush := func() {
-		if len(word) > 1 {
-			e.ids = w.appendWord(e.ids, string(word))
-			word = word[:1]
-		}
-	}
-	for _, r := range text {
-		switch {
-		case r == '\t' || r == '\n' || r == '\r' || unicode.Is(unicode.Z, r):
-			flush()
-		case r == utf8.RuneError || !unicode.IsGraphic(r) || w.stripAccents && unicode.Is(unicode.Mn, r):
-		case standsAlone(r):
-			flush()
-			word = utf8.AppendRune(word, r)
-			flush()
-		case len(word) > 1+utf8.UTFMax*maxWordRunes: // it is unknown already
-		case w.lowercase:
-			word = utf8.AppendRune(word, unicode.ToLower(r))
-		default:
-			word = utf8.AppendRune(word, r)
-		}
-	}
-	flush()
+	return inWord
 }
 
-func (w *wordPiece) appendWord(ids []int32, word string) []int32 {
-	if utf8.RuneCountInString(word[1:]) > maxWordRunes {
-		return append(ids, w.unknown)
+var asciiClasses = func() (classes [utf8.RuneSelf]class) {
+	for r := range classes {
+		classes[r] = classOf(rune(r))
 	}
-	start := len(ids)
+	return classes
+}()
+
+// normalize puts one space before each word.
+func (w *wordPiece) normalize(dst *normalized, text string) {
+	word := -1 // where the last one begins, or -1 once it has ended
+	add := func(r rune, c class, origin Span) {
+		switch {
+		case c == blank:
+			word = -1
+			return
+		case c == dropped:
+			return
+		case c == alone || word < 0:
+			word = len(dst.text)
+			dst.replace(" ", Span{origin.Start, origin.Start})
+		case len(dst.text)-word > 1+utf8.UTFMax*maxWordRunes: // it is unknown already
+			dst.absorb(origin.End)
+			return
+		}
+		if c == alone {
+			word = -1
+		} else if w.lowercase {
+			r = unicode.ToLower(r)
+		}
+		dst.text = utf8.AppendRune(dst.text, r)
+		dst.attribute(origin)
+	}
+	var parts []byte
+	for at := 0; at < len(text); {
+		if b := text[at]; b < utf8.RuneSelf {
+			add(rune(b), asciiClasses[b], Span{at, at + 1})
+			at++
+			continue
+		}
+		r, size := utf8.DecodeRuneInString(text[at:])
+		origin := Span{at, at + size}
+		if at += size; !w.stripAccents {
+			add(r, classOf(r), origin)
+			continue
+		}
+		parts = norm.NFD.AppendString(parts[:0], text[origin.Start:at])
+		for _, r := range string(parts) {
+			if !unicode.Is(unicode.Mn, r) {
+				add(r, classOf(r), origin)
+			} else if word >= 0 {
+				dst.absorb(at)
+			}
+		}
+	}
+}
+
+func (w *wordPiece) encode(e *encoder, text string) {
+	for text != "" {
+		word, start := text[:wordEnd(text)], len(e.ids)
+		if text = text[len(word):]; !w.spell(e, word) {
+			e.ids = e.ids[:start]
+			e.addUnknown(w.unknown, len(word))
+		}
+	}
+}
+
+// spell adds the tokens of a word, and reports whether there were any for all of it.
+func (w *wordPiece) spell(e *encoder, word string) bool {
+	if len(word) > maxWordRunes && utf8.RuneCountInString(word[1:]) > maxWordRunes {
+		return false
+	}
 	for word != "" {
 		id, n := w.lookup(word), len(word)
 		for id == None && n > 1 {
@@ -60,11 +118,11 @@ func (w *wordPiece) appendWord(ids []int32, word string) []int32 {
 			id = w.lookup(word[:n])
 		}
 		if id == None {
-			return append(ids[:start], w.unknown)
+			return false
 		}
-		ids, word = append(ids, id), word[n:]
+		e.ids, word = append(e.ids, id), word[n:]
 	}
-	return ids
+	return true
 }
 
 // standsAlone reports whether r is a word by itself: punctuation, an ASCII symbol or an ideograph.
