@@ -38,6 +38,10 @@ type EmbedOptions struct {
 	Pooling  Pooling
 	Truncate bool // cut a text that is too long, instead of refusing it
 
+	// Dimensions, if not 0, keeps only so many of each vector's first elements, before it is
+	// normalized. That suits a model that was trained for it, as Matryoshka models are.
+	Dimensions int
+
 	// Vectors have length 1, unless the model's own pipeline leaves them as they are.
 	// One of these overrides that.
 	Normalized, Unnormalized bool
@@ -47,11 +51,12 @@ type EmbedOptions struct {
 type embedder struct {
 	pipeline.Settings
 	pooling Pooling
-	width   int // of a token's state
+	width   int // of a vector, before it is shortened
+	encoder bool
 }
 
 func newEmbedder(m *model.Model) embedder {
-	e := embedder{m.Pipeline, Pooling(m.Pooling), m.Width}
+	e := embedder{m.Pipeline, Pooling(m.Pooling), m.ResultWidth(), m.Encoder}
 	switch {
 	case PoolMean <= e.pooling && e.pooling <= poolRank:
 	case m.Encoder:
@@ -60,6 +65,13 @@ func newEmbedder(m *model.Model) embedder {
 		e.pooling = PoolLast
 	}
 	return e
+}
+
+func embeddingWidth(m *model.Model) int {
+	if len(m.Labels) > 0 {
+		return m.Width
+	}
+	return min(m.ResultWidth(), cmp.Or(m.Pipeline.Dimensions, m.ResultWidth()))
 }
 
 // Embed returns a vector of [Info.Width] for each text, as sentence-transformers would.
@@ -78,15 +90,12 @@ func (m *Model) Embed(ctx context.Context, texts []string, options *EmbedOptions
 	encoding := tokenizer.Options{AddSpecial: true, Allow: func(id int32, _, end int) bool {
 		return end <= len(prompt) || !m.tokenizer.IsControl(id)
 	}}
-	inputs := make([][]Token, len(texts))
-	for i, text := range texts {
-		tokens, whole, err := m.tokenizer.EncodeAtMost(ctx, prompt+text, m.info.Context, encoding)
-		if err != nil {
-			return nil, Usage{}, err
-		}
-		if inputs[i] = tokens; !whole && !o.Truncate {
-			return nil, Usage{}, fmt.Errorf("text %d: %w", i+1, tooLong(m.info.Context))
-		}
+	inputs, err := encodeAll(len(texts), func(i int) ([]Token, error) {
+		tokens, err := m.encodeText(ctx, prompt+texts[i], encoding, o.Truncate)
+		return tokens, numbered("text", i, err)
+	})
+	if err != nil {
+		return nil, Usage{}, err
 	}
 	skip := 0
 	if m.embedder.ExcludePrompt && prompt != "" {
@@ -123,12 +132,14 @@ func (m *Model) EmbedTokens(ctx context.Context, inputs [][]Token, options *Embe
 func (m *Model) embedOptions(options *EmbedOptions) (o EmbedOptions, err error) {
 	o = orZero(options)
 	switch o.Pooling = cmp.Or(o.Pooling, m.embedder.pooling); {
-	case m.info.Reranks || m.embedder.pooling == poolRank:
+	case len(m.head.Labels) > 0 || m.embedder.pooling == poolRank:
 		err = invalid("the model was trained to score texts, so it has no embeddings")
 	case o.Pooling < PoolMean || o.Pooling > PoolLast:
 		err = invalid("unknown pooling %d", o.Pooling)
-	case o.Pooling == PoolCLS && m.info.Generates:
+	case o.Pooling == PoolCLS && !m.embedder.encoder:
 		err = invalid("cls pooling needs an encoder: a decoder's first token sees nothing of the text")
+	case o.Dimensions < 0 || o.Dimensions > m.info.Width:
+		err = invalid("the model's embeddings have %d dimensions, so they cannot be shortened to %d", m.info.Width, o.Dimensions)
 	case o.Normalized && o.Unnormalized:
 		err = invalid("vectors cannot be both normalized and unnormalized")
 	}
@@ -150,6 +161,9 @@ func (m *Model) embed(ctx context.Context, inputs [][]Token, skip int, o EmbedOp
 		case PoolLast:
 			r.From = r.To - 1
 		}
+		if m.head.Pools {
+			r.Prompt, r.From, r.To = step.Pooled(tokens, r.From, r.To), 0, 1
+		}
 		weight := 1 / float32(r.To-r.From)
 		r.Row = func(_ int, row []float32) {
 			for i, x := range row[:len(mean)] {
@@ -165,11 +179,12 @@ func (m *Model) embed(ctx context.Context, inputs [][]Token, skip int, o EmbedOp
 	if err != nil {
 		return nil, Usage{}, err
 	}
+	width, normalizes := cmp.Or(o.Dimensions, m.info.Width), !o.Unnormalized && !m.embedder.Unnormalized
 	for i, v := range vectors {
 		// sentence-transformers shortens a vector after its own normalizing, and before its caller's.
-		if vectors[i] = v[:m.info.Width]; o.Normalized {
+		if vectors[i] = v[:width:width]; o.Normalized || normalizes && o.Dimensions > 0 {
 			normalize(vectors[i])
-		} else if !o.Unnormalized && !m.embedder.Unnormalized {
+		} else if normalizes {
 			normalize(v)
 		}
 	}

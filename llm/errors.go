@@ -46,7 +46,7 @@ func (m *Model) check(tokens []Token, spare int) error {
 
 func (m *Model) checkGenerates() error {
 	if !m.info.Generates {
-		return invalid("a %s model does not predict text", m.info.Architecture)
+		return invalid("this %s model does not predict text", m.info.Architecture)
 	}
 	return nil
 }

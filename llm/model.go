@@ -13,6 +13,7 @@ import (
 	"github.com/heddle/heddle/gguf"
 	"github.com/heddle/heddle/llm/internal/chat"
 	"github.com/heddle/heddle/llm/internal/engine"
+	"github.com/heddle/heddle/llm/internal/model"
 	"github.com/heddle/heddle/llm/internal/network"
 	"github.com/heddle/heddle/llm/internal/ollama"
 	"github.com/heddle/heddle/llm/internal/projector"
@@ -25,6 +26,8 @@ type Model struct {
 	info     Info
 	plan     Plan
 	embedder embedder
+	head     model.Head
+	question *question // of a decoder that reranks
 
 	tokenizer  *tokenizer.Tokenizer
 	format     *chat.Format
@@ -46,6 +49,8 @@ type Info struct {
 	Generates    bool // it is a decoder, which can Generate, Chat and Score
 	Sees         bool // it has a projector, so messages may have images
 	Reranks      bool
+	Classifies   bool     // it labels texts
+	Tags         bool     // it labels tokens
 	Sampling     Sampling // that the file recommends
 }
 
@@ -107,11 +112,14 @@ func load(ctx context.Context, file *gguf.File, o *Options, p placed) (*Model, e
 		return nil, err
 	}
 	name, _ := gguf.Get[string](file.Metadata, "general.name") // only a label
-	m := &Model{plan: p.plan, embedder: newEmbedder(p.model), network: p.Network, info: Info{
+	m := &Model{plan: p.plan, embedder: newEmbedder(p.model), head: p.model.Head, network: p.Network, info: Info{
 		Name: cmp.Or(name, p.model.Architecture), Architecture: p.model.Architecture,
-		Vocabulary: p.model.Vocabulary, Width: min(p.model.Width, cmp.Or(p.model.Pipeline.Dimensions, p.model.Width)),
-		Context: p.Config.Context, Parallel: p.Config.Parallel, Generates: !p.model.Encoder, Reranks: p.model.Labels == 1,
+		Vocabulary: p.model.Vocabulary, Width: embeddingWidth(p.model),
+		Context: p.Config.Context, Parallel: p.Config.Parallel, Generates: p.model.Generates(), Tags: p.model.Tags,
 	}}
+	if labels := len(m.head.Labels); labels > 0 && !m.info.Tags {
+		m.info.Classifies, m.info.Reranks = p.model.Encoder, labels == 1 || !p.model.Encoder
+	}
 
 	// The vocabulary is indexed while the weights load.
 	ctx, abort := context.WithCancel(ctx)
@@ -145,6 +153,10 @@ func (m *Model) loadText(file *gguf.File, o *Options) (err error) {
 	}
 	if m.tokenizer.Len() != m.info.Vocabulary {
 		return fmt.Errorf("the tokenizer has %d tokens, but the model has %d", m.tokenizer.Len(), m.info.Vocabulary)
+	}
+	if m.info.Reranks && !m.info.Classifies {
+		m.question, err = readQuestion(file.Metadata, m.tokenizer)
+		return err
 	}
 	if m.info.Generates {
 		m.format = chat.New(m.tokenizer, file, o.ChatTemplate)

@@ -21,6 +21,7 @@ var commands = []command{
 	runCommand,
 	serveCommand,
 	embedCommand,
+	classifyCommand,
 	onnxCommand,
 	benchCommand,
 	perplexityCommand,

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"path"
+	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
@@ -61,12 +62,9 @@ func (s *snapshot) hasCheckpoint() bool {
 
 func planCheckpoint(s *snapshot) *plan {
 	p := &plan{snapshot: s, checkpoint: true, result: s.path(".")}
+	_, hasTokenizer := s.find("tokenizer.json")
 	for _, f := range s.Files {
-		wanted := f.Path == modelfile.WeightIndex || slices.ContainsFunc(checkpoint.SideFiles, func(pattern string) bool {
-			matched, _ := path.Match(pattern, f.Path) // the patterns are valid
-			return matched
-		})
-		if wanted {
+		if f.Path == modelfile.WeightIndex || checkpoint.Reads(f.Path, filepath.Base(filepath.Dir(s.folder)), hasTokenizer) {
 			p.files = append(p.files, f)
 		}
 	}

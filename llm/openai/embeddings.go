@@ -66,12 +66,12 @@ func (r *embeddingRequest) options(model *llm.Model) (o llm.EmbedOptions, err er
 			`send text (in LangChain, set check_embedding_ctx_length=False), or add "model_tokens": true if the ids are the model's`)
 	case !slices.Contains([]string{"", "float", "base64"}, r.Encoding):
 		return o, service.Invalid("encoding_format", "the encoding must be float or base64")
-	case service.ValueOr(r.Dimensions, width) != width:
-		return o, service.Invalid("dimensions", "the model's embeddings have %d dimensions", width)
+	case r.Dimensions != nil && (*r.Dimensions < 1 || *r.Dimensions > width):
+		return o, service.Invalid("dimensions", "dimensions must be from 1 to the model's %d", width)
 	case r.PromptName != "" && r.InputType != "":
 		return o, service.Invalid("input_type", "give prompt_name or input_type, not both")
 	}
-	o.Prompt = cmp.Or(r.PromptName, inputTypes[r.InputType], r.InputType)
+	o.Prompt, o.Dimensions = cmp.Or(r.PromptName, inputTypes[r.InputType], r.InputType), service.ValueOr(r.Dimensions, 0)
 	o.Normalized, o.Unnormalized = service.ValueOr(r.Normalize, false) || r.Norm != nil, !service.ValueOr(r.Normalize, true)
 	o.Truncate, err = r.wanted(model)
 	return o, err
@@ -120,6 +120,7 @@ func rerank(x *service.Exchange) error {
 		TopN            *int     `json:"top_n"`
 		ReturnDocuments bool     `json:"return_documents"`
 		Fields          []string `json:"rank_fields"`
+		Instruction     string   `json:"instruction"`
 	}
 	if err := x.Read(&request, unsupportedInRerank); err != nil {
 		return err
@@ -147,10 +148,10 @@ func rerank(x *service.Exchange) error {
 		documents[i], order[i] = *d.Text, i
 	}
 	// Each document is read after its own copy of the query.
-	if err := x.HoldTokens(len(documents) * min(len(*request.Query), model.Info().Context)); err != nil {
+	if err := x.HoldTokens(len(documents) * min(len(*request.Query)+len(request.Instruction), model.Info().Context)); err != nil {
 		return err
 	}
-	scores, usage, err := model.Rerank(x.Context, *request.Query, documents, &llm.RerankOptions{Truncate: truncate})
+	scores, usage, err := model.Rerank(x.Context, *request.Query, documents, &llm.RerankOptions{Truncate: truncate, Instruction: request.Instruction})
 	if err != nil {
 		return err
 	}

@@ -11,7 +11,9 @@ import (
 	"fmt"
 	"io/fs"
 	"maps"
+	"path"
 	"slices"
+	"strings"
 
 	"github.com/heddle/heddle/gguf"
 	"github.com/heddle/heddle/internal/modelfile"
@@ -22,18 +24,35 @@ import (
 // SideFiles are patterns for the files, other than weights, that Describe may read.
 var SideFiles = []string{
 	"config.json", "generation_config.json",
-	"modules.json", "*_Pooling/config.json", "*_Normalize/config.json", "sentence_*_config.json", "config_sentence_transformers.json",
+	"modules.json", "*_Pooling/config.json", "*_Normalize/config.json", "*_Dense/config.json", "*_Dense/model.safetensors", "*_LogitScore/config.json",
+	"sentence_*_config.json", "config_sentence_transformers.json",
 	"tokenizer.json", "tokenizer.model", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json",
 	"preprocessor_config.json", "processor_config.json",
 	"chat_template.jinja", "chat_template.json", "additional_chat_templates/*.jinja",
+}
+
+// Reads reports whether Describe may read a file of the repository with the given name,
+// which has tokenizer.json or not. Those beyond SideFiles are of use only in some.
+func Reads(file, repository string, hasTokenizer bool) bool {
+	switch file {
+	case wordPieceFile, tokensFile, mergesFile, fairseqFile:
+		return !hasTokenizer
+	case modelCard:
+		return strings.Contains(strings.ToLower(repository), rerankerName)
+	}
+	return slices.ContainsFunc(SideFiles, func(pattern string) bool {
+		matched, _ := path.Match(pattern, file) // the patterns are valid
+		return matched
+	})
 }
 
 // A Model is a checkpoint's settings and tokenizer.
 type Model struct {
 	Metadata *gguf.Metadata
 
-	folder fs.FS
-	config *hf.Config
+	folder    fs.FS
+	config    *hf.Config
+	sentences *sentencePipeline
 }
 
 // Describe reads everything but the weights from a folder.
@@ -46,7 +65,7 @@ func Describe(folder fs.FS) (*Model, error) {
 	if err != nil {
 		return nil, fmt.Errorf("config.json: %w", err)
 	}
-	m := &Model{c.Metadata, folder, c}
+	m := &Model{Metadata: c.Metadata, folder: folder, config: c}
 	if err := m.describeTokenizer(); err != nil {
 		return nil, err
 	}

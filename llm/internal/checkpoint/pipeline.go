@@ -27,6 +27,14 @@ func (m *Model) describeUse() error {
 	if p.pooling != 0 {
 		m.config.Set("pooling_type", p.pooling)
 	}
+	if m.sentences = p; p.reranker != nil {
+		if err := m.describeReranker(); err != nil {
+			return err
+		}
+	}
+	if err := m.describeDense(); err != nil {
+		return err
+	}
 	if p.lowercase {
 		if model, _ := gguf.Get[string](m.Metadata, "tokenizer.ggml.model"); model != "bert" {
 			return errors.New("do_lower_case of sentence-transformers is supported only for WordPiece")
@@ -45,7 +53,9 @@ func Recommended(folder fs.FS) (*gguf.Metadata, error) {
 		return nil, err
 	}
 	m := new(gguf.Metadata)
-	p.Write(m)
+	if p.Write(m); p.reranker != nil {
+		m.Set(pipeline.RerankTemplate, p.reranker.template())
+	}
 	return m, writeSampling(m, folder)
 }
 
@@ -54,6 +64,8 @@ type sentencePipeline struct {
 	pipeline.Settings
 	pooling   uint32
 	lowercase bool
+	dense     []string  // the folders of its Dense modules
+	reranker  *reranker // or nil
 }
 
 func readPipeline(folder fs.FS) (*sentencePipeline, error) {
@@ -62,6 +74,8 @@ func readPipeline(folder fs.FS) (*sentencePipeline, error) {
 		modules []module
 		model   struct {
 			Architectures []string
+			Type          string  `json:"model_type"`
+			Problem       string  `json:"problem_type"`
 			Positions     float64 `json:"max_position_embeddings"`
 		}
 		tokenizer struct {
@@ -77,7 +91,20 @@ func readPipeline(folder fs.FS) (*sentencePipeline, error) {
 		return nil, err
 	}
 	// Newer versions leave max_seq_length to the tokenizer, as cross-encoders always have.
-	scores := slices.ContainsFunc(model.Architectures, func(class string) bool { return strings.HasSuffix(class, "ForSequenceClassification") })
+	is := func(suffix string) bool {
+		return slices.ContainsFunc(model.Architectures, func(class string) bool { return strings.HasSuffix(class, suffix) })
+	}
+	scores := is(hf.ForTexts)
+	if is(hf.ForTokens) {
+		p.Problem = pipeline.Tagging
+	} else if scores && model.Problem != pipeline.OneLabel {
+		p.Problem = model.Problem
+	}
+	if model.Type == "qwen3" && is("ForCausalLM") {
+		if p.reranker, err = readReranker(folder, modules); p.reranker != nil || err != nil {
+			return &p, err
+		}
+	}
 	if n := tokenizer.MaxLength; len(modules) > 0 && n < 1<<30 || scores && n < model.Positions {
 		p.MaxLength = int(n)
 	}
@@ -95,10 +122,19 @@ func readPipeline(folder fs.FS) (*sentencePipeline, error) {
 
 type module struct{ Path, Type string }
 
+func (m module) class() string { return strings.TrimPrefix(path.Ext(m.Type), ".") }
+
+// vector is the name, in JSON, under which modules hand on a text's embedding.
+const vector = `"sentence_embedding"`
+
 func (p *sentencePipeline) readModules(folder fs.FS, modules []module) (err error) {
-	order := []string{"Transformer", "Pooling", "Normalize"}
-	for i, m := range modules {
-		class, config := strings.TrimPrefix(path.Ext(m.Type), "."), path.Join(m.Path, "config.json")
+	order := []string{"Transformer", "Pooling", "Dense", "Normalize"}
+	expected := slices.Concat(order[:2], slices.Repeat(order[2:3], len(hf.DenseNames)), order[3:])
+	for _, m := range modules {
+		for m.class() != "Dense" && len(expected) > 0 && expected[0] == "Dense" { // they are optional
+			expected = expected[1:]
+		}
+		class, config := m.class(), path.Join(m.Path, "config.json")
 		switch {
 		case !slices.Contains(order, class):
 			err = hf.Unsupported("modules.json: the module", class, order...)
@@ -106,19 +142,21 @@ func (p *sentencePipeline) readModules(folder fs.FS, modules []module) (err erro
 			err = fmt.Errorf("modules.json: %.100q is outside the model's folder", config)
 		case !strings.HasPrefix(m.Type, "sentence_transformers."):
 			err = fmt.Errorf("modules.json: the module %.100q is the repository's own code, which is not supported", m.Type)
-		case i != slices.Index(order, class):
-			err = fmt.Errorf("modules.json: the modules must come in the order %s", strings.Join(order, ", "))
+		case len(expected) == 0 || class != expected[0]:
+			err = fmt.Errorf("modules.json: the modules must come in the order %s, with at most %d Dense", strings.Join(order, ", "), len(hf.DenseNames))
 		case class == "Transformer" && config != "config.json":
 			err = fmt.Errorf("modules.json: a Transformer in the folder %.100q is not supported", m.Path)
 		case class == "Pooling":
 			p.Unnormalized, err = true, p.readPooling(folder, config)
+		case class == "Dense":
+			p.dense = append(p.dense, path.Dir(config))
 		case class == "Normalize":
-			const vector = `"sentence_embedding"`
 			p.Unnormalized, err = false, onlySettings(folder, config, map[string][]string{"module_input_name": {vector}, "module_output_name": {vector}})
 		}
 		if err != nil {
 			return err
 		}
+		expected = expected[1:]
 	}
 	return nil
 }

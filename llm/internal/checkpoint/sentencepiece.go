@@ -9,71 +9,95 @@ import (
 	"google.golang.org/protobuf/encoding/protowire"
 
 	"github.com/heddle/heddle/internal/modelfile"
+	"github.com/heddle/heddle/llm/internal/model/limit"
 	"github.com/heddle/heddle/llm/internal/tokenizer"
 )
 
 // The numbers of the fields that matter in sentencepiece_model.proto.
 const (
-	modelPiece, modelTrainer, modelNormalizer = 1, 2, 3
-	pieceText, pieceScore, pieceType          = 1, 2, 3
-	trainerAlgorithm, algorithmBPE            = 3, 2
+	modelPiece, modelTrainer, modelNormalizer        = 1, 2, 3
+	pieceText, pieceScore, pieceType                 = 1, 2, 3
+	trainerAlgorithm, algorithmUnigram, algorithmBPE = 3, 1, 2
 
 	normalizerCharacterMap, normalizerPrefix, normalizerSqueeze = 2, 3, 4
 )
 
-func (v *vocabulary) readSentencePiece(data []byte) error {
-	v.model, v.scores = "llama", make([]float32, len(v.tokens))
-	v.switches["add_bos_token"], v.switches["add_space_prefix"] = true, true
-	var pieces int
-	var isBPE, mapsCharacters bool
-	squeezesSpaces := true
+// A sentencePieceModel is what matters in a file of SentencePiece.
+type sentencePieceModel struct {
+	pieces                 []piece
+	algorithm              uint64
+	characters             []byte
+	prefix, squeezesSpaces bool
+}
 
+type piece struct {
+	text  string
+	score float32
+	kind  int32
+}
+
+func parseSentencePiece(data []byte) (*sentencePieceModel, error) {
+	m := &sentencePieceModel{algorithm: algorithmUnigram, prefix: true, squeezesSpaces: true}
 	err := eachField(data, func(outer field) error {
-		text, score, kind := "", float32(0), int32(tokenizer.Normal)
+		p := piece{kind: tokenizer.Normal}
 		if outer.number < modelPiece || outer.number > modelNormalizer {
 			return nil
 		}
 		err := eachField(outer.bytes, func(f field) error {
 			switch [2]uint64{outer.number, f.number} {
 			case [2]uint64{modelPiece, pieceText}:
-				text = string(f.bytes)
+				p.text = string(f.bytes)
 			case [2]uint64{modelPiece, pieceScore}:
-				score = math.Float32frombits(uint32(f.value))
+				p.score = math.Float32frombits(uint32(f.value))
 			case [2]uint64{modelPiece, pieceType}:
-				kind = int32(f.value)
+				p.kind = int32(f.value)
 			case [2]uint64{modelTrainer, trainerAlgorithm}:
-				isBPE = f.value == algorithmBPE
+				m.algorithm = f.value
 			case [2]uint64{modelNormalizer, normalizerCharacterMap}:
-				mapsCharacters = len(f.bytes) > 0
+				m.characters = f.bytes
 			case [2]uint64{modelNormalizer, normalizerPrefix}:
-				v.switches["add_space_prefix"] = f.value != 0
+				m.prefix = f.value != 0
 			case [2]uint64{modelNormalizer, normalizerSqueeze}:
-				squeezesSpaces = f.value != 0
+				m.squeezesSpaces = f.value != 0
 			}
 			return nil
 		})
 		if err != nil || outer.number != modelPiece {
 			return err
 		}
-		if kind < tokenizer.Normal || kind > tokenizer.Byte {
+		if p.kind < tokenizer.Normal || p.kind > tokenizer.Byte || len(m.pieces) == limit.Vocabulary {
 			return errMalformed
 		}
-		if err := v.put(pieces, text, kind); err != nil {
-			return err
-		}
-		v.scores[pieces] = score
-		pieces++
+		m.pieces = append(m.pieces, p)
 		return nil
 	})
+	if len(m.pieces) == 0 {
+		return nil, fmt.Errorf("not a SentencePiece model: %s", modelfile.Describe(data[:min(len(data), modelfile.Prefix)]))
+	}
+	return m, err
+}
+
+func (v *vocabulary) readSentencePiece(data []byte) error {
+	m, err := parseSentencePiece(data)
 	switch {
-	case pieces == 0:
-		return fmt.Errorf("not a SentencePiece model: %s", modelfile.Describe(data[:min(len(data), modelfile.Prefix)]))
 	case err != nil:
 		return err
-	case !isBPE:
+	case m.algorithm != algorithmBPE:
 		return errors.New("only SentencePiece's BPE models are supported")
-	case mapsCharacters || squeezesSpaces:
+	case len(m.characters) > 0 || m.squeezesSpaces:
 		return errors.New("a SentencePiece model that normalizes text is not supported")
+	}
+	v.model, v.switches["add_bos_token"], v.switches["add_space_prefix"] = "llama", true, m.prefix
+	return v.putPieces(m.pieces)
+}
+
+func (v *vocabulary) putPieces(pieces []piece) error {
+	v.scores = make([]float32, len(v.tokens))
+	for id, p := range pieces {
+		if err := v.put(id, p.text, p.kind); err != nil {
+			return err
+		}
+		v.scores[id] = p.score
 	}
 	return nil
 }

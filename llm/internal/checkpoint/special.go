@@ -21,6 +21,15 @@ type tokenizerSettings struct {
 	Separator spelling `json:"sep_token"`
 	Padding   spelling `json:"pad_token"`
 	Mask      spelling `json:"mask_token"`
+	CLS       spelling `json:"cls_token"`
+
+	// These count only where there is no tokenizer.json.
+	Class        string   `json:"tokenizer_class"`
+	Lowercase    *bool    `json:"do_lower_case"`
+	StripAccents *bool    `json:"strip_accents"`
+	Ideographs   *bool    `json:"tokenize_chinese_chars"`
+	SplitsWords  *bool    `json:"do_basic_tokenize"`
+	Unsplit      []string `json:"never_split"`
 
 	AddBOS      *bool              `json:"add_bos_token"`
 	AddEOS      *bool              `json:"add_eos_token"`
@@ -132,6 +141,9 @@ func (s *tokenizerSettings) apply(v *vocabulary) error {
 	}
 	if s.PrefixSpace != nil && v.model == "llama" {
 		v.switches["add_space_prefix"] = *s.PrefixSpace
+	}
+	if s.PrefixSpace != nil && *s.PrefixSpace && v.model == "gpt2" && v.switches["add_sep_token"] { // as RoBERTa's taggers ask
+		v.prepend = "always"
 	}
 	return nil
 }

@@ -25,6 +25,9 @@ func (m *Model) Tensors(file *safetensors.File) ([]gguf.Tensor, error) {
 	for name, dtype := range file.Unsupported {
 		weights.Add(name, dtype, nil)
 	}
+	if err := m.addDense(weights); err != nil {
+		return nil, err
+	}
 	declared, err := m.declare(weights)
 	if err != nil {
 		return nil, err
@@ -36,6 +39,13 @@ func (m *Model) Tensors(file *safetensors.File) ([]gguf.Tensor, error) {
 func (m *Model) declare(weights *hf.Weights) (*model.Model, error) {
 	c := m.config
 	c.Expected[model.OutputName] = weights.Has(hf.Head+".weight") || !c.Tied && c.HasHead("ForCausalLM", "LMHeadModel")
+	switch p := m.sentences; {
+	case p.reranker != nil:
+		c.Computed[hf.Classifier], c.Expected[model.OutputName] = p.reranker.classifier(c, weights), false
+	case p.pooling != 0 && !c.Tied && !weights.Has(hf.Head+".weight") && !families.Named[c.Architecture].Encoder:
+		c.Expected[model.OutputName] = false // an embedder needs none
+		c.Set("headless", true)
+	}
 	return families.Named[c.Architecture].Declare(m.Metadata, c.Vocabulary, c.Width, func(name, from string) bool {
 		return c.Expected[name] || c.Computed[name] != nil || from != "" && weights.Has(from)
 	})

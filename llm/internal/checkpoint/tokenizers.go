@@ -24,11 +24,16 @@ type tokenizerFile struct {
 		Vocab        json.RawMessage // its form depends on the type
 		Merges       []merge
 		Unknown      string `json:"unk_token"`
+		UnknownID    *int   `json:"unk_id"`
 		Prefix       string `json:"continuing_subword_prefix"`
 		Suffix       string `json:"end_of_word_suffix"`
 		ByteFallback bool   `json:"byte_fallback"`
 		WholeWords   bool   `json:"ignore_merges"`
 	}
+
+	// One of these takes the place of Model.Vocab, if the tokens came from an older file.
+	ids    map[string]int
+	pieces []piece
 }
 
 // A merge is written as "a b", or as ["a", "b"].
@@ -56,12 +61,16 @@ type stage struct {
 	UseRegex    *bool  `json:"use_regex"`
 	Prepend     string `json:"prepend_scheme"`
 
+	Content      string // that replaces Pattern
+	CharacterMap []byte `json:"precompiled_charsmap"`
+
 	Lowercase    bool
 	StripAccents *bool `json:"strip_accents"`
 	CleanText    *bool `json:"clean_text"`
 	Ideographs   *bool `json:"handle_chinese_chars"`
 
-	Single []struct{ SpecialToken *struct{ ID string } } // the template around one text
+	Single, Pair []struct{ SpecialToken *struct{ ID string } } // the templates around one text and two
+	CLS, SEP     []any                                         // in their place, for BERT and RoBERTa: a token and its id
 }
 
 // flatten returns the stages that s runs, in order.
@@ -103,9 +112,6 @@ func (t *tokenizerFile) fill(v *vocabulary, ranked bool) error {
 			return err
 		}
 	}
-	if v.model == "bert" {
-		return nil
-	}
 	for _, s := range t.PreTokenizer.flatten() {
 		if s.Type == "Metaspace" && s.Prepend != "never" && v.model == "llama" {
 			v.prepend = cmp.Or(s.Prepend, "always")
@@ -115,11 +121,14 @@ func (t *tokenizerFile) fill(v *vocabulary, ranked bool) error {
 }
 
 func (t *tokenizerFile) fillModel(v *vocabulary) error {
-	if !slices.Contains([]string{"", "BPE", "WordPiece"}, t.Model.Type) {
-		return hf.Unsupported("the model", t.Model.Type, "BPE", "WordPiece")
+	if t.Model.Type == "Unigram" || t.Model.Type == "" && t.Model.UnknownID != nil {
+		return t.fillUnigram(v)
 	}
-	var ids map[string]int
-	if json.Unmarshal(t.Model.Vocab, &ids) != nil || len(ids) == 0 {
+	if !slices.Contains([]string{"", "BPE", "WordPiece"}, t.Model.Type) {
+		return hf.Unsupported("the model", t.Model.Type, "BPE", "WordPiece", "Unigram")
+	}
+	ids := t.ids
+	if ids == nil && json.Unmarshal(t.Model.Vocab, &ids) != nil || len(ids) == 0 {
 		return errors.New("model.vocab does not map tokens to ids")
 	}
 	for _, text := range sortedKeys(ids) {
@@ -141,10 +150,19 @@ func (t *tokenizerFile) fillModel(v *vocabulary) error {
 	return t.fillByteLevel(v)
 }
 
-// fillEnds notes the tokens that the post-processor puts around a text.
+// fillEnds notes the tokens that the post-processor puts around a text, and between two.
 func (t *tokenizerFile) fillEnds(v *vocabulary) error {
-	v.switches["add_bos_token"], v.switches["add_eos_token"] = false, false
+	ends := map[string]string{} // by role
+	if v.model == "bert" {
+		ends["bos"], ends["eos"] = "[CLS]", "[SEP]"
+	}
 	for _, s := range t.Processor.flatten() {
+		if len(s.CLS) > 0 && len(s.SEP) > 0 {
+			ends["bos"], ends["eos"] = fmt.Sprint(s.CLS[0]), fmt.Sprint(s.SEP[0])
+		}
+		if s.Type == "RobertaProcessing" || len(s.Pair) == 6 && s.Pair[2].SpecialToken != nil && s.Pair[3].SpecialToken != nil && len(s.Single) == 3 {
+			v.switches["add_sep_token"] = true
+		}
 		if len(s.Single) < 2 {
 			continue
 		}
@@ -155,13 +173,25 @@ func (t *tokenizerFile) fillEnds(v *vocabulary) error {
 		}
 		for role, piece := range map[string]int{"bos": 0, "eos": len(s.Single) - 1} {
 			if token := s.Single[piece].SpecialToken; token != nil {
-				id, ok := v.ids[token.ID]
-				if !ok {
-					return fmt.Errorf("the post-processor adds %.50q, which is not among the %d tokens of vocab_size", token.ID, len(v.tokens))
-				}
-				v.roles[role], v.switches["add_"+role+"_token"] = id, true
+				ends[role] = token.ID
 			}
 		}
+	}
+	if v.model != "bert" { // whose ends are always added
+		v.switches["add_bos_token"], v.switches["add_eos_token"] = ends["bos"] != "", ends["eos"] != ""
+	}
+	if v.model == "t5" && !v.switches["add_sep_token"] { // a reader would assume it
+		v.switches["add_sep_token"] = false
+	}
+	if v.model == "bert" || v.switches["add_sep_token"] {
+		ends[roleSeparator] = ends["eos"]
+	}
+	for _, role := range sortedKeys(ends) {
+		id, ok := v.ids[ends[role]]
+		if !ok {
+			return fmt.Errorf("the post-processor adds %.50q, which is not among the %d tokens of vocab_size", ends[role], len(v.tokens))
+		}
+		v.roles[role] = id
 	}
 	return nil
 }
@@ -182,6 +212,9 @@ func (t *tokenizerFile) fillByteLevel(v *vocabulary) (err error) {
 		v.switches["normalizer.nfc"] = true
 	}
 	v.model, v.merges = "gpt2", t.merges()
+	if s := t.PreTokenizer; s != nil && s.Type == "ByteLevel" && s.PrefixSpace != nil && *s.PrefixSpace {
+		v.prepend, s.PrefixSpace = "always", nil
+	}
 	v.pre, err = namePreTokenizer(t.PreTokenizer.flatten(), t.Model.WholeWords)
 	return err
 }
@@ -231,13 +264,6 @@ func (t *tokenizerFile) fillWordPiece(v *vocabulary) error {
 		} else if v.types[id] == tokenizer.Normal {
 			v.tokens[id] = "▁" + text
 		}
-	}
-	for role, text := range map[string]string{"bos": "[CLS]", "eos": "[SEP]", roleSeparator: "[SEP]"} {
-		id, ok := v.ids[text]
-		if !ok {
-			return fmt.Errorf("the vocabulary lacks %s", text)
-		}
-		v.roles[role] = id
 	}
 	var lowercase, stripAccents bool
 	for _, s := range t.Normalizer.flatten() {

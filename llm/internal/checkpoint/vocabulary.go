@@ -9,17 +9,19 @@ import (
 
 	"github.com/heddle/heddle/gguf"
 	"github.com/heddle/heddle/internal/modelfile"
+	"github.com/heddle/heddle/llm/internal/model/hf"
 	"github.com/heddle/heddle/llm/internal/tokenizer"
 )
 
 // A vocabulary is a tokenizer in GGUF's terms. It has a token for each row of the embedding.
 type vocabulary struct {
 	model, pre string
-	prepend    string // the scheme of a Metaspace pre-tokenizer, if there is one
+	prepend    string // where a space goes before text, as a Metaspace pre-tokenizer names it
 	tokens     []string
 	types      []int32
 	scores     []float32 // SentencePiece only
 	merges     []string  // ranked BPE only
+	characters []byte    // Unigram's character map
 
 	ids      map[string]int     // by the checkpoint's spelling
 	roles    map[string]int     // such as "bos"
@@ -81,11 +83,11 @@ func (v *vocabulary) add(t addedToken) error {
 
 func (m *Model) describeTokenizer() error {
 	v := newVocabulary(m.config.Vocabulary)
-	if err := v.read(m.folder, m.config.RankedMerges); err != nil {
-		return err
-	}
 	var settings tokenizerSettings
 	if err := settings.read(m.folder); err != nil {
+		return err
+	}
+	if err := v.read(m.folder, &m.config.Format, &settings); err != nil {
 		return err
 	}
 	if err := settings.apply(v); err != nil {
@@ -102,9 +104,10 @@ func (m *Model) describeTokenizer() error {
 // read takes the tokens from tokenizer.json, unless that stands for a SentencePiece
 // model which is there too: the original has the true scores. Gemma 4's goes by the
 // ranks of its merges instead.
-func (v *vocabulary) read(folder fs.FS, ranked bool) error {
+func (v *vocabulary) read(folder fs.FS, format *hf.Format, settings *tokenizerSettings) error {
+	ranked, name := format.RankedMerges, "tokenizer.json"
 	var described *tokenizerFile
-	if err := readOptional(folder, "tokenizer.json", &described); err != nil {
+	if err := readOptional(folder, name, &described); err != nil {
 		return err
 	}
 	if described == nil || described.Model.ByteFallback && !ranked {
@@ -116,12 +119,14 @@ func (v *vocabulary) read(folder fs.FS, ranked bool) error {
 		case !errors.Is(err, fs.ErrNotExist):
 			return err
 		case described == nil:
-			return errors.New("neither tokenizer.json nor tokenizer.model is there")
+			if described, name, err = settings.assemble(folder, format.ModelType); err != nil {
+				return err
+			}
 		}
 	}
 	if described != nil {
 		if err := described.fill(v, ranked); err != nil {
-			return fmt.Errorf("tokenizer.json: %w", err)
+			return fmt.Errorf("%s: %w", name, err)
 		}
 	}
 	return nil
@@ -138,6 +143,9 @@ func (v *vocabulary) write(m *gguf.Metadata) {
 	}
 	if v.scores != nil {
 		m.Set(prefix+"scores", v.scores)
+	}
+	if v.characters != nil {
+		m.Set(prefix+"precompiled_charsmap", v.characters)
 	}
 	if v.merges != nil {
 		m.Set(prefix+"merges", v.merges)

@@ -4,7 +4,6 @@ import (
 	"github.com/heddle/heddle/graph"
 	"github.com/heddle/heddle/llm/internal/model/hf"
 	"github.com/heddle/heddle/llm/internal/model/limit"
-	"github.com/heddle/heddle/llm/internal/step"
 )
 
 // Attention is the shape of one layer's attention.
@@ -113,7 +112,7 @@ func (b Builder) NormalizeAndRotate(q, k graph.Value) (graph.Value, graph.Value)
 // [tokens, heads × HeadSize].
 func (b Builder) Attend(q, k, v graph.Value, options graph.PagedOptions) graph.Value {
 	if b.Encoder {
-		return q.Attention(k, v, &graph.AttentionOptions{Ends: b.Input(step.Ends)}).Reshape(-1, b.QueryWidth())
+		return b.attendWhole(q, k, v, options.Scale)
 	}
 	cache, batch := b.cache()
 	cache.WriteCache(k, v, batch)

@@ -24,8 +24,8 @@ type Program struct {
 
 // Outputs are the results of a step.
 type Outputs struct {
-	Hidden graph.Value // [kept, Width]
-	Logits graph.Value // [scored, Vocabulary]; an encoder's [scored, Labels]; or the zero Value
+	Hidden graph.Value // [kept, ResultWidth]: see [Head]
+	Logits graph.Value // [scored, Vocabulary], of a decoder
 	Masked bool        // the model itself rules tokens out, with logits of -Inf
 }
 
@@ -98,7 +98,7 @@ func (b Builder) Blocks() iter.Seq[Builder] {
 // Keep drops the rows of x whose final hidden state is not needed. It does so in the last
 // layer with attention or a recurrent state of its own, and in any other it returns x.
 func (b Builder) Keep(x graph.Value) graph.Value {
-	if b.Index != b.Stateful-1 {
+	if b.Index != b.Stateful-1 || b.Pools {
 		return x
 	}
 	return Pick(x, b.Input(step.Kept))
@@ -153,7 +153,11 @@ func (b Builder) RMSNorm(name string, x graph.Value) graph.Value {
 }
 
 func (b Builder) LayerNorm(name string, x graph.Value) graph.Value {
-	return x.LayerNorm(b.Weight(name+".weight"), b.Weight(name+".bias"), b.Epsilon)
+	var bias graph.Value
+	if b.Has(name + ".bias") {
+		bias = b.Weight(name + ".bias")
+	}
+	return x.LayerNorm(b.Weight(name+".weight"), bias, b.Epsilon)
 }
 
 // An Activation is a method such as graph.Value.SiLU.

@@ -12,6 +12,7 @@ type Family struct {
 	Architectures []string // values of general.architecture
 	Encoder       bool     // every token sees the whole text, so there is no KV cache
 	RoPE          RoPEStyle
+	LayerNorm     bool // its norms are not RMSNorm, although it has RoPE
 
 	// Read takes the keys that not every family has, and returns the family's own settings.
 	Read func(*Keys) Definition

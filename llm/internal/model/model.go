@@ -22,8 +22,9 @@ type Model struct {
 	Context                   int  // that it was trained for
 	FixedContext              bool // it has no position past Context
 	Pooling                   int  // GGUF's pooling_type, or 0
-	Labels                    int  // that an encoder's head scores, or 0; a reranker has one
+	Headless                  bool // it is a decoder that was saved without its output matrix
 	Pipeline                  pipeline.Settings
+	Head
 
 	Window    int  // the positions that a sliding-window layer sees, or 0 if there is none
 	Recurrent bool // some layers keep a state for each sequence
@@ -98,13 +99,13 @@ func (f *Family) declare(m *Model, metadata *gguf.Metadata) error {
 	m.Context = k.Count("context_length", 0, limit.Context)
 	settings, err := pipeline.Read(metadata)
 	k.Check(err)
-	m.Pooling, m.Pipeline = Get(k, "pooling_type", 0), settings
+	m.Pooling, m.Pipeline, m.Headless = Get(k, "pooling_type", 0), settings, Get(k, "headless", false)
 	m.feedForward = PerLayer(k, "feed_forward_length", Get(k, "feed_forward_length", []int{0}))
 	m.expertWidth = Get(k, "expert_feed_forward_length", 0)
 	if m.Experts = k.Between("expert_count", 0, 0, limit.Experts); m.Experts > 0 {
 		m.Chosen = k.Count("expert_used_count", 0, min(m.Experts, limit.Chosen))
 	}
-	if f.RoPE == NoRoPE {
+	if f.RoPE == NoRoPE || f.LayerNorm {
 		m.Epsilon = float32(k.Positive("attention.layer_norm_epsilon", 0))
 	} else {
 		m.Epsilon = float32(k.Positive("attention.layer_norm_rms_epsilon", 0))

@@ -67,10 +67,13 @@ func (e example) metadata(base float64) *gguf.Metadata {
 		"attention.head_count": e.Heads, "attention.head_count_kv": e.KVHeads,
 		"attention.key_length": e.HeadSize, "attention.value_length": e.HeadSize, "vocab_size": e.Vocabulary,
 	}
-	if e.family.RoPE == model.NoRoPE {
+	if e.family.RoPE == model.NoRoPE || e.family.LayerNorm {
 		keys["attention.layer_norm_epsilon"] = 1e-5
 	} else {
-		keys["attention.layer_norm_rms_epsilon"], keys["rope.dimension_count"], keys["rope.freq_base"] = 1e-5, e.HeadSize, base
+		keys["attention.layer_norm_rms_epsilon"] = 1e-5
+	}
+	if e.family.RoPE != model.NoRoPE {
+		keys["rope.dimension_count"], keys["rope.freq_base"] = e.HeadSize, base
 	}
 	if e.Experts > 0 {
 		keys["expert_count"], keys["expert_used_count"], keys["expert_feed_forward_length"] = e.Experts, e.Chosen, e.FeedForward

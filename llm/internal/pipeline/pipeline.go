@@ -1,5 +1,5 @@
-// Package pipeline keeps the settings of a sentence-transformers model in a GGUF
-// file, which has no standard keys for them.
+// Package pipeline keeps the settings of a sentence-transformers model or a classifier in a
+// GGUF file, which has no standard keys for them.
 package pipeline
 
 import (
@@ -15,6 +15,22 @@ import (
 const (
 	prefix       = "sentence_transformers."
 	promptPrefix = prefix + "prompts."
+	problemKey   = "transformers.problem_type"
+)
+
+// The problems that a classifier may be trained for. The first three are values of problem_type.
+const (
+	OneLabel   = "single_label_classification"
+	AnyLabels  = "multi_label_classification"
+	Regression = "regression"
+	Tagging    = "token_classification"
+)
+
+// RerankTemplate is the key of the text around a query and a document, for a decoder that
+// reranks. Instruction is the task that Qwen3-Reranker is given there by default.
+const (
+	RerankTemplate = "tokenizer.chat_template.rerank"
+	Instruction    = "Given a web search query, retrieve relevant passages that answer the query"
 )
 
 // Settings say what is done to a text before the model, and to its vector after
@@ -28,6 +44,8 @@ type Settings struct {
 
 	Unnormalized bool
 	Dimensions   int // that are kept of a vector, or 0 for all
+
+	Problem string // of a classifier, or empty for the usual one
 }
 
 // Write sets the keys of the settings that are not zero.
@@ -42,6 +60,9 @@ func (s *Settings) Write(m *gguf.Metadata) {
 	set("include_prompt", s.ExcludePrompt, false)
 	set("normalize", s.Unnormalized, false)
 	set("truncate_dim", s.Dimensions > 0, uint32(s.Dimensions))
+	if s.Problem != "" {
+		m.Set(problemKey, s.Problem)
+	}
 	for _, name := range slices.Sorted(maps.Keys(s.Prompts)) {
 		m.Set(promptPrefix+name, s.Prompts[name])
 	}
@@ -55,6 +76,7 @@ func Read(m *gguf.Metadata) (s Settings, err error) {
 		ExcludePrompt: !get(m, prefix+"include_prompt", true, &err),
 		Unnormalized:  !get(m, prefix+"normalize", true, &err),
 		Dimensions:    get(m, prefix+"truncate_dim", 0, &err),
+		Problem:       get(m, problemKey, "", &err),
 		Prompts:       map[string]string{},
 	}
 	for key := range m.All() {
@@ -76,6 +98,9 @@ func (s *Settings) Check() error {
 	const most = 1 << 30
 	if min(s.MaxLength, s.Dimensions) < 0 || max(s.MaxLength, s.Dimensions) > most {
 		return fmt.Errorf("max_seq_length, %d, and truncate_dim, %d, must be from 0 to %d", s.MaxLength, s.Dimensions, most)
+	}
+	if problems := []string{OneLabel, AnyLabels, Regression, Tagging}; s.Problem != "" && !slices.Contains(problems, s.Problem) {
+		return fmt.Errorf("problem_type %.80q is not supported, only %s", s.Problem, strings.Join(problems, ", "))
 	}
 	if _, err := s.Prompt(""); err != nil {
 		return fmt.Errorf("default_prompt_name: %w", err)

@@ -39,6 +39,16 @@ func Pair(tokens []int32, second int) Prompt {
 	return Prompt{{Tokens: tokens[:second]}, {Tokens: tokens[second:], Inputs: map[Input][]int32{Segments: ones}}}
 }
 
+// Pooled returns the prompt of a text whose mean is that of tokens[from:to].
+func Pooled(tokens []int32, from, to int) Prompt {
+	if to-from == len(tokens) {
+		return Text(tokens)
+	}
+	unpooled := slices.Repeat([]int32{1}, len(tokens))
+	clear(unpooled[from:to])
+	return Prompt{{Tokens: tokens, Inputs: map[Input][]int32{Unpooled: unpooled}}}
+}
+
 // Len returns the number of positions.
 func (p Prompt) Len() (n int) {
 	for _, s := range p {

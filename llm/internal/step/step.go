@@ -33,6 +33,7 @@ const (
 	Embeddings Input = "embeddings" // F32 [tokens, width]
 	Embedded   Input = "embedded"   // 1 where a row of Embeddings replaces the token
 	Segments   Input = "segments"   // 1 in the second text of a pair
+	Unpooled   Input = "unpooled"   // 1 where a token is left out of its text's mean
 
 	Ahead Input = "ahead" // how many of the positions after its own a token sees
 

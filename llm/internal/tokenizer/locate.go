@@ -19,8 +19,8 @@ func (t *Tokenizer) Locate(ctx context.Context, text string, limit int, options 
 		return nil, nil, false, err
 	}
 	if spans = e.spans[:len(ids)]; !whole && options.AddSpecial && t.addEOS && len(ids) > 0 {
-		last := &spans[len(ids)-1]
-		last.Start = last.End
+		end := e.spans[max(len(ids)-2, 0)].End
+		spans[len(ids)-1] = Span{end, end}
 	}
 	return ids, spans, whole, nil
 }
@@ -55,7 +55,11 @@ func (e *encoder) locate(v *vocabulary, text string, offset int) {
 			start += strings.Index(text[start:], spelling)
 			end = start + len(spelling)
 		}
-		e.spans = append(e.spans, Span{offset + e.origins[start].Start, offset + e.origins[end-1].End})
+		span := Span{offset + e.origins[start].Start, offset + e.origins[end-1].End}
+		if i > 0 { // a character may have become several words
+			span.End = max(span.End, e.spans[i-1].End)
+		}
+		e.spans = append(e.spans, span)
 	}
 	e.unknowns = e.unknowns[:0]
 }

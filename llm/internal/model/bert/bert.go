@@ -1,53 +1,70 @@
-// Package bert covers BERT: embedders, and cross-encoders, whose head scores a text's first token.
+// Package bert covers BERT and its near kin: RoBERTa, XLM-RoBERTa and DistilBERT, which
+// GGUF files all call bert, and MPNet, which adds a bias by distance to attention.
 package bert
 
 import (
-	"strconv"
+	"math/bits"
 
 	"github.com/heddle/heddle/gguf"
 	"github.com/heddle/heddle/graph"
 	"github.com/heddle/heddle/llm/internal/model"
 	"github.com/heddle/heddle/llm/internal/model/hf"
-	"github.com/heddle/heddle/llm/internal/model/limit"
 	"github.com/heddle/heddle/llm/internal/step"
 )
 
+const mpnet = "mpnet"
+
 var Family = model.Family{
-	Architectures: []string{"bert"},
+	Architectures: []string{"bert", mpnet},
 	Encoder:       true,
-	Read:          read,
-	Formats: []hf.Format{{
-		ModelType: "bert", Architecture: "bert", Prefix: "bert.", Convert: convert,
-		Defaults: map[string]any{
-			"num_hidden_layers": 12, "max_position_embeddings": 512, "hidden_size": 768, "intermediate_size": 3072,
-			"num_attention_heads": 12, "vocab_size": 30522, "layer_norm_eps": 1e-12, "type_vocab_size": 2,
-		},
-		OldNames: []string{"LayerNorm.gamma", "LayerNorm.weight", "LayerNorm.beta", "LayerNorm.bias"},
-	}},
-	Tiny: []model.Example{{
-		Name: "bert", Sizes: model.Sizes{HeadSize: 64},
-		With: "token_types.weight attn_q.bias attn_k.bias attn_v.bias cls.weight cls.output.weight",
-	}},
+	Read:          func(k *model.Keys) model.Definition { return bert{Read(k)} },
+	Formats:       formats,
+	Tiny: []model.Example{
+		{Name: "bert", Sizes: model.Sizes{HeadSize: 64}, With: "token_types.weight attn_q.bias attn_k.bias attn_v.bias cls.weight cls.output.weight"},
+		{Name: mpnet, Architecture: mpnet, Sizes: model.Sizes{HeadSize: 64}},
+	},
 }
 
-type bert struct{ segments int }
+// Segments is the number of embeddings that tell the texts of a pair apart.
+type Segments int
 
 const segmentsKey = "tokenizer.ggml.token_type_count"
 
-func read(k *model.Keys) model.Definition {
+// Read takes the settings that nomic-bert has too.
+func Read(k *model.Keys) Segments {
+	k.ReadHead(hf.PoolCLS)
 	segments, err := gguf.GetOr(k.Metadata, segmentsKey, 2)
 	k.Check(err)
-	if k.Has("cls.output.weight") {
-		k.Labels = max(len(model.Get[[]string](k, "classifier.output_labels", nil)), 1)
-	}
-	return bert{segments}
+	return Segments(segments)
 }
 
-func (m bert) Tensors(s model.Schema) {
+// Embeddings declares the tables of tokens and segments, and the norm after them.
+func (n Segments) Embeddings(s model.Schema, norm string) {
 	s.Embedding("embeddings.word_embeddings")
-	s.Optional("token_types.weight", "embeddings.token_type_embeddings.weight", s.Size("token_types.weight", -2, m.segments), s.Width)
-	s.Tensor("position_embd.weight", "embeddings.position_embeddings.weight", s.Context, s.Width)
-	s.LayerNorm("token_embd_norm", "embeddings.LayerNorm")
+	s.Optional("token_types.weight", "embeddings.token_type_embeddings.weight", s.Size("token_types.weight", -2, int(n)), s.Width)
+	s.LayerNorm("token_embd_norm", norm)
+}
+
+// AddSegments adds the embedding of each token's segment to x, and normalizes that.
+func AddSegments(b model.Builder, x graph.Value) graph.Value {
+	switch {
+	case !b.Has("token_types.weight"):
+	case b.Shape("token_types.weight")[0] == 1:
+		x = x.Add(b.Weight("token_types.weight"))
+	default:
+		x = x.Add(b.Lookup("token_types", step.Segments))
+	}
+	return b.LayerNorm("token_embd_norm", x)
+}
+
+type bert struct{ Segments }
+
+func (m bert) Tensors(s model.Schema) {
+	m.Embeddings(s, "embeddings.LayerNorm")
+	s.Tensor("position_embd.weight", "embeddings.position_embeddings.weight", s.Context, s.Width).Via(hf.Positions)
+	if s.Architecture == mpnet {
+		s.Tensor("attn_rel_b.weight", "encoder.relative_attention_bias.weight", buckets, s.Attentions[0].Heads).Random(0, 1)
+	}
 	for l := range s.Blocks("encoder.layer") {
 		l.QKV("attention.self.query", "attention.self.key", "attention.self.value")
 		l.Linear("attn_output", "attention.output.dense", s.Width, l.QueryWidth())
@@ -56,57 +73,54 @@ func (m bert) Tensors(s model.Schema) {
 		l.Linear("ffn_down", "output.dense", s.Width, l.FeedForwardWidth())
 		l.LayerNorm("layer_output_norm", "output.LayerNorm")
 	}
-	if s.Labels > 0 {
-		if s.Has("cls.weight") {
-			s.Linear("cls", "pooler.dense", s.Width, s.Width)
-		}
-		s.Linear("cls.output", "classifier", s.Labels, s.Width)
+	if len(s.Labels) > 0 && s.Has("cls.weight") {
+		s.Linear("cls", "pooler.dense", s.Width, s.Width)
 	}
-	// The pooler and cls serve the tasks of pre-training, not embeddings.
-	s.Skip("embeddings.position_ids", "embeddings.token_type_ids", "pooler.", "cls.")
+	s.Head("classifier")
+	// The pooler, cls and lm_head serve the tasks of pre-training, not embeddings.
+	s.Skip("embeddings.position_ids", "embeddings.token_type_ids", "pooler.", "cls.", "lm_head.")
 }
 
 func (bert) Forward(b model.Builder) model.Outputs {
-	x := b.Embed(1).Add(b.Lookup("position_embd", step.Positions))
-	if b.Has("token_types.weight") {
-		x = x.Add(b.Lookup("token_types", step.Segments))
+	x := AddSegments(b, b.Embed(1).Add(b.Lookup("position_embd", step.Positions)))
+	radius, relative := max(b.Longest-1, 1), graph.LocalOptions{}
+	if b.Architecture == mpnet {
+		relative.Bias = b.Weight("attn_rel_b.weight").Gather(0, graph.Const(b.Graph, bucketsWithin(radius), 2*radius+1)).Transpose(1, 0)
 	}
-	x = b.LayerNorm("token_embd_norm", x)
 	for l := range b.Blocks() {
-		q, k, v := l.QKV(x)
-		x = l.LayerNorm("attn_output_norm", l.AddAttention(x, q, k, v))
+		if q, k, v := l.QKV(x); b.Architecture == mpnet {
+			x = l.AddOutput(x, "attn_output", q.LocalAttention(k, v, b.Input(step.Ends), radius, &relative).Reshape(-1, l.QueryWidth()))
+		} else {
+			x = l.AddAttention(x, q, k, v)
+		}
+		x = l.LayerNorm("attn_output_norm", x)
 		x = l.LayerNorm("layer_output_norm", x.Add(l.FeedForward(x, graph.Value.GELU)))
 	}
-	if b.Labels == 0 {
-		return model.Outputs{Hidden: x}
-	}
-	first := model.Pick(x, b.Input(step.Scored))
-	if b.Has("cls.weight") {
-		first = b.Linear("cls", first).Tanh()
-	}
-	return model.Outputs{Hidden: x, Logits: b.Linear("cls.output", first)}
+	return b.Conclude(x, func(x graph.Value) graph.Value {
+		switch {
+		case !b.Has("cls.weight"):
+			return x
+		case b.Architecture != mpnet && !b.Has("token_types.weight"): // DistilBERT, which no key tells from BERT
+			return b.Linear("cls", x).ReLU()
+		}
+		return b.Linear("cls", x).Tanh()
+	})
 }
 
-func convert(c *hf.Config) {
-	c.Require("position_embedding_type", "absolute")
-	c.Require("is_decoder", false)
-	c.Require("hidden_act", "gelu")
-	c.Set("attention.layer_norm_epsilon", c.Float("layer_norm_eps"))
-	c.Set("attention.causal", false)
-	c.Set("pooling_type", hf.PoolMean)
-	hf.SetKey(c.Metadata, segmentsKey, c.Size("type_vocab_size", limit.Size))
-	c.Expected["token_types.weight"] = true
-	if !c.HasHead("ForSequenceClassification") {
-		return
-	}
-	labels := []string{"LABEL_0", "LABEL_1"}
-	if names := hf.Get[map[string]string](c.Settings, "id2label"); len(names) > 0 {
-		labels = make([]string, len(names))
-		for i := range labels {
-			labels[i] = names[strconv.Itoa(i)]
+// MPNet has a bias for each of so many ranges of distance, half of them on each side.
+const buckets = 32
+
+// bucketsWithin returns the bucket of each key, from radius before a token to radius after it.
+// The nearest have one each, and then each doubling of the distance has two.
+func bucketsWithin(radius int) []int32 {
+	const side, exact = buckets / 2, buckets / 4
+	list := make([]int32, 2*radius+1)
+	for distance := 1; distance <= radius; distance++ {
+		bucket := distance
+		if distance >= exact {
+			bucket = min(exact+bits.Len(uint(distance*distance/(exact*exact)))-1, side-1)
 		}
+		list[radius-distance], list[radius+distance] = int32(bucket), int32(side+bucket)
 	}
-	c.Set("pooling_type", hf.PoolRank)
-	c.Set("classifier.output_labels", labels)
-	c.Expected["cls.weight"], c.Expected["cls.output.weight"] = true, true
+	return list
 }

@@ -19,6 +19,8 @@ import (
 	"github.com/heddle/heddle/llm/internal/model/lfm2"
 	"github.com/heddle/heddle/llm/internal/model/llama"
 	"github.com/heddle/heddle/llm/internal/model/mistral3"
+	"github.com/heddle/heddle/llm/internal/model/modernbert"
+	"github.com/heddle/heddle/llm/internal/model/nomicbert"
 	"github.com/heddle/heddle/llm/internal/model/phi3"
 	"github.com/heddle/heddle/llm/internal/model/qwen2"
 	"github.com/heddle/heddle/llm/internal/model/qwen3"
@@ -31,6 +33,7 @@ import (
 var All = []*model.Family{
 	&bert.Family,
 	&gemma2.Family,
+	&gemma3.Embedding,
 	&gemma3.Family,
 	&gemma4.Family,
 	&gpt2.Family,
@@ -38,6 +41,8 @@ var All = []*model.Family{
 	&lfm2.Family,
 	&llama.Family,
 	&mistral3.Family,
+	&modernbert.Family,
+	&nomicbert.Family,
 	&phi3.Family,
 	&qwen2.Family,
 	&qwen3.Family,

@@ -64,6 +64,11 @@ func Norms(l model.Schema, transforms ...hf.Transform) {
 }
 
 func (Gemma) Tensors(s model.Schema) {
+	declareLayers(s)
+	s.Output()
+}
+
+func declareLayers(s model.Schema) {
 	s.Embedding("embed_tokens")
 	for l := range s.Blocks("layers") {
 		Norms(l, hf.PlusOne)
@@ -72,10 +77,11 @@ func (Gemma) Tensors(s model.Schema) {
 		l.GatedFeedForward("", "mlp", 0)
 	}
 	s.RMSNorm("output_norm", "norm", s.Width, hf.PlusOne)
-	s.Output()
 }
 
-func (g Gemma) Forward(b model.Builder) model.Outputs {
+func (g Gemma) Forward(b model.Builder) model.Outputs { return g.Predict(b, g.layers(b)) }
+
+func (g Gemma) layers(b model.Builder) graph.Value {
 	x := b.Embed(Sqrt(b.Width))
 	for l := range b.Blocks() {
 		q, k, v := l.QKV(l.RMSNorm("attn_norm", x))
@@ -83,7 +89,7 @@ func (g Gemma) Forward(b model.Builder) model.Outputs {
 		x = AddOutput(l, x, l.Attend(q, k, v, g.Scores))
 		x = x.Add(l.RMSNorm("post_ffw_norm", l.GatedFeedForward("", l.RMSNorm("ffn_norm", x), graph.Value.GELUTanh)))
 	}
-	return g.Predict(b, x)
+	return x
 }
 
 // AddOutput adds attention's y, through the output matrix and a norm, to the residual x.
@@ -118,7 +124,9 @@ func Defaults(own map[string]any) map[string]any {
 
 // Convert writes the keys of Gemma 3 and 4. The RoPE types are as in [hf.Config.Decoder].
 func Convert(c *hf.Config, ownTypes ...string) {
-	c.Require("use_bidirectional_attention", false, "vision") // the latter only among an image's tokens
+	if c.When == nil { // EmbeddingGemma's format is chosen by this
+		c.Require(bidirectional, false, "vision") // the latter only among an image's tokens
+	}
 	c.Require("hidden_activation", "gelu_pytorch_tanh")
 	byLayer, _ := c.Object("rope_parameters")
 	local, _ := byLayer.Object(hf.Sliding)

@@ -23,12 +23,15 @@ type Format struct {
 	Wrapper      string // the model_type of the multimodal model that usually holds it
 	Architecture string // GGUF's name for it
 
+	// When, if set, tells its checkpoints from those of a later format with the same ModelType.
+	When func(Settings) bool
+
 	Defaults map[string]any    // as in transformers, for what config.json leaves out
 	Aliases  map[string]string // the usual name of each key that config.json may name otherwise
 	Convert  func(*Config)     // writes the keys that not every family has
 
 	Prefix       string   // of tensor names, in a checkpoint that has a head; "model." by default
-	OldNames     []string // pairs of a former part of tensor names and the present one
+	OldNames     []string // pairs of a part of tensor names and the schema's name for it, replaced in turn
 	Quantization string   // the quant_method that its schema can read, if any
 	RankedMerges bool     // its tokenizer merges by rank, although it looks like SentencePiece
 }
@@ -50,6 +53,8 @@ type Config struct {
 
 	classes []string // of transformers, that saved it
 	wrapped bool     // in a multimodal model
+
+	firstPosition int
 }
 
 // Convert turns the keys of a config.json in one of the formats into GGUF's.
@@ -95,7 +100,7 @@ func (c *Config) selectFormat(formats []Format) {
 			}
 		}
 	}
-	i := slices.IndexFunc(formats, func(f Format) bool { return f.ModelType == modelType })
+	i := slices.IndexFunc(formats, func(f Format) bool { return f.ModelType == modelType && (f.When == nil || f.When(c.Settings)) })
 	if i < 0 {
 		known := map[string]bool{}
 		for _, f := range formats {

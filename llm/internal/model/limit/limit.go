@@ -7,6 +7,7 @@ const (
 	HeadSize   = 4096
 	Experts    = 1 << 14
 	Chosen     = 64 // experts, by one token
+	Labels     = 1 << 20
 	Vocabulary = 1 << 22
 	Window     = 1 << 24
 	Context    = 1 << 30

@@ -10,7 +10,7 @@ import (
 var Family = model.Family{
 	Architectures: []string{"qwen3", "qwen3moe", "qwen3vl", "qwen3vlmoe"},
 	RoPE:          model.Halves,
-	Read:          func(*model.Keys) model.Definition { return llama.Decoder{QKNorms: true} },
+	Read:          func(k *model.Keys) model.Definition { return readReranker(k, llama.Decoder{QKNorms: true}) },
 	Formats: []hf.Format{
 		{ModelType: "qwen3", Architecture: "qwen3", Convert: convert, Defaults: map[string]any{"max_position_embeddings": 32768, "head_dim": 128}},
 		{
