@@ -35,7 +35,7 @@ var (
 		"embd_normalize": {2.0}, "add_special_tokens": {true}, "use_activation": {true}, "messages": nil,
 		"task": nil, "instruction": nil, "embed_dtype": {"float32"}, "endianness": {"native", "little"},
 	}
-	unsupportedInRerank = service.Unsupported{"max_tokens_per_doc": nil, "instruction": nil, "use_activation": {false}}
+	unsupportedInRerank = service.Unsupported{"max_tokens_per_doc": nil, "use_activation": {false}}
 
 	unsupportedInResponses = service.Unsupported{
 		// These need a server that stores things.

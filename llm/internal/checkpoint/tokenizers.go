@@ -177,7 +177,7 @@ func (t *tokenizerFile) fillEnds(v *vocabulary) error {
 			}
 		}
 	}
-	if v.model != "bert" { // whose ends are always added
+	if v.model != "bert" || v.switches["add_sep_token"] { // BERT's ends go without saying
 		v.switches["add_bos_token"], v.switches["add_eos_token"] = ends["bos"] != "", ends["eos"] != ""
 	}
 	if v.model == "t5" && !v.switches["add_sep_token"] { // a reader would assume it

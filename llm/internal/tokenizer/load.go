@@ -67,8 +67,9 @@ func Load(f *gguf.File) (*Tokenizer, error) {
 	}
 	t.bos, t.addBOS = l.marker(&t.vocabulary, "bos", t.bos, t.addBOS)
 	t.eos, t.addEOS = l.marker(&t.vocabulary, "eos", t.eos, t.addEOS)
-	// Files of RoBERTa may be older than the key, and those of ModernBERT set it for their one separator.
-	t.twoSeparators = t.addEOS && pre != "modern-bert" && get(l, "add_sep_token", name == "t5" || pre == "roberta-bpe")
+	// Files of RoBERTa may be older than the key. Those of BERT and ModernBERT may set it for their one separator.
+	t.twoSeparators = t.addEOS && get(l, "add_eos_token", name != "bert") && pre != "modern-bert" &&
+		get(l, "add_sep_token", name == "t5" || name == "gpt2" && pre == "roberta-bpe")
 	t.specials = newSpecials(&t.vocabulary)
 	l.findEnds(t)
 	l.findEdges(t)
