@@ -20,7 +20,7 @@ var pullCommand = command{
 	operands: 1,
 	define: func(*flag.FlagSet) action {
 		return func(ctx context.Context, con console, operands []string) error {
-			path, err := fetch(ctx, con, operands[0], hub.Options{Update: true})
+			path, err := intoCache(ctx, con, hub.Fetch, operands[0], hub.Options{Update: true})
 			if err == nil {
 				_, err = fmt.Fprintln(con.out, path)
 			}
@@ -31,7 +31,7 @@ var pullCommand = command{
 
 var listCommand = command{
 	name:    "list",
-	summary: "List the models that have been downloaded",
+	summary: "List the models that have been downloaded or converted into the cache",
 	define: func(*flag.FlagSet) action {
 		return func(_ context.Context, con console, _ []string) error {
 			entries, err := hub.List(nil)
@@ -42,7 +42,8 @@ var listCommand = command{
 			fmt.Fprintln(table, "NAME\tREVISIONS\tQUANTS\tSIZE\tOF WHICH SOURCE")
 			cell := func(words []string) string { return printable(cmp.Or(strings.Join(words, ","), "-")) }
 			for _, e := range entries {
-				fmt.Fprintf(table, "%s@%.12s\t%s\t%s\t%s\t%s\n", printable(e.Repository), e.Commit, cell(e.Revisions), cell(e.Models), megabytes(e.Bytes), megabytes(e.SourceBytes))
+				name := cmp.Or(e.Folder, fmt.Sprintf("%s@%.12s", e.Repository, e.Commit))
+				fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\n", printable(name), cell(e.Revisions), cell(e.Models), megabytes(e.Bytes), megabytes(e.SourceBytes))
 			}
 			return table.Flush()
 		}
@@ -52,7 +53,7 @@ var listCommand = command{
 var removeCommand = command{
 	name:     "rm",
 	synopsis: hubName + " [--source]",
-	summary:  "Delete a downloaded model",
+	summary:  "Delete a downloaded model, or the conversions of a folder",
 	operands: 1,
 	define: func(flags *flag.FlagSet) action {
 		source := flags.Bool("source", false, "delete only the safetensors from which the model was converted")

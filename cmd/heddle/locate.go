@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"fmt"
 	"io/fs"
 	"log/slog"
 	"os"
@@ -13,7 +12,7 @@ import (
 )
 
 // modelUsage describes the -m flag.
-const modelUsage = "the `model`: a GGUF file, owner/name[@REVISION][:QUANT] on Hugging Face, or synthetic:SHAPE:TYPE"
+const modelUsage = "the `model`: a GGUF file, a checkpoint's FOLDER[:TYPE], owner/name[@REVISION][:QUANT] on Hugging Face, or synthetic:SHAPE:TYPE"
 
 const syntheticPrefix = "synthetic:"
 
@@ -22,25 +21,25 @@ func locateFile(ctx context.Context, con console, model string) (fsys fs.FS, nam
 	return locate(ctx, con, model, hub.Options{Unchecked: true})
 }
 
-// locate finds the GGUF file that a -m flag names, downloading it if need be.
+// locate finds the GGUF file that a -m flag names, downloading or converting it if need be.
 func locate(ctx context.Context, con console, model string, options hub.Options) (fsys fs.FS, name string, err error) {
 	if name, ok := strings.CutPrefix(model, syntheticPrefix); ok {
 		return synthetic.FS(), name, nil
 	}
-	if info, err := os.Stat(model); err == nil && info.IsDir() {
-		return nil, "", fmt.Errorf(`%s is a folder, not a GGUF file; "heddle convert" makes one from safetensors`, model)
-	}
-	if hub.IsName(model) {
-		model, err = fetch(ctx, con, model, options)
+	if hub.IsFolder(model) {
+		model, err = intoCache(ctx, con, hub.Convert, model, options)
+	} else if hub.IsName(model) {
+		model, err = intoCache(ctx, con, hub.Fetch, model, options)
 	}
 	return disk{}, model, err
 }
 
-func fetch(ctx context.Context, con console, name string, options hub.Options) (path string, err error) {
+// intoCache calls hub.Fetch or hub.Convert, and shows its progress.
+func intoCache(ctx context.Context, con console, get func(context.Context, string, *hub.Options) (string, error), name string, options hub.Options) (path string, err error) {
 	bar := progress{con: con}
 	defer bar.close()
 	options.Progress, options.Logger = bar.show, warnings(con)
-	return hub.Fetch(ctx, name, &options)
+	return get(ctx, name, &options)
 }
 
 func warnings(con console) *slog.Logger {

@@ -16,8 +16,9 @@ import (
 	"github.com/heddle/heddle/llm/internal/projector"
 )
 
-// An Entry is what the cache holds of one commit of a repository.
+// An Entry is what the cache holds of one commit of a repository, or of a folder that was given to [Convert].
 type Entry struct {
+	Folder     string   // as an absolute path; an entry has either this or the next three
 	Repository string   // owner/name, in lower case
 	Commit     string   // in full
 	Revisions  []string // the branches and tags by which it was fetched
@@ -27,7 +28,7 @@ type Entry struct {
 	SourceBytes int64 // the part that [RemoveSource] would free
 }
 
-// List describes the cache, by repository and then with the newest commit first.
+// List describes the cache, by repository and then with the newest commit first. Folders come last.
 func List(options *Options) ([]Entry, error) {
 	opts, err := options.withDefaults()
 	if err != nil {
@@ -52,12 +53,18 @@ func List(options *Options) ([]Entry, error) {
 			entries = append(entries, e)
 		}
 	}
-	return entries, nil
+	return append(entries, opts.listFolders()...), nil
 }
 
 // Remove deletes a model from the cache, and returns the bytes that its files had. A
 // name without a revision stands for every commit, and one without a QUANT for every file.
+// Of a folder that was given to [Convert], it deletes only the conversions.
 func Remove(ctx context.Context, name string, options *Options) (bytes int64, err error) {
+	if opts, err := options.withDefaults(); err == nil {
+		if folder, ok := opts.converted(name); ok {
+			return folder.remove(ctx)
+		}
+	}
 	return remove(ctx, name, options, "it is not in the cache", func(s *snapshot, quant string) (paths []string) {
 		if quant == "" {
 			return []string{s.folder}

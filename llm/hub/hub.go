@@ -53,16 +53,19 @@ type Options struct {
 	Logger *slog.Logger
 }
 
-// Open loads a model by its name, with [Fetch] and [llm.Open]. It takes a path too,
-// wherever [IsName] is false. Either of the options may be nil.
+// Open loads a model by its name, with [Fetch] and [llm.Open]. Wherever [IsName] is false it takes
+// a path too: of a GGUF file, or of a checkpoint's folder for [Convert]. Either of the options may be nil.
 func Open(ctx context.Context, name string, model *llm.Options, options *Options) (*llm.Model, error) {
-	if !IsName(name) {
+	find := Fetch
+	if IsFolder(name) {
+		find = Convert
+	} else if !IsName(name) {
 		return llm.Open(ctx, name, model)
 	}
 	opts := *cmp.Or(options, new(Options))
 	opts.Logger = cmp.Or(opts.Logger, cmp.Or(model, new(llm.Options)).Logger)
 	opts.TextOnly = opts.TextOnly || model != nil && model.TextOnly
-	path, err := Fetch(ctx, name, &opts)
+	path, err := find(ctx, name, &opts)
 	if err != nil {
 		return nil, err
 	}

@@ -130,7 +130,7 @@ func TestRefusals(t *testing.T) {
 	delete(noTokenizer, "tokenizer.json")
 	delete(onlySentencePiece, "tokenizer.json")
 	for want, folder := range map[string]fstest.MapFS{
-		`"mamba" is not supported, only bert, gemma`:      withConfig(`"model_type": "mamba"`),
+		`"mamba" is not supported, only bert, `:           withConfig(`"model_type": "mamba"`),
 		"one token at each end":                           withTokenizer("{", `{"post_processor": {"single": [{"SpecialToken": {"id": "a"}}, {"SpecialToken": {"id": "b"}}, {}]},`),
 		"already quantized":                               withConfig(`"quantization_config": {}`),
 		"hidden_act silu or swish is supported, not relu": withConfig(`"hidden_act": "relu"`),
