@@ -2,11 +2,13 @@ package llm_test
 
 import (
 	"errors"
+	"math"
 	"slices"
 	"strings"
 	"testing"
 
 	"github.com/heddle/heddle/llm"
+	"github.com/heddle/heddle/llm/internal/modeltest"
 	"github.com/heddle/heddle/tensor"
 )
 
@@ -40,5 +42,20 @@ func TestADecoderFollowsItsPipeline(t *testing.T) {
 		if _, err := embed("a", o); !errors.Is(err, llm.ErrInvalid) || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want an error with %q", err, want)
 		}
+	}
+}
+
+func TestDimensionsShortenAndThenNormalize(t *testing.T) {
+	m := load(t, must(modeltest.Open("gemma-embedding", "f32"))(t), &llm.Options{Context: 32})
+	embed := func(o llm.EmbedOptions) []float32 {
+		vectors, _, err := m.Embed(t.Context(), []string{"some text"}, &o)
+		return must(vectors, err)(t)[0]
+	}
+	start, short := embed(llm.EmbedOptions{})[:40], embed(llm.EmbedOptions{Dimensions: 40})
+	if len(short) != 40 || math.Abs(dot(short, short)-1) > 1e-5 || math.Abs(dot(short, start)-math.Sqrt(dot(start, start))) > 1e-5 {
+		t.Errorf("%v is not %v at length 1", short, start)
+	}
+	if _, _, err := m.Embed(t.Context(), nil, &llm.EmbedOptions{Dimensions: 257}); !errors.Is(err, llm.ErrInvalid) {
+		t.Errorf("too many dimensions gave %v", err)
 	}
 }

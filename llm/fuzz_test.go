@@ -160,9 +160,11 @@ func firstResults(t *testing.T, f *gguf.File, options *llm.Options) error {
 	}
 	defer m.Close()
 	_, _, errEmbed := m.Embed(t.Context(), []string{"a b", "cde"}, nil)
-	if !m.Info().Generates {
+	if m.Info().Reranks {
 		_, _, err := m.Rerank(t.Context(), "a", []string{"b c"}, nil)
 		return err // a reranker has no embeddings
+	} else if !m.Info().Generates {
+		return errEmbed
 	}
 	_, errGreedy := llm.Collect(m.Generate(t.Context(), "ab", &llm.GenerateOptions{MaxTokens: 2}))
 	_, errSampled := llm.Collect(m.Generate(t.Context(), "a", &llm.GenerateOptions{MaxTokens: 1, Temperature: 1, TopK: 5, Seed: 1}))

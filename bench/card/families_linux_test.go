@@ -36,3 +36,19 @@ func TestFamilies(t *testing.T) {
 		})
 	}
 }
+
+// TestEncoders does the same for each family of encoders.
+func TestEncoders(t *testing.T) {
+	for _, name := range llmtest.Encoders() {
+		t.Run(name, func(t *testing.T) {
+			c := begin(t)
+			options := llm.Options{Devices: []backend.Device{c.gpu(cuda.Options{})}}
+			for _, mix := range []string{"f32", "f16", "q8_0"} {
+				off, err := llmtest.CompareEncoder(t.Context(), name, mix, options)
+				if c.note("%s %.4f", mix, off); err != nil || off > llmtest.GPUTolerance {
+					t.Errorf("%s: off by %.4f deviations: %v", mix, off, err)
+				}
+			}
+		})
+	}
+}

@@ -94,15 +94,7 @@ func (w Workload) Compare(ctx context.Context, name, mixName string, options llm
 	if err != nil {
 		return 0, err
 	}
-	tensors := slices.Clone(f.Tensors)
-	for i, t := range tensors {
-		tensors[i].Source = derive.Widen(t.Source)
-	}
-	image, err := gguf.Image(f.Metadata, tensors)
-	if err != nil {
-		return 0, err
-	}
-	if f, err = gguf.NewFile(image, image.Size()); err != nil {
+	if f, err = widened(f); err != nil {
 		return 0, err
 	}
 	want, err := w.Run(ctx, f, llm.Options{Parallel: 1})
@@ -110,6 +102,19 @@ func (w Workload) Compare(ctx context.Context, name, mixName string, options llm
 		return 0, fmt.Errorf("on the CPU: %w", err)
 	}
 	return Distance(f, got, want), nil
+}
+
+// widened returns the same weights as F32.
+func widened(f *gguf.File) (*gguf.File, error) {
+	tensors := slices.Clone(f.Tensors)
+	for i, t := range tensors {
+		tensors[i].Source = derive.Widen(t.Source)
+	}
+	image, err := gguf.Image(f.Metadata, tensors)
+	if err != nil {
+		return nil, err
+	}
+	return gguf.NewFile(image, image.Size())
 }
 
 // Distance sums up the [Errors] of a model's logits. It is the worst row's, but with

@@ -31,6 +31,7 @@ func TestEmbeddingAndRerankFields(t *testing.T) {
 		{"embeddings", `"model_tokens":true,"input":` + string(ids), 200, hello},
 		{"embeddings", `"input":"hello","input_type":"search_query"`, 200, hello},
 		{"embeddings", `"input":"hello","prompt_name":"title"`, 400, "no prompt"},
+		{"embeddings", `"input":"a","dimensions":1`, 200, `1],"index":0`}, // one element, at length 1
 		{"embeddings", `"input":["a",""]`, 200, `"index":1`},
 		{"embeddings", `"input":"a","add_special_tokens":false`, 400, "add_special_tokens"},
 		{"embeddings", long, 400, "context_length_exceeded"},

@@ -362,7 +362,7 @@ var refusals = []struct {
 	{completionsPath, `{"prompt":"a","suffix":"b"}`, 400, "suffix"},
 	{embeddingsPath, `{"input":null}`, 400, "input"},
 	{embeddingsPath, `{"input":[[]],"model_tokens":true}`, 400, "no tokens"},
-	{embeddingsPath, `{"input":"a","dimensions":3}`, 400, "256 dimensions"},
+	{embeddingsPath, `{"input":"a","dimensions":257}`, 400, "from 1 to the model's 256"},
 	{embeddingsPath, `{"input":"a","encoding_format":"hex"}`, 400, "encoding_format"},
 	{chatPath, `{"messages":[{"role":"user"}]}`, 400, "messages[0].content is missing"},
 	{chatPath, `{"messages":[{"role":"user","content":null}]}`, 400, "messages[0].content is missing"},

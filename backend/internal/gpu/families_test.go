@@ -28,3 +28,19 @@ func TestFamiliesAgreeWithTheCPU(t *testing.T) {
 		}
 	}
 }
+
+func TestFamiliesOfEncodersAgreeWithTheCPU(t *testing.T) {
+	if !*families {
+		t.Skip("needs -families")
+	}
+	for _, name := range llmtest.Encoders() {
+		for _, mix := range []string{"f32", "q8_0"} {
+			t.Run(name+"/"+mix, func(t *testing.T) {
+				off, err := llmtest.CompareEncoder(t.Context(), name, mix, llm.Options{Devices: []backend.Device{standin.Open(t)}, Batch: 256, Parallel: 8})
+				if t.Logf("off by %.4f deviations", off); err != nil || off > llmtest.GPUTolerance {
+					t.Error(err)
+				}
+			})
+		}
+	}
+}

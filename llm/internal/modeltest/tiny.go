@@ -32,6 +32,11 @@ func Decoders() []string {
 	return slices.DeleteFunc(Names(), func(name string) bool { return tiny[name].family.Encoder })
 }
 
+// Encoders lists those that embed or rerank.
+func Encoders() []string {
+	return slices.DeleteFunc(Names(), func(name string) bool { return !tiny[name].family.Encoder })
+}
+
 // Open returns a tiny model in a mix of types, such as "f32" or "q4_k_m". Every mix
 // is a rounding of the same weights.
 func Open(name, mixName string) (*gguf.File, error) { return OpenSized(name, mixName, Sizes{}) }

@@ -286,6 +286,7 @@ func FuzzLoad(f *testing.F) {
 	f.Add(uint8(0), uint8(0), uint8(0xff), "<s>,a,▁,▁a,<0xFF>,<|end|>,a▁a", "\x03\x01\x01\x01\x06\x01\x01", "", "<s> a a\xff<|end|>\n e\u0301")
 	f.Add(uint8(2), uint8(0), uint8(1), "a,▁,a▁,\n,\n\n,<turn|>", "\x01\x01\x01\x01\x01\x04", "a ▁", "a \n\n<turn|>")
 	f.Add(uint8(3), uint8(0), uint8(0x30), "[UNK],▁a,b,▁中", "\x02\x01\x01\x01", "", "Ab, ç 中")
+	f.Add(uint8(4), uint8(0), uint8(0x44), "<unk>,▁a,b,▁,a▁b", "\x02\x01\x01\x01\x01", "", " a b  中\xff")
 	names := slices.Sorted(maps.Keys(preRules))
 	for pre := range names {
 		f.Add(uint8(1), uint8(pre), uint8(pre), "a,Ġ,Ġa,<u>,aa,<|return|>,<u>a", "\x01\x01\x01\x04\x01\x03\x03", "Ġ a,a a", "aaa a<u>a I'LL 1234 中\r\n")
@@ -295,10 +296,10 @@ func FuzzLoad(f *testing.F) {
 		for i := range scores {
 			scores[i] = float32(int8(flags * uint8(i)))
 		}
-		file := tiny("model", []string{"llama", "gpt2", "gemma4", "bert"}[model%4], "pre", names[int(pre)%len(names)],
+		file := tiny("model", []string{"llama", "gpt2", "gemma4", "bert", "t5"}[model%5], "pre", names[int(pre)%len(names)],
 			"tokens", strings.Split(tokens, ","), "token_type", []uint8(types), "merges", strings.Split(merges, ","), "scores", scores,
 			"unknown_token_id", uint32(0), "bos_token_id", int8(model)>>2, "eos_token_id", uint32(pre>>5))
-		for i, key := range []string{"add_bos_token", "add_eos_token", "add_space_prefix", "normalizer.nfc", "normalizer.lowercase", "normalizer.strip_accents"} {
+		for i, key := range []string{"add_bos_token", "add_eos_token", "add_space_prefix", "normalizer.nfc", "normalizer.lowercase", "normalizer.strip_accents", "remove_extra_whitespaces"} {
 			file.Metadata.Set(metadataPrefix+key, flags>>i&1 != 0)
 		}
 		file.Metadata.Set("general.architecture", []string{"llama", "phi3"}[flags>>7])
@@ -310,8 +311,9 @@ func FuzzLoad(f *testing.F) {
 		if _, err := tok.Decode(tok.Encode(pair, text, Options{AddSpecial: true, ParseControl: true})); err != nil {
 			t.Fatal(err)
 		}
-		// WordPiece's token for an unknown word is a control token, and is token 0 here.
-		if ids := tok.Encode(nil, text, Options{}); slices.ContainsFunc(ids, func(id int32) bool { return tok.IsControl(id) && (id != 0 || model%4 != 3) }) {
+		checkSpans(t, tok, text)
+		// The token of WordPiece and Unigram for unknown text is a control token, and is token 0 here.
+		if ids := tok.Encode(nil, text, Options{}); slices.ContainsFunc(ids, func(id int32) bool { return tok.IsControl(id) && (id != 0 || model%5 < 3) }) {
 			t.Fatalf("text became the tokens %v, with a control token", ids)
 		}
 	})

@@ -13,7 +13,11 @@ import (
 var workload = llmtest.Workload{Texts: 2, Length: 75}
 
 func eachDecoder(t *testing.T, test func(t *testing.T, name string)) {
-	for _, name := range modeltest.Decoders() {
+	each(t, modeltest.Decoders(), test)
+}
+
+func each(t *testing.T, names []string, test func(t *testing.T, name string)) {
+	for _, name := range names {
 		t.Run(name, func(t *testing.T) { test(t, name) })
 	}
 }
@@ -64,4 +68,19 @@ func TestATensorSplitAgreesWithOneDevice(t *testing.T) {
 			}
 		}
 	})
+}
+
+func TestEncodersAgreeInAnyBatchAndSplit(t *testing.T) {
+	for _, name := range modeltest.Encoders() {
+		f := must(modeltest.Open(name, "q8_0"))
+		want := must(llmtest.Encode(t.Context(), f, llm.Options{Devices: cpus(t, 1), Parallel: 1}))
+		for _, devices := range []int{1, 2} {
+			if got, err := llmtest.Encode(t.Context(), f, llm.Options{Devices: cpus(t, devices)}); err != nil || !slices.EqualFunc(got, want, slices.Equal) {
+				t.Errorf("%s: in shared batches on a pipeline of %d, the results differ: %v", name, devices, err)
+			}
+		}
+		if off, err := llmtest.CompareEncoder(t.Context(), name, "f32", llm.Options{Devices: cpus(t, 2), Split: llm.Split{Tensor: true}}); err != nil || off > 1e-3 {
+			t.Errorf("%s: a tensor split is off by %.4f deviations: %v", name, off, err)
+		}
+	}
 }

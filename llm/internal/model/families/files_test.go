@@ -70,7 +70,7 @@ func TestOddFilesAreRefusedByName(t *testing.T) {
 // points at a key or a tensor, and never a panic or a large allocation.
 func TestNoKeyOrShapeCanDoHarm(t *testing.T) {
 	odd := []any{uint32(0), uint32(1), uint32(3), int32(-1), uint64(math.MaxInt64), uint32(1 << 30), float32(math.NaN()), "x", []int32{}, []bool{true}}
-	eachDecoder(t, func(t *testing.T, name string) {
+	each(t, slices.Concat(modeltest.Decoders(), modeltest.Encoders()), func(t *testing.T, name string) {
 		f := must(modeltest.Open(name, "f32"))
 		edits := map[string]edit{}
 		for key := range f.Metadata.All() {
