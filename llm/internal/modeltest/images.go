@@ -12,6 +12,7 @@ import (
 	"testing/fstest"
 
 	"github.com/heddle/heddle/gguf"
+	"github.com/heddle/heddle/internal/derive"
 	"github.com/heddle/heddle/llm/internal/mix"
 	"github.com/heddle/heddle/llm/internal/model"
 	"github.com/heddle/heddle/llm/internal/model/hf"
@@ -111,4 +112,25 @@ func Picture(width, height, seed int) *image.NRGBA {
 		}
 	}
 	return m
+}
+
+// Widened returns the same GGUF files with every tensor as F32.
+func Widened(files fs.FS) (fs.FS, error) {
+	names, err := fs.Glob(files, "*.gguf")
+	wide := fstest.MapFS{}
+	for _, name := range names {
+		file, err := gguf.OpenFS(files, name)
+		if err != nil {
+			return nil, err
+		}
+		defer file.Close()
+		tensors := slices.Clone(file.Tensors)
+		for i, t := range tensors {
+			tensors[i].Source = derive.Widen(t.Source)
+		}
+		if wide[name], err = inMemory(file.Metadata, tensors); err != nil {
+			return nil, err
+		}
+	}
+	return wide, err
 }
