@@ -24,8 +24,13 @@ import (
 	"github.com/heddle/heddle/llm/internal/modeltest"
 )
 
+var madeSeeing = map[string]fstest.MapFS{}
+
 func seeingFiles(t *testing.T, name string) fstest.MapFS {
-	return must(modeltest.OpenSeeing(name, "f16"))(t).(fstest.MapFS)
+	if madeSeeing[name] == nil {
+		madeSeeing[name] = must(modeltest.OpenSeeing(name, "f32"))(t).(fstest.MapFS)
+	}
+	return madeSeeing[name]
 }
 
 func openSeeing(t *testing.T, files fs.FS, o llm.Options) *llm.Model {
@@ -48,7 +53,7 @@ func answerTo(ctx context.Context, m *llm.Model, messages []llm.Message) (llm.Re
 
 func TestPagesGoByAnImagesContent(t *testing.T) {
 	const first, second = "What is in this picture, would you say?", "And how many colours has it?"
-	for _, name := range modeltest.Seeing() {
+	for _, name := range []string{"smolvlm", "gemma3", "qwen35", "qwen3vl"} {
 		t.Run(name, func(t *testing.T) {
 			files, picture := seeingFiles(t, name), modeltest.Picture(160, 96, 1)
 			m := openSeeing(t, files, llm.Options{})

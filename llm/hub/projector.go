@@ -40,7 +40,7 @@ func (s *snapshot) projectorsOf(model file) []file {
 		all = near
 	}
 	for _, quant := range projectorQuants {
-		if found := matching(all, quant); found != nil {
+		if found := matching(all, quant); len(found) > 0 {
 			all = found
 			break
 		}

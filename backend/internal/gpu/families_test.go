@@ -44,3 +44,18 @@ func TestFamiliesOfEncodersAgreeWithTheCPU(t *testing.T) {
 		}
 	}
 }
+
+func TestFamiliesSeeAsOnTheCPU(t *testing.T) {
+	if !*families {
+		t.Skip("needs -families")
+	}
+	for _, name := range llmtest.SeeingModels() {
+		t.Run(name, func(t *testing.T) {
+			options := llm.Options{Devices: []backend.Device{standin.Open(t)}, Batch: 64, Parallel: 2, Context: 512}
+			off, err := llmtest.CompareImages(t.Context(), name, "f32", options)
+			if t.Logf("off by %.4f", off); err != nil || off > llmtest.GPUTolerance {
+				t.Error(err)
+			}
+		})
+	}
+}

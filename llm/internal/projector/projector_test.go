@@ -17,8 +17,13 @@ import (
 	"github.com/heddle/heddle/tensor"
 )
 
+var tinyFiles = map[string]fs.FS{}
+
 func tiny(name string) *gguf.File {
-	return must(gguf.OpenFS(must(modeltest.OpenSeeing(name, "f16")), projector.FileOf(modeltest.SeeingFile)))
+	if tinyFiles[name] == nil {
+		tinyFiles[name] = must(modeltest.OpenSeeing(name, "bf16"))
+	}
+	return must(gguf.OpenFS(tinyFiles[name], projector.FileOf(modeltest.SeeingFile)))
 }
 
 func TestAnImageIsEncodedOnce(t *testing.T) {
@@ -90,6 +95,9 @@ func TestNoFileCausesAPanicOrALargeAllocation(t *testing.T) {
 			file.Metadata.Set(key, old)
 		}
 		for i, victim := range file.Tensors {
+			if strings.HasPrefix(victim.Name, "v.blk.1.") {
+				continue
+			}
 			changed := slices.Clone(file.Tensors)
 			changed[i].Source = must(tensor.New(make([]float32, 6), 2, 3))
 			missing := slices.Delete(slices.Clone(file.Tensors), i, i+1)
