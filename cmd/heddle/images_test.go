@@ -7,6 +7,7 @@ import (
 	"image/png"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"github.com/heddle/heddle/llm/llmtest"
@@ -46,7 +47,9 @@ func TestRunShowsImages(t *testing.T) {
 	succeed(t, "convert", in("model.gguf"), in("small.gguf"), "--type", "q4_k_m")
 	succeed(t, run("small.gguf", "-p", "What?", "--image", in("dark.png"))...)
 	succeed(t, "convert", in("model.gguf"), in("blind.gguf"), "--no-mmproj")
-	fail(t, "no projector", run("blind.gguf", "-p", "What?", "--image", in("dark.png"))...)
+	if _, log, status := invoke(t, "", run("blind.gguf", "-p", "What?", "--image", in("dark.png"))...); status != 1 || !strings.Contains(log, "no projector") {
+		t.Errorf("without a projector got status %d and %q", status, log)
+	}
 	if got := succeed(t, run("blind.gguf", "-p", "What?", "--image", in("dark.png"), "--mmproj", in("mmproj-model.gguf"))...); got != dark {
 		t.Errorf("with --mmproj got %q, want %q", got, dark)
 	}
