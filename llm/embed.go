@@ -132,6 +132,8 @@ func (m *Model) EmbedTokens(ctx context.Context, inputs [][]Token, options *Embe
 func (m *Model) embedOptions(options *EmbedOptions) (o EmbedOptions, err error) {
 	o = orZero(options)
 	switch o.Pooling = cmp.Or(o.Pooling, m.embedder.pooling); {
+	case m.info.Transcribes:
+		err = invalid("the model transcribes speech, so it has no embeddings of text")
 	case len(m.head.Labels) > 0 || m.embedder.pooling == poolRank:
 		err = invalid("the model was trained to score texts, so it has no embeddings")
 	case o.Pooling < PoolMean || o.Pooling > PoolLast:

@@ -159,6 +159,10 @@ func firstResults(t *testing.T, f *gguf.File, options *llm.Options) error {
 		return err
 	}
 	defer m.Close()
+	if m.Info().Transcribes {
+		_, err := transcribe(t.Context(), m, hum(0.2), &llm.TranscribeOptions{Temperature: 1})
+		return err
+	}
 	_, _, errEmbed := m.Embed(t.Context(), []string{"a b", "cde"}, nil)
 	if m.Info().Reranks {
 		_, _, err := m.Rerank(t.Context(), "a", []string{"b c"}, nil)
@@ -212,7 +216,7 @@ func FuzzFirstToken(f *testing.F) {
 		upTo := func(most, i int) int { return (int(sizes[i])+most-1)%most + 1 }
 		tiny, err := modeltest.OpenSized(pick(names, family), "f32", modeltest.Sizes{
 			Width: upTo(256, 0), FeedForward: upTo(256, 1), Heads: upTo(6, 2), KVHeads: upTo(3, 3), HeadSize: upTo(40, 4),
-			Experts: upTo(5, 5), Chosen: upTo(4, 6), Vocabulary: 264,
+			Experts: upTo(5, 5), Chosen: upTo(4, 6), Vocabulary: 320,
 		})
 		sound := bytes.Equal(sizes, usual) && len(edits) == 0 && placement%3 == 0
 		if err != nil && !sound {

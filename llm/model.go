@@ -17,6 +17,7 @@ import (
 	"github.com/heddle/heddle/llm/internal/network"
 	"github.com/heddle/heddle/llm/internal/ollama"
 	"github.com/heddle/heddle/llm/internal/projector"
+	"github.com/heddle/heddle/llm/internal/speech"
 	"github.com/heddle/heddle/llm/internal/tokenizer"
 )
 
@@ -36,6 +37,8 @@ type Model struct {
 	engine     *engine.Engine
 	speculates bool
 	close      func() error
+
+	transcriber *speech.Transcriber // or nil
 }
 
 // Info describes a model as it was opened.
@@ -49,8 +52,9 @@ type Info struct {
 	Generates    bool // it is a decoder, which can Generate, Chat and Score
 	Sees         bool // it has a projector, so messages may have images
 	Reranks      bool
-	Classifies   bool     // it labels texts
-	Tags         bool     // it labels tokens
+	Classifies   bool // it labels texts
+	Tags         bool // it labels tokens
+	Transcribes  bool
 	Sampling     Sampling // that the file recommends
 }
 
@@ -116,6 +120,7 @@ func load(ctx context.Context, file *gguf.File, o *Options, p placed) (*Model, e
 		Name: cmp.Or(name, p.model.Architecture), Architecture: p.model.Architecture,
 		Vocabulary: p.model.Vocabulary, Width: embeddingWidth(p.model),
 		Context: p.Config.Context, Parallel: p.Config.Parallel, Generates: p.model.Generates(), Tags: p.model.Tags,
+		Transcribes: p.model.Audio != nil,
 	}}
 	if labels := len(m.head.Labels); labels > 0 && !m.info.Tags {
 		m.info.Classifies, m.info.Reranks = p.model.Encoder, labels == 1 || !p.model.Encoder
@@ -141,7 +146,7 @@ func load(ctx context.Context, file *gguf.File, o *Options, p placed) (*Model, e
 	}
 	m.speculates = !o.NoSpeculation
 	m.engine = engine.New(m.network, p.Config, p.newSpeculator())
-	return m, nil
+	return m, m.loadSpeech(p)
 }
 
 func (m *Model) loadText(file *gguf.File, o *Options) (err error) {

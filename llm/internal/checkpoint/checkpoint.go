@@ -69,6 +69,9 @@ func Describe(folder fs.FS) (*Model, error) {
 	if err := m.describeTokenizer(); err != nil {
 		return nil, err
 	}
+	if err := m.describeSpeech(); err != nil {
+		return nil, err
+	}
 	if err := m.describeUse(); err != nil {
 		return nil, err
 	}

@@ -125,6 +125,9 @@ func (v *vocabulary) read(folder fs.FS, format *hf.Format, settings *tokenizerSe
 		}
 	}
 	if described != nil {
+		if format.Speech {
+			described.Processor = nil // it spells one of many prompts
+		}
 		if err := described.fill(v, ranked); err != nil {
 			return fmt.Errorf("%s: %w", name, err)
 		}

@@ -47,6 +47,7 @@ type Config struct {
 
 	Window     int  // the positions that sliding-window layers see, or 0 if there are none
 	Recurrent  bool // some layers keep a state for each sequence
+	Audio      bool // each sequence attends to a window of audio, whose memory grows with Parallel
 	LongRoPE   int  // a longer sequence than this takes the long factors; 0 if there are none
 	Embeddings bool // prompts may have spans of embeddings
 	Whole      int  // the most tokens in a whole span, for which Batch has room beside Parallel

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"iter"
-	"maps"
 
 	"github.com/heddle/heddle/graph"
 	"github.com/heddle/heddle/llm/internal/step"
@@ -37,7 +36,7 @@ type Site struct {
 
 // Build adds one step of a model that was opened to g.
 func (m *Model) Build(g *graph.Graph, p Program) (Outputs, error) {
-	b := Builder{pass: &pass{Model: m, Program: p, Graph: g, unused: maps.Clone(m.weights)}}
+	b := Builder{pass: &pass{Model: m, Program: p, Graph: g, unused: m.stepWeights()}}
 	p.Enter(Site{})
 	if b.positions = p.Input(step.Positions); !m.Encoder {
 		b.sequences = p.Input(step.Sequences)

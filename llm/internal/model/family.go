@@ -11,6 +11,7 @@ import "github.com/heddle/heddle/llm/internal/model/hf"
 type Family struct {
 	Architectures []string // values of general.architecture
 	Encoder       bool     // every token sees the whole text, so there is no KV cache
+	Listens       bool     // it transcribes, so Read sets the model's Audio
 	RoPE          RoPEStyle
 	LayerNorm     bool // its norms are not RMSNorm, although it has RoPE
 
@@ -41,6 +42,7 @@ type Example struct {
 	Keys      map[string]any             // beyond those of the sizes, and without the architecture's name
 	SizedKeys func(Sizes) map[string]any // and those that depend on the sizes
 	With      string                     // the optional tensors that it has, such as "attn_q.bias", with spaces between
+	Control   []string                   // its last tokens, if they are not those of a chat
 }
 
 // Sizes are those that every example has. In a tiny one, a zero stands for a default.

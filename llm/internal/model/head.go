@@ -44,7 +44,9 @@ func (m *Model) ResultWidth() int {
 }
 
 // Generates reports whether the model predicts text.
-func (m *Model) Generates() bool { return !m.Encoder && len(m.Labels) == 0 && !m.Headless }
+func (m *Model) Generates() bool {
+	return m.Audio == nil && !m.Encoder && len(m.Labels) == 0 && !m.Headless
+}
 
 // ReadLabels reads the labels of the model's classifier, and reports whether it has one.
 func (k *Keys) ReadLabels() bool {

@@ -11,7 +11,8 @@ import (
 // family asks for them, and every graph of the model shares them.
 type Memory struct {
 	kv.Sizes
-	States map[string]*graph.State
+	AudioSlots int // the windows of audio that it holds at once
+	States     map[string]*graph.State
 }
 
 func (b Builder) state(name string, describe func() *graph.State) graph.Value {
@@ -35,10 +36,14 @@ func (b Builder) cache() (graph.Value, graph.Batch) {
 	if b.SlidingWindow > 0 {
 		pages, table = b.Memory.WindowPages, step.WindowPages
 	}
+	cache := b.state("cache", func() *graph.State { return b.newCache(pages) })
+	return cache, graph.Batch{Sequences: b.sequences, Positions: b.positions, Pages: b.Input(table)}
+}
+
+func (b Builder) newCache(pages int) *graph.State {
 	t := tensor.F16
 	if b.QuantizedCache {
 		t = tensor.Q8_0
 	}
-	cache := b.state("cache", func() *graph.State { return graph.NewCacheOf(t, pages, b.KVHeads, b.HeadSize) })
-	return cache, graph.Batch{Sequences: b.sequences, Positions: b.positions, Pages: b.Input(table)}
+	return graph.NewCacheOf(t, pages, b.KVHeads, b.HeadSize)
 }

@@ -39,6 +39,7 @@ type Model struct {
 	Attentions      []Attention // of each layer
 
 	Images *Images // or nil, unless a projector was attached
+	Audio  *Audio  // or nil, unless the model transcribes
 
 	// Tensors is the schema, which starts with the embedding. A checkpoint may also
 	// have tensors whose names start with one of Unconverted.

@@ -71,7 +71,7 @@ func OpenSeeing(name, mixName string) (fs.FS, error) {
 	// A control token that no chat uses holds the images' places.
 	tokens, _ := gguf.Get[[]string](decoder.Metadata, "tokenizer.ggml.tokens")
 	tokens = slices.Clone(tokens)
-	tokens[slices.Index(tokens, controlTokens[1])] = map[string]string{"smol": "<image>", "gemm": "<pad>", "qwen": "<|image_pad|>"}[name[:4]]
+	tokens[slices.Index(tokens, chatTokens[1])] = map[string]string{"smol": "<image>", "gemm": "<pad>", "qwen": "<|image_pad|>"}[name[:4]]
 	decoder.Metadata.Set("tokenizer.ggml.tokens", tokens)
 	files[SeeingFile], err = inMemory(decoder.Metadata, decoder.Tensors)
 	return files, err

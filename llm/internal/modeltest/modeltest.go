@@ -88,6 +88,6 @@ func (e example) metadata(base float64) *gguf.Metadata {
 	for _, key := range slices.Sorted(maps.Keys(keys)) {
 		hf.SetKey(metadata, e.Architecture+"."+key, keys[key])
 	}
-	AddTokenizer(metadata, e.Vocabulary)
+	AddTokenizer(metadata, e.Vocabulary, e.Control...)
 	return metadata
 }

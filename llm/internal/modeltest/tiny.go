@@ -29,7 +29,7 @@ func Names() []string { return slices.Sorted(maps.Keys(tiny)) }
 
 // Decoders lists those that generate text.
 func Decoders() []string {
-	return slices.DeleteFunc(Names(), func(name string) bool { return tiny[name].family.Encoder })
+	return slices.DeleteFunc(Names(), func(name string) bool { return tiny[name].family.Encoder || tiny[name].family.Listens })
 }
 
 // Encoders lists those that embed or rerank.

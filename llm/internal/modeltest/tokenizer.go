@@ -7,7 +7,7 @@ import (
 	"github.com/heddle/heddle/gguf"
 )
 
-var controlTokens = []string{"<|begin_of_text|>", "<|end_of_text|>", "<|im_start|>", "<|im_end|>"}
+var chatTokens = []string{"<|begin_of_text|>", "<|end_of_text|>", "<|im_start|>", "<|im_end|>"}
 
 const chatML = `{% for message in messages %}<|im_start|>{{ message.role }}
 {{ message.content }}<|im_end|>
@@ -17,7 +17,11 @@ const chatML = `{% for message in messages %}<|im_start|>{{ message.role }}
 // AddTokenizer describes a byte-level BPE tokenizer. Its tokens are the bytes,
 // then the shortest runs of letters, with or without a space in front. Of a large vocabulary,
 // a sixteenth is runs of punctuation, as in real ones: those are what a schema's mask has to try.
-func AddTokenizer(meta *gguf.Metadata, size int) {
+// Last come the given control tokens, or else those of a chat.
+func AddTokenizer(meta *gguf.Metadata, size int, controlTokens ...string) {
+	if controlTokens == nil {
+		controlTokens = chatTokens
+	}
 	const (
 		normal, control = 1, 3
 		space           = "Ġ"

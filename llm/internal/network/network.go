@@ -24,6 +24,7 @@ type Network struct {
 
 	layout   Layout
 	programs []*program // for any batch, and then a decoder's for decode steps alone
+	listener *listener
 	width    int
 
 	// The latest step.
@@ -42,7 +43,7 @@ const hiddenRows = 64
 
 // New builds a model's graphs, and reads no weight.
 func New(m *model.Model, c engine.Config, l Layout) (*Network, error) {
-	memory := &model.Memory{Sizes: c.Memory(), States: map[string]*graph.State{}}
+	memory := &model.Memory{Sizes: c.Memory(), AudioSlots: c.Parallel, States: map[string]*graph.State{}}
 	// A pipeline cuts a batch into the smallest runs that keep a device busy. An
 	// encoder's texts cannot be cut, nor can an image whose tokens see each other.
 	tokens := c.Batch
@@ -64,7 +65,8 @@ func New(m *model.Model, c engine.Config, l Layout) (*Network, error) {
 		decode.microbatches, n.programs = make([]microbatch, 1), append(n.programs, decode)
 		decode.addPickers(pickerRows(c))
 	}
-	return n, nil
+	n.listener, err = newListener(m, l, memory)
+	return n, err
 }
 
 // Plan returns what Load will take of each device.
@@ -84,7 +86,7 @@ func (n *Network) Plan() (map[backend.Device]graph.Memory, error) {
 			return nil, err
 		}
 	}
-	return total, nil
+	return total, n.listener.plan(total)
 }
 
 // Load reads the weights and reserves all that a step needs.
@@ -96,6 +98,9 @@ func (n *Network) Load(ctx context.Context) error {
 		}
 		share = []*graph.Runner{p.microbatches[0].runner}
 	}
+	if err := n.listener.load(ctx, share...); err != nil {
+		return errors.Join(err, n.Close())
+	}
 	general := n.programs[0]
 	n.hidden = make([]float32, hiddenRows*n.width)
 	if general.Logits != none {
@@ -106,6 +111,7 @@ func (n *Network) Load(ctx context.Context) error {
 
 // Close releases the devices' memory.
 func (n *Network) Close() (err error) {
+	err = n.listener.close()
 	for _, p := range n.programs {
 		err = errors.Join(err, pickers(p.microbatches, func(_ *microbatch, p *picker) error { return p.close() }))
 		for _, m := range p.microbatches {
@@ -119,6 +125,9 @@ func (n *Network) Close() (err error) {
 
 // Start implements [engine.Network], as do the methods below.
 func (n *Network) Start(ctx context.Context, b *step.Batch) error {
+	if err := n.listener.listen(ctx, b, n.Profiler.Load()); err != nil {
+		return err
+	}
 	p := n.programs[0]
 	if decode := n.programs[len(n.programs)-1]; len(b.Scored) == len(b.Tokens) && len(b.Tokens) <= decode.tokens && !(p.embeddings != nil && b.HasEmbeddings()) {
 		p = decode

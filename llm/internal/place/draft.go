@@ -14,7 +14,7 @@ const leastVerified = 8
 // verified returns the most rows of a step with drafts. Beyond them, a row costs nearly its share of the step.
 func (o *Options) verified(m *model.Model, d defaults) int {
 	switch {
-	case o.NoSpeculation || m.Encoder:
+	case o.NoSpeculation || !m.Generates():
 		return 0
 	case d.overlap:
 		return 2 * (draft.MaxDrafts + 1)

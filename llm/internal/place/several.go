@@ -25,16 +25,16 @@ type Share struct {
 // largest weights, keeps its defaults, and so fits itself to what the others leave.
 // If they fit with room to spare, they grow by equal parts of it.
 //
-// Beside a decoder, an encoder takes none of the options' sizes.
+// Beside a model that generates, any other takes none of the options' sizes.
 func Divide(models []*model.Model, o Options) ([]Share, error) {
 	log := o.Logger
 	o.Logger, o.OpenCPU = slog.New(slog.DiscardHandler), sync.OnceValues(o.OpenCPU)
 	o.Allowance = Allowance{}
-	hasDecoder := slices.ContainsFunc(models, func(m *model.Model) bool { return !m.Encoder })
+	hasDecoder := slices.ContainsFunc(models, func(m *model.Model) bool { return m.Generates() })
 	wanted := make([]Share, len(models))
 	for i, m := range models {
 		s := &wanted[i]
-		if *s = (Share{Index: i, Options: o, model: m}); m.Encoder && hasDecoder {
+		if *s = (Share{Index: i, Options: o, model: m}); !m.Generates() && hasDecoder {
 			s.Context, s.Parallel, s.Cache, s.Batch = 0, 0, 0, 0
 		}
 		if err := s.try(); err != nil {

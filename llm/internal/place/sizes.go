@@ -71,7 +71,7 @@ func (o *Options) config(m *model.Model, d defaults) (c engine.Config, err error
 	c.Whole = m.Whole()
 	c.Chunk, c.Queue, c.Overlap = d.chunk, max(cmp.Or(o.Queue, defaultQueue), 0), d.overlap
 	c.Window, c.Recurrent, c.LongRoPE = m.Window, m.Recurrent, m.LongRoPE
-	c.Verified = o.verified(m, d)
+	c.Audio, c.Verified = m.Audio != nil, o.verified(m, d)
 	o.fitRows(&c)
 	if !m.Encoder {
 		c.Pages = kv.PagesFor(cmp.Or(o.Cache, c.Context))
@@ -98,7 +98,7 @@ func (o *Options) shrink(c *engine.Config, leastContext int) bool {
 		return false
 	case c.Verified > leastVerified:
 		c.Verified = max(c.Verified/2, leastVerified)
-	case c.Recurrent && o.Parallel == 0 && c.Parallel > leastParallel:
+	case (c.Recurrent || c.Audio) && o.Parallel == 0 && c.Parallel > leastParallel:
 		c.Parallel /= 2
 	case canHalveBatch(ampleBatch):
 		c.Batch /= 2

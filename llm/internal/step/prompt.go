@@ -26,6 +26,10 @@ type Span struct {
 	// Whole says that the tokens see each other, so a step cannot end among them.
 	Whole bool
 
+	// Audio, if the model transcribes, is on a prompt's only span, with a Key. Its Inputs
+	// then go on past the tokens, to the end of the context.
+	Audio *Audio
+
 	// Inputs hold a value for each token. An input is 0 wherever no span gives it.
 	Inputs map[Input][]int32
 }
@@ -73,6 +77,9 @@ func (p Prompt) Around(position int) (before, after int) {
 
 // value returns a per-token input at a position, which may lie past the prompt.
 func (p Prompt) value(name Input, position int) int32 {
+	if len(p) == 1 && p[0].Audio != nil {
+		return p[0].Inputs[name][position]
+	}
 	if name == Lag {
 		position = min(position, p.Len()-1)
 	}

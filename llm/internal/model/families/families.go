@@ -26,6 +26,7 @@ import (
 	"github.com/heddle/heddle/llm/internal/model/qwen3"
 	"github.com/heddle/heddle/llm/internal/model/qwen35"
 	"github.com/heddle/heddle/llm/internal/model/qwen3next"
+	"github.com/heddle/heddle/llm/internal/model/whisper"
 	"github.com/heddle/heddle/llm/internal/ollama"
 )
 
@@ -48,6 +49,7 @@ var All = []*model.Family{
 	&qwen3.Family,
 	&qwen35.Family,
 	&qwen3next.Family,
+	&whisper.Family,
 }
 
 // Named has the family of each architecture, and Formats those of all checkpoints.

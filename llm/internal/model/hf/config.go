@@ -34,6 +34,7 @@ type Format struct {
 	OldNames     []string // pairs of a part of tensor names and the schema's name for it, replaced in turn
 	Quantization string   // the quant_method that its schema can read, if any
 	RankedMerges bool     // its tokenizer merges by rank, although it looks like SentencePiece
+	Speech       bool     // it transcribes, and makes its own prompts
 }
 
 // A Config is a config.json, and the GGUF keys that have been made from it.

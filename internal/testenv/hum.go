@@ -1,0 +1,17 @@
+package testenv
+
+import (
+	"encoding/binary"
+	"math"
+)
+
+// Hum returns a WAV file of a rising tone, as a program that cannot seek writes it.
+func Hum(seconds float64) []byte {
+	const rate = 16000
+	file := []byte("RIFF\xff\xff\xff\xffWAVEfmt \x10\x00\x00\x00\x01\x00\x01\x00\x80\x3e\x00\x00\x00\x7d\x00\x00\x02\x00\x10\x00data\xff\xff\xff\xff")
+	for i := range int(seconds * rate) {
+		t := float64(i) / rate
+		file = binary.LittleEndian.AppendUint16(file, uint16(int16(9000*math.Sin(2*math.Pi*(100+300*t)*t))))
+	}
+	return file
+}
