@@ -22,6 +22,7 @@ var commands = []command{
 	serveCommand,
 	embedCommand,
 	classifyCommand,
+	transcribeCommand,
 	onnxCommand,
 	benchCommand,
 	perplexityCommand,

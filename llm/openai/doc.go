@@ -9,6 +9,8 @@
 //	POST /v1/completions
 //	POST /v1/embeddings
 //	POST /v1/rerank
+//	POST /v1/audio/transcriptions
+//	POST /v1/audio/translations
 //	POST /tokenize
 //	POST /detokenize
 //	GET  /v1/models

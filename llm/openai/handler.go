@@ -24,6 +24,7 @@ func NewHandler(models map[string]*llm.Model, options *Options) http.Handler {
 		"/v1/chat/completions": chat, "/v1/completions": complete,
 		"/v1/responses": respond, "/v1/responses/input_tokens": countInput,
 		"/v1/embeddings": embed, "/v1/rerank": rerank,
+		"/v1/audio/transcriptions": transcribe, "/v1/audio/translations": translate,
 		"/tokenize": tokenize, "/detokenize": detokenize,
 	} {
 		api.Handle(http.MethodPost, path, serve)

@@ -8,7 +8,7 @@ import (
 // Options limit what clients can hold on to, and say who hears of their requests.
 type Options struct {
 	// MaxBodyBytes is the size of the largest request. The default is 4 MiB, or
-	// 32 MiB if a model sees images.
+	// 32 MiB if a model sees images or transcribes.
 	MaxBodyBytes int64
 
 	// MaxHeldBytes bounds the memory of all requests in flight in the process: their

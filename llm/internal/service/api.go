@@ -36,8 +36,8 @@ type API struct {
 func New(models map[string]*llm.Model, options *serving.Options, dialect Dialect) *API {
 	o := *cmp.Or(options, new(serving.Options))
 	for _, m := range models {
-		if m != nil && m.Info().Sees {
-			o.MaxBodyBytes = cmp.Or(o.MaxBodyBytes, defaultMaxBodyWithImages)
+		if m != nil && (m.Info().Sees || m.Info().Transcribes) {
+			o.MaxBodyBytes = cmp.Or(o.MaxBodyBytes, defaultMaxBodyWithMedia)
 		}
 	}
 	o.MaxBodyBytes = cmp.Or(o.MaxBodyBytes, defaultMaxBody)

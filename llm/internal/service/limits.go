@@ -18,11 +18,11 @@ const (
 )
 
 const (
-	defaultMaxBody           = 4 << 20
-	defaultMaxBodyWithImages = 32 << 20
-	defaultWriteTimeout      = time.Minute
-	defaultKeepAlive         = 15 * time.Second
-	heldPerBody              = 64
+	defaultMaxBody          = 4 << 20
+	defaultMaxBodyWithMedia = 32 << 20
+	defaultWriteTimeout     = time.Minute
+	defaultKeepAlive        = 15 * time.Second
+	heldPerBody             = 64
 )
 
 // What a request is taken to hold, in bytes.
