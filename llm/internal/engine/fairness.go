@@ -22,6 +22,9 @@ const (
 func (e *Engine) listCandidates() (head *Sequence) {
 	list := e.candidates[:0]
 	for _, s := range e.running {
+		if e.pool == nil { // an encoder's texts end in the step that admits them, and may be hundreds
+			break
+		}
 		if !s.stalled() && !s.decoding() && e.chunkOf(s) < 0 {
 			list = append(list, s)
 		}
