@@ -123,8 +123,8 @@ func (b Builder) Embed(scale float32) graph.Value {
 	if scale != 1 {
 		x = x.Scale(scale)
 	}
-	if given := b.imageRows(0); given != (graph.Value{}) {
-		x = b.Input(step.Embedded).Reshape(-1, 1).Where(given, x)
+	if rows := b.Input(step.Embedded); rows != (graph.Value{}) {
+		x = rows.Reshape(-1, 1).Where(b.imageRows(0, rows), x)
 	}
 	return x
 }

@@ -80,19 +80,20 @@ func (b Builder) seenAhead() graph.Value {
 	return b.ahead
 }
 
-// imageRows returns one of the model's widths of the step's embeddings.
-func (b Builder) imageRows(index int) graph.Value {
+// imageRows returns one of the model's widths of the embeddings of some tokens, which
+// is zeros for plain ones.
+func (b Builder) imageRows(index int, tokens graph.Value) graph.Value {
 	rows := b.Input(step.Embeddings)
-	if rows == (graph.Value{}) || b.InputWidth() == b.Width {
-		return rows
+	if b.InputWidth() > b.Width {
+		rows = rows.Slice(1, index*b.Width, (index+1)*b.Width)
 	}
-	return rows.Slice(1, index*b.Width, (index+1)*b.Width)
+	return rows.Gather(0, tokens)
 }
 
 // AddImageRows adds to a layer's output what the projector gives for it, if anything.
 func (b Builder) AddImageRows(x graph.Value) graph.Value {
-	if (b.Index+2)*b.Width > b.InputWidth() || b.Input(step.Embeddings) == (graph.Value{}) {
+	if (b.Index+2)*b.Width > b.InputWidth() || b.Input(step.Embedded) == (graph.Value{}) {
 		return x
 	}
-	return x.Add(b.Keep(b.Input(step.Embedded).Reshape(-1, 1).Where(b.imageRows(b.Index+1), b.Graph.Scalar(0))))
+	return x.Add(b.imageRows(b.Index+1, b.Keep(b.Input(step.Embedded))))
 }

@@ -1,6 +1,7 @@
 package network
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/heddle/heddle/graph"
@@ -35,7 +36,8 @@ func (m *microbatch) set(b *step.Batch, start int) (err error) {
 	for name, value := range m.inputs {
 		switch name {
 		case step.Embeddings:
-			err = graph.Set(m.runner, value, m.embeddingsOf(b, tokens, value.Size(1)))
+			err = m.setEmbeddings(b, tokens)
+		case step.Embedded: // goes with Embeddings
 		case step.Kept:
 			err = graph.Set(m.runner, value, m.rebase(b.Kept[m.kept.start:m.kept.end], tokens.start))
 		case step.Scored:
@@ -84,10 +86,16 @@ func (m *microbatch) rebase(indices []int32, origin int) []int32 {
 	return m.scratch[:len(indices)]
 }
 
-// embeddingsOf gathers the spans' embeddings. The rows of plain tokens are stale, and the model ignores them.
-func (m *microbatch) embeddingsOf(b *step.Batch, tokens interval, width int) []float32 {
-	for i := tokens.start; i < tokens.end; i++ {
-		copy(m.embeddings[(i-tokens.start)*width:][:width], b.Embedding(i))
+// setEmbeddings gathers the spans' embeddings, and tells each token its row.
+func (m *microbatch) setEmbeddings(b *step.Batch, tokens interval) error {
+	value, indices := m.inputs[step.Embeddings], m.scratch[:tokens.end-tokens.start]
+	width, rows := value.Size(1), 1
+	for i := range indices {
+		indices[i] = 0
+		if row := b.Embedding(tokens.start + i); len(row) > 0 {
+			copy(m.embeddings[rows*width:][:width], row)
+			indices[i], rows = int32(rows), rows+1
+		}
 	}
-	return m.embeddings[:(tokens.end-tokens.start)*width]
+	return cmp.Or(graph.Set(m.runner, value, m.embeddings[:rows*width]), graph.Set(m.runner, m.inputs[step.Embedded], indices))
 }

@@ -45,7 +45,7 @@ func build(m *model.Model, c engine.Config, l Layout, memory *model.Memory, toke
 		case decodeOnly && (picks || embeds), embeds && !c.Embeddings:
 			return none
 		case name == step.Embeddings:
-			return g.Input(tensor.F32, all, m.InputWidth())
+			return g.Input(tensor.F32, g.Dim(1+tokens), m.InputWidth()) // so that text uploads none
 		case name == step.Kept:
 			return g.Input(tensor.I32, g.Dim(tokens))
 		case name == step.Scored:
@@ -91,7 +91,7 @@ func (p *program) load(ctx context.Context, l Layout, share ...*graph.Runner) er
 	}
 	p.scratch = make([]int32, p.tokens)
 	if v := p.inputs[step.Embeddings]; v != none {
-		p.embeddings = make([]float32, p.tokens*v.Size(1))
+		p.embeddings = make([]float32, (1+p.tokens)*v.Size(1))
 	}
 	for i := 0; i < len(p.microbatches) && err == nil; i++ {
 		m := &p.microbatches[i]

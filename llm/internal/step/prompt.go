@@ -87,9 +87,6 @@ func (p Prompt) value(name Input, position int) int32 {
 	if values := s.Inputs[name]; values != nil {
 		return values[i]
 	}
-	if name == Embedded && s.Embeddings != nil {
-		return 1
-	}
 	return 0
 }
 

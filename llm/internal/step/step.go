@@ -30,8 +30,8 @@ const (
 
 // The inputs that come from a prompt's spans.
 const (
-	Embeddings Input = "embeddings" // F32 [tokens, width]
-	Embedded   Input = "embedded"   // 1 where a row of Embeddings replaces the token
+	Embeddings Input = "embeddings" // F32 [rows, width]: a row of zeros, and one for each token that has its own
+	Embedded   Input = "embedded"   // the row of Embeddings that replaces the token, or 0
 	Segments   Input = "segments"   // 1 in the second text of a pair
 	Unpooled   Input = "unpooled"   // 1 where a token is left out of its text's mean
 
