@@ -203,6 +203,12 @@ type CacheWrite = op.CacheWrite
 //	queries, cache, I32 sequences, positions and pages, sinks [heads] if Sinks → the like of the queries
 type PagedAttention = op.PagedAttention
 
+// LookaheadAttention is PagedAttention in which a token also sees some positions after its own.
+//
+//	struct{ PagedAttention }
+//	the operands of PagedAttention, I32 counts of such positions [tokens] → the like of the queries
+type LookaheadAttention = op.LookaheadAttention
+
 // ShortConv is a causal convolution of each channel.
 //
 //	struct{ SiLU bool }

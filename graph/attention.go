@@ -110,6 +110,10 @@ type PagedOptions struct {
 
 	// Sinks [heads] are one more score for each query of a head, whose value is zeros.
 	Sinks Value
+
+	// Ahead, I32 [tokens], lets each token also see so many positions after its own, which
+	// must be in the cache. The window still counts back from the token's own position.
+	Ahead Value
 }
 
 // PagedAttention is causal attention of the queries x [tokens, heads, size] over
@@ -120,6 +124,9 @@ func (x Value) PagedAttention(cache Value, batch Batch, options *PagedOptions) V
 	operands := []Value{cache, batch.Sequences, batch.Positions, batch.Pages}
 	if attention.Sinks {
 		operands = append(operands, o.Sinks)
+	}
+	if o.Ahead != (Value{}) {
+		return x.apply(op.LookaheadAttention{PagedAttention: attention}, append(operands, o.Ahead)...)
 	}
 	return x.apply(attention, operands...)
 }

@@ -41,6 +41,7 @@ type paging struct {
 	tokens *op.Dim
 	pages  int
 	inputs []*op.Value // sequences, positions and the table
+	ahead  *op.Value   // optional
 }
 
 // paging scatters the sequences over the pages. The table has -1 wherever a
@@ -68,7 +69,7 @@ func (b *builder) slidingPaging(runs schedule, window int) paging {
 	width := slices.Max(lengths)/op.PageSize + 1
 	order := b.Perm(width * len(lengths))
 	tokens := b.dim(slices.MaxFunc(b.runs, slices.Compare)[0])
-	return paging{tokens, len(order), []*op.Value{
+	return paging{tokens: tokens, pages: len(order), inputs: []*op.Value{
 		b.input(tensor.I32, func(run int, a op.Array) { copy(a.Data, sequences[run]) }, tokens),
 		b.input(tensor.I32, func(run int, a op.Array) { copy(a.Data, positions[run]) }, tokens),
 		b.input(tensor.I32, func(run int, a op.Array) {
@@ -91,6 +92,9 @@ func (b *builder) attend(p paging, o op.PagedAttention, q, k, v *op.Value) *op.V
 	if o.Sinks {
 		operands = append(operands, b.weight(1, 2, q.Shape[1]))
 	}
+	if p.ahead != nil {
+		return b.do(op.LookaheadAttention{PagedAttention: o}, append(operands, p.ahead)...)
+	}
 	return b.do(o, operands...)
 }
 
@@ -109,6 +113,45 @@ func (b *builder) attendAs(o op.PagedAttention, runs schedule, h headShape) pagi
 func (s *suite) paging() {
 	s.pagingOf(tensor.F16, "PagedAttention")
 	s.pagingOf(tensor.Q8_0, "PagedAttention/Q8_0")
+	s.lookahead()
+}
+
+func (s *suite) lookahead() {
+	// The middle of each chunk is like an image, whose tokens all see its last.
+	runs := schedule{{{0, 7}}, {{1, 90}, {0, 1}}, {{0, 20}, {1, 5}}, {{1, 150}}, {{1, 12}}}
+	add := func(name string, t tensor.Type, h headShape, window int, spoiler float64) {
+		s.add(label("LookaheadAttention", name), func(b *builder) {
+			b.cacheType, b.tolerance, b.typical = t, halfTolerance, 0
+			p := b.slidingPaging(runs, window)
+			p.ahead = b.input(tensor.I32, func(run int, a op.Array) {
+				ahead := a.Data
+				for _, c := range runs[run] {
+					for i, last := c.tokens/8, c.tokens*7/8; i < last; i++ {
+						ahead[i] = float64(last - i)
+					}
+					ahead = ahead[c.tokens:]
+				}
+				if run == len(runs)-1 {
+					a.Data[0] = spoiler
+				}
+			}, p.tokens)
+			k, v := b.floats(p.tokens, h.kvHeads, h.size), b.floats(p.tokens, h.kvHeads, h.size)
+			b.attend(p, op.PagedAttention{Scale: h.scale(), Window: window, Sinks: window > 0}, b.floats(p.tokens, h.heads, h.size), k, v)
+		})
+	}
+	for _, c := range []struct {
+		t      tensor.Type
+		h      headShape
+		window int
+	}{
+		{tensor.F16, headShape{4, 2, 64}, 0}, {tensor.F16, headShape{2, 1, 256}, 40},
+		{tensor.F16, headShape{1, 1, 21}, 9}, {tensor.Q8_0, headShape{4, 1, 128}, 9},
+	} {
+		add(label(c.t, c.h, c.window), c.t, c.h, c.window, 0)
+	}
+	for _, spoiler := range []int{-1, 1<<31 - 1} {
+		add(label("out-of-range", spoiler), tensor.F16, headShape{1, 1, 64}, 0, float64(spoiler))
+	}
 }
 
 // pagingOf adds the cases for one type of cache. Their inputs go straight into it, so

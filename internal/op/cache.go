@@ -186,7 +186,10 @@ func (o PagedAttention) splits(n *Node) []Split {
 	return []Split{s}
 }
 
-func (o PagedAttention) eval(in, out []Array) {
+func (o PagedAttention) eval(in, out []Array) { o.evalAhead(nil, in, out) }
+
+// evalAhead lets each token see some later positions, unless ahead is nil.
+func (o PagedAttention) evalAhead(ahead []float64, in, out []Array) {
 	q, cache, table := in[0], in[1], in[4]
 	heads, kvHeads := q.Shape[1], cache.Shape[cacheHeads]
 	for r := range q.rows() {
@@ -194,6 +197,9 @@ func (o PagedAttention) eval(in, out []Array) {
 		last := checkIndex(in[3].Data[r/heads], table.Shape[1]*PageSize)
 		if o.Window > 0 {
 			first = max(last+1-o.Window, 0)
+		}
+		if ahead != nil {
+			last += checkIndex(ahead[r/heads], table.Shape[1]*PageSize-last)
 		}
 		var mix mixture
 		for p := first; p <= last; p++ {
@@ -209,4 +215,30 @@ func (o PagedAttention) eval(in, out []Array) {
 		}
 		mix.sum(out[0].row(r))
 	}
+}
+
+// LookaheadAttention is [PagedAttention] in which a token also sees some positions after its
+// own, as those of an image see each other. Its last operand, I32 [tokens], says how many.
+// A window still counts back from the token's own position.
+type LookaheadAttention struct{ PagedAttention }
+
+func (o LookaheadAttention) infer(in []*Value) []*Value {
+	last := 5
+	if o.Sinks {
+		last++
+	}
+	needShape(in[last], tensor.I32, in[0].Dim, in[0].Shape[0])
+	return o.PagedAttention.infer(in)
+}
+
+func (o LookaheadAttention) eval(in, out []Array) { o.evalAhead(in[len(in)-1].Data, in, out) }
+
+// AsPaged reports whether n is attention over a cache. It gives the operand of a
+// [LookaheadAttention] that says how far each token sees ahead, or else nil.
+func AsPaged(n *Node) (o PagedAttention, ahead *Value, ok bool) {
+	if o, ok := n.Op.(LookaheadAttention); ok {
+		return o.PagedAttention, n.In[len(n.In)-1], true
+	}
+	o, ok = n.Op.(PagedAttention)
+	return o, nil, ok
 }

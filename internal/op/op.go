@@ -33,7 +33,7 @@ var Primitives = []Op{
 	Gather{}, Scatter{}, GatherElements{}, ScatterElements{}, Store{},
 	Linear{}, MatMul{}, Experts{}, MatrixWrite{}, MatrixProduct{},
 	RMSNorm{}, LayerNorm{}, GroupNorm{}, Conv{}, ConvTranspose{}, Pool{}, Interpolate{},
-	RoPE{}, Attention{}, LocalAttention{}, CacheWrite{}, PagedAttention{}, ShortConv{}, GatedDelta{}, RNN{},
+	RoPE{}, Attention{}, LocalAttention{}, CacheWrite{}, PagedAttention{}, LookaheadAttention{}, ShortConv{}, GatedDelta{}, RNN{},
 }
 
 // IsPrimitive reports whether o is one of this package's ops.
@@ -85,7 +85,7 @@ func stateOperand(o Op) int {
 	switch o.(type) {
 	case CacheWrite, ShortConv, GatedDelta, MatrixWrite:
 		return 0
-	case PagedAttention, MatrixProduct:
+	case PagedAttention, LookaheadAttention, MatrixProduct:
 		return 1
 	}
 	return -1

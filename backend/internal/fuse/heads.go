@@ -44,7 +44,7 @@ func takePlacement(m *Match, write *op.Node) *Placement {
 	}
 	var attention *op.Node
 	for _, n := range m.consumers[write.Out[0]] {
-		if _, ok := n.Op.(op.PagedAttention); ok && (attention == nil || m.position[n] < m.position[attention]) {
+		if _, _, ok := op.AsPaged(n); ok && (attention == nil || m.position[n] < m.position[attention]) {
 			attention = n
 		}
 	}

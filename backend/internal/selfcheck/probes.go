@@ -40,7 +40,11 @@ func probesOf(p *op.Program) (probes []Probe) {
 			} else {
 				add("short/4x2x16x16")
 			}
-		case op.PagedAttention:
+		case op.LookaheadAttention:
+			add("F16/4x2x64/0")
+		}
+		if o, _, ok := op.AsPaged(n); ok {
+			name = op.Name(o)
 			variant := ""
 			if op.CacheBlocks(n.In[1]) > 0 {
 				variant = "Q8_0/"

@@ -122,10 +122,7 @@ func (b Builder) Attend(q, k, v graph.Value, options graph.PagedOptions) graph.V
 // AttendCached attends to what the layer's KV cache already holds.
 func (b Builder) AttendCached(q graph.Value, options graph.PagedOptions) graph.Value {
 	cache, batch := b.cache()
-	options.Window = b.SlidingWindow
-	if ahead := b.seenAhead(); ahead != (graph.Value{}) {
-		batch.Positions = batch.Positions.Add(ahead)
-	}
+	options.Window, options.Ahead = b.SlidingWindow, b.seenAhead()
 	return q.PagedAttention(cache, batch, &options).Reshape(-1, q.Size(1)*q.Size(2))
 }
 

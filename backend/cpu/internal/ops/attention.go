@@ -10,7 +10,12 @@ import (
 	"github.com/heddle/heddle/internal/view"
 )
 
-func (b builder) pagedAttention(o op.PagedAttention) {
+func (b builder) pagedAttention() {
+	o, lookahead, _ := op.AsPaged(b.Node)
+	var ahead []int32
+	if lookahead != nil {
+		ahead = b.ints(lookahead)
+	}
 	q, cache := b.In[0], b.In[1]
 	p := b.paging(cache, b.In[2], b.In[3], b.In[4])
 	reach := p.tableColumns * op.PageSize
@@ -37,6 +42,9 @@ func (b builder) pagedAttention(o op.PagedAttention) {
 		for token := range keyRanges {
 			sequence, position := p.place(token)
 			keyRanges[token] = keyRange{sequence: sequence, interval: interval{max(position+1-reach, 0), position + 1}}
+			if ahead != nil {
+				keyRanges[token].hi += step.Index(ahead[token], p.tableColumns*op.PageSize-position)
+			}
 		}
 		return f.plan(len(keyRanges))
 	}})

@@ -100,8 +100,8 @@ func lowering(o op.Op) func(builder) {
 		return func(b builder) { b.attention(o.Ragged(), o) }
 	case op.CacheWrite:
 		return builder.cacheWrite
-	case op.PagedAttention:
-		return with(o, builder.pagedAttention)
+	case op.PagedAttention, op.LookaheadAttention:
+		return builder.pagedAttention
 	case op.ShortConv:
 		return with(o, builder.shortConv)
 	case op.GatedDelta:

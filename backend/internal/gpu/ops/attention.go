@@ -93,10 +93,12 @@ func (l lowering) attention() {
 		plainParams{l.in(0), l.in(1), l.in(2), l.out(0), a.visibility(), int32(a.heads), int32(a.kvHeads), int32(a.size), a.Scale})
 }
 
-func (l lowering) exactPagedAttention(o op.PagedAttention, t batch, window int32) {
+func (l lowering) exactPagedAttention(o op.PagedAttention, d scheduleKey) {
 	cache, heads := NewCache(l, l.In[1]), l.In[0].Shape[1]
 	tiles := l.axis(l.In[0], 0).bound * int(cache.Heads) * launch.Blocks(heads/int(cache.Heads), exactQueries)
-	l.exactAttention("attend_paged", tiles, 0, pagedParams{l.in(0), l.sinks(o), l.out(0), cache, t.paging(l), int32(heads), window, o.Scale, o.Softcap})
+	l.exactAttention("attend_paged", tiles, 0, pagedParams{
+		l.in(0), l.sinks(o), l.out(0), cache, d.paging(l), int32(heads), d.window, o.Scale, o.Softcap, launch.Address(l, d.ahead),
+	})
 }
 
 func (l lowering) sinks(o op.PagedAttention) launch.Pointer {

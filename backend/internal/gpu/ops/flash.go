@@ -13,7 +13,7 @@ import (
 // Sizes that the kernels fix: see schedule.cuh, flash.cuh, decode.cuh and prefill.cuh.
 const (
 	chunkColumns  = 8 // of a head, in one load
-	tileBytes     = 16
+	tileBytes     = 32
 	pieceBytes    = 64
 	decodeColumns = 1024 // of all a block's waves
 
@@ -49,6 +49,7 @@ const (
 // A scheduleKey is everything that a schedule depends on.
 type scheduleKey struct {
 	batch
+	ahead                 *op.Value // or nil
 	window                int32
 	tileTokens            int // or 0 for no tiles
 	pieceTokens, stepKeys int
@@ -67,18 +68,19 @@ func (l lowering) schedule(d scheduleKey, tokens int) schedule {
 		l.Launch(looping(l, "schedule", "make_schedule", 1, l.threadsFor(tokens), scheduleParams{
 			d.paging(l), within(memory), l.runs(tokens),
 			d.window, int32(d.tileTokens), int32(d.pieceTokens), int32(d.stepKeys),
-			int32(d.pieceBudget), int32(d.wholeKeys), int32(d.leastKeys), int32(d.decodeBlocks),
+			int32(d.pieceBudget), int32(d.wholeKeys), int32(d.leastKeys), int32(d.decodeBlocks), launch.Address(l, d.ahead),
 		}))
 	}))
 }
 
-func (l lowering) pagedAttention(o op.PagedAttention) {
+func (l lowering) pagedAttention() {
+	o, ahead, _ := op.AsPaged(l.Node)
 	cache, tokens, heads := NewCache(l, l.In[1]), l.axis(l.In[0], 0).bound, l.In[0].Shape[1]
-	d := scheduleKey{batch: batch{l.In[2], l.In[3], l.In[4], l.In[1].Shape[0]}, window: int32(cmp.Or(o.Window, math.MaxInt32))}
+	d := scheduleKey{batch: batch{l.In[2], l.In[3], l.In[4], l.In[1].Shape[0]}, ahead: ahead, window: int32(cmp.Or(o.Window, math.MaxInt32))}
 	quantized := cache.Strips > 0
 	size, name := flashSize(l.Target(), int(cache.Size), quantized, o.Softcap > 0)
 	if size == 0 {
-		l.exactPagedAttention(o, d.batch, d.window)
+		l.exactPagedAttention(o, d)
 		return
 	}
 
@@ -105,7 +107,7 @@ func (l lowering) pagedAttention(o op.PagedAttention) {
 		l.Scratch(allSquads * pieceRows * d.pieceBudget * recordBytes), l.Counters(allSquads * waves * d.pieceBudget),
 		cache, d.paging(l), l.schedule(d, tokens),
 		int32(heads), int32(group), int32(squadSize), int32(squads), int32(pieceRows), int32(d.pieceBudget), d.window,
-		o.Scale * math.Log2E, min(o.Softcap*math.Log2E, math.MaxFloat32),
+		o.Scale * math.Log2E, min(o.Softcap*math.Log2E, math.MaxFloat32), launch.Address(l, ahead),
 	}
 
 	decode.Kernel, decode.Params, decode.Grid = "decode_"+name, p, launch.Grid{allSquads, d.decodeBlocks}

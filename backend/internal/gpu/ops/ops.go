@@ -116,8 +116,8 @@ func (l lowering) emitter() func() {
 		return l.cacheWrite
 	case op.Attention, op.LocalAttention:
 		return l.attention
-	case op.PagedAttention:
-		return func() { l.pagedAttention(o) }
+	case op.PagedAttention, op.LookaheadAttention:
+		return l.pagedAttention
 	case op.RNN:
 		return func() { l.rnn(o) }
 	case op.ShortConv:

@@ -34,6 +34,7 @@ type pagedParams struct {
 	Window  int32
 	Scale   float32
 	Softcap float32
+	Ahead   launch.Pointer
 }
 
 // plainParams is PlainParams in ops/attention.cu.
@@ -148,6 +149,7 @@ type flashParams struct {
 	Window      int32
 	Scale       float32
 	Softcap     float32
+	Ahead       launch.Pointer
 }
 
 // roundParams is RoundParams in ops/halves.cu.
@@ -458,6 +460,7 @@ type scheduleParams struct {
 	WholeKeys    int32
 	LeastKeys    int32
 	DecodeBlocks int32
+	Ahead        launch.Pointer
 }
 
 // schedule is Schedule in ops/schedule.cuh.

@@ -166,7 +166,7 @@ kernel void attend(constant Attention& p [[buffer(0)]], device const float* quer
 struct Paging {
   Heads heads;
   int tokens, sequences, table_width, pages, window;
-  int has_sinks;
+  int has_sinks, has_ahead;
   int blocks;     // in a head, or 0 for F16
   float softcap;  // or 0
 };
@@ -229,13 +229,14 @@ inline void attend_page(thread Softmax& m, constant Paging& p, Queries own, devi
 
 kernel void attend_paged(constant Paging& p [[buffer(0)]], device const float* queries [[buffer(1)]], device const half* cache [[buffer(2)]],
                          device const int* sequences [[buffer(3)]], device const int* positions [[buffer(4)]],
-                         device const int* table [[buffer(5)]], device const float* sinks [[buffer(6)]], device float* out [[buffer(7)]],
-                         device int* fault [[buffer(8)]], POSITION) {
+                         device const int* table [[buffer(5)]], device const float* sinks [[buffer(6)]], device const int* ahead [[buffer(7)]],
+                         device float* out [[buffer(8)]], device int* fault [[buffer(9)]], POSITION) {
   threadgroup float4 shared[ATTENTION_THREADS];
   constant Heads& h = p.heads;
   Queries own = queries_of(h, group);
   int row = int(group.x) * h.heads * h.size, lane = int(member) % LANES;
   int end = checked_index(positions[group.x], p.table_width * LANES, fault) + 1, first = p.window > 0 ? max(end - p.window, 0) : 0;
+  if (p.has_ahead != 0) end += checked_index(ahead[group.x], p.table_width * LANES - end + 1, fault);
   device const int* pages = pages_of(p, table, sequences[group.x], fault);
 
   Softmax m;

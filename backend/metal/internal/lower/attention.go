@@ -63,14 +63,14 @@ func attend(n *op.Node, o op.Attention, local op.LocalAttention) Dispatch {
 type pagingParams struct {
 	heads                                        heads
 	tokens, sequences, tableWidth, pages, window int32
-	hasSinks, blocks                             int32
+	hasSinks, hasAhead, blocks                   int32
 	softcap                                      float32
 }
 
 func paging(tokens, cache, table *op.Value, o op.PagedAttention, counts []int) pagingParams {
 	return pagingParams{
 		headsOf(tokens, cache, o.Scale), int32(tokens.Size(0, counts)), int32(table.Size(0, counts)),
-		int32(table.Shape[1]), int32(cache.Shape[0]), int32(o.Window), flag(o.Sinks), int32(op.CacheBlocks(cache)), o.Softcap,
+		int32(table.Shape[1]), int32(cache.Shape[0]), int32(o.Window), flag(o.Sinks), 0, int32(op.CacheBlocks(cache)), o.Softcap,
 	}
 }
 
@@ -81,10 +81,12 @@ func writeCache(n *op.Node) Dispatch {
 	})
 }
 
-func attendPaged(n *op.Node, o op.PagedAttention) Dispatch {
-	sinks := n.In[len(n.In)-1] // or any buffer, since one must be bound
-	return dispatch("attend_paged", slices.Concat(n.In[:5], []*op.Value{sinks, n.Out[0], Fault}), func(counts []int) (pagingParams, Grid) {
+func attendPaged(n *op.Node) Dispatch {
+	o, ahead, _ := op.AsPaged(n)
+	sinks := n.In[min(5, len(n.In)-1)] // or any buffer, since one must be bound
+	return dispatch("attend_paged", slices.Concat(n.In[:5], []*op.Value{sinks, cmp.Or(ahead, sinks), n.Out[0], Fault}), func(counts []int) (pagingParams, Grid) {
 		p := paging(n.In[0], n.In[1], n.In[4], o, counts)
+		p.hasAhead = flag(ahead != nil)
 		return p, p.heads.grid(n.In[0], counts)
 	}).withThreads(attentionThreads)
 }

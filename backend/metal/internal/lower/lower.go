@@ -135,8 +135,8 @@ func Node(n *op.Node) []Dispatch {
 		return one(attend(n, o.Ragged(), o))
 	case op.CacheWrite:
 		return one(writeCache(n))
-	case op.PagedAttention:
-		return one(attendPaged(n, o))
+	case op.PagedAttention, op.LookaheadAttention:
+		return one(attendPaged(n))
 	case op.ShortConv:
 		return one(shortConv(n, o))
 	case op.GatedDelta:

@@ -63,7 +63,7 @@ struct Decoder {
       auto& [greatest, total] = own[r].weights;
       const float unit = shared.units[first_row + r];
       if (p.softcap != 0) scores[r] = p.capped(scores[r], unit);
-      const float score = rows.seen(first_row + r, p.window).sees(first + lane_index()) ? scores[r] : -INF, raised = fmaxf(greatest, wave_max(score));
+      const float score = rows.seen(p, first_row + r).sees(first + lane_index()) ? scores[r] : -INF, raised = fmaxf(greatest, wave_max(score));
       const float fade = fast_exp2((greatest - raised) * unit), weight = fast_exp2((score - raised) * unit);
       own[r].scale(fade);
       greatest = raised;

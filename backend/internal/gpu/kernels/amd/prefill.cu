@@ -27,10 +27,11 @@ struct Prefiller {
   const Squad squad;
   const Tile tile;
   Shared& shared;
-  const Span span = {tile.sequence, max(tile.position + 1 - p.window, 0), tile.position + tile.count, squad.kv_head};
+  const Span span = {tile.sequence, max(tile.position + 1 - p.window, 0), tile.end, squad.kv_head};
   const int first_row = threadIdx.x / AMD_WAVE * Core::SIDE, row = first_row + Core::column();
   const int token = row / p.squad_size, head = row % p.squad_size;
   const bool present = token < tile.count && head < squad.heads;
+  const int ahead = present ? seen_ahead(p.ahead, tile.token + token) : 0;
 
   Core sums[Size / Core::SIDE] = {};
   float unit = 0, greatest = NO_SCORE, total = 0;
@@ -86,7 +87,7 @@ struct Prefiller {
     for (int i = 0; i < 2 * Core::OWN; i++) {
       x[i] = scores[i / Core::OWN].sums[i % Core::OWN];
       if (p.softcap != 0) x[i] = p.capped(x[i], unit);
-      if (u32(tile.position + token - first - key_of(i)) >= u32(p.window)) x[i] = -INF;
+      if (u32(tile.position + token + ahead - first - key_of(i)) >= u32(p.window) + ahead) x[i] = -INF;
       raised = fmaxf(raised, x[i]);
     }
     raised = row_max(raised);

@@ -221,15 +221,16 @@ struct PagedParams {
   Paging paging;
   i32 heads, window;
   float scale, softcap;
+  const i32* ahead;  // or null
 };
 
 // Query heads of one token that share a KV head.
 struct PagedSource {
   const PagedParams& p;
-  i32 sequence, position, kv_head;
+  i32 sequence, position, ahead, kv_head;
   u32 first_row;
 
-  DEVICE KeyRange range(int) const { return {max(position + 1 - p.window, 0), position + 1}; }
+  DEVICE KeyRange range(int) const { return {max(position + 1 - p.window, 0), position + ahead + 1}; }
   DEVICE const float* query(int i) const { return p.queries + (first_row + i) * p.cache.size; }
   DEVICE float* out(int i) const { return p.out + (first_row + i) * p.cache.size; }
   DEVICE float sink(int i) const { return p.sinks ? p.sinks[(first_row + i) % p.heads] : -INF; }
@@ -243,8 +244,9 @@ KERNEL(attend_paged, PagedParams, BLOCK_THREADS) {
   const i32 group = p.heads / p.cache.heads, tiles = ceil_div(group, SIDE);
   for (u32 t = blockIdx.x; t < p.paging.tokens.get() * p.cache.heads * tiles; t += gridDim.x) {
     const i32 token = t / tiles / p.cache.heads, kv_head = t / tiles % p.cache.heads, first = t % tiles * SIDE;
-    const PagedSource source = {p, p.paging.sequences[token], p.paging.positions[token], kv_head, u32(token * p.heads + kv_head * group + first)};
-    if (p.paging.in_table(source.sequence, source.position)) attend<STRIPS>(source, min(group - first, SIDE), p.cache.size, p.scale);
+    const PagedSource source = {p, p.paging.sequences[token], p.paging.positions[token], seen_ahead(p.ahead, token),
+                                kv_head, u32(token * p.heads + kv_head * group + first)};
+    if (p.paging.in_table(source.sequence, source.position, source.ahead)) attend<STRIPS>(source, min(group - first, SIDE), p.cache.size, p.scale);
     else p.paging.fault.raise();
   }
 }

@@ -44,7 +44,7 @@ struct Decoder {
   const Piece& piece;
   const Rows<WAVES> rows = {piece, p.squad()};
   const int g = lane_index() / 4, t = lane_index() % 4, row = rows.member * WAVE_ROWS + g;
-  const Span span = {piece.sequence, piece.begin, piece.end, rows.squad.kv_head}, seen = rows.seen(row, p.window);
+  const Span span = {piece.sequence, piece.begin, piece.end, rows.squad.kv_head}, seen = rows.seen(p, row);
   const int origin = u32(piece.begin) / KEYS * KEYS;
   const bool busy = origin + rows.team * KEYS < span.end && rows.member * WAVE_ROWS < rows.count;
 

@@ -21,6 +21,7 @@ struct FlashParams {
   i32 heads, group, squad_size, squads;  // group and squads are for one KV head
   i32 piece_rows, piece_budget, window;
   float scale, softcap;  // both include log₂ e, so that weights are powers of two
+  const i32* ahead;      // or null
 
   DEVICE Squad squad() const {
     const int kv_head = blockIdx.x / squads, first = blockIdx.x % squads * squad_size;

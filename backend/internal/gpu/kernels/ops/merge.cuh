@@ -21,9 +21,9 @@ struct Rows {
   DEVICE int wave(int member, int team) const { return (member << team_bits) + team; }
 
   // The part of the piece that a row sees, which may be empty.
-  DEVICE Span seen(int row, int window) const {
-    const int after = piece.position + token(row) + 1, begin = max(piece.begin, after - window);
-    return {piece.sequence, begin, max(min(piece.end, after), begin), squad.kv_head};
+  DEVICE Span seen(const FlashParams& p, int row) const {
+    const int i = min(token(row), piece.count - 1), after = piece.position + i + 1, begin = max(piece.begin, after - p.window);
+    return {piece.sequence, begin, max(min(piece.end, after + seen_ahead(p.ahead, piece.token + i)), begin), squad.kv_head};
   }
 
   static DEVICE int team_bits_for(int count) {

@@ -33,7 +33,7 @@ struct Prefiller {
   const FlashParams& p;
   const Squad squad;
   const Tile tile;
-  const Span span = {tile.sequence, max(tile.position + 1 - p.window, 0), tile.position + tile.count, squad.kv_head};
+  const Span span = {tile.sequence, max(tile.position + 1 - p.window, 0), tile.end, squad.kv_head};
   const int origin = span.begin / PAGE_TOKENS * PAGE_TOKENS;
   const int t = lane_index() % 4, part = PARTS > 1 ? wave_index() / (WAVES / PARTS) : 0;
   Shared& shared = *dynamic_shared<Shared>();
@@ -133,10 +133,11 @@ struct Prefiller {
     if (first + KEYS - 1 <= tile.position && first >= span.end - p.window) return;
 #pragma unroll
     for (int h = 0; h < 2; h++) {
-      const int age = tile.position + row(h).token - first - 2 * t;
+      const int ahead = seen_ahead(p.ahead, tile.token + min(row(h).token, tile.count - 1));
+      const int age = tile.position + row(h).token + ahead - first - 2 * t;
 #pragma unroll
       for (int i = 0; i < KEYS / 4; i++)
-        if (u32(age - (i / 2 * 8 + i % 2)) >= u32(p.window)) scores[i / 2][2 * h + i % 2] = -INF;
+        if (u32(age - (i / 2 * 8 + i % 2)) >= u32(p.window) + ahead) scores[i / 2][2 * h + i % 2] = -INF;
     }
   }
 

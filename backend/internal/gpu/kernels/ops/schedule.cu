@@ -17,14 +17,15 @@ struct ScheduleParams {
   i32 whole_keys;    // a token that sees no more is never split
   i32 least_keys;    // of a piece
   i32 decode_blocks; // for each squad
+  const i32* ahead;  // or null
 };
 
 struct Token {
   i32 sequence, position;
   bool valid;
 
-  DEVICE Token(const Paging& paging, int token)
-      : sequence(paging.sequences[token]), position(paging.positions[token]), valid(paging.in_table(sequence, position)) {}
+  DEVICE Token(const ScheduleParams& p, int token)
+      : sequence(p.paging.sequences[token]), position(p.paging.positions[token]), valid(p.paging.in_table(sequence, position, seen_ahead(p.ahead, token))) {}
 
   DEVICE bool follows(const Token& other) const {
     return valid && other.valid && sequence == other.sequence && position - 1 == other.position;
@@ -35,15 +36,22 @@ struct Token {
 // if there are keys, pieces of them. A count of 0 adds nothing.
 struct Work {
   i32 sequence, position, count, keys;
+  i32 end;  // of the positions that they see
 
   DEVICE bool is_tile() const { return count > 0 && keys == 0; }
 };
 
 DEVICE bool has_runs(const ScheduleParams& p) { return p.tile_tokens > 0 || p.piece_tokens > 1; }
 
+DEVICE int end_seen(const ScheduleParams& p, int token, int position, int count) {
+  int end = position + count;
+  for (int i = 0; p.ahead && i < count; i++) end = max(end, position + i + 1 + p.ahead[token + i]);
+  return end;
+}
+
 DEVICE Work work_of(const ScheduleParams& p, int i, int tokens) {
   if (i < 0) return {};
-  const Token token(p.paging, i);
+  const Token token(p, i);
   if (!token.valid) {
     p.paging.fault.raise();
     return {};
@@ -56,19 +64,20 @@ DEVICE Work work_of(const ScheduleParams& p, int i, int tokens) {
     // The tail of a short prompt has too few keys to split, and would only keep its tiles waiting.
     // It may be a tile if that leaves LEAST_TILE tokens for each, which is what the list has room for.
     const bool short_tail = first > start && p.tile_tokens >= 2 * LEAST_TILE && length <= p.least_keys;
-    if (count >= LEAST_TILE || short_tail) return {token.sequence, token.position, i == first ? count : 0, 0};
+    if (count >= LEAST_TILE || short_tail)
+      return i == first ? Work{token.sequence, token.position, count, 0, end_seen(p, i, token.position, count)} : Work{};
     start = first;
   }
   // Where each token can have idle multiprocessors to itself, they read a few keys
   // from the second-level cache sooner than one block could take them all in turn.
   const int most = tokens <= p.piece_budget && min(length, p.window) <= p.whole_keys ? 1 : p.piece_tokens;
   if ((i - start) % most != 0) return {};
-  const int count = min(end - i, most);
-  return {token.sequence, token.position, count, min(token.position + 1, p.window) + count - 1};
+  const int count = min(end - i, most), seen = end_seen(p, i, token.position, count);
+  return {token.sequence, token.position, count, seen - max(token.position + 1 - p.window, 0), seen};
 }
 
 DEVICE void add_pieces(const ScheduleParams& p, Piece* pieces, int token, const Work& work, int parts, int first_partial) {
-  const int end = work.position + work.count, begin = end - work.keys;
+  const int end = work.end, begin = end - work.keys;
   const int first_step = begin / p.step_keys, steps = ceil_div(end, p.step_keys) - first_step;
   for (int part = 0, step = first_step; part < parts; part++) {
     const int from = max(step * p.step_keys, begin);
@@ -80,7 +89,7 @@ DEVICE void add_pieces(const ScheduleParams& p, Piece* pieces, int token, const 
 KERNEL(make_schedule, ScheduleParams, MAX_THREADS) {
   await_inputs();
   const int tokens = p.paging.tokens.get();
-  if (has_runs(p)) p.runs.find(tokens, [&](int i) { return Token(p.paging, i).follows(Token(p.paging, i - 1)); });
+  if (has_runs(p)) p.runs.find(tokens, [&](int i) { return Token(p, i).follows(Token(p, i - 1)); });
 
   i64 all_keys = 0;
   for (int i = threadIdx.x; i < tokens; i += blockDim.x) all_keys += work_of(p, i, tokens).keys;
@@ -95,7 +104,7 @@ KERNEL(make_schedule, ScheduleParams, MAX_THREADS) {
       parts = max(min(int(i64(work.keys) * p.piece_budget / all_keys), ceil_div(work.keys, p.least_keys)), 1);
 
     const Scan<int> tile = block_scan<int>(work.is_tile()), piece = block_scan(parts), partial = block_scan(parts > 1 ? parts : 0);
-    if (work.is_tile()) p.schedule.tiles[tiles + tile.before] = {i, work.count, work.sequence, work.position};
+    if (work.is_tile()) p.schedule.tiles[tiles + tile.before] = {i, work.count, work.sequence, work.position, work.end};
     add_pieces(p, p.schedule.pieces + pieces + piece.before, i, work, parts, partials + partial.before);
     tiles += tile.total;
     pieces += piece.total;

@@ -9,7 +9,10 @@
 #include "ops/block.cuh"
 #include "ops/paging.cuh"
 
-struct __align__(16) Tile { i32 token, count, sequence, position; };
+struct __align__(16) Tile {
+  i32 token, count, sequence, position;
+  i32 end;  // of the positions that its tokens see
+};
 
 // Some of the keys that a few tokens of a run see.
 struct __align__(16) Piece {
