@@ -35,7 +35,7 @@ var (
 type Config struct {
 	Context  int // tokens in a sequence
 	Batch    int // tokens in a step; at least Parallel
-	Chunk    int // prompt tokens in a step that also decodes, which bounds the delay to streams
+	Chunk    int // of a prompt in a step that also decodes, which bounds the delay to streams
 	Parallel int // sequences in a step
 	Scored   int // rows of logits in a step; at least Parallel
 	Verified int // tokens in a step with drafts, or 0 if there are none; less than Scored, and than Batch-Whole

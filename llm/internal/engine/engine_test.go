@@ -3,7 +3,6 @@ package engine
 import (
 	"context"
 	"errors"
-	"math"
 	"slices"
 	"strings"
 	"sync"
@@ -25,21 +24,29 @@ type slow struct {
 	plain
 	wake  func()
 	steps int
-	ready atomic.Int32 // rows
+	late  atomic.Int32 // the first row that is not ready, counted from 1; or 0
 }
 
 func (s *slow) Expect(drafts []int32) int {
 	if s.steps++; s.steps%7 < 3 {
-		s.ready.Store(int32(s.steps % 7))
+		s.late.Store(int32(1 + s.steps%7))
 		time.AfterFunc(time.Duration(s.steps%2)*time.Second, func() {
-			s.ready.Store(math.MaxInt32)
+			s.late.Store(0)
 			s.wake()
 		})
 	}
 	return len(drafts)
 }
 
-func (s *slow) Ready(ahead int) bool { return ahead < int(s.ready.Load()) }
+func (s *slow) Ready(ahead int) bool {
+	late := int(s.late.Load())
+	return late == 0 || ahead+1 < late
+}
+
+// inBubble leaves closing to the test, since rapid cleans up after a failure outside its bubble.
+type inBubble struct{}
+
+func (inBubble) Cleanup(func()) {}
 
 func TestAnyMixGivesEachRequestItsOwnResult(t *testing.T) {
 	var preemptions, reused, interruptions int64
@@ -59,7 +66,7 @@ func TestAnyMixGivesEachRequestItsOwnResult(t *testing.T) {
 		// Some requests are cancelled during a step, and one step may fail after it has written.
 		steps, failing, cancels := 0, between(0, 1)*between(1, 60), map[int]context.CancelFunc{}
 		period := between(1, 7)
-		e := start(t, c, func(*step.Batch) error {
+		e := start(inBubble{}, c, func(*step.Batch) error {
 			submitted.Wait()
 			steps++
 			if cancel := cancels[steps]; cancel != nil {
@@ -70,6 +77,7 @@ func TestAnyMixGivesEachRequestItsOwnResult(t *testing.T) {
 			}
 			return nil
 		}, script{c, between(1, 6), func(position int) bool { return position%period == 0 }})
+		defer e.Close()
 		release := sync.OnceFunc(submitted.Done)
 		defer release()
 
@@ -185,6 +193,27 @@ func TestStreamsFlowWhileALongPromptIsRead(t *testing.T) {
 		expect(t, long)
 		if want := []int{3, 1 + 16, 1 + 16, 1 + 16, 64, 38}; !slices.Equal(sizes, want) {
 			t.Errorf("steps of %v tokens, want %v", sizes, want)
+		}
+	})
+}
+
+func TestEachWaitingPromptBringsAChunkToAGPU(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c, gate := roomy, make(chan struct{})
+		c.Overlap = true
+		var sizes []int
+		e := start(t, c, func(b *step.Batch) error { <-gate; sizes = append(sizes, len(b.Tokens)); return nil })
+		all := []*Sequence{generate(t, t.Context(), e, count(0, 3), 9)}
+		synctest.Wait()
+		for i := range 5 { // of which three have a place
+			all = append(all, generate(t, t.Context(), e, count(100*i, 100), 1))
+		}
+		close(gate)
+		for _, s := range all {
+			expect(t, s)
+		}
+		if want := []int{3, 1 + 3*16, 1 + 3*16}; !slices.Equal(sizes[:3], want) {
+			t.Errorf("steps of %v tokens, want %v first", sizes, want)
 		}
 	})
 }

@@ -60,13 +60,27 @@ func (e *Engine) scheduleStreams() {
 // step while prompts fill the batch, and in every step while a small call waits for room.
 func (e *Engine) schedulePrompts() {
 	if e.budget = e.config.Batch; e.tokens > 0 {
-		e.budget = min(e.budget, e.tokens+e.config.Chunk)
+		e.budget = min(e.budget, e.tokens+e.config.Chunk*e.chunksDue())
 	}
 	e.shortestFirst = e.full && !e.shortestFirst || e.smallWaits
 	e.full, e.smallWaits = false, false
 	for again := true; again; {
 		again = e.scheduleRound()
 	}
+}
+
+// chunksDue returns how many chunks of prompts may share a step with streams. A lone prompt
+// delays them by one. But a GPU reads larger batches faster, and when many prompts wait, more
+// callers gain from that than lose.
+func (e *Engine) chunksDue() int {
+	if !e.config.Overlap {
+		return 1
+	}
+	waiting := 0
+	for _, c := range e.calls {
+		waiting += len(c.waiting)
+	}
+	return max(min(len(e.running)+waiting, e.config.Parallel)-len(e.chunks), 1)
 }
 
 // scheduleRound offers the rest of the step to the prompts that are under way, and to

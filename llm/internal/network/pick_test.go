@@ -247,7 +247,7 @@ func TestTheDevicePicksAsTheHostWould(t *testing.T) {
 		if d.Info().Host {
 			t.Skip("there is no GPU")
 		}
-		testPicks(t, 9001, network.Layout{whole(d)})
+		testPicks(t, 4200, network.Layout{whole(d)})
 	})
 }
 

@@ -102,7 +102,7 @@ func (f *fitter) use(base *Placement, a Allowance) (most float64) {
 func (f *fitter) serves() bool {
 	for _, m := range f.Memory {
 		if f.Dedicated && m.ownsMemory && m.Layers > 0 {
-			return !f.model.Encoder
+			return f.model.Generates()
 		}
 	}
 	return false
