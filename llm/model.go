@@ -30,13 +30,13 @@ type Model struct {
 	head     model.Head
 	question *question // of a decoder that reranks
 
-	tokenizer  *tokenizer.Tokenizer
-	format     *chat.Format
-	network    *network.Network
-	projector  *projector.Projector // or nil
-	engine     *engine.Engine
-	speculates bool
-	close      func() error
+	tokenizer *tokenizer.Tokenizer
+	format    *chat.Format
+	network   *network.Network
+	projector *projector.Projector // or nil
+	engine    *engine.Engine
+	drafter   *network.Network // or nil
+	close     func() error
 
 	transcriber *speech.Transcriber // or nil
 }
@@ -55,6 +55,7 @@ type Info struct {
 	Classifies   bool // it labels texts
 	Tags         bool // it labels tokens
 	Transcribes  bool
+	Drafter      Drafter
 	Sampling     Sampling // that the file recommends
 }
 
@@ -98,7 +99,7 @@ func Load(ctx context.Context, file *gguf.File, options *Options) (*Model, error
 	if err != nil {
 		return nil, err
 	}
-	defer p.attached.closeFile()
+	defer p.closeFiles()
 	m, err := load(ctx, file, &o, p)
 	if err != nil {
 		p.release()
@@ -106,7 +107,7 @@ func Load(ctx context.Context, file *gguf.File, options *Options) (*Model, error
 	}
 	m.close = sync.OnceValue(func() error {
 		m.engine.Close()
-		return errors.Join(m.projector.Close(), m.network.Close(), p.release())
+		return errors.Join(m.projector.Close(), m.closeDrafter(), m.network.Close(), p.release())
 	})
 	return m, nil
 }
@@ -144,8 +145,11 @@ func load(ctx context.Context, file *gguf.File, o *Options, p placed) (*Model, e
 	if err := m.loadProjector(ctx, p); err != nil {
 		return nil, errors.Join(err, m.network.Close())
 	}
-	m.speculates = !o.NoSpeculation
-	m.engine = engine.New(m.network, p.Config, p.newSpeculator())
+	speculator, err := m.loadDrafter(ctx, p, o)
+	if err != nil {
+		return nil, errors.Join(err, m.projector.Close(), m.network.Close())
+	}
+	m.engine = engine.New(m.network, p.Config, speculator)
 	return m, m.loadSpeech(p)
 }
 

@@ -59,6 +59,11 @@ type Options struct {
 	// verifies drafts of the tokens after it, where that saves time. They never change the text.
 	NoSpeculation bool
 
+	// DraftModel is the path of a smaller model with the same vocabulary, which drafts for this
+	// one, or of a file that holds only this one's block for multi-token prediction. The default
+	// is that block, if it is in the model's file or in mtp-NAME.gguf beside it.
+	DraftModel string
+
 	// Projector is the path of the mmproj file that lets the model see images. By default
 	// it is mmproj-NAME.gguf beside a model's NAME.gguf, if that is there and can be used.
 	// TextOnly loads none, which saves its memory.

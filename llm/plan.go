@@ -49,17 +49,24 @@ func PlanFor(file *gguf.File, options *Options) (Plan, error) {
 	if err != nil {
 		return Plan{}, err
 	}
-	p.attached.closeFile()
+	p.closeFiles()
 	return p.plan, p.release()
 }
 
 // A placed model is ready to load.
 type placed struct {
 	*place.Placement
-	model    *model.Model
-	attached attachment
-	plan     Plan
-	release  func() error // lets go of the CPU, if the model opened one
+	model     *model.Model
+	attached  attachment
+	draftFile draftFile
+	plan      Plan
+	release   func() error // lets go of the CPU, if the model opened one
+}
+
+// closeFiles closes those that were opened beside the model's own.
+func (p *placed) closeFiles() {
+	p.attached.closeFile()
+	p.draftFile.close()
 }
 
 func (o *Options) place(file *gguf.File) (p placed, err error) {
@@ -73,7 +80,14 @@ func (o *Options) place(file *gguf.File) (p placed, err error) {
 	if p.attached, err = o.attach(file, p.model); err != nil {
 		return p, err
 	}
-	err = o.fit(&p)
+	if p.draftFile, err = o.attachDrafter(file, p.model); err != nil {
+		p.closeFiles()
+		return p, err
+	}
+	if err = o.fit(&p); errors.Is(err, place.ErrDrafter) && o.DraftModel == "" {
+		o.dropMTP(p.model, err)
+		err = o.fit(&p)
+	}
 	// A projector that nobody asked for does not keep a model from opening.
 	if reason := cmp.Or(err, p.plan.Err()); reason != nil && p.model.Images != nil && o.Projector == "" && o.ImageTokens == 0 {
 		if err == nil {
@@ -83,7 +97,7 @@ func (o *Options) place(file *gguf.File) (p placed, err error) {
 		err = o.fit(&p)
 	}
 	if err != nil {
-		p.attached.closeFile()
+		p.closeFiles()
 	}
 	return p, err
 }
@@ -107,7 +121,7 @@ func (o *Options) forPlacing(release *func() error) place.Options {
 	return place.Options{
 		Devices: o.Devices, Split: place.Split(o.Split), Logger: o.logger(),
 		Context: o.Context, Parallel: o.Parallel, Queue: o.Queue, Cache: o.Cache, Batch: o.Batch, AllLogits: o.AllLogits,
-		NoSpeculation: o.NoSpeculation, Dedicated: o.Dedicated, Allowance: o.allowance,
+		NoSpeculation: o.NoSpeculation, NeedsDrafts: o.DraftModel != "", Dedicated: o.Dedicated, Allowance: o.allowance,
 		OpenCPU: func() (backend.Device, error) {
 			device, held, err := holdCPU(o.Threads)
 			if err == nil {

@@ -16,8 +16,8 @@ import (
 // do not fit together, the largest caches shrink first.
 //
 // Beside a model that generates, an encoder keeps its own default sizes, and the
-// options' Context, Parallel, Cache and Batch are not for it. Their Projector is the
-// first model's, and the others find their own.
+// options' Context, Parallel, Cache and Batch are not for it. Their Projector and
+// DraftModel are the first model's, and the others find their own.
 func LoadAll(ctx context.Context, files []*gguf.File, options *Options) ([]*Model, error) {
 	o := orZero(options)
 	switch len(files) {
@@ -60,6 +60,11 @@ func (o *Options) divide(files []*gguf.File) (_ []place.Share, err error) {
 			return nil, fmt.Errorf("model %d: %w", i+1, err)
 		}
 		defer a.closeFile()
+		d, err := quiet.attachDrafter(file, models[i])
+		if err != nil {
+			return nil, fmt.Errorf("model %d: %w", i+1, err)
+		}
+		defer d.close()
 	}
 	var release func() error
 	shares, err := place.Divide(models, o.forPlacing(&release))
@@ -69,7 +74,7 @@ func (o *Options) divide(files []*gguf.File) (_ []place.Share, err error) {
 // forModel returns the options of one of several models.
 func (o Options) forModel(index int) *Options {
 	if index > 0 {
-		o.Projector = ""
+		o.Projector, o.DraftModel = "", ""
 	}
 	return &o
 }

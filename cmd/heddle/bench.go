@@ -21,6 +21,7 @@ var benchCommand = command{
 	summary:  "Measure prefill and decode, in tokens a second",
 	define: func(flags *flag.FlagSet) action {
 		model := defineModel(flags, "", 0)
+		model.defineDraftModel(flags)
 		var work bench.Work
 		flags.IntVar(&work.Prefill, "p", 512, "`tokens` in the prompt; 0 skips prefill")
 		flags.IntVar(&work.Decode, "n", 128, "`tokens` that each stream generates; 0 skips decode")
@@ -36,8 +37,8 @@ var benchCommand = command{
 			if min(work.Prefill, work.Decode, work.Depth, work.Verify) < 0 || min(work.Streams, *repeats) < 1 {
 				return errors.New("-p, -n, -d and --verify cannot be negative, and --parallel and -r are at least 1")
 			}
-			if work.Speculate && work.Verify > 0 {
-				return errors.New("--verify has drafts of its own, so it cannot be used with --speculate")
+			if work.Speculate = work.Speculate || model.draftModel != ""; work.Speculate && work.Verify > 0 {
+				return errors.New("--verify has drafts of its own, so it cannot be used with --speculate or -md")
 			}
 			options := work.Options()
 			options.Batch = *batch

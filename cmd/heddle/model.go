@@ -82,7 +82,7 @@ func (f *modelFlags) withOthers(ctx context.Context, con console, options llm.Op
 		}
 		for _, m := range models {
 			defer m.Close()
-			fmt.Fprintf(con.err, "%s on %s, context %d\n", printable(shorten(m.Info().Name)), describePlacement(m.Plan()), m.Info().Context)
+			fmt.Fprintf(con.err, "%s on %s, context %d%s\n", printable(shorten(m.Info().Name)), describePlacement(m.Plan()), m.Info().Context, describeDrafter(m.Info()))
 		}
 		return use(models)
 	})
@@ -95,12 +95,14 @@ func (f *modelFlags) withFile(ctx context.Context, con console, options llm.Opti
 	}
 	options.Logger, options.CacheType = warnings(con), f.cacheType
 	f.applyProjector(&options)
-	options.NoSpeculation = options.NoSpeculation || f.noSpeculation
 	if f.context != 0 {
 		options.Context = f.context
 		if options.Cache != 0 {
 			options.Cache = max(options.Cache, f.context)
 		}
+	}
+	if err := f.applySpeculation(ctx, con, &options); err != nil {
+		return err
 	}
 	if f.mpi {
 		return f.withRanks(ctx, con, options, use)

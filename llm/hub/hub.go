@@ -162,6 +162,9 @@ func (c *client) fetch(ctx context.Context, makePlan planner) (string, error) {
 		if err != nil {
 			return "", err
 		}
+		if !p.checkpoint && !c.Unchecked {
+			c.planMTP(ctx, p)
+		}
 		return c.follow(ctx, p, earlier)
 	}
 

@@ -18,6 +18,7 @@ type plan struct {
 	*snapshot
 	files      []file
 	projector  *file  // to fetch with a GGUF model, or nil
+	mtp        []file // likewise, its block for multi-token prediction, if that is apart
 	checkpoint bool   // the files describe a checkpoint, whose weights are needed too
 	convertTo  string // a type, or empty
 	result     string
@@ -88,6 +89,9 @@ func (p *plan) complete(ctx context.Context, opts Options, download downloader) 
 	}
 	if err := p.save(); err != nil {
 		return err
+	}
+	if err := p.gather(ctx, p.mtp, download); err != nil && ctx.Err() == nil {
+		opts.Logger.Warn("the model's block for multi-token prediction is not fetched", "error", err)
 	}
 	if err := p.addProjector(ctx, opts, download); err != nil || p.done() { // by whoever held the lock
 		return err

@@ -17,6 +17,7 @@ import safetensors.torch
 import torch
 import transformers as tf
 from transformers.integrations.mxfp4 import convert_moe_packed_tensors
+from transformers.modeling_layers import MtpModel
 from transformers.models.qwen3_5.tokenization_qwen3_5 import PRETOKENIZE_REGEX as QWEN35
 from vocabularies import LLAMA3, QWEN2, ROWS, Trainer
 
@@ -119,13 +120,31 @@ def add_draft(_):
     """Adds the block of multi-token prediction, which transformers does not save."""
 
     def edit(tensors, _):
-        last = "model.language_model.layers.3."
-        tensors |= {"mtp.layers.0." + k.removeprefix(last): t.clone() for k, t in tensors.items() if last in k}
-        tensors["mtp.fc.weight"] = torch.randn(64, 128)
+        last = {key.partition("layers.3.")[2]: t for key, t in tensors.items() if "layers.3." in key}
+        tensors |= {"mtp.layers.0." + key: 0.15 * torch.randn_like(t) for key, t in last.items()}
+        tensors["mtp.fc.weight"] = 0.15 * torch.randn(64, 128)
         for norm in "norm", "pre_fc_norm_embedding", "pre_fc_norm_hidden":
-            tensors[f"mtp.{norm}.weight"] = torch.randn(64)
+            tensors[f"mtp.{norm}.weight"] = 0.3 * torch.randn(64)
 
     return edit
+
+
+def record_drafts(name: str) -> None:
+    """Writes the block's logits for the two drafts after the likeliest token that follows the prompt."""
+    folder = root / name
+    model = tf.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
+    model.config.num_mtp_layers, model.config.mtp_layer_types = 1, [GLOBAL]
+    block = MtpModel.from_pretrained(model)
+    ids = torch.tensor([json.loads((folder / "expected.json").read_text())["ids"]])
+    hidden = model.model(input_ids=ids, use_cache=False).last_hidden_state
+    ids, logits = ids[:, 1:], [model.lm_head(hidden[:, -1])]
+    for _ in range(2):
+        ids = torch.cat([ids, logits[-1].argmax(-1, keepdim=True)], 1)
+        positions = torch.arange(ids.shape[1]).expand(1, 1, -1)
+        last = block.forward_layer(0, hidden, positions, None, input_ids=ids)[:, -1:]
+        hidden = torch.cat([hidden, last], 1)
+        logits.append(block.shared_head(last[:, 0]))
+    (folder / "drafts.f32").write_bytes(torch.cat(logits[1:]).numpy().tobytes())
 
 
 def use_mxfp4(model):
@@ -176,7 +195,9 @@ def qwen():
     dense = hybrid | {"model_type": "qwen3_5_text", "mtp_num_hidden_layers": 1}
     save("qwen35", tf.Qwen3_5ForConditionalGeneration, tokenizer, dense, {"vision_config": vision}, add_draft)
     moe = hybrid | EXPERTS | {"shared_expert_intermediate_size": 48}
-    save("qwen35moe", tf.Qwen3_5MoeForCausalLM, tokenizer, moe)
+    save("qwen35moe", tf.Qwen3_5MoeForCausalLM, tokenizer, moe | {"mtp_num_hidden_layers": 1}, alter=add_draft)
+    record_drafts("qwen35")
+    record_drafts("qwen35moe")
     rope = {"rope_theta": 500.0, "partial_rotary_factor": 0.25, "norm_topk_prob": True}
     earlier = {key: value for key, value in moe.items() if key != "rope_parameters"} | rope
     save("qwen3next", tf.Qwen3NextForCausalLM, trainer.byte_level(QWEN2), earlier)

@@ -1,5 +1,7 @@
 package draft
 
+import "time"
+
 // A Budget weighs the drafts of one step against their time. Its unit is a step of one row.
 type Budget struct {
 	learned learner
@@ -48,6 +50,28 @@ func (b *Budget) choose() (rate float64) {
 		}
 	}
 	return rate
+}
+
+// affords reports whether another draft for each of the streams is worth a pass of a [Model].
+func (b *Budget) affords(streams []*Stream) bool {
+	rows := b.rows
+	for _, s := range b.streams {
+		rows += s.drafts()
+	}
+	if len(streams) == 0 || rows+len(streams) > b.limit {
+		return false
+	}
+	rate, gain := b.choose(), 0.0
+	for _, s := range streams {
+		gain += max(s.chance(s.drafts())*s.record.chance(anyModel)-rate*b.costs.row(rows), 0)
+	}
+	return gain > rate*b.costs.pass(len(streams))
+}
+
+// spend takes note of a pass of a [Model].
+func (b *Budget) spend(rows int, took time.Duration) {
+	b.spent += b.costs.pass(rows)
+	b.learned.timePass(rows, took)
 }
 
 // likeliest returns the stream whose next draft has the best chance, or nil if none has another.

@@ -10,8 +10,9 @@ import (
 
 // Costs say how long steps take, where a step of one row takes 1. In the zero value, rows are free.
 type Costs struct {
-	extra []float64 // for each number of rows, beyond the 1
-	scale float64   // of extra
+	extra   []float64 // for each number of rows, beyond the 1
+	scale   float64   // of extra
+	drafter float64   // a pass of a [Model], over a step with as many rows
 
 	Exact     bool // a row's result does not depend on its batch
 	Recurrent bool // a rejection rolls the whole step back
@@ -28,6 +29,9 @@ func (c *Costs) step(rows int) float64 {
 	return 1 + c.scale*c.extra[min(rows, mostRows)]
 }
 
+// pass returns the time of a pass of a [Model] with so many rows.
+func (c *Costs) pass(rows int) float64 { return c.drafter * c.step(rows) }
+
 // row returns the mean time of the next few rows in a step that has so many.
 func (c *Costs) row(rows int) float64 {
 	const few = 7
@@ -42,10 +46,10 @@ type curve []struct {
 }
 
 var (
-	onAVX512 = curve{{1, 1}, {8, 1.6}, {9, 2.1}, {16, 2.9}, {mostRows, 11}}
+	onAVX512 = curve{{1, 1}, {2, 1.12}, {3, 1.22}, {4, 1.24}, {5, 1.58}, {8, 1.62}, {9, 2.1}, {11, 2.35}, {12, 2.4}, {13, 2.8}, {16, 2.85}, {17, 3.4}, {24, 4.2}, {mostRows, 11}}
 	onHopper = curve{{1, 1}, {2, 1.1}, {8, 1.35}, {9, 1.45}, {32, 1.7}, {mostRows, 2.2}}
-	// Any other device is taken to be like the slowest that has been measured, a Zen 3.
-	onOthers = curve{{1, 1}, {4, 1.5}, {8, 2.6}, {mostRows, 19}}
+	// Any other device is taken to be like the slowest that has been measured, a CPU with AVX2.
+	onOthers = curve{{1, 1}, {2, 1.15}, {3, 1.5}, {4, 1.52}, {5, 2}, {6, 2.2}, {7, 2.7}, {8, 2.72}, {mostRows, 21}}
 )
 
 func (c curve) at(rows int) float64 {
@@ -62,7 +66,18 @@ type Shape struct {
 	Experts, Chosen int     // in a layer of a mixture, and for each token
 	Routed          float64 // the experts' share of the weights that one token reads
 	Recurrent       bool
+
+	// The weights and the layers of a [Model]'s network, over the target's.
+	DrafterWeights, DrafterLayers float64
 }
+
+const (
+	// On the CPU, a small model takes so much longer for each weight.
+	smallRowsCost = 1.5
+	// On a GPU, this share of a step goes by its layers rather than its weights,
+	// and any pass takes a trip to the device.
+	latencyShare, launchCost = 0.3, 0.03
+)
 
 // Estimate returns the costs of a model on some devices, without running anything.
 func Estimate(devices []backend.Info, m Shape) Costs {
@@ -77,6 +92,11 @@ func Estimate(devices []backend.Info, m Shape) Costs {
 		} else if has("avx512", "amx", "amx-prefill") {
 			dense = onAVX512
 		}
+		drafter := smallRowsCost * m.DrafterWeights
+		if !d.Host {
+			drafter = (1-latencyShare)*m.DrafterWeights + latencyShare*m.DrafterLayers + launchCost
+		}
+		c.drafter = max(c.drafter, drafter)
 		c.Exact = c.Exact && d.Host && !has("amx-prefill")
 		for rows := 1; rows <= mostRows; rows++ {
 			t := dense.at(rows)
@@ -111,14 +131,21 @@ const (
 
 func newLearner(c Costs) learner { return learner{Costs: c, prior: c} }
 
-// step compares a step with the one before it, since the depth and the machine's load change slowly.
-func (l *learner) step(streams, rows int, took time.Duration) {
-	expected, seen := l.Costs.step(rows)/l.Costs.step(l.rows), float64(took)/float64(l.took)
+// timeStep compares a step with the one before it, since the depth and the machine's load change slowly.
+func (l *learner) timeStep(streams, rows int, took time.Duration) {
+	expected, seen := l.step(rows)/l.step(l.rows), float64(took)/float64(l.took)
 	contrast := l.prior.step(rows) / l.prior.step(l.rows)
 	if streams == l.streams && max(contrast, 1/contrast) >= leastContrast {
 		l.scale = min(max(corrected(l.scale, seen > expected == (rows > l.rows)), leastScale), mostScale)
 	}
 	l.streams, l.rows, l.took = streams, rows, took
+}
+
+// timePass compares a pass with the step before it. One that reads much text is not typical.
+func (l *learner) timePass(rows int, took time.Duration) {
+	if l.took > 0 && rows <= 2*l.streams {
+		l.drafter = corrected(l.drafter, float64(took)/float64(l.took) > l.pass(rows)/l.step(l.rows))
+	}
 }
 
 func corrected(x float64, up bool) float64 {

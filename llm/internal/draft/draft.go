@@ -41,7 +41,7 @@ func (p *Speculator) Propose(ctx context.Context, streams []*Stream, rows, limit
 	}
 	p.budget.choose()
 	for _, s := range streams {
-		if s.Verify > 0 {
+		if s.states = (States{}); s.Verify > 0 {
 			s.fill(p.vocabulary)
 		}
 	}
@@ -49,5 +49,5 @@ func (p *Speculator) Propose(ctx context.Context, streams []*Stream, rows, limit
 
 // Timed says how long a step took that had only the rows of so many streams.
 func (p *Speculator) Timed(streams, rows int, took time.Duration) {
-	p.budget.learned.step(streams, rows, took)
+	p.budget.learned.timeStep(streams, rows, took)
 }

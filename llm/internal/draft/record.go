@@ -6,6 +6,7 @@ type kind int
 const (
 	forced   kind = iota // by a constraint
 	spacing              // likewise, but for white space
+	disputed             // by matches of the same length
 	matched              // the first of matchKinds, by the length of the match
 	modelled = matched + matchKinds
 	anyModel = modelled + modelKinds // the sum of the kinds from modelled on
@@ -17,10 +18,10 @@ const (
 
 // usual is the share of each kind's drafts that stand, given that those before them did.
 var usual = [kinds]float64{
-	0.9, 0.6,
-	0.2, 0.35, 0.55, 0.7, 0.85, 0.95,
-	0.25, 0.45, 0.6, 0.75, 0.92,
-	0.65,
+	forced: 0.9, spacing: 0.6, disputed: 0.1,
+	matched: 0.2, 0.4, 0.6, 0.8, 0.92, 0.97, // of 1, 2, up to 4, 8 and 16, and more tokens
+	modelled: 0.15, 0.35, 0.55, 0.72, 0.95, // by fifths
+	anyModel: 0.7,
 }
 
 const (

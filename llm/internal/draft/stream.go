@@ -36,6 +36,11 @@ type Stream struct {
 	guesses       [MaxDrafts]guess
 	taken, chosen int // drafts that the budget has looked at, and that it keeps
 	record        record
+
+	// For a [Model].
+	states States
+	reader *reader
+	row    int // of its newest draft, in the latest pass
 }
 
 type guess struct {
@@ -68,6 +73,24 @@ func (s *Stream) learn(tokens []int32) {
 			break
 		}
 	}
+}
+
+// States are the target's final hidden states at some positions of a stream, in the step that has just run.
+type States struct {
+	Position, Count int
+	Row             int // of the first, among the step's kept rows
+}
+
+// Computed offers the states to the next call of [Speculator.Propose].
+func (s *Stream) Computed(states States) { s.states = states }
+
+// Release frees what the stream holds in a drafter's cache. It may go on later.
+func (s *Stream) Release() {
+	if r := s.reader; r != nil {
+		r.pages.Release()
+		s.reader, r.taken = nil, false
+	}
+	s.states = States{}
 }
 
 // Chosen returns how many drafts the step is to verify. They follow the text that Begin was given.

@@ -12,6 +12,13 @@ type Suffix struct {
 	Least float64
 }
 
+// Around returns the drafters that go with a model. A match that is nearly sure makes the
+// model's passes needless, and any other may go on from the model's drafts.
+func Around(m *Model) []Drafter {
+	const nearlySure = 0.85
+	return []Drafter{Suffix{Least: nearlySure}, m, Suffix{}}
+}
+
 // negligible is a chance that is worth a row on no device.
 const negligible = 0.02
 
@@ -26,19 +33,19 @@ func (d Suffix) Draft(_ context.Context, streams []*Stream, _ *Budget) {
 
 func (d Suffix) extend(s *Stream) {
 	try := func(token int32, k kind) bool { return s.record.chance(k) >= d.Least && s.add(token, k) }
-	for next, length := longestMatch(s.text); s.open() && s.chance(s.drafts()) > negligible; {
+	for match := longestMatch(s.text); s.open() && s.chance(s.drafts()) > negligible; {
 		token, k := s.forced()
-		copied := matched + min(kind(bits.Len(uint(length-1))), matchKinds-1)
+		copied := match.kind()
 		switch {
-		case length > 0 && (token < 0 || s.record.chance(copied) > s.record.chance(k)) && try(s.text[next], copied):
+		case match.length > 0 && (token < 0 || s.record.chance(copied) > s.record.chance(k)) && try(s.text[match.next], copied):
 		case token >= 0 && try(token, k):
 		default:
 			return
 		}
-		if length > 0 && s.text[next] == s.text[len(s.text)-1] {
-			next, length = next+1, length+1
+		if match.length > 0 && s.text[match.next] == s.text[len(s.text)-1] {
+			match.next, match.length, match.disputed = match.next+1, match.length+1, false
 		} else {
-			next, length = longestMatch(s.text)
+			match = longestMatch(s.text)
 		}
 	}
 }
@@ -58,12 +65,24 @@ func (s *Stream) forced() (int32, kind) {
 // longMatch is a length beyond which a match predicts no better.
 const longMatch = 32
 
-// longestMatch finds the latest of the longest earlier occurrences of the text's end, and
-// returns the position after it. It needs no index: the search reads four bytes for each
-// token, where attention reads many kilobytes.
-func longestMatch(text []int32) (next, length int) {
+// A match is an earlier occurrence of the end of a text.
+type match struct {
+	next, length int  // the position after it, and its tokens
+	disputed     bool // another that is as long goes on differently
+}
+
+func (m match) kind() kind {
+	if m.disputed {
+		return disputed
+	}
+	return matched + min(kind(bits.Len(uint(m.length-1))), matchKinds-1)
+}
+
+// longestMatch finds the latest of the longest matches. It needs no index: the search reads
+// four bytes for each token, where attention reads many kilobytes.
+func longestMatch(text []int32) (best match) {
 	last := len(text) - 1
-	for i := last - 1; i >= 0 && length < longMatch; i-- {
+	for i := last - 1; i >= 0 && best.length < longMatch; i-- {
 		if text[i] != text[last] {
 			continue
 		}
@@ -71,9 +90,11 @@ func longestMatch(text []int32) (next, length int) {
 		for n < longMatch && n <= i && text[i-n] == text[last-n] {
 			n++
 		}
-		if n > length {
-			next, length = i+1, n
+		if n > best.length {
+			best = match{next: i + 1, length: n}
+		} else if n == best.length && text[i+1] != text[best.next] {
+			best.disputed = true
 		}
 	}
-	return next, length
+	return best
 }

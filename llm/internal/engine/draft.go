@@ -3,6 +3,7 @@ package engine
 import (
 	"time"
 
+	"github.com/heddle/heddle/llm/internal/draft"
 	"github.com/heddle/heddle/llm/internal/kv"
 )
 
@@ -25,7 +26,7 @@ func (e *Engine) propose() {
 	}
 	streams := e.streams[:0]
 	for _, s := range e.running {
-		if d := s.request.Drafts; d != nil && !s.ended && s.decoding() {
+		if d := s.request.Drafts; d != nil && !s.ended {
 			d.Begin(s.tokens[:s.length], min(e.draftRoom(s), limit-rows), s.redo)
 			streams = append(streams, d)
 		}
@@ -35,7 +36,7 @@ func (e *Engine) propose() {
 		return nil
 	})
 	for _, s := range e.running {
-		if s.proposed = 0; s.request.Drafts != nil && !s.ended && s.decoding() {
+		if s.proposed = 0; s.request.Drafts != nil && !s.ended {
 			s.proposed = s.request.Drafts.Chosen()
 			e.try(s, func() error { return err })
 		}
@@ -46,6 +47,9 @@ func (e *Engine) propose() {
 // draftRoom returns the most drafts that a stream may have. The token after the last of them
 // must still fit in the sequence, and none may take it across LongRoPE's length.
 func (e *Engine) draftRoom(s *Sequence) int {
+	if !s.decoding() {
+		return 0
+	}
 	end := len(s.tokens) - 1
 	if e.config.long(end) && !e.config.long(s.length) {
 		end = e.config.LongRoPE
@@ -75,8 +79,19 @@ func (e *Engine) timed(took time.Duration) {
 	}
 }
 
-// countDrafts counts the drafts of a chunk whose sequence now has so many tokens computed, or to redo.
-func (e *Engine) countDrafts(c chunk, end int) {
+// keepsAll reports whether the step keeps a sequence's hidden states for an MTP block. A full batch does not.
+func (e *Engine) keepsAll(s *Sequence) bool {
+	return e.config.MTP && s.request.Drafts != nil && len(e.running) < e.config.Verified
+}
+
+// noteDrafts is called before a chunk is committed, with the end of its tokens that stand.
+func (e *Engine) noteDrafts(c chunk, end int) {
+	if c.keptAll {
+		c.request.Drafts.Computed(draft.States{Position: c.computed, Count: end - c.computed, Row: c.firstKept})
+	}
+	if c.drafts == 0 {
+		return
+	}
 	accepted := int64(max(end-c.computed-c.count, 0))
 	c.drafted.Add(int64(c.drafts))
 	c.accepted.Add(accepted)

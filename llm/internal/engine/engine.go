@@ -50,6 +50,7 @@ type Config struct {
 	Audio      bool // each sequence attends to a window of audio, whose memory grows with Parallel
 	LongRoPE   int  // a longer sequence than this takes the long factors; 0 if there are none
 	Embeddings bool // prompts may have spans of embeddings
+	MTP        bool // a drafter reads the final hidden state of every token
 	Whole      int  // the most tokens in a whole span, for which Batch has room beside Parallel
 
 	// Overlap says that the network runs on a GPU between Start and Wait, so readers
@@ -195,6 +196,9 @@ func (e *Engine) retire() {
 func (e *Engine) release(s *Sequence) {
 	if e.pool != nil {
 		s.pages.Release()
+	}
+	if s.request.Drafts != nil {
+		s.request.Drafts.Release()
 	}
 	s.unstall()
 	s.running, s.redo, s.proposed = false, 0, 0

@@ -26,6 +26,9 @@ type chunk struct {
 	*Sequence
 	count, drafts  int // of known tokens, and of the proposed ones that follow
 	firstRow, rows int // its outputs among the hidden states or the logits; each draft adds a row after these
+
+	keptAll   bool // every token has a hidden state,
+	firstKept int  // from this one on
 }
 
 // schedule plans a step.

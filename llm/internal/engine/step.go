@@ -88,41 +88,29 @@ func (e *Engine) fillBatch() {
 	for i := range e.chunks {
 		c := &e.chunks[i]
 		r, end := &c.request, c.computed+c.count+c.drafts
-		if c.firstRow = len(b.Scored); r.Hidden {
-			c.firstRow = len(b.Kept)
+		if c.firstRow, c.firstKept = len(b.Scored), len(b.Kept); r.Hidden {
+			c.firstRow = c.firstKept
 		}
-		var fromSlot, toSlot, long int32
+		var fromSlot, toSlot int32
+		var pages, windowPages []int32
 		if mayStall := c.expect(); e.pool != nil {
 			fromSlot, toSlot = c.pages.Prepare(end, c.drafts > 0 || mayStall)
-			b.Pages = e.appendTable(b.Pages, c.pages.Table())
-			b.WindowPages = e.appendTable(b.WindowPages, c.pages.WindowTable())
-		}
-		if c.long {
-			long = 1
+			pages, windowPages = c.pages.Table(), c.pages.WindowTable()
 		}
 		from, to := c.wanted()
+		c.keptAll = e.keepsAll(c.Sequence)
 		for position := c.computed; position < end; position++ {
-			if from <= position && position < to+c.drafts {
-				if !r.Hidden {
-					settings := c.settingsAt(position)
-					b.Scored, b.Sampling = append(b.Scored, int32(len(b.Kept))), append(b.Sampling, settings[:]...)
-				}
-				b.Kept = append(b.Kept, int32(len(b.Tokens)))
+			b.AddToken(c.tokens[position], position, c.long, fromSlot, toSlot)
+			wanted := from <= position && position < to+c.drafts
+			if fromSlot = toSlot; wanted || c.keptAll {
+				b.Keep()
 			}
-			b.Tokens, b.Positions = append(b.Tokens, c.tokens[position]), append(b.Positions, int32(position))
-			b.Sequences, b.Long = append(b.Sequences, int32(i)), append(b.Long, long)
-			b.From, b.To, fromSlot = append(b.From, fromSlot), append(b.To, toSlot), toSlot
+			if wanted && !r.Hidden {
+				b.Score(c.settingsAt(position))
+			}
 		}
-		b.Ends, b.Prompts = append(b.Ends, int32(len(b.Tokens))), append(b.Prompts, r.Prompt)
+		b.EndSequence(r.Prompt, pages, windowPages)
 	}
-}
-
-// appendTable adds a row for a page table, unless the model has no such table.
-func (e *Engine) appendTable(rows, table []int32) []int32 {
-	if len(table) == 0 {
-		return rows
-	}
-	return append(rows, table...)[:len(rows)+e.config.TableWidth()]
 }
 
 // run has the network compute the batch, and meanwhile hands out the last step's tokens.
@@ -157,9 +145,7 @@ func (e *Engine) commit(c chunk) {
 	if s.request.Sampler != nil {
 		end = min(end, s.length-1) // the newest token is the next step's input
 	}
-	if c.drafts > 0 {
-		e.countDrafts(c, end)
-	}
+	e.noteDrafts(c, end)
 	if s.computed, s.redo = end, 0; e.pool != nil {
 		s.computed = s.pages.Commit(s.tokens[:end])
 	}

@@ -12,6 +12,7 @@ package kv
 type recurrence struct {
 	*sidePool       // nil if the model has no such layer, which makes every method do nothing
 	from, to  int32 // they differ only during a step
+	tentative bool  // the step may be rolled back
 	prompt    int   // the number of tokens that the sequence began with
 	branches  [2]int
 	latest    int32 // the page of the newest checkpoint, unless that is at a branch point
@@ -62,8 +63,11 @@ func (r *recurrence) chunkEnd(computed, end int) int {
 }
 
 func (r *recurrence) prepare(drafts bool) (from, to int32) {
+	if r.tentative {
+		return r.to, r.to
+	}
 	if !r.absent() && (drafts || r.from == none || r.attached(r.from)) {
-		r.to = r.allocate()
+		r.to, r.tentative = r.allocate(), drafts
 	}
 	return r.from, r.to
 }
@@ -71,7 +75,7 @@ func (r *recurrence) prepare(drafts bool) (from, to int32) {
 // rollBack discards a step that had drafts.
 func (r *recurrence) rollBack() {
 	r.release(r.to)
-	r.to = r.from
+	r.to, r.tentative = r.from, false
 }
 
 // commit ends a step, after which the pages hold so many tokens.
@@ -79,7 +83,7 @@ func (r *recurrence) commit(pages []int32, computed int) {
 	if r.absent() {
 		return
 	}
-	if r.from != r.to {
+	if r.tentative = false; r.from != r.to {
 		r.release(r.from)
 		r.from = r.to
 	}
@@ -102,5 +106,5 @@ func (r *recurrence) reset() {
 	if r.release(r.from); r.to != r.from {
 		r.release(r.to)
 	}
-	r.from, r.to, r.latest = none, none, none
+	r.from, r.to, r.latest, r.tentative = none, none, none, false
 }

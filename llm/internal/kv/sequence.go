@@ -104,7 +104,8 @@ func (s *Sequence) ChunkEnd(end int) int { return s.recurrence.chunkEnd(s.comput
 
 // Prepare begins a step that computes the tokens up to end, for which there is room,
 // and which may include drafts. It returns the slots that the recurrent state comes
-// from, which is -1 at first, and goes to.
+// from, which is -1 at first, and goes to. A step with drafts may be prepared again, to
+// go on from its end, and one Commit then ends it all.
 func (s *Sequence) Prepare(end int, drafts bool) (from, to int32) {
 	s.end = end
 	s.window.resize(end)

@@ -38,6 +38,9 @@ type Model struct {
 	Epsilon         float32
 	Attentions      []Attention // of each layer
 
+	Drafter *Model // or nil: a smaller model, or its own MTP block
+	MTP     bool   // it is such a block
+
 	Images *Images // or nil, unless a projector was attached
 	Audio  *Audio  // or nil, unless the model transcribes
 
@@ -46,6 +49,7 @@ type Model struct {
 	Tensors     []*Tensor
 	Unconverted []string
 
+	family      *Family
 	style       RoPEStyle
 	definition  Definition
 	feedForward []int // of each layer
@@ -93,6 +97,7 @@ func (f *Family) Open(file *gguf.File) (*Model, error) {
 func (f *Family) declare(m *Model, metadata *gguf.Metadata) error {
 	k := &Keys{Model: m, Metadata: metadata}
 	m.Architecture, k.err = gguf.Get[string](metadata, "general.architecture")
+	m.family = f
 	m.Encoder, m.FixedContext, m.style = f.Encoder, f.RoPE == NoRoPE, f.RoPE
 	blocks := k.Count("block_count", 0, limit.Layers)
 	m.MTPBlocks = k.Between("nextn_predict_layers", 0, 0, blocks-1)
@@ -131,22 +136,11 @@ func (f *Family) declare(m *Model, metadata *gguf.Metadata) error {
 // findWeights holds the file to the schema.
 func (m *Model) findWeights() error {
 	for _, want := range m.Tensors {
-		t, ok := m.file.Tensor(want.Name)
 		if m.ignores(want.Name) {
 			delete(m.weights, want.Name)
-			continue
-		} else if !ok {
-			return fmt.Errorf("tensor %q is missing", want.Name)
+		} else if err := m.findWeight(want); err != nil {
+			return err
 		}
-		// Some writers drop the leading axes of size 1.
-		var src tensor.Source = t
-		if lost := len(want.Shape) - len(t.Shape()); lost > 0 && len(t.Shape()) > 0 {
-			src = derive.Reshape(t, append(slices.Repeat([]int{1}, lost), t.Shape()...))
-		}
-		if !slices.Equal(src.Shape(), want.Shape) || want.Shape.Elements() == 0 {
-			return fmt.Errorf("tensor %q has the shape %v, but the model needs %v", want.Name, t.Shape(), want.Shape)
-		}
-		m.weights[want.Name] = src
 	}
 	for _, t := range m.file.Tensors {
 		if m.weights[t.Name] == nil && !m.ignores(t.Name) {
@@ -156,9 +150,25 @@ func (m *Model) findWeights() error {
 	return nil
 }
 
-// ignores reports whether a tensor is left out on purpose. MTP blocks only speed up
-// speculative decoding, and an input scale serves kernels that round activations
-// to four bits.
+func (m *Model) findWeight(want *Tensor) error {
+	t, ok := m.file.Tensor(want.Name)
+	if !ok {
+		return fmt.Errorf("tensor %q is missing", want.Name)
+	}
+	// Some writers drop the leading axes of size 1.
+	var src tensor.Source = t
+	if lost := len(want.Shape) - len(t.Shape()); lost > 0 && len(t.Shape()) > 0 {
+		src = derive.Reshape(t, append(slices.Repeat([]int{1}, lost), t.Shape()...))
+	}
+	if !slices.Equal(src.Shape(), want.Shape) || want.Shape.Elements() == 0 {
+		return fmt.Errorf("tensor %q has the shape %v, but the model needs %v", want.Name, t.Shape(), want.Shape)
+	}
+	m.weights[want.Name] = src
+	return nil
+}
+
+// ignores reports whether a tensor is left out on purpose. An MTP block is a model of its
+// own, and an input scale serves kernels that round activations to four bits.
 func (m *Model) ignores(name string) bool {
 	var block int
 	_, err := fmt.Sscanf(name, "blk.%d.", &block)

@@ -57,7 +57,7 @@ func New(m *model.Model, c engine.Config, l Layout) (*Network, error) {
 	general.microbatches = make([]microbatch, (c.Batch+tokens-1)/tokens)
 	general.addPickers(pickerRows(c) / 2) // its steps are long, so more runs matter less
 	n := &Network{layout: l, programs: []*program{general}, width: m.ResultWidth()}
-	if !m.Encoder {
+	if !m.Encoder && !m.MTP { // every step of an MTP block has embeddings
 		decode, err := build(m, c, l, memory, max(c.Parallel, c.Verified), true)
 		if err != nil {
 			return nil, err

@@ -68,7 +68,7 @@ func build(m *model.Model, c engine.Config, l Layout, memory *model.Memory, toke
 		return nil, err
 	}
 	maps.DeleteFunc(p.inputs, func(_ step.Input, v graph.Value) bool { return v == none })
-	if decodeOnly {
+	if decodeOnly && !c.MTP {
 		p.Hidden = none // so that the last norm can be fused with the output matrix
 	}
 	if !m.Encoder {

@@ -23,6 +23,7 @@ type Options struct {
 
 	Context, Parallel, Queue, Cache, Batch int
 	AllLogits, NoSpeculation, Dedicated    bool
+	NeedsDrafts                            bool // a draft model was named, so speculation is not given up to save memory
 
 	// Allowance, unless it is nil, replaces the model's share of what is free.
 	Allowance Allowance
@@ -36,6 +37,7 @@ type Placement struct {
 	Network *network.Network
 	Memory  []Memory // for each device that has a part, from the first layer to the last
 
+	Drafter   Drafter
 	Costs     draft.Costs
 	Projector backend.Device // is where the projector goes, if the model has one
 }
@@ -108,7 +110,7 @@ func Fit(m *model.Model, o Options) (_ *Placement, err error) {
 	if spilt := f.stages[0].Layers; canSpill && spilt > 0 {
 		o.Logger.Warn("the model is too large for the GPU, so some layers run on the CPU", "cpu", spilt, "gpu", m.Layers-spilt)
 	}
-	if f.wanted.Verified, f.wanted.Scored = c.Verified, c.Scored; c != f.wanted { // those are no option's defaults
+	if f.wanted.Verified, f.wanted.Scored, f.wanted.MTP = c.Verified, c.Scored, c.MTP; c != f.wanted { // those are no option's defaults
 		o.Logger.Warn("defaults reduced to fit the memory", "context", c.Context, "parallel", c.Parallel, "cache", c.Pages*kv.PageSize, "batch", c.Batch)
 	}
 	if c.Context > m.Context {
@@ -156,12 +158,13 @@ func (f *fitter) fit(leastContext int, spill bool) (_ bool, err error) {
 
 // plan builds the network as it is now sized and placed, and plans its memory.
 func (f *fitter) plan() (err error) {
+	f.Config.MTP = f.model.Drafter != nil && f.model.Drafter.MTP && f.Config.Verified > 0
 	if f.Network, err = network.New(f.model, f.Config, f.layout()); err != nil {
 		return err
 	}
 	needs, err := f.Network.Plan()
 	if err == nil {
-		err = f.planProjector(needs)
+		err = cmp.Or(f.planProjector(needs), f.planDrafter(needs))
 	}
 	if err != nil {
 		return err

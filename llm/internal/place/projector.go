@@ -5,18 +5,13 @@ import (
 	"github.com/heddle/heddle/graph"
 )
 
-// planProjector adds a model's projector to the needs of the first GPU that has a
-// layer, or else of the first device.
+// planProjector adds a model's projector to the needs.
 func (f *fitter) planProjector(needs map[backend.Device]graph.Memory) error {
 	images := f.model.Images
 	if images == nil {
 		return nil
 	}
-	layout := f.layout()
-	f.Projector = layout[0].Devices[0]
-	if len(layout) > 1 && f.isHost(f.Projector) && !f.isHost(layout[1].Devices[0]) {
-		f.Projector = layout[1].Devices[0]
-	}
+	f.Projector = f.firstGPU()
 	plan, err := images.Graph.Plan(f.Projector, nil, images.Output)
 	for _, m := range plan {
 		need := needs[m.Device]
@@ -24,4 +19,13 @@ func (f *fitter) planProjector(needs map[backend.Device]graph.Memory) error {
 		needs[m.Device] = need
 	}
 	return err
+}
+
+// firstGPU returns the first GPU that has a layer, or else the first device.
+func (f *fitter) firstGPU() backend.Device {
+	layout := f.layout()
+	if len(layout) > 1 && f.isHost(layout[0].Devices[0]) && !f.isHost(layout[1].Devices[0]) {
+		return layout[1].Devices[0]
+	}
+	return layout[0].Devices[0]
 }

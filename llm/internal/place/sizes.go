@@ -107,7 +107,7 @@ func (o *Options) shrink(c *engine.Config, leastContext int) bool {
 		c.Pages = kv.PagesFor(c.Context)
 	case canHalveBatch(leastBatch):
 		c.Batch /= 2
-	case c.Verified > 0:
+	case c.Verified > 0 && !o.NeedsDrafts:
 		c.Verified = 0
 	default:
 		return false

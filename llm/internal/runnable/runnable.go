@@ -9,7 +9,7 @@ import (
 // Check returns the error that llm.Load would, given enough memory. It reads the
 // header, and only those small tensors that hold settings.
 func Check(file *gguf.File) error {
-	if _, err := llm.PlanFor(file, &llm.Options{TextOnly: true}); err != nil {
+	if _, err := llm.PlanFor(file, &llm.Options{TextOnly: true, NoSpeculation: true}); err != nil {
 		return err
 	}
 	_, err := llm.LoadTokenizer(file)

@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/heddle/heddle/internal/op"
+	"github.com/heddle/heddle/internal/sampling"
 )
 
 // A Batch is the input of one step: a flat list of tokens from several sequences.
@@ -20,12 +21,13 @@ type Batch struct {
 	Kept, Scored []int32
 	Sampling     []float32 // for each of Scored, a row of the Sample op's settings
 
-	lists map[Input]*[]int32
+	tableWidth int
+	lists      map[Input]*[]int32
 }
 
 // NewBatch returns an empty batch with room for so many tokens and sequences.
 func NewBatch(tokens, sequences, tableWidth int) *Batch {
-	b := &Batch{Prompts: make([]Prompt, 0, sequences), Sampling: make([]float32, 0, tokens*op.SampleSettings)}
+	b := &Batch{Prompts: make([]Prompt, 0, sequences), Sampling: make([]float32, 0, tokens*op.SampleSettings), tableWidth: tableWidth}
 	b.lists = map[Input]*[]int32{
 		Tokens: &b.Tokens, Positions: &b.Positions, Sequences: &b.Sequences, Long: &b.Long, From: &b.From, To: &b.To,
 		Ends: &b.Ends, Pages: &b.Pages, WindowPages: &b.WindowPages, Kept: &b.Kept, Scored: &b.Scored,
@@ -43,6 +45,36 @@ func (b *Batch) Reset() {
 	for _, list := range b.lists {
 		*list = (*list)[:0]
 	}
+}
+
+// AddToken adds a token to the sequence that is not yet ended, with its slots of recurrent state.
+func (b *Batch) AddToken(token int32, position int, long bool, from, to int32) {
+	b.Tokens, b.Positions = append(b.Tokens, token), append(b.Positions, int32(position))
+	b.Sequences, b.Long = append(b.Sequences, int32(len(b.Ends))), append(b.Long, 0)
+	if b.From, b.To = append(b.From, from), append(b.To, to); long {
+		b.Long[len(b.Long)-1] = 1
+	}
+}
+
+// Keep asks for the final hidden state of the latest token.
+func (b *Batch) Keep() { b.Kept = append(b.Kept, int32(len(b.Tokens)-1)) }
+
+// Score asks for the logits of the token that was last kept, and a draw from them.
+func (b *Batch) Score(settings sampling.Settings) {
+	b.Scored, b.Sampling = append(b.Scored, int32(len(b.Kept)-1)), append(b.Sampling, settings[:]...)
+}
+
+// EndSequence follows a sequence's tokens. A page table is empty if the model has no such table.
+func (b *Batch) EndSequence(p Prompt, pages, windowPages []int32) {
+	b.Ends, b.Prompts = append(b.Ends, int32(len(b.Tokens))), append(b.Prompts, p)
+	b.Pages, b.WindowPages = b.appendTable(b.Pages, pages), b.appendTable(b.WindowPages, windowPages)
+}
+
+func (b *Batch) appendTable(rows, table []int32) []int32 {
+	if len(table) == 0 {
+		return rows
+	}
+	return append(rows, table...)[:len(rows)+b.tableWidth]
 }
 
 // Values returns an I32 input of the sequences, or of the tokens from start up to end.

@@ -194,6 +194,9 @@ func TestFamiliesAgreeWithTransformersAndLlamaCpp(t *testing.T) {
 			t.askLlamaCpp(path)
 			t.check("our conversion", ours)
 			t.checkResaved(folder, path)
+			if strings.HasPrefix(entry.Name(), "qwen35") {
+				t.checkMTP(ours, must(os.ReadFile(filepath.Join(folder, "drafts.f32"))))
+			}
 
 			swapRoPE(ours)
 			t.checkFails("the wrong RoPE style", ours)

@@ -33,6 +33,7 @@ type Format struct {
 	Prefix       string   // of tensor names, in a checkpoint that has a head; "model." by default
 	OldNames     []string // pairs of a part of tensor names and the schema's name for it, replaced in turn
 	Quantization string   // the quant_method that its schema can read, if any
+	MTP          string   // a tensor of the block for multi-token prediction, which a checkpoint may lack whatever its settings say
 	RankedMerges bool     // its tokenizer merges by rank, although it looks like SentencePiece
 	Speech       bool     // it transcribes, and makes its own prompts
 }

@@ -37,14 +37,15 @@ func (c *Config) NewWeights() *Weights {
 // Head is the layer that gives a decoder's logits.
 const Head = "lm_head"
 
-// Add enters a tensor as the checkpoint names it. Of a multimodal model, only the text model's are kept.
+// Add enters a tensor as the checkpoint names it. Of a multimodal model, only the text model's
+// are kept, with its block for multi-token prediction.
 func (w *Weights) Add(name, dtype string, t tensor.Source) {
 	// Text-only classes are often saved with their wrapper's names.
 	if _, inner, ok := strings.Cut(name, "language_model."); ok {
 		name = inner
 	} else if inner, ok := strings.CutPrefix(name, "model.text_model."); ok {
 		name = inner
-	} else if w.config.wrapped && !strings.HasPrefix(name, Head+".") {
+	} else if w.config.wrapped && !strings.HasPrefix(name, Head+".") && (w.config.MTP == "" || !strings.Contains(name, "mtp.")) {
 		return
 	}
 	name = strings.TrimPrefix(name, cmp.Or(w.config.Prefix, "model."))
@@ -55,6 +56,10 @@ func (w *Weights) Add(name, dtype string, t tensor.Source) {
 		w.fail("tensor %.100q appears under two names", name)
 	}
 	w.stored[name], w.unread[name] = stored{t, dtype}, true
+	if c := w.config; c.MTP != "" && name == c.MTP {
+		c.Set("block_count", c.Layers+1)
+		c.Set("nextn_predict_layers", 1)
+	}
 }
 
 func (w *Weights) Has(name string) bool { return w.stored[name].dtype != "" }

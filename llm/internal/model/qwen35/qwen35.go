@@ -75,17 +75,17 @@ func (m qwen35) Tensors(s model.Schema) {
 	s.RMSNorm("output_norm", "norm", s.Width, hf.PlusOne)
 	s.Output()
 
-	// Multi-token prediction, which is neither converted nor loaded.
-	s.Skip("mtp.")
+	s.Skip("mtp.") // any blocks for multi-token prediction beyond those that are declared
 	for i := range s.MTPBlocks {
-		l := s.Block("mtp.layers", s.Layers+i)
+		l := s.MTPBlock("mtp.layers", i)
 		m.blockTensors(l, false)
-		l.Linear("nextn.eh_proj", "", s.Width, 2*s.Width)
-		for _, name := range []string{"nextn.enorm", "nextn.hnorm", "nextn.shared_head_norm"} {
-			l.RMSNorm(name, "", s.Width)
+		for _, norm := range l.MTPTensors(mtpProjection, "mtp.pre_fc_norm_embedding", "mtp.pre_fc_norm_hidden", "mtp.norm") {
+			norm.Via(hf.PlusOne)
 		}
 	}
 }
+
+const mtpProjection = "mtp.fc"
 
 func (m qwen35) blockTensors(l model.Schema, recurrent bool) {
 	l.RMSNorm("attn_norm", "input_layernorm", l.Width, hf.PlusOne)
@@ -133,20 +133,27 @@ func (m qwen35) deltaTensors(l model.Schema) {
 func (m qwen35) Forward(b model.Builder) model.Outputs {
 	x := b.Embed(1)
 	for l := range b.Blocks() {
-		if h := l.RMSNorm("attn_norm", x); m.recurrent[l.Index] {
-			x = l.AddOutput(x, "ssm_out", m.gatedDelta(l, h))
-		} else {
-			x = l.AddOutput(x, "attn_output", gatedAttention(l, h))
-		}
-		if h := l.RMSNorm("post_attention_norm", x); b.Experts > 0 {
-			x = x.Add(l.Mixture(h, graph.GateSiLU))
-			share := l.Linear("ffn_gate_inp_shexp", h).Sigmoid()
-			x = x.Add(l.GatedFeedForward("_shexp", h, graph.Value.SiLU).Mul(share))
-		} else {
-			x = x.Add(l.GatedFeedForward("", h, graph.Value.SiLU))
-		}
+		x = m.layer(l, x, m.recurrent[l.Index])
 	}
 	return b.Predict(b.RMSNorm("output_norm", x))
+}
+
+// MTPLayer implements [model.Predictor].
+func (m qwen35) MTPLayer(l model.Builder, x graph.Value) graph.Value { return m.layer(l, x, false) }
+
+func (m qwen35) layer(l model.Builder, x graph.Value, recurrent bool) graph.Value {
+	if h := l.RMSNorm("attn_norm", x); recurrent {
+		x = l.AddOutput(x, "ssm_out", m.gatedDelta(l, h))
+	} else {
+		x = l.AddOutput(x, "attn_output", gatedAttention(l, h))
+	}
+	h := l.RMSNorm("post_attention_norm", x)
+	if l.Experts == 0 {
+		return x.Add(l.GatedFeedForward("", h, graph.Value.SiLU))
+	}
+	x = x.Add(l.Mixture(h, graph.GateSiLU))
+	share := l.Linear("ffn_gate_inp_shexp", h).Sigmoid()
+	return x.Add(l.GatedFeedForward("_shexp", h, graph.Value.SiLU).Mul(share))
 }
 
 // gatedAttention finds each head's gate after its query, in one matrix.
@@ -180,7 +187,7 @@ var formats = []hf.Format{format("qwen3_5", "qwen35", 4), format("qwen3_5_moe", 
 
 func format(wrapper, architecture string, kvHeads int) hf.Format {
 	return hf.Format{
-		ModelType: wrapper + "_text", Wrapper: wrapper, Architecture: architecture, Convert: convert,
+		ModelType: wrapper + "_text", Wrapper: wrapper, Architecture: architecture, Convert: convert, MTP: mtpProjection + ".weight",
 		Defaults: map[string]any{
 			"max_position_embeddings": 32768, "num_key_value_heads": kvHeads, "head_dim": 256, "partial_rotary_factor": 0.25,
 			"full_attention_interval": 4, "linear_conv_kernel_dim": 4, "linear_key_head_dim": 128, "linear_value_head_dim": 128,
