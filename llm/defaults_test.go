@@ -65,6 +65,18 @@ func TestDefaultsUseTheMachine(t *testing.T) {
 	}
 }
 
+func TestCostlyStreamsGiveWayToTheContext(t *testing.T) {
+	file := must(modeltest.OpenSized("gemma3", "q8_0", modeltest.Sizes{Context: 1 << 17}))(t)
+	file.Metadata.Set("gemma3.attention.sliding_window", uint32(4096))
+	plan := func(memory int64) llm.Plan {
+		return must(llm.PlanFor(file, &llm.Options{Devices: describe(t, memory, "card", false), Dedicated: true}))(t)
+	}
+	roomy, short := plan(80e9), plan(530e6)
+	if roomy.Parallel != 256 || roomy.Context != 1<<17 || short.Parallel != 8 || short.Context < 1<<16 {
+		t.Errorf("with memory to spare %+v, and without %+v", roomy, short)
+	}
+}
+
 // The small model takes all that it can use, and the other two have equal parts of the rest.
 func TestAServerDividesItsCard(t *testing.T) {
 	const memory = 3e9

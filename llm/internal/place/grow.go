@@ -62,21 +62,39 @@ func (o *Options) allowance(placements ...*Placement) Allowance {
 	return a
 }
 
-// grow enlarges the sizes that the user left open, as far as the allowance goes. Memory is
-// nearly linear in the cache's size, so interpolation finds the end in two or three plans.
+// grow enlarges the sizes that the user left open, as far as the allowance goes.
 func (f *fitter) grow(a Allowance) error {
+	// Where streams have memory of their own, all but a few give way to a coding agent's context.
+	const agentContext, fewStreams = 1 << 16, 8
+	base := f.Placement
+	for c := base.Config; len(a) > 0; c.Parallel /= 2 {
+		if err := f.search(&base, c, a); err != nil {
+			return err
+		}
+		if f.Context+f.Parallel > 0 || !streamsCost(c) || c.Parallel/2 < fewStreams || f.Config.Context >= min(f.longest(f.model), agentContext) {
+			break
+		}
+	}
+	return nil
+}
+
+// streamsCost reports whether each stream has a window or a recurrent state, beside its share of the pages.
+func streamsCost(c engine.Config) bool { return c.Recurrent || c.Window > 0 && c.Pages > 0 }
+
+// search finds the largest sizes from c on that are within the allowance. Memory is nearly
+// linear in the cache's size, so interpolation takes two or three plans.
+func (f *fitter) search(base *Placement, c engine.Config, a Allowance) error {
 	const tries, aim, near = 8, 0.99, 0.95
-	base, best := f.Placement, f.Placement
-	low, high := base.Config.Pages, f.mostPages()
+	best, low, high := f.Placement, c.Pages, f.mostPages(c)
 	lowUse, highUse := 0.0, 0.0 // as parts of the allowance
 	for try, pages := 0, high; try < tries && pages >= low; try++ {
-		if f.Config = f.grown(base.Config, pages); f.Config == best.Config {
+		if f.Config = f.grown(c, pages); f.Config == best.Config {
 			break
 		}
 		if err := f.plan(); err != nil {
 			return err
 		}
-		use := f.use(&base, a)
+		use := f.use(base, a)
 		if use > 1 {
 			high, highUse = pages, use
 		} else if best, low, lowUse = f.Placement, pages, use; pages == high || use >= near {
@@ -110,11 +128,11 @@ func (f *fitter) serves() bool {
 
 // mostPages returns the largest cache that the model can use. A guest's holds the longest
 // context, or a short one for each stream.
-func (f *fitter) mostPages() int {
-	c := f.grown(f.Config, kv.PagesFor(maxSize))
+func (f *fitter) mostPages(c engine.Config) int {
 	if f.Cache > 0 || f.model.Encoder {
-		return f.Config.Pages
-	} else if f.serves() {
+		return c.Pages
+	}
+	if c = f.grown(c, kv.PagesFor(maxSize)); f.serves() {
 		return min(c.Parallel*kv.PagesFor(c.Context), c.Pages)
 	}
 	return min(kv.PagesFor(max(c.Context, c.Parallel*min(c.Context, cachePerSequence))), c.Pages)
@@ -128,7 +146,11 @@ func (f *fitter) grown(c engine.Config, pages int) engine.Config {
 	if f.Parallel == 0 && f.serves() {
 		// Kernels take streams in tiles, so a round number is as fast as a few less.
 		const round = 32
-		fed := pages * kv.PageSize / min(c.Context, cachePerSequence)
+		tokens := pages * kv.PageSize
+		if streamsCost(c) {
+			tokens -= c.Context // which comes first
+		}
+		fed := tokens / min(c.Context, cachePerSequence)
 		c.Parallel = max(c.Parallel, min(fed, f.defaults.mostParallel, c.Batch/4, c.Batch-c.Whole)/round*round)
 	}
 	f.fitRows(&c)
