@@ -124,7 +124,7 @@ func (d mtp) Forward(b Builder) Outputs {
 		return b.Predict(Pick(x, b.Input(step.Kept)))
 	}
 	l := Builder{b.pass, b.Attentions[last], last, blockPrefix(b.Layers)}
-	x = l.RMSNorm("nextn.enorm", x).Concat(1, l.RMSNorm("nextn.hnorm", b.Input(step.Embeddings)))
+	x = l.RMSNorm("nextn.enorm", x).Concat(1, l.RMSNorm("nextn.hnorm", b.imageRows(0, b.Input(step.Embedded))))
 	x = d.MTPLayer(l, l.Linear("nextn.eh_proj", x))
 	return b.Predict(l.RMSNorm("nextn.shared_head_norm", x))
 }
