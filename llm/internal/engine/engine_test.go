@@ -91,9 +91,7 @@ func TestAnyMixGivesEachRequestItsOwnResult(t *testing.T) {
 				if !encoder && between(0, 2) > 0 {
 					r.Sampler, r.MaxTokens = plain{between(0, 1) == 1}, between(1, c.Context-n)
 					if between(0, 3) == 0 {
-						s := &slow{plain: plain{true}, wake: e.Wake, steps: 6}
-						s.ready.Store(1) // or else nothing would wake one that is preempted within its prompt
-						r.Sampler = s
+						r.Sampler = &slow{plain: plain{true}, wake: e.Wake, steps: 6}
 					}
 					if between(0, 7) > 0 {
 						r.Drafts = draft.NewStream(prompt, draft.Options{})
