@@ -98,8 +98,8 @@ func viT(device backend.Device) contestant {
 	return compiled("heddle", device, g, input, x.Mean(0), true)
 }
 
-func encoder(device backend.Device, path string) contestant {
-	const texts, tokens = 8, 128 // two of which the model adds
+// encoder embeds texts of so many tokens, two of which the model adds.
+func encoder(device backend.Device, path string, texts, tokens int) contestant {
 	ctx := context.Background()
 	model := must(llm.Open(ctx, path, &llm.Options{Devices: []backend.Device{device}}))
 	batch := slices.Repeat([]string{strings.Repeat("word ", tokens-2)}, texts)

@@ -42,6 +42,7 @@ func main() {
 	rounds := flag.Int("r", 9, "`rounds` of turns")
 	only := flag.String("run", "", "run only the contests that match this `pattern`")
 	miniLM := flag.String("encoder", "", "a GGUF `file` of all-MiniLM-L6-v2, to compare embedding too")
+	mpnet := flag.String("mpnet", "", "likewise, of all-mpnet-base-v2")
 	openVINO := flag.Bool("openvino", false, "compare encoders with OpenVINO in BF16 too")
 	flag.Parse()
 	if *threads < 1 || *rounds < 1 {
@@ -59,11 +60,19 @@ func main() {
 	if chosen.MatchString("mlp") {
 		contest("MLP, 3 layers of 1,024, batch 64", *rounds, peer("ONNX Runtime", "mlp"), mlp(device))
 	}
-	if chosen.MatchString("encoder") && *miniLM != "" {
-		contest("MiniLM, 8 texts of 128 tokens", *rounds, peer("ONNX Runtime F32", "encoder"), encoder(device, *miniLM))
+	for _, e := range []struct {
+		name, path    string
+		width, layers int
+	}{{"MiniLM", *miniLM, 384, 6}, {"MPNet", *mpnet, 768, 12}} {
+		for _, size := range [][2]int{{8, 128}, {1, 16}} {
+			if work := fmt.Sprint("encoder ", size[0], size[1], e.width, e.layers); chosen.MatchString(work) && e.path != "" {
+				title := fmt.Sprintf("%s, %d×%d tokens", e.name, size[0], size[1])
+				contest(title, *rounds, peer("ONNX Runtime F32", work), encoder(device, e.path, size[0], size[1]))
+			}
+		}
 	}
 	if chosen.MatchString("openvino-minilm") && *miniLM != "" && *openVINO {
-		contest("MiniLM, 8 texts of 128 tokens", *rounds, peer("OpenVINO BF16", "openvino-minilm"), encoder(device, *miniLM))
+		contest("MiniLM, 8 texts of 128 tokens", *rounds, peer("OpenVINO BF16", "openvino-minilm"), encoder(device, *miniLM, 8, 128))
 	}
 	if chosen.MatchString("openvino-vit") && *openVINO {
 		contest("ViT-B with F16 weights, batch 1", *rounds, peer("OpenVINO BF16", "openvino-vit"), viT(device))

@@ -90,9 +90,9 @@ def mlp() -> Work:
     return n.compile(n.linear(x, 1024, 1024), 64, 1024)
 
 
-def encoder() -> Work:
-    """The six layers of MiniLM and its pooling. The peer is spared tokenizing and embedding."""
-    n, x, width = Network(), "x", 384
+def encoder(texts: int, tokens: int, width: int, layers: int) -> Work:
+    """BERT's layers and its pooling. The peer is spared tokenizing and embedding."""
+    n, x = Network(), "x"
 
     def project(x: str, inputs: int, outputs: int) -> str:
         return n.apply("MatMul", x, n.weight(inputs, outputs))
@@ -100,12 +100,12 @@ def encoder() -> Work:
     def add_and_normalize(x: str, residual: str) -> str:
         return n.fused("SkipLayerNormalization", x, residual, n.weight(width), n.weight(width), n.weight(width))
 
-    for _ in range(6):
+    for _ in range(layers):
         mixed = n.fused("Attention", x, n.weight(width, 3 * width), n.weight(3 * width), num_heads=12)
         x = add_and_normalize(project(mixed, width, width), x)
         hidden = n.fused("BiasGelu", project(x, width, 4 * width), n.weight(4 * width))
         x = add_and_normalize(project(hidden, 4 * width, width), x)
-    return n.compile(n.apply("ReduceMean", x, axes=[1]), 8, 128, width)
+    return n.compile(n.apply("ReduceMean", x, axes=[1]), texts, tokens, width)
 
 
 def openvino_encoder(texts: int, tokens: int, width: int, layers: int, norms_first: bool) -> Work:
@@ -154,7 +154,6 @@ def single(build: Callable[[Network], str], *shape: int) -> Callable[[], Work]:
 WORKS: dict[str, Callable[[], Work]] = {
     "resnet18": resnet18,
     "mlp": mlp,
-    "encoder": encoder,
     "product": product,
     "op-conv": single(lambda n: n.apply("Conv", "x", n.weight(1, 1, 101)), 1, 1, 1 << 20),
     "op-softmax": single(lambda n: n.apply("Softmax", "x"), 1 << 19, 2),
@@ -168,7 +167,8 @@ WORKS: dict[str, Callable[[], Work]] = {
 
 @functools.cache
 def warmed(name: str) -> Work:
-    work = WORKS[name]()
+    kind, *sizes = name.split()
+    work = encoder(*map(int, sizes)) if kind == "encoder" else WORKS[name]()
     work()
     return work
 

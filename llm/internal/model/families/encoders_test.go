@@ -165,7 +165,7 @@ func (r *recording) check(t *testing.T, what string, m *llm.Model) {
 }
 
 // checkTokens compares what can be seen of the spans. Tokenizers differ on whether a token's
-// space is in its span, and theirs give each token of a character the whole of that.
+// space or stripped accent is in its span, and theirs give each token of a character the whole of that.
 func (r *recording) checkTokens(t *testing.T, m *llm.Model) {
 	for i, text := range r.Texts {
 		tokens, spans := m.TokenizeSpans(text, nil)
@@ -180,10 +180,10 @@ func (r *recording) checkTokens(t *testing.T, m *llm.Model) {
 	}
 }
 
-// visible returns the span of the characters that s touches, from the first to the last that is not white space.
+// visible returns the span of the characters that s touches, from the first to the last that is no space or accent.
 func visible(text string, s llm.Span) (seen llm.Span) {
 	for at, r := range text {
-		if end := at + len(string(r)); s.Start < s.End && s.Start < end && at < s.End && !unicode.IsSpace(r) {
+		if end := at + len(string(r)); s.Start < s.End && s.Start < end && at < s.End && !unicode.In(r, unicode.White_Space, unicode.Mn) {
 			if seen.End == 0 {
 				seen.Start = at
 			}
