@@ -43,7 +43,7 @@ func rigged(t *testing.T, problem string, labels []string, labelOf map[byte]int)
 
 func TestTagFollowsItsScheme(t *testing.T) {
 	m := rigged(t, "token_classification", []string{"O", "B-X", "I-X", "E-X", "S-X", "I-Y", "Z"},
-		map[byte]int{'b': 1, 'i': 2, 'e': 3, 's': 4, 'y': 5, 'z': 6, '-': 2, 0xc3: 1, 0xa9: 2, 0xe4: 4})
+		map[byte]int{'b': 1, 'i': 2, 'e': 3, 's': 4, 'y': 5, 'z': 6, '-': 2, 0xc3: 1, 0xa9: 2, 0xe4: 4, 0xad: 5})
 	for _, c := range []struct {
 		text     string
 		subwords bool
@@ -57,7 +57,7 @@ func TestTagFollowsItsScheme(t *testing.T) {
 		{"boo,obb", false, "X:boo"},
 		{"éoo-yo.", false, "X:éoo- Y:yo"},
 		{"中中", false, "X:中 X:中"}, // no spaces part its words
-		{"中", true, "X:中"},       // of which only the first byte has the label
+		{"中", true, "X:中"},       // of which the last byte has another label
 	} {
 		entities, _, err := m.Tag(t.Context(), []string{c.text}, &llm.TagOptions{Subwords: c.subwords})
 		var got []string

@@ -110,3 +110,33 @@ func ExamplePlanFor() {
 	fmt.Println(plan.Memory[0].Device, plan.Memory[0].Cache>>20, "MiB of cache")
 	// Output: cpu 128 MiB of cache
 }
+
+func ExampleModel_Classify() {
+	ctx := context.Background()
+	m, err := llm.Open(ctx, "distilbert-sst-2.gguf", nil)
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer m.Close()
+	classes, _, err := m.Classify(ctx, []string{"I loved it.", "What a waste."}, nil)
+	if err != nil {
+		log.Fatal(err)
+	}
+	for _, ranked := range classes {
+		fmt.Println(ranked[0].Label, ranked[0].Score)
+	}
+}
+
+func ExampleModel_TokenizeSpans() {
+	m := exampleModel()
+	defer m.Close()
+	const text = "a b!"
+	_, spans := m.TokenizeSpans(text, &llm.TokenizeOptions{Bare: true})
+	for _, s := range spans {
+		fmt.Printf("%q\n", text[s.Start:s.End])
+	}
+	// Output:
+	// "a"
+	// " b"
+	// "!"
+}

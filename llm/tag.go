@@ -29,7 +29,7 @@ type TagOptions struct {
 	Subwords bool
 }
 
-// Tag returns the entities in each text, in order. It needs a model for which [Info.Tags] is true.
+// Tag returns the entities in each text, in order and without overlap. It needs a model for which [Info.Tags] is true.
 //
 // Neighbours with the same label form one entity, unless a prefix of the BIO, BIOES or BILOU
 // scheme parts them. What has the label "O" is left out.
@@ -122,10 +122,10 @@ func (m *Model) entities(t *tagged, text string, subwords bool) []Entity {
 		words++
 		e.End, e.Score, open = span.End, e.Score+(t.scores[i]-e.Score)/float32(words), !ends
 	}
-	entities := []Entity{}
+	entities, end := []Entity{}, 0
 	for _, e := range all {
-		if e.Span = tidy(text, e.Span); e.Label != "O" && e.Start < e.End {
-			e.Text = text[e.Start:e.End]
+		if e.Span = tidy(text, e.Span, end); e.Label != "O" && e.Start < e.End {
+			e.Text, end = text[e.Start:e.End], e.End
 			entities = append(entities, e)
 		}
 	}
@@ -140,15 +140,16 @@ func parseTag(tag string) (label string, begins, ends bool) {
 	return tag[2:], strings.Contains("BSU", tag[:1]), strings.Contains("ELSU", tag[:1])
 }
 
-// tidy widens a span to whole characters, and takes the white space from its ends.
-func tidy(text string, s Span) Span {
+// tidy widens a span to whole characters, and takes the white space from its ends. A character
+// whose tokens disagree goes to the first of them, so the span begins no sooner than taken.
+func tidy(text string, s Span, taken int) Span {
 	for n := 1; n < utf8.UTFMax && s.Start > 0 && s.Start < s.End && !utf8.RuneStart(text[s.Start]); n++ {
 		s.Start--
 	}
 	for n := 1; n < utf8.UTFMax && s.End < len(text) && s.Start < s.End && !utf8.RuneStart(text[s.End]); n++ {
 		s.End++
 	}
-	s.Start = s.End - len(strings.TrimLeftFunc(text[s.Start:s.End], unicode.IsSpace))
+	s.Start = s.End - len(strings.TrimLeftFunc(text[min(max(s.Start, taken), s.End):s.End], unicode.IsSpace))
 	s.End = s.Start + len(strings.TrimRightFunc(text[s.Start:s.End], unicode.IsSpace))
 	return s
 }

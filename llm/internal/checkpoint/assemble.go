@@ -79,7 +79,7 @@ func readLines(folder fs.FS, name string) ([]string, error) {
 		return nil, err
 	}
 	text := strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(string(data))
-	if text = strings.TrimRight(text, "\n"); !utf8.ValidString(text) {
+	if text = strings.TrimRight(text, " \t\n"); !utf8.ValidString(text) {
 		return nil, fmt.Errorf("%s is not UTF-8", name)
 	} else if strings.Count(text, "\n") >= limit.Vocabulary {
 		return nil, fmt.Errorf("%s has more than %d lines", name, limit.Vocabulary)

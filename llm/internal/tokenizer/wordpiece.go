@@ -32,7 +32,7 @@ func classOf(r rune) class {
 	switch {
 	case r == '\t' || r == '\n' || r == '\r' || unicode.Is(unicode.Z, r):
 		return blank
-	case r == utf8.RuneError || !unicode.IsGraphic(r):
+	case r == utf8.RuneError || unicode.In(r, unicode.Cc, unicode.Cf, unicode.Co): // not what is unassigned, as a new emoji may be
 		return dropped
 	case standsAlone(r):
 		return alone

@@ -31,9 +31,12 @@ var (
 
 	ids, mask, signal *tensor.Tensor
 
-	chat, embedder *llm.Model
-	mux            *http.ServeMux
-	key, userID    string
+	chat, embedder               *llm.Model
+	reranker, classifier, tagger *llm.Model
+	text                         string
+	documents                    []string
+	mux                          *http.ServeMux
+	key, userID                  string
 )
 
 var _ = []any{fmt.Print, cpu.Open, cuda.Open, onnx.Open, openai.NewHandler, anthropic.NewHandler, serving.Watch, slog.Default}

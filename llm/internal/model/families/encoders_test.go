@@ -139,10 +139,18 @@ func (r *recording) check(t *testing.T, what string, m *llm.Model) {
 	for strategy, all := range r.Entities {
 		got, _, err := m.Tag(t.Context(), r.Texts, &llm.TagOptions{Subwords: strategy == "simple"})
 		for i, entities := range must(got, err) {
-			want := slices.DeleteFunc(slices.Clone(all[i]), func(e llm.Entity) bool { return visible(r.Texts[i], e.Span) == llm.Span{} })
+			var want []llm.Entity
+			for _, e := range all[i] {
+				if len(want) > 0 { // theirs overlap where the tokens of one character disagree
+					e.Start = max(e.Start, want[len(want)-1].End)
+				}
+				if e.Span = visible(r.Texts[i], e.Span); e.End > 0 {
+					want = append(want, e)
+				}
+			}
 			if !slices.EqualFunc(entities, want, func(a, b llm.Entity) bool {
 				near(a.Score, b.Score)
-				return a.Label == b.Label && a.Span == visible(r.Texts[i], b.Span) && a.Text == r.Texts[i][a.Start:a.End]
+				return a.Label == b.Label && a.Span == b.Span && a.Text == r.Texts[i][a.Start:a.End]
 			}) {
 				t.Errorf("%s, strategy %s, in %q:\n got %v\nwant %v", what, strategy, r.Texts[i], entities, want)
 			}
