@@ -82,8 +82,10 @@ struct SwizzledHalves : Floats16 {
   // Lanes two apart would read the same banks, so one of them takes its pieces in another order.
   DEVICE void load(const u8* bytes, int lane) {
     uint4 pieces[8];
+    // Four offsets serve both rows, since gemm has no registers for eight.
+    const u32 first = f16_piece_at(lane / 4 * 2, lane % 4 * 4 + (lane & 2));
 #pragma unroll
-    for (int i = 0; i < 8; i++) pieces[i] = load_as<uint4>(bytes + f16_piece_at(lane / 4 * 2 + i % 2, lane % 4 * 4 + (i / 2 ^ (lane & 2))));
+    for (int i = 0; i < 8; i++) pieces[i] = load_as<uint4>(bytes + (first ^ i / 2 * 16) + i % 2 * f16_piece_at(1, 0));
 #pragma unroll
     for (int i = 0; i < 8; i++) {
       const uint4 a = pieces[i], b = pieces[i ^ 4], v = make_uint4(lane & 2 ? b.x : a.x, lane & 2 ? b.y : a.y, lane & 2 ? b.z : a.z, lane & 2 ? b.w : a.w);

@@ -28,7 +28,7 @@ static_assert(WORK_AT + sizeof(Work) <= RINGS_AT);
 // The named barriers: each warpgroup has one for its TURN at the tensor cores, and each pair one to TRADE sums.
 enum NamedBarrier { TURN = 1, TRADE = TURN + WARPGROUPS };
 
-// Choosing the format and the width at each K tile takes up to a fifth of the time. Three common
+// Choosing the format and the width at each K tile takes up to a fifth of the time. Four common
 // formats get a loop for each width instead, except in the module for all types.
 constexpr bool OWN_LOOPS = !BUILT<Type::Q1_0>;
 
@@ -220,6 +220,7 @@ struct Multiplier {
     if (OWN_LOOPS && BUILT<Type::Q4_K> && task.type == Type::Q4_K) own_loops(FormatOf<Type::Q4_K>());
     else if (OWN_LOOPS && BUILT<Type::Q6_K> && task.type == Type::Q6_K) own_loops(FormatOf<Type::Q6_K>());
     else if (OWN_LOOPS && BUILT<Type::Q8_0> && task.type == Type::Q8_0) own_loops(FormatOf<Type::Q8_0>());
+    else if (OWN_LOOPS && BUILT<Type::F16> && task.type == Type::F16) own_loops(FormatOf<Type::F16>());
     else multiply_any(sums, task.k_tiles, gains, task.type, groups);
   }
 
