@@ -102,7 +102,7 @@ func (j *job) fitMatvec(places, budget int) (m matvecPlan, ok bool) {
 		{&p.PowersAt, kTiles * matvecTokens * floatBytes},
 		{&p.FactorsAt, j.sides() * tiles * tileRows * floatBytes},
 		{&p.SumsAt, (j.sides()*tiles + matvecWaves) * room * tileRows * floatBytes},
-		{&p.SquaresAt, matvecWaves * floatBytes},
+		{&p.SquaresAt, matvecTokens * matvecWaves * floatBytes},
 	}
 	for _, part := range parts {
 		budget -= part.bytes

@@ -16,7 +16,7 @@
 constexpr int MAX_TOKENS = 8;
 
 // Two blocks fit the registers of a multiprocessor, so that launches overlap.
-constexpr int MAX_THREADS = 256;
+constexpr int MAX_THREADS = 256, MAX_WAVES = MAX_THREADS / WAVE;
 
 // Makes three products into queries, keys and values.
 struct Heads {
@@ -41,7 +41,7 @@ struct MatvecParams {
   i32 powers_at;               // float [K tiles][MAX_TOKENS]
   i32 factors_at;              // float [sides][block_tiles][16]
   i32 sums_at;                 // float [sides × block_tiles + waves][tokens][16]
-  i32 squares_at;              // float [waves]
+  i32 squares_at;              // float [MAX_TOKENS][waves]
 };
 
 template <class T> DEVICE T* shared_at(int offset) { return reinterpret_cast<T*>(dynamic_shared<u8>() + offset); }
@@ -94,40 +94,68 @@ struct Stream {
   }
 };
 
-// Rounds the tokens to F16 in shared memory, Batch K tiles of a wave at a time so that
-// their loads overlap. The 16 bytes for steps 2j and 2j+1 of lane t go to place 4j+t.
-template <int Batch, bool Normed>
+// A lane has room for sixteen loads: a long batch of one token, or a short one of a group of four.
+constexpr int LONG_BATCH = 16, SHORT_BATCH = 4, GROUP_BITS = 2;
+
+// A wave's group of tokens is in so many low bits of its index.
+DEVICE int group_bits(const MatvecParams& p, int bits_in_group) { return max(p.token_bits - bits_in_group, 0); }
+
+// Rounds the tokens to F16 in shared memory. A wave takes Batch K tiles of a group of tokens at a
+// time, so that their loads overlap and they share those of the norm. Such a batch of a token has
+// one power of two. The 16 bytes for steps 2j and 2j+1 of lane t go to place 4j+t.
+template <int Batch, int GroupBits, bool Normed>
 DEVICE void stage_tokens(const MatvecParams& p, int tokens) {
-  const int lane = lane_index(), token = wave_index() & (1 << p.token_bits) - 1, stride = blockDim.x / WAVE >> p.token_bits;
-  if (token >= tokens) return;
-  const float4* x = reinterpret_cast<const float4*>(p.in.data + i64(token) * p.in.columns);
+  constexpr int GROUP = 1 << GroupBits;
+  const int lane = lane_index(), bits = group_bits(p, GroupBits), stride = blockDim.x / WAVE >> bits;
+  const int first_token = (wave_index() & (1 << bits) - 1) * GROUP, fours = p.in.columns / 4;
+  if (first_token >= tokens) return;
+  const float4* x = reinterpret_cast<const float4*>(p.in.data) + i64(first_token) * fours;
   const float4* norm = reinterpret_cast<const float4*>(p.in.norm);
-  uint2* halves = shared_at<uint2>(p.halves_at + token * p.token_bytes) + (lane % 8 / 2 * 8 + lane / 8 * 2 + lane % 2);
-  float squares = 0;
-  for (int first = wave_index() >> p.token_bits; first < p.products.k_tiles; first += Batch * stride) {
-    float4 values[Batch], scales[Batch];
+  float squares[GROUP] = {};
+  for (int first = wave_index() >> bits; first < p.products.k_tiles; first += Batch * stride) {
+    float4 values[GROUP][Batch], scales[Batch];
 #pragma unroll
     for (int i = 0; i < Batch; i++) {
       const int at = (first + i * stride) * WAVE + lane;
-      values[i] = at < p.in.columns / 4 ? x[at] : float4{};
-      if constexpr (Normed) scales[i] = at < p.in.columns / 4 ? norm[at] : float4{};
+      if constexpr (Normed) scales[i] = at < fours ? norm[at] : float4{};
+#pragma unroll
+      for (int j = 0; j < GROUP; j++) values[j][i] = at < fours && first_token + j < tokens ? x[j * fours + at] : float4{};
     }
 #pragma unroll
-    for (int i = 0; i < Batch; i++) {
-      const int k_tile = first + i * stride;
-      if (i % 2 == 0 && k_tile >= p.products.k_tiles) break;
-      float4 v = values[i];
-      if constexpr (Normed) squares += sum_of_squares(v), v = v * scales[i];
-      const float power = power_for(wave_max_magnitude(magnitude(v)));
-      v = v * invert_power(power);
-      if (k_tile < p.products.k_tiles) halves[k_tile * WAVE] = make_uint2(pack_f16(v.x, v.y), pack_f16(v.z, v.w));
-      if (k_tile < p.products.k_tiles && lane == 0) shared_at<float>(p.powers_at)[k_tile * MAX_TOKENS + token] = power;
+    for (int j = 0; j < GROUP; j++) {
+      const int token = first_token + j;
+      if (token >= tokens) break;
+      float peak = 0;
+#pragma unroll
+      for (int i = 0; i < Batch; i++) {
+        if (i % SHORT_BATCH == 0 && first + i * stride >= p.products.k_tiles) break;
+        float4& v = values[j][i];
+        if constexpr (Normed) squares[j] += sum_of_squares(v), v = v * scales[i];
+        peak = fmaxf(peak, magnitude(v));
+      }
+      const float power = power_for(wave_max_magnitude(peak)), gain = invert_power(power);
+      uint2* halves = shared_at<uint2>(p.halves_at + token * p.token_bytes) + (lane % 8 / 2 * 8 + lane / 8 * 2 + lane % 2);
+#pragma unroll
+      for (int i = 0; i < Batch; i++) {
+        if (i % SHORT_BATCH == 0 && first + i * stride >= p.products.k_tiles) break;
+        const float4 v = values[j][i] * gain;
+        if (const int k_tile = first + i * stride; k_tile < p.products.k_tiles) halves[k_tile * WAVE] = make_uint2(pack_f16(v.x, v.y), pack_f16(v.z, v.w));
+      }
+      if (const int k_tile = first + lane * stride; lane < Batch && k_tile < p.products.k_tiles) shared_at<float>(p.powers_at)[k_tile * MAX_TOKENS + token] = power;
     }
   }
-  if constexpr (Normed) {
-    squares = wave_sum(squares);
-    if (lane == 0) shared_at<float>(p.squares_at)[wave_index()] = squares;
-  }
+  if constexpr (Normed)
+#pragma unroll
+    for (int j = 0; j < GROUP; j++) {
+      const float sum = wave_sum(squares[j]);
+      if (lane == 0) shared_at<float>(p.squares_at)[(first_token + j) * MAX_WAVES + (wave_index() >> bits)] = sum;
+    }
+}
+
+template <bool Normed>
+DEVICE void stage_short_batches(const MatvecParams& p, int tokens) {
+  if (p.token_bits == 0) stage_tokens<SHORT_BATCH, 0, Normed>(p, tokens);
+  else stage_tokens<SHORT_BATCH, GROUP_BITS, Normed>(p, tokens);
 }
 
 template <class F>
@@ -150,10 +178,13 @@ DEVICE void multiply(const MatvecParams& p, const Share& share, Stream& stream, 
         for (int j = 0; j < F::SPAN_K_TILES * STEPS / 2; j++) x[j / 4][j % 4] = halves[k_tile * 16 + 4 * j];
       await_copies_but(depth - 1);
       sync_wave();
+      // Floats leave the ring before they are multiplied. For the other types that measured slower.
+      const auto refill = [&] { sync_wave(), stream.fetch<F>(place, span + depth); };
 #pragma unroll
       for (int i = 0; i < F::SPAN_K_TILES; i++) {
         KTile<F> weights;
         weights.load(place + F::codes_in_span(i), place + F::own_in_span(i), place + F::SHARED_IN_SPAN, gain, dynamic_shared<u8>());
+        if constexpr (!F::QUANTIZED) refill();
         float c[4] = {};
 #pragma unroll
         for (int step = 0; step < STEPS; step++) {
@@ -166,8 +197,7 @@ DEVICE void multiply(const MatvecParams& p, const Share& share, Stream& stream, 
 #pragma unroll
         for (int j = 0; j < 4; j++) sums[j] += c[j] * (j % 2 ? power.y : power.x);
       }
-      sync_wave();
-      stream.fetch<F>(place, span + depth);
+      if constexpr (F::QUANTIZED) refill();
       place = place + F::SPAN_BYTES == ring_end ? stream.ring : place + F::SPAN_BYTES;
     }
 
@@ -269,15 +299,15 @@ KERNEL(matvec, MatvecParams, MAX_THREADS, 2) {
   if (tokens == 0) return await_copies<0>();
   const int rows = p.products.each[0].weight.rows;
   if (result.wanted && p.products.residual) result.operand = result.read(p.products.residual + i64(result.token) * rows, rows);
-  if (!p.in.norm) stage_tokens<16, false>(p, tokens);
-  else if (p.token_bits == 0) stage_tokens<4, true>(p, tokens);
-  else stage_tokens<8, true>(p, tokens);
+  if (p.in.norm) stage_short_batches<true>(p, tokens);
+  else if (p.products.k_tiles <= SHORT_BATCH * MAX_WAVES) stage_short_batches<false>(p, tokens);
+  else stage_tokens<LONG_BATCH, 0, false>(p, tokens);
   __syncthreads();
 
   float squares = 0;
   if (result.wanted && p.in.norm)
 #pragma unroll 4
-    for (int wave = result.token; wave < int(blockDim.x / WAVE); wave += 1 << p.token_bits) squares += shared_at<float>(p.squares_at)[wave];
+    for (int i = 0; i < int(blockDim.x / WAVE) >> group_bits(p, GROUP_BITS); i++) squares += shared_at<float>(p.squares_at)[result.token * MAX_WAVES + i];
   const float scale = p.in.norm_factor(squares);
 
   with_likely_format(type, [&]<class F>(F) { multiply<F>(p, share, stream, tokens); });
