@@ -41,7 +41,7 @@ func decode(b *testing.B, m *llm.Model, prompt string, o llm.GenerateOptions) (d
 }
 
 // BenchmarkSpeculation answers each prompt of testdata/speculation with and without drafts, in
-// turns. It logs each kind of work's sums, and fails on the CPU if a text differs.
+// turns. It prints each kind of work's sums, and fails on the CPU if a text differs.
 func BenchmarkSpeculation(b *testing.B) {
 	if *target == "" {
 		b.Skip("name a model with -target: random weights would flatter the figures")
@@ -81,7 +81,8 @@ func BenchmarkSpeculation(b *testing.B) {
 					b.ReportMetric(plain/with.seconds, "speed-up")
 				})
 			}
-			b.Logf("%.2f tokens a step; %.1f tokens a second against %.1f, which is %.3f times", tokens/steps, tokens/seconds, tokens/plainSeconds, plainSeconds/seconds)
+			fmt.Printf("%s in all: %.2f tokens a step; %.1f tokens a second against %.1f, which is %.3f times\n",
+				work.name, tokens/steps, tokens/seconds, tokens/plainSeconds, plainSeconds/seconds)
 		})
 	}
 }

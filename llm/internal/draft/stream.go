@@ -15,9 +15,10 @@ type Options struct {
 
 // A Guide follows a reply through the constraint that it is held to.
 type Guide interface {
-	// Accept forgets the drafts, and moves past tokens of the reply.
-	Accept(tokens []int32)
-	// Try moves past a draft, if the constraint allows it.
+	// Accept forgets the drafts, and moves past tokens of the reply. The other methods are
+	// called before its next call only if the guide is wanted.
+	Accept(tokens []int32, wanted bool)
+	// Try moves past a draft, unless it is known that the constraint forbids it.
 	Try(token int32) bool
 	// Forced returns the next token if the constraint leaves no choice of text, or else -1.
 	// If it is not sure, the constraint allows other white space.
@@ -27,11 +28,10 @@ type Guide interface {
 // A Stream is a reply with its drafts for the next step, and its record of earlier ones.
 type Stream struct {
 	Options
-	text   []int32 // the known tokens, and then the drafts
-	known  int
-	room   int // for drafts
-	redo   int
-	guided int // tokens that the guide has accepted, or that came before the reply
+	text  []int32 // the known tokens, and then the drafts
+	known int
+	room  int // for drafts
+	redo  int
 
 	guesses       [MaxDrafts]guess
 	taken, chosen int // drafts that the budget has looked at, and that it keeps
@@ -51,15 +51,14 @@ type guess struct {
 
 // NewStream returns the stream of a reply to the prompt.
 func NewStream(prompt []int32, o Options) *Stream {
-	return &Stream{Options: o, text: prompt, known: len(prompt), guided: len(prompt)}
+	return &Stream{Options: o, text: prompt, known: len(prompt)}
 }
 
 // Begin starts a step. The text is all known tokens, and has the capacity for so many
 // drafts. The step computes redo of the known tokens again, which were rolled back.
 func (s *Stream) Begin(text []int32, room, redo int) {
-	if s.learn(text[s.known:]); s.Guide != nil && room > 0 {
-		s.Guide.Accept(text[s.guided:])
-		s.guided = len(text)
+	if s.learn(text[s.known:]); s.Guide != nil {
+		s.Guide.Accept(text[s.known:], room > 0)
 	}
 	s.text, s.known, s.room, s.redo, s.chosen = text, len(text), min(max(room, 0), MaxDrafts), redo, 0
 }

@@ -1,16 +1,25 @@
 package grammar
 
-import "math/bits"
+import (
+	"math/bits"
+	"slices"
+	"sync"
+)
 
-// guideWork bounds what a Guide does for one step, since other streams wait for it.
+// guideWork bounds what a Guide does for one token, or to look ahead, since other streams wait for it.
 const guideWork = 1 << 14
 
 // A Guide follows a generation through a grammar, and looks ahead of it for the text that
-// the grammar forces. A grammar that is too costly to follow ends its help: it then allows
-// no token.
+// the grammar forces.
+//
+// It rests within free text, where nothing is forced and each character may be a new state:
+// it then allows any token, and follows on another goroutine. A grammar that is too costly
+// to follow makes it rest for good.
 type Guide struct {
 	*automaton
 	vocabulary *Vocabulary
+	resting    bool
+	following  sync.WaitGroup
 
 	text            []byte
 	accepted        int   // bytes of text; the rest was only tried
@@ -25,36 +34,57 @@ func NewGuide(root *Rule, v *Vocabulary) *Guide {
 	return g
 }
 
-// Accept forgets the tokens that were tried, and moves past some that were generated.
-func (g *Guide) Accept(tokens []int32) {
-	g.text, g.latest = g.text[:g.accepted], g.settled
-	for _, id := range tokens {
-		if g.work = 0; !g.Try(id) || g.work > guideWork {
-			g.latest = dead
-		}
-		g.latest = g.compact(g.latest)
+// Accept forgets the tokens that were tried, and moves past some that were generated, which
+// must not change. Unless the guide is wanted before the next call, it rests.
+func (g *Guide) Accept(tokens []int32, wanted bool) {
+	g.following.Wait()
+	notPlain := func(id int32) bool { return g.vocabulary.plainSet[id/64]>>(id%64)&1 == 0 }
+	if g.resting = !wanted || g.restsAt(g.settled) && !slices.ContainsFunc(tokens, notPlain); g.resting {
+		g.following.Go(func() { g.follow(tokens) })
+	} else {
+		g.follow(tokens)
+		g.resting = g.restsAt(g.settled)
 	}
-	g.accepted, g.settled, g.work = len(g.text), g.latest, 0
+}
+
+func (g *Guide) restsAt(state int32) bool { return state == dead || g.states[state].open }
+
+func (g *Guide) follow(tokens []int32) {
+	at := g.settled
+	g.text, g.settled = g.text[:g.accepted], dead
+	defer func() { _ = recover() }() // the sampler's own matcher will report it
+	for _, id := range tokens {
+		written := len(g.text)
+		g.text, g.work = append(g.text, g.vocabulary.piece(id)...), 0
+		if at = g.compact(g.advance(at, g.text, written)); at == dead || g.work > guideWork {
+			return
+		}
+	}
+	g.accepted, g.settled, g.latest, g.work = len(g.text), at, at, 0
 }
 
 // Try moves past a token, if the grammar allows it and it does not end the text.
 func (g *Guide) Try(id int32) bool {
-	piece, written := g.vocabulary.piece(id), len(g.text)
-	if piece == "" || g.work > guideWork {
+	if g.resting {
+		return true
+	}
+	written := len(g.text)
+	text := append(g.text, g.vocabulary.piece(id)...)
+	to := g.advance(g.latest, text, written)
+	if to == dead || len(text) == written {
 		return false
 	}
-	text := append(g.text, piece...)
-	to := g.advance(g.latest, text, written)
-	if to != dead {
-		g.text, g.latest = text, to
-	}
-	return to != dead
+	g.text, g.latest, g.resting = text, to, g.restsAt(to) || g.work > guideWork
+	return true
 }
 
 // Forced returns the longest token that begins the text which must come next, or -1. Where
 // only white space is left open, it takes a space after a comma or a colon and otherwise none,
 // and is not sure.
 func (g *Guide) Forced() (id int32, sure bool) {
+	if g.resting {
+		return -1, false
+	}
 	text, written, guessed := g.text, len(g.text), g.vocabulary.longest
 	for at := g.latest; at != dead && len(text)-written < g.vocabulary.longest && g.work <= guideWork; at = g.step(at, text) {
 		b, certain, ok := g.states[at].nextByte(text)

@@ -28,7 +28,10 @@ func TestAGuideSpellsOutWhatIsForced(t *testing.T) {
 			`{"first_name":"Al","status":"activ`: `e"}`,
 		} {
 			g := NewGuide(compile(t, schema), v)
-			g.Accept(bytesOf(written))
+			for _, id := range bytesOf(written) {
+				g.Accept([]int32{id}, id%2 == 0)
+			}
+			g.Accept(nil, true)
 			for range 2 { // what is only tried is forgotten
 				var pieces []string
 				for id, _ := g.Forced(); id >= 0 && g.Try(id); id, _ = g.Forced() {
@@ -37,7 +40,7 @@ func TestAGuideSpellsOutWhatIsForced(t *testing.T) {
 				if got := strings.Join(pieces, ""); got != want || len(want) > 10 && len(pieces) > len(want)/2 {
 					t.Errorf("%s: after %q come %q, want %q in long tokens", name, written, pieces, want)
 				}
-				g.Accept(nil)
+				g.Accept(nil, true)
 			}
 		}
 		g := NewGuide(compile(t, schema), v)
