@@ -25,7 +25,7 @@ type Options struct {
 	Context int
 
 	// Parallel is the most sequences that share a step: a choice or a text is one. The
-	// default is 8 on the CPU, 32 on a GPU and 64 for an encoder; but see Dedicated.
+	// default is 8 on the CPU, and 32 on a GPU, but see Dedicated. An encoder's are 64 and 256.
 	Parallel int
 
 	// Queue is how many calls beyond Parallel are admitted before others fail with
@@ -48,7 +48,8 @@ type Options struct {
 	Dedicated bool
 
 	// Batch is the most tokens in a step. The default is 512 on the CPU, 2,048 on a
-	// GPU and 4,096 on a pipeline of GPUs. An encoder's is never less than its Context.
+	// GPU and 4,096 on a pipeline of GPUs. An encoder's is 8,192 on a GPU, and never less
+	// than its Context.
 	Batch int
 
 	// AllLogits reserves logits for every token of a batch, rather than for each of

@@ -41,8 +41,9 @@ var (
 	onGPUPipeline = defaults{32, 256, 8 * 512, 512, true}
 )
 
-// encoderParallel is enough short texts to fill a batch.
-const encoderParallel = 64
+// An encoder takes enough short texts to fill a batch. On a GPU that must be larger than a
+// decoder's to hide the time between steps, and no stream waits for it.
+const encoderParallel, encoderParallelOnGPU, encoderBatchOnGPU = 64, 256, 8192
 
 // longest returns the default context, if memory allows.
 func (o *Options) longest(m *model.Model) int {
@@ -56,7 +57,9 @@ func (o *Options) config(m *model.Model, d defaults) (c engine.Config, err error
 			return c, fmt.Errorf("the context, cache, batch and numbers of requests must be from 0 to %d, not %d", maxSize, size)
 		}
 	}
-	if m.Encoder {
+	if m.Encoder && d.overlap {
+		d.parallel, d.batch = encoderParallelOnGPU, encoderBatchOnGPU
+	} else if m.Encoder {
 		d.parallel = encoderParallel
 	}
 	c.Context = cmp.Or(o.Context, min(o.longest(m), cmp.Or(m.Pipeline.MaxLength, ordinaryContext)))
@@ -94,6 +97,8 @@ func (o *Options) config(m *model.Model, d defaults) (c engine.Config, err error
 func (o *Options) shrink(c *engine.Config, leastContext int) bool {
 	canHalveBatch := func(least int) bool { return o.Batch == 0 && c.Batch/2 >= max(least, c.Parallel+c.Whole) }
 	switch {
+	case c.Pages == 0 && canHalveBatch(max(c.Context, ampleBatch)):
+		c.Batch /= 2
 	case c.Pages == 0:
 		return false
 	case c.Verified > leastVerified:

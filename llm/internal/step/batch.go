@@ -85,8 +85,15 @@ func (b *Batch) Values(name Input, start, end int, scratch []int32) []int32 {
 	} else if list != nil {
 		return (*list)[start:end]
 	}
-	for i := start; i < end; i++ {
-		scratch[i-start] = b.Prompts[b.Sequences[i]].value(name, int(b.Positions[i]))
+	clear(scratch[:end-start])
+	for i := start; i < end; {
+		prompt, last := b.Prompts[b.Sequences[i]], min(int(b.Ends[b.Sequences[i]]), end)
+		if !slices.ContainsFunc(prompt, func(s Span) bool { return s.Inputs[name] != nil }) {
+			i = last
+		}
+		for ; i < last; i++ {
+			scratch[i-start] = prompt.value(name, int(b.Positions[i]))
+		}
 	}
 	return scratch[:end-start]
 }

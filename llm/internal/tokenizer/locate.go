@@ -2,6 +2,7 @@ package tokenizer
 
 import (
 	"context"
+	"slices"
 	"strings"
 	"unicode"
 	"unicode/utf8"
@@ -22,7 +23,7 @@ func (t *Tokenizer) Locate(ctx context.Context, text string, limit int, options 
 		end := e.spans[max(len(ids)-2, 0)].End
 		spans[len(ids)-1] = Span{end, end}
 	}
-	return ids, spans, whole, nil
+	return slices.Clone(ids), slices.Clone(spans), whole, nil // which may be the starts of far longer lists
 }
 
 // addSpecial adds a token that is no part of the normalized text.

@@ -7,7 +7,9 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
 	"unicode"
+	"unsafe"
 )
 
 // None stands for a token that the vocabulary lacks.
@@ -75,15 +77,25 @@ func (t *Tokenizer) Encode(dst []int32, text string, options Options) []int32 {
 // of text. If text has more tokens than limit, whole is false and ids are the first of
 // them, still ended by the marker that AddSpecial asks for. The only error is ctx's.
 func (t *Tokenizer) EncodeAtMost(ctx context.Context, text string, limit int, options Options) (ids []int32, whole bool, err error) {
-	return t.encodeAtMost(&encoder{ctx: ctx}, text, limit, options)
+	e := encoders.Get().(*encoder)
+	e.ctx = ctx
+	ids, whole, err = t.encodeAtMost(e, text, limit, options)
+	if ids, e.ctx = slices.Clone(ids), nil; len(text) <= maxPooledText {
+		encoders.Put(e)
+	}
+	return ids, whole, err
 }
+
+// encoders keeps the buffers of short texts, which come by the thousand.
+var encoders = sync.Pool{New: func() any { return new(encoder) }}
+
+const maxPooledText = 1 << 14
 
 func (t *Tokenizer) encodeAtMost(e *encoder, text string, limit int, options Options) (ids []int32, whole bool, err error) {
 	// Cutting a text changes only its last tokens, and most of them if the cut is
 	// inside a special token. So ever longer prefixes are tried until one has too many.
 	const unsettled, ampleBytesPerToken = maxSpecialBytes, 6
 	limit = max(limit, 0)
-	e.ids = make([]int32, 0, min(limit, len(text)/3)+2)
 	for size := ampleBytesPerToken * (min(limit, len(text)) + unsettled); ; size *= 2 {
 		e.ids, e.spans = e.ids[:0], e.spans[:0]
 		t.encode(e, text[:min(size, len(text))], options)
@@ -97,7 +109,7 @@ func (t *Tokenizer) encodeAtMost(e *encoder, text string, limit int, options Opt
 	if len(e.ids) <= limit {
 		return e.ids, true, nil
 	}
-	if ids = slices.Clone(e.ids[:limit]); options.AddSpecial && t.addEOS && limit > 0 {
+	if ids = e.ids[:limit]; options.AddSpecial && t.addEOS && limit > 0 {
 		ids[limit-1] = t.eos
 	}
 	return ids, false, nil
@@ -143,13 +155,12 @@ func (t *Tokenizer) encodeOrdinary(e *encoder, text string, offset int) {
 		return
 	}
 	e.reset()
-	e.text = slices.Grow(e.text, min(len(text), 1<<16)*5/4)
 	spaced := t.prependScheme != "" && (text[0] == ' ' || strings.HasPrefix(text, spaceMark))
 	if t.spacePrefix && !spaced && (offset == 0 || t.prependScheme != "first") {
 		e.replace(" ", Span{})
 	}
 	t.normalizer.normalize(&e.normalized, text)
-	text = string(e.text)
+	text = unsafe.String(unsafe.SliceData(e.text), len(e.text)) // no model keeps it
 	if t.model.encode(e, text); e.locating && e.ctx.Err() == nil {
 		e.locate(&t.vocabulary, text, offset)
 	}
