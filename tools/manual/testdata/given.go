@@ -4,6 +4,7 @@ package given
 import (
 	"context"
 	"fmt"
+	"image"
 	"log/slog"
 	"net/http"
 
@@ -13,6 +14,8 @@ import (
 	"github.com/heddle/heddle/graph"
 	"github.com/heddle/heddle/llm"
 	"github.com/heddle/heddle/llm/anthropic"
+	"github.com/heddle/heddle/llm/hub"
+	"github.com/heddle/heddle/llm/images"
 	"github.com/heddle/heddle/llm/openai"
 	"github.com/heddle/heddle/llm/serving"
 	"github.com/heddle/heddle/onnx"
@@ -39,4 +42,4 @@ var (
 	key, userID                  string
 )
 
-var _ = []any{fmt.Print, cpu.Open, cuda.Open, onnx.Open, openai.NewHandler, anthropic.NewHandler, serving.Watch, slog.Default}
+var _ = []any{images.Decode, hub.Open, image.Pt, fmt.Print, cpu.Open, cuda.Open, onnx.Open, openai.NewHandler, anthropic.NewHandler, serving.Watch, slog.Default}
