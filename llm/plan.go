@@ -93,8 +93,10 @@ func (o *Options) place(file *gguf.File) (p placed, err error) {
 		if err == nil {
 			p.release()
 		}
-		p.attached, _ = o.detach(p.attached, p.model, reason)
-		err = o.fit(&p)
+		p.model.Images = nil
+		if err = o.fit(&p); err == nil { // or else the projector was not at fault
+			p.attached, _ = o.detach(p.attached, p.model, reason)
+		}
 	}
 	if err != nil {
 		p.closeFiles()

@@ -22,6 +22,7 @@ var gemma4 = kind{
 	name: "gemma4v", decoders: []string{"gemma4"}, placeholder: "<|image|>", token: "<pad>",
 	read: func(p *Projector, k *model.Keys) {
 		readGemma4(p, k)
+		p.Images.OnlyInWindows = true
 		p.mean, p.deviation = []float32{0.5, 0.5, 0.5}, []float32{0.5, 0.5, 0.5} // the encoder's first step
 	},
 	lay: layGemma4, forward: forwardGemma4,
@@ -59,7 +60,7 @@ func readGemma4(p *Projector, k *model.Keys) {
 	const mostTrained = 1120
 	p.tileTokens = cmp.Or(min(p.budget, mostTrained), k.Count("vision.image_tokens", gemma4Tokens, mostTrained))
 	if model.Get(k, "vision.bidirectional", p.bidirectional) {
-		p.Images.Whole, p.Images.OnlyInWindows = p.tileTokens, true
+		p.Images.Whole = p.tileTokens
 	}
 }
 
