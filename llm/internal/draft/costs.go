@@ -47,7 +47,7 @@ type curve []struct {
 
 var (
 	onAVX512 = curve{{1, 1}, {2, 1.12}, {3, 1.22}, {4, 1.24}, {5, 1.58}, {8, 1.62}, {9, 2.1}, {11, 2.35}, {12, 2.4}, {13, 2.8}, {16, 2.85}, {17, 3.4}, {24, 4.2}, {mostRows, 11}}
-	onHopper = curve{{1, 1}, {2, 1.1}, {8, 1.35}, {9, 1.45}, {32, 1.7}, {mostRows, 2.2}}
+	onHopper = curve{{1, 1}, {2, 1.07}, {3, 1.17}, {8, 1.33}, {16, 1.4}, {17, 1.65}, {32, 1.74}, {mostRows, 2.3}}
 	// Any other device is taken to be like the slowest that has been measured, a CPU with AVX2.
 	onOthers = curve{{1, 1}, {2, 1.15}, {3, 1.5}, {4, 1.52}, {5, 2}, {6, 2.2}, {7, 2.7}, {8, 2.72}, {mostRows, 21}}
 )
@@ -86,9 +86,9 @@ func Estimate(devices []backend.Info, m Shape) Costs {
 		has := func(features ...string) bool {
 			return slices.ContainsFunc(features, func(f string) bool { return slices.Contains(d.Features, f) })
 		}
-		dense := onOthers
+		dense, routed := onOthers, m.Routed
 		if has("sm_90a") {
-			dense = onHopper
+			dense, routed = onHopper, routed/2 // half of a mixture's step is latency there
 		} else if has("avx512", "amx", "amx-prefill") {
 			dense = onAVX512
 		}
@@ -102,7 +102,7 @@ func Estimate(devices []backend.Info, m Shape) Costs {
 			t := dense.at(rows)
 			if m.Experts > 0 { // more rows read more experts
 				share := float64(m.Chosen) / float64(m.Experts)
-				t += m.Routed * max((1-math.Pow(1-share, float64(rows)))/share-t, 0)
+				t += routed * max((1-math.Pow(1-share, float64(rows)))/share-t, 0)
 			}
 			c.extra[rows] = max(c.extra[rows], t-1)
 		}

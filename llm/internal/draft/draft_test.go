@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"github.com/heddle/heddle/backend"
+	"github.com/heddle/heddle/llm/internal/kv"
+	"github.com/heddle/heddle/llm/internal/step"
 )
 
 var (
@@ -131,5 +133,33 @@ func TestDraftingAllocatesNothing(t *testing.T) {
 		p.Propose(t.Context(), streams, 1, MaxDrafts+1)
 	}); n != 0 || streams[0].Chosen() == 0 {
 		t.Errorf("%d drafts took %v allocations", streams[0].Chosen(), n)
+	}
+}
+
+// A stubborn network always drafts token 0, and is fairly sure of it.
+type stubborn struct{ passes int }
+
+func (n *stubborn) Start(context.Context, *step.Batch) error { n.passes++; return nil }
+func (n *stubborn) Sampled() []int32                         { return []int32{0} }
+func (n *stubborn) Hidden(int) ([]float32, error)            { return nil, nil }
+
+func (n *stubborn) Pick(_ context.Context, picks []step.Pick) error {
+	for _, p := range picks {
+		p.LogProbs[0].Value = -0.4
+	}
+	return nil
+}
+
+func TestAUselessModelIsSeldomRun(t *testing.T) {
+	const tokens = 1000
+	n, costs := new(stubborn), Estimate(hopper, Shape{DrafterWeights: 0.16, DrafterLayers: 0.5})
+	m := NewModel(n, Sizes{Context: 2 * tokens, Batch: 512, Parallel: 1, TableWidth: 64, Memory: kv.Sizes{Pages: 64}, Vocabulary: 2 * tokens})
+	p, s := New(0, costs, Around(m)...), NewStream(count(1, 10), Options{})
+	var took float64
+	for i := range tokens {
+		took += costs.step(1 + len(propose(p, s, count(1, 11+i))))
+	}
+	if took += float64(n.passes) * costs.pass(1); took > 1.015*tokens || n.passes < 10 {
+		t.Errorf("with %d passes, %d tokens took the time of %.0f", n.passes, tokens, took)
 	}
 }

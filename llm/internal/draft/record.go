@@ -27,28 +27,34 @@ var usual = [kinds]float64{
 const (
 	// usualWeight is the number of drafts that the usual share counts for.
 	usualWeight = 6
-	// memory is the part of a record that outlasts a step.
-	memory = 0.985
+	// memory is the part of a record that outlasts a step. Trying a model again takes a
+	// pass, so its sum fades mostly with its own drafts, and only slowly with steps.
+	memory, modelMemory = 0.985, 0.997
 )
 
 // A record counts a stream's recent drafts of each kind, and those of them that stood.
-type record [kinds]struct{ drafts, stood float64 }
+type record [kinds]tally
+
+type tally struct{ drafts, stood float64 }
+
+func (t *tally) fade(part float64) { t.drafts, t.stood = t.drafts*part, t.stood*part }
 
 func (r *record) add(k kind, stood bool) {
 	if r[k].drafts++; stood {
 		r[k].stood++
 	}
 	if modelled <= k && k < anyModel {
+		r[anyModel].fade(memory)
 		r.add(anyModel, stood)
 	}
 }
 
 // fade moves each chance back towards the usual one, so a drafter that failed is tried again.
 func (r *record) fade() {
-	for k := range r {
-		r[k].drafts *= memory
-		r[k].stood *= memory
+	for k := range anyModel {
+		r[k].fade(memory)
 	}
+	r[anyModel].fade(modelMemory)
 }
 
 func (r *record) chance(k kind) float64 {
