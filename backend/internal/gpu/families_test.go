@@ -59,3 +59,15 @@ func TestFamiliesSeeAsOnTheCPU(t *testing.T) {
 		})
 	}
 }
+
+func TestFamiliesHearAsOnTheCPU(t *testing.T) {
+	if !*families {
+		t.Skip("needs -families")
+	}
+	for _, mix := range []string{"f32", "q8_0"} {
+		off, err := llmtest.CompareSpeech(t.Context(), mix, llm.Options{Devices: []backend.Device{standin.Open(t)}, Batch: 32, Parallel: 3})
+		if t.Logf("%s is off by %.4f", mix, off); err != nil || off > llmtest.GPUTolerance {
+			t.Error(err)
+		}
+	}
+}
