@@ -1,5 +1,5 @@
 // Package llm runs language models from GGUF files: it generates, chats, embeds,
-// reranks, classifies and tags.
+// reranks, classifies, tags and transcribes.
 //
 //	m, err := llm.Open(ctx, "model.gguf", nil)
 //	...
@@ -18,6 +18,6 @@
 // result does not depend on what else is running, or on the number of threads.
 //
 // The families are Llama, Mistral and Mixtral, Qwen 1.5 to 3.6, Gemma 3 and 4, gpt-oss,
-// Phi-3 and 4, GPT-2, and BERT and the other encoders; docs/families.md has the details.
+// Phi-3 and 4, GPT-2, BERT and the other encoders, and Whisper; see docs/families.md.
 // A nil pointer to options always means the zero value. The package never touches the network.
 package llm

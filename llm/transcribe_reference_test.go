@@ -104,18 +104,13 @@ func TestATinyWhisperAgreesWithTransformers(t *testing.T) {
 	})
 }
 
-// recordings is where Debian's pocketsphinx-testdata has people's speech, some of it from LibriVox.
-const recordings = "/usr/share/pocketsphinx/test/data/"
-
+// record returns the samples of the file out, which a script makes from the recordings in $R or the text in $BOOK.
 func record(t *testing.T, script string) []float32 {
 	t.Helper()
 	testenv.Tool(t, "sox")
 	testenv.Tool(t, "espeak-ng")
-	if _, err := os.Stat(recordings); err != nil {
-		testenv.Missing(t, "pocketsphinx-testdata is not installed")
-	}
 	shell := exec.Command("sh", "-ec", script)
-	shell.Dir, shell.Env = t.TempDir(), append(os.Environ(), "R="+recordings, "BOOK="+testenv.Data(t, "text/war-and-peace-book1.txt"))
+	shell.Dir, shell.Env = t.TempDir(), append(os.Environ(), "R="+testenv.Recordings(t), "BOOK="+testenv.Data(t, "text/war-and-peace-book1.txt"))
 	if output, err := shell.CombinedOutput(); err != nil {
 		t.Fatalf("%s: %v: %s", script, err, output)
 	}

@@ -1,6 +1,7 @@
 package service
 
 import (
+	"cmp"
 	"errors"
 	"io"
 	"mime/multipart"
@@ -40,6 +41,10 @@ func (x *Exchange) ReadForm(file string) (form Form, err error) {
 		} else if err == nil {
 			err = x.readPart(&form, part, file)
 		}
+	}
+	if err == io.EOF { // only once the body has ended does the server notice a client that leaves
+		_, rest := io.Copy(io.Discard, request.Body)
+		err = cmp.Or(rest, err)
 	}
 	_, refused := errors.AsType[*Error](err)
 	switch _, large := errors.AsType[*http.MaxBytesError](err); {

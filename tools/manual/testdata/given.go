@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"net/http"
 
+	"github.com/heddle/heddle/audio"
 	"github.com/heddle/heddle/backend"
 	"github.com/heddle/heddle/backend/cpu"
 	"github.com/heddle/heddle/backend/cuda"
@@ -34,7 +35,7 @@ var (
 
 	ids, mask, signal *tensor.Tensor
 
-	chat, embedder               *llm.Model
+	chat, embedder, whisper      *llm.Model
 	reranker, classifier, tagger *llm.Model
 	text                         string
 	documents                    []string
@@ -42,4 +43,4 @@ var (
 	key, userID                  string
 )
 
-var _ = []any{images.Decode, hub.Open, image.Pt, fmt.Print, cpu.Open, cuda.Open, onnx.Open, openai.NewHandler, anthropic.NewHandler, serving.Watch, slog.Default}
+var _ = []any{audio.Decode, images.Decode, hub.Open, image.Pt, fmt.Print, cpu.Open, cuda.Open, onnx.Open, openai.NewHandler, anthropic.NewHandler, serving.Watch, slog.Default}

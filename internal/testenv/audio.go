@@ -3,7 +3,19 @@ package testenv
 import (
 	"encoding/binary"
 	"math"
+	"os"
+	"testing"
 )
+
+// Recordings returns the folder in which Debian's pocketsphinx-testdata has people's speech, some of it from LibriVox.
+func Recordings(t testing.TB) string {
+	t.Helper()
+	const folder = "/usr/share/pocketsphinx/test/data"
+	if _, err := os.Stat(folder); err != nil {
+		Missing(t, "pocketsphinx-testdata is not installed")
+	}
+	return folder
+}
 
 // Hum returns a WAV file of a rising tone, as a program that cannot seek writes it.
 func Hum(seconds float64) []byte {
