@@ -38,6 +38,13 @@ func TestSmolVLMGivesTransformersText(t *testing.T) {
 	data, folder := photographs(t), testenv.Model(t, smolVLM)
 	// They are in colour, in grey and transparent, and one is a JPEG file.
 	names := strings.Fields("text.png page.png chelsea.png coffee.png rocket.jpg motorcycle_left.png clock_motion.png horse.png coins.png astronaut.png")
+	m := must(llm.Open(t.Context(), converted(t, folder, "f32"), nil))
+	replies := map[string]llm.Reply{}
+	for _, name := range names {
+		replies[name] = ask(t, m, question, filepath.Join(data, name))
+	}
+	m.Close()
+
 	kept := filepath.Join(cmp.Or(*keptReferences, t.TempDir()), "smolvlm.json")
 	if _, err := os.Stat(kept); err != nil {
 		args := []string{"-B", "testdata/smolvlm.py", folder, strconv.Itoa(answerTokens), question}
@@ -51,11 +58,8 @@ func TestSmolVLMGivesTransformersText(t *testing.T) {
 		Text   string
 	}
 	must(0, json.Unmarshal(must(os.ReadFile(kept)), &want))
-
-	m := must(llm.Open(t.Context(), converted(t, folder, "f32"), nil))
-	defer m.Close()
 	for _, name := range names {
-		got := ask(t, m, question, filepath.Join(data, name))
+		got := replies[name]
 		if t.Logf("%s, %d tokens: %q", name, got.Usage.Prompt, got.Content); got.Content != want[name].Text || got.Usage.Prompt != want[name].Prompt {
 			t.Errorf("transformers has %d tokens, and says %q", want[name].Prompt, want[name].Text)
 		}
