@@ -7,6 +7,7 @@ import (
 
 	"github.com/heddle/heddle/backend"
 	"github.com/heddle/heddle/bench"
+	"github.com/heddle/heddle/llm"
 )
 
 func TestATimerComputesWhatItCounts(t *testing.T) {
@@ -60,5 +61,15 @@ func TestJoulesCountsEachCardOnce(t *testing.T) {
 func TestMedian(t *testing.T) {
 	if odd, even := bench.Median([]float64{9, 1, 2}), bench.Median([]float64{9, 1, 2, 4}); odd != 2 || even != 3 {
 		t.Errorf("got %v and %v, want 2 and 3", odd, even)
+	}
+}
+
+func TestATimerSpeculatesOnlyIfAsked(t *testing.T) {
+	m := loadModel(t, syntheticFile(t, "llama-tiny:q4_k_m"), openDevice(t), llm.Options{Context: 512, Parallel: 1})
+	for _, work := range []bench.Work{{Decode: 300}, {Decode: 300, Speculate: true}} {
+		must(must(bench.NewTimer(t.Context(), m, work))(t).Decode(t.Context()))(t)
+		if drafted := m.Stats().DraftedTokens; (drafted > 0) != work.Speculate {
+			t.Errorf("%+v had %d drafts", work, drafted)
+		}
 	}
 }

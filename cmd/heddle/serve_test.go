@@ -78,6 +78,7 @@ func TestServe(t *testing.T) {
 	expect(t, send(t, "GET", url+"/metrics", "", auth, key), 200,
 		`heddle_time_between_tokens_seconds_count{model="tiny"} 2`, `heddle_queue_seconds_bucket{model="tiny",le="+Inf"} 1`, "process_cpu_seconds_total",
 		"# TYPE heddle_generated_tokens_total counter\nheddle_generated_tokens_total 3\n",
+		"\nheddle_drafted_tokens_total ", "\nheddle_accepted_tokens_total ",
 		`heddle_http_requests_total{route="/",status="401"} 2`,
 		`heddle_http_request_duration_seconds_count{route="/v1/models/{id...}"} 1`)
 	expect(t, send(t, "POST", url+"/v1/messages", "{}", "X-Api-Key", "wrong"), 401, "authentication_error")

@@ -163,6 +163,8 @@ func (x *Exchange) measure(g *Generation, pieces Stream) Stream {
 		before, now := usages[p.Choice], time.Now()
 		usages[p.Choice] = p.Usage
 		report.Usage.Generated += p.Usage.Generated - before.Generated
+		report.Usage.Drafted += p.Usage.Drafted - before.Drafted
+		report.Usage.Accepted += p.Usage.Accepted - before.Accepted
 		if p.Choice%g.Choices == 0 { // each prompt counts once, as it does at OpenAI
 			report.Usage.Prompt += p.Usage.Prompt - before.Prompt
 			report.Usage.Reused += p.Usage.Reused - before.Reused
