@@ -94,9 +94,10 @@ func (s *suite) layers() {
 				s.add(label("FeedForward", l.name, types[0], types[1]), l.feedForward)
 				s.add(label("AttentionLayer", l.name, types[0], types[1]), l.attention)
 				if types[0] == tensor.Q8_0 {
+					attention := l.attention
 					s.add(label("AttentionLayer", l.name, types[0], types[1], "Q8_0-cache"), func(b *builder) {
 						b.cacheType = tensor.Q8_0
-						l.attention(b)
+						attention(b)
 					})
 				}
 			}

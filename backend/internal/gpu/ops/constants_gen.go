@@ -2,6 +2,11 @@
 
 package ops
 
+// From amd/decode.cu.
+const (
+	maxSquad = 8 // WAVE_ROWS
+)
+
 // From amd/uncached.cu.
 const (
 	maxSplitSizeOnAMD = 64 // MAX_SPLIT_SIZE
@@ -33,6 +38,12 @@ const (
 	halfStepKeys = 16 // STEP_KEYS
 )
 
+// From ops/decode_run.cuh.
+const (
+	runRows    = 32  // RUN_ROWS
+	maxRunSize = 256 // MAX_RUN_SIZE
+)
+
 // From ops/delta.cu.
 const (
 	deltaThreads = 128 // THREADS
@@ -48,11 +59,6 @@ const (
 // From ops/indexing.cuh.
 const (
 	blockThreads = 256 // BLOCK_THREADS
-)
-
-// From ops/merge.cuh.
-const (
-	waveRows = 8 // WAVE_ROWS
 )
 
 // From ops/move.cu.

@@ -20,7 +20,7 @@ const (
 	quantizedModule = "_q8" // ends the names of NVIDIA's modules for a Q8_0 cache
 
 	leastFlashSize, maxFlashSize = 64, 512
-	oddFlashSize                 = 96 // has kernels of its own, but for AMD
+	oddFlashSize                 = 96 // has kernels of its own for F16, but for AMD
 	leastCappedSize              = 128
 	widestWholeSize              = 256 // beyond it, the prefill kernel divides a head between two waves
 )
@@ -40,6 +40,10 @@ const (
 	// The same two for the widest heads, whose blocks have few waves and long steps.
 	maxWidestWholeKeys, leastWidestPieceKeys = 128, 64
 
+	// Widening Q8_0 takes two blocks on a multiprocessor to keep up with memory. That
+	// repays merging twice the pieces if one block would have this many keys.
+	longPieceKeys = 1024
+
 	// A grid has blocks for this many decoded tokens, and for this many tiles
 	// more than one prompt needs. Beyond that, blocks take several in turn.
 	maxDecodeBlocks = 128
@@ -55,6 +59,7 @@ type scheduleKey struct {
 	pieceTokens, stepKeys int
 	pieceBudget           int
 	decodeBlocks          int // for each squad
+	longKeys              int
 	wholeKeys, leastKeys  int
 }
 
@@ -68,7 +73,7 @@ func (l lowering) schedule(d scheduleKey, tokens int) schedule {
 		l.Launch(looping(l, "schedule", "make_schedule", 1, l.threadsFor(tokens), scheduleParams{
 			d.paging(l), within(memory), l.runs(tokens),
 			d.window, int32(d.tileTokens), int32(d.pieceTokens), int32(d.stepKeys),
-			int32(d.pieceBudget), int32(d.wholeKeys), int32(d.leastKeys), int32(d.decodeBlocks), launch.Address(l, d.ahead),
+			int32(d.pieceBudget), int32(d.wholeKeys), int32(d.leastKeys), int32(d.decodeBlocks), launch.Address(l, d.ahead), int32(d.longKeys),
 		}))
 	}))
 }
@@ -85,32 +90,42 @@ func (l lowering) pagedAttention() {
 	}
 
 	group := heads / int(cache.Heads)
-	squads := launch.Blocks(group, waveRows)
+	squads := launch.Blocks(group, maxSquad)
 	squadSize, allSquads := launch.Blocks(group, squads), squads*int(cache.Heads)
 	d.pieceBudget = max(l.Target().Multiprocessors/allSquads, 1)
+	if quantized && l.Target().Arch >= 80 {
+		d.pieceBudget, d.longKeys = 2*d.pieceBudget, d.pieceBudget*longPieceKeys
+	}
 	d.decodeBlocks = min(tokens, maxDecodeBlocks) + d.pieceBudget - 1
 	d.wholeKeys, d.leastKeys = maxWholeKeys, leastPieceKeys
 	if size == maxFlashSize {
 		d.wholeKeys, d.leastKeys = maxWidestWholeKeys, leastWidestPieceKeys
 	}
-	decode, stepKeys := decodeLaunch(l.Target(), size, quantized)
-	waves := decode.Threads / l.Target().Wave
-	d.pieceTokens, d.stepKeys = min(tokens, maxUntiledTokens, waves*waveRows/squadSize), stepKeys
+	decode, stepKeys, decodeRows := decodeLaunch(l.Target(), size, quantized)
+	decode.Kernel, d.pieceTokens, d.stepKeys = "decode_"+name, 1, stepKeys
+	// A bucket with room for a sequence for each token is that of a plain step, where under half can be
+	// drafts. It still reserves for runs, since buckets that are captured later get no memory of their own.
+	runTokens := max(min(tokens, maxUntiledTokens, decodeRows/squadSize), 1)
+	if plain := d.table.Dim != nil && l.axis(d.table, 0).bound >= tokens; !plain && runTokens > 1 {
+		if d.pieceTokens = runTokens; l.Target().Wavefront == 0 {
+			decode.Kernel = "decode_runs_" + strconv.Itoa(size)
+		}
+	}
 	prefill, tileRows := prefillLaunch(l.Target(), size, quantized)
 	prefill.Kernel = "prefill_" + name
 	if tokens > maxUntiledTokens {
 		d.tileTokens = tileRows / squadSize
 	}
-	recordBytes, pieceRows := (size+4)*wordBytes, d.pieceTokens*squadSize
+	recordBytes, pieceRows := (size+4)*wordBytes, runTokens*squadSize
 	p := flashParams{
 		l.in(0), l.sinks(o), l.out(0),
-		l.Scratch(allSquads * pieceRows * d.pieceBudget * recordBytes), l.Counters(allSquads * waves * d.pieceBudget),
+		l.Scratch(allSquads * pieceRows * d.pieceBudget * recordBytes), l.Counters(allSquads * pieceRows * d.pieceBudget),
 		cache, d.paging(l), l.schedule(d, tokens),
 		int32(heads), int32(group), int32(squadSize), int32(squads), int32(pieceRows), int32(d.pieceBudget), d.window,
 		o.Scale * math.Log2E, min(o.Softcap*math.Log2E, math.MaxFloat32), launch.Address(l, ahead),
 	}
 
-	decode.Kernel, decode.Params, decode.Grid = "decode_"+name, p, launch.Grid{allSquads, d.decodeBlocks}
+	decode.Params, decode.Grid = p, launch.Grid{allSquads, d.decodeBlocks}
 	l.launchMain(decode)
 	if d.tileTokens > 0 {
 		prefill.Params = p
@@ -139,12 +154,13 @@ func flashSize(target launch.Target, head int, quantized, capped bool) (size int
 // panelBytes returns the shared memory that some keys or values take.
 func panelBytes(rows, size int) int { return rows * ceilPowerOfTwo(size) * halfBytes }
 
-// decodeLaunch returns the decode kernel for heads of up to a size, and the keys
-// that one of its waves takes at a time.
-func decodeLaunch(target launch.Target, size int, quantized bool) (k launch.Launch, stepKeys int) {
+// decodeLaunch returns the decode kernel for heads of up to a size, the keys that one
+// of its waves takes at a time, and the rows of several tokens that a block can take.
+func decodeLaunch(target launch.Target, size int, quantized bool) (k launch.Launch, stepKeys, rows int) {
 	waves := decodeColumns / ceilPowerOfTwo(size)
 	if target.Wavefront > 0 {
-		return launch.Launch{Module: "amd/decode", Threads: min(waves*target.Wave, blockThreads)}, op.PageSize
+		waves = min(waves, blockThreads/target.Wave)
+		return launch.Launch{Module: "amd/decode", Threads: waves * target.Wave}, op.PageSize, waves * maxSquad
 	}
 	if size > widestWholeSize && target.Arch >= 90 {
 		waves *= 2
@@ -152,13 +168,16 @@ func decodeLaunch(target launch.Target, size int, quantized bool) (k launch.Laun
 	k.Module, stepKeys = "ops/decode", halfStepKeys
 	sideBytes := panelBytes(stepKeys, size)
 	if quantized {
-		k.Module, stepKeys = k.Module+quantizedModule, op.PageSize
+		k.Module, stepKeys, waves = k.Module+quantizedModule, op.PageSize, min(waves, blockThreads/target.Wave)
 		if sideBytes = stepKeys * size / op.CacheBlock * tensor.Q8_0.BlockBytes(); target.Arch < 80 {
 			waves /= 2
 		}
 	}
 	k.Threads, k.Shared = waves*target.Wave, waves*2*sideBytes
-	return k, stepKeys
+	if size <= maxRunSize {
+		rows = runRows
+	}
+	return k, stepKeys, rows
 }
 
 // prefillLaunch returns the prefill kernel for heads of up to a size, and the rows that

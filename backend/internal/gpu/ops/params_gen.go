@@ -461,6 +461,7 @@ type scheduleParams struct {
 	LeastKeys    int32
 	DecodeBlocks int32
 	Ahead        launch.Pointer
+	LongKeys     int32
 }
 
 // schedule is Schedule in ops/schedule.cuh.

@@ -1,11 +1,14 @@
 // Paged attention for a token, or a few of one sequence, on AMD cards. A block takes one
-// Piece for one Squad, and its teams take turns at the pages. The members of a team read
-// the same page at about the same time, so it comes from memory once.
+// Piece for one Squad. If its rows are too many for a wave, a team of waves takes the
+// same pages and each member some of the rows. They read a page at about the same
+// time, so it comes from memory once. The teams take turns at the pages.
 //
 // For the scores a lane has one key, and multiplies it by each query in packed dot
 // products. For the sums it has Size / 32 columns of every row, as in a Record.
 // Slots that are not seen are never read.
 #include "ops/merge.cuh"
+
+constexpr int WAVE_ROWS = 8;
 
 // The waves' records must fit in 64 KB.
 template <int Size>
@@ -25,12 +28,18 @@ struct Decoder {
   const FlashParams& p;
   const Piece piece;
   Shared& shared;
-  const Rows<WAVES<Size>> rows = {piece, p.squad()};
+  const Rows rows = {piece, p.squad()};
   const Span span = {piece.sequence, piece.begin, piece.end, rows.squad.kv_head};
-  const int first_row = rows.member * WAVE_ROWS;
+  const int teams = count_teams(rows.count), team = wave_index() % teams, first_row = wave_index() / teams * WAVE_ROWS;
 
   // Each total is this lane's share.
   Mixture<Size> own[WAVE_ROWS] = {};
+
+  static DEVICE int count_teams(int rows) {
+    int teams = WAVES<Size>;
+    while (WAVES<Size> / teams * WAVE_ROWS < rows) teams /= 2;
+    return teams;
+  }
 
   template <class Visit>
   DEVICE void for_rows(Visit visit) {
@@ -40,7 +49,7 @@ struct Decoder {
   }
 
   DEVICE void stage_query(int row) const {
-    const float* query = p.queries + p.row(piece.token + rows.token(row), rows.head(row));
+    const float* query = p.queries + p.row(rows.token(row), rows.head(row));
     float largest = 0;
     for (int c = lane_index(); c < p.cache.size; c += WAVE) largest = fmaxf(largest, fabsf(query[c]));
     const float unit = query_unit(wave_max(largest), p.scale);
@@ -106,7 +115,7 @@ struct Decoder {
     for (int row = wave_index(); row < rows.count; row += WAVES<Size>) stage_query(row);
     __syncthreads();
     if (first_row < rows.count)
-      for (int first = (span.begin / PAGE_TOKENS + rows.team) * PAGE_TOKENS; first < span.end; first += rows.teams * PAGE_TOKENS) {
+      for (int first = (span.begin / PAGE_TOKENS + team) * PAGE_TOKENS; first < span.end; first += teams * PAGE_TOKENS) {
         const i32 entry = span.entry(p, first);
         weigh(first, entry);
         mix(first, entry);
@@ -115,10 +124,15 @@ struct Decoder {
       Record<Size>& record = shared.records[wave_index()][r];
       record.sums[lane_index()] = own[r].sums;
       const float total = wave_sum(own[r].weights.total);
-      if (lane_index() == 0) record.weights = {own[r].weights.greatest, total}, record.unit = shared.units[first_row + r];
+      if (lane_index() == 0) record.weights = {own[r].weights.greatest, total};
     });
     __syncthreads();
-    finish_piece<Size>(p, rows, rows.teams, [&](int wave, int r) -> auto& { return shared.records[wave][r]; });
+#pragma unroll 1
+    for (int row = wave_index(); row < rows.count; row += WAVES<Size>) {
+      Mixture<Size> m;
+      m.template add<WAVES<Size>>(teams, shared.units[row], [&](int i) -> auto& { return shared.records[row / WAVE_ROWS * teams + i][row % WAVE_ROWS]; });
+      finish_piece(p, piece, row, rows.token(row), rows.head(row), shared.units[row], m);
+    }
   }
 };
 

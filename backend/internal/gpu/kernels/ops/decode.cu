@@ -34,14 +34,10 @@ struct Step {
     }
   }
 
-  DEVICE void mix(float (&sums)[Size / 16][4], const u32 (&weights)[2], const Span&, int) {
-#pragma unroll
-    for (int c = 0; c < Size / 16; c++) {
-      u32 values[4];
-      load_tiles_transposed(values, tile_row(Cache::VALUES, c));
-      mma_f16(sums[c], values, weights);
-    }
-  }
+  // The copy has done so.
+  DEVICE void clear_unseen(const Span&, int) {}
+
+  DEVICE void load_values(u32 (&operands)[1][4], int c) { load_tiles_transposed(operands[0], tile_row(Cache::VALUES, c)); }
 };
 
 KERNEL(decode_64, FlashParams, Step<64>::WAVES * WAVE, 2) { decode<Step<64>>(p); }
@@ -51,3 +47,8 @@ KERNEL(decode_256, FlashParams, Step<256>::WAVES * WAVE, 2) { decode<Step<256>>(
 KERNEL(decode_capped_128, FlashParams, Step<128>::WAVES * WAVE, 2) { decode<Step<128>, true>(p); }
 KERNEL(decode_capped_256, FlashParams, Step<256>::WAVES * WAVE, 2) { decode<Step<256>, true>(p); }
 KERNEL(decode_512, FlashParams, Step<512>::WAVES * WAVE, 2) { decode<Step<512>, true>(p); }
+
+KERNEL(decode_runs_64, FlashParams, Step<64>::WAVES * WAVE, 1) { decode_runs<Step<64>>(p); }
+KERNEL(decode_runs_96, FlashParams, Step<96>::WAVES * WAVE, 2) { decode_runs<Step<96>>(p); }
+KERNEL(decode_runs_128, FlashParams, Step<128>::WAVES * WAVE, 2) { decode_runs<Step<128>>(p); }
+KERNEL(decode_runs_256, FlashParams, Step<256>::WAVES * WAVE, 2) { decode_runs<Step<256>>(p); }

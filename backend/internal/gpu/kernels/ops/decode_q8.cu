@@ -7,8 +7,9 @@
 
 template <int Size>
 struct Step {
-  // With their scales, the usual number of steps would not fit Turing's shared memory.
-  static constexpr int SIZE = Size, KEYS = PAGE_TOKENS, WAVES = DECODE_WAVES<Size> / (GPU_ARCH >= 80 ? 1 : 2);
+  // More than eight waves would be short of registers. With their scales, the usual
+  // number of steps would not fit Turing's shared memory.
+  static constexpr int SIZE = Size, KEYS = PAGE_TOKENS, WAVES = DECODE_WAVES<Size < 128 ? 128 : Size> / (GPU_ARCH >= 80 ? 1 : 2);
   static constexpr int TILES = KEYS / 8;
   using Query = QueryShare<Size, 4>;
 
@@ -25,13 +26,14 @@ struct Step {
     constexpr int STRIP_CHUNKS = sizeof(Strip) / sizeof(uint4), CHUNKS = Size / Strip::COLUMNS * STRIP_CHUNKS;
     const uint4* from = reinterpret_cast<const uint4*>(p.cache.strip(side, p.paging.slot(entry, step), span.kv_head)) + lane_index();
     uint4* to = reinterpret_cast<uint4*>(sides[side]) + lane_index();
-    const auto copy_chunks = [&](auto present) {
+    if (p.cache.strips == Size / Strip::COLUMNS) {
 #pragma unroll
       for (int i = 0; i < CHUNKS; i += WAVE)
-        if (i + WAVE <= CHUNKS || i + lane_index() < CHUNKS) copy_async<Use::ONCE>(to + i, from + i, present(i));
-    };
-    if (p.cache.strips == Size / Strip::COLUMNS) copy_chunks([](int) { return true; });
-    else copy_chunks([&](int i) { return i + lane_index() < p.cache.strips * STRIP_CHUNKS; });
+        if (i + WAVE <= CHUNKS || i + lane_index() < CHUNKS) copy_async<Use::ONCE>(to + i, from + i);
+      return;
+    }
+#pragma unroll 1
+    for (int i = 0; i + lane_index() < CHUNKS; i += WAVE) copy_async<Use::ONCE>(to + i, from + i, i + lane_index() < p.cache.strips * STRIP_CHUNKS);
   }
 
   DEVICE void score(float (&scores)[TILES][4], const u32 (&queries)[Size / 16][4]) {
@@ -52,29 +54,25 @@ struct Step {
     }
   }
 
-  // Slots that are not seen may hold anything, so their scales become zeros.
-  DEVICE void mix(float (&sums)[Size / 16][4], const u32 (&weights)[TILES], const Span& span, int step) {
-    const int first = lane_index() % 4 * 2;
-    u32 masks[TILES];
+  // Any code times a scale of zero is zero.
+  DEVICE void clear_unseen(const Span& span, int step) {
+    if (span.begin <= step && step + KEYS <= span.end) return;
+    if (!span.sees(step + lane_index()))
 #pragma unroll
-    for (int i = 0; i < TILES; i++) masks[i] = (span.sees(step + 8 * i + first) ? 0xffff : 0) | (span.sees(step + 8 * i + first + 1) ? 0xffff0000 : 0);
+      for (Strip& strip : sides[Cache::VALUES]) strip.scales[lane_index()] = {};
+    sync_wave();
+  }
+
+  DEVICE void load_values(u32 (&operands)[KEYS / 16][4], int c) {
+    const Strip& strip = sides[Cache::VALUES][c / 2];
+    u32 codes[TILES], scales[TILES];
 #pragma unroll
-    for (int s = 0; s < Size / Strip::COLUMNS; s++) {
-      const Strip& strip = sides[Cache::VALUES][s];
-      u32 scales[TILES];
+    for (int i = 0; i < TILES; i++) scales[i] = reinterpret_cast<const u32*>(strip.scales)[4 * i + lane_index() % 4];
+    load_tiles_transposed(codes, &strip.codes[c % 2][lane_index()]);
 #pragma unroll
-      for (int i = 0; i < TILES; i++) scales[i] = *reinterpret_cast<const u32*>(&strip.scales[8 * i + first]) & masks[i];
-#pragma unroll
-      for (int c = 0; c < 2; c++) {
-        u32 codes[TILES];
-        load_tiles_transposed(codes, &strip.codes[c][lane_index()]);
-#pragma unroll
-        for (int i = 0; i < TILES; i += 2)
-          mma_f16(sums[2 * s + c],
-                  {widen_codes<0, 2>(codes[i], scales[i]), widen_codes<1, 3>(codes[i], scales[i]),
-                   widen_codes<0, 2>(codes[i + 1], scales[i + 1]), widen_codes<1, 3>(codes[i + 1], scales[i + 1])},
-                  {weights[i], weights[i + 1]});
-      }
+    for (int i = 0; i < TILES; i++) {
+      operands[i / 2][i % 2 * 2] = widen_codes<0, 2>(codes[i], scales[i]);
+      operands[i / 2][i % 2 * 2 + 1] = widen_codes<1, 3>(codes[i], scales[i]);
     }
   }
 };
@@ -83,3 +81,7 @@ KERNEL(decode_64, FlashParams, Step<64>::WAVES * WAVE, 2) { decode<Step<64>, tru
 KERNEL(decode_128, FlashParams, Step<128>::WAVES * WAVE, 2) { decode<Step<128>, true>(p); }
 KERNEL(decode_256, FlashParams, Step<256>::WAVES * WAVE, 2) { decode<Step<256>, true>(p); }
 KERNEL(decode_512, FlashParams, Step<512>::WAVES * WAVE, 2) { decode<Step<512>, true>(p); }
+
+KERNEL(decode_runs_64, FlashParams, Step<64>::WAVES * WAVE, 2) { decode_runs<Step<64>>(p); }
+KERNEL(decode_runs_128, FlashParams, Step<128>::WAVES * WAVE, 2) { decode_runs<Step<128>>(p); }
+KERNEL(decode_runs_256, FlashParams, Step<256>::WAVES * WAVE, 2) { decode_runs<Step<256>>(p); }

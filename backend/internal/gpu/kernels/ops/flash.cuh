@@ -14,7 +14,7 @@ struct FlashParams {
   const float* sinks;  // of each head, or null
   float* out;
   float* partials;     // of split tokens: [squad][piece_rows][piece_budget] records
-  u32* arrivals;       // [squad][wave][piece_budget]
+  u32* arrivals;       // one for each of those
   Cache cache;
   Paging paging;
   Schedule schedule;

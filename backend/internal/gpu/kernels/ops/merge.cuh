@@ -2,35 +2,19 @@
 #pragma once
 #include "ops/flash.cuh"
 
-// The rows that a wave takes.
-constexpr int WAVE_ROWS = 8;
-
-// A piece's rows are its squad's heads, for one token after another. If they are too
-// many for a wave, a team of waves takes the same keys and each member some of the
-// rows. The teams take turns at the keys.
-template <int Waves>
+// A piece's rows are its squad's heads, for one token after another.
 struct Rows {
   const Piece& piece;
   const Squad squad;
   const int count = piece.count * squad.heads;
-  const int team_bits = team_bits_for(count), teams = 1 << team_bits;
-  const int team = wave_index() & teams - 1, member = wave_index() >> team_bits;
 
-  DEVICE int token(int row) const { return piece.count > 1 ? u32(row) / squad.heads : 0; }  // within the piece
-  DEVICE int head(int row) const { return squad.first_head + row - token(row) * squad.heads; }
-  DEVICE int wave(int member, int team) const { return (member << team_bits) + team; }
+  DEVICE int token(int row) const { return piece.token + u32(row) / squad.heads; }
+  DEVICE int head(int row) const { return squad.first_head + u32(row) % squad.heads; }
 
   // The part of the piece that a row sees, which may be empty.
   DEVICE Span seen(const FlashParams& p, int row) const {
-    const int i = min(token(row), piece.count - 1), after = piece.position + i + 1, begin = max(piece.begin, after - p.window);
-    return {piece.sequence, begin, max(min(piece.end, after + seen_ahead(p.ahead, piece.token + i)), begin), squad.kv_head};
-  }
-
-  static DEVICE int team_bits_for(int count) {
-    int bits = 0;
-#pragma unroll
-    for (int teams = 2; teams <= Waves; teams *= 2) bits += count <= Waves / teams * WAVE_ROWS;
-    return bits;
+    const int own = token(min(row, count - 1)), after = piece.position + (own - piece.token) + 1, begin = max(piece.begin, after - p.window);
+    return {piece.sequence, begin, max(min(piece.end, after + seen_ahead(p.ahead, own)), begin), squad.kv_head};
   }
 };
 
@@ -42,7 +26,6 @@ struct __align__(16) Record {
 
   Columns sums[WAVE];
   Weights weights;
-  float unit;  // of the scores; only in shared memory
 };
 
 // A lane's share of the merger of records.
@@ -81,47 +64,48 @@ struct Mixture {
   }
 };
 
-// Finishes a piece, whose first `teams` teams have left record(wave, row) for their
-// members' rows. Each wave merges some rows. Of the waves that do so for the same
-// rows in all their pieces, the last to get here merges those and writes the output.
+// The pieces whose records are in flight at once.
+template <int Size>
+constexpr int MERGE_BATCH = Size > 256 ? 8 : 16;
+
+// The place of a row's first partial result, and of its count of arrivals.
+DEVICE int first_partial(const FlashParams& p, const Piece& piece, int row) {
+  return (blockIdx.x * p.piece_rows + row) * p.piece_budget + piece.first_partial;
+}
+
+// Writes a head's result over all its keys, on one wave.
+template <int Size>
+DEVICE void write_head(const FlashParams& p, int token, int head, float unit, Mixture<Size> m) {
+  m.scale(p.share(head, m.weights.total, m.weights.greatest, unit));
+  if (lane_index() * (Size / WAVE) < p.cache.size) reinterpret_cast<decltype(m.sums)*>(p.out + p.row(token, head))[lane_index()] = m.sums;
+}
+
+// Takes one row's result for a piece, on one wave. The last of the row's pieces
+// to get here merges them all and writes the output.
 //
 // The records of wide heads are too much for one multiprocessor to read. They are
 // merged in groups of a batch, and then the groups' results likewise, each in the
 // place of its first member. Round r of a group counts arrivals r places after that.
-template <int Size, int Waves, class Locate>
-DEVICE void finish_piece(const FlashParams& p, const Rows<Waves>& rows, int teams, Locate record) {
-  constexpr int BATCH = Size > 256 ? 8 : 16;  // pieces whose records are in flight at once
+template <int Size>
+DEVICE void finish_piece(const FlashParams& p, const Piece& piece, int row, int token, int head, float unit, Mixture<Size> m) {
+  constexpr int BATCH = MERGE_BATCH<Size>;
   constexpr bool GROUPED = Size > 256;
-  if (wave_index() >= rows.count) return;
-  const Piece& piece = rows.piece;
-  u32* arrivals = p.arrivals + (blockIdx.x * Waves + wave_index()) * p.piece_budget + piece.first_partial;
-  int own = piece.part, arrived = 0, arrived_apart = 1;
+  const int first = first_partial(p, piece, row);
+  Record<Size>* partials = reinterpret_cast<Record<Size>*>(p.partials) + first;
 #pragma unroll 1
-  for (int round = 0, apart = 1;; round++, apart *= BATCH) {
-    const bool last = GROUPED ? apart >= piece.parts : round > 0 || piece.parts == 1;
+  for (int round = 0, apart = 1, own = piece.part; apart < piece.parts; round++, apart *= BATCH) {
     const int leader = GROUPED ? own - own % (apart * BATCH) : 0;
-    const int group = GROUPED ? min(ceil_div(piece.parts - leader, apart), BATCH) : piece.parts;
-    if (GROUPED && !last && group == 1) continue;
+    const int members = GROUPED ? min(ceil_div(piece.parts - leader, apart), BATCH) : piece.parts;
+    if (GROUPED && members == 1) continue;
+    partials[own].sums[lane_index()] = m.sums;
+    if (lane_index() == 0) partials[own].weights = m.weights;
+    if (!wave_arrives_last(p.arrivals + first + leader + round, members)) return;
+    m = {};
 #pragma unroll 1
-    for (int row = wave_index(); row < rows.count; row += Waves) {
-      Record<Size>* partials = reinterpret_cast<Record<Size>*>(p.partials) + ((blockIdx.x * p.piece_rows + row) * p.piece_budget + piece.first_partial + own);
-      const auto of_team = [&](int team) -> auto& { return record(rows.wave(row / WAVE_ROWS, team), row % WAVE_ROWS); };
-      const float unit = of_team(0).unit;
-      Mixture<Size> m;
-      if (arrived == 0) m.template add<Waves>(teams, unit, of_team);
-#pragma unroll 1
-      for (int done = 0; done < arrived; done += BATCH)
-        m.template add<BATCH>(arrived - done, unit, [&](int i) -> auto& { return partials[(done + i) * (GROUPED ? arrived_apart : 1)]; });
-      if (last) {
-        m.scale(p.share(rows.head(row), m.weights.total, m.weights.greatest, unit));
-        float* out = p.out + p.row(piece.token + rows.token(row), rows.head(row));
-        if (lane_index() * (Size / WAVE) < p.cache.size) reinterpret_cast<decltype(m.sums)*>(out)[lane_index()] = m.sums;
-      } else {
-        partials->sums[lane_index()] = m.sums;
-        if (lane_index() == 0) partials->weights = m.weights;
-      }
-    }
-    if (last || !wave_arrives_last(arrivals + leader + round, group)) return;
-    own = leader, arrived = group, arrived_apart = apart;
+    for (int done = 0; done < members; done += BATCH)
+      m.template add<BATCH>(members - done, unit, [&](int i) -> auto& { return partials[leader + (done + i) * apart]; });
+    if (!GROUPED) break;
+    own = leader;
   }
+  write_head(p, token, head, unit, m);
 }

@@ -18,6 +18,7 @@ struct ScheduleParams {
   i32 least_keys;    // of a piece
   i32 decode_blocks; // for each squad
   const i32* ahead;  // or null
+  i32 long_keys;     // fewer in all get only half of the budget
 };
 
 struct Token {
@@ -94,6 +95,7 @@ KERNEL(make_schedule, ScheduleParams, MAX_THREADS) {
   i64 all_keys = 0;
   for (int i = threadIdx.x; i < tokens; i += blockDim.x) all_keys += work_of(p, i, tokens).keys;
   all_keys = block_sum(all_keys);
+  const int budget = all_keys < p.long_keys ? p.piece_budget / 2 : p.piece_budget;
 
   int tiles = 0, pieces = 0, partials = 0;
   for (int last = tokens - 1; last >= 0; last -= blockDim.x) {
@@ -101,7 +103,7 @@ KERNEL(make_schedule, ScheduleParams, MAX_THREADS) {
     const Work work = work_of(p, i, tokens);
     int parts = work.keys > 0;
     if (work.keys > p.whole_keys)
-      parts = max(min(int(i64(work.keys) * p.piece_budget / all_keys), ceil_div(work.keys, p.least_keys)), 1);
+      parts = max(min(int(i64(work.keys) * budget / all_keys), ceil_div(work.keys, p.least_keys)), 1);
 
     const Scan<int> tile = block_scan<int>(work.is_tile()), piece = block_scan(parts), partial = block_scan(parts > 1 ? parts : 0);
     if (work.is_tile()) p.schedule.tiles[tiles + tile.before] = {i, work.count, work.sequence, work.position, work.end};
