@@ -94,6 +94,8 @@ func TestMistakesNameTheirCauseAndLine(t *testing.T) {
 		{here(), func(g G, x V) V { return g.State(graph.NewMatrix(tensor.Q4_K, 4, 256)) }, "a matrix cannot be Q4_K"},
 		{"node 7: ", func(g G, x V) V { g.Label("node 7"); return x.Sum(2) }, "no axis 2"},
 		{here(), func(g G, x V) V { return g.State(graph.NewCache(0, 1, 8)) }, "empty"},
+		{here(), func(g G, x V) V { return g.State(graph.NewCacheOf(tensor.Q8_0, 1, 1, -40)) }, "negative"},
+		{here(), func(g G, x V) V { return g.State(graph.NewCacheOf(tensor.Q4_0, 1, 1, 32)) }, "cannot be Q4_0"},
 		{here(), func(g G, x V) V { return g.Func(graph.Func{}, x) }, "no Run function"},
 		{here(), func(g G, x V) V { s := g.State(graph.NewState(f32, 6)); return s.Store(s.Neg()).Add(s) }, "overwritten"},
 	} {

@@ -149,6 +149,12 @@ func TestMPI(t *testing.T) {
 				if got := output(generate...); got != wantText {
 					t.Errorf("the text is %q, and %q on one device", got, wantText)
 				}
+				if mode == "tensor" {
+					quantized := slices.Concat(generate, []string{"--cache-type", "q8_0"})
+					if got, want := output(quantized...), succeed(t, append(quantized, "--device", "cpu")...); got != want {
+						t.Errorf("with a Q8_0 cache the text is %q, and %q on one device", got, want)
+					}
+				}
 				p := decodeJSON[plan](t, output("inspect", model, "--plan", "--json"))
 				if len(p.Devices) != 2 || max(p.Devices[0].Weights, p.Devices[1].Weights) > 0.6*weights {
 					t.Errorf("the ranks hold %v of %v bytes", p.Devices, weights)

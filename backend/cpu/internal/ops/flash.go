@@ -24,6 +24,10 @@ const (
 	roundedTileQueries  = 256
 	roundedStripQueries = 32
 
+	// A batch of up to this many tokens over a cache is likely to verify drafts. Its tiles
+	// are as tall as they can be, so that a sequence's keys are read once.
+	draftTokens = 32
+
 	// With fewer items than this for each worker, workers share a query's blocks,
 	// provided that the blocks' results fit in sharedBytes.
 	itemsPerWorker = 4
@@ -141,6 +145,9 @@ func (f *flash) plan(tokens int) step.Work {
 	// Tiles are shorter, down to two strips, if that gives each worker enough of them.
 	tiles, strips := f.tiles[:0], step.Ceil(tokens*f.kvHeads, itemsPerWorker*len(f.workers)*f.stripTokens)
 	tileTokens := min(f.tileTokens, max(strips, 2)*f.stripTokens)
+	if f.paging != nil && tokens <= draftTokens {
+		tileTokens = f.tileTokens
+	}
 	var pairs, slots int64
 	for token, s := range f.keyRanges[:tokens] {
 		if last := len(tiles) - 1; token > 0 && tiles[last].len() < tileTokens && s.follows(f.keyRanges[token-1]) {
