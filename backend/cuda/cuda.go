@@ -35,8 +35,13 @@ type Options struct {
 	Managed, Oversubscribe bool
 
 	// PTX has the driver compile the portable kernels, even for a card that has
-	// its own. Setting CUDA_FORCE_PTX_JIT=1 in the environment does the same.
+	// its own, unless that is a Turing card, for which there are none. Setting
+	// CUDA_FORCE_PTX_JIT=1 in the environment does the same.
 	PTX bool
+
+	// As names another generation, such as "sm_89", whose code, choices and limit of shared
+	// memory the card is to use. It is for testing. The default is $HEDDLE_CUDA_AS.
+	As string
 
 	// NoBLAS keeps cuBLAS from being loaded. It is chosen by timing it, so with
 	// it the last bits of a result can differ from one process to the next.
@@ -51,11 +56,10 @@ type Options struct {
 }
 
 const (
+	kernelsVariable = "HEDDLE_CUDA_KERNELS"
+
 	// overlapVersion is the first whose graphs keep programmatic dependent launches.
 	overlapVersion driver.Version = 12030
-
-	// ptxVersion is the first that reads the PTX of [code.Compiler].
-	ptxVersion driver.Version = 12080
 
 	// minBLASOperations is the smallest product for which cuBLAS is tried. Loading
 	// it takes most of a second, and a smaller product is over in a few
@@ -73,7 +77,8 @@ func Count() (int, error) {
 }
 
 // Open opens a card; options may be nil. An error says why the card cannot be had:
-// there is no driver, the driver or the card is too old, or there is no such card.
+// there is no driver, the driver or the card is too old, there is no such card,
+// or it is of a kind that heddle has not been tested on and a kernel fails its check.
 //
 // The device's executables implement [backend.Profiler]. The device is a
 // [backend.Teamer], and a [backend.Monitor] where NVML loads.
@@ -82,6 +87,10 @@ func Open(options *Options) (backend.Device, error) {
 	config, err := configure(o)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", o.name(cmp.Or(o.UUID, strconv.Itoa(o.Index))), err)
+	}
+	// A folder of experiments seldom has all the kernels that the check needs.
+	if config.Features[0] != testedTarget && os.Getenv(kernelsVariable) == "" {
+		return openChecked(config)
 	}
 	device, err := gpu.Open(config)
 	if err != nil {
@@ -116,12 +125,14 @@ func configure(o *Options) (config gpu.Config, err error) {
 	}
 	// Under this variable NVIDIA's libraries would take minutes to compile all of themselves.
 	noCubins := os.Getenv("CUDA_FORCE_PTX_JIT") == "1"
-	target, err := chooseTarget(card, cuda.Version, o.PTX || noCubins)
+	as := cmp.Or(o.As, os.Getenv("HEDDLE_CUDA_AS"))
+	target, err := choose(card, cuda.Version, o.PTX || noCubins, as)
 	if err != nil {
 		return config, err
 	}
+	card.SharedBytes = target.sharedBytes
 	files := code.Embedded()
-	if folder := os.Getenv("HEDDLE_CUDA_KERNELS"); folder != "" {
+	if folder := os.Getenv(kernelsVariable); folder != "" {
 		files = os.DirFS(folder)
 	}
 	config = gpu.Config{
@@ -135,18 +146,22 @@ func configure(o *Options) (config gpu.Config, err error) {
 		Card:          card,
 		Features:      []string{target.Name, "cuda-" + cuda.Version.String()},
 		Arch:          target.Arch,
-		Overlap:       target.Arch >= 90 && cuda.Version >= overlapVersion,
+		HalfSums:      target.halfSums,
+		Overlap:       target.Overlap && cuda.Version >= overlapVersion,
 		Logger:        o.Logger,
-		Image: func(module string) ([]byte, error) {
-			image, _, err := target.Read(files, module)
-			return image, err
-		},
+		Image:         func(module string) ([]byte, error) { return target.Read(files, module) },
 	}
 	if card.Unified {
 		config.Coherence = backend.Unified
 	}
 	if config.Overlap {
 		config.Features = append(config.Features, "dependent-launch")
+	}
+	if config.HalfSums {
+		config.Features = append(config.Features, "f16-sums")
+	}
+	if as != "" {
+		config.Features = append(config.Features, "as-"+as)
 	}
 	if !o.NoBLAS && !noCubins {
 		config.BLAS, config.MinBLASOperations = driver.CUBLASLibraries, minBLASOperations
@@ -155,20 +170,6 @@ func configure(o *Options) (config gpu.Config, err error) {
 		config.Collectives = driver.NCCLLibrary
 	}
 	return config, nil
-}
-
-func chooseTarget(card driver.Card, version driver.Version, forcePTX bool) (code.Target, error) {
-	target := code.For(card.Arch)
-	if forcePTX {
-		target = code.PTX
-	}
-	switch {
-	case card.Arch < code.PTX.Arch:
-		return target, fmt.Errorf("the %s is too old: its compute capability is %d.%d, and 7.5 is needed", card.Name, card.Arch/10, card.Arch%10)
-	case target == code.PTX && version < ptxVersion:
-		return target, fmt.Errorf("the NVIDIA driver is too old to compile kernels for the %s: it supports CUDA %v, and %v (driver 570) is needed", card.Name, version, ptxVersion)
-	}
-	return target, nil
 }
 
 var loadNVML = sync.OnceValues(func() (*driver.NVML, error) { return driver.LoadNVML(driver.NVMLLibrary) })

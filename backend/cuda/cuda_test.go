@@ -10,6 +10,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/klauspost/compress/zstd"
+
 	"github.com/heddle/heddle/backend"
 	"github.com/heddle/heddle/backend/backendtest"
 	"github.com/heddle/heddle/backend/cuda/internal/code"
@@ -18,30 +20,51 @@ import (
 )
 
 func TestEachCardGetsItsCode(t *testing.T) {
+	card := func(name string, capability, sharedKiB int) driver.Card {
+		return driver.Card{Name: name, Arch: capability, SharedBytes: sharedKiB << 10}
+	}
+	t4, rtx4090, h100 := card("Tesla T4", 75, 64), card("NVIDIA GeForce RTX 4090", 89, 99), card("NVIDIA H100", 90, 227)
 	for _, c := range []struct {
-		arch     int
+		card     driver.Card
 		version  driver.Version
 		forcePTX bool
-		want     string
+		as, want string
 	}{
-		{70, 13000, false, "compute capability is 7.0"},
-		{75, 12080, false, "compute_75"},
-		{75, 12040, false, "supports CUDA 12.4, and 12.8"},
-		{80, 12000, false, "sm_80"},
-		{86, 12000, false, "sm_80"},
-		{87, 13000, false, "compute_75"},
-		{89, 12000, false, "sm_89"},
-		{90, 12000, false, "sm_90a"},
-		{90, 13000, true, "compute_75"},
-		{100, 13000, false, "compute_75"},
-		{120, 13000, false, "compute_75"},
+		{card("Tesla V100", 70, 96), 13000, false, "", "compute capability is 7.0"},
+		{t4, 12000, false, "", "sm_75 64 KiB"},
+		{t4, 12000, true, "", "sm_75 64 KiB"},
+		{card("NVIDIA A100", 80, 163), 12000, false, "", "sm_80 163 KiB"},
+		{card("NVIDIA GeForce RTX 3090", 86, 99), 12000, false, "", "sm_86 99 KiB, F16 sums"},
+		{card("Orin", 87, 163), 12020, false, "", "sm_87 163 KiB"},
+		{rtx4090, 12000, false, "", "sm_86 99 KiB, F16 sums"},
+		{card("NVIDIA L40S", 89, 99), 12000, false, "", "sm_86 99 KiB"},
+		{h100, 12000, false, "", "sm_90a 227 KiB, overlap"},
+		{h100, 13000, true, "", "compute_80 227 KiB"},
+		{h100, 12040, true, "", "it supports CUDA 12.4, and 12.8 (driver 570) is needed"},
+		{card("NVIDIA B200", 100, 227), 12080, false, "", "sm_100 227 KiB, overlap"},
+		{card("NVIDIA Thor", 110, 227), 13000, false, "", "compute_80 227 KiB"},
+		{card("NVIDIA GeForce RTX 5090", 120, 99), 12080, false, "", "sm_120 99 KiB, F16 sums, overlap"},
+
+		{h100, 13000, false, "sm_89", "compute_80 99 KiB, F16 sums"},
+		{h100, 13000, false, "sm_80", "compute_80 163 KiB"},
+		{h100, 13000, false, "sm_120", "compute_90 99 KiB, F16 sums, overlap"},
+		{rtx4090, 13000, false, "sm_75", "compute_75 64 KiB, F16 sums"},
+		{rtx4090, 13000, false, "sm_80", "as sm_80, which has more instructions or more shared memory"},
+		{rtx4090, 13000, false, "sm_120", "as sm_120, which has more instructions or more shared memory"},
+		{h100, 13000, false, "89", `cannot run as "89": the generations are sm_100, sm_120, sm_75, sm_80, sm_86, sm_87, sm_89`},
 	} {
-		target, err := chooseTarget(driver.Card{Arch: c.arch}, c.version, c.forcePTX)
-		got := target.Name
+		chosen, err := choose(c.card, c.version, c.forcePTX, c.as)
+		got := fmt.Sprint(chosen.Name, " ", chosen.sharedBytes>>10, " KiB")
+		if chosen.halfSums {
+			got += ", F16 sums"
+		}
+		if chosen.Overlap {
+			got += ", overlap"
+		}
 		if err != nil {
 			got = err.Error()
 		}
-		if !strings.Contains(got, c.want) {
+		if !strings.HasSuffix(got, c.want) && (err == nil || !strings.Contains(got, c.want)) {
 			t.Errorf("%+v: got %s", c, got)
 		}
 	}
@@ -64,7 +87,8 @@ func TestOpenThroughTheSystemsLoader(t *testing.T) {
 	}{
 		{2, "", `{"Index":1}`, "cuda:1 GPU-01000000-0000-0000-0000-000000000000 [sm_80 cuda-12.8] 14 8589934592 <nil>"},
 		{1, "", `{}`, "Utilization:0.25 Watts:70.5 Joules:1.0"},
-		{1, "CUDA_FORCE_PTX_JIT=1", `{}`, "[compute_75 cuda-12.8]"},
+		{1, "CUDA_FORCE_PTX_JIT=1", `{}`, "[compute_80 cuda-12.8]"},
+		{1, "HEDDLE_CUDA_AS=sm_89", `{}`, "[compute_80 cuda-12.8 f16-sums as-sm_89]"},
 		{1, "", `{"Index":1}`, "cuda:1: there is no such card: the process sees 1"},
 		{0, "", `{}`, "cuda:0: no NVIDIA card is visible"},
 		{1, "CUDA_VISIBLE_DEVICES=", `{}`, "cuda:0: no NVIDIA card is visible"},
@@ -115,16 +139,14 @@ func openAndRun(t *testing.T, optionsJSON string) {
 func standinKernels(t *testing.T, modules ...string) string {
 	standin.Environment(t, 0) // skips where there is no stand-in
 	folder := t.TempDir()
+	encoder, _ := zstd.NewWriter(nil) // there is no option to refuse
 	for _, module := range modules {
 		image, err := standin.Image(module)
 		if err != nil {
 			t.Fatal(err)
 		}
-		path := filepath.Join(folder, code.For(80).File(module))
-		if err := os.MkdirAll(filepath.Dir(path), 0o777); err != nil {
-			t.Fatal(err)
-		}
-		if err := os.WriteFile(path, code.Pack(image, ""), 0o666); err != nil {
+		file := encoder.EncodeAll(code.Encode(code.Image{Target: code.For(80).Name, Code: image}), nil)
+		if err := os.WriteFile(filepath.Join(folder, code.File(module)), file, 0o666); err != nil {
 			t.Fatal(err)
 		}
 	}

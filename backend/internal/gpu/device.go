@@ -26,6 +26,9 @@ type Config struct {
 	Arch  int
 	Image func(module string) ([]byte, error)
 
+	// HalfSums is that of [launch.Target].
+	HalfSums bool
+
 	// Check, if set, may refuse a program before it is compiled.
 	Check func(*backend.Program) error
 
@@ -88,8 +91,11 @@ func Open(config Config) (*Device, error) {
 	}
 	card := config.Card
 	d := &Device{
-		config:      config,
-		target:      launch.Target{Arch: config.Arch, Wave: card.Wave, Wavefront: card.Wavefront, Multiprocessors: card.Multiprocessors, SharedBytes: card.SharedBytes},
+		config: config,
+		target: launch.Target{
+			Arch: config.Arch, Wave: card.Wave, Wavefront: card.Wavefront, Multiprocessors: card.Multiprocessors, SharedBytes: card.SharedBytes,
+			HalfSums: config.HalfSums, Overlap: config.Overlap,
+		},
 		thread:      startThread(),
 		movers:      make(chan struct{}, maxMovers),
 		staging:     make(chan *buffer, stagingBuffers),

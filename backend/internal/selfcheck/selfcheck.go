@@ -1,7 +1,6 @@
 // Package selfcheck compares a device's kernels with the reference before they are
 // trusted: the main ones as it opens, and others with the first program that needs
-// them. It is for backends whose kernels are compiled on the user's machine, by a
-// compiler and for a card that no test has seen together.
+// them. It is for code and cards that no test has seen together.
 package selfcheck
 
 import (

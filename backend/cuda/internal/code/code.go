@@ -1,18 +1,18 @@
-// Package code holds the kernels as NVIDIA's compiler left them: a gzip file for
-// each module and target, whose header gives the hash of what it was built from.
+// Package code holds the kernels as NVIDIA's compiler left them. A module's file is a
+// gob stream of its images, compressed as one by zstd, since the targets have much in common.
 package code
 
 import (
 	"bytes"
-	"compress/gzip"
 	"embed"
+	"encoding/gob"
 	"fmt"
 	"io"
 	"io/fs"
+	"iter"
 	"strings"
 
-	"github.com/heddle/heddle/backend/internal/gpu/kernels"
-	"github.com/heddle/heddle/tensor"
+	"github.com/klauspost/compress/zstd"
 )
 
 //go:embed all:compiled
@@ -24,100 +24,55 @@ func Embedded() fs.FS {
 	return files
 }
 
-// Compiler is the release of nvcc that builds the kernels. Its cubins load on
-// every driver for CUDA 12, and a later one's would not.
-const Compiler = "12.8"
-
-// Dialect is the flag that names the kernels' language.
-const Dialect = "-std=c++20"
-
-// A Target is a kind of card that the kernels are compiled for.
-type Target struct {
-	Name string
-	Arch int // its compute capability
+// An Image is a module as compiled for one target.
+type Image struct {
+	Target string
+	Hash   string // of what it was built from
+	Code   []byte
 }
 
-var (
-	// PTX is compiled by the driver, for a card that has no cubin.
-	PTX = Target{"compute_75", 75}
+// File returns the name of a module's file.
+func File(module string) string { return strings.ReplaceAll(module, "/", ".") + ".zst" }
 
-	ampere, ada, hopper = Target{"sm_80", 80}, Target{"sm_89", 89}, Target{"sm_90a", 90}
-
-	// Targets lists all that is embedded.
-	Targets = []Target{PTX, ampere, ada, hopper}
-)
-
-// For returns the best target for a compute capability from 7.5 on. A cubin runs
-// on later cards of its generation, unless its name ends in "a", but not on a Jetson.
-func For(capability int) Target {
-	const jetsonOrin = 87
-	switch {
-	case capability == jetsonOrin:
-		return PTX
-	case capability == hopper.Arch:
-		return hopper
-	case capability == ada.Arch:
-		return ada
-	case capability/10 == ampere.Arch/10:
-		return ampere
+// Encode returns what a file holds before it is compressed.
+func Encode(images ...Image) []byte {
+	var stream bytes.Buffer
+	encoder := gob.NewEncoder(&stream)
+	for _, image := range images {
+		_ = encoder.Encode(image) // the type is valid, and a buffer takes anything
 	}
-	return PTX
+	return stream.Bytes()
 }
 
-// File returns the path of a module's file.
-func (t Target) File(module string) string {
-	return t.Name + "/" + strings.ReplaceAll(module, "/", ".") + ".gz"
-}
-
-// Virtual returns the target of the PTX that this one is assembled from. No kernel
-// uses what Ada adds to Ampere, so one compile serves both.
-func (t Target) Virtual() string {
-	if t == ada {
-		t = ampere
+// Images yields a module's images, and decompresses no more than are taken. An error is the last.
+func Images(files fs.FS, module string) iter.Seq2[Image, error] {
+	return func(yield func(Image, error) bool) {
+		file, err := files.Open(File(module))
+		if err != nil {
+			yield(Image{}, err)
+			return
+		}
+		defer file.Close()
+		stream, _ := zstd.NewReader(file, zstd.WithDecoderConcurrency(1)) // the option is valid
+		defer stream.Close()
+		for decoder := gob.NewDecoder(stream); ; {
+			var image Image
+			if err := decoder.Decode(&image); err == io.EOF || !yield(image, err) || err != nil {
+				return
+			}
+		}
 	}
-	return strings.Replace(t.Name, "sm", "compute", 1)
 }
 
-// Flags returns what has nvcc make the target from a source.
-func (t Target) Flags() []string {
-	output := "-cubin"
-	if t == PTX {
-		output = "-ptx"
+// Read returns a module's code for the target.
+func (t Target) Read(files fs.FS, module string) ([]byte, error) {
+	for image, err := range Images(files, module) {
+		if err != nil {
+			return nil, fmt.Errorf("%s: %w", File(module), err)
+		}
+		if image.Target == t.Name {
+			return image.Code, nil
+		}
 	}
-	return []string{Dialect, output, "-gencode=arch=" + t.Virtual() + ",code=" + t.Name}
-}
-
-// Source returns what a module is built from today, and its hash. The types are
-// as in [kernels.Unit.KeepTypes].
-func (t Target) Source(module string, types ...tensor.Type) (unit kernels.Unit, hash string, err error) {
-	unit, err = kernels.Sources().Unit(module+".cu", "cuda")
-	unit.KeepTypes(types)
-	return unit, unit.Hash(append(t.Flags(), Compiler)...), err
-}
-
-// Pack returns the file for an image that was built from the source with the given hash.
-func Pack(image []byte, hash string) []byte {
-	var file bytes.Buffer
-	w, _ := gzip.NewWriterLevel(&file, gzip.BestCompression) // the level is valid
-	w.Comment = hash
-	w.Write(image)
-	w.Close()
-	return file.Bytes()
-}
-
-// Read returns a module's image, and the hash of its source.
-func (t Target) Read(files fs.FS, module string) (image []byte, hash string, err error) {
-	file, err := files.Open(t.File(module))
-	if err != nil {
-		return nil, "", err
-	}
-	defer file.Close()
-	r, err := gzip.NewReader(file)
-	if err == nil {
-		image, err = io.ReadAll(r)
-	}
-	if err != nil {
-		return nil, "", fmt.Errorf("%s: %w", t.File(module), err)
-	}
-	return image, r.Comment, nil
+	return nil, fmt.Errorf("%s has no code for %s: build it with the generator, and name its folder in HEDDLE_CUDA_KERNELS", File(module), t.Name)
 }

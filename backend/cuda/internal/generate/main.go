@@ -1,5 +1,5 @@
-// Generate compiles the GPU kernels with nvcc. It builds only the modules whose
-// source has changed, and keeps what it builds in the user's cache.
+// Generate compiles the GPU kernels with nvcc, and compresses them with zstd. It builds
+// only the modules whose source has changed, and keeps what it builds in the user's cache.
 package main
 
 import (
@@ -26,7 +26,7 @@ import (
 
 var (
 	out     = flag.String("o", "", "the `folder` to fill")
-	only    = flag.String("targets", "", "a `list` such as sm_90a,compute_75 (default all)")
+	only    = flag.String("targets", "", "a `list` such as sm_90a,compute_80 (default all that are embedded)")
 	pattern = flag.String("modules", "", "update only the modules that match this `regexp`")
 	kept    = flag.String("types", "", "the weight types to compile in, a `list` such as q4_k,q6_k (default all)")
 	verbose = flag.Bool("v", false, "print each kernel's registers and spills")
@@ -48,16 +48,18 @@ func main() {
 	}
 }
 
+var everyTarget = slices.Concat(code.Targets, code.Extras)
+
 func chooseTargets(list string) (targets []code.Target, err error) {
 	if list == "" {
 		return code.Targets, nil
 	}
 	for name := range strings.SplitSeq(list, ",") {
-		i := slices.IndexFunc(code.Targets, func(t code.Target) bool { return t.Name == name })
+		i := slices.IndexFunc(everyTarget, func(t code.Target) bool { return t.Name == name })
 		if i < 0 {
 			return nil, fmt.Errorf("unknown target %q", name)
 		}
-		targets = append(targets, code.Targets[i])
+		targets = append(targets, everyTarget[i])
 	}
 	return targets, nil
 }
@@ -72,23 +74,21 @@ func generate(out string, targets []code.Target) error {
 		return err
 	}
 	modules := kernels.Sources().Modules()
-	failures := make([]error, len(targets)*len(modules))
+	if err := cmp.Or(os.MkdirAll(out, 0o777), removeOrphans(out, modules)); err != nil {
+		return err
+	}
+	failures := make([]error, len(modules))
 	processors := make(chan struct{}, runtime.GOMAXPROCS(0))
 	var builds sync.WaitGroup
-	for i, target := range targets {
-		if err := removeOrphans(out, target, modules); err != nil {
-			return err
+	for i, module := range modules {
+		if !wanted.MatchString(module) || !serves(module, types) {
+			continue
 		}
-		for j, module := range modules {
-			if !wanted.MatchString(module) || !serves(module, types) {
-				continue
-			}
-			processors <- struct{}{}
-			builds.Go(func() {
-				failures[i*len(modules)+j] = update(out, target, module, types)
-				<-processors
-			})
-		}
+		processors <- struct{}{}
+		builds.Go(func() {
+			failures[i] = update(out, targets, module, types)
+			<-processors
+		})
 	}
 	builds.Wait()
 	return errors.Join(failures...)
@@ -100,63 +100,91 @@ func serves(module string, types []tensor.Type) bool {
 }
 
 // removeOrphans deletes the files of modules that no longer exist.
-func removeOrphans(out string, target code.Target, modules []string) error {
-	files, err := fs.Glob(os.DirFS(out), target.File("*"))
+func removeOrphans(out string, modules []string) error {
+	files, err := fs.Glob(os.DirFS(out), code.File("*"))
 	for _, file := range files {
-		if !slices.ContainsFunc(modules, func(module string) bool { return target.File(module) == file }) {
+		if !slices.ContainsFunc(modules, func(module string) bool { return code.File(module) == file }) {
 			err = errors.Join(err, os.Remove(filepath.Join(out, file)))
 		}
 	}
 	return err
 }
 
-// update makes one file current.
-func update(out string, target code.Target, module string, types []tensor.Type) error {
-	unit, hash, err := target.Source(module, types...)
-	if err != nil {
-		return err
-	}
-	if _, built, err := target.Read(os.DirFS(out), module); err == nil && built == hash {
-		return nil
-	}
-	cache, err := os.UserCacheDir()
-	if err != nil {
-		return err
-	}
-	cache = filepath.Join(cache, "heddle-kernels", hash)
-	image, _, err := target.Read(os.DirFS(cache), module)
-	if err != nil {
-		if image, err = compile(unit, target, module); err != nil {
-			return fmt.Errorf("%s for %s: %w", module, target.Name, err)
+// update makes the targets of one file current, and leaves its others as they are.
+func update(out string, targets []code.Target, module string, types []tensor.Type) error {
+	images, changed := map[string]code.Image{}, false
+	for image, err := range code.Images(os.DirFS(out), module) {
+		if err == nil {
+			images[image.Target] = image
 		}
 	}
-	packed := code.Pack(image, hash)
-	return errors.Join(write(cache, target.File(module), packed), write(out, target.File(module), packed))
+	for _, target := range targets {
+		_, hash, err := target.Source(module, types...)
+		if err != nil {
+			return err
+		}
+		if images[target.Name].Hash == hash {
+			continue
+		}
+		built, err := build(target, module, types)
+		if err != nil {
+			return fmt.Errorf("%s for %s: %w", module, target.Name, err)
+		}
+		images[target.Name], changed = code.Image{Target: target.Name, Hash: hash, Code: built}, true
+	}
+	if !changed {
+		return nil
+	}
+	var ordered []code.Image
+	for _, target := range everyTarget {
+		if image, ok := images[target.Name]; ok {
+			ordered = append(ordered, image)
+		}
+	}
+	return compress(filepath.Join(out, code.File(module)), code.Encode(ordered...))
 }
 
-func write(folder, file string, data []byte) error {
-	path := filepath.Join(folder, file)
-	return cmp.Or(os.MkdirAll(filepath.Dir(path), 0o777), os.WriteFile(path, data, 0o666))
+// compress uses the zstd program, which does better than Go's encoders.
+func compress(path string, data []byte) error {
+	command := exec.Command("zstd", "-19", "--quiet", fmt.Sprint("--stream-size=", len(data)))
+	command.Stdin, command.Stderr = bytes.NewReader(data), os.Stderr
+	packed, err := command.Output()
+	if err != nil {
+		return fmt.Errorf("compressing %s: %w", path, err)
+	}
+	return os.WriteFile(path, packed, 0o666)
 }
 
-// translations holds the PTX of each virtual target and module, as a function that makes it once.
-var translations sync.Map
-
-// compile does what the target's flags ask in two steps, since the first takes
-// longer and targets may share it.
-func compile(unit kernels.Unit, target code.Target, module string) ([]byte, error) {
-	translate, _ := translations.LoadOrStore(target.Virtual()+module, sync.OnceValues(func() ([]byte, error) {
-		return run(unit, module+".cu", code.Dialect, "-ptx", "-arch="+target.Virtual())
-	}))
-	ptx, err := translate.(func() ([]byte, error))()
-	if err != nil || target == code.PTX {
-		return ptx, err
+// build returns a module's code, from the cache if it is there. A cubin is assembled from
+// PTX, which takes longer to make and which targets share.
+func build(target code.Target, module string, types []tensor.Type) ([]byte, error) {
+	unit, hash, err := target.Source(module, types...)
+	cache, cacheErr := os.UserCacheDir()
+	if err := cmp.Or(err, cacheErr); err != nil {
+		return nil, err
 	}
-	flags := target.Flags()
-	if *verbose {
-		flags = append(flags, "--resource-usage")
+	cached := filepath.Join(cache, "heddle-kernels", hash+"."+target.Name)
+	if built, err := os.ReadFile(cached); err == nil {
+		return built, nil
 	}
-	return run(kernels.Unit{module + ".ptx": ptx}, module+".ptx", flags...)
+	file, flags := module+".cu", target.Flags()
+	if !target.IsPTX() {
+		ptx, err := build(target.PTX(), module, types)
+		if err != nil {
+			return nil, err
+		}
+		file = module + ".ptx"
+		if unit = (kernels.Unit{file: ptx}); *verbose {
+			flags = append(flags, "--resource-usage")
+		}
+	}
+	built, err := run(unit, file, flags...)
+	if err != nil {
+		return nil, err
+	}
+	// Another generator must not find half a file.
+	partial := fmt.Sprint(cached, ".", os.Getpid())
+	return built, cmp.Or(os.MkdirAll(filepath.Dir(cached), 0o777), os.WriteFile(partial, built, 0o666), os.Rename(partial, cached))
 }
 
 // run returns what nvcc makes of one of a unit's files.

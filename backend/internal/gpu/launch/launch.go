@@ -45,6 +45,9 @@ type Target struct {
 	Wavefront       int // on an AMD card, the lanes of the hardware, which hold one wave or two; else 0
 	Multiprocessors int
 	SharedBytes     int // the most shared memory that one block may have
+
+	HalfSums bool // the tensor cores are much faster when they sum in F16
+	Overlap  bool // a kernel can start before the one before it has ended
 }
 
 // Fits reports whether the device takes a launch's grid. An AMD card counts the

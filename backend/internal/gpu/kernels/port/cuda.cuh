@@ -4,8 +4,11 @@
 
 #define PORT_CUDA 1
 #define PORT_STANDIN 0
-#ifdef __CUDA_ARCH__
-#define GPU_ARCH (__CUDA_ARCH__ / 10)
+// Later cards lack Hopper's wgmma, so they use Ampere's instructions, though their kernels overlap.
+#if defined(__CUDA_ARCH_FEAT_SM90_ALL)
+#define GPU_ARCH 90
+#elif __CUDA_ARCH__ >= 800
+#define GPU_ARCH 80
 #else
 #define GPU_ARCH 75
 #endif
@@ -24,13 +27,13 @@ DEVICE T* dynamic_shared() {
 }
 
 DEVICE void await_inputs() {
-#if GPU_ARCH >= 90
+#if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait;" ::: "memory");
 #endif
 }
 
 DEVICE void release_next() {
-#if GPU_ARCH >= 90
+#if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.launch_dependents;");
 #endif
 }
@@ -102,7 +105,7 @@ DEVICE bool count_arrival(u32* counter, u32 expected) {
 
 DEVICE void prefetch_l2(const void* address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
 
-// Like prefetch_l2, for a range that is aligned to 16 bytes. Only cards that overlap kernels act on it.
+// Like prefetch_l2, for a range that is aligned to 16 bytes. Only Hopper acts on it.
 DEVICE void prefetch_l2(const void* address, u32 bytes) {
 #if GPU_ARCH >= 90
   asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(address), "r"(bytes));
