@@ -11,7 +11,6 @@ import (
 	"github.com/heddle/heddle/backend"
 	"github.com/heddle/heddle/backend/internal/gpu"
 	"github.com/heddle/heddle/backend/internal/gpu/amd"
-	"github.com/heddle/heddle/backend/internal/gpu/driver"
 	"github.com/heddle/heddle/backend/internal/gpu/kernels"
 )
 
@@ -89,10 +88,7 @@ func configure(config *gpu.Config, o *Options) (*amd.Compiler, error) {
 		config.Collectives = r.library("librccl.so", 1)
 	}
 
-	compiler := &amd.Compiler{Build: r.runtime.Build, Sources: kernels.Sources(), Logger: config.Logger}
-	if compiler.Library, err = driver.LoadHIPRTC(r.library("libhiprtc.so", r.major)); err != nil {
-		return nil, fmt.Errorf("ROCm's compiler library is missing: %w", err)
-	}
+	compiler := &amd.Compiler{Library: r.library("libhiprtc.so", r.major), Build: r.runtime.Build, Sources: kernels.Sources(), Logger: config.Logger}
 	if folder, err := os.UserCacheDir(); err == nil {
 		compiler.Cache = filepath.Join(folder, "heddle", "hip")
 	}

@@ -1,6 +1,7 @@
 package hip_test
 
 import (
+	"errors"
 	"os"
 	"path/filepath"
 	"runtime"
@@ -30,13 +31,14 @@ func TestNoROCmIsSaidPlainly(t *testing.T) {
 	t.Setenv("ROCM_PATH", root)
 	expectRefusal(t, "ROCm 6 or 7 is not installed")
 
-	if err := os.Mkdir(filepath.Join(root, "lib"), 0o700); err != nil {
-		t.Fatal(err)
+	// Each of these is preferred to those before it.
+	for _, folder := range []string{"core-7.9/lib", "core-7.10/lib", "lib"} {
+		library := filepath.Join(root, folder, "libamdhip64.so.7")
+		if err := errors.Join(os.MkdirAll(filepath.Dir(library), 0o700), os.WriteFile(library, []byte("cut short"), 0o600)); err != nil {
+			t.Fatal(err)
+		}
+		expectRefusal(t, "ROCm does not load: "+library)
 	}
-	if err := os.WriteFile(filepath.Join(root, "lib", "libamdhip64.so.6"), []byte("cut short"), 0o600); err != nil {
-		t.Fatal(err)
-	}
-	expectRefusal(t, "ROCm does not load")
 }
 
 // TestTheRealRuntime gets as far as it can: every symbol is bound before cards are counted.

@@ -1,13 +1,16 @@
 package hip
 
 import (
-	"errors"
+	"cmp"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"runtime"
+	"slices"
 	"strconv"
 
+	"github.com/heddle/heddle/backend/internal/absent"
 	"github.com/heddle/heddle/backend/internal/gpu/driver"
 )
 
@@ -30,26 +33,42 @@ func (r rocm) library(name string, version int) string {
 // loader and then tries the usual folder.
 func findROCm() (rocm, error) {
 	if runtime.GOOS != "linux" {
-		return rocm{}, errors.New("AMD cards are supported only under Linux")
+		return rocm{}, absent.Errorf("AMD cards are supported only under Linux")
 	}
-	folders, where := []string{"", "/opt/rocm/lib"}, "on the library path or under /opt/rocm"
+	folders, where := append([]string{""}, librariesUnder("/opt/rocm")...), "on the library path or under /opt/rocm"
 	if root := os.Getenv("ROCM_PATH"); root != "" {
-		folders, where = []string{filepath.Join(root, "lib")}, "under ROCM_PATH, "+root
+		folders, where = librariesUnder(root), "under ROCM_PATH, "+root
 	}
+	var broken error
 	for _, folder := range folders {
 		for _, major := range []int{7, 6} {
 			r := rocm{folder: folder, major: major}
-			name := r.library("libamdhip64.so", major)
 			var err error
-			if r.runtime, err = driver.LoadHIP(name); err == nil {
+			if r.runtime, err = driver.LoadHIP(r.library("libamdhip64.so", major)); err == nil {
 				return r, nil
 			}
-			if _, absent := os.Stat(name); folder != "" && absent == nil {
-				return r, fmt.Errorf("ROCm does not load: %w", err)
+			if broken == nil && !absent.Is(err) {
+				broken = fmt.Errorf("ROCm does not load: %w", err)
 			}
 		}
 	}
-	return rocm{}, fmt.Errorf("ROCm 6 or 7 is not installed: there is no libamdhip64 %s", where)
+	return rocm{}, cmp.Or(broken, absent.Errorf("ROCm 6 or 7 is not installed: there is no libamdhip64 %s", where))
+}
+
+// librariesUnder returns root/lib and then each root/core-X.Y/lib, newest first.
+func librariesUnder(root string) []string {
+	cores, _ := fs.Glob(os.DirFS(root), "core-*") // the pattern is valid
+	release := func(core string) []int {
+		var major, minor int
+		_, _ = fmt.Sscanf(core, "core-%d.%d", &major, &minor) // a part that is missing stays 0
+		return []int{major, minor}
+	}
+	slices.SortFunc(cores, func(a, b string) int { return slices.Compare(release(b), release(a)) })
+	folders := []string{filepath.Join(root, "lib")}
+	for _, core := range cores {
+		folders = append(folders, filepath.Join(root, core, "lib"))
+	}
+	return folders
 }
 
 func (r rocm) cards() (int, error) {

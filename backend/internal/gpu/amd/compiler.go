@@ -12,13 +12,12 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/heddle/heddle/backend/internal/gpu/driver"
 	"github.com/heddle/heddle/backend/internal/gpu/kernels"
 )
 
 // A Compiler turns modules into code objects, and keeps them on disk.
 type Compiler struct {
-	Library *driver.HIPRTC
+	Library string // the path or name of libhiprtc
 	Build   int    // of the runtime that the library came with
 	Cache   string // a folder, which need not exist or be writable; none if empty
 	Sources kernels.Tree
@@ -36,8 +35,8 @@ func (c *Compiler) Compile(target Target, module string) ([]byte, error) {
 	if code, ok := c.recall(name); ok {
 		return code, nil
 	}
-	c.Logger.Info("compiling GPU kernels for their first use", "module", module, "target", target.Name)
-	code, err := c.Library.Compile(module+".cu", unit, options)
+	c.Logger.Debug("compiling", "module", module, "target", target.Name)
+	code, err := job{c.Library, module + ".cu", unit, options}.run()
 	if err != nil {
 		return nil, fmt.Errorf("compiling for %s: %w", target.Name, err)
 	}

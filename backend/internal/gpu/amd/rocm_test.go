@@ -28,10 +28,7 @@ func realCompiler(t *testing.T) (*amd.Compiler, driver.Version) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	library, err := driver.LoadHIPRTC(filepath.Join(libraries, "libhiprtc.so"))
-	if err != nil {
-		t.Fatal(err)
-	}
+	library := filepath.Join(libraries, "libhiprtc.so")
 	return &amd.Compiler{Library: library, Build: runtime.Build, Sources: kernels.Sources(), Logger: slog.New(slog.DiscardHandler)}, runtime.Version
 }
 
@@ -109,10 +106,22 @@ func TestATargetThatWouldCrashTheCompilerIsRefused(t *testing.T) {
 	}
 }
 
+func TestACompilerThatCrashesIsAnError(t *testing.T) {
+	compiler, _ := realCompiler(t)
+	_, err := compiler.Compile(amd.Target{Name: "gfx950", Wavefront: 64, Cores: amd.MFMA}, "runtime/run")
+	if err == nil || !strings.Contains(err.Error(), "crashed") || strings.Contains(err.Error(), "\n") {
+		t.Errorf("a target that ROCm 6.3 does not know gives %v", err)
+	}
+	compiler.Library += ".missing"
+	if _, err := compiler.Compile(amd.Target{}, "runtime/run"); err == nil || !strings.Contains(err.Error(), "does not load") {
+		t.Errorf("a missing library gives %v", err)
+	}
+}
+
 func TestTheCache(t *testing.T) {
 	compiler, version := realCompiler(t)
 	var log bytes.Buffer
-	compiler.Cache, compiler.Logger = filepath.Join(t.TempDir(), "new"), slog.New(slog.NewTextHandler(&log, nil))
+	compiler.Cache, compiler.Logger = filepath.Join(t.TempDir(), "new"), slog.New(slog.NewTextHandler(&log, &slog.HandlerOptions{Level: slog.LevelDebug}))
 	target, err := targetNamed("gfx1100", version)
 	if err != nil {
 		t.Fatal(err)

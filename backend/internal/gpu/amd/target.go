@@ -29,15 +29,16 @@ type Target struct {
 }
 
 // chips holds the first HIP whose compiler is known to take each target. That is
-// checked beforehand because the compiler crashes the process on one that it does not know.
+// checked beforehand because the compiler crashes on one that it does not know.
 var chips = map[string]struct {
 	cores Cores
 	since driver.Version
 }{
-	"gfx908": {MFMA, 6000}, "gfx90a": {MFMA, 6000}, "gfx942": {MFMA, 6000}, "gfx950": {MFMA, 7000},
-	"gfx1030": {NoCores, 6000}, "gfx1031": {NoCores, 6000}, "gfx1032": {NoCores, 6000},
+	"gfx906": {NoCores, 6000}, "gfx908": {MFMA, 6000}, "gfx90a": {MFMA, 6000}, "gfx942": {MFMA, 6000}, "gfx950": {MFMA, 7000},
+	"gfx1030": {NoCores, 6000}, "gfx1031": {NoCores, 6000}, "gfx1032": {NoCores, 6000}, "gfx1033": {NoCores, 6000},
+	"gfx1034": {NoCores, 6000}, "gfx1035": {NoCores, 6000}, "gfx1036": {NoCores, 6000},
 	"gfx1100": {WMMA11, 6000}, "gfx1101": {WMMA11, 6000}, "gfx1102": {WMMA11, 6000}, "gfx1103": {WMMA11, 6000},
-	"gfx1150": {WMMA11, 6030}, "gfx1151": {WMMA11, 6030},
+	"gfx1150": {WMMA11, 6030}, "gfx1151": {WMMA11, 6030}, "gfx1152": {WMMA11, 6030}, "gfx1153": {WMMA11, 7000},
 	"gfx1200": {WMMA12, 6030}, "gfx1201": {WMMA12, 6030},
 }
 

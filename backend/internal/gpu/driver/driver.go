@@ -5,6 +5,8 @@ package driver
 import (
 	"fmt"
 	"unsafe"
+
+	"github.com/heddle/heddle/backend/internal/absent"
 )
 
 // A Driver is a loaded and initialized driver library. Each field's tag gives
@@ -87,8 +89,10 @@ const minVersion Version = 12000
 // a driver starts threads that nothing can stop.
 func Load(name string) (*Driver, error) {
 	library, err := OpenLibrary(name)
-	if err != nil {
+	if absent.Is(err) {
 		return nil, fmt.Errorf("no NVIDIA driver is installed: %w", err)
+	} else if err != nil {
+		return nil, fmt.Errorf("the NVIDIA driver does not load: %w", err)
 	}
 	d := &Driver{library: library}
 	missing := bind("cuda", d, library)

@@ -3,8 +3,12 @@
 package driver
 
 import (
+	"strings"
+
 	"github.com/ebitengine/purego"
 	"golang.org/x/sys/unix"
+
+	"github.com/heddle/heddle/backend/internal/absent"
 )
 
 // CUDALibrary is the name of NVIDIA's driver.
@@ -21,7 +25,11 @@ var CUBLASLibraries = []string{"libcublas.so.13", "libcublas.so.12"}
 
 // OpenLibrary loads a shared library.
 func OpenLibrary(name string) (uintptr, error) {
-	return purego.Dlopen(name, purego.RTLD_NOW|purego.RTLD_LOCAL)
+	library, err := purego.Dlopen(name, purego.RTLD_NOW|purego.RTLD_LOCAL)
+	if err != nil && strings.HasPrefix(err.Error(), name+": cannot open") { // and not one that it needs
+		err = absent.Errorf("%w", err)
+	}
+	return library, err
 }
 
 func findSymbol(library uintptr, name string) (uintptr, error) { return purego.Dlsym(library, name) }

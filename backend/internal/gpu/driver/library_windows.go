@@ -6,6 +6,8 @@ import (
 	"path/filepath"
 
 	"golang.org/x/sys/windows"
+
+	"github.com/heddle/heddle/backend/internal/absent"
 )
 
 // CUDALibrary is the name of NVIDIA's driver.
@@ -34,7 +36,9 @@ func OpenLibrary(name string) (uintptr, error) {
 		flags |= windows.LOAD_LIBRARY_SEARCH_DLL_LOAD_DIR
 	}
 	library, err := windows.LoadLibraryEx(name, 0, flags)
-	if err != nil {
+	if err == windows.ERROR_MOD_NOT_FOUND {
+		return 0, absent.Errorf("%s: %w", name, err)
+	} else if err != nil {
 		return 0, fmt.Errorf("%s: %w", name, err)
 	}
 	return uintptr(library), nil
