@@ -9,6 +9,7 @@ import (
 
 	"github.com/heddle/heddle/backend"
 	"github.com/heddle/heddle/backend/cpu"
+	"github.com/heddle/heddle/backend/internal/absent"
 )
 
 // Options configures the device that is opened.
@@ -16,7 +17,8 @@ type Options struct {
 	// Threads is the CPU's number of workers, or 0 for its default.
 	Threads int
 
-	// Logger, if set, is told what "auto" chose, and why it passed over a backend.
+	// Logger, if set, is warned when "auto" passes over a GPU, and told when kernels
+	// are compiled. Its choice, and the backends that a machine lacks, are at level Debug.
 	Logger *slog.Logger
 
 	// Managed has a GPU offer [backend.Managed] memory.
@@ -48,8 +50,8 @@ func openCPU(which unit, o Options) (backend.Device, error) {
 // "MIG-…", and "cuda:0/2of7" is the second of seven equal shares of one.
 func Open(name string, options *Options) (backend.Device, error) {
 	o := *cmp.Or(options, &Options{})
-	if name == "" || strings.EqualFold(name, "auto") {
-		return openBest(o)
+	if isAuto(name) {
+		return openBest(o, func(backend.Device) error { return nil })
 	}
 	backendName, which, ok := parse(name)
 	for _, k := range kinds {
@@ -60,23 +62,35 @@ func Open(name string, options *Options) (backend.Device, error) {
 	return nil, fmt.Errorf("unknown device %q: the names are auto, cpu, cuda, cuda:N, hip, hip:N, metal, GPU-UUID and MIG-UUID, and a card's may end in a share such as /2of7", name)
 }
 
-func openBest(o Options) (backend.Device, error) {
+func isAuto(name string) bool { return name == "" || strings.EqualFold(name, "auto") }
+
+// openBest returns the first device that opens, and is not to blame for a failure of load.
+func openBest(o Options, load func(backend.Device) error) (backend.Device, error) {
 	logger := cmp.Or(o.Logger, slog.New(slog.DiscardHandler))
 	var last error
 	for _, k := range kinds {
 		count, err := k.count()
-		if err != nil {
-			logger.Info("backend unavailable", "backend", k.name, "reason", err)
+		if absent.Is(err) {
+			logger.Debug("a backend is absent", "backend", k.name, "reason", err)
+		} else if err != nil {
+			logger.Warn("a backend is passed over", "backend", k.name, "reason", err)
 		}
 		for index := range count {
 			device, err := k.open(unit{index: index}, o)
 			if err == nil {
 				info := device.Info()
-				logger.Info("chose a device", "device", info.Name, "description", info.Description)
-				return device, nil
+				logger.Debug("chose a device", "device", info.Name, "description", info.Description)
+				if err = load(device); err == nil {
+					return device, nil
+				}
+				device.Close()
+				if !strings.Contains(err.Error(), info.Name) {
+					return nil, err
+				}
 			}
-			logger.Warn("device unavailable", "reason", err)
-			last = err
+			if last = err; k.name != "cpu" {
+				logger.Warn("a GPU is passed over", "reason", err)
+			}
 		}
 	}
 	return nil, last

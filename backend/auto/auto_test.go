@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"github.com/heddle/heddle/backend"
+	"github.com/heddle/heddle/backend/internal/absent"
 )
 
 func TestNames(t *testing.T) {
@@ -48,26 +49,68 @@ func TestParse(t *testing.T) {
 	}
 }
 
+// A card is the CPU under another name.
+type card struct {
+	backend.Device
+	closed *int
+}
+
+func (card) Info() backend.Info { return backend.Info{Name: "card:0"} }
+
+func (c card) Close() error {
+	*c.closed++
+	return c.Device.Close()
+}
+
+func logTo(log *strings.Builder) *Options {
+	return &Options{Logger: slog.New(slog.NewTextHandler(log, nil))}
+}
+
 func TestAutoSaysWhatItPassedOver(t *testing.T) {
 	defer func(original []kind) { kinds = original }(kinds)
 	kinds = []kind{
-		{"absent", func() (int, error) { return 0, errors.New("no driver") }, nil},
+		{"absent", func() (int, error) { return 0, absent.Errorf("no driver") }, nil},
+		{"stale", func() (int, error) { return 0, errors.New("an old driver") }, nil},
 		{"broken", func() (int, error) { return 1, nil }, func(unit, Options) (backend.Device, error) { return nil, errors.New("too old") }},
 		kinds[len(kinds)-1],
 	}
 	var log strings.Builder
-	device, err := Open("auto", &Options{Logger: slog.New(slog.NewTextHandler(&log, nil))})
+	device, err := Open("auto", logTo(&log))
 	if err != nil {
 		t.Fatal(err)
 	}
 	defer device.Close()
-	for _, want := range []string{`backend=absent reason="no driver"`, `WARN msg="device unavailable" reason="too old"`, "device=cpu"} {
-		if !strings.Contains(log.String(), want) {
-			t.Errorf("the log lacks %q:\n%s", want, &log)
-		}
+	if got := log.String(); strings.Count(got, "\n") != 2 || !strings.Contains(got, `backend=stale reason="an old driver"`) || !strings.Contains(got, `reason="too old"`) {
+		t.Errorf("the log should have the two failures:\n%s", got)
 	}
-	if list := List(); list[0].Err == nil || list[1].Err == nil || list[2].Err != nil || len(list[2].Devices) != 1 {
+	if list := List(); list[0].Err == nil || list[2].Err == nil || list[3].Err != nil || len(list[3].Devices) != 1 {
 		t.Errorf("List gave %+v", list)
+	}
+}
+
+func TestLoadGoesOnFromADeviceThatFails(t *testing.T) {
+	defer func(original []kind) { kinds = original }(kinds)
+	var closed int
+	kinds = []kind{{"card", func() (int, error) { return 1, nil }, func(unit, Options) (backend.Device, error) {
+		d, err := openCPU(unit{}, Options{})
+		return card{d, &closed}, err
+	}}, kinds[len(kinds)-1]}
+	for _, c := range []struct {
+		list, failure string
+		goesOn        bool
+	}{{"auto", "card:0: a kernel failed", true}, {"auto", "the file is cut short", false}, {"card", "card:0: a kernel failed", false}} {
+		var log strings.Builder
+		closed = 0
+		devices, err := Load(c.list, logTo(&log), func(devices []backend.Device) error {
+			if devices[0].Info().Host {
+				return nil
+			}
+			return errors.New(c.failure)
+		})
+		closeAll(devices)
+		if closed != 1 || (err == nil) != c.goesOn || (len(devices) == 1) != c.goesOn || strings.Contains(log.String(), c.failure) != c.goesOn {
+			t.Errorf("%+v: %d devices, %d closed, the error %v and the log %q", c, len(devices), closed, err, &log)
+		}
 	}
 }
 

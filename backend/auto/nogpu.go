@@ -3,10 +3,10 @@
 package auto
 
 import (
-	"errors"
 	"fmt"
 
 	"github.com/heddle/heddle/backend"
+	"github.com/heddle/heddle/backend/internal/absent"
 )
 
 var (
@@ -18,7 +18,7 @@ var (
 func leftOut(name, reason string) kind {
 	return kind{
 		name:  name,
-		count: func() (int, error) { return 0, errors.New(reason) },
+		count: func() (int, error) { return 0, absent.Errorf("%s", reason) },
 		open: func(which unit, _ Options) (backend.Device, error) {
 			return nil, fmt.Errorf("%s:%d: %s", name, which.index, reason)
 		},

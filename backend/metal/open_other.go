@@ -3,12 +3,12 @@
 package metal
 
 import (
-	"errors"
 	"log/slog"
 
 	"github.com/heddle/heddle/backend"
+	"github.com/heddle/heddle/backend/internal/absent"
 )
 
-var errUnavailable = errors.New("metal needs macOS on Apple silicon")
+var errUnavailable = absent.Errorf("metal needs macOS on Apple silicon")
 
 func open(*slog.Logger) (backend.Device, error) { return nil, errUnavailable }

@@ -32,7 +32,7 @@ var convertCommand = command{
 		flags.BoolVar(&opts.TextOnly, "no-mmproj", false, "leave out the projector, which is otherwise written beside OUT as mmproj-OUT")
 		return func(ctx context.Context, con console, operands []string) (err error) {
 			source, out := operands[0], operands[1]
-			opts.Logger = warnings(con)
+			opts.Logger = logger(con)
 			bar := progress{con: con}
 			defer bar.close()
 			opts.Progress = func(done, total int64) { bar.show("writing "+filepath.Base(out), done, total) }
@@ -40,7 +40,7 @@ var convertCommand = command{
 				return convert.FS(ctx, synthetic.FS(), name, out, &opts)
 			}
 			if hub.IsName(source) {
-				if source, err = hub.FetchSource(ctx, source, &hub.Options{Progress: bar.show, Logger: warnings(con)}); err != nil {
+				if source, err = hub.FetchSource(ctx, source, &hub.Options{Progress: bar.show, Logger: logger(con)}); err != nil {
 					return err
 				}
 			}

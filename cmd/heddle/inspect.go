@@ -43,13 +43,11 @@ var inspectCommand = command{
 			}
 			if *plan {
 				loading.model = operands[0]
-				return loading.withFile(ctx, con, options, func(file *gguf.File, options *llm.Options) error {
-					plan, err := llm.PlanFor(file, options)
-					if err != nil {
-						return err
-					}
-					return printPlan(con.out, plan, *asJSON)
-				})
+				var made llm.Plan
+				return loading.withFile(ctx, con, options, func(file *gguf.File, options *llm.Options) (err error) {
+					made, err = llm.PlanFor(file, options)
+					return err
+				}, func() error { return printPlan(con.out, made, *asJSON) })
 			}
 			fsys, name, err := locateFile(ctx, con, operands[0])
 			if err != nil {

@@ -38,13 +38,11 @@ func locate(ctx context.Context, con console, model string, options hub.Options)
 func intoCache(ctx context.Context, con console, get func(context.Context, string, *hub.Options) (string, error), name string, options hub.Options) (path string, err error) {
 	bar := progress{con: con}
 	defer bar.close()
-	options.Progress, options.Logger = bar.show, warnings(con)
+	options.Progress, options.Logger = bar.show, logger(con)
 	return get(ctx, name, &options)
 }
 
-func warnings(con console) *slog.Logger {
-	return slog.New(slog.NewTextHandler(con.err, &slog.HandlerOptions{Level: slog.LevelWarn}))
-}
+func logger(con console) *slog.Logger { return slog.New(slog.NewTextHandler(con.err, nil)) }
 
 // disk opens the operating system's paths as they are.
 type disk struct{}

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"flag"
 	"fmt"
+	"io"
 
 	"github.com/heddle/heddle/backend"
 	"github.com/heddle/heddle/gguf"
@@ -66,34 +67,42 @@ func (f *modelFlags) withOthers(ctx context.Context, con console, options llm.Op
 			return err
 		}
 	}
-	return f.withFile(ctx, con, options, func(file *gguf.File, options *llm.Options) error {
-		files := []*gguf.File{file}
-		for _, name := range others {
+	var files []*gguf.File // of the others
+	var models []*llm.Model
+	defer func() { closeAll(files) }()
+	load := func(file *gguf.File, options *llm.Options) (err error) {
+		for _, name := range others[len(files):] {
 			file, err := f.openModel(ctx, con, name)
 			if err != nil {
 				return err
 			}
-			defer file.Close()
 			files = append(files, file)
 		}
-		models, err := llm.LoadAll(ctx, files, options)
-		if err != nil {
-			return err
-		}
+		models, err = llm.LoadAll(ctx, append([]*gguf.File{file}, files...), options)
+		return err
+	}
+	return f.withFile(ctx, con, options, load, func() error {
+		defer closeAll(models)
 		for _, m := range models {
-			defer m.Close()
 			fmt.Fprintf(con.err, "%s on %s, context %d%s\n", printable(shorten(m.Info().Name)), describePlacement(m.Plan()), m.Info().Context, describeDrafter(m.Info()))
 		}
 		return use(models)
 	})
 }
 
-// withFile opens the model's file and devices, and adds the flags to options.
-func (f *modelFlags) withFile(ctx context.Context, con console, options llm.Options, use func(*gguf.File, *llm.Options) error) error {
+func closeAll[C io.Closer](all []C) {
+	for _, c := range all {
+		c.Close()
+	}
+}
+
+// withFile opens the model's file and devices, adds the flags to options, and calls load and
+// then use. If a device that was chosen automatically fails in load, the next is tried.
+func (f *modelFlags) withFile(ctx context.Context, con console, options llm.Options, load func(*gguf.File, *llm.Options) error, use func() error) error {
 	if f.model == "" {
 		return errors.New("name a model with -m")
 	}
-	options.Logger, options.CacheType = warnings(con), f.cacheType
+	options.Logger, options.CacheType = logger(con), f.cacheType
 	f.applyProjector(&options)
 	if f.context != 0 {
 		options.Context = f.context
@@ -105,23 +114,27 @@ func (f *modelFlags) withFile(ctx context.Context, con console, options llm.Opti
 		return err
 	}
 	if f.mpi {
-		return f.withRanks(ctx, con, options, use)
+		return f.withRanks(ctx, con, options, load, use)
 	}
 	// The devices come first, so that a mistake in naming one costs no download.
-	err := f.open(&options)
-	for _, device := range options.Devices {
-		defer device.Close()
+	var file *gguf.File
+	devices, err := f.open(&options, func() (err error) {
+		if file == nil {
+			if file, err = f.openModel(ctx, con, f.model); err != nil {
+				return err
+			}
+		}
+		return load(file, &options)
+	})
+	defer closeAll(devices)
+	if file != nil {
+		defer file.Close()
 	}
 	if err != nil {
 		return err
 	}
-	f.devices = options.Devices
-	file, err := f.openModel(ctx, con, f.model)
-	if err != nil {
-		return err
-	}
-	defer file.Close()
-	return use(file, &options)
+	f.devices = devices
+	return use()
 }
 
 func (f *modelFlags) openModel(ctx context.Context, con console, model string) (*gguf.File, error) {

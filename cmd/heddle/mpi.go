@@ -14,8 +14,8 @@ import (
 	"github.com/heddle/heddle/llm"
 )
 
-// withRanks is withFile for one rank of an MPI job. Only rank 0 calls use, with a device for each rank.
-func (f *modelFlags) withRanks(ctx context.Context, con console, options llm.Options, use func(*gguf.File, *llm.Options) error) (err error) {
+// withRanks is withFile for one rank of an MPI job. Only rank 0 calls load and use, with a device for each rank.
+func (f *modelFlags) withRanks(ctx context.Context, con console, options llm.Options, load func(*gguf.File, *llm.Options) error, use func() error) (err error) {
 	if f.gpuLayers >= 0 {
 		return errors.New("-ngl cannot be used with --mpi; --tensor-split sets each rank's share")
 	}
@@ -54,7 +54,13 @@ func (f *modelFlags) withRanks(ctx context.Context, con console, options llm.Opt
 
 	// A server or a chat would otherwise outlive a rank that it cannot work without.
 	result := make(chan error, 1)
-	go func() { result <- use(file, &options) }()
+	go func() {
+		err := load(file, &options)
+		if err == nil {
+			err = use()
+		}
+		result <- err
+	}()
 	select {
 	case err := <-result:
 		return err

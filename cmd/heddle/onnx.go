@@ -61,23 +61,25 @@ func (j *onnxJob) run(ctx context.Context, con console, path string) (err error)
 	if err := j.checkOutputs(); err != nil {
 		return err
 	}
-	j.options.Devices, err = auto.OpenList(j.device, &auto.Options{Threads: j.threads})
-	for _, device := range j.options.Devices {
-		defer device.Close()
-	}
+	var m *onnx.Model
+	var outputs map[string]*tensor.Tensor
+	var start time.Time
+	// The first run is part of loading, since it compiles.
+	devices, err := auto.Load(j.device, &auto.Options{Threads: j.threads, Logger: logger(con)}, func(devices []backend.Device) (err error) {
+		j.options.Devices, start = devices, time.Now()
+		if m, err = onnx.Open(ctx, path, &j.options); err != nil {
+			return err
+		}
+		if outputs, err = m.Run(ctx, inputs); err != nil {
+			m.Close()
+		}
+		return err
+	})
 	if err != nil {
 		return err
 	}
-	start := time.Now()
-	m, err := onnx.Open(ctx, path, &j.options)
-	if err != nil {
-		return err
-	}
+	defer closeAll(devices)
 	defer m.Close()
-	outputs, err := m.Run(ctx, inputs)
-	if err != nil {
-		return err
-	}
 	table := tabwriter.NewWriter(con.out, 0, 0, 2, ' ', 0)
 	defer func() { err = cmp.Or(err, table.Flush()) }()
 	first := time.Since(start)

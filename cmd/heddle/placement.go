@@ -9,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/heddle/heddle/backend"
 	"github.com/heddle/heddle/backend/auto"
 	"github.com/heddle/heddle/llm"
 )
@@ -59,17 +60,19 @@ func (p *placement) define(flags *flag.FlagSet) {
 	flags.DurationVar(&p.mpiTimeout, "mpi-timeout", time.Minute, "fail the job if a rank is silent for this `long`")
 }
 
-// open sets the devices and the split. The caller closes the devices.
-func (p *placement) open(options *llm.Options) (err error) {
-	devices := "cpu"
+// open sets the devices and the split, and calls load until a device serves. The caller closes the devices.
+func (p *placement) open(options *llm.Options, load func() error) ([]backend.Device, error) {
+	names := "cpu"
 	if p.gpuLayers != 0 {
-		devices, options.Split = p.device, p.split
+		names, options.Split = p.device, p.split
 		options.Split.GPULayers = max(p.gpuLayers, 0)
 		options.Split.UseCPU = strings.EqualFold(p.device, "auto") || p.gpuLayers > 0 || p.split.CPUExperts
 	}
 	options.Threads = p.threads
-	options.Devices, err = auto.OpenList(devices, &auto.Options{Threads: p.threads, Logger: options.Logger})
-	return err
+	return auto.Load(names, &auto.Options{Threads: p.threads, Logger: options.Logger}, func(devices []backend.Device) error {
+		options.Devices = devices
+		return load()
+	})
 }
 
 // describePlacement names the devices that have a part of the model.

@@ -27,7 +27,7 @@ var selftestCommand = command{
 			if err != nil {
 				return fmt.Errorf("--run: %w", err)
 			}
-			device, err := auto.Open(*name, nil)
+			device, err := auto.Open(*name, &auto.Options{Logger: logger(con)})
 			if err != nil {
 				return err
 			}

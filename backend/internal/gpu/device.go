@@ -68,6 +68,8 @@ type Device struct {
 	movers  chan struct{} // a token for each goroutine that copies through pinned memory
 	staging chan *buffer  // the staging buffers that are not in use; nil until first needed
 
+	sayCompiling sync.Once
+
 	probing sync.Mutex
 	peers   map[*driver.Context]bool // whether kernels can write there
 

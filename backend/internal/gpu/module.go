@@ -2,6 +2,7 @@ package gpu
 
 import (
 	"fmt"
+	"time"
 
 	"github.com/heddle/heddle/backend/internal/gpu/driver"
 	"github.com/heddle/heddle/backend/internal/gpu/launch"
@@ -20,11 +21,7 @@ type module struct {
 func (d *Device) kernel(l *launch.Launch) (driver.Kernel, error) {
 	m := d.modules[l.Module]
 	if m == nil {
-		image, err := d.config.Image(l.Module)
-		if err != nil {
-			return driver.Kernel{}, err
-		}
-		handle, err := d.context.LoadModule(image)
+		handle, err := d.loadModule(l.Module)
 		if err != nil {
 			return driver.Kernel{}, err
 		}
@@ -39,6 +36,19 @@ func (d *Device) kernel(l *launch.Launch) (driver.Kernel, error) {
 		m.kernels[l.Kernel] = k
 	}
 	return k, err
+}
+
+func (d *Device) loadModule(name string) (*driver.Module, error) {
+	// Only the time shows whether a driver compiles, or has the code in its cache.
+	const compiling = time.Second
+	defer time.AfterFunc(compiling, func() {
+		d.sayCompiling.Do(func() { d.config.Logger.Info("compiling GPU kernels for their first use", "device", d.config.Name) })
+	}).Stop()
+	image, err := d.config.Image(name)
+	if err != nil {
+		return nil, err
+	}
+	return d.context.LoadModule(image)
 }
 
 // A step is a launch with its place in a run.
