@@ -112,6 +112,18 @@ type Linear = op.Linear
 //	down [experts, width, hidden], if Biased those of gate and up [experts, hidden] → the like of x
 type Experts = op.Experts
 
+// Route chooses each token's experts by the softmax or the sigmoid of its logits.
+//
+//	struct{ K int; Sigmoid, Normalize bool; Scale float32; Biased bool; Groups, ChosenGroups int }
+//	logits [tokens, experts], the bias [experts] if Biased → shares and I32 experts [tokens, K]
+type Route = op.Route
+
+// HeadLinear multiplies each head by its own matrix, of any type.
+//
+//	struct{}
+//	x [tokens, heads, in], weight [heads, out, in] → [tokens, heads, out]
+type HeadLinear = op.HeadLinear
+
 // MatMul multiplies matrices, and broadcasts the axes before them.
 //
 //	struct{}
@@ -197,6 +209,18 @@ type LocalAttention = op.LocalAttention
 //	cache, keys, values, I32 sequences, positions and pages → the cache's next version
 type CacheWrite = op.CacheWrite
 
+// LatentWrite puts a batch into a cache of latents, an F16 state [pages, PageSize, 1, 1, latent + key].
+//
+//	struct{}
+//	cache, latents [tokens, latent], keys [tokens, 1, key], I32 sequences, positions and pages → the cache's next version
+type LatentWrite = op.LatentWrite
+
+// LatentAttention is causal attention over such a cache, whose latents are also the values.
+//
+//	struct{ Scale float32 }
+//	queries [tokens, heads, latent], cache, queries [tokens, heads, key], I32 sequences, positions and pages → the like of the first
+type LatentAttention = op.LatentAttention
+
 // PagedAttention is causal attention over a cache.
 //
 //	struct{ Scale, Softcap float32; Window int; Sinks bool }
@@ -222,6 +246,13 @@ type ShortConv = op.ShortConv
 //	state [slots, heads, keySize, valueSize], x, decay and rate [tokens, heads],
 //	I32 from and to [tokens] → [tokens, heads, valueSize], and the state's next version
 type GatedDelta = op.GatedDelta
+
+// SelectiveScan is the state-space layer of Mamba-2.
+//
+//	struct{}
+//	state [slots, heads, stateSize, headSize], x and gates [tokens, heads·headSize], B and C [tokens, 2·groups·stateSize],
+//	steps [tokens, heads], A and D [heads], I32 from and to [tokens] → the like of x, and the state's next version
+type SelectiveScan = op.SelectiveScan
 
 // RNN runs an LSTM or a GRU over a sequence whose part in the g gates is already computed.
 //
@@ -304,6 +335,7 @@ const (
 	GateSiLU     = op.GateSiLU
 	GateGELUTanh = op.GateGELUTanh
 	GateClamped  = op.GateClamped
+	GateReLU     = op.GateReLU
 )
 
 // Reduction is the kind of a [Reduce].

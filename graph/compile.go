@@ -137,7 +137,7 @@ func choosePrecision(p *op.Program, asked backend.Precision) (backend.Precision,
 	for _, n := range p.Nodes {
 		var weight *op.Value
 		switch n.Op.(type) {
-		case op.Linear, op.Conv, op.ConvTranspose:
+		case op.Linear, op.HeadLinear, op.Conv, op.ConvTranspose:
 			weight = n.In[1]
 		case op.Experts:
 			weight = n.In[op.ExpertsDown]

@@ -6,8 +6,8 @@ import (
 	"github.com/heddle/heddle/internal/op"
 )
 
-// NewRecurrence describes the state of [Value.ShortConv] or [Value.GatedDelta]: a
-// number of slots, each of the given shape, which only the device can read. Which
+// NewRecurrence describes the state of [Value.ShortConv], [Value.GatedDelta] or [Value.SelectiveScan]:
+// a number of slots, each of the given shape, which only the device can read. Which
 // sequence has which slot is up to the caller.
 func NewRecurrence(slots int, shape ...int) *State {
 	v := op.NewRecurrence(append([]int{slots}, shape...)...)
@@ -47,4 +47,21 @@ func (x Value) ShortConv(weight, state Value, slots Slots, options *ShortConvOpt
 //	y = q·S / √keySize
 func (x Value) GatedDelta(decay, rate, state Value, slots Slots, epsilon float32) Value {
 	return x.g.apply(op.GatedDelta{Epsilon: epsilon}, []Value{state, x, decay, rate, slots.From, slots.To})[0]
+}
+
+// ScanInputs are the operands of [Value.SelectiveScan] besides x.
+type ScanInputs struct {
+	Gates Value // z, of the shape of x
+	BC    Value // [tokens, 2·groups·stateSize]: B of each group of adjacent heads, and then C of each
+	Steps Value // [tokens, heads]
+	A, D  Value // [heads]; A is at most 0
+}
+
+// SelectiveScan is the state-space layer of Mamba-2, over x [tokens, heads·headSize]. It updates
+// the state, whose slots are [heads, stateSize, headSize]. With Δ = softplus(step):
+//
+//	S ← exp(Δ·A)·S + B ⊗ Δ·x
+//	y = (C·S + D·x)·SiLU(z)
+func (x Value) SelectiveScan(in ScanInputs, state Value, slots Slots) Value {
+	return x.g.apply(op.SelectiveScan{}, []Value{state, x, in.Gates, in.BC, in.Steps, in.A, in.D, slots.From, slots.To})[0]
 }

@@ -55,10 +55,18 @@ func (s *suite) experts() {
 		"odd":     uniformMixture(tensor.F32, 5, 1, 43, 21),
 		"many":    uniformMixture(tensor.Q8_0, 256, 8, 32, 32),
 		"mixed":   {op.Experts{Gating: op.GateGELUTanh}, 4, 2, 96, 160, tensor.Q4_0, tensor.Q8_0, tensor.F16},
+		"relu":    {op.Experts{Gating: op.GateReLU}, 4, 2, 64, 96, tensor.Q8_0, tensor.Q8_0, tensor.Q8_0},
 		"clamped": {op.Experts{Gating: op.GateClamped, Biased: true}, 4, 4, 96, 96, tensor.Q8_0, tensor.Q8_0, tensor.Q8_0},
 		"biased":  {op.Experts{Gating: op.GateClamped, Biased: true}, 4, 2, 40, 24, tensor.F32, tensor.F32, tensor.F32},
 	} {
 		s.add(label("Experts", name), func(b *builder) { b.mixRandomly(m, m.experts, 40, 1, 5) })
+	}
+	for _, t := range []tensor.Type{tensor.F32, tensor.Q8_0} {
+		s.add(label("Experts", "squared", t), func(b *builder) {
+			b.mixRandomly(mixture{op.Experts{Gating: op.GateReLU}, 8, 2, 96, 160, t, t, t}, 8, 40, 1, 2)
+			in := b.program.Nodes[0].In
+			in[op.ExpertsUp].Source = in[op.ExpertsGate].Source
+		})
 	}
 	small := uniformMixture(tensor.Q8_0, 4, 2, 64, 64)
 	s.add("Experts/range", func(b *builder) {
@@ -84,6 +92,7 @@ func (s *suite) experts() {
 		})
 	}
 	s.routing()
+	s.sharedExperts()
 	for name, m := range map[string]mixture{
 		"ragged": uniformMixture(tensor.F16, 5, 2, 43, 21),
 		"wide":   uniformMixture(tensor.Q8_0, 4, 1, 9*1024, 32),
@@ -124,4 +133,34 @@ func (s *suite) routing() {
 		})
 		b.keep(chosen)
 	})
+}
+
+// sharedExperts has a network for every token beside the routed ones, which a backend may fuse with them.
+func (s *suite) sharedExperts() {
+	for _, c := range []struct {
+		name string
+		mixture
+		shared int
+		t      tensor.Type
+	}{
+		{"alike", uniformMixture(tensor.Q8_0, 8, 3, 64, 96), 96, tensor.Q8_0},
+		{"wider", mixture{op.Experts{}, 8, 2, 256, 96, tensor.Q4_K, tensor.Q4_K, tensor.Q8_0}, 256, tensor.Q6_K},
+		{"odd", uniformMixture(tensor.F16, 4, 2, 32, 16), 21, tensor.F16},
+		{"large", mixture{op.Experts{}, 5, 4, 2048, 1536, tensor.Q4_K, tensor.Q4_K, tensor.Q6_K}, 1536, tensor.Q4_K},
+	} {
+		s.addIf(c.name == "large", label("Experts", "shared", c.name), func(b *builder) {
+			b.counts(9, 1, 0, 2)
+			x, scale := b.varying(9, c.width), b.weight(1, 0.1, c.width)
+			normed := func() *op.Value { return b.do(op.RMSNorm{Epsilon: 1e-6}, x, b.use(scale.Source)) }
+			own, h := normed(), normed()
+			choices := b.node(op.Route{K: c.k, Scale: 2, Groups: 1, ChosenGroups: 1}, b.linear(h, tensor.F32, c.experts)).Out
+			routed := b.mix(c.mixture, h, choices[1], choices[0])
+			shared := b.linear(b.apply(op.Mul, b.apply(op.SiLU, b.linear(own, c.t, c.shared)), b.linear(own, c.t, c.shared)), c.t, c.width)
+			if b.tolerance = 2 * weightTolerance(c.t); c.name == "alike" {
+				b.apply(op.Add, routed, shared)
+			} else {
+				b.apply(op.Add, b.apply(op.Add, x, routed), shared)
+			}
+		})
+	}
 }

@@ -228,18 +228,21 @@ func (s *suite) pagingOf(t tensor.Type, prefix string) {
 
 	for i, name := range []string{"sequence", "position", "page"} {
 		add(false, label("out-of-range", name), func(b *builder) {
-			// The first runs are spoiled. The last writes their slots afresh.
-			spoilers := []float64{-1, 1 << 20, 1<<31 - 1}
-			p := b.attendRandomly(schedule{{{0, 3}}}, headShape{2, 1, 64}, 0)
-			b.runs = slices.Repeat(b.runs, len(spoilers)+1)
-			for _, v := range p.inputs {
-				right := b.fills[v]
-				b.fills[v] = func(run int, a op.Array) {
-					if right(0, a); v == p.inputs[i] && run < len(spoilers) {
-						a.Data[0] = spoilers[run]
-					}
-				}
-			}
+			b.spoil(b.attendRandomly(schedule{{{0, 3}}}, headShape{2, 1, 64}, 0), i)
 		})
+	}
+}
+
+// spoil repeats the only run with one of the inputs out of range. The last run writes their slots afresh.
+func (b *builder) spoil(p paging, input int) {
+	spoilers := []float64{-1, 1 << 20, 1<<31 - 1}
+	b.runs = slices.Repeat(b.runs, len(spoilers)+1)
+	for _, v := range p.inputs {
+		right := b.fills[v]
+		b.fills[v] = func(run int, a op.Array) {
+			if right(0, a); v == p.inputs[input] && run < len(spoilers) {
+				a.Data[0] = spoilers[run]
+			}
+		}
 	}
 }

@@ -21,6 +21,8 @@ var (
 		{{2, 2, 1}, {0, 4, 1}, {3, 3, 1}}, {{op.Fresh, 3, 2}, {1, 0, 3}, {4, 4, 5}}, {{3, 3, 1}, {0, 0, 1}},
 	}
 	longHistory = history{{{op.Fresh, 1, 300}}, {{1, 1, 128}, {op.Fresh, 0, 65}}, {{1, 1, 1}, {0, 0, 1}}, {{0, 0, 64}, {1, 2, 63}}, {{2, 2, 1}}}
+
+	spoiledHistory = history{{{5, 0, 3}}, {{-2, 0, 1}}, {{op.Fresh, -1, 2}}, {{math.MaxInt32, 0, 70}}, {{op.Fresh, 0, 3}}}
 )
 
 // manyHistories prefills 40 sequences of different lengths and then decodes them.
@@ -89,9 +91,8 @@ func (s *suite) recurrences() {
 		b.fills[n.In[1]] = each(func() float64 { return 1e6 * (0.5 + b.NormFloat64()) })
 	})
 
-	spoiled := history{{{5, 0, 3}}, {{-2, 0, 1}}, {{op.Fresh, -1, 2}}, {{math.MaxInt32, 0, 70}}, {{op.Fresh, 0, 3}}}
-	s.add("ShortConv/out-of-range", func(b *builder) { b.shortConv(spoiled, op.ShortConv{}, 32, 4) })
-	s.add("GatedDelta/out-of-range", func(b *builder) { b.gatedDelta(spoiled, sizes(2, 1, 16, 16)) })
+	s.add("ShortConv/out-of-range", func(b *builder) { b.shortConv(spoiledHistory, op.ShortConv{}, 32, 4) })
+	s.add("GatedDelta/out-of-range", func(b *builder) { b.gatedDelta(spoiledHistory, sizes(2, 1, 16, 16)) })
 }
 
 func (s *suite) rnns() {
@@ -108,4 +109,31 @@ func (s *suite) rnns() {
 			})
 		}
 	}
+}
+
+// scan has heads that range from forgetting nothing to forgetting all at once.
+func (b *builder) scan(runs history, s op.ScanSizes) {
+	b.tolerance, b.typical = productTolerance, 0
+	state, from, to := b.slots(runs, s.Heads, s.StateSize, s.HeadSize)
+	a := b.source(tensor.F32, func(i int) float64 { return -[]float64{0.05, 0, 1, 40}[i%4] }, s.Heads)
+	b.node(op.SelectiveScan{}, state, b.floats(to.Dim, s.Heads*s.HeadSize), b.floats(to.Dim, s.Heads*s.HeadSize),
+		b.floats(to.Dim, 2*s.Groups*s.StateSize), b.floats(to.Dim, s.Heads), b.use(a), b.weight(1, 0.5, s.Heads), from, to)
+}
+
+func (s *suite) scans() {
+	add := func(large bool, name string, runs history, heads, groups, stateSize, headSize int) {
+		s.addIf(large, label("SelectiveScan", name, []int{heads, groups, stateSize, headSize}), func(b *builder) {
+			b.scan(runs, op.ScanSizes{Heads: heads, Groups: groups, StateSize: stateSize, HeadSize: headSize})
+		})
+	}
+	add(false, "short", shortHistory, 4, 2, 128, 64)
+	add(false, "short", shortHistory, 3, 1, 12, 21)
+	add(false, "short", shortHistory, 2, 2, 256, 80)
+	add(true, "long", longHistory, 4, 1, 128, 64)
+	add(true, "streams", manyHistories(), 2, 1, 128, 32)
+	add(false, "out-of-range", spoiledHistory, 2, 1, 16, 16)
+	s.add("ShortConv/biased", func(b *builder) {
+		y := b.shortConv(shortHistory, op.ShortConv{}, 72, 4).Out[0]
+		b.apply(op.SiLU, b.apply(op.Add, y, b.weight(0, 1, 72)))
+	})
 }

@@ -44,7 +44,7 @@ func NewCache(t tensor.Type, pages, kvHeads, size int) *Value {
 
 // IsCache reports whether v is a version of a cache.
 func IsCache(v *Value) bool {
-	return v.State != nil && len(v.Shape) == cacheRank && slices.Contains(CacheTypes, v.Type)
+	return v.State != nil && len(v.Shape) == cacheRank && slices.Contains(CacheTypes, v.Type) && !IsLatentCache(v)
 }
 
 // CacheBlocks returns the blocks in a head of a Q8_0 cache, and 0 for any other value.
@@ -98,18 +98,22 @@ func roundHead(t tensor.Type, dst, head []float64) {
 	}
 }
 
-// needPaging checks a cache and the three I32 operands that place a batch in it:
-// each token's sequence and position, and the table [sequences, pages] of each
-// sequence's pages. It returns the cache's heads and their size.
+// needPaging checks a cache and a batch's places in it. It returns the cache's heads and their size.
 func needPaging(tokens, cache *Value, paging []*Value) (kvHeads, size int) {
+	need(IsCache(cache), "%v is not a cache", cache)
+	needPlaces(tokens, paging)
+	return cache.Shape[cacheHeads], cache.Shape.RowLength()
+}
+
+// needPlaces checks the three I32 operands that place a batch in a cache: each token's
+// sequence and position, and the table [sequences, pages] of each sequence's pages.
+func needPlaces(tokens *Value, paging []*Value) {
 	needType(tensor.F32, tokens)
 	needRank(3, tokens)
-	need(IsCache(cache), "%v is not a cache", cache)
 	needShape(paging[0], tensor.I32, tokens.Dim, tokens.Shape[0])
 	needShape(paging[1], tensor.I32, tokens.Dim, tokens.Shape[0])
 	needType(tensor.I32, paging[2])
 	needRank(2, paging[2])
-	return cache.Shape[cacheHeads], cache.Shape.RowLength()
 }
 
 // slot returns the key and the value of a KV head at a position of a sequence.

@@ -34,6 +34,7 @@ const (
 	GateSiLU     Gating = iota // SiLU(g)·u
 	GateGELUTanh               // GELUTanh(g)·u
 	GateClamped                // g·sigmoid(ClampedSlope·g)·(u+1), with g and |u| at most ClampedLimit
+	GateReLU                   // ReLU(g)·u, which is the square of ReLU if gate and up are one weight
 	numGatings
 )
 
@@ -47,6 +48,8 @@ func (a Gating) apply(g, u float64) float64 {
 	switch a {
 	case GateSiLU:
 		return definitions[SiLU].apply(g, 0, 0) * u
+	case GateReLU:
+		return definitions[ReLU].apply(g, 0, 0) * u
 	case GateGELUTanh:
 		return definitions[GELUTanh].apply(g, 0, 0) * u
 	}

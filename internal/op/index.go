@@ -65,6 +65,8 @@ func KeepsFileType(o Op, operand int, v *Value) bool {
 		return len(v.Shape) == 2 && operand == 1
 	case Gather:
 		return len(v.Shape) == 2 && operand == 0 && o.Axis == 0
+	case HeadLinear:
+		return len(v.Shape) == 3 && operand == 1
 	case Experts:
 		return len(v.Shape) == 3 && ExpertsGate <= operand && operand <= ExpertsDown
 	}

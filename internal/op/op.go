@@ -3,7 +3,7 @@
 // the op's meaning, and every backend is tested against it.
 //
 // Computed values are F32 or I32, in row-major order, and no fixed axis is
-// empty. Only the matrices of [Linear] and [Experts] and the table of a [Gather]
+// empty. Only the matrices of [Linear], [HeadLinear] and [Experts] and the table of a [Gather]
 // keep the type that they have in their file.
 package op
 
@@ -34,6 +34,7 @@ var Primitives = []Op{
 	Linear{}, MatMul{}, Experts{}, MatrixWrite{}, MatrixProduct{},
 	RMSNorm{}, LayerNorm{}, GroupNorm{}, Conv{}, ConvTranspose{}, Pool{}, Interpolate{},
 	RoPE{}, Attention{}, LocalAttention{}, CacheWrite{}, PagedAttention{}, LookaheadAttention{}, ShortConv{}, GatedDelta{}, RNN{},
+	LatentWrite{}, LatentAttention{}, HeadLinear{}, Route{}, SelectiveScan{},
 }
 
 // IsPrimitive reports whether o is one of this package's ops.
@@ -83,9 +84,9 @@ func NewNode(o Op, in ...*Value) (*Node, error) {
 // stateOperand returns the operand of o that is an opaque state, or -1.
 func stateOperand(o Op) int {
 	switch o.(type) {
-	case CacheWrite, ShortConv, GatedDelta, MatrixWrite:
+	case CacheWrite, LatentWrite, ShortConv, GatedDelta, SelectiveScan, MatrixWrite:
 		return 0
-	case PagedAttention, LookaheadAttention, MatrixProduct:
+	case PagedAttention, LookaheadAttention, LatentAttention, MatrixProduct:
 		return 1
 	}
 	return -1

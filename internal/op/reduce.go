@@ -173,14 +173,9 @@ func (o TopK) infer(in []*Value) []*Value {
 func (TopK) splits(n *Node) []Split { return acrossRows(n) }
 
 func (o TopK) eval(in, out []Array) {
-	order := make([]int, in[0].Shape.RowLength())
 	for r := range in[0].rows() {
 		row := in[0].row(r)
-		for i := range order {
-			order[i] = i
-		}
-		slices.SortStableFunc(order, func(i, j int) int { return descending(row[i], row[j]) })
-		for rank, i := range order[:o.K] {
+		for rank, i := range ranked(row)[:o.K] {
 			out[0].row(r)[rank], out[1].row(r)[rank] = row[i], float64(i)
 		}
 	}

@@ -1,18 +1,21 @@
 package fuse
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/heddle/heddle/internal/op"
 )
 
 // Routing chooses experts: Chosen is the TopK of Router(Norm(Input)), and Shares
-// is the Softmax of the values that go with it.
+// is the Softmax of the values that go with it. Or both are the results of a Route.
 type Routing struct {
 	Input          *op.Value
 	Norm           *Norm // optional
 	Router         Product
 	K              int
+	Route          *op.Route // optional
+	ScoreBias      *op.Value // of the Route, if it has one
 	Chosen, Shares *op.Value
 }
 
@@ -26,8 +29,24 @@ func (p Patterns) Routing(m *Match, n *op.Node) (op.Op, []*op.Value) {
 	return r, []*op.Value{r.Chosen, r.Shares}
 }
 
+// BareRouting returns the Routing that is a Route node. It has no Router, and its Input is the logits.
+func BareRouting(n *op.Node) Routing {
+	o := n.Op.(op.Route)
+	r := Routing{Input: n.In[0], K: o.K, Route: &o, Shares: n.Out[0], Chosen: n.Out[1]}
+	if o.Biased {
+		r.ScoreBias = n.In[1]
+	}
+	return r
+}
+
 // takeRouting takes all of a routing but its norm, given its last node.
 func takeRouting(m *Match, last *op.Node) (r Routing, ok bool) {
+	if route, _ := as[op.Route](last); route != nil {
+		m.Take(route)
+		r = BareRouting(route)
+		r.Input, r.Router = takeProduct(m, r.Input)
+		return r, r.Input != nil && !isState(r.Input) && (r.ScoreBias == nil || r.ScoreBias.Source != nil)
+	}
 	if softmax, _ := as[op.Softmax](last); softmax == nil {
 		return r, false
 	}
@@ -41,7 +60,7 @@ func takeRouting(m *Match, last *op.Node) (r Routing, ok bool) {
 	return r, r.Input != nil && !isState(r.Input)
 }
 
-// Mixture computes Output = Experts(Norm(Input), Chosen, Shares) + Residual.
+// Mixture computes Output = Experts(Norm(Input), Chosen, Shares) + Shared(Norm(Input)) + Residual.
 //
 // Without a Router it has no Norm, and Chosen and Shares are operands. With one they
 // are results, or both nil if nothing else needs them.
@@ -49,9 +68,13 @@ type Mixture struct {
 	Routing
 	Gate, Up, Down Product // a bias has a row for each expert
 	Gating         op.Gating
-	Residual       *op.Value // optional, of Output's shape
+	Shared         *SharedExpert // optional
+	Residual       *op.Value     // optional, of Output's shape
 	Output         *op.Value
 }
+
+// A SharedExpert computes Down(SiLU(Gate(x)) × Up(x)) for every token, without biases.
+type SharedExpert struct{ Gate, Up, Down Product }
 
 // BareMixture returns the Mixture that is an Experts node and no more.
 func BareMixture(n *op.Node) Mixture {
@@ -89,7 +112,7 @@ func (p Patterns) RoutedMixture(m *Match, n *op.Node) (op.Op, []*op.Value) {
 	if !ok || r.Input != x.Input || r.Chosen != x.Chosen {
 		return nil, nil
 	}
-	x.Router = r.Router
+	x.Router, x.Route, x.ScoreBias = r.Router, r.Route, r.ScoreBias
 	x.Input, x.Norm = p.takeNorm(m, x.Input)
 	if !m.Private(x.Chosen) || !m.Private(x.Shares) {
 		// What is added next may well come from them, so it stays outside.
@@ -98,4 +121,36 @@ func (p Patterns) RoutedMixture(m *Match, n *op.Node) (op.Op, []*op.Value) {
 	x.Chosen, x.Shares = nil, nil
 	x.Residual = takeOperand(m, &x.Output, op.Add, sameShape)
 	return x, []*op.Value{x.Output}
+}
+
+// SharedExperts is the rule that gives a [Mixture] its shared expert. List it after those for Gated and Dense.
+func SharedExperts(m *Match, n *op.Node) (op.Op, []*op.Value) {
+	down, ok := n.Op.(Dense)
+	if !ok || down.Norm != nil || down.Activation != op.Identity {
+		return nil, nil
+	}
+	// Either of the two may have taken their sum.
+	mixture, x := Producer[Mixture](m, down.Residual)
+	if mixture != nil {
+		x.Output = down.Output
+	} else if mixture, x = Consumer[Mixture](m, down.Output); mixture != nil && x.Residual == down.Output {
+		x.Residual = down.Residual
+	} else {
+		return nil, nil
+	}
+	gated, g := Producer[Gated](m, down.Input)
+	plain := gated != nil && g.Activation == op.SiLU && cmp.Or(g.Gate.Bias, g.Up.Bias, down.Bias) == nil
+	if !plain || x.Shared != nil || len(mixture.Out) != 1 || g.Input != x.Input || !sameNorm(g.Norm, x.Norm) {
+		return nil, nil
+	}
+	m.Take(mixture, gated, n)
+	x.Shared = &SharedExpert{g.Gate, g.Up, down.Product}
+	return x, []*op.Value{x.Output}
+}
+
+func sameNorm(a, b *Norm) bool {
+	if a == nil || b == nil {
+		return a == b
+	}
+	return a.Scale.Source != nil && a.Scale.Source == b.Scale.Source && a.Shift == b.Shift && a.Epsilon == b.Epsilon
 }

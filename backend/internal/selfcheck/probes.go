@@ -32,6 +32,12 @@ func probesOf(p *op.Program) (probes []Probe) {
 			if o.Biased {
 				add("clamped")
 			}
+		case op.LatentAttention:
+			add("short/3x512x64")
+		case op.Route:
+			add("sigmoid-groups")
+		case op.SelectiveScan:
+			add("short/4x2x128x64")
 		case op.ShortConv:
 			add("21x4")
 		case op.GatedDelta:

@@ -30,7 +30,7 @@ type sharding struct {
 type method struct {
 	kind  kind
 	split op.Split // for divided
-	cut   *cut     // of the results, for divided and lookedUp
+	cut   *cut     // of the results, for divided, lookedUp and normalized
 	cuts  []*cut   // of each operand, for divided
 }
 
@@ -41,7 +41,8 @@ const (
 	replicated             // on each device
 	divided                // by an op.Split
 	lookedUp               // a Gather in which each device has some rows of the table
-	addedTo                // an Add of a whole value to one term of a sum
+	addedTo                // an Add of a whole value to one term of a sum, or of two sums term by term
+	normalized             // an RMSNorm of rows that are cut, whose squares the devices add up
 )
 
 // decide chooses a node's method, and records the sharding of its results.
@@ -50,6 +51,8 @@ func (s *sharder) decide(n *op.Node, g *Group) method {
 	switch m.kind {
 	case divided:
 		axis = m.split.Out
+	case normalized:
+		axis = len(n.Out[0].Shape) - 1
 	case lookedUp, addedTo:
 		axis = op.Summed
 	}
@@ -89,15 +92,19 @@ func (s *sharder) choose(n *op.Node, g *Group) method {
 		}
 		return op.Whole
 	}
-	// A cache that is in use cannot be rearranged, so the other operands follow it.
-	lead := slices.IndexFunc(n.In, func(v *op.Value) bool { return op.IsOpaque(v) && s.shardings[v].group != nil })
-	if lead < 0 {
+	if _, ok := n.Op.(op.RMSNorm); ok && axisOf(n.In[0]) == len(n.In[0].Shape)-1 && s.uses[n.In[0]] == 1 {
+		return method{kind: normalized, cut: s.shardings[n.In[0]].cut}
+	}
+	// A cache that is in use cannot be rearranged, so the other operands follow it if it is cut.
+	state := slices.IndexFunc(n.In, func(v *op.Value) bool { return op.IsOpaque(v) && s.shardings[v].group != nil })
+	lead := state
+	if lead < 0 || axisOf(n.In[lead]) == op.Whole {
 		lead = slices.IndexFunc(n.In, func(v *op.Value) bool { return axisOf(v) != op.Whole })
 	}
 	splits := slices.DeleteFunc(op.Splits(n), func(split op.Sectioned) bool {
 		follows := lead >= 0 && split.In[lead] != op.Whole && split.In[lead] == axisOf(n.In[lead])
 		starts := lead < 0 && split.In[0] == op.Whole && s.startsCut(n)
-		return !follows && !starts || s.flat && split.Sections != nil
+		return !follows && !starts || state >= 0 && split.In[state] != axisOf(n.In[state]) || s.flat && split.Sections != nil
 	})
 	if len(splits) == 0 {
 		return method{kind: replicated}
@@ -125,13 +132,33 @@ const maxExperts = 1024
 // routes reports whether v scores or chooses among experts, if there are so many.
 func (s *sharder) routes(v *op.Value, experts int) bool { return s.routing[v] && experts <= maxExperts }
 
-// startsCut reports whether n is a product that is worth dividing. Each device
-// computes a router or a single gate sooner than it could collect the parts.
+// maxRepeated is the most rows of a product that each device computes, if each needs them all.
+const maxRepeated = 2048
+
+// noteWholes marks the operands of n that every device needs all of, given the marks of its results.
+func (s *sharder) noteWholes(n *op.Node) {
+	switch o := n.Op.(type) {
+	case op.RMSNorm:
+		s.neededWhole[n.In[0]] = len(n.In[0].Shape) == 2
+	case op.LatentWrite:
+		s.neededWhole[n.In[1]], s.neededWhole[n.In[2]] = true, true
+	case op.SelectiveScan:
+		s.neededWhole[n.In[op.ScanBC]] = o.Sizes(n.In).Groups == 1
+	case op.Map, op.Reshape, op.RoPE:
+		s.neededWhole[n.In[0]] = s.neededWhole[n.Out[0]]
+	case op.ShortConv:
+		s.neededWhole[n.In[1]] = s.neededWhole[n.Out[0]]
+	}
+}
+
+// startsCut reports whether n is a product that is worth dividing. Each device computes
+// a router, a single gate or a latent sooner than it could collect the parts.
 func (s *sharder) startsCut(n *op.Node) bool {
 	switch n.Op.(type) {
 	case op.Linear:
 		rows := n.In[1].Shape[0]
-		return rows > 1 && !s.routes(n.Out[0], rows)
+		repeated := s.neededWhole[n.Out[0]] && s.uses[n.Out[0]] == 1 && rows <= maxRepeated
+		return rows > 1 && !repeated && !s.routes(n.Out[0], rows)
 	case op.Conv:
 		return n.In[1].Source != nil
 	case op.Experts:
@@ -146,8 +173,10 @@ func (s *sharder) term(n *op.Node, g *Group) int {
 	if o, ok := n.Op.(op.Map); !ok || o.Func != op.Add {
 		return -1
 	}
-	return slices.IndexFunc(n.In, func(v *op.Value) bool {
-		held, out := s.shardings[v], n.Out[0]
-		return held.group == g && held.axis == op.Summed && s.uses[v] == 1 && v.Dim == out.Dim && slices.Equal(v.Shape, out.Shape)
-	})
+	return slices.IndexFunc(n.In, func(v *op.Value) bool { return s.isTerm(v, n.Out[0], g) })
+}
+
+func (s *sharder) isTerm(v, sum *op.Value, g *Group) bool {
+	held := s.shardings[v]
+	return held.group == g && held.axis == op.Summed && s.uses[v] == 1 && v.Dim == sum.Dim && slices.Equal(v.Shape, sum.Shape)
 }

@@ -3,6 +3,7 @@ package shard
 import (
 	"cmp"
 	"fmt"
+	"math"
 	"slices"
 
 	"github.com/heddle/heddle/backend"
@@ -23,14 +24,15 @@ type Result struct {
 
 type sharder struct {
 	Result
-	uses      map[*op.Value]int
-	routing   map[*op.Value]bool // the scores and the indices of a TopK
-	shardings map[*op.Value]sharding
-	parts     map[*op.Value][]*op.Value // by rank; nil for a device whose part is empty
-	wholes    map[*op.Value][]*op.Value // by rank, once they are needed
-	nestings  []nesting
-	flat      bool // no axis may have sections
-	err       error
+	uses        map[*op.Value]int
+	routing     map[*op.Value]bool // the scores and the indices of a TopK
+	neededWhole map[*op.Value]bool // by every device, as far as one of its uses goes
+	shardings   map[*op.Value]sharding
+	parts       map[*op.Value][]*op.Value // by rank; nil for a device whose part is empty
+	wholes      map[*op.Value][]*op.Value // by rank, once they are needed
+	nestings    []nesting
+	flat        bool // no axis may have sections
+	err         error
 }
 
 // Rewrite divides each node among its group.
@@ -46,7 +48,7 @@ func rewrite(p *op.Program, groups map[*op.Node]*Group, flat bool) (Result, erro
 			Outputs: map[*op.Value]*op.Value{}, Caches: map[*op.Value]*op.Value{},
 		},
 		uses: map[*op.Value]int{}, routing: map[*op.Value]bool{}, shardings: map[*op.Value]sharding{},
-		parts: map[*op.Value][]*op.Value{}, wholes: map[*op.Value][]*op.Value{}, flat: flat,
+		parts: map[*op.Value][]*op.Value{}, wholes: map[*op.Value][]*op.Value{}, neededWhole: map[*op.Value]bool{}, flat: flat,
 	}
 	for _, v := range p.Outputs {
 		s.uses[v]++
@@ -55,8 +57,8 @@ func rewrite(p *op.Program, groups map[*op.Node]*Group, flat bool) (Result, erro
 		for _, v := range n.In {
 			s.uses[v]++
 		}
-		switch n.Op.(type) {
-		case op.TopK:
+		switch s.noteWholes(n); n.Op.(type) {
+		case op.TopK, op.Route:
 			s.routing[n.In[0]], s.routing[n.Out[1]] = true, true
 		case op.Map: // such as a router's bias or sigmoid
 			s.routing[n.In[0]] = s.routing[n.In[0]] || s.routing[n.Out[0]]
@@ -123,6 +125,10 @@ func (s *sharder) emit(n *op.Node, g *Group, m method) {
 		s.append(g, 0, &op.Node{Op: n.Op, In: s.operands(n, g, m, 0), Out: n.Out})
 		return
 	}
+	if m.kind == normalized {
+		s.normalize(n, g, m.cut)
+		return
+	}
 	for _, v := range n.Out {
 		s.parts[v] = make([]*op.Value, len(g.Devices))
 	}
@@ -149,6 +155,12 @@ func (s *sharder) emitPart(n *op.Node, g *Group, m method, rank int) []*op.Value
 	case addedTo:
 		i := s.term(n, g)
 		terms := s.parts[n.In[i]]
+		if other := n.In[1-i]; s.isTerm(other, n.Out[0], g) {
+			if terms[rank] == nil || s.parts[other][rank] == nil {
+				return []*op.Value{cmp.Or(terms[rank], s.parts[other][rank])}
+			}
+			return s.apply(g, rank, o, terms[rank], s.parts[other][rank])
+		}
 		if terms[rank] == nil || terms[rank] != cmp.Or(terms...) {
 			return terms[rank : rank+1]
 		}
@@ -170,6 +182,30 @@ func (s *sharder) operands(n *op.Node, g *Group, m method, rank int) []*op.Value
 		}
 	}
 	return in
+}
+
+// normalize emits an RMSNorm in which each device keeps its part of the rows.
+func (s *sharder) normalize(n *op.Node, g *Group, c *cut) {
+	x, last := n.In[0], len(n.In[0].Shape)-1
+	do := func(rank int, f op.Func, in ...*op.Value) *op.Value {
+		return s.apply(g, rank, op.Map{Func: f}, in...)[0]
+	}
+	scalar := func(x float32) *op.Value { return derive.Weight(derive.Scalar(math.Float32bits(x))) }
+	squares, results := make([]*op.Value, len(g.Devices)), make([]*op.Value, len(g.Devices))
+	for rank, part := range s.parts[x] {
+		if part != nil {
+			squares[rank] = s.apply(g, rank, op.Reduce{Kind: op.ReduceSum, Axis: last}, do(rank, op.Mul, part, part))[0]
+		}
+	}
+	totals := s.assemble(cmp.Or(squares...), sharding{g, op.Summed, c}, squares)
+	for rank, part := range s.parts[x] {
+		if part != nil {
+			total := s.apply(g, rank, op.Reshape{Shape: append(slices.Clone(x.Shape[:last]), 1)}, totals[rank])[0]
+			mean := do(rank, op.Add, do(rank, op.Mul, total, scalar(1/float32(x.Shape[last]))), scalar(n.Op.(op.RMSNorm).Epsilon))
+			results[rank] = do(rank, op.Mul, do(rank, op.Div, part, do(rank, op.Sqrt, mean)), s.part(n.In[1], sharding{g, 0, c}, rank))
+		}
+	}
+	s.parts[n.Out[0]] = results
 }
 
 // lookUp gives the embeddings that are among a device's rows, and zeros for the

@@ -28,6 +28,10 @@ func experts(b *step.Builder, n *op.Node, o op.Experts) {
 		gated.activation = op.SiLU
 	case op.GateGELUTanh:
 		gated.activation = op.GELUTanh
+	case op.GateReLU:
+		if gated.activation = op.ReLU; !o.Biased && gate.Weight.Source == up.Weight.Source {
+			gated.factor, gated.squared = nil, true
+		}
 	case op.GateClamped:
 		gated.gate = vec.New(b.ISA).GateClamped
 	}

@@ -66,6 +66,10 @@ func Lower(n *op.Node, level isa.Level) func(*step.Builder) {
 				dense(b, fuse.Dense{Input: n.In[0], Product: fuse.Product{Weight: n.In[1]}, Output: n.Out[0]})
 			}
 		}
+	case op.HeadLinear:
+		if inPanels(1) {
+			return func(b *step.Builder) { headLinear(b, n) }
+		}
 	case op.Experts:
 		if inPanels(op.ExpertsGate) && inPanels(op.ExpertsUp) && inPanels(op.ExpertsDown) {
 			return func(b *step.Builder) { experts(b, n, o) }

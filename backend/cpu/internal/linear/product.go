@@ -58,6 +58,7 @@ func (w *weight) bytes(outputs int) int { return step.Ceil(outputs, w.PanelRows)
 type target struct {
 	weight, factor *weight
 	activation     op.Func
+	squared        bool // the activation is its own factor
 	gate           func(out, product, factor []float32)
 	residual, out  []float32
 	rounded        vec.Rounded // takes the place of out, if there is neither factor nor residual
@@ -235,6 +236,8 @@ func (p *products) compute(space *workspace, t *tile) {
 		for i := 0; t.gate != nil && i < t.rows; i++ {
 			t.gate(out.Row(i, t.outputs), sums.Row(i, t.outputs), factors.Row(i, t.outputs))
 		}
+	case t.squared:
+		p.vec.BinaryBlock(op.Mul, out, sums, sums, t.rows, t.outputs)
 	case t.residual != nil:
 		p.vec.BinaryBlock(op.Add, out, sums, vec.Matrix{Data: t.residual[first:], Stride: apart}, t.rows, t.outputs)
 	default:

@@ -19,12 +19,13 @@ import (
 // Attention turns a page's keys or values into such panels as it comes to them.
 type pageLayout struct {
 	slots, kvHeads, size, width int
+	valueSize                   int // less than size if the values are part of the keys: see [latentLayout]
 	keyDepth, keyRows, headRows int // a panel of keys has keyDepth rows
 	headBlocks                  int // in a head of Q8_0, or 0
 }
 
 func newPageLayout(slots, kvHeads, size int, k *vec.Kernels) pageLayout {
-	l := pageLayout{slots: slots, kvHeads: kvHeads, size: size, width: k.PanelWidth, keyDepth: size}
+	l := pageLayout{slots: slots, kvHeads: kvHeads, size: size, valueSize: size, width: k.PanelWidth, keyDepth: size}
 	l.keyRows = slots / l.width * size
 	l.headRows = l.keyRows + l.valuePanels()*slots
 	return l
@@ -43,15 +44,23 @@ func cacheLayout(cache *op.Value, k *vec.Kernels) pageLayout {
 // strip returns the number of the strip that begins at an offset.
 func (l *pageLayout) strip(offset int) int { return offset * l.width / (vec.StripSide * vec.StripSide) }
 
-func (l *pageLayout) valuePanels() int  { return step.Ceil(l.size, l.width) }
+func (l *pageLayout) valuePanels() int  { return step.Ceil(l.valueSize, l.width) }
 func (l *pageLayout) pageElements() int { return l.kvHeads * l.headRows * l.width }
 
 func (l *pageLayout) keys(page, head int) int   { return (page*l.kvHeads + head) * l.headRows }
 func (l *pageLayout) values(page, head int) int { return l.keys(page, head) + l.keyRows }
 
+// putKey stores a key in an F16 cache.
+func (l *pageLayout) putKey(cache []uint16, page, head, slot int, key []uint16) {
+	column := cache[(l.keys(page, head)+slot/l.width*l.size)*l.width+slot%l.width:]
+	for i, half := range key[:l.size] {
+		column[i*l.width] = half
+	}
+}
+
 // CacheBytes returns the size of the buffer for a cache.
 func CacheBytes(cache *op.Value, level isa.Level) int64 {
-	if op.CacheBlocks(cache) > 0 {
+	if op.CacheBlocks(cache) > 0 || op.IsLatentCache(cache) {
 		return cache.Bytes()
 	}
 	l := cacheLayout(cache, vec.New(level))
@@ -129,10 +138,7 @@ func (w *cacheWriter) write(worker, row int, key, value []float32) {
 
 	halves, width := w.halves[worker], w.width
 	w.k.Narrow(halves, key)
-	column := w.cache[(w.keys(page, head)+slot/width*w.size)*width+slot%width:]
-	for i, half := range halves[:w.size] {
-		column[i*width] = half
-	}
+	w.putKey(w.cache, page, head, slot, halves)
 	w.k.Narrow(halves, value)
 	for panel := range w.valuePanels() {
 		copy(rowOf(w.cache, w.values(page, head)+panel*op.PageSize+slot, width), halves[panel*width:])

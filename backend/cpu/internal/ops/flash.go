@@ -91,7 +91,7 @@ type flash struct {
 func (b builder) flash(l pageLayout, scale float32, reach, roundedQueries int) *flash {
 	q := b.In[0]
 	heads := q.Shape[len(q.Shape)-2]
-	tokens := q.Shape.Elements() / heads / l.size
+	tokens := q.Shape.Elements() / heads / q.Shape.RowLength()
 	f := &flash{
 		pageLayout: l, k: b.k, queries: b.floats(q), out: b.floats(b.Out[0]), scale: scale,
 		group: heads / l.kvHeads, stride: partialStride(l.valuePanels() * l.width),

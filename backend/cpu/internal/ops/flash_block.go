@@ -56,8 +56,9 @@ type flashWorker struct {
 	pages           []int      // where the head's keys are, from firstPage on
 	firstPage       int
 	runs            []vec.Run
-	opened          []float32        // some keys or values of a Q8_0 cache, as panels
+	opened          []float32        // some keys or values of a Q8_0 cache, or latents, as panels
 	openedAt        int              // their offset there
+	widened         []float32        // a square of latents, before it is transposed
 	rounded         *roundedOperands // for tiles whose queries are rounded
 	_               cpu.CacheLinePad
 }
@@ -70,8 +71,8 @@ func (w *flashWorker) strips(yield func(interval) bool) {
 }
 
 // heads returns the h'th head of the group, for each of the tile's tokens, of the queries or of the result.
-func (w *flashWorker) heads(all []float32, h int) vec.Matrix {
-	return matrix(all, w.kvHeads*w.group*w.size).From(w.tile.lo, (w.head*w.group+h)*w.size)
+func (w *flashWorker) heads(all []float32, h, size int) vec.Matrix {
+	return matrix(all, w.kvHeads*w.group*size).From(w.tile.lo, (w.head*w.group+h)*size)
 }
 
 // ofHead returns the rows of that head in a matrix for the tile.
@@ -87,9 +88,9 @@ func (w *flashWorker) scaleQueries() {
 	w.k.Fill(scales, w.scale)
 	for h := range w.group {
 		if scaled := w.ofHead(w.scaled.Matrix, h); w.scaled.rounded {
-			w.k.Round(scaled.Rounded(), w.heads(w.queries, h), len(scales), w.size, w.scale)
+			w.k.Round(scaled.Rounded(), w.heads(w.queries, h, w.size), len(scales), w.size, w.scale)
 		} else {
-			w.k.ScaleRows(scaled, w.heads(w.queries, h), scales, w.size)
+			w.k.ScaleRows(scaled, w.heads(w.queries, h, w.size), scales, w.size)
 		}
 	}
 	w.scaled.pad(len(scales)*w.group, w.size)
@@ -178,6 +179,9 @@ func (w *flashWorker) eachPage(slots interval, yield func(i, start int, own inte
 //
 // Q8_0 is dequantized into the L1 cache, where it serves all the rows of a strip.
 func (w *flashWorker) open(by vec.Scaling, at, next int) (memory []byte, first, ahead int) {
+	if by == vec.ByRow && w.valueSize < w.size {
+		return w.openLatents(at - w.keyRows), 0, 0
+	}
 	if w.headBlocks == 0 {
 		return w.memory, at, next
 	}
@@ -248,6 +252,9 @@ func (w *flashWorker) multiplyValues(dst vec.Matrix, row, rows int, slots interv
 		C: dst.From(row, 0), A: w.scores.From(row, 0), B: vec.Panels{Format: w.format, Stride: w.slots},
 		Rows: rows, Panels: w.valuePanels(), Runs: w.runs[:0], Accumulate: accumulate,
 	}
+	if w.opened != nil {
+		p.B.Format = vec.F32
+	}
 	w.eachPage(slots, func(i, start int, own interval, last bool) {
 		next := w.pages[i] + w.keyRows + own.lo
 		if !last {
@@ -257,7 +264,7 @@ func (w *flashWorker) multiplyValues(dst vec.Matrix, row, rows int, slots interv
 		}
 		memory, values, ahead := w.open(vec.ByRow, w.pages[i]+w.keyRows, next)
 		p.B.Data, p.Runs = memory, append(p.Runs, vec.Run{A: start + own.lo - w.firstSlot, B: values + own.lo, Depth: own.len(), Ahead: ahead})
-		if last || w.headBlocks > 0 { // only one page of Q8_0 is open at a time
+		if last || w.opened != nil { // only one page is open at a time
 			w.k.Multiply(&p)
 			p.Runs, p.Accumulate = p.Runs[:0], true
 		}
@@ -289,7 +296,7 @@ func (w *flashWorker) merge(partials vec.Matrix, tokens interval, block int) {
 			rowMax := max(*total.rowMax(), *m.rowMax())
 			keep, take := rescale(rowMax-*total.rowMax()), rescale(rowMax-*m.rowMax())
 			*total.rowMax() = rowMax
-			w.k.Mix(total[:w.size], total, m, keep, take)
+			w.k.Mix(total[:w.valueSize], total, m, keep, take)
 			*total.weight() = *total.weight()*keep + *m.weight()*take
 		}
 	}
@@ -311,6 +318,6 @@ func (w *flashWorker) finish() {
 			}
 			scales[i] = 1 / weight
 		}
-		w.k.ScaleRows(w.heads(w.out, h), totals, scales, w.size)
+		w.k.ScaleRows(w.heads(w.out, h, w.valueSize), totals, scales, w.valueSize)
 	}
 }

@@ -106,6 +106,14 @@ func lowering(o op.Op) func(builder) {
 		return with(o, builder.shortConv)
 	case op.GatedDelta:
 		return with(o, builder.gatedDelta)
+	case op.SelectiveScan:
+		return with(o, builder.selectiveScan)
+	case op.LatentWrite:
+		return builder.latentWrite
+	case op.LatentAttention:
+		return with(o, builder.latentAttention)
+	case op.Route:
+		return with(o, builder.route)
 	case op.RNN:
 		return with(o, builder.rnn)
 	case op.Adjust:

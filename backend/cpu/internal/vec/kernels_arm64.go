@@ -144,6 +144,9 @@ func fillNEON(dst []float32, x float32)
 func narrowNEON(dst []uint16, x []float32)
 
 //go:noescape
+func widenNEON(dst *float32, src *uint16, panelRows int)
+
+//go:noescape
 func gateClampedNEON(dst []float32, gate []float32, up []float32, slope float32, limit float32)
 
 //go:noescape
@@ -220,6 +223,9 @@ func signalOutputTransformNEON(dst *float32, src *float32, dstRow int, dstColumn
 
 //go:noescape
 func deltaNEON(state *float32, value []float32, query []float32, key []float32, decay float32, rate float32, overlap float32)
+
+//go:noescape
+func scanNEON(state *float32, y []float32, x []float32, b []float32, c []float32, decay float32, step float32, skip float32)
 
 //go:noescape
 func quantizeBlockNEON(codes []int32, x []float32) float32

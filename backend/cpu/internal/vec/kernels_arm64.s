@@ -6746,6 +6746,24 @@ done255:
 done256:
 	RET
 
+TEXT ·widenNEON(SB), $0-24
+	MOVD dst+0(FP), R0
+	MOVD src+8(FP), R1
+	MOVD panelRows+16(FP), R2
+
+row257:
+	FMOVQ.P 16(R1), F0
+	FMOVQ.P 16(R1), F1
+	WORD $0x0e217802 // fcvtl v2.4s, v0.4h
+	WORD $0x4e217800 // fcvtl2 v0.4s, v0.8h
+	WORD $0x0e217823 // fcvtl v3.4s, v1.4h
+	WORD $0x4e217821 // fcvtl2 v1.4s, v1.8h
+	FSTPQ.P (F2, F0), 32(R0)
+	FSTPQ.P (F3, F1), 32(R0)
+	SUBS $1, R2
+	BNE row257
+	RET
+
 TEXT ·gateClampedNEON(SB), $0-80
 	MOVD $0x80000000, R17
 	VDUP R17, V0.S4
@@ -6778,9 +6796,9 @@ TEXT ·gateClampedNEON(SB), $0-80
 	MOVD ZR, R4
 	MOVD R3, R3
 	SUBS $16, R3
-	BLT rest257
+	BLT rest258
 
-vectors258:
+vectors259:
 	FMOVS limit+76(FP), F12
 	WORD $0x4e04058c // dup v12.4s, v12.s[0]
 	ADD R4, R1, R17
@@ -6912,14 +6930,14 @@ vectors258:
 	FMOVQ F15, 48(R17)
 	ADD $64, R4, R4
 	SUBS $16, R3
-	BGE vectors258
+	BGE vectors259
 
-rest257:
+rest258:
 	ADD $16, R3, R3
 	SUBS $4, R3
-	BLT rest259
+	BLT rest260
 
-vectors260:
+vectors261:
 	FMOVS limit+76(FP), F12
 	WORD $0x4e04058c // dup v12.4s, v12.s[0]
 	ADD R4, R1, R17
@@ -6961,11 +6979,11 @@ vectors260:
 	FMOVQ F14, 0(R17)
 	ADD $16, R4, R4
 	SUBS $4, R3
-	BGE vectors260
+	BGE vectors261
 
-rest259:
+rest260:
 	ADD $4, R3, R3
-	TBZ $1, R3, done261
+	TBZ $1, R3, done262
 	MOVD $-1, R17
 	FMOVD R17, F12
 	FMOVS limit+76(FP), F12
@@ -7009,8 +7027,8 @@ rest259:
 	FMOVD F14, 0(R17)
 	ADD $8, R4, R4
 
-done261:
-	TBZ $0, R3, done262
+done262:
+	TBZ $0, R3, done263
 	MOVD $4294967295, R17
 	FMOVD R17, F12
 	FMOVS limit+76(FP), F12
@@ -7049,7 +7067,7 @@ done261:
 	FMOVS F2, 0(R17)
 	ADD $4, R4, R4
 
-done262:
+done263:
 	RET
 
 TEXT ·whereNEON(SB), $0-96
@@ -7063,9 +7081,9 @@ TEXT ·whereNEON(SB), $0-96
 	MOVD ZR, R5
 	MOVD R4, R4
 	SUBS $16, R4
-	BLT rest263
+	BLT rest264
 
-vectors264:
+vectors265:
 	ADD R5, R1, R17
 	FMOVQ 0(R17), F1
 	FMOVQ 16(R17), F2
@@ -7096,14 +7114,14 @@ vectors264:
 	FMOVQ F4, 48(R17)
 	ADD $64, R5, R5
 	SUBS $16, R4
-	BGE vectors264
+	BGE vectors265
 
-rest263:
+rest264:
 	ADD $16, R4, R4
 	SUBS $4, R4
-	BLT rest265
+	BLT rest266
 
-vectors266:
+vectors267:
 	ADD R5, R1, R17
 	FMOVQ 0(R17), F1
 	WORD $0x6ea18c01 // cmeq v1.4s, v0.4s, v1.4s
@@ -7116,11 +7134,11 @@ vectors266:
 	FMOVQ F1, 0(R17)
 	ADD $16, R5, R5
 	SUBS $4, R4
-	BGE vectors266
+	BGE vectors267
 
-rest265:
+rest266:
 	ADD $4, R4, R4
-	TBZ $1, R4, done267
+	TBZ $1, R4, done268
 	MOVD $-1, R17
 	FMOVD R17, F1
 	ADD R5, R1, R17
@@ -7135,8 +7153,8 @@ rest265:
 	FMOVD F1, 0(R17)
 	ADD $8, R5, R5
 
-done267:
-	TBZ $0, R4, done268
+done268:
+	TBZ $0, R4, done269
 	MOVD $4294967295, R17
 	FMOVD R17, F1
 	ADD R5, R1, R17
@@ -7151,7 +7169,7 @@ done267:
 	FMOVS F0, 0(R17)
 	ADD $4, R5, R5
 
-done268:
+done269:
 	RET
 
 TEXT ·sumNEON(SB), $0-28
@@ -7166,9 +7184,9 @@ TEXT ·sumNEON(SB), $0-28
 	MOVD ZR, R2
 	MOVD R1, R1
 	SUBS $16, R1
-	BLT rest269
+	BLT rest270
 
-vectors270:
+vectors271:
 	ADD R2, R0, R17
 	FMOVQ 0(R17), F5
 	FMOVQ 16(R17), F6
@@ -7184,25 +7202,25 @@ vectors270:
 	VMOV V8.B16, V4.B16
 	ADD $64, R2, R2
 	SUBS $16, R1
-	BGE vectors270
+	BGE vectors271
 
-rest269:
+rest270:
 	ADD $16, R1, R1
 	SUBS $4, R1
-	BLT rest271
+	BLT rest272
 
-vectors272:
+vectors273:
 	ADD R2, R0, R17
 	FMOVQ 0(R17), F5
 	WORD $0x4e25d425 // fadd v5.4s, v1.4s, v5.4s
 	VMOV V5.B16, V1.B16
 	ADD $16, R2, R2
 	SUBS $4, R1
-	BGE vectors272
+	BGE vectors273
 
-rest271:
+rest272:
 	ADD $4, R1, R1
-	TBZ $1, R1, done273
+	TBZ $1, R1, done274
 	MOVD $-1, R17
 	FMOVD R17, F5
 	ADD R2, R0, R17
@@ -7212,8 +7230,8 @@ rest271:
 	VMOV V5.B16, V1.B16
 	ADD $8, R2, R2
 
-done273:
-	TBZ $0, R1, done274
+done274:
+	TBZ $0, R1, done275
 	MOVD $4294967295, R17
 	FMOVD R17, F5
 	ADD R2, R0, R17
@@ -7223,7 +7241,7 @@ done273:
 	VMOV V0.B16, V1.B16
 	ADD $4, R2, R2
 
-done274:
+done275:
 	WORD $0x4e23d420 // fadd v0.4s, v1.4s, v3.4s
 	WORD $0x4e24d441 // fadd v1.4s, v2.4s, v4.4s
 	WORD $0x4e21d400 // fadd v0.4s, v0.4s, v1.4s
@@ -7246,9 +7264,9 @@ TEXT ·greatestNEON(SB), $0-28
 	MOVD ZR, R2
 	MOVD R1, R1
 	SUBS $16, R1
-	BLT rest275
+	BLT rest276
 
-vectors276:
+vectors277:
 	ADD R2, R0, R17
 	FMOVQ 0(R17), F5
 	FMOVQ 16(R17), F6
@@ -7264,25 +7282,25 @@ vectors276:
 	VMOV V8.B16, V4.B16
 	ADD $64, R2, R2
 	SUBS $16, R1
-	BGE vectors276
+	BGE vectors277
 
-rest275:
+rest276:
 	ADD $16, R1, R1
 	SUBS $4, R1
-	BLT rest277
+	BLT rest278
 
-vectors278:
+vectors279:
 	ADD R2, R0, R17
 	FMOVQ 0(R17), F5
 	WORD $0x4e25f425 // fmax v5.4s, v1.4s, v5.4s
 	VMOV V5.B16, V1.B16
 	ADD $16, R2, R2
 	SUBS $4, R1
-	BGE vectors278
+	BGE vectors279
 
-rest277:
+rest278:
 	ADD $4, R1, R1
-	TBZ $1, R1, done279
+	TBZ $1, R1, done280
 	MOVD $-1, R17
 	FMOVD R17, F5
 	ADD R2, R0, R17
@@ -7292,8 +7310,8 @@ rest277:
 	VMOV V5.B16, V1.B16
 	ADD $8, R2, R2
 
-done279:
-	TBZ $0, R1, done280
+done280:
+	TBZ $0, R1, done281
 	MOVD $4294967295, R17
 	FMOVD R17, F5
 	ADD R2, R0, R17
@@ -7303,7 +7321,7 @@ done279:
 	VMOV V0.B16, V1.B16
 	ADD $4, R2, R2
 
-done280:
+done281:
 	WORD $0x4e23f420 // fmax v0.4s, v1.4s, v3.4s
 	WORD $0x4e24f441 // fmax v1.4s, v2.4s, v4.4s
 	WORD $0x4e21f400 // fmax v0.4s, v0.4s, v1.4s
@@ -7326,9 +7344,9 @@ TEXT ·leastNEON(SB), $0-28
 	MOVD ZR, R2
 	MOVD R1, R1
 	SUBS $16, R1
-	BLT rest281
+	BLT rest282
 
-vectors282:
+vectors283:
 	ADD R2, R0, R17
 	FMOVQ 0(R17), F5
 	FMOVQ 16(R17), F6
@@ -7344,25 +7362,25 @@ vectors282:
 	VMOV V8.B16, V4.B16
 	ADD $64, R2, R2
 	SUBS $16, R1
-	BGE vectors282
+	BGE vectors283
 
-rest281:
+rest282:
 	ADD $16, R1, R1
 	SUBS $4, R1
-	BLT rest283
+	BLT rest284
 
-vectors284:
+vectors285:
 	ADD R2, R0, R17
 	FMOVQ 0(R17), F5
 	WORD $0x4ea5f425 // fmin v5.4s, v1.4s, v5.4s
 	VMOV V5.B16, V1.B16
 	ADD $16, R2, R2
 	SUBS $4, R1
-	BGE vectors284
+	BGE vectors285
 
-rest283:
+rest284:
 	ADD $4, R1, R1
-	TBZ $1, R1, done285
+	TBZ $1, R1, done286
 	MOVD $-1, R17
 	FMOVD R17, F5
 	ADD R2, R0, R17
@@ -7372,8 +7390,8 @@ rest283:
 	VMOV V5.B16, V1.B16
 	ADD $8, R2, R2
 
-done285:
-	TBZ $0, R1, done286
+done286:
+	TBZ $0, R1, done287
 	MOVD $4294967295, R17
 	FMOVD R17, F5
 	ADD R2, R0, R17
@@ -7383,7 +7401,7 @@ done285:
 	VMOV V0.B16, V1.B16
 	ADD $4, R2, R2
 
-done286:
+done287:
 	WORD $0x4ea3f420 // fmin v0.4s, v1.4s, v3.4s
 	WORD $0x4ea4f441 // fmin v1.4s, v2.4s, v4.4s
 	WORD $0x4ea1f400 // fmin v0.4s, v0.4s, v1.4s
@@ -7408,9 +7426,9 @@ TEXT ·squaresNEON(SB), $0-36
 	MOVD ZR, R2
 	MOVD R1, R1
 	SUBS $16, R1
-	BLT rest287
+	BLT rest288
 
-vectors288:
+vectors289:
 	ADD R2, R0, R17
 	FMOVQ 0(R17), F6
 	FMOVQ 16(R17), F7
@@ -7434,14 +7452,14 @@ vectors288:
 	VMOV V9.B16, V5.B16
 	ADD $64, R2, R2
 	SUBS $16, R1
-	BGE vectors288
+	BGE vectors289
 
-rest287:
+rest288:
 	ADD $16, R1, R1
 	SUBS $4, R1
-	BLT rest289
+	BLT rest290
 
-vectors290:
+vectors291:
 	ADD R2, R0, R17
 	FMOVQ 0(R17), F6
 	WORD $0x4ea1d4c6 // fsub v6.4s, v6.4s, v1.4s
@@ -7450,11 +7468,11 @@ vectors290:
 	VMOV V6.B16, V2.B16
 	ADD $16, R2, R2
 	SUBS $4, R1
-	BGE vectors290
+	BGE vectors291
 
-rest289:
+rest290:
 	ADD $4, R1, R1
-	TBZ $1, R1, done291
+	TBZ $1, R1, done292
 	MOVD $-1, R17
 	FMOVD R17, F6
 	ADD R2, R0, R17
@@ -7466,8 +7484,8 @@ rest289:
 	VMOV V6.B16, V2.B16
 	ADD $8, R2, R2
 
-done291:
-	TBZ $0, R1, done292
+done292:
+	TBZ $0, R1, done293
 	MOVD $4294967295, R17
 	FMOVD R17, F6
 	ADD R2, R0, R17
@@ -7479,7 +7497,7 @@ done291:
 	VMOV V0.B16, V2.B16
 	ADD $4, R2, R2
 
-done292:
+done293:
 	WORD $0x4e24d440 // fadd v0.4s, v2.4s, v4.4s
 	WORD $0x4e25d461 // fadd v1.4s, v3.4s, v5.4s
 	WORD $0x4e21d400 // fadd v0.4s, v0.4s, v1.4s
@@ -7503,9 +7521,9 @@ TEXT ·dotNEON(SB), $0-52
 	MOVD ZR, R3
 	MOVD R2, R2
 	SUBS $16, R2
-	BLT rest293
+	BLT rest294
 
-vectors294:
+vectors295:
 	ADD R3, R0, R17
 	FMOVQ 0(R17), F5
 	FMOVQ 16(R17), F6
@@ -7530,14 +7548,14 @@ vectors294:
 	VMOV V8.B16, V4.B16
 	ADD $64, R3, R3
 	SUBS $16, R2
-	BGE vectors294
+	BGE vectors295
 
-rest293:
+rest294:
 	ADD $16, R2, R2
 	SUBS $4, R2
-	BLT rest295
+	BLT rest296
 
-vectors296:
+vectors297:
 	ADD R3, R0, R17
 	FMOVQ 0(R17), F5
 	ADD R3, R1, R17
@@ -7547,11 +7565,11 @@ vectors296:
 	VMOV V5.B16, V1.B16
 	ADD $16, R3, R3
 	SUBS $4, R2
-	BGE vectors296
+	BGE vectors297
 
-rest295:
+rest296:
 	ADD $4, R2, R2
-	TBZ $1, R2, done297
+	TBZ $1, R2, done298
 	MOVD $-1, R17
 	FMOVD R17, F5
 	ADD R3, R0, R17
@@ -7564,8 +7582,8 @@ rest295:
 	VMOV V5.B16, V1.B16
 	ADD $8, R3, R3
 
-done297:
-	TBZ $0, R2, done298
+done298:
+	TBZ $0, R2, done299
 	MOVD $4294967295, R17
 	FMOVD R17, F5
 	ADD R3, R0, R17
@@ -7578,7 +7596,7 @@ done297:
 	VMOV V0.B16, V1.B16
 	ADD $4, R3, R3
 
-done298:
+done299:
 	WORD $0x4e23d420 // fadd v0.4s, v1.4s, v3.4s
 	WORD $0x4e24d441 // fadd v1.4s, v2.4s, v4.4s
 	WORD $0x4e21d400 // fadd v0.4s, v0.4s, v1.4s
@@ -7621,9 +7639,9 @@ TEXT ·expSumNEON(SB), $0-60
 	MOVD ZR, R3
 	MOVD R2, R2
 	SUBS $16, R2
-	BLT rest299
+	BLT rest300
 
-vectors300:
+vectors301:
 	ADD R3, R1, R17
 	FMOVQ 0(R17), F13
 	FMOVQ 16(R17), F14
@@ -7717,14 +7735,14 @@ vectors300:
 	VMOV V13.B16, V12.B16
 	ADD $64, R3, R3
 	SUBS $16, R2
-	BGE vectors300
+	BGE vectors301
 
-rest299:
+rest300:
 	ADD $16, R2, R2
 	SUBS $4, R2
-	BLT rest301
+	BLT rest302
 
-vectors302:
+vectors303:
 	ADD R3, R1, R17
 	FMOVQ 0(R17), F13
 	WORD $0x4eabd5ad // fsub v13.4s, v13.4s, v11.4s
@@ -7752,11 +7770,11 @@ vectors302:
 	VMOV V13.B16, V12.B16
 	ADD $16, R3, R3
 	SUBS $4, R2
-	BGE vectors302
+	BGE vectors303
 
-rest301:
+rest302:
 	ADD $4, R2, R2
-	TBZ $1, R2, done303
+	TBZ $1, R2, done304
 	MOVD $-1, R17
 	FMOVD R17, F13
 	ADD R3, R1, R17
@@ -7787,8 +7805,8 @@ rest301:
 	VMOV V13.B16, V12.B16
 	ADD $8, R3, R3
 
-done303:
-	TBZ $0, R2, done304
+done304:
+	TBZ $0, R2, done305
 	MOVD $4294967295, R17
 	FMOVD R17, F13
 	ADD R3, R1, R17
@@ -7813,7 +7831,7 @@ done303:
 	VMOV V0.B16, V12.B16
 	ADD $4, R3, R3
 
-done304:
+done305:
 	WORD $0x6e0c4180 // ext v0.16b, v12.16b, v12.16b, #8
 	WORD $0x4e20d580 // fadd v0.4s, v12.4s, v0.4s
 	WORD $0x4ea00801 // rev64 v1.4s, v0.4s
@@ -7834,9 +7852,9 @@ TEXT ·affineNEON(SB), $0-60
 	MOVD ZR, R3
 	MOVD R2, R2
 	SUBS $16, R2
-	BLT rest305
+	BLT rest306
 
-vectors306:
+vectors307:
 	ADD R3, R1, R17
 	FMOVQ 0(R17), F3
 	FMOVQ 16(R17), F4
@@ -7861,14 +7879,14 @@ vectors306:
 	FMOVQ F5, 48(R17)
 	ADD $64, R3, R3
 	SUBS $16, R2
-	BGE vectors306
+	BGE vectors307
 
-rest305:
+rest306:
 	ADD $16, R2, R2
 	SUBS $4, R2
-	BLT rest307
+	BLT rest308
 
-vectors308:
+vectors309:
 	ADD R3, R1, R17
 	FMOVQ 0(R17), F3
 	WORD $0x4ea0d463 // fsub v3.4s, v3.4s, v0.4s
@@ -7878,11 +7896,11 @@ vectors308:
 	FMOVQ F4, 0(R17)
 	ADD $16, R3, R3
 	SUBS $4, R2
-	BGE vectors308
+	BGE vectors309
 
-rest307:
+rest308:
 	ADD $4, R2, R2
-	TBZ $1, R2, done309
+	TBZ $1, R2, done310
 	MOVD $-1, R17
 	FMOVD R17, F3
 	ADD R3, R1, R17
@@ -7894,8 +7912,8 @@ rest307:
 	FMOVD F4, 0(R17)
 	ADD $8, R3, R3
 
-done309:
-	TBZ $0, R2, done310
+done310:
+	TBZ $0, R2, done311
 	MOVD $4294967295, R17
 	FMOVD R17, F3
 	ADD R3, R1, R17
@@ -7906,7 +7924,7 @@ done309:
 	FMOVS F2, 0(R17)
 	ADD $4, R3, R3
 
-done310:
+done311:
 	RET
 
 TEXT ·scaleRowsNEON(SB), $0-64
@@ -7919,15 +7937,15 @@ TEXT ·scaleRowsNEON(SB), $0-64
 	LSL $2, R4
 	MOVD scales_len+24(FP), R5
 
-row311:
+row312:
 	VLD1R.P 4(R2), [V0.S4]
 	MOVD columns+56(FP), R6
 	MOVD ZR, R7
 	MOVD R6, R6
 	SUBS $16, R6
-	BLT rest312
+	BLT rest313
 
-vectors313:
+vectors314:
 	ADD R7, R1, R17
 	FMOVQ 0(R17), F1
 	FMOVQ 16(R17), F2
@@ -7944,14 +7962,14 @@ vectors313:
 	FMOVQ F4, 48(R17)
 	ADD $64, R7, R7
 	SUBS $16, R6
-	BGE vectors313
+	BGE vectors314
 
-rest312:
+rest313:
 	ADD $16, R6, R6
 	SUBS $4, R6
-	BLT rest314
+	BLT rest315
 
-vectors315:
+vectors316:
 	ADD R7, R1, R17
 	FMOVQ 0(R17), F1
 	WORD $0x6e20dc21 // fmul v1.4s, v1.4s, v0.4s
@@ -7959,11 +7977,11 @@ vectors315:
 	FMOVQ F1, 0(R17)
 	ADD $16, R7, R7
 	SUBS $4, R6
-	BGE vectors315
+	BGE vectors316
 
-rest314:
+rest315:
 	ADD $4, R6, R6
-	TBZ $1, R6, done316
+	TBZ $1, R6, done317
 	MOVD $-1, R17
 	FMOVD R17, F1
 	ADD R7, R1, R17
@@ -7973,8 +7991,8 @@ rest314:
 	FMOVD F1, 0(R17)
 	ADD $8, R7, R7
 
-done316:
-	TBZ $0, R6, done317
+done317:
+	TBZ $0, R6, done318
 	MOVD $4294967295, R17
 	FMOVD R17, F1
 	ADD R7, R1, R17
@@ -7984,11 +8002,11 @@ done316:
 	FMOVS F0, 0(R17)
 	ADD $4, R7, R7
 
-done317:
+done318:
 	ADD R3, R0
 	ADD R4, R1
 	SUBS $1, R5
-	BNE row311
+	BNE row312
 	RET
 
 TEXT ·weighNEON(SB), $0-76
@@ -8001,9 +8019,9 @@ TEXT ·weighNEON(SB), $0-76
 	MOVD ZR, R4
 	MOVD R3, R3
 	SUBS $16, R3
-	BLT rest318
+	BLT rest319
 
-vectors319:
+vectors320:
 	ADD R4, R1, R17
 	FMOVQ 0(R17), F1
 	FMOVQ 16(R17), F2
@@ -8029,14 +8047,14 @@ vectors319:
 	FMOVQ F4, 48(R17)
 	ADD $64, R4, R4
 	SUBS $16, R3
-	BGE vectors319
+	BGE vectors320
 
-rest318:
+rest319:
 	ADD $16, R3, R3
 	SUBS $4, R3
-	BLT rest320
+	BLT rest321
 
-vectors321:
+vectors322:
 	ADD R4, R1, R17
 	FMOVQ 0(R17), F1
 	WORD $0x6e20dc21 // fmul v1.4s, v1.4s, v0.4s
@@ -8047,11 +8065,11 @@ vectors321:
 	FMOVQ F1, 0(R17)
 	ADD $16, R4, R4
 	SUBS $4, R3
-	BGE vectors321
+	BGE vectors322
 
-rest320:
+rest321:
 	ADD $4, R3, R3
-	TBZ $1, R3, done322
+	TBZ $1, R3, done323
 	MOVD $-1, R17
 	FMOVD R17, F1
 	ADD R4, R1, R17
@@ -8064,8 +8082,8 @@ rest320:
 	FMOVD F1, 0(R17)
 	ADD $8, R4, R4
 
-done322:
-	TBZ $0, R3, done323
+done323:
+	TBZ $0, R3, done324
 	MOVD $4294967295, R17
 	FMOVD R17, F1
 	ADD R4, R1, R17
@@ -8078,7 +8096,7 @@ done322:
 	FMOVS F0, 0(R17)
 	ADD $4, R4, R4
 
-done323:
+done324:
 	RET
 
 TEXT ·mulAddNEON(SB), $0-96
@@ -8090,9 +8108,9 @@ TEXT ·mulAddNEON(SB), $0-96
 	MOVD ZR, R5
 	MOVD R4, R4
 	SUBS $16, R4
-	BLT rest324
+	BLT rest325
 
-vectors325:
+vectors326:
 	ADD R5, R1, R17
 	FMOVQ 0(R17), F0
 	FMOVQ 16(R17), F1
@@ -8119,14 +8137,14 @@ vectors325:
 	FMOVQ F11, 48(R17)
 	ADD $64, R5, R5
 	SUBS $16, R4
-	BGE vectors325
+	BGE vectors326
 
-rest324:
+rest325:
 	ADD $16, R4, R4
 	SUBS $4, R4
-	BLT rest326
+	BLT rest327
 
-vectors327:
+vectors328:
 	ADD R5, R1, R17
 	FMOVQ 0(R17), F0
 	ADD R5, R2, R17
@@ -8138,11 +8156,11 @@ vectors327:
 	FMOVQ F2, 0(R17)
 	ADD $16, R5, R5
 	SUBS $4, R4
-	BGE vectors327
+	BGE vectors328
 
-rest326:
+rest327:
 	ADD $4, R4, R4
-	TBZ $1, R4, done328
+	TBZ $1, R4, done329
 	MOVD $-1, R17
 	FMOVD R17, F0
 	ADD R5, R1, R17
@@ -8156,8 +8174,8 @@ rest326:
 	FMOVD F2, 0(R17)
 	ADD $8, R5, R5
 
-done328:
-	TBZ $0, R4, done329
+done329:
+	TBZ $0, R4, done330
 	MOVD $4294967295, R17
 	FMOVD R17, F0
 	ADD R5, R1, R17
@@ -8171,7 +8189,7 @@ done328:
 	FMOVS F2, 0(R17)
 	ADD $4, R5, R5
 
-done329:
+done330:
 	RET
 
 TEXT ·mixNEON(SB), $0-80
@@ -8186,9 +8204,9 @@ TEXT ·mixNEON(SB), $0-80
 	MOVD ZR, R4
 	MOVD R3, R3
 	SUBS $16, R3
-	BLT rest330
+	BLT rest331
 
-vectors331:
+vectors332:
 	ADD R4, R1, R17
 	FMOVQ 0(R17), F2
 	FMOVQ 16(R17), F3
@@ -8214,14 +8232,14 @@ vectors331:
 	FMOVQ F5, 48(R17)
 	ADD $64, R4, R4
 	SUBS $16, R3
-	BGE vectors331
+	BGE vectors332
 
-rest330:
+rest331:
 	ADD $16, R3, R3
 	SUBS $4, R3
-	BLT rest332
+	BLT rest333
 
-vectors333:
+vectors334:
 	ADD R4, R1, R17
 	FMOVQ 0(R17), F2
 	WORD $0x6e20dc42 // fmul v2.4s, v2.4s, v0.4s
@@ -8232,11 +8250,11 @@ vectors333:
 	FMOVQ F2, 0(R17)
 	ADD $16, R4, R4
 	SUBS $4, R3
-	BGE vectors333
+	BGE vectors334
 
-rest332:
+rest333:
 	ADD $4, R3, R3
-	TBZ $1, R3, done334
+	TBZ $1, R3, done335
 	MOVD $-1, R17
 	FMOVD R17, F2
 	ADD R4, R1, R17
@@ -8249,8 +8267,8 @@ rest332:
 	FMOVD F2, 0(R17)
 	ADD $8, R4, R4
 
-done334:
-	TBZ $0, R3, done335
+done335:
+	TBZ $0, R3, done336
 	MOVD $4294967295, R17
 	FMOVD R17, F2
 	ADD R4, R1, R17
@@ -8263,7 +8281,7 @@ done334:
 	FMOVS F0, 0(R17)
 	ADD $4, R4, R4
 
-done335:
+done336:
 	RET
 
 TEXT ·rotatePairsNEON(SB), $0-72
@@ -8276,9 +8294,9 @@ TEXT ·rotatePairsNEON(SB), $0-72
 	MOVD ZR, R4
 	MOVD R3, R3
 	SUBS $4, R3
-	BLT rest336
+	BLT rest337
 
-vectors337:
+vectors338:
 	ADD R4, R1, R17
 	FMOVQ 0(R17), F1
 	ADD R4, R2, R17
@@ -8293,11 +8311,11 @@ vectors337:
 	FMOVQ F2, 0(R17)
 	ADD $16, R4, R4
 	SUBS $4, R3
-	BGE vectors337
+	BGE vectors338
 
-rest336:
+rest337:
 	ADD $4, R3, R3
-	TBZ $1, R3, done338
+	TBZ $1, R3, done339
 	MOVD $-1, R17
 	FMOVD R17, F1
 	ADD R4, R1, R17
@@ -8314,8 +8332,8 @@ rest336:
 	FMOVD F2, 0(R17)
 	ADD $8, R4, R4
 
-done338:
-	TBZ $0, R3, done339
+done339:
+	TBZ $0, R3, done340
 	MOVD $4294967295, R17
 	FMOVD R17, F1
 	ADD R4, R1, R17
@@ -8332,7 +8350,7 @@ done338:
 	FMOVS F0, 0(R17)
 	ADD $4, R4, R4
 
-done339:
+done340:
 	RET
 
 TEXT ·rotateHalvesNEON(SB), $0-72
@@ -8354,9 +8372,9 @@ TEXT ·rotateHalvesNEON(SB), $0-72
 	MOVD ZR, R1
 	MOVD R0, R0
 	SUBS $4, R0
-	BLT rest340
+	BLT rest341
 
-vectors341:
+vectors342:
 	ADD R1, R4, R17
 	FMOVQ 0(R17), F1
 	ADD R1, R5, R17
@@ -8376,11 +8394,11 @@ vectors341:
 	FMOVQ F1, 0(R17)
 	ADD $16, R1, R1
 	SUBS $4, R0
-	BGE vectors341
+	BGE vectors342
 
-rest340:
+rest341:
 	ADD $4, R0, R0
-	TBZ $1, R0, done342
+	TBZ $1, R0, done343
 	MOVD $-1, R17
 	FMOVD R17, F1
 	ADD R1, R4, R17
@@ -8402,8 +8420,8 @@ rest340:
 	FMOVD F1, 0(R17)
 	ADD $8, R1, R1
 
-done342:
-	TBZ $0, R0, done343
+done343:
+	TBZ $0, R0, done344
 	MOVD $4294967295, R17
 	FMOVD R17, F1
 	ADD R1, R4, R17
@@ -8425,7 +8443,7 @@ done342:
 	FMOVS F0, 0(R17)
 	ADD $4, R1, R1
 
-done343:
+done344:
 	RET
 
 TEXT ·windowWeightedNEON(SB), $0-88
@@ -8437,14 +8455,14 @@ TEXT ·windowWeightedNEON(SB), $0-88
 	LSL $2, R2
 	MOVD pixels+24(FP), R3
 
-pixel344:
+pixel345:
 	MOVD channels+32(FP), R4
 	MOVD ZR, R5
 	MOVD R4, R4
 	SUBS $16, R4
-	BLT rest345
+	BLT rest346
 
-vectors346:
+vectors347:
 	VMOV V0.B16, V1.B16
 	VMOV V0.B16, V2.B16
 	VMOV V0.B16, V3.B16
@@ -8453,12 +8471,12 @@ vectors346:
 	MOVD weights+16(FP), R7
 	MOVD rows+40(FP), R8
 
-row347:
+row348:
 	MOVD R6, R9
 	MOVD R7, R10
 	MOVD columns+48(FP), R11
 
-tap348:
+tap349:
 	ADD R5, R9, R17
 	FMOVQ 0(R17), F5
 	FMOVQ 16(R17), F6
@@ -8485,13 +8503,13 @@ tap348:
 	ADD R12, R9
 	ADD R2, R10
 	SUBS $1, R11
-	BNE tap348
+	BNE tap349
 	MOVD rowStep+64(FP), R9
 	ADD R9, R6
 	MOVD weightRowStep+80(FP), R9
 	ADD R9, R7
 	SUBS $1, R8
-	BNE row347
+	BNE row348
 	ADD R5, R0, R17
 	FMOVQ F1, 0(R17)
 	FMOVQ F2, 16(R17)
@@ -8499,25 +8517,25 @@ tap348:
 	FMOVQ F4, 48(R17)
 	ADD $64, R5, R5
 	SUBS $16, R4
-	BGE vectors346
+	BGE vectors347
 
-rest345:
+rest346:
 	ADD $16, R4, R4
 	SUBS $4, R4
-	BLT rest349
+	BLT rest350
 
-vectors350:
+vectors351:
 	VMOV V0.B16, V1.B16
 	MOVD R1, R6
 	MOVD weights+16(FP), R7
 	MOVD rows+40(FP), R8
 
-row351:
+row352:
 	MOVD R6, R9
 	MOVD R7, R10
 	MOVD columns+48(FP), R11
 
-tap352:
+tap353:
 	ADD R5, R9, R17
 	FMOVQ 0(R17), F2
 	ADD R5, R10, R17
@@ -8529,22 +8547,22 @@ tap352:
 	ADD R12, R9
 	ADD R2, R10
 	SUBS $1, R11
-	BNE tap352
+	BNE tap353
 	MOVD rowStep+64(FP), R9
 	ADD R9, R6
 	MOVD weightRowStep+80(FP), R9
 	ADD R9, R7
 	SUBS $1, R8
-	BNE row351
+	BNE row352
 	ADD R5, R0, R17
 	FMOVQ F1, 0(R17)
 	ADD $16, R5, R5
 	SUBS $4, R4
-	BGE vectors350
+	BGE vectors351
 
-rest349:
+rest350:
 	ADD $4, R4, R4
-	TBZ $1, R4, done353
+	TBZ $1, R4, done354
 	MOVD $-1, R17
 	FMOVD R17, F1
 	VMOV V0.B16, V1.B16
@@ -8552,12 +8570,12 @@ rest349:
 	MOVD weights+16(FP), R7
 	MOVD rows+40(FP), R8
 
-row354:
+row355:
 	MOVD R6, R9
 	MOVD R7, R10
 	MOVD columns+48(FP), R11
 
-tap355:
+tap356:
 	ADD R5, R9, R17
 	FMOVD 0(R17), F2
 	ADD R5, R10, R17
@@ -8569,19 +8587,19 @@ tap355:
 	ADD R12, R9
 	ADD R2, R10
 	SUBS $1, R11
-	BNE tap355
+	BNE tap356
 	MOVD rowStep+64(FP), R9
 	ADD R9, R6
 	MOVD weightRowStep+80(FP), R9
 	ADD R9, R7
 	SUBS $1, R8
-	BNE row354
+	BNE row355
 	ADD R5, R0, R17
 	FMOVD F1, 0(R17)
 	ADD $8, R5, R5
 
-done353:
-	TBZ $0, R4, done356
+done354:
+	TBZ $0, R4, done357
 	MOVD $4294967295, R17
 	FMOVD R17, F1
 	VMOV V0.B16, V1.B16
@@ -8589,12 +8607,12 @@ done353:
 	MOVD weights+16(FP), R6
 	MOVD rows+40(FP), R7
 
-row357:
+row358:
 	MOVD R4, R8
 	MOVD R6, R9
 	MOVD columns+48(FP), R10
 
-tap358:
+tap359:
 	ADD R5, R8, R17
 	FMOVS 0(R17), F2
 	ADD R5, R9, R17
@@ -8606,23 +8624,23 @@ tap358:
 	ADD R11, R8
 	ADD R2, R9
 	SUBS $1, R10
-	BNE tap358
+	BNE tap359
 	MOVD rowStep+64(FP), R8
 	ADD R8, R4
 	MOVD weightRowStep+80(FP), R8
 	ADD R8, R6
 	SUBS $1, R7
-	BNE row357
+	BNE row358
 	ADD R5, R0, R17
 	FMOVS F1, 0(R17)
 	ADD $4, R5, R5
 
-done356:
+done357:
 	MOVD pixelStep+56(FP), R4
 	ADD R4, R1
 	ADD R2, R0
 	SUBS $1, R3
-	BNE pixel344
+	BNE pixel345
 	RET
 
 TEXT ·windowSumNEON(SB), $0-88
@@ -8634,14 +8652,14 @@ TEXT ·windowSumNEON(SB), $0-88
 	LSL $2, R2
 	MOVD pixels+24(FP), R3
 
-pixel359:
+pixel360:
 	MOVD channels+32(FP), R4
 	MOVD ZR, R5
 	MOVD R4, R4
 	SUBS $16, R4
-	BLT rest360
+	BLT rest361
 
-vectors361:
+vectors362:
 	VMOV V0.B16, V1.B16
 	VMOV V0.B16, V2.B16
 	VMOV V0.B16, V3.B16
@@ -8650,12 +8668,12 @@ vectors361:
 	MOVD weights+16(FP), R7
 	MOVD rows+40(FP), R8
 
-row362:
+row363:
 	MOVD R6, R9
 	MOVD R7, R10
 	MOVD columns+48(FP), R11
 
-tap363:
+tap364:
 	ADD R5, R9, R17
 	FMOVQ 0(R17), F5
 	FMOVQ 16(R17), F6
@@ -8673,13 +8691,13 @@ tap363:
 	ADD R12, R9
 	ADD R2, R10
 	SUBS $1, R11
-	BNE tap363
+	BNE tap364
 	MOVD rowStep+64(FP), R9
 	ADD R9, R6
 	MOVD weightRowStep+80(FP), R9
 	ADD R9, R7
 	SUBS $1, R8
-	BNE row362
+	BNE row363
 	ADD R5, R0, R17
 	FMOVQ F1, 0(R17)
 	FMOVQ F2, 16(R17)
@@ -8687,25 +8705,25 @@ tap363:
 	FMOVQ F4, 48(R17)
 	ADD $64, R5, R5
 	SUBS $16, R4
-	BGE vectors361
+	BGE vectors362
 
-rest360:
+rest361:
 	ADD $16, R4, R4
 	SUBS $4, R4
-	BLT rest364
+	BLT rest365
 
-vectors365:
+vectors366:
 	VMOV V0.B16, V1.B16
 	MOVD R1, R6
 	MOVD weights+16(FP), R7
 	MOVD rows+40(FP), R8
 
-row366:
+row367:
 	MOVD R6, R9
 	MOVD R7, R10
 	MOVD columns+48(FP), R11
 
-tap367:
+tap368:
 	ADD R5, R9, R17
 	FMOVQ 0(R17), F2
 	WORD $0x4e22d422 // fadd v2.4s, v1.4s, v2.4s
@@ -8714,22 +8732,22 @@ tap367:
 	ADD R12, R9
 	ADD R2, R10
 	SUBS $1, R11
-	BNE tap367
+	BNE tap368
 	MOVD rowStep+64(FP), R9
 	ADD R9, R6
 	MOVD weightRowStep+80(FP), R9
 	ADD R9, R7
 	SUBS $1, R8
-	BNE row366
+	BNE row367
 	ADD R5, R0, R17
 	FMOVQ F1, 0(R17)
 	ADD $16, R5, R5
 	SUBS $4, R4
-	BGE vectors365
+	BGE vectors366
 
-rest364:
+rest365:
 	ADD $4, R4, R4
-	TBZ $1, R4, done368
+	TBZ $1, R4, done369
 	MOVD $-1, R17
 	FMOVD R17, F1
 	VMOV V0.B16, V1.B16
@@ -8737,12 +8755,12 @@ rest364:
 	MOVD weights+16(FP), R7
 	MOVD rows+40(FP), R8
 
-row369:
+row370:
 	MOVD R6, R9
 	MOVD R7, R10
 	MOVD columns+48(FP), R11
 
-tap370:
+tap371:
 	ADD R5, R9, R17
 	FMOVD 0(R17), F2
 	WORD $0x4e22d422 // fadd v2.4s, v1.4s, v2.4s
@@ -8751,19 +8769,19 @@ tap370:
 	ADD R12, R9
 	ADD R2, R10
 	SUBS $1, R11
-	BNE tap370
+	BNE tap371
 	MOVD rowStep+64(FP), R9
 	ADD R9, R6
 	MOVD weightRowStep+80(FP), R9
 	ADD R9, R7
 	SUBS $1, R8
-	BNE row369
+	BNE row370
 	ADD R5, R0, R17
 	FMOVD F1, 0(R17)
 	ADD $8, R5, R5
 
-done368:
-	TBZ $0, R4, done371
+done369:
+	TBZ $0, R4, done372
 	MOVD $4294967295, R17
 	FMOVD R17, F1
 	VMOV V0.B16, V1.B16
@@ -8771,12 +8789,12 @@ done368:
 	MOVD weights+16(FP), R6
 	MOVD rows+40(FP), R7
 
-row372:
+row373:
 	MOVD R4, R8
 	MOVD R6, R9
 	MOVD columns+48(FP), R10
 
-tap373:
+tap374:
 	ADD R5, R8, R17
 	FMOVS 0(R17), F2
 	WORD $0x4e22d422 // fadd v2.4s, v1.4s, v2.4s
@@ -8785,23 +8803,23 @@ tap373:
 	ADD R11, R8
 	ADD R2, R9
 	SUBS $1, R10
-	BNE tap373
+	BNE tap374
 	MOVD rowStep+64(FP), R8
 	ADD R8, R4
 	MOVD weightRowStep+80(FP), R8
 	ADD R8, R6
 	SUBS $1, R7
-	BNE row372
+	BNE row373
 	ADD R5, R0, R17
 	FMOVS F1, 0(R17)
 	ADD $4, R5, R5
 
-done371:
+done372:
 	MOVD pixelStep+56(FP), R4
 	ADD R4, R1
 	ADD R2, R0
 	SUBS $1, R3
-	BNE pixel359
+	BNE pixel360
 	RET
 
 TEXT ·windowMaxNEON(SB), $0-88
@@ -8813,14 +8831,14 @@ TEXT ·windowMaxNEON(SB), $0-88
 	LSL $2, R2
 	MOVD pixels+24(FP), R3
 
-pixel374:
+pixel375:
 	MOVD channels+32(FP), R4
 	MOVD ZR, R5
 	MOVD R4, R4
 	SUBS $16, R4
-	BLT rest375
+	BLT rest376
 
-vectors376:
+vectors377:
 	VMOV V0.B16, V1.B16
 	VMOV V0.B16, V2.B16
 	VMOV V0.B16, V3.B16
@@ -8829,12 +8847,12 @@ vectors376:
 	MOVD weights+16(FP), R7
 	MOVD rows+40(FP), R8
 
-row377:
+row378:
 	MOVD R6, R9
 	MOVD R7, R10
 	MOVD columns+48(FP), R11
 
-tap378:
+tap379:
 	ADD R5, R9, R17
 	FMOVQ 0(R17), F5
 	FMOVQ 16(R17), F6
@@ -8852,13 +8870,13 @@ tap378:
 	ADD R12, R9
 	ADD R2, R10
 	SUBS $1, R11
-	BNE tap378
+	BNE tap379
 	MOVD rowStep+64(FP), R9
 	ADD R9, R6
 	MOVD weightRowStep+80(FP), R9
 	ADD R9, R7
 	SUBS $1, R8
-	BNE row377
+	BNE row378
 	ADD R5, R0, R17
 	FMOVQ F1, 0(R17)
 	FMOVQ F2, 16(R17)
@@ -8866,25 +8884,25 @@ tap378:
 	FMOVQ F4, 48(R17)
 	ADD $64, R5, R5
 	SUBS $16, R4
-	BGE vectors376
+	BGE vectors377
 
-rest375:
+rest376:
 	ADD $16, R4, R4
 	SUBS $4, R4
-	BLT rest379
+	BLT rest380
 
-vectors380:
+vectors381:
 	VMOV V0.B16, V1.B16
 	MOVD R1, R6
 	MOVD weights+16(FP), R7
 	MOVD rows+40(FP), R8
 
-row381:
+row382:
 	MOVD R6, R9
 	MOVD R7, R10
 	MOVD columns+48(FP), R11
 
-tap382:
+tap383:
 	ADD R5, R9, R17
 	FMOVQ 0(R17), F2
 	WORD $0x4e22f422 // fmax v2.4s, v1.4s, v2.4s
@@ -8893,22 +8911,22 @@ tap382:
 	ADD R12, R9
 	ADD R2, R10
 	SUBS $1, R11
-	BNE tap382
+	BNE tap383
 	MOVD rowStep+64(FP), R9
 	ADD R9, R6
 	MOVD weightRowStep+80(FP), R9
 	ADD R9, R7
 	SUBS $1, R8
-	BNE row381
+	BNE row382
 	ADD R5, R0, R17
 	FMOVQ F1, 0(R17)
 	ADD $16, R5, R5
 	SUBS $4, R4
-	BGE vectors380
+	BGE vectors381
 
-rest379:
+rest380:
 	ADD $4, R4, R4
-	TBZ $1, R4, done383
+	TBZ $1, R4, done384
 	MOVD $-1, R17
 	FMOVD R17, F1
 	VMOV V0.B16, V1.B16
@@ -8916,12 +8934,12 @@ rest379:
 	MOVD weights+16(FP), R7
 	MOVD rows+40(FP), R8
 
-row384:
+row385:
 	MOVD R6, R9
 	MOVD R7, R10
 	MOVD columns+48(FP), R11
 
-tap385:
+tap386:
 	ADD R5, R9, R17
 	FMOVD 0(R17), F2
 	WORD $0x4e22f422 // fmax v2.4s, v1.4s, v2.4s
@@ -8930,19 +8948,19 @@ tap385:
 	ADD R12, R9
 	ADD R2, R10
 	SUBS $1, R11
-	BNE tap385
+	BNE tap386
 	MOVD rowStep+64(FP), R9
 	ADD R9, R6
 	MOVD weightRowStep+80(FP), R9
 	ADD R9, R7
 	SUBS $1, R8
-	BNE row384
+	BNE row385
 	ADD R5, R0, R17
 	FMOVD F1, 0(R17)
 	ADD $8, R5, R5
 
-done383:
-	TBZ $0, R4, done386
+done384:
+	TBZ $0, R4, done387
 	MOVD $4294967295, R17
 	FMOVD R17, F1
 	VMOV V0.B16, V1.B16
@@ -8950,12 +8968,12 @@ done383:
 	MOVD weights+16(FP), R6
 	MOVD rows+40(FP), R7
 
-row387:
+row388:
 	MOVD R4, R8
 	MOVD R6, R9
 	MOVD columns+48(FP), R10
 
-tap388:
+tap389:
 	ADD R5, R8, R17
 	FMOVS 0(R17), F2
 	WORD $0x4e22f422 // fmax v2.4s, v1.4s, v2.4s
@@ -8964,23 +8982,23 @@ tap388:
 	ADD R11, R8
 	ADD R2, R9
 	SUBS $1, R10
-	BNE tap388
+	BNE tap389
 	MOVD rowStep+64(FP), R8
 	ADD R8, R4
 	MOVD weightRowStep+80(FP), R8
 	ADD R8, R6
 	SUBS $1, R7
-	BNE row387
+	BNE row388
 	ADD R5, R0, R17
 	FMOVS F1, 0(R17)
 	ADD $4, R5, R5
 
-done386:
+done387:
 	MOVD pixelStep+56(FP), R4
 	ADD R4, R1
 	ADD R2, R0
 	SUBS $1, R3
-	BNE pixel374
+	BNE pixel375
 	RET
 
 TEXT ·finishNEON(SB), $0-108
@@ -8999,14 +9017,14 @@ TEXT ·finishNEON(SB), $0-108
 	WORD $0x4e040400 // dup v0.4s, v0.s[0]
 	MOVD pixels+48(FP), R8
 
-pixel389:
+pixel390:
 	MOVD scale_len+64(FP), R9
 	MOVD ZR, R10
 	MOVD R9, R9
 	SUBS $16, R9
-	BLT rest390
+	BLT rest391
 
-vectors391:
+vectors392:
 	ADD R10, R1, R17
 	FMOVQ 0(R17), F1
 	FMOVQ 16(R17), F2
@@ -9050,14 +9068,14 @@ vectors391:
 	FMOVQ F4, 48(R17)
 	ADD $64, R10, R10
 	SUBS $16, R9
-	BGE vectors391
+	BGE vectors392
 
-rest390:
+rest391:
 	ADD $16, R9, R9
 	SUBS $4, R9
-	BLT rest392
+	BLT rest393
 
-vectors393:
+vectors394:
 	ADD R10, R1, R17
 	FMOVQ 0(R17), F1
 	ADD R10, R3, R17
@@ -9074,11 +9092,11 @@ vectors393:
 	FMOVQ F1, 0(R17)
 	ADD $16, R10, R10
 	SUBS $4, R9
-	BGE vectors393
+	BGE vectors394
 
-rest392:
+rest393:
 	ADD $4, R9, R9
-	TBZ $1, R9, done394
+	TBZ $1, R9, done395
 	MOVD $-1, R17
 	FMOVD R17, F1
 	ADD R10, R1, R17
@@ -9097,8 +9115,8 @@ rest392:
 	FMOVD F1, 0(R17)
 	ADD $8, R10, R10
 
-done394:
-	TBZ $0, R9, done395
+done395:
+	TBZ $0, R9, done396
 	MOVD $4294967295, R17
 	FMOVD R17, F1
 	ADD R10, R1, R17
@@ -9117,12 +9135,12 @@ done394:
 	FMOVS F1, 0(R17)
 	ADD $4, R10, R10
 
-done395:
+done396:
 	ADD R5, R0
 	ADD R6, R1
 	ADD R7, R2
 	SUBS $1, R8
-	BNE pixel389
+	BNE pixel390
 	RET
 
 TEXT ·inputTransform2NEON(SB), $272-60
@@ -9140,9 +9158,9 @@ TEXT ·inputTransform2NEON(SB), $272-60
 	MOVD ZR, R5
 	MOVD R4, R4
 	SUBS $4, R4
-	BLT rest396
+	BLT rest397
 
-vectors397:
+vectors398:
 	MOVD src+8(FP), R6
 	MOVD R6, R7
 	ADD R5, R7, R17
@@ -9323,11 +9341,11 @@ vectors397:
 	ADD R0, R6
 	ADD $16, R5, R5
 	SUBS $4, R4
-	BGE vectors397
+	BGE vectors398
 
-rest396:
+rest397:
 	ADD $4, R4, R4
-	TBZ $1, R4, done398
+	TBZ $1, R4, done399
 	MOVD $-1, R17
 	FMOVD R17, F1
 	MOVD src+8(FP), R6
@@ -9510,8 +9528,8 @@ rest396:
 	ADD R0, R6
 	ADD $8, R5, R5
 
-done398:
-	TBZ $0, R4, done399
+done399:
+	TBZ $0, R4, done400
 	MOVD $4294967295, R17
 	FMOVD R17, F1
 	MOVD src+8(FP), R4
@@ -9694,7 +9712,7 @@ done398:
 	ADD R0, R2
 	ADD $4, R5, R5
 
-done399:
+done400:
 	WORD $0x6e004001 // ext v1.16b, v0.16b, v0.16b, #8
 	WORD $0x4e21d400 // fadd v0.4s, v0.4s, v1.4s
 	WORD $0x4ea00801 // rev64 v1.4s, v0.4s
@@ -9717,9 +9735,9 @@ TEXT ·outputTransform2NEON(SB), $272-60
 	MOVD ZR, R5
 	MOVD R4, R4
 	SUBS $4, R4
-	BLT rest400
+	BLT rest401
 
-vectors401:
+vectors402:
 	MOVD src+8(FP), R6
 	MOVD R6, R7
 	ADD R5, R7, R17
@@ -9844,11 +9862,11 @@ vectors401:
 	ADD R0, R6
 	ADD $16, R5, R5
 	SUBS $4, R4
-	BGE vectors401
+	BGE vectors402
 
-rest400:
+rest401:
 	ADD $4, R4, R4
-	TBZ $1, R4, done402
+	TBZ $1, R4, done403
 	MOVD $-1, R17
 	FMOVD R17, F1
 	MOVD src+8(FP), R6
@@ -9975,8 +9993,8 @@ rest400:
 	ADD R0, R6
 	ADD $8, R5, R5
 
-done402:
-	TBZ $0, R4, done403
+done403:
+	TBZ $0, R4, done404
 	MOVD $4294967295, R17
 	FMOVD R17, F1
 	MOVD src+8(FP), R4
@@ -10103,7 +10121,7 @@ done402:
 	ADD R0, R2
 	ADD $4, R5, R5
 
-done403:
+done404:
 	WORD $0x6e004001 // ext v1.16b, v0.16b, v0.16b, #8
 	WORD $0x4e21d400 // fadd v0.4s, v0.4s, v1.4s
 	WORD $0x4ea00801 // rev64 v1.4s, v0.4s
@@ -10142,9 +10160,9 @@ TEXT ·inputTransform4NEON(SB), $592-60
 	MOVD ZR, R5
 	MOVD R4, R4
 	SUBS $4, R4
-	BLT rest404
+	BLT rest405
 
-vectors405:
+vectors406:
 	MOVD src+8(FP), R6
 	MOVD R6, R7
 	ADD R5, R7, R17
@@ -10665,11 +10683,11 @@ vectors405:
 	ADD R0, R6
 	ADD $16, R5, R5
 	SUBS $4, R4
-	BGE vectors405
+	BGE vectors406
 
-rest404:
+rest405:
 	ADD $4, R4, R4
-	TBZ $1, R4, done406
+	TBZ $1, R4, done407
 	MOVD $-1, R17
 	FMOVD R17, F9
 	MOVD src+8(FP), R6
@@ -11192,8 +11210,8 @@ rest404:
 	ADD R0, R6
 	ADD $8, R5, R5
 
-done406:
-	TBZ $0, R4, done407
+done407:
+	TBZ $0, R4, done408
 	MOVD $4294967295, R17
 	FMOVD R17, F9
 	MOVD src+8(FP), R4
@@ -11716,7 +11734,7 @@ done406:
 	ADD R0, R2
 	ADD $4, R5, R5
 
-done407:
+done408:
 	WORD $0x6e004001 // ext v1.16b, v0.16b, v0.16b, #8
 	WORD $0x4e21d400 // fadd v0.4s, v0.4s, v1.4s
 	WORD $0x4ea00801 // rev64 v1.4s, v0.4s
@@ -11751,9 +11769,9 @@ TEXT ·outputTransform4NEON(SB), $592-60
 	MOVD ZR, R5
 	MOVD R4, R4
 	SUBS $4, R4
-	BLT rest408
+	BLT rest409
 
-vectors409:
+vectors410:
 	MOVD src+8(FP), R6
 	MOVD R6, R7
 	ADD R5, R7, R17
@@ -12126,11 +12144,11 @@ vectors409:
 	ADD R0, R6
 	ADD $16, R5, R5
 	SUBS $4, R4
-	BGE vectors409
+	BGE vectors410
 
-rest408:
+rest409:
 	ADD $4, R4, R4
-	TBZ $1, R4, done410
+	TBZ $1, R4, done411
 	MOVD $-1, R17
 	FMOVD R17, F7
 	MOVD src+8(FP), R6
@@ -12505,8 +12523,8 @@ rest408:
 	ADD R0, R6
 	ADD $8, R5, R5
 
-done410:
-	TBZ $0, R4, done411
+done411:
+	TBZ $0, R4, done412
 	MOVD $4294967295, R17
 	FMOVD R17, F7
 	MOVD src+8(FP), R4
@@ -12881,7 +12899,7 @@ done410:
 	ADD R0, R2
 	ADD $4, R5, R5
 
-done411:
+done412:
 	WORD $0x6e004001 // ext v1.16b, v0.16b, v0.16b, #8
 	WORD $0x4e21d400 // fadd v0.4s, v0.4s, v1.4s
 	WORD $0x4ea00801 // rev64 v1.4s, v0.4s
@@ -12916,14 +12934,14 @@ TEXT ·signalInputTransformNEON(SB), $0-68
 	LSL $2, R3
 	MOVD rows+48(FP), R4
 
-row412:
+row413:
 	MOVD channels+56(FP), R5
 	MOVD ZR, R6
 	MOVD R5, R5
 	SUBS $4, R5
-	BLT rest413
+	BLT rest414
 
-vectors414:
+vectors415:
 	MOVD R2, R7
 	ADD R6, R7, R17
 	FMOVQ 0(R17), F9
@@ -12981,11 +12999,11 @@ vectors414:
 	ADD R1, R7
 	ADD $16, R6, R6
 	SUBS $4, R5
-	BGE vectors414
+	BGE vectors415
 
-rest413:
+rest414:
 	ADD $4, R5, R5
-	TBZ $1, R5, done415
+	TBZ $1, R5, done416
 	MOVD $-1, R17
 	FMOVD R17, F9
 	MOVD R2, R7
@@ -13045,8 +13063,8 @@ rest413:
 	ADD R1, R7
 	ADD $8, R6, R6
 
-done415:
-	TBZ $0, R5, done416
+done416:
+	TBZ $0, R5, done417
 	MOVD $4294967295, R17
 	FMOVD R17, F9
 	MOVD R2, R5
@@ -13106,7 +13124,7 @@ done415:
 	ADD R1, R5
 	ADD $4, R6, R6
 
-done416:
+done417:
 	MOVD dstRow+16(FP), R5
 	LSL $2, R5
 	ADD R5, R0
@@ -13114,7 +13132,7 @@ done416:
 	LSL $2, R5
 	ADD R5, R2
 	SUBS $1, R4
-	BNE row412
+	BNE row413
 	WORD $0x6e004001 // ext v1.16b, v0.16b, v0.16b, #8
 	WORD $0x4e21d400 // fadd v0.4s, v0.4s, v1.4s
 	WORD $0x4ea00801 // rev64 v1.4s, v0.4s
@@ -13145,14 +13163,14 @@ TEXT ·signalOutputTransformNEON(SB), $0-68
 	LSL $2, R3
 	MOVD rows+48(FP), R4
 
-row417:
+row418:
 	MOVD channels+56(FP), R5
 	MOVD ZR, R6
 	MOVD R5, R5
 	SUBS $4, R5
-	BLT rest418
+	BLT rest419
 
-vectors419:
+vectors420:
 	MOVD R2, R7
 	ADD R6, R7, R17
 	FMOVQ 0(R17), F7
@@ -13205,11 +13223,11 @@ vectors419:
 	VMOV V7.B16, V0.B16
 	ADD $16, R6, R6
 	SUBS $4, R5
-	BGE vectors419
+	BGE vectors420
 
-rest418:
+rest419:
 	ADD $4, R5, R5
-	TBZ $1, R5, done420
+	TBZ $1, R5, done421
 	MOVD $-1, R17
 	FMOVD R17, F7
 	MOVD R2, R7
@@ -13264,8 +13282,8 @@ rest418:
 	VMOV V7.B16, V0.B16
 	ADD $8, R6, R6
 
-done420:
-	TBZ $0, R5, done421
+done421:
+	TBZ $0, R5, done422
 	MOVD $4294967295, R17
 	FMOVD R17, F7
 	MOVD R2, R5
@@ -13320,7 +13338,7 @@ done420:
 	VMOV V7.B16, V0.B16
 	ADD $4, R6, R6
 
-done421:
+done422:
 	MOVD dstRow+16(FP), R5
 	LSL $2, R5
 	ADD R5, R0
@@ -13328,7 +13346,7 @@ done421:
 	LSL $2, R5
 	ADD R5, R2
 	SUBS $1, R4
-	BNE row417
+	BNE row418
 	WORD $0x6e004001 // ext v1.16b, v0.16b, v0.16b, #8
 	WORD $0x4e21d400 // fadd v0.4s, v0.4s, v1.4s
 	WORD $0x4ea00801 // rev64 v1.4s, v0.4s
@@ -13346,9 +13364,9 @@ TEXT ·deltaNEON(SB), $0-92
 	MOVD ZR, R3
 	MOVD R2, R2
 	SUBS $16, R2
-	BLT rest422
+	BLT rest423
 
-vectors423:
+vectors424:
 	VMOV V0.B16, V1.B16
 	VMOV V0.B16, V2.B16
 	VMOV V0.B16, V3.B16
@@ -13362,7 +13380,7 @@ vectors423:
 	MOVD key_base+56(FP), R6
 	MOVD key_len+64(FP), R7
 
-row424:
+row425:
 	VLD1R.P 4(R6), [V9.S4]
 	ADD R3, R5, R17
 	FMOVQ 0(R17), F10
@@ -13380,7 +13398,7 @@ row424:
 	WORD $0x4e29cda8 // fmla v8.4s, v13.4s, v9.4s
 	ADD R1, R5
 	SUBS $1, R7
-	BNE row424
+	BNE row425
 	FMOVS decay+80(FP), F9
 	WORD $0x4e040529 // dup v9.4s, v9.s[0]
 	WORD $0x6e29dc21 // fmul v1.4s, v1.4s, v9.4s
@@ -13421,7 +13439,7 @@ row424:
 	MOVD key_base+56(FP), R5
 	MOVD key_len+64(FP), R6
 
-row425:
+row426:
 	VLD1R.P 4(R5), [V5.S4]
 	ADD R3, R4, R17
 	FMOVQ 0(R17), F6
@@ -13443,17 +13461,17 @@ row425:
 	FMOVQ F10, 48(R17)
 	ADD R1, R4
 	SUBS $1, R6
-	BNE row425
+	BNE row426
 	ADD $64, R3, R3
 	SUBS $16, R2
-	BGE vectors423
+	BGE vectors424
 
-rest422:
+rest423:
 	ADD $16, R2, R2
 	SUBS $4, R2
-	BLT rest426
+	BLT rest427
 
-vectors427:
+vectors428:
 	VMOV V0.B16, V1.B16
 	VMOV V0.B16, V2.B16
 	MOVD query_base+32(FP), R4
@@ -13461,7 +13479,7 @@ vectors427:
 	MOVD key_base+56(FP), R6
 	MOVD key_len+64(FP), R7
 
-row428:
+row429:
 	VLD1R.P 4(R6), [V3.S4]
 	ADD R3, R5, R17
 	FMOVQ 0(R17), F4
@@ -13470,7 +13488,7 @@ row428:
 	WORD $0x4e23cc82 // fmla v2.4s, v4.4s, v3.4s
 	ADD R1, R5
 	SUBS $1, R7
-	BNE row428
+	BNE row429
 	FMOVS decay+80(FP), F3
 	WORD $0x4e040463 // dup v3.4s, v3.s[0]
 	WORD $0x6e23dc21 // fmul v1.4s, v1.4s, v3.4s
@@ -13490,7 +13508,7 @@ row428:
 	MOVD key_base+56(FP), R5
 	MOVD key_len+64(FP), R6
 
-row429:
+row430:
 	VLD1R.P 4(R5), [V2.S4]
 	ADD R3, R4, R17
 	FMOVQ 0(R17), F4
@@ -13500,14 +13518,14 @@ row429:
 	FMOVQ F4, 0(R17)
 	ADD R1, R4
 	SUBS $1, R6
-	BNE row429
+	BNE row430
 	ADD $16, R3, R3
 	SUBS $4, R2
-	BGE vectors427
+	BGE vectors428
 
-rest426:
+rest427:
 	ADD $4, R2, R2
-	TBZ $1, R2, done430
+	TBZ $1, R2, done431
 	MOVD $-1, R17
 	FMOVD R17, F1
 	VMOV V0.B16, V1.B16
@@ -13517,7 +13535,7 @@ rest426:
 	MOVD key_base+56(FP), R6
 	MOVD key_len+64(FP), R7
 
-row431:
+row432:
 	VLD1R.P 4(R6), [V3.S4]
 	ADD R3, R5, R17
 	FMOVD 0(R17), F4
@@ -13526,7 +13544,7 @@ row431:
 	WORD $0x4e23cc82 // fmla v2.4s, v4.4s, v3.4s
 	ADD R1, R5
 	SUBS $1, R7
-	BNE row431
+	BNE row432
 	FMOVS decay+80(FP), F3
 	WORD $0x4e040463 // dup v3.4s, v3.s[0]
 	WORD $0x6e23dc21 // fmul v1.4s, v1.4s, v3.4s
@@ -13546,7 +13564,7 @@ row431:
 	MOVD key_base+56(FP), R5
 	MOVD key_len+64(FP), R6
 
-row432:
+row433:
 	VLD1R.P 4(R5), [V2.S4]
 	ADD R3, R4, R17
 	FMOVD 0(R17), F4
@@ -13556,11 +13574,11 @@ row432:
 	FMOVD F4, 0(R17)
 	ADD R1, R4
 	SUBS $1, R6
-	BNE row432
+	BNE row433
 	ADD $8, R3, R3
 
-done430:
-	TBZ $0, R2, done433
+done431:
+	TBZ $0, R2, done434
 	MOVD $4294967295, R17
 	FMOVD R17, F1
 	VMOV V0.B16, V1.B16
@@ -13569,7 +13587,7 @@ done430:
 	MOVD key_base+56(FP), R5
 	MOVD key_len+64(FP), R6
 
-row434:
+row435:
 	VLD1R.P 4(R5), [V2.S4]
 	ADD R3, R4, R17
 	FMOVS 0(R17), F3
@@ -13578,7 +13596,7 @@ row434:
 	WORD $0x4e22cc60 // fmla v0.4s, v3.4s, v2.4s
 	ADD R1, R4
 	SUBS $1, R6
-	BNE row434
+	BNE row435
 	FMOVS decay+80(FP), F2
 	WORD $0x4e040442 // dup v2.4s, v2.s[0]
 	WORD $0x6e22dc21 // fmul v1.4s, v1.4s, v2.4s
@@ -13598,7 +13616,7 @@ row434:
 	MOVD key_base+56(FP), R2
 	MOVD key_len+64(FP), R4
 
-row435:
+row436:
 	VLD1R.P 4(R2), [V0.S4]
 	ADD R3, R0, R17
 	FMOVS 0(R17), F3
@@ -13608,10 +13626,207 @@ row435:
 	FMOVS F3, 0(R17)
 	ADD R1, R0
 	SUBS $1, R4
-	BNE row435
+	BNE row436
 	ADD $4, R3, R3
 
-done433:
+done434:
+	RET
+
+TEXT ·scanNEON(SB), $0-116
+	MOVD $0x0, R17
+	VDUP R17, V0.S4
+	MOVD y_base+8(FP), R0
+	MOVD x_base+32(FP), R1
+	MOVD y_len+16(FP), R2
+	LSL $2, R2
+	MOVD y_len+16(FP), R3
+	MOVD ZR, R4
+	MOVD R3, R3
+	SUBS $16, R3
+	BLT rest437
+
+vectors438:
+	ADD R4, R1, R17
+	FMOVQ 0(R17), F1
+	FMOVQ 16(R17), F2
+	FMOVQ 32(R17), F3
+	FMOVQ 48(R17), F4
+	VMOV V0.B16, V5.B16
+	VMOV V0.B16, V6.B16
+	VMOV V0.B16, V7.B16
+	VMOV V0.B16, V8.B16
+	FMOVS step+108(FP), F9
+	WORD $0x4e040529 // dup v9.4s, v9.s[0]
+	WORD $0x6e29dc2a // fmul v10.4s, v1.4s, v9.4s
+	WORD $0x6e29dc4b // fmul v11.4s, v2.4s, v9.4s
+	WORD $0x6e29dc6c // fmul v12.4s, v3.4s, v9.4s
+	WORD $0x6e29dc89 // fmul v9.4s, v4.4s, v9.4s
+	FMOVS decay+104(FP), F13
+	WORD $0x4e0405ad // dup v13.4s, v13.s[0]
+	FMOVS skip+112(FP), F14
+	WORD $0x4e0405ce // dup v14.4s, v14.s[0]
+	WORD $0x4e2ecc25 // fmla v5.4s, v1.4s, v14.4s
+	WORD $0x4e2ecc46 // fmla v6.4s, v2.4s, v14.4s
+	WORD $0x4e2ecc67 // fmla v7.4s, v3.4s, v14.4s
+	WORD $0x4e2ecc88 // fmla v8.4s, v4.4s, v14.4s
+	MOVD state+0(FP), R5
+	MOVD b_base+56(FP), R6
+	MOVD c_base+80(FP), R7
+	MOVD b_len+64(FP), R8
+
+row439:
+	ADD R4, R5, R17
+	FMOVQ 0(R17), F1
+	FMOVQ 16(R17), F2
+	FMOVQ 32(R17), F3
+	FMOVQ 48(R17), F4
+	WORD $0x6e2ddc21 // fmul v1.4s, v1.4s, v13.4s
+	WORD $0x6e2ddc42 // fmul v2.4s, v2.4s, v13.4s
+	WORD $0x6e2ddc63 // fmul v3.4s, v3.4s, v13.4s
+	WORD $0x6e2ddc84 // fmul v4.4s, v4.4s, v13.4s
+	VLD1R.P 4(R6), [V14.S4]
+	WORD $0x4e2ecd41 // fmla v1.4s, v10.4s, v14.4s
+	WORD $0x4e2ecd62 // fmla v2.4s, v11.4s, v14.4s
+	WORD $0x4e2ecd83 // fmla v3.4s, v12.4s, v14.4s
+	WORD $0x4e2ecd24 // fmla v4.4s, v9.4s, v14.4s
+	ADD R4, R5, R17
+	FMOVQ F1, 0(R17)
+	FMOVQ F2, 16(R17)
+	FMOVQ F3, 32(R17)
+	FMOVQ F4, 48(R17)
+	VLD1R.P 4(R7), [V14.S4]
+	WORD $0x4e2ecc25 // fmla v5.4s, v1.4s, v14.4s
+	WORD $0x4e2ecc46 // fmla v6.4s, v2.4s, v14.4s
+	WORD $0x4e2ecc67 // fmla v7.4s, v3.4s, v14.4s
+	WORD $0x4e2ecc88 // fmla v8.4s, v4.4s, v14.4s
+	ADD R2, R5
+	SUBS $1, R8
+	BNE row439
+	ADD R4, R0, R17
+	FMOVQ F5, 0(R17)
+	FMOVQ F6, 16(R17)
+	FMOVQ F7, 32(R17)
+	FMOVQ F8, 48(R17)
+	ADD $64, R4, R4
+	SUBS $16, R3
+	BGE vectors438
+
+rest437:
+	ADD $16, R3, R3
+	SUBS $4, R3
+	BLT rest440
+
+vectors441:
+	ADD R4, R1, R17
+	FMOVQ 0(R17), F1
+	VMOV V0.B16, V2.B16
+	FMOVS step+108(FP), F3
+	WORD $0x4e040463 // dup v3.4s, v3.s[0]
+	WORD $0x6e23dc23 // fmul v3.4s, v1.4s, v3.4s
+	FMOVS decay+104(FP), F4
+	WORD $0x4e040484 // dup v4.4s, v4.s[0]
+	FMOVS skip+112(FP), F5
+	WORD $0x4e0404a5 // dup v5.4s, v5.s[0]
+	WORD $0x4e25cc22 // fmla v2.4s, v1.4s, v5.4s
+	MOVD state+0(FP), R5
+	MOVD b_base+56(FP), R6
+	MOVD c_base+80(FP), R7
+	MOVD b_len+64(FP), R8
+
+row442:
+	ADD R4, R5, R17
+	FMOVQ 0(R17), F1
+	WORD $0x6e24dc21 // fmul v1.4s, v1.4s, v4.4s
+	VLD1R.P 4(R6), [V5.S4]
+	WORD $0x4e25cc61 // fmla v1.4s, v3.4s, v5.4s
+	ADD R4, R5, R17
+	FMOVQ F1, 0(R17)
+	VLD1R.P 4(R7), [V5.S4]
+	WORD $0x4e25cc22 // fmla v2.4s, v1.4s, v5.4s
+	ADD R2, R5
+	SUBS $1, R8
+	BNE row442
+	ADD R4, R0, R17
+	FMOVQ F2, 0(R17)
+	ADD $16, R4, R4
+	SUBS $4, R3
+	BGE vectors441
+
+rest440:
+	ADD $4, R3, R3
+	TBZ $1, R3, done443
+	MOVD $-1, R17
+	FMOVD R17, F1
+	ADD R4, R1, R17
+	FMOVD 0(R17), F1
+	VMOV V0.B16, V2.B16
+	FMOVS step+108(FP), F3
+	WORD $0x4e040463 // dup v3.4s, v3.s[0]
+	WORD $0x6e23dc23 // fmul v3.4s, v1.4s, v3.4s
+	FMOVS decay+104(FP), F4
+	WORD $0x4e040484 // dup v4.4s, v4.s[0]
+	FMOVS skip+112(FP), F5
+	WORD $0x4e0404a5 // dup v5.4s, v5.s[0]
+	WORD $0x4e25cc22 // fmla v2.4s, v1.4s, v5.4s
+	MOVD state+0(FP), R5
+	MOVD b_base+56(FP), R6
+	MOVD c_base+80(FP), R7
+	MOVD b_len+64(FP), R8
+
+row444:
+	ADD R4, R5, R17
+	FMOVD 0(R17), F1
+	WORD $0x6e24dc21 // fmul v1.4s, v1.4s, v4.4s
+	VLD1R.P 4(R6), [V5.S4]
+	WORD $0x4e25cc61 // fmla v1.4s, v3.4s, v5.4s
+	ADD R4, R5, R17
+	FMOVD F1, 0(R17)
+	VLD1R.P 4(R7), [V5.S4]
+	WORD $0x4e25cc22 // fmla v2.4s, v1.4s, v5.4s
+	ADD R2, R5
+	SUBS $1, R8
+	BNE row444
+	ADD R4, R0, R17
+	FMOVD F2, 0(R17)
+	ADD $8, R4, R4
+
+done443:
+	TBZ $0, R3, done445
+	MOVD $4294967295, R17
+	FMOVD R17, F1
+	ADD R4, R1, R17
+	FMOVS 0(R17), F1
+	FMOVS step+108(FP), F2
+	WORD $0x4e040442 // dup v2.4s, v2.s[0]
+	WORD $0x6e22dc22 // fmul v2.4s, v1.4s, v2.4s
+	FMOVS decay+104(FP), F3
+	WORD $0x4e040463 // dup v3.4s, v3.s[0]
+	FMOVS skip+112(FP), F4
+	WORD $0x4e040484 // dup v4.4s, v4.s[0]
+	WORD $0x4e24cc20 // fmla v0.4s, v1.4s, v4.4s
+	MOVD state+0(FP), R1
+	MOVD b_base+56(FP), R3
+	MOVD c_base+80(FP), R5
+	MOVD b_len+64(FP), R6
+
+row446:
+	ADD R4, R1, R17
+	FMOVS 0(R17), F1
+	WORD $0x6e23dc21 // fmul v1.4s, v1.4s, v3.4s
+	VLD1R.P 4(R3), [V4.S4]
+	WORD $0x4e24cc41 // fmla v1.4s, v2.4s, v4.4s
+	ADD R4, R1, R17
+	FMOVS F1, 0(R17)
+	VLD1R.P 4(R5), [V4.S4]
+	WORD $0x4e24cc20 // fmla v0.4s, v1.4s, v4.4s
+	ADD R2, R1
+	SUBS $1, R6
+	BNE row446
+	ADD R4, R0, R17
+	FMOVS F0, 0(R17)
+	ADD $4, R4, R4
+
+done445:
 	RET
 
 TEXT ·quantizeBlockNEON(SB), $0-52
@@ -13635,9 +13850,9 @@ TEXT ·quantizeBlockNEON(SB), $0-52
 	MOVD ZR, R3
 	MOVD R2, R2
 	SUBS $4, R2
-	BLT rest436
+	BLT rest447
 
-vectors437:
+vectors448:
 	ADD R3, R1, R17
 	FMOVQ 0(R17), F7
 	WORD $0x4e211ce7 // and v7.16b, v7.16b, v1.16b
@@ -13645,11 +13860,11 @@ vectors437:
 	VMOV V7.B16, V0.B16
 	ADD $16, R3, R3
 	SUBS $4, R2
-	BGE vectors437
+	BGE vectors448
 
-rest436:
+rest447:
 	ADD $4, R2, R2
-	TBZ $1, R2, done438
+	TBZ $1, R2, done449
 	MOVD $-1, R17
 	FMOVD R17, F7
 	ADD R3, R1, R17
@@ -13659,8 +13874,8 @@ rest436:
 	VMOV V7.B16, V0.B16
 	ADD $8, R3, R3
 
-done438:
-	TBZ $0, R2, done439
+done449:
+	TBZ $0, R2, done450
 	MOVD $4294967295, R17
 	FMOVD R17, F7
 	ADD R3, R1, R17
@@ -13670,7 +13885,7 @@ done438:
 	VMOV V7.B16, V0.B16
 	ADD $4, R3, R3
 
-done439:
+done450:
 	WORD $0x6e004007 // ext v7.16b, v0.16b, v0.16b, #8
 	WORD $0x4ea76400 // smax v0.4s, v0.4s, v7.4s
 	WORD $0x4ea00807 // rev64 v7.4s, v0.4s
@@ -13682,9 +13897,9 @@ done439:
 	MOVD ZR, R3
 	MOVD R2, R2
 	SUBS $4, R2
-	BLT rest440
+	BLT rest451
 
-vectors441:
+vectors452:
 	ADD R3, R1, R17
 	FMOVQ 0(R17), F4
 	WORD $0x6e23dc84 // fmul v4.4s, v4.4s, v3.4s
@@ -13698,11 +13913,11 @@ vectors441:
 	FMOVQ F4, 0(R17)
 	ADD $16, R3, R3
 	SUBS $4, R2
-	BGE vectors441
+	BGE vectors452
 
-rest440:
+rest451:
 	ADD $4, R2, R2
-	TBZ $1, R2, done442
+	TBZ $1, R2, done453
 	MOVD $-1, R17
 	FMOVD R17, F4
 	ADD R3, R1, R17
@@ -13718,8 +13933,8 @@ rest440:
 	FMOVD F4, 0(R17)
 	ADD $8, R3, R3
 
-done442:
-	TBZ $0, R2, done443
+done453:
+	TBZ $0, R2, done454
 	MOVD $4294967295, R17
 	FMOVD R17, F4
 	ADD R3, R1, R17
@@ -13735,7 +13950,7 @@ done442:
 	FMOVS F1, 0(R17)
 	ADD $4, R3, R3
 
-done443:
+done454:
 	FMOVS F0, ret+48(FP)
 	RET
 
@@ -13748,7 +13963,7 @@ TEXT ·dequantizeByColumnNEON(SB), $0-56
 	ADD R1, R2
 	MOVD strips+24(FP), R4
 
-strip444:
+strip455:
 	PRFM (R2), PLDL2KEEP
 	ADD $64, R2, R2
 	FMOVQ.P 16(R1), F0
@@ -13768,7 +13983,7 @@ strip444:
 	ADD R3, R6
 	MOVD $16, R7
 
-line445:
+line456:
 	PRFM (R2), PLDL2KEEP
 	ADD $64, R2, R2
 	FMOVQ.P 16(R1), F8
@@ -13840,12 +14055,12 @@ line445:
 	FSTPQ.P (F14, F11), 32(R6)
 	FSTPQ.P (F15, F9), 32(R6)
 	SUBS $1, R7
-	BNE line445
+	BNE line456
 	MOVD stripStride+40(FP), R5
 	LSL $2, R5
 	ADD R5, R0
 	SUBS $1, R4
-	BNE strip444
+	BNE strip455
 	RET
 
 TEXT ·dequantizeByRowNEON(SB), $0-56
@@ -13857,7 +14072,7 @@ TEXT ·dequantizeByRowNEON(SB), $0-56
 	ADD R1, R2
 	MOVD strips+24(FP), R4
 
-strip446:
+strip457:
 	PRFM (R2), PLDL2KEEP
 	ADD $64, R2, R2
 	FMOVQ.P 16(R1), F0
@@ -13883,7 +14098,7 @@ strip446:
 	ADD R3, R7
 	MOVD $16, R8
 
-line447:
+line458:
 	PRFM (R2), PLDL2KEEP
 	ADD $64, R2, R2
 	VLD1R.P 4(R5), [V0.S4]
@@ -13957,12 +14172,12 @@ line447:
 	FSTPQ.P (F7, F4), 32(R7)
 	FSTPQ.P (F8, F0), 32(R7)
 	SUBS $1, R8
-	BNE line447
+	BNE line458
 	MOVD stripStride+40(FP), R5
 	LSL $2, R5
 	ADD R5, R0
 	SUBS $1, R4
-	BNE strip446
+	BNE strip457
 	RET
 
 TEXT ·transposeNEON(SB), $0-40
@@ -13975,7 +14190,7 @@ TEXT ·transposeNEON(SB), $0-40
 	MOVD squares+32(FP), R4
 	LSL $1, R4
 
-strip448:
+strip459:
 	MOVD R1, R5
 	FMOVQ (R5), F0
 	ADD R3, R5
@@ -14019,7 +14234,7 @@ strip448:
 	ADD R2, R0
 	ADD $16, R1, R1
 	SUBS $1, R4
-	BNE strip448
+	BNE strip459
 	RET
 
 TEXT ·tileF32Rows1Panels1NEON(SB), $0-97
@@ -14028,7 +14243,7 @@ TEXT ·tileF32Rows1Panels1NEON(SB), $0-97
 	MOVD aheadStep+88(FP), R2
 	MOVD panels+56(FP), R3
 
-panel449:
+panel460:
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
 	WORD $0x4f00e402 // movi v2.16b, #0
@@ -14046,7 +14261,7 @@ multiply:
 	MOVD runs+64(FP), R4
 	MOVD runCount+72(FP), R5
 
-run450:
+run461:
 	MOVD 0(R4), R6
 	MOVD aPackStride+32(FP), R7
 	MUL R7, R6
@@ -14067,9 +14282,9 @@ run450:
 	MOVD aPackStride+32(FP), R10
 	LSL $2, R10
 	SUBS $4, R9
-	BLT rest451
+	BLT rest462
 
-steps452:
+steps463:
 	VLD1.P (R6)(R10), [V4.S4]
 	FMOVQ.P 16(R7), F5
 	FMOVQ.P 16(R7), F6
@@ -14112,14 +14327,14 @@ steps452:
 	PRFM (R8), PLDL1KEEP
 	ADD R2, R8
 	SUBS $4, R9
-	BGE steps452
+	BGE steps463
 
-rest451:
+rest462:
 	ADD $4, R9, R9
 	SUBS $1, R9
-	BLT rest453
+	BLT rest464
 
-steps454:
+steps465:
 	FMOVS.P 4(R6), F4
 	FMOVQ.P 16(R7), F5
 	FMOVQ.P 16(R7), F6
@@ -14130,13 +14345,13 @@ steps454:
 	WORD $0x4f8410a2 // fmla v2.4s, v5.4s, v4.s[0]
 	WORD $0x4f8410c3 // fmla v3.4s, v6.4s, v4.s[0]
 	SUBS $1, R9
-	BGE steps454
+	BGE steps465
 
-rest453:
+rest464:
 	ADD $1, R9, R9
 	ADD $32, R4, R4
 	SUBS $1, R5
-	BNE run450
+	BNE run461
 	MOVD R1, R4
 	MOVD cStride+40(FP), R5
 	LSL $2, R5
@@ -14147,7 +14362,7 @@ rest453:
 	ADD R4, R0
 	ADD $64, R1, R1
 	SUBS $1, R3
-	BNE panel449
+	BNE panel460
 	RET
 
 TEXT ·tileF32Rows2Panels1NEON(SB), $0-97
@@ -14156,7 +14371,7 @@ TEXT ·tileF32Rows2Panels1NEON(SB), $0-97
 	MOVD aheadStep+88(FP), R2
 	MOVD panels+56(FP), R3
 
-panel455:
+panel466:
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
 	WORD $0x4f00e402 // movi v2.16b, #0
@@ -14181,7 +14396,7 @@ multiply:
 	MOVD runs+64(FP), R4
 	MOVD runCount+72(FP), R5
 
-run456:
+run467:
 	MOVD 0(R4), R6
 	MOVD aPackStride+32(FP), R7
 	MUL R7, R6
@@ -14204,9 +14419,9 @@ run456:
 	MOVD aPackStride+32(FP), R11
 	LSL $2, R11
 	SUBS $4, R10
-	BLT rest457
+	BLT rest468
 
-steps458:
+steps469:
 	VLD1.P (R6)(R11), [V8.S4]
 	VLD1.P (R8)(R11), [V9.S4]
 	FMOVQ.P 16(R7), F10
@@ -14266,14 +14481,14 @@ steps458:
 	PRFM (R9), PLDL1KEEP
 	ADD R2, R9
 	SUBS $4, R10
-	BGE steps458
+	BGE steps469
 
-rest457:
+rest468:
 	ADD $4, R10, R10
 	SUBS $1, R10
-	BLT rest459
+	BLT rest470
 
-steps460:
+steps471:
 	FMOVS.P 4(R6), F8
 	FMOVS.P 4(R8), F9
 	FMOVQ.P 16(R7), F10
@@ -14289,13 +14504,13 @@ steps460:
 	WORD $0x4f881163 // fmla v3.4s, v11.4s, v8.s[0]
 	WORD $0x4f891167 // fmla v7.4s, v11.4s, v9.s[0]
 	SUBS $1, R10
-	BGE steps460
+	BGE steps471
 
-rest459:
+rest470:
 	ADD $1, R10, R10
 	ADD $32, R4, R4
 	SUBS $1, R5
-	BNE run456
+	BNE run467
 	MOVD R1, R4
 	MOVD cStride+40(FP), R5
 	LSL $2, R5
@@ -14309,7 +14524,7 @@ rest459:
 	ADD R4, R0
 	ADD $64, R1, R1
 	SUBS $1, R3
-	BNE panel455
+	BNE panel466
 	RET
 
 TEXT ·tileF32Rows3Panels1NEON(SB), $0-97
@@ -14318,7 +14533,7 @@ TEXT ·tileF32Rows3Panels1NEON(SB), $0-97
 	MOVD aheadStep+88(FP), R2
 	MOVD panels+56(FP), R3
 
-panel461:
+panel472:
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
 	WORD $0x4f00e402 // movi v2.16b, #0
@@ -14350,7 +14565,7 @@ multiply:
 	MOVD runs+64(FP), R4
 	MOVD runCount+72(FP), R5
 
-run462:
+run473:
 	MOVD 0(R4), R6
 	MOVD aPackStride+32(FP), R7
 	MUL R7, R6
@@ -14375,9 +14590,9 @@ run462:
 	MOVD aPackStride+32(FP), R12
 	LSL $2, R12
 	SUBS $4, R11
-	BLT rest463
+	BLT rest474
 
-steps464:
+steps475:
 	VLD1.P (R6)(R12), [V12.S4]
 	VLD1.P (R8)(R12), [V13.S4]
 	VLD1.P (R9)(R12), [V14.S4]
@@ -14454,14 +14669,14 @@ steps464:
 	PRFM (R10), PLDL1KEEP
 	ADD R2, R10
 	SUBS $4, R11
-	BGE steps464
+	BGE steps475
 
-rest463:
+rest474:
 	ADD $4, R11, R11
 	SUBS $1, R11
-	BLT rest465
+	BLT rest476
 
-steps466:
+steps477:
 	FMOVS.P 4(R6), F12
 	FMOVS.P 4(R8), F13
 	FMOVS.P 4(R9), F14
@@ -14482,13 +14697,13 @@ steps466:
 	WORD $0x4f8d1207 // fmla v7.4s, v16.4s, v13.s[0]
 	WORD $0x4f8e120b // fmla v11.4s, v16.4s, v14.s[0]
 	SUBS $1, R11
-	BGE steps466
+	BGE steps477
 
-rest465:
+rest476:
 	ADD $1, R11, R11
 	ADD $32, R4, R4
 	SUBS $1, R5
-	BNE run462
+	BNE run473
 	MOVD R1, R4
 	MOVD cStride+40(FP), R5
 	LSL $2, R5
@@ -14505,7 +14720,7 @@ rest465:
 	ADD R4, R0
 	ADD $64, R1, R1
 	SUBS $1, R3
-	BNE panel461
+	BNE panel472
 	RET
 
 TEXT ·tileF32Rows4Panels1NEON(SB), $0-97
@@ -14514,7 +14729,7 @@ TEXT ·tileF32Rows4Panels1NEON(SB), $0-97
 	MOVD aheadStep+88(FP), R2
 	MOVD panels+56(FP), R3
 
-panel467:
+panel478:
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
 	WORD $0x4f00e402 // movi v2.16b, #0
@@ -14553,7 +14768,7 @@ multiply:
 	MOVD runs+64(FP), R4
 	MOVD runCount+72(FP), R5
 
-run468:
+run479:
 	MOVD 0(R4), R6
 	MOVD aPackStride+32(FP), R7
 	MUL R7, R6
@@ -14580,9 +14795,9 @@ run468:
 	MOVD aPackStride+32(FP), R13
 	LSL $2, R13
 	SUBS $4, R12
-	BLT rest469
+	BLT rest480
 
-steps470:
+steps481:
 	VLD1.P (R6)(R13), [V16.S4]
 	VLD1.P (R8)(R13), [V17.S4]
 	VLD1.P (R9)(R13), [V18.S4]
@@ -14676,14 +14891,14 @@ steps470:
 	PRFM (R11), PLDL1KEEP
 	ADD R2, R11
 	SUBS $4, R12
-	BGE steps470
+	BGE steps481
 
-rest469:
+rest480:
 	ADD $4, R12, R12
 	SUBS $1, R12
-	BLT rest471
+	BLT rest482
 
-steps472:
+steps483:
 	FMOVS.P 4(R6), F16
 	FMOVS.P 4(R8), F17
 	FMOVS.P 4(R9), F18
@@ -14709,13 +14924,13 @@ steps472:
 	WORD $0x4f9212ab // fmla v11.4s, v21.4s, v18.s[0]
 	WORD $0x4f9312af // fmla v15.4s, v21.4s, v19.s[0]
 	SUBS $1, R12
-	BGE steps472
+	BGE steps483
 
-rest471:
+rest482:
 	ADD $1, R12, R12
 	ADD $32, R4, R4
 	SUBS $1, R5
-	BNE run468
+	BNE run479
 	MOVD R1, R4
 	MOVD cStride+40(FP), R5
 	LSL $2, R5
@@ -14735,7 +14950,7 @@ rest471:
 	ADD R4, R0
 	ADD $64, R1, R1
 	SUBS $1, R3
-	BNE panel467
+	BNE panel478
 	RET
 
 TEXT ·tileF32Rows5Panels1NEON(SB), $0-97
@@ -14744,7 +14959,7 @@ TEXT ·tileF32Rows5Panels1NEON(SB), $0-97
 	MOVD aheadStep+88(FP), R2
 	MOVD panels+56(FP), R3
 
-panel473:
+panel484:
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
 	WORD $0x4f00e402 // movi v2.16b, #0
@@ -14790,7 +15005,7 @@ multiply:
 	MOVD runs+64(FP), R4
 	MOVD runCount+72(FP), R5
 
-run474:
+run485:
 	MOVD 0(R4), R6
 	MOVD aPackStride+32(FP), R7
 	MUL R7, R6
@@ -14819,9 +15034,9 @@ run474:
 	MOVD aPackStride+32(FP), R14
 	LSL $2, R14
 	SUBS $4, R13
-	BLT rest475
+	BLT rest486
 
-steps476:
+steps487:
 	VLD1.P (R6)(R14), [V20.S4]
 	VLD1.P (R8)(R14), [V21.S4]
 	VLD1.P (R9)(R14), [V22.S4]
@@ -14932,14 +15147,14 @@ steps476:
 	PRFM (R12), PLDL1KEEP
 	ADD R2, R12
 	SUBS $4, R13
-	BGE steps476
+	BGE steps487
 
-rest475:
+rest486:
 	ADD $4, R13, R13
 	SUBS $1, R13
-	BLT rest477
+	BLT rest488
 
-steps478:
+steps489:
 	FMOVS.P 4(R6), F20
 	FMOVS.P 4(R8), F21
 	FMOVS.P 4(R9), F22
@@ -14970,13 +15185,13 @@ steps478:
 	WORD $0x4f97134f // fmla v15.4s, v26.4s, v23.s[0]
 	WORD $0x4f981353 // fmla v19.4s, v26.4s, v24.s[0]
 	SUBS $1, R13
-	BGE steps478
+	BGE steps489
 
-rest477:
+rest488:
 	ADD $1, R13, R13
 	ADD $32, R4, R4
 	SUBS $1, R5
-	BNE run474
+	BNE run485
 	MOVD R1, R4
 	MOVD cStride+40(FP), R5
 	LSL $2, R5
@@ -14999,7 +15214,7 @@ rest477:
 	ADD R4, R0
 	ADD $64, R1, R1
 	SUBS $1, R3
-	BNE panel473
+	BNE panel484
 	RET
 
 TEXT ·tileF32Rows6Panels1NEON(SB), $0-97
@@ -15008,7 +15223,7 @@ TEXT ·tileF32Rows6Panels1NEON(SB), $0-97
 	MOVD aheadStep+88(FP), R2
 	MOVD panels+56(FP), R3
 
-panel479:
+panel490:
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
 	WORD $0x4f00e402 // movi v2.16b, #0
@@ -15061,7 +15276,7 @@ multiply:
 	MOVD runs+64(FP), R4
 	MOVD runCount+72(FP), R5
 
-run480:
+run491:
 	MOVD 0(R4), R6
 	MOVD aPackStride+32(FP), R7
 	MUL R7, R6
@@ -15092,9 +15307,9 @@ run480:
 	MOVD aPackStride+32(FP), R15
 	LSL $2, R15
 	SUBS $4, R14
-	BLT rest481
+	BLT rest492
 
-steps482:
+steps493:
 	VLD1.P (R6)(R15), [V24.S4]
 	VLD1.P (R8)(R15), [V25.S4]
 	VLD1.P (R9)(R15), [V26.S4]
@@ -15222,14 +15437,14 @@ steps482:
 	PRFM (R13), PLDL1KEEP
 	ADD R2, R13
 	SUBS $4, R14
-	BGE steps482
+	BGE steps493
 
-rest481:
+rest492:
 	ADD $4, R14, R14
 	SUBS $1, R14
-	BLT rest483
+	BLT rest494
 
-steps484:
+steps495:
 	FMOVS.P 4(R6), F24
 	FMOVS.P 4(R8), F25
 	FMOVS.P 4(R9), F26
@@ -15265,13 +15480,13 @@ steps484:
 	WORD $0x4f9c13f3 // fmla v19.4s, v31.4s, v28.s[0]
 	WORD $0x4f9d13f7 // fmla v23.4s, v31.4s, v29.s[0]
 	SUBS $1, R14
-	BGE steps484
+	BGE steps495
 
-rest483:
+rest494:
 	ADD $1, R14, R14
 	ADD $32, R4, R4
 	SUBS $1, R5
-	BNE run480
+	BNE run491
 	MOVD R1, R4
 	MOVD cStride+40(FP), R5
 	LSL $2, R5
@@ -15297,7 +15512,7 @@ rest483:
 	ADD R4, R0
 	ADD $64, R1, R1
 	SUBS $1, R3
-	BNE panel479
+	BNE panel490
 	RET
 
 TEXT ·tileF16Rows1Panels1NEON(SB), $0-97
@@ -15306,7 +15521,7 @@ TEXT ·tileF16Rows1Panels1NEON(SB), $0-97
 	MOVD aheadStep+88(FP), R2
 	MOVD panels+56(FP), R3
 
-panel485:
+panel496:
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
 	WORD $0x4f00e402 // movi v2.16b, #0
@@ -15324,7 +15539,7 @@ multiply:
 	MOVD runs+64(FP), R4
 	MOVD runCount+72(FP), R5
 
-run486:
+run497:
 	MOVD 0(R4), R6
 	MOVD aPackStride+32(FP), R7
 	MUL R7, R6
@@ -15345,9 +15560,9 @@ run486:
 	MOVD aPackStride+32(FP), R10
 	LSL $2, R10
 	SUBS $4, R9
-	BLT rest487
+	BLT rest498
 
-steps488:
+steps499:
 	VLD1.P (R6)(R10), [V4.S4]
 	FMOVQ.P 16(R7), F5
 	WORD $0x0e2178a6 // fcvtl v6.4s, v5.4h
@@ -15394,14 +15609,14 @@ steps488:
 	PRFM (R8), PLDL1KEEP
 	ADD R2, R8
 	SUBS $4, R9
-	BGE steps488
+	BGE steps499
 
-rest487:
+rest498:
 	ADD $4, R9, R9
 	SUBS $1, R9
-	BLT rest489
+	BLT rest500
 
-steps490:
+steps501:
 	FMOVS.P 4(R6), F4
 	FMOVQ.P 16(R7), F5
 	WORD $0x0e2178a6 // fcvtl v6.4s, v5.4h
@@ -15414,13 +15629,13 @@ steps490:
 	WORD $0x4f8410c2 // fmla v2.4s, v6.4s, v4.s[0]
 	WORD $0x4f8410a3 // fmla v3.4s, v5.4s, v4.s[0]
 	SUBS $1, R9
-	BGE steps490
+	BGE steps501
 
-rest489:
+rest500:
 	ADD $1, R9, R9
 	ADD $32, R4, R4
 	SUBS $1, R5
-	BNE run486
+	BNE run497
 	MOVD R1, R4
 	MOVD cStride+40(FP), R5
 	LSL $2, R5
@@ -15431,7 +15646,7 @@ rest489:
 	ADD R4, R0
 	ADD $64, R1, R1
 	SUBS $1, R3
-	BNE panel485
+	BNE panel496
 	RET
 
 TEXT ·tileF16Rows2Panels1NEON(SB), $0-97
@@ -15440,7 +15655,7 @@ TEXT ·tileF16Rows2Panels1NEON(SB), $0-97
 	MOVD aheadStep+88(FP), R2
 	MOVD panels+56(FP), R3
 
-panel491:
+panel502:
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
 	WORD $0x4f00e402 // movi v2.16b, #0
@@ -15465,7 +15680,7 @@ multiply:
 	MOVD runs+64(FP), R4
 	MOVD runCount+72(FP), R5
 
-run492:
+run503:
 	MOVD 0(R4), R6
 	MOVD aPackStride+32(FP), R7
 	MUL R7, R6
@@ -15488,9 +15703,9 @@ run492:
 	MOVD aPackStride+32(FP), R11
 	LSL $2, R11
 	SUBS $4, R10
-	BLT rest493
+	BLT rest504
 
-steps494:
+steps505:
 	VLD1.P (R6)(R11), [V8.S4]
 	VLD1.P (R8)(R11), [V9.S4]
 	FMOVQ.P 16(R7), F10
@@ -15554,14 +15769,14 @@ steps494:
 	PRFM (R9), PLDL1KEEP
 	ADD R2, R9
 	SUBS $4, R10
-	BGE steps494
+	BGE steps505
 
-rest493:
+rest504:
 	ADD $4, R10, R10
 	SUBS $1, R10
-	BLT rest495
+	BLT rest506
 
-steps496:
+steps507:
 	FMOVS.P 4(R6), F8
 	FMOVS.P 4(R8), F9
 	FMOVQ.P 16(R7), F10
@@ -15579,13 +15794,13 @@ steps496:
 	WORD $0x4f881143 // fmla v3.4s, v10.4s, v8.s[0]
 	WORD $0x4f891147 // fmla v7.4s, v10.4s, v9.s[0]
 	SUBS $1, R10
-	BGE steps496
+	BGE steps507
 
-rest495:
+rest506:
 	ADD $1, R10, R10
 	ADD $32, R4, R4
 	SUBS $1, R5
-	BNE run492
+	BNE run503
 	MOVD R1, R4
 	MOVD cStride+40(FP), R5
 	LSL $2, R5
@@ -15599,7 +15814,7 @@ rest495:
 	ADD R4, R0
 	ADD $64, R1, R1
 	SUBS $1, R3
-	BNE panel491
+	BNE panel502
 	RET
 
 TEXT ·tileF16Rows3Panels1NEON(SB), $0-97
@@ -15608,7 +15823,7 @@ TEXT ·tileF16Rows3Panels1NEON(SB), $0-97
 	MOVD aheadStep+88(FP), R2
 	MOVD panels+56(FP), R3
 
-panel497:
+panel508:
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
 	WORD $0x4f00e402 // movi v2.16b, #0
@@ -15640,7 +15855,7 @@ multiply:
 	MOVD runs+64(FP), R4
 	MOVD runCount+72(FP), R5
 
-run498:
+run509:
 	MOVD 0(R4), R6
 	MOVD aPackStride+32(FP), R7
 	MUL R7, R6
@@ -15665,9 +15880,9 @@ run498:
 	MOVD aPackStride+32(FP), R12
 	LSL $2, R12
 	SUBS $4, R11
-	BLT rest499
+	BLT rest510
 
-steps500:
+steps511:
 	VLD1.P (R6)(R12), [V12.S4]
 	VLD1.P (R8)(R12), [V13.S4]
 	VLD1.P (R9)(R12), [V14.S4]
@@ -15748,14 +15963,14 @@ steps500:
 	PRFM (R10), PLDL1KEEP
 	ADD R2, R10
 	SUBS $4, R11
-	BGE steps500
+	BGE steps511
 
-rest499:
+rest510:
 	ADD $4, R11, R11
 	SUBS $1, R11
-	BLT rest501
+	BLT rest512
 
-steps502:
+steps513:
 	FMOVS.P 4(R6), F12
 	FMOVS.P 4(R8), F13
 	FMOVS.P 4(R9), F14
@@ -15778,13 +15993,13 @@ steps502:
 	WORD $0x4f8d11e7 // fmla v7.4s, v15.4s, v13.s[0]
 	WORD $0x4f8e11eb // fmla v11.4s, v15.4s, v14.s[0]
 	SUBS $1, R11
-	BGE steps502
+	BGE steps513
 
-rest501:
+rest512:
 	ADD $1, R11, R11
 	ADD $32, R4, R4
 	SUBS $1, R5
-	BNE run498
+	BNE run509
 	MOVD R1, R4
 	MOVD cStride+40(FP), R5
 	LSL $2, R5
@@ -15801,7 +16016,7 @@ rest501:
 	ADD R4, R0
 	ADD $64, R1, R1
 	SUBS $1, R3
-	BNE panel497
+	BNE panel508
 	RET
 
 TEXT ·tileF16Rows4Panels1NEON(SB), $0-97
@@ -15810,7 +16025,7 @@ TEXT ·tileF16Rows4Panels1NEON(SB), $0-97
 	MOVD aheadStep+88(FP), R2
 	MOVD panels+56(FP), R3
 
-panel503:
+panel514:
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
 	WORD $0x4f00e402 // movi v2.16b, #0
@@ -15849,7 +16064,7 @@ multiply:
 	MOVD runs+64(FP), R4
 	MOVD runCount+72(FP), R5
 
-run504:
+run515:
 	MOVD 0(R4), R6
 	MOVD aPackStride+32(FP), R7
 	MUL R7, R6
@@ -15876,9 +16091,9 @@ run504:
 	MOVD aPackStride+32(FP), R13
 	LSL $2, R13
 	SUBS $4, R12
-	BLT rest505
+	BLT rest516
 
-steps506:
+steps517:
 	VLD1.P (R6)(R13), [V16.S4]
 	VLD1.P (R8)(R13), [V17.S4]
 	VLD1.P (R9)(R13), [V18.S4]
@@ -15976,14 +16191,14 @@ steps506:
 	PRFM (R11), PLDL1KEEP
 	ADD R2, R11
 	SUBS $4, R12
-	BGE steps506
+	BGE steps517
 
-rest505:
+rest516:
 	ADD $4, R12, R12
 	SUBS $1, R12
-	BLT rest507
+	BLT rest518
 
-steps508:
+steps519:
 	FMOVS.P 4(R6), F16
 	FMOVS.P 4(R8), F17
 	FMOVS.P 4(R9), F18
@@ -16011,13 +16226,13 @@ steps508:
 	WORD $0x4f92128b // fmla v11.4s, v20.4s, v18.s[0]
 	WORD $0x4f93128f // fmla v15.4s, v20.4s, v19.s[0]
 	SUBS $1, R12
-	BGE steps508
+	BGE steps519
 
-rest507:
+rest518:
 	ADD $1, R12, R12
 	ADD $32, R4, R4
 	SUBS $1, R5
-	BNE run504
+	BNE run515
 	MOVD R1, R4
 	MOVD cStride+40(FP), R5
 	LSL $2, R5
@@ -16037,7 +16252,7 @@ rest507:
 	ADD R4, R0
 	ADD $64, R1, R1
 	SUBS $1, R3
-	BNE panel503
+	BNE panel514
 	RET
 
 TEXT ·tileF16Rows5Panels1NEON(SB), $0-97
@@ -16046,7 +16261,7 @@ TEXT ·tileF16Rows5Panels1NEON(SB), $0-97
 	MOVD aheadStep+88(FP), R2
 	MOVD panels+56(FP), R3
 
-panel509:
+panel520:
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
 	WORD $0x4f00e402 // movi v2.16b, #0
@@ -16092,7 +16307,7 @@ multiply:
 	MOVD runs+64(FP), R4
 	MOVD runCount+72(FP), R5
 
-run510:
+run521:
 	MOVD 0(R4), R6
 	MOVD aPackStride+32(FP), R7
 	MUL R7, R6
@@ -16121,9 +16336,9 @@ run510:
 	MOVD aPackStride+32(FP), R14
 	LSL $2, R14
 	SUBS $4, R13
-	BLT rest511
+	BLT rest522
 
-steps512:
+steps523:
 	VLD1.P (R6)(R14), [V20.S4]
 	VLD1.P (R8)(R14), [V21.S4]
 	VLD1.P (R9)(R14), [V22.S4]
@@ -16238,14 +16453,14 @@ steps512:
 	PRFM (R12), PLDL1KEEP
 	ADD R2, R12
 	SUBS $4, R13
-	BGE steps512
+	BGE steps523
 
-rest511:
+rest522:
 	ADD $4, R13, R13
 	SUBS $1, R13
-	BLT rest513
+	BLT rest524
 
-steps514:
+steps525:
 	FMOVS.P 4(R6), F20
 	FMOVS.P 4(R8), F21
 	FMOVS.P 4(R9), F22
@@ -16278,13 +16493,13 @@ steps514:
 	WORD $0x4f97132f // fmla v15.4s, v25.4s, v23.s[0]
 	WORD $0x4f981333 // fmla v19.4s, v25.4s, v24.s[0]
 	SUBS $1, R13
-	BGE steps514
+	BGE steps525
 
-rest513:
+rest524:
 	ADD $1, R13, R13
 	ADD $32, R4, R4
 	SUBS $1, R5
-	BNE run510
+	BNE run521
 	MOVD R1, R4
 	MOVD cStride+40(FP), R5
 	LSL $2, R5
@@ -16307,7 +16522,7 @@ rest513:
 	ADD R4, R0
 	ADD $64, R1, R1
 	SUBS $1, R3
-	BNE panel509
+	BNE panel520
 	RET
 
 TEXT ·tileF16Rows6Panels1NEON(SB), $0-97
@@ -16316,7 +16531,7 @@ TEXT ·tileF16Rows6Panels1NEON(SB), $0-97
 	MOVD aheadStep+88(FP), R2
 	MOVD panels+56(FP), R3
 
-panel515:
+panel526:
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
 	WORD $0x4f00e402 // movi v2.16b, #0
@@ -16369,7 +16584,7 @@ multiply:
 	MOVD runs+64(FP), R4
 	MOVD runCount+72(FP), R5
 
-run516:
+run527:
 	MOVD 0(R4), R6
 	MOVD aPackStride+32(FP), R7
 	MUL R7, R6
@@ -16400,9 +16615,9 @@ run516:
 	MOVD aPackStride+32(FP), R15
 	LSL $2, R15
 	SUBS $4, R14
-	BLT rest517
+	BLT rest528
 
-steps518:
+steps529:
 	VLD1.P (R6)(R15), [V24.S4]
 	VLD1.P (R8)(R15), [V25.S4]
 	VLD1.P (R9)(R15), [V26.S4]
@@ -16534,14 +16749,14 @@ steps518:
 	PRFM (R13), PLDL1KEEP
 	ADD R2, R13
 	SUBS $4, R14
-	BGE steps518
+	BGE steps529
 
-rest517:
+rest528:
 	ADD $4, R14, R14
 	SUBS $1, R14
-	BLT rest519
+	BLT rest530
 
-steps520:
+steps531:
 	FMOVS.P 4(R6), F24
 	FMOVS.P 4(R8), F25
 	FMOVS.P 4(R9), F26
@@ -16579,13 +16794,13 @@ steps520:
 	WORD $0x4f9c13d3 // fmla v19.4s, v30.4s, v28.s[0]
 	WORD $0x4f9d13d7 // fmla v23.4s, v30.4s, v29.s[0]
 	SUBS $1, R14
-	BGE steps520
+	BGE steps531
 
-rest519:
+rest530:
 	ADD $1, R14, R14
 	ADD $32, R4, R4
 	SUBS $1, R5
-	BNE run516
+	BNE run527
 	MOVD R1, R4
 	MOVD cStride+40(FP), R5
 	LSL $2, R5
@@ -16611,7 +16826,7 @@ rest519:
 	ADD R4, R0
 	ADD $64, R1, R1
 	SUBS $1, R3
-	BNE panel515
+	BNE panel526
 	RET
 
 TEXT ·tileBF16Rows1Panels1NEON(SB), $0-97
@@ -16620,7 +16835,7 @@ TEXT ·tileBF16Rows1Panels1NEON(SB), $0-97
 	MOVD aheadStep+88(FP), R2
 	MOVD panels+56(FP), R3
 
-panel521:
+panel532:
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
 	WORD $0x4f00e402 // movi v2.16b, #0
@@ -16638,7 +16853,7 @@ multiply:
 	MOVD runs+64(FP), R4
 	MOVD runCount+72(FP), R5
 
-run522:
+run533:
 	MOVD 0(R4), R6
 	MOVD aPackStride+32(FP), R7
 	MUL R7, R6
@@ -16659,9 +16874,9 @@ run522:
 	MOVD aPackStride+32(FP), R10
 	LSL $2, R10
 	SUBS $4, R9
-	BLT rest523
+	BLT rest534
 
-steps524:
+steps535:
 	VLD1.P (R6)(R10), [V4.S4]
 	FMOVQ.P 16(R7), F5
 	WORD $0x2e6138a6 // shll v6.4s, v5.4h, #16
@@ -16708,14 +16923,14 @@ steps524:
 	PRFM (R8), PLDL1KEEP
 	ADD R2, R8
 	SUBS $4, R9
-	BGE steps524
+	BGE steps535
 
-rest523:
+rest534:
 	ADD $4, R9, R9
 	SUBS $1, R9
-	BLT rest525
+	BLT rest536
 
-steps526:
+steps537:
 	FMOVS.P 4(R6), F4
 	FMOVQ.P 16(R7), F5
 	WORD $0x2e6138a6 // shll v6.4s, v5.4h, #16
@@ -16728,13 +16943,13 @@ steps526:
 	WORD $0x4f8410c2 // fmla v2.4s, v6.4s, v4.s[0]
 	WORD $0x4f8410a3 // fmla v3.4s, v5.4s, v4.s[0]
 	SUBS $1, R9
-	BGE steps526
+	BGE steps537
 
-rest525:
+rest536:
 	ADD $1, R9, R9
 	ADD $32, R4, R4
 	SUBS $1, R5
-	BNE run522
+	BNE run533
 	MOVD R1, R4
 	MOVD cStride+40(FP), R5
 	LSL $2, R5
@@ -16745,7 +16960,7 @@ rest525:
 	ADD R4, R0
 	ADD $64, R1, R1
 	SUBS $1, R3
-	BNE panel521
+	BNE panel532
 	RET
 
 TEXT ·tileBF16Rows2Panels1NEON(SB), $0-97
@@ -16754,7 +16969,7 @@ TEXT ·tileBF16Rows2Panels1NEON(SB), $0-97
 	MOVD aheadStep+88(FP), R2
 	MOVD panels+56(FP), R3
 
-panel527:
+panel538:
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
 	WORD $0x4f00e402 // movi v2.16b, #0
@@ -16779,7 +16994,7 @@ multiply:
 	MOVD runs+64(FP), R4
 	MOVD runCount+72(FP), R5
 
-run528:
+run539:
 	MOVD 0(R4), R6
 	MOVD aPackStride+32(FP), R7
 	MUL R7, R6
@@ -16802,9 +17017,9 @@ run528:
 	MOVD aPackStride+32(FP), R11
 	LSL $2, R11
 	SUBS $4, R10
-	BLT rest529
+	BLT rest540
 
-steps530:
+steps541:
 	VLD1.P (R6)(R11), [V8.S4]
 	VLD1.P (R8)(R11), [V9.S4]
 	FMOVQ.P 16(R7), F10
@@ -16868,14 +17083,14 @@ steps530:
 	PRFM (R9), PLDL1KEEP
 	ADD R2, R9
 	SUBS $4, R10
-	BGE steps530
+	BGE steps541
 
-rest529:
+rest540:
 	ADD $4, R10, R10
 	SUBS $1, R10
-	BLT rest531
+	BLT rest542
 
-steps532:
+steps543:
 	FMOVS.P 4(R6), F8
 	FMOVS.P 4(R8), F9
 	FMOVQ.P 16(R7), F10
@@ -16893,13 +17108,13 @@ steps532:
 	WORD $0x4f881143 // fmla v3.4s, v10.4s, v8.s[0]
 	WORD $0x4f891147 // fmla v7.4s, v10.4s, v9.s[0]
 	SUBS $1, R10
-	BGE steps532
+	BGE steps543
 
-rest531:
+rest542:
 	ADD $1, R10, R10
 	ADD $32, R4, R4
 	SUBS $1, R5
-	BNE run528
+	BNE run539
 	MOVD R1, R4
 	MOVD cStride+40(FP), R5
 	LSL $2, R5
@@ -16913,7 +17128,7 @@ rest531:
 	ADD R4, R0
 	ADD $64, R1, R1
 	SUBS $1, R3
-	BNE panel527
+	BNE panel538
 	RET
 
 TEXT ·tileBF16Rows3Panels1NEON(SB), $0-97
@@ -16922,7 +17137,7 @@ TEXT ·tileBF16Rows3Panels1NEON(SB), $0-97
 	MOVD aheadStep+88(FP), R2
 	MOVD panels+56(FP), R3
 
-panel533:
+panel544:
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
 	WORD $0x4f00e402 // movi v2.16b, #0
@@ -16954,7 +17169,7 @@ multiply:
 	MOVD runs+64(FP), R4
 	MOVD runCount+72(FP), R5
 
-run534:
+run545:
 	MOVD 0(R4), R6
 	MOVD aPackStride+32(FP), R7
 	MUL R7, R6
@@ -16979,9 +17194,9 @@ run534:
 	MOVD aPackStride+32(FP), R12
 	LSL $2, R12
 	SUBS $4, R11
-	BLT rest535
+	BLT rest546
 
-steps536:
+steps547:
 	VLD1.P (R6)(R12), [V12.S4]
 	VLD1.P (R8)(R12), [V13.S4]
 	VLD1.P (R9)(R12), [V14.S4]
@@ -17062,14 +17277,14 @@ steps536:
 	PRFM (R10), PLDL1KEEP
 	ADD R2, R10
 	SUBS $4, R11
-	BGE steps536
+	BGE steps547
 
-rest535:
+rest546:
 	ADD $4, R11, R11
 	SUBS $1, R11
-	BLT rest537
+	BLT rest548
 
-steps538:
+steps549:
 	FMOVS.P 4(R6), F12
 	FMOVS.P 4(R8), F13
 	FMOVS.P 4(R9), F14
@@ -17092,13 +17307,13 @@ steps538:
 	WORD $0x4f8d11e7 // fmla v7.4s, v15.4s, v13.s[0]
 	WORD $0x4f8e11eb // fmla v11.4s, v15.4s, v14.s[0]
 	SUBS $1, R11
-	BGE steps538
+	BGE steps549
 
-rest537:
+rest548:
 	ADD $1, R11, R11
 	ADD $32, R4, R4
 	SUBS $1, R5
-	BNE run534
+	BNE run545
 	MOVD R1, R4
 	MOVD cStride+40(FP), R5
 	LSL $2, R5
@@ -17115,7 +17330,7 @@ rest537:
 	ADD R4, R0
 	ADD $64, R1, R1
 	SUBS $1, R3
-	BNE panel533
+	BNE panel544
 	RET
 
 TEXT ·tileBF16Rows4Panels1NEON(SB), $0-97
@@ -17124,7 +17339,7 @@ TEXT ·tileBF16Rows4Panels1NEON(SB), $0-97
 	MOVD aheadStep+88(FP), R2
 	MOVD panels+56(FP), R3
 
-panel539:
+panel550:
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
 	WORD $0x4f00e402 // movi v2.16b, #0
@@ -17163,7 +17378,7 @@ multiply:
 	MOVD runs+64(FP), R4
 	MOVD runCount+72(FP), R5
 
-run540:
+run551:
 	MOVD 0(R4), R6
 	MOVD aPackStride+32(FP), R7
 	MUL R7, R6
@@ -17190,9 +17405,9 @@ run540:
 	MOVD aPackStride+32(FP), R13
 	LSL $2, R13
 	SUBS $4, R12
-	BLT rest541
+	BLT rest552
 
-steps542:
+steps553:
 	VLD1.P (R6)(R13), [V16.S4]
 	VLD1.P (R8)(R13), [V17.S4]
 	VLD1.P (R9)(R13), [V18.S4]
@@ -17290,14 +17505,14 @@ steps542:
 	PRFM (R11), PLDL1KEEP
 	ADD R2, R11
 	SUBS $4, R12
-	BGE steps542
+	BGE steps553
 
-rest541:
+rest552:
 	ADD $4, R12, R12
 	SUBS $1, R12
-	BLT rest543
+	BLT rest554
 
-steps544:
+steps555:
 	FMOVS.P 4(R6), F16
 	FMOVS.P 4(R8), F17
 	FMOVS.P 4(R9), F18
@@ -17325,13 +17540,13 @@ steps544:
 	WORD $0x4f92128b // fmla v11.4s, v20.4s, v18.s[0]
 	WORD $0x4f93128f // fmla v15.4s, v20.4s, v19.s[0]
 	SUBS $1, R12
-	BGE steps544
+	BGE steps555
 
-rest543:
+rest554:
 	ADD $1, R12, R12
 	ADD $32, R4, R4
 	SUBS $1, R5
-	BNE run540
+	BNE run551
 	MOVD R1, R4
 	MOVD cStride+40(FP), R5
 	LSL $2, R5
@@ -17351,7 +17566,7 @@ rest543:
 	ADD R4, R0
 	ADD $64, R1, R1
 	SUBS $1, R3
-	BNE panel539
+	BNE panel550
 	RET
 
 TEXT ·tileBF16Rows5Panels1NEON(SB), $0-97
@@ -17360,7 +17575,7 @@ TEXT ·tileBF16Rows5Panels1NEON(SB), $0-97
 	MOVD aheadStep+88(FP), R2
 	MOVD panels+56(FP), R3
 
-panel545:
+panel556:
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
 	WORD $0x4f00e402 // movi v2.16b, #0
@@ -17406,7 +17621,7 @@ multiply:
 	MOVD runs+64(FP), R4
 	MOVD runCount+72(FP), R5
 
-run546:
+run557:
 	MOVD 0(R4), R6
 	MOVD aPackStride+32(FP), R7
 	MUL R7, R6
@@ -17435,9 +17650,9 @@ run546:
 	MOVD aPackStride+32(FP), R14
 	LSL $2, R14
 	SUBS $4, R13
-	BLT rest547
+	BLT rest558
 
-steps548:
+steps559:
 	VLD1.P (R6)(R14), [V20.S4]
 	VLD1.P (R8)(R14), [V21.S4]
 	VLD1.P (R9)(R14), [V22.S4]
@@ -17552,14 +17767,14 @@ steps548:
 	PRFM (R12), PLDL1KEEP
 	ADD R2, R12
 	SUBS $4, R13
-	BGE steps548
+	BGE steps559
 
-rest547:
+rest558:
 	ADD $4, R13, R13
 	SUBS $1, R13
-	BLT rest549
+	BLT rest560
 
-steps550:
+steps561:
 	FMOVS.P 4(R6), F20
 	FMOVS.P 4(R8), F21
 	FMOVS.P 4(R9), F22
@@ -17592,13 +17807,13 @@ steps550:
 	WORD $0x4f97132f // fmla v15.4s, v25.4s, v23.s[0]
 	WORD $0x4f981333 // fmla v19.4s, v25.4s, v24.s[0]
 	SUBS $1, R13
-	BGE steps550
+	BGE steps561
 
-rest549:
+rest560:
 	ADD $1, R13, R13
 	ADD $32, R4, R4
 	SUBS $1, R5
-	BNE run546
+	BNE run557
 	MOVD R1, R4
 	MOVD cStride+40(FP), R5
 	LSL $2, R5
@@ -17621,7 +17836,7 @@ rest549:
 	ADD R4, R0
 	ADD $64, R1, R1
 	SUBS $1, R3
-	BNE panel545
+	BNE panel556
 	RET
 
 TEXT ·tileBF16Rows6Panels1NEON(SB), $0-97
@@ -17630,7 +17845,7 @@ TEXT ·tileBF16Rows6Panels1NEON(SB), $0-97
 	MOVD aheadStep+88(FP), R2
 	MOVD panels+56(FP), R3
 
-panel551:
+panel562:
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
 	WORD $0x4f00e402 // movi v2.16b, #0
@@ -17683,7 +17898,7 @@ multiply:
 	MOVD runs+64(FP), R4
 	MOVD runCount+72(FP), R5
 
-run552:
+run563:
 	MOVD 0(R4), R6
 	MOVD aPackStride+32(FP), R7
 	MUL R7, R6
@@ -17714,9 +17929,9 @@ run552:
 	MOVD aPackStride+32(FP), R15
 	LSL $2, R15
 	SUBS $4, R14
-	BLT rest553
+	BLT rest564
 
-steps554:
+steps565:
 	VLD1.P (R6)(R15), [V24.S4]
 	VLD1.P (R8)(R15), [V25.S4]
 	VLD1.P (R9)(R15), [V26.S4]
@@ -17848,14 +18063,14 @@ steps554:
 	PRFM (R13), PLDL1KEEP
 	ADD R2, R13
 	SUBS $4, R14
-	BGE steps554
+	BGE steps565
 
-rest553:
+rest564:
 	ADD $4, R14, R14
 	SUBS $1, R14
-	BLT rest555
+	BLT rest566
 
-steps556:
+steps567:
 	FMOVS.P 4(R6), F24
 	FMOVS.P 4(R8), F25
 	FMOVS.P 4(R9), F26
@@ -17893,13 +18108,13 @@ steps556:
 	WORD $0x4f9c13d3 // fmla v19.4s, v30.4s, v28.s[0]
 	WORD $0x4f9d13d7 // fmla v23.4s, v30.4s, v29.s[0]
 	SUBS $1, R14
-	BGE steps556
+	BGE steps567
 
-rest555:
+rest566:
 	ADD $1, R14, R14
 	ADD $32, R4, R4
 	SUBS $1, R5
-	BNE run552
+	BNE run563
 	MOVD R1, R4
 	MOVD cStride+40(FP), R5
 	LSL $2, R5
@@ -17925,5 +18140,5 @@ rest555:
 	ADD R4, R0
 	ADD $64, R1, R1
 	SUBS $1, R3
-	BNE panel551
+	BNE panel562
 	RET

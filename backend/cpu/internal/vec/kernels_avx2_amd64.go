@@ -144,6 +144,9 @@ func fillAVX2(dst []float32, x float32)
 func narrowAVX2(dst []uint16, x []float32)
 
 //go:noescape
+func widenAVX2(dst *float32, src *uint16, panelRows int)
+
+//go:noescape
 func gateClampedAVX2(dst []float32, gate []float32, up []float32, slope float32, limit float32)
 
 //go:noescape
@@ -220,6 +223,9 @@ func signalOutputTransformAVX2(dst *float32, src *float32, dstRow int, dstColumn
 
 //go:noescape
 func deltaAVX2(state *float32, value []float32, query []float32, key []float32, decay float32, rate float32, overlap float32)
+
+//go:noescape
+func scanAVX2(state *float32, y []float32, x []float32, b []float32, c []float32, decay float32, step float32, skip float32)
 
 //go:noescape
 func quantizeBlockAVX2(codes []int32, x []float32) float32

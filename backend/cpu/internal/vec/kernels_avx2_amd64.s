@@ -5364,6 +5364,25 @@ DATA lanes8_477fe000<>+16(SB)/8, $0x477fe000477fe000
 DATA lanes8_477fe000<>+24(SB)/8, $0x477fe000477fe000
 GLOBL lanes8_477fe000<>(SB), RODATA|NOPTR, $32
 
+// func widenAVX2(dst *float32, src *uint16, panelRows int)
+// Requires: AVX, F16C
+TEXT ·widenAVX2(SB), $0-24
+	MOVQ dst+0(FP), AX
+	MOVQ src+8(FP), CX
+	MOVQ panelRows+16(FP), DX
+
+row210:
+	VCVTPH2PS (CX), Y0
+	VCVTPH2PS 16(CX), Y1
+	ADDQ      $+32, CX
+	VMOVUPS   Y0, (AX)
+	VMOVUPS   Y1, 32(AX)
+	ADDQ      $+64, AX
+	DECQ      DX
+	JNZ       row210
+	VZEROUPPER
+	RET
+
 // func gateClampedAVX2(dst []float32, gate []float32, up []float32, slope float32, limit float32)
 // Requires: AVX, AVX2, FMA3
 TEXT ·gateClampedAVX2(SB), $0-80
@@ -5374,9 +5393,9 @@ TEXT ·gateClampedAVX2(SB), $0-80
 	MOVQ BX, SI
 	XORQ BX, BX
 	SUBQ $0x10, SI
-	JLT  rest211
+	JLT  rest212
 
-vectors210:
+vectors211:
 	VBROADCASTSS limit+76(FP), Y0
 	VMOVUPS      (CX)(BX*4), Y1
 	VMOVUPS      32(CX)(BX*4), Y2
@@ -5448,14 +5467,14 @@ vectors210:
 	VMOVUPS      Y1, 32(AX)(BX*4)
 	ADDQ         $0x10, BX
 	SUBQ         $0x10, SI
-	JGE          vectors210
+	JGE          vectors211
 
-rest211:
+rest212:
 	ADDQ $0x10, SI
 	SUBQ $0x08, SI
-	JLT  rest213
+	JLT  rest214
 
-vectors212:
+vectors213:
 	VBROADCASTSS limit+76(FP), Y0
 	VMOVUPS      (CX)(BX*4), Y1
 	VMINPS       Y1, Y0, Y1
@@ -5501,11 +5520,11 @@ vectors212:
 	VMOVUPS      Y2, (AX)(BX*4)
 	ADDQ         $0x08, BX
 	SUBQ         $0x08, SI
-	JGE          vectors212
+	JGE          vectors213
 
-rest213:
+rest214:
 	ADDQ         $0x08, SI
-	JZ           done214
+	JZ           done215
 	VMOVQ        SI, X0
 	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y1
 	VBROADCASTSS X0, Y0
@@ -5554,7 +5573,7 @@ rest213:
 	VFMADD231PS  Y2, Y1, Y3
 	VMASKMOVPS   Y3, Y0, (AX)(BX*4)
 
-done214:
+done215:
 	VZEROUPPER
 	RET
 
@@ -5569,9 +5588,9 @@ TEXT ·whereAVX2(SB), $0-96
 	MOVQ SI, DI
 	XORQ SI, SI
 	SUBQ $0x10, DI
-	JLT  rest216
+	JLT  rest217
 
-vectors215:
+vectors216:
 	VMOVUPS   (CX)(SI*4), Y0
 	VMOVUPS   32(CX)(SI*4), Y1
 	VXORPS    Y2, Y2, Y2
@@ -5587,14 +5606,14 @@ vectors215:
 	VMOVUPS   Y1, 32(AX)(SI*4)
 	ADDQ      $0x10, SI
 	SUBQ      $0x10, DI
-	JGE       vectors215
+	JGE       vectors216
 
-rest216:
+rest217:
 	ADDQ $0x10, DI
 	SUBQ $0x08, DI
-	JLT  rest218
+	JLT  rest219
 
-vectors217:
+vectors218:
 	VMOVUPS   (CX)(SI*4), Y0
 	VXORPS    Y1, Y1, Y1
 	VPCMPEQD  Y1, Y0, Y0
@@ -5604,11 +5623,11 @@ vectors217:
 	VMOVUPS   Y0, (AX)(SI*4)
 	ADDQ      $0x08, SI
 	SUBQ      $0x08, DI
-	JGE       vectors217
+	JGE       vectors218
 
-rest218:
+rest219:
 	ADDQ         $0x08, DI
-	JZ           done219
+	JZ           done220
 	VMOVQ        DI, X0
 	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y1
 	VBROADCASTSS X0, Y0
@@ -5621,7 +5640,7 @@ rest218:
 	VBLENDVPS    Y1, Y2, Y3, Y1
 	VMASKMOVPS   Y1, Y0, (AX)(SI*4)
 
-done219:
+done220:
 	VZEROUPPER
 	RET
 
@@ -5637,9 +5656,9 @@ TEXT ·sumAVX2(SB), $0-28
 	MOVQ   CX, DX
 	XORQ   CX, CX
 	SUBQ   $0x20, DX
-	JLT    rest221
+	JLT    rest222
 
-vectors220:
+vectors221:
 	VMOVUPS (AX)(CX*4), Y4
 	VMOVUPS 32(AX)(CX*4), Y5
 	VMOVUPS 64(AX)(CX*4), Y6
@@ -5654,24 +5673,24 @@ vectors220:
 	VMOVAPS Y3, Y3
 	ADDQ    $0x20, CX
 	SUBQ    $0x20, DX
-	JGE     vectors220
+	JGE     vectors221
 
-rest221:
+rest222:
 	ADDQ $0x20, DX
 	SUBQ $0x08, DX
-	JLT  rest223
+	JLT  rest224
 
-vectors222:
+vectors223:
 	VMOVUPS (AX)(CX*4), Y4
 	VADDPS  Y4, Y0, Y0
 	VMOVAPS Y0, Y0
 	ADDQ    $0x08, CX
 	SUBQ    $0x08, DX
-	JGE     vectors222
+	JGE     vectors223
 
-rest223:
+rest224:
 	ADDQ         $0x08, DX
-	JZ           done224
+	JZ           done225
 	VMOVQ        DX, X4
 	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y5
 	VBROADCASTSS X4, Y4
@@ -5682,7 +5701,7 @@ rest223:
 	VADDPS       Y4, Y0, Y0
 	VMOVAPS      Y0, Y0
 
-done224:
+done225:
 	VADDPS     Y2, Y0, Y0
 	VADDPS     Y3, Y1, Y1
 	VADDPS     Y1, Y0, Y0
@@ -5708,9 +5727,9 @@ TEXT ·greatestAVX2(SB), $0-28
 	MOVQ         CX, DX
 	XORQ         CX, CX
 	SUBQ         $0x20, DX
-	JLT          rest226
+	JLT          rest227
 
-vectors225:
+vectors226:
 	VMOVUPS (AX)(CX*4), Y4
 	VMOVUPS 32(AX)(CX*4), Y5
 	VMOVUPS 64(AX)(CX*4), Y6
@@ -5733,14 +5752,14 @@ vectors225:
 	VMOVAPS Y3, Y3
 	ADDQ    $0x20, CX
 	SUBQ    $0x20, DX
-	JGE     vectors225
+	JGE     vectors226
 
-rest226:
+rest227:
 	ADDQ $0x20, DX
 	SUBQ $0x08, DX
-	JLT  rest228
+	JLT  rest229
 
-vectors227:
+vectors228:
 	VMOVUPS (AX)(CX*4), Y4
 	VMAXPS  Y0, Y4, Y0
 	VCMPPS  $0x03, Y4, Y4, Y4
@@ -5748,11 +5767,11 @@ vectors227:
 	VMOVAPS Y0, Y0
 	ADDQ    $0x08, CX
 	SUBQ    $0x08, DX
-	JGE     vectors227
+	JGE     vectors228
 
-rest228:
+rest229:
 	ADDQ         $0x08, DX
-	JZ           done229
+	JZ           done230
 	VMOVQ        DX, X4
 	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y5
 	VBROADCASTSS X4, Y4
@@ -5765,7 +5784,7 @@ rest228:
 	VORPS        Y4, Y0, Y0
 	VMOVAPS      Y0, Y0
 
-done229:
+done230:
 	VMAXPS     Y0, Y2, Y0
 	VCMPPS     $0x03, Y2, Y2, Y2
 	VORPS      Y2, Y0, Y0
@@ -5803,9 +5822,9 @@ TEXT ·leastAVX2(SB), $0-28
 	MOVQ         CX, DX
 	XORQ         CX, CX
 	SUBQ         $0x20, DX
-	JLT          rest231
+	JLT          rest232
 
-vectors230:
+vectors231:
 	VMOVUPS (AX)(CX*4), Y4
 	VMOVUPS 32(AX)(CX*4), Y5
 	VMOVUPS 64(AX)(CX*4), Y6
@@ -5828,14 +5847,14 @@ vectors230:
 	VMOVAPS Y3, Y3
 	ADDQ    $0x20, CX
 	SUBQ    $0x20, DX
-	JGE     vectors230
+	JGE     vectors231
 
-rest231:
+rest232:
 	ADDQ $0x20, DX
 	SUBQ $0x08, DX
-	JLT  rest233
+	JLT  rest234
 
-vectors232:
+vectors233:
 	VMOVUPS (AX)(CX*4), Y4
 	VMINPS  Y0, Y4, Y0
 	VCMPPS  $0x03, Y4, Y4, Y4
@@ -5843,11 +5862,11 @@ vectors232:
 	VMOVAPS Y0, Y0
 	ADDQ    $0x08, CX
 	SUBQ    $0x08, DX
-	JGE     vectors232
+	JGE     vectors233
 
-rest233:
+rest234:
 	ADDQ         $0x08, DX
-	JZ           done234
+	JZ           done235
 	VMOVQ        DX, X4
 	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y5
 	VBROADCASTSS X4, Y4
@@ -5860,7 +5879,7 @@ rest233:
 	VORPS        Y4, Y0, Y0
 	VMOVAPS      Y0, Y0
 
-done234:
+done235:
 	VMINPS     Y0, Y2, Y0
 	VCMPPS     $0x03, Y2, Y2, Y2
 	VORPS      Y2, Y0, Y0
@@ -5899,9 +5918,9 @@ TEXT ·squaresAVX2(SB), $0-36
 	MOVQ         CX, DX
 	XORQ         CX, CX
 	SUBQ         $0x20, DX
-	JLT          rest236
+	JLT          rest237
 
-vectors235:
+vectors236:
 	VMOVUPS (AX)(CX*4), Y5
 	VMOVUPS 32(AX)(CX*4), Y6
 	VMOVUPS 64(AX)(CX*4), Y7
@@ -5924,14 +5943,14 @@ vectors235:
 	VMOVAPS Y4, Y4
 	ADDQ    $0x20, CX
 	SUBQ    $0x20, DX
-	JGE     vectors235
+	JGE     vectors236
 
-rest236:
+rest237:
 	ADDQ $0x20, DX
 	SUBQ $0x08, DX
-	JLT  rest238
+	JLT  rest239
 
-vectors237:
+vectors238:
 	VMOVUPS (AX)(CX*4), Y5
 	VSUBPS  Y0, Y5, Y5
 	VMULPS  Y5, Y5, Y5
@@ -5939,11 +5958,11 @@ vectors237:
 	VMOVAPS Y1, Y1
 	ADDQ    $0x08, CX
 	SUBQ    $0x08, DX
-	JGE     vectors237
+	JGE     vectors238
 
-rest238:
+rest239:
 	ADDQ         $0x08, DX
-	JZ           done239
+	JZ           done240
 	VMOVQ        DX, X5
 	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y6
 	VBROADCASTSS X5, Y5
@@ -5956,7 +5975,7 @@ rest238:
 	VADDPS       Y0, Y1, Y0
 	VMOVAPS      Y0, Y1
 
-done239:
+done240:
 	VADDPS     Y3, Y1, Y0
 	VADDPS     Y4, Y2, Y1
 	VADDPS     Y1, Y0, Y0
@@ -5983,9 +6002,9 @@ TEXT ·dotAVX2(SB), $0-52
 	MOVQ   DX, BX
 	XORQ   DX, DX
 	SUBQ   $0x20, BX
-	JLT    rest241
+	JLT    rest242
 
-vectors240:
+vectors241:
 	VMOVUPS (AX)(DX*4), Y4
 	VMOVUPS 32(AX)(DX*4), Y5
 	VMOVUPS 64(AX)(DX*4), Y6
@@ -6008,14 +6027,14 @@ vectors240:
 	VMOVAPS Y3, Y3
 	ADDQ    $0x20, DX
 	SUBQ    $0x20, BX
-	JGE     vectors240
+	JGE     vectors241
 
-rest241:
+rest242:
 	ADDQ $0x20, BX
 	SUBQ $0x08, BX
-	JLT  rest243
+	JLT  rest244
 
-vectors242:
+vectors243:
 	VMOVUPS (AX)(DX*4), Y4
 	VMOVUPS (CX)(DX*4), Y5
 	VMULPS  Y5, Y4, Y4
@@ -6023,11 +6042,11 @@ vectors242:
 	VMOVAPS Y0, Y0
 	ADDQ    $0x08, DX
 	SUBQ    $0x08, BX
-	JGE     vectors242
+	JGE     vectors243
 
-rest243:
+rest244:
 	ADDQ         $0x08, BX
-	JZ           done244
+	JZ           done245
 	VMOVQ        BX, X4
 	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y5
 	VBROADCASTSS X4, Y4
@@ -6040,7 +6059,7 @@ rest243:
 	VADDPS       Y4, Y0, Y0
 	VMOVAPS      Y0, Y0
 
-done244:
+done245:
 	VADDPS     Y2, Y0, Y0
 	VADDPS     Y3, Y1, Y1
 	VADDPS     Y1, Y0, Y0
@@ -6065,9 +6084,9 @@ TEXT ·expSumAVX2(SB), $0-60
 	MOVQ         DX, BX
 	XORQ         DX, DX
 	SUBQ         $0x20, BX
-	JLT          rest246
+	JLT          rest247
 
-vectors245:
+vectors246:
 	VMOVUPS      (CX)(DX*4), Y2
 	VMOVUPS      32(CX)(DX*4), Y3
 	VMOVUPS      64(CX)(DX*4), Y4
@@ -6152,14 +6171,14 @@ vectors245:
 	VMOVAPS      Y1, Y1
 	ADDQ         $0x20, DX
 	SUBQ         $0x20, BX
-	JGE          vectors245
+	JGE          vectors246
 
-rest246:
+rest247:
 	ADDQ $0x20, BX
 	SUBQ $0x08, BX
-	JLT  rest248
+	JLT  rest249
 
-vectors247:
+vectors248:
 	VMOVUPS      (CX)(DX*4), Y2
 	VSUBPS       Y0, Y2, Y2
 	VBROADCASTSS lanes8_c2b00000<>+0(SB), Y3
@@ -6190,11 +6209,11 @@ vectors247:
 	VMOVAPS      Y1, Y1
 	ADDQ         $0x08, DX
 	SUBQ         $0x08, BX
-	JGE          vectors247
+	JGE          vectors248
 
-rest248:
+rest249:
 	ADDQ         $0x08, BX
-	JZ           done249
+	JZ           done250
 	VMOVQ        BX, X2
 	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y3
 	VBROADCASTSS X2, Y2
@@ -6230,7 +6249,7 @@ rest248:
 	VADDPS       Y0, Y1, Y0
 	VMOVAPS      Y0, Y1
 
-done249:
+done250:
 	VPERM2F128 $0x01, Y1, Y1, Y0
 	VADDPS     Y0, Y1, Y0
 	VPERMILPS  $0x4e, Y0, Y1
@@ -6253,9 +6272,9 @@ TEXT ·affineAVX2(SB), $0-60
 	MOVQ         DX, BX
 	XORQ         DX, DX
 	SUBQ         $0x20, BX
-	JLT          rest251
+	JLT          rest252
 
-vectors250:
+vectors251:
 	VMOVUPS     (CX)(DX*4), Y3
 	VMOVUPS     32(CX)(DX*4), Y4
 	VMOVUPS     64(CX)(DX*4), Y5
@@ -6278,14 +6297,14 @@ vectors250:
 	VMOVUPS     Y5, 96(AX)(DX*4)
 	ADDQ        $0x20, DX
 	SUBQ        $0x20, BX
-	JGE         vectors250
+	JGE         vectors251
 
-rest251:
+rest252:
 	ADDQ $0x20, BX
 	SUBQ $0x08, BX
-	JLT  rest253
+	JLT  rest254
 
-vectors252:
+vectors253:
 	VMOVUPS     (CX)(DX*4), Y3
 	VSUBPS      Y0, Y3, Y3
 	VMOVAPS     Y2, Y4
@@ -6293,11 +6312,11 @@ vectors252:
 	VMOVUPS     Y4, (AX)(DX*4)
 	ADDQ        $0x08, DX
 	SUBQ        $0x08, BX
-	JGE         vectors252
+	JGE         vectors253
 
-rest253:
+rest254:
 	ADDQ         $0x08, BX
-	JZ           done254
+	JZ           done255
 	VMOVQ        BX, X3
 	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y4
 	VBROADCASTSS X3, Y3
@@ -6308,7 +6327,7 @@ rest253:
 	VFMADD231PS  Y0, Y1, Y2
 	VMASKMOVPS   Y2, Y3, (AX)(DX*4)
 
-done254:
+done255:
 	VZEROUPPER
 	RET
 
@@ -6324,16 +6343,16 @@ TEXT ·scaleRowsAVX2(SB), $0-64
 	SHLQ $0x02, SI
 	MOVQ scales_len+24(FP), DI
 
-row255:
+row256:
 	VBROADCASTSS (DX), Y0
 	ADDQ         $+4, DX
 	MOVQ         columns+56(FP), R8
 	MOVQ         R8, R9
 	XORQ         R8, R8
 	SUBQ         $0x20, R9
-	JLT          rest257
+	JLT          rest258
 
-vectors256:
+vectors257:
 	VMOVUPS (CX)(R8*4), Y1
 	VMOVUPS 32(CX)(R8*4), Y2
 	VMOVUPS 64(CX)(R8*4), Y3
@@ -6348,24 +6367,24 @@ vectors256:
 	VMOVUPS Y4, 96(AX)(R8*4)
 	ADDQ    $0x20, R8
 	SUBQ    $0x20, R9
-	JGE     vectors256
+	JGE     vectors257
 
-rest257:
+rest258:
 	ADDQ $0x20, R9
 	SUBQ $0x08, R9
-	JLT  rest259
+	JLT  rest260
 
-vectors258:
+vectors259:
 	VMOVUPS (CX)(R8*4), Y1
 	VMULPS  Y0, Y1, Y1
 	VMOVUPS Y1, (AX)(R8*4)
 	ADDQ    $0x08, R8
 	SUBQ    $0x08, R9
-	JGE     vectors258
+	JGE     vectors259
 
-rest259:
+rest260:
 	ADDQ         $0x08, R9
-	JZ           done260
+	JZ           done261
 	VMOVQ        R9, X1
 	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y2
 	VBROADCASTSS X1, Y1
@@ -6374,11 +6393,11 @@ rest259:
 	VMULPS       Y0, Y2, Y0
 	VMASKMOVPS   Y0, Y1, (AX)(R8*4)
 
-done260:
+done261:
 	ADDQ BX, AX
 	ADDQ SI, CX
 	DECQ DI
-	JNZ  row255
+	JNZ  row256
 	VZEROUPPER
 	RET
 
@@ -6393,9 +6412,9 @@ TEXT ·weighAVX2(SB), $0-76
 	MOVQ         BX, SI
 	XORQ         BX, BX
 	SUBQ         $0x20, SI
-	JLT          rest262
+	JLT          rest263
 
-vectors261:
+vectors262:
 	VMOVUPS (CX)(BX*4), Y1
 	VMOVUPS 32(CX)(BX*4), Y2
 	VMOVUPS 64(CX)(BX*4), Y3
@@ -6418,14 +6437,14 @@ vectors261:
 	VMOVUPS Y4, 96(AX)(BX*4)
 	ADDQ    $0x20, BX
 	SUBQ    $0x20, SI
-	JGE     vectors261
+	JGE     vectors262
 
-rest262:
+rest263:
 	ADDQ $0x20, SI
 	SUBQ $0x08, SI
-	JLT  rest264
+	JLT  rest265
 
-vectors263:
+vectors264:
 	VMOVUPS (CX)(BX*4), Y1
 	VMULPS  Y0, Y1, Y1
 	VMOVUPS (DX)(BX*4), Y2
@@ -6433,11 +6452,11 @@ vectors263:
 	VMOVUPS Y1, (AX)(BX*4)
 	ADDQ    $0x08, BX
 	SUBQ    $0x08, SI
-	JGE     vectors263
+	JGE     vectors264
 
-rest264:
+rest265:
 	ADDQ         $0x08, SI
-	JZ           done265
+	JZ           done266
 	VMOVQ        SI, X1
 	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y2
 	VBROADCASTSS X1, Y1
@@ -6448,7 +6467,7 @@ rest264:
 	VMULPS       Y2, Y0, Y0
 	VMASKMOVPS   Y0, Y1, (AX)(BX*4)
 
-done265:
+done266:
 	VZEROUPPER
 	RET
 
@@ -6463,9 +6482,9 @@ TEXT ·mulAddAVX2(SB), $0-96
 	MOVQ SI, DI
 	XORQ SI, SI
 	SUBQ $0x10, DI
-	JLT  rest267
+	JLT  rest268
 
-vectors266:
+vectors267:
 	VMOVUPS     (CX)(SI*4), Y0
 	VMOVUPS     32(CX)(SI*4), Y1
 	VMOVUPS     (DX)(SI*4), Y2
@@ -6480,14 +6499,14 @@ vectors266:
 	VMOVUPS     Y0, 32(AX)(SI*4)
 	ADDQ        $0x10, SI
 	SUBQ        $0x10, DI
-	JGE         vectors266
+	JGE         vectors267
 
-rest267:
+rest268:
 	ADDQ $0x10, DI
 	SUBQ $0x08, DI
-	JLT  rest269
+	JLT  rest270
 
-vectors268:
+vectors269:
 	VMOVUPS     (CX)(SI*4), Y0
 	VMOVUPS     (DX)(SI*4), Y1
 	VMOVUPS     (BX)(SI*4), Y2
@@ -6496,11 +6515,11 @@ vectors268:
 	VMOVUPS     Y2, (AX)(SI*4)
 	ADDQ        $0x08, SI
 	SUBQ        $0x08, DI
-	JGE         vectors268
+	JGE         vectors269
 
-rest269:
+rest270:
 	ADDQ         $0x08, DI
-	JZ           done270
+	JZ           done271
 	VMOVQ        DI, X0
 	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y1
 	VBROADCASTSS X0, Y0
@@ -6512,7 +6531,7 @@ rest269:
 	VFMADD231PS  Y1, Y2, Y3
 	VMASKMOVPS   Y3, Y0, (AX)(SI*4)
 
-done270:
+done271:
 	VZEROUPPER
 	RET
 
@@ -6528,9 +6547,9 @@ TEXT ·mixAVX2(SB), $0-80
 	MOVQ         BX, SI
 	XORQ         BX, BX
 	SUBQ         $0x20, SI
-	JLT          rest272
+	JLT          rest273
 
-vectors271:
+vectors272:
 	VMOVUPS     (CX)(BX*4), Y2
 	VMOVUPS     32(CX)(BX*4), Y3
 	VMOVUPS     64(CX)(BX*4), Y4
@@ -6557,14 +6576,14 @@ vectors271:
 	VMOVUPS     Y5, 96(AX)(BX*4)
 	ADDQ        $0x20, BX
 	SUBQ        $0x20, SI
-	JGE         vectors271
+	JGE         vectors272
 
-rest272:
+rest273:
 	ADDQ $0x20, SI
 	SUBQ $0x08, SI
-	JLT  rest274
+	JLT  rest275
 
-vectors273:
+vectors274:
 	VMOVUPS     (CX)(BX*4), Y2
 	VMULPS      Y0, Y2, Y2
 	VMOVUPS     (DX)(BX*4), Y3
@@ -6573,11 +6592,11 @@ vectors273:
 	VMOVUPS     Y2, (AX)(BX*4)
 	ADDQ        $0x08, BX
 	SUBQ        $0x08, SI
-	JGE         vectors273
+	JGE         vectors274
 
-rest274:
+rest275:
 	ADDQ         $0x08, SI
-	JZ           done275
+	JZ           done276
 	VMOVQ        SI, X2
 	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y3
 	VBROADCASTSS X2, Y2
@@ -6589,7 +6608,7 @@ rest274:
 	VFMADD231PS  Y3, Y1, Y0
 	VMASKMOVPS   Y0, Y2, (AX)(BX*4)
 
-done275:
+done276:
 	VZEROUPPER
 	RET
 
@@ -6603,9 +6622,9 @@ TEXT ·rotatePairsAVX2(SB), $0-72
 	MOVQ BX, SI
 	XORQ BX, BX
 	SUBQ $0x08, SI
-	JLT  rest277
+	JLT  rest278
 
-vectors276:
+vectors277:
 	VMOVUPS     (CX)(BX*4), Y0
 	VMOVUPS     (DX)(BX*4), Y1
 	VPERMILPS   $0xb1, Y0, Y2
@@ -6619,11 +6638,11 @@ vectors276:
 	VMOVUPS     Y1, (AX)(BX*4)
 	ADDQ        $0x08, BX
 	SUBQ        $0x08, SI
-	JGE         vectors276
+	JGE         vectors277
 
-rest277:
+rest278:
 	ADDQ         $0x08, SI
-	JZ           done278
+	JZ           done279
 	VMOVQ        SI, X0
 	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y1
 	VBROADCASTSS X0, Y0
@@ -6640,7 +6659,7 @@ rest277:
 	VFMADD231PS  Y1, Y4, Y2
 	VMASKMOVPS   Y2, Y0, (AX)(BX*4)
 
-done278:
+done279:
 	VZEROUPPER
 	RET
 
@@ -6669,9 +6688,9 @@ TEXT ·rotateHalvesAVX2(SB), $0-72
 	MOVQ AX, CX
 	XORQ AX, AX
 	SUBQ $0x08, CX
-	JLT  rest280
+	JLT  rest281
 
-vectors279:
+vectors280:
 	VMOVUPS      (SI)(AX*4), Y0
 	VMOVUPS      (DI)(AX*4), Y1
 	VMOVUPS      (R8)(AX*4), Y2
@@ -6688,11 +6707,11 @@ vectors279:
 	VMOVUPS      Y0, (BX)(AX*4)
 	ADDQ         $0x08, AX
 	SUBQ         $0x08, CX
-	JGE          vectors279
+	JGE          vectors280
 
-rest280:
+rest281:
 	ADDQ         $0x08, CX
-	JZ           done281
+	JZ           done282
 	VMOVQ        CX, X0
 	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y1
 	VBROADCASTSS X0, Y0
@@ -6712,7 +6731,7 @@ rest280:
 	VFMADD231PS  Y2, Y3, Y1
 	VMASKMOVPS   Y1, Y0, (BX)(AX*4)
 
-done281:
+done282:
 	VZEROUPPER
 	RET
 
@@ -6725,14 +6744,14 @@ TEXT ·windowWeightedAVX2(SB), $0-88
 	SHLQ $0x02, DX
 	MOVQ pixels+24(FP), BX
 
-pixel282:
+pixel283:
 	MOVQ channels+32(FP), SI
 	MOVQ SI, DI
 	XORQ SI, SI
 	SUBQ $0x20, DI
-	JLT  rest284
+	JLT  rest285
 
-vectors283:
+vectors284:
 	VXORPS Y0, Y0, Y0
 	VXORPS Y1, Y1, Y1
 	VXORPS Y2, Y2, Y2
@@ -6741,12 +6760,12 @@ vectors283:
 	MOVQ   weights+16(FP), R9
 	MOVQ   rows+40(FP), R10
 
-row285:
+row286:
 	MOVQ R8, R11
 	MOVQ R9, R12
 	MOVQ columns+48(FP), R13
 
-tap286:
+tap287:
 	VMOVUPS     (R11)(SI*4), Y4
 	VMOVUPS     32(R11)(SI*4), Y5
 	VMOVUPS     64(R11)(SI*4), Y6
@@ -6770,36 +6789,36 @@ tap286:
 	ADDQ        columnStep+72(FP), R11
 	ADDQ        DX, R12
 	DECQ        R13
-	JNZ         tap286
+	JNZ         tap287
 	ADDQ        rowStep+64(FP), R8
 	ADDQ        weightRowStep+80(FP), R9
 	DECQ        R10
-	JNZ         row285
+	JNZ         row286
 	VMOVUPS     Y0, (AX)(SI*4)
 	VMOVUPS     Y1, 32(AX)(SI*4)
 	VMOVUPS     Y2, 64(AX)(SI*4)
 	VMOVUPS     Y3, 96(AX)(SI*4)
 	ADDQ        $0x20, SI
 	SUBQ        $0x20, DI
-	JGE         vectors283
+	JGE         vectors284
 
-rest284:
+rest285:
 	ADDQ $0x20, DI
 	SUBQ $0x08, DI
-	JLT  rest288
+	JLT  rest289
 
-vectors287:
+vectors288:
 	VXORPS Y0, Y0, Y0
 	MOVQ   CX, R8
 	MOVQ   weights+16(FP), R9
 	MOVQ   rows+40(FP), R10
 
-row289:
+row290:
 	MOVQ R8, R11
 	MOVQ R9, R12
 	MOVQ columns+48(FP), R13
 
-tap290:
+tap291:
 	VMOVUPS     (R11)(SI*4), Y1
 	VMOVUPS     (R12)(SI*4), Y2
 	VMOVAPS     Y0, Y0
@@ -6808,19 +6827,19 @@ tap290:
 	ADDQ        columnStep+72(FP), R11
 	ADDQ        DX, R12
 	DECQ        R13
-	JNZ         tap290
+	JNZ         tap291
 	ADDQ        rowStep+64(FP), R8
 	ADDQ        weightRowStep+80(FP), R9
 	DECQ        R10
-	JNZ         row289
+	JNZ         row290
 	VMOVUPS     Y0, (AX)(SI*4)
 	ADDQ        $0x08, SI
 	SUBQ        $0x08, DI
-	JGE         vectors287
+	JGE         vectors288
 
-rest288:
+rest289:
 	ADDQ         $0x08, DI
-	JZ           done291
+	JZ           done292
 	VMOVQ        DI, X0
 	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y1
 	VBROADCASTSS X0, Y0
@@ -6830,12 +6849,12 @@ rest288:
 	MOVQ         weights+16(FP), R8
 	MOVQ         rows+40(FP), R9
 
-row292:
+row293:
 	MOVQ DI, R10
 	MOVQ R8, R11
 	MOVQ columns+48(FP), R12
 
-tap293:
+tap294:
 	VMASKMOVPS  (R10)(SI*4), Y0, Y2
 	VMASKMOVPS  (R11)(SI*4), Y0, Y3
 	VMOVAPS     Y1, Y1
@@ -6844,18 +6863,18 @@ tap293:
 	ADDQ        columnStep+72(FP), R10
 	ADDQ        DX, R11
 	DECQ        R12
-	JNZ         tap293
+	JNZ         tap294
 	ADDQ        rowStep+64(FP), DI
 	ADDQ        weightRowStep+80(FP), R8
 	DECQ        R9
-	JNZ         row292
+	JNZ         row293
 	VMASKMOVPS  Y1, Y0, (AX)(SI*4)
 
-done291:
+done292:
 	ADDQ pixelStep+56(FP), CX
 	ADDQ DX, AX
 	DECQ BX
-	JNZ  pixel282
+	JNZ  pixel283
 	VZEROUPPER
 	RET
 
@@ -6868,14 +6887,14 @@ TEXT ·windowSumAVX2(SB), $0-88
 	SHLQ $0x02, DX
 	MOVQ pixels+24(FP), BX
 
-pixel294:
+pixel295:
 	MOVQ channels+32(FP), SI
 	MOVQ SI, DI
 	XORQ SI, SI
 	SUBQ $0x20, DI
-	JLT  rest296
+	JLT  rest297
 
-vectors295:
+vectors296:
 	VXORPS Y0, Y0, Y0
 	VXORPS Y1, Y1, Y1
 	VXORPS Y2, Y2, Y2
@@ -6884,12 +6903,12 @@ vectors295:
 	MOVQ   weights+16(FP), R9
 	MOVQ   rows+40(FP), R10
 
-row297:
+row298:
 	MOVQ R8, R11
 	MOVQ R9, R12
 	MOVQ columns+48(FP), R13
 
-tap298:
+tap299:
 	VMOVUPS (R11)(SI*4), Y4
 	VMOVUPS 32(R11)(SI*4), Y5
 	VMOVUPS 64(R11)(SI*4), Y6
@@ -6905,55 +6924,55 @@ tap298:
 	ADDQ    columnStep+72(FP), R11
 	ADDQ    DX, R12
 	DECQ    R13
-	JNZ     tap298
+	JNZ     tap299
 	ADDQ    rowStep+64(FP), R8
 	ADDQ    weightRowStep+80(FP), R9
 	DECQ    R10
-	JNZ     row297
+	JNZ     row298
 	VMOVUPS Y0, (AX)(SI*4)
 	VMOVUPS Y1, 32(AX)(SI*4)
 	VMOVUPS Y2, 64(AX)(SI*4)
 	VMOVUPS Y3, 96(AX)(SI*4)
 	ADDQ    $0x20, SI
 	SUBQ    $0x20, DI
-	JGE     vectors295
+	JGE     vectors296
 
-rest296:
+rest297:
 	ADDQ $0x20, DI
 	SUBQ $0x08, DI
-	JLT  rest300
+	JLT  rest301
 
-vectors299:
+vectors300:
 	VXORPS Y0, Y0, Y0
 	MOVQ   CX, R8
 	MOVQ   weights+16(FP), R9
 	MOVQ   rows+40(FP), R10
 
-row301:
+row302:
 	MOVQ R8, R11
 	MOVQ R9, R12
 	MOVQ columns+48(FP), R13
 
-tap302:
+tap303:
 	VMOVUPS (R11)(SI*4), Y1
 	VADDPS  Y1, Y0, Y0
 	VMOVAPS Y0, Y0
 	ADDQ    columnStep+72(FP), R11
 	ADDQ    DX, R12
 	DECQ    R13
-	JNZ     tap302
+	JNZ     tap303
 	ADDQ    rowStep+64(FP), R8
 	ADDQ    weightRowStep+80(FP), R9
 	DECQ    R10
-	JNZ     row301
+	JNZ     row302
 	VMOVUPS Y0, (AX)(SI*4)
 	ADDQ    $0x08, SI
 	SUBQ    $0x08, DI
-	JGE     vectors299
+	JGE     vectors300
 
-rest300:
+rest301:
 	ADDQ         $0x08, DI
-	JZ           done303
+	JZ           done304
 	VMOVQ        DI, X0
 	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y1
 	VBROADCASTSS X0, Y0
@@ -6963,30 +6982,30 @@ rest300:
 	MOVQ         weights+16(FP), R8
 	MOVQ         rows+40(FP), R9
 
-row304:
+row305:
 	MOVQ DI, R10
 	MOVQ R8, R11
 	MOVQ columns+48(FP), R12
 
-tap305:
+tap306:
 	VMASKMOVPS (R10)(SI*4), Y0, Y2
 	VADDPS     Y2, Y1, Y1
 	VMOVAPS    Y1, Y1
 	ADDQ       columnStep+72(FP), R10
 	ADDQ       DX, R11
 	DECQ       R12
-	JNZ        tap305
+	JNZ        tap306
 	ADDQ       rowStep+64(FP), DI
 	ADDQ       weightRowStep+80(FP), R8
 	DECQ       R9
-	JNZ        row304
+	JNZ        row305
 	VMASKMOVPS Y1, Y0, (AX)(SI*4)
 
-done303:
+done304:
 	ADDQ pixelStep+56(FP), CX
 	ADDQ DX, AX
 	DECQ BX
-	JNZ  pixel294
+	JNZ  pixel295
 	VZEROUPPER
 	RET
 
@@ -6999,14 +7018,14 @@ TEXT ·windowMaxAVX2(SB), $0-88
 	SHLQ $0x02, DX
 	MOVQ pixels+24(FP), BX
 
-pixel306:
+pixel307:
 	MOVQ channels+32(FP), SI
 	MOVQ SI, DI
 	XORQ SI, SI
 	SUBQ $0x20, DI
-	JLT  rest308
+	JLT  rest309
 
-vectors307:
+vectors308:
 	VBROADCASTSS lanes8_ff800000<>+0(SB), Y0
 	VBROADCASTSS lanes8_ff800000<>+0(SB), Y1
 	VBROADCASTSS lanes8_ff800000<>+0(SB), Y2
@@ -7015,12 +7034,12 @@ vectors307:
 	MOVQ         weights+16(FP), R9
 	MOVQ         rows+40(FP), R10
 
-row309:
+row310:
 	MOVQ R8, R11
 	MOVQ R9, R12
 	MOVQ columns+48(FP), R13
 
-tap310:
+tap311:
 	VMOVUPS (R11)(SI*4), Y4
 	VMOVUPS 32(R11)(SI*4), Y5
 	VMOVUPS 64(R11)(SI*4), Y6
@@ -7044,36 +7063,36 @@ tap310:
 	ADDQ    columnStep+72(FP), R11
 	ADDQ    DX, R12
 	DECQ    R13
-	JNZ     tap310
+	JNZ     tap311
 	ADDQ    rowStep+64(FP), R8
 	ADDQ    weightRowStep+80(FP), R9
 	DECQ    R10
-	JNZ     row309
+	JNZ     row310
 	VMOVUPS Y0, (AX)(SI*4)
 	VMOVUPS Y1, 32(AX)(SI*4)
 	VMOVUPS Y2, 64(AX)(SI*4)
 	VMOVUPS Y3, 96(AX)(SI*4)
 	ADDQ    $0x20, SI
 	SUBQ    $0x20, DI
-	JGE     vectors307
+	JGE     vectors308
 
-rest308:
+rest309:
 	ADDQ $0x20, DI
 	SUBQ $0x08, DI
-	JLT  rest312
+	JLT  rest313
 
-vectors311:
+vectors312:
 	VBROADCASTSS lanes8_ff800000<>+0(SB), Y0
 	MOVQ         CX, R8
 	MOVQ         weights+16(FP), R9
 	MOVQ         rows+40(FP), R10
 
-row313:
+row314:
 	MOVQ R8, R11
 	MOVQ R9, R12
 	MOVQ columns+48(FP), R13
 
-tap314:
+tap315:
 	VMOVUPS (R11)(SI*4), Y1
 	VMAXPS  Y0, Y1, Y0
 	VCMPPS  $0x03, Y1, Y1, Y1
@@ -7082,19 +7101,19 @@ tap314:
 	ADDQ    columnStep+72(FP), R11
 	ADDQ    DX, R12
 	DECQ    R13
-	JNZ     tap314
+	JNZ     tap315
 	ADDQ    rowStep+64(FP), R8
 	ADDQ    weightRowStep+80(FP), R9
 	DECQ    R10
-	JNZ     row313
+	JNZ     row314
 	VMOVUPS Y0, (AX)(SI*4)
 	ADDQ    $0x08, SI
 	SUBQ    $0x08, DI
-	JGE     vectors311
+	JGE     vectors312
 
-rest312:
+rest313:
 	ADDQ         $0x08, DI
-	JZ           done315
+	JZ           done316
 	VMOVQ        DI, X0
 	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y1
 	VBROADCASTSS X0, Y0
@@ -7104,12 +7123,12 @@ rest312:
 	MOVQ         weights+16(FP), R8
 	MOVQ         rows+40(FP), R9
 
-row316:
+row317:
 	MOVQ DI, R10
 	MOVQ R8, R11
 	MOVQ columns+48(FP), R12
 
-tap317:
+tap318:
 	VMASKMOVPS (R10)(SI*4), Y0, Y2
 	VMAXPS     Y1, Y2, Y1
 	VCMPPS     $0x03, Y2, Y2, Y2
@@ -7118,18 +7137,18 @@ tap317:
 	ADDQ       columnStep+72(FP), R10
 	ADDQ       DX, R11
 	DECQ       R12
-	JNZ        tap317
+	JNZ        tap318
 	ADDQ       rowStep+64(FP), DI
 	ADDQ       weightRowStep+80(FP), R8
 	DECQ       R9
-	JNZ        row316
+	JNZ        row317
 	VMASKMOVPS Y1, Y0, (AX)(SI*4)
 
-done315:
+done316:
 	ADDQ pixelStep+56(FP), CX
 	ADDQ DX, AX
 	DECQ BX
-	JNZ  pixel306
+	JNZ  pixel307
 	VZEROUPPER
 	RET
 
@@ -7150,14 +7169,14 @@ TEXT ·finishAVX2(SB), $0-108
 	VBROADCASTSS floor+104(FP), Y0
 	MOVQ         pixels+48(FP), R10
 
-pixel318:
+pixel319:
 	MOVQ scale_len+64(FP), R11
 	MOVQ R11, R12
 	XORQ R11, R11
 	SUBQ $0x20, R12
-	JLT  rest320
+	JLT  rest321
 
-vectors319:
+vectors320:
 	VMOVUPS (CX)(R11*4), Y1
 	VMOVUPS 32(CX)(R11*4), Y2
 	VMOVUPS 64(CX)(R11*4), Y3
@@ -7196,14 +7215,14 @@ vectors319:
 	VMOVUPS Y4, 96(AX)(R11*4)
 	ADDQ    $0x20, R11
 	SUBQ    $0x20, R12
-	JGE     vectors319
+	JGE     vectors320
 
-rest320:
+rest321:
 	ADDQ $0x20, R12
 	SUBQ $0x08, R12
-	JLT  rest322
+	JLT  rest323
 
-vectors321:
+vectors322:
 	VMOVUPS (CX)(R11*4), Y1
 	VMOVUPS (BX)(R11*4), Y2
 	VMULPS  Y2, Y1, Y1
@@ -7215,11 +7234,11 @@ vectors321:
 	VMOVUPS Y1, (AX)(R11*4)
 	ADDQ    $0x08, R11
 	SUBQ    $0x08, R12
-	JGE     vectors321
+	JGE     vectors322
 
-rest322:
+rest323:
 	ADDQ         $0x08, R12
-	JZ           done323
+	JZ           done324
 	VMOVQ        R12, X1
 	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y2
 	VBROADCASTSS X1, Y1
@@ -7234,12 +7253,12 @@ rest322:
 	VMAXPS       Y2, Y0, Y2
 	VMASKMOVPS   Y2, Y1, (AX)(R11*4)
 
-done323:
+done324:
 	ADDQ DI, AX
 	ADDQ R8, CX
 	ADDQ R9, DX
 	DECQ R10
-	JNZ  pixel318
+	JNZ  pixel319
 	VZEROUPPER
 	RET
 
@@ -7261,9 +7280,9 @@ TEXT ·inputTransform2AVX2(SB), $544-60
 	MOVQ   DI, R8
 	XORQ   DI, DI
 	SUBQ   $0x08, R8
-	JLT    rest325
+	JLT    rest326
 
-vectors324:
+vectors325:
 	MOVQ    src+8(FP), R9
 	MOVQ    R9, R10
 	VMOVUPS (R10)(DI*4), Y1
@@ -7412,11 +7431,11 @@ vectors324:
 	ADDQ    AX, R9
 	ADDQ    $0x08, DI
 	SUBQ    $0x08, R8
-	JGE     vectors324
+	JGE     vectors325
 
-rest325:
+rest326:
 	ADDQ         $0x08, R8
-	JZ           done326
+	JZ           done327
 	VMOVQ        R8, X1
 	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y2
 	VBROADCASTSS X1, Y1
@@ -7568,7 +7587,7 @@ rest325:
 	ADDQ         CX, BX
 	ADDQ         AX, DX
 
-done326:
+done327:
 	VPERM2F128 $0x01, Y0, Y0, Y1
 	VADDPS     Y1, Y0, Y0
 	VPERMILPS  $0x4e, Y0, Y1
@@ -7597,9 +7616,9 @@ TEXT ·outputTransform2AVX2(SB), $544-60
 	MOVQ   DI, R8
 	XORQ   DI, DI
 	SUBQ   $0x08, R8
-	JLT    rest328
+	JLT    rest329
 
-vectors327:
+vectors328:
 	MOVQ    src+8(FP), R9
 	MOVQ    R9, R10
 	VMOVUPS (R10)(DI*4), Y1
@@ -7704,11 +7723,11 @@ vectors327:
 	ADDQ    AX, R9
 	ADDQ    $0x08, DI
 	SUBQ    $0x08, R8
-	JGE     vectors327
+	JGE     vectors328
 
-rest328:
+rest329:
 	ADDQ         $0x08, R8
-	JZ           done329
+	JZ           done330
 	VMOVQ        R8, X1
 	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y2
 	VBROADCASTSS X1, Y1
@@ -7816,7 +7835,7 @@ rest328:
 	VMOVAPS      Y0, Y0
 	ADDQ         AX, DX
 
-done329:
+done330:
 	VPERM2F128 $0x01, Y0, Y0, Y1
 	VADDPS     Y1, Y0, Y0
 	VPERMILPS  $0x4e, Y0, Y1
@@ -7845,9 +7864,9 @@ TEXT ·inputTransform4AVX2(SB), $1184-60
 	MOVQ   DI, R8
 	XORQ   DI, DI
 	SUBQ   $0x08, R8
-	JLT    rest331
+	JLT    rest332
 
-vectors330:
+vectors331:
 	MOVQ         src+8(FP), R9
 	MOVQ         R9, R10
 	VMOVUPS      (R10)(DI*4), Y1
@@ -8380,11 +8399,11 @@ vectors330:
 	ADDQ         AX, R9
 	ADDQ         $0x08, DI
 	SUBQ         $0x08, R8
-	JGE          vectors330
+	JGE          vectors331
 
-rest331:
+rest332:
 	ADDQ         $0x08, R8
-	JZ           done332
+	JZ           done333
 	VMOVQ        R8, X1
 	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y2
 	VBROADCASTSS X1, Y1
@@ -8920,7 +8939,7 @@ rest331:
 	ADDQ         CX, BX
 	ADDQ         AX, DX
 
-done332:
+done333:
 	VPERM2F128 $0x01, Y0, Y0, Y1
 	VADDPS     Y1, Y0, Y0
 	VPERMILPS  $0x4e, Y0, Y1
@@ -8997,9 +9016,9 @@ TEXT ·outputTransform4AVX2(SB), $1184-60
 	MOVQ   DI, R8
 	XORQ   DI, DI
 	SUBQ   $0x08, R8
-	JLT    rest334
+	JLT    rest335
 
-vectors333:
+vectors334:
 	MOVQ         src+8(FP), R9
 	MOVQ         R9, R10
 	VMOVUPS      (R10)(DI*4), Y1
@@ -9380,11 +9399,11 @@ vectors333:
 	ADDQ         AX, R9
 	ADDQ         $0x08, DI
 	SUBQ         $0x08, R8
-	JGE          vectors333
+	JGE          vectors334
 
-rest334:
+rest335:
 	ADDQ         $0x08, R8
-	JZ           done335
+	JZ           done336
 	VMOVQ        R8, X1
 	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y2
 	VBROADCASTSS X1, Y1
@@ -9768,7 +9787,7 @@ rest334:
 	VMOVAPS      Y0, Y0
 	ADDQ         AX, DX
 
-done335:
+done336:
 	VPERM2F128 $0x01, Y0, Y0, Y1
 	VADDPS     Y1, Y0, Y0
 	VPERMILPS  $0x4e, Y0, Y1
@@ -9815,14 +9834,14 @@ TEXT ·signalInputTransformAVX2(SB), $0-68
 	VXORPS Y0, Y0, Y0
 	MOVQ   rows+48(FP), SI
 
-row336:
+row337:
 	MOVQ channels+56(FP), DI
 	MOVQ DI, R8
 	XORQ DI, DI
 	SUBQ $0x08, R8
-	JLT  rest338
+	JLT  rest339
 
-vectors337:
+vectors338:
 	MOVQ         DX, R9
 	VMOVUPS      (R9)(DI*4), Y1
 	ADDQ         BX, R9
@@ -9875,11 +9894,11 @@ vectors337:
 	ADDQ         CX, R9
 	ADDQ         $0x08, DI
 	SUBQ         $0x08, R8
-	JGE          vectors337
+	JGE          vectors338
 
-rest338:
+rest339:
 	ADDQ         $0x08, R8
-	JZ           done339
+	JZ           done340
 	VMOVQ        R8, X1
 	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y2
 	VBROADCASTSS X1, Y1
@@ -9935,7 +9954,7 @@ rest338:
 	VMASKMOVPS   Y7, Y1, (R8)(DI*4)
 	ADDQ         CX, R8
 
-done339:
+done340:
 	MOVQ       dstRow+16(FP), DI
 	SHLQ       $0x02, DI
 	ADDQ       DI, AX
@@ -9943,7 +9962,7 @@ done339:
 	SHLQ       $0x02, DI
 	ADDQ       DI, DX
 	DECQ       SI
-	JNZ        row336
+	JNZ        row337
 	VPERM2F128 $0x01, Y0, Y0, Y1
 	VADDPS     Y1, Y0, Y0
 	VPERMILPS  $0x4e, Y0, Y1
@@ -9966,14 +9985,14 @@ TEXT ·signalOutputTransformAVX2(SB), $0-68
 	VXORPS Y0, Y0, Y0
 	MOVQ   rows+48(FP), SI
 
-row340:
+row341:
 	MOVQ channels+56(FP), DI
 	MOVQ DI, R8
 	XORQ DI, DI
 	SUBQ $0x08, R8
-	JLT  rest342
+	JLT  rest343
 
-vectors341:
+vectors342:
 	MOVQ         DX, R9
 	VMOVUPS      (R9)(DI*4), Y1
 	ADDQ         BX, R9
@@ -10022,11 +10041,11 @@ vectors341:
 	VMOVAPS      Y0, Y0
 	ADDQ         $0x08, DI
 	SUBQ         $0x08, R8
-	JGE          vectors341
+	JGE          vectors342
 
-rest342:
+rest343:
 	ADDQ         $0x08, R8
-	JZ           done343
+	JZ           done344
 	VMOVQ        R8, X1
 	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y2
 	VBROADCASTSS X1, Y1
@@ -10078,7 +10097,7 @@ rest342:
 	VADDPS       Y1, Y0, Y0
 	VMOVAPS      Y0, Y0
 
-done343:
+done344:
 	MOVQ       dstRow+16(FP), DI
 	SHLQ       $0x02, DI
 	ADDQ       DI, AX
@@ -10086,7 +10105,7 @@ done343:
 	SHLQ       $0x02, DI
 	ADDQ       DI, DX
 	DECQ       SI
-	JNZ        row340
+	JNZ        row341
 	VPERM2F128 $0x01, Y0, Y0, Y1
 	VADDPS     Y1, Y0, Y0
 	VPERMILPS  $0x4e, Y0, Y1
@@ -10107,9 +10126,9 @@ TEXT ·deltaAVX2(SB), $0-92
 	MOVQ DX, BX
 	XORQ DX, DX
 	SUBQ $0x20, BX
-	JLT  rest345
+	JLT  rest346
 
-vectors344:
+vectors345:
 	VXORPS Y0, Y0, Y0
 	VXORPS Y1, Y1, Y1
 	VXORPS Y2, Y2, Y2
@@ -10123,7 +10142,7 @@ vectors344:
 	MOVQ   key_base+56(FP), R8
 	MOVQ   key_len+64(FP), R9
 
-row346:
+row347:
 	VBROADCASTSS (R8), Y8
 	ADDQ         $+4, R8
 	VMOVUPS      (DI)(DX*4), Y9
@@ -10142,7 +10161,7 @@ row346:
 	VFMADD231PS  Y12, Y8, Y7
 	ADDQ         CX, DI
 	DECQ         R9
-	JNZ          row346
+	JNZ          row347
 	VBROADCASTSS decay+80(FP), Y8
 	VMULPS       Y8, Y0, Y0
 	VMULPS       Y8, Y1, Y1
@@ -10178,7 +10197,7 @@ row346:
 	MOVQ         key_base+56(FP), DI
 	MOVQ         key_len+64(FP), R8
 
-row347:
+row348:
 	VBROADCASTSS (DI), Y4
 	ADDQ         $+4, DI
 	VMOVUPS      (SI)(DX*4), Y5
@@ -10199,17 +10218,17 @@ row347:
 	VMOVUPS      Y9, 96(SI)(DX*4)
 	ADDQ         CX, SI
 	DECQ         R8
-	JNZ          row347
+	JNZ          row348
 	ADDQ         $0x20, DX
 	SUBQ         $0x20, BX
-	JGE          vectors344
+	JGE          vectors345
 
-rest345:
+rest346:
 	ADDQ $0x20, BX
 	SUBQ $0x08, BX
-	JLT  rest349
+	JLT  rest350
 
-vectors348:
+vectors349:
 	VXORPS Y0, Y0, Y0
 	VXORPS Y1, Y1, Y1
 	MOVQ   query_base+32(FP), SI
@@ -10217,7 +10236,7 @@ vectors348:
 	MOVQ   key_base+56(FP), R8
 	MOVQ   key_len+64(FP), R9
 
-row350:
+row351:
 	VBROADCASTSS (R8), Y2
 	ADDQ         $+4, R8
 	VMOVUPS      (DI)(DX*4), Y3
@@ -10227,7 +10246,7 @@ row350:
 	VFMADD231PS  Y3, Y2, Y1
 	ADDQ         CX, DI
 	DECQ         R9
-	JNZ          row350
+	JNZ          row351
 	VBROADCASTSS decay+80(FP), Y2
 	VMULPS       Y2, Y0, Y0
 	VMOVUPS      (AX)(DX*4), Y3
@@ -10242,7 +10261,7 @@ row350:
 	MOVQ         key_base+56(FP), DI
 	MOVQ         key_len+64(FP), R8
 
-row351:
+row352:
 	VBROADCASTSS (DI), Y1
 	ADDQ         $+4, DI
 	VMOVUPS      (SI)(DX*4), Y3
@@ -10251,14 +10270,14 @@ row351:
 	VMOVUPS      Y3, (SI)(DX*4)
 	ADDQ         CX, SI
 	DECQ         R8
-	JNZ          row351
+	JNZ          row352
 	ADDQ         $0x08, DX
 	SUBQ         $0x08, BX
-	JGE          vectors348
+	JGE          vectors349
 
-rest349:
+rest350:
 	ADDQ         $0x08, BX
-	JZ           done352
+	JZ           done353
 	VMOVQ        BX, X0
 	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y1
 	VBROADCASTSS X0, Y0
@@ -10270,7 +10289,7 @@ rest349:
 	MOVQ         key_base+56(FP), DI
 	MOVQ         key_len+64(FP), R8
 
-row353:
+row354:
 	VBROADCASTSS (DI), Y3
 	ADDQ         $+4, DI
 	VMASKMOVPS   (SI)(DX*4), Y0, Y4
@@ -10280,7 +10299,7 @@ row353:
 	VFMADD231PS  Y4, Y3, Y2
 	ADDQ         CX, SI
 	DECQ         R8
-	JNZ          row353
+	JNZ          row354
 	VBROADCASTSS decay+80(FP), Y3
 	VMULPS       Y3, Y1, Y1
 	VMASKMOVPS   (AX)(DX*4), Y0, Y4
@@ -10295,7 +10314,7 @@ row353:
 	MOVQ         key_base+56(FP), BX
 	MOVQ         key_len+64(FP), SI
 
-row354:
+row355:
 	VBROADCASTSS (BX), Y2
 	ADDQ         $+4, BX
 	VMASKMOVPS   (AX)(DX*4), Y0, Y4
@@ -10304,9 +10323,157 @@ row354:
 	VMASKMOVPS   Y4, Y0, (AX)(DX*4)
 	ADDQ         CX, AX
 	DECQ         SI
-	JNZ          row354
+	JNZ          row355
 
-done352:
+done353:
+	VZEROUPPER
+	RET
+
+// func scanAVX2(state *float32, y []float32, x []float32, b []float32, c []float32, decay float32, step float32, skip float32)
+// Requires: AVX, AVX2, FMA3
+TEXT ·scanAVX2(SB), $0-116
+	MOVQ y_base+8(FP), AX
+	MOVQ x_base+32(FP), CX
+	MOVQ y_len+16(FP), DX
+	SHLQ $0x02, DX
+	MOVQ y_len+16(FP), BX
+	MOVQ BX, SI
+	XORQ BX, BX
+	SUBQ $0x20, SI
+	JLT  rest357
+
+vectors356:
+	VMOVUPS      (CX)(BX*4), Y0
+	VMOVUPS      32(CX)(BX*4), Y1
+	VMOVUPS      64(CX)(BX*4), Y2
+	VMOVUPS      96(CX)(BX*4), Y3
+	VXORPS       Y4, Y4, Y4
+	VXORPS       Y5, Y5, Y5
+	VXORPS       Y6, Y6, Y6
+	VXORPS       Y7, Y7, Y7
+	VBROADCASTSS step+108(FP), Y8
+	VMULPS       Y8, Y0, Y9
+	VMULPS       Y8, Y1, Y10
+	VMULPS       Y8, Y2, Y11
+	VMULPS       Y8, Y3, Y8
+	VBROADCASTSS decay+104(FP), Y12
+	VBROADCASTSS skip+112(FP), Y13
+	VFMADD231PS  Y0, Y13, Y4
+	VFMADD231PS  Y1, Y13, Y5
+	VFMADD231PS  Y2, Y13, Y6
+	VFMADD231PS  Y3, Y13, Y7
+	MOVQ         state+0(FP), DI
+	MOVQ         b_base+56(FP), R8
+	MOVQ         c_base+80(FP), R9
+	MOVQ         b_len+64(FP), R10
+
+row358:
+	VMOVUPS      (DI)(BX*4), Y0
+	VMOVUPS      32(DI)(BX*4), Y1
+	VMOVUPS      64(DI)(BX*4), Y2
+	VMOVUPS      96(DI)(BX*4), Y3
+	VMULPS       Y12, Y0, Y0
+	VMULPS       Y12, Y1, Y1
+	VMULPS       Y12, Y2, Y2
+	VMULPS       Y12, Y3, Y3
+	VBROADCASTSS (R8), Y13
+	ADDQ         $+4, R8
+	VFMADD231PS  Y9, Y13, Y0
+	VFMADD231PS  Y10, Y13, Y1
+	VFMADD231PS  Y11, Y13, Y2
+	VFMADD231PS  Y8, Y13, Y3
+	VMOVUPS      Y0, (DI)(BX*4)
+	VMOVUPS      Y1, 32(DI)(BX*4)
+	VMOVUPS      Y2, 64(DI)(BX*4)
+	VMOVUPS      Y3, 96(DI)(BX*4)
+	VBROADCASTSS (R9), Y13
+	ADDQ         $+4, R9
+	VFMADD231PS  Y0, Y13, Y4
+	VFMADD231PS  Y1, Y13, Y5
+	VFMADD231PS  Y2, Y13, Y6
+	VFMADD231PS  Y3, Y13, Y7
+	ADDQ         DX, DI
+	DECQ         R10
+	JNZ          row358
+	VMOVUPS      Y4, (AX)(BX*4)
+	VMOVUPS      Y5, 32(AX)(BX*4)
+	VMOVUPS      Y6, 64(AX)(BX*4)
+	VMOVUPS      Y7, 96(AX)(BX*4)
+	ADDQ         $0x20, BX
+	SUBQ         $0x20, SI
+	JGE          vectors356
+
+rest357:
+	ADDQ $0x20, SI
+	SUBQ $0x08, SI
+	JLT  rest360
+
+vectors359:
+	VMOVUPS      (CX)(BX*4), Y0
+	VXORPS       Y1, Y1, Y1
+	VBROADCASTSS step+108(FP), Y2
+	VMULPS       Y2, Y0, Y2
+	VBROADCASTSS decay+104(FP), Y3
+	VBROADCASTSS skip+112(FP), Y4
+	VFMADD231PS  Y0, Y4, Y1
+	MOVQ         state+0(FP), DI
+	MOVQ         b_base+56(FP), R8
+	MOVQ         c_base+80(FP), R9
+	MOVQ         b_len+64(FP), R10
+
+row361:
+	VMOVUPS      (DI)(BX*4), Y0
+	VMULPS       Y3, Y0, Y0
+	VBROADCASTSS (R8), Y4
+	ADDQ         $+4, R8
+	VFMADD231PS  Y2, Y4, Y0
+	VMOVUPS      Y0, (DI)(BX*4)
+	VBROADCASTSS (R9), Y4
+	ADDQ         $+4, R9
+	VFMADD231PS  Y0, Y4, Y1
+	ADDQ         DX, DI
+	DECQ         R10
+	JNZ          row361
+	VMOVUPS      Y1, (AX)(BX*4)
+	ADDQ         $0x08, BX
+	SUBQ         $0x08, SI
+	JGE          vectors359
+
+rest360:
+	ADDQ         $0x08, SI
+	JZ           done362
+	VMOVQ        SI, X0
+	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y1
+	VBROADCASTSS X0, Y0
+	VPCMPGTD     Y1, Y0, Y0
+	VMASKMOVPS   (CX)(BX*4), Y0, Y1
+	VXORPS       Y2, Y2, Y2
+	VBROADCASTSS step+108(FP), Y3
+	VMULPS       Y3, Y1, Y3
+	VBROADCASTSS decay+104(FP), Y4
+	VBROADCASTSS skip+112(FP), Y5
+	VFMADD231PS  Y1, Y5, Y2
+	MOVQ         state+0(FP), CX
+	MOVQ         b_base+56(FP), SI
+	MOVQ         c_base+80(FP), DI
+	MOVQ         b_len+64(FP), R8
+
+row363:
+	VMASKMOVPS   (CX)(BX*4), Y0, Y1
+	VMULPS       Y4, Y1, Y1
+	VBROADCASTSS (SI), Y5
+	ADDQ         $+4, SI
+	VFMADD231PS  Y3, Y5, Y1
+	VMASKMOVPS   Y1, Y0, (CX)(BX*4)
+	VBROADCASTSS (DI), Y5
+	ADDQ         $+4, DI
+	VFMADD231PS  Y1, Y5, Y2
+	ADDQ         DX, CX
+	DECQ         R8
+	JNZ          row363
+	VMASKMOVPS   Y2, Y0, (AX)(BX*4)
+
+done362:
 	VZEROUPPER
 	RET
 
@@ -10320,9 +10487,9 @@ TEXT ·quantizeBlockAVX2(SB), $0-52
 	MOVQ   DX, BX
 	XORQ   DX, DX
 	SUBQ   $0x08, BX
-	JLT    rest356
+	JLT    rest365
 
-vectors355:
+vectors364:
 	VMOVUPS      (CX)(DX*4), Y1
 	VBROADCASTSS lanes8_7fffffff<>+0(SB), Y2
 	VANDPS       Y2, Y1, Y1
@@ -10330,11 +10497,11 @@ vectors355:
 	VMOVAPS      Y0, Y0
 	ADDQ         $0x08, DX
 	SUBQ         $0x08, BX
-	JGE          vectors355
+	JGE          vectors364
 
-rest356:
+rest365:
 	ADDQ         $0x08, BX
-	JZ           done357
+	JZ           done366
 	VMOVQ        BX, X1
 	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y2
 	VBROADCASTSS X1, Y1
@@ -10345,7 +10512,7 @@ rest356:
 	VPMAXSD      Y1, Y0, Y0
 	VMOVAPS      Y0, Y0
 
-done357:
+done366:
 	VPERM2F128   $0x01, Y0, Y0, Y1
 	VPMAXSD      Y1, Y0, Y0
 	VPERMILPS    $0x4e, Y0, Y1
@@ -10362,9 +10529,9 @@ done357:
 	MOVQ         DX, BX
 	XORQ         DX, DX
 	SUBQ         $0x08, BX
-	JLT          rest359
+	JLT          rest368
 
-vectors358:
+vectors367:
 	VMOVUPS      (CX)(DX*4), Y2
 	VMULPS       Y1, Y2, Y2
 	VBROADCASTSS lanes8_7fffffff<>+0(SB), Y3
@@ -10380,11 +10547,11 @@ vectors358:
 	VMOVUPS      Y2, (AX)(DX*4)
 	ADDQ         $0x08, DX
 	SUBQ         $0x08, BX
-	JGE          vectors358
+	JGE          vectors367
 
-rest359:
+rest368:
 	ADDQ         $0x08, BX
-	JZ           done360
+	JZ           done369
 	VMOVQ        BX, X2
 	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y3
 	VBROADCASTSS X2, Y2
@@ -10403,7 +10570,7 @@ rest359:
 	VCVTTPS2DQ   Y1, Y1
 	VMASKMOVPS   Y1, Y2, (AX)(DX*4)
 
-done360:
+done369:
 	VMOVSS X0, ret+48(FP)
 	VZEROUPPER
 	RET
@@ -10437,7 +10604,7 @@ TEXT ·dequantizeByColumnAVX2(SB), $0-56
 	ADDQ CX, DX
 	MOVQ strips+24(FP), SI
 
-strip361:
+strip370:
 	PREFETCHT1 (DX)
 	ADDQ       $+64, DX
 	VCVTPH2PS  (CX), Y0
@@ -10450,7 +10617,7 @@ strip361:
 	ADDQ       BX, R8
 	MOVQ       $0x00000010, R9
 
-line362:
+line371:
 	PREFETCHT1 (DX)
 	ADDQ       $+64, DX
 	VPMOVSXBD  (CX), Y4
@@ -10492,12 +10659,12 @@ line362:
 	VMOVUPS    Y7, 32(R8)
 	ADDQ       $+64, R8
 	DECQ       R9
-	JNZ        line362
+	JNZ        line371
 	MOVQ       stripStride+40(FP), DI
 	SHLQ       $0x02, DI
 	ADDQ       DI, AX
 	DECQ       SI
-	JNZ        strip361
+	JNZ        strip370
 	VZEROUPPER
 	RET
 
@@ -10512,7 +10679,7 @@ TEXT ·dequantizeByRowAVX2(SB), $0-56
 	ADDQ CX, DX
 	MOVQ strips+24(FP), SI
 
-strip363:
+strip372:
 	PREFETCHT1 (DX)
 	ADDQ       $+64, DX
 	VCVTPH2PS  (CX), Y0
@@ -10532,7 +10699,7 @@ strip363:
 	ADDQ       BX, R9
 	MOVQ       $0x00000010, R10
 
-line364:
+line373:
 	PREFETCHT1   (DX)
 	ADDQ         $+64, DX
 	VBROADCASTSS (DI), Y0
@@ -10578,12 +10745,12 @@ line364:
 	VMOVUPS      Y0, 32(R9)
 	ADDQ         $+64, R9
 	DECQ         R10
-	JNZ          line364
+	JNZ          line373
 	MOVQ         stripStride+40(FP), DI
 	SHLQ         $0x02, DI
 	ADDQ         DI, AX
 	DECQ         SI
-	JNZ          strip363
+	JNZ          strip372
 	VZEROUPPER
 	RET
 
@@ -10601,7 +10768,7 @@ TEXT ·copyRowsAVX2(SB), $0-48
 	SUBQ $0x08, DI
 	JLT  short
 
-row365:
+row374:
 	XORQ R8, R8
 
 vector:
@@ -10615,7 +10782,7 @@ vector:
 	ADDQ    DX, AX
 	ADDQ    BX, CX
 	DECQ    SI
-	JNZ     row365
+	JNZ     row374
 	VZEROUPPER
 	RET
 
@@ -10627,13 +10794,13 @@ short:
 	VBROADCASTSS X0, Y0
 	VPCMPGTD     Y1, Y0, Y0
 
-row366:
+row375:
 	VMASKMOVPS (CX)(R8*4), Y0, Y1
 	VMASKMOVPS Y1, Y0, (AX)(R8*4)
 	ADDQ       DX, AX
 	ADDQ       BX, CX
 	DECQ       SI
-	JNZ        row366
+	JNZ        row375
 	VZEROUPPER
 	RET
 
@@ -10651,7 +10818,7 @@ TEXT ·transposeAVX2(SB), $0-40
 	LEAQ (SI)(DX*4), DI
 	MOVQ squares+32(FP), R8
 
-square367:
+square376:
 	VMOVUPS     (SI), X0
 	VINSERTF128 $0x01, (DI), Y0, Y0
 	VMOVUPS     (SI)(DX*1), X1
@@ -10703,7 +10870,7 @@ square367:
 	ADDQ        $+32, SI
 	ADDQ        $+32, DI
 	DECQ        R8
-	JNZ         square367
+	JNZ         square376
 	VZEROUPPER
 	RET
 
@@ -10721,9 +10888,9 @@ TEXT ·pickAVX2(SB), $0-72
 	MOVQ         BX, SI
 	XORQ         BX, BX
 	SUBQ         $0x08, SI
-	JLT          rest369
+	JLT          rest378
 
-vectors368:
+vectors377:
 	VMOVUPS    (DX)(BX*4), Y1
 	VPMINUD    Y0, Y1, Y1
 	VXORPS     Y2, Y2, Y2
@@ -10732,11 +10899,11 @@ vectors368:
 	VMOVUPS    Y2, (AX)(BX*4)
 	ADDQ       $0x08, BX
 	SUBQ       $0x08, SI
-	JGE        vectors368
+	JGE        vectors377
 
-rest369:
+rest378:
 	ADDQ         $0x08, SI
-	JZ           done370
+	JZ           done379
 	VMOVQ        SI, X1
 	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y2
 	VBROADCASTSS X1, Y1
@@ -10748,7 +10915,7 @@ rest369:
 	VGATHERDPS   Y3, (CX)(Y0*4), Y2
 	VMASKMOVPS   Y2, Y1, (AX)(BX*4)
 
-done370:
+done379:
 	VZEROUPPER
 	RET
 
@@ -10780,7 +10947,7 @@ multiply:
 	MOVQ runs+64(FP), R8
 	MOVQ runCount+72(FP), R9
 
-run371:
+run380:
 	MOVQ  (R8), R10
 	IMULQ CX, R10
 	ADDQ  a+0(FP), R10
@@ -10796,9 +10963,9 @@ run371:
 	ADDQ  R10, BX
 	MOVQ  16(R8), R10
 	SUBQ  $0x04, R10
-	JLT   rest373
+	JLT   rest382
 
-kPacks372:
+kPacks381:
 	VMOVUPS      (DX), Y2
 	VBROADCASTSS (AX), Y3
 	VFMADD231PS  Y3, Y2, Y0
@@ -10830,14 +10997,14 @@ kPacks372:
 	ADDQ         $+256, DX
 	LEAQ         (AX)(CX*4), AX
 	SUBQ         $0x04, R10
-	JGE          kPacks372
+	JGE          kPacks381
 
-rest373:
+rest382:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest375
+	JLT  rest384
 
-steps374:
+steps383:
 	VMOVUPS      (DX), Y2
 	VBROADCASTSS (AX), Y3
 	VFMADD231PS  Y3, Y2, Y0
@@ -10846,13 +11013,13 @@ steps374:
 	ADDQ         $+64, DX
 	ADDQ         $+4, AX
 	SUBQ         $0x01, R10
-	JGE          steps374
+	JGE          steps383
 
-rest375:
+rest384:
 	ADDQ    $0x01, R10
 	ADDQ    $+32, R8
 	DECQ    R9
-	JNZ     run371
+	JNZ     run380
 	MOVQ    c+16(FP), AX
 	MOVQ    cStride+40(FP), DX
 	SHLQ    $0x02, DX
@@ -10898,7 +11065,7 @@ multiply:
 	MOVQ runs+64(FP), R8
 	MOVQ runCount+72(FP), R9
 
-run376:
+run385:
 	MOVQ  (R8), R10
 	IMULQ CX, R10
 	ADDQ  a+0(FP), R10
@@ -10914,9 +11081,9 @@ run376:
 	ADDQ  R10, BX
 	MOVQ  16(R8), R10
 	SUBQ  $0x04, R10
-	JLT   rest378
+	JLT   rest387
 
-kPacks377:
+kPacks386:
 	VMOVUPS      (DX), Y4
 	VBROADCASTSS (AX), Y5
 	VFMADD231PS  Y5, Y4, Y0
@@ -10968,14 +11135,14 @@ kPacks377:
 	ADDQ         $+256, DX
 	LEAQ         (AX)(CX*4), AX
 	SUBQ         $0x04, R10
-	JGE          kPacks377
+	JGE          kPacks386
 
-rest378:
+rest387:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest380
+	JLT  rest389
 
-steps379:
+steps388:
 	VMOVUPS      (DX), Y4
 	VBROADCASTSS (AX), Y5
 	VFMADD231PS  Y5, Y4, Y0
@@ -10988,13 +11155,13 @@ steps379:
 	ADDQ         $+64, DX
 	ADDQ         $+4, AX
 	SUBQ         $0x01, R10
-	JGE          steps379
+	JGE          steps388
 
-rest380:
+rest389:
 	ADDQ    $0x01, R10
 	ADDQ    $+32, R8
 	DECQ    R9
-	JNZ     run376
+	JNZ     run385
 	MOVQ    c+16(FP), AX
 	MOVQ    cStride+40(FP), DX
 	SHLQ    $0x02, DX
@@ -11052,7 +11219,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run381:
+run390:
 	MOVQ  (R9), R11
 	IMULQ CX, R11
 	ADDQ  a+0(FP), R11
@@ -11068,9 +11235,9 @@ run381:
 	ADDQ  R11, BX
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest383
+	JLT   rest392
 
-kPacks382:
+kPacks391:
 	VMOVUPS      (DX), Y8
 	VBROADCASTSS (AX), Y9
 	VFMADD231PS  Y9, Y8, Y0
@@ -11162,14 +11329,14 @@ kPacks382:
 	ADDQ         $+256, DX
 	LEAQ         (AX)(CX*4), AX
 	SUBQ         $0x04, R11
-	JGE          kPacks382
+	JGE          kPacks391
 
-rest383:
+rest392:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest385
+	JLT  rest394
 
-steps384:
+steps393:
 	VMOVUPS      (DX), Y8
 	VBROADCASTSS (AX), Y9
 	VFMADD231PS  Y9, Y8, Y0
@@ -11190,13 +11357,13 @@ steps384:
 	ADDQ         $+64, DX
 	ADDQ         $+4, AX
 	SUBQ         $0x01, R11
-	JGE          steps384
+	JGE          steps393
 
-rest385:
+rest394:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run381
+	JNZ     run390
 	MOVQ    c+16(FP), AX
 	MOVQ    cStride+40(FP), DX
 	SHLQ    $0x02, DX
@@ -11252,7 +11419,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run386:
+run395:
 	MOVQ  (R9), R11
 	IMULQ DX, R11
 	ADDQ  a+0(FP), R11
@@ -11268,9 +11435,9 @@ run386:
 	ADDQ  R11, SI
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest388
+	JLT   rest397
 
-kPacks387:
+kPacks396:
 	VMOVUPS      (BX), Y4
 	VBROADCASTSS (CX), Y5
 	VFMADD231PS  Y5, Y4, Y0
@@ -11314,14 +11481,14 @@ kPacks387:
 	ADDQ         $+256, BX
 	LEAQ         (CX)(DX*4), CX
 	SUBQ         $0x04, R11
-	JGE          kPacks387
+	JGE          kPacks396
 
-rest388:
+rest397:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest390
+	JLT  rest399
 
-steps389:
+steps398:
 	VMOVUPS      (BX), Y4
 	VBROADCASTSS (CX), Y5
 	VFMADD231PS  Y5, Y4, Y0
@@ -11333,13 +11500,13 @@ steps389:
 	ADDQ         $+64, BX
 	ADDQ         $+4, CX
 	SUBQ         $0x01, R11
-	JGE          steps389
+	JGE          steps398
 
-rest390:
+rest399:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run386
+	JNZ     run395
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -11397,7 +11564,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run391:
+run400:
 	MOVQ  (R9), R11
 	IMULQ DX, R11
 	ADDQ  a+0(FP), R11
@@ -11413,9 +11580,9 @@ run391:
 	ADDQ  R11, SI
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest393
+	JLT   rest402
 
-kPacks392:
+kPacks401:
 	VMOVUPS      (BX), Y8
 	VBROADCASTSS (CX), Y9
 	VFMADD231PS  Y9, Y8, Y0
@@ -11487,14 +11654,14 @@ kPacks392:
 	ADDQ         $+256, BX
 	LEAQ         (CX)(DX*4), CX
 	SUBQ         $0x04, R11
-	JGE          kPacks392
+	JGE          kPacks401
 
-rest393:
+rest402:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest395
+	JLT  rest404
 
-steps394:
+steps403:
 	VMOVUPS      (BX), Y8
 	VBROADCASTSS (CX), Y9
 	VFMADD231PS  Y9, Y8, Y0
@@ -11512,13 +11679,13 @@ steps394:
 	ADDQ         $+64, BX
 	ADDQ         $+4, CX
 	SUBQ         $0x01, R11
-	JGE          steps394
+	JGE          steps403
 
-rest395:
+rest404:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run391
+	JNZ     run400
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -11578,7 +11745,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run396:
+run405:
 	MOVQ  (R9), R11
 	IMULQ DX, R11
 	ADDQ  a+0(FP), R11
@@ -11594,9 +11761,9 @@ run396:
 	ADDQ  R11, SI
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest398
+	JLT   rest407
 
-kPacks397:
+kPacks406:
 	VMOVUPS      (BX), Y6
 	VBROADCASTSS (CX), Y7
 	VFMADD231PS  Y7, Y6, Y0
@@ -11652,14 +11819,14 @@ kPacks397:
 	ADDQ         $+256, BX
 	LEAQ         (CX)(DX*4), CX
 	SUBQ         $0x04, R11
-	JGE          kPacks397
+	JGE          kPacks406
 
-rest398:
+rest407:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest400
+	JLT  rest409
 
-steps399:
+steps408:
 	VMOVUPS      (BX), Y6
 	VBROADCASTSS (CX), Y7
 	VFMADD231PS  Y7, Y6, Y0
@@ -11674,13 +11841,13 @@ steps399:
 	ADDQ         $+64, BX
 	ADDQ         $+4, CX
 	SUBQ         $0x01, R11
-	JGE          steps399
+	JGE          steps408
 
-rest400:
+rest409:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run396
+	JNZ     run405
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -11750,7 +11917,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run401:
+run410:
 	MOVQ  (R9), R11
 	IMULQ DX, R11
 	ADDQ  a+0(FP), R11
@@ -11766,9 +11933,9 @@ run401:
 	ADDQ  R11, SI
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest403
+	JLT   rest412
 
-kPacks402:
+kPacks411:
 	VMOVUPS      (BX), Y12
 	VBROADCASTSS (CX), Y13
 	VFMADD231PS  Y13, Y12, Y0
@@ -11860,14 +12027,14 @@ kPacks402:
 	ADDQ         $+256, BX
 	LEAQ         (CX)(DX*4), CX
 	SUBQ         $0x04, R11
-	JGE          kPacks402
+	JGE          kPacks411
 
-rest403:
+rest412:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest405
+	JLT  rest414
 
-steps404:
+steps413:
 	VMOVUPS      (BX), Y12
 	VBROADCASTSS (CX), Y13
 	VFMADD231PS  Y13, Y12, Y0
@@ -11890,13 +12057,13 @@ steps404:
 	ADDQ         $+64, BX
 	ADDQ         $+4, CX
 	SUBQ         $0x01, R11
-	JGE          steps404
+	JGE          steps413
 
-rest405:
+rest414:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run401
+	JNZ     run410
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -11967,7 +12134,7 @@ multiply:
 	MOVQ runs+64(FP), R10
 	MOVQ runCount+72(FP), R11
 
-run406:
+run415:
 	MOVQ  (R10), R12
 	IMULQ BX, R12
 	ADDQ  a+0(FP), R12
@@ -11983,9 +12150,9 @@ run406:
 	ADDQ  R12, DI
 	MOVQ  16(R10), R12
 	SUBQ  $0x04, R12
-	JLT   rest408
+	JLT   rest417
 
-kPacks407:
+kPacks416:
 	VMOVUPS      (SI), Y8
 	VBROADCASTSS (DX), Y9
 	VFMADD231PS  Y9, Y8, Y0
@@ -12053,14 +12220,14 @@ kPacks407:
 	ADDQ         $+256, SI
 	LEAQ         (DX)(BX*4), DX
 	SUBQ         $0x04, R12
-	JGE          kPacks407
+	JGE          kPacks416
 
-rest408:
+rest417:
 	ADDQ $0x04, R12
 	SUBQ $0x01, R12
-	JLT  rest410
+	JLT  rest419
 
-steps409:
+steps418:
 	VMOVUPS      (SI), Y8
 	VBROADCASTSS (DX), Y9
 	VFMADD231PS  Y9, Y8, Y0
@@ -12078,13 +12245,13 @@ steps409:
 	ADDQ         $+64, SI
 	ADDQ         $+4, DX
 	SUBQ         $0x01, R12
-	JGE          steps409
+	JGE          steps418
 
-rest410:
+rest419:
 	ADDQ    $0x01, R12
 	ADDQ    $+32, R10
 	DECQ    R11
-	JNZ     run406
+	JNZ     run415
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), SI
 	SHLQ    $0x02, SI
@@ -12156,7 +12323,7 @@ multiply:
 	MOVQ runs+64(FP), R11
 	MOVQ runCount+72(FP), R12
 
-run411:
+run420:
 	MOVQ  (R11), R13
 	IMULQ SI, R13
 	ADDQ  a+0(FP), R13
@@ -12173,13 +12340,13 @@ run411:
 	ADDQ  R13, R8
 	MOVQ  16(R11), R13
 	CMPQ  R9, $0x10
-	JGT   eager412
+	JGT   eager421
 	CMPQ  SI, $0x04
-	JNE   eager412
+	JNE   eager421
 	SUBQ  $0x08, R13
-	JLT   rest414
+	JLT   rest423
 
-lean413:
+lean422:
 	VMOVUPS      (DI), Y10
 	VBROADCASTSS (DX), Y11
 	VFMADD231PS  Y11, Y10, Y0
@@ -12324,16 +12491,16 @@ lean413:
 	ADDQ         $+32, DX
 	ADDQ         $+32, BX
 	SUBQ         $0x08, R13
-	JGE          lean413
+	JGE          lean422
 
-rest414:
+rest423:
 	ADDQ $0x08, R13
 
-eager412:
+eager421:
 	SUBQ $0x04, R13
-	JLT  rest416
+	JLT  rest425
 
-kPacks415:
+kPacks424:
 	VMOVUPS      (DI), Y10
 	VBROADCASTSS (DX), Y11
 	VFMADD231PS  Y11, Y10, Y0
@@ -12414,14 +12581,14 @@ kPacks415:
 	LEAQ         (DX)(SI*4), DX
 	LEAQ         (BX)(SI*4), BX
 	SUBQ         $0x04, R13
-	JGE          kPacks415
+	JGE          kPacks424
 
-rest416:
+rest425:
 	ADDQ $0x04, R13
 	SUBQ $0x01, R13
-	JLT  rest418
+	JLT  rest427
 
-steps417:
+steps426:
 	VMOVUPS      (DI), Y10
 	VBROADCASTSS (DX), Y11
 	VFMADD231PS  Y11, Y10, Y0
@@ -12443,13 +12610,13 @@ steps417:
 	ADDQ         $+4, DX
 	ADDQ         $+4, BX
 	SUBQ         $0x01, R13
-	JGE          steps417
+	JGE          steps426
 
-rest418:
+rest427:
 	ADDQ    $0x01, R13
 	ADDQ    $+32, R11
 	DECQ    R12
-	JNZ     run411
+	JNZ     run420
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -12529,7 +12696,7 @@ multiply:
 	MOVQ runs+64(FP), R11
 	MOVQ runCount+72(FP), R12
 
-run419:
+run428:
 	MOVQ  (R11), R13
 	IMULQ SI, R13
 	ADDQ  a+0(FP), R13
@@ -12546,13 +12713,13 @@ run419:
 	ADDQ  R13, R8
 	MOVQ  16(R11), R13
 	CMPQ  R9, $0x10
-	JGT   eager420
+	JGT   eager429
 	CMPQ  SI, $0x04
-	JNE   eager420
+	JNE   eager429
 	SUBQ  $0x08, R13
-	JLT   rest422
+	JLT   rest431
 
-lean421:
+lean430:
 	VMOVUPS      (DI), Y12
 	VBROADCASTSS (DX), Y13
 	VFMADD231PS  Y13, Y12, Y0
@@ -12721,16 +12888,16 @@ lean421:
 	ADDQ         $+32, DX
 	ADDQ         $+32, BX
 	SUBQ         $0x08, R13
-	JGE          lean421
+	JGE          lean430
 
-rest422:
+rest431:
 	ADDQ $0x08, R13
 
-eager420:
+eager429:
 	SUBQ $0x04, R13
-	JLT  rest424
+	JLT  rest433
 
-kPacks423:
+kPacks432:
 	VMOVUPS      (DI), Y12
 	VBROADCASTSS (DX), Y13
 	VFMADD231PS  Y13, Y12, Y0
@@ -12823,14 +12990,14 @@ kPacks423:
 	LEAQ         (DX)(SI*4), DX
 	LEAQ         (BX)(SI*4), BX
 	SUBQ         $0x04, R13
-	JGE          kPacks423
+	JGE          kPacks432
 
-rest424:
+rest433:
 	ADDQ $0x04, R13
 	SUBQ $0x01, R13
-	JLT  rest426
+	JLT  rest435
 
-steps425:
+steps434:
 	VMOVUPS      (DI), Y12
 	VBROADCASTSS (DX), Y13
 	VFMADD231PS  Y13, Y12, Y0
@@ -12855,13 +13022,13 @@ steps425:
 	ADDQ         $+4, DX
 	ADDQ         $+4, BX
 	SUBQ         $0x01, R13
-	JGE          steps425
+	JGE          steps434
 
-rest426:
+rest435:
 	ADDQ    $0x01, R13
 	ADDQ    $+32, R11
 	DECQ    R12
-	JNZ     run419
+	JNZ     run428
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -12904,7 +13071,7 @@ TEXT ·macroKernelF32AVX2(SB), $0-73
 	IMUL3Q $0x06, R8, R8
 	MOVQ   groups+40(FP), R9
 
-group427:
+group436:
 	CMPB    accumulate+72(FP), $0x00
 	JEQ     clear
 	MOVQ    c+16(FP), DX
@@ -12949,9 +13116,9 @@ multiply:
 	MOVQ b+8(FP), BX
 	MOVQ depth+48(FP), R10
 	SUBQ $0x08, R10
-	JLT  rest429
+	JLT  rest438
 
-steps428:
+steps437:
 	VMOVUPS      (BX), Y12
 	VBROADCASTSS (DX), Y13
 	VFMADD231PS  Y13, Y12, Y0
@@ -13119,14 +13286,14 @@ steps428:
 	ADDQ         $+512, BX
 	ADDQ         $+192, DX
 	SUBQ         $0x08, R10
-	JGE          steps428
+	JGE          steps437
 
-rest429:
+rest438:
 	ADDQ $0x08, R10
 	SUBQ $0x04, R10
-	JLT  rest431
+	JLT  rest440
 
-steps430:
+steps439:
 	VMOVUPS      (BX), Y12
 	VBROADCASTSS (DX), Y13
 	VFMADD231PS  Y13, Y12, Y0
@@ -13212,14 +13379,14 @@ steps430:
 	ADDQ         $+256, BX
 	ADDQ         $+96, DX
 	SUBQ         $0x04, R10
-	JGE          steps430
+	JGE          steps439
 
-rest431:
+rest440:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest433
+	JLT  rest442
 
-steps432:
+steps441:
 	VMOVUPS      (BX), Y12
 	VBROADCASTSS (DX), Y13
 	VFMADD231PS  Y13, Y12, Y0
@@ -13243,9 +13410,9 @@ steps432:
 	ADDQ         $+64, BX
 	ADDQ         $+4, DX
 	SUBQ         $0x01, R10
-	JGE          steps432
+	JGE          steps441
 
-rest433:
+rest442:
 	ADDQ    $0x01, R10
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+32(FP), BX
@@ -13271,7 +13438,7 @@ rest433:
 	ADDQ    CX, AX
 	ADDQ    R8, c+16(FP)
 	DECQ    R9
-	JNZ     group427
+	JNZ     group436
 	VZEROUPPER
 	RET
 
@@ -13303,7 +13470,7 @@ multiply:
 	MOVQ runs+64(FP), R8
 	MOVQ runCount+72(FP), R9
 
-run434:
+run443:
 	MOVQ  (R8), R10
 	IMULQ CX, R10
 	ADDQ  a+0(FP), R10
@@ -13319,9 +13486,9 @@ run434:
 	ADDQ  R10, BX
 	MOVQ  16(R8), R10
 	SUBQ  $0x04, R10
-	JLT   rest436
+	JLT   rest445
 
-kPacks435:
+kPacks444:
 	VCVTPH2PS    (DX), Y2
 	VBROADCASTSS (AX), Y3
 	VFMADD231PS  Y3, Y2, Y0
@@ -13349,14 +13516,14 @@ kPacks435:
 	ADDQ         $+128, DX
 	LEAQ         (AX)(CX*4), AX
 	SUBQ         $0x04, R10
-	JGE          kPacks435
+	JGE          kPacks444
 
-rest436:
+rest445:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest438
+	JLT  rest447
 
-steps437:
+steps446:
 	VCVTPH2PS    (DX), Y2
 	VBROADCASTSS (AX), Y3
 	VFMADD231PS  Y3, Y2, Y0
@@ -13365,13 +13532,13 @@ steps437:
 	ADDQ         $+32, DX
 	ADDQ         $+4, AX
 	SUBQ         $0x01, R10
-	JGE          steps437
+	JGE          steps446
 
-rest438:
+rest447:
 	ADDQ    $0x01, R10
 	ADDQ    $+32, R8
 	DECQ    R9
-	JNZ     run434
+	JNZ     run443
 	MOVQ    c+16(FP), AX
 	MOVQ    cStride+40(FP), DX
 	SHLQ    $0x02, DX
@@ -13417,7 +13584,7 @@ multiply:
 	MOVQ runs+64(FP), R8
 	MOVQ runCount+72(FP), R9
 
-run439:
+run448:
 	MOVQ  (R8), R10
 	IMULQ CX, R10
 	ADDQ  a+0(FP), R10
@@ -13433,9 +13600,9 @@ run439:
 	ADDQ  R10, BX
 	MOVQ  16(R8), R10
 	SUBQ  $0x04, R10
-	JLT   rest441
+	JLT   rest450
 
-kPacks440:
+kPacks449:
 	VCVTPH2PS    (DX), Y4
 	VBROADCASTSS (AX), Y5
 	VFMADD231PS  Y5, Y4, Y0
@@ -13481,14 +13648,14 @@ kPacks440:
 	ADDQ         $+128, DX
 	LEAQ         (AX)(CX*4), AX
 	SUBQ         $0x04, R10
-	JGE          kPacks440
+	JGE          kPacks449
 
-rest441:
+rest450:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest443
+	JLT  rest452
 
-steps442:
+steps451:
 	VCVTPH2PS    (DX), Y4
 	VBROADCASTSS (AX), Y5
 	VFMADD231PS  Y5, Y4, Y0
@@ -13501,13 +13668,13 @@ steps442:
 	ADDQ         $+32, DX
 	ADDQ         $+4, AX
 	SUBQ         $0x01, R10
-	JGE          steps442
+	JGE          steps451
 
-rest443:
+rest452:
 	ADDQ    $0x01, R10
 	ADDQ    $+32, R8
 	DECQ    R9
-	JNZ     run439
+	JNZ     run448
 	MOVQ    c+16(FP), AX
 	MOVQ    cStride+40(FP), DX
 	SHLQ    $0x02, DX
@@ -13565,7 +13732,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run444:
+run453:
 	MOVQ  (R9), R11
 	IMULQ CX, R11
 	ADDQ  a+0(FP), R11
@@ -13581,9 +13748,9 @@ run444:
 	ADDQ  R11, BX
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest446
+	JLT   rest455
 
-kPacks445:
+kPacks454:
 	VCVTPH2PS    (DX), Y8
 	VBROADCASTSS (AX), Y9
 	VFMADD231PS  Y9, Y8, Y0
@@ -13665,14 +13832,14 @@ kPacks445:
 	ADDQ         $+128, DX
 	LEAQ         (AX)(CX*4), AX
 	SUBQ         $0x04, R11
-	JGE          kPacks445
+	JGE          kPacks454
 
-rest446:
+rest455:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest448
+	JLT  rest457
 
-steps447:
+steps456:
 	VCVTPH2PS    (DX), Y8
 	VBROADCASTSS (AX), Y9
 	VFMADD231PS  Y9, Y8, Y0
@@ -13693,13 +13860,13 @@ steps447:
 	ADDQ         $+32, DX
 	ADDQ         $+4, AX
 	SUBQ         $0x01, R11
-	JGE          steps447
+	JGE          steps456
 
-rest448:
+rest457:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run444
+	JNZ     run453
 	MOVQ    c+16(FP), AX
 	MOVQ    cStride+40(FP), DX
 	SHLQ    $0x02, DX
@@ -13755,7 +13922,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run449:
+run458:
 	MOVQ  (R9), R11
 	IMULQ DX, R11
 	ADDQ  a+0(FP), R11
@@ -13771,9 +13938,9 @@ run449:
 	ADDQ  R11, SI
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest451
+	JLT   rest460
 
-kPacks450:
+kPacks459:
 	VCVTPH2PS    (BX), Y4
 	VBROADCASTSS (CX), Y5
 	VFMADD231PS  Y5, Y4, Y0
@@ -13813,14 +13980,14 @@ kPacks450:
 	ADDQ         $+128, BX
 	LEAQ         (CX)(DX*4), CX
 	SUBQ         $0x04, R11
-	JGE          kPacks450
+	JGE          kPacks459
 
-rest451:
+rest460:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest453
+	JLT  rest462
 
-steps452:
+steps461:
 	VCVTPH2PS    (BX), Y4
 	VBROADCASTSS (CX), Y5
 	VFMADD231PS  Y5, Y4, Y0
@@ -13832,13 +13999,13 @@ steps452:
 	ADDQ         $+32, BX
 	ADDQ         $+4, CX
 	SUBQ         $0x01, R11
-	JGE          steps452
+	JGE          steps461
 
-rest453:
+rest462:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run449
+	JNZ     run458
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -13896,7 +14063,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run454:
+run463:
 	MOVQ  (R9), R11
 	IMULQ DX, R11
 	ADDQ  a+0(FP), R11
@@ -13912,9 +14079,9 @@ run454:
 	ADDQ  R11, SI
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest456
+	JLT   rest465
 
-kPacks455:
+kPacks464:
 	VCVTPH2PS    (BX), Y8
 	VBROADCASTSS (CX), Y9
 	VFMADD231PS  Y9, Y8, Y0
@@ -13980,14 +14147,14 @@ kPacks455:
 	ADDQ         $+128, BX
 	LEAQ         (CX)(DX*4), CX
 	SUBQ         $0x04, R11
-	JGE          kPacks455
+	JGE          kPacks464
 
-rest456:
+rest465:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest458
+	JLT  rest467
 
-steps457:
+steps466:
 	VCVTPH2PS    (BX), Y8
 	VBROADCASTSS (CX), Y9
 	VFMADD231PS  Y9, Y8, Y0
@@ -14005,13 +14172,13 @@ steps457:
 	ADDQ         $+32, BX
 	ADDQ         $+4, CX
 	SUBQ         $0x01, R11
-	JGE          steps457
+	JGE          steps466
 
-rest458:
+rest467:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run454
+	JNZ     run463
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -14071,7 +14238,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run459:
+run468:
 	MOVQ  (R9), R11
 	IMULQ DX, R11
 	ADDQ  a+0(FP), R11
@@ -14087,9 +14254,9 @@ run459:
 	ADDQ  R11, SI
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest461
+	JLT   rest470
 
-kPacks460:
+kPacks469:
 	VCVTPH2PS    (BX), Y6
 	VBROADCASTSS (CX), Y7
 	VFMADD231PS  Y7, Y6, Y0
@@ -14141,14 +14308,14 @@ kPacks460:
 	ADDQ         $+128, BX
 	LEAQ         (CX)(DX*4), CX
 	SUBQ         $0x04, R11
-	JGE          kPacks460
+	JGE          kPacks469
 
-rest461:
+rest470:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest463
+	JLT  rest472
 
-steps462:
+steps471:
 	VCVTPH2PS    (BX), Y6
 	VBROADCASTSS (CX), Y7
 	VFMADD231PS  Y7, Y6, Y0
@@ -14163,13 +14330,13 @@ steps462:
 	ADDQ         $+32, BX
 	ADDQ         $+4, CX
 	SUBQ         $0x01, R11
-	JGE          steps462
+	JGE          steps471
 
-rest463:
+rest472:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run459
+	JNZ     run468
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -14239,7 +14406,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run464:
+run473:
 	MOVQ  (R9), R11
 	IMULQ DX, R11
 	ADDQ  a+0(FP), R11
@@ -14255,9 +14422,9 @@ run464:
 	ADDQ  R11, SI
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest466
+	JLT   rest475
 
-kPacks465:
+kPacks474:
 	VCVTPH2PS    (BX), Y12
 	VBROADCASTSS (CX), Y13
 	VFMADD231PS  Y13, Y12, Y0
@@ -14343,14 +14510,14 @@ kPacks465:
 	ADDQ         $+128, BX
 	LEAQ         (CX)(DX*4), CX
 	SUBQ         $0x04, R11
-	JGE          kPacks465
+	JGE          kPacks474
 
-rest466:
+rest475:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest468
+	JLT  rest477
 
-steps467:
+steps476:
 	VCVTPH2PS    (BX), Y12
 	VBROADCASTSS (CX), Y13
 	VFMADD231PS  Y13, Y12, Y0
@@ -14373,13 +14540,13 @@ steps467:
 	ADDQ         $+32, BX
 	ADDQ         $+4, CX
 	SUBQ         $0x01, R11
-	JGE          steps467
+	JGE          steps476
 
-rest468:
+rest477:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run464
+	JNZ     run473
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -14450,7 +14617,7 @@ multiply:
 	MOVQ runs+64(FP), R10
 	MOVQ runCount+72(FP), R11
 
-run469:
+run478:
 	MOVQ  (R10), R12
 	IMULQ BX, R12
 	ADDQ  a+0(FP), R12
@@ -14466,9 +14633,9 @@ run469:
 	ADDQ  R12, DI
 	MOVQ  16(R10), R12
 	SUBQ  $0x04, R12
-	JLT   rest471
+	JLT   rest480
 
-kPacks470:
+kPacks479:
 	VCVTPH2PS    (SI), Y8
 	VBROADCASTSS (DX), Y9
 	VFMADD231PS  Y9, Y8, Y0
@@ -14532,14 +14699,14 @@ kPacks470:
 	ADDQ         $+128, SI
 	LEAQ         (DX)(BX*4), DX
 	SUBQ         $0x04, R12
-	JGE          kPacks470
+	JGE          kPacks479
 
-rest471:
+rest480:
 	ADDQ $0x04, R12
 	SUBQ $0x01, R12
-	JLT  rest473
+	JLT  rest482
 
-steps472:
+steps481:
 	VCVTPH2PS    (SI), Y8
 	VBROADCASTSS (DX), Y9
 	VFMADD231PS  Y9, Y8, Y0
@@ -14557,13 +14724,13 @@ steps472:
 	ADDQ         $+32, SI
 	ADDQ         $+4, DX
 	SUBQ         $0x01, R12
-	JGE          steps472
+	JGE          steps481
 
-rest473:
+rest482:
 	ADDQ    $0x01, R12
 	ADDQ    $+32, R10
 	DECQ    R11
-	JNZ     run469
+	JNZ     run478
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), SI
 	SHLQ    $0x02, SI
@@ -14635,7 +14802,7 @@ multiply:
 	MOVQ runs+64(FP), R11
 	MOVQ runCount+72(FP), R12
 
-run474:
+run483:
 	MOVQ  (R11), R13
 	IMULQ SI, R13
 	ADDQ  a+0(FP), R13
@@ -14652,13 +14819,13 @@ run474:
 	ADDQ  R13, R8
 	MOVQ  16(R11), R13
 	CMPQ  R9, $0x10
-	JGT   eager475
+	JGT   eager484
 	CMPQ  SI, $0x04
-	JNE   eager475
+	JNE   eager484
 	SUBQ  $0x08, R13
-	JLT   rest477
+	JLT   rest486
 
-lean476:
+lean485:
 	VCVTPH2PS    (DI), Y10
 	VBROADCASTSS (DX), Y11
 	VFMADD231PS  Y11, Y10, Y0
@@ -14801,16 +14968,16 @@ lean476:
 	ADDQ         $+32, DX
 	ADDQ         $+32, BX
 	SUBQ         $0x08, R13
-	JGE          lean476
+	JGE          lean485
 
-rest477:
+rest486:
 	ADDQ $0x08, R13
 
-eager475:
+eager484:
 	SUBQ $0x04, R13
-	JLT  rest479
+	JLT  rest488
 
-kPacks478:
+kPacks487:
 	VCVTPH2PS    (DI), Y10
 	VBROADCASTSS (DX), Y11
 	VFMADD231PS  Y11, Y10, Y0
@@ -14887,14 +15054,14 @@ kPacks478:
 	LEAQ         (DX)(SI*4), DX
 	LEAQ         (BX)(SI*4), BX
 	SUBQ         $0x04, R13
-	JGE          kPacks478
+	JGE          kPacks487
 
-rest479:
+rest488:
 	ADDQ $0x04, R13
 	SUBQ $0x01, R13
-	JLT  rest481
+	JLT  rest490
 
-steps480:
+steps489:
 	VCVTPH2PS    (DI), Y10
 	VBROADCASTSS (DX), Y11
 	VFMADD231PS  Y11, Y10, Y0
@@ -14916,13 +15083,13 @@ steps480:
 	ADDQ         $+4, DX
 	ADDQ         $+4, BX
 	SUBQ         $0x01, R13
-	JGE          steps480
+	JGE          steps489
 
-rest481:
+rest490:
 	ADDQ    $0x01, R13
 	ADDQ    $+32, R11
 	DECQ    R12
-	JNZ     run474
+	JNZ     run483
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -15002,7 +15169,7 @@ multiply:
 	MOVQ runs+64(FP), R11
 	MOVQ runCount+72(FP), R12
 
-run482:
+run491:
 	MOVQ  (R11), R13
 	IMULQ SI, R13
 	ADDQ  a+0(FP), R13
@@ -15019,13 +15186,13 @@ run482:
 	ADDQ  R13, R8
 	MOVQ  16(R11), R13
 	CMPQ  R9, $0x10
-	JGT   eager483
+	JGT   eager492
 	CMPQ  SI, $0x04
-	JNE   eager483
+	JNE   eager492
 	SUBQ  $0x08, R13
-	JLT   rest485
+	JLT   rest494
 
-lean484:
+lean493:
 	VCVTPH2PS    (DI), Y12
 	VBROADCASTSS (DX), Y13
 	VFMADD231PS  Y13, Y12, Y0
@@ -15192,16 +15359,16 @@ lean484:
 	ADDQ         $+32, DX
 	ADDQ         $+32, BX
 	SUBQ         $0x08, R13
-	JGE          lean484
+	JGE          lean493
 
-rest485:
+rest494:
 	ADDQ $0x08, R13
 
-eager483:
+eager492:
 	SUBQ $0x04, R13
-	JLT  rest487
+	JLT  rest496
 
-kPacks486:
+kPacks495:
 	VCVTPH2PS    (DI), Y12
 	VBROADCASTSS (DX), Y13
 	VFMADD231PS  Y13, Y12, Y0
@@ -15290,14 +15457,14 @@ kPacks486:
 	LEAQ         (DX)(SI*4), DX
 	LEAQ         (BX)(SI*4), BX
 	SUBQ         $0x04, R13
-	JGE          kPacks486
+	JGE          kPacks495
 
-rest487:
+rest496:
 	ADDQ $0x04, R13
 	SUBQ $0x01, R13
-	JLT  rest489
+	JLT  rest498
 
-steps488:
+steps497:
 	VCVTPH2PS    (DI), Y12
 	VBROADCASTSS (DX), Y13
 	VFMADD231PS  Y13, Y12, Y0
@@ -15322,13 +15489,13 @@ steps488:
 	ADDQ         $+4, DX
 	ADDQ         $+4, BX
 	SUBQ         $0x01, R13
-	JGE          steps488
+	JGE          steps497
 
-rest489:
+rest498:
 	ADDQ    $0x01, R13
 	ADDQ    $+32, R11
 	DECQ    R12
-	JNZ     run482
+	JNZ     run491
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -15371,7 +15538,7 @@ TEXT ·macroKernelF16AVX2(SB), $0-73
 	IMUL3Q $0x06, R8, R8
 	MOVQ   groups+40(FP), R9
 
-group490:
+group499:
 	CMPB    accumulate+72(FP), $0x00
 	JEQ     clear
 	MOVQ    c+16(FP), DX
@@ -15416,9 +15583,9 @@ multiply:
 	MOVQ b+8(FP), BX
 	MOVQ depth+48(FP), R10
 	SUBQ $0x08, R10
-	JLT  rest492
+	JLT  rest501
 
-steps491:
+steps500:
 	VCVTPH2PS    (BX), Y12
 	VBROADCASTSS (DX), Y13
 	VFMADD231PS  Y13, Y12, Y0
@@ -15584,14 +15751,14 @@ steps491:
 	ADDQ         $+256, BX
 	ADDQ         $+192, DX
 	SUBQ         $0x08, R10
-	JGE          steps491
+	JGE          steps500
 
-rest492:
+rest501:
 	ADDQ $0x08, R10
 	SUBQ $0x04, R10
-	JLT  rest494
+	JLT  rest503
 
-steps493:
+steps502:
 	VCVTPH2PS    (BX), Y12
 	VBROADCASTSS (DX), Y13
 	VFMADD231PS  Y13, Y12, Y0
@@ -15675,14 +15842,14 @@ steps493:
 	ADDQ         $+128, BX
 	ADDQ         $+96, DX
 	SUBQ         $0x04, R10
-	JGE          steps493
+	JGE          steps502
 
-rest494:
+rest503:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest496
+	JLT  rest505
 
-steps495:
+steps504:
 	VCVTPH2PS    (BX), Y12
 	VBROADCASTSS (DX), Y13
 	VFMADD231PS  Y13, Y12, Y0
@@ -15706,9 +15873,9 @@ steps495:
 	ADDQ         $+32, BX
 	ADDQ         $+4, DX
 	SUBQ         $0x01, R10
-	JGE          steps495
+	JGE          steps504
 
-rest496:
+rest505:
 	ADDQ    $0x01, R10
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+32(FP), BX
@@ -15734,7 +15901,7 @@ rest496:
 	ADDQ    CX, AX
 	ADDQ    R8, c+16(FP)
 	DECQ    R9
-	JNZ     group490
+	JNZ     group499
 	VZEROUPPER
 	RET
 
@@ -15770,7 +15937,7 @@ multiply:
 	MOVQ runs+64(FP), R8
 	MOVQ runCount+72(FP), R9
 
-run497:
+run506:
 	MOVQ  (R8), R10
 	IMULQ CX, R10
 	ADDQ  a+0(FP), R10
@@ -15786,9 +15953,9 @@ run497:
 	ADDQ  R10, BX
 	MOVQ  16(R8), R10
 	SUBQ  $0x04, R10
-	JLT   rest499
+	JLT   rest508
 
-kPacks498:
+kPacks507:
 	VPUNPCKLWD   (DX), Y2, Y3
 	VBROADCASTSS (AX), Y4
 	VFMADD231PS  Y4, Y3, Y0
@@ -15816,14 +15983,14 @@ kPacks498:
 	ADDQ         $+128, DX
 	LEAQ         (AX)(CX*4), AX
 	SUBQ         $0x04, R10
-	JGE          kPacks498
+	JGE          kPacks507
 
-rest499:
+rest508:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest501
+	JLT  rest510
 
-steps500:
+steps509:
 	VPUNPCKLWD   (DX), Y2, Y3
 	VBROADCASTSS (AX), Y4
 	VFMADD231PS  Y4, Y3, Y0
@@ -15832,13 +15999,13 @@ steps500:
 	ADDQ         $+32, DX
 	ADDQ         $+4, AX
 	SUBQ         $0x01, R10
-	JGE          steps500
+	JGE          steps509
 
-rest501:
+rest510:
 	ADDQ       $0x01, R10
 	ADDQ       $+32, R8
 	DECQ       R9
-	JNZ        run497
+	JNZ        run506
 	VPERM2F128 $0x20, Y1, Y0, Y3
 	VPERM2F128 $0x31, Y1, Y0, Y1
 	VMOVAPS    Y3, Y0
@@ -15887,7 +16054,7 @@ multiply:
 	MOVQ runs+64(FP), R8
 	MOVQ runCount+72(FP), R9
 
-run502:
+run511:
 	MOVQ  (R8), R10
 	IMULQ CX, R10
 	ADDQ  a+0(FP), R10
@@ -15903,9 +16070,9 @@ run502:
 	ADDQ  R10, BX
 	MOVQ  16(R8), R10
 	SUBQ  $0x04, R10
-	JLT   rest504
+	JLT   rest513
 
-kPacks503:
+kPacks512:
 	VPMOVZXWD    (DX), Y4
 	VPSLLD       $0x10, Y4, Y4
 	VBROADCASTSS (AX), Y5
@@ -15967,14 +16134,14 @@ kPacks503:
 	ADDQ         $+128, DX
 	LEAQ         (AX)(CX*4), AX
 	SUBQ         $0x04, R10
-	JGE          kPacks503
+	JGE          kPacks512
 
-rest504:
+rest513:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest506
+	JLT  rest515
 
-steps505:
+steps514:
 	VPMOVZXWD    (DX), Y4
 	VPSLLD       $0x10, Y4, Y4
 	VBROADCASTSS (AX), Y5
@@ -15991,13 +16158,13 @@ steps505:
 	ADDQ         $+32, DX
 	ADDQ         $+4, AX
 	SUBQ         $0x01, R10
-	JGE          steps505
+	JGE          steps514
 
-rest506:
+rest515:
 	ADDQ    $0x01, R10
 	ADDQ    $+32, R8
 	DECQ    R9
-	JNZ     run502
+	JNZ     run511
 	MOVQ    c+16(FP), AX
 	MOVQ    cStride+40(FP), DX
 	SHLQ    $0x02, DX
@@ -16055,7 +16222,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run507:
+run516:
 	MOVQ  (R9), R11
 	IMULQ CX, R11
 	ADDQ  a+0(FP), R11
@@ -16071,9 +16238,9 @@ run507:
 	ADDQ  R11, BX
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest509
+	JLT   rest518
 
-kPacks508:
+kPacks517:
 	VPMOVZXWD    (DX), Y8
 	VPSLLD       $0x10, Y8, Y8
 	VBROADCASTSS (AX), Y9
@@ -16187,14 +16354,14 @@ kPacks508:
 	ADDQ         $+128, DX
 	LEAQ         (AX)(CX*4), AX
 	SUBQ         $0x04, R11
-	JGE          kPacks508
+	JGE          kPacks517
 
-rest509:
+rest518:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest511
+	JLT  rest520
 
-steps510:
+steps519:
 	VPMOVZXWD    (DX), Y8
 	VPSLLD       $0x10, Y8, Y8
 	VBROADCASTSS (AX), Y9
@@ -16223,13 +16390,13 @@ steps510:
 	ADDQ         $+32, DX
 	ADDQ         $+4, AX
 	SUBQ         $0x01, R11
-	JGE          steps510
+	JGE          steps519
 
-rest511:
+rest520:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run507
+	JNZ     run516
 	MOVQ    c+16(FP), AX
 	MOVQ    cStride+40(FP), DX
 	SHLQ    $0x02, DX
@@ -16292,7 +16459,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run512:
+run521:
 	MOVQ  (R9), R11
 	IMULQ DX, R11
 	ADDQ  a+0(FP), R11
@@ -16308,9 +16475,9 @@ run512:
 	ADDQ  R11, SI
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest514
+	JLT   rest523
 
-kPacks513:
+kPacks522:
 	VPUNPCKLWD   (BX), Y4, Y5
 	VBROADCASTSS (CX), Y6
 	VFMADD231PS  Y6, Y5, Y0
@@ -16350,14 +16517,14 @@ kPacks513:
 	ADDQ         $+128, BX
 	LEAQ         (CX)(DX*4), CX
 	SUBQ         $0x04, R11
-	JGE          kPacks513
+	JGE          kPacks522
 
-rest514:
+rest523:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest516
+	JLT  rest525
 
-steps515:
+steps524:
 	VPUNPCKLWD   (BX), Y4, Y5
 	VBROADCASTSS (CX), Y6
 	VFMADD231PS  Y6, Y5, Y0
@@ -16369,13 +16536,13 @@ steps515:
 	ADDQ         $+32, BX
 	ADDQ         $+4, CX
 	SUBQ         $0x01, R11
-	JGE          steps515
+	JGE          steps524
 
-rest516:
+rest525:
 	ADDQ       $0x01, R11
 	ADDQ       $+32, R9
 	DECQ       R10
-	JNZ        run512
+	JNZ        run521
 	VPERM2F128 $0x20, Y1, Y0, Y5
 	VPERM2F128 $0x31, Y1, Y0, Y1
 	VMOVAPS    Y5, Y0
@@ -16439,7 +16606,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run517:
+run526:
 	MOVQ  (R9), R11
 	IMULQ DX, R11
 	ADDQ  a+0(FP), R11
@@ -16455,9 +16622,9 @@ run517:
 	ADDQ  R11, SI
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest519
+	JLT   rest528
 
-kPacks518:
+kPacks527:
 	VPMOVZXWD    (BX), Y8
 	VPSLLD       $0x10, Y8, Y8
 	VBROADCASTSS (CX), Y9
@@ -16539,14 +16706,14 @@ kPacks518:
 	ADDQ         $+128, BX
 	LEAQ         (CX)(DX*4), CX
 	SUBQ         $0x04, R11
-	JGE          kPacks518
+	JGE          kPacks527
 
-rest519:
+rest528:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest521
+	JLT  rest530
 
-steps520:
+steps529:
 	VPMOVZXWD    (BX), Y8
 	VPSLLD       $0x10, Y8, Y8
 	VBROADCASTSS (CX), Y9
@@ -16568,13 +16735,13 @@ steps520:
 	ADDQ         $+32, BX
 	ADDQ         $+4, CX
 	SUBQ         $0x01, R11
-	JGE          steps520
+	JGE          steps529
 
-rest521:
+rest530:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run517
+	JNZ     run526
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -16644,7 +16811,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run522:
+run531:
 	MOVQ  (R9), R11
 	IMULQ DX, R11
 	ADDQ  a+0(FP), R11
@@ -16660,9 +16827,9 @@ run522:
 	ADDQ  R11, SI
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest524
+	JLT   rest533
 
-kPacks523:
+kPacks532:
 	VPUNPCKLWD   (BX), Y6, Y7
 	VBROADCASTSS (CX), Y8
 	VFMADD231PS  Y8, Y7, Y0
@@ -16714,14 +16881,14 @@ kPacks523:
 	ADDQ         $+128, BX
 	LEAQ         (CX)(DX*4), CX
 	SUBQ         $0x04, R11
-	JGE          kPacks523
+	JGE          kPacks532
 
-rest524:
+rest533:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest526
+	JLT  rest535
 
-steps525:
+steps534:
 	VPUNPCKLWD   (BX), Y6, Y7
 	VBROADCASTSS (CX), Y8
 	VFMADD231PS  Y8, Y7, Y0
@@ -16736,13 +16903,13 @@ steps525:
 	ADDQ         $+32, BX
 	ADDQ         $+4, CX
 	SUBQ         $0x01, R11
-	JGE          steps525
+	JGE          steps534
 
-rest526:
+rest535:
 	ADDQ       $0x01, R11
 	ADDQ       $+32, R9
 	DECQ       R10
-	JNZ        run522
+	JNZ        run531
 	VPERM2F128 $0x20, Y1, Y0, Y7
 	VPERM2F128 $0x31, Y1, Y0, Y1
 	VMOVAPS    Y7, Y0
@@ -16821,7 +16988,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run527:
+run536:
 	MOVQ  (R9), R11
 	IMULQ DX, R11
 	ADDQ  a+0(FP), R11
@@ -16837,9 +17004,9 @@ run527:
 	ADDQ  R11, SI
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest529
+	JLT   rest538
 
-kPacks528:
+kPacks537:
 	VPMOVZXWD    (BX), Y12
 	VPSLLD       $0x10, Y12, Y12
 	VBROADCASTSS (CX), Y13
@@ -16941,14 +17108,14 @@ kPacks528:
 	ADDQ         $+128, BX
 	LEAQ         (CX)(DX*4), CX
 	SUBQ         $0x04, R11
-	JGE          kPacks528
+	JGE          kPacks537
 
-rest529:
+rest538:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest531
+	JLT  rest540
 
-steps530:
+steps539:
 	VPMOVZXWD    (BX), Y12
 	VPSLLD       $0x10, Y12, Y12
 	VBROADCASTSS (CX), Y13
@@ -16975,13 +17142,13 @@ steps530:
 	ADDQ         $+32, BX
 	ADDQ         $+4, CX
 	SUBQ         $0x01, R11
-	JGE          steps530
+	JGE          steps539
 
-rest531:
+rest540:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run527
+	JNZ     run536
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -17065,7 +17232,7 @@ multiply:
 	MOVQ runs+64(FP), R10
 	MOVQ runCount+72(FP), R11
 
-run532:
+run541:
 	MOVQ  (R10), R12
 	IMULQ BX, R12
 	ADDQ  a+0(FP), R12
@@ -17081,9 +17248,9 @@ run532:
 	ADDQ  R12, DI
 	MOVQ  16(R10), R12
 	SUBQ  $0x04, R12
-	JLT   rest534
+	JLT   rest543
 
-kPacks533:
+kPacks542:
 	VPUNPCKLWD   (SI), Y8, Y9
 	VBROADCASTSS (DX), Y10
 	VFMADD231PS  Y10, Y9, Y0
@@ -17147,14 +17314,14 @@ kPacks533:
 	ADDQ         $+128, SI
 	LEAQ         (DX)(BX*4), DX
 	SUBQ         $0x04, R12
-	JGE          kPacks533
+	JGE          kPacks542
 
-rest534:
+rest543:
 	ADDQ $0x04, R12
 	SUBQ $0x01, R12
-	JLT  rest536
+	JLT  rest545
 
-steps535:
+steps544:
 	VPUNPCKLWD   (SI), Y8, Y9
 	VBROADCASTSS (DX), Y10
 	VFMADD231PS  Y10, Y9, Y0
@@ -17172,13 +17339,13 @@ steps535:
 	ADDQ         $+32, SI
 	ADDQ         $+4, DX
 	SUBQ         $0x01, R12
-	JGE          steps535
+	JGE          steps544
 
-rest536:
+rest545:
 	ADDQ       $0x01, R12
 	ADDQ       $+32, R10
 	DECQ       R11
-	JNZ        run532
+	JNZ        run541
 	VPERM2F128 $0x20, Y1, Y0, Y9
 	VPERM2F128 $0x31, Y1, Y0, Y1
 	VMOVAPS    Y9, Y0
@@ -17278,7 +17445,7 @@ multiply:
 	MOVQ runs+64(FP), R11
 	MOVQ runCount+72(FP), R12
 
-run537:
+run546:
 	MOVQ  (R11), R13
 	IMULQ SI, R13
 	ADDQ  a+0(FP), R13
@@ -17295,13 +17462,13 @@ run537:
 	ADDQ  R13, R8
 	MOVQ  16(R11), R13
 	CMPQ  R9, $0x10
-	JGT   eager538
+	JGT   eager547
 	CMPQ  SI, $0x04
-	JNE   eager538
+	JNE   eager547
 	SUBQ  $0x08, R13
-	JLT   rest540
+	JLT   rest549
 
-lean539:
+lean548:
 	VPUNPCKLWD   (DI), Y10, Y11
 	VBROADCASTSS (DX), Y12
 	VFMADD231PS  Y12, Y11, Y0
@@ -17444,16 +17611,16 @@ lean539:
 	ADDQ         $+32, DX
 	ADDQ         $+32, BX
 	SUBQ         $0x08, R13
-	JGE          lean539
+	JGE          lean548
 
-rest540:
+rest549:
 	ADDQ $0x08, R13
 
-eager538:
+eager547:
 	SUBQ $0x04, R13
-	JLT  rest542
+	JLT  rest551
 
-kPacks541:
+kPacks550:
 	VPUNPCKLWD   (DI), Y10, Y11
 	VBROADCASTSS (DX), Y12
 	VFMADD231PS  Y12, Y11, Y0
@@ -17530,14 +17697,14 @@ kPacks541:
 	LEAQ         (DX)(SI*4), DX
 	LEAQ         (BX)(SI*4), BX
 	SUBQ         $0x04, R13
-	JGE          kPacks541
+	JGE          kPacks550
 
-rest542:
+rest551:
 	ADDQ $0x04, R13
 	SUBQ $0x01, R13
-	JLT  rest544
+	JLT  rest553
 
-steps543:
+steps552:
 	VPUNPCKLWD   (DI), Y10, Y11
 	VBROADCASTSS (DX), Y12
 	VFMADD231PS  Y12, Y11, Y0
@@ -17559,13 +17726,13 @@ steps543:
 	ADDQ         $+4, DX
 	ADDQ         $+4, BX
 	SUBQ         $0x01, R13
-	JGE          steps543
+	JGE          steps552
 
-rest544:
+rest553:
 	ADDQ       $0x01, R13
 	ADDQ       $+32, R11
 	DECQ       R12
-	JNZ        run537
+	JNZ        run546
 	VPERM2F128 $0x20, Y1, Y0, Y11
 	VPERM2F128 $0x31, Y1, Y0, Y1
 	VMOVAPS    Y11, Y0
@@ -17679,7 +17846,7 @@ multiply:
 	MOVQ runs+64(FP), R11
 	MOVQ runCount+72(FP), R12
 
-run545:
+run554:
 	MOVQ  (R11), R13
 	IMULQ SI, R13
 	ADDQ  a+0(FP), R13
@@ -17696,13 +17863,13 @@ run545:
 	ADDQ  R13, R8
 	MOVQ  16(R11), R13
 	CMPQ  R9, $0x10
-	JGT   eager546
+	JGT   eager555
 	CMPQ  SI, $0x04
-	JNE   eager546
+	JNE   eager555
 	SUBQ  $0x08, R13
-	JLT   rest548
+	JLT   rest557
 
-lean547:
+lean556:
 	VPUNPCKLWD   (DI), Y12, Y13
 	VBROADCASTSS (DX), Y14
 	VFMADD231PS  Y14, Y13, Y0
@@ -17869,16 +18036,16 @@ lean547:
 	ADDQ         $+32, DX
 	ADDQ         $+32, BX
 	SUBQ         $0x08, R13
-	JGE          lean547
+	JGE          lean556
 
-rest548:
+rest557:
 	ADDQ $0x08, R13
 
-eager546:
+eager555:
 	SUBQ $0x04, R13
-	JLT  rest550
+	JLT  rest559
 
-kPacks549:
+kPacks558:
 	VPUNPCKLWD   (DI), Y12, Y13
 	VBROADCASTSS (DX), Y14
 	VFMADD231PS  Y14, Y13, Y0
@@ -17967,14 +18134,14 @@ kPacks549:
 	LEAQ         (DX)(SI*4), DX
 	LEAQ         (BX)(SI*4), BX
 	SUBQ         $0x04, R13
-	JGE          kPacks549
+	JGE          kPacks558
 
-rest550:
+rest559:
 	ADDQ $0x04, R13
 	SUBQ $0x01, R13
-	JLT  rest552
+	JLT  rest561
 
-steps551:
+steps560:
 	VPUNPCKLWD   (DI), Y12, Y13
 	VBROADCASTSS (DX), Y14
 	VFMADD231PS  Y14, Y13, Y0
@@ -17999,13 +18166,13 @@ steps551:
 	ADDQ         $+4, DX
 	ADDQ         $+4, BX
 	SUBQ         $0x01, R13
-	JGE          steps551
+	JGE          steps560
 
-rest552:
+rest561:
 	ADDQ       $0x01, R13
 	ADDQ       $+32, R11
 	DECQ       R12
-	JNZ        run545
+	JNZ        run554
 	VPERM2F128 $0x20, Y1, Y0, Y13
 	VPERM2F128 $0x31, Y1, Y0, Y1
 	VMOVAPS    Y13, Y0
@@ -18067,7 +18234,7 @@ TEXT ·macroKernelBF16AVX2(SB), $0-73
 	IMUL3Q $0x06, R8, R8
 	MOVQ   groups+40(FP), R9
 
-group553:
+group562:
 	CMPB       accumulate+72(FP), $0x00
 	JEQ        clear
 	MOVQ       c+16(FP), DX
@@ -18130,9 +18297,9 @@ multiply:
 	MOVQ b+8(FP), BX
 	MOVQ depth+48(FP), R10
 	SUBQ $0x08, R10
-	JLT  rest555
+	JLT  rest564
 
-steps554:
+steps563:
 	VPUNPCKLWD   (BX), Y12, Y13
 	VBROADCASTSS (DX), Y14
 	VFMADD231PS  Y14, Y13, Y0
@@ -18298,14 +18465,14 @@ steps554:
 	ADDQ         $+256, BX
 	ADDQ         $+192, DX
 	SUBQ         $0x08, R10
-	JGE          steps554
+	JGE          steps563
 
-rest555:
+rest564:
 	ADDQ $0x08, R10
 	SUBQ $0x04, R10
-	JLT  rest557
+	JLT  rest566
 
-steps556:
+steps565:
 	VPUNPCKLWD   (BX), Y12, Y13
 	VBROADCASTSS (DX), Y14
 	VFMADD231PS  Y14, Y13, Y0
@@ -18389,14 +18556,14 @@ steps556:
 	ADDQ         $+128, BX
 	ADDQ         $+96, DX
 	SUBQ         $0x04, R10
-	JGE          steps556
+	JGE          steps565
 
-rest557:
+rest566:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest559
+	JLT  rest568
 
-steps558:
+steps567:
 	VPUNPCKLWD   (BX), Y12, Y13
 	VBROADCASTSS (DX), Y14
 	VFMADD231PS  Y14, Y13, Y0
@@ -18420,9 +18587,9 @@ steps558:
 	ADDQ         $+32, BX
 	ADDQ         $+4, DX
 	SUBQ         $0x01, R10
-	JGE          steps558
+	JGE          steps567
 
-rest559:
+rest568:
 	ADDQ       $0x01, R10
 	VPERM2F128 $0x20, Y1, Y0, Y13
 	VPERM2F128 $0x31, Y1, Y0, Y1
@@ -18466,6 +18633,6 @@ rest559:
 	ADDQ       CX, AX
 	ADDQ       R8, c+16(FP)
 	DECQ       R9
-	JNZ        group553
+	JNZ        group562
 	VZEROUPPER
 	RET

@@ -6334,6 +6334,25 @@ DATA lanes16_477fe000<>+48(SB)/8, $0x477fe000477fe000
 DATA lanes16_477fe000<>+56(SB)/8, $0x477fe000477fe000
 GLOBL lanes16_477fe000<>(SB), RODATA|NOPTR, $64
 
+// func widenAVX512(dst *float32, src *uint16, panelRows int)
+// Requires: AVX, AVX512F
+TEXT ·widenAVX512(SB), $0-24
+	MOVQ dst+0(FP), AX
+	MOVQ src+8(FP), CX
+	MOVQ panelRows+16(FP), DX
+
+row210:
+	VCVTPH2PS (CX), Z0
+	VCVTPH2PS 32(CX), Z1
+	ADDQ      $+64, CX
+	VMOVUPS   Z0, (AX)
+	VMOVUPS   Z1, 64(AX)
+	ADDQ      $+128, AX
+	DECQ      DX
+	JNZ       row210
+	VZEROUPPER
+	RET
+
 // func gateClampedAVX512(dst []float32, gate []float32, up []float32, slope float32, limit float32)
 // Requires: AVX, AVX512DQ, AVX512F
 TEXT ·gateClampedAVX512(SB), $0-80
@@ -6344,9 +6363,9 @@ TEXT ·gateClampedAVX512(SB), $0-80
 	MOVQ BX, SI
 	XORQ BX, BX
 	SUBQ $0x40, SI
-	JLT  rest211
+	JLT  rest212
 
-vectors210:
+vectors211:
 	VBROADCASTSS limit+76(FP), Z0
 	VMOVUPS      (CX)(BX*4), Z1
 	VMOVUPS      64(CX)(BX*4), Z2
@@ -6470,14 +6489,14 @@ vectors210:
 	VMOVUPS      Z3, 192(AX)(BX*4)
 	ADDQ         $0x40, BX
 	SUBQ         $0x40, SI
-	JGE          vectors210
+	JGE          vectors211
 
-rest211:
+rest212:
 	ADDQ $0x40, SI
 	SUBQ $0x10, SI
-	JLT  rest213
+	JLT  rest214
 
-vectors212:
+vectors213:
 	VBROADCASTSS limit+76(FP), Z0
 	VMOVUPS      (CX)(BX*4), Z1
 	VMINPS       Z1, Z0, Z1
@@ -6523,11 +6542,11 @@ vectors212:
 	VMOVUPS      Z2, (AX)(BX*4)
 	ADDQ         $0x10, BX
 	SUBQ         $0x10, SI
-	JGE          vectors212
+	JGE          vectors213
 
-rest213:
+rest214:
 	ADDQ         $0x10, SI
-	JZ           done214
+	JZ           done215
 	VMOVQ        SI, X0
 	VMOVUPS      lanes16_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007_00000008_00000009_0000000a_0000000b_0000000c_0000000d_0000000e_0000000f<>+0(SB), Z1
 	VBROADCASTSS X0, Z0
@@ -6576,7 +6595,7 @@ rest213:
 	VFMADD231PS  Z1, Z0, Z2
 	VMOVUPS      Z2, K1, (AX)(BX*4)
 
-done214:
+done215:
 	VZEROUPPER
 	RET
 
@@ -6591,9 +6610,9 @@ TEXT ·whereAVX512(SB), $0-96
 	MOVQ SI, DI
 	XORQ SI, SI
 	SUBQ $0x40, DI
-	JLT  rest216
+	JLT  rest217
 
-vectors215:
+vectors216:
 	VMOVUPS  (CX)(SI*4), Z0
 	VMOVUPS  64(CX)(SI*4), Z1
 	VMOVUPS  128(CX)(SI*4), Z2
@@ -6625,14 +6644,14 @@ vectors215:
 	VMOVUPS  Z2, 192(AX)(SI*4)
 	ADDQ     $0x40, SI
 	SUBQ     $0x40, DI
-	JGE      vectors215
+	JGE      vectors216
 
-rest216:
+rest217:
 	ADDQ $0x40, DI
 	SUBQ $0x10, DI
-	JLT  rest218
+	JLT  rest219
 
-vectors217:
+vectors218:
 	VMOVUPS  (CX)(SI*4), Z0
 	VXORPS   Z1, Z1, Z1
 	VPCMPEQD Z1, Z0, K1
@@ -6643,11 +6662,11 @@ vectors217:
 	VMOVUPS  Z1, (AX)(SI*4)
 	ADDQ     $0x10, SI
 	SUBQ     $0x10, DI
-	JGE      vectors217
+	JGE      vectors218
 
-rest218:
+rest219:
 	ADDQ         $0x10, DI
-	JZ           done219
+	JZ           done220
 	VMOVQ        DI, X0
 	VMOVUPS      lanes16_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007_00000008_00000009_0000000a_0000000b_0000000c_0000000d_0000000e_0000000f<>+0(SB), Z1
 	VBROADCASTSS X0, Z0
@@ -6661,7 +6680,7 @@ rest218:
 	VMOVAPS      Z0, K2, Z1
 	VMOVUPS      Z1, K1, (AX)(SI*4)
 
-done219:
+done220:
 	VZEROUPPER
 	RET
 
@@ -6677,9 +6696,9 @@ TEXT ·sumAVX512(SB), $0-28
 	MOVQ   CX, DX
 	XORQ   CX, CX
 	SUBQ   $0x40, DX
-	JLT    rest221
+	JLT    rest222
 
-vectors220:
+vectors221:
 	VMOVUPS (AX)(CX*4), Z4
 	VMOVUPS 64(AX)(CX*4), Z5
 	VMOVUPS 128(AX)(CX*4), Z6
@@ -6694,24 +6713,24 @@ vectors220:
 	VMOVAPS Z3, Z3
 	ADDQ    $0x40, CX
 	SUBQ    $0x40, DX
-	JGE     vectors220
+	JGE     vectors221
 
-rest221:
+rest222:
 	ADDQ $0x40, DX
 	SUBQ $0x10, DX
-	JLT  rest223
+	JLT  rest224
 
-vectors222:
+vectors223:
 	VMOVUPS (AX)(CX*4), Z4
 	VADDPS  Z4, Z0, Z0
 	VMOVAPS Z0, Z0
 	ADDQ    $0x10, CX
 	SUBQ    $0x10, DX
-	JGE     vectors222
+	JGE     vectors223
 
-rest223:
+rest224:
 	ADDQ         $0x10, DX
-	JZ           done224
+	JZ           done225
 	VMOVQ        DX, X4
 	VMOVUPS      lanes16_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007_00000008_00000009_0000000a_0000000b_0000000c_0000000d_0000000e_0000000f<>+0(SB), Z5
 	VBROADCASTSS X4, Z4
@@ -6723,7 +6742,7 @@ rest223:
 	VADDPS       Z5, Z0, Z0
 	VMOVAPS      Z0, Z0
 
-done224:
+done225:
 	VADDPS     Z2, Z0, Z0
 	VADDPS     Z3, Z1, Z1
 	VADDPS     Z1, Z0, Z0
@@ -6751,9 +6770,9 @@ TEXT ·greatestAVX512(SB), $0-28
 	MOVQ         CX, DX
 	XORQ         CX, CX
 	SUBQ         $0x40, DX
-	JLT          rest226
+	JLT          rest227
 
-vectors225:
+vectors226:
 	VMOVUPS (AX)(CX*4), Z4
 	VMOVUPS 64(AX)(CX*4), Z5
 	VMOVUPS 128(AX)(CX*4), Z6
@@ -6780,14 +6799,14 @@ vectors225:
 	VMOVAPS Z3, Z3
 	ADDQ    $0x40, CX
 	SUBQ    $0x40, DX
-	JGE     vectors225
+	JGE     vectors226
 
-rest226:
+rest227:
 	ADDQ $0x40, DX
 	SUBQ $0x10, DX
-	JLT  rest228
+	JLT  rest229
 
-vectors227:
+vectors228:
 	VMOVUPS (AX)(CX*4), Z4
 	VMAXPS  Z0, Z4, Z0
 	VCMPPS  $0x03, Z4, Z4, K1
@@ -6796,11 +6815,11 @@ vectors227:
 	VMOVAPS Z0, Z0
 	ADDQ    $0x10, CX
 	SUBQ    $0x10, DX
-	JGE     vectors227
+	JGE     vectors228
 
-rest228:
+rest229:
 	ADDQ         $0x10, DX
-	JZ           done229
+	JZ           done230
 	VMOVQ        DX, X4
 	VMOVUPS      lanes16_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007_00000008_00000009_0000000a_0000000b_0000000c_0000000d_0000000e_0000000f<>+0(SB), Z5
 	VBROADCASTSS X4, Z4
@@ -6815,7 +6834,7 @@ rest228:
 	VMOVAPS      Z5, K1, Z0
 	VMOVAPS      Z0, Z0
 
-done229:
+done230:
 	VMAXPS     Z0, Z2, Z0
 	VCMPPS     $0x03, Z2, Z2, K1
 	VMOVAPS    Z0, Z0
@@ -6864,9 +6883,9 @@ TEXT ·leastAVX512(SB), $0-28
 	MOVQ         CX, DX
 	XORQ         CX, CX
 	SUBQ         $0x40, DX
-	JLT          rest231
+	JLT          rest232
 
-vectors230:
+vectors231:
 	VMOVUPS (AX)(CX*4), Z4
 	VMOVUPS 64(AX)(CX*4), Z5
 	VMOVUPS 128(AX)(CX*4), Z6
@@ -6893,14 +6912,14 @@ vectors230:
 	VMOVAPS Z3, Z3
 	ADDQ    $0x40, CX
 	SUBQ    $0x40, DX
-	JGE     vectors230
+	JGE     vectors231
 
-rest231:
+rest232:
 	ADDQ $0x40, DX
 	SUBQ $0x10, DX
-	JLT  rest233
+	JLT  rest234
 
-vectors232:
+vectors233:
 	VMOVUPS (AX)(CX*4), Z4
 	VMINPS  Z0, Z4, Z0
 	VCMPPS  $0x03, Z4, Z4, K1
@@ -6909,11 +6928,11 @@ vectors232:
 	VMOVAPS Z0, Z0
 	ADDQ    $0x10, CX
 	SUBQ    $0x10, DX
-	JGE     vectors232
+	JGE     vectors233
 
-rest233:
+rest234:
 	ADDQ         $0x10, DX
-	JZ           done234
+	JZ           done235
 	VMOVQ        DX, X4
 	VMOVUPS      lanes16_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007_00000008_00000009_0000000a_0000000b_0000000c_0000000d_0000000e_0000000f<>+0(SB), Z5
 	VBROADCASTSS X4, Z4
@@ -6928,7 +6947,7 @@ rest233:
 	VMOVAPS      Z5, K1, Z0
 	VMOVAPS      Z0, Z0
 
-done234:
+done235:
 	VMINPS     Z0, Z2, Z0
 	VCMPPS     $0x03, Z2, Z2, K1
 	VMOVAPS    Z0, Z0
@@ -6978,9 +6997,9 @@ TEXT ·squaresAVX512(SB), $0-36
 	MOVQ         CX, DX
 	XORQ         CX, CX
 	SUBQ         $0x40, DX
-	JLT          rest236
+	JLT          rest237
 
-vectors235:
+vectors236:
 	VMOVUPS (AX)(CX*4), Z5
 	VMOVUPS 64(AX)(CX*4), Z6
 	VMOVUPS 128(AX)(CX*4), Z7
@@ -7003,14 +7022,14 @@ vectors235:
 	VMOVAPS Z4, Z4
 	ADDQ    $0x40, CX
 	SUBQ    $0x40, DX
-	JGE     vectors235
+	JGE     vectors236
 
-rest236:
+rest237:
 	ADDQ $0x40, DX
 	SUBQ $0x10, DX
-	JLT  rest238
+	JLT  rest239
 
-vectors237:
+vectors238:
 	VMOVUPS (AX)(CX*4), Z5
 	VSUBPS  Z0, Z5, Z5
 	VMULPS  Z5, Z5, Z5
@@ -7018,11 +7037,11 @@ vectors237:
 	VMOVAPS Z1, Z1
 	ADDQ    $0x10, CX
 	SUBQ    $0x10, DX
-	JGE     vectors237
+	JGE     vectors238
 
-rest238:
+rest239:
 	ADDQ         $0x10, DX
-	JZ           done239
+	JZ           done240
 	VMOVQ        DX, X5
 	VMOVUPS      lanes16_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007_00000008_00000009_0000000a_0000000b_0000000c_0000000d_0000000e_0000000f<>+0(SB), Z6
 	VBROADCASTSS X5, Z5
@@ -7036,7 +7055,7 @@ rest238:
 	VADDPS       Z5, Z1, Z0
 	VMOVAPS      Z0, Z1
 
-done239:
+done240:
 	VADDPS     Z3, Z1, Z0
 	VADDPS     Z4, Z2, Z1
 	VADDPS     Z1, Z0, Z0
@@ -7065,9 +7084,9 @@ TEXT ·dotAVX512(SB), $0-52
 	MOVQ   DX, BX
 	XORQ   DX, DX
 	SUBQ   $0x40, BX
-	JLT    rest241
+	JLT    rest242
 
-vectors240:
+vectors241:
 	VMOVUPS (AX)(DX*4), Z4
 	VMOVUPS 64(AX)(DX*4), Z5
 	VMOVUPS 128(AX)(DX*4), Z6
@@ -7090,14 +7109,14 @@ vectors240:
 	VMOVAPS Z3, Z3
 	ADDQ    $0x40, DX
 	SUBQ    $0x40, BX
-	JGE     vectors240
+	JGE     vectors241
 
-rest241:
+rest242:
 	ADDQ $0x40, BX
 	SUBQ $0x10, BX
-	JLT  rest243
+	JLT  rest244
 
-vectors242:
+vectors243:
 	VMOVUPS (AX)(DX*4), Z4
 	VMOVUPS (CX)(DX*4), Z5
 	VMULPS  Z5, Z4, Z4
@@ -7105,11 +7124,11 @@ vectors242:
 	VMOVAPS Z0, Z0
 	ADDQ    $0x10, DX
 	SUBQ    $0x10, BX
-	JGE     vectors242
+	JGE     vectors243
 
-rest243:
+rest244:
 	ADDQ         $0x10, BX
-	JZ           done244
+	JZ           done245
 	VMOVQ        BX, X4
 	VMOVUPS      lanes16_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007_00000008_00000009_0000000a_0000000b_0000000c_0000000d_0000000e_0000000f<>+0(SB), Z5
 	VBROADCASTSS X4, Z4
@@ -7123,7 +7142,7 @@ rest243:
 	VADDPS       Z5, Z0, Z0
 	VMOVAPS      Z0, Z0
 
-done244:
+done245:
 	VADDPS     Z2, Z0, Z0
 	VADDPS     Z3, Z1, Z1
 	VADDPS     Z1, Z0, Z0
@@ -7150,9 +7169,9 @@ TEXT ·expSumAVX512(SB), $0-60
 	MOVQ         DX, BX
 	XORQ         DX, DX
 	SUBQ         $0x40, BX
-	JLT          rest246
+	JLT          rest247
 
-vectors245:
+vectors246:
 	VMOVUPS      (CX)(DX*4), Z2
 	VMOVUPS      64(CX)(DX*4), Z3
 	VMOVUPS      128(CX)(DX*4), Z4
@@ -7237,14 +7256,14 @@ vectors245:
 	VMOVAPS      Z1, Z1
 	ADDQ         $0x40, DX
 	SUBQ         $0x40, BX
-	JGE          vectors245
+	JGE          vectors246
 
-rest246:
+rest247:
 	ADDQ $0x40, BX
 	SUBQ $0x10, BX
-	JLT  rest248
+	JLT  rest249
 
-vectors247:
+vectors248:
 	VMOVUPS      (CX)(DX*4), Z2
 	VSUBPS       Z0, Z2, Z2
 	VBROADCASTSS lanes16_c2b00000<>+0(SB), Z3
@@ -7275,11 +7294,11 @@ vectors247:
 	VMOVAPS      Z1, Z1
 	ADDQ         $0x10, DX
 	SUBQ         $0x10, BX
-	JGE          vectors247
+	JGE          vectors248
 
-rest248:
+rest249:
 	ADDQ         $0x10, BX
-	JZ           done249
+	JZ           done250
 	VMOVQ        BX, X2
 	VMOVUPS      lanes16_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007_00000008_00000009_0000000a_0000000b_0000000c_0000000d_0000000e_0000000f<>+0(SB), Z3
 	VBROADCASTSS X2, Z2
@@ -7316,7 +7335,7 @@ rest248:
 	VADDPS       Z2, Z1, Z0
 	VMOVAPS      Z0, Z1
 
-done249:
+done250:
 	VSHUFF32X4 $0x4e, Z1, Z1, Z0
 	VADDPS     Z0, Z1, Z0
 	VSHUFF32X4 $0xb1, Z0, Z0, Z1
@@ -7341,9 +7360,9 @@ TEXT ·affineAVX512(SB), $0-60
 	MOVQ         DX, BX
 	XORQ         DX, DX
 	SUBQ         $0x40, BX
-	JLT          rest251
+	JLT          rest252
 
-vectors250:
+vectors251:
 	VMOVUPS     (CX)(DX*4), Z3
 	VMOVUPS     64(CX)(DX*4), Z4
 	VMOVUPS     128(CX)(DX*4), Z5
@@ -7366,14 +7385,14 @@ vectors250:
 	VMOVUPS     Z5, 192(AX)(DX*4)
 	ADDQ        $0x40, DX
 	SUBQ        $0x40, BX
-	JGE         vectors250
+	JGE         vectors251
 
-rest251:
+rest252:
 	ADDQ $0x40, BX
 	SUBQ $0x10, BX
-	JLT  rest253
+	JLT  rest254
 
-vectors252:
+vectors253:
 	VMOVUPS     (CX)(DX*4), Z3
 	VSUBPS      Z0, Z3, Z3
 	VMOVAPS     Z2, Z4
@@ -7381,11 +7400,11 @@ vectors252:
 	VMOVUPS     Z4, (AX)(DX*4)
 	ADDQ        $0x10, DX
 	SUBQ        $0x10, BX
-	JGE         vectors252
+	JGE         vectors253
 
-rest253:
+rest254:
 	ADDQ         $0x10, BX
-	JZ           done254
+	JZ           done255
 	VMOVQ        BX, X3
 	VMOVUPS      lanes16_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007_00000008_00000009_0000000a_0000000b_0000000c_0000000d_0000000e_0000000f<>+0(SB), Z4
 	VBROADCASTSS X3, Z3
@@ -7396,7 +7415,7 @@ rest253:
 	VFMADD231PS  Z0, Z1, Z2
 	VMOVUPS      Z2, K1, (AX)(DX*4)
 
-done254:
+done255:
 	VZEROUPPER
 	RET
 
@@ -7412,16 +7431,16 @@ TEXT ·scaleRowsAVX512(SB), $0-64
 	SHLQ $0x02, SI
 	MOVQ scales_len+24(FP), DI
 
-row255:
+row256:
 	VBROADCASTSS (DX), Z0
 	ADDQ         $+4, DX
 	MOVQ         columns+56(FP), R8
 	MOVQ         R8, R9
 	XORQ         R8, R8
 	SUBQ         $0x40, R9
-	JLT          rest257
+	JLT          rest258
 
-vectors256:
+vectors257:
 	VMOVUPS (CX)(R8*4), Z1
 	VMOVUPS 64(CX)(R8*4), Z2
 	VMOVUPS 128(CX)(R8*4), Z3
@@ -7436,24 +7455,24 @@ vectors256:
 	VMOVUPS Z4, 192(AX)(R8*4)
 	ADDQ    $0x40, R8
 	SUBQ    $0x40, R9
-	JGE     vectors256
+	JGE     vectors257
 
-rest257:
+rest258:
 	ADDQ $0x40, R9
 	SUBQ $0x10, R9
-	JLT  rest259
+	JLT  rest260
 
-vectors258:
+vectors259:
 	VMOVUPS (CX)(R8*4), Z1
 	VMULPS  Z0, Z1, Z1
 	VMOVUPS Z1, (AX)(R8*4)
 	ADDQ    $0x10, R8
 	SUBQ    $0x10, R9
-	JGE     vectors258
+	JGE     vectors259
 
-rest259:
+rest260:
 	ADDQ         $0x10, R9
-	JZ           done260
+	JZ           done261
 	VMOVQ        R9, X1
 	VMOVUPS      lanes16_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007_00000008_00000009_0000000a_0000000b_0000000c_0000000d_0000000e_0000000f<>+0(SB), Z2
 	VBROADCASTSS X1, Z1
@@ -7462,11 +7481,11 @@ rest259:
 	VMULPS       Z0, Z1, Z0
 	VMOVUPS      Z0, K1, (AX)(R8*4)
 
-done260:
+done261:
 	ADDQ BX, AX
 	ADDQ SI, CX
 	DECQ DI
-	JNZ  row255
+	JNZ  row256
 	VZEROUPPER
 	RET
 
@@ -7481,9 +7500,9 @@ TEXT ·weighAVX512(SB), $0-76
 	MOVQ         BX, SI
 	XORQ         BX, BX
 	SUBQ         $0x40, SI
-	JLT          rest262
+	JLT          rest263
 
-vectors261:
+vectors262:
 	VMOVUPS (CX)(BX*4), Z1
 	VMOVUPS 64(CX)(BX*4), Z2
 	VMOVUPS 128(CX)(BX*4), Z3
@@ -7506,14 +7525,14 @@ vectors261:
 	VMOVUPS Z4, 192(AX)(BX*4)
 	ADDQ    $0x40, BX
 	SUBQ    $0x40, SI
-	JGE     vectors261
+	JGE     vectors262
 
-rest262:
+rest263:
 	ADDQ $0x40, SI
 	SUBQ $0x10, SI
-	JLT  rest264
+	JLT  rest265
 
-vectors263:
+vectors264:
 	VMOVUPS (CX)(BX*4), Z1
 	VMULPS  Z0, Z1, Z1
 	VMOVUPS (DX)(BX*4), Z2
@@ -7521,11 +7540,11 @@ vectors263:
 	VMOVUPS Z1, (AX)(BX*4)
 	ADDQ    $0x10, BX
 	SUBQ    $0x10, SI
-	JGE     vectors263
+	JGE     vectors264
 
-rest264:
+rest265:
 	ADDQ         $0x10, SI
-	JZ           done265
+	JZ           done266
 	VMOVQ        SI, X1
 	VMOVUPS      lanes16_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007_00000008_00000009_0000000a_0000000b_0000000c_0000000d_0000000e_0000000f<>+0(SB), Z2
 	VBROADCASTSS X1, Z1
@@ -7536,7 +7555,7 @@ rest264:
 	VMULPS       Z1, Z0, Z0
 	VMOVUPS      Z0, K1, (AX)(BX*4)
 
-done265:
+done266:
 	VZEROUPPER
 	RET
 
@@ -7551,9 +7570,9 @@ TEXT ·mulAddAVX512(SB), $0-96
 	MOVQ SI, DI
 	XORQ SI, SI
 	SUBQ $0x40, DI
-	JLT  rest267
+	JLT  rest268
 
-vectors266:
+vectors267:
 	VMOVUPS     (CX)(SI*4), Z0
 	VMOVUPS     64(CX)(SI*4), Z1
 	VMOVUPS     128(CX)(SI*4), Z2
@@ -7580,14 +7599,14 @@ vectors266:
 	VMOVUPS     Z2, 192(AX)(SI*4)
 	ADDQ        $0x40, SI
 	SUBQ        $0x40, DI
-	JGE         vectors266
+	JGE         vectors267
 
-rest267:
+rest268:
 	ADDQ $0x40, DI
 	SUBQ $0x10, DI
-	JLT  rest269
+	JLT  rest270
 
-vectors268:
+vectors269:
 	VMOVUPS     (CX)(SI*4), Z0
 	VMOVUPS     (DX)(SI*4), Z1
 	VMOVUPS     (BX)(SI*4), Z2
@@ -7596,11 +7615,11 @@ vectors268:
 	VMOVUPS     Z2, (AX)(SI*4)
 	ADDQ        $0x10, SI
 	SUBQ        $0x10, DI
-	JGE         vectors268
+	JGE         vectors269
 
-rest269:
+rest270:
 	ADDQ         $0x10, DI
-	JZ           done270
+	JZ           done271
 	VMOVQ        DI, X0
 	VMOVUPS      lanes16_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007_00000008_00000009_0000000a_0000000b_0000000c_0000000d_0000000e_0000000f<>+0(SB), Z1
 	VBROADCASTSS X0, Z0
@@ -7612,7 +7631,7 @@ rest269:
 	VFMADD231PS  Z0, Z1, Z2
 	VMOVUPS      Z2, K1, (AX)(SI*4)
 
-done270:
+done271:
 	VZEROUPPER
 	RET
 
@@ -7628,9 +7647,9 @@ TEXT ·mixAVX512(SB), $0-80
 	MOVQ         BX, SI
 	XORQ         BX, BX
 	SUBQ         $0x40, SI
-	JLT          rest272
+	JLT          rest273
 
-vectors271:
+vectors272:
 	VMOVUPS     (CX)(BX*4), Z2
 	VMOVUPS     64(CX)(BX*4), Z3
 	VMOVUPS     128(CX)(BX*4), Z4
@@ -7657,14 +7676,14 @@ vectors271:
 	VMOVUPS     Z5, 192(AX)(BX*4)
 	ADDQ        $0x40, BX
 	SUBQ        $0x40, SI
-	JGE         vectors271
+	JGE         vectors272
 
-rest272:
+rest273:
 	ADDQ $0x40, SI
 	SUBQ $0x10, SI
-	JLT  rest274
+	JLT  rest275
 
-vectors273:
+vectors274:
 	VMOVUPS     (CX)(BX*4), Z2
 	VMULPS      Z0, Z2, Z2
 	VMOVUPS     (DX)(BX*4), Z3
@@ -7673,11 +7692,11 @@ vectors273:
 	VMOVUPS     Z2, (AX)(BX*4)
 	ADDQ        $0x10, BX
 	SUBQ        $0x10, SI
-	JGE         vectors273
+	JGE         vectors274
 
-rest274:
+rest275:
 	ADDQ         $0x10, SI
-	JZ           done275
+	JZ           done276
 	VMOVQ        SI, X2
 	VMOVUPS      lanes16_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007_00000008_00000009_0000000a_0000000b_0000000c_0000000d_0000000e_0000000f<>+0(SB), Z3
 	VBROADCASTSS X2, Z2
@@ -7689,7 +7708,7 @@ rest274:
 	VFMADD231PS  Z2, Z1, Z0
 	VMOVUPS      Z0, K1, (AX)(BX*4)
 
-done275:
+done276:
 	VZEROUPPER
 	RET
 
@@ -7703,9 +7722,9 @@ TEXT ·rotatePairsAVX512(SB), $0-72
 	MOVQ BX, SI
 	XORQ BX, BX
 	SUBQ $0x10, SI
-	JLT  rest277
+	JLT  rest278
 
-vectors276:
+vectors277:
 	VMOVUPS     (CX)(BX*4), Z0
 	VMOVUPS     (DX)(BX*4), Z1
 	VPERMILPS   $0xb1, Z0, Z2
@@ -7719,11 +7738,11 @@ vectors276:
 	VMOVUPS     Z1, (AX)(BX*4)
 	ADDQ        $0x10, BX
 	SUBQ        $0x10, SI
-	JGE         vectors276
+	JGE         vectors277
 
-rest277:
+rest278:
 	ADDQ         $0x10, SI
-	JZ           done278
+	JZ           done279
 	VMOVQ        SI, X0
 	VMOVUPS      lanes16_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007_00000008_00000009_0000000a_0000000b_0000000c_0000000d_0000000e_0000000f<>+0(SB), Z1
 	VBROADCASTSS X0, Z0
@@ -7740,7 +7759,7 @@ rest277:
 	VFMADD231PS  Z0, Z3, Z1
 	VMOVUPS      Z1, K1, (AX)(BX*4)
 
-done278:
+done279:
 	VZEROUPPER
 	RET
 
@@ -7773,9 +7792,9 @@ TEXT ·rotateHalvesAVX512(SB), $0-72
 	MOVQ AX, CX
 	XORQ AX, AX
 	SUBQ $0x10, CX
-	JLT  rest280
+	JLT  rest281
 
-vectors279:
+vectors280:
 	VMOVUPS      (SI)(AX*4), Z0
 	VMOVUPS      (DI)(AX*4), Z1
 	VMOVUPS      (R8)(AX*4), Z2
@@ -7792,11 +7811,11 @@ vectors279:
 	VMOVUPS      Z0, (BX)(AX*4)
 	ADDQ         $0x10, AX
 	SUBQ         $0x10, CX
-	JGE          vectors279
+	JGE          vectors280
 
-rest280:
+rest281:
 	ADDQ         $0x10, CX
-	JZ           done281
+	JZ           done282
 	VMOVQ        CX, X0
 	VMOVUPS      lanes16_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007_00000008_00000009_0000000a_0000000b_0000000c_0000000d_0000000e_0000000f<>+0(SB), Z1
 	VBROADCASTSS X0, Z0
@@ -7816,7 +7835,7 @@ rest280:
 	VFMADD231PS  Z1, Z2, Z0
 	VMOVUPS      Z0, K1, (BX)(AX*4)
 
-done281:
+done282:
 	VZEROUPPER
 	RET
 
@@ -7829,14 +7848,14 @@ TEXT ·windowWeightedAVX512(SB), $0-88
 	SHLQ $0x02, DX
 	MOVQ pixels+24(FP), BX
 
-pixel282:
+pixel283:
 	MOVQ channels+32(FP), SI
 	MOVQ SI, DI
 	XORQ SI, SI
 	SUBQ $0x40, DI
-	JLT  rest284
+	JLT  rest285
 
-vectors283:
+vectors284:
 	VXORPS Z0, Z0, Z0
 	VXORPS Z1, Z1, Z1
 	VXORPS Z2, Z2, Z2
@@ -7845,12 +7864,12 @@ vectors283:
 	MOVQ   weights+16(FP), R9
 	MOVQ   rows+40(FP), R10
 
-row285:
+row286:
 	MOVQ R8, R11
 	MOVQ R9, R12
 	MOVQ columns+48(FP), R13
 
-tap286:
+tap287:
 	VMOVUPS     (R11)(SI*4), Z4
 	VMOVUPS     64(R11)(SI*4), Z5
 	VMOVUPS     128(R11)(SI*4), Z6
@@ -7874,36 +7893,36 @@ tap286:
 	ADDQ        columnStep+72(FP), R11
 	ADDQ        DX, R12
 	DECQ        R13
-	JNZ         tap286
+	JNZ         tap287
 	ADDQ        rowStep+64(FP), R8
 	ADDQ        weightRowStep+80(FP), R9
 	DECQ        R10
-	JNZ         row285
+	JNZ         row286
 	VMOVUPS     Z0, (AX)(SI*4)
 	VMOVUPS     Z1, 64(AX)(SI*4)
 	VMOVUPS     Z2, 128(AX)(SI*4)
 	VMOVUPS     Z3, 192(AX)(SI*4)
 	ADDQ        $0x40, SI
 	SUBQ        $0x40, DI
-	JGE         vectors283
+	JGE         vectors284
 
-rest284:
+rest285:
 	ADDQ $0x40, DI
 	SUBQ $0x10, DI
-	JLT  rest288
+	JLT  rest289
 
-vectors287:
+vectors288:
 	VXORPS Z0, Z0, Z0
 	MOVQ   CX, R8
 	MOVQ   weights+16(FP), R9
 	MOVQ   rows+40(FP), R10
 
-row289:
+row290:
 	MOVQ R8, R11
 	MOVQ R9, R12
 	MOVQ columns+48(FP), R13
 
-tap290:
+tap291:
 	VMOVUPS     (R11)(SI*4), Z1
 	VMOVUPS     (R12)(SI*4), Z2
 	VMOVAPS     Z0, Z0
@@ -7912,19 +7931,19 @@ tap290:
 	ADDQ        columnStep+72(FP), R11
 	ADDQ        DX, R12
 	DECQ        R13
-	JNZ         tap290
+	JNZ         tap291
 	ADDQ        rowStep+64(FP), R8
 	ADDQ        weightRowStep+80(FP), R9
 	DECQ        R10
-	JNZ         row289
+	JNZ         row290
 	VMOVUPS     Z0, (AX)(SI*4)
 	ADDQ        $0x10, SI
 	SUBQ        $0x10, DI
-	JGE         vectors287
+	JGE         vectors288
 
-rest288:
+rest289:
 	ADDQ         $0x10, DI
-	JZ           done291
+	JZ           done292
 	VMOVQ        DI, X0
 	VMOVUPS      lanes16_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007_00000008_00000009_0000000a_0000000b_0000000c_0000000d_0000000e_0000000f<>+0(SB), Z1
 	VBROADCASTSS X0, Z0
@@ -7934,12 +7953,12 @@ rest288:
 	MOVQ         weights+16(FP), R8
 	MOVQ         rows+40(FP), R9
 
-row292:
+row293:
 	MOVQ DI, R10
 	MOVQ R8, R11
 	MOVQ columns+48(FP), R12
 
-tap293:
+tap294:
 	VMOVUPS.Z   (R10)(SI*4), K1, Z1
 	VMOVUPS.Z   (R11)(SI*4), K1, Z2
 	VMOVAPS     Z0, Z0
@@ -7948,18 +7967,18 @@ tap293:
 	ADDQ        columnStep+72(FP), R10
 	ADDQ        DX, R11
 	DECQ        R12
-	JNZ         tap293
+	JNZ         tap294
 	ADDQ        rowStep+64(FP), DI
 	ADDQ        weightRowStep+80(FP), R8
 	DECQ        R9
-	JNZ         row292
+	JNZ         row293
 	VMOVUPS     Z0, K1, (AX)(SI*4)
 
-done291:
+done292:
 	ADDQ pixelStep+56(FP), CX
 	ADDQ DX, AX
 	DECQ BX
-	JNZ  pixel282
+	JNZ  pixel283
 	VZEROUPPER
 	RET
 
@@ -7972,14 +7991,14 @@ TEXT ·windowSumAVX512(SB), $0-88
 	SHLQ $0x02, DX
 	MOVQ pixels+24(FP), BX
 
-pixel294:
+pixel295:
 	MOVQ channels+32(FP), SI
 	MOVQ SI, DI
 	XORQ SI, SI
 	SUBQ $0x40, DI
-	JLT  rest296
+	JLT  rest297
 
-vectors295:
+vectors296:
 	VXORPS Z0, Z0, Z0
 	VXORPS Z1, Z1, Z1
 	VXORPS Z2, Z2, Z2
@@ -7988,12 +8007,12 @@ vectors295:
 	MOVQ   weights+16(FP), R9
 	MOVQ   rows+40(FP), R10
 
-row297:
+row298:
 	MOVQ R8, R11
 	MOVQ R9, R12
 	MOVQ columns+48(FP), R13
 
-tap298:
+tap299:
 	VMOVUPS (R11)(SI*4), Z4
 	VMOVUPS 64(R11)(SI*4), Z5
 	VMOVUPS 128(R11)(SI*4), Z6
@@ -8009,55 +8028,55 @@ tap298:
 	ADDQ    columnStep+72(FP), R11
 	ADDQ    DX, R12
 	DECQ    R13
-	JNZ     tap298
+	JNZ     tap299
 	ADDQ    rowStep+64(FP), R8
 	ADDQ    weightRowStep+80(FP), R9
 	DECQ    R10
-	JNZ     row297
+	JNZ     row298
 	VMOVUPS Z0, (AX)(SI*4)
 	VMOVUPS Z1, 64(AX)(SI*4)
 	VMOVUPS Z2, 128(AX)(SI*4)
 	VMOVUPS Z3, 192(AX)(SI*4)
 	ADDQ    $0x40, SI
 	SUBQ    $0x40, DI
-	JGE     vectors295
+	JGE     vectors296
 
-rest296:
+rest297:
 	ADDQ $0x40, DI
 	SUBQ $0x10, DI
-	JLT  rest300
+	JLT  rest301
 
-vectors299:
+vectors300:
 	VXORPS Z0, Z0, Z0
 	MOVQ   CX, R8
 	MOVQ   weights+16(FP), R9
 	MOVQ   rows+40(FP), R10
 
-row301:
+row302:
 	MOVQ R8, R11
 	MOVQ R9, R12
 	MOVQ columns+48(FP), R13
 
-tap302:
+tap303:
 	VMOVUPS (R11)(SI*4), Z1
 	VADDPS  Z1, Z0, Z0
 	VMOVAPS Z0, Z0
 	ADDQ    columnStep+72(FP), R11
 	ADDQ    DX, R12
 	DECQ    R13
-	JNZ     tap302
+	JNZ     tap303
 	ADDQ    rowStep+64(FP), R8
 	ADDQ    weightRowStep+80(FP), R9
 	DECQ    R10
-	JNZ     row301
+	JNZ     row302
 	VMOVUPS Z0, (AX)(SI*4)
 	ADDQ    $0x10, SI
 	SUBQ    $0x10, DI
-	JGE     vectors299
+	JGE     vectors300
 
-rest300:
+rest301:
 	ADDQ         $0x10, DI
-	JZ           done303
+	JZ           done304
 	VMOVQ        DI, X0
 	VMOVUPS      lanes16_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007_00000008_00000009_0000000a_0000000b_0000000c_0000000d_0000000e_0000000f<>+0(SB), Z1
 	VBROADCASTSS X0, Z0
@@ -8067,30 +8086,30 @@ rest300:
 	MOVQ         weights+16(FP), R8
 	MOVQ         rows+40(FP), R9
 
-row304:
+row305:
 	MOVQ DI, R10
 	MOVQ R8, R11
 	MOVQ columns+48(FP), R12
 
-tap305:
+tap306:
 	VMOVUPS.Z (R10)(SI*4), K1, Z1
 	VADDPS    Z1, Z0, Z0
 	VMOVAPS   Z0, Z0
 	ADDQ      columnStep+72(FP), R10
 	ADDQ      DX, R11
 	DECQ      R12
-	JNZ       tap305
+	JNZ       tap306
 	ADDQ      rowStep+64(FP), DI
 	ADDQ      weightRowStep+80(FP), R8
 	DECQ      R9
-	JNZ       row304
+	JNZ       row305
 	VMOVUPS   Z0, K1, (AX)(SI*4)
 
-done303:
+done304:
 	ADDQ pixelStep+56(FP), CX
 	ADDQ DX, AX
 	DECQ BX
-	JNZ  pixel294
+	JNZ  pixel295
 	VZEROUPPER
 	RET
 
@@ -8103,14 +8122,14 @@ TEXT ·windowMaxAVX512(SB), $0-88
 	SHLQ $0x02, DX
 	MOVQ pixels+24(FP), BX
 
-pixel306:
+pixel307:
 	MOVQ channels+32(FP), SI
 	MOVQ SI, DI
 	XORQ SI, SI
 	SUBQ $0x40, DI
-	JLT  rest308
+	JLT  rest309
 
-vectors307:
+vectors308:
 	VBROADCASTSS lanes16_ff800000<>+0(SB), Z0
 	VBROADCASTSS lanes16_ff800000<>+0(SB), Z1
 	VBROADCASTSS lanes16_ff800000<>+0(SB), Z2
@@ -8119,12 +8138,12 @@ vectors307:
 	MOVQ         weights+16(FP), R9
 	MOVQ         rows+40(FP), R10
 
-row309:
+row310:
 	MOVQ R8, R11
 	MOVQ R9, R12
 	MOVQ columns+48(FP), R13
 
-tap310:
+tap311:
 	VMOVUPS (R11)(SI*4), Z4
 	VMOVUPS 64(R11)(SI*4), Z5
 	VMOVUPS 128(R11)(SI*4), Z6
@@ -8152,36 +8171,36 @@ tap310:
 	ADDQ    columnStep+72(FP), R11
 	ADDQ    DX, R12
 	DECQ    R13
-	JNZ     tap310
+	JNZ     tap311
 	ADDQ    rowStep+64(FP), R8
 	ADDQ    weightRowStep+80(FP), R9
 	DECQ    R10
-	JNZ     row309
+	JNZ     row310
 	VMOVUPS Z0, (AX)(SI*4)
 	VMOVUPS Z1, 64(AX)(SI*4)
 	VMOVUPS Z2, 128(AX)(SI*4)
 	VMOVUPS Z3, 192(AX)(SI*4)
 	ADDQ    $0x40, SI
 	SUBQ    $0x40, DI
-	JGE     vectors307
+	JGE     vectors308
 
-rest308:
+rest309:
 	ADDQ $0x40, DI
 	SUBQ $0x10, DI
-	JLT  rest312
+	JLT  rest313
 
-vectors311:
+vectors312:
 	VBROADCASTSS lanes16_ff800000<>+0(SB), Z0
 	MOVQ         CX, R8
 	MOVQ         weights+16(FP), R9
 	MOVQ         rows+40(FP), R10
 
-row313:
+row314:
 	MOVQ R8, R11
 	MOVQ R9, R12
 	MOVQ columns+48(FP), R13
 
-tap314:
+tap315:
 	VMOVUPS (R11)(SI*4), Z1
 	VMAXPS  Z0, Z1, Z0
 	VCMPPS  $0x03, Z1, Z1, K1
@@ -8191,19 +8210,19 @@ tap314:
 	ADDQ    columnStep+72(FP), R11
 	ADDQ    DX, R12
 	DECQ    R13
-	JNZ     tap314
+	JNZ     tap315
 	ADDQ    rowStep+64(FP), R8
 	ADDQ    weightRowStep+80(FP), R9
 	DECQ    R10
-	JNZ     row313
+	JNZ     row314
 	VMOVUPS Z0, (AX)(SI*4)
 	ADDQ    $0x10, SI
 	SUBQ    $0x10, DI
-	JGE     vectors311
+	JGE     vectors312
 
-rest312:
+rest313:
 	ADDQ         $0x10, DI
-	JZ           done315
+	JZ           done316
 	VMOVQ        DI, X0
 	VMOVUPS      lanes16_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007_00000008_00000009_0000000a_0000000b_0000000c_0000000d_0000000e_0000000f<>+0(SB), Z1
 	VBROADCASTSS X0, Z0
@@ -8213,12 +8232,12 @@ rest312:
 	MOVQ         weights+16(FP), R8
 	MOVQ         rows+40(FP), R9
 
-row316:
+row317:
 	MOVQ DI, R10
 	MOVQ R8, R11
 	MOVQ columns+48(FP), R12
 
-tap317:
+tap318:
 	VMOVUPS.Z (R10)(SI*4), K1, Z1
 	VMAXPS    Z0, Z1, Z0
 	VCMPPS    $0x03, Z1, Z1, K2
@@ -8228,18 +8247,18 @@ tap317:
 	ADDQ      columnStep+72(FP), R10
 	ADDQ      DX, R11
 	DECQ      R12
-	JNZ       tap317
+	JNZ       tap318
 	ADDQ      rowStep+64(FP), DI
 	ADDQ      weightRowStep+80(FP), R8
 	DECQ      R9
-	JNZ       row316
+	JNZ       row317
 	VMOVUPS   Z0, K1, (AX)(SI*4)
 
-done315:
+done316:
 	ADDQ pixelStep+56(FP), CX
 	ADDQ DX, AX
 	DECQ BX
-	JNZ  pixel306
+	JNZ  pixel307
 	VZEROUPPER
 	RET
 
@@ -8260,14 +8279,14 @@ TEXT ·finishAVX512(SB), $0-108
 	VBROADCASTSS floor+104(FP), Z0
 	MOVQ         pixels+48(FP), R10
 
-pixel318:
+pixel319:
 	MOVQ scale_len+64(FP), R11
 	MOVQ R11, R12
 	XORQ R11, R11
 	SUBQ $0x40, R12
-	JLT  rest320
+	JLT  rest321
 
-vectors319:
+vectors320:
 	VMOVUPS (CX)(R11*4), Z1
 	VMOVUPS 64(CX)(R11*4), Z2
 	VMOVUPS 128(CX)(R11*4), Z3
@@ -8306,14 +8325,14 @@ vectors319:
 	VMOVUPS Z4, 192(AX)(R11*4)
 	ADDQ    $0x40, R11
 	SUBQ    $0x40, R12
-	JGE     vectors319
+	JGE     vectors320
 
-rest320:
+rest321:
 	ADDQ $0x40, R12
 	SUBQ $0x10, R12
-	JLT  rest322
+	JLT  rest323
 
-vectors321:
+vectors322:
 	VMOVUPS (CX)(R11*4), Z1
 	VMOVUPS (BX)(R11*4), Z2
 	VMULPS  Z2, Z1, Z1
@@ -8325,11 +8344,11 @@ vectors321:
 	VMOVUPS Z1, (AX)(R11*4)
 	ADDQ    $0x10, R11
 	SUBQ    $0x10, R12
-	JGE     vectors321
+	JGE     vectors322
 
-rest322:
+rest323:
 	ADDQ         $0x10, R12
-	JZ           done323
+	JZ           done324
 	VMOVQ        R12, X1
 	VMOVUPS      lanes16_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007_00000008_00000009_0000000a_0000000b_0000000c_0000000d_0000000e_0000000f<>+0(SB), Z2
 	VBROADCASTSS X1, Z1
@@ -8344,12 +8363,12 @@ rest322:
 	VMAXPS       Z1, Z0, Z1
 	VMOVUPS      Z1, K1, (AX)(R11*4)
 
-done323:
+done324:
 	ADDQ DI, AX
 	ADDQ R8, CX
 	ADDQ R9, DX
 	DECQ R10
-	JNZ  pixel318
+	JNZ  pixel319
 	VZEROUPPER
 	RET
 
@@ -8371,9 +8390,9 @@ TEXT ·inputTransform2AVX512(SB), $1088-60
 	MOVQ   DI, R8
 	XORQ   DI, DI
 	SUBQ   $0x10, R8
-	JLT    rest325
+	JLT    rest326
 
-vectors324:
+vectors325:
 	MOVQ    src+8(FP), R9
 	MOVQ    R9, R10
 	VMOVUPS (R10)(DI*4), Z1
@@ -8522,11 +8541,11 @@ vectors324:
 	ADDQ    AX, R9
 	ADDQ    $0x10, DI
 	SUBQ    $0x10, R8
-	JGE     vectors324
+	JGE     vectors325
 
-rest325:
+rest326:
 	ADDQ         $0x10, R8
-	JZ           done326
+	JZ           done327
 	VMOVQ        R8, X1
 	VMOVUPS      lanes16_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007_00000008_00000009_0000000a_0000000b_0000000c_0000000d_0000000e_0000000f<>+0(SB), Z2
 	VBROADCASTSS X1, Z1
@@ -8678,7 +8697,7 @@ rest325:
 	ADDQ         CX, BX
 	ADDQ         AX, DX
 
-done326:
+done327:
 	VSHUFF32X4 $0x4e, Z0, Z0, Z1
 	VADDPS     Z1, Z0, Z0
 	VSHUFF32X4 $0xb1, Z0, Z0, Z1
@@ -8709,9 +8728,9 @@ TEXT ·outputTransform2AVX512(SB), $1088-60
 	MOVQ   DI, R8
 	XORQ   DI, DI
 	SUBQ   $0x10, R8
-	JLT    rest328
+	JLT    rest329
 
-vectors327:
+vectors328:
 	MOVQ    src+8(FP), R9
 	MOVQ    R9, R10
 	VMOVUPS (R10)(DI*4), Z1
@@ -8816,11 +8835,11 @@ vectors327:
 	ADDQ    AX, R9
 	ADDQ    $0x10, DI
 	SUBQ    $0x10, R8
-	JGE     vectors327
+	JGE     vectors328
 
-rest328:
+rest329:
 	ADDQ         $0x10, R8
-	JZ           done329
+	JZ           done330
 	VMOVQ        R8, X1
 	VMOVUPS      lanes16_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007_00000008_00000009_0000000a_0000000b_0000000c_0000000d_0000000e_0000000f<>+0(SB), Z2
 	VBROADCASTSS X1, Z1
@@ -8928,7 +8947,7 @@ rest328:
 	VMOVAPS      Z0, Z0
 	ADDQ         AX, DX
 
-done329:
+done330:
 	VSHUFF32X4 $0x4e, Z0, Z0, Z1
 	VADDPS     Z1, Z0, Z0
 	VSHUFF32X4 $0xb1, Z0, Z0, Z1
@@ -8959,9 +8978,9 @@ TEXT ·inputTransform4AVX512(SB), $2368-60
 	MOVQ   DI, R8
 	XORQ   DI, DI
 	SUBQ   $0x10, R8
-	JLT    rest331
+	JLT    rest332
 
-vectors330:
+vectors331:
 	MOVQ         src+8(FP), R9
 	MOVQ         R9, R10
 	VMOVUPS      (R10)(DI*4), Z1
@@ -9494,11 +9513,11 @@ vectors330:
 	ADDQ         AX, R9
 	ADDQ         $0x10, DI
 	SUBQ         $0x10, R8
-	JGE          vectors330
+	JGE          vectors331
 
-rest331:
+rest332:
 	ADDQ         $0x10, R8
-	JZ           done332
+	JZ           done333
 	VMOVQ        R8, X1
 	VMOVUPS      lanes16_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007_00000008_00000009_0000000a_0000000b_0000000c_0000000d_0000000e_0000000f<>+0(SB), Z2
 	VBROADCASTSS X1, Z1
@@ -10034,7 +10053,7 @@ rest331:
 	ADDQ         CX, BX
 	ADDQ         AX, DX
 
-done332:
+done333:
 	VSHUFF32X4 $0x4e, Z0, Z0, Z1
 	VADDPS     Z1, Z0, Z0
 	VSHUFF32X4 $0xb1, Z0, Z0, Z1
@@ -10145,9 +10164,9 @@ TEXT ·outputTransform4AVX512(SB), $2368-60
 	MOVQ   DI, R8
 	XORQ   DI, DI
 	SUBQ   $0x10, R8
-	JLT    rest334
+	JLT    rest335
 
-vectors333:
+vectors334:
 	MOVQ         src+8(FP), R9
 	MOVQ         R9, R10
 	VMOVUPS      (R10)(DI*4), Z1
@@ -10528,11 +10547,11 @@ vectors333:
 	ADDQ         AX, R9
 	ADDQ         $0x10, DI
 	SUBQ         $0x10, R8
-	JGE          vectors333
+	JGE          vectors334
 
-rest334:
+rest335:
 	ADDQ         $0x10, R8
-	JZ           done335
+	JZ           done336
 	VMOVQ        R8, X1
 	VMOVUPS      lanes16_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007_00000008_00000009_0000000a_0000000b_0000000c_0000000d_0000000e_0000000f<>+0(SB), Z2
 	VBROADCASTSS X1, Z1
@@ -10916,7 +10935,7 @@ rest334:
 	VMOVAPS      Z0, Z0
 	ADDQ         AX, DX
 
-done335:
+done336:
 	VSHUFF32X4 $0x4e, Z0, Z0, Z1
 	VADDPS     Z1, Z0, Z0
 	VSHUFF32X4 $0xb1, Z0, Z0, Z1
@@ -10981,14 +11000,14 @@ TEXT ·signalInputTransformAVX512(SB), $0-68
 	VXORPS Z0, Z0, Z0
 	MOVQ   rows+48(FP), SI
 
-row336:
+row337:
 	MOVQ channels+56(FP), DI
 	MOVQ DI, R8
 	XORQ DI, DI
 	SUBQ $0x10, R8
-	JLT  rest338
+	JLT  rest339
 
-vectors337:
+vectors338:
 	MOVQ         DX, R9
 	VMOVUPS      (R9)(DI*4), Z1
 	ADDQ         BX, R9
@@ -11041,11 +11060,11 @@ vectors337:
 	ADDQ         CX, R9
 	ADDQ         $0x10, DI
 	SUBQ         $0x10, R8
-	JGE          vectors337
+	JGE          vectors338
 
-rest338:
+rest339:
 	ADDQ         $0x10, R8
-	JZ           done339
+	JZ           done340
 	VMOVQ        R8, X1
 	VMOVUPS      lanes16_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007_00000008_00000009_0000000a_0000000b_0000000c_0000000d_0000000e_0000000f<>+0(SB), Z2
 	VBROADCASTSS X1, Z1
@@ -11101,7 +11120,7 @@ rest338:
 	VMOVUPS      Z6, K1, (R8)(DI*4)
 	ADDQ         CX, R8
 
-done339:
+done340:
 	MOVQ       dstRow+16(FP), DI
 	SHLQ       $0x02, DI
 	ADDQ       DI, AX
@@ -11109,7 +11128,7 @@ done339:
 	SHLQ       $0x02, DI
 	ADDQ       DI, DX
 	DECQ       SI
-	JNZ        row336
+	JNZ        row337
 	VSHUFF32X4 $0x4e, Z0, Z0, Z1
 	VADDPS     Z1, Z0, Z0
 	VSHUFF32X4 $0xb1, Z0, Z0, Z1
@@ -11134,14 +11153,14 @@ TEXT ·signalOutputTransformAVX512(SB), $0-68
 	VXORPS Z0, Z0, Z0
 	MOVQ   rows+48(FP), SI
 
-row340:
+row341:
 	MOVQ channels+56(FP), DI
 	MOVQ DI, R8
 	XORQ DI, DI
 	SUBQ $0x10, R8
-	JLT  rest342
+	JLT  rest343
 
-vectors341:
+vectors342:
 	MOVQ         DX, R9
 	VMOVUPS      (R9)(DI*4), Z1
 	ADDQ         BX, R9
@@ -11190,11 +11209,11 @@ vectors341:
 	VMOVAPS      Z0, Z0
 	ADDQ         $0x10, DI
 	SUBQ         $0x10, R8
-	JGE          vectors341
+	JGE          vectors342
 
-rest342:
+rest343:
 	ADDQ         $0x10, R8
-	JZ           done343
+	JZ           done344
 	VMOVQ        R8, X1
 	VMOVUPS      lanes16_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007_00000008_00000009_0000000a_0000000b_0000000c_0000000d_0000000e_0000000f<>+0(SB), Z2
 	VBROADCASTSS X1, Z1
@@ -11246,7 +11265,7 @@ rest342:
 	VADDPS       Z1, Z0, Z0
 	VMOVAPS      Z0, Z0
 
-done343:
+done344:
 	MOVQ       dstRow+16(FP), DI
 	SHLQ       $0x02, DI
 	ADDQ       DI, AX
@@ -11254,7 +11273,7 @@ done343:
 	SHLQ       $0x02, DI
 	ADDQ       DI, DX
 	DECQ       SI
-	JNZ        row340
+	JNZ        row341
 	VSHUFF32X4 $0x4e, Z0, Z0, Z1
 	VADDPS     Z1, Z0, Z0
 	VSHUFF32X4 $0xb1, Z0, Z0, Z1
@@ -11277,9 +11296,9 @@ TEXT ·deltaAVX512(SB), $0-92
 	MOVQ DX, BX
 	XORQ DX, DX
 	SUBQ $0x40, BX
-	JLT  rest345
+	JLT  rest346
 
-vectors344:
+vectors345:
 	VXORPS Z0, Z0, Z0
 	VXORPS Z1, Z1, Z1
 	VXORPS Z2, Z2, Z2
@@ -11293,7 +11312,7 @@ vectors344:
 	MOVQ   key_base+56(FP), R8
 	MOVQ   key_len+64(FP), R9
 
-row346:
+row347:
 	VBROADCASTSS (R8), Z8
 	ADDQ         $+4, R8
 	VMOVUPS      (DI)(DX*4), Z9
@@ -11312,7 +11331,7 @@ row346:
 	VFMADD231PS  Z12, Z8, Z7
 	ADDQ         CX, DI
 	DECQ         R9
-	JNZ          row346
+	JNZ          row347
 	VBROADCASTSS decay+80(FP), Z8
 	VMULPS       Z8, Z0, Z0
 	VMULPS       Z8, Z1, Z1
@@ -11348,7 +11367,7 @@ row346:
 	MOVQ         key_base+56(FP), DI
 	MOVQ         key_len+64(FP), R8
 
-row347:
+row348:
 	VBROADCASTSS (DI), Z4
 	ADDQ         $+4, DI
 	VMOVUPS      (SI)(DX*4), Z5
@@ -11369,17 +11388,17 @@ row347:
 	VMOVUPS      Z9, 192(SI)(DX*4)
 	ADDQ         CX, SI
 	DECQ         R8
-	JNZ          row347
+	JNZ          row348
 	ADDQ         $0x40, DX
 	SUBQ         $0x40, BX
-	JGE          vectors344
+	JGE          vectors345
 
-rest345:
+rest346:
 	ADDQ $0x40, BX
 	SUBQ $0x10, BX
-	JLT  rest349
+	JLT  rest350
 
-vectors348:
+vectors349:
 	VXORPS Z0, Z0, Z0
 	VXORPS Z1, Z1, Z1
 	MOVQ   query_base+32(FP), SI
@@ -11387,7 +11406,7 @@ vectors348:
 	MOVQ   key_base+56(FP), R8
 	MOVQ   key_len+64(FP), R9
 
-row350:
+row351:
 	VBROADCASTSS (R8), Z2
 	ADDQ         $+4, R8
 	VMOVUPS      (DI)(DX*4), Z3
@@ -11397,7 +11416,7 @@ row350:
 	VFMADD231PS  Z3, Z2, Z1
 	ADDQ         CX, DI
 	DECQ         R9
-	JNZ          row350
+	JNZ          row351
 	VBROADCASTSS decay+80(FP), Z2
 	VMULPS       Z2, Z0, Z0
 	VMOVUPS      (AX)(DX*4), Z3
@@ -11412,7 +11431,7 @@ row350:
 	MOVQ         key_base+56(FP), DI
 	MOVQ         key_len+64(FP), R8
 
-row351:
+row352:
 	VBROADCASTSS (DI), Z1
 	ADDQ         $+4, DI
 	VMOVUPS      (SI)(DX*4), Z3
@@ -11421,14 +11440,14 @@ row351:
 	VMOVUPS      Z3, (SI)(DX*4)
 	ADDQ         CX, SI
 	DECQ         R8
-	JNZ          row351
+	JNZ          row352
 	ADDQ         $0x10, DX
 	SUBQ         $0x10, BX
-	JGE          vectors348
+	JGE          vectors349
 
-rest349:
+rest350:
 	ADDQ         $0x10, BX
-	JZ           done352
+	JZ           done353
 	VMOVQ        BX, X0
 	VMOVUPS      lanes16_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007_00000008_00000009_0000000a_0000000b_0000000c_0000000d_0000000e_0000000f<>+0(SB), Z1
 	VBROADCASTSS X0, Z0
@@ -11440,7 +11459,7 @@ rest349:
 	MOVQ         key_base+56(FP), DI
 	MOVQ         key_len+64(FP), R8
 
-row353:
+row354:
 	VBROADCASTSS (DI), Z2
 	ADDQ         $+4, DI
 	VMOVUPS.Z    (SI)(DX*4), K1, Z3
@@ -11450,7 +11469,7 @@ row353:
 	VFMADD231PS  Z3, Z2, Z1
 	ADDQ         CX, SI
 	DECQ         R8
-	JNZ          row353
+	JNZ          row354
 	VBROADCASTSS decay+80(FP), Z2
 	VMULPS       Z2, Z0, Z0
 	VMOVUPS.Z    (AX)(DX*4), K1, Z3
@@ -11465,7 +11484,7 @@ row353:
 	MOVQ         key_base+56(FP), BX
 	MOVQ         key_len+64(FP), SI
 
-row354:
+row355:
 	VBROADCASTSS (BX), Z1
 	ADDQ         $+4, BX
 	VMOVUPS.Z    (AX)(DX*4), K1, Z3
@@ -11474,9 +11493,157 @@ row354:
 	VMOVUPS      Z3, K1, (AX)(DX*4)
 	ADDQ         CX, AX
 	DECQ         SI
-	JNZ          row354
+	JNZ          row355
 
-done352:
+done353:
+	VZEROUPPER
+	RET
+
+// func scanAVX512(state *float32, y []float32, x []float32, b []float32, c []float32, decay float32, step float32, skip float32)
+// Requires: AVX, AVX512DQ, AVX512F
+TEXT ·scanAVX512(SB), $0-116
+	MOVQ y_base+8(FP), AX
+	MOVQ x_base+32(FP), CX
+	MOVQ y_len+16(FP), DX
+	SHLQ $0x02, DX
+	MOVQ y_len+16(FP), BX
+	MOVQ BX, SI
+	XORQ BX, BX
+	SUBQ $0x40, SI
+	JLT  rest357
+
+vectors356:
+	VMOVUPS      (CX)(BX*4), Z0
+	VMOVUPS      64(CX)(BX*4), Z1
+	VMOVUPS      128(CX)(BX*4), Z2
+	VMOVUPS      192(CX)(BX*4), Z3
+	VXORPS       Z4, Z4, Z4
+	VXORPS       Z5, Z5, Z5
+	VXORPS       Z6, Z6, Z6
+	VXORPS       Z7, Z7, Z7
+	VBROADCASTSS step+108(FP), Z8
+	VMULPS       Z8, Z0, Z9
+	VMULPS       Z8, Z1, Z10
+	VMULPS       Z8, Z2, Z11
+	VMULPS       Z8, Z3, Z8
+	VBROADCASTSS decay+104(FP), Z12
+	VBROADCASTSS skip+112(FP), Z13
+	VFMADD231PS  Z0, Z13, Z4
+	VFMADD231PS  Z1, Z13, Z5
+	VFMADD231PS  Z2, Z13, Z6
+	VFMADD231PS  Z3, Z13, Z7
+	MOVQ         state+0(FP), DI
+	MOVQ         b_base+56(FP), R8
+	MOVQ         c_base+80(FP), R9
+	MOVQ         b_len+64(FP), R10
+
+row358:
+	VMOVUPS      (DI)(BX*4), Z0
+	VMOVUPS      64(DI)(BX*4), Z1
+	VMOVUPS      128(DI)(BX*4), Z2
+	VMOVUPS      192(DI)(BX*4), Z3
+	VMULPS       Z12, Z0, Z0
+	VMULPS       Z12, Z1, Z1
+	VMULPS       Z12, Z2, Z2
+	VMULPS       Z12, Z3, Z3
+	VBROADCASTSS (R8), Z13
+	ADDQ         $+4, R8
+	VFMADD231PS  Z9, Z13, Z0
+	VFMADD231PS  Z10, Z13, Z1
+	VFMADD231PS  Z11, Z13, Z2
+	VFMADD231PS  Z8, Z13, Z3
+	VMOVUPS      Z0, (DI)(BX*4)
+	VMOVUPS      Z1, 64(DI)(BX*4)
+	VMOVUPS      Z2, 128(DI)(BX*4)
+	VMOVUPS      Z3, 192(DI)(BX*4)
+	VBROADCASTSS (R9), Z13
+	ADDQ         $+4, R9
+	VFMADD231PS  Z0, Z13, Z4
+	VFMADD231PS  Z1, Z13, Z5
+	VFMADD231PS  Z2, Z13, Z6
+	VFMADD231PS  Z3, Z13, Z7
+	ADDQ         DX, DI
+	DECQ         R10
+	JNZ          row358
+	VMOVUPS      Z4, (AX)(BX*4)
+	VMOVUPS      Z5, 64(AX)(BX*4)
+	VMOVUPS      Z6, 128(AX)(BX*4)
+	VMOVUPS      Z7, 192(AX)(BX*4)
+	ADDQ         $0x40, BX
+	SUBQ         $0x40, SI
+	JGE          vectors356
+
+rest357:
+	ADDQ $0x40, SI
+	SUBQ $0x10, SI
+	JLT  rest360
+
+vectors359:
+	VMOVUPS      (CX)(BX*4), Z0
+	VXORPS       Z1, Z1, Z1
+	VBROADCASTSS step+108(FP), Z2
+	VMULPS       Z2, Z0, Z2
+	VBROADCASTSS decay+104(FP), Z3
+	VBROADCASTSS skip+112(FP), Z4
+	VFMADD231PS  Z0, Z4, Z1
+	MOVQ         state+0(FP), DI
+	MOVQ         b_base+56(FP), R8
+	MOVQ         c_base+80(FP), R9
+	MOVQ         b_len+64(FP), R10
+
+row361:
+	VMOVUPS      (DI)(BX*4), Z0
+	VMULPS       Z3, Z0, Z0
+	VBROADCASTSS (R8), Z4
+	ADDQ         $+4, R8
+	VFMADD231PS  Z2, Z4, Z0
+	VMOVUPS      Z0, (DI)(BX*4)
+	VBROADCASTSS (R9), Z4
+	ADDQ         $+4, R9
+	VFMADD231PS  Z0, Z4, Z1
+	ADDQ         DX, DI
+	DECQ         R10
+	JNZ          row361
+	VMOVUPS      Z1, (AX)(BX*4)
+	ADDQ         $0x10, BX
+	SUBQ         $0x10, SI
+	JGE          vectors359
+
+rest360:
+	ADDQ         $0x10, SI
+	JZ           done362
+	VMOVQ        SI, X0
+	VMOVUPS      lanes16_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007_00000008_00000009_0000000a_0000000b_0000000c_0000000d_0000000e_0000000f<>+0(SB), Z1
+	VBROADCASTSS X0, Z0
+	VPCMPGTD     Z1, Z0, K1
+	VMOVUPS.Z    (CX)(BX*4), K1, Z0
+	VXORPS       Z1, Z1, Z1
+	VBROADCASTSS step+108(FP), Z2
+	VMULPS       Z2, Z0, Z2
+	VBROADCASTSS decay+104(FP), Z3
+	VBROADCASTSS skip+112(FP), Z4
+	VFMADD231PS  Z0, Z4, Z1
+	MOVQ         state+0(FP), CX
+	MOVQ         b_base+56(FP), SI
+	MOVQ         c_base+80(FP), DI
+	MOVQ         b_len+64(FP), R8
+
+row363:
+	VMOVUPS.Z    (CX)(BX*4), K1, Z0
+	VMULPS       Z3, Z0, Z0
+	VBROADCASTSS (SI), Z4
+	ADDQ         $+4, SI
+	VFMADD231PS  Z2, Z4, Z0
+	VMOVUPS      Z0, K1, (CX)(BX*4)
+	VBROADCASTSS (DI), Z4
+	ADDQ         $+4, DI
+	VFMADD231PS  Z0, Z4, Z1
+	ADDQ         DX, CX
+	DECQ         R8
+	JNZ          row363
+	VMOVUPS      Z1, K1, (AX)(BX*4)
+
+done362:
 	VZEROUPPER
 	RET
 
@@ -11490,9 +11657,9 @@ TEXT ·quantizeBlockAVX512(SB), $0-52
 	MOVQ   DX, BX
 	XORQ   DX, DX
 	SUBQ   $0x10, BX
-	JLT    rest356
+	JLT    rest365
 
-vectors355:
+vectors364:
 	VMOVUPS      (CX)(DX*4), Z1
 	VBROADCASTSS lanes16_7fffffff<>+0(SB), Z2
 	VANDPS       Z2, Z1, Z1
@@ -11500,11 +11667,11 @@ vectors355:
 	VMOVAPS      Z0, Z0
 	ADDQ         $0x10, DX
 	SUBQ         $0x10, BX
-	JGE          vectors355
+	JGE          vectors364
 
-rest356:
+rest365:
 	ADDQ         $0x10, BX
-	JZ           done357
+	JZ           done366
 	VMOVQ        BX, X1
 	VMOVUPS      lanes16_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007_00000008_00000009_0000000a_0000000b_0000000c_0000000d_0000000e_0000000f<>+0(SB), Z2
 	VBROADCASTSS X1, Z1
@@ -11515,7 +11682,7 @@ rest356:
 	VPMAXSD      Z1, Z0, Z0
 	VMOVAPS      Z0, Z0
 
-done357:
+done366:
 	VSHUFF32X4   $0x4e, Z0, Z0, Z1
 	VPMAXSD      Z1, Z0, Z0
 	VSHUFF32X4   $0xb1, Z0, Z0, Z1
@@ -11534,9 +11701,9 @@ done357:
 	MOVQ         DX, BX
 	XORQ         DX, DX
 	SUBQ         $0x10, BX
-	JLT          rest359
+	JLT          rest368
 
-vectors358:
+vectors367:
 	VMOVUPS      (CX)(DX*4), Z2
 	VMULPS       Z1, Z2, Z2
 	VBROADCASTSS lanes16_7fffffff<>+0(SB), Z3
@@ -11552,11 +11719,11 @@ vectors358:
 	VMOVUPS      Z2, (AX)(DX*4)
 	ADDQ         $0x10, DX
 	SUBQ         $0x10, BX
-	JGE          vectors358
+	JGE          vectors367
 
-rest359:
+rest368:
 	ADDQ         $0x10, BX
-	JZ           done360
+	JZ           done369
 	VMOVQ        BX, X2
 	VMOVUPS      lanes16_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007_00000008_00000009_0000000a_0000000b_0000000c_0000000d_0000000e_0000000f<>+0(SB), Z3
 	VBROADCASTSS X2, Z2
@@ -11575,7 +11742,7 @@ rest359:
 	VCVTTPS2DQ   Z1, Z1
 	VMOVUPS      Z1, K1, (AX)(DX*4)
 
-done360:
+done369:
 	VMOVSS X0, ret+48(FP)
 	VZEROUPPER
 	RET
@@ -11621,7 +11788,7 @@ TEXT ·dequantizeByColumnAVX512(SB), $0-56
 	ADDQ CX, DX
 	MOVQ strips+24(FP), BX
 
-strip361:
+strip370:
 	PREFETCHT1 (DX)
 	ADDQ       $+64, DX
 	VCVTPH2PS  (CX), Z0
@@ -11630,7 +11797,7 @@ strip361:
 	MOVQ       AX, SI
 	MOVQ       $0x00000010, DI
 
-line362:
+line371:
 	PREFETCHT1 (DX)
 	ADDQ       $+64, DX
 	VPMOVSXBD  (CX), Z2
@@ -11654,12 +11821,12 @@ line362:
 	VMOVUPS    Z3, 64(SI)
 	ADDQ       $+128, SI
 	DECQ       DI
-	JNZ        line362
+	JNZ        line371
 	MOVQ       stripStride+40(FP), SI
 	SHLQ       $0x02, SI
 	ADDQ       SI, AX
 	DECQ       BX
-	JNZ        strip361
+	JNZ        strip370
 	VZEROUPPER
 	RET
 
@@ -11674,7 +11841,7 @@ TEXT ·dequantizeByRowAVX512(SB), $0-56
 	ADDQ CX, DX
 	MOVQ strips+24(FP), BX
 
-strip363:
+strip372:
 	PREFETCHT1 (DX)
 	ADDQ       $+64, DX
 	VCVTPH2PS  (CX), Z0
@@ -11688,7 +11855,7 @@ strip363:
 	MOVQ       AX, DI
 	MOVQ       $0x00000010, R8
 
-line364:
+line373:
 	PREFETCHT1   (DX)
 	ADDQ         $+64, DX
 	VBROADCASTSS (SI), Z0
@@ -11716,12 +11883,12 @@ line364:
 	VMOVUPS      Z0, 64(DI)
 	ADDQ         $+128, DI
 	DECQ         R8
-	JNZ          line364
+	JNZ          line373
 	MOVQ         stripStride+40(FP), SI
 	SHLQ         $0x02, SI
 	ADDQ         SI, AX
 	DECQ         BX
-	JNZ          strip363
+	JNZ          strip372
 	VZEROUPPER
 	RET
 
@@ -11739,7 +11906,7 @@ TEXT ·copyRowsAVX512(SB), $0-48
 	SUBQ $0x10, DI
 	JLT  short
 
-row365:
+row374:
 	XORQ R8, R8
 
 vector:
@@ -11753,7 +11920,7 @@ vector:
 	ADDQ    DX, AX
 	ADDQ    BX, CX
 	DECQ    SI
-	JNZ     row365
+	JNZ     row374
 	VZEROUPPER
 	RET
 
@@ -11765,13 +11932,13 @@ short:
 	VBROADCASTSS X0, Z0
 	VPCMPGTD     Z1, Z0, K1
 
-row366:
+row375:
 	VMOVUPS.Z (CX)(R8*4), K1, Z0
 	VMOVUPS   Z0, K1, (AX)(R8*4)
 	ADDQ      DX, AX
 	ADDQ      BX, CX
 	DECQ      SI
-	JNZ       row366
+	JNZ       row375
 	VZEROUPPER
 	RET
 
@@ -11789,7 +11956,7 @@ TEXT ·transposeAVX512(SB), $0-40
 	LEAQ (SI)(DX*4), DI
 	MOVQ squares+32(FP), R8
 
-square367:
+square376:
 	VMOVUPS     (SI), X0
 	VINSERTF128 $0x01, (DI), Y0, Y0
 	VMOVUPS     (SI)(DX*1), X1
@@ -11841,7 +12008,7 @@ square367:
 	ADDQ        $+32, SI
 	ADDQ        $+32, DI
 	DECQ        R8
-	JNZ         square367
+	JNZ         square376
 	VZEROUPPER
 	RET
 
@@ -11859,9 +12026,9 @@ TEXT ·pickAVX512(SB), $0-72
 	MOVQ         BX, SI
 	XORQ         BX, BX
 	SUBQ         $0x10, SI
-	JLT          rest369
+	JLT          rest378
 
-vectors368:
+vectors377:
 	VMOVUPS    (DX)(BX*4), Z1
 	VPMINUD    Z0, Z1, Z1
 	VXORPS     Z2, Z2, Z2
@@ -11870,11 +12037,11 @@ vectors368:
 	VMOVUPS    Z2, (AX)(BX*4)
 	ADDQ       $0x10, BX
 	SUBQ       $0x10, SI
-	JGE        vectors368
+	JGE        vectors377
 
-rest369:
+rest378:
 	ADDQ         $0x10, SI
-	JZ           done370
+	JZ           done379
 	VMOVQ        SI, X1
 	VMOVUPS      lanes16_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007_00000008_00000009_0000000a_0000000b_0000000c_0000000d_0000000e_0000000f<>+0(SB), Z2
 	VBROADCASTSS X1, Z1
@@ -11886,7 +12053,7 @@ rest369:
 	VGATHERDPS   (CX)(Z0*4), K2, Z1
 	VMOVUPS      Z1, K1, (AX)(BX*4)
 
-done370:
+done379:
 	VZEROUPPER
 	RET
 
@@ -11918,7 +12085,7 @@ multiply:
 	MOVQ runs+64(FP), R8
 	MOVQ runCount+72(FP), R9
 
-run371:
+run380:
 	MOVQ  (R8), R10
 	IMULQ CX, R10
 	ADDQ  a+0(FP), R10
@@ -11934,9 +12101,9 @@ run371:
 	ADDQ  R10, BX
 	MOVQ  16(R8), R10
 	SUBQ  $0x04, R10
-	JLT   rest373
+	JLT   rest382
 
-kPacks372:
+kPacks381:
 	VMOVUPS      (DX), Z2
 	VBROADCASTSS (AX), Z3
 	VFMADD231PS  Z3, Z2, Z0
@@ -11976,14 +12143,14 @@ kPacks372:
 	ADDQ         $+512, DX
 	LEAQ         (AX)(CX*4), AX
 	SUBQ         $0x04, R10
-	JGE          kPacks372
+	JGE          kPacks381
 
-rest373:
+rest382:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest375
+	JLT  rest384
 
-steps374:
+steps383:
 	VMOVUPS      (DX), Z2
 	VBROADCASTSS (AX), Z3
 	VFMADD231PS  Z3, Z2, Z0
@@ -11992,13 +12159,13 @@ steps374:
 	ADDQ         $+128, DX
 	ADDQ         $+4, AX
 	SUBQ         $0x01, R10
-	JGE          steps374
+	JGE          steps383
 
-rest375:
+rest384:
 	ADDQ    $0x01, R10
 	ADDQ    $+32, R8
 	DECQ    R9
-	JNZ     run371
+	JNZ     run380
 	MOVQ    c+16(FP), AX
 	MOVQ    cStride+40(FP), DX
 	SHLQ    $0x02, DX
@@ -12044,7 +12211,7 @@ multiply:
 	MOVQ runs+64(FP), R8
 	MOVQ runCount+72(FP), R9
 
-run376:
+run385:
 	MOVQ  (R8), R10
 	IMULQ CX, R10
 	ADDQ  a+0(FP), R10
@@ -12060,9 +12227,9 @@ run376:
 	ADDQ  R10, BX
 	MOVQ  16(R8), R10
 	SUBQ  $0x04, R10
-	JLT   rest378
+	JLT   rest387
 
-kPacks377:
+kPacks386:
 	VMOVUPS      (DX), Z4
 	VBROADCASTSS (AX), Z5
 	VFMADD231PS  Z5, Z4, Z0
@@ -12126,14 +12293,14 @@ kPacks377:
 	ADDQ         $+512, DX
 	LEAQ         (AX)(CX*4), AX
 	SUBQ         $0x04, R10
-	JGE          kPacks377
+	JGE          kPacks386
 
-rest378:
+rest387:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest380
+	JLT  rest389
 
-steps379:
+steps388:
 	VMOVUPS      (DX), Z4
 	VBROADCASTSS (AX), Z5
 	VFMADD231PS  Z5, Z4, Z0
@@ -12146,13 +12313,13 @@ steps379:
 	ADDQ         $+128, DX
 	ADDQ         $+4, AX
 	SUBQ         $0x01, R10
-	JGE          steps379
+	JGE          steps388
 
-rest380:
+rest389:
 	ADDQ    $0x01, R10
 	ADDQ    $+32, R8
 	DECQ    R9
-	JNZ     run376
+	JNZ     run385
 	MOVQ    c+16(FP), AX
 	MOVQ    cStride+40(FP), DX
 	SHLQ    $0x02, DX
@@ -12210,7 +12377,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run381:
+run390:
 	MOVQ  (R9), R11
 	IMULQ CX, R11
 	ADDQ  a+0(FP), R11
@@ -12226,9 +12393,9 @@ run381:
 	ADDQ  R11, BX
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest383
+	JLT   rest392
 
-kPacks382:
+kPacks391:
 	VMOVUPS      (DX), Z8
 	VBROADCASTSS (AX), Z9
 	VFMADD231PS  Z9, Z8, Z0
@@ -12340,14 +12507,14 @@ kPacks382:
 	ADDQ         $+512, DX
 	LEAQ         (AX)(CX*4), AX
 	SUBQ         $0x04, R11
-	JGE          kPacks382
+	JGE          kPacks391
 
-rest383:
+rest392:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest385
+	JLT  rest394
 
-steps384:
+steps393:
 	VMOVUPS      (DX), Z8
 	VBROADCASTSS (AX), Z9
 	VFMADD231PS  Z9, Z8, Z0
@@ -12368,13 +12535,13 @@ steps384:
 	ADDQ         $+128, DX
 	ADDQ         $+4, AX
 	SUBQ         $0x01, R11
-	JGE          steps384
+	JGE          steps393
 
-rest385:
+rest394:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run381
+	JNZ     run390
 	MOVQ    c+16(FP), AX
 	MOVQ    cStride+40(FP), DX
 	SHLQ    $0x02, DX
@@ -12430,7 +12597,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run386:
+run395:
 	MOVQ  (R9), R11
 	IMULQ DX, R11
 	ADDQ  a+0(FP), R11
@@ -12446,9 +12613,9 @@ run386:
 	ADDQ  R11, SI
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest388
+	JLT   rest397
 
-kPacks387:
+kPacks396:
 	VMOVUPS      (BX), Z4
 	VBROADCASTSS (CX), Z5
 	VFMADD231PS  Z5, Z4, Z0
@@ -12500,14 +12667,14 @@ kPacks387:
 	ADDQ         $+512, BX
 	LEAQ         (CX)(DX*4), CX
 	SUBQ         $0x04, R11
-	JGE          kPacks387
+	JGE          kPacks396
 
-rest388:
+rest397:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest390
+	JLT  rest399
 
-steps389:
+steps398:
 	VMOVUPS      (BX), Z4
 	VBROADCASTSS (CX), Z5
 	VFMADD231PS  Z5, Z4, Z0
@@ -12519,13 +12686,13 @@ steps389:
 	ADDQ         $+128, BX
 	ADDQ         $+4, CX
 	SUBQ         $0x01, R11
-	JGE          steps389
+	JGE          steps398
 
-rest390:
+rest399:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run386
+	JNZ     run395
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -12583,7 +12750,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run391:
+run400:
 	MOVQ  (R9), R11
 	IMULQ DX, R11
 	ADDQ  a+0(FP), R11
@@ -12599,9 +12766,9 @@ run391:
 	ADDQ  R11, SI
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest393
+	JLT   rest402
 
-kPacks392:
+kPacks401:
 	VMOVUPS      (BX), Z8
 	VBROADCASTSS (CX), Z9
 	VFMADD231PS  Z9, Z8, Z0
@@ -12685,14 +12852,14 @@ kPacks392:
 	ADDQ         $+512, BX
 	LEAQ         (CX)(DX*4), CX
 	SUBQ         $0x04, R11
-	JGE          kPacks392
+	JGE          kPacks401
 
-rest393:
+rest402:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest395
+	JLT  rest404
 
-steps394:
+steps403:
 	VMOVUPS      (BX), Z8
 	VBROADCASTSS (CX), Z9
 	VFMADD231PS  Z9, Z8, Z0
@@ -12710,13 +12877,13 @@ steps394:
 	ADDQ         $+128, BX
 	ADDQ         $+4, CX
 	SUBQ         $0x01, R11
-	JGE          steps394
+	JGE          steps403
 
-rest395:
+rest404:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run391
+	JNZ     run400
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -12776,7 +12943,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run396:
+run405:
 	MOVQ  (R9), R11
 	IMULQ DX, R11
 	ADDQ  a+0(FP), R11
@@ -12792,9 +12959,9 @@ run396:
 	ADDQ  R11, SI
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest398
+	JLT   rest407
 
-kPacks397:
+kPacks406:
 	VMOVUPS      (BX), Z6
 	VBROADCASTSS (CX), Z7
 	VFMADD231PS  Z7, Z6, Z0
@@ -12858,14 +13025,14 @@ kPacks397:
 	ADDQ         $+512, BX
 	LEAQ         (CX)(DX*4), CX
 	SUBQ         $0x04, R11
-	JGE          kPacks397
+	JGE          kPacks406
 
-rest398:
+rest407:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest400
+	JLT  rest409
 
-steps399:
+steps408:
 	VMOVUPS      (BX), Z6
 	VBROADCASTSS (CX), Z7
 	VFMADD231PS  Z7, Z6, Z0
@@ -12880,13 +13047,13 @@ steps399:
 	ADDQ         $+128, BX
 	ADDQ         $+4, CX
 	SUBQ         $0x01, R11
-	JGE          steps399
+	JGE          steps408
 
-rest400:
+rest409:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run396
+	JNZ     run405
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -12956,7 +13123,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run401:
+run410:
 	MOVQ  (R9), R11
 	IMULQ DX, R11
 	ADDQ  a+0(FP), R11
@@ -12972,9 +13139,9 @@ run401:
 	ADDQ  R11, SI
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest403
+	JLT   rest412
 
-kPacks402:
+kPacks411:
 	VMOVUPS      (BX), Z12
 	VBROADCASTSS (CX), Z13
 	VFMADD231PS  Z13, Z12, Z0
@@ -13078,14 +13245,14 @@ kPacks402:
 	ADDQ         $+512, BX
 	LEAQ         (CX)(DX*4), CX
 	SUBQ         $0x04, R11
-	JGE          kPacks402
+	JGE          kPacks411
 
-rest403:
+rest412:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest405
+	JLT  rest414
 
-steps404:
+steps413:
 	VMOVUPS      (BX), Z12
 	VBROADCASTSS (CX), Z13
 	VFMADD231PS  Z13, Z12, Z0
@@ -13108,13 +13275,13 @@ steps404:
 	ADDQ         $+128, BX
 	ADDQ         $+4, CX
 	SUBQ         $0x01, R11
-	JGE          steps404
+	JGE          steps413
 
-rest405:
+rest414:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run401
+	JNZ     run410
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -13185,7 +13352,7 @@ multiply:
 	MOVQ runs+64(FP), R10
 	MOVQ runCount+72(FP), R11
 
-run406:
+run415:
 	MOVQ  (R10), R12
 	IMULQ BX, R12
 	ADDQ  a+0(FP), R12
@@ -13201,9 +13368,9 @@ run406:
 	ADDQ  R12, DI
 	MOVQ  16(R10), R12
 	SUBQ  $0x04, R12
-	JLT   rest408
+	JLT   rest417
 
-kPacks407:
+kPacks416:
 	VMOVUPS      (SI), Z8
 	VBROADCASTSS (DX), Z9
 	VFMADD231PS  Z9, Z8, Z0
@@ -13279,14 +13446,14 @@ kPacks407:
 	ADDQ         $+512, SI
 	LEAQ         (DX)(BX*4), DX
 	SUBQ         $0x04, R12
-	JGE          kPacks407
+	JGE          kPacks416
 
-rest408:
+rest417:
 	ADDQ $0x04, R12
 	SUBQ $0x01, R12
-	JLT  rest410
+	JLT  rest419
 
-steps409:
+steps418:
 	VMOVUPS      (SI), Z8
 	VBROADCASTSS (DX), Z9
 	VFMADD231PS  Z9, Z8, Z0
@@ -13304,13 +13471,13 @@ steps409:
 	ADDQ         $+128, SI
 	ADDQ         $+4, DX
 	SUBQ         $0x01, R12
-	JGE          steps409
+	JGE          steps418
 
-rest410:
+rest419:
 	ADDQ    $0x01, R12
 	ADDQ    $+32, R10
 	DECQ    R11
-	JNZ     run406
+	JNZ     run415
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), SI
 	SHLQ    $0x02, SI
@@ -13382,7 +13549,7 @@ multiply:
 	MOVQ runs+64(FP), R11
 	MOVQ runCount+72(FP), R12
 
-run411:
+run420:
 	MOVQ  (R11), R13
 	IMULQ SI, R13
 	ADDQ  a+0(FP), R13
@@ -13399,9 +13566,9 @@ run411:
 	ADDQ  R13, R8
 	MOVQ  16(R11), R13
 	SUBQ  $0x04, R13
-	JLT   rest413
+	JLT   rest422
 
-kPacks412:
+kPacks421:
 	VMOVUPS      (DI), Z10
 	VBROADCASTSS (DX), Z11
 	VFMADD231PS  Z11, Z10, Z0
@@ -13490,14 +13657,14 @@ kPacks412:
 	LEAQ         (DX)(SI*4), DX
 	LEAQ         (BX)(SI*4), BX
 	SUBQ         $0x04, R13
-	JGE          kPacks412
+	JGE          kPacks421
 
-rest413:
+rest422:
 	ADDQ $0x04, R13
 	SUBQ $0x01, R13
-	JLT  rest415
+	JLT  rest424
 
-steps414:
+steps423:
 	VMOVUPS      (DI), Z10
 	VBROADCASTSS (DX), Z11
 	VFMADD231PS  Z11, Z10, Z0
@@ -13519,13 +13686,13 @@ steps414:
 	ADDQ         $+4, DX
 	ADDQ         $+4, BX
 	SUBQ         $0x01, R13
-	JGE          steps414
+	JGE          steps423
 
-rest415:
+rest424:
 	ADDQ    $0x01, R13
 	ADDQ    $+32, R11
 	DECQ    R12
-	JNZ     run411
+	JNZ     run420
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -13605,7 +13772,7 @@ multiply:
 	MOVQ runs+64(FP), R11
 	MOVQ runCount+72(FP), R12
 
-run416:
+run425:
 	MOVQ  (R11), R13
 	IMULQ SI, R13
 	ADDQ  a+0(FP), R13
@@ -13622,9 +13789,9 @@ run416:
 	ADDQ  R13, R8
 	MOVQ  16(R11), R13
 	SUBQ  $0x04, R13
-	JLT   rest418
+	JLT   rest427
 
-kPacks417:
+kPacks426:
 	VMOVUPS      (DI), Z12
 	VBROADCASTSS (DX), Z13
 	VFMADD231PS  Z13, Z12, Z0
@@ -13725,14 +13892,14 @@ kPacks417:
 	LEAQ         (DX)(SI*4), DX
 	LEAQ         (BX)(SI*4), BX
 	SUBQ         $0x04, R13
-	JGE          kPacks417
+	JGE          kPacks426
 
-rest418:
+rest427:
 	ADDQ $0x04, R13
 	SUBQ $0x01, R13
-	JLT  rest420
+	JLT  rest429
 
-steps419:
+steps428:
 	VMOVUPS      (DI), Z12
 	VBROADCASTSS (DX), Z13
 	VFMADD231PS  Z13, Z12, Z0
@@ -13757,13 +13924,13 @@ steps419:
 	ADDQ         $+4, DX
 	ADDQ         $+4, BX
 	SUBQ         $0x01, R13
-	JGE          steps419
+	JGE          steps428
 
-rest420:
+rest429:
 	ADDQ    $0x01, R13
 	ADDQ    $+32, R11
 	DECQ    R12
-	JNZ     run416
+	JNZ     run425
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -13851,7 +14018,7 @@ multiply:
 	MOVQ runs+64(FP), R11
 	MOVQ runCount+72(FP), R12
 
-run421:
+run430:
 	MOVQ  (R11), R13
 	IMULQ SI, R13
 	ADDQ  a+0(FP), R13
@@ -13868,9 +14035,9 @@ run421:
 	ADDQ  R13, R8
 	MOVQ  16(R11), R13
 	SUBQ  $0x04, R13
-	JLT   rest423
+	JLT   rest432
 
-kPacks422:
+kPacks431:
 	VMOVUPS      (DI), Z14
 	VBROADCASTSS (DX), Z15
 	VFMADD231PS  Z15, Z14, Z0
@@ -13983,14 +14150,14 @@ kPacks422:
 	LEAQ         (DX)(SI*4), DX
 	LEAQ         (BX)(SI*4), BX
 	SUBQ         $0x04, R13
-	JGE          kPacks422
+	JGE          kPacks431
 
-rest423:
+rest432:
 	ADDQ $0x04, R13
 	SUBQ $0x01, R13
-	JLT  rest425
+	JLT  rest434
 
-steps424:
+steps433:
 	VMOVUPS      (DI), Z14
 	VBROADCASTSS (DX), Z15
 	VFMADD231PS  Z15, Z14, Z0
@@ -14018,13 +14185,13 @@ steps424:
 	ADDQ         $+4, DX
 	ADDQ         $+4, BX
 	SUBQ         $0x01, R13
-	JGE          steps424
+	JGE          steps433
 
-rest425:
+rest434:
 	ADDQ    $0x01, R13
 	ADDQ    $+32, R11
 	DECQ    R12
-	JNZ     run421
+	JNZ     run430
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -14120,7 +14287,7 @@ multiply:
 	MOVQ runs+64(FP), R11
 	MOVQ runCount+72(FP), R12
 
-run426:
+run435:
 	MOVQ  (R11), R13
 	IMULQ SI, R13
 	ADDQ  a+0(FP), R13
@@ -14137,9 +14304,9 @@ run426:
 	ADDQ  R13, R8
 	MOVQ  16(R11), R13
 	SUBQ  $0x04, R13
-	JLT   rest428
+	JLT   rest437
 
-kPacks427:
+kPacks436:
 	VMOVUPS      (DI), Z16
 	VBROADCASTSS (DX), Z17
 	VFMADD231PS  Z17, Z16, Z0
@@ -14264,14 +14431,14 @@ kPacks427:
 	LEAQ         (DX)(SI*4), DX
 	LEAQ         (BX)(SI*4), BX
 	SUBQ         $0x04, R13
-	JGE          kPacks427
+	JGE          kPacks436
 
-rest428:
+rest437:
 	ADDQ $0x04, R13
 	SUBQ $0x01, R13
-	JLT  rest430
+	JLT  rest439
 
-steps429:
+steps438:
 	VMOVUPS      (DI), Z16
 	VBROADCASTSS (DX), Z17
 	VFMADD231PS  Z17, Z16, Z0
@@ -14302,13 +14469,13 @@ steps429:
 	ADDQ         $+4, DX
 	ADDQ         $+4, BX
 	SUBQ         $0x01, R13
-	JGE          steps429
+	JGE          steps438
 
-rest430:
+rest439:
 	ADDQ    $0x01, R13
 	ADDQ    $+32, R11
 	DECQ    R12
-	JNZ     run426
+	JNZ     run435
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -14412,7 +14579,7 @@ multiply:
 	MOVQ runs+64(FP), R12
 	MOVQ runCount+72(FP), R13
 
-run431:
+run440:
 	MOVQ  (R12), R14
 	IMULQ DI, R14
 	ADDQ  a+0(FP), R14
@@ -14430,9 +14597,9 @@ run431:
 	ADDQ  R14, R9
 	MOVQ  16(R12), R14
 	SUBQ  $0x04, R14
-	JLT   rest433
+	JLT   rest442
 
-kPacks432:
+kPacks441:
 	VMOVUPS      (R8), Z18
 	VBROADCASTSS (DX), Z19
 	VFMADD231PS  Z19, Z18, Z0
@@ -14570,14 +14737,14 @@ kPacks432:
 	LEAQ         (BX)(DI*4), BX
 	LEAQ         (SI)(DI*4), SI
 	SUBQ         $0x04, R14
-	JGE          kPacks432
+	JGE          kPacks441
 
-rest433:
+rest442:
 	ADDQ $0x04, R14
 	SUBQ $0x01, R14
-	JLT  rest435
+	JLT  rest444
 
-steps434:
+steps443:
 	VMOVUPS      (R8), Z18
 	VBROADCASTSS (DX), Z19
 	VFMADD231PS  Z19, Z18, Z0
@@ -14612,13 +14779,13 @@ steps434:
 	ADDQ         $+4, BX
 	ADDQ         $+4, SI
 	SUBQ         $0x01, R14
-	JGE          steps434
+	JGE          steps443
 
-rest435:
+rest444:
 	ADDQ    $0x01, R14
 	ADDQ    $+32, R12
 	DECQ    R13
-	JNZ     run431
+	JNZ     run440
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -14730,7 +14897,7 @@ multiply:
 	MOVQ runs+64(FP), R12
 	MOVQ runCount+72(FP), R13
 
-run436:
+run445:
 	MOVQ  (R12), R14
 	IMULQ DI, R14
 	ADDQ  a+0(FP), R14
@@ -14748,9 +14915,9 @@ run436:
 	ADDQ  R14, R9
 	MOVQ  16(R12), R14
 	SUBQ  $0x04, R14
-	JLT   rest438
+	JLT   rest447
 
-kPacks437:
+kPacks446:
 	VMOVUPS      (R8), Z20
 	VBROADCASTSS (DX), Z21
 	VFMADD231PS  Z21, Z20, Z0
@@ -14900,14 +15067,14 @@ kPacks437:
 	LEAQ         (BX)(DI*4), BX
 	LEAQ         (SI)(DI*4), SI
 	SUBQ         $0x04, R14
-	JGE          kPacks437
+	JGE          kPacks446
 
-rest438:
+rest447:
 	ADDQ $0x04, R14
 	SUBQ $0x01, R14
-	JLT  rest440
+	JLT  rest449
 
-steps439:
+steps448:
 	VMOVUPS      (R8), Z20
 	VBROADCASTSS (DX), Z21
 	VFMADD231PS  Z21, Z20, Z0
@@ -14945,13 +15112,13 @@ steps439:
 	ADDQ         $+4, BX
 	ADDQ         $+4, SI
 	SUBQ         $0x01, R14
-	JGE          steps439
+	JGE          steps448
 
-rest440:
+rest449:
 	ADDQ    $0x01, R14
 	ADDQ    $+32, R12
 	DECQ    R13
-	JNZ     run436
+	JNZ     run445
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -15071,7 +15238,7 @@ multiply:
 	MOVQ runs+64(FP), R12
 	MOVQ runCount+72(FP), R13
 
-run441:
+run450:
 	MOVQ  (R12), R14
 	IMULQ DI, R14
 	ADDQ  a+0(FP), R14
@@ -15089,13 +15256,13 @@ run441:
 	ADDQ  R14, R9
 	MOVQ  16(R12), R14
 	CMPQ  R10, $0x10
-	JGT   eager442
+	JGT   eager451
 	CMPQ  DI, $0x04
-	JNE   eager442
+	JNE   eager451
 	SUBQ  $0x08, R14
-	JLT   rest444
+	JLT   rest453
 
-lean443:
+lean452:
 	VMOVUPS      (R8), Z22
 	VBROADCASTSS (DX), Z23
 	VFMADD231PS  Z23, Z22, Z0
@@ -15389,16 +15556,16 @@ lean443:
 	ADDQ         $+32, BX
 	ADDQ         $+32, SI
 	SUBQ         $0x08, R14
-	JGE          lean443
+	JGE          lean452
 
-rest444:
+rest453:
 	ADDQ $0x08, R14
 
-eager442:
+eager451:
 	SUBQ $0x04, R14
-	JLT  rest446
+	JLT  rest455
 
-kPacks445:
+kPacks454:
 	VMOVUPS      (R8), Z22
 	VBROADCASTSS (DX), Z23
 	VFMADD231PS  Z23, Z22, Z0
@@ -15560,14 +15727,14 @@ kPacks445:
 	LEAQ         (BX)(DI*4), BX
 	LEAQ         (SI)(DI*4), SI
 	SUBQ         $0x04, R14
-	JGE          kPacks445
+	JGE          kPacks454
 
-rest446:
+rest455:
 	ADDQ $0x04, R14
 	SUBQ $0x01, R14
-	JLT  rest448
+	JLT  rest457
 
-steps447:
+steps456:
 	VMOVUPS      (R8), Z22
 	VBROADCASTSS (DX), Z23
 	VFMADD231PS  Z23, Z22, Z0
@@ -15608,13 +15775,13 @@ steps447:
 	ADDQ         $+4, BX
 	ADDQ         $+4, SI
 	SUBQ         $0x01, R14
-	JGE          steps447
+	JGE          steps456
 
-rest448:
+rest457:
 	ADDQ    $0x01, R14
 	ADDQ    $+32, R12
 	DECQ    R13
-	JNZ     run441
+	JNZ     run450
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -15742,7 +15909,7 @@ multiply:
 	MOVQ runs+64(FP), R12
 	MOVQ runCount+72(FP), R13
 
-run449:
+run458:
 	MOVQ  (R12), R14
 	IMULQ DI, R14
 	ADDQ  a+0(FP), R14
@@ -15760,13 +15927,13 @@ run449:
 	ADDQ  R14, R9
 	MOVQ  16(R12), R14
 	CMPQ  R10, $0x10
-	JGT   eager450
+	JGT   eager459
 	CMPQ  DI, $0x04
-	JNE   eager450
+	JNE   eager459
 	SUBQ  $0x08, R14
-	JLT   rest452
+	JLT   rest461
 
-lean451:
+lean460:
 	VMOVUPS      (R8), Z24
 	VBROADCASTSS (DX), Z25
 	VFMADD231PS  Z25, Z24, Z0
@@ -16084,16 +16251,16 @@ lean451:
 	ADDQ         $+32, BX
 	ADDQ         $+32, SI
 	SUBQ         $0x08, R14
-	JGE          lean451
+	JGE          lean460
 
-rest452:
+rest461:
 	ADDQ $0x08, R14
 
-eager450:
+eager459:
 	SUBQ $0x04, R14
-	JLT  rest454
+	JLT  rest463
 
-kPacks453:
+kPacks462:
 	VMOVUPS      (R8), Z24
 	VBROADCASTSS (DX), Z25
 	VFMADD231PS  Z25, Z24, Z0
@@ -16267,14 +16434,14 @@ kPacks453:
 	LEAQ         (BX)(DI*4), BX
 	LEAQ         (SI)(DI*4), SI
 	SUBQ         $0x04, R14
-	JGE          kPacks453
+	JGE          kPacks462
 
-rest454:
+rest463:
 	ADDQ $0x04, R14
 	SUBQ $0x01, R14
-	JLT  rest456
+	JLT  rest465
 
-steps455:
+steps464:
 	VMOVUPS      (R8), Z24
 	VBROADCASTSS (DX), Z25
 	VFMADD231PS  Z25, Z24, Z0
@@ -16318,13 +16485,13 @@ steps455:
 	ADDQ         $+4, BX
 	ADDQ         $+4, SI
 	SUBQ         $0x01, R14
-	JGE          steps455
+	JGE          steps464
 
-rest456:
+rest465:
 	ADDQ    $0x01, R14
 	ADDQ    $+32, R12
 	DECQ    R13
-	JNZ     run449
+	JNZ     run458
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -16385,7 +16552,7 @@ TEXT ·macroKernelF32AVX512(SB), $0-73
 	IMUL3Q $0x0c, R8, R8
 	MOVQ   groups+40(FP), R9
 
-group457:
+group466:
 	CMPB    accumulate+72(FP), $0x00
 	JEQ     clear
 	MOVQ    c+16(FP), DX
@@ -16460,9 +16627,9 @@ multiply:
 	MOVQ b+8(FP), BX
 	MOVQ depth+48(FP), R10
 	SUBQ $0x08, R10
-	JLT  rest459
+	JLT  rest468
 
-steps458:
+steps467:
 	VMOVUPS      (BX), Z24
 	VBROADCASTSS (DX), Z25
 	VFMADD231PS  Z25, Z24, Z0
@@ -16778,14 +16945,14 @@ steps458:
 	ADDQ         $+1024, BX
 	ADDQ         $+384, DX
 	SUBQ         $0x08, R10
-	JGE          steps458
+	JGE          steps467
 
-rest459:
+rest468:
 	ADDQ $0x08, R10
 	SUBQ $0x04, R10
-	JLT  rest461
+	JLT  rest470
 
-steps460:
+steps469:
 	VMOVUPS      (BX), Z24
 	VBROADCASTSS (DX), Z25
 	VFMADD231PS  Z25, Z24, Z0
@@ -16945,14 +17112,14 @@ steps460:
 	ADDQ         $+512, BX
 	ADDQ         $+192, DX
 	SUBQ         $0x04, R10
-	JGE          steps460
+	JGE          steps469
 
-rest461:
+rest470:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest463
+	JLT  rest472
 
-steps462:
+steps471:
 	VMOVUPS      (BX), Z24
 	VBROADCASTSS (DX), Z25
 	VFMADD231PS  Z25, Z24, Z0
@@ -16994,9 +17161,9 @@ steps462:
 	ADDQ         $+128, BX
 	ADDQ         $+4, DX
 	SUBQ         $0x01, R10
-	JGE          steps462
+	JGE          steps471
 
-rest463:
+rest472:
 	ADDQ    $0x01, R10
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+32(FP), BX
@@ -17040,7 +17207,7 @@ rest463:
 	ADDQ    CX, AX
 	ADDQ    R8, c+16(FP)
 	DECQ    R9
-	JNZ     group457
+	JNZ     group466
 	VZEROUPPER
 	RET
 
@@ -17072,7 +17239,7 @@ multiply:
 	MOVQ runs+64(FP), R8
 	MOVQ runCount+72(FP), R9
 
-run464:
+run473:
 	MOVQ  (R8), R10
 	IMULQ CX, R10
 	ADDQ  a+0(FP), R10
@@ -17088,9 +17255,9 @@ run464:
 	ADDQ  R10, BX
 	MOVQ  16(R8), R10
 	SUBQ  $0x04, R10
-	JLT   rest466
+	JLT   rest475
 
-kPacks465:
+kPacks474:
 	VCVTPH2PS    (DX), Z2
 	VBROADCASTSS (AX), Z3
 	VFMADD231PS  Z3, Z2, Z0
@@ -17122,14 +17289,14 @@ kPacks465:
 	ADDQ         $+256, DX
 	LEAQ         (AX)(CX*4), AX
 	SUBQ         $0x04, R10
-	JGE          kPacks465
+	JGE          kPacks474
 
-rest466:
+rest475:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest468
+	JLT  rest477
 
-steps467:
+steps476:
 	VCVTPH2PS    (DX), Z2
 	VBROADCASTSS (AX), Z3
 	VFMADD231PS  Z3, Z2, Z0
@@ -17138,13 +17305,13 @@ steps467:
 	ADDQ         $+64, DX
 	ADDQ         $+4, AX
 	SUBQ         $0x01, R10
-	JGE          steps467
+	JGE          steps476
 
-rest468:
+rest477:
 	ADDQ    $0x01, R10
 	ADDQ    $+32, R8
 	DECQ    R9
-	JNZ     run464
+	JNZ     run473
 	MOVQ    c+16(FP), AX
 	MOVQ    cStride+40(FP), DX
 	SHLQ    $0x02, DX
@@ -17190,7 +17357,7 @@ multiply:
 	MOVQ runs+64(FP), R8
 	MOVQ runCount+72(FP), R9
 
-run469:
+run478:
 	MOVQ  (R8), R10
 	IMULQ CX, R10
 	ADDQ  a+0(FP), R10
@@ -17206,9 +17373,9 @@ run469:
 	ADDQ  R10, BX
 	MOVQ  16(R8), R10
 	SUBQ  $0x04, R10
-	JLT   rest471
+	JLT   rest480
 
-kPacks470:
+kPacks479:
 	VCVTPH2PS    (DX), Z4
 	VBROADCASTSS (AX), Z5
 	VFMADD231PS  Z5, Z4, Z0
@@ -17260,14 +17427,14 @@ kPacks470:
 	ADDQ         $+256, DX
 	LEAQ         (AX)(CX*4), AX
 	SUBQ         $0x04, R10
-	JGE          kPacks470
+	JGE          kPacks479
 
-rest471:
+rest480:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest473
+	JLT  rest482
 
-steps472:
+steps481:
 	VCVTPH2PS    (DX), Z4
 	VBROADCASTSS (AX), Z5
 	VFMADD231PS  Z5, Z4, Z0
@@ -17280,13 +17447,13 @@ steps472:
 	ADDQ         $+64, DX
 	ADDQ         $+4, AX
 	SUBQ         $0x01, R10
-	JGE          steps472
+	JGE          steps481
 
-rest473:
+rest482:
 	ADDQ    $0x01, R10
 	ADDQ    $+32, R8
 	DECQ    R9
-	JNZ     run469
+	JNZ     run478
 	MOVQ    c+16(FP), AX
 	MOVQ    cStride+40(FP), DX
 	SHLQ    $0x02, DX
@@ -17344,7 +17511,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run474:
+run483:
 	MOVQ  (R9), R11
 	IMULQ CX, R11
 	ADDQ  a+0(FP), R11
@@ -17360,9 +17527,9 @@ run474:
 	ADDQ  R11, BX
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest476
+	JLT   rest485
 
-kPacks475:
+kPacks484:
 	VCVTPH2PS    (DX), Z8
 	VBROADCASTSS (AX), Z9
 	VFMADD231PS  Z9, Z8, Z0
@@ -17454,14 +17621,14 @@ kPacks475:
 	ADDQ         $+256, DX
 	LEAQ         (AX)(CX*4), AX
 	SUBQ         $0x04, R11
-	JGE          kPacks475
+	JGE          kPacks484
 
-rest476:
+rest485:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest478
+	JLT  rest487
 
-steps477:
+steps486:
 	VCVTPH2PS    (DX), Z8
 	VBROADCASTSS (AX), Z9
 	VFMADD231PS  Z9, Z8, Z0
@@ -17482,13 +17649,13 @@ steps477:
 	ADDQ         $+64, DX
 	ADDQ         $+4, AX
 	SUBQ         $0x01, R11
-	JGE          steps477
+	JGE          steps486
 
-rest478:
+rest487:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run474
+	JNZ     run483
 	MOVQ    c+16(FP), AX
 	MOVQ    cStride+40(FP), DX
 	SHLQ    $0x02, DX
@@ -17544,7 +17711,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run479:
+run488:
 	MOVQ  (R9), R11
 	IMULQ DX, R11
 	ADDQ  a+0(FP), R11
@@ -17560,9 +17727,9 @@ run479:
 	ADDQ  R11, SI
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest481
+	JLT   rest490
 
-kPacks480:
+kPacks489:
 	VCVTPH2PS    (BX), Z4
 	VBROADCASTSS (CX), Z5
 	VFMADD231PS  Z5, Z4, Z0
@@ -17606,14 +17773,14 @@ kPacks480:
 	ADDQ         $+256, BX
 	LEAQ         (CX)(DX*4), CX
 	SUBQ         $0x04, R11
-	JGE          kPacks480
+	JGE          kPacks489
 
-rest481:
+rest490:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest483
+	JLT  rest492
 
-steps482:
+steps491:
 	VCVTPH2PS    (BX), Z4
 	VBROADCASTSS (CX), Z5
 	VFMADD231PS  Z5, Z4, Z0
@@ -17625,13 +17792,13 @@ steps482:
 	ADDQ         $+64, BX
 	ADDQ         $+4, CX
 	SUBQ         $0x01, R11
-	JGE          steps482
+	JGE          steps491
 
-rest483:
+rest492:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run479
+	JNZ     run488
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -17689,7 +17856,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run484:
+run493:
 	MOVQ  (R9), R11
 	IMULQ DX, R11
 	ADDQ  a+0(FP), R11
@@ -17705,9 +17872,9 @@ run484:
 	ADDQ  R11, SI
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest486
+	JLT   rest495
 
-kPacks485:
+kPacks494:
 	VCVTPH2PS    (BX), Z8
 	VBROADCASTSS (CX), Z9
 	VFMADD231PS  Z9, Z8, Z0
@@ -17779,14 +17946,14 @@ kPacks485:
 	ADDQ         $+256, BX
 	LEAQ         (CX)(DX*4), CX
 	SUBQ         $0x04, R11
-	JGE          kPacks485
+	JGE          kPacks494
 
-rest486:
+rest495:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest488
+	JLT  rest497
 
-steps487:
+steps496:
 	VCVTPH2PS    (BX), Z8
 	VBROADCASTSS (CX), Z9
 	VFMADD231PS  Z9, Z8, Z0
@@ -17804,13 +17971,13 @@ steps487:
 	ADDQ         $+64, BX
 	ADDQ         $+4, CX
 	SUBQ         $0x01, R11
-	JGE          steps487
+	JGE          steps496
 
-rest488:
+rest497:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run484
+	JNZ     run493
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -17870,7 +18037,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run489:
+run498:
 	MOVQ  (R9), R11
 	IMULQ DX, R11
 	ADDQ  a+0(FP), R11
@@ -17886,9 +18053,9 @@ run489:
 	ADDQ  R11, SI
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest491
+	JLT   rest500
 
-kPacks490:
+kPacks499:
 	VCVTPH2PS    (BX), Z6
 	VBROADCASTSS (CX), Z7
 	VFMADD231PS  Z7, Z6, Z0
@@ -17944,14 +18111,14 @@ kPacks490:
 	ADDQ         $+256, BX
 	LEAQ         (CX)(DX*4), CX
 	SUBQ         $0x04, R11
-	JGE          kPacks490
+	JGE          kPacks499
 
-rest491:
+rest500:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest493
+	JLT  rest502
 
-steps492:
+steps501:
 	VCVTPH2PS    (BX), Z6
 	VBROADCASTSS (CX), Z7
 	VFMADD231PS  Z7, Z6, Z0
@@ -17966,13 +18133,13 @@ steps492:
 	ADDQ         $+64, BX
 	ADDQ         $+4, CX
 	SUBQ         $0x01, R11
-	JGE          steps492
+	JGE          steps501
 
-rest493:
+rest502:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run489
+	JNZ     run498
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -18042,7 +18209,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run494:
+run503:
 	MOVQ  (R9), R11
 	IMULQ DX, R11
 	ADDQ  a+0(FP), R11
@@ -18058,9 +18225,9 @@ run494:
 	ADDQ  R11, SI
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest496
+	JLT   rest505
 
-kPacks495:
+kPacks504:
 	VCVTPH2PS    (BX), Z12
 	VBROADCASTSS (CX), Z13
 	VFMADD231PS  Z13, Z12, Z0
@@ -18152,14 +18319,14 @@ kPacks495:
 	ADDQ         $+256, BX
 	LEAQ         (CX)(DX*4), CX
 	SUBQ         $0x04, R11
-	JGE          kPacks495
+	JGE          kPacks504
 
-rest496:
+rest505:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest498
+	JLT  rest507
 
-steps497:
+steps506:
 	VCVTPH2PS    (BX), Z12
 	VBROADCASTSS (CX), Z13
 	VFMADD231PS  Z13, Z12, Z0
@@ -18182,13 +18349,13 @@ steps497:
 	ADDQ         $+64, BX
 	ADDQ         $+4, CX
 	SUBQ         $0x01, R11
-	JGE          steps497
+	JGE          steps506
 
-rest498:
+rest507:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run494
+	JNZ     run503
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -18259,7 +18426,7 @@ multiply:
 	MOVQ runs+64(FP), R10
 	MOVQ runCount+72(FP), R11
 
-run499:
+run508:
 	MOVQ  (R10), R12
 	IMULQ BX, R12
 	ADDQ  a+0(FP), R12
@@ -18275,9 +18442,9 @@ run499:
 	ADDQ  R12, DI
 	MOVQ  16(R10), R12
 	SUBQ  $0x04, R12
-	JLT   rest501
+	JLT   rest510
 
-kPacks500:
+kPacks509:
 	VCVTPH2PS    (SI), Z8
 	VBROADCASTSS (DX), Z9
 	VFMADD231PS  Z9, Z8, Z0
@@ -18345,14 +18512,14 @@ kPacks500:
 	ADDQ         $+256, SI
 	LEAQ         (DX)(BX*4), DX
 	SUBQ         $0x04, R12
-	JGE          kPacks500
+	JGE          kPacks509
 
-rest501:
+rest510:
 	ADDQ $0x04, R12
 	SUBQ $0x01, R12
-	JLT  rest503
+	JLT  rest512
 
-steps502:
+steps511:
 	VCVTPH2PS    (SI), Z8
 	VBROADCASTSS (DX), Z9
 	VFMADD231PS  Z9, Z8, Z0
@@ -18370,13 +18537,13 @@ steps502:
 	ADDQ         $+64, SI
 	ADDQ         $+4, DX
 	SUBQ         $0x01, R12
-	JGE          steps502
+	JGE          steps511
 
-rest503:
+rest512:
 	ADDQ    $0x01, R12
 	ADDQ    $+32, R10
 	DECQ    R11
-	JNZ     run499
+	JNZ     run508
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), SI
 	SHLQ    $0x02, SI
@@ -18448,7 +18615,7 @@ multiply:
 	MOVQ runs+64(FP), R11
 	MOVQ runCount+72(FP), R12
 
-run504:
+run513:
 	MOVQ  (R11), R13
 	IMULQ SI, R13
 	ADDQ  a+0(FP), R13
@@ -18465,9 +18632,9 @@ run504:
 	ADDQ  R13, R8
 	MOVQ  16(R11), R13
 	SUBQ  $0x04, R13
-	JLT   rest506
+	JLT   rest515
 
-kPacks505:
+kPacks514:
 	VCVTPH2PS    (DI), Z10
 	VBROADCASTSS (DX), Z11
 	VFMADD231PS  Z11, Z10, Z0
@@ -18548,14 +18715,14 @@ kPacks505:
 	LEAQ         (DX)(SI*4), DX
 	LEAQ         (BX)(SI*4), BX
 	SUBQ         $0x04, R13
-	JGE          kPacks505
+	JGE          kPacks514
 
-rest506:
+rest515:
 	ADDQ $0x04, R13
 	SUBQ $0x01, R13
-	JLT  rest508
+	JLT  rest517
 
-steps507:
+steps516:
 	VCVTPH2PS    (DI), Z10
 	VBROADCASTSS (DX), Z11
 	VFMADD231PS  Z11, Z10, Z0
@@ -18577,13 +18744,13 @@ steps507:
 	ADDQ         $+4, DX
 	ADDQ         $+4, BX
 	SUBQ         $0x01, R13
-	JGE          steps507
+	JGE          steps516
 
-rest508:
+rest517:
 	ADDQ    $0x01, R13
 	ADDQ    $+32, R11
 	DECQ    R12
-	JNZ     run504
+	JNZ     run513
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -18663,7 +18830,7 @@ multiply:
 	MOVQ runs+64(FP), R11
 	MOVQ runCount+72(FP), R12
 
-run509:
+run518:
 	MOVQ  (R11), R13
 	IMULQ SI, R13
 	ADDQ  a+0(FP), R13
@@ -18680,9 +18847,9 @@ run509:
 	ADDQ  R13, R8
 	MOVQ  16(R11), R13
 	SUBQ  $0x04, R13
-	JLT   rest511
+	JLT   rest520
 
-kPacks510:
+kPacks519:
 	VCVTPH2PS    (DI), Z12
 	VBROADCASTSS (DX), Z13
 	VFMADD231PS  Z13, Z12, Z0
@@ -18775,14 +18942,14 @@ kPacks510:
 	LEAQ         (DX)(SI*4), DX
 	LEAQ         (BX)(SI*4), BX
 	SUBQ         $0x04, R13
-	JGE          kPacks510
+	JGE          kPacks519
 
-rest511:
+rest520:
 	ADDQ $0x04, R13
 	SUBQ $0x01, R13
-	JLT  rest513
+	JLT  rest522
 
-steps512:
+steps521:
 	VCVTPH2PS    (DI), Z12
 	VBROADCASTSS (DX), Z13
 	VFMADD231PS  Z13, Z12, Z0
@@ -18807,13 +18974,13 @@ steps512:
 	ADDQ         $+4, DX
 	ADDQ         $+4, BX
 	SUBQ         $0x01, R13
-	JGE          steps512
+	JGE          steps521
 
-rest513:
+rest522:
 	ADDQ    $0x01, R13
 	ADDQ    $+32, R11
 	DECQ    R12
-	JNZ     run509
+	JNZ     run518
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -18901,7 +19068,7 @@ multiply:
 	MOVQ runs+64(FP), R11
 	MOVQ runCount+72(FP), R12
 
-run514:
+run523:
 	MOVQ  (R11), R13
 	IMULQ SI, R13
 	ADDQ  a+0(FP), R13
@@ -18918,9 +19085,9 @@ run514:
 	ADDQ  R13, R8
 	MOVQ  16(R11), R13
 	SUBQ  $0x04, R13
-	JLT   rest516
+	JLT   rest525
 
-kPacks515:
+kPacks524:
 	VCVTPH2PS    (DI), Z14
 	VBROADCASTSS (DX), Z15
 	VFMADD231PS  Z15, Z14, Z0
@@ -19025,14 +19192,14 @@ kPacks515:
 	LEAQ         (DX)(SI*4), DX
 	LEAQ         (BX)(SI*4), BX
 	SUBQ         $0x04, R13
-	JGE          kPacks515
+	JGE          kPacks524
 
-rest516:
+rest525:
 	ADDQ $0x04, R13
 	SUBQ $0x01, R13
-	JLT  rest518
+	JLT  rest527
 
-steps517:
+steps526:
 	VCVTPH2PS    (DI), Z14
 	VBROADCASTSS (DX), Z15
 	VFMADD231PS  Z15, Z14, Z0
@@ -19060,13 +19227,13 @@ steps517:
 	ADDQ         $+4, DX
 	ADDQ         $+4, BX
 	SUBQ         $0x01, R13
-	JGE          steps517
+	JGE          steps526
 
-rest518:
+rest527:
 	ADDQ    $0x01, R13
 	ADDQ    $+32, R11
 	DECQ    R12
-	JNZ     run514
+	JNZ     run523
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -19162,7 +19329,7 @@ multiply:
 	MOVQ runs+64(FP), R11
 	MOVQ runCount+72(FP), R12
 
-run519:
+run528:
 	MOVQ  (R11), R13
 	IMULQ SI, R13
 	ADDQ  a+0(FP), R13
@@ -19179,9 +19346,9 @@ run519:
 	ADDQ  R13, R8
 	MOVQ  16(R11), R13
 	SUBQ  $0x04, R13
-	JLT   rest521
+	JLT   rest530
 
-kPacks520:
+kPacks529:
 	VCVTPH2PS    (DI), Z16
 	VBROADCASTSS (DX), Z17
 	VFMADD231PS  Z17, Z16, Z0
@@ -19298,14 +19465,14 @@ kPacks520:
 	LEAQ         (DX)(SI*4), DX
 	LEAQ         (BX)(SI*4), BX
 	SUBQ         $0x04, R13
-	JGE          kPacks520
+	JGE          kPacks529
 
-rest521:
+rest530:
 	ADDQ $0x04, R13
 	SUBQ $0x01, R13
-	JLT  rest523
+	JLT  rest532
 
-steps522:
+steps531:
 	VCVTPH2PS    (DI), Z16
 	VBROADCASTSS (DX), Z17
 	VFMADD231PS  Z17, Z16, Z0
@@ -19336,13 +19503,13 @@ steps522:
 	ADDQ         $+4, DX
 	ADDQ         $+4, BX
 	SUBQ         $0x01, R13
-	JGE          steps522
+	JGE          steps531
 
-rest523:
+rest532:
 	ADDQ    $0x01, R13
 	ADDQ    $+32, R11
 	DECQ    R12
-	JNZ     run519
+	JNZ     run528
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -19446,7 +19613,7 @@ multiply:
 	MOVQ runs+64(FP), R12
 	MOVQ runCount+72(FP), R13
 
-run524:
+run533:
 	MOVQ  (R12), R14
 	IMULQ DI, R14
 	ADDQ  a+0(FP), R14
@@ -19464,9 +19631,9 @@ run524:
 	ADDQ  R14, R9
 	MOVQ  16(R12), R14
 	SUBQ  $0x04, R14
-	JLT   rest526
+	JLT   rest535
 
-kPacks525:
+kPacks534:
 	VCVTPH2PS    (R8), Z18
 	VBROADCASTSS (DX), Z19
 	VFMADD231PS  Z19, Z18, Z0
@@ -19596,14 +19763,14 @@ kPacks525:
 	LEAQ         (BX)(DI*4), BX
 	LEAQ         (SI)(DI*4), SI
 	SUBQ         $0x04, R14
-	JGE          kPacks525
+	JGE          kPacks534
 
-rest526:
+rest535:
 	ADDQ $0x04, R14
 	SUBQ $0x01, R14
-	JLT  rest528
+	JLT  rest537
 
-steps527:
+steps536:
 	VCVTPH2PS    (R8), Z18
 	VBROADCASTSS (DX), Z19
 	VFMADD231PS  Z19, Z18, Z0
@@ -19638,13 +19805,13 @@ steps527:
 	ADDQ         $+4, BX
 	ADDQ         $+4, SI
 	SUBQ         $0x01, R14
-	JGE          steps527
+	JGE          steps536
 
-rest528:
+rest537:
 	ADDQ    $0x01, R14
 	ADDQ    $+32, R12
 	DECQ    R13
-	JNZ     run524
+	JNZ     run533
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -19756,7 +19923,7 @@ multiply:
 	MOVQ runs+64(FP), R12
 	MOVQ runCount+72(FP), R13
 
-run529:
+run538:
 	MOVQ  (R12), R14
 	IMULQ DI, R14
 	ADDQ  a+0(FP), R14
@@ -19774,9 +19941,9 @@ run529:
 	ADDQ  R14, R9
 	MOVQ  16(R12), R14
 	SUBQ  $0x04, R14
-	JLT   rest531
+	JLT   rest540
 
-kPacks530:
+kPacks539:
 	VCVTPH2PS    (R8), Z20
 	VBROADCASTSS (DX), Z21
 	VFMADD231PS  Z21, Z20, Z0
@@ -19918,14 +20085,14 @@ kPacks530:
 	LEAQ         (BX)(DI*4), BX
 	LEAQ         (SI)(DI*4), SI
 	SUBQ         $0x04, R14
-	JGE          kPacks530
+	JGE          kPacks539
 
-rest531:
+rest540:
 	ADDQ $0x04, R14
 	SUBQ $0x01, R14
-	JLT  rest533
+	JLT  rest542
 
-steps532:
+steps541:
 	VCVTPH2PS    (R8), Z20
 	VBROADCASTSS (DX), Z21
 	VFMADD231PS  Z21, Z20, Z0
@@ -19963,13 +20130,13 @@ steps532:
 	ADDQ         $+4, BX
 	ADDQ         $+4, SI
 	SUBQ         $0x01, R14
-	JGE          steps532
+	JGE          steps541
 
-rest533:
+rest542:
 	ADDQ    $0x01, R14
 	ADDQ    $+32, R12
 	DECQ    R13
-	JNZ     run529
+	JNZ     run538
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -20089,7 +20256,7 @@ multiply:
 	MOVQ runs+64(FP), R12
 	MOVQ runCount+72(FP), R13
 
-run534:
+run543:
 	MOVQ  (R12), R14
 	IMULQ DI, R14
 	ADDQ  a+0(FP), R14
@@ -20107,13 +20274,13 @@ run534:
 	ADDQ  R14, R9
 	MOVQ  16(R12), R14
 	CMPQ  R10, $0x10
-	JGT   eager535
+	JGT   eager544
 	CMPQ  DI, $0x04
-	JNE   eager535
+	JNE   eager544
 	SUBQ  $0x08, R14
-	JLT   rest537
+	JLT   rest546
 
-lean536:
+lean545:
 	VCVTPH2PS    (R8), Z22
 	VBROADCASTSS (DX), Z23
 	VFMADD231PS  Z23, Z22, Z0
@@ -20403,16 +20570,16 @@ lean536:
 	ADDQ         $+32, BX
 	ADDQ         $+32, SI
 	SUBQ         $0x08, R14
-	JGE          lean536
+	JGE          lean545
 
-rest537:
+rest546:
 	ADDQ $0x08, R14
 
-eager535:
+eager544:
 	SUBQ $0x04, R14
-	JLT  rest539
+	JLT  rest548
 
-kPacks538:
+kPacks547:
 	VCVTPH2PS    (R8), Z22
 	VBROADCASTSS (DX), Z23
 	VFMADD231PS  Z23, Z22, Z0
@@ -20566,14 +20733,14 @@ kPacks538:
 	LEAQ         (BX)(DI*4), BX
 	LEAQ         (SI)(DI*4), SI
 	SUBQ         $0x04, R14
-	JGE          kPacks538
+	JGE          kPacks547
 
-rest539:
+rest548:
 	ADDQ $0x04, R14
 	SUBQ $0x01, R14
-	JLT  rest541
+	JLT  rest550
 
-steps540:
+steps549:
 	VCVTPH2PS    (R8), Z22
 	VBROADCASTSS (DX), Z23
 	VFMADD231PS  Z23, Z22, Z0
@@ -20614,13 +20781,13 @@ steps540:
 	ADDQ         $+4, BX
 	ADDQ         $+4, SI
 	SUBQ         $0x01, R14
-	JGE          steps540
+	JGE          steps549
 
-rest541:
+rest550:
 	ADDQ    $0x01, R14
 	ADDQ    $+32, R12
 	DECQ    R13
-	JNZ     run534
+	JNZ     run543
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -20748,7 +20915,7 @@ multiply:
 	MOVQ runs+64(FP), R12
 	MOVQ runCount+72(FP), R13
 
-run542:
+run551:
 	MOVQ  (R12), R14
 	IMULQ DI, R14
 	ADDQ  a+0(FP), R14
@@ -20766,13 +20933,13 @@ run542:
 	ADDQ  R14, R9
 	MOVQ  16(R12), R14
 	CMPQ  R10, $0x10
-	JGT   eager543
+	JGT   eager552
 	CMPQ  DI, $0x04
-	JNE   eager543
+	JNE   eager552
 	SUBQ  $0x08, R14
-	JLT   rest545
+	JLT   rest554
 
-lean544:
+lean553:
 	VCVTPH2PS    (R8), Z24
 	VBROADCASTSS (DX), Z25
 	VFMADD231PS  Z25, Z24, Z0
@@ -21086,16 +21253,16 @@ lean544:
 	ADDQ         $+32, BX
 	ADDQ         $+32, SI
 	SUBQ         $0x08, R14
-	JGE          lean544
+	JGE          lean553
 
-rest545:
+rest554:
 	ADDQ $0x08, R14
 
-eager543:
+eager552:
 	SUBQ $0x04, R14
-	JLT  rest547
+	JLT  rest556
 
-kPacks546:
+kPacks555:
 	VCVTPH2PS    (R8), Z24
 	VBROADCASTSS (DX), Z25
 	VFMADD231PS  Z25, Z24, Z0
@@ -21261,14 +21428,14 @@ kPacks546:
 	LEAQ         (BX)(DI*4), BX
 	LEAQ         (SI)(DI*4), SI
 	SUBQ         $0x04, R14
-	JGE          kPacks546
+	JGE          kPacks555
 
-rest547:
+rest556:
 	ADDQ $0x04, R14
 	SUBQ $0x01, R14
-	JLT  rest549
+	JLT  rest558
 
-steps548:
+steps557:
 	VCVTPH2PS    (R8), Z24
 	VBROADCASTSS (DX), Z25
 	VFMADD231PS  Z25, Z24, Z0
@@ -21312,13 +21479,13 @@ steps548:
 	ADDQ         $+4, BX
 	ADDQ         $+4, SI
 	SUBQ         $0x01, R14
-	JGE          steps548
+	JGE          steps557
 
-rest549:
+rest558:
 	ADDQ    $0x01, R14
 	ADDQ    $+32, R12
 	DECQ    R13
-	JNZ     run542
+	JNZ     run551
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -21379,7 +21546,7 @@ TEXT ·macroKernelF16AVX512(SB), $0-73
 	IMUL3Q $0x0c, R8, R8
 	MOVQ   groups+40(FP), R9
 
-group550:
+group559:
 	CMPB    accumulate+72(FP), $0x00
 	JEQ     clear
 	MOVQ    c+16(FP), DX
@@ -21454,9 +21621,9 @@ multiply:
 	MOVQ b+8(FP), BX
 	MOVQ depth+48(FP), R10
 	SUBQ $0x08, R10
-	JLT  rest552
+	JLT  rest561
 
-steps551:
+steps560:
 	VCVTPH2PS    (BX), Z24
 	VBROADCASTSS (DX), Z25
 	VFMADD231PS  Z25, Z24, Z0
@@ -21768,14 +21935,14 @@ steps551:
 	ADDQ         $+512, BX
 	ADDQ         $+384, DX
 	SUBQ         $0x08, R10
-	JGE          steps551
+	JGE          steps560
 
-rest552:
+rest561:
 	ADDQ $0x08, R10
 	SUBQ $0x04, R10
-	JLT  rest554
+	JLT  rest563
 
-steps553:
+steps562:
 	VCVTPH2PS    (BX), Z24
 	VBROADCASTSS (DX), Z25
 	VFMADD231PS  Z25, Z24, Z0
@@ -21933,14 +22100,14 @@ steps553:
 	ADDQ         $+256, BX
 	ADDQ         $+192, DX
 	SUBQ         $0x04, R10
-	JGE          steps553
+	JGE          steps562
 
-rest554:
+rest563:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest556
+	JLT  rest565
 
-steps555:
+steps564:
 	VCVTPH2PS    (BX), Z24
 	VBROADCASTSS (DX), Z25
 	VFMADD231PS  Z25, Z24, Z0
@@ -21982,9 +22149,9 @@ steps555:
 	ADDQ         $+64, BX
 	ADDQ         $+4, DX
 	SUBQ         $0x01, R10
-	JGE          steps555
+	JGE          steps564
 
-rest556:
+rest565:
 	ADDQ    $0x01, R10
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+32(FP), BX
@@ -22028,7 +22195,7 @@ rest556:
 	ADDQ    CX, AX
 	ADDQ    R8, c+16(FP)
 	DECQ    R9
-	JNZ     group550
+	JNZ     group559
 	VZEROUPPER
 	RET
 
@@ -22060,7 +22227,7 @@ multiply:
 	MOVQ runs+64(FP), R8
 	MOVQ runCount+72(FP), R9
 
-run557:
+run566:
 	MOVQ  (R8), R10
 	IMULQ CX, R10
 	ADDQ  a+0(FP), R10
@@ -22076,9 +22243,9 @@ run557:
 	ADDQ  R10, BX
 	MOVQ  16(R8), R10
 	SUBQ  $0x04, R10
-	JLT   rest559
+	JLT   rest568
 
-kPacks558:
+kPacks567:
 	VPMOVZXWD    (DX), Z2
 	VPSLLD       $0x10, Z2, Z2
 	VBROADCASTSS (AX), Z3
@@ -22118,14 +22285,14 @@ kPacks558:
 	ADDQ         $+256, DX
 	LEAQ         (AX)(CX*4), AX
 	SUBQ         $0x04, R10
-	JGE          kPacks558
+	JGE          kPacks567
 
-rest559:
+rest568:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest561
+	JLT  rest570
 
-steps560:
+steps569:
 	VPMOVZXWD    (DX), Z2
 	VPSLLD       $0x10, Z2, Z2
 	VBROADCASTSS (AX), Z3
@@ -22136,13 +22303,13 @@ steps560:
 	ADDQ         $+64, DX
 	ADDQ         $+4, AX
 	SUBQ         $0x01, R10
-	JGE          steps560
+	JGE          steps569
 
-rest561:
+rest570:
 	ADDQ    $0x01, R10
 	ADDQ    $+32, R8
 	DECQ    R9
-	JNZ     run557
+	JNZ     run566
 	MOVQ    c+16(FP), AX
 	MOVQ    cStride+40(FP), DX
 	SHLQ    $0x02, DX
@@ -22188,7 +22355,7 @@ multiply:
 	MOVQ runs+64(FP), R8
 	MOVQ runCount+72(FP), R9
 
-run562:
+run571:
 	MOVQ  (R8), R10
 	IMULQ CX, R10
 	ADDQ  a+0(FP), R10
@@ -22204,9 +22371,9 @@ run562:
 	ADDQ  R10, BX
 	MOVQ  16(R8), R10
 	SUBQ  $0x04, R10
-	JLT   rest564
+	JLT   rest573
 
-kPacks563:
+kPacks572:
 	VPMOVZXWD    (DX), Z4
 	VPSLLD       $0x10, Z4, Z4
 	VBROADCASTSS (AX), Z5
@@ -22274,14 +22441,14 @@ kPacks563:
 	ADDQ         $+256, DX
 	LEAQ         (AX)(CX*4), AX
 	SUBQ         $0x04, R10
-	JGE          kPacks563
+	JGE          kPacks572
 
-rest564:
+rest573:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest566
+	JLT  rest575
 
-steps565:
+steps574:
 	VPMOVZXWD    (DX), Z4
 	VPSLLD       $0x10, Z4, Z4
 	VBROADCASTSS (AX), Z5
@@ -22298,13 +22465,13 @@ steps565:
 	ADDQ         $+64, DX
 	ADDQ         $+4, AX
 	SUBQ         $0x01, R10
-	JGE          steps565
+	JGE          steps574
 
-rest566:
+rest575:
 	ADDQ    $0x01, R10
 	ADDQ    $+32, R8
 	DECQ    R9
-	JNZ     run562
+	JNZ     run571
 	MOVQ    c+16(FP), AX
 	MOVQ    cStride+40(FP), DX
 	SHLQ    $0x02, DX
@@ -22362,7 +22529,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run567:
+run576:
 	MOVQ  (R9), R11
 	IMULQ CX, R11
 	ADDQ  a+0(FP), R11
@@ -22378,9 +22545,9 @@ run567:
 	ADDQ  R11, BX
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest569
+	JLT   rest578
 
-kPacks568:
+kPacks577:
 	VPMOVZXWD    (DX), Z8
 	VPSLLD       $0x10, Z8, Z8
 	VBROADCASTSS (AX), Z9
@@ -22504,14 +22671,14 @@ kPacks568:
 	ADDQ         $+256, DX
 	LEAQ         (AX)(CX*4), AX
 	SUBQ         $0x04, R11
-	JGE          kPacks568
+	JGE          kPacks577
 
-rest569:
+rest578:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest571
+	JLT  rest580
 
-steps570:
+steps579:
 	VPMOVZXWD    (DX), Z8
 	VPSLLD       $0x10, Z8, Z8
 	VBROADCASTSS (AX), Z9
@@ -22540,13 +22707,13 @@ steps570:
 	ADDQ         $+64, DX
 	ADDQ         $+4, AX
 	SUBQ         $0x01, R11
-	JGE          steps570
+	JGE          steps579
 
-rest571:
+rest580:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run567
+	JNZ     run576
 	MOVQ    c+16(FP), AX
 	MOVQ    cStride+40(FP), DX
 	SHLQ    $0x02, DX
@@ -22602,7 +22769,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run572:
+run581:
 	MOVQ  (R9), R11
 	IMULQ DX, R11
 	ADDQ  a+0(FP), R11
@@ -22618,9 +22785,9 @@ run572:
 	ADDQ  R11, SI
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest574
+	JLT   rest583
 
-kPacks573:
+kPacks582:
 	VPMOVZXWD    (BX), Z4
 	VPSLLD       $0x10, Z4, Z4
 	VBROADCASTSS (CX), Z5
@@ -22672,14 +22839,14 @@ kPacks573:
 	ADDQ         $+256, BX
 	LEAQ         (CX)(DX*4), CX
 	SUBQ         $0x04, R11
-	JGE          kPacks573
+	JGE          kPacks582
 
-rest574:
+rest583:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest576
+	JLT  rest585
 
-steps575:
+steps584:
 	VPMOVZXWD    (BX), Z4
 	VPSLLD       $0x10, Z4, Z4
 	VBROADCASTSS (CX), Z5
@@ -22693,13 +22860,13 @@ steps575:
 	ADDQ         $+64, BX
 	ADDQ         $+4, CX
 	SUBQ         $0x01, R11
-	JGE          steps575
+	JGE          steps584
 
-rest576:
+rest585:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run572
+	JNZ     run581
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -22757,7 +22924,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run577:
+run586:
 	MOVQ  (R9), R11
 	IMULQ DX, R11
 	ADDQ  a+0(FP), R11
@@ -22773,9 +22940,9 @@ run577:
 	ADDQ  R11, SI
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest579
+	JLT   rest588
 
-kPacks578:
+kPacks587:
 	VPMOVZXWD    (BX), Z8
 	VPSLLD       $0x10, Z8, Z8
 	VBROADCASTSS (CX), Z9
@@ -22863,14 +23030,14 @@ kPacks578:
 	ADDQ         $+256, BX
 	LEAQ         (CX)(DX*4), CX
 	SUBQ         $0x04, R11
-	JGE          kPacks578
+	JGE          kPacks587
 
-rest579:
+rest588:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest581
+	JLT  rest590
 
-steps580:
+steps589:
 	VPMOVZXWD    (BX), Z8
 	VPSLLD       $0x10, Z8, Z8
 	VBROADCASTSS (CX), Z9
@@ -22892,13 +23059,13 @@ steps580:
 	ADDQ         $+64, BX
 	ADDQ         $+4, CX
 	SUBQ         $0x01, R11
-	JGE          steps580
+	JGE          steps589
 
-rest581:
+rest590:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run577
+	JNZ     run586
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -22958,7 +23125,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run582:
+run591:
 	MOVQ  (R9), R11
 	IMULQ DX, R11
 	ADDQ  a+0(FP), R11
@@ -22974,9 +23141,9 @@ run582:
 	ADDQ  R11, SI
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest584
+	JLT   rest593
 
-kPacks583:
+kPacks592:
 	VPMOVZXWD    (BX), Z6
 	VPSLLD       $0x10, Z6, Z6
 	VBROADCASTSS (CX), Z7
@@ -23040,14 +23207,14 @@ kPacks583:
 	ADDQ         $+256, BX
 	LEAQ         (CX)(DX*4), CX
 	SUBQ         $0x04, R11
-	JGE          kPacks583
+	JGE          kPacks592
 
-rest584:
+rest593:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest586
+	JLT  rest595
 
-steps585:
+steps594:
 	VPMOVZXWD    (BX), Z6
 	VPSLLD       $0x10, Z6, Z6
 	VBROADCASTSS (CX), Z7
@@ -23064,13 +23231,13 @@ steps585:
 	ADDQ         $+64, BX
 	ADDQ         $+4, CX
 	SUBQ         $0x01, R11
-	JGE          steps585
+	JGE          steps594
 
-rest586:
+rest595:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run582
+	JNZ     run591
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -23140,7 +23307,7 @@ multiply:
 	MOVQ runs+64(FP), R9
 	MOVQ runCount+72(FP), R10
 
-run587:
+run596:
 	MOVQ  (R9), R11
 	IMULQ DX, R11
 	ADDQ  a+0(FP), R11
@@ -23156,9 +23323,9 @@ run587:
 	ADDQ  R11, SI
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest589
+	JLT   rest598
 
-kPacks588:
+kPacks597:
 	VPMOVZXWD    (BX), Z12
 	VPSLLD       $0x10, Z12, Z12
 	VBROADCASTSS (CX), Z13
@@ -23266,14 +23433,14 @@ kPacks588:
 	ADDQ         $+256, BX
 	LEAQ         (CX)(DX*4), CX
 	SUBQ         $0x04, R11
-	JGE          kPacks588
+	JGE          kPacks597
 
-rest589:
+rest598:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest591
+	JLT  rest600
 
-steps590:
+steps599:
 	VPMOVZXWD    (BX), Z12
 	VPSLLD       $0x10, Z12, Z12
 	VBROADCASTSS (CX), Z13
@@ -23300,13 +23467,13 @@ steps590:
 	ADDQ         $+64, BX
 	ADDQ         $+4, CX
 	SUBQ         $0x01, R11
-	JGE          steps590
+	JGE          steps599
 
-rest591:
+rest600:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run587
+	JNZ     run596
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -23377,7 +23544,7 @@ multiply:
 	MOVQ runs+64(FP), R10
 	MOVQ runCount+72(FP), R11
 
-run592:
+run601:
 	MOVQ  (R10), R12
 	IMULQ BX, R12
 	ADDQ  a+0(FP), R12
@@ -23393,9 +23560,9 @@ run592:
 	ADDQ  R12, DI
 	MOVQ  16(R10), R12
 	SUBQ  $0x04, R12
-	JLT   rest594
+	JLT   rest603
 
-kPacks593:
+kPacks602:
 	VPMOVZXWD    (SI), Z8
 	VPSLLD       $0x10, Z8, Z8
 	VBROADCASTSS (DX), Z9
@@ -23471,14 +23638,14 @@ kPacks593:
 	ADDQ         $+256, SI
 	LEAQ         (DX)(BX*4), DX
 	SUBQ         $0x04, R12
-	JGE          kPacks593
+	JGE          kPacks602
 
-rest594:
+rest603:
 	ADDQ $0x04, R12
 	SUBQ $0x01, R12
-	JLT  rest596
+	JLT  rest605
 
-steps595:
+steps604:
 	VPMOVZXWD    (SI), Z8
 	VPSLLD       $0x10, Z8, Z8
 	VBROADCASTSS (DX), Z9
@@ -23498,13 +23665,13 @@ steps595:
 	ADDQ         $+64, SI
 	ADDQ         $+4, DX
 	SUBQ         $0x01, R12
-	JGE          steps595
+	JGE          steps604
 
-rest596:
+rest605:
 	ADDQ    $0x01, R12
 	ADDQ    $+32, R10
 	DECQ    R11
-	JNZ     run592
+	JNZ     run601
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), SI
 	SHLQ    $0x02, SI
@@ -23576,7 +23743,7 @@ multiply:
 	MOVQ runs+64(FP), R11
 	MOVQ runCount+72(FP), R12
 
-run597:
+run606:
 	MOVQ  (R11), R13
 	IMULQ SI, R13
 	ADDQ  a+0(FP), R13
@@ -23593,9 +23760,9 @@ run597:
 	ADDQ  R13, R8
 	MOVQ  16(R11), R13
 	SUBQ  $0x04, R13
-	JLT   rest599
+	JLT   rest608
 
-kPacks598:
+kPacks607:
 	VPMOVZXWD    (DI), Z10
 	VPSLLD       $0x10, Z10, Z10
 	VBROADCASTSS (DX), Z11
@@ -23684,14 +23851,14 @@ kPacks598:
 	LEAQ         (DX)(SI*4), DX
 	LEAQ         (BX)(SI*4), BX
 	SUBQ         $0x04, R13
-	JGE          kPacks598
+	JGE          kPacks607
 
-rest599:
+rest608:
 	ADDQ $0x04, R13
 	SUBQ $0x01, R13
-	JLT  rest601
+	JLT  rest610
 
-steps600:
+steps609:
 	VPMOVZXWD    (DI), Z10
 	VPSLLD       $0x10, Z10, Z10
 	VBROADCASTSS (DX), Z11
@@ -23715,13 +23882,13 @@ steps600:
 	ADDQ         $+4, DX
 	ADDQ         $+4, BX
 	SUBQ         $0x01, R13
-	JGE          steps600
+	JGE          steps609
 
-rest601:
+rest610:
 	ADDQ    $0x01, R13
 	ADDQ    $+32, R11
 	DECQ    R12
-	JNZ     run597
+	JNZ     run606
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -23801,7 +23968,7 @@ multiply:
 	MOVQ runs+64(FP), R11
 	MOVQ runCount+72(FP), R12
 
-run602:
+run611:
 	MOVQ  (R11), R13
 	IMULQ SI, R13
 	ADDQ  a+0(FP), R13
@@ -23818,9 +23985,9 @@ run602:
 	ADDQ  R13, R8
 	MOVQ  16(R11), R13
 	SUBQ  $0x04, R13
-	JLT   rest604
+	JLT   rest613
 
-kPacks603:
+kPacks612:
 	VPMOVZXWD    (DI), Z12
 	VPSLLD       $0x10, Z12, Z12
 	VBROADCASTSS (DX), Z13
@@ -23921,14 +24088,14 @@ kPacks603:
 	LEAQ         (DX)(SI*4), DX
 	LEAQ         (BX)(SI*4), BX
 	SUBQ         $0x04, R13
-	JGE          kPacks603
+	JGE          kPacks612
 
-rest604:
+rest613:
 	ADDQ $0x04, R13
 	SUBQ $0x01, R13
-	JLT  rest606
+	JLT  rest615
 
-steps605:
+steps614:
 	VPMOVZXWD    (DI), Z12
 	VPSLLD       $0x10, Z12, Z12
 	VBROADCASTSS (DX), Z13
@@ -23955,13 +24122,13 @@ steps605:
 	ADDQ         $+4, DX
 	ADDQ         $+4, BX
 	SUBQ         $0x01, R13
-	JGE          steps605
+	JGE          steps614
 
-rest606:
+rest615:
 	ADDQ    $0x01, R13
 	ADDQ    $+32, R11
 	DECQ    R12
-	JNZ     run602
+	JNZ     run611
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -24049,7 +24216,7 @@ multiply:
 	MOVQ runs+64(FP), R11
 	MOVQ runCount+72(FP), R12
 
-run607:
+run616:
 	MOVQ  (R11), R13
 	IMULQ SI, R13
 	ADDQ  a+0(FP), R13
@@ -24066,9 +24233,9 @@ run607:
 	ADDQ  R13, R8
 	MOVQ  16(R11), R13
 	SUBQ  $0x04, R13
-	JLT   rest609
+	JLT   rest618
 
-kPacks608:
+kPacks617:
 	VPMOVZXWD    (DI), Z14
 	VPSLLD       $0x10, Z14, Z14
 	VBROADCASTSS (DX), Z15
@@ -24181,14 +24348,14 @@ kPacks608:
 	LEAQ         (DX)(SI*4), DX
 	LEAQ         (BX)(SI*4), BX
 	SUBQ         $0x04, R13
-	JGE          kPacks608
+	JGE          kPacks617
 
-rest609:
+rest618:
 	ADDQ $0x04, R13
 	SUBQ $0x01, R13
-	JLT  rest611
+	JLT  rest620
 
-steps610:
+steps619:
 	VPMOVZXWD    (DI), Z14
 	VPSLLD       $0x10, Z14, Z14
 	VBROADCASTSS (DX), Z15
@@ -24218,13 +24385,13 @@ steps610:
 	ADDQ         $+4, DX
 	ADDQ         $+4, BX
 	SUBQ         $0x01, R13
-	JGE          steps610
+	JGE          steps619
 
-rest611:
+rest620:
 	ADDQ    $0x01, R13
 	ADDQ    $+32, R11
 	DECQ    R12
-	JNZ     run607
+	JNZ     run616
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -24320,7 +24487,7 @@ multiply:
 	MOVQ runs+64(FP), R11
 	MOVQ runCount+72(FP), R12
 
-run612:
+run621:
 	MOVQ  (R11), R13
 	IMULQ SI, R13
 	ADDQ  a+0(FP), R13
@@ -24337,9 +24504,9 @@ run612:
 	ADDQ  R13, R8
 	MOVQ  16(R11), R13
 	SUBQ  $0x04, R13
-	JLT   rest614
+	JLT   rest623
 
-kPacks613:
+kPacks622:
 	VPMOVZXWD    (DI), Z16
 	VPSLLD       $0x10, Z16, Z16
 	VBROADCASTSS (DX), Z17
@@ -24464,14 +24631,14 @@ kPacks613:
 	LEAQ         (DX)(SI*4), DX
 	LEAQ         (BX)(SI*4), BX
 	SUBQ         $0x04, R13
-	JGE          kPacks613
+	JGE          kPacks622
 
-rest614:
+rest623:
 	ADDQ $0x04, R13
 	SUBQ $0x01, R13
-	JLT  rest616
+	JLT  rest625
 
-steps615:
+steps624:
 	VPMOVZXWD    (DI), Z16
 	VPSLLD       $0x10, Z16, Z16
 	VBROADCASTSS (DX), Z17
@@ -24504,13 +24671,13 @@ steps615:
 	ADDQ         $+4, DX
 	ADDQ         $+4, BX
 	SUBQ         $0x01, R13
-	JGE          steps615
+	JGE          steps624
 
-rest616:
+rest625:
 	ADDQ    $0x01, R13
 	ADDQ    $+32, R11
 	DECQ    R12
-	JNZ     run612
+	JNZ     run621
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -24614,7 +24781,7 @@ multiply:
 	MOVQ runs+64(FP), R12
 	MOVQ runCount+72(FP), R13
 
-run617:
+run626:
 	MOVQ  (R12), R14
 	IMULQ DI, R14
 	ADDQ  a+0(FP), R14
@@ -24632,9 +24799,9 @@ run617:
 	ADDQ  R14, R9
 	MOVQ  16(R12), R14
 	SUBQ  $0x04, R14
-	JLT   rest619
+	JLT   rest628
 
-kPacks618:
+kPacks627:
 	VPMOVZXWD    (R8), Z18
 	VPSLLD       $0x10, Z18, Z18
 	VBROADCASTSS (DX), Z19
@@ -24772,14 +24939,14 @@ kPacks618:
 	LEAQ         (BX)(DI*4), BX
 	LEAQ         (SI)(DI*4), SI
 	SUBQ         $0x04, R14
-	JGE          kPacks618
+	JGE          kPacks627
 
-rest619:
+rest628:
 	ADDQ $0x04, R14
 	SUBQ $0x01, R14
-	JLT  rest621
+	JLT  rest630
 
-steps620:
+steps629:
 	VPMOVZXWD    (R8), Z18
 	VPSLLD       $0x10, Z18, Z18
 	VBROADCASTSS (DX), Z19
@@ -24816,13 +24983,13 @@ steps620:
 	ADDQ         $+4, BX
 	ADDQ         $+4, SI
 	SUBQ         $0x01, R14
-	JGE          steps620
+	JGE          steps629
 
-rest621:
+rest630:
 	ADDQ    $0x01, R14
 	ADDQ    $+32, R12
 	DECQ    R13
-	JNZ     run617
+	JNZ     run626
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -24934,7 +25101,7 @@ multiply:
 	MOVQ runs+64(FP), R12
 	MOVQ runCount+72(FP), R13
 
-run622:
+run631:
 	MOVQ  (R12), R14
 	IMULQ DI, R14
 	ADDQ  a+0(FP), R14
@@ -24952,9 +25119,9 @@ run622:
 	ADDQ  R14, R9
 	MOVQ  16(R12), R14
 	SUBQ  $0x04, R14
-	JLT   rest624
+	JLT   rest633
 
-kPacks623:
+kPacks632:
 	VPMOVZXWD    (R8), Z20
 	VPSLLD       $0x10, Z20, Z20
 	VBROADCASTSS (DX), Z21
@@ -25104,14 +25271,14 @@ kPacks623:
 	LEAQ         (BX)(DI*4), BX
 	LEAQ         (SI)(DI*4), SI
 	SUBQ         $0x04, R14
-	JGE          kPacks623
+	JGE          kPacks632
 
-rest624:
+rest633:
 	ADDQ $0x04, R14
 	SUBQ $0x01, R14
-	JLT  rest626
+	JLT  rest635
 
-steps625:
+steps634:
 	VPMOVZXWD    (R8), Z20
 	VPSLLD       $0x10, Z20, Z20
 	VBROADCASTSS (DX), Z21
@@ -25151,13 +25318,13 @@ steps625:
 	ADDQ         $+4, BX
 	ADDQ         $+4, SI
 	SUBQ         $0x01, R14
-	JGE          steps625
+	JGE          steps634
 
-rest626:
+rest635:
 	ADDQ    $0x01, R14
 	ADDQ    $+32, R12
 	DECQ    R13
-	JNZ     run622
+	JNZ     run631
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -25277,7 +25444,7 @@ multiply:
 	MOVQ runs+64(FP), R12
 	MOVQ runCount+72(FP), R13
 
-run627:
+run636:
 	MOVQ  (R12), R14
 	IMULQ DI, R14
 	ADDQ  a+0(FP), R14
@@ -25295,13 +25462,13 @@ run627:
 	ADDQ  R14, R9
 	MOVQ  16(R12), R14
 	CMPQ  R10, $0x10
-	JGT   eager628
+	JGT   eager637
 	CMPQ  DI, $0x04
-	JNE   eager628
+	JNE   eager637
 	SUBQ  $0x08, R14
-	JLT   rest630
+	JLT   rest639
 
-lean629:
+lean638:
 	VPMOVZXWD    (R8), Z22
 	VPSLLD       $0x10, Z22, Z22
 	VBROADCASTSS (DX), Z23
@@ -25607,16 +25774,16 @@ lean629:
 	ADDQ         $+32, BX
 	ADDQ         $+32, SI
 	SUBQ         $0x08, R14
-	JGE          lean629
+	JGE          lean638
 
-rest630:
+rest639:
 	ADDQ $0x08, R14
 
-eager628:
+eager637:
 	SUBQ $0x04, R14
-	JLT  rest632
+	JLT  rest641
 
-kPacks631:
+kPacks640:
 	VPMOVZXWD    (R8), Z22
 	VPSLLD       $0x10, Z22, Z22
 	VBROADCASTSS (DX), Z23
@@ -25778,14 +25945,14 @@ kPacks631:
 	LEAQ         (BX)(DI*4), BX
 	LEAQ         (SI)(DI*4), SI
 	SUBQ         $0x04, R14
-	JGE          kPacks631
+	JGE          kPacks640
 
-rest632:
+rest641:
 	ADDQ $0x04, R14
 	SUBQ $0x01, R14
-	JLT  rest634
+	JLT  rest643
 
-steps633:
+steps642:
 	VPMOVZXWD    (R8), Z22
 	VPSLLD       $0x10, Z22, Z22
 	VBROADCASTSS (DX), Z23
@@ -25828,13 +25995,13 @@ steps633:
 	ADDQ         $+4, BX
 	ADDQ         $+4, SI
 	SUBQ         $0x01, R14
-	JGE          steps633
+	JGE          steps642
 
-rest634:
+rest643:
 	ADDQ    $0x01, R14
 	ADDQ    $+32, R12
 	DECQ    R13
-	JNZ     run627
+	JNZ     run636
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -25962,7 +26129,7 @@ multiply:
 	MOVQ runs+64(FP), R12
 	MOVQ runCount+72(FP), R13
 
-run635:
+run644:
 	MOVQ  (R12), R14
 	IMULQ DI, R14
 	ADDQ  a+0(FP), R14
@@ -25980,13 +26147,13 @@ run635:
 	ADDQ  R14, R9
 	MOVQ  16(R12), R14
 	CMPQ  R10, $0x10
-	JGT   eager636
+	JGT   eager645
 	CMPQ  DI, $0x04
-	JNE   eager636
+	JNE   eager645
 	SUBQ  $0x08, R14
-	JLT   rest638
+	JLT   rest647
 
-lean637:
+lean646:
 	VPMOVZXWD    (R8), Z24
 	VPSLLD       $0x10, Z24, Z24
 	VBROADCASTSS (DX), Z25
@@ -26316,16 +26483,16 @@ lean637:
 	ADDQ         $+32, BX
 	ADDQ         $+32, SI
 	SUBQ         $0x08, R14
-	JGE          lean637
+	JGE          lean646
 
-rest638:
+rest647:
 	ADDQ $0x08, R14
 
-eager636:
+eager645:
 	SUBQ $0x04, R14
-	JLT  rest640
+	JLT  rest649
 
-kPacks639:
+kPacks648:
 	VPMOVZXWD    (R8), Z24
 	VPSLLD       $0x10, Z24, Z24
 	VBROADCASTSS (DX), Z25
@@ -26499,14 +26666,14 @@ kPacks639:
 	LEAQ         (BX)(DI*4), BX
 	LEAQ         (SI)(DI*4), SI
 	SUBQ         $0x04, R14
-	JGE          kPacks639
+	JGE          kPacks648
 
-rest640:
+rest649:
 	ADDQ $0x04, R14
 	SUBQ $0x01, R14
-	JLT  rest642
+	JLT  rest651
 
-steps641:
+steps650:
 	VPMOVZXWD    (R8), Z24
 	VPSLLD       $0x10, Z24, Z24
 	VBROADCASTSS (DX), Z25
@@ -26552,13 +26719,13 @@ steps641:
 	ADDQ         $+4, BX
 	ADDQ         $+4, SI
 	SUBQ         $0x01, R14
-	JGE          steps641
+	JGE          steps650
 
-rest642:
+rest651:
 	ADDQ    $0x01, R14
 	ADDQ    $+32, R12
 	DECQ    R13
-	JNZ     run635
+	JNZ     run644
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+40(FP), BX
 	SHLQ    $0x02, BX
@@ -26619,7 +26786,7 @@ TEXT ·macroKernelBF16AVX512(SB), $0-73
 	IMUL3Q $0x0c, R8, R8
 	MOVQ   groups+40(FP), R9
 
-group643:
+group652:
 	CMPB    accumulate+72(FP), $0x00
 	JEQ     clear
 	MOVQ    c+16(FP), DX
@@ -26694,9 +26861,9 @@ multiply:
 	MOVQ b+8(FP), BX
 	MOVQ depth+48(FP), R10
 	SUBQ $0x08, R10
-	JLT  rest645
+	JLT  rest654
 
-steps644:
+steps653:
 	VPMOVZXWD    (BX), Z24
 	VPSLLD       $0x10, Z24, Z24
 	VBROADCASTSS (DX), Z25
@@ -27024,14 +27191,14 @@ steps644:
 	ADDQ         $+512, BX
 	ADDQ         $+384, DX
 	SUBQ         $0x08, R10
-	JGE          steps644
+	JGE          steps653
 
-rest645:
+rest654:
 	ADDQ $0x08, R10
 	SUBQ $0x04, R10
-	JLT  rest647
+	JLT  rest656
 
-steps646:
+steps655:
 	VPMOVZXWD    (BX), Z24
 	VPSLLD       $0x10, Z24, Z24
 	VBROADCASTSS (DX), Z25
@@ -27197,14 +27364,14 @@ steps646:
 	ADDQ         $+256, BX
 	ADDQ         $+192, DX
 	SUBQ         $0x04, R10
-	JGE          steps646
+	JGE          steps655
 
-rest647:
+rest656:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest649
+	JLT  rest658
 
-steps648:
+steps657:
 	VPMOVZXWD    (BX), Z24
 	VPSLLD       $0x10, Z24, Z24
 	VBROADCASTSS (DX), Z25
@@ -27248,9 +27415,9 @@ steps648:
 	ADDQ         $+64, BX
 	ADDQ         $+4, DX
 	SUBQ         $0x01, R10
-	JGE          steps648
+	JGE          steps657
 
-rest649:
+rest658:
 	ADDQ    $0x01, R10
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+32(FP), BX
@@ -27294,6 +27461,6 @@ rest649:
 	ADDQ    CX, AX
 	ADDQ    R8, c+16(FP)
 	DECQ    R9
-	JNZ     group643
+	JNZ     group652
 	VZEROUPPER
 	RET

@@ -53,6 +53,7 @@ func (k *Kernels) useAVX2() {
 	k.blocks[op.Mul] = blockMulAVX2
 	k.fill = fillAVX2
 	k.narrow = narrowAVX2
+	k.widen = widenAVX2
 	k.gateClamped = gateClampedAVX2
 	k.where = whereAVX2
 	k.sum = sumAVX2
@@ -79,6 +80,7 @@ func (k *Kernels) useAVX2() {
 	k.signalInputTransform = signalInputTransformAVX2
 	k.signalOutputTransform = signalOutputTransformAVX2
 	k.delta = deltaAVX2
+	k.scan = scanAVX2
 	k.quantizeBlock = quantizeBlockAVX2
 	k.dequantize[ByColumn] = dequantizeByColumnAVX2
 	k.dequantize[ByRow] = dequantizeByRowAVX2

@@ -53,6 +53,7 @@ func (k *Kernels) useAVX512() {
 	k.blocks[op.Mul] = blockMulAVX512
 	k.fill = fillAVX512
 	k.narrow = narrowAVX512
+	k.widen = widenAVX512
 	k.gateClamped = gateClampedAVX512
 	k.where = whereAVX512
 	k.sum = sumAVX512
@@ -79,6 +80,7 @@ func (k *Kernels) useAVX512() {
 	k.signalInputTransform = signalInputTransformAVX512
 	k.signalOutputTransform = signalOutputTransformAVX512
 	k.delta = deltaAVX512
+	k.scan = scanAVX512
 	k.quantizeBlock = quantizeBlockAVX512
 	k.dequantize[ByColumn] = dequantizeByColumnAVX512
 	k.dequantize[ByRow] = dequantizeByRowAVX512

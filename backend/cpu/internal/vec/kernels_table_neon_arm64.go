@@ -53,6 +53,7 @@ func (k *Kernels) useNEON() {
 	k.blocks[op.Mul] = blockMulNEON
 	k.fill = fillNEON
 	k.narrow = narrowNEON
+	k.widen = widenNEON
 	k.gateClamped = gateClampedNEON
 	k.where = whereNEON
 	k.sum = sumNEON
@@ -79,6 +80,7 @@ func (k *Kernels) useNEON() {
 	k.signalInputTransform = signalInputTransformNEON
 	k.signalOutputTransform = signalOutputTransformNEON
 	k.delta = deltaNEON
+	k.scan = scanNEON
 	k.quantizeBlock = quantizeBlockNEON
 	k.dequantize[ByColumn] = dequantizeByColumnNEON
 	k.dequantize[ByRow] = dequantizeByRowNEON

@@ -29,6 +29,11 @@ func (k *Kernels) Narrow(dst []uint16, x []float32) {
 	k.narrow(dst[:RoundUp(len(x), k.PanelWidth)], x)
 }
 
+// Widen converts F16 to fill dst, which is one or more rows of a panel.
+func (k *Kernels) Widen(dst []float32, x []uint16) {
+	k.widen(&dst[0], &x[:len(dst)][0], len(dst)/k.PanelWidth)
+}
+
 // Copy copies a block of src, which must not overlap dst.
 func (k *Kernels) Copy(dst, src Matrix, rows, columns int) {
 	if rows > 0 && columns > 0 {

@@ -7,6 +7,7 @@ import (
 	"github.com/x448/float16"
 
 	"github.com/heddle/heddle/internal/op"
+	"github.com/heddle/heddle/internal/view"
 )
 
 // usePortable installs the twins in plain Go, which say what each kernel does.
@@ -18,7 +19,7 @@ func (k *Kernels) usePortable() {
 	k.usePortableRounded()
 	k.usePortableImages()
 	k.usePortableStrips()
-	k.delta = portableDelta
+	k.delta, k.scan = portableDelta, portableScan
 }
 
 func (k *Kernels) usePortableRows() {
@@ -120,6 +121,9 @@ func (k *Kernels) usePortableMoves() {
 		for i, index := range indices {
 			dst[i] = x[min(uint(uint32(index)), uint(len(x)-1))]
 		}
+	}
+	k.widen = func(dst *float32, src *uint16, panelRows int) {
+		F16.Widen(unsafe.Slice(dst, panelRows*portableWidth), view.Bytes(unsafe.Slice(src, panelRows*portableWidth)), 1)
 	}
 	k.narrow = func(dst []uint16, x []float32) {
 		for i, e := range x {

@@ -42,9 +42,11 @@ type Kernels struct {
 	rotatePairs, rotateHalves func(dst, x, cosSin []float32)
 
 	delta func(state *float32, value, query, key []float32, decay, rate, overlap float32)
+	scan  func(state *float32, y, x, b, c []float32, decay, step, skip float32)
 
 	fill      func(dst []float32, x float32)
 	narrow    func(dst []uint16, x []float32)
+	widen     func(dst *float32, src *uint16, panelRows int)
 	pick      func(dst, x []float32, indices []int32)
 	copyRows  func(dst, src *float32, dstStride, srcStride, rows, columns int)
 	transpose func(dst, src *float32, dstStride, srcStride, squares int)

@@ -140,6 +140,12 @@ func TestRowKernelsAgreeWithTheirTwins(t *testing.T) {
 				k.Delta(state, dst, []float32{0.2, -0.5, 0.1}, []float32{0.6, 0, -0.8}, 0.9, 0.7, 0.04)
 			}
 		},
+		"Scan": func(k *Kernels, dst, x, y, z []float32) {
+			state := slices.Concat(x, y, z)
+			for range 2 {
+				k.Scan(state, dst, z, []float32{0.2, -0.5, 0.1}, []float32{0.6, 0, -0.8}, 0.9, 0.7, 0.4)
+			}
+		},
 		"Fill":   func(k *Kernels, dst, _, _, _ []float32) { k.Fill(dst, 3) },
 		"pairs":  func(k *Kernels, dst, x, y, _ []float32) { k.Rotate(even(dst), even(x), even(y), false) },
 		"halves": func(k *Kernels, dst, x, y, _ []float32) { k.Rotate(even(dst), even(x), even(y), true) },

@@ -20,7 +20,7 @@ var goTypes = map[string]string{
 }
 
 // exported lists the structs of package ops that other packages use too.
-var exported = []string{"Cache", "Divisor", "Scaled", "Walk"}
+var exported = []string{"Cache", "Divisor", "LatentPlacement", "Scaled", "Walk"}
 
 // goPackage returns the package that launches the kernels in a source's folder.
 func goPackage(source string) string {

@@ -18,11 +18,17 @@ const (
 	fewWaves = 32 // MAX_WAVES
 )
 
+// From experts/heads.cu.
+const (
+	headWaves = 4 // WAVES
+)
+
 // From experts/projection.cuh.
 const (
 	plainSide = 0 // PLAIN
 	bothSides = 1 // BOTH
 	upSide    = 2 // UP
+	twiceSide = 3 // TWICE
 )
 
 // From experts/route.cu.

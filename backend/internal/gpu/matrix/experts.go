@@ -31,14 +31,21 @@ const staticBytes = 1024
 
 func supportsExperts(n *op.Node) bool {
 	switch n.Op.(type) {
-	case fuse.Mixture, fuse.Routing:
+	case fuse.Mixture, fuse.Routing, fuse.LatentInputs:
 		return true
 	case op.Experts:
-		return n.In[op.ExpertsChosen].Shape.Elements() <= maxAxis && !slices.ContainsFunc(n.In[op.ExpertsGate:op.ExpertsDown+1], func(w *op.Value) bool {
-			return !packed(w) && w.Type != tensor.F32 || w.Shape[:2].Elements() > maxAxis
-		})
+		return n.In[op.ExpertsChosen].Shape.Elements() <= maxAxis && !slices.ContainsFunc(n.In[op.ExpertsGate:op.ExpertsDown+1], oddStack)
+	case op.HeadLinear:
+		return n.In[0].Shape[:2].Elements() <= maxAxis && !oddStack(n.In[1])
+	case op.Route:
+		return n.In[0].Shape[1] <= maxRouted && n.In[0].Shape[0] <= math.MaxInt32/maxChosen && choosable(fuse.BareRouting(n))
 	}
 	return false
+}
+
+// oddStack reports whether no kernel takes a stack of matrices.
+func oddStack(w *op.Value) bool {
+	return !packed(w) && w.Type != tensor.F32 || w.Shape[:2].Elements() > maxAxis
 }
 
 var (
@@ -48,6 +55,7 @@ var (
 	gatings = map[op.Gating]gating{
 		op.GateSiLU:     {Slope: 1, Limit: unlimited},
 		op.GateGELUTanh: {Slope: geluSlope, Cubic: 0.044715 * geluSlope, Limit: unlimited},
+		op.GateReLU:     {Slope: math.MaxFloat32, Limit: unlimited},
 		op.GateClamped:  {Slope: op.ClampedSlope, Offset: 1, Limit: op.ClampedLimit},
 	}
 )
@@ -59,6 +67,7 @@ type mixture struct {
 	assignments int // the bucket's bound
 	hiddenSize  int
 	hidden      launch.Pointer // the first projection's results
+	residual    launch.Pointer // or 0
 }
 
 func lowerExperts(b launch.Builder, n *op.Node) error {
@@ -67,6 +76,13 @@ func lowerExperts(b launch.Builder, n *op.Node) error {
 	case fuse.Routing:
 		lowerRouting(b, f)
 		return nil
+	case op.Route:
+		lowerRoute(b, fuse.BareRouting(n))
+		return nil
+	case op.HeadLinear:
+		return lowerHeadLinear(b, n, nil)
+	case fuse.LatentInputs:
+		return lowerHeadLinear(b, f.Product, &f.LatentPlacement)
 	case fuse.Mixture:
 		m.Mixture = f
 	default:
@@ -75,8 +91,18 @@ func lowerExperts(b launch.Builder, n *op.Node) error {
 	m.router = newRouter(b, m.Routing, m.Gate.Weight.Shape[0])
 	m.assignments, m.hiddenSize = m.tokens*m.K, m.Gate.Weight.Shape[1]
 	m.hidden = b.Scratch(m.assignments * m.hiddenSize * floatBytes)
+	m.residual = launch.Address(b, m.Residual)
+	if m.Shared != nil {
+		if plans, shared, ok := m.planFewAndShared(); ok {
+			m.launchFew(plans, &shared)
+			return nil
+		}
+		if err := m.launchShared(); err != nil {
+			return err
+		}
+	}
 	if plans, ok := m.planFew(); ok {
-		m.launchFew(plans)
+		m.launchFew(plans, nil)
 		return nil
 	}
 	return m.launchGrouped()
@@ -85,7 +111,7 @@ func lowerExperts(b launch.Builder, n *op.Node) error {
 // projection describes the products with one weight, or with two of one type.
 func (m *mixture) projection(sides int32, out launch.Pointer, each ...fuse.Product) projection {
 	shape := each[0].Weight.Shape
-	s := projection{Out: out, Gating: gatings[m.Gating], Sides: sides, Rows: int32(shape[1]), Columns: int32(shape[2])}
+	s := projection{Out: out, Gating: gatings[m.Gating], Sides: sides, Rows: int32(shape[len(shape)-2]), Columns: int32(shape.RowLength())}
 	for i, p := range each {
 		s.Weights[i], s.Biases[i] = weight{Spans: launch.Address(m.builder, p.Weight)}, launch.Address(m.builder, p.Bias)
 		if packed(p.Weight) {

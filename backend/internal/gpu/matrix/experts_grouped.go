@@ -39,11 +39,16 @@ func (m *mixture) launchGrouped() error {
 
 	x := m.narrow("bucket", m.route, m.tokens, m.Gate, m.Up)
 	x.rowAssignments = m.K
-	if packed(m.Gate.Weight) && m.Gate.Weight.Type == m.Up.Weight.Type {
-		if err := m.multiply(x, bothSides, m.hidden, m.Gate, m.Up); err != nil {
-			return err
-		}
-	} else if err := errors.Join(m.multiply(x, plainSide, m.hidden, m.Gate), m.multiply(x, upSide, m.hidden, m.Up)); err != nil {
+	var err error
+	switch gate, up := m.Gate.Weight, m.Up.Weight; {
+	case !packed(gate) || gate.Type != up.Type:
+		err = errors.Join(m.multiply(x, plainSide, m.hidden, m.Gate), m.multiply(x, upSide, m.hidden, m.Up))
+	case gate.Source == up.Source && m.Gate.Bias == nil:
+		err = m.multiply(x, twiceSide, m.hidden, m.Gate)
+	default:
+		err = m.multiply(x, bothSides, m.hidden, m.Gate, m.Up)
+	}
+	if err != nil {
 		return err
 	}
 
@@ -58,7 +63,7 @@ func (m *mixture) launchGrouped() error {
 	}
 	b.Launch(launch.Launch{
 		Module: routeModule, Kernel: "combine", Grid: launch.Grid{m.tokens, min(launch.Blocks(m.width, 4*routeThreads), math.MaxUint16)}, Threads: routeThreads,
-		Params: combineParams{results, m.route.Choices.Shares, launch.Address(b, m.Residual), launch.Address(b, m.Output), m.route.Buckets, m.route.In.Tokens, int32(m.K), int32(m.width)},
+		Params: combineParams{results, m.route.Choices.Shares, m.residual, launch.Address(b, m.Output), m.route.Buckets, m.route.In.Tokens, int32(m.K), int32(m.width)},
 		Bytes:  int64((m.assignments + m.tokens) * m.width * floatBytes),
 	})
 	return nil

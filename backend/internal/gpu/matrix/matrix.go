@@ -28,6 +28,8 @@ var rules = slices.Concat([]fuse.Rule{fuse.Only(patterns.QKV, gainsFromQKV)}, op
 	fuse.Only(patterns.Gated, func(f fuse.Gated) bool { return packed(f.Gate.Weight) && f.Gate.Weight.Type == f.Up.Weight.Type }),
 	patterns.Projections(maxProducts, packed),
 	fuse.Only(patterns.Dense, func(f fuse.Dense) bool { return packed(f.Weight) }),
+	fuse.SharedExperts,
+	fuse.Only(fuse.AllLatentInputs, func(f fuse.LatentInputs) bool { return supportsExperts(f.Product) }),
 })
 
 // Heads with norms need a launch of their own anyway. If the layer's norm is out of

@@ -23,6 +23,24 @@ type choices struct {
 	Fault   launch.Pointer
 	Experts int32
 	K       int32
+	Scoring scoring
+}
+
+// scoring is Scoring in experts/choice.cuh.
+type scoring struct {
+	Bias         launch.Pointer
+	Sigmoid      int32
+	Normalize    int32
+	Groups       int32
+	ChosenGroups int32
+	Scale        float32
+	Epsilon      float32
+}
+
+// fewAndSharedParams is FewAndSharedParams in experts/few.cu.
+type fewAndSharedParams struct {
+	Each        [2]fewParams
+	FirstShared int32
 }
 
 // fewParams is FewParams in experts/few.cu.
@@ -36,9 +54,11 @@ type fewParams struct {
 	BlockTiles  int32
 	TileWaves   int32
 	Sources     int32
+	SummedWaves int32
 	TileSpans   int32
 	WaveSpans   int32
 	RoundKTiles int32
+	RingsAt     int32
 	Depth       int32
 	SourceBytes int32
 	InputAt     int32
@@ -63,6 +83,20 @@ type groupedParams struct {
 	RowKTiles      int32
 	NTiles         int32
 	SharedBytes    int32
+}
+
+// headsParams is HeadsParams in experts/heads.cu.
+type headsParams struct {
+	Weight    weight
+	In        launch.Pointer
+	Out       launch.Pointer
+	Tokens    launch.Count
+	Heads     int32
+	Rows      int32
+	Columns   int32
+	KTiles    int32
+	Depth     int32
+	Placement ops.LatentPlacement
 }
 
 // gating is Gating in experts/projection.cuh.
@@ -95,6 +129,12 @@ type combineParams struct {
 	Tokens   launch.Count
 	K        int32
 	Columns  int32
+}
+
+// listHeadsParams is ListHeadsParams in experts/route.cu.
+type listHeadsParams struct {
+	Buckets buckets
+	Tokens  launch.Count
 }
 
 // routeParams is RouteParams in experts/route.cu.

@@ -24,8 +24,13 @@ const (
 
 func routable(f fuse.Routing) bool {
 	w := f.Router.Weight
-	return w.Type == tensor.F32 && w.Shape[0] <= maxRouted && w.Shape[1]%4 == 0 && w.Shape[1] <= maxAxis && f.K <= maxChosen &&
+	return w.Type == tensor.F32 && w.Shape[0] <= maxRouted && w.Shape[1]%4 == 0 && w.Shape[1] <= maxAxis && choosable(f) &&
 		f.Input.Shape.Elements()/w.Shape[1] <= math.MaxInt32/maxChosen
+}
+
+// choosable reports whether one wave can make a token's choices.
+func choosable(f fuse.Routing) bool {
+	return f.K <= maxChosen && (f.Route == nil || f.Route.Groups <= maxChosen)
 }
 
 // A router is a fuse.Routing in one bucket. If that has no weight, the choices are given.
@@ -47,7 +52,11 @@ func newRouter(b launch.Builder, f fuse.Routing, experts int) router {
 	if f.Chosen == nil {
 		c.Chosen, c.Shares = b.Scratch(r.tokens*f.K*indexBytes), b.Scratch(r.tokens*f.K*floatBytes)
 	}
-	if f.Router.Weight == nil {
+	if o := f.Route; o != nil {
+		c.Scoring = scoring{
+			launch.Address(b, f.ScoreBias), launch.Flag(o.Sigmoid), launch.Flag(o.Normalize), int32(o.Groups), int32(o.ChosenGroups), o.Scale, op.RouteEpsilon,
+		}
+	} else if f.Router.Weight == nil {
 		c.Fault = b.Fault(errChoice)
 	}
 	r.route.Choices = c
@@ -69,6 +78,13 @@ func lowerRouting(b launch.Builder, f fuse.Routing) {
 	if r.route.In.Norm == 0 {
 		r.route.In.Columns = 0 // nothing more is wanted of the input
 	}
+	b.Launch(launch.Launch{Module: routeModule, Kernel: "bucket", Grid: launch.Grid{r.tokens}, Threads: routeThreads, Params: r.route})
+}
+
+// lowerRoute makes choices from logits that another op has computed.
+func lowerRoute(b launch.Builder, f fuse.Routing) {
+	r := newRouter(b, f, f.Input.Shape[1])
+	r.route.Logits, r.route.Router, r.route.Parts, r.route.In.Columns = r.route.In.Data, r.route.In.Data, 1, 0
 	b.Launch(launch.Launch{Module: routeModule, Kernel: "bucket", Grid: launch.Grid{r.tokens}, Threads: routeThreads, Params: r.route})
 }
 

@@ -61,6 +61,27 @@ const (
 	blockThreads = 256 // BLOCK_THREADS
 )
 
+// From ops/latent.cu.
+const (
+	latentThreads   = 128 // THREADS
+	plainLatentRows = 16  // PLAIN_ROWS
+	mergedColumns   = 64  // MERGED_COLUMNS
+)
+
+// From ops/latent_placement.cuh.
+const (
+	maxLatent = 512 // MAX_LATENT
+)
+
+// From ops/latent_tiles.cu.
+const (
+	tiledLatent        = 512 // LATENT
+	tiledKey           = 64  // KEY
+	tiledLatentThreads = 256 // THREADS
+	maxLatentStages    = 4   // MOST_STAGES
+	latentPitch        = 40  // PITCH
+)
+
 // From ops/move.cu.
 const (
 	tileElements = 2048 // TILE
@@ -103,6 +124,13 @@ const (
 // From ops/sample.cu.
 const (
 	sampleLoads = 4 // LOADS
+)
+
+// From ops/scan.cu.
+const (
+	scanThreads = 128 // THREADS
+	scanRows    = 16  // ROWS
+	scanColumns = 2   // COLUMNS
 )
 
 // From ops/schedule.cu.

@@ -20,7 +20,7 @@ var patterns = fuse.Patterns{Activations: Activations, AnyConv: true}
 
 // LayerRules take the parts of a layer that lie between its products with weights.
 // They come after the rule for [fuse.QKV] and before the products' other rules.
-var LayerRules = []fuse.Rule{fuse.Placements, fuse.Deltas, patterns.PostNorm}
+var LayerRules = []fuse.Rule{fuse.Placements, fuse.LatentPlacements, fuse.BiasedShortConvs, fuse.Deltas, patterns.PostNorm}
 
 // Kernels takes what is left once the products with weights have had their share.
 var Kernels = launch.KernelSet{
@@ -121,7 +121,25 @@ func (l lowering) emitter() func() {
 	case op.RNN:
 		return func() { l.rnn(o) }
 	case op.ShortConv:
-		return func() { l.shortConv(o) }
+		return func() { l.shortConv(o, nil) }
+	case fuse.BiasedShortConv:
+		return func() {
+			lowering{l.Builder, &op.Node{In: o.Conv.In, Out: l.Out}}.shortConv(op.ShortConv{SiLU: true}, o.Bias)
+		}
+	case op.SelectiveScan:
+		if s := o.Sizes(l.In); scannable(s) {
+			return func() { l.selectiveScan(s) }
+		}
+	case op.LatentWrite:
+		if fitsLatents(l.In[1], l.In[2]) {
+			return func() { l.placeLatents(fuse.BareLatentPlacement(l.Node)) }
+		}
+	case fuse.LatentPlacement:
+		return func() { l.placeLatents(o) }
+	case op.LatentAttention:
+		if fitsLatents(l.In[0], l.In[2]) {
+			return func() { l.latentAttention(o) }
+		}
 	case op.GatedDelta:
 		if l.In[0].Shape[2] > maxKeySize {
 			return nil

@@ -238,6 +238,63 @@ type Walk struct {
 	Strides [6][4]uint32
 }
 
+// mergeParams is MergeParams in ops/latent.cu.
+type mergeParams struct {
+	Partials latentPartials
+	Splits   launch.Pointer
+	Out      launch.Pointer
+	Heads    int32
+	Latent   int32
+}
+
+// splitParams is SplitParams in ops/latent.cu.
+type splitParams struct {
+	Pieces launch.Pointer
+	Splits launch.Pointer
+	Blocks int32
+}
+
+// latentParams is LatentParams in ops/latent.cuh.
+type latentParams struct {
+	Queries    launch.Pointer
+	KeyQueries launch.Pointer
+	Cache      launch.Pointer
+	Out        launch.Pointer
+	Pieces     launch.Pointer
+	Partials   latentPartials
+	Paging     paging
+	Heads      int32
+	Latent     int32
+	Key        int32
+	Stages     int32
+	Scale      float32
+}
+
+// latentPartials is LatentPartials in ops/latent.cuh.
+type latentPartials struct {
+	Means       launch.Pointer
+	Weights     launch.Pointer
+	PieceRows   int32
+	PieceBudget int32
+}
+
+// LatentPlacement is LatentPlacement in ops/latent_placement.cuh.
+type LatentPlacement struct {
+	Latents launch.Pointer
+	Norm    launch.Pointer
+	Keys    launch.Pointer
+	Queries launch.Pointer
+	Out     launch.Pointer
+	Turns   launch.Pointer
+	Slots   launch.Pointer
+	Cache   launch.Pointer
+	Tokens  launch.Count
+	Heads   int32
+	Latent  int32
+	Key     int32
+	Epsilon float32
+}
+
 // matMulParams is MatMulParams in ops/matmul.cu.
 type matMulParams struct {
 	A          launch.Pointer
@@ -358,6 +415,7 @@ type shortConvParams struct {
 	State      slots
 	X          launch.Pointer
 	Weight     launch.Pointer
+	Bias       launch.Pointer
 	Out        launch.Pointer
 	Stretches  launch.Pointer
 	Tokens     launch.Count
@@ -445,6 +503,24 @@ type Scaled struct {
 	Ranges launch.Pointer
 	Pitch  uint32
 	Stride uint32
+}
+
+// selectiveScanParams is SelectiveScanParams in ops/scan.cu.
+type selectiveScanParams struct {
+	State     slots
+	X         launch.Pointer
+	Gates     launch.Pointer
+	Bc        launch.Pointer
+	Steps     launch.Pointer
+	A         launch.Pointer
+	D         launch.Pointer
+	Out       launch.Pointer
+	Division  division
+	Heads     int32
+	Groups    int32
+	StateSize int32
+	HeadSize  int32
+	Early     int32
 }
 
 // scheduleParams is ScheduleParams in ops/schedule.cu.

@@ -74,7 +74,8 @@ func stateTraffic(s slots, tokens int) int64 {
 	return 2 * int64(tokens) * s.Size * wordBytes
 }
 
-func (l lowering) shortConv(o op.ShortConv) {
+// shortConv adds a bias, if there is one, before the activation.
+func (l lowering) shortConv(o op.ShortConv, bias *op.Value) {
 	tokens, channels, taps := l.axis(l.In[1], 0), l.In[2].Shape[0], l.In[2].Shape[1]
 	kernel, width := "short_conv", 1
 	if taps == 4 && channels%4 == 0 {
@@ -86,7 +87,7 @@ func (l lowering) shortConv(o op.ShortConv) {
 	}
 	strip := min(launch.Blocks(max(tokens.bound, 1), convStrips), maxConvStrip)
 	p := shortConvParams{
-		l.slots(l.In[0]), l.in(1), l.in(2), l.out(0), l.stretches(l.In[0], l.In[3], l.In[4]).OfToken, tokens.Count,
+		l.slots(l.In[0]), l.in(1), l.in(2), launch.Address(l, bias), l.out(0), l.stretches(l.In[0], l.In[3], l.In[4]).OfToken, tokens.Count,
 		int32(channels), int32(taps), int32(strip), launch.Flag(untouched(l.In[0]) && untouched(l.In[2])), int32(activation),
 	}
 	l.Launch(launch.Launch{

@@ -12,7 +12,7 @@ struct ExpertProduct {
 };
 
 inline float join_gate(int gating, float g, float u) {
-  if (gating != GATE_CLAMPED) return apply_unary(gating == GATE_SILU ? FUNC_SiLU : FUNC_GELUTanh, g) * u;
+  if (gating != GATE_CLAMPED) return apply_unary(gating == GATE_SILU ? FUNC_SiLU : gating == GATE_RELU ? FUNC_ReLU : FUNC_GELUTanh, g) * u;
   g = lesser(g, CLAMPED_LIMIT);
   return g * logistic(CLAMPED_SLOPE * g) * (lesser(greater(u, -CLAMPED_LIMIT), CLAMPED_LIMIT) + 1.0f);
 }

@@ -17,9 +17,9 @@ var files embed.FS
 
 var (
 	// These are compiled for each type, in this order.
-	weightsFiles = []string{"weights.metal", "experts.metal"}
+	weightsFiles = []string{"weights.metal", "experts.metal", "heads.metal"}
 
-	gatings       = []string{op.GateSiLU: "SILU", op.GateGELUTanh: "GELU_TANH", op.GateClamped: "CLAMPED"}
+	gatings       = []string{op.GateSiLU: "SILU", op.GateGELUTanh: "GELU_TANH", op.GateClamped: "CLAMPED", op.GateReLU: "RELU"}
 	reductions    = []string{op.ReduceSum: "SUM", op.ReduceMean: "MEAN", op.ReduceMax: "MAX", op.ReduceMin: "MIN", op.ReduceArgMax: "ARGMAX"}
 	sampleColumns = []string{
 		op.SampleTemperature: "TEMPERATURE", op.SampleTopK: "TOP_K", op.SampleTopP: "TOP_P", op.SampleMinP: "MIN_P",

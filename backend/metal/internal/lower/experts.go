@@ -94,3 +94,17 @@ func (m mixture) product(x *op.Value, w fuse.Product, gating int32, p expertPara
 		variant("multiply_bucket", tileThreads, true, Scratch, Scratch),
 	}
 }
+
+func route(n *op.Node, o op.Route) Dispatch {
+	type params struct {
+		experts, k, sigmoid, normalize, biased, groups, chosenGroups int32
+		scale, epsilon                                               float32
+	}
+	logits := n.In[0]
+	p := params{
+		int32(logits.Shape[1]), int32(o.K), flag(o.Sigmoid), flag(o.Normalize), flag(o.Biased), int32(o.Groups), int32(o.ChosenGroups), o.Scale, op.RouteEpsilon,
+	}
+	return dispatch("route_tokens", []*op.Value{logits, n.In[len(n.In)-1], n.Out[0], n.Out[1]}, func(counts []int) (params, Grid) {
+		return p, Grid{logits.Rows(counts), 1, 1}
+	}).withThreads(lanes)
+}

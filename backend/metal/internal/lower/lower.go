@@ -57,11 +57,15 @@ func Supports(n *op.Node) bool {
 			return false
 		}
 	}
-	switch n.Op.(type) {
+	switch o := n.Op.(type) {
 	case op.Map, op.Linear, op.Conv:
 		return true
-	case op.GatedDelta:
+	case op.GatedDelta, op.SelectiveScan:
 		return n.In[0].Shape[2] <= maxKeySize
+	case op.LatentAttention:
+		return n.In[0].Shape[2] <= maxLatent && n.In[2].Shape[2] <= maxLatentKey
+	case op.Route:
+		return o.Groups <= lanes
 	case op.Experts:
 		return newMixture(n).end <= math.MaxInt32
 	}
@@ -141,6 +145,16 @@ func Node(n *op.Node) []Dispatch {
 		return one(shortConv(n, o))
 	case op.GatedDelta:
 		return one(gatedDelta(n, o))
+	case op.SelectiveScan:
+		return one(selectiveScan(n, o))
+	case op.LatentWrite:
+		return one(writeLatents(n))
+	case op.LatentAttention:
+		return one(attendLatents(n, o))
+	case op.HeadLinear:
+		return headLinear(n)
+	case op.Route:
+		return one(route(n, o))
 	case op.Experts:
 		return newMixture(n).dispatches()
 	}

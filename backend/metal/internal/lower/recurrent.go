@@ -46,6 +46,17 @@ func gatedDelta(n *op.Node, o op.GatedDelta) Dispatch {
 	}).withThreads(deltaThreads)
 }
 
+func selectiveScan(n *op.Node, o op.SelectiveScan) Dispatch {
+	type params struct{ tokens, slots, turns, heads, groups, stateSize, headSize int32 }
+	s := o.Sizes(n.In)
+	return dispatch("step_scan", recurrentOperands(n), func(counts []int) (params, Grid) {
+		tokens := n.In[op.ScanX].Size(0, counts)
+		turns := min(tokens, maxDeltaTurns)
+		p := params{int32(tokens), int32(n.In[0].Shape[0]), int32(turns), int32(s.Heads), int32(s.Groups), int32(s.StateSize), int32(s.HeadSize)}
+		return p, Grid{covering(s.HeadSize, deltaColumns), s.Heads, turns}
+	}).withThreads(deltaThreads)
+}
+
 func rnn(n *op.Node, o op.RNN) Dispatch {
 	type params struct{ steps, batch, size, gates, reverse int32 }
 	y := n.Out[0]

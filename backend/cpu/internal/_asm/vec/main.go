@@ -81,6 +81,7 @@ func (g *generator) describe(m machine, shape geometry) {
 	g.rotations()
 	g.images()
 	g.deltaRule()
+	g.selectiveScan()
 	g.strips()
 	g.ownKernels(g)
 }

@@ -83,6 +83,10 @@ func (g *generator) maps() {
 		dst, x, low, high := g.base("dst"), g.base("x"), g.float(-maxHalf), g.float(maxHalf)
 		g.each(g.length("x"), 1, func(at cursor) { at.storeHalves(dst, g.atMost(g.atLeast(at.load(x), low), high)[0]) })
 	})
+	g.kernel("widen", "widen", "func(dst *float32, src *uint16, panelRows int)", func() {
+		dst, src := g.integer("dst"), g.integer("src")
+		g.repeat(g.integer("panelRows"), "row", func() { g.put(dst, g.takeHalves(src, g.panelWidth)) })
+	})
 	g.kernel("gateClamped", "gateClamped", "func(dst, gate, up []float32, slope, limit float32)", func() {
 		dst, gates, ups := g.base("dst"), g.base("gate"), g.base("up")
 		g.each(g.length("dst"), heavy, func(at cursor) {

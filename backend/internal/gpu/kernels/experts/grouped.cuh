@@ -100,7 +100,7 @@ struct Slots {
       float* out = projection.out + i64(assignments[i].number) * projection.rows + row;
       float4 y = product(0);
       if (projection.sides != Sides::PLAIN) {
-        const float4 g = projection.both() ? y : each([&](int j) { return out[j]; }), u = projection.both() ? product(1) : y;
+        const float4 g = projection.sides == Sides::UP ? each([&](int j) { return out[j]; }) : y, u = projection.both() ? product(1) : y;
         y = make_float4(projection.gating.join(g.x, u.x), projection.gating.join(g.y, u.y), projection.gating.join(g.z, u.z), projection.gating.join(g.w, u.w));
       }
       if (projection.rows % 4 == 0) {

@@ -4,7 +4,7 @@
 #include "matrix/product.cuh"
 
 // Every op.Gating is g × sigmoid(g × (slope + cubic × g²)) × (u + offset), with g and |u|
-// at most limit.
+// at most limit. ReLU has a slope so steep that the sigmoid is a step.
 struct Gating {
   float slope, cubic, offset, limit;
 
@@ -19,6 +19,7 @@ enum class Sides : i32 {
   PLAIN,  // the down weight, or the gate alone
   BOTH,   // the gate and the up weight
   UP,     // the up weight, with the gate's results in out
+  TWICE,  // one weight that is both
 };
 
 // A weight has the rows of one expert after another, so an expert's may begin inside a tile.

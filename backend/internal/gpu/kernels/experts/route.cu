@@ -219,6 +219,19 @@ KERNEL(bucket, RouteParams, THREADS) {
     for (int assignment = token * k + lane_index(); assignment < (token + 1) * k; assignment += WAVE) add(assignment, p.choices.read(assignment).expert);
 }
 
+struct ListHeadsParams {
+  Buckets buckets;
+  Count tokens;
+};
+
+// Fills the buckets of op.HeadLinear, in which blockIdx.x is a head that every token has.
+KERNEL(list_heads, ListHeadsParams, THREADS) {
+  await_inputs();
+  const int head = blockIdx.x, tokens = p.tokens.get();
+  if (threadIdx.x == 0) p.buckets.lengths[head] = tokens;
+  for (int token = threadIdx.x; token < tokens; token += THREADS) p.buckets.assignments[head * p.buckets.capacity + token] = token * p.buckets.experts + head;
+}
+
 // A projection with F32 weights, one side at a time.
 KERNEL(single, GroupedParams, PRODUCT_THREADS) {
   release_next();

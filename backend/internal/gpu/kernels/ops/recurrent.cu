@@ -54,6 +54,7 @@ struct ShortConvParams {
   Slots state;  // [taps - 1][channels], the oldest row first
   const float* x;
   const float* weight;
+  const float* bias;  // or null
   float* out;
   const Stretch* stretches;  // of each token
   Count tokens;
@@ -72,7 +73,7 @@ struct Convolver {
 
   const ShortConvParams& p;
   const int taps, channel;
-  Row weights[MaxTaps] = {}, window[MaxTaps] = {};
+  Row weights[MaxTaps] = {}, window[MaxTaps] = {}, bias = {};
 
   template <class Visit>
   DEVICE void for_ages(int youngest, Visit visit) {
@@ -85,7 +86,7 @@ struct Convolver {
   DEVICE Row& kept(i32 slot, int age) const { return *reinterpret_cast<Row*>(p.state[slot] + (taps - 1 - age) * p.channels + channel); }
 
   DEVICE void emit(int token) {
-    Row y = {};
+    Row y = bias;
 #pragma unroll
     for (int c = 0; c < Width; c++) {
       for_ages(0, [&](int age) { y.x[c] += weights[age].x[c] * window[age].x[c]; });
@@ -110,6 +111,7 @@ struct Convolver {
     if (!p.early) await_inputs();
 #pragma unroll
     for (int c = 0; c < Width; c++) for_ages(0, [&](int age) { weights[age].x[c] = p.weight[(channel + c + 1) * taps - 1 - age]; });
+    if (p.bias) bias = *reinterpret_cast<const Row*>(p.bias + channel);
     const int first = blockIdx.x * p.strip, end = min(first + p.strip, int(p.tokens.get()));
     for (int token = first; token < end; token++) {
       const Stretch stretch = p.stretches[token];
