@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"regexp"
 
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
@@ -53,7 +54,10 @@ func CheckValues(data []byte) error {
 	return nil
 }
 
-// ReadJSON decodes a file into each of the values.
+var infinity, stringOrInfinity = []byte("Infinity"), regexp.MustCompile(`"(?:[^"\\]|\\.)*"|Infinity`)
+
+// ReadJSON decodes a file into each of the values. Python's Infinity reads as 1e999, which
+// is an error only where it is decoded as a number.
 func ReadJSON(fsys fs.FS, name string, values ...any) error {
 	data, err := ReadText(fsys, name)
 	if err != nil {
@@ -61,6 +65,14 @@ func ReadJSON(fsys fs.FS, name string, values ...any) error {
 	}
 	if err := CheckValues(data); err != nil {
 		return fmt.Errorf("%s: %w", name, err)
+	}
+	if bytes.Contains(data, infinity) && !json.Valid(data) {
+		data = stringOrInfinity.ReplaceAllFunc(data, func(match []byte) []byte {
+			if match[0] == '"' {
+				return match
+			}
+			return []byte("1e999")
+		})
 	}
 	for _, v := range values {
 		err := json.Unmarshal(data, v)

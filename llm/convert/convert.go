@@ -127,7 +127,7 @@ func fromCheckpoint(ctx context.Context, fsys fs.FS, source, out string, o Optio
 func savedType(tensors []gguf.Tensor) tensor.Type {
 	first := tensors[0].Type() // the embedding
 	if slices.ContainsFunc(tensors, func(t gguf.Tensor) bool {
-		return len(t.Shape()) > 1 && t.Type() != first && t.Type() != tensor.MXFP4
+		return len(t.Shape()) > 1 && t.Shape().RowLength() > 1 && t.Type() != first && t.Type() != tensor.MXFP4
 	}) {
 		return tensor.F32
 	}

@@ -8,6 +8,7 @@ import (
 	"math"
 	"math/rand/v2"
 	"slices"
+	"strings"
 	"sync"
 
 	"github.com/heddle/heddle/gguf"
@@ -123,7 +124,8 @@ func widened(f *gguf.File) (*gguf.File, error) {
 func Distance(f *gguf.File, got, want [][]float32) float64 {
 	rows := slices.Sorted(slices.Values(Errors(got, want)))
 	worst := rows[len(rows)-1]
-	if _, mixture := f.Tensor("blk.0.ffn_gate_inp.weight"); mixture && !math.IsInf(worst, 0) {
+	routes := func(t gguf.Tensor) bool { return strings.HasSuffix(t.Name, ".ffn_gate_inp.weight") }
+	if slices.ContainsFunc(f.Tensors, routes) && !math.IsInf(worst, 0) {
 		return rows[len(rows)*4/5]
 	}
 	return worst

@@ -12,6 +12,7 @@ import itertools
 import json
 import sys
 from pathlib import Path
+from unittest import mock
 
 import safetensors.torch
 import torch
@@ -41,6 +42,12 @@ LOCAL_EXPERTS = {"num_local_experts": 4, "num_experts_per_tok": 2}
 VISION = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 1}
 SLIDING, GLOBAL = "sliding_attention", "full_attention"
 LFM25 = r"'(?i:[sdmt]|ll|ve|re)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]|\s+(?!\S)|\s"
+DEEPSEEK3 = (
+    r"\p{N}{1,3}",
+    "[\u4e00-\u9fa5\u3040-\u309f\u30a0-\u30ff]+",
+    "[!\"#$%&'()*+,\\-./:;<=>?@\\[\\\\\\]^_`{|}~][A-Za-z]+|[^\r\n\\p{L}\\p{P}\\p{S}]?[\\p{L}\\p{M}]+"
+    "| ?[\\p{P}\\p{S}]+[\r\n]*|\\s*[\r\n]+|\\s+(?!\\S)|\\s+",
+)
 
 
 def randomize(model, seed):
@@ -69,8 +76,9 @@ class Routing(torch.overrides.TorchFunctionMode):
     def __torch_function__(self, function, _, args=(), kwargs=None):
         if function is torch.topk:
             scores, k = args[0], args[1] if len(args) > 1 else kwargs["k"]
-            ranked = scores.sort(descending=True).values
-            self.lead = min(self.lead, (ranked[..., k - 1] - ranked[..., k]).min() / scores.std())
+            ranked, deviation = scores.sort(descending=True).values, scores[scores.isfinite()].std()
+            if k < scores.shape[-1]:  # as it is not for the only group of experts
+                self.lead = min(self.lead, (ranked[..., k - 1] - ranked[..., k]).min() / deviation)
         return function(*args, **kwargs or {})
 
 
@@ -109,11 +117,18 @@ def convert_with_llama_cpp(folder, config):
 
     # It knows pre-tokenizers by a hash of their ids, which no new vocabulary has.
     pre = next((name for name in ("qwen35", "lfm2") if name in folder.name), "qwen2")
+    pre = {"deepseek": "deepseek-v3", "glm": "glm4", "nemotron": "pixtral"}.get(folder.name.split("-")[0], pre)
     conversion.TextModel.get_vocab_base_pre = lambda *_: pre
+    conversion.TextModel._set_vocab_glm = conversion.TextModel._set_vocab_gpt2  # which needs none of GLM's own tokens
     # It reads settings through transformers, which now renames some of these families'.
-    settings = config if config["model_type"].startswith(("gemma4", "phi3")) else None
+    renamed = "gemma4", "phi3", "granite", "nemotron", "deepseek", "glm"
+    settings = config if config["model_type"].startswith(renamed) else None
+    if folder.name == "deepseek-v2":  # llama.cpp does without this key only at V2-Lite's depth
+        settings = config | {"q_lora_rank": 0}
     converter = conversion.get_model_class(config["architectures"][0])
-    converter(folder, gguf.LlamaFileType.ALL_F32, folder / "theirs.gguf", hparams=settings, model_name="tiny").write()
+    load = conversion.ModelBase.load_hparams
+    with mock.patch.object(conversion.ModelBase, "load_hparams", lambda *args, **more: settings or load(*args, **more)):
+        converter(folder, gguf.LlamaFileType.ALL_F32, folder / "theirs.gguf", model_name="tiny").write()
 
 
 def add_draft(_):
@@ -211,6 +226,53 @@ def lfm2():
     save("lfm2moe", tf.Lfm2MoeForCausalLM, trainer.byte_level(LFM25, llama3=True), text | EXPERTS | {"num_dense_layers": 2})
 
 
+def latent_attention() -> None:
+    sizes = {"num_hidden_layers": 3, "num_key_value_heads": 4, "first_k_dense_replace": 1, "rope_theta": 500.0}
+    sizes |= {"kv_lora_rank": 32, "qk_nope_head_dim": 24, "qk_rope_head_dim": 16, "v_head_dim": 20}
+    sizes |= {"n_routed_experts": 8, "num_experts_per_tok": 3, "moe_intermediate_size": 32}
+    yarn = {"type": "yarn", "factor": 8, "original_max_position_embeddings": 64, "beta_fast": 32, "beta_slow": 1}
+    lite = {"q_lora_rank": None, "n_shared_experts": 2, "scoring_func": "softmax", "n_group": 1, "topk_group": 1}
+    lite |= {"rope_scaling": yarn | {"mscale": 0.707, "mscale_all_dim": 0.707}}
+    tokenizer = trainer.byte_level(*DEEPSEEK3)
+    save("deepseek-v2", tf.DeepseekV2ForCausalLM, tokenizer, sizes | lite)
+    sizes |= {"q_lora_rank": 48, "n_shared_experts": 1, "scoring_func": "sigmoid", "norm_topk_prob": True}
+    large = {"n_group": 4, "topk_group": 2, "routed_scaling_factor": 2.5}
+    large |= {"rope_scaling": yarn | {"beta_fast": 4, "mscale": 1.0, "mscale_all_dim": 1.0}}
+    save("deepseek-v3", tf.DeepseekV3ForCausalLM, tokenizer, sizes | large, alter=sway_less)
+    flash = {"n_group": 1, "topk_group": 1, "routed_scaling_factor": 1.8, "rms_norm_eps": 1e-5}
+    save("glm-flash", tf.Glm4MoeLiteForCausalLM, trainer.byte_level(LLAMA3), sizes | flash, alter=sway_less)
+
+
+def sway_less(model: torch.nn.Module) -> None:
+    """Keeps a router's bias from deciding alone."""
+    for name, tensor in model.state_dict().items():
+        if name.endswith("e_score_correction_bias"):
+            tensor *= 0.5
+
+
+def mamba2() -> None:
+    tokenizer = trainer.byte_level(QWEN2)
+    text = {"num_hidden_layers": 3, "layer_types": ["mamba", "attention", "mamba"], "position_embedding_type": "nope"}
+    text |= {"embedding_multiplier": 3, "residual_multiplier": 0.6, "attention_multiplier": 0.1, "logits_scaling": 0.5}
+    text |= {"mamba_n_heads": 8, "mamba_d_head": 16, "mamba_d_state": 32, "mamba_n_groups": 1, "mamba_d_conv": 4}
+    text |= {"mamba_expand": 2, "shared_intermediate_size": 80, "intermediate_size": 80}
+    dense = text | {"num_local_experts": 0, "num_experts_per_tok": 0}
+    save("granite-hybrid", tf.GraniteMoeHybridForCausalLM, tokenizer, dense)
+    save("granite-hybrid-moe", tf.GraniteMoeHybridForCausalLM, tokenizer, text | LOCAL_EXPERTS | {"intermediate_size": 48})
+    rope = {"layer_types": ["attention"] * 3, "position_embedding_type": "rope", "rope_theta": 500.0}
+    save("granite-moe", tf.GraniteMoeHybridForCausalLM, tokenizer, text | LOCAL_EXPERTS | rope | {"attention_multiplier": 0.2})
+
+    tokenizer = trainer.byte_level(LLAMA3, llama3=True)
+    text = {"num_hidden_layers": 5, "head_dim": 32, "layer_norm_epsilon": 1e-5, "rms_norm_eps": 1e-5}
+    text |= {"mamba_num_heads": 12, "mamba_head_dim": 16, "ssm_state_size": 16, "n_groups": 3, "conv_kernel": 4}
+    text |= {"time_step_limit": [0.0, float("inf")]}
+    save("nemotron-h", tf.NemotronHForCausalLM, tokenizer, text | {"hybrid_override_pattern": "M-*M-"})
+    text |= {"hybrid_override_pattern": "ME*ME", "n_routed_experts": 6, "num_experts_per_tok": 2, "n_shared_experts": 1}
+    text |= {"moe_intermediate_size": 32, "moe_shared_expert_intermediate_size": 48, "n_group": 1, "topk_group": 1}
+    text |= {"norm_topk_prob": True, "routed_scaling_factor": 2.5, "moe_latent_size": 40}
+    save("nemotron-h-moe", tf.NemotronHForCausalLM, tokenizer, text, alter=sway_less)
+
+
 def mistral(tokenizer):
     save("mistral-window", tf.MistralForCausalLM, tokenizer, WINDOW | {"rope_theta": 500.0})
     save("mixtral", tf.MixtralForCausalLM, tokenizer, LOCAL_EXPERTS | {"rope_theta": 500.0})
@@ -284,6 +346,8 @@ torch.set_num_threads(1)
 pieces, _ = trainer.sentence_pieces()
 qwen()
 lfm2()
+latent_attention()
+mamba2()
 mistral(pieces)
 gemma()
 phi3(pieces)

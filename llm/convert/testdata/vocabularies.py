@@ -30,11 +30,10 @@ class Trainer:
     def __init__(self, path, prompt):
         self.lines, self.prompt = Path(path).read_text(encoding="utf-8").splitlines()[:600], prompt
 
-    def byte_level(self, pattern=None, llama3=False):
+    def byte_level(self, *patterns, llama3=False):
         tokenizer = tk.Tokenizer(tk.models.BPE(ignore_merges=llama3))
-        stages = [tk.pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=not pattern)]
-        if pattern:
-            stages.insert(0, tk.pre_tokenizers.Split(tk.Regex(pattern), "isolated"))
+        stages = [tk.pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=not patterns)]
+        stages[:0] = [tk.pre_tokenizers.Split(tk.Regex(pattern), "isolated") for pattern in patterns]
         tokenizer.pre_tokenizer = tk.pre_tokenizers.Sequence(stages)
         alphabet = tk.pre_tokenizers.ByteLevel.alphabet()
         trainer = tk.trainers.BpeTrainer(vocab_size=TOKENS, special_tokens=SPECIAL, initial_alphabet=alphabet)

@@ -48,6 +48,7 @@ func (b Builder) RoutedExperts(x, scores graph.Value, gating graph.Gating) graph
 }
 
 // ChosenExperts is like RoutedExperts for a family that routes in its own way.
+// Experts without a gate have their up matrix in its place.
 func (b Builder) ChosenExperts(x, chosen, shares graph.Value, gating graph.Gating) graph.Value {
 	down := b.Weight(expertsName("down", "weight"))
 	width := down.Size(-1)
@@ -57,7 +58,11 @@ func (b Builder) ChosenExperts(x, chosen, shares graph.Value, gating graph.Gatin
 		}
 		return b.Weight(expertsName(role, "weight"))
 	}
-	gate, up := input("gate", 0), input("up", width)
+	up := input("up", width)
+	gate, gated := up, b.Has(expertsName("gate", "weight")) || b.Has(expertsName("gate_up", "weight"))
+	if gated {
+		gate = input("gate", 0)
+	}
 
 	options := &graph.ExpertsOptions{Gating: gating}
 	if bias := func(role string) graph.Value { return b.Weight(expertsName(role, "bias")) }; b.Has(expertsName("down", "bias")) {
@@ -75,6 +80,9 @@ func (b Builder) ChosenExperts(x, chosen, shares graph.Value, gating graph.Gatin
 		if b.Has(expertsName(role, "scale")) {
 			shares = shares.Mul(scaleOf(role))
 		}
+	}
+	if !gated && b.Has(expertsName("up", "scale")) { // a squared ReLU has it twice
+		shares = shares.Mul(scaleOf("up"))
 	}
 	if !b.Has(expertsName("gate", "scale")) {
 		return run(x, chosen, shares)

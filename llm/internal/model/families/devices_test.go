@@ -40,7 +40,7 @@ func TestBatchesAndPipelinesChangeNoBit(t *testing.T) {
 }
 
 func TestATensorSplitKeepsOneCopyOfRecurrentStates(t *testing.T) {
-	for _, name := range []string{"qwen35", "qwen3next", "lfm2moe"} {
+	for _, name := range []string{"qwen35", "qwen3next", "lfm2moe", "nemotron_h_moe"} {
 		f := must(modeltest.OpenSized(name, "q4_k_m", modeltest.Sizes{Heads: 8, KVHeads: 4, Width: 512}))
 		whole := must(llm.PlanFor(f, &llm.Options{Devices: cpus(t, 1), Context: 64, Parallel: 4})).Memory[0].Cache
 		for _, m := range must(llm.PlanFor(f, &llm.Options{Devices: cpus(t, 2), Context: 64, Parallel: 4, Split: llm.Split{Tensor: true}})).Memory {

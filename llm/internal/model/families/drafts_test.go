@@ -150,6 +150,9 @@ func TestDraftsChangeNeitherTheTextNorTheCache(t *testing.T) {
 			replies := randomReplies(random, sample.Params{Settings: hot}, sample.Params{RepeatPenalty: 1.3, RepeatLastN: 8},
 				sample.Params{Settings: hot, PresencePenalty: 1, FrequencyPenalty: 0.5})
 			for _, m.QuantizedCache = range []bool{false, true} {
+				if m.QuantizedCache && m.Architecture == "deepseek2" { // which is refused
+					continue
+				}
 				s := &script{random: rand.New(rand.NewPCG(uint64(i), 2))}
 				r := newRig(t, m, func(*place.Placement) draft.Drafter { return s })
 				var plain []outcome

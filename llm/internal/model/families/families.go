@@ -10,16 +10,19 @@ import (
 	"github.com/heddle/heddle/gguf"
 	"github.com/heddle/heddle/llm/internal/model"
 	"github.com/heddle/heddle/llm/internal/model/bert"
+	"github.com/heddle/heddle/llm/internal/model/deepseek2"
 	"github.com/heddle/heddle/llm/internal/model/gemma2"
 	"github.com/heddle/heddle/llm/internal/model/gemma3"
 	"github.com/heddle/heddle/llm/internal/model/gemma4"
 	"github.com/heddle/heddle/llm/internal/model/gpt2"
 	"github.com/heddle/heddle/llm/internal/model/gptoss"
+	"github.com/heddle/heddle/llm/internal/model/granite"
 	"github.com/heddle/heddle/llm/internal/model/hf"
 	"github.com/heddle/heddle/llm/internal/model/lfm2"
 	"github.com/heddle/heddle/llm/internal/model/llama"
 	"github.com/heddle/heddle/llm/internal/model/mistral3"
 	"github.com/heddle/heddle/llm/internal/model/modernbert"
+	"github.com/heddle/heddle/llm/internal/model/nemotronh"
 	"github.com/heddle/heddle/llm/internal/model/nomicbert"
 	"github.com/heddle/heddle/llm/internal/model/phi3"
 	"github.com/heddle/heddle/llm/internal/model/qwen2"
@@ -33,16 +36,19 @@ import (
 // All has a line for each family.
 var All = []*model.Family{
 	&bert.Family,
+	&deepseek2.Family,
 	&gemma2.Family,
 	&gemma3.Embedding,
 	&gemma3.Family,
 	&gemma4.Family,
 	&gpt2.Family,
 	&gptoss.Family,
+	&granite.Family,
 	&lfm2.Family,
 	&llama.Family,
 	&mistral3.Family,
 	&modernbert.Family,
+	&nemotronh.Family,
 	&nomicbert.Family,
 	&phi3.Family,
 	&qwen2.Family,

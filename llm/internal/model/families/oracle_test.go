@@ -121,6 +121,8 @@ func (t *trial) perplexityError(f *gguf.File) (worst float64) {
 	// llama.cpp disregards the windows of Mistral and Phi-3.
 	if name := architecture(f); name == "llama" || name == "phi3" {
 		f = edited(f, set("attention.sliding_window", uint32(0)))
+	} else if name == "deepseek2" { // and this family's ramp of YaRN
+		f = edited(f, set("rope.scaling.yarn_beta_fast", float32(32)))
 	}
 	must(bench.Perplexity(t.Context(), load(t, f, llm.Options{Context: chunkTokens}), t.text, chunks, func(done, _ int, got float64) {
 		worst = max(worst, math.Abs(got/t.perplexities[done-1]-1))
@@ -162,6 +164,17 @@ var ownFaults = map[string]map[string]edit{
 	"lfm2":      {"a convolution with equal taps": fill("blk.1.shortconv.conv.weight", 0.1)},
 	"lfm2moe":   {"a router without its bias": remove("blk.2.exp_probs_b.bias")},
 	"qwen3next": {"one decay for all heads": fill("blk.0.ssm_a", -1)},
+
+	"deepseek-v2": {"no YaRN in the scores": set("rope.scaling.yarn_log_multiplier", float32(0))},
+	"deepseek-v3": {
+		"experts from any group":    set("expert_group_count", uint32(1)),
+		"a latent without its norm": fill("blk.0.attn_kv_a_norm.weight", 1),
+	},
+	"glm-flash":          {"unscaled shares": set("expert_weights_scale", float32(1))},
+	"granite-hybrid":     {"one decay for all heads": fill("blk.0.ssm_a", -1), "RoPE in the hybrid": set("rope.scaling.finetuned", true)},
+	"granite-hybrid-moe": {"an unscaled residual": set("residual_scale", float32(1))},
+	"nemotron-h":         {"a convolution without its bias": remove("blk.0.ssm_conv1d.bias"), "no skip past the state": fill("blk.0.ssm_d", 0)},
+	"nemotron-h-moe":     {"a router without its bias": remove("blk.1.exp_probs_b.bias")},
 }
 
 func TestFamiliesAgreeWithTransformersAndLlamaCpp(t *testing.T) {
@@ -175,7 +188,7 @@ func TestFamiliesAgreeWithTransformersAndLlamaCpp(t *testing.T) {
 		run(t, testenv.Python(t), slices.DeleteFunc(args, func(arg string) bool { return arg == "" })...)
 	}
 	checkpoints := must(os.ReadDir(root))
-	if len(checkpoints) != 22 {
+	if len(checkpoints) != 30 {
 		t.Fatalf("got %d checkpoints", len(checkpoints))
 	}
 	text := strings.Join(strings.Fields(string(must(os.ReadFile(book))))[:800], " ")
@@ -198,9 +211,11 @@ func TestFamiliesAgreeWithTransformersAndLlamaCpp(t *testing.T) {
 				t.checkMTP(ours, must(os.ReadFile(filepath.Join(folder, "drafts.f32"))))
 			}
 
-			swapRoPE(ours)
-			t.checkFails("the wrong RoPE style", ours)
-			swapRoPE(ours)
+			if name := architecture(ours); name != "granitehybrid" && !strings.HasPrefix(name, "nemotron_h") { // which have none
+				swapRoPE(ours)
+				t.checkFails("the wrong RoPE style", ours)
+				swapRoPE(ours)
+			}
 			t.checkFails("a norm without its weights", edited(ours, fill("blk.0.attn_norm.weight", 1)))
 			for what, fault := range ownFaults[entry.Name()] {
 				t.checkFails(what, edited(ours, fault))

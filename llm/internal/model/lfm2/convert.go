@@ -37,7 +37,7 @@ func convert(c *hf.Config) {
 	c.Experts()
 	c.Require("norm_topk_prob", true)
 	c.Require("routed_scaling_factor", 1.0) // llama.cpp reads no key for it
-	c.Set("expert_gating_func", sigmoidGating)
+	c.Set("expert_gating_func", hf.SigmoidGating)
 	c.Set("leading_dense_block_count", min(max(c.Int("num_dense_layers"), 0), c.Layers))
 }
 

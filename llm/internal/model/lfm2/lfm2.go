@@ -3,7 +3,6 @@
 package lfm2
 
 import (
-	"cmp"
 	"slices"
 
 	"github.com/heddle/heddle/graph"
@@ -21,7 +20,7 @@ var Family = model.Family{
 		{Name: "lfm2", Sizes: model.Sizes{Layers: 3, HeadSize: 64, Tied: true}, SizedKeys: tinyKeys},
 		{
 			Name: "lfm2moe", Architecture: "lfm2moe", Sizes: model.Sizes{Layers: 3, HeadSize: 64, FeedForward: 256, Experts: 4, Tied: true},
-			SizedKeys: tinyKeys, Keys: map[string]any{"leading_dense_block_count": 1, "expert_gating_func": sigmoidGating}, With: routerBias,
+			SizedKeys: tinyKeys, Keys: map[string]any{"leading_dense_block_count": 1, "expert_gating_func": hf.SigmoidGating}, With: model.RouterBias,
 		},
 	},
 }
@@ -35,15 +34,10 @@ func tinyKeys(s model.Sizes) map[string]any {
 	return map[string]any{"attention.head_count_kv": heads, "shortconv.l_cache": 3}
 }
 
-const (
-	sigmoidGating = 2 // a value of expert_gating_func
-	routerBias    = "exp_probs_b.bias"
-)
-
 type lfm2 struct {
 	taps        int
-	denseLayers int     // come before those with experts
-	shareScale  float32 // the sum of a token's shares of experts
+	denseLayers int // come before those with experts
+	routing     graph.RouteOptions
 }
 
 // A layer without heads of keys has a convolution.
@@ -54,8 +48,9 @@ func read(k *model.Keys) model.Definition {
 	k.Recurrent = slices.ContainsFunc(k.Attentions, convolves)
 	k.ReadUniformWindow()
 	if k.Experts > 0 {
-		m.denseLayers, m.shareScale = k.Between("leading_dense_block_count", 0, 0, k.Layers), cmp.Or(k.Optional("expert_weights_scale"), 1)
-		k.Between("expert_gating_func", 0, sigmoidGating, sigmoidGating)
+		m.denseLayers = k.Between("leading_dense_block_count", 0, 0, k.Layers)
+		m.routing = k.Routing(k.Between("expert_gating_func", 0, hf.SigmoidGating, hf.SigmoidGating))
+		m.routing.Normalize = true
 	}
 	return m
 }
@@ -76,8 +71,8 @@ func (m lfm2) Tensors(s model.Schema) {
 		if l.Index < m.denseLayers {
 			l.GatedFeedForward("", "mlp", 0)
 		} else {
-			l.Mixture()
-			l.Optional(routerBias, "mlp.expert_bias", s.Experts).Random(0, 0.1)
+			l.Router("mlp.gate", "mlp.expert_bias")
+			l.RoutedExperts("mlp.experts")
 		}
 	}
 	s.RMSNorm("token_embd_norm", "embedding_norm", s.Width) // the last norm, despite its names
@@ -97,7 +92,8 @@ func (m lfm2) Forward(b model.Builder) model.Outputs {
 		if h := l.RMSNorm("ffn_norm", x); l.Index < m.denseLayers {
 			x = x.Add(l.GatedFeedForward("", h, graph.Value.SiLU))
 		} else {
-			x = x.Add(m.mixture(l, h))
+			chosen, shares := l.Route(h, m.routing)
+			x = x.Add(l.ChosenExperts(h, chosen, shares, graph.GateSiLU))
 		}
 	}
 	return b.Predict(b.RMSNorm("token_embd_norm", x))
@@ -111,20 +107,4 @@ func (m lfm2) convolve(l model.Builder, x graph.Value) graph.Value {
 	inGate, outGate, y := third(0), third(1), third(2)
 	recent, slots := l.Recurrence("conv", m.taps-1, l.Width)
 	return inGate.Mul(y).ShortConv(l.Weight("shortconv.conv.weight"), recent, slots, nil).Mul(outGate)
-}
-
-// mixture scores each expert by a sigmoid. The bias sways the choice, but not the shares.
-func (m lfm2) mixture(l model.Builder, x graph.Value) graph.Value {
-	scores := l.Linear("ffn_gate_inp", x).Sigmoid()
-	swayed := scores
-	if l.Has(routerBias) {
-		swayed = scores.Add(l.Weight(routerBias))
-	}
-	_, chosen := swayed.TopK(l.Chosen)
-	best := scores.GatherElements(1, chosen)
-	shares := best.Div(best.Sum(1).Unsqueeze(1).Add(l.Graph.Scalar(1e-6)))
-	if m.shareScale != 1 {
-		shares = shares.Scale(m.shareScale)
-	}
-	return l.ChosenExperts(x, chosen, shares, graph.GateSiLU)
 }
