@@ -7,7 +7,6 @@ import (
 	"maps"
 	"regexp"
 	"strconv"
-	"strings"
 	"sync"
 	"testing"
 	"unsafe"
@@ -28,27 +27,38 @@ func Emulate(t testing.TB, edit func(source string) string) *Mock {
 	t.Helper()
 	testenv.Tool(t, Compiler)
 	m := Load(t)
-	m.compile, editSource = compileHook(), edit
+	m.compileWith(func(source string) (string, error) {
+		if edit != nil {
+			source = edit(source)
+		}
+		return compile(source)
+	})
 	return m
 }
 
-var editSource func(string) string
+// compileWith sets the function that builds a library and returns its path.
+func (m *Mock) compileWith(f func(source string) (string, error)) {
+	m.compile, compiler = compileHook(), f
+}
+
+var compiler func(string) (string, error)
 
 var compileHook = sync.OnceValue(func() uintptr {
 	return purego.NewCallback(func(text, result *byte, capacity int) (ok uintptr) {
-		source := unix.BytePtrToString(text)
-		if editSource != nil {
-			source = editSource(source)
-		}
-		reply, err := compile(source)
+		reply, err := compiler(unix.BytePtrToString(text))
 		if ok = 1; err != nil {
 			reply, ok = err.Error(), 0
 		}
-		buffer := unsafe.Slice(result, capacity)
-		buffer[copy(buffer[:capacity-1], reply)] = 0
+		leave(reply, result, capacity)
 		return ok
 	})
 })
+
+// leave writes a C string.
+func leave(text string, to *byte, capacity int) {
+	buffer := unsafe.Slice(to, capacity)
+	buffer[copy(buffer[:capacity-1], text)] = 0
+}
 
 var (
 	signature  = regexp.MustCompile(`(?s)kernel void (\w+)\((.*?),\s+POSITION\)`)
@@ -56,8 +66,26 @@ var (
 	groupArray = regexp.MustCompile(`(?m)^(\s+)threadgroup (\w+ \w+\[.*\];)$`)
 )
 
-// compile builds a library as C++, with an entry point for each kernel that takes
-// its arguments from the buffers that its signature names.
+// entries returns an entry point for each kernel, which takes its arguments from
+// the buffers that its signature names.
+func entries(source string) (text string) {
+	for _, kernel := range signature.FindAllStringSubmatch(source, -1) {
+		var arguments, params string
+		var declared uint32
+		for _, p := range parameter.FindAllStringSubmatch(kernel[2], -1) {
+			index, _ := strconv.Atoi(p[3]) // it is digits
+			if declared |= 1 << index; p[2] == "&" {
+				arguments, params = arguments+fmt.Sprintf(", *(%s*)a.params", p[1]), p[1]
+			} else {
+				arguments += fmt.Sprintf(", (%s*)a.buffers[%d]", p[1], index)
+			}
+		}
+		text += fmt.Sprintf("ENTRY(%s, %d, %s%s)\n", kernel[1], declared, params, arguments)
+	}
+	return text
+}
+
+// compile builds a library as C++.
 func compile(source string) (string, error) {
 	fibers, unit, err := cuda.Fibers()
 	if err != nil {
@@ -69,35 +97,8 @@ func compile(source string) (string, error) {
 		return "", err
 	}
 
-	var text strings.Builder
-	text.WriteString(groupArray.ReplaceAllString(source, "${1}static $2"))
-	text.WriteString(`
-#include "binding.h"
-extern "C" void launch(const char*, void (*)(const void*), unsigned, unsigned, const Binding*, Size, Size, char*, unsigned long);
-`)
-	for _, kernel := range signature.FindAllStringSubmatch(source, -1) {
-		var arguments, params string
-		var declared uint32
-		for _, p := range parameter.FindAllStringSubmatch(kernel[2], -1) {
-			if p[2] == "&" {
-				arguments, params = arguments+"*", p[1]
-			}
-			index, _ := strconv.Atoi(p[3]) // it is digits
-			arguments += fmt.Sprintf("(%s*)((const Binding*)bindings)[%d].data, ", p[1], index)
-			declared |= 1 << index
-		}
-		fmt.Fprintf(&text, `
-extern "C" void run_%[1]s(const Binding* bindings, Size groups, Size threads, char* failure, unsigned long capacity) {
-  launch("%[1]s", [](const void* bindings) {
-    standin::Block* block = standin::self->block;
-    block->awaited = true;
-    %[1]s(%[2]suint3{block->index.x, block->index.y, block->index.z}, standin::self->index.x);
-  }, %[3]d, sizeof(%[4]s), bindings, groups, threads, failure, capacity);
-}
-`, kernel[1], arguments, declared, params)
-	}
-	unit["library.cpp"] = []byte(text.String())
+	unit["library.cpp"] = []byte(groupArray.ReplaceAllString(source, "${1}static $2") + entries(source))
 	return cuda.Build(Compiler, unit, "library.so", "-std=c++14", "-shared", "-fPIC", "-O1", "-march=x86-64-v3", "-ffp-contract=off",
-		"-fno-strict-aliasing", "-Wall", "-Werror", "-Wno-unknown-attributes", "-Wno-unused-const-variable", "-Wno-psabi",
+		"-fno-strict-aliasing", "-Wall", "-Werror", "-Wno-unknown-attributes", "-Wno-unused-const-variable", "-Wno-psabi", "-Wno-pass-failed",
 		"-fsanitize=alignment", "-fsanitize-trap=alignment", "-I.", "library.cpp", runner, fibers)
 }

@@ -1,7 +1,8 @@
 //go:build linux && (amd64 || arm64)
 
 // Package standin runs the Metal backend without a Mac, for tests. Mock classes
-// stand behind the real shim, and on amd64 the real kernel sources run on the CPU.
+// stand behind the real shim, and on amd64 the real kernel sources run on the CPU
+// or on an NVIDIA card.
 //
 // It catches wrong results, wrong bindings, most missing barriers, accesses past a
 // buffer, and leaks. It is not Apple's compiler, and says nothing of speed.
@@ -33,9 +34,10 @@ type Mock struct {
 	FailingCommit                    int64
 	Groups, Threads                  objc.Size
 	compile                          uintptr
+	card                             struct{ kernel, buffer, dispatch, copy, commit uintptr }
 }
 
-// LibraryVariable names a mock that is built already, for a test under emulation.
+// LibraryVariable names a mock that is built already, for a test under emulation or on a card.
 const LibraryVariable = "HEDDLE_TEST_METAL_MOCK"
 
 // Files returns the stand-in's sources, by their base names.
@@ -81,7 +83,7 @@ func Load(t testing.TB) *Mock {
 		if m.Objects != before.Objects || m.Bytes != before.Bytes || m.Misuses != before.Misuses {
 			t.Errorf("the mock went from %+v to %+v", before, *m)
 		}
-		m.MaxBuffer, m.WorkingSet, m.Lanes, m.compile = before.MaxBuffer, before.WorkingSet, before.Lanes, before.compile
+		m.MaxBuffer, m.WorkingSet, m.Lanes, m.compile, m.card = before.MaxBuffer, before.WorkingSet, before.Lanes, before.compile, before.card
 	})
 	return m
 }

@@ -1,6 +1,6 @@
 // Mock Foundation and Metal classes, on GCC's Objective-C runtime. They keep
 // Cocoa's rules of ownership, count what is alive, and record any misuse. Kernels
-// run through a hook; without one, a dispatch is only recorded.
+// run through hooks; without them, a dispatch is only recorded.
 #include <dlfcn.h>
 #include <objc/runtime.h>
 #include <stdio.h>
@@ -20,6 +20,14 @@ struct {
   Size groups, threads;  // of the latest dispatch
   // Leaves a library's path in result, or a message and returns false.
   long (*compile)(const char* source, char* result, long capacity);
+  // If these are set, kernels run on a card, where each buffer has a twin.
+  struct {
+    long (*kernel)(const char* library, const char* name);
+    void (*buffer)(void* start, NSUInteger length, long shared);  // a length of 0 frees it
+    void (*dispatch)(id commands, long kernel, const Binding* bindings, const Size* groups, NSUInteger threads);
+    void (*copy)(const Binding* to, const Binding* from);
+    void (*commit)(id commands, char* failure, long capacity);
+  } card;
 } mock = {.max_buffer = 1L << 30, .working_set = 4L << 30, .lanes = 32};
 
 #define ADD(field, n) __atomic_add_fetch(&mock.field, n, __ATOMIC_SEQ_CST)
@@ -131,6 +139,7 @@ static id string(const char* text) { return [NSString stringWithCString:text enc
   return 2;
 }
 - (void)finish {
+  if (mock.card.buffer) mock.card.buffer(data, 0, shared);
   munmap(mapping, mapped);
   ADD(bytes, -length);
 }
@@ -140,6 +149,7 @@ static id string(const char* text) { return [NSString stringWithCString:text enc
 @interface Kernel : NSObject {
  @public
   Runner run;
+  long on_card;
 }
 @end
 
@@ -151,6 +161,7 @@ static id string(const char* text) { return [NSString stringWithCString:text enc
 @interface Library : NSObject {
  @public
   void* code;
+  char path[1024];
 }
 @end
 
@@ -162,6 +173,7 @@ static id string(const char* text) { return [NSString stringWithCString:text enc
   if (code && !run) return nil;
   Kernel* kernel = [Kernel alloc];
   kernel->run = run;
+  if (mock.card.kernel) kernel->on_card = mock.card.kernel(path, [name UTF8String]);
   return kernel;
 }
 @end
@@ -171,7 +183,7 @@ static id string(const char* text) { return [NSString stringWithCString:text enc
 @interface CommandBuffer : NSObject {
   Kernel* kernel;
   Binding bindings[MAX_BINDINGS];
-  char bytes[4096];
+  char bytes[MAX_PARAMS];
   BOOL encoding, committed, waited;
   char failure[1024];
 }
@@ -193,22 +205,25 @@ static id string(const char* text) { return [NSString stringWithCString:text enc
 - (void)setBuffer:(Buffer*)buffer offset:(NSUInteger)offset atIndex:(NSUInteger)index {
   require(offset < buffer->length && offset % 4 == 0 && index < MAX_BINDINGS, "setBuffer is past its limits");
   [[buffer retain] release];
-  bindings[index] = (Binding){buffer->data + offset, buffer->length - offset};
+  bindings[index] = (Binding){buffer->data + offset, buffer->length - offset, buffer->data};
 }
 - (void)dispatchThreadgroups:(Size)groups threadsPerThreadgroup:(Size)threads {
   require(encoding && kernel && groups.width * groups.height * groups.depth > 0, "a dispatch is empty or has no pipeline");
   mock.groups = groups;
   mock.threads = threads;
   if (kernel->run && !failure[0]) kernel->run(bindings, groups, threads, failure, sizeof failure);
+  if (mock.card.dispatch) mock.card.dispatch(self, kernel->on_card, bindings, &groups, threads.width);
   memset(bindings, 0, sizeof bindings);
 }
 - (void)copyFromBuffer:(Buffer*)from sourceOffset:(NSUInteger)start toBuffer:(Buffer*)to destinationOffset:(NSUInteger)offset size:(NSUInteger)size {
   require(encoding && (start | offset | size) % 4 == 0 && start + size <= from->length && offset + size <= to->length, "a copy is misaligned or too long");
-  memcpy(to->data + offset, from->data + start, size);
+  if (mock.card.copy) mock.card.copy(&(Binding){to->data + offset, size, to->data}, &(Binding){from->data + start, size, from->data});
+  else memcpy(to->data + offset, from->data + start, size);
 }
 - (void)commit {
   require(!encoding && !committed, "a command buffer was committed twice, or while encoding");
   committed = YES;
+  if (mock.card.commit) mock.card.commit(self, failure, sizeof failure);
   if (ADD(commits, 1) == mock.failing_commit) strcpy(failure, "Caused GPU Timeout Error (00000002:kIOGPUCommandBufferCallbackErrorTimeout)");
 }
 - (void)waitUntilCompleted {
@@ -244,6 +259,7 @@ static id string(const char* text) { return [NSString stringWithCString:text enc
   buffer->data = buffer->mapping + GUARD + ((usable - length) & -16);
   buffer->shared = options == 0;
   ADD(bytes, buffer->length = length);
+  if (mock.card.buffer) mock.card.buffer(buffer->data, length, buffer->shared);
   return buffer;
 }
 
@@ -255,13 +271,15 @@ static id string(const char* text) { return [NSString stringWithCString:text enc
     return nil;
   }
   Library* library = [Library alloc];
-  if (mock.compile) require((library->code = dlopen(result, RTLD_NOW)) != NULL, "a compiled library does not load");
+  if (mock.card.kernel) strncpy(library->path, result, sizeof library->path - 1);
+  else if (mock.compile) require((library->code = dlopen(result, RTLD_NOW)) != NULL, "a compiled library does not load");
   return library;
 }
 
 - (id)newComputePipelineStateWithFunction:(Kernel*)function error:(id*)error {
   Kernel* pipeline = [Kernel alloc];
   pipeline->run = function->run;
+  pipeline->on_card = function->on_card;
   return pipeline;
 }
 @end

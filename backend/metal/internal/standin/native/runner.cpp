@@ -2,6 +2,7 @@
 // stack, so they get a thread that is not Go's.
 #include <condition_variable>
 #include <cstdio>
+#include <cstring>
 #include <functional>
 #include <future>
 #include <mutex>
@@ -40,12 +41,10 @@ class Worker {
   std::packaged_task<void()> next;
 };
 
-standin::Index index_of(Size s) { return {unsigned(s.width), unsigned(s.height), unsigned(s.depth)}; }
-
 }  // namespace
 
 // Checks the bindings against a kernel's signature, whose buffers are the set bits of declared.
-extern "C" void launch(const char* name, void (*body)(const void*), unsigned declared, unsigned params_bytes, const Binding* bindings,
+extern "C" void launch(const char* name, const standin::Entry& entry, unsigned declared, unsigned params_bytes, const Binding* bindings,
                        Size groups, Size threads, char* failure, unsigned long capacity) {
   std::string why;
   for (int i = 0; i < MAX_BINDINGS; i++)
@@ -55,9 +54,12 @@ extern "C" void launch(const char* name, void (*body)(const void*), unsigned dec
   if (why.empty())
     worker->run(std::packaged_task<void()>([&] {
       standin::Geometry geometry{};
-      geometry.grid = index_of(groups);
-      geometry.block = index_of(threads);
-      why = standin::run_grid({body, params_bytes, int(threads.width)}, geometry, bindings);
+      geometry.grid = {unsigned(groups.width * groups.height * groups.depth), 1, 1};
+      geometry.block = {unsigned(threads.width), 1, 1};
+      Arguments arguments{.width = unsigned(groups.width), .height = unsigned(groups.height)};
+      for (int i = 0; i < MAX_BINDINGS; i++) arguments.buffers[i] = bindings[i].data;
+      memcpy(arguments.params, bindings[0].data, params_bytes);
+      why = standin::run_grid(entry, geometry, &arguments);
     }));
   if (!why.empty()) snprintf(failure, capacity, "%s: %s", name, why.c_str());
 }
