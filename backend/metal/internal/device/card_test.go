@@ -29,7 +29,6 @@ import (
 
 var (
 	onCard = flag.Bool("card", false, "run the kernels on an NVIDIA card, compiled by $NVCC")
-	cases  = flag.String("cases", "", "the conformance cases to run on the card, as a regular expression")
 	model  = flag.String("model", "llama-8b:q4_k_m", "the synthetic model to run on the card")
 	depth  = flag.Int("depth", 8192, "the tokens of its context")
 )

@@ -20,7 +20,10 @@ import (
 	"github.com/heddle/heddle/tensor"
 )
 
-var large = flag.Bool("large", false, "run the conformance suite's large cases too, which takes minutes")
+var (
+	large = flag.Bool("large", false, "run the conformance suite's large cases too, which takes minutes")
+	cases = flag.String("cases", "", "run only the conformance cases that match this regular expression")
+)
 
 func must[T any](v T, err error) T {
 	if err != nil {
@@ -48,8 +51,11 @@ func wantError(t *testing.T, err error, parts ...string) {
 // Types differ only in load_piece, so without -large the rarer ones get one product and their lookups.
 func TestConformance(t *testing.T) {
 	repeated := regexp.MustCompile(`^(Experts|Linear)/(Q[23]_K|Q[12]_0|[IT]Q\w+|\w+FP4)($|/(1x|range|large-block))`)
+	chosen := regexp.MustCompile(*cases)
 	d, _ := open(t, true)
-	options := &backendtest.Options{Quick: !*large, Match: func(name string) bool { return *large || !repeated.MatchString(name) }}
+	options := &backendtest.Options{Quick: !*large, Match: func(name string) bool {
+		return chosen.MatchString(name) && (*large || !repeated.MatchString(name))
+	}}
 	if err := backendtest.TestDevice(t.Context(), d, options); err != nil {
 		t.Error(err)
 	}

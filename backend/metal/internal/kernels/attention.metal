@@ -1,259 +1,178 @@
-// Flash attention, with or without a cache.
+// Flash attention for tokens that stand alone, as they do in decoding.
 //
-// A threadgroup takes one token, up to four query heads of one KV head (the lanes
-// of a float4, so that a key is read once for all four), and up to SLICE elements
-// of their results. Its SIMD-groups take turns at runs of 32 keys: first a lane
-// scores one key, and then it sums some elements of all 32 values.
-constant constexpr int ATTENTION_THREADS = 128;
-constant constexpr int TEAM = ATTENTION_THREADS / LANES;
+// A threadgroup takes one token (x); up to four query heads of one KV head, so that a key is
+// read once for all four, and up to SLICE elements of their results (y); and one split (z).
+// Its SIMD-groups take turns at the split's runs.
 constant constexpr int SLICE = 256;
+constant constexpr int SLICE_QUADS = SLICE / LANES / 4;  // of one lane
+constant constexpr int SCORE_STEP = 16;                  // elements
 
-struct Heads { int heads, kv_heads, size; float scale; };
-
-struct Queries {
-  int kv_head;
-  int first, last;  // query heads
-};
-
-inline Queries queries_of(constant Heads& h, uint3 group) {
-  int sharing = h.heads / h.kv_heads, quads = (sharing + 3) / 4, kv_head = int(group.y) / quads;
-  int first = kv_head * sharing + int(group.y) % quads * 4;
-  return Queries{kv_head, first, min(first + 3, (kv_head + 1) * sharing - 1)};
+// A lane multiplies four elements, from d on, of four keys with those of each head.
+template <bool WHOLE, class Run>
+inline void score_step(thread float4* scores, Run run, device const float* queries, int heads, int size, int d, int slot) {
+  float4 keys[4];
+  for (int i = 0; i < 4; i++) keys[i] = key_quad(run, WHOLE ? d + i : min(d + i, size - 1), slot);
+  UNROLL for (int h = 0; h < 4; h++) {
+    device const float* query = queries + min(h, heads - 1) * size;
+    float4 q = WHOLE ? float4(*(device const packed_float4*)(query + d)) : float4(0.0f);
+    for (int i = 0; i < 4; i++) {
+      if (!WHOLE && d + i < size) q[i] = query[d + i];
+      for (int j = 0; j < 4; j++) scores[j][h] += q[i] * keys[i][j];
+    }
+  }
 }
 
-// The softmax so far. Each lane has its own part of total.
+inline int scored_slot(int lane) { return lane % 8 * 4 + lane / 8; }
+
+// Returns each head's product with the key in the lane's scored_slot.
+template <class Run>
+inline float4 score_run(Run run, device const float* queries, int heads, int size, int lane) {
+  float4 scores[4] = {float4(0.0f), float4(0.0f), float4(0.0f), float4(0.0f)};
+  int d = 0, own = lane / 8 * 4, slot = lane % 8 * 4;
+  for (; d + SCORE_STEP <= size; d += SCORE_STEP) score_step<true>(scores, run, queries, heads, size, d + own, slot);
+  if (d < size) score_step<false>(scores, run, queries, heads, size, d + own, slot);
+  // Four lanes have parts of the same four slots. Twice, each gives away half of what it has.
+  bool upper = lane >= 16, odd = lane / 8 % 2 != 0;
+  float4 first = (upper ? scores[2] : scores[0]) + simd_shuffle_xor(upper ? scores[0] : scores[2], ushort(16));
+  float4 second = (upper ? scores[3] : scores[1]) + simd_shuffle_xor(upper ? scores[1] : scores[3], ushort(16));
+  return (odd ? second : first) + simd_shuffle_xor(odd ? first : second, ushort(8));
+}
+
+// The softmax so far, with a head in each element of greatest and total. A lane has its own part of total and sums.
 struct Softmax {
   float4 greatest, total;
-  float4 sums[SLICE / LANES];
+  float4 sums[SLICE_QUADS][4];
 };
-
-inline void softmax_clear(thread Softmax& m) {
-  m.greatest = float4(-INFINITY);
-  m.total = float4(0.0f);
-  for (int i = 0; i < SLICE / LANES; i++) m.sums[i] = float4(0.0f);
-}
 
 // Moves the softmax to a new greatest score, and returns what to subtract from scores.
 inline float4 softmax_rescale(thread Softmax& m, float4 greatest) {
-  float4 base;
-  for (int h = 0; h < 4; h++) base[h] = greatest[h] == -INFINITY ? 0.0f : greatest[h];
-  float4 shrink = exp(m.greatest - base);
+  float4 base = {base_of(greatest.x), base_of(greatest.y), base_of(greatest.z), base_of(greatest.w)}, shrink = exp(m.greatest - base);
   m.greatest = greatest;
   m.total *= shrink;
-  for (int i = 0; i < SLICE / LANES; i++) m.sums[i] *= shrink;
+  UNROLL for (int i = 0; i < SLICE_QUADS * 4; i++) m.sums[i / 4][i % 4] *= shrink[i % 4];
   return base;
 }
 
-// The keys or the values of a run, with the distances between slots and between elements.
-template <typename T>
-struct Run { device const T* data; int slot_stride, stride; };
-
-template <typename T>
-inline float element(Run<T> run, int slot, int d) { return float(run.data[slot * run.slot_stride + d * run.stride]); }
-
-// The same as Q8_0, with scales [blocks][32 slots].
-constant constexpr int CACHE_BLOCK = 32;
-struct QuantizedRun { Run<char> codes; device const half* scales; };
-
-inline float element(QuantizedRun run, int slot, int d) { return element(run.codes, slot, d) * float(run.scales[d / CACHE_BLOCK * LANES + slot]); }
-
-// The lane's scores for one key.
-template <typename Keys>
-inline float4 score_key(constant Heads& h, Queries own, device const float* token, Keys keys, int slot) {
-  float4 scores = float4(0.0f);
-  for (int d = 0; d < h.size; d++) {
-    float key = element(keys, slot, d);
-    for (int i = 0; i < 4; i++) scores[i] += token[min(own.first + i, own.last) * h.size + d] * key;
+// Adds four elements, from d on, of so many slots' values. Only those from `from` up to `to` are read.
+template <class Run>
+inline void add_values(thread float4* sums, Run run, threadgroup const float4* weights, int d, int first, int slots, int from, int to) {
+  float4 part[4] = {float4(0.0f), float4(0.0f), float4(0.0f), float4(0.0f)};  // summed apart, so that a long context rounds less often
+  for (int start = first; start < min(first + slots, to); start += 8) {
+    UNROLL for (int j = 0; j < 8; j++) {
+      float4 value = value_quad(run, min(max(start + j, from), to - 1), d), weight = weights[start + j];
+      for (int h = 0; h < 4; h++) part[h] += weight[h] * value;
+    }
   }
-  return scores * h.scale;
+  for (int h = 0; h < 4; h++) sums[h] += part[h];
 }
 
-// Adds the values from `first` up to `end` of a run. Other lanes score -Inf.
-template <typename Values>
-inline void softmax_add(thread Softmax& m, float4 scores, Values values, int first, int end, int size,
-                        threadgroup float4* shared, uint3 group, uint member) {
-  int lane = int(member) % LANES;
-  float4 weights = exp(scores - softmax_rescale(m, fmax(m.greatest, simd_max(scores))));
-  m.total += weights;
-  shared[member] = weights;
-  simdgroup_barrier(mem_flags::mem_threadgroup);
-  for (int i = 0; i < SLICE / LANES; i++) {
-    int d = int(group.z) * SLICE + i * LANES + lane;
-    float4 run = float4(0.0f);  // summed apart, so that a long context rounds less often
-    for (int j = first; j < end && d < size; j++) run += shared[int(member) - lane + j] * element(values, j, d);
-    m.sums[i] += run;
-  }
-  simdgroup_barrier(mem_flags::mem_threadgroup);
-}
-
-// Gives each lane its own x from every SIMD-group, in shared[lane + LANES * i].
+// Gives every thread each SIMD-group's x, in shared[LANES * i].
 inline void pool_across(float4 x, threadgroup float4* shared, uint member) {
   threadgroup_barrier(mem_flags::mem_threadgroup);
   shared[member] = x;
   threadgroup_barrier(mem_flags::mem_threadgroup);
 }
 
-inline float4 sum_across(float4 x, threadgroup float4* shared, uint member) {
-  pool_across(x, shared, member);
-  float4 sum = float4(0.0f);
-  for (int i = 0; i < TEAM; i++) sum += shared[member % LANES + LANES * i];
-  return sum;
-}
+constant constexpr int TOKEN_QUADS = 4 * ATTENTION_THREADS;
 
-// Each of the sinks is the score of one more key, whose value is zeros.
-inline void softmax_store(thread Softmax& m, float4 sinks, int size, Queries own, device float* token, threadgroup float4* shared,
-                          uint3 group, uint member) {
-  float4 greatest = fmax(m.greatest, sinks);
-  pool_across(greatest, shared, member);
+template <class Run, class Keys>
+inline void attend_token(Keys keys, constant Heads& h, constant Division& v, device const float* queries, Results results,
+                         threadgroup float4* shared, uint3 group, uint member) {
+  int token = int(group.x), split = int(group.z), lane = int(member) % LANES, team = int(member) / LANES, size = h.size;
+  if (is_tiled(keys, v, token)) return;
+  int sharing = h.heads / h.kv_heads, quads = covering(sharing, 4), slices = covering(size, SLICE);
+  int slice = int(group.y) % slices * SLICE, quad = int(group.y) / slices % quads, kv_head = int(group.y) / slices / quads;
+  int head = kv_head * sharing + 4 * quad, heads = min(sharing - 4 * quad, 4), row = token * h.heads + head;
+  // At the end each SIMD-group stores one head.
+  device float* result = result_of(results, v, size, row + min(team, heads - 1), split);
+  Span span = span_of(keys, token), part = split_of(span, v, split);
+  if (split > 0 && part.first >= part.end) {
+    if (lane < 2) result[size + lane] = lane == 0 ? -INFINITY : 0.0f;
+    return;
+  }
+
+  // A value takes so many lanes, and each of those reads as many slots.
+  int across = size <= 2 * LANES ? LANES / 2 : LANES, own = slice + lane % across * 4, slot = scored_slot(lane);
+  Softmax m;
+  m.greatest = float4(-INFINITY);
+  m.total = float4(0.0f);
+  UNROLL for (int i = 0; i < SLICE_QUADS * 4; i++) m.sums[i / 4][i % 4] = float4(0.0f);
+  for (int key = part.first + team * LANES; key < part.end; key += TEAM * LANES) {
+    Run run;
+    find_run(run, keys, span.sequence, kv_head, key);
+    int from = max(span.first - key, 0), to = min(span.end - key, int(LANES));
+    float4 scores = score_run(run, queries + row * size, heads, size, lane) * h.scale;
+    UNROLL for (int i = 0; i < 4; i++)
+      scores[i] = slot >= from && slot < to ? final_score(keys, scores[i], token, head + min(i, heads - 1), key + slot) : -INFINITY;
+    float4 weights = exp(scores - softmax_rescale(m, fmax(m.greatest, simd_max(scores))));
+    m.total += weights;
+    shared[team * LANES + slot] = weights;
+    simdgroup_barrier(mem_flags::mem_threadgroup);
+    UNROLL for (int i = 0; i < SLICE_QUADS; i++)
+      if (own + 4 * LANES * i < size) add_values(m.sums[i], run, shared + team * LANES, own + 4 * LANES * i, lane - lane % across, across, from, to);
+    simdgroup_barrier(mem_flags::mem_threadgroup);
+  }
+
+  float4 sinks = float4(-INFINITY);
+  UNROLL for (int i = 0; i < 4; i++)
+    if (split == 0) sinks[i] = sink_of(keys, head + min(i, heads - 1));
+  float4 greatest = sinks;
+  pool_across(m.greatest, shared, member);
   for (int i = 0; i < TEAM; i++) greatest = fmax(greatest, shared[LANES * i]);
-  float4 total = exp(sinks - softmax_rescale(m, greatest));
-  total += sum_across(simd_sum(m.total), shared, member);
-  for (int i = 0; i < SLICE / LANES && int(group.z) * SLICE + i * LANES < size; i++) {
-    float4 sums = sum_across(m.sums[i], shared, member);
-    int d = int(group.z) * SLICE + i * LANES + int(member) % LANES, h = int(member) / LANES;
-    if (d < size && own.first + h <= own.last) token[(own.first + h) * size + d] = total[h] == 0.0f ? 0.0f : sums[h] / total[h];
+  float4 totals = exp(sinks - softmax_rescale(m, greatest));
+  pool_across(simd_sum(m.total), shared, member);
+  for (int i = 0; i < TEAM; i++) totals += shared[LANES * i];
+  float total = totals[team];
+  if (v.splits > 1 && team < heads && lane < 2) result[size + lane] = lane == 0 ? greatest[team] : total;
+  UNROLL for (int i = 0; i < SLICE_QUADS; i++) {
+    if (slice + 4 * LANES * i >= size) break;
+    threadgroup_barrier(mem_flags::mem_threadgroup);
+    for (int j = 0; j < 4; j++) shared[j * ATTENTION_THREADS + int(member)] = m.sums[i][j];
+    threadgroup_barrier(mem_flags::mem_threadgroup);
+    float4 sum = float4(0.0f);
+    for (int j = lane; j < ATTENTION_THREADS; j += across) sum += shared[team * ATTENTION_THREADS + j];
+    for (int j = 0, d = own + 4 * LANES * i; j < 4; j++)
+      if (team < heads && lane < across && d + j < size) result[d + j] = total == 0.0f ? 0.0f : sum[j] / total;
   }
 }
-
-struct Attention {
-  Heads heads;
-  int tokens, keys, causal;
-  int radius;                   // or 0; with one, the mask is the bias, and its stride along tokens is -1
-  int sequences;                // -1 unless ragged
-  int masked, mask_strides[4];  // along the batch, heads, tokens and keys
-};
 
 kernel void attend(constant Attention& p [[buffer(0)]], device const float* queries [[buffer(1)]], device const float* keys [[buffer(2)]],
                    device const float* values [[buffer(3)]], device const int* ends [[buffer(4)]], device const float* mask [[buffer(5)]],
-                   device float* out [[buffer(6)]], device int* fault [[buffer(7)]], POSITION) {
-  threadgroup float4 shared[ATTENTION_THREADS];
-  constant Heads& h = p.heads;
-  Queries own = queries_of(h, group);
-  int batch = int(group.x) / p.tokens, token = int(group.x) % p.tokens, row = int(group.x) * h.heads * h.size, lane = int(member) % LANES;
-  int first = 0, end = p.keys, apart = h.kv_heads * h.size;
-  if (p.sequences >= 0) {
-    int previous = 0;
-    for (int s = 0; s < p.sequences; s++) {
-      if (ends[s] < previous) *fault = 1;
-      previous = ends[s];
-      if (previous <= token) first = max(first, previous);
-      else end = min(end, previous);
-    }
-    if (previous != p.tokens) *fault = 1;
+                   device float* out [[buffer(6)]], device float* scratch [[buffer(7)]], device int* fault [[buffer(8)]], POSITION) {
+  threadgroup float4 shared[TOKEN_QUADS];
+  Plain plain = {&p, keys, values, ends, mask, fault};
+  attend_token<StridedRun<float>>(plain, p.heads, p.division, queries, Results{out, scratch}, shared, group, member);
+}
+
+kernel void attend_paged(constant CachedAttention& p [[buffer(0)]], device const float* queries [[buffer(1)]],
+                         device const half* cache [[buffer(2)]], device const int* sequences [[buffer(3)]],
+                         device const int* positions [[buffer(4)]], device const int* table [[buffer(5)]],
+                         device const float* sinks [[buffer(6)]], device const int* ahead [[buffer(7)]], device float* out [[buffer(8)]],
+                         device float* scratch [[buffer(9)]], device int* fault [[buffer(10)]], POSITION) {
+  threadgroup float4 shared[TOKEN_QUADS];
+  constant Heads& h = p.paging.heads;
+  Cached cached = {&p.paging, cache, sequences, positions, table, sinks, ahead, fault};
+  Results results = {out, scratch};
+  if (p.paging.blocks > 0) attend_token<QuantizedPage>(cached, h, p.division, queries, results, shared, group, member);
+  else if (h.size % 4 == 0) attend_token<HalfPage>(cached, h, p.division, queries, results, shared, group, member);
+  else attend_token<StridedRun<half>>(cached, h, p.division, queries, results, shared, group, member);
+}
+
+struct Merging { int rows, size, splits; };
+
+// A SIMD-group takes 32 elements of one head's result, and a lane also weighs one split.
+kernel void merge_splits(constant Merging& p [[buffer(0)]], device const float* scratch [[buffer(1)]], device float* out [[buffer(2)]],
+                         POSITION) {
+  int e = element_of(group, member), padded = covering(p.size, LANES) * LANES, row = e / padded, d = e % padded, lane = d % LANES;
+  if (row >= p.rows) return;
+  int apart = p.size + 2;
+  scratch += row * p.splits * apart;
+  float greatest = lane < p.splits ? scratch[lane * apart + p.size] : -INFINITY;
+  float weight = exp(greatest - base_of(simd_max(greatest))) * (lane < p.splits ? scratch[lane * apart + p.size + 1] : 0.0f);
+  float total = simd_sum(weight), sum = 0.0f;
+  for (int split = 0; split < p.splits; split++) {
+    float own = simd_shuffle(weight, ushort(split)), x = scratch[split * apart + min(d, p.size - 1)];
+    sum += own == 0.0f ? 0.0f : own / total * x;  // an empty split stores no result
   }
-  if (p.causal != 0) end = token + 1;
-  if (p.radius != 0) first = max(first, token - p.radius), end = min(end, token + p.radius + 1);
-
-  Softmax m;
-  softmax_clear(m);
-  for (int run = first + int(member) - lane; run < end; run += ATTENTION_THREADS) {
-    int start = (batch * p.keys + run) * apart + own.kv_head * h.size;
-    float4 scores = float4(-INFINITY);
-    if (run + lane < end) {
-      scores = score_key(h, own, queries + row, Run<float>{keys + start, apart, 1}, lane);
-      int at = batch * p.mask_strides[0] + token * p.mask_strides[2] + (run + lane) * p.mask_strides[3] + p.radius;
-      for (int i = 0; i < 4 && p.masked != 0; i++) scores[i] += mask[at + min(own.first + i, own.last) * p.mask_strides[1]];
-    }
-    softmax_add(m, scores, Run<float>{values + start, apart, 1}, 0, min(end - run, int(LANES)), h.size, shared, group, member);
-  }
-  softmax_store(m, float4(-INFINITY), h.size, own, out + row, shared, group, member);
-}
-
-// A page of a cache holds, for each KV head, the keys [size][32] and then the
-// values [32][size], so that neighbouring lanes read neighbouring elements of both.
-// With Q8_0 those are codes, the size is padded to whole blocks, and the scales of
-// the keys and then of the values follow.
-struct Paging {
-  Heads heads;
-  int tokens, sequences, table_width, pages, window;
-  int has_sinks, has_ahead;
-  int blocks;     // in a head, or 0 for F16
-  float softcap;  // or 0
-};
-
-inline device const int* pages_of(constant Paging& p, device const int* table, int sequence, device int* fault) {
-  return table + checked_index(sequence, p.sequences, fault) * p.table_width;
-}
-
-// In halves.
-inline ulong start_of_head(constant Paging& p, int page, int kv_head, device int* fault) {
-  int slot_halves = p.blocks > 0 ? p.blocks * (CACHE_BLOCK + 2) : 2 * p.heads.size;
-  return ulong(checked_index(page, p.pages, fault) * p.heads.kv_heads + kv_head) * ulong(LANES * slot_halves);
-}
-
-inline half saturated(float x) { return half(lesser(greater(x, -65504.0f), 65504.0f)); }
-
-// Rounds up to a block as op.QuantizeCacheBlock does, and returns its scale.
-inline half quantize_block(device char* codes, int stride, device const float* x, int count) {
-  float peak = 0.0f;
-  for (int i = 0; i < count; i++) peak = greater(peak, fabs(x[i]));
-  float scale = lesser(peak / 127.0f, 512.0f), inverse = scale > 1e-30f ? 1.0f / scale : 0.0f;
-  for (int i = 0; i < count; i++) codes[i * stride] = char(round(fmin(fmax(x[i] * inverse, -127.0f), 127.0f)));
-  return half(scale);
-}
-
-// A thread takes an element of a key and of its value, or with Q8_0 a block.
-kernel void write_cache(constant Paging& p [[buffer(0)]], device half* cache [[buffer(1)]], device const float* keys [[buffer(2)]],
-                        device const float* values [[buffer(3)]], device const int* sequences [[buffer(4)]],
-                        device const int* positions [[buffer(5)]], device const int* table [[buffer(6)]],
-                        device int* fault [[buffer(7)]], POSITION) {
-  int e = element_of(group, member), size = p.heads.size, parts = p.blocks > 0 ? p.blocks : size;
-  int part = e % parts, head = e / parts, token = head / p.heads.kv_heads;
-  if (token >= p.tokens) return;
-  int position = checked_index(positions[token], p.table_width * LANES, fault), slot = position % LANES;
-  cache += start_of_head(p, pages_of(p, table, sequences[token], fault)[position / LANES], head % p.heads.kv_heads, fault);
-  if (p.blocks == 0) {
-    cache[part * LANES + slot] = saturated(keys[e]);
-    cache[(LANES + slot) * size + part] = saturated(values[e]);
-    return;
-  }
-  int padded = p.blocks * CACHE_BLOCK, d = part * CACHE_BLOCK, count = min(size - d, int(CACHE_BLOCK));
-  device char* codes = (device char*)cache;
-  device half* scale = cache + LANES * (padded + part) + slot;
-  scale[0] = quantize_block(codes + d * LANES + slot, LANES, keys + head * size + d, count);
-  scale[LANES * p.blocks] = quantize_block(codes + (LANES + slot) * padded + d, 1, values + head * size + d, count);
-}
-
-// Adds the slots from `first` up to `end` of a page.
-template <typename Side>
-inline void attend_page(thread Softmax& m, constant Paging& p, Queries own, device const float* token, Side keys, Side values, int first, int end,
-                        threadgroup float4* shared, uint3 group, uint member) {
-  int lane = int(member) % LANES;
-  float4 scores = float4(-INFINITY);
-  if (lane >= first && lane < end) {
-    scores = score_key(p.heads, own, token, keys, lane);
-    for (int i = 0; i < 4 && p.softcap != 0.0f; i++) scores[i] = p.softcap * apply_unary(FUNC_Tanh, scores[i] / p.softcap);
-  }
-  softmax_add(m, scores, values, first, end, p.heads.size, shared, group, member);
-}
-
-kernel void attend_paged(constant Paging& p [[buffer(0)]], device const float* queries [[buffer(1)]], device const half* cache [[buffer(2)]],
-                         device const int* sequences [[buffer(3)]], device const int* positions [[buffer(4)]],
-                         device const int* table [[buffer(5)]], device const float* sinks [[buffer(6)]], device const int* ahead [[buffer(7)]],
-                         device float* out [[buffer(8)]], device int* fault [[buffer(9)]], POSITION) {
-  threadgroup float4 shared[ATTENTION_THREADS];
-  constant Heads& h = p.heads;
-  Queries own = queries_of(h, group);
-  int row = int(group.x) * h.heads * h.size, lane = int(member) % LANES;
-  int end = checked_index(positions[group.x], p.table_width * LANES, fault) + 1, first = p.window > 0 ? max(end - p.window, 0) : 0;
-  if (p.has_ahead != 0) end += checked_index(ahead[group.x], p.table_width * LANES - end + 1, fault);
-  device const int* pages = pages_of(p, table, sequences[group.x], fault);
-
-  Softmax m;
-  softmax_clear(m);
-  for (int run = first / LANES * LANES + int(member) - lane; run < end; run += ATTENTION_THREADS) {
-    device const half* head = cache + start_of_head(p, pages[run / LANES], own.kv_head, fault);
-    int from = max(first - run, 0), to = min(end - run, int(LANES)), padded = p.blocks * CACHE_BLOCK;
-    if (p.blocks == 0) {
-      Run<half> keys = {head, 1, LANES}, values = {head + LANES * h.size, h.size, 1};
-      attend_page(m, p, own, queries + row, keys, values, from, to, shared, group, member);
-    } else {
-      device const char* codes = (device const char*)head;
-      QuantizedRun keys = {{codes, 1, LANES}, head + LANES * padded}, values = {{codes + LANES * padded, padded, 1}, keys.scales + LANES * p.blocks};
-      attend_page(m, p, own, queries + row, keys, values, from, to, shared, group, member);
-    }
-  }
-  float4 sink_scores = float4(-INFINITY);
-  for (int i = 0; i < 4 && p.has_sinks != 0; i++) sink_scores[i] = sinks[min(own.first + i, own.last)];
-  softmax_store(m, sink_scores, h.size, own, out + row, shared, group, member);
+  if (d < p.size) out[row * p.size + d] = sum;
 }

@@ -6,6 +6,9 @@ using namespace metal;
 
 #define POSITION uint3 group [[threadgroup_position_in_grid]], uint member [[thread_index_in_threadgroup]]
 
+// An array stays in registers only if the loops over it are unrolled.
+#define UNROLL _Pragma("unroll")
+
 constant constexpr int LANES = 32;
 constant constexpr int THREADS = 256;  // in a threadgroup, unless the kernel says otherwise
 constant constexpr int MAX_RANK = 6;
@@ -32,6 +35,11 @@ inline int walk(int i, int rank, constant int* sizes, constant int* strides) {
   }
   return offset + i * strides[0];
 }
+
+template <class Quad>
+inline float4 floats_of(Quad v) { return float4{float(v.x), float(v.y), float(v.z), float(v.w)}; }
+
+inline int covering(int n, int each) { return (n + each - 1) / each; }
 
 // Unlike the library's max and min, these let NaN win.
 inline float greater(float a, float b) { return a > b || isnan(a) ? a : b; }

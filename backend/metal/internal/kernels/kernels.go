@@ -67,6 +67,7 @@ func (l Library) Source(matrixCores bool) string {
 	if !l.ReadsWeights {
 		names, _ = fs.Glob(files, "*.metal") // the pattern is valid
 		names = slices.DeleteFunc(names, func(name string) bool { return slices.Contains(weightsFiles, name) })
+		names = append([]string{"cache.h", "attention.h"}, names...)
 	}
 	for _, name := range append([]string{"common.h", "functions.h", "tile.h", "choices.h"}, names...) {
 		source, _ := files.ReadFile(name) // it is embedded

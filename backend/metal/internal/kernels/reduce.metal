@@ -53,26 +53,6 @@ kernel void fold_lines(constant Fold& p [[buffer(0)]], device const uint* x [[bu
 
 // Ops along the last axis.
 
-// Each pass finds the best of the elements that rank after the last one found.
-kernel void keep_greatest(constant Rows& p [[buffer(0)]], device const float* x [[buffer(1)]], device float* values [[buffer(2)]],
-                          device int* indices [[buffer(3)]], POSITION) {
-  threadgroup int parts[2 * PARTS];
-  x += int(group.x) * p.size;
-  Best last = Best{0xffffffffu, -1};
-  for (int rank = 0; rank < p.keep; rank++) {
-    Best best = Best{0u, 0};
-    for (int i = int(member); i < p.size; i += THREADS) {
-      uint order = order_of(x[i]);
-      if (order < last.order || (order == last.order && i > last.index)) best = better(best, Best{order, i});
-    }
-    last = group_best(best, parts, member);
-    if (member == 0) {
-      values[int(group.x) * p.keep + rank] = x[last.index];
-      indices[int(group.x) * p.keep + rank] = last.index;
-    }
-  }
-}
-
 kernel void softmax_rows(constant Rows& p [[buffer(0)]], device const float* x [[buffer(1)]], device float* out [[buffer(2)]],
                          POSITION) {
   threadgroup int ranks[2 * PARTS];

@@ -51,9 +51,6 @@ inline float scale_of(int field) {
   return UNIT * float(ENTRY_BITS > 0 ? 2 * field + 1 : (field ^ 128) - 128);
 }
 
-template <class Bytes>
-inline float4 floats_of(Bytes v) { return float4{float(v.x), float(v.y), float(v.z), float(v.w)}; }
-
 // The levels of quad q of a row, which has the given codes.
 inline float4 levels_of(uchar4 codes, device const uchar* entries, int q) {
 #if defined(VECTORS)

@@ -90,8 +90,8 @@ func (m mixture) product(x *op.Value, w fuse.Product, gating int32, p expertPara
 		return d.withThreads(threads)
 	}
 	return []Dispatch{
-		variant("multiply_choice", vectorThreads, false, m.Chosen, Scratch, Fault),
-		variant("multiply_bucket", tileThreads, true, Scratch, Scratch),
+		variant("multiply_choice", vectorThreads, false, m.Chosen, Scratch, Fault).withWork(vectorRows * columns),
+		variant("multiply_bucket", tileThreads, true, Scratch, Scratch).withWork(tileRows * tileColumns * columns),
 	}
 }
 

@@ -26,6 +26,17 @@ type Dispatch struct {
 	// Prepare fills Params, for buffer 0, and returns the threadgroups, which may be none.
 	Prepare func(counts []int) Grid
 	Params  []byte
+
+	work        int  // the most multiply-adds of a threadgroup, in a kernel that may take long
+	splitAlongZ bool // the threadgroups along z share that work
+}
+
+// Work bounds the multiply-adds of a grid, or is 0 for a kernel that is always brief.
+func (d *Dispatch) Work(g Grid) int64 {
+	if d.splitAlongZ {
+		g[2] = 1
+	}
+	return int64(d.work) * int64(g[0]*g[1]*g[2])
 }
 
 // A Grid counts threadgroups along x, y and z.
@@ -79,6 +90,10 @@ func ScratchBytes(n *op.Node) int64 {
 		return o.Output.Bytes()
 	case op.ScatterElements:
 		return n.Out[0].Bytes()
+	case op.Attention, op.LocalAttention, op.PagedAttention, op.LookaheadAttention:
+		return splitBytes(n)
+	case op.TopK:
+		return 2 * n.Out[0].Bytes() * int64(flag(selects(o)))
 	case op.Experts:
 		return int64(newMixture(n).end) * wordBytes
 	}
@@ -96,7 +111,7 @@ func Node(n *op.Node) []Dispatch {
 	case fuse.Chain:
 		return one(chain(o))
 	case fuse.ConvBlock:
-		return one(convBlock(o))
+		return one(convolve(o, false))
 	case op.MatrixProduct:
 		return dense(fuse.Dense{Input: n.In[0], Product: fuse.Product{Weight: n.In[1]}, Output: n.Out[0]})
 	case op.MatrixWrite:
@@ -118,7 +133,7 @@ func Node(n *op.Node) []Dispatch {
 	case op.Fold:
 		return one(fold(n, o))
 	case op.TopK:
-		return one(alongRows("keep_greatest", n, o.K))
+		return topK(n, o)
 	case op.Softmax:
 		return one(alongRows("softmax_rows", n, 0))
 	case op.Adjust:
@@ -134,13 +149,13 @@ func Node(n *op.Node) []Dispatch {
 	case op.RoPE:
 		return one(rotate(n, o))
 	case op.Attention:
-		return one(attend(n, o, op.LocalAttention{}))
+		return attend(n, o, op.LocalAttention{})
 	case op.LocalAttention:
-		return one(attend(n, o.Ragged(), o))
+		return attend(n, o.Ragged(), o)
 	case op.CacheWrite:
 		return one(writeCache(n))
 	case op.PagedAttention, op.LookaheadAttention:
-		return one(attendPaged(n))
+		return attendPaged(n)
 	case op.ShortConv:
 		return one(shortConv(n, o))
 	case op.GatedDelta:
@@ -175,6 +190,11 @@ func dispatch[Params any](kernel string, operands []*op.Value, prepare func(coun
 
 func (d Dispatch) withThreads(n int) Dispatch {
 	d.Threads = n
+	return d
+}
+
+func (d Dispatch) withWork(n int) Dispatch {
+	d.work = n
 	return d
 }
 

@@ -42,7 +42,7 @@ func product(x *op.Value, p fuse.Product, activation, meeting op.Func, other, ou
 			return params, Grid{covering(tokens, tokensEach), covering(outputs, outputsEach), 1}
 		})
 		d.Library = kernels.ForWeights(p.Weight.Type)
-		return d.withThreads(threads)
+		return d.withThreads(threads).withWork(tokensEach * outputsEach * columns)
 	}
 	return []Dispatch{
 		variant("multiply_vector", vectorThreads, true, 1, vectorRows),
@@ -104,5 +104,5 @@ func matMul(n *op.Node) Dispatch {
 		rows := out.Size(rank, counts)
 		p.m = int32(rows)
 		return p, Grid{covering(rows, tileRows), covering(int(p.n), tileColumns), out.Rows(counts) / max(rows, 1)}
-	}).withThreads(tileThreads)
+	}).withThreads(tileThreads).withWork(tileRows * tileColumns * int(p.k))
 }

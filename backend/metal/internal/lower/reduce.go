@@ -23,12 +23,29 @@ func fold(n *op.Node, o op.Fold) Dispatch {
 	})
 }
 
+type rowParams struct{ size, keep int32 }
+
 // alongRows gives a threadgroup to each row.
 func alongRows(kernel string, n *op.Node, keep int) Dispatch {
-	type params struct{ size, keep int32 }
-	return dispatch(kernel, operandsOf(n), func(counts []int) (params, Grid) {
-		return params{int32(n.In[0].Shape.RowLength()), int32(keep)}, Grid{n.In[0].Rows(counts), 1, 1}
+	return dispatch(kernel, operandsOf(n), func(counts []int) (rowParams, Grid) {
+		return rowParams{int32(n.In[0].Shape.RowLength()), int32(keep)}, Grid{n.In[0].Rows(counts), 1, 1}
 	})
+}
+
+// Selecting reads a row ten times, and counts in F32.
+const minSelected, maxSelected = 11, 1 << 24
+
+func selects(o op.TopK) bool { return o.K >= minSelected && o.K <= maxSelected }
+
+func topK(n *op.Node, o op.TopK) []Dispatch {
+	if !selects(o) {
+		return []Dispatch{alongRows("keep_greatest", n, o.K)}
+	}
+	x, list := n.In[0], alongRows("select_greatest", n, o.K)
+	list.Operands = []*op.Value{x, Scratch}
+	return []Dispatch{list, dispatch("rank_greatest", operandsOf(n, Scratch), func(counts []int) (rowParams, Grid) {
+		return rowParams{int32(x.Shape.RowLength()), int32(o.K)}, Grid{x.Rows(counts), covering(o.K, defaultThreads), 1}
+	}).withWork(defaultThreads * o.K)}
 }
 
 // normalize standardizes runs of size elements, in which a channel has area elements.
