@@ -56,7 +56,7 @@ func (d *Device) allocate(p *objc.Pool, size int64, shared bool) (*buffer, error
 	if b.id, b.memory = d.gpu.NewBuffer(p, length, shared); b.id == 0 {
 		return nil, shortage
 	}
-	if !shared {
+	if d.gpu.Resident.Add(p, b.id); !shared {
 		d.private[b] = true
 	}
 	return b, nil
@@ -144,6 +144,7 @@ func (b *buffer) Retire() error {
 	if !b.closed.Swap(true) {
 		p := objc.Push()
 		defer p.Pop()
+		b.device.gpu.Resident.Remove(p, b.id)
 		mtl.Purge(p, b.id)
 	}
 	return nil
@@ -157,6 +158,7 @@ func (b *buffer) release(p *objc.Pool) {
 	defer b.device.mu.Unlock()
 	if b.memory != nil || b.device.private[b] { // closing the device releases a private one
 		delete(b.device.private, b)
+		b.device.gpu.Resident.Remove(p, b.id)
 		p.Release(b.id)
 	}
 }

@@ -16,7 +16,7 @@ func OpenChecked(logger *slog.Logger) (backend.Device, error) {
 		{Kernel: "run_chain", Case: "Startup/element-wise"},
 		{Kernel: "normalize_runs", Case: "Startup/norm"},
 		{Kernel: "rotate_heads", Case: "Startup/rope"},
-		{Kernel: "attend_paged", Case: "Startup/attention"},
+		{Kernel: "attend_paged or attend_paged_tiles", Case: "Startup/attention"},
 		{Kernel: "sample_rows", Case: "Startup/sample"},
 		{Kernel: "look_up", Case: "Startup/embedding"},
 	}

@@ -9,12 +9,14 @@ import (
 	"log/slog"
 	"regexp"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/heddle/heddle/backend"
 	"github.com/heddle/heddle/backend/backendtest"
 	"github.com/heddle/heddle/backend/metal/internal/device"
+	"github.com/heddle/heddle/backend/metal/internal/mtl"
 	"github.com/heddle/heddle/backend/metal/internal/standin"
 	"github.com/heddle/heddle/graph"
 	"github.com/heddle/heddle/tensor"
@@ -185,4 +187,61 @@ func TestRuns(t *testing.T) {
 	if first, later := r.Wait(), run(); !errors.Is(first, backend.ErrClosed) || !errors.Is(later, backend.ErrClosed) {
 		t.Errorf("after Close, got %v and %v", first, later)
 	}
+}
+
+// idle compiles a program for the mock alone, which runs no kernels, and returns a function that runs it.
+func idle(t *testing.T, build func(*graph.Graph) graph.Value) func() error {
+	d := must(device.Open(true))
+	t.Cleanup(func() { d.Close() })
+	g := graph.New()
+	p := must(g.Compile(t.Context(), d, nil, build(g)))
+	t.Cleanup(func() { p.Close() })
+	r := must(p.NewRunner())
+	t.Cleanup(func() { r.Close() })
+	return func() error { return r.Run(t.Context()) }
+}
+
+func TestLongRunsTakeSeveralCommandBuffers(t *testing.T) {
+	mock := standin.Load(t)
+	// A product of this size is half of what a command buffer may have.
+	for _, c := range []struct{ size, products, want int }{{4096, 2, 1}, {4096, 5, 3}, {8, 64, 1}, {8, 200, 2}} {
+		run := idle(t, func(g *graph.Graph) graph.Value {
+			x := g.Input(tensor.F32, c.size, c.size)
+			for range c.products {
+				x = x.MatMul(x)
+			}
+			return x
+		})
+		before := mock.Commits
+		if must(0, run()); mock.Commits-before != int64(c.want) {
+			t.Errorf("%+v: got %d command buffers", c, mock.Commits-before)
+		}
+		mock.FailingCommit = mock.Commits + 1
+		wantError(t, run(), "GPU Timeout Error")
+	}
+}
+
+func TestBuffersStayResidentForAWhile(t *testing.T) {
+	defer func(interval, keep time.Duration) { mtl.RequestInterval, mtl.KeepResident = interval, keep }(mtl.RequestInterval, mtl.KeepResident)
+	mtl.RequestInterval = time.Millisecond
+	mock := standin.Load(t)
+	await := func(what string, holds func() bool) {
+		for began := time.Now(); !holds(); time.Sleep(time.Millisecond) {
+			if time.Since(began) > time.Minute {
+				t.Fatal("never saw " + what)
+			}
+		}
+	}
+	softmax := func(g *graph.Graph) graph.Value { return g.Input(tensor.F32, 1000).Softmax() }
+	run, before := idle(t, softmax), mock.Requests
+	must(0, run())
+	await("repeated requests for every buffer", func() bool {
+		return atomic.LoadInt64(&mock.Requests) > before+3 && atomic.LoadInt64(&mock.ResidentBytes) == mock.Bytes
+	})
+	mtl.KeepResident = 0
+	must(0, run())
+	await("the end of residency", func() bool { return atomic.LoadInt64(&mock.ResidentBytes) == 0 })
+
+	mock.ResidencySets = 0 // the mock fails the test if one is made
+	must(0, idle(t, softmax)())
 }

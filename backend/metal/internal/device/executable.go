@@ -15,14 +15,23 @@ import (
 	"github.com/heddle/heddle/internal/op"
 )
 
-// An executable encodes one command buffer for each run.
+const (
+	// The GPU starts on so many dispatches while the rest are encoded.
+	firstDispatches = 64
+
+	// macOS ends a command buffer that holds the GPU for seconds. So many
+	// multiply-adds are a tenth of a second at the peak rate of an M1, the slowest chip.
+	maxWork = 1 << 37
+)
+
+// An executable encodes each run afresh, in command buffers that its queue runs in order.
 type executable struct {
 	device       *Device
 	dims         []*op.Dim
 	steps        []step
 	arena, fault *buffer
 
-	run    mtl.Run // 0 once it has been waited for
+	runs   []mtl.Run // until they have been waited for
 	result error
 }
 
@@ -45,7 +54,7 @@ func (e *executable) Start(ctx context.Context, counts []int, after ...backend.E
 	return err
 }
 
-// submit starts a command buffer, and returns the number of steps that had work to do.
+// submit starts the steps, and returns the number of steps that had work to do.
 func (e *executable) submit(steps []step, counts []int) (dispatched int, err error) {
 	e.finish(nil)
 	if err := op.CheckCounts(e.dims, counts); err != nil {
@@ -55,20 +64,34 @@ func (e *executable) submit(steps []step, counts []int) (dispatched int, err err
 		if e.arena.closed.Load() {
 			return errClosed
 		}
-		commands, err := e.device.gpu.Compute(p)
+		gpu := e.device.gpu
+		gpu.Resident.Renew(p)
+		commands, err := gpu.Compute(p)
+		var work int64
+		for i := 0; i < len(steps) && err == nil; i++ {
+			s := &steps[i]
+			grid := s.Prepare(counts)
+			if grid[0]*grid[1]*grid[2] == 0 {
+				continue
+			}
+			if dispatched == firstDispatches || work > 0 && work+s.Work(grid) > maxWork {
+				e.runs, work = append(e.runs, commands.Commit(p)), 0
+				if commands, err = gpu.Compute(p); err != nil {
+					break
+				}
+			}
+			commands.Dispatch(p, s.pipeline, s.Params, s.regions, grid, s.Threads)
+			dispatched, work = dispatched+1, work+s.Work(grid)
+		}
 		if err != nil {
 			return fmt.Errorf("%s: %w", name, err)
 		}
-		for i := range steps {
-			s := &steps[i]
-			if grid := s.Prepare(counts); grid[0]*grid[1]*grid[2] > 0 {
-				commands.Dispatch(p, s.pipeline, s.Params, s.regions, grid, s.Threads)
-				dispatched++
-			}
-		}
-		e.run = commands.Commit(p)
+		e.runs = append(e.runs, commands.Commit(p))
 		return nil
 	})
+	if err != nil {
+		e.finish(nil) // a run that did not start must not go on using its buffers
+	}
 	return dispatched, err
 }
 
@@ -79,13 +102,16 @@ func (e *executable) Wait() error {
 
 // finish waits without holding the device open, since the run retains all that it needs.
 func (e *executable) finish(elapsed *time.Duration) {
-	if e.run == 0 {
+	if len(e.runs) == 0 {
 		return
 	}
 	p := objc.Push()
 	defer p.Pop()
-	err := e.run.Finish(p, elapsed)
-	e.run = 0
+	var err error
+	for _, run := range e.runs {
+		err = cmp.Or(err, run.Finish(p, elapsed))
+	}
+	e.runs = e.runs[:0]
 	e.result = e.device.use(func(*objc.Pool) error {
 		if err == nil && e.fault.memory[0] != 0 {
 			err = backend.ErrIndex

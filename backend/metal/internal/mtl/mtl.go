@@ -72,6 +72,12 @@ var Libraries = []string{
 
 // load returns the address of MTLCreateSystemDefaultDevice.
 var load = sync.OnceValues(func() (_ uintptr, err error) {
+	// Without this, macOS ends a command buffer that delays the display, with "Impacting
+	// Interactivity". The driver reads C's environment, where the user's own value stands.
+	var setenv func(name, value string, overwrite int32) int32
+	purego.RegisterLibFunc(&setenv, purego.RTLD_DEFAULT, "setenv")
+	setenv("AGX_RELAX_CDM_CTXSTORE_TIMEOUT", "1", 0)
+
 	var library uintptr
 	for _, path := range Libraries {
 		if library, err = purego.Dlopen(path, purego.RTLD_NOW); err != nil {
@@ -90,6 +96,7 @@ type GPU struct {
 
 	Name                  string
 	MaxBuffer, WorkingSet int64 // bytes
+	Resident              Residency
 }
 
 // NewGPU returns the system's GPU, if it is Apple silicon.
@@ -115,11 +122,13 @@ func NewGPU() (*GPU, error) {
 		g.Release(p)
 		return nil, err
 	}
+	g.Resident.open(p, d)
 	return g, nil
 }
 
 // Release gives up the device and its queue.
 func (g *GPU) Release(p *objc.Pool) {
+	g.Resident.close(p)
 	p.Release(g.queue)
 	p.Release(g.device)
 }

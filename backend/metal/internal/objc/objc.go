@@ -24,6 +24,9 @@ type Selector struct {
 	id   uintptr
 }
 
+// Address returns the selector as the argument of a message.
+func (s *Selector) Address() uintptr { return s.id }
+
 // Selectors lists every selector that has been declared.
 var Selectors []*Selector
 

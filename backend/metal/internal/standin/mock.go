@@ -29,12 +29,13 @@ var native embed.FS
 
 // A Mock is the state of the mock classes, which all of a process shares.
 type Mock struct {
-	Objects, Bytes, Misuses, Commits int64
-	MaxBuffer, WorkingSet, Lanes     int64
-	FailingCommit                    int64
-	Groups, Threads                  objc.Size
-	compile                          uintptr
-	card                             struct{ kernel, buffer, dispatch, copy, commit uintptr }
+	Objects, Bytes, Misuses, Commits       int64
+	MaxBuffer, WorkingSet, Lanes           int64
+	ResidencySets, ResidentBytes, Requests int64
+	FailingCommit                          int64
+	Groups, Threads                        objc.Size
+	compile                                uintptr
+	card                                   struct{ kernel, buffer, dispatch, copy, commit uintptr }
 }
 
 // LibraryVariable names a mock that is built already, for a test under emulation or on a card.
@@ -83,6 +84,7 @@ func Load(t testing.TB) *Mock {
 		if m.Objects != before.Objects || m.Bytes != before.Bytes || m.Misuses != before.Misuses {
 			t.Errorf("the mock went from %+v to %+v", before, *m)
 		}
+		m.ResidencySets = before.ResidencySets
 		m.MaxBuffer, m.WorkingSet, m.Lanes, m.compile, m.card = before.MaxBuffer, before.WorkingSet, before.Lanes, before.compile, before.card
 	})
 	return m

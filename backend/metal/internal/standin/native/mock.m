@@ -16,6 +16,8 @@ typedef unsigned long NSUInteger;
 struct {
   long objects, bytes, misuses, commits;
   long max_buffer, working_set, lanes;
+  long residency_sets;  // whether there are any, as from macOS 15
+  long resident_bytes, requests;
   long failing_commit;  // the number of one that is to fail
   Size groups, threads;  // of the latest dispatch
   // Leaves a library's path in result, or a message and returns false.
@@ -28,7 +30,7 @@ struct {
     void (*copy)(const Binding* to, const Binding* from);
     void (*commit)(id commands, char* failure, long capacity);
   } card;
-} mock = {.max_buffer = 1L << 30, .working_set = 4L << 30, .lanes = 32};
+} mock = {.max_buffer = 1L << 30, .working_set = 4L << 30, .lanes = 32, .residency_sets = 1};
 
 #define ADD(field, n) __atomic_add_fetch(&mock.field, n, __ATOMIC_SEQ_CST)
 
@@ -122,7 +124,7 @@ static id string(const char* text) { return [NSString stringWithCString:text enc
  @public
   char *mapping, *data;
   NSUInteger mapped, length;
-  BOOL shared;
+  BOOL shared, listed;  // in a residency set
 }
 @end
 
@@ -134,6 +136,7 @@ static id string(const char* text) { return [NSString stringWithCString:text enc
 // An emptied buffer is kept for ever, so it no longer counts.
 - (NSUInteger)setPurgeableState:(NSUInteger)state {
   require(state == 4, "the state is not MTLPurgeableStateEmpty");
+  require(!listed, "a buffer in a residency set cannot be emptied");
   ADD(bytes, -length);
   ADD(objects, -1);
   return 2;
@@ -142,6 +145,45 @@ static id string(const char* text) { return [NSString stringWithCString:text enc
   if (mock.card.buffer) mock.card.buffer(data, 0, shared);
   munmap(mapping, mapped);
   ADD(bytes, -length);
+}
+@end
+
+@interface MTLResidencySetDescriptor : NSObject
+@end
+
+@implementation MTLResidencySetDescriptor
+@end
+
+// It retains a buffer until its removal is committed. Its bytes count from a request to the end.
+@interface ResidencySet : NSObject {
+  Buffer** buffers;
+  long count, committed_bytes;
+}
+@end
+
+@implementation ResidencySet
+- (void)addAllocation:(Buffer*)buffer {
+  buffers = realloc(buffers, (count + 1) * sizeof *buffers);
+  buffers[count++] = [buffer retain];
+  buffer->listed = YES;
+}
+- (void)removeAllocation:(Buffer*)buffer { buffer->listed = NO; }
+- (void)commit {
+  long kept = committed_bytes = 0;
+  for (long i = 0; i < count; i++)
+    if (buffers[i]->listed) committed_bytes += (buffers[kept++] = buffers[i])->length;
+    else [buffers[i] release];
+  count = kept;
+}
+- (void)requestResidency {
+  __atomic_store_n(&mock.resident_bytes, committed_bytes, __ATOMIC_SEQ_CST);
+  ADD(requests, 1);
+}
+- (void)endResidency { __atomic_store_n(&mock.resident_bytes, 0, __ATOMIC_SEQ_CST); }
+- (void)finish {
+  for (long i = 0; i < count; i++) buffers[i]->listed = NO;
+  [self commit];
+  free(buffers);
 }
 @end
 
@@ -246,6 +288,11 @@ static id string(const char* text) { return [NSString stringWithCString:text enc
 - (NSUInteger)maxBufferLength { return mock.max_buffer; }
 - (unsigned long long)recommendedMaxWorkingSetSize { return mock.working_set; }
 - (NSUInteger)currentAllocatedSize { return ADD(bytes, 0); }
+- (BOOL)respondsToSelector:(SEL)selector { return mock.residency_sets && class_respondsToSelector(isa, selector); }
+- (id)newResidencySetWithDescriptor:(MTLResidencySetDescriptor*)descriptor error:(id*)error {
+  require(mock.residency_sets && descriptor, "this macOS has no residency sets, or there is no descriptor");
+  return [ResidencySet alloc];
+}
 - (id)newCommandQueue { return [Device alloc]; }
 - (id)commandBuffer { return [[CommandBuffer alloc] autorelease]; }
 
@@ -284,4 +331,7 @@ static id string(const char* text) { return [NSString stringWithCString:text enc
 }
 @end
 
-id MTLCreateSystemDefaultDevice(void) { return [Device alloc]; }
+id MTLCreateSystemDefaultDevice(void) {
+  require(getenv("AGX_RELAX_CDM_CTXSTORE_TIMEOUT") != NULL, "the watchdog was not relaxed before the driver started");
+  return [Device alloc];
+}
