@@ -54,7 +54,7 @@ func Files() kernels.Unit {
 // BuildMock compiles the mock classes with a GCC.
 func BuildMock(t testing.TB, compiler string) string {
 	t.Helper()
-	path, err := cuda.Build(testenv.Tool(t, compiler), Files(), "mock.so", "-shared", "-fPIC", "-O1", "-Wall", "-Werror", "-Wno-sign-compare", "mock.m", "-lobjc")
+	path, err := cuda.Build(testenv.Tool(t, compiler), Files(), "mock.so", "-std=gnu11", "-shared", "-fPIC", "-O1", "-Wall", "-Werror", "-Wno-sign-compare", "mock.m", "-lobjc")
 	if err != nil {
 		testenv.Missing(t, "%s cannot build Objective-C: %v", compiler, err)
 	}
