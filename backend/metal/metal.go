@@ -10,7 +10,8 @@ import (
 // Options configures a device. Nil options are the zero value.
 type Options struct {
 	// Logger, if set, is warned when the kernels that use simdgroup_matrix fail
-	// their check and give way to portable ones.
+	// their check and give way to portable ones. It is also told, once, if
+	// compiling takes more than a second.
 	Logger *slog.Logger
 }
 

@@ -4,6 +4,7 @@ package device
 
 import (
 	"log/slog"
+	"sync"
 
 	"github.com/heddle/heddle/backend"
 	"github.com/heddle/heddle/backend/internal/selfcheck"
@@ -25,10 +26,15 @@ func OpenChecked(logger *slog.Logger) (backend.Device, error) {
 			selfcheck.Probe{Kernel: "multiply_vector", Case: "Startup/matrix-vector/" + t},
 			selfcheck.Probe{Kernel: "multiply_tiles", Case: "Startup/matrix-matrix/" + t})
 	}
+	sayCompiling := sync.OnceFunc(func() {
+		if logger != nil {
+			logger.Info("compiling GPU kernels for their first use", "device", name)
+		}
+	})
 	return selfcheck.Open(func(matrixCores bool, check func(*backend.Program) error) (backend.Device, error) {
 		d, err := Open(matrixCores)
 		if err == nil {
-			d.check = check
+			d.check, d.sayCompiling = check, sayCompiling
 		}
 		return d, err
 	}, true, probes, logger)

@@ -6,6 +6,7 @@ package device
 import (
 	"fmt"
 	"sync"
+	"time"
 
 	"github.com/heddle/heddle/backend"
 	"github.com/heddle/heddle/backend/internal/host"
@@ -22,9 +23,10 @@ var errClosed = fmt.Errorf("%s: %w", name, backend.ErrClosed)
 // A Device is a GPU with its compiled kernels. Metal's objects are safe for
 // concurrent use, so it needs no thread of its own.
 type Device struct {
-	gpu         *mtl.GPU
-	matrixCores bool
-	check       func(*backend.Program) error // if set, it may refuse a program
+	gpu          *mtl.GPU
+	matrixCores  bool
+	check        func(*backend.Program) error // if set, it may refuse a program
+	sayCompiling func()
 
 	// open is held for reading around every use of Metal, and by Close for writing.
 	open   sync.RWMutex
@@ -48,7 +50,7 @@ func Open(matrixCores bool) (*Device, error) {
 		return nil, fmt.Errorf("%s: %w", name, err)
 	}
 	return &Device{
-		gpu: gpu, matrixCores: matrixCores,
+		gpu: gpu, matrixCores: matrixCores, sayCompiling: func() {},
 		private: map[*buffer]bool{}, libraries: map[kernels.Library]objc.ID{}, pipelines: map[kernel]objc.ID{},
 	}, nil
 }
@@ -92,6 +94,8 @@ func (d *Device) pipeline(p *objc.Pool, dispatch lower.Dispatch) (_ objc.ID, err
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	k := kernel{dispatch.Library, dispatch.Kernel}
+	// Only the time shows whether Metal compiles, or has the code in its cache.
+	defer time.AfterFunc(time.Second, d.sayCompiling).Stop()
 	if d.libraries[k.library] == 0 {
 		d.libraries[k.library], err = d.gpu.NewLibrary(p, k.library.Source(d.matrixCores))
 	}

@@ -82,7 +82,7 @@ func plant(t *testing.T, right, wrong string, lanes int64) (backend.Device, stri
 	})
 	mock.Lanes = lanes
 	var log bytes.Buffer
-	d, err := device.OpenChecked(slog.New(slog.NewTextHandler(&log, nil)))
+	d, err := device.OpenChecked(slog.New(slog.NewTextHandler(&log, &slog.HandlerOptions{Level: slog.LevelWarn})))
 	if err == nil {
 		t.Cleanup(func() { d.Close() })
 	}
@@ -189,15 +189,17 @@ func TestRuns(t *testing.T) {
 	}
 }
 
-// idle compiles a program for the mock alone, which runs no kernels, and returns a function that runs it.
-func idle(t *testing.T, build func(*graph.Graph) graph.Value) func() error {
+// idle compiles a function of a square matrix for the mock alone, which runs no kernels, and returns a function that runs it.
+func idle(t *testing.T, size int, build func(x graph.Value) graph.Value) func() error {
 	d := must(device.Open(true))
 	t.Cleanup(func() { d.Close() })
 	g := graph.New()
-	p := must(g.Compile(t.Context(), d, nil, build(g)))
+	x := g.Input(tensor.F32, size, size)
+	p := must(g.Compile(t.Context(), d, nil, build(x)))
 	t.Cleanup(func() { p.Close() })
 	r := must(p.NewRunner())
 	t.Cleanup(func() { r.Close() })
+	must(0, graph.Set(r, x, make([]float32, size*size)))
 	return func() error { return r.Run(t.Context()) }
 }
 
@@ -205,8 +207,7 @@ func TestLongRunsTakeSeveralCommandBuffers(t *testing.T) {
 	mock := standin.Load(t)
 	// A product of this size is half of what a command buffer may have.
 	for _, c := range []struct{ size, products, want int }{{4096, 2, 1}, {4096, 5, 3}, {8, 64, 1}, {8, 200, 2}} {
-		run := idle(t, func(g *graph.Graph) graph.Value {
-			x := g.Input(tensor.F32, c.size, c.size)
+		run := idle(t, c.size, func(x graph.Value) graph.Value {
 			for range c.products {
 				x = x.MatMul(x)
 			}
@@ -232,8 +233,7 @@ func TestBuffersStayResidentForAWhile(t *testing.T) {
 			}
 		}
 	}
-	softmax := func(g *graph.Graph) graph.Value { return g.Input(tensor.F32, 1000).Softmax() }
-	run, before := idle(t, softmax), mock.Requests
+	run, before := idle(t, 9, graph.Value.Softmax), mock.Requests
 	must(0, run())
 	await("repeated requests for every buffer", func() bool {
 		return atomic.LoadInt64(&mock.Requests) > before+3 && atomic.LoadInt64(&mock.ResidentBytes) == mock.Bytes
@@ -243,5 +243,5 @@ func TestBuffersStayResidentForAWhile(t *testing.T) {
 	await("the end of residency", func() bool { return atomic.LoadInt64(&mock.ResidentBytes) == 0 })
 
 	mock.ResidencySets = 0 // the mock fails the test if one is made
-	must(0, idle(t, softmax)())
+	must(0, idle(t, 9, graph.Value.Softmax)())
 }
