@@ -7,7 +7,9 @@ using namespace metal;
 #define POSITION uint3 group [[threadgroup_position_in_grid]], uint member [[thread_index_in_threadgroup]]
 
 // An array stays in registers only if the loops over it are unrolled.
+#ifndef UNROLL
 #define UNROLL _Pragma("unroll")
+#endif
 
 constant constexpr int LANES = 32;
 constant constexpr int THREADS = 256;  // in a threadgroup, unless the kernel says otherwise

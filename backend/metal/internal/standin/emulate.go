@@ -99,6 +99,6 @@ func compile(source string) (string, error) {
 
 	unit["library.cpp"] = []byte(groupArray.ReplaceAllString(source, "${1}static $2") + entries(source))
 	return cuda.Build(Compiler, unit, "library.so", "-std=c++14", "-shared", "-fPIC", "-O1", "-march=x86-64-v3", "-ffp-contract=off",
-		"-fno-strict-aliasing", "-Wall", "-Werror", "-Wno-unknown-attributes", "-Wno-unused-const-variable", "-Wno-psabi", "-Wno-pass-failed",
+		"-fno-strict-aliasing", "-Wall", "-Werror", "-Wno-unknown-attributes", "-Wno-unused-const-variable", "-Wno-psabi",
 		"-fsanitize=alignment", "-fsanitize-trap=alignment", "-I.", "library.cpp", runner, fibers)
 }
