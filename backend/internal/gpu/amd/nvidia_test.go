@@ -23,6 +23,7 @@ var nvcc = flag.String("nvcc", "", "NVIDIA's `compiler`, to run the portable ker
 var nvidiaPort []byte
 
 // TestOnAnNVIDIACard shows what the stand-in cannot: races, and the ordering of real memory.
+// It needs Hopper or later and nvcc 13, which allow over 48 KiB of static shared memory.
 func TestOnAnNVIDIACard(t *testing.T) {
 	if *nvcc == "" {
 		t.Skip("needs -nvcc")
@@ -66,7 +67,7 @@ func compileForNVIDIA(t *testing.T, target amd.Target, arch int, module, folder 
 	port, err := kernels.Sources().Unit("port/cuda.cuh", "cuda")
 	unit["port/cuda.cuh"], unit["nvidia.cuh"] = port["port/cuda.cuh"], nvidiaPort
 	check(t, cmp.Or(err, unit.Write(folder)))
-	command := exec.Command(*nvcc, append(target.Macros(), "-std=c++20", "-cubin", fmt.Sprint("-arch=sm_", arch), "-I.", "-include=nvidia.cuh", "-o", "cubin", module+".cu")...)
+	command := exec.Command(*nvcc, append(target.Macros(), "-std=c++20", "-cubin", fmt.Sprintf("-gencode=arch=compute_%[1]da,code=sm_%[1]da", arch), "-I.", "-include=nvidia.cuh", "-o", "cubin", module+".cu")...)
 	command.Dir = folder
 	if messages, err := command.CombinedOutput(); err != nil {
 		t.Fatalf("%v\n%s", err, messages)

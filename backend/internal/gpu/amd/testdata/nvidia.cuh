@@ -8,7 +8,15 @@
 #define PORT_CUDA 0
 #define GPU_ARCH 0
 
-template <int N> using Floats = float[N];
+template <int N>
+struct Floats {
+  float each[N];
+
+  DEVICE float& operator[](int i) { return each[i]; }
+  DEVICE float operator[](int i) const { return each[i]; }
+  DEVICE void operator*=(float factor) { for (float& x : each) x *= factor; }
+};
+
 template <int N> struct Halves;
 
 DEVICE int wavefront_lane() { return lane_index(); }
