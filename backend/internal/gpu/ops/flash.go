@@ -96,7 +96,6 @@ func (l lowering) pagedAttention() {
 	if quantized && l.Target().Arch >= 80 {
 		d.pieceBudget, d.longKeys = 2*d.pieceBudget, d.pieceBudget*longPieceKeys
 	}
-	d.decodeBlocks = min(tokens, maxDecodeBlocks) + d.pieceBudget - 1
 	d.wholeKeys, d.leastKeys = maxWholeKeys, leastPieceKeys
 	if size == maxFlashSize {
 		d.wholeKeys, d.leastKeys = maxWidestWholeKeys, leastWidestPieceKeys
@@ -109,13 +108,17 @@ func (l lowering) pagedAttention() {
 	if plain := d.table.Dim != nil && l.axis(d.table, 0).bound >= tokens; !plain && runTokens > 1 {
 		if d.pieceTokens = runTokens; l.Target().Wavefront == 0 {
 			decode.Kernel = "decode_runs_" + strconv.Itoa(size)
+			decode.Shared += decode.Threads / l.Target().Wave * runRows * (stepKeys*halfBytes + wordBytes)
 		}
 	}
 	prefill, tileRows := prefillLaunch(l.Target(), size, quantized)
 	prefill.Kernel = "prefill_" + name
-	if tokens > maxUntiledTokens {
-		d.tileTokens = tileRows / squadSize
+	decoded := tokens
+	if tokens > maxUntiledTokens && tileRows > 0 {
+		// Beside tiles a sequence has about one piece, and blocks without any still take time.
+		d.tileTokens, decoded = tileRows/squadSize, min(tokens, l.axis(d.table, 0).bound)
 	}
+	d.decodeBlocks = min(decoded, maxDecodeBlocks) + d.pieceBudget - 1
 	recordBytes, pieceRows := (size+4)*wordBytes, runTokens*squadSize
 	p := flashParams{
 		l.in(0), l.sinks(o), l.out(0),
@@ -169,9 +172,10 @@ func decodeLaunch(target launch.Target, size int, quantized bool) (k launch.Laun
 	sideBytes := panelBytes(stepKeys, size)
 	if quantized {
 		k.Module, stepKeys, waves = k.Module+quantizedModule, op.PageSize, min(waves, blockThreads/target.Wave)
-		if sideBytes = stepKeys * size / op.CacheBlock * tensor.Q8_0.BlockBytes(); target.Arch < 80 {
-			waves /= 2
-		}
+		sideBytes = stepKeys * size / op.CacheBlock * tensor.Q8_0.BlockBytes()
+	}
+	if target.Arch < 80 {
+		waves /= 2
 	}
 	k.Threads, k.Shared = waves*target.Wave, waves*2*sideBytes
 	if size <= maxRunSize {

@@ -26,9 +26,9 @@
 
 // The steps of a block fill about 64 KB, and its threads half of the registers, which
 // leaves the rest of a multiprocessor to the neighbouring kernel. Hopper has room
-// to give the widest heads twice that.
+// to give the widest heads twice that, and Turing only for half.
 template <int Size>
-constexpr int DECODE_WAVES = Size > 256 && GPU_ARCH >= 90 ? 4 : 1024 / (Size == 96 ? 128 : Size);
+constexpr int DECODE_WAVES = Size > 256 && GPU_ARCH >= 90 ? 4 : (GPU_ARCH >= 80 ? 1024 : 512) / (Size == 96 ? 128 : Size);
 
 template <class Step, bool MayCap>
 struct Decoder {

@@ -9,7 +9,7 @@ template <int Size>
 struct Step {
   // More than eight waves would be short of registers. With their scales, the usual
   // number of steps would not fit Turing's shared memory.
-  static constexpr int SIZE = Size, KEYS = PAGE_TOKENS, WAVES = DECODE_WAVES<Size < 128 ? 128 : Size> / (GPU_ARCH >= 80 ? 1 : 2);
+  static constexpr int SIZE = Size, KEYS = PAGE_TOKENS, WAVES = DECODE_WAVES<Size < 128 ? 128 : Size>;
   static constexpr int TILES = KEYS / 8;
   using Query = QueryShare<Size, 4>;
 

@@ -7,9 +7,8 @@
 //   scores   a wave takes half of the rows, and the keys of two steps
 //   sums     a wave takes some columns of the values, for all the keys
 //
-// The weights pass from one to the other through shared memory, in the place of the keys.
-// So the next round can be copied only after this one, and meanwhile it is on its way
-// into the second-level cache.
+// The weights pass from one to the other through shared memory, after the Steps. Keys
+// are refilled while values are in use, and the reverse, from the second-level cache.
 #pragma once
 #include "ops/merge.cuh"
 
@@ -28,7 +27,7 @@ struct RunDecoder {
   static constexpr int CHUNKS = SIZE / 16, GROUPS = RUN_ROWS / 8, CHUNK_WAVES = WAVES > CHUNKS ? WAVES / CHUNKS : 1;
   static constexpr int OWN_CHUNKS = ceil_div(CHUNKS, WAVES), OWN_GROUPS = GROUPS / CHUNK_WAVES;
 
-  // What takes the place of a step's keys.
+  // What follows from a step's keys.
   struct Post {
     struct __align__(4 * TILES) Weights { u32 pairs[TILES]; };
 
@@ -36,9 +35,9 @@ struct RunDecoder {
     float greatest[RUN_ROWS / 2];  // of the scores of the step's own wave
     float fades[RUN_ROWS / 2];     // only in the first two steps
   };
-  static_assert(sizeof(Post) <= sizeof(Step) / 2);
+  static_assert(sizeof(Post) == RUN_ROWS * (KEYS * sizeof(f16) + sizeof(float)));
 
-  // And of all the steps, at the end.
+  // What takes the place of all that, at the end.
   struct Summary { float totals[WAVES / 2][RUN_ROWS], greatest[RUN_ROWS], units[RUN_ROWS]; };
 
   const FlashParams& p;
@@ -57,20 +56,20 @@ struct RunDecoder {
 
   DEVICE int row(int h) const { return 16 * half + 8 * h + g; }
   static DEVICE Step& step(int i) { return dynamic_shared<Step>()[i]; }
-  static DEVICE Post& post(int i) { return reinterpret_cast<Post&>(step(i)); }
+  static DEVICE Post& post(int i) { return reinterpret_cast<Post*>(&step(WAVES))[i]; }
 
   DEVICE void prefetch(int own, i32 entry) const {
     if (lane_index() < 2 && own < span.end) Step::prefetch(p, span, Cache::Side(lane_index()), own, entry);
   }
 
-  DEVICE void refill(int own, i32 entry) const {
-#pragma unroll 1
-    for (int side = Cache::KEYS; side <= Cache::VALUES && own < span.end; side++) step(wave_index()).copy(p, span, Cache::Side(side), own, entry);
+  DEVICE void refill(Cache::Side side, int own, i32 entry) const {
+    if (own < span.end) step(wave_index()).copy(p, span, side, own, entry);
     commit_copies();
   }
 
   // Posts the weights of the round that starts at a position, and how the earlier ones fade.
-  DEVICE void weigh(int first) {
+  template <class Then>
+  DEVICE void weigh(int first, Then after_keys) {
     const int first_key = first + first_step * KEYS;
     float scores[2][TILES][4] = {};
 #pragma unroll
@@ -92,9 +91,9 @@ struct RunDecoder {
       }
       raised[h] = wave_max<4>(raised[h]);
     }
-    __syncthreads();
     if (t < 2) post(wave_index()).greatest[8 * t + g] = t ? raised[1] : raised[0];
     __syncthreads();
+    after_keys();
 
 #pragma unroll
     for (int h = 0; h < 2; h++) {
@@ -147,7 +146,7 @@ struct RunDecoder {
   DEVICE void finish() {
     Summary& summary = *dynamic_shared<Summary>();
     Record<SIZE>* own = reinterpret_cast<Record<SIZE>*>(&summary + 1);
-    static_assert(sizeof(Summary) % 16 == 0 && sizeof(Summary) + RUN_ROWS * sizeof(*own) <= WAVES * sizeof(Step));
+    static_assert(sizeof(Summary) % 16 == 0 && sizeof(Summary) + RUN_ROWS * sizeof(*own) <= WAVES * (sizeof(Step) + sizeof(Post)));
 #pragma unroll
     for (int h = 0; h < 2; h++) {
       const float sum = wave_sum<4>(total[h]);
@@ -195,24 +194,27 @@ struct RunDecoder {
       typename Step::Query shares[2];
 #pragma unroll
       for (int h = 0; h < 2; h++) shares[h].load(p, rows.token(row(h)), rows.head(row(h)), row(h) < rows.count);
-      refill(own, entry);
+      refill(Cache::KEYS, own, entry);
+      refill(Cache::VALUES, own, entry);
       prefetch(own + ROUND, next_entry);
 #pragma unroll
       for (int h = 0; h < 2; h++) shares[h].round(queries, h, p.scale, unit[h] = shares[h].unit(p.scale));
     }
+    await_copies<1>();
+    __syncthreads();
 #pragma unroll 1
-    for (; first < span.end; first += ROUND) {
+    for (; first < span.end; first += ROUND, own += ROUND) {
       entry = next_entry, next_entry = span.entry(p, own + 2 * ROUND);
-      await_copies<0>();
+      weigh(first, [&] { refill(Cache::KEYS, own + ROUND, entry); });
+      prefetch(own + 2 * ROUND, next_entry);
+      await_copies<1>();
       sync_wave();
       step(wave_index()).clear_unseen(span, own);
       __syncthreads();
-      prefetch(own + 2 * ROUND, next_entry);
-      weigh(first);
-      __syncthreads();
       mix(first);
+      await_copies<0>();
       __syncthreads();
-      refill(own += ROUND, entry);
+      refill(Cache::VALUES, own + ROUND, entry);
     }
     finish();
   }
