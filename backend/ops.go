@@ -233,6 +233,25 @@ type PagedAttention = op.PagedAttention
 //	the operands of PagedAttention, I32 counts of such positions [tokens] → the like of the queries
 type LookaheadAttention = op.LookaheadAttention
 
+// IndexWrite gives a group of four positions the key of the token that ends it.
+//
+//	struct{}
+//	index [pages, 8, size], keys [tokens, 1, size], I32 sequences, positions and pages → the index's next version
+type IndexWrite = op.IndexWrite
+
+// TopGroups lists each token's best whole groups in rising order, and then -1. A group's
+// score is the sum over the heads of max(query · key, 0), and of equals the earlier wins.
+//
+//	struct{ K int }
+//	queries [tokens, heads, size], index, I32 sequences, positions and pages → I32 [tokens, K]
+type TopGroups = op.TopGroups
+
+// SparseAttention is PagedAttention over such a list, and the positions after the last whole group.
+//
+//	struct{ Scale float32 }
+//	queries, cache, I32 sequences, positions, pages and groups [tokens, k] → the like of the queries
+type SparseAttention = op.SparseAttention
+
 // ShortConv is a causal convolution of each channel.
 //
 //	struct{ SiLU bool }

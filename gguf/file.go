@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"sync"
 
 	"github.com/heddle/heddle/internal/modelfile"
 	"github.com/heddle/heddle/tensor"
@@ -29,6 +30,10 @@ type File struct {
 
 	byName map[string]Tensor
 	files  modelfile.Set
+
+	mu     sync.Mutex
+	holds  int
+	closed bool
 }
 
 // Open opens the file at a path. Any shard of a split file opens the whole.
@@ -85,8 +90,23 @@ func (f *File) Tensor(name string) (t Tensor, ok bool) {
 	return t, ok
 }
 
-// Close closes the files that were opened. Their tensors can no longer be read.
-func (f *File) Close() error { return f.files.Close() }
+// Close closes the files that were opened, once nothing holds them. Their tensors can then no longer be read.
+func (f *File) Close() error { return f.hold(0, true) }
+
+// Hold keeps the tensors readable, even after Close, until release is called.
+func (f *File) Hold() (release func() error) {
+	_ = f.hold(1, false) // which closes nothing
+	return sync.OnceValue(func() error { return f.hold(-1, false) })
+}
+
+func (f *File) hold(change int, closes bool) error {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.holds, f.closed = f.holds+change, f.closed || closes; f.holds > 0 || !f.closed {
+		return nil
+	}
+	return f.files.Close()
+}
 
 func (f *File) join(shards ...*header) error {
 	f.Version, f.Metadata = shards[0].version, shards[0].metadata

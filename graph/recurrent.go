@@ -28,7 +28,7 @@ type ShortConvOptions struct {
 }
 
 // ShortConv convolves each channel of x [tokens, channels] over the last few tokens
-// of its sequence. The weight is [channels, taps], with 2 to 8 taps of which the last
+// of its sequence. The weight is [channels, taps], with 2 to 10 taps of which the last
 // meets the token itself. It updates the state, whose slots are [taps-1, channels].
 func (x Value) ShortConv(weight, state Value, slots Slots, options *ShortConvOptions) Value {
 	o := cmp.Or(options, &ShortConvOptions{})

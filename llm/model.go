@@ -71,7 +71,8 @@ type Stats struct {
 }
 
 // Open loads the GGUF file at a path, or the split file of which that is a shard.
-// The file is not needed once Open returns.
+// The file is not needed once Open returns, unless it has Qwen4's table of n-grams. That
+// is read at each step, so the file stays open until Close, and calls fail if it is changed.
 func Open(ctx context.Context, path string, options *Options) (*Model, error) {
 	file, err := gguf.Open(path)
 	if err != nil {
@@ -105,11 +106,20 @@ func Load(ctx context.Context, file *gguf.File, options *Options) (*Model, error
 		p.release()
 		return nil, err
 	}
+	releaseModel, releaseDrafter := holdTable(file, p.model), holdTable(p.draftFile.File, p.model.Drafter)
 	m.close = sync.OnceValue(func() error {
 		m.engine.Close()
-		return errors.Join(m.projector.Close(), m.closeDrafter(), m.network.Close(), p.release())
+		return errors.Join(m.projector.Close(), m.closeDrafter(), m.network.Close(), p.release(), releaseModel(), releaseDrafter())
 	})
 	return m, nil
+}
+
+// holdTable keeps a file open for a model that goes on reading it.
+func holdTable(file *gguf.File, m *model.Model) (release func() error) {
+	if file == nil || m == nil || m.Table == nil {
+		return func() error { return nil }
+	}
+	return file.Hold()
 }
 
 func load(ctx context.Context, file *gguf.File, o *Options, p placed) (*Model, error) {

@@ -93,6 +93,7 @@ func (s *suite) experts() {
 	}
 	s.routing()
 	s.sharedExperts()
+	s.weighedSharedExperts()
 	for name, m := range map[string]mixture{
 		"ragged": uniformMixture(tensor.F16, 5, 2, 43, 21),
 		"wide":   uniformMixture(tensor.Q8_0, 4, 1, 9*1024, 32),
@@ -161,6 +162,28 @@ func (s *suite) sharedExperts() {
 			} else {
 				b.apply(op.Add, b.apply(op.Add, x, routed), shared)
 			}
+		})
+	}
+}
+
+// weighedSharedExperts is like sharedExperts for Qwen's, which have a share for each token.
+func (s *suite) weighedSharedExperts() {
+	for _, t := range []tensor.Type{tensor.Q4_K, tensor.F16} {
+		s.add(label("Experts", "shared", "weighed", t), func(b *builder) {
+			m, normed := uniformMixture(tensor.Q4_K, 12, 3, 512, 256), t == tensor.F16
+			b.counts(9, 1, 0, 2)
+			residual := b.varying(9, m.width)
+			x := residual
+			if normed {
+				x = b.rmsNorm(x)
+			}
+			best := b.node(op.TopK{K: m.k}, b.linear(x, tensor.F32, m.experts)).Out
+			sum := b.mix(m, x, best[1], b.do(op.Softmax{}, best[0]))
+			if normed {
+				sum = b.apply(op.Add, residual, sum)
+			}
+			y := b.linear(b.apply(op.Mul, b.apply(op.SiLU, b.linear(x, t, m.hidden)), b.linear(x, t, m.hidden)), t, m.width)
+			b.apply(op.Add, sum, b.apply(op.Mul, y, b.apply(op.Sigmoid, b.linear(x, tensor.F32, 1))))
 		})
 	}
 }

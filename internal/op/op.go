@@ -35,6 +35,7 @@ var Primitives = []Op{
 	RMSNorm{}, LayerNorm{}, GroupNorm{}, Conv{}, ConvTranspose{}, Pool{}, Interpolate{},
 	RoPE{}, Attention{}, LocalAttention{}, CacheWrite{}, PagedAttention{}, LookaheadAttention{}, ShortConv{}, GatedDelta{}, RNN{},
 	LatentWrite{}, LatentAttention{}, HeadLinear{}, Route{}, SelectiveScan{},
+	IndexWrite{}, TopGroups{}, SparseAttention{},
 }
 
 // IsPrimitive reports whether o is one of this package's ops.
@@ -84,9 +85,9 @@ func NewNode(o Op, in ...*Value) (*Node, error) {
 // stateOperand returns the operand of o that is an opaque state, or -1.
 func stateOperand(o Op) int {
 	switch o.(type) {
-	case CacheWrite, LatentWrite, ShortConv, GatedDelta, SelectiveScan, MatrixWrite:
+	case CacheWrite, LatentWrite, IndexWrite, ShortConv, GatedDelta, SelectiveScan, MatrixWrite:
 		return 0
-	case PagedAttention, LookaheadAttention, LatentAttention, MatrixProduct:
+	case PagedAttention, LookaheadAttention, LatentAttention, TopGroups, SparseAttention, MatrixProduct:
 		return 1
 	}
 	return -1

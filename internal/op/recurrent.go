@@ -62,7 +62,7 @@ type ShortConv struct {
 }
 
 // MaxTaps is the most taps of a [ShortConv], so that kernels keep them in registers.
-const MaxTaps = 8
+const MaxTaps = 10
 
 func (ShortConv) infer(in []*Value) []*Value {
 	state, x := needRecurrence(in, 3)

@@ -1,6 +1,10 @@
 package fuse
 
-import "github.com/heddle/heddle/internal/op"
+import (
+	"slices"
+
+	"github.com/heddle/heddle/internal/op"
+)
 
 // Delta is a GatedDelta with the gates that models give it. Its rate is the sigmoid
 // of Rates, and the logarithm of its decay is Softplus(Steps + Bias) × Scale.
@@ -36,4 +40,32 @@ func Deltas(m *Match, n *op.Node) (op.Op, []*op.Value) {
 		return d, n.Out
 	}
 	return nil, nil
+}
+
+// DeltaLayer is a [Delta] between its convolution and its gated norm. The values that pass between
+// the three are among its node's results, as room for a backend that runs them in turn.
+type DeltaLayer struct {
+	Conv  *op.Node // a ShortConv over the same slots
+	Delta Delta
+	Norm  PostNorm // with only a Gate
+}
+
+// DeltaLayer is the rule for [DeltaLayer]. List it before Deltas and PostNorm.
+func (p Patterns) DeltaLayer(m *Match, n *op.Node) (op.Op, []*op.Value) {
+	delta, _ := Deltas(m, n)
+	if delta == nil {
+		return nil, nil
+	}
+	f := DeltaLayer{Delta: delta.(Delta)}
+	f.Conv, _ = Producer[op.ShortConv](m, f.Delta.Rows)
+	norm, _ := Consumer[op.RMSNorm](m, f.Delta.Output)
+	if f.Conv == nil || norm == nil || !m.Private(f.Delta.Rows) || f.Conv.In[3] != f.Delta.From || f.Conv.In[4] != f.Delta.To {
+		return nil, nil
+	}
+	m.Take(f.Conv)
+	gated, results := p.PostNorm(m, norm)
+	if f.Norm, _ = gated.(PostNorm); f.Norm.Input != f.Delta.Output || f.Norm.Gate == nil || f.Norm.Residual != nil || f.Norm.Factor != nil {
+		return nil, nil
+	}
+	return f, slices.Concat(results, n.Out, f.Conv.Out)
 }

@@ -73,8 +73,11 @@ type Mixture struct {
 	Output         *op.Value
 }
 
-// A SharedExpert computes Down(SiLU(Gate(x)) × Up(x)) for every token, without biases.
-type SharedExpert struct{ Gate, Up, Down Product }
+// A SharedExpert computes Down(SiLU(Gate(x)) × Up(x)) × sigmoid(x·Shareᵀ) for every token, without biases.
+type SharedExpert struct {
+	Gate, Up, Down Product
+	Share          *op.Value // optional, with a Router: a weight of one row
+}
 
 // BareMixture returns the Mixture that is an Experts node and no more.
 func BareMixture(n *op.Node) Mixture {
@@ -126,7 +129,7 @@ func (p Patterns) RoutedMixture(m *Match, n *op.Node) (op.Op, []*op.Value) {
 // SharedExperts is the rule that gives a [Mixture] its shared expert. List it after those for Gated and Dense.
 func SharedExperts(m *Match, n *op.Node) (op.Op, []*op.Value) {
 	down, ok := n.Op.(Dense)
-	if !ok || down.Norm != nil || down.Activation != op.Identity {
+	if !ok {
 		return nil, nil
 	}
 	// Either of the two may have taken their sum.
@@ -138,13 +141,43 @@ func SharedExperts(m *Match, n *op.Node) (op.Op, []*op.Value) {
 	} else {
 		return nil, nil
 	}
+	return takeShared(m, mixture, x, n, nil)
+}
+
+// WeighedSharedExperts is like [SharedExperts], for one with a Share.
+func WeighedSharedExperts(m *Match, n *op.Node) (op.Op, []*op.Value) {
+	if _, o := as[op.Map](n); o.Func != op.Mul {
+		return nil, nil
+	}
+	m.Take(n)
+	t, term := &trail{Match: m}, n.Out[0]
+	input, share := t.operands(t.operand(n.In[1], op.Map{Func: op.Sigmoid}), op.Linear{})
+	mixture, x := Consumer[Mixture](m, term)
+	if mixture != nil && x.Residual == term {
+		x.Residual = nil
+	} else if mixture, x = Producer[Mixture](m, takeOperand(m, &term, op.Add, sameShape)); mixture != nil {
+		x.Output = term
+	}
+	down, d := Producer[Dense](m, n.In[0])
+	if t.lost || mixture == nil || down == nil || d.Residual != nil || !sameShape(n.In[0], n.Out[0]) ||
+		input != x.Input || x.Norm != nil || x.Router.Weight == nil || share.Source == nil || share.Shape[0] != 1 {
+		return nil, nil
+	}
+	return takeShared(m, mixture, x, down, share)
+}
+
+// takeShared takes the node of x and the expert that ends in a Dense node, and then any norm that is left to them.
+func takeShared(m *Match, mixture *op.Node, x Mixture, dense *op.Node, share *op.Value) (op.Op, []*op.Value) {
+	down := dense.Op.(Dense)
 	gated, g := Producer[Gated](m, down.Input)
-	plain := gated != nil && g.Activation == op.SiLU && cmp.Or(g.Gate.Bias, g.Up.Bias, down.Bias) == nil
+	plain := gated != nil && g.Activation == op.SiLU && cmp.Or(g.Gate.Bias, g.Up.Bias, down.Bias) == nil && down.Norm == nil && down.Activation == op.Identity
 	if !plain || x.Shared != nil || len(mixture.Out) != 1 || g.Input != x.Input || !sameNorm(g.Norm, x.Norm) {
 		return nil, nil
 	}
-	m.Take(mixture, gated, n)
-	x.Shared = &SharedExpert{g.Gate, g.Up, down.Product}
+	m.Take(mixture, gated, dense)
+	if x.Shared = (&SharedExpert{g.Gate, g.Up, down.Product, share}); x.Norm == nil && x.Router.Weight != nil && x.Residual != x.Input {
+		x.Input, x.Norm = Patterns{RMSNorm: true}.takeNorm(m, x.Input)
+	}
 	return x, []*op.Value{x.Output}
 }
 

@@ -44,7 +44,8 @@ func takePlacement(m *Match, write *op.Node) *Placement {
 	}
 	var attention *op.Node
 	for _, n := range m.consumers[write.Out[0]] {
-		if _, _, ok := op.AsPaged(n); ok && (attention == nil || m.position[n] < m.position[attention]) {
+		_, sparse := n.Op.(op.SparseAttention)
+		if _, _, ok := op.AsPaged(n); (ok || sparse) && (attention == nil || m.position[n] < m.position[attention]) {
 			attention = n
 		}
 	}

@@ -13,7 +13,7 @@ import (
 )
 
 // kernelSets holds every kernel. The first to support a node gets it.
-var kernelSets = []launch.KernelSet{matrix.Experts, matrix.Kernels, ops.Kernels, dense.Kernels}
+var kernelSets = []launch.KernelSet{matrix.Streams, matrix.Experts, matrix.Kernels, ops.Kernels, dense.Kernels}
 
 func kernelsFor(n *op.Node) *launch.KernelSet {
 	for i := range kernelSets {

@@ -46,6 +46,10 @@ func probesOf(p *op.Program) (probes []Probe) {
 			} else {
 				add("short/4x2x16x16")
 			}
+		case op.TopGroups:
+			add("4/256/5")
+		case op.SparseAttention:
+			add(fmt.Sprint(n.In[1].Type, "/8x1x256"))
 		case op.LookaheadAttention:
 			add("F16/4x2x64/0")
 		}

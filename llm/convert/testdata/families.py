@@ -11,6 +11,7 @@ import copy
 import itertools
 import json
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from unittest import mock
 
@@ -74,11 +75,15 @@ class Routing(torch.overrides.TorchFunctionMode):
     lead = float("inf")
 
     def __torch_function__(self, function, _, args=(), kwargs=None):
-        if function is torch.topk:
+        indexer = function is torch.Tensor.topk and args[0].ndim == 3 and not args[0].isfinite().all()
+        if function is torch.topk or indexer:
             scores, k = args[0], args[1] if len(args) > 1 else kwargs["k"]
             ranked, deviation = scores.sort(descending=True).values, scores[scores.isfinite()].std()
+            if indexer:
+                deviation /= 100  # Qwen4's indexer sees nothing that was rounded, but its zeros may tie
             if k < scores.shape[-1]:  # as it is not for the only group of experts
-                self.lead = min(self.lead, (ranked[..., k - 1] - ranked[..., k]).min() / deviation)
+                leads = ranked[..., k - 1] - ranked[..., k]
+                self.lead = min(self.lead, leads[~leads.isnan()].min() / deviation)
         return function(*args, **kwargs or {})
 
 
@@ -106,7 +111,7 @@ def save(name, model_class, tokenizer, settings, wrapper=None, alter=lambda mode
     texts = {"config.json": published, "tokenizer_config.json": roles, "expected.json": expected}
     for file, data in (files | {file: json.dumps(value).encode() for file, value in texts.items()}).items():
         (folder / file).write_bytes(data)
-    if len(sys.argv) > 4:
+    if len(sys.argv) > 4 and not name.startswith("qwen4"):
         convert_with_llama_cpp(folder, published)
 
 
@@ -144,20 +149,39 @@ def add_draft(_):
     return edit
 
 
+def add_draft_with_streams(_: object) -> Callable[[dict, dict], None]:
+    """Like add_draft, for Qwen4."""
+
+    def edit(tensors: dict, _: dict) -> None:
+        for part, own in ("layers.3.", "layers.0."), ("model.hyper_connection_mixer.", "hyper_connection_mixer."):
+            like = {key.partition(part)[2]: t for key, t in tensors.items() if part in key}
+            tensors |= {f"mtp.{own}{key}": 0.15 * torch.randn_like(t) for key, t in like.items()}
+        for part, width in ("embedding", 64), ("hidden", 4 * 64):
+            tensors[f"mtp.fc_{part}.weight"] = 0.15 * torch.randn(64, 64)
+            tensors[f"mtp.pre_fc_norm_{part}.weight"] = 0.3 * torch.randn(width)
+
+    return edit
+
+
 def record_drafts(name: str) -> None:
     """Writes the block's logits for the two drafts after the likeliest token that follows the prompt."""
     folder = root / name
     model = tf.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
-    model.config.num_mtp_layers, model.config.mtp_layer_types = 1, [GLOBAL]
+    model.config.num_mtp_layers, model.config.mtp_layer_types = 1, model.config.layer_types[-1:]
     block = MtpModel.from_pretrained(model)
+    streams: list[torch.Tensor] = []  # which Qwen4's block reads in place of the hidden states
+    for part in model.model, block.layers[0]:
+        if hasattr(part, "hyper_connection_mixer"):
+            part.hyper_connection_mixer.register_forward_pre_hook(lambda _, inputs: streams.append(inputs[0]))
     ids = torch.tensor([json.loads((folder / "expected.json").read_text())["ids"]])
     hidden = model.model(input_ids=ids, use_cache=False).last_hidden_state
     ids, logits = ids[:, 1:], [model.lm_head(hidden[:, -1])]
+    hidden = streams.pop() if streams else hidden
     for _ in range(2):
         ids = torch.cat([ids, logits[-1].argmax(-1, keepdim=True)], 1)
         positions = torch.arange(ids.shape[1]).expand(1, 1, -1)
         last = block.forward_layer(0, hidden, positions, None, input_ids=ids)[:, -1:]
-        hidden = torch.cat([hidden, last], 1)
+        hidden = torch.cat([hidden, streams.pop()[:, -1:] if streams else last], 1)
         logits.append(block.shared_head(last[:, 0]))
     (folder / "drafts.f32").write_bytes(torch.cat(logits[1:]).numpy().tobytes())
 
@@ -216,6 +240,22 @@ def qwen():
     rope = {"rope_theta": 500.0, "partial_rotary_factor": 0.25, "norm_topk_prob": True}
     earlier = {key: value for key, value in moe.items() if key != "rope_parameters"} | rope
     save("qwen3next", tf.Qwen3NextForCausalLM, trainer.byte_level(QWEN2), earlier)
+    qwen4(tokenizer, hybrid, {"vision_config": vision})
+
+
+def qwen4(tokenizer: tuple, hybrid: dict, wrapper: dict) -> None:
+    """Each token attends to 32 others at most, and to those of its own group."""
+    text = hybrid | {"hc_count": 4, "hc_lowrank": 24, "layer_types": ["linear_attention"] * 3 + [GLOBAL]}
+    text |= {"indexer_n_heads": 4, "indexer_kv_heads": 1, "indexer_head_dim": 32}
+    text |= {"indexer_budget": 32, "indexer_compress_ratio": 4}
+    save("qwen4", tf.Qwen4ForCausalLM, tokenizer, text | {"hc_count": 3})
+    _, ids = tokenizer
+    moe = text | EXPERTS | {"shared_expert_intermediate_size": 48, "ple_layer_ids": [2], "heads_per_ngram": 2}
+    moe |= {"ngram_vocab_size_base": 300, "split_ngram_parts": 4, "eos_token_id": [max(ids, key=ids.count), 2]}
+    save("qwen4moe", tf.Qwen4MoeForCausalLM, tokenizer, moe | {"ple_embed_dim": 96}, alter=add_draft_with_streams)
+    record_drafts("qwen4moe")
+    preview = moe | {"model_type": "qwen4_exp_text", "output_gate_type": "sigmoid"}
+    save("qwen4exp", tf.Qwen4ExpForConditionalGeneration, tokenizer, preview, wrapper)
 
 
 def lfm2():

@@ -38,6 +38,11 @@ func (m *Model) Tensors(file *safetensors.File) ([]gguf.Tensor, error) {
 // declare reads the converted keys as the loader will, so that what is converted opens.
 func (m *Model) declare(weights *hf.Weights) (*model.Model, error) {
 	c := m.config
+	if c.ConvertConstants != nil {
+		if c.ConvertConstants(c, weights); c.Failed() || weights.Err() != nil {
+			return nil, cmp.Or(c.Err(), weights.Err())
+		}
+	}
 	c.Expected[model.OutputName] = weights.Has(hf.Head+".weight") || !c.Tied && c.HasHead("ForCausalLM", "LMHeadModel")
 	switch p := m.sentences; {
 	case p.reranker != nil:

@@ -141,7 +141,7 @@ type stubborn struct{ passes int }
 
 func (n *stubborn) Start(context.Context, *step.Batch) error { n.passes++; return nil }
 func (n *stubborn) Sampled() []int32                         { return []int32{0} }
-func (n *stubborn) Hidden(int) ([]float32, error)            { return nil, nil }
+func (n *stubborn) Carried(int) ([]float32, error)           { return nil, nil }
 
 func (n *stubborn) Pick(_ context.Context, picks []step.Pick) error {
 	for _, p := range picks {

@@ -16,7 +16,7 @@ type Network interface {
 	Start(context.Context, *step.Batch) error
 	Pick(context.Context, []step.Pick) error
 	Sampled() []int32
-	Hidden(row int) ([]float32, error)
+	Carried(row int) ([]float32, error) // the hidden state that an MTP block reads
 }
 
 // Sizes are the limits that a drafting network was built for.
@@ -238,7 +238,7 @@ func (m *Model) add(s *Stream, tokens []int32, drafts bool) bool {
 		b.AddToken(token, start+i, false, fromSlot, toSlot)
 		fromSlot = toSlot
 	}
-	b.EndSequence(r.spans[:], r.pages.Table(), r.pages.WindowTable())
+	b.EndSequence(r.spans[:], r.read, r.pages.Table(), r.pages.WindowTable())
 	m.reading = append(m.reading, s)
 	return true
 }
@@ -250,7 +250,7 @@ func (m *Model) score() {
 }
 
 func (m *Model) setHidden(token int, from Network, row int) error {
-	state, err := from.Hidden(row)
+	state, err := from.Carried(row)
 	copy(m.hidden[token*m.Width:], state)
 	return err
 }

@@ -109,7 +109,7 @@ func (e *Engine) fillBatch() {
 				b.Score(c.settingsAt(position))
 			}
 		}
-		b.EndSequence(r.Prompt, pages, windowPages)
+		b.EndSequence(r.Prompt, c.tokens[:end], pages, windowPages)
 	}
 }
 

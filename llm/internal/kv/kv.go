@@ -33,6 +33,8 @@ type Sizes struct {
 	Pages               int // of a layer that sees the whole context
 	Window, WindowPages int // 0 without sliding windows
 	Slots               int // 0 without recurrent layers
+
+	PageLocal bool // a page needs nothing of the recurrent state before it, so there are no checkpoints
 }
 
 // leastCheckpoints is enough for a few conversations that take turns.

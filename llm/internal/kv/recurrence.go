@@ -12,6 +12,7 @@ package kv
 type recurrence struct {
 	*sidePool       // nil if the model has no such layer, which makes every method do nothing
 	from, to  int32 // they differ only during a step
+	pageLocal bool  // see [Sizes]
 	tentative bool  // the step may be rolled back
 	prompt    int   // the number of tokens that the sequence began with
 	branches  [2]int
@@ -23,7 +24,7 @@ type recurrence struct {
 const editedTail = 16
 
 func newRecurrence(p *Pool) recurrence {
-	r := recurrence{from: none, to: none, latest: none}
+	r := recurrence{from: none, to: none, latest: none, pageLocal: p.sizes.PageLocal}
 	if p.sizes.Slots > 0 {
 		r.sidePool = &p.slots
 	}
@@ -32,12 +33,14 @@ func newRecurrence(p *Pool) recurrence {
 
 func (r *recurrence) absent() bool { return r.sidePool == nil }
 
-func (r *recurrence) resumesAt(page int32) bool { return r.absent() || r.blockOf[page] != none }
+func (r *recurrence) resumesAt(page int32) bool {
+	return r.absent() || r.pageLocal || r.blockOf[page] != none
+}
 
 // resume continues from the checkpoint of the prefix's last page. The first matched
 // tokens of the prompt were in the KV cache, so an earlier sequence diverged there.
 func (r *recurrence) resume(prefix []int32, matched, prompt int) {
-	if r.absent() {
+	if r.absent() || r.pageLocal {
 		return
 	}
 	r.prompt, r.branches = prompt, [2]int{matched, (prompt - editedTail) / PageSize * PageSize}
@@ -87,7 +90,7 @@ func (r *recurrence) commit(pages []int32, computed int) {
 		r.release(r.from)
 		r.from = r.to
 	}
-	if computed%PageSize != 0 || r.blockOf[pages[computed/PageSize-1]] != none {
+	if r.pageLocal || computed%PageSize != 0 || r.blockOf[pages[computed/PageSize-1]] != none {
 		return
 	}
 	page, previous := pages[computed/PageSize-1], r.latest

@@ -98,7 +98,7 @@ type Model struct {
 }
 
 // Names that contain one of these belong to small or delicate tensors, which stay in F32.
-var precise = []string{"norm", "ffn_gate_inp", "position_embd", "token_types", "conv", "time_mix", "attn_rel_b", "cls."}
+var precise = []string{"norm", "ffn_gate_inp", "position_embd", "token_types", "conv", "time_mix", "attn_rel_b", "cls.", "_inject"}
 
 // fallbacks serve rows that are not a multiple of 256, with no more error.
 var fallbacks = map[tensor.Type]tensor.Type{tensor.Q4_K: tensor.Q5_0, tensor.Q5_K: tensor.Q5_1, tensor.Q6_K: tensor.Q8_0}

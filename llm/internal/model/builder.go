@@ -26,6 +26,9 @@ type Outputs struct {
 	Hidden graph.Value // [kept, ResultWidth]: see [Head]
 	Logits graph.Value // [scored, Vocabulary], of a decoder
 	Masked bool        // the model itself rules tokens out, with logits of -Inf
+
+	// Carried is what an MTP block reads of each kept token, [kept, CarriedWidth]. By default it is Hidden.
+	Carried graph.Value
 }
 
 // A Site is a part of a model that can have devices of its own.
@@ -47,6 +50,7 @@ func (m *Model) Build(g *graph.Graph, p Program) (Outputs, error) {
 	}
 	b.readImageInputs()
 	out := m.definition.Forward(b)
+	out.Carried = cmp.Or(out.Carried, out.Hidden)
 	for name := range b.unused {
 		b.err = cmp.Or(b.err, g.Err(), fmt.Errorf("the forward pass of %s does not use %q", m.Architecture, name))
 	}
@@ -62,6 +66,7 @@ type pass struct {
 	// Of the tokens that go through the present layer. The last two are for LongRoPE's tables.
 	sequences, positions, longPositions, shortPositions graph.Value
 	imageInputs
+	groups *pass // the same for the first token of each one's group, once that is needed
 
 	unused map[string]tensor.Source
 	err    error
@@ -173,6 +178,7 @@ func (b Builder) GatedFeedForward(suffix string, x graph.Value, activation Activ
 
 // Predict ends a decoder. A model without an output matrix ties it to the embedding.
 func (b Builder) Predict(hidden graph.Value) Outputs {
+	b.prefix = ""
 	name := "output"
 	if !b.Has(OutputName) {
 		name = "token_embd"

@@ -25,7 +25,9 @@ type Images struct {
 
 // InputWidth returns the width of a row of step.Embeddings.
 func (m *Model) InputWidth() int {
-	if m.Images == nil {
+	if m.MTP {
+		return m.CarriedWidth()
+	} else if m.Images == nil {
 		return m.Width
 	}
 	return m.Images.Width

@@ -28,11 +28,13 @@ type Model struct {
 
 	Window    int  // the positions that a sliding-window layer sees, or 0 if there is none
 	Recurrent bool // some layers keep a state for each sequence
+	Indexed   bool // attention is sparse, and its index has such a state
 	LongRoPE  int  // a sequence of more tokens than this uses other frequencies; 0 if none does
 
 	QuantizedCache bool // the KV caches are Q8_0 rather than F16; whoever loads the model chooses
 
 	Experts, Chosen int // in a layer that has a mixture, or 0, and for each token
+	Streams         int // the residuals of a token, if it has several
 	Stateful        int // how many of the layers, from the first, write a KV cache or a state: usually all
 	MTPBlocks       int // after the layers, for multi-token prediction
 	Epsilon         float32
@@ -42,6 +44,7 @@ type Model struct {
 	MTP     bool   // it is such a block
 
 	Images *Images // or nil, unless a projector was attached
+	Table  *Table  // or nil, unless a tensor stays in the file
 	Audio  *Audio  // or nil, unless the model transcribes
 
 	// Tensors is the schema, which starts with the embedding. A checkpoint may also
@@ -151,6 +154,14 @@ func (m *Model) findWeights() error {
 }
 
 func (m *Model) findWeight(want *Tensor) error {
+	if j := want.joint; j != nil {
+		err := m.findWeight(j)
+		if err == nil {
+			m.weights[want.Name] = Span(0, want.firstRow, want.Shape[0])(m.weights[j.Name])
+		}
+		delete(m.weights, j.Name)
+		return err
+	}
 	t, ok := m.file.Tensor(want.Name)
 	if !ok {
 		return fmt.Errorf("tensor %q is missing", want.Name)

@@ -16,8 +16,17 @@ import (
 // Given a token and the model's final hidden state at the token before, the block predicts
 // the token after.
 type Predictor interface {
-	// MTPLayer writes the block's attention and feed-forward network, as in any other layer.
-	MTPLayer(l Builder, x graph.Value) graph.Value
+	// MTP writes the block, given the tokens' embeddings and the [Outputs.Carried] of those before them.
+	MTP(l Builder, embeddings, carried graph.Value) Outputs
+}
+
+// CarriedWidth returns the length of a row of [Outputs.Carried].
+func (m *Model) CarriedWidth() int { return max(m.Streams, 1) * m.Width }
+
+// AroundMTP writes what [Schema.MTPTensors] declares, around the block's layer.
+func (b Builder) AroundMTP(embeddings, carried graph.Value, layer func(graph.Value) graph.Value) Outputs {
+	x := b.RMSNorm("nextn.enorm", embeddings).Concat(1, b.RMSNorm("nextn.hnorm", carried))
+	return b.Predict(b.RMSNorm("nextn.shared_head_norm", layer(b.Linear("nextn.eh_proj", x))))
 }
 
 // MTPBlock returns the schema of an MTP block. A checkpoint counts them from 0.
@@ -27,9 +36,15 @@ func (s Schema) MTPBlock(from string, i int) Schema {
 	return block
 }
 
+// Outside returns the block's schema for tensors that a checkpoint keeps outside it.
+func (s Schema) Outside() Schema {
+	s.from = ""
+	return s
+}
+
 // MTPTensors declares what an MTP block has beside its layer, given the names in a checkpoint.
 func (s Schema) MTPTensors(projection, embeddingNorm, hiddenNorm, outputNorm string) (norms []*Tensor) {
-	s.from = ""
+	s = s.Outside()
 	s.Linear("nextn.eh_proj", projection, s.Width, 2*s.Width)
 	return []*Tensor{
 		s.RMSNorm("nextn.enorm", embeddingNorm, s.Width), s.RMSNorm("nextn.hnorm", hiddenNorm, s.Width),
@@ -78,6 +93,8 @@ func (m *Model) OpenMTP(file *gguf.File) (*Model, error) {
 		return nil, nil
 	} else if d.Layers != m.Layers {
 		return nil, fmt.Errorf("it follows %d layers, not %d", d.Layers, m.Layers)
+	} else if d.Streams != m.Streams {
+		return nil, fmt.Errorf("it has %d residual streams, not %d", d.Streams, m.Streams)
 	}
 	declared := d.Tensors
 	d.Tensors, d.weights = nil, map[string]tensor.Source{}
@@ -97,7 +114,7 @@ func (m *Model) OpenMTP(file *gguf.File) (*Model, error) {
 		}
 		d.Tensors = append(d.Tensors, t)
 	}
-	d.definition, d.MTP, d.Recurrent = mtp{predictor}, true, false
+	d.definition, d.MTP, d.Recurrent, d.Table = mtp{predictor}, true, d.Indexed, nil
 	return d, nil
 }
 
@@ -124,7 +141,5 @@ func (d mtp) Forward(b Builder) Outputs {
 		return b.Predict(Pick(x, b.Input(step.Kept)))
 	}
 	l := Builder{b.pass, b.Attentions[last], last, blockPrefix(b.Layers)}
-	x = l.RMSNorm("nextn.enorm", x).Concat(1, l.RMSNorm("nextn.hnorm", b.imageRows(0, b.Input(step.Embedded))))
-	x = d.MTPLayer(l, l.Linear("nextn.eh_proj", x))
-	return b.Predict(l.RMSNorm("nextn.shared_head_norm", x))
+	return d.MTP(l, x, b.Input(step.Embeddings).Gather(0, b.Input(step.Embedded)))
 }

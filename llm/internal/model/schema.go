@@ -23,6 +23,9 @@ type Tensor struct {
 	// Random weights are spread around Mean. With no Deviation they keep the variance
 	// of their inputs, as a matrix should.
 	Mean, Deviation float64
+
+	joint    *Tensor // the matrix that holds it in the file, if it has none of its own
+	firstRow int     // there
 }
 
 // Written returns the tensor with the given weights as a file holds it.
@@ -145,6 +148,15 @@ func (s Schema) Linear(name, from string, out, in int, outputs ...hf.Transform) 
 	s.Optional(name+".bias", from+".bias", out).Via(outputs...).Random(0, 0.2)
 	s.Optional(name+".scale", "", 1).Random(1, 0.2)
 	return matrix
+}
+
+// MayJoin allows a file to have one matrix with the rows of two.
+func (s Schema) MayJoin(name string, first, second *Tensor) {
+	if name += ".weight"; s.file != nil && s.Has(name) {
+		joint := s.entry(name, "", first.Shape[0]+second.Shape[0], first.Shape[1])
+		first.joint, second.joint, second.firstRow = joint, joint, first.Shape[0]
+		s.Ignore(name)
+	}
 }
 
 func (s Schema) RMSNorm(name, from string, size int, transforms ...hf.Transform) *Tensor {

@@ -36,6 +36,7 @@ var projectors = map[string]tinyProjector{
 	"gemma4e": {"gemma4", "gemma4v", 64, map[string]any{"image_tokens": 48}, "input_min"},
 	"gemma4u": {"gemma4moe", "gemma4uv", 64, map[string]any{"image_tokens": 48, "block_count": 0}, ""},
 	"qwen35":  {"qwen35", "qwen3vl_merger", 72, map[string]any{"image_max_pixels": 1 << 14, "image_min_pixels": 1 << 10}, ""},
+	"qwen4":   {"qwen4moe", "qwen3vl_merger", 72, map[string]any{"image_max_pixels": 1 << 14, "image_min_pixels": 1 << 10}, ""},
 	"qwen3vl": {"qwen3vl", "qwen3vl_merger", 64, map[string]any{"image_max_pixels": 1 << 14, "image_min_pixels": 1 << 10, "is_deepstack_layers": []bool{true, true}}, ""},
 }
 

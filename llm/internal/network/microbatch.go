@@ -38,6 +38,11 @@ func (m *microbatch) set(b *step.Batch, start int) (err error) {
 		case step.Embeddings:
 			err = m.setEmbeddings(b, tokens)
 		case step.Embedded: // goes with Embeddings
+		case step.TableRows:
+			var rows []float32
+			if rows, err = m.table.read(b, tokens); err == nil {
+				err = graph.Set(m.runner, value, rows)
+			}
 		case step.Kept:
 			err = graph.Set(m.runner, value, m.rebase(b.Kept[m.kept.start:m.kept.end], tokens.start))
 		case step.Scored:

@@ -25,16 +25,21 @@ type Network struct {
 	layout   Layout
 	programs []*program // for any batch, and then a decoder's for decode steps alone
 	listener *listener
-	width    int
 
 	// The latest step.
-	microbatches []microbatch
-	running      int // of microbatches, from the first
-	staging      staging
-	sampled      []int32
-	logits       []float32 // one row
-	hidden       []float32 // the hidden states that were fetched last
-	cached       interval  // and their rows
+	microbatches    []microbatch
+	running         int // of microbatches, from the first
+	staging         staging
+	sampled         []int32
+	logits          []float32 // one row
+	hidden, carried keptRows
+}
+
+// keptRows are those of one of a step's results that were fetched last.
+type keptRows struct {
+	interval
+	width  int
+	values []float32
 }
 
 // hiddenRows is the number of hidden states that are fetched at once, since each
@@ -56,7 +61,7 @@ func New(m *model.Model, c engine.Config, l Layout) (*Network, error) {
 	}
 	general.microbatches = make([]microbatch, (c.Batch+tokens-1)/tokens)
 	general.addPickers(pickerRows(c) / 2) // its steps are long, so more runs matter less
-	n := &Network{layout: l, programs: []*program{general}, width: m.ResultWidth()}
+	n := &Network{layout: l, programs: []*program{general}, hidden: keptRows{width: m.ResultWidth()}, carried: keptRows{width: m.CarriedWidth()}}
 	if !m.Encoder && !m.MTP { // every step of an MTP block has embeddings
 		decode, err := build(m, c, l, memory, max(c.Parallel, c.Verified), true)
 		if err != nil {
@@ -102,7 +107,9 @@ func (n *Network) Load(ctx context.Context) error {
 		return errors.Join(err, n.Close())
 	}
 	general := n.programs[0]
-	n.hidden = make([]float32, hiddenRows*n.width)
+	if n.hidden.values = make([]float32, hiddenRows*n.hidden.width); general.Carried != none {
+		n.carried.values = make([]float32, hiddenRows*n.carried.width)
+	}
 	if general.Logits != none {
 		n.sampled, n.logits = make([]int32, len(general.microbatches)*general.tokens), make([]float32, general.Logits.Size(1))
 	}
@@ -132,7 +139,7 @@ func (n *Network) Start(ctx context.Context, b *step.Batch) error {
 	if decode := n.programs[len(n.programs)-1]; len(b.Scored) == len(b.Tokens) && len(b.Tokens) <= decode.tokens && !(p.embeddings != nil && b.HasEmbeddings()) {
 		p = decode
 	}
-	n.microbatches, n.cached = p.microbatches[:(len(b.Tokens)+p.tokens-1)/p.tokens], interval{}
+	n.microbatches, n.hidden.interval, n.carried.interval = p.microbatches[:(len(b.Tokens)+p.tokens-1)/p.tokens], interval{}, interval{}
 	for i := range n.microbatches {
 		if err := n.microbatches[i].set(b, i*p.tokens); err != nil {
 			return err
@@ -192,14 +199,23 @@ func (n *Network) Logits(row int) ([]float32, error) {
 }
 
 func (n *Network) Hidden(row int) ([]float32, error) {
-	if row < n.cached.start || row >= n.cached.end {
+	return n.fetch(&n.hidden, n.microbatches[0].Hidden, row)
+}
+
+// Carried is like Hidden, for what an MTP block reads.
+func (n *Network) Carried(row int) ([]float32, error) {
+	return n.fetch(&n.carried, n.microbatches[0].Carried, row)
+}
+
+func (n *Network) fetch(k *keptRows, result graph.Value, row int) ([]float32, error) {
+	if row < k.start || row >= k.end {
 		m := &n.microbatches[slices.IndexFunc(n.microbatches, func(m microbatch) bool { return row < m.kept.end })]
 		rows := min(hiddenRows, m.kept.end-row)
-		if err := graph.GetAt(m.runner, m.Hidden, (row-m.kept.start)*n.width, n.hidden[:rows*n.width]); err != nil {
-			n.cached = interval{}
+		if err := graph.GetAt(m.runner, result, (row-m.kept.start)*k.width, k.values[:rows*k.width]); err != nil {
+			k.interval = interval{}
 			return nil, err
 		}
-		n.cached = interval{row, row + rows}
+		k.interval = interval{row, row + rows}
 	}
-	return n.hidden[(row-n.cached.start)*n.width:][:n.width], nil
+	return k.values[(row-k.start)*k.width:][:k.width], nil
 }

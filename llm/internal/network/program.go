@@ -26,6 +26,7 @@ type program struct {
 	// For inputs that must be gathered.
 	scratch    []int32
 	embeddings []float32
+	table      *table // or nil
 }
 
 var none graph.Value
@@ -34,7 +35,7 @@ var none graph.Value
 // embeddings and gives logits for every token, so it needs no kernels to gather rows.
 func build(m *model.Model, c engine.Config, l Layout, memory *model.Memory, tokens int, decodeOnly bool) (p *program, err error) {
 	g := graph.New()
-	p = &program{graph: g, inputs: map[step.Input]graph.Value{}, tokens: tokens}
+	p = &program{graph: g, inputs: map[step.Input]graph.Value{}, tokens: tokens, table: newTable(m)}
 	all, sequences := g.Dim(tokens), g.Dim(c.Parallel)
 	scored := all
 	if !decodeOnly {
@@ -46,6 +47,8 @@ func build(m *model.Model, c engine.Config, l Layout, memory *model.Memory, toke
 			return none
 		case name == step.Embeddings:
 			return g.Input(tensor.F32, g.Dim(1+tokens), m.InputWidth()) // so that text uploads none
+		case name == step.TableRows:
+			return g.Input(tensor.F32, all, p.table.width)
 		case name == step.Kept:
 			return g.Input(tensor.I32, g.Dim(tokens))
 		case name == step.Scored:
@@ -68,8 +71,11 @@ func build(m *model.Model, c engine.Config, l Layout, memory *model.Memory, toke
 		return nil, err
 	}
 	maps.DeleteFunc(p.inputs, func(_ step.Input, v graph.Value) bool { return v == none })
-	if decodeOnly && !c.MTP {
+	if decodeOnly {
 		p.Hidden = none // so that the last norm can be fused with the output matrix
+	}
+	if !c.MTP && !m.MTP {
+		p.Carried = none
 	}
 	if !m.Encoder {
 		p.settings = g.Input(tensor.F32, scored, graph.SampleSettings)
@@ -79,7 +85,7 @@ func build(m *model.Model, c engine.Config, l Layout, memory *model.Memory, toke
 }
 
 func (p *program) outputs() []graph.Value {
-	return slices.DeleteFunc([]graph.Value{p.Hidden, p.Logits, p.sampled}, func(v graph.Value) bool { return v == none })
+	return slices.DeleteFunc(slices.Compact([]graph.Value{p.Hidden, p.Carried, p.Logits, p.sampled}), func(v graph.Value) bool { return v == none })
 }
 
 // load gives each microbatch a runner, and all of them the states of the one to share.
@@ -89,7 +95,9 @@ func (p *program) load(ctx context.Context, l Layout, share ...*graph.Runner) er
 	if err != nil {
 		return err
 	}
-	p.scratch = make([]int32, p.tokens)
+	if p.scratch = make([]int32, p.tokens); p.table != nil {
+		p.table.reserve(p.tokens)
+	}
 	if v := p.inputs[step.Embeddings]; v != none {
 		p.embeddings = make([]float32, (1+p.tokens)*v.Size(1))
 	}

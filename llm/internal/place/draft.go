@@ -70,9 +70,11 @@ func (f *fitter) planDrafter(needs map[backend.Device]graph.Memory) error {
 		need.Weights, need.State, need.Scratch = need.Weights+m.Weights-shared[device].Weights, need.State+m.State, need.Scratch+m.Scratch
 		needs[device] = need
 	}
+	memory := c.Memory()
+	memory.PageLocal = d.MTP // such a block's only state is that of a group in its index
 	f.Drafter = Drafter{n, draft.Sizes{
-		Context: c.Context, Batch: c.Batch, Parallel: c.Parallel, TableWidth: c.TableWidth(), Memory: c.Memory(),
-		Vocabulary: min(d.Vocabulary, f.model.Vocabulary), Width: d.Width,
+		Context: c.Context, Batch: c.Batch, Parallel: c.Parallel, TableWidth: c.TableWidth(), Memory: memory,
+		Vocabulary: min(d.Vocabulary, f.model.Vocabulary), Width: d.CarriedWidth(),
 	}}
 	return nil
 }
@@ -117,6 +119,7 @@ func weightsRead(m *model.Model) (all, routed float64) {
 		switch n := float64(t.Shape.Elements()); {
 		case m.Experts > 0 && strings.Contains(t.Name, "_exps."):
 			routed += n * float64(m.Chosen) / float64(m.Experts)
+		case m.Table != nil && t.Name == m.Table.Name:
 		case t.Name != model.OutputName: // it is read in place of the embedding
 			all += n
 		}

@@ -82,7 +82,7 @@ func TestProjectorsAgreeWithTransformers(t *testing.T) {
 		}
 		run(t, testenv.Python(t), "-B", "testdata/tiny.py", root, testenv.Data(t, "templates"), *llamaCppSources)
 	}
-	for _, name := range []string{"smolvlm", "qwen3vl", "qwen3vlmoe", "qwen35", "gemma3", "gemma4", "gemma4-e2b", "gemma4-unified"} {
+	for _, name := range []string{"smolvlm", "qwen3vl", "qwen3vlmoe", "qwen35", "qwen4", "gemma3", "gemma4", "gemma4-e2b", "gemma4-unified"} {
 		t.Run(name, func(t *testing.T) {
 			var want reference
 			folder := filepath.Join(root, name)
@@ -109,7 +109,7 @@ func TestProjectorsAgreeWithTransformers(t *testing.T) {
 
 			want.check(t, "our conversion", path, llm.Options{})
 			want.check(t, "in small steps", path, llm.Options{Batch: p.Images.Whole + 5, Parallel: 1})
-			if *llamaCppSources != "" {
+			if *llamaCppSources != "" && name != "qwen4" { // which is newer than that llama.cpp
 				theirs := filepath.Join(folder, "theirs.gguf")
 				checkSameTensors(t, ours, theirs)
 				// Their files do not record these.

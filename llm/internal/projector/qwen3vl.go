@@ -14,13 +14,13 @@ import (
 	"github.com/heddle/heddle/llm/internal/picture"
 )
 
-// qwen3VL serves Qwen 3.5 too. An image keeps about its own size, within bounds.
+// qwen3VL serves Qwen 3.5 and Qwen4 too. An image keeps about its own size, within bounds.
 var qwen3VL = kind{
-	name: "qwen3vl_merger", decoders: []string{"qwen3vl", "qwen3vlmoe", "qwen35", "qwen35moe"},
+	name: "qwen3vl_merger", decoders: []string{"qwen3vl", "qwen3vlmoe", "qwen35", "qwen35moe", "qwen4exp"},
 	placeholder: "<|vision_start|><|image_pad|><|vision_end|>", token: "<|image_pad|>",
 	read: readQwen3VL, lay: layQwen3VL, forward: forwardQwen3VL,
 	format: format{
-		modelTypes: []string{"qwen3_vl", "qwen3_vl_moe", "qwen3_5", "qwen3_5_moe"}, prefixes: []string{"visual."},
+		modelTypes: []string{"qwen3_vl", "qwen3_vl_moe", "qwen3_5", "qwen3_5_moe", "qwen4", "qwen4_moe", "qwen4_exp"}, prefixes: []string{"visual."},
 		defaults: map[string]any{
 			"hidden_size": 1152, "intermediate_size": 4304, "depth": 27, "num_heads": 16,
 			"patch_size": 16, "spatial_merge_size": 2, "num_position_embeddings": 2304,

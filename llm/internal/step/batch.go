@@ -2,6 +2,7 @@ package step
 
 import (
 	"slices"
+	"strings"
 
 	"github.com/heddle/heddle/internal/op"
 	"github.com/heddle/heddle/internal/sampling"
@@ -17,6 +18,7 @@ type Batch struct {
 	// For each sequence.
 	Ends, Pages, WindowPages []int32
 	Prompts                  []Prompt
+	Texts                    [][]int32 // all its tokens so far, with those of this step
 
 	Kept, Scored []int32
 	Sampling     []float32 // for each of Scored, a row of the Sample op's settings
@@ -27,7 +29,7 @@ type Batch struct {
 
 // NewBatch returns an empty batch with room for so many tokens and sequences.
 func NewBatch(tokens, sequences, tableWidth int) *Batch {
-	b := &Batch{Prompts: make([]Prompt, 0, sequences), Sampling: make([]float32, 0, tokens*op.SampleSettings), tableWidth: tableWidth}
+	b := &Batch{Prompts: make([]Prompt, 0, sequences), Texts: make([][]int32, 0, sequences), Sampling: make([]float32, 0, tokens*op.SampleSettings), tableWidth: tableWidth}
 	b.lists = map[Input]*[]int32{
 		Tokens: &b.Tokens, Positions: &b.Positions, Sequences: &b.Sequences, Long: &b.Long, From: &b.From, To: &b.To,
 		Ends: &b.Ends, Pages: &b.Pages, WindowPages: &b.WindowPages, Kept: &b.Kept, Scored: &b.Scored,
@@ -42,6 +44,7 @@ func NewBatch(tokens, sequences, tableWidth int) *Batch {
 // Reset empties the batch, and keeps its memory.
 func (b *Batch) Reset() {
 	b.Prompts, b.Sampling = slices.Delete(b.Prompts, 0, len(b.Prompts)), b.Sampling[:0]
+	b.Texts = slices.Delete(b.Texts, 0, len(b.Texts))
 	for _, list := range b.lists {
 		*list = (*list)[:0]
 	}
@@ -65,7 +68,8 @@ func (b *Batch) Score(settings sampling.Settings) {
 }
 
 // EndSequence follows a sequence's tokens. A page table is empty if the model has no such table.
-func (b *Batch) EndSequence(p Prompt, pages, windowPages []int32) {
+func (b *Batch) EndSequence(p Prompt, text, pages, windowPages []int32) {
+	b.Texts = append(b.Texts, text)
 	b.Ends, b.Prompts = append(b.Ends, int32(len(b.Tokens))), append(b.Prompts, p)
 	b.Pages, b.WindowPages = b.appendTable(b.Pages, pages), b.appendTable(b.WindowPages, windowPages)
 }
@@ -85,14 +89,18 @@ func (b *Batch) Values(name Input, start, end int, scratch []int32) []int32 {
 	} else if list != nil {
 		return (*list)[start:end]
 	}
+	group := 1
+	if own, ok := strings.CutSuffix(string(name), ofGroup); ok {
+		name, group = Input(own), op.GroupSize
+	}
 	clear(scratch[:end-start])
 	for i := start; i < end; {
 		prompt, last := b.Prompts[b.Sequences[i]], min(int(b.Ends[b.Sequences[i]]), end)
-		if !slices.ContainsFunc(prompt, func(s Span) bool { return s.Inputs[name] != nil }) {
+		if name != Positions && !slices.ContainsFunc(prompt, func(s Span) bool { return s.Inputs[name] != nil }) {
 			i = last
 		}
 		for ; i < last; i++ {
-			scratch[i-start] = prompt.value(name, int(b.Positions[i]))
+			scratch[i-start] = prompt.value(name, int(b.Positions[i])/group*group)
 		}
 	}
 	return scratch[:end-start]

@@ -77,7 +77,9 @@ func (p Prompt) Around(position int) (before, after int) {
 
 // value returns a per-token input at a position, which may lie past the prompt.
 func (p Prompt) value(name Input, position int) int32 {
-	if len(p) == 1 && p[0].Audio != nil {
+	if name == Positions {
+		return int32(position)
+	} else if len(p) == 1 && p[0].Audio != nil {
 		return p[0].Inputs[name][position]
 	}
 	if name == Lag {

@@ -24,6 +24,8 @@ const (
 	From Input = "from" // the slot of recurrent state that a token continues, or -1
 	To   Input = "to"   // and the slot that it writes
 
+	TableRows Input = "table rows" // F32 [tokens, width]: what the host has read of the model's table
+
 	Kept   Input = "kept"   // [kept]: the tokens whose final hidden state is needed
 	Scored Input = "scored" // [scored]: the entries of Kept that get logits
 )
@@ -43,3 +45,9 @@ const (
 	Row    Input = "row"
 	Column Input = "column"
 )
+
+const ofGroup = " of the group"
+
+// OfGroup names the value that an input has at the first position of each token's group, in
+// sparse attention. It is for Positions, and for the inputs that come from spans.
+func (i Input) OfGroup() Input { return i + ofGroup }

@@ -102,6 +102,12 @@ func lowering(o op.Op) func(builder) {
 		return builder.cacheWrite
 	case op.PagedAttention, op.LookaheadAttention:
 		return builder.pagedAttention
+	case op.IndexWrite:
+		return builder.indexWrite
+	case op.TopGroups:
+		return with(o, builder.topGroups)
+	case op.SparseAttention:
+		return with(o, builder.sparseAttention)
 	case op.ShortConv:
 		return with(o, builder.shortConv)
 	case op.GatedDelta:

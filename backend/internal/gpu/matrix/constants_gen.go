@@ -81,6 +81,12 @@ const (
 	singleThreads = 256 // FEW_THREADS
 )
 
+// From matrix/streams.cu.
+const (
+	maxStreams  = 4  // MAX_STREAMS
+	streamWaves = 16 // WAVES
+)
+
 // From matrix/unpack.cuh.
 const (
 	maxStages = 4 // MAX_STAGES

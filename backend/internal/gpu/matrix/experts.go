@@ -68,6 +68,7 @@ type mixture struct {
 	hiddenSize  int
 	hidden      launch.Pointer // the first projection's results
 	residual    launch.Pointer // or 0
+	unweighed   launch.Pointer // or 0: the results of a shared expert that has a share
 }
 
 func lowerExperts(b launch.Builder, n *op.Node) error {
@@ -93,6 +94,9 @@ func lowerExperts(b launch.Builder, n *op.Node) error {
 	m.hidden = b.Scratch(m.assignments * m.hiddenSize * floatBytes)
 	m.residual = launch.Address(b, m.Residual)
 	if m.Shared != nil {
+		if m.Shared.Share != nil {
+			m.route.SharedRouter, m.route.SharedLogits = launch.Address(b, m.Shared.Share), b.Scratch(m.tokens*floatBytes)
+		}
 		if plans, shared, ok := m.planFewAndShared(); ok {
 			m.launchFew(plans, &shared)
 			return nil
@@ -101,7 +105,7 @@ func lowerExperts(b launch.Builder, n *op.Node) error {
 			return err
 		}
 	}
-	if plans, ok := m.planFew(); ok {
+	if plans, ok := m.planFew(); ok && m.unweighed == 0 {
 		m.launchFew(plans, nil)
 		return nil
 	}

@@ -29,12 +29,13 @@ func (m *mixture) suitsFew() bool {
 		m.width%tileRows == 0 && m.hiddenSize%tileRows == 0 && m.K <= fewWaves
 }
 
+// sparse reports whether few assignments read weights that another does too. With assignments for
+// half of the experts it is one in five, which costs as much as the further launches that would group them.
+func (m *mixture) sparse() bool { return m.tokens == 1 || 2*m.assignments <= m.experts }
+
 // planFew reports whether the assignments are best multiplied one by one, and how.
 func (m *mixture) planFew() (plans [2]fewPlan, ok bool) {
-	// With assignments for half of the experts, one in five reads weights that another does too.
-	// That costs as much as the further launches that would group them.
-	sparse := m.tokens == 1 || 2*m.assignments <= m.experts
-	if !sparse || !m.suitsFew() {
+	if !m.sparse() || !m.suitsFew() {
 		return plans, false
 	}
 	gate, down := newLayout(m.Gate.Weight.Type, m.Gate.Weight.Shape), newLayout(m.Down.Weight.Type, m.Down.Weight.Shape)

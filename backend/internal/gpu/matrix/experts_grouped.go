@@ -63,7 +63,7 @@ func (m *mixture) launchGrouped() error {
 	}
 	b.Launch(launch.Launch{
 		Module: routeModule, Kernel: "combine", Grid: launch.Grid{m.tokens, min(launch.Blocks(m.width, 4*routeThreads), math.MaxUint16)}, Threads: routeThreads,
-		Params: combineParams{results, m.route.Choices.Shares, m.residual, launch.Address(b, m.Output), m.route.Buckets, m.route.In.Tokens, int32(m.K), int32(m.width)},
+		Params: combineParams{results, m.route.Choices.Shares, m.unweighed, m.route.SharedLogits, m.residual, launch.Address(b, m.Output), m.route.Buckets, m.route.In.Tokens, int32(m.K), int32(m.width)},
 		Bytes:  int64((m.assignments + m.tokens) * m.width * floatBytes),
 	})
 	return nil

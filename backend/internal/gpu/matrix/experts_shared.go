@@ -2,49 +2,63 @@ package matrix
 
 import (
 	"errors"
+	"math"
 
 	"github.com/heddle/heddle/backend/internal/fuse"
 	"github.com/heddle/heddle/backend/internal/gpu/kernels"
 	"github.com/heddle/heddle/backend/internal/gpu/launch"
 	"github.com/heddle/heddle/internal/op"
+	"github.com/heddle/heddle/tensor"
 )
 
-// launchShared computes the shared expert as any other network. Its result becomes the residual.
+// weighable reports whether score_few can compute the shared expert's share.
+func weighable(f fuse.Mixture) bool {
+	return f.Shared.Share.Type == tensor.F32 && f.Input.Shape.Elements()/f.Input.Shape.RowLength() <= math.MaxUint16
+}
+
+// launchShared computes the shared expert as any other network. Without a share, its result becomes the residual.
 func (m *mixture) launchShared() error {
 	b, s := m.builder, m.Shared
-	size := s.Down.Weight.Shape[1]
-	first, second := newJob(b, m.Input, m.Norm, s.Gate, s.Up), newJob(b, m.Input, nil, s.Down)
-	first.Gated, first.Activation, first.Each[0].Out = 1, int32(op.SiLU), b.Scratch(m.tokens*size*floatBytes)
-	second.input.Data, second.input.Columns = first.Each[0].Out, int32(size)
-	second.Residual, m.residual = m.residual, b.Scratch(m.tokens*m.width*floatBytes)
-	second.Each[0].Out = m.residual
+	hidden, out := b.Scratch(m.tokens*s.Down.Weight.Shape[1]*floatBytes), b.Scratch(m.tokens*m.width*floatBytes)
+	first, second := newJob(b, m.Input, m.Norm, s.Gate, s.Up), newScratchJob(b, hidden, m.route.In.Tokens, m.tokens, s.Down.Weight, out)
+	first.Gated, first.Activation, first.Each[0].Out = 1, int32(op.SiLU), hidden
+	if s.Share == nil {
+		second.Residual, m.residual = m.residual, out
+	} else {
+		alone := m.route
+		alone.Choices.Experts, m.unweighed = 0, out
+		b.Launch(launch.Launch{Module: routeModule, Kernel: "score_few", Grid: launch.Grid{1, m.tokens}, Threads: routeThreads, Params: alone})
+	}
 	return errors.Join(first.multiply(), second.multiply())
 }
 
 // planFewAndShared reports whether the shared expert of one token fits into the launches of the others, and
 // how. Each launch gets half of a multiprocessor's shared memory and registers, so that they overlap.
+// Several tokens each read it for themselves if it has a share, which would take yet another launch.
 func (m *mixture) planFewAndShared() (routed, shared [2]fewPlan, ok bool) {
-	const waves = fewWaves / 2
-
 	layoutOf := func(p fuse.Product) layout { return newLayout(p.Weight.Type, p.Weight.Shape) }
 	size, places := m.Shared.Down.Weight.Shape[1], m.target.Multiprocessors
-	if m.tokens != 1 || !m.suitsFew() || size%tileRows != 0 {
+	if m.tokens != 1 && (m.Shared.Share == nil || !m.sparse()) || !m.suitsFew() || size%tileRows != 0 {
 		return routed, shared, false
 	}
 	bytes := (m.target.SharedBytes-reservedBytes)/2 - staticBytes
 	routedTiles, sharedTiles := m.K*m.hiddenSize/tileRows, size/tileRows
+	waves, depth := fewWaves/2, maxStages
 	each := min(launch.Blocks(routedTiles+sharedTiles, max(places-1, 1)), waves/2)
+	if m.tokens > 1 {
+		waves, depth, each, places = smallWaves, smallDepth, smallTiles, 0
+	}
 	var fits [4]bool
-	routed[0], fits[0] = fitFew(layoutOf(m.Gate), each, 2, waves, maxStages, bytes, true)
-	shared[0], fits[1] = fitFew(layoutOf(m.Shared.Gate), each, 2, waves, maxStages, bytes, true)
+	routed[0], fits[0] = fitFew(layoutOf(m.Gate), each, 2, waves, depth, bytes, true)
+	shared[0], fits[1] = fitFew(layoutOf(m.Shared.Gate), each, 2, waves, depth, bytes, true)
 	routed[0].blocks = launch.Blocks(routedTiles, each)
 	shared[0].blocks = max(launch.Blocks(sharedTiles, each), places-routed[0].blocks) // as in planFew
 
 	// In the second projection the shared expert counts as so many of the others.
 	like := launch.Blocks(size, m.hiddenSize)
 	sourceWaves, sourceBytes := max(waves/(m.K+like), 1), bytes/(m.K+like)
-	routed[1], fits[2] = fitFew(layoutOf(m.Down), 1, m.K, m.K*sourceWaves, maxStages, m.K*sourceBytes, false)
-	shared[1], fits[3] = fitFew(layoutOf(m.Shared.Down), 1, 1, like*sourceWaves, maxStages, like*sourceBytes, false)
+	routed[1], fits[2] = fitFew(layoutOf(m.Down), 1, m.K, m.K*sourceWaves, depth, m.K*sourceBytes, false)
+	shared[1], fits[3] = fitFew(layoutOf(m.Shared.Down), 1, 1, like*sourceWaves, depth, like*sourceBytes, false)
 	routed[1].blocks = m.width / tileRows
 	return routed, shared, fits == [4]bool{true, true, true, true} && routed[0].waves == shared[0].waves && routed[1].waves+shared[1].waves <= fewWaves
 }
@@ -52,10 +66,10 @@ func (m *mixture) planFewAndShared() (routed, shared [2]fewPlan, ok bool) {
 // addShared gives the shared expert blocks of its own in the first launch, and waves in the second.
 func (m *mixture) addShared(first, second *launch.Launch, plans [2]fewPlan, in launch.Pointer) {
 	s := m.Shared
-	hidden := m.builder.Scratch(s.Down.Weight.Shape[1] * floatBytes)
+	hidden := m.builder.Scratch(m.tokens * s.Down.Weight.Shape[1] * floatBytes)
 	describe := func(l *launch.Launch, p fewParams, sides int32, in, out launch.Pointer, each ...fuse.Product) fewAndSharedParams {
 		p.Projection, p.Choices.K, p.In, p.Tokens = m.projection(sides, out, each...), 1, in, m.route.In.Tokens
-		p.Projection.Gating = gatings[op.GateSiLU]
+		p.Projection.Gating, p.Logits = gatings[op.GateSiLU], m.route.SharedLogits
 		for _, product := range each {
 			l.Module = kernels.ModuleFor(l.Module, product.Weight.Type)
 			l.Bytes, l.Operations = l.Bytes+product.Weight.Bytes(), l.Operations+2*int64(product.Weight.Shape.Elements())

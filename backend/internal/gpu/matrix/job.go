@@ -43,6 +43,14 @@ func newJob(b launch.Builder, x *op.Value, norm *fuse.Norm, each ...fuse.Product
 	return j
 }
 
+// newScratchJob is for one product of rows that are no value of the program.
+func newScratchJob(b launch.Builder, rows launch.Pointer, count launch.Count, bound int, w *op.Value, out launch.Pointer) *job {
+	l := newLayout(w.Type, w.Shape)
+	j := &job{builder: b, target: b.Target(), input: input{Data: rows, Tokens: count, Columns: int32(l.columns)}, tokens: bound, layouts: []layout{l}}
+	j.Each[0], j.Count, j.KTiles = product{Weight: l.at(launch.Address(b, w)), Out: out}, 1, int32(l.kTiles)
+	return j
+}
+
 func (j *job) multiply() error {
 	if j.target.Wavefront > 0 {
 		j.launchAMD()

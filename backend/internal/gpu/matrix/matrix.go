@@ -28,7 +28,7 @@ var rules = slices.Concat([]fuse.Rule{fuse.Only(patterns.QKV, gainsFromQKV)}, op
 	fuse.Only(patterns.Gated, func(f fuse.Gated) bool { return packed(f.Gate.Weight) && f.Gate.Weight.Type == f.Up.Weight.Type }),
 	patterns.Projections(maxProducts, packed),
 	fuse.Only(patterns.Dense, func(f fuse.Dense) bool { return packed(f.Weight) }),
-	fuse.SharedExperts,
+	fuse.SharedExperts, fuse.Only(fuse.WeighedSharedExperts, weighable),
 	fuse.Only(fuse.AllLatentInputs, func(f fuse.LatentInputs) bool { return supportsExperts(f.Product) }),
 })
 

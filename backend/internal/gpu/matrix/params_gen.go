@@ -121,14 +121,16 @@ type projection struct {
 
 // combineParams is CombineParams in experts/route.cu.
 type combineParams struct {
-	Results  launch.Pointer
-	Shares   launch.Pointer
-	Residual launch.Pointer
-	Out      launch.Pointer
-	Buckets  buckets
-	Tokens   launch.Count
-	K        int32
-	Columns  int32
+	Results      launch.Pointer
+	Shares       launch.Pointer
+	Shared       launch.Pointer
+	SharedLogits launch.Pointer
+	Residual     launch.Pointer
+	Out          launch.Pointer
+	Buckets      buckets
+	Tokens       launch.Count
+	K            int32
+	Columns      int32
 }
 
 // listHeadsParams is ListHeadsParams in experts/route.cu.
@@ -139,19 +141,21 @@ type listHeadsParams struct {
 
 // routeParams is RouteParams in experts/route.cu.
 type routeParams struct {
-	In          input
-	Router      launch.Pointer
-	Bias        launch.Pointer
-	Logits      launch.Pointer
-	Parts       int32
-	PartColumns int32
-	Room        int32
-	Choices     choices
-	Buckets     buckets
-	Normed      launch.Pointer
-	Halves      launch.Pointer
-	Scales      launch.Pointer
-	KTiles      int32
+	In           input
+	Router       launch.Pointer
+	Bias         launch.Pointer
+	Logits       launch.Pointer
+	SharedRouter launch.Pointer
+	SharedLogits launch.Pointer
+	Parts        int32
+	PartColumns  int32
+	Room         int32
+	Choices      choices
+	Buckets      buckets
+	Normed       launch.Pointer
+	Halves       launch.Pointer
+	Scales       launch.Pointer
+	KTiles       int32
 }
 
 // weight is Weight in matrix/layout.cuh.
@@ -281,6 +285,32 @@ type singleParams struct {
 	Tokens  launch.Count
 	Rows    int32
 	Columns int32
+}
+
+// streamParams is StreamParams in matrix/streams.cu.
+type streamParams struct {
+	Input       launch.Pointer
+	Addend      launch.Pointer
+	Shares      launch.Pointer
+	Norm        launch.Pointer
+	Gains       launch.Pointer
+	Inject      launch.Pointer
+	Sum         launch.Pointer
+	Mixed       launch.Pointer
+	NextShares  launch.Pointer
+	Normed      launch.Pointer
+	Injected    launch.Pointer
+	Terms       launch.Pointer
+	Weight      weight
+	Tokens      launch.Count
+	Streams     int32
+	Width       int32
+	Rank        int32
+	KTiles      int32
+	Epsilon     float32
+	DownScale   float32
+	InjectScale float32
+	ShareScale  float32
 }
 
 // gemmParams is GemmParams in matrix/work.cuh.

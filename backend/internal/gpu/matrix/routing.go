@@ -91,6 +91,9 @@ func lowerRoute(b launch.Builder, f fuse.Routing) {
 // scoreFew computes finished logits, and the normed tokens if they are wanted.
 func (r *router) scoreFew() {
 	blocks := r.experts
+	if r.route.SharedRouter != 0 {
+		blocks++
+	}
 	if r.route.Normed != 0 {
 		blocks++
 	}

@@ -70,16 +70,21 @@ func newHeads(b launch.Builder, x launch.Pointer, count int, norm *fuse.Norm) he
 // the queries in f.Queries, where q may point too. Without a Cache it does only
 // the queries, and without Queries only the cache.
 func FinishQKV(b launch.Builder, f fuse.Heads, q, k, v launch.Pointer) {
-	positions := b.Tensor(f.Positions)
-	p := placeParams{Tokens: positions.Leading}
-	if f.Queries != nil {
-		p.Queries, p.Out = newHeads(b, q, f.Queries.Shape[1], f.QNorm), launch.Address(b, f.Queries)
-		p.Size = uint32(f.Queries.Shape[2])
-	}
+	var p placeParams
 	if f.Cache != nil {
 		p.Cache, p.Slots = NewCache(b, f.Cache), Slots(b, f.Cache, f.Sequences, f.Positions, f.Table)
 		p.Keys, p.Values = newHeads(b, k, int(p.Cache.Heads), f.KNorm), newHeads(b, v, int(p.Cache.Heads), f.VNorm)
 		p.Size = uint32(p.Cache.Size)
+	}
+	b.Launch(placing(b, f, q, p))
+}
+
+// placing completes the parameters of the keys and values with those of the queries and the rotation.
+func placing(b launch.Builder, f fuse.Heads, q launch.Pointer, p placeParams) launch.Launch {
+	positions := b.Tensor(f.Positions)
+	if p.Tokens = positions.Leading; f.Queries != nil {
+		p.Queries, p.Out = newHeads(b, q, f.Queries.Shape[1], f.QNorm), launch.Address(b, f.Queries)
+		p.Size = uint32(f.Queries.Shape[2])
 	}
 	if r := f.Rotation; r != nil {
 		p.Turns, p.Pairs, p.Halves = Turns(b, r), uint32(r.Frequencies.Shape[0]), launch.Flag(r.Halves)
@@ -96,7 +101,7 @@ func FinishQKV(b launch.Builder, f fuse.Heads, q, k, v launch.Pointer) {
 	if f.Cache != nil {
 		place.Bytes += int64(tokens) * f.Cache.Bytes() / int64(f.Cache.Shape[0]*op.PageSize)
 	}
-	b.Launch(place)
+	return place
 }
 
 func (l lowering) rope(o op.RoPE) {

@@ -51,6 +51,11 @@ const (
 	laneColumns  = 2   // COLUMNS
 )
 
+// From ops/delta_layer.cu.
+const (
+	deltaLayerThreads = 512 // THREADS
+)
+
 // From ops/heads.cu.
 const (
 	waveColumns = 128 // WAVE_COLUMNS
@@ -141,6 +146,13 @@ const (
 // From ops/softmax.cu.
 const (
 	mostHeld = 16 // MOST_HELD
+)
+
+// From ops/sparse.cu.
+const (
+	sparseWaves    = 4  // WAVES
+	sparseSquad    = 8  // SQUAD
+	maxSparseParts = 80 // MAX_PARTS
 )
 
 // From ops/topk.cu.

@@ -20,7 +20,10 @@ var patterns = fuse.Patterns{Activations: Activations, AnyConv: true}
 
 // LayerRules take the parts of a layer that lie between its products with weights.
 // They come after the rule for [fuse.QKV] and before the products' other rules.
-var LayerRules = []fuse.Rule{fuse.Placements, fuse.LatentPlacements, fuse.BiasedShortConvs, fuse.Deltas, patterns.PostNorm}
+var LayerRules = []fuse.Rule{
+	fuse.Placements, fuse.LatentPlacements, fuse.IndexPlacements, fuse.GatedSparses,
+	fuse.BiasedShortConvs, fuse.Only(patterns.DeltaLayer, usualDeltaLayer), fuse.Deltas, patterns.PostNorm,
+}
 
 // Kernels takes what is left once the products with weights have had their share.
 var Kernels = launch.KernelSet{
@@ -118,6 +121,18 @@ func (l lowering) emitter() func() {
 		return l.attention
 	case op.PagedAttention, op.LookaheadAttention:
 		return l.pagedAttention
+	case op.IndexWrite:
+		return func() { l.placeInIndex(fuse.BareIndexPlacement(l.Node)) }
+	case fuse.IndexPlacement:
+		return func() { l.placeInIndex(o) }
+	case op.TopGroups:
+		return func() { l.topGroups(o) }
+	case op.SparseAttention:
+		return func() { l.sparseAttention(nil) }
+	case fuse.GatedSparse:
+		return func() {
+			lowering{l.Builder, &op.Node{Op: o.Attention.Op, In: o.Attention.In, Out: l.Out}}.sparseAttention(o.Gate)
+		}
 	case op.RNN:
 		return func() { l.rnn(o) }
 	case op.ShortConv:
@@ -149,6 +164,8 @@ func (l lowering) emitter() func() {
 		}
 	case fuse.Delta:
 		return func() { l.gatedDelta(o) }
+	case fuse.DeltaLayer:
+		return func() { l.deltaLayer(o) }
 	case fuse.Placement:
 		return func() { FinishQKV(l, o.Heads, launch.Address(l, o.Q), launch.Address(l, o.K), launch.Address(l, o.V)) }
 	case fuse.PostNorm:

@@ -130,6 +130,19 @@ type deltaParams struct {
 	Epsilon   float32
 }
 
+// deltaLayerParams is DeltaLayerParams in ops/delta_layer.cu.
+type deltaLayerParams struct {
+	Delta      deltaParams
+	Recent     slots
+	Taps       launch.Pointer
+	Norm       launch.Pointer
+	Gate       launch.Pointer
+	Readers    launch.Pointer
+	Tokens     launch.Count
+	Epsilon    float32
+	Activation int32
+}
+
 // flashParams is FlashParams in ops/flash.cuh.
 type flashParams struct {
 	Queries     launch.Pointer
@@ -185,6 +198,8 @@ type placeParams struct {
 	Turns    launch.Pointer
 	Slots    launch.Pointer
 	Cache    Cache
+	Index    launch.Pointer
+	KeyTurns launch.Pointer
 	Tokens   launch.Count
 	AllHeads Divisor
 	Size     uint32
@@ -557,6 +572,47 @@ type softmaxParams struct {
 	TeamBits      uint32
 	Segments      Divisor
 	SegmentLength uint32
+}
+
+// indexParams is IndexParams in ops/sparse.cu.
+type indexParams struct {
+	Index      launch.Pointer
+	Queries    launch.Pointer
+	Reaches    launch.Pointer
+	Scores     launch.Pointer
+	Lists      launch.Pointer
+	Paging     paging
+	Heads      int32
+	Size       int32
+	K          int32
+	FirstToken int32
+	EndToken   int32
+	TileTokens int32
+}
+
+// reachParams is ReachParams in ops/sparse.cu.
+type reachParams struct {
+	Paging  paging
+	Reaches launch.Pointer
+}
+
+// sparseParams is SparseParams in ops/sparse.cu.
+type sparseParams struct {
+	Queries   launch.Pointer
+	Lists     launch.Pointer
+	Gate      launch.Pointer
+	Reaches   launch.Pointer
+	Out       launch.Pointer
+	Partials  launch.Pointer
+	Cache     Cache
+	Paging    paging
+	Heads     int32
+	Group     int32
+	SquadSize int32
+	Squads    int32
+	K         int32
+	Parts     int32
+	Scale     float32
 }
 
 // topKParams is TopKParams in ops/topk.cu.

@@ -97,15 +97,19 @@ func (l lowering) shortConv(o op.ShortConv, bias *op.Value) {
 	})
 }
 
-// gatedDelta takes the gates as they are if there is no Scale.
-func (l lowering) gatedDelta(o fuse.Delta) {
-	s, tokens, target := o.Sizes(o.State.Shape, o.Rows.Shape), l.axis(o.Rows, 0).bound, l.Target()
-	p := deltaParams{
+func (l lowering) deltaParams(o fuse.Delta) deltaParams {
+	s := o.Sizes(o.State.Shape, o.Rows.Shape)
+	return deltaParams{
 		State: l.slots(o.State), Rows: launch.Address(l, o.Rows), Steps: launch.Address(l, o.Steps), Rates: launch.Address(l, o.Rates),
 		Bias: launch.Address(l, o.Bias), Scale: launch.Address(l, o.Scale), Out: launch.Address(l, o.Output), Division: l.stretches(o.State, o.From, o.To),
 		Heads: int32(s.Heads), KeyHeads: int32(s.KeyHeads), KeySize: int32(s.KeySize), ValueSize: int32(s.ValueSize),
 		RowSize: int32(o.Rows.Shape[1]), Early: launch.Flag(untouched(o.State)), Epsilon: o.Epsilon,
 	}
+}
+
+// gatedDelta takes the gates as they are if there is no Scale.
+func (l lowering) gatedDelta(o fuse.Delta) {
+	p, s, tokens, target := l.deltaParams(o), o.Sizes(o.State.Shape, o.Rows.Shape), l.axis(o.Rows, 0).bound, l.Target()
 	// turns returns a launch whose rows of blocks take turns at some tasks, as many at once as the card holds.
 	turns := func(module, kernel string, blocks, tasks, resident int) launch.Launch {
 		rows := min(tasks, max(resident*target.Multiprocessors/blocks, 1), math.MaxUint16)

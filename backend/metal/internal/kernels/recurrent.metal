@@ -1,6 +1,6 @@
 // The recurrent ops. The adjacent tokens that write one slot are a segment.
 constant constexpr int FRESH = -1;
-constant constexpr int MAX_TAPS = 8;
+constant constexpr int MAX_TAPS = 10;
 
 // Reports whether a token's slots exist, and fails the run if not.
 inline bool has_slots(int from, int to, int slots, device int* fault) {

@@ -94,6 +94,8 @@ func ScratchBytes(n *op.Node) int64 {
 		return splitBytes(n)
 	case op.TopK:
 		return 2 * n.Out[0].Bytes() * int64(flag(selects(o)))
+	case op.TopGroups:
+		return int64(min(n.In[0].Shape[0], scoredTokens)*mostGroups(n)) * wordBytes
 	case op.Experts:
 		return int64(newMixture(n).end) * wordBytes
 	}
@@ -156,6 +158,12 @@ func Node(n *op.Node) []Dispatch {
 		return one(writeCache(n))
 	case op.PagedAttention, op.LookaheadAttention:
 		return attendPaged(n)
+	case op.IndexWrite:
+		return one(writeIndex(n))
+	case op.TopGroups:
+		return topGroups(n, o)
+	case op.SparseAttention:
+		return one(attendSparsely(n, o))
 	case op.ShortConv:
 		return one(shortConv(n, o))
 	case op.GatedDelta:

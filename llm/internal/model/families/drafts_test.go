@@ -5,6 +5,7 @@ import (
 	"log/slog"
 	"math/rand/v2"
 	"slices"
+	"strings"
 	"sync"
 	"testing"
 
@@ -271,9 +272,12 @@ func (t *trial) checkMTP(f *gguf.File, data []byte) {
 	if !(worst <= logitTolerance) || !slices.EqualFunc(fresh, cached, slices.Equal) {
 		t.Errorf("the MTP block disagrees; with a cached prefix it gives the same: %v", slices.EqualFunc(fresh, cached, slices.Equal))
 	}
-	for _, norm := range []string{"enorm", "hnorm", "shared_head_norm"} {
-		if got, _ := firstMTPLogits(t.T, edited(f, fill("blk.4.nextn."+norm+".weight", 1)), t.IDs); slices.Max(llmtest.Errors(got, want)) <= logitTolerance {
-			t.Errorf("%s without its weights went unnoticed", norm)
+	for _, w := range f.Tensors {
+		if !strings.Contains(w.Name, ".nextn.") || !strings.HasSuffix(w.Name, "norm.weight") {
+			continue
+		}
+		if got, _ := firstMTPLogits(t.T, edited(f, fill(w.Name, 1)), t.IDs); slices.Max(llmtest.Errors(got, want)) <= logitTolerance {
+			t.Errorf("%s without its weights went unnoticed", w.Name)
 		}
 	}
 }

@@ -29,6 +29,7 @@ import (
 	"github.com/heddle/heddle/llm/internal/model/qwen3"
 	"github.com/heddle/heddle/llm/internal/model/qwen35"
 	"github.com/heddle/heddle/llm/internal/model/qwen3next"
+	"github.com/heddle/heddle/llm/internal/model/qwen4"
 	"github.com/heddle/heddle/llm/internal/model/whisper"
 	"github.com/heddle/heddle/llm/internal/ollama"
 )
@@ -55,6 +56,7 @@ var All = []*model.Family{
 	&qwen3.Family,
 	&qwen35.Family,
 	&qwen3next.Family,
+	&qwen4.Family,
 	&whisper.Family,
 }
 

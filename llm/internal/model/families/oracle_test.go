@@ -130,13 +130,19 @@ func (t *trial) perplexityError(f *gguf.File) (worst float64) {
 	return worst
 }
 
-// agrees reports whether a file passes the comparison with each oracle.
+// agrees reports whether a file passes the comparison with each oracle. Transformers stands in
+// for a llama.cpp that was not asked.
 func (t *trial) agrees(what string, f *gguf.File) (transformers, llamaCpp bool) {
 	tolerance := 0.003
 	if _, ok := f.Metadata.Lookup(architecture(f) + ".expert_count"); ok {
 		tolerance = 0.005
 	}
-	logits, perplexity := t.logitError(f), t.perplexityError(f)
+	logits := t.logitError(f)
+	if t.perplexities == nil {
+		t.Logf("%s: logits are off by %.2f%% of a deviation", what, 100*logits)
+		return logits <= logitTolerance, logits <= logitTolerance
+	}
+	perplexity := t.perplexityError(f)
 	t.Logf("%s: logits are off by %.2f%% of a deviation, and perplexity by %.3f%%", what, 100*logits, 100*perplexity)
 	return logits <= logitTolerance, perplexity <= tolerance
 }
@@ -175,6 +181,18 @@ var ownFaults = map[string]map[string]edit{
 	"granite-hybrid-moe": {"an unscaled residual": set("residual_scale", float32(1))},
 	"nemotron-h":         {"a convolution without its bias": remove("blk.0.ssm_conv1d.bias"), "no skip past the state": fill("blk.0.ssm_d", 0)},
 	"nemotron-h-moe":     {"a router without its bias": remove("blk.1.exp_probs_b.bias")},
+	"qwen4": {
+		"attention to every token":            set("attention.indexer.top_k", uint32(chunkTokens)),
+		"one group too few":                   set("attention.indexer.top_k", uint32(28)),
+		"an index without its norm's weights": fill("blk.3.indexer.k_norm.weight", 1),
+		"equal shares for all streams":        fill("blk.2.hc_ffn_inject.weight", 0),
+		"the other gate":                      set("ssm.output_gate", "sigmoid"),
+	},
+	"qwen4moe": {
+		"the last token that ends a text": set("ple.eos_token_id", uint32(2)),
+		"another hash":                    set("ple.layer_multipliers", []uint64{3, 5, 7}),
+		"no convolution of n-grams":       fill("blk.1.ple_conv1d.weight", 0),
+	},
 }
 
 func TestFamiliesAgreeWithTransformersAndLlamaCpp(t *testing.T) {
@@ -188,7 +206,7 @@ func TestFamiliesAgreeWithTransformersAndLlamaCpp(t *testing.T) {
 		run(t, testenv.Python(t), slices.DeleteFunc(args, func(arg string) bool { return arg == "" })...)
 	}
 	checkpoints := must(os.ReadDir(root))
-	if len(checkpoints) != 30 {
+	if len(checkpoints) != 33 {
 		t.Fatalf("got %d checkpoints", len(checkpoints))
 	}
 	text := strings.Join(strings.Fields(string(must(os.ReadFile(book))))[:800], " ")
@@ -204,10 +222,15 @@ func TestFamiliesAgreeWithTransformersAndLlamaCpp(t *testing.T) {
 				path = converted(test, path) // so that no activation is rounded
 			}
 			ours := open(test, path)
-			t.askLlamaCpp(path)
+			isQwen4, norm := architecture(ours) == "qwen4exp", "blk.0.attn_norm.weight"
+			if isQwen4 { // which is newer than that llama.cpp
+				norm = "blk.0.hc_attn_norm.weight"
+			} else {
+				t.askLlamaCpp(path)
+			}
 			t.check("our conversion", ours)
 			t.checkResaved(folder, path)
-			if strings.HasPrefix(entry.Name(), "qwen35") {
+			if strings.HasPrefix(entry.Name(), "qwen35") || entry.Name() == "qwen4moe" {
 				t.checkMTP(ours, must(os.ReadFile(filepath.Join(folder, "drafts.f32"))))
 			}
 
@@ -216,12 +239,12 @@ func TestFamiliesAgreeWithTransformersAndLlamaCpp(t *testing.T) {
 				t.checkFails("the wrong RoPE style", ours)
 				swapRoPE(ours)
 			}
-			t.checkFails("a norm without its weights", edited(ours, fill("blk.0.attn_norm.weight", 1)))
+			t.checkFails("a norm without its weights", edited(ours, fill(norm, 1)))
 			for what, fault := range ownFaults[entry.Name()] {
 				t.checkFails(what, edited(ours, fault))
 			}
 
-			if *llamaCppSources != "" {
+			if *llamaCppSources != "" && !isQwen4 {
 				theirs := converted(test, filepath.Join(folder, "theirs.gguf"))
 				t.askLlamaCpp(theirs)
 				f := open(test, theirs)

@@ -30,6 +30,9 @@ type Format struct {
 	Aliases  map[string]string // the usual name of each key that config.json may name otherwise
 	Convert  func(*Config)     // writes the keys that not every family has
 
+	// ConvertConstants, if set, writes the keys whose values are among the weights.
+	ConvertConstants func(*Config, *Weights)
+
 	Prefix       string   // of tensor names, in a checkpoint that has a head; "model." by default
 	OldNames     []string // pairs of a part of tensor names and the schema's name for it, replaced in turn
 	Quantization string   // the quant_method that its schema can read, if any

@@ -42,7 +42,8 @@ type qwen35 struct {
 	taps                       int
 	keyHeads, valueHeads       int
 	keyHeadSize, valueHeadSize int
-	variant                    Recurrence // or nil
+	gate                       model.Activation // that ends one
+	variant                    Recurrence       // or nil
 }
 
 func (m qwen35) keys() int     { return m.keyHeads * m.keyHeadSize }
@@ -51,6 +52,7 @@ func (m qwen35) channels() int { return 2*m.keys() + m.values() }
 
 func read(k *model.Keys) model.Definition {
 	m := qwen35{sharedWidth: model.Get(k, "expert_shared_feed_forward_length", 0), taps: k.Between("ssm.conv_kernel", 0, 2, op.MaxTaps)}
+	m.gate = graph.Value.SiLU
 	m.valueHeads = k.Count("ssm.time_step_rank", 0, limit.HeadSize)
 	m.keyHeads = k.Count("ssm.group_count", 0, m.valueHeads)
 	m.keyHeadSize = k.Count("ssm.state_size", 0, limit.HeadSize)
@@ -89,6 +91,12 @@ const mtpProjection = "mtp.fc"
 
 func (m qwen35) blockTensors(l model.Schema, recurrent bool) {
 	l.RMSNorm("attn_norm", "input_layernorm", l.Width, hf.PlusOne)
+	m.mixerTensors(l, recurrent)
+	l.RMSNorm("post_attention_norm", "post_attention_layernorm", l.Width, hf.PlusOne)
+	m.feedForwardTensors(l)
+}
+
+func (m qwen35) mixerTensors(l model.Schema, recurrent bool) {
 	if recurrent {
 		m.deltaTensors(l)
 	} else {
@@ -98,7 +106,9 @@ func (m qwen35) blockTensors(l model.Schema, recurrent bool) {
 		l.Linear("attn_output", "self_attn.o_proj", l.Width, l.QueryWidth())
 		l.QKNorms(hf.PlusOne)
 	}
-	l.RMSNorm("post_attention_norm", "post_attention_layernorm", l.Width, hf.PlusOne)
+}
+
+func (m qwen35) feedForwardTensors(l model.Schema) {
 	if l.Experts == 0 {
 		l.GatedFeedForward("", "mlp", 0)
 		return
@@ -119,11 +129,11 @@ func (m qwen35) deltaTensors(l model.Schema) {
 		return hf.Regroup(axis, skip, m.keyHeads, m.valueHeads/m.keyHeads, headSize)
 	}
 	channels, heads := reorder(0, 2*m.keys(), m.valueHeadSize), reorder(0, 0, 1)
-	l.Linear("attn_qkv", "linear_attn.in_proj_qkv", m.channels(), l.Width, channels)
+	qkv := l.Linear("attn_qkv", "linear_attn.in_proj_qkv", m.channels(), l.Width, channels)
 	l.Tensor("ssm_conv1d.weight", "linear_attn.conv1d.weight", m.channels(), m.taps).Via(hf.StoredAs(m.channels(), 1, m.taps), channels)
-	l.Linear("attn_gate", "linear_attn.in_proj_z", m.values(), l.Width, reorder(0, 0, m.valueHeadSize))
-	l.Linear("ssm_alpha", "linear_attn.in_proj_a", m.valueHeads, l.Width, heads)
-	l.Linear("ssm_beta", "linear_attn.in_proj_b", m.valueHeads, l.Width, heads)
+	l.MayJoin("attn_qkv_gate", qkv, l.Linear("attn_gate", "linear_attn.in_proj_z", m.values(), l.Width, reorder(0, 0, m.valueHeadSize)))
+	alpha := l.Linear("ssm_alpha", "linear_attn.in_proj_a", m.valueHeads, l.Width, heads)
+	l.MayJoin("ssm_beta_alpha", l.Linear("ssm_beta", "linear_attn.in_proj_b", m.valueHeads, l.Width, heads), alpha)
 	l.Tensor("ssm_dt.bias", "linear_attn.dt_bias", m.valueHeads).Via(heads).Random(0, 0.2)
 	l.Tensor("ssm_a", "linear_attn.A_log", m.valueHeads).Via(heads, hf.Map(func(x float64) float64 { return -math.Exp(x) })).Random(-0.1, 0.05)
 	l.RMSNorm("ssm_norm", "linear_attn.norm", m.valueHeadSize)
@@ -138,8 +148,10 @@ func (m qwen35) Forward(b model.Builder) model.Outputs {
 	return b.Predict(b.RMSNorm("output_norm", x))
 }
 
-// MTPLayer implements [model.Predictor].
-func (m qwen35) MTPLayer(l model.Builder, x graph.Value) graph.Value { return m.layer(l, x, false) }
+// MTP implements [model.Predictor].
+func (m qwen35) MTP(l model.Builder, embeddings, carried graph.Value) model.Outputs {
+	return l.AroundMTP(embeddings, carried, func(x graph.Value) graph.Value { return m.layer(l, x, false) })
+}
 
 func (m qwen35) layer(l model.Builder, x graph.Value, recurrent bool) graph.Value {
 	if h := l.RMSNorm("attn_norm", x); recurrent {
@@ -151,17 +163,11 @@ func (m qwen35) layer(l model.Builder, x graph.Value, recurrent bool) graph.Valu
 	if l.Experts == 0 {
 		return x.Add(l.GatedFeedForward("", h, graph.Value.SiLU))
 	}
-	x = x.Add(l.Mixture(h, graph.GateSiLU))
-	share := l.Linear("ffn_gate_inp_shexp", h).Sigmoid()
-	return x.Add(l.GatedFeedForward("_shexp", h, graph.Value.SiLU).Mul(share))
+	return x.Add(l.Mixture(h, graph.GateSiLU)).Add(SharedExpert(l, h))
 }
 
-// gatedAttention finds each head's gate after its query, in one matrix.
 func gatedAttention(l model.Builder, x graph.Value) graph.Value {
-	q := l.SplitHeads(l.PartOfLinear("attn_q", x, model.Alternate(l.HeadSize, 0)))
-	k, v := l.SplitHeads(l.Linear("attn_k", x)), l.SplitHeads(l.Linear("attn_v", x))
-	gate := l.PartOfLinear("attn_q", x, model.Alternate(l.HeadSize, 1))
-	q, k = l.NormalizeAndRotate(q, k)
+	q, k, v, gate := GatedHeads(l, x)
 	return l.Attend(q, k, v, graph.PagedOptions{}).Mul(gate.Sigmoid())
 }
 
@@ -180,7 +186,7 @@ func (m qwen35) gatedDelta(l model.Builder, x graph.Value) graph.Value {
 	qkv = qkv.ShortConv(l.Weight("ssm_conv1d.weight"), recent, slots, &graph.ShortConvOptions{SiLU: true})
 	state, slots := l.Recurrence("delta", m.valueHeads, m.keyHeadSize, m.valueHeadSize)
 	y := qkv.GatedDelta(decay, rate.Sigmoid(), state, slots, DeltaEpsilon)
-	return l.RMSNorm("ssm_norm", y).Reshape(-1, m.values()).Mul(gate.SiLU())
+	return l.RMSNorm("ssm_norm", y).Reshape(-1, m.values()).Mul(m.gate(gate))
 }
 
 var formats = []hf.Format{format("qwen3_5", "qwen35", 4), format("qwen3_5_moe", "qwen35moe", 2)}

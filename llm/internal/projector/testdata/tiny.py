@@ -110,7 +110,7 @@ def save(name: str, model_class: Any, processor: Any, text: Settings, vision: Se
     is_image = ids == config.image_token_id
     expected = {"ids": torch.where(is_image, -1, ids).tolist(), "rows": encoded(embedded[0][is_image]), "logits": encoded(torch.cat(out.logits))}
     (folder / "expected.json").write_text(json.dumps(expected))
-    if len(sys.argv) > 3:
+    if len(sys.argv) > 3 and name != "qwen4":
         convert_with_llama_cpp(folder)
 
 
@@ -154,6 +154,10 @@ def qwen() -> None:
     hybrid = {"head_dim": 64, "layer_types": ["linear_attention", GLOBAL], "rope_parameters": rope | {"partial_rotary_factor": 0.25}}
     hybrid |= {"linear_key_head_dim": 16, "linear_value_head_dim": 16, "linear_num_key_heads": 2, "linear_num_value_heads": 4}
     save("qwen35", tf.Qwen3_5ForConditionalGeneration, processor, hybrid, vision, **ids)
+
+    sparse = {"indexer_n_heads": 4, "indexer_kv_heads": 1, "indexer_head_dim": 16, "indexer_budget": 64, "indexer_compress_ratio": 4}
+    sparse |= {"hc_lowrank": 24, "ple_layer_ids": [1], "heads_per_ngram": 2, "ngram_vocab_size_base": 300, "split_ngram_parts": 2}
+    save("qwen4", tf.Qwen4MoeForConditionalGeneration, processor, experts | hybrid | sparse | {"num_hidden_layers": 2}, vision, **ids)
 
 
 def gemma3() -> None:

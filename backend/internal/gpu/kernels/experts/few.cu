@@ -17,7 +17,7 @@ constexpr int MAX_WAVES = 32;
 struct FewParams {
   Projection projection;  // in the second, out is [tokens][rows]
   Choices choices;
-  const float* logits;    // [tokens][experts], or null if the choices are given
+  const float* logits;    // [tokens][experts], or null if the choices are given; for a shared expert, of any share
   const float* in;        // a row for each token, or in the second projection for each assignment
   const float* residual;  // or null
   Count tokens;
@@ -96,6 +96,7 @@ DEVICE void project(const FewParams& p, int block, int wave, bool routed) {
              weight.spans + (u64(tile) * p.tile_spans + first_span) * weight.span_bytes + 16 * lane};
 #pragma unroll 1
   for (int i = 0; i < p.depth; i++) run.fetch(run.ring + i * weight.span_bytes, i, weight.span_bytes);
+  const float shared_share = !routed && !gated && p.logits ? sigmoid(load_fresh(p.logits + token)) : 1;
   if (!gated) {
     await_inputs(), release_next();
     if (p.residual && part.finishes && half == 0) total = p.residual[at];
@@ -104,7 +105,7 @@ DEVICE void project(const FewParams& p, int block, int wave, bool routed) {
 
   float2 sums;
   with_likely_format(projection.weights[0].type, [&]<class F>(F) { sums = run.multiply<F>(input + first_span * F::SPAN_K_TILES, invert_powers(factors)); });
-  const float share = gated || !routed ? 1 : choices[part.rank].share;
+  const float share = gated || !routed ? shared_share : choices[part.rank].share;
   u8* posted = shared + p.sums_at + (part.block_source * (p.tile_waves / p.sources) + part.way) * sizeof(float[TILE_ROWS]);
   if (lane % 4 == 0) store_as(posted, lane / 4, make_float2(sums.x * factors.x * share, sums.y * factors.y * share));
   __syncthreads();

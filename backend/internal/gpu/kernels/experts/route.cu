@@ -15,6 +15,8 @@ struct RouteParams {
   const float* router;  // [experts][columns], a multiple of 4; or null if the choices are given
   const float* bias;    // of the router, or null
   float* logits;        // [parts][room][experts]
+  const float* shared_router;  // a row for the shared expert's share, or null
+  float* shared_logits;        // [tokens]
   i32 parts, part_columns, room;
   Choices choices;
   Buckets buckets;  // null if only the choices are wanted
@@ -33,19 +35,20 @@ DEVICE void write_normed(const RouteParams& p, int token, int first, float facto
     store_four(p.normed + start, at, columns, load_four(p.in.data + start, at, columns) * load_four(p.in.norm, at, columns) * factor);
 }
 
-// blockIdx.y is the token, and blockIdx.x an expert or, one past them, the normed token.
+// blockIdx.y is the token, and blockIdx.x an expert, then any shared one, and then the normed token.
 // A thread reads its first weights before the kernel ahead has ended.
 KERNEL(score_few, RouteParams, THREADS) {
   constexpr int KEPT = 2;
   __shared__ float2 posted[THREADS / WAVE];
   release_next();
   const int expert = blockIdx.x, token = blockIdx.y, columns = p.in.columns & ~3;
-  const bool scoring = expert < p.choices.experts, idle = token >= p.in.tokens.get();
+  const bool routed = expert < p.choices.experts, scoring = routed || (expert == p.choices.experts && p.shared_router), idle = token >= p.in.tokens.get();
+  const float* row = routed ? p.router + i64(expert) * columns : p.shared_router;
   const auto weights = [&](int at) {
     const float4 ones = {1, 1, 1, 1};
-    return (scoring ? load_four(p.router + i64(expert) * columns, at, columns) : ones) * (p.in.norm ? load_four(p.in.norm, at, columns) : ones);
+    return (scoring ? load_four(row, at, columns) : ones) * (p.in.norm ? load_four(p.in.norm, at, columns) : ones);
   };
-  const float bias = scoring && p.bias ? p.bias[expert] : 0;
+  const float bias = routed && p.bias ? p.bias[expert] : 0;
   float4 kept[KEPT];
 #pragma unroll
   for (int i = 0; i < KEPT; i++) kept[i] = weights(4 * (threadIdx.x + i * THREADS));
@@ -73,7 +76,7 @@ KERNEL(score_few, RouteParams, THREADS) {
   for (const float2 part : posted) total.x += part.x, total.y += part.y;
   const float factor = p.in.norm_factor(total.y);
   if (scoring) {
-    if (threadIdx.x == 0) p.logits[token * p.choices.experts + expert] = total.x * factor + bias;
+    if (threadIdx.x == 0) (routed ? p.logits[token * p.choices.experts + expert] : p.shared_logits[token]) = total.x * factor + bias;
     return;
   }
 #pragma unroll
@@ -254,6 +257,8 @@ KERNEL(single, GroupedParams, PRODUCT_THREADS) {
 struct CombineParams {
   const float* results;  // [assignments][columns]
   const float* shares;
+  const float* shared;         // [tokens][columns], or null
+  const float* shared_logits;  // or null
   const float* residual;  // or null
   float* out;
   Buckets buckets;
@@ -274,6 +279,7 @@ KERNEL(combine, CombineParams, THREADS) {
 #pragma unroll 1
     for (int at = 4 * (blockIdx.y * THREADS + threadIdx.x); at < columns; at += 4 * gridDim.y * THREADS) {
       float4 sum = p.residual ? load_four(p.residual + token * columns, at, columns) : float4{};
+      if (p.shared) sum = sum + load_four(p.shared + token * columns, at, columns) * (p.shared_logits ? sigmoid(p.shared_logits[token]) : 1);
 #pragma unroll 1
       for (int first = 0; first < p.k; first += BATCH) {
         float4 results[BATCH];

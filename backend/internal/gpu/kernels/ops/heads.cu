@@ -1,5 +1,6 @@
 // The way of heads into the cache: their norms, their rotation and the write.
 #include "ops/fours.cuh"
+#include "ops/groups.cuh"
 #include "ops/indexing.cuh"
 #include "ops/paging.cuh"
 
@@ -56,6 +57,8 @@ struct PlaceParams {
   const float2* turns;  // for queries and keys
   const i32* slots;     // for keys and values
   Cache cache;
+  float* index;             // or null; it takes the keys in place of the cache,
+  const float2* key_turns;  // and these turn them
   Count tokens;
   Divisor all_heads;
   u32 size, pairs;
@@ -66,7 +69,7 @@ struct PlaceParams {
 struct Head {
   const PlaceParams& p;
   u32 token, index;  // among the token's queries, keys or values
-  bool cached;
+  bool cached, indexed;
   Cache::Side side;
   const float *x, *norm;
   float epsilon;
@@ -82,10 +85,14 @@ struct Head {
     x = heads.x + (token * heads.count + index) * p.size, norm = heads.norm, epsilon = heads.epsilon;
     pairs = value ? 0 : p.pairs;
     slot = cached ? p.slots[token] : Cache::NO_SLOT;
+    indexed = cached && p.index, cached = cached && !indexed;
   }
 
-  DEVICE float* out() const { return p.out + (token * p.queries.count + index) * p.size; }
-  DEVICE const float2* turns() const { return p.turns + token * pairs; }
+  // An index keeps only the key of the token that ends a group.
+  DEVICE bool wanted() const { return !indexed || (slot != Cache::NO_SLOT && slot % GROUP == GROUP - 1); }
+
+  DEVICE float* out() const { return indexed ? p.index + i64(slot / GROUP) * p.size : p.out + (token * p.queries.count + index) * p.size; }
+  DEVICE const float2* turns() const { return (indexed ? p.key_turns : p.turns) + token * pairs; }
 
   // What the norm multiplies by, given the lane's sum of squares.
   DEVICE float norm_factor(float squares) const { return rsqrtf(wave_sum(squares) / p.size + epsilon); }
@@ -100,7 +107,8 @@ template <class Place>
 DEVICE void each_head(const PlaceParams& p, Place place) {
   release_next();
   const u32 waves = blockDim.x / WAVE, count = p.tokens.get() * p.all_heads.value;
-  for (u32 i = blockIdx.x * waves + wave_index(); i < count; i += gridDim.x * waves) place(Head(p, i));
+  for (u32 i = blockIdx.x * waves + wave_index(); i < count; i += gridDim.x * waves)
+    if (const Head head(p, i); head.wanted()) place(head);
   await_inputs();
 }
 

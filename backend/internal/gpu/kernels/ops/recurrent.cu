@@ -136,4 +136,4 @@ DEVICE void convolve(const ShortConvParams& p, int taps) {
 }
 
 KERNEL(short_conv_4, ShortConvParams, BLOCK_THREADS) { convolve<4, 4>(p, 4); }
-KERNEL(short_conv, ShortConvParams, BLOCK_THREADS) { convolve<8, 1>(p, p.taps); }
+KERNEL(short_conv, ShortConvParams, BLOCK_THREADS) { convolve<10, 1>(p, p.taps); }
