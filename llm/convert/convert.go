@@ -123,11 +123,12 @@ func fromCheckpoint(ctx context.Context, fsys fs.FS, source, out string, o Optio
 	return withProjector(ctx, fsys, source, out, o, func() error { return save(ctx, model.Metadata, tensors, true, out, o) })
 }
 
-// savedType returns the type that all the unquantized matrices have, or else F32.
+// savedType returns the type that all the unquantized matrices have, or else F32. Those that
+// are F32 in any mix, such as routers, do not count.
 func savedType(tensors []gguf.Tensor) tensor.Type {
 	first := tensors[0].Type() // the embedding
 	if slices.ContainsFunc(tensors, func(t gguf.Tensor) bool {
-		return len(t.Shape()) > 1 && t.Shape().RowLength() > 1 && t.Type() != first && t.Type() != tensor.MXFP4
+		return mix.IsRounded(t.Name, t.Shape()) && t.Type() != first && t.Type() != tensor.MXFP4
 	}) {
 		return tensor.F32
 	}

@@ -18,6 +18,7 @@ from unittest import mock
 import safetensors.torch
 import torch
 import transformers as tf
+from transformers.convert_slow_tokenizer import bytes_to_unicode
 from transformers.integrations.mxfp4 import convert_moe_packed_tensors
 from transformers.modeling_layers import MtpModel
 from transformers.models.qwen3_5.tokenization_qwen3_5 import PRETOKENIZE_REGEX as QWEN35
@@ -43,6 +44,11 @@ LOCAL_EXPERTS = {"num_local_experts": 4, "num_experts_per_tok": 2}
 VISION = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 1}
 SLIDING, GLOBAL = "sliding_attention", "full_attention"
 LFM25 = r"'(?i:[sdmt]|ll|ve|re)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]|\s+(?!\S)|\s"
+UPPER, LOWER = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}&&[^\p{Han}]]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}&&[^\p{Han}]]"
+KIMI = (
+    rf"\p{{Han}}+|[^\r\n\p{{L}}\p{{N}}]?(?:{UPPER}*{LOWER}+|{UPPER}+{LOWER}*)(?i:'s|'t|'re|'ve|'m|'ll|'d)?"
+    r"|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+)
 DEEPSEEK3 = (
     r"\p{N}{1,3}",
     "[\u4e00-\u9fa5\u3040-\u309f\u30a0-\u30ff]+",
@@ -122,7 +128,8 @@ def convert_with_llama_cpp(folder, config):
 
     # It knows pre-tokenizers by a hash of their ids, which no new vocabulary has.
     pre = next((name for name in ("qwen35", "lfm2") if name in folder.name), "qwen2")
-    pre = {"deepseek": "deepseek-v3", "glm": "glm4", "nemotron": "pixtral"}.get(folder.name.split("-")[0], pre)
+    makers = {"deepseek": "deepseek-v3", "glm": "glm4", "kimi": "kimi-k2", "nemotron": "pixtral"}
+    pre = makers.get(folder.name.split("-")[0], pre)
     conversion.TextModel.get_vocab_base_pre = lambda *_: pre
     conversion.TextModel._set_vocab_glm = conversion.TextModel._set_vocab_gpt2  # which needs none of GLM's own tokens
     # It reads settings through transformers, which now renames some of these families'.
@@ -281,6 +288,21 @@ def latent_attention() -> None:
     save("deepseek-v3", tf.DeepseekV3ForCausalLM, tokenizer, sizes | large, alter=sway_less)
     flash = {"n_group": 1, "topk_group": 1, "routed_scaling_factor": 1.8, "rms_norm_eps": 1e-5}
     save("glm-flash", tf.Glm4MoeLiteForCausalLM, trainer.byte_level(LLAMA3), sizes | flash, alter=sway_less)
+    kimi = flash | {"rope_scaling": large["rope_scaling"] | {"beta_fast": 1}}
+    save("kimi", tf.DeepseekV3ForCausalLM, trainer.byte_level(KIMI), sizes | kimi, alter=sway_less)
+    use_tiktoken(root / "kimi")
+
+
+def use_tiktoken(folder: Path) -> None:
+    """Leaves the tokenizer in the form that Kimi's has."""
+    described = json.loads((folder / "tokenizer.json").read_text(encoding="utf-8"))
+    (folder / "tokenizer.json").unlink()
+    added = {token["id"]: token for token in described["added_tokens"]}
+    to_byte = {character: byte for byte, character in bytes_to_unicode().items()}
+    ranks = {bytes(map(to_byte.__getitem__, text)): i for text, i in described["model"]["vocab"].items() if i not in added}
+    (folder / "tiktoken.model").write_text("".join(f"{base64.b64encode(t).decode()} {i}\n" for t, i in ranks.items()))
+    settings = {"tokenizer_class": "TikTokenTokenizer", "added_tokens_decoder": added}
+    (folder / "tokenizer_config.json").write_text(json.dumps(settings | {"bos_token": "<s>", "eos_token": "</s>"}))
 
 
 def sway_less(model: torch.nn.Module) -> None:

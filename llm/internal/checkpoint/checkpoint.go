@@ -35,7 +35,7 @@ var SideFiles = []string{
 // which has tokenizer.json or not. Those beyond SideFiles are of use only in some.
 func Reads(file, repository string, hasTokenizer bool) bool {
 	switch file {
-	case wordPieceFile, tokensFile, mergesFile, fairseqFile:
+	case wordPieceFile, tokensFile, mergesFile, fairseqFile, tikTokenFile:
 		return !hasTokenizer
 	case modelCard:
 		return strings.Contains(strings.ToLower(repository), rerankerName)

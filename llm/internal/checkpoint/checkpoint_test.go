@@ -129,7 +129,19 @@ func TestRefusals(t *testing.T) {
 	noTokenizer, onlySentencePiece := with(), with("tokenizer.model", "version https://git-lfs")
 	delete(noTokenizer, "tokenizer.json")
 	delete(onlySentencePiece, "tokenizer.json")
+	tikToken := func(lines string) fstest.MapFS {
+		folder := with("tokenizer_config.json", `{"tokenizer_class": "TikTokenTokenizer"}`, "tiktoken.model", lines)
+		delete(folder, "tokenizer.json")
+		return folder
+	}
+	const nemotron = `"model_type": "nemotron_h", "hybrid_override_pattern": "M*", `
 	for want, folder := range map[string]fstest.MapFS{
+		"tiktoken.model: line 2":                          tikToken("YQ== 0\nYQ== 1"),
+		"has id 8, but vocab_size is 8":                   tikToken("YQ== 8"),
+		"a token may have 1024 bytes":                     tikToken(strings.Repeat("YWFh", 342) + " 0"),
+		"time_step_limit from 0 to Infinity":              withConfig(nemotron + `"time_step_limit": [0.001, Infinity]`),
+		"hybrid_override_pattern may have only":           withConfig(nemotron + `"hybrid_override_pattern": "M-E"`),
+		"topk_method":                                     withConfig(`"model_type": "deepseek_v3", "topk_method": "greedy"`),
 		`"mamba" is not supported, only bert, `:           withConfig(`"model_type": "mamba"`),
 		"one token at each end":                           withTokenizer("{", `{"post_processor": {"single": [{"SpecialToken": {"id": "a"}}, {"SpecialToken": {"id": "b"}}, {}]},`),
 		"already quantized":                               withConfig(`"quantization_config": {}`),

@@ -83,6 +83,12 @@ func FuzzConvert(f *testing.F) {
 			extra = `"rope_parameters": {"rope_type": "yarn", "factor": 4, "mscale": 1, "mscale_all_dim": 1}`
 		case "phi3":
 			extra = `"partial_rotary_factor": 0.5, "rope_scaling": {"type": "su", "long_factor": [1, 2], "short_factor": [1, 1]}`
+		case "deepseek_v2", "deepseek_v3", "kimi_k2", "glm4_moe_lite":
+			extra = `"kv_lora_rank": 8, "q_lora_rank": 8, "qk_nope_head_dim": 4, "qk_rope_head_dim": 4, "v_head_dim": 4, "n_group": 1, "first_k_dense_replace": 1`
+		case "granitemoehybrid":
+			extra = `"layer_types": ["mamba", "attention"], "mamba_n_heads": 4, "mamba_d_state": 4, "shared_intermediate_size": 8`
+		case "nemotron_h":
+			extra = `"hybrid_override_pattern": "M*E", "mamba_num_heads": 4, "mamba_head_dim": 4, "n_groups": 2, "ssm_state_size": 4, "moe_shared_expert_intermediate_size": 8`
 		case "gemma4":
 			extra = `"text_config": {"per_layer_config": {"1": {"head_dim": 16}}, "layer_types": ["sliding_attention", "full_attention"]}`
 		}
@@ -133,6 +139,21 @@ func FuzzSentencePiece(f *testing.F) {
 		v := newVocabulary(4)
 		if v.readSentencePiece(data) == nil && (slices.Min(v.types) < tokenizer.Normal || slices.Max(v.types) > tokenizer.Byte) {
 			t.Fatalf("accepted the token types %v", v.types)
+		}
+	})
+}
+
+func FuzzTikToken(f *testing.F) {
+	f.Add("YQ== 0\nIA== 1\nIGE= 3")
+	f.Fuzz(func(t *testing.T, text string) {
+		v := newVocabulary(4)
+		if v.readTikToken(strings.Split(text, "\n")) != nil {
+			return
+		}
+		for _, m := range v.merges {
+			if _, ok := v.ids[strings.Replace(m, " ", "", 1)]; !ok || strings.Count(m, " ") != 1 {
+				t.Fatalf("the merge %q gives no token", m)
+			}
 		}
 	})
 }

@@ -110,6 +110,16 @@ func (v *vocabulary) read(folder fs.FS, format *hf.Format, settings *tokenizerSe
 	if err := readOptional(folder, name, &described); err != nil {
 		return err
 	}
+	if described == nil && settings.Class == tikTokenClass {
+		lines, err := readLines(folder, tikTokenFile)
+		if err != nil {
+			return err
+		}
+		if err := v.readTikToken(lines); err != nil {
+			return fmt.Errorf("%s: %w", tikTokenFile, err)
+		}
+		return nil
+	}
 	if described == nil || described.Model.ByteFallback && !ranked {
 		switch data, err := modelfile.ReadFile(folder, "tokenizer.model"); {
 		case err == nil:

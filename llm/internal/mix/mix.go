@@ -103,12 +103,16 @@ var precise = []string{"norm", "ffn_gate_inp", "position_embd", "token_types", "
 // fallbacks serve rows that are not a multiple of 256, with no more error.
 var fallbacks = map[tensor.Type]tensor.Type{tensor.Q4_K: tensor.Q5_0, tensor.Q5_K: tensor.Q5_1, tensor.Q6_K: tensor.Q8_0}
 
-// TypeOf returns the type for the tensor with the given GGUF name.
-func (m Mix) TypeOf(model Model, name string, shape tensor.Shape) tensor.Type {
+// IsRounded reports whether the type of the tensor with the given GGUF name depends on the mix. Any other is F32.
+func IsRounded(name string, shape tensor.Shape) bool {
 	isMatrix := len(shape) >= 2 && shape.Elements() > shape.RowLength()
 	name = strings.Replace(name, ".shortconv.", ".", 1) // LFM2's large matrices are beside its convolution
-	if !isMatrix || !strings.HasSuffix(name, "weight") ||
-		slices.ContainsFunc(precise, func(part string) bool { return strings.Contains(name, part) }) {
+	return isMatrix && strings.HasSuffix(name, "weight") && !slices.ContainsFunc(precise, func(part string) bool { return strings.Contains(name, part) })
+}
+
+// TypeOf returns the type for the tensor with the given GGUF name.
+func (m Mix) TypeOf(model Model, name string, shape tensor.Shape) tensor.Type {
+	if !IsRounded(name, shape) {
 		return tensor.F32
 	}
 	t := m.preferred(model, name)

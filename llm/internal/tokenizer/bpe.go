@@ -115,6 +115,18 @@ var unprintable = func() (bytes []byte) {
 	return bytes
 }()
 
+// ByteLevel returns the spelling of some bytes in a byte-level vocabulary.
+func ByteLevel(bytes string) string {
+	spelt := make([]rune, len(bytes))
+	for i, b := range []byte(bytes) {
+		spelt[i] = rune(b)
+		if place, ok := slices.BinarySearch(unprintable, b); ok {
+			spelt[i] = 0x100 + rune(place)
+		}
+	}
+	return string(spelt)
+}
+
 // appendByteLevel appends the bytes that a token of a byte-level vocabulary stands for.
 func appendByteLevel(dst []byte, token string) []byte {
 	for _, r := range token {

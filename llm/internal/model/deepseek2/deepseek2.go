@@ -156,16 +156,14 @@ func (m deepseek2) attend(l model.Builder, x graph.Value) graph.Value {
 	return y.HeadLinear(valueMatrices).Reshape(-1, l.Heads*m.value)
 }
 
-// headMatrices returns those of the keys, transposed, and of the values. Blocks cannot be
-// transposed, so the first becomes F32 if a file has them joined.
+// headMatrices returns those of the keys, transposed, and of the values.
 func (m deepseek2) headMatrices(l model.Builder) (keys, values graph.Value) {
 	if !l.Has(joint + ".weight") {
 		return l.Weight("attn_k_b.weight"), l.Weight("attn_v_b.weight")
 	}
-	part := func(first, count int) graph.Value {
-		return l.PartOf(joint+".weight", func(src tensor.Source) tensor.Source {
-			return derive.Reshape(ofHeads(l.Heads, first, count)(src), tensor.Shape{l.Heads, count, m.latent})
-		})
+	part := func(src tensor.Source, first, count int) tensor.Source {
+		return derive.Reshape(ofHeads(l.Heads, first, count)(src), tensor.Shape{l.Heads, count, m.latent})
 	}
-	return part(0, m.plain).Transpose(0, 2, 1), part(m.plain, m.value)
+	keys = l.PartOf(joint+".weight", func(src tensor.Source) tensor.Source { return transposeEach(part(src, 0, m.plain)) })
+	return keys, l.PartOf(joint+".weight", func(src tensor.Source) tensor.Source { return part(src, m.plain, m.value) })
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/heddle/heddle/llm"
 	"github.com/heddle/heddle/llm/internal/modeltest"
 	"github.com/heddle/heddle/llm/llmtest"
+	"github.com/heddle/heddle/quant"
 	"github.com/heddle/heddle/tensor"
 )
 
@@ -51,6 +52,9 @@ func TestOddFilesAreRefusedByName(t *testing.T) {
 		{"qwen35", set("attention.recurrent_layers", []bool{true, false}), "qwen35.attention.recurrent_layers must have a value for each of the 4"},
 		{"gemma4", set("attention.head_count_kv", []int32{2, 2, 0, 2}), "gemma4.attention.head_count_kv is 0"},
 		{"lfm2moe", set("expert_gating_func", uint32(1)), "lfm2moe.expert_gating_func must be"},
+		{"deepseek2", set("expert_group_count", uint32(3)), "deepseek2.expert_group_count does not divide"},
+		{"deepseek2", set("attention.temperature_scale", float32(0.1)), "deepseek2.attention.temperature_scale is not supported"},
+		{"nemotron_h_moe", set("ssm.group_count", uint32(3)), "nemotron_h_moe.ssm.group_count does not divide"},
 		{"qwen3next", set("ssm.state_size", uint32(64)), "qwen3next.ssm.inner_size must give"},
 		{"qwen4moe", set("attention.compress_ratios", []int32{0, 0, 0, 8}), "qwen4exp.attention.compress_ratios must be 4"},
 		{"qwen4moe", set("ple.layers", []int32{1, 2}), "qwen4exp.ple.layers must name one"},
@@ -108,12 +112,12 @@ func TestNoKeyOrShapeCanDoHarm(t *testing.T) {
 
 // NVFP4 files keep a factor of each matrix, or of each expert, in a tensor of its own.
 func TestScaleTensorsMultiplyTheirMatrices(t *testing.T) {
-	for _, name := range []string{"qwen35moe", "phi3"} {
+	for _, name := range []string{"qwen35moe", "phi3", "nemotron_h_moe"} {
 		f := must(modeltest.Open(name, "f32"))
 		var edits []edit
 		for i, w := range f.Tensors {
 			shape := w.Shape()
-			if len(shape) < 2 || w.Name == "token_embd.weight" || strings.Contains(w.Name, "conv") {
+			if len(shape) < 2 || w.Name == "token_embd.weight" || strings.Contains(w.Name, "conv") || strings.Contains(w.Name, "norm") || !strings.HasSuffix(w.Name, "weight") {
 				continue
 			}
 			scales, divided := make([]float32, shape[:len(shape)-2].Elements()), values(w)
@@ -148,6 +152,38 @@ func TestQwen3NextWithOneInputMatrix(t *testing.T) {
 	early := edited(f, remove(qkv.Name), remove(gate.Name), put("blk.0.ssm_in.weight", joint, len(joint)/width, width))
 	if !slices.EqualFunc(logits(t, early, 64), logits(t, f, 64), slices.Equal) {
 		t.Error("the logits differ")
+	}
+}
+
+// Files from before April 2025 keep the checkpoint's matrix, which has each head's rows for keys and then those for values.
+func TestDeepSeekWithOneMatrixForKeysAndValues(t *testing.T) {
+	const heads, size, latent = 4, 128, 512
+	f := must(modeltest.Open("deepseek2", "f32"))
+	for typ, tolerance := range map[tensor.Type]float64{tensor.F32: 0, tensor.Q8_0: 0.1} {
+		early := edited(f, set("attention.key_length", uint32(size+64)), set("attention.value_length", uint32(size)), respell("_mla", "_unused"))
+		for _, block := range []string{"blk.0.", "blk.1."} {
+			k, _ := f.Tensor(block + "attn_k_b.weight")
+			v, _ := f.Tensor(block + "attn_v_b.weight")
+			keys, joint := values(k), []float32{}
+			for head, own := range slices.Collect(slices.Chunk(values(v), size*latent)) {
+				for i := range size * latent {
+					joint = append(joint, keys[(head*latent+i%latent)*size+i/latent])
+				}
+				joint = append(joint, own...)
+			}
+			matrix := gguf.Tensor{Name: block + "attn_kv_b.weight", Source: must(quant.Convert(must(tensor.New(joint, heads*2*size, latent)), typ))}
+			early = edited(early, remove(k.Name), remove(v.Name), func(f *gguf.File) { f.Tensors = append(f.Tensors, matrix) })
+		}
+		if off := llmtest.Distance(f, logits(t, early, 64), logits(t, f, 64)); off > tolerance {
+			t.Errorf("in %v the logits are off by %.4f deviations", typ, off)
+		}
+	}
+}
+
+func TestACacheOfLatentsIsOnlyF16(t *testing.T) {
+	_, err := llm.PlanFor(must(modeltest.Open("deepseek2", "f32")), &llm.Options{Devices: cpus(t, 1), CacheType: llm.CacheQ8_0})
+	if err == nil || !strings.Contains(err.Error(), "q8_0 is not supported for deepseek2") {
+		t.Errorf("got %v", err)
 	}
 }
 

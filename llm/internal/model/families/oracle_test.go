@@ -206,7 +206,7 @@ func TestFamiliesAgreeWithTransformersAndLlamaCpp(t *testing.T) {
 		run(t, testenv.Python(t), slices.DeleteFunc(args, func(arg string) bool { return arg == "" })...)
 	}
 	checkpoints := must(os.ReadDir(root))
-	if len(checkpoints) != 33 {
+	if len(checkpoints) != 34 {
 		t.Fatalf("got %d checkpoints", len(checkpoints))
 	}
 	text := strings.Join(strings.Fields(string(must(os.ReadFile(book))))[:800], " ")
