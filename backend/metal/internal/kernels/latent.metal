@@ -1,6 +1,6 @@
 // Latent attention. A page is [32 slots][latent + key].
 // In Paging, the size of the heads is the latent's.
-struct Latents { Paging paging; int key; };
+struct Latents { Paging paging; Division division; int key; };
 
 inline ulong start_of_latents(constant Latents& p, int page, device int* fault) {
   return ulong(checked_index(page, p.paging.pages, fault)) * ulong(LANES * (p.paging.heads.size + p.key));
@@ -30,12 +30,12 @@ inline float4 pooled_sum(float4 x, threadgroup float4* pool, uint member) {
   return sum;
 }
 
-// A threadgroup takes one token and four heads, which are the lanes of a float4. Its SIMD-groups take
-// turns at the keys. A lane has every 32nd element of a latent, which it reads once for the score and the sum.
+// A threadgroup takes one token, four heads, which are the lanes of a float4, and a split of the keys, at which
+// its SIMD-groups take turns. A lane has every 32nd element of a latent, which it reads once for the score and the sum.
 kernel void attend_latents(constant Latents& p [[buffer(0)]], device const float* queries [[buffer(1)]], device const half* cache [[buffer(2)]],
                            device const float* key_queries [[buffer(3)]], device const int* sequences [[buffer(4)]],
                            device const int* positions [[buffer(5)]], device const int* table [[buffer(6)]],
-                           device float* out [[buffer(7)]], device int* fault [[buffer(8)]], POSITION) {
+                           device float* out [[buffer(7)]], device float* scratch [[buffer(8)]], device int* fault [[buffer(9)]], POSITION) {
   threadgroup float4 scaled[MAX_LATENT + MAX_LATENT_KEY];
   threadgroup float4 pool[THREADS];
   int heads = p.paging.heads.heads, latent = p.paging.heads.size, size = latent + p.key;
@@ -50,15 +50,15 @@ kernel void attend_latents(constant Latents& p [[buffer(0)]], device const float
   }
   threadgroup_barrier(mem_flags::mem_threadgroup);
 
-  int end = checked_index(positions[group.x], p.paging.table_width * LANES, fault) + 1;
+  Span seen = split_of(Span{0, 0, checked_index(positions[group.x], p.paging.table_width * LANES, fault) + 1}, p.division, int(group.z));
   device const int* pages = pages_of(p.paging, table, sequences[group.x], fault);
   float4 greatest = float4(-3e38f), total = float4(0.0f), sums[LANE_LATENTS];
-  for (int i = 0; i < LANE_LATENTS; i++) sums[i] = float4(0.0f);
-  for (int key = turn; key < end; key += PARTS) {
+  UNROLL for (int i = 0; i < LANE_LATENTS; i++) sums[i] = float4(0.0f);
+  for (int key = seen.first + turn; key < seen.end; key += PARTS) {
     device const half* row = cache + start_of_latents(p, pages[key / LANES], fault) + key % LANES * size;
     float own[LANE_LATENTS];
     float4 score = float4(0.0f);
-    for (int i = 0; i < LANE_LATENTS; i++) {
+    UNROLL for (int i = 0; i < LANE_LATENTS; i++) {
       int d = i * LANES + lane;
       own[i] = d < latent ? float(row[d]) : 0.0f;
       if (d < latent) score += scaled[d] * own[i];
@@ -68,7 +68,7 @@ kernel void attend_latents(constant Latents& p [[buffer(0)]], device const float
     float4 raised = fmax(greatest, score), fade = exp(greatest - raised), weight = exp(score - raised);
     greatest = raised;
     total = total * fade + weight;
-    for (int i = 0; i < LANE_LATENTS; i++) sums[i] = sums[i] * fade + weight * own[i];
+    UNROLL for (int i = 0; i < LANE_LATENTS; i++) sums[i] = sums[i] * fade + weight * own[i];
   }
 
   pool[member] = greatest;
@@ -77,9 +77,13 @@ kernel void attend_latents(constant Latents& p [[buffer(0)]], device const float
   for (int i = 0; i < PARTS; i++) top = fmax(top, pool[LANES * i]);
   float4 fade = exp(greatest - top);
   total = pooled_sum(total * fade, pool, member);
-  for (int i = 0; i < LANE_LATENTS && i * LANES < latent; i++) {
+
+  // A SIMD-group stores a head.
+  bool stores = turn < min(heads - first_head, 4);
+  device float* result = result_of(Results{out, scratch}, p.division, latent, first_row + first_head + (stores ? turn : 0), int(group.z));
+  if (stores && lane < 2 && p.division.splits > 1) result[latent + lane] = lane == 0 ? top[turn] : total[turn];
+  UNROLL for (int i = 0; i < LANE_LATENTS; i++) {
     float4 sum = pooled_sum(sums[i] * fade, pool, member);
-    int d = i * LANES + lane;
-    if (d < latent && turn < min(heads - first_head, 4)) out[(first_row + first_head + turn) * latent + d] = sum[turn] / total[turn];
+    if (stores && i * LANES + lane < latent) result[i * LANES + lane] = sum[turn] / total[turn];
   }
 }

@@ -22,7 +22,7 @@ kernel void step_scan(constant SelectiveScan& p [[buffer(0)]], device float* sta
     if (!valid || segment % p.turns != int(group.z)) continue;
 
     float4 held[SCAN_ROWS];
-    for (int r = 0; r < SCAN_ROWS; r++)
+    UNROLL for (int r = 0; r < SCAN_ROWS; r++)
       for (int c = 0; c < 4; c++)
         if (from[first] == FRESH || c >= columns || r * LANES + lane >= p.state_size) held[r][c] = 0.0f;
         else held[r][c] = state[ulong(from[first]) * slot_size + ulong(c * p.state_size + r * LANES)];
@@ -32,7 +32,7 @@ kernel void step_scan(constant SelectiveScan& p [[buffer(0)]], device float* sta
       float delta = apply_unary(FUNC_Softplus, steps[token * p.heads + head]), decay = exp(delta * a[head]);
       float4 inputs = float4(0.0f), found = float4(0.0f);
       for (int c = 0; c < 4; c++) inputs[c] = c < columns ? x[at + c] : 0.0f;
-      for (int r = 0; r < SCAN_ROWS; r++)
+      UNROLL for (int r = 0; r < SCAN_ROWS; r++)
         if (r * LANES + lane < p.state_size) {
           held[r] = held[r] * decay + inputs * (delta * bc[2 * token * apart + r * LANES]);
           found += held[r] * bc[(2 * token + 1) * apart + r * LANES];
@@ -41,7 +41,7 @@ kernel void step_scan(constant SelectiveScan& p [[buffer(0)]], device float* sta
       if (lane < columns) out[at + lane] = found[lane] * apply_unary(FUNC_SiLU, gates[at + lane]);
     }
 
-    for (int r = 0; r < SCAN_ROWS; r++)
+    UNROLL for (int r = 0; r < SCAN_ROWS; r++)
       for (int c = 0; c < 4; c++)
         if (c < columns && r * LANES + lane < p.state_size) state[ulong(to[first]) * slot_size + ulong(c * p.state_size + r * LANES)] = held[r][c];
   }

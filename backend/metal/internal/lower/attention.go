@@ -73,7 +73,6 @@ func splitBytes(n *op.Node) int64 {
 // flash returns the dispatches of attention over up to so many keys: one for tiles, one for
 // the other tokens, and one that merges splits. Only the kernels know which tokens are adjacent.
 func flash[Params any](kernel string, n *op.Node, inputs []*op.Value, keys int, prepare func(counts []int) (Params, division)) []Dispatch {
-	type mergeParams struct{ rows, size, splits int32 }
 	h, operands := headsOf(n.In[0], n.In[1], 0), append(inputs, n.Out[0], Scratch, Fault)
 	size := int(h.size)
 	tiles := dispatch(kernel+"_tiles", operands, func(counts []int) (Params, Grid) {
@@ -85,11 +84,17 @@ func flash[Params any](kernel string, n *op.Node, inputs []*op.Value, keys int, 
 		return p, Grid{int(v.tokens), h.groups(), int(v.splits)}
 	}).withThreads(attentionThreads).withWork(headsAtOnce * keys * (size + min(size, headSlice)))
 	tiles.splitAlongZ, alone.splitAlongZ = true, true
-	return []Dispatch{tiles, alone, dispatch("merge_splits", []*op.Value{Scratch, n.Out[0]}, func(counts []int) (mergeParams, Grid) {
+	return []Dispatch{tiles, alone, mergeSplits(n, prepare)}
+}
+
+func mergeSplits[Params any](n *op.Node, prepare func(counts []int) (Params, division)) Dispatch {
+	type params struct{ rows, size, splits int32 }
+	h := headsOf(n.In[0], n.In[1], 0)
+	return dispatch("merge_splits", []*op.Value{Scratch, n.Out[0]}, func(counts []int) (params, Grid) {
 		_, v := prepare(counts)
 		rows := v.tokens * h.heads * flag(v.splits > 1)
-		return mergeParams{rows, h.size, v.splits}, threadEach(int(rows) * covering(size, lanes) * lanes)
-	})}
+		return params{rows, h.size, v.splits}, threadEach(int(rows) * covering(int(h.size), lanes) * lanes)
+	})
 }
 
 // attend takes a zero local unless the op is one.

@@ -10,24 +10,33 @@ import (
 const maxLatent, maxLatentKey = 512, 256
 
 type latentParams struct {
-	paging pagingParams
-	key    int32
+	paging   pagingParams
+	division division
+	key      int32
 }
 
 func writeLatents(n *op.Node) Dispatch {
 	cache, keys := n.In[0], n.In[2]
 	return dispatch("write_latents", append(slices.Clone(n.In), Fault), func(counts []int) (latentParams, Grid) {
-		p := latentParams{paging(keys, cache, n.In[5], op.PagedAttention{}, counts), int32(keys.Shape[2])}
+		p := latentParams{paging: paging(keys, cache, n.In[5], op.PagedAttention{}, counts), key: int32(keys.Shape[2])}
 		p.paging.heads.size = int32(n.In[1].Shape[1])
 		return p, threadEach(keys.Rows(counts) * cache.Shape.RowLength())
 	})
 }
 
-func attendLatents(n *op.Node, o op.LatentAttention) Dispatch {
-	return dispatch("attend_latents", operandsOf(n, Fault), func(counts []int) (latentParams, Grid) {
+func attendLatents(n *op.Node, o op.LatentAttention) []Dispatch {
+	keys, key := n.In[5].Shape[1]*op.PageSize, n.In[2].Shape[2]
+	prepare := func(counts []int) (latentParams, division) {
 		p := paging(n.In[0], n.In[1], n.In[5], op.PagedAttention{Scale: o.Scale}, counts)
-		return latentParams{p, int32(n.In[2].Shape[2])}, Grid{int(p.tokens), covering(int(p.heads.heads), headsAtOnce), 1}
-	})
+		v := p.heads.divide(int(p.tokens), keys, 0)
+		return latentParams{p, v, int32(key)}, v
+	}
+	attend := dispatch("attend_latents", operandsOf(n, Scratch, Fault), func(counts []int) (latentParams, Grid) {
+		p, v := prepare(counts)
+		return p, Grid{int(v.tokens), covering(int(p.paging.heads.heads), headsAtOnce), int(v.splits)}
+	}).withWork(headsAtOnce * keys * (2*n.In[0].Shape[2] + key))
+	attend.splitAlongZ = true
+	return []Dispatch{attend, mergeSplits(n, prepare)}
 }
 
 // headLinear gives two dispatches, of which a run uses one.

@@ -90,7 +90,7 @@ func ScratchBytes(n *op.Node) int64 {
 		return o.Output.Bytes()
 	case op.ScatterElements:
 		return n.Out[0].Bytes()
-	case op.Attention, op.LocalAttention, op.PagedAttention, op.LookaheadAttention:
+	case op.Attention, op.LocalAttention, op.PagedAttention, op.LookaheadAttention, op.LatentAttention:
 		return splitBytes(n)
 	case op.TopK:
 		return 2 * n.Out[0].Bytes() * int64(flag(selects(o)))
@@ -173,7 +173,7 @@ func Node(n *op.Node) []Dispatch {
 	case op.LatentWrite:
 		return one(writeLatents(n))
 	case op.LatentAttention:
-		return one(attendLatents(n, o))
+		return attendLatents(n, o)
 	case op.HeadLinear:
 		return headLinear(n)
 	case op.Route:
