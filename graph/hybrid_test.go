@@ -69,6 +69,19 @@ func TestEachDeviceRoutesForItself(t *testing.T) {
 	}
 }
 
+func TestEachDeviceMixesResidualStreamsForItself(t *testing.T) {
+	const streams, width, rank = 4, 2048, 8
+	g, devices := graph.New(), references(2, true)
+	x := g.Input(tensor.F32, 2, streams*width)
+	gates := x.Linear(g.Weight(random(1, 0.2, rank, streams*width))).SiLU().Linear(g.Weight(random(2, 0.2, streams*width, rank)))
+	mixed, shares := gates.Sigmoid().Mul(x).Reshape(-1, streams, width).Mean(1), x.Linear(g.Weight(random(3, 0.2, streams, streams*width)))
+	p := must(g.Compile(t.Context(), devices[0], &graph.Options{Split: graph.Split{Peers: devices[1:]}}, mixed, shares))
+	defer p.Close()
+	if listing := p.String(); strings.Contains(listing, "AllReduce") || strings.Contains(listing, "Concat") {
+		t.Errorf("parts are collected:\n%s", listing)
+	}
+}
+
 func TestOnlyItsOpReadsARecurrentState(t *testing.T) {
 	g := graph.New()
 	g.State(graph.NewRecurrence(2, 3, 4)).Exp()

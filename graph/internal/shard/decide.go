@@ -135,11 +135,26 @@ func (s *sharder) routes(v *op.Value, experts int) bool { return s.routing[v] &&
 // maxRepeated is the most rows of a product that each device computes, if each needs them all.
 const maxRepeated = 2048
 
+// lowRank reports whether a Linear has few inputs for its many outputs.
+func lowRank(n *op.Node) bool {
+	return n.In[1].Shape[1] <= maxRepeated/4 && n.In[1].Shape[0] >= 8*n.In[1].Shape[1]
+}
+
 // noteWholes marks the operands of n that every device needs all of, given the marks of its results.
 func (s *sharder) noteWholes(n *op.Node) {
 	switch o := n.Op.(type) {
 	case op.RMSNorm:
-		s.neededWhole[n.In[0]] = len(n.In[0].Shape) == 2
+		s.neededWhole[n.In[0]] = len(n.In[0].Shape) == 2 || s.neededWhole[n.Out[0]]
+	case op.IndexWrite:
+		s.neededWhole[n.In[1]] = true
+	case op.TopGroups:
+		s.neededWhole[n.In[0]] = true
+	case op.Reduce: // over residual streams
+		s.neededWhole[n.In[0]] = o.Axis == 1 && len(n.In[0].Shape) == 3
+	case op.Linear:
+		if s.neededWhole[n.Out[0]] && lowRank(n) {
+			s.neededWhole[n.In[0]] = true
+		}
 	case op.LatentWrite:
 		s.neededWhole[n.In[1]], s.neededWhole[n.In[2]] = true, true
 	case op.SelectiveScan:
@@ -152,13 +167,13 @@ func (s *sharder) noteWholes(n *op.Node) {
 }
 
 // startsCut reports whether n is a product that is worth dividing. Each device computes
-// a router, a single gate or a latent sooner than it could collect the parts.
+// a router, a few gates or a latent sooner than it could collect the parts.
 func (s *sharder) startsCut(n *op.Node) bool {
 	switch n.Op.(type) {
 	case op.Linear:
 		rows := n.In[1].Shape[0]
-		repeated := s.neededWhole[n.Out[0]] && s.uses[n.Out[0]] == 1 && rows <= maxRepeated
-		return rows > 1 && !repeated && !s.routes(n.Out[0], rows)
+		repeated := s.neededWhole[n.Out[0]] && s.uses[n.Out[0]] == 1 && (rows <= maxRepeated || lowRank(n))
+		return rows > max(n.In[1].Shape[1]/maxRepeated, 1) && !repeated && !s.routes(n.Out[0], rows)
 	case op.Conv:
 		return n.In[1].Source != nil
 	case op.Experts:

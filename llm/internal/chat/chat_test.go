@@ -249,6 +249,17 @@ func TestSchemaFollowsReasoning(t *testing.T) {
 	}
 }
 
+func TestARefusedEffortBecomesTheNearest(t *testing.T) {
+	f := newFormat(t, `{% if reasoning_effort is defined and reasoning_effort not in ('max', 'xhigh', 'low') %}{{ raise_exception('no') }}{% endif %}`+
+		`{{ reasoning_effort }}{% for m in messages %} {{ m.content }}{% endfor %}`)
+	for effort, want := range map[string]string{"high": "xhigh ?", "minimal": "low ?", "max": "max ?", "medium": ""} {
+		ids, err := f.Tokens(t.Context(), Request{Messages: []Message{{Role: "user", Content: "?"}}, Vars: map[string]any{"reasoning_effort": effort}})
+		if got, _ := spell(f, ids); !strings.HasSuffix(got, want) || (err != nil) != (want == "") {
+			t.Errorf("%s: got %q, %v", effort, got, err)
+		}
+	}
+}
+
 func TestBadRequests(t *testing.T) {
 	f, hello := newFormat(t, chatML), []Message{{Role: "user"}}
 	for want, r := range map[string]Request{

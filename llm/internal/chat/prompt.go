@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
 	"math"
 	"slices"
 	"strings"
@@ -44,6 +45,11 @@ func (f *Format) renderImages(r Request) (prompt template.Text, images []*projec
 	return f.showImages(prompt, images)
 }
 
+const effortName = "reasoning_effort"
+
+// nearestEfforts are for a template that refuses some of the efforts that clients ask for, as Qwen4's does.
+var nearestEfforts = map[string]string{"minimal": "low", "high": "xhigh", "max": "xhigh"}
+
 func (f *Format) renderText(r Request) (none template.Text, err error) {
 	// A template closes each message, so one that is to go on is cut at a mark after its text.
 	const mark = "END_OF_THE_TEXT_TO_CONTINUE"
@@ -59,6 +65,13 @@ func (f *Format) renderText(r Request) (none template.Text, err error) {
 		return none, err
 	}
 	prompt, err := f.render(r)
+	if effort, _ := r.Vars[effortName].(string); err != nil && nearestEfforts[effort] != "" {
+		r.Vars = maps.Clone(r.Vars)
+		r.Vars[effortName] = nearestEfforts[effort]
+		if second, again := f.render(r); again == nil {
+			prompt, err = second, nil
+		}
+	}
 	if err != nil && len(r.Tools) > 0 {
 		r.Tools = simplified(r.Tools)
 		if second, again := f.render(r); again == nil {
