@@ -65,7 +65,7 @@ func (s *suite) sparse() {
 		b.attendSparsely(p, tensor.F16, headShape{8, 2, 64}, b.topGroups(p, 4, 32, 3))
 	})
 
-	for _, k := range []int{2, 20} { // which a GPU does in one part, and in several
+	for _, k := range []int{2, 40} { // which a GPU does in one part, and in several
 		s.add(label("SparseAttention", "gated", k), func(b *builder) {
 			p := b.paging(shortSchedule)
 			y := b.reshape(b.attendSparsely(p, tensor.F16, headShape{4, 2, 64}, b.topGroups(p, 2, 16, k)), 4*64)

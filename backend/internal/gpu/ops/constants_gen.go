@@ -151,8 +151,13 @@ const (
 // From ops/sparse.cu.
 const (
 	sparseWaves    = 4  // WAVES
-	sparseSquad    = 8  // SQUAD
-	maxSparseParts = 80 // MAX_PARTS
+	maxSparseParts = 48 // MAX_PARTS
+)
+
+// From ops/squad.cuh.
+const (
+	sparseSquad = 8 // SQUAD
+	stepGroups  = 4 // STEP_GROUPS
 )
 
 // From ops/topk.cu.

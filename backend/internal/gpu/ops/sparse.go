@@ -19,9 +19,6 @@ const (
 
 	// The blocks that a multiprocessor holds of the kernels that score and attend.
 	scoringBlocks, attendingBlocks = 4, 2
-
-	// A wave that takes fewer groups than this spares less time than merging its result costs.
-	leastWaveGroups = 2
 )
 
 // pagedBatch returns the batch of an op whose operand i is a cache or an index.
@@ -77,7 +74,7 @@ func (l lowering) sparseAttention(gate *op.Value) {
 	group := heads / int(cache.Heads)
 	squads := launch.Blocks(group, sparseSquad)
 	allSquads := squads * int(cache.Heads)
-	parts := min(launch.Blocks(k+1, leastWaveGroups*sparseWaves), max(attendingBlocks*target.Multiprocessors/max(tokens*allSquads, 1), 1), maxSparseParts)
+	parts := min(launch.Blocks(k+1, stepGroups*sparseWaves), max(attendingBlocks*target.Multiprocessors/max(tokens*allSquads, 1), 1), maxSparseParts)
 	p := sparseParams{
 		Queries: l.in(0), Lists: l.in(5), Gate: launch.Address(l, gate), Reaches: l.reaches(t), Out: l.out(0), Cache: cache, Paging: t.paging(l),
 		Heads: int32(heads), Group: int32(group), SquadSize: int32(launch.Blocks(group, squads)), Squads: int32(squads),

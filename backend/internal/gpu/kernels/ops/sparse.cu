@@ -1,14 +1,12 @@
 // Sparse attention, and the index that chooses its groups. An index is stored as its shape says.
 //
-// Tokens see different keys, so a key serves only the heads of one token. Reading it then takes
-// about as long as its arithmetic does in F32, and these kernels keep off the tensor cores.
-#include "ops/fours.cuh"
-#include "ops/groups.cuh"
+// Tokens see different keys, so a key serves only the heads of one token, and the time goes to reading it.
 #include "ops/indexing.cuh"
 #include "ops/order.cuh"
 #include "ops/paging.cuh"
+#include "ops/squad.cuh"
 
-constexpr int MAX_SIZE = 256, WAVES = 4, SQUAD = 8, MAX_PARTS = 80;
+constexpr int WAVES = 4, MAX_PARTS = 48;
 
 // The positions that a token could see. A token that is not in the table has none.
 struct Reach {
@@ -46,7 +44,7 @@ struct IndexParams {
 // A wave takes a page for a tile of tokens. Four lanes keep a key in registers, for as long as
 // the tokens are of one sequence, and the queries come through the first-level cache.
 KERNEL(score_groups, IndexParams, WAVES * WAVE, 4) {
-  constexpr int STRIDE = 16, QUADS = MAX_SIZE / STRIDE;
+  constexpr int STRIDE = 16, QUADS = MAX_GROUPED_SIZE / STRIDE;
   release_next();
   const int lane = lane_index(), first = p.first_token + blockIdx.y * p.tile_tokens;
   const int tokens = min(min(int(p.paging.tokens.get()), p.end_token) - first, p.tile_tokens);
@@ -122,8 +120,8 @@ struct SparseParams {
   i32 k, parts;
   float scale;  // includes log₂ e, so that weights are powers of two
 
-  // The groups that a token sees, of which the last may be unfinished.
-  DEVICE int entries(Reach reach) const { return min(reach.whole(), k) + (reach.end % GROUP > 0); }
+  // Those that a token sees. Only its last group may be unfinished.
+  DEVICE int keys(Reach reach) const { return min(reach.whole(), k) * GROUP + reach.end % GROUP; }
   DEVICE float* partial(int row, int part) const { return partials + (row * parts + part) * (cache.size + 4); }
 
   // What four results are multiplied by.
@@ -134,124 +132,57 @@ struct SparseParams {
   }
 };
 
-// It is finite, so that hidden keys at -Inf weigh zero rather than NaN.
-constexpr float NO_SCORE = -3e38f;
-
-DEVICE void widen(float (&x)[8], uint4 halves) {
-  const float4 low = unpack_four(halves.x, halves.y), high = unpack_four(halves.z, halves.w);
-  x[0] = low.x, x[1] = low.y, x[2] = low.z, x[3] = low.w, x[4] = high.x, x[5] = high.y, x[6] = high.z, x[7] = high.w;
-}
-
-// Gives lane i the wave's sum of x[i], in as many shuffles as one lane has terms.
-template <int Half = WAVE / 2>
-DEVICE float sum_across(float (&x)[WAVE]) {
-  const bool upper = lane_index() & Half;
-#pragma unroll
-  for (int i = 0; i < Half; i++) x[i] = (upper ? x[i + Half] : x[i]) + shuffle_xor(upper ? x[i] : x[i + Half], Half);
-  if constexpr (Half > 1) return sum_across<Half / 2>(x);
-  else return x[0];
-}
-
-// A wave's softmax for a squad of heads. A lane has eight columns of each head's query and sums,
-// and the weights of key lane % 4 for head lane / 4.
-struct Squad {
-  float queries[SQUAD][8] = {}, sums[SQUAD][8] = {};
-  float greatest = NO_SCORE, total = 0;
-
-  DEVICE void add(const Cache& cache, u32 slot, int count, int kv_head) {
-    const int column = 8 * lane_index();
-    uint4 keys[GROUP], values[GROUP];
-#pragma unroll
-    for (int i = 0; i < GROUP; i++) {
-      const bool present = i < count && column < cache.size;
-      keys[i] = present ? cache.load_eight(Cache::KEYS, slot + i, kv_head, column) : uint4{};
-      values[i] = present ? cache.load_eight(Cache::VALUES, slot + i, kv_head, column) : uint4{};
-    }
-    float products[WAVE] = {}, x[8];
-#pragma unroll
-    for (int i = 0; i < GROUP; i++) {
-      widen(x, keys[i]);
-#pragma unroll
-      for (int j = 0; j < SQUAD * 8; j++) products[j / 8 * GROUP + i] += queries[j / 8][j % 8] * x[j % 8];
-    }
-    const float product = sum_across(products), score = lane_index() % GROUP < count ? product : -INF, earlier = greatest;
-    greatest = fmaxf(greatest, wave_max<GROUP>(score));
-    const float fade = fast_exp2(earlier - greatest), weight = fast_exp2(score - greatest);
-    total = total * fade + weight;
-    if (wave_ballot(greatest != earlier))
-#pragma unroll
-      for (int h = 0; h < SQUAD; h++) {
-        const float own = shuffle(fade, h * GROUP);
-#pragma unroll
-        for (float& sum : sums[h]) sum *= own;
-      }
-#pragma unroll
-    for (int i = 0; i < GROUP; i++) {
-      widen(x, values[i]);
-#pragma unroll
-      for (int h = 0; h < SQUAD; h++) {
-        const float own = shuffle(weight, h * GROUP + i);
-#pragma unroll
-        for (int c = 0; c < 8; c++) sums[h][c] += own * x[c];
-      }
-    }
-  }
-};
-
-// A block has one squad of a token, and one part of its groups. The waves of all parts take turns at those.
-KERNEL(attend_sparsely, SparseParams, WAVES * WAVE, 2) {
-  __shared__ float4 sums[WAVES][SQUAD][MAX_SIZE / 4];
-  __shared__ float2 weights[WAVES][SQUAD];
+// A block has one squad of a token, and one part of its groups. The waves of all parts take turns at steps of those.
+DEVICE void attend(const SparseParams& p, const Cache& cache, Post (&posts)[WAVES]) {
+  constexpr int STEP_KEYS = STEP_GROUPS * GROUP, LISTED_STEPS = WAVE / STEP_GROUPS;
   release_next();
   const int token = blockIdx.x, kv_head = blockIdx.y / p.squads, part = blockIdx.z, lane = lane_index(), wave = wave_index();
   const Reach reach = token < p.paging.tokens.get() ? p.reaches[token] : Reach{0, 0};
-  const int entries = p.entries(reach), listed = min(reach.whole(), p.k), stride = p.parts * WAVES, size = p.cache.size;
+  const int keys = p.keys(reach), listed = min(reach.whole(), p.k), stride = p.parts * WAVES, size = cache.size;
   await_inputs();
-  if (part * WAVES >= entries) return;
+  if (part * WAVES * STEP_KEYS >= keys) return;
   const int skipped = blockIdx.y % p.squads * p.squad_size, heads = min(p.squad_size, p.group - skipped);
   const int first_row = token * p.heads + kv_head * p.group + skipped;
 
-  Squad squad;
-#pragma unroll
-  for (int i = 0; i < 2 * SQUAD; i++) {
-    const float4 q = (i / 2 < heads ? load_four(p.queries + (first_row + i / 2) * size, 8 * lane + i % 2 * 4, size & ~3) : float4{}) * p.scale;
-    float* to = squad.queries[i / 2] + i % 2 * 4;
-    to[0] = q.x, to[1] = q.y, to[2] = q.z, to[3] = q.w;
-  }
-  for (int first = part * WAVES + wave; first < entries; first += WAVE * stride) {
-    u32 slot = 0;
-    if (const int own = first + lane * stride; own < entries) {
-      const u32 position = GROUP * (own < listed ? checked_index(p.lists[token * p.k + own], reach.whole(), p.paging.fault) : reach.whole());
-      slot = p.paging.slot(p.paging.entry(reach.sequence, position), position);
-    }
+  // Gives the lanes the slots of the wave's next few steps.
+  const auto find_slots = [&](int first) -> u32 {
+    const int own = (first + lane / STEP_GROUPS * stride) * STEP_GROUPS + lane % STEP_GROUPS;
+    if (own * GROUP >= keys) return 0;
+    const u32 position = GROUP * (own < listed ? checked_index(p.lists[token * p.k + own], reach.whole(), p.paging.fault) : reach.whole());
+    return p.paging.slot(p.paging.entry(reach.sequence, position), position);
+  };
+  u32 slots = find_slots(part * WAVES + wave);
+  Squad squad(p.queries + first_row * size, heads, size, p.scale);
 #pragma unroll 1
-    for (int i = 0, entry = first; i < WAVE && entry < entries; i++, entry += stride)
-      squad.add(p.cache, shuffle(slot, i), entry < listed ? GROUP : reach.end % GROUP, kv_head);
+  for (int step = part * WAVES + wave, i = 0; step * STEP_KEYS < keys; step += stride, i++) {
+    if (i == LISTED_STEPS) slots = find_slots(step), i = 0;
+    squad.add(cache, {slots, i * STEP_GROUPS, keys - step * STEP_KEYS}, kv_head);
   }
-
-  const float total = wave_sum<GROUP>(squad.total);
-  if (lane % GROUP == 0) weights[wave][lane / GROUP] = make_float2(squad.greatest, total);
-#pragma unroll
-  for (int i = 0; i < 2 * SQUAD; i++) {
-    const float* from = squad.sums[i / 2] + i % 2 * 4;
-    sums[wave][i / 2][2 * lane + i % 2] = make_float4(from[0], from[1], from[2], from[3]);
-  }
+  squad.post(posts[wave]);
   __syncthreads();
   for (int h = wave; h < heads; h += WAVES) {
     float greatest = NO_SCORE, total = 0, shares[WAVES];
 #pragma unroll
-    for (int w = 0; w < WAVES; w++) greatest = fmaxf(greatest, weights[w][h].x);
+    for (int w = 0; w < WAVES; w++) greatest = fmaxf(greatest, posts[w].weights[h].x);
 #pragma unroll
-    for (int w = 0; w < WAVES; w++) total += weights[w][h].y * (shares[w] = fast_exp2(weights[w][h].x - greatest));
+    for (int w = 0; w < WAVES; w++) total += posts[w].weights[h].y * (shares[w] = fast_exp2(posts[w].weights[h].x - greatest));
     float4* to = reinterpret_cast<float4*>(p.parts > 1 ? p.partial(first_row + h, part) : p.out + (first_row + h) * size);
     for (int c = lane; c < size / 4; c += WAVE) {
       float4 sum = {};
 #pragma unroll
-      for (int w = 0; w < WAVES; w++) sum = sum + sums[w][h][c] * shares[w];
+      for (int w = 0; w < WAVES; w++) sum = sum + posts[w].sums[h][c] * shares[w];
       to[c] = p.parts > 1 ? sum : sum * (1 / total) * p.gate_at(first_row + h, 4 * c);
     }
     if (p.parts > 1 && lane == 0) to[size / 4] = make_float4(greatest, total, 0, 0);
   }
+}
+
+KERNEL(attend_sparsely, SparseParams, WAVES * WAVE, 2) {
+  __shared__ Post posts[WAVES];
+  Cache halves = p.cache;  // whose type the compiler knows, so that no branch lies between its loads
+  halves.strips = 0;
+  if (p.cache.strips) attend(p, p.cache, posts);
+  else attend(p, halves, posts);
 }
 
 // A wave has eight columns of a head, four in each half, and a half's lanes take turns at the parts.
@@ -261,7 +192,7 @@ KERNEL(merge_sparse, SparseParams, BLOCK_THREADS) {
   const int size = p.cache.size, eights = size / 8;
   for (u32 task : wave_range(p.paging.tokens.get() * p.heads * eights)) {
     const int row = task / eights, column = task % eights * 8 + lane_index() / HALF * 4;
-    const int parts = min(ceil_div(p.entries(p.reaches[row / p.heads]), WAVES), p.parts);
+    const int parts = min(ceil_div(p.keys(p.reaches[row / p.heads]), WAVES * STEP_GROUPS * GROUP), p.parts);
     await_inputs();
     float4 sums[EACH], sum = {};
     float2 weights[EACH];
