@@ -4,6 +4,7 @@ package device_test
 
 import (
 	"cmp"
+	"context"
 	"flag"
 	"math"
 	"math/rand/v2"
@@ -84,7 +85,14 @@ func TestCardConformance(t *testing.T) {
 			t.Errorf("%s: %v", r.Name, r.Err)
 		}
 	}}
-	if err := backendtest.TestDevice(t.Context(), d, options); err != nil && !t.Failed() {
+	// Stopping short of -test.timeout shows how far a run under a sanitizer came.
+	ctx := t.Context()
+	if deadline, ok := t.Deadline(); ok {
+		var cancel func()
+		ctx, cancel = context.WithDeadline(ctx, deadline.Add(-time.Second))
+		defer cancel()
+	}
+	if err := backendtest.TestDevice(ctx, d, options); err != nil && !t.Failed() {
 		t.Error(err)
 	}
 	t.Logf("%d cases on %s", ran, card.Name)
@@ -153,6 +161,9 @@ func TestCardKeepsItsRateAtDepth(t *testing.T) {
 	laterRate, later := measure(deep)
 	kept := first.Seconds() / later.Seconds()
 	t.Logf("%s: %.1f and %.1f tokens a second; a step's kernels take %v and %v, which keeps %.3f", *model, firstRate, laterRate, first, later, kept)
+	for _, k := range must(deep.ProfileDecode(t.Context())) {
+		t.Logf("%s: %d calls, %v", k.Name, k.Calls, k.Duration)
+	}
 	if !(kept >= least) {
 		t.Errorf("less than %v of the rate is left after %d tokens", least, *depth)
 	}

@@ -54,7 +54,7 @@ func headLinear(n *op.Node) []Dispatch {
 			return p, Grid{covering(tokens, blockTokens), covering(outputs, blockOutputs), heads}
 		})
 		d.Library = kernels.ForWeights(w.Type)
-		return d.withThreads(threads)
+		return d.withThreads(threads).withWork(blockTokens * blockOutputs * columns)
 	}
 	return []Dispatch{variant("multiply_head_vector", vectorThreads, 1, vectorRows), variant("multiply_head_tiles", tileThreads, tileRows, tileColumns)}
 }

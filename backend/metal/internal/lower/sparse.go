@@ -35,7 +35,7 @@ func topGroups(n *op.Node, o op.TopGroups) (all []Dispatch) {
 		score := dispatch("score_groups", append(slices.Clone(n.In), Scratch, Fault), func(counts []int) (groupingParams, Grid) {
 			p, tokens := round(counts)
 			return p, Grid{min(tokens, 1) * covering(mostGroups(n), defaultThreads), tokens, 1}
-		})
+		}).withWork(defaultThreads * q.Shape[1:].Elements())
 		choose := dispatch("choose_groups", []*op.Value{Scratch, n.In[3], n.Out[0], Fault}, func(counts []int) (groupingParams, Grid) {
 			p, tokens := round(counts)
 			return p, Grid{tokens, 1, 1}
@@ -49,5 +49,5 @@ func attendSparsely(n *op.Node, o op.SparseAttention) Dispatch {
 	return dispatch("attend_sparsely", operandsOf(n, Fault), func(counts []int) (groupingParams, Grid) {
 		p := paging(n.In[0], n.In[1], n.In[4], op.PagedAttention{Scale: o.Scale}, counts)
 		return groupingParams{paging: p, k: int32(n.In[5].Shape[1])}, Grid{int(p.tokens), int(p.heads.kvHeads), covering(int(p.heads.heads/p.heads.kvHeads), sparseHeads)}
-	})
+	}).withWork(sparseHeads * 2 * n.In[0].Shape[2] * n.In[5].Shape[1] * op.PageSize / op.PageGroups)
 }

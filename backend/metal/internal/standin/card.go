@@ -240,14 +240,18 @@ var (
 		m.card.copy = purego.NewCallback(func(to, from *binding) {
 			_ = current.do(func() error { return current.blit(*to, *from) })
 		})
-		m.card.commit = purego.NewCallback(func(commands uintptr, failure *byte, capacity int) {
+		m.card.commit = purego.NewCallback(func(commands uintptr, failure *byte, capacity int) (elapsed time.Duration) {
 			current.mu.Lock()
 			dispatches := current.commands[commands]
 			delete(current.commands, commands)
 			current.mu.Unlock()
-			if err := current.do(func() error { return current.run(dispatches) }); err != nil {
+			if err := current.do(func() (err error) {
+				elapsed, err = current.run(dispatches)
+				return err
+			}); err != nil {
 				leave(err.Error(), failure, capacity)
 			}
+			return elapsed
 		})
 		return m
 	})
@@ -318,7 +322,7 @@ func (c *Card) blit(to, from binding) error {
 	return c.upload(c.address(to), unsafe.Slice(from.data, from.length))
 }
 
-func (c *Card) run(dispatches []dispatch) (err error) {
+func (c *Card) run(dispatches []dispatch) (elapsed time.Duration, err error) {
 	var shared []*twin
 	for i := range dispatches {
 		d := &dispatches[i]
@@ -338,9 +342,10 @@ func (c *Card) run(dispatches []dispatch) (err error) {
 		err = cmp.Or(err, c.stream.Launch(c.kernels[d.kernel].loaded, &launch.Launch{Grid: launch.Grid{d.groups}, Threads: d.threads, Params: &d.arguments}, false))
 	}
 	err = cmp.Or(err, c.stream.Wait())
-	c.busy += time.Since(began)
+	elapsed = time.Since(began)
+	c.busy += elapsed
 	for _, t := range shared {
 		err = cmp.Or(err, c.download(t.host, t.address))
 	}
-	return err
+	return elapsed, err
 }

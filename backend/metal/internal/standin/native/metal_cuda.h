@@ -137,11 +137,13 @@ FUNCTION void simdgroup_store(simdgroup_float8x8 m, float* to, int row_length) {
   for (int i = 0; i < 2; i++) to[own_lane() / 4 * row_length + own_lane() % 4 * 2 + i] = m.pair[i];
 }
 
-// An F32 is the sum of two TF32 numbers, to within 2⁻²².
+// An F32 is the sum of two TF32 numbers, to within about 2⁻²².
 struct Parts { uint high, low; };
 
 FUNCTION Parts parts_of(float x) {
-  uint high = (as_type<uint>(x) + 0x1000u) & ~0x1fffu;
+  uint high;
+  asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(high) : "f"(x));
+  high &= ~0x1fffu;
   return {high, as_type<uint>(x - as_type<float>(high))};
 }
 
@@ -153,12 +155,14 @@ FUNCTION void simdgroup_multiply_accumulate(simdgroup_float8x8& d, simdgroup_flo
     b.transposed[i] = own_lane() / 4 % 2 == 0 ? first : second;
   }
   Parts a0 = parts_of(a.pair[0]), a1 = parts_of(a.pair[1]), b0 = parts_of(b.transposed[0]), b1 = parts_of(b.transposed[1]);
-  float4 s = 0.0f;
+  float4 s[2];
   for (int i = 0; i < 2; i++)
-    asm volatile("mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
-                 : "+f"(s.x), "+f"(s.y), "+f"(s.z), "+f"(s.w)
-                 : "r"(a0.high), "r"(a0.low), "r"(a1.high), "r"(a1.low), "r"(i == 0 ? b0.low : b0.high), "r"(i == 0 ? b1.low : b1.high));
-  d = {{c.pair[0] + (s.x + s.z), c.pair[1] + (s.y + s.w)}, {}, false};
+    asm volatile("mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%10, %10, %10, %10};"
+                 : "=f"(s[i].x), "=f"(s[i].y), "=f"(s[i].z), "=f"(s[i].w)
+                 : "r"(a0.high), "r"(a0.low), "r"(a1.high), "r"(a1.low), "r"(i == 0 ? b0.high : b0.low), "r"(i == 0 ? b1.high : b1.low), "f"(0.0f));
+  // The low part of an infinity is NaN.
+  for (int i = 0; i < 2; i++) c.pair[i] += fabs(s[0][i]) == INFINITY ? s[0][i] : s[0][i] + (s[0][2 + i] + s[1][i]);
+  d = {{c.pair[0], c.pair[1]}, {}, false};
 }
 
 FUNCTION void simdgroup_multiply_accumulate(simdgroup_float8x8& d, simdgroup_matrix<half> a, simdgroup_matrix<half> b, simdgroup_float8x8 c) {

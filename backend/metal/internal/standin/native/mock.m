@@ -28,7 +28,7 @@ struct {
     void (*buffer)(void* start, NSUInteger length, long shared);  // a length of 0 frees it
     void (*dispatch)(id commands, long kernel, const Binding* bindings, const Size* groups, NSUInteger threads);
     void (*copy)(const Binding* to, const Binding* from);
-    void (*commit)(id commands, char* failure, long capacity);
+    long (*commit)(id commands, char* failure, long capacity);  // returns nanoseconds
   } card;
 } mock = {.max_buffer = 1L << 30, .working_set = 4L << 30, .lanes = 32, .residency_sets = 1};
 
@@ -228,6 +228,7 @@ static id string(const char* text) { return [NSString stringWithCString:text enc
   char bytes[MAX_PARAMS];
   BOOL encoding, committed, waited;
   char failure[1024];
+  double seconds;
 }
 @end
 
@@ -265,7 +266,7 @@ static id string(const char* text) { return [NSString stringWithCString:text enc
 - (void)commit {
   require(!encoding && !committed, "a command buffer was committed twice, or while encoding");
   committed = YES;
-  if (mock.card.commit) mock.card.commit(self, failure, sizeof failure);
+  seconds = mock.card.commit ? 1e-9 * mock.card.commit(self, failure, sizeof failure) : 0.25;
   if (ADD(commits, 1) == mock.failing_commit) strcpy(failure, "Caused GPU Timeout Error (00000002:kIOGPUCommandBufferCallbackErrorTimeout)");
 }
 - (void)waitUntilCompleted {
@@ -275,7 +276,7 @@ static id string(const char* text) { return [NSString stringWithCString:text enc
 - (NSUInteger)status { return !waited ? 2 : failure[0] ? 5 : 4; }
 - (id)error { return failure[0] ? string(failure) : nil; }
 - (double)GPUStartTime { return 100.25; }
-- (double)GPUEndTime { return 100.5; }
+- (double)GPUEndTime { return 100.25 + seconds; }
 @end
 
 // It serves as its own command queue.
