@@ -153,19 +153,13 @@ func TestLogits(t *testing.T) {
 func (c *check) compareLogits(edit editor, bound float64) {
 	file, gpu := c.synthetic(modelName("llama-1b")), c.gpu(cuda.Options{})
 	reference := c.load(c.edited(file, edit), c.cpu(), chunkTokens)
-	random, tokens := rand.New(rand.NewPCG(1, 2)), make([]llm.Token, chunkTokens)
-	for i := range tokens {
-		tokens[i] = llm.Token(random.IntN(reference.Info().Vocabulary))
-	}
+	tokens := randomTokens(reference, chunkTokens)
 	want, err := reference.Logits(c.Context(), tokens, 0)
 	c.must(err)
-	worst := func(file *gguf.File, batch int) (worst float64) {
+	worst := func(file *gguf.File, batch int) float64 {
 		got, err := c.load(file, gpu, batch).Logits(c.Context(), tokens, 0)
 		c.must(err)
-		for i := range want {
-			worst = max(worst, relativeError(got[i], want[i]))
-		}
-		return worst
+		return worstError(got, want)
 	}
 	for _, batch := range batches {
 		off := worst(file, batch)
@@ -177,6 +171,22 @@ func (c *check) compareLogits(edit editor, bound float64) {
 	if c.note("one tensor's nibbles swapped %.4f (worst token's relative error)", off); off <= bound {
 		c.Error("the check misses a swap of nibbles")
 	}
+}
+
+func randomTokens(m *llm.Model, count int) []llm.Token {
+	random, tokens := rand.New(rand.NewPCG(1, 2)), make([]llm.Token, count)
+	for i := range tokens {
+		tokens[i] = llm.Token(random.IntN(m.Info().Vocabulary))
+	}
+	return tokens
+}
+
+// worstError returns the greatest relativeError of any token's logits.
+func worstError(got, want [][]float32) (worst float64) {
+	for i := range want {
+		worst = max(worst, relativeError(got[i], want[i]))
+	}
+	return worst
 }
 
 func dequantized(t gguf.Tensor) (tensor.Source, error) {

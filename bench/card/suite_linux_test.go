@@ -23,7 +23,7 @@ var cases = flag.String("cases", "", "run only the conformance cases that match 
 
 func TestSelftest(t *testing.T) {
 	t.Parallel()
-	for name, options := range map[string]cuda.Options{"cubin": {}, "PTX": {PTX: true}} {
+	for name, options := range map[string]cuda.Options{"cubin": {}, "PTX": {PTX: true}, "GeForce": asGeForce} {
 		t.Run(name, func(t *testing.T) {
 			c := beginParallel(t)
 			device, count := c.gpu(options), 0

@@ -64,6 +64,7 @@ var sharedConstants = map[string]map[string]string{
 		"matrix/gemm_wgmma.cuh":  "wgmmaGroups=WIDE_GROUPS tokenStages=TOKEN_STAGES weightStages=WEIGHT_STAGES barrierBytes=RINGS_AT",
 		"matrix/layout.cuh":      "tileRows=TILE_ROWS kTileColumns=K_TILE_COLUMNS",
 		"matrix/lines.cuh":       "groupTokens=GROUP_TOKENS",
+		"matrix/half_sums.cuh":   "halfSumsHeadroom=HALF_SUMS_HEADROOM",
 		"matrix/matvec.cu":       "matvecTokens=MAX_TOKENS",
 		"matrix/pack.cu":         "packThreads=THREADS",
 		"matrix/single.cu":       "singleTokens=FEW_TOKENS singleThreads=FEW_THREADS",

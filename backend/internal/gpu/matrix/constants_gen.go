@@ -54,6 +54,11 @@ const (
 	barrierBytes = 1024 // RINGS_AT
 )
 
+// From matrix/half_sums.cuh.
+const (
+	halfSumsHeadroom = 7 // HALF_SUMS_HEADROOM
+)
+
 // From matrix/layout.cuh.
 const (
 	tileRows     = 16  // TILE_ROWS

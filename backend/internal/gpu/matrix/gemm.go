@@ -2,6 +2,7 @@ package matrix
 
 import (
 	"fmt"
+	"slices"
 
 	"github.com/heddle/heddle/backend/internal/gpu/launch"
 )
@@ -91,9 +92,15 @@ func (j *job) fitWgmma(pairs, groups int) rings {
 }
 
 func (j *job) fitMma(pairs, groups int) rings {
-	stage := kTileBytes(groups) + 2*pairs*j.largest(func(l layout) int { return l.stagedBytes })
-	depth := max(min(j.target.SharedBytes/stage, maxStages), 2)
-	return rings{depth, depth, depth * stage}
+	tokens, weights := kTileBytes(groups), 2*pairs*j.largest(func(l layout) int { return l.stagedBytes })
+	depth := max(min((j.target.SharedBytes+weights)/(tokens+weights), maxStages), 2)
+	return rings{depth, depth - 1, depth*tokens + (depth-1)*weights}
+}
+
+// halfSums reports whether products are summed as half_sums.cuh describes. That is far more
+// accurate than the CPU is with quantized weights, but less than it is with 16-bit ones.
+func halfSums(target launch.Target, layouts ...layout) bool {
+	return target.HalfSums && !slices.ContainsFunc(layouts, func(l layout) bool { return l.typ.BlockSize() == 1 })
 }
 
 func (j *job) launchGemm() error {
@@ -106,8 +113,9 @@ func (j *job) launchGemm() error {
 	p := gemmParams{
 		Tokens: j.input.Tokens, Products: assigned, Tilings: plan.tilings, Blocks: int32(j.target.Multiprocessors), NTiles: int32(nTiles),
 		Groups: int32(plan.groups), Pairs: int32(b.pairs), Grain: int32(j.grain()), SpanBytes: int32(j.spanBytes()),
+		HalfSums: launch.Flag(halfSums(j.target, j.layouts...)),
 	}
-	p.Lines, p.Scales = j.prepare(plan)
+	p.Lines, p.Scales = j.prepare(plan, p.HalfSums*halfSumsHeadroom)
 	if plan.joined > 0 {
 		p.Parts = j.builder.Scratch(plan.blocks * 2 * 2 * b.pairs * tileRows * plan.groups * groupTokens * floatBytes)
 	}
@@ -130,7 +138,7 @@ func (j *job) launchGemm() error {
 }
 
 // prepare rounds the tokens to F16.
-func (j *job) prepare(plan gemmPlan) (lines, scales launch.Pointer) {
+func (j *job) prepare(plan gemmPlan, headroom int32) (lines, scales launch.Pointer) {
 	const manyRows, longRow = 256, 4096
 
 	// The kernel, the columns that one of its threads keeps in registers, and its most threads.
@@ -143,7 +151,7 @@ func (j *job) prepare(plan gemmPlan) (lines, scales launch.Pointer) {
 	j.builder.Launch(launch.Launch{
 		Module: "matrix/prepare", Kernel: kernel, Grid: launch.Grid{j.tokens},
 		Threads: min(launch.RoundUp(launch.Blocks(columns, kept), j.target.Wave), threads),
-		Params:  prepareParams{j.input, lines, scales, j.KTiles, plan.tilings},
+		Params:  prepareParams{j.input, lines, scales, j.KTiles, plan.tilings, headroom},
 		Bytes:   int64(j.tokens * columns * (floatBytes + halfBytes)),
 	})
 	return lines, scales

@@ -140,6 +140,42 @@ func TestProductsKeepTheWeightsRange(t *testing.T) {
 	}
 }
 
+// openGeForce is like open, for a card that sums in F16.
+func openGeForce(t *testing.T) backend.Device {
+	d, err := cuda.Open(&cuda.Options{As: "sm_89"})
+	if err != nil {
+		return standin.NewCard(t, standin.Options{HalfSums: true}).Open(t)
+	}
+	t.Cleanup(func() { d.Close() })
+	return d
+}
+
+func TestHalfSumsKeepTheWeightsRange(t *testing.T) {
+	d := openGeForce(t)
+	for _, typ := range quant.Types() {
+		t.Run(typ.String(), func(t *testing.T) {
+			checkProducts(t, d, newWeight(typ, 37, raggedColumns(typ), rowSizes(typ)...), 10)
+		})
+	}
+}
+
+// Equal terms make the largest sums, and a constant row of an affine type the largest weights.
+func TestHalfSumsDoNotOverflow(t *testing.T) {
+	const rows, columns, tokens, x = 16, 256, 9, 1.99
+	d := openGeForce(t)
+	for _, typ := range []tensor.Type{tensor.Q4_1, tensor.Q8_0, tensor.Q4_K, tensor.Q6_K} {
+		file := make([]byte, must(typ.Size(tensor.Shape{rows, columns})))
+		must(0, quant.Quantize(typ, file, slices.Repeat([]float32{-0.99}, rows*columns)))
+		w, g := weightOf(typ, file, rows, columns), graph.New()
+		in := g.Input(tensor.F32, tokens, columns)
+		for _, y := range compile[float32](t, d, g, in, in.Linear(g.Weight(w.Tensor)))(slices.Repeat([]float32{x}, tokens*columns)) {
+			if want := x * columns * float64(w.values[0]); !(math.Abs(float64(y)/want-1) <= tolerance) {
+				t.Fatalf("%v: got %g, want %g", typ, y, want)
+			}
+		}
+	}
+}
+
 // The files are arbitrary bytes, so every field takes values that no quantizer would give it.
 func TestGatherIsExact(t *testing.T) {
 	d := open(t, 4)

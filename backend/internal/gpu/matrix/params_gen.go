@@ -243,11 +243,12 @@ type unpackParams struct {
 
 // prepareParams is PrepareParams in matrix/prepare.cu.
 type prepareParams struct {
-	In      input
-	Lines   launch.Pointer
-	Scales  launch.Pointer
-	KTiles  int32
-	Tilings tilings
+	In       input
+	Lines    launch.Pointer
+	Scales   launch.Pointer
+	KTiles   int32
+	Tilings  tilings
+	Headroom int32
 }
 
 // input is Input in matrix/product.cuh.
@@ -327,6 +328,7 @@ type gemmParams struct {
 	Grain     int32
 	SpanBytes int32
 	Tilings   tilings
+	HalfSums  int32
 }
 
 // writeParams is WriteParams in matrix/write.cu.

@@ -45,6 +45,7 @@ type Options struct {
 	NCCL bool
 
 	// The rest are as in [gpu.Config].
+	HalfSums               bool
 	Managed, Oversubscribe bool
 	TeamPatience           time.Duration
 	Logger                 *slog.Logger
@@ -114,18 +115,31 @@ func (c *Card) OpenShare(t testing.TB, share driver.Share) backend.Device {
 
 // TryOpen returns a device that the caller must close.
 func (c *Card) TryOpen(share driver.Share) (backend.Device, error) {
-	cuda, err := driver.Load(c.library.path)
+	config, err := c.Config(share)
 	if err != nil {
 		return nil, err
 	}
-	card, err := cuda.Card(c.index)
+	d, err := gpu.Open(config)
 	if err != nil {
 		return nil, err
+	}
+	return d, nil
+}
+
+// Config returns what the runtime needs to open the card.
+func (c *Card) Config(share driver.Share) (gpu.Config, error) {
+	cuda, err := driver.Load(c.library.path)
+	if err != nil {
+		return gpu.Config{}, err
+	}
+	card, err := cuda.Card(c.index)
+	if err != nil {
+		return gpu.Config{}, err
 	}
 	card.Integrated = c.options.Integrated
 	config := gpu.Config{
 		Name: fmt.Sprintf("standin:%d", c.index), Driver: cuda, Card: card,
-		Arch: 80, Image: Image, Overlap: c.options.Overlap, ForceBLAS: c.options.ForceBLAS, MinBLASOperations: 1 << 16,
+		Arch: 80, Image: Image, Overlap: c.options.Overlap, HalfSums: c.options.HalfSums, ForceBLAS: c.options.ForceBLAS, MinBLASOperations: 1 << 16,
 		Share: share, Coherence: backend.InHost, Managed: c.options.Managed, Oversubscribe: c.options.Oversubscribe,
 		TeamPatience: cmp.Or(c.options.TeamPatience, time.Hour), Logger: c.options.Logger,
 	}
@@ -135,11 +149,7 @@ func (c *Card) TryOpen(share driver.Share) (backend.Device, error) {
 	if c.options.NCCL {
 		config.Collectives = c.library.path
 	}
-	d, err := gpu.Open(config)
-	if err != nil {
-		return nil, err
-	}
-	return d, nil
+	return config, nil
 }
 
 // Environment returns the variables that make another process find the stand-in

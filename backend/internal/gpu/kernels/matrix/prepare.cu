@@ -8,6 +8,7 @@ struct PrepareParams {
   float* scales;  // [tokens]: what a product of the lines must be multiplied by
   i32 k_tiles;
   Tilings tilings;
+  i32 headroom;  // bits by which a token stays below the top of F16
 };
 
 // A block does one token. The norm's division and the power of two that brings the
@@ -46,7 +47,7 @@ DEVICE void prepare_token(const PrepareParams& p, const Input& in) {
   peak = wave_max_magnitude(peak), squares = wave_sum(squares);
   if (lane == 0) wave_peaks[wave_index()] = peak, wave_squares[wave_index()] = squares;
   __syncthreads();
-  const float power = power_for(wave_max_magnitude(lane < waves ? wave_peaks[lane] : 0));
+  const float power = power_for(wave_max_magnitude(lane < waves ? wave_peaks[lane] : 0)) * (1 << p.headroom);
 
   // Lane 8t+s has the four columns that lane t multiplies in step s.
   const int n = m_tiles.width, t = lane / 8, step = lane % 8;

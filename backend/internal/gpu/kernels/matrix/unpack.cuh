@@ -20,15 +20,15 @@ struct KTile {
 
   // gain has the reciprocals of the factors of the lane's two rows. A codebook is read through
   // the first-level cache, unless the caller has a copy.
-  DEVICE void load(const u8* code_bytes, const u8* own, const u8* shared, float2 gain, const u8* book = F::LaneCodes::book()) {
-    codes.load(code_bytes, lane_index());
+  DEVICE void load(const u8* code_bytes, const u8* own, const u8* shared, float2 gain, const u8* book = F::LaneCodes::book(), int lane = lane_index()) {
+    codes.load(code_bytes, lane);
     codes.consult(book);
     gains[0] = gain.x, gains[1] = gain.y;
     if constexpr (F::QUANTIZED)
 #pragma unroll
       for (int i = 0; i < 2 * Scales::GROUPS; i++) {
         const int row = i % 2, group = i / 2;
-        const ScaleOffset line = Scales::read(own, shared, lane_index(), row, group, {gains[row] * F::LaneCodes::lift(row), gains[row]});
+        const ScaleOffset line = Scales::read(own, shared, lane, row, group, {gains[row] * F::LaneCodes::lift(row), gains[row]});
         scales[row][group] = pack_f16(line.scale, line.scale);
         offsets[row][group] = pack_f16(line.offset, line.offset);
       }

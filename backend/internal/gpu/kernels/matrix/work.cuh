@@ -19,6 +19,7 @@ struct GemmParams {
   i32 grain;       // K tiles in the longest span: work is split only at multiples of it
   i32 span_bytes;  // of the largest span
   Tilings tilings;
+  i32 half_sums;  // whether gemm_mma.cuh uses half_sums.cuh
 
   // A lane's first sums of a tile, in a block's first or second split output tile.
   DEVICE float4* part(int block, bool second, int tile) const { return parts + ((2 * block + second) * 2 * pairs + tile) * (groups * WAVE) + lane_index(); }
@@ -55,5 +56,10 @@ struct OutTile {
 
   DEVICE float2 factors(const GemmParams& p, int i) const {
     return reinterpret_cast<const float2*>(side(p, i).weight.factors)[read_tile(p, i) * (TILE_ROWS / 2) + lane_index() / 4];
+  }
+
+  DEVICE float2 norms(const GemmParams& p, int i) const {
+    const Weight& weight = side(p, i).weight;
+    return reinterpret_cast<const float2*>(weight.factors)[(ceil_div(weight.rows, TILE_ROWS) + read_tile(p, i)) * (TILE_ROWS / 2) + lane_index() / 4];
   }
 };

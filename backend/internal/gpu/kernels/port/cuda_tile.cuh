@@ -49,7 +49,7 @@ LOAD_TILES(load_tiles, "")
 LOAD_TILES(load_tiles_transposed, ".trans")
 #undef LOAD_TILES
 
-#if GPU_ARCH >= 90
+#if GPU_ARCH >= 80
 DEVICE u64 evict_first() {
   u64 policy;
   asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));
@@ -61,7 +61,7 @@ DEVICE u64 evict_first() {
 // emits an illegal instruction (LDGSTS with desc[UR1]). The mask, which changes no address, stops it.
 template <Use U = Use::AGAIN>
 DEVICE void copy_async(void* shared, const void* global, bool valid = true) {
-#if GPU_ARCH >= 90
+#if GPU_ARCH >= 80
   if constexpr (U == Use::ONCE) {
     asm volatile("{ .reg .b32 to; and.b32 to, %0, -16; cp.async.cg.shared.global.L2::cache_hint [to], [%1], 16, %2, %3; }"
                  ::"r"(shared_address(shared)), "l"(global), "r"(valid ? 16 : 0), "l"(evict_first()) : "memory");
