@@ -70,6 +70,25 @@ func TestEachCardGetsItsCode(t *testing.T) {
 	}
 }
 
+func TestAnUntestedCardChecksItsKernels(t *testing.T) {
+	config, err := standin.NewCard(t, standin.Options{HalfSums: true}).Config(driver.Share{})
+	if err != nil {
+		t.Fatal(err)
+	}
+	device, err := openChecked(config)
+	if err != nil {
+		t.Fatal(err)
+	}
+	device.Close()
+
+	config.Image = func(module string) ([]byte, error) {
+		return standin.Image(strings.Replace(module, "matrix/gemm", "matrix/join", 1))
+	}
+	if _, err := openChecked(config); err == nil || !strings.Contains(err.Error(), "the kernel gemm fails its check") {
+		t.Errorf("without gemm: got %v", err)
+	}
+}
+
 // childVariable has a copy of the test binary open a card with those options, in
 // JSON. The dynamic linker reads its search path only when a process starts.
 const childVariable = "HEDDLE_TEST_OPEN_CARD"
