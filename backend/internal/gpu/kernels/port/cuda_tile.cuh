@@ -50,6 +50,7 @@ LOAD_TILES(load_tiles_transposed, ".trans")
 #undef LOAD_TILES
 
 #if GPU_ARCH >= 80
+// The cards from Ampere on have this policy, as Hopper does.
 DEVICE u64 evict_first() {
   u64 policy;
   asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));
