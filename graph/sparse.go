@@ -21,7 +21,7 @@ func (x Value) WriteIndex(keys Value, batch Batch) Value {
 
 // TopGroups chooses the k best groups for each of the queries x [tokens, heads, size], among
 // those of its sequence that end at its position or before. A group's score is the sum over
-// the heads of max(query · key, 0), and of equals the earlier wins.
+// the heads of max(query · key, 0), and of equals the earlier wins. A GPU may round both to 11 bits.
 //
 // It gives I32 [tokens, k]: the groups in rising order, and then -1 if there are fewer.
 func (x Value) TopGroups(index Value, batch Batch, k int) Value {

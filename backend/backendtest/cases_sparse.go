@@ -35,7 +35,8 @@ func (s *suite) sparse() {
 	}
 	s.add("TopGroups/rotated", func(b *builder) {
 		b.tolerance = exact
-		p, frequencies := b.paging(shortSchedule), b.frequencies(8)
+		// A GPU rounds the operands of longer batches, which would decide near ties.
+		p, frequencies := b.paging(schedule{{{0, 30}}, {{0, 1}}, {{1, 20}, {0, 3}}}), b.frequencies(8)
 		turned := func(heads int, positions *op.Value) *op.Value {
 			return b.do(op.RoPE{Scale: 1, Halves: true}, b.rmsNorm(b.floats(p.tokens, heads, 32)), positions, b.use(frequencies))
 		}

@@ -578,6 +578,8 @@ type softmaxParams struct {
 type indexParams struct {
 	Index      launch.Pointer
 	Queries    launch.Pointer
+	Halves     launch.Pointer
+	Powers     launch.Pointer
 	Reaches    launch.Pointer
 	Scores     launch.Pointer
 	Lists      launch.Pointer

@@ -15,7 +15,7 @@ const (
 	groupScoreBytes = 64 << 20
 
 	// In a batch of more than this, so many tokens share each key that is scored.
-	maxLoneScoredTokens, scoredTileTokens = 32, 16
+	maxLoneScoredTokens, scoredTileTokens = 32, 32
 
 	// The blocks that a multiprocessor holds of the kernels that score and attend.
 	scoringBlocks, attendingBlocks = 4, 2
@@ -56,12 +56,17 @@ func (l lowering) topGroups(o op.TopGroups) {
 		Index: l.in(1), Queries: l.in(0), Reaches: l.reaches(t), Scores: l.Scratch(round * rowBytes), Lists: l.out(0), Paging: t.paging(l),
 		Heads: int32(q.Shape[1]), Size: int32(q.Shape[2]), K: int32(o.K), TileTokens: int32(tile),
 	}
+	kernel, scored := "score_groups", pages*op.PageGroups > o.K
+	if rows := tokens * q.Shape[1]; scored && tile > 1 && target.Wavefront == 0 {
+		kernel, p.Halves, p.Powers = "score_tiles", l.Scratch(rows*op.MaxSparseSize*halfBytes), l.Scratch(rows*wordBytes)
+		l.Launch(byWaves(l, "sparse", "round_queries", launch.Blocks(rows, 8), p))
+	}
 	for first := 0; first < tokens; first += round {
 		count := min(round, tokens-first)
 		p.FirstToken, p.EndToken = int32(first), int32(first+count)
-		if tiles := launch.Blocks(count, tile); pages*op.PageGroups > o.K {
+		if tiles := launch.Blocks(count, tile); scored {
 			blocks := min(launch.Blocks(pages, sparseWaves), launch.Blocks(min(tiles, scoringBlocks)*2*target.Multiprocessors, tiles))
-			l.Launch(launch.Launch{Module: sparseModule, Kernel: "score_groups", Grid: launch.Grid{blocks, tiles}, Threads: sparseWaves * target.Wave, Params: p})
+			l.Launch(launch.Launch{Module: sparseModule, Kernel: kernel, Grid: launch.Grid{blocks, tiles}, Threads: sparseWaves * target.Wave, Params: p})
 		}
 		l.Launch(launch.Launch{Module: sparseModule, Kernel: "choose_groups", Grid: launch.Grid{count}, Threads: maxThreads, Params: p})
 	}

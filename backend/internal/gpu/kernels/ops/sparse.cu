@@ -33,12 +33,30 @@ KERNEL(find_reaches, ReachParams, BLOCK_THREADS) {
 struct IndexParams {
   const float* index;
   const float* queries;
+  uint4* halves;  // the queries as F16, each head divided by its power
+  float* powers;
   const Reach* reaches;
   u32* scores;  // [tokens from first_token on][the table's groups], as order_key gives them
   i32* lists;
   Paging paging;
   i32 heads, size, k;
   i32 first_token, end_token, tile_tokens;
+
+  DEVICE const float* key(i32 sequence, int group) const { return index + i64(paging.slot(paging.entry(sequence, group * GROUP), group * GROUP) / GROUP) * size; }
+  DEVICE u32& score(int token, int group) const { return scores[(token - first_token) * paging.table_width * PAGE_GROUPS + group]; }
+};
+
+// The tokens of a block that scores. Each lane knows one of them.
+struct ScoredTile {
+  int first, tokens;
+  int sequence, groups;  // none, if it has too few to choose among
+  int most_groups;
+
+  DEVICE explicit ScoredTile(const IndexParams& p) : first(p.first_token + blockIdx.y * p.tile_tokens) {
+    tokens = min(min(int(p.paging.tokens.get()), p.end_token) - first, p.tile_tokens);
+    const Reach own = lane_index() < tokens ? p.reaches[first + lane_index()] : Reach{0, 0};
+    sequence = own.sequence, groups = own.whole() > p.k ? own.whole() : 0, most_groups = wave_max(float(groups));
+  }
 };
 
 // A wave takes a page for a tile of tokens. Four lanes keep a key in registers, for as long as
@@ -46,36 +64,87 @@ struct IndexParams {
 KERNEL(score_groups, IndexParams, WAVES * WAVE, 4) {
   constexpr int STRIDE = 16, QUADS = MAX_GROUPED_SIZE / STRIDE;
   release_next();
-  const int lane = lane_index(), first = p.first_token + blockIdx.y * p.tile_tokens;
-  const int tokens = min(min(int(p.paging.tokens.get()), p.end_token) - first, p.tile_tokens);
-  const Reach own = lane < tokens ? p.reaches[first + lane] : Reach{0, 0};
-  const int own_groups = own.whole() > p.k ? own.whole() : 0, most = wave_max(float(own_groups));
+  const int lane = lane_index();
+  const ScoredTile tile(p);
   await_inputs();
-  for (int page = blockIdx.x * WAVES + wave_index(); page * PAGE_GROUPS < most; page += gridDim.x * WAVES) {
+  for (int page = blockIdx.x * WAVES + wave_index(); page * PAGE_GROUPS < tile.most_groups; page += gridDim.x * WAVES) {
     const int group = page * PAGE_GROUPS + lane / 4;
     float4 key[QUADS];
-    for (int i = 0, held = -1; i < tokens; i++) {
-      const int sequence = shuffle(own.sequence, i), groups = shuffle(own_groups, i);
+    for (int i = 0, held = -1; i < tile.tokens; i++) {
+      const int sequence = shuffle(tile.sequence, i), groups = shuffle(tile.groups, i);
       if (page * PAGE_GROUPS >= groups) continue;
       if (sequence != held) {
-        const float* from = p.index + i64(p.paging.slot(p.paging.entry(sequence, group * GROUP), group * GROUP) / GROUP) * p.size + lane % 4 * 4;
+        const float* from = p.key(sequence, group) + lane % 4 * 4;
 #pragma unroll
         for (int c = 0; c < QUADS; c++) key[c] = c * STRIDE < p.size ? *reinterpret_cast<const float4*>(from + c * STRIDE) : float4{};
         held = sequence;
       }
       float score = 0;
       for (int h = 0; h < p.heads; h++) {
-        const float* query = p.queries + ((first + i) * p.heads + h) * p.size + lane % 4 * 4;
+        const float* query = p.queries + ((tile.first + i) * p.heads + h) * p.size + lane % 4 * 4;
         float4 sums = {};
 #pragma unroll
         for (int c = 0; c < QUADS; c++)
           if (c * STRIDE < p.size) sums = sums + key[c] * *reinterpret_cast<const float4*>(query + c * STRIDE);
         score += strict_max(wave_sum<4>(sums.x + sums.y + (sums.z + sums.w)), 0);
       }
-      if (lane % 4 == 0 && group < groups) p.scores[(first + i - p.first_token) * p.paging.table_width * PAGE_GROUPS + group] = order_key(score);
+      if (lane % 4 == 0 && group < groups) p.score(tile.first + i, group) = order_key(score);
     }
   }
 }
+
+#ifndef AMD_WAVE
+
+// Four lanes take a head.
+KERNEL(round_queries, IndexParams, BLOCK_THREADS) {
+  release_next();
+  await_inputs();
+  const int rows = p.paging.tokens.get() * p.heads;
+  for (u32 eight : wave_range(ceil_div(rows, 8))) {
+    const int row = 8 * eight + lane_index() / 4;
+    const Halves head(p.queries + row * p.size, row < rows ? p.size : 0);
+    if (row >= rows) continue;
+    p.powers[row] = head.power;
+#pragma unroll
+    for (int i = 0; i < Halves::LOADS; i++) p.halves[(row * Halves::LOADS + i) * 4 + lane_index() % 4] = head.eights[i];
+  }
+}
+
+// Like score_groups on the tensor cores, for a prompt. A wave keeps 16 keys of one sequence as A, and B is a head of eight tokens.
+KERNEL(score_tiles, IndexParams, WAVES * WAVE, 3) {
+  release_next();
+  const int lane = lane_index(), g = lane / 4, t = lane % 4;
+  const ScoredTile tile(p);
+  await_inputs();
+  for (int first = 16 * (blockIdx.x * WAVES + wave_index()); first < tile.most_groups; first += 16 * gridDim.x * WAVES)
+    for (u32 left = wave_ballot(tile.groups > first); left;) {
+      const int sequence = shuffle(tile.sequence, __ffsll(left) - 1);
+      const u32 own = left & wave_ballot(tile.sequence == sequence);
+      const int groups = own >> lane & 1 ? tile.groups : 0, last = wave_max(float(groups)) - 1;
+      const Halves upper(p.key(sequence, min(first + g, last)), p.size), lower(p.key(sequence, min(first + g + 8, last)), p.size);
+      left &= ~own;
+#pragma unroll 1
+      for (int eight = 0; eight < WAVE; eight += 8) {
+        if ((own >> eight & 0xff) == 0) continue;
+        float scores[4] = {};
+        for (int h = 0; h < p.heads; h++) {
+          const auto row = [&](int i) { return (tile.first + min(eight + i, tile.tokens - 1)) * p.heads + h; };
+          const float powers[2] = {p.powers[row(2 * t)], p.powers[row(2 * t + 1)]};
+          float c[2][4] = {};
+#pragma unroll
+          for (int i = 0; i < Halves::LOADS; i++)
+            if (32 * i < p.size) multiply_eights(c, upper.eights[i], lower.eights[i], p.halves[(row(g) * Halves::LOADS + i) * 4 + t]);
+#pragma unroll
+          for (int i = 0; i < 4; i++) scores[i] += strict_max((c[0][i] + c[1][i]) * powers[i % 2] * (i < 2 ? upper.power : lower.power), 0);
+        }
+#pragma unroll
+        for (int i = 0; i < 4; i++)
+          if (const int token = eight + 2 * t + i % 2, group = first + g + i / 2 * 8; group < shuffle(groups, token)) p.score(tile.first + token, group) = order_key(scores[i]);
+      }
+    }
+}
+
+#endif
 
 // A block takes a token. Once the k'th best score is known, a thread lists a run of the groups.
 KERNEL(choose_groups, IndexParams, MAX_THREADS) {
@@ -90,7 +159,7 @@ KERNEL(choose_groups, IndexParams, MAX_THREADS) {
     for (int i = threadIdx.x; i < p.k; i += MAX_THREADS) list[i] = i < whole ? i : -1;
     return;
   }
-  const u32* scores = p.scores + blockIdx.x * p.paging.table_width * PAGE_GROUPS;
+  const u32* scores = &p.score(token, 0);
   const u32 least = find_threshold(order_key(0), ~0u, p.k, bins, [&](u32, auto add) {
 #pragma unroll 4
     for (int i = threadIdx.x; i < whole; i += MAX_THREADS) add(scores[i], 1);

@@ -119,48 +119,62 @@ struct Squad {
 
 #else
 
+// A head as F16, divided by a power of two. Four lanes have it, and lane t has columns 32i + 8t to 32i + 8t + 7.
+struct Halves {
+  static constexpr int LOADS = MAX_GROUPED_SIZE / 32;
+
+  uint4 eights[LOADS];
+  float power;
+
+  DEVICE Halves(const float* head, int size) {
+    float4 x[2 * LOADS];
+    float peak = 0;
+#pragma unroll
+    for (int i = 0; i < 2 * LOADS; i++) {
+      x[i] = load_four(head, i / 2 * 32 + lane_index() % 4 * 8 + i % 2 * 4, size & ~3);
+      peak = fmaxf(peak, magnitude(x[i]));
+    }
+    power = power_for(wave_max<4>(peak));
+#pragma unroll
+    for (int i = 0; i < LOADS; i++) {
+      const float4 low = x[2 * i] * invert_power(power), high = x[2 * i + 1] * invert_power(power);
+      eights[i] = make_uint4(pack_f16(low.x, low.y), pack_f16(low.z, low.w), pack_f16(high.x, high.y), pack_f16(high.z, high.w));
+    }
+  }
+};
+
+// Adds the products of 32 such columns, of rows g and g + 8 of A and of B. Two chains of sums take half as long.
+DEVICE void multiply_eights(float (&c)[2][4], uint4 upper, uint4 lower, uint4 b) {
+  mma_f16(c[0], {upper.x, lower.x, upper.y, lower.y}, {b.x, b.y});
+  mma_f16(c[1], {upper.z, lower.z, upper.w, lower.w}, {b.z, b.w});
+}
+
 // On the tensor cores, where the heads are the columns of B and C. Keys and values go from the cache
 // straight to A, so their columns are in whatever order 16-byte loads give them.
 //
 // Rows g and g + 8 of the scores are the keys at offset g % 4 of groups g / 4 and 2 + g / 4. As
 // weights, those two make a pair along K, so lane t reads the values at offset t of all four groups.
 struct Squad {
-  static constexpr int KEY_LOADS = MAX_GROUPED_SIZE / 32, VALUE_LOADS = MAX_GROUPED_SIZE / 64;
+  static constexpr int VALUE_LOADS = MAX_GROUPED_SIZE / 64;
 
   const int g = lane_index() / 4, t = lane_index() % 4;
-  uint4 queries[KEY_LOADS];            // of head g
+  const Halves query;                  // of head g
   float sums[VALUE_LOADS][4][4] = {};  // [i][j] has columns 64i + 8g + 2j and the next
   float scales[2], greatest[2] = {NO_SCORE, NO_SCORE}, totals[2] = {};  // of heads 2t and 2t + 1
 
-  DEVICE Squad(const float* rows, int heads, int size, float scale) {
-    float4 q[2 * KEY_LOADS];
-    float peak = 0;
+  DEVICE Squad(const float* rows, int heads, int size, float scale) : query(rows + g * size, g < heads ? size : 0) {
 #pragma unroll
-    for (int i = 0; i < 2 * KEY_LOADS; i++) {
-      q[i] = load_four(rows + g * size, i / 2 * 32 + 8 * t + i % 2 * 4, g < heads ? size & ~3 : 0);
-      peak = fmaxf(peak, magnitude(q[i]));
-    }
-    const float power = power_for(wave_max<4>(peak));
-#pragma unroll
-    for (int i = 0; i < KEY_LOADS; i++) {
-      const float4 low = q[2 * i] * invert_power(power), high = q[2 * i + 1] * invert_power(power);
-      queries[i] = make_uint4(pack_f16(low.x, low.y), pack_f16(low.z, low.w), pack_f16(high.x, high.y), pack_f16(high.z, high.w));
-    }
-#pragma unroll
-    for (int h = 0; h < 2; h++) scales[h] = shuffle(power, 4 * (2 * t + h)) * scale;
+    for (int h = 0; h < 2; h++) scales[h] = shuffle(query.power, 4 * (2 * t + h)) * scale;
   }
 
   DEVICE void add(const Cache& cache, const Step& step, int kv_head) {
     // Columns past a head's end repeat its last ones. They meet zeros, or are never stored.
     const auto load = [&](Cache::Side side, u32 slot, int column) { return cache.load_eight(side, slot, kv_head, min(column, cache.size - 8)); };
     const u32 key_slots[2] = {step.slot(g / 4, g % 4), step.slot(2 + g / 4, g % 4)};
-    float c[2][4] = {};  // two chains of sums take half as long
+    float c[2][4] = {};
 #pragma unroll
-    for (int i = 0; i < KEY_LOADS; i++) {
-      const uint4 upper = load(Cache::KEYS, key_slots[0], 32 * i + 8 * t), lower = load(Cache::KEYS, key_slots[1], 32 * i + 8 * t);
-      mma_f16(c[0], {upper.x, lower.x, upper.y, lower.y}, {queries[i].x, queries[i].y});
-      mma_f16(c[1], {upper.z, lower.z, upper.w, lower.w}, {queries[i].z, queries[i].w});
-    }
+    for (int i = 0; i < Halves::LOADS; i++)
+      multiply_eights(c, load(Cache::KEYS, key_slots[0], 32 * i + 8 * t), load(Cache::KEYS, key_slots[1], 32 * i + 8 * t), query.eights[i]);
     uint4 values[VALUE_LOADS][STEP_GROUPS];
 #pragma unroll
     for (int group = 0; group < STEP_GROUPS; group++) {
