@@ -24,7 +24,7 @@ func TestLatentAttention(t *testing.T) {
 	// Random queries attend to everything alike, which would hide a page that is left out.
 	file := c.edited(c.synthetic("glm-tiny:q4_k_m"), func(w gguf.Tensor) (tensor.Source, error) {
 		if size := w.Shape()[0]; strings.HasSuffix(w.Name, "attn_q_a_norm.weight") {
-			return tensor.New(slices.Repeat([]float32{5}, size), size)
+			return tensor.New(slices.Repeat([]float32{3}, size), size)
 		}
 		return w.Source, nil
 	})
@@ -40,12 +40,17 @@ func TestLatentAttention(t *testing.T) {
 		c.must(err)
 		return rows
 	}
-	want, gpu := last(c.edited(file, dequantized), c.cpu(), chunkTokens), c.gpu(cuda.Options{})
-	for _, batch := range batches {
+	wide, gpu := c.edited(file, dequantized), c.gpu(cuda.Options{})
+	want := last(wide, c.cpu(), chunkTokens)
+	compare := func(what string, file *gguf.File, batch int) {
 		off := llmtest.Distance(file, last(file, gpu, batch), want)
-		if c.note("batch %d %.4f", batch, off); off > llmtest.GPUTolerance {
-			t.Errorf("at batch %d the logits are off by %.4f deviations", batch, off)
+		if c.note("%s at batch %d %.4f", what, batch, off); off > llmtest.GPUTolerance {
+			t.Errorf("%s at batch %d: the logits are off by %.4f deviations", what, batch, off)
 		}
+	}
+	compare("F32", wide, 32)
+	for _, batch := range batches {
+		compare("Q4_K_M", file, batch)
 	}
 	clear(tokens[:length/10])
 	off := llmtest.Distance(file, last(file, gpu, chunkTokens), want)

@@ -40,6 +40,9 @@ func example(name string, period int, sizes model.Sizes) model.Example {
 // rotates is the key that says whether attention has RoPE.
 const rotates = "rope.scaling.finetuned"
 
+// The residual is kept divided by its scale, and must stay well within F32's range.
+const maxResidualScale = 1e4
+
 type granite struct {
 	mamba       mamba2.Layer
 	rotates     bool
@@ -55,6 +58,9 @@ func read(k *model.Keys) model.Definition {
 		rotates: model.Get(k, rotates, true), sharedWidth: k.Between("expert_shared_feed_forward_length", 0, 0, limit.Size),
 		embeddingScale: cmp.Or(k.Optional("embedding_scale"), 1), residualScale: cmp.Or(k.Optional("residual_scale"), 1),
 		scoreScale: k.Optional("attention.scale"), logitDivisor: cmp.Or(k.Optional("logit_scale"), 1),
+	}
+	if m.residualScale < 1/maxResidualScale || m.residualScale > maxResidualScale {
+		k.Fail("residual_scale", "must be from %v to %v, but is %v", 1/maxResidualScale, maxResidualScale, m.residualScale)
 	}
 	if slices.ContainsFunc(k.Attentions, scans) {
 		m.mamba = mamba2.Read(k)
@@ -89,35 +95,34 @@ func sharedTensors(l model.Schema, suffix string, width int) {
 	l.Linear("ffn_down"+suffix, "shared_mlp.output_linear", l.Width, width)
 }
 
+// Forward keeps the residual divided by the scale of what is added to it. Only norms read it,
+// so that changes nothing but their epsilon, and each sum then fuses with its product.
 func (m granite) Forward(b model.Builder) model.Outputs {
-	x := b.Embed(m.embeddingScale)
+	x, epsilon := b.Embed(m.embeddingScale/m.residualScale), b.Epsilon/(m.residualScale*m.residualScale)
+	norm := func(l model.Builder, name string, x graph.Value) graph.Value {
+		return x.RMSNorm(l.Weight(name+".weight"), epsilon)
+	}
 	for l := range b.Blocks() {
-		name, y := "attn_output", l.RMSNorm("attn_norm", x)
-		if scans(l.Attention) {
-			name, y = "ssm_out", m.mamba.Forward(l, y)
+		if h := norm(l, "attn_norm", x); scans(l.Attention) {
+			x = l.AddOutput(x, "ssm_out", m.mamba.Forward(l, h))
 		} else {
-			q, k, v := l.QKV(y)
+			q, k, v := l.QKV(h)
 			if m.rotates {
 				q, k = l.Rotate(q), l.Rotate(k)
 			}
-			y = l.Attend(q, k, v, graph.PagedOptions{Scale: m.scoreScale})
+			x = l.AddOutput(x, "attn_output", l.Attend(q, k, v, graph.PagedOptions{Scale: m.scoreScale}))
 		}
-		x = l.Keep(x).Add(l.Linear(name, l.Keep(y)).Scale(m.residualScale))
-		x = x.Add(m.feedForward(l, x).Scale(m.residualScale))
+		if l.Experts == 0 {
+			x = x.Add(l.GatedFeedForward("", norm(l, "ffn_norm", x), graph.Value.SiLU))
+			continue
+		}
+		sum := x.Add(l.Mixture(norm(l, "ffn_norm", x), graph.GateSiLU))
+		if m.sharedWidth > 0 { // with a norm of its own, so that each fuses with its products
+			sum = sum.Add(l.GatedFeedForward("_shexp", norm(l, "ffn_norm", x), graph.Value.SiLU))
+		}
+		x = sum
 	}
-	out := b.Predict(b.RMSNorm("output_norm", x))
+	out := b.Predict(norm(b, "output_norm", x))
 	out.Logits = out.Logits.Scale(1 / m.logitDivisor)
 	return out
-}
-
-// feedForward gives each network a norm of its own, which fuses with its products.
-func (m granite) feedForward(l model.Builder, x graph.Value) graph.Value {
-	if l.Experts == 0 {
-		return l.GatedFeedForward("", l.RMSNorm("ffn_norm", x), graph.Value.SiLU)
-	}
-	y := l.Mixture(l.RMSNorm("ffn_norm", x), graph.GateSiLU)
-	if m.sharedWidth > 0 {
-		y = y.Add(l.GatedFeedForward("_shexp", l.RMSNorm("ffn_norm", x), graph.Value.SiLU))
-	}
-	return y
 }

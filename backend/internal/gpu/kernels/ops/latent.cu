@@ -83,7 +83,7 @@ struct PlainAttender {
       if (lane_index() == 0) p.store_weight(piece, first_row + r, greatest[r], total);
 #pragma unroll
       for (int i = 0; i < PAIRS; i++)
-        if (const int c = 2 * (i * WAVE + lane_index()); c < p.latent) p.store(piece, first_row + r, c, sums[r][i].x * share, sums[r][i].y * share);
+        if (const int c = 2 * (i * WAVE + lane_index()); c < p.latent) p.store<1>(piece, first_row + r, c, share, [&](int) { return sums[r][i]; });
     }
   }
 };

@@ -34,10 +34,18 @@ struct LatentParams {
     if (piece.parts > 1) partials.weights[partials.index(row, piece.first_partial + piece.part)] = total == 0 ? NO_SCORE : greatest + log2f(total);
   }
 
-  // Stores two neighbours of a row's mean.
-  DEVICE void store(const Piece& piece, int row, int column, float first, float second) const {
-    if (piece.parts == 1) *reinterpret_cast<float2*>(out + (piece.token * heads + row) * latent + column) = make_float2(first, second);
-    else *reinterpret_cast<u32*>(partials.means + partials.index(row, piece.first_partial + piece.part) * latent + column) = pack_f16(Cache::saturate(first), Cache::saturate(second));
+  // Stores pairs of a row's sums, eight columns apart, times the share that makes them its mean.
+  template <int Count, class Pairs>
+  DEVICE void store(const Piece& piece, int row, int column, float share, Pairs pair) const {
+    if (piece.parts == 1) {
+      float2* to = reinterpret_cast<float2*>(out + ((piece.token * heads + row) * latent + column));
+#pragma unroll
+      for (int i = 0; i < Count; i++) to[4 * i] = make_float2(pair(i).x * share, pair(i).y * share);
+      return;
+    }
+    u32* to = reinterpret_cast<u32*>(partials.means + (partials.index(row, piece.first_partial + piece.part) * latent + column));
+#pragma unroll
+    for (int i = 0; i < Count; i++) to[4 * i] = pack_f16(Cache::saturate(pair(i).x * share), Cache::saturate(pair(i).y * share));
   }
 };
 

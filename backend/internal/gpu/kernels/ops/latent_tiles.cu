@@ -2,7 +2,7 @@
 //
 // A block's eight waves take a page at a time from a ring in shared memory, in three phases:
 //
-//   score    a wave has 16 rows and a part of the 576 columns, with those queries in registers
+//   score    a wave has 16 rows and a part of each strip of 64 columns, with those queries in registers
 //   soften   a few threads add up a row's parts, and turn them into weights
 //   mix      a wave has all the rows and 64 columns of the sums
 //
@@ -19,7 +19,7 @@ using Page = Panel<PAGE_TOKENS, SIZE>;
 
 template <int Rows, Use U>
 struct Attender {
-  static constexpr int TILES = Rows / 16, PARTS = WAVES / TILES, STEPS = SIZE / 16 / PARTS;
+  static constexpr int TILES = Rows / 16, PARTS = WAVES / TILES, STRIP_STEPS = PANEL_STRIP / 16 / PARTS, STEPS = SIZE / 16 / PARTS;
   static constexpr int TEAM = THREADS / Rows, OWN = PAGE_TOKENS / TEAM;  // threads of a row, and keys of each
 
   // It follows the ring.
@@ -37,8 +37,8 @@ struct Attender {
   Page* const ring = dynamic_shared<Page>();
   Shared& shared = *reinterpret_cast<Shared*>(ring + p.stages);
 
-  u32 queries[STEPS][4];
-  float units[2];  // of the scores of rows g and g + 8
+  u32 queries[STEPS][4] = {};
+  float units[2] = {};  // of the scores of rows g and g + 8
   float sums[TILES][8][4] = {};
   float greatest = NO_SCORE, total = 0;
 
@@ -63,24 +63,31 @@ struct Attender {
     __syncthreads();
   }
 
-  DEVICE void load_queries() {
+  using Pairs = float2[2][2 * STEPS];  // the lane's, of rows g and g + 8
+
+  DEVICE void load_queries(Pairs& pairs) const {
 #pragma unroll
     for (int h = 0; h < 2; h++) {
-      const int row = piece.token * p.heads + first_row + min(16 * tile + 8 * h + g, rows - 1);
-      float2 pairs[2 * STEPS];
-      float largest = 0;
+      const int row = piece.token * p.heads + first_row + min(16 * tile + 8 * h + g, rows - 1), own = 16 * STRIP_STEPS * part + 2 * t;
+      const float *of_latents = p.queries + (row * LATENT + own), *of_keys = p.key_queries + (row * KEY + own);
 #pragma unroll
       for (int i = 0; i < 2 * STEPS; i++) {
-        const int column = 8 * (2 * STEPS * part + i) + 2 * t;
-        const bool in_key = 8 * (2 * STEPS - i) <= KEY && part == PARTS - 1;
-        pairs[i] = *reinterpret_cast<const float2*>(in_key ? p.key_queries + (row * KEY + column - LATENT) : p.queries + (row * LATENT + column));
+        const int column = i / (2 * STRIP_STEPS) * PANEL_STRIP + i % (2 * STRIP_STEPS) * 8;
+        pairs[h][i] = *reinterpret_cast<const float2*>(column < LATENT ? of_latents + column : of_keys + (column - LATENT));
       }
+    }
+  }
+
+  DEVICE void round_queries(const Pairs& pairs) {
 #pragma unroll
-      for (const float2 pair : pairs) largest = fmaxf(largest, fmaxf(fabsf(pair.x), fabsf(pair.y)));
+    for (int h = 0; h < 2; h++) {
+      float largest = 0;
+#pragma unroll
+      for (const float2 pair : pairs[h]) largest = fmaxf(largest, fmaxf(fabsf(pair.x), fabsf(pair.y)));
       units[h] = query_unit(wave_max<4>(largest), p.scale);
       const float factor = __fdividef(p.scale, units[h]);
 #pragma unroll
-      for (int i = 0; i < 2 * STEPS; i++) queries[i / 2][i % 2 * 2 + h] = pack_f16(pairs[i].x * factor, pairs[i].y * factor);
+      for (int i = 0; i < 2 * STEPS; i++) queries[i / 2][i % 2 * 2 + h] = pack_f16(pairs[h][i].x * factor, pairs[h][i].y * factor);
     }
   }
 
@@ -91,7 +98,8 @@ struct Attender {
 #pragma unroll
       for (int n = 0; n < PAGE_TOKENS / 8; n += 2) {
         u32 b[4];
-        load_tiles(b, page.at(8 * n + lane_index() / 16 * 8 + lane_index() % 8, 16 * (STEPS * part + k) + lane_index() / 8 % 2 * 8));
+        const uint4* in_first_strip = page.at(lane_index() / 16 * 8 + lane_index() % 8, 16 * (STRIP_STEPS * part + k % STRIP_STEPS) + lane_index() / 8 % 2 * 8);
+        load_tiles(b, in_first_strip + (k / STRIP_STEPS * Page::STRIP_CHUNKS + 8 * n * PANEL_CHUNKS));
         mma_f16(scores[n], queries[k], {b[0], b[1]});
         mma_f16(scores[n + 1], queries[k], {b[2], b[3]});
       }
@@ -137,7 +145,8 @@ struct Attender {
     for (int k = 0; k < PAGE_TOKENS; k += 16) {
       u32 values[4][4];
 #pragma unroll
-      for (int n = 0; n < 4; n++) load_tiles_transposed(values[n], page.at(k + lane_index() % 16, PANEL_STRIP * wave_index() + 16 * n + lane_index() / 16 * 8));
+      for (int n = 0; n < 4; n++)
+        load_tiles_transposed(values[n], page.at(lane_index() % 16, 16 * n + lane_index() / 16 * 8) + (wave_index() * Page::STRIP_CHUNKS + k * PANEL_CHUNKS));
 #pragma unroll
       for (int m = 0; m < TILES; m++)
         if (16 * m < rows) {
@@ -155,14 +164,10 @@ struct Attender {
     if (soft_key == 0 && soft_row < rows) shared.factors[soft_row] = share_of(total), p.store_weight(piece, first_row + soft_row, greatest, total);
     __syncthreads();
 #pragma unroll
-    for (int m = 0; m < TILES; m++) {
-      if (16 * m < rows) scale_sums(m);
-#pragma unroll
-      for (int h = 0; h < 2; h++)
-        if (const int row = 16 * m + 8 * h + g; row < rows)
-#pragma unroll
-          for (int n = 0; n < 8; n++) p.store(piece, first_row + row, PANEL_STRIP * wave_index() + 8 * n + 2 * t, sums[m][n][2 * h], sums[m][n][2 * h + 1]);
-    }
+    for (int i = 0; i < 2 * TILES; i++)
+      if (const int row = 8 * i + g; row < rows)
+        p.template store<8>(piece, first_row + row, PANEL_STRIP * wave_index() + 2 * t, shared.factors[row],
+                   [&](int n) { return make_float2(sums[i / 2][n][i % 2 * 2], sums[i / 2][n][i % 2 * 2 + 1]); });
   }
 
   DEVICE void run() {
@@ -172,9 +177,11 @@ struct Attender {
     const i32 entries = entry(piece.begin + lane_index() * PAGE_TOKENS);
     if (const int first = piece.begin + threadIdx.x * PAGE_TOKENS; U == Use::ONCE && threadIdx.x < MOST_STAGES && first < piece.end)
       prefetch_l2(page(entries), min(piece.end - first, PAGE_TOKENS) * SIZE * sizeof(f16));
+    Pairs pairs = {};
     await_inputs();
+    if (16 * tile < rows) load_queries(pairs);  // first, or they would queue behind the pages
     for (int i = 0; i * PAGE_TOKENS < ahead; i++) fetch(i, piece.begin + i * PAGE_TOKENS, shuffle(entries, i));
-    load_queries();
+    if (16 * tile < rows) round_queries(pairs);
     i32 next = shuffle(entries, ahead / PAGE_TOKENS);
 
 #pragma unroll 1

@@ -25,11 +25,11 @@ struct SelectiveScanParams {
 
 template <int Team>
 struct Scanner {
-  static constexpr int QUADS = Team * ROWS / 4, BLOCK_COLUMNS = THREADS / Team * COLUMNS, TOKENS = 256 / Team;
+  static constexpr int QUADS = Team * ROWS / 4, BLOCK_COLUMNS = THREADS / Team * COLUMNS, TOKENS = 256 / Team, BATCH = 4;
 
   struct Shared {
     float4 bc[TOKENS][2][QUADS];
-    float x[TOKENS][BLOCK_COLUMNS], sums[TOKENS][BLOCK_COLUMNS];
+    float x[TOKENS][BLOCK_COLUMNS], z[TOKENS][BLOCK_COLUMNS], sums[TOKENS][BLOCK_COLUMNS];
     float2 gates[TOKENS];  // Δ and the decay
   };
 
@@ -67,18 +67,21 @@ struct Scanner {
       const int row = 4 * (i % QUADS);
       shared.bc[i / (2 * QUADS)][i / QUADS % 2][i % QUADS] = row < p.state_size ? *reinterpret_cast<const float4*>(bc + i / QUADS * p.groups * p.state_size + row) : float4{};
     }
-    for_elements(first, count, [&](int token, int column, bool present, int at) { shared.x[token][column] = present ? p.x[at] : 0; });
+    for_elements(first, count, [&](int token, int column, bool present, int at) {
+      shared.x[token][column] = present ? p.x[at] : 0, shared.z[token][column] = present ? p.gates[at] : 0;
+    });
     if (int(threadIdx.x) < count) {
       const float step = softplus(p.steps[(first + threadIdx.x) * p.heads + head]);
       shared.gates[threadIdx.x] = make_float2(step, expf(step * p.a[head]));
     }
   }
 
-  DEVICE void step(int token) {
+  // Gives the lane's share of each column's result.
+  DEVICE void step(int token, float* sums) {
     const float2 gates = shared.gates[token];
-    float inputs[COLUMNS], sums[COLUMNS] = {};
+    float inputs[COLUMNS];
 #pragma unroll
-    for (int c = 0; c < COLUMNS; c++) inputs[c] = shared.x[token][own + c] * gates.x;
+    for (int c = 0; c < COLUMNS; c++) inputs[c] = shared.x[token][own + c] * gates.x, sums[c] = 0;
 #pragma unroll
     for (int quad = 0; quad < ROWS / 4; quad++) {
       const float4 b = shared.bc[token][0][quad * Team + member], read = shared.bc[token][1][quad * Team + member];
@@ -89,9 +92,23 @@ struct Scanner {
         sums[c] = fmaf(s.x, read.x, fmaf(s.y, read.y, fmaf(s.z, read.z, fmaf(s.w, read.w, sums[c]))));
       }
     }
+  }
+
+  // The team adds up several tokens' results at once. In each round a lane keeps half of those that it has.
+  template <int Count>
+  DEVICE void steps(int first) {
+    constexpr int RESULTS = Count * COLUMNS;
+    float sums[RESULTS];
 #pragma unroll
-    for (int c = 0; c < COLUMNS; c++) sums[c] = wave_sum<Team>(sums[c]);
-    if (member < COLUMNS) shared.sums[token][own + member] = member ? sums[1] : sums[0];
+    for (int i = 0; i < Count; i++) step(first + i, sums + i * COLUMNS);
+#pragma unroll
+    for (int half = RESULTS / 2; half > 0; half /= 2)
+#pragma unroll
+      for (int i = 0; i < RESULTS / 2; i++)
+        if (i < half) sums[i] = (member & half ? sums[half + i] : sums[i]) + shuffle_xor(member & half ? sums[i] : sums[half + i], half);
+#pragma unroll
+    for (int apart = RESULTS; apart < Team; apart *= 2) sums[0] += shuffle_xor(sums[0], apart);
+    if (member < RESULTS) shared.sums[first + member / COLUMNS][own + member % COLUMNS] = sums[0];
   }
 
   DEVICE void run() {
@@ -103,12 +120,14 @@ struct Scanner {
       const int count = min(end - first, TOKENS);
       stage(first, count);
       __syncthreads();
-#pragma unroll 4
-      for (int token = 0; token < count; token++) step(token);
+#pragma unroll 1
+      for (int token = 0; token + BATCH <= count; token += BATCH) steps<BATCH>(token);
+#pragma unroll 1
+      for (int token = count - count % BATCH; token < count; token++) steps<1>(token);
       __syncthreads();
       // A thread has the same elements here as in the next stage, so that needs no barrier.
       for_elements(first, count, [&](int token, int column, bool present, int at) {
-        if (present) p.out[at] = (shared.sums[token][column] + skip * shared.x[token][column]) * activate(Func::SiLU, p.gates[at]);
+        if (present) p.out[at] = (shared.sums[token][column] + skip * shared.x[token][column]) * activate(Func::SiLU, shared.z[token][column]);
       });
     }
     for_state(stretch.to, [](float4& held, float4& kept) { kept = held; });
