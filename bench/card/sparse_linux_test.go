@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/heddle/heddle/backend"
@@ -14,42 +15,46 @@ import (
 	"github.com/heddle/heddle/tensor"
 )
 
-// TestQwen4 holds the benchmark's model against the CPU, at positions where a third of the text is hidden
-// by sparse attention. F32 weights of all its layers would take 140 GB, so that comparison has the first four.
+// TestQwen4 holds the benchmark's model to F32 arithmetic on the CPU, at positions where sparse attention
+// hides a third of the text. All its weights would take 140 GB in F32, so one check has all
+// experts of the first layers, and the other has the first experts of all layers.
 func TestQwen4(t *testing.T) {
 	if testing.Short() {
-		t.Skip("takes 21 GB of each device")
+		t.Skip("takes 40 GB of host memory")
 	}
 	t.Parallel()
-	t.Run("F32", func(t *testing.T) {
-		c := beginParallel(t)
-		file := c.qwen4(4, 2048)
-		wide := c.edited(file, func(t gguf.Tensor) (tensor.Source, error) { return derive.Widen(t.Source), nil })
-		c.compareLateLogits(file, wide, c.qwen4(4, 1024), batches, maxRoundingError)
-	})
-	t.Run("CPU", func(t *testing.T) {
-		c := beginParallel(t)
-		file := c.qwen4(40, 2048)
-		c.compareLateLogits(file, file, c.qwen4(40, 1024), []int{8, 512}, maxLogitError)
-	})
+	t.Run("AllExperts", func(t *testing.T) { beginParallel(t).compareQwen4(4, 256, 2048) })
+	t.Run("AllLayers", func(t *testing.T) { beginParallel(t).compareQwen4(40, 16, 128) })
 }
 
-// qwen4 returns the model's first layers, in which a token attends to so many others.
-func (c *check) qwen4(layers, budget int) *gguf.File {
+// qwen4 returns the model's first layers and experts. A token attends to budget others.
+func (c *check) qwen4(layers, experts, budget int) *gguf.File {
 	file := c.synthetic("qwen4-35b-a3b:q4_k_m")
 	file.Metadata.Set("qwen4exp.block_count", uint32(layers))
+	file.Metadata.Set("qwen4exp.expert_count", uint32(experts))
 	file.Metadata.Set("qwen4exp.attention.indexer.top_k", uint32(budget))
 	file.Tensors = slices.DeleteFunc(slices.Clone(file.Tensors), func(t gguf.Tensor) bool {
 		var block int
 		_, err := fmt.Sscanf(t.Name, "blk.%d.", &block)
 		return err == nil && block >= layers
 	})
-	return file
+	return c.edited(file, func(t gguf.Tensor) (tensor.Source, error) {
+		switch size := t.Shape()[0]; {
+		case strings.HasSuffix(t.Name, "_exps.weight"), strings.HasSuffix(t.Name, "ffn_gate_inp.weight"):
+			return derive.Sliced{Source: t.Source, End: experts}, nil
+		case strings.HasSuffix(t.Name, "attn_q_norm.weight"):
+			// Random queries attend to everything alike, which would hide a wrong choice of groups.
+			return tensor.New(slices.Repeat([]float32{5}, size), size)
+		}
+		return t.Source, nil
+	})
 }
 
-// compareLateLogits takes the error that four tokens in five stay under, since rounding can change a token's experts.
-func (c *check) compareLateLogits(file, reference, faulty *gguf.File, batches []int, bound float64) {
-	const length, compared = 3072, 40
+// compareQwen4 takes the median error of the last tokens, since rounding can change a token's experts or groups.
+func (c *check) compareQwen4(layers, experts, budget int) {
+	const compared = 40
+	file, length := c.qwen4(layers, experts, budget), budget*3/2
+	wide := c.edited(file, func(t gguf.Tensor) (tensor.Source, error) { return derive.Widen(t.Source), nil })
 	random, tokens := rand.New(rand.NewPCG(1, 2)), make([]llm.Token, length)
 	for i := range tokens {
 		tokens[i] = llm.Token(random.IntN(1 << 16))
@@ -62,23 +67,23 @@ func (c *check) compareLateLogits(file, reference, faulty *gguf.File, batches []
 		c.must(err)
 		return rows
 	}
-	want, gpu := logits(reference, c.cpu(), chunkTokens), c.gpu(cuda.Options{})
+	want, gpu := logits(wide, c.cpu(), chunkTokens), c.gpu(cuda.Options{})
 	distance := func(file *gguf.File, batch int) float64 {
 		var errors []float64
 		for i, row := range logits(file, gpu, batch) {
 			errors = append(errors, relativeError(row, want[i]))
 		}
 		slices.Sort(errors)
-		return errors[compared*4/5]
+		return errors[compared/2]
 	}
 	for _, batch := range batches {
 		off := distance(file, batch)
-		if c.note("batch %d %.4f", batch, off); !(off <= bound) {
+		if c.note("batch %d %.4f", batch, off); !(off <= maxRoundingError) {
 			c.Errorf("at batch %d the logits are off by %.4f", batch, off)
 		}
 	}
-	off := distance(faulty, chunkTokens)
-	if c.note("half the groups %.4f", off); off <= bound {
+	off := distance(c.qwen4(layers, experts, budget/2), chunkTokens)
+	if c.note("half the groups %.4f", off); off <= maxRoundingError {
 		c.Errorf("the check misses the loss of half the groups, at %.4f", off)
 	}
 }
