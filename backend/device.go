@@ -73,6 +73,9 @@ type Info struct {
 	// takes, for an input or an output, any device's buffer whose Bytes is not nil.
 	Host bool
 
+	// Streams is set if the device is a [Streamer], and its hardware suits that.
+	Streams bool
+
 	// Remote is set if the device is in another process, such as an MPI rank. It
 	// then shares no memory with this one, even if Host is set.
 	Remote bool

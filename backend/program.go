@@ -13,6 +13,7 @@ import "github.com/heddle/heddle/internal/op"
 //	States  []*Value // the first version of each
 //	Nodes   []*Node  // in order
 //
+//	Streamed  map[*Value]string // the weights that stay in host memory, with their layouts: see [Streamer]
 //	Precision Precision
 //
 //	Bound() []*Value // all that live in buffers

@@ -25,7 +25,23 @@ func (p *Program) NewRunner(share ...*Runner) (*Runner, error) {
 
 // newRunner takes its large buffers from w, unless that is nil.
 func (p *Program) newRunner(share []*Runner, w *workspace) (*Runner, error) {
-	r := &Runner{program: p, counts: make([]int, len(p.whole.Dims))}
+	if p.stream == nil {
+		return p.bind(share, w, 0)
+	}
+	var r *Runner
+	bandwidth, err := p.stream.bandwidth()
+	if err == nil && p.streamGains(p.maxCounts(), bandwidth) {
+		r, err = p.bind(share, w, bandwidth)
+	}
+	if _, full := errors.AsType[*backend.MemoryError](err); r == nil && (err == nil || full && !p.stream.always) {
+		return p.bind(share, w, 0)
+	}
+	return r, err
+}
+
+// bind returns a runner, which streams if it is given a bandwidth.
+func (p *Program) bind(share []*Runner, w *workspace, bandwidth float64) (*Runner, error) {
+	r := &Runner{program: p, counts: make([]int, len(p.whole.Dims)), bandwidth: bandwidth}
 	r.holdings = holdingsOf(r)
 	r.forget()
 	err := r.allocate(share, w)
@@ -107,14 +123,38 @@ func (p *Program) findState(b *place, share []*Runner) (*sharedBuffer, error) {
 }
 
 func (r *Runner) compile(w *workspace) error {
+	p := r.program
 	weights, err := r.holdWeights()
 	if err != nil {
 		return err
 	}
+	segments := p.segments
+	if r.bandwidth > 0 {
+		segments = p.allSegments()
+	}
+	scratch, err := r.allocateScratch(segments, w)
+	if err != nil {
+		return err
+	}
+	r.placed, err = r.newSchedule(p.segments, nil, weights, scratch)
+	if r.schedule = r.placed; err == nil && r.bandwidth > 0 {
+		r.streamed, err = r.newSchedule(p.stream.segments, p.stream.copies, weights, scratch)
+	}
+	return err
+}
+
+// newSchedule compiles one way to run, which ends with some copies. Even after an error, the schedule must be closed.
+func (r *Runner) newSchedule(segments []*segment, last []transfer, weights map[weightKey]*sharedBuffer, scratch map[backend.Device]backend.Buffer) (*schedule.Schedule, error) {
+	receive := func(stage *schedule.Stage, copies ...transfer) *schedule.Stage {
+		for _, c := range copies {
+			stage.Receive(c.value, r.buffers[c.from.index].Buffer, r.buffers[c.to.index].Buffer)
+		}
+		return stage
+	}
 	members, stages := map[*partition.Segment]backend.Member{}, map[*partition.Segment]*schedule.Stage{}
 	var all []*schedule.Stage
-	for _, s := range r.program.segments {
-		stage := &schedule.Stage{Device: s.Device, Phase: s.Phase, InTeam: s.Team != nil}
+	for _, s := range segments {
+		stage := receive(&schedule.Stage{Device: s.Device, Phase: s.Phase, InTeam: s.Team != nil}, s.copies...)
 		buffers := map[*op.Value]backend.Buffer{}
 		for _, v := range s.Program.Weights {
 			buffers[v] = weights[s.key(v)].Buffer
@@ -124,19 +164,25 @@ func (r *Runner) compile(w *workspace) error {
 				stage.Borrowed = append(stage.Borrowed, buffers[v])
 			}
 		}
-		for _, c := range s.copies {
-			stage.Receive(c.to.value, r.buffers[c.from.index].Buffer, r.buffers[c.to.index].Buffer)
-		}
 		members[s.Segment], stages[s.Segment] = backend.Member{Device: s.Device, Program: s.Program, Buffers: buffers}, stage
 		all = append(all, stage)
 	}
-	r.schedule = schedule.New(all)
+	for _, c := range last {
+		all = append(all, receive(&schedule.Stage{Device: c.to.device, Phase: all[len(all)-1].Phase + 1}, c))
+	}
+	result := schedule.New(all)
 
-	for _, s := range r.program.segments {
+	for _, s := range segments {
+		var err error
 		switch {
 		case s.Team == nil:
 			var e backend.Executable
-			if e, err = r.compileSegment(s, members[s.Segment].Buffers, w); err == nil {
+			if buffers := members[s.Segment].Buffers; scratch[s.Device] != nil {
+				e, err = s.Device.(backend.Borrower).CompileIn(s.Program, buffers, scratch[s.Device])
+			} else {
+				e, err = s.Device.Compile(s.Program, buffers)
+			}
+			if err == nil {
 				stages[s.Segment].Executable = e
 			}
 		case s.Team[0] == s.Segment:
@@ -151,27 +197,49 @@ func (r *Runner) compile(w *workspace) error {
 			}
 		}
 		if err != nil {
-			return err
+			return result, err
 		}
 	}
-	return nil
+	return result, nil
 }
 
-func (r *Runner) compileSegment(s *segment, buffers map[*op.Value]backend.Buffer, w *workspace) (backend.Executable, error) {
-	borrower, ok := s.Device.(backend.Borrower)
-	if !ok || w == nil {
-		return s.Device.Compile(s.Program, buffers)
-	}
-	var bytes int64 // a device's segments run in turn
-	for _, other := range r.program.segments {
-		if other.Device == s.Device {
-			bytes = max(bytes, other.plan.Scratch)
+// borrows reports whether a segment can share its scratch with the others of its device, which run in turn.
+func (s *segment) borrows() bool {
+	_, ok := s.Device.(backend.Borrower)
+	return ok && s.Team == nil
+}
+
+// sharedScratch returns the bytes that serve all the segments that borrow, on each device.
+func sharedScratch(segments []*segment) map[backend.Device]int64 {
+	bytes := map[backend.Device]int64{}
+	for _, s := range segments {
+		if s.borrows() {
+			bytes[s.Device] = max(bytes[s.Device], s.plan.Scratch)
 		}
 	}
-	scratch, err := w.lend(role{s.Device, backend.Local, scratchRole}, bytes)
-	if err != nil {
-		return nil, err
+	return bytes
+}
+
+// allocateScratch returns the scratch that each device's segments share. A lone segment has its own.
+func (r *Runner) allocateScratch(segments []*segment, w *workspace) (map[backend.Device]backend.Buffer, error) {
+	scratch, sizes, seen := map[backend.Device]backend.Buffer{}, sharedScratch(segments), map[backend.Device]int{}
+	for _, s := range segments {
+		if !s.borrows() || scratch[s.Device] != nil {
+			continue
+		}
+		var err error
+		shared := &sharedBuffer{holders: 1}
+		if seen[s.Device]++; w != nil {
+			shared, err = w.lend(role{s.Device, backend.Local, scratchRole}, sizes[s.Device])
+		} else if seen[s.Device] > 1 {
+			shared.Buffer, err = s.Device.Alloc(sizes[s.Device], backend.Local)
+		} else {
+			continue
+		}
+		if err != nil {
+			return nil, err
+		}
+		r.buffers, scratch[s.Device] = append(r.buffers, shared), shared.Buffer
 	}
-	r.buffers = append(r.buffers, scratch)
-	return borrower.CompileIn(s.Program, buffers, scratch.Buffer)
+	return scratch, nil
 }

@@ -25,6 +25,13 @@ type Options struct {
 	// own device does not support. Without one, such an operation is an error.
 	Fallback []backend.Device
 
+	// Streaming says when a GPU takes over the work of a CPU. The zero value does whatever is faster.
+	Streaming Streaming
+
+	// States, if set, takes the caches, matrices and recurrent states that would be a CPU's, with
+	// the operations that use them. Those can then be a GPU's in a run that streams.
+	States backend.Device
+
 	// Memory, if it is Coherent or Managed, is the kind that holds the inputs and
 	// outputs, so that [View] can reach them. By default each device chooses.
 	Memory backend.MemoryKind
@@ -54,6 +61,7 @@ type Program struct {
 	caches   map[*op.Value]*op.Value // the original of each device's part of a cache
 	borrowed map[*op.Value]Value
 	segments []*segment
+	stream   *stream              // or nil
 	places   map[*op.Value]*place // where the host reaches an input, an output or a state
 	buffers  []*place             // all that a runner has
 
@@ -65,8 +73,9 @@ type Program struct {
 type segment struct {
 	*partition.Segment
 	plan   backend.Plan
-	places map[*op.Value]*place // of what it binds, weights aside
-	copies []transfer           // before it starts
+	places map[*op.Value]*place    // of what it binds, weights aside
+	copies []transfer              // before it starts
+	hosted map[*op.Value]weightKey // its streamed weights
 }
 
 // Compile checks the graph, keeps what the outputs and the writes to states
@@ -76,7 +85,7 @@ func (g *Graph) Compile(ctx context.Context, device backend.Device, options *Opt
 	if err != nil {
 		return nil, err
 	}
-	if p.weights, err = loadWeights(ctx, p.segments); err != nil {
+	if p.weights, err = loadWeights(ctx, p.allSegments()); err != nil {
 		return nil, err
 	}
 	p.holdings = holdingsOf(p)
@@ -94,11 +103,14 @@ func (g *Graph) lower(device backend.Device, options *Options, outputs []Value) 
 	if err != nil {
 		return nil, err
 	}
+	if o.Streaming > StreamAlways {
+		return nil, fmt.Errorf("there is no Streaming %d", o.Streaming)
+	}
 	whole.BatchDependent = o.BatchDependent
 	if whole.Precision, err = choosePrecision(whole, o.Precision); err != nil {
 		return nil, err
 	}
-	groups, err := g.groups(whole, device, o.Split)
+	groups, err := g.groups(whole, device, o)
 	if err != nil {
 		return nil, err
 	}
@@ -124,6 +136,9 @@ func (g *Graph) lower(device backend.Device, options *Options, outputs []Value) 
 			return nil, err
 		}
 		p.segments = append(p.segments, &segment{Segment: s, plan: plan, places: map[*op.Value]*place{}})
+	}
+	if err := p.planStream(o.Streaming); err != nil {
+		return nil, err
 	}
 	return p, p.planBuffers(device, o.Memory)
 }

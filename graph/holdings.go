@@ -13,10 +13,10 @@ import (
 // holdings are what a runner or a program must give back. They do not refer to their
 // owner, so they can be freed when the garbage collector finds that it was dropped.
 type holdings struct {
-	schedule *schedule.Schedule
-	buffers  []*sharedBuffer // a runner's own, in the order of the program's places, and then others'
-	cleanup  runtime.Cleanup
-	once     sync.Once
+	placed, streamed *schedule.Schedule // the ways to run; either may be nil
+	buffers          []*sharedBuffer    // a runner's own, in the order of the program's places, and then others'
+	cleanup          runtime.Cleanup
+	once             sync.Once
 }
 
 // unfreed tells, for all holdings that are not yet freed, whether the owner is gone.
@@ -35,8 +35,11 @@ func holdingsOf[Owner any](owner *Owner) *holdings {
 // it was lent, so that stays.
 func (h *holdings) free(dropped bool) (err error) {
 	h.once.Do(func() {
-		if h.cleanup.Stop(); h.schedule != nil {
-			err = h.schedule.Close()
+		h.cleanup.Stop()
+		for _, s := range []*schedule.Schedule{h.placed, h.streamed} {
+			if s != nil {
+				err = errors.Join(err, s.Close())
+			}
 		}
 		for _, b := range h.buffers {
 			if !dropped || !b.lent.Load() {

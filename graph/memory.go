@@ -29,14 +29,19 @@ func (g *Graph) Plan(device backend.Device, options *Options, outputs ...Value) 
 		return &memory[slices.IndexFunc(memory, func(m Memory) bool { return m.Device == d })]
 	}
 	counted := map[weightKey]bool{}
-	for _, s := range p.segments {
-		of(s.Device).Scratch += s.plan.Scratch
+	for _, s := range p.allSegments() {
+		if m := of(s.Device); !s.borrows() {
+			m.Scratch += s.plan.Scratch
+		}
 		for _, v := range s.Program.Weights {
 			if !counted[s.key(v)] {
 				counted[s.key(v)] = true
 				of(s.Device).Weights += s.plan.Storage[v].Bytes
 			}
 		}
+	}
+	for device, bytes := range sharedScratch(p.allSegments()) {
+		of(device).Scratch += bytes
 	}
 	for _, b := range p.buffers {
 		if b.value.State != nil {

@@ -5,9 +5,9 @@ import (
 	"errors"
 	"fmt"
 	"runtime"
-	"slices"
 
 	"github.com/heddle/heddle/backend"
+	"github.com/heddle/heddle/graph/internal/schedule"
 	"github.com/heddle/heddle/internal/op"
 )
 
@@ -19,9 +19,11 @@ import (
 type Runner struct {
 	program *Program // nil once closed
 	*holdings
-	inputs   []input
-	counts   []int // of the latest run
-	finished bool  // the outputs hold results
+	schedule  *schedule.Schedule // of the latest run
+	bandwidth float64            // of the bus, if it streams
+	inputs    []input
+	counts    []int // of the latest run
+	finished  bool  // the outputs hold results
 }
 
 type input struct {
@@ -90,7 +92,7 @@ func (r *Runner) idle() error {
 	return nil
 }
 
-// prepare takes the run's counts from the inputs.
+// prepare takes the run's counts from the inputs, and chooses the way to run.
 func (r *Runner) prepare(ctx context.Context) error {
 	if err := r.idle(); err != nil {
 		return err
@@ -109,6 +111,9 @@ func (r *Runner) prepare(ctx context.Context) error {
 			return fmt.Errorf("input %d, %v, has %d rows, but another input with its Dim has %d", i, in.value, in.rows, r.counts[dim.Index])
 		}
 	}
+	if r.schedule = r.placed; r.streamed != nil && r.program.streamGains(r.counts, r.bandwidth) {
+		r.schedule = r.streamed
+	}
 	return ctx.Err()
 }
 
@@ -117,8 +122,7 @@ func (r *Runner) prepare(ctx context.Context) error {
 func (r *Runner) forget() {
 	r.inputs, r.finished = r.inputs[:0], false
 	for _, v := range r.program.whole.Inputs {
-		read := slices.ContainsFunc(r.program.segments, func(s *segment) bool { return s.Origin[v] != nil })
-		if r.inputs = append(r.inputs, input{value: v}); (read || v.Dim != nil) && r.program.borrowed[v].v == nil {
+		if r.inputs = append(r.inputs, input{value: v}); (r.program.reads(v) || v.Dim != nil) && r.program.borrowed[v].v == nil {
 			r.inputs[len(r.inputs)-1].rows = unset
 		}
 	}

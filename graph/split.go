@@ -82,7 +82,8 @@ func (s Split) Groups(main backend.Device) (groups []Group, err error) {
 }
 
 // groups decides which devices compute each node.
-func (g *Graph) groups(p *op.Program, main backend.Device, split Split) (map[*op.Node]*shard.Group, error) {
+func (g *Graph) groups(p *op.Program, main backend.Device, o *Options) (map[*op.Node]*shard.Group, error) {
+	split := o.Split
 	stages, err := split.Groups(main)
 	if err != nil {
 		return nil, err
@@ -114,6 +115,13 @@ func (g *Graph) groups(p *op.Program, main backend.Device, split Split) (map[*op
 		return group
 	}
 
+	hosts := map[backend.Device]bool{}
+	isHost := func(d backend.Device) bool {
+		if _, asked := hosts[d]; !asked {
+			hosts[d] = d.Info().Host
+		}
+		return hosts[d]
+	}
 	groups, ends, stage := map[*op.Node]*shard.Group{}, pipeline.Cut(p, stageShares), 0
 	for i, n := range p.Nodes {
 		for i >= ends[stage] {
@@ -122,6 +130,9 @@ func (g *Graph) groups(p *op.Program, main backend.Device, split Split) (map[*op
 		members := g.placed[n]
 		if len(members) == 0 {
 			members = stages[stage].Devices
+		}
+		if o.States != nil && slices.ContainsFunc(n.In, op.IsOpaque) && len(members) == 1 && isHost(members[0]) {
+			members = []backend.Device{o.States}
 		}
 		groups[n] = groupOf(members)
 	}

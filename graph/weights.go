@@ -22,6 +22,9 @@ type weightKey struct {
 }
 
 func (s *segment) key(weight *op.Value) weightKey {
+	if key, streamed := s.hosted[weight]; streamed {
+		return key
+	}
 	return weightKey{s.Device, weight.Source, s.plan.Storage[weight].Layout}
 }
 

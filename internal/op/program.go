@@ -21,6 +21,9 @@ type Program struct {
 	States  []*Value // the first version of each
 	Nodes   []*Node  // in an order that respects values and the versions of states
 
+	// Streamed has the weights that stay in a host device's buffer, with the layout that they have there.
+	Streamed map[*Value]string
+
 	Precision Precision
 
 	// BatchDependent lets the rounding of a row's result depend on the number of rows.

@@ -61,6 +61,7 @@ func (d *Device) newExecutable(p *op.Program, buffers map[*op.Value]backend.Buff
 		next:      make([]int, 0, len(p.Dims)),
 		bucket:    make(bucket, len(p.Dims)),
 		done:      make(chan error, 1),
+		ring:      ring{hosted: buffers},
 	}
 	for v, want := range l.storage() {
 		if e.buffers[v], err = d.own(buffers[v], want.Bytes); err != nil {
@@ -135,8 +136,10 @@ func (e *executable) reserve() (err error) {
 	}
 	e.counts = view.As[int32](e.words.host[:l.countBytes()])
 	e.raised = view.As[uint32](e.words.host[l.countBytes():e.words.size])
-	e.ended, err = d.context.NewEvent(!d.thread.polls())
-	return err
+	if e.ended, err = d.context.NewEvent(!d.thread.polls()); err != nil || len(l.pieces) == 0 {
+		return err
+	}
+	return e.reserveRing()
 }
 
 // schedule returns a bucket's steps, with their kernels loaded. With race set, it

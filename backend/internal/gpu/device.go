@@ -51,6 +51,9 @@ type Config struct {
 	// TeamPatience, if set, replaces the time for which a team waits for a member.
 	TeamPatience time.Duration
 
+	// SlotBytes, if set, replaces the size of the pieces in which weights stream.
+	SlotBytes int
+
 	// Telemetry, if set, reads the card's sensors.
 	Telemetry func() (backend.Telemetry, error)
 
@@ -84,6 +87,8 @@ type Device struct {
 	executables map[*executable]bool
 	budget      budget
 	pinned      pinnedPool
+	pins        map[backend.Buffer]*pin
+	bandwidth   float64 // 0 until it is measured
 }
 
 // Open starts a device's thread and binds the card to it.
@@ -105,6 +110,7 @@ func Open(config Config) (*Device, error) {
 		modules:     map[string]*module{},
 		buffers:     map[*buffer]bool{},
 		executables: map[*executable]bool{},
+		pins:        map[backend.Buffer]*pin{},
 	}
 	for range stagingBuffers {
 		d.staging <- nil
@@ -149,6 +155,7 @@ func (d *Device) Info() backend.Info {
 		Kinds:       []backend.MemoryKind{backend.Coherent},
 		Coherence:   d.config.Coherence,
 		PageFaults:  d.config.Card.PageFaults,
+		Streams:     d.streams(),
 	}
 	if d.config.Managed {
 		info.Kinds = append(info.Kinds, backend.Managed)

@@ -39,6 +39,7 @@ type executable struct {
 	constants     map[string]*buffer // by content
 	graphs        []driver.Graph
 	watch         stopwatch // while a run is profiled
+	ring          ring
 	ended         driver.Event
 	closed        bool
 }
@@ -188,6 +189,7 @@ func (e *executable) release() {
 		b.release()
 	}
 	e.watch.release()
+	e.releaseRing()
 	releaseBuffers(e.words, e.zeros)
 	if !e.borrows {
 		releaseBuffers(e.memory)

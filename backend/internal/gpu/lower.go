@@ -5,9 +5,12 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/heddle/heddle/backend/internal/gpu/driver"
 	"github.com/heddle/heddle/backend/internal/gpu/launch"
+	"github.com/heddle/heddle/backend/internal/gpu/matrix"
 	"github.com/heddle/heddle/backend/internal/plan"
 	"github.com/heddle/heddle/internal/op"
+	"github.com/heddle/heddle/tensor"
 )
 
 // A schedule is a program as one bucket runs it.
@@ -25,6 +28,8 @@ type addresses interface {
 	constant(data []byte) (launch.Pointer, error)
 	tensorMap(launch.Tiled) ([]byte, error)
 	seat() seat
+	fill(slot int, w *op.Value, p matrix.Piece) func(*driver.Stream) error
+	empty(slot int) func(*driver.Stream) error
 }
 
 // measuring gives addresses that lead nowhere, to learn what a program needs.
@@ -53,12 +58,14 @@ func (m *measuring) constant(data []byte) (launch.Pointer, error) {
 
 // lower returns the launches of the program's ops in a bucket.
 func (l *layout) lower(target launch.Target, bucket bucket, at addresses) (*schedule, error) {
-	b := &builder{recorder: recorder{target: target}, layout: l, arena: l.arena(bucket), bucket: bucket, at: at, tables: map[any]launch.Pointer{}}
+	b := &builder{recorder: recorder{target: target}, layout: l, arena: l.arena(bucket), bucket: bucket, at: at, tables: map[any]launch.Pointer{}, brought: map[tensor.Source]launch.Pointer{}}
 	if b.arena.Size > l.counts {
 		return nil, errors.New("the bucket needs more memory than was reserved")
 	}
+	b.openRing()
 	for _, n := range b.arena.Steps {
 		b.op, b.node, b.scratch, b.counters = op.Name(n.Op), n, 0, 0
+		b.bring(n)
 		b.fail(lowerNode(b, n))
 		if b.err != nil {
 			return nil, fmt.Errorf("%v: %w", n, b.err)
@@ -108,11 +115,16 @@ type builder struct {
 	room              room
 	tables            map[any]launch.Pointer
 	faults            []error
+
+	brought map[tensor.Source]launch.Pointer // the current op's streamed weights
+	filled  int                              // slots of the ring, so far
 }
 
 func (b *builder) Tensor(v *op.Value) launch.Tensor {
 	t := launch.Tensor{Type: v.Type, Shape: slices.Clone(v.Shape), Leading: launch.Fixed(1)}
-	if !b.arena.unstored[v] {
+	if b.layout.pieces[v] != nil {
+		t.Data = b.brought[v.Source]
+	} else if !b.arena.unstored[v] {
 		t.Data = b.address(b.arena.Of(v))
 	}
 	if v.Dim != nil {

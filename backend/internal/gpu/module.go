@@ -58,7 +58,7 @@ type step struct {
 	node  *op.Node // nil for the runtime's own steps
 	early bool     // it may start before the previous step has ended
 
-	// library, if set, has one of the vendor's do the step in place of a kernel.
+	// library, if set, has the driver or one of the vendor's libraries do the step in place of a kernel.
 	library func(*driver.Stream) error
 }
 

@@ -1,6 +1,8 @@
 package gpu
 
 import (
+	"cmp"
+
 	"github.com/heddle/heddle/backend"
 	"github.com/heddle/heddle/backend/internal/gpu/dense"
 	"github.com/heddle/heddle/backend/internal/gpu/launch"
@@ -32,8 +34,8 @@ const (
 // A layout is a program after fusion, with a place for all that it needs.
 //
 // An executable's memory on the device is one block: the arena of intermediate
-// values, then the mirrors of the counts and inputs, then the room that ops ask
-// for. Its block of pinned memory holds the counts, and then the faults.
+// values, then the mirrors of the counts and inputs, the ring for streamed weights, and the
+// room that ops ask for. Its block of pinned memory holds the counts, and then the faults.
 type layout struct {
 	program *op.Program
 	target  launch.Target
@@ -43,6 +45,9 @@ type layout struct {
 	counts  int64               // the offset of their mirror
 	mirrors map[*op.Value]int64 // offsets, for the inputs that may be coherent
 	room    room
+
+	pieces          map[*op.Value][]matrix.Piece // of the streamed weights
+	ring, slotBytes int64                        // its offset, and the size of its slots
 
 	scratch, tables, counters, size int64 // offsets, and the end
 	constants                       int64 // bytes, which are allocated apart
@@ -59,7 +64,7 @@ func (r room) union(s room) room {
 }
 
 func (d *Device) layOut(p *op.Program) (*layout, error) {
-	l := &layout{program: p, target: d.target, fused: fused(p), arenas: map[string]arena{}, mirrors: map[*op.Value]int64{}}
+	l := &layout{program: p, target: d.target, fused: fused(p), arenas: map[string]arena{}, mirrors: map[*op.Value]int64{}, pieces: map[*op.Value][]matrix.Piece{}}
 	l.plain = plan.New(p, l.fused, plan.Options{Align: alignment})
 	for _, rung := range ladder(p.Dims) {
 		l.arenas[string(rung)] = l.arena(rung)
@@ -70,6 +75,9 @@ func (d *Device) layOut(p *op.Program) (*layout, error) {
 		if v.Bytes() <= maxCoherentInput || v.Dim != nil && (v.Bytes() <= maxVaryingInput || v.Type == tensor.I32 && v.Bytes() <= maxVaryingIndices) {
 			l.mirrors[v] = l.append(v.Bytes())
 		}
+	}
+	if err := l.layOutRing(cmp.Or(d.config.SlotBytes, fullSlot)); err != nil {
+		return nil, err
 	}
 	needs := &measuring{constants: map[string]bool{}}
 	for _, rung := range ladder(p.Dims) {
@@ -160,6 +168,9 @@ func (l *layout) storage() map[*op.Value]backend.Storage {
 	}
 	for v, packing := range dense.Packings(p, l.fused, l.target) {
 		storage[v] = backend.Storage{Bytes: packing.Bytes, Layout: backend.Layout(packing.Name)}
+	}
+	for v := range p.Streamed {
+		delete(storage, v)
 	}
 	return storage
 }

@@ -6,8 +6,8 @@ const (
 	cacheLine = 64
 	hugePage  = 2 << 20
 
-	// heapLimit is the size from which a region is worth a mapping of its own.
-	heapLimit = 64 << 10
+	// HeapLimit is the size from which a region is worth pages of its own.
+	HeapLimit = 64 << 10
 )
 
 // A Region is zeroed memory that starts on a cache line. A large one lies
@@ -20,7 +20,7 @@ type Region struct {
 
 // NewRegion allocates size bytes.
 func NewRegion(size int) (Region, error) {
-	if size < heapLimit {
+	if size < HeapLimit {
 		return Region{Bytes: aligned(make([]byte, size+cacheLine), cacheLine, size)}, nil
 	}
 	mapping, err := Map(size + hugePage)

@@ -25,7 +25,7 @@ type slab struct {
 
 // NewRegion allocates size bytes.
 func (s *SlabAllocator) NewRegion(size int) (Region, error) {
-	if !hugePages || size < heapLimit || size > slabLimit {
+	if !hugePages || size < HeapLimit || size > slabLimit {
 		return NewRegion(size)
 	}
 	if s.open == nil || len(s.open.Bytes)-s.open.used < size {

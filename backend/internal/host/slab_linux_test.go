@@ -23,7 +23,7 @@ func TestSlabAllocatorKeepsRegionsApart(t *testing.T) {
 		}
 	}
 
-	const size = heapLimit + 1
+	const size = HeapLimit + 1
 	first, middle, last := take(size), take(size), take(size)
 	shared, freed := first.slab, middle.Bytes
 	free(&middle, &middle)

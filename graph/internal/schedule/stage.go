@@ -12,7 +12,7 @@ import (
 
 // A Stage is a segment of a program that is ready to run.
 type Stage struct {
-	Executable backend.Executable
+	Executable backend.Executable // nil if the stage only receives
 	Device     backend.Device
 	Phase      int
 	InTeam     bool
@@ -81,6 +81,9 @@ func (t *transfer) throughHost(size int) (err error) {
 }
 
 func (s *Stage) run(ctx context.Context, counts []int, profile bool) (err error) {
+	if s.Executable == nil {
+		return nil
+	}
 	if s.InTeam {
 		ctx = context.Background() // a member that left early would strand the others
 	}

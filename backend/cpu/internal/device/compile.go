@@ -48,7 +48,7 @@ func (d *Device) planProgram(p *op.Program) (programPlan, error) {
 	for _, v := range p.Bound() {
 		switch {
 		case op.IsMatrix(v):
-			pack(v, linear.Panels)
+			pack(v, linear.Panels(v, d.level))
 		case v.State != nil && v.Type == tensor.F16:
 			storage[v] = backend.Storage{Bytes: ops.CacheBytes(v, d.level)}
 		default:

@@ -1,20 +1,28 @@
 package linear
 
 import (
-	"cmp"
-
 	"github.com/heddle/heddle/backend"
 	"github.com/heddle/heddle/backend/cpu/internal/isa"
 	"github.com/heddle/heddle/backend/cpu/internal/matrix"
 	"github.com/heddle/heddle/backend/cpu/internal/step"
 	"github.com/heddle/heddle/backend/cpu/internal/vec"
+	"github.com/heddle/heddle/backend/internal/panels"
 	"github.com/heddle/heddle/internal/op"
 	"github.com/heddle/heddle/tensor"
 )
 
-// The layouts of a matrix.
+// Panels returns the layout of [Kernels], which loses nothing.
+func Panels(w *op.Value, level isa.Level) backend.Layout {
+	return nameOf(Kernels(w.Type, w.Shape.RowLength(), level))
+}
+
+func nameOf(k matrix.Kernels) backend.Layout {
+	g := k.Geometry()
+	return panels.Geometry{Rows: g.PanelRows, Bytes: g.PanelBytes}.Layout()
+}
+
+// The other layouts of a matrix.
 const (
-	Panels  backend.Layout = "panels"      // those of [Kernels], which lose nothing
 	rounded backend.Layout = "BF16 panels" // of a float weight whose products are on the tiles
 	asFiled backend.Layout = ""            // of a float table, whose row in a panel would take a cache line for each element
 )
@@ -42,22 +50,25 @@ func Layouts(b *step.Builder, p *op.Program) func(weight *op.Value) backend.Layo
 		case float && b.Rounds(w.Type) && !lookedUp[w.Source] && w.Shape.RowLength() >= vec.TileDepth:
 			return rounded
 		}
-		return Panels
+		return Panels(w, b.ISA)
 	}
 }
 
 // KernelsIn is [Kernels] for a layout. It returns nil for any that is not this package's.
 func KernelsIn(layout backend.Layout, t tensor.Type, length int, level isa.Level) matrix.Kernels {
-	switch layout {
-	case Panels:
-		return Kernels(t, length, level)
-	case rounded:
+	if layout == rounded {
 		return vec.NewRoundedMatrix(t, length, level)
+	}
+	if k := Kernels(t, length, level); k != nil && layout == nameOf(k) {
+		return k
 	}
 	return nil
 }
 
 // productKernels are those that multiply by a weight, in the layout that it has.
 func productKernels(b *step.Builder, w *op.Value) matrix.Kernels {
-	return KernelsIn(cmp.Or(b.Storage[w].Layout, Panels), w.Type, w.Shape.RowLength(), b.ISA)
+	if b.Storage[w].Layout == rounded {
+		return vec.NewRoundedMatrix(w.Type, w.Shape.RowLength(), b.ISA)
+	}
+	return Kernels(w.Type, w.Shape.RowLength(), b.ISA)
 }

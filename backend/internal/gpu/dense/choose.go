@@ -40,6 +40,9 @@ func (r *rewriter) suitsLinear(w *op.Value, rows int, p precision) bool {
 		// Any other type is copied as F16 in each run. The copy must stay in L2, and serve a row for so many weights.
 		mostCopied, copiedEach = 16 << 20, 16 << 10
 	)
+	if _, streamed := r.program.Streamed[w]; streamed {
+		return false // it comes without its norms
+	}
 	size := w.Shape.Elements()
 	switch w.Type {
 	case tensor.F16:

@@ -141,3 +141,11 @@ func (c *Context) AllocPinned(size int64) (Pinned, error) {
 
 // FreePinned waits for the card and undoes AllocPinned.
 func (c *Context) FreePinned(p Pinned) { _ = c.call(&c.driver.FreeHost, uintptr(p.Pointer())) }
+
+// Pin makes memory that the process has into a source for copies. Kernels cannot address it.
+func (c *Context) Pin(p Pinned) error {
+	return c.call(&c.driver.Register, uintptr(p.Pointer()), uintptr(len(p)), 0)
+}
+
+// Unpin undoes Pin.
+func (c *Context) Unpin(p Pinned) { _ = c.call(&c.driver.Unregister, uintptr(p.Pointer())) }

@@ -33,6 +33,8 @@ type Driver struct {
 	Free       function `cuda:"cuMemFree_v2" hip:"hipFree"`
 	AllocHost  function `cuda:"cuMemHostAlloc" hip:"hipHostMalloc"`
 	FreeHost   function `cuda:"cuMemFreeHost" hip:"hipHostFree"`
+	Register   function `cuda:"cuMemHostRegister_v2"`
+	Unregister function `cuda:"cuMemHostUnregister"`
 	Upload     function `cuda:"cuMemcpyHtoDAsync_v2" hip:"hipMemcpyHtoDAsync"`
 	Download   function `cuda:"cuMemcpyDtoHAsync_v2" hip:"hipMemcpyDtoHAsync"`
 	Fill       function `cuda:"cuMemsetD8Async" hip:"hipMemsetD8Async"`
@@ -46,6 +48,7 @@ type Driver struct {
 	StreamCreate  function `cuda:"cuStreamCreate" hip:"hipStreamCreateWithFlags"`
 	StreamDestroy function `cuda:"cuStreamDestroy_v2" hip:"hipStreamDestroy"`
 	StreamWait    function `cuda:"cuStreamSynchronize" hip:"hipStreamSynchronize"`
+	StreamAwait   function `cuda:"cuStreamWaitEvent"`
 	EventCreate   function `cuda:"cuEventCreate" hip:"hipEventCreateWithFlags"`
 	EventDestroy  function `cuda:"cuEventDestroy_v2" hip:"hipEventDestroy"`
 	EventRecord   function `cuda:"cuEventRecord" hip:"hipEventRecord"`

@@ -110,6 +110,9 @@ func (c *Context) DestroyEvent(e Event) { _ = c.call(&c.driver.EventDestroy, uin
 // Record moves an event to the end of the stream.
 func (s *Stream) Record(e Event) error { return s.enqueue(&s.driver.EventRecord, uintptr(e)) }
 
+// Await holds the stream's later work back until an event is reached. An event of a capture draws the stream into it.
+func (s *Stream) Await(e Event) error { return s.call(&s.driver.StreamAwait, s.handle, uintptr(e), 0) }
+
 // Reached reports whether the work before an event has ended, waiting for that if asked to.
 func (c *Context) Reached(e Event, wait bool) (bool, error) {
 	f := &c.driver.EventQuery

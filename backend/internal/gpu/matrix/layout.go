@@ -54,7 +54,7 @@ func Packing(t tensor.Type, shape tensor.Shape) launch.Packing {
 	repack := func(b launch.Builder, staged, packed launch.Pointer, firstRow, rows int) {
 		b.Launch(launch.Launch{
 			Module: kernels.ModuleFor(packModule, t), Kernel: "pack", Grid: launch.Grid{launch.Blocks(rows, tileRows)}, Threads: packThreads,
-			Params: packParams{staged, l.at(packed), int32(firstRow / tileRows), int32(l.columns), int32(l.kTiles), int32(t.BlockSize()), int32(t.BlockBytes())},
+			Params: packParams{staged, l.at(packed), int32(firstRow / tileRows), int32(l.columns), int32(l.kTiles), int32(t.BlockSize()), int32(t.BlockBytes()), panels{}},
 		})
 		b.Launch(launch.Launch{
 			Module: kernels.ModuleFor(packModule, t), Kernel: "measure", Grid: launch.Grid{launch.Blocks(rows, tileRows)}, Threads: packThreads,

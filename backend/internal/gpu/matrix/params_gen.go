@@ -231,6 +231,16 @@ type packParams struct {
 	KTiles       int32
 	BlockColumns int32
 	BlockBytes   int32
+	Panels       panels
+}
+
+// transposeParams is TransposeParams in matrix/pack.cu.
+type transposeParams struct {
+	Data     launch.Pointer
+	Out      launch.Pointer
+	Panels   panels
+	FirstRow int32
+	Columns  int32
 }
 
 // unpackParams is UnpackParams in matrix/pack.cu.
@@ -239,6 +249,14 @@ type unpackParams struct {
 	Halves    launch.Pointer
 	FirstTile int32
 	KTiles    int32
+}
+
+// panels is Panels in matrix/panel.cuh.
+type panels struct {
+	Rows       int32
+	Bytes      int32
+	MatrixRows int32
+	First      int32
 }
 
 // prepareParams is PrepareParams in matrix/prepare.cu.

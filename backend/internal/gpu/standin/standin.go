@@ -48,6 +48,7 @@ type Options struct {
 	HalfSums               bool
 	Managed, Oversubscribe bool
 	TeamPatience           time.Duration
+	SlotBytes              int
 	Logger                 *slog.Logger
 }
 
@@ -64,6 +65,9 @@ type Counts struct {
 	Handles                int64 // contexts, streams, events, modules and graphs
 
 	Launches, EarlyLaunches, Replays, Products, Collectives, Calls int64
+
+	// The bytes of the process's own memory that are pinned, and those that were copied from there.
+	Registered, Streamed int64
 
 	// The latest advice on managed pages: 1 for yes, and 1 for the card or -1 for the host.
 	ReadMostly, PreferredSide int64
@@ -89,7 +93,7 @@ func NewCard(t testing.TB, o Options) *Card {
 	}
 	c := &Card{int(l.addCard(cmp.Or(o.Memory, 8<<30), int32(arch), int32(cmp.Or(o.Multiprocessors, 4)))), o, l}
 	t.Cleanup(func() {
-		if n := c.Counts(); !t.Failed() && (n.DeviceBytes != 0 || n.HostBytes != 0 || n.Handles != 0) {
+		if n := c.Counts(); !t.Failed() && (n.DeviceBytes != 0 || n.HostBytes != 0 || n.Handles != 0 || n.Registered != 0) {
 			t.Errorf("leaked: %+v", n)
 		}
 	})
@@ -141,7 +145,7 @@ func (c *Card) Config(share driver.Share) (gpu.Config, error) {
 		Name: fmt.Sprintf("standin:%d", c.index), Driver: cuda, Card: card,
 		Arch: 80, Image: Image, Overlap: c.options.Overlap, HalfSums: c.options.HalfSums, ForceBLAS: c.options.ForceBLAS, MinBLASOperations: 1 << 16,
 		Share: share, Coherence: backend.InHost, Managed: c.options.Managed, Oversubscribe: c.options.Oversubscribe,
-		TeamPatience: cmp.Or(c.options.TeamPatience, time.Hour), Logger: c.options.Logger,
+		TeamPatience: cmp.Or(c.options.TeamPatience, time.Hour), SlotBytes: c.options.SlotBytes, Logger: c.options.Logger,
 	}
 	if c.options.BLAS || c.options.ForceBLAS {
 		config.BLAS = []string{c.library.path}

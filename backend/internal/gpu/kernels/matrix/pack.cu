@@ -1,15 +1,17 @@
-// Turns a file's rows into the packed layout, and packed rows into F32.
+// Turns the rows of a file, or of the CPU's panels, into the packed layout, and packed rows into F32.
 #include "matrix/file.cuh"
+#include "matrix/panel.cuh"
 #include "matrix/product.cuh"
 #include "matrix/unpack.cuh"
 
 constexpr int THREADS = 256;
 
 struct PackParams {
-  const u8* file;  // whole rows, from the first of first_tile on
+  const u8* file;  // whole rows, from the first of first_tile on, or the panels that have them
   Weight weight;
   i32 first_tile, columns, k_tiles;  // K tiles in a tile
   i32 block_columns, block_bytes;    // in the file
+  Panels panels;                     // or zeros, for a file
 };
 
 // What a file says of a lane's share of a K tile. The codes wait in shared memory, where a loop can
@@ -21,19 +23,24 @@ struct Staging {
   DEVICE u16& code(int row, int column) const { return codes[row * LANE_COLUMNS + column][threadIdx.x]; }
 
   DEVICE void read(const PackParams& p, int k_tile) {
-    const int first = k_tile * K_TILE_COLUMNS + lane_index() % 4 * LANE_COLUMNS, group = u32(first) % p.block_columns / LANE_COLUMNS;
+    const int first = k_tile * K_TILE_COLUMNS + lane_index() % 4 * LANE_COLUMNS;
 #pragma unroll 1
     for (int r = 0; r < 2; r++) {
       const int row = blockIdx.x * TILE_ROWS + lane_index() / 4 * 2 + r;
       const int count = p.first_tile * TILE_ROWS + row < p.weight.rows ? min(p.columns - first, LANE_COLUMNS) : 0;
-      const i64 block = i64(row) * (u32(p.columns) / p.block_columns) + u32(first) / p.block_columns;
       fields[0] = fields[1], fields[1] = {};
-      if (count > 0)
+      if (count > 0 && p.panels.rows > 0) {
+        const PanelRow from = PanelRow::find(p.file, p.panels, p.first_tile * TILE_ROWS + row);
+        fields[1] = read_panel(p.weight.type, from, first, count, [&](int c, u32 found) { code(r, c) = found; });
+      } else if (count > 0) {
+        const i64 block = i64(row) * (u32(p.columns) / p.block_columns) + u32(first) / p.block_columns;
+        const int group = u32(first) % p.block_columns / LANE_COLUMNS;
         read_group(p.weight.type, {p.file + block * p.block_bytes}, group, [&](Fields found, auto code_of) {
           fields[1] = found;
 #pragma unroll 2
           for (int c = 0; c < count; c++) code(r, c) = code_of(group * LANE_COLUMNS | c & LANE_COLUMNS - 1);
         });
+      }
 #pragma unroll 1
       for (int c = max(count, 0); c < LANE_COLUMNS; c++) code(r, c) = 0;
     }
@@ -95,6 +102,21 @@ KERNEL(pack, PackParams, THREADS) {
     const float peak = __uint_as_float(row_peaks[threadIdx.x]);
     p.weight.factors[i64(p.first_tile + blockIdx.x) * TILE_ROWS + threadIdx.x] = peak == 0 ? 1 : power_for(peak);
   }
+}
+
+struct TransposeParams {
+  const u8* data;
+  float* out;
+  Panels panels;
+  i32 first_row, columns;
+};
+
+// A block copies one row of an F32 weight from its panel.
+KERNEL(transpose, TransposeParams, THREADS) {
+  await_inputs();
+  const int row = p.first_row + blockIdx.x;
+  const PanelRow from = PanelRow::find(p.data, p.panels, row);
+  for (int c = threadIdx.x; c < p.columns; c += THREADS) p.out[i64(row) * p.columns + c] = from.get<float>(c);
 }
 
 struct UnpackParams {

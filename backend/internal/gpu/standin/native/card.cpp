@@ -25,6 +25,13 @@ bool Card::holds(const void* address, size_t bytes, Kind kind) {
   return found.kind == kind && start + bytes <= found.data + found.size;
 }
 
+bool Card::has_registered(const void* address, size_t bytes) {
+  std::lock_guard lock(mutex);
+  auto start = static_cast<const char*>(address);
+  auto next = registered.upper_bound(start);
+  return next != registered.begin() && (--next, start + bytes <= next->first + next->second);
+}
+
 std::string Card::uuid() const {
   char text[41];
   snprintf(text, sizeof text, "%s-%02x%02x0000-0000-0000-0000-000000000000", instance ? "MIG" : "GPU", number & 0xff, instance & 0xff);

@@ -33,6 +33,7 @@ enum Result {
 // What a card counts; Counts in standin.go has the same order.
 struct Counts {
   std::atomic<int64_t> device_bytes, host_bytes, handles, launches, overlapped_launches, replays, products, collectives, calls;
+  std::atomic<int64_t> registered_bytes, streamed_bytes;  // of the process's own memory, and copied from there
   std::atomic<int64_t> read_mostly, preferred_side;  // the latest advice on managed pages
 };
 
@@ -76,12 +77,14 @@ struct Card {
 
   std::mutex mutex;  // guards what follows
   std::map<const char*, std::unique_ptr<Allocation>> allocations;
+  std::map<const char*, size_t> registered;
   std::vector<PlantedFault> faults;
   std::vector<Peer> peers;
   std::string detail;  // of the last failure
 
   Result fail(Result result, std::string why);
   bool holds(const void* address, size_t bytes, Kind kind);
+  bool has_registered(const void* address, size_t bytes);
   std::string uuid() const;
 };
 
@@ -118,6 +121,7 @@ struct Stream : Handle {
   void drain();
 
   Graph* capture = nullptr;
+  std::vector<Stream*> joined;  // to the capture that began here
 
  private:
   void serve();

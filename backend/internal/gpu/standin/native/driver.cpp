@@ -26,6 +26,7 @@ int shared_limit(const Card* card) { return card->arch >= 90 ? MAX_SHARED_BYTES 
 struct Event : Handle {
   using Handle::Handle;
   std::shared_future<void> reached;
+  Stream* captured_in = nullptr;
 };
 
 struct Function {
@@ -70,9 +71,10 @@ Result release(const char* address, bool pinned) {
 
 Result copy(void* to, const void* from, size_t bytes, Stream* stream, bool to_host) {
   Card* card = stream->card;
-  if (!card->holds(to, bytes, to_host ? PINNED : LOCAL) || !card->holds(from, bytes, to_host ? LOCAL : PINNED))
+  const bool streamed = !to_host && card->has_registered(from, bytes);
+  if (!card->holds(to, bytes, to_host ? PINNED : LOCAL) || !(streamed || card->holds(from, bytes, to_host ? LOCAL : PINNED)))
     return card->fail(INVALID_VALUE, "a copy reaches outside its allocations");
-  stream->submit([=] { memcpy(to, from, bytes); });
+  stream->submit([=] { memcpy(to, from, bytes), card->counts.streamed_bytes += streamed * bytes; });
   return SUCCESS;
 }
 
@@ -206,6 +208,22 @@ Result cuMemHostAlloc(void** address, size_t bytes, unsigned) { ENTER(current_ca
 Result cuMemFree_v2(const char* address) { return release(address, false); }
 Result cuMemFreeHost(const char* address) { return release(address, true); }
 
+Result cuMemHostRegister_v2(const char* address, size_t bytes, unsigned) {
+  Card* card = current_card;
+  ENTER(card);
+  if (card->has_registered(address, 1)) return card->fail(INVALID_VALUE, "the memory is registered already");
+  std::lock_guard lock(card->mutex);
+  return card->counts.registered_bytes += card->registered[address] = bytes, SUCCESS;
+}
+
+Result cuMemHostUnregister(const char* address) {
+  Card* card = current_card;
+  if (!card) return INVALID_CONTEXT;
+  std::lock_guard lock(card->mutex);
+  auto found = card->registered.extract(address);
+  return found ? (card->counts.registered_bytes -= found.mapped(), card->sticky.load()) : INVALID_VALUE;
+}
+
 Result cuMemcpyHtoDAsync_v2(void* to, const void* from, size_t bytes, Stream* stream) {
   ENTER(stream->card);
   return copy(to, from, bytes, stream, false);
@@ -237,10 +255,19 @@ Result cuEventDestroy_v2(Event* event) { return destroy(event); }
 
 Result cuEventRecord(Event* event, Stream* stream) {
   ENTER(stream->card);
-  if (stream->capture) return CAPTURE_UNSUPPORTED;
+  if ((event->captured_in = stream->capture ? stream : nullptr)) return SUCCESS;
   auto promise = std::make_shared<std::promise<void>>();
   event->reached = promise->get_future();
   stream->submit([promise] { promise->set_value(); });
+  return SUCCESS;
+}
+
+// Only captures need this. Their work is replayed in the order of the calls, which honours every event.
+Result cuStreamWaitEvent(Stream* stream, Event* event, unsigned) {
+  ENTER(stream->card);
+  Stream* other = event->captured_in;
+  if (!other || !other->capture) return stream->card->fail(CAPTURE_UNSUPPORTED, "the event is not part of a capture");
+  if (!stream->capture) stream->capture = other->capture, other->joined.push_back(stream);
   return SUCCESS;
 }
 
@@ -333,6 +360,7 @@ Result cuStreamBeginCapture_v2(Stream* stream, int) {
 // The capture ends even when this fails.
 Result cuStreamEndCapture(Stream* stream, Graph** graph) {
   std::unique_ptr<Graph> captured(std::exchange(stream->capture, nullptr));
+  for (Stream* other : std::exchange(stream->joined, {})) other->capture = nullptr;
   ENTER(stream->card);
   return *graph = captured.release(), *graph ? SUCCESS : CAPTURE_UNSUPPORTED;
 }
