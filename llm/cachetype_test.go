@@ -76,7 +76,7 @@ func TestAQuantizedCacheRecallsAsOften(t *testing.T) {
 		text := m.Tokenize(facts+"\n"+string(book[:8*context]), nil)[:context-question]
 		for _, name := range names {
 			prompt := slices.Concat(text, m.Tokenize("\n\n"+fact(name), nil))
-			if reply := must(llm.Collect(m.GenerateTokens(t.Context(), prompt, &llm.GenerateOptions{MaxTokens: 7})))(t); strings.HasPrefix(reply.Text, codes[name]) {
+			if reply := must(llm.Collect(m.GenerateTokens(t.Context(), prompt, &llm.GenerateOptions{MaxTokens: 7})))(t); strings.HasPrefix(reply.Content, codes[name]) {
 				recalled[cacheType]++
 			}
 		}

@@ -4,7 +4,7 @@ package llm
 //
 // The zero value is a pipeline, in which each device has a stretch of the layers.
 // The stretches are equal as far as memory allows, except that a CPU among GPUs
-// gets only the layers that they cannot hold.
+// gets only what they cannot hold: a mixture's experts first, and then whole layers.
 type Split struct {
 	// Tensor makes the devices divide every layer instead, which speeds up a single
 	// stream but needs a fast link between them.
@@ -25,8 +25,12 @@ type Split struct {
 	// be among the devices, and has no entry in Shares.
 	CPUExperts bool
 
+	// NoStreaming makes the CPU compute its part of every batch, and keep its layers' KV cache. By default
+	// an NVIDIA card keeps that cache, and takes over a large batch, for which the weights are pinned.
+	NoStreaming bool
+
 	// UseCPU lets the model use the CPU although it is not among the devices: for
-	// GPULayers, for CPUExperts, and for the layers that a pipeline's GPUs cannot hold.
+	// GPULayers, for CPUExperts, and for what a pipeline's GPUs cannot hold.
 	// With it the same options serve a machine without a GPU, where GPULayers only logs a warning.
 	UseCPU bool
 }

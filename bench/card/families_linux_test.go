@@ -26,6 +26,7 @@ func TestFamilies(t *testing.T) {
 				{"batched", "q4_k_m", 5, llm.Options{Devices: whole, Batch: 300}},
 				{"pipeline", "q8_0", 2, llm.Options{Devices: halves}},
 				{"by tensor", "q8_0", 2, llm.Options{Devices: halves, Split: llm.Split{Tensor: true}}},
+				{"layers on the CPU", "f32", 2, llm.Options{Devices: append(whole, c.cpu()), Split: llm.Split{GPULayers: 1}}},
 				{"experts on the CPU", "f32", 2, llm.Options{Devices: append(whole, c.cpu()), Split: llm.Split{CPUExperts: true}}},
 			} {
 				off, err := llmtest.Workload{Texts: run.texts, Length: 210}.Compare(t.Context(), name, run.mix, run.options)

@@ -37,7 +37,8 @@ func (p *placement) define(flags *flag.FlagSet) {
 		}
 		return nil
 	})
-	flags.BoolVar(&p.split.CPUExperts, "cpu-moe", false, "keep the experts of a mixture in host memory, and compute them on the CPU")
+	flags.BoolVar(&p.split.CPUExperts, "cpu-moe", false, "keep the experts of a mixture in host memory")
+	flags.BoolVar(&p.split.NoStreaming, "no-streaming", false, "compute the CPU's part of a prompt there, instead of streaming its weights to the GPU")
 	flags.Func("split-mode", "give each device some layers (`layer`, the default) or a part of every layer (tensor)", func(s string) error {
 		if p.split.Tensor = s == "tensor"; !p.split.Tensor && s != "layer" {
 			return errors.New("must be layer or tensor")

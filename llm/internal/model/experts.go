@@ -2,6 +2,7 @@ package model
 
 import (
 	"cmp"
+	"strings"
 
 	"github.com/heddle/heddle/graph"
 	"github.com/heddle/heddle/llm/internal/model/hf"
@@ -31,6 +32,19 @@ func (s Schema) RoutedExperts(from string) {
 	for _, role := range []string{"gate", "up", "down"} {
 		s.Optional(expertsName(role, "scale"), "", s.Experts).Random(1, 0.2)
 	}
+}
+
+// ExpertBytes returns the most that one layer's routed experts take in the file.
+func (m *Model) ExpertBytes() (most int64) {
+	layers := map[string]int64{}
+	for name, w := range m.weights {
+		if layer, _, ok := strings.Cut(name, ".ffn_"); ok && strings.Contains(name, "_exps.") {
+			size, _ := w.Type().Size(w.Shape()) // the file was checked
+			layers[layer] += size
+			most = max(most, layers[layer])
+		}
+	}
+	return most
 }
 
 func expertsName(role, suffix string) string { return "ffn_" + role + "_exps." + suffix }

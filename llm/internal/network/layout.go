@@ -18,7 +18,11 @@ type Stage struct {
 	Shares  []float64 // of each tensor
 	Layers  int
 
-	Experts []backend.Device // hold the layers' routed experts, if Devices do not
+	Experts    []backend.Device // hold the layers' routed experts, if Devices do not,
+	OwnExperts int              // but for those of so many of the last layers
+
+	// Streams is set for a GPU that takes over the CPU's work in a large batch. The first has the CPU's states.
+	Streams bool
 }
 
 // devicesOf returns the devices that hold a part of the model.
@@ -27,7 +31,7 @@ func (l Layout) devicesOf(site model.Site) []backend.Device {
 		if site.Layer -= s.Layers; site.Layer >= 0 {
 			continue
 		}
-		if site.Experts && s.Experts != nil {
+		if site.Experts && s.Experts != nil && -site.Layer > s.OwnExperts {
 			return s.Experts
 		}
 		return s.Devices
@@ -41,7 +45,19 @@ func (l Layout) arguments() (main backend.Device, options *graph.Options) {
 	for _, s := range l {
 		all.Devices, all.Shares = slices.Concat(all.Devices, s.Devices), slices.Concat(all.Shares, s.Shares)
 	}
-	return all.Devices[0], &graph.Options{Split: graph.Split{Peers: all.Devices[1:], Shares: all.Shares}}
+	options = &graph.Options{Split: graph.Split{Peers: all.Devices[1:], Shares: all.Shares}, States: l.streamer()}
+	if options.States == nil {
+		options.Streaming = graph.StreamNever
+	}
+	return all.Devices[0], options
+}
+
+// streamer returns the first GPU that streams, or nil.
+func (l Layout) streamer() backend.Device {
+	if i := slices.IndexFunc(l, func(s Stage) bool { return s.Streams }); i >= 0 {
+		return l[i].Devices[0]
+	}
+	return nil
 }
 
 // output returns the device that gathers the logits: the first with a share of the last stage.

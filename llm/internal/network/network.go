@@ -50,9 +50,10 @@ const hiddenRows = 64
 func New(m *model.Model, c engine.Config, l Layout) (*Network, error) {
 	memory := &model.Memory{Sizes: c.Memory(), AudioSlots: c.Parallel, States: map[string]*graph.State{}}
 	// A pipeline cuts a batch into the smallest runs that keep a device busy. An
-	// encoder's texts cannot be cut, nor can an image whose tokens see each other.
+	// encoder's texts cannot be cut, nor can an image whose tokens see each other. Each
+	// run that streams would bring the weights again.
 	tokens := c.Batch
-	if len(l) > 1 && !m.Encoder && m.Whole() == 0 {
+	if len(l) > 1 && !m.Encoder && m.Whole() == 0 && l.streamer() == nil {
 		tokens = min(tokens, c.Chunk)
 	}
 	general, err := build(m, c, l, memory, tokens, false)
@@ -77,9 +78,8 @@ func New(m *model.Model, c engine.Config, l Layout) (*Network, error) {
 // Plan returns what Load will take of each device.
 func (n *Network) Plan() (map[backend.Device]graph.Memory, error) {
 	total := map[backend.Device]graph.Memory{}
-	main, options := n.layout.arguments()
 	for _, p := range n.programs {
-		plan, err := p.graph.Plan(main, options, p.outputs()...)
+		plan, err := p.graph.Plan(p.device, p.options, p.outputs()...)
 		if err != nil {
 			return nil, err
 		}

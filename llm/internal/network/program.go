@@ -6,6 +6,7 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/heddle/heddle/backend"
 	"github.com/heddle/heddle/graph"
 	"github.com/heddle/heddle/llm/internal/engine"
 	"github.com/heddle/heddle/llm/internal/model"
@@ -15,8 +16,10 @@ import (
 
 // A program is one graph of a model, with the inputs that the model asked for.
 type program struct {
-	graph  *graph.Graph
-	inputs map[step.Input]graph.Value
+	graph   *graph.Graph
+	device  backend.Device
+	options *graph.Options
+	inputs  map[step.Input]graph.Value
 	model.Outputs
 	settings, sampled graph.Value // of a decoder
 
@@ -36,6 +39,9 @@ var none graph.Value
 func build(m *model.Model, c engine.Config, l Layout, memory *model.Memory, tokens int, decodeOnly bool) (p *program, err error) {
 	g := graph.New()
 	p = &program{graph: g, inputs: map[step.Input]graph.Value{}, tokens: tokens, table: newTable(m)}
+	if p.device, p.options = l.arguments(); decodeOnly {
+		p.options.Streaming = graph.StreamNever // its few rows would seldom repay the memory
+	}
 	all, sequences := g.Dim(tokens), g.Dim(c.Parallel)
 	scored := all
 	if !decodeOnly {
@@ -90,8 +96,7 @@ func (p *program) outputs() []graph.Value {
 
 // load gives each microbatch a runner, and all of them the states of the one to share.
 func (p *program) load(ctx context.Context, l Layout, share ...*graph.Runner) error {
-	main, options := l.arguments()
-	compiled, err := p.graph.Compile(ctx, main, options, p.outputs()...)
+	compiled, err := p.graph.Compile(ctx, p.device, p.options, p.outputs()...)
 	if err != nil {
 		return err
 	}

@@ -97,9 +97,9 @@ func Fit(m *model.Model, o Options) (_ *Placement, err error) {
 	if canSpill {
 		least = contextWorthSpilling
 	}
-	fits, err := f.fit(least, false)
+	fits, err := f.fitStreaming(least, false)
 	if err == nil && !fits && canSpill {
-		_, err = f.fit(leastContext, true)
+		_, err = f.fitStreaming(leastContext, true)
 	}
 	if err != nil || slices.ContainsFunc(f.Memory, func(m Memory) bool { return m.total() > m.Free }) {
 		return &f.Placement, err
@@ -109,6 +109,8 @@ func Fit(m *model.Model, o Options) (_ *Placement, err error) {
 	f.Costs = f.costs()
 	if spilt := f.stages[0].Layers; canSpill && spilt > 0 {
 		o.Logger.Warn("the model is too large for the GPU, so some layers run on the CPU", "cpu", spilt, "gpu", m.Layers-spilt)
+	} else if spilt := f.spiltExperts(); spilt > 0 && !o.Split.CPUExperts {
+		o.Logger.Warn("the model is too large for the GPU, so some layers' experts stay in host memory", "cpu", spilt, "gpu", m.Layers-spilt)
 	}
 	if f.wanted.Verified, f.wanted.Scored, f.wanted.MTP = c.Verified, c.Scored, c.MTP; c != f.wanted { // those are no option's defaults
 		o.Logger.Warn("defaults reduced to fit the memory", "context", c.Context, "parallel", c.Parallel, "cache", c.Pages*kv.PageSize, "batch", c.Batch)
@@ -126,10 +128,9 @@ func Fit(m *model.Model, o Options) (_ *Placement, err error) {
 // every device has its headroom. It reports false if it cannot.
 func (f *fitter) fit(leastContext int, spill bool) (_ bool, err error) {
 	d, layout := onGPU, f.layout()
-	usesHost := func(s network.Stage) bool {
-		return slices.ContainsFunc(s.Devices, f.isHost) || s.Experts != nil && f.model.Experts > 0
-	}
-	if spill || slices.ContainsFunc(layout, usesHost) {
+	if slices.ContainsFunc(layout, func(s network.Stage) bool { return s.Streams }) {
+		d = onCPUStreaming
+	} else if spill || f.usesHost() {
 		d = onCPU
 	} else if len(layout) > 1 {
 		d = onGPUPipeline
@@ -139,15 +140,18 @@ func (f *fitter) fit(leastContext int, spill bool) (_ bool, err error) {
 		return false, err
 	}
 	f.Config = f.wanted
-	// A layer's size is an estimate, so moves could go back and forth for ever.
+	// A layer's size is an estimate, so moves could go back and forth for ever. Experts move only one way.
 	const movesPerStage = 4
 	for moves := 0; ; moves++ {
-		switch err := f.plan(); {
+		switch spilt, err := f.spiltExperts(), f.plan(); {
 		case err != nil:
 			return false, err
 		case !slices.ContainsFunc(f.Memory, func(m Memory) bool { return m.spare() < 0 }):
 			return true, nil
 		case moves < movesPerStage*len(f.stages) && f.rebalance(spill):
+			if f.spiltExperts() > spilt {
+				moves--
+			}
 		case f.shrink(&f.Config, leastContext):
 			moves = -1
 		default:

@@ -37,6 +37,8 @@ type defaults struct {
 var (
 	onCPU = defaults{8, 8, 512, 64, false}
 	onGPU = defaults{32, 256, 2048, 512, true}
+	// A step that streams takes as long as its weights do to cross the bus, so it needs a GPU's batch.
+	onCPUStreaming = defaults{8, 8, 2048, 512, false}
 	// A pipeline fills and drains in each step. With eight chunks, two stages idle for a ninth of it.
 	onGPUPipeline = defaults{32, 256, 8 * 512, 512, true}
 )

@@ -13,12 +13,13 @@ import (
 
 // A Split says how a model is spread over several devices, as in package llm.
 type Split struct {
-	Tensor     bool
-	Stages     int
-	Shares     []float64
-	GPULayers  int
-	CPUExperts bool
-	UseCPU     bool
+	Tensor      bool
+	Stages      int
+	Shares      []float64
+	GPULayers   int
+	CPUExperts  bool
+	NoStreaming bool
+	UseCPU      bool
 }
 
 // layout returns the stages that have layers.
@@ -118,7 +119,7 @@ func sum(values []float64) (total float64) {
 }
 
 // rebalance moves work off a device that lacks memory, and reports false if it has
-// nowhere to go. The CPU's stage takes layers only with spill.
+// nowhere to go. The CPU takes experts, and then layers, only with spill.
 func (f *fitter) rebalance(spill bool) bool {
 	if f.fixed {
 		return false
@@ -128,20 +129,29 @@ func (f *fitter) rebalance(spill bool) bool {
 		return false
 	}
 	from := &f.stages[full]
-	var held float64
+	var weights, cache float64
 	free := make([]float64, len(from.Devices))
 	for i, d := range from.Devices {
-		held, free[i] = held+float64(f.usage[d].Weights+f.usage[d].Cache), float64(max(f.infos[d].FreeMemory, 1))
+		weights, cache = weights+float64(f.usage[d].Weights), cache+float64(f.usage[d].Cache)
+		free[i] = float64(max(f.infos[d].FreeMemory, 1))
 	}
 	if len(free) > 1 && !slices.Equal(from.Shares, free) {
 		from.Shares = free
 		return true
 	}
-	perLayer := held / float64(from.Layers)
 	for i := range slices.Backward(f.stages) { // the CPU's last
-		to := &f.stages[i]
+		to, perLayer := &f.stages[i], (weights+cache)/float64(from.Layers)
+		switch {
+		case i > 0 || !f.onCPUFirst:
+		case !spill || full == 0:
+			return false
+		case f.spillExperts(from):
+			return true
+		case from.Streams: // the cache stays
+			perLayer = weights / float64(from.Layers)
+		}
 		moved := int(min(math.Ceil(-f.spare(*from, to.Devices)/perLayer), f.spare(*to, from.Devices)/perLayer, float64(from.Layers)))
-		if moved > 0 && (i > 0 || !f.onCPUFirst || spill) {
+		if moved > 0 {
 			from.Layers, to.Layers = from.Layers-moved, to.Layers+moved
 			return true
 		}
