@@ -33,6 +33,7 @@ var sharedConstants = map[string]map[string]string{
 		"ops/latent_placement.cuh": "maxLatent=MAX_LATENT",
 		"ops/latent_tiles.cu":      "tiledLatent=LATENT tiledKey=KEY tiledLatentThreads=THREADS maxLatentStages=MOST_STAGES latentPitch=PITCH",
 		"ops/scan.cu":              "scanThreads=THREADS scanRows=ROWS scanColumns=COLUMNS",
+		"ops/merge.cu":             "mergeWaves=MERGE_WAVES",
 		"ops/move.cu":              "tileElements=TILE",
 		"ops/norm.cu":              "keptFours=KEPT measuredColumns=CHUNK shortThreads=SHORT_THREADS imageChannels=IMAGE_CHANNELS imageItems=IMAGE_ITEMS",
 		"ops/product.cuh":          "productTile=PRODUCT_TILE",

@@ -30,7 +30,7 @@ func (t Tree) Modules() []string { return t.modulesBut("amd/") }
 
 // AMDModules is like [Tree.Modules] for AMD cards, whose hot products are under amd/.
 func (t Tree) AMDModules() []string {
-	return t.modulesBut("matrix/matvec", "matrix/gemm", "matrix/prepare", "experts/grouped", "ops/decode", "ops/prefill", "ops/uncached", "ops/chunk", "ops/latent_tiles")
+	return t.modulesBut("matrix/matvec", "matrix/gemm", "matrix/prepare", "experts/grouped", "ops/decode", "ops/merge", "ops/prefill", "ops/uncached", "ops/chunk", "ops/latent_tiles")
 }
 
 func (t Tree) modulesBut(prefixes ...string) (modules []string) {

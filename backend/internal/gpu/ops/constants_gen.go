@@ -87,6 +87,11 @@ const (
 	latentPitch        = 40  // PITCH
 )
 
+// From ops/merge.cu.
+const (
+	mergeWaves = 4 // MERGE_WAVES
+)
+
 // From ops/move.cu.
 const (
 	tileElements = 2048 // TILE

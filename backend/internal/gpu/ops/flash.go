@@ -105,10 +105,12 @@ func (l lowering) pagedAttention() {
 	// A bucket with room for a sequence for each token is that of a plain step, where under half can be
 	// drafts. It still reserves for runs, since buckets that are captured later get no memory of their own.
 	runTokens := max(min(tokens, maxUntiledTokens, decodeRows/squadSize), 1)
+	var merge launch.Launch
 	if plain := d.table.Dim != nil && l.axis(d.table, 0).bound >= tokens; !plain && runTokens > 1 {
 		if d.pieceTokens = runTokens; l.Target().Wavefront == 0 {
 			decode.Kernel = "decode_runs_" + strconv.Itoa(size)
 			decode.Shared += decode.Threads / l.Target().Wave * runRows * (stepKeys*halfBytes + wordBytes)
+			merge = launch.Launch{Module: "ops/merge", Kernel: "merge_runs_" + strconv.Itoa(size), Threads: mergeWaves * l.Target().Wave}
 		}
 	}
 	prefill, tileRows := prefillLaunch(l.Target(), size, quantized)
@@ -134,6 +136,10 @@ func (l lowering) pagedAttention() {
 		prefill.Params = p
 		prefill.Grid = launch.Grid{allSquads, min(launch.Blocks(tokens, d.tileTokens)+spareTiles, math.MaxUint16)}
 		l.launchMain(prefill)
+	}
+	if merge.Kernel != "" {
+		merge.Params, merge.Grid = p, decode.Grid
+		l.Launch(merge)
 	}
 }
 

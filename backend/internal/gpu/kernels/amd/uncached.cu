@@ -66,12 +66,15 @@ struct Attender {
       for (int i = 0; i < 2; i++) scores[i].multiply<WIDE, WIDE>(shared.keys[i * Core::SIDE] + k, shared.queries[first_own] + k);
 
     const auto key_of = [](int i) { return i / Core::OWN * Core::SIDE + Core::row(i % Core::OWN); };
+    const int radius = p.visibility.radius, begin = radius ? max(task.token(row) - radius, 0) : 0;
+    const int end = present ? min(task.end_for(row), radius ? task.token(row) + radius + 1 : task.end) : 0;
+    const u32 seen = max(end - begin, 0);
     float x[2 * Core::OWN], raised = greatest[0];
 #pragma unroll
     for (int i = 0; i < 2 * Core::OWN; i++) {
       const int key = first + key_of(i);
       x[i] = scores[i / Core::OWN].sums[i % Core::OWN] * unit;
-      if (!present || key >= task.end_for(row) || !task.near(row, key)) x[i] = -INF;
+      if (u32(key - begin) >= seen) x[i] = -INF;
       else if (p.visibility.mask) x[i] += mask_in_base_2(task.mask(row)[key]);
       raised = fmaxf(raised, x[i]);
     }

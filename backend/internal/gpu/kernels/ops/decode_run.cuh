@@ -140,9 +140,7 @@ struct RunDecoder {
     }
   }
 
-  DEVICE Record<SIZE>* partials(int row) const { return reinterpret_cast<Record<SIZE>*>(p.partials) + first_partial(p, piece, row); }
-
-  // The last of the tokens' pieces to get here merges them all.
+  // Writes the rows' results, or for one of several pieces their records, which merge.cu takes.
   DEVICE void finish() {
     Summary& summary = *dynamic_shared<Summary>();
     Record<SIZE>* own = reinterpret_cast<Record<SIZE>*>(&summary + 1);
@@ -161,27 +159,18 @@ struct RunDecoder {
           reinterpret_cast<float*>(own[8 * (first_group + i / 4) + 2 * t + i % 2].sums)[Step::column(first_chunk + c, i % 4 / 2)] = sums[c][i / 4][i % 4];
     __syncthreads();
 
-    const auto own_mixture = [&](int row) {
+#pragma unroll 1
+    for (int row = wave_index(); row < rows.count; row += WAVES) {
       Mixture<SIZE> m = {own[row].sums[lane_index()], {summary.greatest[row], 0}};
 #pragma unroll
       for (auto& totals : summary.totals) m.weights.total += totals[row];
-      return m;
-    };
-    if (piece.parts > 1) {
-      for (int row = wave_index(); row < rows.count; row += WAVES) {
-        const Mixture<SIZE> m = own_mixture(row);
-        partials(row)[piece.part].sums[lane_index()] = m.sums;
-        if (lane_index() == 0) partials(row)[piece.part].weights = m.weights;
+      if (piece.parts == 1) {
+        write_head(p, rows.token(row), rows.head(row), summary.units[row], m);
+      } else {
+        Record<SIZE>& record = reinterpret_cast<Record<SIZE>*>(p.partials)[first_partial(p, piece, row) + piece.part];
+        record.sums[lane_index()] = m.sums;
+        if (lane_index() == 0) record.weights = m.weights, record.unit = summary.units[row];
       }
-      if (!arrives_last(p.arrivals + first_partial(p, piece, 0), piece.parts)) return;
-    }
-#pragma unroll 1
-    for (int row = wave_index(); row < rows.count; row += WAVES) {
-      Mixture<SIZE> m = piece.parts > 1 ? Mixture<SIZE>{} : own_mixture(row);
-#pragma unroll 1
-      for (int done = 0; piece.parts > 1 && done < piece.parts; done += MERGE_BATCH<SIZE>)
-        m.template add<MERGE_BATCH<SIZE>>(piece.parts - done, summary.units[row], [&](int i) -> auto& { return partials(row)[done + i]; });
-      write_head(p, rows.token(row), rows.head(row), summary.units[row], m);
     }
   }
 

@@ -26,6 +26,7 @@ struct __align__(16) Record {
 
   Columns sums[WAVE];
   Weights weights;
+  float unit;  // of the scores, for a merger in another launch
 };
 
 // A lane's share of the merger of records.
