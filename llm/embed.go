@@ -223,8 +223,8 @@ func normalize(v []float32) {
 	if squares == 0 {
 		return
 	}
-	scale := float32(1 / math.Sqrt(squares))
-	for i := range v {
-		v[i] *= scale
+	scale := 1 / math.Sqrt(squares)
+	for i, x := range v {
+		v[i] = float32(float64(x) * scale)
 	}
 }

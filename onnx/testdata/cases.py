@@ -213,9 +213,11 @@ def tiny(out):
             return next(self.feeds, None)
 
     logging.disable(logging.WARNING)
-    q.quantize_dynamic(minilm, variant("minilm-quantized"), per_channel=True)
+    # Without VNNI, ONNX Runtime's products by signed weights saturate unless their range is reduced.
+    signed = {"per_channel": True, "reduce_range": True}
+    q.quantize_dynamic(minilm, variant("minilm-quantized"), **signed)
     q.quantize_dynamic(minilm, variant("minilm-unsigned-quantized"), weight_type=q.QuantType.QUInt8)
-    q.quantize_static(minilm, variant("minilm-qdq-quantized"), Calibration(), per_channel=True, op_types_to_quantize=["MatMul", "Gather"])
+    q.quantize_static(minilm, variant("minilm-qdq-quantized"), Calibration(), op_types_to_quantize=["MatMul", "Gather"], **signed)
     for name in "minilm-quantized", "minilm-unsigned-quantized", "minilm-qdq-quantized":
         record(out / name, text(64, SENTENCES))
 
