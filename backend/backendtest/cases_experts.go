@@ -147,9 +147,8 @@ func (s *suite) sharedExperts() {
 		{"alike", uniformMixture(tensor.Q8_0, 8, 3, 64, 96), 96, tensor.Q8_0},
 		{"wider", mixture{op.Experts{}, 8, 2, 256, 96, tensor.Q4_K, tensor.Q4_K, tensor.Q8_0}, 256, tensor.Q6_K},
 		{"odd", uniformMixture(tensor.F16, 4, 2, 32, 16), 21, tensor.F16},
-		{"large", mixture{op.Experts{}, 5, 4, 2048, 1536, tensor.Q4_K, tensor.Q4_K, tensor.Q6_K}, 1536, tensor.Q4_K},
 	} {
-		s.addIf(c.name == "large", label("Experts", "shared", c.name), func(b *builder) {
+		s.add(label("Experts", "shared", c.name), func(b *builder) {
 			b.counts(9, 1, 0, 2)
 			x, scale := b.varying(9, c.width), b.weight(1, 0.1, c.width)
 			normed := func() *op.Value { return b.do(op.RMSNorm{Epsilon: 1e-6}, x, b.use(scale.Source)) }

@@ -30,7 +30,7 @@ var sharedConstants = map[string]map[string]string{
 		"ops/heads.cu":             "waveColumns=WAVE_COLUMNS",
 		"ops/indexing.cuh":         "blockThreads=BLOCK_THREADS",
 		"ops/latent.cu":            "latentThreads=THREADS plainLatentRows=PLAIN_ROWS mergedColumns=MERGED_COLUMNS",
-		"ops/latent_placement.cuh": "maxLatent=MAX_LATENT",
+		"ops/latent_placement.cuh": "maxLatent=MAX_LATENT maxLatentKey=MAX_LATENT_KEY",
 		"ops/latent_tiles.cu":      "tiledLatent=LATENT tiledKey=KEY tiledLatentThreads=THREADS maxLatentStages=MOST_STAGES latentPitch=PITCH",
 		"ops/scan.cu":              "scanThreads=THREADS scanRows=ROWS scanColumns=COLUMNS",
 		"ops/merge.cu":             "mergeWaves=MERGE_WAVES",

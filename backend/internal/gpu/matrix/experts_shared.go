@@ -41,7 +41,9 @@ func (m *mixture) planFewAndShared() (routed, shared [2]fewPlan, ok bool) {
 	if m.tokens != 1 && (m.Shared.Share == nil || !m.sparse()) || !m.suitsFew() || size%tileRows != 0 {
 		return routed, shared, false
 	}
-	bytes := (m.target.SharedBytes-reservedBytes)/2 - staticBytes
+	// With a little over half, two blocks of the first cannot crowd onto one multiprocessor.
+	half := (m.target.SharedBytes-reservedBytes)/2 - staticBytes
+	firstBytes, bytes := half+2*reservedBytes, half-2*reservedBytes
 	routedTiles, sharedTiles := m.K*m.hiddenSize/tileRows, size/tileRows
 	waves, depth := fewWaves/2, maxStages
 	each := min(launch.Blocks(routedTiles+sharedTiles, max(places-1, 1)), waves/2)
@@ -49,10 +51,13 @@ func (m *mixture) planFewAndShared() (routed, shared [2]fewPlan, ok bool) {
 		waves, depth, each, places = smallWaves, smallDepth, smallTiles, 0
 	}
 	var fits [4]bool
-	routed[0], fits[0] = fitFew(layoutOf(m.Gate), each, 2, waves, depth, bytes, true)
-	shared[0], fits[1] = fitFew(layoutOf(m.Shared.Gate), each, 2, waves, depth, bytes, true)
+	routed[0], fits[0] = fitFew(layoutOf(m.Gate), each, 2, waves, depth, firstBytes, true)
+	shared[0], fits[1] = fitFew(layoutOf(m.Shared.Gate), each, 2, waves, depth, firstBytes, true)
 	routed[0].blocks = launch.Blocks(routedTiles, each)
 	shared[0].blocks = max(launch.Blocks(sharedTiles, each), places-routed[0].blocks) // as in planFew
+	if routed[0].blocks+shared[0].blocks == places {
+		routed[0].shared = firstBytes
+	}
 
 	// In the second projection the shared expert counts as so many of the others.
 	like := launch.Blocks(size, m.hiddenSize)

@@ -75,7 +75,8 @@ const (
 
 // From ops/latent_placement.cuh.
 const (
-	maxLatent = 512 // MAX_LATENT
+	maxLatent    = 512 // MAX_LATENT
+	maxLatentKey = 256 // MAX_LATENT_KEY
 )
 
 // From ops/latent_tiles.cu.

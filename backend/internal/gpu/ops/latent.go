@@ -26,7 +26,7 @@ const (
 // fitsLatents reports whether the kernels take latents and keys of these sizes.
 func fitsLatents(latents, keys *op.Value) bool {
 	latent, key := latents.Shape.RowLength(), keys.Shape.RowLength()
-	return latent <= maxLatent && key <= maxLatent/2 && latent%chunkColumns == 0 && key%chunkColumns == 0
+	return latent <= maxLatent && key <= maxLatentKey && latent%chunkColumns == 0 && key%chunkColumns == 0
 }
 
 // NewLatentPlacement describes f to a kernel.

@@ -52,7 +52,7 @@ func wantError(t *testing.T, err error, parts ...string) {
 
 // Types differ only in load_piece, so without -large the rarer ones get one product and their lookups.
 func TestConformance(t *testing.T) {
-	repeated := regexp.MustCompile(`^(Experts|Linear)/(Q[23]_K|Q[12]_0|[IT]Q\w+|\w+FP4)($|/(1x|range|large-block))`)
+	repeated := regexp.MustCompile(`^(Experts|Linear|HeadLinear)/(Q[23]_K|Q[12]_0|[IT]Q\w+|\w+FP4)($|/(1x|range|large-block))`)
 	chosen := regexp.MustCompile(*cases)
 	d, _ := open(t, true)
 	options := &backendtest.Options{Quick: !*large, Match: func(name string) bool {

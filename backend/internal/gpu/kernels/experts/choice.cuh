@@ -90,22 +90,11 @@ struct Scoring {
   }
 };
 
-// Gives lane j the j-th choice. Unless Scored, there must be no Scoring.
-template <int Own, bool Scored, class Logits>
-DEVICE Choice choose_among(int experts, int k, const Scoring& scoring, Logits logit) {
+// Gives lane j the j-th choice of an op.Route. scores starts as the lane's logits.
+template <int Own>
+DEVICE Choice choose_by_score(int experts, int k, const Scoring& scoring, float (&scores)[Own]) {
   const int lane = lane_index();
-  float scores[Own];
   u32 keys[Own];
-#pragma unroll
-  for (int i = 0; i < Own; i++) scores[i] = logit(min(i * WAVE + lane, experts - 1));
-  if (!Scored || scoring.groups == 0) {
-#pragma unroll
-    for (int i = 0; i < Own; i++) keys[i] = i * WAVE + lane < experts ? order_key(scores[i]) : 0;
-    const Ranked kept = rank_keys(keys, k);
-    const float top = key_value(shuffle(kept.key, 0)), weight = lane < k ? expf(key_value(kept.key) - top) : 0;
-    return {kept.expert, __fdividef(weight, wave_sum(weight))};
-  }
-
   float biases[Own];
 #pragma unroll
   for (int i = 0; i < Own; i++) biases[i] = scoring.bias ? scoring.bias[min(i * WAVE + lane, experts - 1)] : 0;
@@ -120,6 +109,23 @@ DEVICE Choice choose_among(int experts, int k, const Scoring& scoring, Logits lo
     if (const float theirs = shuffle(scores[i], expert % WAVE); i == expert / WAVE && lane < k) score = theirs;
   const float total = wave_sum(score) + scoring.epsilon;
   return {expert, (scoring.normalize ? score / total : score) * scoring.scale};
+}
+
+// Gives lane j the j-th choice. Unless Scored, there must be no Scoring.
+template <int Own, bool Scored, class Logits>
+DEVICE Choice choose_among(int experts, int k, const Scoring& scoring, Logits logit) {
+  const int lane = lane_index();
+  float logits[Own];
+  u32 keys[Own];
+#pragma unroll
+  for (int i = 0; i < Own; i++) logits[i] = logit(min(i * WAVE + lane, experts - 1));
+  if constexpr (Scored)
+    if (scoring.groups > 0) return choose_by_score(experts, k, scoring, logits);
+#pragma unroll
+  for (int i = 0; i < Own; i++) keys[i] = i * WAVE + lane < experts ? order_key(logits[i]) : 0;
+  const Ranked kept = rank_keys(keys, k);
+  const float top = key_value(shuffle(kept.key, 0)), weight = lane < k ? expf(key_value(kept.key) - top) : 0;
+  return {kept.expert, __fdividef(weight, wave_sum(weight))};
 }
 
 struct Choices {

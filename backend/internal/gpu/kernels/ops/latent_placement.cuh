@@ -3,7 +3,7 @@
 #include "ops/block.cuh"
 #include "ops/cache.cuh"
 
-constexpr int MAX_LATENT = 512;
+constexpr int MAX_LATENT = 512, MAX_LATENT_KEY = 256;
 
 struct LatentPlacement {
   const float* latents;
@@ -22,6 +22,7 @@ struct LatentPlacement {
   template <int Threads>
   DEVICE void place(int token, int block, int blocks) const {
     constexpr int OWN = MAX_LATENT / Threads;  // of a latent's elements
+    static_assert(MAX_LATENT_KEY <= 2 * Threads);
     const int pairs = key / 2, first = token * heads * key;
     const auto rotated = [&](const float* from, int pair) {
       const float2 x = reinterpret_cast<const float2*>(from)[pair];
@@ -38,12 +39,10 @@ struct LatentPlacement {
       const int c = i * Threads + threadIdx.x;
       x[i] = c < latent ? latents[token * latent + c] : 0, scales[i] = c < latent && norm ? norm[c] : 1;
     }
+    const float2 turned = rotated(keys + token * key, min(int(threadIdx.x), pairs - 1));
     if (slot == Cache::NO_SLOT) return;
     f16* row = cache + u64(slot) * (latent + key);
-    for (int pair = threadIdx.x; pair < pairs; pair += Threads) {
-      const float2 turned = rotated(keys + token * key, pair);
-      reinterpret_cast<u32*>(row + latent)[pair] = pack_f16(Cache::saturate(turned.x), Cache::saturate(turned.y));
-    }
+    if (int(threadIdx.x) < pairs) reinterpret_cast<u32*>(row + latent)[threadIdx.x] = pack_f16(Cache::saturate(turned.x), Cache::saturate(turned.y));
 #pragma unroll
     for (const float element : x) squares += element * element;
     const float factor = norm ? rsqrtf(block_sum(squares) / latent + epsilon) : 1;
