@@ -1,11 +1,14 @@
 package ollama
 
-import "slices"
+import (
+	"slices"
+	"strings"
+)
 
 // architectures has the changes for each. None may touch a file that llama.cpp's converter wrote.
 var architectures = map[string]func(*translation){
 	"gptoss": gptOSS, "gemma3": gemma3, "gemma4": gemma4, "mistral3": mistral3, "lfm2": lfm2,
-	"qwen35": qwen, "qwen35moe": qwen, "qwen3next": qwen,
+	"qwen35": qwen, "qwen35moe": qwen, "qwen3next": qwen, "glm4moelite": glmFlash, "nemotron_h_moe": nemotron,
 }
 
 const preTokenizer = "tokenizer.ggml.pre"
@@ -85,4 +88,23 @@ func lfm2(t *translation) {
 func qwen(t *translation) {
 	t.dropEncoders()
 	t.rename("ssm_dt", "ssm_dt.bias")
+}
+
+// glmFlash has a head's sizes under the keys for the latent's.
+func glmFlash(t *translation) {
+	t.set("general.architecture", "deepseek2")
+	t.set(preTokenizer, "glm4")
+	for _, key := range []string{".attention.key_length", ".attention.value_length"} {
+		t.set(key+"_mla", int64(get[int](t, key)))
+	}
+}
+
+func nemotron(t *translation) {
+	t.dropEncoders()
+	for _, w := range t.file.Tensors {
+		if strings.HasSuffix(w.Name, ".ffn_latent_in.weight") && len(w.Shape()) == 2 {
+			t.supply(".moe_latent_size", uint64(w.Shape()[0]))
+		}
+	}
+	t.rename("ffn_latent_in.weight", "ffn_latent_down.weight", "ffn_latent_out.weight", "ffn_latent_up.weight")
 }

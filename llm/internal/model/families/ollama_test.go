@@ -34,6 +34,17 @@ func TestOllamasFilesGiveTheSameLogits(t *testing.T) {
 	imageToken := func(f *gguf.File) {
 		f.Metadata.Set("tokenizer.ggml.tokens", append(must(gguf.Get[[]string](f.Metadata, "tokenizer.ggml.tokens")), "<image_soft_token>"))
 	}
+	latentExperts := func(f *gguf.File) {
+		const size = 256
+		matrix := make([]float32, size*size)
+		for i := range size {
+			matrix[i*size+(i+1)%size] = 1
+		}
+		set("moe_latent_size", uint32(size))(f)
+		for _, name := range []string{"2.ffn_latent_down", "2.ffn_latent_up", "4.ffn_latent_down", "4.ffn_latent_up"} {
+			put("blk."+name+".weight", matrix, size, size)(f)
+		}
+	}
 	const unused = "unused"
 	for name, c := range map[string]struct {
 		sizes  modeltest.Sizes
@@ -58,6 +69,14 @@ func TestOllamasFilesGiveTheSameLogits(t *testing.T) {
 		"mistral3": {
 			ours:   []edit{set("rope.scaling.yarn_log_multiplier", float32(1)), set("rope.scaling.yarn_beta_fast", float32(4))},
 			theirs: []edit{tower, respell("yarn_log_multiplier", "mscale_all_dim", "yarn_beta", "beta", "attention.temperature_scale", "rope.scaling_beta")},
+		},
+		"deepseek2": {theirs: []edit{
+			set("attention.key_length", uint32(192)), set("attention.value_length", uint32(128)), set("attention.head_count_kv", uint32(4)),
+			set("attention.key_length_mla", uint32(576)), set("attention.value_length_mla", uint32(512)), respell("deepseek2", "glm4moelite"),
+		}},
+		"nemotron_h_moe": {
+			ours:   []edit{latentExperts},
+			theirs: []edit{put("mtp.norm.weight", make([]float32, 2), 2), respell("latent_down", "latent_in", "latent_up", "latent_out", "moe_latent_size", unused)},
 		},
 		"lfm2":      {theirs: []edit{respell("token_embd_norm", "output_norm")}},
 		"qwen35":    {theirs: []edit{tower, respell("ssm_dt.bias", "ssm_dt"), set("attention.head_count_kv", []uint32{0, 0, 0, 2})}},
