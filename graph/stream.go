@@ -89,8 +89,10 @@ func (p *Program) planStream(when Streaming) error {
 			}
 		}
 		var err error
-		if s.plan, err = s.Device.Plan(s.Program); err != nil {
+		if s.plan, err = s.Device.Plan(s.Program); err != nil && t.always {
 			return err
+		} else if err != nil {
+			return nil // such as a value that is too large for the GPU
 		}
 		// Among other nodes, a weight that stays could be wanted in another layout, and so twice.
 		if slices.ContainsFunc(s.Program.Weights, func(w *op.Value) bool { return held[w].key.device == s.Device && held[w].key != s.key(w) }) {
