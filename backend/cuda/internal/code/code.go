@@ -28,7 +28,7 @@ func Embedded() fs.FS {
 type Image struct {
 	Target string
 	Hash   string // of what it was built from
-	Code   []byte
+	Code   []byte // a cubin, or PTX that has been through [Relative]
 }
 
 // File returns the name of a module's file.
@@ -70,7 +70,9 @@ func (t Target) Read(files fs.FS, module string) ([]byte, error) {
 		if err != nil {
 			return nil, fmt.Errorf("%s: %w", File(module), err)
 		}
-		if image.Target == t.Name {
+		if image.Target == t.Name && t.IsPTX() {
+			return absolute(image.Code)
+		} else if image.Target == t.Name {
 			return image.Code, nil
 		}
 	}

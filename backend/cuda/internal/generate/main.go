@@ -130,6 +130,9 @@ func update(out string, targets []code.Target, module string, types []tensor.Typ
 		if err != nil {
 			return fmt.Errorf("%s for %s: %w", module, target.Name, err)
 		}
+		if target.IsPTX() {
+			built = code.Relative(built)
+		}
 		images[target.Name], changed = code.Image{Target: target.Name, Hash: hash, Code: built}, true
 	}
 	if !changed {
