@@ -16,8 +16,8 @@ const (
 	// The rows of a block on the tensor cores. The narrow one leaves registers for the kernels ahead of it.
 	narrowLatentRows, wideLatentRows = 32, 64
 
-	// Merging takes about as long as a block does for five pages.
-	maxWholeLatents, leastPieceLatents = 5 * op.PageSize, op.PageSize
+	// On an H100, splitting pays for its merge beyond two pages.
+	maxWholeLatents, leastPieceLatents = 2 * op.PageSize, op.PageSize
 
 	// Beyond so many split tokens, the blocks that merge take several in turn.
 	maxMergedAtOnce = 4
