@@ -22,14 +22,7 @@ func (b builder) gatedDelta(o op.GatedDelta) {
 	width := b.k.DeltaWidth()
 	panels, staged := step.Ceil(s.ValueSize, width), b.workerScratch(stagedTokens*(width+1))
 	b.Add(step.Step{
-		Name: b.name,
-		Begin: func(counts []int) step.Work {
-			tokens := int64(r.begin(counts))
-			return step.Work{
-				Items: len(r.segments) * s.Heads * panels,
-				Bytes: r.stateBytes() + 2*4*tokens*int64(out.Stride), Operations: 7 * tokens * int64(r.slotSize),
-			}
-		},
+		Name: b.name, Begin: r.work(s.Heads*panels, 2*out.Stride, 7),
 		Task: func(worker, item int) {
 			segment, head, own := r.segments[item/panels/s.Heads], item/panels%s.Heads, part(item%panels, s.ValueSize, width)
 			column, n := head*s.ValueSize+own.lo, own.len()

@@ -55,3 +55,12 @@ func (r *recurrence) resume(segment, elements interval) []float32 {
 	}
 	return own
 }
+
+// work returns the Begin of a step that has some items for each segment. A token moves so many
+// floats besides its state, and takes so many operations for each element of that.
+func (r *recurrence) work(items, floats, operations int) func(counts []int) step.Work {
+	return func(counts []int) step.Work {
+		tokens := int64(r.begin(counts))
+		return step.Work{Items: len(r.segments) * items, Bytes: r.stateBytes() + 4*tokens*int64(floats), Operations: tokens * int64(operations*r.slotSize)}
+	}
+}

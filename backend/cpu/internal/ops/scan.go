@@ -14,14 +14,7 @@ func (b builder) selectiveScan(o op.SelectiveScan) {
 	steps, decays := b.discretize(s.Heads)
 	panels, staged := step.Ceil(s.HeadSize, width), b.workerScratch(2*stagedTokens*width)
 	b.Add(step.Step{
-		Name: b.name,
-		Begin: func(counts []int) step.Work {
-			tokens := int64(r.begin(counts))
-			return step.Work{
-				Items: len(r.segments) * s.Heads * panels,
-				Bytes: r.stateBytes() + 3*4*tokens*int64(inner), Operations: 5 * tokens * int64(r.slotSize),
-			}
-		},
+		Name: b.name, Begin: r.work(s.Heads*panels, 3*inner, 5),
 		Task: func(worker, item int) {
 			segment, head, own := r.segments[item/panels/s.Heads], item/panels%s.Heads, part(item%panels, s.HeadSize, width)
 			column, n, group := head*s.HeadSize+own.lo, own.len(), head/(s.Heads/s.Groups)
