@@ -235,6 +235,10 @@ func TestGatedProductsMatchTheirSides(t *testing.T) {
 			t.Errorf("%+v is done in %s", c, got)
 		}
 		d, tokens := open(t, 3), normal(c.tokens, c.columns, 1)
+		if slices.Contains(d.Info().Features, "f16-sums") {
+			// A side on its own may go through the dense kernels, which sum in another way.
+			d = standin.NewCard(t, standin.Options{Multiprocessors: 3}).Open(t)
+		}
 		gate, up := newWeight(tensor.Q4_K, rows, c.columns, 0.1), newWeight(tensor.Q4_K, rows, c.columns, -0.2, 0.3)
 		run := func(result func(gates, ups graph.Value) graph.Value) []float32 {
 			g := graph.New()

@@ -3,8 +3,9 @@
 //
 // A block takes a run of tiles, which is one run of spans in memory, and each of
 // its waves a part of that run. A wave streams its spans through a ring of its own
-// in shared memory, and needs no other wave until the end. The rings are filled
-// before await_inputs(), so memory stays busy while the kernel ahead finishes.
+// in shared memory, and needs no other wave until the end. Where kernels overlap, the
+// rings are filled before await_inputs(), so memory stays busy while the kernel ahead finishes.
+// Elsewhere the tokens are asked for first, since their loads would queue behind the rings'.
 //
 // The tokens are the columns of B, as F16 with a power of two for each K tile.
 // Whenever a wave leaves a tile it posts its sums. In the end a thread adds those
@@ -84,6 +85,20 @@ struct Stream {
     for (int i = 0; i < p.depths[share.product]; i++) fetch<F>(ring + i * F::SPAN_BYTES, first + i);
   }
 
+  // The same for any format, in code that is small enough to repeat.
+  DEVICE void fill(const MatvecParams& p, const Share& share) {
+    const Weight& weight = p.products.each[share.product + side].weight;
+    const int bytes = weight.span_bytes, lane = 16 * lane_index();
+    next = weight.spans + (u64(share.first_tile) * share.tile_spans + first) * bytes + lane;
+#pragma unroll 1
+    for (int i = 0; i < p.depths[share.product]; i++, next += bytes) {
+      if (first + i < end)
+#pragma unroll 1
+        for (int at = 0; at + lane < bytes; at += 16 * WAVE) copy_async<Use::ONCE>(ring + i * bytes + lane + at, next + at);
+      commit_copies();
+    }
+  }
+
   template <class F>
   DEVICE void fetch(u8* place, int span) {
 #pragma unroll
@@ -103,8 +118,9 @@ DEVICE int group_bits(const MatvecParams& p, int bits_in_group) { return max(p.t
 // Rounds the tokens to F16 in shared memory. A wave takes Batch K tiles of a group of tokens at a
 // time, so that their loads overlap and they share those of the norm. Such a batch of a token has
 // one power of two. The 16 bytes for steps 2j and 2j+1 of lane t go to place 4j+t.
-template <int Batch, int GroupBits, bool Normed>
-DEVICE void stage_tokens(const MatvecParams& p, int tokens) {
+// meanwhile is called while a batch's loads are under way.
+template <int Batch, int GroupBits, bool Normed, class Work>
+DEVICE void stage_tokens(const MatvecParams& p, int tokens, Work meanwhile) {
   constexpr int GROUP = 1 << GroupBits;
   const int lane = lane_index(), bits = group_bits(p, GroupBits), stride = blockDim.x / WAVE >> bits;
   const int first_token = (wave_index() & (1 << bits) - 1) * GROUP, fours = p.in.columns / 4;
@@ -121,6 +137,7 @@ DEVICE void stage_tokens(const MatvecParams& p, int tokens) {
 #pragma unroll
       for (int j = 0; j < GROUP; j++) values[j][i] = at < fours && first_token + j < tokens ? x[j * fours + at] : float4{};
     }
+    meanwhile();
 #pragma unroll
     for (int j = 0; j < GROUP; j++) {
       const int token = first_token + j;
@@ -152,10 +169,17 @@ DEVICE void stage_tokens(const MatvecParams& p, int tokens) {
     }
 }
 
-template <bool Normed>
-DEVICE void stage_short_batches(const MatvecParams& p, int tokens) {
-  if (p.token_bits == 0) stage_tokens<SHORT_BATCH, 0, Normed>(p, tokens);
-  else stage_tokens<SHORT_BATCH, GROUP_BITS, Normed>(p, tokens);
+template <bool Normed, class Work>
+DEVICE void stage_short_batches(const MatvecParams& p, int tokens, Work meanwhile) {
+  if (p.token_bits == 0) stage_tokens<SHORT_BATCH, 0, Normed>(p, tokens, meanwhile);
+  else stage_tokens<SHORT_BATCH, GROUP_BITS, Normed>(p, tokens, meanwhile);
+}
+
+template <class Work>
+DEVICE void stage_all_tokens(const MatvecParams& p, int tokens, Work meanwhile) {
+  if (p.in.norm) stage_short_batches<true>(p, tokens, meanwhile);
+  else if (p.products.k_tiles <= SHORT_BATCH * MAX_WAVES) stage_short_batches<false>(p, tokens, meanwhile);
+  else stage_tokens<LONG_BATCH, 0, false>(p, tokens, meanwhile);
 }
 
 template <class F>
@@ -236,6 +260,11 @@ struct Result {
 
   DEVICE float2 read(const float* from, int rows) const { return from ? make_float2(from[row], row + 1 < rows ? from[row + 1] : 0) : float2{}; }
 
+  DEVICE void read_residual(const MatvecParams& p) {
+    const int rows = p.products.each[0].weight.rows;
+    if (wanted && p.products.residual) operand = read(p.products.residual + i64(token) * rows, rows);
+  }
+
   DEVICE float2 total(const MatvecParams& p, const Share& share, int side, float scale, float2 addend) const {
     float2 sum = {};
 #pragma unroll 4
@@ -274,34 +303,65 @@ struct Result {
   }
 };
 
+template <class F>
+DEVICE void copy_codebook() {
+  if constexpr (constexpr int pieces = F::LaneCodes::BOOK_BYTES / 16; pieces > 0)
+#pragma unroll 1
+    for (int i = threadIdx.x; i < pieces; i += blockDim.x) dynamic_shared<uint4>()[i] = load_as<uint4>(F::LaneCodes::book(), i);
+}
+
+// A thread may bring the factors of two of the block's rows to shared memory, for each side.
+DEVICE bool brings_factors(const Share& share) { return int(threadIdx.x) < share.tiles * (TILE_ROWS / 2); }
+DEVICE float2& shared_factors(const MatvecParams& p, int side) { return shared_at<float2>(p.factors_at)[side * p.block_tiles * (TILE_ROWS / 2) + threadIdx.x]; }
+DEVICE float2 read_factors(const MatvecParams& p, const Share& share, int side) {
+  return reinterpret_cast<const float2*>(p.products.each[share.product + side].weight.factors)[share.first_tile * (TILE_ROWS / 2) + threadIdx.x];
+}
+
 KERNEL(matvec, MatvecParams, MAX_THREADS, 2) {
   release_next();
+#if __CUDA_ARCH__ >= 900
   const int tokens = p.in.tokens.get();
+#else
+  // threadIdx.y is zero. It keeps the count out of a uniform register, which would have to wait for it here.
+  const i32 dimension = p.in.tokens.dimension ? p.in.tokens.dimension[threadIdx.y] : 1;
+#endif
   const Share share(p);
   const Type type = p.products.each[share.product].weight.type;
   Stream stream(p, share);
-  with_likely_format(type, [&]<class F>(F) {
-    stream.fill<F>(p, share);
-    if constexpr (constexpr int pieces = F::LaneCodes::BOOK_BYTES / 16; pieces > 0)
-#pragma unroll 1
-      for (int i = threadIdx.x; i < pieces; i += blockDim.x) dynamic_shared<uint4>()[i] = load_as<uint4>(F::LaneCodes::book(), i);
-  });
 
+#if __CUDA_ARCH__ >= 900
+  with_likely_format(type, [&]<class F>(F) { stream.fill<F>(p, share), copy_codebook<F>(); });
   if (p.in.norm)
     for (int at = threadIdx.x * 8; at < p.in.columns; at += blockDim.x * 8) prefetch_l2(p.in.norm + at);
   for (int side = 0; side <= p.products.gated; side++)
-    if (int(threadIdx.x) < share.tiles * (TILE_ROWS / 2))
-      shared_at<float2>(p.factors_at)[side * p.block_tiles * (TILE_ROWS / 2) + threadIdx.x] =
-          reinterpret_cast<const float2*>(p.products.each[share.product + side].weight.factors)[share.first_tile * (TILE_ROWS / 2) + threadIdx.x];
+    if (brings_factors(share)) shared_factors(p, side) = read_factors(p, share, side);
   Result result(p, share, tokens);
-
   await_inputs();
   if (tokens == 0) return await_copies<0>();
-  const int rows = p.products.each[0].weight.rows;
-  if (result.wanted && p.products.residual) result.operand = result.read(p.products.residual + i64(result.token) * rows, rows);
-  if (p.in.norm) stage_short_batches<true>(p, tokens);
-  else if (p.products.k_tiles <= SHORT_BATCH * MAX_WAVES) stage_short_batches<false>(p, tokens);
-  else stage_tokens<LONG_BATCH, 0, false>(p, tokens);
+  result.read_residual(p);
+  stage_all_tokens(p, tokens, [] {});
+#else
+  float2 factors[2];
+#pragma unroll
+  for (int side = 0; side < 2; side++)
+    if (brings_factors(share) && side <= p.products.gated) factors[side] = read_factors(p, share, side);
+  bool filled = false;
+  const auto fill = [&] {
+    if (!filled) stream.fill(p, share);
+    filled = true;
+  };
+  await_inputs();
+  stage_all_tokens(p, p.token_bits ? p.in.tokens.get() : 1, fill);  // a bucket of one need not wait for the count
+  fill();
+  with_likely_format(type, []<class F>(F) { copy_codebook<F>(); });
+  const int tokens = dimension * p.in.tokens.factor;
+  Result result(p, share, tokens);
+  if (tokens == 0) return await_copies<0>();
+  result.read_residual(p);
+#pragma unroll
+  for (int side = 0; side < 2; side++)
+    if (brings_factors(share) && side <= p.products.gated) shared_factors(p, side) = factors[side];
+#endif
   __syncthreads();
 
   float squares = 0;
