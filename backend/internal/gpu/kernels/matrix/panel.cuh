@@ -60,7 +60,8 @@ DEVICE Fields read_chunk(PanelRow row, u32 first, Put put) {
   if constexpr (DBytes == 1) f.scales[0] = block.get<u8>(0);
   if constexpr (DBytes == 2) f.d = block.get<u16>(0);
   if constexpr (HasMin) f.dmin = block.get<u16>(1);
-  if constexpr (ScaleBits > 0)
+  // Without these braces, nvcc 12.8 drops the last loop wherever this one is discarded.
+  if constexpr (ScaleBits > 0) {
 #pragma unroll
     for (int i = 0; i < PER_CHUNK; i++) {
       const int group = chunk * PER_CHUNK + i;
@@ -70,6 +71,7 @@ DEVICE Fields read_chunk(PanelRow row, u32 first, Put put) {
       if constexpr (HasMin) f.min = scales.field<ScaleBits, COUNT>(Groups + group);
       if constexpr (ScaleBits == 4) f.scales[i] |= f.min << 4;
     }
+  }
 #pragma unroll
   for (int c = 0; c < LANE_COLUMNS; c++) put(c, u8(quads[c / 4] >> c % 4 * 8));
   return f;
