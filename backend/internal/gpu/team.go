@@ -228,7 +228,7 @@ func (m *member) meet(place func(*member) chan error, own error) (first error) {
 	}
 	for range m.team.members {
 		if m.run.device.thread.polls() {
-			poll(place(m), linger)
+			poll(place(m), meetPatience)
 		}
 		first = cmp.Or(first, <-place(m))
 	}

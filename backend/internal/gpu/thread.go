@@ -17,14 +17,17 @@ const (
 	// thread, that leaves the host program half of them or more.
 	procsPerPoller = 4
 
-	// linger is how long the device's thread polls after its last work: longer
-	// than a caller takes between two steps.
-	linger = 500 * time.Microsecond
+	// linger is how long the device's thread polls after its last work: longer than a caller
+	// takes between two steps, and than the CPU takes for a layer of a model that it shares.
+	linger = 5 * time.Millisecond
 
 	// A caller polls for callPatience during a driver call, and for runPatience
 	// during a run. After the latter, waking costs about 1%.
 	callPatience = 50 * time.Microsecond
 	runPatience  = 5 * time.Millisecond
+
+	// meetPatience is how long a member of a team polls for the others.
+	meetPatience = 500 * time.Microsecond
 )
 
 // A job is done on a device's thread.
