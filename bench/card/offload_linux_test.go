@@ -1,6 +1,7 @@
 package card
 
 import (
+	"fmt"
 	"math/rand/v2"
 	"slices"
 	"strings"
@@ -17,7 +18,7 @@ import (
 
 // lastLogits returns the predictions after a prompt's last few tokens, and the bytes that streamed for it.
 func (c *check) lastLogits(file *gguf.File, length int, split llm.Split, devices ...backend.Device) (rows [][]float32, streamed int64) {
-	const kept = 8
+	const kept = 24
 	m, err := llm.Load(c.Context(), file, &llm.Options{Devices: devices, Split: split, Context: 4096})
 	c.must(err)
 	c.Cleanup(func() { m.Close() }) // so that the next model shares its weights
@@ -54,29 +55,61 @@ func medianError(got, want [][]float32) float64 {
 	return rows[len(rows)/2]
 }
 
-// TestStreaming holds the logits of a model that is partly in host memory against the CPU's,
-// and against those with the whole model on the card.
+// firstLayers returns a model that ends after so many layers.
+func (c *check) firstLayers(file *gguf.File, layers int) *gguf.File {
+	var metadata gguf.Metadata
+	for key, value := range file.Metadata.All() {
+		if strings.HasSuffix(key, ".block_count") {
+			value = uint32(layers)
+		}
+		metadata.Set(key, value)
+	}
+	image, err := gguf.Image(&metadata, slices.DeleteFunc(slices.Clone(file.Tensors), func(t gguf.Tensor) bool {
+		var layer int
+		_, err := fmt.Sscanf(t.Name, "blk.%d.", &layer)
+		return err == nil && layer >= layers
+	}))
+	c.must(err)
+	file, err = gguf.NewFile(image, image.Size())
+	c.must(err)
+	return file
+}
+
+// TestStreaming holds the logits of a model that is partly in host memory against those with the
+// whole model on the card, and against the CPU's.
+//
+// With random weights, one changed choice of an expert changes those in later layers. The CPU rounds its
+// activations to 8 bits, so after 48 layers it agrees with nothing, and only a short mixture can be held against it.
 func TestStreaming(t *testing.T) {
-	for name, model := range map[string]struct {
-		length int
-		split  llm.Split
+	for name, run := range map[string]struct {
+		shape          string
+		layers, length int
+		split          llm.Split
+		againstCPU     bool
 	}{
-		"llama-8b":      {1024, llm.Split{GPULayers: 24}},
-		"qwen3-30b-a3b": {2048, llm.Split{CPUExperts: true}},
+		"dense":         {"llama-8b", 32, 1024, llm.Split{GPULayers: 24}, true},
+		"mixture":       {"qwen3-30b-a3b", 48, 2048, llm.Split{CPUExperts: true}, false},
+		"short-mixture": {"qwen3-30b-a3b", 2, 2048, llm.Split{CPUExperts: true}, true},
 	} {
 		t.Run(name, func(t *testing.T) {
 			c := begin(t)
-			if testing.Short() {
-				model.split.GPULayers = 1
+			if testing.Short() && run.layers > 2 {
+				t.Skip("the model is large")
 			}
-			file, gpu, cpu := c.synthetic(modelName(name)), c.gpu(cuda.Options{}), c.cpu()
-			got, streamed := c.lastLogits(file, model.length, model.split, gpu, cpu)
-			onCard, _ := c.lastLogits(file, model.length, llm.Split{}, gpu)
-			onCPU, _ := c.lastLogits(file, model.length, llm.Split{}, cpu)
-			fromCard, fromCPU := medianError(got, onCard), medianError(got, onCPU)
-			c.note("%d MB streamed; from the card %.4f; from the CPU %.4f, and %.4f with the whole model on the card", streamed/1e6, fromCard, fromCPU, medianError(onCard, onCPU))
-			if streamed == 0 || !(fromCard <= maxRoundingError && fromCPU <= maxLogitError) {
-				c.Fail()
+			file, gpu, cpu := c.firstLayers(c.synthetic(run.shape+":q4_k_m"), run.layers), c.gpu(cuda.Options{}), c.cpu()
+			got, streamed := c.lastLogits(file, run.length, run.split, gpu, cpu)
+			if c.note("%d MB streamed", streamed/1e6); streamed == 0 {
+				t.Error("nothing streamed")
+			}
+			compare := func(device backend.Device, bound float64) {
+				want, _ := c.lastLogits(file, run.length, llm.Split{}, device)
+				off := medianError(got, want)
+				if c.note("%.4f from %s", off, device.Info().Name); !(off <= bound) {
+					t.Errorf("the logits are off by more than %v", bound)
+				}
+			}
+			if compare(gpu, maxRoundingError); run.againstCPU {
+				compare(cpu, maxLogitError)
 			}
 		})
 	}
