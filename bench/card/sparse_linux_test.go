@@ -54,7 +54,12 @@ func (c *check) qwen4(layers, experts, budget int) *gguf.File {
 func (c *check) compareQwen4(layers, experts, budget int) {
 	const compared = 40
 	file, length := c.qwen4(layers, experts, budget), budget*3/2
-	wide := c.edited(file, func(t gguf.Tensor) (tensor.Source, error) { return derive.Widen(t.Source), nil })
+	wide := c.edited(file, func(t gguf.Tensor) (tensor.Source, error) {
+		if strings.Contains(t.Name, "token_embd") { // its rows are exact as they are
+			return t.Source, nil
+		}
+		return derive.Widen(t.Source), nil
+	})
 	random, tokens := rand.New(rand.NewPCG(1, 2)), make([]llm.Token, length)
 	for i := range tokens {
 		tokens[i] = llm.Token(random.IntN(1 << 16))
