@@ -18,7 +18,8 @@ const (
 	// A row that the system has not cached takes a trip to the disk, and so many are then under way at once.
 	tableReaders = 32
 
-	// One reader goes on alone while each row takes less than slowRow, unless there are more than mostLoneRows.
+	// One reader goes on alone until two rows have taken slowRow, unless there are more than mostLoneRows.
+	// One slow row may only have met cold code, and starting the others costs more than that.
 	slowRow, mostLoneRows = 20 * time.Microsecond, 64
 )
 
@@ -65,9 +66,11 @@ func (t *table) read(b *step.Batch, tokens interval) (_ []float32, err error) {
 		t.Choose(t.rows[(i-tokens.start)*t.Rows:][:t.Rows], b.Texts[b.Sequences[i]][:b.Positions[i]+1])
 	}
 	t.taken.Store(0)
-	for quick := len(t.rows) <= mostLoneRows; quick; {
+	for slow, more := 0, len(t.rows) <= mostLoneRows; more && slow < 2; {
 		began := time.Now()
-		quick = t.readNext(&t.readers[0]) && time.Since(began) < slowRow
+		if more = t.readNext(&t.readers[0]); time.Since(began) >= slowRow {
+			slow++
+		}
 	}
 	for i := range min(len(t.rows)-int(t.taken.Load()), tableReaders) {
 		t.reading.Go(func() {

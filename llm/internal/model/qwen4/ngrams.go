@@ -103,7 +103,8 @@ func (n *ngrams) forward(l model.Builder, s streams, x graph.Value) graph.Value 
 	key, value := l.Linear("ple_key", rows).Reshape(-1, s.count, l.Width), l.Linear("ple_value", rows).Reshape(-1, 1, l.Width)
 	agreement := s.norm(l, "ple_norm_key", key).Mul(s.norm(l, "ple_norm_query", x)).Sum(2).Reshape(-1, s.count, 1)
 	agreement = agreement.Scale(float32(1 / math.Sqrt(float64(l.Width))))
-	value = value.Mul(agreement.Abs().Maximum(l.Graph.Scalar(leastAgreement)).Sqrt().Mul(agreement.Sign()).Sigmoid())
+	// This is the signed square root, to within 0.001 near 0.
+	value = value.Mul(agreement.Div(agreement.Abs().Maximum(l.Graph.Scalar(leastAgreement)).Sqrt()).Sigmoid())
 
 	taps := l.PartOf("ple_conv1d.weight", func(src tensor.Source) tensor.Source { return dilated{derive.Widen(src), len(n.multipliers)} })
 	recent, slots := l.Recurrence("ngrams", taps.Size(1)-1, s.count*l.Width)
