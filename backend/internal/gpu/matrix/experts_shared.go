@@ -33,7 +33,7 @@ func (m *mixture) launchShared() error {
 }
 
 // planFewAndShared reports whether the shared expert of one token fits into the launches of the others, and
-// how. Each launch gets half of a multiprocessor's shared memory and registers, so that they overlap.
+// how. The launches share a multiprocessor's shared memory and registers, so that they overlap.
 // Several tokens each read it for themselves if it has a share, which would take yet another launch.
 func (m *mixture) planFewAndShared() (routed, shared [2]fewPlan, ok bool) {
 	layoutOf := func(p fuse.Product) layout { return newLayout(p.Weight.Type, p.Weight.Shape) }
@@ -51,13 +51,6 @@ func (m *mixture) planFewAndShared() (routed, shared [2]fewPlan, ok bool) {
 		waves, depth, each, places = smallWaves, smallDepth, smallTiles, 0
 	}
 	var fits [4]bool
-	routed[0], fits[0] = fitFew(layoutOf(m.Gate), each, 2, waves, depth, firstBytes, true)
-	shared[0], fits[1] = fitFew(layoutOf(m.Shared.Gate), each, 2, waves, depth, firstBytes, true)
-	routed[0].blocks = launch.Blocks(routedTiles, each)
-	shared[0].blocks = max(launch.Blocks(sharedTiles, each), places-routed[0].blocks) // as in planFew
-	if routed[0].blocks+shared[0].blocks == places {
-		routed[0].shared = firstBytes
-	}
 
 	// In the second projection the shared expert counts as so many of the others.
 	like := launch.Blocks(size, m.hiddenSize)
@@ -65,6 +58,17 @@ func (m *mixture) planFewAndShared() (routed, shared [2]fewPlan, ok bool) {
 	routed[1], fits[2] = fitFew(layoutOf(m.Down), 1, m.K, m.K*sourceWaves, depth, m.K*sourceBytes, false)
 	shared[1], fits[3] = fitFew(layoutOf(m.Shared.Down), 1, 1, like*sourceWaves, depth, like*sourceBytes, false)
 	routed[1].blocks = m.width / tileRows
+
+	if m.tokens == 1 {
+		waves = max(waves, fewWaves-routed[1].waves-shared[1].waves)
+	}
+	routed[0], fits[0] = fitFew(layoutOf(m.Gate), each, 2, waves, depth, firstBytes, true)
+	shared[0], fits[1] = fitFew(layoutOf(m.Shared.Gate), each, 2, waves, depth, firstBytes, true)
+	routed[0].blocks = launch.Blocks(routedTiles, each)
+	shared[0].blocks = max(launch.Blocks(sharedTiles, each), places-routed[0].blocks) // as in planFew
+	if routed[0].blocks+shared[0].blocks == places {
+		routed[0].shared = firstBytes
+	}
 	return routed, shared, fits == [4]bool{true, true, true, true} && routed[0].waves == shared[0].waves && routed[1].waves+shared[1].waves <= fewWaves
 }
 

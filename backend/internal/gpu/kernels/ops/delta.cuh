@@ -28,10 +28,14 @@ struct DeltaParams {
 
   struct Gates { float log_decay, rate; };
 
-  DEVICE Gates gates(int token, int head) const {
+  // The head's bias and scale, if the gates are yet to be made.
+  DEVICE float2 gate_weights(int head) const { return scale ? make_float2(bias[head], scale[head]) : float2{}; }
+
+  DEVICE Gates gates(int token, int head, float2 weights) const {
     const float step = steps[token * heads + head], rate = rates[token * heads + head];
-    return scale ? Gates{softplus(step + bias[head]) * scale[head], sigmoid(rate)} : Gates{step, rate};
+    return scale ? Gates{softplus(step + weights.x) * weights.y, sigmoid(rate)} : Gates{step, rate};
   }
+  DEVICE Gates gates(int token, int head) const { return gates(token, head, gate_weights(head)); }
 
   // What normalizes a query or a key, given the sum of its squares.
   DEVICE float normalizer(float squares) const { return rsqrtf(squares + epsilon); }

@@ -2,7 +2,7 @@
 //
 // A block has one head of a stretch. As in delta.cu, a team of eight lanes holds two columns of the
 // state. Besides, each of the first 384 threads convolves a channel of the head's query, key or value,
-// and each of the others norms an element of its result. Those pass through shared memory, so that
+// and each of the others makes the gates and norms an element of its result. Those pass through shared memory, so that
 // a block takes only half of a multiprocessor's registers, and starts while a product still runs.
 #include "ops/delta.cuh"
 #include "ops/dot.cuh"
@@ -61,6 +61,7 @@ struct Columns {
 
 KERNEL(delta_layer, DeltaLayerParams, THREADS, 2) {
   __shared__ float4 rows[3][SIZE / 4], results[SIZE / 4];
+  __shared__ DeltaParams::Gates gates;
   __shared__ bool reads_last;
   const DeltaParams& d = p.delta;
   release_next();
@@ -72,7 +73,8 @@ KERNEL(delta_layer, DeltaLayerParams, THREADS, 2) {
 
   Columns columns;
   float window[KEPT] = {};
-  const float4 taps = convolves ? reinterpret_cast<const float4*>(p.taps)[channel] : make_float4(p.norm[own], 0, 0, 0);
+  const float2 gate_weights = d.gate_weights(head);
+  const float4 taps = convolves ? reinterpret_cast<const float4*>(p.taps)[channel] : make_float4(p.norm[own], gate_weights.x, gate_weights.y, 0);
   if (stretch.from != Stretch::FRESH) {
 #pragma unroll
     for (int i = 0; i < KEPT; i++) window[i] = convolves ? p.recent[stretch.from][i * d.row_size + channel] : 0;
@@ -86,16 +88,20 @@ KERNEL(delta_layer, DeltaLayerParams, THREADS, 2) {
   for (int token = stretch.first; token < stretch.first + stretch.count; token++) {
     const int at = (token * d.heads + head) * SIZE + own;
     const float x = convolves ? d.rows[token * d.row_size + channel] : p.gate[at];
-    const DeltaParams::Gates gates = d.gates(token, head);
-    if (convolves) reinterpret_cast<float*>(rows)[threadIdx.x] = activate(Func::SiLU, dot(taps, {window[0], window[1], window[2], x}));
-    window[0] = window[1], window[1] = window[2], window[2] = x;
+    if (convolves) {
+      reinterpret_cast<float*>(rows)[threadIdx.x] = activate(Func::SiLU, dot(taps, {window[0], window[1], window[2], x}));
+      window[0] = window[1], window[1] = window[2], window[2] = x;
+    } else {
+      if (const DeltaParams::Gates made = d.gates(token, head, {taps.y, taps.z}); own == 0) gates = made;
+      window[0] = taps.x * activate(p.activation, x);
+    }
     __syncthreads();
     if (token == stretch.first && threadIdx.x == 0) earlier = atomicAdd(readers, 1u);
     columns.step(d, rows, gates, reinterpret_cast<float*>(results));
     __syncthreads();
     if (convolves) continue;
     const float factor = rsqrtf(wave_sum(sum_of_squares(results[lane_index()])) / SIZE + p.epsilon);
-    d.out[at] = reinterpret_cast<float*>(results)[own] * factor * taps.x * activate(p.activation, x);
+    d.out[at] = reinterpret_cast<float*>(results)[own] * factor * window[0];
   }
   columns.each(d, stretch.to, [](const float4& held, float4& stored) { stored = held; });
   if (threadIdx.x == 0 && (reads_last = int(earlier + 1) * d.key_heads == d.heads)) *readers = 0;
