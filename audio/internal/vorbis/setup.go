@@ -111,7 +111,7 @@ func (d *Decoder) readSetup(p *parser) error {
 	mappings := list(p, 6, func() mode { return d.readMapping(p) })
 	d.modes = list(p, 6, func() mode {
 		long := p.Read(1)
-		p.need(p.Read(16)|p.Read(16) == 0, "an unknown window")
+		p.need(p.Read(32) == 0, "an unknown window")
 		m := mappings[p.index(8, len(mappings))]
 		m.long = long
 		return m

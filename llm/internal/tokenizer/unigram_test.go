@@ -18,7 +18,7 @@ func rules() []byte {
 	nodes := make([]uint32, 0x300)
 	nodes['A'] = 'A' | hasLeaf | ('A'^afterA)<<10
 	nodes[afterA^'B'] = 'B' | hasLeaf | (afterA^'B'^afterAB)<<10
-	nodes[afterA], nodes[afterAB] = leafBit|1, leafBit|0
+	nodes[afterA], nodes[afterAB] = leafBit|1, leafBit
 	return append(append(binary.LittleEndian.AppendUint32(nil, uint32(4*len(nodes))), view.Bytes(nodes)...), "\x00a b\x00"...)
 }
 

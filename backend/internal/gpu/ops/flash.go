@@ -28,8 +28,11 @@ const (
 const (
 	// A batch of up to this many tokens goes to the decode kernel even if it is a
 	// prompt, which spares every decoding step an idle launch in each layer. So does
-	// a run of as many in any batch, if one block can take all its rows.
+	// a run of as many, if one block can take all its rows.
 	maxUntiledTokens = 32
+
+	// A larger batch has no drafts, and would only pay for the idle launch that merges runs.
+	maxDraftingTokens = 64
 
 	// Merging a token's pieces takes about as long as a block does over this many keys.
 	maxWholeKeys = 384
@@ -106,7 +109,7 @@ func (l lowering) pagedAttention() {
 	// drafts. It still reserves for runs, since buckets that are captured later get no memory of their own.
 	runTokens := max(min(tokens, maxUntiledTokens, decodeRows/squadSize), 1)
 	var merge launch.Launch
-	if plain := d.table.Dim != nil && l.axis(d.table, 0).bound >= tokens; !plain && runTokens > 1 {
+	if plain := d.table.Dim != nil && l.axis(d.table, 0).bound >= tokens; !plain && runTokens > 1 && tokens <= maxDraftingTokens {
 		if d.pieceTokens = runTokens; l.Target().Wavefront == 0 {
 			decode.Kernel = "decode_runs_" + strconv.Itoa(size)
 			decode.Shared += decode.Threads / l.Target().Wave * runRows * (stepKeys*halfBytes + wordBytes)
