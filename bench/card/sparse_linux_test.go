@@ -15,16 +15,16 @@ import (
 	"github.com/heddle/heddle/tensor"
 )
 
-// TestQwen4 holds the benchmark's model to F32 arithmetic on the CPU, at positions where sparse attention
-// hides a third of the text. All its weights would take 140 GB in F32, so one check has all
-// experts of the first layers, and the other has the first experts of all layers.
+// TestQwen4 holds the benchmark's model to F32 arithmetic on the CPU. All its weights would take 140 GB in F32.
+// So one check has all experts of the first layers, where sparse attention hides a third of the text. The other has all
+// layers, and no choice of experts or groups: over so many, rounding the weights to F16 moves even the CPU's logits by 0.13.
 func TestQwen4(t *testing.T) {
 	if testing.Short() {
 		t.Skip("takes 40 GB of host memory")
 	}
 	t.Parallel()
-	t.Run("AllExperts", func(t *testing.T) { beginParallel(t).compareQwen4(4, 256, 2048) })
-	t.Run("AllLayers", func(t *testing.T) { beginParallel(t).compareQwen4(40, 16, 128) })
+	t.Run("AllExperts", func(t *testing.T) { beginParallel(t).compareQwen4(4, 256, 2048, 3072) })
+	t.Run("AllLayers", func(t *testing.T) { beginParallel(t).compareQwen4(40, 8, 128, 128) })
 }
 
 // qwen4 returns the model's first layers and experts. A token attends to budget others.
@@ -51,9 +51,9 @@ func (c *check) qwen4(layers, experts, budget int) *gguf.File {
 }
 
 // compareQwen4 takes the median error of the last tokens, since rounding can change a token's experts or groups.
-func (c *check) compareQwen4(layers, experts, budget int) {
+func (c *check) compareQwen4(layers, experts, budget, length int) {
 	const compared = 40
-	file, length := c.qwen4(layers, experts, budget), budget*3/2
+	file := c.qwen4(layers, experts, budget)
 	wide := c.edited(file, func(t gguf.Tensor) (tensor.Source, error) {
 		if strings.Contains(t.Name, "token_embd") { // its rows are exact as they are
 			return t.Source, nil
