@@ -109,6 +109,8 @@ func (f *fence) tryBlocks(k *Kernels, n int) {
 	k.Round(f.rounded(rows, n), f.matrix(rows, n), rows, n, 1)
 	k.Transpose(f.matrix(n, rows), f.matrix(rows, n), rows, n)
 	k.Delta(f.floats(rows*n), f.floats(n), f.floats(rows), f.floats(rows), 1, 1, 1)
+	k.Scan(f.floats(rows*n), f.floats(n), f.floats(n), f.floats(rows), f.floats(rows), 1, 1, 1)
+	k.Widen(f.floats(rows*k.PanelWidth), view.As[uint16](f.bytes(2*rows*k.PanelWidth)))
 	k.Finish(f.matrix(rows, n), f.matrix(rows, n), f.matrix(rows, n), rows, f.floats(n), f.floats(n), 0)
 	for kind := range windowKinds {
 		k.Slide(f.floats(2*n), 2, &Window{kind, 3, 2, n, f.pixels(3, n), n, f.matrix(3, 2*n)})
