@@ -29,7 +29,7 @@ func TestOpenFS(t *testing.T) {
 	m := must(llm.OpenFS(t.Context(), fstest.MapFS{"m.gguf": {Data: image.Bytes()}}, "m.gguf", nil))(t)
 	defer m.Close()
 	clear(image.Bytes()) // the model no longer needs its file
-	want := llm.Info{Name: "qwen3", Architecture: "qwen3", Vocabulary: vocabulary, Width: width, Context: 512, Parallel: 8, Generates: true}
+	want := llm.Info{Name: "qwen3", Architecture: "qwen3", Vocabulary: vocabulary, Width: width, Context: 512, Parallel: 8, Generates: true, Drafter: "suffix matching"}
 	if m.Info() != want {
 		t.Errorf("got %+v, want %+v", m.Info(), want)
 	}
@@ -56,22 +56,22 @@ func TestAFileThatWouldRunWronglyIsRefusedByName(t *testing.T) {
 		}
 	}
 	for want, damage := range map[string]func(*gguf.File){
-		`"mamba" is not supported; these are: bert, gemma3, gemma4`: set("general.architecture", "mamba"),
-		"llama.block_count must be from 1 to 1024":                  set("llama.block_count", uint32(1025)),
-		`"blk.2.attn_norm.weight" is missing`:                       set("llama.block_count", uint32(3)),
-		"llama.attention.head_count must be":                        set("llama.attention.head_count", uint32(0)),
-		"head_count_kv does not divide":                             set("llama.attention.head_count_kv", uint32(3)),
-		"key_length must be":                                        set("llama.attention.key_length", uint32(1<<30)),
-		"rope.freq_base must be":                                    set("llama.rope.freq_base", float32(math.NaN())),
-		`"su", which is not supported`:                              set("llama.rope.scaling.type", "su"),
-		`"rope_factors_short.weight" is missing`:                    set("llama.rope.scaling.type", "longrope"),
-		"attention.causal":                                          set("llama.attention.causal", false),
-		"llama.context_length":                                      set("llama.context_length", "long"),
-		`"blk.1.ffn_up.weight" has the type Q8_K`:                   put("blk.1.ffn_up.weight", tensor.Q8_K, feedForward, width),
-		`"blk.0.attn_k.weight" has the shape [64 256]`:              put("blk.0.attn_k.weight", tensor.F32, 64, width),
-		`"blk.0.attn_q_norm.weight" is no part of a llama`:          put("blk.0.attn_q_norm.weight", tensor.F32, headSize),
-		`"rope_freqs.weight" has the shape [3]`:                     put("rope_freqs.weight", tensor.F32, 3),
-		"holds no model":                                            func(f *gguf.File) { f.Tensors = nil },
+		`"mamba" is not supported; these are: bert, deepseek2, gemma`: set("general.architecture", "mamba"),
+		"llama.block_count must be from 1 to 1024":                    set("llama.block_count", uint32(1025)),
+		`"blk.2.attn_norm.weight" is missing`:                         set("llama.block_count", uint32(3)),
+		"llama.attention.head_count must be":                          set("llama.attention.head_count", uint32(0)),
+		"head_count_kv does not divide":                               set("llama.attention.head_count_kv", uint32(3)),
+		"key_length must be":                                          set("llama.attention.key_length", uint32(1<<30)),
+		"rope.freq_base must be":                                      set("llama.rope.freq_base", float32(math.NaN())),
+		`"su", which is not supported`:                                set("llama.rope.scaling.type", "su"),
+		`"rope_factors_short.weight" is missing`:                      set("llama.rope.scaling.type", "longrope"),
+		"attention.causal":                                            set("llama.attention.causal", false),
+		"llama.context_length":                                        set("llama.context_length", "long"),
+		`"blk.1.ffn_up.weight" has the type Q8_K`:                     put("blk.1.ffn_up.weight", tensor.Q8_K, feedForward, width),
+		`"blk.0.attn_k.weight" has the shape [64 256]`:                put("blk.0.attn_k.weight", tensor.F32, 64, width),
+		`"blk.0.attn_q_norm.weight" is no part of a llama`:            put("blk.0.attn_q_norm.weight", tensor.F32, headSize),
+		`"rope_freqs.weight" has the shape [3]`:                       put("rope_freqs.weight", tensor.F32, 3),
+		"holds no model":                                              func(f *gguf.File) { f.Tensors = nil },
 		"the tokenizer has 260 tokens, but the model has 8": func(f *gguf.File) {
 			put("token_embd.weight", tensor.F32, 8, width)(f)
 			put("output.weight", tensor.F32, 8, width)(f)

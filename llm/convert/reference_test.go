@@ -67,7 +67,7 @@ func TestLlamaCppAgreesWithTransformers(t *testing.T) {
 	}
 	testenv.Tool(t, "llama-debug")
 	folder := t.TempDir()
-	run(t, testenv.Python(t), "-B", "testdata/checkpoints.py", folder, testenv.Data(t, "text/war-and-peace-book1.txt"), prompt)
+	run(t, testenv.Python(t), "testdata/checkpoints.py", folder, testenv.Data(t, "text/war-and-peace-book1.txt"), prompt)
 	checkpoints := must(os.ReadDir(folder))
 	if len(checkpoints) != 10 {
 		t.Fatalf("got %d checkpoints", len(checkpoints))

@@ -63,7 +63,7 @@ func distance(a, b []byte) (mean float64, most int) {
 func TestAnImageIsTheSameHoweverItWasSaved(t *testing.T) {
 	folder, source := t.TempDir(), filepath.Join(t.TempDir(), "source.png")
 	must(0, os.WriteFile(source, asPNG(sample()), 0o666))
-	if output, err := exec.Command(testenv.Python(t), "-B", "testdata/saved.py", source, folder).CombinedOutput(); err != nil {
+	if output, err := exec.Command(testenv.Python(t), "testdata/saved.py", source, folder).CombinedOutput(); err != nil {
 		t.Fatalf("%v: %s", err, output)
 	}
 	references := must(filepath.Glob(filepath.Join(folder, "*.rgb")))

@@ -80,7 +80,7 @@ func TestProjectorsAgreeWithTransformers(t *testing.T) {
 			var file bytes.Buffer
 			must(0, cmp.Or(png.Encode(&file, m), os.WriteFile(filepath.Join(root, name), file.Bytes(), 0o666)))
 		}
-		run(t, testenv.Python(t), "-B", "testdata/tiny.py", root, testenv.Data(t, "templates"), *llamaCppSources)
+		run(t, testenv.Python(t), "testdata/tiny.py", root, testenv.Data(t, "templates"), *llamaCppSources)
 	}
 	for _, name := range []string{"smolvlm", "qwen3vl", "qwen3vlmoe", "qwen35", "qwen4", "gemma3", "gemma4", "gemma4-e2b", "gemma4-unified"} {
 		t.Run(name, func(t *testing.T) {

@@ -47,7 +47,7 @@ func TestSmolVLMGivesTransformersText(t *testing.T) {
 
 	kept := filepath.Join(cmp.Or(*keptReferences, t.TempDir()), "smolvlm.json")
 	if _, err := os.Stat(kept); err != nil {
-		args := []string{"-B", "testdata/smolvlm.py", folder, strconv.Itoa(answerTokens), question}
+		args := []string{"testdata/smolvlm.py", folder, strconv.Itoa(answerTokens), question}
 		for _, name := range names {
 			args = append(args, filepath.Join(data, name))
 		}
@@ -68,7 +68,7 @@ func TestSmolVLMGivesTransformersText(t *testing.T) {
 
 func TestSmolVLMAnswersTheSameHoweverAnImageWasSaved(t *testing.T) {
 	data, saved := photographs(t), t.TempDir()
-	run(t, testenv.Python(t), "-B", "../../images/testdata/saved.py", filepath.Join(data, "chelsea.png"), saved)
+	run(t, testenv.Python(t), "../../images/testdata/saved.py", filepath.Join(data, "chelsea.png"), saved)
 	m := must(llm.Open(t.Context(), converted(t, testenv.Model(t, smolVLM), "q8_0"), &llm.Options{ImageTokens: 64}))
 	defer m.Close()
 	const question = "What animal is this?"

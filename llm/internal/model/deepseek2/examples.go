@@ -20,8 +20,11 @@ var tiny = []model.Example{{
 	Name: "deepseek2", Sizes: model.Sizes{FeedForward: 256, Experts: 8}, With: model.RouterBias,
 	Keys: keys(128, 128, map[string]any{
 		"attention.q_lora_rank": 256, "expert_shared_count": 1, "expert_gating_func": hf.SigmoidGating, "expert_weights_norm": true,
-		"expert_weights_scale": 1.5, "expert_group_count": 2, "expert_group_used_count": 1,
+		"expert_weights_scale": 1.5,
 	}),
+	SizedKeys: func(s model.Sizes) map[string]any {
+		return map[string]any{"expert_group_count": max(s.Experts/4, 1), "expert_group_used_count": 1}
+	},
 }}
 
 var synthetic = []model.Example{

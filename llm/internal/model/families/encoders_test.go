@@ -42,7 +42,7 @@ func eachRecording(t *testing.T, count int, test func(t *testing.T, stem string,
 		must(0, os.MkdirAll(root, 0o777))
 	}
 	if made, _ := os.ReadDir(root); len(made) == 0 {
-		args = slices.Concat([]string{"-B", "testdata/encoders.py", root, testenv.Data(t, "text/war-and-peace-book1.txt")}, args)
+		args = slices.Concat([]string{"testdata/encoders.py", root, testenv.Data(t, "text/war-and-peace-book1.txt")}, args)
 		run(t, testenv.Python(t), slices.DeleteFunc(args, func(arg string) bool { return arg == "" })...)
 	}
 	files := must(filepath.Glob(filepath.Join(root, "*.json")))

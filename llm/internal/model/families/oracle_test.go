@@ -202,7 +202,7 @@ func TestFamiliesAgreeWithTransformersAndLlamaCpp(t *testing.T) {
 	testenv.Tool(t, "llama-perplexity")
 	root, book := cmp.Or(*keptCheckpoints, t.TempDir()), testenv.Data(t, "text/war-and-peace-book1.txt")
 	if made, _ := os.ReadDir(root); len(made) == 0 {
-		args := []string{"-B", "../../../convert/testdata/families.py", root, book, prompt, *llamaCppSources}
+		args := []string{"../../../convert/testdata/families.py", root, book, prompt, *llamaCppSources}
 		run(t, testenv.Python(t), slices.DeleteFunc(args, func(arg string) bool { return arg == "" })...)
 	}
 	checkpoints := must(os.ReadDir(root))
