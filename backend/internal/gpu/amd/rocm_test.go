@@ -43,14 +43,17 @@ func targetNamed(name string, version driver.Version) (amd.Target, error) {
 // A code object's notes are MessagePack, in which a small number is one byte.
 var spills = regexp.MustCompile(`(?s)\.symbol.(\w+)\.kd.*?\.vgpr_spill_count(.)`)
 
-// TestTheRealCompilerTakesEveryKernel deals the modules that are not hot, and those with every type,
-// out among the targets, unless -full is given.
+// TestTheRealCompilerTakesEveryKernel takes a target for each kind of matrix core, deals the modules that are
+// not hot out among them, and leaves out those with every type, unless -full is given.
 func TestTheRealCompilerTakesEveryKernel(t *testing.T) {
 	compiler, version := realCompiler(t)
 	if folder, err := os.UserCacheDir(); err == nil {
 		compiler.Cache = filepath.Join(folder, "heddle-standin", "hip")
 	}
-	names := []string{"gfx90a", "gfx942", "gfx1030", "gfx1100", "gfx1201"}
+	names := []string{"gfx90a", "gfx1030", "gfx1100", "gfx1201"}
+	if *full {
+		names = append(names, "gfx942")
+	}
 	for i, name := range names {
 		t.Run(name, func(t *testing.T) {
 			target, err := targetNamed(name, version)
@@ -59,7 +62,7 @@ func TestTheRealCompilerTakesEveryKernel(t *testing.T) {
 			}
 			for j, module := range kernels.Sources().AMDModules() {
 				hot := strings.HasPrefix(module, "amd/")
-				if (!hot || module != kernels.SourceOf(module)) && !*full && j%len(names) != i {
+				if !*full && (module != kernels.SourceOf(module) || !hot && j%len(names) != i) {
 					continue
 				}
 				code, err := compiler.Compile(target, module)

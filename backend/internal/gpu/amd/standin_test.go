@@ -52,6 +52,9 @@ func TestWavefronts(t *testing.T) {
 		{"RDNA4", "wmma12", standin.RDNA4, false}, {"RDNA2", "", standin.RDNA2, false}, {"portable64", "", portable, false},
 	} {
 		t.Run(c.name, func(t *testing.T) {
+			if c.model.Portable && !*full {
+				t.Skip("needs -full")
+			}
 			c.model.Edit = func(module string, source kernels.Unit) {
 				if !*full && module != kernels.SourceOf(module) {
 					source.KeepTypes([]tensor.Type{tensor.IQ4_XS, tensor.IQ2_S})
