@@ -6,6 +6,20 @@ import (
 	"github.com/heddle/heddle/internal/op"
 )
 
+// DecoderProbes reach each kernel of a quantized decoder in CUDA and HIP, which differ in those for products.
+func DecoderProbes(matrixVector, matrixMatrix string) []Probe {
+	return []Probe{
+		{"normalize", "Startup/norm"},
+		{"gather", "Startup/embedding"},
+		{matrixVector, "Startup/matrix-vector/Q4_K"},
+		{matrixMatrix, "Startup/matrix-matrix/Q6_K"},
+		{"place_heads_64", "Startup/rope"},
+		{"decode_64", "PagedAttention/out-of-range/page"},
+		{"prefill_64", "Startup/attention"},
+		{"sample", "Startup/sample"},
+	}
+}
+
 // headCases gives the attention case for each head size of real models but 64,
 // which is tried at opening.
 var headCases = map[int]string{80: "2x2x80", 96: "2x2x96", 128: "8x2x128", 256: "2x1x256", 512: "4x1x512"}

@@ -15,17 +15,7 @@ import (
 )
 
 // probes reach each kernel of a quantized decoder, and each way in which the port differs.
-var probes = []selfcheck.Probe{
-	{Kernel: "chain", Case: "Chain/types"},
-	{Kernel: "normalize", Case: "Startup/norm"},
-	{Kernel: "gather", Case: "Startup/embedding"},
-	{Kernel: "dot", Case: "Startup/matrix-vector/Q4_K"},
-	{Kernel: "tiled", Case: "Startup/matrix-matrix/Q6_K"},
-	{Kernel: "place_heads_128", Case: "Startup/rope"},
-	{Kernel: "decode_64", Case: "PagedAttention/out-of-range/page"},
-	{Kernel: "prefill_64", Case: "Startup/attention"},
-	{Kernel: "sample", Case: "Startup/sample"},
-}
+var probes = append([]selfcheck.Probe{{Kernel: "chain", Case: "Chain/types"}}, selfcheck.DecoderProbes("dot", "tiled")...)
 
 var coreModules = []string{"amd/linear", "amd/experts", "amd/prefill", "amd/uncached", "amd/chunk"}
 

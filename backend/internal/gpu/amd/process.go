@@ -28,14 +28,16 @@ type job struct {
 	Options       []string
 }
 
+// A plugin reads its host's build information, so only the stack at initialization shows what it is.
+var inPlugin = bytes.Contains(debug.Stack(), []byte("plugin.Open"))
+
 // restartable is false in a library or a plugin, where the program is somebody else's.
-var restartable = func() bool {
+func restartable() bool {
 	info, ok := debug.ReadBuildInfo()
-	return ok && !bytes.Contains(debug.Stack(), []byte("plugin.Open")) &&
-		slices.ContainsFunc(info.Settings, func(s debug.BuildSetting) bool {
-			return s.Key == "-buildmode" && (s.Value == "exe" || s.Value == "pie")
-		})
-}()
+	return ok && !inPlugin && slices.ContainsFunc(info.Settings, func(s debug.BuildSetting) bool {
+		return s.Key == "-buildmode" && (s.Value == "exe" || s.Value == "pie")
+	})
+}
 
 func init() {
 	if len(os.Args) != 1 || os.Args[0] != childName {
@@ -69,7 +71,7 @@ func (j job) runHere() ([]byte, error) {
 }
 
 func (j job) run() ([]byte, error) {
-	if !restartable {
+	if !restartable() {
 		return j.runHere()
 	}
 	var request, messages bytes.Buffer

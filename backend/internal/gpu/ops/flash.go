@@ -95,26 +95,15 @@ func (l lowering) pagedAttention() {
 	group := heads / int(cache.Heads)
 	squads := launch.Blocks(group, maxSquad)
 	squadSize, allSquads := launch.Blocks(group, squads), squads*int(cache.Heads)
-	d.pieceBudget = max(l.Target().Multiprocessors/allSquads, 1)
-	if quantized && l.Target().Arch >= 80 {
-		d.pieceBudget, d.longKeys = 2*d.pieceBudget, d.pieceBudget*longPieceKeys
-	}
-	d.wholeKeys, d.leastKeys = maxWholeKeys, leastPieceKeys
-	if size == maxFlashSize {
-		d.wholeKeys, d.leastKeys = maxWidestWholeKeys, leastWidestPieceKeys
-	}
+	d.limitPieces(l.Target(), size, allSquads, quantized)
 	decode, stepKeys, decodeRows := decodeLaunch(l.Target(), size, quantized)
 	decode.Kernel, d.pieceTokens, d.stepKeys = "decode_"+name, 1, stepKeys
-	// A bucket with room for a sequence for each token is that of a plain step, where under half can be
-	// drafts. It still reserves for runs, since buckets that are captured later get no memory of their own.
+	// A bucket reserves for runs even if it takes none, since those that are captured later get no memory of their own.
 	runTokens := max(min(tokens, maxUntiledTokens, decodeRows/squadSize), 1)
 	var merge launch.Launch
-	if plain := d.table.Dim != nil && l.axis(d.table, 0).bound >= tokens; !plain && runTokens > 1 && tokens <= maxDraftingTokens {
-		if d.pieceTokens = runTokens; l.Target().Wavefront == 0 {
-			decode.Kernel = "decode_runs_" + strconv.Itoa(size)
-			decode.Shared += decode.Threads / l.Target().Wave * runRows * (stepKeys*halfBytes + wordBytes)
-			merge = launch.Launch{Module: "ops/merge", Kernel: "merge_runs_" + strconv.Itoa(size), Threads: mergeWaves * l.Target().Wave}
-		}
+	if runTokens > 1 && l.expectsDrafts(d.table, tokens) {
+		d.pieceTokens = runTokens
+		decode, merge = runLaunches(l.Target(), decode, size, stepKeys)
 	}
 	prefill, tileRows := prefillLaunch(l.Target(), size, quantized)
 	prefill.Kernel = "prefill_" + name
@@ -144,6 +133,36 @@ func (l lowering) pagedAttention() {
 		merge.Params, merge.Grid = p, decode.Grid
 		l.Launch(merge)
 	}
+}
+
+// limitPieces says when a token's keys are split among blocks, and how far.
+func (d *scheduleKey) limitPieces(target launch.Target, size, squads int, quantized bool) {
+	d.pieceBudget = max(target.Multiprocessors/squads, 1)
+	if quantized && target.Arch >= 80 {
+		d.pieceBudget, d.longKeys = 2*d.pieceBudget, d.pieceBudget*longPieceKeys
+	}
+	d.wholeKeys, d.leastKeys = maxWholeKeys, leastPieceKeys
+	if size == maxFlashSize {
+		d.wholeKeys, d.leastKeys = maxWidestWholeKeys, leastWidestPieceKeys
+	}
+}
+
+// expectsDrafts reports whether a bucket is worth the kernels for runs. One with room for a
+// sequence for each token is that of a plain step, where under half can be drafts.
+func (l lowering) expectsDrafts(table *op.Value, tokens int) bool {
+	plain := table.Dim != nil && l.axis(table, 0).bound >= tokens
+	return !plain && tokens <= maxDraftingTokens
+}
+
+// runLaunches returns the decode kernel that takes runs, and any that merges their pieces.
+// AMD's one kernel does all of that.
+func runLaunches(target launch.Target, plain launch.Launch, size, stepKeys int) (decode, merge launch.Launch) {
+	if decode = plain; target.Wavefront > 0 {
+		return decode, merge
+	}
+	decode.Kernel = "decode_runs_" + strconv.Itoa(size)
+	decode.Shared += decode.Threads / target.Wave * runRows * (stepKeys*halfBytes + wordBytes)
+	return decode, launch.Launch{Module: "ops/merge", Kernel: "merge_runs_" + strconv.Itoa(size), Threads: mergeWaves * target.Wave}
 }
 
 // flashSize returns the size of the kernels that take some heads, or 0 if there are
