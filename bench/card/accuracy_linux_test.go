@@ -173,6 +173,34 @@ func (c *check) compareLogits(edit editor, bound float64) {
 	}
 }
 
+// TestPromptsAgreeWithSteps holds gemm to matvec, which shares only the unpacking with it. Races between the
+// copy engine and a wave need a whole model's long and busy loops, and the sanitizers do not see them.
+func TestPromptsAgreeWithSteps(t *testing.T) {
+	const compared = 32
+	t.Parallel()
+	for _, mix := range []string{"f16", "bf16", "q8_0", "q5_k_m", "q4_k_m", "q4_0", "iq4_xs", "q2_k"} {
+		t.Run(mix, func(t *testing.T) {
+			c := begin(t)
+			file, gpu := c.synthetic(shapeName("llama-1b")+":"+mix), c.gpu(cuda.Options{})
+			logits := func(batch int) [][]float32 {
+				m := c.load(file, gpu, batch)
+				defer m.Close()
+				rows, err := m.Logits(t.Context(), randomTokens(m, chunkTokens), chunkTokens-compared)
+				c.must(err)
+				return rows
+			}
+			want := logits(4)
+			for _, batch := range []int{32, 64, chunkTokens} {
+				got := logits(batch)
+				off, again := worstError(got, want), worstError(logits(batch), got)
+				if c.note("batch %d %.4f", batch, off); !(off <= maxRoundingError) || again != 0 {
+					t.Errorf("at batch %d the logits are off by %.4f, and two runs differ by %g", batch, off, again)
+				}
+			}
+		})
+	}
+}
+
 func randomTokens(m *llm.Model, count int) []llm.Token {
 	random, tokens := rand.New(rand.NewPCG(1, 2)), make([]llm.Token, count)
 	for i := range tokens {

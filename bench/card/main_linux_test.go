@@ -123,11 +123,13 @@ func (c *check) keep(device backend.Device, err error) backend.Device {
 }
 
 // modelName returns the name of a synthetic Q4_K_M model.
-func modelName(shape string) string {
+func modelName(shape string) string { return shapeName(shape) + ":q4_k_m" }
+
+func shapeName(shape string) string {
 	if testing.Short() {
-		shape = "llama-tiny"
+		return "llama-tiny"
 	}
-	return shape + ":q4_k_m"
+	return shape
 }
 
 func (c *check) synthetic(name string) *gguf.File {

@@ -66,7 +66,7 @@ var sharedConstants = map[string]map[string]string{
 		"matrix/layout.cuh":      "tileRows=TILE_ROWS kTileColumns=K_TILE_COLUMNS",
 		"matrix/lines.cuh":       "groupTokens=GROUP_TOKENS",
 		"matrix/half_sums.cuh":   "halfSumsHeadroom=HALF_SUMS_HEADROOM",
-		"matrix/matvec.cu":       "matvecTokens=MAX_TOKENS",
+		"matrix/matvec.cu":       "matvecTokens=MAX_TOKENS matvecWaves=WAVES",
 		"matrix/pack.cu":         "packThreads=THREADS",
 		"matrix/single.cu":       "singleTokens=FEW_TOKENS singleThreads=FEW_THREADS",
 		"matrix/streams.cu":      "maxStreams=MAX_STREAMS streamWaves=WAVES",

@@ -73,6 +73,7 @@ const (
 // From matrix/matvec.cu.
 const (
 	matvecTokens = 8 // MAX_TOKENS
+	matvecWaves  = 8 // WAVES
 )
 
 // From matrix/pack.cu.

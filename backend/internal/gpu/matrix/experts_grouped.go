@@ -37,7 +37,7 @@ func (m *mixture) launchGrouped() error {
 	}
 	m.route.Buckets = buckets{b.Counters(m.experts), b.Scratch(m.experts * capacity * indexBytes), int32(m.experts), int32(capacity)}
 
-	x := m.narrow("bucket", m.route, m.tokens, m.Gate, m.Up)
+	x := m.narrow(m.bucketKernel(), m.route, m.tokens, m.Gate, m.Up)
 	x.rowAssignments = m.K
 	var err error
 	switch gate, up := m.Gate.Weight, m.Up.Weight; {

@@ -8,7 +8,6 @@ import (
 )
 
 const (
-
 	// The most tokens in an M tile of the narrow kernel, and of Hopper's medium one.
 	narrowTokens, mediumTokens = narrowGroups * groupTokens, mediumGroups * groupTokens
 
@@ -78,7 +77,11 @@ func (j *job) fitWgmma(pairs, groups int) rings {
 		return rings{tokens, weights, barrierBytes + tokens*kTileBytes(groups) + weights*spans + int(j.Gated)*exchangeBytes}
 	}
 	fits := func(r rings) bool { return r.tokens <= tokenStages && r.weights <= weightStages && r.bytes <= budget }
-	for r := size(3, 2); ; {
+	r := size(3, 2)
+	if r.bytes > j.target.SharedBytes {
+		r = size(3, 1) // for 16-bit weights, which gain more from a wide M tile than from a second stage
+	}
+	for {
 		moreTokens, moreWeights := size(r.tokens+1, r.weights), size(r.tokens, r.weights+1)
 		switch {
 		case fits(moreWeights) && (r.weights*grain <= r.tokens || !fits(moreTokens)):

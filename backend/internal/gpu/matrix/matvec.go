@@ -8,8 +8,6 @@ import (
 )
 
 const (
-	matvecWaves = 8
-
 	// A wave with this many spans has a long job.
 	longRun = 5
 

@@ -78,14 +78,21 @@ func lowerRouting(b launch.Builder, f fuse.Routing) {
 	if r.route.In.Norm == 0 {
 		r.route.In.Columns = 0 // nothing more is wanted of the input
 	}
-	b.Launch(launch.Launch{Module: routeModule, Kernel: "bucket", Grid: launch.Grid{r.tokens}, Threads: routeThreads, Params: r.route})
+	b.Launch(launch.Launch{Module: routeModule, Kernel: r.bucketKernel(), Grid: launch.Grid{r.tokens}, Threads: routeThreads, Params: r.route})
 }
 
 // lowerRoute makes choices from logits that another op has computed.
 func lowerRoute(b launch.Builder, f fuse.Routing) {
 	r := newRouter(b, f, f.Input.Shape[1])
 	r.route.Logits, r.route.Router, r.route.Parts, r.route.In.Columns = r.route.In.Data, r.route.In.Data, 1, 0
-	b.Launch(launch.Launch{Module: routeModule, Kernel: "bucket", Grid: launch.Grid{r.tokens}, Threads: routeThreads, Params: r.route})
+	b.Launch(launch.Launch{Module: routeModule, Kernel: r.bucketKernel(), Grid: launch.Grid{r.tokens}, Threads: routeThreads, Params: r.route})
+}
+
+func (r *router) bucketKernel() string {
+	if r.route.Choices.Scoring.Groups > 0 {
+		return "bucket_scored"
+	}
+	return "bucket"
 }
 
 // scoreFew computes finished logits, and the normed tokens if they are wanted.

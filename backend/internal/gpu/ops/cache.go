@@ -91,12 +91,15 @@ func placing(b launch.Builder, f fuse.Heads, q launch.Pointer, p placeParams) la
 	}
 	tokens, queries, cached := positions.Shape[0], int(p.Queries.Count), int(p.Keys.Count+p.Values.Count)
 	p.AllHeads = NewDivisor(queries + cached)
-	kernel, size := "place_heads", max(ceilPowerOfTwo(int(p.Size)), waveColumns)
+	kernel, size, waves := "place_heads", max(ceilPowerOfTwo(int(p.Size)), waveColumns), tokens*(queries+cached)
 	computed := slices.ContainsFunc([]*fuse.Norm{f.QNorm, f.KNorm, f.VNorm}, func(n *fuse.Norm) bool { return n != nil && n.Scale.Source == nil })
 	if size <= maxFlashSize && p.Size%4 == 0 && p.Pairs%4 == 0 && !computed {
+		if 2*p.Size <= waveColumns && (p.Queries.Count|p.Keys.Count|p.Values.Count)%2 == 0 {
+			size, waves = size/2, waves/2 // two heads share a wave
+		}
 		kernel += "_" + strconv.Itoa(size)
 	}
-	place := byWaves(b, "heads", kernel, tokens*(queries+cached), p)
+	place := byWaves(b, "heads", kernel, waves, p)
 	place.Bytes = int64(tokens) * int64(p.Size) * int64((2*queries+cached)*wordBytes)
 	if f.Cache != nil {
 		place.Bytes += int64(tokens) * f.Cache.Bytes() / int64(f.Cache.Shape[0]*op.PageSize)

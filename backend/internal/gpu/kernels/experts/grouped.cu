@@ -21,6 +21,12 @@ struct Ring {
 
   DEVICE u8* lines(int stage) const { return dynamic_shared<u8>() + stage * 2 * width * LINE_BYTES; }
   DEVICE u8* k_tile(int stage, int i) const { return k_tiles + (2 * stage + i) * K_TILE_BYTES; }
+
+  DEVICE KTile<F> load(int stage, int i, float2 gains) const {
+    KTile<F> loaded;
+    loaded.load(k_tile(stage, i), k_tile(stage, i) + F::CODES, k_tile(stage, i) + Staged<F>::SHARED_AT, gains);
+    return loaded;
+  }
 };
 
 // The ways to multiply a stage of the ring. Each rounds an M tile up to a width that it can do.
@@ -35,9 +41,7 @@ struct NarrowTiles {
 
   template <class F>
   static DEVICE void multiply(float (&sums)[2][GROUPS][4], const Ring<F>& ring, int stage, const float2 (&gains)[2]) {
-    KTile<F> k_tiles[2];
-#pragma unroll
-    for (int i = 0; i < 2; i++) k_tiles[i].load(ring.k_tile(stage, i), ring.k_tile(stage, i) + F::CODES, ring.k_tile(stage, i) + Staged<F>::SHARED_AT, gains[i]);
+    const KTile<F> k_tiles[2] = {ring.load(stage, 0, gains[0]), ring.load(stage, 1, gains[1])};
 #pragma unroll
     for (int step = 0; step < STEPS; step++) {
       // An M tile of one group has it twice.
@@ -85,7 +89,7 @@ struct WideTiles {
 #pragma unroll
     for (int i = 0; i < 2; i++) {
       u32 a[STEPS][4];
-      Staged<F>::unpack(a, ring.k_tile(stage, i), invert_powers(gains[i]));
+      ring.load(stage, i, gains[i]).unpack(a);
       pin(a), pin(sums[i]);
       multiply_tile(sums[i], a, describe_lines(ring.lines(stage)), ring.width);
       pin(sums[i]);
@@ -104,7 +108,7 @@ struct WideTiles {
   static DEVICE void multiply(float (&sums)[2][GROUPS][4], const Ring<F>& ring, int stage, const float2 (&gains)[2]) {
     u32 a[2][STEPS][4];
 #pragma unroll
-    for (int i = 0; i < 2; i++) Staged<F>::unpack(a[i], ring.k_tile(stage, i), invert_powers(gains[i]));
+    for (int i = 0; i < 2; i++) ring.load(stage, i, gains[i]).unpack(a[i]);
     multiply_k_tile(sums, a, ring.lines(stage), ring.width);
   }
 };
@@ -156,7 +160,7 @@ DEVICE void multiply_m_tile(const GroupedParams& p) {
         const u32 half = u32(k_tile) % F::SPAN_K_TILES;
 #pragma unroll
         for (int i = 0; i < 2; i++) {
-          Staged<F>::fetch(ring.k_tile(stage, i), spans[i], half);
+          Staged<F>::template fetch<Use::ONCE>(ring.k_tile(stage, i), spans[i], half);
           if (half == F::SPAN_K_TILES - 1) spans[i] += F::SPAN_BYTES;
         }
         gather<Tiles>(ring.lines(stage), ring.width, assignments, size, k_tile);

@@ -187,7 +187,8 @@ KERNEL(narrow, RouteParams, THREADS) {
 }
 
 // A block makes a token's choices, gets it ready for the first projection, and adds its assignments to their experts' buckets.
-KERNEL(bucket, RouteParams, THREADS) {
+template <bool Scored>
+DEVICE void fill_buckets(const RouteParams& p) {
   constexpr int BATCH = 16;  // parts whose loads overlap
   __shared__ float logits[MAX_ROUTED];
   release_next();
@@ -216,11 +217,15 @@ KERNEL(bucket, RouteParams, THREADS) {
     if (p.buckets.lengths) p.buckets.assignments[i64(expert) * p.buckets.capacity + atomicAdd(p.buckets.lengths + expert, 1u)] = assignment;
   };
   if (p.router) {
-    const Choice choice = p.choices.make([&](int expert) { return logits[expert] * factor + (p.bias ? p.bias[expert] : 0); });
+    const Choice choice = p.choices.make<Scored>([&](int expert) { return logits[expert] * factor + (p.bias ? p.bias[expert] : 0); });
     if (lane_index() < k) p.choices.write(token * k + lane_index(), choice), add(token * k + lane_index(), choice.expert);
   } else
     for (int assignment = token * k + lane_index(); assignment < (token + 1) * k; assignment += WAVE) add(assignment, p.choices.read(assignment).expert);
 }
+
+// With four blocks on a multiprocessor, a batch of 512 takes one round. The code for a Scoring would only slow a plain softmax.
+KERNEL(bucket, RouteParams, THREADS, 4) { fill_buckets<false>(p); }
+KERNEL(bucket_scored, RouteParams, THREADS, 4) { fill_buckets<true>(p); }
 
 struct ListHeadsParams {
   Buckets buckets;
@@ -267,7 +272,7 @@ struct CombineParams {
 };
 
 // Adds up a token's assignments in their order, and empties the buckets. blockIdx.x is the token.
-KERNEL(combine, CombineParams, THREADS) {
+KERNEL(combine, CombineParams, THREADS, 8) {
   constexpr int BATCH = 4;  // assignments whose loads overlap
   release_next();
   await_inputs();

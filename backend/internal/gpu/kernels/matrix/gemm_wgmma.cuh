@@ -137,9 +137,10 @@ struct Multiplier {
     return task;
   }
 
-  // Gives up the stage of the span that was just unpacked to a later one.
+  // Gives up the stage of the span that was just unpacked to a later one. Its loads may still
+  // be queued behind other warpgroups' wgmmas, where only the fence keeps the copy from passing them.
   DEVICE void replace_span() {
-    sync_wave();
+    order_for_copy_engine(), sync_wave();
     if (spans.left > 0) spans.copy_to(weights);
     weights.advance();
   }

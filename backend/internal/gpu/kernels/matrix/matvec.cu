@@ -17,7 +17,7 @@
 constexpr int MAX_TOKENS = 8;
 
 // Two blocks fit the registers of a multiprocessor, so that launches overlap.
-constexpr int MAX_THREADS = 256, MAX_WAVES = MAX_THREADS / WAVE;
+constexpr int WAVES = 8, THREADS = WAVES * WAVE;
 
 // Makes three products into queries, keys and values.
 struct Heads {
@@ -56,8 +56,8 @@ struct Share {
     first_tile = (blockIdx.x - p.products.each[product].first_block) * p.block_tiles;
     tiles = min(p.block_tiles, ceil_div(p.products.each[product].weight.rows, TILE_ROWS) - first_tile);
     tile_spans = p.spans[product];
-    side_waves = blockDim.x / WAVE >> p.products.gated;
-    wave_spans = ceil_div<u32>(tiles * tile_spans, side_waves);
+    side_waves = WAVES >> p.products.gated;
+    wave_spans = ceil_div<u32>(tiles * tile_spans << p.products.gated, WAVES);
   }
 
   // A wave posts for consecutive tiles, so no two of its posts or its neighbour's meet.
@@ -77,15 +77,7 @@ struct Stream {
     ring = shared_at<u8>(p.rings_at + wave_index() * p.ring_bytes);
   }
 
-  template <class F>
-  DEVICE void fill(const MatvecParams& p, const Share& share) {
-    const u64 span = u64(share.first_tile) * share.tile_spans + first;
-    next = p.products.each[share.product + side].weight.spans + span * F::SPAN_BYTES + 16 * lane_index();
-#pragma unroll 1
-    for (int i = 0; i < p.depths[share.product]; i++) fetch<F>(ring + i * F::SPAN_BYTES, first + i);
-  }
-
-  // The same for any format, in code that is small enough to repeat.
+  // One loop serves every format, since a jump to the code of one would miss the instruction cache.
   DEVICE void fill(const MatvecParams& p, const Share& share) {
     const Weight& weight = p.products.each[share.product + side].weight;
     const int bytes = weight.span_bytes, lane = 16 * lane_index();
@@ -115,27 +107,31 @@ constexpr int LONG_BATCH = 16, SHORT_BATCH = 4, GROUP_BITS = 2;
 // A wave's group of tokens is in so many low bits of its index.
 DEVICE int group_bits(const MatvecParams& p, int bits_in_group) { return max(p.token_bits - bits_in_group, 0); }
 
-// Rounds the tokens to F16 in shared memory. A wave takes Batch K tiles of a group of tokens at a
-// time, so that their loads overlap and they share those of the norm. Such a batch of a token has
-// one power of two. The 16 bytes for steps 2j and 2j+1 of lane t go to place 4j+t.
-// meanwhile is called while a batch's loads are under way.
+// Rounds the tokens to F16 in shared memory. A wave has a run of the K tiles of a group of tokens, and
+// takes Batch of them at a time, so that their loads overlap and they share those of the norm. Such a batch
+// of a token has one power of two. The 16 bytes for steps 2j and 2j+1 of lane t go to place 4j+t.
+// It awaits the inputs only once it has their addresses, and calls meanwhile while the loads are under way.
 template <int Batch, int GroupBits, bool Normed, class Work>
 DEVICE void stage_tokens(const MatvecParams& p, int tokens, Work meanwhile) {
   constexpr int GROUP = 1 << GroupBits;
-  const int lane = lane_index(), bits = group_bits(p, GroupBits), stride = blockDim.x / WAVE >> bits;
-  const int first_token = (wave_index() & (1 << bits) - 1) * GROUP, fours = p.in.columns / 4;
+  const int lane = lane_index(), bits = group_bits(p, GroupBits), part = wave_index() >> bits;
+  const int first_token = (wave_index() & (1 << bits) - 1) * GROUP, fours = u32(p.in.columns) / 4;
   if (first_token >= tokens) return;
-  const float4* x = reinterpret_cast<const float4*>(p.in.data) + i64(first_token) * fours;
-  const float4* norm = reinterpret_cast<const float4*>(p.in.norm);
+  const int run = ceil_div<u32>(p.products.k_tiles << bits, WAVES), end = min((part + 1) * run, p.products.k_tiles);
   float squares[GROUP] = {};
-  for (int first = wave_index() >> bits; first < p.products.k_tiles; first += Batch * stride) {
-    float4 values[GROUP][Batch], scales[Batch];
+#pragma unroll 1
+  for (int first = part * run; first < end; first += Batch) {
+    const int at = first * WAVE + lane, left = min(end * WAVE, fours) - at;
+    const float4* x = reinterpret_cast<const float4*>(p.in.data) + (first_token * fours + at);
+    const float4* norm = reinterpret_cast<const float4*>(p.in.norm) + at;
+    float4 values[GROUP][Batch] = {}, scales[Batch] = {};
+    await_inputs();
 #pragma unroll
     for (int i = 0; i < Batch; i++) {
-      const int at = (first + i * stride) * WAVE + lane;
-      if constexpr (Normed) scales[i] = at < fours ? norm[at] : float4{};
+      if (Normed && i * WAVE < left) scales[i] = norm[i * WAVE];
 #pragma unroll
-      for (int j = 0; j < GROUP; j++) values[j][i] = at < fours && first_token + j < tokens ? x[j * fours + at] : float4{};
+      for (int j = 0; j < GROUP; j++)
+        if (i * WAVE < left && first_token + j < tokens) values[j][i] = (x + j * fours)[i * WAVE];
     }
     meanwhile();
 #pragma unroll
@@ -145,27 +141,27 @@ DEVICE void stage_tokens(const MatvecParams& p, int tokens, Work meanwhile) {
       float peak = 0;
 #pragma unroll
       for (int i = 0; i < Batch; i++) {
-        if (i % SHORT_BATCH == 0 && first + i * stride >= p.products.k_tiles) break;
+        if (i % SHORT_BATCH == 0 && first + i >= end) break;
         float4& v = values[j][i];
         if constexpr (Normed) squares[j] += sum_of_squares(v), v = v * scales[i];
         peak = fmaxf(peak, magnitude(v));
       }
       const float power = power_for(wave_max_magnitude(peak)), gain = invert_power(power);
-      uint2* halves = shared_at<uint2>(p.halves_at + token * p.token_bytes) + (lane % 8 / 2 * 8 + lane / 8 * 2 + lane % 2);
+      uint2* halves = shared_at<uint2>(p.halves_at + token * p.token_bytes) + (first * WAVE + lane % 8 / 2 * 8 + lane / 8 * 2 + lane % 2);
 #pragma unroll
       for (int i = 0; i < Batch; i++) {
-        if (i % SHORT_BATCH == 0 && first + i * stride >= p.products.k_tiles) break;
+        if (i % SHORT_BATCH == 0 && first + i >= end) break;
         const float4 v = values[j][i] * gain;
-        if (const int k_tile = first + i * stride; k_tile < p.products.k_tiles) halves[k_tile * WAVE] = make_uint2(pack_f16(v.x, v.y), pack_f16(v.z, v.w));
+        if (first + i < end) halves[i * WAVE] = make_uint2(pack_f16(v.x, v.y), pack_f16(v.z, v.w));
       }
-      if (const int k_tile = first + lane * stride; lane < Batch && k_tile < p.products.k_tiles) shared_at<float>(p.powers_at)[k_tile * MAX_TOKENS + token] = power;
+      if (lane < Batch && first + lane < end) shared_at<float>(p.powers_at)[(first + lane) * MAX_TOKENS + token] = power;
     }
   }
   if constexpr (Normed)
 #pragma unroll
     for (int j = 0; j < GROUP; j++) {
       const float sum = wave_sum(squares[j]);
-      if (lane == 0) shared_at<float>(p.squares_at)[(first_token + j) * MAX_WAVES + (wave_index() >> bits)] = sum;
+      if (lane == 0) shared_at<float>(p.squares_at)[(first_token + j) * WAVES + part] = sum;
     }
 }
 
@@ -178,7 +174,7 @@ DEVICE void stage_short_batches(const MatvecParams& p, int tokens, Work meanwhil
 template <class Work>
 DEVICE void stage_all_tokens(const MatvecParams& p, int tokens, Work meanwhile) {
   if (p.in.norm) stage_short_batches<true>(p, tokens, meanwhile);
-  else if (p.products.k_tiles <= SHORT_BATCH * MAX_WAVES) stage_short_batches<false>(p, tokens, meanwhile);
+  else if (p.products.k_tiles <= SHORT_BATCH * WAVES) stage_short_batches<false>(p, tokens, meanwhile);
   else stage_tokens<LONG_BATCH, 0, false>(p, tokens, meanwhile);
 }
 
@@ -303,11 +299,13 @@ struct Result {
   }
 };
 
-template <class F>
-DEVICE void copy_codebook() {
-  if constexpr (constexpr int pieces = F::LaneCodes::BOOK_BYTES / 16; pieces > 0)
+DEVICE void copy_codebook(const MatvecParams& p, Type type) {
+  if (p.rings_at == 0) return;
+  with_format(type, []<class F>(F) {
+    if constexpr (constexpr int pieces = F::LaneCodes::BOOK_BYTES / 16; pieces > 0)
 #pragma unroll 1
-    for (int i = threadIdx.x; i < pieces; i += blockDim.x) dynamic_shared<uint4>()[i] = load_as<uint4>(F::LaneCodes::book(), i);
+      for (int i = threadIdx.x; i < pieces; i += THREADS) dynamic_shared<uint4>()[i] = load_as<uint4>(F::LaneCodes::book(), i);
+  });
 }
 
 // A thread may bring the factors of two of the block's rows to shared memory, for each side.
@@ -317,7 +315,7 @@ DEVICE float2 read_factors(const MatvecParams& p, const Share& share, int side) 
   return reinterpret_cast<const float2*>(p.products.each[share.product + side].weight.factors)[share.first_tile * (TILE_ROWS / 2) + threadIdx.x];
 }
 
-KERNEL(matvec, MatvecParams, MAX_THREADS, 2) {
+KERNEL(matvec, MatvecParams, THREADS, 2) {
   release_next();
 #if __CUDA_ARCH__ >= 900
   const int tokens = p.in.tokens.get();
@@ -330,15 +328,13 @@ KERNEL(matvec, MatvecParams, MAX_THREADS, 2) {
   Stream stream(p, share);
 
 #if __CUDA_ARCH__ >= 900
-  with_likely_format(type, [&]<class F>(F) { stream.fill<F>(p, share), copy_codebook<F>(); });
+  stream.fill(p, share);
+  copy_codebook(p, type);
   if (p.in.norm)
-    for (int at = threadIdx.x * 8; at < p.in.columns; at += blockDim.x * 8) prefetch_l2(p.in.norm + at);
+    for (int at = threadIdx.x * 8; at < p.in.columns; at += THREADS * 8) prefetch_l2(p.in.norm + at);
   for (int side = 0; side <= p.products.gated; side++)
     if (brings_factors(share)) shared_factors(p, side) = read_factors(p, share, side);
   Result result(p, share, tokens);
-  await_inputs();
-  if (tokens == 0) return await_copies<0>();
-  result.read_residual(p);
   stage_all_tokens(p, tokens, [] {});
 #else
   float2 factors[2];
@@ -350,24 +346,24 @@ KERNEL(matvec, MatvecParams, MAX_THREADS, 2) {
     if (!filled) stream.fill(p, share);
     filled = true;
   };
-  await_inputs();
   stage_all_tokens(p, p.token_bits ? p.in.tokens.get() : 1, fill);  // a bucket of one need not wait for the count
   fill();
-  with_likely_format(type, []<class F>(F) { copy_codebook<F>(); });
+  copy_codebook(p, type);
   const int tokens = dimension * p.in.tokens.factor;
   Result result(p, share, tokens);
-  if (tokens == 0) return await_copies<0>();
-  result.read_residual(p);
 #pragma unroll
   for (int side = 0; side < 2; side++)
     if (brings_factors(share) && side <= p.products.gated) shared_factors(p, side) = factors[side];
 #endif
+  await_inputs();
+  if (tokens == 0) return await_copies<0>();
+  result.read_residual(p);
   __syncthreads();
 
   float squares = 0;
   if (result.wanted && p.in.norm)
 #pragma unroll 4
-    for (int i = 0; i < int(blockDim.x / WAVE) >> group_bits(p, GROUP_BITS); i++) squares += shared_at<float>(p.squares_at)[result.token * MAX_WAVES + i];
+    for (int i = 0; i < WAVES >> group_bits(p, GROUP_BITS); i++) squares += shared_at<float>(p.squares_at)[result.token * WAVES + i];
   const float scale = p.in.norm_factor(squares);
 
   with_likely_format(type, [&]<class F>(F) { multiply<F>(p, share, stream, tokens); });

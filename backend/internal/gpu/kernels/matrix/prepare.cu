@@ -29,20 +29,20 @@ DEVICE void prepare_token(const PrepareParams& p, const Input& in) {
   const float* x = in.data + i64(blockIdx.x) * in.columns;
   float peak = 0, squares = 0;
   const auto read = [&](int at) { return load_four(x, at, in.columns); };
-  const auto weigh = [&](float4 v, int at) { return in.norm ? v * load_four(in.norm, at, in.columns) : v; };
-  const auto measure = [&](float4 v, int at) {
+  const auto norm = [&](int at) { return in.norm ? load_four(in.norm, at, in.columns) : float4{1, 1, 1, 1}; };
+  const auto measure = [&](float4 v, float4 scale) {
     squares += sum_of_squares(v);
-    v = weigh(v, at);
+    v = v * scale;
     peak = fmaxf(peak, magnitude(v));
     return v;
   };
-  float4 kept[Kept];
+  float4 kept[Kept], norms[Kept];
   const int first = 4 * threadIdx.x, rest = first + Kept * stride;
 #pragma unroll
-  for (int i = 0; i < Kept; i++) kept[i] = read(first + i * stride);
+  for (int i = 0; i < Kept; i++) kept[i] = read(first + i * stride), norms[i] = norm(first + i * stride);
 #pragma unroll
-  for (int i = 0; i < Kept; i++) kept[i] = measure(kept[i], first + i * stride);
-  for (int at = rest; at < padded; at += stride) measure(read(at), at);
+  for (int i = 0; i < Kept; i++) kept[i] = measure(kept[i], norms[i]);
+  for (int at = rest; at < padded; at += stride) measure(read(at), norm(at));
 
   peak = wave_max_magnitude(peak), squares = wave_sum(squares);
   if (lane == 0) wave_peaks[wave_index()] = peak, wave_squares[wave_index()] = squares;
@@ -61,7 +61,7 @@ DEVICE void prepare_token(const PrepareParams& p, const Input& in) {
 #pragma unroll
   for (int i = 0; i < Kept; i++)
     if (first + i * stride < padded) write(kept[i], first + i * stride);
-  for (int at = rest; at < padded; at += stride) write(weigh(read(at), at), at);
+  for (int at = rest; at < padded; at += stride) write(read(at) * norm(at), at);
 
   if (wave_index() == 0) {
     squares = wave_sum(lane < waves ? wave_squares[lane] : 0);
@@ -69,7 +69,9 @@ DEVICE void prepare_token(const PrepareParams& p, const Input& in) {
   }
 }
 
-KERNEL(prepare, PrepareParams, 1024) { prepare_token<4>(p, p.in); }
+KERNEL(prepare, PrepareParams, 1024) {
+  with_length(p.in.columns, [&](int columns) { prepare_token<4>(p, {p.in.data, p.in.norm, p.in.tokens, columns, p.in.epsilon}); });
+}
 
 // For many long rows of whole fours, with no norm. With fewer threads that each keep more,
 // several blocks fit a multiprocessor, and one reads while another writes.

@@ -10,6 +10,7 @@ struct Staged {
   static constexpr int SHARED_AT = F::CODES + F::Scales::OWN, BYTES = SHARED_AT + F::Scales::SHARED;
 
   // Starts a wave's copy of a tile's K tile.
+  template <Use U = Use::AGAIN>
   static DEVICE void fetch(u8* stage, const u8* tile, u32 k_tile, int lane = lane_index()) {
     const u8* span = tile + F::span_at(k_tile);
     const u32 half = k_tile % F::SPAN_K_TILES, mine = 16 * lane;
@@ -17,10 +18,10 @@ struct Staged {
     for (int start = 0; start < BYTES; start += 16 * WAVE) {
       const u32 at = start + mine;
       if (F::SPAN_K_TILES == 1 || start + 16 * WAVE <= F::CODES) {
-        if (start + 16 * WAVE <= BYTES || at < BYTES) copy_async(stage + at, span + (half * F::CODES + mine) + start);
+        if (start + 16 * WAVE <= BYTES || at < BYTES) copy_async<U>(stage + at, span + (half * F::CODES + mine) + start);
       } else {
         const u32 gap = at < F::CODES ? half * F::CODES : at < SHARED_AT ? F::CODES + half * F::Scales::OWN : SHARED_AT;
-        if (at < BYTES) copy_async(stage + at, span + (at + gap));
+        if (at < BYTES) copy_async<U>(stage + at, span + (at + gap));
       }
     }
   }

@@ -65,7 +65,7 @@ struct PlaceParams {
   i32 halves;
 };
 
-// One head of a token, which one wave takes.
+// One head of a token, which some lanes of a wave take.
 struct Head {
   const PlaceParams& p;
   u32 token, index;  // among the token's queries, keys or values
@@ -95,7 +95,8 @@ struct Head {
   DEVICE const float2* turns() const { return (indexed ? p.key_turns : p.turns) + token * pairs; }
 
   // What the norm multiplies by, given the lane's sum of squares.
-  DEVICE float norm_factor(float squares) const { return rsqrtf(wave_sum(squares) / p.size + epsilon); }
+  template <int Lanes = WAVE>
+  DEVICE float norm_factor(float squares) const { return rsqrtf(wave_sum<Lanes>(squares) / p.size + epsilon); }
 
   // A lane has four neighbours, which are zeros past the head's end.
   DEVICE void quantize(u32 column, float4 y) const {
@@ -103,11 +104,12 @@ struct Head {
   }
 };
 
-template <class Place>
+// Heads that share a wave must take the same branches, so their counts are multiples of WAVE / Lanes.
+template <int Lanes = WAVE, class Place>
 DEVICE void each_head(const PlaceParams& p, Place place) {
   release_next();
-  const u32 waves = blockDim.x / WAVE, count = p.tokens.get() * p.all_heads.value;
-  for (u32 i = blockIdx.x * waves + wave_index(); i < count; i += gridDim.x * waves)
+  const u32 heads = blockDim.x / Lanes, count = p.tokens.get() * p.all_heads.value;
+  for (u32 i = blockIdx.x * heads + threadIdx.x / Lanes; i < count; i += gridDim.x * heads)
     if (const Head head(p, i); head.wanted()) place(head);
   await_inputs();
 }
@@ -150,19 +152,19 @@ struct Mix {
 
 // For the heads of real models, whose size and pairs are multiples of 4 and whose norms have
 // weights. A few tokens take as long as their trips to memory, so after await_inputs there is one.
-template <int Parts>
+template <int Parts, int Lanes = WAVE>
 DEVICE void place_in_registers(const Head& h) {
   Mix mixes[Parts];
   float4 own[Parts], others[Parts];
 #pragma unroll
-  for (int i = 0; i < Parts; i++) mixes[i] = Mix(h, i * WAVE_COLUMNS + 4 * lane_index());
+  for (int i = 0; i < Parts; i++) mixes[i] = Mix(h, i * WAVE_COLUMNS + 4 * (lane_index() % Lanes));
   await_inputs();
   float squares = 0;
 #pragma unroll
   for (int i = 0; i < Parts; i++) own[i] = mixes[i].load_own(h, h.x), others[i] = mixes[i].load_others(h, h.x, own[i]);
 #pragma unroll
   for (float4 four : own) squares += sum_of_squares(four);
-  const float factor = h.norm ? h.norm_factor(squares) : 1;
+  const float factor = h.norm ? h.norm_factor<Lanes>(squares) : 1;
   sync_wave();  // queries may be overwritten
 #pragma unroll
   for (int i = 0; i < Parts; i++) {
@@ -175,6 +177,7 @@ DEVICE void place_in_registers(const Head& h) {
   }
 }
 
+KERNEL(place_heads_64, PlaceParams, BLOCK_THREADS) { each_head<WAVE / 2>(p, [](const Head& h) { place_in_registers<1, WAVE / 2>(h); }); }
 KERNEL(place_heads_128, PlaceParams, BLOCK_THREADS) { each_head(p, [](const Head& h) { place_in_registers<1>(h); }); }
 KERNEL(place_heads_256, PlaceParams, BLOCK_THREADS) { each_head(p, [](const Head& h) { place_in_registers<2>(h); }); }
 KERNEL(place_heads_512, PlaceParams, BLOCK_THREADS) { each_head(p, [](const Head& h) { place_in_registers<4>(h); }); }
