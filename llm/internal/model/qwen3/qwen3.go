@@ -25,7 +25,7 @@ var Family = model.Family{
 		visionFormat("qwen3_vl_moe", "qwen3vlmoe", map[string]any{"num_experts": 60, "num_experts_per_tok": 4, "moe_intermediate_size": 1408}),
 	},
 	Tiny: []model.Example{
-		{Name: "qwen3"}, {Name: "qwen3moe", Architecture: "qwen3moe", Sizes: model.Sizes{Experts: 4}},
+		{Name: "qwen3"}, {Name: "qwen3moe", Architecture: "qwen3moe", Sizes: model.Sizes{Experts: 6}},
 		{Name: "qwen3vl", Architecture: "qwen3vl", Keys: map[string]any{"rope.dimension_sections": []int32{24, 20, 20, 0}}},
 	},
 	Synthetic: []model.Example{
