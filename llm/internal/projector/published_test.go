@@ -29,6 +29,13 @@ func photographs(t *testing.T) string {
 	return filepath.Join(strings.TrimSpace(string(run(t, testenv.Python(t), "-c", locate))), "data")
 }
 
+// savedEveryWay returns a folder with the files that Pillow makes of a picture.
+func savedEveryWay(t *testing.T, path string) string {
+	folder := t.TempDir()
+	run(t, testenv.Python(t), "../../images/testdata/saved.py", path, folder)
+	return folder
+}
+
 func ask(t *testing.T, m *llm.Model, question, path string) llm.Reply {
 	messages := []llm.Message{{Role: llm.RoleUser, Content: question, Images: []image.Image{must(images.ReadFile(path))}}}
 	return must(llm.Collect(m.Chat(t.Context(), messages, &llm.GenerateOptions{MaxTokens: answerTokens})))
@@ -36,21 +43,22 @@ func ask(t *testing.T, m *llm.Model, question, path string) llm.Reply {
 
 func TestSmolVLMGivesTransformersText(t *testing.T) {
 	data, folder := photographs(t), testenv.Model(t, smolVLM)
-	// They are in colour, in grey and transparent, and one is a JPEG file.
-	names := strings.Fields("text.png page.png chelsea.png coffee.png rocket.jpg motorcycle_left.png clock_motion.png horse.png coins.png astronaut.png")
+	// JPEG decoders round differently, which decides a near tie in the rocket's text, so both sides get Pillow's pixels.
+	paths := []string{filepath.Join(savedEveryWay(t, filepath.Join(data, "rocket.jpg")), "plain.png")}
+	// The others are in colour, in grey and transparent.
+	for name := range strings.FieldsSeq("text page chelsea coffee motorcycle_left clock_motion horse coins astronaut") {
+		paths = append(paths, filepath.Join(data, name+".png"))
+	}
 	m := must(llm.Open(t.Context(), converted(t, folder, "f32"), nil))
 	replies := map[string]llm.Reply{}
-	for _, name := range names {
-		replies[name] = ask(t, m, question, filepath.Join(data, name))
+	for _, path := range paths {
+		replies[filepath.Base(path)] = ask(t, m, question, path)
 	}
 	m.Close()
 
 	kept := filepath.Join(cmp.Or(*keptReferences, t.TempDir()), "smolvlm.json")
 	if _, err := os.Stat(kept); err != nil {
-		args := []string{"testdata/smolvlm.py", folder, strconv.Itoa(answerTokens), question}
-		for _, name := range names {
-			args = append(args, filepath.Join(data, name))
-		}
+		args := append([]string{"testdata/smolvlm.py", folder, strconv.Itoa(answerTokens), question}, paths...)
 		must(0, os.WriteFile(kept, run(t, testenv.Python(t), args...), 0o666))
 	}
 	var want map[string]struct {
@@ -58,8 +66,7 @@ func TestSmolVLMGivesTransformersText(t *testing.T) {
 		Text   string
 	}
 	must(0, json.Unmarshal(must(os.ReadFile(kept)), &want))
-	for _, name := range names {
-		got := replies[name]
+	for name, got := range replies {
 		if t.Logf("%s, %d tokens: %q", name, got.Usage.Prompt, got.Content); got.Content != want[name].Text || got.Usage.Prompt != want[name].Prompt {
 			t.Errorf("transformers has %d tokens, and says %q", want[name].Prompt, want[name].Text)
 		}
@@ -67,19 +74,23 @@ func TestSmolVLMGivesTransformersText(t *testing.T) {
 }
 
 func TestSmolVLMAnswersTheSameHoweverAnImageWasSaved(t *testing.T) {
-	data, saved := photographs(t), t.TempDir()
-	run(t, testenv.Python(t), "../../images/testdata/saved.py", filepath.Join(data, "chelsea.png"), saved)
+	saved := savedEveryWay(t, filepath.Join(photographs(t), "chelsea.png"))
 	m := must(llm.Open(t.Context(), converted(t, testenv.Model(t, smolVLM), "q8_0"), &llm.Options{ImageTokens: 64}))
 	defer m.Close()
-	const question = "What animal is this?"
-	want := ask(t, m, question, filepath.Join(saved, "plain.png")).Content
-	if !strings.Contains(strings.ToLower(want), "cat") {
-		t.Errorf("the model says %q", want)
-	}
-	for name := range strings.FieldsSeq("plain.webp plain-turned-6.png lossy.webp lossy-420.jpg lossy-turned-6.jpg lossy-cmyk.jpg palette.gif grey.png grey-16.png") {
-		got := ask(t, m, question, filepath.Join(saved, name)).Content
-		if t.Logf("%s: %q", name, got); got != want {
-			t.Errorf("the PNG file gives %q", want)
+	// Other pixels change the model's phrasing, in F32 too, so their question leaves it no choice.
+	for question, names := range map[string]string{
+		"What animal is this?":                       "plain.webp plain-turned-6.png",
+		"What animal is this? Answer with one word.": "lossy.webp lossy-420.jpg lossy-turned-6.jpg lossy-cmyk.jpg palette.gif grey.png grey-16.png",
+	} {
+		want := ask(t, m, question, filepath.Join(saved, "plain.png")).Content
+		if !strings.Contains(strings.ToLower(want), "cat") {
+			t.Errorf("the model says %q", want)
+		}
+		for name := range strings.FieldsSeq(names) {
+			got := ask(t, m, question, filepath.Join(saved, name)).Content
+			if t.Logf("%s: %q", name, got); got != want {
+				t.Errorf("the PNG file gives %q", want)
+			}
 		}
 	}
 }
