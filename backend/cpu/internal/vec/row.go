@@ -4,8 +4,8 @@ import "math"
 
 // callSpan is how many elements of a row a kernel folds at once. Sums then go on in
 // float64, so their error does not grow with the row, and the runtime, which cannot
-// interrupt assembly, is never kept waiting.
-const callSpan = 4096
+// interrupt assembly, is never kept waiting. A lane should add at most 128 terms in float32.
+const callSpan = 128 * leastPartialSums
 
 // Sum adds up x.
 func (k *Kernels) Sum(x []float32) (sum float64) {
