@@ -182,13 +182,7 @@ func TestPromptsAgreeWithSteps(t *testing.T) {
 		t.Run(mix, func(t *testing.T) {
 			c := begin(t)
 			file, gpu := c.synthetic(shapeName("llama-1b")+":"+mix), c.gpu(cuda.Options{})
-			logits := func(batch int) [][]float32 {
-				m := c.load(file, gpu, batch)
-				defer m.Close()
-				rows, err := m.Logits(t.Context(), randomTokens(m, chunkTokens), chunkTokens-compared)
-				c.must(err)
-				return rows
-			}
+			logits := func(batch int) [][]float32 { return c.logits(file, gpu, batch, chunkTokens, chunkTokens-compared) }
 			want := logits(4)
 			for _, batch := range []int{32, 64, chunkTokens} {
 				got := logits(batch)
@@ -199,6 +193,15 @@ func TestPromptsAgreeWithSteps(t *testing.T) {
 			}
 		})
 	}
+}
+
+// logits returns those of randomTokens from the first row on, and frees the model.
+func (c *check) logits(file *gguf.File, device backend.Device, batch, tokens, first int) [][]float32 {
+	m := c.load(file, device, batch)
+	defer m.Close()
+	logits, err := m.Logits(c.Context(), randomTokens(m, tokens), first)
+	c.must(err)
+	return logits
 }
 
 func randomTokens(m *llm.Model, count int) []llm.Token {

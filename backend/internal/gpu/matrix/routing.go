@@ -78,14 +78,19 @@ func lowerRouting(b launch.Builder, f fuse.Routing) {
 	if r.route.In.Norm == 0 {
 		r.route.In.Columns = 0 // nothing more is wanted of the input
 	}
-	b.Launch(launch.Launch{Module: routeModule, Kernel: r.bucketKernel(), Grid: launch.Grid{r.tokens}, Threads: routeThreads, Params: r.route})
+	r.choose()
 }
 
 // lowerRoute makes choices from logits that another op has computed.
 func lowerRoute(b launch.Builder, f fuse.Routing) {
 	r := newRouter(b, f, f.Input.Shape[1])
 	r.route.Logits, r.route.Router, r.route.Parts, r.route.In.Columns = r.route.In.Data, r.route.In.Data, 1, 0
-	b.Launch(launch.Launch{Module: routeModule, Kernel: r.bucketKernel(), Grid: launch.Grid{r.tokens}, Threads: routeThreads, Params: r.route})
+	r.choose()
+}
+
+// choose makes the choices and fills no buckets.
+func (r *router) choose() {
+	r.builder.Launch(launch.Launch{Module: routeModule, Kernel: r.bucketKernel(), Grid: launch.Grid{r.tokens}, Threads: routeThreads, Params: r.route})
 }
 
 func (r *router) bucketKernel() string {
