@@ -21,12 +21,7 @@ struct Ring {
 
   DEVICE u8* lines(int stage) const { return dynamic_shared<u8>() + stage * 2 * width * LINE_BYTES; }
   DEVICE u8* k_tile(int stage, int i) const { return k_tiles + (2 * stage + i) * K_TILE_BYTES; }
-
-  DEVICE KTile<F> load(int stage, int i, float2 gains) const {
-    KTile<F> loaded;
-    loaded.load(k_tile(stage, i), k_tile(stage, i) + F::CODES, k_tile(stage, i) + Staged<F>::SHARED_AT, gains);
-    return loaded;
-  }
+  DEVICE KTile<F> load(int stage, int i, float2 gains) const { return Staged<F>::load(k_tile(stage, i), gains); }
 };
 
 // The ways to multiply a stage of the ring. Each rounds an M tile up to a width that it can do.
@@ -141,9 +136,6 @@ DEVICE void multiply_m_tile(const GroupedParams& p) {
   const Slots slots = {p, m_tile, 2 * waves};
   const u8* spans[2] = {slots.spans(wave), slots.spans(wave + waves)};
   const float2 gains[2] = {invert_powers(slots.lane_factors(wave)), invert_powers(slots.lane_factors(wave + waves))};
-#pragma unroll
-  for (int i = 0; i < 2; i++)
-    if (lane_index() == 0) prefetch_l2(spans[i], p.projection.weights[0].span_bytes);
   slots.describe(assignments);
   __syncthreads();
 

@@ -6,6 +6,7 @@
 //   choices alone: either score, and bucket
 #include "experts/grouped.cuh"
 #include "experts/choice.cuh"
+#include "matrix/row.cuh"
 #include "ops/product.cuh"
 
 constexpr int THREADS = 256;
@@ -136,28 +137,13 @@ KERNEL(score, RouteParams, THREADS, 2) {
 // the row's scale, with the power of two that brings the row within F16. On NVIDIA cards a
 // K tile is in the order of B, step by step.
 DEVICE float narrow_row(const RouteParams& p, int columns) {
-  constexpr int KEPT = 2;  // fours that a thread keeps between its passes. It reads the rest again.
-  const int first = 4 * threadIdx.x, stride = 4 * blockDim.x, rest = first + KEPT * stride, padded = p.k_tiles * K_TILE_COLUMNS;
-  const auto read = [&](int at) { return load_four(p.in.data + i64(blockIdx.x) * columns, at, columns); };
-  const auto norm = [&](int at) { return p.in.norm ? load_four(p.in.norm, at, columns) : float4{1, 1, 1, 1}; };
-  float peak = 0, squares = 0;
-  const auto measure = [&](float4 v, float4 scale) {
-    squares += sum_of_squares(v), peak = fmaxf(peak, magnitude(v * scale));
-    return v * scale;
-  };
-  float4 kept[KEPT], norms[KEPT];
-#pragma unroll
-  for (int i = 0; i < KEPT; i++) kept[i] = read(first + i * stride), norms[i] = norm(first + i * stride);
-#pragma unroll
-  for (int i = 0; i < KEPT; i++) kept[i] = measure(kept[i], norms[i]);
-#pragma unroll 1
-  for (int at = rest; at < columns; at += stride) measure(read(at), norm(at));
-  const float factor = p.in.norm ? p.in.norm_factor(block_sum(squares)) : 1;
+  const RowShare<2> row(p.in, columns);
+  const float factor = p.in.norm ? p.in.norm_factor(block_sum(row.squares)) : 1;
   if (!p.halves) return factor;
 
-  const float power = power_for(block_max(peak));
+  const float power = power_for(block_max(row.peak));
   if (threadIdx.x == 0) p.scales[blockIdx.x] = power * factor;
-  const auto write = [&](float4 v, int at) {
+  row.for_each(p.k_tiles * K_TILE_COLUMNS, [&](float4 v, int at) {
     u32* pairs = reinterpret_cast<u32*>(p.halves) + (i64(blockIdx.x) * p.k_tiles + at / K_TILE_COLUMNS) * (K_TILE_COLUMNS / 2);
 #ifdef AMD_WAVE
     const int low = 2 * lane_index(), high = low + 1;
@@ -166,12 +152,7 @@ DEVICE float narrow_row(const RouteParams& p, int columns) {
 #endif
     v = v * invert_power(power);
     pairs[low] = pack_f16(v.x, v.y), pairs[high] = pack_f16(v.z, v.w);
-  };
-#pragma unroll
-  for (int i = 0; i < KEPT; i++)
-    if (first + i * stride < padded) write(kept[i], first + i * stride);
-#pragma unroll 1
-  for (int at = rest; at < padded; at += stride) write(read(at) * norm(at), at);
+  });
   return factor;
 }
 
@@ -292,7 +273,7 @@ KERNEL(combine, CombineParams, THREADS, 8) {
 #pragma unroll
         for (int i = 0; i < BATCH; i++) {
           const i64 assignment = token * p.k + min(first + i, p.k - 1);
-          results[i] = load_four(p.results + assignment * columns, at, columns), shares[i] = p.shares[assignment];
+          results[i] = load_four<Use::ONCE>(p.results + assignment * columns, at, columns), shares[i] = p.shares[assignment];
         }
 #pragma unroll
         for (int i = 0; i < BATCH; i++)

@@ -94,7 +94,8 @@ struct Epilogue {
   // Calls move with the lane's first row in a matrix, for token k of group j.
   template <int N, class T, class Move>
   DEVICE void for_each_pair(T* matrix, int first, Move move) const {
-    T* at = matrix + (i64(token(first)) * rows + row);
+    // With a signed row the assembler spills its 64 bits, which costs a gated product 5%.
+    T* at = matrix + u32(row) + u64(u32(token(first))) * u32(rows);
 #pragma unroll
     for (int j = 0; j < N; j++, at += i64(GROUP_TOKENS) * rows)
 #pragma unroll

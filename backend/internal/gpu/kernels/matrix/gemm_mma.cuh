@@ -58,7 +58,7 @@ DEVICE void multiply_segment(const GemmParams& p, MTiles m_tiles, int depth, con
     const int lane = anew(lane_index());
     with_format(type, [&]<class F>(F format) {
 #pragma unroll
-      for (int i = 0; i < 2; i++) Staged<F>::unpack(a[i], staged(weight_stage, i), make_float2(anew(factors[i].x), anew(factors[i].y)), lane);
+      for (int i = 0; i < 2; i++) Staged<F>::load(staged(weight_stage, i), invert_powers(make_float2(anew(factors[i].x), anew(factors[i].y))), lane).unpack(a[i]);
       sync_wave();
       fetch_weights(format, weight_stage, k_tile + depth - 1, lane);
     });

@@ -93,7 +93,7 @@ struct Multiplier {
   struct Task {
     int k_tiles;  // or 0 if there is no such segment
     Type type;
-    float2 factors;
+    const float2* factors;  // read only when needed, since a spill would wait for them
   };
 
   DEVICE Multiplier(const GemmParams& p, u32 wave, u32 shared) : wave(wave) {
@@ -125,7 +125,8 @@ struct Multiplier {
     const u32 shift = uniform(weight.span_k_tiles - 1), k_tiles = uniform(segment.end - segment.first);
     const u64 span = uniform((out_tile.read_tile(p, wave % 2) * p.products.k_tiles + segment.first) >> shift);
     spans = {weight.spans + span * weight.span_bytes, u32(weight.span_bytes), int(k_tiles >> shift)};
-    const Task task = {int(k_tiles), Type(uniform(u32(weight.type))), out_tile.factors(p, wave % 2)};
+    const Task task = {int(k_tiles), Type(uniform(u32(weight.type))), &out_tile.factors(p, wave % 2)};
+    prefetch_l2(task.factors);
     Ring ring = weights;
 #pragma unroll 1
     for (u32 i = 0; i < ring.stages && spans.left > 0; i++, ring.advance()) spans.copy_to(ring);
@@ -214,9 +215,8 @@ struct Multiplier {
     }
   }
 
-  DEVICE void multiply(Sums& sums, Task task) {
+  DEVICE void multiply(Sums& sums, Task task, float2 gains) {
     const u32 groups = tokens.stage_bytes / (2 * GROUP_TOKENS * LINE_BYTES);
-    const float2 gains = invert_powers(task.factors);
     const auto own_loops = [&]<class F>(F) { with_width<LEAST_GROUPS, Groups>(groups, [&]<class W>(W) { multiply_spans<F, W>(sums, task.k_tiles, gains); }); };
     if (OWN_LOOPS && BUILT<Type::Q4_K> && task.type == Type::Q4_K) own_loops(FormatOf<Type::Q4_K>());
     else if (OWN_LOOPS && BUILT<Type::Q6_K> && task.type == Type::Q6_K) own_loops(FormatOf<Type::Q6_K>());
@@ -273,8 +273,8 @@ struct Multiplier {
     Task task = begin(p, 0);
     for (int number = 0; task.k_tiles > 0; number++) {
       Sums sums = {};
-      multiply(sums, task);
-      const float2 factors = task.factors;
+      const float2 factors = *task.factors;
+      multiply(sums, task, invert_powers(factors));
       task = begin(p, number + 1);
       await_inputs();
       finish(p, number, sums, factors);

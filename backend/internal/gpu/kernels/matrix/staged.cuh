@@ -26,10 +26,10 @@ struct Staged {
     }
   }
 
-  static DEVICE void unpack(u32 (&a)[STEPS][4], const u8* stage, float2 factors, int lane = lane_index()) {
+  static DEVICE KTile<F> load(const u8* stage, float2 gains, int lane = lane_index()) {
     KTile<F> k_tile;
-    k_tile.load(stage, stage + F::CODES, stage + SHARED_AT, invert_powers(factors), F::LaneCodes::book(), lane);
-    k_tile.unpack(a);
+    k_tile.load(stage, stage + F::CODES, stage + SHARED_AT, gains, F::LaneCodes::book(), lane);
+    return k_tile;
   }
 };
 

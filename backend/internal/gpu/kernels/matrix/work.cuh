@@ -54,7 +54,7 @@ struct OutTile {
   // A tile past the weight's end computes the last one again, and stores nothing.
   DEVICE u32 read_tile(const GemmParams& p, int i) const { return min(tile(p, i), (side(p, i).weight.rows - 1) / TILE_ROWS); }
 
-  DEVICE float2 factors(const GemmParams& p, int i) const {
+  DEVICE const float2& factors(const GemmParams& p, int i) const {
     return reinterpret_cast<const float2*>(side(p, i).weight.factors)[read_tile(p, i) * (TILE_ROWS / 2) + lane_index() / 4];
   }
 
