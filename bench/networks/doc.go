@@ -3,5 +3,5 @@
 //
 //	python peer.py all-MiniLM-L6-v2 > peer.json
 //	go test -bench 'Network|Embed' -device cuda -peer peer.json -kernels
-//	go test -bench Sweep -benchtime 5x -device cuda -ceilings 4239,67000,758000
+//	go test -bench Sweep -benchtime 5x -device cuda -ceilings 3076,67000,702000
 package networks
