@@ -221,12 +221,13 @@ func TestAStreamEndsWithTheErrorOfWhatInterruptsIt(t *testing.T) {
 
 func TestADecodeStepAllocatesNothing(t *testing.T) {
 	m := stories(t, nil)
+	prompt := m.Tokenize(opening, nil) // not counted: the race detector empties the tokenizer's pool at random
 	for _, o := range []llm.GenerateOptions{{}, {Temperature: 0.8, TopP: 0.9}, {RepeatPenalty: 1.1, Stop: []string{"zzz"}}} {
 		o.IgnoreEnd, o.Seed = true, 1
 		allocations := func(tokens int) float64 {
 			o.MaxTokens = tokens
 			return testing.AllocsPerRun(5, func() {
-				for _, err := range m.Generate(t.Context(), opening, &o) {
+				for _, err := range m.GenerateTokens(t.Context(), prompt, &o) {
 					if err != nil {
 						t.Fatal(err)
 					}
